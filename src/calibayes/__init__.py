@@ -1,0 +1,36 @@
+"""Make a classifier's confidence trustworthy.
+
+The public surface is this module's `__all__`, and those of `calibayes.metrics` and
+`calibayes.gvi`. Names load on first use, so that `import calibayes` is instant.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from calibayes._errors import DivergedError
+
+__version__ = "0.1.0"
+__all__ = [
+    "DecoupledBNN",
+    "DivergedError",
+    "TemperatureScaling",
+    "fit_many",
+    "gvi",
+    "load",
+    "metrics",
+]
+
+if TYPE_CHECKING:
+    from calibayes import gvi, metrics
+    from calibayes.calibrators import DecoupledBNN, TemperatureScaling, fit_many, load
+else:
+
+    def __getattr__(name: str) -> object:
+        if name in ("gvi", "metrics"):
+            return import_module(f"calibayes.{name}")
+        if name in __all__:
+            return getattr(import_module("calibayes.calibrators"), name)
+        raise AttributeError(f"module 'calibayes' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]

@@ -1,0 +1,26 @@
+"""Progress as log lines, which read the same in a terminal, a log file and Prefect's UI."""
+
+import logging
+import time
+
+log = logging.getLogger("calibayes")
+
+_SECONDS_BETWEEN_LINES = 5.0
+
+
+class Progress:
+    """Logs how far a loop has come. Work that ends within five seconds stays silent."""
+
+    def __init__(self, what: str, total: int) -> None:
+        self._what = what
+        self._total = total
+        self._started = self._last_line = time.monotonic()
+
+    def update(self, done: int) -> None:
+        now = time.monotonic()
+        if now - self._last_line < _SECONDS_BETWEEN_LINES or not 0 < done < self._total:
+            return
+        self._last_line = now
+        left = (now - self._started) * (self._total - done) / done
+        eta = f"{left:.0f} s" if left < 120 else f"{left / 60:.0f} min"
+        log.info(f"{self._what} {done:,}/{self._total:,}, about {eta} left")

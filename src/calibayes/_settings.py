@@ -1,0 +1,97 @@
+"""Checked settings: the same types and messages for constructor arguments and params.yaml."""
+
+import re
+from collections.abc import Mapping
+from typing import Annotated, Any, TypeVar, get_args
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic_core import ErrorDetails
+
+from calibayes._errors import InputError, suggest
+
+
+def _no_bool(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("must be a number")
+    return value
+
+
+def _whole(value: object) -> object:
+    """Read "1e3" as a number, as pydantic does only for floats."""
+    if isinstance(value, str) and re.fullmatch(r"[\d.]+[eE]\+?\d+", value):
+        return float(value)
+    return _no_bool(value)
+
+
+Whole = Annotated[int, BeforeValidator(_whole)]
+Number = Annotated[float, BeforeValidator(_no_bool), Field(allow_inf_nan=False)]
+Count = Annotated[Whole, Field(ge=1)]
+Seed = Annotated[Whole, Field(ge=0, le=2**32 - 1)]
+Positive = Annotated[Number, Field(gt=0)]
+NonNegative = Annotated[Number, Field(ge=0)]
+
+
+class Settings(BaseModel):
+    """A block of settings that cannot be changed and takes no unknown key."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, arbitrary_types_allowed=True)
+
+
+S = TypeVar("S", bound=BaseModel)
+
+
+def validate(schema: type[S], given: object, where: str) -> S:
+    """Return `given` as `schema`, or raise with one line per fault, each starting with its key."""
+    try:
+        return schema.model_validate({} if given is None else given)
+    except ValidationError as error:
+        lines = (_explain(fault, schema, where) for fault in error.errors())
+        raise InputError("\n".join(lines)) from None
+
+
+def _explain(fault: ErrorDetails, schema: type[BaseModel], where: str) -> str:
+    path = [part for part in fault["loc"] if isinstance(part, str)]
+    key = ".".join(filter(None, [where, *path]))
+    for name in path[:-1]:
+        schema = _nested_block(schema, name)
+    if fault["type"] == "extra_forbidden":
+        return f"{key}: unknown key. {suggest(path[-1], schema.model_fields)}"
+    if fault["type"] == "missing":
+        return f"{key}: this key is required."
+
+    value, context = fault["input"], fault.get("ctx", {})
+    message = f"{key}: {_requirement(fault)}, not {value!r}."
+    if fault["type"] == "literal_error":
+        choices = re.findall("'(.*?)'", context["expected"])
+        return f"{message} {suggest(value, choices)}"
+    if (nearest := _nearest_number(fault["type"], value, context)) is not None:
+        return f"{message} The nearest valid value is {nearest:.10g}."
+    field = schema.model_fields.get(path[-1]) if path else None
+    if field is not None and isinstance(field.default, int | float | str):
+        return f"{message} The default is {field.default!r}."
+    return message
+
+
+def _nested_block(schema: type[BaseModel], name: str) -> type[BaseModel]:
+    annotation = schema.model_fields[name].annotation
+    options = (annotation, *get_args(annotation))
+    return next(o for o in options if isinstance(o, type) and issubclass(o, BaseModel))
+
+
+def _requirement(fault: ErrorDetails) -> str:
+    kind = fault["type"]
+    if kind.startswith("int_"):
+        return "must be a whole number"
+    if kind.startswith("float_"):
+        return "must be a number"
+    if kind in ("model_type", "dict_type"):
+        return "must be a block of `key: value` lines"
+    if kind == "path_type":
+        return "must be a file's path"
+    return fault["msg"].removeprefix("Value error, ").replace("Input should", "must")
+
+
+def _nearest_number(kind: str, value: Any, context: Mapping[str, Any]) -> float | None:
+    if kind == "int_from_float":
+        return max(1, round(float(value)))
+    return context.get("ge", context.get("le"))

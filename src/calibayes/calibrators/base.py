@@ -1,0 +1,207 @@
+"""What all calibrators share: checked input, the scikit-learn interface, and saving."""
+
+import inspect
+import warnings
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from functools import cache
+from os import PathLike
+from pathlib import Path
+from typing import Any, ClassVar, Self, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import create_model
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils.validation import check_is_fitted
+
+from calibayes._errors import DivergedError, InputError
+from calibayes._settings import Settings, validate
+from calibayes.files.model_file import Arrays, Format
+from calibayes.predictions import (
+    PROBABILITY_FLOOR,
+    ArrayLike,
+    Floats,
+    Predictions,
+    ScoreKind,
+    checked_scores,
+    column_names,
+    column_order,
+    to_logits,
+)
+
+CALIBRATOR_FILE = Format("calibrator", version=1)
+
+
+class Calibrator(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
+    """A map from a classifier's scores to calibrated probabilities.
+
+    A method's constructor only stores its arguments. Their annotations are the one statement of
+    what is valid, for `fit`, params.yaml and saved files alike. A fit is a set of named arrays:
+    `_fit_together` returns them, `save` writes them, and `_predict` reads them from `_state`.
+    """
+
+    _method: ClassVar[str]
+    #: Settings that may differ among calibrators that `_fit_together` gets in one call.
+    _free_in_group: ClassVar[tuple[str, ...]] = ()
+
+    scores: ScoreKind
+    classes: ArrayLike
+    classes_: NDArray[Any]
+    _state: Arrays
+    _columns: list[str] | None  # the fitted frame's column names, in the order of `classes_`
+
+    @classmethod
+    @abstractmethod
+    def _fit_together(
+        cls, settings: Sequence[Any], data: Predictions
+    ) -> Sequence[Arrays | DivergedError]:
+        """Fit one model for each of the validated settings."""
+
+    @abstractmethod
+    def _predict(self, logits: Floats) -> Floats:
+        """Map finite (n, C) logits to (n, C) probabilities."""
+
+    def fit(self, scores: ArrayLike, labels: ArrayLike, sample_weight: ArrayLike = None) -> Self:
+        """Learn from (n, C) scores and (n,) labels. A weight of 2 counts a row twice.
+
+        With two classes, one column will do: the second class's probability or log-odds.
+        """
+        for failure in _fit_all([self], scores, labels, sample_weight):
+            raise failure
+        return self
+
+    def predict_proba(self, scores: ArrayLike) -> Floats:
+        """Calibrated (n, C) probabilities, in the order of `classes_`. None is exactly zero."""
+        return self._finished(self._predict(self._logits(scores)))
+
+    def predict(self, scores: ArrayLike) -> NDArray[Any]:
+        """The most probable class of each row, shape (n,)."""
+        best = self.predict_proba(scores).argmax(axis=1)
+        return np.asarray(self.classes_[best])
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write one safetensors file, which `calibayes.load` reads."""
+        self._check_fitted()
+        header = {
+            "method": self._method,
+            "settings": self._settings().model_dump(mode="json", exclude={"classes"}),
+            "classes": self.classes_.tolist(),
+            "classes_given": self.classes is not None,
+            "columns": self._columns,
+        }
+        CALIBRATOR_FILE.write(Path(path), header, self._state)
+
+    @classmethod
+    def _from_file(cls, header: Mapping[str, Any], arrays: Arrays) -> Self:
+        settings = dict(validate(cls._schema(), header["settings"], "settings"))
+        settings["classes"] = header["classes"] if header["classes_given"] else None
+        calibrator = cls(**settings)
+        calibrator._adopt(arrays, np.array(header["classes"]), header["columns"])
+        return calibrator
+
+    @classmethod
+    @cache
+    def _schema(cls) -> type[Settings]:
+        parameters = list(inspect.signature(cls.__init__).parameters.values())[1:]
+        fields: dict[str, Any] = {p.name: (p.annotation, p.default) for p in parameters}
+        return create_model(cls.__name__, __base__=Settings, **fields)
+
+    def _settings(self) -> Any:
+        return validate(self._schema(), self.get_params(), type(self).__name__)
+
+    def _adopt(self, state: Arrays, classes: NDArray[Any], columns: list[str] | None) -> None:
+        self._state, self.classes_, self._columns = state, classes, columns
+        self.failure_: str | None = None
+
+    def _fail(self, error: DivergedError) -> None:
+        vars(self).pop("_state", None)
+        self.failure_ = str(error)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_state")
+
+    def _check_fitted(self) -> None:
+        if failure := getattr(self, "failure_", None):
+            raise DivergedError(failure)
+        check_is_fitted(self)
+
+    def _logits(self, scores: ArrayLike) -> Floats:
+        self._check_fitted()
+        given = column_names(scores)
+        as_fitted = self._columns and given and set(given) != set(map(str, self.classes_))
+        names = self._columns if as_fitted else self.classes_
+        kind = self._settings().scores
+        return to_logits(checked_scores(scores, kind, names), kind)
+
+    @staticmethod
+    def _finished(probs: Floats) -> Floats:
+        if (overflowed := np.isnan(probs).any(axis=1)).any():
+            raise InputError(f"The scores of row {overflowed.argmax()} are too large to work with.")
+        return np.maximum(probs, PROBABILITY_FLOOR)
+
+
+C = TypeVar("C", bound=Calibrator)
+
+
+def fit_many(
+    calibrators: Iterable[C], scores: ArrayLike, labels: ArrayLike, sample_weight: ArrayLike = None
+) -> list[C]:
+    """Fit every calibrator on the same rows, in place, and return them in order.
+
+    Bayesian networks that differ only in `alpha`, `beta`, `initial_log_variance` or `samples`
+    train in one pass. Each ends as it would have alone, up to rounding.
+
+    One that diverges does not stop the others. It gives a warning, its `failure_` holds the
+    reason, and using it raises `DivergedError`.
+    """
+    calibrators = list(calibrators)
+    for failure in _fit_all(calibrators, scores, labels, sample_weight):
+        warnings.warn(str(failure), RuntimeWarning, stacklevel=2)
+    return calibrators
+
+
+def _fit_all(
+    calibrators: Sequence[Calibrator], scores: ArrayLike, labels: ArrayLike, weights: ArrayLike
+) -> list[DivergedError]:
+    groups: dict[Hashable, list[Calibrator]] = defaultdict(list)
+    for calibrator in calibrators:
+        shared = calibrator._settings().model_dump(exclude={"classes", *calibrator._free_in_group})
+        classes = tuple(np.ravel(calibrator.classes).tolist())
+        groups[type(calibrator), classes, *shared.items()].append(calibrator)
+
+    failures = []
+    for group in groups.values():
+        first = group[0]
+        data = Predictions.checked(
+            scores, labels, kind=first.scores, classes=first.classes, weights=weights
+        )
+        data = data if data.weights.all() else data.take(data.weights > 0)
+        _warn_of_unseen_classes(data)
+        columns = _fitted_columns(scores, data)
+        outcomes = first._fit_together([member._settings() for member in group], data)
+        for member, outcome in zip(group, outcomes, strict=True):
+            if isinstance(outcome, DivergedError):
+                member._fail(outcome)
+                failures.append(outcome)
+            else:
+                member._adopt(outcome, data.classes, columns)
+    return failures
+
+
+def _fitted_columns(scores: ArrayLike, data: Predictions) -> list[str] | None:
+    given = column_names(scores)
+    if given is None or len(given) != len(data.classes):
+        return None
+    return [given[index] for index in column_order(given, data.classes)]
+
+
+def _warn_of_unseen_classes(data: Predictions) -> None:
+    unseen = np.delete(data.classes, np.unique(data.labels)).tolist()
+    if unseen:
+        warnings.warn(
+            f"{len(unseen)} of {len(data.classes)} classes never appear as a label, such as "
+            f"{unseen[0]!r}. Their probabilities rest on no evidence.",
+            stacklevel=4,
+        )

@@ -1,0 +1,264 @@
+"""The decoupled Bayesian neural network.
+
+torch is imported where it is used: checking params or loading a file should not wait for it.
+"""
+
+import secrets
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+from itertools import pairwise
+from numbers import Integral
+from typing import Annotated, Any, Literal, Self, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BeforeValidator
+
+from calibayes import metrics
+from calibayes._errors import DivergedError, InputError, suggest
+from calibayes._settings import Count, NonNegative, Number, Positive, Seed
+from calibayes.calibrators.base import Calibrator
+from calibayes.files.model_file import Arrays
+from calibayes.predictions import ArrayLike, Floats, Predictions, ScoreKind
+
+#: The thesis's candidates for K*.
+SAMPLE_GRID: tuple[int, ...] = tuple(int(k) for k in np.logspace(1, 4, 25))
+
+Criterion: TypeAlias = Literal["ece", "nll"]
+
+
+def _as_widths(value: object) -> object:
+    if value is None:
+        return ()
+    if isinstance(value, Integral):
+        return (value,)
+    if not isinstance(value, list | tuple | np.ndarray):
+        raise ValueError("must be a list of layer widths, such as [32] or []")
+    return tuple(value)
+
+
+Widths = Annotated[tuple[Count, ...], BeforeValidator(_as_widths)]
+
+
+class DecoupledBNN(Calibrator):
+    """A Bayesian ReLU network from logits to logits, trained by Generalized Variational Inference.
+
+    Each weight has a N(0, 1) prior and an independent Gaussian posterior q. Adam minimises
+
+        (N / batch) * sum over the batch of E_q[NLL]  +  beta * D_alpha(q || prior)
+
+    and a prediction averages the softmax over K draws of the weights. The method and the defaults
+    are those of Álvarez Balanya, "Técnicas expresivas de calibración para clasificadores
+    multiclase". `beta` needs a search on held-out rows, and a row's top class can change.
+
+    Parameters
+    ----------
+    hidden : sequence of int
+        The widths of the hidden layers; `()` for none.
+    alpha : float > 0
+        The order of Rényi's divergence. 1 is the KL divergence.
+    beta : float >= 0
+        The weight of the divergence. More of it lowers confidence; too much ends at chance.
+    epochs : int, optional
+        By default 1,000 for the KL divergence and 2,000 otherwise.
+    batch_size, learning_rate : int, float
+        Adam's.
+    train_samples : int
+        Draws per training step.
+    samples : int
+        K, the draws per prediction. It can be changed after fitting; see `select_samples`.
+    sampling : "activations" or "weights"
+        What training draws. "activations" is the local reparameterisation.
+    initial_log_variance : float, optional
+        By default drawn from N(0, 1) for the KL divergence, and -10 otherwise.
+    scores : "logits" or "probabilities"
+        What the input is. Log-probabilities are logits.
+    classes : sequence, optional
+        The names of the columns, in order.
+    random_state : int or None
+        Seeds the start, the batches and all draws. None takes a new seed at each fit.
+
+    Attributes
+    ----------
+    classes_ : array of shape (C,)
+    history_ : dict of arrays of shape (epochs,)
+        "nll", the expected NLL per training row, and "divergence", before weighting by beta.
+    """
+
+    _method = "decoupled"
+    _free_in_group = ("alpha", "beta", "initial_log_variance", "samples")
+
+    def __init__(
+        self,
+        hidden: Widths = (32,),
+        *,
+        alpha: Positive = 1.0,
+        beta: NonNegative = 1.0,
+        epochs: Count | None = None,
+        batch_size: Count = 100,
+        learning_rate: Positive = 0.01,
+        train_samples: Count = 1,
+        samples: Count = 500,
+        sampling: Literal["activations", "weights"] = "activations",
+        initial_log_variance: Number | None = None,
+        scores: ScoreKind = "logits",
+        classes: ArrayLike = None,
+        random_state: Seed | None = 0,
+    ) -> None:
+        self.hidden = hidden
+        self.alpha = alpha
+        self.beta = beta
+        self.epochs = epochs
+        self.batch_size = batch_size
+        self.learning_rate = learning_rate
+        self.train_samples = train_samples
+        self.samples = samples
+        self.sampling = sampling
+        self.initial_log_variance = initial_log_variance
+        self.scores = scores
+        self.classes = classes
+        self.random_state = random_state
+
+    def staged_predict_proba(
+        self, scores: ArrayLike, samples: Iterable[int] = SAMPLE_GRID
+    ) -> Iterator[Floats]:
+        """Yield (n, C) probabilities for each K in the ascending `samples`, in one pass.
+
+        The networks run in float32, for speed; `predict_proba` uses float64.
+        """
+        counts = list(samples)
+        whole = all(isinstance(count, Integral) for count in counts)
+        if not counts or not whole or any(a >= b for a, b in pairwise([0, *counts])):
+            raise InputError(f"samples must be ascending whole numbers above 0, not {counts}.")
+        logits = self._logits(scores).astype(np.float32)
+        return map(self._finished, self._running_average(logits, counts))
+
+    def select_samples(
+        self,
+        scores: ArrayLike,
+        labels: ArrayLike,
+        *,
+        criterion: Criterion = "ece",
+        samples: Iterable[int] = SAMPLE_GRID,
+        bins: int = 15,
+    ) -> Self:
+        """Set `samples` to K*, the K with the lowest `criterion` on rows that `fit` did not see.
+
+        The defaults are the thesis's. ECE can favour a K so small that the NLL suffers:
+        `selection_` keeps both for every K, under "samples", "ece" and "nll".
+        """
+        if criterion not in ("ece", "nll"):
+            raise InputError(f"criterion: {suggest(criterion, ('ece', 'nll'))}")
+        counts = list(samples)
+        stages = self.staged_predict_proba(scores, counts)
+        columns = Predictions.checked(
+            scores, labels, kind=self.scores, classes=self.classes_
+        ).labels
+        curve = np.array([(metrics.ece(p, columns, bins), metrics.nll(p, columns)) for p in stages])
+        self.selection_ = {"samples": np.array(counts), "ece": curve[:, 0], "nll": curve[:, 1]}
+        self.samples = int(counts[self.selection_[criterion].argmin()])
+        return self
+
+    @classmethod
+    def _fit_together(
+        cls, settings: Sequence[Any], data: Predictions
+    ) -> list[Arrays | DivergedError]:
+        # Left at their default, KL and Rényi networks train for different numbers of epochs.
+        outcomes: dict[int, Arrays | DivergedError] = {}
+        for epochs in sorted(set(map(_epochs, settings))):
+            group = {i: each for i, each in enumerate(settings) if _epochs(each) == epochs}
+            outcomes.update(zip(group, _train(list(group.values()), data), strict=True))
+        return [outcomes[i] for i in range(len(settings))]
+
+    def _adopt(self, state: Arrays, classes: NDArray[Any], columns: list[str] | None) -> None:
+        widths = state["widths"].tolist()
+        size = sum((inputs + 1) * outputs for inputs, outputs in pairwise(widths))
+        shapes = {state["mean"].shape, state["log_variance"].shape}
+        if shapes != {(size,)} or not widths[0] == widths[-1] == len(classes):
+            raise InputError(f"The weights do not fit a network of the widths {widths}.")
+        super()._adopt(state, classes, columns)
+        vars(self).pop("selection_", None)
+        self.history_ = {"nll": state["history_nll"], "divergence": state["history_divergence"]}
+
+    def _predict(self, logits: Floats) -> Floats:
+        return next(self._running_average(logits, [self._settings().samples]))
+
+    def _running_average(self, logits: NDArray[Any], samples: Sequence[int]) -> Iterator[Floats]:
+        import torch
+
+        from calibayes.gvi.network import Network
+        from calibayes.gvi.posterior import MeanField
+        from calibayes.gvi.prediction import running_average
+
+        state = self._state
+        inputs = torch.from_numpy(np.require(logits, requirements="CW"))
+        posterior = MeanField(
+            *(torch.tensor(state[name], dtype=inputs.dtype)[None] for name in MeanField._fields)
+        )
+        network = Network(tuple(state["widths"].tolist()))
+        averages = running_average(network, posterior, inputs, samples, int(state["seed"]))
+        return (average.numpy() for average in averages)
+
+
+def _epochs(settings: Any) -> int:
+    return int(settings.epochs or (1000 if settings.alpha == 1 else 2000))
+
+
+def _train(group: Sequence[Any], data: Predictions) -> list[Arrays | DivergedError]:
+    """Train networks whose settings differ only in alpha, beta and the starting variance."""
+    import torch
+
+    from calibayes.gvi.network import Network
+    from calibayes.gvi.posterior import MeanField
+    from calibayes.gvi.training import Objective, Rows, train
+
+    shared = group[0]
+    seed = secrets.randbits(32) if shared.random_state is None else shared.random_state
+    generator = torch.Generator().manual_seed(seed)
+    network = Network((len(data.classes), *shared.hidden, len(data.classes)))
+    floats = partial(torch.tensor, dtype=torch.float32)
+
+    start = torch.randn(2, network.size, generator=generator, dtype=torch.float32)
+    posterior = MeanField(*(part.repeat(len(group), 1) for part in start))
+    for model, settings in enumerate(group):
+        if settings.initial_log_variance is not None:
+            posterior.log_variance[model] = settings.initial_log_variance
+        elif settings.alpha != 1:
+            posterior.log_variance[model] = -10
+
+    sample = network.sample_weights if shared.sampling == "weights" else network.sample_activations
+    history = train(
+        posterior,
+        Objective(
+            partial(sample, samples=shared.train_samples, generator=generator),
+            alpha=floats([[settings.alpha] for settings in group]),
+            beta=floats([[settings.beta] for settings in group]),
+        ),
+        Rows(floats(data.logits.copy()), torch.tensor(data.labels), floats(data.weights.copy())),
+        epochs=_epochs(shared),
+        batch_size=shared.batch_size,
+        learning_rate=shared.learning_rate,
+        generator=generator,
+    )
+    return [
+        _diverged(settings, data)
+        if history.diverged[model]
+        else {
+            "widths": np.array(network.widths),
+            "seed": np.array(seed),
+            "mean": posterior.mean[model].numpy().copy(),
+            "log_variance": posterior.log_variance[model].numpy().copy(),
+            "history_nll": history.nll[model].numpy().copy(),
+            "history_divergence": history.divergence[model].numpy().copy(),
+        }
+        for model, settings in enumerate(group)
+    ]
+
+
+def _diverged(settings: Any, data: Predictions) -> DivergedError:
+    names = ("hidden", "alpha", "beta", "learning_rate", "initial_log_variance")
+    listed = ", ".join(f"{name}={getattr(settings, name)!r}" for name in names)
+    return DivergedError(
+        f"DecoupledBNN({listed}) diverged: its objective or gradient overflowed. Lower "
+        f"learning_rate or beta, or scale the logits, which reach {np.abs(data.logits).max():.3g}."
+    )

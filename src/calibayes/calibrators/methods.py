@@ -1,0 +1,29 @@
+"""The table of methods, by the names that params.yaml and saved files use."""
+
+from os import PathLike
+from pathlib import Path
+
+from calibayes._errors import InputError
+from calibayes.calibrators.base import CALIBRATOR_FILE, Calibrator
+from calibayes.calibrators.decoupled import DecoupledBNN
+from calibayes.calibrators.temperature import TemperatureScaling
+
+METHODS: dict[str, type[Calibrator]] = {
+    method._method: method
+    for method in (
+        DecoupledBNN,
+        TemperatureScaling,
+    )
+}
+
+
+def load(path: str | PathLike[str]) -> Calibrator:
+    """Read a calibrator that `save` wrote. Nothing is unpickled, and no code in the file runs."""
+    header, arrays = CALIBRATOR_FILE.read(Path(path))
+    name = str(header.get("method"))
+    if name not in METHODS:
+        raise InputError(f"{path} holds the unknown method {name!r}. Upgrade calibayes.")
+    try:
+        return METHODS[name]._from_file(header, arrays)
+    except (KeyError, TypeError, ValueError) as error:
+        raise InputError(f"{path} is damaged: {error}") from None

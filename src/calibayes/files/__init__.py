@@ -1,0 +1,1 @@
+"""Readers and writers. Nothing is unpickled, and nothing is written in place. Private."""

@@ -1,0 +1,55 @@
+"""The container of calibrators, networks and checkpoints: safetensors with a JSON header."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save
+
+from calibayes._errors import InputError
+from calibayes.files.atomic import write_bytes
+
+Arrays: TypeAlias = Mapping[str, NDArray[Any]]
+
+# One entry, because safetensors writes several in random order and DVC compares bytes.
+_METADATA_KEY = "calibayes"
+
+
+@dataclass(frozen=True)
+class Format:
+    """A kind of file, and the newest version of it that this release writes and reads."""
+
+    kind: str
+    version: int
+
+    def write(self, path: Path, header: Mapping[str, Any], arrays: Arrays) -> None:
+        header = {"format": self.kind, "format_version": self.version, **header}
+        contiguous = {name: np.asarray(array, order="C") for name, array in arrays.items()}
+        write_bytes(path, save(contiguous, {_METADATA_KEY: json.dumps(header)}))
+
+    def read(self, path: Path) -> tuple[dict[str, Any], Arrays]:
+        path.open("rb").close()  # for the usual OSError, where safetensors' own is obscure
+        try:
+            with safe_open(path, framework="numpy") as file:
+                header = json.loads((file.metadata() or {}).get(_METADATA_KEY, "{}"))
+                self._check(path, header)
+                return header, {name: file.get_tensor(name) for name in file.offset_keys()}
+        except (SafetensorError, json.JSONDecodeError) as error:
+            raise InputError(
+                f"{path} is not a whole calibayes {self.kind} file: it is truncated, damaged "
+                f"or of another kind, such as a pickle ({error})."
+            ) from None
+
+    def _check(self, path: Path, header: object) -> None:
+        if not isinstance(header, dict) or header.get("format") != self.kind:
+            raise InputError(f"{path} is a safetensors file, but holds no calibayes {self.kind}.")
+        if (version := header.get("format_version")) not in range(1, self.version + 1):
+            raise InputError(
+                f"{path} has format version {version}, and this calibayes reads up to version "
+                f"{self.version}. Upgrade calibayes."
+            )

@@ -1,0 +1,45 @@
+"""Prediction: the softmax averaged over K draws of the weights."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from calibayes._progress import Progress
+from calibayes.gvi.network import Network
+from calibayes.gvi.posterior import MeanField
+
+_ROWS_AT_ONCE = 1024
+_NUMBERS_AT_ONCE = 2**19  # in a block's widest activation, or in its weights
+
+
+def running_average(
+    network: Network, posterior: MeanField, inputs: Tensor, samples: Sequence[int], seed: int
+) -> Iterator[Tensor]:
+    """For each K in the ascending `samples`, one model's probabilities under the first K draws.
+
+    `inputs` is (rows, features) and each result (rows, classes), in float64. One pass serves
+    every K, and memory does not grow with K.
+
+    The k-th draw depends on `seed` alone, so a row gets the same answer in any batch. It comes
+    from NumPy's RandomState, whose stream is frozen: a saved model outlives library upgrades.
+    """
+    stream = np.random.RandomState(seed)
+    total = inputs.new_zeros((network.widths[-1], len(inputs)), dtype=torch.float64)
+    blocks = [block.T.contiguous() for block in inputs.split(_ROWS_AT_ONCE)]
+    per_draw = max(network.size, max(network.widths) * blocks[0].shape[1])
+    draws_at_once = max(1, _NUMBERS_AT_ONCE // per_draw)
+
+    progress = Progress("Predicting: draw", samples[-1])
+    drawn = 0
+    for stop in samples:
+        while drawn < stop:
+            draws = min(draws_at_once, stop - drawn)
+            noise = torch.from_numpy(stream.standard_normal((draws, network.size)))
+            weights = posterior.sample(noise.to(inputs))[0]
+            for block, sums in zip(blocks, total.split(_ROWS_AT_ONCE, dim=1), strict=True):
+                sums += network.logits(weights, block).softmax(dim=1).sum(dim=0)
+            drawn += draws
+            progress.update(drawn)
+        yield (total / total.sum(dim=0)).T.contiguous()

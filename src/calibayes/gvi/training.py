@@ -1,0 +1,106 @@
+"""The training loop. For each of M models it minimises, by Adam,
+
+    (N / batch) * sum over the batch of E_q[NLL]  +  beta * D_alpha(q || N(0, 1))
+
+(Álvarez Balanya, equation 5.1). The models share batches and noise, and nothing else.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Generator, Tensor
+
+from calibayes._progress import Progress
+from calibayes.gvi.divergences import max_log_variance, renyi_divergence, renyi_gradient
+from calibayes.gvi.posterior import MeanField
+
+# With beta = 0 nothing holds the variances up, and float32 would round them to zero.
+_MIN_LOG_VARIANCE = -30.0
+
+
+class Rows(NamedTuple):
+    inputs: Tensor  # (N, features)
+    labels: Tensor  # (N,)
+    weights: Tensor  # (N,)
+
+    def take(self, index: Tensor) -> "Rows":
+        return Rows(self.inputs[index], self.labels[index], self.weights[index])
+
+
+@dataclass(frozen=True)
+class Objective:
+    """What is minimised."""
+
+    #: From a posterior and (features, rows) inputs to (M, classes, S, rows) random logits.
+    sample_logits: Callable[[MeanField, Tensor], Tensor]
+    alpha: Tensor  # (M, 1)
+    beta: Tensor  # (M, 1)
+
+    def gradient(self, posterior: MeanField, batch: Rows, rows: int) -> tuple[Tensor, MeanField]:
+        """The batch's summed expected NLL, shape (M,), and its estimate of the gradient."""
+        leaves = MeanField(*(part.detach().requires_grad_() for part in posterior))
+        with torch.enable_grad():
+            log_probs = self.sample_logits(leaves, batch.inputs.T).log_softmax(dim=1)
+            models, _, samples, size = log_probs.shape
+            picked = log_probs.gather(1, batch.labels.expand(models, 1, samples, size))
+            nll = -(picked * batch.weights).sum(dim=(1, 2, 3)) / samples
+            from_data = torch.autograd.grad(nll, leaves, torch.full_like(nll, rows / size))
+        from_prior = renyi_gradient(*posterior, self.alpha)
+        total = (a.addcmul_(self.beta, b) for a, b in zip(from_data, from_prior, strict=True))
+        return nll.detach(), MeanField(*total)
+
+    def divergence(self, posterior: MeanField) -> Tensor:
+        """D_alpha(q || N(0, 1)) of each model, shape (M,)."""
+        variance = posterior.log_variance.exp()
+        return renyi_divergence(posterior.mean, variance, 0.0, 1.0, self.alpha).sum(dim=1)
+
+
+class History(NamedTuple):
+    nll: Tensor  # (M, epochs), expected NLL per row
+    divergence: Tensor  # (M, epochs), before weighting by beta
+    diverged: Tensor  # (M,), bool
+
+
+def train(
+    posterior: MeanField,
+    objective: Objective,
+    data: Rows,
+    *,
+    epochs: int,
+    batch_size: int,
+    learning_rate: float,
+    generator: Generator,
+) -> History:
+    """Optimise `posterior` in place. A model that diverges is flagged and harms no other."""
+    models, rows = len(posterior.mean), len(data.labels)
+    optimiser = torch.optim.Adam(posterior, lr=learning_rate, fused=True)
+    # Staying below this ceiling is what keeps the divergence finite for alpha > 1.
+    ceiling = max_log_variance(objective.alpha)
+    floor = torch.full_like(ceiling, _MIN_LOG_VARIANCE)
+    posterior.log_variance.clamp_(floor, ceiling)
+
+    nll, divergence = posterior.mean.new_zeros(2, models, epochs)
+    diverged = torch.zeros(models, dtype=torch.bool, device=nll.device)
+    progress = Progress(f"Fitting {models} Bayesian network{'s' * (models > 1)}: epoch", epochs)
+    for epoch in range(epochs):
+        order = torch.randperm(rows, generator=generator, device=generator.device)
+        # Even batches: a last one of a few rows would be scaled up by N / batch, noise and all.
+        for index in order.tensor_split(math.ceil(rows / batch_size)):
+            batch_nll, gradient = objective.gradient(posterior, data.take(index), rows)
+            posterior.mean.grad, posterior.log_variance.grad = gradient
+            optimiser.step()
+            posterior.log_variance.clamp_(floor, ceiling)
+            nll[:, epoch] += batch_nll
+        divergence[:, epoch] = objective.divergence(posterior)
+        diverged |= ~(nll[:, epoch] + divergence[:, epoch]).isfinite()
+        if diverged.all():
+            break
+        progress.update(epoch + 1)
+
+    # A gradient whose square overflows freezes its weight, and leaves no other trace.
+    for state in optimiser.state.values():
+        diverged |= ~state["exp_avg_sq"].isfinite().all(dim=1)
+    return History(nll / data.weights.sum(), divergence, diverged)

@@ -1,0 +1,61 @@
+"""Accuracy and the proper scoring rules: means of a score per row."""
+
+import numpy as np
+
+from calibayes.predictions import PROBABILITY_FLOOR, ArrayLike, Floats, Predictions
+
+
+def checked(
+    probs: ArrayLike, labels: ArrayLike, classes: ArrayLike = None, sample_weight: ArrayLike = None
+) -> Predictions:
+    return Predictions.checked(
+        probs, labels, kind="probabilities", classes=classes, weights=sample_weight
+    )
+
+
+def accuracy(
+    probs: ArrayLike,
+    labels: ArrayLike,
+    *,
+    classes: ArrayLike = None,
+    sample_weight: ArrayLike = None,
+) -> float:
+    """The share of rows whose most probable class is the label. A tie goes to the first."""
+    data = checked(probs, labels, classes, sample_weight)
+    return float(np.average(data.scores.argmax(axis=1) == data.labels, weights=data.weights))
+
+
+def nll(
+    probs: ArrayLike,
+    labels: ArrayLike,
+    *,
+    classes: ArrayLike = None,
+    sample_weight: ArrayLike = None,
+) -> float:
+    """Negative log-likelihood: the mean of -log p[label], in nats.
+
+    A probability below 1e-30 counts as 1e-30, so one row costs at most 69.1 nats.
+    """
+    data = checked(probs, labels, classes, sample_weight)
+    losses = -np.log(np.maximum(_label_probability(data), PROBABILITY_FLOOR))
+    return float(np.average(losses, weights=data.weights))
+
+
+def brier(
+    probs: ArrayLike,
+    labels: ArrayLike,
+    *,
+    classes: ArrayLike = None,
+    sample_weight: ArrayLike = None,
+) -> float:
+    """Brier score: the mean of sum_c (p[c] - [c is the label])^2, from 0 to 2.
+
+    It is summed over all classes, also when there are two, and not divided by their number.
+    """
+    data = checked(probs, labels, classes, sample_weight)
+    losses = np.square(data.scores).sum(axis=1) - 2 * _label_probability(data) + 1
+    return float(np.average(losses, weights=data.weights))
+
+
+def _label_probability(data: Predictions) -> Floats:
+    return data.scores[np.arange(len(data)), data.labels]

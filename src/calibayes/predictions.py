@@ -1,0 +1,243 @@
+"""Scores, labels, class names and weights, validated once. Private."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal, Self, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from calibayes._errors import InputError
+
+Floats: TypeAlias = NDArray[np.float64]
+Indices: TypeAlias = NDArray[np.int64]
+ScoreKind: TypeAlias = Literal["logits", "probabilities"]
+ArrayLike: TypeAlias = Any  # a NumPy array, tensor, data frame or (nested) list
+
+#: Stands in for a probability of 0 wherever a logarithm is taken. It fits in float32.
+PROBABILITY_FLOOR = 1e-30
+
+
+@dataclass(frozen=True)
+class Predictions:
+    """A classifier's scores for n rows of C classes, with the true labels."""
+
+    scores: Floats  # (n, C)
+    kind: ScoreKind
+    labels: Indices  # (n,), column numbers
+    classes: NDArray[Any]  # (C,), the columns' names
+    weights: Floats  # (n,)
+
+    @classmethod
+    def checked(
+        cls,
+        scores: ArrayLike,
+        labels: ArrayLike,
+        *,
+        kind: ScoreKind,
+        classes: ArrayLike = None,
+        weights: ArrayLike = None,
+    ) -> Self:
+        """Validate what a user passed. Raises InputError with the row or the cause."""
+        labels = _per_row(labels, "labels")
+        if classes is None and labels.dtype.kind not in "biuf":
+            classes = column_names(scores)
+        names = None if classes is None else _checked_classes(classes)
+        matrix = checked_scores(scores, kind, names)
+        rows, columns = matrix.shape
+        if rows == 0:
+            raise InputError("There are no rows.")
+        if len(labels) != rows:
+            raise InputError(f"There are {rows} rows of scores but {len(labels)} labels.")
+        return cls(
+            scores=matrix,
+            kind=kind,
+            labels=_label_columns(labels, names, columns),
+            classes=np.arange(columns) if names is None else names,
+            weights=_checked_weights(weights, rows),
+        )
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def take(self, rows: NDArray[Any]) -> Self:
+        return replace(
+            self, scores=self.scores[rows], labels=self.labels[rows], weights=self.weights[rows]
+        )
+
+    @property
+    def logits(self) -> Floats:
+        return to_logits(self.scores, self.kind)
+
+    @property
+    def probabilities(self) -> Floats:
+        return self.scores if self.kind == "probabilities" else softmax(self.scores)
+
+    @property
+    def label_names(self) -> NDArray[Any]:
+        return self.classes[self.labels]
+
+
+def softmax(logits: Floats) -> Floats:
+    """exp(z) / sum(exp(z)) along each row of (n, C) logits."""
+    odds: Floats = np.exp(logits - logits.max(axis=1, keepdims=True))
+    odds /= odds.sum(axis=1, keepdims=True)
+    return odds
+
+
+def to_logits(scores: Floats, kind: ScoreKind) -> Floats:
+    """Finite (n, C) logits. A class that was ruled out gets the floor, and stays last."""
+    if kind == "probabilities":
+        return np.log(np.maximum(scores, PROBABILITY_FLOOR))
+    ruled_out = np.isneginf(scores)
+    if not ruled_out.any():
+        return scores
+    lowest = np.where(ruled_out, np.inf, scores).min(axis=1, keepdims=True)
+    floor = scores.max(axis=1, keepdims=True) + np.log(PROBABILITY_FLOOR)
+    return np.where(ruled_out, np.minimum(floor, lowest), scores)
+
+
+def column_names(scores: ArrayLike) -> list[str] | None:
+    """A data frame's column names. The default 0, 1, 2, ... name nothing."""
+    columns = list(getattr(scores, "columns", ()))
+    return None if columns == list(range(len(columns))) else [str(name) for name in columns]
+
+
+def checked_scores(
+    scores: ArrayLike, kind: ScoreKind, names: Sequence[Any] | NDArray[Any] | None = None
+) -> Floats:
+    """Scores as an (n, C) matrix, a frame's columns put in the order of `names`.
+
+    One column stands for two classes, and is the second class's score.
+    """
+    try:
+        matrix = _to_numpy(scores).astype(np.float64, copy=False)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"Scores must be numbers, in rows of equal length: {error}") from None
+    if matrix.ndim == 1:
+        matrix = matrix[:, None]
+    if matrix.ndim != 2 or matrix.shape[1] == 0:
+        raise InputError(f"Scores must have the shape (rows, classes), not {matrix.shape}.")
+    _refuse_rows(np.isnan(matrix) | np.isposinf(matrix), matrix, "Scores cannot be NaN or +inf")
+    if kind == "probabilities":
+        _check_probabilities(matrix)
+    else:
+        _check_logits(matrix)
+
+    columns = matrix.shape[1]
+    if names is not None and max(columns, 2) != len(names):
+        raise InputError(f"Expected scores for {len(names)} classes, but got {columns} column(s).")
+    if columns == 1:
+        first = 1 - matrix if kind == "probabilities" else np.zeros_like(matrix)
+        return np.hstack([first, matrix])
+    given = column_names(scores)
+    return matrix if names is None or given is None else matrix[:, column_order(given, names)]
+
+
+def column_order(given: Sequence[Any], wanted: Sequence[Any] | NDArray[Any]) -> list[int]:
+    """Where each wanted column is. Columns that share no name with them stay in place."""
+    given, wanted = [str(name) for name in given], [str(name) for name in wanted]
+    position = {name: index for index, name in enumerate(given)}
+    missing = [name for name in wanted if name not in position]
+    if len(missing) == len(wanted):
+        return list(range(len(wanted)))
+    if missing:
+        raise InputError(f"There is no column for {missing[0]!r} among {_brief(given)}.")
+    return [position[name] for name in wanted]
+
+
+def _to_numpy(values: ArrayLike) -> NDArray[Any]:
+    if hasattr(values, "detach"):  # a tensor; NumPy has no bfloat16
+        values = values.detach().cpu()
+        values = values.double() if values.is_floating_point() else values
+    return np.asarray(values)
+
+
+def _per_row(values: ArrayLike, what: str) -> NDArray[Any]:
+    array = _to_numpy(values)
+    if array.ndim == 2 and array.shape[1] == 1:
+        array = array[:, 0]
+    if array.ndim != 1:
+        raise InputError(f"Expected {what} of the shape (rows,), not {array.shape}.")
+    return np.array(array.tolist()) if array.dtype == object else array
+
+
+def _refuse_rows(bad: NDArray[np.bool_], values: NDArray[Any], rule: str, hint: str = "") -> None:
+    if bad.any():
+        place = tuple(np.argwhere(bad)[0])
+        found = np.asarray(values[place]).item()
+        raise InputError(f"{rule}, but row {place[0]} has {found!r}. {hint}".rstrip())
+
+
+def _brief(names: Sequence[Any]) -> str:
+    return ", ".join(map(repr, names[:10])) + (", ..." if len(names) > 10 else "")
+
+
+def _sums_to_one(matrix: Floats) -> NDArray[np.bool_]:
+    # Room for bfloat16, and for every entry having been rounded to three places.
+    tolerance = min(0.01 + 0.0005 * matrix.shape[1], 0.1)
+    return np.asarray(np.abs(matrix.sum(axis=1) - 1) <= tolerance)
+
+
+def _check_probabilities(matrix: Floats) -> None:
+    hint = "Are these logits?"
+    outside = (matrix < 0) | (matrix > 1 + 1e-6)
+    _refuse_rows(outside, matrix, "Probabilities must lie in [0, 1]", hint)
+    if matrix.shape[1] > 1:
+        rule = "Each row of probabilities must have a sum of 1"
+        _refuse_rows(~_sums_to_one(matrix), matrix.sum(axis=1), rule, hint)
+
+
+def _check_logits(matrix: Floats) -> None:
+    one_column = matrix.shape[1] == 1
+    if not one_column:
+        best = matrix.max(axis=1)
+        _refuse_rows(np.isneginf(best), best, "A row's largest logit must be finite")
+    # A few logits can look like probabilities by chance, and 0s and 1s could be either.
+    if matrix.size < (30 if one_column else 5) or matrix.min() < 0 or matrix.max() > 1:
+        return
+    if (one_column or _sums_to_one(matrix).all()) and not np.isin(matrix, (0, 1)).all():
+        raise InputError(
+            "These scores were declared as logits, but they look like probabilities: "
+            f"all lie in [0, 1]{'' if one_column else ' and each row sums to 1'}. "
+            "Pass scores='probabilities', or in a score file name the array 'probs'."
+        )
+
+
+def _checked_classes(classes: ArrayLike) -> NDArray[Any]:
+    names = _per_row(classes, "class names")
+    unique, counts = np.unique(names, return_counts=True)
+    if counts.size and counts.max() > 1:
+        raise InputError(f"The class name {unique[counts.argmax()].item()!r} appears twice.")
+    return names
+
+
+def _label_columns(labels: NDArray[Any], names: NDArray[Any] | None, columns: int) -> Indices:
+    """Each label's column. Numbers are column numbers, unless the classes are numbers too."""
+    numeric = labels.dtype.kind in "biuf"
+    if numeric and (names is None or names.dtype.kind not in "biuf"):
+        rule = f"Labels must be whole numbers from 0 to {columns - 1}"
+        _refuse_rows(~np.isin(labels, np.arange(columns)), labels, rule)
+        return labels.astype(np.int64)
+    if names is None:
+        raise InputError(
+            f"The labels are names, such as {labels.tolist()[0]!r}, but the columns have none. "
+            "Give the class names in column order as `classes`."
+        )
+    position = {name: index for index, name in enumerate(names.tolist())}
+    found = np.array([position.get(label, -1) for label in labels.tolist()], dtype=np.int64)
+    _refuse_rows(found < 0, labels, f"Labels must be among the classes {_brief(names.tolist())}")
+    return found
+
+
+def _checked_weights(weights: ArrayLike, rows: int) -> Floats:
+    if weights is None:
+        return np.ones(rows)
+    checked = _per_row(weights, "weights").astype(np.float64)
+    if len(checked) != rows:
+        raise InputError(f"There are {rows} rows of scores but {len(checked)} weights.")
+    bad = ~np.isfinite(checked) | (checked < 0)
+    _refuse_rows(bad, checked, "Weights must be finite and not negative")
+    if not checked.any():
+        raise InputError("All weights are zero.")
+    return checked
