@@ -1,0 +1,118 @@
+# Settings are in params.yaml. docs/pipeline.md in the calibayes repository explains the stages.
+
+vars:
+  - datasets: {}  # so that `check`, not DVC's parser, reports a misspelt `datasets`
+
+stages:
+  check:
+    desc: Validate params.yaml and the data; fingerprint the library and the user's files.
+    cmd: python3 -m stages check
+    always_changed: true
+    outs:
+      - outputs/.fingerprints: {cache: false, persist: true}
+
+  download:
+    foreach: ${datasets}
+    do:
+      cmd: python3 -m stages download ${key}
+      params:
+        - seed
+        - datasets.${key}
+      deps:
+        - stages/download.py
+        - outputs/.fingerprints/code/download
+        - outputs/.fingerprints/data/${key}
+      outs:
+        - outputs/${key}/data
+
+  train:
+    foreach: ${datasets}
+    do:
+      cmd: python3 -m stages train ${key}
+      params: [seed, train]
+      deps:
+        - stages/train.py
+        - outputs/.fingerprints/code/train
+        - outputs/${key}/data/train.npz
+        - outputs/${key}/data/validation.npz
+      outs:
+        - outputs/${key}/network
+
+  logits:
+    foreach: ${datasets}
+    do:
+      cmd: python3 -m stages logits ${key}
+      deps:
+        - stages/logits.py
+        - outputs/.fingerprints/code/logits
+        - outputs/${key}/data
+        - outputs/${key}/network
+      outs:
+        - outputs/${key}/logits
+
+  fit:
+    foreach: ${datasets}
+    do:
+      cmd: python3 -m stages fit ${key}
+      params: [seed, fit]
+      deps:
+        - stages/fit.py
+        - outputs/.fingerprints/code/fit
+        - outputs/${key}/logits/train.npz
+        - outputs/${key}/logits/validation.npz
+      outs:
+        - outputs/${key}/fitted
+
+  select_k:
+    foreach: ${datasets}
+    do:
+      cmd: python3 -m stages select_k ${key}
+      params: [seed, select_k]
+      deps:
+        - stages/select_k.py
+        - outputs/.fingerprints/code/select_k
+        - outputs/${key}/logits/validation.npz
+        - outputs/${key}/fitted
+      outs:
+        - outputs/${key}/calibrators
+
+  evaluate:
+    foreach: ${datasets}
+    do:
+      cmd: python3 -m stages evaluate ${key}
+      params: [evaluate]
+      deps:
+        - stages/evaluate.py
+        - outputs/.fingerprints/code/evaluate
+        - outputs/${key}/logits/test.npz
+        - outputs/${key}/calibrators
+      outs:
+        - outputs/${key}/evaluation
+      metrics:
+        - outputs/${key}/metrics
+
+  report:
+    foreach: ${datasets}
+    do:
+      cmd: python3 -m stages report ${key}
+      deps:
+        - stages/report.py
+        - outputs/.fingerprints/code/report
+        - outputs/${key}/evaluation
+        - outputs/${key}/network/summary.json
+      outs:
+        - outputs/${key}/report/results.csv
+        - outputs/${key}/report/results.md
+      plots:
+        - outputs/${key}/report/figures
+        - outputs/${key}/report/reliability.csv:
+            x: confidence
+            y: accuracy
+            title: Reliability of the selected calibrator
+
+  track:
+    desc: Print the results, and log them to MLflow unless they are there already.
+    cmd: python3 -m stages track
+    always_changed: true
+    deps:
+      - outputs

@@ -1,0 +1,32 @@
+# Every key is described in docs/params.md of the calibayes repository.
+
+seed: 0
+
+datasets:
+  digits:
+    images: digits            # ships with scikit-learn
+    validation_share: 0.4
+  # mine:                     # or your own .npz files, with `logits` or `probs`, and `labels`
+  #   scores:
+  #     validation: scores/validation.npz
+  #     test: scores/test.npz
+
+train:                        # DenseNet-121
+  epochs: 6
+  batch_size: 64
+  learning_rate: 0.05
+
+fit:                          # a list makes a grid
+  temperature: {}
+  decoupled:
+    hidden: [32]              # one network; [[], [32], [32, 32]] would be three
+    alpha: [1.0, 0.5]         # 1 is the KL divergence, any other value Renyi's
+    beta: [0.3, 1, 3, 10]     # the best value grows with the number of rows
+    epochs: 600               # leave it out for the thesis's 1,000 (KL) and 2,000 (Renyi)
+    fit_on: validation        # or train, or both
+
+select_k:
+  criterion: ece              # as in the thesis, or nll
+
+evaluate:
+  large_k: 20000              # reported beside K*

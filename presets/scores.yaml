@@ -1,0 +1,28 @@
+# Calibrate a model that you already have. Each file is an .npz with the arrays `logits` (or
+# `probs`) and `labels`. Every key is described in docs/params.md of the calibayes repository.
+
+seed: 0
+
+datasets:
+  mine:
+    scores:
+      # train: scores/train.npz   # only for `fit_on: train`
+      validation: scores/validation.npz
+      test: scores/test.npz
+
+train: {}                         # no network is trained
+
+fit:                              # a list makes a grid
+  temperature: {}
+  decoupled:
+    hidden: [32]
+    alpha: [1.0, 0.5]             # 1 is the KL divergence, any other value Renyi's
+    beta: [3, 10, 30, 100, 300]   # the best value grows with the number of rows
+    epochs: 500
+    fit_on: validation
+
+select_k:
+  criterion: ece                  # as in the thesis, or nll
+
+evaluate:
+  large_k: 20000                  # reported beside K*

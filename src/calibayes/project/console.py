@@ -1,0 +1,36 @@
+"""What a run prints: our own progress and warnings, and errors without a traceback."""
+
+import logging
+import os
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from calibayes._errors import DivergedError, InputError, PassingError
+from calibayes._progress import log
+
+BAD_INPUT = 2
+TRY_AGAIN = os.EX_TEMPFAIL
+INTERRUPTED = 130
+
+
+def show_progress() -> None:
+    """Send progress and warnings to standard error, one plain line each."""
+    log.addHandler(logging.StreamHandler())
+    log.setLevel(logging.INFO)
+    log.propagate = False
+    warnings.showwarning = lambda message, *_, **__: log.warning(f"Warning: {message}")
+    logging.getLogger("matplotlib").setLevel(logging.ERROR)
+
+
+@contextmanager
+def plain_errors() -> Iterator[None]:
+    """Turn an error that is no bug into its message and an exit status."""
+    try:
+        yield
+    except (InputError, DivergedError, PassingError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(TRY_AGAIN if isinstance(error, PassingError) else BAD_INPUT)
+    except KeyboardInterrupt:
+        sys.exit(INTERRUPTED)

@@ -1,0 +1,43 @@
+"""Hashes of what DVC cannot list as dependencies: the installed library, and users' files."""
+
+import hashlib
+import json
+from collections.abc import Iterable
+from pathlib import Path
+
+_PACKAGE = Path(__file__).parents[1]
+
+_SCORES = ("predictions.py", "files/scores.py", "project/score_files.py")
+_CALIBRATORS = (*_SCORES, "calibrators", "gvi", "study")
+
+#: The library code that decides each stage's result, beside its own module in `steps/`.
+#: Checks, messages and logging are left out: an edit to them must not retrain a network.
+STAGE_CODE = {
+    "download": (*_SCORES, "vision/datasets.py"),
+    "train": ("vision",),
+    "logits": (*_SCORES, "vision"),
+    "fit": _CALIBRATORS,
+    "select_k": (*_CALIBRATORS, "metrics"),
+    "evaluate": (*_CALIBRATORS, "metrics"),
+    "report": ("report", "study/records.py", "project/table.py", "project/plots.py"),
+}
+
+
+def hash_code(stage: str, package: Path = _PACKAGE) -> str:
+    parts = [package / part for part in (f"project/steps/{stage}.py", *STAGE_CODE[stage])]
+    files = [file for part in parts for file in sorted(part.rglob("*.py")) or [part]]
+    # Read as text, so that a checkout's line endings make no difference.
+    return hash_values([file.read_text(encoding="utf-8") for file in files])
+
+
+def hash_files(paths: Iterable[Path]) -> str:
+    digests = []
+    for path in paths:
+        with path.open("rb") as file:
+            digests.append(hashlib.file_digest(file, "sha256").hexdigest())
+    return hash_values(digests)
+
+
+def hash_values(values: object) -> str:
+    """16 hexadecimal digits for anything that JSON can hold."""
+    return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:16]

@@ -1,0 +1,122 @@
+"""What a flow needs to drive DVC: the graph, one stage at a time, and a quiet terminal."""
+
+import logging
+import os
+import re
+import signal
+import subprocess
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from graphlib import TopologicalSorter
+from pathlib import Path
+
+from dvc.exceptions import DvcException
+from dvc.repo import Repo
+
+from calibayes._errors import InputError, PassingError
+from calibayes.project.console import TRY_AGAIN, plain_errors
+from calibayes.project.params import load_params
+from calibayes.project.workspace import FLOW_VARIABLE, only_run_here
+
+_CHATTER = re.compile(
+    r"\s*$|> |Running stage |Updating lock|Generating lock|To track the changes|\tgit add "
+    r"|To enable auto staging|\tdvc config |Use `dvc push`|Data and pipelines are up to date"
+    r"|Waiting to acquire lock|WARNING: Process .* had been killed"
+)
+_SKIPPED = {
+    re.compile(r"Stage '.*' didn't change, skipping"): "up to date",
+    re.compile(r"Stage '.*' is cached - skipping run"): "restored from DVC's cache",
+}
+_STAGE_STATUS = re.compile(r"ERROR: failed to reproduce .* exited with (-?\d+)$")
+_BUSY = re.compile(r"is busy, it is being blocked|Unable to acquire lock")
+# A shell reports a child that was killed as 128 + the signal, and Python as minus the signal.
+_WORTH_RETRYING = (TRY_AGAIN, -signal.SIGKILL, 128 + signal.SIGKILL)
+
+
+class StageError(InputError):
+    """A stage failed, has said why, and would fail again."""
+
+
+def run_from_terminal(flow: Callable[[], object]) -> None:
+    """Run a flow as a command: what is plainly wrong is refused before Prefect starts."""
+    # Prefect's own lines still reach its server, where the UI shows them.
+    for name in ("", "prefect", "prefect.flow_runs", "prefect.task_runs"):
+        for handler in logging.getLogger(name).handlers:
+            if isinstance(handler, logging.StreamHandler):
+                handler.setLevel(logging.CRITICAL)
+    with plain_errors():
+        load_params()
+        with only_run_here():
+            pass  # the flow takes the lock itself; this only refuses sooner
+        flow()
+
+
+def is_passing(error: object) -> bool:
+    return isinstance(error, PassingError)
+
+
+def stage_graph() -> dict[str, list[str]]:
+    """Each stage of dvc.yaml with the stages that it reads from, parents first."""
+    try:
+        with Repo() as repo:
+            graph = repo.index.graph  # an edge leads from a stage to one that it needs
+    except DvcException as error:
+        raise InputError(f"DVC cannot read the pipeline: {error}") from None
+    stages = [stage for stage in graph if not stage.is_data_source]
+    parents = {
+        stage.addressing: sorted(p.addressing for p in graph.successors(stage) if p in stages)
+        for stage in stages
+    }
+    return {name: parents[name] for name in TopologicalSorter(parents).static_order()}
+
+
+def reproduce(stage: str, log: Callable[[str], None]) -> None:
+    """Bring one stage up to date, printing and logging what it says but not DVC's chatter.
+
+    Raises PassingError if another attempt may succeed, and StageError if not.
+    """
+    environment = os.environ | {
+        FLOW_VARIABLE: str(os.getpid()),
+        "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")]),
+        "PYTHONUNBUFFERED": "1",
+    }
+    command = [sys.executable, "-m", "dvc", "--wait-for-lock", "repro", "--single-item", stage]
+    status, busy = None, False
+    print(f"==> {stage}", flush=True)
+    with subprocess.Popen(
+        command,
+        env=environment,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        errors="replace",
+        start_new_session=True,
+    ) as dvc:
+        try:
+            for line in map(str.rstrip, dvc.stdout or ()):
+                busy = busy or bool(_BUSY.search(line))
+                if exited := _STAGE_STATUS.match(line):
+                    status = int(exited[1])
+                elif not _CHATTER.match(line):
+                    line = next((text for form, text in _SKIPPED.items() if form.match(line)), line)
+                    print(f"    {line}", flush=True)
+                    log(line)
+        except BaseException:
+            _stop(dvc)
+            raise
+    if dvc.returncode == 0:
+        return
+    status = dvc.returncode if status is None else status
+    failure = PassingError if busy or status in _WORTH_RETRYING else StageError
+    raise failure(f"The stage {stage} failed with status {status}.")
+
+
+def _stop(dvc: "subprocess.Popen[str]") -> None:
+    """Interrupt dvc and its stage, and kill them if they linger."""
+    with suppress(ProcessLookupError):
+        os.killpg(dvc.pid, signal.SIGINT)
+        with suppress(subprocess.TimeoutExpired):
+            dvc.wait(timeout=10)
+        os.killpg(dvc.pid, signal.SIGKILL)

@@ -1,0 +1,79 @@
+"""The figures of a run, from its results."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from matplotlib.figure import Figure
+
+from calibayes.report import figures
+from calibayes.study.records import Curves, Record, Results
+
+
+def all_figures(dataset: str, results: Results, history: Curves) -> Iterator[tuple[str, Figure]]:
+    """Each figure that the results have data for, with its name."""
+    yield "reliability", _reliability(dataset, results)
+    if sweeps := _beta_sweeps(results):
+        yield "beta", _against_beta(dataset, results, sweeps)
+    if chosen := [record for record in results.succeeded if record.selection]:
+        yield "k", _against_k(dataset, chosen)
+    if history:
+        yield "training", _training(dataset, history)
+
+
+def _reliability(dataset: str, results: Results) -> Figure:
+    leaders = results.leaders()
+    shown = [record for record in results.succeeded if record is leaders[record.grid]]
+    title = f"{dataset}: reliability on test rows (a point's area is its share of them)"
+    figure, axes = figures.panels(len(shown), title)
+    for axis, record in zip(axes, shown, strict=True):
+        figures.draw_reliability(axis, **record.reliability)
+        measures = f"ECE {record.test['ece']:.2%}, NLL {record.test['nll']:.4f}"
+        axis.set_title(f"{record.name}\n{measures}", fontsize="medium", pad=14)
+    return figure
+
+
+def _beta_sweeps(results: Results) -> dict[str, dict[float, Record]]:
+    """Records that differ in beta alone, under their name without it."""
+    sweeps: dict[str, dict[float, Record]] = defaultdict(dict)
+    for record in results.succeeded:
+        if record.candidate and "beta" in record.candidate.settings:
+            name = " ".join(word for word in record.name.split() if not word.startswith("beta="))
+            sweeps[name][record.candidate.settings["beta"]] = record
+    return {name: dict(sorted(sweep.items())) for name, sweep in sweeps.items() if len(sweep) > 1}
+
+
+def _against_beta(dataset: str, results: Results, sweeps: dict[str, dict[float, Record]]) -> Figure:
+    baselines = [record for record in results.succeeded if record.k is None]
+    figure, axes = figures.panels(3, f"{dataset}: test rows against the divergence's weight")
+    for axis, measure in zip(axes, ("ece", "nll", "accuracy"), strict=True):
+        lines = {
+            name: (list(sweep), [record.test[measure] for record in sweep.values()])
+            for name, sweep in sweeps.items()
+        }
+        figures.draw_lines(axis, measure, lines, {r.name: r.test[measure] for r in baselines})
+        figures.log_x(axis, "beta", [beta for sweep in sweeps.values() for beta in sweep])
+    figures.legend_below(figure)
+    return figure
+
+
+def _against_k(dataset: str, records: list[Record]) -> Figure:
+    figure, axes = figures.panels(2, f"{dataset}: choosing K* (dots) on validation rows")
+    for axis, measure in zip(axes, ("ece", "nll"), strict=True):
+        lines = {r.name: (r.selection["samples"], r.selection[measure]) for r in records}
+        figures.draw_lines(axis, measure, lines, marked={r.name: r.k for r in records if r.k})
+        figures.log_x(axis, "K, draws of the weights", records[0].selection["samples"])
+    figures.legend_below(figure)
+    return figure
+
+
+def _training(dataset: str, history: Curves) -> Figure:
+    figure, (loss, accuracy) = figures.panels(2, f"{dataset}: training DenseNet-121")
+    epochs = history["epoch"]
+    lines = {split: (epochs, history[f"{split}_nll"]) for split in ("validation", "train")}
+    figures.draw_lines(loss, "nll", lines)
+    loss.set_yscale("log")
+    figures.draw_lines(accuracy, "accuracy", {"": (epochs, history["validation_accuracy"])})
+    for axis in (loss, accuracy):
+        figures.whole_x(axis, "Epoch")
+    figures.legend_below(figure)
+    return figure

@@ -1,0 +1,61 @@
+"""Telling whether a process still lives, and not outliving the ones that started this."""
+
+import os
+import socket
+import threading
+import time
+
+import psutil
+
+from calibayes.project.workspace import FLOW_VARIABLE
+
+
+def identity() -> str:
+    """Names this process for good: ids are reused, but not with the same start time."""
+    return f"{socket.gethostname()} {os.getpid()} {psutil.Process().create_time():.0f}"
+
+
+def has_ended(identity: str) -> bool:
+    """Whether that process is known to be gone. One on another machine never is."""
+    host, pid, started = identity.rsplit(" ", 2)
+    if host != socket.gethostname():
+        return False
+    try:
+        process = psutil.Process(int(pid))
+        # Start times shift a little when the clock is adjusted.
+        return not _alive(process) or abs(process.create_time() - float(started)) > 5
+    except psutil.NoSuchProcess:
+        return True
+
+
+def end_with_launchers() -> None:
+    """Exit as soon as the dvc or the flow that started this stage is gone.
+
+    Killing dvc leaves its stage running. Nobody would record that stage's result, and it would
+    write over the next run's.
+    """
+    launchers = [psutil.Process(int(pid)) for pid in os.environ.get(FLOW_VARIABLE, "").split()]
+    if "DVC_STAGE" in os.environ:
+        # dvc is the nearest ancestor that did not inherit the variable which it sets for stages.
+        launchers += [p for p in psutil.Process().parents() if not _inside_stage(p)][:1]
+
+    def watch() -> None:
+        while all(map(_alive, launchers)):
+            time.sleep(0.25)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
+def _inside_stage(process: psutil.Process) -> bool:
+    try:
+        return process.environ().get("DVC_STAGE") == os.environ["DVC_STAGE"]
+    except psutil.Error:
+        return False
+
+
+def _alive(process: psutil.Process) -> bool:
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False

@@ -1,0 +1,21 @@
+import shutil
+from pathlib import Path
+
+from calibayes.project.params import Params
+from calibayes.project.table import print_table
+from calibayes.project.tracking.publish import Outputs, publish
+from calibayes.project.tracking.store import where_to_look
+
+
+def track(params: Params, *, outputs: Path) -> None:
+    """Print the results, and log them to MLflow unless they are there already."""
+    datasets = [Outputs.load(name, outputs / name) for name in params.datasets]
+    for each in datasets:
+        print_table(each.name, each.results, each.folder / "calibrators")
+        if each.network.key:  # DVC has the finished network by now
+            shutil.rmtree(each.network.checkpoints, ignore_errors=True)
+    run_name, is_new = publish(params, datasets)
+    print(f"{'Logged to' if is_new else 'Already in'} MLflow as '{run_name}'. Look next at:")
+    print(f"  runs     {where_to_look()}")
+    print("  figures  dvc plots show")
+    print(f"  tables   {', '.join(str(each.folder / 'report') for each in datasets)}")

@@ -1,0 +1,109 @@
+"""The results table: exact for files, and rounded for people."""
+
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from calibayes.study.grid import show
+from calibayes.study.records import Record, Results
+
+_SHARES = ("accuracy", "ece", "mce")
+_HEADINGS = {"accuracy": "Acc %", "ece": "ECE %", "mce": "MCE %", "nll": "NLL", "brier": "Brier"}
+_LARGE_K_MEASURES = ("accuracy", "ece", "nll")
+
+
+def settings_of(record: Record) -> dict[str, Any]:
+    """What was fitted and how, as flat columns."""
+    candidate = record.candidate
+    if candidate is None:
+        return {"method": record.method}
+    settings = {
+        key: value if isinstance(value, int | float) else show(value)
+        for key, value in candidate.settings.items()
+        if key != "samples"  # reported as k, once chosen
+    }
+    how = {"fit_on": candidate.fit_on, "fit_rows": record.fit_rows}
+    return {"method": record.method, **how, **settings}
+
+
+def measures_of(record: Record) -> dict[str, float]:
+    """Every number of a record, under the names that results.csv and MLflow share."""
+    return {
+        **{f"test_{name}": value for name, value in record.test.items()},
+        **{f"large_k_{name}": value for name, value in record.test_large_k.items()},
+        **{f"holdout_{name}": value for name, value in record.holdout.items()},
+        **({"k": record.k} if record.k else {}),
+    }
+
+
+def as_csv(results: Results) -> str:
+    selected = results.selected
+    names = [{"name": r.name, "selected": r is selected} for r in results.records]
+    parts = [names, map(settings_of, results.records), map(measures_of, results.records)]
+    frame = pd.concat([pd.DataFrame(list(part), dtype=object) for part in parts], axis=1)
+    frame["failure"] = [record.failure for record in results.records]
+    return str(frame.to_csv(index=False))
+
+
+def as_markdown(dataset: str, results: Results) -> str:
+    headings, rows = _cells(results, ("accuracy", "ece", "mce", "nll", "brier"))
+    rule = [":--", *["--:"] * (len(headings) - 1)]
+    lines = [[heading.replace("\n", " ").strip() for heading in headings], rule, *rows]
+    table = "\n".join(f"| {' | '.join(line)} |" for line in lines)
+    return "\n\n".join([f"# {_title(dataset, results)}", table, *_notes(results)]) + "\n"
+
+
+def print_table(dataset: str, results: Results, calibrators: Path) -> None:
+    headings, rows = _cells(results, ("accuracy", "ece", "nll", "brier"))
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for index, heading in enumerate(headings):
+        table.add_column(heading, justify="right" if index else "left")
+    for record, row in zip(results.records, rows, strict=True):
+        table.add_row(*row, style="bold" if record is results.selected else None)
+
+    console = Console(width=1000, markup=False, highlight=False)  # never cut a number short
+    console.print(_title(dataset, results), style="bold")
+    console.print(table)
+    for note in _notes(results):
+        console.print(note)
+    if candidate := results.selected.candidate:
+        console.print(f'Use it: calibayes.load("{calibrators / candidate.file_name}")')
+
+
+def _title(dataset: str, results: Results) -> str:
+    return f"{dataset}: results on {results.test_rows:,} test rows"
+
+
+def _cells(results: Results, measures: tuple[str, ...]) -> tuple[list[str], list[list[str]]]:
+    columns = {"holdout_nll": "Holdout\nNLL"}
+    columns |= {f"test_{name}": f"\n{_HEADINGS[name]}" for name in measures}
+    if any(record.k for record in results.records):
+        columns["k"] = "\nK"
+        at = f"K={results.large_k / 1000:g}k" if results.large_k >= 1000 else f"K={results.large_k}"
+        columns |= {f"large_k_{name}": f"{at}\n{_HEADINGS[name]}" for name in _LARGE_K_MEASURES}
+    rows = []
+    for record in results.records:
+        values = measures_of(record)
+        cells = [_rounded(key, values[key]) if key in values else "" for key in columns]
+        if record.failure:
+            cells[0] = "failed"
+        rows.append([record.name + " *" * (record is results.selected), *cells])
+    return ["\nCalibrator", *columns.values()], rows
+
+
+def _rounded(key: str, value: float) -> str:
+    if key == "k":
+        return f"{value:,}"
+    return f"{100 * value:.2f}" if key.endswith(_SHARES) else f"{value:.4f}"
+
+
+def _notes(results: Results) -> list[str]:
+    return [
+        f"Selected (*): {results.selected.name}, with the lowest NLL on the "
+        f"{results.holdout_rows:,} held-out validation rows.",
+        *(f"Failed: {record.failure}" for record in results.records if record.failure),
+    ]

@@ -1,0 +1,32 @@
+"""A network's run. Its curves are the one thing that is logged while the work goes on."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from calibayes.project.summaries import NetworkSummary
+from calibayes.project.tracking import runs
+from calibayes.project.tracking.store import mlflow_errors
+
+
+def network_run(parent: str, dataset: str, network: NetworkSummary) -> str:
+    """The id of the parent's child for this network, which is started if there is none."""
+    tags = {runs.PARENT: parent, "kind": "network", "dataset": dataset, "network": network.key}
+    if existing := runs.find(tags=tags):
+        return str(existing[0].info.run_id)
+    run = runs.start(network.settings["architecture"], tags)
+    runs.write(run, params={"dataset": dataset, **network.settings})
+    return run
+
+
+@contextmanager
+def live_curves(dataset: str, network: NetworkSummary) -> Iterator[Callable[[], None]]:
+    """Yield a function that logs the new epochs of `network.history`."""
+    with mlflow_errors():
+        run = network_run(runs.open_parents("RUNNING")[0], dataset, network)
+
+    def publish() -> None:
+        with runs.optional():
+            runs.write_curves(run, network.history, x="epoch")
+
+    with runs.ending(run):
+        yield publish

@@ -1,0 +1,145 @@
+"""Logging a finished pipeline run from its output files, once.
+
+Reading files, not live values, is what catches a run whose stages DVC restored from its cache.
+"""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import fmean
+from typing import Any, Self
+
+import pandas as pd
+
+from calibayes.project.fingerprints import hash_values
+from calibayes.project.params import Params
+from calibayes.project.summaries import DataSummary, NetworkSummary
+from calibayes.project.table import measures_of, settings_of
+from calibayes.project.tracking import runs
+from calibayes.project.tracking.network import network_run
+from calibayes.project.tracking.store import connect, mlflow_errors
+from calibayes.study.records import Record, Results
+
+_CONTENT = "calibayes.content"
+
+
+@dataclass(frozen=True)
+class Outputs:
+    """What the stages made of one data set."""
+
+    name: str
+    folder: Path
+    data: DataSummary
+    network: NetworkSummary
+    results: Results
+
+    @classmethod
+    def load(cls, name: str, folder: Path) -> Self:
+        return cls(
+            name,
+            folder,
+            DataSummary.load(folder / "data"),
+            NetworkSummary.load(folder / "network"),
+            Results.load(folder / "evaluation"),
+        )
+
+
+def publish(params: Params, datasets: Sequence[Outputs]) -> tuple[str, bool]:
+    """Log the run unless the same one is there. Returns its name, and whether it is new."""
+    content = _content_hash(params, datasets)
+    with mlflow_errors():
+        runs.mark_dead_runs()
+        if logged := runs.find("FINISHED", {_CONTENT: content}):
+            _discard_waiting_runs()
+            return logged[0].info.run_name, False
+
+        name = os.environ.get("DVC_EXP_NAME") or f"{'+'.join(params.datasets)[:40]}-{content[:7]}"
+        # Children end with their parent, so a kill here leaves none that looks complete.
+        with runs.working_on("track", then="FINISHED") as parent, ExitStack() as children:
+            _log_parent(parent, params, datasets)
+            for each in datasets:
+                for child in _log_children(parent, each, params.seed):
+                    children.enter_context(runs.ending(child))
+            runs.write(parent, tags={_CONTENT: content, "mlflow.runName": name})
+    return name, True
+
+
+def _content_hash(params: Params, datasets: Sequence[Outputs]) -> str:
+    """The same for the same settings, data and results, wherever and whenever they were made."""
+    made = {
+        each.name: [each.data.hash, each.network.settings, each.results.model_dump(mode="json")]
+        for each in datasets
+    }
+    return hash_values([params.seed, params.select_k.model_dump(), made])
+
+
+def _discard_waiting_runs() -> None:
+    """Stages ran again and gave what MLflow already has, so their run would be a duplicate."""
+    for parent in runs.open_parents("SCHEDULED"):
+        children = [child.info.run_id for child in runs.find(tags={runs.PARENT: parent})]
+        for run in (*children, parent):
+            connect().client.delete_run(run)
+
+
+def _log_parent(parent: str, params: Params, datasets: Sequence[Outputs]) -> None:
+    selected = [_comparable(each.results.selected) for each in datasets]
+    metrics = {name: fmean(each[name] for each in selected) for name in selected[0]}
+    tags = {
+        **runs.provenance(),
+        "dataset": ", ".join(each.name for each in datasets),
+        "data_hash": ", ".join(each.data.hash for each in datasets),
+        "selected": ", ".join(each.results.selected.name for each in datasets),
+    }
+    runs.write(parent, dict(_flattened(params.given)), metrics, tags)
+
+    client = connect().client
+    client.log_artifact(parent, "params.yaml")
+    for each in datasets:
+        report = each.folder / "report"
+        client.log_artifacts(parent, str(report), each.name)
+        # MLflow's own table format can be compared across runs, but rounds: results.csv is exact.
+        client.log_table(parent, pd.read_csv(report / "results.csv"), f"{each.name}/results.json")
+
+
+def _log_children(parent: str, outputs: Outputs, seed: int) -> Iterator[str]:
+    """Yield each child's id as soon as it exists, and then fill it."""
+    shared = {"dataset": outputs.name, "data_hash": outputs.data.hash}
+    results = outputs.results
+    if outputs.network.key:
+        run = network_run(parent, outputs.name, outputs.network)
+        yield run
+        runs.write(run, metrics=_comparable(results.records[0]), tags=shared)
+        runs.write_curves(run, outputs.network.history, x="epoch")
+
+    for record in results.records:
+        selected = str(record is results.selected).lower()
+        tags = {runs.PARENT: parent, "kind": "calibrator", "selected": selected, **shared}
+        run = runs.start(record.name, tags)
+        params = {"dataset": outputs.name, "seed": seed, **settings_of(record)}
+        if record.failure:
+            runs.write(run, params, tags={"error": record.failure})
+            connect().client.set_terminated(run, "FAILED")
+            continue
+        yield run
+        runs.write(run, params, measures_of(record))
+        runs.write_curves(run, record.history, x="epoch", prefix="train_")
+        runs.write_curves(run, record.selection, x="samples", prefix="by_k_")
+        if record.candidate:
+            file = outputs.folder / "calibrators" / record.candidate.file_name
+            connect().client.log_artifact(run, str(file))
+
+
+def _comparable(record: Record) -> dict[str, float]:
+    """The measures that every kind of run has."""
+    measures = measures_of(record).items()
+    return {name: value for name, value in measures if name.startswith(("test_", "holdout_"))}
+
+
+def _flattened(block: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in block.items():
+        if isinstance(value, Mapping) and value:
+            yield from _flattened(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value

@@ -1,0 +1,146 @@
+"""The life of MLflow runs, across the processes of a pipeline run.
+
+The first stage that has work opens the parent run. It is RUNNING while a stage works, SCHEDULED
+between stages, and FINISHED once `track` has filled it. A RUNNING run names its process, so a
+later stage can tell that it died and mark it KILLED.
+"""
+
+import os
+import socket
+import subprocess
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+from mlflow.entities import Metric, Param, Run, RunTag
+
+import calibayes
+from calibayes._errors import InputError, PassingError
+from calibayes._progress import log
+from calibayes.project.fingerprints import hash_values
+from calibayes.project.processes import has_ended, identity
+from calibayes.project.tracking.store import connect, mlflow_errors
+
+PARENT = "mlflow.parentRunId"
+_PROCESS = "calibayes.process"
+_FOLDER = "calibayes.folder"
+
+
+def find(status: str | None = None, tags: Mapping[str, str] | None = None) -> list[Run]:
+    """All runs with that status and those tags, newest first."""
+    client, experiment = connect()
+    terms = [f"tags.`{name}` = '{value}'" for name, value in (tags or {}).items()]
+    query = " AND ".join([*terms, *([f"attributes.status = '{status}'"] if status else [])])
+    page = client.search_runs([experiment], query)
+    runs = list(page)
+    while page.token:
+        page = client.search_runs([experiment], query, page_token=page.token)
+        runs += page
+    return runs
+
+
+def start(name: str, tags: Mapping[str, str]) -> str:
+    """Create a RUNNING run that belongs to this process, and return its id."""
+    client, experiment = connect()
+    tags = {**provenance(), _PROCESS: identity(), **tags}
+    return str(client.create_run(experiment, tags=tags, run_name=name).info.run_id)
+
+
+def provenance() -> dict[str, str]:
+    """The commit, the library's version and, under `dvc exp run`, the experiment's name."""
+    head = subprocess.run(["git", "rev-parse", "HEAD"], capture_output=True, text=True)
+    commit = head.stdout.strip() if head.returncode == 0 else None
+    tags = {
+        "mlflow.source.git.commit": os.environ.get("DVC_EXP_BASELINE_REV", commit),
+        "mlflow.source.name": "dvc.yaml",
+        "mlflow.source.type": "LOCAL",
+        "calibayes.version": calibayes.__version__,
+        "dvc.experiment": os.environ.get("DVC_EXP_NAME"),
+    }
+    return {name: value for name, value in tags.items() if value}
+
+
+def write(
+    run: str,
+    params: Mapping[str, object] | None = None,
+    metrics: Mapping[str, float] | None = None,
+    tags: Mapping[str, str] | None = None,
+) -> None:
+    now = int(time.time() * 1000)
+    connect().client.log_batch(
+        run,
+        params=[Param(name, str(value)) for name, value in (params or {}).items()],
+        metrics=[Metric(name, value, now, 0) for name, value in (metrics or {}).items()],
+        tags=[RunTag(name, value) for name, value in (tags or {}).items()],
+    )
+
+
+def write_curves(run: str, curves: Mapping[str, list[float]], x: str, prefix: str = "") -> None:
+    """Log each column against the column `x`. Points that the run already has are left out."""
+    client, now = connect().client, int(time.time() * 1000)
+    points = []
+    for name in sorted(curves.keys() - {x}):
+        logged = {point.step for point in client.get_metric_history(run, prefix + name)}
+        points += [
+            Metric(prefix + name, value, now, int(step))
+            for step, value in zip(curves[x], curves[name], strict=True)
+            if step not in logged
+        ]
+    client.log_batch(run, metrics=points)
+
+
+def open_parents(status: str) -> list[str]:
+    """The parent runs of this working directory that have that status."""
+    return [run.info.run_id for run in find(status, _this_folder())]
+
+
+def mark_dead_runs() -> None:
+    for run in find("RUNNING"):
+        if (process := run.data.tags.get(_PROCESS)) and has_ended(process):
+            connect().client.set_terminated(run.info.run_id, "KILLED")
+
+
+@contextmanager
+def working_on(stage: str, then: str = "SCHEDULED") -> Iterator[str]:
+    """Keep the parent run RUNNING during a stage, and yield its id."""
+    with mlflow_errors():
+        mark_dead_runs()
+        waiting = open_parents("SCHEDULED")
+        run = waiting[0] if waiting else start("pipeline", {"kind": "pipeline", **_this_folder()})
+        write(run, tags={_PROCESS: identity(), "stage": stage})
+        connect().client.update_run(run, status="RUNNING")
+    with ending(run, then):
+        yield run
+
+
+@contextmanager
+def ending(run: str, status: str = "FINISHED") -> Iterator[None]:
+    """Leave a run in `status` after the block, or FAILED or KILLED if the block raises."""
+    try:
+        yield
+    except BaseException as error:
+        status = "KILLED" if isinstance(error, KeyboardInterrupt) else "FAILED"
+        with optional():
+            write(run, tags={"error": (str(error) or type(error).__name__)[:1000]})
+        raise
+    finally:
+        with optional():
+            if status == "SCHEDULED":
+                connect().client.update_run(run, status=status)
+            else:
+                connect().client.set_terminated(run, status)
+
+
+@contextmanager
+def optional() -> Iterator[None]:
+    """For logging that `track` makes up for: an outage of MLflow must not cost finished work."""
+    try:
+        with mlflow_errors():
+            yield
+    except (InputError, PassingError) as error:
+        log.warning(f"Warning: {error}")
+
+
+def _this_folder() -> dict[str, str]:
+    return {_FOLDER: hash_values([socket.gethostname(), str(Path.cwd())])}

@@ -1,0 +1,1 @@
+"""Figures. Each function draws plain numbers on a matplotlib axis. Private."""

@@ -1,0 +1,94 @@
+"""The figures' parts, and writing a figure to a file."""
+
+from collections.abc import Mapping, Sequence
+from itertools import cycle
+from pathlib import Path
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from calibayes.files.atomic import replacing
+
+Numbers = Sequence[float]
+Line = tuple[Numbers, Numbers]
+
+_AXIS_LABELS = {"accuracy": "Accuracy", "ece": "ECE", "nll": "NLL (nats)"}
+
+
+def panels(count: int, title: str) -> tuple[Figure, list[Axes]]:
+    """A row of axes. No pyplot, so no window and no global state."""
+    figure = Figure(figsize=(4.4 * count, 4.4), layout="constrained")
+    figure.suptitle(title)
+    axes = list(figure.subplots(1, count, squeeze=False)[0])
+    for axis in axes:
+        axis.spines[["top", "right"]].set_visible(False)
+        axis.grid(alpha=0.25)
+        axis.set_axisbelow(True)
+    return figure, axes
+
+
+def draw_reliability(axis: Axes, confidence: Numbers, accuracy: Numbers, share: Numbers) -> None:
+    """Accuracy against confidence per bin. A point's area is its share of the rows."""
+    axis.plot([0, 1], [0, 1], color="0.5", linestyle="--", linewidth=1)
+    axis.vlines(confidence, confidence, accuracy, color="tab:red", alpha=0.5, linewidth=1)
+    sizes = 8 + 600 * np.asarray(share)
+    axis.scatter(confidence, accuracy, s=sizes, alpha=0.8, clip_on=False, zorder=3)
+    axis.set(xlim=(0, 1), ylim=(0, 1), xlabel="Confidence", ylabel="Accuracy", aspect="equal")
+    axis.xaxis.set_major_formatter(PercentFormatter(1))
+    axis.yaxis.set_major_formatter(PercentFormatter(1))
+
+
+def draw_lines(
+    axis: Axes,
+    measure: str,
+    lines: Mapping[str, Line],
+    levels: Mapping[str, float] | None = None,
+    marked: Mapping[str, float] | None = None,
+) -> None:
+    """A measure against a setting: `lines`, flat `levels` to compare with, and a `marked` x."""
+    shades = colormaps["viridis"](np.linspace(0, 0.95, len(lines)))
+    for index, (name, (x, y)) in enumerate(lines.items()):
+        colour = f"C{index}" if len(lines) <= 10 else shades[index]
+        axis.plot(x, y, color=colour, label=name, marker=None if marked else "o", markersize=4)
+        if marked:
+            axis.plot(marked[name], y[list(x).index(marked[name])], "o", color=colour)
+    for (name, level), style in zip((levels or {}).items(), cycle(("--", ":", "-."))):
+        axis.axhline(level, color="0.3", linestyle=style, linewidth=1, label=name)
+    axis.set_ylabel(_AXIS_LABELS[measure])
+    if measure != "nll":
+        axis.yaxis.set_major_formatter(PercentFormatter(1))
+
+
+def log_x(axis: Axes, label: str, values: Numbers) -> None:
+    """A logarithmic x axis that has room for 0, if 0 is among the values."""
+    if min(values) > 0:
+        axis.set_xscale("log")
+    else:
+        axis.set_xscale("symlog", linthresh=min(value for value in values if value > 0))
+    if len(set(values)) <= 8:
+        axis.set_xticks(sorted(set(values)))
+        axis.set_xticks([], minor=True)
+    axis.xaxis.set_major_formatter("{x:,g}")
+    axis.set_xlabel(label)
+
+
+def whole_x(axis: Axes, label: str) -> None:
+    axis.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axis.set_xlabel(label)
+
+
+def legend_below(figure: Figure) -> None:
+    """One legend for all panels, from the first. The figure grows to hold it."""
+    handles, names = figure.axes[0].get_legend_handles_labels()
+    width, height = figure.get_size_inches()
+    columns = max(1, int(width / (0.7 + 0.075 * max(map(len, names)))))
+    figure.set_size_inches(width, height + 0.22 * np.ceil(len(names) / columns))
+    figure.legend(handles, names, loc="outside lower center", ncols=columns, frameon=False)
+
+
+def save(figure: Figure, path: Path) -> None:
+    with replacing(path) as temporary:
+        figure.savefig(temporary, format="png", dpi=110)

@@ -1,0 +1,1 @@
+"""Grids of calibrators: fitting them, choosing among them and scoring them. Private."""

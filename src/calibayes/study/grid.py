@@ -1,0 +1,103 @@
+"""From the `fit` block of params.yaml to candidates. A setting that is a list makes a grid."""
+
+from collections.abc import Mapping
+from functools import cache
+from itertools import product
+from typing import Any, Literal, TypeAlias, get_origin
+
+from pydantic import create_model
+
+from calibayes._errors import InputError, suggest
+from calibayes._settings import Settings, validate
+from calibayes.calibrators.methods import METHODS
+
+FitOn: TypeAlias = Literal["train", "validation"]
+
+UNCALIBRATED = "uncalibrated"
+SELECTED = "selected"
+
+# The data and the top-level seed decide these.
+_NOT_IN_PARAMS = ("scores", "classes", "random_state")
+
+
+class Candidate(Settings):
+    """One point of a grid."""
+
+    name: str  # the grid's name, and the settings that vary within it
+    grid: str
+    method: str
+    fit_on: FitOn
+    settings: dict[str, Any]  # the constructor's arguments, with defaults filled in
+    selects_k: bool  # it takes `samples`, and params.yaml leaves that open
+
+    @property
+    def file_name(self) -> str:
+        return f"{self.name.replace(' ', '_')}.safetensors"
+
+
+def expand(grid: str, block: object, where: str) -> list[Candidate]:
+    """Every combination of the block's lists, validated. `where` is the block's key."""
+    if grid.lower() in (UNCALIBRATED, SELECTED):
+        raise InputError(f"{where}: that name is taken by a row that every run has. Remove it.")
+    if not isinstance(block, Mapping | None):
+        raise InputError(f"{where}: must be a block of `key: value` lines or {{}}, not {block!r}.")
+    given = dict(block or {})
+    method = given.get("method", grid)
+    if not isinstance(method, str) or method not in METHODS:
+        if "method" in given:
+            raise InputError(f"{where}.method: unknown method. {suggest(method, METHODS)}")
+        raise InputError(
+            f"{where}: unknown method. {suggest(method, METHODS)} "
+            "A block with a name of your own needs the key `method`."
+        )
+
+    schema = _schema(method)
+    axes = {key: _axis(schema, key, value, where) for key, value in given.items()}
+    points = [dict(zip(axes, values, strict=True)) for values in product(*axes.values())]
+    checked = [validate(schema, point, where).model_dump(mode="json") for point in points]
+    varying = [key for key in axes if any(point[key] != checked[0][key] for point in checked)]
+
+    candidates = {}
+    for point in checked:
+        name = " ".join([grid, *(f"{key}={show(point[key])}" for key in varying)])
+        candidates[name] = Candidate(  # by name, so that a repeated value counts once
+            name=name,
+            grid=grid,
+            method=method,
+            fit_on=point["fit_on"],
+            settings={key: point[key] for key in point if key not in ("method", "fit_on")},
+            selects_k="samples" in point and "samples" not in given,
+        )
+    return list(candidates.values())
+
+
+def show(value: object) -> str:
+    """A setting in a form that suits names and tables: 450, 0.5, 32x32, none."""
+    if isinstance(value, list):
+        return "x".join(map(str, value)) or "none"
+    if value is None:
+        return "default"
+    return str(value).removesuffix(".0")
+
+
+@cache
+def _schema(method: str) -> type[Settings]:
+    fields: dict[str, Any] = {
+        name: (field.annotation, field)
+        for name, field in METHODS[method]._schema().model_fields.items()
+        if name not in _NOT_IN_PARAMS
+    }
+    return create_model(
+        method, __base__=Settings, method=(str, method), fit_on=(FitOn, "validation"), **fields
+    )
+
+
+def _axis(schema: type[Settings], key: str, value: object, where: str) -> list[object]:
+    if not isinstance(value, list) or key not in schema.model_fields:
+        return [value]
+    if get_origin(schema.model_fields[key].annotation) is tuple:
+        # `hidden: [32, 32]` is one network, and `hidden: [[32], [64]]` is two.
+        return value if any(isinstance(item, list) for item in value) else [value]
+    if not value:
+        raise InputError(f"{where}.{key}: the list is empty. Give a value, or remove the key.")
+    return value

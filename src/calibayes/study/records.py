@@ -1,0 +1,71 @@
+"""What is known of each candidate. fit, select_k and evaluate each add to it."""
+
+from pathlib import Path
+from typing import Self
+
+from pydantic import BaseModel
+
+from calibayes.files.atomic import write_text
+from calibayes.study.grid import SELECTED, UNCALIBRATED, Candidate
+
+Measures = dict[str, float]  # accuracy, ece, mce, nll and brier
+Curves = dict[str, list[float]]  # columns of equal length
+
+
+class Record(BaseModel):
+    """One row of the results. The uncalibrated model has one too, without a candidate."""
+
+    candidate: Candidate | None = None
+    failure: str | None = None
+    fit_rows: int | None = None
+    history: Curves = {}  # epoch, nll, divergence
+    k: int | None = None  # K*, or the K that params.yaml fixes
+    selection: Curves = {}  # samples, ece, nll
+    holdout: Measures = {}
+    test: Measures = {}  # at k
+    test_large_k: Measures = {}
+    reliability: Curves = {}  # confidence, accuracy, share
+
+    @property
+    def name(self) -> str:
+        return self.candidate.name if self.candidate else UNCALIBRATED
+
+    @property
+    def grid(self) -> str:
+        return self.candidate.grid if self.candidate else UNCALIBRATED
+
+    @property
+    def method(self) -> str:
+        return self.candidate.method if self.candidate else UNCALIBRATED
+
+
+class Results(BaseModel):
+    """The records of one data set, the uncalibrated model's first."""
+
+    records: list[Record]
+    holdout_rows: int = 0
+    test_rows: int = 0
+    large_k: int = 0
+
+    @property
+    def succeeded(self) -> list[Record]:
+        return [record for record in self.records if record.failure is None]
+
+    @property
+    def selected(self) -> Record:
+        return self.leaders()[SELECTED]
+
+    def leaders(self) -> dict[str, Record]:
+        """The lowest holdout NLL of each grid, and of all. ECE would reward a collapsed network."""
+        leaders: dict[str, Record] = {}
+        for record in sorted(self.succeeded, key=lambda record: record.holdout["nll"]):
+            leaders.setdefault(SELECTED, record)
+            leaders.setdefault(record.grid, record)
+        return leaders
+
+    def save(self, folder: Path) -> None:
+        write_text(folder / "results.json", self.model_dump_json())
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        return cls.model_validate_json((folder / "results.json").read_bytes())

@@ -1,0 +1,71 @@
+"""Choosing K* on validation rows, and scoring on test rows."""
+
+from calibayes import metrics
+from calibayes._settings import Count, Settings
+from calibayes.calibrators.base import Calibrator
+from calibayes.calibrators.decoupled import Criterion, DecoupledBNN
+from calibayes.metrics.calibration import reliability
+from calibayes.metrics.scores import checked
+from calibayes.predictions import Floats, Indices, Predictions
+from calibayes.study.procedures import Splits
+from calibayes.study.records import Measures, Record
+
+BINS = 15
+
+
+class Selection(Settings):
+    """The `select_k` block of params.yaml."""
+
+    criterion: Criterion = "ece"
+
+
+class Evaluation(Settings):
+    """The `evaluate` block of params.yaml."""
+
+    large_k: Count = 20_000
+
+
+def validate_record(
+    record: Record, calibrator: Calibrator | None, splits: Splits, settings: Selection
+) -> None:
+    """Set the calibrator's K to K*, and add that and the holdout's measures to the record."""
+    if record.candidate and isinstance(calibrator, DecoupledBNN):
+        if record.candidate.selects_k:
+            rows = splits.for_choosing_k(record.candidate.fit_on)
+            calibrator.select_samples(
+                rows.scores, rows.label_names, criterion=settings.criterion, bins=BINS
+            )
+            record.selection = {key: curve.tolist() for key, curve in calibrator.selection_.items()}
+        record.k = calibrator.samples
+    holdout = splits.holdout
+    record.holdout = _measures(_probabilities(calibrator, holdout), holdout.labels)
+
+
+def evaluate_record(
+    record: Record, calibrator: Calibrator | None, test: Predictions, settings: Evaluation
+) -> None:
+    """Add the test measures to the record: at its own K and, in the same pass, at the large K."""
+    if isinstance(calibrator, DecoupledBNN):
+        counts = sorted({calibrator.samples, settings.large_k})
+        by_k = dict(zip(counts, calibrator.staged_predict_proba(test.scores, counts), strict=True))
+        probs = by_k[calibrator.samples]
+        record.test_large_k = _measures(by_k[settings.large_k], test.labels)
+    else:
+        probs = _probabilities(calibrator, test)
+    record.test = _measures(probs, test.labels)
+    diagram = reliability(checked(probs, test.labels), BINS)
+    record.reliability = {key: values.tolist() for key, values in diagram._asdict().items()}
+
+
+def _probabilities(calibrator: Calibrator | None, data: Predictions) -> Floats:
+    return data.probabilities if calibrator is None else calibrator.predict_proba(data.scores)
+
+
+def _measures(probs: Floats, labels: Indices) -> Measures:
+    return {
+        "accuracy": metrics.accuracy(probs, labels),
+        "ece": metrics.ece(probs, labels, BINS),
+        "mce": metrics.mce(probs, labels, BINS),
+        "nll": metrics.nll(probs, labels),
+        "brier": metrics.brier(probs, labels),
+    }

@@ -1,0 +1,1 @@
+"""Image data sets, DenseNet-121 and its training. Private."""

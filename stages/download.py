@@ -1,0 +1,11 @@
+"""Fetch a data set and split it."""
+
+from pathlib import Path
+
+from calibayes.project.params import Params
+from calibayes.project.steps.download import download
+
+
+def main(params: Params, dataset: str) -> None:
+    outputs = Path("outputs", dataset)
+    download(params.datasets[dataset], seed=params.seed, into=outputs / "data")

@@ -1,0 +1,17 @@
+"""Score every calibrator on the test split."""
+
+from pathlib import Path
+
+from calibayes.project.params import Params
+from calibayes.project.steps.evaluate import evaluate
+
+
+def main(params: Params, dataset: str) -> None:
+    outputs = Path("outputs", dataset)
+    evaluate(
+        params.evaluate,
+        test=outputs / "logits" / "test.npz",
+        calibrators=outputs / "calibrators",
+        into=outputs / "evaluation",
+        metrics=outputs / "metrics",
+    )

@@ -1,0 +1,16 @@
+"""Write the tables and figures."""
+
+from pathlib import Path
+
+from calibayes.project.params import Params
+from calibayes.project.steps.report import report
+
+
+def main(params: Params, dataset: str) -> None:
+    outputs = Path("outputs", dataset)
+    report(
+        dataset,
+        evaluation=outputs / "evaluation",
+        network=outputs / "network",
+        into=outputs / "report",
+    )
