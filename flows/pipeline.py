@@ -5,8 +5,7 @@ It uses the server at PREFECT_API_URL, or else a temporary one.
 
 from typing import Any
 
-from prefect import flow, get_run_logger, task
-from prefect.states import State
+from prefect import State, flow, get_run_logger, task
 
 from calibayes.project.flow import (
     is_passing,

@@ -50,11 +50,13 @@ def validate(schema: type[S], given: object, where: str) -> S:
 
 
 def _explain(fault: ErrorDetails, schema: type[BaseModel], where: str) -> str:
-    path = [part for part in fault["loc"] if isinstance(part, str)]
+    path = [part for part in fault["loc"] if isinstance(part, str)]  # without list positions
+    if fault["type"] == "invalid_key":
+        path = list(map(str, fault["loc"]))
     key = ".".join(filter(None, [where, *path]))
     for name in path[:-1]:
         schema = _nested_block(schema, name)
-    if fault["type"] == "extra_forbidden":
+    if fault["type"] in ("extra_forbidden", "invalid_key"):
         return f"{key}: unknown key. {suggest(path[-1], schema.model_fields)}"
     if fault["type"] == "missing":
         return f"{key}: this key is required."
@@ -94,4 +96,5 @@ def _requirement(fault: ErrorDetails) -> str:
 def _nearest_number(kind: str, value: Any, context: Mapping[str, Any]) -> float | None:
     if kind == "int_from_float":
         return max(1, round(float(value)))
-    return context.get("ge", context.get("le"))
+    bound: float | None = context.get("ge", context.get("le"))
+    return bound

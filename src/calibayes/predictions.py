@@ -159,7 +159,15 @@ def _per_row(values: ArrayLike, what: str) -> NDArray[Any]:
         array = array[:, 0]
     if array.ndim != 1:
         raise InputError(f"Expected {what} of the shape (rows,), not {array.shape}.")
-    return np.array(array.tolist()) if array.dtype == object else array
+    if array.dtype != object:
+        return array
+    missing = np.array([_is_missing(value) for value in array])
+    _refuse_rows(missing, array, f"The {what} cannot have gaps")
+    return np.array(array.tolist())
+
+
+def _is_missing(value: object) -> bool:
+    return not isinstance(value, str) and str(value) in ("None", "nan", "<NA>")
 
 
 def _refuse_rows(bad: NDArray[np.bool_], values: NDArray[Any], rule: str, hint: str = "") -> None:

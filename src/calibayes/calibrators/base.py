@@ -116,7 +116,7 @@ class Calibrator(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
         self.failure_: str | None = None
 
     def _fail(self, error: DivergedError) -> None:
-        vars(self).pop("_state", None)
+        self.__dict__.pop("_state", None)
         self.failure_ = str(error)
 
     def __sklearn_is_fitted__(self) -> bool:

@@ -124,7 +124,8 @@ class DecoupledBNN(Calibrator):
     ) -> Iterator[Floats]:
         """Yield (n, C) probabilities for each K in the ascending `samples`, in one pass.
 
-        The networks run in float32, for speed; `predict_proba` uses float64.
+        The networks run in float32, for speed, and `predict_proba` in float64. At a small K two
+        classes can tie, and the two may then round towards different ones.
         """
         counts = list(samples)
         whole = all(isinstance(count, Integral) for count in counts)
@@ -177,7 +178,7 @@ class DecoupledBNN(Calibrator):
         if shapes != {(size,)} or not widths[0] == widths[-1] == len(classes):
             raise InputError(f"The weights do not fit a network of the widths {widths}.")
         super()._adopt(state, classes, columns)
-        vars(self).pop("selection_", None)
+        self.__dict__.pop("selection_", None)
         self.history_ = {"nll": state["history_nll"], "divergence": state["history_divergence"]}
 
     def _predict(self, logits: Floats) -> Floats:
@@ -191,7 +192,7 @@ class DecoupledBNN(Calibrator):
         from calibayes.gvi.prediction import running_average
 
         state = self._state
-        inputs = torch.from_numpy(np.require(logits, requirements="CW"))
+        inputs = torch.from_numpy(np.require(logits, requirements=["C", "W"]))
         posterior = MeanField(
             *(torch.tensor(state[name], dtype=inputs.dtype)[None] for name in MeanField._fields)
         )

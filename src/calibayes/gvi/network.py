@@ -49,7 +49,7 @@ class Network:
         """(M, classes, S, rows) logits of (features, rows), all rows sharing S draws of weights."""
         weights = posterior.sample(_noise((samples, self.size), inputs, generator))
         logits = self.logits(weights.flatten(0, 1), inputs)
-        return logits.unflatten(0, weights.shape[:2]).transpose(1, 2)
+        return torch.unflatten(logits, 0, weights.shape[:2]).transpose(1, 2)
 
     def sample_activations(
         self, posterior: MeanField, inputs: Tensor, samples: int, generator: Generator

@@ -13,6 +13,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from calibayes._errors import InputError
 from calibayes.predictions import Predictions
@@ -48,11 +49,13 @@ class Splits:
     def for_choosing_k(self, fit_on: FitOn) -> Predictions:
         return self.validation if fit_on == "train" else self.holdout
 
-    def _held_out(self) -> np.typing.NDArray[np.bool_]:
+    def _held_out(self) -> NDArray[np.bool_]:
         """Every fifth row, in a random order within each class: stratified, even for rare ones."""
         labels = self.validation.labels
         order = np.lexsort((np.random.RandomState(self.seed).random_sample(len(labels)), labels))
-        return np.argsort(order) % _ROWS_PER_HOLDOUT_ROW == _ROWS_PER_HOLDOUT_ROW - 1
+        held_out = np.zeros(len(labels), dtype=bool)
+        held_out[order[_ROWS_PER_HOLDOUT_ROW - 1 :: _ROWS_PER_HOLDOUT_ROW]] = True
+        return held_out
 
 
 def possible(candidates: Sequence[Candidate], has_train: bool) -> list[Candidate]:

@@ -44,14 +44,11 @@ def validate_record(
 def evaluate_record(
     record: Record, calibrator: Calibrator | None, test: Predictions, settings: Evaluation
 ) -> None:
-    """Add the test measures to the record: at its own K and, in the same pass, at the large K."""
+    """Add the test measures to the record: as the calibrator is saved, and at the large K."""
     if isinstance(calibrator, DecoupledBNN):
-        counts = sorted({calibrator.samples, settings.large_k})
-        by_k = dict(zip(counts, calibrator.staged_predict_proba(test.scores, counts), strict=True))
-        probs = by_k[calibrator.samples]
-        record.test_large_k = _measures(by_k[settings.large_k], test.labels)
-    else:
-        probs = _probabilities(calibrator, test)
+        [at_large_k] = calibrator.staged_predict_proba(test.scores, [settings.large_k])
+        record.test_large_k = _measures(at_large_k, test.labels)
+    probs = _probabilities(calibrator, test)
     record.test = _measures(probs, test.labels)
     diagram = reliability(checked(probs, test.labels), BINS)
     record.reliability = {key: values.tolist() for key, values in diagram._asdict().items()}

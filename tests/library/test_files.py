@@ -1,0 +1,97 @@
+import json
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pytest
+from safetensors.numpy import save_file
+
+import calibayes as cb
+from calibayes.calibrators.base import CALIBRATOR_FILE
+from calibayes.files.atomic import replacing
+from calibayes.files.model_file import Format
+from calibayes.files.scores import read_scores, write_scores
+from synthetic import overconfident
+
+STORED = Path(__file__).parents[1] / "stored"
+LOGITS, LABELS = overconfident(20)
+
+
+@pytest.mark.parametrize("name", ["temperature-v1", "decoupled-v1"])
+def test_stored_calibrators_still_give_their_answers(name):
+    expected = json.loads((STORED / "answers.json").read_text())
+    calibrator = cb.load(STORED / f"{name}.safetensors")
+    assert calibrator.classes_.tolist() == ["dog", "cat", "bird"]
+    probs = calibrator.predict_proba(expected["logits"])
+    np.testing.assert_allclose(probs, expected[name], atol=1e-9)
+
+
+def rewritten(header=(), arrays=(), version=1):
+    def write(path):
+        old_header, old_arrays = CALIBRATOR_FILE.read(STORED / "decoupled-v1.safetensors")
+        new_header = old_header | dict(header) | {"format_version": version}
+        CALIBRATOR_FILE.write(path, new_header, old_arrays | dict(arrays))
+
+    return write
+
+
+@pytest.mark.parametrize(
+    ("write", "message"),
+    [
+        (lambda p: p.write_bytes((STORED / "decoupled-v1.safetensors").read_bytes()[:-9]), "trunc"),
+        (lambda p: p.write_bytes(pickle.dumps({"a": 1})), "pickle"),
+        (lambda p: p.write_bytes(b""), "truncated"),
+        (lambda p: save_file({"weight": np.ones(2)}, p), "no calibayes calibrator"),
+        (lambda p: Format("network", 1).write(p, {}, {}), "no calibayes calibrator"),
+        (rewritten(version=99), "format version 99.*Upgrade"),
+        (rewritten(header={"method": "new"}), "unknown method 'new'"),
+        (rewritten(arrays={"mean": np.ones(2)}), "damaged"),
+    ],
+)
+def test_unusable_model_files_are_refused(write, message, tmp_path):
+    write(tmp_path / "model")
+    with pytest.raises(ValueError, match=message):
+        cb.load(tmp_path / "model")
+
+
+def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path):
+    def write_half():
+        with replacing(tmp_path / "file") as temporary:
+            temporary.write_text("half")
+            raise KeyboardInterrupt
+
+    (tmp_path / "file").write_text("old")
+    with pytest.raises(KeyboardInterrupt):
+        write_half()
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_scores_survive_a_round_trip(dtype, tmp_path):
+    names = np.array(["c", "a", "b"])
+    ids = np.array([object()] * 20)  # pickled, but never opened
+    logits = LOGITS.astype(dtype)
+    np.savez(tmp_path / "in.npz", logits=logits, labels=names[LABELS], classes=names, ids=ids)
+    write_scores(tmp_path / "out.npz", read_scores(tmp_path / "in.npz"))
+    data = read_scores(tmp_path / "out.npz")
+    np.testing.assert_array_equal(data.scores, logits)
+    np.testing.assert_array_equal(data.labels, LABELS)
+    np.testing.assert_array_equal(data.classes, names)
+
+
+@pytest.mark.parametrize(
+    ("write", "message"),
+    [
+        (lambda p: None, "no such file"),
+        (lambda p: p.write_text("a,b\n1,2\n"), "not an .npz"),
+        (lambda p: np.savez(p, LOGITS, LABELS), "It has: arr_0, arr_1"),
+        (lambda p: np.savez(p, logits=LOGITS, probs=LOGITS, labels=LABELS), "one of 'logits'"),
+        (lambda p: np.savez(p, probs=LOGITS, labels=LABELS), "Are these logits"),
+        (lambda p: np.savez(p, logits=LOGITS, labels=LABELS + 1), "from 0 to 2"),
+        (lambda p: np.savez(p, logits=LOGITS, labels=LABELS.astype(object)), "Pickled"),
+    ],
+)
+def test_unusable_score_files_are_named(write, message, tmp_path):
+    write(tmp_path / "scores.npz")
+    with pytest.raises(ValueError, match=f"scores.npz: .*{message}"):
+        read_scores(tmp_path / "scores.npz")

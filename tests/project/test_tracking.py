@@ -1,0 +1,159 @@
+"""The stage scripts in this process, against a real MLflow store."""
+
+import shutil
+import sys
+from importlib import import_module
+from pathlib import Path
+from urllib.parse import unquote
+
+import numpy as np
+import pandas as pd
+import pytest
+from mlflow import MlflowClient
+
+import calibayes as cb
+from calibayes._errors import InputError, PassingError
+from calibayes.project.params import load_params
+from calibayes.project.tracking import runs
+from projects import logged, new_project, refusing_port, run, tracking, write_params
+
+pytestmark = pytest.mark.slow
+
+WORKING_STAGES = ("download", "train", "logits", "fit", "select_k", "evaluate", "report")
+
+
+def work():
+    shutil.rmtree("outputs", ignore_errors=True)
+    for stage in WORKING_STAGES:
+        with runs.working_on(stage):
+            import_module(f"stages.{stage}").main(load_params(), "mine")
+
+
+def track():
+    import_module("stages.track").main(load_params())
+
+
+def table(project):
+    return pd.read_csv(project / "outputs/mine/report/results.csv")
+
+
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory):
+    folder = new_project(tmp_path_factory.mktemp("finished"))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder)
+        work()
+        track()
+    return folder
+
+
+@pytest.fixture
+def project(finished, tmp_path, monkeypatch):
+    folder = shutil.copytree(finished, tmp_path / "a copy")
+    monkeypatch.chdir(folder)
+    return folder
+
+
+def test_every_row_of_the_table_is_a_child_with_the_same_numbers(project):
+    [parent] = logged(project, "pipeline", "FINISHED")
+    children = {each.info.run_name: each for each in logged(project, "calibrator", "FINISHED")}
+    rows = table(project).set_index("name")
+    assert sorted(children) == sorted(rows.index)
+    for name, child in children.items():
+        assert child.data.tags[runs.PARENT] == parent.info.run_id
+        assert child.data.tags["data_hash"] == parent.data.tags["data_hash"]
+        for metric in parent.data.metrics:
+            assert child.data.metrics[metric] == pytest.approx(rows.loc[name, metric], rel=1e-12)
+    assert parent.data.metrics["test_ece"] == pytest.approx(rows[rows.selected].test_ece.item())
+    assert parent.data.params["fit.decoupled.beta"] == "[1, 5]"
+    commit = run(project, "git", "rev-parse", "HEAD").strip()
+    assert parent.data.tags["mlflow.source.git.commit"] == commit
+
+    network, client = children["decoupled alpha=0.5 beta=5"], tracking(project)
+    assert network.data.params["beta"] == "5.0"
+    assert len(client.get_metric_history(network.info.run_id, "train_nll")) == 20
+    assert len(client.get_metric_history(network.info.run_id, "by_k_ece")) == 25
+
+
+def test_a_saved_calibrator_gives_the_numbers_in_the_table(project):
+    test, row = np.load("test.npz"), table(project).iloc[-1]
+    calibrator = cb.load("outputs/mine/calibrators/decoupled_alpha=0.5_beta=5.safetensors")
+    assert calibrator.samples == row.k
+    nll = cb.metrics.nll(calibrator.predict_proba(test["logits"]), test["labels"])
+    assert nll == pytest.approx(row.test_nll, rel=1e-12)
+
+
+def test_doing_the_same_work_again_adds_no_run(project):
+    before = [each.info.run_id for each in logged(project)]
+    work()
+    assert len(logged(project, status="SCHEDULED")) == 1
+    track()
+    assert [each.info.run_id for each in logged(project)] == before
+
+
+def test_test_labels_change_no_choice(project):
+    def chosen():
+        return {path.name: path.read_bytes() for path in Path("outputs/mine/calibrators").iterdir()}
+
+    before, accuracy, test = chosen(), table(project).test_accuracy[0], dict(np.load("test.npz"))
+    np.savez("test.npz", **test | {"labels": (test["labels"] + 1) % 3})
+    work()
+    assert chosen() == before
+    assert table(project).test_accuracy[0] < accuracy
+
+
+def test_artifacts_follow_a_project_that_moved(project):
+    track()
+    [parent] = logged(project, "pipeline")
+    assert unquote(parent.info.artifact_uri).startswith(f"file://{project}/")
+    figures = tracking(project).list_artifacts(parent.info.run_id, "mine/figures")
+    assert {Path(each.path).name for each in figures} == {"beta.png", "k.png", "reliability.png"}
+
+
+@pytest.mark.filterwarnings("ignore:.*diverged")
+def test_a_diverged_network_is_a_failed_child_and_the_rest_go_on(project, capsys):
+    write_params(project, fit="{decoupled: {beta: [0, 1, 1e38], epochs: 2}}")
+    work()
+    track()
+    [failed] = logged(project, status="FAILED")
+    assert "beta=1e+38" in failed.data.tags["error"]
+    assert "Failed: DecoupledBNN(" in capsys.readouterr().out
+
+    write_params(project, fit="{decoupled: {beta: 1e38, epochs: 2}}")
+    with pytest.raises(cb.DivergedError, match="No calibrator could be fitted"):
+        work()
+    assert logged(project, "pipeline")[-1].info.status == "FAILED"
+
+
+def test_only_runs_whose_process_died_are_marked_killed(project):
+    dies = "from calibayes.project.tracking import runs; runs.start('dead', {'kind': 'pipeline'})"
+    run(project, sys.executable, "-c", dies)
+    runs.start("alive", {"kind": "pipeline"})
+    track()
+    status = {each.info.run_name: each.info.status for each in logged(project, "pipeline")}
+    assert (status["dead"], status["alive"]) == ("KILLED", "RUNNING")
+
+
+def test_results_reach_a_store_that_is_named_later(project, monkeypatch):
+    uri = f"sqlite:///{project}/other.db"
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", uri)
+    track()
+    client = MlflowClient(uri)
+    assert len(client.search_runs([client.get_experiment_by_name("calibayes").experiment_id])) == 7
+
+
+def test_an_outage_may_pass_and_shows_the_table_but_no_password(project, monkeypatch, capsys):
+    monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
+    with refusing_port() as port:
+        monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://me:secret@127.0.0.1:{port}")
+        with pytest.raises(PassingError, match=f"127.0.0.1:{port}") as error:
+            track()
+    assert "secret" not in str(error.value)
+    assert "uncalibrated" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("uri", ["htp://127.0.0.1", "./folder"])
+def test_an_unusable_uri_will_not_pass(project, monkeypatch, uri):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", uri)
+    with pytest.raises(InputError, match="cannot be used"):
+        track()

@@ -1,0 +1,116 @@
+"""Real projects on tiny settings, and ways to run and inspect them."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import numpy as np
+from mlflow import MlflowClient
+
+from calibayes.project.scaffold import create_project
+from synthetic import overconfident
+
+REPOSITORY = Path(__file__).parents[1]
+DVC = (sys.executable, "-m", "dvc")
+FLOW = (sys.executable, "-m", "flows.pipeline")
+
+SCORES = "{mine: {scores: {validation: validation.npz, test: test.npz}}}"
+FIT = "{temperature: {}, decoupled: {hidden: [4], alpha: [1, 0.5], beta: [1, 5], epochs: 20}}"
+
+
+def write_params(folder, **blocks):
+    defaults = {
+        "seed": 0,
+        "datasets": SCORES,
+        "train": "{}",
+        "fit": FIT,
+        "select_k": "{}",
+        "evaluate": "{large_k: 200}",
+    }
+    lines = [f"{key}: {value}\n" for key, value in (defaults | blocks).items() if value is not None]
+    (folder / "params.yaml").write_text("".join(lines))
+    return folder / "params.yaml"
+
+
+def write_score_files(folder):
+    for seed, split in enumerate(("train", "validation", "test")):
+        logits, labels = overconfident(100, seed=seed)
+        np.savez(folder / f"{split}.npz", logits=logits, labels=labels)
+
+
+def new_project(folder, **blocks):
+    create_project(folder, "default")
+    write_params(folder, **blocks)
+    write_score_files(folder)
+    return folder
+
+
+def run(folder, *command, status=0, env=None):
+    """Run a command to its end, check its exit status and return all that it printed."""
+    result = subprocess.run(
+        command,
+        cwd=folder,
+        env=os.environ | (env or {}),
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        timeout=900,
+    )
+    assert result.returncode == status, result.stdout
+    return result.stdout
+
+
+@contextmanager
+def started(folder, *command, env=None):
+    """A command in the background, writing to `log.txt`. It does not outlive the block."""
+    with (folder / "log.txt").open("w") as log:
+        process = subprocess.Popen(
+            command,
+            cwd=folder,
+            env=os.environ | (env or {}),
+            stdout=log,
+            stderr=log,
+            start_new_session=True,
+        )
+    try:
+        yield process
+    finally:
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+
+
+def wait_until(condition, seconds=300):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.05)
+    return result
+
+
+@contextmanager
+def refusing_port():
+    """A loopback port that is ours, and on which nothing listens."""
+    with socket.socket() as held:
+        held.bind(("127.0.0.1", 0))
+        yield held.getsockname()[1]
+
+
+def tracking(folder):
+    return MlflowClient(f"sqlite:///{folder}/mlflow.db")
+
+
+def logged(folder, kind=None, status=None):
+    """The project's MLflow runs of that kind and status, oldest first."""
+    client = tracking(folder)
+    experiment = client.get_experiment_by_name("calibayes").experiment_id
+    return [
+        each
+        for each in client.search_runs([experiment], order_by=["start_time"])
+        if kind in (None, each.data.tags["kind"]) and status in (None, each.info.status)
+    ]
