@@ -13,7 +13,11 @@ LOGITS, LABELS = overconfident()
 
 @pytest.mark.parametrize(
     "settings",
-    [{"hidden": ()}, {"hidden": (16,), "sampling": "weights"}, {"hidden": (8, 8), "alpha": 0.5}],
+    [
+        {"hidden": ()},
+        {"hidden": (16,), "sampling": "weights", "train_samples": 10},
+        {"hidden": (8, 8), "alpha": 0.5},
+    ],
     ids=str,
 )
 def test_calibrates_an_overconfident_model(settings):

@@ -26,6 +26,8 @@ def settings_of(record: Record) -> dict[str, Any]:
         for key, value in candidate.settings.items()
         if key != "samples"  # reported as k, once chosen
     }
+    if record.history:  # the number that was run, also where params.yaml leaves it open
+        settings["epochs"] = int(record.history["epoch"][-1])
     how = {"fit_on": candidate.fit_on, "fit_rows": record.fit_rows}
     return {"method": record.method, **how, **settings}
 
@@ -47,6 +49,10 @@ def as_csv(results: Results) -> str:
     frame = pd.concat([pd.DataFrame(list(part), dtype=object) for part in parts], axis=1)
     frame["failure"] = [record.failure for record in results.records]
     return str(frame.to_csv(index=False))
+
+
+def reliability_csv(record: Record) -> str:
+    return str(pd.DataFrame(record.reliability).to_csv(index=False))
 
 
 def as_markdown(dataset: str, results: Results) -> str:

@@ -1,7 +1,5 @@
 from pathlib import Path
 
-import pandas as pd
-
 from calibayes._progress import log
 from calibayes.files.atomic import write_text
 from calibayes.project import table
@@ -16,8 +14,7 @@ def report(dataset: str, *, evaluation: Path, network: Path, into: Path) -> None
     results = Results.load(evaluation)
     write_text(into / "results.csv", table.as_csv(results))
     write_text(into / "results.md", table.as_markdown(dataset, results))
-    bins = pd.DataFrame(results.selected.reliability)
-    write_text(into / "reliability.csv", bins.to_csv(index=False))
+    write_text(into / "reliability.csv", table.reliability_csv(results.selected))
     for name, figure in all_figures(dataset, results, NetworkSummary.load(network).history):
         save(figure, into / "figures" / f"{name}.png")
     log.info(f"Tables and figures are in {into}")

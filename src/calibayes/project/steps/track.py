@@ -16,6 +16,6 @@ def track(params: Params, *, outputs: Path) -> None:
             shutil.rmtree(each.network.checkpoints, ignore_errors=True)
     run_name, is_new = publish(params, datasets)
     print(f"{'Logged to' if is_new else 'Already in'} MLflow as '{run_name}'. Look next at:")
-    print(f"  runs     {where_to_look()}")
+    print("  runs    ", "\n           ".join(where_to_look()))
     print("  figures  dvc plots show")
     print(f"  tables   {', '.join(str(each.folder / 'report') for each in datasets)}")

@@ -16,7 +16,7 @@ import pandas as pd
 from calibayes.project.fingerprints import hash_values
 from calibayes.project.params import Params
 from calibayes.project.summaries import DataSummary, NetworkSummary
-from calibayes.project.table import measures_of, settings_of
+from calibayes.project.table import measures_of, reliability_csv, settings_of
 from calibayes.project.tracking import runs
 from calibayes.project.tracking.network import network_run
 from calibayes.project.tracking.store import connect, mlflow_errors
@@ -106,12 +106,13 @@ def _log_parent(parent: str, params: Params, datasets: Sequence[Outputs]) -> Non
 def _log_children(parent: str, outputs: Outputs, seed: int) -> Iterator[str]:
     """Yield each child's id as soon as it exists, and then fill it."""
     shared = {"dataset": outputs.name, "data_hash": outputs.data.hash}
-    results = outputs.results
+    client, results = connect().client, outputs.results
     if outputs.network.key:
         run = network_run(parent, outputs.name, outputs.network)
         yield run
         runs.write(run, metrics=_comparable(results.records[0]), tags=shared)
         runs.write_curves(run, outputs.network.history, x="epoch")
+        client.log_text(run, reliability_csv(results.records[0]), "reliability.csv")
 
     for record in results.records:
         selected = str(record is results.selected).lower()
@@ -120,15 +121,16 @@ def _log_children(parent: str, outputs: Outputs, seed: int) -> Iterator[str]:
         params = {"dataset": outputs.name, "seed": seed, **settings_of(record)}
         if record.failure:
             runs.write(run, params, tags={"error": record.failure})
-            connect().client.set_terminated(run, "FAILED")
+            client.set_terminated(run, "FAILED")
             continue
         yield run
         runs.write(run, params, measures_of(record))
         runs.write_curves(run, record.history, x="epoch", prefix="train_")
         runs.write_curves(run, record.selection, x="samples", prefix="by_k_")
+        client.log_text(run, reliability_csv(record), "reliability.csv")
         if record.candidate:
             file = outputs.folder / "calibrators" / record.candidate.file_name
-            connect().client.log_artifact(run, str(file))
+            client.log_artifact(run, str(file))
 
 
 def _comparable(record: Record) -> dict[str, float]:

@@ -33,9 +33,14 @@ def connect() -> Store:
     return _connect(home(), _given_uri(), name)
 
 
-def where_to_look() -> str:
+def where_to_look() -> list[str]:
+    """The command that serves the runs, if one is needed, and their page."""
     uri = _without_password(_given_uri() or f"sqlite:///{_DATABASE}")
-    return uri if uri.startswith("http") else f"mlflow ui --backend-store-uri {shlex.quote(uri)}"
+    # Without workflowType, the UI opens on its pages for language models, which are empty.
+    page = f"/#/experiments/{connect().experiment}/runs?workflowType=machine_learning"
+    if uri.startswith("http"):
+        return [uri.rstrip("/") + page]
+    return [f"mlflow ui --backend-store-uri {shlex.quote(uri)}", f"http://127.0.0.1:5000{page}"]
 
 
 @contextmanager
@@ -74,7 +79,6 @@ def _connect(project: Path, uri: str | None, name: str) -> Store:
         client = MlflowClient(uri)
         experiment = client.get_experiment_by_name(name)
         if experiment is None:
-            # Without this tag, the UI opens on its pages for language models.
             tags = {"mlflow.experimentKind": "custom_model_development"}
             return Store(client, client.create_experiment(name, artifacts, tags))
     if experiment.lifecycle_stage != "active":
