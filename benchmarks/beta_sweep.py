@@ -16,7 +16,9 @@ folder, project = (Path(argument).resolve() for argument in sys.argv[1:3])
 files = {"train": "train.npz", "validation": "val.npz", "test": "test.npz"}
 params = {
     "seed": 0,
-    "datasets": {"real": {"scores": {split: str(folder / name) for split, name in files.items()}}},
+    "datasets": {
+        folder.name: {"scores": {split: str(folder / name) for split, name in files.items()}}
+    },
     "train": {},
     "fit": {
         "temperature": {},

@@ -1,12 +1,18 @@
+import gzip
+import json
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from safetensors.numpy import save_file
 
 from calibayes import DivergedError
 from calibayes.vision.datasets import ImageSource, load_images
 from calibayes.vision.recipe import Recipe
+
+STORED = Path(__file__).parents[1] / "stored"
 
 
 def digits(seed=0):
@@ -63,3 +69,18 @@ def test_diverged_training_is_an_error_and_leaves_no_checkpoint(trainer, tmp_pat
     with pytest.raises(DivergedError, match=r"learning_rate=1e\+30"):
         list(trainer("last", learning_rate=1e30).epochs())
     assert not (tmp_path / "last").exists()
+
+
+@pytest.mark.slow
+def test_stored_networks_and_checkpoints_still_open(trainer, tmp_path):
+    """Real ones are 28 and 56 MB, so they are rebuilt from their stored headers and shapes."""
+    stored = json.loads(gzip.decompress((STORED / "densenet-v1.json.gz").read_bytes()))
+    for name, file in stored.items():
+        arrays = {key: np.full(shape, 7, dtype) for key, (shape, dtype) in file["arrays"].items()}
+        save_file(arrays, tmp_path / name, file["metadata"])
+
+    resumed = trainer("checkpoint")
+    assert len(resumed.history) == 1
+    assert len(resumed._optimiser.state) == len(list(resumed.network.parameters()))
+    for network in (resumed.network, type(resumed.network).load(tmp_path / "network")):
+        assert all((array == 7).all() for array in network.arrays().values())
