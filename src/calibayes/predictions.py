@@ -40,8 +40,8 @@ class Predictions:
     ) -> Self:
         """Validate what a user passed. Raises InputError with the row or the cause."""
         labels = _per_row(labels, "labels")
-        if classes is None and labels.dtype.kind not in "biuf":
-            classes = column_names(scores)
+        if classes is None:
+            classes = _classes_from_columns(column_names(scores), labels)
         names = None if classes is None else _checked_classes(classes)
         matrix = checked_scores(scores, kind, names)
         rows, columns = matrix.shape
@@ -210,6 +210,16 @@ def _check_logits(matrix: Floats) -> None:
             f"all lie in [0, 1]{'' if one_column else ' and each row sums to 1'}. "
             "Pass scores='probabilities', or in a score file name the array 'probs'."
         )
+
+
+def _classes_from_columns(columns: list[str] | None, labels: NDArray[Any]) -> ArrayLike:
+    """The classes, if a frame's columns are what the labels refer to."""
+    if columns is None or len(columns) < 2:
+        return None
+    if labels.dtype.kind not in "biuf":
+        return columns
+    numbers = range(len(columns))
+    return numbers if set(columns) == set(map(str, numbers)) else None
 
 
 def _checked_classes(classes: ArrayLike) -> NDArray[Any]:

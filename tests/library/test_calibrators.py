@@ -97,6 +97,14 @@ def test_columns_are_matched_by_name(calibrator, how, tmp_path):
         calibrator.predict_proba(frame.rename(columns={"cat": "cow"}))
 
 
+@pytest.mark.parametrize(("columns", "order"), [([0, 1, 2], [2, 0, 1]), ([1, 2, 3], [0, 1, 2])])
+def test_numbered_columns_are_read_alike_in_fit_and_predict(calibrator, columns, order):
+    frame = pd.DataFrame(LOGITS, columns=columns).iloc[:, order]
+    expected = clone(calibrator).fit(LOGITS, LABELS).predict_proba(LOGITS)
+    probs = calibrator.fit(frame, LABELS).predict_proba(frame.iloc[:, ::-1])
+    np.testing.assert_allclose(probs, expected, atol=1e-6)
+
+
 def test_classes_may_be_numbers_in_any_order(calibrator):
     classes = np.array([7, 0, 1])
     expected = classes[clone(calibrator).fit(LOGITS, LABELS).predict(LOGITS)]

@@ -27,7 +27,6 @@ from calibayes.predictions import (
     ScoreKind,
     checked_scores,
     column_names,
-    column_order,
     to_logits,
 )
 
@@ -50,7 +49,7 @@ class Calibrator(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
     classes: ArrayLike
     classes_: NDArray[Any]
     _state: Arrays
-    _columns: list[str] | None  # the fitted frame's column names, in the order of `classes_`
+    _columns: list[str] | None  # the fitted frame's column names, unless they are the classes
 
     @classmethod
     @abstractmethod
@@ -130,7 +129,7 @@ class Calibrator(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
     def _logits(self, scores: ArrayLike) -> Floats:
         self._check_fitted()
         given = column_names(scores)
-        as_fitted = self._columns and given and set(given) != set(map(str, self.classes_))
+        as_fitted = self._columns and given and not _are_classes(given, self.classes_)
         names = self._columns if as_fitted else self.classes_
         kind = self._settings().scores
         return to_logits(checked_scores(scores, kind, names), kind)
@@ -194,7 +193,11 @@ def _fitted_columns(scores: ArrayLike, data: Predictions) -> list[str] | None:
     given = column_names(scores)
     if given is None or len(given) != len(data.classes):
         return None
-    return [given[index] for index in column_order(given, data.classes)]
+    return None if _are_classes(given, data.classes) else given
+
+
+def _are_classes(columns: list[str], classes: NDArray[Any]) -> bool:
+    return set(columns) == set(map(str, classes))
 
 
 def _warn_of_unseen_classes(data: Predictions) -> None:

@@ -13,13 +13,13 @@ _CALIBRATORS = (*_SCORES, "calibrators", "gvi", "study")
 #: The library code that decides each stage's result, beside its own module in `steps/`.
 #: Checks, messages and logging are left out: an edit to them must not retrain a network.
 STAGE_CODE = {
-    "download": (*_SCORES, "vision/datasets.py"),
-    "train": ("vision",),
+    "download": (*_SCORES, "vision/datasets.py", "project/summaries.py"),
+    "train": ("vision", "project/summaries.py"),
     "logits": (*_SCORES, "vision"),
     "fit": _CALIBRATORS,
     "select_k": (*_CALIBRATORS, "metrics"),
     "evaluate": (*_CALIBRATORS, "metrics"),
-    "report": ("report", "study/records.py", "project/table.py", "project/plots.py"),
+    "report": ("report", "study", "project/table.py", "project/plots.py"),
 }
 
 
