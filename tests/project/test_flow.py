@@ -3,7 +3,7 @@
 import pytest
 
 from calibayes.project.flow import is_passing, reproduce, stage_graph
-from projects import new_project
+from projects import FLOW, new_project, refusing_port, run
 
 pytestmark = pytest.mark.slow
 
@@ -24,6 +24,14 @@ def test_only_faults_that_can_pass_are_retried(project, command, passing):
         reproduce("toy", lines.append)
     assert is_passing(error.value) == passing
     assert lines == ["why"]
+
+
+def test_a_prefect_server_that_is_down_is_a_plain_error(project):
+    with refusing_port() as port:
+        url = f"http://127.0.0.1:{port}/api"
+        output = run(project, *FLOW, status=75, env={"PREFECT_API_URL": url})
+    assert url in output
+    assert "Traceback" not in output
 
 
 def test_the_graph_comes_from_dvc_yaml_with_parents_first(project):

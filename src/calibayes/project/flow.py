@@ -49,7 +49,15 @@ def run_from_terminal(flow: Callable[[], object]) -> None:
         load_params()
         with only_run_here():
             pass  # the flow takes the lock itself; this only refuses sooner
-        flow()
+        print("Starting Prefect", flush=True)
+        try:
+            flow()
+        except RuntimeError as error:
+            if str(error).startswith("Failed to reach API"):  # Prefect has no class for this
+                raise PassingError(
+                    f"Prefect: {error}. Start that server, or unset PREFECT_API_URL."
+                ) from None
+            raise
 
 
 def is_passing(error: object) -> bool:
