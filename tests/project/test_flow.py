@@ -1,9 +1,14 @@
 """Which failures the flow retries, on toy stages under the real DVC."""
 
+import os
+import signal
+
+import psutil
 import pytest
 
 from calibayes.project.flow import is_passing, reproduce, stage_graph
-from projects import FLOW, new_project, refusing_port, run
+from calibayes.project.processes import is_alive
+from projects import FLOW, new_project, refusing_port, run, started, wait_until
 
 pytestmark = pytest.mark.slow
 
@@ -32,6 +37,23 @@ def test_a_prefect_server_that_is_down_is_a_plain_error(project):
         output = run(project, *FLOW, status=75, env={"PREFECT_API_URL": url})
     assert url in output
     assert "Traceback" not in output
+
+
+@pytest.mark.parametrize(("how", "status"), [(signal.SIGINT, 130), (signal.SIGKILL, -9)])
+def test_a_stopped_flow_ends_promptly_and_leaves_no_process(project, how, status):
+    (project / "stages/slow.py").write_text(
+        "def main(params): print('busy'); __import__('time').sleep(600)"
+    )
+    (project / "dvc.yaml").write_text("stages: {slow: {cmd: python3 -m stages slow}}")
+    log = project / "log.txt"
+    with started(project, *FLOW, env={"PREFECT_HOME": str(project.parent / "prefect")}) as flow:
+        wait_until(lambda: "busy" in log.read_text() or flow.poll() is not None)
+        family = psutil.Process(flow.pid).children(recursive=True)
+        assert any("uvicorn" in process.cmdline() for process in family)
+        os.killpg(flow.pid, how)  # as a terminal does
+        assert flow.wait(timeout=60) == status
+    wait_until(lambda: not any(map(is_alive, family)), seconds=60)
+    assert "Traceback" not in log.read_text()
 
 
 def test_the_graph_comes_from_dvc_yaml_with_parents_first(project):

@@ -10,6 +10,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from calibayes.project.processes import is_alive
 from projects import (
     DVC,
     FLOW,
@@ -55,7 +56,7 @@ def history(tmp_path_factory):
         seen["second flow"] = run(folder, *FLOW, status=2)
         dvc.kill()
         trainer.resume()
-        wait_until(lambda: not trainer.is_running() or trainer.status() == "zombie")
+        wait_until(lambda: not is_alive(trainer))
         seen["left by the kill"] = list(folder.glob("outputs/digits/network/*"))
 
     with started(folder, *FLOW) as flow:

@@ -15,13 +15,21 @@ TRY_AGAIN = os.EX_TEMPFAIL
 INTERRUPTED = 130
 
 
-def show_progress() -> None:
+def set_up_terminal() -> None:
     """Send progress and warnings to standard error, one plain line each."""
     log.addHandler(logging.StreamHandler())
     log.setLevel(logging.INFO)
     log.propagate = False
     warnings.showwarning = lambda message, *_, **__: log.warning(f"Warning: {message}")
+    sys.unraisablehook = _keep_interrupts
     logging.getLogger("matplotlib").setLevel(logging.ERROR)
+
+
+def _keep_interrupts(event: "sys.UnraisableHookArgs") -> None:
+    """Python drops a Ctrl-C that lands in a finaliser, and the run would go on."""
+    if event.exc_type is KeyboardInterrupt:
+        os._exit(INTERRUPTED)
+    sys.__unraisablehook__(event)
 
 
 @contextmanager

@@ -17,6 +17,7 @@ from dvc.repo import Repo
 from calibayes._errors import InputError, PassingError
 from calibayes.project.console import TRY_AGAIN, plain_errors
 from calibayes.project.params import load_params
+from calibayes.project.prefect_server import some_server
 from calibayes.project.workspace import FLOW_VARIABLE, only_run_here
 
 _CHATTER = re.compile(
@@ -49,9 +50,9 @@ def run_from_terminal(flow: Callable[[], object]) -> None:
         load_params()
         with only_run_here():
             pass  # the flow takes the lock itself; this only refuses sooner
-        print("Starting Prefect", flush=True)
         try:
-            flow()
+            with some_server():
+                flow()
         except RuntimeError as error:
             if str(error).startswith("Failed to reach API"):  # Prefect has no class for this
                 raise PassingError(

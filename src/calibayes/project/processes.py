@@ -23,7 +23,7 @@ def has_ended(identity: str) -> bool:
     try:
         process = psutil.Process(int(pid))
         # Start times shift a little when the clock is adjusted.
-        return not _alive(process) or abs(process.create_time() - float(started)) > 5
+        return not is_alive(process) or abs(process.create_time() - float(started)) > 5
     except psutil.NoSuchProcess:
         return True
 
@@ -40,7 +40,7 @@ def end_with_launchers() -> None:
         launchers += [p for p in psutil.Process().parents() if not _inside_stage(p)][:1]
 
     def watch() -> None:
-        while all(map(_alive, launchers)):
+        while all(map(is_alive, launchers)):
             time.sleep(0.25)
         os._exit(1)
 
@@ -54,7 +54,7 @@ def _inside_stage(process: psutil.Process) -> bool:
         return False
 
 
-def _alive(process: psutil.Process) -> bool:
+def is_alive(process: psutil.Process) -> bool:
     try:
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from calibayes._errors import InputError, suggest
-from calibayes.project.console import plain_errors, show_progress
+from calibayes.project.console import plain_errors, set_up_terminal
 from calibayes.project.processes import end_with_launchers
 from calibayes.project.workspace import only_run_here
 
@@ -11,7 +11,7 @@ from calibayes.project.workspace import only_run_here
 def run_stage(name: str, main: Callable[..., None], dataset: str | None = None) -> None:
     """Call `main(params, dataset)`, or `main(params)` for a stage of the whole project."""
     end_with_launchers()
-    show_progress()
+    set_up_terminal()
     with plain_errors(), only_run_here():
         # Imported under the lock, so that a second run is refused at once.
         from calibayes.project.params import load_params
