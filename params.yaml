@@ -23,7 +23,7 @@ fit:                          # a list makes a grid
     alpha: [1.0, 0.5]         # 1 is the KL divergence, any other value Renyi's
     beta: [0.3, 1, 3, 10]     # the best value grows with the number of rows
     epochs: 600               # leave it out for the thesis's 1,000 (KL) and 2,000 (Renyi)
-    fit_on: validation        # or train, or both
+    fit_on: validation        # or train, or [train, validation]
 
 select_k:
   criterion: ece              # as in the thesis, or nll

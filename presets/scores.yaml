@@ -22,7 +22,7 @@ fit:                              # a list makes a grid
     fit_on: validation
 
 select_k:
-  criterion: ece                  # as in the thesis, or nll
+  criterion: nll                  # the thesis uses ece, whose K* can ruin the NLL
 
 evaluate:
   large_k: 20000                  # reported beside K*

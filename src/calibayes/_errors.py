@@ -17,7 +17,13 @@ class PassingError(RuntimeError):
 
 
 def suggest(given: object, choices: Iterable[str]) -> str:
-    """A sentence that names the choice nearest to `given`, and the others."""
-    choices = list(choices)
-    nearest = get_close_matches(str(given).lower(), choices, n=1, cutoff=0)[0]
-    return f"Did you mean '{nearest}'? The choices are: {', '.join(choices)}."
+    """A sentence that names the choices, after the nearest to `given` if one is near."""
+    text, choices = str(given).lower(), list(choices)
+    abbreviated = [
+        choice
+        for choice in choices
+        if choice.startswith(text) or text == "".join(word[0] for word in choice.split("_"))
+    ]
+    near = abbreviated or get_close_matches(text, choices, n=1, cutoff=0.55)
+    listed = f"The choices are: {', '.join(choices)}."
+    return f"Did you mean '{near[0]}'? {listed}" if near else listed

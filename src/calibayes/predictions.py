@@ -159,6 +159,8 @@ def _per_row(values: ArrayLike, what: str) -> NDArray[Any]:
         array = array[:, 0]
     if array.ndim != 1:
         raise InputError(f"Expected {what} of the shape (rows,), not {array.shape}.")
+    if array.dtype.kind == "S":
+        return np.char.decode(array, "utf-8", "replace")
     if array.dtype != object:
         return array
     missing = np.array([_is_missing(value) for value in array])

@@ -12,7 +12,7 @@ import pytest
 import torch
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
-from sklearn.model_selection import GridSearchCV
+from sklearn.model_selection import GridSearchCV, KFold, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
@@ -117,6 +117,29 @@ def test_works_in_a_grid_search_over_a_pipeline(calibrator):
     grid = {"functiontransformer__func": [None, np.zeros_like]}
     search = GridSearchCV(pipeline, grid, scoring="neg_log_loss", cv=2, error_score="raise")
     assert np.isfinite(search.fit(LOGITS, LABELS).cv_results_["mean_test_score"]).all()
+
+
+@pytest.mark.parametrize("labels", [LABELS, NAMES[LABELS]], ids=["numbers", "names"])
+def test_the_default_score_is_minus_the_nll_whatever_the_order_of_names(calibrator, labels):
+    expected = cross_val_score(calibrator, LOGITS, LABELS, scoring="neg_log_loss", cv=KFold(2))
+    scores = cross_val_score(calibrator.set_params(classes=NAMES), LOGITS, labels, cv=KFold(2))
+    np.testing.assert_allclose(scores, expected, rtol=1e-3)
+
+
+def test_a_flat_row_is_not_taken_for_a_column(calibrator):
+    logits, labels = overconfident(classes=2)
+    for row in (logits[0], logits[0].tolist(), torch.tensor(logits[0])):
+        with pytest.raises(ValueError, match="For one row"):
+            calibrator.fit(logits, labels).predict_proba(row)
+    assert calibrator.fit(logits[:, 1], labels).predict_proba(logits[:2, 1]).shape == (2, 2)
+
+
+def test_names_may_be_bytes_and_paths_may_start_at_home(calibrator, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    names = np.char.encode(NAMES)
+    calibrator.set_params(classes=names).fit(LOGITS, names[LABELS]).save("~/model")
+    assert (tmp_path / "model").exists()
+    assert cb.load("~/model").classes_.tolist() == NAMES.tolist()
 
 
 def test_rows_of_weight_zero_play_no_part(calibrator):

@@ -111,8 +111,9 @@ def test_other_seeds_give_other_fits(seeds):
     assert not np.allclose(first.predict_proba(LOGITS), second.predict_proba(LOGITS))
 
 
-def test_fits_inside_no_grad():
-    with torch.no_grad():
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_fits_where_gradients_are_off(mode):
+    with mode():
         inside = DecoupledBNN(epochs=2).fit(LOGITS, LABELS)
     outside = DecoupledBNN(epochs=2).fit(LOGITS, LABELS)
     np.testing.assert_array_equal(inside.history_["nll"], outside.history_["nll"])

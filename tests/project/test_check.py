@@ -65,8 +65,17 @@ def test_splits_that_do_not_fit_together_stop_the_run(folder, split, arrays, mes
         check(load_params(), into=folder / "prints")
 
 
-def test_testing_on_the_validation_file_is_refused(folder):
-    shutil.copy(folder / "validation.npz", folder / "test.npz")
+def test_coarse_scores_may_repeat_across_files(folder):
+    for split, seed in (("validation", 0), ("test", 1)):
+        logits, labels = overconfident(seed=seed)
+        np.savez(folder / f"{split}.npz", logits=2 * np.sign(logits), labels=labels)
+    assert len(load_params().datasets["mine"].read()) == 2
+
+
+@pytest.mark.parametrize("rows", [slice(None), slice(10, 40)])
+def test_testing_on_validation_rows_is_refused(folder, rows):
+    with np.load(folder / "validation.npz") as arrays:
+        np.savez(folder / "test.npz", **{name: array[rows] for name, array in arrays.items()})
     with pytest.raises(ValueError, match="validation and test files hold the same scores"):
         check(load_params(), into=folder / "prints")
 

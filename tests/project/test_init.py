@@ -28,6 +28,7 @@ def test_a_project_made_from_the_wheel_runs_without_activation(tmp_path):
     path = {"PATH": f"{tmp_path}/bare/bin:/usr/bin:/bin"}  # a python3 that has no calibayes
     output = run(project, python, "-m", "dvc", "repro", env=path)
     assert "There is no train split" in output
+    assert "WARNING" not in output
     assert [each.info.status for each in logged(project)] == ["FINISHED"] * 3
 
 
@@ -50,7 +51,7 @@ def test_init_replaces_nothing(tmp_path):
 def test_init_joins_an_outer_repository_unless_that_ignores_it(name, own_repository, tmp_path):
     run(tmp_path, "git", "init")
     (tmp_path / ".gitignore").write_text("ignored/\n")
-    create_project(tmp_path / name, "default")
+    assert create_project(tmp_path / name, "default") == own_repository
     assert (tmp_path / name / ".git").exists() == own_repository
 
 

@@ -14,7 +14,9 @@ from mlflow import MlflowClient
 import calibayes as cb
 from calibayes._errors import InputError, PassingError
 from calibayes.project.params import load_params
+from calibayes.project.table import as_markdown
 from calibayes.project.tracking import runs
+from calibayes.study.records import Results
 from projects import logged, new_project, refusing_port, run, tracking, write_params
 
 pytestmark = pytest.mark.slow
@@ -123,6 +125,15 @@ def test_a_diverged_network_is_a_failed_child_and_the_rest_go_on(project, capsys
     with pytest.raises(cb.DivergedError, match="No calibrator could be fitted"):
         work()
     assert logged(project, "pipeline")[-1].info.status == "FAILED"
+
+
+def test_the_table_warns_when_k_star_costs_nll(project):
+    results = Results.load(project / "outputs/mine/evaluation")
+    for record in results.records[2:]:
+        record.k, record.selection = 100, {"samples": [10, 100], "nll": [3.7, 0.5]}
+    assert "far worse NLL" not in as_markdown("mine", results)
+    results.records[-1].k = 10
+    assert "For 1 network(s)" in as_markdown("mine", results)
 
 
 def test_only_runs_whose_process_died_are_marked_killed(project):

@@ -8,7 +8,7 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from functools import cache
 from os import PathLike
 from pathlib import Path
-from typing import Any, ClassVar, Self, TypeVar
+from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +19,7 @@ from sklearn.utils.validation import check_is_fitted
 from calibayes._errors import DivergedError, InputError
 from calibayes._settings import Settings, validate
 from calibayes.files.model_file import Arrays, Format
+from calibayes.metrics import nll
 from calibayes.predictions import (
     PROBABILITY_FLOOR,
     ArrayLike,
@@ -31,6 +32,14 @@ from calibayes.predictions import (
 )
 
 CALIBRATOR_FILE = Format("calibrator", version=1)
+
+
+class Layout(NamedTuple):
+    """The input that a calibrator was fitted on."""
+
+    classes: NDArray[Any]
+    features: int  # C, or 1 for a single column of two classes
+    columns: list[str] | None  # a frame's column names, unless they are the classes
 
 
 class Calibrator(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
@@ -49,7 +58,7 @@ class Calibrator(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
     classes: ArrayLike
     classes_: NDArray[Any]
     _state: Arrays
-    _columns: list[str] | None  # the fitted frame's column names, unless they are the classes
+    _columns: list[str] | None
 
     @classmethod
     @abstractmethod
@@ -80,6 +89,14 @@ class Calibrator(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
         best = self.predict_proba(scores).argmax(axis=1)
         return np.asarray(self.classes_[best])
 
+    def score(self, scores: ArrayLike, labels: ArrayLike, sample_weight: ArrayLike = None) -> float:
+        """Minus the NLL, which `GridSearchCV` then maximises: accuracy is blind to calibration.
+
+        Prefer it to scoring="neg_log_loss", which is wrong unless `classes_` happens to be sorted.
+        """
+        probs = self.predict_proba(scores)
+        return -nll(probs, labels, classes=self.classes_, sample_weight=sample_weight)
+
     def save(self, path: str | PathLike[str]) -> None:
         """Write one safetensors file, which `calibayes.load` reads."""
         self._check_fitted()
@@ -88,16 +105,18 @@ class Calibrator(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
             "settings": self._settings().model_dump(mode="json", exclude={"classes"}),
             "classes": self.classes_.tolist(),
             "classes_given": self.classes is not None,
+            "features": self.n_features_in_,
             "columns": self._columns,
         }
-        CALIBRATOR_FILE.write(Path(path), header, self._state)
+        CALIBRATOR_FILE.write(Path(path).expanduser(), header, self._state)
 
     @classmethod
     def _from_file(cls, header: Mapping[str, Any], arrays: Arrays) -> Self:
         settings = dict(validate(cls._schema(), header["settings"], "settings"))
         settings["classes"] = header["classes"] if header["classes_given"] else None
         calibrator = cls(**settings)
-        calibrator._adopt(arrays, np.array(header["classes"]), header["columns"])
+        layout = Layout(np.array(header["classes"]), header["features"], header["columns"])
+        calibrator._adopt(arrays, layout)
         return calibrator
 
     @classmethod
@@ -110,8 +129,9 @@ class Calibrator(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
     def _settings(self) -> Any:
         return validate(self._schema(), self.get_params(), type(self).__name__)
 
-    def _adopt(self, state: Arrays, classes: NDArray[Any], columns: list[str] | None) -> None:
-        self._state, self.classes_, self._columns = state, classes, columns
+    def _adopt(self, state: Arrays, layout: Layout) -> None:
+        self._state = state
+        self.classes_, self.n_features_in_, self._columns = layout
         self.failure_: str | None = None
 
     def _fail(self, error: DivergedError) -> None:
@@ -132,6 +152,11 @@ class Calibrator(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
         as_fitted = self._columns and given and not _are_classes(given, self.classes_)
         names = self._columns if as_fitted else self.classes_
         kind = self._settings().scores
+        if self.n_features_in_ == len(self.classes_) and _is_one_flat_row(scores, self.classes_):
+            raise InputError(
+                f"Scores must have the shape (rows, classes), not {(self.n_features_in_,)}. "
+                "For one row, pass [row]; for one column, column[:, None]."
+            )
         return to_logits(checked_scores(scores, kind, names), kind)
 
     @staticmethod
@@ -166,6 +191,10 @@ def _fit_all(
 ) -> list[DivergedError]:
     groups: dict[Hashable, list[Calibrator]] = defaultdict(list)
     for calibrator in calibrators:
+        if not isinstance(calibrator, Calibrator):
+            raise InputError(
+                f"Expected calibrators such as TemperatureScaling(), not {calibrator}."
+            )
         shared = calibrator._settings().model_dump(exclude={"classes", *calibrator._free_in_group})
         classes = tuple(np.ravel(calibrator.classes).tolist())
         groups[type(calibrator), classes, *shared.items()].append(calibrator)
@@ -178,22 +207,29 @@ def _fit_all(
         )
         data = data if data.weights.all() else data.take(data.weights > 0)
         _warn_of_unseen_classes(data)
-        columns = _fitted_columns(scores, data)
+        layout = _layout(scores, data)
         outcomes = first._fit_together([member._settings() for member in group], data)
         for member, outcome in zip(group, outcomes, strict=True):
             if isinstance(outcome, DivergedError):
                 member._fail(outcome)
                 failures.append(outcome)
             else:
-                member._adopt(outcome, data.classes, columns)
+                member._adopt(outcome, layout)
     return failures
 
 
-def _fitted_columns(scores: ArrayLike, data: Predictions) -> list[str] | None:
+def _layout(scores: ArrayLike, data: Predictions) -> Layout:
+    if np.shape(scores)[1:] in ((), (1,)):
+        return Layout(data.classes, 1, None)
     given = column_names(scores)
-    if given is None or len(given) != len(data.classes):
-        return None
-    return None if _are_classes(given, data.classes) else given
+    own_names = given if given and not _are_classes(given, data.classes) else None
+    return Layout(data.classes, len(data.classes), own_names)
+
+
+def _is_one_flat_row(scores: ArrayLike, classes: NDArray[Any]) -> bool:
+    if isinstance(scores, list | tuple):
+        return len(scores) == len(classes) and np.isscalar(scores[0])
+    return np.shape(scores) == classes.shape
 
 
 def _are_classes(columns: list[str], classes: NDArray[Any]) -> bool:

@@ -17,7 +17,7 @@ from pydantic import BeforeValidator
 from calibayes import metrics
 from calibayes._errors import DivergedError, InputError, suggest
 from calibayes._settings import Count, NonNegative, Number, Positive, Seed
-from calibayes.calibrators.base import Calibrator
+from calibayes.calibrators.base import Calibrator, Layout
 from calibayes.files.model_file import Arrays
 from calibayes.predictions import ArrayLike, Floats, Predictions, ScoreKind
 
@@ -164,20 +164,23 @@ class DecoupledBNN(Calibrator):
     def _fit_together(
         cls, settings: Sequence[Any], data: Predictions
     ) -> list[Arrays | DivergedError]:
+        import torch
+
         # Left at their default, KL and Rényi networks train for different numbers of epochs.
         outcomes: dict[int, Arrays | DivergedError] = {}
         for epochs in sorted(set(map(_epochs, settings))):
             group = {i: each for i, each in enumerate(settings) if _epochs(each) == epochs}
-            outcomes.update(zip(group, _train(list(group.values()), data), strict=True))
+            with torch.inference_mode(False):  # callers often hold logits inside that mode
+                outcomes.update(zip(group, _train(list(group.values()), data), strict=True))
         return [outcomes[i] for i in range(len(settings))]
 
-    def _adopt(self, state: Arrays, classes: NDArray[Any], columns: list[str] | None) -> None:
+    def _adopt(self, state: Arrays, layout: Layout) -> None:
         widths = state["widths"].tolist()
         size = sum((inputs + 1) * outputs for inputs, outputs in pairwise(widths))
         shapes = {state["mean"].shape, state["log_variance"].shape}
-        if shapes != {(size,)} or not widths[0] == widths[-1] == len(classes):
+        if shapes != {(size,)} or not widths[0] == widths[-1] == len(layout.classes):
             raise InputError(f"The weights do not fit a network of the widths {widths}.")
-        super()._adopt(state, classes, columns)
+        super()._adopt(state, layout)
         self.__dict__.pop("selection_", None)
         self.history_ = {"nll": state["history_nll"], "divergence": state["history_divergence"]}
 

@@ -19,7 +19,7 @@ METHODS: dict[str, type[Calibrator]] = {
 
 def load(path: str | PathLike[str]) -> Calibrator:
     """Read a calibrator that `save` wrote. Nothing is unpickled, and no code in the file runs."""
-    header, arrays = CALIBRATOR_FILE.read(Path(path))
+    header, arrays = CALIBRATOR_FILE.read(Path(path).expanduser())
     name = str(header.get("method"))
     if name not in METHODS:
         raise InputError(f"{path} holds the unknown method {name!r}. Upgrade calibayes.")

@@ -5,11 +5,10 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.optimize import brentq
 
 from calibayes._errors import InputError
-from calibayes.calibrators.base import Calibrator
+from calibayes.calibrators.base import Calibrator, Layout
 from calibayes.files.model_file import Arrays
 from calibayes.predictions import ArrayLike, Floats, Predictions, ScoreKind, softmax
 
@@ -47,11 +46,11 @@ class TemperatureScaling(Calibrator):
     def _fit_together(cls, settings: Sequence[Any], data: Predictions) -> list[Arrays]:
         return [{"temperature": np.array(best_temperature(data))}] * len(settings)
 
-    def _adopt(self, state: Arrays, classes: NDArray[Any], columns: list[str] | None) -> None:
+    def _adopt(self, state: Arrays, layout: Layout) -> None:
         temperature = float(state["temperature"].item())
         if not 0 < temperature < np.inf:
             raise InputError(f"The temperature must be positive, not {temperature}.")
-        super()._adopt(state, classes, columns)
+        super()._adopt(state, layout)
         self.temperature_ = temperature
 
     def _predict(self, logits: Floats) -> Floats:

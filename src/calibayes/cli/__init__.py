@@ -29,9 +29,11 @@ def init(directory: Path, /, *, preset: str = "default") -> None:
     """
     from calibayes.project.scaffold import create_project
 
-    create_project(directory, preset)
+    committed = create_project(directory, preset)
     print(f"Made a project in {directory}. Its settings are in params.yaml. To run it:")
     print(f"  cd {shlex.quote(str(directory))}\n  dvc repro")
+    if not committed:
+        print("It lies in your git repository. Commit its files before you use `dvc exp run`.")
 
 
 def main() -> None:

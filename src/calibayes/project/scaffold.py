@@ -22,8 +22,8 @@ _IGNORED = (
 )
 
 
-def create_project(folder: Path, preset: str) -> None:
-    """Copy the pipeline into `folder` and put it under git. No existing file is replaced."""
+def create_project(folder: Path, preset: str) -> bool:
+    """Copy the pipeline into `folder`, replacing no file. Returns whether it was committed."""
     template = _template()
     presets = {"default": template / "params.yaml"}
     presets |= {path.stem: path for path in sorted((template / "presets").glob("*.yaml"))}
@@ -46,7 +46,7 @@ def create_project(folder: Path, preset: str) -> None:
         write_text(folder / STATE / "python", sys.executable)  # read by stages/__main__.py
     except OSError as error:
         raise InputError(f"Cannot write a project to {folder}: {error.strerror}.") from None
-    _put_under_git(folder, [*map(str, sources), ".gitignore"])
+    return _put_under_git(folder, [*map(str, sources), ".gitignore"])
 
 
 def _template() -> Path:
@@ -62,7 +62,7 @@ def _extend_gitignore(path: Path) -> None:
     write_bytes(path, before + gap + b"".join(line + b"\n" for line in lines))
 
 
-def _put_under_git(folder: Path, files: list[str]) -> None:
+def _put_under_git(folder: Path, files: list[str]) -> bool:
     """Start a repository with one commit, which `dvc exp run` needs, unless one tracks `folder`."""
 
     def git(*arguments: str) -> subprocess.CompletedProcess[str]:
@@ -70,10 +70,11 @@ def _put_under_git(folder: Path, files: list[str]) -> None:
 
     # Status 1: in a repository and not ignored. DVC cannot work in a folder that git ignores.
     if git("check-ignore", "--quiet", "dvc.yaml").returncode == 1:
-        return
+        return False
     known = git("var", "GIT_AUTHOR_IDENT").returncode == 0
     author = [] if known else ["-c", "user.name=calibayes", "-c", "user.email=calibayes@localhost"]
     commit = [*author, "commit", "--message", "Start a calibayes project"]
     for arguments in (["init"], ["add", "--force", *files], commit):
         if (result := git(*arguments)).returncode != 0:
             raise InputError(f"The files are in {folder}, but git failed: {result.stderr.strip()}")
+    return True

@@ -8,7 +8,7 @@ import numpy as np
 
 from calibayes._errors import InputError
 from calibayes._settings import Settings
-from calibayes.files.atomic import write_bytes
+from calibayes.files.atomic import write_npz
 from calibayes.files.scores import read_scores, write_scores
 from calibayes.predictions import Predictions
 from calibayes.project.workspace import home
@@ -42,12 +42,21 @@ class ScoreSource(Settings):
             except InputError as error:
                 raise InputError(f"{paths[split]} {error} as {paths['validation']}.") from None
         for first, second in combinations(splits, 2):
-            if np.array_equal(splits[first].scores, splits[second].scores):
+            if _overlap(splits[first], splits[second]):
                 raise InputError(
-                    f"The {first} and {second} files hold the same scores. A calibrator has to "
-                    "be judged on rows that played no part in making it."
+                    f"The {first} and {second} files hold the same scores, or most of one is in "
+                    "the other. A calibrator has to be judged on rows that played no part in it."
                 )
         return splits
+
+
+def _overlap(first: Predictions, second: Predictions) -> bool:
+    if np.array_equal(first.scores, second.scores):
+        return True
+    rows = [{hash(row.tobytes()) for row in data.scores} for data in (first, second)]
+    # Coarse scores, such as a forest's votes, repeat by chance: within a file as well as across.
+    all_differ = len(rows[0]) + len(rows[1]) > 0.99 * (len(first) + len(second))
+    return all_differ and len(rows[0] & rows[1]) > min(map(len, rows)) / 2
 
 
 def _like(reference: Predictions, data: Predictions) -> Predictions:
@@ -64,19 +73,21 @@ def _like(reference: Predictions, data: Predictions) -> Predictions:
 
 
 def write_splits(folder: Path, splits: dict[str, Predictions]) -> None:
-    """DVC has no optional dependencies, so an absent train split is written as an empty file."""
+    """DVC has no optional dependencies, so an absent train split is a file with no arrays."""
     for split in SPLITS:
         if split in splits:
             write_scores(folder / f"{split}.npz", splits[split])
         else:
-            write_bytes(folder / f"{split}.npz", b"")
+            write_npz(folder / f"{split}.npz")
 
 
 def read_splits(folder: Path, seed: int) -> Splits:
     """The rows that calibrators are fitted and chosen on. The test file is not opened."""
     train = folder / "train.npz"
+    with np.load(train) as archive:
+        has_train = bool(archive.files)
     return Splits(
-        train=read_scores(train) if train.stat().st_size else None,
+        train=read_scores(train) if has_train else None,
         validation=read_scores(folder / "validation.npz"),
         seed=seed,
     )

@@ -108,8 +108,21 @@ def _rounded(key: str, value: float) -> str:
 
 
 def _notes(results: Results) -> list[str]:
-    return [
+    notes = [
         f"Selected (*): {results.selected.name}, with the lowest NLL on the "
         f"{results.holdout_rows:,} held-out validation rows.",
         *(f"Failed: {record.failure}" for record in results.records if record.failure),
     ]
+    if hurt := sum(map(_k_costs_nll, results.records)):
+        notes.append(
+            f"For {hurt} network(s), the K with the best ECE has a far worse NLL than a large K. "
+            "See `select_k.criterion: nll`."
+        )
+    return notes
+
+
+def _k_costs_nll(record: Record) -> bool:
+    nll = dict(
+        zip(record.selection.get("samples", ()), record.selection.get("nll", ()), strict=True)
+    )
+    return record.k in nll and nll[record.k] > 1.25 * nll[max(nll)]

@@ -5,7 +5,6 @@ from itertools import cycle
 from pathlib import Path
 
 import numpy as np
-from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
@@ -15,6 +14,7 @@ from calibayes.files.atomic import replacing
 Numbers = Sequence[float]
 Line = tuple[Numbers, Numbers]
 
+_LINE_STYLES = ("-", "--", ":", "-.")  # one for each round of the ten colours
 _AXIS_LABELS = {"accuracy": "Accuracy", "ece": "ECE", "nll": "NLL (nats)"}
 
 
@@ -49,10 +49,9 @@ def draw_lines(
     marked: Mapping[str, float] | None = None,
 ) -> None:
     """A measure against a setting: `lines`, flat `levels` to compare with, and a `marked` x."""
-    shades = colormaps["viridis"](np.linspace(0, 0.95, len(lines)))
     for index, (name, (x, y)) in enumerate(lines.items()):
-        colour = f"C{index}" if len(lines) <= 10 else shades[index]
-        axis.plot(x, y, color=colour, label=name, marker=None if marked else "o", markersize=4)
+        colour, style = f"C{index}", _LINE_STYLES[index // 10 % len(_LINE_STYLES)]
+        axis.plot(x, y, style + ("" if marked else "o"), color=colour, label=name, markersize=4)
         if marked:
             axis.plot(marked[name], y[list(x).index(marked[name])], "o", color=colour)
     for (name, level), style in zip((levels or {}).items(), cycle(("--", ":", "-."))):

@@ -8,7 +8,7 @@ from typing import Any, Literal, TypeAlias, get_origin
 from pydantic import create_model
 
 from calibayes._errors import InputError, suggest
-from calibayes._settings import Settings, validate
+from calibayes._settings import Count, Settings, validate
 from calibayes.calibrators.methods import METHODS
 
 FitOn: TypeAlias = Literal["train", "validation"]
@@ -60,13 +60,15 @@ def expand(grid: str, block: object, where: str) -> list[Candidate]:
     candidates = {}
     for point in checked:
         name = " ".join([grid, *(f"{key}={show(point[key])}" for key in varying)])
+        selects_k = "samples" in point and point["samples"] is None
+        own = ("method", "fit_on", *(["samples"] if selects_k else []))
         candidates[name] = Candidate(  # by name, so that a repeated value counts once
             name=name,
             grid=grid,
             method=method,
             fit_on=point["fit_on"],
-            settings={key: point[key] for key in point if key not in ("method", "fit_on")},
-            selects_k="samples" in point and "samples" not in given,
+            settings={key: point[key] for key in point if key not in own},
+            selects_k=selects_k,
         )
     return list(candidates.values())
 
@@ -87,6 +89,8 @@ def _schema(method: str) -> type[Settings]:
         for name, field in METHODS[method]._schema().model_fields.items()
         if name not in _NOT_IN_PARAMS
     }
+    if "samples" in fields:  # here its default is not a number, but K*
+        fields["samples"] = (Count | None, None)
     return create_model(
         method, __base__=Settings, method=(str, method), fit_on=(FitOn, "validation"), **fields
     )

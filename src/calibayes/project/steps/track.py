@@ -1,3 +1,4 @@
+import os
 import shutil
 from pathlib import Path
 
@@ -5,6 +6,7 @@ from calibayes.project.params import Params
 from calibayes.project.table import print_table
 from calibayes.project.tracking.publish import Outputs, publish
 from calibayes.project.tracking.store import where_to_look
+from calibayes.project.workspace import home
 
 
 def track(params: Params, *, outputs: Path) -> None:
@@ -14,6 +16,9 @@ def track(params: Params, *, outputs: Path) -> None:
         print_table(each.name, each.results, each.folder / "calibrators")
         if each.network.key:  # DVC has the finished network by now
             shutil.rmtree(each.network.checkpoints, ignore_errors=True)
+    if Path.cwd().resolve() != home():
+        name = os.environ.get("DVC_EXP_NAME", "NAME")
+        print(f"This ran in a temporary folder. The paths hold after `dvc exp apply {name}`.")
     run_name, is_new = publish(params, datasets)
     print(f"{'Logged to' if is_new else 'Already in'} MLflow as '{run_name}'. Look next at:")
     print("  runs    ", "\n           ".join(where_to_look()))

@@ -108,7 +108,7 @@ def working_on(stage: str, then: str = "SCHEDULED") -> Iterator[str]:
         mark_dead_runs()
         waiting = open_parents("SCHEDULED")
         run = waiting[0] if waiting else start("pipeline", {"kind": "pipeline", **_this_folder()})
-        write(run, tags={_PROCESS: identity(), "stage": stage})
+        write(run, tags={_PROCESS: identity(), "stage": stage, "mlflow.runName": f"at {stage}"})
         connect().client.update_run(run, status="RUNNING")
     with ending(run, then):
         yield run
