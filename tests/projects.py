@@ -76,6 +76,8 @@ def started(folder, *command, env=None):
             stdout=log,
             stderr=log,
             start_new_session=True,
+            # If pytest is a shell's background job, it and its children ignore Ctrl-C.
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         )
     try:
         yield process
