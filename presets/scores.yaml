@@ -17,7 +17,7 @@ fit:                              # a list makes a grid
   decoupled:
     hidden: [32]
     alpha: [1.0, 0.5]             # 1 is the KL divergence, any other value Renyi's
-    beta: [3, 10, 30, 100, 300]   # the best value grows with the number of rows
+    beta: [0.3, 1, 3, 10, 30]     # the best value grows with the number of rows
     epochs: 500
     fit_on: validation
 
