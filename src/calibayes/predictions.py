@@ -60,7 +60,7 @@ class Predictions:
     def __len__(self) -> int:
         return len(self.labels)
 
-    def take(self, rows: NDArray[Any]) -> Self:
+    def take(self, rows: NDArray[Any] | slice) -> Self:
         return replace(
             self, scores=self.scores[rows], labels=self.labels[rows], weights=self.weights[rows]
         )
@@ -85,11 +85,17 @@ def softmax(logits: Floats) -> Floats:
     return odds
 
 
+def row_blocks(matrix: NDArray[Any], numbers: int) -> list[slice]:
+    """Runs of rows that hold about `numbers` entries each. An empty matrix has one."""
+    size = max(1, numbers // matrix.shape[1])
+    return [slice(start, start + size) for start in range(0, max(len(matrix), 1), size)]
+
+
 def to_logits(scores: Floats, kind: ScoreKind) -> Floats:
     """Finite (n, C) logits. A class that was ruled out gets the floor, and stays last."""
     if kind == "probabilities":
         return np.log(np.maximum(scores, PROBABILITY_FLOOR))
-    ruled_out = np.isneginf(scores)
+    ruled_out = scores == -np.inf
     if not ruled_out.any():
         return scores
     lowest = np.where(ruled_out, np.inf, scores).min(axis=1, keepdims=True)
@@ -118,7 +124,7 @@ def checked_scores(
         matrix = matrix[:, None]
     if matrix.ndim != 2 or matrix.shape[1] == 0:
         raise InputError(f"Scores must have the shape (rows, classes), not {matrix.shape}.")
-    _refuse_rows(np.isnan(matrix) | np.isposinf(matrix), matrix, "Scores cannot be NaN or +inf")
+    _refuse_rows(~(matrix < np.inf), matrix, "Scores cannot be NaN or +inf")
     if kind == "probabilities":
         _check_probabilities(matrix)
     else:
@@ -199,12 +205,12 @@ def _check_probabilities(matrix: Floats) -> None:
 
 
 def _check_logits(matrix: Floats) -> None:
-    one_column = matrix.shape[1] == 1
-    if not one_column:
+    one_column, lowest = matrix.shape[1] == 1, matrix.min(initial=0)
+    if not one_column and lowest == -np.inf:
         best = matrix.max(axis=1)
         _refuse_rows(np.isneginf(best), best, "A row's largest logit must be finite")
     # A few logits can look like probabilities by chance, and 0s and 1s could be either.
-    if matrix.size < (30 if one_column else 5) or matrix.min() < 0 or matrix.max() > 1:
+    if matrix.size < (30 if one_column else 5) or lowest < 0 or matrix.max() > 1:
         return
     if (one_column or _sums_to_one(matrix).all()) and not np.isin(matrix, (0, 1)).all():
         raise InputError(

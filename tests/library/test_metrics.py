@@ -1,14 +1,26 @@
+from functools import partial
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import softmax
+from scipy.stats import binom
 from sklearn.metrics import accuracy_score, log_loss
 
 from calibayes import metrics
-from synthetic import overconfident
+from synthetic import draw_labels, overconfident
 
-ALL = [getattr(metrics, name) for name in metrics.__all__]
+ALL = [
+    metrics.accuracy,
+    metrics.brier,
+    metrics.classwise_ece,
+    metrics.debiased_ece,
+    metrics.ece,
+    partial(metrics.ece, binning="mass"),
+    metrics.mce,
+    metrics.nll,
+]
 seeds = st.integers(0, 10_000)
 
 
@@ -81,3 +93,75 @@ def test_logits_are_refused(metric):
 def test_impossible_bins_are_refused(bins):
     with pytest.raises(ValueError, match="bins"):
         metrics.ece(*probabilities(0), bins=bins)
+
+
+@pytest.mark.parametrize("bins", [1, 3, 10, 15, 60])
+def test_bins_of_equal_mass_match_a_sort(bins):
+    probs, labels = probabilities(0)
+    errors = (probs.argmax(axis=1) == labels) - probs.max(axis=1)
+    expected = np.abs(errors[probs.max(axis=1).argsort()].reshape(bins, -1).mean(axis=1)).mean()
+    assert metrics.ece(probs, labels, bins, binning="mass") == pytest.approx(expected)
+
+
+def test_equal_confidences_share_a_bin_of_equal_mass():
+    assert metrics.ece([0.75] * 8, [1] * 6 + [0] * 2, bins=4, binning="mass") == 0
+    with pytest.raises(ValueError, match="Did you mean 'mass'"):
+        metrics.ece([0.75], [1], binning="equal-mass")
+
+
+@given(seeds)
+def test_classwise_ece_matches_a_loop(seed):
+    probs, labels = probabilities(seed)
+    errors, index = np.eye(4)[labels] - probs, np.ceil(probs * 5)
+    sums = [errors[index[:, c] == b, c].sum() for c in range(4) for b in range(1, 6)]
+    assert metrics.classwise_ece(probs, labels, 5) == pytest.approx(np.abs(sums).sum() / 60 / 4)
+
+
+def test_a_probability_of_zero_is_in_the_first_bin():
+    assert metrics.classwise_ece([0, 0, 0.7], [0, 1, 1], 5) == pytest.approx(0.4333, abs=1e-4)
+
+
+def test_the_debiased_estimate_is_unbiased_in_its_square():
+    rng, confidence = np.random.default_rng(0), np.repeat([0.55, 0.75, 0.95], 100)
+    truth = confidence - np.repeat([0.2, 0.0, 0.2], 100)
+    draws = [metrics.debiased_ece(confidence, rng.random(300) < truth) for _ in range(1500)]
+    # The plain estimate would be 0.002 too high.
+    assert np.mean(np.square(draws)) == pytest.approx(0.08 / 3, abs=0.0007)
+
+
+@pytest.mark.parametrize(("rows", "confidence"), [(1, 0.7), (10, 0.8), (50, 0.999), (20, 1.0)])
+def test_the_floor_of_one_bin_is_the_binomial_s_mean_deviation(rows, confidence):
+    expected = binom(rows, confidence).expect(lambda right: abs(right / rows - confidence))
+    assert metrics.ece_floor([confidence] * rows) == pytest.approx(expected)
+    assert metrics.ece_floor([confidence], sample_weight=[rows]) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("rows", "bins", "binning"), [(60, 15, "width"), (600, 15, "mass"), (600, 1, "width")]
+)
+def test_the_floor_matches_a_simulation(rows, bins, binning):
+    rng, probs = np.random.default_rng(0), softmax(overconfident(rows, 4, 1.5)[0], axis=1)
+    draws = [
+        metrics.ece(probs, draw_labels(probs, rng), bins, binning=binning) for _ in range(1000)
+    ]
+    assert metrics.ece_floor(probs, bins, binning=binning) == pytest.approx(
+        np.mean(draws), rel=0.06
+    )
+
+
+def test_the_threshold_curve_matches_a_loop():
+    probs, labels = probabilities(0)
+    confidence, correct = probs.max(axis=1), probs.argmax(axis=1) == labels
+    curve = metrics.threshold_curve(probs, labels)
+    np.testing.assert_array_equal(curve.threshold, np.sort(confidence))
+    for threshold, coverage, accuracy in zip(*curve, strict=True):
+        assert coverage == pytest.approx((confidence >= threshold).mean())
+        assert accuracy == pytest.approx(correct[confidence >= threshold].mean())
+
+
+def test_thresholds_may_be_given():
+    curve = metrics.threshold_curve([0.6, 0.1], [0, 0], [0.9, 0, 0.95], sample_weight=[3, 1])
+    np.testing.assert_allclose(curve.coverage, [0.25, 1, 0])
+    np.testing.assert_allclose(curve.accuracy, [1, 0.25, np.nan])
+    with pytest.raises(ValueError, match=r"in \[0, 1\]"):
+        metrics.threshold_curve([0.6], [0], 90)

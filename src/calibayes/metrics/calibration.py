@@ -1,44 +1,11 @@
-"""Calibration of the top class: how far confidence is from accuracy."""
-
-from typing import NamedTuple
+"""Calibration errors: how far predicted probabilities are from observed frequencies."""
 
 import numpy as np
+from scipy.special import gammaln, xlog1py, xlogy
 
-from calibayes._errors import InputError
+from calibayes.metrics.bins import Binning, Forecasts, top_class
 from calibayes.metrics.scores import checked
-from calibayes.predictions import ArrayLike, Floats, Predictions
-
-# float32(0.3) is a little above 0.3, and still belongs to the bin that ends there.
-_EDGE_TOLERANCE = 6e-8
-
-
-class Reliability(NamedTuple):
-    """The non-empty bins of a reliability diagram, in order of confidence."""
-
-    confidence: Floats
-    accuracy: Floats
-    share: Floats  # of all rows, by weight
-
-    @property
-    def gaps(self) -> Floats:
-        return np.abs(self.accuracy - self.confidence)
-
-
-def reliability(data: Predictions, bins: int) -> Reliability:
-    """Group rows by confidence into `bins` bins of equal width, closed on the right."""
-    if not isinstance(bins, int | np.integer) or bins < 1:
-        raise InputError(f"bins must be a whole number of at least 1, not {bins!r}.")
-    probs = data.probabilities
-    confidence = probs.max(axis=1)
-    correct = probs.argmax(axis=1) == data.labels
-    index = np.searchsorted(np.arange(1, bins) / bins + _EDGE_TOLERANCE, confidence)
-    weight = np.bincount(index, data.weights)
-    filled = weight > 0
-    return Reliability(
-        confidence=np.bincount(index, data.weights * confidence)[filled] / weight[filled],
-        accuracy=np.bincount(index, data.weights * correct)[filled] / weight[filled],
-        share=weight[filled] / weight.sum(),
-    )
+from calibayes.predictions import ArrayLike
 
 
 def ece(
@@ -46,14 +13,16 @@ def ece(
     labels: ArrayLike,
     bins: int = 15,
     *,
+    binning: Binning = "width",
     classes: ArrayLike = None,
     sample_weight: ArrayLike = None,
 ) -> float:
     """Expected calibration error: sum over bins of share * |accuracy - confidence|, from 0 to 1.
 
-    Bins have equal width and are closed on the right (Álvarez Balanya, equation 2.14).
+    Bins are closed on the right, and have equal width (Álvarez Balanya, equation 2.14) or, with
+    binning="mass", equal numbers of rows. Noise alone gives an ECE above 0: see `ece_floor`.
     """
-    diagram = reliability(checked(probs, labels, classes, sample_weight), bins)
+    diagram = top_class(checked(probs, labels, classes, sample_weight)).reliability(bins, binning)
     return float(diagram.share @ diagram.gaps)
 
 
@@ -69,4 +38,77 @@ def mce(
 
     The bins are those of `ece` (Álvarez Balanya, equation 2.15). One row alone in a bin can set it.
     """
-    return float(reliability(checked(probs, labels, classes, sample_weight), bins).gaps.max())
+    diagram = top_class(checked(probs, labels, classes, sample_weight)).reliability(bins)
+    return float(diagram.gaps.max())
+
+
+def classwise_ece(
+    probs: ArrayLike,
+    labels: ArrayLike,
+    bins: int = 15,
+    *,
+    binning: Binning = "width",
+    classes: ArrayLike = None,
+    sample_weight: ArrayLike = None,
+) -> float:
+    """The mean over classes of the ECE of that class's probability, top class or not, from 0 to 1.
+
+    Most probabilities are near 0 when there are many classes, so compare it only at one number of
+    classes (Kull and others, "Beyond Temperature Scaling").
+    """
+    data = checked(probs, labels, classes, sample_weight)
+    diagrams = (
+        Forecasts(column, 1.0 * (data.labels == label), data.weights).reliability(bins, binning)
+        for label, column in enumerate(data.scores.T)
+    )
+    return float(np.mean([diagram.share @ diagram.gaps for diagram in diagrams]))
+
+
+def debiased_ece(
+    probs: ArrayLike,
+    labels: ArrayLike,
+    bins: int = 15,
+    *,
+    binning: Binning = "width",
+    classes: ArrayLike = None,
+    sample_weight: ArrayLike = None,
+) -> float:
+    """The root mean square gap of the bins, less what sampling noise adds to it, from 0 to 1.
+
+        sqrt(max(0, sum over bins of share * (gap^2 - the estimated variance of the gap)))
+
+    The sum is unbiased (Kumar, Liang and Ma, "Verified Uncertainty Calibration"), but for bins of
+    one row, which add nothing. No such estimate exists for the mean absolute gap of `ece`; on many
+    rows this is at least as large.
+    """
+    rows = top_class(checked(probs, labels, classes, sample_weight))
+    errors = rows.correct - rows.confidence
+    count, total, squares = rows.bin_sums(rows.bin_numbers(bins, binning), errors, errors**2)
+    # Products of two different rows' errors have the squared gap as their expectation.
+    sums = np.divide(total**2 - squares, count - 1, out=np.zeros_like(count), where=count > 1)
+    return float(np.sqrt(max(0, sums.sum() / count.sum())))
+
+
+def ece_floor(
+    probs: ArrayLike,
+    bins: int = 15,
+    *,
+    binning: Binning = "width",
+    sample_weight: ArrayLike = None,
+) -> float:
+    """The ECE to expect on these rows if `probs` were exactly right. It needs no labels.
+
+    A bin of n rows with the mean confidence p then has about Binomial(n, p) right ones. Their mean
+    distance from n p is de Moivre's 2 k C(n, k) p^k (1 - p)^(n - k + 1), with k = floor(n p) + 1.
+    It is scaled to the true variance, which is less where a bin's confidences differ.
+    """
+    rows = top_class(checked(probs, np.zeros(len(probs)), None, sample_weight))
+    confidence = np.minimum(rows.confidence, 1)
+    n, right, variance = rows.bin_sums(
+        rows.bin_numbers(bins, binning), confidence, confidence * (1 - confidence)
+    )
+    n, right, variance, total = *(each[right < n] for each in (n, right, variance)), n.sum()
+    p, k = right / n, np.floor(right) + 1
+    ways = gammaln(n + 1) - gammaln(k + 1) - gammaln(n - k + 1)
+    distance = 2 * k * np.exp(ways + xlogy(k, p) + xlog1py(n - k + 1, -p))
+    return float(distance @ np.sqrt(variance / (right * (1 - p))) / total)

@@ -37,8 +37,7 @@ def nll(
     A probability below 1e-30 counts as 1e-30, so one row costs at most 69.1 nats.
     """
     data = checked(probs, labels, classes, sample_weight)
-    losses = -np.log(np.maximum(_label_probability(data), PROBABILITY_FLOOR))
-    return float(np.average(losses, weights=data.weights))
+    return float(np.average(nll_by_row(data), weights=data.weights))
 
 
 def brier(
@@ -53,8 +52,15 @@ def brier(
     It is summed over all classes, also when there are two, and not divided by their number.
     """
     data = checked(probs, labels, classes, sample_weight)
-    losses = np.square(data.scores).sum(axis=1) - 2 * _label_probability(data) + 1
-    return float(np.average(losses, weights=data.weights))
+    return float(np.average(brier_by_row(data), weights=data.weights))
+
+
+def nll_by_row(data: Predictions) -> Floats:
+    return -np.log(np.maximum(_label_probability(data), PROBABILITY_FLOOR))
+
+
+def brier_by_row(data: Predictions) -> Floats:
+    return np.square(data.scores).sum(axis=1) - 2 * _label_probability(data) + 1
 
 
 def _label_probability(data: Predictions) -> Floats:

@@ -4,7 +4,7 @@ from calibayes import metrics
 from calibayes._settings import Count, Settings
 from calibayes.calibrators.base import Calibrator
 from calibayes.calibrators.decoupled import Criterion, DecoupledBNN
-from calibayes.metrics.calibration import reliability
+from calibayes.metrics.bins import top_class
 from calibayes.metrics.scores import checked
 from calibayes.predictions import Floats, Indices, Predictions
 from calibayes.study.procedures import Splits
@@ -50,7 +50,7 @@ def evaluate_record(
         record.test_large_k = _measures(at_large_k, test.labels)
     probs = _probabilities(calibrator, test)
     record.test = _measures(probs, test.labels)
-    diagram = reliability(checked(probs, test.labels), BINS)
+    diagram = top_class(checked(probs, test.labels)).reliability(BINS)
     record.reliability = {key: values.tolist() for key, values in diagram._asdict().items()}
 
 

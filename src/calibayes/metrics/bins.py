@@ -1,0 +1,68 @@
+"""Grouping rows by a predicted probability. Every bin is closed on the right."""
+
+from typing import Literal, NamedTuple, TypeAlias, get_args
+
+import numpy as np
+
+from calibayes._errors import InputError, suggest
+from calibayes.predictions import Floats, Indices, Predictions
+
+Binning: TypeAlias = Literal["width", "mass"]
+
+# float32(0.3) is a little above 0.3, and still belongs to the bin that ends there.
+_EDGE_TOLERANCE = 6e-8
+
+
+class Reliability(NamedTuple):
+    """The non-empty bins of a reliability diagram, in order of confidence."""
+
+    confidence: Floats
+    accuracy: Floats
+    share: Floats  # of all rows, by weight
+
+    @property
+    def gaps(self) -> Floats:
+        return np.abs(self.accuracy - self.confidence)
+
+
+class Forecasts(NamedTuple):
+    """A probability for one event per row, and whether it happened."""
+
+    confidence: Floats  # (n,)
+    correct: Floats  # (n,), 0 or 1
+    weights: Floats  # (n,)
+
+    def bin_numbers(self, bins: int, binning: Binning = "width") -> Indices:
+        """Each row's bin. Equal confidences share one, so "mass" can leave some bins empty."""
+        if not isinstance(bins, int | np.integer) or bins < 1:
+            raise InputError(f"bins must be a whole number of at least 1, not {bins!r}.")
+        if binning not in get_args(Binning):
+            raise InputError(f"binning: {suggest(binning, get_args(Binning))}")
+        if binning == "width":
+            return np.searchsorted(equal_width_edges(bins), self.confidence)
+        levels = np.arange(1, bins) / bins - 1e-12  # so that rounding moves no row to the next bin
+        edges = np.quantile(self.confidence, levels, weights=self.weights, method="inverted_cdf")
+        return np.searchsorted(edges, self.confidence)
+
+    def bin_sums(self, index: Indices, *columns: Floats) -> list[Floats]:
+        """The weight of each non-empty bin, and then each column's weighted sum in it."""
+        weight = np.bincount(index, self.weights)
+        sums = [np.bincount(index, self.weights * column) for column in columns]
+        return [each[weight > 0] for each in (weight, *sums)]
+
+    def reliability(self, bins: int, binning: Binning = "width") -> Reliability:
+        index = self.bin_numbers(bins, binning)
+        weight, confidence, correct = self.bin_sums(index, self.confidence, self.correct)
+        return Reliability(confidence / weight, correct / weight, weight / weight.sum())
+
+
+def top_class(data: Predictions) -> Forecasts:
+    """Each row's largest probability, as a forecast that its class is the label."""
+    probs = data.probabilities
+    correct = probs.argmax(axis=1) == data.labels
+    return Forecasts(probs.max(axis=1), correct.astype(np.float64), data.weights)
+
+
+def equal_width_edges(bins: int) -> Floats:
+    """The `bins` - 1 edges between 0 and 1."""
+    return np.arange(1, bins) / bins + _EDGE_TOLERANCE

@@ -1,0 +1,45 @@
+"""What abstaining below a confidence threshold buys."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from calibayes._errors import InputError
+from calibayes.metrics.bins import top_class
+from calibayes.metrics.scores import checked
+from calibayes.predictions import ArrayLike, Floats
+
+
+class ThresholdCurve(NamedTuple):
+    """Three arrays, with an entry per threshold."""
+
+    threshold: Floats
+    coverage: Floats  # the share of rows whose confidence is at least the threshold
+    accuracy: Floats  # among those rows; NaN if there are none
+
+
+def threshold_curve(
+    probs: ArrayLike,
+    labels: ArrayLike,
+    thresholds: ArrayLike = None,
+    *,
+    classes: ArrayLike = None,
+    sample_weight: ArrayLike = None,
+) -> ThresholdCurve:
+    """The coverage and accuracy of keeping only the rows that reach each confidence threshold.
+
+    By default the thresholds are all the confidences that occur, in ascending order.
+    """
+    rows = top_class(checked(probs, labels, classes, sample_weight))
+    levels, index = np.unique(rows.confidence, return_inverse=True)
+    wanted = levels if thresholds is None else np.array(thresholds, dtype=np.float64, ndmin=1)
+    if thresholds is not None and not ((wanted >= 0) & (wanted <= 1)).all():
+        raise InputError(f"Thresholds must lie in [0, 1], not {thresholds}.")
+
+    def at_or_above(weights: Floats) -> Floats:
+        sums = np.append(np.bincount(index, weights)[::-1].cumsum()[::-1], 0)
+        return sums[np.searchsorted(levels, wanted)]
+
+    kept, right = at_or_above(rows.weights), at_or_above(rows.weights * rows.correct)
+    accuracy = np.divide(right, kept, out=np.full_like(kept, np.nan), where=kept > 0)
+    return ThresholdCurve(wanted, kept / rows.weights.sum(), accuracy)

@@ -1,0 +1,91 @@
+import numpy as np
+import pytest
+from scipy.special import softmax
+from scipy.stats import binomtest, bootstrap
+
+from calibayes import metrics
+from synthetic import overconfident
+
+LOGITS, LABELS = overconfident(100_000, 4, temperature=1.0)
+HONEST, BOLD = softmax(LOGITS, axis=1), softmax(1.6 * LOGITS, axis=1)
+NOISY = softmax(LOGITS + np.random.default_rng(1).normal(scale=0.5, size=LOGITS.shape), axis=1)
+NAMES = ("accuracy", "ece", "nll", "brier")
+
+
+def true_values(probs):
+    """The labels follow HONEST, so expectations need none of them."""
+    rows, top = np.arange(len(probs)), probs.argmax(axis=1)
+    right, confidence = HONEST[rows, top], probs[rows, top]
+    gaps = np.bincount(np.ceil(confidence * 15).astype(int), right - confidence)
+    nll, brier = -HONEST * np.log(probs), probs**2 - 2 * probs * HONEST + HONEST
+    return np.array([right.sum(), np.abs(gaps).sum(), nll.sum(), brier.sum()]) / len(probs)
+
+
+@pytest.mark.parametrize("sides", [[HONEST], [BOLD], [BOLD, HONEST], [NOISY, HONEST]])
+def test_intervals_cover_the_truth(sides):
+    """At a level of 80%, so that 200 samples show an interval that is too wide as well."""
+    truth = true_values(sides[0]) - sum(map(true_values, sides[1:]))
+    function = metrics.intervals if len(sides) == 1 else metrics.differences
+    covered = []
+    for rows in np.split(np.arange(len(LABELS)), 200):
+        found = function(*(each[rows] for each in sides), LABELS[rows], level=0.8, resamples=200)
+        low, high = np.array([found[name][1:] for name in NAMES]).T
+        covered.append((low <= truth + 1e-12) & (truth <= high))
+    coverage = np.mean(covered, axis=0)
+    assert (coverage > 0.71).all()
+    assert (coverage[2:] < 0.89).all()  # the other two are conservative by design
+
+
+def test_values_are_the_metrics_and_widths_are_scipy_s():
+    probs, labels = BOLD[:1000], LABELS[:1000]
+    found = metrics.intervals(probs, labels)
+    for name in NAMES:
+        assert found[name].value == pytest.approx(getattr(metrics, name)(probs, labels))
+    losses = -np.log(probs[np.arange(1000), labels])
+    expected = bootstrap((losses,), np.mean, method="percentile", rng=0).confidence_interval
+    assert found["nll"][1:] == pytest.approx(tuple(expected), abs=0.01)
+
+
+@pytest.mark.parametrize("right", [50, 45])
+def test_accuracy_has_the_clopper_pearson_interval(right):
+    found = metrics.intervals(
+        [0.9, 0.9], [1, 0], sample_weight=[right, 50 - right], resamples=20000
+    )
+    expected = binomtest(right, 50).proportion_ci()
+    assert found["accuracy"][1:] == pytest.approx(tuple(expected), abs=0.004)
+
+
+def test_ece_s_interval_tells_miscalibration_from_noise():
+    honest, bold = (metrics.intervals(p[:2000], LABELS[:2000])["ece"] for p in (HONEST, BOLD))
+    assert honest.low == 0 < honest.value
+    assert 0.05 < bold.low < bold.high < bold.low + 0.07
+
+
+def test_pairing_sees_what_separate_intervals_cannot():
+    noisy, honest, labels = NOISY[:1500], HONEST[:1500], LABELS[:1500]
+    assert (
+        metrics.intervals(noisy, labels)["nll"].low < metrics.intervals(honest, labels)["nll"].high
+    )
+    assert metrics.differences(noisy, honest, labels)["nll"].low > 0
+    assert metrics.differences(honest, honest, labels)["nll"] == (0, 0, 0)
+
+
+def test_a_seed_fixes_the_result():
+    first, again, other = (
+        metrics.intervals(BOLD[:50], LABELS[:50], random_state=seed) for seed in (0, 0, 1)
+    )
+    assert first == again != other
+
+
+@pytest.mark.parametrize(
+    ("baseline", "options", "message"),
+    [
+        (BOLD[:9], {}, "9 rows of scores but 10 labels"),
+        (np.full((10, 5), 0.2), {}, "baseline has 5"),
+        (BOLD[:10], {"level": 95}, "level: must be less than 1"),
+        (BOLD[:10], {"resamples": 0}, "resamples"),
+    ],
+)
+def test_bad_input_names_its_cause(baseline, options, message):
+    with pytest.raises(ValueError, match=message):
+        metrics.differences(HONEST[:10], baseline, LABELS[:10], **options)
