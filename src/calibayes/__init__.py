@@ -11,9 +11,16 @@ from calibayes._errors import DivergedError
 
 __version__ = "0.1.0"
 __all__ = [
+    "BBQ",
+    "AnchoredBNN",
     "DecoupledBNN",
     "DivergedError",
+    "HistogramBinning",
+    "IsotonicCalibration",
+    "MatrixScaling",
+    "PlattScaling",
     "TemperatureScaling",
+    "VectorScaling",
     "fit_many",
     "gvi",
     "load",
@@ -22,7 +29,19 @@ __all__ = [
 
 if TYPE_CHECKING:
     from calibayes import gvi, metrics
-    from calibayes.calibrators import DecoupledBNN, TemperatureScaling, fit_many, load
+    from calibayes.calibrators import (
+        BBQ,
+        AnchoredBNN,
+        DecoupledBNN,
+        HistogramBinning,
+        IsotonicCalibration,
+        MatrixScaling,
+        PlattScaling,
+        TemperatureScaling,
+        VectorScaling,
+        fit_many,
+        load,
+    )
 else:
 
     def __getattr__(name: str) -> object:

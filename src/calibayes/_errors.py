@@ -1,7 +1,11 @@
 """Errors that a user can put right. Commands print these without a traceback."""
 
+import inspect
+import traceback
+import warnings
 from collections.abc import Iterable
 from difflib import get_close_matches
+from itertools import takewhile
 
 
 class InputError(ValueError):
@@ -14,6 +18,14 @@ class DivergedError(RuntimeError):
 
 class PassingError(RuntimeError):
     """A fault that may be gone on the next attempt, such as a server that does not answer."""
+
+
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """Give a warning that points at the line which called into this package."""
+    frames = traceback.walk_stack(inspect.currentframe())
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in frames)
+    ours = list(takewhile(lambda name: name.startswith("calibayes."), modules))
+    warnings.warn(message, category, stacklevel=len(ours) + 1)
 
 
 def suggest(given: object, choices: Iterable[str]) -> str:

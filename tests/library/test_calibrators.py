@@ -23,7 +23,7 @@ from synthetic import overconfident
 
 LOGITS, LABELS = overconfident()
 NAMES = np.array(["dog", "cat", "émeu"])
-QUICK = {"decoupled": {"epochs": 3, "samples": 20}}
+QUICK = {"anchored": {"epochs": 10}, "decoupled": {"epochs": 3, "samples": 20}}
 
 
 @pytest.fixture(params=METHODS)

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 from scipy.special import softmax
+from scipy.stats import entropy
 from torch.nn.functional import cross_entropy
 
 from calibayes.gvi import prediction, renyi_divergence
@@ -108,6 +109,8 @@ def test_running_average_matches_a_loop(widths, rows_at_once, numbers_at_once, m
     weights = posterior.mean + posterior.log_variance.exp().sqrt() * noise
     each = [softmax(forward(flat, widths, x).numpy(), axis=1) for flat in weights]
 
-    averages = list(prediction.running_average(network, posterior, x, counts, seed=5))
+    averages = list(prediction.running_average(network, posterior, x, counts, 5, entropy=True))
     for count, average in zip(counts, averages, strict=True):
-        np.testing.assert_allclose(average, np.mean(each[:count], axis=0), atol=1e-12)
+        np.testing.assert_allclose(average.probs, np.mean(each[:count], axis=0), atol=1e-12)
+        expected = entropy(each[:count], axis=2).mean(axis=0)
+        np.testing.assert_allclose(average.entropy, expected, atol=1e-12)

@@ -1,7 +1,6 @@
 """What all calibrators share: checked input, the scikit-learn interface, and saving."""
 
 import inspect
-import warnings
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
@@ -16,7 +15,7 @@ from pydantic import create_model
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
-from calibayes._errors import DivergedError, InputError
+from calibayes._errors import DivergedError, InputError, warn
 from calibayes._settings import Settings, validate
 from calibayes.files.model_file import Arrays, Format
 from calibayes.metrics import nll
@@ -182,7 +181,7 @@ def fit_many(
     """
     calibrators = list(calibrators)
     for failure in _fit_all(calibrators, scores, labels, sample_weight):
-        warnings.warn(str(failure), RuntimeWarning, stacklevel=2)
+        warn(str(failure), RuntimeWarning)
     return calibrators
 
 
@@ -207,6 +206,7 @@ def _fit_all(
         )
         data = data if data.weights.all() else data.take(data.weights > 0)
         _warn_of_unseen_classes(data)
+        _warn_of_small_weights(data)
         layout = _layout(scores, data)
         outcomes = first._fit_together([member._settings() for member in group], data)
         for member, outcome in zip(group, outcomes, strict=True):
@@ -239,8 +239,15 @@ def _are_classes(columns: list[str], classes: NDArray[Any]) -> bool:
 def _warn_of_unseen_classes(data: Predictions) -> None:
     unseen = np.delete(data.classes, np.unique(data.labels)).tolist()
     if unseen:
-        warnings.warn(
+        warn(
             f"{len(unseen)} of {len(data.classes)} classes never appear as a label, such as "
-            f"{unseen[0]!r}. Their probabilities rest on no evidence.",
-            stacklevel=4,
+            f"{unseen[0]!r}. Their probabilities rest on no evidence."
+        )
+
+
+def _warn_of_small_weights(data: Predictions) -> None:
+    if data.weights.mean() < 0.1:
+        warn(
+            f"Weights count rows, so these {len(data):,} count as only {data.weights.sum():.3g}, "
+            "and priors weigh that much more. To avoid it, scale the weights to a mean of 1."
         )

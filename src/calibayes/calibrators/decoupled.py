@@ -3,23 +3,25 @@
 torch is imported where it is used: checking params or loading a file should not wait for it.
 """
 
-import secrets
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from itertools import pairwise
 from numbers import Integral
-from typing import Annotated, Any, Literal, Self, TypeAlias
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 from pydantic import BeforeValidator
 
 from calibayes import metrics
 from calibayes._errors import DivergedError, InputError, suggest
 from calibayes._settings import Count, NonNegative, Number, Positive, Seed
-from calibayes.calibrators.base import Calibrator, Layout
+from calibayes.calibrators.base import Layout
+from calibayes.calibrators.bayesian import BayesianCalibrator, Robustness, seed_of
 from calibayes.files.model_file import Arrays
 from calibayes.predictions import ArrayLike, Floats, Predictions, ScoreKind
+
+if TYPE_CHECKING:
+    from calibayes.gvi.network import Network
 
 #: The thesis's candidates for K*.
 SAMPLE_GRID: tuple[int, ...] = tuple(int(k) for k in np.logspace(1, 4, 25))
@@ -40,7 +42,7 @@ def _as_widths(value: object) -> object:
 Widths = Annotated[tuple[Count, ...], BeforeValidator(_as_widths)]
 
 
-class DecoupledBNN(Calibrator):
+class DecoupledBNN(BayesianCalibrator):
     """A Bayesian ReLU network from logits to logits, trained by Generalized Variational Inference.
 
     Each weight has a N(0, 1) prior and an independent Gaussian posterior q. Adam minimises
@@ -59,6 +61,8 @@ class DecoupledBNN(Calibrator):
         The order of Rényi's divergence. 1 is the KL divergence.
     beta : float >= 0
         The weight of the divergence. More of it lowers confidence; too much ends at chance.
+    robustness : float from 0 to 1
+        Above 0, the beta-divergence loss takes the NLL's place, and wrong labels pull less.
     epochs : int, optional
         By default 1,000 for the KL divergence and 2,000 otherwise.
     batch_size, learning_rate : int, float
@@ -82,7 +86,7 @@ class DecoupledBNN(Calibrator):
     ----------
     classes_ : array of shape (C,)
     history_ : dict of arrays of shape (epochs,)
-        "nll", the expected NLL per training row, and "divergence", before weighting by beta.
+        "nll", the expected loss per training row, and "divergence", before weighting by beta.
     """
 
     _method = "decoupled"
@@ -94,6 +98,7 @@ class DecoupledBNN(Calibrator):
         *,
         alpha: Positive = 1.0,
         beta: NonNegative = 1.0,
+        robustness: Robustness = 0.0,
         epochs: Count | None = None,
         batch_size: Count = 100,
         learning_rate: Positive = 0.01,
@@ -108,6 +113,7 @@ class DecoupledBNN(Calibrator):
         self.hidden = hidden
         self.alpha = alpha
         self.beta = beta
+        self.robustness = robustness
         self.epochs = epochs
         self.batch_size = batch_size
         self.learning_rate = learning_rate
@@ -132,7 +138,7 @@ class DecoupledBNN(Calibrator):
         if not counts or not whole or any(a >= b for a, b in pairwise([0, *counts])):
             raise InputError(f"samples must be ascending whole numbers above 0, not {counts}.")
         logits = self._logits(scores).astype(np.float32)
-        return map(self._finished, self._running_average(logits, counts))
+        return (self._finished(probs) for probs, _ in self._running_average(logits, counts))
 
     def select_samples(
         self,
@@ -182,26 +188,11 @@ class DecoupledBNN(Calibrator):
             raise InputError(f"The weights do not fit a network of the widths {widths}.")
         super()._adopt(state, layout)
         self.__dict__.pop("selection_", None)
-        self.history_ = {"nll": state["history_nll"], "divergence": state["history_divergence"]}
 
-    def _predict(self, logits: Floats) -> Floats:
-        return next(self._running_average(logits, [self._settings().samples]))
-
-    def _running_average(self, logits: NDArray[Any], samples: Sequence[int]) -> Iterator[Floats]:
-        import torch
-
+    def _network(self) -> "Network":
         from calibayes.gvi.network import Network
-        from calibayes.gvi.posterior import MeanField
-        from calibayes.gvi.prediction import running_average
 
-        state = self._state
-        inputs = torch.from_numpy(np.require(logits, requirements=["C", "W"]))
-        posterior = MeanField(
-            *(torch.tensor(state[name], dtype=inputs.dtype)[None] for name in MeanField._fields)
-        )
-        network = Network(tuple(state["widths"].tolist()))
-        averages = running_average(network, posterior, inputs, samples, int(state["seed"]))
-        return (average.numpy() for average in averages)
+        return Network(tuple(self._state["widths"].tolist()))
 
 
 def _epochs(settings: Any) -> int:
@@ -217,7 +208,7 @@ def _train(group: Sequence[Any], data: Predictions) -> list[Arrays | DivergedErr
     from calibayes.gvi.training import Objective, Rows, train
 
     shared = group[0]
-    seed = secrets.randbits(32) if shared.random_state is None else shared.random_state
+    seed = seed_of(shared)
     generator = torch.Generator().manual_seed(seed)
     network = Network((len(data.classes), *shared.hidden, len(data.classes)))
     floats = partial(torch.tensor, dtype=torch.float32)
@@ -237,11 +228,12 @@ def _train(group: Sequence[Any], data: Predictions) -> list[Arrays | DivergedErr
             partial(sample, samples=shared.train_samples, generator=generator),
             alpha=floats([[settings.alpha] for settings in group]),
             beta=floats([[settings.beta] for settings in group]),
+            robustness=shared.robustness,
         ),
         Rows(floats(data.logits.copy()), torch.tensor(data.labels), floats(data.weights.copy())),
         epochs=_epochs(shared),
         batch_size=shared.batch_size,
-        learning_rate=shared.learning_rate,
+        learning_rate=lambda _: shared.learning_rate,
         generator=generator,
     )
     return [
@@ -252,7 +244,7 @@ def _train(group: Sequence[Any], data: Predictions) -> list[Arrays | DivergedErr
             "seed": np.array(seed),
             "mean": posterior.mean[model].numpy().copy(),
             "log_variance": posterior.log_variance[model].numpy().copy(),
-            "history_nll": history.nll[model].numpy().copy(),
+            "history_nll": history.loss[model].numpy().copy(),
             "history_divergence": history.divergence[model].numpy().copy(),
         }
         for model, settings in enumerate(group)

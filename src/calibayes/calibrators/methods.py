@@ -4,15 +4,28 @@ from os import PathLike
 from pathlib import Path
 
 from calibayes._errors import InputError
+from calibayes.calibrators.anchored import AnchoredBNN
 from calibayes.calibrators.base import CALIBRATOR_FILE, Calibrator
+from calibayes.calibrators.bbq import BBQ
 from calibayes.calibrators.decoupled import DecoupledBNN
+from calibayes.calibrators.histogram import HistogramBinning
+from calibayes.calibrators.isotonic import IsotonicCalibration
+from calibayes.calibrators.linear import MatrixScaling, VectorScaling
+from calibayes.calibrators.platt import PlattScaling
 from calibayes.calibrators.temperature import TemperatureScaling
 
 METHODS: dict[str, type[Calibrator]] = {
     method._method: method
     for method in (
+        AnchoredBNN,
         DecoupledBNN,
         TemperatureScaling,
+        VectorScaling,
+        MatrixScaling,
+        PlattScaling,
+        HistogramBinning,
+        IsotonicCalibration,
+        BBQ,
     )
 }
 

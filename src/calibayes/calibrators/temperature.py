@@ -1,19 +1,19 @@
 """Temperature scaling."""
 
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from scipy.optimize import brentq
 
-from calibayes._errors import InputError
+from calibayes._errors import InputError, warn
 from calibayes.calibrators.base import Calibrator, Layout
 from calibayes.files.model_file import Arrays
-from calibayes.predictions import ArrayLike, Floats, Predictions, ScoreKind, softmax
+from calibayes.predictions import ArrayLike, Floats, Predictions, ScoreKind, row_blocks, softmax
 
 # Of the logits' spread: all but uniform, yet the classes keep their order.
 _HOTTEST = 1e6
+_ROWS_FOR_A_GUESS = 256
+_NUMBERS_AT_ONCE = 2**15  # so that a block stays in the cache
 
 
 class TemperatureScaling(Calibrator):
@@ -65,34 +65,65 @@ def best_temperature(data: Predictions) -> float:
     """
     logits = data.logits
     logits = logits - logits.max(axis=1, keepdims=True)
-
-    def mean(per_row: Floats) -> float:
-        return float(np.average(per_row, weights=data.weights))
-
-    at_uniform = mean(logits.mean(axis=1))
+    shares = data.weights / data.weights.sum()
+    at_uniform = float(shares @ logits.mean(axis=1))
     if at_uniform == 0:  # every row is constant, and every T gives the same
         return 1.0
-    target = mean(logits[np.arange(len(data)), data.labels])
+    target = float(shares @ logits[np.arange(len(data)), data.labels])
     if target <= at_uniform * (1 - 1e-12):
-        _warn("The scores are no better than chance, so the output is nearly uniform.")
+        warn("The scores are no better than chance, so temperature scaling makes them uniform.")
         return -at_uniform * _HOTTEST
-    statistic = logits
+    statistic, guess = logits, np.log(-(target or at_uniform))
     if target == 0:
-        _warn("Every row is classified correctly, so the likelihood has no best T. It is smoothed.")
+        warn("Every row is classified correctly, so no temperature is best. It is smoothed.")
         statistic = np.sign(logits)  # its expectation is minus the probability of an error
-        target = mean(statistic.mean(axis=1)) / (data.weights.sum() + 1)
+        target = float(shares @ statistic.mean(axis=1)) / (data.weights.sum() + 1)
 
-    def slope(log_temperature: float) -> float:
-        probs = softmax(logits * np.exp(-log_temperature))
-        return mean(np.einsum("ij,ij->i", probs, statistic)) - target
-
-    # Walk from the logits' own scale, in growing steps, until the slope changes sign.
-    near = float(np.log(-at_uniform))
-    step = 1.0 if slope(near) > 0 else -1.0
-    while slope(near + step) * step > 0:
-        near, step = near + step, 2 * step
-    return float(np.exp(brentq(slope, near, near + step, xtol=1e-12)))
+    few = slice(None, None, len(data) // _ROWS_FOR_A_GUESS + 1)
+    if few.step > 4 and shares[few].any():
+        guess = _root(logits[few], statistic[few], shares[few], target, guess, 1e-2, steps=6)
+    return float(np.exp(_root(logits, statistic, shares, target, guess, 1e-6, steps=200)))
 
 
-def _warn(message: str) -> None:
-    warnings.warn(f"Temperature scaling: {message}", stacklevel=6)
+def _root(
+    logits: Floats,
+    statistic: Floats,
+    weights: Floats,
+    target: float,
+    guess: float,
+    tolerance: float,
+    steps: int,
+) -> float:
+    """The log T at which the statistic's expectation is `target`, by Newton's method.
+
+    Both are negative, and the equation is solved between their logarithms, where it is nearly
+    linear. A step that leaves the known bracket bisects it. The error is about `tolerance`^2.
+    """
+    low, high, reach = -np.inf, np.inf, 1.0
+    for _ in range(steps):
+        mean, slope = _expectation(logits, statistic, weights, guess)
+        low, high = (guess, high) if mean > target else (low, guess)
+        with np.errstate(all="ignore"):
+            step = np.log(target / mean) * mean / slope
+        if abs(step) < tolerance or high - low < tolerance**2:
+            return float(guess + step if abs(step) < tolerance else guess)
+        if not abs(step) <= reach:
+            step, reach = reach if mean > target else -reach, 2 * reach
+        guess = guess + step if low < guess + step < high else (low + high) / 2
+    return guess
+
+
+def _expectation(
+    logits: Floats, statistic: Floats, weights: Floats, log_temperature: float
+) -> Floats:
+    """The mean of E[statistic] under softmax(logits / T), and its derivative by log T."""
+    totals = np.zeros(2)
+    ones = np.ones(logits.shape[1])  # a product sums short rows far faster than sum() does
+    for rows in row_blocks(logits, _NUMBERS_AT_ONCE):
+        scaled = np.maximum(logits[rows] * np.exp(-log_temperature), -1000)
+        odds = np.exp(scaled)
+        norm, weighted = odds @ ones, odds * statistic[rows]
+        mean = weighted @ ones / norm
+        covariance = (np.vecdot(weighted, scaled) - mean * np.vecdot(odds, scaled)) / norm
+        totals += weights[rows] @ mean, -weights[rows] @ covariance
+    return totals / weights.sum()

@@ -1,6 +1,6 @@
 """The training loop. For each of M models it minimises, by Adam,
 
-    (N / batch) * sum over the batch of E_q[NLL]  +  beta * D_alpha(q || N(0, 1))
+    (N / batch) * sum over the batch of E_q[loss]  +  beta * D_alpha(q || N(0, 1))
 
 (Álvarez Balanya, equation 5.1). The models share batches and noise, and nothing else.
 """
@@ -14,7 +14,9 @@ import torch
 from torch import Generator, Tensor
 
 from calibayes._progress import Progress
+from calibayes.gvi.adam import Adam
 from calibayes.gvi.divergences import max_log_variance, renyi_divergence, renyi_gradient
+from calibayes.gvi.losses import beta_loss
 from calibayes.gvi.posterior import MeanField
 
 # With beta = 0 nothing holds the variances up, and float32 would round them to zero.
@@ -27,7 +29,7 @@ class Rows(NamedTuple):
     weights: Tensor  # (N,)
 
     def take(self, index: Tensor) -> "Rows":
-        return Rows(self.inputs[index], self.labels[index], self.weights[index])
+        return Rows(*(part.index_select(0, index) for part in self))
 
 
 @dataclass(frozen=True)
@@ -38,19 +40,20 @@ class Objective:
     sample_logits: Callable[[MeanField, Tensor], Tensor]
     alpha: Tensor  # (M, 1)
     beta: Tensor  # (M, 1)
+    robustness: float = 0.0  # of the loss; 0 is the NLL
 
     def gradient(self, posterior: MeanField, batch: Rows, rows: int) -> tuple[Tensor, MeanField]:
-        """The batch's summed expected NLL, shape (M,), and its estimate of the gradient."""
+        """The batch's summed expected loss, shape (M,), and its estimate of the gradient."""
         leaves = MeanField(*(part.detach().requires_grad_() for part in posterior))
         with torch.enable_grad():
             log_probs = self.sample_logits(leaves, batch.inputs.T).log_softmax(dim=1)
-            models, _, samples, size = log_probs.shape
-            picked = log_probs.gather(1, batch.labels.expand(models, 1, samples, size))
-            nll = -(picked * batch.weights).sum(dim=(1, 2, 3)) / samples
-            from_data = torch.autograd.grad(nll, leaves, torch.full_like(nll, rows / size))
+            _, _, samples, size = log_probs.shape
+            losses = beta_loss(log_probs, batch.labels, self.robustness)
+            loss = (losses * (batch.weights / samples)).sum(dim=(1, 2))
+            from_data = torch.autograd.grad(loss, leaves, torch.full_like(loss, rows / size))
         from_prior = renyi_gradient(*posterior, self.alpha)
         total = (a.addcmul_(self.beta, b) for a, b in zip(from_data, from_prior, strict=True))
-        return nll.detach(), MeanField(*total)
+        return loss.detach(), MeanField(*total)
 
     def divergence(self, posterior: MeanField) -> Tensor:
         """D_alpha(q || N(0, 1)) of each model, shape (M,)."""
@@ -59,7 +62,7 @@ class Objective:
 
 
 class History(NamedTuple):
-    nll: Tensor  # (M, epochs), expected NLL per row
+    loss: Tensor  # (M, epochs), expected loss per row
     divergence: Tensor  # (M, epochs), before weighting by beta
     diverged: Tensor  # (M,), bool
 
@@ -71,36 +74,37 @@ def train(
     *,
     epochs: int,
     batch_size: int,
-    learning_rate: float,
+    learning_rate: Callable[[float], float],
     generator: Generator,
+    second_moment_decay: float = 0.999,
 ) -> History:
-    """Optimise `posterior` in place. A model that diverges is flagged and harms no other."""
+    """Optimise `posterior` in place. A model that diverges is flagged and harms no other.
+
+    `learning_rate` is a function of the share of the steps that is done.
+    """
     models, rows = len(posterior.mean), len(data.labels)
-    optimiser = torch.optim.Adam(posterior, lr=learning_rate, fused=True)
+    optimiser = Adam(posterior, second_moment_decay)
     # Staying below this ceiling is what keeps the divergence finite for alpha > 1.
     ceiling = max_log_variance(objective.alpha)
     floor = torch.full_like(ceiling, _MIN_LOG_VARIANCE)
     posterior.log_variance.clamp_(floor, ceiling)
 
-    nll, divergence = posterior.mean.new_zeros(2, models, epochs)
-    diverged = torch.zeros(models, dtype=torch.bool, device=nll.device)
+    batches = math.ceil(rows / batch_size)
+    loss, divergence = posterior.mean.new_zeros(2, models, epochs)
+    diverged = torch.zeros(models, dtype=torch.bool, device=loss.device)
     progress = Progress(f"Fitting {models} Bayesian network{'s' * (models > 1)}: epoch", epochs)
     for epoch in range(epochs):
         order = torch.randperm(rows, generator=generator, device=generator.device)
         # Even batches: a last one of a few rows would be scaled up by N / batch, noise and all.
-        for index in order.tensor_split(math.ceil(rows / batch_size)):
-            batch_nll, gradient = objective.gradient(posterior, data.take(index), rows)
-            posterior.mean.grad, posterior.log_variance.grad = gradient
-            optimiser.step()
+        for step, index in enumerate(order.tensor_split(batches)):
+            batch_loss, gradient = objective.gradient(posterior, data.take(index), rows)
+            optimiser.step(gradient, learning_rate((epoch + (step + 0.5) / batches) / epochs))
             posterior.log_variance.clamp_(floor, ceiling)
-            nll[:, epoch] += batch_nll
+            loss[:, epoch] += batch_loss
         divergence[:, epoch] = objective.divergence(posterior)
-        diverged |= ~(nll[:, epoch] + divergence[:, epoch]).isfinite()
+        diverged |= ~(loss[:, epoch] + divergence[:, epoch]).isfinite()
         if diverged.all():
             break
         progress.update(epoch + 1)
 
-    # A gradient whose square overflows freezes its weight, and leaves no other trace.
-    for state in optimiser.state.values():
-        diverged |= ~state["exp_avg_sq"].isfinite().all(dim=1)
-    return History(nll / data.weights.sum(), divergence, diverged)
+    return History(loss / data.weights.sum(), divergence, diverged | optimiser.overflowed())

@@ -1,0 +1,90 @@
+"""What the Bayesian calibrators share: averaging over a posterior, and splitting uncertainty."""
+
+import secrets
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field
+from scipy.special import entr
+
+from calibayes._settings import NonNegative
+from calibayes.calibrators.base import Calibrator, Layout
+from calibayes.files.model_file import Arrays
+from calibayes.predictions import ArrayLike, Floats
+
+if TYPE_CHECKING:
+    from calibayes.gvi.prediction import Model
+
+Robustness = Annotated[NonNegative, Field(le=1)]
+
+
+class Uncertainty(NamedTuple):
+    """Three arrays of the shape (n,), in nats. The first is the sum of the others."""
+
+    total: Floats
+    aleatoric: Floats
+    epistemic: Floats
+
+
+class BayesianCalibrator(Calibrator):
+    """A calibrator whose state has a posterior's `mean` and `log_variance`, and a `seed`."""
+
+    @abstractmethod
+    def _network(self) -> "Model": ...
+
+    def _inputs(self, logits: Floats) -> NDArray[Any]:
+        """What the network takes."""
+        return logits
+
+    def _adjusted(self, probs: Floats, logits: Floats) -> Floats:
+        """The prediction, given the average over draws. Its entropy is no lower."""
+        return probs
+
+    def uncertainty(self, scores: ArrayLike) -> Uncertainty:
+        """Split the entropy of `predict_proba` into what more labels would remove, and the rest.
+
+        `epistemic` is how much the posterior's draws disagree: the mutual information between the
+        label and the calibrator's weights. `aleatoric` is the remainder. A calibrator sees only
+        scores, so this is no detector of inputs that are new to the classifier.
+        """
+        logits = self._logits(scores)
+        average, mean_entropy = self._average(logits, entropy=True)
+        total = entr(self._finished(self._adjusted(average, logits))).sum(axis=1)
+        epistemic = np.clip(entr(average).sum(axis=1) - mean_entropy, 0, total)
+        return Uncertainty(total, total - epistemic, epistemic)
+
+    def _adopt(self, state: Arrays, layout: Layout) -> None:
+        super()._adopt(state, layout)
+        self.history_ = {"nll": state["history_nll"], "divergence": state["history_divergence"]}
+
+    def _predict(self, logits: Floats) -> Floats:
+        return self._adjusted(self._average(logits)[0], logits)
+
+    def _average(self, logits: Floats, entropy: bool = False) -> tuple[Floats, Floats]:
+        samples = [self._settings().samples]
+        return next(self._running_average(self._inputs(logits), samples, entropy))
+
+    def _running_average(
+        self, inputs: NDArray[Any], samples: Sequence[int], entropy: bool = False
+    ) -> Iterator[tuple[Floats, Floats]]:
+        import torch
+
+        from calibayes.gvi.posterior import MeanField
+        from calibayes.gvi.prediction import running_average
+
+        state = self._state
+        rows = torch.from_numpy(np.require(inputs, requirements=["C", "W"]))
+        posterior = MeanField(
+            *(torch.tensor(state[name], dtype=rows.dtype)[None] for name in MeanField._fields)
+        )
+        averages = running_average(
+            self._network(), posterior, rows, samples, int(state["seed"]), entropy=entropy
+        )
+        return ((each.probs.numpy(), each.entropy.numpy()) for each in averages)
+
+
+def seed_of(settings: Any) -> int:
+    return secrets.randbits(32) if settings.random_state is None else int(settings.random_state)

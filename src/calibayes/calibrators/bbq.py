@@ -1,0 +1,70 @@
+"""Bayesian binning into quantiles."""
+
+from typing import Any
+
+import numpy as np
+from scipy.special import betaln, expit, softmax
+
+from calibayes.calibrators.one_vs_rest import OneVsRest, Outcomes, step_function
+from calibayes.predictions import PROBABILITY_FLOOR, ArrayLike, Floats, ScoreKind
+
+_PRIOR_ROWS = 2.0  # the paper's equivalent sample size
+_NEGLIGIBLE = 1e-9  # a binning's posterior probability
+
+
+class BBQ(OneVsRest):
+    """A Bayesian average of histograms for each class against the rest, normalised over classes.
+
+    For n rows, the histograms have from n^(1/3) / 10 to 10 n^(1/3) bins of equal mass. Each bin has
+    a Beta prior around its midpoint, and each histogram counts as much as its marginal likelihood.
+    See Naeini, Cooper and Hauskrecht, "Obtaining Well Calibrated Probabilities Using Bayesian
+    Binning".
+
+    Parameters
+    ----------
+    scores : "logits" or "probabilities"
+        What the input is. Log-probabilities are logits.
+    classes : sequence, optional
+        The names of the columns, in order.
+    """
+
+    _method = "bbq"
+    _apply_curve = staticmethod(step_function)
+
+    def __init__(self, *, scores: ScoreKind = "logits", classes: ArrayLike = None) -> None:
+        self.scores = scores
+        self.classes = classes
+
+    @staticmethod
+    def _fit_curve(settings: Any, outcomes: Outcomes) -> Floats:
+        """A row per step of the average: its highest log-odds, and its probability."""
+        before = np.pad(np.cumsum(outcomes[1:], axis=1), ((0, 0), (1, 0)))
+        root = np.cbrt(before[1, -1])
+        most = max(1, min(int(10 * root), len(outcomes.log_odds)))
+        counts = range(int(np.clip(root / 10, 1, most)), most + 1)
+        tables, evidence = zip(
+            *(_histogram(outcomes.log_odds, before, n) for n in counts), strict=True
+        )
+
+        posterior = softmax(evidence)
+        kept = np.flatnonzero(posterior > _NEGLIGIBLE)
+        edges = np.unique(np.concatenate([tables[i][:, 0] for i in kept]))
+        values = [step_function(tables[i], edges) for i in kept]
+        return np.column_stack([edges, np.average(values, axis=0, weights=posterior[kept])])
+
+
+def _histogram(log_odds: Floats, before: Floats, bins: int) -> tuple[Floats, float]:
+    """The table of up to `bins` bins, which never part equal scores, and its log evidence.
+
+    `before` is (2, distinct scores + 1): the hits and the rows below each score, and in all.
+    """
+    stops = np.unique(np.searchsorted(before[1], np.linspace(0, before[1, -1], bins + 1)))
+    hits, totals = np.diff(before[:, stops])
+    inner = (log_odds[stops[1:-1] - 1] + log_odds[stops[1:-1]]) / 2
+    edges = np.concatenate([[-np.inf], inner, [np.inf]])
+    # The two halves of the prior, each from its own tail: 1 - p would round to 0.
+    tails = expit([edges, -edges])
+    for_, against = (tails[:, :-1] + tails[:, 1:]) / 2 * _PRIOR_ROWS / len(hits) + PROBABILITY_FLOOR
+    evidence = betaln(for_ + hits, against + np.maximum(totals - hits, 0)) - betaln(for_, against)
+    means = (for_ + hits) / (for_ + against + totals)
+    return np.column_stack([edges[1:], means]), float(evidence.sum())

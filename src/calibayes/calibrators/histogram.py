@@ -1,0 +1,51 @@
+"""Histogram binning."""
+
+from typing import Any
+
+import numpy as np
+from scipy.special import expit
+
+from calibayes._settings import Count
+from calibayes.calibrators.one_vs_rest import OneVsRest, Outcomes, step_function
+from calibayes.metrics.bins import equal_width_edges
+from calibayes.predictions import ArrayLike, Floats, ScoreKind
+
+
+class HistogramBinning(OneVsRest):
+    """Each class's probability becomes the frequency in its bin, normalised over the classes.
+
+    Bins have equal width and are closed on the right. An empty one gives its midpoint. The method
+    is from Zadrozny and Elkan, "Obtaining Calibrated Probability Estimates from Decision Trees and
+    Naive Bayesian Classifiers".
+
+    Parameters
+    ----------
+    bins : int
+    scores : "logits" or "probabilities"
+        What the input is. Log-probabilities are logits.
+    classes : sequence, optional
+        The names of the columns, in order.
+    """
+
+    _method = "histogram"
+
+    def __init__(
+        self, bins: Count = 15, *, scores: ScoreKind = "logits", classes: ArrayLike = None
+    ) -> None:
+        self.bins = bins
+        self.scores = scores
+        self.classes = classes
+
+    @staticmethod
+    def _fit_curve(settings: Any, outcomes: Outcomes) -> Floats:
+        """A row per bin: its highest probability, and its frequency."""
+        edges = equal_width_edges(settings.bins)
+        index = np.searchsorted(edges, expit(outcomes.log_odds))
+        hits, totals = (np.bincount(index, each, settings.bins) for each in outcomes[1:])
+        midpoints = (np.arange(settings.bins) + 0.5) / settings.bins
+        frequencies = np.divide(hits, totals, out=midpoints, where=totals > 0)
+        return np.column_stack([[*edges, 1], frequencies])
+
+    @staticmethod
+    def _apply_curve(table: Floats, log_odds: Floats) -> Floats:
+        return step_function(table, expit(log_odds))

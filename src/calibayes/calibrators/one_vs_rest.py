@@ -1,0 +1,98 @@
+"""Binary calibrators, applied to each class against the rest."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from scipy.special import logsumexp
+
+from calibayes._errors import InputError
+from calibayes.calibrators.base import Calibrator, Layout
+from calibayes.files.model_file import Arrays
+from calibayes.predictions import Floats, Predictions
+
+
+class Outcomes(NamedTuple):
+    """One class against the rest, at each distinct score in ascending order."""
+
+    log_odds: Floats
+    hits: Floats  # the weight of the rows that belong to the class
+    totals: Floats  # the weight of all rows
+
+    @classmethod
+    def of(cls, log_odds: Floats, is_hit: Any, weights: Floats) -> Self:
+        distinct, index = np.unique(log_odds, return_inverse=True)
+        return cls(distinct, np.bincount(index, weights * is_hit), np.bincount(index, weights))
+
+
+class OneVsRest(Calibrator):
+    """A curve per class, from its log-odds to its probability. Two classes need only one.
+
+    Curves can be 0, even all at once. So 1 / (n + 1) of a uniform guess is mixed in, for n fitted
+    rows, before each row is divided by its sum.
+
+    A curve is a table of two columns, whose meaning is the method's. The tables are stored one
+    under the other.
+    """
+
+    @staticmethod
+    @abstractmethod
+    def _fit_curve(settings: Any, outcomes: Outcomes) -> Floats:
+        """One class's (k, 2) table."""
+
+    @staticmethod
+    @abstractmethod
+    def _apply_curve(table: Floats, log_odds: Floats) -> Floats:
+        """One class's (n,) probabilities."""
+
+    @classmethod
+    def _fit_together(cls, settings: Sequence[Any], data: Predictions) -> list[Arrays]:
+        tables = [
+            cls._fit_curve(settings[0], Outcomes.of(column, data.labels == label, data.weights))
+            for label, column in _log_odds(data.logits).items()
+        ]
+        state = {
+            "tables": np.vstack(tables),
+            "lengths": np.array([len(table) for table in tables]),
+            "smoothing": np.array(1 / (data.weights.sum() + 1)),
+        }
+        return [state] * len(settings)
+
+    def _adopt(self, state: Arrays, layout: Layout) -> None:
+        lengths, classes = state["lengths"], len(layout.classes)
+        whole = state["tables"].shape == (lengths.sum(), 2) and 0 <= state["smoothing"] <= 1
+        if not whole or len(lengths) != (1 if classes == 2 else classes):
+            raise InputError(f"The curves do not fit {classes} classes.")
+        super()._adopt(state, layout)
+
+    def _predict(self, logits: Floats) -> Floats:
+        tables = np.split(self._state["tables"], self._state["lengths"].cumsum()[:-1])
+        probs = np.empty_like(logits)
+        for table, (label, column) in zip(tables, _log_odds(logits).items(), strict=True):
+            probs[:, label] = self._apply_curve(table, column)
+        if len(tables) == 1:
+            probs[:, 0] = 1 - probs[:, 1]
+        smoothing = self._state["smoothing"]
+        probs = (1 - smoothing) * probs + smoothing / probs.shape[1]
+        return np.asarray(probs / probs.sum(axis=1, keepdims=True))
+
+
+def step_function(table: Floats, inputs: Floats) -> Floats:
+    """Look up a table of (upper edge, value) rows. Each step is closed on the right."""
+    return table[np.searchsorted(table[:-1, 0], inputs), 1]
+
+
+def _log_odds(logits: Floats) -> dict[int, Floats]:
+    """log(p / (1 - p)) of each class that has a curve, exact also where p rounds to 1."""
+    logits = logits - logits.max(axis=1, keepdims=True)
+    if logits.shape[1] == 2:
+        return {1: logits[:, 1] - logits[:, 0]}
+    top = np.arange(len(logits)), logits.argmax(axis=1)
+    odds = np.exp(logits)
+    rest = odds.sum(axis=1, keepdims=True) - odds
+    rest[top] = 1
+    log_odds = logits - np.log(rest)
+    logits[top] = -np.inf
+    log_odds[top] = -logsumexp(logits, axis=1)
+    return dict(enumerate(log_odds.T))

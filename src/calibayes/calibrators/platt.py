@@ -1,0 +1,60 @@
+"""Platt scaling."""
+
+from typing import Any
+
+import numpy as np
+from scipy.optimize import minimize
+from scipy.special import expit, logit
+
+from calibayes.calibrators.one_vs_rest import OneVsRest, Outcomes
+from calibayes.predictions import ArrayLike, Floats, ScoreKind
+
+
+class PlattScaling(OneVsRest):
+    """sigmoid(a * log-odds + b) for each class against the rest, normalised over the classes.
+
+    As in Platt, "Probabilistic Outputs for Support Vector Machines", the targets of p positive and
+    q negative rows are (p + 1) / (p + 2) and 1 / (q + 2), so separable data has a finite fit.
+
+    Parameters
+    ----------
+    scores : "logits" or "probabilities"
+        What the input is. Log-probabilities are logits.
+    classes : sequence, optional
+        The names of the columns, in order.
+    """
+
+    _method = "platt"
+
+    def __init__(self, *, scores: ScoreKind = "logits", classes: ArrayLike = None) -> None:
+        self.scores = scores
+        self.classes = classes
+
+    @staticmethod
+    def _fit_curve(settings: Any, outcomes: Outcomes) -> Floats:
+        """One row, (a, b)."""
+        log_odds, hits, totals = outcomes
+        misses, shares = totals - hits, totals / totals.sum()
+        targets = (
+            hits * (hits.sum() + 1) / (hits.sum() + 2) + misses / (misses.sum() + 2)
+        ) / totals
+
+        # Any scale of scores becomes 1. Quartiles, since a masked class has log-odds of -1e38.
+        low, centre, high = np.quantile(log_odds, [0.25, 0.5, 0.75], method="nearest")
+        spread = high - low or np.ptp(log_odds) or np.inf
+        scaled = np.clip((log_odds - centre) / spread, -1e6, 1e6)
+        inputs = np.column_stack([scaled, np.ones_like(scaled)])
+
+        def loss(line: Floats) -> tuple[float, Floats]:
+            outputs = inputs @ line
+            value = shares @ (np.logaddexp(0, outputs) - targets * outputs)
+            return value, shares * (expit(outputs) - targets) @ inputs
+
+        start = [0, logit(shares @ targets)]
+        slope, intercept = minimize(loss, start, jac=True, method="BFGS", tol=1e-9).x
+        return np.array([[slope / spread, intercept - slope * centre / spread]])
+
+    @staticmethod
+    def _apply_curve(table: Floats, log_odds: Floats) -> Floats:
+        [[slope, intercept]] = table
+        return np.asarray(expit(slope * log_odds + intercept))
