@@ -37,4 +37,5 @@ class Anchor(NamedTuple):
 
 def scaled(logits: Floats, temperature: float) -> Floats:
     """(n, C) logits over the temperature, from -30 to 0."""
-    return np.maximum((logits - logits.max(axis=1, keepdims=True)) / temperature, _LOWEST_LOGIT)
+    below_top: Floats = logits - logits.max(axis=1, keepdims=True)
+    return np.maximum(below_top / temperature, _LOWEST_LOGIT)

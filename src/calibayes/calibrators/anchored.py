@@ -23,10 +23,7 @@ from calibayes.predictions import ArrayLike, Floats, Predictions, ScoreKind, row
 if TYPE_CHECKING:
     from calibayes.gvi.anchored_network import AnchoredNetwork
 
-_PEAK_LEARNING_RATE = 0.12
 _STEPS = 250
-_B2 = 0.99
-_HOLD = 0.9
 _NUMBERS_AT_ONCE = 2**21
 _SETTLED = 0.02  # of the objective
 _LEAD = 1e-6  # of a kept top class over the classes that it was pooled with
@@ -191,6 +188,11 @@ def _schedule(rows: int, classes: int) -> tuple[int, int]:
     return batch_size, max(5, round(steps / math.ceil(rows / batch_size)))
 
 
+def _learning_rate(done: float) -> float:
+    """It rises for a tenth of the steps, holds, and falls to 0 over the last 60%."""
+    return 0.12 * min(done / 0.1, 1, (1 - done) / 0.6)
+
+
 def _has_settled(state: Arrays, rows: float) -> bool:
     """Whether the last fifth of the epochs hardly lowered the objective."""
     objective = state["history_nll"] + state["history_divergence"] / rows
@@ -201,7 +203,7 @@ def _has_settled(state: Arrays, rows: float) -> bool:
     return bool(before - last < _SETTLED * last)
 
 
-def _train(settings: Any, data: Predictions) -> Arrays | DivergedError:
+def _train(settings: Any, data: Predictions) -> dict[str, Any] | DivergedError:
     import torch
 
     from calibayes.gvi.training import Objective, Rows, train
@@ -230,9 +232,9 @@ def _train(settings: Any, data: Predictions) -> Arrays | DivergedError:
         ),
         epochs=settings.epochs or epochs,
         batch_size=batch_size,
-        learning_rate=lambda done: _PEAK_LEARNING_RATE * min(done / 0.1, 1, (1 - done) / _HOLD),
+        learning_rate=_learning_rate,
         generator=generator,
-        second_moment_decay=_B2,
+        second_moment_decay=0.99,
     )
     if history.diverged[0]:
         return DivergedError(

@@ -21,7 +21,7 @@ def features(logits: Floats, temperature: float, dtype: type) -> NDArray[Any]:
     """The inputs, before the summary is standardised."""
     inputs: NDArray[Any] = np.ones((len(logits), logits.shape[1] + 6), dtype)
     for rows in row_blocks(logits, _NUMBERS_AT_ONCE):
-        block = scaled(logits[rows], temperature).astype(dtype)
+        block: NDArray[Any] = scaled(logits[rows], temperature).astype(dtype)
         margin = -np.partition(block, -2, axis=1)[:, -2]
         odds = np.exp(block)
         confidence = 1 / odds.sum(axis=1)
@@ -35,9 +35,8 @@ def features(logits: Floats, temperature: float, dtype: type) -> NDArray[Any]:
 def statistics(inputs: NDArray[Any], weights: Floats) -> Arrays:
     """The means and spreads of the fitted rows' `features`. No spread is 0."""
     shares = weights / weights.sum()
-    means = np.sum(
-        [shares[rows] @ inputs[rows] for rows in row_blocks(inputs, _NUMBERS_AT_ONCE)], 0
-    )
+    blocks = row_blocks(inputs, _NUMBERS_AT_ONCE)
+    means = np.sum([shares[rows] @ inputs[rows] for rows in blocks], axis=0)
     summary = inputs[:, _SUMMARY].astype(np.float64)
     class_means = means[: _SUMMARY.start] - means[: _SUMMARY.start].mean()
     within_classes = shares @ summary[:, -1] ** 2 - class_means.var()

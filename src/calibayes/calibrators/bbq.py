@@ -29,7 +29,6 @@ class BBQ(OneVsRest):
     """
 
     _method = "bbq"
-    _apply_curve = staticmethod(step_function)
 
     def __init__(self, *, scores: ScoreKind = "logits", classes: ArrayLike = None) -> None:
         self.scores = scores
@@ -51,6 +50,10 @@ class BBQ(OneVsRest):
         edges = np.unique(np.concatenate([tables[i][:, 0] for i in kept]))
         values = [step_function(tables[i], edges) for i in kept]
         return np.column_stack([edges, np.average(values, axis=0, weights=posterior[kept])])
+
+    @staticmethod
+    def _apply_curve(table: Floats, log_odds: Floats) -> Floats:
+        return step_function(table, log_odds)
 
 
 def _histogram(log_odds: Floats, before: Floats, bins: int) -> tuple[Floats, float]:

@@ -23,7 +23,8 @@ class Outcomes(NamedTuple):
     @classmethod
     def of(cls, log_odds: Floats, is_hit: Any, weights: Floats) -> Self:
         distinct, index = np.unique(log_odds, return_inverse=True)
-        return cls(distinct, np.bincount(index, weights * is_hit), np.bincount(index, weights))
+        sums = (np.bincount(index, each).astype(np.float64) for each in (weights * is_hit, weights))
+        return cls(distinct, *sums)
 
 
 class OneVsRest(Calibrator):
@@ -80,7 +81,7 @@ class OneVsRest(Calibrator):
 
 def step_function(table: Floats, inputs: Floats) -> Floats:
     """Look up a table of (upper edge, value) rows. Each step is closed on the right."""
-    return table[np.searchsorted(table[:-1, 0], inputs), 1]
+    return np.asarray(table[np.searchsorted(table[:-1, 0], inputs), 1])
 
 
 def _log_odds(logits: Floats) -> dict[int, Floats]:

@@ -126,4 +126,4 @@ def _expectation(
         mean = weighted @ ones / norm
         covariance = (np.vecdot(weighted, scaled) - mean * np.vecdot(odds, scaled)) / norm
         totals += weights[rows] @ mean, -weights[rows] @ covariance
-    return totals / weights.sum()
+    return totals / float(weights.sum())

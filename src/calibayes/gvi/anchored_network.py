@@ -71,9 +71,8 @@ class AnchoredNetwork:
 
         self._starts = class_means.new_tensor([group.scale for group in self._groups.values()])
         self._group_of = torch.repeat_interleave(torch.tensor(self._sizes))
-        self._mirror = class_means.new_tensor([[1], [-1]]) * (
-            torch.arange(self.size) < self._random
-        )
+        is_random = torch.arange(self.size) < self._random
+        self._mirror = class_means.new_tensor([[1], [-1]]) * is_random
 
     def start(self, generator: Generator) -> MeanField:
         """A posterior whose mean is temperature scaling: only the input layers are not zero."""

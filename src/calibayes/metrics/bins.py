@@ -48,7 +48,7 @@ class Forecasts(NamedTuple):
         """The weight of each non-empty bin, and then each column's weighted sum in it."""
         weight = np.bincount(index, self.weights)
         sums = [np.bincount(index, self.weights * column) for column in columns]
-        return [each[weight > 0] for each in (weight, *sums)]
+        return [each[weight > 0].astype(np.float64) for each in (weight, *sums)]
 
     def reliability(self, bins: int, binning: Binning = "width") -> Reliability:
         index = self.bin_numbers(bins, binning)

@@ -60,7 +60,7 @@ def nll_by_row(data: Predictions) -> Floats:
 
 
 def brier_by_row(data: Predictions) -> Floats:
-    return np.square(data.scores).sum(axis=1) - 2 * _label_probability(data) + 1
+    return np.asarray(np.square(data.scores).sum(axis=1) - 2 * _label_probability(data) + 1)
 
 
 def _label_probability(data: Predictions) -> Floats:
