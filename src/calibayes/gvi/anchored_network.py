@@ -12,7 +12,7 @@ Saved calibrators rely on that vector's order and on the constants here.
 """
 
 import math
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import torch
 from numpy.random import RandomState
@@ -58,6 +58,8 @@ class AnchoredNetwork:
     N(0, 1) prior too, which is what keeps a scale sane on few rows.
     """
 
+    together: ClassVar[int] = 16  # even, so that no draw is parted from its mirror image
+
     def __init__(self, slope: float, class_means: Tensor, spread: float) -> None:
         """`class_means` (C,) and `spread` standardise the centred l. Results have their dtype."""
         self.classes = len(class_means)
@@ -67,7 +69,7 @@ class AnchoredNetwork:
         self._sizes = [math.prod(group.shape) for group in self._groups.values()]
         self._random = sum(self._sizes)
         self._points = [self._units * (2 + _SUMMARY), len(self._groups)]
-        self.size, self.width = self._random + sum(self._points), self._units * self.classes
+        self.size, self.width = self._random + sum(self._points), self.classes
 
         self._starts = class_means.new_tensor([group.scale for group in self._groups.values()])
         self._group_of = torch.repeat_interleave(torch.tensor(self._sizes))
@@ -120,10 +122,10 @@ class AnchoredNetwork:
         units = hardswish(shared_input.view(self._units, -1) @ scores)
         shared = (w["shared"].squeeze(1) @ units).view(len(weights), *x.shape)
 
-        logits = (shared + w["bias"]).addcmul(self._slope + w["sharpness"], log_probs)
-        logits = logits.addcmul(w["diagonal_x"], x).addcmul(w["diagonal_p"], probs)
+        logits = (shared + w["bias"]).addcmul_(self._slope + w["sharpness"], log_probs)
+        logits.addcmul_(w["diagonal_x"], x).addcmul_(w["diagonal_p"], probs)
         both = torch.cat([x, probs, summary[-1:]]).expand(len(weights), -1, -1)
-        logits = logits.baddbmm(w["hidden"], w["hidden_input"].bmm(both).relu())
+        logits.baddbmm_(w["hidden"], w["hidden_input"].bmm(both).relu())
         if "matrix_x" in w:
-            logits = logits.baddbmm(torch.cat([w["matrix_x"], w["matrix_p"]], dim=2), both[:, :-1])
+            logits.baddbmm_(torch.cat([w["matrix_x"], w["matrix_p"]], dim=2), both[:, :-1])
         return logits

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import ClassVar
 
 import torch
 from numpy.random import RandomState
@@ -20,6 +21,7 @@ class Network:
     """
 
     widths: tuple[int, ...]
+    together: ClassVar[int] = 1
 
     @property
     def size(self) -> int:

@@ -1,7 +1,7 @@
 """Prediction: the softmax averaged over K draws of the weights."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple, Protocol
+from typing import ClassVar, NamedTuple, Protocol
 
 import torch
 from numpy.random import RandomState
@@ -17,6 +17,9 @@ _NUMBERS_AT_ONCE = 2**19  # in a block's widest activation, or in its weights
 class Model(Protocol):
     """What prediction needs of a network."""
 
+    #: Draws that share work, and so run in one call however wide the network is.
+    together: ClassVar[int]
+
     @property
     def size(self) -> int:
         """P, the number of weights."""
@@ -26,10 +29,10 @@ class Model(Protocol):
 
     @property
     def width(self) -> int:
-        """The most numbers that one row has in any layer."""
+        """The most numbers that one row has in any layer, per draw."""
 
     def draw(self, stream: RandomState, count: int) -> Tensor:
-        """The (count, P) noise of the next draws. `count` is even, unless the draws end there."""
+        """The (count, P) noise of the next draws."""
 
     def logits(self, weights: Tensor, inputs: Tensor) -> Tensor:
         """Run (S, P) weights on (features, rows); gives (S, classes, rows)."""
@@ -59,10 +62,11 @@ def running_average(
     """
     stream = RandomState(seed)
     total = inputs.new_zeros((network.classes + 1, len(inputs)), dtype=torch.float64)
-    rows_at_once = int(max(1, min(_ROWS_AT_ONCE, _NUMBERS_AT_ONCE // network.width)))
+    width = network.width * network.together
+    rows_at_once = int(max(1, min(_ROWS_AT_ONCE, _NUMBERS_AT_ONCE // width)))
     blocks = [block.T.contiguous() for block in inputs.split(rows_at_once)]
     per_draw = max(network.size, network.width * blocks[0].shape[1])
-    draws_at_once = 2 * max(1, _NUMBERS_AT_ONCE // per_draw // 2)
+    draws_at_once = network.together * max(1, _NUMBERS_AT_ONCE // per_draw // network.together)
 
     progress = Progress("Predicting: draw", samples[-1])
     drawn = 0

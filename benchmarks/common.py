@@ -1,0 +1,129 @@
+"""What the benchmarks of calibrators share: the data, the peers, and printing."""
+
+import logging
+import sys
+import warnings
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from netcal import scaling
+from probmetrics.calibrators import get_calibrator
+from scipy.special import log_softmax, softmax
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.frozen import FrozenEstimator
+
+import calibayes as cb
+from calibayes.files.scores import read_scores
+
+warnings.simplefilter("ignore")  # with 100 labels, many of 100 classes have none
+logging.disable(logging.WARNING)
+
+SEEDS = (0, 1, 2)
+SETS = (
+    "agnews_gpt2",
+    "cifar100_densenet121",
+    "cifar100_densenet_bc",
+    "cifar100_repvgg",
+    "cifar100_resnet20",
+    "cifar10_densenet121",
+    "cifar10_resnet20",
+    "cifar10_resnet50",
+    "cifar10_vgg19",
+    "iemocap_wav2vec",
+    "pathmnist_resnet50",
+    "pneumonia_resnet50",
+    "newsgroups20",  # last, and left out of means: its exact zeros are hard on the peers
+)
+
+
+def load(name):
+    """The validation and test rows of a set in the folder that the command line names."""
+    return [read_scores(Path(sys.argv[1]) / name / f"{split}.npz") for split in ("val", "test")]
+
+
+def ours(method, rows, scores, **settings):
+    return method(scores=rows.kind, **settings).fit(rows.scores, rows.labels).predict_proba(scores)
+
+
+class _Scores(ClassifierMixin, BaseEstimator):
+    """A classifier that hands its input to scikit-learn's calibration as log-probabilities."""
+
+    def fit(self, probs, labels):
+        self.classes_ = np.arange(probs.shape[1])
+        return self
+
+    def decision_function(self, probs):
+        logits = np.log(np.maximum(probs, 1e-300))
+        return logits[:, 1] - logits[:, 0] if probs.shape[1] == 2 else logits
+
+    def predict(self, probs):
+        return probs.argmax(axis=1)
+
+
+def _probmetrics(name, probs, labels):
+    return get_calibrator(name).fit(probs, labels).predict_proba
+
+
+def _sklearn(name, probs, labels):
+    frozen = FrozenEstimator(_Scores().fit(probs, labels))
+    return CalibratedClassifierCV(frozen, method=name).fit(probs, labels).predict_proba
+
+
+def _netcal(method, probs, labels):
+    fitted = method().fit(probs, labels)
+    if probs.shape[1] > 2:
+        return fitted.transform
+    return lambda new: np.column_stack([1 - (second := fitted.transform(new)), second])
+
+
+#: Each takes probabilities and labels, and returns the fitted function.
+PEERS = {
+    "probmetrics SMS": partial(_probmetrics, "sms"),
+    "probmetrics ts-mix": partial(_probmetrics, "ts-mix"),
+    "netcal temperature": partial(_netcal, scaling.TemperatureScaling),
+    "netcal logistic": partial(_netcal, scaling.LogisticCalibration),
+    "scikit-learn temperature": partial(_sklearn, "temperature"),
+    "scikit-learn sigmoid": partial(_sklearn, "sigmoid"),
+    "scikit-learn isotonic": partial(_sklearn, "isotonic"),
+}
+
+
+def _forms(logits):
+    """Ways to turn logits into a peer's probabilities, set by the rows that it is fitted on."""
+    log_probs = log_softmax(logits, axis=1)
+    yield partial(softmax, axis=1)
+    if (depth := -log_probs.min() / 15) > 1:  # so flat that no peer clips a tail
+        yield lambda each: softmax(each / depth, axis=1)
+        yield lambda each: softmax(np.maximum(log_softmax(each, axis=1), -15), axis=1)
+
+
+def peer(name, rows, logits):
+    """A peer's probabilities, from the form of input that gives it the lowest NLL on `rows`."""
+    fits = []
+    for form in _forms(rows.logits):
+        fitted = PEERS[name](form(rows.logits), rows.labels)
+        loss = cb.metrics.nll(fitted(form(rows.logits)), rows.labels)
+        fits.append((loss, fitted(form(logits))))
+    return min(fits, key=lambda fit: fit[0])[1]
+
+
+def measures(predictions, labels):
+    """Accuracy in percent, ECE in percent and NLL, each the mean over the predictions."""
+    scaled = ((cb.metrics.accuracy, 100), (cb.metrics.ece, 100), (cb.metrics.nll, 1))
+    return np.mean([[scale * f(each, labels) for f, scale in scaled] for each in predictions], 0)
+
+
+def geometric_mean(values):
+    return np.exp(np.log(values).mean(axis=0))
+
+
+def heading(*cells):
+    print()
+    row(*cells)
+    print("|:--|" + "--:|" * (len(cells) - 1))
+
+
+def row(*cells):
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)

@@ -1,0 +1,31 @@
+"""AnchoredBNN's test NLL as a ratio to smoothed temperature scaling's, from few labels.
+
+python benchmarks/few_labels.py FOLDER
+"""
+
+import numpy as np
+from common import SEEDS, SETS, geometric_mean, heading, load, measures, ours, peer, row
+
+import calibayes as cb
+
+SIZES = (100, 500)
+
+
+def nlls(rows, test, size, seed):
+    few = rows.take(np.random.default_rng(seed).permutation(len(rows))[:size])
+    anchored = ours(cb.AnchoredBNN, few, test.scores, random_state=seed)
+    smoothed = peer("probmetrics ts-mix", few, test.logits)
+    return [measures([probs], test.labels)[2] for probs in (anchored, smoothed)]
+
+
+heading("Set", *(f"{size} labels" for size in SIZES))
+table = []
+for name in SETS:
+    data = load(name)
+    table.append([np.mean([nlls(*data, size, seed) for seed in SEEDS], axis=0) for size in SIZES])
+    row(name, *(f"{anchored / smoothed:.3f}" for anchored, smoothed in table[-1]))
+for label, mean in (
+    ("Geometric mean", geometric_mean(table[:-1])),
+    ("Mean", np.mean(table[:-1], 0)),
+):
+    row(f"{label} of 12", *(f"{anchored / smoothed:.3f}" for anchored, smoothed in mean))

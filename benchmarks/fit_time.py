@@ -1,0 +1,70 @@
+"""Fit times beside probmetrics', and how time and memory grow with the rows.
+
+python benchmarks/fit_time.py FOLDER
+"""
+
+import resource
+import time
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+
+import numpy as np
+from common import PEERS, heading, load, row
+
+import calibayes as cb
+
+PAIRS = {cb.AnchoredBNN: "probmetrics SMS", cb.TemperatureScaling: "probmetrics ts-mix"}
+
+
+def seconds(function):
+    start = time.perf_counter()
+    function()
+    return time.perf_counter() - start
+
+
+def beside_peer(method, rows):
+    """Median seconds, in turns, after one fit each. The peer has the faster of two dtypes."""
+    fits = [partial(method().fit, rows.logits, rows.labels)] + [
+        partial(PEERS[PAIRS[method]], rows.probabilities.astype(dtype), rows.labels)
+        for dtype in (np.float32, np.float64)
+    ]
+    own, *peer = np.median([[seconds(fit) for fit in fits] for _ in range(10)][1:], axis=0)
+    return own, min(peer)
+
+
+def synthetic(method, rows, classes):
+    """Seconds, and the process's peak gigabytes, with its libraries and the float32 logits."""
+    rng = np.random.default_rng(0)
+    logits = 3 * rng.standard_normal((rows, classes), np.float32)
+    labels = np.array([(each + rng.gumbel(size=classes)).argmax() for each in logits])
+    logits *= 2
+    method().fit(logits[:50, :2], labels[:50] % 2)  # so that importing torch is not timed
+    taken = seconds(partial(method().fit, logits, labels))
+    return taken, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
+
+
+if __name__ == "__main__":
+    heading("Calibrator", "Rows", "Classes", "Seconds", "Peer", "Peer's seconds", "Ratio")
+    for method, name in PAIRS.items():
+        for rows, _ in map(load, ("cifar10_resnet50", "cifar100_densenet121")):
+            own, peer = beside_peer(method, rows)
+            size = f"{len(rows):,}", len(rows.classes)
+            row(
+                f"`{method.__name__}`",
+                *size,
+                f"{own:.3f}",
+                name,
+                f"{peer:.3f}",
+                f"{own / peer:.2f}",
+            )
+
+    heading("Calibrator", "Classes", "Seconds, 5,000 rows", "50,000 rows", "Ratio", "Peak GB")
+    with ProcessPoolExecutor(1, max_tasks_per_child=1) as fresh:
+        for method in PAIRS:
+            for classes in (10, 1000):
+                (few, _), (many, peak) = (
+                    fresh.submit(synthetic, method, rows, classes).result()
+                    for rows in (5000, 50_000)
+                )
+                times = f"{few:.3g}", f"{many:.3g}", f"{many / few:.1f}"
+                row(f"`{method.__name__}`", f"{classes:,}", *times, f"{peak:.2f}")

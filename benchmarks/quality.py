@@ -1,0 +1,52 @@
+"""Every calibrator and its peers on 13 sets of public predictions, with default settings.
+
+python benchmarks/quality.py FOLDER
+
+FOLDER has a folder per set, with val.npz to fit on and test.npz to measure on.
+"""
+
+import numpy as np
+from common import PEERS, SEEDS, SETS, geometric_mean, heading, load, measures, ours, peer, row
+
+import calibayes as cb
+
+CLASSICAL = (
+    cb.TemperatureScaling,
+    cb.VectorScaling,
+    cb.MatrixScaling,
+    cb.PlattScaling,
+    cb.HistogramBinning,
+    cb.IsotonicCalibration,
+    cb.BBQ,
+)
+SMS = "probmetrics SMS"
+
+
+def results_of(name):
+    rows, test = load(name)
+    seeded = [ours(cb.AnchoredBNN, rows, test.scores, random_state=seed) for seed in SEEDS]
+    predictions = {
+        "Uncalibrated": [test.probabilities],
+        "`AnchoredBNN`": seeded,
+        **{f"`AnchoredBNN`, seed {seed}": [seeded[seed]] for seed in SEEDS},
+        **{f"`{each.__name__}`": [ours(each, rows, test.scores)] for each in CLASSICAL},
+        **{each: [peer(each, rows, test.logits)] for each in PEERS},
+    }
+    return {method: measures(each, test.labels) for method, each in predictions.items()}
+
+
+shown = ("Uncalibrated", "probmetrics ts-mix", SMS, "`AnchoredBNN`")
+heading("Accuracy % / ECE % / NLL", *shown, "NLL / SMS's")
+results = []
+for name in SETS:
+    results.append(found := results_of(name))
+    cells = ("{:.2f} / {:.2f} / {:.4f}".format(*found[method]) for method in shown)
+    row(name, *cells, f"{found[shown[-1]][2] / found[SMS][2]:.3f}")
+
+table = {method: np.array([found[method] for found in results]) for method in results[0]}
+heading("Method", "NLL", "ECE", "Worst NLL", "Worst accuracy", "NLL, 13 sets", "ECE, 13 sets")
+for method, values in table.items():
+    ratios = (values / table[SMS])[:, [2, 1]]
+    worst = f"{ratios[:, 0].max():.3f}", f"{(values - table['Uncalibrated'])[:, 0].min():+.2f}"
+    means = [[f"{mean:.3f}" for mean in geometric_mean(each)] for each in (ratios[:-1], ratios)]
+    row(method, *means[0], *worst, *means[1])

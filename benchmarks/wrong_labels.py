@@ -1,0 +1,36 @@
+"""What the robust loss buys when calibration labels are wrong, and costs when they are not.
+
+python benchmarks/wrong_labels.py FOLDER
+
+A flipped label becomes any other class. Test labels stay as they are.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+from common import SEEDS, SETS, geometric_mean, heading, load, measures, ours, row
+
+import calibayes as cb
+
+
+def flipped(rows, share, seed):
+    rng, classes = np.random.default_rng(seed), len(rows.classes)
+    shift = rng.integers(1, classes, len(rows)) * (rng.random(len(rows)) < share)
+    return replace(rows, labels=(rows.labels + shift) % classes)
+
+
+def result(rows, test, share, robustness):
+    predictions = [
+        ours(cb.AnchoredBNN, noisy, test.scores, robustness=robustness, random_state=seed)
+        for seed in SEEDS
+        for noisy in [flipped(rows, share, seed)]
+    ]
+    return measures(predictions, test.labels)
+
+
+sets = [load(name) for name in SETS[:-1]]
+heading("Flipped", "`robustness`", "Accuracy %", "ECE %", "NLL")
+for share in (0, 0.2):
+    for robustness in (0, 0.25, 0.5, 1):
+        accuracy, ece, nll = geometric_mean([result(*each, share, robustness) for each in sets])
+        row(f"{share:.0%}", robustness, f"{accuracy:.2f}", f"{ece:.2f}", f"{nll:.4f}")
