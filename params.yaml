@@ -17,7 +17,14 @@ train:                        # DenseNet-121
   learning_rate: 0.05
 
 fit:                          # a list makes a grid
+  anchored: {}                # the recommended calibrator, which needs no settings
   temperature: {}
+  vector: {}
+  matrix: {}
+  platt: {}
+  histogram: {}
+  isotonic: {}
+  bbq: {}
   decoupled:
     hidden: [32]              # one network; [[], [32], [32, 32]] would be three
     alpha: [1.0, 0.5]         # 1 is the KL divergence, any other value Renyi's

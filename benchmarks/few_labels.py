@@ -4,7 +4,7 @@ python benchmarks/few_labels.py FOLDER
 """
 
 import numpy as np
-from common import SEEDS, SETS, geometric_mean, heading, load, measures, ours, peer, row
+from common import SEEDS, SETS, heading, load, measures, ours, peer, row
 
 import calibayes as cb
 
@@ -24,8 +24,4 @@ for name in SETS:
     data = load(name)
     table.append([np.mean([nlls(*data, size, seed) for seed in SEEDS], axis=0) for size in SIZES])
     row(name, *(f"{anchored / smoothed:.3f}" for anchored, smoothed in table[-1]))
-for label, mean in (
-    ("Geometric mean", geometric_mean(table[:-1])),
-    ("Mean", np.mean(table[:-1], 0)),
-):
-    row(f"{label} of 12", *(f"{anchored / smoothed:.3f}" for anchored, smoothed in mean))
+row("Mean NLL of 12", *(f"{each[0] / each[1]:.3f}" for each in np.mean(table[:-1], axis=0)))

@@ -13,7 +13,14 @@ datasets:
 train: {}                         # no network is trained
 
 fit:                              # a list makes a grid
+  anchored: {}                    # the recommended calibrator, which needs no settings
   temperature: {}
+  vector: {}
+  matrix: {}
+  platt: {}
+  histogram: {}
+  isotonic: {}
+  bbq: {}
   decoupled:
     hidden: [32]
     alpha: [1.0, 0.5]             # 1 is the KL divergence, any other value Renyi's

@@ -21,9 +21,11 @@ from calibayes.calibrators.methods import METHODS
 from calibayes.predictions import softmax
 from synthetic import overconfident
 
+pytestmark = pytest.mark.filterwarnings("ignore:AnchoredBNN has not converged")
+
 LOGITS, LABELS = overconfident()
 NAMES = np.array(["dog", "cat", "émeu"])
-QUICK = {"anchored": {"epochs": 10}, "decoupled": {"epochs": 3, "samples": 20}}
+QUICK = {"anchored": {"epochs": 3}, "decoupled": {"epochs": 3, "samples": 20}}
 
 
 @pytest.fixture(params=METHODS)

@@ -8,6 +8,7 @@ from safetensors.numpy import save_file
 
 import calibayes as cb
 from calibayes.calibrators.base import CALIBRATOR_FILE
+from calibayes.calibrators.methods import METHODS
 from calibayes.files.atomic import replacing
 from calibayes.files.model_file import Format
 from calibayes.files.scores import read_scores, write_scores
@@ -17,12 +18,13 @@ STORED = Path(__file__).parents[1] / "stored"
 LOGITS, LABELS = overconfident(20)
 
 
-@pytest.mark.parametrize("name", ["temperature-v1", "decoupled-v1"])
+@pytest.mark.parametrize("name", [*(f"{method}-v1" for method in METHODS), "anchored-v1-wide"])
 def test_stored_calibrators_still_give_their_answers(name):
     expected = json.loads((STORED / "answers.json").read_text())
     calibrator = cb.load(STORED / f"{name}.safetensors")
-    assert calibrator.classes_.tolist() == ["dog", "cat", "bird"]
-    probs = calibrator.predict_proba(expected["logits"])
+    assert calibrator.classes_.tolist()[:3] == ["dog", "cat", "bird"]
+    logits = np.pad(expected["logits"], ((0, 0), (0, len(calibrator.classes_) - 3)))
+    probs = calibrator.predict_proba(logits)[:, :3]
     np.testing.assert_allclose(probs, expected[name], atol=1e-9)
 
 

@@ -4,12 +4,20 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from calibayes import metrics
+from calibayes.metrics.bootstrap import Interval
 from calibayes.predictions import Predictions
+from calibayes.project.notes import notes
 from calibayes.study.fitting import fit_candidates
 from calibayes.study.grid import expand
 from calibayes.study.procedures import Splits, possible
 from calibayes.study.records import Record, Results
-from calibayes.study.scoring import Evaluation, Selection, evaluate_record, validate_record
+from calibayes.study.scoring import (
+    Evaluation,
+    Selection,
+    behind_the_best,
+    evaluate_record,
+    validate_record,
+)
 from synthetic import overconfident
 
 
@@ -89,3 +97,39 @@ def test_the_winner_has_the_lowest_holdout_nll_whatever_ece_and_the_test_rows_sa
     ]
     assert Results(records=records).selected.candidate == good
     assert Results(records=records[:2]).selected.name == "uncalibrated"
+
+
+def test_samples_of_an_anchored_network_are_no_k_to_choose():
+    [candidate] = expand("anchored", {}, "fit.anchored")
+    assert (candidate.selects_k, candidate.settings["samples"]) == (False, 16)
+
+
+def ranked(losses, accuracy):
+    """The notes on the uncalibrated model and two calibrators with these holdout losses."""
+    test = {"ece": 0.02, "ece_floor": 0.01}
+    records = [
+        Record(candidate=each, holdout={"nll": loss.mean(), "accuracy": accuracy}, test=test)
+        for each, loss in zip([None, *grid(beta=[1, 2])], losses, strict=True)
+    ]
+    for record, behind in zip(records, behind_the_best(losses, seed=0), strict=True):
+        record.behind = behind
+    change = {"nll": Interval(-0.2, -0.3, -0.1), "ece": Interval(-0.01, -0.03, 0.01)}
+    results = Results(records=records, holdout_rows=len(losses[0]), change=change)
+    return [each.name for each in results.within_noise], " ".join(notes(results))
+
+
+def test_the_notes_tell_a_lead_from_noise():
+    best, noise = np.random.default_rng(0).exponential(size=(2, 400))
+    level, worse = best + noise - noise.mean() + 0.01, best + 0.01 * noise  # only pairing tells
+
+    close, text = ranked([worse, best, level], accuracy=0.8)
+    assert close == ["decoupled beta=2"]
+    assert "lead over 1 other row(s) is within noise (~)." in text
+    assert "(95% interval -0.3000 to -0.1000)" in text
+    assert "(95% interval -3.00% to +1.00%: within noise)" in text
+    assert "the uncalibrated model among them" in ranked([level, best, worse], 0.8)[1]
+    assert "every other row is beyond noise" in ranked([worse, best, worse], 0.8)[1]
+
+    close, text = ranked([worse, best, worse], accuracy=0.99)
+    assert len(close) == 2
+    assert "4 error(s) there, too few to rank" in text

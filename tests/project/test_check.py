@@ -26,7 +26,7 @@ def folder(tmp_path, monkeypatch):
     [
         ("calibrators/decoupled.py", {"fit", "select_k", "evaluate"}),
         ("gvi/training.py", {"fit", "select_k", "evaluate"}),
-        ("metrics/scores.py", {"select_k", "evaluate"}),
+        ("metrics/scores.py", {"fit", "select_k", "evaluate"}),
         ("vision/densenet.py", {"train", "logits"}),
         ("report/figures.py", {"report"}),
         ("project/tracking/runs.py", set()),

@@ -2,6 +2,7 @@ import re
 
 import pytest
 
+from calibayes.calibrators.methods import METHODS
 from calibayes.project.params import load_params
 from projects import REPOSITORY, write_params
 
@@ -9,9 +10,10 @@ SHIPPED = [REPOSITORY / "params.yaml", *sorted((REPOSITORY / "presets").glob("*.
 
 
 @pytest.mark.parametrize("path", SHIPPED, ids=lambda path: path.name)
-def test_shipped_params_hold_kl_renyi_and_temperature(path):
+def test_shipped_params_hold_every_method_and_both_divergences(path):
     kinds = {(each.method, each.settings.get("alpha")) for each in load_params(path).fit}
-    assert kinds >= {("temperature", None), ("decoupled", 1), ("decoupled", 0.5)}
+    assert kinds >= {("decoupled", 1), ("decoupled", 0.5)}
+    assert {method for method, _ in kinds} == set(METHODS)
 
 
 def test_params_of_the_first_release_still_mean_the_same():

@@ -25,14 +25,14 @@ if TYPE_CHECKING:
 
 _STEPS = 250
 _NUMBERS_AT_ONCE = 2**21
-_SETTLED = 0.02  # of the objective
+_MOST_SLACK = 0.02  # nats per row
 _LEAD = 1e-6  # of a kept top class over the classes that it was pooled with
 
 
 class FitReport(NamedTuple):
     """What happened in a fit of `AnchoredBNN`."""
 
-    converged: bool  # the objective had stopped falling
+    converged: bool  # the last gradients promised little more gain
     epochs: int
     temperature: float  # at the centre of the prior
     scales: dict[str, float]  # each group of weights' learned prior standard deviation
@@ -64,7 +64,7 @@ class AnchoredBNN(BayesianCalibrator):
     preserve_predictions : bool
         If true, no row's top class changes. It can be set after fitting.
     epochs : int, optional
-        By default as many as make about 250 steps, or up to 500 on many rows.
+        By default enough for 250 to 500 steps, and three times that if those do not converge.
     samples : int
         Draws of the weights per prediction. It can be set after fitting.
     scores : "logits" or "probabilities"
@@ -113,14 +113,16 @@ class AnchoredBNN(BayesianCalibrator):
     ) -> list[Arrays | DivergedError]:
         import torch
 
-        with torch.inference_mode(False):  # callers often hold logits inside that mode
-            state = _train(settings[0], data)
-        if isinstance(state, DivergedError):
-            return [state] * len(settings)
-        state["converged"] = np.array(_has_settled(state, data.weights.sum()))
-        if not state["converged"]:
-            epochs = len(state["history_nll"])
-            warn(f"AnchoredBNN was still improving after {epochs} epoch(s). Raise `epochs`.")
+        batch_size, usual = _schedule(*data.scores.shape)
+        for epochs in [settings[0].epochs] if settings[0].epochs else [usual, 3 * usual]:
+            with torch.inference_mode(False):  # callers often hold logits inside that mode
+                state = _train(settings[0], data, batch_size, epochs)
+            if isinstance(state, DivergedError):
+                return [state] * len(settings)
+            if state["converged"]:
+                break
+        else:
+            warn(f"AnchoredBNN has not converged after {epochs} epoch(s). Raise `epochs`.")
 
         fitted = cls(**dict(settings[0]))
         fitted._state = state
@@ -193,17 +195,9 @@ def _learning_rate(done: float) -> float:
     return 0.12 * min(done / 0.1, 1, (1 - done) / 0.6)
 
 
-def _has_settled(state: Arrays, rows: float) -> bool:
-    """Whether the last fifth of the epochs hardly lowered the objective."""
-    objective = state["history_nll"] + state["history_divergence"] / rows
-    fifth = len(objective) // 5
-    if not fifth:
-        return False
-    before, last = objective[-2 * fifth :].reshape(2, fifth).mean(axis=1)
-    return bool(before - last < _SETTLED * last)
-
-
-def _train(settings: Any, data: Predictions) -> dict[str, Any] | DivergedError:
+def _train(
+    settings: Any, data: Predictions, batch_size: int, epochs: int
+) -> dict[str, Any] | DivergedError:
     import torch
 
     from calibayes.gvi.training import Objective, Rows, train
@@ -215,7 +209,6 @@ def _train(settings: Any, data: Predictions) -> dict[str, Any] | DivergedError:
     network, seed = _network(state, np.float32), seed_of(settings)
     generator = torch.Generator().manual_seed(seed)
     posterior = network.start(generator)
-    batch_size, epochs = _schedule(*data.scores.shape)
     floats = partial(torch.tensor, dtype=torch.float32)
     history = train(
         posterior,
@@ -230,7 +223,7 @@ def _train(settings: Any, data: Predictions) -> dict[str, Any] | DivergedError:
             torch.tensor(data.labels),
             floats(data.weights.copy()),
         ),
-        epochs=settings.epochs or epochs,
+        epochs=epochs,
         batch_size=batch_size,
         learning_rate=_learning_rate,
         generator=generator,
@@ -241,8 +234,10 @@ def _train(settings: Any, data: Predictions) -> dict[str, Any] | DivergedError:
             f"AnchoredBNN(alpha={settings.alpha}) diverged: its objective or gradient overflowed. "
             f"Bring alpha, and the sample weights, which reach {data.weights.max():.3g}, nearer 1."
         )
+    slack = network.slack(posterior, history.gradient) / data.weights.sum()
     return state | {
         "seed": np.array(seed),
+        "converged": np.array(slack < _MOST_SLACK),
         "smoothing": np.array(1 / (data.weights.sum() + 1)),
         "mean": posterior.mean[0].numpy(),
         "log_variance": posterior.log_variance[0].numpy(),

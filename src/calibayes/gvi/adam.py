@@ -6,6 +6,8 @@ from torch.optim.adam import adam
 
 from calibayes.gvi.posterior import MeanField
 
+_MOMENTUM = 0.9
+
 
 class Adam:
     """torch's fused kernel without `torch.optim.Adam`, which imports a compiler for two seconds
@@ -29,13 +31,18 @@ class Adam:
             self._steps,
             fused=True,
             amsgrad=False,
-            beta1=0.9,
+            beta1=_MOMENTUM,
             beta2=self._decay,
             lr=learning_rate,
             weight_decay=0,
             eps=1e-8,
             maximize=False,
         )
+
+    def recent_gradient(self) -> MeanField:
+        """The mean of about the last 20 gradients."""
+        share = 1 - _MOMENTUM ** self._steps[0]
+        return MeanField(*(part / share for part in self._first))
 
     def overflowed(self) -> Tensor:
         """(M,) flags. A gradient whose square overflows freezes its weight, with no other trace."""

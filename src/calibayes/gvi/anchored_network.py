@@ -92,6 +92,14 @@ class AnchoredNetwork:
         pairs = zip(self._groups.items(), mean[-len(self._groups) :], strict=True)
         return {name: group.scale * math.exp(log_ratio) for (name, group), log_ratio in pairs}
 
+    def slack(self, posterior: MeanField, gradient: MeanField) -> float:
+        """How many nats of the objective a natural-gradient step on the random weights would gain.
+
+        It is 0 at an optimum, where a variance is one over its weight's curvature.
+        """
+        gains = gradient.mean**2 * posterior.log_variance.exp() / 2 + gradient.log_variance**2
+        return float(gains[:, : self._random].sum())
+
     def draw(self, stream: RandomState, count: int) -> Tensor:
         """Each draw is followed by its mirror image, which cancels most of the sampling error."""
         noise = torch.from_numpy(stream.standard_normal((math.ceil(count / 2), 1, self.size)))

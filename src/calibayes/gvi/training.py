@@ -65,6 +65,7 @@ class History(NamedTuple):
     loss: Tensor  # (M, epochs), expected loss per row
     divergence: Tensor  # (M, epochs), before weighting by beta
     diverged: Tensor  # (M,), bool
+    gradient: MeanField  # the mean over the last steps
 
 
 def train(
@@ -107,4 +108,5 @@ def train(
             break
         progress.update(epoch + 1)
 
-    return History(loss / data.weights.sum(), divergence, diverged | optimiser.overflowed())
+    diverged |= optimiser.overflowed()
+    return History(loss / data.weights.sum(), divergence, diverged, optimiser.recent_gradient())

@@ -101,6 +101,14 @@ def differences(
     return {name: ours[name].minus(theirs[name]).interval(options.level) for name in ours}
 
 
+def mean_intervals(values: Floats, seed: int) -> list[Interval]:
+    """A 95% interval for the mean of each column of (n, k) values."""
+    options = _options(1, 0.95, 2000, seed)
+    resampled = _resampled_means(values.T, np.ones(len(values)), options)[0]
+    pairs = zip(values.mean(axis=0).tolist(), resampled, strict=True)
+    return [_Resampled(mean, each, each).interval(options.level) for mean, each in pairs]
+
+
 def _options(*values: object) -> _Options:
     return validate(_Options, dict(zip(_Options.model_fields, values, strict=True)), "")
 
@@ -108,6 +116,16 @@ def _options(*values: object) -> _Options:
 def _resample(sides: Sequence[Predictions], options: _Options) -> list[dict[str, _Resampled]]:
     weights = sides[0].weights
     columns = sparse.hstack([_columns(side, options.bins) for side in sides]).T.tocsr()
+    means, unseen = _resampled_means(columns, weights, options)
+    observed = np.split(columns @ weights / weights.sum(), len(sides))
+    resampled = np.split(means, len(sides))
+    return [_metrics(*each, unseen) for each in zip(observed, resampled, strict=True)]
+
+
+def _resampled_means(
+    columns: ArrayLike, weights: Floats, options: _Options
+) -> tuple[Floats, Floats]:
+    """(k, resamples) means of (k, n) values, and the share that one more row would have in each."""
     generator = np.random.default_rng(options.random_state)
     at_once = max(1, _NUMBERS_AT_ONCE // len(weights))
     means = []
@@ -118,10 +136,7 @@ def _resample(sides: Sequence[Predictions], options: _Options) -> list[dict[str,
 
     # A bootstrap cannot draw what the rows lack, such as an error among 50 right rows. So each
     # bound allows for one more row that counts against it. For accuracy that is Clopper-Pearson.
-    unseen = generator.beta(1, weights.sum(), options.resamples)
-    observed = np.split(columns @ weights / weights.sum(), len(sides))
-    resampled = np.split(np.hstack(means), len(sides))
-    return [_metrics(*each, unseen) for each in zip(observed, resampled, strict=True)]
+    return np.hstack(means), generator.beta(1, weights.sum(), options.resamples)
 
 
 def _columns(data: Predictions, bins: int) -> sparse.sparray:

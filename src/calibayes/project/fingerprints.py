@@ -8,7 +8,7 @@ from pathlib import Path
 _PACKAGE = Path(__file__).parents[1]
 
 _SCORES = ("predictions.py", "files/scores.py", "project/score_files.py")
-_CALIBRATORS = (*_SCORES, "calibrators", "gvi", "study")
+_CALIBRATORS = (*_SCORES, "calibrators", "gvi", "metrics", "study")
 
 #: The library code that decides each stage's result, beside its own module in `steps/`.
 #: Checks, messages and logging are left out: an edit to them must not retrain a network.
@@ -17,9 +17,9 @@ STAGE_CODE = {
     "train": ("vision", "project/summaries.py"),
     "logits": (*_SCORES, "vision"),
     "fit": _CALIBRATORS,
-    "select_k": (*_CALIBRATORS, "metrics"),
-    "evaluate": (*_CALIBRATORS, "metrics"),
-    "report": ("report", "study", "project/table.py", "project/plots.py"),
+    "select_k": _CALIBRATORS,
+    "evaluate": _CALIBRATORS,
+    "report": ("report", "study", "project/table.py", "project/notes.py", "project/plots.py"),
 }
 
 

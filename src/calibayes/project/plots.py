@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from matplotlib.figure import Figure
 
 from calibayes.report import figures
+from calibayes.study.grid import UNCALIBRATED
 from calibayes.study.records import Curves, Record, Results
 
 
@@ -43,7 +44,11 @@ def _beta_sweeps(results: Results) -> dict[str, dict[float, Record]]:
 
 
 def _against_beta(dataset: str, results: Results, sweeps: dict[str, dict[float, Record]]) -> Figure:
-    baselines = [record for record in results.succeeded if record.k is None]
+    baselines = [
+        record
+        for grid, record in results.leaders().items()
+        if grid == record.grid and record.method in (UNCALIBRATED, "temperature", "anchored")
+    ]
     figure, axes = figures.panels(3, f"{dataset}: test rows against the divergence's weight")
     for axis, measure in zip(axes, ("ece", "nll", "accuracy"), strict=True):
         lines = {

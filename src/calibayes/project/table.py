@@ -8,6 +8,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from calibayes.project.notes import notes
 from calibayes.study.grid import show
 from calibayes.study.records import Record, Results
 
@@ -24,7 +25,7 @@ def settings_of(record: Record) -> dict[str, Any]:
     settings = {
         key: value if isinstance(value, int | float) else show(value)
         for key, value in candidate.settings.items()
-        if key != "samples"  # reported as k, once chosen
+        if key != "samples" or not record.k
     }
     if record.history:  # the number that was run, also where params.yaml leaves it open
         settings["epochs"] = int(record.history["epoch"][-1])
@@ -38,6 +39,11 @@ def measures_of(record: Record) -> dict[str, float]:
         **{f"test_{name}": value for name, value in record.test.items()},
         **{f"large_k_{name}": value for name, value in record.test_large_k.items()},
         **{f"holdout_{name}": value for name, value in record.holdout.items()},
+        **(
+            {"behind_low": record.behind.low, "behind_high": record.behind.high}
+            if record.behind
+            else {}
+        ),
         **({"k": record.k} if record.k else {}),
     }
 
@@ -60,7 +66,7 @@ def as_markdown(dataset: str, results: Results) -> str:
     rule = [":--", *["--:"] * (len(headings) - 1)]
     lines = [[heading.replace("\n", " ").strip() for heading in headings], rule, *rows]
     table = "\n".join(f"| {' | '.join(line)} |" for line in lines)
-    return "\n\n".join([f"# {_title(dataset, results)}", table, *_notes(results)]) + "\n"
+    return "\n\n".join([f"# {_title(dataset, results)}", table, *notes(results)]) + "\n"
 
 
 def print_table(dataset: str, results: Results, calibrators: Path) -> None:
@@ -74,8 +80,8 @@ def print_table(dataset: str, results: Results, calibrators: Path) -> None:
     console = Console(width=1000, markup=False, highlight=False)  # never cut a number short
     console.print(_title(dataset, results), style="bold")
     console.print(table)
-    for note in _notes(results):
-        console.print(note)
+    for note in notes(results):
+        console.print(note, width=100)
     if candidate := results.selected.candidate:
         console.print(f'Use it: calibayes.load("{calibrators / candidate.file_name}")')
 
@@ -91,13 +97,14 @@ def _cells(results: Results, measures: tuple[str, ...]) -> tuple[list[str], list
         columns["k"] = "\nK"
         at = f"K={results.large_k / 1000:g}k" if results.large_k >= 1000 else f"K={results.large_k}"
         columns |= {f"large_k_{name}": f"{at}\n{_HEADINGS[name]}" for name in _LARGE_K_MEASURES}
+    marks = {record.name: " ~" for record in results.within_noise} | {results.selected.name: " *"}
     rows = []
     for record in results.records:
         values = measures_of(record)
         cells = [_rounded(key, values[key]) if key in values else "" for key in columns]
         if record.failure:
             cells[0] = "failed"
-        rows.append([record.name + " *" * (record is results.selected), *cells])
+        rows.append([record.name + marks.get(record.name, ""), *cells])
     return ["\nCalibrator", *columns.values()], rows
 
 
@@ -105,24 +112,3 @@ def _rounded(key: str, value: float) -> str:
     if key == "k":
         return f"{value:,}"
     return f"{100 * value:.2f}" if key.endswith(_SHARES) else f"{value:.4f}"
-
-
-def _notes(results: Results) -> list[str]:
-    notes = [
-        f"Selected (*): {results.selected.name}, with the lowest NLL on the "
-        f"{results.holdout_rows:,} held-out validation rows.",
-        *(f"Failed: {record.failure}" for record in results.records if record.failure),
-    ]
-    if hurt := sum(map(_k_costs_nll, results.records)):
-        notes.append(
-            f"For {hurt} network(s), the K with the best ECE has a far worse NLL than a large K. "
-            "See `select_k.criterion: nll`."
-        )
-    return notes
-
-
-def _k_costs_nll(record: Record) -> bool:
-    nll = dict(
-        zip(record.selection.get("samples", ()), record.selection.get("nll", ()), strict=True)
-    )
-    return record.k in nll and nll[record.k] > 1.25 * nll[max(nll)]

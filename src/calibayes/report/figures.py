@@ -1,5 +1,6 @@
 """The figures' parts, and writing a figure to a file."""
 
+import math
 from collections.abc import Mapping, Sequence
 from itertools import cycle
 from pathlib import Path
@@ -19,10 +20,12 @@ _AXIS_LABELS = {"accuracy": "Accuracy", "ece": "ECE", "nll": "NLL (nats)"}
 
 
 def panels(count: int, title: str) -> tuple[Figure, list[Axes]]:
-    """A row of axes. No pyplot, so no window and no global state."""
-    figure = Figure(figsize=(4.4 * count, 4.4), layout="constrained")
+    """Axes in rows of up to four. No pyplot, so no window and no global state."""
+    rows = math.ceil(count / 4)
+    columns = math.ceil(count / rows)
+    figure = Figure(figsize=(4.4 * columns, 4.4 * rows), layout="constrained")
     figure.suptitle(title)
-    axes = list(figure.subplots(1, count, squeeze=False)[0])
+    axes = [figure.add_subplot(rows, columns, place + 1) for place in range(count)]
     for axis in axes:
         axis.spines[["top", "right"]].set_visible(False)
         axis.grid(alpha=0.25)

@@ -26,6 +26,8 @@ def fit_candidates(
         unfitted = [_build(each, data, splits.seed) for each in group]
         fitted = fit_many(unfitted, data.scores, data.label_names)
         for candidate, calibrator in zip(group, fitted, strict=True):
+            if report := getattr(calibrator, "report_", None):
+                log.info(f"{candidate.name}: {report}")
             record = Record(
                 candidate=candidate,
                 failure=calibrator.failure_,

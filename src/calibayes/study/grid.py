@@ -28,7 +28,7 @@ class Candidate(Settings):
     method: str
     fit_on: FitOn
     settings: dict[str, Any]  # the constructor's arguments, with defaults filled in
-    selects_k: bool  # it takes `samples`, and params.yaml leaves that open
+    selects_k: bool  # it is a decoupled network, and params.yaml leaves its `samples` open
 
     @property
     def file_name(self) -> str:
@@ -60,7 +60,7 @@ def expand(grid: str, block: object, where: str) -> list[Candidate]:
     candidates = {}
     for point in checked:
         name = " ".join([grid, *(f"{key}={show(point[key])}" for key in varying)])
-        selects_k = "samples" in point and point["samples"] is None
+        selects_k = method == "decoupled" and point["samples"] is None
         own = ("method", "fit_on", *(["samples"] if selects_k else []))
         candidates[name] = Candidate(  # by name, so that a repeated value counts once
             name=name,
@@ -74,12 +74,12 @@ def expand(grid: str, block: object, where: str) -> list[Candidate]:
 
 
 def show(value: object) -> str:
-    """A setting in a form that suits names and tables: 450, 0.5, 32x32, none."""
+    """A setting in a form that suits names and tables: 450, 0.5, 32x32, none, true."""
     if isinstance(value, list):
         return "x".join(map(str, value)) or "none"
     if value is None:
         return "default"
-    return str(value).removesuffix(".0")
+    return str(value).lower().removesuffix(".0")
 
 
 @cache
@@ -89,7 +89,7 @@ def _schema(method: str) -> type[Settings]:
         for name, field in METHODS[method]._schema().model_fields.items()
         if name not in _NOT_IN_PARAMS
     }
-    if "samples" in fields:  # here its default is not a number, but K*
+    if method == "decoupled":  # here its default is not a number, but K*
         fields["samples"] = (Count | None, None)
     return create_model(
         method, __base__=Settings, method=(str, method), fit_on=(FitOn, "validation"), **fields

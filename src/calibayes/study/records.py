@@ -6,10 +6,14 @@ from typing import Self
 from pydantic import BaseModel
 
 from calibayes.files.atomic import write_text
+from calibayes.metrics.bootstrap import Interval
 from calibayes.study.grid import SELECTED, UNCALIBRATED, Candidate
 
-Measures = dict[str, float]  # accuracy, ece, mce, nll and brier
+Measures = dict[str, float]  # accuracy, ece, mce, nll and brier; on test rows also ece_floor
 Curves = dict[str, list[float]]  # columns of equal length
+
+#: The NLL rests on the errors. On fewer, boldness wins by luck, and no bootstrap can see that.
+ERRORS_TO_RANK = 10
 
 
 class Record(BaseModel):
@@ -22,6 +26,7 @@ class Record(BaseModel):
     k: int | None = None  # K*, or the K that params.yaml fixes
     selection: Curves = {}  # samples, ece, nll
     holdout: Measures = {}
+    behind: Interval | None = None  # its holdout NLL minus the selected calibrator's
     test: Measures = {}  # at k
     test_large_k: Measures = {}
     reliability: Curves = {}  # confidence, accuracy, share
@@ -46,6 +51,7 @@ class Results(BaseModel):
     holdout_rows: int = 0
     test_rows: int = 0
     large_k: int = 0
+    change: dict[str, Interval] = {}  # on test rows, the selected minus the uncalibrated
 
     @property
     def succeeded(self) -> list[Record]:
@@ -54,6 +60,17 @@ class Results(BaseModel):
     @property
     def selected(self) -> Record:
         return self.leaders()[SELECTED]
+
+    @property
+    def holdout_errors(self) -> int:
+        return round(self.holdout_rows * (1 - self.selected.holdout["accuracy"]))
+
+    @property
+    def within_noise(self) -> list[Record]:
+        """The others that the holdout cannot tell from the selected one."""
+        selected, too_few = self.selected, self.holdout_errors < ERRORS_TO_RANK
+        others = (record for record in self.succeeded if record is not selected)
+        return [each for each in others if too_few or not each.behind or each.behind.low <= 0]
 
     def leaders(self) -> dict[str, Record]:
         """The lowest holdout NLL of each grid, and of all. ECE would reward a collapsed network."""

@@ -1,11 +1,16 @@
 """Choosing K* on validation rows, and scoring on test rows."""
 
+from collections.abc import Sequence
+
+import numpy as np
+
 from calibayes import metrics
 from calibayes._settings import Count, Settings
 from calibayes.calibrators.base import Calibrator
 from calibayes.calibrators.decoupled import Criterion, DecoupledBNN
 from calibayes.metrics.bins import top_class
-from calibayes.metrics.scores import checked
+from calibayes.metrics.bootstrap import Interval, mean_intervals
+from calibayes.metrics.scores import checked, nll_by_row
 from calibayes.predictions import Floats, Indices, Predictions
 from calibayes.study.procedures import Splits
 from calibayes.study.records import Measures, Record
@@ -27,8 +32,11 @@ class Evaluation(Settings):
 
 def validate_record(
     record: Record, calibrator: Calibrator | None, splits: Splits, settings: Selection
-) -> None:
-    """Set the calibrator's K to K*, and add that and the holdout's measures to the record."""
+) -> Floats:
+    """Set the calibrator's K to K*, and add that and the holdout's measures to the record.
+
+    Returns each holdout row's NLL.
+    """
     if record.candidate and isinstance(calibrator, DecoupledBNN):
         if record.candidate.selects_k:
             rows = splits.for_choosing_k(record.candidate.fit_on)
@@ -38,7 +46,20 @@ def validate_record(
             record.selection = {key: curve.tolist() for key, curve in calibrator.selection_.items()}
         record.k = calibrator.samples
     holdout = splits.holdout
-    record.holdout = _measures(_probabilities(calibrator, holdout), holdout.labels)
+    probs = _probabilities(calibrator, holdout)
+    record.holdout = _measures(probs, holdout.labels)
+    return nll_by_row(checked(probs, holdout.labels))
+
+
+def behind_the_best(losses: Sequence[Floats], seed: int) -> list[Interval]:
+    """Each (n,) loss's mean minus the lowest mean, with an interval that is paired by row."""
+    best = min(losses, key=np.mean)
+    return mean_intervals(np.column_stack(losses) - best[:, None], seed)
+
+
+def change_by(calibrator: Calibrator | None, test: Predictions) -> dict[str, Interval]:
+    probs = _probabilities(calibrator, test)
+    return metrics.differences(probs, test.probabilities, test.labels, bins=BINS)
 
 
 def evaluate_record(
@@ -49,7 +70,7 @@ def evaluate_record(
         [at_large_k] = calibrator.staged_predict_proba(test.scores, [settings.large_k])
         record.test_large_k = _measures(at_large_k, test.labels)
     probs = _probabilities(calibrator, test)
-    record.test = _measures(probs, test.labels)
+    record.test = _measures(probs, test.labels) | {"ece_floor": metrics.ece_floor(probs, BINS)}
     diagram = top_class(checked(probs, test.labels)).reliability(BINS)
     record.reliability = {key: values.tolist() for key, values in diagram._asdict().items()}
 

@@ -6,7 +6,7 @@ from calibayes.calibrators import load
 from calibayes.files.atomic import write_text
 from calibayes.files.scores import read_scores
 from calibayes.study.records import Results
-from calibayes.study.scoring import Evaluation, evaluate_record
+from calibayes.study.scoring import Evaluation, change_by, evaluate_record
 
 
 def evaluate(
@@ -17,10 +17,13 @@ def evaluate(
     results = Results.load(calibrators)
     results.test_rows, results.large_k = len(data), settings.large_k
     log.info(f"Scoring {len(results.succeeded)} models on {len(data):,} test rows")
+    selected = results.selected
     progress = Progress("Model", len(results.succeeded))
     for done, record in enumerate(results.succeeded, start=1):
         calibrator = load(calibrators / record.candidate.file_name) if record.candidate else None
         evaluate_record(record, calibrator, data, settings)
+        if record is selected:
+            results.change = change_by(calibrator, data)
         progress.update(done)
     results.save(into)
     # A file per grid: `dvc metrics show` prints a row for each, and the names outlast a new beta.
