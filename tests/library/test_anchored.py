@@ -8,7 +8,7 @@ from scipy.special import log_softmax, rel_entr, softmax
 from scipy.stats import entropy
 
 import calibayes as cb
-from calibayes.calibrators import anchored
+from calibayes.calibrators import anchored, anchored_training
 from calibayes.gvi.losses import beta_loss
 from synthetic import draw_labels, overconfident
 
@@ -150,7 +150,7 @@ def test_a_fit_that_is_cut_short_says_so(epochs):
 
 
 def test_the_default_trains_longer_where_it_must(monkeypatch):
-    monkeypatch.setattr(anchored, "_STEPS", 50)
+    monkeypatch.setattr(anchored_training, "_STEPS", 50)
     report = cb.AnchoredBNN().fit(BIASED[:200], LABELS[:200]).report_
     assert (report.converged, report.epochs) == (True, 150)
 

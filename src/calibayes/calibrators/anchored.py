@@ -3,29 +3,24 @@
 torch is imported where it is used: checking params should not wait for it.
 """
 
-import math
 from collections.abc import Sequence
-from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from calibayes._errors import DivergedError, InputError, warn
+from calibayes._errors import DivergedError, InputError
 from calibayes._settings import Count, Positive, Seed
-from calibayes.calibrators.anchor import Anchor
-from calibayes.calibrators.anchored_inputs import features, standardised, statistics
+from calibayes.calibrators.anchored_inputs import features, standardised
 from calibayes.calibrators.base import Layout
-from calibayes.calibrators.bayesian import BayesianCalibrator, Robustness, seed_of
+from calibayes.calibrators.bayesian import BayesianCalibrator, Robustness
 from calibayes.files.model_file import Arrays
 from calibayes.predictions import ArrayLike, Floats, Predictions, ScoreKind, row_blocks
 
 if TYPE_CHECKING:
     from calibayes.gvi.anchored_network import AnchoredNetwork
 
-_STEPS = 250
 _NUMBERS_AT_ONCE = 2**21
-_MOST_SLACK = 0.02  # nats per row
 _LEAD = 1e-6  # of a kept top class over the classes that it was pooled with
 
 
@@ -111,28 +106,23 @@ class AnchoredBNN(BayesianCalibrator):
     def _fit_together(
         cls, settings: Sequence[Any], data: Predictions
     ) -> list[Arrays | DivergedError]:
-        import torch
+        from calibayes.calibrators.anchored_training import fitted_state
 
-        batch_size, usual = _schedule(*data.scores.shape)
-        for epochs in [settings[0].epochs] if settings[0].epochs else [usual, 3 * usual]:
-            with torch.inference_mode(False):  # callers often hold logits inside that mode
-                state = _train(settings[0], data, batch_size, epochs)
-            if isinstance(state, DivergedError):
-                return [state] * len(settings)
-            if state["converged"]:
-                break
-        else:
-            warn(f"AnchoredBNN has not converged after {epochs} epoch(s). Raise `epochs`.")
-
+        try:
+            state = fitted_state(settings[0], data)
+        except DivergedError as error:
+            return [error] * len(settings)
         fitted = cls(**dict(settings[0]))
         fitted._state = state
         blocks = (data.take(rows).logits for rows in row_blocks(data.scores, _NUMBERS_AT_ONCE))
         changed = [fitted._predict(each).argmax(axis=1) != each.argmax(axis=1) for each in blocks]
-        state["changed"] = np.array(np.average(np.concatenate(changed), weights=data.weights))
-        return [state] * len(settings)
+        share = np.average(np.concatenate(changed), weights=data.weights)
+        return [{**state, "changed": np.array(share)}] * len(settings)
 
     def _adopt(self, state: Arrays, layout: Layout) -> None:
-        network = _network(state, np.float64)
+        from calibayes.calibrators.anchored_training import network_of
+
+        network = network_of(state, np.float64)
         shapes = {state["mean"].shape, state["log_variance"].shape}
         if shapes != {(network.size,)} or network.classes != len(layout.classes):
             raise InputError(f"The weights do not fit {len(layout.classes)} classes.")
@@ -146,7 +136,9 @@ class AnchoredBNN(BayesianCalibrator):
         )
 
     def _network(self) -> "AnchoredNetwork":
-        return _network(self._state, np.float64)
+        from calibayes.calibrators.anchored_training import network_of
+
+        return network_of(self._state, np.float64)
 
     def _inputs(self, logits: Floats) -> NDArray[Any]:
         inputs = features(logits, float(self._state["temperature"]), np.float64)
@@ -171,76 +163,3 @@ def _keeping_top(probs: Floats, logits: Floats) -> Floats:
     kept: Floats = np.minimum(others, level * (1 - _LEAD))
     kept[top] = 1 - kept.sum(axis=1)
     return kept
-
-
-def _network(state: Arrays, dtype: type) -> "AnchoredNetwork":
-    import torch
-
-    from calibayes.gvi.anchored_network import AnchoredNetwork
-
-    class_means = torch.from_numpy(state["class_means"].astype(dtype))
-    return AnchoredNetwork(float(state["slope"]), class_means, float(state["spread"]))
-
-
-def _schedule(rows: int, classes: int) -> tuple[int, int]:
-    """The batch size and the number of epochs. Both steps and batches grow slowly with the rows."""
-    size = max(1, rows / 5000)
-    batch_size = math.ceil(np.clip(25_600 / classes, 128, 512) * size**0.5)
-    steps = _STEPS * min(size**0.25, 2)
-    return batch_size, max(5, round(steps / math.ceil(rows / batch_size)))
-
-
-def _learning_rate(done: float) -> float:
-    """It rises for a tenth of the steps, holds, and falls to 0 over the last 60%."""
-    return 0.12 * min(done / 0.1, 1, (1 - done) / 0.6)
-
-
-def _train(
-    settings: Any, data: Predictions, batch_size: int, epochs: int
-) -> dict[str, Any] | DivergedError:
-    import torch
-
-    from calibayes.gvi.training import Objective, Rows, train
-
-    anchor = Anchor.of(data)
-    inputs = features(data.logits, anchor.temperature, np.float32)
-    state = {name: np.array(value) for name, value in anchor._asdict().items()}
-    state |= statistics(inputs, data.weights)
-    network, seed = _network(state, np.float32), seed_of(settings)
-    generator = torch.Generator().manual_seed(seed)
-    posterior = network.start(generator)
-    floats = partial(torch.tensor, dtype=torch.float32)
-    history = train(
-        posterior,
-        Objective(
-            partial(network.sample_logits, generator=generator),
-            alpha=floats([[settings.alpha]]),
-            beta=floats([[1]]),
-            robustness=settings.robustness,
-        ),
-        Rows(
-            torch.from_numpy(standardised(inputs, state)),
-            torch.tensor(data.labels),
-            floats(data.weights.copy()),
-        ),
-        epochs=epochs,
-        batch_size=batch_size,
-        learning_rate=_learning_rate,
-        generator=generator,
-        second_moment_decay=0.99,
-    )
-    if history.diverged[0]:
-        return DivergedError(
-            f"AnchoredBNN(alpha={settings.alpha}) diverged: its objective or gradient overflowed. "
-            f"Bring alpha, and the sample weights, which reach {data.weights.max():.3g}, nearer 1."
-        )
-    slack = network.slack(posterior, history.gradient) / data.weights.sum()
-    return state | {
-        "seed": np.array(seed),
-        "converged": np.array(slack < _MOST_SLACK),
-        "smoothing": np.array(1 / (data.weights.sum() + 1)),
-        "mean": posterior.mean[0].numpy(),
-        "log_variance": posterior.log_variance[0].numpy(),
-        "history_nll": history.loss[0].numpy(),
-        "history_divergence": history.divergence[0].numpy(),
-    }

@@ -1,0 +1,98 @@
+"""The one recipe by which every `AnchoredBNN` is trained. This module imports torch."""
+
+import math
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+
+from calibayes._errors import DivergedError, warn
+from calibayes.calibrators.anchor import Anchor
+from calibayes.calibrators.anchored_inputs import features, standardised, statistics
+from calibayes.calibrators.bayesian import seed_of
+from calibayes.files.model_file import Arrays
+from calibayes.gvi.anchored_network import AnchoredNetwork
+from calibayes.gvi.training import Objective, Rows, train
+from calibayes.predictions import Predictions
+
+_STEPS = 250
+_MOST_SLACK = 0.02  # nats per row; a fit that is further from an optimum has not converged
+
+
+def network_of(state: Arrays, dtype: type) -> AnchoredNetwork:
+    class_means = torch.from_numpy(state["class_means"].astype(dtype))
+    return AnchoredNetwork(float(state["slope"]), class_means, float(state["spread"]))
+
+
+@torch.inference_mode(False)  # callers often hold logits inside that mode
+def fitted_state(settings: Any, data: Predictions) -> Arrays:
+    """Raises DivergedError, and warns if the fit has not converged."""
+    anchor = Anchor.of(data)
+    inputs = features(data.logits, anchor.temperature, np.float32)
+    state = {name: np.array(value) for name, value in anchor._asdict().items()}
+    state |= statistics(inputs, data.weights)
+    rows = Rows(
+        torch.from_numpy(standardised(inputs, state)),
+        torch.tensor(data.labels),
+        torch.tensor(data.weights.copy(), dtype=torch.float32),
+    )
+    batch_size, usual = _schedule(*data.scores.shape)
+    for epochs in [settings.epochs] if settings.epochs else [usual, 3 * usual]:
+        state |= _train(network_of(state, np.float32), settings, rows, batch_size, epochs)
+        if state["converged"]:
+            break
+    else:
+        warn(f"AnchoredBNN has not converged after {epochs} epoch(s). Raise `epochs`.")
+    return state | {"smoothing": np.array(1 / (data.weights.sum() + 1))}
+
+
+def _schedule(rows: int, classes: int) -> tuple[int, int]:
+    """The batch size and the number of epochs. Both steps and batches grow slowly with the rows."""
+    size = max(1, rows / 5000)
+    batch_size = math.ceil(np.clip(25_600 / classes, 128, 512) * size**0.5)
+    steps = _STEPS * min(size**0.25, 2)
+    return batch_size, max(5, round(steps / math.ceil(rows / batch_size)))
+
+
+def _learning_rate(done: float) -> float:
+    """It rises for a tenth of the steps, holds, and falls to 0 over the last 60%."""
+    return 0.12 * min(done / 0.1, 1, (1 - done) / 0.6)
+
+
+def _train(
+    network: AnchoredNetwork, settings: Any, rows: Rows, batch_size: int, epochs: int
+) -> Arrays:
+    seed = seed_of(settings)
+    generator = torch.Generator().manual_seed(seed)
+    posterior = network.start(generator)
+    objective = Objective(
+        partial(network.sample_logits, generator=generator),
+        alpha=rows.inputs.new_tensor([[settings.alpha]]),
+        beta=rows.inputs.new_ones(1, 1),
+        robustness=settings.robustness,
+    )
+    history = train(
+        posterior,
+        objective,
+        rows,
+        epochs=epochs,
+        batch_size=batch_size,
+        learning_rate=_learning_rate,
+        generator=generator,
+        second_moment_decay=0.99,
+    )
+    if history.diverged[0]:
+        raise DivergedError(
+            f"AnchoredBNN(alpha={settings.alpha}) diverged: its objective or gradient overflowed. "
+            f"Bring alpha, and the sample weights, which reach {rows.weights.max():.3g}, nearer 1."
+        )
+    slack = network.slack(posterior, history.gradient) / float(rows.weights.sum())
+    return {
+        "seed": np.array(seed),
+        "converged": np.array(slack < _MOST_SLACK),
+        "mean": posterior.mean[0].numpy(),
+        "log_variance": posterior.log_variance[0].numpy(),
+        "history_nll": history.loss[0].numpy(),
+        "history_divergence": history.divergence[0].numpy(),
+    }
