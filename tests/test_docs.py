@@ -22,11 +22,12 @@ def blocks(text, language):
 @pytest.mark.parametrize("page", ["README.md", "docs/library.md"])
 def test_python_examples_run_and_calibrate(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    [example] = blocks((REPOSITORY / page).read_text(encoding="utf-8"), "python")
-    names = {}
-    exec(example, names)
-    labels = names.get("y_held", names["labels"][2000:])
-    assert metrics.ece(names["probs"], labels) < 0.08  # uncalibrated, it is about 0.2
+    examples = blocks((REPOSITORY / page).read_text(encoding="utf-8"), "python")
+    assert examples
+    for example in examples:
+        exec(example, names := {})
+        labels = names.get("y_held", names["labels"][2000:])
+        assert metrics.ece(names["probs"], labels) < 0.08  # uncalibrated, it is about 0.2
 
 
 @pytest.mark.parametrize("example", blocks(PARAMS_PAGE, "yaml"))
@@ -42,4 +43,5 @@ def test_params_examples_are_valid(example, tmp_path):
 def test_every_param_is_documented_with_its_default(schema):
     for key, field in schema.model_fields.items():
         plain = isinstance(field.default, int | float | str) and key not in ("method", "samples")
-        assert f"| `{key}` | {f'{field.default} |' if plain else ''}".strip() in PARAMS_PAGE
+        default = f"{str(field.default).lower()} |" if plain else ""
+        assert f"| `{key}` | {default}".strip() in PARAMS_PAGE
