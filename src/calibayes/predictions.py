@@ -1,5 +1,6 @@
 """Scores, labels, class names and weights, validated once. Private."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, Self, TypeAlias
@@ -78,11 +79,25 @@ class Predictions:
         return self.classes[self.labels]
 
 
+def namespace(array: ArrayLike) -> Any:
+    """NumPy, or the library that traces to ONNX. Code that calls this keeps to the array API."""
+    return array.__array_namespace__()
+
+
 def softmax(logits: Floats) -> Floats:
-    """exp(z) / sum(exp(z)) along each row of (n, C) logits."""
-    odds: Floats = np.exp(logits - logits.max(axis=1, keepdims=True))
-    odds /= odds.sum(axis=1, keepdims=True)
+    """exp(z) / sum(exp(z)) along the second axis, as in (n, C) logits."""
+    xp = namespace(logits)
+    odds: Floats = xp.exp(logits - xp.max(logits, axis=1, keepdims=True))
+    odds /= xp.sum(odds, axis=1, keepdims=True)
     return odds
+
+
+def is_top(scores: Floats) -> NDArray[np.bool_]:
+    """(n, C) flags that mark each row's top class. A tie goes to the first."""
+    xp = namespace(scores)
+    columns = xp.cumulative_sum(xp.ones_like(scores[:1, :], dtype=xp.int64), axis=1) - 1
+    flags: NDArray[np.bool_] = columns == xp.argmax(scores, axis=1, keepdims=True)
+    return flags
 
 
 def row_blocks(matrix: NDArray[Any], numbers: int) -> list[slice]:
@@ -93,14 +108,15 @@ def row_blocks(matrix: NDArray[Any], numbers: int) -> list[slice]:
 
 def to_logits(scores: Floats, kind: ScoreKind) -> Floats:
     """Finite (n, C) logits. A class that was ruled out gets the floor, and stays last."""
+    xp, logits = namespace(scores), scores
     if kind == "probabilities":
-        return np.log(np.maximum(scores, PROBABILITY_FLOOR))
-    ruled_out = scores == -np.inf
-    if not ruled_out.any():
-        return scores
-    lowest = np.where(ruled_out, np.inf, scores).min(axis=1, keepdims=True)
-    floor = scores.max(axis=1, keepdims=True) + np.log(PROBABILITY_FLOOR)
-    return np.where(ruled_out, np.minimum(floor, lowest), scores)
+        logits = xp.log(xp.maximum(scores, PROBABILITY_FLOOR))
+    elif xp is not np or scores.min(initial=0) == -np.inf:
+        ruled_out = scores == -xp.inf
+        lowest = xp.min(xp.where(ruled_out, xp.inf, scores), axis=1, keepdims=True)
+        floor = xp.max(scores, axis=1, keepdims=True) + math.log(PROBABILITY_FLOOR)
+        logits = xp.where(ruled_out, xp.minimum(floor, lowest), scores)
+    return logits
 
 
 def column_names(scores: ArrayLike) -> list[str] | None:

@@ -8,8 +8,12 @@ from scipy.special import log_softmax, rel_entr, softmax
 from scipy.stats import entropy
 
 import calibayes as cb
-from calibayes.calibrators import anchored, anchored_training
+from calibayes.calibrators.anchored import training
+from calibayes.calibrators.anchored.inputs import training_inputs
+from calibayes.calibrators.anchored.network import AnchoredNetwork
+from calibayes.calibrators.anchored.prediction import keeping_top
 from calibayes.gvi.losses import beta_loss
+from calibayes.predictions import Predictions
 from synthetic import draw_labels, overconfident
 
 LOGITS, LABELS = overconfident(2000, 4)
@@ -101,6 +105,14 @@ def test_prediction_and_uncertainty_match_a_loop(fitted):
     np.testing.assert_allclose(aleatoric + epistemic, total)
 
 
+def test_the_network_that_trains_matches_the_loop_too(fitted):
+    inputs, state = training_inputs(Predictions.checked(BIASED, LABELS, kind="logits"))
+    mean = fitted._state["mean"]
+    logits = AnchoredNetwork(state).logits(torch.tensor(mean)[None], torch.tensor(inputs[:9].T))
+    expected = [one_draw(state, mean, row) for row in BIASED[:9]]
+    np.testing.assert_allclose(logits[0].T.softmax(dim=1), expected, atol=1e-5)
+
+
 @pytest.mark.parametrize("method", [cb.AnchoredBNN, cb.DecoupledBNN])
 def test_more_labels_remove_only_epistemic_uncertainty(method):
     few, many = (
@@ -150,7 +162,7 @@ def test_a_fit_that_is_cut_short_says_so(epochs):
 
 
 def test_the_default_trains_longer_where_it_must(monkeypatch):
-    monkeypatch.setattr(anchored_training, "_STEPS", 50)
+    monkeypatch.setattr(training, "_STEPS", 50)
     report = cb.AnchoredBNN().fit(BIASED[:200], LABELS[:200]).report_
     assert (report.converged, report.epochs) == (True, 150)
 
@@ -184,7 +196,7 @@ def test_keeping_the_top_class_is_the_nearest_in_kl_divergence(seed, classes):
         bounds=[(0, 0)] + [(None, 0)] * (classes - 1),
         tol=1e-14,
     )
-    [kept] = anchored._keeping_top(probs[None], np.eye(classes)[:1])
+    [kept] = keeping_top(probs[None], np.eye(classes)[:1])
     np.testing.assert_allclose(kept, softmax(nearest.x), atol=1e-5)
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from calibayes.calibrators.temperature import best_temperature
-from calibayes.predictions import Floats, Predictions
+from calibayes.predictions import Floats, Predictions, namespace
 
 _LOWEST_LOGIT = -30.0  # below a row's largest; a masked class would swamp every mean
 _LEAST_SPREAD = 0.5
@@ -37,5 +37,7 @@ class Anchor(NamedTuple):
 
 def scaled(logits: Floats, temperature: float) -> Floats:
     """(n, C) logits over the temperature, from -30 to 0."""
-    below_top: Floats = logits - logits.max(axis=1, keepdims=True)
-    return np.maximum(below_top / temperature, _LOWEST_LOGIT)
+    xp = namespace(logits)
+    below_top = (logits - xp.max(logits, axis=1, keepdims=True)) / temperature
+    floored: Floats = xp.maximum(below_top, _LOWEST_LOGIT)
+    return floored

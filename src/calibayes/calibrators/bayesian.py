@@ -2,11 +2,9 @@
 
 import secrets
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 from pydantic import Field
 from scipy.special import entr
 
@@ -14,9 +12,6 @@ from calibayes._settings import NonNegative
 from calibayes.calibrators.base import Calibrator, Layout
 from calibayes.files.model_file import Arrays
 from calibayes.predictions import ArrayLike, Floats
-
-if TYPE_CHECKING:
-    from calibayes.gvi.prediction import Model
 
 Robustness = Annotated[NonNegative, Field(le=1)]
 
@@ -33,11 +28,8 @@ class BayesianCalibrator(Calibrator):
     """A calibrator whose state has a posterior's `mean` and `log_variance`, and a `seed`."""
 
     @abstractmethod
-    def _network(self) -> "Model": ...
-
-    def _inputs(self, logits: Floats) -> NDArray[Any]:
-        """What the network takes."""
-        return logits
+    def _average(self, logits: Floats, entropy: bool = False) -> tuple[Floats, Floats]:
+        """The mean over draws of the (n, C) probabilities and, if asked, of their (n,) entropy."""
 
     def _adjusted(self, probs: Floats, logits: Floats) -> Floats:
         """The prediction, given the average over draws. Its entropy is no lower."""
@@ -62,28 +54,6 @@ class BayesianCalibrator(Calibrator):
 
     def _predict(self, logits: Floats) -> Floats:
         return self._adjusted(self._average(logits)[0], logits)
-
-    def _average(self, logits: Floats, entropy: bool = False) -> tuple[Floats, Floats]:
-        samples = [self._settings().samples]
-        return next(self._running_average(self._inputs(logits), samples, entropy))
-
-    def _running_average(
-        self, inputs: NDArray[Any], samples: Sequence[int], entropy: bool = False
-    ) -> Iterator[tuple[Floats, Floats]]:
-        import torch
-
-        from calibayes.gvi.posterior import MeanField
-        from calibayes.gvi.prediction import running_average
-
-        state = self._state
-        rows = torch.from_numpy(np.require(inputs, requirements=["C", "W"]))
-        posterior = MeanField(
-            *(torch.tensor(state[name], dtype=rows.dtype)[None] for name in MeanField._fields)
-        )
-        averages = running_average(
-            self._network(), posterior, rows, samples, int(state["seed"]), entropy=entropy
-        )
-        return ((each.probs.numpy(), each.entropy.numpy()) for each in averages)
 
 
 def seed_of(settings: Any) -> int:

@@ -7,9 +7,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from itertools import pairwise
 from numbers import Integral
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypeAlias
+from typing import Annotated, Any, Literal, Self, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 from pydantic import BeforeValidator
 
 from calibayes import metrics
@@ -19,9 +20,6 @@ from calibayes.calibrators.base import Layout
 from calibayes.calibrators.bayesian import BayesianCalibrator, Robustness, seed_of
 from calibayes.files.model_file import Arrays
 from calibayes.predictions import ArrayLike, Floats, Predictions, ScoreKind
-
-if TYPE_CHECKING:
-    from calibayes.gvi.network import Network
 
 #: The thesis's candidates for K*.
 SAMPLE_GRID: tuple[int, ...] = tuple(int(k) for k in np.logspace(1, 4, 25))
@@ -189,10 +187,26 @@ class DecoupledBNN(BayesianCalibrator):
         super()._adopt(state, layout)
         self.__dict__.pop("selection_", None)
 
-    def _network(self) -> "Network":
-        from calibayes.gvi.network import Network
+    def _average(self, logits: Floats, entropy: bool = False) -> tuple[Floats, Floats]:
+        return next(self._running_average(logits, [self._settings().samples], entropy))
 
-        return Network(tuple(self._state["widths"].tolist()))
+    def _running_average(
+        self, logits: NDArray[Any], samples: Sequence[int], entropy: bool = False
+    ) -> Iterator[tuple[Floats, Floats]]:
+        import torch
+
+        from calibayes.gvi.network import Network
+        from calibayes.gvi.posterior import MeanField
+        from calibayes.gvi.prediction import running_average
+
+        state = self._state
+        rows = torch.from_numpy(np.require(logits, requirements=["C", "W"]))
+        posterior = MeanField(
+            *(torch.tensor(state[name], dtype=rows.dtype)[None] for name in MeanField._fields)
+        )
+        network, seed = Network(tuple(state["widths"].tolist())), int(state["seed"])
+        averages = running_average(network, posterior, rows, samples, seed, entropy=entropy)
+        return ((each.probs.numpy(), each.entropy.numpy()) for each in averages)
 
 
 def _epochs(settings: Any) -> int:

@@ -2,10 +2,8 @@
 
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import ClassVar
 
 import torch
-from numpy.random import RandomState
 from torch import Generator, Tensor
 
 from calibayes.gvi.layers import Linear, sample_activations
@@ -21,23 +19,11 @@ class Network:
     """
 
     widths: tuple[int, ...]
-    together: ClassVar[int] = 1
 
     @property
     def size(self) -> int:
         """P, the number of weights and biases."""
         return sum((inputs + 1) * outputs for inputs, outputs in pairwise(self.widths))
-
-    @property
-    def classes(self) -> int:
-        return self.widths[-1]
-
-    @property
-    def width(self) -> int:
-        return max(self.widths)
-
-    def draw(self, stream: RandomState, count: int) -> Tensor:
-        return torch.from_numpy(stream.standard_normal((count, self.size)))
 
     def layers(self, flat: Tensor) -> list[Linear]:
         """View (M, P) numbers as layers."""

@@ -1,41 +1,18 @@
 """Prediction: the softmax averaged over K draws of the weights."""
 
 from collections.abc import Iterator, Sequence
-from typing import ClassVar, NamedTuple, Protocol
+from typing import NamedTuple
 
+import numpy as np
 import torch
-from numpy.random import RandomState
 from torch import Tensor
 
 from calibayes._progress import Progress
+from calibayes.gvi.network import Network
 from calibayes.gvi.posterior import MeanField
 
 _ROWS_AT_ONCE = 1024
 _NUMBERS_AT_ONCE = 2**19  # in a block's widest activation, or in its weights
-
-
-class Model(Protocol):
-    """What prediction needs of a network."""
-
-    #: Draws that share work, and so run in one call however wide the network is.
-    together: ClassVar[int]
-
-    @property
-    def size(self) -> int:
-        """P, the number of weights."""
-
-    @property
-    def classes(self) -> int: ...
-
-    @property
-    def width(self) -> int:
-        """The most numbers that one row has in any layer, per draw."""
-
-    def draw(self, stream: RandomState, count: int) -> Tensor:
-        """The (count, P) noise of the next draws."""
-
-    def logits(self, weights: Tensor, inputs: Tensor) -> Tensor:
-        """Run (S, P) weights on (features, rows); gives (S, classes, rows)."""
 
 
 class Average(NamedTuple):
@@ -44,7 +21,7 @@ class Average(NamedTuple):
 
 
 def running_average(
-    network: Model,
+    network: Network,
     posterior: MeanField,
     inputs: Tensor,
     samples: Sequence[int],
@@ -60,21 +37,20 @@ def running_average(
     The k-th draw depends on `seed` alone, so a row gets the same answer in any batch. It comes
     from NumPy's RandomState, whose stream is frozen: a saved model outlives library upgrades.
     """
-    stream = RandomState(seed)
-    total = inputs.new_zeros((network.classes + 1, len(inputs)), dtype=torch.float64)
-    width = network.width * network.together
-    rows_at_once = int(max(1, min(_ROWS_AT_ONCE, _NUMBERS_AT_ONCE // width)))
-    blocks = [block.T.contiguous() for block in inputs.split(rows_at_once)]
-    per_draw = max(network.size, network.width * blocks[0].shape[1])
-    draws_at_once = network.together * max(1, _NUMBERS_AT_ONCE // per_draw // network.together)
+    stream = np.random.RandomState(seed)
+    total = inputs.new_zeros((network.widths[-1] + 1, len(inputs)), dtype=torch.float64)
+    blocks = [block.T.contiguous() for block in inputs.split(_ROWS_AT_ONCE)]
+    per_draw = max(network.size, max(network.widths) * blocks[0].shape[1])
+    draws_at_once = max(1, _NUMBERS_AT_ONCE // per_draw)
 
     progress = Progress("Predicting: draw", samples[-1])
     drawn = 0
     for stop in samples:
         while drawn < stop:
             draws = min(draws_at_once, stop - drawn)
-            weights = posterior.sample(network.draw(stream, draws).to(inputs))[0]
-            for block, sums in zip(blocks, total.split(rows_at_once, dim=1), strict=True):
+            noise = torch.from_numpy(stream.standard_normal((draws, network.size)))
+            weights = posterior.sample(noise.to(inputs))[0]
+            for block, sums in zip(blocks, total.split(_ROWS_AT_ONCE, dim=1), strict=True):
                 probs = network.logits(weights, block).softmax(dim=1)
                 sums[:-1] += probs.sum(dim=0)
                 if entropy:

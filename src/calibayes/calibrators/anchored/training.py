@@ -1,4 +1,4 @@
-"""The one recipe by which every `AnchoredBNN` is trained. This module imports torch."""
+"""The one recipe by which every `AnchoredBNN` is trained."""
 
 import math
 from functools import partial
@@ -8,11 +8,10 @@ import numpy as np
 import torch
 
 from calibayes._errors import DivergedError, warn
-from calibayes.calibrators.anchor import Anchor
-from calibayes.calibrators.anchored_inputs import features, standardised, statistics
+from calibayes.calibrators.anchored.inputs import training_inputs
+from calibayes.calibrators.anchored.network import AnchoredNetwork
 from calibayes.calibrators.bayesian import seed_of
 from calibayes.files.model_file import Arrays
-from calibayes.gvi.anchored_network import AnchoredNetwork
 from calibayes.gvi.training import Objective, Rows, train
 from calibayes.predictions import Predictions
 
@@ -20,26 +19,18 @@ _STEPS = 250
 _MOST_SLACK = 0.02  # nats per row; a fit that is further from an optimum has not converged
 
 
-def network_of(state: Arrays, dtype: type) -> AnchoredNetwork:
-    class_means = torch.from_numpy(state["class_means"].astype(dtype))
-    return AnchoredNetwork(float(state["slope"]), class_means, float(state["spread"]))
-
-
 @torch.inference_mode(False)  # callers often hold logits inside that mode
 def fitted_state(settings: Any, data: Predictions) -> Arrays:
     """Raises DivergedError, and warns if the fit has not converged."""
-    anchor = Anchor.of(data)
-    inputs = features(data.logits, anchor.temperature, np.float32)
-    state = {name: np.array(value) for name, value in anchor._asdict().items()}
-    state |= statistics(inputs, data.weights)
+    inputs, state = training_inputs(data)
     rows = Rows(
-        torch.from_numpy(standardised(inputs, state)),
+        torch.from_numpy(inputs),
         torch.tensor(data.labels),
         torch.tensor(data.weights.copy(), dtype=torch.float32),
     )
     batch_size, usual = _schedule(*data.scores.shape)
     for epochs in [settings.epochs] if settings.epochs else [usual, 3 * usual]:
-        state |= _train(network_of(state, np.float32), settings, rows, batch_size, epochs)
+        state |= _train(AnchoredNetwork(state), settings, rows, batch_size, epochs)
         if state["converged"]:
             break
     else:

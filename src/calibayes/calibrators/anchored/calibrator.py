@@ -1,27 +1,22 @@
-"""The anchored Bayesian neural network.
-
-torch is imported where it is used: checking params should not wait for it.
-"""
+"""The estimator."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from scipy.special import entr
 
 from calibayes._errors import DivergedError, InputError
 from calibayes._settings import Count, Positive, Seed
-from calibayes.calibrators.anchored_inputs import features, standardised
+from calibayes.calibrators.anchored.prediction import DRAWS_AT_ONCE, draws, keeping_top
+from calibayes.calibrators.anchored.weights import Weights
 from calibayes.calibrators.base import Layout
 from calibayes.calibrators.bayesian import BayesianCalibrator, Robustness
 from calibayes.files.model_file import Arrays
 from calibayes.predictions import ArrayLike, Floats, Predictions, ScoreKind, row_blocks
 
-if TYPE_CHECKING:
-    from calibayes.gvi.anchored_network import AnchoredNetwork
-
 _NUMBERS_AT_ONCE = 2**21
-_LEAD = 1e-6  # of a kept top class over the classes that it was pooled with
+_NUMBERS_IN_THE_CACHE = 2**17
 
 
 class FitReport(NamedTuple):
@@ -106,7 +101,7 @@ class AnchoredBNN(BayesianCalibrator):
     def _fit_together(
         cls, settings: Sequence[Any], data: Predictions
     ) -> list[Arrays | DivergedError]:
-        from calibayes.calibrators.anchored_training import fitted_state
+        from calibayes.calibrators.anchored.training import fitted_state  # imports torch
 
         try:
             state = fitted_state(settings[0], data)
@@ -120,46 +115,32 @@ class AnchoredBNN(BayesianCalibrator):
         return [{**state, "changed": np.array(share)}] * len(settings)
 
     def _adopt(self, state: Arrays, layout: Layout) -> None:
-        from calibayes.calibrators.anchored_training import network_of
-
-        network = network_of(state, np.float64)
-        shapes = {state["mean"].shape, state["log_variance"].shape}
-        if shapes != {(network.size,)} or network.classes != len(layout.classes):
-            raise InputError(f"The weights do not fit {len(layout.classes)} classes.")
+        classes, weights = len(layout.classes), Weights(len(layout.classes))
+        shapes = [state[name].shape for name in ("mean", "log_variance", "class_means")]
+        if shapes != [(weights.size,), (weights.size,), (classes,)]:
+            raise InputError(f"The weights do not fit {classes} classes.")
         super()._adopt(state, layout)
         self.report_ = FitReport(
             converged=bool(state["converged"]),
             epochs=len(state["history_nll"]),
             temperature=float(state["temperature"] / state["slope"]),
-            scales=network.scales(state["mean"].tolist()),
+            scales=weights.scales(state["mean"]),
             changed=float(state["changed"]),
         )
 
-    def _network(self) -> "AnchoredNetwork":
-        from calibayes.calibrators.anchored_training import network_of
-
-        return network_of(self._state, np.float64)
-
-    def _inputs(self, logits: Floats) -> NDArray[Any]:
-        inputs = features(logits, float(self._state["temperature"]), np.float64)
-        return standardised(inputs, self._state)
+    def _average(self, logits: Floats, entropy: bool = False) -> tuple[Floats, Floats]:
+        samples = self._settings().samples
+        total, entropies = np.zeros_like(logits), np.zeros(len(logits))
+        at_once = max(_NUMBERS_IN_THE_CACHE // DRAWS_AT_ONCE, 32 * logits.shape[1])
+        for some in draws(self._state, samples):
+            for rows in row_blocks(logits, at_once):
+                probs = some(logits[rows])
+                total[rows] += probs.sum(axis=0).T
+                if entropy:
+                    entropies[rows] += entr(probs).sum(axis=(0, 1))
+        return total / samples, entropies / samples
 
     def _adjusted(self, probs: Floats, logits: Floats) -> Floats:
         smoothing = float(self._state["smoothing"])
-        probs = (1 - smoothing) * probs + smoothing / probs.shape[1]
-        return _keeping_top(probs, logits) if self._settings().preserve_predictions else probs
-
-
-def _keeping_top(probs: Floats, logits: Floats) -> Floats:
-    """The nearest probabilities, in KL divergence, whose top class is that of the logits.
-
-    The class shares its probability equally with those that overtook it, and gets a tiny lead.
-    """
-    top = np.arange(len(probs)), logits.argmax(axis=1)
-    others = probs.copy()
-    others[top] = 0
-    pools = np.column_stack([probs[top], np.sort(others)[:, :0:-1]]).cumsum(axis=1)
-    level = (pools / np.arange(1, probs.shape[1] + 1)).max(axis=1, keepdims=True)
-    kept: Floats = np.minimum(others, level * (1 - _LEAD))
-    kept[top] = 1 - kept.sum(axis=1)
-    return kept
+        probs = (1 - smoothing) * probs + smoothing / len(self._state["class_means"])
+        return keeping_top(probs, logits) if self._settings().preserve_predictions else probs

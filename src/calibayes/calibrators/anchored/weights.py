@@ -1,0 +1,61 @@
+"""The layout of the flat vector of weights. Saved calibrators rely on it, and on these constants.
+
+It holds each group's matrix, row by row, and then the point estimates: `shared`'s input layer, and
+the logarithm of each group's scale over its start. A random weight is its group's scale times its
+number. Every number has the prior N(0, 1), so one optimiser and one divergence serve all.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from calibayes.predictions import Floats
+
+SUMMARY = 6  # numbers per row, the last of them 1
+_HIDDEN_UNITS = 16
+_FEW_CLASSES = 40  # with more, `shared` is narrower, and `hidden` stands in for the matrices
+
+
+class Group(NamedTuple):
+    """Weights that share a prior scale."""
+
+    shape: tuple[int, int]
+    scale: float  # where it starts
+
+
+class Weights:
+    def __init__(self, classes: int) -> None:
+        few = classes <= _FEW_CLASSES
+        self.units = 16 if few else 8  # of `shared`
+        self.groups = {
+            "hidden_input": Group((_HIDDEN_UNITS, 2 * classes + 1), classes**-0.5),
+            "hidden": Group((classes, _HIDDEN_UNITS), 0.3 / classes),
+            "shared": Group((1, self.units), 0.3),
+            "sharpness": Group((1, 1), 0.15),
+            "bias": Group((classes, 1), 0.1),
+            "diagonal_x": Group((classes, 1), 0.05),
+            "diagonal_p": Group((classes, 1), 0.1),
+        }
+        if few:
+            self.groups["matrix_x"] = Group((classes, classes), 0.5 / classes)
+            self.groups["matrix_p"] = Group((classes, classes), 0.1)
+        self.sizes = [math.prod(group.shape) for group in self.groups.values()]
+        self.points = [self.units * (2 + SUMMARY), len(self.groups)]
+        self.random = sum(self.sizes)
+        self.size = self.random + sum(self.points)
+
+    def scales(self, mean: Floats) -> dict[str, float]:
+        """Each group's prior standard deviation, from the posterior's (P,) mean."""
+        pairs = zip(self.groups.items(), mean[-len(self.groups) :].tolist(), strict=True)
+        return {name: group.scale * math.exp(log_ratio) for (name, group), log_ratio in pairs}
+
+    def matrices(self, mean: Floats, offsets: Floats) -> dict[str, Floats]:
+        """Each group's (S, ...) weights at (S, P) offsets from the mean, and "shared_input"."""
+        pieces = np.split((mean + offsets)[:, : self.random], np.cumsum(self.sizes[:-1]), axis=1)
+        scaled = {
+            name: scale * piece.reshape(-1, *self.groups[name].shape)
+            for (name, scale), piece in zip(self.scales(mean).items(), pieces, strict=True)
+        }
+        shared_input = mean[self.random : -len(self.groups)].reshape(self.units, -1)
+        return scaled | {"shared_input": shared_input}
