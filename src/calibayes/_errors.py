@@ -12,6 +12,24 @@ class InputError(ValueError):
     """Data, a file or a setting cannot be used as given."""
 
 
+class BadRow(InputError):
+    """One row breaks a rule. A reader of files catches this, to name the line instead."""
+
+    def __init__(
+        self, rule: str, row: int, found: object, hint: str = "", column: int | None = None
+    ) -> None:
+        super().__init__(rule, row, found, hint, column)
+        self.row, self.column = row, column
+
+    def at(self, place: str) -> str:
+        rule, _, found, hint, _ = self.args
+        what = "is empty" if found in (None, "") else f"has {found!r}"
+        return f"{rule}, but {place} {what}. {hint}".rstrip()
+
+    def __str__(self) -> str:
+        return self.at(f"row {self.row}")
+
+
 class DivergedError(RuntimeError):
     """Training ran into infinities or NaN. The message names the settings."""
 

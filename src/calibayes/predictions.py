@@ -8,7 +8,7 @@ from typing import Any, Literal, Self, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from calibayes._errors import InputError
+from calibayes._errors import BadRow, InputError
 
 Floats: TypeAlias = NDArray[np.float64]
 Indices: TypeAlias = NDArray[np.int64]
@@ -43,7 +43,7 @@ class Predictions:
         labels = _per_row(labels, "labels")
         if classes is None:
             classes = _classes_from_columns(column_names(scores), labels)
-        names = None if classes is None else _checked_classes(classes)
+        names = None if classes is None else checked_classes(classes)
         matrix = checked_scores(scores, kind, names)
         rows, columns = matrix.shape
         if rows == 0:
@@ -126,14 +126,19 @@ def column_names(scores: ArrayLike) -> list[str] | None:
 
 
 def checked_scores(
-    scores: ArrayLike, kind: ScoreKind, names: Sequence[Any] | NDArray[Any] | None = None
+    scores: ArrayLike,
+    kind: ScoreKind,
+    names: Sequence[Any] | NDArray[Any] | None = None,
+    *,
+    is_sure: bool = False,
 ) -> Floats:
     """Scores as an (n, C) matrix, a frame's columns put in the order of `names`.
 
-    One column stands for two classes, and is the second class's score.
+    One column stands for two classes, and is the second class's score. Unless one `is_sure`, logits
+    that look like probabilities are refused.
     """
     try:
-        matrix = _to_numpy(scores).astype(np.float64, copy=False)
+        matrix = to_numpy(scores).astype(np.float64, copy=False)
     except (TypeError, ValueError) as error:
         raise InputError(f"Scores must be numbers, in rows of equal length: {error}") from None
     if matrix.ndim == 1:
@@ -144,7 +149,7 @@ def checked_scores(
     if kind == "probabilities":
         _check_probabilities(matrix)
     else:
-        _check_logits(matrix)
+        _check_logits(matrix, is_sure)
 
     columns = matrix.shape[1]
     if names is not None and max(columns, 2) != len(names):
@@ -164,11 +169,11 @@ def column_order(given: Sequence[Any], wanted: Sequence[Any] | NDArray[Any]) -> 
     if len(missing) == len(wanted):
         return list(range(len(wanted)))
     if missing:
-        raise InputError(f"There is no column for {missing[0]!r} among {_brief(given)}.")
+        raise InputError(f"There is no column for {missing[0]!r} among {brief(given)}.")
     return [position[name] for name in wanted]
 
 
-def _to_numpy(values: ArrayLike) -> NDArray[Any]:
+def to_numpy(values: ArrayLike) -> NDArray[Any]:
     if hasattr(values, "detach"):  # a tensor; NumPy has no bfloat16
         values = values.detach().cpu()
         values = values.double() if values.is_floating_point() else values
@@ -176,7 +181,7 @@ def _to_numpy(values: ArrayLike) -> NDArray[Any]:
 
 
 def _per_row(values: ArrayLike, what: str) -> NDArray[Any]:
-    array = _to_numpy(values)
+    array = to_numpy(values)
     if array.ndim == 2 and array.shape[1] == 1:
         array = array[:, 0]
     if array.ndim != 1:
@@ -198,14 +203,15 @@ def _refuse_rows(bad: NDArray[np.bool_], values: NDArray[Any], rule: str, hint: 
     if bad.any():
         place = tuple(np.argwhere(bad)[0])
         found = np.asarray(values[place]).item()
-        raise InputError(f"{rule}, but row {place[0]} has {found!r}. {hint}".rstrip())
+        row, *column = map(int, place)
+        raise BadRow(rule, row, found, hint, *column)
 
 
-def _brief(names: Sequence[Any]) -> str:
+def brief(names: Sequence[Any]) -> str:
     return ", ".join(map(repr, names[:10])) + (", ..." if len(names) > 10 else "")
 
 
-def _sums_to_one(matrix: Floats) -> NDArray[np.bool_]:
+def sums_to_one(matrix: Floats) -> NDArray[np.bool_]:
     # Room for bfloat16, and for every entry having been rounded to three places.
     tolerance = min(0.01 + 0.0005 * matrix.shape[1], 0.1)
     return np.asarray(np.abs(matrix.sum(axis=1) - 1) <= tolerance)
@@ -217,22 +223,27 @@ def _check_probabilities(matrix: Floats) -> None:
     _refuse_rows(outside, matrix, "Probabilities must lie in [0, 1]", hint)
     if matrix.shape[1] > 1:
         rule = "Each row of probabilities must have a sum of 1"
-        _refuse_rows(~_sums_to_one(matrix), matrix.sum(axis=1), rule, hint)
+        _refuse_rows(~sums_to_one(matrix), matrix.sum(axis=1), rule, hint)
 
 
-def _check_logits(matrix: Floats) -> None:
-    one_column, lowest = matrix.shape[1] == 1, matrix.min(initial=0)
-    if not one_column and lowest == -np.inf:
+def look_like_probabilities(matrix: Floats) -> bool:
+    """A few logits can by chance, and 0s and 1s could be either. Those do not count."""
+    one_column = matrix.shape[1] == 1
+    if matrix.size < (30 if one_column else 5) or not (matrix.min() >= 0 and matrix.max() <= 1):
+        return False
+    return bool((one_column or sums_to_one(matrix).all()) and not np.isin(matrix, (0, 1)).all())
+
+
+def _check_logits(matrix: Floats, is_sure: bool) -> None:
+    one_column = matrix.shape[1] == 1
+    if not one_column and matrix.min(initial=0) == -np.inf:
         best = matrix.max(axis=1)
         _refuse_rows(np.isneginf(best), best, "A row's largest logit must be finite")
-    # A few logits can look like probabilities by chance, and 0s and 1s could be either.
-    if matrix.size < (30 if one_column else 5) or lowest < 0 or matrix.max() > 1:
-        return
-    if (one_column or _sums_to_one(matrix).all()) and not np.isin(matrix, (0, 1)).all():
+    if not is_sure and look_like_probabilities(matrix):
         raise InputError(
             "These scores were declared as logits, but they look like probabilities: "
             f"all lie in [0, 1]{'' if one_column else ' and each row sums to 1'}. "
-            "Pass scores='probabilities', or in a score file name the array 'probs'."
+            "Pass scores='probabilities'."
         )
 
 
@@ -246,7 +257,7 @@ def _classes_from_columns(columns: list[str] | None, labels: NDArray[Any]) -> Ar
     return numbers if set(columns) == set(map(str, numbers)) else None
 
 
-def _checked_classes(classes: ArrayLike) -> NDArray[Any]:
+def checked_classes(classes: ArrayLike) -> NDArray[Any]:
     names = _per_row(classes, "class names")
     unique, counts = np.unique(names, return_counts=True)
     if counts.size and counts.max() > 1:
@@ -268,7 +279,7 @@ def _label_columns(labels: NDArray[Any], names: NDArray[Any] | None, columns: in
         )
     position = {name: index for index, name in enumerate(names.tolist())}
     found = np.array([position.get(label, -1) for label in labels.tolist()], dtype=np.int64)
-    _refuse_rows(found < 0, labels, f"Labels must be among the classes {_brief(names.tolist())}")
+    _refuse_rows(found < 0, labels, f"Labels must be among the classes {brief(names.tolist())}")
     return found
 
 

@@ -1,0 +1,124 @@
+"""Writing rows as they come, to CSV, Parquet or .npz."""
+
+import zipfile
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack
+from pathlib import Path
+from tempfile import TemporaryFile
+from typing import IO, Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+from numpy.typing import NDArray
+
+from calibayes._errors import InputError
+from calibayes.files.atomic import replacing
+from calibayes.predictions import Floats
+
+
+class Rows(NamedTuple):
+    kept: pa.RecordBatch  # columns of the input
+    probs: Floats
+    added: dict[str, NDArray[Any]]
+
+
+Writer = Callable[[Path, Iterable[Rows], NDArray[Any]], None]
+
+
+def writer_for(path: Path) -> Callable[[Iterable[Rows], NDArray[Any]], None]:
+    """A function of the rows and the classes. `path` is replaced only once all are written."""
+    writers: dict[str, Writer] = {".csv": _csv, ".parquet": _parquet, ".npz": _npz}
+    if path.suffix.lower() not in writers:
+        raise InputError(f"{path}: the output's name must end in {', '.join(writers)}.")
+
+    def write(batches: Iterable[Rows], classes: NDArray[Any]) -> None:
+        with replacing(path) as temporary:
+            writers[path.suffix.lower()](temporary, batches, classes)
+
+    return write
+
+
+def _columns(rows: Rows, classes: NDArray[Any]) -> dict[str, pa.Array]:
+    probs = dict(zip((f"prob_{name}" for name in classes), rows.probs.T.copy(), strict=True))
+    ours = {name: pa.array(values) for name, values in (probs | rows.added).items()}
+    return _kept(rows, ours) | ours
+
+
+def _kept(rows: Rows, taken: Iterable[str]) -> dict[str, pa.Array]:
+    names = rows.kept.schema.names
+    return {f"input_{name}" if name in taken else name: rows.kept[name] for name in names}
+
+
+def _csv(path: Path, batches: Iterable[Rows], classes: NDArray[Any]) -> None:
+    with path.open("wb") as file:
+        for number, rows in enumerate(batches):
+            columns = _columns(rows, classes)
+            header = _for_a_spreadsheet(pa.array(list(columns))).to_pylist()
+            batch = pa.record_batch(list(map(_for_a_spreadsheet, columns.values())), header)
+            pyarrow.csv.write_csv(batch, file, pyarrow.csv.WriteOptions(include_header=not number))
+
+
+def _for_a_spreadsheet(column: pa.Array) -> pa.Array:
+    """Text that would run as a formula gets the quote that keeps it text. Numbers stay."""
+    if pa.types.is_primitive(column.type):
+        return column
+    try:
+        text = column.cast(pa.string())
+    except pa.ArrowException:  # lists, or bytes
+        text = pa.array([None if each is None else str(each) for each in column.to_pylist()], "str")
+    risky = pc.match_substring_regex(text, r"^\s*[=+\-@]")
+    if not pc.any(risky).as_py():
+        return text
+    number = pc.match_substring_regex(text, r"^\s*[-+][\d.,]+([eE][-+]?\d+)?$")
+    return pc.if_else(pc.and_not(risky, number), pc.binary_join_element_wise("'", text, ""), text)
+
+
+def _parquet(path: Path, batches: Iterable[Rows], classes: NDArray[Any]) -> None:
+    from pyarrow.parquet import ParquetWriter
+
+    with ExitStack() as stack:
+        writer = None
+        for rows in batches:
+            batch = pa.record_batch(_columns(rows, classes))
+            writer = writer or stack.enter_context(
+                ParquetWriter(path, batch.schema, use_dictionary=["predicted"])
+            )
+            writer.write_batch(batch)
+
+
+def _npz(path: Path, batches: Iterable[Rows], classes: NDArray[Any]) -> None:
+    """An array's header holds its length and its text's width, so each is spooled first."""
+    with ExitStack() as stack:
+        spools: dict[str, IO[bytes]] = defaultdict(
+            lambda: stack.enter_context(TemporaryFile(dir=path.parent))
+        )
+        dtypes, count = defaultdict(list), 0
+        for rows in batches:
+            ours = {"probs": rows.probs, **rows.added}
+            kept = {k: _plain(v) for k, v in _kept(rows, [*ours, "classes"]).items()}
+            for name, array in (ours | kept).items():
+                np.save(spools[name], array, allow_pickle=False)
+                dtypes[name].append(array.dtype)
+            count += len(rows.probs)
+
+        archive = stack.enter_context(zipfile.ZipFile(path, "w"))
+        with archive.open("classes.npy", "w") as member:
+            np.save(member, classes, allow_pickle=False)
+        for name, spool in spools.items():
+            dtype = np.result_type(*set(dtypes[name]))
+            shape = (count, len(classes)) if name == "probs" else (count,)
+            spool.seek(0)
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                header = {"descr": dtype.str, "fortran_order": False, "shape": shape}
+                np.lib.format.write_array_header_1_0(member, header)
+                for _ in dtypes[name]:
+                    member.write(np.load(spool).astype(dtype).tobytes())
+
+
+def _plain(column: pa.Array) -> NDArray[Any]:
+    """Numbers or text, which need no pickle."""
+    array = column.to_numpy(zero_copy_only=False)
+    return np.array(list(map(str, column.to_pylist()))) if array.dtype.hasobject else array
