@@ -66,6 +66,16 @@ class Predictions:
             self, scores=self.scores[rows], labels=self.labels[rows], weights=self.weights[rows]
         )
 
+    def counted(self) -> Self:
+        """With weights that count rows, as priors and standard errors need.
+
+        Whole numbers do. Any others are scaled to Kish's effective number, (sum w)^2 / sum w^2.
+        """
+        if (self.weights == self.weights.round()).all():
+            return self
+        shares = self.weights / self.weights.sum()
+        return replace(self, weights=shares / (shares @ shares))
+
     @property
     def logits(self) -> Floats:
         return to_logits(self.scores, self.kind)

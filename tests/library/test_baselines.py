@@ -67,11 +67,11 @@ def test_a_row_whose_bins_are_all_empty_or_zero_gets_a_distribution():
 
 def test_bbq_matches_the_paper_s_formula():
     rng = np.random.default_rng(0)
-    scores, new = np.sort(rng.normal(size=47)), rng.normal(size=30)  # a prime: no cut is a tie
+    scores, new = np.sort(rng.normal(size=47)), rng.normal(size=30)  # 47 is a prime
     labels = rng.random(47) < expit(2 * scores)
     evidence, answers = [], []
     for bins in range(1, int(10 * 47 ** (1 / 3)) + 1):
-        stops = np.ceil(np.arange(1, bins) * 47 / bins).astype(int)
+        stops = np.ceil(np.arange(1, bins) * 47 / bins - 0.5).astype(int)
         cuts = (scores[stops - 1] + scores[stops]) / 2
         edges = np.array([0, *expit(cuts), 1])
         middle = (edges[:-1] + edges[1:]) / 2

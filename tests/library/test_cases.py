@@ -10,6 +10,9 @@ import pytest
 import torch
 from scipy.special import softmax
 from sklearn.base import clone
+from sklearn.datasets import load_digits
+from sklearn.naive_bayes import GaussianNB
+from sklearn.neighbors import KNeighborsClassifier
 
 import calibayes as cb
 from calibayes.calibrators.methods import METHODS
@@ -150,6 +153,39 @@ def test_probabilities_and_their_logarithms_agree(calibrator):
     np.testing.assert_array_equal(calibrator.predict_proba(probs), expected)
 
 
-def test_weights_that_sum_to_one_give_a_warning(calibrator):
-    with pytest.warns(UserWarning, match="these 20 count as only 1,"):
-        calibrator.fit(*overconfident(20), sample_weight=np.full(20, 0.05))
+@pytest.mark.parametrize("method", sorted(set(METHODS) - {"decoupled"}))
+def test_the_scale_of_fractional_weights_is_ignored(method):
+    logits, labels = overconfident()
+    plain = METHODS[method]().fit(logits, labels).predict_proba(logits)
+    probs = METHODS[method]().fit(logits, labels, np.full(300, 2.0**-8)).predict_proba(logits)
+    assert np.abs(probs - plain).mean() < 0.003
+
+
+def test_tied_scores_stay_apart(calibrator):
+    scores, labels = [[1.0, 0]] * 60 + [[0, 1.0]] * 130, [0] * 55 + [1] * 125 + [0] * 10
+    probs = calibrator.fit(4 * np.array(scores), labels).predict_proba([[4, 0], [0, 4]])
+    np.testing.assert_allclose(probs, [[0.92, 0.08], [0.08, 0.92]], atol=0.04)
+
+
+@pytest.mark.parametrize("rows", [1000, 30_000])
+@pytest.mark.parametrize("method", [cb.AnchoredBNN, cb.VectorScaling, cb.MatrixScaling])
+def test_one_absurd_logit_does_not_flatten_the_rest(method, rows):
+    logits, labels = overconfident(rows, 5)
+    spoilt = logits.copy()
+    spoilt[1, labels[1]] = -1e9
+    best = cb.TemperatureScaling().fit(logits, labels).score(logits, labels)
+    assert method().fit(spoilt, labels).score(logits, labels) > best - 0.05
+
+
+@pytest.mark.parametrize("model", [GaussianNB(), KNeighborsClassifier()])
+def test_the_default_keeps_the_accuracy_of_heavy_tailed_and_coarse_scores(model):
+    images, labels = load_digits(return_X_y=True)
+    model.fit(images[::3], labels[::3])
+    with np.errstate(divide="ignore"):
+        logits = getattr(model, "predict_log_proba", lambda x: np.log(model.predict_proba(x)))(
+            images
+        )
+    fit, test = ((logits[start::3], labels[start::3]) for start in (1, 2))
+    ours, temperature = cb.AnchoredBNN().fit(*fit), cb.TemperatureScaling().fit(*fit)
+    assert np.mean(ours.predict(test[0]) == test[1]) > model.score(images[2::3], test[1]) - 0.01
+    assert ours.score(*test) > temperature.score(*test)

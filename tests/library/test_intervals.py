@@ -89,3 +89,11 @@ def test_a_seed_fixes_the_result():
 def test_bad_input_names_its_cause(baseline, options, message):
     with pytest.raises(ValueError, match=message):
         metrics.differences(HONEST[:10], baseline, LABELS[:10], **options)
+
+
+def test_weights_that_sum_to_one_count_as_their_rows():
+    probs, labels, weights = BOLD[:512], LABELS[:512], np.full(512, 1 / 512)
+    assert metrics.intervals(probs, labels, sample_weight=weights) == metrics.intervals(
+        probs, labels
+    )
+    assert metrics.ece_floor(probs, sample_weight=weights) == metrics.ece_floor(probs)

@@ -165,3 +165,7 @@ def test_thresholds_may_be_given():
     np.testing.assert_allclose(curve.accuracy, [1, 0.25, np.nan])
     with pytest.raises(ValueError, match=r"in \[0, 1\]"):
         metrics.threshold_curve([0.6], [0], 90)
+
+
+def test_a_float32_confidence_reaches_its_own_threshold():
+    assert metrics.threshold_curve(np.float32([[0.9, 0.1]]), [0], [0.9]).coverage == [1]

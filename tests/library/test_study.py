@@ -124,7 +124,7 @@ def test_the_notes_tell_a_lead_from_noise():
 
     close, text = ranked([worse, best, level], accuracy=0.8)
     assert close == ["decoupled beta=2"]
-    assert "lead over 1 other row(s) is within noise (~)." in text
+    assert "lead over 1 other row(s) is within noise (~), compared row by row." in text
     assert "(95% interval -0.3000 to -0.1000)" in text
     assert "(95% interval -3.00% to +1.00%: within noise)" in text
     assert "the uncalibrated model among them" in ranked([level, best, worse], 0.8)[1]

@@ -52,6 +52,8 @@ class Calibrator(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
     _method: ClassVar[str]
     #: Settings that may differ among calibrators that `_fit_together` gets in one call.
     _free_in_group: ClassVar[tuple[str, ...]] = ()
+    #: Whether weights that are not whole numbers are scaled to their effective number of rows.
+    _counts_weights: ClassVar[bool] = True
 
     scores: ScoreKind
     classes: ArrayLike
@@ -71,8 +73,9 @@ class Calibrator(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
         """Map finite (n, C) logits to (n, C) probabilities."""
 
     def fit(self, scores: ArrayLike, labels: ArrayLike, sample_weight: ArrayLike = None) -> Self:
-        """Learn from (n, C) scores and (n,) labels. A weight of 2 counts a row twice.
+        """Learn from (n, C) scores and (n,) labels.
 
+        Weights that are all whole numbers count rows. Others are relative: their scale is ignored.
         With two classes, one column will do: the second class's probability or log-odds.
         """
         for failure in _fit_all([self], scores, labels, sample_weight):
@@ -206,7 +209,7 @@ def _fit_all(
         )
         data = data if data.weights.all() else data.take(data.weights > 0)
         _warn_of_unseen_classes(data)
-        _warn_of_small_weights(data)
+        data = data.counted() if first._counts_weights else data
         layout = _layout(scores, data)
         outcomes = first._fit_together([member._settings() for member in group], data)
         for member, outcome in zip(group, outcomes, strict=True):
@@ -242,12 +245,4 @@ def _warn_of_unseen_classes(data: Predictions) -> None:
         warn(
             f"{len(unseen)} of {len(data.classes)} classes never appear as a label, such as "
             f"{unseen[0]!r}. Their probabilities rest on no evidence."
-        )
-
-
-def _warn_of_small_weights(data: Predictions) -> None:
-    if data.weights.mean() < 0.1:
-        warn(
-            f"Weights count rows, so these {len(data):,} count as only {data.weights.sum():.3g}, "
-            "and priors weigh that much more. To avoid it, scale the weights to a mean of 1."
         )

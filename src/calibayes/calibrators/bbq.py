@@ -6,9 +6,10 @@ import numpy as np
 from scipy.special import betaln, expit, softmax
 
 from calibayes.calibrators.one_vs_rest import OneVsRest, Outcomes, step_function
-from calibayes.predictions import PROBABILITY_FLOOR, ArrayLike, Floats, ScoreKind
+from calibayes.predictions import ArrayLike, Floats, ScoreKind
 
 _PRIOR_ROWS = 2.0  # the paper's equivalent sample size
+_LEAST_MIDPOINT = 1e-6  # a prior that is sure would rule out any bin with one surprise
 _NEGLIGIBLE = 1e-9  # a binning's posterior probability
 
 
@@ -39,7 +40,7 @@ class BBQ(OneVsRest):
         """A row per step of the average: its highest log-odds, and its probability."""
         before = np.pad(np.cumsum(outcomes[1:], axis=1), ((0, 0), (1, 0)))
         root = np.cbrt(before[1, -1])
-        most = max(1, min(int(10 * root), len(outcomes.log_odds)))
+        most = max(1, min(int(10 * root), int(before[1, -1]), 1000))
         counts = range(int(np.clip(root / 10, 1, most)), most + 1)
         tables, evidence = zip(
             *(_histogram(outcomes.log_odds, before, n) for n in counts), strict=True
@@ -61,13 +62,16 @@ def _histogram(log_odds: Floats, before: Floats, bins: int) -> tuple[Floats, flo
 
     `before` is (2, distinct scores + 1): the hits and the rows below each score, and in all.
     """
-    stops = np.unique(np.searchsorted(before[1], np.linspace(0, before[1, -1], bins + 1)))
+    # Each cut goes to the nearest gap. The next one up could swallow a whole run of equal scores.
+    middles = (before[1, :-1] + before[1, 1:]) / 2
+    stops = np.unique(np.searchsorted(middles, np.linspace(0, before[1, -1], bins + 1)))
     hits, totals = np.diff(before[:, stops])
     inner = (log_odds[stops[1:-1] - 1] + log_odds[stops[1:-1]]) / 2
     edges = np.concatenate([[-np.inf], inner, [np.inf]])
     # The two halves of the prior, each from its own tail: 1 - p would round to 0.
     tails = expit([edges, -edges])
-    for_, against = (tails[:, :-1] + tails[:, 1:]) / 2 * _PRIOR_ROWS / len(hits) + PROBABILITY_FLOOR
+    midpoints = np.maximum((tails[:, :-1] + tails[:, 1:]) / 2, _LEAST_MIDPOINT)
+    for_, against = midpoints * _PRIOR_ROWS / len(hits)
     evidence = betaln(for_ + hits, against + np.maximum(totals - hits, 0)) - betaln(for_, against)
     means = (for_ + hits) / (for_ + against + totals)
     return np.column_stack([edges[1:], means]), float(evidence.sum())

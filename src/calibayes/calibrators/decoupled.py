@@ -89,6 +89,7 @@ class DecoupledBNN(BayesianCalibrator):
 
     _method = "decoupled"
     _free_in_group = ("alpha", "beta", "initial_log_variance", "samples")
+    _counts_weights = False  # their scale stands in for 1 / beta
 
     def __init__(
         self,

@@ -8,7 +8,7 @@ from scipy.optimize import minimize
 
 from calibayes._errors import DivergedError, InputError
 from calibayes._settings import NonNegative
-from calibayes.calibrators.anchor import Anchor, scaled
+from calibayes.calibrators.anchor import Anchor
 from calibayes.calibrators.base import Calibrator, Layout
 from calibayes.files.model_file import Arrays
 from calibayes.predictions import ArrayLike, Floats, Predictions, ScoreKind, softmax
@@ -30,10 +30,10 @@ class _LinearScaling(Calibrator):
     def _fit_together(
         cls, settings: Sequence[Any], data: Predictions
     ) -> list[Arrays | DivergedError]:
-        temperature, slope = Anchor.of(data)
-        inputs, classes = _inputs(data.logits, temperature), len(data.classes)
+        scaling = Anchor.of(data)
+        inputs, classes = _inputs(data.logits, scaling), len(data.classes)
         identity = np.ones(classes) if cls._weight_dimensions == 1 else np.eye(classes)
-        anchor = np.append(slope * identity, np.zeros(classes))
+        anchor = np.append(scaling.slope * identity, np.zeros(classes))
         precision = np.append(np.where(identity, 1, classes - 1), np.ones(classes))
         precision *= 2 * classes * settings[0].penalty
 
@@ -47,7 +47,7 @@ class _LinearScaling(Calibrator):
             return np.append(by_weight, outputs.sum(axis=0))
 
         # L-BFGS works in units of the curvature at the start, and then needs far fewer steps.
-        start = softmax(slope * inputs)
+        start = softmax(scaling.slope * inputs)
         unit = (transposed(start * (1 - start), inputs**2) + precision + 1e-3) ** -0.5
         labelled = np.arange(len(data)), data.labels
 
@@ -68,7 +68,7 @@ class _LinearScaling(Calibrator):
             message = f"{cls.__name__}(penalty={settings[0].penalty}) did not converge."
             return [DivergedError(f"{message} Raise the penalty.")] * len(settings)
         weight, bias = split(anchor + found.x * unit)
-        state = {"temperature": np.array(temperature), "weight": weight, "bias": bias}
+        state = scaling.arrays() | {"weight": weight, "bias": bias}
         return [state] * len(settings)
 
     def _adopt(self, state: Arrays, layout: Layout) -> None:
@@ -79,7 +79,7 @@ class _LinearScaling(Calibrator):
         super()._adopt(state, layout)
 
     def _predict(self, logits: Floats) -> Floats:
-        inputs = _inputs(logits, float(self._state["temperature"]))
+        inputs = _inputs(logits, Anchor.stored_in(self._state))
         return softmax(_outputs(inputs, self._state["weight"], self._state["bias"]))
 
 
@@ -125,8 +125,8 @@ class MatrixScaling(_LinearScaling):
     _weight_dimensions = 2
 
 
-def _inputs(logits: Floats, temperature: float) -> Floats:
-    inputs = scaled(logits, temperature)
+def _inputs(logits: Floats, anchor: Anchor) -> Floats:
+    inputs = anchor.scaled(logits)
     return np.asarray(inputs - inputs.mean(axis=1, keepdims=True))
 
 

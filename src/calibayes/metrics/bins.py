@@ -10,7 +10,7 @@ from calibayes.predictions import Floats, Indices, Predictions
 Binning: TypeAlias = Literal["width", "mass"]
 
 # float32(0.3) is a little above 0.3, and still belongs to the bin that ends there.
-_EDGE_TOLERANCE = 6e-8
+EDGE_TOLERANCE = 6e-8
 
 
 class Reliability(NamedTuple):
@@ -65,4 +65,4 @@ def top_class(data: Predictions) -> Forecasts:
 
 def equal_width_edges(bins: int) -> Floats:
     """The `bins` - 1 edges between 0 and 1."""
-    return np.arange(1, bins) / bins + _EDGE_TOLERANCE
+    return np.arange(1, bins) / bins + EDGE_TOLERANCE

@@ -67,7 +67,7 @@ def intervals(
     """Bootstrap intervals for "accuracy", "ece", "nll" and "brier", each as (value, low, high).
 
     They bound the metric on endlessly many rows like these. ECE's allows for the noise that
-    inflates it, so `low` > 0 is evidence of miscalibration. A weight of 2 counts a row twice.
+    inflates it, so `low` > 0 is evidence of miscalibration.
     """
     options = _options(bins, level, resamples, random_state)
     [metrics] = _resample([checked(probs, labels, classes, sample_weight)], options)
@@ -90,7 +90,8 @@ def differences(
     """Each metric of `probs` minus that of `baseline`, two predictions for the same rows.
 
     The names and arguments are those of `intervals`. Both sides are resampled with the same rows,
-    which cancels the noise that they share. An interval that holds 0 is within noise.
+    which cancels the noise that they share. An interval that holds 0 is within noise. Between two
+    well calibrated sides, ECE's is wide and mostly does: the NLL is the sharper test.
     """
     options = _options(bins, level, resamples, random_state)
     sides = [checked(each, labels, classes, sample_weight) for each in (probs, baseline)]

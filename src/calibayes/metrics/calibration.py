@@ -5,7 +5,7 @@ from scipy.special import gammaln, xlog1py, xlogy
 
 from calibayes.metrics.bins import Binning, Forecasts, top_class
 from calibayes.metrics.scores import checked
-from calibayes.predictions import ArrayLike
+from calibayes.predictions import ArrayLike, checked_scores
 
 
 def ece(
@@ -102,7 +102,9 @@ def ece_floor(
     distance from n p is de Moivre's 2 k C(n, k) p^k (1 - p)^(n - k + 1), with k = floor(n p) + 1.
     It is scaled to the true variance, which is less where a bin's confidences differ.
     """
-    rows = top_class(checked(probs, np.zeros(len(probs)), None, sample_weight))
+    rows = top_class(
+        checked(probs, np.zeros(len(checked_scores(probs, "probabilities"))), None, sample_weight)
+    )
     confidence = np.minimum(rows.confidence, 1)
     n, right, variance = rows.bin_sums(
         rows.bin_numbers(bins, binning), confidence, confidence * (1 - confidence)

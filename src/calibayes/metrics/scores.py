@@ -10,7 +10,7 @@ def checked(
 ) -> Predictions:
     return Predictions.checked(
         probs, labels, kind="probabilities", classes=classes, weights=sample_weight
-    )
+    ).counted()
 
 
 def accuracy(

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from calibayes._errors import InputError
-from calibayes.metrics.bins import top_class
+from calibayes.metrics.bins import EDGE_TOLERANCE, top_class
 from calibayes.metrics.scores import checked
 from calibayes.predictions import ArrayLike, Floats
 
@@ -38,7 +38,7 @@ def threshold_curve(
 
     def at_or_above(weights: Floats) -> Floats:
         sums = np.append(np.bincount(index, weights)[::-1].cumsum()[::-1], 0)
-        return sums[np.searchsorted(levels, wanted)]
+        return sums[np.searchsorted(levels, wanted - (thresholds is not None) * EDGE_TOLERANCE)]
 
     kept, right = at_or_above(rows.weights), at_or_above(rows.weights * rows.correct)
     accuracy = np.divide(right, kept, out=np.full_like(kept, np.nan), where=kept > 0)

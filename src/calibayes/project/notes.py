@@ -30,14 +30,16 @@ def _ranking(results: Results) -> str:
     if not close:
         return "Its lead over every other row is beyond noise, at the 95% level."
     among = ", the uncalibrated model among them" * any(not each.candidate for each in close)
-    return f"Its lead over {len(close)} other row(s) is within noise (~){among}."
+    return (
+        f"Its lead over {len(close)} other row(s) is within noise (~), compared row by row{among}."
+    )
 
 
 def _on_test_rows(results: Results) -> list[str]:
     test = results.selected.test
     floor = (
-        f"Its test ECE is {test['ece']:.2%}; a perfectly calibrated model would show about "
-        f"{test['ece_floor']:.2%} on so many rows."
+        f"Its test ECE is {test['ece']:.2%}. On so many rows, noise alone gives a perfectly "
+        f"calibrated model {test['ece_floor']:.2%} on average."
     )
     if not results.selected.candidate:
         return [floor]

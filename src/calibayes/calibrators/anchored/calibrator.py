@@ -56,7 +56,7 @@ class AnchoredBNN(BayesianCalibrator):
     epochs : int, optional
         By default enough for 250 to 500 steps, and three times that if those do not converge.
     samples : int
-        Draws of the weights per prediction. It can be set after fitting.
+        Draws of the weights per prediction; `uncertainty` needs several. It can be set after fitting.
     scores : "logits" or "probabilities"
         What the input is. Log-probabilities are logits.
     classes : sequence, optional
@@ -71,7 +71,7 @@ class AnchoredBNN(BayesianCalibrator):
         `converged`, `epochs`, `temperature`, the learned `scales`, and the share of the fitted
         rows whose top class `changed`. Print it.
     history_ : dict of arrays of shape (epochs,)
-        "nll", the expected loss per training row, and "divergence".
+        "nll", the expected loss per training row (the robust one, if that is used), and "divergence".
     """
 
     _method = "anchored"

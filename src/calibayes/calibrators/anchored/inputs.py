@@ -5,17 +5,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from calibayes.calibrators.anchor import Anchor, scaled
+from calibayes.calibrators.anchor import Anchor
 from calibayes.files.model_file import Arrays
 from calibayes.predictions import Floats, Predictions, is_top, namespace, row_blocks
 
 _NUMBERS_AT_ONCE = 2**16
 
 
-def features(logits: Floats, temperature: float) -> tuple[Floats, Floats]:
+def features(logits: Floats, anchor: Anchor) -> tuple[Floats, Floats]:
     """The (n, C) log-probabilities after temperature scaling, and an (n, 5) summary of each row."""
     xp = namespace(logits)
-    logits = scaled(logits, temperature)
+    logits = anchor.scaled(logits)
     margin = -xp.max(xp.where(is_top(logits), -xp.inf, logits), axis=1)
     odds = xp.exp(logits)
     confidence = 1 / xp.sum(odds, axis=1)
@@ -40,12 +40,12 @@ def training_inputs(data: Predictions) -> tuple[NDArray[np.float32], dict[str, N
     inputs, summary = np.empty((count, classes + 6), np.float32), np.empty((count, 5))
     class_means = np.zeros(classes)
     for rows in row_blocks(inputs, _NUMBERS_AT_ONCE):
-        log_probs, summary[rows] = features(data.take(rows).logits, anchor.temperature)
+        log_probs, summary[rows] = features(data.take(rows).logits, anchor)
         inputs[rows, :classes] = log_probs
         class_means += shares[rows] @ log_probs
 
     means, within_classes = shares @ summary, shares @ summary[:, -1] ** 2 - class_means.var()
-    state = {name: np.array(value) for name, value in anchor._asdict().items()} | {
+    state = anchor.arrays() | {
         "class_means": class_means - class_means.mean(),
         "spread": np.array(np.sqrt(max(within_classes, 0)) + 0.1),
         "summary_means": means,

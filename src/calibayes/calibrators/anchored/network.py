@@ -39,10 +39,13 @@ class AnchoredNetwork:
         gains = gradient.mean**2 * posterior.log_variance.exp() / 2 + gradient.log_variance**2
         return float(gains[:, : self._layout.random].sum())
 
-    def sample_logits(self, posterior: MeanField, inputs: Tensor, generator: Generator) -> Tensor:
-        """(1, C, 2, rows) logits under one draw and its mirror image."""
-        noise = torch.randn(self._layout.size, generator=generator, dtype=inputs.dtype)
-        weights = posterior.mean.addcmul((posterior.log_variance / 2).exp(), noise * self._mirror)
+    def sample_logits(
+        self, posterior: MeanField, inputs: Tensor, pairs: int, generator: Generator
+    ) -> Tensor:
+        """(1, C, 2 * pairs, rows) logits, under draws and their mirror images."""
+        noise = torch.randn(pairs, 1, self._layout.size, generator=generator, dtype=inputs.dtype)
+        noise = (noise * self._mirror).flatten(0, 1)
+        weights = posterior.mean.addcmul((posterior.log_variance / 2).exp(), noise)
         return self.logits(weights, inputs).transpose(0, 1)[None]
 
     def logits(self, weights: Tensor, inputs: Tensor) -> Tensor:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.random import RandomState
 
+from calibayes.calibrators.anchor import Anchor
 from calibayes.calibrators.anchored.inputs import features, standardised
 from calibayes.calibrators.anchored.weights import Weights
 from calibayes.files.model_file import Arrays
@@ -36,7 +37,7 @@ class Draws:
     def __call__(self, logits: Floats) -> Floats:
         """From (n, C) logits to (S, C, n) probabilities."""
         xp, state = namespace(logits), self._state
-        log_probs, summary = features(logits, float(state["temperature"]))
+        log_probs, summary = features(logits, Anchor.stored_in(state))
         x = log_probs - xp.mean(log_probs, axis=1, keepdims=True) - state["class_means"]
         x, log_probs = xp.clip(x / float(state["spread"]), -6, 6).T, log_probs.T
         summary, probs = standardised(summary, state).T, xp.exp(log_probs)

@@ -10,12 +10,14 @@ import torch
 from calibayes._errors import DivergedError, warn
 from calibayes.calibrators.anchored.inputs import training_inputs
 from calibayes.calibrators.anchored.network import AnchoredNetwork
+from calibayes.calibrators.anchored.weights import SUMMARY
 from calibayes.calibrators.bayesian import seed_of
 from calibayes.files.model_file import Arrays
 from calibayes.gvi.training import Objective, Rows, train
 from calibayes.predictions import Predictions
 
 _STEPS = 250
+_NUMBERS_FOR_FREE = 12_000  # in a step's logits; below that, a step is all overhead
 _MOST_SLACK = 0.02  # nats per row; a fit that is further from an optimum has not converged
 
 
@@ -57,8 +59,10 @@ def _train(
     seed = seed_of(settings)
     generator = torch.Generator().manual_seed(seed)
     posterior = network.start(generator)
+    per_draw = min(batch_size, len(rows.labels)) * (rows.inputs.shape[1] - SUMMARY)
+    pairs = int(np.clip(_NUMBERS_FOR_FREE // per_draw, 1, 8))
     objective = Objective(
-        partial(network.sample_logits, generator=generator),
+        partial(network.sample_logits, pairs=pairs, generator=generator),
         alpha=rows.inputs.new_tensor([[settings.alpha]]),
         beta=rows.inputs.new_ones(1, 1),
         robustness=settings.robustness,
