@@ -63,7 +63,7 @@ def test_mends_a_binary_model_whose_classes_were_rebalanced():
 
 
 def one_draw(state, flat, logits):
-    """docs/methods.md, for one row of at most 8 classes and one vector of weights."""
+    """docs/methods.md, for one row of at most 40 classes and one vector of weights."""
     classes = len(logits)
     scaled = np.maximum((logits - logits.max()) / state["temperature"], -30)
     log_p, p = log_softmax(scaled), softmax(scaled)
@@ -72,7 +72,7 @@ def one_draw(state, flat, logits):
     x = np.clip((log_p - log_p.mean() - state["class_means"]) / state["spread"], -6, 6)
 
     groups = [((16, 2 * classes + 1), classes**-0.5), ((classes, 16), 0.3 / classes), ((16,), 0.3)]
-    groups += [((), 0.15), ((classes,), 0.8 / classes), ((classes,), 0.05), ((classes,), 0.1)]
+    groups += [((), 0.15), ((classes,), 0.1), ((classes,), 0.05), ((classes,), 0.1)]
     groups += [((classes, classes), 0.5 / classes), ((classes, classes), 0.1)]
     *parts, first, log_scales = np.split(
         flat, np.cumsum([np.prod(s, dtype=int) for s, _ in groups] + [128])

@@ -33,7 +33,7 @@ class Weights:
             "hidden": Group((classes, _HIDDEN_UNITS), 0.3 / classes),
             "shared": Group((1, self.units), 0.3),
             "sharpness": Group((1, 1), 0.15),
-            "bias": Group((classes, 1), 0.1 * max(1, 8 / classes)),
+            "bias": Group((classes, 1), 0.1),
             "diagonal_x": Group((classes, 1), 0.05),
             "diagonal_p": Group((classes, 1), 0.1),
         }
