@@ -134,6 +134,15 @@ def test_a_weight_of_two_is_a_row_twice():
     assert np.abs(a - b).mean() < np.abs(a - c).mean() / 5
 
 
+def test_uneven_weights_do_not_pass_for_more_rows():
+    weights = np.random.default_rng(0).lognormal(sigma=2, size=1000)
+    ours, theirs = (
+        method().fit(LOGITS[:1000], LABELS[:1000], weights).score(LOGITS[1000:], LABELS[1000:])
+        for method in (cb.AnchoredBNN, cb.TemperatureScaling)
+    )
+    assert ours > theirs - 0.02
+
+
 def test_adding_a_constant_to_a_row_changes_nothing(fitted):
     shifted = BIASED + np.arange(2000)[:, None]
     np.testing.assert_allclose(
