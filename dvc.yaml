@@ -103,6 +103,7 @@ stages:
       outs:
         - outputs/${key}/report/results.csv
         - outputs/${key}/report/results.md
+        - outputs/${key}/report/report.html
       plots:
         - outputs/${key}/report/figures
         - outputs/${key}/report/reliability.csv:

@@ -15,7 +15,7 @@ from sklearn.calibration import CalibratedClassifierCV
 from sklearn.frozen import FrozenEstimator
 
 import calibayes as cb
-from calibayes.files.scores import read_scores
+from calibayes.files.scores import ScoreFile
 
 warnings.simplefilter("ignore")  # with 100 labels, many of 100 classes have none
 logging.disable(logging.WARNING)
@@ -40,7 +40,8 @@ SETS = (
 
 def load(name):
     """The validation and test rows of a set in the folder that the command line names."""
-    return [read_scores(Path(sys.argv[1]) / name / f"{split}.npz") for split in ("val", "test")]
+    folder = Path(sys.argv[1]) / name
+    return [ScoreFile(folder / f"{split}.npz").read() for split in ("val", "test")]
 
 
 def ours(method, rows, scores, **settings):

@@ -1,7 +1,7 @@
 """Make a classifier's confidence trustworthy.
 
-The public surface is this module's `__all__`, and those of `calibayes.metrics` and
-`calibayes.gvi`. Names load on first use, so that `import calibayes` is instant.
+The public surface is this module's `__all__`, and those of `calibayes.metrics`,
+`calibayes.plots` and `calibayes.gvi`. Names load on first use, so that importing is instant.
 """
 
 from importlib import import_module
@@ -25,10 +25,11 @@ __all__ = [
     "gvi",
     "load",
     "metrics",
+    "plots",
 ]
 
 if TYPE_CHECKING:
-    from calibayes import gvi, metrics
+    from calibayes import gvi, metrics, plots
     from calibayes.calibrators import (
         BBQ,
         AnchoredBNN,
@@ -45,7 +46,7 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> object:
-        if name in ("gvi", "metrics"):
+        if name in ("gvi", "metrics", "plots"):
             return import_module(f"calibayes.{name}")
         if name in __all__:
             return getattr(import_module("calibayes.calibrators"), name)

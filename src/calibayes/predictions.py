@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal, Self, TypeAlias
+from typing import Any, Literal, NamedTuple, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -88,6 +88,27 @@ class Predictions:
     def label_names(self) -> NDArray[Any]:
         return self.classes[self.labels]
 
+    def with_probabilities(self, probs: Floats) -> Self:
+        return replace(self, scores=probs, kind="probabilities")
+
+
+@dataclass(frozen=True)
+class TopClass:
+    """Only each row's label, predicted label and confidence: enough to measure, not to fit."""
+
+    labels: Indices  # (n,), numbers into `classes`
+    predicted: Indices
+    confidence: Floats
+    classes: NDArray[Any]
+
+
+class Reference(NamedTuple):
+    """What a file must agree with: a fitted calibrator, or another file."""
+
+    name: str
+    classes: NDArray[Any]
+    kind: ScoreKind
+
 
 def namespace(array: ArrayLike) -> Any:
     """NumPy, or the library that traces to ONNX. Code that calls this keeps to the array API."""
@@ -165,10 +186,17 @@ def checked_scores(
     if names is not None and max(columns, 2) != len(names):
         raise InputError(f"Expected scores for {len(names)} classes, but got {columns} column(s).")
     if columns == 1:
-        first = 1 - matrix if kind == "probabilities" else np.zeros_like(matrix)
-        return np.hstack([first, matrix])
+        return two_columns(matrix, kind)
     given = column_names(scores)
     return matrix if names is None or given is None else matrix[:, column_order(given, names)]
+
+
+def two_columns(second: Floats, kind: ScoreKind) -> Floats:
+    """Both classes' scores, from the (n, 1) scores of the second."""
+    xp = namespace(second)
+    first = 1 - second if kind == "probabilities" else xp.zeros_like(second)
+    both: Floats = xp.concat([first, second], axis=1)
+    return both
 
 
 def column_order(given: Sequence[Any], wanted: Sequence[Any] | NDArray[Any]) -> list[int]:

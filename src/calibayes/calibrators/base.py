@@ -12,6 +12,7 @@ from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import create_model
+from scipy.special import entr
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
@@ -24,6 +25,7 @@ from calibayes.predictions import (
     ArrayLike,
     Floats,
     Predictions,
+    Reference,
     ScoreKind,
     checked_scores,
     column_names,
@@ -54,6 +56,8 @@ class Calibrator(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
     _free_in_group: ClassVar[tuple[str, ...]] = ()
     #: Whether weights that are not whole numbers are scaled to their effective number of rows.
     _counts_weights: ClassVar[bool] = True
+    #: Whether `_traced` keeps to the array API, so that it can be exported to ONNX.
+    _is_traceable: ClassVar[bool] = False
 
     scores: ScoreKind
     classes: ArrayLike
@@ -71,6 +75,27 @@ class Calibrator(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
     @abstractmethod
     def _predict(self, logits: Floats) -> Floats:
         """Map finite (n, C) logits to (n, C) probabilities."""
+
+    def _traced(self, logits: Floats) -> Floats:
+        """`_predict`, without a loop over rows or a branch on values."""
+        return self._predict(logits)
+
+    def _predict_in_full(self, logits: Floats) -> tuple[Floats, dict[str, Floats]]:
+        """What `predict_proba` gives, and each row's "uncertainty": its entropy."""
+        probs = self._finished(self._predict(logits))
+        return probs, {"uncertainty": entr(probs).sum(axis=1)}
+
+    def _calibrated(self, data: Predictions) -> Predictions:
+        """For rows that are checked, and in the order of `classes_`. They may be of either kind."""
+        return data.with_probabilities(self._finished(self._predict(data.logits)))
+
+    def _reference(self, name: str) -> Reference:
+        return Reference(name, self.classes_, self.scores)
+
+    def _fit_checked(self, data: Predictions, features: int) -> Self:
+        for failure in _fit_group([self], data, Layout(data.classes, features, None)):
+            raise failure
+        return self
 
     def fit(self, scores: ArrayLike, labels: ArrayLike, sample_weight: ArrayLike = None) -> Self:
         """Learn from (n, C) scores and (n,) labels.
@@ -207,18 +232,23 @@ def _fit_all(
         data = Predictions.checked(
             scores, labels, kind=first.scores, classes=first.classes, weights=weights
         )
-        data = data if data.weights.all() else data.take(data.weights > 0)
-        _warn_of_unseen_classes(data)
-        data = data.counted() if first._counts_weights else data
-        layout = _layout(scores, data)
-        outcomes = first._fit_together([member._settings() for member in group], data)
-        for member, outcome in zip(group, outcomes, strict=True):
-            if isinstance(outcome, DivergedError):
-                member._fail(outcome)
-                failures.append(outcome)
-            else:
-                member._adopt(outcome, layout)
+        failures += _fit_group(group, data, _layout(scores, data))
     return failures
+
+
+def _fit_group(
+    group: Sequence[Calibrator], data: Predictions, layout: Layout
+) -> list[DivergedError]:
+    data = data if data.weights.all() else data.take(data.weights > 0)
+    _warn_of_unseen_classes(data)
+    data = data.counted() if group[0]._counts_weights else data
+    outcomes = group[0]._fit_together([member._settings() for member in group], data)
+    for member, outcome in zip(group, outcomes, strict=True):
+        if isinstance(outcome, DivergedError):
+            member._fail(outcome)
+        else:
+            member._adopt(outcome, layout)
+    return [outcome for outcome in outcomes if isinstance(outcome, DivergedError)]
 
 
 def _layout(scores: ArrayLike, data: Predictions) -> Layout:

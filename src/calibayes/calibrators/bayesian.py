@@ -42,11 +42,15 @@ class BayesianCalibrator(Calibrator):
         label and the calibrator's weights. `aleatoric` is the remainder. A calibrator sees only
         scores, so this is no detector of inputs that are new to the classifier.
         """
-        logits = self._logits(scores)
-        average, mean_entropy = self._average(logits, entropy=True)
-        total = entr(self._finished(self._adjusted(average, logits))).sum(axis=1)
-        epistemic = np.clip(entr(average).sum(axis=1) - mean_entropy, 0, total)
+        total, epistemic = self._predict_in_full(self._logits(scores))[1].values()
         return Uncertainty(total, total - epistemic, epistemic)
+
+    def _predict_in_full(self, logits: Floats) -> tuple[Floats, dict[str, Floats]]:
+        average, mean_entropy = self._average(logits, entropy=True)
+        probs = self._finished(self._adjusted(average, logits))
+        total = entr(probs).sum(axis=1)
+        epistemic = np.clip(entr(average).sum(axis=1) - mean_entropy, 0, total)
+        return probs, {"uncertainty": total, "epistemic": epistemic}
 
     def _adopt(self, state: Arrays, layout: Layout) -> None:
         super()._adopt(state, layout)

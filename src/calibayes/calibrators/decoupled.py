@@ -18,8 +18,9 @@ from calibayes._errors import DivergedError, InputError, suggest
 from calibayes._settings import Count, NonNegative, Number, Positive, Seed
 from calibayes.calibrators.base import Layout
 from calibayes.calibrators.bayesian import BayesianCalibrator, Robustness, seed_of
+from calibayes.calibrators.decoupled_draws import draws, summed_over
 from calibayes.files.model_file import Arrays
-from calibayes.predictions import ArrayLike, Floats, Predictions, ScoreKind
+from calibayes.predictions import ArrayLike, Floats, Predictions, ScoreKind, namespace
 
 #: The thesis's candidates for K*.
 SAMPLE_GRID: tuple[int, ...] = tuple(int(k) for k in np.logspace(1, 4, 25))
@@ -88,6 +89,7 @@ class DecoupledBNN(BayesianCalibrator):
     """
 
     _method = "decoupled"
+    _is_traceable = True
     _free_in_group = ("alpha", "beta", "initial_log_variance", "samples")
     _counts_weights = False  # their scale stands in for 1 / beta
 
@@ -190,6 +192,12 @@ class DecoupledBNN(BayesianCalibrator):
 
     def _average(self, logits: Floats, entropy: bool = False) -> tuple[Floats, Floats]:
         return next(self._running_average(logits, [self._settings().samples], entropy))
+
+    def _traced(self, logits: Floats) -> Floats:
+        samples = self._settings().samples
+        total = sum(summed_over(some, logits) for some in draws(self._state, samples))
+        mean: Floats = namespace(logits).matrix_transpose(total) / samples
+        return mean
 
     def _running_average(
         self, logits: NDArray[Any], samples: Sequence[int], entropy: bool = False

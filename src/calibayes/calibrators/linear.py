@@ -11,13 +11,14 @@ from calibayes._settings import NonNegative
 from calibayes.calibrators.anchor import Anchor
 from calibayes.calibrators.base import Calibrator, Layout
 from calibayes.files.model_file import Arrays
-from calibayes.predictions import ArrayLike, Floats, Predictions, ScoreKind, softmax
+from calibayes.predictions import ArrayLike, Floats, Predictions, ScoreKind, namespace, softmax
 
 _MAX_ITERATIONS = 10_000
 
 
 class _LinearScaling(Calibrator):
     _weight_dimensions: ClassVar[int]
+    _is_traceable = True
 
     def __init__(
         self, penalty: NonNegative = 1.0, *, scores: ScoreKind = "logits", classes: ArrayLike = None
@@ -127,7 +128,8 @@ class MatrixScaling(_LinearScaling):
 
 def _inputs(logits: Floats, anchor: Anchor) -> Floats:
     inputs = anchor.scaled(logits)
-    return np.asarray(inputs - inputs.mean(axis=1, keepdims=True))
+    centred: Floats = inputs - namespace(inputs).mean(inputs, axis=1, keepdims=True)
+    return centred
 
 
 def _outputs(inputs: Floats, weight: Floats, bias: Floats) -> Floats:

@@ -1,7 +1,9 @@
 """The table of methods, by the names that params.yaml and saved files use."""
 
+from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 from calibayes._errors import InputError
 from calibayes.calibrators.anchored import AnchoredBNN
@@ -13,6 +15,7 @@ from calibayes.calibrators.isotonic import IsotonicCalibration
 from calibayes.calibrators.linear import MatrixScaling, VectorScaling
 from calibayes.calibrators.platt import PlattScaling
 from calibayes.calibrators.temperature import TemperatureScaling
+from calibayes.predictions import Predictions
 
 METHODS: dict[str, type[Calibrator]] = {
     method._method: method
@@ -28,6 +31,13 @@ METHODS: dict[str, type[Calibrator]] = {
         BBQ,
     )
 }
+
+
+def for_rows(method: str, data: Predictions, seed: int, settings: Mapping[str, Any]) -> Calibrator:
+    """An unfitted calibrator for scores like these. It gets the seed if it is random."""
+    fixed = {"scores": data.kind, "classes": data.classes.tolist(), "random_state": seed}
+    fields = METHODS[method]._schema().model_fields
+    return METHODS[method](**settings, **{k: v for k, v in fixed.items() if k in fields})
 
 
 def load(path: str | PathLike[str]) -> Calibrator:

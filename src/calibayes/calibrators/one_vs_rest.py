@@ -5,12 +5,11 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from scipy.special import logsumexp
 
 from calibayes._errors import InputError
 from calibayes.calibrators.base import Calibrator, Layout
 from calibayes.files.model_file import Arrays
-from calibayes.predictions import Floats, Predictions
+from calibayes.predictions import Floats, Predictions, is_top, namespace
 
 
 class Outcomes(NamedTuple):
@@ -49,9 +48,10 @@ class OneVsRest(Calibrator):
 
     @classmethod
     def _fit_together(cls, settings: Sequence[Any], data: Predictions) -> list[Arrays]:
+        columns = _log_odds(data.logits, len(data.classes)).T
         tables = [
             cls._fit_curve(settings[0], Outcomes.of(column, data.labels == label, data.weights))
-            for label, column in _log_odds(data.logits).items()
+            for label, column in enumerate(columns, start=len(data.classes) - len(columns))
         ]
         state = {
             "tables": np.vstack(tables),
@@ -68,15 +68,15 @@ class OneVsRest(Calibrator):
         super()._adopt(state, layout)
 
     def _predict(self, logits: Floats) -> Floats:
+        xp, classes = namespace(logits), len(self.classes_)
         tables = np.split(self._state["tables"], self._state["lengths"].cumsum()[:-1])
-        probs = np.empty_like(logits)
-        for table, (label, column) in zip(tables, _log_odds(logits).items(), strict=True):
-            probs[:, label] = self._apply_curve(table, column)
-        if len(tables) == 1:
-            probs[:, 0] = 1 - probs[:, 1]
-        smoothing = self._state["smoothing"]
-        probs = (1 - smoothing) * probs + smoothing / probs.shape[1]
-        return np.asarray(probs / probs.sum(axis=1, keepdims=True))
+        log_odds = _log_odds(logits, classes)
+        curves = [self._apply_curve(table, log_odds[:, i]) for i, table in enumerate(tables)]
+        probs = xp.stack([1 - curves[0], *curves] if classes == 2 else curves, axis=1)
+        smoothing = float(self._state["smoothing"])
+        mixed: Floats = (1 - smoothing) * probs + smoothing / classes
+        mixed /= xp.sum(mixed, axis=1, keepdims=True)
+        return mixed
 
 
 def step_function(table: Floats, inputs: Floats) -> Floats:
@@ -84,16 +84,16 @@ def step_function(table: Floats, inputs: Floats) -> Floats:
     return np.asarray(table[np.searchsorted(table[:-1, 0], inputs), 1])
 
 
-def _log_odds(logits: Floats) -> dict[int, Floats]:
+def _log_odds(logits: Floats, classes: int) -> Floats:
     """log(p / (1 - p)) of each class that has a curve, exact also where p rounds to 1."""
-    logits = logits - logits.max(axis=1, keepdims=True)
-    if logits.shape[1] == 2:
-        return {1: logits[:, 1] - logits[:, 0]}
-    top = np.arange(len(logits)), logits.argmax(axis=1)
-    odds = np.exp(logits)
-    rest = odds.sum(axis=1, keepdims=True) - odds
-    rest[top] = 1
-    log_odds = logits - np.log(rest)
-    logits[top] = -np.inf
-    log_odds[top] = -logsumexp(logits, axis=1)
-    return dict(enumerate(log_odds.T))
+    xp = namespace(logits)
+    logits = logits - xp.max(logits, axis=1, keepdims=True)
+    if classes == 2:
+        return logits[:, 1:] - logits[:, :1]
+    top, odds = is_top(logits), xp.exp(logits)
+    rest = xp.where(top, 1.0, xp.sum(odds, axis=1, keepdims=True) - odds)
+    others = xp.where(top, -xp.inf, logits)
+    second = xp.max(others, axis=1, keepdims=True)
+    against_top = second + xp.log(xp.sum(xp.exp(others - second), axis=1, keepdims=True))
+    log_odds: Floats = xp.where(top, -against_top, logits - xp.log(rest))
+    return log_odds

@@ -7,7 +7,7 @@ from scipy.optimize import minimize
 from scipy.special import expit, logit
 
 from calibayes.calibrators.one_vs_rest import OneVsRest, Outcomes
-from calibayes.predictions import ArrayLike, Floats, ScoreKind
+from calibayes.predictions import ArrayLike, Floats, ScoreKind, namespace
 
 
 class PlattScaling(OneVsRest):
@@ -25,6 +25,7 @@ class PlattScaling(OneVsRest):
     """
 
     _method = "platt"
+    _is_traceable = True
 
     def __init__(self, *, scores: ScoreKind = "logits", classes: ArrayLike = None) -> None:
         self.scores = scores
@@ -56,5 +57,6 @@ class PlattScaling(OneVsRest):
 
     @staticmethod
     def _apply_curve(table: Floats, log_odds: Floats) -> Floats:
-        [[slope, intercept]] = table
-        return np.asarray(expit(slope * log_odds + intercept))
+        xp, [[slope, intercept]] = namespace(log_odds), table.tolist()
+        probs: Floats = 1 / (1 + xp.exp(-xp.maximum(slope * log_odds + intercept, -700.0)))
+        return probs

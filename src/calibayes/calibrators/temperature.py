@@ -8,7 +8,15 @@ import numpy as np
 from calibayes._errors import InputError, warn
 from calibayes.calibrators.base import Calibrator, Layout
 from calibayes.files.model_file import Arrays
-from calibayes.predictions import ArrayLike, Floats, Predictions, ScoreKind, row_blocks, softmax
+from calibayes.predictions import (
+    ArrayLike,
+    Floats,
+    Predictions,
+    ScoreKind,
+    namespace,
+    row_blocks,
+    softmax,
+)
 
 # Of the logits' spread: all but uniform, yet the classes keep their order.
 _HOTTEST = 1e6
@@ -37,6 +45,7 @@ class TemperatureScaling(Calibrator):
     """
 
     _method = "temperature"
+    _is_traceable = True
 
     def __init__(self, *, scores: ScoreKind = "logits", classes: ArrayLike = None) -> None:
         self.scores = scores
@@ -54,7 +63,8 @@ class TemperatureScaling(Calibrator):
         self.temperature_ = temperature
 
     def _predict(self, logits: Floats) -> Floats:
-        return softmax((logits - logits.max(axis=1, keepdims=True)) / self.temperature_)
+        top = namespace(logits).max(logits, axis=1, keepdims=True)
+        return softmax((logits - top) / self.temperature_)
 
 
 def best_temperature(data: Predictions) -> float:

@@ -1,21 +1,174 @@
-"""The `calibayes` command. Its commands and flags are public; this module is private."""
+"""The `calibayes` command. Its commands and flags are public; this module is private.
+
+Each command imports its work when it runs, so that `--help` waits for none of it.
+"""
 
 import shlex
 from pathlib import Path
+from typing import Annotated
 
-from cyclopts import App, CycloptsError
+from cyclopts import App, CycloptsError, Parameter, validators
 
 import calibayes
-from calibayes.project.console import BAD_INPUT, plain_errors
+from calibayes._errors import InputError
+from calibayes.cli.flags import Labelled, Method, Output, Reading
+from calibayes.project.console import BAD_INPUT, plain_errors, set_up_terminal
+
+Seed = Annotated[int, Parameter(validator=validators.Number(gte=0, lt=2**32))]
+Share = Annotated[float | None, Parameter(validator=validators.Number(gte=0, lte=1))]
 
 app = App(
     name="calibayes",
     help="Make a classifier's confidence trustworthy.",
     version=calibayes.__version__,
+    default_parameter=Parameter(negative=()),
 )
 
 
-@app.command
+@app.command(sort_key=0)
+def evaluate(
+    file: Path,
+    /,
+    *,
+    model: Path | None = None,
+    json: bool = False,
+    html: Path | None = None,
+    bins: Annotated[int, Parameter(validator=validators.Number(gte=1, lte=1000))] = 15,
+    flags: Labelled = Labelled(),
+) -> None:
+    """Say how well calibrated a file's scores are, and what a calibrator changes.
+
+    Parameters
+    ----------
+    file
+        Scores and labels: .csv, .tsv, .parquet, .npz, .npy or .pt. Without --model, a true
+        label, a predicted label and a confidence per row will do.
+    model
+        A calibrator that was fitted on other rows.
+    json
+        Print one JSON object instead of text.
+    html
+        Also write a report with diagrams to this file.
+    bins
+        The number of bins for the ECE.
+    """
+    from calibayes.cli import evaluating
+
+    evaluating.evaluate(file, model, bins, json, html, flags)
+
+
+@app.command(sort_key=1)
+def fit(
+    file: Path,
+    /,
+    *,
+    output: Output,
+    method: Method = "anchored",
+    settings: Annotated[tuple[str, ...], Parameter(name="--set")] = (),
+    seed: Seed = 0,
+    flags: Labelled = Labelled(),
+) -> None:
+    """Fit a calibrator to a file of scores and labels.
+
+    Parameters
+    ----------
+    file
+        Rows that the classifier was not trained on: .csv, .tsv, .parquet, .npz, .npy or .pt.
+    output
+        Where to save the calibrator, such as calibrator.safetensors.
+    method
+        The default needs no tuning.
+    settings
+        KEY=VALUE for the method, such as preserve_predictions=true. Repeat it for several.
+    seed
+        For the methods that are random.
+    """
+    from calibayes.cli import fitting
+
+    fitting.fit(file, output, method, settings, seed, flags)
+
+
+@app.command(sort_key=2)
+def apply(
+    model: Path,
+    file: Path,
+    /,
+    *,
+    output: Output,
+    min_confidence: Share = None,
+    flags: Reading = Reading(),
+) -> None:
+    """Calibrate a file's scores. Its rows keep their order and their other columns.
+
+    Parameters
+    ----------
+    model
+        The calibrator.
+    file
+        Scores, with or without labels. CSV, TSV, Parquet and .npy files may be of any size.
+    output
+        A .csv, .parquet or .npz file for the probabilities, predicted class, confidence and
+        uncertainty.
+    min_confidence
+        Mark the rows under this calibrated confidence, from 0 to 1, as abstained.
+    """
+    from calibayes.cli import applying
+
+    applying.apply(model, file, output, min_confidence, flags)
+
+
+@app.command(sort_key=3)
+def compare(
+    fit_file: Path,
+    test_file: Path | None = None,
+    /,
+    *,
+    method: tuple[Method, ...] = (),
+    json: bool = False,
+    html: Path | None = None,
+    seed: Seed = 0,
+    flags: Labelled = Labelled(),
+) -> None:
+    """Rank every method on rows that it was not fitted on.
+
+    Parameters
+    ----------
+    fit_file
+        Scores and labels to fit on.
+    test_file
+        Scores and labels to rank on. Without it, FIT_FILE is cross-validated in five folds.
+    method
+        Only this method. Repeat it for several.
+    json
+        Print one JSON object instead of text.
+    html
+        Also write a report with the winner's diagrams to this file.
+    seed
+        For the folds, and the methods that are random.
+    """
+    from calibayes.cli import comparing
+
+    paths = [fit_file, test_file] if test_file else [fit_file]
+    comparing.compare(paths, method, seed, json, html, flags)
+
+
+@app.command(sort_key=4)
+def export(model: Path, /, *, output: Output) -> None:
+    """Write a calibrator as ONNX, to serve it without calibayes or torch.
+
+    Parameters
+    ----------
+    model
+        An anchored, decoupled, temperature, vector, matrix or platt calibrator.
+    output
+        The .onnx file. It is written only if ONNX Runtime gives the calibrator's answers.
+    """
+    from calibayes.cli import exporting
+
+    exporting.export(model, output)
+
+
+@app.command(sort_key=5)
 def init(directory: Path, /, *, preset: str = "default") -> None:
     """Make a project that `dvc repro` runs.
 
@@ -37,8 +190,12 @@ def init(directory: Path, /, *, preset: str = "default") -> None:
 
 
 def main() -> None:
+    set_up_terminal()
     with plain_errors():
         try:
             app(exit_on_error=False)
         except CycloptsError:
             raise SystemExit(BAD_INPUT) from None
+        except OSError as error:  # a missing model, a full disk
+            place = f"{error.filename}: " if error.filename else ""
+            raise InputError(f"{place}{error.strerror or error}.") from None

@@ -25,7 +25,7 @@ class Classes:
 
     @classmethod
     def of_columns(cls, columns: Sequence[str], known: Sequence[Any]) -> Self:
-        """Numbered columns come in their numbers' order. `known` are labels or a model's classes."""
+        """Numbered columns come in their numbers' order. `known` are labels or classes."""
         keys = set(map(_key, known))
         forms = names.without_affixes(columns), list(columns)
         best = max(forms, key=lambda form: len(keys.intersection(map(_key, form))))

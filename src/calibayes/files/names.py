@@ -1,8 +1,8 @@
 """The names that people give to columns, and what they say."""
 
-import os
 import re
 from collections.abc import Sequence
+from itertools import takewhile
 
 from calibayes.predictions import ScoreKind
 
@@ -120,16 +120,22 @@ def without_affixes(columns: Sequence[str]) -> list[str]:
     if len(columns) == 1:
         prefix = prefix_among(columns[0], list(SCORES)) or ""
         return [re.sub(r"^[\W_]|[)\]]$", "", columns[0][len(prefix) :]) if prefix else columns[0]]
-    start = os.path.commonprefix(list(columns))
-    end = os.path.commonprefix([name[::-1] for name in columns])[::-1]
+    start = _common_start(columns)
+    end = _common_start([name[::-1] for name in columns])[::-1]
     whole_words = re.match(r"(.*[\s_:=(\[]|.*[^\d\W][.-](?!$)|.*[^\d\W][.-]|)", start)
     tail = re.search(r"[\s_)\]].*$|$", end)
-    assert whole_words and tail  # both can match nothing
+    assert whole_words  # both patterns can match nothing
+    assert tail
     for prefix in (start.rstrip("0123456789-"), whole_words[0]):
         rest = [name.removeprefix(prefix).removesuffix(tail[0]) for name in columns]
         if all(rest) and (prefix == whole_words[0] or all(map(is_whole, rest))):
             return rest
     return list(columns)
+
+
+def _common_start(texts: Sequence[str]) -> str:
+    same = takewhile(lambda letters: len(set(letters)) == 1, zip(*texts, strict=False))
+    return "".join(letters[0] for letters in same)
 
 
 def is_whole(text: str) -> bool:

@@ -1,16 +1,25 @@
 """What a user may say about a score file, as flags or under `read:` in params.yaml."""
 
-from dataclasses import dataclass
-from typing import Literal
+from typing import Annotated, Literal
+
+from pydantic import BeforeValidator, Field
+
+from calibayes._settings import Settings, Whole
 
 
-@dataclass(frozen=True, kw_only=True)
-class ReadOptions:
+def _as_names(value: object) -> object:
+    return tuple(map(str, value if isinstance(value, list | tuple) else [value]))
+
+
+Names = Annotated[tuple[str, ...], BeforeValidator(_as_names)]
+
+
+class ReadOptions(Settings):
     """Each is needed only where a file is ambiguous, and an error then asks for it."""
 
     scores: Literal["logits", "probabilities"] | None = None
-    label_column: str | None = None
-    id_columns: tuple[str, ...] = ()
-    columns: tuple[str, ...] = ()
-    classes: tuple[str, ...] = ()
-    first_label: Literal[0, 1] | None = None
+    label_column: Annotated[str | None, Field(coerce_numbers_to_str=True)] = None
+    id_columns: Names = ()
+    columns: Names = ()
+    classes: Names = ()
+    first_label: Annotated[Whole, Field(ge=0, le=1)] | None = None

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,36 +12,25 @@ from numpy.typing import NDArray
 
 from calibayes._errors import BadRow, InputError
 from calibayes.files import cells, doubts, names
-from calibayes.files.atomic import write_npz
 from calibayes.files.classes import Classes, typed
 from calibayes.files.columns import find_columns
 from calibayes.files.kinds import kind_of
 from calibayes.files.options import ReadOptions
 from calibayes.files.tables import Limit, Table, open_table
-from calibayes.predictions import Floats, Predictions, ScoreKind, brief, checked_scores
-
-
-class Reference(NamedTuple):
-    """What a file must agree with: a fitted calibrator, or another file."""
-
-    name: str
-    classes: NDArray[Any]
-    kind: ScoreKind
+from calibayes.predictions import (
+    Floats,
+    Predictions,
+    Reference,
+    ScoreKind,
+    TopClass,
+    brief,
+    checked_scores,
+)
 
 
 class Batch(NamedTuple):
     scores: Floats  # (n, C), checked, in the order of the classes
     others: pa.RecordBatch  # ids, labels and every other column
-
-
-@dataclass(frozen=True)
-class TopClass:
-    """A file that has only each row's label, predicted label and confidence."""
-
-    labels: NDArray[Any]  # (n,), numbers into `classes`
-    predicted: NDArray[Any]
-    confidence: Floats
-    classes: NDArray[Any]
 
 
 class ScoreFile:
@@ -70,6 +59,12 @@ class ScoreFile:
     def rows(self) -> int:
         """An estimate."""
         return self._table.rows
+
+    @property
+    def features(self) -> int:
+        """The number of scores in a row, as it is written."""
+        with _naming(self.path):
+            return int(self._raw_scores(self._table.head[:1], 0).shape[1])
 
     def read(self) -> Predictions:
         """All rows, with their labels."""
@@ -115,7 +110,6 @@ class ScoreFile:
         if are_numbers and not self._table.of_arrays and not self._options.classes:
             columns = doubts.in_the_likelier_order(scores, columns, classes.numbering, self.notes)
         self._describe(raw.shape[1], kind)
-        self.one_column = raw.shape[1] == 1
         return Predictions(scores, kind, columns, classes.names, np.ones(len(scores)))
 
     def _read_top_class(self) -> TopClass:
@@ -226,17 +220,6 @@ class ScoreFile:
         where = f"the columns {first!r} to {rest[-1]!r}" if rest else repr(first)
         what = "the second of two classes" if width == 1 else f"{width:,} classes"
         self.notes.insert(0, f"Read {where} as {kind} of {what}.")
-
-
-def read_scores(path: Path) -> Predictions:
-    return ScoreFile(path).read()
-
-
-def write_scores(path: Path, data: Predictions) -> None:
-    name = "logits" if data.kind == "logits" else "probs"
-    narrow = data.scores.astype(np.float32)
-    scores = narrow if np.array_equal(narrow, data.scores) else data.scores
-    write_npz(path, **{name: scores}, labels=data.label_names, classes=data.classes)
 
 
 def _numbered(table: Table) -> Iterator[tuple[int, pa.RecordBatch]]:

@@ -5,19 +5,24 @@ metric is a function of a few weighted means, so one matrix product resamples th
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
 
 from calibayes._errors import InputError
 from calibayes._settings import Count, Seed, Settings, Share, validate
-from calibayes.metrics.bins import top_class
-from calibayes.metrics.scores import brier_by_row, checked, nll_by_row
-from calibayes.predictions import ArrayLike, Floats, Predictions
+from calibayes.metrics.rows import Scored
+from calibayes.metrics.scores import checked
+from calibayes.predictions import ArrayLike, Floats
+
+#: The NLL rests on the errors. On fewer, boldness wins by luck, and no bootstrap can see that.
+ERRORS_TO_RANK = 10
 
 _NUMBERS_AT_ONCE = 2**21
+_MOST_GROUPS = 20_000
 _STANDARD_ERRORS_FOR_A_SIGN = 3.0
+_MOST = {"accuracy": 1, "ece": 1, "nll": np.inf, "brier": 2}
 
 
 class Interval(NamedTuple):
@@ -28,11 +33,15 @@ class Interval(NamedTuple):
     high: float
 
 
-class _Options(Settings):
-    bins: Count
-    level: Share
-    resamples: Count
-    random_state: Seed | None
+class Options(Settings):
+    bins: Count = 15
+    level: Share = 0.95
+    resamples: Count = 2000
+    random_state: Seed | None = 0
+
+    @classmethod
+    def of(cls, **given: object) -> Self:
+        return validate(cls, given, "")
 
 
 class _Resampled(NamedTuple):
@@ -53,6 +62,20 @@ class _Resampled(NamedTuple):
         return Interval(self.value, float(low), float(high))
 
 
+class Measured(NamedTuple):
+    """The metrics of one set of predictions, resampled."""
+
+    metrics: dict[str, _Resampled]
+    level: float
+
+    def intervals(self) -> dict[str, Interval]:
+        return {k: each.interval(self.level, 0, _MOST[k]) for k, each in self.metrics.items()}
+
+    def minus(self, other: "Measured") -> dict[str, Interval]:
+        """Both must come from one call of `resample`."""
+        return {k: v.minus(other.metrics[k]).interval(self.level) for k, v in self.metrics.items()}
+
+
 def intervals(
     probs: ArrayLike,
     labels: ArrayLike,
@@ -69,10 +92,9 @@ def intervals(
     They bound the metric on endlessly many rows like these. ECE's allows for the noise that
     inflates it, so `low` > 0 is evidence of miscalibration.
     """
-    options = _options(bins, level, resamples, random_state)
-    [metrics] = _resample([checked(probs, labels, classes, sample_weight)], options)
-    most = {"accuracy": 1, "ece": 1, "nll": np.inf, "brier": 2}
-    return {name: each.interval(options.level, 0, most[name]) for name, each in metrics.items()}
+    options = Options.of(bins=bins, level=level, resamples=resamples, random_state=random_state)
+    [measured] = resample([Scored.of(checked(probs, labels, classes, sample_weight))], options)
+    return measured.intervals()
 
 
 def differences(
@@ -93,70 +115,86 @@ def differences(
     which cancels the noise that they share. An interval that holds 0 is within noise. Between two
     well calibrated sides, ECE's is wide and mostly does: the NLL is the sharper test.
     """
-    options = _options(bins, level, resamples, random_state)
-    sides = [checked(each, labels, classes, sample_weight) for each in (probs, baseline)]
+    options = Options.of(bins=bins, level=level, resamples=resamples, random_state=random_state)
+    sides = [Scored.of(checked(each, labels, classes, sample_weight)) for each in (probs, baseline)]
     first, second = (len(side.classes) for side in sides)
     if first != second:
         raise InputError(f"probs has {first} classes, but baseline has {second}.")
-    ours, theirs = _resample(sides, options)
-    return {name: ours[name].minus(theirs[name]).interval(options.level) for name in ours}
+    ours, theirs = resample(sides, options)
+    return ours.minus(theirs)
 
 
 def mean_intervals(values: Floats, seed: int) -> list[Interval]:
     """A 95% interval for the mean of each column of (n, k) values."""
-    options = _options(1, 0.95, 2000, seed)
-    resampled = _resampled_means(values.T, np.ones(len(values)), options)[0]
+    options, ones = Options.of(random_state=seed), np.ones(len(values))
+    resampled = _resampled_means(values.T, ones, options, ones)[0]
     pairs = zip(values.mean(axis=0).tolist(), resampled, strict=True)
     return [_Resampled(mean, each, each).interval(options.level) for mean, each in pairs]
 
 
-def _options(*values: object) -> _Options:
-    return validate(_Options, dict(zip(_Options.model_fields, values, strict=True)), "")
+def resample(sides: Sequence[Scored], options: Options) -> list[Measured]:
+    """Several predictions for the same rows, all resampled with the same weights."""
+    weights = sides[0].forecasts.weights
+    pool = _pooling(weights)
+    columns = sparse.hstack([pool @ _columns(side, options.bins) for side in sides]).T.tocsr()
+    means, unseen = _resampled_means(columns, weights, options, pool.sum(axis=1))
+    observed = np.split(columns @ weights[: pool.shape[0]] / weights.sum(), len(sides))
+    return [
+        Measured(_metrics(list(side.losses), *each, unseen), options.level)
+        for side, *each in zip(sides, observed, np.split(means, len(sides)), strict=True)
+    ]
 
 
-def _resample(sides: Sequence[Predictions], options: _Options) -> list[dict[str, _Resampled]]:
-    weights = sides[0].weights
-    columns = sparse.hstack([_columns(side, options.bins) for side in sides]).T.tocsr()
-    means, unseen = _resampled_means(columns, weights, options)
-    observed = np.split(columns @ weights / weights.sum(), len(sides))
-    resampled = np.split(means, len(sides))
-    return [_metrics(*each, unseen) for each in zip(observed, resampled, strict=True)]
+def _pooling(weights: Floats) -> sparse.sparray:
+    """(groups, n) of 0s and 1s. Usually each row is a group.
+
+    Very many rows of equal weight are dealt into random groups. Resampling those gives a mean the
+    same spread, at a cost that no longer grows.
+    """
+    rows = np.arange(len(weights))
+    groups = rows
+    if len(rows) > _MOST_GROUPS and (weights == 1).all():
+        groups = np.random.default_rng(0).permutation(rows) % _MOST_GROUPS
+    return sparse.csr_array((np.ones(len(rows)), (groups, rows)))
 
 
 def _resampled_means(
-    columns: ArrayLike, weights: Floats, options: _Options
+    columns: ArrayLike, weights: Floats, options: Options, sizes: Floats
 ) -> tuple[Floats, Floats]:
-    """(k, resamples) means of (k, n) values, and the share that one more row would have in each."""
+    """(k, resamples) means of (k, groups) sums, and the share that one more row would have."""
     generator = np.random.default_rng(options.random_state)
-    at_once = max(1, _NUMBERS_AT_ONCE // len(weights))
+    at_once = max(1, _NUMBERS_AT_ONCE // len(sizes))
     means = []
     for start in range(0, options.resamples, at_once):
-        shape = len(weights), min(at_once, options.resamples - start)
-        drawn = generator.standard_gamma(weights[:, None], shape)
-        means.append(columns @ drawn / drawn.sum(axis=0))
+        shape = len(sizes), min(at_once, options.resamples - start)
+        drawn = generator.standard_gamma(weights[: len(sizes), None], shape)
+        means.append(columns @ drawn / (sizes @ drawn))
 
     # A bootstrap cannot draw what the rows lack, such as an error among 50 right rows. So each
     # bound allows for one more row that counts against it. For accuracy that is Clopper-Pearson.
     return np.hstack(means), generator.beta(1, weights.sum(), options.resamples)
 
 
-def _columns(data: Predictions, bins: int) -> sparse.sparray:
-    """(n, 3 + bins): correct, NLL, Brier, and correct - confidence in the column of its bin."""
-    rows = top_class(data)
-    place = np.arange(len(data)), rows.bin_numbers(bins)
-    errors = sparse.coo_array((rows.correct - rows.confidence, place), shape=(len(data), bins))
-    scores = np.column_stack([rows.correct, nll_by_row(data), brier_by_row(data)])
+def _columns(side: Scored, bins: int) -> sparse.sparray:
+    """Per row: correct, each loss, and correct - confidence in the column of its bin."""
+    rows = side.forecasts
+    place = np.arange(len(side)), rows.bin_numbers(bins)
+    errors = sparse.coo_array((rows.correct - rows.confidence, place), shape=(len(side), bins))
+    scores = np.column_stack([rows.correct, *side.losses.values()])
     return sparse.hstack([sparse.coo_array(scores), errors])
 
 
-def _metrics(observed: Floats, resampled: Floats, unseen: Floats) -> dict[str, _Resampled]:
-    (accuracy, nll, brier), (accuracies, nlls, briers) = observed[:3].tolist(), resampled[:3]
-    one_more_wrong = accuracies * (1 - unseen)
+def _metrics(
+    losses: Sequence[str], observed: Floats, resampled: Floats, unseen: Floats
+) -> dict[str, _Resampled]:
+    one_more_wrong, first_bin = resampled[0] * (1 - unseen), 1 + len(losses)
     return {
-        "accuracy": _Resampled(accuracy, one_more_wrong, one_more_wrong + unseen),
-        "ece": _ece(observed[3:, None], resampled[3:], unseen),
-        "nll": _Resampled(nll, nlls, nlls),
-        "brier": _Resampled(brier, briers, briers),
+        "accuracy": _Resampled(float(observed[0]), one_more_wrong, one_more_wrong + unseen),
+        "ece": _ece(observed[first_bin:, None], resampled[first_bin:], unseen),
+        **{
+            name: _Resampled(float(observed[i]), resampled[i], resampled[i])
+            for i, name in enumerate(losses, start=1)
+        },
     }
 
 

@@ -102,14 +102,17 @@ def ece_floor(
     distance from n p is de Moivre's 2 k C(n, k) p^k (1 - p)^(n - k + 1), with k = floor(n p) + 1.
     It is scaled to the true variance, which is less where a bin's confidences differ.
     """
-    rows = top_class(
-        checked(probs, np.zeros(len(checked_scores(probs, "probabilities"))), None, sample_weight)
-    )
+    any_labels = np.zeros(len(checked_scores(probs, "probabilities")))
+    return floor_of(top_class(checked(probs, any_labels, None, sample_weight)), bins, binning)
+
+
+def floor_of(rows: Forecasts, bins: int, binning: Binning = "width") -> float:
     confidence = np.minimum(rows.confidence, 1)
     n, right, variance = rows.bin_sums(
         rows.bin_numbers(bins, binning), confidence, confidence * (1 - confidence)
     )
-    n, right, variance, total = *(each[right < n] for each in (n, right, variance)), n.sum()
+    unsure = (right > 0) & (right < n)
+    n, right, variance, total = *(each[unsure] for each in (n, right, variance)), n.sum()
     p, k = right / n, np.floor(right) + 1
     ways = gammaln(n + 1) - gammaln(k + 1) - gammaln(n - k + 1)
     distance = 2 * k * np.exp(ways + xlogy(k, p) + xlog1py(n - k + 1, -p))

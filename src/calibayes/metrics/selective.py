@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from calibayes._errors import InputError
-from calibayes.metrics.bins import EDGE_TOLERANCE, top_class
+from calibayes.metrics.bins import EDGE_TOLERANCE, Forecasts, top_class
 from calibayes.metrics.scores import checked
 from calibayes.predictions import ArrayLike, Floats
 
@@ -30,7 +30,10 @@ def threshold_curve(
 
     By default the thresholds are all the confidences that occur, in ascending order.
     """
-    rows = top_class(checked(probs, labels, classes, sample_weight))
+    return curve_of(top_class(checked(probs, labels, classes, sample_weight)), thresholds)
+
+
+def curve_of(rows: Forecasts, thresholds: ArrayLike = None) -> ThresholdCurve:
     levels, index = np.unique(rows.confidence, return_inverse=True)
     wanted = levels if thresholds is None else np.array(thresholds, dtype=np.float64, ndmin=1)
     if thresholds is not None and not ((wanted >= 0) & (wanted <= 1)).all():

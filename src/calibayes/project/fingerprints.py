@@ -7,13 +7,13 @@ from pathlib import Path
 
 _PACKAGE = Path(__file__).parents[1]
 
-_SCORES = ("predictions.py", "files/scores.py", "project/score_files.py")
+_SCORES = ("predictions.py", "files/splits.py", "project/score_files.py")
 _CALIBRATORS = (*_SCORES, "calibrators", "gvi", "metrics", "study")
 
 #: The library code that decides each stage's result, beside its own module in `steps/`.
 #: Checks, messages and logging are left out: an edit to them must not retrain a network.
 STAGE_CODE = {
-    "download": (*_SCORES, "vision/datasets.py", "project/summaries.py"),
+    "download": (*_SCORES, "files", "vision/datasets.py", "project/summaries.py"),
     "train": ("vision", "project/summaries.py"),
     "logits": (*_SCORES, "vision"),
     "fit": _CALIBRATORS,
@@ -25,9 +25,13 @@ STAGE_CODE = {
 
 def hash_code(stage: str, package: Path = _PACKAGE) -> str:
     parts = [package / part for part in (f"project/steps/{stage}.py", *STAGE_CODE[stage])]
-    files = [file for part in parts for file in sorted(part.rglob("*.py")) or [part]]
+    files = [file for part in parts for file in _sources_in(part) or [part]]
     # Read as text, so that a checkout's line endings make no difference.
     return hash_values([file.read_text(encoding="utf-8") for file in files])
+
+
+def _sources_in(folder: Path) -> list[Path]:
+    return sorted([*folder.rglob("*.py"), *folder.rglob("*.html")])
 
 
 def hash_files(paths: Iterable[Path]) -> str:

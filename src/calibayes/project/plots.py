@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from matplotlib.figure import Figure
 
-from calibayes.report import figures
+from calibayes.report import diagrams, figures
 from calibayes.study.grid import UNCALIBRATED
 from calibayes.study.records import Curves, Record, Results
 
@@ -24,10 +24,11 @@ def all_figures(dataset: str, results: Results, history: Curves) -> Iterator[tup
 def _reliability(dataset: str, results: Results) -> Figure:
     leaders = results.leaders()
     shown = [record for record in results.succeeded if record is leaders[record.grid]]
-    title = f"{dataset}: reliability on test rows (a point's area is its share of them)"
+    title = f"{dataset}: reliability on test rows, with 95% bands"
     figure, axes = figures.panels(len(shown), title)
     for axis, record in zip(axes, shown, strict=True):
-        figures.draw_reliability(axis, **record.reliability)
+        assert record.reliability
+        diagrams.draw_reliability(axis, record.reliability)
         measures = f"ECE {record.test['ece']:.2%}, NLL {record.test['nll']:.4f}"
         axis.set_title(f"{record.name}\n{measures}", fontsize="medium", pad=14)
     return figure

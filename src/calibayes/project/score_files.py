@@ -1,7 +1,6 @@
 """A data set as score files: the user's own, and those that the `logits` stage writes."""
 
-from dataclasses import replace
-from itertools import combinations
+import re
 from pathlib import Path
 
 import numpy as np
@@ -9,10 +8,11 @@ import numpy as np
 from calibayes._errors import InputError
 from calibayes._settings import Settings
 from calibayes.files.atomic import write_npz
-from calibayes.files.scores import read_scores, write_scores
-from calibayes.predictions import Predictions
+from calibayes.files.options import ReadOptions
+from calibayes.files.splits import read_split, write_split
+from calibayes.predictions import Predictions, Reference
 from calibayes.project.workspace import home
-from calibayes.study.procedures import Splits
+from calibayes.study.procedures import Splits, check_apart
 
 SPLITS = ("train", "validation", "test")
 
@@ -22,61 +22,60 @@ class ScorePaths(Settings):
     validation: Path
     test: Path
 
+    def resolved(self) -> dict[str, Path]:
+        return {split: home() / path.expanduser() for split, path in self if path}
+
 
 class ScoreSource(Settings):
     """A data set of score files, as params.yaml describes it."""
 
     scores: ScorePaths
+    labels: ScorePaths | None = None
+    read: ReadOptions = ReadOptions()
 
     @property
-    def paths(self) -> dict[str, Path]:
-        return {split: home() / path.expanduser() for split, path in self.scores if path}
+    def files(self) -> list[Path]:
+        given = (each.resolved() for each in (self.scores, self.labels) if each)
+        return [path for paths in given for path in paths.values()]
 
-    def read(self) -> dict[str, Predictions]:
-        """The splits, checked against each other, their columns in the validation file's order."""
-        paths = self.paths
-        splits = {split: read_scores(path) for split, path in paths.items()}
-        for split, data in splits.items():
+    def load(self) -> tuple[dict[str, Predictions], list[str]]:
+        """The splits, their columns in the validation file's order, and how each was read."""
+        from calibayes.files.scores import ScoreFile  # most stages need no pyarrow
+
+        paths, labels = self.scores.resolved(), self.labels.resolved() if self.labels else {}
+        splits, notes, like = {}, [], None
+        for split in sorted(paths, key=lambda split: split != "validation"):
             try:
-                splits[split] = _like(splits["validation"], data)
+                file = ScoreFile(paths[split], self.read, like=like, labels=labels.get(split))
+                splits[split] = data = file.read()
             except InputError as error:
-                raise InputError(f"{paths[split]} {error} as {paths['validation']}.") from None
-        for first, second in combinations(splits, 2):
-            if _overlap(splits[first], splits[second]):
-                raise InputError(
-                    f"The {first} and {second} files hold the same scores, or most of one is in "
-                    "the other. A calibrator has to be judged on rows that played no part in it."
-                )
-        return splits
+                raise InputError(_with_keys_for_flags(str(error))) from None
+            like = like or Reference(str(file.path), data.classes, data.kind)
+            notes.append(_with_keys_for_flags(f"{file.path.name}: {' '.join(file.notes)}"))
+        splits = {split: splits[split] for split in paths}
+        check_apart(splits)
+        return splits, notes
 
 
-def _overlap(first: Predictions, second: Predictions) -> bool:
-    if np.array_equal(first.scores, second.scores):
-        return True
-    rows = [{hash(row.tobytes()) for row in data.scores} for data in (first, second)]
-    # Coarse scores, such as a forest's votes, repeat by chance: within a file as well as across.
-    all_differ = len(rows[0]) + len(rows[1]) > 0.99 * (len(first) + len(second))
-    return all_differ and len(rows[0] & rows[1]) > min(map(len, rows)) / 2
+def _with_keys_for_flags(message: str) -> str:
+    """The reader's messages name the commands' flags. Here the settings are in params.yaml."""
 
+    def key(flag: re.Match[str]) -> str:
+        name = flag[2].replace("-", "_").replace("id_column", "id_columns")
+        value = f": {flag[3].strip()}" if flag[3] else ""
+        return f"{'set ' if flag[1] else ''}`{'read.' * (name != 'labels')}{name}{value}`"
 
-def _like(reference: Predictions, data: Predictions) -> Predictions:
-    if data.kind != reference.kind:
-        raise InputError(f"holds {data.kind}, and must hold the same kind of scores")
-    names, wanted = data.classes.tolist(), reference.classes.tolist()
-    if len(names) != len(wanted):
-        raise InputError(f"has {len(names)} classes, and must have the same {len(wanted)}")
-    if missing := [name for name in wanted if name not in names]:
-        raise InputError(f"has no class {missing[0]!r}, and must have the same classes")
-    order = np.array([names.index(name) for name in wanted])
-    labels = np.argsort(order)[data.labels]
-    return replace(data, scores=data.scores[:, order], labels=labels, classes=reference.classes)
+    flags = "scores|label-column|id-column|columns|classes|first-label|labels"
+    return re.sub(
+        rf"(pass )?(?<![\w-])--({flags})\b( (?:logits|probabilities|[01])\b)?", key, message
+    )
 
 
 def write_splits(folder: Path, splits: dict[str, Predictions]) -> None:
     """DVC has no optional dependencies, so an absent train split is a file with no arrays."""
     for split in SPLITS:
         if split in splits:
-            write_scores(folder / f"{split}.npz", splits[split])
+            write_split(folder / f"{split}.npz", splits[split])
         else:
             write_npz(folder / f"{split}.npz")
 
@@ -87,7 +86,7 @@ def read_splits(folder: Path, seed: int) -> Splits:
     with np.load(train) as archive:
         has_train = bool(archive.files)
     return Splits(
-        train=read_scores(train) if has_train else None,
-        validation=read_scores(folder / "validation.npz"),
+        train=read_split(train) if has_train else None,
+        validation=read_split(folder / "validation.npz"),
         seed=seed,
     )

@@ -4,15 +4,12 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from rich import box
-from rich.console import Console
-from rich.table import Table
 
 from calibayes.project.notes import notes
+from calibayes.report.tables import TextTable, print_sentences, rounded
 from calibayes.study.grid import show
 from calibayes.study.records import Record, Results
 
-_SHARES = ("accuracy", "ece", "mce")
 _HEADINGS = {"accuracy": "Acc %", "ece": "ECE %", "mce": "MCE %", "nll": "NLL", "brier": "Brier"}
 _LARGE_K_MEASURES = ("accuracy", "ece", "nll")
 
@@ -58,7 +55,8 @@ def as_csv(results: Results) -> str:
 
 
 def reliability_csv(record: Record) -> str:
-    return str(pd.DataFrame(record.reliability).to_csv(index=False))
+    columns = record.reliability.model_dump(exclude={"names"}) if record.reliability else {}
+    return str(pd.DataFrame(columns).to_csv(index=False))
 
 
 def as_markdown(dataset: str, results: Results) -> str:
@@ -69,21 +67,17 @@ def as_markdown(dataset: str, results: Results) -> str:
     return "\n\n".join([f"# {_title(dataset, results)}", table, *notes(results)]) + "\n"
 
 
-def print_table(dataset: str, results: Results, calibrators: Path) -> None:
+def as_text(results: Results) -> TextTable:
     headings, rows = _cells(results, ("accuracy", "ece", "nll", "brier"))
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    for index, heading in enumerate(headings):
-        table.add_column(heading, justify="right" if index else "left")
-    for record, row in zip(results.records, rows, strict=True):
-        table.add_row(*row, style="bold" if record is results.selected else None)
+    return TextTable(headings, rows, results.records.index(results.selected))
 
-    console = Console(width=1000, markup=False, highlight=False)  # never cut a number short
-    console.print(_title(dataset, results), style="bold")
-    console.print(table)
-    for note in notes(results):
-        console.print(note, width=100)
+
+def print_table(dataset: str, results: Results, calibrators: Path) -> None:
+    print_sentences([_title(dataset, results)], "bold")
+    as_text(results).print()
+    print_sentences(notes(results))
     if candidate := results.selected.candidate:
-        console.print(f'Use it: calibayes.load("{calibrators / candidate.file_name}")')
+        print(f'Use it: calibayes.load("{calibrators / candidate.file_name}")')
 
 
 def _title(dataset: str, results: Results) -> str:
@@ -109,6 +103,4 @@ def _cells(results: Results, measures: tuple[str, ...]) -> tuple[list[str], list
 
 
 def _rounded(key: str, value: float) -> str:
-    if key == "k":
-        return f"{value:,}"
-    return f"{100 * value:.2f}" if key.endswith(_SHARES) else f"{value:.4f}"
+    return f"{value:,}" if key == "k" else rounded(key, value)

@@ -27,21 +27,14 @@ def panels(count: int, title: str) -> tuple[Figure, list[Axes]]:
     figure.suptitle(title)
     axes = [figure.add_subplot(rows, columns, place + 1) for place in range(count)]
     for axis in axes:
-        axis.spines[["top", "right"]].set_visible(False)
-        axis.grid(alpha=0.25)
-        axis.set_axisbelow(True)
+        tidy(axis)
     return figure, axes
 
 
-def draw_reliability(axis: Axes, confidence: Numbers, accuracy: Numbers, share: Numbers) -> None:
-    """Accuracy against confidence per bin. A point's area is its share of the rows."""
-    axis.plot([0, 1], [0, 1], color="0.5", linestyle="--", linewidth=1)
-    axis.vlines(confidence, confidence, accuracy, color="tab:red", alpha=0.5, linewidth=1)
-    sizes = 8 + 600 * np.asarray(share)
-    axis.scatter(confidence, accuracy, s=sizes, alpha=0.8, clip_on=False, zorder=3)
-    axis.set(xlim=(0, 1), ylim=(0, 1), xlabel="Confidence", ylabel="Accuracy", aspect="equal")
-    axis.xaxis.set_major_formatter(PercentFormatter(1))
-    axis.yaxis.set_major_formatter(PercentFormatter(1))
+def tidy(axis: Axes) -> None:
+    axis.spines[["top", "right"]].set_visible(False)
+    axis.grid(alpha=0.25)
+    axis.set_axisbelow(True)
 
 
 def draw_lines(

@@ -6,8 +6,7 @@ import numpy as np
 
 from calibayes._progress import log
 from calibayes.calibrators.base import Calibrator, fit_many
-from calibayes.calibrators.methods import METHODS
-from calibayes.predictions import Predictions
+from calibayes.calibrators.methods import for_rows
 from calibayes.study.grid import Candidate
 from calibayes.study.procedures import Splits
 from calibayes.study.records import Curves, Record
@@ -23,7 +22,7 @@ def fit_candidates(
         data = splits.for_fitting(fit_on)
         group = [each for each in candidates if each.fit_on == fit_on]
         log.info(f"Fitting {len(group)} calibrator(s) on {len(data):,} {fit_on} rows")
-        unfitted = [_build(each, data, splits.seed) for each in group]
+        unfitted = [for_rows(each.method, data, splits.seed, each.settings) for each in group]
         fitted = fit_many(unfitted, data.scores, data.label_names)
         for candidate, calibrator in zip(group, fitted, strict=True):
             if report := getattr(calibrator, "report_", None):
@@ -35,14 +34,6 @@ def fit_candidates(
                 history=_history(calibrator),
             )
             yield record, calibrator
-
-
-def _build(candidate: Candidate, data: Predictions, seed: int) -> Calibrator:
-    method = METHODS[candidate.method]
-    settings = {**candidate.settings, "scores": data.kind, "classes": data.classes.tolist()}
-    if "random_state" in method._schema().model_fields:
-        settings["random_state"] = seed
-    return method(**settings)
 
 
 def _history(calibrator: Calibrator) -> Curves:

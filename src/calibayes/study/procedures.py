@@ -9,17 +9,18 @@ These are the thesis's two procedures. The holdout is the other 20% of validatio
 that no candidate has been fitted on.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import combinations
 
 import numpy as np
 from numpy.typing import NDArray
 
 from calibayes._errors import InputError
-from calibayes.predictions import Predictions
+from calibayes.predictions import Indices, Predictions
 from calibayes.study.grid import Candidate, FitOn
 
-_ROWS_PER_HOLDOUT_ROW = 5
+FOLDS = 5
 
 
 @dataclass(frozen=True)
@@ -29,10 +30,10 @@ class Splits:
     seed: int
 
     def __post_init__(self) -> None:
-        if len(self.validation) < _ROWS_PER_HOLDOUT_ROW:
+        if len(self.validation) < FOLDS:
             raise InputError(
                 f"The validation split has {len(self.validation)} rows. Holding out a fifth "
-                f"of it takes at least {_ROWS_PER_HOLDOUT_ROW}."
+                f"of it takes at least {FOLDS}."
             )
 
     @property
@@ -50,12 +51,31 @@ class Splits:
         return self.validation if fit_on == "train" else self.holdout
 
     def _held_out(self) -> NDArray[np.bool_]:
-        """Every fifth row, in a random order within each class: stratified, even for rare ones."""
-        labels = self.validation.labels
-        order = np.lexsort((np.random.RandomState(self.seed).random_sample(len(labels)), labels))
-        held_out = np.zeros(len(labels), dtype=bool)
-        held_out[order[_ROWS_PER_HOLDOUT_ROW - 1 :: _ROWS_PER_HOLDOUT_ROW]] = True
-        return held_out
+        return np.asarray(fold_numbers(self.validation.labels, self.seed) == FOLDS - 1)
+
+
+def fold_numbers(labels: Indices, seed: int) -> Indices:
+    """Rows dealt out in a random order within each class: stratified, even for rare ones."""
+    order = np.lexsort((np.random.RandomState(seed).random_sample(len(labels)), labels))
+    return np.argsort(order) % FOLDS
+
+
+def check_apart(files: Mapping[str, Predictions]) -> None:
+    for first, second in combinations(files, 2):
+        if _overlap(files[first], files[second]):
+            raise InputError(
+                f"The {first} and {second} files hold the same scores, or most of one is in "
+                "the other. A calibrator has to be judged on rows that played no part in it."
+            )
+
+
+def _overlap(first: Predictions, second: Predictions) -> bool:
+    if np.array_equal(first.scores, second.scores):
+        return True
+    rows = [{hash(row.tobytes()) for row in data.scores} for data in (first, second)]
+    # Coarse scores, such as a forest's votes, repeat by chance: within a file as well as across.
+    all_differ = len(rows[0]) + len(rows[1]) > 0.99 * (len(first) + len(second))
+    return all_differ and len(rows[0] & rows[1]) > min(map(len, rows)) / 2
 
 
 def possible(candidates: Sequence[Candidate], has_train: bool) -> list[Candidate]:

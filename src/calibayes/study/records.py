@@ -6,14 +6,12 @@ from typing import Self
 from pydantic import BaseModel
 
 from calibayes.files.atomic import write_text
-from calibayes.metrics.bootstrap import Interval
+from calibayes.metrics.assessment import Effect, Groups
+from calibayes.metrics.bootstrap import ERRORS_TO_RANK, Interval
 from calibayes.study.grid import SELECTED, UNCALIBRATED, Candidate
 
 Measures = dict[str, float]  # accuracy, ece, mce, nll and brier; on test rows also ece_floor
 Curves = dict[str, list[float]]  # columns of equal length
-
-#: The NLL rests on the errors. On fewer, boldness wins by luck, and no bootstrap can see that.
-ERRORS_TO_RANK = 10
 
 
 class Record(BaseModel):
@@ -29,7 +27,7 @@ class Record(BaseModel):
     behind: Interval | None = None  # its holdout NLL minus the selected calibrator's
     test: Measures = {}  # at k
     test_large_k: Measures = {}
-    reliability: Curves = {}  # confidence, accuracy, share
+    reliability: Groups | None = None
 
     @property
     def name(self) -> str:
@@ -51,7 +49,7 @@ class Results(BaseModel):
     holdout_rows: int = 0
     test_rows: int = 0
     large_k: int = 0
-    change: dict[str, Interval] = {}  # on test rows, the selected minus the uncalibrated
+    effect: Effect | None = None  # of the selected calibrator, on test rows
 
     @property
     def succeeded(self) -> list[Record]:

@@ -8,14 +8,14 @@ from calibayes import metrics
 from calibayes._settings import Count, Settings
 from calibayes.calibrators.base import Calibrator
 from calibayes.calibrators.decoupled import Criterion, DecoupledBNN
+from calibayes.metrics.assessment import BINS, Effect, Groups
 from calibayes.metrics.bins import top_class
 from calibayes.metrics.bootstrap import Interval, mean_intervals
+from calibayes.metrics.rows import Scored
 from calibayes.metrics.scores import checked, nll_by_row
 from calibayes.predictions import Floats, Indices, Predictions
 from calibayes.study.procedures import Splits
 from calibayes.study.records import Measures, Record
-
-BINS = 15
 
 
 class Selection(Settings):
@@ -57,9 +57,9 @@ def behind_the_best(losses: Sequence[Floats], seed: int) -> list[Interval]:
     return mean_intervals(np.column_stack(losses) - best[:, None], seed)
 
 
-def change_by(calibrator: Calibrator | None, test: Predictions) -> dict[str, Interval]:
-    probs = _probabilities(calibrator, test)
-    return metrics.differences(probs, test.probabilities, test.labels, bins=BINS)
+def effect_of(calibrator: Calibrator | None, test: Predictions) -> Effect:
+    after = None if calibrator is None else Scored.of(calibrator._calibrated(test))
+    return Effect.of(Scored.of(test), after)
 
 
 def evaluate_record(
@@ -71,8 +71,7 @@ def evaluate_record(
         record.test_large_k = _measures(at_large_k, test.labels)
     probs = _probabilities(calibrator, test)
     record.test = _measures(probs, test.labels) | {"ece_floor": metrics.ece_floor(probs, BINS)}
-    diagram = top_class(checked(probs, test.labels)).reliability(BINS)
-    record.reliability = {key: values.tolist() for key, values in diagram._asdict().items()}
+    record.reliability = Groups.by_confidence(top_class(checked(probs, test.labels)))
 
 
 def _probabilities(calibrator: Calibrator | None, data: Predictions) -> Floats:

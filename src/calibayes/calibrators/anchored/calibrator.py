@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import entr
 
 from calibayes._errors import DivergedError, InputError
 from calibayes._settings import Count, Positive, Seed
@@ -13,7 +12,7 @@ from calibayes.calibrators.anchored.weights import Weights
 from calibayes.calibrators.base import Layout
 from calibayes.calibrators.bayesian import BayesianCalibrator, Robustness
 from calibayes.files.model_file import Arrays
-from calibayes.predictions import ArrayLike, Floats, Predictions, ScoreKind, row_blocks
+from calibayes.predictions import ArrayLike, Floats, Predictions, ScoreKind, namespace, row_blocks
 
 _NUMBERS_AT_ONCE = 2**21
 _NUMBERS_IN_THE_CACHE = 2**17
@@ -75,6 +74,7 @@ class AnchoredBNN(BayesianCalibrator):
     """
 
     _method = "anchored"
+    _is_traceable = True
 
     def __init__(
         self,
@@ -137,8 +137,13 @@ class AnchoredBNN(BayesianCalibrator):
                 probs = some(logits[rows])
                 total[rows] += probs.sum(axis=0).T
                 if entropy:
-                    entropies[rows] += entr(probs).sum(axis=(0, 1))
+                    entropies[rows] -= np.einsum("scn,scn->n", probs, np.log(probs + 1e-300))
         return total / samples, entropies / samples
+
+    def _traced(self, logits: Floats) -> Floats:
+        xp, samples = namespace(logits), self._settings().samples
+        total = sum(xp.sum(some(logits), axis=0) for some in draws(self._state, samples))
+        return self._adjusted(xp.matrix_transpose(total) / samples, logits)
 
     def _adjusted(self, probs: Floats, logits: Floats) -> Floats:
         smoothing = float(self._state["smoothing"])

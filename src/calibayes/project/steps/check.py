@@ -14,12 +14,12 @@ def check(params: Params, *, into: Path) -> None:
         files = []
         if isinstance(source, ScoreSource):
             try:
-                splits = source.read()
+                splits, _ = source.load()
                 Splits(splits.get("train"), splits["validation"], params.seed)
                 possible(params.fit, has_train="train" in splits)
             except InputError as error:
                 raise InputError(f"The data set '{name}' cannot be used. {error}") from None
-            files = list(source.paths.values())
+            files = source.files
         write_text(into / "data" / name, hash_files(files))
     for stage in STAGE_CODE:
         write_text(into / "code" / stage, hash_code(stage))

@@ -14,8 +14,9 @@ def download(source: Source, *, seed: int, into: Path) -> None:
     """Write a data set's splits, whether images or scores, as {train,validation,test}.npz."""
     splits: Mapping[str, Images | Predictions]
     if isinstance(source, ScoreSource):
-        splits = source.read()
-        write_splits(into, splits)
+        scores, notes = source.load()
+        write_splits(into, splits := scores)
+        log.info("\n".join(notes))
     else:
         splits = load_images(source, seed)
         for split, images in splits.items():

@@ -3,18 +3,27 @@ from pathlib import Path
 from calibayes._progress import log
 from calibayes.files.atomic import write_text
 from calibayes.project import table
+from calibayes.project.notes import on_the_choice, warnings_of
 from calibayes.project.plots import all_figures
 from calibayes.project.summaries import NetworkSummary
 from calibayes.report.figures import save
+from calibayes.report.page import Ranking, write_page
 from calibayes.study.records import Results
 
 
 def report(dataset: str, *, evaluation: Path, network: Path, into: Path) -> None:
-    """Write the results table and the figures."""
+    """Write the results table, the figures and the HTML page."""
     results = Results.load(evaluation)
     write_text(into / "results.csv", table.as_csv(results))
     write_text(into / "results.md", table.as_markdown(dataset, results))
     write_text(into / "reliability.csv", table.reliability_csv(results.selected))
     for name, figure in all_figures(dataset, results, NetworkSummary.load(network).history):
         save(figure, into / "figures" / f"{name}.png")
+
+    assert results.effect  # `evaluate` has run
+    about = (
+        f"{results.test_rows:,} test rows. Selected on validation rows: {results.selected.name}."
+    )
+    ranking = Ranking(table.as_text(results), [*on_the_choice(results), *warnings_of(results)])
+    write_page(into / "report.html", dataset, about, results.effect, ranking)
     log.info(f"Tables and figures are in {into}")

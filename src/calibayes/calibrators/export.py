@@ -1,0 +1,58 @@
+"""A calibrator as an ONNX graph, checked against the calibrator itself."""
+
+import json
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from calibayes._errors import DivergedError, InputError
+from calibayes.calibrators.base import Calibrator
+from calibayes.calibrators.methods import METHODS
+from calibayes.predictions import PROBABILITY_FLOOR, namespace, softmax, to_logits, two_columns
+
+TOLERANCE = 1e-5
+
+
+def to_onnx(calibrator: Calibrator) -> tuple[bytes, float]:
+    """The file's content, and its largest difference from `predict_proba` on trial rows."""
+    if not calibrator._is_traceable:
+        able = ", ".join(name for name, method in METHODS.items() if method._is_traceable)
+        raise InputError(f"The method {calibrator._method} cannot be exported. These can: {able}.")
+    from calibayes.files import onnx
+
+    classes = calibrator.classes_.tolist()
+    about = {
+        "method": calibrator._method,
+        "scores": calibrator.scores,
+        "classes": json.dumps(classes),
+    }
+    graph = partial(_graph, calibrator)
+    model = onnx.traced(graph, calibrator.n_features_in_, len(classes), about)
+
+    rows = _trial_rows(calibrator)
+    difference = float(np.abs(onnx.run(model, rows) - calibrator.predict_proba(rows)).max())
+    if not difference <= TOLERANCE:
+        raise DivergedError(
+            f"ONNX Runtime's probabilities differ from the calibrator's by {difference:.2g}, and "
+            f"may by {TOLERANCE:g}. Nothing was written."
+        )
+    return model, difference
+
+
+def _graph(calibrator: Calibrator, scores: Any) -> Any:
+    if calibrator.n_features_in_ == 1:
+        scores = two_columns(scores, calibrator.scores)
+    probs = calibrator._traced(to_logits(scores, calibrator.scores))
+    return namespace(probs).maximum(probs, PROBABILITY_FLOOR)
+
+
+def _trial_rows(calibrator: Calibrator) -> NDArray[np.float32]:
+    """Scores from timid to extreme, with a tie and a class that is ruled out."""
+    scales = np.geomspace(0.01, 100, 200)[:, None]
+    logits = scales * np.random.default_rng(0).standard_normal((200, len(calibrator.classes_)))
+    logits[0], logits[1::50, -1] = 0, -np.inf
+    if calibrator.scores == "probabilities":
+        return softmax(logits)[:, -calibrator.n_features_in_ :].astype(np.float32)
+    return logits[:, -calibrator.n_features_in_ :].astype(np.float32)

@@ -1,0 +1,48 @@
+"""Flags that several commands share. This is imported for `--help`, so it imports little."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Literal
+
+from cyclopts import Group, Parameter
+
+Method = Literal[
+    "anchored",
+    "decoupled",
+    "temperature",
+    "vector",
+    "matrix",
+    "platt",
+    "histogram",
+    "isotonic",
+    "bbq",
+]
+Output = Annotated[Path, Parameter(name=("--output", "-o"))]
+
+_READING = Group("Reading a file (an error says when you need one of these)", sort_key=1)
+
+
+@Parameter(name="*", group=_READING)
+@dataclass(frozen=True, kw_only=True)
+class Reading:
+    scores: Literal["logits", "probabilities"] | None = None
+    """What the scores are. Log-probabilities are logits."""
+    columns: tuple[str, ...] = ()
+    """The columns of scores: names with commas between, or a pattern such as 'logit_*'."""
+    id_column: tuple[str, ...] = ()
+    """A column that is no score. Repeat it for several."""
+    label_column: str | None = None
+    """The column of true labels."""
+    classes: tuple[str, ...] = ()
+    """The classes' names in the order of the scores, with commas between."""
+    max_values: float = 2e8
+    """The most scores to read into memory at once."""
+
+
+@Parameter(name="*", group=_READING)
+@dataclass(frozen=True, kw_only=True)
+class Labelled(Reading):
+    labels: tuple[Path, ...] = ()
+    """A file of labels, as for .npy scores. Give it once for each file of scores."""
+    first_label: Literal[0, 1] | None = None
+    """The number that means the first class."""

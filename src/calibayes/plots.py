@@ -1,0 +1,87 @@
+"""The report's figures, for a matplotlib axis of your own.
+
+Each takes `probs` and `labels` as `calibayes.metrics` does, draws on `ax` (by default the current
+axis) and returns it.
+"""
+
+from matplotlib.axes import Axes
+
+from calibayes.metrics.assessment import Groups, Thresholds
+from calibayes.metrics.rows import Scored
+from calibayes.metrics.scores import checked
+from calibayes.predictions import ArrayLike
+from calibayes.report import diagrams
+
+__all__ = ["accuracy_by_threshold", "confidence_histogram", "reliability", "worst_classes"]
+
+
+def reliability(
+    probs: ArrayLike,
+    labels: ArrayLike,
+    *,
+    ax: Axes | None = None,
+    bins: int = 15,
+    classes: ArrayLike = None,
+    color: str = diagrams.AFTER,
+) -> Axes:
+    """Accuracy against confidence in each bin, with a 95% band. Below the line is overconfident."""
+    groups = Groups.by_confidence(_rows(probs, labels, classes).forecasts, bins)
+    diagrams.draw_reliability(ax := _axis(ax), groups, color)
+    return ax
+
+
+def confidence_histogram(
+    probs: ArrayLike,
+    labels: ArrayLike,
+    *,
+    ax: Axes | None = None,
+    bins: int = 15,
+    classes: ArrayLike = None,
+    color: str = diagrams.AFTER,
+) -> Axes:
+    """The share of rows in each bin of `reliability`."""
+    groups = Groups.by_confidence(_rows(probs, labels, classes).forecasts, bins)
+    diagrams.draw_histogram(ax := _axis(ax), groups, bins, color)
+    return ax
+
+
+def accuracy_by_threshold(
+    probs: ArrayLike,
+    labels: ArrayLike,
+    *,
+    ax: Axes | None = None,
+    label: str = "",
+    classes: ArrayLike = None,
+    color: str = diagrams.AFTER,
+) -> Axes:
+    """The accuracy and the share of the rows that reach each confidence. `label` names the pair."""
+    curve = Thresholds.of(_rows(probs, labels, classes).forecasts)
+    diagrams.draw_thresholds(ax := _axis(ax), curve, color, label)
+    return ax
+
+
+def worst_classes(
+    probs: ArrayLike,
+    labels: ArrayLike,
+    *,
+    ax: Axes | None = None,
+    count: int = 10,
+    classes: ArrayLike = None,
+    color: str = diagrams.AFTER,
+) -> Axes:
+    """The predicted classes whose confidence lies furthest outside their accuracy's interval."""
+    groups = Groups.worst_classes(_rows(probs, labels, classes), count)
+    diagrams.draw_classes(ax := _axis(ax), groups, color)
+    return ax
+
+
+def _rows(probs: ArrayLike, labels: ArrayLike, classes: ArrayLike) -> Scored:
+    return Scored.of(checked(probs, labels, classes))
+
+
+def _axis(given: Axes | None) -> Axes:
+    if given is not None:
+        return given
+    from matplotlib import pyplot  # which chooses a backend, so only when it is needed
+
+    return pyplot.gca()

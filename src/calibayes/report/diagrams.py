@@ -1,0 +1,79 @@
+"""The diagrams of an assessment. Each draws on the axis that it is given."""
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
+
+from calibayes.metrics.assessment import Assessment, Groups, Thresholds
+
+BEFORE, AFTER = "#c2571a", "#1f6fb2"  # told apart with any colour vision
+_GUIDE = "0.45"
+_LONGEST_NAME = 24
+
+
+def draw_reliability(axis: Axes, bins: Groups, colour: str = AFTER) -> None:
+    """Accuracy against confidence per bin, in its 95% band. A point's area grows with its rows."""
+    axis.plot([0, 1], [0, 1], color=_GUIDE, linestyle="--", linewidth=1)
+    x, low, high = bins.confidence, bins.low, bins.high
+    if len(x) == 1:  # a band needs a width
+        x, low, high = [x[0] - 0.02, x[0] + 0.02], low * 2, high * 2
+    axis.fill_between(x, low, high, color=colour, alpha=0.15, linewidth=0)
+    axis.plot(bins.confidence, bins.accuracy, color=colour, linewidth=1.2)
+    sizes = 6 + 120 * np.sqrt(bins.share)
+    axis.scatter(bins.confidence, bins.accuracy, s=sizes, color=colour, clip_on=False, zorder=3)
+    axis.set(xlim=(0, 1), ylim=(0, 1), xlabel="Confidence", ylabel="Accuracy")
+    _in_percent(axis)
+
+
+def draw_histogram(axis: Axes, bins: Groups, count: int, colour: str = AFTER) -> None:
+    """The share of rows in each of `count` bins of equal width."""
+    numbers = np.clip(np.ceil(np.array(bins.confidence) * count - 1e-5) - 1, 0, count - 1)
+    axis.bar((numbers + 0.5) / count, bins.share, width=0.9 / count, color=colour)
+    axis.set(xlim=(0, 1), xlabel="Confidence", ylabel="Rows")
+    _in_percent(axis)
+
+
+def draw_thresholds(axis: Axes, curve: Thresholds, colour: str = AFTER, name: str = "") -> None:
+    """The accuracy and the share of the rows that reach each confidence."""
+    for what, values, style in (("accuracy", curve.accuracy, "-"), ("kept", curve.coverage, ":")):
+        label = f"{name}: {what}" if name else what.capitalize()
+        axis.plot(curve.threshold, values, style, color=colour, label=label, clip_on=False)
+    axis.set(xlim=(0, 1), ylim=(0, 1), xlabel="Least confidence to keep a row")
+    axis.legend(loc="lower left", frameon=False)
+    _in_percent(axis)
+
+
+def draw_classes(axis: Axes, groups: Groups, colour: str = AFTER) -> None:
+    """Each predicted class's mean confidence, beside its accuracy and that's 95% interval."""
+    places = np.arange(len(groups.names))
+    axis.hlines(places, groups.low, groups.high, color=colour, alpha=0.3, linewidth=6)
+    axis.plot(groups.accuracy, places, "o", color=colour, label="Accuracy", clip_on=False)
+    axis.plot(groups.confidence, places, "kx", label="Confidence", clip_on=False)
+    axis.set_yticks(places, list(map(_short, groups.names)), parse_math=False, usetex=False)
+    axis.set_ylim(len(places) - 0.5, -0.5)
+    axis.set_xlim(right=min(1, axis.get_xlim()[1]))
+    axis.xaxis.set_major_formatter(PercentFormatter(1))
+    axis.locator_params(axis="x", nbins=5)
+    axis.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, frameon=False)
+
+
+def reliability_figure(measures: Assessment, bins: int, colour: str) -> Figure:
+    """The reliability diagram over its histogram."""
+    figure = Figure(figsize=(4.2, 4.8), layout="constrained")
+    diagram, histogram = figure.subplots(2, sharex=True, height_ratios=(4, 1))
+    draw_reliability(diagram, measures.bins, colour)
+    draw_histogram(histogram, measures.bins, bins, colour)
+    histogram.set(ylim=(0, 1), yticks=(0, 0.5, 1))
+    diagram.set_xlabel("")
+    return figure
+
+
+def _in_percent(axis: Axes) -> None:
+    axis.xaxis.set_major_formatter(PercentFormatter(1))
+    axis.yaxis.set_major_formatter(PercentFormatter(1))
+
+
+def _short(name: str) -> str:
+    name = "".join(letter if letter.isprintable() else " " for letter in name)
+    return name if len(name) <= _LONGEST_NAME else f"{name[:12]}…{name[-11:]}"

@@ -1,0 +1,73 @@
+"""The HTML report: one file, with no script and nothing to fetch."""
+
+import base64
+import io
+import warnings
+from collections.abc import Sequence
+from importlib.resources import files
+from pathlib import Path
+from typing import NamedTuple
+
+import matplotlib
+from jinja2 import Environment, StrictUndefined
+from matplotlib.figure import Figure
+
+import calibayes
+from calibayes.files.atomic import write_text
+from calibayes.metrics.assessment import Effect
+from calibayes.report import diagrams
+from calibayes.report.figures import tidy
+from calibayes.report.tables import TextTable, classes_table, measures_table
+from calibayes.report.verdict import verdict
+
+
+class Ranking(NamedTuple):
+    table: TextTable
+    sentences: Sequence[str]
+
+
+def write_page(
+    path: Path, title: str, about: str, effect: Effect, ranking: Ranking | None = None
+) -> None:
+    sides = {"Before": (effect.before, diagrams.BEFORE)}
+    if effect.after:
+        sides["After"] = (effect.after, diagrams.AFTER)
+    else:
+        sides = {"": (effect.before, diagrams.AFTER)}
+
+    thresholds, classes = (Figure(figsize=(4.2, 3.8), layout="constrained") for _ in range(2))
+    axis, reliability = thresholds.add_subplot(), []
+    for name, (measures, colour) in sides.items():
+        diagrams.draw_thresholds(axis, measures.thresholds, colour, name)
+        figure = diagrams.reliability_figure(measures, effect.bins, colour)
+        reliability.append((name, measures.metrics["ece"].value, _as_address(figure)))
+    diagrams.draw_classes(classes.add_subplot(), effect.final.worst_classes)
+
+    environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True)
+    template = files("calibayes.report").joinpath("page.html").read_text(encoding="utf-8")
+    page = environment.from_string(template).render(
+        title=title,
+        about=about,
+        verdict=verdict(effect),
+        measures=measures_table(effect),
+        ranking=ranking,
+        reliability=reliability,
+        thresholds=_as_address(thresholds),
+        classes=_as_address(classes),
+        classes_table=classes_table(effect.final.worst_classes, effect.rows),
+        effect=effect,
+        version=calibayes.__version__,
+    )
+    write_text(path, page)
+
+
+def _as_address(figure: Figure) -> str:
+    """An SVG whose text stays text, so that the browser's fonts draw any script."""
+    for axis in figure.axes:
+        tidy(axis)
+    svg = io.BytesIO()
+    same_bytes_each_time = {"svg.fonttype": "none", "svg.hashsalt": "calibayes"}
+    with matplotlib.rc_context(same_bytes_each_time), warnings.catch_warnings():  # type: ignore[arg-type]
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        figure.savefig(svg, format="svg", metadata={"Date": None, "Creator": None})
+    return f"data:image/svg+xml;base64,{base64.b64encode(svg.getvalue()).decode()}"

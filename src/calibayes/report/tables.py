@@ -1,0 +1,76 @@
+"""Tables of rounded figures, for the terminal and the HTML page alike."""
+
+import shutil
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from calibayes.metrics.assessment import Effect, Groups
+from calibayes.metrics.bootstrap import Interval
+
+HEADINGS = {"accuracy": "Accuracy %", "ece": "ECE %", "nll": "NLL", "brier": "Brier"}
+
+
+class TextTable(NamedTuple):
+    """The first column names the rows, and the others hold numbers."""
+
+    headings: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    best: int | None = None  # the row to stress
+
+    def print(self) -> None:
+        table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+        for index, heading in enumerate(self.headings):
+            table.add_column(heading, justify="right" if index else "left")
+        for index, row in enumerate(self.rows):
+            table.add_row(*row, style="bold" if index == self.best else None)
+        _console(1000).print(table)  # never cut a number short
+
+
+def print_sentences(sentences: Sequence[str], style: str | None = None) -> None:
+    console = _console(min(shutil.get_terminal_size((100, 0)).columns, 100))
+    for sentence in sentences:
+        console.print(sentence, style=style)
+
+
+def rounded(name: str, value: float, sign: str = "") -> str:
+    """Shares in percent, and losses as they are."""
+    is_share = name.endswith(("accuracy", "ece", "mce"))
+    return f"{100 * value:{sign}.2f}" if is_share else f"{value:{sign}.4f}"
+
+
+def with_interval(name: str, interval: Interval, sign: str = "") -> str:
+    return "{} [{}, {}]".format(*(rounded(name, each, sign) for each in interval))
+
+
+def measures_table(effect: Effect) -> TextTable:
+    columns = {"Value [95% interval]": (effect.before.metrics, "")}
+    if effect.after:
+        columns = {
+            "Before [95% interval]": (effect.before.metrics, ""),
+            "After": (effect.after.metrics, ""),
+            "Change": (effect.change, "+"),
+        }
+    rows = [
+        [HEADINGS[name], *(with_interval(name, of[name], sign) for of, sign in columns.values())]
+        for name in effect.before.metrics
+    ]
+    return TextTable(["", *columns], rows)
+
+
+def classes_table(groups: Groups, rows: int) -> TextTable:
+    accuracies = map(Interval, groups.accuracy, groups.low, groups.high)
+    cells = [
+        [name, f"{share * rows:,.0f}", f"{100 * confidence:.2f}", with_interval("accuracy", right)]
+        for name, share, confidence, right in zip(
+            groups.names, groups.share, groups.confidence, accuracies, strict=True
+        )
+    ]
+    return TextTable(["Predicted", "Rows", "Confidence %", "Accuracy % [95% interval]"], cells)
+
+
+def _console(width: int) -> Console:
+    return Console(width=width, markup=False, emoji=False, highlight=False)
