@@ -15,6 +15,7 @@ from calibayes.calibrators.bayesian import BayesianCalibrator, Robustness
 from calibayes.files.model_file import Arrays
 from calibayes.predictions import ArrayLike, Floats, Predictions, ScoreKind, row_blocks
 
+_ROWS_TO_REPORT_ON = 10_000
 _NUMBERS_AT_ONCE = 2**21
 _NUMBERS_IN_THE_CACHE = 2**17
 
@@ -26,7 +27,7 @@ class FitReport(NamedTuple):
     epochs: int
     temperature: float  # at the centre of the prior
     scales: dict[str, float]  # each group of weights' learned prior standard deviation
-    changed: float  # the share of the fitted rows whose top class changed
+    changed: float  # the share of the fitted rows (of 10,000 at most) with another top class
 
     def __str__(self) -> str:
         scales = ", ".join(f"{name} {scale:.2g}" for name, scale in self.scales.items())
@@ -56,7 +57,7 @@ class AnchoredBNN(BayesianCalibrator):
     epochs : int, optional
         By default enough for 250 to 500 steps, and three times that if those do not converge.
     samples : int
-        Draws of the weights per prediction; `uncertainty` needs several. It can be set after fitting.
+        Draws of the weights per prediction; `uncertainty` needs several. It can be set later.
     scores : "logits" or "probabilities"
         What the input is. Log-probabilities are logits.
     classes : sequence, optional
@@ -71,7 +72,7 @@ class AnchoredBNN(BayesianCalibrator):
         `converged`, `epochs`, `temperature`, the learned `scales`, and the share of the fitted
         rows whose top class `changed`. Print it.
     history_ : dict of arrays of shape (epochs,)
-        "nll", the expected loss per training row (the robust one, if that is used), and "divergence".
+        "nll", the expected loss per training row (the robust one, if used), and "divergence".
     """
 
     _method = "anchored"
@@ -109,6 +110,8 @@ class AnchoredBNN(BayesianCalibrator):
             return [error] * len(settings)
         fitted = cls(**dict(settings[0]))
         fitted._state = state
+        if len(data) > _ROWS_TO_REPORT_ON:  # on many, predicting would take as long as training
+            data = data.take(np.random.default_rng(0).permutation(len(data))[:_ROWS_TO_REPORT_ON])
         blocks = (data.take(rows).logits for rows in row_blocks(data.scores, _NUMBERS_AT_ONCE))
         changed = [fitted._predict(each).argmax(axis=1) != each.argmax(axis=1) for each in blocks]
         share = np.average(np.concatenate(changed), weights=data.weights)
