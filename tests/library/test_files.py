@@ -11,7 +11,8 @@ from calibayes.calibrators.base import CALIBRATOR_FILE
 from calibayes.calibrators.methods import METHODS
 from calibayes.files.atomic import replacing
 from calibayes.files.model_file import Format
-from calibayes.files.scores import read_scores, write_scores
+from calibayes.files.scores import ScoreFile
+from calibayes.files.splits import read_split, write_split
 from synthetic import overconfident
 
 STORED = Path(__file__).parents[1] / "stored"
@@ -74,26 +75,8 @@ def test_scores_survive_a_round_trip(dtype, tmp_path):
     ids = np.array([object()] * 20)  # pickled, but never opened
     logits = LOGITS.astype(dtype)
     np.savez(tmp_path / "in.npz", logits=logits, labels=names[LABELS], classes=names, ids=ids)
-    write_scores(tmp_path / "out.npz", read_scores(tmp_path / "in.npz"))
-    data = read_scores(tmp_path / "out.npz")
+    write_split(tmp_path / "out.npz", ScoreFile(tmp_path / "in.npz").read())
+    data = read_split(tmp_path / "out.npz")
     np.testing.assert_array_equal(data.scores, logits)
     np.testing.assert_array_equal(data.labels, LABELS)
     np.testing.assert_array_equal(data.classes, names)
-
-
-@pytest.mark.parametrize(
-    ("write", "message"),
-    [
-        (lambda p: None, "no such file"),
-        (lambda p: p.write_text("a,b\n1,2\n"), "not an .npz"),
-        (lambda p: np.savez(p, LOGITS, LABELS), "It has: arr_0, arr_1"),
-        (lambda p: np.savez(p, logits=LOGITS, probs=LOGITS, labels=LABELS), "one of 'logits'"),
-        (lambda p: np.savez(p, probs=LOGITS, labels=LABELS), "Are these logits"),
-        (lambda p: np.savez(p, logits=LOGITS, labels=LABELS + 1), "from 0 to 2"),
-        (lambda p: np.savez(p, logits=LOGITS, labels=LABELS.astype(object)), "Pickled"),
-    ],
-)
-def test_unusable_score_files_are_named(write, message, tmp_path):
-    write(tmp_path / "scores.npz")
-    with pytest.raises(ValueError, match=f"scores.npz: .*{message}"):
-        read_scores(tmp_path / "scores.npz")

@@ -97,3 +97,13 @@ def test_weights_that_sum_to_one_count_as_their_rows():
         probs, labels
     )
     assert metrics.ece_floor(probs, sample_weight=weights) == metrics.ece_floor(probs)
+
+
+def test_very_many_rows_are_pooled_and_keep_their_interval():
+    logits, labels = overconfident(100_000)
+    order = np.argsort(labels == logits.argmax(axis=1))  # pooling neighbours would widen it
+    probs, labels = softmax(logits[order], axis=1), labels[order]
+    losses = -np.log(probs[np.arange(len(labels)), labels])
+    value, low, high = metrics.intervals(probs, labels)["nll"]
+    assert value == pytest.approx(losses.mean())
+    assert high - low == pytest.approx(2 * 1.96 * losses.std() / len(losses) ** 0.5, rel=0.07)

@@ -28,7 +28,8 @@ def folder(tmp_path, monkeypatch):
         ("gvi/training.py", {"fit", "select_k", "evaluate"}),
         ("metrics/scores.py", {"fit", "select_k", "evaluate"}),
         ("vision/densenet.py", {"train", "logits"}),
-        ("report/figures.py", {"report"}),
+        ("report/page.html", {"report"}),
+        ("files/tables/delimited.py", {"download"}),
         ("project/tracking/runs.py", set()),
     ],
 )
@@ -53,9 +54,9 @@ def test_a_changed_score_file_changes_the_fingerprint(folder):
 @pytest.mark.parametrize(
     ("split", "arrays", "message"),
     [
-        ("test", {"logits": np.tile(LOGITS, 2)}, "test.npz has 6 classes"),
-        ("test", {"probs": softmax(LOGITS)}, "same kind of scores"),
-        ("test", {"logits": LOGITS, "classes": list("abc")}, "same classes"),
+        ("test", {"logits": np.tile(LOGITS, 2)}, "test.npz: It has 6 classes"),
+        ("test", {"probs": softmax(LOGITS)}, "same kind of scores.*`read.scores: probabilities`"),
+        ("test", {"logits": LOGITS, "labels": LABELS + 1}, "set `read.first_label: 1`"),
         ("validation", {"logits": LOGITS[:4], "labels": LABELS[:4]}, "has 4 rows"),
     ],
 )
@@ -69,7 +70,7 @@ def test_coarse_scores_may_repeat_across_files(folder):
     for split, seed in (("validation", 0), ("test", 1)):
         logits, labels = overconfident(seed=seed)
         np.savez(folder / f"{split}.npz", logits=2 * np.sign(logits), labels=labels)
-    assert len(load_params().datasets["mine"].read()) == 2
+    assert len(load_params().datasets["mine"].load()[0]) == 2
 
 
 @pytest.mark.parametrize("rows", [slice(None), slice(10, 40)])
@@ -85,6 +86,29 @@ def test_columns_are_matched_across_files_by_class_name(folder):
     np.savez(folder / "validation.npz", logits=-LOGITS, labels=LABELS, classes=names)
     moved = {"logits": LOGITS[:, order], "labels": names[LABELS], "classes": names[order]}
     np.savez(folder / "test.npz", **moved)
-    test = load_params().datasets["mine"].read()["test"]
+    test = load_params().datasets["mine"].load()[0]["test"]
     np.testing.assert_array_equal(test.scores, LOGITS)
     np.testing.assert_array_equal(test.labels, LABELS)
+
+
+def test_files_whose_classes_have_other_names_are_refused(folder):
+    np.savez("validation.npz", logits=-LOGITS, labels=LABELS, classes=list("abc"))
+    np.savez("test.npz", logits=LOGITS, labels=LABELS, classes=list("abd"))
+    with pytest.raises(ValueError, match="no class 'c'"):
+        check(load_params(), into=folder / "prints")
+
+
+def test_any_format_can_be_a_data_set_and_params_settle_its_doubts(folder):
+    def paths(name):
+        return f"{{validation: {name}0.npy, test: {name}1.npy}}"
+
+    for number, rows in enumerate((slice(25), slice(25, None))):
+        np.save(f"z{number}", LOGITS[rows])
+        np.save(f"y{number}", LABELS[rows] + 1)
+    read = "{first_label: 1, classes: [a, b, c]}"
+    write_params(
+        folder, datasets=f"{{m: {{scores: {paths('z')}, labels: {paths('y')}, read: {read}}}}}"
+    )
+    source = load_params().datasets["m"]
+    assert source.load()[0]["test"].label_names.tolist() == ["abc"[i] for i in LABELS[25:]]
+    assert folder / "y1.npy" in source.files

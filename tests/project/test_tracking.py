@@ -1,15 +1,19 @@
 """The stage scripts in this process, against a real MLflow store."""
 
+import json
+import os
 import shutil
 import sys
 from importlib import import_module
 from pathlib import Path
 from urllib.parse import unquote
+from urllib.request import ProxyHandler, Request, build_opener
 
 import numpy as np
 import pandas as pd
 import pytest
 from mlflow import MlflowClient
+from scipy.special import softmax
 
 import calibayes as cb
 from calibayes._errors import InputError, PassingError
@@ -17,10 +21,20 @@ from calibayes.project.params import load_params
 from calibayes.project.table import as_markdown
 from calibayes.project.tracking import runs
 from calibayes.study.records import Results
-from projects import logged, new_project, refusing_port, run, tracking, write_params
+from projects import (
+    logged,
+    new_project,
+    refusing_port,
+    run,
+    started,
+    tracking,
+    wait_until,
+    write_params,
+)
 
 pytestmark = pytest.mark.slow
 
+MODEL, STORE = "models:/calibayes-mine@selected", {"MLFLOW_TRACKING_URI": "sqlite:///mlflow.db"}
 WORKING_STAGES = ("download", "train", "logits", "fit", "select_k", "evaluate", "report")
 
 
@@ -168,3 +182,48 @@ def test_an_unusable_uri_will_not_pass(project, monkeypatch, uri):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", uri)
     with pytest.raises(InputError, match="cannot be used"):
         track()
+
+
+def selected(project):
+    name = table(project).query("selected").name.item().replace(" ", "_")
+    return cb.load(f"outputs/mine/calibrators/{name}.safetensors")
+
+
+def registered(project, scores):
+    """Through a process of its own, since MLflow keeps its stores in globals."""
+    np.save(project / "in.npy", scores)
+    code = f"numpy.save('out', mlflow.pyfunc.load_model('{MODEL}').predict(numpy.load('in.npy')))"
+    run(project, sys.executable, "-c", f"import mlflow, numpy; {code}", env=STORE)
+    return np.load(project / "out.npy")
+
+
+def test_the_served_model_answers_as_the_selected_calibrator(project):
+    track()  # the project is a copy, and this mends its paths
+    assert not list(project.glob("mlruns/**/*.pkl"))
+    logits = np.load("test.npz")["logits"]
+    with refusing_port() as port:
+        address = f"http://127.0.0.1:{port}"
+    serve = ("models", "serve", "-m", MODEL, "--env-manager", "local", "--port", str(port))
+    path = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    with started(project, sys.executable, "-m", "mlflow", *serve, env=STORE | path) as server:
+        wait_until(lambda: "Uvicorn running" in Path("log.txt").read_text() or server.poll())
+        body = json.dumps({"inputs": logits.tolist()}).encode()
+        request = Request(f"{address}/invocations", body, {"Content-Type": "application/json"})
+        with build_opener(ProxyHandler({})).open(request) as response:
+            served = json.load(response)["predictions"]
+    np.testing.assert_allclose(served, selected(project).predict_proba(logits), rtol=0, atol=1e-9)
+
+
+def test_the_alias_follows_the_latest_run_even_if_nothing_beats_the_raw_scores(project):
+    def version():
+        work()
+        track()
+        return tracking(project).get_model_version_by_alias("calibayes-mine", "selected").version
+
+    write_params(project, fit="{decoupled: {beta: 1e6, epochs: 2}}")
+    assert version() == 2
+    logits = np.load("test.npz")["logits"].astype(np.float32)
+    np.testing.assert_allclose(registered(project, logits), softmax(logits, axis=1), atol=1e-6)
+    write_params(project)
+    assert version() == 1
+    assert len(tracking(project).search_model_versions()) == 2

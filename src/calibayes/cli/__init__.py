@@ -11,7 +11,7 @@ from cyclopts import App, CycloptsError, Parameter, validators
 
 import calibayes
 from calibayes._errors import InputError
-from calibayes.cli.flags import Labelled, Method, Output, Reading
+from calibayes.cli.flags import EMPTY, Labelled, Method, Output, Reading
 from calibayes.project.console import BAD_INPUT, plain_errors, set_up_terminal
 
 Seed = Annotated[int, Parameter(validator=validators.Number(gte=0, lt=2**32))]
@@ -64,7 +64,7 @@ def fit(
     *,
     output: Output,
     method: Method = "anchored",
-    settings: Annotated[tuple[str, ...], Parameter(name="--set")] = (),
+    settings: Annotated[tuple[str, ...], Parameter(name="--set"), EMPTY] = (),
     seed: Seed = 0,
     flags: Labelled = Labelled(),
 ) -> None:
@@ -123,7 +123,7 @@ def compare(
     test_file: Path | None = None,
     /,
     *,
-    method: tuple[Method, ...] = (),
+    method: Annotated[tuple[Method, ...], EMPTY] = (),
     json: bool = False,
     html: Path | None = None,
     seed: Seed = 0,

@@ -42,7 +42,7 @@ def compare(
     if html:
         from calibayes.report.page import Ranking, write_page  # matplotlib is slow to import
 
-        about = f"{_rows(result)} of {result.effect.classes:,} classes. The best: {result.entries[0].method}."
+        about = f"The best method, {result.entries[0].method}, on {_rows(result)}."
         write_page(html, paths[-1].name, about, result.effect, Ranking(table, sentences))
         log.info(f"The report is {html}")
     if as_json:
@@ -54,7 +54,7 @@ def compare(
 
 
 def _rows(result: Comparison) -> str:
-    how = "test rows" if result.folds == 1 else f"rows, cross-validated in {result.folds} folds,"
+    how = "test rows" if result.folds == 1 else f"held-out rows ({result.folds} folds)"
     return f"{result.effect.rows:,} {how}"
 
 

@@ -18,6 +18,7 @@ Method = Literal[
     "bbq",
 ]
 Output = Annotated[Path, Parameter(name=("--output", "-o"))]
+EMPTY = Parameter(show_default=False)
 
 _READING = Group("Reading a file (an error says when you need one of these)", sort_key=1)
 
@@ -27,22 +28,22 @@ _READING = Group("Reading a file (an error says when you need one of these)", so
 class Reading:
     scores: Literal["logits", "probabilities"] | None = None
     """What the scores are. Log-probabilities are logits."""
-    columns: tuple[str, ...] = ()
+    columns: Annotated[tuple[str, ...], EMPTY] = ()
     """The columns of scores: names with commas between, or a pattern such as 'logit_*'."""
-    id_column: tuple[str, ...] = ()
+    id_column: Annotated[tuple[str, ...], EMPTY] = ()
     """A column that is no score. Repeat it for several."""
     label_column: str | None = None
     """The column of true labels."""
-    classes: tuple[str, ...] = ()
+    classes: Annotated[tuple[str, ...], EMPTY] = ()
     """The classes' names in the order of the scores, with commas between."""
-    max_values: float = 2e8
+    max_values: int = 200_000_000
     """The most scores to read into memory at once."""
 
 
 @Parameter(name="*", group=_READING)
 @dataclass(frozen=True, kw_only=True)
 class Labelled(Reading):
-    labels: tuple[Path, ...] = ()
+    labels: Annotated[tuple[Path, ...], EMPTY] = ()
     """A file of labels, as for .npy scores. Give it once for each file of scores."""
     first_label: Literal[0, 1] | None = None
     """The number that means the first class."""

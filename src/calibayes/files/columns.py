@@ -129,7 +129,9 @@ def _has_another_use(name: str, content: cells.Content) -> bool:
     if content == "nothing" and not names.prefix_among(name, list(names.SCORES)):
         return True
     is_id = names.is_id(name) and content != "numbers"
-    return is_id or word in names.CONFIDENCE | names.DERIVED | names.MAYBE_LABELS - {"y"}
+    return is_id or word in names.CONFIDENCE | names.DERIVED | names.LABELS | names.MAYBE_LABELS - {
+        "y"
+    }
 
 
 def _score_columns(

@@ -3,7 +3,7 @@
 from calibayes.metrics.assessment import Assessment, Effect
 from calibayes.metrics.bootstrap import ERRORS_TO_RANK, Interval
 
-_SLIGHT = 0.02  # of ECE
+_SLIGHT, _LARGE = 0.02, 0.08  # of ECE
 
 
 def verdict(effect: Effect) -> list[str]:
@@ -15,18 +15,22 @@ def verdict(effect: Effect) -> list[str]:
     states = f"Without it, the model is {before}. With it, the model is {after}."
     if before == after:
         states = f"With it and without, the model is {after}."
+    ece = effect.after.metrics["ece"]
     moved = f"the top class of {effect.changed:.2%} of rows" if effect.changed else "no top class"
     return [
         _outcome(effect.change["nll"]),
         states,
-        f"It changes {changes(effect.change)}. It changes {moved}.",
-        _floor(effect.after),
+        f"Confidence is off by {ece.value:.2%} on average (ECE), where it was off by "
+        f"{effect.before.metrics['ece'].value:.2%}. Noise alone would give "
+        f"{effect.after.ece_floor:.2%}.",
+        f"It changes {moved}.",
         *_caveats(effect),
     ]
 
 
 def changes(change: dict[str, Interval]) -> str:
-    return f"the NLL by {_change(change['nll'], '.4f')}, and the ECE by {_change(change['ece'], '.2%')}"
+    nll, ece = _change(change["nll"], ".4f"), _change(change["ece"], ".2%")
+    return f"the NLL by {nll}, and the ECE by {ece}"
 
 
 def ranking(errors: int, close: int, uncalibrated_too: bool) -> str:
@@ -44,7 +48,11 @@ def ranking(errors: int, close: int, uncalibrated_too: bool) -> str:
 
 def _state(measures: Assessment, rows: int) -> str:
     accuracy, ece = measures.metrics["accuracy"], measures.metrics["ece"]
-    if ece.low <= 0 and accuracy.low <= measures.confidence <= accuracy.high:
+    # ECE's lower bound is cautious, and can miss a gap that has one sign in every bin.
+    is_shifted = not accuracy.low <= measures.confidence <= accuracy.high
+    if ece.low <= 0 and not (is_shifted and ece.value > 1.5 * measures.ece_floor):
+        if ece.high > _LARGE:
+            return f"hard to judge on {rows:,} rows: its ECE could be 0, or {ece.high:.0%}"
         return f"calibrated, as far as {rows:,} rows can show"
     gap, degree = measures.confidence - accuracy.value, "slightly " * (ece.value < _SLIGHT)
     if ece.low > 0 and abs(gap) < ece.value / 2:
@@ -56,16 +64,9 @@ def _evidence(measures: Assessment) -> list[str]:
     return [
         f"Its mean confidence is {measures.confidence:.1%}, and "
         f"{measures.metrics['accuracy'].value:.1%} of its predictions are right.",
-        _floor(measures),
+        f"Confidence is off by {measures.metrics['ece'].value:.2%} on average (ECE). Noise alone "
+        f"would give {measures.ece_floor:.2%}.",
     ]
-
-
-def _floor(measures: Assessment) -> str:
-    ece = measures.metrics["ece"]
-    return (
-        f"Confidence is off by {ece.value:.2%} on average (ECE), and by at most {ece.high:.2%} at "
-        f"the 95% level. Noise alone would give {measures.ece_floor:.2%}."
-    )
 
 
 def _outcome(nll: Interval) -> str:

@@ -79,7 +79,9 @@ class _Text:
             options = (
                 pyarrow.csv.ReadOptions(column_names=self.columns, block_size=2**30),
                 pyarrow.csv.ParseOptions(
-                    self.delimiter, newlines_in_values=True, invalid_row_handler=on_odd_row
+                    delimiter=self.delimiter,
+                    newlines_in_values=True,
+                    invalid_row_handler=on_odd_row,
                 ),
                 pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(self.columns, pa.string())),
             )

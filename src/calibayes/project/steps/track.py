@@ -5,12 +5,13 @@ from pathlib import Path
 from calibayes.project.params import Params
 from calibayes.project.table import print_table
 from calibayes.project.tracking.publish import Outputs, publish
+from calibayes.project.tracking.registry import register
 from calibayes.project.tracking.store import where_to_look
 from calibayes.project.workspace import home
 
 
 def track(params: Params, *, outputs: Path) -> None:
-    """Print the results, and log them to MLflow unless they are there already."""
+    """Print the results, and log and register them in MLflow unless they are there already."""
     datasets = [Outputs.load(name, outputs / name) for name in params.datasets]
     for each in datasets:
         print_table(each.name, each.results, each.folder / "calibrators")
@@ -19,8 +20,11 @@ def track(params: Params, *, outputs: Path) -> None:
     if Path.cwd().resolve() != home():
         name = os.environ.get("DVC_EXP_NAME", "NAME")
         print(f"This ran in a temporary folder. The paths hold after `dvc exp apply {name}`.")
-    run_name, is_new = publish(params, datasets)
+    run, run_name, is_new = publish(params, datasets)
+    models = [register(run, each) for each in datasets]
     print(f"{'Logged to' if is_new else 'Already in'} MLflow as '{run_name}'. Look next at:")
+    print(f"  report   {', '.join(str(each.folder / 'report/report.html') for each in datasets)}")
     print("  runs    ", "\n           ".join(where_to_look()))
     print("  figures  dvc plots show")
+    print(f"  model    {', '.join(models)}")
     print(f"  tables   {', '.join(str(each.folder / 'report') for each in datasets)}")

@@ -9,7 +9,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import pandas as pd
 
@@ -46,14 +46,20 @@ class Outputs:
         )
 
 
-def publish(params: Params, datasets: Sequence[Outputs]) -> tuple[str, bool]:
-    """Log the run unless the same one is there. Returns its name, and whether it is new."""
+class Published(NamedTuple):
+    run: str
+    name: str
+    is_new: bool
+
+
+def publish(params: Params, datasets: Sequence[Outputs]) -> Published:
+    """Log the run unless the same one is there."""
     content = _content_hash(params, datasets)
     with mlflow_errors():
         runs.mark_dead_runs()
         if logged := runs.find("FINISHED", {_CONTENT: content}):
             _discard_waiting_runs()
-            return logged[0].info.run_name, False
+            return Published(logged[0].info.run_id, logged[0].info.run_name, is_new=False)
 
         name = os.environ.get("DVC_EXP_NAME") or f"{'+'.join(params.datasets)[:40]}-{content[:7]}"
         # Children end with their parent, so a kill here leaves none that looks complete.
@@ -63,7 +69,7 @@ def publish(params: Params, datasets: Sequence[Outputs]) -> tuple[str, bool]:
                 for child in _log_children(parent, each, params.seed):
                     children.enter_context(runs.ending(child))
             runs.write(parent, tags={_CONTENT: content, "mlflow.runName": name})
-    return name, True
+    return Published(parent, name, is_new=True)
 
 
 def _content_hash(params: Params, datasets: Sequence[Outputs]) -> str:

@@ -1,0 +1,83 @@
+import json
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import pytest
+from scipy.special import softmax
+
+import calibayes as cb
+import calibayes.files.onnx
+from synthetic import overconfident
+
+CALIBRATORS = {
+    "anchored": cb.AnchoredBNN(),
+    "anchored, keeping the top": cb.AnchoredBNN(preserve_predictions=True, samples=19),
+    "decoupled": cb.DecoupledBNN(hidden=(8, 4), epochs=20, samples=70),
+    "decoupled, linear": cb.DecoupledBNN(hidden=(), epochs=20, samples=1),
+    "temperature": cb.TemperatureScaling(),
+    "vector": cb.VectorScaling(),
+    "matrix": cb.MatrixScaling(),
+    "platt": cb.PlattScaling(),
+}
+FORMS = {
+    "logits": (5, "logits", lambda z: z + np.arange(5)),
+    "rounded probabilities": (3, "probabilities", lambda z: softmax(z, axis=1).round(3)),
+    "one logit": (2, "logits", lambda z: z[:, 1:] - z[:, :1]),
+    "one probability": (2, "probabilities", lambda z: softmax(z, axis=1)[:, 1:]),
+}
+
+
+def exported(calibrator, cli):
+    calibrator.save("model")
+    cli("export model -o model.onnx")
+    return onnxruntime.InferenceSession("model.onnx")
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("name", CALIBRATORS)
+def test_onnx_runtime_gives_the_calibrators_probabilities(name, form, cli):
+    classes, kind, to_scores = FORMS[form]
+    logits, labels = overconfident(classes=classes)
+    scores = to_scores(logits).astype(np.float32)
+    calibrator = CALIBRATORS[name].set_params(scores=kind).fit(scores, labels)
+    session = exported(calibrator, cli)
+    for rows in (scores, scores[:1]):
+        [probs] = session.run(None, {"scores": rows})
+        np.testing.assert_allclose(probs, calibrator.predict_proba(rows), rtol=0, atol=1e-6)
+    assert session.get_outputs()[0].shape == ["rows", classes]
+
+
+def test_a_wide_calibrator_is_exported_with_its_class_names(cli):
+    calibrator = cb.load(Path(__file__).parents[1] / "stored/anchored-v1-wide.safetensors")
+    about = exported(calibrator, cli).get_modelmeta().custom_metadata_map
+    assert json.loads(about["classes"]) == calibrator.classes_.tolist()
+    assert about["scores"] == "logits"
+
+
+def test_a_graph_that_disagrees_is_not_written(cli, monkeypatch):
+    cb.TemperatureScaling().fit(*overconfident()).save("model")
+    monkeypatch.setattr(cb.TemperatureScaling, "_traced", lambda self, z: self._predict(1.001 * z))
+    assert "differ from the calibrator's" in cli("export model -o model.onnx", status=2).err
+    assert not Path("model.onnx").exists()
+
+
+@pytest.mark.parametrize(
+    ("calibrator", "message"),
+    [
+        (cb.IsotonicCalibration(), "isotonic cannot be exported. These can: anchored"),
+        (cb.DecoupledBNN(epochs=1, samples=10**6), "draws are too many"),
+    ],
+)
+def test_what_cannot_be_exported_is_refused(calibrator, message, cli):
+    calibrator.fit(*overconfident()).save("model")
+    assert message in cli("export model -o model.onnx", status=2).err
+
+
+def test_a_missing_extra_is_named(cli, monkeypatch):
+    cb.TemperatureScaling().fit(*overconfident()).save("model")
+    monkeypatch.setitem(sys.modules, "ndonnx", None)
+    monkeypatch.delitem(sys.modules, "calibayes.files.onnx")
+    monkeypatch.delattr(calibayes.files, "onnx")
+    assert "extra `onnx`" in cli("export model -o model.onnx", status=2).err

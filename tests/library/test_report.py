@@ -1,0 +1,86 @@
+import base64
+import re
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+from matplotlib.figure import Figure
+from scipy.special import softmax
+from scipy.stats import binomtest
+
+import calibayes as cb
+from calibayes.metrics.assessment import Effect, Groups
+from calibayes.metrics.rows import Scored
+from calibayes.metrics.scores import checked
+from calibayes.report.page import write_page
+from calibayes.report.verdict import verdict
+from synthetic import draw_labels, overconfident
+
+NAMES = ["<script>alert(1)</script>", r"$\frac{ & $5", "猫\x07"]
+LOGITS, LABELS = overconfident(1000)
+PROBS = softmax(LOGITS, axis=1)
+
+
+def scored(probs, labels=LABELS, classes=None):
+    return Scored.of(checked(probs, labels, classes))
+
+
+def test_the_page_stands_alone_and_keeps_names_as_text(tmp_path, recwarn):
+    effect = Effect.of(*(scored(softmax(LOGITS / t, axis=1), classes=NAMES) for t in (1, 3)))
+    for name in ("first", "second"):
+        write_page(tmp_path / name, "<b>.csv", "About", effect)
+    page = (tmp_path / "first").read_text(encoding="utf-8")
+    assert page == (tmp_path / "second").read_text(encoding="utf-8")
+    assert not re.search("<script|<b>|://|href", re.sub('"data:[^"]*"', "", page))
+    assert "&lt;script&gt;" in page
+    images = [base64.b64decode(each) for each in re.findall('base64,([^"]*)', page)]
+    assert len(images) == 4
+    assert {NAMES[1], "猫"} <= set(map(str.strip, ElementTree.fromstring(images[-1]).itertext()))
+    assert not recwarn.list
+
+
+def test_bands_are_clopper_pearson_intervals():
+    bins = Groups.by_confidence(scored(PROBS[:60], LABELS[:60]).forecasts)
+    assert {0, 1} <= set(bins.accuracy)
+    for share, accuracy, *band in zip(bins.share, bins.accuracy, bins.low, bins.high, strict=True):
+        exact = binomtest(round(60 * share * accuracy), round(60 * share)).proportion_ci()
+        assert band == pytest.approx(exact, abs=1e-9)
+
+
+def test_the_worst_class_is_the_one_with_evidence_and_not_the_rare_one():
+    honest = softmax(np.random.default_rng(0).normal(scale=2, size=(3000, 4)) - [0, 0, 0, 9], 1)
+    labels = draw_labels(honest, np.random.default_rng(1))
+    bold = np.where((honest.argmax(axis=1) == 1)[:, None], softmax(3 * np.log(honest), 1), honest)
+    bold[0], labels[0] = [0.1, 0.1, 0.1, 0.7], 0
+    assert Groups.worst_classes(scored(bold, labels)).names[0] == "1"
+
+
+def test_the_verdict_warns_of_true_classes_that_were_rounded_to_zero():
+    zeros = int((PROBS.round(2)[np.arange(1000), LABELS] == 0).sum())
+    assert f"In {zeros} row(s)" in verdict(Effect.of(scored(PROBS.round(2))))[-1]
+    assert "row(s)" not in " ".join(verdict(Effect.of(scored(PROBS))))
+
+
+def test_the_verdict_seldom_blames_a_calibrated_model():
+    samples = (overconfident(300, temperature=1, seed=seed) for seed in range(60))
+    effects = (Effect.of(scored(softmax(z, axis=1), labels)) for z, labels in samples)
+    assert sum(bool(re.search("confident|miscal", verdict(each)[0])) for each in effects) <= 3
+
+
+def test_the_figures_draw_the_metrics_on_the_axis_given():
+    diagram, histogram, curve, classes = Figure().subplots(4)
+    assert cb.plots.reliability(PROBS, LABELS, ax=diagram, bins=10) is diagram
+    cb.plots.confidence_histogram(PROBS, LABELS, ax=histogram, bins=10)
+    confidence, accuracy = diagram.lines[-1].get_xydata().T
+    shares = np.array([bar.get_height() for bar in histogram.patches])
+    assert shares @ abs(accuracy - confidence) == pytest.approx(cb.metrics.ece(PROBS, LABELS, 10))
+    assert all(
+        abs(b.get_center()[0] - c) < 0.05
+        for b, c in zip(histogram.patches, confidence, strict=True)
+    )
+
+    x, y = cb.plots.accuracy_by_threshold(PROBS, LABELS, ax=curve).lines[0].get_xydata().T
+    np.testing.assert_allclose(y, cb.metrics.threshold_curve(PROBS, LABELS, x).accuracy)
+    cb.plots.worst_classes(PROBS, LABELS, ax=classes, classes=["a", "b", NAMES[1]])
+    classes.figure.draw_without_rendering()  # as mathematics, the last name would not parse
+    assert {each.get_text() for each in classes.get_yticklabels()} == {"a", "b", NAMES[1]}
