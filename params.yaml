@@ -6,7 +6,7 @@ datasets:
   digits:
     images: digits            # ships with scikit-learn
     validation_share: 0.4
-  # mine:                     # or your own .npz files, with `logits` or `probs`, and `labels`
+  # mine:                     # or your own scores and labels: .csv, .parquet, .npz, .pt, ...
   #   scores:
   #     validation: scores/validation.npz
   #     test: scores/test.npz

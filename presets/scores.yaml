@@ -1,5 +1,5 @@
-# Calibrate a model that you already have. Each file is an .npz with the arrays `logits` (or
-# `probs`) and `labels`. Every key is described in docs/params.md of the calibayes repository.
+# Calibrate a model that you already have. Each file holds its scores and the labels, as .csv,
+# .parquet, .npz or .pt. Every key is described in docs/params.md of the calibayes repository.
 
 seed: 0
 

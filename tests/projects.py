@@ -1,6 +1,7 @@
 """Real projects on tiny settings, and ways to run and inspect them."""
 
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -21,6 +22,11 @@ FLOW = (sys.executable, "-m", "flows.pipeline")
 
 SCORES = "{mine: {scores: {validation: validation.npz, test: test.npz}}}"
 FIT = "{temperature: {}, decoupled: {hidden: [4], alpha: [1, 0.5], beta: [1, 5], epochs: 20}}"
+
+
+def blocks(page, language):
+    text = (REPOSITORY / page).read_text(encoding="utf-8")
+    return re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)
 
 
 def write_params(folder, **blocks):

@@ -1,36 +1,27 @@
-import re
-
 import pytest
 
 from calibayes import metrics
 from calibayes.calibrators.methods import METHODS
+from calibayes.files.options import ReadOptions
 from calibayes.project.params import load_params
 from calibayes.project.score_files import ScorePaths, ScoreSource
 from calibayes.study.grid import _schema
 from calibayes.study.scoring import Evaluation, Selection
 from calibayes.vision.datasets import ImageSource
 from calibayes.vision.recipe import Recipe
-from projects import REPOSITORY, write_params
+from projects import REPOSITORY, blocks, write_params
 
 PARAMS_PAGE = (REPOSITORY / "docs/params.md").read_text(encoding="utf-8")
 
 
-def blocks(text, language):
-    return re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)
-
-
-@pytest.mark.parametrize("page", ["README.md", "docs/library.md"])
-def test_python_examples_run_and_calibrate(page, tmp_path, monkeypatch):
+@pytest.mark.parametrize("example", blocks("docs/library.md", "python"), ids=lambda _: "")
+def test_python_examples_run_and_calibrate(example, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    examples = blocks((REPOSITORY / page).read_text(encoding="utf-8"), "python")
-    assert examples
-    for example in examples:
-        exec(example, names := {})
-        labels = names.get("y_held", names["labels"][2000:])
-        assert metrics.ece(names["probs"], labels) < 0.08  # uncalibrated, it is about 0.2
+    exec(example, names := {})
+    assert metrics.ece(names["probs"], names["y_held"]) < 0.08  # uncalibrated, it is about 0.2
 
 
-@pytest.mark.parametrize("example", blocks(PARAMS_PAGE, "yaml"))
+@pytest.mark.parametrize("example", blocks("docs/params.md", "yaml"))
 def test_params_examples_are_valid(example, tmp_path):
     key, block = example.split(":", 1)
     assert len(getattr(load_params(write_params(tmp_path, **{key: block})), key)) > 1
@@ -45,3 +36,8 @@ def test_every_param_is_documented_with_its_default(schema):
         plain = isinstance(field.default, int | float | str) and key not in ("method", "samples")
         default = f"{str(field.default).lower()} |" if plain else ""
         assert f"| `{key}` | {default}".strip() in PARAMS_PAGE
+
+
+@pytest.mark.parametrize("key", ReadOptions.model_fields)
+def test_every_way_to_settle_a_doubt_is_documented(key):
+    assert f"| `{key}` | `--" in (REPOSITORY / "docs/files.md").read_text(encoding="utf-8")

@@ -89,7 +89,8 @@ def _log_odds(logits: Floats, classes: int) -> Floats:
     xp = namespace(logits)
     logits = logits - xp.max(logits, axis=1, keepdims=True)
     if classes == 2:
-        return logits[:, 1:] - logits[:, :1]
+        difference: Floats = logits[:, 1:] - logits[:, :1]
+        return difference
     top, odds = is_top(logits), xp.exp(logits)
     rest = xp.where(top, 1.0, xp.sum(odds, axis=1, keepdims=True) - odds)
     others = xp.where(top, -xp.inf, logits)

@@ -80,7 +80,7 @@ def labels(column: pa.Array) -> NDArray[Any]:
     if not pa.types.is_string(column.type):
         return np.asarray(column.to_numpy())
     encoded = column.dictionary_encode()
-    return np.array(encoded.dictionary.to_pylist(), dtype=object)[encoded.indices.to_numpy()]
+    return np.array(encoded.dictionary.to_pylist(), dtype=object)[np.asarray(encoded.indices)]
 
 
 def flags(column: pa.Array) -> Floats:

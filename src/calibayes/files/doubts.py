@@ -51,7 +51,8 @@ def normalised(raw: Floats, notes: list[str]) -> Floats:
             return raw
     if (note := "Divided each row of scores by its sum.") not in notes:
         notes.append(note)
-    return np.divide(raw, sums, out=raw.copy(), where=(sums > 0) & (sums < np.inf) & (raw >= 0))
+    usable = (sums > 0) & (sums < np.inf) & (raw >= 0)
+    return np.asarray(np.divide(raw, sums, out=raw.copy(), where=usable))
 
 
 def labels_start_at_zero(scores: Floats, labels: Indices, numbering: Indices) -> None:

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-import calibayes
 from calibayes._errors import InputError
 
 try:
@@ -34,7 +33,7 @@ def traced(
         OUTPUT, onnx.TensorProto.FLOAT, ["rows", outputs]
     )
     model.graph.output[0].CopyFrom(described)
-    model.producer_name, model.producer_version = "calibayes", calibayes.__version__
+    model.producer_name = "calibayes"
     onnx.helper.set_model_props(model, dict(about))
     return bytes(model.SerializeToString())
 

@@ -252,7 +252,7 @@ def _batch_labels(
         if len(columns) == 1:
             return cells.labels(batch[columns[0]])
         hot = cells.hot_columns(np.hstack([cells.flags(batch[name]) for name in columns]))
-    return np.array(names.without_affixes(columns), dtype=object)[hot]
+    return np.array(names.without_affixes(columns), dtype=object).take(hot)
 
 
 @contextmanager

@@ -16,6 +16,7 @@ from calibayes.predictions import PROBABILITY_FLOOR, Floats, Indices
 
 BINS = 15
 WORST_CLASSES = 10
+_ROWS_FOR_AN_ACCURACY = 30
 _THRESHOLDS = np.append(np.linspace(0, 0.99, 100), 0.999)
 
 
@@ -61,7 +62,7 @@ class Groups(BaseModel):
 
 
 class Thresholds(BaseModel):
-    """The thresholds that some row reaches, and the share and accuracy of the rows that do."""
+    """Confidence thresholds, and the share and accuracy of the rows that reach each."""
 
     threshold: list[float]
     coverage: list[float]
@@ -70,7 +71,8 @@ class Thresholds(BaseModel):
     @classmethod
     def of(cls, rows: Forecasts) -> Self:
         curve = curve_of(rows, _THRESHOLDS)
-        return cls(**{k: v[curve.coverage > 0].tolist() for k, v in curve._asdict().items()})
+        enough = curve.coverage >= min(_ROWS_FOR_AN_ACCURACY / len(rows.correct), 0.5)
+        return cls(**{name: values[enough].tolist() for name, values in curve._asdict().items()})
 
 
 class Assessment(BaseModel):

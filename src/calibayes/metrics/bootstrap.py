@@ -137,11 +137,13 @@ def resample(sides: Sequence[Scored], options: Options) -> list[Measured]:
     weights = sides[0].forecasts.weights
     pool = _pooling(weights)
     columns = sparse.hstack([pool @ _columns(side, options.bins) for side in sides]).T.tocsr()
-    means, unseen = _resampled_means(columns, weights, options, pool.sum(axis=1))
-    observed = np.split(columns @ weights[: pool.shape[0]] / weights.sum(), len(sides))
+    sizes = pool.sum(axis=1)
+    group_weights = pool @ weights / sizes
+    means, unseen = _resampled_means(columns, group_weights, options, sizes)
+    observed = np.split(columns @ group_weights / weights.sum(), len(sides))
     return [
-        Measured(_metrics(list(side.losses), *each, unseen), options.level)
-        for side, *each in zip(sides, observed, np.split(means, len(sides)), strict=True)
+        Measured(_metrics(list(side.losses), value, resampled, unseen), options.level)
+        for side, value, resampled in zip(sides, observed, np.split(means, len(sides)), strict=True)
     ]
 
 
@@ -167,12 +169,12 @@ def _resampled_means(
     means = []
     for start in range(0, options.resamples, at_once):
         shape = len(sizes), min(at_once, options.resamples - start)
-        drawn = generator.standard_gamma(weights[: len(sizes), None], shape)
+        drawn = generator.standard_gamma(weights[:, None], shape)
         means.append(columns @ drawn / (sizes @ drawn))
 
     # A bootstrap cannot draw what the rows lack, such as an error among 50 right rows. So each
     # bound allows for one more row that counts against it. For accuracy that is Clopper-Pearson.
-    return np.hstack(means), generator.beta(1, weights.sum(), options.resamples)
+    return np.hstack(means), generator.beta(1, weights @ sizes, options.resamples)
 
 
 def _columns(side: Scored, bins: int) -> sparse.sparray:

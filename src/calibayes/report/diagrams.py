@@ -53,7 +53,7 @@ def draw_classes(axis: Axes, groups: Groups, colour: str = AFTER) -> None:
     axis.set_yticks(places, list(map(_short, groups.names)), parse_math=False, usetex=False)
     axis.set_ylim(len(places) - 0.5, -0.5)
     axis.set_xlim(right=min(1, axis.get_xlim()[1]))
-    axis.xaxis.set_major_formatter(PercentFormatter(1))
+    axis.xaxis.set_major_formatter(lambda share, _: f"{100 * share:g}%")
     axis.locator_params(axis="x", nbins=5)
     axis.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, frameon=False)
 

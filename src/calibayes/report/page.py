@@ -12,7 +12,6 @@ import matplotlib
 from jinja2 import Environment, StrictUndefined
 from matplotlib.figure import Figure
 
-import calibayes
 from calibayes.files.atomic import write_text
 from calibayes.metrics.assessment import Effect
 from calibayes.report import diagrams
@@ -29,11 +28,8 @@ class Ranking(NamedTuple):
 def write_page(
     path: Path, title: str, about: str, effect: Effect, ranking: Ranking | None = None
 ) -> None:
-    sides = {"Before": (effect.before, diagrams.BEFORE)}
-    if effect.after:
-        sides["After"] = (effect.after, diagrams.AFTER)
-    else:
-        sides = {"": (effect.before, diagrams.AFTER)}
+    before, after = (effect.before, diagrams.BEFORE), (effect.final, diagrams.AFTER)
+    sides = {"Before": before, "After": after} if effect.after else {"": after}
 
     thresholds, classes = (Figure(figsize=(4.2, 3.8), layout="constrained") for _ in range(2))
     axis, reliability = thresholds.add_subplot(), []
@@ -56,7 +52,6 @@ def write_page(
         classes=_as_address(classes),
         classes_table=classes_table(effect.final.worst_classes, effect.rows),
         effect=effect,
-        version=calibayes.__version__,
     )
     write_text(path, page)
 
