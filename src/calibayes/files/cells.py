@@ -80,7 +80,8 @@ def labels(column: pa.Array) -> NDArray[Any]:
     if not pa.types.is_string(column.type):
         return np.asarray(column.to_numpy())
     encoded = column.dictionary_encode()
-    return np.array(encoded.dictionary.to_pylist(), dtype=object)[np.asarray(encoded.indices)]
+    distinct = np.array(encoded.dictionary.to_pylist(), dtype=object)
+    return np.asarray(distinct[encoded.indices.to_numpy()])
 
 
 def flags(column: pa.Array) -> Floats:
