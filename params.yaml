@@ -1,6 +1,7 @@
 # Every key is described in docs/params.md of the calibayes repository.
 
 seed: 0
+device: auto                  # CUDA, else MPS, else the CPU
 
 datasets:
   digits:

@@ -8,4 +8,10 @@ from calibayes.project.steps.fit import fit
 
 def main(params: Params, dataset: str) -> None:
     outputs = Path("outputs", dataset)
-    fit(params.fit, seed=params.seed, logits=outputs / "logits", into=outputs / "fitted")
+    fit(
+        params.fit,
+        seed=params.seed,
+        logits=outputs / "logits",
+        into=outputs / "fitted",
+        device=params.device,
+    )

@@ -8,4 +8,9 @@ from calibayes.project.steps.logits import logits
 
 def main(params: Params, dataset: str) -> None:
     outputs = Path("outputs", dataset)
-    logits(data=outputs / "data", network=outputs / "network", into=outputs / "logits")
+    logits(
+        data=outputs / "data",
+        network=outputs / "network",
+        into=outputs / "logits",
+        device=params.device,
+    )

@@ -15,4 +15,5 @@ def main(params: Params, dataset: str) -> None:
         seed=params.seed,
         data=outputs / "data",
         into=outputs / "network",
+        device=params.device,
     )

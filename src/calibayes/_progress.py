@@ -5,20 +5,19 @@ import time
 
 log = logging.getLogger("calibayes")
 
-_SECONDS_BETWEEN_LINES = 5.0
-
 
 class Progress:
-    """Logs how far a loop has come. Work that ends within five seconds stays silent."""
+    """Logs how far a loop has come. Work that ends within `seconds` stays silent."""
 
-    def __init__(self, what: str, total: int) -> None:
+    def __init__(self, what: str, total: int, seconds: float = 5) -> None:
+        self._seconds = seconds
         self._what = what
         self._total = total
         self._started = self._last_line = time.monotonic()
 
     def update(self, done: int) -> None:
         now = time.monotonic()
-        if now - self._last_line < _SECONDS_BETWEEN_LINES or not 0 < done < self._total:
+        if now - self._last_line < self._seconds or not 0 < done < self._total:
             return
         self._last_line = now
         left = (now - self._started) * (self._total - done) / done

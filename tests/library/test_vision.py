@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from calibayes.vision.datasets import ImageSource, load_images
 from safetensors.numpy import save_file
 
 from calibayes import DivergedError
-from calibayes.vision.datasets import ImageSource, load_images
 from calibayes.vision.recipe import Recipe
 
 STORED = Path(__file__).parents[1] / "stored"

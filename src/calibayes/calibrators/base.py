@@ -129,7 +129,7 @@ class Calibrator(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
         self._check_fitted()
         header = {
             "method": self._method,
-            "settings": self._settings().model_dump(mode="json", exclude={"classes"}),
+            "settings": self._settings().model_dump(mode="json", exclude={"classes", "device"}),
             "classes": self.classes_.tolist(),
             "classes_given": self.classes is not None,
             "features": self.n_features_in_,

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from pydantic import BeforeValidator
 
 from calibayes import metrics
+from calibayes._devices import Device, resolve
 from calibayes._errors import DivergedError, InputError, suggest
 from calibayes._settings import Count, NonNegative, Number, Positive, Seed
 from calibayes.calibrators.base import Layout
@@ -80,6 +81,8 @@ class DecoupledBNN(BayesianCalibrator):
         The names of the columns, in order.
     random_state : int or None
         Seeds the start, the batches and all draws. None takes a new seed at each fit.
+    device : "cpu", "cuda", "mps" or "auto"
+        Where it trains. It predicts on the CPU, and a saved file does not name a device.
 
     Attributes
     ----------
@@ -110,6 +113,7 @@ class DecoupledBNN(BayesianCalibrator):
         scores: ScoreKind = "logits",
         classes: ArrayLike = None,
         random_state: Seed | None = 0,
+        device: Device = "cpu",
     ) -> None:
         self.hidden = hidden
         self.alpha = alpha
@@ -125,6 +129,7 @@ class DecoupledBNN(BayesianCalibrator):
         self.scores = scores
         self.classes = classes
         self.random_state = random_state
+        self.device = device
 
     def staged_predict_proba(
         self, scores: ArrayLike, samples: Iterable[int] = SAMPLE_GRID
@@ -234,9 +239,10 @@ def _train(group: Sequence[Any], data: Predictions) -> list[Arrays | DivergedErr
     seed = seed_of(shared)
     generator = torch.Generator().manual_seed(seed)
     network = Network((len(data.classes), *shared.hidden, len(data.classes)))
-    floats = partial(torch.tensor, dtype=torch.float32)
+    device = resolve(shared.device)
+    floats = partial(torch.tensor, dtype=torch.float32, device=device)
 
-    start = torch.randn(2, network.size, generator=generator, dtype=torch.float32)
+    start = torch.randn(2, network.size, generator=generator, dtype=torch.float32).to(device)
     posterior = MeanField(*(part.repeat(len(group), 1) for part in start))
     for model, settings in enumerate(group):
         if settings.initial_log_variance is not None:
@@ -253,11 +259,14 @@ def _train(group: Sequence[Any], data: Predictions) -> list[Arrays | DivergedErr
             beta=floats([[settings.beta] for settings in group]),
             robustness=shared.robustness,
         ),
-        Rows(floats(data.logits.copy()), torch.tensor(data.labels), floats(data.weights.copy())),
+        Rows.of(data.logits, data.labels, data.weights, device),
         epochs=_epochs(shared),
         batch_size=shared.batch_size,
         learning_rate=lambda _: shared.learning_rate,
         generator=generator,
+    )
+    mean, log_variance, loss, divergence = (
+        each.cpu().numpy() for each in (*posterior, *history[:2])
     )
     return [
         _diverged(settings, data)
@@ -265,10 +274,10 @@ def _train(group: Sequence[Any], data: Predictions) -> list[Arrays | DivergedErr
         else {
             "widths": np.array(network.widths),
             "seed": np.array(seed),
-            "mean": posterior.mean[model].numpy().copy(),
-            "log_variance": posterior.log_variance[model].numpy().copy(),
-            "history_nll": history.loss[model].numpy().copy(),
-            "history_divergence": history.divergence[model].numpy().copy(),
+            "mean": mean[model].copy(),
+            "log_variance": log_variance[model].copy(),
+            "history_nll": loss[model].copy(),
+            "history_divergence": divergence[model].copy(),
         }
         for model, settings in enumerate(group)
     ]

@@ -33,11 +33,14 @@ METHODS: dict[str, type[Calibrator]] = {
 }
 
 
-def for_rows(method: str, data: Predictions, seed: int, settings: Mapping[str, Any]) -> Calibrator:
-    """An unfitted calibrator for scores like these. It gets the seed if it is random."""
+def for_rows(
+    method: str, data: Predictions, seed: int, settings: Mapping[str, Any], device: str = "cpu"
+) -> Calibrator:
+    """An unfitted calibrator for such scores, with the seed and the device if it takes them."""
     fixed = {"scores": data.kind, "classes": data.classes.tolist(), "random_state": seed}
+    fixed["device"] = device
     fields = METHODS[method]._schema().model_fields
-    return METHODS[method](**settings, **{k: v for k, v in fixed.items() if k in fields})
+    return METHODS[method](**{k: v for k, v in fixed.items() if k in fields} | dict(settings))
 
 
 def load(path: str | PathLike[str]) -> Calibrator:

@@ -177,8 +177,8 @@ def init(directory: Path, /, *, preset: str = "default") -> None:
     directory
         Where to put it. The folder may exist; no file in it is replaced.
     preset
-        The params.yaml to start from: default (digits and DenseNet-121) or scores (your own
-        score files).
+        The params.yaml to start from: default (digits), scores (your score files), images (your
+        images), cifar10, cifar100, cars, fashion-mnist, or cifar10-cpu (an hour on two cores).
     """
     from calibayes.project.scaffold import create_project
 

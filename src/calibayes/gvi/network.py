@@ -65,4 +65,4 @@ class Network:
 
 def _noise(shape: tuple[int, ...], like: Tensor, generator: Generator) -> Tensor:
     # No model axis: with shared noise, a model's result does not depend on its neighbours.
-    return torch.randn(shape, generator=generator, dtype=like.dtype, device=like.device)
+    return torch.randn(shape, generator=generator, dtype=like.dtype).to(like.device)

@@ -3,13 +3,15 @@
     (N / batch) * sum over the batch of E_q[loss]  +  beta * D_alpha(q || N(0, 1))
 
 (Álvarez Balanya, equation 5.1). The models share batches and noise, and nothing else.
+Both are drawn on the CPU, so that a seed means the same on any device.
 """
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Generator, Tensor
 
@@ -27,6 +29,13 @@ class Rows(NamedTuple):
     inputs: Tensor  # (N, features)
     labels: Tensor  # (N,)
     weights: Tensor  # (N,)
+
+    @classmethod
+    def of(cls, inputs: Any, labels: Any, weights: Any, device: torch.device) -> "Rows":
+        """From NumPy arrays. Those that are in the right form already are not copied."""
+        parts = (inputs, np.float32), (labels, np.int64), (weights, np.float32)
+        arrays = (np.require(array, dtype, ["C", "W"]) for array, dtype in parts)
+        return cls(*(torch.from_numpy(array).to(device) for array in arrays))
 
     def take(self, index: Tensor) -> "Rows":
         return Rows(*(part.index_select(0, index) for part in self))
@@ -95,7 +104,7 @@ def train(
     diverged = torch.zeros(models, dtype=torch.bool, device=loss.device)
     progress = Progress(f"Fitting {models} Bayesian network{'s' * (models > 1)}: epoch", epochs)
     for epoch in range(epochs):
-        order = torch.randperm(rows, generator=generator, device=generator.device)
+        order = torch.randperm(rows, generator=generator, device=generator.device).to(loss.device)
         # Even batches: a last one of a few rows would be scaled up by N / batch, noise and all.
         for step, index in enumerate(order.tensor_split(batches)):
             batch_loss, gradient = objective.gradient(posterior, data.take(index), rows)

@@ -8,14 +8,16 @@ from pathlib import Path
 _PACKAGE = Path(__file__).parents[1]
 
 _SCORES = ("predictions.py", "files/splits.py", "project/score_files.py")
+_NETWORK = ("vision/densenet.py", "vision/images.py")
+_TRAINING = tuple(f"vision/{name}.py" for name in ("augmentation", "recipe", "training", "weights"))
 _CALIBRATORS = (*_SCORES, "calibrators", "gvi", "metrics", "study")
 
 #: The library code that decides each stage's result, beside its own module in `steps/`.
 #: Checks, messages and logging are left out: an edit to them must not retrain a network.
 STAGE_CODE = {
-    "download": (*_SCORES, "files", "vision/datasets.py", "project/summaries.py"),
-    "train": ("vision", "project/summaries.py"),
-    "logits": (*_SCORES, "vision"),
+    "download": (*_SCORES, "files", "vision/data", "vision/images.py", "project/summaries.py"),
+    "train": (*_NETWORK, *_TRAINING, "project/summaries.py"),
+    "logits": (*_SCORES, *_NETWORK),
     "fit": _CALIBRATORS,
     "select_k": _CALIBRATORS,
     "evaluate": _CALIBRATORS,
@@ -40,6 +42,14 @@ def hash_files(paths: Iterable[Path]) -> str:
         with path.open("rb") as file:
             digests.append(hashlib.file_digest(file, "sha256").hexdigest())
     return hash_values(digests)
+
+
+def hash_listing(paths: Iterable[Path]) -> str:
+    """For gigabytes of images: names, sizes and times. If only a time changed, `download` runs
+    again, writes the same bytes, and nothing after it is out of date.
+    """
+    stats = {str(path): path.stat() if path.exists() else path.lstat() for path in paths}
+    return hash_values({k: [v.st_size, v.st_mtime_ns, v.st_ctime_ns] for k, v in stats.items()})
 
 
 def hash_values(values: object) -> str:

@@ -9,12 +9,13 @@ from typing import Any, TypeAlias
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
+from calibayes._devices import Device
 from calibayes._errors import InputError, suggest
 from calibayes._settings import Seed, Settings, validate
 from calibayes.project.score_files import ScoreSource
 from calibayes.study.grid import Candidate, expand
 from calibayes.study.scoring import Evaluation, Selection
-from calibayes.vision.datasets import ImageSource
+from calibayes.vision.data.source import ImageSource
 from calibayes.vision.recipe import Recipe
 
 Source: TypeAlias = ImageSource | ScoreSource
@@ -29,19 +30,20 @@ class Params:
     select_k: Selection
     evaluate: Evaluation
     given: dict[str, Any]  # the file as it was written
+    device: str = "auto"
 
 
 def load_params(path: Path = Path("params.yaml")) -> Params:
     """Raises one InputError that lists the faults of all blocks, each under its key."""
     given = _read(path)
     faults = [f"{key}: unknown key. {suggest(key, _BLOCKS)}" for key in given if key not in _BLOCKS]
-    # DVC refuses to run a stage whose params are absent, so no block is optional.
+    # DVC refuses to run a stage whose params are absent, and no stage depends on `device`.
     faults += [
         f"{key}: this key is required. For the defaults, write `{key}: {default}`."
         if (default := _DEFAULTS.get(key))
         else f"{key}: this key is required."
         for key in _BLOCKS
-        if key not in given
+        if key not in given and key != "device"
     ]
     blocks = {}
     for key in filter(given.__contains__, _BLOCKS):
@@ -72,8 +74,9 @@ def _read(path: Path) -> dict[str, Any]:
     return given
 
 
-class _Seeded(Settings):
+class _Plain(Settings):
     seed: Seed = 0
+    device: Device = "auto"
 
 
 def _named(where: str, block: object, parse: Callable[[str, Any, str], Any]) -> dict[str, Any]:
@@ -108,7 +111,8 @@ def _source(name: str, block: object, where: str) -> Source:
 
 
 _BLOCKS: dict[str, Callable[[object], Any]] = {
-    "seed": lambda value: validate(_Seeded, {"seed": value}, "").seed,
+    "seed": lambda value: validate(_Plain, {"seed": value}, "").seed,
+    "device": lambda value: validate(_Plain, {"device": value}, "").device,
     "datasets": lambda block: _named("datasets", block, _source),
     "train": lambda block: validate(Recipe, block, "train"),
     "fit": lambda block: [each for grid in _named("fit", block, expand).values() for each in grid],

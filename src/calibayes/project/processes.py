@@ -38,7 +38,10 @@ def end_with_launchers() -> None:
     if "DVC_STAGE" in os.environ:
         # dvc is the nearest ancestor that did not inherit the variable which it sets for stages.
         launchers += [p for p in psutil.Process().parents() if not _inside_stage(p)][:1]
+    end_with(launchers)
 
+
+def end_with(launchers: list[psutil.Process]) -> None:
     def watch() -> None:
         while all(map(is_alive, launchers)):
             time.sleep(0.25)

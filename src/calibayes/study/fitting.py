@@ -15,14 +15,16 @@ _CURVE_POINTS = 100
 
 
 def fit_candidates(
-    candidates: Sequence[Candidate], splits: Splits
+    candidates: Sequence[Candidate], splits: Splits, device: str = "cpu"
 ) -> Iterator[tuple[Record, Calibrator]]:
     """Fit all candidates, together where they can be. One that diverges is recorded as failed."""
     for fit_on in dict.fromkeys(each.fit_on for each in candidates):
         data = splits.for_fitting(fit_on)
         group = [each for each in candidates if each.fit_on == fit_on]
         log.info(f"Fitting {len(group)} calibrator(s) on {len(data):,} {fit_on} rows")
-        unfitted = [for_rows(each.method, data, splits.seed, each.settings) for each in group]
+        unfitted = [
+            for_rows(each.method, data, splits.seed, each.settings, device) for each in group
+        ]
         fitted = fit_many(unfitted, data.scores, data.label_names)
         for candidate, calibrator in zip(group, fitted, strict=True):
             if report := getattr(calibrator, "report_", None):

@@ -16,8 +16,8 @@ FitOn: TypeAlias = Literal["train", "validation"]
 UNCALIBRATED = "uncalibrated"
 SELECTED = "selected"
 
-# The data and the top-level seed decide these.
-_NOT_IN_PARAMS = ("scores", "classes", "random_state")
+# The data and the top-level keys decide these.
+_NOT_IN_PARAMS = ("scores", "classes", "random_state", "device")
 
 
 class Candidate(Settings):

@@ -1,25 +1,63 @@
 """How a network is trained: the `train` block of params.yaml."""
 
 import math
-from typing import Annotated
+from pathlib import Path
+from typing import Annotated, Literal, Self
 
 from pydantic import Field
 
+from calibayes._errors import InputError
 from calibayes._settings import Count, NonNegative, Positive, Settings, Whole
 
-_WARM_UP_SHARE = 0.2
+IMAGENET = "imagenet"
+
+_SMALLEST_IMAGE = {"3x3": 8, "7x7": 29}  # below that, the poolings leave no pixel
+_LARGEST_FOR_3X3 = 64
 
 
 class Recipe(Settings):
     epochs: Count = 6
     batch_size: Annotated[Whole, Field(ge=2)] = 64  # batch normalisation needs two images
     learning_rate: Positive = 0.05
+    warm_up: Annotated[NonNegative, Field(lt=1)] = 0.2
     momentum: Annotated[NonNegative, Field(lt=1)] = 0.9
     weight_decay: NonNegative = 5e-4
+    stem: Literal["auto", "3x3", "7x7"] = "auto"
+    weights: str = "random"  # or IMAGENET, or a file
+    crop: Annotated[Whole, Field(ge=0)] = 0
+    flip: bool = False
+    precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
+    processes: Count = 1
 
     def learning_rate_at(self, done: float) -> float:
         """The rate once the share `done` of all steps is over: a linear rise, then a cosine."""
-        if done < _WARM_UP_SHARE:
-            return self.learning_rate * done / _WARM_UP_SHARE
-        decayed = (done - _WARM_UP_SHARE) / (1 - _WARM_UP_SHARE)
+        if done < self.warm_up:
+            return self.learning_rate * done / self.warm_up
+        decayed = (done - self.warm_up) / (1 - self.warm_up)
         return self.learning_rate * (1 + math.cos(math.pi * decayed)) / 2
+
+    def weights_file(self, project: Path) -> Path | None:
+        """The user's own starting weights, if there are any."""
+        if self.weights in ("random", IMAGENET):
+            return None
+        if not (path := project / Path(self.weights).expanduser()).is_file():
+            raise InputError(f"train.weights: must be random, imagenet or a file, not {path}.")
+        return path
+
+    def for_images(self, count: int, height: int, width: int) -> Self:
+        """With the stem chosen. Raises InputError if such images cannot be trained on."""
+        stem, side = self.stem, min(height, width)
+        if stem == "auto":
+            stem = "3x3" if side <= _LARGEST_FOR_3X3 else "7x7"
+        if side < _SMALLEST_IMAGE[stem]:
+            raise InputError(
+                f"train.stem: {stem} needs images of at least {_SMALLEST_IMAGE[stem]} pixels, and "
+                f"these have {side}. Raise the data set's `size`."
+            )
+        if self.crop >= side:
+            raise InputError(
+                f"train.crop: it is the padding, and must be below the images' {side}."
+            )
+        if min(self.batch_size, count) < 2 * self.processes:
+            raise InputError("train.processes: each needs two images of a batch. Raise batch_size.")
+        return self.model_copy(update={"stem": stem})

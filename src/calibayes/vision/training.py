@@ -2,105 +2,172 @@
 
 import math
 from collections.abc import Iterator
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
 import torch
+from torch import Tensor, distributed, nn
 from torch.nn.functional import cross_entropy
 
 from calibayes._errors import DivergedError
 from calibayes._progress import Progress
 from calibayes.files.model_file import Format
-from calibayes.vision.datasets import Images
-from calibayes.vision.densenet import DenseNet, as_input
+from calibayes.predictions import Indices
+from calibayes.vision.augmentation import draw_moves, moved
+from calibayes.vision.densenet import DenseNet, as_input, exactly, to_device
+from calibayes.vision.images import Images
 from calibayes.vision.recipe import Recipe
+from calibayes.vision.weights import start_from
 
 CHECKPOINT_FILE = Format("checkpoint", version=1)
+
+Measures = dict[str, float]
 
 
 class Trainer:
     """Trains a DenseNet, from `checkpoint` if that exists.
 
-    An epoch's batches and learning rates follow from the seed and its number alone, so a resumed
-    run ends with the weights of an uninterrupted one.
+    An epoch's batches, crops and learning rates follow from the seed and its number alone, so a
+    resumed run ends with the weights of an uninterrupted one. In a process group, each process
+    takes a part of every batch, and the first also validates and stores.
     """
 
     def __init__(
-        self, train: Images, validation: Images, recipe: Recipe, seed: int, checkpoint: Path
+        self,
+        train: Images,
+        validation: Images,
+        recipe: Recipe,
+        seed: int,
+        checkpoint: Path,
+        device: torch.device,
+        weights: Path | None = None,
     ) -> None:
-        self._train, self._validation = train, validation
-        self._recipe, self._seed, self._checkpoint = recipe, seed, checkpoint
-        self.history: list[dict[str, float]] = []
-        self.network = DenseNet(len(train.classes), seed)
-        self.network.normalise_for(train)
+        self._train, self._validation, self._device = train, validation, device
+        self._recipe = recipe = recipe.for_images(len(train), *train.shape[:2])
+        self._seed, self._checkpoint = seed, checkpoint
         self._batches = max(1, len(train) // recipe.batch_size)
-        for layer in self.network.modules():
-            if isinstance(layer, torch.nn.BatchNorm2d):
-                # In a short epoch the usual 0.1 lags so far behind that evaluation is at chance.
-                layer.momentum = min(1.0, max(0.1, 5 / self._batches))
+        self.history: list[Measures] = []
+        self.network = self._new_network(weights).to(device)
         self._optimiser = torch.optim.SGD(
             self.network.parameters(),
             momentum=recipe.momentum,
             nesterov=recipe.momentum > 0,
             weight_decay=recipe.weight_decay,
         )
+        self._dtype = _training_dtype(recipe.precision, device)
+        # float16 has so little range that small gradients must be scaled up.
+        self._scaler = torch.GradScaler(device.type, enabled=self._dtype == torch.float16)
         if checkpoint.exists():
-            self._restore()
+            self.restore()
 
-    def epochs(self) -> Iterator[dict[str, float]]:
+        self._model: nn.Module = self.network
+        self._rank, self._processes = 0, 1
+        if distributed.is_available() and distributed.is_initialized():
+            self._model = nn.parallel.DistributedDataParallel(self.network)
+            self._rank, self._processes = distributed.get_rank(), distributed.get_world_size()
+
+    def epochs(self) -> Iterator[Measures]:
         """Run the epochs that remain. Yields each one's measures once it is safely stored."""
         while len(self.history) < self._recipe.epochs:
-            train_nll = self._run_epoch(len(self.history))
-            logits = self.network.logits(self._validation)
-            labels = torch.from_numpy(self._validation.labels)
-            measures = {
-                "train_nll": train_nll,
-                "validation_nll": cross_entropy(logits, labels).item(),
-                "validation_accuracy": (logits.argmax(dim=1) == labels).double().mean().item(),
-            }
+            measures = {"train_nll": self.run_epoch(len(self.history)), **self._validated()}
             if not all(map(math.isfinite, measures.values())):
                 raise DivergedError(
                     f"DenseNet-121 diverged in epoch {len(self.history) + 1} with {self._recipe}. "
                     "Lower train.learning_rate."
                 )
             self.history.append(measures)
-            self._store()
+            if self._rank == 0:
+                self._store()
             yield measures
 
-    def _run_epoch(self, epoch: int) -> float:
-        images, recipe = self._train, self._recipe
-        order = np.random.default_rng([self._seed, epoch]).permutation(len(images))
+    def run_epoch(self, epoch: int) -> float:
+        """The mean loss. Nothing in the loop waits for the device, so reading overlaps its work."""
+        count, recipe = len(self._train), self._recipe
+        random = np.random.default_rng([self._seed, epoch])
         # Leftover rows are spread over the batches: a tiny last one upsets batch normalisation.
-        batches = np.array_split(order, self._batches)
-        progress = Progress(f"Epoch {epoch + 1}: batch", len(batches))
-        self.network.train()
-        total = 0.0
-        for step, rows in enumerate(batches):
-            done = (epoch + (step + 0.5) / len(batches)) / recipe.epochs
-            self._optimiser.param_groups[0]["lr"] = recipe.learning_rate_at(done)
-            logits = self.network(as_input(images.pixels[rows]))
-            loss = cross_entropy(logits, torch.from_numpy(images.labels[rows]))
-            self._optimiser.zero_grad()
-            loss.backward()
-            self._optimiser.step()
-            total += loss.item() * len(rows)
-            progress.update(step + 1)
-        return total / len(images)
+        batches = np.array_split(random.permutation(count), self._batches)
+        moves = draw_moves(count, recipe.crop, recipe.flip, random)
+        progress = Progress(f"Epoch {epoch + 1}: batch", len(batches), seconds=30)
+        total = torch.zeros((), device=self._device)
+        self._model.train()
+        with exactly():
+            for step, batch in enumerate(batches):
+                done = (epoch + (step + 0.5) / len(batches)) / recipe.epochs
+                self._optimiser.param_groups[0]["lr"] = recipe.learning_rate_at(done)
+                rows = batch[self._rank :: self._processes]
+                loss = self._summed_loss(rows, moves[rows])
+                self._optimiser.zero_grad()
+                # The processes' gradients are averaged, and their parts may differ in size.
+                self._scaler.scale(loss * (self._processes / len(batch))).backward()
+                self._scaler.step(self._optimiser)
+                self._scaler.update()
+                total += loss.detach()
+                progress.update(step + 1)
+        return self._summed(total).item() / count
+
+    def _summed_loss(self, rows: Indices, moves: Indices) -> Tensor:
+        device, pixels = self._device, to_device(self._train.pixels(rows), self._device)
+        if moves.any():
+            pixels = moved(pixels, to_device(moves, device))
+        is_mixed = self._dtype != torch.float32
+        with torch.autocast(device.type, self._dtype) if is_mixed else nullcontext():
+            logits = self._model(as_input(pixels))
+        labels = to_device(self._train.labels[rows], device)
+        return cross_entropy(logits.float(), labels, reduction="sum")
+
+    def _validated(self) -> Measures:
+        values = torch.zeros(2)
+        if self._rank == 0:
+            logits = self.network.logits(self._validation)
+            labels = torch.from_numpy(self._validation.labels)
+            values[0] = cross_entropy(logits, labels)
+            values[1] = (logits.argmax(dim=1) == labels).sum()
+        nll, right = self._summed(values.to(self._device)).tolist()
+        return {"validation_nll": nll, "validation_accuracy": right / len(self._validation)}
+
+    def _summed(self, values: Tensor) -> Tensor:
+        if self._processes > 1:
+            distributed.all_reduce(values)
+        return values
+
+    def _new_network(self, weights: Path | None) -> DenseNet:
+        network = DenseNet(len(self._train.classes), self._seed, self._recipe.stem)
+        if weights:
+            start_from(network, weights)
+        else:
+            network.normalise_for(self._train)
+        for layer in network.modules():
+            if isinstance(layer, nn.BatchNorm2d):
+                # In a short epoch the usual 0.1 lags so far behind that evaluation is at chance.
+                layer.momentum = min(1.0, max(0.1, 5 / self._batches))
+        return network
 
     def _store(self) -> None:
         momenta = {
-            f"momentum.{name}": self._optimiser.state[weight]["momentum_buffer"].numpy()
+            f"momentum.{name}": momentum.cpu().numpy()
             for name, weight in self.network.named_parameters()
-            if self._recipe.momentum > 0
+            if (momentum := self._optimiser.state[weight].get("momentum_buffer")) is not None
         }
-        arrays = {**self.network.arrays(), **momenta}
-        CHECKPOINT_FILE.write(self._checkpoint, {"history": self.history}, arrays)
+        header = {"history": self.history, "scaler": self._scaler.state_dict()}
+        CHECKPOINT_FILE.write(self._checkpoint, header, {**self.network.arrays(), **momenta})
 
-    def _restore(self) -> None:
+    def restore(self) -> None:
+        """Continue from the checkpoint."""
         header, arrays = CHECKPOINT_FILE.read(self._checkpoint)
         self.history = header["history"]
         self.network.restore(arrays)
+        if scaler := header.get("scaler"):
+            self._scaler.load_state_dict(scaler)
         for name, weight in self.network.named_parameters():
             if (stored := arrays.get(f"momentum.{name}")) is not None:
                 momentum = torch.empty_like(weight).copy_(torch.from_numpy(stored))
                 self._optimiser.state[weight]["momentum_buffer"] = momentum
+
+
+def _training_dtype(precision: str, device: torch.device) -> torch.dtype:
+    """By default bfloat16 on CUDA, float16 on GPUs too old for that, and float32 elsewhere."""
+    if precision == "auto" and device.type == "cuda":
+        is_native = torch.cuda.is_bf16_supported(including_emulation=False)
+        precision = "bfloat16" if is_native else "float16"
+    return {"bfloat16": torch.bfloat16, "float16": torch.float16}.get(precision, torch.float32)

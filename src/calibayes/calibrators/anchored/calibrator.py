@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from calibayes._devices import Device
 from calibayes._errors import DivergedError, InputError
 from calibayes._settings import Count, Positive, Seed
 from calibayes.calibrators.anchored.prediction import DRAWS_AT_ONCE, draws, keeping_top
@@ -63,6 +64,8 @@ class AnchoredBNN(BayesianCalibrator):
         The names of the columns, in order.
     random_state : int or None
         Seeds the start, the batches and all draws. None takes a new seed at each fit.
+    device : "cpu", "cuda", "mps" or "auto"
+        Where it trains. It predicts on the CPU, and a saved file does not name a device.
 
     Attributes
     ----------
@@ -88,6 +91,7 @@ class AnchoredBNN(BayesianCalibrator):
         scores: ScoreKind = "logits",
         classes: ArrayLike = None,
         random_state: Seed | None = 0,
+        device: Device = "cpu",
     ) -> None:
         self.alpha = alpha
         self.robustness = robustness
@@ -97,6 +101,7 @@ class AnchoredBNN(BayesianCalibrator):
         self.scores = scores
         self.classes = classes
         self.random_state = random_state
+        self.device = device
 
     @classmethod
     def _fit_together(

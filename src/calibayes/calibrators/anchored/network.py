@@ -10,26 +10,29 @@ from calibayes.gvi.posterior import MeanField
 
 
 class AnchoredNetwork:
-    def __init__(self, state: Arrays) -> None:
-        self._class_means = torch.tensor(state["class_means"], dtype=torch.float32)[:, None]
+    def __init__(self, state: Arrays, device: torch.device | None = None) -> None:
+        means = torch.tensor(state["class_means"], dtype=torch.float32, device=device)
+        self._class_means = means[:, None]
         self._slope, self._spread = float(state["slope"]), float(state["spread"])
         self._layout = layout = Weights(len(self._class_means))
         floats = self._class_means.new_tensor
         self._starts = floats([group.scale for group in layout.groups.values()])
-        self._group_of = torch.repeat_interleave(torch.tensor(layout.sizes))
-        self._mirror = floats([[1], [-1]]) * (torch.arange(layout.size) < layout.random)
+        self._group_of = torch.repeat_interleave(torch.tensor(layout.sizes)).to(device)
+        self._mirror = floats([[1], [-1]]) * (
+            torch.arange(layout.size, device=device) < layout.random
+        )
 
     def start(self, generator: Generator) -> MeanField:
         """A posterior whose mean is temperature scaling: only the input layers are not zero."""
         layout = self._layout
-        mean, log_variance = self._starts.new_zeros(2, layout.size)
+        mean, log_variance = torch.zeros(2, layout.size, dtype=self._starts.dtype)
         hidden_input = slice(layout.sizes[0])
         for layer in (hidden_input, slice(layout.random, -len(layout.groups))):
             mean[layer].normal_(generator=generator)
         # A point estimate's variance is unused, and stays at the prior's, where it costs nothing.
         log_variance[: layout.random] = -2
         log_variance[hidden_input] = -5
-        return MeanField(mean[None], log_variance[None])
+        return MeanField(*(part[None].to(self._starts.device) for part in (mean, log_variance)))
 
     def slack(self, posterior: MeanField, gradient: MeanField) -> float:
         """How many nats of the objective a natural-gradient step on the random weights would gain.
@@ -44,7 +47,7 @@ class AnchoredNetwork:
     ) -> Tensor:
         """(1, C, 2 * pairs, rows) logits, under draws and their mirror images."""
         noise = torch.randn(pairs, 1, self._layout.size, generator=generator, dtype=inputs.dtype)
-        noise = (noise * self._mirror).flatten(0, 1)
+        noise = (noise.to(inputs.device) * self._mirror).flatten(0, 1)
         weights = posterior.mean.addcmul((posterior.log_variance / 2).exp(), noise)
         return self.logits(weights, inputs).transpose(0, 1)[None]
 

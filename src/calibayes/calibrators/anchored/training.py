@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from calibayes._devices import resolve
 from calibayes._errors import DivergedError, warn
 from calibayes.calibrators.anchored.inputs import training_inputs
 from calibayes.calibrators.anchored.network import AnchoredNetwork
@@ -25,14 +26,11 @@ _MOST_SLACK = 0.02  # nats per row; a fit that is further from an optimum has no
 def fitted_state(settings: Any, data: Predictions) -> Arrays:
     """Raises DivergedError, and warns if the fit has not converged."""
     inputs, state = training_inputs(data)
-    rows = Rows(
-        torch.from_numpy(inputs),
-        torch.tensor(data.labels),
-        torch.tensor(data.weights.copy(), dtype=torch.float32),
-    )
+    device = resolve(settings.device)
+    rows = Rows.of(inputs, data.labels, data.weights, device)
     batch_size, usual = _schedule(*data.scores.shape)
     for epochs in [settings.epochs] if settings.epochs else [usual, 3 * usual]:
-        state |= _train(AnchoredNetwork(state), settings, rows, batch_size, epochs)
+        state |= _train(AnchoredNetwork(state, device), settings, rows, batch_size, epochs)
         if state["converged"]:
             break
     else:
@@ -86,8 +84,8 @@ def _train(
     return {
         "seed": np.array(seed),
         "converged": np.array(slack < _MOST_SLACK),
-        "mean": posterior.mean[0].numpy(),
-        "log_variance": posterior.log_variance[0].numpy(),
-        "history_nll": history.loss[0].numpy(),
-        "history_divergence": history.divergence[0].numpy(),
+        "mean": posterior.mean[0].cpu().numpy(),
+        "log_variance": posterior.log_variance[0].cpu().numpy(),
+        "history_nll": history.loss[0].cpu().numpy(),
+        "history_divergence": history.divergence[0].cpu().numpy(),
     }

@@ -1,25 +1,36 @@
 from pathlib import Path
 
+from calibayes._devices import resolve
 from calibayes._errors import InputError
 from calibayes.files.atomic import write_text
-from calibayes.project.fingerprints import STAGE_CODE, hash_code, hash_files
-from calibayes.project.params import Params
+from calibayes.project.fingerprints import STAGE_CODE, hash_code, hash_files, hash_listing
+from calibayes.project.params import Params, Source
 from calibayes.project.score_files import ScoreSource
+from calibayes.project.workspace import home
 from calibayes.study.procedures import Splits, possible
+from calibayes.vision.data.collection import files_in
 
 
 def check(params: Params, *, into: Path) -> None:
     """Refuse unusable data before any work starts, then write the fingerprints."""
     for name, source in params.datasets.items():
-        files = []
-        if isinstance(source, ScoreSource):
-            try:
-                splits, _ = source.load()
-                Splits(splits.get("train"), splits["validation"], params.seed)
-                possible(params.fit, has_train="train" in splits)
-            except InputError as error:
-                raise InputError(f"The data set '{name}' cannot be used. {error}") from None
-            files = source.files
-        write_text(into / "data" / name, hash_files(files))
+        try:
+            write_text(into / "data" / name, _checked_data(source, params))
+        except InputError as error:
+            raise InputError(f"The data set '{name}' cannot be used. {error}") from None
+    if params.device not in ("auto", "cpu"):
+        resolve(params.device)
+    weights = params.train.weights_file(home())
     for stage in STAGE_CODE:
-        write_text(into / "code" / stage, hash_code(stage))
+        own = hash_files([weights]) if weights and stage == "train" else ""
+        write_text(into / "code" / stage, hash_code(stage) + own)
+
+
+def _checked_data(source: Source, params: Params) -> str:
+    if isinstance(source, ScoreSource):
+        splits, _ = source.load()
+        Splits(splits.get("train"), splits["validation"], params.seed)
+        possible(params.fit, has_train="train" in splits)
+        return hash_files(source.files)
+    folder = source.folder(home())
+    return hash_listing(files_in(folder) if folder else [])

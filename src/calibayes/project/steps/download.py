@@ -7,7 +7,9 @@ from calibayes.project.fingerprints import hash_files
 from calibayes.project.params import Source
 from calibayes.project.score_files import SPLITS, ScoreSource, write_splits
 from calibayes.project.summaries import DataSummary
-from calibayes.vision.datasets import Images, load_images
+from calibayes.project.workspace import home
+from calibayes.vision.data.preparation import prepare
+from calibayes.vision.images import Images
 
 
 def download(source: Source, *, seed: int, into: Path) -> None:
@@ -18,9 +20,7 @@ def download(source: Source, *, seed: int, into: Path) -> None:
         write_splits(into, splits := scores)
         log.info("\n".join(notes))
     else:
-        splits = load_images(source, seed)
-        for split, images in splits.items():
-            images.save(into / f"{split}.npz")
+        splits = prepare(source, home(), seed, into)
 
     summary = DataSummary(
         hash=hash_files(into / f"{split}.npz" for split in SPLITS),

@@ -10,7 +10,9 @@ from calibayes.study.procedures import possible
 from calibayes.study.records import Record, Results
 
 
-def fit(candidates: Sequence[Candidate], *, seed: int, logits: Path, into: Path) -> None:
+def fit(
+    candidates: Sequence[Candidate], *, seed: int, logits: Path, into: Path, device: str = "auto"
+) -> None:
     """Fit and save every candidate. Some may diverge, but not all."""
     splits = read_splits(logits, seed)
     kept = possible(candidates, has_train=splits.train is not None)
@@ -18,7 +20,7 @@ def fit(candidates: Sequence[Candidate], *, seed: int, logits: Path, into: Path)
         log.info(f"There is no train split, so {skipped} calibrator(s) are left out")
 
     records = {}
-    for record, calibrator in fit_candidates(kept, splits):
+    for record, calibrator in fit_candidates(kept, splits, device):
         records[record.name] = record
         if record.candidate and not record.failure:
             calibrator.save(into / record.candidate.file_name)

@@ -1,13 +1,14 @@
 from pathlib import Path
 
+from calibayes._devices import resolve
 from calibayes._progress import log
 from calibayes.files.atomic import write_bytes, write_npz
 from calibayes.project.score_files import SPLITS
 from calibayes.project.summaries import NetworkSummary
-from calibayes.vision.datasets import Images
+from calibayes.vision.images import Images
 
 
-def logits(*, data: Path, network: Path, into: Path) -> None:
+def logits(*, data: Path, network: Path, into: Path, device: str = "auto") -> None:
     """Write a score file per split: the network's logits, or the scores that the data set is."""
     names = [f"{split}.npz" for split in SPLITS]
     if not NetworkSummary.load(network).key:
@@ -16,9 +17,9 @@ def logits(*, data: Path, network: Path, into: Path) -> None:
     else:
         from calibayes.vision.densenet import DenseNet  # torchvision takes seconds to import
 
-        model = DenseNet.load(network / "densenet121.safetensors")
+        model = DenseNet.load(network / "densenet121.safetensors").to(resolve(device))
         for name in names:
-            images = Images.load(data / name)
+            images = Images(data / name)
             scores = model.logits(images).numpy()
             write_npz(into / name, logits=scores, labels=images.labels, classes=images.classes)
     log.info(f"Score files are in {into}")

@@ -1,0 +1,41 @@
+# CIFAR-10 in about an hour on two cores: the cheap stem, and few epochs.
+# Every key is described in docs/params.md of the calibayes repository.
+
+seed: 0
+device: auto
+
+datasets:
+  cifar10:
+    images: cifar10
+    # path: /data/cifar10         # or $CALIBAYES_DATA/cifar10; otherwise it is downloaded
+
+train:
+  stem: 7x7                   # a tenth of the work of 3x3, and far less accurate
+  epochs: 8
+  batch_size: 128
+  learning_rate: 0.1
+  weight_decay: 0.0005
+  crop: 2
+  flip: true
+
+fit:
+  anchored: {}
+  temperature: {}
+  matrix: {}
+  kl:
+    method: decoupled
+    hidden: [32]
+    beta: [1, 3, 10, 30, 100, 300]
+    epochs: 300
+  renyi:
+    method: decoupled
+    hidden: [32]
+    alpha: 0.5
+    beta: [1, 3, 10, 30, 100, 300]
+    epochs: 300
+
+select_k:
+  criterion: nll              # the thesis uses ece, whose K* can ruin the NLL
+
+evaluate:
+  large_k: 20000

@@ -1,0 +1,43 @@
+# Fashion-MNIST, for a GPU. With Debian's dataset-fashion-mnist, CALIBAYES_DATA=/usr/share/datasets.
+# Every key is described in docs/params.md of the calibayes repository.
+
+seed: 0
+device: auto
+
+datasets:
+  fashion-mnist:
+    images: fashion-mnist
+    # path: /data/fashion-mnist         # or $CALIBAYES_DATA/fashion-mnist; otherwise it is downloaded
+
+train:
+  stem: 3x3
+  epochs: 40
+  batch_size: 128
+  learning_rate: 0.1
+  warm_up: 0.02
+  weight_decay: 0.0005
+  crop: 2
+  flip: true
+  processes: 1                # one for each GPU; they share a batch
+
+fit:
+  anchored: {}
+  temperature: {}
+  matrix: {}
+  kl:
+    method: decoupled
+    hidden: [32]
+    beta: [1, 3, 10, 30, 100, 300]
+    epochs: 1000
+  renyi:
+    method: decoupled
+    hidden: [32]
+    alpha: 0.5
+    beta: [1, 3, 10, 30, 100, 300]
+    epochs: 1000
+
+select_k:
+  criterion: nll              # the thesis uses ece, whose K* can ruin the NLL
+
+evaluate:
+  large_k: 20000

@@ -1,0 +1,26 @@
+"""Random crops and flips, for a whole batch at once and on its device."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from calibayes.predictions import Indices
+
+
+def draw_moves(count: int, crop: int, flip: bool, random: np.random.Generator) -> Indices:
+    """(count, 3): each image's shift down, its shift right, and 1 if it is mirrored."""
+    return random.integers([-crop, -crop, 0], [crop, crop, int(flip)], (count, 3), endpoint=True)
+
+
+def moved(pixels: Tensor, moves: Tensor) -> Tensor:
+    """Crops of the (n, height, width, channels) images, after padding them by reflection."""
+    count, height, width, _ = pixels.shape
+    rows, columns = _reflected(height, moves[:, :1]), _reflected(width, moves[:, 1:2])
+    columns = torch.where(moves[:, 2:] == 1, columns.flip(1), columns)
+    images = torch.arange(count, device=pixels.device)
+    return pixels[images[:, None, None], rows[:, :, None], columns[:, None, :]]
+
+
+def _reflected(size: int, shifts: Tensor) -> Tensor:
+    places = (torch.arange(size, device=shifts.device) + shifts).abs()
+    return size - 1 - (size - 1 - places).abs()

@@ -1,0 +1,1 @@
+"""Finding a data set's images in any layout, and writing them as three splits of one size."""

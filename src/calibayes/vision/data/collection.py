@@ -1,0 +1,77 @@
+"""What every layout is read into: labelled images that have not been decoded yet."""
+
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Self, TypeAlias
+
+import numpy as np
+
+from calibayes._errors import InputError
+from calibayes.predictions import Indices
+from calibayes.vision.data.decoding import Item
+
+_SPLIT_WORDS = {
+    **dict.fromkeys(["train", "training"], "train"),
+    **dict.fromkeys(["val", "valid", "validation", "dev"], "validation"),
+    **dict.fromkeys(["test", "testing"], "test"),
+}
+
+
+@dataclass(frozen=True)
+class Collection:
+    items: Callable[[], Iterable[Item]]  # each call starts again
+    labels: Indices  # positions in `classes`
+    classes: Sequence[str]
+
+    @classmethod
+    def of_names(cls, items: Callable[[], Iterable[Item]], names: Sequence[str]) -> Self:
+        """With a class's name for each image. The classes are sorted, numbers by their value."""
+        classes = sorted(set(names), key=lambda name: (len(name) * name.isdigit(), name))
+        position = {name: index for index, name in enumerate(classes)}
+        return cls(items, np.array([position[name] for name in names], np.int64), classes)
+
+    def in_terms_of(self, classes: Sequence[str], whose: str) -> Self:
+        """The same images, their classes matched by name. "C/V" is "C-V", as a folder has it."""
+        position = {_plain(name): index for index, name in enumerate(classes)}
+        position = position if len(position) == len(classes) else {}
+        exact = {name: index for index, name in enumerate(classes)}
+        new = np.array([exact.get(name, position.get(_plain(name), -1)) for name in self.classes])
+        if (unknown := new[self.labels] < 0).any():
+            name = self.classes[self.labels[unknown.argmax()]]
+            raise InputError(f"The class {name!r} is not among those of {whose}.")
+        return replace(self, labels=new[self.labels], classes=classes)
+
+
+#: By "train", "validation" and "test". It is empty if a folder does not have a reader's layout.
+Found: TypeAlias = dict[str, Collection]
+
+
+def split_named(name: str) -> str | None:
+    """The split that a name such as "val", "seg_test" or "train-00000-of-00002" stands for."""
+    splits = {_SPLIT_WORDS.get(word) for word in re.findall("[a-z]+", name.lower())} - {None}
+    return splits.pop() if len(splits) == 1 else None
+
+
+def files_in(folder: Path) -> list[Path]:
+    """All below it, sorted, but for hidden ones and what archivers and file servers leave."""
+    return sorted(_walk(folder, frozenset()))
+
+
+def _walk(folder: Path, above: frozenset[Path]) -> Iterator[Path]:
+    if (real := folder.resolve()) in above:  # a link that leads in a circle
+        return
+    try:
+        entries = list(os.scandir(folder))
+    except OSError as error:
+        raise InputError(f"{folder} cannot be read: {error.strerror}.") from None
+    for entry in entries:
+        if entry.name.startswith((".", "__MACOSX", "@eaDir")):
+            continue
+        yield from _walk(Path(entry), above | {real}) if entry.is_dir() else [Path(entry)]
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[\W_]", "", name).casefold()

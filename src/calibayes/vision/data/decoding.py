@@ -1,0 +1,100 @@
+"""From image files to pixels of one shape. Worker processes import this, so it imports little."""
+
+import io
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+SUFFIXES = frozenset(
+    [
+        ".avif",
+        ".bmp",
+        ".gif",
+        ".jfif",
+        ".jpeg",
+        ".jpg",
+        ".pgm",
+        ".png",
+        ".ppm",
+        ".tif",
+        ".tiff",
+        ".webp",
+    ]
+)
+USUAL_SIZE = 224
+
+_FAULTS = (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError)
+
+
+class Encoded(NamedTuple):
+    """An image file's content, from within another file."""
+
+    place: str
+    content: bytes
+
+
+Item: TypeAlias = Path | Encoded | NDArray[np.uint8]  # the last is (height, width, 1 or 3)
+
+
+def common_shape(sample: Iterable[Item], size: int | None) -> tuple[int, int, int]:
+    """Without a `size`, small images that all have one shape keep it."""
+    shapes = set()
+    for item in sample:
+        try:
+            if isinstance(item, np.ndarray):
+                shapes.add(item.shape)
+            else:
+                with _open(item) as image:
+                    shapes.add((image.height, image.width, 3))
+        except _FAULTS:
+            continue  # `decode` names it
+    height, width, channels = max(shapes, default=(USUAL_SIZE, USUAL_SIZE, 3))
+    if size is None and len(shapes) == 1 and max(height, width) <= USUAL_SIZE:
+        return height, width, channels
+    return size or USUAL_SIZE, size or USUAL_SIZE, channels
+
+
+def decode(
+    items: Sequence[Item], shape: tuple[int, int, int]
+) -> tuple[NDArray[np.uint8], list[str]]:
+    """(n, *shape) pixels, and a line for each image that cannot be read."""
+    pixels, faults = np.zeros((len(items), *shape), np.uint8), []
+    for row, item in enumerate(items):
+        if isinstance(item, np.ndarray) and item.shape == shape:
+            pixels[row] = item
+            continue
+        try:
+            pixels[row] = _resized(item, shape)
+        except _FAULTS as error:
+            cause = "no image" if isinstance(error, UnidentifiedImageError) else error
+            faults.append(f"{item.place if isinstance(item, Encoded) else item} ({cause})")
+    return pixels, faults
+
+
+def _open(item: Item) -> Image.Image:
+    if isinstance(item, np.ndarray):
+        return Image.fromarray(item[..., 0] if item.shape[2] == 1 else item)
+    return Image.open(io.BytesIO(item.content) if isinstance(item, Encoded) else item)
+
+
+def _resized(item: Item, shape: tuple[int, int, int]) -> NDArray[np.uint8]:
+    height, width, channels = shape
+    with _open(item) as file:
+        file.draft(None, (2 * max(height, width),) * 2)  # a JPEG decodes far faster when smaller
+        image = _opaque(ImageOps.exif_transpose(file)).convert("RGB" if channels == 3 else "L")
+    return np.asarray(image.resize((width, height), Image.Resampling.BICUBIC)).reshape(shape)
+
+
+def _opaque(image: Image.Image) -> Image.Image:
+    """With 8 bits, and white behind what is transparent. `convert` would clip, and show neither."""
+    if image.mode.startswith("I"):
+        return Image.fromarray((np.asarray(image) / 257).round().clip(0, 255).astype(np.uint8))
+    if image.mode == "F":
+        raise ValueError("its pixels are floats, whose range is unknown")
+    if image.has_transparency_data:
+        return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image

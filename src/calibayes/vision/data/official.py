@@ -1,0 +1,110 @@
+"""The files in which the authors of CIFAR, MNIST, Fashion-MNIST and SVHN publish them."""
+
+import gzip
+import hashlib
+import pickle
+import tarfile
+import zlib
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from calibayes._errors import InputError
+from calibayes.vision.data.collection import Collection, Found
+
+NUMERALS = tuple("0123456789")
+
+
+def read_cifar(files: Sequence[Path], archive: str, members: Mapping[str, str]) -> Found:
+    """The Python version, packed or not. `members` has each pickle's MD5: the names' comes last."""
+    by_name, content = {path.name: path for path in files}, {}
+    if members.keys() <= by_name.keys():
+        content = {name: by_name[name].read_bytes() for name in members}
+    elif archive in by_name:
+        try:
+            with tarfile.open(by_name[archive]) as tar:
+                for member in tar:
+                    if (name := Path(member.name).name) in members and (
+                        f := tar.extractfile(member)
+                    ):
+                        content[name] = f.read()
+        except (tarfile.TarError, OSError, EOFError, zlib.error) as error:
+            raise InputError(f"{by_name[archive]} is damaged ({error}).") from None
+    else:
+        return {}
+
+    for name, checksum in members.items():
+        if hashlib.md5(content.get(name, b""), usedforsecurity=False).hexdigest() != checksum:
+            raise InputError(
+                f"{by_name.get(name, f'{name} in {archive}')} does not have the official checksum. "
+                "It is a pickle, which could run code, so it is not opened. Fetch it again."
+            )
+    *train, test, about = (pickle.loads(content[name], encoding="latin1") for name in members)
+    classes = about.get("label_names") or about["fine_label_names"]
+
+    def joined(batches: Sequence[Mapping[str, Any]]) -> Collection:
+        pixels = np.concatenate([each["data"] for each in batches]).reshape(-1, 3, 32, 32)
+        labels = np.concatenate([each.get("labels") or each["fine_labels"] for each in batches])
+        return of_arrays(pixels.transpose(0, 2, 3, 1), labels, classes, archive)
+
+    return {"train": joined(train), "test": joined([test])}
+
+
+def read_idx(files: Sequence[Path], classes: Sequence[str]) -> Found:
+    """MNIST's four files, gzipped or not."""
+    by_name = {path.name.removesuffix(".gz").replace(".", "-"): path for path in files}
+    found = {}
+    for split, start in (("train", "train"), ("test", "t10k")):
+        names = f"{start}-images-idx3-ubyte", f"{start}-labels-idx1-ubyte"
+        if by_name.keys() >= set(names):
+            pixels, labels = (_idx_array(by_name[name]) for name in names)
+            found[split] = of_arrays(pixels[..., None], labels, classes, by_name[names[1]])
+    return _both(found, "train-*-ubyte.gz and t10k-*-ubyte.gz, for images and labels")
+
+
+def read_svhn(files: Sequence[Path]) -> Found:
+    found = {}
+    for path in files:
+        if path.name in ("train_32x32.mat", "test_32x32.mat"):
+            pixels, labels = read_mat(path, "X", "y")  # the digit 0 has the label 10
+            collection = of_arrays(np.moveaxis(pixels, 3, 0), labels % 10, NUMERALS, path)
+            found[path.name.partition("_")[0]] = collection
+    return _both(found, "train_32x32.mat and test_32x32.mat")
+
+
+def read_mat(path: Path, *names: str) -> list[NDArray[Any]]:
+    from scipy.io import loadmat
+    from scipy.io.matlab import MatReadError
+
+    try:
+        content = loadmat(path, squeeze_me=True)
+        return [np.atleast_1d(content[name]) for name in names]
+    except (MatReadError, OSError, ValueError, KeyError, IndexError, zlib.error) as error:
+        raise InputError(f"{path} is damaged, or lacks {' or '.join(names)} ({error}).") from None
+
+
+def of_arrays(
+    pixels: NDArray[np.uint8], labels: NDArray[Any], classes: Sequence[str], source: object
+) -> Collection:
+    if labels.shape != pixels.shape[:1] or labels.max(initial=0) >= len(classes):
+        raise InputError(f"The labels of {source} do not belong to its {len(pixels):,} images.")
+    return Collection(lambda: pixels, labels.astype(np.int64), classes)
+
+
+def _idx_array(path: Path) -> NDArray[np.uint8]:
+    try:
+        content = path.read_bytes()
+        content = gzip.decompress(content) if content.startswith(b"\x1f\x8b") else content
+        shape = np.frombuffer(content, ">u4", count=content[3], offset=4)
+        return np.frombuffer(content, np.uint8, offset=4 + shape.nbytes).reshape(shape)
+    except (OSError, EOFError, ValueError, IndexError, zlib.error) as error:
+        raise InputError(f"{path} is damaged ({error}).") from None
+
+
+def _both(found: Found, needed: str) -> Found:
+    if len(found) == 1:
+        raise InputError(f"Some of the official files are missing. They are {needed}.")
+    return found

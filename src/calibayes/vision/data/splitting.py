@@ -1,0 +1,54 @@
+"""Which images are for training, validation and testing."""
+
+import numpy as np
+from sklearn.model_selection import train_test_split
+
+from calibayes._errors import InputError
+from calibayes._progress import log
+from calibayes.predictions import Indices
+from calibayes.vision.data.collection import Found
+from calibayes.vision.data.source import ImageSource
+
+_FEWEST = 5  # a fifth of the validation rows is held out
+
+
+def plan_splits(found: Found, source: ImageSource, seed: int) -> dict[str, tuple[str, Indices]]:
+    """Each split's collection and its rows there. The seed moves the validation split alone."""
+    plan = {name: (name, np.arange(len(each.labels))) for name, each in found.items()}
+    if "test" not in plan and "validation" in plan:
+        log.info("There is no test split, so the data set's validation split serves as one")
+        plan["test"] = plan.pop("validation")
+    labels, rest = found["train"].labels, plan["train"][1]
+    if "test" not in plan:
+        log.info(f"There is no test split, so a fixed {source.test_share:.0%} is set aside")
+        rest, test = _stratified(rest, labels[rest], source.test_share, seed=0)
+        plan["test"] = "train", test
+    if "validation" not in plan:
+        rest, validation = _stratified(rest, labels[rest], source.validation_share, seed)
+        plan["validation"] = "train", validation
+    plan["train"] = "train", rest
+
+    for split, (_, rows) in plan.items():
+        if len(rows) < _FEWEST:
+            raise InputError(
+                f"The {split} split would have {len(rows)} image(s), and needs {_FEWEST}. Add "
+                "images, or change `validation_share` or `test_share`."
+            )
+    return {
+        name: (plan[name][0], np.sort(plan[name][1])) for name in ("train", "validation", "test")
+    }
+
+
+def _stratified(rows: Indices, labels: Indices, share: float, seed: int) -> tuple[Indices, Indices]:
+    """The rest, and a `share` of the rows in which the classes keep their proportions."""
+    try:
+        rest, chosen = train_test_split(rows, test_size=share, stratify=labels, random_state=seed)
+    except ValueError:  # some class has one row, or there are more classes than rows to choose
+        random = np.random.RandomState(seed)
+        shuffled_classes = random.permutation(labels.max() + 1)[labels]
+        order = np.lexsort((random.random_sample(len(rows)), shuffled_classes))
+        spare = rows[order[1:][np.diff(labels[order]) == 0]]  # each class keeps its first
+        count = min(round(share * len(rows)), len(spare))
+        chosen = spare[np.arange(count) * len(spare) // max(count, 1)]
+        rest = np.setdiff1d(rows, chosen)
+    return rest, chosen

@@ -1,0 +1,74 @@
+"""Starting weights: ImageNet's, or a file of the user's."""
+
+import pickle
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+from torch import Tensor
+
+from calibayes._errors import InputError
+from calibayes._progress import log
+from calibayes.files.download import Remote, fetch, local_copy
+from calibayes.vision.densenet import DenseNet
+from calibayes.vision.recipe import IMAGENET
+
+REMOTE = Remote(
+    "https://download.pytorch.org/models/densenet121-a639ec97.pth", "a639ec97", "sha256"
+)
+
+_IMAGENET_PIXELS = {"pixel_mean": (0.485, 0.456, 0.406), "pixel_std": (0.229, 0.224, 0.225)}
+
+
+def imagenet_file() -> Path:
+    for folder in (local_copy(IMAGENET), Path(torch.hub.get_dir(), "checkpoints")):
+        if folder and (folder / REMOTE.name).is_file():
+            return folder / REMOTE.name
+    return fetch(IMAGENET, [REMOTE]) / REMOTE.name
+
+
+def start_from(network: DenseNet, path: Path) -> None:
+    """Load all but the classifier, which stays new, and a first layer of the other stem."""
+    given = {name: torch.tensor(values)[:, None, None] for name, values in _IMAGENET_PIXELS.items()}
+    given |= {_our_name(name): tensor for name, tensor in _tensors(path).items()}
+    state = network.state_dict()
+    for name, own in state.items():
+        if name.startswith("body.classifier") or name.endswith("num_batches_tracked"):
+            continue
+        if name in given and given[name].shape == own.shape:
+            own.copy_(given[name])
+        elif name == "body.features.conv0.weight" and name in given:
+            log.info("The starting weights are for the other stem, so the first layer is new")
+        else:
+            missing = name.removeprefix("body.")
+            raise InputError(f"{path} holds no DenseNet-121: {missing} is missing or misshapen.")
+
+
+def _tensors(path: Path) -> Mapping[str, Tensor]:
+    try:
+        if path.suffix == ".safetensors":
+            return load_file(path)
+        content = torch.load(path, map_location="cpu", weights_only=True)
+        content = content.get("state_dict", content.get("model", content))
+        return {name: each for name, each in content.items() if isinstance(each, Tensor)}
+    except (
+        SafetensorError,
+        pickle.UnpicklingError,
+        RuntimeError,
+        EOFError,
+        LookupError,
+        AttributeError,
+    ):
+        raise InputError(
+            f"{path} is damaged, or is no state dict. Pickled models are never loaded: write it "
+            "with torch.save(model.state_dict(), path)."
+        ) from None
+
+
+def _our_name(name: str) -> str:
+    """Without a wrapper's prefix, and with "norm1" for the "norm.1" of torchvision's own file."""
+    name = re.sub(r"(norm|conv)\.([12])\.", r"\1\2.", name)
+    return re.sub(r"^(.*\.)?(?=features\.)", "body.", name)
