@@ -11,7 +11,7 @@ datasets:
 
 train:
   stem: 7x7                   # a tenth of the work of 3x3, and far less accurate
-  epochs: 8
+  epochs: 12
   batch_size: 128
   learning_rate: 0.1
   weight_decay: 0.0005
