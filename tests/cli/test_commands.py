@@ -91,12 +91,12 @@ def test_apply_joins_its_batches(suffix, cli):
     np.testing.assert_allclose(out["confidence"], cb.load("model").predict_proba(logits).max(1))
 
 
-def test_no_cell_of_a_csv_is_a_formula(cli):
-    table(*TEST).assign(**{"@note": "+cmd|' /c'", "offset": "-1.5"}).to_csv("new.csv", index=False)
-    cli("apply model new.csv -o out.csv --id-column offset")
+def test_no_class_in_a_csv_is_a_formula_and_no_id_changes(cli):
+    table(*TEST).assign(id="-Xy3").to_csv("new.csv", index=False)
+    cli("apply model new.csv -o out.csv")
     with Path("out.csv").open() as file:
         cells = {cell for row in csv.reader(file) for cell in row}
-    assert {cell for cell in cells if cell[0] in "=+-@"} == {"-1.5"}
+    assert {cell for cell in cells if cell[0] in "=+-@"} == {"-Xy3"}
     assert "'=cat" in cells
 
 

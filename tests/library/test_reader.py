@@ -18,6 +18,7 @@ LOGITS, LABELS = overconfident(200)
 LOGITS = LOGITS.round(4)
 PROBS = softmax(LOGITS, axis=1)
 NAMES = np.array(["dog", "café", "bird"])
+BINARY = pd.DataFrame({"score": PROBS[:, 1], "label": 1 * (LABELS == 1)})
 MODEL = Reference("the model", NAMES, "logits")
 
 
@@ -82,6 +83,7 @@ SAVED = {
     "prefix": csv(frame([f"logit_{name}" for name in NAMES])),
     "suffix": csv(frame([f"{name}_logit" for name in NAMES])),
     "prefix, and other numbers": csv(frame([f"logit {n}" for n in NAMES], label=LABELS, age=1.5)),
+    "a summary": csv(frame([f"logit_{n}" for n in NAMES], label=LABELS, logit_max=LOGITS.max(1))),
     "one-hot": csv(frame(**{f"label_{n}": 1 * (i == LABELS) for i, n in enumerate(NAMES)})),
     "one-hot flags": csv(frame(**{f"y_{n}": i == LABELS for i, n in enumerate(NAMES)})),
 }
@@ -99,6 +101,8 @@ UNNAMED = {
     "index.csv": csv(frame(label=LABELS), header=False, index=True),
     "pandas.csv": csv(frame(range(3), label=LABELS), index=True),
     "numpy.txt": lambda p: np.savetxt(p, np.column_stack([LOGITS, LABELS])),
+    "padded.txt": lambda p: np.savetxt(p, np.c_[LOGITS, LABELS], "%9.4f", header="z0 z1 z2 label"),
+    "trainer.npz": lambda p: np.savez(p, predictions=LOGITS, label_ids=LABELS),
     "tabs.tsv": csv(frame(["z0", "z1", "z2"], label=LABELS), sep="\t"),
     "plain.npz": lambda p: np.savez_compressed(p, logits=LOGITS, labels=LABELS),
     "other.npz": lambda p: np.savez(p, scores=LOGITS.astype(">f8"), y_true=np.eye(3)[LABELS]),
@@ -166,11 +170,86 @@ def test_two_classes_may_have_one_column(column, kind, labels, write):
     np.testing.assert_array_equal(data.labels, labels)
 
 
-def test_one_column_may_name_its_class(write):
+@pytest.mark.parametrize("column", ["prob_cat", "cat_prob", "catProb", "P(cat)", "prob_is_cat"])
+@pytest.mark.parametrize("like", [None, Reference("it", np.array(["cat", "dog"]), "probabilities")])
+def test_one_column_may_name_its_class(column, like, write):
     labels = np.where(LABELS == 0, "cat", "dog")
-    data = read(write(pd.DataFrame({"prob_cat": PROBS[:, 0], "label": labels})))
+    file = ScoreFile(write(pd.DataFrame({column: PROBS[:, 0], "label": labels})), like=like)
+    data = file.read()
     np.testing.assert_allclose(data.scores[:, data.classes.tolist().index("cat")], PROBS[:, 0])
     np.testing.assert_array_equal(data.label_names, labels)
+    assert "of the class 'cat'" in file.notes[0]
+    with pytest.raises(ValueError, match="names neither"):
+        read(write(pd.DataFrame({"prob_bird": PROBS[:, 0], "label": labels})), like)
+
+
+@pytest.mark.parametrize(
+    ("content", "features"),
+    [
+        ("Predictions\n" + csv(BINARY), 1),
+        ("Validation scores\n" + csv(BINARY, header=False), 1),
+        (csv(BINARY.rename(columns={"score": "prob_fraud"}).assign(amount=PROBS[:, 0] * 900)), 1),
+        (csv(BINARY.rename(columns={"score": "y_pred_proba"}).assign(age=LABELS + 20)), 1),
+        (csv(BINARY.assign(prob_class_0=1 - BINARY.score).drop(columns="score")), 2),
+    ],
+    ids=range(5),
+)
+def test_a_calibrator_takes_one_column_only_if_that_is_the_second_class(content, features, write):
+    file = ScoreFile(write(content))
+    np.testing.assert_allclose(file.read().scores[:, 1], BINARY.score, atol=1e-12)
+    assert file.features == features
+
+
+@pytest.mark.parametrize("form", ["LABEL_{}", "grade {}", "{} risk", "class_{}"])
+def test_a_prefix_is_not_taken_from_the_names_of_the_classes(form, write):
+    names = np.array([form.format(each) for each in ("210" if form[0] != "{" else NAMES)])
+    data = read(write(frame([f"logit_{name}" for name in names], label=names[LABELS])))
+    assert_is_the_data(data, names)
+
+
+@pytest.mark.parametrize("name", ["plain.npz", "last.csv"])
+def test_classes_that_are_numbers_name_unnamed_columns_in_order(name, write):
+    names = np.array([2, 0, 1])
+    write(csv(frame(label=names[LABELS]), header=False), "last.csv")
+    folder = write(lambda p: np.savez(p, logits=LOGITS, labels=names[LABELS]), "plain.npz").parent
+    assert_is_the_data(read(folder / name, classes=names.tolist()), names)
+    assert_is_the_data(read(folder / name, Reference("it", names, "logits")), names)
+
+
+def test_labels_from_1_keep_their_numbers(write):
+    data = read(write(frame(["z0", "z1", "z2"], label=LABELS + 1)), first_label=1)
+    assert_is_the_data(data, [1, 2, 3])
+
+
+def test_labels_of_another_file_are_matched_by_id(write):
+    scores, labels = write(frame(id=range(200))), pd.DataFrame({"ID": range(200), "kind": LABELS})
+    assert_is_the_data(read(scores, labels=write(labels[::-1], "labels.csv")))
+    with pytest.raises(ValueError, match="no label for the id '0'"):
+        read(scores, labels=write(labels[1:], "labels.csv"))
+
+
+@pytest.mark.parametrize(
+    ("content", "note"),
+    [(csv(frame(label=LABELS[::-1])), "do not predict the labels"), (csv() + ",,,\n", "Skipped 1")],
+    ids=range(2),
+)
+def test_what_may_be_a_mistake_is_said_aloud(content, note, write):
+    for text, is_said in ((content, True), (csv(), False)):
+        (file := ScoreFile(write(text))).read()
+        assert (note in " ".join(file.notes)) == is_said
+
+
+@pytest.mark.parametrize("text", ["2.0,0.1,-1.3", "a.png,2,0.1,-1.3", "1,2,3\n2,0.1,-1.3"])
+def test_a_single_row_can_be_calibrated(text, write):
+    [batch] = ScoreFile(write(text), like=MODEL).stream()[1]
+    assert batch.scores.tolist() == [[2, 0.1, -1.3]]
+
+
+def test_a_second_classes_probability_is_not_taken_for_a_confidence(write):
+    table = BINARY.assign(pred=1 * (BINARY.score > 0.5)).rename(columns={"score": "confidence"})
+    with pytest.raises(ValueError, match="--columns confidence"):
+        ScoreFile(write(table)).read_any()
+    np.testing.assert_allclose(read(write(table), columns="confidence").scores[:, 1], BINARY.score)
 
 
 @pytest.mark.parametrize(
@@ -255,6 +334,22 @@ def test_a_bad_cell_is_found_beyond_the_first_batch(write):
         ("a.csv", csv() + "1,2\n", "Line 202 has 2 cell"),
         ("a.csv", csv() + "1,2,3,dog,5\n", "Line 202 has 5 cell"),
         ("a.csv", csv() + csv(), "line 202"),
+        (
+            "a.csv",
+            csv(frame(label=LABELS, text="~")).replace("~", '"so', 1),
+            "Line 2 opens a quote",
+        ),
+        (
+            "a.csv",
+            csv(frame(label=LABELS, text="~")).replace("~", '"so', 2),
+            "Line 2 opens a quote",
+        ),
+        ("a.csv", csv(frame(label=LOGITS.argmax(axis=1), true=LABELS)), "--label-column"),
+        ("a.csv", csv(frame(["x1", "x2", "prob_1"], label=LABELS % 2)), "Both"),
+        ("a.csv", csv(frame(label=LABELS, x1=0.5, x2=1.5)), "Both"),
+        ("a.csv", csv(BINARY.assign(score=100 * BINARY.score)), "like percentages"),
+        ("a.csv", csv(BINARY.assign(score=1 - BINARY.score)), "go against the labels"),
+        ("a.parquet", pd.DataFrame({"scores": [[{"score": 0.9}]], "label": 0}).to_parquet, "plain"),
         ("a.csv", csv(frame(["a", "a", "b"])), "Two columns are called 'a'"),
         ("a.csv", frame().to_parquet(), "not text"),
         ("a.xlsx", b"PK..", "must end in"),
@@ -288,7 +383,7 @@ def test_a_file_past_the_limit_is_refused(name, write):
 
 def test_a_file_of_top_classes_can_be_measured_but_not_fitted(write):
     top = {"true_label": NAMES[LABELS], "pred_label": NAMES[PROBS.argmax(1)]}
-    file = ScoreFile(write(pd.DataFrame(top).assign(confidence=PROBS.max(axis=1))))
+    file = ScoreFile(write(pd.DataFrame(top).assign(confidence=PROBS.max(axis=1), ms=0.5, kb=1.5)))
     data = file.read_any()
     np.testing.assert_array_equal(data.classes[data.predicted], top["pred_label"])
     np.testing.assert_array_equal(data.classes[data.labels], top["true_label"])

@@ -16,6 +16,7 @@ def export(model: Path, output: Path) -> None:
     calibrator = load(model)
     content, difference = to_onnx(calibrator)
     write_bytes(output, content)
+    kind = calibrator.scores + f" of {calibrator.classes_[1]}" * (calibrator.n_features_in_ == 1)
     print(f"Wrote {output}. ONNX Runtime agrees with the calibrator to {difference:.1g}.")
-    print(f"  input   scores: float32 (rows, {calibrator.n_features_in_}), {calibrator.scores}")
+    print(f"  input   scores: float32 (rows, {calibrator.n_features_in_}), {kind}")
     print(f"  output  probs: float32 (rows, {len(calibrator.classes_)})")

@@ -28,8 +28,11 @@ def opened(
         first_label=flags.first_label if isinstance(flags, Labelled) else None,
     )
     file = ScoreFile(path, options, like=like, labels=labels, limit=Limit(flags.max_values))
-    yield file
-    log.info(f"{path}: {' '.join(file.notes)}")
+    try:
+        yield file
+    finally:
+        if file.notes:
+            log.info(f"{path}: {' '.join(file.notes)}")
 
 
 def label_files(flags: Labelled, count: int) -> Sequence[Path | None]:

@@ -38,6 +38,7 @@ def numbers(column: pa.Array) -> Floats:
     """(n, 1) numbers, or (n, k) from a column of lists."""
     if column.null_count:
         raise BadRow("A score cannot be missing", pc.index(column.is_null(), True).as_py(), None)
+    _refuse_nested(column, "Scores")
     if _is_list(column):
         lengths = pc.list_value_length(column).to_numpy()
         if (odd := lengths != lengths[0]).any():
@@ -64,6 +65,7 @@ def numbers(column: pa.Array) -> Floats:
 
 def labels(column: pa.Array) -> NDArray[Any]:
     """(n,) labels as they are written, or the positions of the 1s in lists."""
+    _refuse_nested(column, "Labels")
     if _is_list(column):
         return hot_columns(numbers(column))
     if pa.types.is_dictionary(column.type):
@@ -108,6 +110,11 @@ def as_number(label: object) -> float | None:
 
 def _is_list(column: pa.Array) -> bool:
     return isinstance(column, pa.ListArray | pa.LargeListArray | pa.FixedSizeListArray)
+
+
+def _refuse_nested(column: pa.Array, what: str) -> None:
+    if pa.types.is_nested(column.type.value_type if _is_list(column) else column.type):
+        raise InputError(f"{what} must be plain values, or one list of them, not {column.type}.")
 
 
 def _floats(column: pa.Array) -> Floats:

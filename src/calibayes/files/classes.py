@@ -1,7 +1,8 @@
 """Which class each score belongs to, and which class each label means."""
 
+import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -18,16 +19,25 @@ class Classes:
     names: NDArray[Any]  # (C,), in the order in which they are handed on
     order: Indices  # (C,), each one's place among the file's scores
     numbering: Indices  # (C,), the class that each label 0, 1, ... means, if labels are no names
+    are_unnamed: bool = False  # the file says nothing of them, and `names` are just positions
 
     @classmethod
     def in_order(cls, given: Sequence[Any] | NDArray[Any]) -> Self:
         return cls(checked_classes(given), np.arange(len(given)), np.arange(len(given)))
 
     @classmethod
+    def unnamed(cls, count: int) -> Self:
+        return replace(cls.in_order(range(count)), are_unnamed=True)
+
+    @classmethod
     def of_columns(cls, columns: Sequence[str], known: Sequence[Any]) -> Self:
         """Numbered columns come in their numbers' order. `known` are labels or classes."""
         keys = set(map(_key, known))
-        forms = names.without_affixes(columns), list(columns)
+        shortest, plain = names.without_affixes(columns), list(map(names.class_in, columns))
+        forms = [shortest, plain, list(columns)]
+        if plain != list(columns) and not all(map(names.is_whole, shortest)):
+            forms.insert(0, plain)  # "prob_low risk" is the class "low risk"
+        forms = [form for form in forms if all(form) and len(set(form)) == len(form)]
         best = max(forms, key=lambda form: len(keys.intersection(map(_key, form))))
         found = cls.in_order(typed(best))
         if found.names.dtype.kind != "i":
@@ -37,14 +47,22 @@ class Classes:
 
     @classmethod
     def of_one_column(cls, column: str, known: Sequence[Any]) -> Self:
-        """Its score is the second class's: the one that it names, or else 1."""
-        [name] = names.without_affixes([column])
-        others = [each for each in known if _key(each) != _key(name)]
-        if _key(name) == "0":
-            return cls(np.arange(2), np.array([1, 0]), np.arange(2))
-        if len(known) == 2 and len(others) == 1:
-            return cls.in_order(typed([str(others[0]), name]))
-        return cls.in_order([0, 1])
+        """Its score is that of the class that it names, or else the second class's."""
+        name = names.class_in(column)
+        bare = _key(re.sub(r"^(is|of|class|label|y)_", "", names.key(name)))
+        keys = set(map(_key, known))
+        if len(known) == 2 and keys != {"0", "1"}:
+            if named := [each for each in known if _key(each) in (_key(name), bare)]:
+                [other] = (each for each in known if each != named[0])
+                return cls.in_order(typed([str(other), str(named[0])]))
+            are_names = any(as_number(each) is None for each in known)
+            if are_names and name not in ("", column) and bare not in ("0", "1"):
+                raise InputError(
+                    f"The one column of scores, {column!r}, names neither of {brief(known)}. "
+                    f"Call it after the class that it scores, as in prob_{known[1]}."
+                )
+        order = np.array([1, 0] if bare in ("0", "neg", "negative") else [0, 1])
+        return cls(np.arange(2), order, np.arange(2), are_unnamed=bare not in ("0", "1"))
 
     @property
     def are_numbered(self) -> bool:
@@ -60,7 +78,7 @@ class Classes:
                 f"{whose}. Its scores are for {brief(self.names.tolist())}; see --columns."
             )
         found = positions(wanted.tolist(), self.names)
-        if (found >= 0).all() and len(set(found)) == len(found):
+        if not self.are_unnamed and (found >= 0).all() and len(set(found)) == len(found):
             return type(self)(wanted, self.order[found], np.argsort(found)[self.numbering])
         if self.are_numbered or self.in_order(wanted).are_numbered:
             return type(self)(wanted, self.order, self.numbering)
@@ -68,6 +86,12 @@ class Classes:
             f"It has no class {wanted[found.argmin()].item()!r}, and must have the same classes as "
             f"{whose}. It has {brief(self.names.tolist())}."
         )
+
+    def called(self, given: Sequence[Any]) -> Self:
+        """With the names of --classes, whose order numbered columns and labels then follow."""
+        in_order = replace(self, are_unnamed=self.are_numbered)
+        named = in_order.like(checked_classes(given), "--classes")
+        return replace(named, numbering=np.arange(len(given)))
 
     def columns_of(self, labels: NDArray[Any], first: int | None) -> tuple[Indices, bool]:
         """Each label's class, and whether the labels were numbers that name no class."""

@@ -30,9 +30,13 @@ class Columns:
 def find_columns(table: Table, options: ReadOptions, classes: Sequence[Any] = ()) -> Columns:
     """`classes` are those of a fitted calibrator, if there is one."""
     content = {name: cells.content_of(table.head[name]) for name in table.head.schema.names}
-    ids = [_resolve(name, list(content), "--id-column") for name in options.id_columns]
+    ids = [resolve(name, list(content), "--id-column") for name in options.id_columns]
     given = _matching(options.columns, list(content))
     free = {name: held for name, held in content.items() if name not in ids}
+    numbers = [name for name, held in free.items() if held in _NUMERIC]
+    if not table.named and not given and len(numbers) == len(classes) > 2 and len(table.head) <= 5:
+        # So few rows can be whole numbers by chance, and the model says that all are scores.
+        free |= dict.fromkeys(numbers, "numbers")
     labels = _label_columns(table, options, free, given if "*" not in options.columns else [])
     free = {name: held for name, held in free.items() if name not in labels}
     if options.columns:
@@ -62,7 +66,7 @@ def find_columns(table: Table, options: ReadOptions, classes: Sequence[Any] = ()
     return Columns(labels, scores, None, _declared(scores), guessed, others)
 
 
-def _resolve(name: str, columns: Sequence[str], flag: str) -> str:
+def resolve(name: str, columns: Sequence[str], flag: str) -> str:
     found = [each for each in columns if each == name]
     found = found or [each for each in columns if names.key(each) == names.key(name)]
     if not found:
@@ -76,7 +80,7 @@ def _matching(patterns: Sequence[str], columns: Sequence[str]) -> list[str]:
         matches = [
             name for name in columns if pattern not in columns and fnmatchcase(name, pattern)
         ]
-        found += matches or [_resolve(pattern, columns, "--columns")]
+        found += matches or [resolve(pattern, columns, "--columns")]
     return list(dict.fromkeys(found))
 
 
@@ -84,7 +88,7 @@ def _label_columns(
     table: Table, options: ReadOptions, content: dict[str, cells.Content], scores: Sequence[str]
 ) -> list[str]:
     if options.label_column is not None:
-        return [_resolve(options.label_column, list(content), "--label-column")]
+        return [resolve(options.label_column, list(content), "--label-column")]
     content = {name: held for name, held in content.items() if name not in scores}
     if table.of_arrays and "labels" in content:
         return ["labels"]
@@ -93,6 +97,8 @@ def _label_columns(
         found = [name for name in possible if not _counts_rows(table, name, content[name])]
     else:
         found = [name for name in possible if names.key(name) in names.LABELS]
+        if list(map(names.key, found)) == ["label"]:  # beside these, it may be the prediction
+            found += [name for name in possible if names.key(name) in ("true", "y")]
         found = found or [name for name in possible if names.key(name) in names.MAYBE_LABELS]
         # A bad cell, such as 0.5, is better reported as that than as a missing column.
         found = found or [name for name in content if names.key(name) in names.LABELS]
@@ -148,17 +154,21 @@ def _score_columns(
 
     groups = defaultdict(list)
     for name in plain:
-        prefix = names.prefix_among(name, list(names.SCORES)) or _suffix(name)
-        if name not in usual and (prefix or name[-1].isdigit()):
-            groups[prefix or name.rstrip("0123456789").removesuffix("-")].append(name)
-    by_score_name = [group for stem, group in groups.items() if stem in names.SCORES]
-    numbered = [group for stem, group in groups.items() if stem not in names.SCORES]
+        stem = names.prefix_among(name, list(names.SCORES)) or names.suffix_of(name)
+        is_summary = names.key(names.class_in(name)) in names.SUMMARIES - known
+        if name not in usual and not is_summary and (stem or name[-1].isdigit()):
+            groups[stem or name.rstrip("0123456789").removesuffix("-")].append(name)
+    declared = [group for stem, group in groups.items() if stem in names.SCORES]
+    numbered = [group for stem, group in groups.items() if stem not in names.SCORES and group[1:]]
+    single = [name for name in content if names.key(name) in {*names.SCORES, *names.PREDICTED}]
+    # Nothing says that these are scores and not features, so they win only if nothing else could.
+    unsure = [[name] for name in lists if name not in single] + numbered
+    rest = [name for name in plain if content[name] == "numbers" and name not in single]
+    rest = [name for name in rest if not any(name in group for group in [*numbered, *declared])]
     for choices in (
-        [[name] for name in usual if name in lists or table.of_arrays],
-        [group for group in by_score_name if len(group) > 1],
-        [[name] for name in lists],
-        [group for group in numbered if len(group) > 1] + [[name] for name in usual],
-        [group for group in by_score_name if len(plain) == 1],
+        [[name] for name in single if name in lists or (table.of_arrays and name in usual)],
+        [group for group in declared if len(group) > 1],
+        [*([name] for name in single), *declared, *unsure, *[rest] * bool(unsure and rest[1:])],
     ):
         if len(choices) > 1:
             first, second = (repr(each[0]) + ", ..." * (len(each) > 1) for each in choices[:2])
@@ -171,13 +181,8 @@ def _score_columns(
     return plain, len(plain) > 1
 
 
-def _suffix(name: str) -> str | None:
-    start, _, last = names.key(name).rpartition("_")
-    return last if start and last in names.SCORES else None
-
-
 def _declared(scores: Sequence[str]) -> ScoreKind | None:
-    word = names.prefix_among(scores[0], list(names.SCORES)) or _suffix(scores[0])
+    word = names.prefix_among(scores[0], list(names.SCORES)) or names.suffix_of(scores[0])
     return names.SCORES.get(names.key(scores[0]), names.SCORES.get(word or ""))
 
 
@@ -187,17 +192,21 @@ def _top_class(
     """The columns of a predicted label and its confidence, if that is all that there is."""
     predicted = [n for n in content if names.key(n) in names.PREDICTED and n not in scores]
     confidence = [name for name in content if names.key(name) in names.CONFIDENCE]
-    if not predicted or len(scores) > 1 or (scores and content[scores[0]] == "lists"):
+    classes = len(_distinct(table, predicted[0])) if predicted else 0
+    if (
+        not predicted
+        or len(scores) >= max(classes, 2)
+        or (scores and content[scores[0]] == "lists")
+    ):
         return None
     if confidence:
         return predicted[0], confidence[0]
-    if not scores:
+    if len(scores) != 1:
         return None
     # With two classes, "score" is usually the second one's, and then falls below a half.
     try:
         values = cells.numbers(table.head[scores[0]])
     except BadRow:
         return None
-    predictions = len(_distinct(table, predicted[0]))
-    is_confidence = predictions > 2 or (predictions == 2 and np.all(values >= 0.5))
+    is_confidence = classes > 2 or (classes == 2 and np.all(values >= 0.5))
     return (predicted[0], scores[0]) if is_confidence else None

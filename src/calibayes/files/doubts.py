@@ -5,7 +5,16 @@ from collections.abc import Sequence
 import numpy as np
 
 from calibayes._errors import InputError
-from calibayes.predictions import Floats, Indices, look_like_probabilities, sums_to_one
+from calibayes.predictions import (
+    Floats,
+    Indices,
+    Predictions,
+    TopClass,
+    look_like_probabilities,
+    sums_to_one,
+)
+
+_ROWS_TO_TELL = 30
 
 
 def all_are_scores(raw: Floats, labelled: Indices, columns: Sequence[str]) -> None:
@@ -81,6 +90,35 @@ def in_the_likelier_order(
     order = "that was fitted" if gain > 0 else "of this file's columns"
     notes.append(f"The labels count the classes in the order {order}, as the scores show.")
     return numbers if gain > 0 else labels
+
+
+def scores_follow_labels(data: Predictions, is_settled: bool, notes: list[str]) -> None:
+    """Most misreadings part the scores from the labels, or set them against each other."""
+    if len(data) < _ROWS_TO_TELL:
+        return
+    some = data.take(slice(None, None, data.scores.size // 2**22 + 1))
+    above_usual = some.probabilities - some.probabilities.mean(axis=0)
+    of_label = above_usual[np.arange(len(some)), some.labels]
+    evidence = of_label.sum() / (np.sqrt(of_label @ of_label) + 1e-300)  # in standard errors
+    if evidence < -4 and not is_settled:
+        raise InputError(
+            "The scores go against the labels: a row's own class gets less than by chance. List "
+            "the classes in the labels' order with --classes, or see --columns and --label-column."
+        )
+    if evidence < 2:
+        notes.append("Warning: read so, the scores do not predict the labels. Is that right?")
+
+
+def is_of_the_top_class(data: TopClass, column: str, notes: list[str]) -> None:
+    if len(data.labels) < _ROWS_TO_TELL:
+        return
+    if len(data.classes) == 2 and (data.confidence < 0.49).any():
+        raise InputError(
+            f"With two classes a confidence is at least 0.5, and {column!r} has less. If it is the "
+            f"second class's probability, pass --columns {column}."
+        )
+    if np.mean(data.labels == data.predicted) < 1 / len(data.classes):
+        notes.append("Warning: it is right less often than chance. Are both numbered alike?")
 
 
 def _gain(first: np.ndarray, second: np.ndarray) -> float:

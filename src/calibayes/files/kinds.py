@@ -15,6 +15,11 @@ def kind_of(scores: Floats, declared: ScoreKind | None, fitted: ScoreKind | None
     if one_column:
         if kind := declared or (fitted if len(scores) < 30 and inside.all() else None):
             return kind
+        if len(scores) >= 30 and scores.min() >= 0 and scores.max() <= 100 and inside.mean() < 0.9:
+            raise InputError(
+                "The one column of scores lies in [0, 100], like percentages. If so, divide it by "
+                "100. If it is log-odds, pass --scores logits."
+            )
         return "probabilities" if inside.mean() > 0.95 else "logits"
 
     with np.errstate(invalid="ignore"):

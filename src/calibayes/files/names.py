@@ -6,93 +6,43 @@ from itertools import takewhile
 
 from calibayes.predictions import ScoreKind
 
-LABELS = frozenset(
-    [
-        "label",
-        "labels",
-        "y_true",
-        "ytrue",
-        "true_label",
-        "true_labels",
-        "true_class",
-        "target",
-        "targets",
-        "ground_truth",
-        "groundtruth",
-        "gt",
-        "truth",
-        "actual",
-        "gold",
-        "gold_label",
-        "y_test",
-        "y_val",
-    ]
+
+def _words(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+LABELS = _words(
+    "label labels label_ids y_true ytrue true_label true_labels true_class target targets "
+    "ground_truth groundtruth gt truth actual gold gold_label y_test y_val"
 )
 #: Taken for labels only if none of those is there.
-MAYBE_LABELS = frozenset(
-    ["y", "class", "category", "true", "outcome", "class_id", "label_id", "class_label"]
+MAYBE_LABELS = _words("y class category true outcome class_id label_id class_label")
+IDS = _words("id ids index idx row key uuid file filename path image name sample")
+PREDICTED = _words(
+    "predicted prediction predictions pred preds y_pred pred_label predicted_label pred_class "
+    "predicted_class y_hat"
 )
-IDS = frozenset(
-    [
-        "id",
-        "ids",
-        "index",
-        "idx",
-        "row",
-        "key",
-        "uuid",
-        "file",
-        "filename",
-        "path",
-        "image",
-        "name",
-        "sample",
-    ]
-)
-PREDICTED = frozenset(
-    [
-        "predicted",
-        "prediction",
-        "predictions",
-        "pred",
-        "preds",
-        "y_pred",
-        "pred_label",
-        "predicted_label",
-        "pred_class",
-        "predicted_class",
-        "y_hat",
-    ]
-)
-CONFIDENCE = frozenset(["confidence", "confidences", "conf", "max_prob", "top_prob"])
+CONFIDENCE = _words("confidence confidences conf max_prob top_prob")
 #: What `apply` adds beside those two.
-DERIVED = frozenset(["uncertainty", "epistemic", "abstained"])
+DERIVED = _words("uncertainty epistemic abstained")
+
+#: As in logit_max, these describe a row of scores, unless a class has that name.
+SUMMARIES = _words("max min mean sum std top margin gap diff entropy")
 
 #: Names and prefixes of scores, with the kind that they declare.
 SCORES: dict[str, ScoreKind | None] = {
     **dict.fromkeys(
-        ["log_probs", "log_prob", "logprobs", "logprob", "logp", "log_odds", "logits", "logit"],
+        _words("log_probs log_prob logprobs logprob logp log_odds logits logit"),
         "logits",
     ),
     **dict.fromkeys(
-        [
-            "probabilities",
-            "probability",
-            "probas",
-            "proba",
-            "probs",
-            "prob",
-            "y_prob",
-            "y_proba",
-            "y_probs",
-            "pred_prob",
-            "pred_proba",
-            "pred_probs",
-            "softmax",
-        ],
+        _words(
+            "probabilities probability probas proba probs prob y_prob y_proba y_probs pred_prob "
+            "pred_proba pred_probs softmax"
+        ),
         "probabilities",
     ),
-    **dict.fromkeys(["scores", "score", "y_score", "y_scores", "outputs", "output", "p"]),
+    **dict.fromkeys(_words("scores score y_score y_scores outputs output p")),
 }
 USUAL = LABELS | MAYBE_LABELS | PREDICTED | CONFIDENCE | {"id"}
 
@@ -104,8 +54,11 @@ def key(name: object) -> str:
 
 
 def is_id(name: str) -> bool:
-    word = key(name)
-    return word in IDS or bool(re.fullmatch(r".*_(id|idx|index)|unnamed:_\d+|_index_level.*", word))
+    return key(name) in IDS or is_index(name) or key(name).endswith(("_id", "_idx", "_index"))
+
+
+def is_index(name: str) -> bool:
+    return bool(re.fullmatch(r"index|unnamed:_\d+|_index_level.*", key(name)))
 
 
 def prefix_among(name: str, prefixes: Sequence[str] | frozenset[str]) -> str | None:
@@ -115,11 +68,27 @@ def prefix_among(name: str, prefixes: Sequence[str] | frozenset[str]) -> str | N
     return max(found, key=len, default=None)
 
 
+def suffix_of(name: str) -> str | None:
+    """The word for scores that ends a longer name, as in cat_prob."""
+    start, _, last = key(name).rpartition("_")
+    return last if start and last in SCORES else None
+
+
+def class_in(column: str) -> str:
+    """A column's name without its word for scores."""
+    if key(column) in SCORES or key(column).removeprefix("y_pred_") in SCORES:
+        return ""
+    if prefix := prefix_among(column, list(SCORES)):
+        spelled = r"[\W_]?".join(prefix.split("_"))
+        rest = re.sub(rf"^{spelled}[\W_]?", "", column, flags=re.IGNORECASE)
+        return rest[:-1] if re.match(rf"{spelled}[(\[]", column, re.IGNORECASE) else rest
+    if suffix := suffix_of(column):
+        return re.sub(rf"[\W_]?{suffix}$", "", column, flags=re.IGNORECASE)
+    return column
+
+
 def without_affixes(columns: Sequence[str]) -> list[str]:
     """What is left of each name without the words that all start or end with."""
-    if len(columns) == 1:
-        prefix = prefix_among(columns[0], list(SCORES)) or ""
-        return [re.sub(r"^[\W_]|[)\]]$", "", columns[0][len(prefix) :]) if prefix else columns[0]]
     start = _common_start(columns)
     end = _common_start([name[::-1] for name in columns])[::-1]
     whole_words = re.match(r"(.*[\s_:=(\[]|.*[^\d\W][.-](?!$)|.*[^\d\W][.-]|)", start)

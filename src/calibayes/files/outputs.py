@@ -1,5 +1,6 @@
 """Writing rows as they come, to CSV, Parquet or .npz."""
 
+import re
 import zipfile
 from collections import defaultdict
 from collections.abc import Callable, Iterable
@@ -16,7 +17,10 @@ from numpy.typing import NDArray
 
 from calibayes._errors import InputError
 from calibayes.files.atomic import replacing
+from calibayes.files.cells import is_number
 from calibayes.predictions import Floats
+
+_FORMULA = re.compile(r"\s*[=+\-@]")
 
 
 class Rows(NamedTuple):
@@ -53,27 +57,29 @@ def _kept(rows: Rows, taken: Iterable[str]) -> dict[str, pa.Array]:
 
 
 def _csv(path: Path, batches: Iterable[Rows], classes: NDArray[Any]) -> None:
+    formulas = [name for name in map(str, classes) if _FORMULA.match(name) and not is_number(name)]
     with path.open("wb") as file:
         for number, rows in enumerate(batches):
             columns = _columns(rows, classes)
-            header = _for_a_spreadsheet(pa.array(list(columns))).to_pylist()
-            batch = pa.record_batch(list(map(_for_a_spreadsheet, columns.values())), header)
+            batch = pa.record_batch({k: _as_text(v, formulas) for k, v in columns.items()})
             pyarrow.csv.write_csv(batch, file, pyarrow.csv.WriteOptions(include_header=not number))
 
 
-def _for_a_spreadsheet(column: pa.Array) -> pa.Array:
-    """Text that would run as a formula gets the quote that keeps it text. Numbers stay."""
+def _as_text(column: pa.Array, formulas: list[str]) -> pa.Array:
+    """A class's name that a spreadsheet would run gets the quote that keeps it text.
+
+    Other cells are the input's own, and stay as they are: a changed id would break a join.
+    """
     if pa.types.is_primitive(column.type):
         return column
     try:
         text = column.cast(pa.string())
     except pa.ArrowException:  # lists, or bytes
         text = pa.array([None if each is None else str(each) for each in column.to_pylist()], "str")
-    risky = pc.match_substring_regex(text, r"^\s*[=+\-@]")
-    if not pc.any(risky).as_py():
+    if not formulas:
         return text
-    number = pc.match_substring_regex(text, r"^\s*[-+][\d.,]+([eE][-+]?\d+)?$")
-    return pc.if_else(pc.and_not(risky, number), pc.binary_join_element_wise("'", text, ""), text)
+    is_formula = pc.is_in(pc.utf8_trim_whitespace(text), pa.array(formulas))
+    return pc.if_else(is_formula, pc.binary_join_element_wise("'", text, ""), text)
 
 
 def _parquet(path: Path, batches: Iterable[Rows], classes: NDArray[Any]) -> None:

@@ -79,6 +79,10 @@ def open_tensors(path: Path, limit: Limit) -> Table:
         try:
             arrays[str(name)] = to_numpy(value)
         except (TypeError, ValueError, RuntimeError):
+            if _is_needed(str(name)):
+                raise InputError(
+                    f"{name!r} must be one tensor. Join batches with torch.cat."
+                ) from None
             arrays[str(name)] = np.array(None)
     arrays = {name: arrays[name] for name in _wanted({k: v.shape for k, v in arrays.items()})}
     limit.check(sum(array.size for array in arrays.values()))
@@ -97,13 +101,15 @@ def _header(archive: zipfile.ZipFile, name: str) -> tuple[tuple[int, ...], np.dt
 
 
 def _is_needed(name: str) -> bool:
-    return name in _CLASSES or names.key(name) in names.LABELS or names.key(name) in names.SCORES
+    return name in _CLASSES or names.key(name) in {*names.LABELS, *names.SCORES, "y"}
 
 
 def _wanted(shapes: Mapping[str, tuple[int, ...]]) -> list[str]:
     """The scores, labels and classes, and whatever else has one value for each row."""
     scores = [name for name in shapes if names.key(name) in names.SCORES and shapes[name]]
-    scores = scores or [name for name in shapes if len(shapes[name]) == 2][:2]
+    others = [name for name in shapes if not _is_needed(name)]
+    scores = scores or [name for name in others if len(shapes[name]) == 2][:2]
+    scores = scores or [name for name in others if names.key(name) in names.PREDICTED]
     if not scores or "arr_0" in shapes:
         raise InputError(
             "It needs the array 'labels', and one of 'logits' and 'probs'. "
@@ -131,7 +137,7 @@ def _table(arrays: dict[str, NDArray[Any]], notes: list[str]) -> Table:
             yield pa.record_batch({name: _column(array[rows]) for name, array in arrays.items()})
 
     classes = given[0] if given else None
-    return Table(batches, len(scores), of_arrays=True, classes=classes, notes=tuple(notes))
+    return Table(batches, len(scores), of_arrays=True, classes=classes, notes=notes)
 
 
 def _check_shape(what: str, array: NDArray[Any]) -> None:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -39,7 +39,14 @@ class Table:
     named: bool = True  # if not, the columns are called 1, 2, ...
     of_arrays: bool = False  # a column's name is then an array's, and declares what it holds
     classes: NDArray[Any] | None = None
-    notes: tuple[str, ...] = ()
+    notes: list[str] = field(default_factory=list)  # reading the rows may add to them
+
+    def numbered(self) -> Iterator[tuple[int, pa.RecordBatch]]:
+        """Each batch, after the number of its first row."""
+        start = 0
+        for batch in self.batches():
+            yield start, batch
+            start += len(batch)
 
     @cached_property
     def head(self) -> pa.RecordBatch:
