@@ -76,6 +76,7 @@ SAVED = {
     "spaces": csv().replace(",", " , "),
     "trailing commas": csv().replace("\n", ",\n"),
     "no last newline": csv().rstrip(),
+    "accents apart": csv(frame(label=np.char.replace(NAMES[LABELS], "é", "e\u0301"))),
     "upper case": csv(frame(LABEL=np.char.upper(NAMES[LABELS]), ID=range(200))),
     "y_true and y_pred": csv(frame(y_true=LABELS, y_pred=LOGITS.argmax(axis=1))),
     "labels as floats": csv(frame(Target=LABELS * 1.0)),

@@ -31,6 +31,7 @@ from projects import (
     wait_until,
     write_params,
 )
+from synthetic import overconfident
 
 pytestmark = pytest.mark.slow
 
@@ -220,9 +221,12 @@ def test_the_alias_follows_the_latest_run_even_if_nothing_beats_the_raw_scores(p
         track()
         return tracking(project).get_model_version_by_alias("calibayes-mine", "selected").version
 
-    write_params(project, fit="{decoupled: {beta: 1e6, epochs: 2}}")
+    logits, labels = overconfident(500, temperature=1, seed=7)
+    np.savez("honest.npz", logits=logits, labels=labels)
+    honest = "{mine: {scores: {validation: honest.npz, test: test.npz}}}"
+    write_params(project, datasets=honest, fit="{decoupled: {beta: 1e6, epochs: 2}}")
     assert version() == 2
-    logits = np.load("test.npz")["logits"].astype(np.float32)
+    logits = logits.astype(np.float32)
     np.testing.assert_allclose(registered(project, logits), softmax(logits, axis=1), atol=1e-6)
     write_params(project)
     assert version() == 1

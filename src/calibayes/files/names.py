@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from itertools import takewhile
+from unicodedata import normalize
 
 from calibayes.predictions import ScoreKind
 
@@ -49,7 +50,7 @@ USUAL = LABELS | MAYBE_LABELS | PREDICTED | CONFIDENCE | {"id"}
 
 def key(name: object) -> str:
     """A name without its letter case and its style of joining words."""
-    words = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", str(name).strip())
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", normalize("NFC", str(name).strip()))
     return re.sub(r"[\s_.]+|(?<=\w)-(?=\w)", "_", words).casefold()
 
 
