@@ -25,7 +25,12 @@ train:
 fit:
   anchored: {}
   temperature: {}
+  vector: {}
   matrix: {}
+  platt: {}
+  histogram: {}
+  isotonic: {}
+  bbq: {}
   kl:
     method: decoupled
     hidden: [128]

@@ -14,7 +14,9 @@ def _no_outside_services(tmp_path_factory):
     """Whatever the developer's shell points at, tests use stores and servers of their own."""
     with pytest.MonkeyPatch.context() as patch:
         for name in list(os.environ):
-            if name.startswith(("MLFLOW_TRACKING", "MLFLOW_EXPERIMENT", "PREFECT_API", "DVC_ROOT")):
+            if name.startswith(
+                ("MLFLOW_TRACKING", "MLFLOW_EXPERIMENT", "PREFECT_API", "DVC_ROOT", "CALIBAYES")
+            ):
                 patch.delenv(name)
         for name in ("PREFECT_HOME", "DVC_SITE_CACHE_DIR", "DVC_GLOBAL_CONFIG_DIR"):
             patch.setenv(name, str(tmp_path_factory.mktemp(name.lower())))

@@ -1,5 +1,4 @@
 import pytest
-from calibayes.vision.datasets import ImageSource
 
 from calibayes import metrics
 from calibayes.calibrators.methods import METHODS
@@ -8,6 +7,7 @@ from calibayes.project.params import load_params
 from calibayes.project.score_files import ScorePaths, ScoreSource
 from calibayes.study.grid import _schema
 from calibayes.study.scoring import Evaluation, Selection
+from calibayes.vision.data.source import ImageSource
 from calibayes.vision.recipe import Recipe
 from projects import REPOSITORY, blocks, write_params
 

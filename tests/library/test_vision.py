@@ -1,46 +1,47 @@
 import gzip
 import json
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from calibayes.vision.datasets import ImageSource, load_images
 from safetensors.numpy import save_file
 
+import layouts
 from calibayes import DivergedError
+from calibayes._devices import resolve
+from calibayes.vision.augmentation import draw_moves, moved
+from calibayes.vision.images import Images, writing_images
 from calibayes.vision.recipe import Recipe
 
 STORED = Path(__file__).parents[1] / "stored"
 
 
-def digits(seed=0):
-    return load_images(ImageSource(images="digits", validation_share=0.4), seed)
-
-
-def first(images, count):
-    return replace(images, pixels=images.pixels[:count], labels=images.labels[:count])
-
-
 @pytest.fixture
-def trainer(tmp_path):
-    from calibayes.vision.training import Trainer
+def job(tmp_path):
+    from calibayes.project.torchrun import Job
 
-    train, validation = first(digits()["train"], 33), first(digits()["validation"], 8)
+    for split, (pixels, labels) in layouts.SPLITS.items():
+        classes = np.array(list("0123456789"))
+        with writing_images(tmp_path / split, labels, classes, (32, 32, 3)) as write:
+            write(pixels)
 
-    def build(name, **settings):
-        return Trainer(train, validation, Recipe(batch_size=16, **settings), 0, tmp_path / name)
+    def build(name, weights=None, **settings):
+        return Job(
+            train=tmp_path / "train",
+            validation=tmp_path / "test",
+            recipe=Recipe(**{"batch_size": 15, "stem": "7x7", "epochs": 2} | settings),
+            seed=0,
+            checkpoint=tmp_path / name,
+            weights=weights,
+        )
 
     return build
 
 
-def test_splits_are_disjoint_and_the_test_split_ignores_the_seed():
-    splits, others = digits(0), digits(1)
-    images = [{image.tobytes() for image in split.pixels} for split in splits.values()]
-    assert sum(map(len, images)) == len(set.union(*images)) == 1797
-    np.testing.assert_array_equal(splits["test"].pixels, others["test"].pixels)
-    assert not np.array_equal(splits["validation"].pixels, others["validation"].pixels)
+@pytest.fixture
+def trainer(job):
+    return lambda *given, **settings: job(*given, **settings).trainer(resolve("cpu"))
 
 
 def test_the_learning_rate_rises_and_then_falls_to_zero():
@@ -48,20 +49,114 @@ def test_the_learning_rate_rises_and_then_falls_to_zero():
     assert rates == pytest.approx([0, 0.5, 1, 0.5, 0])
 
 
-@pytest.mark.slow
-def test_a_resumed_run_ends_with_the_same_network(trainer, tmp_path):
-    whole = trainer("whole", epochs=2)
-    list(whole.epochs())
-    next(trainer("cut", epochs=2).epochs())
-    resumed = trainer("cut", epochs=2)
-    assert len(list(resumed.epochs())) == 1
-    assert resumed.history == whole.history
+def test_the_stem_suits_the_images_or_is_refused():
+    assert [Recipe().for_images(9, side, side).stem for side in (32, 224)] == ["3x3", "7x7"]
+    with pytest.raises(ValueError, match=r"7x7 needs .* 29 pixels.*`size`"):
+        Recipe(stem="7x7").for_images(9, 28, 28)
 
-    images = first(digits()["test"], 5)
+
+def test_crops_and_flips_are_those_of_a_padded_image():
+    pixels = layouts.images(60, 0)[0][:, :, :20]
+    moves = draw_moves(60, 3, True, np.random.default_rng(0))
+    assert (moves.min(axis=0).tolist(), moves.max(axis=0).tolist()) == ([-3, -3, 0], [3, 3, 1])
+    found = moved(torch.from_numpy(pixels), torch.from_numpy(moves))
+    for image, (down, right, flip), result in zip(pixels, moves, found, strict=True):
+        crop = np.pad(image, ((3, 3), (3, 3), (0, 0)), "reflect")[3 + down :, 3 + right :][:32, :20]
+        np.testing.assert_array_equal(result, crop[:, ::-1] if flip else crop)
+
+
+@pytest.mark.parametrize(
+    ("cuda", "mps", "expected"), [(2, True, "cuda"), (0, True, "mps"), (0, False, "cpu")]
+)
+def test_auto_takes_the_best_device_and_a_missing_one_is_refused(cuda, mps, expected, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: cuda)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: cuda > 0)
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: mps)
+    assert resolve("auto").type == expected
+    with pytest.raises(ValueError, match=f"cuda:2 is not there.*finds {cuda}"):
+        resolve("cuda:2")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("precision", ["auto", "bfloat16", "float16"])
+def test_a_resumed_run_ends_with_the_same_network(precision, trainer, tmp_path):
+    settings = {"crop": 2, "flip": True, "precision": precision, "learning_rate": 0.01}
+    whole = trainer("whole", **settings)
+    list(whole.epochs())
+    next(trainer("cut", **settings).epochs())
+    resumed = trainer("cut", **settings)
+    assert len(list(resumed.epochs())) == 1
+    assert (tmp_path / "cut").read_bytes() == (tmp_path / "whole").read_bytes()
+
+    images = Images(tmp_path / "test")
     resumed.network.save(tmp_path / "network", images.classes)
-    loaded = type(resumed.network).load(tmp_path / "network")
-    assert torch.equal(loaded.logits(images), whole.network.logits(images))
-    torch.testing.assert_close(loaded.logits(first(images, 1)), loaded.logits(images)[:1])
+    logits = type(resumed.network).load(tmp_path / "network").logits(images)
+    assert logits.dtype == torch.float32
+    alone = whole.network.eval()(torch.from_numpy(images.pixels([4])).permute(0, 3, 1, 2) / 255)
+    torch.testing.assert_close(logits[4:5], alone, rtol=1e-3, atol=1e-3)
+
+
+@pytest.mark.slow
+def test_two_processes_average_their_gradients_and_resume(job, tmp_path):
+    from calibayes.project.torchrun import epochs_in_parallel
+
+    cpu, settings = resolve("cpu"), {"processes": 2, "batch_size": 30, "momentum": 0}
+    first = epochs_in_parallel(cut := job("cut", **settings), cpu)
+    next(first)
+    first.close()
+    stepped = cut.trainer(cpu)
+    assert len(stepped.history) == 1
+
+    # The oracle: one step, by the mean gradient of the batch's two halves.
+    plain, images = job("none", **settings).trainer(cpu).network, Images(tmp_path / "train")
+    order = np.random.default_rng([0, 0]).permutation(30)
+    for rows in (order[::2], order[1::2]):
+        logits = plain(torch.from_numpy(images.pixels(rows)).permute(0, 3, 1, 2) / 255)
+        (
+            torch.nn.functional.cross_entropy(logits, torch.tensor(images.labels[rows])) / 2
+        ).backward()
+    weight, rate = plain.body.classifier.weight, cut.recipe.learning_rate_at(0.25)
+    expected = weight - rate * (weight.grad + 5e-4 * weight)
+    torch.testing.assert_close(stepped.network.body.classifier.weight, expected, rtol=0, atol=1e-4)
+
+    assert len(list(epochs_in_parallel(cut, cpu))) == 1
+    list(epochs_in_parallel(job("whole", **settings), cpu))
+    assert (tmp_path / "cut").read_bytes() == (tmp_path / "whole").read_bytes()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("stem", ["7x7", "3x3"])
+def test_imagenet_weights_are_found_and_give_torchvisions_features(
+    stem, trainer, tmp_path, monkeypatch
+):
+    from torchvision.models import densenet121
+
+    from calibayes.vision.weights import REMOTE, imagenet_file
+
+    theirs = densenet121().eval()
+    old_style = {k.replace("norm1", "norm.1"): v for k, v in theirs.state_dict().items()}
+    (tmp_path / "imagenet").mkdir()
+    torch.save(old_style, tmp_path / "imagenet" / REMOTE.name)
+    monkeypatch.setenv("CALIBAYES_DATA", str(tmp_path))
+    ours = trainer("none", imagenet_file(), stem=stem).network.eval()
+    assert ours.pixel_mean.flatten().tolist() == pytest.approx([0.485, 0.456, 0.406])
+    start = 0 if stem == "7x7" else 4  # the first block
+    inputs = torch.rand(1, 64 if start else 3, 32, 32)
+    torch.testing.assert_close(ours.body.features[start:](inputs), theirs.features[start:](inputs))
+
+
+@pytest.mark.slow
+def test_a_network_of_ours_can_be_the_start_and_other_files_cannot(trainer, tmp_path):
+    earlier = trainer("none").network
+    earlier.body.features.norm5.bias.data += 1
+    earlier.save(path := tmp_path / "earlier.safetensors", np.array(["a"]))
+    started = trainer("none", path).network
+    assert torch.equal(started.pixel_mean, earlier.pixel_mean)
+    assert (started.body.features.norm5.bias == 1).all()
+    for content, message in ((torch.nn.ReLU(), "never loaded"), ({}, "holds no DenseNet-121")):
+        torch.save(content, tmp_path / "other.pt")
+        with pytest.raises(ValueError, match=message):
+            trainer("none", tmp_path / "other.pt")
 
 
 @pytest.mark.slow
@@ -79,7 +174,7 @@ def test_stored_networks_and_checkpoints_still_open(trainer, tmp_path):
         arrays = {key: np.full(shape, 7, dtype) for key, (shape, dtype) in file["arrays"].items()}
         save_file(arrays, tmp_path / name, file["metadata"])
 
-    resumed = trainer("checkpoint")
+    resumed = trainer("checkpoint", stem="auto")
     assert len(resumed.history) == 1
     assert len(resumed._optimiser.state) == len(list(resumed.network.parameters()))
     for network in (resumed.network, type(resumed.network).load(tmp_path / "network")):

@@ -28,6 +28,8 @@ def folder(tmp_path, monkeypatch):
         ("gvi/training.py", {"fit", "select_k", "evaluate"}),
         ("metrics/scores.py", {"fit", "select_k", "evaluate"}),
         ("vision/densenet.py", {"train", "logits"}),
+        ("vision/augmentation.py", {"train"}),
+        ("vision/data/folders.py", {"download"}),
         ("report/page.html", {"report"}),
         ("files/tables/delimited.py", {"download"}),
         ("project/tracking/runs.py", set()),
@@ -112,3 +114,17 @@ def test_any_format_can_be_a_data_set_and_params_settle_its_doubts(folder):
     source = load_params().datasets["m"]
     assert source.load()[0]["test"].label_names.tolist() == ["abc"[i] for i in LABELS[25:]]
     assert folder / "y1.npy" in source.files
+
+
+@pytest.mark.parametrize(
+    ("blocks", "message"),
+    [
+        ({"datasets": "{a: {images: digit}}"}, "Did you mean 'digits'"),
+        ({"datasets": "{a: {images: cifar10, path: nowhere}}"}, "nowhere, is no folder"),
+        ({"train": "{weights: ImageNet}"}, "must be random, imagenet or a file"),
+        ({"device": "cuda:99"}, "cuda:99 is not there"),
+    ],
+)
+def test_what_is_not_there_stops_the_run(folder, blocks, message):
+    with pytest.raises(ValueError, match=message):
+        check(load_params(write_params(folder, **blocks)), into=folder / "prints")

@@ -22,6 +22,7 @@ from calibayes.project.table import as_markdown
 from calibayes.project.tracking import runs
 from calibayes.study.records import Results
 from projects import (
+    WORKING_STAGES,
     logged,
     new_project,
     refusing_port,
@@ -36,7 +37,6 @@ from synthetic import overconfident
 pytestmark = pytest.mark.slow
 
 MODEL, STORE = "models:/calibayes-mine@selected", {"MLFLOW_TRACKING_URI": "sqlite:///mlflow.db"}
-WORKING_STAGES = ("download", "train", "logits", "fit", "select_k", "evaluate", "report")
 
 
 def work():
