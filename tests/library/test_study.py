@@ -4,6 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from calibayes import metrics
+from calibayes.metrics.assessment import Effect
 from calibayes.metrics.bootstrap import Interval
 from calibayes.predictions import Predictions
 from calibayes.project.notes import notes
@@ -114,7 +115,8 @@ def ranked(losses, accuracy):
     for record, behind in zip(records, behind_the_best(losses, seed=0), strict=True):
         record.behind = behind
     change = {"nll": Interval(-0.2, -0.3, -0.1), "ece": Interval(-0.01, -0.03, 0.01)}
-    results = Results(records=records, holdout_rows=len(losses[0]), change=change)
+    effect = Effect.model_construct(change=change)
+    results = Results(records=records, holdout_rows=len(losses[0]), effect=effect)
     return [each.name for each in results.within_noise], " ".join(notes(results))
 
 

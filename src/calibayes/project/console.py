@@ -6,6 +6,7 @@ import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 
 from calibayes._errors import DivergedError, InputError, PassingError
 from calibayes._progress import log
@@ -20,7 +21,8 @@ def set_up_terminal() -> None:
     log.addHandler(logging.StreamHandler())
     log.setLevel(logging.INFO)
     log.propagate = False
-    warnings.showwarning = lambda message, *_, **__: log.warning(f"Warning: {message}")
+    once = cache(log.warning)  # every calibrator of a grid may have the same to say
+    warnings.showwarning = lambda message, *_, **__: once(f"Warning: {message}")
     sys.unraisablehook = _keep_interrupts
     logging.getLogger("matplotlib").setLevel(logging.ERROR)
 
