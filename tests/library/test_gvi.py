@@ -10,10 +10,10 @@ from scipy.special import softmax
 from scipy.stats import entropy
 from torch.nn.functional import cross_entropy
 
-from calibayes.gvi import prediction, renyi_divergence
+from calibayes.gvi import backprop, prediction, renyi_divergence
 from calibayes.gvi.network import Network
 from calibayes.gvi.posterior import MeanField
-from calibayes.gvi.training import Objective, Rows
+from calibayes.gvi.training import Objective, Rows, by_autograd
 
 WIDTHS = [(3, 3), (3, 5, 3), (3, 4, 6, 3)]
 
@@ -61,17 +61,38 @@ def draws_of_activations(mean, variance, widths, x, samples, generator):
 
 
 @pytest.mark.parametrize("widths", WIDTHS)
+def data_term(sampling, network, samples, robustness):
+    if sampling == "activations":
+        return backprop.LocalReparameterisation(network, samples, robustness, seeded())
+    return by_autograd(
+        partial(network.sample_weights, samples=samples, generator=seeded()), robustness
+    )
+
+
+def loss_of(logits, labels, r):
+    if r == 0:
+        return cross_entropy(logits, labels, reduction="none")
+    p = logits.softmax(dim=1)
+    return (1 - p[range(len(p)), labels] ** r) / r + ((p ** (1 + r)).sum(dim=1) - 1) / (1 + r)
+
+
+@pytest.mark.parametrize("widths", WIDTHS)
 @pytest.mark.parametrize(
-    ("method", "oracle"),
-    [("sample_activations", draws_of_activations), ("sample_weights", draws_of_weights)],
+    ("samples", "robustness", "alphas", "cache"),
+    [(4, 0, [1.0, 0.5, 2.0], 2**17), (1, 0, [1.0] * 3, 70), (4, 0.5, [1.0, 0.1, 2.5], 1)],
 )
-def test_loss_and_gradient_match_one_model_at_a_time(widths, method, oracle):
-    network, rows, samples = Network(widths), 70, 4
-    alphas, betas = [1.0, 0.5, 2.0], [3.0, 0.0, 7.0]
+@pytest.mark.parametrize(
+    ("sampling", "oracle"), [("activations", draws_of_activations), ("weights", draws_of_weights)]
+)
+def test_loss_and_gradient_match_one_model_at_a_time(
+    widths, samples, robustness, alphas, cache, sampling, oracle, monkeypatch
+):
+    monkeypatch.setattr(backprop, "_NUMBERS_IN_THE_CACHE", cache)
+    network, rows, betas = Network(widths), 70, [3.0, 0.0, 7.0]
     posterior = random_posterior(network, 3)
-    batch = Rows(normal(7, 3, generator=seeded(2)), torch.arange(7) % 3, torch.arange(7.0) + 1)
+    batch = Rows(normal(7, 3, generator=seeded(2)), torch.arange(7) % 3, torch.arange(7.0).double())
     objective = Objective(
-        partial(getattr(network, method), samples=samples, generator=seeded()),
+        data_term(sampling, network, samples, robustness),
         *(torch.tensor(values, dtype=torch.float64)[:, None] for values in (alphas, betas)),
     )
     nll, gradient = objective.gradient(posterior, batch, rows)
@@ -79,7 +100,7 @@ def test_loss_and_gradient_match_one_model_at_a_time(widths, method, oracle):
     for model, (alpha, beta) in enumerate(zip(alphas, betas, strict=True)):
         mean, log_variance = (part[model].clone().requires_grad_() for part in posterior)
         draws = oracle(mean, log_variance.exp(), widths, batch.inputs, samples, seeded())
-        losses = [cross_entropy(z, batch.labels, reduction="none") * batch.weights for z in draws]
+        losses = [loss_of(z, batch.labels, robustness) * batch.weights for z in draws]
         expected_nll = sum(losses).sum() / samples
         divergence = renyi_divergence(mean, log_variance.exp(), 0.0, 1.0, alpha).sum()
         (rows / 7 * expected_nll + beta * divergence).backward()
@@ -91,11 +112,12 @@ def test_loss_and_gradient_match_one_model_at_a_time(widths, method, oracle):
 
 def test_sampling_activations_and_weights_give_the_same_distribution():
     network = Network((3, 5, 3))
-    arguments = random_posterior(network, 1), normal(3, 2, generator=seeded(2)), 100_000
-    local = network.sample_activations(*arguments, seeded(3))
-    plain = network.sample_weights(*arguments, seeded(4))
-    torch.testing.assert_close(local.mean(dim=2), plain.mean(dim=2), atol=0.05, rtol=0)
-    torch.testing.assert_close(local.std(dim=2), plain.std(dim=2), atol=0, rtol=0.02)
+    batch = Rows(normal(2, 3, generator=seeded(2)), torch.arange(2), torch.ones(2).double())
+    local, plain = (
+        data_term(sampling, network, 200_000, 0)(random_posterior(network, 1), batch, 1)
+        for sampling in ("activations", "weights")
+    )
+    torch.testing.assert_close(local, plain, atol=0.03, rtol=0.01)
 
 
 @pytest.mark.parametrize("widths", WIDTHS)

@@ -24,7 +24,7 @@ def folder(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("edited", "stale"),
     [
-        ("calibrators/decoupled.py", {"fit", "select_k", "evaluate"}),
+        ("calibrators/decoupled/training.py", {"fit", "select_k", "evaluate"}),
         ("gvi/training.py", {"fit", "select_k", "evaluate"}),
         ("metrics/scores.py", {"fit", "select_k", "evaluate"}),
         ("vision/densenet.py", {"train", "logits"}),

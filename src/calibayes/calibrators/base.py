@@ -2,12 +2,11 @@
 
 import inspect
 from abc import ABC, abstractmethod
-from collections import defaultdict
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from functools import cache
 from os import PathLike
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple, Self, TypeVar
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -43,6 +42,14 @@ class Layout(NamedTuple):
     columns: list[str] | None  # a frame's column names, unless they are the classes
 
 
+class Cost(NamedTuple):
+    """Roughly what a fit takes on one core."""
+
+    megabytes: float  # for each member of a group
+    seconds: float  # likewise
+    shared_seconds: float  # once for the group
+
+
 class Calibrator(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
     """A map from a classifier's scores to calibrated probabilities.
 
@@ -52,8 +59,6 @@ class Calibrator(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
     """
 
     _method: ClassVar[str]
-    #: Settings that may differ among calibrators that `_fit_together` gets in one call.
-    _free_in_group: ClassVar[tuple[str, ...]] = ()
     #: Whether weights that are not whole numbers are scaled to their effective number of rows.
     _counts_weights: ClassVar[bool] = True
     #: Whether `_traced` keeps to the array API, so that it can be exported to ONNX.
@@ -76,6 +81,13 @@ class Calibrator(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
     def _predict(self, logits: Floats) -> Floats:
         """Map finite (n, C) logits to (n, C) probabilities."""
 
+    def _group(self) -> Hashable:
+        """Equal among calibrators of one class that `_fit_together` may get in one call."""
+        return tuple(self._settings().model_dump(exclude={"classes"}).items())
+
+    def _cost(self, rows: int, classes: int) -> Cost:
+        return Cost(megabytes=1, seconds=0, shared_seconds=0.1 + 5e-7 * rows * classes)
+
     def _traced(self, logits: Floats) -> Floats:
         """`_predict`, without a loop over rows or a branch on values."""
         return self._predict(logits)
@@ -93,7 +105,7 @@ class Calibrator(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
         return Reference(name, self.classes_, self.scores)
 
     def _fit_checked(self, data: Predictions, features: int) -> Self:
-        for failure in _fit_group([self], data, Layout(data.classes, features, None)):
+        for failure in fit_group([self], data, Layout(data.classes, features, None)):
             raise failure
         return self
 
@@ -103,7 +115,7 @@ class Calibrator(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
         Weights that are all whole numbers count rows. Others are relative: their scale is ignored.
         With two classes, one column will do: the second class's probability or log-odds.
         """
-        for failure in _fit_all([self], scores, labels, sample_weight):
+        for failure in fit_group([self], *checked_for(self, scores, labels, sample_weight)):
             raise failure
         return self
 
@@ -193,50 +205,15 @@ class Calibrator(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
         return np.maximum(probs, PROBABILITY_FLOOR)
 
 
-C = TypeVar("C", bound=Calibrator)
+def checked_for(
+    calibrator: Calibrator, scores: ArrayLike, labels: ArrayLike, weights: ArrayLike
+) -> tuple[Predictions, Layout]:
+    kind, classes = calibrator._settings().scores, calibrator.classes
+    data = Predictions.checked(scores, labels, kind=kind, classes=classes, weights=weights)
+    return data, _layout(scores, data)
 
 
-def fit_many(
-    calibrators: Iterable[C], scores: ArrayLike, labels: ArrayLike, sample_weight: ArrayLike = None
-) -> list[C]:
-    """Fit every calibrator on the same rows, in place, and return them in order.
-
-    Bayesian networks that differ only in `alpha`, `beta`, `initial_log_variance` or `samples`
-    train in one pass. Each ends as it would have alone, up to rounding.
-
-    One that diverges does not stop the others. It gives a warning, its `failure_` holds the
-    reason, and using it raises `DivergedError`.
-    """
-    calibrators = list(calibrators)
-    for failure in _fit_all(calibrators, scores, labels, sample_weight):
-        warn(str(failure), RuntimeWarning)
-    return calibrators
-
-
-def _fit_all(
-    calibrators: Sequence[Calibrator], scores: ArrayLike, labels: ArrayLike, weights: ArrayLike
-) -> list[DivergedError]:
-    groups: dict[Hashable, list[Calibrator]] = defaultdict(list)
-    for calibrator in calibrators:
-        if not isinstance(calibrator, Calibrator):
-            raise InputError(
-                f"Expected calibrators such as TemperatureScaling(), not {calibrator}."
-            )
-        shared = calibrator._settings().model_dump(exclude={"classes", *calibrator._free_in_group})
-        classes = tuple(np.ravel(calibrator.classes).tolist())
-        groups[type(calibrator), classes, *shared.items()].append(calibrator)
-
-    failures = []
-    for group in groups.values():
-        first = group[0]
-        data = Predictions.checked(
-            scores, labels, kind=first.scores, classes=first.classes, weights=weights
-        )
-        failures += _fit_group(group, data, _layout(scores, data))
-    return failures
-
-
-def _fit_group(
+def fit_group(
     group: Sequence[Calibrator], data: Predictions, layout: Layout
 ) -> list[DivergedError]:
     data = data if data.weights.all() else data.take(data.weights > 0)

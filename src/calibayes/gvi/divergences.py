@@ -53,6 +53,11 @@ def renyi_divergence(
     return torch.where(exists, from_mean + from_variance, torch.inf)
 
 
+def kl_gradient(mean: Tensor, log_variance: Tensor) -> tuple[Tensor, Tensor]:
+    """`renyi_gradient` at alpha = 1, for a quarter of its work."""
+    return mean, log_variance.exp().sub_(1).mul_(0.5)
+
+
 def renyi_gradient(mean: Tensor, log_variance: Tensor, alpha: Tensor) -> tuple[Tensor, Tensor]:
     """The divergence from N(0, 1), differentiated by the mean and by the log-variance.
 
@@ -60,10 +65,11 @@ def renyi_gradient(mean: Tensor, log_variance: Tensor, alpha: Tensor) -> tuple[T
 
     Unlike the divergence itself, neither has a special case at alpha = 1.
     """
-    variance, excess = log_variance.exp(), log_variance.expm1()
-    u = torch.where(alpha < 1, alpha + (1 - alpha) * variance, 1 + (1 - alpha) * excess)
+    variance = log_variance.exp()
+    u = torch.addcmul(alpha, variance, 1 - alpha)
     by_mean = mean / u
-    return by_mean, (excess / u + (alpha - 1) * variance * by_mean.square()) / 2
+    from_mean = by_mean.square().mul_(variance)
+    return by_mean, variance.sub_(1).div_(u).addcmul_(from_mean, alpha - 1).mul_(0.5)
 
 
 def max_log_variance(alpha: Tensor) -> Tensor:

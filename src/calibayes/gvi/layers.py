@@ -16,21 +16,7 @@ class Linear(NamedTuple):
     weight: Tensor  # (M, outputs, inputs)
     bias: Tensor  # (M, outputs, 1)
 
-    def __call__(self, inputs: Tensor) -> Tensor:
+    def __call__(self, inputs: Tensor, out: Tensor | None = None) -> Tensor:
         """Map (M, inputs, rows), or (inputs, rows) shared by all, to (M, outputs, rows)."""
-        return torch.baddbmm(self.bias, self.weight, inputs.expand(len(self.weight), -1, -1))
-
-
-def sample_activations(mean: Linear, variance: Linear, inputs: Tensor, noise: Tensor) -> Tensor:
-    """Draw a Bayesian layer's outputs directly: the local reparameterisation.
-
-    Gaussian weights make each output N(mean(x), variance(x^2)), so every row can have a draw of
-    its own (Álvarez Balanya, section 4.3).
-
-    `inputs` is (M or 1, inputs, S or 1, rows), `noise` is (outputs, S, rows), and the result is
-    (M, outputs, S, rows). Inputs that are the same for all S draws are multiplied once.
-    """
-    flat, shape = inputs.flatten(2), inputs.shape[2:]
-    location = mean(flat).unflatten(2, shape)
-    deviation = variance(flat.square()).sqrt().unflatten(2, shape)
-    return torch.addcmul(location, deviation, noise)
+        inputs = inputs.expand(len(self.weight), -1, -1)
+        return torch.baddbmm(self.bias, self.weight, inputs, out=out)

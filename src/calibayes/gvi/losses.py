@@ -20,3 +20,18 @@ def beta_loss(log_probs: Tensor, labels: Tensor, robustness: float) -> Tensor:
         return -picked
     powers = torch.exp((1 + robustness) * log_probs).sum(dim=1)
     return (powers - 1) / (1 + robustness) - torch.expm1(robustness * picked) / robustness
+
+
+def beta_loss_gradient_(log_probs: Tensor, labels: Tensor, robustness: float) -> Tensor:
+    """The gradient of `beta_loss` by the logits, written over `log_probs`:
+
+    p[label]^r * (p - [class is the label])  +  p * (p^r - sum over classes of p^(1 + r))
+    """
+    models, _, samples, rows = log_probs.shape
+    index = labels.expand(models, 1, samples, rows)
+    if robustness == 0:
+        return log_probs.exp_().scatter_add_(1, index, log_probs.new_full(index.shape, -1))
+    powers, probs = torch.exp(robustness * log_probs), log_probs.exp_()
+    picked = powers.gather(1, index)
+    probs *= picked + powers - (probs * powers).sum(dim=1, keepdim=True)
+    return probs.scatter_add_(1, index, -picked)

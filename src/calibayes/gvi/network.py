@@ -6,7 +6,7 @@ from itertools import pairwise
 import torch
 from torch import Generator, Tensor
 
-from calibayes.gvi.layers import Linear, sample_activations
+from calibayes.gvi.layers import Linear
 from calibayes.gvi.posterior import MeanField
 
 
@@ -47,22 +47,7 @@ class Network:
         self, posterior: MeanField, inputs: Tensor, samples: int, generator: Generator
     ) -> Tensor:
         """(M, classes, S, rows) logits of (features, rows), all rows sharing S draws of weights."""
-        weights = posterior.sample(_noise((samples, self.size), inputs, generator))
+        noise = torch.randn(samples, self.size, generator=generator, dtype=inputs.dtype)
+        weights = posterior.sample(noise.to(inputs.device))
         logits = self.logits(weights.flatten(0, 1), inputs)
         return torch.unflatten(logits, 0, weights.shape[:2]).transpose(1, 2)
-
-    def sample_activations(
-        self, posterior: MeanField, inputs: Tensor, samples: int, generator: Generator
-    ) -> Tensor:
-        """(M, classes, S, rows) logits of (features, rows), each row having S draws of its own."""
-        means, variances = self.layers(posterior.mean), self.layers(posterior.log_variance.exp())
-        values = inputs[None, :, None, :]
-        for depth, (mean, variance) in enumerate(zip(means, variances, strict=True)):
-            noise = _noise((self.widths[depth + 1], samples, inputs.shape[1]), inputs, generator)
-            values = sample_activations(mean, variance, values.relu() if depth else values, noise)
-        return values
-
-
-def _noise(shape: tuple[int, ...], like: Tensor, generator: Generator) -> Tensor:
-    # No model axis: with shared noise, a model's result does not depend on its neighbours.
-    return torch.randn(shape, generator=generator, dtype=like.dtype).to(like.device)

@@ -9,7 +9,8 @@ Both are drawn on the CPU, so that a seed means the same on any device.
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import torch
@@ -17,7 +18,12 @@ from torch import Generator, Tensor
 
 from calibayes._progress import Progress
 from calibayes.gvi.adam import Adam
-from calibayes.gvi.divergences import max_log_variance, renyi_divergence, renyi_gradient
+from calibayes.gvi.divergences import (
+    kl_gradient,
+    max_log_variance,
+    renyi_divergence,
+    renyi_gradient,
+)
 from calibayes.gvi.losses import beta_loss
 from calibayes.gvi.posterior import MeanField
 
@@ -41,28 +47,49 @@ class Rows(NamedTuple):
         return Rows(*(part.index_select(0, index) for part in self))
 
 
+#: From a posterior, a batch and a scale to the batch's summed expected loss, shape (M,), and the
+#: gradient of that times the scale.
+DataTerm: TypeAlias = Callable[[MeanField, Rows, float], tuple[Tensor, MeanField]]
+
+
+def by_autograd(
+    sample_logits: Callable[[MeanField, Tensor], Tensor], robustness: float
+) -> DataTerm:
+    """`sample_logits` maps (features, rows) inputs to (M, classes, S, rows) random logits."""
+
+    def data_term(posterior: MeanField, batch: Rows, scale: float) -> tuple[Tensor, MeanField]:
+        leaves = MeanField(*(part.detach().requires_grad_() for part in posterior))
+        with torch.enable_grad():
+            log_probs = sample_logits(leaves, batch.inputs.T).log_softmax(dim=1)
+            losses = beta_loss(log_probs, batch.labels, robustness)
+            loss = (losses * (batch.weights / log_probs.shape[2])).sum(dim=(1, 2))
+            gradient = torch.autograd.grad(loss, leaves, torch.full_like(loss, scale))
+        return loss.detach(), MeanField(*gradient)
+
+    return data_term
+
+
 @dataclass(frozen=True)
 class Objective:
     """What is minimised."""
 
-    #: From a posterior and (features, rows) inputs to (M, classes, S, rows) random logits.
-    sample_logits: Callable[[MeanField, Tensor], Tensor]
+    data_term: DataTerm
     alpha: Tensor  # (M, 1)
     beta: Tensor  # (M, 1)
-    robustness: float = 0.0  # of the loss; 0 is the NLL
+
+    @cached_property
+    def _is_kl(self) -> bool:
+        return bool((self.alpha == 1).all())
 
     def gradient(self, posterior: MeanField, batch: Rows, rows: int) -> tuple[Tensor, MeanField]:
         """The batch's summed expected loss, shape (M,), and its estimate of the gradient."""
-        leaves = MeanField(*(part.detach().requires_grad_() for part in posterior))
-        with torch.enable_grad():
-            log_probs = self.sample_logits(leaves, batch.inputs.T).log_softmax(dim=1)
-            _, _, samples, size = log_probs.shape
-            losses = beta_loss(log_probs, batch.labels, self.robustness)
-            loss = (losses * (batch.weights / samples)).sum(dim=(1, 2))
-            from_data = torch.autograd.grad(loss, leaves, torch.full_like(loss, rows / size))
-        from_prior = renyi_gradient(*posterior, self.alpha)
-        total = (a.addcmul_(self.beta, b) for a, b in zip(from_data, from_prior, strict=True))
-        return loss.detach(), MeanField(*total)
+        loss, gradient = self.data_term(posterior, batch, rows / len(batch.labels))
+        from_prior = (
+            kl_gradient(*posterior) if self._is_kl else renyi_gradient(*posterior, self.alpha)
+        )
+        for total, part in zip(gradient, from_prior, strict=True):
+            total.addcmul_(self.beta, part)
+        return loss, gradient
 
     def divergence(self, posterior: MeanField) -> Tensor:
         """D_alpha(q || N(0, 1)) of each model, shape (M,)."""

@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from calibayes._progress import log
-from calibayes.calibrators.base import Calibrator, fit_many
+from calibayes.calibrators.base import Calibrator
+from calibayes.calibrators.many import fit_many
 from calibayes.calibrators.methods import for_rows
 from calibayes.study.grid import Candidate
 from calibayes.study.procedures import Splits

@@ -14,7 +14,7 @@ from calibayes.calibrators.anchored.network import AnchoredNetwork
 from calibayes.calibrators.anchored.weights import SUMMARY
 from calibayes.calibrators.bayesian import seed_of
 from calibayes.files.model_file import Arrays
-from calibayes.gvi.training import Objective, Rows, train
+from calibayes.gvi.training import Objective, Rows, by_autograd, train
 from calibayes.predictions import Predictions
 
 _STEPS = 250
@@ -59,11 +59,11 @@ def _train(
     posterior = network.start(generator)
     per_draw = min(batch_size, len(rows.labels)) * (rows.inputs.shape[1] - SUMMARY)
     pairs = int(np.clip(_NUMBERS_FOR_FREE // per_draw, 1, 8))
+    sample = partial(network.sample_logits, pairs=pairs, generator=generator)
     objective = Objective(
-        partial(network.sample_logits, pairs=pairs, generator=generator),
+        by_autograd(sample, settings.robustness),
         alpha=rows.inputs.new_tensor([[settings.alpha]]),
         beta=rows.inputs.new_ones(1, 1),
-        robustness=settings.robustness,
     )
     history = train(
         posterior,

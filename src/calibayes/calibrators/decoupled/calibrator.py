@@ -1,10 +1,6 @@
-"""The decoupled Bayesian neural network.
+"""The estimator."""
 
-torch is imported where it is used: checking params or loading a file should not wait for it.
-"""
-
-from collections.abc import Iterable, Iterator, Sequence
-from functools import partial
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from itertools import pairwise
 from numbers import Integral
 from typing import Annotated, Any, Literal, Self, TypeAlias
@@ -17,9 +13,10 @@ from calibayes import metrics
 from calibayes._devices import Device, resolve
 from calibayes._errors import DivergedError, InputError, suggest
 from calibayes._settings import Count, NonNegative, Number, Positive, Seed
-from calibayes.calibrators.base import Layout
-from calibayes.calibrators.bayesian import BayesianCalibrator, Robustness, seed_of
-from calibayes.calibrators.decoupled_draws import draws, summed_over
+from calibayes.calibrators.base import Cost, Layout
+from calibayes.calibrators.bayesian import BayesianCalibrator, Robustness
+from calibayes.calibrators.decoupled.costs import epochs_of, training_cost
+from calibayes.calibrators.decoupled.draws import draws, summed_over
 from calibayes.files.model_file import Arrays
 from calibayes.predictions import ArrayLike, Floats, Predictions, ScoreKind, namespace
 
@@ -82,7 +79,7 @@ class DecoupledBNN(BayesianCalibrator):
     random_state : int or None
         Seeds the start, the batches and all draws. None takes a new seed at each fit.
     device : "cpu", "cuda", "mps" or "auto"
-        Where it trains. It predicts on the CPU, and a saved file does not name a device.
+        Where it trains. `staged_predict_proba` also uses CUDA. A saved file names no device.
 
     Attributes
     ----------
@@ -93,7 +90,6 @@ class DecoupledBNN(BayesianCalibrator):
 
     _method = "decoupled"
     _is_traceable = True
-    _free_in_group = ("alpha", "beta", "initial_log_variance", "samples")
     _counts_weights = False  # their scale stands in for 1 / beta
 
     def __init__(
@@ -144,7 +140,9 @@ class DecoupledBNN(BayesianCalibrator):
         if not counts or not whole or any(a >= b for a, b in pairwise([0, *counts])):
             raise InputError(f"samples must be ascending whole numbers above 0, not {counts}.")
         logits = self._logits(scores).astype(np.float32)
-        return (self._finished(probs) for probs, _ in self._running_average(logits, counts))
+        device = resolve(self._settings().device)  # MPS lacks the float64 of the running sums
+        averages = self._running_average(logits, counts, device=str(device).replace("mps", "cpu"))
+        return (self._finished(probs) for probs, _ in averages)
 
     def select_samples(
         self,
@@ -176,15 +174,17 @@ class DecoupledBNN(BayesianCalibrator):
     def _fit_together(
         cls, settings: Sequence[Any], data: Predictions
     ) -> list[Arrays | DivergedError]:
-        import torch
+        from calibayes.calibrators.decoupled.training import fitted_states
 
-        # Left at their default, KL and Rényi networks train for different numbers of epochs.
-        outcomes: dict[int, Arrays | DivergedError] = {}
-        for epochs in sorted(set(map(_epochs, settings))):
-            group = {i: each for i, each in enumerate(settings) if _epochs(each) == epochs}
-            with torch.inference_mode(False):  # callers often hold logits inside that mode
-                outcomes.update(zip(group, _train(list(group.values()), data), strict=True))
-        return [outcomes[i] for i in range(len(settings))]
+        return fitted_states(settings, data)
+
+    def _group(self) -> Hashable:
+        settings = self._settings()
+        free = {"classes", "alpha", "beta", "initial_log_variance", "samples", "epochs"}
+        return *settings.model_dump(exclude=free).items(), epochs_of(settings)
+
+    def _cost(self, rows: int, classes: int) -> Cost:
+        return training_cost(self._settings(), rows, classes)
 
     def _adopt(self, state: Arrays, layout: Layout) -> None:
         widths = state["widths"].tolist()
@@ -205,7 +205,11 @@ class DecoupledBNN(BayesianCalibrator):
         return mean
 
     def _running_average(
-        self, logits: NDArray[Any], samples: Sequence[int], entropy: bool = False
+        self,
+        logits: NDArray[Any],
+        samples: Sequence[int],
+        entropy: bool = False,
+        device: str = "cpu",
     ) -> Iterator[tuple[Floats, Floats]]:
         import torch
 
@@ -214,79 +218,8 @@ class DecoupledBNN(BayesianCalibrator):
         from calibayes.gvi.prediction import running_average
 
         state = self._state
-        rows = torch.from_numpy(np.require(logits, requirements=["C", "W"]))
-        posterior = MeanField(
-            *(torch.tensor(state[name], dtype=rows.dtype)[None] for name in MeanField._fields)
-        )
+        rows = torch.from_numpy(np.require(logits, requirements=["C", "W"])).to(device)
+        posterior = MeanField(*(rows.new_tensor(state[name])[None] for name in MeanField._fields))
         network, seed = Network(tuple(state["widths"].tolist())), int(state["seed"])
         averages = running_average(network, posterior, rows, samples, seed, entropy=entropy)
-        return ((each.probs.numpy(), each.entropy.numpy()) for each in averages)
-
-
-def _epochs(settings: Any) -> int:
-    return int(settings.epochs or (1000 if settings.alpha == 1 else 2000))
-
-
-def _train(group: Sequence[Any], data: Predictions) -> list[Arrays | DivergedError]:
-    """Train networks whose settings differ only in alpha, beta and the starting variance."""
-    import torch
-
-    from calibayes.gvi.network import Network
-    from calibayes.gvi.posterior import MeanField
-    from calibayes.gvi.training import Objective, Rows, train
-
-    shared = group[0]
-    seed = seed_of(shared)
-    generator = torch.Generator().manual_seed(seed)
-    network = Network((len(data.classes), *shared.hidden, len(data.classes)))
-    device = resolve(shared.device)
-    floats = partial(torch.tensor, dtype=torch.float32, device=device)
-
-    start = torch.randn(2, network.size, generator=generator, dtype=torch.float32).to(device)
-    posterior = MeanField(*(part.repeat(len(group), 1) for part in start))
-    for model, settings in enumerate(group):
-        if settings.initial_log_variance is not None:
-            posterior.log_variance[model] = settings.initial_log_variance
-        elif settings.alpha != 1:
-            posterior.log_variance[model] = -10
-
-    sample = network.sample_weights if shared.sampling == "weights" else network.sample_activations
-    history = train(
-        posterior,
-        Objective(
-            partial(sample, samples=shared.train_samples, generator=generator),
-            alpha=floats([[settings.alpha] for settings in group]),
-            beta=floats([[settings.beta] for settings in group]),
-            robustness=shared.robustness,
-        ),
-        Rows.of(data.logits, data.labels, data.weights, device),
-        epochs=_epochs(shared),
-        batch_size=shared.batch_size,
-        learning_rate=lambda _: shared.learning_rate,
-        generator=generator,
-    )
-    mean, log_variance, loss, divergence = (
-        each.cpu().numpy() for each in (*posterior, *history[:2])
-    )
-    return [
-        _diverged(settings, data)
-        if history.diverged[model]
-        else {
-            "widths": np.array(network.widths),
-            "seed": np.array(seed),
-            "mean": mean[model].copy(),
-            "log_variance": log_variance[model].copy(),
-            "history_nll": loss[model].copy(),
-            "history_divergence": divergence[model].copy(),
-        }
-        for model, settings in enumerate(group)
-    ]
-
-
-def _diverged(settings: Any, data: Predictions) -> DivergedError:
-    names = ("hidden", "alpha", "beta", "learning_rate", "initial_log_variance")
-    listed = ", ".join(f"{name}={getattr(settings, name)!r}" for name in names)
-    return DivergedError(
-        f"DecoupledBNN({listed}) diverged: its objective or gradient overflowed. Lower "
-        f"learning_rate or beta, or scale the logits, which reach {np.abs(data.logits).max():.3g}."
-    )
+        return ((each.probs.cpu().numpy(), each.entropy.cpu().numpy()) for each in averages)

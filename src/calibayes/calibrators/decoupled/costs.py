@@ -1,0 +1,45 @@
+"""Roughly what a decoupled network costs on one core. The rates were fitted on an AMD EPYC."""
+
+import math
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any
+
+from calibayes.calibrators.base import Cost
+
+_STEP_PER_LAYER = 1.0e-4  # seconds, shared by a group
+_PRODUCT = 2.5e-11  # seconds for a multiplication and an addition within a matrix product
+_ACTIVATION = 4e-9
+_WEIGHT = 5e-9
+_DRAW = 1.5e-8
+
+
+def epochs_of(settings: Any) -> int:
+    return int(settings.epochs or (1000 if settings.alpha == 1 else 2000))
+
+
+def training_cost(settings: Any, rows: int, classes: int) -> Cost:
+    widths = (classes, *settings.hidden, classes)
+    steps, batch = (
+        epochs_of(settings) * math.ceil(rows / settings.batch_size),
+        min(rows, settings.batch_size),
+    )
+    weights, samples = _size(widths), settings.train_samples
+    first, activations = _size(widths[:2]), sum(widths[1:]) * samples * batch
+    products = batch * (4 * first + 6 * samples * (weights - first))
+    copies = 14 + (3 * samples if settings.sampling == "weights" else 0)  # Adam's, gradients, ...
+    return Cost(
+        megabytes=4 * (copies * weights + 8 * activations) / 1e6,
+        seconds=steps * (products * _PRODUCT + activations * _ACTIVATION + weights * _WEIGHT),
+        shared_seconds=steps * (len(widths) * _STEP_PER_LAYER + activations * _ACTIVATION),
+    )
+
+
+def prediction_seconds(hidden: Sequence[int], classes: int, rows: int, draws: int) -> float:
+    widths = (classes, *hidden, classes)
+    per_row = _size(widths) * _PRODUCT + sum(widths[1:]) * _ACTIVATION / 4
+    return draws * (rows * per_row + _size(widths) * _DRAW)
+
+
+def _size(widths: Sequence[int]) -> int:
+    return sum((inputs + 1) * outputs for inputs, outputs in pairwise(widths))

@@ -1,0 +1,82 @@
+"""Training a group of decoupled networks in one pass."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+
+from calibayes._devices import resolve
+from calibayes._errors import DivergedError
+from calibayes.calibrators.bayesian import seed_of
+from calibayes.calibrators.decoupled.costs import epochs_of
+from calibayes.files.model_file import Arrays
+from calibayes.gvi.backprop import LocalReparameterisation
+from calibayes.gvi.network import Network
+from calibayes.gvi.posterior import MeanField
+from calibayes.gvi.training import DataTerm, Objective, Rows, by_autograd, train
+from calibayes.predictions import Predictions
+
+
+@torch.inference_mode(False)  # callers often hold logits inside that mode
+def fitted_states(group: Sequence[Any], data: Predictions) -> list[Arrays | DivergedError]:
+    """Train networks whose settings differ only in alpha, beta and the starting variance."""
+    shared = group[0]
+    seed = seed_of(shared)
+    generator = torch.Generator().manual_seed(seed)
+    network = Network((len(data.classes), *shared.hidden, len(data.classes)))
+    device = resolve(shared.device)
+    floats = partial(torch.tensor, dtype=torch.float32, device=device)
+
+    start = torch.randn(2, network.size, generator=generator, dtype=torch.float32).to(device)
+    posterior = MeanField(*(part.repeat(len(group), 1) for part in start))
+    for model, settings in enumerate(group):
+        if settings.initial_log_variance is not None:
+            posterior.log_variance[model] = settings.initial_log_variance
+        elif settings.alpha != 1:
+            posterior.log_variance[model] = -10
+
+    samples, robustness = shared.train_samples, shared.robustness
+    data_term: DataTerm = LocalReparameterisation(network, samples, robustness, generator)
+    if shared.sampling == "weights":
+        sample = partial(network.sample_weights, samples=samples, generator=generator)
+        data_term = by_autograd(sample, robustness)
+    history = train(
+        posterior,
+        Objective(
+            data_term,
+            alpha=floats([[settings.alpha] for settings in group]),
+            beta=floats([[settings.beta] for settings in group]),
+        ),
+        Rows.of(data.logits, data.labels, data.weights, device),
+        epochs=epochs_of(shared),
+        batch_size=shared.batch_size,
+        learning_rate=lambda _: shared.learning_rate,
+        generator=generator,
+    )
+    mean, log_variance, loss, divergence = (
+        each.cpu().numpy() for each in (*posterior, *history[:2])
+    )
+    return [
+        _diverged(settings, data)
+        if history.diverged[model]
+        else {
+            "widths": np.array(network.widths),
+            "seed": np.array(seed),
+            "mean": mean[model].copy(),
+            "log_variance": log_variance[model].copy(),
+            "history_nll": loss[model].copy(),
+            "history_divergence": divergence[model].copy(),
+        }
+        for model, settings in enumerate(group)
+    ]
+
+
+def _diverged(settings: Any, data: Predictions) -> DivergedError:
+    names = ("hidden", "alpha", "beta", "learning_rate", "initial_log_variance")
+    listed = ", ".join(f"{name}={getattr(settings, name)!r}" for name in names)
+    return DivergedError(
+        f"DecoupledBNN({listed}) diverged: its objective or gradient overflowed. Lower "
+        f"learning_rate or beta, or scale the logits, which reach {np.abs(data.logits).max():.3g}."
+    )

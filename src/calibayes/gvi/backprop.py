@@ -1,0 +1,119 @@
+"""The data term's gradient under the local reparameterisation, written out by hand.
+
+Gaussian weights make a layer's output for the input h
+
+    z = (W h + b) + sqrt(V h^2 + c) * noise
+
+where W and b are means and V and c variances, so every row has a draw of its own (Álvarez Balanya,
+section 4.3). With g = dL/dz and e = g * noise / sqrt(V h^2 + c), the gradients are
+
+    dW = g h',   dV = e (h^2)' / 2,   dh = W' g + h * (V' e).
+
+Autograd would allocate every intermediate anew and pass all models through each operation. Here a
+few models at a time go forwards and back while their activations are still in the cache.
+"""
+
+from typing import NamedTuple
+
+import torch
+from torch import Generator, Tensor
+
+from calibayes.gvi.layers import Linear
+from calibayes.gvi.losses import beta_loss, beta_loss_gradient_
+from calibayes.gvi.network import Network
+from calibayes.gvi.posterior import MeanField
+from calibayes.gvi.training import Rows
+
+_NUMBERS_IN_THE_CACHE = 2**17  # of one activation
+
+
+class _Layer(NamedTuple):
+    """Views of some models' numbers for one layer."""
+
+    mean: Linear
+    variance: Linear
+    by_mean: Linear
+    by_variance: Linear  # twice the gradient
+
+
+class LocalReparameterisation:
+    """A `DataTerm`. It keeps its working memory, so each result is overwritten by the next."""
+
+    def __init__(
+        self, network: Network, samples: int, robustness: float, generator: Generator
+    ) -> None:
+        self._network, self._samples = network, samples
+        self._robustness, self._generator = robustness, generator
+        self._posterior: MeanField | None = None
+        self._memory: dict[tuple[str, tuple[int, ...]], Tensor] = {}
+
+    def __call__(self, posterior: MeanField, batch: Rows, scale: float) -> tuple[Tensor, MeanField]:
+        rows, like = len(batch.labels), posterior.mean
+        if posterior is not self._posterior:
+            self._lay_out(posterior, rows)
+        torch.exp(posterior.log_variance, out=self._variance)
+        # No model axis: with shared noise, a model's result does not depend on its neighbours.
+        noises = [
+            torch.randn(width, self._samples, rows, generator=self._generator, dtype=like.dtype)
+            for width in self._network.widths[1:]
+        ]
+        noises = [noise.to(like.device) for noise in noises]
+        loss = torch.cat([self._through(layers, batch, noises, scale) for layers in self._parts])
+        self._gradient.log_variance.mul_(self._variance).mul_(0.5)
+        return loss, self._gradient
+
+    def _lay_out(self, posterior: MeanField, rows: int) -> None:
+        self._posterior, self._variance = posterior, torch.empty_like(posterior.mean)
+        self._gradient = MeanField(*map(torch.empty_like, posterior))
+        at_once = len(posterior.mean)
+        if posterior.mean.is_cpu:
+            at_once = _NUMBERS_IN_THE_CACHE // (max(self._network.widths) * self._samples * rows)
+        wholes = (posterior.mean, self._variance, *self._gradient)
+        self._parts = [
+            list(map(_Layer, *map(self._network.layers, part)))
+            for part in zip(*(whole.split(max(1, at_once)) for whole in wholes), strict=True)
+        ]
+
+    def _through(
+        self, layers: list[_Layer], batch: Rows, noises: list[Tensor], scale: float
+    ) -> Tensor:
+        """Forwards and back. Activations are (models, width, S * rows); the input has no S."""
+        models, rows = len(layers[0].mean.weight), len(batch.labels)
+        h = batch.inputs.T.expand(models, -1, -1)
+        squares = batch.inputs.square().T.expand(models, -1, -1)
+        kept = []
+        for depth, (layer, noise) in enumerate(zip(layers, noises, strict=True)):
+            if depth:
+                squares = torch.mul(h.relu_(), h, out=self._space(f"square {depth}", h.shape))
+            shape = models, len(noise), h.shape[2]
+            location = layer.mean(h, out=self._space(f"location {depth}", shape))
+            deviation = layer.variance(squares, out=self._space(f"spread {depth}", shape)).sqrt_()
+            kept.append((layer, h, squares, deviation, noise))
+            z = location.view(*shape[:2], -1, rows)
+            out = z if depth else self._space("first output", (models, *noise.shape))
+            h = torch.addcmul(z, deviation.view_as(z), noise, out=out).flatten(2)
+
+        z = h.view(models, -1, self._samples, rows)
+        log_probs = torch.log_softmax(z, dim=1, out=self._space("log_probs", z.shape))
+        weights = batch.weights / self._samples
+        loss = (beta_loss(log_probs, batch.labels, self._robustness) @ weights).sum(dim=1)
+        g = beta_loss_gradient_(log_probs, batch.labels, self._robustness).mul_(weights * scale)
+
+        for depth, (layer, h, squares, deviation, noise) in reversed(list(enumerate(kept))):
+            e = torch.mul(g, noise, out=z)  # the layer's output has served its turn
+            if not depth and self._samples > 1:
+                g, e = g.sum(dim=2), e.sum(dim=2)
+            g, e = g.flatten(2), e.flatten(2).div_(deviation)
+            for into, outputs, inputs in ((layer.by_mean, g, h), (layer.by_variance, e, squares)):
+                into.weight.copy_(outputs @ inputs.mT)
+                torch.sum(outputs, dim=2, keepdim=True, out=into.bias)
+            if depth:
+                back = torch.bmm(layer.variance.weight.mT, e, out=squares).mul_(h)
+                back.baddbmm_(layer.mean.weight.mT, g).mul_(h.sign_())
+                g, z = (each.view(models, -1, self._samples, rows) for each in (back, h))
+        return loss
+
+    def _space(self, name: str, shape: tuple[int, ...]) -> Tensor:
+        if (name, shape) not in self._memory:
+            self._memory[name, shape] = self._variance.new_empty(shape)
+        return self._memory[name, shape]
