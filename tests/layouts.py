@@ -20,12 +20,11 @@ NAMES = ["Zeta", "Ram C/V", "acura"]  # not in alphabetical order
 
 
 def images(count, seed):
-    """Each has its top left corner black, which shows whether it was turned."""
+
     labels = np.arange(count) % 3
     pixels = np.random.default_rng(seed).integers(256, size=(count, 32, 32, 3), dtype=np.uint8)
     pixels[..., 0] = (60 + 60 * labels)[:, None, None]
-    pixels[:, :4, :8] = 0
-    pixels[:, 0, -1] = np.arange(count)[:, None]  # so that no two are alike, even in red alone
+    pixels[:, 0, -8:, 0] = pixels[:, 0, -8:, 1]  # so that no two are alike, even in red alone
     return pixels, labels
 
 

@@ -80,12 +80,48 @@ def test_a_class_may_be_called_train(load, tmp_path):
     assert load()["test"].classes.tolist() == ["Ram C-V", "acura", "train"]
 
 
+@pytest.mark.parametrize(
+    ("folders", "outcome"),
+    [
+        ("TrainSet/a TrainSet/b TestSet/a", ["a", "b"]),
+        ("car bus bullet_train/steam bullet_train/diesel", ["bullet_train", "bus", "car"]),
+        ("10/images 9/images", ["9", "10"]),
+        ("train test", "need a folder for each class"),
+        ("train/images valid/images test/images", "need a folder for each class"),
+        ("data/train/a data/train/b data/test/a samples", "may be no class"),
+        ("colour/a colour/b grey/a grey/b", "may be no class"),
+        ("a b flowers/a flowers/b", "may be no class"),
+        ("train/A+ train/B+ test/A- test/B+", "'A-' is not among"),
+    ],
+)
+def test_only_classes_become_classes(folders, outcome, tmp_path):
+    for folder in folders.split():
+        put(tmp_path / folder / "0.png", b"")
+    source = ImageSource(images=str(tmp_path))
+    if isinstance(outcome, list):
+        assert source.find(tmp_path)["train"].classes == outcome
+    else:
+        with pytest.raises(ValueError, match=outcome):
+            source.find(tmp_path)
+
+
+def test_a_class_whose_files_are_all_unreadable_is_named(tmp_path, caplog):
+    for name in ("a/0.png", "b/0.png", "c/0.HEIC", "README.txt"):
+        put(tmp_path / name, b"")
+    pyarrow.parquet.write_table(pyarrow.table({"size": [1]}), tmp_path / "metadata.parquet")
+    assert ImageSource(images=str(tmp_path)).find(tmp_path)["train"].classes == ["a", "b"]
+    [warning] = (each.message for each in caplog.records if each.levelname == "WARNING")
+    assert f"{tmp_path}/c holds no image" in warning
+
+
 def test_rare_classes_are_spread_and_keep_an_image_to_train_on():
     labels = np.append(np.arange(100).repeat(3), np.arange(100, 120))
     rest, chosen = _stratified(np.arange(320), labels, 0.1, seed=0)
     assert len(chosen) == len(set(labels[chosen])) == 32
     assert sorted([*rest, *chosen]) == list(range(320))
     assert set(labels[rest]) == set(labels)
+    labels = np.arange(3).repeat([100, 100, 2])
+    assert 2 in labels[_stratified(np.arange(202), labels, 0.8, seed=0)[0]]
 
 
 def test_cars_without_test_labels_says_so_and_holds_out_its_own(load, tmp_path, caplog):
@@ -147,6 +183,10 @@ def cut(name):
     return lambda folder: put(folder / name, (folder / name).read_bytes()[:-30])
 
 
+def copied(name, to):
+    return lambda folder: shutil.copy(folder / name, folder / to)
+
+
 def bad_row(folder):
     path = folder / "data/test-00001-of-00002.parquet"
     table = pyarrow.parquet.read_table(path)
@@ -159,6 +199,13 @@ def bad_row(folder):
         ("class folders", lambda f: (f / "test/Zeta").rename(f / "test/Eta"), "'Eta' is not among"),
         ("class folders", shutil.rmtree, "no folder.*choices are: digits"),
         ("Parquet", cut("data/train-00000-of-00002.parquet"), "not a whole Parquet"),
+        ("class folders", lambda f: shutil.copytree(f / "train", f / "val"), "there twice"),
+        (
+            "Parquet",
+            copied("data/test-00000-of-00002.parquet", "data/test_c-0.parquet"),
+            "Keep one",
+        ),
+        ("gzipped idx", lambda f: [layouts.idx(f / "MNIST")], "Both.*could hold it"),
         ("Parquet", bad_row, "00002.parquet, row 4"),
         ("torchvision's cars", shutil.rmtree, "no longer be downloaded.*CALIBAYES_DATA/cars"),
         ("torchvision's cars", lambda f: shutil.rmtree(f / "devkit"), "needs the devkit"),

@@ -3,6 +3,7 @@ import json
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 import torch
 from safetensors.numpy import save_file
@@ -103,6 +104,8 @@ def test_two_processes_average_their_gradients_and_resume(job, tmp_path):
     cpu, settings = resolve("cpu"), {"processes": 2, "batch_size": 30, "momentum": 0}
     first = epochs_in_parallel(cut := job("cut", **settings), cpu)
     next(first)
+    sockets = [s for each in psutil.Process().children(True) for s in each.net_connections()]
+    assert {each.laddr.ip for each in sockets if each.status == "LISTEN"} == {"127.0.0.1"}
     first.close()
     stepped = cut.trainer(cpu)
     assert len(stepped.history) == 1

@@ -9,7 +9,9 @@ import os
 import subprocess
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import psutil
 import torch
@@ -51,19 +53,30 @@ def epochs_in_parallel(job: Job, device: torch.device) -> Iterator[Measures]:
         )
     defaults = {"OMP_NUM_THREADS": str(max(1, torch.get_num_threads() // count))}
     defaults["GLOO_SOCKET_IFNAME"] = "lo" if sys.platform == "linux" else "lo0"
-    command = [
-        *(sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={count}"),
-        *("--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"),
-        *("-m", "calibayes.project.torchrun", job.model_dump_json(), device.type, str(os.getpid())),
-    ]
-    environment = defaults | dict(os.environ)
+    # Through files: torchrun's TCP stores would listen on every interface, whatever it is told.
+    defaults["TORCH_DISABLE_SHARE_RDZV_TCP_STORE"] = "1"
+    with TemporaryDirectory() as folder:
+        command = [
+            *(sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={count}"),
+            *("--rdzv-backend=c10d", "--rdzv-conf=store_type=file", "--local-addr=127.0.0.1"),
+            *(f"--rdzv-endpoint={folder}/agent", "-m", "calibayes.project.torchrun"),
+            *(str(os.getpid()), job.model_dump_json(), device.type, f"{folder}/workers"),
+        ]
+        yield from _reported_by(command, defaults | dict(os.environ))
+
+
+def _reported_by(command: list[str], environment: dict[str, str]) -> Iterator[Measures]:
     with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True) as torchrun:
         try:
-            for line in filter(lambda line: line.startswith(_MARK), torchrun.stdout or ()):
-                if isinstance(message := json.loads(line.removeprefix(_MARK)), str):
-                    torchrun.wait()
-                    raise DivergedError(message)
-                yield message
+            for line in torchrun.stdout or ():
+                if not line.startswith(_MARK):
+                    log.info(line.rstrip())  # such as NCCL's warnings
+                elif isinstance(message := json.loads(line.removeprefix(_MARK)), str):
+                    with suppress(subprocess.TimeoutExpired):  # left alone, it ends more quietly
+                        torchrun.wait(timeout=10)
+                    raise InputError(message)
+                else:
+                    yield message
         except BaseException:
             torchrun.terminate()
             raise
@@ -71,7 +84,7 @@ def epochs_in_parallel(job: Job, device: torch.device) -> Iterator[Measures]:
         raise PassingError("A training process failed: see above. Finished epochs are kept.")
 
 
-def _work(job: Job, kind: str) -> None:
+def _work(job: Job, kind: str, store: str) -> None:
     rank = int(os.environ["LOCAL_RANK"])
     device = resolve(f"cuda:{rank}" if kind == "cuda" else kind)
     if kind == "cuda":
@@ -79,19 +92,18 @@ def _work(job: Job, kind: str) -> None:
     set_up_terminal()
     log.setLevel(logging.ERROR if rank else logging.INFO)
 
-    def report(message: Measures | str) -> None:
-        if rank == 0:
-            print(_MARK + json.dumps(message), flush=True)
-
-    torch.distributed.init_process_group("nccl" if kind == "cuda" else "gloo")
+    backend, count = "nccl" if kind == "cuda" else "gloo", job.recipe.processes
+    torch.distributed.init_process_group(backend, f"file://{store}", world_size=count, rank=rank)
     try:
         for measures in job.trainer(device).epochs():
-            report(measures)
-    except DivergedError as error:
-        report(str(error))
+            if rank == 0:
+                print(_MARK + json.dumps(measures), flush=True)
+    except (DivergedError, InputError) as error:
+        print(_MARK + json.dumps(str(error)), flush=True)
     torch.distributed.destroy_process_group()
 
 
 if __name__ == "__main__":
-    end_with([psutil.Process(int(sys.argv[3]))])
-    _work(Job.model_validate_json(sys.argv[1]), sys.argv[2])
+    stage, job, kind, store = sys.argv[1:]
+    end_with([psutil.Process(int(stage))])
+    _work(Job.model_validate_json(job), kind, store)

@@ -45,8 +45,12 @@ class DenseNet(nn.Module):
 
     def forward(self, pixels: Tensor) -> Tensor:
         normalised = (pixels - self.pixel_mean) / self.pixel_std
-        logits: Tensor = self.body(normalised.contiguous(memory_format=torch.channels_last))
+        logits: Tensor = self.body(normalised.contiguous(memory_format=_layout(pixels.device)))
         return logits
+
+    def on(self, device: torch.device) -> Self:
+        self.body.to(memory_format=_layout(device))
+        return self.to(device)
 
     def normalise_for(self, images: Images) -> None:
         step = len(images) * math.prod(images.shape) // (8 * _VALUES_AT_ONCE) + 1
@@ -86,6 +90,11 @@ class DenseNet(nn.Module):
         network = cls(len(header["classes"]), stem=header["stem"])
         network.restore(arrays)
         return network
+
+
+def _layout(device: torch.device) -> torch.memory_format:
+    """Channels last is faster, but on MPS some releases of torch fail in its backward pass."""
+    return torch.contiguous_format if device.type == "mps" else torch.channels_last
 
 
 def as_input(pixels: Tensor) -> Tensor:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, distributed, nn
 from torch.nn.functional import cross_entropy
 
-from calibayes._errors import DivergedError
+from calibayes._errors import DivergedError, InputError
 from calibayes._progress import Progress
 from calibayes.files.model_file import Format
 from calibayes.predictions import Indices
@@ -48,7 +48,7 @@ class Trainer:
         self._seed, self._checkpoint = seed, checkpoint
         self._batches = max(1, len(train) // recipe.batch_size)
         self.history: list[Measures] = []
-        self.network = self._new_network(weights).to(device)
+        self.network = self._new_network(weights).on(device)
         self._optimiser = torch.optim.SGD(
             self.network.parameters(),
             momentum=recipe.momentum,
@@ -70,7 +70,12 @@ class Trainer:
     def epochs(self) -> Iterator[Measures]:
         """Run the epochs that remain. Yields each one's measures once it is safely stored."""
         while len(self.history) < self._recipe.epochs:
-            measures = {"train_nll": self.run_epoch(len(self.history)), **self._validated()}
+            try:
+                measures = {"train_nll": self.run_epoch(len(self.history)), **self._validated()}
+            except torch.OutOfMemoryError:
+                raise InputError(
+                    f"{self._device} ran out of memory. Lower train.batch_size or the images' size."
+                ) from None
             if not all(map(math.isfinite, measures.values())):
                 raise DivergedError(
                     f"DenseNet-121 diverged in epoch {len(self.history) + 1} with {self._recipe}. "
@@ -82,7 +87,7 @@ class Trainer:
             yield measures
 
     def run_epoch(self, epoch: int) -> float:
-        """The mean loss. Nothing in the loop waits for the device, so reading overlaps its work."""
+        """The mean loss. It is summed on the device, so that reading overlaps the work there."""
         count, recipe = len(self._train), self._recipe
         random = np.random.default_rng([self._seed, epoch])
         # Leftover rows are spread over the batches: a tiny last one upsets batch normalisation.

@@ -17,7 +17,7 @@ def logits(*, data: Path, network: Path, into: Path, device: str = "auto") -> No
     else:
         from calibayes.vision.densenet import DenseNet  # torchvision takes seconds to import
 
-        model = DenseNet.load(network / "densenet121.safetensors").to(resolve(device))
+        model = DenseNet.load(network / "densenet121.safetensors").on(resolve(device))
         for name in names:
             images = Images(data / name)
             scores = model.logits(images).numpy()

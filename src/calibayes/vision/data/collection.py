@@ -14,9 +14,9 @@ from calibayes.predictions import Indices
 from calibayes.vision.data.decoding import Item
 
 _SPLIT_WORDS = {
-    **dict.fromkeys(["train", "training"], "train"),
-    **dict.fromkeys(["val", "valid", "validation", "dev"], "validation"),
-    **dict.fromkeys(["test", "testing"], "test"),
+    **dict.fromkeys(["train", "training", "trainval", "trainset"], "train"),
+    **dict.fromkeys(["val", "valid", "validation", "dev", "valset"], "validation"),
+    **dict.fromkeys(["test", "testing", "testset"], "test"),
 }
 
 
@@ -74,4 +74,4 @@ def _walk(folder: Path, above: frozenset[Path]) -> Iterator[Path]:
 
 
 def _plain(name: str) -> str:
-    return re.sub(r"[\W_]", "", name).casefold()
+    return re.sub(r"(?<=\w)[\s_/\\:-]+(?=\w)", "", name).casefold()

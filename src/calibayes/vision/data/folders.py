@@ -1,7 +1,7 @@
 """A folder per class, with or without a folder per split above."""
 
 import os
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -15,34 +15,52 @@ def read_folders(files: Sequence[Path]) -> Found:
     images = [path for path in files if path.suffix.lower() in SUFFIXES]
     if not images:
         return {}
-    if others := [path for path in files if path.suffix.lower() not in SUFFIXES]:
-        log.info(f"Skipped {len(others):,} file(s) that are no images, such as {others[0]}")
+    _report_skipped([path for path in files if path.suffix.lower() not in SUFFIXES], images)
     groups = _by_folder(images)
-    splits = {name: split_named(name) for name in groups}
-    # "train" is a class too, but then it holds images and no folders.
-    if not any(splits[name] == "train" and _parents(groups[name]) > 1 for name in groups):
+    splits = {name: split for name in groups if (split := split_named(name))}
+    # "train" and "bullet_train" are classes too, but then most folders name no split.
+    if "train" not in splits.values() or 2 * len(splits) < len(groups):
         return {"train": _classes(groups)}
 
-    if unknown := [name for name in groups if splits[name] is None]:
+    if unknown := [name for name in groups if name not in splits]:
+        if len(splits) == 1 and all(len(_parents(groups[name])) == 1 for name in groups):
+            return {"train": _classes(groups)}
         log.warning(f"Warning: left out the folder(s) {', '.join(unknown)}, which name no split.")
     found: Found = {}
-    for name, split in splits.items():
+    for name, split in sorted(splits.items(), key=lambda pair: pair[1] != "train"):
         if split in found:
             raise InputError(f"Two folders could be the {split} split. One is {name}.")
-        if split and _parents(groups[name]) == 1:
+        (parent, *others), paths = _parents(groups[name]), groups[name]
+        if others:
+            found[split] = _classes(_by_folder(paths))
+        elif split == "train":
+            raise InputError(f"The images in {parent} need a folder for each class.")
+        elif parent.name in found["train"].classes:
+            found[split] = _classes({parent.name: paths})
+        else:
             log.warning(f"Warning: left out the folder {name}, which has no folder per class.")
-        elif split:
-            found[split] = _classes(_by_folder(groups[name]))
     return found
 
 
-def _parents(images: Sequence[Path]) -> int:
-    return len({path.parent for path in images})
+def _report_skipped(others: Sequence[Path], images: Sequence[Path]) -> None:
+    if not others:
+        return
+    counts = Counter(path.suffix.lower() or path.name for path in others).most_common(5)
+    log.info(f"Skipped as no images: {', '.join(f'{count:,} {kind}' for kind, count in counts)}")
+    classes = _parents(images)
+    above = {folder.parent for folder in classes}
+    empty = {path.parent for path in others} | {path for path in others if not path.exists()}
+    for folder in sorted(each for each in empty - classes - above if each.parent in above):
+        log.warning(f"Warning: {folder} holds no image that can be read, so it is no class.")
+
+
+def _parents(images: Sequence[Path]) -> set[Path]:
+    return {path.parent for path in images}
 
 
 def _by_folder(images: Sequence[Path]) -> dict[str, list[Path]]:
     """Grouped at the first level that has several folders, below any such as cars/cars/."""
-    top = Path(os.path.commonpath([path.parent for path in images]))
+    top = Path(os.path.commonpath(list(_parents(images))))
     groups = defaultdict(list)
     for path in images:
         groups[path.parts[len(top.parts)] if path.parent != top else ""].append(path)
@@ -55,5 +73,18 @@ def _by_folder(images: Sequence[Path]) -> dict[str, list[Path]]:
 
 
 def _classes(groups: dict[str, list[Path]]) -> Collection:
+    """A class may have folders within it, unless those look like the true classes, or splits."""
+    seen = set(groups)
+    for name, group in groups.items():
+        if len(inner := _parents(group)) > 1:
+            top = Path(os.path.commonpath(list(inner)))
+            below = {part for each in inner for part in each.relative_to(top).parts}
+            if odd := sorted(each for each in below if each in seen or split_named(each)):
+                raise InputError(
+                    f"{top} has the folder {odd[0]!r} within it, so {name!r} may be no class. "
+                    "Name the one folder that holds the classes or the splits, or put each class's "
+                    "images directly in its folder."
+                )
+            seen |= below
     paths = [path for group in groups.values() for path in group]
     return Collection.of_names(lambda: paths, [name for name in groups for _ in groups[name]])

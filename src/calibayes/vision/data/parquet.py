@@ -1,8 +1,10 @@
 """Hugging Face's Parquet layout: files named after their split, class names in the metadata."""
 
 import json
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
@@ -19,7 +21,7 @@ _LABELS = ("label", "fine_label", "labels", "class", "target", "category")
 
 def read_parquet(files: Sequence[Path], label_column: str | None) -> Found:
     shards = defaultdict(list)
-    for path in (path for path in files if path.suffix.lower() == ".parquet"):
+    for path in filter(_has_images, files):
         shards[split_named(path.stem) or split_named(path.parent.name)].append(path)
     if set(shards) == {None}:
         shards["train"] = shards.pop(None)
@@ -28,10 +30,8 @@ def read_parquet(files: Sequence[Path], label_column: str | None) -> Found:
 
     found = {}
     for split, paths in shards.items():
-        if len({path.parent for path in paths}) > 1:
-            raise InputError(
-                f"Both {paths[0]} and {paths[-1]} hold a {split} split. Name one folder."
-            )
+        if len({(path.parent, re.split(r"[\W_]*\d", path.stem)[0]) for path in paths}) > 1:
+            raise InputError(f"Both {paths[0]} and {paths[-1]} hold a {split} split. Keep one.")
         if collection := _collection(paths, label_column):
             found[str(split)] = collection
         else:
@@ -42,12 +42,9 @@ def read_parquet(files: Sequence[Path], label_column: str | None) -> Found:
 def _collection(paths: Sequence[Path], label_column: str | None) -> Collection | None:
     names: list[str | None] = []
     for path in paths:
-        try:
-            classes, labels = _labels(path, label_column)
-        except (pa.ArrowException, OSError) as error:
-            raise InputError(f"{path} is not a whole Parquet file ({error}).") from None
+        classes, labels = _labels(path, label_column)
         names += labels
-    if not any(names):
+    if set(names) <= {None, "-1"}:
         return None
     if None in names:
         raise InputError(f"Row {names.index(None)} of {paths[0].parent} has no usable label.")
@@ -57,7 +54,7 @@ def _collection(paths: Sequence[Path], label_column: str | None) -> Collection |
 
 def _labels(path: Path, given: str | None) -> tuple[list[str], list[str | None]]:
     """The classes that the file lists, if any, and each row's."""
-    with ParquetFile(path) as file:
+    with _opened(path) as file:
         schema = file.schema_arrow
         about = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
         features = about.get("info", {}).get("features", {})
@@ -70,36 +67,49 @@ def _labels(path: Path, given: str | None) -> tuple[list[str], list[str | None]]
                 f"{suggest(column, schema.names)}"
             )
         values = file.read([column])[column].to_pylist()
-    if column not in listed:
-        return [], [None if each in (None, -1, "") else str(each) for each in values]
-    classes = features[column]["names"]
+    if pa.types.is_nested(kind := schema.field(column).type):
+        raise InputError(f"{path}: an image has one label, but {column!r} holds {kind}.")
+    classes = features[column]["names"] if column in listed else []
+    if not classes or not pa.types.is_integer(kind):
+        return classes, [None if each in (None, "") else str(each) for each in values]
     return classes, list(map(dict(enumerate(classes)).get, values))
 
 
 def _images(paths: Sequence[Path]) -> Iterator[Item]:
     for path in paths:
-        try:
-            with ParquetFile(path, buffer_size=2**20, pre_buffer=False) as file:
-                batches = file.iter_batches(64, columns=[_image_column(file.schema_arrow, path)])
-                cells = (cell for batch in batches for cell in batch[0].to_pylist())
-                for row, cell in enumerate(cells):
-                    parts = cell if isinstance(cell, dict) else {"bytes": cell}
-                    if not parts["bytes"] and parts.get("path"):
-                        yield path.parent / parts["path"]
-                    else:
-                        yield Encoded(f"{path}, row {row}", parts["bytes"] or b"")
-        except (pa.ArrowException, OSError) as error:
-            raise InputError(f"{path} is not a whole Parquet file ({error}).") from None
+        with _opened(path) as file:
+            if len(columns := _image_columns(file.schema_arrow)) > 1:
+                raise InputError(f"{path} has several columns of images. Call one of them 'image'.")
+            batches = file.iter_batches(64, columns=columns)
+            for row, cell in enumerate(cell for batch in batches for cell in batch[0].to_pylist()):
+                parts = cell if isinstance(cell, dict) else {"bytes": cell}
+                if not parts["bytes"] and parts.get("path"):
+                    yield path.parent / parts["path"]
+                else:
+                    yield Encoded(f"{path}, row {row}", parts["bytes"] or b"")
 
 
-def _image_column(schema: pa.Schema, path: Path) -> str:
+def _has_images(path: Path) -> bool:
+    if path.suffix.lower() != ".parquet":
+        return False
+    with _opened(path) as file:
+        return bool(_image_columns(file.schema_arrow))
+
+
+def _image_columns(schema: pa.Schema) -> list[str]:
     found = [
         str(field.name)
         for field in schema
         if field.type in (pa.binary(), pa.large_binary())
         or (pa.types.is_struct(field.type) and field.type.get_field_index("bytes") >= 0)
     ]
-    found = [name for name in found if name in ("image", "img")] or found
-    if len(found) != 1:
-        raise InputError(f"{path} must have one column of images, or one that is called 'image'.")
-    return found[0]
+    return [name for name in found if name in ("image", "img")] or found
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[ParquetFile]:
+    try:
+        with ParquetFile(path, buffer_size=2**20, pre_buffer=False) as file:
+            yield file
+    except (pa.ArrowException, OSError) as error:
+        raise InputError(f"{path} is not a whole Parquet file ({error}).") from None

@@ -1,16 +1,19 @@
 """Decoding a data set once, into the three files that training reads."""
 
 import math
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Iterator, Mapping
+from concurrent.futures import Future
 from contextlib import ExitStack
 from itertools import chain, islice
 from pathlib import Path
 
 import numpy as np
-from joblib import Parallel, delayed
 
 from calibayes._errors import InputError
 from calibayes._progress import Progress, log
+from calibayes._workers import cores, processes
+from calibayes.predictions import brief, checked_classes
 from calibayes.vision.data.collection import Collection
 from calibayes.vision.data.decoding import common_shape, decode
 from calibayes.vision.data.source import ImageSource
@@ -24,37 +27,38 @@ _BYTES_AT_ONCE = 2**21
 def prepare(source: ImageSource, project: Path, seed: int, into: Path) -> dict[str, Images]:
     """Write {train,validation,test}.npz. If any image is corrupt, none of them is written."""
     found = source.find(project)
-    plan, classes = plan_splits(found, source, seed), np.array(found["train"].classes, dtype=str)
+    plan, classes = plan_splits(found, source, seed), checked_classes(found["train"].classes)
     if len(classes) < 2:
         raise InputError("The images have one class, and a classifier needs two.")
     shape = common_shape(islice(found["train"].items(), _IMAGES_FOR_A_SHAPE), source.size)
     count = sum(len(each.labels) for each in found.values())
     size = f"{count * math.prod(shape) / 1e6:,.1f} MB"
     log.info(f"Storing {count:,} images at {shape[1]}x{shape[0]} pixels ({size})")
+    log.info(f"The classes are {brief(classes.tolist())}")
 
     faults: list[str] = []
+    seen: dict[str, list[int]] = {split: [] for split in plan}
     with ExitStack() as stack:
+        writers = {
+            split: stack.enter_context(
+                writing_images(into / f"{split}.npz", found[name].labels[rows], classes, shape)
+            )
+            for split, (name, rows) in plan.items()
+        }
         for name, collection in found.items():
-            writers = [
-                (
-                    rows,
-                    stack.enter_context(
-                        writing_images(path, collection.labels[rows], classes, shape)
-                    ),
-                )
-                for split, (origin, rows) in plan.items()
-                if origin == name and (path := into / f"{split}.npz")
-            ]
+            own = {split: rows for split, (origin, rows) in plan.items() if origin == name}
             start, progress = 0, Progress(f"Decoding {name} image", len(collection.labels))
             for pixels, bad in _decoded(collection, shape):
-                for rows, write in writers:
+                for split, rows in own.items():
                     first, last = np.searchsorted(rows, [start, start + len(pixels)])
-                    write(pixels[rows[first:last] - start])
+                    writers[split](part := pixels[rows[first:last] - start])
+                    seen[split] += (hash(image.tobytes()) for image in part)
                 faults += bad
                 progress.update(start := start + len(pixels))
         if faults:
             heading = f"{len(faults):,} image(s) cannot be read. Mend or remove them:"
             raise InputError("\n  ".join([heading, *faults[:20], *["..."] * (len(faults) > 20)]))
+        _check_apart(seen)
     return {split: Images(into / f"{split}.npz") for split in plan}
 
 
@@ -65,5 +69,25 @@ def _decoded(
     items, size = iter(collection.items()), int(np.clip(_BYTES_AT_ONCE // math.prod(shape), 1, 64))
     runs = iter(lambda: list(islice(items, size)), [])
     first = next(runs)
-    workers = Parallel(1 if isinstance(first[0], np.ndarray) else -1, return_as="generator")
-    yield from workers(delayed(decode)(run, shape) for run in chain([first], runs))
+    if isinstance(first[0], np.ndarray):
+        yield from (decode(run, shape) for run in chain([first], runs))
+        return
+    with processes(cores()) as pool:
+        ahead = deque[Future[tuple[Pixels, list[str]]]]()
+        for run in chain([first], runs):
+            ahead.append(pool.submit(decode, run, shape))
+            if len(ahead) > 2 * cores():
+                yield ahead.popleft().result()
+        yield from (each.result() for each in ahead)
+
+
+def _check_apart(seen: Mapping[str, list[int]]) -> None:
+    """From a hash of each image. Public data sets have a few repeats, and a copied folder many."""
+    for held_out, other in (("validation", "train"), ("test", "train"), ("test", "validation")):
+        own = set(seen[held_out])
+        if not (shared := len(own.intersection(seen[other]))):
+            continue
+        message = f"{shared:,} of the {held_out} images are in the {other} split too."
+        if shared > len(seen[held_out]) / 2:
+            raise InputError(f"{message} Is a folder or a file there twice?")
+        log.warning(f"Warning: {message}")

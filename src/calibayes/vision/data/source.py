@@ -67,16 +67,20 @@ class ImageSource(Settings):
 
         folder = folder or fetch(self.images, CATALOG[self.images].remotes, self.mirror)
         files = files_in(folder)
+        official = {remote.name.removesuffix(".gz") for remote in known.remotes} if known else set()
+        places = sorted(
+            {path.parent for path in files if path.name.removesuffix(".gz") in official}
+        )
+        if len(places) > 1:  # MNIST and Fashion-MNIST have the same file names
+            raise InputError(f"Both {places[0]} and {places[1]} could hold it. Name one as `path`.")
         found = (
             (known.read if known else read_cars)(files)
             or read_parquet(files, self.label_column)
             or read_folders(files)
         )
         if "train" not in found or not len(found["train"].labels):
-            official = "".join(f", {each.name}" for each in known.remotes) if known else ""
-            raise InputError(
-                f"{folder} has no images to train on. Looked for: {_LAYOUTS}{official}."
-            )
+            names = ", ".join([_LAYOUTS, *sorted(official)])
+            raise InputError(f"{folder} has no images to train on. Looked for: {names}.")
         classes = devkit_classes(files) or found["train"].classes
         return {name: each.in_terms_of(classes, "the train split") for name, each in found.items()}
 

@@ -1,5 +1,8 @@
 """Which images are for training, validation and testing."""
 
+import math
+from contextlib import suppress
+
 import numpy as np
 from sklearn.model_selection import train_test_split
 
@@ -41,14 +44,17 @@ def plan_splits(found: Found, source: ImageSource, seed: int) -> dict[str, tuple
 
 def _stratified(rows: Indices, labels: Indices, share: float, seed: int) -> tuple[Indices, Indices]:
     """The rest, and a `share` of the rows in which the classes keep their proportions."""
-    try:
-        rest, chosen = train_test_split(rows, test_size=share, stratify=labels, random_state=seed)
-    except ValueError:  # some class has one row, or there are more classes than rows to choose
-        random = np.random.RandomState(seed)
-        shuffled_classes = random.permutation(labels.max() + 1)[labels]
-        order = np.lexsort((random.random_sample(len(rows)), shuffled_classes))
-        spare = rows[order[1:][np.diff(labels[order]) == 0]]  # each class keeps its first
-        count = min(round(share * len(rows)), len(spare))
-        chosen = spare[np.arange(count) * len(spare) // max(count, 1)]
-        rest = np.setdiff1d(rows, chosen)
-    return rest, chosen
+    count = max(math.ceil(share * len(rows)), _FEWEST)
+    with suppress(ValueError):  # some class has one row, or there are more classes than `count`
+        rest, chosen = train_test_split(
+            np.arange(len(rows)), test_size=count, stratify=labels, random_state=seed
+        )
+        if len(set(labels[rest])) == len(set(labels)):
+            return rows[rest], rows[chosen]
+    random = np.random.RandomState(seed)
+    shuffled_classes = random.permutation(labels.max() + 1)[labels]
+    order = np.lexsort((random.random_sample(len(rows)), shuffled_classes))
+    spare = rows[order[1:][np.diff(labels[order]) == 0]]  # each class keeps its first
+    count = min(count, len(spare))
+    chosen = spare[np.arange(count) * len(spare) // max(count, 1)]
+    return np.setdiff1d(rows, chosen), chosen

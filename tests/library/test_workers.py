@@ -1,0 +1,24 @@
+import sys
+
+import psutil
+
+from calibayes.project.processes import is_alive
+from projects import started, wait_until
+
+BUSY = """
+import time
+from calibayes._workers import processes
+with processes(2) as pool:
+    futures = [pool.submit(time.sleep, seconds) for seconds in (0, 600, 600)]
+    print(futures[0].result(), flush=True)
+    futures[1].result()
+"""
+
+
+def test_workers_end_with_a_parent_that_is_killed(tmp_path):
+    with started(tmp_path, sys.executable, "-c", BUSY) as parent:
+        wait_until((tmp_path / "log.txt").read_text)
+        children = psutil.Process(parent.pid).children()
+        assert len(children) >= 2
+        parent.kill()
+        wait_until(lambda: not any(map(is_alive, children)), seconds=30)
