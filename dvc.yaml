@@ -33,6 +33,7 @@ stages:
       deps:
         - stages/train.py
         - outputs/.fingerprints/code/train
+        - outputs/.fingerprints/recipe/${key}
         - outputs/${key}/data/train.npz
         - outputs/${key}/data/validation.npz
       outs:
@@ -104,6 +105,7 @@ stages:
         - outputs/${key}/report/results.csv
         - outputs/${key}/report/results.md
         - outputs/${key}/report/report.html
+        - outputs/${key}/report/study
       plots:
         - outputs/${key}/report/figures
         - outputs/${key}/report/reliability.csv:

@@ -14,4 +14,6 @@ def main(params: Params, dataset: str) -> None:
         calibrators=outputs / "calibrators",
         into=outputs / "evaluation",
         metrics=outputs / "metrics",
+        device=params.device,
+        compute=params.compute,
     )

@@ -14,4 +14,5 @@ def main(params: Params, dataset: str) -> None:
         logits=outputs / "logits",
         into=outputs / "fitted",
         device=params.device,
+        compute=params.compute,
     )

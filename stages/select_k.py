@@ -14,4 +14,6 @@ def main(params: Params, dataset: str) -> None:
         logits=outputs / "logits",
         fitted=outputs / "fitted",
         into=outputs / "calibrators",
+        device=params.device,
+        compute=params.compute,
     )

@@ -6,6 +6,7 @@ from calibayes.files.options import ReadOptions
 from calibayes.project.params import load_params
 from calibayes.project.score_files import ScorePaths, ScoreSource
 from calibayes.study.grid import _schema
+from calibayes.study.runner import Compute
 from calibayes.study.scoring import Evaluation, Selection
 from calibayes.vision.data.source import ImageSource
 from calibayes.vision.recipe import Recipe
@@ -29,7 +30,16 @@ def test_params_examples_are_valid(example, tmp_path):
 
 @pytest.mark.parametrize(
     "schema",
-    [ImageSource, ScoreSource, ScorePaths, Recipe, Selection, Evaluation, *map(_schema, METHODS)],
+    [
+        ImageSource,
+        ScoreSource,
+        ScorePaths,
+        Recipe,
+        Selection,
+        Evaluation,
+        Compute,
+        *map(_schema, METHODS),
+    ],
 )
 def test_every_param_is_documented_with_its_default(schema):
     for key, field in schema.model_fields.items():

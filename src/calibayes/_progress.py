@@ -21,5 +21,11 @@ class Progress:
             return
         self._last_line = now
         left = (now - self._started) * (self._total - done) / done
-        eta = f"{left:.0f} s" if left < 120 else f"{left / 60:.0f} min"
-        log.info(f"{self._what} {done:,}/{self._total:,}, about {eta} left")
+        log.info(f"{self._what} {done:,}/{self._total:,}, about {rough_time(left)} left")
+
+
+def rough_time(seconds: float) -> str:
+    for unit, size in (("days", 86_400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * size:
+            return f"{seconds / size:,.0f} {unit}"
+    return f"{max(seconds, 1):.0f} s"

@@ -1,5 +1,6 @@
 """Scores, labels, class names and weights, validated once. Private."""
 
+import hashlib
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -87,6 +88,13 @@ class Predictions:
     @property
     def label_names(self) -> NDArray[Any]:
         return self.classes[self.labels]
+
+    def digest(self) -> str:
+        """A hash of the content."""
+        digest = hashlib.sha256(repr([self.kind, self.classes.tolist()]).encode())
+        for array in (self.scores, self.labels, self.weights):
+            digest.update(np.ascontiguousarray(array).data)
+        return digest.hexdigest()
 
     def with_probabilities(self, probs: Floats) -> Self:
         return replace(self, scores=probs, kind="probabilities")

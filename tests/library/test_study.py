@@ -1,9 +1,11 @@
+import shutil
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from calibayes import metrics
+from calibayes import DecoupledBNN, fit_many, load, metrics
 from calibayes.metrics.assessment import Effect
 from calibayes.metrics.bootstrap import Interval
 from calibayes.predictions import Predictions
@@ -12,13 +14,15 @@ from calibayes.study.fitting import fit_candidates
 from calibayes.study.grid import expand
 from calibayes.study.procedures import Splits, possible
 from calibayes.study.records import Record, Results
+from calibayes.study.runner import Runner
 from calibayes.study.scoring import (
     Evaluation,
     Selection,
     behind_the_best,
-    evaluate_record,
-    validate_record,
+    evaluate_records,
+    validate_records,
 )
+from calibayes.study.shelf import Shelf
 from synthetic import overconfident
 
 
@@ -60,19 +64,32 @@ def test_the_holdout_is_a_stratified_fifth_that_nothing_is_fitted_on(rows, seed)
 
 
 def test_without_a_train_split_a_grid_may_shrink_but_not_vanish():
-    kept = possible(grid(fit_on=["train", "validation"]), has_train=False)
+    kept = possible(grid(fit_on=["train", "validation"]), "set", has_train=False)
     assert [each.fit_on for each in kept] == ["validation"]
     with pytest.raises(ValueError, match=r"fit\.decoupled\.fit_on.*no train split"):
-        possible(grid(fit_on="train"), has_train=False)
+        possible(grid(fit_on="train"), "set", has_train=False)
 
 
-def test_both_procedures_use_the_rows_that_the_thesis_says():
+def studied(candidates, splits, test, folder):
+    """Each one's record after all three steps, and its calibrator."""
+    where = Runner(), Shelf(folder, None)
+    fits = fit_candidates(candidates, splits, *where)
+    for record, file in fits:
+        shutil.copy(file, folder / record.candidate.file_name)
+    records = [record for record, _ in fits]
+    validate_records(records, folder, splits, Selection(), *where)
+    calibrators = [load(file).set_params(samples=record.k) for record, file in fits]
+    for record, calibrator in zip(records, calibrators, strict=True):
+        calibrator.save(folder / record.candidate.file_name)
+    evaluate_records(records, folder, test, Evaluation(large_k=20_000), *where)
+    return zip(records, calibrators, strict=True)
+
+
+def test_both_procedures_use_the_rows_that_the_thesis_says(tmp_path):
     splits, test = Splits(predictions(150), predictions(100, 1), seed=0), predictions(80, 2)
     expected = {"train": (150, splits.validation), "validation": (80, splits.holdout)}
-    fits = list(fit_candidates(grid(epochs=20, hidden=[], fit_on=list(expected)), splits))
+    fits = studied(grid(epochs=20, hidden=[], fit_on=list(expected)), splits, test, tmp_path)
     for (record, calibrator), (fit_rows, choosing) in zip(fits, expected.values(), strict=True):
-        validate_record(record, calibrator, splits, Selection())
-        evaluate_record(record, calibrator, test, Evaluation(large_k=20_000))
         assert record.fit_rows == fit_rows
         on_choosing = metrics.ece(calibrator.predict_proba(choosing.scores), choosing.labels)
         assert on_choosing == pytest.approx(min(record.selection["ece"]), abs=1e-5)
@@ -81,11 +98,32 @@ def test_both_procedures_use_the_rows_that_the_thesis_says():
             assert measures["nll"] == pytest.approx(metrics.nll(probs, test.labels), rel=1e-4)
 
 
-def test_samples_in_params_fix_k():
-    splits = Splits(None, predictions(50), seed=0)
-    [(record, calibrator)] = fit_candidates(grid(epochs=1, samples=7), splits)
-    validate_record(record, calibrator, splits, Selection())
-    assert (record.k, record.selection) == (7, {})
+def test_samples_in_params_fix_k(tmp_path):
+    splits, test = Splits(None, predictions(50), seed=0), predictions(20, 1)
+    for record, calibrator in studied(grid(epochs=1, samples=[7, 1500]), splits, test, tmp_path):
+        assert (record.k, record.selection) == (record.candidate.settings["samples"], {})
+        nll = metrics.nll(calibrator.predict_proba(test.scores), test.labels)
+        assert record.test["nll"] == pytest.approx(nll, rel=1e-12 if record.k == 7 else 1e-5)
+
+
+def test_a_grid_may_be_meant_for_some_data_sets():
+    candidates = [*grid(datasets="a", beta=[1, 2]), *grid(datasets=["a", "b"])]
+    assert [len(possible(candidates, name, has_train=True)) for name in "ab"] == [3, 1]
+    with pytest.raises(ValueError, match="No entry of `fit`"):
+        possible(candidates, "c", has_train=True)
+
+
+@pytest.mark.parametrize(("memory_mb", "sizes"), [(1000, [7]), (10, [3, 2, 2]), (0.1, [1] * 7)])
+def test_groups_fit_the_memory_budget_and_change_no_result(memory_mb, sizes, monkeypatch):
+    def fitted(**budget):
+        networks = [DecoupledBNN((200, 200), beta=beta, epochs=2) for beta in range(7)]
+        return [each._state["mean"] for each in fit_many(networks, *overconfident(20), **budget)]
+
+    expected, seen, real = fitted(), [], DecoupledBNN._fit_together
+    spy = staticmethod(lambda group, data: seen.append(len(group)) or real(group, data))
+    monkeypatch.setattr(DecoupledBNN, "_fit_together", spy)
+    np.testing.assert_allclose(fitted(memory_mb=memory_mb), expected, atol=1e-4)
+    assert seen == sizes
 
 
 def test_the_winner_has_the_lowest_holdout_nll_whatever_ece_and_the_test_rows_say():

@@ -30,6 +30,7 @@ def folder(tmp_path, monkeypatch):
         ("vision/densenet.py", {"train", "logits"}),
         ("vision/augmentation.py", {"train"}),
         ("vision/data/folders.py", {"download"}),
+        ("study/tables.py", {"report"}),
         ("report/page.html", {"report"}),
         ("files/tables/delimited.py", {"download"}),
         ("project/tracking/runs.py", set()),

@@ -57,6 +57,7 @@ def test_every_layout_goes_through_the_pipeline(layout, project, tmp_path, monke
         (lambda: os.renames("mine/train/Zeta/0.png", "mine/train/acura/0.png"), {"data/mine"}),
         (lambda: Path("mine/test/Zeta/0.png").unlink(), {"data/mine"}),
         (lambda: Path("start.pt").write_bytes(b"other"), {"code/train"}),
+        (lambda: Path("own.pt").write_bytes(b"other"), {"recipe/mine"}),
     ],
 )
 def test_a_changed_file_outdates_the_stage_that_reads_it(change, stale, tmp_path, monkeypatch):
@@ -68,7 +69,9 @@ def test_a_changed_file_outdates_the_stage_that_reads_it(change, stale, tmp_path
     monkeypatch.chdir(tmp_path)
     layouts.class_folders(tmp_path / "mine")
     Path("start.pt").touch()
-    write_params(tmp_path, datasets="{mine: {images: mine}}", train="{weights: start.pt}")
+    Path("own.pt").touch()
+    datasets = "{mine: {images: mine, train: {weights: own.pt}}}"
+    write_params(tmp_path, datasets=datasets, train="{weights: start.pt}")
     before = fingerprints()
     change()
     assert {name for name, _ in fingerprints() - before} == stale

@@ -4,6 +4,7 @@ import pytest
 
 from calibayes.calibrators.methods import METHODS
 from calibayes.project.params import load_params
+from calibayes.study.procedures import possible
 from projects import REPOSITORY, write_params
 
 SHIPPED = [REPOSITORY / "params.yaml", *sorted((REPOSITORY / "presets").glob("*.yaml"))]
@@ -14,6 +15,14 @@ def test_shipped_params_hold_every_method_and_both_divergences(path):
     kinds = {(each.method, each.settings.get("alpha")) for each in load_params(path).fit}
     assert kinds >= {("decoupled", 1), ("decoupled", 0.5)}
     assert {method for method, _ in kinds} == set(METHODS)
+
+
+def test_the_thesis_preset_holds_its_study():
+    params = load_params(REPOSITORY / "presets/thesis.yaml")
+    fits = [possible(params.fit, name, has_train=True) for name in params.datasets]
+    assert [sum(each.method == "decoupled" for each in some) for some in fits] == [224, 474, 474]
+    cars = params.datasets["cars"].recipe(params.train)
+    assert (cars.weights, cars.flip, params.train.weights) == ("imagenet", True, "random")
 
 
 def test_params_of_the_first_release_still_mean_the_same():
@@ -54,6 +63,8 @@ def test_numbers_in_any_spelling(text, tmp_path):
         ({"datasets": "{}"}, "datasets: must be a block with at least one"),
         ({"datasets": "{../up: {images: digits}}"}, "datasets.../up: a name starts with a letter"),
         ({"datasets": "{a: {images: mnist, mirror: /data}}"}, "a.mirror: must start with http"),
+        ({"fit": "{bbq: {datasets: min}}"}, "fit.bbq.datasets: 'min' is not there. Did you mean"),
+        ({"compute": "{worker: 2}"}, "compute.worker: unknown key"),
         ({"device": "gpu"}, "device: must be auto, cpu, mps, cuda"),
         ({"datasets": "{a: {image: digits}}"}, "a.image: unknown key. Did you mean 'images'?"),
         ({"datasets": "{a: {scores: {val: v, test: t}}}"}, "Did you mean 'validation'?"),

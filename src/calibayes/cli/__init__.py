@@ -178,7 +178,8 @@ def init(directory: Path, /, *, preset: str = "default") -> None:
         Where to put it. The folder may exist; no file in it is replaced.
     preset
         The params.yaml to start from: default (digits), scores (your score files), images (your
-        images), cifar10, cifar100, cars, fashion-mnist, or cifar10-cpu (an hour on two cores).
+        images), cifar10, cifar100, cars, fashion-mnist, cifar10-cpu (an hour on two cores),
+        thesis (its whole study) or thesis-small (a part, from score files).
     """
     from calibayes.project.scaffold import create_project
 

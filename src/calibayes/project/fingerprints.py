@@ -10,7 +10,10 @@ _PACKAGE = Path(__file__).parents[1]
 _SCORES = ("predictions.py", "files/splits.py", "project/score_files.py")
 _NETWORK = ("vision/densenet.py", "vision/images.py")
 _TRAINING = tuple(f"vision/{name}.py" for name in ("augmentation", "recipe", "training", "weights"))
-_CALIBRATORS = (*_SCORES, "calibrators", "gvi", "metrics", "study")
+_STUDY = tuple(
+    f"study/{name}.py" for name in ("fitting", "grid", "procedures", "records", "scoring")
+)
+_CALIBRATORS = (*_SCORES, "calibrators", "gvi", "metrics", *_STUDY)
 
 #: The library code that decides each stage's result, beside its own module in `steps/`.
 #: Checks, messages and logging are left out: an edit to them must not retrain a network.
@@ -21,7 +24,14 @@ STAGE_CODE = {
     "fit": _CALIBRATORS,
     "select_k": _CALIBRATORS,
     "evaluate": _CALIBRATORS,
-    "report": ("report", "study", "project/table.py", "project/notes.py", "project/plots.py"),
+    "report": (
+        "report",
+        "study",
+        "project/table.py",
+        "project/notes.py",
+        "project/plots.py",
+        "project/study_report.py",
+    ),
 }
 
 

@@ -14,6 +14,7 @@ from calibayes._errors import InputError, suggest
 from calibayes._settings import Seed, Settings, validate
 from calibayes.project.score_files import ScoreSource
 from calibayes.study.grid import Candidate, expand
+from calibayes.study.runner import Compute
 from calibayes.study.scoring import Evaluation, Selection
 from calibayes.vision.data.source import ImageSource
 from calibayes.vision.recipe import Recipe
@@ -31,19 +32,20 @@ class Params:
     evaluate: Evaluation
     given: dict[str, Any]  # the file as it was written
     device: str = "auto"
+    compute: Compute = Compute()
 
 
 def load_params(path: Path = Path("params.yaml")) -> Params:
     """Raises one InputError that lists the faults of all blocks, each under its key."""
     given = _read(path)
     faults = [f"{key}: unknown key. {suggest(key, _BLOCKS)}" for key in given if key not in _BLOCKS]
-    # DVC refuses to run a stage whose params are absent, and no stage depends on `device`.
+    # DVC refuses to run a stage whose params are absent, and so only two blocks are optional.
     faults += [
         f"{key}: this key is required. For the defaults, write `{key}: {default}`."
         if (default := _DEFAULTS.get(key))
         else f"{key}: this key is required."
         for key in _BLOCKS
-        if key not in given and key != "device"
+        if key not in given and key not in ("device", "compute")
     ]
     blocks = {}
     for key in filter(given.__contains__, _BLOCKS):
@@ -51,6 +53,15 @@ def load_params(path: Path = Path("params.yaml")) -> Params:
             blocks[key] = _BLOCKS[key](given[key])
         except InputError as error:
             faults += str(error).splitlines()
+    if "datasets" in blocks:
+        named = {
+            (each.grid, name) for each in blocks.get("fit", ()) for name in each.datasets or ()
+        }
+        faults += [
+            f"fit.{grid}.datasets: {name!r} is not there. {suggest(name, blocks['datasets'])}"
+            for grid, name in sorted(named)
+            if name not in blocks["datasets"]
+        ]
     if faults:
         raise InputError("\n  ".join([f"{path} cannot be used:", *faults]))
     return Params(**blocks, given=given)
@@ -118,5 +129,6 @@ _BLOCKS: dict[str, Callable[[object], Any]] = {
     "fit": lambda block: [each for grid in _named("fit", block, expand).values() for each in grid],
     "select_k": lambda block: validate(Selection, block, "select_k"),
     "evaluate": lambda block: validate(Evaluation, block, "evaluate"),
+    "compute": lambda block: validate(Compute, block, "compute"),
 }
 _DEFAULTS = {"seed": "0", "train": "{}", "select_k": "{}", "evaluate": "{}"}

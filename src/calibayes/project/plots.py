@@ -9,14 +9,17 @@ from calibayes.report import diagrams, figures
 from calibayes.study.grid import UNCALIBRATED
 from calibayes.study.records import Curves, Record, Results
 
+_MOST_LINES = 12
+
 
 def all_figures(dataset: str, results: Results, history: Curves) -> Iterator[tuple[str, Figure]]:
     """Each figure that the results have data for, with its name."""
     yield "reliability", _reliability(dataset, results)
-    if sweeps := _beta_sweeps(results):
+    if 0 < len(sweeps := _beta_sweeps(results)) <= _MOST_LINES:
         yield "beta", _against_beta(dataset, results, sweeps)
     if chosen := [record for record in results.succeeded if record.selection]:
-        yield "k", _against_k(dataset, chosen)
+        best = sorted(chosen, key=lambda record: record.holdout["nll"])[:_MOST_LINES]
+        yield "k", _against_k(dataset, [record for record in chosen if record in best])
     if history:
         yield "training", _training(dataset, history)
 

@@ -11,6 +11,7 @@ from calibayes.study.grid import show
 from calibayes.study.records import Record, Results
 
 _HEADINGS = {"accuracy": "Acc %", "ece": "ECE %", "mce": "MCE %", "nll": "NLL", "brier": "Brier"}
+_MOST_ROWS = 40
 _LARGE_K_MEASURES = ("accuracy", "ece", "nll")
 
 
@@ -26,6 +27,8 @@ def settings_of(record: Record) -> dict[str, Any]:
     }
     if record.history:  # the number that was run, also where params.yaml leaves it open
         settings["epochs"] = int(record.history["epoch"][-1])
+    if candidate.seed is not None:
+        settings["seed"] = candidate.seed
     how = {"fit_on": candidate.fit_on, "fit_rows": record.fit_rows}
     return {"method": record.method, **how, **settings}
 
@@ -60,16 +63,19 @@ def reliability_csv(record: Record) -> str:
 
 
 def as_markdown(dataset: str, results: Results) -> str:
-    headings, rows = _cells(results, ("accuracy", "ece", "mce", "nll", "brier"))
-    rule = [":--", *["--:"] * (len(headings) - 1)]
-    lines = [[heading.replace("\n", " ").strip() for heading in headings], rule, *rows]
-    table = "\n".join(f"| {' | '.join(line)} |" for line in lines)
+    table = TextTable(*_cells(results, results.records, tuple(_HEADINGS))).markdown()
     return "\n\n".join([f"# {_title(dataset, results)}", table, *notes(results)]) + "\n"
 
 
 def as_text(results: Results) -> TextTable:
-    headings, rows = _cells(results, ("accuracy", "ece", "nll", "brier"))
-    return TextTable(headings, rows, results.records.index(results.selected))
+    """Of a large study, only the best of each grid."""
+    shown, leaders = results.records, results.leaders()
+    if len(shown) > _MOST_ROWS:
+        shown = [record for record in shown if record is leaders.get(record.grid)]
+    headings, rows = _cells(results, shown, ("accuracy", "ece", "nll", "brier"))
+    if len(shown) < len(results.records):
+        headings[0] = f"The best of each grid;\nall {len(results.records):,} are in results.md"
+    return TextTable(headings, rows, shown.index(results.selected))
 
 
 def print_table(dataset: str, results: Results, calibrators: Path) -> None:
@@ -84,7 +90,9 @@ def _title(dataset: str, results: Results) -> str:
     return f"{dataset}: results on {results.test_rows:,} test rows"
 
 
-def _cells(results: Results, measures: tuple[str, ...]) -> tuple[list[str], list[list[str]]]:
+def _cells(
+    results: Results, shown: list[Record], measures: tuple[str, ...]
+) -> tuple[list[str], list[list[str]]]:
     columns = {"holdout_nll": "Holdout\nNLL"}
     columns |= {f"test_{name}": f"\n{_HEADINGS[name]}" for name in measures}
     if any(record.k for record in results.records):
@@ -93,7 +101,7 @@ def _cells(results: Results, measures: tuple[str, ...]) -> tuple[list[str], list
         columns |= {f"large_k_{name}": f"{at}\n{_HEADINGS[name]}" for name in _LARGE_K_MEASURES}
     marks = {record.name: " ~" for record in results.within_noise} | {results.selected.name: " *"}
     rows = []
-    for record in results.records:
+    for record in shown:
         values = measures_of(record)
         cells = [_rounded(key, values[key]) if key in values else "" for key in columns]
         if record.failure:

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.ticker import LogLocator, MaxNLocator, PercentFormatter
 
 from calibayes.files.atomic import replacing
 
@@ -16,6 +16,7 @@ Numbers = Sequence[float]
 Line = tuple[Numbers, Numbers]
 
 _LINE_STYLES = ("-", "--", ":", "-.")  # one for each round of the ten colours
+_PAIRS = ("#1f6fb2", "#9cc3e4", "#c2571a", "#f0b48c")
 _AXIS_LABELS = {"accuracy": "Accuracy", "ece": "ECE", "nll": "NLL (nats)"}
 
 
@@ -29,6 +30,15 @@ def panels(count: int, title: str) -> tuple[Figure, list[Axes]]:
     for axis in axes:
         tidy(axis)
     return figure, axes
+
+
+def stacked(count: int, title: str, width: float) -> tuple[Figure, list[Axes]]:
+    """Axes above one another, with one x axis."""
+    figure = Figure(figsize=(width, 2.4 * count), layout="constrained")
+    figure.suptitle(title)
+    for axis in figure.subplots(count, sharex=True):
+        tidy(axis)
+    return figure, figure.axes
 
 
 def tidy(axis: Axes) -> None:
@@ -50,7 +60,32 @@ def draw_lines(
         axis.plot(x, y, style + ("" if marked else "o"), color=colour, label=name, markersize=4)
         if marked:
             axis.plot(marked[name], y[list(x).index(marked[name])], "o", color=colour)
-    for (name, level), style in zip((levels or {}).items(), cycle(("--", ":", "-."))):
+    _draw_levels(axis, measure, levels or {})
+
+
+def draw_bars(
+    axis: Axes,
+    measure: str,
+    ticks: Sequence[str],
+    bars: Mapping[str, tuple[Numbers, Numbers | None]],
+    levels: Mapping[str, float],
+) -> None:
+    """Each series has a height at each tick, and perhaps a deviation. Series come in pairs."""
+    places, width = np.arange(len(ticks)), 0.8 / len(bars)
+    for index, ((name, (heights, spread)), colour) in enumerate(zip(bars.items(), cycle(_PAIRS))):
+        offset = (index + 0.5) * width - 0.4
+        axis.bar(places + offset, heights, width, yerr=spread, color=colour, label=name)
+    axis.set_xticks(places, ticks)
+    _draw_levels(axis, measure, levels)
+    if measure == "nll":  # a few draws can cost tens of nats
+        axis.set_yscale("log")
+        axis.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+        axis.yaxis.set_major_formatter("{x:g}")
+        axis.yaxis.set_minor_formatter("")
+
+
+def _draw_levels(axis: Axes, measure: str, levels: Mapping[str, float]) -> None:
+    for (name, level), style in zip(levels.items(), cycle(("--", ":", "-."))):
         axis.axhline(level, color="0.3", linestyle=style, linewidth=1, label=name)
     axis.set_ylabel(_AXIS_LABELS[measure])
     if measure != "nll":

@@ -21,6 +21,11 @@ class TextTable(NamedTuple):
     rows: Sequence[Sequence[str]]
     best: int | None = None  # the row to stress
 
+    def markdown(self) -> str:
+        rule = [":--", *["--:"] * (len(self.headings) - 1)]
+        lines = [[each.replace("\n", " ").strip() for each in self.headings], rule, *self.rows]
+        return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
     def print(self) -> None:
         table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
         for index, heading in enumerate(self.headings):

@@ -8,7 +8,7 @@ from typing import Any, Literal, TypeAlias, get_origin
 from pydantic import create_model
 
 from calibayes._errors import InputError, suggest
-from calibayes._settings import Count, Settings, validate
+from calibayes._settings import Count, Seed, Settings, validate
 from calibayes.calibrators.methods import METHODS
 
 FitOn: TypeAlias = Literal["train", "validation"]
@@ -29,6 +29,11 @@ class Candidate(Settings):
     fit_on: FitOn
     settings: dict[str, Any]  # the constructor's arguments, with defaults filled in
     selects_k: bool  # it is a decoupled network, and params.yaml leaves its `samples` open
+    seed: int | None = None  # if not the top-level one
+    datasets: list[str] | None = None  # if not all
+
+    def seed_or(self, default: int) -> int:
+        return default if self.seed is None else self.seed
 
     @property
     def file_name(self) -> str:
@@ -42,7 +47,7 @@ def expand(grid: str, block: object, where: str) -> list[Candidate]:
     if not isinstance(block, Mapping | None):
         raise InputError(f"{where}: must be a block of `key: value` lines or {{}}, not {block!r}.")
     given = dict(block or {})
-    method = given.get("method", grid)
+    method, datasets = given.get("method", grid), _datasets(given.pop("datasets", None), where)
     if not isinstance(method, str) or method not in METHODS:
         if "method" in given:
             raise InputError(f"{where}.method: unknown method. {suggest(method, METHODS)}")
@@ -61,7 +66,7 @@ def expand(grid: str, block: object, where: str) -> list[Candidate]:
     for point in checked:
         name = " ".join([grid, *(f"{key}={show(point[key])}" for key in varying)])
         selects_k = method == "decoupled" and point["samples"] is None
-        own = ("method", "fit_on", *(["samples"] if selects_k else []))
+        own = ("method", "fit_on", "seed", *(["samples"] if selects_k else []))
         candidates[name] = Candidate(  # by name, so that a repeated value counts once
             name=name,
             grid=grid,
@@ -69,6 +74,8 @@ def expand(grid: str, block: object, where: str) -> list[Candidate]:
             fit_on=point["fit_on"],
             settings={key: point[key] for key in point if key not in own},
             selects_k=selects_k,
+            seed=point.get("seed"),
+            datasets=datasets,
         )
     return list(candidates.values())
 
@@ -91,9 +98,19 @@ def _schema(method: str) -> type[Settings]:
     }
     if method == "decoupled":  # here its default is not a number, but K*
         fields["samples"] = (Count | None, None)
+    if "random_state" in METHODS[method]._schema().model_fields:
+        fields["seed"] = (Seed | None, None)
     return create_model(
         method, __base__=Settings, method=(str, method), fit_on=(FitOn, "validation"), **fields
     )
+
+
+def _datasets(given: object, where: str) -> list[str] | None:
+    if given is None:
+        return None
+    if not (names := given if isinstance(given, list) else [given]):
+        raise InputError(f"{where}.datasets: the list is empty. Name one, or remove the key.")
+    return list(map(str, names))
 
 
 def _axis(schema: type[Settings], key: str, value: object, where: str) -> list[object]:

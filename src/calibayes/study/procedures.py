@@ -78,8 +78,11 @@ def _overlap(first: Predictions, second: Predictions) -> bool:
     return all_differ and len(rows[0] & rows[1]) > min(map(len, rows)) / 2
 
 
-def possible(candidates: Sequence[Candidate], has_train: bool) -> list[Candidate]:
-    """The candidates that a data set allows. Losing a whole grid is an error."""
+def possible(candidates: Sequence[Candidate], dataset: str, has_train: bool) -> list[Candidate]:
+    """The candidates that are meant for a data set, and that it allows."""
+    candidates = [each for each in candidates if dataset in (each.datasets or [dataset])]
+    if not candidates:
+        raise InputError("No entry of `fit` has it among its `datasets`.")
     kept = [each for each in candidates if has_train or each.fit_on == "validation"]
     if lost := sorted({each.grid for each in candidates} - {each.grid for each in kept}):
         raise InputError(

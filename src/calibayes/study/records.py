@@ -29,6 +29,11 @@ class Record(BaseModel):
     test_large_k: Measures = {}
     reliability: Groups | None = None
 
+    def add(self, **fields: object) -> None:
+        checked = Record.model_validate(fields)
+        for name in fields:
+            setattr(self, name, getattr(checked, name))
+
     @property
     def name(self) -> str:
         return self.candidate.name if self.candidate else UNCALIBRATED

@@ -3,7 +3,13 @@ from pathlib import Path
 from calibayes._devices import resolve
 from calibayes._errors import InputError
 from calibayes.files.atomic import write_text
-from calibayes.project.fingerprints import STAGE_CODE, hash_code, hash_files, hash_listing
+from calibayes.project.fingerprints import (
+    STAGE_CODE,
+    hash_code,
+    hash_files,
+    hash_listing,
+    hash_values,
+)
 from calibayes.project.params import Params, Source
 from calibayes.project.score_files import ScoreSource
 from calibayes.project.workspace import home
@@ -15,9 +21,10 @@ def check(params: Params, *, into: Path) -> None:
     """Refuse unusable data before any work starts, then write the fingerprints."""
     for name, source in params.datasets.items():
         try:
-            write_text(into / "data" / name, _checked_data(source, params))
+            write_text(into / "data" / name, _checked_data(name, source, params))
         except InputError as error:
             raise InputError(f"The data set '{name}' cannot be used. {error}") from None
+        write_text(into / "recipe" / name, _own_recipe(source))
     if params.device not in ("auto", "cpu"):
         resolve(params.device)
     weights = params.train.weights_file(home())
@@ -26,11 +33,20 @@ def check(params: Params, *, into: Path) -> None:
         write_text(into / "code" / stage, hash_code(stage) + own)
 
 
-def _checked_data(source: Source, params: Params) -> str:
+def _own_recipe(source: Source) -> str:
+    """DVC cannot watch a key that may be absent."""
+    if isinstance(source, ScoreSource) or not source.train:
+        return ""
+    weights = hash_files(filter(None, [source.train.weights_file(home())]))
+    return hash_values([source.train.model_dump(exclude_unset=True), weights])
+
+
+def _checked_data(name: str, source: Source, params: Params) -> str:
     if isinstance(source, ScoreSource):
         splits, _ = source.load()
         Splits(splits.get("train"), splits["validation"], params.seed)
-        possible(params.fit, has_train="train" in splits)
+        possible(params.fit, name, has_train="train" in splits)
         return hash_files(source.files)
+    possible(params.fit, name, has_train=True)
     folder = source.folder(home())
     return hash_listing(files_in(folder) if folder else [])

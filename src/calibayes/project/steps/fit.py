@@ -3,27 +3,35 @@ from pathlib import Path
 
 from calibayes._errors import DivergedError
 from calibayes._progress import log
+from calibayes.files.atomic import write_bytes
+from calibayes.project.compute import runner_and_shelf
 from calibayes.project.score_files import read_splits
 from calibayes.study.fitting import fit_candidates
 from calibayes.study.grid import Candidate
 from calibayes.study.procedures import possible
 from calibayes.study.records import Record, Results
+from calibayes.study.runner import Compute
 
 
 def fit(
-    candidates: Sequence[Candidate], *, seed: int, logits: Path, into: Path, device: str = "auto"
+    candidates: Sequence[Candidate],
+    *,
+    seed: int,
+    logits: Path,
+    into: Path,
+    device: str = "auto",
+    compute: Compute | None = None,
 ) -> None:
     """Fit and save every candidate. Some may diverge, but not all."""
-    splits = read_splits(logits, seed)
-    kept = possible(candidates, has_train=splits.train is not None)
-    if skipped := len(candidates) - len(kept):
+    splits, dataset = read_splits(logits, seed), into.parent.name
+    kept = possible(candidates, dataset, has_train=splits.train is not None)
+    if skipped := len(possible(candidates, dataset, has_train=True)) - len(kept):
         log.info(f"There is no train split, so {skipped} calibrator(s) are left out")
 
-    records = {}
-    for record, calibrator in fit_candidates(kept, splits, device):
-        records[record.name] = record
-        if record.candidate and not record.failure:
-            calibrator.save(into / record.candidate.file_name)
-    if all(record.failure for record in records.values()):
-        raise DivergedError(f"No calibrator could be fitted. {records[kept[0].name].failure}")
-    Results(records=[Record(), *(records[each.name] for each in kept)]).save(into)
+    fits = fit_candidates(kept, splits, *runner_and_shelf("fit", compute, device))
+    if all(record.failure for record, _ in fits):
+        raise DivergedError(f"No calibrator could be fitted. {fits[0][0].failure}")
+    for candidate, (record, file) in zip(kept, fits, strict=True):
+        if not record.failure:
+            write_bytes(into / candidate.file_name, file.read_bytes())
+    Results(records=[Record(), *(record for record, _ in fits)]).save(into)

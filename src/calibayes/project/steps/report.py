@@ -1,3 +1,4 @@
+from itertools import chain
 from pathlib import Path
 
 from calibayes._progress import log
@@ -5,6 +6,7 @@ from calibayes.files.atomic import write_text
 from calibayes.project import table
 from calibayes.project.notes import on_the_choice, warnings_of
 from calibayes.project.plots import all_figures
+from calibayes.project.study_report import bar_charts, write_tables
 from calibayes.project.summaries import NetworkSummary
 from calibayes.report.figures import save
 from calibayes.report.page import Ranking, write_page
@@ -17,7 +19,9 @@ def report(dataset: str, *, evaluation: Path, network: Path, into: Path) -> None
     write_text(into / "results.csv", table.as_csv(results))
     write_text(into / "results.md", table.as_markdown(dataset, results))
     write_text(into / "reliability.csv", table.reliability_csv(results.selected))
-    for name, figure in all_figures(dataset, results, NetworkSummary.load(network).history):
+    write_tables(dataset, results, into / "study")
+    history = NetworkSummary.load(network).history
+    for name, figure in chain(all_figures(dataset, results, history), bar_charts(dataset, results)):
         save(figure, into / "figures" / f"{name}.png")
 
     assert results.effect  # `evaluate` has run

@@ -35,7 +35,7 @@ def train(
 
     files = {split: data / f"{split}.npz" for split in ("train", "validation")}
     images, where = Images(files["train"]), resolve(device)
-    recipe = recipe.for_images(len(images), *images.shape[:2])
+    recipe = source.recipe(recipe).for_images(len(images), *images.shape[:2])
     weights = imagenet_file() if recipe.weights == IMAGENET else recipe.weights_file(home())
     settings = {"architecture": "densenet121", **recipe.model_dump(), "seed": seed}
     inputs = hash_files(filter(None, [*files.values(), weights]))

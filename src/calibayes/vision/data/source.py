@@ -14,6 +14,7 @@ from calibayes.vision.data.catalog import CATALOG, DIGITS
 from calibayes.vision.data.collection import Found, files_in
 from calibayes.vision.data.folders import read_folders
 from calibayes.vision.data.official import NUMERALS, of_arrays
+from calibayes.vision.recipe import Recipe
 
 _LAYOUTS = "a folder of images per class, Parquet files with images and labels"
 
@@ -32,6 +33,11 @@ class ImageSource(Settings):
     size: Annotated[Whole, Field(ge=8)] | None = None
     validation_share: Annotated[Number, Field(ge=0.01, le=0.9)] = 0.1
     test_share: Annotated[Number, Field(ge=0.01, le=0.9)] = 0.3
+    train: Recipe | None = None  # the keys that it sets replace those of the top-level block
+
+    def recipe(self, general: Recipe) -> Recipe:
+        own = self.train.model_dump(exclude_unset=True) if self.train else {}
+        return general.model_copy(update=own)
 
     def folder(self, project: Path) -> Path | None:
         """Where the user's copy is. None if the data set ships with us or is to be downloaded."""

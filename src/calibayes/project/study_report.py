@@ -1,0 +1,111 @@
+"""The study's tables as files, and its bar charts."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from calibayes.files.atomic import write_text
+from calibayes.report import figures
+from calibayes.report.tables import TextTable, rounded
+from calibayes.study import tables
+from calibayes.study.grid import UNCALIBRATED, show
+from calibayes.study.records import Results
+
+_FEWEST_BARS = {"beta": 5, "alpha": 4}
+_MEASURES = {"accuracy": "Acc %", "ece": "ECE %", "nll": "NLL"}
+
+
+def write_tables(dataset: str, results: Results, into: Path) -> None:
+    """An exact CSV file for each, and all of them rounded in study.md."""
+    frame, uncalibrated = tables.networks(results), results.records[0].test["accuracy"]
+    parts = {
+        "comparison": ("Chosen on the holdout (*)", tables.comparison(results)),
+        "success": (
+            "Fits that keep 80% of the accuracy",
+            tables.success_rates(frame, uncalibrated),
+        ),
+        "influence_of_k": ("K* against the large K, on average", tables.influence_of_k(frame)),
+        "appendix": ("Every configuration", tables.appendix(frame)),
+    }
+    text = [f"# {dataset}: the decoupled networks, on {results.test_rows:,} test rows"]
+    for name, (title, table) in parts.items():
+        write_text(into / f"{name}.csv", table.to_csv(index=False))
+        if len(table):
+            text += [f"## {title}", _rounded(table, results.large_k).markdown()]
+    write_text(into / "study.md", "\n\n".join(text) + "\n")
+
+
+def bar_charts(dataset: str, results: Results) -> Iterator[tuple[str, Figure]]:
+    """Figures 5.2 to 5.6: one for each sweep over beta, and each over the divergence."""
+    table = tables.appendix(tables.networks(results))
+    table["order"] = table.alpha.where(table.divergence != "KL", 0)
+    lines = {
+        record.name: record.test
+        for grid, record in results.leaders().items()
+        if grid == record.grid and record.method in (UNCALIBRATED, "temperature")
+    }
+    for axis, fixed in (
+        ("beta", ["order", "hidden", "others"]),
+        ("alpha", ["beta", "hidden", "others"]),
+    ):
+        column = "beta" if axis == "beta" else "order"
+        for (level, hidden, others), sweep in table.groupby(fixed, sort=False):
+            if sweep[column].nunique() < _FEWEST_BARS[axis]:
+                continue
+            held = (
+                f"beta={show(level)}"
+                if axis == "alpha"
+                else f"alpha={show(level)}"
+                if level
+                else "KL"
+            )
+            words = [held, f"hidden={hidden}", *others.split()]
+            figure = _chart(f"{dataset}: {', '.join(words)}", sweep, column, lines, results.large_k)
+            yield "_".join([f"by_{axis}", *words]), figure
+
+
+def _chart(
+    title: str, sweep: pd.DataFrame, column: str, lines: dict[str, dict[str, float]], large_k: int
+) -> Figure:
+    places = sorted(set(sweep[column]))
+    ticks = [f"{each:,g}" if each or column == "beta" else "KL" for each in places]
+    figure, axes = figures.stacked(len(_MEASURES), title, width=max(7, 0.6 * len(places)))
+    for axis, name in zip(axes, _MEASURES, strict=True):
+        bars = {}
+        for fit_on, rows in sweep.groupby("fit_on"):
+            rows = rows.drop_duplicates(column).set_index(column).reindex(places)
+            for at, k in (("test", "K*"), ("large_k", f"K = {large_k:,}")):
+                bars[f"on {fit_on}, {k}"] = rows[f"{at}_{name}"], rows.get(f"{at}_{name}_sd")
+        figures.draw_bars(axis, name, ticks, bars, {k: v[name] for k, v in lines.items()})
+    axes[-1].set_xlabel("beta" if column == "beta" else "The divergence: KL, or Rényi's alpha")
+    figures.legend_below(figure)
+    return figure
+
+
+def _rounded(table: pd.DataFrame, large_k: int) -> TextTable:
+    headings = {
+        f"{at}_{name}": f"{heading}, {k}"
+        for name, heading in _MEASURES.items()
+        for at, k in (("test", "K*"), ("large_k", f"K={large_k:,}"))
+    }
+    headings |= {"k": "K*", "holdout_nll": "Holdout NLL", "succeeded": "Succeeded %"}
+    shown = [name for name in table if not name.endswith("_sd") and name not in ("chosen", "seeds")]
+    shown = [name for name in shown if name != "others" or table[name].fillna("").any()]
+    rows = [[_cell(row, name) for name in shown] for row in table.to_dict("records")]
+    return TextTable([headings.get(name, name) for name in shown], rows)
+
+
+def _cell(row: dict[str, object], name: str) -> str:
+    value, spread = row[name], row.get(f"{name}_sd")
+    if not isinstance(value, float):
+        return f"{value}{' *' * (name == 'grid' and row.get('chosen') is True)}"
+    if pd.isna(value):
+        return ""
+    if name in ("alpha", "beta", "k"):
+        return f"{round(value) if name == 'k' else value:,g}"
+    text = rounded("accuracy" if name == "succeeded" else name, value)
+    return (
+        f"{text} ± {rounded(name, spread)}" if isinstance(spread, float) and spread >= 0 else text
+    )

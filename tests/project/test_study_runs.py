@@ -1,0 +1,128 @@
+"""A study through the stage scripts: kept work, local workers and a real Dask cluster."""
+
+import json
+import logging
+import os
+import shutil
+import sys
+from contextlib import ExitStack
+from importlib import import_module
+from pathlib import Path
+
+import dask
+import pytest
+
+from calibayes._errors import InputError, PassingError
+from calibayes.project import compute
+from calibayes.project.params import load_params
+from calibayes.study import fitting
+from calibayes.study.runner import Compute, Runner, Task
+from projects import (
+    WORKING_STAGES,
+    refusing_port,
+    started,
+    wait_until,
+    write_params,
+    write_score_files,
+)
+
+FIT = "{temperature: {}, decoupled: {hidden: [[], [4], [6]], beta: %s, epochs: 300, seed: [0, 1]}}"
+
+
+@pytest.fixture(autouse=True)
+def _project(tmp_path, monkeypatch, caplog):
+    monkeypatch.chdir(tmp_path)
+    write_score_files(tmp_path)
+    caplog.set_level(logging.INFO, "calibayes")
+
+
+def study(betas="[1, 5]", **blocks):
+    """Every table that the study writes."""
+    shutil.rmtree("outputs", ignore_errors=True)
+    params = load_params(write_params(Path(), fit=FIT % betas, **blocks))
+    for stage in WORKING_STAGES:
+        import_module(f"stages.{stage}").main(params, "mine")
+    return {path.name: path.read_text("utf-8") for path in Path("outputs").rglob("*.csv")}
+
+
+@pytest.mark.slow
+def test_an_interrupted_study_continues_and_a_new_beta_costs_its_own_fits(caplog, monkeypatch):
+    whole, calls = study(), []
+    shutil.rmtree(".calibayes/finished")
+
+    def interrupted(*arguments, real=fitting._fit):
+        calls.append(arguments)
+        if len(calls) == 3:
+            raise KeyboardInterrupt
+        return real(*arguments)
+
+    monkeypatch.setattr(fitting, "_fit", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        study()
+    assert study() == whole
+    assert "holds 13 fit(s), of which 4 are done" in caplog.text
+
+    caplog.clear()
+    assert set(whole["appendix.csv"].splitlines()) < set(
+        study("[1, 5, 9]")["appendix.csv"].splitlines()
+    )
+    for work in ("Fitting 6 calibrator(s): about", "comparing 6 of 20", "Scoring 6 of 20"):
+        assert work in caplog.text
+
+    caplog.clear()
+    monkeypatch.setattr(compute, "hash_code", lambda _: "edited")
+    study("1")
+    assert "of which 0 are done" in caplog.text
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    """A scheduler and two workers on loopback, each in a process of its own."""
+    file, dask = tmp_path / "scheduler.json", (sys.executable, "-m", "dask")
+    local = ("--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0", "--no-dashboard")
+    commands = {
+        "scheduler": ("scheduler", "--port", "0"),
+        "first": ("worker", "--nthreads", "1", "--no-nanny"),
+        "second": ("worker", "--nthreads", "1", "--no-nanny"),
+    }
+    with ExitStack() as stack:
+        processes = {}
+        for name, command in commands.items():
+            (folder := tmp_path / name).mkdir()
+            command = (*dask, *command, *local, "--scheduler-file", file)
+            processes[name] = stack.enter_context(started(folder, *command))
+        log = tmp_path / "scheduler/log.txt"
+        wait_until(lambda: log.read_text().count("Register worker") == 2, seconds=120)
+        yield json.loads(file.read_text())["address"], processes["first"]
+
+
+@pytest.mark.slow
+def test_workers_and_a_cluster_that_loses_one_give_the_same_tables(cluster, monkeypatch):
+    (address, worker), alone = cluster, study(compute="{workers: 1}")
+    shutil.rmtree(".calibayes/finished")
+    assert study(compute="{workers: 2}") == alone
+    shutil.rmtree(".calibayes/finished")
+
+    def keep_and_kill(*arguments, real=fitting.keep_at):
+        worker.kill()
+        real(*arguments)
+
+    monkeypatch.setattr(fitting, "keep_at", keep_and_kill)
+    assert study(compute=f"{{scheduler: '{address}'}}") == alone
+    assert Path("scheduler/log.txt").read_text().count("Remove worker") == 1
+
+    monkeypatch.setattr(compute, "hash_code", lambda _: "edited")
+    with pytest.raises(InputError, match="another calibayes"):
+        study(compute=f"{{scheduler: '{address}'}}")
+
+
+def test_a_lost_worker_or_scheduler_is_worth_another_try():
+    tasks = [Task(number, lambda: ["false"], 1, uses_torch=False) for number in range(2)]
+    with pytest.raises(PassingError, match="A worker died"):
+        list(Runner(Compute(workers=2)).run("Work", os.execvp, "false", tasks))
+    with (
+        refusing_port() as port,
+        dask.config.set({"distributed.comm.timeouts.connect": "1s"}),
+        pytest.raises(PassingError, match="does not answer"),
+    ):
+        list(Runner(Compute(scheduler=f"tcp://127.0.0.1:{port}")).run("Work", max, 0, tasks))
