@@ -60,7 +60,8 @@ def test_an_interrupted_study_continues_and_a_new_beta_costs_its_own_fits(caplog
     with pytest.raises(KeyboardInterrupt):
         study()
     assert study() == whole
-    assert "holds 13 fit(s), of which 4 are done" in caplog.text
+    finished = sum(len(group) for _, (_, group) in calls[:2])
+    assert f"holds 13 fit(s), of which {finished} are done" in caplog.text
 
     caplog.clear()
     assert set(whole["appendix.csv"].splitlines()) < set(

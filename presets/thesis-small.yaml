@@ -1,0 +1,54 @@
+# A part of the thesis's study that two cores do in about 20 minutes, from the scores of a CIFAR-10
+# and a CIFAR-100 model. See docs/study.md and docs/params.md of the calibayes repository.
+
+seed: 0
+device: auto
+compute: {}                   # or {scheduler: "tcp://HOST:8786"}, for a Dask cluster
+
+datasets:
+  cifar10:
+    scores:
+      train: scores/cifar10/train.npz
+      validation: scores/cifar10/val.npz
+      test: scores/cifar10/test.npz
+  cifar100:
+    scores:
+      validation: scores/cifar100/val.npz
+      test: scores/cifar100/test.npz
+
+train: {}                     # no network is trained
+
+fit:
+  anchored: {}
+  temperature: {}
+  vector: {}
+  matrix: {}
+  platt: {}
+  histogram: {}
+  isotonic: {}
+  bbq: {}
+
+  # On validation rows, for the thesis's 1,000 (KL) and 2,000 (Rényi) epochs.
+  validation10: &ten
+    method: decoupled
+    datasets: cifar10
+    hidden: [32]
+    alpha: [1, 0.5]
+    beta: [2, 10, 40, 100, 200, 450, 1000, 2000, 4000, 10000]
+  validation100:
+    <<: *ten
+    datasets: cifar100
+    hidden: []
+    beta: [0.5, 2, 10, 40, 100, 450]
+
+  # On ten times the rows, for as many steps as KL above.
+  train10:
+    <<: *ten
+    fit_on: train
+    epochs: 100
+
+select_k:
+  criterion: ece
+
+evaluate:
+  large_k: 20000
