@@ -3,6 +3,9 @@
 import torch
 from torch import Tensor
 
+# exp is seven times slower where it underflows, and so little probability moves no weight.
+_LEAST_LOG_PROBABILITY = -60.0
+
 
 def beta_loss(log_probs: Tensor, labels: Tensor, robustness: float) -> Tensor:
     """The beta-divergence loss with beta = 1 + r, for r = `robustness`:
@@ -29,6 +32,7 @@ def beta_loss_gradient_(log_probs: Tensor, labels: Tensor, robustness: float) ->
     """
     models, _, samples, rows = log_probs.shape
     index = labels.expand(models, 1, samples, rows)
+    log_probs.clamp_(min=_LEAST_LOG_PROBABILITY)
     if robustness == 0:
         return log_probs.exp_().scatter_add_(1, index, log_probs.new_full(index.shape, -1))
     powers, probs = torch.exp(robustness * log_probs), log_probs.exp_()

@@ -122,9 +122,8 @@ def train(
     models, rows = len(posterior.mean), len(data.labels)
     optimiser = Adam(posterior, second_moment_decay)
     # Staying below this ceiling is what keeps the divergence finite for alpha > 1.
-    ceiling = max_log_variance(objective.alpha)
-    floor = torch.full_like(ceiling, _MIN_LOG_VARIANCE)
-    posterior.log_variance.clamp_(floor, ceiling)
+    ceiling = max_log_variance(objective.alpha) if (objective.alpha > 1).any() else None
+    _bound(posterior.log_variance, ceiling)
 
     batches = math.ceil(rows / batch_size)
     loss, divergence = posterior.mean.new_zeros(2, models, epochs)
@@ -136,7 +135,7 @@ def train(
         for step, index in enumerate(order.tensor_split(batches)):
             batch_loss, gradient = objective.gradient(posterior, data.take(index), rows)
             optimiser.step(gradient, learning_rate((epoch + (step + 0.5) / batches) / epochs))
-            posterior.log_variance.clamp_(floor, ceiling)
+            _bound(posterior.log_variance, ceiling)
             loss[:, epoch] += batch_loss
         divergence[:, epoch] = objective.divergence(posterior)
         diverged |= ~(loss[:, epoch] + divergence[:, epoch]).isfinite()
@@ -146,3 +145,9 @@ def train(
 
     diverged |= optimiser.overflowed()
     return History(loss / data.weights.sum(), divergence, diverged, optimiser.recent_gradient())
+
+
+def _bound(log_variance: Tensor, ceiling: Tensor | None) -> None:
+    log_variance.clamp_(min=_MIN_LOG_VARIANCE)  # two passes beat a clamp between tensors
+    if ceiling is not None:
+        torch.minimum(log_variance, ceiling, out=log_variance)
