@@ -29,22 +29,27 @@ fit:
   bbq: {}
 
   # On validation rows, for the thesis's 1,000 (KL) and 2,000 (Rényi) epochs.
-  validation10: &ten
+  validation10:
     method: decoupled
     datasets: cifar10
     hidden: [32]
     alpha: [1, 0.5]
     beta: [2, 10, 40, 100, 200, 450, 1000, 2000, 4000, 10000]
   validation100:
-    <<: *ten
+    method: decoupled
     datasets: cifar100
     hidden: []
+    alpha: [1, 0.5]
     beta: [0.5, 2, 10, 40, 100, 450]
 
-  # On ten times the rows, for as many steps as KL above.
+  # On ten times the rows, for about as many steps as KL above.
   train10:
-    <<: *ten
+    method: decoupled
+    datasets: cifar10
     fit_on: train
+    hidden: [32]
+    alpha: [1, 0.5]
+    beta: [2, 10, 40, 100, 200, 450, 1000, 2000, 4000, 10000]
     epochs: 100
 
 select_k:

@@ -3,7 +3,9 @@
 
 seed: 0
 device: auto
-compute: {}                   # or {scheduler: "tcp://HOST:8786"}, for a Dask cluster
+compute:
+  memory_mb: 1000             # for each worker; on a GPU, give it half of the GPU's
+  # scheduler: tcp://HOST:8786
 
 datasets:
   cifar10:
@@ -43,64 +45,94 @@ fit:
   bbq: {}
 
   # Section 5.2.1 and appendix A. For a spread, add `seed: [0, 1, 2]`.
-  kl10: &kl
+  kl10:
     method: decoupled
     datasets: cifar10
     fit_on: [train, validation]
-    hidden: &narrow [[], [32], [32, 32], [512, 512]]
+    hidden: [[], [32], [32, 32], [512, 512]]
     beta: [0, 0.1, 0.5, 1, 2, 10, 20, 40, 100, 200, 450, 1000, 2000, 4000, 8000, 10000, 20000,
            45000, 90000]
   kl:
-    <<: *kl
+    method: decoupled
     datasets: [cifar100, cars]
-    hidden: &wide [[], [128], [128, 128], [512], [512, 512], [1024], [1024, 1024], [2048],
-                   [2048, 2048]]
+    fit_on: [train, validation]
+    hidden: [[], [128], [128, 128], [512], [512, 512], [1024], [1024, 1024], [2048], [2048, 2048]]
+    beta: [0, 0.1, 0.5, 1, 2, 10, 20, 40, 100, 200, 450, 1000, 2000, 4000, 8000, 10000, 20000,
+           45000, 90000]
 
   # Section 5.2.2 and appendix B. Here alpha = 1 starts and trains as the other values do.
-  renyi10: &renyi
+  renyi10:
     method: decoupled
     datasets: cifar10
     fit_on: [train, validation]
-    hidden: *narrow
+    hidden: [[], [32], [32, 32], [512, 512]]
     alpha: [0.1, 0.5, 1, 1.5, 2, 2.5]
     initial_log_variance: -10
     epochs: 2000
   renyi:
-    <<: *renyi
+    method: decoupled
     datasets: [cifar100, cars]
-    hidden: *wide
+    fit_on: [train, validation]
+    hidden: [[], [128], [128, 128], [512], [512, 512], [1024], [1024, 1024], [2048], [2048, 2048]]
+    alpha: [0.1, 0.5, 1, 1.5, 2, 2.5]
+    initial_log_variance: -10
+    epochs: 2000
 
   # Section 5.3 and appendix C: Rényi at the settings of table 5.6, whose KL fits are above.
-  good10: &comparison
-    <<: *renyi
+  good10:
+    method: decoupled
+    datasets: cifar10
     fit_on: train
     hidden: [32]
     beta: [200, 450, 1000]
+    alpha: [0.1, 0.5, 1, 1.5, 2, 2.5]
+    initial_log_variance: -10
+    epochs: 2000
   poor10:
-    <<: *comparison
+    method: decoupled
     datasets: cifar10
+    fit_on: train
     hidden: []
     beta: 1000
+    alpha: [0.1, 0.5, 1, 1.5, 2, 2.5]
+    initial_log_variance: -10
+    epochs: 2000
   good100:
-    <<: *comparison
+    method: decoupled
     datasets: cifar100
+    fit_on: train
     hidden: [128]
     beta: [100, 200, 450]
+    alpha: [0.1, 0.5, 1, 1.5, 2, 2.5]
+    initial_log_variance: -10
+    epochs: 2000
   poor100:
-    <<: *comparison
+    method: decoupled
     datasets: cifar100
+    fit_on: train
     hidden: [512]
     beta: 2000
+    alpha: [0.1, 0.5, 1, 1.5, 2, 2.5]
+    initial_log_variance: -10
+    epochs: 2000
   good-cars:
-    <<: *comparison
+    method: decoupled
     datasets: cars
+    fit_on: train
     hidden: [512]
     beta: [10, 20, 40]
+    alpha: [0.1, 0.5, 1, 1.5, 2, 2.5]
+    initial_log_variance: -10
+    epochs: 2000
   poor-cars:
-    <<: *comparison
+    method: decoupled
     datasets: cars
+    fit_on: train
     hidden: [2048]
     beta: 450
+    alpha: [0.1, 0.5, 1, 1.5, 2, 2.5]
+    initial_log_variance: -10
+    epochs: 2000
 
 select_k:
   criterion: ece

@@ -99,3 +99,12 @@ def test_the_files_and_charts_show_the_tables(results, tmp_path):
     ] == [0.9]
     ticks = charts["by_alpha_beta=1_hidden=32"].axes[-1].get_xticklabels()
     assert [each.get_text() for each in ticks] == ["KL", "0.5", "1", "2"]
+
+
+def test_a_lucky_seed_does_not_win_and_a_second_grid_is_drawn_too(results):
+    results.records[5] = Record(candidate=results.records[5].candidate, failure="!")  # beta 3
+    assert 3 not in tables.comparison(results).beta.tolist()
+    other = results.records[1].candidate.model_copy(update={"grid": "longer"})
+    results.records.append(results.records[1].model_copy(update={"candidate": other}))
+    [legend] = dict(bar_charts("set", results))["by_beta_KL_hidden=32"].legends
+    assert "longer on validation, K*" in [each.get_text() for each in legend.texts]

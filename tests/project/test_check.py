@@ -26,7 +26,7 @@ def folder(tmp_path, monkeypatch):
     [
         ("calibrators/decoupled/training.py", {"fit", "select_k", "evaluate"}),
         ("gvi/training.py", {"fit", "select_k", "evaluate"}),
-        ("metrics/scores.py", {"fit", "select_k", "evaluate"}),
+        ("metrics/scores.py", {"select_k", "evaluate"}),
         ("vision/densenet.py", {"train", "logits"}),
         ("vision/augmentation.py", {"train"}),
         ("vision/data/folders.py", {"download"}),

@@ -2,10 +2,12 @@
 
 import json
 import logging
+import operator
 import os
 import shutil
 import sys
 from contextlib import ExitStack
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 
@@ -67,7 +69,7 @@ def test_an_interrupted_study_continues_and_a_new_beta_costs_its_own_fits(caplog
     assert set(whole["appendix.csv"].splitlines()) < set(
         study("[1, 5, 9]")["appendix.csv"].splitlines()
     )
-    for work in ("Fitting 6 calibrator(s): about", "comparing 6 of 20", "Scoring 6 of 20"):
+    for work in ("Fitting 6 calibrator(s): about", "Validating 6 new", "Scoring 6 new"):
         assert work in caplog.text
 
     caplog.clear()
@@ -127,3 +129,10 @@ def test_a_lost_worker_or_scheduler_is_worth_another_try():
         pytest.raises(PassingError, match="does not answer"),
     ):
         list(Runner(Compute(scheduler=f"tcp://127.0.0.1:{port}")).run("Work", max, 0, tasks))
+
+
+def test_a_task_that_fails_costs_no_other_its_result():
+    tasks, finished = [Task(n, partial(int, n), 9 - n, uses_torch=False) for n in range(7)], {}
+    with pytest.raises(ZeroDivisionError):
+        finished.update(Runner(Compute(workers=2)).run("Work", operator.floordiv, 60, tasks))
+    assert finished == {n: 60 // n for n in range(1, 7)}

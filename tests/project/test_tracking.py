@@ -134,7 +134,7 @@ def test_a_diverged_network_is_a_failed_child_and_the_rest_go_on(project, capsys
     track()
     [failed] = logged(project, status="FAILED")
     assert "beta=1e+38" in failed.data.tags["error"]
-    assert "Failed: DecoupledBNN(" in capsys.readouterr().out
+    assert "Failed (decoupled beta=1e+38): DecoupledBNN(" in capsys.readouterr().out
 
     write_params(project, fit="{decoupled: {beta: 1e38, epochs: 2}}")
     with pytest.raises(cb.DivergedError, match="No calibrator could be fitted"):

@@ -31,8 +31,8 @@ def fit_many(
     """Fit every calibrator on the same rows, in place, and return them in order.
 
     Decoupled networks that differ only in `alpha`, `beta`, `initial_log_variance` or `samples`
-    train together, in groups that take about `memory_mb` beside the rows. Each ends as it would
-    have alone, up to rounding.
+    train together if they have as many epochs, in groups that take about `memory_mb` beside the
+    rows. Each ends as it would have alone, up to rounding.
 
     One that diverges does not stop the others. It gives a warning, its `failure_` holds the
     reason, and using it raises `DivergedError`.

@@ -10,10 +10,9 @@ _PACKAGE = Path(__file__).parents[1]
 _SCORES = ("predictions.py", "files/splits.py", "project/score_files.py")
 _NETWORK = ("vision/densenet.py", "vision/images.py")
 _TRAINING = tuple(f"vision/{name}.py" for name in ("augmentation", "recipe", "training", "weights"))
-_STUDY = tuple(
-    f"study/{name}.py" for name in ("fitting", "grid", "procedures", "records", "scoring")
-)
-_CALIBRATORS = (*_SCORES, "calibrators", "gvi", "metrics", *_STUDY)
+_STUDY = ("study/grid.py", "study/procedures.py", "study/records.py")
+_CALIBRATORS = (*_SCORES, *_STUDY, "calibrators", "gvi")
+_SCORING = (*_CALIBRATORS, "metrics", "study/scoring.py")
 
 #: The library code that decides each stage's result, beside its own module in `steps/`.
 #: Checks, messages and logging are left out: an edit to them must not retrain a network.
@@ -21,9 +20,9 @@ STAGE_CODE = {
     "download": (*_SCORES, "files", "vision/data", "vision/images.py", "project/summaries.py"),
     "train": (*_NETWORK, *_TRAINING, "project/summaries.py"),
     "logits": (*_SCORES, *_NETWORK),
-    "fit": _CALIBRATORS,
-    "select_k": _CALIBRATORS,
-    "evaluate": _CALIBRATORS,
+    "fit": (*_CALIBRATORS, "study/fitting.py"),
+    "select_k": _SCORING,
+    "evaluate": _SCORING,
     "report": (
         "report",
         "study",

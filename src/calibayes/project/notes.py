@@ -18,7 +18,9 @@ def on_the_choice(results: Results) -> list[str]:
 
 
 def warnings_of(results: Results) -> list[str]:
-    lines = [f"Failed: {record.failure}" for record in results.records if record.failure]
+    lines = [
+        f"Failed ({record.name}): {record.failure}" for record in results.records if record.failure
+    ]
     if hurt := sum(map(_k_costs_nll, results.records)):
         lines.append(
             f"For {hurt} network(s), the K with the best ECE has a far worse NLL than a large K. "

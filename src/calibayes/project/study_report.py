@@ -34,12 +34,14 @@ def write_tables(dataset: str, results: Results, into: Path) -> None:
         write_text(into / f"{name}.csv", table.to_csv(index=False))
         if len(table):
             text += [f"## {title}", _rounded(table, results.large_k).markdown()]
+    if frame.empty:
+        text = [f"# {dataset}", "The grid has no decoupled network. See ../results.md."]
     write_text(into / "study.md", "\n\n".join(text) + "\n")
 
 
 def bar_charts(dataset: str, results: Results) -> Iterator[tuple[str, Figure]]:
     """Figures 5.2 to 5.6: one for each sweep over beta, and each over the divergence."""
-    table = tables.appendix(tables.networks(results))
+    table = tables.appendix(tables.networks(results)).query("seeds > 0").copy()
     table["order"] = table.alpha.where(table.divergence != "KL", 0)
     lines = {
         record.name: record.test
@@ -71,13 +73,16 @@ def _chart(
 ) -> Figure:
     places = sorted(set(sweep[column]))
     ticks = [f"{each:,g}" if each or column == "beta" else "KL" for each in places]
+    series = "on " + sweep.fit_on
+    if sweep.duplicated(["fit_on", column]).any():  # grids that differ in some further setting
+        series = sweep.grid + " " + series
     figure, axes = figures.stacked(len(_MEASURES), title, width=max(7, 0.6 * len(places)))
     for axis, name in zip(axes, _MEASURES, strict=True):
         bars = {}
-        for fit_on, rows in sweep.groupby("fit_on"):
+        for label, rows in sweep.groupby(series):
             rows = rows.drop_duplicates(column).set_index(column).reindex(places)
             for at, k in (("test", "K*"), ("large_k", f"K = {large_k:,}")):
-                bars[f"on {fit_on}, {k}"] = rows[f"{at}_{name}"], rows.get(f"{at}_{name}_sd")
+                bars[f"{label}, {k}"] = rows[f"{at}_{name}"], rows.get(f"{at}_{name}_sd")
         figures.draw_bars(axis, name, ticks, bars, {k: v[name] for k, v in lines.items()})
     axes[-1].set_xlabel("beta" if column == "beta" else "The divergence: KL, or Rényi's alpha")
     figures.legend_below(figure)
@@ -92,7 +97,8 @@ def _rounded(table: pd.DataFrame, large_k: int) -> TextTable:
     }
     headings |= {"k": "K*", "holdout_nll": "Holdout NLL", "succeeded": "Succeeded %"}
     shown = [name for name in table if not name.endswith("_sd") and name not in ("chosen", "seeds")]
-    shown = [name for name in shown if name != "others" or table[name].fillna("").any()]
+    optional = ("others", "diverged")
+    shown = [name for name in shown if name not in optional or table[name].dropna().any()]
     rows = [[_cell(row, name) for name in shown] for row in table.to_dict("records")]
     return TextTable([headings.get(name, name) for name in shown], rows)
 
@@ -103,7 +109,7 @@ def _cell(row: dict[str, object], name: str) -> str:
         return f"{value}{' *' * (name == 'grid' and row.get('chosen') is True)}"
     if pd.isna(value):
         return ""
-    if name in ("alpha", "beta", "k"):
+    if name in ("alpha", "beta", "k", "diverged"):
         return f"{round(value) if name == 'k' else value:,g}"
     text = rounded("accuracy" if name == "succeeded" else name, value)
     return (

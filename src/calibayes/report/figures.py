@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import LogLocator, MaxNLocator, PercentFormatter
+from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from calibayes.files.atomic import replacing
 
@@ -16,7 +16,7 @@ Numbers = Sequence[float]
 Line = tuple[Numbers, Numbers]
 
 _LINE_STYLES = ("-", "--", ":", "-.")  # one for each round of the ten colours
-_PAIRS = ("#1f6fb2", "#9cc3e4", "#c2571a", "#f0b48c")
+_PAIRS = ("#1f6fb2", "#9cc3e4", "#c2571a", "#f0b48c", "#2e7d4f", "#a3d3b4", "#6b4fa0", "#c6b8e0")
 _AXIS_LABELS = {"accuracy": "Accuracy", "ece": "ECE", "nll": "NLL (nats)"}
 
 
@@ -77,11 +77,8 @@ def draw_bars(
         axis.bar(places + offset, heights, width, yerr=spread, color=colour, label=name)
     axis.set_xticks(places, ticks)
     _draw_levels(axis, measure, levels)
-    if measure == "nll":  # a few draws can cost tens of nats
-        axis.set_yscale("log")
-        axis.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
-        axis.yaxis.set_major_formatter("{x:g}")
-        axis.yaxis.set_minor_formatter("")
+    if measure == "nll" and (most := 3 * max(levels.values())) < axis.get_ylim()[1]:
+        axis.set(ylim=(0, most), ylabel="NLL (nats), cut off")  # a few draws can cost tens
 
 
 def _draw_levels(axis: Axes, measure: str, levels: Mapping[str, float]) -> None:

@@ -44,7 +44,7 @@ def connected(address: str, shared: Any) -> Iterator[tuple[Executor, Any, Callab
             )
         except (KilledWorker, CancelledError, ConnectionError) as error:
             raise PassingError(
-                f"The cluster failed ({error}). What was finished is kept."
+                f"The cluster failed ({error!r}). What was finished is kept."
             ) from None
 
 

@@ -36,9 +36,8 @@ def fit_candidates(
     missing = {
         place: each for place, each in zip(places, candidates, strict=True) if not _is_kept(place)
     }
-    log.info(
-        f"The study holds {len(places):,} fit(s), of which {len(places) - len(missing):,} are done"
-    )
+    done = sum(place not in missing for place in places)
+    log.info(f"The study holds {len(places):,} fit(s), of which {done:,} are done")
 
     tasks = list(_tasks(missing, rows, splits.seed, runner))
     for group, fitted in runner.run(f"Fitting {len(missing):,} calibrator(s)", _fit, rows, tasks):

@@ -23,6 +23,7 @@ from calibayes.calibrators.many import MEMORY_MB
 T = TypeVar("T")
 
 _SECONDS_TO_START_WORKERS = 10
+_SECONDS_OF_SILENCE = 120
 
 
 class Compute(Settings):
@@ -120,15 +121,28 @@ def _on(
     tasks: Sequence[Task[T]],
     check: Callable[[], None] | None,
 ) -> Iterator[tuple[Task[T], Any]]:
+    """A task that fails costs no other its work: the error is raised when all are through."""
     waiting, running = iter(tasks), dict[Future[Any], Task[T]]()
+    errors: list[BaseException] = []
     while True:
         for task in islice(waiting, max(0, 2 * max(1, place.workers()) - len(running))):
             arguments = function, place.shared, task.argument(), task.uses_torch, check
             running[place.executor.submit(_work, *arguments)] = task
         if not running:
-            return
-        for future in wait(running, timeout=10, return_when=FIRST_COMPLETED).done:
-            yield running.pop(future), future.result()
+            break
+        if not (done := wait(running, _SECONDS_OF_SILENCE, FIRST_COMPLETED).done):
+            longest = rough_time(max(task.seconds for task in running.values()))
+            log.info(
+                f"{place.workers()} worker(s) are at it. The longest task takes about {longest}"
+            )
+        for future in done:
+            task = running.pop(future)
+            if error := future.exception():
+                errors.append(error)
+            else:
+                yield task, future.result()
+    if errors:
+        raise errors[0]
 
 
 def _work(

@@ -58,7 +58,7 @@ def validate_records(
         is_on_train = record.candidate and record.candidate.fit_on == "train"
         return SAMPLE_GRID[-1], len(holdout) * (6 if is_on_train else 2)
 
-    job = _Job("Choosing K* and comparing", _validated, (splits, settings), draws_and_rows)
+    job = _Job("Validating", _validated, (splits, settings), draws_and_rows)
     about = [splits.validation.digest(), splits.seed, settings.model_dump()]
     entries = job.entries(records, folder, len(holdout.classes), runner, shelf, about)
     losses = [np.array(entry.pop("losses")) for entry in entries]
@@ -125,7 +125,7 @@ class _Job(NamedTuple):
                 )
                 subject = partial(_subject, record, folder, runner.device)
                 tasks.append(Task(place, subject, seconds, uses_torch=hidden is not None))
-        what = f"{self.what} {len(tasks):,} of {len(records):,} models"
+        what = f"{self.what} {len(tasks):,} new model(s)"
         for place, entry in runner.run(what, self.function, self.shared, tasks):
             keep_at(place, entry)
         return [kept_at(place) or {} for place in places]

@@ -23,7 +23,8 @@ def appendix(frame: pd.DataFrame) -> pd.DataFrame:
     """Appendices A to C: each configuration's mean over seeds and, with several, its deviation."""
     measures = [*MEASURES, "k", "holdout_nll"]
     groups = frame.astype(dict.fromkeys(measures, float)).groupby(SETTINGS, sort=False)[measures]
-    table = groups.mean().assign(seeds=groups.count()["k"])
+    finished = groups.count()["k"]
+    table = groups.mean().assign(seeds=finished, diverged=groups.size() - finished)
     if (groups.size() > 1).any():
         table = table.join(groups.std().add_suffix("_sd"))
     return table.reset_index()
@@ -44,7 +45,8 @@ def influence_of_k(frame: pd.DataFrame) -> pd.DataFrame:
 
 def comparison(results: Results) -> pd.DataFrame:
     """Table 5.6, chosen by holdout NLL: for each divergence and procedure the best configuration
-    and the betas on either side, under the best of every other grid.
+    and the betas on either side, under the best of every other grid. One with a seed that
+    diverged is left out, since its mean is of the lucky ones.
     """
     leaders = results.leaders()
     plain = [
@@ -52,7 +54,7 @@ def comparison(results: Results) -> pd.DataFrame:
         for record in results.succeeded
         if record.method != "decoupled" and record is leaders[record.grid]
     ]
-    table, parts = appendix(networks(results)).dropna(subset="holdout_nll"), []
+    table, parts = appendix(networks(results)).query("diverged == 0"), []
     for _, group in table.groupby(["divergence", "fit_on"], sort=False):
         best, fixed = group.loc[group.holdout_nll.idxmin()], [*set(SETTINGS) - {"beta"}]
         sweep = group[(group[fixed] == best[fixed]).all(axis=1)].sort_values("beta")
