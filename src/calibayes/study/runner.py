@@ -132,9 +132,7 @@ def _on(
             break
         if not (done := wait(running, _SECONDS_OF_SILENCE, FIRST_COMPLETED).done):
             longest = rough_time(max(task.seconds for task in running.values()))
-            log.info(
-                f"{place.workers()} worker(s) are at it. The longest task takes about {longest}"
-            )
+            log.info(f"{place.workers()} worker(s) are busy. The longest task takes {longest}")
         for future in done:
             task = running.pop(future)
             if error := future.exception():

@@ -36,7 +36,7 @@ def check(params: Params, *, into: Path) -> None:
 def _own_recipe(source: Source) -> str:
     """DVC cannot watch a key that may be absent."""
     if isinstance(source, ScoreSource) or not source.train:
-        return ""
+        return "none"
     weights = hash_files(filter(None, [source.train.weights_file(home())]))
     return hash_values([source.train.model_dump(exclude_unset=True), weights])
 
