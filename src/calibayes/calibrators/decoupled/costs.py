@@ -7,10 +7,10 @@ from typing import Any
 
 from calibayes.calibrators.base import Cost
 
-_STEP_PER_LAYER = 1.0e-4  # seconds, shared by a group
+_STEP_PER_LAYER = 2.5e-4  # seconds, shared by a group
 _PRODUCT = 2.5e-11  # seconds for a multiplication and an addition within a matrix product
 _ACTIVATION = 4e-9
-_WEIGHT = 5e-9
+_WEIGHT = 1.2e-8
 _DRAW = 1.5e-8
 
 
