@@ -1,4 +1,4 @@
-# A part of the thesis's study that two cores do in about 20 minutes, from the scores of a CIFAR-10
+# A part of the thesis's study that two cores do in about 25 minutes, from the scores of a CIFAR-10
 # and a CIFAR-100 model. See docs/study.md and docs/params.md of the calibayes repository.
 
 seed: 0
