@@ -1,4 +1,4 @@
-"""What training with one draw a step, the default, does to test rows, beside ten draws.
+"""What training with one draw a step, the default, does to test rows, beside two and ten.
 
 python benchmarks/train_samples.py FOLDER
 """
@@ -23,7 +23,7 @@ def measures(fit, test, **settings):
 print("| Set | Draws | NLL | ECE % |\n|:--|--:|--:|--:|")
 for name, hidden, beta in CASES:
     data = [dict(np.load(Path(sys.argv[1], name, f"{split}.npz"))) for split in ("val", "test")]
-    for draws in (1, 10):
+    for draws in (1, 2, 10):
         settings = {"hidden": hidden, "beta": beta, "train_samples": draws}
         found = np.array([measures(*data, **settings, random_state=seed) for seed in SEEDS])
         (nll, ece), (nll_sd, ece_sd) = found.mean(axis=0), found.std(axis=0, ddof=1)
