@@ -15,7 +15,7 @@ from calibayes._errors import DivergedError, InputError, suggest
 from calibayes._settings import Count, NonNegative, Number, Positive, Seed
 from calibayes.calibrators.base import Cost, Layout
 from calibayes.calibrators.bayesian import BayesianCalibrator, Robustness
-from calibayes.calibrators.decoupled.costs import epochs_of, training_cost
+from calibayes.calibrators.decoupled.costs import epochs_of, training_cost, weight_count
 from calibayes.calibrators.decoupled.draws import draws, summed_over
 from calibayes.files.model_file import Arrays
 from calibayes.predictions import ArrayLike, Floats, Predictions, ScoreKind, namespace
@@ -188,7 +188,7 @@ class DecoupledBNN(BayesianCalibrator):
 
     def _adopt(self, state: Arrays, layout: Layout) -> None:
         widths = state["widths"].tolist()
-        size = sum((inputs + 1) * outputs for inputs, outputs in pairwise(widths))
+        size = weight_count(widths)
         shapes = {state["mean"].shape, state["log_variance"].shape}
         if shapes != {(size,)} or not widths[0] == widths[-1] == len(layout.classes):
             raise InputError(f"The weights do not fit a network of the widths {widths}.")

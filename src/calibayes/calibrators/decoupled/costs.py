@@ -24,8 +24,8 @@ def training_cost(settings: Any, rows: int, classes: int) -> Cost:
         epochs_of(settings) * math.ceil(rows / settings.batch_size),
         min(rows, settings.batch_size),
     )
-    weights, samples = _size(widths), settings.train_samples
-    first, activations = _size(widths[:2]), sum(widths[1:]) * samples * batch
+    weights, samples = weight_count(widths), settings.train_samples
+    first, activations = weight_count(widths[:2]), sum(widths[1:]) * samples * batch
     products = batch * (4 * first + 6 * samples * (weights - first))
     copies = 14 + (3 * samples if settings.sampling == "weights" else 0)  # Adam's, gradients, ...
     return Cost(
@@ -37,9 +37,9 @@ def training_cost(settings: Any, rows: int, classes: int) -> Cost:
 
 def prediction_seconds(hidden: Sequence[int], classes: int, rows: int, draws: int) -> float:
     widths = (classes, *hidden, classes)
-    per_row = _size(widths) * _PRODUCT + sum(widths[1:]) * _ACTIVATION / 4
-    return draws * (rows * per_row + _size(widths) * _DRAW)
+    per_row = weight_count(widths) * _PRODUCT + sum(widths[1:]) * _ACTIVATION / 4
+    return draws * (rows * per_row + weight_count(widths) * _DRAW)
 
 
-def _size(widths: Sequence[int]) -> int:
+def weight_count(widths: Sequence[int]) -> int:
     return sum((inputs + 1) * outputs for inputs, outputs in pairwise(widths))
