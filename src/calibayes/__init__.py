@@ -14,6 +14,8 @@ __all__ = [
     "BBQ",
     "AnchoredBNN",
     "DecoupledBNN",
+    "DeepEnsembleClassifier",
+    "DeepEnsembleRegressor",
     "DivergedError",
     "HistogramBinning",
     "IsotonicCalibration",
@@ -30,6 +32,7 @@ __all__ = [
 
 if TYPE_CHECKING:
     from calibayes import gvi, metrics, plots
+    from calibayes._loading import load
     from calibayes.calibrators import (
         BBQ,
         AnchoredBNN,
@@ -41,15 +44,21 @@ if TYPE_CHECKING:
         TemperatureScaling,
         VectorScaling,
         fit_many,
-        load,
     )
+    from calibayes.ensembles.classifier import DeepEnsembleClassifier
+    from calibayes.ensembles.regressor import DeepEnsembleRegressor
 else:
+    _HOMES = {
+        "DeepEnsembleClassifier": "ensembles.classifier",
+        "DeepEnsembleRegressor": "ensembles.regressor",
+        "load": "_loading",
+    }
 
     def __getattr__(name: str) -> object:
         if name in ("gvi", "metrics", "plots"):
             return import_module(f"calibayes.{name}")
         if name in __all__:
-            return getattr(import_module("calibayes.calibrators"), name)
+            return getattr(import_module(f"calibayes.{_HOMES.get(name, 'calibrators')}"), name)
         raise AttributeError(f"module 'calibayes' has no attribute {name!r}")
 
     def __dir__() -> list[str]:

@@ -1,10 +1,15 @@
 """Checked settings: the same types and messages for constructor arguments and params.yaml."""
 
+import inspect
 import re
+import secrets
 from collections.abc import Mapping
+from functools import cache
+from numbers import Integral
 from typing import Annotated, Any, TypeVar, get_args
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+import numpy as np
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, create_model
 from pydantic_core import ErrorDetails
 
 from calibayes._errors import InputError, suggest
@@ -23,6 +28,16 @@ def _whole(value: object) -> object:
     return _no_bool(value)
 
 
+def _as_widths(value: object) -> object:
+    if value is None:
+        return ()
+    if isinstance(value, Integral):
+        return (value,)
+    if not isinstance(value, list | tuple | np.ndarray):
+        raise ValueError("must be a list of layer widths, such as [32] or []")
+    return tuple(value)
+
+
 Whole = Annotated[int, BeforeValidator(_whole)]
 Number = Annotated[float, BeforeValidator(_no_bool), Field(allow_inf_nan=False)]
 Count = Annotated[Whole, Field(ge=1)]
@@ -30,6 +45,7 @@ Seed = Annotated[Whole, Field(ge=0, le=2**32 - 1)]
 Positive = Annotated[Number, Field(gt=0)]
 NonNegative = Annotated[Number, Field(ge=0)]
 Share = Annotated[Number, Field(gt=0, lt=1)]
+Widths = Annotated[tuple[Count, ...], BeforeValidator(_as_widths)]
 
 
 class Settings(BaseModel):
@@ -39,6 +55,18 @@ class Settings(BaseModel):
 
 
 S = TypeVar("S", bound=BaseModel)
+
+
+@cache
+def schema_of(estimator: type[Any]) -> type[Settings]:
+    """What its constructor's annotations and defaults say."""
+    parameters = list(inspect.signature(estimator.__init__).parameters.values())[1:]
+    fields: dict[str, Any] = {p.name: (p.annotation, p.default) for p in parameters}
+    return create_model(estimator.__name__, __base__=Settings, **fields)
+
+
+def seed_of(settings: Any) -> int:
+    return secrets.randbits(32) if settings.random_state is None else int(settings.random_state)
 
 
 def validate(schema: type[S], given: object, where: str) -> S:

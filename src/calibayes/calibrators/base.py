@@ -1,22 +1,19 @@
 """What all calibrators share: checked input, the scikit-learn interface, and saving."""
 
-import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Mapping, Sequence
-from functools import cache
 from os import PathLike
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import create_model
 from scipy.special import entr
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
 from calibayes._errors import DivergedError, InputError, warn
-from calibayes._settings import Settings, validate
+from calibayes._settings import Settings, schema_of, validate
 from calibayes.files.model_file import Arrays, Format
 from calibayes.metrics import nll
 from calibayes.predictions import (
@@ -159,11 +156,8 @@ class Calibrator(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
         return calibrator
 
     @classmethod
-    @cache
     def _schema(cls) -> type[Settings]:
-        parameters = list(inspect.signature(cls.__init__).parameters.values())[1:]
-        fields: dict[str, Any] = {p.name: (p.annotation, p.default) for p in parameters}
-        return create_model(cls.__name__, __base__=Settings, **fields)
+        return schema_of(cls)
 
     def _settings(self) -> Any:
         return validate(self._schema(), self.get_params(), type(self).__name__)

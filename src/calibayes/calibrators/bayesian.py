@@ -1,8 +1,7 @@
 """What the Bayesian calibrators share: averaging over a posterior, and splitting uncertainty."""
 
-import secrets
 from abc import abstractmethod
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated
 
 import numpy as np
 from pydantic import Field
@@ -11,17 +10,10 @@ from scipy.special import entr
 from calibayes._settings import NonNegative
 from calibayes.calibrators.base import Calibrator, Layout
 from calibayes.files.model_file import Arrays
+from calibayes.metrics.uncertainty import Uncertainty
 from calibayes.predictions import ArrayLike, Floats
 
 Robustness = Annotated[NonNegative, Field(le=1)]
-
-
-class Uncertainty(NamedTuple):
-    """Three arrays of the shape (n,), in nats. The first is the sum of the others."""
-
-    total: Floats
-    aleatoric: Floats
-    epistemic: Floats
 
 
 class BayesianCalibrator(Calibrator):
@@ -58,7 +50,3 @@ class BayesianCalibrator(Calibrator):
 
     def _predict(self, logits: Floats) -> Floats:
         return self._adjusted(self._average(logits)[0], logits)
-
-
-def seed_of(settings: Any) -> int:
-    return secrets.randbits(32) if settings.random_state is None else int(settings.random_state)

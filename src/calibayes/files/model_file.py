@@ -1,4 +1,4 @@
-"""The container of calibrators, networks and checkpoints: safetensors with a JSON header."""
+"""The container of every stored model: safetensors with a JSON header."""
 
 import json
 from collections.abc import Mapping
@@ -44,6 +44,13 @@ class Format:
                 f"{path} is not a whole calibayes {self.kind} file: it is truncated, damaged "
                 f"or of another kind, such as a pickle ({error})."
             ) from None
+
+    def holds(self, path: Path) -> bool:
+        try:
+            with safe_open(path, framework="numpy") as file:
+                return bool(json.loads(file.metadata()[_METADATA_KEY])["format"] == self.kind)
+        except (OSError, SafetensorError, ValueError, LookupError, TypeError):
+            return False
 
     def _check(self, path: Path, header: object) -> None:
         if not isinstance(header, dict) or header.get("format") != self.kind:

@@ -9,10 +9,10 @@ import torch
 
 from calibayes._devices import resolve
 from calibayes._errors import DivergedError, warn
+from calibayes._settings import seed_of
 from calibayes.calibrators.anchored.inputs import training_inputs
 from calibayes.calibrators.anchored.network import AnchoredNetwork
 from calibayes.calibrators.anchored.weights import SUMMARY
-from calibayes.calibrators.bayesian import seed_of
 from calibayes.files.model_file import Arrays
 from calibayes.gvi.training import Objective, Rows, by_autograd, train
 from calibayes.predictions import Predictions

@@ -3,16 +3,15 @@
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from itertools import pairwise
 from numbers import Integral
-from typing import Annotated, Any, Literal, Self, TypeAlias
+from typing import Any, Literal, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import BeforeValidator
 
 from calibayes import metrics
 from calibayes._devices import Device, resolve
 from calibayes._errors import DivergedError, InputError, suggest
-from calibayes._settings import Count, NonNegative, Number, Positive, Seed
+from calibayes._settings import Count, NonNegative, Number, Positive, Seed, Widths
 from calibayes.calibrators.base import Cost, Layout
 from calibayes.calibrators.bayesian import BayesianCalibrator, Robustness
 from calibayes.calibrators.decoupled.costs import epochs_of, training_cost, weight_count
@@ -24,19 +23,6 @@ from calibayes.predictions import ArrayLike, Floats, Predictions, ScoreKind, nam
 SAMPLE_GRID: tuple[int, ...] = tuple(int(k) for k in np.logspace(1, 4, 25))
 
 Criterion: TypeAlias = Literal["ece", "nll"]
-
-
-def _as_widths(value: object) -> object:
-    if value is None:
-        return ()
-    if isinstance(value, Integral):
-        return (value,)
-    if not isinstance(value, list | tuple | np.ndarray):
-        raise ValueError("must be a list of layer widths, such as [32] or []")
-    return tuple(value)
-
-
-Widths = Annotated[tuple[Count, ...], BeforeValidator(_as_widths)]
 
 
 class DecoupledBNN(BayesianCalibrator):

@@ -9,7 +9,7 @@ import torch
 
 from calibayes._devices import resolve
 from calibayes._errors import DivergedError
-from calibayes.calibrators.bayesian import seed_of
+from calibayes._settings import seed_of
 from calibayes.calibrators.decoupled.costs import epochs_of
 from calibayes.files.model_file import Arrays
 from calibayes.gvi.backprop import LocalReparameterisation

@@ -1,0 +1,104 @@
+"""What both estimators share: standardised inputs, the members' outputs, and saving."""
+
+from collections.abc import Mapping
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field
+from sklearn.base import BaseEstimator
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from calibayes._settings import NonNegative, schema_of, seed_of, validate
+from calibayes.files.model_file import Arrays, Format
+from calibayes.predictions import ArrayLike, Floats, row_blocks, to_numpy
+
+if TYPE_CHECKING:
+    from calibayes.ensembles.objectives import Score
+
+ENSEMBLE_FILE = Format("ensemble", version=1)
+
+HeldOut = Annotated[NonNegative, Field(le=0.5)]
+
+_NUMBERS_AT_ONCE = 2**14
+
+
+class DeepEnsemble(BaseEstimator):  # type: ignore[misc]
+    """A fit is a set of named arrays. It predicts in NumPy, so only `fit` needs torch."""
+
+    _task: ClassVar[str]
+    _state: Arrays
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write one safetensors file, which `calibayes.load` reads."""
+        check_is_fitted(self)
+        header = {
+            "task": self._task,
+            "settings": self._settings().model_dump(mode="json", exclude={"device"}),
+            **{
+                key: getattr(self, name).tolist()
+                for key, name in (("classes", "classes_"), ("columns", "feature_names_in_"))
+                if hasattr(self, name)
+            },
+        }
+        ENSEMBLE_FILE.write(Path(path).expanduser(), header, self._state)
+
+    @classmethod
+    def _from_file(cls, header: Mapping[str, Any], arrays: Arrays) -> Self:
+        ensemble = cls(**dict(validate(schema_of(cls), header["settings"], "settings")))
+        ensemble._adopt(arrays)
+        if "classes" in header:
+            ensemble.classes_ = np.array(header["classes"])
+        if "columns" in header:
+            ensemble.feature_names_in_ = np.array(header["columns"], dtype=object)
+        ensemble._forward(arrays["centre"][None])  # raises if the layers do not fit together
+        return ensemble
+
+    def _adopt(self, state: Arrays) -> None:
+        self._state = state
+        self.n_features_in_, self.epochs_ = len(state["centre"]), state["epochs"]
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_state")
+
+    def _settings(self) -> Any:
+        return validate(schema_of(type(self)), self.get_params(), type(self).__name__)
+
+    def _checked(self, X: ArrayLike, y: ArrayLike, **checks: bool) -> tuple[Floats, NDArray[Any]]:
+        self.__dict__.pop("_state", None)  # a fit that fails leaves no mix of old and new
+        X, y = validate_data(self, _plain(X), _plain(y), dtype=np.float64, **checks)
+        return X, y
+
+    def _trained(self, X: Floats, targets: NDArray[Any], outputs: int, score: "Score") -> Arrays:
+        from calibayes.ensembles.training import Problem, train
+
+        settings, scaler = self._settings(), StandardScaler().fit(X)
+        # A column that never varied taught nothing, so its untrained weights must see nothing.
+        factor = (np.ptp(X, axis=0) > 0) / scaler.scale_
+        problem = Problem((X - scaler.mean_) * factor, targets, outputs, score)
+        parts, epochs = train(problem, settings, seed_of(settings))
+        names = [f"{part}.{i}" for i in range(len(parts) // 2) for part in ("weight", "bias")]
+        layers = dict(zip(names, parts, strict=True))
+        return {"centre": scaler.mean_, "factor": factor, "epochs": epochs, **layers}
+
+    def _outputs(self, X: ArrayLike) -> Floats:
+        """(M, n, outputs)."""
+        check_is_fitted(self)
+        X = validate_data(self, _plain(X), dtype=np.float64, reset=False)
+        blocks = row_blocks(X, max(_NUMBERS_AT_ONCE, 256 * X.shape[1]))
+        return np.concatenate([self._forward(X[rows]) for rows in blocks], axis=1)
+
+    def _forward(self, X: Floats) -> Floats:
+        state = self._state
+        values = (X - state["centre"]) * state["factor"]
+        for layer in range(sum(name.startswith("weight.") for name in state)):
+            values = np.maximum(values, 0) if layer else values
+            values = values @ state[f"weight.{layer}"] + state[f"bias.{layer}"]
+        return np.asarray(values)
+
+
+def _plain(values: ArrayLike) -> ArrayLike:
+    return to_numpy(values) if hasattr(values, "detach") else values
