@@ -92,6 +92,33 @@ stages:
       metrics:
         - outputs/${key}/metrics
 
+  corrupt:
+    foreach: ${datasets}
+    do:
+      cmd: python3 -m stages corrupt ${key}
+      params: [seed]
+      deps:
+        - stages/corrupt.py
+        - outputs/.fingerprints/code/corrupt
+        - outputs/.fingerprints/shift
+        - outputs/${key}/data/test.npz
+        - outputs/${key}/network
+      outs:
+        - outputs/${key}/corrupted
+
+  shift:
+    foreach: ${datasets}
+    do:
+      cmd: python3 -m stages shift ${key}
+      deps:
+        - stages/shift.py
+        - outputs/.fingerprints/code/shift
+        - outputs/${key}/logits
+        - outputs/${key}/corrupted
+        - outputs/${key}/calibrators
+      outs:
+        - outputs/${key}/shift
+
   report:
     foreach: ${datasets}
     do:
@@ -100,12 +127,14 @@ stages:
         - stages/report.py
         - outputs/.fingerprints/code/report
         - outputs/${key}/evaluation
+        - outputs/${key}/shift
         - outputs/${key}/network/summary.json
       outs:
         - outputs/${key}/report/results.csv
         - outputs/${key}/report/results.md
         - outputs/${key}/report/report.html
         - outputs/${key}/report/study
+        - outputs/${key}/report/shift
       plots:
         - outputs/${key}/report/figures
         - outputs/${key}/report/reliability.csv:

@@ -13,6 +13,7 @@ datasets:
   #     test: scores/test.npz
 
 train:                        # DenseNet-121
+  members: 1                  # more make an ensemble
   epochs: 6
   batch_size: 64
   learning_rate: 0.05
@@ -38,3 +39,8 @@ select_k:
 
 evaluate:
   large_k: 20000              # reported beside K*
+
+shift:                        # a light version; `shift: {}` takes all corruptions and more rows
+  corruptions: [noise, blur, rotation, contrast]
+  rows: 300
+  # unfamiliar: letters/      # images of no known class

@@ -11,6 +11,7 @@ def main(params: Params, dataset: str) -> None:
     report(
         dataset,
         evaluation=outputs / "evaluation",
+        shift=outputs / "shift",
         network=outputs / "network",
         into=outputs / "report",
     )

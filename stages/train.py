@@ -1,4 +1,4 @@
-"""Train DenseNet-121."""
+"""Train the network, or each member of an ensemble."""
 
 from pathlib import Path
 

@@ -19,7 +19,17 @@ from synthetic import overconfident
 REPOSITORY = Path(__file__).parents[1]
 DVC = (sys.executable, "-m", "dvc")
 FLOW = (sys.executable, "-m", "flows.pipeline")
-WORKING_STAGES = ("download", "train", "logits", "fit", "select_k", "evaluate", "report")
+WORKING_STAGES = (
+    "download",
+    "train",
+    "logits",
+    "fit",
+    "select_k",
+    "evaluate",
+    "corrupt",
+    "shift",
+    "report",
+)
 
 SCORES = "{mine: {scores: {validation: validation.npz, test: test.npz}}}"
 FIT = "{temperature: {}, decoupled: {hidden: [4], alpha: [1, 0.5], beta: [1, 5], epochs: 20}}"

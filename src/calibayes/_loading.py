@@ -12,7 +12,7 @@ from calibayes.ensembles.regressor import DeepEnsembleRegressor
 
 
 def load(path: str | PathLike[str]) -> Any:
-    """Read a calibrator or an ensemble that `save` wrote. Nothing is unpickled, and no code runs."""
+    """Read a calibrator or an ensemble that `save` wrote. Nothing is unpickled."""
     if not ENSEMBLE_FILE.holds(file := Path(path).expanduser()):
         return calibrators.load(path)
     header, arrays = ENSEMBLE_FILE.read(file)

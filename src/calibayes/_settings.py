@@ -4,7 +4,6 @@ import inspect
 import re
 import secrets
 from collections.abc import Mapping
-from functools import cache
 from numbers import Integral
 from typing import Annotated, Any, TypeVar, get_args
 
@@ -57,10 +56,9 @@ class Settings(BaseModel):
 S = TypeVar("S", bound=BaseModel)
 
 
-@cache
-def schema_of(estimator: type[Any]) -> type[Settings]:
+def schema_of(estimator: type) -> type[Settings]:
     """What its constructor's annotations and defaults say."""
-    parameters = list(inspect.signature(estimator.__init__).parameters.values())[1:]
+    parameters = list(inspect.signature(estimator).parameters.values())
     fields: dict[str, Any] = {p.name: (p.annotation, p.default) for p in parameters}
     return create_model(estimator.__name__, __base__=Settings, **fields)
 

@@ -179,7 +179,7 @@ def init(directory: Path, /, *, preset: str = "default") -> None:
     preset
         The params.yaml to start from: default (digits), scores (your score files), images (your
         images), cifar10, cifar100, cars, fashion-mnist, cifar10-cpu (an hour on two cores),
-        thesis (its whole study) or thesis-small (a part, from score files).
+        ensembles (four kinds, under shift), thesis (its whole study) or thesis-small (a part).
     """
     from calibayes.project.scaffold import create_project
 

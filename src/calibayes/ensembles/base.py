@@ -1,6 +1,7 @@
 """What both estimators share: standardised inputs, the members' outputs, and saving."""
 
 from collections.abc import Mapping
+from functools import cache
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
@@ -12,7 +13,7 @@ from sklearn.base import BaseEstimator
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from calibayes._settings import NonNegative, schema_of, seed_of, validate
+from calibayes._settings import NonNegative, Settings, schema_of, seed_of, validate
 from calibayes.files.model_file import Arrays, Format
 from calibayes.predictions import ArrayLike, Floats, row_blocks, to_numpy
 
@@ -48,7 +49,7 @@ class DeepEnsemble(BaseEstimator):  # type: ignore[misc]
 
     @classmethod
     def _from_file(cls, header: Mapping[str, Any], arrays: Arrays) -> Self:
-        ensemble = cls(**dict(validate(schema_of(cls), header["settings"], "settings")))
+        ensemble = cls(**dict(validate(cls._schema(), header["settings"], "settings")))
         ensemble._adopt(arrays)
         if "classes" in header:
             ensemble.classes_ = np.array(header["classes"])
@@ -64,8 +65,13 @@ class DeepEnsemble(BaseEstimator):  # type: ignore[misc]
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_state")
 
+    @classmethod
+    @cache
+    def _schema(cls) -> type[Settings]:
+        return schema_of(cls)
+
     def _settings(self) -> Any:
-        return validate(schema_of(type(self)), self.get_params(), type(self).__name__)
+        return validate(self._schema(), self.get_params(), type(self).__name__)
 
     def _checked(self, X: ArrayLike, y: ArrayLike, **checks: bool) -> tuple[Floats, NDArray[Any]]:
         self.__dict__.pop("_state", None)  # a fit that fails leaves no mix of old and new

@@ -62,7 +62,7 @@ class DeepEnsembleRegressor(RegressorMixin, DeepEnsemble):  # type: ignore[misc]
         epsilon: Epsilon = 0.01,
         epochs: Count | None = None,
         batch_size: Count = 100,
-        learning_rate: Positive = 0.01,
+        learning_rate: Positive = 0.003,
         validation_share: HeldOut = 0.1,
         random_state: Seed | None = 0,
         device: Device = "cpu",

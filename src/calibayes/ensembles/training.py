@@ -78,7 +78,7 @@ def train(problem: Problem, settings: Any, seed: int) -> tuple[list[NDArray[Any]
 
 
 def _split(rows: int, settings: Any, random: np.random.Generator) -> tuple[Indices, Indices]:
-    """(M, ...) rows to fit, and rows to hold out. Members hold out different ones while they can."""
+    """(M, ...) rows to fit, and rows to hold out. Those differ between members, if they can."""
     count = min(int(settings.validation_share * rows), _MOST_HELD_OUT)
     order = random.permutation(rows)
     orders = np.stack([np.roll(order, -member * count) for member in range(settings.members)])

@@ -8,7 +8,9 @@ from pathlib import Path
 _PACKAGE = Path(__file__).parents[1]
 
 _SCORES = ("predictions.py", "files/splits.py", "project/score_files.py")
-_NETWORK = ("vision/densenet.py", "vision/images.py")
+_NETWORK = ("vision/backbones.py", "vision/network.py", "vision/images.py")
+_ENSEMBLE = (*_NETWORK, "vision/ensemble.py", "project/networks.py")
+_POOLING = "ensembles/pooling.py"
 _TRAINING = tuple(f"vision/{name}.py" for name in ("augmentation", "recipe", "training", "weights"))
 _STUDY = ("study/grid.py", "study/procedures.py", "study/records.py")
 _CALIBRATORS = (*_SCORES, *_STUDY, "calibrators", "gvi")
@@ -17,12 +19,21 @@ _SCORING = (*_CALIBRATORS, "metrics", "study/scoring.py")
 #: The library code that decides each stage's result, beside its own module in `steps/`.
 #: Checks, messages and logging are left out: an edit to them must not retrain a network.
 STAGE_CODE = {
-    "download": (*_SCORES, "files", "vision/data", "vision/images.py", "project/summaries.py"),
-    "train": (*_NETWORK, *_TRAINING, "project/summaries.py"),
-    "logits": (*_SCORES, *_NETWORK),
+    "download": (
+        *_SCORES,
+        _POOLING,
+        "files",
+        "vision/data",
+        "vision/images.py",
+        "project/summaries.py",
+    ),
+    "train": (*_NETWORK, *_TRAINING, "ensembles/objectives.py", "project/summaries.py"),
+    "logits": (*_SCORES, *_ENSEMBLE, _POOLING),
+    "corrupt": (*_ENSEMBLE, "vision/corruptions.py", "vision/data"),
     "fit": (*_CALIBRATORS, "study/fitting.py"),
     "select_k": _SCORING,
     "evaluate": _SCORING,
+    "shift": (*_SCORING, _POOLING, "study/shifted.py"),
     "report": (
         "report",
         "study",
@@ -30,6 +41,7 @@ STAGE_CODE = {
         "project/notes.py",
         "project/plots.py",
         "project/study_report.py",
+        "project/shift_report.py",
     ),
 }
 

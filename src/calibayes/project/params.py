@@ -13,6 +13,7 @@ from calibayes._devices import Device
 from calibayes._errors import InputError, suggest
 from calibayes._settings import Seed, Settings, validate
 from calibayes.project.score_files import ScoreSource
+from calibayes.project.shift_settings import Shift
 from calibayes.study.grid import Candidate, expand
 from calibayes.study.runner import Compute
 from calibayes.study.scoring import Evaluation, Selection
@@ -33,19 +34,20 @@ class Params:
     given: dict[str, Any]  # the file as it was written
     device: str = "auto"
     compute: Compute = Compute()
+    shift: Shift | None = None
 
 
 def load_params(path: Path = Path("params.yaml")) -> Params:
     """Raises one InputError that lists the faults of all blocks, each under its key."""
     given = _read(path)
     faults = [f"{key}: unknown key. {suggest(key, _BLOCKS)}" for key in given if key not in _BLOCKS]
-    # DVC refuses to run a stage whose params are absent, and so only two blocks are optional.
+    # DVC refuses to run a stage whose params are absent, so only those that it does not read are optional.
     faults += [
         f"{key}: this key is required. For the defaults, write `{key}: {default}`."
         if (default := _DEFAULTS.get(key))
         else f"{key}: this key is required."
         for key in _BLOCKS
-        if key not in given and key not in ("device", "compute")
+        if key not in given and key not in ("device", "compute", "shift")
     ]
     blocks = {}
     for key in filter(given.__contains__, _BLOCKS):
@@ -129,6 +131,7 @@ _BLOCKS: dict[str, Callable[[object], Any]] = {
     "fit": lambda block: [each for grid in _named("fit", block, expand).values() for each in grid],
     "select_k": lambda block: validate(Selection, block, "select_k"),
     "evaluate": lambda block: validate(Evaluation, block, "evaluate"),
+    "shift": lambda block: validate(Shift, block, "shift"),
     "compute": lambda block: validate(Compute, block, "compute"),
 }
 _DEFAULTS = {"seed": "0", "train": "{}", "select_k": "{}", "evaluate": "{}"}

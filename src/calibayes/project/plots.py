@@ -76,7 +76,7 @@ def _against_k(dataset: str, records: list[Record]) -> Figure:
 
 
 def _training(dataset: str, history: Curves) -> Figure:
-    figure, (loss, accuracy) = figures.panels(2, f"{dataset}: training DenseNet-121")
+    figure, (loss, accuracy) = figures.panels(2, f"{dataset}: training the (first) network")
     epochs = history["epoch"]
     lines = {split: (epochs, history[f"{split}_nll"]) for split in ("validation", "train")}
     figures.draw_lines(loss, "nll", lines)

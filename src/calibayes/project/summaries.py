@@ -24,13 +24,27 @@ class DataSummary(Summary):
     classes: int
 
 
-class NetworkSummary(Summary):
-    """Empty for a data set of score files."""
+class Member(Summary):
+    """One trained network."""
 
-    key: str = ""  # a hash of the settings, data and code that made the network
-    settings: dict[str, Any] = {}
+    key: str  # a hash of the settings, data and code that made it
+    settings: dict[str, Any]
     history: dict[str, list[float]] = {}  # epoch, and a column per measure
 
     @property
     def checkpoints(self) -> Path:
         return home() / STATE / "checkpoints" / self.key
+
+
+class NetworkSummary(Summary):
+    """Empty for a data set of score files."""
+
+    members: list[Member] = []
+    draws: int = 0  # of the dropout's masks
+
+    def files(self, folder: Path) -> list[Path]:
+        """mlp.safetensors, mlp-2.safetensors, ..."""
+        return [
+            folder / f"{each.settings['architecture']}{f'-{number}' * (number > 1)}.safetensors"
+            for number, each in enumerate(self.members, start=1)
+        ]

@@ -11,7 +11,6 @@ from calibayes.study.grid import show
 from calibayes.study.records import Record, Results
 
 _HEADINGS = {"accuracy": "Acc %", "ece": "ECE %", "mce": "MCE %", "nll": "NLL", "brier": "Brier"}
-_MOST_ROWS = 40
 _LARGE_K_MEASURES = ("accuracy", "ece", "nll")
 
 
@@ -68,10 +67,7 @@ def as_markdown(dataset: str, results: Results) -> str:
 
 
 def as_text(results: Results) -> TextTable:
-    """Of a large study, only the best of each grid."""
-    shown, leaders = results.records, results.leaders()
-    if len(shown) > _MOST_ROWS:
-        shown = [record for record in shown if record is leaders.get(record.grid)]
+    shown = results.shown
     headings, rows = _cells(results, shown, ("accuracy", "ece", "nll", "brier"))
     if len(shown) < len(results.records):
         headings[0] = f"The best of each grid;\nall {len(results.records):,} are in results.md"

@@ -17,14 +17,23 @@ Line = tuple[Numbers, Numbers]
 
 _LINE_STYLES = ("-", "--", ":", "-.")  # one for each round of the ten colours
 _PAIRS = ("#1f6fb2", "#9cc3e4", "#c2571a", "#f0b48c", "#2e7d4f", "#a3d3b4", "#6b4fa0", "#c6b8e0")
-_AXIS_LABELS = {"accuracy": "Accuracy", "ece": "ECE", "nll": "NLL (nats)"}
+_AXIS_LABELS = {
+    "accuracy": "Accuracy",
+    "ece": "ECE",
+    "nll": "NLL (nats)",
+    "brier": "Brier score",
+    "error": "Error",
+    "top5_error": "Top-5 error",
+}
 
 
-def panels(count: int, title: str) -> tuple[Figure, list[Axes]]:
-    """Axes in rows of up to four. No pyplot, so no window and no global state."""
-    rows = math.ceil(count / 4)
+def panels(
+    count: int, title: str, across: int = 4, size: tuple[float, float] = (4.4, 4.4)
+) -> tuple[Figure, list[Axes]]:
+    """Axes in rows of up to `across`. No pyplot, so no window and no global state."""
+    rows = math.ceil(count / across)
     columns = math.ceil(count / rows)
-    figure = Figure(figsize=(4.4 * columns, 4.4 * rows), layout="constrained")
+    figure = Figure(figsize=(size[0] * columns, size[1] * rows), layout="constrained")
     figure.suptitle(title)
     axes = [figure.add_subplot(rows, columns, place + 1) for place in range(count)]
     for axis in axes:
@@ -85,7 +94,7 @@ def _draw_levels(axis: Axes, measure: str, levels: Mapping[str, float]) -> None:
     for (name, level), style in zip(levels.items(), cycle(("--", ":", "-."))):
         axis.axhline(level, color="0.3", linestyle=style, linewidth=1, label=name)
     axis.set_ylabel(_AXIS_LABELS[measure])
-    if measure != "nll":
+    if measure not in ("nll", "brier"):
         axis.yaxis.set_major_formatter(PercentFormatter(1))
 
 

@@ -4,12 +4,11 @@ import base64
 import io
 import warnings
 from collections.abc import Sequence
-from importlib.resources import files
 from pathlib import Path
 from typing import NamedTuple
 
 import matplotlib
-from jinja2 import Environment, StrictUndefined
+from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
 
 from calibayes.files.atomic import write_text
@@ -25,8 +24,19 @@ class Ranking(NamedTuple):
     sentences: Sequence[str]
 
 
+class Section(NamedTuple):
+    title: str
+    text: str
+    parts: Sequence[TextTable | Figure]
+
+
 def write_page(
-    path: Path, title: str, about: str, effect: Effect, ranking: Ranking | None = None
+    path: Path,
+    title: str,
+    about: str,
+    effect: Effect,
+    ranking: Ranking | None = None,
+    sections: Sequence[Section] = (),
 ) -> None:
     before, after = (effect.before, diagrams.BEFORE), (effect.final, diagrams.AFTER)
     sides = {"Before": before, "After": after} if effect.after else {"": after}
@@ -39,11 +49,12 @@ def write_page(
         reliability.append((name, measures.metrics["ece"].value, _as_address(figure)))
     diagrams.draw_classes(classes.add_subplot(), effect.final.worst_classes)
 
-    environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True)
-    template = files("calibayes.report").joinpath("page.html").read_text(encoding="utf-8")
-    page = environment.from_string(template).render(
+    _write(
+        path,
+        "calibration.html",
         title=title,
         about=about,
+        sections=sections,
         verdict=verdict(effect),
         measures=measures_table(effect),
         ranking=ranking,
@@ -53,7 +64,21 @@ def write_page(
         classes_table=classes_table(effect.final.worst_classes, effect.rows),
         effect=effect,
     )
-    write_text(path, page)
+
+
+def write_sections(path: Path, title: str, about: str, sections: Sequence[Section]) -> None:
+    _write(path, "page.html", title=title, about=about, sections=sections)
+
+
+def _write(path: Path, template: str, **values: object) -> None:
+    environment = Environment(
+        loader=PackageLoader("calibayes.report", "."),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+    )
+    environment.filters["address"] = _as_address
+    write_text(path, environment.get_template(template).render(values))
 
 
 def _as_address(figure: Figure) -> str:

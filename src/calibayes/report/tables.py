@@ -43,7 +43,7 @@ def print_sentences(sentences: Sequence[str], style: str | None = None) -> None:
 
 def rounded(name: str, value: float, sign: str = "") -> str:
     """Shares in percent, and losses as they are."""
-    is_share = name.endswith(("accuracy", "ece", "mce"))
+    is_share = name.endswith(("accuracy", "ece", "mce", "error"))
     return f"{100 * value:{sign}.2f}" if is_share else f"{value:{sign}.4f}"
 
 

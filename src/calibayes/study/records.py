@@ -10,6 +10,8 @@ from calibayes.metrics.assessment import Effect, Groups
 from calibayes.metrics.bootstrap import ERRORS_TO_RANK, Interval
 from calibayes.study.grid import SELECTED, UNCALIBRATED, Candidate
 
+_MOST_SHOWN = 40
+
 Measures = dict[str, float]  # accuracy, ece, mce, nll and brier; on test rows also ece_floor
 Curves = dict[str, list[float]]  # columns of equal length
 
@@ -63,6 +65,14 @@ class Results(BaseModel):
     @property
     def selected(self) -> Record:
         return self.leaders()[SELECTED]
+
+    @property
+    def shown(self) -> list[Record]:
+        """All, or of a large study only the best of each grid."""
+        if len(self.records) <= _MOST_SHOWN:
+            return self.records
+        leaders = self.leaders()
+        return [record for record in self.records if record is leaders.get(record.grid)]
 
     @property
     def holdout_errors(self) -> int:

@@ -139,11 +139,15 @@ def _identity(record: Record, folder: Path) -> object:
     return digest, candidate.fit_on, candidate.selects_k
 
 
-def _subject(record: Record, folder: Path, device: str) -> Subject:
+def stored_calibrator(record: Record, folder: Path, device: str) -> Calibrator | None:
     calibrator = load(folder / record.candidate.file_name) if record.candidate else None
     if isinstance(calibrator, DecoupledBNN):
         calibrator.device = device
-    return record, calibrator
+    return calibrator
+
+
+def _subject(record: Record, folder: Path, device: str) -> Subject:
+    return record, stored_calibrator(record, folder, device)
 
 
 def _validated(shared: tuple[Splits, Selection], subject: Subject) -> dict[str, Any]:
@@ -180,10 +184,15 @@ def _evaluated(shared: tuple[Predictions, Evaluation], subject: Subject) -> dict
     }
 
 
-def _probabilities(calibrator: Calibrator | None, data: Predictions) -> Floats:
+def predicted(calibrator: Calibrator, scores: Floats) -> Floats:
+    """`predict_proba`, in float32 where K is large."""
     if isinstance(calibrator, DecoupledBNN) and calibrator.samples > _EXACT_UP_TO_K:
-        return next(calibrator.staged_predict_proba(data.scores, [calibrator.samples]))
-    return data.probabilities if calibrator is None else calibrator.predict_proba(data.scores)
+        return next(calibrator.staged_predict_proba(scores, [calibrator.samples]))
+    return calibrator.predict_proba(scores)
+
+
+def _probabilities(calibrator: Calibrator | None, data: Predictions) -> Floats:
+    return data.probabilities if calibrator is None else predicted(calibrator, data.scores)
 
 
 def _measures(probs: Floats, labels: Indices) -> Measures:

@@ -1,1 +1,1 @@
-"""Image data sets, DenseNet-121 and its training. Private."""
+"""Image data sets, networks, their training, and corruptions. Private."""

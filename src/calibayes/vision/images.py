@@ -16,6 +16,8 @@ from calibayes.predictions import Indices
 Pixels: TypeAlias = NDArray[np.uint8]  # (n, height, width, 1 or 3)
 Shape: TypeAlias = tuple[int, ...]  # of one image
 
+VALUES_AT_ONCE = 2**22
+
 
 class Images:
     def __init__(self, path: Path) -> None:
@@ -36,6 +38,16 @@ class Images:
         """The file is mapped anew each time, since pages stay resident while a map is open."""
         mapped = np.memmap(self._path, np.uint8, "r", self._offset, (len(self), *self.shape))
         return np.array(mapped[rows])
+
+    def batches(self, rows: Indices | None = None) -> Iterator[Pixels]:
+        rows = np.arange(len(self)) if rows is None else rows
+        return map(self.pixels, in_batches(rows, self.shape))
+
+
+def in_batches(rows: Indices, shape: Shape) -> list[Indices]:
+    """As many at a time as a network should score."""
+    size = min(VALUES_AT_ONCE // math.prod(shape) + 1, 256)
+    return [rows[start : start + size] for start in range(0, len(rows), size)]
 
 
 @contextmanager

@@ -4,10 +4,12 @@ import math
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
+from numpy.random import SeedSequence
 from pydantic import Field
 
 from calibayes._errors import InputError
 from calibayes._settings import Count, NonNegative, Positive, Settings, Whole
+from calibayes.ensembles.options import Adversary, Epsilon, Loss
 
 IMAGENET = "imagenet"
 
@@ -16,6 +18,12 @@ _LARGEST_FOR_3X3 = 64
 
 
 class Recipe(Settings):
+    architecture: Literal["densenet121", "mlp", "vgg"] = "densenet121"
+    members: Count = 1
+    mc_dropout: Annotated[NonNegative, Field(lt=1)] = 0.0
+    loss: Loss = "nll"
+    adversarial: Adversary = "none"
+    epsilon: Epsilon = 0.01
     epochs: Count = 6
     batch_size: Annotated[Whole, Field(ge=2)] = 64  # batch normalisation needs two images
     learning_rate: Positive = 0.05
@@ -28,6 +36,18 @@ class Recipe(Settings):
     flip: bool = False
     precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
     processes: Count = 1
+
+    def seeds(self, seed: int) -> list[int]:
+        """One for each network to train. More members add to the list, and change none."""
+        others = range(1, 1 if self.mc_dropout else self.members)
+        return [seed, *(int(SeedSequence([seed, each]).generate_state(1)[0]) for each in others)]
+
+    def check(self) -> None:
+        """Refuse keys that do not go together."""
+        if self.weights != "random" and self.architecture != "densenet121":
+            raise InputError(f"train.weights: must be random for the {self.architecture}.")
+        if self.mc_dropout and self.members == 1:
+            raise InputError("train.mc_dropout: set `members` to the number of masks to average.")
 
     def learning_rate_at(self, done: float) -> float:
         """The rate once the share `done` of all steps is over: a linear rise, then a cosine."""
@@ -49,7 +69,7 @@ class Recipe(Settings):
         stem, side = self.stem, min(height, width)
         if stem == "auto":
             stem = "3x3" if side <= _LARGEST_FOR_3X3 else "7x7"
-        if side < _SMALLEST_IMAGE[stem]:
+        if self.architecture == "densenet121" and side < _SMALLEST_IMAGE[stem]:
             raise InputError(
                 f"train.stem: {stem} needs images of at least {_SMALLEST_IMAGE[stem]} pixels, and "
                 f"these have {side}. Raise the data set's `size`."

@@ -12,11 +12,12 @@ from torch.nn.functional import cross_entropy
 
 from calibayes._errors import DivergedError, InputError
 from calibayes._progress import Progress
+from calibayes.ensembles.objectives import OF_CLASSES, Objective
 from calibayes.files.model_file import Format
 from calibayes.predictions import Indices
 from calibayes.vision.augmentation import draw_moves, moved
-from calibayes.vision.densenet import DenseNet, as_input, exactly, to_device
 from calibayes.vision.images import Images
+from calibayes.vision.network import Design, Network, as_input, exactly, to_device
 from calibayes.vision.recipe import Recipe
 from calibayes.vision.weights import start_from
 
@@ -26,9 +27,9 @@ Measures = dict[str, float]
 
 
 class Trainer:
-    """Trains a DenseNet, from `checkpoint` if that exists.
+    """Trains a network, from `checkpoint` if that exists.
 
-    An epoch's batches, crops and learning rates follow from the seed and its number alone, so a
+    An epoch's batches, crops, masks and learning rates follow from the seed and its number alone, so a
     resumed run ends with the weights of an uninterrupted one. In a process group, each process
     takes a part of every batch, and the first also validates and stores.
     """
@@ -48,6 +49,8 @@ class Trainer:
         self._seed, self._checkpoint = seed, checkpoint
         self._batches = max(1, len(train) // recipe.batch_size)
         self.history: list[Measures] = []
+        self._objective = Objective(OF_CLASSES[recipe.loss], recipe.adversarial, recipe.epsilon)
+        self._noise = torch.Generator(device)
         self.network = self._new_network(weights).on(device)
         self._optimiser = torch.optim.SGD(
             self.network.parameters(),
@@ -78,7 +81,7 @@ class Trainer:
                 ) from None
             if not all(map(math.isfinite, measures.values())):
                 raise DivergedError(
-                    f"DenseNet-121 diverged in epoch {len(self.history) + 1} with {self._recipe}. "
+                    f"The network diverged in epoch {len(self.history) + 1} with {self._recipe}. "
                     "Lower train.learning_rate."
                 )
             self.history.append(measures)
@@ -87,7 +90,7 @@ class Trainer:
             yield measures
 
     def run_epoch(self, epoch: int) -> float:
-        """The mean loss. It is summed on the device, so that reading overlaps the work there."""
+        """The mean NLL. It is summed on the device, so that reading overlaps the work there."""
         count, recipe = len(self._train), self._recipe
         random = np.random.default_rng([self._seed, epoch])
         # Leftover rows are spread over the batches: a tiny last one upsets batch normalisation.
@@ -95,31 +98,39 @@ class Trainer:
         moves = draw_moves(count, recipe.crop, recipe.flip, random)
         progress = Progress(f"Epoch {epoch + 1}: batch", len(batches), seconds=30)
         total = torch.zeros((), device=self._device)
-        self._model.train()
+        self._noise.manual_seed(int(random.integers(2**62)) + self._rank)
         with exactly():
             for step, batch in enumerate(batches):
                 done = (epoch + (step + 0.5) / len(batches)) / recipe.epochs
                 self._optimiser.param_groups[0]["lr"] = recipe.learning_rate_at(done)
                 rows = batch[self._rank :: self._processes]
-                loss = self._summed_loss(rows, moves[rows])
+                loss, nll = self._summed_losses(rows, moves[rows])
                 self._optimiser.zero_grad()
                 # The processes' gradients are averaged, and their parts may differ in size.
                 self._scaler.scale(loss * (self._processes / len(batch))).backward()
                 self._scaler.step(self._optimiser)
                 self._scaler.update()
-                total += loss.detach()
+                total += nll
                 progress.update(step + 1)
         return self._summed(total).item() / count
 
-    def _summed_loss(self, rows: Indices, moves: Indices) -> Tensor:
+    def _summed_losses(self, rows: Indices, moves: Indices) -> tuple[Tensor, Tensor]:
+        """What is minimised, and the NLL of the images as they are."""
         device, pixels = self._device, to_device(self._train.pixels(rows), self._device)
         if moves.any():
             pixels = moved(pixels, to_device(moves, device))
+        inputs, labels = as_input(pixels), to_device(self._train.labels[rows], device)
+        if self._recipe.adversarial != "none":
+            # Without dropout or a batch's statistics, an image's slope is its own.
+            self.network.eval().masks = None
+            inputs = self._objective.inputs(self.network, inputs, labels, self._noise)
+        if self.network.masks is not self._noise:
+            self.network.train().masks = self._noise
         is_mixed = self._dtype != torch.float32
         with torch.autocast(device.type, self._dtype) if is_mixed else nullcontext():
-            logits = self._model(as_input(pixels))
-        labels = to_device(self._train.labels[rows], device)
-        return cross_entropy(logits.float(), labels, reduction="sum")
+            logits = self._model(inputs).float()
+        nll = cross_entropy(logits.detach()[: len(rows)], labels, reduction="sum")
+        return self._objective.losses(logits, labels).sum(), nll
 
     def _validated(self) -> Measures:
         values = torch.zeros(2)
@@ -136,14 +147,16 @@ class Trainer:
             distributed.all_reduce(values)
         return values
 
-    def _new_network(self, weights: Path | None) -> DenseNet:
-        network = DenseNet(len(self._train.classes), self._seed, self._recipe.stem)
+    def _new_network(self, weights: Path | None) -> Network:
+        recipe = self._recipe
+        design = Design(recipe.architecture, recipe.stem, self._train.shape, recipe.mc_dropout)
+        network = Network(design, len(self._train.classes), self._seed)
         if weights:
             start_from(network, weights)
         else:
             network.normalise_for(self._train)
         for layer in network.modules():
-            if isinstance(layer, nn.BatchNorm2d):
+            if isinstance(layer, nn.BatchNorm1d | nn.BatchNorm2d):
                 # In a short epoch the usual 0.1 lags so far behind that evaluation is at chance.
                 layer.momentum = min(1.0, max(0.1, 5 / self._batches))
         return network

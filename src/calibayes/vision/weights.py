@@ -13,7 +13,7 @@ from torch import Tensor
 from calibayes._errors import InputError
 from calibayes._progress import log
 from calibayes.files.download import Remote, fetch, local_copy
-from calibayes.vision.densenet import DenseNet
+from calibayes.vision.network import Network
 from calibayes.vision.recipe import IMAGENET
 
 REMOTE = Remote(
@@ -30,7 +30,7 @@ def imagenet_file() -> Path:
     return fetch(IMAGENET, [REMOTE]) / REMOTE.name
 
 
-def start_from(network: DenseNet, path: Path) -> None:
+def start_from(network: Network, path: Path) -> None:
     """Load all but the classifier, which stays new, and a first layer of the other stem."""
     given = {name: torch.tensor(values)[:, None, None] for name, values in _IMAGENET_PIXELS.items()}
     given |= {_our_name(name): tensor for name, tensor in _tensors(path).items()}

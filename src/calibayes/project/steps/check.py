@@ -12,9 +12,11 @@ from calibayes.project.fingerprints import (
 )
 from calibayes.project.params import Params, Source
 from calibayes.project.score_files import ScoreSource
+from calibayes.project.shift_settings import Shift
 from calibayes.project.workspace import home
 from calibayes.study.procedures import Splits, possible
 from calibayes.vision.data.collection import files_in
+from calibayes.vision.data.unlabelled import files_of
 
 
 def check(params: Params, *, into: Path) -> None:
@@ -25,6 +27,7 @@ def check(params: Params, *, into: Path) -> None:
         except InputError as error:
             raise InputError(f"The data set '{name}' cannot be used. {error}") from None
         write_text(into / "recipe" / name, _own_recipe(source))
+    write_text(into / "shift", _checked_shift(params.shift))
     if params.device not in ("auto", "cpu"):
         resolve(params.device)
     weights = params.train.weights_file(home())
@@ -41,12 +44,28 @@ def _own_recipe(source: Source) -> str:
     return hash_values([source.train.model_dump(exclude_unset=True), weights])
 
 
+def _checked_shift(settings: Shift | None) -> str:
+    if settings is None:
+        return "none"
+    if Path("stages").is_dir() and not Path("stages/shift.py").exists():
+        raise InputError(
+            "shift: this project has no such stage. Make a new one with `calibayes init`, and copy "
+            "its dvc.yaml and stages/ here."
+        )
+    try:
+        files = files_of(settings.unfamiliar, home()) if settings.unfamiliar else []
+    except InputError as error:
+        raise InputError(f"shift.unfamiliar: {error}") from None
+    return hash_values([settings.model_dump(), hash_listing(files)])
+
+
 def _checked_data(name: str, source: Source, params: Params) -> str:
     if isinstance(source, ScoreSource):
-        splits, _ = source.load()
+        splits = source.load().splits
         Splits(splits.get("train"), splits["validation"], params.seed)
         possible(params.fit, name, has_train="train" in splits)
         return hash_files(source.files)
     possible(params.fit, name, has_train=True)
+    source.recipe(params.train).check()
     folder = source.folder(home())
     return hash_listing(files_in(folder) if folder else [])

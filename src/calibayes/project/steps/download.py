@@ -5,7 +5,7 @@ from calibayes._progress import log
 from calibayes.predictions import Predictions
 from calibayes.project.fingerprints import hash_files
 from calibayes.project.params import Source
-from calibayes.project.score_files import SPLITS, ScoreSource, write_splits
+from calibayes.project.score_files import SPLITS, ScoreSource, write_members, write_splits
 from calibayes.project.summaries import DataSummary
 from calibayes.project.workspace import home
 from calibayes.vision.data.preparation import prepare
@@ -16,7 +16,8 @@ def download(source: Source, *, seed: int, into: Path) -> None:
     """Write a data set's splits, whether images or scores, as {train,validation,test}.npz."""
     splits: Mapping[str, Images | Predictions]
     if isinstance(source, ScoreSource):
-        scores, notes = source.load()
+        scores, notes, members = source.load()
+        write_members(into, members)
         write_splits(into, splits := scores)
         log.info("\n".join(notes))
     else:

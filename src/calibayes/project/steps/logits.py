@@ -1,25 +1,32 @@
 from pathlib import Path
 
-from calibayes._devices import resolve
+import numpy as np
+
 from calibayes._progress import log
+from calibayes.ensembles.pooling import pooled
 from calibayes.files.atomic import write_bytes, write_npz
-from calibayes.project.score_files import SPLITS
+from calibayes.project.networks import load_ensemble
+from calibayes.project.score_files import SPLITS, write_members
 from calibayes.project.summaries import NetworkSummary
 from calibayes.vision.images import Images
 
 
 def logits(*, data: Path, network: Path, into: Path, device: str = "auto") -> None:
-    """Write a score file per split: the network's logits, or the scores that the data set is."""
-    names = [f"{split}.npz" for split in SPLITS]
-    if not NetworkSummary.load(network).key:
-        for name in names:
-            write_bytes(into / name, (data / name).read_bytes())
-    else:
-        from calibayes.vision.densenet import DenseNet  # torchvision takes seconds to import
+    """Write a score file per split: the network's logits, or the scores that the data set is.
 
-        model = DenseNet.load(network / "densenet121.safetensors").on(resolve(device))
-        for name in names:
-            images = Images(data / name)
-            scores = model.logits(images).numpy()
-            write_npz(into / name, logits=scores, labels=images.labels, classes=images.classes)
+    An ensemble's are pooled, and its members' scores of the test rows are kept beside them.
+    """
+    if not NetworkSummary.load(network).members:
+        for file in data.glob("*.npz"):
+            write_bytes(into / file.name, file.read_bytes())
+    else:
+        ensemble = load_ensemble(network, device)
+        for split in SPLITS:
+            images = Images(data / f"{split}.npz")
+            members = ensemble.logits(images.batches(), len(images))
+            scores = pooled(members.astype(np.float64), "logits").astype(np.float32)
+            arrays = {"logits": scores, "labels": images.labels, "classes": images.classes}
+            write_npz(into / f"{split}.npz", **arrays)
+            if split == "test":
+                write_members(into, members)
     log.info(f"Score files are in {into}")

@@ -1,8 +1,8 @@
 import os
-import shutil
 from pathlib import Path
 
 from calibayes.project.params import Params
+from calibayes.project.shift_report import print_shift, write_comparison
 from calibayes.project.table import print_table
 from calibayes.project.tracking.publish import Outputs, publish
 from calibayes.project.tracking.registry import register
@@ -15,15 +15,19 @@ def track(params: Params, *, outputs: Path) -> None:
     datasets = [Outputs.load(name, outputs / name) for name in params.datasets]
     for each in datasets:
         print_table(each.name, each.results, each.folder / "calibrators")
-        if each.network.key:  # DVC has the finished network by now
-            shutil.rmtree(each.network.checkpoints, ignore_errors=True)
+        print_shift(each.results, each.shift)
+    comparison = write_comparison(
+        {each.name: (each.results, each.shift) for each in datasets}, outputs
+    )
     if Path.cwd().resolve() != home():
         name = os.environ.get("DVC_EXP_NAME", "NAME")
         print(f"This ran in a temporary folder. The paths hold after `dvc exp apply {name}`.")
-    run, run_name, is_new = publish(params, datasets)
+    run, run_name, is_new = publish(params, datasets, comparison)
     models = [register(run, each) for each in datasets]
     print(f"{'Logged to' if is_new else 'Already in'} MLflow as '{run_name}'. Look next at:")
     print(f"  report   {', '.join(str(each.folder / 'report/report.html') for each in datasets)}")
+    if comparison:
+        print(f"  together {comparison[0]}")
     print("  runs    ", "\n           ".join(where_to_look()))
     print("  figures  dvc plots show")
     print(f"  model    {', '.join(models)}")

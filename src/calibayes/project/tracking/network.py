@@ -3,12 +3,12 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from calibayes.project.summaries import NetworkSummary
+from calibayes.project.summaries import Member
 from calibayes.project.tracking import runs
 from calibayes.project.tracking.store import mlflow_errors
 
 
-def network_run(parent: str, dataset: str, network: NetworkSummary) -> str:
+def network_run(parent: str, dataset: str, network: Member) -> str:
     """The id of the parent's child for this network, which is started if there is none."""
     tags = {runs.PARENT: parent, "kind": "network", "dataset": dataset, "network": network.key}
     if existing := runs.find(tags=tags):
@@ -19,7 +19,7 @@ def network_run(parent: str, dataset: str, network: NetworkSummary) -> str:
 
 
 @contextmanager
-def live_curves(dataset: str, network: NetworkSummary) -> Iterator[Callable[[], None]]:
+def live_curves(dataset: str, network: Member) -> Iterator[Callable[[], None]]:
     """Yield a function that logs the new epochs of `network.history`."""
     with mlflow_errors():
         run = network_run(runs.open_parents("RUNNING")[0], dataset, network)

@@ -21,6 +21,7 @@ from calibayes.project.tracking import runs
 from calibayes.project.tracking.network import network_run
 from calibayes.project.tracking.store import connect, mlflow_errors
 from calibayes.study.records import Record, Results
+from calibayes.study.shifted import SINGLE, ShiftResults, Subject
 
 _CONTENT = "calibayes.content"
 
@@ -34,6 +35,7 @@ class Outputs:
     data: DataSummary
     network: NetworkSummary
     results: Results
+    shift: ShiftResults
 
     @classmethod
     def load(cls, name: str, folder: Path) -> Self:
@@ -43,6 +45,7 @@ class Outputs:
             DataSummary.load(folder / "data"),
             NetworkSummary.load(folder / "network"),
             Results.load(folder / "evaluation"),
+            ShiftResults.load(folder / "shift"),
         )
 
 
@@ -52,8 +55,8 @@ class Published(NamedTuple):
     is_new: bool
 
 
-def publish(params: Params, datasets: Sequence[Outputs]) -> Published:
-    """Log the run unless the same one is there."""
+def publish(params: Params, datasets: Sequence[Outputs], files: Sequence[Path] = ()) -> Published:
+    """Log the run, with any `files` that are about all data sets, unless the same one is there."""
     content = _content_hash(params, datasets)
     with mlflow_errors():
         runs.mark_dead_runs()
@@ -64,7 +67,7 @@ def publish(params: Params, datasets: Sequence[Outputs]) -> Published:
         name = os.environ.get("DVC_EXP_NAME") or f"{'+'.join(params.datasets)[:40]}-{content[:7]}"
         # Children end with their parent, so a kill here leaves none that looks complete.
         with runs.working_on("track", then="FINISHED") as parent, ExitStack() as children:
-            _log_parent(parent, params, datasets)
+            _log_parent(parent, params, datasets, files)
             for each in datasets:
                 for child in _log_children(parent, each, params.seed):
                     children.enter_context(runs.ending(child))
@@ -75,7 +78,12 @@ def publish(params: Params, datasets: Sequence[Outputs]) -> Published:
 def _content_hash(params: Params, datasets: Sequence[Outputs]) -> str:
     """The same for the same settings, data and results, wherever and whenever they were made."""
     made = {
-        each.name: [each.data.hash, each.network.settings, each.results.model_dump(mode="json")]
+        each.name: [
+            each.data.hash,
+            [member.settings for member in each.network.members],
+            each.results.model_dump(mode="json"),
+            each.shift.model_dump(mode="json"),
+        ]
         for each in datasets
     }
     return hash_values([params.seed, params.select_k.model_dump(), made])
@@ -89,7 +97,9 @@ def _discard_waiting_runs() -> None:
             connect().client.delete_run(run)
 
 
-def _log_parent(parent: str, params: Params, datasets: Sequence[Outputs]) -> None:
+def _log_parent(
+    parent: str, params: Params, datasets: Sequence[Outputs], files: Sequence[Path]
+) -> None:
     selected = [_comparable(each.results.selected) for each in datasets]
     metrics = {name: fmean(each[name] for each in selected) for name in selected[0]}
     tags = {
@@ -101,7 +111,8 @@ def _log_parent(parent: str, params: Params, datasets: Sequence[Outputs]) -> Non
     runs.write(parent, dict(_flattened(params.given)), metrics, tags)
 
     client = connect().client
-    client.log_artifact(parent, "params.yaml")
+    for file in (Path("params.yaml"), *files):
+        client.log_artifact(parent, str(file))
     for each in datasets:
         report = each.folder / "report"
         client.log_artifacts(parent, str(report), each.name)
@@ -113,12 +124,25 @@ def _log_children(parent: str, outputs: Outputs, seed: int) -> Iterator[str]:
     """Yield each child's id as soon as it exists, and then fill it."""
     shared = {"dataset": outputs.name, "data_hash": outputs.data.hash}
     client, results = connect().client, outputs.results
-    if outputs.network.key:
-        run = network_run(parent, outputs.name, outputs.network)
+    for member in outputs.network.members:
+        run = network_run(parent, outputs.name, member)
         yield run
-        runs.write(run, metrics=_comparable(results.records[0]), tags=shared)
-        runs.write_curves(run, outputs.network.history, x="epoch")
-        client.log_text(run, reliability_csv(results.records[0]), "reliability.csv")
+        runs.write(run, tags=shared)
+        runs.write_curves(run, member.history, x="epoch")
+        if not outputs.shift.by_members:  # then the uncalibrated scores are this network's
+            runs.write(run, metrics=_comparable(results.records[0]))
+            client.log_text(run, reliability_csv(results.records[0]), "reliability.csv")
+        elif member is outputs.network.members[0]:
+            _log_shift(run, outputs.shift.subjects.get(SINGLE))
+    if sizes := outputs.shift.by_members:
+        run = runs.start(
+            f"{outputs.name} ensemble", {runs.PARENT: parent, "kind": "ensemble", **shared}
+        )
+        yield run
+        recipe = outputs.network.members[0].settings if outputs.network.members else {}
+        params = {"dataset": outputs.name, "members": len(sizes["members"]), **recipe}
+        runs.write(run, params, _comparable(results.records[0]))
+        runs.write_curves(run, sizes, x="members", prefix="by_members_")
 
     for record in results.records:
         selected = str(record is results.selected).lower()
@@ -131,12 +155,22 @@ def _log_children(parent: str, outputs: Outputs, seed: int) -> Iterator[str]:
             continue
         yield run
         runs.write(run, params, measures_of(record))
+        _log_shift(run, outputs.shift.subjects.get(record.name))
         runs.write_curves(run, record.history, x="epoch", prefix="train_")
         runs.write_curves(run, record.selection, x="samples", prefix="by_k_")
         client.log_text(run, reliability_csv(record), "reliability.csv")
         if record.candidate:
             file = outputs.folder / "calibrators" / record.candidate.file_name
             client.log_artifact(run, str(file))
+
+
+def _log_shift(run: str, subject: Subject | None) -> None:
+    if subject is None:
+        return
+    runs.write_curves(run, subject.by_severity(), x="severity", prefix="shift_")
+    if subject.unfamiliar:
+        numbers = subject.unfamiliar.model_dump(exclude={"histogram", "mixed"})
+        runs.write(run, metrics={f"unfamiliar_{name}": each for name, each in numbers.items()})
 
 
 def _comparable(record: Record) -> dict[str, float]:

@@ -1,47 +1,62 @@
-"""torchvision's DenseNet-121, from raw pixels to logits."""
+"""A network, from raw pixels to logits."""
 
 import math
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
-from torchvision.models import densenet121
 
-from calibayes._progress import Progress
 from calibayes.files.model_file import Arrays, Format
-from calibayes.vision.images import Images
+from calibayes.vision.backbones import build
+from calibayes.vision.images import VALUES_AT_ONCE, Images, Pixels, Shape
 
 NETWORK_FILE = Format("network", version=1)
-_VALUES_AT_ONCE = 2**22
 
 
-class DenseNet(nn.Module):
-    """DenseNet-121, with its 7x7 stem or that for small images: a 3x3 convolution and no pooling.
+class Design(NamedTuple):
+    """What a network's file says beside its weights."""
 
-    It takes (n, 1 or 3, height, width) pixels in [0, 1] and normalises them itself, so that a
-    saved network needs nothing beside it.
+    architecture: str
+    stem: str
+    shape: Shape = ()  # of an image. DenseNet takes any, and its older files name none.
+    dropout: float = 0.0
+
+
+class Network(nn.Module):
+    """A backbone that takes (n, 1 or 3, height, width) pixels in [0, 1].
+
+    It normalises them itself, so that a saved network needs nothing beside it.
     """
 
     pixel_mean: Tensor
     pixel_std: Tensor
 
-    def __init__(self, classes: int, seed: int = 0, stem: str = "3x3") -> None:
+    def __init__(self, design: Design, classes: int, seed: int = 0) -> None:
         super().__init__()
-        self.stem = stem
+        self.design = design
+        #: Draws dropout's masks while it is set.
+        self.masks: torch.Generator | None = None
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
-            self.body = densenet121(num_classes=classes)
-            if stem == "3x3":
-                self.body.features.conv0 = nn.Conv2d(3, 64, kernel_size=3, padding=1, bias=False)
-                self.body.features.pool0 = nn.Identity()
-                nn.init.kaiming_normal_(self.body.features.conv0.weight)
-        self.register_buffer("pixel_mean", torch.zeros(3, 1, 1))
-        self.register_buffer("pixel_std", torch.ones(3, 1, 1))
+            backbone = build(design.architecture, design.shape, classes, design.stem)
+        self.body = backbone.body
+        self.register_buffer("pixel_mean", torch.zeros(backbone.channels, 1, 1))
+        self.register_buffer("pixel_std", torch.ones(backbone.channels, 1, 1))
         self.body.to(memory_format=torch.channels_last)
+        for layer in backbone.dropped if design.dropout else ():
+            layer.register_forward_hook(self._dropped)
+
+    def _dropped(self, layer: nn.Module, inputs: object, values: Tensor) -> Tensor:
+        """Outside training all images share a mask, so none depends on its batch."""
+        if self.masks is None:
+            return values
+        shape, rate = values.shape[0 if self.training else 1 :], self.design.dropout
+        draws = torch.rand(shape, generator=self.masks, device=self.masks.device)
+        return values * (draws >= rate).to(values) / (1 - rate)
 
     def forward(self, pixels: Tensor) -> Tensor:
         normalised = (pixels - self.pixel_mean) / self.pixel_std
@@ -53,26 +68,23 @@ class DenseNet(nn.Module):
         return self.to(device)
 
     def normalise_for(self, images: Images) -> None:
-        step = len(images) * math.prod(images.shape) // (8 * _VALUES_AT_ONCE) + 1
+        step = len(images) * math.prod(images.shape) // (8 * VALUES_AT_ONCE) + 1
         sample = torch.from_numpy(images.pixels(slice(None, None, step)))
         std, mean = torch.std_mean(as_input(sample), dim=(0, 2, 3))
         self.pixel_mean.copy_(mean[:, None, None])
         self.pixel_std.copy_(std[:, None, None].clamp(min=1 / 255))
 
     @torch.no_grad()
-    def logits(self, images: Images) -> Tensor:
-        """(n, classes) logits on the CPU, computed in float32 and in evaluation mode."""
+    def score(self, pixels: Pixels, draw: int | None = None) -> Tensor:
+        """(n, classes) logits in float32, without dropout or with its `draw`-th mask."""
         self.eval()
-        size = min(_VALUES_AT_ONCE // math.prod(images.shape) + 1, 256)
-        progress, batches = Progress("Scoring image", len(images), seconds=30), []
+        self.masks = None if draw is None else torch.Generator().manual_seed(draw)
         with exactly():
-            for start in range(0, len(images), size):
-                progress.update(start)
-                pixels = to_device(
-                    images.pixels(slice(start, start + size)), self.pixel_mean.device
-                )
-                batches.append(self(as_input(pixels)))
-        return torch.cat(batches).cpu()
+            logits: Tensor = self(as_input(to_device(pixels, self.pixel_mean.device)))
+        return logits
+
+    def logits(self, images: Images) -> Tensor:
+        return torch.cat([self.score(pixels) for pixels in images.batches()]).cpu()
 
     def arrays(self) -> Arrays:
         return {name: tensor.cpu().numpy() for name, tensor in self.state_dict().items()}
@@ -81,13 +93,14 @@ class DenseNet(nn.Module):
         self.load_state_dict({name: torch.from_numpy(arrays[name]) for name in self.state_dict()})
 
     def save(self, path: Path, classes: NDArray[np.str_]) -> None:
-        header = {"architecture": "densenet121", "stem": self.stem, "classes": classes.tolist()}
+        header = {**self.design._asdict(), "classes": classes.tolist()}
         NETWORK_FILE.write(path, header, self.arrays())
 
     @classmethod
     def load(cls, path: Path) -> Self:
         header, arrays = NETWORK_FILE.read(path)
-        network = cls(len(header["classes"]), stem=header["stem"])
+        design = Design(**{name: header[name] for name in Design._fields if name in header})
+        network = cls(design, len(header["classes"]))
         network.restore(arrays)
         return network
 

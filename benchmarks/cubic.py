@@ -1,0 +1,53 @@
+"""The deep ensembles paper's toy problem: y = x^3 + N(0, 3^2), from 20 points in [-4, 4].
+
+python benchmarks/cubic.py docs/cubic.png
+"""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+from printing import heading, row
+from scipy.stats import norm
+
+import calibayes as cb
+from calibayes.report import figures
+from calibayes.report.diagrams import AFTER, BEFORE
+
+PANELS = {
+    "Five networks, squared error": {"loss": "mse"},
+    "One network, NLL": {"members": 1},
+    "One network, NLL, adversarial": {"members": 1, "adversarial": "fgsm"},
+    "Five networks, NLL": {},
+}
+# The paper's network. Twenty points leave none to hold out.
+SHARED = {"hidden": (100,), "epochs": 200, "learning_rate": 0.03, "validation_share": 0}
+GRID = np.linspace(-6, 6, 241)
+
+
+def fitted(settings, seed):
+    random = np.random.default_rng(seed)
+    x = random.uniform(-4, 4, 20)
+    y = x**3 + random.normal(0, 3, 20)
+    ensemble = cb.DeepEnsembleRegressor(**SHARED, **settings, random_state=seed).fit(x[:, None], y)
+    return x, y, *ensemble.predict(GRID[:, None], return_std=True)
+
+
+figure, axes = figures.panels(4, "The mean, within three standard deviations", size=(3, 3.2))
+heading("Median of 20 draws", "NLL within ±4", "NLL from 4 to 6", "Deviation at ±6")
+for axis, (title, settings) in zip(axes, PANELS.items(), strict=True):
+    fits = [fitted(settings, seed) for seed in range(20)]
+    x, y, mean, std = fits[0]
+    axis.fill_between(GRID, mean - 3 * std, mean + 3 * std, color="0.5", alpha=0.3, linewidth=0)
+    axis.plot(GRID, mean, color="0.3", label="Prediction")
+    axis.plot(GRID, GRID**3, color=AFTER, label="Truth")
+    axis.plot(x, y, ".", color=BEFORE, label="Training points")
+    axis.set(ylim=(-230, 230), xlabel="x")
+    axis.set_title(title, fontsize="medium")
+
+    # The NLL's expectation over the noise.
+    nll = np.array([-norm.logpdf(GRID**3, mean, std) + 4.5 / std**2 for *_, mean, std in fits])
+    parts = nll[:, abs(GRID) <= 4], nll[:, abs(GRID) > 4], [std[[0, -1]] for *_, std in fits]
+    row(title, *(f"{np.median(np.mean(each, axis=1)):.1f}" for each in parts))
+figures.legend_below(figure)
+figures.save(figure, Path(sys.argv[1]))

@@ -1,0 +1,44 @@
+"""The deep ensembles paper's regression table: every set and split, and one setting for all.
+
+python benchmarks/regression.py FOLDER
+
+FOLDER has <name>.npz with X, y, train_idx and test_idx. The NLL is that of the Gaussian with the
+mixture's mean and variance, as in the paper.
+"""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+from printing import heading, row
+from scipy.stats import norm, sem
+
+import calibayes as cb
+
+PAPER = {  # NLL and RMSE
+    "concrete": (3.06, 6.03),
+    "energy": (1.38, 2.09),
+    "kin8nm": (-1.20, 0.09),
+    "naval": (-5.63, 0.00),
+    "power": (2.79, 4.11),
+    "protein": (2.83, 4.71),
+    "wine": (0.94, 0.64),
+    "yacht": (1.18, 1.58),
+}
+PAPER_SIZED = {"hidden": (50,), "learning_rate": 0.02}
+
+
+def by_split(data, settings):
+    X, y = data["X"], data["y"]
+    for train, test in zip(data["train_idx"], data["test_idx"], strict=True):
+        ensemble = cb.DeepEnsembleRegressor(**settings).fit(X[train], y[train])
+        mean, std = ensemble.predict(X[test], return_std=True)
+        yield -norm.logpdf(y[test], mean, std).mean(), np.sqrt(np.mean((y[test] - mean) ** 2))
+
+
+heading("Set", "Splits", "Paper's NLL", "NLL", "NLL, 50 units", "Paper's RMSE", "RMSE")
+for name, (paper_nll, paper_rmse) in PAPER.items():
+    data = np.load(Path(sys.argv[1], f"{name}.npz"))
+    (nll, rmse), (small, _) = (np.array(list(by_split(data, s))).T for s in ({}, PAPER_SIZED))
+    ours = (f"{each.mean():.2f} ± {sem(each):.2f}" for each in (nll, small))
+    row(name, len(nll), f"{paper_nll:.2f}", *ours, f"{paper_rmse:.2f}", f"{rmse.mean():.2f}")

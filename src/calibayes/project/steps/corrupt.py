@@ -1,0 +1,48 @@
+from pathlib import Path
+
+import numpy as np
+
+from calibayes._progress import log
+from calibayes.files.atomic import write_npz
+from calibayes.project.networks import load_ensemble
+from calibayes.project.shift_settings import Shift
+from calibayes.project.summaries import NetworkSummary
+from calibayes.project.workspace import home
+from calibayes.study.shifted import CLEAN
+from calibayes.vision.corruptions import SEVERITIES, corrupted
+from calibayes.vision.data.unlabelled import some_images
+from calibayes.vision.images import Images, in_batches
+
+
+def corrupt(
+    settings: Shift | None, *, seed: int, data: Path, network: Path, into: Path, device: str
+) -> None:
+    """Score the test images under each corruption, and the unfamiliar ones.
+
+    Each file has the members' logits: `<corruption>.npz` by severity, and `unfamiliar.npz`.
+    """
+    images = Images(data / "test.npz") if NetworkSummary.load(network).members else None
+    if settings is None or images is None:
+        log.info("There is no `shift` block" if images else "Score files cannot be corrupted")
+        write_npz(into / f"{CLEAN}.npz")
+        return
+
+    ensemble = load_ensemble(network, device)
+    if settings.unfamiliar:
+        pixels = some_images(settings.unfamiliar, home(), images.shape, settings.rows)
+        log.info(f"Scoring {len(pixels):,} unfamiliar images")
+        batches = (pixels[rows] for rows in in_batches(np.arange(len(pixels)), images.shape))
+        write_npz(into / "unfamiliar.npz", members=ensemble.logits(batches, len(pixels)))
+
+    rows = np.sort(np.random.default_rng(seed).permutation(len(images))[: settings.rows])
+    clean = ensemble.logits(images.batches(rows), len(rows))
+    order = np.array(settings.corruptions, dtype=str)
+    write_npz(into / f"{CLEAN}.npz", members=clean, rows=rows, corruptions=order)
+    for name in settings.corruptions:
+        log.info(f"Scoring {len(rows):,} images under {name}, at five severities")
+        levels = {}
+        for severity in SEVERITIES:
+            random = np.random.default_rng(seed)  # so that severities differ in strength alone
+            batches = (corrupted(each, name, severity, random) for each in images.batches(rows))
+            levels[str(severity)] = ensemble.logits(batches, len(rows))
+        write_npz(into / f"{name}.npz", **levels)

@@ -1,0 +1,57 @@
+"""The architectures, from normalised (n, channels, height, width) pixels to logits."""
+
+import math
+from typing import NamedTuple
+
+from torch import nn
+
+from calibayes.vision.images import Shape
+
+_UNITS = 200  # in a fully connected layer, as in the deep ensembles paper
+
+
+class Backbone(NamedTuple):
+    body: nn.Module
+    channels: int  # that it takes. Grey images are repeated to fill them.
+    dropped: list[nn.Module]  # the layers after which dropout acts
+
+
+def build(architecture: str, shape: Shape, classes: int, stem: str) -> Backbone:
+    if architecture == "densenet121":
+        return _densenet(classes, stem)
+    hidden = {"mlp": _mlp, "vgg": _vgg}[architecture](shape)
+    body = nn.Sequential(*hidden, nn.Linear(_UNITS, classes))
+    return Backbone(body, shape[2], [layer for layer in hidden if isinstance(layer, nn.ReLU)])
+
+
+def _densenet(classes: int, stem: str) -> Backbone:
+    """torchvision's, with its 7x7 stem or that for small images: 3x3, and no pooling."""
+    from torchvision.models import densenet121  # takes seconds
+
+    body = densenet121(num_classes=classes)
+    if stem == "3x3":
+        body.features.conv0 = nn.Conv2d(3, 64, kernel_size=3, padding=1, bias=False)
+        body.features.pool0 = nn.Identity()
+        nn.init.kaiming_normal_(body.features.conv0.weight)
+    return Backbone(body, 3, [each for name, each in body.named_modules() if "conv2" in name])
+
+
+def _mlp(shape: Shape) -> list[nn.Module]:
+    return [nn.Flatten(), *_dense(math.prod(shape)), *_dense(_UNITS), *_dense(_UNITS)]
+
+
+def _vgg(shape: Shape) -> list[nn.Module]:
+    """Two 3x3 convolutions and a pooling, repeated until four pixels of a side are left."""
+    (height, width, channels), wide = shape, 32
+    layers: list[nn.Module] = []
+    while min(height, width) > 4:
+        for inputs in (channels, wide):
+            convolution = nn.Conv2d(inputs, wide, kernel_size=3, padding=1, bias=False)
+            layers += [convolution, nn.BatchNorm2d(wide), nn.ReLU()]
+        layers.append(nn.MaxPool2d(2))
+        height, width, channels, wide = height // 2, width // 2, wide, min(2 * wide, 256)
+    return [*layers, nn.Flatten(), *_dense(height * width * channels)]
+
+
+def _dense(inputs: int) -> list[nn.Module]:
+    return [nn.Linear(inputs, _UNITS, bias=False), nn.BatchNorm1d(_UNITS), nn.ReLU()]

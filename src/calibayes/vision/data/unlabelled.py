@@ -1,0 +1,68 @@
+"""Images that need no labels, brought to the shape that a network takes."""
+
+import zipfile
+import zlib
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from calibayes._errors import InputError
+from calibayes.vision.data.catalog import CATALOG, DIGITS
+from calibayes.vision.data.collection import files_in
+from calibayes.vision.data.decoding import SUFFIXES, Item, decode
+from calibayes.vision.data.source import ImageSource
+from calibayes.vision.images import Pixels, Shape
+
+
+def files_of(name: str, project: Path) -> list[Path]:
+    """Those behind a data set's name, a folder or a file. There are none before a download."""
+    if (file := project / Path(name).expanduser()).is_file():
+        return [file]
+    if file.suffix.lower() in (".npz", ".npy"):
+        raise InputError(f"There is no file {file}.")
+    folder = ImageSource(images=name).folder(project)
+    return files_in(folder) if folder else []
+
+
+def some_images(name: str, project: Path, shape: Shape, most: int) -> Pixels:
+    """At most so many, spread evenly. Of a data set with splits, they are from its test split."""
+    items: Iterable[Item]
+    files = files_of(name, project)
+    loose = [path for path in files if path.suffix.lower() in SUFFIXES]
+    if files == [project / Path(name).expanduser()]:
+        items, count = (array := array_of_images(files[0])), len(array)
+    elif loose and name not in (DIGITS, *CATALOG):
+        items, count = loose, len(loose)
+    else:
+        found = ImageSource(images=name).find(project)
+        split = found.get("test", found["train"])
+        items, count = split.items(), len(split.labels)
+    wanted = set(np.linspace(0, count - 1, min(count, most)).astype(int).tolist())
+    return as_pixels([x for row, x in enumerate(items) if row in wanted], shape)
+
+
+def as_pixels(items: Sequence[Item], shape: Shape) -> Pixels:
+    height, width, channels = shape
+    pixels, faults = decode(items, (height, width, channels))
+    if faults:
+        raise InputError(f"{len(faults):,} image(s) cannot be read, such as {faults[0]}.")
+    return pixels
+
+
+def array_of_images(path: Path) -> Pixels:
+    """The one array of bytes in an .npz or .npy file that has the shape of images."""
+    try:
+        with path.open("rb") as file:
+            content = np.load(file, allow_pickle=False)
+            arrays = [content] if isinstance(content, np.ndarray) else list(content.values())
+    except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error):
+        raise InputError(f"{path} is no whole .npz or .npy file of plain arrays.") from None
+    arrays = [each[..., None] if np.ndim(each) == 3 else each for each in arrays]
+    found = [each for each in arrays if np.ndim(each) == 4 and each.shape[3] in (1, 3)]
+    if len(found) != 1 or found[0].dtype != np.uint8 or not found[0].size:
+        raise InputError(
+            f"{path} must hold one array of images: uint8, of the shape (n, height, width) or "
+            "(n, height, width, 3)."
+        )
+    return np.asarray(found[0])

@@ -1,0 +1,18 @@
+"""Score corrupted and unfamiliar images."""
+
+from pathlib import Path
+
+from calibayes.project.params import Params
+from calibayes.project.steps.corrupt import corrupt
+
+
+def main(params: Params, dataset: str) -> None:
+    outputs = Path("outputs", dataset)
+    corrupt(
+        params.shift,
+        seed=params.seed,
+        data=outputs / "data",
+        network=outputs / "network",
+        into=outputs / "corrupted",
+        device=params.device,
+    )
