@@ -1,4 +1,4 @@
-"""What the benchmarks of calibrators share: the data, the peers, and printing."""
+"""What the benchmarks of calibrators share: the data and the peers."""
 
 import logging
 import sys
@@ -118,13 +118,3 @@ def measures(predictions, labels):
 
 def geometric_mean(values):
     return np.exp(np.log(values).mean(axis=0))
-
-
-def heading(*cells):
-    print()
-    row(*cells)
-    print("|:--|" + "--:|" * (len(cells) - 1))
-
-
-def row(*cells):
-    print("| " + " | ".join(map(str, cells)) + " |", flush=True)

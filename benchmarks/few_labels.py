@@ -4,7 +4,8 @@ python benchmarks/few_labels.py FOLDER
 """
 
 import numpy as np
-from common import SEEDS, SETS, heading, load, measures, ours, peer, row
+from common import SEEDS, SETS, load, measures, ours, peer
+from printing import heading, row
 
 import calibayes as cb
 

@@ -9,7 +9,8 @@ from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 
 import numpy as np
-from common import PEERS, heading, load, row
+from common import PEERS, load
+from printing import heading, row
 
 import calibayes as cb
 

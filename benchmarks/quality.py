@@ -6,7 +6,8 @@ FOLDER has a folder per set, with val.npz to fit on and test.npz to measure on.
 """
 
 import numpy as np
-from common import PEERS, SEEDS, SETS, geometric_mean, heading, load, measures, ours, peer, row
+from common import PEERS, SEEDS, SETS, geometric_mean, load, measures, ours, peer
+from printing import heading, row
 
 import calibayes as cb
 

@@ -8,7 +8,8 @@ A flipped label becomes any other class. Test labels stay as they are.
 from dataclasses import replace
 
 import numpy as np
-from common import SEEDS, SETS, geometric_mean, heading, load, measures, ours, row
+from common import SEEDS, SETS, geometric_mean, load, measures, ours
+from printing import heading, row
 
 import calibayes as cb
 

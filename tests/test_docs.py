@@ -5,6 +5,7 @@ from calibayes.calibrators.methods import METHODS
 from calibayes.files.options import ReadOptions
 from calibayes.project.params import load_params
 from calibayes.project.score_files import ScorePaths, ScoreSource
+from calibayes.project.shift_settings import Shift
 from calibayes.study.grid import _schema
 from calibayes.study.runner import Compute
 from calibayes.study.scoring import Evaluation, Selection
@@ -20,6 +21,13 @@ def test_python_examples_run_and_calibrate(example, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     exec(example, names := {})
     assert metrics.ece(names["probs"], names["y_held"]) < 0.08  # uncalibrated, it is about 0.2
+
+
+def test_the_ensembles_example_runs_and_covers(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    [example] = blocks("docs/ensembles.md", "python")
+    exec(example, names := {})
+    assert 0.9 < (abs(names["y_new"] - names["mean"]) < 2 * names["std"]).mean() < 0.99
 
 
 @pytest.mark.parametrize("example", blocks("docs/params.md", "yaml"))
@@ -38,6 +46,7 @@ def test_params_examples_are_valid(example, tmp_path):
         Selection,
         Evaluation,
         Compute,
+        Shift,
         *map(_schema, METHODS),
     ],
 )

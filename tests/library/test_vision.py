@@ -12,7 +12,9 @@ import layouts
 from calibayes import DivergedError
 from calibayes._devices import resolve
 from calibayes.vision.augmentation import draw_moves, moved
+from calibayes.vision.ensemble import Ensemble
 from calibayes.vision.images import Images, writing_images
+from calibayes.vision.network import Design, Network
 from calibayes.vision.recipe import Recipe
 
 STORED = Path(__file__).parents[1] / "stored"
@@ -95,6 +97,51 @@ def test_a_resumed_run_ends_with_the_same_network(precision, trainer, tmp_path):
     assert logits.dtype == torch.float32
     alone = whole.network.eval()(torch.from_numpy(images.pixels([4])).permute(0, 3, 1, 2) / 255)
     torch.testing.assert_close(logits[4:5], alone, rtol=1e-3, atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"architecture": "mlp", "adversarial": "fgsm", "loss": "brier"},
+        {"architecture": "vgg", "adversarial": "vat", "mc_dropout": 0.2},
+        {"architecture": "mlp", "adversarial": "random", "mc_dropout": 0.2},
+        pytest.param({"adversarial": "fgsm", "mc_dropout": 0.2}, marks=pytest.mark.slow),
+    ],
+)
+def test_every_kind_of_member_resumes_and_is_a_function(settings, trainer, tmp_path):
+    before = torch.get_rng_state()
+    list((whole := trainer("whole", **settings)).epochs())
+    next(trainer("cut", **settings).epochs())
+    list(trainer("cut", **settings).epochs())
+    assert (tmp_path / "cut").read_bytes() == (tmp_path / "whole").read_bytes()
+    for key in settings.keys() - {"architecture"}:
+        other = trainer("none", **{k: v for k, v in settings.items() if k != key})
+        assert other.run_epoch(0) != whole.history[0]["train_nll"], key
+
+    images, draws = Images(tmp_path / "test"), 3 * ("mc_dropout" in settings)
+    whole.network.save(tmp_path / "network", images.classes)
+    ensemble = Ensemble([tmp_path / "network"], draws, resolve("cpu"))
+    logits = ensemble.logits(images.batches(), 9)
+    alone = ensemble.logits([images.pixels([4])], 1)
+    np.testing.assert_allclose(alone, logits[:, 4:5], rtol=1e-3, atol=1e-3)
+    assert len(np.unique(logits[:, 0, 0])) == max(draws, 1)
+    assert torch.equal(before, torch.get_rng_state())
+
+
+def test_fgsm_moves_raw_pixels_by_a_share_of_their_range(trainer, tmp_path):
+    training, seen = trainer("none", architecture="mlp", adversarial="fgsm", epsilon=0.02), []
+    training.network.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0].detach()))
+    training.run_epoch(0)
+    clean, moved = seen[1].chunk(2)
+    torch.testing.assert_close(255 * clean, (255 * clean).round(), atol=1e-3, rtol=0)
+    torch.testing.assert_close((moved - clean).abs(), torch.full_like(clean, 0.02))
+
+
+def test_dropout_keeps_each_units_mean():
+    network = Network(Design("mlp", "3x3", (8, 8, 1), dropout=0.25), 2)
+    network.masks = torch.Generator().manual_seed(0)
+    values = network.body[3](torch.ones(500, 200))
+    assert [values.mean(), (values == 0).float().mean()] == pytest.approx([1, 0.25], abs=0.01)
 
 
 @pytest.mark.slow

@@ -29,7 +29,7 @@ def test_params_of_the_first_release_still_mean_the_same():
     params = load_params(REPOSITORY / "tests/stored/params-v1.yaml")
     assert (params.seed, params.train.momentum, params.evaluate.large_k) == (3, 0.8, 500)
     assert params.datasets["digits"].validation_share == 0.3
-    assert params.datasets["mine"].scores.train.name == "train.npz"
+    assert params.datasets["mine"].scores.train[0].name == "train.npz"
     assert params.select_k.criterion == "nll"
     assert [each.name for each in params.fit[:2]] == ["temperature", "wide hidden=none beta=1"]
     assert params.fit[1].settings["sampling"] == "weights"

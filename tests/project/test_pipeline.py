@@ -125,7 +125,15 @@ def test_a_new_beta_refits_and_a_cached_run_is_still_logged(history):
     run(folder, "git", "add", "--all")
     run(folder, "git", "commit", "--message", "Baseline")
     output = run(folder, *DVC, "exp", "run", "-n", "other", "-S", "fit.decoupled.beta=50")
-    assert stages_run(output) == ["check", "fit", "select_k", "evaluate", "report", "track"]
+    assert stages_run(output) == [
+        "check",
+        "fit",
+        "select_k",
+        "evaluate",
+        "shift",
+        "report",
+        "track",
+    ]
     assert logged(folder, "pipeline", "FINISHED")[-1].info.run_name == "other"
     changes = json.loads(run(folder, *DVC, "metrics", "diff", "--json"))
     assert "outputs/digits/metrics/decoupled.json" in changes

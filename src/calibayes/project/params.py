@@ -41,7 +41,7 @@ def load_params(path: Path = Path("params.yaml")) -> Params:
     """Raises one InputError that lists the faults of all blocks, each under its key."""
     given = _read(path)
     faults = [f"{key}: unknown key. {suggest(key, _BLOCKS)}" for key in given if key not in _BLOCKS]
-    # DVC refuses to run a stage whose params are absent, so only those that it does not read are optional.
+    # DVC refuses to run a stage whose params are absent, so all that it reads are required.
     faults += [
         f"{key}: this key is required. For the defaults, write `{key}: {default}`."
         if (default := _DEFAULTS.get(key))

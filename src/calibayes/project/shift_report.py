@@ -161,6 +161,7 @@ def _against(name: str, title: str, x: str, curves: Mapping[str, Curves]) -> Fig
     for axis, measure in zip(axes, measures, strict=True):
         figures.draw_lines(axis, measure, {k: (v[x], v[measure]) for k, v in curves.items()})
         figures.whole_x(axis, x.capitalize())
+        axis.set_ylim(bottom=max(0, axis.get_ylim()[0]))
     figures.legend_below(figure)
     figure.set_label(name)
     return figure

@@ -18,7 +18,7 @@ from calibayes.metrics.selective import curve_of
 from calibayes.predictions import Floats, Indices, Predictions
 from calibayes.study.records import Curves, Measures
 
-SINGLE = "single network"  # the first member, uncalibrated
+SINGLE = "single member"  # an ensemble's first, uncalibrated
 CLEAN = "none"  # the corruption of severity 0
 MEASURES = ("accuracy", "ece", "nll", "brier")
 

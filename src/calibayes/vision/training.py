@@ -29,8 +29,8 @@ Measures = dict[str, float]
 class Trainer:
     """Trains a network, from `checkpoint` if that exists.
 
-    An epoch's batches, crops, masks and learning rates follow from the seed and its number alone, so a
-    resumed run ends with the weights of an uninterrupted one. In a process group, each process
+    An epoch's batches, crops, masks and learning rates follow from the seed and its number alone,
+    so a resumed run ends with the weights of an uninterrupted one. In a process group, each process
     takes a part of every batch, and the first also validates and stores.
     """
 
