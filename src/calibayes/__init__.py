@@ -1,7 +1,7 @@
 """Make a classifier's confidence trustworthy.
 
-The public surface is this module's `__all__`, and those of `calibayes.metrics`,
-`calibayes.plots` and `calibayes.gvi`. Names load on first use, so that importing is instant.
+The public surface is this module's `__all__`, and those of `calibayes.metrics`, `calibayes.plots`,
+`calibayes.shift` and `calibayes.gvi`. Names load on first use, so that importing is instant.
 """
 
 from importlib import import_module
@@ -28,10 +28,11 @@ __all__ = [
     "load",
     "metrics",
     "plots",
+    "shift",
 ]
 
 if TYPE_CHECKING:
-    from calibayes import gvi, metrics, plots
+    from calibayes import gvi, metrics, plots, shift
     from calibayes._loading import load
     from calibayes.calibrators import (
         BBQ,
@@ -55,7 +56,7 @@ else:
     }
 
     def __getattr__(name: str) -> object:
-        if name in ("gvi", "metrics", "plots"):
+        if name in ("gvi", "metrics", "plots", "shift"):
             return import_module(f"calibayes.{name}")
         if name in __all__:
             return getattr(import_module(f"calibayes.{_HOMES.get(name, 'calibrators')}"), name)

@@ -2,6 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Mapping, Sequence
+from copy import copy
+from dataclasses import replace
 from functools import cache
 from os import PathLike
 from pathlib import Path
@@ -15,6 +17,15 @@ from sklearn.utils.validation import check_is_fitted
 
 from calibayes._errors import DivergedError, InputError, warn
 from calibayes._settings import Settings, schema_of, validate
+from calibayes.calibrators.priors import (
+    WEIGHTS,
+    Adaptation,
+    Source,
+    adaptation,
+    reweighted,
+    sample,
+    stated,
+)
 from calibayes.files.model_file import Arrays, Format
 from calibayes.metrics import nll
 from calibayes.predictions import (
@@ -29,7 +40,7 @@ from calibayes.predictions import (
     to_logits,
 )
 
-CALIBRATOR_FILE = Format("calibrator", version=1)
+CALIBRATOR_FILE = Format("calibrator", version=2)
 
 
 class Layout(NamedTuple):
@@ -65,6 +76,7 @@ class Calibrator(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
     scores: ScoreKind
     classes: ArrayLike
     classes_: NDArray[Any]
+    adaptation_: Adaptation
     _state: Arrays
     _columns: list[str] | None
 
@@ -95,9 +107,16 @@ class Calibrator(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
         probs = self._finished(self._predict(logits))
         return probs, {"uncertainty": entr(probs).sum(axis=1)}
 
+    def _of_logits(self, logits: Floats) -> Floats:
+        return self._finished(self._predict(logits))
+
+    def _roughly(self, logits: Floats) -> Floats:
+        """`_predict`, where only its mean over many rows matters."""
+        return self._predict(logits)
+
     def _calibrated(self, data: Predictions) -> Predictions:
         """For rows that are checked, and in the order of `classes_`. They may be of either kind."""
-        return data.with_probabilities(self._finished(self._predict(data.logits)))
+        return data.with_probabilities(self._of_logits(data.logits))
 
     def _reference(self, name: str) -> Reference:
         return Reference(name, self.classes_, self.scores)
@@ -119,7 +138,7 @@ class Calibrator(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
 
     def predict_proba(self, scores: ArrayLike) -> Floats:
         """Calibrated (n, C) probabilities, in the order of `classes_`. None is exactly zero."""
-        return self._finished(self._predict(self._logits(scores)))
+        return self._of_logits(self._logits(scores))
 
     def predict(self, scores: ArrayLike) -> NDArray[Any]:
         """The most probable class of each row, shape (n,)."""
@@ -134,10 +153,82 @@ class Calibrator(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
         probs = self.predict_proba(scores)
         return -nll(probs, labels, classes=self.classes_, sample_weight=sample_weight)
 
+    def adapt_priors(
+        self,
+        scores: ArrayLike = None,
+        *,
+        priors: ArrayLike = None,
+        reference: tuple[ArrayLike, ArrayLike] | None = None,
+    ) -> Self:
+        """A new calibrator for a changed mix of classes. It replaces any earlier correction.
+
+        Parameters
+        ----------
+        scores
+            Unlabelled rows to estimate the mix from. Nothing is corrected if it has not moved
+            beyond noise. Nor if the scores changed in some other way, which gives a warning.
+        priors
+            Or the mix itself, which is not checked: shares or counts, as a dict by class or in the
+            order of `classes_`.
+        reference : (scores, labels), optional
+            Rows of the old mix, for a calibrator from a file of format version 1.
+
+        The result's `adaptation_` has `applied`, the `reason` and the `priors` that it assumes.
+        """
+        self._check_fitted()
+        if (scores is None) == (priors is None):
+            raise InputError("adapt_priors takes either unlabelled scores, or priors.")
+        plain = self._weighted(None)
+        plain = plain if reference is None else plain._remembering(self._labelled(*reference))
+        if (source := Source.stored_in(plain._state)) is None:
+            raise InputError(
+                "This calibrator's file has format version 1, which lacks the mix of classes that "
+                "it was fitted on. Fit it again, or in Python pass reference=(scores, labels)."
+            )
+        if priors is not None:
+            found = Adaptation(True, "The priors were stated.", stated(priors, self.classes_))
+        elif len(logits := self._logits(scores)):
+            found = adaptation(source, plain._of_logits(logits), logits)
+        else:
+            raise InputError("There are no rows.")
+        if found.refused:
+            warn(found.reason)
+        adapted = plain._weighted(found.priors / source.source_priors if found.applied else None)
+        adapted.adaptation_ = found
+        return adapted
+
+    def _weighted(self, weights: Floats | None) -> Self:
+        """A copy with that correction of the priors, or with none."""
+        new = copy(self)
+        new._state = {name: each for name, each in self._state.items() if name != WEIGHTS}
+        if weights is not None:
+            new._state[WEIGHTS] = np.maximum(weights, PROBABILITY_FLOOR)
+        return new
+
+    def _remembering(self, data: Predictions) -> Self:
+        new, rows = copy(self), sample(data)
+        probs = np.maximum(self._roughly(rows.logits), PROBABILITY_FLOOR)
+        new._state = {**self._state, **Source.of(rows, probs)._asdict()}
+        return new
+
+    def _reweighted(self, probs: Floats) -> Floats:
+        """It keeps to the array API."""
+        return reweighted(probs, self._state[WEIGHTS]) if WEIGHTS in self._state else probs
+
+    def _labelled(self, scores: ArrayLike, labels: ArrayLike) -> Predictions:
+        logits = self._logits(scores)
+        return replace(
+            Predictions.checked(0 * logits, labels, kind="logits", classes=self.classes_),
+            scores=logits,
+        )
+
     def save(self, path: str | PathLike[str]) -> None:
         """Write one safetensors file, which `calibayes.load` reads."""
         self._check_fitted()
-        header = {
+        CALIBRATOR_FILE.write(Path(path).expanduser(), self._header(), self._state)
+
+    def _header(self) -> dict[str, Any]:
+        return {
             "method": self._method,
             "settings": self._settings().model_dump(mode="json", exclude={"classes", "device"}),
             "classes": self.classes_.tolist(),
@@ -145,7 +236,6 @@ class Calibrator(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
             "features": self.n_features_in_,
             "columns": self._columns,
         }
-        CALIBRATOR_FILE.write(Path(path).expanduser(), header, self._state)
 
     @classmethod
     def _from_file(cls, header: Mapping[str, Any], arrays: Arrays) -> Self:
@@ -168,6 +258,7 @@ class Calibrator(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
         self._state = state
         self.classes_, self.n_features_in_, self._columns = layout
         self.failure_: str | None = None
+        self.__dict__.pop("adaptation_", None)
 
     def _fail(self, error: DivergedError) -> None:
         self.__dict__.pop("_state", None)
@@ -194,11 +285,10 @@ class Calibrator(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
             )
         return to_logits(checked_scores(scores, kind, names), kind)
 
-    @staticmethod
-    def _finished(probs: Floats) -> Floats:
+    def _finished(self, probs: Floats) -> Floats:
         if (overflowed := np.isnan(probs).any(axis=1)).any():
             raise InputError(f"The scores of row {overflowed.argmax()} are too large to work with.")
-        return np.maximum(probs, PROBABILITY_FLOOR)
+        return np.maximum(self._reweighted(probs), PROBABILITY_FLOOR)
 
 
 def checked_for(
@@ -221,6 +311,8 @@ def fit_group(
             member._fail(outcome)
         else:
             member._adopt(outcome, layout)
+            if Source.stored_in(outcome) is None:
+                member._state = member._remembering(data)._state
     return [outcome for outcome in outcomes if isinstance(outcome, DivergedError)]
 
 

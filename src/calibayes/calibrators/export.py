@@ -44,7 +44,7 @@ def to_onnx(calibrator: Calibrator) -> tuple[bytes, float]:
 def _graph(calibrator: Calibrator, scores: Any) -> Any:
     if calibrator.n_features_in_ == 1:
         scores = two_columns(scores, calibrator.scores)
-    probs = calibrator._traced(to_logits(scores, calibrator.scores))
+    probs = calibrator._reweighted(calibrator._traced(to_logits(scores, calibrator.scores)))
     return namespace(probs).maximum(probs, PROBABILITY_FLOOR)
 
 

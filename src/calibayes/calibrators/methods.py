@@ -3,7 +3,9 @@
 from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import AfterValidator
 
 from calibayes._errors import InputError
 from calibayes.calibrators.anchored import AnchoredBNN
@@ -31,6 +33,15 @@ METHODS: dict[str, type[Calibrator]] = {
         BBQ,
     )
 }
+
+
+def _is_method(name: str) -> str:
+    if name not in METHODS:
+        raise ValueError(f"must be one of {', '.join(METHODS)}")
+    return name
+
+
+MethodName = Annotated[str, AfterValidator(_is_method)]
 
 
 def for_rows(

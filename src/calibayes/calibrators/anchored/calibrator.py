@@ -12,11 +12,10 @@ from calibayes.calibrators.anchored.prediction import DRAWS_AT_ONCE, draws, keep
 from calibayes.calibrators.anchored.weights import Weights
 from calibayes.calibrators.base import Layout
 from calibayes.calibrators.bayesian import BayesianCalibrator, Robustness
+from calibayes.calibrators.priors import WEIGHTS, Source, sample
 from calibayes.files.model_file import Arrays
 from calibayes.predictions import ArrayLike, Floats, Predictions, ScoreKind, namespace, row_blocks
 
-_ROWS_TO_REPORT_ON = 10_000
-_NUMBERS_AT_ONCE = 2**21
 _NUMBERS_IN_THE_CACHE = 2**17
 
 
@@ -115,12 +114,11 @@ class AnchoredBNN(BayesianCalibrator):
             return [error] * len(settings)
         fitted = cls(**dict(settings[0]))
         fitted._state = state
-        if len(data) > _ROWS_TO_REPORT_ON:  # on many, predicting would take as long as training
-            data = data.take(np.random.default_rng(0).permutation(len(data))[:_ROWS_TO_REPORT_ON])
-        blocks = (data.take(rows).logits for rows in row_blocks(data.scores, _NUMBERS_AT_ONCE))
-        changed = [fitted._predict(each).argmax(axis=1) != each.argmax(axis=1) for each in blocks]
-        share = np.average(np.concatenate(changed), weights=data.weights)
-        return [{**state, "changed": np.array(share)}] * len(settings)
+        rows = sample(data)  # on many, predicting would take as long as training
+        probs = fitted._predict(logits := rows.logits)
+        changed = np.average(probs.argmax(axis=1) != logits.argmax(axis=1), weights=rows.weights)
+        source = Source.of(rows, probs)._asdict()
+        return [{**state, **source, "changed": np.array(changed)}] * len(settings)
 
     def _adopt(self, state: Arrays, layout: Layout) -> None:
         classes, weights = len(layout.classes), Weights(len(layout.classes))
@@ -152,6 +150,11 @@ class AnchoredBNN(BayesianCalibrator):
         xp, samples = namespace(logits), self._settings().samples
         total = sum(xp.sum(some(logits), axis=0) for some in draws(self._state, samples))
         return self._adjusted(xp.matrix_transpose(total) / samples, logits)
+
+    def _reweighted(self, probs: Floats) -> Floats:
+        corrected = super()._reweighted(probs)
+        keeps_top = WEIGHTS in self._state and self._settings().preserve_predictions
+        return keeping_top(corrected, probs) if keeps_top else corrected
 
     def _adjusted(self, probs: Floats, logits: Floats) -> Floats:
         smoothing = float(self._state["smoothing"])

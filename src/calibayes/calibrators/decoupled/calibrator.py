@@ -24,6 +24,8 @@ SAMPLE_GRID: tuple[int, ...] = tuple(int(k) for k in np.logspace(1, 4, 25))
 
 Criterion: TypeAlias = Literal["ece", "nll"]
 
+_DRAWS_FOR_A_MEAN = 32
+
 
 class DecoupledBNN(BayesianCalibrator):
     """A Bayesian ReLU network from logits to logits, trained by Generalized Variational Inference.
@@ -183,6 +185,10 @@ class DecoupledBNN(BayesianCalibrator):
 
     def _average(self, logits: Floats, entropy: bool = False) -> tuple[Floats, Floats]:
         return next(self._running_average(logits, [self._settings().samples], entropy))
+
+    def _roughly(self, logits: Floats) -> Floats:
+        draws = min(self._settings().samples, _DRAWS_FOR_A_MEAN)
+        return next(self._running_average(logits.astype(np.float32), [draws]))[0]
 
     def _traced(self, logits: Floats) -> Floats:
         samples = self._settings().samples

@@ -1,0 +1,158 @@
+"""Correcting calibrated probabilities for a new mix of classes, without labels.
+
+If only the mix changed, the right probabilities are the old ones times new prior / old prior,
+renormalised. Alexandari, Kundaje and Shrikumar, "Maximum Likelihood with Bias-Corrected Calibration
+is Hard-To-Beat at Label Shift Adaptation", find the new prior by EM, with the mean calibrated
+prediction as the old one. Any other change fools EM, so two checks come first.
+"""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse, special
+
+from calibayes._errors import InputError, suggest
+from calibayes.files.model_file import Arrays
+from calibayes.predictions import ArrayLike, Floats, Predictions, namespace, to_numpy
+
+WEIGHTS = "prior_weights"  # in a corrected calibrator's state: new prior / old prior
+
+_LEVEL = 0.01  # of each check
+_SLACK = 0.1  # in deviations. An imperfect calibrator leaves EM a little off, however many rows.
+_MOST_GROUPS = 64
+_MOST_ROWS, _MOST_NUMBERS = 10_000, 10_000_000
+
+
+class Adaptation(NamedTuple):
+    """What `adapt_priors` found."""
+
+    applied: bool
+    reason: str
+    priors: Floats  # (C,), the mix that the calibrator now assumes
+    refused: bool = False  # the mix seemed to move, but so did something else
+
+
+class Source(NamedTuple):
+    """What a calibrator remembers of the rows that it was fitted on."""
+
+    source_priors: Floats  # (C,), its mean prediction
+    source_counts: Floats  # (C,), the effective rows of each label
+    source_means: Floats  # (C, d), each label's mean of `features`
+
+    @classmethod
+    def of(cls, rows: Predictions, probs: Floats) -> Self:
+        shape = len(rows.classes), len(rows)
+        by_label = sparse.csr_array((rows.weights, (rows.labels, np.arange(len(rows)))), shape)
+        counts, values = by_label.sum(axis=1), features(rows.logits)
+        means = np.tile(values.mean(axis=0), (len(counts), 1))
+        np.divide(by_label @ values, counts[:, None], out=means, where=counts[:, None] > 0)
+        return cls(rows.weights @ probs / counts.sum(), counts, means)
+
+    @classmethod
+    def stored_in(cls, state: Arrays) -> Self | None:
+        return cls(*map(state.__getitem__, cls._fields)) if cls._fields[0] in state else None
+
+
+def sample(data: Predictions) -> Predictions:
+    """Enough rows to describe them all, with the classes in proportion."""
+    most = min(_MOST_ROWS, _MOST_NUMBERS // len(data.classes))
+    if len(data) <= most:
+        return data
+    order = np.argsort(data.labels, kind="stable")
+    return data.take(order[np.arange(most) * len(data) // most])
+
+
+def features(logits: Floats) -> Floats:
+    """(n, d): each centred logit, or sums of a few, and then the row's largest and its spread."""
+    classes = logits.shape[1]
+    logits = logits.clip(-1e30, 1e30)  # so that squares are finite
+    centred = logits - logits.mean(axis=1, keepdims=True)
+    starts = np.unique(np.arange(_MOST_GROUPS) * classes // _MOST_GROUPS)
+    groups = centred if classes <= _MOST_GROUPS else np.add.reduceat(centred, starts, axis=1)
+    spread = np.sqrt(np.vecdot(centred, centred) / classes)
+    return np.column_stack([groups, centred.max(axis=1), spread])
+
+
+def reweighted(probs: Floats, weights: Floats) -> Floats:
+    odds = probs * weights
+    shares: Floats = odds / namespace(odds).sum(odds, axis=1, keepdims=True)
+    return shares
+
+
+def adaptation(source: Source, probs: Floats, logits: Floats) -> Adaptation:
+    """From unlabelled rows' (n, C) uncorrected probabilities and raw logits."""
+    old, rows = source.source_priors, len(probs)
+    statistic, p_value = mix_test(probs.mean(axis=0), rows, old, source.source_counts.sum())
+    if p_value > _LEVEL:
+        return Adaptation(False, "The mix of classes has not moved beyond noise.", old)
+    # A Dirichlet prior around the old mix, as wide as the statistic says that the move is.
+    new = most_likely_priors(probs, old, strength=rows / max(statistic / (len(old) - 1) - 1, 1e-3))
+    if not _explains(source, reweighted(probs, new / old), features(logits)):
+        reason = (
+            "The scores have changed in a way that no mix of classes explains, so the priors were "
+            "left alone. Refit the calibrator on new labels."
+        )
+        return Adaptation(False, reason, old, refused=True)
+    moved = np.abs(new - old).sum() / 2
+    return Adaptation(True, f"The mix of classes moved by {moved:.0%}, and was corrected.", new)
+
+
+def mix_test(first: Floats, rows: float, second: Floats, other_rows: float) -> tuple[float, float]:
+    """Pearson's two-sample chi-square between mean probabilities, and its p-value.
+
+    Probabilities vary less than the one-hot labels that it is meant for, so it is conservative.
+    """
+    both = np.maximum((rows * first + other_rows * second) / (rows + other_rows), 1e-300)
+    statistic = float(np.sum((first - second) ** 2 / both) / (1 / rows + 1 / other_rows))
+    return statistic, float(special.chdtrc(len(both) - 1, statistic))
+
+
+def most_likely_priors(probs: Floats, old: Floats, strength: float) -> Floats:
+    """The new mix that maximises sum_i log(p_i . new / old) + strength * old . log new, by EM."""
+    ratios, new = probs / old, old
+    for _ in range(2000):
+        counts = new * (np.reciprocal(ratios @ new) @ ratios) + strength * old
+        last, new = new, counts / counts.sum()
+        if np.abs(new - last).max() < 1e-7:
+            break
+    return new
+
+
+def _explains(source: Source, corrected: Floats, values: Floats) -> bool:
+    """Whether the fitted rows, reweighted to the new mix, have these rows' mean features."""
+    residuals = values - corrected @ source.source_means
+    mix, within = corrected.mean(axis=0), residuals.std(axis=0)
+    of_source = within**2 * np.sum(mix**2 / np.maximum(source.source_counts, 0.1))
+    error = np.sqrt(values.var(axis=0) / len(values) + of_source)
+    allowed = -special.ndtri(_LEVEL / 2 / values.shape[1]) * error + _SLACK * within
+    return bool((np.abs(residuals.mean(axis=0)) <= allowed).all())
+
+
+def stated(priors: ArrayLike, classes: NDArray[Any]) -> Floats:
+    """(C,) shares, from shares or counts in the classes' order or by their names."""
+    names = list(map(str, classes))
+    if isinstance(priors, Mapping) or _is_named_series(priors, names):
+        given = {str(name): share for name, share in priors.items()}
+        if unknown := [name for name in given if name not in names]:
+            raise InputError(
+                f"priors: there is no class {unknown[0]!r}. {suggest(unknown[0], names)}"
+            )
+        if missing := [name for name in names if name not in given]:
+            raise InputError(f"priors: the class {missing[0]!r} has none. Give 0 if it is gone.")
+        priors = [given[name] for name in names]
+    try:
+        shares = to_numpy(priors).astype(np.float64)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"priors: they must be numbers ({error}).") from None
+    if shares.shape != classes.shape:
+        raise InputError(f"priors: there are {len(classes)} classes, but {shares.size} priors.")
+    if not (np.isfinite(shares).all() and shares.min() >= 0 and shares.any()):
+        raise InputError("priors: they must be finite and not negative, and one must be above 0.")
+    return np.asarray(shares / shares.sum())
+
+
+def _is_named_series(priors: ArrayLike, names: list[str]) -> bool:
+    index = list(map(str, priors.index)) if hasattr(priors, "iloc") else []
+    return bool(index) and (set(index) <= set(names) or index != list(map(str, range(len(index)))))

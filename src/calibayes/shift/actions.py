@@ -1,0 +1,92 @@
+"""The smallest action that may help: correct the priors, refit, or ask for a retrained model."""
+
+from dataclasses import replace
+
+from scipy.special import rel_entr
+
+from calibayes._errors import DivergedError
+from calibayes.calibrators.priors import Source, adaptation, reweighted
+from calibayes.predictions import Floats
+from calibayes.shift import gate, watching
+from calibayes.shift.evidence import losses
+from calibayes.shift.fits import refitted
+from calibayes.shift.state import FEWEST_ROWS, Action, Memory, Rows, Status, most_rows
+from calibayes.shift.watching import Findings
+
+_MOST_CORRECTIONS = 100  # that are remembered, for labels that come late
+_ROWS_PER_CLASS = 5
+_GROWTH = 4  # of the labelled rows, at which a refit is tried again
+
+
+def acted(memory: Memory, status: Status, found: Findings) -> tuple[Memory, Action]:
+    # Under steady drift every check could correct, and harm would never get its refit.
+    may_correct = status != "harmful" or not memory.corrected_rows
+    if may_correct and (corrected := _corrected(memory, found)):
+        return corrected, "correct priors"
+    rows = memory.labelled.take(memory.labelled.arrived >= watching.onset(memory))
+    is_beyond = status == "harmful" and memory.refit_tried and watching.alarms(memory)[1] < 1
+    if not memory.trial and (why := _reason_to_refit(memory, rows, status, is_beyond)):
+        needed = max(2 * FEWEST_ROWS, _ROWS_PER_CLASS * rows.logits.shape[1])
+        if len(rows) >= (needed := min(needed, most_rows(rows.logits))):
+            return _with_a_refit(memory, rows, why, found), "refit"
+        found.add(f"A refit takes {needed} labelled rows since the change. There are {len(rows)}.")
+    if is_beyond and not (memory.trial and memory.trial.normal):
+        found.add("A refit did not recover the loss, so the model needs retraining.")
+        return memory, "retrain"
+    return memory, "nothing"
+
+
+def _reason_to_refit(memory: Memory, rows: Rows, status: Status, is_beyond: bool) -> str | None:
+    """A refit is cheap and the gate guards its promotion, so it need not wait for proof of harm."""
+    if status == "harmful" and not is_beyond:
+        return "to repair the harm"
+    if last := memory.refit_rows:
+        has_grown = last < len(rows) >= min(_GROWTH * last, most_rows(rows.logits))
+        return f"since the last had only {last:,}" if has_grown else None
+    if status == "shifted, harm unknown" and len(rows):
+        excess = losses(rows.served, rows.labels).mean() - memory.normal.loss
+        return "since their loss seems too high" if excess > memory.policy.tolerance else None
+    return None
+
+
+def _with_a_refit(memory: Memory, rows: Rows, why: str, found: Findings) -> Memory:
+    memory = replace(memory, refit_rows=len(rows))
+    try:
+        calibrator = refitted(memory.calibrator, memory.policy.method, rows.logits, rows.labels)
+    except DivergedError as error:
+        found.add(f"The refit failed. {error}")
+        return memory
+    found.add(f"A challenger was fitted on {len(rows):,} labelled rows, {why}.")
+    return gate.challenged(memory, calibrator, int(rows.arrived.max()), len(rows))
+
+
+def _corrected(memory: Memory, found: Findings) -> Memory | None:
+    """The priors are set when the outputs change, and again when the rows have doubled."""
+    recent, old = memory.recent, memory.weights_before(memory.checks)
+    if "outputs_p_value" not in found.evidence:
+        return None
+    weights = None
+    if memory.is_shifted:
+        source, calibrator = Source.stored_in(memory.calibrator._state), memory.calibrator
+        assert source  # `prepared` or a fit made it
+        probs = calibrator._of_logits(recent)
+        outcome = adaptation(source, probs, recent)
+        weights = outcome.priors / source.source_priors if outcome.applied else None
+        is_known = len(recent) < 2 * memory.corrected_rows
+        if is_known and _is_as_good(probs, old, weights, memory.policy.tolerance):
+            return None
+        found.add(outcome.reason if outcome.applied or outcome.refused else None)
+    if weights is None and old is None:
+        return None
+    if weights is None:
+        found.add("The correction of the priors no longer holds, and was undone.")
+    corrections = [*memory.corrections[-_MOST_CORRECTIONS:], (memory.checks, weights)]
+    return replace(memory, corrections=corrections, corrected_rows=len(recent))
+
+
+def _is_as_good(probs: Floats, old: Floats | None, new: Floats | None, tolerance: float) -> bool:
+    """Whether the new correction expects to gain next to nothing on the old."""
+    if old is None or new is None:
+        return False
+    better, worse = reweighted(probs, new), reweighted(probs, old)
+    return bool(rel_entr(better, worse).sum(axis=1).mean() < tolerance / 5)

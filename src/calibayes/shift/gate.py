@@ -1,0 +1,62 @@
+"""The promotion gate: a frozen challenger against the champion, on later rows, row by row."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from calibayes.calibrators.base import Calibrator
+from calibayes.predictions import Floats
+from calibayes.shift.evidence import LARGEST_LOSS, losses, progress, winnings
+from calibayes.shift.state import FEWEST_ROWS, Memory, Normal, Rows, Trial, Verdict
+from calibayes.shift.watching import Findings
+
+_PATIENCE = 5  # times the rows that a challenger was fitted on
+_MOST_PATIENCE = 20_000  # rows
+_NOT_WORTH_IT = 0.2  # of the tolerance
+
+
+def challenged(
+    memory: Memory, calibrator: Calibrator, after: int, rows: int, normal: Normal | None = None
+) -> Memory:
+    """Put one on trial that saw so many `rows`, up to those of the check `after`."""
+    attempt = memory.attempts + 1
+    return replace(memory, attempts=attempt, trial=Trial(calibrator, after, rows, attempt, normal))
+
+
+def judged(
+    trial: Trial, memory: Memory, new: Rows, rival: Floats | None, found: Findings
+) -> tuple[Trial, Verdict]:
+    """`rival` has another network's logits for the same rows, or NaN where it has none.
+
+    The k-th attempt gets 1 / (k (k + 1)) of the budget, which sums to all of it.
+    """
+    logits = new.logits if trial.normal is None else rival
+    logits = np.full_like(new.logits, np.nan) if logits is None else logits
+    if (usable := (new.arrived > trial.after) & ~np.isnan(logits).any(axis=1)).any():
+        rows, probs = new.take(usable), trial.calibrator._of_logits(logits[usable])
+        gains = losses(rows.served, rows.labels) - losses(probs, rows.labels)
+        trial = replace(
+            trial,
+            evidence=trial.evidence + winnings(gains, LARGEST_LOSS),
+            sums=trial.sums + np.array([len(gains), gains.sum(), gains @ gains]),
+        )
+    name, count = "refit" if trial.normal is None else "retrained network", trial.sums[0]
+    if not count:
+        found.add(f"The {name} waits for labels of rows that are later than those that it saw.")
+        return trial, "waiting"
+
+    gain, square = trial.sums[1:] / count
+    policy, most = memory.policy, gain + 2 * np.sqrt(max(square - gain**2, 0) / count)
+    proof = progress(trial.evidence, trial.attempt * (trial.attempt + 1) / policy.false_alarms)
+    is_futile = count >= 2 * FEWEST_ROWS and most < _NOT_WORTH_IT * policy.tolerance
+    is_over = is_futile or count >= min(_PATIENCE * trial.seen_rows, _MOST_PATIENCE)
+    verdict: Verdict = "promoted" if proof >= 1 else "rejected" if is_over else "waiting"
+    found.add(
+        f"The {name} is {verdict}: on {count:,.0f} later rows its loss is {abs(gain):.3f} nats "
+        f"{'below' if gain > 0 else 'above'} the champion's, which is "
+        f"{'proof' if proof >= 1 else f'{proof:.0%} of the proof needed'}.",
+        challenger_rows=count,
+        challenger_gain=gain,
+        challenger_proof=proof,
+    )
+    return trial, verdict

@@ -1,0 +1,196 @@
+"""One check: watch, judge the challenger, give a status, and take the smallest action."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from calibayes._errors import InputError
+from calibayes._settings import validate
+from calibayes.calibrators.base import Calibrator
+from calibayes.calibrators.priors import WEIGHTS, Source
+from calibayes.predictions import ArrayLike, Floats, Indices, Predictions, to_numpy
+from calibayes.shift import gate, watching
+from calibayes.shift.actions import acted
+from calibayes.shift.evidence import losses
+from calibayes.shift.fits import normal_of
+from calibayes.shift.state import (
+    FEWEST_ROWS,
+    Action,
+    Check,
+    Memory,
+    Normal,
+    Policy,
+    State,
+    Status,
+    Trial,
+    Verdict,
+)
+from calibayes.shift.watching import Findings
+
+_FEWEST_FOR_A_REFERENCE = 50
+
+
+class Labelled(NamedTuple):
+    """Rows whose labels have just come. Pass each row once.
+
+    `arrived` is the `Check.number` of the step that got their scores, for all or for each row. By
+    default that is the present step.
+    """
+
+    scores: ArrayLike
+    labels: ArrayLike
+    arrived: ArrayLike = None
+
+
+def start(
+    calibrator: Calibrator,
+    scores: ArrayLike,
+    labels: ArrayLike,
+    *,
+    false_alarms: float = 0.05,
+    horizon: int = 52,
+    tolerance: float = 0.05,
+    method: str = "anchored",
+) -> State:
+    """Start to watch a fitted calibrator.
+
+    Parameters
+    ----------
+    scores, labels
+        The reference: rows like those of production while all is well. The classifier must not have
+        been trained on them. The calibrator may have been.
+    false_alarms, horizon
+        The most chance of any alarm within `horizon` checks, if nothing has changed.
+    tolerance
+        The rise of the NLL, in nats, that does no harm.
+    method
+        That of a refit. If it is the calibrator's own, its settings are kept.
+    """
+    given = {"false_alarms": false_alarms, "horizon": horizon, "tolerance": tolerance}
+    policy = validate(Policy, given | {"method": method}, "")
+    return State(Memory.new(policy, *prepared(calibrator, calibrator._labelled(scores, labels))))
+
+
+def step(
+    state: State, scores: ArrayLike = None, labelled: Labelled | None = None
+) -> tuple[State, Check]:
+    """One check, on the `scores` that are new since the last and the rows that got their labels.
+
+    A row that comes with its label belongs in both. The same arguments give the same result, and
+    `state` is left as it was.
+    """
+    memory = state._memory
+    calibrator, none, now = memory.calibrator, memory.labelled.take(slice(0)), memory.checks + 1
+    new = none.logits if scores is None or not len(scores) else calibrator._logits(scores)
+    logits, labels, arrived = none.logits, none.labels, none.arrived
+    if labelled is not None and len(labelled.scores) + len(labelled.labels):
+        data = calibrator._labelled(labelled.scores, labelled.labels)
+        logits, labels = data.logits, data.labels
+        arrived = to_numpy(now if labelled.arrived is None else labelled.arrived)
+        is_check = arrived.dtype.kind in "iu" and ((arrived >= 1) & (arrived <= now)).all()
+        if not is_check or arrived.shape not in ((), labels.shape):
+            raise InputError(f"arrived: must be a check's number from 1 to {now}, or one per row.")
+        arrived = np.broadcast_to(arrived, labels.shape).astype(np.int64)
+    memory, check = advance(memory, new, logits, labels, arrived)
+    return State(memory), check
+
+
+def prepared(calibrator: Calibrator, reference: Predictions) -> tuple[Calibrator, Normal]:
+    if len(reference) < _FEWEST_FOR_A_REFERENCE:
+        raise InputError(
+            f"The reference has {len(reference)} rows, and a monitor needs "
+            f"{_FEWEST_FOR_A_REFERENCE}. Thousands are better."
+        )
+    if WEIGHTS in calibrator._state:
+        raise InputError("The monitor corrects priors itself. Start it with no correction.")
+    if Source.stored_in(calibrator._state) is None:
+        calibrator = calibrator._remembering(reference)
+    return calibrator, normal_of(calibrator, reference)
+
+
+def advance(
+    memory: Memory,
+    new: Floats,
+    logits: Floats,
+    labels: Indices,
+    arrived: Indices,
+    rival: Floats | None = None,
+) -> tuple[Memory, Check]:
+    """`step`, for checked logits. `rival` has a challenging network's, for the labelled rows."""
+    memory, found = replace(memory, checks=memory.checks + 1), Findings()
+    found.add(new_rows=len(new), labelled_rows=len(labels))
+    memory = watching.watch_outputs(memory, new, found)
+    rows = memory.labelled.take(slice(0))
+    if len(labels):
+        rows = watching.as_served(memory, logits, labels, arrived)
+        loss, limit = losses(rows.served, labels).mean(), watching.loss_limit(memory)
+        found.add(
+            f"The loss on {len(rows):,} newly labelled rows is {loss:.3f} nats. The baseline's is "
+            f"{memory.normal.loss:.3f}, and harm starts at {limit:.3f}.",
+            loss=loss,
+            baseline_loss=memory.normal.loss,
+            loss_limit=limit,
+        )
+    memory = watching.watch_loss(memory, rows)
+    status = _status(memory, found)
+    if status == "harmful" and memory.harmed_at is None:
+        memory = replace(memory, harmed_at=watching.onset(memory))
+    elif status != "harmful" and len(rows):
+        memory = replace(memory, harmed_at=None, refit_tried=False)
+
+    action: Action = "nothing"
+    verdict: Verdict | None = None
+    if memory.trial:
+        trial, verdict = gate.judged(memory.trial, memory, rows, rival, found)
+        is_open = verdict == "waiting"
+        tried = memory.refit_tried or (status == "harmful" and not is_open)
+        memory = replace(memory, trial=trial if is_open else None, refit_tried=tried)
+        if verdict == "promoted":
+            memory = _promoted(memory, trial)
+    if verdict != "promoted":
+        memory, action = acted(memory, status, found)
+    return memory, Check(memory.checks, status, action, verdict, found.evidence, found.reasons)
+
+
+def _status(memory: Memory, found: Findings) -> Status:
+    of_loss, of_shadow = watching.alarms(memory)
+    found.add(loss_alarm=of_loss, shadow_alarm=of_shadow)
+    beyond = f"by more than the tolerated {memory.policy.tolerance:g} nats"
+    if of_loss >= 1:
+        found.add(f"The loss is above the baseline's {beyond}.")
+    if of_shadow >= 1:
+        found.add(f"A calibrator that was fitted on recent labels does better {beyond}.")
+    if max(of_loss, of_shadow) >= 1:
+        return "harmful"
+    if not memory.is_shifted:
+        has_news = (
+            "outputs_p_value" in found.evidence or found.evidence["labelled_rows"] >= FEWEST_ROWS
+        )
+        return "stable" if has_news else "too little data"
+    if (most := watching.most_excess(memory)) is None:
+        found.add("Too few rows since the shift have labels to tell its harm.")
+        return "shifted, harm unknown"
+    found.add(
+        f"The loss since the shift is at most {most:+.3f} from the baseline's.", most_excess=most
+    )
+    return "shifted but benign" if most < memory.policy.tolerance else "shifted, harm unknown"
+
+
+def _promoted(memory: Memory, trial: Trial) -> Memory:
+    """A refit keeps the baseline's loss, so that what it cannot recover still counts as harm."""
+    if trial.normal:
+        return memory.under(trial.calibrator, trial.normal)
+    is_enough = memory.is_shifted and len(memory.recent) >= FEWEST_ROWS
+    normal = replace(memory.normal, logits=memory.recent) if is_enough else memory.normal
+    new = replace(
+        memory.under(trial.calibrator, normal),
+        waiting=memory.waiting,
+        changed_at=memory.changed_at,
+        harmed_at=memory.harmed_at,
+        refit_tried=memory.refit_tried,
+        refit_rows=memory.refit_rows,
+    )
+    unseen = memory.labelled.take(memory.labelled.arrived > trial.after)
+    rows = watching.as_served(new, unseen.logits, unseen.labels, unseen.arrived)
+    return watching.watch_loss(new, rows)
