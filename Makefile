@@ -2,11 +2,15 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: run test quick lint ui install
+.PHONY: run replay test quick lint ui install
 
 run: $(INSTALLED)  ## the whole pipeline, through Prefect
 	@git rev-parse --git-dir >/dev/null 2>&1 || git init --quiet  # DVC needs git, a tarball has none
 	@$(BIN)/python -m flows.pipeline
+
+replay: $(INSTALLED)  ## the monitor, on a drifting stream
+	@git rev-parse --git-dir >/dev/null 2>&1 || git init --quiet
+	@$(BIN)/python -m flows.replay
 
 test: $(INSTALLED)
 	$(BIN)/python -m pytest

@@ -132,6 +132,30 @@ def test_a_fit_is_seeded_and_survives_saving(kind, adversarial, tmp_path):
         loaded.predict(frame[["b", "a", "constant"]])
 
 
+@pytest.mark.parametrize("kind", KINDS)
+def test_each_adversary_and_loss_changes_the_fit(kind):
+    y, other = (Y > 0, "brier") if kind is KINDS[0] else (Y, "mse")
+    changes = [{}, {"loss": other}, *({"adversarial": each} for each in ("fgsm", "vat", "random"))]
+    fits = [kind(**QUICK, **each).fit(X[:100], y[:100]) for each in changes]
+    assert len({each.uncertainty(X[:1]).total.item() for each in fits}) == 5
+    assert fits[1].uncertainty(X).aleatoric.any() == (other != "mse")
+
+
+@pytest.mark.parametrize("rows", [9, 36])
+def test_few_rows_still_give_intervals_that_cover(rows):
+    inputs = np.random.default_rng(rows).normal(size=(500, 4))
+    y = inputs[:, 0] + 0.3 * inputs[:, 3]
+    ensemble = cb.DeepEnsembleRegressor().fit(inputs[:rows, :3], y[:rows])
+    mean, std = ensemble.predict(inputs[:, :3], return_std=True)
+    assert (np.abs(y - mean) < 2 * std).mean() > 0.8
+
+
+def test_an_outlier_is_named_and_a_constant_is_kept():
+    with pytest.warns(UserWarning, match="The target .* row 1499 has 999"):
+        cb.DeepEnsembleRegressor(epochs=1).fit(X, np.append(Y[:-1], 999))
+    assert cb.DeepEnsembleRegressor(epochs=1).fit(X, 0 * Y + 1e-4).predict(X) == pytest.approx(1e-4)
+
+
 def test_bad_settings_divergence_and_damage_are_named(tmp_path):
     with pytest.raises(ValueError, match="Did you mean 'fgsm'"):
         cb.DeepEnsembleRegressor(adversarial="FGSM").fit(X, Y)

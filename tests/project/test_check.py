@@ -128,6 +128,8 @@ def test_any_format_can_be_a_data_set_and_params_settle_its_doubts(folder):
         ({"shift": "{unfamiliar: letters.npz}"}, "shift.unfamiliar: There is no file"),
         ({"shift": "{unfamiliar: mnsit}"}, "Did you mean 'mnist'"),
         ({"datasets": "{a: {images: digits, train: {mc_dropout: 0.1}}}"}, "set `members`"),
+        ({"shift": "{unfamiliar: test.npz}"}, "shift.unfamiliar: .* one array of images"),
+        ({"shift": "{unfamiliar: digits}", "datasets": "{a: {images: digits}}"}, "are familiar"),
         ({"device": "cuda:99"}, "cuda:99 is not there"),
     ],
 )

@@ -12,6 +12,7 @@ from scipy.special import softmax
 
 import calibayes as cb
 from calibayes.project.params import load_params
+from calibayes.project.summaries import NetworkSummary
 from calibayes.project.tracking import runs
 from projects import WORKING_STAGES, logged, new_project, tracking, write_params
 from synthetic import overconfident
@@ -115,3 +116,11 @@ def test_files_that_are_no_ensemble_are_refused(old, new, message, tmp_path, mon
     write_params(tmp_path, datasets=f"{{a: {MEMBERS.replace(old, new)}}}")
     with pytest.raises(ValueError, match=message):
         load_params().datasets["a"].load()
+
+
+def test_a_summary_from_before_ensembles_is_one_network(tmp_path):
+    settings = '{"architecture": "densenet121"}'
+    (tmp_path / "summary.json").write_text(
+        f'{{"key": "a", "settings": {settings}, "history": {{}}}}'
+    )
+    assert NetworkSummary.load(tmp_path).files(tmp_path) == [tmp_path / "densenet121.safetensors"]

@@ -178,16 +178,19 @@ class Calibrator(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
         self._check_fitted()
         if (scores is None) == (priors is None):
             raise InputError("adapt_priors takes either unlabelled scores, or priors.")
+        base = self if reference is None else self._remembering(self._labelled(*reference))
+        return base._adapted(None if scores is None else self._logits(scores), priors)
+
+    def _adapted(self, logits: Floats | None, priors: ArrayLike) -> Self:
         plain = self._weighted(None)
-        plain = plain if reference is None else plain._remembering(self._labelled(*reference))
         if (source := Source.stored_in(plain._state)) is None:
             raise InputError(
                 "This calibrator's file has format version 1, which lacks the mix of classes that "
                 "it was fitted on. Fit it again, or in Python pass reference=(scores, labels)."
             )
-        if priors is not None:
+        if logits is None:
             found = Adaptation(True, "The priors were stated.", stated(priors, self.classes_))
-        elif len(logits := self._logits(scores)):
+        elif len(logits):
             found = adaptation(source, plain._of_logits(logits), logits)
         else:
             raise InputError("There are no rows.")

@@ -96,6 +96,8 @@ def apply(
     *,
     output: Output,
     min_confidence: Share = None,
+    adapt_priors: bool = False,
+    priors: str | None = None,
     flags: Reading = Reading(),
 ) -> None:
     """Calibrate a file's scores. Its rows keep their order and their other columns.
@@ -111,10 +113,14 @@ def apply(
         uncertainty.
     min_confidence
         Mark the rows under this calibrated confidence, from 0 to 1, as abstained.
+    adapt_priors
+        Correct for the file's own mix of classes, if only that has changed. It needs no labels.
+    priors
+        Or correct for this mix: shares or counts, as 0.7,0.2,0.1 or cat=7,dog=2,bird=1.
     """
     from calibayes.cli import applying
 
-    applying.apply(model, file, output, min_confidence, flags)
+    applying.apply(model, file, output, min_confidence, flags, adapt_priors, priors)
 
 
 @app.command(sort_key=3)
@@ -188,6 +194,45 @@ def init(directory: Path, /, *, preset: str = "default") -> None:
     print(f"  cd {shlex.quote(str(directory))}\n  dvc repro")
     if not committed:
         print("It lies in your git repository. Commit its files before you use `dvc exp run`.")
+
+
+@app.command(sort_key=6)
+def status(
+    *,
+    last: Annotated[int, Parameter(validator=validators.Number(gte=1, lte=10**6))] = 5,
+    json: bool = False,
+) -> None:
+    """Show the monitor's champion, and its last checks with their reasons. Run it in a project.
+
+    Parameters
+    ----------
+    last
+        The number of checks and other events.
+    json
+        Print one JSON object instead of text.
+    """
+    from calibayes.project.monitor.timeline import print_status
+    from calibayes.project.params import load_params
+
+    print_status(load_params().places, last, json)
+
+
+@app.command(sort_key=7)
+def rollback() -> None:
+    """Undo the monitor's last promotion. A network and its calibrator go back together."""
+    from calibayes.project.monitor.champions import roll_back
+    from calibayes.project.params import load_params
+
+    print(*roll_back(load_params()).notes)
+
+
+@app.command(sort_key=8)
+def adopt() -> None:
+    """Make the pipeline's selected model the monitor's champion, without a trial."""
+    from calibayes.project.monitor import champions
+    from calibayes.project.params import load_params
+
+    print(*champions.adopt(load_params()).notes)
 
 
 def main() -> None:

@@ -1,6 +1,6 @@
 """What both estimators share: standardised inputs, the members' outputs, and saving."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cache
 from os import PathLike
 from pathlib import Path
@@ -13,6 +13,7 @@ from sklearn.base import BaseEstimator
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from calibayes._errors import warn
 from calibayes._settings import NonNegative, Settings, schema_of, seed_of, validate
 from calibayes.files.model_file import Arrays, Format
 from calibayes.predictions import ArrayLike, Floats, row_blocks, to_numpy
@@ -82,12 +83,14 @@ class DeepEnsemble(BaseEstimator):  # type: ignore[misc]
         from calibayes.ensembles.training import Problem, train
 
         settings, scaler = self._settings(), StandardScaler().fit(X)
+        names = getattr(self, "feature_names_in_", range(X.shape[1]))
+        warn_of_outliers(X, [f"The column {name!r}" for name in names])
         # A column that never varied taught nothing, so its untrained weights must see nothing.
         factor = (np.ptp(X, axis=0) > 0) / scaler.scale_
         problem = Problem((X - scaler.mean_) * factor, targets, outputs, score)
         parts, epochs = train(problem, settings, seed_of(settings))
-        names = [f"{part}.{i}" for i in range(len(parts) // 2) for part in ("weight", "bias")]
-        layers = dict(zip(names, parts, strict=True))
+        keys = [f"{part}.{i}" for i in range(len(parts) // 2) for part in ("weight", "bias")]
+        layers = dict(zip(keys, parts, strict=True))
         return {"centre": scaler.mean_, "factor": factor, "epochs": epochs, **layers}
 
     def _outputs(self, X: ArrayLike) -> Floats:
@@ -104,6 +107,18 @@ class DeepEnsemble(BaseEstimator):  # type: ignore[misc]
             values = np.maximum(values, 0) if layer else values
             values = values @ state[f"weight.{layer}"] + state[f"bias.{layer}"]
         return np.asarray(values)
+
+
+def warn_of_outliers(values: Floats, names: Sequence[str]) -> None:
+    """Standardising such a column squeezes all its other rows into a point."""
+    low, high = np.quantile(values, [0.05, 0.95], axis=0)
+    for column in np.flatnonzero((low < high) & (values.std(axis=0) > 2 * (high - low)))[:1]:
+        row = np.abs(values[:, column] - low[column]).argmax()
+        warn(
+            f"{names[column]} lies mostly from {low[column]:.3g} to {high[column]:.3g}, but row "
+            f"{row} has {values[row, column]:.3g}. Such values spoil a fit: remove them, or take "
+            "logarithms."
+        )
 
 
 def _plain(values: ArrayLike) -> ArrayLike:

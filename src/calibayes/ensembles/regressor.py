@@ -8,7 +8,7 @@ from sklearn.preprocessing import StandardScaler
 
 from calibayes._devices import Device
 from calibayes._settings import Count, Positive, Seed, Widths
-from calibayes.ensembles.base import DeepEnsemble, HeldOut
+from calibayes.ensembles.base import DeepEnsemble, HeldOut, warn_of_outliers
 from calibayes.ensembles.options import LEAST_VARIANCE, Adversary, Epsilon
 from calibayes.ensembles.pooling import split_variance
 from calibayes.metrics.uncertainty import Uncertainty
@@ -37,8 +37,8 @@ class DeepEnsembleRegressor(RegressorMixin, DeepEnsemble):  # type: ignore[misc]
     batch_size, learning_rate
         Adam's. The rate falls to 0 along a cosine.
     validation_share : float from 0 to 0.5
-        Each member holds out its own share of the rows, 2,000 at most, and keeps the weights that
-        did best on them. With 0 it keeps the last.
+        Each member holds out its own share of the rows, and keeps the weights that did best on
+        them. That is 15 to 2,000 rows, or a third of very few. With 0 it keeps the last weights.
     random_state : int or None
         None takes a new seed at each fit.
     device : "cpu", "cuda", "mps" or "auto"
@@ -85,9 +85,11 @@ class DeepEnsembleRegressor(RegressorMixin, DeepEnsemble):  # type: ignore[misc]
 
         loss = self._settings().loss
         X, y = self._checked(X, y, y_numeric=True)
+        y = y.astype(np.float64)
+        warn_of_outliers(y[:, None], ["The target"])
         scaler = StandardScaler()
-        targets = scaler.fit_transform(y.astype(np.float64)[:, None])[:, 0]
-        [centre], [scale] = scaler.mean_, scaler.scale_
+        targets = scaler.fit_transform(y[:, None])[:, 0]
+        [centre], [scale] = scaler.mean_, scaler.scale_ * (np.ptp(y) > 0)
         target = np.array([centre, scale, scale**2 * (loss == "nll")])
         self._adopt({**self._trained(X, targets, 2, OF_NUMBERS[loss]), "target": target})
         return self

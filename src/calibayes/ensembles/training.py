@@ -17,8 +17,8 @@ from calibayes.ensembles.options import LEAST_VARIANCE
 from calibayes.predictions import Floats, Indices
 
 _EPOCHS, _FEWEST_STEPS, _MOST_STEPS = 40, 3000, 30_000
-_LOOKS = 60  # at the held-out rows
-_MOST_HELD_OUT = 2000
+_LOOKS = 80  # at the held-out rows, more of them early, when few rows are soon learned
+_FEWEST_HELD_OUT, _MOST_HELD_OUT = 15, 2000
 _MEMORY = 0.98  # of the running mean of the weights
 
 
@@ -53,6 +53,7 @@ def train(problem: Problem, settings: Any, seed: int) -> tuple[list[NDArray[Any]
 
     average, best = weights.detach().clone(), weights.detach().clone()
     lowest, stopped = (torch.full((settings.members,), math.inf, device=device) for _ in range(2))
+    looks = set(np.ceil(steps * np.linspace(0, 1, _LOOKS + 1) ** 2).astype(int).tolist())
     batches = islice(_batches(fitted, per_epoch, random), steps)
     for step, batch in enumerate(batches, start=1):
         rows, model = torch.from_numpy(batch).to(device), _model(weights, shapes, is_real)
@@ -63,7 +64,7 @@ def train(problem: Problem, settings: Any, seed: int) -> tuple[list[NDArray[Any]
         optimiser.param_groups[0]["lr"] = settings.learning_rate * math.cos(math.pi * done / 2) ** 2
         optimiser.step()
         average.lerp_(weights.detach(), max(1 - _MEMORY, 9 / (step + 8)))
-        if held.size and (step * _LOOKS // steps > (step - 1) * _LOOKS // steps):
+        if held.size and step in looks:
             rows = torch.from_numpy(held).to(device)
             outputs = _model(average, shapes, is_real)(inputs[rows])
             loss = problem.score.loss(outputs, targets[rows]).mean(dim=1)
@@ -79,7 +80,9 @@ def train(problem: Problem, settings: Any, seed: int) -> tuple[list[NDArray[Any]
 
 def _split(rows: int, settings: Any, random: np.random.Generator) -> tuple[Indices, Indices]:
     """(M, ...) rows to fit, and rows to hold out. Those differ between members, if they can."""
-    count = min(int(settings.validation_share * rows), _MOST_HELD_OUT)
+    count = int(np.clip(settings.validation_share * rows, _FEWEST_HELD_OUT, _MOST_HELD_OUT))
+    count = min(count, max(rows // 3, int(settings.validation_share * rows)))
+    count *= settings.validation_share > 0
     order = random.permutation(rows)
     orders = np.stack([np.roll(order, -member * count) for member in range(settings.members)])
     return orders[:, count:], orders[:, :count]

@@ -86,7 +86,7 @@ class ScoreFile:
         """Rows as they come, labelled or not. The first batch decides their kind."""
         with naming(self.path):
             self._need_all_scores()
-            classes, kind = self._classes([]), self._kind(self._raw_scores(self._table.head, 0))
+            classes, kind = self.classes(), self._kind(self._raw_scores(self._table.head, 0))
             self._describe(classes, kind)
 
         def batches() -> Iterator[Batch]:
@@ -97,6 +97,10 @@ class ScoreFile:
                     yield Batch(scores, batch.drop_columns(self._columns.scores))
 
         return kind, batches()
+
+    def classes(self) -> Classes:
+        """Those of `stream`."""
+        return self._classes([])
 
     def _read_scores(self) -> Predictions:
         raw, labels, rows = self._read_whole()
@@ -227,4 +231,5 @@ class ScoreFile:
         what = f"{self._width:,} classes"
         if self._width == 1:
             what = f"the class {classes.names[classes.order.argmax()].item()!r}"
-        self._notes.insert(0, f"Read {where} as {kind} of {what}{more}.")
+        if (note := f"Read {where} as {kind} of {what}{more}.") not in self._notes:
+            self._notes.insert(0, note)

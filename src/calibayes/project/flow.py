@@ -6,8 +6,8 @@ import re
 import signal
 import subprocess
 import sys
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Mapping
+from contextlib import nullcontext, suppress
 from graphlib import TopologicalSorter
 from pathlib import Path
 
@@ -39,7 +39,9 @@ class StageError(InputError):
     """A stage failed, has said why, and would fail again."""
 
 
-def run_from_terminal(flow: Callable[[], object]) -> None:
+def run_from_terminal(
+    flow: Callable[[], object], is_exclusive: bool = True, schedules: bool = False
+) -> None:
     """Run a flow as a command: what is plainly wrong is refused before Prefect starts."""
     # Prefect's own lines still reach its server, where the UI shows them.
     for name in ("", "prefect", "prefect.flow_runs", "prefect.task_runs"):
@@ -48,10 +50,10 @@ def run_from_terminal(flow: Callable[[], object]) -> None:
                 handler.setLevel(logging.CRITICAL)
     with plain_errors():
         load_params()
-        with only_run_here():
+        with only_run_here() if is_exclusive else nullcontext():
             pass  # the flow takes the lock itself; this only refuses sooner
         try:
-            with some_server():
+            with some_server(schedules):
                 flow()
         except RuntimeError as error:
             if str(error).startswith("Failed to reach API"):  # Prefect has no class for this
@@ -80,12 +82,18 @@ def stage_graph() -> dict[str, list[str]]:
     return {name: parents[name] for name in TopologicalSorter(parents).static_order()}
 
 
-def reproduce(stage: str, log: Callable[[str], None]) -> None:
+def reproduce(
+    stage: str,
+    log: Callable[[str], None],
+    folder: Path | None = None,
+    variables: Mapping[str, str] | None = None,
+) -> None:
     """Bring one stage up to date, printing and logging what it says but not DVC's chatter.
 
     Raises PassingError if another attempt may succeed, and StageError if not.
     """
     environment = os.environ | {
+        **(variables or {}),
         FLOW_VARIABLE: str(os.getpid()),
         "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")]),
         "PYTHONUNBUFFERED": "1",
@@ -95,6 +103,7 @@ def reproduce(stage: str, log: Callable[[str], None]) -> None:
     print(f"==> {stage}", flush=True)
     with subprocess.Popen(
         command,
+        cwd=folder,
         env=environment,
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,

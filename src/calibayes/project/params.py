@@ -12,6 +12,7 @@ from ruamel.yaml.error import YAMLError
 from calibayes._devices import Device
 from calibayes._errors import InputError, suggest
 from calibayes._settings import Seed, Settings, validate
+from calibayes.project.monitor.settings import Monitoring, Places
 from calibayes.project.score_files import ScoreSource
 from calibayes.project.shift_settings import Shift
 from calibayes.study.grid import Candidate, expand
@@ -35,6 +36,12 @@ class Params:
     device: str = "auto"
     compute: Compute = Compute()
     shift: Shift | None = None
+    monitor: Monitoring = Monitoring()
+
+    @property
+    def places(self) -> Places:
+        """The monitor's."""
+        return self.monitor.places(self.datasets)
 
 
 def load_params(path: Path = Path("params.yaml")) -> Params:
@@ -47,7 +54,7 @@ def load_params(path: Path = Path("params.yaml")) -> Params:
         if (default := _DEFAULTS.get(key))
         else f"{key}: this key is required."
         for key in _BLOCKS
-        if key not in given and key not in ("device", "compute", "shift")
+        if key not in given and key not in ("device", "compute", "shift", "monitor")
     ]
     blocks = {}
     for key in filter(given.__contains__, _BLOCKS):
@@ -131,7 +138,8 @@ _BLOCKS: dict[str, Callable[[object], Any]] = {
     "fit": lambda block: [each for grid in _named("fit", block, expand).values() for each in grid],
     "select_k": lambda block: validate(Selection, block, "select_k"),
     "evaluate": lambda block: validate(Evaluation, block, "evaluate"),
-    "shift": lambda block: validate(Shift, block, "shift"),
+    "shift": lambda block: validate(Shift, block, "shift") if block not in (None, False) else None,
+    "monitor": lambda block: validate(Monitoring, block, "monitor"),
     "compute": lambda block: validate(Compute, block, "compute"),
 }
 _DEFAULTS = {"seed": "0", "train": "{}", "select_k": "{}", "evaluate": "{}"}

@@ -79,9 +79,9 @@ class ScoreSource(Settings):
                     file = ScoreFile(path, self.read, like=like, labels=own_labels)
                     members[split].append(data := file.read())
                 except InputError as error:
-                    raise InputError(_with_keys_for_flags(str(error))) from None
+                    raise InputError(with_keys_for_flags(str(error))) from None
                 like = like or Reference(str(file.path), data.classes, data.kind)
-                notes.append(_with_keys_for_flags(f"{file.path.name}: {' '.join(file.notes)}"))
+                notes.append(with_keys_for_flags(f"{file.path.name}: {' '.join(file.notes)}"))
         for each in zip(*members.values(), strict=True):
             check_apart(dict(zip(members, each, strict=True)))
         splits = {split: _pooled(members[split], paths[split]) for split in paths}
@@ -103,7 +103,7 @@ def _pooled(members: Sequence[Predictions], paths: Sequence[Path]) -> Prediction
     return replace(members[0], scores=pooled(scores, members[0].kind))
 
 
-def _with_keys_for_flags(message: str) -> str:
+def with_keys_for_flags(message: str) -> str:
     """The reader's messages name the commands' flags. Here the settings are in params.yaml."""
 
     def key(flag: re.Match[str]) -> str:

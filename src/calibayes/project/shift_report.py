@@ -24,7 +24,7 @@ def write_shift(dataset: str, results: Results, shift: ShiftResults, into: Path)
     sizes = {dataset: shift.by_members} if shift.by_members else {}
     for name, frame in _frames(shift.subjects, sizes).items():
         write_text(into / "shift" / f"{name}.csv", frame.to_csv(index=False))
-    sections = list(_sections(shift.subjects, _leaders(results, shift), sizes))
+    sections = list(_sections(shift.subjects, _leaders(results, shift), sizes, shift.rows))
     for section in sections:
         for part in section.parts:
             if isinstance(part, Figure):
@@ -38,6 +38,7 @@ def write_comparison(
     """A page with each data set's uncalibrated and selected model, if several have any to show."""
     page, table = into / "comparison.html", into / "comparison.csv"
     subjects, plain, sizes = {}, {}, {}
+    rows = max(shift.rows for _, shift in datasets.values())
     for name, (results, shift) in datasets.items():
         if shift.subjects:
             subjects[name] = plain[name] = shift.subjects[UNCALIBRATED]
@@ -50,10 +51,10 @@ def write_comparison(
             file.unlink(missing_ok=True)
         return []
     about = (
-        "Each entry of `datasets`, and after a + with its selected calibrator. The figures show "
-        "them uncalibrated. They compare only where the test rows are the same."
+        "The figures show each data set's uncalibrated model. The tables also have it with its "
+        "selected calibrator, after a +. Compare only those that have the same test rows."
     )
-    write_sections(page, "Side by side", about, list(_sections(subjects, plain, sizes)))
+    write_sections(page, "Side by side", about, list(_sections(subjects, plain, sizes, rows)))
     write_text(table, _frames(subjects, sizes)["corruptions"].to_csv(index=False))
     return [page, table]
 
@@ -73,7 +74,10 @@ def _leaders(results: Results, shift: ShiftResults) -> dict[str, Subject]:
 
 
 def _sections(
-    subjects: Mapping[str, Subject], drawn: Mapping[str, Subject], sizes: Mapping[str, Curves]
+    subjects: Mapping[str, Subject],
+    drawn: Mapping[str, Subject],
+    sizes: Mapping[str, Curves],
+    rows: int,
 ) -> Iterator[Section]:
     if sizes:
         yield Section(
@@ -85,9 +89,9 @@ def _sections(
     if corruptions := {name for each in subjects.values() for name in each.corrupted} - {CLEAN}:
         yield Section(
             "Under shift",
-            f"Means over the corruptions {', '.join(sorted(corruptions))}. Severity 0 is the clean "
-            "images. Calibrators were fitted on clean ones, and none was chosen by these figures. "
-            "Passes are a network's, for each image.",
+            f"Means over the corruptions {', '.join(sorted(corruptions))}, on up to {rows:,} test "
+            "images. Severity 0 is the clean images. Calibrators were fitted on clean ones, and "
+            "none was chosen by these figures. An image takes so many passes through a network.",
             [_severity_figure(drawn), *(_severity_table(subjects, name) for name in MEASURES)],
         )
     if found := _with_unfamiliar(subjects):
@@ -114,7 +118,7 @@ def _frames(
     found = _with_unfamiliar(subjects)
     parts = {
         "corruptions": {k: v.frame().assign(passes=v.networks) for k, v in subjects.items()},
-        "members": sizes,
+        "members": {k: pd.DataFrame(v).astype({"members": int}) for k, v in sizes.items()},
         "unfamiliar": {k: [v.model_dump(exclude={"histogram", "mixed"})] for k, v in found.items()},
         "entropy": {name: each.histogram for name, each in found.items()},
         "confidence": {name: each.mixed for name, each in found.items()},
@@ -140,11 +144,12 @@ def _severity_table(subjects: Mapping[str, Subject], measure: str) -> TextTable:
 
 
 def _members_table(sizes: Curves, name: str = "") -> TextTable:
+    shown = {key: heading for key, heading in _OF_MEMBERS.items() if key in sizes}
     rows = [
-        [f"{size:g}", *(rounded(key, sizes[key][row]) for key in _OF_MEMBERS)]
+        [f"{size:g}", *(rounded(key, sizes[key][row]) for key in shown)]
         for row, size in enumerate(sizes["members"])
     ]
-    return TextTable([f"{name}: members" if name else "Members", *_OF_MEMBERS.values()], rows)
+    return TextTable([f"{name}: members" if name else "Members", *shown.values()], rows)
 
 
 def _unfamiliar_table(found: Mapping[str, Unfamiliar]) -> TextTable:
@@ -156,8 +161,9 @@ def _unfamiliar_table(found: Mapping[str, Unfamiliar]) -> TextTable:
 
 
 def _against(name: str, title: str, x: str, curves: Mapping[str, Curves]) -> Figure:
-    figure, axes = figures.panels(4, title, across=2, size=_SIZE)
-    measures = [key for key in next(iter(curves.values())) if key != x]
+    first = next(iter(curves.values()))
+    measures = [key for key in first if key != x and all(key in each for each in curves.values())]
+    figure, axes = figures.panels(len(measures), title, across=2, size=_SIZE)
     for axis, measure in zip(axes, measures, strict=True):
         figures.draw_lines(axis, measure, {k: (v[x], v[measure]) for k, v in curves.items()})
         figures.whole_x(axis, x.capitalize())

@@ -9,7 +9,7 @@ from calibayes.vision.corruptions import Corruption
 
 _Corruptions = Annotated[
     tuple[Corruption, ...],
-    BeforeValidator(lambda given: [given] if isinstance(given, str) else given),
+    BeforeValidator(lambda given: given if isinstance(given, list | tuple) else [given]),
     AfterValidator(lambda names: tuple(dict.fromkeys(names))),
 ]
 

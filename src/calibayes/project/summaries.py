@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any, Self
 
-from pydantic import BaseModel
+from pydantic import BaseModel, model_validator
 
 from calibayes.files.atomic import write_text
 from calibayes.project.workspace import STATE, home
@@ -41,6 +41,16 @@ class NetworkSummary(Summary):
 
     members: list[Member] = []
     draws: int = 0  # of the dropout's masks
+
+    @model_validator(mode="before")
+    @classmethod
+    def _of_one_network(cls, given: Any) -> Any:
+        """A frozen `train` stage may hold the summary of a release without ensembles."""
+        return {"members": [given]} if given.get("key") else given
+
+    @property
+    def size(self) -> int:
+        return self.draws or len(self.members)
 
     def files(self, folder: Path) -> list[Path]:
         """mlp.safetensors, mlp-2.safetensors, ..."""

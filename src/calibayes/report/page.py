@@ -27,7 +27,7 @@ class Ranking(NamedTuple):
 class Section(NamedTuple):
     title: str
     text: str
-    parts: Sequence[TextTable | Figure]
+    parts: Sequence[TextTable | Figure | str]
 
 
 def write_page(

@@ -1,6 +1,7 @@
 """Tables of rounded figures, for the terminal and the HTML page alike."""
 
 import shutil
+import textwrap
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -35,10 +36,12 @@ class TextTable(NamedTuple):
         _console(1000).print(table)  # never cut a number short
 
 
-def print_sentences(sentences: Sequence[str], style: str | None = None) -> None:
+def print_sentences(sentences: Sequence[str], style: str | None = None, indent: int = 0) -> None:
     console = _console(min(shutil.get_terminal_size((100, 0)).columns, 100))
     for sentence in sentences:
-        console.print(sentence, style=style)
+        lines = textwrap.wrap(sentence, console.width - indent, break_long_words=False)
+        text = "\n".join(" " * indent + line for line in lines) if indent else sentence
+        console.print(text, style=style, soft_wrap=bool(indent))
 
 
 def rounded(name: str, value: float, sign: str = "") -> str:

@@ -164,7 +164,7 @@ def _validated(shared: tuple[Splits, Selection], subject: Subject) -> dict[str, 
     holdout = splits.holdout
     probs = _probabilities(calibrator, holdout)
     losses = nll_by_row(checked(probs, holdout.labels)).tolist()
-    return entry | {"holdout": _measures(probs, holdout.labels), "losses": losses}
+    return entry | {"holdout": measures(probs, holdout.labels), "losses": losses}
 
 
 def _evaluated(shared: tuple[Predictions, Evaluation], subject: Subject) -> dict[str, Any]:
@@ -175,11 +175,11 @@ def _evaluated(shared: tuple[Predictions, Evaluation], subject: Subject) -> dict
         staged = dict(
             zip(counts, calibrator.staged_predict_proba(test.scores, counts), strict=True)
         )
-        entry["test_large_k"] = _measures(staged[settings.large_k], test.labels)
+        entry["test_large_k"] = measures(staged[settings.large_k], test.labels)
         probs = staged[calibrator.samples] if calibrator.samples > _EXACT_UP_TO_K else None
     probs = _probabilities(calibrator, test) if probs is None else probs
     return entry | {
-        "test": _measures(probs, test.labels) | {"ece_floor": metrics.ece_floor(probs, BINS)},
+        "test": measures(probs, test.labels) | {"ece_floor": metrics.ece_floor(probs, BINS)},
         "reliability": Groups.by_confidence(top_class(checked(probs, test.labels))).model_dump(),
     }
 
@@ -195,7 +195,7 @@ def _probabilities(calibrator: Calibrator | None, data: Predictions) -> Floats:
     return data.probabilities if calibrator is None else predicted(calibrator, data.scores)
 
 
-def _measures(probs: Floats, labels: Indices) -> Measures:
+def measures(probs: Floats, labels: Indices) -> Measures:
     return {
         "accuracy": metrics.accuracy(probs, labels),
         "ece": metrics.ece(probs, labels, BINS),

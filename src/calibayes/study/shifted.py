@@ -12,7 +12,6 @@ from sklearn.metrics import roc_auc_score
 
 from calibayes import metrics
 from calibayes.files.atomic import write_text
-from calibayes.metrics.assessment import BINS
 from calibayes.metrics.bins import Forecasts, top_class
 from calibayes.metrics.selective import curve_of
 from calibayes.predictions import Floats, Indices, Predictions
@@ -83,7 +82,7 @@ class ShiftResults(BaseModel):
     rows: int = 0
     unfamiliar_rows: int = 0
     subjects: dict[str, Subject] = {}
-    by_members: Curves = {}  # members, error, top5_error, nll and brier, on all test rows
+    by_members: Curves = {}  # members, error, nll, brier and, of many classes, top5_error
 
     def save(self, folder: Path) -> None:
         write_text(folder / "results.json", self.model_dump_json())
@@ -94,15 +93,6 @@ class ShiftResults(BaseModel):
         if folder is None or not folder.is_dir():
             return cls()
         return cls.model_validate_json((folder / "results.json").read_bytes())
-
-
-def measures(probs: Floats, labels: Indices) -> Measures:
-    return {
-        "accuracy": metrics.accuracy(probs, labels),
-        "ece": metrics.ece(probs, labels, BINS),
-        "nll": metrics.nll(probs, labels),
-        "brier": metrics.brier(probs, labels),
-    }
 
 
 def against_members(probs: Floats, labels: Indices) -> Curves:
@@ -126,4 +116,5 @@ def _of_an_ensemble(probs: Floats, labels: Indices) -> Mapping[str, float]:
     is_earlier = np.arange(probs.shape[1]) < labels[:, None]  # a tie goes to the first class
     rank = ((probs > own) | ((probs == own) & is_earlier)).sum(axis=1)
     scores = {"nll": metrics.nll(probs, labels), "brier": metrics.brier(probs, labels)}
-    return {"error": np.mean(rank >= 1), "top5_error": np.mean(rank >= 5), **scores}
+    top5 = {"top5_error": np.mean(rank >= 5)} if probs.shape[1] > 5 else {}
+    return {"error": np.mean(rank >= 1), **top5, **scores}

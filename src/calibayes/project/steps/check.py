@@ -12,11 +12,10 @@ from calibayes.project.fingerprints import (
 )
 from calibayes.project.params import Params, Source
 from calibayes.project.score_files import ScoreSource
-from calibayes.project.shift_settings import Shift
 from calibayes.project.workspace import home
 from calibayes.study.procedures import Splits, possible
 from calibayes.vision.data.collection import files_in
-from calibayes.vision.data.unlabelled import files_of
+from calibayes.vision.data.unlabelled import files_of, some_images
 
 
 def check(params: Params, *, into: Path) -> None:
@@ -27,7 +26,7 @@ def check(params: Params, *, into: Path) -> None:
         except InputError as error:
             raise InputError(f"The data set '{name}' cannot be used. {error}") from None
         write_text(into / "recipe" / name, _own_recipe(source))
-    write_text(into / "shift", _checked_shift(params.shift))
+    write_text(into / "shift", _checked_shift(params))
     if params.device not in ("auto", "cpu"):
         resolve(params.device)
     weights = params.train.weights_file(home())
@@ -44,8 +43,8 @@ def _own_recipe(source: Source) -> str:
     return hash_values([source.train.model_dump(exclude_unset=True), weights])
 
 
-def _checked_shift(settings: Shift | None) -> str:
-    if settings is None:
+def _checked_shift(params: Params) -> str:
+    if (settings := params.shift) is None:
         return "none"
     if Path("stages").is_dir() and not Path("stages/shift.py").exists():
         raise InputError(
@@ -53,7 +52,11 @@ def _checked_shift(settings: Shift | None) -> str:
             "its dvc.yaml and stages/ here."
         )
     try:
-        files = files_of(settings.unfamiliar, home()) if settings.unfamiliar else []
+        files = files_of(name, home()) if (name := settings.unfamiliar) else []
+        if name and any(getattr(each, "images", "") == name for each in params.datasets.values()):
+            raise InputError(f"{name} is trained on, so its images are familiar.")
+        if name and (home() / name).exists():
+            some_images(name, home(), (8, 8, 1), most=1)
     except InputError as error:
         raise InputError(f"shift.unfamiliar: {error}") from None
     return hash_values([settings.model_dump(), hash_listing(files)])

@@ -14,7 +14,7 @@ from calibayes.files.splits import read_split
 from calibayes.predictions import Floats, Indices
 from calibayes.project.score_files import read_members
 from calibayes.study.records import Measures, Results
-from calibayes.study.scoring import predicted, stored_calibrator
+from calibayes.study.scoring import measures, predicted, stored_calibrator
 from calibayes.study.shifted import (
     CLEAN,
     SINGLE,
@@ -22,7 +22,6 @@ from calibayes.study.shifted import (
     Subject,
     Unfamiliar,
     against_members,
-    measures,
 )
 
 

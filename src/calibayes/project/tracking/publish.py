@@ -129,18 +129,19 @@ def _log_children(parent: str, outputs: Outputs, seed: int) -> Iterator[str]:
         yield run
         runs.write(run, tags=shared)
         runs.write_curves(run, member.history, x="epoch")
-        if not outputs.shift.by_members:  # then the uncalibrated scores are this network's
+        if outputs.network.size == 1:  # then the uncalibrated scores are this network's
             runs.write(run, metrics=_comparable(results.records[0]))
             client.log_text(run, reliability_csv(results.records[0]), "reliability.csv")
-        elif member is outputs.network.members[0]:
+        elif member is outputs.network.members[0] and not outputs.network.draws:
             _log_shift(run, outputs.shift.subjects.get(SINGLE))
-    if sizes := outputs.shift.by_members:
+    sizes = outputs.shift.by_members
+    if (size := outputs.network.size or len(sizes.get("members", ()))) > 1:
         run = runs.start(
             f"{outputs.name} ensemble", {runs.PARENT: parent, "kind": "ensemble", **shared}
         )
         yield run
         recipe = outputs.network.members[0].settings if outputs.network.members else {}
-        params = {"dataset": outputs.name, "members": len(sizes["members"]), **recipe}
+        params = {"dataset": outputs.name, "members": size, **recipe}
         runs.write(run, params, _comparable(results.records[0]))
         runs.write_curves(run, sizes, x="members", prefix="by_members_")
 

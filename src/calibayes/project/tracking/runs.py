@@ -27,9 +27,11 @@ _PROCESS = "calibayes.process"
 _FOLDER = "calibayes.folder"
 
 
-def find(status: str | None = None, tags: Mapping[str, str] | None = None) -> list[Run]:
+def find(
+    status: str | None = None, tags: Mapping[str, str] | None = None, suffix: str = ""
+) -> list[Run]:
     """All runs with that status and those tags, newest first."""
-    client, experiment = connect()
+    client, experiment = connect(suffix)
     terms = [f"tags.`{name}` = '{value}'" for name, value in (tags or {}).items()]
     query = " AND ".join([*terms, *([f"attributes.status = '{status}'"] if status else [])])
     page = client.search_runs([experiment], query)
@@ -40,9 +42,9 @@ def find(status: str | None = None, tags: Mapping[str, str] | None = None) -> li
     return runs
 
 
-def start(name: str, tags: Mapping[str, str]) -> str:
+def start(name: str, tags: Mapping[str, str], suffix: str = "") -> str:
     """Create a RUNNING run that belongs to this process, and return its id."""
-    client, experiment = connect()
+    client, experiment = connect(suffix)
     tags = {**provenance(), _PROCESS: identity(), **tags}
     return str(client.create_run(experiment, tags=tags, run_name=name).info.run_id)
 
@@ -90,9 +92,9 @@ def write_curves(run: str, curves: Mapping[str, list[float]], x: str, prefix: st
     client.log_batch(run, metrics=points)
 
 
-def open_parents(status: str) -> list[str]:
-    """The parent runs of this working directory that have that status."""
-    return [run.info.run_id for run in find(status, _this_folder())]
+def open_parents(status: str, folder: Path | None = None) -> list[str]:
+    """The parent runs of a working directory, by default this one, that have that status."""
+    return [run.info.run_id for run in find(status, _this_folder(folder))]
 
 
 def mark_dead_runs() -> None:
@@ -142,5 +144,5 @@ def optional() -> Iterator[None]:
         log.warning(f"Warning: {error}")
 
 
-def _this_folder() -> dict[str, str]:
-    return {_FOLDER: hash_values([socket.gethostname(), str(Path.cwd())])}
+def _this_folder(folder: Path | None = None) -> dict[str, str]:
+    return {_FOLDER: hash_values([socket.gethostname(), str(folder or Path.cwd())])}

@@ -28,9 +28,15 @@ class Store(NamedTuple):
     experiment: str  # its id
 
 
-def connect() -> Store:
+def connect(suffix: str = "") -> Store:
     name = os.environ.get("MLFLOW_EXPERIMENT_NAME") or "calibayes"
-    return _connect(home(), _given_uri(), name)
+    return _connect(home(), _given_uri(), name + suffix)
+
+
+def tracking_uri() -> str:
+    """For a process in another folder."""
+    with mlflow_errors():
+        return str(connect().client.tracking_uri)
 
 
 def where_to_look() -> list[str]:

@@ -14,6 +14,7 @@ from calibayes.vision.data.catalog import CATALOG, DIGITS
 from calibayes.vision.data.collection import Found, files_in
 from calibayes.vision.data.folders import read_folders
 from calibayes.vision.data.official import NUMERALS, of_arrays
+from calibayes.vision.data.stored import read_stored
 from calibayes.vision.recipe import Recipe
 
 _LAYOUTS = "a folder of images per class, Parquet files with images and labels"
@@ -83,6 +84,7 @@ class ImageSource(Settings):
             (known.read if known else read_cars)(files)
             or read_parquet(files, self.label_column)
             or read_folders(files)
+            or read_stored(files)
         )
         if "train" not in found or not len(found["train"].labels):
             names = ", ".join([_LAYOUTS, *sorted(official)])

@@ -30,10 +30,12 @@ def some_images(name: str, project: Path, shape: Shape, most: int) -> Pixels:
     items: Iterable[Item]
     files = files_of(name, project)
     loose = [path for path in files if path.suffix.lower() in SUFFIXES]
-    if files == [project / Path(name).expanduser()]:
+    if not loose and files == [project / Path(name).expanduser()]:
         items, count = (array := array_of_images(files[0])), len(array)
     elif loose and name not in (DIGITS, *CATALOG):
         items, count = loose, len(loose)
+    elif name not in (DIGITS, *CATALOG) and not any(path.suffix == ".parquet" for path in files):
+        raise InputError(f"The folder {name} holds no images.")
     else:
         found = ImageSource(images=name).find(project)
         split = found.get("test", found["train"])

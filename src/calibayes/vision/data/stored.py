@@ -1,0 +1,27 @@
+"""Splits as the `download` stage stores them, such as those that the monitor retrains on."""
+
+import zipfile
+from collections.abc import Sequence
+from itertools import chain
+from pathlib import Path
+
+from calibayes._errors import InputError
+from calibayes.vision.data.collection import Collection, Found
+from calibayes.vision.images import Images
+
+
+def read_stored(files: Sequence[Path]) -> Found:
+    by_name, splits = {path.name: path for path in files}, ("train", "validation", "test")
+    if not all(f"{split}.npz" in by_name for split in splits):
+        return {}
+    return {split: _collection(by_name[f"{split}.npz"]) for split in splits}
+
+
+def _collection(path: Path) -> Collection:
+    try:
+        images = Images(path)
+    except (KeyError, ValueError, OSError, EOFError, zipfile.BadZipFile):
+        raise InputError(f"{path} is not a split as the `download` stage writes it.") from None
+    return Collection(
+        lambda: chain.from_iterable(images.batches()), images.labels, images.classes.tolist()
+    )
