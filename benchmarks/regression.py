@@ -1,4 +1,4 @@
-"""The deep ensembles paper's regression table: every set and split, and one setting for all.
+"""The deep ensembles paper's regression table: every set and split, and the default settings.
 
 python benchmarks/regression.py FOLDER
 
@@ -25,20 +25,19 @@ PAPER = {  # NLL and RMSE
     "wine": (0.94, 0.64),
     "yacht": (1.18, 1.58),
 }
-PAPER_SIZED = {"hidden": (50,), "learning_rate": 0.02}
 
 
-def by_split(data, settings):
+def by_split(data):
     X, y = data["X"], data["y"]
     for train, test in zip(data["train_idx"], data["test_idx"], strict=True):
-        ensemble = cb.DeepEnsembleRegressor(**settings).fit(X[train], y[train])
+        ensemble = cb.DeepEnsembleRegressor().fit(X[train], y[train])
         mean, std = ensemble.predict(X[test], return_std=True)
         yield -norm.logpdf(y[test], mean, std).mean(), np.sqrt(np.mean((y[test] - mean) ** 2))
 
 
-heading("Set", "Splits", "Paper's NLL", "NLL", "NLL, 50 units", "Paper's RMSE", "RMSE")
+heading("Set", "Splits", "Paper's NLL", "NLL", "Paper's RMSE", "RMSE")
 for name, (paper_nll, paper_rmse) in PAPER.items():
     data = np.load(Path(sys.argv[1], f"{name}.npz"))
-    (nll, rmse), (small, _) = (np.array(list(by_split(data, s))).T for s in ({}, PAPER_SIZED))
-    ours = (f"{each.mean():.2f} ± {sem(each):.2f}" for each in (nll, small))
-    row(name, len(nll), f"{paper_nll:.2f}", *ours, f"{paper_rmse:.2f}", f"{rmse.mean():.2f}")
+    nll, rmse = np.transpose(list(by_split(data)))
+    ours = f"{nll.mean():.2f} ± {sem(nll):.2f}"
+    row(name, len(nll), f"{paper_nll:.2f}", ours, f"{paper_rmse:.2f}", f"{rmse.mean():.2f}")

@@ -13,3 +13,9 @@ def overconfident(rows=300, classes=3, temperature=3.0, seed=0):
 
 def draw_labels(probs, rng):
     return (probs.cumsum(axis=1) < rng.random((len(probs), 1))).sum(axis=1)
+
+
+def of_classes(rows, random, mix=(1, 1, 1, 1)):
+    """Logits that are calibrated for an even mix. Each class's look the same in any `mix`."""
+    labels = random.choice(len(mix), rows, p=np.divide(mix, np.sum(mix)))
+    return 2 * (2 * np.eye(len(mix))[labels] + random.normal(size=(rows, len(mix)))), labels

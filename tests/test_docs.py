@@ -3,6 +3,7 @@ import pytest
 from calibayes import metrics
 from calibayes.calibrators.methods import METHODS
 from calibayes.files.options import ReadOptions
+from calibayes.project.monitor.settings import Monitoring
 from calibayes.project.params import load_params
 from calibayes.project.score_files import ScorePaths, ScoreSource
 from calibayes.project.shift_settings import Shift
@@ -30,6 +31,16 @@ def test_the_ensembles_example_runs_and_covers(tmp_path, monkeypatch):
     assert 0.9 < (abs(names["y_new"] - names["mean"]) < 2 * names["std"]).mean() < 0.99
 
 
+def test_the_monitors_example_repairs_its_stream(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    [example] = blocks("docs/monitor.md", "python")
+    exec(example, names := {})
+    assert names["check"].status == "stable"
+    assert (
+        metrics.ece(names["state"].champion.predict_proba(names["logits"]), names["labels"]) < 0.08
+    )
+
+
 @pytest.mark.parametrize("example", blocks("docs/params.md", "yaml"))
 def test_params_examples_are_valid(example, tmp_path):
     key, block = example.split(":", 1)
@@ -47,6 +58,7 @@ def test_params_examples_are_valid(example, tmp_path):
         Evaluation,
         Compute,
         Shift,
+        Monitoring,
         *map(_schema, METHODS),
     ],
 )

@@ -19,7 +19,9 @@ STORED = Path(__file__).parents[1] / "stored"
 LOGITS, LABELS = overconfident(20)
 
 
-@pytest.mark.parametrize("name", [*(f"{method}-v1" for method in METHODS), "anchored-v1-wide"])
+@pytest.mark.parametrize(
+    "name", [*(f"{method}-v1" for method in METHODS), "anchored-v1-wide", "vector-v2-adapted"]
+)
 def test_stored_calibrators_still_give_their_answers(name):
     expected = json.loads((STORED / "answers.json").read_text())
     calibrator = cb.load(STORED / f"{name}.safetensors")

@@ -195,7 +195,7 @@ class Calibrator(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
         else:
             raise InputError("There are no rows.")
         if found.refused:
-            warn(found.reason)
+            warn(f"{found.reason} Refit the calibrator on new labels.")
         adapted = plain._weighted(found.priors / source.source_priors if found.applied else None)
         adapted.adaptation_ = found
         return adapted

@@ -21,6 +21,7 @@ WEIGHTS = "prior_weights"  # in a corrected calibrator's state: new prior / old 
 
 _LEVEL = 0.01  # of each check
 _SLACK = 0.1  # in deviations. An imperfect calibrator leaves EM a little off, however many rows.
+_MOST_GROWTH = 1.2
 _MOST_GROUPS = 64
 _MOST_ROWS, _MOST_NUMBERS = 10_000, 10_000_000
 
@@ -92,7 +93,7 @@ def adaptation(source: Source, probs: Floats, logits: Floats) -> Adaptation:
     if not _explains(source, reweighted(probs, new / old), features(logits)):
         reason = (
             "The scores have changed in a way that no mix of classes explains, so the priors were "
-            "left alone. Refit the calibrator on new labels."
+            "left alone."
         )
         return Adaptation(False, reason, old, refused=True)
     moved = np.abs(new - old).sum() / 2
@@ -121,8 +122,13 @@ def most_likely_priors(probs: Floats, old: Floats, strength: float) -> Floats:
 
 
 def _explains(source: Source, corrected: Floats, values: Floats) -> bool:
-    """Whether the fitted rows, reweighted to the new mix, have these rows' mean features."""
-    residuals = values - corrected @ source.source_means
+    """Whether the fitted rows, reweighted to the new mix, have these rows' mean features.
+
+    All logits may also have grown or shrunk a little together. That favours no class.
+    """
+    expected = corrected @ source.source_means
+    growth = values[:, -1].mean() / max(expected[:, -1].mean(), 1e-300)
+    residuals = values - np.clip(growth, 1 / _MOST_GROWTH, _MOST_GROWTH) * expected
     mix, within = corrected.mean(axis=0), residuals.std(axis=0)
     of_source = within**2 * np.sum(mix**2 / np.maximum(source.source_counts, 0.1))
     error = np.sqrt(values.var(axis=0) / len(values) + of_source)

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import numpy as np
 from scipy.special import rel_entr
 
 from calibayes._errors import DivergedError
@@ -10,11 +11,12 @@ from calibayes.predictions import Floats
 from calibayes.shift import gate, watching
 from calibayes.shift.evidence import losses
 from calibayes.shift.fits import refitted
-from calibayes.shift.state import FEWEST_ROWS, Action, Memory, Rows, Status, most_rows
+from calibayes.shift.state import Action, Memory, Rows, Status, most_rows
 from calibayes.shift.watching import Findings
 
 _MOST_CORRECTIONS = 100  # that are remembered, for labels that come late
-_ROWS_PER_CLASS = 5
+_ROWS_FOR_A_REFIT = (200, 1500)
+_ROWS_PER_CLASS, _ROWS_PER_NAT = 5, 200
 _GROWTH = 4  # of the labelled rows, at which a refit is tried again
 
 
@@ -26,10 +28,9 @@ def acted(memory: Memory, status: Status, found: Findings) -> tuple[Memory, Acti
     rows = memory.labelled.take(memory.labelled.arrived >= watching.onset(memory))
     is_beyond = status == "harmful" and memory.refit_tried and watching.alarms(memory)[1] < 1
     if not memory.trial and (why := _reason_to_refit(memory, rows, status, is_beyond)):
-        needed = max(2 * FEWEST_ROWS, _ROWS_PER_CLASS * rows.logits.shape[1])
-        if len(rows) >= (needed := min(needed, most_rows(rows.logits))):
+        if len(rows) >= (needed := _rows_for_a_refit(memory, rows)):
             return _with_a_refit(memory, rows, why, found), "refit"
-        found.add(f"A refit takes {needed} labelled rows since the change. There are {len(rows)}.")
+        found.add(f"A refit needs {needed:,} labelled rows since the change, not {len(rows):,}.")
     if is_beyond and not (memory.trial and memory.trial.normal):
         found.add("A refit did not recover the loss, so the model needs retraining.")
         return memory, "retrain"
@@ -43,10 +44,16 @@ def _reason_to_refit(memory: Memory, rows: Rows, status: Status, is_beyond: bool
     if last := memory.refit_rows:
         has_grown = last < len(rows) >= min(_GROWTH * last, most_rows(rows.logits))
         return f"since the last had only {last:,}" if has_grown else None
-    if status == "shifted, harm unknown" and len(rows):
-        excess = losses(rows.served, rows.labels).mean() - memory.normal.loss
-        return "since their loss seems too high" if excess > memory.policy.tolerance else None
-    return None
+    return (
+        "since harm is not ruled out" if status == "shifted, harm unknown" and len(rows) else None
+    )
+
+
+def _rows_for_a_refit(memory: Memory, rows: Rows) -> int:
+    """A fit's own error falls as 1 / rows, and should be small beside the excess that it mends."""
+    excess = losses(rows.served, rows.labels).mean() - memory.normal.loss if len(rows) else np.inf
+    needed = np.clip(_ROWS_PER_NAT / max(excess, 1e-9), *_ROWS_FOR_A_REFIT)
+    return int(min(max(needed, _ROWS_PER_CLASS * rows.logits.shape[1]), most_rows(rows.logits)))
 
 
 def _with_a_refit(memory: Memory, rows: Rows, why: str, found: Findings) -> Memory:

@@ -34,7 +34,7 @@ def print_status(places: Places, count: int, as_json: bool) -> None:
     entries: list[Entry] = []
     if places.ledger.exists():
         with open_ledger(places.ledger) as ledger:
-            entries = ledger.latest(count)
+            entries = ledger.latest(max(count, 1))
             roles = _roles(ledger, entries[-1]) if entries else {}
     if not entries:
         raise InputError("No check has run yet. `python -m flows.retrain` does one.")
@@ -43,9 +43,9 @@ def print_status(places: Places, count: int, as_json: bool) -> None:
         history = [each.model_dump(mode="json", include=shown) for each in entries]
         print(json.dumps({**roles, "history": history}, indent=2))
         return
-    for entry in entries:
+    for entry in entries if count else ():
         print_entry(entry)
-    print()
+        print()
     name = f"models:/calibayes-{places.dataset}"
     for role, model in roles.items():
         print(f"{role.capitalize():11}{f'{model}, {name}@{role}' if model else 'none'}")
