@@ -14,7 +14,7 @@ import calibayes as cb
 from calibayes.calibrators.methods import METHODS
 from calibayes.cli.flags import Method
 from calibayes.study.procedures import fold_numbers
-from synthetic import overconfident
+from synthetic import of_classes, overconfident
 
 NAMES = np.array(["dog", "=cat", "bird"])
 FIT, TEST = overconfident(600, seed=1), overconfident(400, seed=2)
@@ -228,3 +228,27 @@ def test_a_command_imports_only_what_it_needs(line, unused):
     imported = {line.split()[-1] for line in log.stderr.splitlines()}
     assert "cyclopts" in imported
     assert imported.isdisjoint(unused.split())
+
+
+def test_apply_corrects_for_the_files_own_mix_or_a_stated_one(cli):
+    random = np.random.default_rng(0)
+    fitted = cb.TemperatureScaling(classes=NAMES).fit(*of_classes(2000, random, [1, 1, 1]))
+    fitted.save("model")
+    logits, labels = of_classes(2000, random, [8, 1, 1])
+    table(logits, labels).to_csv("moved.csv", index=False)
+    table(logits + np.array([0, 3, 0]), labels).to_csv("biased.csv", index=False)
+
+    def applied(arguments):
+        said = cli(f"apply model {arguments} -o out.npz").err
+        return np.load("out.npz")["probs"], said
+
+    probs, said = applied("moved.csv --adapt-priors")
+    np.testing.assert_allclose(probs, fitted.adapt_priors(logits).predict_proba(logits))
+    assert "was corrected" in said
+    expected = fitted.adapt_priors(priors=[8, 1, 1]).predict_proba(logits)
+    for priors in ("0.8,0.1,0.1", "bird=1,dog=8,=cat=1"):
+        np.testing.assert_allclose(applied(f"moved.csv --priors {priors}")[0], expected)
+    probs, said = applied("biased.csv --adapt-priors")
+    np.testing.assert_array_equal(probs, applied("biased.csv")[0])
+    assert "left alone" in said
+    assert "3 classes, but 2" in cli("apply model moved.csv --priors 1,1 -o out.npz", 2).err

@@ -86,7 +86,7 @@ def test_stated_priors_follow_bayes_rule_by_order_or_by_name(fitted):
 
 
 def test_a_kept_top_class_stays_kept():
-    plain = cb.AnchoredBNN(preserve_predictions=True, epochs=5).fit(*FIT)
+    plain = cb.AnchoredBNN(preserve_predictions=True).fit(*FIT)
     adapted = plain.adapt_priors(priors=MIX)
     np.testing.assert_array_equal(adapted.predict(MOVED[0]), MOVED[0].argmax(axis=1))
     assert adapted.score(*MOVED) > plain.score(*MOVED)
@@ -110,7 +110,7 @@ def test_bad_arguments_are_named(arguments, message, fitted):
 
 def test_a_file_of_the_first_format_needs_a_reference():
     old = cb.load(Path(__file__).parents[1] / "stored/temperature-v1.safetensors")
-    with pytest.raises(ValueError, match="version 1.*reference="):
+    with pytest.raises(ValueError, match=r"version 1.*reference="):
         old.adapt_priors(priors=[1, 1, 8])
     reference = of_classes(100, RANDOM, [1, 1, 1])
     assert old.adapt_priors(priors=[1, 1, 8], reference=reference).predict([[0, 0, 0]]) == ["bird"]

@@ -41,7 +41,7 @@ def _reason_to_refit(memory: Memory, rows: Rows, status: Status, is_beyond: bool
     """A refit is cheap and the gate guards its promotion, so it need not wait for proof of harm."""
     if status == "harmful" and not is_beyond:
         return "to repair the harm"
-    if last := memory.refit_rows:
+    if (last := memory.refit_rows) and not is_beyond:
         has_grown = last < len(rows) >= min(_GROWTH * last, most_rows(rows.logits))
         return f"since the last had only {last:,}" if has_grown else None
     return (

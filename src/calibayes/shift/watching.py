@@ -13,6 +13,7 @@ from calibayes.shift.fits import shadow_losses
 from calibayes.shift.state import FEWEST_ROWS, Memory, Rows, most_rows, thinned
 
 _ROWS_FOR_THE_SHADOW = 1000
+_CLEAR_STEP = 3.5  # standard errors
 
 
 @dataclass
@@ -101,11 +102,19 @@ def most_excess(memory: Memory) -> float | None:
 
 
 def onset(memory: Memory) -> int:
-    """The check from which rows are like today's: when the outputs changed or the loss rose."""
-    rows = memory.labelled.take(memory.labelled.arrived >= memory.changed_at)
-    if not len(rows):
-        return memory.changed_at
-    excess = losses(rows.served, rows.labels) - memory.normal.loss
-    checks, firsts = np.unique(rows.arrived, return_index=True)
-    rises = excess[::-1].cumsum()[::-1][firsts] / np.sqrt(len(rows) - firsts)
-    return int(checks[rises.argmax()]) if rises.max() > 3 * excess.std() else memory.changed_at
+    """The check from which rows are like today's: the last change of the outputs or of the loss.
+
+    The rows are cut where the loss before and after differs most, for as long as that is clear.
+    """
+    start = memory.changed_at
+    while len(rows := memory.labelled.take(memory.labelled.arrived >= start)) >= 2 * FEWEST_ROWS:
+        own = losses(rows.served, rows.labels)
+        checks, before = np.unique(rows.arrived, return_index=True)
+        after = len(rows) - before
+        steps = np.append(0, (own - own.mean()).cumsum())[before]
+        sizes = np.abs(steps) / np.sqrt(np.maximum(before * after, 1) / len(rows))
+        sizes[np.minimum(before, after) < FEWEST_ROWS] = 0
+        if not sizes.max() > _CLEAR_STEP * own.std() + 1e-9:
+            break
+        start = int(checks[sizes.argmax()])
+    return start
