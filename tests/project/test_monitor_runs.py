@@ -139,15 +139,15 @@ def test_files_that_are_being_written_wait(project):
 def test_a_refit_moves_the_aliases_and_one_command_rolls_it_back(project):
     logits = batch(9).filter(like="logit").to_numpy()
     first = cb.load(ROOT / "champion.safetensors").predict_proba(logits)
-    drop("1.csv", batch(1, scale=4))
+    drop("1.csv", batch(1, scale=9))
     assert (check().check.action, aliases()) == ("refit", {"champion": 1, "challenger": 2})
-    drop("2.csv", batch(2, scale=4))
+    drop("2.csv", batch(2, scale=9))
     assert (check().check.challenger, aliases()) == ("promoted", {"champion": 2})
     promoted = cb.load(ROOT / "champion.safetensors").predict_proba(logits)
     np.testing.assert_allclose(served("mine", logits), promoted)
     assert np.abs(promoted - first).max() > 0.1
 
-    drop("3.csv", batch(3, scale=4, mix=(20, 4, 1, 1)).drop(columns="label"))
+    drop("3.csv", batch(3, scale=9, mix=(20, 4, 1, 1)).drop(columns="label"))
     assert (check().check.action, aliases()) == ("correct priors", {"champion": 3})
     assert "again, in place of model 5" in run(project, CALIBAYES, "rollback")
     assert aliases() == {"champion": 1}
@@ -187,7 +187,7 @@ def test_overlapping_checks_do_not_both_act(project):
 
 
 def test_mlflow_catches_up_after_an_outage(project):
-    drop("1.csv", batch(1, scale=4))
+    drop("1.csv", batch(1, scale=9))
     with refusing_port() as port:
         env = {
             "MLFLOW_TRACKING_URI": f"http://127.0.0.1:{port}",
@@ -227,10 +227,10 @@ checking.check(params)
 
 @pytest.mark.parametrize("kills", [(1, 3, 4, 6, 7), (8,), (11, 5, 6, 6, 6)])
 def test_kill_9_loses_no_row_and_promotes_once(kills, project):
-    drop("1.csv", batch(1, scale=4))
+    drop("1.csv", batch(1, scale=9))
     check()
     for name, rows in (("a.csv", slice(150)), ("b.csv", slice(150, None))):
-        drop(name, batch(2, scale=4)[rows])
+        drop(name, batch(2, scale=9)[rows])
     for steps in kills:
         run(project, sys.executable, "-c", KILLED, str(steps), status=-9)
     check()

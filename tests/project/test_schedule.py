@@ -22,7 +22,7 @@ RETRAIN = (sys.executable, "-m", "flows.retrain")
 def test_a_served_schedule_checks_announces_and_stops_cleanly(tmp_path, monkeypatch):
     monkeypatch.chdir(project := score_project(tmp_path / "a project"))
     run_stages()
-    drop("1.csv", batch(1, scale=4))
+    drop("1.csv", batch(1, scale=9))
     log, home = project / "log.txt", {"PREFECT_HOME": str(tmp_path / "prefect")}
     with started(project, *RETRAIN, "--interval", "15", env=home) as serving:
 
@@ -42,7 +42,7 @@ def test_a_served_schedule_checks_announces_and_stops_cleanly(tmp_path, monkeypa
             return {each["event"].removeprefix("calibayes."): each for each in found}
 
         wait_until(lambda: printed("Action: refit"))
-        drop("2.csv", batch(2, scale=4))
+        drop("2.csv", batch(2, scale=9))
         wait_until(lambda: printed("Challenger: promoted"))
         wait_until(lambda: time.sleep(1) or "challenger.promoted" in events())
         assert {"adoption", "check.harmful", "action.refit"} < set(events())

@@ -81,7 +81,6 @@ def _save_model(calibrator: Calibrator, network: _Network | None, folder: Path) 
         artifacts["network"], needed, signature = str(network[0]), _NEEDED + _FOR_IMAGES, False
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*input example")  # it would publish users' rows
-        warnings.filterwarnings("ignore", ".*[Tt]ype hint")
         pyfunc.save_model(
             folder / "model",
             python_model=str(

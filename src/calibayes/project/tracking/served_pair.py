@@ -22,7 +22,7 @@ class ServedPair(PythonModel):
         self.network = load_ensemble(Path(context.artifacts["network"]), "auto")
         self.shape = tuple(context.model_config["shape"])
 
-    def predict(self, context: Any, model_input: Any, params: Any = None) -> Any:
+    def predict(self, context: Any, model_input: np.ndarray, params: Any = None) -> Any:
         if np.ndim(model_input) <= 2:
             return self.calibrator.predict_proba(model_input)
         images = np.asarray(model_input).astype(np.uint8)
