@@ -1,5 +1,7 @@
 """The pure step, on streams whose right answer is known."""
 
+import itertools
+
 import numpy as np
 import pytest
 from scipy import stats
@@ -115,6 +117,48 @@ def test_a_challenger_that_is_no_better_is_rejected_and_seen_rows_do_not_count(s
     after, checks = played(state, 7)
     assert {each.challenger for each in checks} - {"waiting", None} == {"rejected"}
     assert after.champion.temperature_ == state.champion.temperature_
+
+
+def test_batches_that_are_sorted_by_class_raise_no_alarm():
+    state, random = started(), np.random.default_rng(3)
+    for _ in range(5):
+        logits, labels = of_classes(3000, random)
+        rows = logits[labels.argsort()], np.sort(labels)
+        state, check = step(state, rows[0], Labelled(*rows))
+        assert (check.status, check.action) == ("stable", "nothing")
+
+
+@pytest.mark.parametrize(("change", "windows"), [(doubled, 2), (doubled, 3), (mislabelled, 1)])
+def test_a_change_that_passes_asks_for_no_retraining(change, windows):
+    for seed in range(5):
+        state = first = started(seed)
+        random, late, checks = np.random.default_rng(seed), None, []
+        for window in range(16):
+            rows = of_classes(500, random)
+            rows = change(*rows) if 3 <= window < 3 + windows else rows
+            state, check = step(state, rows[0], late)
+            late = Labelled(*rows, check.number)
+            checks.append(check)
+        assert "retrain" not in actions(checks)
+        assert state.champion.score(*rows) > first.champion.score(*rows) - 0.03
+
+
+def test_a_method_that_is_too_weak_is_named_and_not_tried_again_and_again():
+    def biased(logits, labels):
+        return mislabelled(logits + np.array([6, 0, 0, 0]), labels)
+
+    _, checks = played(started(method="temperature"), 14, biased)
+    assert actions(checks).count("refit") <= 2
+    assert checks[-1].action == "retrain"
+    assert "temperature cannot mend" in " ".join(checks[-1].reasons)
+
+
+def test_a_drift_that_never_rests_is_still_acted_on():
+    levels = itertools.cycle([2, 4, 8])
+    _, checks = played(
+        started(), 20, lambda logits, labels: mislabelled(next(levels) * logits, labels)
+    )
+    assert {"refit", "retrain"} <= set(actions(checks))
 
 
 def test_few_rows_add_up_and_the_state_stays_small(tmp_path):

@@ -81,9 +81,12 @@ def test_each_row_counts_once_whenever_its_label_comes(project):
     drop("renamed/b.parquet", rows.drop(columns="label").round(3).iloc[::-1, ::-1])
     drop("early.csv", later[["id", "label"]][:50])
     assert counts(first := check()) == (400, 100)
-    assert first.notes == ["400 row(s) had come before, and count once."]
+    assert [note[:16] for note in first.notes] == ["400 row(s) had c", "50 label(s) came"]
 
-    drop("labels.csv", rows[["label", "id"]].sample(frac=1, random_state=0).assign(by="someone"))
+    drop(
+        "labels.csv",
+        rows[["label", "id"]].sample(frac=1, random_state=0).assign(by="me", weight=0.5),
+    )
     drop("c.csv", later.drop(columns="label"))
     assert counts(second := check()) == (400, 350)
     assert second.check.status == "stable"
@@ -114,6 +117,19 @@ def test_bad_files_are_set_aside_whole_with_their_reasons(project):
     for name, (_, reason) in bad.items():
         assert (ROOT / f"rejected/{entry.number}/{name}").exists()
         assert re.search(reason, (ROOT / f"rejected/{entry.number}/{name}.reason.txt").read_text())
+
+
+def test_odd_names_and_links_block_nothing_and_lose_nothing(project):
+    (archive := project / "archive").mkdir()
+    batch(2).to_csv(archive / "kept.csv", index=False)
+    for name, target in (("linked", archive), ("broken.csv", project / "gone")):
+        (ROOT / "inbox" / name).symlink_to(target)
+    for name in ("caf\udce9.csv", "n" * 251 + ".csv"):
+        drop(name, "nothing")
+    drop("good.csv", batch(1))
+    assert counts(check()) == (400, 400)
+    assert (list((ROOT / "inbox").iterdir()), (archive / "kept.csv").exists()) == ([], True)
+    assert len(list(ROOT.glob("rejected/*/*.reason.txt"))) == 4
 
 
 def test_files_that_are_being_written_wait(project):
@@ -157,7 +173,7 @@ def test_a_refit_moves_the_aliases_and_one_command_rolls_it_back(project):
     assert "Nothing was changed" in run(project, CALIBAYES, "rollback", status=2)
 
     status = json.loads(run(project, CALIBAYES, "status", "--json"))
-    assert status["champion"].startswith("model 1 (temperature")
+    assert (status["champion"]["number"], status["challenger"]) == (1, None)
     assert status["history"][-3]["check"]["challenger"] == "promoted"
     assert "Check 3: harmful" in run(project, CALIBAYES, "status")
     assert "Challenger: promoted" in (ROOT / "timeline.html").read_text()

@@ -1,5 +1,6 @@
 """A batch from production: ids, with scores, with labels, or with both."""
 
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NamedTuple
 
@@ -34,8 +35,7 @@ def read_batch(path: Path, options: ReadOptions, like: Reference) -> Batch:
         columns = table.head.schema.names
         id_column, label_column = _id_column(table, options), _label_column(columns, options)
         others = [name for name in columns if name not in (id_column, label_column)]
-        held = [cells.content_of(table.head[name]) for name in others]
-        has_scores = {"numbers", "lists"} & set(held) or held.count("whole numbers") > 1
+        has_scores = _has_scores(table, others, options, like, bool(label_column))
         if not has_scores and not label_column:
             raise InputError(f"It has neither scores nor labels, among {brief(columns)}.")
         _LIMIT.check(table.rows * len(like.classes))
@@ -57,6 +57,24 @@ def read_batch(path: Path, options: ReadOptions, like: Reference) -> Batch:
         with naming(path), placing(table, 0, [label_column]):
             labels = _labels(_column(table, label_column), classes, options.first_label)
     return Batch(ids, logits, labels)
+
+
+def _has_scores(
+    table: Table, columns: list[str], options: ReadOptions, like: Reference, has_labels: bool
+) -> bool:
+    """Beside labels, a number or two may be weights or times, unless their names say otherwise."""
+    held = {name: cells.content_of(table.head[name]) for name in columns}
+    numeric = [name for name in held if held[name] not in ("text", "nothing")]
+    known = {*names.SCORES, *map(names.key, like.classes)}
+    return any(
+        not has_labels
+        or len(numeric) > 2
+        or held[name] == "lists"
+        or names.key(name) in known
+        or names.class_in(name) != name
+        or any(fnmatchcase(name, pattern) for pattern in options.columns)
+        for name in numeric
+    )
 
 
 def _id_column(table: Table, options: ReadOptions) -> str:

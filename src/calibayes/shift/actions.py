@@ -17,6 +17,7 @@ from calibayes.shift.watching import Findings
 _MOST_CORRECTIONS = 100  # that are remembered, for labels that come late
 _ROWS_FOR_A_REFIT = (200, 1500)
 _ROWS_PER_CLASS, _ROWS_PER_NAT = 5, 200
+_LASTING = 8  # harmful checks with labels
 _GROWTH = 4  # of the labelled rows, at which a refit is tried again
 
 
@@ -25,33 +26,42 @@ def acted(memory: Memory, status: Status, found: Findings) -> tuple[Memory, Acti
     may_correct = status != "harmful" or not memory.corrected_rows
     if may_correct and (corrected := _corrected(memory, found)):
         return corrected, "correct priors"
-    rows = memory.labelled.take(memory.labelled.arrived >= watching.onset(memory))
-    is_beyond = status == "harmful" and memory.refit_tried and watching.alarms(memory)[1] < 1
-    if not memory.trial and (why := _reason_to_refit(memory, rows, status, is_beyond)):
+    onset, is_lasting = watching.onset(memory), memory.harmful_checks >= _LASTING
+    rows = memory.labelled.take(memory.labelled.arrived >= onset)
+    if is_lasting and len(rows) < _rows_for_a_refit(memory, rows):  # the drift never rests
+        rows = memory.labelled.take(slice(-_ROWS_FOR_A_REFIT[1], None))
+    is_too_high = status == "harmful" and _loss(rows) > watching.loss_limit(memory)
+    shadow_wins = watching.alarms(memory)[1] >= 1
+    was_tried = memory.judged_after is not None and onset <= memory.judged_after
+    is_beyond = is_too_high and (was_tried or (is_lasting and memory.judged_after is not None))
+
+    # A refit is cheap and the gate guards its promotion, so it need not wait for proof of harm.
+    why, last = None, memory.refit_rows
+    if (is_too_high or shadow_wins) and not was_tried:
+        why = "to repair the harm"
+    elif 0 < last < len(rows) >= min(_GROWTH * last, most_rows(rows.logits)) and not is_beyond:
+        why = f"since the last had only {last:,}"
+    elif status == "shifted, harm unknown" and len(rows) and not last:
+        why = "since harm is not ruled out"
+    if why and not memory.trial:
         if len(rows) >= (needed := _rows_for_a_refit(memory, rows)):
             return _with_a_refit(memory, rows, why, found), "refit"
         found.add(f"A refit needs {needed:,} labelled rows since the change, not {len(rows):,}.")
+    if shadow_wins and was_tried and memory.policy.method not in ("anchored", "vector", "matrix"):
+        found.add(f"The method {memory.policy.method} cannot mend this. Vector scaling would help.")
     if is_beyond and not (memory.trial and memory.trial.normal):
         found.add("A refit did not recover the loss, so the model needs retraining.")
         return memory, "retrain"
     return memory, "nothing"
 
 
-def _reason_to_refit(memory: Memory, rows: Rows, status: Status, is_beyond: bool) -> str | None:
-    """A refit is cheap and the gate guards its promotion, so it need not wait for proof of harm."""
-    if status == "harmful" and not is_beyond:
-        return "to repair the harm"
-    if (last := memory.refit_rows) and not is_beyond:
-        has_grown = last < len(rows) >= min(_GROWTH * last, most_rows(rows.logits))
-        return f"since the last had only {last:,}" if has_grown else None
-    return (
-        "since harm is not ruled out" if status == "shifted, harm unknown" and len(rows) else None
-    )
+def _loss(rows: Rows) -> float:
+    return float(losses(rows.served, rows.labels).mean()) if len(rows) else -np.inf
 
 
 def _rows_for_a_refit(memory: Memory, rows: Rows) -> int:
     """A fit's own error falls as 1 / rows, and should be small beside the excess that it mends."""
-    excess = losses(rows.served, rows.labels).mean() - memory.normal.loss if len(rows) else np.inf
+    excess = _loss(rows) - memory.normal.loss
     needed = np.clip(_ROWS_PER_NAT / max(excess, 1e-9), *_ROWS_FOR_A_REFIT)
     return int(min(max(needed, _ROWS_PER_CLASS * rows.logits.shape[1]), most_rows(rows.logits)))
 

@@ -30,6 +30,12 @@ def judged(
 
     The k-th attempt gets 1 / (k (k + 1)) of the budget, which sums to all of it.
     """
+    name = "refit" if trial.normal is None else "retrained network"
+    if trial.normal is None and memory.changed_at > trial.after and not memory.is_shifted:
+        found.add("The outputs are as they were before the refit's rows, so it is rejected.")
+        return trial, "rejected"
+    trial = replace(trial, later_rows=trial.later_rows + int((new.arrived > trial.after).sum()))
+    is_over = trial.later_rows >= min(_PATIENCE * trial.seen_rows, _MOST_PATIENCE)
     logits = new.logits if trial.normal is None else rival
     logits = np.full_like(new.logits, np.nan) if logits is None else logits
     if (usable := (new.arrived > trial.after) & ~np.isnan(logits).any(axis=1)).any():
@@ -40,7 +46,9 @@ def judged(
             evidence=trial.evidence + winnings(gains, LARGEST_LOSS),
             sums=trial.sums + np.array([len(gains), gains.sum(), gains @ gains]),
         )
-    name, count = "refit" if trial.normal is None else "retrained network", trial.sums[0]
+    if not (count := trial.sums[0]) and is_over:
+        found.add(f"The {name} is rejected, because no labelled images came to judge it.")
+        return trial, "rejected"
     if not count:
         found.add(f"The {name} waits for labels of rows that are later than those that it saw.")
         return trial, "waiting"
@@ -49,8 +57,9 @@ def judged(
     policy, most = memory.policy, gain + 2 * np.sqrt(max(square - gain**2, 0) / count)
     proof = progress(trial.evidence, trial.attempt * (trial.attempt + 1) / policy.false_alarms)
     is_futile = count >= 2 * FEWEST_ROWS and most < _NOT_WORTH_IT * policy.tolerance
-    is_over = is_futile or count >= min(_PATIENCE * trial.seen_rows, _MOST_PATIENCE)
-    verdict: Verdict = "promoted" if proof >= 1 else "rejected" if is_over else "waiting"
+    verdict: Verdict = (
+        "promoted" if proof >= 1 else "rejected" if is_over or is_futile else "waiting"
+    )
     found.add(
         f"The {name} is {verdict}: on {count:,.0f} later rows its loss is {abs(gain):.3f} nats "
         f"{'below' if gain > 0 else 'above'} the champion's, which is "

@@ -120,6 +120,11 @@ def advance(
     """`step`, for checked logits. `rival` has a challenging network's, for the labelled rows."""
     memory, found = replace(memory, checks=memory.checks + 1), Findings()
     found.add(new_rows=len(new), labelled_rows=len(labels))
+    # Keeping the latest rows cuts through a batch, which may be sorted by class.
+    random = np.random.default_rng(memory.checks)
+    new, order = random.permutation(new), random.permutation(len(labels))
+    logits, labels, arrived = logits[order], labels[order], arrived[order]
+    rival = None if rival is None else rival[order]
     memory = watching.watch_outputs(memory, new, found)
     rows = memory.labelled.take(slice(0))
     if len(labels):
@@ -134,18 +139,20 @@ def advance(
         )
     memory = watching.watch_loss(memory, rows)
     status = _status(memory, found)
-    if status == "harmful" and memory.harmed_at is None:
-        memory = replace(memory, harmed_at=watching.onset(memory))
-    elif status != "harmful" and len(rows):
-        memory = replace(memory, harmed_at=None, refit_tried=False)
+    if status == "harmful":
+        since = watching.onset(memory) if memory.harmed_at is None else memory.harmed_at
+        count = memory.harmful_checks + bool(len(rows))
+        memory = replace(memory, harmed_at=since, harmful_checks=count)
+    elif len(rows):
+        memory = replace(memory, harmed_at=None, harmful_checks=0, judged_after=None)
 
     action: Action = "nothing"
     verdict: Verdict | None = None
     if memory.trial:
         trial, verdict = gate.judged(memory.trial, memory, rows, rival, found)
-        is_open = verdict == "waiting"
-        tried = memory.refit_tried or (status == "harmful" and not is_open)
-        memory = replace(memory, trial=trial if is_open else None, refit_tried=tried)
+        memory = replace(memory, trial=trial if verdict == "waiting" else None)
+        if verdict != "waiting" and status == "harmful":
+            memory = replace(memory, judged_after=trial.after)
         if verdict == "promoted":
             memory = _promoted(memory, trial)
     if verdict != "promoted":
@@ -158,7 +165,9 @@ def _status(memory: Memory, found: Findings) -> Status:
     found.add(loss_alarm=of_loss, shadow_alarm=of_shadow)
     beyond = f"by more than the tolerated {memory.policy.tolerance:g} nats"
     if of_loss >= 1:
-        found.add(f"The loss is above the baseline's {beyond}.")
+        found.add(
+            f"Over the latest labelled checks, the loss has been above the baseline's {beyond}."
+        )
     if of_shadow >= 1:
         found.add(f"A calibrator that was fitted on recent labels does better {beyond}.")
     if max(of_loss, of_shadow) >= 1:
@@ -188,7 +197,8 @@ def _promoted(memory: Memory, trial: Trial) -> Memory:
         waiting=memory.waiting,
         changed_at=memory.changed_at,
         harmed_at=memory.harmed_at,
-        refit_tried=memory.refit_tried,
+        harmful_checks=memory.harmful_checks,
+        judged_after=memory.judged_after,
         refit_rows=memory.refit_rows,
     )
     unseen = memory.labelled.take(memory.labelled.arrived > trial.after)

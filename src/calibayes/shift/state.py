@@ -104,6 +104,7 @@ class Trial:
     seen_rows: int
     attempt: int
     normal: Normal | None = None  # if it is for another network's scores
+    later_rows: int = 0  # with any that it cannot score
     evidence: Floats = field(default_factory=no_bets)
     sums: Floats = field(default_factory=lambda: np.zeros(3))  # of 1, the gain and its square
 
@@ -126,7 +127,8 @@ class Memory:
     loss_evidence: Floats = field(default_factory=no_changes)
     shadow_evidence: Floats = field(default_factory=no_changes)
     harmed_at: int | None = None  # the estimated start of the present harm
-    refit_tried: bool = False  # and judged, during the present harm
+    harmful_checks: int = 0  # with labels, during the present harm
+    judged_after: int | None = None  # the `after` of the last refit that was judged during it
     refit_rows: int = 0  # of the last refit since the outputs changed
     trial: Trial | None = None
 

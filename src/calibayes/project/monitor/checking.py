@@ -57,6 +57,7 @@ def _checked(held: Session, inbox: Inbox) -> Entry:
         return logits
 
     labelled, rival = book.newly_labelled(), None
+    entry.notes += [f"{count:,} {what}." for what, count in book.oddities.items() if count]
     if entry.challenger and memory.trial and memory.trial.normal:
         rival = scored(ledger.model(entry.challenger), labelled)
     rows = scored(champion, labelled), labelled.labels, labelled.arrived

@@ -17,6 +17,7 @@ from filelock import FileLock, Timeout
 from calibayes._errors import InputError
 from calibayes.files.atomic import write_text
 from calibayes.project.flow import reproduce
+from calibayes.project.monitor.checking import FEWEST_IMAGES
 from calibayes.project.monitor.ledger import Ledger, open_ledger
 from calibayes.project.monitor.records import Entry, Request
 from calibayes.project.monitor.rows import RowBook, image_id
@@ -32,7 +33,7 @@ from calibayes.vision.data.source import ImageSource
 from calibayes.vision.images import Images, writing_images
 
 _STAGES = ("download", "train", "logits", "fit", "select_k")
-_HELD_OUT = 1 / 3  # of the images since the change, to calibrate on
+_HELD_OUT = 3  # one in so many of the images since the change is to calibrate on
 
 
 def is_asked_for(params: Params) -> bool:
@@ -96,8 +97,14 @@ def _write_images(ledger: Ledger, request: Request, data: Path, into: Path, seed
     found = book.labelled_images(since=0)
     images = chain.from_iterable(book.images(found.numbers, old.shape))
     is_new = np.array([image_id(each) not in known for each in images])
-    is_drawn = np.random.default_rng(seed).random(len(is_new)) < _HELD_OUT
-    is_held = is_new & is_drawn & (found.arrived >= request.since)
+    recent = np.flatnonzero(is_new & (found.arrived >= request.since))
+    if len(recent) < FEWEST_IMAGES:
+        raise InputError(
+            f"Only {len(recent)} of the labelled images since the change are in neither the train "
+            f"nor the test split, and retraining needs {FEWEST_IMAGES}."
+        )
+    is_held = np.zeros_like(is_new)
+    is_held[np.random.default_rng(seed).permutation(recent)[: len(recent) // _HELD_OUT]] = True
     for split, rows, first in (("train", is_new & ~is_held, [old]), ("validation", is_held, [])):
         labels = np.concatenate([*(each.labels for each in first), found.labels[rows]])
         batches = chain(
@@ -141,6 +148,8 @@ def _concluded(
             )
             model, calibrator, normal = held.take_outputs(outputs, entry, f"on a network {about}")
             memory = challenged(memory, calibrator, request.until, entry.requested_images, normal)
+            if entry.challenger:
+                entry.notes.append(f"The trial of model {entry.challenger} ends with no verdict.")
             entry.challenger = model.number
             entry.notes.append(f"The challenger is {model}. Later labelled images will judge it.")
         entry.request = None if entry.request == request else entry.request

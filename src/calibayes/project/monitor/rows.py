@@ -5,6 +5,7 @@ A row's content is float64 logits, with the network that gave them, or else an i
 
 import hashlib
 import sqlite3
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -30,7 +31,7 @@ class RowBook:
 
     def __init__(self, database: sqlite3.Connection, check: int, network: str) -> None:
         self._execute, self._check, self._network = database.execute, check, network
-        self.repeats = 0
+        self.oddities = Counter[str]()  # how many rows each of these phrases is true of
 
     def add_batch(self, batch: Batch) -> None:
         for row, name in enumerate(batch.ids):
@@ -43,6 +44,9 @@ class RowBook:
         """It is known by its pixels. Files of labels may call it by any of its `names`."""
         key = image_id(pixels)
         self._insert(key, None, pixels.tobytes())
+        taken = self._execute("SELECT id FROM names WHERE name = ?", names[:1]).fetchone()
+        if label is None and taken and taken[0] != key:
+            self.oddities["image(s) have an earlier one's name, which labels cannot use"] += 1
         for name in names:
             self._execute(  # a name that two images have belongs to neither
                 "INSERT INTO names VALUES (?1, ?2) ON CONFLICT DO UPDATE SET id = NULL"
@@ -58,7 +62,14 @@ class RowBook:
 
     def newly_labelled(self) -> Found:
         """Without scores that an earlier network gave, which say nothing of this one."""
-        return self._found("labelled = ?1 AND ifnull(network, ?2) = ?2", self._check, self._network)
+        found = self._found(
+            "labelled = ?1 AND ifnull(network, ?2) = ?2", self._check, self._network
+        )
+        [(count,)] = self._execute("SELECT count(*) FROM rows WHERE labelled = ?", [self._check])
+        self.oddities["label(s) are for an earlier model's scores, and unused"] = count - len(
+            found.labels
+        )
+        return found
 
     def labelled_images(self, since: int) -> Found:
         """Those that arrived from that check on."""
@@ -89,7 +100,7 @@ class RowBook:
             "INSERT OR IGNORE INTO rows (id, arrived, network, content) VALUES (?, ?, ?, ?)",
             [key, self._check, network, content],
         ).rowcount
-        self.repeats += not is_new
+        self.oddities["row(s) had come before, and count once"] += not is_new
         return bool(is_new)
 
     def _add_scores(self, key: str, logits: Floats) -> None:
@@ -113,10 +124,13 @@ class RowBook:
             named := self._execute("SELECT id FROM names WHERE name = ?", [name]).fetchone()
         ):
             if named[0] is None:
-                raise InputError(f"Several images are called {name!r}. Give its path in the inbox.")
+                raise InputError(
+                    f"Several images are called {name!r}. Use a name or a path that only one has."
+                )
             row = self._execute("SELECT id, label FROM rows WHERE id = ?", named).fetchone()
         if not row:
             self._execute("INSERT OR IGNORE INTO early_labels VALUES (?, ?)", [name, label])
+            self.oddities["label(s) came before any row with their id, and were kept for it"] += 1
             [row] = self._execute("SELECT id, label FROM early_labels WHERE id = ?", [name])
         elif row[1] is None:
             values = label, self._check, row[0]

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from calibayes._errors import InputError
 from calibayes.project.monitor.ledger import Ledger, open_ledger
-from calibayes.project.monitor.records import Entry
+from calibayes.project.monitor.records import Entry, Model
 from calibayes.project.monitor.settings import Places
 from calibayes.report.tables import print_sentences
 
@@ -39,9 +39,10 @@ def print_status(places: Places, count: int, as_json: bool) -> None:
     if not entries:
         raise InputError("No check has run yet. `python -m flows.retrain` does one.")
     if as_json:
+        models = {role: each and each.model_dump(exclude={"shape"}) for role, each in roles.items()}
         shown = {"time", "kind", "check", "notes"}
         history = [each.model_dump(mode="json", include=shown) for each in entries]
-        print(json.dumps({**roles, "history": history}, indent=2))
+        print(json.dumps({**models, "history": history}, indent=2))
         return
     for entry in entries if count else ():
         print_entry(entry)
@@ -72,9 +73,9 @@ def write_timeline(places: Places, ledger: Ledger) -> None:
     write_sections(places.timeline, f"Monitor of {places.dataset}", about, sections)
 
 
-def _roles(ledger: Ledger, entry: Entry) -> dict[str, str | None]:
+def _roles(ledger: Ledger, entry: Entry) -> dict[str, Model | None]:
     numbers = {"champion": entry.champion, "challenger": entry.challenger}
-    return {role: str(ledger.model(each)) if each else None for role, each in numbers.items()}
+    return {role: ledger.model(each) if each else None for role, each in numbers.items()}
 
 
 def _time(entry: Entry) -> str:
