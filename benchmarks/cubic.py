@@ -20,8 +20,8 @@ PANELS = {
     "One network, NLL, adversarial": {"members": 1, "adversarial": "fgsm"},
     "Five networks, NLL": {},
 }
-# The paper's network. Twenty points leave none to hold out.
-SHARED = {"hidden": (100,), "epochs": 200, "learning_rate": 0.03, "validation_share": 0}
+# The paper's network and epochs, with no rows held out. At its rate of 0.1, some fits fail.
+SHARED = {"hidden": (100,), "epochs": 40, "learning_rate": 0.03, "validation_share": 0}
 GRID = np.linspace(-6, 6, 241)
 
 

@@ -79,7 +79,7 @@ def test_each_row_counts_once_whenever_its_label_comes(project):
     rows, later = batch(1), batch(2)
     drop("a.csv", rows.assign(label=rows.label.where(rows.index < 100)))
     drop("renamed/b.parquet", rows.drop(columns="label").round(3).iloc[::-1, ::-1])
-    drop("early.csv", later[["id", "label"]][:50])
+    drop("early.csv", later[["id", "label"]][:50].to_csv(index=False).replace(",", ", "))
     assert counts(first := check()) == (400, 100)
     assert [note[:16] for note in first.notes] == ["400 row(s) had c", "50 label(s) came"]
 

@@ -72,6 +72,8 @@ def _fit(lines: Sequence[str], delimiter: str) -> tuple[float, bool]:
     cells = [cell for row in rows for cell in row.cells]
     if not rows or (delimiter == " " and len({len(row.cells) for row in rows[-3:]}) > 1):
         return 0, False
+    if delimiter == " " and all(row.cells[0].endswith((",", ";")) for row in rows):
+        return 0, False  # the space only follows the delimiter
     parts = len(cells) > len(rows) and delimiter != " "  # names have spaces too
     return sum(len(cell) + 1 for cell in cells if is_number(cell)) / sum(map(len, lines)), parts
 
