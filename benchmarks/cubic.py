@@ -33,21 +33,27 @@ def fitted(settings, seed):
     return x, y, *ensemble.predict(GRID[:, None], return_std=True)
 
 
+def expected_nll(mean, std):
+    """Over the noise, at each point of the grid."""
+    return -norm.logpdf(GRID**3, mean, std) + 4.5 / std**2
+
+
+fits = {title: [fitted(each, seed) for seed in range(20)] for title, each in PANELS.items()}
+nlls = np.array([[expected_nll(*fit[2:]) for fit in some] for some in fits.values()])
+inside = abs(GRID) <= 4
+typical = np.argsort(nlls[1][:, inside].mean(axis=1))[10]  # the median draw for one network
+
 figure, axes = figures.panels(4, "The mean, within three standard deviations", size=(3, 3.2))
 heading("Median of 20 draws", "NLL within ±4", "NLL from 4 to 6", "Deviation at ±6")
-for axis, (title, settings) in zip(axes, PANELS.items(), strict=True):
-    fits = [fitted(settings, seed) for seed in range(20)]
-    x, y, mean, std = fits[0]
+for axis, (title, some), nll in zip(axes, fits.items(), nlls, strict=True):
+    x, y, mean, std = some[typical]
     axis.fill_between(GRID, mean - 3 * std, mean + 3 * std, color="0.5", alpha=0.3, linewidth=0)
     axis.plot(GRID, mean, color="0.3", label="Prediction")
     axis.plot(GRID, GRID**3, color=AFTER, label="Truth")
     axis.plot(x, y, ".", color=BEFORE, label="Training points")
     axis.set(ylim=(-230, 230), xlabel="x")
     axis.set_title(title, fontsize="medium")
-
-    # The NLL's expectation over the noise.
-    nll = np.array([-norm.logpdf(GRID**3, mean, std) + 4.5 / std**2 for *_, mean, std in fits])
-    parts = nll[:, abs(GRID) <= 4], nll[:, abs(GRID) > 4], [std[[0, -1]] for *_, std in fits]
+    parts = nll[:, inside], nll[:, ~inside], [std[[0, -1]] for *_, std in some]
     row(title, *(f"{np.median(np.mean(each, axis=1)):.1f}" for each in parts))
 figures.legend_below(figure)
 figures.save(figure, Path(sys.argv[1]))

@@ -26,6 +26,8 @@ def timed(what, project, command):
     seconds = time.perf_counter() - start
     ran = re.findall(r"(?:Running stage '|==> )(\w+)", output)
     print(f"{what}: {seconds:.0f} s ({', '.join(ran)})", flush=True)
+    for line in re.findall(r"Check \d+: .*", output):
+        print(f"  {line}")
     return seconds
 
 
@@ -41,5 +43,6 @@ with TemporaryDirectory() as folder:
     without = timed("dvc repro", plain, [*DVC, "repro"])
     print(f"the flow takes {with_prefect / without:.2f} times as long as dvc repro")
     print(f"the two runs' results are identical: {results(flow) == results(plain)}")
+    timed("the replay, after the flow", flow, [sys.executable, "-m", "flows.replay"])
     timed("dvc repro again", plain, [*DVC, "repro"])
     timed("a new beta", plain, [*DVC, "exp", "run", "-S", "fit.decoupled.beta=[0.5,2,5,20]"])
