@@ -167,6 +167,16 @@ def test_bad_settings_divergence_and_damage_are_named(tmp_path):
         cb.load(tmp_path / "file")
 
 
+@pytest.mark.parametrize("unit", ["D", "ns"])
+def test_dates_as_classes_are_not_saved_as_something_else(unit, tmp_path):
+    dates = np.array(["2020-01-01", "2021-01-01"], f"datetime64[{unit}]")
+    ensemble = cb.DeepEnsembleClassifier(epochs=1).fit(X, dates[(Y > 0).astype(int)])
+    calibrator = cb.TemperatureScaling(classes=dates).fit(X[:, :2], (Y > 0).astype(int))
+    for model in (ensemble, calibrator):
+        with pytest.raises(ValueError, match="text or numbers"):
+            model.save(tmp_path / "file")
+
+
 @pytest.mark.parametrize("task", ["classification", "regression"])
 def test_stored_ensembles_still_give_their_answers(task):
     expected = json.loads((STORED / "ensembles.json").read_text())

@@ -26,7 +26,7 @@ from calibayes.calibrators.priors import (
     sample,
     stated,
 )
-from calibayes.files.model_file import Arrays, Format
+from calibayes.files.model_file import Arrays, Format, for_a_header
 from calibayes.metrics import nll
 from calibayes.predictions import (
     PROBABILITY_FLOOR,
@@ -234,7 +234,7 @@ class Calibrator(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
         return {
             "method": self._method,
             "settings": self._settings().model_dump(mode="json", exclude={"classes", "device"}),
-            "classes": self.classes_.tolist(),
+            "classes": for_a_header(self.classes_),
             "classes_given": self.classes is not None,
             "features": self.n_features_in_,
             "columns": self._columns,

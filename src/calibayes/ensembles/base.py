@@ -15,7 +15,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from calibayes._errors import warn
 from calibayes._settings import NonNegative, Settings, schema_of, seed_of, validate
-from calibayes.files.model_file import Arrays, Format
+from calibayes.files.model_file import Arrays, Format, for_a_header
 from calibayes.predictions import ArrayLike, Floats, row_blocks, to_numpy
 
 if TYPE_CHECKING:
@@ -41,7 +41,7 @@ class DeepEnsemble(BaseEstimator):  # type: ignore[misc]
             "task": self._task,
             "settings": self._settings().model_dump(mode="json", exclude={"device"}),
             **{
-                key: getattr(self, name).tolist()
+                key: for_a_header(getattr(self, name))
                 for key, name in (("classes", "classes_"), ("columns", "feature_names_in_"))
                 if hasattr(self, name)
             },

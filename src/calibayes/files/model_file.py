@@ -60,3 +60,14 @@ class Format:
                 f"{path} has format version {version}, and this calibayes reads up to version "
                 f"{self.version}. Upgrade calibayes."
             )
+
+
+def for_a_header(names: NDArray[Any]) -> list[str | float]:
+    """Class or column names, if JSON will give them back as they are."""
+    listed = list(names.tolist())
+    if names.dtype.kind in "mM" or not all(isinstance(each, str | int | float) for each in listed):
+        raise InputError(
+            f"Only names that are text or numbers can be saved, not {names[0]!r}. Convert them, "
+            "and fit again."
+        )
+    return listed
