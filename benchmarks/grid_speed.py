@@ -11,6 +11,7 @@ from itertools import pairwise
 
 import numpy as np
 import torch
+from printing import heading, row
 from torch import nn
 from torch.nn.functional import cross_entropy, linear
 
@@ -61,35 +62,34 @@ def multiply_rate():
 
 
 def milliseconds(classes, hidden, epochs):
-    """Per model and step: the loop's, and ours with 10 samples and with 1."""
+    """Per model: a step of the loop's, ours with 10 samples and with 1, and what we spend once."""
     rng = np.random.default_rng(0)
     logits = 3 * rng.standard_normal((ROWS, classes), np.float32)
     labels = (logits + rng.gumbel(size=logits.shape)).argmax(axis=1)
     data = *map(torch.tensor, (logits, labels)), (classes, hidden, classes)
 
-    def ours(samples):
+    def ours(samples, epochs):
         settings = {"hidden": hidden, "epochs": epochs, "train_samples": samples}
-        cb.fit_many([cb.DecoupledBNN(beta=beta, **settings) for beta in BETAS], logits, labels)
+        grid = [cb.DecoupledBNN(beta=beta, **settings) for beta in BETAS]
+        return seconds(cb.fit_many, grid, logits, labels)
 
     def turn():
+        """A short fit is taken off a long one, which leaves the steps."""
         plain = sum(seconds(plain_fit, *data, beta, epochs) for beta in BETAS)
-        return plain, seconds(ours, 10), seconds(ours, 1)
+        ten, one = ours(10, 1 + epochs) - ours(10, 1), ours(1, 1 + epochs) - (short := ours(1, 1))
+        return *np.divide([plain, ten, one], epochs * ROWS / BATCH), short - one / epochs
 
-    return (
-        1000 * np.median([turn() for _ in range(3)], axis=0) / (len(BETAS) * epochs * ROWS / BATCH)
-    )
+    return 1000 * np.median([turn() for _ in range(3)], axis=0) / len(BETAS)
 
 
 cb.DecoupledBNN(epochs=1).fit([[2, 0], [0, 2]], [0, 1])  # so that no import is timed
 plain_fit(torch.ones(1, 2), torch.zeros(1).long(), (2, 2, 2), 1, 1)
-print(
-    "| Classes, hidden | Loop, ms | 10 samples, ms | Times faster | 1 sample, ms | Times faster |"
-)
-print("|:--|--:|--:|--:|--:|--:|")
-for classes, hidden, epochs in ((10, 32, 4), (100, 128, 2)):
-    plain, ten, one = milliseconds(classes, hidden, epochs)
-    print(f"| {classes}, ({hidden},) | {plain:.2f} | {ten:.3f} | {plain / ten:.1f} ", end="")
-    print(f"| {one:.3f} | {plain / one:.1f} |", flush=True)
+OURS = "10 samples, ms", "Times faster", "1 sample, ms", "Times faster", "Once a fit, ms"
+heading("Classes, hidden", "Loop, ms", *OURS)
+for classes, hidden, epochs in ((10, 32, 10), (100, 128, 5)):
+    plain, ten, one, once = milliseconds(classes, hidden, epochs)
+    cells = (cell for each in (ten, one) for cell in (f"{each:.3f}", f"{plain / each:.1f}"))
+    row(f"{classes}, ({hidden},)", f"{plain:.2f}", *cells, f"{once:.0f}")
 # Each layer has two products forwards and two for its weights, and the second two for its input.
 rate, peak = 2 * BATCH * classes * hidden * (4 + 6 * 10) / (ten / 1000), multiply_rate()
 print(
