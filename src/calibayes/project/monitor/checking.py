@@ -45,23 +45,28 @@ def _checked(held: Session, inbox: Inbox) -> Entry:
     like = memory.calibrator._reference("the champion")
     entry.notes = inbox.read(ledger, book, held.params.monitor.read, like, champion.shape)
 
-    def scored(model: Model, rows: Found) -> Floats:
-        """NaN for score files' rows, if it is not the network that gave them."""
-        logits, is_image = np.full((len(rows.numbers), classes), np.nan), rows.is_image > 0
-        if len(images := rows.numbers[is_image]):
+    def scored(model: Model, *groups: Found) -> list[Floats]:
+        """Each group's logits. A row that is in several is scored once.
+
+        NaN for score files' rows, if it is not the network that gave them.
+        """
+        rows = Found(*map(np.concatenate, zip(*groups, strict=True)))
+        numbers, first = np.unique(rows.numbers, return_index=True)
+        logits, is_image = np.full((len(numbers), classes), np.nan), rows.is_image[first] > 0
+        if len(images := numbers[is_image]):
             network = load_ensemble(held.places.network(model.network), held.params.device)
             members = network.logits(book.images(images, model.shape), len(images))
             logits[is_image] = pooled(members.astype(np.float64), "logits")
         if model.network == champion.network and not is_image.all():
-            logits[~is_image] = book.logits(rows.numbers[~is_image])
-        return logits
+            logits[~is_image] = book.logits(numbers[~is_image])
+        return [logits[np.searchsorted(numbers, each.numbers)] for each in groups]
 
     labelled, rival = book.newly_labelled(), None
     entry.notes += [f"{count:,} {what}." for what, count in book.oddities.items() if count]
     if entry.challenger and memory.trial and memory.trial.normal:
-        rival = scored(ledger.model(entry.challenger), labelled)
-    rows = scored(champion, labelled), labelled.labels, labelled.arrived
-    memory, entry.check = advance(memory, scored(champion, book.new()), *rows, rival)
+        [rival] = scored(ledger.model(entry.challenger), labelled)
+    new, logits = scored(champion, book.new(), labelled)
+    memory, entry.check = advance(memory, new, logits, labelled.labels, labelled.arrived, rival)
     _follow(held, entry, entry.check, memory, champion)
     if entry.check.action == "retrain":
         entry.notes.append(_ask_for_a_network(entry, memory, book, champion))
