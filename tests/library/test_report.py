@@ -12,6 +12,7 @@ import calibayes as cb
 from calibayes.metrics.assessment import Effect, Groups
 from calibayes.metrics.rows import Scored
 from calibayes.metrics.scores import checked
+from calibayes.report.figures import draw_lines
 from calibayes.report.page import write_page
 from calibayes.report.verdict import verdict
 from synthetic import draw_labels, overconfident
@@ -65,6 +66,14 @@ def test_the_verdict_seldom_blames_a_calibrated_model():
     samples = (overconfident(300, temperature=1, seed=seed) for seed in range(60))
     effects = (Effect.of(scored(softmax(z, axis=1), labels)) for z, labels in samples)
     assert sum(bool(re.search("confident|miscal", verdict(each)[0])) for each in effects) <= 3
+
+
+def test_a_line_keeps_its_colour_where_others_are_missing():
+    both, one = Figure().subplots(2)
+    line, names = ([1, 2], [3, 4]), ["single", "ensemble"]
+    draw_lines(both, "nll", dict.fromkeys(names, line), among=names)
+    draw_lines(one, "nll", {"ensemble": line}, among=names)
+    assert both.lines[0].get_color() != both.lines[1].get_color() == one.lines[0].get_color()
 
 
 def test_the_figures_draw_the_metrics_on_the_axis_given():

@@ -1,6 +1,6 @@
 """The tables and figures of shift and of ensembles: for one data set, and for several together."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -79,20 +79,26 @@ def _sections(
     sizes: Mapping[str, Curves],
     rows: int,
 ) -> Iterator[Section]:
+    names = list({**drawn, **sizes})
     if sizes:
+        figure = _against(
+            "members", "Test rows against the ensemble's size", "members", sizes, names
+        )
         yield Section(
             "Against the number of members",
             "Uncalibrated, on all test rows. Each size is a mean over ensembles of that size. The "
             "Brier score is summed over the classes.",
-            [_members_figure(sizes), *(_members_table(sizes[name], name) for name in sizes)],
+            [figure, *(_members_table(sizes[name], name) for name in sizes)],
         )
     if corruptions := {name for each in subjects.values() for name in each.corrupted} - {CLEAN}:
+        curves = {name: each.by_severity() for name, each in drawn.items()}
+        figure = _against("shift", "Test images under corruption", "severity", curves, names)
         yield Section(
             "Under shift",
             f"Means over the corruptions {', '.join(sorted(corruptions))}, on up to {rows:,} test "
             "images. Severity 0 is the clean images. Calibrators were fitted on clean ones, and "
             "none was chosen by these figures. An image takes so many passes through a network.",
-            [_severity_figure(drawn), *(_severity_table(subjects, name) for name in MEASURES)],
+            [figure, *(_severity_table(subjects, name) for name in MEASURES)],
         )
     if found := _with_unfamiliar(subjects):
         yield Section(
@@ -103,7 +109,7 @@ def _sections(
             [
                 _unfamiliar_table(found),
                 _entropy_figure(_with_unfamiliar(drawn)),
-                _mixed_figure(_with_unfamiliar(drawn)),
+                _mixed_figure(_with_unfamiliar(drawn), names),
             ],
         )
 
@@ -160,26 +166,20 @@ def _unfamiliar_table(found: Mapping[str, Unfamiliar]) -> TextTable:
     return TextTable(["", "AUROC", "Mean entropy, known", "Mean entropy, unfamiliar"], rows)
 
 
-def _against(name: str, title: str, x: str, curves: Mapping[str, Curves]) -> Figure:
+def _against(
+    name: str, title: str, x: str, curves: Mapping[str, Curves], among: Sequence[str]
+) -> Figure:
     first = next(iter(curves.values()))
     measures = [key for key in first if key != x and all(key in each for each in curves.values())]
     figure, axes = figures.panels(len(measures), title, across=2, size=_SIZE)
     for axis, measure in zip(axes, measures, strict=True):
-        figures.draw_lines(axis, measure, {k: (v[x], v[measure]) for k, v in curves.items()})
+        lines = {key: (each[x], each[measure]) for key, each in curves.items()}
+        figures.draw_lines(axis, measure, lines, among=among)
         figures.whole_x(axis, x.capitalize())
         axis.set_ylim(bottom=max(0, axis.get_ylim()[0]))
     figures.legend_below(figure)
     figure.set_label(name)
     return figure
-
-
-def _severity_figure(subjects: Mapping[str, Subject]) -> Figure:
-    curves = {name: each.by_severity() for name, each in subjects.items()}
-    return _against("shift", "Test images under corruption", "severity", curves)
-
-
-def _members_figure(sizes: Mapping[str, Curves]) -> Figure:
-    return _against("members", "Test rows against the ensemble's size", "members", sizes)
 
 
 def _entropy_figure(found: Mapping[str, Unfamiliar]) -> Figure:
@@ -199,12 +199,12 @@ def _entropy_figure(found: Mapping[str, Unfamiliar]) -> Figure:
     return figure
 
 
-def _mixed_figure(found: Mapping[str, Unfamiliar]) -> Figure:
+def _mixed_figure(found: Mapping[str, Unfamiliar], among: Sequence[str]) -> Figure:
     figure, axes = figures.panels(2, "Accuracy on known and unfamiliar images, mixed", size=_SIZE)
     labels = {"threshold": "Least confidence to keep an image", "coverage": "Share that is kept"}
     for axis, (x, label) in zip(axes, labels.items(), strict=True):
         lines = {name: (each.mixed[x], each.mixed["accuracy"]) for name, each in found.items()}
-        figures.draw_lines(axis, "accuracy", lines)
+        figures.draw_lines(axis, "accuracy", lines, among=among)
         axis.set_xlabel(label)
     figures.legend_below(figure)
     figure.set_label("confidence")

@@ -62,9 +62,14 @@ def draw_lines(
     lines: Mapping[str, Line],
     levels: Mapping[str, float] | None = None,
     marked: Mapping[str, float] | None = None,
+    among: Sequence[str] = (),
 ) -> None:
-    """A measure against a setting: `lines`, flat `levels` to compare with, and a `marked` x."""
-    for index, (name, (x, y)) in enumerate(lines.items()):
+    """A measure against a setting: `lines`, flat `levels` to compare with, and a `marked` x.
+
+    A line's place `among` all the names on a page gives it one colour in every figure.
+    """
+    for name, (x, y) in lines.items():
+        index = [*among, *lines].index(name)
         colour, style = f"C{index}", _LINE_STYLES[index // 10 % len(_LINE_STYLES)]
         axis.plot(x, y, style + ("" if marked else "o"), color=colour, label=name, markersize=4)
         if marked:
