@@ -1,0 +1,65 @@
+"""Whether a check slows as its history grows: the inbox, the step, the ledger, the page and MLflow.
+
+python benchmarks/check_time.py
+"""
+
+import io
+import os
+import subprocess
+import sys
+import time
+from contextlib import chdir, redirect_stdout
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import pandas as pd
+from printing import heading, row
+
+from calibayes.project.monitor.checking import check
+from calibayes.project.params import load_params
+from calibayes.project.scaffold import create_project
+
+CHECKS, ROWS, CLASSES, TIMED = (50, 250, 500, 1000), 1000, 10, 25
+PARAMS = """
+seed: 0
+datasets: {mine: {scores: {validation: validation.parquet, test: test.parquet}}}
+train: {}
+fit: {temperature: {}}
+select_k: {}
+evaluate: {}
+"""
+
+
+def write_batch(path, number):
+    random = np.random.default_rng(number)
+    honest = random.normal(scale=2, size=(ROWS, CLASSES))
+    labels = (honest + random.gumbel(size=honest.shape)).argmax(axis=1)
+    frame = pd.DataFrame(2 * honest).add_prefix("logit_")
+    frame.assign(id=number * ROWS + np.arange(ROWS), label=labels).to_parquet(path)
+    os.utime(path, (0, 0))  # or the check waits for the file to settle
+
+
+def timed_check(params, number):
+    write_batch(params.places.inbox / "batch.parquet", number)
+    start = time.perf_counter()
+    with redirect_stdout(io.StringIO()):
+        entry = check(params)
+    assert entry.check.evidence["labelled_rows"] == ROWS
+    return time.perf_counter() - start
+
+
+with TemporaryDirectory() as folder, chdir(folder):
+    create_project(Path(folder), "default")
+    Path("params.yaml").write_text(PARAMS)
+    for number, split in enumerate(("validation", "test")):
+        write_batch(f"{split}.parquet", number)
+    subprocess.run([sys.executable, "-m", "dvc", "repro"], check=True, capture_output=True)
+    params = load_params()
+    params.places.inbox.mkdir(parents=True)
+    seconds = [timed_check(params, number + 2) for number in range(CHECKS[-1])]
+
+medians = [np.median(seconds[count - TIMED : count]) for count in CHECKS]
+heading("Checks so far", "Rows", "Seconds a check", "Ratio to the first")
+for count, median in zip(CHECKS, medians, strict=True):
+    row(count, f"{count * ROWS:,}", f"{median:.2f}", f"{median / medians[0]:.2f}")
