@@ -1,6 +1,6 @@
 """Whether a check slows as its history grows: the inbox, the step, the ledger, the page and MLflow.
 
-python benchmarks/check_time.py
+OMP_NUM_THREADS=1 python benchmarks/check_time.py
 """
 
 import io
@@ -15,12 +15,13 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import pandas as pd
 from printing import heading, row
+from sklearn.linear_model import LogisticRegression
 
 from calibayes.project.monitor.checking import check
 from calibayes.project.params import load_params
 from calibayes.project.scaffold import create_project
 
-CHECKS, ROWS, CLASSES, TIMED = (50, 250, 500, 1000), 1000, 10, 25
+CHECKS, ROWS, CLASSES, TIMED = (50, 250, 500, 1000), 1000, 10, 40
 PARAMS = """
 seed: 0
 datasets: {mine: {scores: {validation: validation.parquet, test: test.parquet}}}
@@ -40,13 +41,17 @@ def write_batch(path, number):
     os.utime(path, (0, 0))  # or the check waits for the file to settle
 
 
-def timed_check(params, number):
-    write_batch(params.places.inbox / "batch.parquet", number)
+def timed_pair(params, number):
+    """A peer with no history runs before each check, since a machine's speed drifts."""
+    write_batch(path := params.places.inbox / "batch.parquet", number)
     start = time.perf_counter()
+    frame = pd.read_parquet(path)
+    LogisticRegression().fit(frame.filter(like="logit_"), frame.label)
+    between = time.perf_counter()
     with redirect_stdout(io.StringIO()):
         entry = check(params)
     assert entry.check.evidence["labelled_rows"] == ROWS
-    return time.perf_counter() - start
+    return time.perf_counter() - between, between - start
 
 
 with TemporaryDirectory() as folder, chdir(folder):
@@ -57,9 +62,9 @@ with TemporaryDirectory() as folder, chdir(folder):
     subprocess.run([sys.executable, "-m", "dvc", "repro"], check=True, capture_output=True)
     params = load_params()
     params.places.inbox.mkdir(parents=True)
-    seconds = [timed_check(params, number + 2) for number in range(CHECKS[-1])]
+    seconds = np.array([timed_pair(params, number + 2) for number in range(CHECKS[-1])])
 
-medians = [np.median(seconds[count - TIMED : count]) for count in CHECKS]
-heading("Checks so far", "Rows", "Seconds a check", "Ratio to the first")
-for count, median in zip(CHECKS, medians, strict=True):
-    row(count, f"{count * ROWS:,}", f"{median:.2f}", f"{median / medians[0]:.2f}")
+heading("Checks so far", "Rows", "Seconds a check", "Ratio to the peer")
+for count in CHECKS:
+    ours, peer = seconds[count - TIMED : count].T
+    row(count, f"{count * ROWS:,}", f"{np.median(ours):.2f}", f"{np.median(ours / peer):.1f}")
