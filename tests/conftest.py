@@ -1,9 +1,14 @@
 import os
+import sys
+import warnings
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import settings
 
 import calibayes.project  # noqa: F401  (turns telemetry off before any tool is imported)
+from calibayes._progress import log
+from calibayes.cli import main
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -24,3 +29,26 @@ def _no_outside_services(tmp_path_factory):
             patch.setenv(f"GIT_{role}_NAME", "tests")
             patch.setenv(f"GIT_{role}_EMAIL", "tests@localhost")
         yield
+
+
+@pytest.fixture
+def run_cli(monkeypatch, capsys):
+    """Run the command in this process, and check its exit status."""
+
+    def run(line, status=0):
+        with monkeypatch.context() as patch, pytest.raises(SystemExit) as ending:  # noqa: PT012
+            patch.setattr(sys, "argv", ["calibayes", *line.split()])
+            patch.setattr(log, "handlers", [])
+            for owner, name in (
+                (log, "propagate"),
+                (warnings, "showwarning"),
+                (sys, "unraisablehook"),
+            ):
+                patch.setattr(owner, name, getattr(owner, name))  # so that it is put back
+            main()
+            sys.exit(0)
+        out, err = capsys.readouterr()
+        assert ending.value.code == status, out + err
+        return SimpleNamespace(out=out, err=err, text=" ".join(out.split()))
+
+    return run

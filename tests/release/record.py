@@ -1,0 +1,179 @@
+"""Record what a release promises, for the tests beside this file to hold later ones to.
+
+In an environment that has the release installed:
+
+    PYTHONPATH=tests python -m release.record tests/stored/COMMIT
+"""
+
+import json
+import pickle
+import shutil
+import subprocess
+import sys
+import tarfile
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import torch
+
+import calibayes as cb
+from calibayes.calibrators.methods import METHODS
+from calibayes.vision.images import Images, writing_images
+from calibayes.vision.recipe import Recipe
+from calibayes.vision.training import Trainer
+from release import surface
+from synthetic import of_classes
+
+CLASSES = ["dog", "cat", "bird", "fish"]
+RECIPE = {"architecture": "vgg", "epochs": 2, "batch_size": 10}
+PARAMS = """\
+seed: 0
+datasets: {mine: {scores: {validation: validation.csv, test: test.csv}}}
+train: {}
+fit: {temperature: {}, vector: {}}
+select_k: {}
+evaluate: {}
+shift: {}
+monitor: {method: vector}
+"""
+#: Commands whose JSON is public. They run in the recorded project.
+JSON_COMMANDS = (
+    "evaluate test.csv --json",
+    "evaluate test.csv --json --model monitor/mine/champion.safetensors",
+    "compare validation.csv test.csv --json --method temperature",
+    "status --json",
+)
+APPLY = "apply bayesian.safetensors test.csv -o applied.csv --min-confidence 0.5"
+
+
+def rows(seed, count=300, scale=2):
+    logits, labels = of_classes(count, np.random.default_rng(seed))
+    return (scale * logits).round(3), labels
+
+
+def write_batch(path, seed, scale=2):
+    logits, labels = rows(seed, scale=scale)
+    table = pd.DataFrame(logits, columns=[f"logit_{name}" for name in CLASSES])
+    ids = 1000 * seed + np.arange(len(table))
+    path.parent.mkdir(parents=True, exist_ok=True)
+    table.assign(id=ids, label=np.array(CLASSES)[labels]).to_csv(path, index=False)
+
+
+def tiny_images(path):
+    pixels = np.random.default_rng(0).integers(256, size=(20, 4, 4, 1), dtype=np.uint8)
+    with writing_images(path, np.arange(20) % 4, np.array(CLASSES), (4, 4, 1)) as write:
+        write(pixels)
+    return Images(path)
+
+
+def record_estimators(into):
+    """Each as its own file and as a pickle, with its answers."""
+    (logits, labels), new = rows(0), rows(1, 3)[0]
+    short = {"decoupled": {"hidden": (3,), "epochs": 5, "samples": 20}}
+    fitted = {
+        name: method(classes=CLASSES, **short.get(name, {})).fit(logits, labels)
+        for name, method in METHODS.items()
+    }
+    fitted["adapted"] = fitted["vector"].adapt_priors(priors=[5, 1, 1, 1])
+    small = {"members": 2, "hidden": (3,), "epochs": 2}
+    fitted["classifier"] = cb.DeepEnsembleClassifier(**small).fit(logits, labels)
+    fitted["regressor"] = cb.DeepEnsembleRegressor(**small).fit(logits, labels)
+    answers = {}
+    for name, each in fitted.items():
+        each.save(into / f"{name}.safetensors")
+        (into / f"{name}.pickle").write_bytes(pickle.dumps(each))
+        answers[name] = {
+            "output": getattr(each, "predict_proba", each.predict)(new).tolist(),
+            "attributes": sorted(key for key in vars(each) if not key.startswith("_")),
+        }
+    return {"inputs": new.tolist(), "answers": answers}
+
+
+def record_monitor(into):
+    """A state in mid-trial, and the check that follows it."""
+    logits, labels = rows(0, 200)
+    calibrator = cb.TemperatureScaling().fit(logits, labels)
+    state = cb.shift.start(calibrator, logits, labels, method="vector")
+    state, _ = cb.shift.step(state, rows(1, scale=18)[0], cb.shift.Labelled(*rows(1, scale=18)))
+    state.save(into / "monitor.safetensors")
+    (into / "monitor.pickle").write_bytes(pickle.dumps(state))
+    return vars(next_check(state))
+
+
+def next_check(state):
+    logits, labels = rows(2, scale=18)
+    return cb.shift.step(state, logits, cb.shift.Labelled(logits, labels))[1]
+
+
+def record_network(into):
+    """A checkpoint after the first of two epochs, and the network after both."""
+    images, checkpoint = tiny_images(into / "images.npz"), into / "checkpoint.safetensors"
+    trainer = Trainer(images, images, Recipe(**RECIPE), 0, checkpoint, torch.device("cpu"))
+    [first, _] = (checkpoint.read_bytes() for _ in trainer.epochs())
+    checkpoint.write_bytes(first)
+    trainer.network.save(into / "network/vgg.safetensors", images.classes)
+    summary = {"members": [{"key": "0", "settings": RECIPE, "history": {}}], "draws": 0}
+    (into / "network/summary.json").write_text(json.dumps(summary))
+    return trainer.network.logits(images)[:3].tolist()
+
+
+def record_project(into):
+    """One that `init` made, `dvc repro` ran and the monitor checked twice."""
+    project, programs = Path(tempfile.mkdtemp()) / "project", Path(sys.executable).parent
+
+    def run(line, folder=project):
+        program, *arguments = line.split()
+        done = subprocess.run([programs / program, *arguments], cwd=folder, stdout=subprocess.PIPE)
+        done.check_returncode()
+        return done.stdout
+
+    run("calibayes init project", project.parent)
+    library = Path(cb.__file__).parent
+    shutil.copytree(library.parents[1] / "presets", project / "presets")
+    shutil.copy(project / "params.yaml", project / "presets/default.yaml")
+    (project / "params.yaml").write_text(PARAMS)
+    shutil.copy(project / "params.yaml", project / "presets/recorded.yaml")
+    shutil.copy(library / "project/tracking/served_pair.py", project)
+    shutil.copy(into / "anchored.safetensors", project / "bayesian.safetensors")
+    write_batch(project / "validation.csv", 1)
+    write_batch(project / "test.csv", 2)
+    run("dvc repro")
+    for number, scale in ((3, 2), (4, 18)):
+        write_batch(project / f"monitor/mine/inbox/{number}.csv", number, scale)
+        run("python -m flows.retrain")
+    run(f"calibayes {APPLY}")
+    found = {
+        "params": {p.name: surface.parsed_params(p) for p in sorted(project.glob("presets/*"))},
+        "json": {c: surface.json_shape(json.loads(run(f"calibayes {c}"))) for c in JSON_COMMANDS},
+        "status": json.loads(run("calibayes status --json")),
+    }
+
+    for path in project.glob("mlruns/**/MLmodel"):  # they name the folder that calibayes is in
+        path.write_text(path.read_text().replace(str(library), "calibayes"))
+
+    def without_bulk(member):
+        """Pictures, caches, and each registered model's copy of the library."""
+        parts = set(Path(member.name).parts)
+        skipped = {".git", ".calibayes", "cache", "tmp", "code", "figures", "done", "__pycache__"}
+        return None if parts & skipped or member.name.endswith(".html") else member
+
+    with tarfile.open(into / "project.tar.xz", "w:xz") as archive:
+        archive.add(project, ".", filter=without_bulk)
+    return found
+
+
+if __name__ == "__main__":
+    (folder := Path(sys.argv[1]).resolve()).mkdir(parents=True)
+    recorded = {
+        "python": surface.python_names(),
+        "flags": surface.flags(),
+        "estimators": record_estimators(folder),
+        "next check": record_monitor(folder),
+        "network": record_network(folder),
+        **record_project(folder),
+    }
+    for key, value in recorded.items():
+        text = json.dumps(value, indent=1) if key in ("python", "flags") else json.dumps(value)
+        (folder / f"{key.replace(' ', '-')}.json").write_text(text + "\n")

@@ -1,0 +1,126 @@
+"""What programs can see of calibayes, as nested dicts that JSON can hold.
+
+`record.py` stores these at a release, and the tests compare today's with them.
+"""
+
+import dataclasses
+import inspect
+import json
+from importlib import import_module
+
+from pydantic import BaseModel
+
+from calibayes.cli import app
+from calibayes.project.params import load_params
+
+PUBLIC_MODULES = ("", ".gvi", ".metrics", ".plots", ".shift")
+
+#: What the scripts that `init` copies import, and users who edit those scripts call.
+CALLED_BY_SCRIPTS = {
+    "flow": "is_passing reproduce run_from_terminal stage_graph",
+    "params": "load_params",
+    "stage": "run_stage",
+    "workspace": "only_run_here",
+    "monitor.checking": "check",
+    "monitor.replay": "replay",
+    "monitor.retraining": "is_asked_for retrain",
+    "monitor.scheduling": "announce check_or_serve",
+    "steps.check": "check",
+    "steps.corrupt": "corrupt",
+    "steps.download": "download",
+    "steps.evaluate": "evaluate",
+    "steps.fit": "fit",
+    "steps.logits": "logits",
+    "steps.report": "report",
+    "steps.select_k": "select_k",
+    "steps.shift": "shift",
+    "steps.track": "track",
+    "steps.train": "train",
+}
+
+
+def python_names():
+    modules = {
+        f"calibayes{name}": import_module(f"calibayes{name}").__all__ for name in PUBLIC_MODULES
+    }
+    modules |= {f"calibayes.project.{k}": v.split() for k, v in CALLED_BY_SCRIPTS.items()}
+    return {
+        f"{module}.{name}": _describe(getattr(import_module(module), name))
+        for module, names in modules.items()
+        for name in names
+    }
+
+
+def _describe(value):
+    if inspect.ismodule(value):
+        return {}
+    if not inspect.isclass(value):
+        return _signature(value)
+    if issubclass(value, Exception):
+        return {base.__name__: "base" for base in value.__mro__}
+    members = {
+        name: _signature(member) if inspect.isroutine(member) else {}
+        for name, member in inspect.getmembers(value)
+        if not name.startswith("_")
+        and getattr(getattr(member, "fget", member), "__module__", "").startswith("calibayes")
+    }
+    return {"()": _signature(value), **members}
+
+
+def _signature(function):
+    """Each parameter's position, unless it has only a name, and its default."""
+    described = {}
+    for position, (name, each) in enumerate(inspect.signature(function).parameters.items()):
+        by_name = each.kind is each.KEYWORD_ONLY
+        default = "required" if each.default is each.empty else repr(each.default)
+        described[name] = f"{'keyword' if by_name else position}, {default}"
+    return described
+
+
+def flags():
+    commands, usual = [name for name in app if not name.startswith("-")], app.default_parameter
+    return {
+        command: {
+            name: "required" if argument.required else repr(argument.field_info.default)
+            for argument in app[command].assemble_argument_collection(default_parameter=usual)
+            if not argument.children
+            for name in argument.names
+        }
+        for command in commands
+    }
+
+
+def parsed_params(path):
+    """Every key of a params file with its value, and the defaults of those that it leaves out."""
+    params = load_params(path)
+    blocks = {field.name: getattr(params, field.name) for field in dataclasses.fields(params)}
+    first_of_each_grid = {each.grid: each for each in reversed(params.fit)}
+    blocks |= {"fit": first_of_each_grid, "fits": len(params.fit), "given": None}
+    return json.loads(json.dumps(blocks, default=lambda x: BaseModel.model_dump(x, mode="json")))
+
+
+def json_shape(value):
+    """The keys of a JSON value, with the types of its leaves. A list's items are merged."""
+    if isinstance(value, dict):
+        return {key: json_shape(each) for key, each in value.items() if each is not None}
+    if isinstance(value, list):
+        shapes = [json_shape(each) for each in value]
+        if not shapes or not isinstance(shapes[0], dict):
+            return {"[]": shapes[0]} if shapes else {}
+        return {"[]": {key: each for shape in shapes for key, each in shape.items()}}
+    return "number" if type(value) in (int, float) else type(value).__name__
+
+
+def broken(released, today, path=""):
+    """What `released` has and `today` lacks or has changed. Optional additions break nothing."""
+    if not (isinstance(released, dict) and isinstance(today, dict)):
+        return [] if released == today else [f"{path}: was {released!r}, is {today!r}"]
+    faults = [f"{path}/{key}: is gone" for key in released if key not in today]
+    faults += [
+        f"{path}/{key}: is new and required"
+        for key, value in today.items()
+        if key not in released and isinstance(value, str) and value.endswith("required")
+    ]
+    for key in released.keys() & today.keys():
+        faults += broken(released[key], today[key], f"{path}/{key}")
+    return faults
