@@ -15,7 +15,7 @@ replay: $(INSTALLED)  ## the monitor, on a drifting stream
 test: $(INSTALLED)
 	$(BIN)/python -m pytest
 
-quick: $(INSTALLED)  ## the tests that start no pipeline and train no DenseNet
+quick: $(INSTALLED)  ## without the tests that start a pipeline or take seconds each
 	$(BIN)/python -m pytest -m "not slow"
 
 lint: $(INSTALLED)

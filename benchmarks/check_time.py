@@ -43,7 +43,7 @@ def write_batch(path, number):
 
 def timed_pair(params, number):
     """A peer with no history runs before each check, since a machine's speed drifts."""
-    write_batch(path := params.places.inbox / "batch.parquet", number)
+    write_batch(path := params.monitor_paths.inbox / "batch.parquet", number)
     start = time.perf_counter()
     frame = pd.read_parquet(path)
     LogisticRegression().fit(frame.filter(like="logit_"), frame.label)
@@ -61,7 +61,7 @@ with TemporaryDirectory() as folder, chdir(folder):
         write_batch(f"{split}.parquet", number)
     subprocess.run([sys.executable, "-m", "dvc", "repro"], check=True, capture_output=True)
     params = load_params()
-    params.places.inbox.mkdir(parents=True)
+    params.monitor_paths.inbox.mkdir(parents=True)
     seconds = np.array([timed_pair(params, number + 2) for number in range(CHECKS[-1])])
 
 heading("Checks so far", "Rows", "Seconds a check", "Ratio to the peer")

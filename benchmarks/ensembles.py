@@ -16,15 +16,15 @@ from printing import heading, row
 from sklearn.base import clone
 
 import calibayes as cb
-from calibayes._devices import resolve
 from calibayes.ensembles.pooling import pooled
+from calibayes.execution.devices import resolve_device
 from calibayes.project.networks import load_ensemble
 from calibayes.project.params import load_params
 from calibayes.project.scaffold import create_project
-from calibayes.project.score_files import read_splits
 from calibayes.report import figures
+from calibayes.study.procedures import read_splits
 from calibayes.study.records import Results
-from calibayes.study.shifted import ShiftResults
+from calibayes.study.robustness import RobustnessResults
 from calibayes.vision.images import Images
 from calibayes.vision.training import Trainer
 
@@ -45,7 +45,7 @@ if not PROJECT.exists():
     (PROJECT / "params.yaml").write_text(text.replace("iar: mnist", f"iar: {UNFAMILIAR}"))
     subprocess.run([sys.executable, "-m", "dvc", "repro"], cwd=PROJECT, check=True)
 params, outputs = load_params(PROJECT / "params.yaml"), PROJECT / "outputs"
-shifts = {name: ShiftResults.load(outputs / name / "shift") for name in params.datasets}
+shifts = {name: RobustnessResults.load(outputs / name / "shift") for name in params.datasets}
 
 
 def seconds(work, *arguments):
@@ -62,7 +62,7 @@ def training_seconds(name):
     recipe, data = params.datasets[name].recipe(params.train), outputs / name / "data"
     splits = Images(data / "train.npz"), Images(data / "validation.npz")
     with TemporaryDirectory() as folder:
-        trainer = Trainer(*splits, recipe, 0, Path(folder, "last"), resolve("cpu"))
+        trainer = Trainer(*splits, recipe, 0, Path(folder, "last"), resolve_device("cpu"))
         return seconds(trainer.run_epoch, 0) * recipe.epochs * len(recipe.seeds(0))
 
 

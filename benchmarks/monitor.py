@@ -25,7 +25,7 @@ from streams import (
 )
 
 import calibayes as cb
-from calibayes.files.scores import ScoreFile
+from calibayes.scorefiles.reader import ScoreFile
 
 warnings.simplefilter("ignore")  # refusals are counted
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 import calibayes as cb
-from calibayes.files.scores import ScoreFile
+from calibayes.scorefiles.reader import ScoreFile
 
 WINDOWS, ROWS, LABELLED, DELAY, REFERENCE = 52, 1000, 500, 2, 5000
 

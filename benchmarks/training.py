@@ -15,12 +15,12 @@ import torch
 from torch.nn.functional import cross_entropy
 from torchvision.models import densenet121
 
-from calibayes._devices import resolve
+from calibayes.execution.devices import resolve_device
 from calibayes.vision.images import Images, writing_images
 from calibayes.vision.recipe import Recipe
 from calibayes.vision.training import Trainer
 
-DEVICE = resolve(sys.argv[1] if sys.argv[1:] else "auto")
+DEVICE = resolve_device(sys.argv[1] if sys.argv[1:] else "auto")
 CASES = (("7x7", 32, 128, 6), ("3x3", 32, 32, 2), ("7x7", 224, 8, 3))  # stem, size, batch, steps
 
 

@@ -7,12 +7,7 @@ from typing import Any
 
 from prefect import State, flow, get_run_logger, task
 
-from calibayes.project.flow import (
-    is_passing,
-    reproduce,
-    run_from_terminal,
-    stage_graph,
-)
+from calibayes.project.flow import is_transient, reproduce, run_from_terminal, stage_graph
 from calibayes.project.workspace import only_run_here
 
 
@@ -20,7 +15,7 @@ from calibayes.project.workspace import only_run_here
     task_run_name="{stage}",
     retries=2,
     retry_delay_seconds=[2, 15],
-    retry_condition_fn=lambda task, run, state: is_passing(state.result(raise_on_failure=False)),
+    retry_condition_fn=lambda task, run, state: is_transient(state.result(raise_on_failure=False)),
     persist_result=False,  # DVC decides what needs to run again
 )
 def repro(stage: str) -> None:

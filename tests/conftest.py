@@ -1,3 +1,4 @@
+import gc
 import os
 import sys
 import warnings
@@ -7,11 +8,37 @@ import pytest
 from hypothesis import settings
 
 import calibayes.project  # noqa: F401  (turns telemetry off before any tool is imported)
-from calibayes._progress import log
 from calibayes.cli import main
+from calibayes.execution.progress import log
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    """Workers and their children get one thread each: two torches on two cores crawl otherwise."""
+    if config.getoption("numprocesses", None):
+        os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each stage compiles the library anew
+    sys.dont_write_bytecode = False
+    gc.set_threshold(50_000)
+
+
+def pytest_ignore_collect(collection_path, config):
+    """`make quick` does not import files that hold only slow tests, nor so MLflow and Prefect."""
+    if config.getoption("markexpr") == "not slow" and collection_path.suffix == ".py":
+        return "\npytestmark = pytest.mark.slow" in collection_path.read_text("utf-8") or None
+    return None
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or every collection, and the exit, walks all that the libraries imported
+
+
+def pytest_collection_modifyitems(items):
+    """The files with slow tests go first, so that the workers end together."""
+    slow = {item.path for item in items if item.get_closest_marker("slow")}
+    items.sort(key=lambda item: item.path not in slow)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -35,7 +62,7 @@ def _no_outside_services(tmp_path_factory):
 def run_cli(monkeypatch, capsys):
     """Run the command in this process, and check its exit status."""
 
-    def run(line, status=0):
+    def run(line, status=0, main=main):
         with monkeypatch.context() as patch, pytest.raises(SystemExit) as ending:  # noqa: PT012
             patch.setattr(sys, "argv", ["calibayes", *line.split()])
             patch.setattr(log, "handlers", [])

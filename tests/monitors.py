@@ -2,28 +2,20 @@
 
 import os
 import time
-from importlib import import_module
 
 import numpy as np
 import pandas as pd
 
 from calibayes.project.params import load_params
-from calibayes.project.tracking import runs
 from projects import new_project
 from synthetic import of_classes
 
 CLASSES = ["dog", "cat", "bird", "fish"]
-
-
-def run_stages(stages=("download", "train", "logits", "fit", "select_k")):
-    params = load_params()
-    for stage in stages:
-        with runs.working_on(stage):
-            import_module(f"stages.{stage}").main(params, params.places.dataset)
+UP_TO_SELECTION = ("download", "train", "logits", "fit", "select_k")
 
 
 def score_project(folder):
-    """Call `run_stages` in it."""
+    """Call `run_stages(UP_TO_SELECTION)` in it."""
     new_project(folder, fit="{temperature: {}}", monitor="{method: vector}")
     for seed, split in enumerate(("validation", "test")):
         logits, labels = of_classes(1000, np.random.default_rng(seed))
@@ -42,7 +34,7 @@ def settle(path):
 
 
 def drop(name, frame):
-    (path := load_params().places.inbox / name).parent.mkdir(parents=True, exist_ok=True)
+    (path := load_params().monitor_paths.inbox / name).parent.mkdir(parents=True, exist_ok=True)
     if isinstance(frame, str):
         path.write_text(frame)
     else:

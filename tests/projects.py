@@ -8,12 +8,16 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager, suppress
+from functools import cache
+from importlib import import_module
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
-from mlflow import MlflowClient
 
+from calibayes.project.params import load_params
 from calibayes.project.scaffold import create_project
+from calibayes.project.stage import report_if_stopped
 from synthetic import overconfident
 
 REPOSITORY = Path(__file__).parents[1]
@@ -64,7 +68,27 @@ def new_project(folder, **blocks):
     create_project(folder, "default")
     write_params(folder, **blocks)
     write_score_files(folder)
+    (folder / "mlflow.db").write_bytes(_empty_mlflow_store())
     return folder
+
+
+@cache
+def _empty_mlflow_store():
+    """Its migrations take seconds, so all projects start from one copy."""
+    from calibayes.project.tracking.store import _create
+
+    with TemporaryDirectory() as folder:
+        _create(path := Path(folder, "mlflow.db"))
+        return path.read_bytes()
+
+
+def run_stages(stages=WORKING_STAGES, datasets=None):
+    """Call the stage scripts of the working directory's project, in this process."""
+    params = load_params()
+    for name in datasets or params.datasets:
+        for stage in stages:
+            with report_if_stopped(f"{stage}@{name}"):
+                import_module(f"stages.{stage}").main(params, name)
 
 
 def run(folder, *command, status=0, env=None):
@@ -121,6 +145,8 @@ def refusing_port():
 
 
 def tracking(folder):
+    from mlflow import MlflowClient  # the quick tests need none
+
     return MlflowClient(f"sqlite:///{folder}/mlflow.db")
 
 

@@ -2,14 +2,14 @@ import pytest
 
 from calibayes import metrics
 from calibayes.calibrators.methods import METHODS
-from calibayes.files.options import ReadOptions
-from calibayes.project.monitor.settings import Monitoring
+from calibayes.execution.runner import Compute
+from calibayes.monitoring.settings import Monitoring
 from calibayes.project.params import load_params
-from calibayes.project.score_files import ScorePaths, ScoreSource
-from calibayes.project.shift_settings import Shift
+from calibayes.scorefiles.options import ReadOptions
+from calibayes.scorefiles.source import ScorePaths, ScoreSource
 from calibayes.study.grid import _schema
-from calibayes.study.runner import Compute
 from calibayes.study.scoring import Evaluation, Selection
+from calibayes.vision.corruptions import CorruptionSettings
 from calibayes.vision.data.source import ImageSource
 from calibayes.vision.recipe import Recipe
 from projects import REPOSITORY, blocks, write_params
@@ -17,6 +17,7 @@ from projects import REPOSITORY, blocks, write_params
 PARAMS_PAGE = (REPOSITORY / "docs/params.md").read_text(encoding="utf-8")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("example", blocks("docs/library.md", "python"), ids=lambda _: "")
 def test_python_examples_run_and_calibrate(example, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -24,6 +25,7 @@ def test_python_examples_run_and_calibrate(example, tmp_path, monkeypatch):
     assert metrics.ece(names["probs"], names["y_held"]) < 0.08  # uncalibrated, it is about 0.2
 
 
+@pytest.mark.slow
 def test_the_ensembles_example_runs_and_covers(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     [example] = blocks("docs/ensembles.md", "python")
@@ -57,7 +59,7 @@ def test_params_examples_are_valid(example, tmp_path):
         Selection,
         Evaluation,
         Compute,
-        Shift,
+        CorruptionSettings,
         Monitoring,
         *map(_schema, METHODS),
     ],

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 
 from calibayes.metrics.assessment import Groups, Thresholds
 from calibayes.metrics.rows import Scored
-from calibayes.metrics.scores import checked
+from calibayes.metrics.scores import checked_probs
 from calibayes.predictions import ArrayLike
 from calibayes.report import diagrams
 
@@ -24,7 +24,16 @@ def reliability(
     classes: ArrayLike = None,
     color: str = diagrams.AFTER,
 ) -> Axes:
-    """Accuracy against confidence in each bin, with a 95% band. Below the line is overconfident."""
+    """Accuracy against confidence in each bin, with a 95% band. Below the line is overconfident.
+
+    Examples
+    --------
+    >>> from matplotlib.figure import Figure
+    >>> from calibayes import plots
+    >>> figure = Figure()
+    >>> _ = plots.reliability([0.9, 0.8, 0.6, 0.3], [1, 1, 0, 0], ax=figure.add_subplot())
+    >>> figure.savefig("reliability.png")
+    """
     groups = Groups.by_confidence(_rows(probs, labels, classes).forecasts, bins)
     diagrams.draw_reliability(ax := _axis(ax), groups, color)
     return ax
@@ -76,7 +85,7 @@ def worst_classes(
 
 
 def _rows(probs: ArrayLike, labels: ArrayLike, classes: ArrayLike) -> Scored:
-    return Scored.of(checked(probs, labels, classes))
+    return Scored.of(checked_probs(probs, labels, classes))
 
 
 def _axis(given: Axes | None) -> Axes:

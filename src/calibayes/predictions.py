@@ -1,6 +1,5 @@
 """Scores, labels, class names and weights, validated once. Private."""
 
-import hashlib
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -9,7 +8,7 @@ from typing import Any, Literal, NamedTuple, Self, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from calibayes._errors import BadRow, InputError
+from calibayes.errors import BadRow, InputError, explaining
 
 Floats: TypeAlias = NDArray[np.float64]
 Indices: TypeAlias = NDArray[np.int64]
@@ -67,7 +66,7 @@ class Predictions:
             self, scores=self.scores[rows], labels=self.labels[rows], weights=self.weights[rows]
         )
 
-    def counted(self) -> Self:
+    def with_count_weights(self) -> Self:
         """With weights that count rows, as priors and standard errors need.
 
         Whole numbers do. Any others are scaled to Kish's effective number, (sum w)^2 / sum w^2.
@@ -88,13 +87,6 @@ class Predictions:
     @property
     def label_names(self) -> NDArray[Any]:
         return self.classes[self.labels]
-
-    def digest(self) -> str:
-        """A hash of the content."""
-        digest = hashlib.sha256(repr([self.kind, self.classes.tolist()]).encode())
-        for array in (self.scores, self.labels, self.weights):
-            digest.update(np.ascontiguousarray(array).data)
-        return digest.hexdigest()
 
     def with_probabilities(self, probs: Floats) -> Self:
         return replace(self, scores=probs, kind="probabilities")
@@ -176,10 +168,8 @@ def checked_scores(
     One column stands for two classes, and is the second class's score. Unless one `is_sure`, logits
     that look like probabilities are refused.
     """
-    try:
+    with explaining("Scores must be numbers, in rows of equal length", TypeError, ValueError):
         matrix = to_numpy(scores).astype(np.float64, copy=False)
-    except (TypeError, ValueError) as error:
-        raise InputError(f"Scores must be numbers, in rows of equal length: {error}") from None
     if matrix.ndim == 1:
         matrix = matrix[:, None]
     if matrix.ndim != 2 or matrix.shape[1] == 0:
@@ -215,7 +205,7 @@ def column_order(given: Sequence[Any], wanted: Sequence[Any] | NDArray[Any]) -> 
     if len(missing) == len(wanted):
         return list(range(len(wanted)))
     if missing:
-        raise InputError(f"There is no column for {missing[0]!r} among {brief(given)}.")
+        raise InputError(f"There is no column for {missing[0]!r} among {short_list(given)}.")
     return [position[name] for name in wanted]
 
 
@@ -249,11 +239,11 @@ def _refuse_rows(bad: NDArray[np.bool_], values: NDArray[Any], rule: str, hint: 
     if bad.any():
         place = tuple(np.argwhere(bad)[0])
         found = np.asarray(values[place]).item()
-        row, *column = map(int, place)
-        raise BadRow(rule, row, found, hint, *column)
+        column = int(place[1]) if len(place) > 1 else None
+        raise BadRow(rule, int(place[0]), found, column, hint)
 
 
-def brief(names: Sequence[Any]) -> str:
+def short_list(names: Sequence[Any]) -> str:
     return ", ".join(map(repr, names[:10])) + (", ..." if len(names) > 10 else "")
 
 
@@ -264,7 +254,7 @@ def sums_to_one(matrix: Floats) -> NDArray[np.bool_]:
 
 
 def _check_probabilities(matrix: Floats) -> None:
-    hint = "Are these logits?"
+    hint = " Are these logits?"
     outside = (matrix < 0) | (matrix > 1 + 1e-6)
     _refuse_rows(outside, matrix, "Probabilities must lie in [0, 1]", hint)
     if matrix.shape[1] > 1:
@@ -325,7 +315,8 @@ def _label_columns(labels: NDArray[Any], names: NDArray[Any] | None, columns: in
         )
     position = {name: index for index, name in enumerate(names.tolist())}
     found = np.array([position.get(label, -1) for label in labels.tolist()], dtype=np.int64)
-    _refuse_rows(found < 0, labels, f"Labels must be among the classes {brief(names.tolist())}")
+    rule = f"Labels must be among the classes {short_list(names.tolist())}"
+    _refuse_rows(found < 0, labels, rule)
     return found
 
 

@@ -143,7 +143,7 @@ def test_top_classes_give_the_ece_of_the_full_scores(cli):
 
 
 def test_compare_ranks_every_method_on_the_test_file(cli, monkeypatch):
-    monkeypatch.setattr("calibayes.study.comparison._DECOUPLED_STEPS", 60)
+    monkeypatch.setattr("calibayes.calibrators.decoupled.costs._TRIAL_STEPS", 60)
     found = json.loads(cli("compare fit.csv test.csv --json --html out.html").out)
     entries = {each["method"]: each for each in found["methods"]}
     assert set(entries) == {*METHODS, "uncalibrated"} == {*get_args(Method), "uncalibrated"}
@@ -196,7 +196,11 @@ def test_npy_files_take_their_labels_from_flags(cli):
         ("fit fit.csv -o old.csv --set epoch=3", "Did you mean 'epochs'"),
         ("fit fit.csv -o old.csv --set epochs", "KEY=VALUE"),
         ("fit fit.csv -o old.csv --method temprature", "temperature"),
-        ("fit fit.csv -o old.csv --max-values 100", "limit"),
+        ("fit fit.csv -o old.csv --max-values 100", "raise --max-values"),
+        ("fit fit.csv -o old.csv --encoding latin-99", "must name a text encoding"),
+        ("fit fit.csv -o old.csv --encoding utf-32", "as utf-32. See --encoding."),
+        ("fit fit.csv -o old.csv --id-column di", "--id-column: there is no column 'di'"),
+        ("fit fit.csv -o old.csv --label-column=--scores", "no column '--scores'"),
         ("evaluate bad.csv --html old.csv", "line 402"),
         ("compare fit.csv fit.csv", "hold the same scores"),
         ("compare fit.csv test.csv --labels fit.csv", "once for each"),
@@ -213,6 +217,7 @@ def test_bad_input_ends_with_status_2_and_touches_nothing(line, message, cli):
     assert {path: path.read_bytes() for path in Path().iterdir()} == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("line", "unused"),
     [
@@ -252,3 +257,16 @@ def test_apply_corrects_for_the_files_own_mix_or_a_stated_one(cli):
     np.testing.assert_array_equal(probs, applied("biased.csv")[0])
     assert "left alone" in said
     assert "3 classes, but 2" in cli("apply model moved.csv --priors 1,1 -o out.npz", 2).err
+
+
+def test_a_fault_is_worded_as_the_flag_that_settles_it(cli):
+    table(*FIT).assign(label=FIT[1] + 1).to_csv("from1.csv", index=False)
+    assert "If so, pass --first-label 1." in cli("evaluate from1.csv", status=2).err
+    cli("evaluate from1.csv --first-label 1")
+
+
+def test_a_file_in_another_encoding_keeps_its_names(cli):
+    Path("russian.csv").write_text(Path("fit.csv").read_text().replace("dog", "пёс"), "cp1251")
+    cli("fit russian.csv -o m --method temperature --encoding cp1251")
+    cli("apply m russian.csv -o out.csv --encoding cp1251")
+    assert set(pd.read_csv("out.csv").predicted) == {"пёс", "'=cat", "bird"}

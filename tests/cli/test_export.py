@@ -1,5 +1,7 @@
 import json
 import sys
+from functools import partial
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +10,7 @@ import pytest
 from scipy.special import softmax
 
 import calibayes as cb
-import calibayes.files.onnx
+import calibayes.storage.onnx
 from synthetic import overconfident
 
 CALIBRATORS = {
@@ -27,6 +29,14 @@ FORMS = {
     "one logit": (2, "logits", lambda z: z[:, 1:] - z[:, :1]),
     "one probability": (2, "probabilities", lambda z: softmax(z, axis=1)[:, 1:]),
 }
+#: Tracing a network takes seconds, so each network's two variants share the forms between them.
+NETWORKS, OTHERS = list(CALIBRATORS)[:4], list(CALIBRATORS)[4:]
+slow = partial(pytest.param, marks=pytest.mark.slow)
+CASES = [
+    *product(OTHERS, FORMS),
+    *(slow(*each) for each in product(NETWORKS[::2], ["logits", "one probability"])),
+    *(slow(*each) for each in product(NETWORKS[1::2], ["one logit", "rounded probabilities"])),
+]
 
 
 def exported(calibrator, cli):
@@ -35,8 +45,7 @@ def exported(calibrator, cli):
     return onnxruntime.InferenceSession("model.onnx")
 
 
-@pytest.mark.parametrize("form", FORMS)
-@pytest.mark.parametrize("name", CALIBRATORS)
+@pytest.mark.parametrize(("name", "form"), CASES)
 def test_onnx_runtime_gives_the_calibrators_probabilities(name, form, cli):
     classes, kind, to_scores = FORMS[form]
     logits, labels = overconfident(classes=classes)
@@ -49,6 +58,7 @@ def test_onnx_runtime_gives_the_calibrators_probabilities(name, form, cli):
     assert session.get_outputs()[0].shape == ["rows", classes]
 
 
+@pytest.mark.slow
 def test_a_wide_calibrator_is_exported_with_its_class_names(cli):
     calibrator = cb.load(Path(__file__).parents[1] / "stored/anchored-v1-wide.safetensors")
     about = exported(calibrator, cli).get_modelmeta().custom_metadata_map
@@ -58,7 +68,7 @@ def test_a_wide_calibrator_is_exported_with_its_class_names(cli):
 
 def test_a_graph_that_disagrees_is_not_written(cli, monkeypatch):
     cb.TemperatureScaling().fit(*overconfident()).save("model")
-    monkeypatch.setattr(cb.TemperatureScaling, "_traced", lambda self, z: self._predict(1.001 * z))
+    monkeypatch.setattr(cb.TemperatureScaling, "_trace", lambda self, z: self._predict(1.001 * z))
     assert "differ from the calibrator's" in cli("export model -o model.onnx", status=2).err
     assert not Path("model.onnx").exists()
 
@@ -78,6 +88,6 @@ def test_what_cannot_be_exported_is_refused(calibrator, message, cli):
 def test_a_missing_extra_is_named(cli, monkeypatch):
     cb.TemperatureScaling().fit(*overconfident()).save("model")
     monkeypatch.setitem(sys.modules, "ndonnx", None)
-    monkeypatch.delitem(sys.modules, "calibayes.files.onnx")
-    monkeypatch.delattr(calibayes.files, "onnx")
+    monkeypatch.delitem(sys.modules, "calibayes.storage.onnx")
+    monkeypatch.delattr(calibayes.storage, "onnx")
     assert "extra `onnx`" in cli("export model -o model.onnx", status=2).err

@@ -11,7 +11,7 @@ import calibayes as cb
 from calibayes.calibrators.anchored import training
 from calibayes.calibrators.anchored.inputs import training_inputs
 from calibayes.calibrators.anchored.network import AnchoredNetwork
-from calibayes.calibrators.anchored.prediction import keeping_top
+from calibayes.calibrators.anchored.prediction import keep_top_class
 from calibayes.gvi.losses import beta_loss
 from calibayes.predictions import Predictions
 from synthetic import draw_labels, overconfident
@@ -38,6 +38,7 @@ def excess(calibrator, distort, rows=2000):
     return rel_entr(softmax(honest[rows:], axis=1), probs).sum(axis=1).mean()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", DISTORTIONS)
 @pytest.mark.parametrize("alpha", [1, 0.5, 2])
 def test_mends_what_temperature_cannot(name, alpha):
@@ -113,6 +114,7 @@ def test_the_network_that_trains_matches_the_loop_too(fitted):
     np.testing.assert_allclose(logits[0].T.softmax(dim=1), expected, atol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", [cb.AnchoredBNN, cb.DecoupledBNN])
 def test_more_labels_remove_only_epistemic_uncertainty(method):
     few, many = (
@@ -125,6 +127,7 @@ def test_more_labels_remove_only_epistemic_uncertainty(method):
     )
 
 
+@pytest.mark.slow
 def test_a_weight_of_two_is_a_row_twice():
     weights = 1 + 4 * (LABELS[:400] == 0)
     weighted = cb.AnchoredBNN().fit(LOGITS[:400], LABELS[:400], weights)
@@ -205,7 +208,7 @@ def test_keeping_the_top_class_is_the_nearest_in_kl_divergence(seed, classes):
         bounds=[(0, 0)] + [(None, 0)] * (classes - 1),
         tol=1e-14,
     )
-    [kept] = keeping_top(probs[None], np.eye(classes)[:1])
+    [kept] = keep_top_class(probs[None], np.eye(classes)[:1])
     np.testing.assert_allclose(kept, softmax(nearest.x), atol=1e-5)
 
 

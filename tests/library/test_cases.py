@@ -16,6 +16,7 @@ from sklearn.neighbors import KNeighborsClassifier
 
 import calibayes as cb
 from calibayes.calibrators.methods import METHODS
+from marks import slow_if_bayesian
 from synthetic import overconfident
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -24,7 +25,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 DECOUPLED = {"hidden": (), "beta": 0.0, "epochs": 300, "learning_rate": 0.05, "samples": 50}
 
 
-@pytest.fixture(params=METHODS)
+@pytest.fixture(params=slow_if_bayesian(METHODS))
 def calibrator(request):
     return METHODS[request.param](**DECOUPLED if request.param == "decoupled" else {})
 
@@ -100,12 +101,12 @@ def test_any_scale_of_scores(calibrator, scale):
     probs = calibrator.fit(scale * logits, labels).predict_proba(scale * logits)
     distribution(probs, (300, 2))
     # The others bin probabilities, have a prior on them, or take the logits as they are.
-    if calibrator._method not in ("histogram", "bbq", "decoupled"):
+    if calibrator._traits.method not in ("histogram", "bbq", "decoupled"):
         np.testing.assert_allclose(probs, usual, atol=0.02)
 
 
 @pytest.mark.parametrize("mask", [-np.inf, -1e4, float(np.finfo(np.float32).min)])
-@pytest.mark.parametrize("method", sorted(set(METHODS) - {"decoupled"}))
+@pytest.mark.parametrize("method", slow_if_bayesian(sorted(set(METHODS) - {"decoupled"})))
 def test_a_masked_class_does_not_spoil_the_others(method, mask):
     logits, labels = overconfident(600)
     masked = np.column_stack([logits, np.full(600, mask)])
@@ -113,15 +114,20 @@ def test_a_masked_class_does_not_spoil_the_others(method, mask):
     assert cb.metrics.nll(probs, labels) < cb.metrics.nll(plain, labels) + 0.02
 
 
+@pytest.mark.slow
 def test_eight_rows_of_many_classes_take_little_memory(calibrator):
     logits = np.random.default_rng(0).normal(size=(8, 2000))
     settings = {"anchored": {"epochs": 1}, "decoupled": {"hidden": (32,), "epochs": 1}}
-    if calibrator._method == "matrix":  # any weights will do, and a fit of four million is slow
+    if (
+        calibrator._traits.method == "matrix"
+    ):  # any weights will do, and a fit of four million is slow
         small = calibrator.fit(logits[:, :2], [0, 1] * 4)
         small._state |= {"weight": np.eye(2000), "bias": np.zeros(2000)}
         small.classes_ = np.arange(2000)
     else:
-        calibrator.set_params(**settings.get(calibrator._method, {})).fit(logits, np.arange(8))
+        calibrator.set_params(**settings.get(calibrator._traits.method, {})).fit(
+            logits, np.arange(8)
+        )
 
     with torch.profiler.profile(profile_memory=True) as profile:
         tracemalloc.start()
@@ -133,6 +139,7 @@ def test_eight_rows_of_many_classes_take_little_memory(calibrator):
     assert by_numpy + by_torch < 200e6
 
 
+@pytest.mark.slow
 def test_files_load_in_a_new_process(tmp_path):
     logits, labels = overconfident()
     expected = []
@@ -153,7 +160,7 @@ def test_probabilities_and_their_logarithms_agree(calibrator):
     np.testing.assert_array_equal(calibrator.predict_proba(probs), expected)
 
 
-@pytest.mark.parametrize("method", sorted(set(METHODS) - {"decoupled"}))
+@pytest.mark.parametrize("method", slow_if_bayesian(sorted(set(METHODS) - {"decoupled"})))
 def test_the_scale_of_fractional_weights_is_ignored(method):
     logits, labels = overconfident()
     plain = METHODS[method]().fit(logits, labels).predict_proba(logits)

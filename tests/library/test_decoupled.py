@@ -4,13 +4,14 @@ import torch
 from sklearn.base import clone
 
 from calibayes import DecoupledBNN, DivergedError, TemperatureScaling, fit_many, metrics
-from calibayes.calibrators.decoupled import SAMPLE_GRID
+from calibayes.calibrators.decoupled.calibrator import SAMPLE_GRID
 from calibayes.predictions import softmax
 from synthetic import overconfident
 
 LOGITS, LABELS = overconfident()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "settings",
     [
@@ -49,6 +50,7 @@ def test_starts_as_the_thesis_does():
     np.testing.assert_allclose(chosen["log_variance"], -3)
 
 
+@pytest.mark.slow
 def test_trains_as_long_as_the_thesis_does():
     grid = [DecoupledBNN((), alpha=0.5), DecoupledBNN((), alpha=1)]
     fitted = fit_many(grid, np.eye(2) * 3, [0, 1])

@@ -3,13 +3,15 @@
 import hashlib
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import layouts
-from calibayes.files.download import Remote, fetch
+from calibayes.storage.downloads import Remote, fetch
 from calibayes.vision.data.catalog import CATALOG
+from calibayes.vision.data.finding import find_images
 from calibayes.vision.data.source import ImageSource
 from projects import refusing_port
 
@@ -20,14 +22,13 @@ class Handler(BaseHTTPRequestHandler):
     """Each request meets the next of the server's `faults`."""
 
     def do_GET(self):
-        server, wanted = self.server, self.headers.get("Range")
-        server.seen.append(wanted)
+        server = self.server
+        server.seen.append(self.path)
         fault = server.faults.pop(0) if server.faults else None
         if isinstance(fault, int):
             return self.send_error(fault)
-        is_part = wanted and fault != "no ranges"
-        content = server.files[self.path][int(wanted[6:-1]) if is_part else 0 :]
-        self.send_response(206 if is_part else 200)
+        content = server.files[self.path]
+        self.send_response(200)
         self.send_header("Content-Length", str(len(content)))
         self.end_headers()
         return self.wfile.write({"cut": content[:1000], "wrong": content[::-1]}.get(fault, content))
@@ -38,8 +39,8 @@ class Handler(BaseHTTPRequestHandler):
 
 @pytest.fixture
 def cache(tmp_path, monkeypatch):
-    monkeypatch.setattr("calibayes.files.download.user_cache_path", lambda _: tmp_path / "cache")
-    monkeypatch.setattr("calibayes.files.download._PAUSES", (0, 0, 0))
+    monkeypatch.setattr("pooch.os_cache", lambda _: tmp_path / "cache")
+    monkeypatch.setattr("pooch.core.time", SimpleNamespace(sleep=lambda _: None))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     return tmp_path / "cache"
 
@@ -55,21 +56,13 @@ def server(cache):
         server.shutdown()
 
 
-@pytest.mark.parametrize(
-    ("faults", "ranges"),
-    [
-        ([], [None]),
-        ([503, "wrong"], [None, None, None]),
-        (["cut", "cut"], [None, "bytes=1000-", "bytes=2000-"]),
-        (["cut", "no ranges"], [None, "bytes=1000-"]),
-    ],
-)
-def test_a_download_outlasts_faults_and_is_made_once(faults, ranges, server):
+@pytest.mark.parametrize("faults", [[], [503, "wrong"], ["cut", "cut", "cut"]])
+def test_a_download_outlasts_faults_and_is_made_once(faults, server):
     server.faults += faults
     for _ in range(2):
         folder = fetch("set", [server.remote])
     assert [path.read_bytes() for path in folder.iterdir()] == [CONTENT]
-    assert server.seen == ranges
+    assert len(server.seen) == len(faults) + 1
 
 
 def test_a_damaged_copy_is_replaced(server, cache):
@@ -78,7 +71,8 @@ def test_a_damaged_copy_is_replaced(server, cache):
 
 
 @pytest.mark.parametrize(
-    ("faults", "cause"), [(["wrong"] * 4, "checksum"), (["cut"] * 4, "early"), ([404], "Not Found")]
+    ("faults", "cause"),
+    [(["wrong"] * 4, "MD5"), (["cut"] * 4, "Incomplete"), ([404] * 4, "Not Found")],
 )
 def test_a_failed_download_leaves_no_file(faults, cause, server, cache):
     server.faults += faults
@@ -93,7 +87,7 @@ def test_without_a_network_it_says_what_to_fetch_and_where_to_put_it(cache, tmp_
         refusing_port() as port,
         pytest.raises(ValueError, match=r"\$CALIBAYES_DATA/svhn/") as error,
     ):
-        ImageSource(images="svhn", mirror=f"http://127.0.0.1:{port}").find(tmp_path)
+        find_images(ImageSource(images="svhn", mirror=f"http://127.0.0.1:{port}"), tmp_path)
     assert all(remote.url in str(error.value) for remote in CATALOG["svhn"].remotes)
 
 
@@ -106,5 +100,5 @@ def test_a_data_set_comes_from_a_mirror(server, tmp_path, monkeypatch):
             for name, content in server.files.items()
         ]
         monkeypatch.setitem(CATALOG, "mnist", CATALOG["mnist"]._replace(remotes=remotes))
-        found = ImageSource(images="mnist", mirror=f"{server.url}/sets/").find(tmp_path)
+        found = find_images(ImageSource(images="mnist", mirror=f"{server.url}/sets/"), tmp_path)
     np.testing.assert_array_equal(found["test"].labels, layouts.SPLITS["test"][1])

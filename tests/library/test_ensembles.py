@@ -12,7 +12,7 @@ from torch.distributions import Categorical, Normal, kl_divergence
 
 import calibayes as cb
 from calibayes.ensembles.base import ENSEMBLE_FILE
-from calibayes.ensembles.objectives import OF_CLASSES, OF_NUMBERS, Objective
+from calibayes.ensembles.objectives import OF_CLASSES, OF_NUMBERS, AdversarialObjective
 from calibayes.ensembles.pooling import pooled, split_entropy, split_variance
 from synthetic import draw_labels
 
@@ -53,7 +53,7 @@ def test_the_scores_and_divergences_are_torchs():
 def test_each_adversary_moves_as_a_linear_model_predicts(adversary):
     """With two classes, the loss and the prediction both change fastest along w1 - w0."""
     weight, clean, labels = tensor(50, 2) / 7, tensor(3, 40, 50), torch.ones(3, 40).long()
-    objective = Objective(OF_CLASSES["nll"], adversary, 0.01)
+    objective = AdversarialObjective(OF_CLASSES["nll"], adversary, 0.01)
     both = objective.inputs(lambda x: x @ weight, clean, labels, torch.Generator().manual_seed(0))
     moves, slope = (both[:, 40:] - clean) / 0.01, weight[:, 1] - weight[:, 0]
     torch.testing.assert_close(moves.square().mean(-1), torch.ones(3, 40).double())
@@ -84,6 +84,7 @@ def test_pooling_and_its_parts_match_their_definitions():
     assert split_variance(members.mean(), members.var()).total == pytest.approx(variance)
 
 
+@pytest.mark.slow
 def test_the_regressor_finds_the_noise_and_doubts_what_is_far():
     ensemble = cb.DeepEnsembleRegressor(epochs=80).fit(X * [1e6, 1e-6], 1e4 + 50 * Y)
     mean, std = ensemble.predict(X * [1e6, 1e-6], return_std=True)
@@ -94,6 +95,7 @@ def test_the_regressor_finds_the_noise_and_doubts_what_is_far():
     assert epistemic[1] > 30 * epistemic[0]
 
 
+@pytest.mark.slow
 def test_the_classifier_finds_the_true_probabilities():
     truth = softmax(np.column_stack([2 * X[:, 0], X[:, 1] ** 2, 0 * X[:, 0]]), axis=1)
     labels = np.array(["a", "b", "c"])[draw_labels(truth, RANDOM)]
@@ -102,6 +104,7 @@ def test_the_classifier_finds_the_true_probabilities():
         assert np.abs(ensemble.predict_proba(X) - truth).mean() < 0.03
 
 
+@pytest.mark.slow
 def test_members_stop_before_they_learn_noise():
     noise, settings = np.random.default_rng(1).normal(size=(1200, 11)), {"epochs": 300}
     (fit, new), nlls = np.split(noise, [200]), []
@@ -141,6 +144,7 @@ def test_each_adversary_and_loss_changes_the_fit(kind):
     assert fits[1].uncertainty(X).aleatoric.any() == (other != "mse")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rows", [9, 36])
 def test_few_rows_still_give_intervals_that_cover(rows):
     inputs = np.random.default_rng(rows).normal(size=(500, 4))

@@ -1,3 +1,4 @@
+import hashlib
 import json
 import pickle
 from pathlib import Path
@@ -7,12 +8,14 @@ import pytest
 from safetensors.numpy import save_file
 
 import calibayes as cb
-from calibayes.calibrators.base import CALIBRATOR_FILE
 from calibayes.calibrators.methods import METHODS
-from calibayes.files.atomic import replacing
-from calibayes.files.model_file import Format
-from calibayes.files.scores import ScoreFile
-from calibayes.files.splits import read_split, write_split
+from calibayes.calibrators.saving import CALIBRATOR_FILE
+from calibayes.scorefiles.reader import ScoreFile
+from calibayes.storage.atomic import replacing, write_bytes
+from calibayes.storage.cache import Cache
+from calibayes.storage.hashing import content_hash
+from calibayes.storage.model_file import Format
+from calibayes.storage.splits import read_split, write_splits
 from synthetic import overconfident
 
 STORED = Path(__file__).parents[1] / "stored"
@@ -77,8 +80,32 @@ def test_scores_survive_a_round_trip(dtype, tmp_path):
     ids = np.array([object()] * 20)  # pickled, but never opened
     logits = LOGITS.astype(dtype)
     np.savez(tmp_path / "in.npz", logits=logits, labels=names[LABELS], classes=names, ids=ids)
-    write_split(tmp_path / "out.npz", ScoreFile(tmp_path / "in.npz").read())
-    data = read_split(tmp_path / "out.npz")
+    write_splits(tmp_path, {"test": ScoreFile(tmp_path / "in.npz").read()})
+    data = read_split(tmp_path / "test.npz")
     np.testing.assert_array_equal(data.scores, logits)
     np.testing.assert_array_equal(data.labels, LABELS)
     np.testing.assert_array_equal(data.classes, names)
+
+
+def test_hashes_are_those_that_ledgers_and_mlflow_hold(tmp_path):
+    def sha256(content):
+        return hashlib.sha256(content).hexdigest()
+
+    (path := tmp_path / "file").write_bytes(b"abc")
+    assert content_hash(np.array([97, 98, 99], np.uint8), 24) == sha256(b"abc")[:24]
+    assert content_hash([path]) == sha256(json.dumps([sha256(b"abc")]).encode())[:16]
+    assert content_hash({"b": 1, "a": None}) == sha256(b'{"a": null, "b": 1}')[:16]
+
+
+def test_the_cache_answers_only_for_whole_entries_of_the_same_work(tmp_path):
+    cache = Cache(tmp_path, "code")
+    entry = cache.entry("fit", 1)
+    assert cache.needs_work(entry)
+    write_bytes(entry.model, b"weights")
+    assert cache.needs_work(entry)
+    entry.write({"loss": 2})
+    assert (cache.needs_work(entry), cache.entry("fit", 1).read()) == (False, {"loss": 2})
+    assert entry not in (cache.entry("fit", 2), Cache(tmp_path, "edited").entry("fit", 1))
+    assert Cache(tmp_path, "code", is_forced=True).needs_work(entry)
+    entry.model.unlink()
+    assert cache.needs_work(entry)

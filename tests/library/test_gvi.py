@@ -11,9 +11,9 @@ from scipy.stats import entropy
 from torch.nn.functional import cross_entropy
 
 from calibayes.gvi import backprop, prediction, renyi_divergence
-from calibayes.gvi.network import Network
+from calibayes.gvi.network import ReluNetwork
 from calibayes.gvi.posterior import MeanField
-from calibayes.gvi.training import Objective, Rows, by_autograd
+from calibayes.gvi.training import Objective, TensorRows, by_autograd
 
 WIDTHS = [(3, 3), (3, 5, 3), (3, 4, 6, 3)]
 
@@ -88,9 +88,11 @@ def test_loss_and_gradient_match_one_model_at_a_time(
     widths, samples, robustness, alphas, cache, sampling, oracle, monkeypatch
 ):
     monkeypatch.setattr(backprop, "_NUMBERS_IN_THE_CACHE", cache)
-    network, rows, betas = Network(widths), 70, [3.0, 0.0, 7.0]
+    network, rows, betas = ReluNetwork(widths), 70, [3.0, 0.0, 7.0]
     posterior = random_posterior(network, 3)
-    batch = Rows(normal(7, 3, generator=seeded(2)), torch.arange(7) % 3, torch.arange(7.0).double())
+    batch = TensorRows(
+        normal(7, 3, generator=seeded(2)), torch.arange(7) % 3, torch.arange(7.0).double()
+    )
     objective = Objective(
         data_term(sampling, network, samples, robustness),
         *(torch.tensor(values, dtype=torch.float64)[:, None] for values in (alphas, betas)),
@@ -111,8 +113,8 @@ def test_loss_and_gradient_match_one_model_at_a_time(
 
 
 def test_sampling_activations_and_weights_give_the_same_distribution():
-    network = Network((3, 5, 3))
-    batch = Rows(normal(2, 3, generator=seeded(2)), torch.arange(2), torch.ones(2).double())
+    network = ReluNetwork((3, 5, 3))
+    batch = TensorRows(normal(2, 3, generator=seeded(2)), torch.arange(2), torch.ones(2).double())
     local, plain = (
         data_term(sampling, network, 200_000, 0)(random_posterior(network, 1), batch, 1)
         for sampling in ("activations", "weights")
@@ -125,7 +127,7 @@ def test_sampling_activations_and_weights_give_the_same_distribution():
 def test_running_average_matches_a_loop(widths, rows_at_once, numbers_at_once, monkeypatch):
     monkeypatch.setattr(prediction, "_ROWS_AT_ONCE", rows_at_once)
     monkeypatch.setattr(prediction, "_NUMBERS_AT_ONCE", numbers_at_once)
-    network, counts = Network(widths), [1, 4, 13]
+    network, counts = ReluNetwork(widths), [1, 4, 13]
     posterior, x = random_posterior(network, 1), normal(9, 3, generator=seeded(2))
     noise = torch.from_numpy(np.random.RandomState(5).standard_normal((13, network.size)))
     weights = posterior.mean + posterior.log_variance.exp().sqrt() * noise

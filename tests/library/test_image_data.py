@@ -9,9 +9,10 @@ from PIL import Image
 import layouts
 from calibayes.vision.data import catalog
 from calibayes.vision.data.decoding import decode
+from calibayes.vision.data.finding import find_images
 from calibayes.vision.data.preparation import prepare
 from calibayes.vision.data.source import ImageSource
-from calibayes.vision.data.splitting import _stratified
+from calibayes.vision.data.splitting import _stratified_split
 from layouts import LAYOUTS, SPLITS, put
 
 ALL = slice(None)
@@ -99,29 +100,29 @@ def test_only_classes_become_classes(folders, outcome, tmp_path):
         put(tmp_path / folder / "0.png", b"")
     source = ImageSource(images=str(tmp_path))
     if isinstance(outcome, list):
-        assert source.find(tmp_path)["train"].classes == outcome
+        assert find_images(source, tmp_path)["train"].classes == outcome
     else:
         with pytest.raises(ValueError, match=outcome):
-            source.find(tmp_path)
+            find_images(source, tmp_path)
 
 
 def test_a_class_whose_files_are_all_unreadable_is_named(tmp_path, caplog):
     for name in ("a/0.png", "b/0.png", "c/0.HEIC", "README.txt"):
         put(tmp_path / name, b"")
     pyarrow.parquet.write_table(pyarrow.table({"size": [1]}), tmp_path / "metadata.parquet")
-    assert ImageSource(images=str(tmp_path)).find(tmp_path)["train"].classes == ["a", "b"]
+    assert find_images(ImageSource(images=str(tmp_path)), tmp_path)["train"].classes == ["a", "b"]
     [warning] = (each.message for each in caplog.records if each.levelname == "WARNING")
     assert f"{tmp_path}/c holds no image" in warning
 
 
 def test_rare_classes_are_spread_and_keep_an_image_to_train_on():
     labels = np.append(np.arange(100).repeat(3), np.arange(100, 120))
-    rest, chosen = _stratified(np.arange(320), labels, 0.1, seed=0)
+    rest, chosen = _stratified_split(np.arange(320), labels, 0.1, seed=0)
     assert len(chosen) == len(set(labels[chosen])) == 32
     assert sorted([*rest, *chosen]) == list(range(320))
     assert set(labels[rest]) == set(labels)
     labels = np.arange(3).repeat([100, 100, 2])
-    assert 2 in labels[_stratified(np.arange(202), labels, 0.8, seed=0)[0]]
+    assert 2 in labels[_stratified_split(np.arange(202), labels, 0.8, seed=0)[0]]
 
 
 def test_cars_without_test_labels_says_so_and_holds_out_its_own(load, tmp_path, caplog):

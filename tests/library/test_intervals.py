@@ -21,6 +21,7 @@ def true_values(probs):
     return np.array([right.sum(), np.abs(gaps).sum(), nll.sum(), brier.sum()]) / len(probs)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sides", [[HONEST], [BOLD], [BOLD, HONEST], [NOISY, HONEST]])
 def test_intervals_cover_the_truth(sides):
     """At a level of 80%, so that 200 samples show an interval that is too wide as well."""

@@ -7,6 +7,7 @@ import pytest
 from scipy import stats
 
 import calibayes as cb
+from calibayes.calibrators.priors import summary_features
 from calibayes.shift import Labelled, State, evidence, gate, outputs, start, step
 from synthetic import of_classes
 
@@ -42,28 +43,38 @@ def actions(checks):
 
 def test_the_bets_are_fair_and_the_sum_keeps_its_level():
     """At the edge of the null: the excess is -1 or 3, with a mean of exactly 0."""
-    fair = 0.75 * np.exp(evidence.winnings(np.array([-1]), 1)) + 0.25 * np.exp(
-        evidence.winnings(np.array([3]), 1)
+    fair = 0.75 * np.exp(evidence.log_wealth(np.array([-1]), 1)) + 0.25 * np.exp(
+        evidence.log_wealth(np.array([3]), 1)
     )
     np.testing.assert_allclose(fair, 1)
     random, alarms = np.random.default_rng(0), []
     for chance in [0.25] * 300 + [0.35] * 20:
-        summed, highest = evidence.no_changes(), 0
+        summed, highest = evidence.initial_change_evidence(), 0
         for _ in range(20):
-            summed = evidence.watched(summed, 4.0 * (random.random(20) < chance) - 1, 1, 20 / 0.2)
-            highest = max(highest, evidence.progress(summed, 20 / 0.2))
+            summed = evidence.update_change_evidence(
+                summed, 4.0 * (random.random(20) < chance) - 1, 1, 20 / 0.2
+            )
+            highest = max(highest, evidence.alarm_level(summed, 20 / 0.2))
         alarms.append(highest >= 1)
     assert 0 < np.mean(alarms[:300]) <= 0.2 < 0.8 < np.mean(alarms[300:])
 
 
-def test_the_outputs_test_keeps_its_level_and_its_distance_is_scipys():
+def test_the_outputs_test_keeps_its_level_and_is_kolmogorovs_on_the_worst_feature():
     random = np.random.default_rng(0)
     pairs = [[of_classes(rows, random)[0].round() for rows in (100, 400)] for _ in range(300)]
     assert np.mean([outputs.p_value(*pair) < 0.05 for pair in pairs]) <= 0.05
-    first, second = (np.sort(each[:, 0]) for each in pairs[0])
-    assert outputs.distance(first, second) == pytest.approx(stats.ks_2samp(first, second).statistic)
+    first, second = (
+        summary_features(each * [1, 1, 1, scale])
+        for each, scale in zip(pairs[0], (1, 3), strict=True)
+    )
+    distance = max(
+        abs((first <= x).mean(0) - (second <= x).mean(0)).max() for x in [*first, *second]
+    )
+    limit = stats.kstwobign.sf(distance * np.sqrt(100 * 400 / 500))
+    assert outputs.p_value(pairs[0][0], pairs[0][1] * [1, 1, 1, 3]) == pytest.approx(2 * 6 * limit)
 
 
+@pytest.mark.slow
 def test_quiet_streams_stay_stable():
     for seed in range(10):
         _, checks = played(started(seed, 500, horizon=10), 10, seed=seed)
@@ -111,7 +122,7 @@ def test_a_challenger_that_is_no_better_is_rejected_and_seen_rows_do_not_count(s
     state, _ = played(started(), 1)
     logits, labels = of_classes(2000, np.random.default_rng(5))
     rival = cb.TemperatureScaling().fit(scale * logits, labels)
-    state = State(gate.challenged(state._memory, rival, after=1, rows=500))
+    state = State(gate.start_trial(state._memory, rival, after=1, rows=500))
     state, check = step(state, labelled=Labelled(logits, labels, arrived=1))
     assert (check.challenger, "challenger_rows" in check.evidence) == ("waiting", False)
     after, checks = played(state, 7)
@@ -128,6 +139,7 @@ def test_batches_that_are_sorted_by_class_raise_no_alarm():
         assert (check.status, check.action) == ("stable", "nothing")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("change", "windows"), [(doubled, 2), (doubled, 3), (mislabelled, 1)])
 def test_a_change_that_passes_asks_for_no_retraining(change, windows):
     for seed in range(5):

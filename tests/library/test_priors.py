@@ -10,6 +10,7 @@ import calibayes as cb
 from calibayes.calibrators.export import to_onnx
 from calibayes.calibrators.methods import METHODS
 from calibayes.calibrators.priors import mix_test, most_likely_priors
+from marks import slow_if_bayesian
 from synthetic import of_classes
 
 RANDOM, MIX = np.random.default_rng(0), np.array([0.7, 0.2, 0.07, 0.03])
@@ -22,7 +23,7 @@ def fitted():
     return cb.TemperatureScaling(classes=NAMES).fit(*FIT)
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", slow_if_bayesian(METHODS))
 def test_every_method_gains_most_of_what_bayes_rule_would(method, tmp_path):
     plain = METHODS[method](**{"epochs": 150, "samples": 50} if method == "decoupled" else {})
     before = plain.fit(*FIT).score(*MOVED)
@@ -37,7 +38,7 @@ def test_every_method_gains_most_of_what_bayes_rule_would(method, tmp_path):
     assert cb.load(tmp_path / "adapted").score(*MOVED) == adapted.score(*MOVED)
     assert adapted.adapt_priors(MOVED[0]).score(*MOVED) == adapted.score(*MOVED)
     assert adapted.adapt_priors(FIT[0]).score(*MOVED) == before == plain.score(*MOVED)
-    if adapted._is_traceable:
+    if adapted._traits.is_traceable:
         assert to_onnx(adapted)[1] < 1e-5
 
 

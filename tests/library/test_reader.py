@@ -4,14 +4,16 @@ import pickle
 
 import numpy as np
 import pandas as pd
+import pyarrow.csv
 import pytest
 import torch
 from scipy.special import expit, softmax
 
-from calibayes.files.options import ReadOptions
-from calibayes.files.scores import ScoreFile
-from calibayes.files.tables import Limit
 from calibayes.predictions import Reference
+from calibayes.scorefiles.batches import read_batch
+from calibayes.scorefiles.options import ReadOptions
+from calibayes.scorefiles.reader import ScoreFile
+from calibayes.scorefiles.tables import Limit
 from synthetic import overconfident
 
 LOGITS, LABELS = overconfident(200)
@@ -64,6 +66,10 @@ SAVED = {
     "UTF-16": csv(sep="\t").encode("utf-16"),
     "UTF-16 without a mark": csv().encode("utf-16-be"),
     "Windows-1252": csv().encode("cp1252"),
+    "UTF-16 without a mark, the other way": csv().encode("utf-16-le"),
+    "UTF-32": csv().encode("utf-32"),
+    "UTF-32 without a mark": csv().encode("utf-32-le"),
+    "a zero byte in a note": csv(frame(label=LABELS, note=["a\0b", *"a" * 199])),
     "CRLF": csv(lineterminator="\r\n"),
     "CR": csv(lineterminator="\r"),
     "decimal commas": csv(sep=";", decimal=","),
@@ -179,7 +185,7 @@ def test_one_column_may_name_its_class(column, like, write):
     data = file.read()
     np.testing.assert_allclose(data.scores[:, data.classes.tolist().index("cat")], PROBS[:, 0])
     np.testing.assert_array_equal(data.label_names, labels)
-    assert "of the class 'cat'" in file.notes[0]
+    assert "of the class 'cat'" in file.notes()
     with pytest.raises(ValueError, match="names neither"):
         read(write(pd.DataFrame({"prob_bird": PROBS[:, 0], "label": labels})), like)
 
@@ -237,7 +243,7 @@ def test_labels_of_another_file_are_matched_by_id(write):
 def test_what_may_be_a_mistake_is_said_aloud(content, note, write):
     for text, is_said in ((content, True), (csv(), False)):
         (file := ScoreFile(write(text))).read()
-        assert (note in " ".join(file.notes)) == is_said
+        assert (note in file.notes()) == is_said
 
 
 @pytest.mark.parametrize("text", ["2.0,0.1,-1.3", "a.png,2,0.1,-1.3", "1,2,3\n2,0.1,-1.3"])
@@ -248,7 +254,7 @@ def test_a_single_row_can_be_calibrated(text, write):
 
 def test_a_second_classes_probability_is_not_taken_for_a_confidence(write):
     table = BINARY.assign(pred=1 * (BINARY.score > 0.5)).rename(columns={"score": "confidence"})
-    with pytest.raises(ValueError, match="--columns confidence"):
+    with pytest.raises(ValueError, match="columns: confidence"):
         ScoreFile(write(table)).read_any()
     np.testing.assert_allclose(read(write(table), columns="confidence").scores[:, 1], BINARY.score)
 
@@ -256,23 +262,23 @@ def test_a_second_classes_probability_is_not_taken_for_a_confidence(write):
 @pytest.mark.parametrize(
     ("table", "message", "options"),
     [
-        (frame(label=LABELS + 1), "start at 1.*--first-label 1", {"first_label": 1}),
+        (frame(label=LABELS + 1), "start at 1.*read.first_label: 1", {"first_label": 1}),
         (
             frame(label=LABELS, weight=np.arange(200) / 2),
-            "'weight'.*--id-column",
+            "'weight'.*read.id_columns",
             {"id_columns": ["weight"]},
         ),
-        (frame(label=LABELS, target=0), "--label-column", {"label_column": "LABEL"}),
-        (frame(answer=LABELS), "no labels.*--label-column", {"label_column": "answer"}),
-        (frame(range(3)), "--classes", {"classes": list(NAMES)}),
+        (frame(label=LABELS, target=0), "read.label_column", {"label_column": "LABEL"}),
+        (frame(answer=LABELS), "no labels.*read.label_column", {"label_column": "answer"}),
+        (frame(range(3)), "read.classes", {"classes": list(NAMES)}),
         (
             frame([f"logit_{n}" for n in NAMES], label=LABELS, prob_a=0.5, prob_b=0.5),
-            "Both.*--columns",
+            "Both.*read.columns",
             {"columns": ["logit_*"]},
         ),
     ],
 )
-def test_an_ambiguous_file_names_the_flag_that_settles_it(table, message, options, write):
+def test_an_ambiguous_file_names_the_setting_that_settles_it(table, message, options, write):
     with pytest.raises(ValueError, match=message):
         read(write(table))
     assert_is_the_data(read(write(table), **options))
@@ -287,7 +293,7 @@ def test_labels_from_1_are_noticed_though_the_last_class_has_none(write):
 @pytest.mark.parametrize("scores", [PROBS * 0.7, PROBS * 100])
 def test_scores_that_do_not_sum_to_1_need_a_word(scores, write):
     path = write(frame(scores=scores))
-    with pytest.raises(ValueError, match=r"sums? to 1.*--scores probabilities"):
+    with pytest.raises(ValueError, match=r"sums? to 1.*read.scores: probabilities"):
         read(path)
     assert_is_the_data(read(path, scores="probabilities"), scores=PROBS, kind="probabilities")
     assert_is_the_data(read(path, scores="logits"), scores=scores)
@@ -295,7 +301,7 @@ def test_scores_that_do_not_sum_to_1_need_a_word(scores, write):
 
 def test_the_other_kind_than_the_models_needs_a_word(write):
     path = write(frame(scores=PROBS))
-    with pytest.raises(ValueError, match=r"holds probabilities.*--scores probabilities"):
+    with pytest.raises(ValueError, match=r"holds probabilities.*read.scores: probabilities"):
         read(path, MODEL)
     assert read(path, MODEL, scores="probabilities").kind == "probabilities"
 
@@ -345,7 +351,7 @@ def test_a_bad_cell_is_found_beyond_the_first_batch(write):
             csv(frame(label=LABELS, text="~")).replace("~", '"so', 2),
             "Line 2 opens a quote",
         ),
-        ("a.csv", csv(frame(label=LOGITS.argmax(axis=1), true=LABELS)), "--label-column"),
+        ("a.csv", csv(frame(label=LOGITS.argmax(axis=1), true=LABELS)), "read.label_column"),
         ("a.csv", csv(frame(["x1", "x2", "prob_1"], label=LABELS % 2)), "Both"),
         ("a.csv", csv(frame(label=LABELS, x1=0.5, x2=1.5)), "Both"),
         ("a.csv", csv(BINARY.assign(score=100 * BINARY.score)), "like percentages"),
@@ -358,7 +364,7 @@ def test_a_bad_cell_is_found_beyond_the_first_batch(write):
         ("a.parquet", pd.DataFrame({"z": [[1.0, 2], [1.0]], "label": 0}).to_parquet, "2 values"),
         ("a.pt", lambda p: torch.save({"logits": frame()}, p), "never loaded"),
         ("a.npy", pickle.dumps(LOGITS), "never loaded"),
-        ("a.npy", lambda p: np.save(p, LOGITS), "--labels"),
+        ("a.npy", lambda p: np.save(p, LOGITS), "`labels`"),
         ("a.npy", lambda p: np.save(p, np.ones((4, 3, 2))), "shape"),
         ("a.npz", "a,b\n1,2\n", "not an .npz"),
         ("a.npz", lambda p: None, "no such file"),
@@ -378,8 +384,8 @@ def test_an_unusable_file_is_named_with_the_cause(name, content, message, write)
 
 @pytest.mark.parametrize("name", ["last.csv", "plain.npz", "dict.pt", "list.parquet"])
 def test_a_file_past_the_limit_is_refused(name, write):
-    with pytest.raises(ValueError, match=r"limit.*--max-values"):
-        ScoreFile(write(UNNAMED[name], name), limit=Limit(500)).read()
+    with pytest.raises(ValueError, match=r"limit.*is 500. Take less"):
+        ScoreFile(write(UNNAMED[name], name), limit=Limit(500, "Take less.")).read()
 
 
 def test_a_file_of_top_classes_can_be_measured_but_not_fitted(write):
@@ -391,3 +397,45 @@ def test_a_file_of_top_classes_can_be_measured_but_not_fitted(write):
     np.testing.assert_allclose(data.confidence, PROBS.max(axis=1))
     with pytest.raises(ValueError, match="needs the scores of all classes"):
         file.read()
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252"])
+@pytest.mark.parametrize("name", ["µm", "°C", "½", "§§", "É", "“€”"])
+@pytest.mark.parametrize("plain_rows", [0, 5957, 20_000])  # the second ends near a block's end
+def test_a_name_outside_ascii_is_read_wherever_it_first_comes(encoding, name, plain_rows, write):
+    text = "p,label,note\n" + "0.25,0,one\n" * plain_rows + f"0.75,1,{name * 9}\n"
+    *_, last = ScoreFile(write(text.encode(encoding))).stream()[1]
+    assert last.others["note"][-1].as_py() == name * 9
+
+
+@pytest.mark.parametrize("encoding", ["cp1251", "shift_jis", "utf-16-be"])
+def test_any_other_encoding_can_be_named(encoding, write):
+    names = np.array(["кот", "пёс", "чиж"])
+    scores = write(csv(frame(names, id=range(200))).encode(encoding))
+    labels = write("\n".join(names[LABELS]).encode(encoding), "labels.txt")
+    assert_is_the_data(read(scores, labels=labels, encoding=encoding), names)
+
+
+def test_text_that_is_not_in_its_encoding_is_refused(write):
+    mixed = (csv() + csv(header=False) * 20).encode() + csv(header=False).encode("cp1252")
+    for options in ({}, {"encoding": "utf-8"}):
+        with pytest.raises(
+            ValueError, match=r"scores.csv: It cannot be decoded as utf.8.*read\.encoding"
+        ):
+            read(write(mixed), **options)
+
+
+def test_a_file_is_parsed_once(write, monkeypatch):
+    parsed, parse = [], pyarrow.csv.read_csv
+    monkeypatch.setattr(pyarrow.csv, "read_csv", lambda *given: parsed.append(1) or parse(*given))
+    path = write(frame(label=LABELS, id=range(200)))
+    read(path)
+    read_batch(path, ReadOptions(), MODEL)
+    read(path, labels=write(pd.DataFrame({"id": range(200), "label": LABELS})[::-1], "labels.csv"))
+    assert len(parsed) == 4
+
+
+def test_a_guess_of_windows_1252_is_said_of_a_labels_file_too(write):
+    labels = write("\n".join(NAMES[LABELS]).encode("cp1252"), "labels.txt")
+    (file := ScoreFile(write(frame(id=range(200))), labels=labels)).read()
+    assert "labels.txt: It is not UTF-8, and was read as Windows-1252: see `read." in file.notes()

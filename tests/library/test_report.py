@@ -11,7 +11,7 @@ from scipy.stats import binomtest
 import calibayes as cb
 from calibayes.metrics.assessment import Effect, Groups
 from calibayes.metrics.rows import Scored
-from calibayes.metrics.scores import checked
+from calibayes.metrics.scores import checked_probs
 from calibayes.report.figures import draw_lines
 from calibayes.report.page import write_page
 from calibayes.report.verdict import verdict
@@ -23,7 +23,7 @@ PROBS = softmax(LOGITS, axis=1)
 
 
 def scored(probs, labels=LABELS, classes=None):
-    return Scored.of(checked(probs, labels, classes))
+    return Scored.of(checked_probs(probs, labels, classes))
 
 
 def test_the_page_stands_alone_and_keeps_names_as_text(tmp_path, recwarn):

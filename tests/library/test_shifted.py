@@ -7,9 +7,9 @@ from scipy.special import softmax
 from sklearn.metrics import log_loss, top_k_accuracy_score
 
 import layouts
-from calibayes.metrics.scores import checked
-from calibayes.study.shifted import Unfamiliar, against_members
-from calibayes.vision.corruptions import SEVERITIES, Corruption, corrupted
+from calibayes.metrics.scores import checked_probs
+from calibayes.study.robustness import Unfamiliar, against_members
+from calibayes.vision.corruptions import SEVERITIES, Corruption, corrupt_images
 from calibayes.vision.data.unlabelled import some_images
 
 
@@ -17,10 +17,10 @@ from calibayes.vision.data.unlabelled import some_images
 @pytest.mark.parametrize("name", get_args(Corruption))
 def test_each_severity_changes_the_images_more(name, shape, tmp_path):
     pixels = some_images("digits", tmp_path, shape, 30)
-    found = [corrupted(pixels, name, level, np.random.default_rng(0)) for level in SEVERITIES]
+    found = [corrupt_images(pixels, name, level, np.random.default_rng(0)) for level in SEVERITIES]
     assert {(each.shape, each.dtype) for each in found} == {(pixels.shape, pixels.dtype)}
     assert (np.diff([0, *(np.abs(1.0 * each - pixels).mean() for each in found)]) > 0).all()
-    assert corrupted(pixels[:1], name, 5, np.random.default_rng(0)).shape == (1, *shape)
+    assert corrupt_images(pixels[:1], name, 5, np.random.default_rng(0)).shape == (1, *shape)
 
 
 def test_the_curve_over_members_matches_scikit_learn():
@@ -35,7 +35,7 @@ def test_the_curve_over_members_matches_scikit_learn():
 
 
 def test_unfamiliar_rows_are_errors_in_an_even_mix():
-    known = checked([[0.99, 0.01], [0.9, 0.1], [0.7, 0.3], [0.4, 0.6]], [0, 0, 1, 1])
+    known = checked_probs([[0.99, 0.01], [0.9, 0.1], [0.7, 0.3], [0.4, 0.6]], [0, 0, 1, 1])
     found = Unfamiliar.of(known, unknown := np.array([[0.5, 0.5], [0.8, 0.2]]))
     assert found.auroc == 6 / 8
     assert found.unknown_entropy == pytest.approx(stats.entropy(unknown, axis=1).mean())

@@ -6,15 +6,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from calibayes import DecoupledBNN, fit_many, load, metrics
+from calibayes.execution.runner import Runner
 from calibayes.metrics.assessment import Effect
 from calibayes.metrics.bootstrap import Interval
 from calibayes.predictions import Predictions
-from calibayes.project.notes import notes
+from calibayes.report.results_text import explain_results
+from calibayes.storage.cache import Cache
 from calibayes.study.fitting import fit_candidates
 from calibayes.study.grid import expand
-from calibayes.study.procedures import Splits, possible
+from calibayes.study.procedures import Splits, candidates_for
 from calibayes.study.records import Record, Results
-from calibayes.study.runner import Runner
 from calibayes.study.scoring import (
     Evaluation,
     Selection,
@@ -22,7 +23,6 @@ from calibayes.study.scoring import (
     evaluate_records,
     validate_records,
 )
-from calibayes.study.shelf import Shelf
 from synthetic import overconfident
 
 
@@ -64,15 +64,15 @@ def test_the_holdout_is_a_stratified_fifth_that_nothing_is_fitted_on(rows, seed)
 
 
 def test_without_a_train_split_a_grid_may_shrink_but_not_vanish():
-    kept = possible(grid(fit_on=["train", "validation"]), "set", has_train=False)
+    kept = candidates_for(grid(fit_on=["train", "validation"]), "set", has_train=False)
     assert [each.fit_on for each in kept] == ["validation"]
     with pytest.raises(ValueError, match=r"fit\.decoupled\.fit_on.*no train split"):
-        possible(grid(fit_on="train"), "set", has_train=False)
+        candidates_for(grid(fit_on="train"), "set", has_train=False)
 
 
 def studied(candidates, splits, test, folder):
     """Each one's record after all three steps, and its calibrator."""
-    where = Runner(), Shelf(folder, None)
+    where = Runner(), Cache(folder, None)
     fits = fit_candidates(candidates, splits, *where)
     for record, file in fits:
         shutil.copy(file, folder / record.candidate.file_name)
@@ -108,9 +108,9 @@ def test_samples_in_params_fix_k(tmp_path):
 
 def test_a_grid_may_be_meant_for_some_data_sets():
     candidates = [*grid(datasets="a", beta=[1, 2]), *grid(datasets=["a", "b"])]
-    assert [len(possible(candidates, name, has_train=True)) for name in "ab"] == [3, 1]
+    assert [len(candidates_for(candidates, name, has_train=True)) for name in "ab"] == [3, 1]
     with pytest.raises(ValueError, match="No entry of `fit`"):
-        possible(candidates, "c", has_train=True)
+        candidates_for(candidates, "c", has_train=True)
 
 
 @pytest.mark.parametrize(("memory_mb", "sizes"), [(1000, [7]), (10, [3, 2, 2]), (0.1, [1] * 7)])
@@ -155,7 +155,7 @@ def ranked(losses, accuracy):
     change = {"nll": Interval(-0.2, -0.3, -0.1), "ece": Interval(-0.01, -0.03, 0.01)}
     effect = Effect.model_construct(change=change)
     results = Results(records=records, holdout_rows=len(losses[0]), effect=effect)
-    return [each.name for each in results.within_noise], " ".join(notes(results))
+    return [each.name for each in results.within_noise], " ".join(explain_results(results))
 
 
 def test_the_notes_tell_a_lead_from_noise():

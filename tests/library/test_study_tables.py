@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from calibayes.project.study_report import bar_charts, write_tables
-from calibayes.study import tables
+from calibayes.report import study_tables as tables
+from calibayes.report.study_pages import bar_charts, write_tables
 from calibayes.study.grid import expand
 from calibayes.study.records import Record, Results
 

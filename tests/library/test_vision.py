@@ -10,27 +10,29 @@ from safetensors.numpy import save_file
 
 import layouts
 from calibayes import DivergedError
-from calibayes._devices import resolve
-from calibayes.vision.augmentation import draw_moves, moved
+from calibayes.execution.devices import resolve_device
+from calibayes.vision.augmentation import crop_and_flip, draw_moves
+from calibayes.vision.data.preparation import prepare
+from calibayes.vision.data.source import ImageSource
 from calibayes.vision.ensemble import Ensemble
 from calibayes.vision.images import Images, writing_images
+from calibayes.vision.job import TrainingJob
 from calibayes.vision.network import Design, Network
 from calibayes.vision.recipe import Recipe
+from calibayes.vision.training import Trainer
 
 STORED = Path(__file__).parents[1] / "stored"
 
 
 @pytest.fixture
 def job(tmp_path):
-    from calibayes.project.torchrun import Job
-
     for split, (pixels, labels) in layouts.SPLITS.items():
         classes = np.array(list("0123456789"))
         with writing_images(tmp_path / split, labels, classes, (32, 32, 3)) as write:
             write(pixels)
 
     def build(name, weights=None, **settings):
-        return Job(
+        return TrainingJob(
             train=tmp_path / "train",
             validation=tmp_path / "test",
             recipe=Recipe(**{"batch_size": 15, "stem": "7x7", "epochs": 2} | settings),
@@ -44,7 +46,7 @@ def job(tmp_path):
 
 @pytest.fixture
 def trainer(job):
-    return lambda *given, **settings: job(*given, **settings).trainer(resolve("cpu"))
+    return lambda *given, **settings: job(*given, **settings).trainer(resolve_device("cpu"))
 
 
 def test_the_learning_rate_rises_and_then_falls_to_zero():
@@ -62,7 +64,7 @@ def test_crops_and_flips_are_those_of_a_padded_image():
     pixels = layouts.images(60, 0)[0][:, :, :20]
     moves = draw_moves(60, 3, True, np.random.default_rng(0))
     assert (moves.min(axis=0).tolist(), moves.max(axis=0).tolist()) == ([-3, -3, 0], [3, 3, 1])
-    found = moved(torch.from_numpy(pixels), torch.from_numpy(moves))
+    found = crop_and_flip(torch.from_numpy(pixels), torch.from_numpy(moves))
     for image, (down, right, flip), result in zip(pixels, moves, found, strict=True):
         crop = np.pad(image, ((3, 3), (3, 3), (0, 0)), "reflect")[3 + down :, 3 + right :][:32, :20]
         np.testing.assert_array_equal(result, crop[:, ::-1] if flip else crop)
@@ -75,15 +77,17 @@ def test_auto_takes_the_best_device_and_a_missing_one_is_refused(cuda, mps, expe
     monkeypatch.setattr(torch.cuda, "device_count", lambda: cuda)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: cuda > 0)
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: mps)
-    assert resolve("auto").type == expected
+    assert resolve_device("auto").type == expected
     with pytest.raises(ValueError, match=f"cuda:2 is not there.*finds {cuda}"):
-        resolve("cuda:2")
+        resolve_device("cuda:2")
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("precision", ["auto", "bfloat16", "float16"])
 def test_a_resumed_run_ends_with_the_same_network(precision, trainer, tmp_path):
     settings = {"crop": 2, "flip": True, "precision": precision, "learning_rate": 0.01}
+    if precision == "float16":  # a CPU takes minutes over DenseNet's convolutions in it
+        settings["architecture"] = "mlp"
     whole = trainer("whole", **settings)
     list(whole.epochs())
     next(trainer("cut", **settings).epochs())
@@ -99,13 +103,14 @@ def test_a_resumed_run_ends_with_the_same_network(precision, trainer, tmp_path):
     torch.testing.assert_close(logits[4:5], alone, rtol=1e-3, atol=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "settings",
     [
         {"architecture": "mlp", "adversarial": "fgsm", "loss": "brier"},
         {"architecture": "vgg", "adversarial": "vat", "mc_dropout": 0.2},
         {"architecture": "mlp", "adversarial": "random", "mc_dropout": 0.2},
-        pytest.param({"adversarial": "fgsm", "mc_dropout": 0.2}, marks=pytest.mark.slow),
+        {"adversarial": "fgsm", "mc_dropout": 0.2},
     ],
 )
 def test_every_kind_of_member_resumes_and_is_a_function(settings, trainer, tmp_path):
@@ -120,7 +125,7 @@ def test_every_kind_of_member_resumes_and_is_a_function(settings, trainer, tmp_p
 
     images, draws = Images(tmp_path / "test"), 3 * ("mc_dropout" in settings)
     whole.network.save(tmp_path / "network", images.classes)
-    ensemble = Ensemble([tmp_path / "network"], draws, resolve("cpu"))
+    ensemble = Ensemble([tmp_path / "network"], draws, resolve_device("cpu"))
     logits = ensemble.logits(images.batches(), 9)
     alone = ensemble.logits([images.pixels([4])], 1)
     np.testing.assert_allclose(alone, logits[:, 4:5], rtol=1e-3, atol=1e-3)
@@ -146,10 +151,9 @@ def test_dropout_keeps_each_units_mean():
 
 @pytest.mark.slow
 def test_two_processes_average_their_gradients_and_resume(job, tmp_path):
-    from calibayes.project.torchrun import epochs_in_parallel
-
-    cpu, settings = resolve("cpu"), {"processes": 2, "batch_size": 30, "momentum": 0}
-    first = epochs_in_parallel(cut := job("cut", **settings), cpu)
+    cpu = resolve_device("cpu")
+    settings = {"processes": 2, "batch_size": 30, "momentum": 0}
+    first = (cut := job("cut", **settings)).epochs_in_parallel(cpu)
     next(first)
     sockets = [s for each in psutil.Process().children(True) for s in each.net_connections()]
     assert {each.laddr.ip for each in sockets if each.status == "LISTEN"} == {"127.0.0.1"}
@@ -169,8 +173,8 @@ def test_two_processes_average_their_gradients_and_resume(job, tmp_path):
     expected = weight - rate * (weight.grad + 5e-4 * weight)
     torch.testing.assert_close(stepped.network.body.classifier.weight, expected, rtol=0, atol=1e-4)
 
-    assert len(list(epochs_in_parallel(cut, cpu))) == 1
-    list(epochs_in_parallel(job("whole", **settings), cpu))
+    assert len(list(cut.epochs_in_parallel(cpu))) == 1
+    list(job("whole", **settings).epochs_in_parallel(cpu))
     assert (tmp_path / "cut").read_bytes() == (tmp_path / "whole").read_bytes()
 
 
@@ -229,3 +233,11 @@ def test_stored_networks_and_checkpoints_still_open(trainer, tmp_path):
     assert len(resumed._optimiser.state) == len(list(resumed.network.parameters()))
     for network in (resumed.network, type(resumed.network).load(tmp_path / "network")):
         assert all((array == 7).all() for array in network.arrays().values())
+
+
+@pytest.mark.slow
+def test_densenet_learns_the_digits(tmp_path):
+    splits = prepare(ImageSource(images="digits", validation_share=0.8), tmp_path, 0, tmp_path)
+    recipe, cpu = Recipe(epochs=3, batch_size=60), resolve_device("cpu")
+    trainer = Trainer(splits["train"], splits["test"], recipe, 0, tmp_path / "checkpoint", cpu)
+    assert list(trainer.epochs())[-1]["validation_accuracy"] > 0.6

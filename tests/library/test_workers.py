@@ -2,13 +2,13 @@ import sys
 
 import psutil
 
-from calibayes.project.processes import is_alive
+from calibayes.execution.processes import is_alive
 from projects import started, wait_until
 
 BUSY = """
 import time
-from calibayes._workers import processes
-with processes(2) as pool:
+from calibayes.execution.workers import worker_pool
+with worker_pool(2) as pool:
     futures = [pool.submit(time.sleep, seconds) for seconds in (0, 600, 600)]
     print(futures[0].result(), flush=True)
     futures[1].result()

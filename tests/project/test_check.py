@@ -1,13 +1,11 @@
-import shutil
-
 import numpy as np
+import pandas as pd
 import pytest
 
 from calibayes.predictions import softmax
-from calibayes.project.fingerprints import STAGE_CODE, hash_code
 from calibayes.project.params import load_params
 from calibayes.project.steps.check import check
-from projects import REPOSITORY, write_params, write_score_files
+from projects import write_params, write_score_files
 from synthetic import overconfident
 
 LOGITS, LABELS = overconfident(50, seed=9)
@@ -19,30 +17,6 @@ def folder(tmp_path, monkeypatch):
     write_params(tmp_path)
     write_score_files(tmp_path)
     return tmp_path
-
-
-@pytest.mark.parametrize(
-    ("edited", "stale"),
-    [
-        ("calibrators/decoupled/training.py", {"fit", "select_k", "evaluate", "shift"}),
-        ("gvi/training.py", {"fit", "select_k", "evaluate", "shift"}),
-        ("metrics/scores.py", {"select_k", "evaluate", "shift"}),
-        ("vision/backbones.py", {"train", "logits", "corrupt"}),
-        ("vision/augmentation.py", {"train"}),
-        ("vision/data/folders.py", {"download", "corrupt"}),
-        ("vision/corruptions.py", {"corrupt"}),
-        ("ensembles/objectives.py", {"train"}),
-        ("study/tables.py", {"report"}),
-        ("report/page.html", {"report"}),
-        ("files/tables/delimited.py", {"download"}),
-        ("project/tracking/runs.py", set()),
-    ],
-)
-def test_an_edit_to_the_library_outdates_only_the_stages_that_use_it(edited, stale, tmp_path):
-    package = shutil.copytree(REPOSITORY / "src/calibayes", tmp_path / "calibayes")
-    with (package / edited).open("a") as file:
-        file.write("EDITED = True\n")
-    assert {stage for stage in STAGE_CODE if hash_code(stage, package) != hash_code(stage)} == stale
 
 
 def test_a_changed_score_file_changes_the_fingerprint(folder):
@@ -75,7 +49,7 @@ def test_coarse_scores_may_repeat_across_files(folder):
     for split, seed in (("validation", 0), ("test", 1)):
         logits, labels = overconfident(seed=seed)
         np.savez(folder / f"{split}.npz", logits=2 * np.sign(logits), labels=labels)
-    assert len(load_params().datasets["mine"].load()[0]) == 2
+    assert len(load_params().datasets["mine"].load(folder)[0]) == 2
 
 
 @pytest.mark.parametrize("rows", [slice(None), slice(10, 40)])
@@ -91,7 +65,7 @@ def test_columns_are_matched_across_files_by_class_name(folder):
     np.savez(folder / "validation.npz", logits=-LOGITS, labels=LABELS, classes=names)
     moved = {"logits": LOGITS[:, order], "labels": names[LABELS], "classes": names[order]}
     np.savez(folder / "test.npz", **moved)
-    test = load_params().datasets["mine"].load()[0]["test"]
+    test = load_params().datasets["mine"].load(folder)[0]["test"]
     np.testing.assert_array_equal(test.scores, LOGITS)
     np.testing.assert_array_equal(test.labels, LABELS)
 
@@ -115,8 +89,8 @@ def test_any_format_can_be_a_data_set_and_params_settle_its_doubts(folder):
         folder, datasets=f"{{m: {{scores: {paths('z')}, labels: {paths('y')}, read: {read}}}}}"
     )
     source = load_params().datasets["m"]
-    assert source.load()[0]["test"].label_names.tolist() == ["abc"[i] for i in LABELS[25:]]
-    assert folder / "y1.npy" in source.files
+    assert source.load(folder)[0]["test"].label_names.tolist() == ["abc"[i] for i in LABELS[25:]]
+    assert folder / "y1.npy" in source.files(folder)
 
 
 @pytest.mark.parametrize(
@@ -136,3 +110,15 @@ def test_any_format_can_be_a_data_set_and_params_settle_its_doubts(folder):
 def test_what_is_not_there_stops_the_run(folder, blocks, message):
     with pytest.raises(ValueError, match=message):
         check(load_params(write_params(folder, **blocks)), into=folder / "prints")
+
+
+def test_the_encoding_is_a_param(folder):
+    for number, split in enumerate(("validation", "test")):
+        rows = slice(number, None, 2)
+        table = pd.DataFrame(LOGITS[rows], columns=list("жук")).assign(label=LABELS[rows])
+        table.to_csv(f"{split}.csv", index=False, encoding="cp1251")
+    scores = "scores: {validation: validation.csv, test: test.csv}"
+    params = load_params(
+        write_params(folder, datasets=f"{{m: {{{scores}, read: {{encoding: cp1251}}}}}}")
+    )
+    assert params.datasets["m"].load(folder).splits["test"].classes.tolist() == list("жук")

@@ -12,9 +12,8 @@ from scipy.special import softmax
 
 import calibayes as cb
 from calibayes.project.params import load_params
-from calibayes.project.summaries import NetworkSummary
-from calibayes.project.tracking import runs
-from projects import WORKING_STAGES, logged, new_project, tracking, write_params
+from calibayes.vision.summaries import NetworkSummary
+from projects import WORKING_STAGES, logged, new_project, run_stages, tracking, write_params
 from synthetic import overconfident
 
 MEMBERS = "{scores: {validation: [v0.npz, v1.npz], test: [t0.npz, t1.npz]}}"
@@ -25,9 +24,7 @@ def work(stages=WORKING_STAGES):
     import_module("stages.check").main(params)
     for name in params.datasets:
         shutil.rmtree(Path("outputs", name), ignore_errors=True)  # as DVC does
-        for stage in stages:
-            with runs.working_on(stage):
-                import_module(f"stages.{stage}").main(params, name)
+    run_stages(stages)
 
 
 def write_members(folder):
@@ -115,7 +112,7 @@ def test_files_that_are_no_ensemble_are_refused(old, new, message, tmp_path, mon
     np.savez("moved.npz", **{name: array[::-1] for name, array in np.load("t1.npz").items()})
     write_params(tmp_path, datasets=f"{{a: {MEMBERS.replace(old, new)}}}")
     with pytest.raises(ValueError, match=message):
-        load_params().datasets["a"].load()
+        load_params().datasets["a"].load(tmp_path)
 
 
 def test_a_summary_from_before_ensembles_is_one_network(tmp_path):

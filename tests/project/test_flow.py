@@ -6,8 +6,8 @@ import signal
 import psutil
 import pytest
 
-from calibayes.project.flow import is_passing, reproduce, stage_graph
-from calibayes.project.processes import is_alive
+from calibayes.execution.processes import is_alive
+from calibayes.project.flow import is_transient, reproduce, stage_graph
 from projects import FLOW, new_project, refusing_port, run, started, wait_until
 
 pytestmark = pytest.mark.slow
@@ -27,7 +27,7 @@ def test_only_faults_that_can_pass_are_retried(project, command, passing):
     lines = []
     with pytest.raises(Exception, match="The stage toy failed") as error:
         reproduce("toy", lines.append)
-    assert is_passing(error.value) == passing
+    assert is_transient(error.value) == passing
     assert lines == ["why"]
 
 
@@ -46,7 +46,7 @@ def test_a_stopped_flow_ends_promptly_and_leaves_no_process(project, how, status
     )
     (project / "dvc.yaml").write_text("stages: {slow: {cmd: python3 -m stages slow}}")
     log = project / "log.txt"
-    with started(project, *FLOW, env={"PREFECT_HOME": str(project.parent / "prefect")}) as flow:
+    with started(project, *FLOW) as flow:
         wait_until(lambda: "busy" in log.read_text() or flow.poll() is not None)
         family = psutil.Process(flow.pid).children(recursive=True)
         assert any("uvicorn" in process.cmdline() for process in family)

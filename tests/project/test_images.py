@@ -10,9 +10,13 @@ import pytest
 import calibayes as cb
 import layouts
 from calibayes.project.params import load_params
-from calibayes.project.tracking import runs
 from layouts import LAYOUTS
-from projects import WORKING_STAGES, new_project, write_params
+from projects import new_project, run_stages, write_params
+
+RECIPES = {
+    "class folders": "{epochs: 1, stem: 7x7, crop: 2}",
+    "Parquet": "{architecture: mlp, epochs: 1, processes: 2}",
+}
 
 
 @pytest.fixture(scope="module")
@@ -30,14 +34,12 @@ def test_every_layout_goes_through_the_pipeline(layout, project, tmp_path, monke
     write_params(
         project,
         datasets=f"{{{entry}: {{images: {name}, validation_share: 0.5}}}}",
-        train=f"{{epochs: 1, stem: 7x7, crop: 2, processes: {1 + (layout == 'Parquet')}}}",
+        train=RECIPES.get(layout, "{architecture: mlp, epochs: 1, crop: 2}"),
         fit="{temperature: {}}",
     )
     params = load_params()
     import_module("stages.check").main(params)
-    for stage in WORKING_STAGES:
-        with runs.working_on(stage):
-            import_module(f"stages.{stage}").main(params, entry)
+    run_stages()
     import_module("stages.track").main(params)
 
     outputs = Path("outputs", entry)

@@ -18,15 +18,15 @@ from filelock import FileLock
 from PIL import Image
 
 import calibayes as cb
-from calibayes.files.batches import Batch
+from calibayes.monitoring.ledger import open_ledger
+from calibayes.monitoring.rows import RowStore
 from calibayes.project.monitor import champions, checking, retraining
-from calibayes.project.monitor.ledger import open_ledger
-from calibayes.project.monitor.rows import RowBook
-from calibayes.project.monitor.timeline import print_status
 from calibayes.project.params import load_params
+from calibayes.report.timeline import print_status
+from calibayes.scorefiles.batches import ProductionBatch
 from calibayes.vision.images import Images
-from monitors import batch, drop, run_stages, score_project, settle
-from projects import REPOSITORY, new_project, refusing_port, run, tracking
+from monitors import UP_TO_SELECTION, batch, drop, score_project, settle
+from projects import REPOSITORY, new_project, refusing_port, run, run_stages, tracking
 
 pytestmark = pytest.mark.slow
 
@@ -64,7 +64,7 @@ def watched(tmp_path_factory):
     folder = score_project(tmp_path_factory.mktemp("watched"))
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
-        run_stages()
+        run_stages(UP_TO_SELECTION)
         assert check().check.status == "too little data"
     return folder
 
@@ -265,9 +265,11 @@ def test_a_checks_queries_do_not_grow_with_the_history(project):
         steps = []
         with open_ledger(ROOT / "state/ledger.db") as ledger, ledger.atomically():
             ledger.database.set_progress_handler(lambda: steps.append(1), 1)
-            book = RowBook(ledger.database, number, "")
+            book = RowStore(ledger.database, number, "")
             book.add_batch(
-                Batch([f"{number} {row}" for row in range(50)], np.ones((50, 4)), np.zeros(50))
+                ProductionBatch(
+                    [f"{number} {row}" for row in range(50)], np.ones((50, 4)), np.zeros(50)
+                )
             )
             book.new(), book.newly_labelled(), book.labelled_images(number), ledger.latest(1)
         return len(steps)
@@ -281,7 +283,7 @@ def test_a_stored_monitor_still_opens_and_goes_on(project, capsys):
     shutil.copytree(REPOSITORY / "tests/stored/monitor-v1", ROOT / "state")
     with closing(sqlite3.connect(ROOT / "state/ledger.db")) as database:
         database.executescript((ROOT / "state/ledger.sql").read_text())
-    print_status(load_params().places, 5, as_json=False)
+    print_status(load_params().monitor_paths, 5, as_json=False)
     assert "Challenger model 2 (vector" in capsys.readouterr().out
     drop("old.csv", batch(1, rows=250, scale=9))
     drop("new.csv", batch(2, scale=9))
@@ -296,13 +298,15 @@ def test_images_are_scored_and_a_retrained_network_moves_with_its_calibrator(tmp
     }
     train, monitor = "{architecture: mlp, epochs: 4}", "{method: temperature}"
     monkeypatch.chdir(new_project(tmp_path, train=train, monitor=monitor, **blocks))
-    run_stages()
+    run_stages(UP_TO_SELECTION)
     before = {each: each.read_bytes() for each in Path("outputs").glob("**/*.*")}
     images, params = Images(Path("outputs/d/data/train.npz")), load_params()
     flipped, entries = images.pixels(slice(None))[:, ::-1, :, 0], []
     for number, rows in enumerate(np.split(np.arange(840), 4)):
         for row in rows:  # in class folders, or else labelled by name
-            folder = params.places.inbox / f"{number}/{'any' if number else images.labels[row]}"
+            folder = (
+                params.monitor_paths.inbox / f"{number}/{'any' if number else images.labels[row]}"
+            )
             folder.mkdir(parents=True, exist_ok=True)
             Image.fromarray(flipped[row]).save(path := folder / f"{row}.png")
             settle(path)

@@ -4,7 +4,7 @@ import pytest
 
 from calibayes.calibrators.methods import METHODS
 from calibayes.project.params import load_params
-from calibayes.study.procedures import possible
+from calibayes.study.procedures import candidates_for
 from projects import REPOSITORY, write_params
 
 SHIPPED = [REPOSITORY / "params.yaml", *sorted((REPOSITORY / "presets").glob("*.yaml"))]
@@ -19,7 +19,7 @@ def test_shipped_params_hold_every_method_and_both_divergences(path):
 
 def test_the_thesis_preset_holds_its_study():
     params = load_params(REPOSITORY / "presets/thesis.yaml")
-    fits = [possible(params.fit, name, has_train=True) for name in params.datasets]
+    fits = [candidates_for(params.fit, name, has_train=True) for name in params.datasets]
     assert [sum(each.method == "decoupled" for each in some) for some in fits] == [224, 474, 474]
     cars = params.datasets["cars"].recipe(params.train)
     assert (cars.weights, cars.flip, params.train.weights) == ("imagenet", True, "random")

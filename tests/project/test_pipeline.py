@@ -3,17 +3,22 @@
 import json
 import os
 import re
+import shutil
 import sqlite3
+import sys
 from contextlib import closing
 from pathlib import Path
 
+import numpy as np
 import psutil
 import pytest
 
-from calibayes.project.processes import is_alive
+import calibayes as cb
+from calibayes.execution.processes import is_alive
 from projects import (
     DVC,
     FLOW,
+    blocks,
     logged,
     new_project,
     run,
@@ -26,44 +31,63 @@ from projects import (
 pytestmark = pytest.mark.slow
 
 DIGITS = {
-    "datasets": "{digits: {images: digits, validation_share: 0.8}}",
-    "train": "{epochs: 3, batch_size: 60}",
+    "datasets": "{digits: {images: digits, validation_share: 0.4}}",
+    "train": "{architecture: mlp, epochs: 3}",
 }
+#: For the project's stages/__init__.py: a stage waits, once, where it logs a line with $PAUSE_AT.
+PAUSING = """
+import logging, os, pathlib, time
+
+def pause(record):
+    if os.environ.get("PAUSE_AT", "no line") in record.getMessage() and not PAUSED.exists():
+        PAUSED.write_text(str(os.getpid()))
+        time.sleep(600)
+    return True
+
+PAUSED = pathlib.Path(".calibayes/paused")
+logging.getLogger("calibayes").addFilter(pause)
+"""
 
 
-def stage_processes(launcher, stage):
-    found = []
-    for process in psutil.Process(launcher.pid).children(recursive=True):
-        try:
-            if process.cmdline()[1:4] == ["-m", "stages", stage]:
-                found.append(process)
-        except psutil.Error:
-            continue
-    return found
+def paused_stage(folder, launcher):
+    marker = folder / ".calibayes/paused"
+    wait_until(lambda: (marker.exists() and marker.read_text()) or launcher.poll() is not None)
+    assert launcher.poll() is None, (folder / "log.txt").read_text()
+    return psutil.Process(int(marker.read_text()))
+
+
+def stages_run(output):
+    return re.findall(r"Running stage '(\w+)", output)
 
 
 @pytest.fixture(scope="module")
 def history(tmp_path_factory):
-    """A `dvc repro` killed in training, then a flow whose `fit` is killed and retried."""
+    """A `dvc repro` killed in training, then a flow whose `fit` is killed and retried.
+
+    All tests of this file share that project.
+    """
     folder = new_project(tmp_path_factory.mktemp("pipeline") / "my project", **DIGITS)
+    (folder / "stages/__init__.py").write_text(PAUSING)
     log, seen = folder / "log.txt", {"folder": folder}
 
-    with started(folder, *DVC, "repro") as dvc:
-        wait_until(lambda: "Epoch 1/3" in log.read_text() or dvc.poll() is not None)
-        [trainer] = stage_processes(dvc, "train")
-        trainer.suspend()  # however slow the second run is, the first is still training
+    with started(folder, *DVC, "repro", env={"PAUSE_AT": "Epoch 2/3"}) as dvc:
+        trainer = paused_stage(folder, dvc)
         seen["second dvc"] = run(folder, *DVC, "repro", status=255)
         seen["second flow"] = run(folder, *FLOW, status=2)
         dvc.kill()
-        trainer.resume()
         wait_until(lambda: not is_alive(trainer))
         seen["left by the kill"] = list(folder.glob("outputs/digits/network/*"))
+        seen["checkpoints"] = list(folder.glob(".calibayes/cache/*/checkpoint*"))
 
-    with started(folder, *FLOW) as flow:
-        wait_until(lambda: "Fitting 5" in log.read_text() or flow.poll() is not None)
-        stage_processes(flow, "fit")[0].kill()
+    (folder / ".calibayes/paused").unlink()
+    with started(folder, *FLOW, env={"PAUSE_AT": "Fitting 5"}) as flow:
+        paused_stage(folder, flow).kill()
         assert flow.wait(timeout=600) == 0, log.read_text()
     seen["flow"] = log.read_text()
+    with closing(sqlite3.connect(Path(os.environ["PREFECT_HOME"], "prefect.db"))) as database:
+        latest = "SELECT id FROM flow_run ORDER BY created DESC LIMIT 1"
+        query = f"SELECT name, run_count, state_type FROM task_run WHERE flow_run_id = ({latest})"
+        seen["tasks"] = set(database.execute(query))
     return seen
 
 
@@ -74,9 +98,9 @@ def test_a_second_run_is_refused(history):
 
 def test_killed_training_leaves_no_result_and_resumes(history):
     assert history["left by the kill"] == []
-    assert "Resuming after epoch 1" in history["flow"]
-    assert "Epoch 1/3" not in history["flow"]
-    assert not list(history["folder"].glob(".calibayes/checkpoints/*"))
+    assert "Resuming after epoch 2" in history["flow"]
+    assert re.findall(r"Epoch (\d)/3", history["flow"]) == ["3"]
+    assert [path.exists() for path in history["checkpoints"]] == [False]
 
 
 def test_dead_runs_are_marked_killed(history):
@@ -95,10 +119,8 @@ def test_dead_runs_are_marked_killed(history):
 
 
 def test_prefect_has_a_task_per_stage_and_retried_the_killed_one(history):
-    with closing(sqlite3.connect(Path(os.environ["PREFECT_HOME"], "prefect.db"))) as database:
-        tasks = database.execute("SELECT name, run_count, state_type FROM task_run").fetchall()
     stages = run(history["folder"], *DVC, "stage", "list", "--name-only").split()
-    assert set(tasks) == {(name, 1 + (name == "fit@digits"), "COMPLETED") for name in stages}
+    assert history["tasks"] == {(name, 1 + (name == "fit@digits"), "COMPLETED") for name in stages}
 
 
 def test_the_flow_ends_with_the_table_and_prints_no_noise(history):
@@ -118,10 +140,6 @@ def test_the_network_learned_and_dvc_shows_it(history):
 
 def test_a_new_beta_refits_and_a_cached_run_is_still_logged(history):
     folder = history["folder"]
-
-    def stages_run(output):
-        return re.findall(r"Running stage '(\w+)", output)
-
     run(folder, "git", "add", "--all")
     run(folder, "git", "commit", "--message", "Baseline")
     output = run(folder, *DVC, "exp", "run", "-n", "other", "-S", "fit.decoupled.beta=50")
@@ -149,6 +167,37 @@ def test_a_new_beta_refits_and_a_cached_run_is_still_logged(history):
     count = len(logged(folder))
     assert "Already in MLflow" in run(folder, *DVC, "repro")
     assert len(logged(folder)) == count
+
+
+def test_force_really_retrains_and_refits(history):
+    folder, targets = history["folder"], ("train@digits", "fit@digits", "evaluate@digits")
+    before = (folder / "outputs/digits/network/mlp.safetensors").read_bytes()
+    output = run(folder, *DVC, "repro", "--force", "-s", *targets)
+    for work in ("Epoch 1/3", "Fitting 5 calibrator(s)", "Scoring 6 new model(s)"):
+        assert work in output
+    assert (folder / "outputs/digits/network/mlp.safetensors").read_bytes() == before
+
+    shutil.rmtree(folder / ".dvc/cache")
+    shutil.rmtree(folder / "outputs/digits/fitted")
+    assert "of which 5 are done" in run(folder, *DVC, "repro", "-s", "fit@digits")
+
+
+def test_the_readmes_examples_run_on_the_projects_scores(history, monkeypatch):
+    monkeypatch.chdir(folder := history["folder"])
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+
+    [script] = (each for each in blocks("README.md", "sh") if "calibayes fit" in each)
+    output = run(folder, "bash", "-e", "-c", script)
+    assert "The model is" in output
+    assert "<h2>Reliability" in Path("report.html").read_text(encoding="utf-8")
+    test = np.load("outputs/digits/logits/test.npz")
+    expected = cb.load("model.safetensors").predict_proba(test["logits"])
+    assert cb.metrics.accuracy(expected, test["labels"]) > 0.9
+
+    for page in ("README.md", "docs/commands.md"):
+        [example] = blocks(page, "python")
+        exec(example, names := {})
+        np.testing.assert_allclose(names["probs"], expected, rtol=0, atol=1e-5)
 
 
 @pytest.mark.parametrize(("command", "status"), [((*DVC, "repro"), 255), (FLOW, 2)])

@@ -10,9 +10,11 @@ import httpx
 import psutil
 import pytest
 
-from calibayes.project.processes import is_alive
-from monitors import batch, drop, run_stages, score_project
-from projects import run, started, wait_until
+from calibayes.execution.processes import is_alive
+from calibayes.project.monitor.scheduling import check_or_serve
+from flows.retrain import retrain
+from monitors import UP_TO_SELECTION, batch, drop, score_project
+from projects import run_stages, started, wait_until
 
 pytestmark = pytest.mark.slow
 
@@ -21,10 +23,10 @@ RETRAIN = (sys.executable, "-m", "flows.retrain")
 
 def test_a_served_schedule_checks_announces_and_stops_cleanly(tmp_path, monkeypatch):
     monkeypatch.chdir(project := score_project(tmp_path / "a project"))
-    run_stages()
+    run_stages(UP_TO_SELECTION)
     drop("1.csv", batch(1, scale=9))
-    log, home = project / "log.txt", {"PREFECT_HOME": str(tmp_path / "prefect")}
-    with started(project, *RETRAIN, "--interval", "15", env=home) as serving:
+    log = project / "log.txt"
+    with started(project, *RETRAIN, "--interval", "15") as serving:
 
         def printed(pattern):
             assert serving.poll() is None, log.read_text()
@@ -38,7 +40,8 @@ def test_a_served_schedule_checks_announces_and_stops_cleanly(tmp_path, monkeypa
             ).json()
 
         def events():
-            found = asked("events", filter={"event": {"prefix": ["calibayes."]}})["events"]
+            ours = {"resource": {"id": ["calibayes.monitor.mine"]}}  # other tests share the server
+            found = asked("events", filter=ours)["events"]
             return {each["event"].removeprefix("calibayes."): each for each in found}
 
         wait_until(lambda: printed("Action: refit"))
@@ -47,7 +50,8 @@ def test_a_served_schedule_checks_announces_and_stops_cleanly(tmp_path, monkeypa
         wait_until(lambda: time.sleep(1) or "challenger.promoted" in events())
         assert {"adoption", "check.harmful", "action.refit"} < set(events())
         assert events()["action.refit"]["payload"]["check"]["evidence"]["new_rows"] == 400
-        assert any("Challenger: promoted" in each["data"] for each in asked("artifacts"))
+        artifacts = asked("artifacts", artifacts={"key": {"any_": ["calibayes-mine"]}})
+        assert any("Challenger: promoted" in each["data"] for each in artifacts)
         assert any(each["auto_scheduled"] and each["run_count"] for each in asked("flow_runs"))
 
         family = psutil.Process(serving.pid).children(recursive=True)
@@ -64,7 +68,10 @@ def test_a_served_schedule_checks_announces_and_stops_cleanly(tmp_path, monkeypa
         (("--interval", "0"), "15m"),
     ],
 )
-def test_what_is_plainly_wrong_is_refused_before_a_server_starts(arguments, message, tmp_path):
-    output = run(score_project(tmp_path), *RETRAIN, *arguments, status=2)
-    assert message in output
-    assert "Starting" not in output
+def test_what_is_plainly_wrong_is_refused_before_a_server_starts(
+    arguments, message, tmp_path, monkeypatch, run_cli
+):
+    monkeypatch.chdir(score_project(tmp_path))
+    result = run_cli(" ".join(arguments), status=2, main=lambda: check_or_serve(retrain))
+    assert message in result.err
+    assert "Starting" not in result.out

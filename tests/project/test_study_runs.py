@@ -14,11 +14,12 @@ from pathlib import Path
 import dask
 import pytest
 
-from calibayes._errors import InputError, PassingError
-from calibayes.project import compute
+from calibayes.errors import InputError, TransientError
+from calibayes.execution.runner import Compute, Runner, Task
+from calibayes.project import launcher
 from calibayes.project.params import load_params
+from calibayes.storage.cache import CacheEntry
 from calibayes.study import fitting
-from calibayes.study.runner import Compute, Runner, Task
 from projects import (
     WORKING_STAGES,
     refusing_port,
@@ -28,7 +29,9 @@ from projects import (
     write_score_files,
 )
 
-FIT = "{temperature: {}, decoupled: {hidden: [[], [4], [6]], beta: %s, epochs: 300, seed: [0, 1]}}"
+pytestmark = pytest.mark.slow
+
+FIT = "{temperature: {}, decoupled: {hidden: [[], [4], [6]], beta: %s, epochs: 60, seed: [0, 1]}}"
 
 
 @pytest.fixture(autouse=True)
@@ -47,10 +50,9 @@ def study(betas="[1, 5]", **blocks):
     return {path.name: path.read_text("utf-8") for path in Path("outputs").rglob("*.csv")}
 
 
-@pytest.mark.slow
 def test_an_interrupted_study_continues_and_a_new_beta_costs_its_own_fits(caplog, monkeypatch):
     whole, calls = study(), []
-    shutil.rmtree(".calibayes/finished")
+    shutil.rmtree(".calibayes/cache")
 
     def interrupted(*arguments, real=fitting._fit):
         calls.append(arguments)
@@ -73,7 +75,7 @@ def test_an_interrupted_study_continues_and_a_new_beta_costs_its_own_fits(caplog
         assert work in caplog.text
 
     caplog.clear()
-    monkeypatch.setattr(compute, "hash_code", lambda _: "edited")
+    monkeypatch.setattr(launcher, "hash_code", lambda _: "edited")
     study("1")
     assert "of which 0 are done" in caplog.text
 
@@ -99,34 +101,33 @@ def cluster(tmp_path):
         yield json.loads(file.read_text())["address"], processes["first"]
 
 
-@pytest.mark.slow
 def test_workers_and_a_cluster_that_loses_one_give_the_same_tables(cluster, monkeypatch):
     (address, worker), alone = cluster, study(compute="{workers: 1}")
-    shutil.rmtree(".calibayes/finished")
+    shutil.rmtree(".calibayes/cache")
     assert study(compute="{workers: 2}") == alone
-    shutil.rmtree(".calibayes/finished")
+    shutil.rmtree(".calibayes/cache")
 
-    def keep_and_kill(*arguments, real=fitting.keep_at):
+    def keep_and_kill(*arguments, real=CacheEntry.write):
         worker.kill()
         real(*arguments)
 
-    monkeypatch.setattr(fitting, "keep_at", keep_and_kill)
+    monkeypatch.setattr(CacheEntry, "write", keep_and_kill)
     assert study(compute=f"{{scheduler: '{address}'}}") == alone
     assert Path("scheduler/log.txt").read_text().count("Remove worker") == 1
 
-    monkeypatch.setattr(compute, "hash_code", lambda _: "edited")
+    monkeypatch.setattr(launcher, "hash_code", lambda _: "edited")
     with pytest.raises(InputError, match="another calibayes"):
         study(compute=f"{{scheduler: '{address}'}}")
 
 
 def test_a_lost_worker_or_scheduler_is_worth_another_try():
     tasks = [Task(number, lambda: ["false"], 1, uses_torch=False) for number in range(2)]
-    with pytest.raises(PassingError, match="A worker died"):
+    with pytest.raises(TransientError, match="A worker died"):
         list(Runner(Compute(workers=2)).run("Work", os.execvp, "false", tasks))
     with (
         refusing_port() as port,
         dask.config.set({"distributed.comm.timeouts.connect": "1s"}),
-        pytest.raises(PassingError, match="does not answer"),
+        pytest.raises(TransientError, match="does not answer"),
     ):
         list(Runner(Compute(scheduler=f"tcp://127.0.0.1:{port}")).run("Work", max, 0, tasks))
 

@@ -16,17 +16,18 @@ from mlflow import MlflowClient
 from scipy.special import softmax
 
 import calibayes as cb
-from calibayes._errors import InputError, PassingError
+from calibayes.errors import InputError, TransientError
 from calibayes.project.params import load_params
-from calibayes.project.table import as_markdown
+from calibayes.project.stage import report_if_stopped
 from calibayes.project.tracking import runs
+from calibayes.report.results_table import as_markdown
 from calibayes.study.records import Results
 from projects import (
-    WORKING_STAGES,
     logged,
     new_project,
     refusing_port,
     run,
+    run_stages,
     started,
     tracking,
     wait_until,
@@ -41,9 +42,7 @@ MODEL, STORE = "models:/calibayes-mine@selected", {"MLFLOW_TRACKING_URI": "sqlit
 
 def work():
     shutil.rmtree("outputs", ignore_errors=True)
-    for stage in WORKING_STAGES:
-        with runs.working_on(stage):
-            import_module(f"stages.{stage}").main(load_params(), "mine")
+    run_stages()
 
 
 def track():
@@ -102,7 +101,8 @@ def test_a_saved_calibrator_gives_the_numbers_in_the_table(project):
 
 def test_doing_the_same_work_again_adds_no_run(project):
     before = [each.info.run_id for each in logged(project)]
-    work()
+    with runs.working_on("train"):  # as when a network is trained again
+        work()
     assert len(logged(project, status="SCHEDULED")) == 1
     track()
     assert [each.info.run_id for each in logged(project)] == before
@@ -139,7 +139,9 @@ def test_a_diverged_network_is_a_failed_child_and_the_rest_go_on(project, capsys
     write_params(project, fit="{decoupled: {beta: 1e38, epochs: 2}}")
     with pytest.raises(cb.DivergedError, match="No calibrator could be fitted"):
         work()
-    assert logged(project, "pipeline")[-1].info.status == "FAILED"
+    last = logged(project, "pipeline")[-1]
+    assert (last.info.status, last.data.tags["stage"]) == ("FAILED", "fit@mine")
+    assert "No calibrator could be fitted" in last.data.tags["error"]
 
 
 def test_the_table_warns_when_k_star_costs_nll(project):
@@ -172,7 +174,7 @@ def test_an_outage_may_pass_and_shows_the_table_but_no_password(project, monkeyp
     monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
     with refusing_port() as port:
         monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://me:secret@127.0.0.1:{port}")
-        with pytest.raises(PassingError, match=f"127.0.0.1:{port}") as error:
+        with pytest.raises(TransientError, match=f"127.0.0.1:{port}") as error:
             track()
     assert "secret" not in str(error.value)
     assert "uncalibrated" in capsys.readouterr().out
@@ -231,3 +233,13 @@ def test_the_alias_follows_the_latest_run_even_if_nothing_beats_the_raw_scores(p
     write_params(project)
     assert version() == 1
     assert len(tracking(project).search_model_versions()) == 2
+
+
+@pytest.mark.parametrize("is_training", [True, False])
+def test_a_failed_train_stage_is_one_failed_run(is_training, project):
+    with pytest.raises(OSError, match="full"), report_if_stopped("train@mine"):  # noqa: PT012
+        with runs.working_on("train@mine"):
+            if is_training:
+                raise OSError("The disk is full")
+        raise OSError("The disk is full")
+    assert [each.info.status for each in logged(project, "pipeline")] == ["FINISHED", "FAILED"]

@@ -1,7 +1,9 @@
 """A project that a release made, ran and monitored goes on, with that release's scripts."""
 
 import json
+import os
 import sys
+from pathlib import Path
 
 import mlflow
 import numpy as np
@@ -25,7 +27,7 @@ def test_it_keeps_its_runs_its_models_and_its_monitors_history(release, project,
     runs = {each.info.run_id for each in logged(project, status="FINISHED")}
     results = pd.read_csv("outputs/mine/report/results.csv")
     run(project, "git", "init")
-    run(project, *DVC, "repro")
+    run(project, *DVC, "repro", env={"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"})
     today = pd.read_csv("outputs/mine/report/results.csv")
     pd.testing.assert_frame_equal(today[results.columns], results, rtol=1e-4)
     assert len(runs) == 4

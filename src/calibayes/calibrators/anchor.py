@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from calibayes.calibrators.temperature import best_temperature
-from calibayes.files.model_file import Arrays
 from calibayes.predictions import Floats, Predictions, namespace, softmax
+from calibayes.storage.model_file import Arrays
 
 _LOWEST_LOGIT = -30.0  # below a row's largest; a masked class would swamp every mean
 _LEAST_SPREAD = 0.5
@@ -41,7 +41,7 @@ class Anchor(NamedTuple):
     def of(cls, data: Predictions) -> Self:
         few = _sample(data)
         knee = _best_knee(few)
-        best = best_temperature(_bent(data, knee))
+        best = best_temperature(_compress_distances(data, knee))
         logits = cls(best, knee=knee).scaled(few.logits)
         logits -= logits.mean(axis=1, keepdims=True)
         spread = np.sqrt(logits.var(axis=0).mean())
@@ -69,7 +69,7 @@ def _below_top(logits: Floats, knee: float) -> Floats:
     return below if knee == math.inf else -knee * xp.log(1 - below / knee)
 
 
-def _bent(data: Predictions, knee: float) -> Predictions:
+def _compress_distances(data: Predictions, knee: float) -> Predictions:
     if knee == math.inf:
         return data
     return replace(data, scores=_below_top(data.logits, knee), kind="logits")
@@ -95,7 +95,7 @@ def _best_knee(data: Predictions) -> float:
         return math.inf
 
     def loss(knee: float) -> float:
-        bent = _bent(data, knee)
+        bent = _compress_distances(data, knee)
         with warnings.catch_warnings(action="ignore"):
             probs = softmax(bent.logits / best_temperature(bent))
         return -float(data.weights @ np.log(probs[np.arange(len(data)), data.labels] + 1e-300))

@@ -7,13 +7,15 @@ import numpy as np
 from pydantic import Field
 from scipy.special import entr
 
-from calibayes._settings import NonNegative
-from calibayes.calibrators.base import Calibrator, Layout
-from calibayes.files.model_file import Arrays
+from calibayes.calibrators.base import Calibrator
+from calibayes.calibrators.inputs import InputLayout, checked_logits
+from calibayes.calibrators.predicting import finish_prediction, predict_logits
 from calibayes.metrics.uncertainty import Uncertainty
 from calibayes.predictions import ArrayLike, Floats
+from calibayes.settings import NonNegative
+from calibayes.storage.model_file import Arrays
 
-Robustness = Annotated[NonNegative, Field(le=1)]
+LossRobustness = Annotated[NonNegative, Field(le=1)]
 
 
 class BayesianCalibrator(Calibrator):
@@ -23,7 +25,7 @@ class BayesianCalibrator(Calibrator):
     def _average(self, logits: Floats, entropy: bool = False) -> tuple[Floats, Floats]:
         """The mean over draws of the (n, C) probabilities and, if asked, of their (n,) entropy."""
 
-    def _adjusted(self, probs: Floats, logits: Floats) -> Floats:
+    def _adjust(self, probs: Floats, logits: Floats) -> Floats:
         """The prediction, given the average over draws. Its entropy is no lower."""
         return probs
 
@@ -34,19 +36,26 @@ class BayesianCalibrator(Calibrator):
         label and the calibrator's weights. `aleatoric` is the remainder. A calibrator sees only
         scores, so this is no detector of inputs that are new to the classifier.
         """
-        total, epistemic = self._predict_in_full(self._logits(scores))[1].values()
+        total, epistemic = predict_with_uncertainty(self, checked_logits(self, scores))[1].values()
         return Uncertainty(total, total - epistemic, epistemic)
 
-    def _predict_in_full(self, logits: Floats) -> tuple[Floats, dict[str, Floats]]:
-        average, mean_entropy = self._average(logits, entropy=True)
-        probs = self._finished(self._adjusted(average, logits))
-        total = entr(probs).sum(axis=1)
-        epistemic = np.clip(entr(average).sum(axis=1) - mean_entropy, 0, total)
-        return probs, {"uncertainty": total, "epistemic": epistemic}
-
-    def _adopt(self, state: Arrays, layout: Layout) -> None:
+    def _adopt(self, state: Arrays, layout: InputLayout) -> None:
         super()._adopt(state, layout)
         self.history_ = {"nll": state["history_nll"], "divergence": state["history_divergence"]}
 
     def _predict(self, logits: Floats) -> Floats:
-        return self._adjusted(self._average(logits)[0], logits)
+        return self._adjust(self._average(logits)[0], logits)
+
+
+def predict_with_uncertainty(
+    calibrator: Calibrator, logits: Floats
+) -> tuple[Floats, dict[str, Floats]]:
+    """The probabilities, each row's entropy and, from a posterior, the epistemic part of that."""
+    if not isinstance(calibrator, BayesianCalibrator):
+        probs = predict_logits(calibrator, logits)
+        return probs, {"uncertainty": entr(probs).sum(axis=1)}
+    average, mean_entropy = calibrator._average(logits, entropy=True)
+    probs = finish_prediction(calibrator, calibrator._adjust(average, logits))
+    total = entr(probs).sum(axis=1)
+    epistemic = np.clip(entr(average).sum(axis=1) - mean_entropy, 0, total)
+    return probs, {"uncertainty": total, "epistemic": epistemic}

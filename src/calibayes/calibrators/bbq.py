@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 from scipy.special import betaln, expit, softmax
 
+from calibayes.calibrators.base import Traits
 from calibayes.calibrators.one_vs_rest import OneVsRest, Outcomes, step_function
-from calibayes.predictions import ArrayLike, Floats, ScoreKind
+from calibayes.predictions import Floats
 
 _PRIOR_ROWS = 2.0  # the paper's equivalent sample size
 _LEAST_MIDPOINT = 1e-6  # a prior that is sure would rule out any bin with one surprise
@@ -27,13 +28,18 @@ class BBQ(OneVsRest):
         What the input is. Log-probabilities are logits.
     classes : sequence, optional
         The names of the columns, in order.
+
+    Examples
+    --------
+    >>> import calibayes as cb
+    >>> logits = [[4.0, 0.0]] * 50 + [[0.0, 4.0]] * 50  # 98% sure
+    >>> labels = [0] * 40 + [1] * 10 + [1] * 40 + [0] * 10  # and 80% right
+    >>> calibrator = cb.BBQ().fit(logits, labels)
+    >>> calibrator.predict_proba([[4.0, 0.0]]).round(1)
+    array([[0.8, 0.2]])
     """
 
-    _method = "bbq"
-
-    def __init__(self, *, scores: ScoreKind = "logits", classes: ArrayLike = None) -> None:
-        self.scores = scores
-        self.classes = classes
+    _traits = Traits("bbq")
 
     @staticmethod
     def _fit_curve(settings: Any, outcomes: Outcomes) -> Floats:
@@ -42,9 +48,8 @@ class BBQ(OneVsRest):
         root = np.cbrt(before[1, -1])
         most = max(1, min(int(10 * root), int(before[1, -1]), 1000))
         counts = range(int(np.clip(root / 10, 1, most)), most + 1)
-        tables, evidence = zip(
-            *(_histogram(outcomes.log_odds, before, n) for n in counts), strict=True
-        )
+        histograms = [_histogram(outcomes.log_odds, before, count) for count in counts]
+        tables, evidence = zip(*histograms, strict=True)
 
         posterior = softmax(evidence)
         kept = np.flatnonzero(posterior > _NEGLIGIBLE)

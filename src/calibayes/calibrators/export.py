@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from calibayes._errors import DivergedError, InputError
 from calibayes.calibrators.base import Calibrator
 from calibayes.calibrators.methods import METHODS
+from calibayes.errors import DivergedError, InputError
 from calibayes.predictions import PROBABILITY_FLOOR, namespace, softmax, to_logits, two_columns
 
 TOLERANCE = 1e-5
@@ -17,19 +17,16 @@ TOLERANCE = 1e-5
 
 def to_onnx(calibrator: Calibrator) -> tuple[bytes, float]:
     """The file's content, and its largest difference from `predict_proba` on trial rows."""
-    if not calibrator._is_traceable:
-        able = ", ".join(name for name, method in METHODS.items() if method._is_traceable)
-        raise InputError(f"The method {calibrator._method} cannot be exported. These can: {able}.")
-    from calibayes.files import onnx
+    name = calibrator._traits.method
+    if not calibrator._traits.is_traceable:
+        able = ", ".join(key for key, method in METHODS.items() if method._traits.is_traceable)
+        raise InputError(f"The method {name} cannot be exported. These can: {able}.")
+    from calibayes.storage import onnx
 
     classes = calibrator.classes_.tolist()
-    about = {
-        "method": calibrator._method,
-        "scores": calibrator.scores,
-        "classes": json.dumps(classes),
-    }
+    about = {"method": name, "scores": calibrator.scores, "classes": json.dumps(classes)}
     graph = partial(_graph, calibrator)
-    model = onnx.traced(graph, calibrator.n_features_in_, len(classes), about)
+    model = onnx.trace(graph, calibrator.n_features_in_, len(classes), about)
 
     rows = _trial_rows(calibrator)
     difference = float(np.abs(onnx.run(model, rows) - calibrator.predict_proba(rows)).max())
@@ -44,7 +41,7 @@ def to_onnx(calibrator: Calibrator) -> tuple[bytes, float]:
 def _graph(calibrator: Calibrator, scores: Any) -> Any:
     if calibrator.n_features_in_ == 1:
         scores = two_columns(scores, calibrator.scores)
-    probs = calibrator._reweighted(calibrator._traced(to_logits(scores, calibrator.scores)))
+    probs = calibrator._correct_priors(calibrator._trace(to_logits(scores, calibrator.scores)))
     return namespace(probs).maximum(probs, PROBABILITY_FLOOR)
 
 

@@ -5,10 +5,11 @@ from typing import Any
 import numpy as np
 from scipy.special import expit
 
-from calibayes._settings import Count
+from calibayes.calibrators.base import Traits
 from calibayes.calibrators.one_vs_rest import OneVsRest, Outcomes, step_function
 from calibayes.metrics.bins import equal_width_edges
 from calibayes.predictions import ArrayLike, Floats, ScoreKind
+from calibayes.settings import Count
 
 
 class HistogramBinning(OneVsRest):
@@ -25,9 +26,18 @@ class HistogramBinning(OneVsRest):
         What the input is. Log-probabilities are logits.
     classes : sequence, optional
         The names of the columns, in order.
+
+    Examples
+    --------
+    >>> import calibayes as cb
+    >>> logits = [[4.0, 0.0]] * 50 + [[0.0, 4.0]] * 50  # 98% sure
+    >>> labels = [0] * 40 + [1] * 10 + [1] * 40 + [0] * 10  # and 80% right
+    >>> calibrator = cb.HistogramBinning().fit(logits, labels)
+    >>> calibrator.predict_proba([[4.0, 0.0]]).round(1)
+    array([[0.8, 0.2]])
     """
 
-    _method = "histogram"
+    _traits = Traits("histogram")
 
     def __init__(
         self, bins: Count = 15, *, scores: ScoreKind = "logits", classes: ArrayLike = None

@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 from scipy.optimize import isotonic_regression
 
+from calibayes.calibrators.base import Traits
 from calibayes.calibrators.one_vs_rest import OneVsRest, Outcomes
-from calibayes.predictions import ArrayLike, Floats, ScoreKind
+from calibayes.predictions import Floats
 
 
 class IsotonicCalibration(OneVsRest):
@@ -21,13 +22,18 @@ class IsotonicCalibration(OneVsRest):
         What the input is. Log-probabilities are logits.
     classes : sequence, optional
         The names of the columns, in order.
+
+    Examples
+    --------
+    >>> import calibayes as cb
+    >>> logits = [[4.0, 0.0]] * 50 + [[0.0, 4.0]] * 50  # 98% sure
+    >>> labels = [0] * 40 + [1] * 10 + [1] * 40 + [0] * 10  # and 80% right
+    >>> calibrator = cb.IsotonicCalibration().fit(logits, labels)
+    >>> calibrator.predict_proba([[4.0, 0.0]]).round(1)
+    array([[0.8, 0.2]])
     """
 
-    _method = "isotonic"
-
-    def __init__(self, *, scores: ScoreKind = "logits", classes: ArrayLike = None) -> None:
-        self.scores = scores
-        self.classes = classes
+    _traits = Traits("isotonic")
 
     @staticmethod
     def _fit_curve(settings: Any, outcomes: Outcomes) -> Floats:

@@ -6,19 +6,19 @@ from typing import Any, ClassVar
 import numpy as np
 from scipy.optimize import minimize
 
-from calibayes._errors import DivergedError, InputError
-from calibayes._settings import NonNegative
 from calibayes.calibrators.anchor import Anchor
-from calibayes.calibrators.base import Calibrator, Layout
-from calibayes.files.model_file import Arrays
+from calibayes.calibrators.base import Calibrator, Traits
+from calibayes.calibrators.inputs import InputLayout
+from calibayes.errors import DivergedError, InputError
 from calibayes.predictions import ArrayLike, Floats, Predictions, ScoreKind, namespace, softmax
+from calibayes.settings import NonNegative
+from calibayes.storage.model_file import Arrays
 
 _MAX_ITERATIONS = 10_000
 
 
 class _LinearScaling(Calibrator):
     _weight_dimensions: ClassVar[int]
-    _is_traceable = True
 
     def __init__(
         self, penalty: NonNegative = 1.0, *, scores: ScoreKind = "logits", classes: ArrayLike = None
@@ -41,7 +41,7 @@ class _LinearScaling(Calibrator):
         def split(flat: Floats) -> tuple[Floats, Floats]:
             return flat[:-classes].reshape(identity.shape), flat[-classes:]
 
-        def transposed(outputs: Floats, inputs: Floats) -> Floats:
+        def backpropagate(outputs: Floats, inputs: Floats) -> Floats:
             """Carry (n, C) numbers at the outputs back to the weights and the bias."""
             outputs = outputs * data.weights[:, None]
             by_weight = outputs.T @ inputs if identity.ndim == 2 else (outputs * inputs).sum(axis=0)
@@ -49,7 +49,7 @@ class _LinearScaling(Calibrator):
 
         # L-BFGS works in units of the curvature at the start, and then needs far fewer steps.
         start = softmax(scaling.slope * inputs)
-        unit = (transposed(start * (1 - start), inputs**2) + precision + 1e-3) ** -0.5
+        unit = (backpropagate(start * (1 - start), inputs**2) + precision + 1e-3) ** -0.5
         labelled = np.arange(len(data)), data.labels
 
         def loss(step: Floats) -> tuple[float, Floats]:
@@ -61,7 +61,7 @@ class _LinearScaling(Calibrator):
             errors /= norms[:, None]
             errors[labelled] -= 1
             value = data.weights @ (np.log(norms) - outputs[labelled]) + precision @ change**2 / 2
-            return value, (transposed(errors, inputs) + precision * change) * unit
+            return value, (backpropagate(errors, inputs) + precision * change) * unit
 
         options = {"maxiter": _MAX_ITERATIONS, "maxfun": 2 * _MAX_ITERATIONS, "ftol": 1e-11}
         found = minimize(loss, 0 * anchor, jac=True, method="L-BFGS-B", options=options)
@@ -72,7 +72,7 @@ class _LinearScaling(Calibrator):
         state = scaling.arrays() | {"weight": weight, "bias": bias}
         return [state] * len(settings)
 
-    def _adopt(self, state: Arrays, layout: Layout) -> None:
+    def _adopt(self, state: Arrays, layout: InputLayout) -> None:
         shape = layout.classes.shape
         shapes = state["weight"].shape, state["bias"].shape
         if shapes != (shape * self._weight_dimensions, shape) or not state["temperature"] > 0:
@@ -99,9 +99,18 @@ class VectorScaling(_LinearScaling):
         What the input is. Log-probabilities are logits.
     classes : sequence, optional
         The names of the columns, in order.
+
+    Examples
+    --------
+    >>> import calibayes as cb
+    >>> logits = [[4.0, 0.0]] * 50 + [[0.0, 4.0]] * 50  # 98% sure
+    >>> labels = [0] * 40 + [1] * 10 + [1] * 40 + [0] * 10  # and 80% right
+    >>> calibrator = cb.VectorScaling().fit(logits, labels)
+    >>> calibrator.predict_proba([[4.0, 0.0]]).round(1)
+    array([[0.8, 0.2]])
     """
 
-    _method = "vector"
+    _traits = Traits("vector", is_traceable=True)
     _weight_dimensions = 1
 
 
@@ -120,9 +129,18 @@ class MatrixScaling(_LinearScaling):
         What the input is. Log-probabilities are logits.
     classes : sequence, optional
         The names of the columns, in order.
+
+    Examples
+    --------
+    >>> import calibayes as cb
+    >>> logits = [[4.0, 0.0]] * 50 + [[0.0, 4.0]] * 50  # 98% sure
+    >>> labels = [0] * 40 + [1] * 10 + [1] * 40 + [0] * 10  # and 80% right
+    >>> calibrator = cb.MatrixScaling().fit(logits, labels)
+    >>> calibrator.predict_proba([[4.0, 0.0]]).round(1)
+    array([[0.8, 0.2]])
     """
 
-    _method = "matrix"
+    _traits = Traits("matrix", is_traceable=True)
     _weight_dimensions = 2
 
 

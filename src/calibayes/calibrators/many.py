@@ -1,19 +1,18 @@
 """Fitting many calibrators, together where they can be."""
 
+import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
-from typing import TypeVar
 
 import numpy as np
 
-from calibayes._errors import InputError, warn
-from calibayes._settings import Positive, Settings, validate
-from calibayes.calibrators.base import Calibrator, checked_for, fit_group
+from calibayes.calibrators.base import Calibrator, Cost
+from calibayes.calibrators.fitting import C, fit_group
+from calibayes.calibrators.inputs import rows_to_fit
+from calibayes.errors import InputError, warn
+from calibayes.execution.runner import MEMORY_MB
 from calibayes.predictions import ArrayLike
-
-C = TypeVar("C", bound=Calibrator)
-
-MEMORY_MB = 250
+from calibayes.settings import Positive, Settings, settings_of, validate
 
 
 class _Budget(Settings):
@@ -36,11 +35,19 @@ def fit_many(
 
     One that diverges does not stop the others. It gives a warning, its `failure_` holds the
     reason, and using it raises `DivergedError`.
+
+    Examples
+    --------
+    >>> import calibayes as cb
+    >>> grid = [cb.DecoupledBNN(beta=beta, epochs=5) for beta in (0.1, 1, 10)]
+    >>> fitted = cb.fit_many(grid, [-2.0, 1.0, -1.0, 3.0], [0, 0, 1, 1])
+    >>> [each.failure_ for each in fitted]
+    [None, None, None]
     """
     calibrators = list(calibrators)
     budget = validate(_Budget, {"memory_mb": memory_mb}, "").memory_mb
     for alike in _alike(calibrators):
-        data, layout = checked_for(calibrators[alike[0]], scores, labels, sample_weight)
+        data, layout = rows_to_fit(calibrators[alike[0]], scores, labels, sample_weight)
         members = [calibrators[index] for index in alike]
         for group in groups_of(members, len(data), len(data.classes), budget):
             for failure in fit_group([members[index] for index in group], data, layout):
@@ -54,9 +61,13 @@ def groups_of(
     """The positions of those that train in one pass. One that exceeds the budget goes alone."""
     groups = []
     for alike in _alike(calibrators):
-        most = max(1, memory_mb // calibrators[alike[0]]._cost(rows, classes).megabytes)
-        groups += [each.tolist() for each in np.array_split(alike, -(len(alike) // -int(most)))]
+        most = max(1, memory_mb // fit_cost(calibrators[alike[0]], rows, classes).megabytes)
+        groups += [each.tolist() for each in np.array_split(alike, math.ceil(len(alike) / most))]
     return groups
+
+
+def fit_cost(calibrator: Calibrator, rows: int, classes: int) -> Cost:
+    return calibrator._traits.fit_cost(settings_of(calibrator), rows, classes)
 
 
 def _alike(calibrators: Sequence[Calibrator]) -> list[list[int]]:

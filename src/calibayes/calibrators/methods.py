@@ -3,24 +3,27 @@
 from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeGuard
 
 from pydantic import AfterValidator
 
-from calibayes._errors import InputError
-from calibayes.calibrators.anchored import AnchoredBNN
-from calibayes.calibrators.base import CALIBRATOR_FILE, Calibrator
+from calibayes.calibrators.anchored.calibrator import AnchoredBNN
+from calibayes.calibrators.base import Calibrator
 from calibayes.calibrators.bbq import BBQ
-from calibayes.calibrators.decoupled import DecoupledBNN
+from calibayes.calibrators.decoupled.calibrator import DecoupledBNN
 from calibayes.calibrators.histogram import HistogramBinning
 from calibayes.calibrators.isotonic import IsotonicCalibration
 from calibayes.calibrators.linear import MatrixScaling, VectorScaling
 from calibayes.calibrators.platt import PlattScaling
+from calibayes.calibrators.saving import CALIBRATOR_FILE, from_stored
 from calibayes.calibrators.temperature import TemperatureScaling
+from calibayes.errors import InputError
 from calibayes.predictions import Predictions
+from calibayes.settings import schema_of
+from calibayes.storage.model_file import reporting_damage
 
 METHODS: dict[str, type[Calibrator]] = {
-    method._method: method
+    method._traits.method: method
     for method in (
         AnchoredBNN,
         DecoupledBNN,
@@ -44,13 +47,13 @@ def _is_method(name: str) -> str:
 MethodName = Annotated[str, AfterValidator(_is_method)]
 
 
-def for_rows(
+def new_calibrator(
     method: str, data: Predictions, seed: int, settings: Mapping[str, Any], device: str = "cpu"
 ) -> Calibrator:
     """An unfitted calibrator for such scores, with the seed and the device if it takes them."""
     fixed = {"scores": data.kind, "classes": data.classes.tolist(), "random_state": seed}
     fixed["device"] = device
-    fields = METHODS[method]._schema().model_fields
+    fields = schema_of(METHODS[method]).model_fields
     return METHODS[method](**{k: v for k, v in fixed.items() if k in fields} | dict(settings))
 
 
@@ -60,7 +63,9 @@ def load(path: str | PathLike[str]) -> Calibrator:
     name = str(header.get("method"))
     if name not in METHODS:
         raise InputError(f"{path} holds the unknown method {name!r}. Upgrade calibayes.")
-    try:
-        return METHODS[name]._from_file(header, arrays)
-    except (KeyError, TypeError, ValueError) as error:
-        raise InputError(f"{path} is damaged: {error}") from None
+    with reporting_damage(path):
+        return from_stored(METHODS[name], header, arrays)
+
+
+def selects_samples(calibrator: Calibrator | None) -> TypeGuard[DecoupledBNN]:
+    return calibrator is not None and calibrator._traits.selects_samples

@@ -6,10 +6,11 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from calibayes._errors import InputError
-from calibayes.calibrators.base import Calibrator, Layout
-from calibayes.files.model_file import Arrays
+from calibayes.calibrators.base import Calibrator
+from calibayes.calibrators.inputs import InputLayout
+from calibayes.errors import InputError
 from calibayes.predictions import Floats, Predictions, is_top, namespace
+from calibayes.storage.model_file import Arrays
 
 
 class Outcomes(NamedTuple):
@@ -60,7 +61,7 @@ class OneVsRest(Calibrator):
         }
         return [state] * len(settings)
 
-    def _adopt(self, state: Arrays, layout: Layout) -> None:
+    def _adopt(self, state: Arrays, layout: InputLayout) -> None:
         lengths, classes = state["lengths"], len(layout.classes)
         whole = state["tables"].shape == (lengths.sum(), 2) and 0 <= state["smoothing"] <= 1
         if not whole or len(lengths) != (1 if classes == 2 else classes):

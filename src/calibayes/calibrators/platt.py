@@ -6,8 +6,9 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import expit, logit
 
+from calibayes.calibrators.base import Traits
 from calibayes.calibrators.one_vs_rest import OneVsRest, Outcomes
-from calibayes.predictions import ArrayLike, Floats, ScoreKind, namespace
+from calibayes.predictions import Floats, namespace
 
 
 class PlattScaling(OneVsRest):
@@ -22,23 +23,26 @@ class PlattScaling(OneVsRest):
         What the input is. Log-probabilities are logits.
     classes : sequence, optional
         The names of the columns, in order.
+
+    Examples
+    --------
+    >>> import calibayes as cb
+    >>> logits = [[4.0, 0.0]] * 50 + [[0.0, 4.0]] * 50  # 98% sure
+    >>> labels = [0] * 40 + [1] * 10 + [1] * 40 + [0] * 10  # and 80% right
+    >>> calibrator = cb.PlattScaling().fit(logits, labels)
+    >>> calibrator.predict_proba([[4.0, 0.0]]).round(1)
+    array([[0.8, 0.2]])
     """
 
-    _method = "platt"
-    _is_traceable = True
-
-    def __init__(self, *, scores: ScoreKind = "logits", classes: ArrayLike = None) -> None:
-        self.scores = scores
-        self.classes = classes
+    _traits = Traits("platt", is_traceable=True)
 
     @staticmethod
     def _fit_curve(settings: Any, outcomes: Outcomes) -> Floats:
         """One row, (a, b)."""
         log_odds, hits, totals = outcomes
         misses, shares = totals - hits, totals / totals.sum()
-        targets = (
-            hits * (hits.sum() + 1) / (hits.sum() + 2) + misses / (misses.sum() + 2)
-        ) / totals
+        smoothed = hits * (hits.sum() + 1) / (hits.sum() + 2) + misses / (misses.sum() + 2)
+        targets = smoothed / totals
 
         # Any scale of scores becomes 1. Quartiles, since a masked class has log-odds of -1e38.
         low, centre, high = np.quantile(log_odds, [0.25, 0.5, 0.75], method="nearest")

@@ -13,11 +13,11 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse, special
 
-from calibayes._errors import InputError, suggest
-from calibayes.files.model_file import Arrays
+from calibayes.errors import InputError, explaining, suggest
 from calibayes.predictions import ArrayLike, Floats, Predictions, namespace, to_numpy
+from calibayes.storage.model_file import Arrays
 
-WEIGHTS = "prior_weights"  # in a corrected calibrator's state: new prior / old prior
+PRIOR_WEIGHTS = "prior_weights"  # in a corrected calibrator's state: new prior / old prior
 
 _LEVEL = 0.01  # of each check
 _SLACK = 0.1  # in deviations. An imperfect calibrator leaves EM a little off, however many rows.
@@ -35,28 +35,28 @@ class Adaptation(NamedTuple):
     refused: bool = False  # the mix seemed to move, but so did something else
 
 
-class Source(NamedTuple):
+class SourceSummary(NamedTuple):
     """What a calibrator remembers of the rows that it was fitted on."""
 
     source_priors: Floats  # (C,), its mean prediction
     source_counts: Floats  # (C,), the effective rows of each label
-    source_means: Floats  # (C, d), each label's mean of `features`
+    source_means: Floats  # (C, d), each label's mean of `summary_features`
 
     @classmethod
     def of(cls, rows: Predictions, probs: Floats) -> Self:
         shape = len(rows.classes), len(rows)
         by_label = sparse.csr_array((rows.weights, (rows.labels, np.arange(len(rows)))), shape)
-        counts, values = by_label.sum(axis=1), features(rows.logits)
+        counts, values = by_label.sum(axis=1), summary_features(rows.logits)
         means = np.tile(values.mean(axis=0), (len(counts), 1))
         np.divide(by_label @ values, counts[:, None], out=means, where=counts[:, None] > 0)
         return cls(rows.weights @ probs / counts.sum(), counts, means)
 
     @classmethod
     def stored_in(cls, state: Arrays) -> Self | None:
-        return cls(*map(state.__getitem__, cls._fields)) if cls._fields[0] in state else None
+        return cls(*(state[name] for name in cls._fields)) if "source_priors" in state else None
 
 
-def sample(data: Predictions) -> Predictions:
+def stratified_sample(data: Predictions) -> Predictions:
     """Enough rows to describe them all, with the classes in proportion."""
     most = min(_MOST_ROWS, _MOST_NUMBERS // len(data.classes))
     if len(data) <= most:
@@ -65,7 +65,7 @@ def sample(data: Predictions) -> Predictions:
     return data.take(order[np.arange(most) * len(data) // most])
 
 
-def features(logits: Floats) -> Floats:
+def summary_features(logits: Floats) -> Floats:
     """(n, d): each centred logit, or sums of a few, and then the row's largest and its spread."""
     classes = logits.shape[1]
     logits = logits.clip(-1e30, 1e30)  # so that squares are finite
@@ -76,13 +76,13 @@ def features(logits: Floats) -> Floats:
     return np.column_stack([groups, centred.max(axis=1), spread])
 
 
-def reweighted(probs: Floats, weights: Floats) -> Floats:
+def reweight(probs: Floats, weights: Floats) -> Floats:
     odds = probs * weights
     shares: Floats = odds / namespace(odds).sum(odds, axis=1, keepdims=True)
     return shares
 
 
-def adaptation(source: Source, probs: Floats, logits: Floats) -> Adaptation:
+def estimate_adaptation(source: SourceSummary, probs: Floats, logits: Floats) -> Adaptation:
     """From unlabelled rows' (n, C) uncorrected probabilities and raw logits."""
     old, rows = source.source_priors, len(probs)
     statistic, p_value = mix_test(probs.mean(axis=0), rows, old, source.source_counts.sum())
@@ -90,7 +90,7 @@ def adaptation(source: Source, probs: Floats, logits: Floats) -> Adaptation:
         return Adaptation(False, "The mix of classes has not moved beyond noise.", old)
     # A Dirichlet prior around the old mix, as wide as the statistic says that the move is.
     new = most_likely_priors(probs, old, strength=rows / max(statistic / (len(old) - 1) - 1, 1e-3))
-    if not _explains(source, reweighted(probs, new / old), features(logits)):
+    if not _explains(source, reweight(probs, new / old), summary_features(logits)):
         reason = (
             "The scores have changed in a way that no mix of classes explains, so the priors were "
             "left alone."
@@ -121,7 +121,7 @@ def most_likely_priors(probs: Floats, old: Floats, strength: float) -> Floats:
     return new
 
 
-def _explains(source: Source, corrected: Floats, values: Floats) -> bool:
+def _explains(source: SourceSummary, corrected: Floats, values: Floats) -> bool:
     """Whether the fitted rows, reweighted to the new mix, have these rows' mean features.
 
     All logits may also have grown or shrunk a little together. That favours no class.
@@ -136,7 +136,7 @@ def _explains(source: Source, corrected: Floats, values: Floats) -> bool:
     return bool((np.abs(residuals.mean(axis=0)) <= allowed).all())
 
 
-def stated(priors: ArrayLike, classes: NDArray[Any]) -> Floats:
+def stated_priors(priors: ArrayLike, classes: NDArray[Any]) -> Floats:
     """(C,) shares, from shares or counts in the classes' order or by their names."""
     names = list(map(str, classes))
     if isinstance(priors, Mapping) or _is_named_series(priors, names):
@@ -148,10 +148,8 @@ def stated(priors: ArrayLike, classes: NDArray[Any]) -> Floats:
         if missing := [name for name in names if name not in given]:
             raise InputError(f"priors: the class {missing[0]!r} has none. Give 0 if it is gone.")
         priors = [given[name] for name in names]
-    try:
+    with explaining("priors: they must be numbers", TypeError, ValueError):
         shares = to_numpy(priors).astype(np.float64)
-    except (TypeError, ValueError) as error:
-        raise InputError(f"priors: they must be numbers ({error}).") from None
     if shares.shape != classes.shape:
         raise InputError(f"priors: there are {len(classes)} classes, but {shares.size} priors.")
     if not (np.isfinite(shares).all() and shares.min() >= 0 and shares.any()):

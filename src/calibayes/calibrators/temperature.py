@@ -5,18 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from calibayes._errors import InputError, warn
-from calibayes.calibrators.base import Calibrator, Layout
-from calibayes.files.model_file import Arrays
-from calibayes.predictions import (
-    ArrayLike,
-    Floats,
-    Predictions,
-    ScoreKind,
-    namespace,
-    row_blocks,
-    softmax,
-)
+from calibayes.calibrators.base import Calibrator, Traits
+from calibayes.calibrators.fitting import with_source
+from calibayes.calibrators.inputs import InputLayout
+from calibayes.errors import InputError, warn
+from calibayes.predictions import Floats, Predictions, namespace, row_blocks, softmax
+from calibayes.storage.model_file import Arrays
 
 # Of the logits' spread: all but uniform, yet the classes keep their order.
 _HOTTEST = 1e6
@@ -42,20 +36,24 @@ class TemperatureScaling(Calibrator):
     ----------
     temperature_ : float
     classes_ : array of shape (C,)
+
+    Examples
+    --------
+    >>> import calibayes as cb
+    >>> logits = [[4.0, 0.0]] * 50 + [[0.0, 4.0]] * 50  # 98% sure
+    >>> labels = [0] * 40 + [1] * 10 + [1] * 40 + [0] * 10  # and 80% right
+    >>> calibrator = cb.TemperatureScaling().fit(logits, labels)
+    >>> calibrator.predict_proba([[4.0, 0.0]]).round(1)
+    array([[0.8, 0.2]])
     """
 
-    _method = "temperature"
-    _is_traceable = True
-
-    def __init__(self, *, scores: ScoreKind = "logits", classes: ArrayLike = None) -> None:
-        self.scores = scores
-        self.classes = classes
+    _traits = Traits("temperature", is_traceable=True)
 
     @classmethod
     def _fit_together(cls, settings: Sequence[Any], data: Predictions) -> list[Arrays]:
         return [{"temperature": np.array(best_temperature(data))}] * len(settings)
 
-    def _adopt(self, state: Arrays, layout: Layout) -> None:
+    def _adopt(self, state: Arrays, layout: InputLayout) -> None:
         temperature = float(state["temperature"].item())
         if not 0 < temperature < np.inf:
             raise InputError(f"The temperature must be positive, not {temperature}.")
@@ -65,6 +63,13 @@ class TemperatureScaling(Calibrator):
     def _predict(self, logits: Floats) -> Floats:
         top = namespace(logits).max(logits, axis=1, keepdims=True)
         return softmax((logits - top) / self.temperature_)
+
+
+def identity_calibrator(data: Predictions) -> TemperatureScaling:
+    """A calibrator that leaves such scores as they are."""
+    identity = TemperatureScaling(scores=data.kind, classes=data.classes.tolist())
+    identity._adopt({"temperature": np.array(1.0)}, InputLayout(data.classes, len(data.classes)))
+    return with_source(identity, data)
 
 
 def best_temperature(data: Predictions) -> float:

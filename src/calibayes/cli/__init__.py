@@ -7,12 +7,11 @@ import shlex
 from pathlib import Path
 from typing import Annotated
 
-from cyclopts import App, CycloptsError, Parameter, validators
+from cyclopts import App, Parameter, validators
 
 import calibayes
-from calibayes._errors import InputError
 from calibayes.cli.flags import EMPTY, Labelled, Method, Output, Reading
-from calibayes.project.console import BAD_INPUT, plain_errors, set_up_terminal
+from calibayes.execution.terminal import run_command
 
 Seed = Annotated[int, Parameter(validator=validators.Number(gte=0, lt=2**32))]
 Share = Annotated[float | None, Parameter(validator=validators.Number(gte=0, lte=1))]
@@ -211,10 +210,10 @@ def status(
     json
         Print one JSON object instead of text.
     """
-    from calibayes.project.monitor.timeline import print_status
     from calibayes.project.params import load_params
+    from calibayes.report.timeline import print_status
 
-    print_status(load_params().places, last, json)
+    print_status(load_params().monitor_paths, last, json)
 
 
 @app.command(sort_key=7)
@@ -236,12 +235,4 @@ def adopt() -> None:
 
 
 def main() -> None:
-    set_up_terminal()
-    with plain_errors():
-        try:
-            app(exit_on_error=False)
-        except CycloptsError:
-            raise SystemExit(BAD_INPUT) from None
-        except OSError as error:  # a missing model, a full disk
-            place = f"{error.filename}: " if error.filename else ""
-            raise InputError(f"{place}{error.strerror or error}.") from None
+    run_command(app)

@@ -5,15 +5,18 @@ from pathlib import Path
 
 import numpy as np
 
-from calibayes._errors import InputError
-from calibayes._progress import Progress, log
-from calibayes.calibrators import load
+from calibayes.calibrators.adapting import adapt
 from calibayes.calibrators.base import Calibrator
+from calibayes.calibrators.bayesian import predict_with_uncertainty
+from calibayes.calibrators.inputs import reference_of
+from calibayes.calibrators.methods import load
 from calibayes.cli.flags import Reading
-from calibayes.cli.inputs import check_output, opened
-from calibayes.files.outputs import Rows, writer_for
-from calibayes.files.scores import Batch, ScoreFile
+from calibayes.cli.inputs import check_output, open_scores
+from calibayes.errors import InputError
+from calibayes.execution.progress import Progress, log
 from calibayes.predictions import Floats, ScoreKind, to_logits
+from calibayes.scorefiles.outputs import OutputRows, writer_for
+from calibayes.scorefiles.reader import ScoredBatch, ScoreFile
 
 _MOST_ROWS, _MOST_NUMBERS = 50_000, 5_000_000  # to estimate the priors from
 
@@ -31,7 +34,7 @@ def apply(
     write, calibrator = writer_for(output), load(model)
     count = abstained = 0
 
-    def counted(batches: Iterable[Rows], progress: Progress) -> Iterator[Rows]:
+    def count_rows(batches: Iterable[OutputRows], progress: Progress) -> Iterator[OutputRows]:
         nonlocal count, abstained
         for rows in batches:
             yield rows
@@ -39,28 +42,26 @@ def apply(
             abstained += 0 if least is None else int(rows.added["abstained"].sum())
             progress.update(count)
 
-    with opened(path, flags, calibrator._reference(str(model))) as file:
+    with open_scores(path, flags, reference_of(calibrator, str(model))) as file:
         if adapts or priors is not None:
-            calibrator = _adapted(calibrator, file, adapts, priors)
+            calibrator = _adapt_priors(calibrator, file, adapts, priors)
         kind, batches = file.stream()
-        rows = (_calibrated(calibrator, batch, kind, least) for batch in batches)
-        write(counted(rows, Progress("Row", file.rows)), calibrator.classes_)
+        rows = (_output_rows(calibrator, batch, kind, least) for batch in batches)
+        write(count_rows(rows, Progress("Row", file.table.rows)), calibrator.classes_)
     print(f"Wrote {count:,} rows to {output}.")
     if least is not None:
-        print(
-            f"{abstained:,} ({abstained / count:.1%}) are under {least:g}, and marked as abstained."
-        )
+        share = abstained / count
+        print(f"{abstained:,} ({share:.1%}) are under {least:g}, and marked as abstained.")
 
 
-def _adapted(
+def _adapt_priors(
     calibrator: Calibrator, file: ScoreFile, adapts: bool, priors: str | None
 ) -> Calibrator:
     if priors is None:
         kind, batches = file.stream()
-        logits = _sample(
-            (to_logits(each.scores, kind) for each in batches), len(calibrator.classes_)
-        )
-        adapted = calibrator._adapted(logits, None)
+        every = (to_logits(each.scores, kind) for each in batches)
+        logits = _sample(every, len(calibrator.classes_))
+        adapted = adapt(calibrator, logits)
     elif adapts:
         raise InputError("Give --adapt-priors or --priors, not both.")
     else:
@@ -82,9 +83,11 @@ def _sample(batches: Iterable[Floats], classes: int) -> Floats:
     return kept
 
 
-def _calibrated(calibrator: Calibrator, batch: Batch, kind: ScoreKind, least: float | None) -> Rows:
-    probs, uncertainty = calibrator._predict_in_full(to_logits(batch.scores, kind))
+def _output_rows(
+    calibrator: Calibrator, batch: ScoredBatch, kind: ScoreKind, least: float | None
+) -> OutputRows:
+    probs, uncertainty = predict_with_uncertainty(calibrator, to_logits(batch.scores, kind))
     confidence = probs.max(axis=1)
     added = {"predicted": calibrator.classes_[probs.argmax(axis=1)], "confidence": confidence}
     abstained = {} if least is None else {"abstained": confidence < least}
-    return Rows(batch.others, probs, {**added, **uncertainty, **abstained})
+    return OutputRows(batch.others, probs, {**added, **uncertainty, **abstained})

@@ -1,16 +1,14 @@
 """`calibayes evaluate`."""
 
 import json
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
-from calibayes._progress import log
 from calibayes.cli.flags import Labelled
-from calibayes.cli.inputs import check_output, label_files, opened
-from calibayes.metrics.assessment import Assessment, Effect
-from calibayes.metrics.bootstrap import Interval
+from calibayes.cli.inputs import check_output, label_files, open_scores
+from calibayes.execution.progress import log
+from calibayes.metrics.assessment import Effect
 from calibayes.metrics.rows import Scored
+from calibayes.report.evaluation import effect_as_json
 from calibayes.report.tables import measures_table, print_sentences
 from calibayes.report.verdict import verdict
 
@@ -21,17 +19,18 @@ def evaluate(
     [labels] = label_files(flags, 1)
     check_output(html, path, labels, model)
     if model is None:
-        with opened(path, flags, labels=labels) as file:
+        with open_scores(path, flags, labels=labels) as file:
             effect = Effect.of(Scored.of(file.read_any()), bins=bins)
         about = "as they are"
     else:
-        from calibayes.calibrators import load  # scikit-learn takes a second to import
+        # scikit-learn takes a second to import.
+        from calibayes.calibrators import base, inputs, methods, predicting
 
-        calibrator = load(model)
-        with opened(path, flags, calibrator._reference(str(model)), labels) as file:
+        calibrator = methods.load(model)
+        with open_scores(path, flags, inputs.reference_of(calibrator, str(model)), labels) as file:
             data = file.read()
-        effect = Effect.of(Scored.of(data), Scored.of(calibrator._calibrated(data)), bins)
-        about = f"before and after {model.name} ({calibrator._method})"
+        effect = Effect.of(Scored.of(data), Scored.of(predicting.calibrate(calibrator, data)), bins)
+        about = f"before and after {model.name} ({base.traits_of(calibrator).method})"
     about = f"{effect.rows:,} rows of {effect.classes:,} classes, {about}."
 
     if html:
@@ -40,35 +39,9 @@ def evaluate(
         write_page(html, path.name, about, effect)
         log.info(f"The report is {html}")
     if as_json:
-        print(json.dumps(_as_json(effect), indent=2))
+        print(json.dumps(effect_as_json(effect), indent=2))
         return
     headline, *rest = verdict(effect)
     print_sentences([headline], "bold")
     print_sentences([*rest, "", about])
     measures_table(effect).print()
-
-
-def intervals_as_json(intervals: Mapping[str, Interval]) -> dict[str, dict[str, float]]:
-    return {name: interval._asdict() for name, interval in intervals.items()}
-
-
-def _as_json(effect: Effect) -> dict[str, Any]:
-    content = {
-        "rows": effect.rows,
-        "classes": effect.classes,
-        "verdict": " ".join(verdict(effect)),
-        **_measures(effect.final),
-    }
-    if effect.after:
-        content["before"] = _measures(effect.before)
-        content["change"] = intervals_as_json(effect.change)
-        content["changed_predictions"] = effect.changed
-    return content
-
-
-def _measures(measures: Assessment) -> dict[str, Any]:
-    return {
-        "metrics": intervals_as_json(measures.metrics),
-        "mean_confidence": measures.confidence,
-        "ece_floor": measures.ece_floor,
-    }

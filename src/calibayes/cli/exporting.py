@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-from calibayes._errors import InputError
-from calibayes.calibrators import load
 from calibayes.calibrators.export import to_onnx
+from calibayes.calibrators.methods import load
 from calibayes.cli.inputs import check_output
-from calibayes.files.atomic import write_bytes
+from calibayes.errors import InputError
+from calibayes.storage.atomic import write_bytes
 
 
 def export(model: Path, output: Path) -> None:
@@ -16,7 +16,7 @@ def export(model: Path, output: Path) -> None:
     calibrator = load(model)
     content, difference = to_onnx(calibrator)
     write_bytes(output, content)
-    kind = calibrator.scores + f" of {calibrator.classes_[1]}" * (calibrator.n_features_in_ == 1)
+    whose = f" of {calibrator.classes_[1]}" if (columns := calibrator.n_features_in_) == 1 else ""
     print(f"Wrote {output}. ONNX Runtime agrees with the calibrator to {difference:.1g}.")
-    print(f"  input   scores: float32 (rows, {calibrator.n_features_in_}), {kind}")
+    print(f"  input   scores: float32 (rows, {columns}), {calibrator.scores}{whose}")
     print(f"  output  probs: float32 (rows, {len(calibrator.classes_)})")

@@ -6,11 +6,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from calibayes._errors import InputError
-from calibayes._settings import validate
-from calibayes.calibrators.methods import METHODS, for_rows
+from calibayes.calibrators.fitting import fit_rows
+from calibayes.calibrators.inputs import InputLayout
+from calibayes.calibrators.methods import METHODS, new_calibrator
 from calibayes.cli.flags import Labelled
-from calibayes.cli.inputs import check_output, label_files, opened
+from calibayes.cli.inputs import check_output, label_files, open_scores
+from calibayes.errors import InputError
+from calibayes.settings import schema_of, validate
 
 _OWN_FLAGS = {"scores": "--scores", "classes": "--classes", "random_state": "--seed"}
 
@@ -20,13 +22,13 @@ def fit(
 ) -> None:
     [labels] = label_files(flags, 1)
     check_output(output, path, labels)
-    given = dict(map(_setting, settings))
-    checked = validate(METHODS[method]._schema(), given, method)
-    with opened(path, flags, labels=labels) as file:
+    given = dict(map(_parse_setting, settings))
+    checked = validate(schema_of(METHODS[method]), given, method)
+    with open_scores(path, flags, labels=labels) as file:
         data = file.read()
 
-    calibrator = for_rows(method, data, seed, {key: getattr(checked, key) for key in given})
-    calibrator._fit_checked(data, file.features).save(output)
+    calibrator = new_calibrator(method, data, seed, {key: getattr(checked, key) for key in given})
+    fit_rows(calibrator, data, InputLayout(data.classes, file.features)).save(output)
     print(f"Fitted {method} on {len(data):,} rows of {data.kind}, and saved it as {output}.")
     if report := getattr(calibrator, "report_", None):
         print(report)
@@ -34,7 +36,7 @@ def fit(
     print(f"  calibayes evaluate OTHER_FILE --model {shlex.quote(str(output))}")
 
 
-def _setting(text: str) -> tuple[str, Any]:
+def _parse_setting(text: str) -> tuple[str, Any]:
     key, equals, value = (part.strip() for part in text.partition("="))
     key = key.replace("-", "_")
     if not equals:

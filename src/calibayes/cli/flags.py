@@ -6,17 +6,8 @@ from typing import Annotated, Literal
 
 from cyclopts import Group, Parameter
 
-Method = Literal[
-    "anchored",
-    "decoupled",
-    "temperature",
-    "vector",
-    "matrix",
-    "platt",
-    "histogram",
-    "isotonic",
-    "bbq",
-]
+_Scaling = Literal["temperature", "vector", "matrix", "platt"]
+Method = Literal["anchored", "decoupled", _Scaling, "histogram", "isotonic", "bbq"]
 Output = Annotated[Path, Parameter(name=("--output", "-o"))]
 EMPTY = Parameter(show_default=False)
 
@@ -36,6 +27,8 @@ class Reading:
     """The column of true labels."""
     classes: Annotated[tuple[str, ...], EMPTY] = ()
     """The classes' names in the order of the scores, with commas between."""
+    encoding: str | None = None
+    """The text files' encoding, such as cp1251, if it is not UTF-8, UTF-16 or Windows-1252."""
     max_values: int = 200_000_000
     """The most scores to read into memory at once."""
 

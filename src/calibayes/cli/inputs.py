@@ -1,38 +1,48 @@
 """From the commands' arguments to open files."""
 
 import os
+import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from calibayes._errors import InputError
-from calibayes._progress import log
 from calibayes.cli.flags import Labelled, Reading
-from calibayes.files.options import ReadOptions
-from calibayes.files.scores import ScoreFile
-from calibayes.files.tables import Limit
+from calibayes.errors import InputError
+from calibayes.execution.progress import log
 from calibayes.predictions import Reference
+from calibayes.scorefiles.faults import ID_COLUMNS, ReadFault, Setting, format_message
+from calibayes.scorefiles.options import ReadOptions
+from calibayes.scorefiles.reader import ScoreFile
+from calibayes.scorefiles.tables import Limit
+from calibayes.settings import validate
+
+_PAST_THE_LIMIT = (
+    "Use a sample of its rows, or raise --max-values. "
+    "`apply` streams CSV, Parquet and .npy files of any size."
+)
 
 
 @contextmanager
-def opened(
+def open_scores(
     path: Path, flags: Reading, like: Reference | None = None, labels: Path | None = None
 ) -> Iterator[ScoreFile]:
-    """After the block, this says aloud how the file was read."""
-    options = ReadOptions(
-        scores=flags.scores,
-        label_column=flags.label_column,
-        id_columns=flags.id_column,
-        columns=_listed(flags.columns),
-        classes=_listed(flags.classes),
-        first_label=flags.first_label if isinstance(flags, Labelled) else None,
-    )
-    file = ScoreFile(path, options, like=like, labels=labels, limit=Limit(flags.max_values))
+    """Faults in the block name the flag that settles them. After it, this says how it read."""
+    given = {key: value for key, value in vars(flags).items() if key in ReadOptions.model_fields}
+    given |= {key: _split_list(given[key]) for key in ("columns", "classes")}
+    options, file = validate(ReadOptions, given | {"id_columns": flags.id_column}, ""), None
+    limit = Limit(flags.max_values, _PAST_THE_LIMIT)
     try:
-        yield file
+        yield (file := ScoreFile(path, options, like=like, labels=labels, limit=limit))
+    except ReadFault as fault:
+        raise InputError(format_message(fault.args, _as_flag)) from None
     finally:
-        if file.notes:
-            log.info(f"{path}: {' '.join(file.notes)}")
+        if file and (notes := file.notes(_as_flag)):
+            log.info(f"{path}: {notes}")
+
+
+def _as_flag(setting: Setting) -> str:
+    flag = "--id-column" if setting == ID_COLUMNS else f"--{setting.name.replace('_', '-')}"
+    return flag if setting.value is None else f"pass {flag} {shlex.quote(str(setting.value))}"
 
 
 def label_files(flags: Labelled, count: int) -> Sequence[Path | None]:
@@ -57,6 +67,6 @@ def check_output(path: Path | None, *inputs: Path | None) -> None:
         raise InputError(f"{path} cannot be written: {folder} is no folder that you may write to.")
 
 
-def _listed(given: Sequence[str]) -> tuple[str, ...]:
+def _split_list(given: Sequence[str]) -> tuple[str, ...]:
     """A flag that is given once holds a list. Repeat it instead for names that have commas."""
     return tuple(name.strip() for name in given[0].split(",")) if len(given) == 1 else tuple(given)

@@ -1,29 +1,36 @@
 """What both estimators share: standardised inputs, the members' outputs, and saving."""
 
 from collections.abc import Mapping, Sequence
-from functools import cache
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import Field
 from sklearn.base import BaseEstimator
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from calibayes._errors import warn
-from calibayes._settings import NonNegative, Settings, schema_of, seed_of, validate
-from calibayes.files.model_file import Arrays, Format, for_a_header
+from calibayes.ensembles.options import Adversary, Epsilon, HeldOut
+from calibayes.errors import InputError, suggest, warn
+from calibayes.execution.devices import Device
 from calibayes.predictions import ArrayLike, Floats, row_blocks, to_numpy
+from calibayes.settings import (
+    Count,
+    Positive,
+    Seed,
+    Widths,
+    schema_of,
+    seed_of,
+    settings_of,
+    validate,
+)
+from calibayes.storage.model_file import Arrays, Format, json_names, reporting_damage
 
 if TYPE_CHECKING:
     from calibayes.ensembles.objectives import Score
 
 ENSEMBLE_FILE = Format("ensemble", version=1)
-
-HeldOut = Annotated[NonNegative, Field(le=0.5)]
 
 _NUMBERS_AT_ONCE = 2**14
 
@@ -34,30 +41,46 @@ class DeepEnsemble(BaseEstimator):  # type: ignore[misc]
     _task: ClassVar[str]
     _state: Arrays
 
+    def __init__(
+        self,
+        members: Count = 5,
+        *,
+        hidden: Widths = (64, 64),
+        loss: str = "nll",
+        adversarial: Adversary = "none",
+        epsilon: Epsilon = 0.01,
+        epochs: Count | None = None,
+        batch_size: Count = 100,
+        learning_rate: Positive = 0.003,
+        validation_share: HeldOut = 0.1,
+        random_state: Seed | None = 0,
+        device: Device = "cpu",
+    ) -> None:
+        self.members = members
+        self.hidden = hidden
+        self.loss = loss
+        self.adversarial = adversarial
+        self.epsilon = epsilon
+        self.epochs = epochs
+        self.batch_size = batch_size
+        self.learning_rate = learning_rate
+        self.validation_share = validation_share
+        self.random_state = random_state
+        self.device = device
+
     def save(self, path: str | PathLike[str]) -> None:
         """Write one safetensors file, which `calibayes.load` reads."""
         check_is_fitted(self)
         header = {
             "task": self._task,
-            "settings": self._settings().model_dump(mode="json", exclude={"device"}),
+            "settings": settings_of(self).model_dump(mode="json", exclude={"device"}),
             **{
-                key: for_a_header(getattr(self, name))
+                key: json_names(getattr(self, name))
                 for key, name in (("classes", "classes_"), ("columns", "feature_names_in_"))
                 if hasattr(self, name)
             },
         }
         ENSEMBLE_FILE.write(Path(path).expanduser(), header, self._state)
-
-    @classmethod
-    def _from_file(cls, header: Mapping[str, Any], arrays: Arrays) -> Self:
-        ensemble = cls(**dict(validate(cls._schema(), header["settings"], "settings")))
-        ensemble._adopt(arrays)
-        if "classes" in header:
-            ensemble.classes_ = np.array(header["classes"])
-        if "columns" in header:
-            ensemble.feature_names_in_ = np.array(header["columns"], dtype=object)
-        ensemble._forward(arrays["centre"][None])  # raises if the layers do not fit together
-        return ensemble
 
     def _adopt(self, state: Arrays) -> None:
         self._state = state
@@ -66,23 +89,21 @@ class DeepEnsemble(BaseEstimator):  # type: ignore[misc]
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_state")
 
-    @classmethod
-    @cache
-    def _schema(cls) -> type[Settings]:
-        return schema_of(cls)
+    def _score(self, choices: Mapping[str, "Score"]) -> "Score":
+        if (loss := settings_of(self).loss) not in choices:
+            where = f"{type(self).__name__}.loss"
+            raise InputError(f"{where}: there is no {loss!r}. {suggest(loss, choices)}")
+        return choices[loss]
 
-    def _settings(self) -> Any:
-        return validate(self._schema(), self.get_params(), type(self).__name__)
-
-    def _checked(self, X: ArrayLike, y: ArrayLike, **checks: bool) -> tuple[Floats, NDArray[Any]]:
+    def _start_fit(self, X: ArrayLike, y: ArrayLike, **checks: bool) -> tuple[Floats, NDArray[Any]]:
         self.__dict__.pop("_state", None)  # a fit that fails leaves no mix of old and new
         X, y = validate_data(self, _plain(X), _plain(y), dtype=np.float64, **checks)
         return X, y
 
-    def _trained(self, X: Floats, targets: NDArray[Any], outputs: int, score: "Score") -> Arrays:
+    def _train(self, X: Floats, targets: NDArray[Any], outputs: int, score: "Score") -> Arrays:
         from calibayes.ensembles.training import Problem, train
 
-        settings, scaler = self._settings(), StandardScaler().fit(X)
+        settings, scaler = settings_of(self), StandardScaler().fit(X)
         names = getattr(self, "feature_names_in_", range(X.shape[1]))
         warn_of_outliers(X, [f"The column {name!r}" for name in names])
         # A column that never varied taught nothing, so its untrained weights must see nothing.
@@ -107,6 +128,22 @@ class DeepEnsemble(BaseEstimator):  # type: ignore[misc]
             values = np.maximum(values, 0) if layer else values
             values = values @ state[f"weight.{layer}"] + state[f"bias.{layer}"]
         return np.asarray(values)
+
+
+def load_ensemble_file(path: Path, kinds: Sequence[type[DeepEnsemble]]) -> DeepEnsemble:
+    header, arrays = ENSEMBLE_FILE.read(path)
+    with reporting_damage(path):
+        kind: Any = {each._task: each for each in kinds}[header["task"]]
+        ensemble: DeepEnsemble = kind(
+            **dict(validate(schema_of(kind), header["settings"], "settings"))
+        )
+        ensemble._adopt(arrays)
+        if "classes" in header:
+            ensemble.classes_ = np.array(header["classes"])
+        if "columns" in header:
+            ensemble.feature_names_in_ = np.array(header["columns"], dtype=object)
+        ensemble._forward(arrays["centre"][None])  # raises if the layers do not fit together
+    return ensemble
 
 
 def warn_of_outliers(values: Floats, names: Sequence[str]) -> None:

@@ -8,12 +8,9 @@ from scipy.special import softmax
 from sklearn.base import ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
 
-from calibayes._devices import Device
-from calibayes._errors import InputError
-from calibayes._settings import Count, Positive, Seed, Widths
-from calibayes.ensembles.base import DeepEnsemble, HeldOut
-from calibayes.ensembles.options import Adversary, Epsilon, Loss
+from calibayes.ensembles.base import DeepEnsemble
 from calibayes.ensembles.pooling import split_entropy
+from calibayes.errors import InputError
 from calibayes.metrics.uncertainty import Uncertainty
 from calibayes.predictions import ArrayLike, Floats
 
@@ -33,48 +30,28 @@ random_state, device
     classes_ : array of shape (C,)
     epochs_ : array of shape (members,)
         The epoch from which each member's weights are.
+
+    Examples
+    --------
+    >>> import calibayes as cb
+    >>> X, y = [[-2.0], [-1.0], [1.0], [2.0]] * 25, ["low", "low", "high", "high"] * 25
+    >>> cb.DeepEnsembleClassifier(epochs=50).fit(X, y).predict([[-1.5], [1.5]]).tolist()
+    ['low', 'high']
     """
 
     _task = "classification"
-
-    def __init__(
-        self,
-        members: Count = 5,
-        *,
-        hidden: Widths = (64, 64),
-        loss: Loss = "nll",
-        adversarial: Adversary = "none",
-        epsilon: Epsilon = 0.01,
-        epochs: Count | None = None,
-        batch_size: Count = 100,
-        learning_rate: Positive = 0.003,
-        validation_share: HeldOut = 0.1,
-        random_state: Seed | None = 0,
-        device: Device = "cpu",
-    ) -> None:
-        self.members = members
-        self.hidden = hidden
-        self.loss = loss
-        self.adversarial = adversarial
-        self.epsilon = epsilon
-        self.epochs = epochs
-        self.batch_size = batch_size
-        self.learning_rate = learning_rate
-        self.validation_share = validation_share
-        self.random_state = random_state
-        self.device = device
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Learn from (n, d) numbers and (n,) labels."""
         from calibayes.ensembles.objectives import OF_CLASSES
 
-        score = OF_CLASSES[self._settings().loss]
-        X, y = self._checked(X, y)
+        score = self._score(OF_CLASSES)
+        X, y = self._start_fit(X, y)
         check_classification_targets(y)
         self.classes_, labels = np.unique(y, return_inverse=True)
         if len(self.classes_) < 2:
             raise InputError("The labels have one class, and a classifier needs two.")
-        self._adopt(self._trained(X, labels, len(self.classes_), score))
+        self._adopt(self._train(X, labels, len(self.classes_), score))
         return self
 
     def predict_proba(self, X: ArrayLike) -> Floats:

@@ -22,7 +22,7 @@ class Score(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Objective:
+class AdversarialObjective:
     """The mean of the losses at x and at x + r. For VAT, the loss at x plus KL(p(x) || p(x + r)).
 
     fgsm: r = step * sign(the loss's gradient). Goodfellow, Shlens and Szegedy, "Explaining and

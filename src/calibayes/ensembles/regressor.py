@@ -1,15 +1,13 @@
 """A deep ensemble that predicts a number, and how sure it is."""
 
-from typing import Literal, Self
+from typing import Self
 
 import numpy as np
 from sklearn.base import RegressorMixin
 from sklearn.preprocessing import StandardScaler
 
-from calibayes._devices import Device
-from calibayes._settings import Count, Positive, Seed, Widths
-from calibayes.ensembles.base import DeepEnsemble, HeldOut, warn_of_outliers
-from calibayes.ensembles.options import LEAST_VARIANCE, Adversary, Epsilon
+from calibayes.ensembles.base import DeepEnsemble, warn_of_outliers
+from calibayes.ensembles.options import LEAST_VARIANCE
 from calibayes.ensembles.pooling import split_variance
 from calibayes.metrics.uncertainty import Uncertainty
 from calibayes.predictions import ArrayLike, Floats
@@ -48,50 +46,33 @@ class DeepEnsembleRegressor(RegressorMixin, DeepEnsemble):  # type: ignore[misc]
     ----------
     epochs_ : array of shape (members,)
         The epoch from which each member's weights are.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import calibayes as cb
+    >>> X = np.linspace(0, 10, 500)[:, None]
+    >>> y = 2 * X[:, 0] + np.random.default_rng(0).normal(size=500)
+    >>> mean, std = cb.DeepEnsembleRegressor(epochs=50).fit(X, y).predict([[5.0]], return_std=True)
+    >>> mean.round(), std.round()
+    (array([10.]), array([1.]))
     """
 
     _task = "regression"
-
-    def __init__(
-        self,
-        members: Count = 5,
-        *,
-        hidden: Widths = (64, 64),
-        loss: Literal["nll", "mse"] = "nll",
-        adversarial: Adversary = "none",
-        epsilon: Epsilon = 0.01,
-        epochs: Count | None = None,
-        batch_size: Count = 100,
-        learning_rate: Positive = 0.003,
-        validation_share: HeldOut = 0.1,
-        random_state: Seed | None = 0,
-        device: Device = "cpu",
-    ) -> None:
-        self.members = members
-        self.hidden = hidden
-        self.loss = loss
-        self.adversarial = adversarial
-        self.epsilon = epsilon
-        self.epochs = epochs
-        self.batch_size = batch_size
-        self.learning_rate = learning_rate
-        self.validation_share = validation_share
-        self.random_state = random_state
-        self.device = device
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Learn from (n, d) numbers and (n,) targets."""
         from calibayes.ensembles.objectives import OF_NUMBERS
 
-        loss = self._settings().loss
-        X, y = self._checked(X, y, y_numeric=True)
+        score = self._score(OF_NUMBERS)
+        X, y = self._start_fit(X, y, y_numeric=True)
         y = y.astype(np.float64)
         warn_of_outliers(y[:, None], ["The target"])
         scaler = StandardScaler()
         targets = scaler.fit_transform(y[:, None])[:, 0]
         [centre], [scale] = scaler.mean_, scaler.scale_ * (np.ptp(y) > 0)
-        target = np.array([centre, scale, scale**2 * (loss == "nll")])
-        self._adopt({**self._trained(X, targets, 2, OF_NUMBERS[loss]), "target": target})
+        target = np.array([centre, scale, scale**2 * (self.loss == "nll")])
+        self._adopt({**self._train(X, targets, 2, score), "target": target})
         return self
 
     def predict(self, X: ArrayLike, return_std: bool = False) -> Floats | tuple[Floats, Floats]:

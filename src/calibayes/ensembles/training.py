@@ -10,10 +10,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from calibayes._devices import resolve
-from calibayes._errors import DivergedError
-from calibayes.ensembles.objectives import Objective, Score
+from calibayes.ensembles.objectives import AdversarialObjective, Score
 from calibayes.ensembles.options import LEAST_VARIANCE
+from calibayes.errors import DivergedError
+from calibayes.execution.devices import resolve_device
 from calibayes.predictions import Floats, Indices
 
 _EPOCHS, _FEWEST_STEPS, _MOST_STEPS = 40, 3000, 30_000
@@ -35,7 +35,7 @@ def train(problem: Problem, settings: Any, seed: int) -> tuple[list[NDArray[Any]
     Members differ in their start, their batches and the rows that they hold out. Each ends with the
     running mean of its weights from the time when that did best on those rows.
     """
-    device, random = resolve(settings.device), np.random.default_rng(seed)
+    device, random = resolve_device(settings.device), np.random.default_rng(seed)
     inputs = torch.tensor(problem.inputs, dtype=torch.float32, device=device)
     is_real = problem.targets.dtype.kind == "f"
     targets = torch.tensor(problem.targets, dtype=torch.float32 if is_real else None, device=device)
@@ -48,7 +48,7 @@ def train(problem: Problem, settings: Any, seed: int) -> tuple[list[NDArray[Any]
     weights = torch.tensor(_start(shapes, settings.members, random), device=device)
     optimiser = torch.optim.Adam([weights.requires_grad_()], fused=True)
     step_size = settings.epsilon * (inputs.amax(0) - inputs.amin(0))
-    objective = Objective(problem.score, settings.adversarial, step_size)
+    objective = AdversarialObjective(problem.score, settings.adversarial, step_size)
     noise = torch.Generator(device).manual_seed(seed)
 
     average, best = weights.detach().clone(), weights.detach().clone()

@@ -18,11 +18,10 @@ from typing import NamedTuple
 import torch
 from torch import Generator, Tensor
 
-from calibayes.gvi.layers import Linear
 from calibayes.gvi.losses import beta_loss, beta_loss_gradient_
-from calibayes.gvi.network import Network
+from calibayes.gvi.network import Linear, ReluNetwork
 from calibayes.gvi.posterior import MeanField
-from calibayes.gvi.training import Rows
+from calibayes.gvi.training import TensorRows
 
 _NUMBERS_IN_THE_CACHE = 2**17  # of one activation
 
@@ -40,14 +39,16 @@ class LocalReparameterisation:
     """A `DataTerm`. It keeps its working memory, so each result is overwritten by the next."""
 
     def __init__(
-        self, network: Network, samples: int, robustness: float, generator: Generator
+        self, network: ReluNetwork, samples: int, robustness: float, generator: Generator
     ) -> None:
         self._network, self._samples = network, samples
         self._robustness, self._generator = robustness, generator
         self._posterior: MeanField | None = None
         self._memory: dict[tuple[str, tuple[int, ...]], Tensor] = {}
 
-    def __call__(self, posterior: MeanField, batch: Rows, scale: float) -> tuple[Tensor, MeanField]:
+    def __call__(
+        self, posterior: MeanField, batch: TensorRows, scale: float
+    ) -> tuple[Tensor, MeanField]:
         rows, like = len(batch.labels), posterior.mean
         if posterior is not self._posterior:
             self._lay_out(posterior, rows)
@@ -75,7 +76,7 @@ class LocalReparameterisation:
         ]
 
     def _through(
-        self, layers: list[_Layer], batch: Rows, noises: list[Tensor], scale: float
+        self, layers: list[_Layer], batch: TensorRows, noises: list[Tensor], scale: float
     ) -> Tensor:
         """Forwards and back. Activations are (models, width, S * rows); the input has no S."""
         models, rows = len(layers[0].mean.weight), len(batch.labels)

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from calibayes._errors import InputError
+from calibayes.errors import InputError
 
 
 def kl_divergence(
@@ -29,6 +29,13 @@ def renyi_divergence(
     The scaling is that of Álvarez Balanya, equation 3.5: alpha = 1 gives KL(q || prior), and
     alpha = 0 gives KL(prior || q). Where u <= 0 the integral is infinite, and so is the result.
     Arguments broadcast, `alpha` too.
+
+    Examples
+    --------
+    >>> import torch
+    >>> from calibayes import gvi
+    >>> gvi.renyi_divergence(torch.tensor(0.7), torch.tensor(0.3), 0.0, 1.0, alpha=0.5)
+    tensor(0.7193)
     """
     shift = torch.as_tensor(mean - prior_mean)
     dtype = torch.promote_types(shift.dtype, torch.float32)

@@ -1,17 +1,33 @@
-"""A ReLU network whose weights come from outside, as flat vectors."""
+"""A ReLU network whose weights come from outside, as flat vectors, for M models at once.
+
+Activations keep the rows last, as in (M, features, rows). Networks on logits are narrow, and only
+the row axis is long enough to vectorise along.
+"""
 
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import NamedTuple
 
 import torch
 from torch import Generator, Tensor
 
-from calibayes.gvi.layers import Linear
 from calibayes.gvi.posterior import MeanField
 
 
+class Linear(NamedTuple):
+    """One number per weight of a layer: a value, a mean or a variance."""
+
+    weight: Tensor  # (M, outputs, inputs)
+    bias: Tensor  # (M, outputs, 1)
+
+    def __call__(self, inputs: Tensor, out: Tensor | None = None) -> Tensor:
+        """Map (M, inputs, rows), or (inputs, rows) shared by all, to (M, outputs, rows)."""
+        inputs = inputs.expand(len(self.weight), -1, -1)
+        return torch.baddbmm(self.bias, self.weight, inputs, out=out)
+
+
 @dataclass(frozen=True)
-class Network:
+class ReluNetwork:
     """The shape of a network: the widths of its input, its hidden layers and its output.
 
     A flat vector holds each layer's (outputs, inputs) matrix, row by row, and then its bias.
@@ -27,11 +43,7 @@ class Network:
 
     def layers(self, flat: Tensor) -> list[Linear]:
         """View (M, P) numbers as layers."""
-        shapes = [
-            shape
-            for inputs, outputs in pairwise(self.widths)
-            for shape in ((outputs, inputs), (outputs, 1))
-        ]
+        shapes = [(rows, each) for columns, rows in pairwise(self.widths) for each in (columns, 1)]
         pieces = flat.split([rows * columns for rows, columns in shapes], dim=1)
         views = [piece.unflatten(1, shape) for piece, shape in zip(pieces, shapes, strict=True)]
         return list(map(Linear, views[::2], views[1::2]))

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from calibayes._progress import Progress
-from calibayes.gvi.network import Network
+from calibayes.execution.progress import Progress
+from calibayes.gvi.network import ReluNetwork
 from calibayes.gvi.posterior import MeanField
 
 _ROWS_AT_ONCE = 1024
@@ -21,7 +21,7 @@ class Average(NamedTuple):
 
 
 def running_average(
-    network: Network,
+    network: ReluNetwork,
     posterior: MeanField,
     inputs: Tensor,
     samples: Sequence[int],

@@ -16,14 +16,9 @@ import numpy as np
 import torch
 from torch import Generator, Tensor
 
-from calibayes._progress import Progress
+from calibayes.execution.progress import Progress
+from calibayes.gvi import divergences
 from calibayes.gvi.adam import Adam
-from calibayes.gvi.divergences import (
-    kl_gradient,
-    max_log_variance,
-    renyi_divergence,
-    renyi_gradient,
-)
 from calibayes.gvi.losses import beta_loss
 from calibayes.gvi.posterior import MeanField
 
@@ -31,25 +26,25 @@ from calibayes.gvi.posterior import MeanField
 _MIN_LOG_VARIANCE = -30.0
 
 
-class Rows(NamedTuple):
+class TensorRows(NamedTuple):
     inputs: Tensor  # (N, features)
     labels: Tensor  # (N,)
     weights: Tensor  # (N,)
 
     @classmethod
-    def of(cls, inputs: Any, labels: Any, weights: Any, device: torch.device) -> "Rows":
+    def of(cls, inputs: Any, labels: Any, weights: Any, device: torch.device) -> "TensorRows":
         """From NumPy arrays. Those that are in the right form already are not copied."""
         parts = (inputs, np.float32), (labels, np.int64), (weights, np.float32)
         arrays = (np.require(array, dtype, ["C", "W"]) for array, dtype in parts)
         return cls(*(torch.from_numpy(array).to(device) for array in arrays))
 
-    def take(self, index: Tensor) -> "Rows":
-        return Rows(*(part.index_select(0, index) for part in self))
+    def take(self, index: Tensor) -> "TensorRows":
+        return TensorRows(*(part.index_select(0, index) for part in self))
 
 
 #: From a posterior, a batch and a scale to the batch's summed expected loss, shape (M,), and the
 #: gradient of that times the scale.
-DataTerm: TypeAlias = Callable[[MeanField, Rows, float], tuple[Tensor, MeanField]]
+DataTerm: TypeAlias = Callable[[MeanField, TensorRows, float], tuple[Tensor, MeanField]]
 
 
 def by_autograd(
@@ -57,7 +52,9 @@ def by_autograd(
 ) -> DataTerm:
     """`sample_logits` maps (features, rows) inputs to (M, classes, S, rows) random logits."""
 
-    def data_term(posterior: MeanField, batch: Rows, scale: float) -> tuple[Tensor, MeanField]:
+    def data_term(
+        posterior: MeanField, batch: TensorRows, scale: float
+    ) -> tuple[Tensor, MeanField]:
         leaves = MeanField(*(part.detach().requires_grad_() for part in posterior))
         with torch.enable_grad():
             log_probs = sample_logits(leaves, batch.inputs.T).log_softmax(dim=1)
@@ -81,12 +78,15 @@ class Objective:
     def _is_kl(self) -> bool:
         return bool((self.alpha == 1).all())
 
-    def gradient(self, posterior: MeanField, batch: Rows, rows: int) -> tuple[Tensor, MeanField]:
+    def gradient(
+        self, posterior: MeanField, batch: TensorRows, rows: int
+    ) -> tuple[Tensor, MeanField]:
         """The batch's summed expected loss, shape (M,), and its estimate of the gradient."""
         loss, gradient = self.data_term(posterior, batch, rows / len(batch.labels))
-        from_prior = (
-            kl_gradient(*posterior) if self._is_kl else renyi_gradient(*posterior, self.alpha)
-        )
+        if self._is_kl:
+            from_prior = divergences.kl_gradient(*posterior)
+        else:
+            from_prior = divergences.renyi_gradient(*posterior, self.alpha)
         for total, part in zip(gradient, from_prior, strict=True):
             total.addcmul_(self.beta, part)
         return loss, gradient
@@ -94,7 +94,7 @@ class Objective:
     def divergence(self, posterior: MeanField) -> Tensor:
         """D_alpha(q || N(0, 1)) of each model, shape (M,)."""
         variance = posterior.log_variance.exp()
-        return renyi_divergence(posterior.mean, variance, 0.0, 1.0, self.alpha).sum(dim=1)
+        return divergences.renyi_divergence(posterior.mean, variance, 0, 1, self.alpha).sum(dim=1)
 
 
 class History(NamedTuple):
@@ -107,7 +107,7 @@ class History(NamedTuple):
 def train(
     posterior: MeanField,
     objective: Objective,
-    data: Rows,
+    data: TensorRows,
     *,
     epochs: int,
     batch_size: int,
@@ -122,13 +122,13 @@ def train(
     models, rows = len(posterior.mean), len(data.labels)
     optimiser = Adam(posterior, second_moment_decay)
     # Staying below this ceiling is what keeps the divergence finite for alpha > 1.
-    ceiling = max_log_variance(objective.alpha) if (objective.alpha > 1).any() else None
+    ceiling = divergences.max_log_variance(objective.alpha) if objective.alpha.max() > 1 else None
     _bound(posterior.log_variance, ceiling)
 
     batches = math.ceil(rows / batch_size)
     loss, divergence = posterior.mean.new_zeros(2, models, epochs)
     diverged = torch.zeros(models, dtype=torch.bool, device=loss.device)
-    progress = Progress(f"Fitting {models} Bayesian network{'s' * (models > 1)}: epoch", epochs)
+    progress = Progress(f"Fitting {models} Bayesian network(s): epoch", epochs)
     for epoch in range(epochs):
         order = torch.randperm(rows, generator=generator, device=generator.device).to(loss.device)
         # Even batches: a last one of a few rows would be scaled up by N / batch, noise and all.

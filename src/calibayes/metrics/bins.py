@@ -4,7 +4,7 @@ from typing import Literal, NamedTuple, TypeAlias, get_args
 
 import numpy as np
 
-from calibayes._errors import InputError, suggest
+from calibayes.errors import InputError, suggest
 from calibayes.predictions import Floats, Indices, Predictions
 
 Binning: TypeAlias = Literal["width", "mass"]

@@ -10,11 +10,11 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy import sparse
 
-from calibayes._errors import InputError
-from calibayes._settings import Count, Seed, Settings, Share, validate
+from calibayes.errors import InputError
 from calibayes.metrics.rows import Scored
-from calibayes.metrics.scores import checked
+from calibayes.metrics.scores import checked_probs
 from calibayes.predictions import ArrayLike, Floats
+from calibayes.settings import Count, Seed, Settings, Share, validate
 
 #: The NLL rests on the errors. On fewer, boldness wins by luck, and no bootstrap can see that.
 ERRORS_TO_RANK = 10
@@ -91,10 +91,17 @@ def intervals(
 
     They bound the metric on endlessly many rows like these. ECE's allows for the noise that
     inflates it, so `low` > 0 is evidence of miscalibration.
+
+    Examples
+    --------
+    >>> from calibayes import metrics
+    >>> found = metrics.intervals([[0.9, 0.1]] * 100, [0] * 70 + [1] * 30)
+    >>> [round(each, 1) for each in found["accuracy"]]
+    [0.7, 0.6, 0.8]
     """
     options = Options.of(bins=bins, level=level, resamples=resamples, random_state=random_state)
-    [measured] = resample([Scored.of(checked(probs, labels, classes, sample_weight))], options)
-    return measured.intervals()
+    data = checked_probs(probs, labels, classes, sample_weight)
+    return resample([Scored.of(data)], options)[0].intervals()
 
 
 def differences(
@@ -114,9 +121,16 @@ def differences(
     The names and arguments are those of `intervals`. Both sides are resampled with the same rows,
     which cancels the noise that they share. An interval that holds 0 is within noise. Between two
     well calibrated sides, ECE's is wide and mostly does: the NLL is the sharper test.
+
+    Examples
+    --------
+    >>> from calibayes import metrics
+    >>> honest, bold, labels = [0.7] * 1000, [0.9] * 1000, [1] * 700 + [0] * 300
+    >>> metrics.differences(honest, bold, labels)["nll"].high < 0
+    True
     """
     options = Options.of(bins=bins, level=level, resamples=resamples, random_state=random_state)
-    sides = [Scored.of(checked(each, labels, classes, sample_weight)) for each in (probs, baseline)]
+    sides = [Scored.of(checked_probs(p, labels, classes, sample_weight)) for p in (probs, baseline)]
     first, second = (len(side.classes) for side in sides)
     if first != second:
         raise InputError(f"probs has {first} classes, but baseline has {second}.")

@@ -4,7 +4,7 @@ import numpy as np
 from scipy.special import gammaln, xlog1py, xlogy
 
 from calibayes.metrics.bins import Binning, Forecasts, top_class
-from calibayes.metrics.scores import checked
+from calibayes.metrics.scores import checked_probs
 from calibayes.predictions import ArrayLike, checked_scores
 
 
@@ -21,8 +21,15 @@ def ece(
 
     Bins are closed on the right, and have equal width (Álvarez Balanya, equation 2.14) or, with
     binning="mass", equal numbers of rows. Noise alone gives an ECE above 0: see `ece_floor`.
+
+    Examples
+    --------
+    >>> from calibayes import metrics
+    >>> round(metrics.ece([[0.9, 0.1]] * 10, [0] * 7 + [1] * 3), 3)  # 90% sure, 70% right
+    0.2
     """
-    diagram = top_class(checked(probs, labels, classes, sample_weight)).reliability(bins, binning)
+    data = checked_probs(probs, labels, classes, sample_weight)
+    diagram = top_class(data).reliability(bins, binning)
     return float(diagram.share @ diagram.gaps)
 
 
@@ -38,7 +45,7 @@ def mce(
 
     The bins are those of `ece` (Álvarez Balanya, equation 2.15). One row alone in a bin can set it.
     """
-    diagram = top_class(checked(probs, labels, classes, sample_weight)).reliability(bins)
+    diagram = top_class(checked_probs(probs, labels, classes, sample_weight)).reliability(bins)
     return float(diagram.gaps.max())
 
 
@@ -56,7 +63,7 @@ def classwise_ece(
     Most probabilities are near 0 when there are many classes, so compare it only at one number of
     classes (Kull and others, "Beyond Temperature Scaling").
     """
-    data = checked(probs, labels, classes, sample_weight)
+    data = checked_probs(probs, labels, classes, sample_weight)
     diagrams = (
         Forecasts(column, 1.0 * (data.labels == label), data.weights).reliability(bins, binning)
         for label, column in enumerate(data.scores.T)
@@ -81,7 +88,7 @@ def debiased_ece(
     one row, which add nothing. No such estimate exists for the mean absolute gap of `ece`; on many
     rows this is at least as large.
     """
-    rows = top_class(checked(probs, labels, classes, sample_weight))
+    rows = top_class(checked_probs(probs, labels, classes, sample_weight))
     errors = rows.correct - rows.confidence
     count, total, squares = rows.bin_sums(rows.bin_numbers(bins, binning), errors, errors**2)
     # Products of two different rows' errors have the squared gap as their expectation.
@@ -103,14 +110,13 @@ def ece_floor(
     It is scaled to the true variance, which is less where a bin's confidences differ.
     """
     any_labels = np.zeros(len(checked_scores(probs, "probabilities")))
-    return floor_of(top_class(checked(probs, any_labels, None, sample_weight)), bins, binning)
+    return floor_of(top_class(checked_probs(probs, any_labels, None, sample_weight)), bins, binning)
 
 
 def floor_of(rows: Forecasts, bins: int, binning: Binning = "width") -> float:
     confidence = np.minimum(rows.confidence, 1)
-    n, right, variance = rows.bin_sums(
-        rows.bin_numbers(bins, binning), confidence, confidence * (1 - confidence)
-    )
+    index = rows.bin_numbers(bins, binning)
+    n, right, variance = rows.bin_sums(index, confidence, confidence * (1 - confidence))
     unsure = (right > 0) & (right < n)
     n, right, variance, total = *(each[unsure] for each in (n, right, variance)), n.sum()
     p, k = right / n, np.floor(right) + 1

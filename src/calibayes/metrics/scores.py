@@ -5,12 +5,12 @@ import numpy as np
 from calibayes.predictions import PROBABILITY_FLOOR, ArrayLike, Floats, Predictions
 
 
-def checked(
+def checked_probs(
     probs: ArrayLike, labels: ArrayLike, classes: ArrayLike = None, sample_weight: ArrayLike = None
 ) -> Predictions:
     return Predictions.checked(
         probs, labels, kind="probabilities", classes=classes, weights=sample_weight
-    ).counted()
+    ).with_count_weights()
 
 
 def accuracy(
@@ -20,8 +20,15 @@ def accuracy(
     classes: ArrayLike = None,
     sample_weight: ArrayLike = None,
 ) -> float:
-    """The share of rows whose most probable class is the label. A tie goes to the first."""
-    data = checked(probs, labels, classes, sample_weight)
+    """The share of rows whose most probable class is the label. A tie goes to the first.
+
+    Examples
+    --------
+    >>> from calibayes import metrics
+    >>> metrics.accuracy([[0.9, 0.1], [0.6, 0.4]], [0, 1])
+    0.5
+    """
+    data = checked_probs(probs, labels, classes, sample_weight)
     return float(np.average(data.scores.argmax(axis=1) == data.labels, weights=data.weights))
 
 
@@ -35,8 +42,14 @@ def nll(
     """Negative log-likelihood: the mean of -log p[label], in nats.
 
     A probability below 1e-30 counts as 1e-30, so one row costs at most 69.1 nats.
+
+    Examples
+    --------
+    >>> from calibayes import metrics
+    >>> round(metrics.nll([[0.5, 0.5]], [0]), 3)
+    0.693
     """
-    data = checked(probs, labels, classes, sample_weight)
+    data = checked_probs(probs, labels, classes, sample_weight)
     return float(np.average(nll_by_row(data), weights=data.weights))
 
 
@@ -50,8 +63,14 @@ def brier(
     """Brier score: the mean of sum_c (p[c] - [c is the label])^2, from 0 to 2.
 
     It is summed over all classes, also when there are two, and not divided by their number.
+
+    Examples
+    --------
+    >>> from calibayes import metrics
+    >>> metrics.brier([[0.5, 0.5]], [0])
+    0.5
     """
-    data = checked(probs, labels, classes, sample_weight)
+    data = checked_probs(probs, labels, classes, sample_weight)
     return float(np.average(brier_by_row(data), weights=data.weights))
 
 

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from calibayes._errors import InputError
+from calibayes.errors import InputError
 from calibayes.metrics.bins import EDGE_TOLERANCE, Forecasts, top_class
-from calibayes.metrics.scores import checked
+from calibayes.metrics.scores import checked_probs
 from calibayes.predictions import ArrayLike, Floats
 
 
@@ -29,8 +29,15 @@ def threshold_curve(
     """The coverage and accuracy of keeping only the rows that reach each confidence threshold.
 
     By default the thresholds are all the confidences that occur, in ascending order.
+
+    Examples
+    --------
+    >>> from calibayes import metrics
+    >>> curve = metrics.threshold_curve([0.95, 0.9, 0.6, 0.55], [1, 1, 0, 1], thresholds=[0.8])
+    >>> curve.coverage, curve.accuracy
+    (array([0.5]), array([1.]))
     """
-    return curve_of(top_class(checked(probs, labels, classes, sample_weight)), thresholds)
+    return curve_of(top_class(checked_probs(probs, labels, classes, sample_weight)), thresholds)
 
 
 def curve_of(rows: Forecasts, thresholds: ArrayLike = None) -> ThresholdCurve:

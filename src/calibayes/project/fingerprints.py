@@ -1,78 +1,69 @@
-"""Hashes of what DVC cannot list as dependencies: the installed library, and users' files."""
+"""Hashes of what DVC cannot list as dependencies: the installed library, and folders of images."""
 
-import hashlib
-import json
+import ast
+import re
 from collections.abc import Iterable
+from functools import cache
 from pathlib import Path
 
+from calibayes.storage.hashing import content_hash
+
 _PACKAGE = Path(__file__).parents[1]
-
-_SCORES = ("predictions.py", "files/splits.py", "project/score_files.py")
-_NETWORK = ("vision/backbones.py", "vision/network.py", "vision/images.py")
-_ENSEMBLE = (*_NETWORK, "vision/ensemble.py", "project/networks.py")
-_POOLING = "ensembles/pooling.py"
-_TRAINING = tuple(f"vision/{name}.py" for name in ("augmentation", "recipe", "training", "weights"))
-_STUDY = ("study/grid.py", "study/procedures.py", "study/records.py")
-_CALIBRATORS = (*_SCORES, *_STUDY, "calibrators", "gvi")
-_SCORING = (*_CALIBRATORS, "metrics", "study/scoring.py")
-
-#: The library code that decides each stage's result, beside its own module in `steps/`.
-#: Checks, messages and logging are left out: an edit to them must not retrain a network.
-STAGE_CODE = {
-    "download": (
-        *_SCORES,
-        _POOLING,
-        "files",
-        "vision/data",
-        "vision/images.py",
-        "project/summaries.py",
-    ),
-    "train": (*_NETWORK, *_TRAINING, "ensembles/objectives.py", "project/summaries.py"),
-    "logits": (*_SCORES, *_ENSEMBLE, _POOLING),
-    "corrupt": (*_ENSEMBLE, "vision/corruptions.py", "vision/data"),
-    "fit": (*_CALIBRATORS, "study/fitting.py"),
-    "select_k": _SCORING,
-    "evaluate": _SCORING,
-    "shift": (*_SCORING, _POOLING, "study/shifted.py"),
-    "report": (
-        "report",
-        "study",
-        "project/table.py",
-        "project/notes.py",
-        "project/plots.py",
-        "project/study_report.py",
-        "project/shift_report.py",
-    ),
-}
+STAGES = {path.stem for path in _PACKAGE.glob("project/steps/[!_]*.py")} - {"check", "track"}
+_LOGGING = "calibayes.project.tracking"  # it decides no result, so an edit to it reruns nothing
 
 
 def hash_code(stage: str, package: Path = _PACKAGE) -> str:
-    parts = [package / part for part in (f"project/steps/{stage}.py", *STAGE_CODE[stage])]
-    files = [file for part in parts for file in _sources_in(part) or [part]]
-    # Read as text, so that a checkout's line endings make no difference.
-    return hash_values([file.read_text(encoding="utf-8") for file in files])
-
-
-def _sources_in(folder: Path) -> list[Path]:
-    return sorted([*folder.rglob("*.py"), *folder.rglob("*.html")])
-
-
-def hash_files(paths: Iterable[Path]) -> str:
-    digests = []
-    for path in paths:
-        with path.open("rb") as file:
-            digests.append(hashlib.file_digest(file, "sha256").hexdigest())
-    return hash_values(digests)
+    """A hash of the stage's module, and of all of ours that it imports, directly or not."""
+    hashes: dict[str, object] = {}
+    waiting = [f"calibayes.project.steps.{stage}"]
+    while waiting:
+        name = waiting.pop()
+        if name in hashes or name.startswith(_LOGGING) or not (file := _file_of(name, package)):
+            continue
+        code, imports = _parse(file.read_text(encoding="utf-8"))
+        hashes[name] = [code, [_template(each) for each in sorted(file.parent.glob("*.html"))]]
+        # `from a import b` needs the module a.b if there is one, and otherwise a.
+        waiting += [x if _file_of(x, package) else x.rpartition(".")[0] for x in imports]
+    return content_hash(hashes)
 
 
 def hash_listing(paths: Iterable[Path]) -> str:
-    """For gigabytes of images: names, sizes and times. If only a time changed, `download` runs
-    again, writes the same bytes, and nothing after it is out of date.
+    """A hash of names, sizes and times, for gigabytes of images.
+
+    If only a time changed, `download` writes the same bytes again, and no later stage runs.
     """
     stats = {str(path): path.stat() if path.exists() else path.lstat() for path in paths}
-    return hash_values({k: [v.st_size, v.st_mtime_ns, v.st_ctime_ns] for k, v in stats.items()})
+    return content_hash({k: [v.st_size, v.st_mtime_ns, v.st_ctime_ns] for k, v in stats.items()})
 
 
-def hash_values(values: object) -> str:
-    """16 hexadecimal digits for anything that JSON can hold."""
-    return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:16]
+def _file_of(module: str, package: Path) -> Path | None:
+    path = package.joinpath(*module.split(".")[1:])
+    files = path / "__init__.py", path.with_suffix(".py")
+    return next(filter(Path.is_file, files), None)
+
+
+@cache
+def _parse(source: str) -> tuple[str, set[str]]:
+    """The code that runs, without comments, docstrings or layout, and what it imports of ours."""
+    tree, imports = ast.parse(source), set()
+    for node in ast.walk(tree):
+        if isinstance(body := getattr(node, "body", None), list):
+            body[:] = filter(_has_an_effect, body)
+        if isinstance(node, ast.Import):
+            imports |= {each.name for each in node.names}
+        elif isinstance(node, ast.ImportFrom):
+            imports |= {f"{node.module}.{each.name}" for each in node.names}
+    return ast.unparse(tree), {each for each in imports if each.startswith("calibayes.")}
+
+
+def _has_an_effect(statement: ast.stmt) -> bool:
+    match statement:
+        case ast.Expr(ast.Constant()) | ast.If(ast.Name("TYPE_CHECKING"), orelse=[]):
+            return False
+    return True
+
+
+def _template(path: Path) -> list[str]:
+    """Its words, without Jinja's comments."""
+    return re.sub(r"(?s)\{#.*?#\}", "", path.read_text(encoding="utf-8")).split()

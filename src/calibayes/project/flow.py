@@ -14,10 +14,10 @@ from pathlib import Path
 from dvc.exceptions import DvcException
 from dvc.repo import Repo
 
-from calibayes._errors import InputError, PassingError
-from calibayes.project.console import TRY_AGAIN, plain_errors
+from calibayes.errors import InputError, TransientError, explaining
+from calibayes.execution.terminal import TRY_AGAIN, plain_errors
 from calibayes.project.params import load_params
-from calibayes.project.prefect_server import some_server
+from calibayes.project.prefect_server import prefect_server
 from calibayes.project.workspace import FLOW_VARIABLE, only_run_here
 
 _CHATTER = re.compile(
@@ -53,27 +53,27 @@ def run_from_terminal(
         with only_run_here() if is_exclusive else nullcontext():
             pass  # the flow takes the lock itself; this only refuses sooner
         try:
-            with some_server(schedules):
+            with prefect_server(schedules):
                 flow()
         except RuntimeError as error:
             if str(error).startswith("Failed to reach API"):  # Prefect has no class for this
-                raise PassingError(
+                raise TransientError(
                     f"Prefect: {error}. Start that server, or unset PREFECT_API_URL."
                 ) from None
             raise
 
 
-def is_passing(error: object) -> bool:
-    return isinstance(error, PassingError)
+def is_transient(error: object) -> bool:
+    return isinstance(error, TransientError)
+
+
+is_passing = is_transient  # as the flows of existing projects call it
 
 
 def stage_graph() -> dict[str, list[str]]:
     """Each stage of dvc.yaml with the stages that it reads from, parents first."""
-    try:
-        with Repo() as repo:
-            graph = repo.index.graph  # an edge leads from a stage to one that it needs
-    except DvcException as error:
-        raise InputError(f"DVC cannot read the pipeline: {error}") from None
+    with explaining("DVC cannot read the pipeline", DvcException), Repo() as repo:
+        graph = repo.index.graph  # an edge leads from a stage to one that it needs
     stages = [stage for stage in graph if not stage.is_data_source]
     parents = {
         stage.addressing: sorted(p.addressing for p in graph.successors(stage) if p in stages)
@@ -127,7 +127,7 @@ def reproduce(
     if dvc.returncode == 0:
         return
     status = dvc.returncode if status is None else status
-    failure = PassingError if busy or status in _WORTH_RETRYING else StageError
+    failure = TransientError if busy or status in _WORTH_RETRYING else StageError
     raise failure(f"The stage {stage} failed with status {status}.")
 
 

@@ -3,31 +3,33 @@
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any, TypeAlias
 
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
-from calibayes._devices import Device
-from calibayes._errors import InputError, suggest
-from calibayes._settings import Seed, Settings, validate
-from calibayes.project.monitor.settings import Monitoring, Places
-from calibayes.project.score_files import ScoreSource
-from calibayes.project.shift_settings import Shift
+from calibayes.errors import InputError, suggest
+from calibayes.execution.devices import Device
+from calibayes.execution.runner import Compute
+from calibayes.monitoring.settings import Monitoring, MonitorPaths
+from calibayes.project.workspace import home
+from calibayes.scorefiles.source import ScoreSource
+from calibayes.settings import Seed, Settings, validate
 from calibayes.study.grid import Candidate, expand
-from calibayes.study.runner import Compute
 from calibayes.study.scoring import Evaluation, Selection
+from calibayes.vision.corruptions import CorruptionSettings
 from calibayes.vision.data.source import ImageSource
 from calibayes.vision.recipe import Recipe
 
-Source: TypeAlias = ImageSource | ScoreSource
+DataSource: TypeAlias = ImageSource | ScoreSource
 
 
 @dataclass(frozen=True)
 class Params:
     seed: int
-    datasets: dict[str, Source]
+    datasets: dict[str, DataSource]
     train: Recipe
     fit: list[Candidate]
     select_k: Selection
@@ -35,13 +37,12 @@ class Params:
     given: dict[str, Any]  # the file as it was written
     device: str = "auto"
     compute: Compute = Compute()
-    shift: Shift | None = None
+    shift: CorruptionSettings | None = None
     monitor: Monitoring = Monitoring()
 
     @property
-    def places(self) -> Places:
-        """The monitor's."""
-        return self.monitor.places(self.datasets)
+    def monitor_paths(self) -> MonitorPaths:
+        return self.monitor.paths(home(), self.datasets)
 
 
 def load_params(path: Path = Path("params.yaml")) -> Params:
@@ -99,7 +100,7 @@ class _Plain(Settings):
     device: Device = "auto"
 
 
-def _named(where: str, block: object, parse: Callable[[str, Any, str], Any]) -> dict[str, Any]:
+def _by_name(where: str, block: object, parse: Callable[[str, Any, str], Any]) -> dict[str, Any]:
     """Parse a block whose keys are names that the user chose. They become file names."""
     if not isinstance(block, Mapping) or not block:
         raise InputError(f"{where}: must be a block with at least one named entry, not {block!r}.")
@@ -119,7 +120,7 @@ def _named(where: str, block: object, parse: Callable[[str, Any, str], Any]) -> 
     return parsed
 
 
-def _source(name: str, block: object, where: str) -> Source:
+def _source(name: str, block: object, where: str) -> DataSource:
     keys = list(block) if isinstance(block, Mapping) else []
     if ("images" in keys) == ("scores" in keys):
         known = [*ImageSource.model_fields, *ScoreSource.model_fields]
@@ -133,12 +134,12 @@ def _source(name: str, block: object, where: str) -> Source:
 _BLOCKS: dict[str, Callable[[object], Any]] = {
     "seed": lambda value: validate(_Plain, {"seed": value}, "").seed,
     "device": lambda value: validate(_Plain, {"device": value}, "").device,
-    "datasets": lambda block: _named("datasets", block, _source),
+    "datasets": lambda block: _by_name("datasets", block, _source),
     "train": lambda block: validate(Recipe, block, "train"),
-    "fit": lambda block: [each for grid in _named("fit", block, expand).values() for each in grid],
+    "fit": lambda block: list(chain(*_by_name("fit", block, expand).values())),
     "select_k": lambda block: validate(Selection, block, "select_k"),
     "evaluate": lambda block: validate(Evaluation, block, "evaluate"),
-    "shift": lambda block: validate(Shift, block, "shift") if block not in (None, False) else None,
+    "shift": lambda x: None if x in (None, False) else validate(CorruptionSettings, x, "shift"),
     "monitor": lambda block: validate(Monitoring, block, "monitor"),
     "compute": lambda block: validate(Compute, block, "compute"),
 }

@@ -15,7 +15,7 @@ from contextlib import contextmanager, suppress
 
 from prefect.settings import PREFECT_API_URL, get_current_settings, temporary_settings
 
-from calibayes._errors import PassingError
+from calibayes.errors import TransientError
 from calibayes.project.workspace import STATE
 
 _HOST, _USUAL_PORT = "127.0.0.1", 4200
@@ -27,7 +27,7 @@ _keepers: list["subprocess.Popen[str]"] = []
 
 
 @contextmanager
-def some_server(schedules: bool = False) -> Iterator[None]:
+def prefect_server(schedules: bool = False) -> Iterator[None]:
     """Leave Prefect pointed at the user's server if there is one, or else at one of ours.
 
     Prefect's temporary kind runs no `schedules`, so for those a whole server is started.
@@ -50,7 +50,7 @@ def some_server(schedules: bool = False) -> Iterator[None]:
     _keepers.append(keeper)
     ready = next((line for line in keeper.stdout or () if line.startswith(_READY)), None)
     if ready is None:
-        raise PassingError(f"The Prefect server did not start. See {log}.")
+        raise TransientError(f"The Prefect server did not start. See {log}.")
     url = ready.removeprefix(_READY).strip()
     if schedules:
         print(f"Its pages are at {url.removesuffix('/api')}", flush=True)
@@ -78,15 +78,8 @@ def _keep_whole() -> None:
             probe.bind((_HOST, 0))
         port = probe.getsockname()[1]
     url = f"http://{_HOST}:{port}/api"
-    command = [
-        sys.executable,
-        "-m",
-        "prefect",
-        "server",
-        "start",
-        f"--host={_HOST}",
-        f"--port={port}",
-    ]
+    command = [sys.executable, "-m", "prefect", "server", "start"]
+    command += [f"--host={_HOST}", f"--port={port}"]
     environment = os.environ | {"PREFECT_API_URL": url}  # for its pages
     with subprocess.Popen(
         command, env=environment, stdin=subprocess.DEVNULL, stdout=sys.stderr

@@ -5,21 +5,13 @@ import subprocess
 import sys
 from pathlib import Path
 
-from calibayes._errors import InputError, suggest
-from calibayes.files.atomic import write_bytes, write_text
+from calibayes.errors import InputError, suggest
 from calibayes.project.workspace import STATE
+from calibayes.storage.atomic import write_bytes, write_text
 
 _FILES = ("dvc.yaml", ".dvcignore", ".dvc/config", ".dvc/.gitignore")
 _SCRIPTS = ("stages", "flows")
-_IGNORED = (
-    "__pycache__/",
-    "/.venv/",
-    "/.calibayes/",
-    "/outputs/",
-    "/dvc_plots/",
-    "/mlflow.db*",
-    "/mlruns/",
-)
+_IGNORED = b"__pycache__/ /.venv/ /.calibayes/ /outputs/ /dvc_plots/ /mlflow.db* /mlruns/"
 
 
 def create_project(folder: Path, preset: str) -> bool:
@@ -57,7 +49,7 @@ def _template() -> Path:
 
 def _extend_gitignore(path: Path) -> None:
     before = path.read_bytes() if path.exists() else b""
-    lines = [line for line in map(str.encode, _IGNORED) if line not in before.splitlines()]
+    lines = [line for line in _IGNORED.split() if line not in before.splitlines()]
     gap = b"\n" if before and not before.endswith(b"\n") else b""
     write_bytes(path, before + gap + b"".join(line + b"\n" for line in lines))
 

@@ -7,12 +7,12 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from calibayes._errors import InputError
+from calibayes.errors import InputError
 
 #: A flow holds the lock for all its stages, and tells them so by its process id.
 FLOW_VARIABLE = "CALIBAYES_FLOW_PID"
 
-STATE = Path(".calibayes")  # locks and checkpoints; neither git nor DVC tracks it
+STATE = Path(".calibayes")  # locks and the cache; neither git nor DVC tracks it
 
 
 def home() -> Path:

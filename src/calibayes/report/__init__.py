@@ -1,1 +1,1 @@
-"""Figures. Each function draws plain numbers on a matplotlib axis. Private."""
+"""Every verdict, table, figure and page, whoever asks for it. Private."""

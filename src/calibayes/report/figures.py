@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from calibayes.files.atomic import replacing
+from calibayes.storage.atomic import replacing
 
 Numbers = Sequence[float]
 Line = tuple[Numbers, Numbers]

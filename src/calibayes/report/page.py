@@ -11,12 +11,12 @@ import matplotlib
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
 
-from calibayes.files.atomic import write_text
 from calibayes.metrics.assessment import Effect
 from calibayes.report import diagrams
 from calibayes.report.figures import tidy
 from calibayes.report.tables import TextTable, classes_table, measures_table
 from calibayes.report.verdict import verdict
+from calibayes.storage.atomic import write_text
 
 
 class Ranking(NamedTuple):
@@ -46,7 +46,7 @@ def write_page(
     for name, (measures, colour) in sides.items():
         diagrams.draw_thresholds(axis, measures.thresholds, colour, name)
         figure = diagrams.reliability_figure(measures, effect.bins, colour)
-        reliability.append((name, measures.metrics["ece"].value, _as_address(figure)))
+        reliability.append((name, measures.metrics["ece"].value, _as_data_url(figure)))
     diagrams.draw_classes(classes.add_subplot(), effect.final.worst_classes)
 
     _write(
@@ -59,8 +59,8 @@ def write_page(
         measures=measures_table(effect),
         ranking=ranking,
         reliability=reliability,
-        thresholds=_as_address(thresholds),
-        classes=_as_address(classes),
+        thresholds=_as_data_url(thresholds),
+        classes=_as_data_url(classes),
         classes_table=classes_table(effect.final.worst_classes, effect.rows),
         effect=effect,
     )
@@ -77,11 +77,11 @@ def _write(path: Path, template: str, **values: object) -> None:
         undefined=StrictUndefined,
         trim_blocks=True,
     )
-    environment.filters["address"] = _as_address
+    environment.filters["address"] = _as_data_url
     write_text(path, environment.get_template(template).render(values))
 
 
-def _as_address(figure: Figure) -> str:
+def _as_data_url(figure: Figure) -> str:
     """An SVG whose text stays text, so that the browser's fonts draw any script."""
     for axis in figure.axes:
         tidy(axis)

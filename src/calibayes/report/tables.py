@@ -44,14 +44,14 @@ def print_sentences(sentences: Sequence[str], style: str | None = None, indent: 
         console.print(text, style=style, soft_wrap=bool(indent))
 
 
-def rounded(name: str, value: float, sign: str = "") -> str:
+def format_measure(name: str, value: float, sign: str = "") -> str:
     """Shares in percent, and losses as they are."""
     is_share = name.endswith(("accuracy", "ece", "mce", "error"))
     return f"{100 * value:{sign}.2f}" if is_share else f"{value:{sign}.4f}"
 
 
 def with_interval(name: str, interval: Interval, sign: str = "") -> str:
-    return "{} [{}, {}]".format(*(rounded(name, each, sign) for each in interval))
+    return "{} [{}, {}]".format(*(format_measure(name, each, sign) for each in interval))
 
 
 def measures_table(effect: Effect) -> TextTable:

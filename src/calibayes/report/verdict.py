@@ -9,9 +9,9 @@ _SLIGHT, _LARGE = 0.02, 0.08  # of ECE
 def verdict(effect: Effect) -> list[str]:
     """The first sentence stands alone as a headline."""
     if effect.after is None:
-        headline = f"The model is {_state(effect.before, effect.rows)}."
+        headline = f"The model is {_diagnose(effect.before, effect.rows)}."
         return [headline, *_evidence(effect.before), *_caveats(effect)]
-    before, after = (_state(each, effect.rows) for each in (effect.before, effect.after))
+    before, after = (_diagnose(each, effect.rows) for each in (effect.before, effect.after))
     states = f"Without it, the model is {before}. With it, the model is {after}."
     if before == after:
         states = f"With it and without, the model is {after}."
@@ -28,12 +28,12 @@ def verdict(effect: Effect) -> list[str]:
     ]
 
 
-def changes(change: dict[str, Interval]) -> str:
-    nll, ece = _change(change["nll"], ".4f"), _change(change["ece"], ".2%")
+def describe_changes(change: dict[str, Interval]) -> str:
+    nll, ece = _describe_change(change["nll"], ".4f"), _describe_change(change["ece"], ".2%")
     return f"the NLL by {nll}, and the ECE by {ece}"
 
 
-def ranking(errors: int, close: int, uncalibrated_too: bool) -> str:
+def describe_ranking(errors: int, close: int, uncalibrated_too: bool) -> str:
     """How sure a winner is, given its errors and the others that are within noise of it."""
     if errors < ERRORS_TO_RANK:
         return (
@@ -42,11 +42,11 @@ def ranking(errors: int, close: int, uncalibrated_too: bool) -> str:
         )
     if not close:
         return "Its lead over every other row is beyond noise, at the 95% level."
-    among = ", the uncalibrated model among them" * uncalibrated_too
+    among = ", the uncalibrated model among them" if uncalibrated_too else ""
     return f"Its lead over {close} other row(s) is within noise (~), compared row by row{among}."
 
 
-def _state(measures: Assessment, rows: int) -> str:
+def _diagnose(measures: Assessment, rows: int) -> str:
     accuracy, ece = measures.metrics["accuracy"], measures.metrics["ece"]
     # ECE's lower bound is cautious, and can miss a gap that has one sign in every bin.
     is_shifted = not accuracy.low <= measures.confidence <= accuracy.high
@@ -54,7 +54,7 @@ def _state(measures: Assessment, rows: int) -> str:
         if ece.high > _LARGE:
             return f"hard to judge on {rows:,} rows: its ECE could be 0, or {ece.high:.0%}"
         return f"calibrated, as far as {rows:,} rows can show"
-    gap, degree = measures.confidence - accuracy.value, "slightly " * (ece.value < _SLIGHT)
+    gap, degree = measures.confidence - accuracy.value, "slightly " if ece.value < _SLIGHT else ""
     if ece.low > 0 and abs(gap) < ece.value / 2:
         return f"{degree}miscalibrated, both over and under"
     return f"{degree}{'over' if gap > 0 else 'under'}confident"
@@ -86,7 +86,7 @@ def _caveats(effect: Effect) -> list[str]:
     ]
 
 
-def _change(change: Interval, spec: str) -> str:
-    noise = ": within noise" * (change.low <= 0 <= change.high)
+def _describe_change(change: Interval, spec: str) -> str:
+    noise = ": within noise" if change.low <= 0 <= change.high else ""
     value, low, high = (f"{each:+{spec}}" for each in change)
     return f"{value} (95% interval {low} to {high}{noise})"

@@ -26,31 +26,33 @@ def losses(probs: Floats, labels: Indices) -> Floats:
     return np.asarray(-np.log(own.clip(np.exp(-LARGEST_LOSS), 1)))
 
 
-def winnings(excess: Floats, reach: float) -> Floats:
+def log_wealth(excess: Floats, reach: float) -> Floats:
     """The log wealth from rows' x - m, which is never below -`reach`."""
     return np.asarray(np.log1p(_STAKES[:, None] * excess / reach).sum(axis=1))
 
 
-def no_bets() -> Floats:
+def initial_wealth() -> Floats:
     """A wealth of 1. It ever reaches 1 / alpha with a chance of at most alpha (Ville)."""
     return np.zeros(len(_STAKES))
 
 
-def no_changes() -> Floats:
-    """The start of `watched`."""
+def initial_change_evidence() -> Floats:
+    """The start of `update_change_evidence`."""
     return np.full(len(_STAKES), -np.inf)
 
 
-def watched(evidence: Floats, excess: Floats, reach: float, threshold: float) -> Floats:
+def update_change_evidence(
+    evidence: Floats, excess: Floats, reach: float, threshold: float
+) -> Floats:
     """The Shiryaev-Roberts sum R <- (R + 1) * wealth, of bets that start at every check.
 
     A quiet spell therefore builds no debt. Within h checks, R reaches h / alpha with a chance of at
     most alpha.
     """
-    grown = np.logaddexp(evidence, 0) + winnings(excess, reach)
+    grown = np.logaddexp(evidence, 0) + log_wealth(excess, reach)
     return np.asarray(np.minimum(grown, np.log(threshold * len(_STAKES)) + _MOST_SURPLUS))
 
 
-def progress(evidence: Floats, threshold: float) -> float:
+def alarm_level(evidence: Floats, threshold: float) -> float:
     """log wealth / log threshold, and no less than 0. From 1, the test has rejected."""
     return max(0.0, float(logsumexp(evidence, b=1 / len(evidence)) / np.log(threshold)))

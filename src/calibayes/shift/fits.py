@@ -5,54 +5,56 @@ import warnings
 import numpy as np
 from sklearn.base import clone
 
-from calibayes.calibrators.base import Calibrator, Layout, fit_group
-from calibayes.calibrators.methods import for_rows
+from calibayes.calibrators.base import Calibrator, traits_of
+from calibayes.calibrators.fitting import fit_rows
+from calibayes.calibrators.inputs import InputLayout, layout_of
+from calibayes.calibrators.methods import new_calibrator
+from calibayes.calibrators.predicting import predict_logits
 from calibayes.predictions import PROBABILITY_FLOOR, Floats, Indices, Predictions
 from calibayes.shift.evidence import losses
-from calibayes.shift.state import Normal, Rows, thinned
+from calibayes.shift.state import Baseline, LabelledRows, subsample
 
 _FOLDS = 5
 
 
-def normal_of(calibrator: Calibrator, reference: Predictions) -> Normal:
-    """The calibrator may have seen these rows. So its loss is the worse of its own and of fits
-    that each leave a fifth out.
+def measure_baseline(calibrator: Calibrator, reference: Predictions) -> Baseline:
+    """The reference's outputs and loss, to compare later rows with.
+
+    The calibrator may have been fitted on these rows. So the loss is the worse of its own and that
+    of a five-fold cross-validation.
     """
     logits, labels = reference.logits, reference.labels
-    folds, crossed = (
-        np.random.default_rng(0).permutation(len(labels)) % _FOLDS,
-        np.empty(len(labels)),
-    )
+    folds = np.random.default_rng(0).permutation(len(labels)) % _FOLDS
+    crossed = np.empty(len(labels))
     for fold in range(_FOLDS):
         held = folds == fold
-        fitted = refitted(calibrator, calibrator._method, logits[~held], labels[~held])
-        crossed[held] = losses(fitted._of_logits(logits[held]), labels[held])
-    worse = max(losses(calibrator._of_logits(logits), labels), crossed, key=np.mean)
-    return Normal(thinned(logits), float(worse.mean()), float(worse.std() / np.sqrt(len(worse))))
+        fitted = refit(calibrator, traits_of(calibrator).method, logits[~held], labels[~held])
+        crossed[held] = losses(predict_logits(fitted, logits[held]), labels[held])
+    worse = max(losses(predict_logits(calibrator, logits), labels), crossed, key=np.mean)
+    error = worse.std() / np.sqrt(len(worse))
+    return Baseline(subsample(logits), float(worse.mean()), float(error))
 
 
-def refitted(like: Calibrator, method: str, logits: Floats, labels: Indices) -> Calibrator:
-    """One that takes the same input, and has the same settings if it is of the same method."""
+def refit(like: Calibrator, method: str, logits: Floats, labels: Indices) -> Calibrator:
+    """A new fit that takes the same input as `like`, and its settings if the method is the same."""
     data = Predictions(logits, "logits", labels, like.classes_, np.ones(len(labels)))
-    new = (
-        clone(like)
-        if method == like._method
-        else for_rows(method, data, 0, {"scores": like.scores})
-    )
-    return _fitted(new, data, Layout(like.classes_, like.n_features_in_, like._columns))
+    if method == traits_of(like).method:
+        return _fit_quietly(clone(like), data, layout_of(like))
+    new = new_calibrator(method, data, 0, {"scores": like.scores})
+    return _fit_quietly(new, data, layout_of(like))
 
 
-def shadow_losses(earlier: Rows, new: Rows) -> Floats:
-    """Those of vector scaling on top of what was served. It is quick enough for every check."""
+def shadow_losses(earlier: LabelledRows, new: LabelledRows) -> Floats:
+    """The new rows' losses under the shadow: vector scaling of what was served, fitted earlier."""
     before, after = (np.log(each.served.clip(PROBABILITY_FLOOR)) for each in (earlier, new))
     classes = np.arange(before.shape[1])
     data = Predictions(before, "logits", earlier.labels, classes, np.ones(len(earlier)))
-    shadow = _fitted(for_rows("vector", data, 0, {}), data, Layout(classes, len(classes), None))
-    return losses(shadow._of_logits(after), new.labels)
+    shadow = _fit_quietly(new_calibrator("vector", data, 0, {}), data, None)
+    return losses(predict_logits(shadow, after), new.labels)
 
 
-def _fitted(calibrator: Calibrator, data: Predictions, layout: Layout) -> Calibrator:
+def _fit_quietly(
+    calibrator: Calibrator, data: Predictions, layout: InputLayout | None
+) -> Calibrator:
     with warnings.catch_warnings(action="ignore"):  # such as of a class without labels
-        for failure in fit_group([calibrator], data, layout):
-            raise failure
-    return calibrator
+        return fit_rows(calibrator, data, layout)

@@ -5,9 +5,10 @@ from dataclasses import replace
 import numpy as np
 
 from calibayes.calibrators.base import Calibrator
+from calibayes.calibrators.predicting import predict_logits
 from calibayes.predictions import Floats
-from calibayes.shift.evidence import LARGEST_LOSS, losses, progress, winnings
-from calibayes.shift.state import FEWEST_ROWS, Memory, Normal, Rows, Trial, Verdict
+from calibayes.shift.evidence import LARGEST_LOSS, alarm_level, log_wealth, losses
+from calibayes.shift.state import FEWEST_ROWS, Baseline, LabelledRows, Memory, Trial, Verdict
 from calibayes.shift.watching import Findings
 
 _PATIENCE = 5  # times the rows that a challenger was fitted on
@@ -15,16 +16,16 @@ _MOST_PATIENCE = 20_000  # rows
 _NOT_WORTH_IT = 0.2  # of the tolerance
 
 
-def challenged(
-    memory: Memory, calibrator: Calibrator, after: int, rows: int, normal: Normal | None = None
+def start_trial(
+    memory: Memory, calibrator: Calibrator, after: int, rows: int, normal: Baseline | None = None
 ) -> Memory:
     """Put one on trial that saw so many `rows`, up to those of the check `after`."""
     attempt = memory.attempts + 1
     return replace(memory, attempts=attempt, trial=Trial(calibrator, after, rows, attempt, normal))
 
 
-def judged(
-    trial: Trial, memory: Memory, new: Rows, rival: Floats | None, found: Findings
+def judge_challenger(
+    trial: Trial, memory: Memory, new: LabelledRows, rival: Floats | None, found: Findings
 ) -> tuple[Trial, Verdict]:
     """`rival` has another network's logits for the same rows, or NaN where it has none.
 
@@ -39,11 +40,11 @@ def judged(
     logits = new.logits if trial.normal is None else rival
     logits = np.full_like(new.logits, np.nan) if logits is None else logits
     if (usable := (new.arrived > trial.after) & ~np.isnan(logits).any(axis=1)).any():
-        rows, probs = new.take(usable), trial.calibrator._of_logits(logits[usable])
+        rows, probs = new.take(usable), predict_logits(trial.calibrator, logits[usable])
         gains = losses(rows.served, rows.labels) - losses(probs, rows.labels)
         trial = replace(
             trial,
-            evidence=trial.evidence + winnings(gains, LARGEST_LOSS),
+            evidence=trial.evidence + log_wealth(gains, LARGEST_LOSS),
             sums=trial.sums + np.array([len(gains), gains.sum(), gains @ gains]),
         )
     if not (count := trial.sums[0]) and is_over:
@@ -55,11 +56,10 @@ def judged(
 
     gain, square = trial.sums[1:] / count
     policy, most = memory.policy, gain + 2 * np.sqrt(max(square - gain**2, 0) / count)
-    proof = progress(trial.evidence, trial.attempt * (trial.attempt + 1) / policy.false_alarms)
+    proof = alarm_level(trial.evidence, trial.attempt * (trial.attempt + 1) / policy.false_alarms)
     is_futile = count >= 2 * FEWEST_ROWS and most < _NOT_WORTH_IT * policy.tolerance
-    verdict: Verdict = (
-        "promoted" if proof >= 1 else "rejected" if is_over or is_futile else "waiting"
-    )
+    undecided: Verdict = "rejected" if is_over or is_futile else "waiting"
+    verdict: Verdict = "promoted" if proof >= 1 else undecided
     found.add(
         f"The {name} is {verdict}: on {count:,.0f} later rows its loss is {abs(gain):.3f} nats "
         f"{'below' if gain > 0 else 'above'} the champion's, which is "

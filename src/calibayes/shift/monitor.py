@@ -5,21 +5,23 @@ from typing import NamedTuple
 
 import numpy as np
 
-from calibayes._errors import InputError
-from calibayes._settings import validate
+from calibayes.calibrators.adapting import is_adapted, source_of
 from calibayes.calibrators.base import Calibrator
-from calibayes.calibrators.priors import WEIGHTS, Source
+from calibayes.calibrators.fitting import with_source
+from calibayes.calibrators.inputs import checked_logits, labelled_rows
+from calibayes.errors import InputError
 from calibayes.predictions import ArrayLike, Floats, Indices, Predictions, to_numpy
+from calibayes.settings import validate
 from calibayes.shift import gate, watching
-from calibayes.shift.actions import acted
+from calibayes.shift.actions import choose_action
 from calibayes.shift.evidence import losses
-from calibayes.shift.fits import normal_of
+from calibayes.shift.fits import measure_baseline
 from calibayes.shift.state import (
     FEWEST_ROWS,
     Action,
+    Baseline,
     Check,
     Memory,
-    Normal,
     Policy,
     State,
     Status,
@@ -69,7 +71,8 @@ def start(
     """
     given = {"false_alarms": false_alarms, "horizon": horizon, "tolerance": tolerance}
     policy = validate(Policy, given | {"method": method}, "")
-    return State(Memory.new(policy, *prepared(calibrator, calibrator._labelled(scores, labels))))
+    reference = labelled_rows(calibrator, scores, labels)
+    return State(Memory.new(policy, *prepare_champion(calibrator, reference)))
 
 
 def step(
@@ -79,13 +82,25 @@ def step(
 
     A row that comes with its label belongs in both. The same arguments give the same result, and
     `state` is left as it was.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import calibayes as cb
+    >>> logits = np.linspace(-4, 4, 400)
+    >>> labels = logits > np.random.default_rng(0).logistic(size=400)
+    >>> state = cb.shift.start(cb.TemperatureScaling().fit(logits, labels), logits, labels)
+    >>> cb.shift.step(state, logits)[1].status
+    'stable'
+    >>> cb.shift.step(state, 3 * logits)[1].status
+    'shifted, harm unknown'
     """
     memory = state._memory
     calibrator, none, now = memory.calibrator, memory.labelled.take(slice(0)), memory.checks + 1
-    new = none.logits if scores is None or not len(scores) else calibrator._logits(scores)
+    new = none.logits if scores is None or not len(scores) else checked_logits(calibrator, scores)
     logits, labels, arrived = none.logits, none.labels, none.arrived
     if labelled is not None and len(labelled.scores) + len(labelled.labels):
-        data = calibrator._labelled(labelled.scores, labelled.labels)
+        data = labelled_rows(calibrator, labelled.scores, labelled.labels)
         logits, labels = data.logits, data.labels
         arrived = to_numpy(now if labelled.arrived is None else labelled.arrived)
         is_check = arrived.dtype.kind in "iu" and ((arrived >= 1) & (arrived <= now)).all()
@@ -96,17 +111,17 @@ def step(
     return State(memory), check
 
 
-def prepared(calibrator: Calibrator, reference: Predictions) -> tuple[Calibrator, Normal]:
+def prepare_champion(calibrator: Calibrator, reference: Predictions) -> tuple[Calibrator, Baseline]:
     if len(reference) < _FEWEST_FOR_A_REFERENCE:
         raise InputError(
             f"The reference has {len(reference)} rows, and a monitor needs "
             f"{_FEWEST_FOR_A_REFERENCE}. Thousands are better."
         )
-    if WEIGHTS in calibrator._state:
+    if is_adapted(calibrator):
         raise InputError("The monitor corrects priors itself. Start it with no correction.")
-    if Source.stored_in(calibrator._state) is None:
-        calibrator = calibrator._remembering(reference)
-    return calibrator, normal_of(calibrator, reference)
+    if source_of(calibrator) is None:
+        calibrator = with_source(calibrator, reference)
+    return calibrator, measure_baseline(calibrator, reference)
 
 
 def advance(
@@ -128,7 +143,7 @@ def advance(
     memory = watching.watch_outputs(memory, new, found)
     rows = memory.labelled.take(slice(0))
     if len(labels):
-        rows = watching.as_served(memory, logits, labels, arrived)
+        rows = watching.served_rows(memory, logits, labels, arrived)
         loss, limit = losses(rows.served, labels).mean(), watching.loss_limit(memory)
         found.add(
             f"The loss on {len(rows):,} newly labelled rows is {loss:.3f} nats. The baseline's is "
@@ -149,14 +164,14 @@ def advance(
     action: Action = "nothing"
     verdict: Verdict | None = None
     if memory.trial:
-        trial, verdict = gate.judged(memory.trial, memory, rows, rival, found)
+        trial, verdict = gate.judge_challenger(memory.trial, memory, rows, rival, found)
         memory = replace(memory, trial=trial if verdict == "waiting" else None)
         if verdict != "waiting" and status == "harmful":
             memory = replace(memory, judged_after=trial.after)
         if verdict == "promoted":
-            memory = _promoted(memory, trial)
+            memory = _promote(memory, trial)
     if verdict != "promoted":
-        memory, action = acted(memory, status, found)
+        memory, action = choose_action(memory, status, found)
     return memory, Check(memory.checks, status, action, verdict, found.evidence, found.reasons)
 
 
@@ -173,27 +188,25 @@ def _status(memory: Memory, found: Findings) -> Status:
     if max(of_loss, of_shadow) >= 1:
         return "harmful"
     if not memory.is_shifted:
-        has_news = (
-            "outputs_p_value" in found.evidence or found.evidence["labelled_rows"] >= FEWEST_ROWS
-        )
+        has_labels = found.evidence["labelled_rows"] >= FEWEST_ROWS
+        has_news = has_labels or "outputs_p_value" in found.evidence
         return "stable" if has_news else "too little data"
     if (most := watching.most_excess(memory)) is None:
         found.add("Too few rows since the shift have labels to tell its harm.")
         return "shifted, harm unknown"
-    found.add(
-        f"The loss since the shift is at most {most:+.3f} from the baseline's.", most_excess=most
-    )
+    bound = f"The loss since the shift is at most {most:+.3f} from the baseline's."
+    found.add(bound, most_excess=most)
     return "shifted but benign" if most < memory.policy.tolerance else "shifted, harm unknown"
 
 
-def _promoted(memory: Memory, trial: Trial) -> Memory:
+def _promote(memory: Memory, trial: Trial) -> Memory:
     """A refit keeps the baseline's loss, so that what it cannot recover still counts as harm."""
     if trial.normal:
-        return memory.under(trial.calibrator, trial.normal)
+        return memory.with_champion(trial.calibrator, trial.normal)
     is_enough = memory.is_shifted and len(memory.recent) >= FEWEST_ROWS
     normal = replace(memory.normal, logits=memory.recent) if is_enough else memory.normal
     new = replace(
-        memory.under(trial.calibrator, normal),
+        memory.with_champion(trial.calibrator, normal),
         waiting=memory.waiting,
         changed_at=memory.changed_at,
         harmed_at=memory.harmed_at,
@@ -202,5 +215,5 @@ def _promoted(memory: Memory, trial: Trial) -> Memory:
         refit_rows=memory.refit_rows,
     )
     unseen = memory.labelled.take(memory.labelled.arrived > trial.after)
-    rows = watching.as_served(new, unseen.logits, unseen.labels, unseen.arrived)
+    rows = watching.served_rows(new, unseen.logits, unseen.labels, unseen.arrived)
     return watching.watch_loss(new, rows)

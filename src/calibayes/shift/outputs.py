@@ -6,8 +6,9 @@ Dataset Shift".
 
 import numpy as np
 from scipy.special import kolmogorov
+from scipy.stats import ks_2samp
 
-from calibayes.calibrators.priors import features, mix_test
+from calibayes.calibrators.priors import mix_test, summary_features
 from calibayes.predictions import Floats, softmax
 
 
@@ -18,14 +19,9 @@ def p_value(first: Floats, second: Floats) -> float:
     means = [softmax(each).mean(axis=0) for each in (first, second)]
     of_mix = mix_test(means[0], len(first), means[1], len(second))[1]
     # Rounded, so that a tie stays one whatever precision a file was written with.
-    columns = [np.sort(features(each).round(4).T) for each in (first, second)]
+    columns = [summary_features(each).round(4) for each in (first, second)]
+    distances = ks_2samp(*columns, method="asymp").statistic
+    # The limiting distribution, which at these sizes errs towards no alarm.
     size = np.sqrt(len(first) * len(second) / (len(first) + len(second)))
-    of_features = len(columns[0]) * kolmogorov(size * max(map(distance, *columns)))
+    of_features = len(distances) * kolmogorov(size * distances.max())
     return min(1.0, 2 * of_mix, 2 * float(of_features))
-
-
-def distance(first: Floats, second: Floats) -> float:
-    """Kolmogorov and Smirnov's, between sorted samples."""
-    both = np.concatenate([first, second])
-    below = [np.searchsorted(each, both, side="right") / len(each) for each in (first, second)]
-    return float(np.abs(below[0] - below[1]).max())

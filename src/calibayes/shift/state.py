@@ -6,17 +6,18 @@ The fields' names are those of the stored format: renaming one needs a migration
 from dataclasses import dataclass, field, replace
 from os import PathLike
 from pathlib import Path
-from typing import Annotated, Literal, Self, TypeAlias
+from typing import Annotated, Literal, Self, TypeAlias, cast
 
 import numpy as np
 from pydantic import Field
 
-from calibayes._settings import Count, Positive, Settings
+from calibayes.calibrators.adapting import with_prior_weights
 from calibayes.calibrators.base import Calibrator
 from calibayes.calibrators.methods import MethodName
 from calibayes.predictions import Floats, Indices
+from calibayes.settings import Count, Positive, Settings
 from calibayes.shift import storage
-from calibayes.shift.evidence import no_bets, no_changes
+from calibayes.shift.evidence import initial_change_evidence, initial_wealth
 
 Status: TypeAlias = Literal[
     "too little data", "stable", "shifted, harm unknown", "shifted but benign", "harmful"
@@ -36,7 +37,7 @@ class Policy(Settings):
 
     @property
     def share(self) -> float:
-        """Of the budget, for each of: the outputs, the baseline, the loss and the shadow."""
+        """The false-alarm rate of each of the four tests: outputs, baseline, loss and shadow."""
         return self.false_alarms / 4
 
     @property
@@ -61,8 +62,8 @@ class Check:
 
 
 @dataclass(frozen=True)
-class Rows:
-    """Labelled rows."""
+class LabelledRows:
+    """Rows that have their label, with what was served for them."""
 
     logits: Floats
     labels: Indices
@@ -81,13 +82,13 @@ class Rows:
         return type(self)(*(column[rows] for column in vars(self).values()))
 
     def latest_with(self, others: Self) -> Self:
-        columns = zip(vars(self).values(), vars(others).values(), strict=True)
-        both = type(self)(*map(np.concatenate, columns))
+        pairs = zip(vars(self).values(), vars(others).values(), strict=True)
+        both = type(self)(*(np.concatenate(pair) for pair in pairs))
         return both.take(np.argsort(both.arrived, kind="stable")[-most_rows(both.logits) :])
 
 
 @dataclass(frozen=True)
-class Normal:
+class Baseline:
     """What a network's outputs and its loss were like when all was well."""
 
     logits: Floats
@@ -103,9 +104,9 @@ class Trial:
     after: int
     seen_rows: int
     attempt: int
-    normal: Normal | None = None  # if it is for another network's scores
+    normal: Baseline | None = None  # if it is for another network's scores
     later_rows: int = 0  # with any that it cannot score
-    evidence: Floats = field(default_factory=no_bets)
+    evidence: Floats = field(default_factory=initial_wealth)
     sums: Floats = field(default_factory=lambda: np.zeros(3))  # of 1, the gain and its square
 
 
@@ -113,10 +114,10 @@ class Trial:
 class Memory:
     policy: Policy
     calibrator: Calibrator  # the champion, before any correction of its priors
-    normal: Normal
+    normal: Baseline
     waiting: Floats  # new logits, too few to test yet
     recent: Floats  # the latest logits since they last changed
-    labelled: Rows
+    labelled: LabelledRows
     checks: int = 0
     attempts: int = 0
     changed_at: int = 0  # the check at which `recent` starts
@@ -124,8 +125,8 @@ class Memory:
     #: The latest corrections: the check that made each, and its weights. None undoes them.
     corrections: list[tuple[int, Floats | None]] = field(default_factory=list)
     corrected_rows: int = 0  # of `recent`, when the correction was last considered
-    loss_evidence: Floats = field(default_factory=no_changes)
-    shadow_evidence: Floats = field(default_factory=no_changes)
+    loss_evidence: Floats = field(default_factory=initial_change_evidence)
+    shadow_evidence: Floats = field(default_factory=initial_change_evidence)
     harmed_at: int | None = None  # the estimated start of the present harm
     harmful_checks: int = 0  # with labels, during the present harm
     judged_after: int | None = None  # the `after` of the last refit that was judged during it
@@ -133,17 +134,27 @@ class Memory:
     trial: Trial | None = None
 
     @classmethod
-    def new(cls, policy: Policy, calibrator: Calibrator, normal: Normal) -> Self:
-        none = Rows.none(len(calibrator.classes_))
+    def new(cls, policy: Policy, calibrator: Calibrator, normal: Baseline) -> Self:
+        none = LabelledRows.none(len(calibrator.classes_))
         return cls(policy, calibrator, normal, none.logits, none.logits, none)
 
-    def under(self, calibrator: Calibrator, normal: Normal) -> Self:
+    def with_champion(self, calibrator: Calibrator, normal: Baseline) -> Self:
         """With another champion. Only the counts of checks and attempts carry over."""
         new = self.new(self.policy, calibrator, normal)
         return replace(new, checks=self.checks, attempts=self.attempts, changed_at=self.checks)
 
+    @property
+    def champion(self) -> Calibrator:
+        return with_prior_weights(self.calibrator, self.weights_before(self.checks + 1))
+
     def weights_before(self, check: int) -> Floats | None:
         return next((each for made, each in reversed(self.corrections) if made < check), None)
+
+
+#: The classes by their names in a stored file. Pickles of a state use those names too.
+_STORED_TYPES: dict[str, type] = {"Normal": Baseline, "Rows": LabelledRows}
+_STORED_TYPES |= {each.__name__: each for each in (Memory, Policy, Trial)}
+Normal, Rows = Baseline, LabelledRows
 
 
 @dataclass(frozen=True)
@@ -155,8 +166,7 @@ class State:
     @property
     def champion(self) -> Calibrator:
         """The calibrator to serve, with any correction of its priors."""
-        memory = self._memory
-        return memory.calibrator._weighted(memory.weights_before(memory.checks + 1))
+        return self._memory.champion
 
     @property
     def challenger(self) -> Calibrator | None:
@@ -164,18 +174,26 @@ class State:
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write one safetensors file. It holds up to 15,000 rows of scores, and some labels."""
-        storage.write(Path(path).expanduser(), self._memory)
+        save_memory(Path(path).expanduser(), self._memory)
 
     @classmethod
     def load(cls, path: str | PathLike[str]) -> Self:
-        return cls(storage.read(Path(path).expanduser(), [Memory, Normal, Policy, Rows, Trial]))
+        return cls(load_memory(Path(path).expanduser()))
+
+
+def save_memory(path: Path, memory: Memory) -> None:
+    storage.write(path, memory, _STORED_TYPES)
+
+
+def load_memory(path: Path) -> Memory:
+    return cast(Memory, storage.read(path, _STORED_TYPES))
 
 
 def most_rows(logits: Floats) -> int:
     return min(_MOST_ROWS, max(10 * FEWEST_ROWS, _MOST_NUMBERS // logits.shape[1]))
 
 
-def thinned(logits: Floats) -> Floats:
+def subsample(logits: Floats) -> Floats:
     """No more rows than a state keeps. A stride would be fooled by rows in a repeating order."""
     rows = np.random.default_rng(0).permutation(len(logits))[: most_rows(logits)]
     return logits[np.sort(rows)]

@@ -5,12 +5,13 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from scipy.special import ndtri
 
-from calibayes.calibrators.priors import reweighted
+from calibayes.calibrators.predicting import predict_logits
+from calibayes.calibrators.priors import reweight
 from calibayes.predictions import Floats, Indices
 from calibayes.shift import outputs
-from calibayes.shift.evidence import LARGEST_LOSS, losses, progress, watched
+from calibayes.shift.evidence import LARGEST_LOSS, alarm_level, losses, update_change_evidence
 from calibayes.shift.fits import shadow_losses
-from calibayes.shift.state import FEWEST_ROWS, Memory, Rows, most_rows, thinned
+from calibayes.shift.state import FEWEST_ROWS, LabelledRows, Memory, most_rows, subsample
 
 _ROWS_FOR_THE_SHADOW = 1000
 _CLEAR_STEP = 3.5  # standard errors
@@ -37,14 +38,15 @@ def watch_outputs(memory: Memory, logits: Floats, found: Findings) -> Memory:
     if len(new) < FEWEST_ROWS:
         found.add(f"Testing the outputs takes {FEWEST_ROWS} new rows, and there are {len(new)}.")
         return replace(memory, waiting=new)
-    new, recent, level = thinned(new), memory.recent, 1 / memory.policy.threshold / 2
+    new, recent, level = subsample(new), memory.recent, 1 / memory.policy.threshold / 2
     is_break = len(recent) > 0 and outputs.p_value(recent, new) < level
     recent = new if is_break else np.concatenate([recent, new])[-most_rows(new) :]
     p_value = max(outputs.p_value(memory.normal.logits, recent), 1e-300)
     is_shifted = p_value < level
+    verb = "differ" if is_shifted else "do not differ"
     found.add(
-        f"The outputs of the last {len(recent):,} rows {'do not ' * (not is_shifted)}differ from "
-        f"the reference: p = {p_value:.1g}, and an alarm takes {level:.1g}.",
+        f"The outputs of the last {len(recent):,} rows {verb} from the reference: "
+        f"p = {p_value:.1g}, and an alarm takes {level:.1g}.",
         outputs_p_value=p_value,
         outputs_alarm=np.log(p_value) / np.log(level) + 0,
     )
@@ -53,16 +55,16 @@ def watch_outputs(memory: Memory, logits: Floats, found: Findings) -> Memory:
     return replace(memory, waiting=new[:0], recent=recent, is_shifted=is_shifted)
 
 
-def as_served(memory: Memory, logits: Floats, labels: Indices, arrived: Indices) -> Rows:
+def served_rows(memory: Memory, logits: Floats, labels: Indices, arrived: Indices) -> LabelledRows:
     """With the champion's probabilities, under the correction that held when each row was new."""
-    served = memory.calibrator._of_logits(logits)
+    served = predict_logits(memory.calibrator, logits)
     for check in np.unique(arrived):
         if (weights := memory.weights_before(check)) is not None:
-            served[arrived == check] = reweighted(served[arrived == check], weights)
-    return Rows(logits, labels, arrived, served)
+            served[arrived == check] = reweight(served[arrived == check], weights)
+    return LabelledRows(logits, labels, arrived, served)
 
 
-def watch_loss(memory: Memory, new: Rows) -> Memory:
+def watch_loss(memory: Memory, new: LabelledRows) -> Memory:
     """Bet that the loss exceeds the baseline's by the tolerance, and that it so exceeds a shadow's.
 
     The second compares row by row, and so needs far fewer labels.
@@ -70,11 +72,12 @@ def watch_loss(memory: Memory, new: Rows) -> Memory:
     if not len(new):
         return memory
     policy, own, limit = memory.policy, losses(new.served, new.labels), loss_limit(memory)
-    of_loss = watched(memory.loss_evidence, own - limit, limit, policy.threshold)
+    of_loss = update_change_evidence(memory.loss_evidence, own - limit, limit, policy.threshold)
     of_shadow = memory.shadow_evidence
     if len(earlier := memory.labelled.take(slice(-_ROWS_FOR_THE_SHADOW, None))) >= FEWEST_ROWS:
         excess = own - shadow_losses(earlier, new) - policy.tolerance
-        of_shadow = watched(of_shadow, excess, LARGEST_LOSS + policy.tolerance, policy.threshold)
+        reach = LARGEST_LOSS + policy.tolerance
+        of_shadow = update_change_evidence(of_shadow, excess, reach, policy.threshold)
     labelled = memory.labelled.latest_with(new)
     return replace(memory, loss_evidence=of_loss, shadow_evidence=of_shadow, labelled=labelled)
 
@@ -88,7 +91,8 @@ def loss_limit(memory: Memory) -> float:
 def alarms(memory: Memory) -> tuple[float, float]:
     """How far the tests of the loss and of the shadow have come. From 1, each is an alarm."""
     threshold = memory.policy.threshold
-    return progress(memory.loss_evidence, threshold), progress(memory.shadow_evidence, threshold)
+    of_loss = alarm_level(memory.loss_evidence, threshold)
+    return of_loss, alarm_level(memory.shadow_evidence, threshold)
 
 
 def most_excess(memory: Memory) -> float | None:

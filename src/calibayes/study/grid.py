@@ -7,9 +7,10 @@ from typing import Any, Literal, TypeAlias, get_origin
 
 from pydantic import create_model
 
-from calibayes._errors import InputError, suggest
-from calibayes._settings import Count, Seed, Settings, validate
+from calibayes.calibrators.base import Traits, traits_of
 from calibayes.calibrators.methods import METHODS
+from calibayes.errors import InputError, suggest
+from calibayes.settings import Count, Seed, Settings, schema_of, validate
 
 FitOn: TypeAlias = Literal["train", "validation"]
 
@@ -28,12 +29,16 @@ class Candidate(Settings):
     method: str
     fit_on: FitOn
     settings: dict[str, Any]  # the constructor's arguments, with defaults filled in
-    selects_k: bool  # it is a decoupled network, and params.yaml leaves its `samples` open
+    selects_k: bool  # it averages K draws, and params.yaml leaves its `samples` open
     seed: int | None = None  # if not the top-level one
     datasets: list[str] | None = None  # if not all
 
     def seed_or(self, default: int) -> int:
         return default if self.seed is None else self.seed
+
+    @property
+    def traits(self) -> Traits:
+        return traits_of(METHODS[self.method])
 
     @property
     def file_name(self) -> str:
@@ -64,8 +69,8 @@ def expand(grid: str, block: object, where: str) -> list[Candidate]:
 
     candidates = {}
     for point in checked:
-        name = " ".join([grid, *(f"{key}={show(point[key])}" for key in varying)])
-        selects_k = method == "decoupled" and point["samples"] is None
+        name = " ".join([grid, *(f"{key}={format_setting(point[key])}" for key in varying)])
+        selects_k = traits_of(METHODS[method]).selects_samples and point["samples"] is None
         own = ("method", "fit_on", "seed", *(["samples"] if selects_k else []))
         candidates[name] = Candidate(  # by name, so that a repeated value counts once
             name=name,
@@ -80,7 +85,7 @@ def expand(grid: str, block: object, where: str) -> list[Candidate]:
     return list(candidates.values())
 
 
-def show(value: object) -> str:
+def format_setting(value: object) -> str:
     """A setting in a form that suits names and tables: 450, 0.5, 32x32, none, true."""
     if isinstance(value, list):
         return "x".join(map(str, value)) or "none"
@@ -91,14 +96,13 @@ def show(value: object) -> str:
 
 @cache
 def _schema(method: str) -> type[Settings]:
+    own = schema_of(METHODS[method]).model_fields
     fields: dict[str, Any] = {
-        name: (field.annotation, field)
-        for name, field in METHODS[method]._schema().model_fields.items()
-        if name not in _NOT_IN_PARAMS
+        name: (field.annotation, field) for name, field in own.items() if name not in _NOT_IN_PARAMS
     }
-    if method == "decoupled":  # here its default is not a number, but K*
+    if traits_of(METHODS[method]).selects_samples:  # here its default is not a number, but K*
         fields["samples"] = (Count | None, None)
-    if "random_state" in METHODS[method]._schema().model_fields:
+    if "random_state" in own:
         fields["seed"] = (Seed | None, None)
     return create_model(
         method, __base__=Settings, method=(str, method), fit_on=(FitOn, "validation"), **fields

@@ -9,15 +9,16 @@ These are the thesis's two procedures. The holdout is the other 20% of validatio
 that no candidate has been fitted on.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import combinations
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
-from calibayes._errors import InputError
+from calibayes.errors import InputError
 from calibayes.predictions import Indices, Predictions
+from calibayes.storage.splits import read_split
 from calibayes.study.grid import Candidate, FitOn
 
 FOLDS = 5
@@ -60,25 +61,9 @@ def fold_numbers(labels: Indices, seed: int) -> Indices:
     return np.argsort(order) % FOLDS
 
 
-def check_apart(files: Mapping[str, Predictions]) -> None:
-    for first, second in combinations(files, 2):
-        if _overlap(files[first], files[second]):
-            raise InputError(
-                f"The {first} and {second} files hold the same scores, or most of one is in "
-                "the other. A calibrator has to be judged on rows that played no part in it."
-            )
-
-
-def _overlap(first: Predictions, second: Predictions) -> bool:
-    if np.array_equal(first.scores, second.scores):
-        return True
-    rows = [{hash(row.tobytes()) for row in data.scores} for data in (first, second)]
-    # Coarse scores, such as a forest's votes, repeat by chance: within a file as well as across.
-    all_differ = len(rows[0]) + len(rows[1]) > 0.99 * (len(first) + len(second))
-    return all_differ and len(rows[0] & rows[1]) > min(map(len, rows)) / 2
-
-
-def possible(candidates: Sequence[Candidate], dataset: str, has_train: bool) -> list[Candidate]:
+def candidates_for(
+    candidates: Sequence[Candidate], dataset: str, has_train: bool
+) -> list[Candidate]:
     """The candidates that are meant for a data set, and that it allows."""
     candidates = [each for each in candidates if dataset in (each.datasets or [dataset])]
     if not candidates:
@@ -90,3 +75,11 @@ def possible(candidates: Sequence[Candidate], dataset: str, has_train: bool) -> 
             "Give it one, or choose 'validation'."
         )
     return kept
+
+
+def read_splits(folder: Path, seed: int) -> Splits:
+    """The rows that calibrators are fitted and chosen on. The test file is not opened."""
+    with np.load(train := folder / "train.npz") as archive:
+        has_train = bool(archive.files)
+    validation = read_split(folder / "validation.npz")
+    return Splits(read_split(train) if has_train else None, validation, seed)

@@ -1,13 +1,10 @@
 """What is known of each candidate. fit, select_k and evaluate each add to it."""
 
-from pathlib import Path
-from typing import Self
-
 from pydantic import BaseModel
 
-from calibayes.files.atomic import write_text
 from calibayes.metrics.assessment import Effect, Groups
 from calibayes.metrics.bootstrap import ERRORS_TO_RANK, Interval
+from calibayes.storage.json_file import JsonFile
 from calibayes.study.grid import SELECTED, UNCALIBRATED, Candidate
 
 _MOST_SHOWN = 40
@@ -45,11 +42,16 @@ class Record(BaseModel):
         return self.candidate.grid if self.candidate else UNCALIBRATED
 
     @property
+    def selects_samples(self) -> bool:
+        """Whether it averages K draws, as the networks of the thesis's study do."""
+        return bool(self.candidate and self.candidate.traits.selects_samples)
+
+    @property
     def method(self) -> str:
         return self.candidate.method if self.candidate else UNCALIBRATED
 
 
-class Results(BaseModel):
+class Results(JsonFile):
     """The records of one data set, the uncalibrated model's first."""
 
     records: list[Record]
@@ -92,10 +94,3 @@ class Results(BaseModel):
             leaders.setdefault(SELECTED, record)
             leaders.setdefault(record.grid, record)
         return leaders
-
-    def save(self, folder: Path) -> None:
-        write_text(folder / "results.json", self.model_dump_json())
-
-    @classmethod
-    def load(cls, folder: Path) -> Self:
-        return cls.model_validate_json((folder / "results.json").read_bytes())

@@ -1,6 +1,5 @@
-"""Choosing K* on validation rows, and scoring on test rows. Both are kept on the shelf."""
+"""Choosing K* on validation rows, and scoring on test rows. Both are cached."""
 
-import hashlib
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
@@ -9,24 +8,27 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from calibayes import metrics
-from calibayes._settings import Count, Settings
 from calibayes.calibrators.base import Calibrator
-from calibayes.calibrators.decoupled import SAMPLE_GRID, Criterion, DecoupledBNN
-from calibayes.calibrators.decoupled.costs import prediction_seconds
-from calibayes.calibrators.methods import load
+from calibayes.calibrators.decoupled.calibrator import SAMPLE_GRID, Criterion
+from calibayes.calibrators.methods import load, selects_samples
+from calibayes.calibrators.temperature import identity_calibrator
+from calibayes.execution.runner import Runner, Task
 from calibayes.metrics.assessment import BINS, Effect, Groups
 from calibayes.metrics.bins import top_class
 from calibayes.metrics.bootstrap import Interval, mean_intervals
 from calibayes.metrics.rows import Scored
-from calibayes.metrics.scores import checked, nll_by_row
+from calibayes.metrics.scores import checked_probs, nll_by_row
 from calibayes.predictions import Floats, Indices, Predictions
+from calibayes.settings import Count, Settings
+from calibayes.storage.cache import Cache
+from calibayes.storage.hashing import content_hash
+from calibayes.storage.splits import read_split
+from calibayes.study.grid import Candidate
 from calibayes.study.procedures import Splits
-from calibayes.study.records import Measures, Record
-from calibayes.study.runner import Runner, Task
-from calibayes.study.shelf import Shelf, keep_at, kept_at
+from calibayes.study.records import Measures, Record, Results
 
 #: A record and its calibrator, which is None for the uncalibrated model.
-Subject: TypeAlias = tuple[Record, Calibrator | None]
+LoadedRecord: TypeAlias = tuple[Record, Calibrator | None]
 
 _EXACT_UP_TO_K = 1000  # above that, ties are too rare to pay for a second pass in float64
 
@@ -49,23 +51,22 @@ def validate_records(
     splits: Splits,
     settings: Selection,
     runner: Runner,
-    shelf: Shelf,
+    cache: Cache,
 ) -> None:
     """Add K* and the holdout's measures to the records of the calibrators in `folder`."""
-    holdout = splits.holdout
+    rows, classes = splits.holdout.scores.shape
 
-    def draws_and_rows(record: Record) -> tuple[int, int]:
-        is_on_train = record.candidate and record.candidate.fit_on == "train"
-        return SAMPLE_GRID[-1], len(holdout) * (6 if is_on_train else 2)
+    def seconds(each: Candidate) -> float:
+        times = 6 if each.fit_on == "train" else 2  # the rows that choose K*, and the holdout
+        return SAMPLE_GRID[-1] * each.traits.draw_seconds(each.settings, times * rows, classes)
 
-    job = _Job("Validating", _validated, (splits, settings), draws_and_rows)
-    about = [splits.validation.digest(), splits.seed, settings.model_dump()]
-    entries = job.entries(records, folder, len(holdout.classes), runner, shelf, about)
-    losses = [np.array(entry.pop("losses")) for entry in entries]
-    for record, entry, behind in zip(
-        records, entries, behind_the_best(losses, splits.seed), strict=True
-    ):
-        record.add(**entry, behind=behind)
+    about = content_hash([vars(splits.validation), splits.seed, settings.model_dump()])
+    job = _Job("Validating", _validate, (splits, settings), about, seconds)
+    results = job.run(records, folder, runner, cache)
+    losses = [np.array(each.pop("losses")) for each in results]
+    gaps = behind_the_best(losses, splits.seed)
+    for record, result, behind in zip(records, results, gaps, strict=True):
+        record.add(**result, behind=behind)
 
 
 def evaluate_records(
@@ -74,14 +75,17 @@ def evaluate_records(
     test: Predictions,
     settings: Evaluation,
     runner: Runner,
-    shelf: Shelf,
+    cache: Cache,
 ) -> None:
     """Add the test measures: as each calibrator is saved, and at the large K."""
-    job = _Job("Scoring", _evaluated, (test, settings), lambda _: (settings.large_k, len(test)))
-    about = [test.digest(), settings.model_dump()]
-    entries = job.entries(records, folder, len(test.classes), runner, shelf, about)
-    for record, entry in zip(records, entries, strict=True):
-        record.add(**entry)
+
+    def seconds(each: Candidate) -> float:
+        return settings.large_k * each.traits.draw_seconds(each.settings, *test.scores.shape)
+
+    about = content_hash([vars(test), settings.model_dump()])
+    job = _Job("Scoring", _evaluate, (test, settings), about, seconds)
+    for record, result in zip(records, job.run(records, folder, runner, cache), strict=True):
+        record.add(**result)
 
 
 def behind_the_best(losses: Sequence[Floats], seed: int) -> list[Interval]:
@@ -101,59 +105,54 @@ class _Job(NamedTuple):
     """The same work on each calibrator."""
 
     what: str
-    function: Callable[[Any, Subject], dict[str, Any]]
+    function: Callable[[Any, LoadedRecord], dict[str, Any]]
     shared: Any
-    draws_and_rows: Callable[[Record], tuple[int, int]]  # if it is a decoupled network
+    about: str  # a hash of what is shared
+    seconds: Callable[[Candidate], float]
 
-    def entries(
-        self,
-        records: Sequence[Record],
-        folder: Path,
-        classes: int,
-        runner: Runner,
-        shelf: Shelf,
-        about: object,
+    def run(
+        self, records: Sequence[Record], folder: Path, runner: Runner, cache: Cache
     ) -> list[dict[str, Any]]:
-        places = [shelf.place(self.what, about, _identity(each, folder)) for each in records]
+        entries = [cache.entry(self.what, self.about, _identity(each, folder)) for each in records]
         tasks = []
-        for place, record in dict(zip(places, records, strict=True)).items():
-            if kept_at(place) is None:
-                draws, rows = self.draws_and_rows(record)
-                hidden = record.candidate.settings.get("hidden") if record.candidate else None
-                seconds = (
-                    0.05 if hidden is None else prediction_seconds(hidden, classes, rows, draws)
-                )
-                subject = partial(_subject, record, folder, runner.device)
-                tasks.append(Task(place, subject, seconds, uses_torch=hidden is not None))
+        for entry, record in dict(zip(entries, records, strict=True)).items():
+            if cache.needs_work(entry):
+                seconds = max(0.05, self.seconds(record.candidate) if record.candidate else 0)
+                argument = partial(_load_record, record, folder, runner.device)
+                tasks.append(Task(entry, argument, seconds, uses_torch=record.selects_samples))
         what = f"{self.what} {len(tasks):,} new model(s)"
-        for place, entry in runner.run(what, self.function, self.shared, tasks):
-            keep_at(place, entry)
-        return [kept_at(place) or {} for place in places]
+        for entry, result in runner.run(what, self.function, self.shared, tasks):
+            entry.write(result)
+        return [entry.read() for entry in entries]
 
 
 def _identity(record: Record, folder: Path) -> object:
-    if not (candidate := record.candidate):
-        return None
-    with (folder / candidate.file_name).open("rb") as file:
-        digest = hashlib.file_digest(file, "sha256").hexdigest()
-    return digest, candidate.fit_on, candidate.selects_k
+    each = record.candidate
+    return each and (folder / each.file_name, each.fit_on, each.selects_k)
 
 
 def stored_calibrator(record: Record, folder: Path, device: str) -> Calibrator | None:
     calibrator = load(folder / record.candidate.file_name) if record.candidate else None
-    if isinstance(calibrator, DecoupledBNN):
+    if selects_samples(calibrator):
         calibrator.device = device
     return calibrator
 
 
-def _subject(record: Record, folder: Path, device: str) -> Subject:
+def selected_calibrator(outputs: Path) -> Calibrator:
+    """A data set's best calibrator or, if none beat the raw scores, one that leaves them alone."""
+    folder = outputs / "calibrators"
+    best = stored_calibrator(Results.load(folder).selected, folder, "cpu")
+    return best or identity_calibrator(read_split(outputs / "logits" / "validation.npz"))
+
+
+def _load_record(record: Record, folder: Path, device: str) -> LoadedRecord:
     return record, stored_calibrator(record, folder, device)
 
 
-def _validated(shared: tuple[Splits, Selection], subject: Subject) -> dict[str, Any]:
+def _validate(shared: tuple[Splits, Selection], subject: LoadedRecord) -> dict[str, Any]:
     (splits, settings), (record, calibrator) = shared, subject
     entry: dict[str, Any] = {}
-    if record.candidate and isinstance(calibrator, DecoupledBNN):
+    if record.candidate and selects_samples(calibrator):
         if record.candidate.selects_k:
             rows = splits.for_choosing_k(record.candidate.fit_on)
             calibrator.select_samples(
@@ -163,36 +162,37 @@ def _validated(shared: tuple[Splits, Selection], subject: Subject) -> dict[str, 
         entry["k"] = calibrator.samples
     holdout = splits.holdout
     probs = _probabilities(calibrator, holdout)
-    losses = nll_by_row(checked(probs, holdout.labels)).tolist()
+    losses = nll_by_row(checked_probs(probs, holdout.labels)).tolist()
     return entry | {"holdout": measures(probs, holdout.labels), "losses": losses}
 
 
-def _evaluated(shared: tuple[Predictions, Evaluation], subject: Subject) -> dict[str, Any]:
+def _evaluate(shared: tuple[Predictions, Evaluation], subject: LoadedRecord) -> dict[str, Any]:
     (test, settings), (_, calibrator) = shared, subject
     entry, probs = {}, None
-    if isinstance(calibrator, DecoupledBNN):
+    if selects_samples(calibrator):
         counts = sorted({calibrator.samples, settings.large_k})
-        staged = dict(
-            zip(counts, calibrator.staged_predict_proba(test.scores, counts), strict=True)
-        )
+        stages = calibrator.staged_predict_proba(test.scores, counts)
+        staged = dict(zip(counts, stages, strict=True))
         entry["test_large_k"] = measures(staged[settings.large_k], test.labels)
         probs = staged[calibrator.samples] if calibrator.samples > _EXACT_UP_TO_K else None
     probs = _probabilities(calibrator, test) if probs is None else probs
     return entry | {
         "test": measures(probs, test.labels) | {"ece_floor": metrics.ece_floor(probs, BINS)},
-        "reliability": Groups.by_confidence(top_class(checked(probs, test.labels))).model_dump(),
+        "reliability": Groups.by_confidence(
+            top_class(checked_probs(probs, test.labels))
+        ).model_dump(),
     }
 
 
-def predicted(calibrator: Calibrator, scores: Floats) -> Floats:
+def predict_quickly(calibrator: Calibrator, scores: Floats) -> Floats:
     """`predict_proba`, in float32 where K is large."""
-    if isinstance(calibrator, DecoupledBNN) and calibrator.samples > _EXACT_UP_TO_K:
+    if selects_samples(calibrator) and calibrator.samples > _EXACT_UP_TO_K:
         return next(calibrator.staged_predict_proba(scores, [calibrator.samples]))
     return calibrator.predict_proba(scores)
 
 
 def _probabilities(calibrator: Calibrator | None, data: Predictions) -> Floats:
-    return data.probabilities if calibrator is None else predicted(calibrator, data.scores)
+    return data.probabilities if calibrator is None else predict_quickly(calibrator, data.scores)
 
 
 def measures(probs: Floats, labels: Indices) -> Measures:

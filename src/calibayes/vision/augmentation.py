@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from calibayes.predictions import Indices
+from calibayes.vision.images import Indices
 
 
 def draw_moves(count: int, crop: int, flip: bool, random: np.random.Generator) -> Indices:
@@ -12,15 +12,16 @@ def draw_moves(count: int, crop: int, flip: bool, random: np.random.Generator) -
     return random.integers([-crop, -crop, 0], [crop, crop, int(flip)], (count, 3), endpoint=True)
 
 
-def moved(pixels: Tensor, moves: Tensor) -> Tensor:
+def crop_and_flip(pixels: Tensor, moves: Tensor) -> Tensor:
     """Crops of the (n, height, width, channels) images, after padding them by reflection."""
     count, height, width, _ = pixels.shape
-    rows, columns = _reflected(height, moves[:, :1]), _reflected(width, moves[:, 1:2])
+    rows = _reflected_indices(height, moves[:, :1])
+    columns = _reflected_indices(width, moves[:, 1:2])
     columns = torch.where(moves[:, 2:] == 1, columns.flip(1), columns)
     images = torch.arange(count, device=pixels.device)
     return pixels[images[:, None, None], rows[:, :, None], columns[:, None, :]]
 
 
-def _reflected(size: int, shifts: Tensor) -> Tensor:
+def _reflected_indices(size: int, shifts: Tensor) -> Tensor:
     places = (torch.arange(size, device=shifts.device) + shifts).abs()
     return size - 1 - (size - 1 - places).abs()

@@ -6,12 +6,14 @@ CIFAR-10-C's. Lengths are shares of the shorter side, and so suit images of any 
 """
 
 from collections.abc import Callable
-from typing import Literal, TypeAlias
+from typing import Annotated, Literal, TypeAlias, get_args
 
 import numpy as np
+from pydantic import AfterValidator, BeforeValidator, Field
 from scipy import ndimage
 
 from calibayes.predictions import Floats
+from calibayes.settings import Count, Settings
 from calibayes.vision.images import Pixels
 
 Corruption: TypeAlias = Literal[
@@ -20,9 +22,22 @@ Corruption: TypeAlias = Literal[
 SEVERITIES = (1, 2, 3, 4, 5)
 
 _Random: TypeAlias = np.random.Generator
+_Corruptions = Annotated[
+    tuple[Corruption, ...],
+    BeforeValidator(lambda given: given if isinstance(given, list | tuple) else [given]),
+    AfterValidator(lambda names: tuple(dict.fromkeys(names))),
+]
 
 
-def corrupted(pixels: Pixels, name: Corruption, severity: int, random: _Random) -> Pixels:
+class CorruptionSettings(Settings):
+    """The `shift` block of params.yaml."""
+
+    corruptions: _Corruptions = get_args(Corruption)
+    rows: Count = 10_000  # the most test images, and the most unfamiliar ones
+    unfamiliar: Annotated[str, Field(min_length=1)] | None = None
+
+
+def corrupt_images(pixels: Pixels, name: Corruption, severity: int, random: _Random) -> Pixels:
     change, strengths = _CORRUPTIONS[name]
     values = change(pixels / 255, strengths[severity - 1], random)
     return np.asarray(np.round(255 * values.clip(0, 1)), np.uint8)
@@ -44,7 +59,7 @@ def _blur(images: Floats, deviation: float, random: _Random) -> Floats:
 
 
 def _rotation(images: Floats, degrees: float, random: _Random) -> Floats:
-    """Either way, by chance."""
+    """Rotate each image clockwise or anticlockwise, at random."""
     clockwise, turned = random.random(len(images)) < 0.5, np.empty_like(images)
     for rows, angle in ((clockwise, -degrees), (~clockwise, degrees)):
         turned[rows] = ndimage.rotate(images[rows], angle, (1, 2), False, order=1, mode="nearest")
@@ -52,7 +67,7 @@ def _rotation(images: Floats, degrees: float, random: _Random) -> Floats:
 
 
 def _translation(images: Floats, length: float, random: _Random) -> Floats:
-    """Along one of the four diagonals. The edge's pixels fill the gap."""
+    """Move each image along one of the four diagonals. The edge's pixels fill the gap."""
     moves = np.sign(random.random((len(images), 2)) - 0.5) * length * min(images.shape[1:3])
     pairs = zip(images, moves, strict=True)
     return np.stack([ndimage.shift(x, (*move, 0), order=1, mode="nearest") for x, move in pairs])

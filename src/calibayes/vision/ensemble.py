@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from calibayes._progress import Progress
+from calibayes.execution.progress import Progress
 from calibayes.vision.images import Pixels
 from calibayes.vision.network import Network
 

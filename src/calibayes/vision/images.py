@@ -10,9 +10,9 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from calibayes.files.atomic import replacing
-from calibayes.predictions import Indices
+from calibayes.storage.atomic import replacing
 
+Indices: TypeAlias = NDArray[np.int64]  # not from `predictions`, whose edits would then retrain
 Pixels: TypeAlias = NDArray[np.uint8]  # (n, height, width, 1 or 3)
 Shape: TypeAlias = tuple[int, ...]  # of one image
 

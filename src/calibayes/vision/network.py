@@ -10,7 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from calibayes.files.model_file import Arrays, Format
+from calibayes.storage.model_file import Arrays, Format
 from calibayes.vision.backbones import build
 from calibayes.vision.images import VALUES_AT_ONCE, Images, Pixels, Shape
 
@@ -48,9 +48,9 @@ class Network(nn.Module):
         self.register_buffer("pixel_std", torch.ones(backbone.channels, 1, 1))
         self.body.to(memory_format=torch.channels_last)
         for layer in backbone.dropped if design.dropout else ():
-            layer.register_forward_hook(self._dropped)
+            layer.register_forward_hook(self._apply_dropout)
 
-    def _dropped(self, layer: nn.Module, inputs: object, values: Tensor) -> Tensor:
+    def _apply_dropout(self, layer: nn.Module, inputs: object, values: Tensor) -> Tensor:
         """Outside training all images share a mask, so none depends on its batch."""
         if self.masks is None:
             return values
@@ -79,7 +79,7 @@ class Network(nn.Module):
         """(n, classes) logits in float32, without dropout or with its `draw`-th mask."""
         self.eval()
         self.masks = None if draw is None else torch.Generator().manual_seed(draw)
-        with exactly():
+        with exact_convolutions():
             logits: Tensor = self(as_input(to_device(pixels, self.pixel_mean.device)))
         return logits
 
@@ -123,7 +123,7 @@ def to_device(array: NDArray[Any], device: torch.device) -> Tensor:
     return tensor.to(device)
 
 
-def exactly() -> AbstractContextManager[None]:
+def exact_convolutions() -> AbstractContextManager[None]:
     """On CUDA, convolutions that repeat bit for bit, and whose float32 is not TF32."""
     flags: AbstractContextManager[None] = torch.backends.cudnn.flags(
         enabled=True, benchmark=False, deterministic=True, allow_tf32=False

@@ -7,9 +7,9 @@ from typing import Annotated, Literal, Self
 from numpy.random import SeedSequence
 from pydantic import Field
 
-from calibayes._errors import InputError
-from calibayes._settings import Count, NonNegative, Positive, Settings, Whole
 from calibayes.ensembles.options import Adversary, Epsilon, Loss
+from calibayes.errors import InputError
+from calibayes.settings import Count, NonNegative, Positive, Settings, Whole
 
 IMAGENET = "imagenet"
 

@@ -10,20 +10,19 @@ import torch
 from torch import Tensor, distributed, nn
 from torch.nn.functional import cross_entropy
 
-from calibayes._errors import DivergedError, InputError
-from calibayes._progress import Progress
-from calibayes.ensembles.objectives import OF_CLASSES, Objective
-from calibayes.files.model_file import Format
-from calibayes.predictions import Indices
-from calibayes.vision.augmentation import draw_moves, moved
-from calibayes.vision.images import Images
-from calibayes.vision.network import Design, Network, as_input, exactly, to_device
+from calibayes.ensembles.objectives import OF_CLASSES, AdversarialObjective
+from calibayes.errors import DivergedError, InputError
+from calibayes.execution.progress import Progress
+from calibayes.storage.model_file import Format
+from calibayes.vision.augmentation import crop_and_flip, draw_moves
+from calibayes.vision.images import Images, Indices
+from calibayes.vision.network import Design, Network, as_input, exact_convolutions, to_device
 from calibayes.vision.recipe import Recipe
 from calibayes.vision.weights import start_from
 
 CHECKPOINT_FILE = Format("checkpoint", version=1)
 
-Measures = dict[str, float]
+EpochMeasures = dict[str, float]
 
 
 class Trainer:
@@ -48,8 +47,9 @@ class Trainer:
         self._recipe = recipe = recipe.for_images(len(train), *train.shape[:2])
         self._seed, self._checkpoint = seed, checkpoint
         self._batches = max(1, len(train) // recipe.batch_size)
-        self.history: list[Measures] = []
-        self._objective = Objective(OF_CLASSES[recipe.loss], recipe.adversarial, recipe.epsilon)
+        self.history: list[EpochMeasures] = []
+        score = OF_CLASSES[recipe.loss]
+        self._objective = AdversarialObjective(score, recipe.adversarial, recipe.epsilon)
         self._noise = torch.Generator(device)
         self.network = self._new_network(weights).on(device)
         self._optimiser = torch.optim.SGD(
@@ -70,11 +70,11 @@ class Trainer:
             self._model = nn.parallel.DistributedDataParallel(self.network)
             self._rank, self._processes = distributed.get_rank(), distributed.get_world_size()
 
-    def epochs(self) -> Iterator[Measures]:
+    def epochs(self) -> Iterator[EpochMeasures]:
         """Run the epochs that remain. Yields each one's measures once it is safely stored."""
         while len(self.history) < self._recipe.epochs:
             try:
-                measures = {"train_nll": self.run_epoch(len(self.history)), **self._validated()}
+                measures = {"train_nll": self.run_epoch(len(self.history)), **self._validate()}
             except torch.OutOfMemoryError:
                 raise InputError(
                     f"{self._device} ran out of memory. Lower train.batch_size or the images' size."
@@ -99,7 +99,7 @@ class Trainer:
         progress = Progress(f"Epoch {epoch + 1}: batch", len(batches), seconds=30)
         total = torch.zeros((), device=self._device)
         self._noise.manual_seed(int(random.integers(2**62)) + self._rank)
-        with exactly():
+        with exact_convolutions():
             for step, batch in enumerate(batches):
                 done = (epoch + (step + 0.5) / len(batches)) / recipe.epochs
                 self._optimiser.param_groups[0]["lr"] = recipe.learning_rate_at(done)
@@ -112,13 +112,13 @@ class Trainer:
                 self._scaler.update()
                 total += nll
                 progress.update(step + 1)
-        return self._summed(total).item() / count
+        return self._sum_over_processes(total).item() / count
 
     def _summed_losses(self, rows: Indices, moves: Indices) -> tuple[Tensor, Tensor]:
         """What is minimised, and the NLL of the images as they are."""
         device, pixels = self._device, to_device(self._train.pixels(rows), self._device)
         if moves.any():
-            pixels = moved(pixels, to_device(moves, device))
+            pixels = crop_and_flip(pixels, to_device(moves, device))
         inputs, labels = as_input(pixels), to_device(self._train.labels[rows], device)
         if self._recipe.adversarial != "none":
             # Without dropout or a batch's statistics, an image's slope is its own.
@@ -132,17 +132,17 @@ class Trainer:
         nll = cross_entropy(logits.detach()[: len(rows)], labels, reduction="sum")
         return self._objective.losses(logits, labels).sum(), nll
 
-    def _validated(self) -> Measures:
+    def _validate(self) -> EpochMeasures:
         values = torch.zeros(2)
         if self._rank == 0:
             logits = self.network.logits(self._validation)
             labels = torch.from_numpy(self._validation.labels)
             values[0] = cross_entropy(logits, labels)
             values[1] = (logits.argmax(dim=1) == labels).sum()
-        nll, right = self._summed(values.to(self._device)).tolist()
+        nll, right = self._sum_over_processes(values.to(self._device)).tolist()
         return {"validation_nll": nll, "validation_accuracy": right / len(self._validation)}
 
-    def _summed(self, values: Tensor) -> Tensor:
+    def _sum_over_processes(self, values: Tensor) -> Tensor:
         if self._processes > 1:
             distributed.all_reduce(values)
         return values

@@ -1,26 +1,29 @@
 """Starting weights: ImageNet's, or a file of the user's."""
 
-import pickle
 import re
 from collections.abc import Mapping
 from pathlib import Path
+from pickle import UnpicklingError
 
 import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor
 
-from calibayes._errors import InputError
-from calibayes._progress import log
-from calibayes.files.download import Remote, fetch, local_copy
+from calibayes.errors import InputError
+from calibayes.execution.progress import log
+from calibayes.storage.downloads import Remote, fetch, local_copy
 from calibayes.vision.network import Network
 from calibayes.vision.recipe import IMAGENET
 
 REMOTE = Remote(
-    "https://download.pytorch.org/models/densenet121-a639ec97.pth", "a639ec97", "sha256"
+    "https://download.pytorch.org/models/densenet121-a639ec97.pth",
+    "a639ec97d7c33b07ae66f0b5fb7d0192f95a3b11b7576c66c0126c2a727c4395",
+    "sha256",
 )
 
 _IMAGENET_PIXELS = {"pixel_mean": (0.485, 0.456, 0.406), "pixel_std": (0.229, 0.224, 0.225)}
+_DAMAGE = SafetensorError, UnpicklingError, RuntimeError, EOFError, LookupError, AttributeError
 
 
 def imagenet_file() -> Path:
@@ -54,14 +57,7 @@ def _tensors(path: Path) -> Mapping[str, Tensor]:
         content = torch.load(path, map_location="cpu", weights_only=True)
         content = content.get("state_dict", content.get("model", content))
         return {name: each for name, each in content.items() if isinstance(each, Tensor)}
-    except (
-        SafetensorError,
-        pickle.UnpicklingError,
-        RuntimeError,
-        EOFError,
-        LookupError,
-        AttributeError,
-    ):
+    except _DAMAGE:
         raise InputError(
             f"{path} is damaged, or is no state dict. Pickled models are never loaded: write it "
             "with torch.save(model.state_dict(), path)."

@@ -8,7 +8,3 @@ With l a row's log-probabilities, p = exp(l), and x the centred and standardised
 It is written twice. `network` is for training, in torch. `prediction` needs only the array API, so
 it runs without torch and can be traced to ONNX. Tests hold both to one plain loop.
 """
-
-from calibayes.calibrators.anchored.calibrator import AnchoredBNN
-
-__all__ = ["AnchoredBNN"]

@@ -5,16 +5,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from calibayes._devices import Device
-from calibayes._errors import DivergedError, InputError
-from calibayes._settings import Count, Positive, Seed
-from calibayes.calibrators.anchored.prediction import DRAWS_AT_ONCE, draws, keeping_top
+from calibayes.calibrators.anchored.prediction import DRAWS_AT_ONCE, draws, keep_top_class
 from calibayes.calibrators.anchored.weights import Weights
-from calibayes.calibrators.base import Layout
-from calibayes.calibrators.bayesian import BayesianCalibrator, Robustness
-from calibayes.calibrators.priors import WEIGHTS, Source, sample
-from calibayes.files.model_file import Arrays
+from calibayes.calibrators.base import Traits
+from calibayes.calibrators.bayesian import BayesianCalibrator, LossRobustness
+from calibayes.calibrators.inputs import InputLayout
+from calibayes.calibrators.priors import PRIOR_WEIGHTS, SourceSummary, stratified_sample
+from calibayes.errors import DivergedError, InputError
+from calibayes.execution.devices import Device
 from calibayes.predictions import ArrayLike, Floats, Predictions, ScoreKind, namespace, row_blocks
+from calibayes.settings import Count, Positive, Seed, settings_of
+from calibayes.storage.model_file import Arrays
 
 _NUMBERS_IN_THE_CACHE = 2**17
 
@@ -74,16 +75,24 @@ class AnchoredBNN(BayesianCalibrator):
         rows whose top class `changed`. Print it.
     history_ : dict of arrays of shape (epochs,)
         "nll", the expected loss per training row (the robust one, if used), and "divergence".
+
+    Examples
+    --------
+    >>> import calibayes as cb
+    >>> logits = [[4.0, 0.0]] * 50 + [[0.0, 4.0]] * 50  # 98% sure
+    >>> labels = [0] * 40 + [1] * 10 + [1] * 40 + [0] * 10  # and 80% right
+    >>> calibrator = cb.AnchoredBNN().fit(logits, labels)
+    >>> calibrator.predict_proba([[4.0, 0.0]]).round(1)
+    array([[0.8, 0.2]])
     """
 
-    _method = "anchored"
-    _is_traceable = True
+    _traits = Traits("anchored", is_traceable=True, fits_with_torch=True)
 
     def __init__(
         self,
         *,
         alpha: Positive = 1.0,
-        robustness: Robustness = 0.0,
+        robustness: LossRobustness = 0.0,
         preserve_predictions: bool = False,
         epochs: Count | None = None,
         samples: Count = 16,
@@ -114,13 +123,13 @@ class AnchoredBNN(BayesianCalibrator):
             return [error] * len(settings)
         fitted = cls(**dict(settings[0]))
         fitted._state = state
-        rows = sample(data)  # on many, predicting would take as long as training
+        rows = stratified_sample(data)  # on many, predicting would take as long as training
         probs = fitted._predict(logits := rows.logits)
         changed = np.average(probs.argmax(axis=1) != logits.argmax(axis=1), weights=rows.weights)
-        source = Source.of(rows, probs)._asdict()
+        source = SourceSummary.of(rows, probs)._asdict()
         return [{**state, **source, "changed": np.array(changed)}] * len(settings)
 
-    def _adopt(self, state: Arrays, layout: Layout) -> None:
+    def _adopt(self, state: Arrays, layout: InputLayout) -> None:
         classes, weights = len(layout.classes), Weights(len(layout.classes))
         shapes = [state[name].shape for name in ("mean", "log_variance", "class_means")]
         if shapes != [(weights.size,), (weights.size,), (classes,)]:
@@ -135,7 +144,7 @@ class AnchoredBNN(BayesianCalibrator):
         )
 
     def _average(self, logits: Floats, entropy: bool = False) -> tuple[Floats, Floats]:
-        samples = self._settings().samples
+        samples = settings_of(self).samples
         total, entropies = np.zeros_like(logits), np.zeros(len(logits))
         at_once = max(_NUMBERS_IN_THE_CACHE // DRAWS_AT_ONCE, 32 * logits.shape[1])
         for some in draws(self._state, samples):
@@ -146,17 +155,17 @@ class AnchoredBNN(BayesianCalibrator):
                     entropies[rows] -= np.einsum("scn,scn->n", probs, np.log(probs + 1e-300))
         return total / samples, entropies / samples
 
-    def _traced(self, logits: Floats) -> Floats:
-        xp, samples = namespace(logits), self._settings().samples
+    def _trace(self, logits: Floats) -> Floats:
+        xp, samples = namespace(logits), settings_of(self).samples
         total = sum(xp.sum(some(logits), axis=0) for some in draws(self._state, samples))
-        return self._adjusted(xp.matrix_transpose(total) / samples, logits)
+        return self._adjust(xp.matrix_transpose(total) / samples, logits)
 
-    def _reweighted(self, probs: Floats) -> Floats:
-        corrected = super()._reweighted(probs)
-        keeps_top = WEIGHTS in self._state and self._settings().preserve_predictions
-        return keeping_top(corrected, probs) if keeps_top else corrected
+    def _correct_priors(self, probs: Floats) -> Floats:
+        corrected = super()._correct_priors(probs)
+        keeps_top = PRIOR_WEIGHTS in self._state and settings_of(self).preserve_predictions
+        return keep_top_class(corrected, probs) if keeps_top else corrected
 
-    def _adjusted(self, probs: Floats, logits: Floats) -> Floats:
+    def _adjust(self, probs: Floats, logits: Floats) -> Floats:
         smoothing = float(self._state["smoothing"])
         probs = (1 - smoothing) * probs + smoothing / len(self._state["class_means"])
-        return keeping_top(probs, logits) if self._settings().preserve_predictions else probs
+        return keep_top_class(probs, logits) if settings_of(self).preserve_predictions else probs

@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from calibayes.calibrators.anchor import Anchor
-from calibayes.files.model_file import Arrays
 from calibayes.predictions import Floats, Predictions, is_top, namespace, row_blocks
+from calibayes.storage.model_file import Arrays
 
 _NUMBERS_AT_ONCE = 2**16
 
@@ -25,7 +25,7 @@ def features(logits: Floats, anchor: Anchor) -> tuple[Floats, Floats]:
     return log_probs, xp.stack(summary, axis=1)
 
 
-def standardised(summary: Floats, state: Arrays) -> Floats:
+def standardise(summary: Floats, state: Arrays) -> Floats:
     """(n, 6): the summary, clipped so that no odd row is extrapolated to, and a 1."""
     xp = namespace(summary)
     summary = xp.clip((summary - state["summary_means"]) / state["summary_spreads"], -4, 4)
@@ -51,5 +51,5 @@ def training_inputs(data: Predictions) -> tuple[NDArray[np.float32], dict[str, N
         "summary_means": means,
         "summary_spreads": np.sqrt(shares @ (summary - means) ** 2) + 0.01,
     }
-    inputs[:, classes:] = standardised(summary, state)
+    inputs[:, classes:] = standardise(summary, state)
     return inputs, state

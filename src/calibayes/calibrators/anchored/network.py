@@ -5,8 +5,8 @@ from torch import Generator, Tensor
 from torch.nn.functional import hardswish
 
 from calibayes.calibrators.anchored.weights import SUMMARY, Weights
-from calibayes.files.model_file import Arrays
 from calibayes.gvi.posterior import MeanField
+from calibayes.storage.model_file import Arrays
 
 
 class AnchoredNetwork:
@@ -18,9 +18,8 @@ class AnchoredNetwork:
         floats = self._class_means.new_tensor
         self._starts = floats([group.scale for group in layout.groups.values()])
         self._group_of = torch.repeat_interleave(torch.tensor(layout.sizes)).to(device)
-        self._mirror = floats([[1], [-1]]) * (
-            torch.arange(layout.size, device=device) < layout.random
-        )
+        is_random = torch.arange(layout.size, device=device) < layout.random
+        self._mirror = floats([[1], [-1]]) * is_random
 
     def start(self, generator: Generator) -> MeanField:
         """A posterior whose mean is temperature scaling: only the input layers are not zero."""

@@ -6,10 +6,10 @@ import numpy as np
 from numpy.random import RandomState
 
 from calibayes.calibrators.anchor import Anchor
-from calibayes.calibrators.anchored.inputs import features, standardised
+from calibayes.calibrators.anchored.inputs import features, standardise
 from calibayes.calibrators.anchored.weights import Weights
-from calibayes.files.model_file import Arrays
 from calibayes.predictions import Floats, is_top, namespace, softmax
+from calibayes.storage.model_file import Arrays
 
 DRAWS_AT_ONCE = 16  # even, so that no draw is parted from its mirror image
 _LEAD = 1e-6  # of a kept top class over the classes that it was pooled with
@@ -40,7 +40,7 @@ class Draws:
         log_probs, summary = features(logits, Anchor.stored_in(state))
         x = log_probs - xp.mean(log_probs, axis=1, keepdims=True) - state["class_means"]
         x, log_probs = xp.clip(x / float(state["spread"]), -6, 6).T, log_probs.T
-        summary, probs = standardised(summary, state).T, xp.exp(log_probs)
+        summary, probs = standardise(summary, state).T, xp.exp(log_probs)
 
         own = xp.stack([log_probs, probs, x], axis=1)
         units = xp.asarray(self._by_score) @ own[:, :2, :] + xp.asarray(self._by_row) @ summary
@@ -69,7 +69,7 @@ def draws(state: Arrays, samples: int) -> Iterator[Draws]:
         yield Draws(state, layout.matrices(mean, offsets))
 
 
-def keeping_top(probs: Floats, logits: Floats) -> Floats:
+def keep_top_class(probs: Floats, logits: Floats) -> Floats:
     """The nearest probabilities, in KL divergence, whose top class is that of the logits.
 
     The class shares its probability equally with those that overtook it, and gets a tiny lead.

@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 import torch
 
-from calibayes._devices import resolve
-from calibayes._errors import DivergedError, warn
-from calibayes._settings import seed_of
 from calibayes.calibrators.anchored.inputs import training_inputs
 from calibayes.calibrators.anchored.network import AnchoredNetwork
 from calibayes.calibrators.anchored.weights import SUMMARY
-from calibayes.files.model_file import Arrays
-from calibayes.gvi.training import Objective, Rows, by_autograd, train
+from calibayes.errors import DivergedError, warn
+from calibayes.execution.devices import resolve_device
+from calibayes.gvi.training import Objective, TensorRows, by_autograd, train
 from calibayes.predictions import Predictions
+from calibayes.settings import seed_of
+from calibayes.storage.model_file import Arrays
 
 _STEPS = 250
 _NUMBERS_FOR_FREE = 12_000  # in a step's logits; below that, a step is all overhead
@@ -26,8 +26,8 @@ _MOST_SLACK = 0.02  # nats per row; a fit that is further from an optimum has no
 def fitted_state(settings: Any, data: Predictions) -> Arrays:
     """Raises DivergedError, and warns if the fit has not converged."""
     inputs, state = training_inputs(data)
-    device = resolve(settings.device)
-    rows = Rows.of(inputs, data.labels, data.weights, device)
+    device = resolve_device(settings.device)
+    rows = TensorRows.of(inputs, data.labels, data.weights, device)
     batch_size, usual = _schedule(*data.scores.shape)
     for epochs in [settings.epochs] if settings.epochs else [usual, 3 * usual]:
         state |= _train(AnchoredNetwork(state, device), settings, rows, batch_size, epochs)
@@ -52,7 +52,7 @@ def _learning_rate(done: float) -> float:
 
 
 def _train(
-    network: AnchoredNetwork, settings: Any, rows: Rows, batch_size: int, epochs: int
+    network: AnchoredNetwork, settings: Any, rows: TensorRows, batch_size: int, epochs: int
 ) -> Arrays:
     seed = seed_of(settings)
     generator = torch.Generator().manual_seed(seed)

@@ -8,16 +8,18 @@ from typing import Any, Literal, Self, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from calibayes import metrics
-from calibayes._devices import Device, resolve
-from calibayes._errors import DivergedError, InputError, suggest
-from calibayes._settings import Count, NonNegative, Number, Positive, Seed, Widths
-from calibayes.calibrators.base import Cost, Layout
-from calibayes.calibrators.bayesian import BayesianCalibrator, Robustness
-from calibayes.calibrators.decoupled.costs import epochs_of, training_cost, weight_count
-from calibayes.calibrators.decoupled.draws import draws, summed_over
-from calibayes.files.model_file import Arrays
+from calibayes.calibrators.base import Traits
+from calibayes.calibrators.bayesian import BayesianCalibrator, LossRobustness
+from calibayes.calibrators.decoupled import costs
+from calibayes.calibrators.decoupled.draws import draws, sum_over_draws
+from calibayes.calibrators.inputs import InputLayout, checked_logits
+from calibayes.calibrators.predicting import finish_prediction
+from calibayes.errors import DivergedError, InputError, suggest
+from calibayes.execution.devices import Device, resolve_device
+from calibayes.metrics import ece, nll
 from calibayes.predictions import ArrayLike, Floats, Predictions, ScoreKind, namespace
+from calibayes.settings import Count, NonNegative, Number, Positive, Seed, Widths, settings_of
+from calibayes.storage.model_file import Arrays
 
 #: The thesis's candidates for K*.
 SAMPLE_GRID: tuple[int, ...] = tuple(int(k) for k in np.logspace(1, 4, 25))
@@ -74,11 +76,27 @@ class DecoupledBNN(BayesianCalibrator):
     classes_ : array of shape (C,)
     history_ : dict of arrays of shape (epochs,)
         "nll", the expected loss per training row, and "divergence", before weighting by beta.
+
+    Examples
+    --------
+    >>> import calibayes as cb
+    >>> logits = [[4.0, 0.0]] * 50 + [[0.0, 4.0]] * 50  # 98% sure
+    >>> labels = [0] * 40 + [1] * 10 + [1] * 40 + [0] * 10  # and 80% right
+    >>> calibrator = cb.DecoupledBNN(hidden=(), beta=0.1, epochs=1000).fit(logits, labels)
+    >>> calibrator.predict_proba([[4.0, 0.0]]).round(1)
+    array([[0.8, 0.2]])
     """
 
-    _method = "decoupled"
-    _is_traceable = True
-    _counts_weights = False  # their scale stands in for 1 / beta
+    _traits = Traits(
+        "decoupled",
+        is_traceable=True,
+        counts_weights=False,  # their scale stands in for 1 / beta
+        fits_with_torch=True,
+        selects_samples=True,
+        fit_cost=costs.training_cost,
+        draw_seconds=costs.draw_seconds,
+        trial_settings=costs.trial_settings,
+    )
 
     def __init__(
         self,
@@ -86,7 +104,7 @@ class DecoupledBNN(BayesianCalibrator):
         *,
         alpha: Positive = 1.0,
         beta: NonNegative = 1.0,
-        robustness: Robustness = 0.0,
+        robustness: LossRobustness = 0.0,
         epochs: Count | None = None,
         batch_size: Count = 100,
         learning_rate: Positive = 0.01,
@@ -127,10 +145,10 @@ class DecoupledBNN(BayesianCalibrator):
         whole = all(isinstance(count, Integral) for count in counts)
         if not counts or not whole or any(a >= b for a, b in pairwise([0, *counts])):
             raise InputError(f"samples must be ascending whole numbers above 0, not {counts}.")
-        logits = self._logits(scores).astype(np.float32)
-        device = resolve(self._settings().device)  # MPS lacks the float64 of the running sums
+        logits = checked_logits(self, scores).astype(np.float32)
+        device = resolve_device(settings_of(self).device)  # MPS lacks the sums' float64
         averages = self._running_average(logits, counts, device=str(device).replace("mps", "cpu"))
-        return (self._finished(probs) for probs, _ in averages)
+        return (finish_prediction(self, probs) for probs, _ in averages)
 
     def select_samples(
         self,
@@ -150,10 +168,8 @@ class DecoupledBNN(BayesianCalibrator):
             raise InputError(f"criterion: {suggest(criterion, ('ece', 'nll'))}")
         counts = list(samples)
         stages = self.staged_predict_proba(scores, counts)
-        columns = Predictions.checked(
-            scores, labels, kind=self.scores, classes=self.classes_
-        ).labels
-        curve = np.array([(metrics.ece(p, columns, bins), metrics.nll(p, columns)) for p in stages])
+        rows = Predictions.checked(scores, labels, kind=self.scores, classes=self.classes_)
+        curve = np.array([(ece(p, rows.labels, bins), nll(p, rows.labels)) for p in stages])
         self.selection_ = {"samples": np.array(counts), "ece": curve[:, 0], "nll": curve[:, 1]}
         self.samples = int(counts[self.selection_[criterion].argmin()])
         return self
@@ -167,16 +183,13 @@ class DecoupledBNN(BayesianCalibrator):
         return fitted_states(settings, data)
 
     def _group(self) -> Hashable:
-        settings = self._settings()
+        settings = settings_of(self)
         free = {"classes", "alpha", "beta", "initial_log_variance", "samples", "epochs"}
-        return *settings.model_dump(exclude=free).items(), epochs_of(settings)
+        return *settings.model_dump(exclude=free).items(), costs.epochs_of(settings)
 
-    def _cost(self, rows: int, classes: int) -> Cost:
-        return training_cost(self._settings(), rows, classes)
-
-    def _adopt(self, state: Arrays, layout: Layout) -> None:
+    def _adopt(self, state: Arrays, layout: InputLayout) -> None:
         widths = state["widths"].tolist()
-        size = weight_count(widths)
+        size = costs.weight_count(widths)
         shapes = {state["mean"].shape, state["log_variance"].shape}
         if shapes != {(size,)} or not widths[0] == widths[-1] == len(layout.classes):
             raise InputError(f"The weights do not fit a network of the widths {widths}.")
@@ -184,15 +197,15 @@ class DecoupledBNN(BayesianCalibrator):
         self.__dict__.pop("selection_", None)
 
     def _average(self, logits: Floats, entropy: bool = False) -> tuple[Floats, Floats]:
-        return next(self._running_average(logits, [self._settings().samples], entropy))
+        return next(self._running_average(logits, [settings_of(self).samples], entropy))
 
-    def _roughly(self, logits: Floats) -> Floats:
-        draws = min(self._settings().samples, _DRAWS_FOR_A_MEAN)
+    def _predict_roughly(self, logits: Floats) -> Floats:
+        draws = min(settings_of(self).samples, _DRAWS_FOR_A_MEAN)
         return next(self._running_average(logits.astype(np.float32), [draws]))[0]
 
-    def _traced(self, logits: Floats) -> Floats:
-        samples = self._settings().samples
-        total = sum(summed_over(some, logits) for some in draws(self._state, samples))
+    def _trace(self, logits: Floats) -> Floats:
+        samples = settings_of(self).samples
+        total = sum(sum_over_draws(some, logits) for some in draws(self._state, samples))
         mean: Floats = namespace(logits).matrix_transpose(total) / samples
         return mean
 
@@ -205,13 +218,13 @@ class DecoupledBNN(BayesianCalibrator):
     ) -> Iterator[tuple[Floats, Floats]]:
         import torch
 
-        from calibayes.gvi.network import Network
+        from calibayes.gvi.network import ReluNetwork
         from calibayes.gvi.posterior import MeanField
         from calibayes.gvi.prediction import running_average
 
         state = self._state
         rows = torch.from_numpy(np.require(logits, requirements=["C", "W"])).to(device)
         posterior = MeanField(*(rows.new_tensor(state[name])[None] for name in MeanField._fields))
-        network, seed = Network(tuple(state["widths"].tolist())), int(state["seed"])
+        network, seed = ReluNetwork(tuple(state["widths"].tolist())), int(state["seed"])
         averages = running_average(network, posterior, rows, samples, seed, entropy=entropy)
         return ((each.probs.cpu().numpy(), each.entropy.cpu().numpy()) for each in averages)

@@ -1,7 +1,7 @@
 """Roughly what a decoupled network costs on one core. The rates were fitted on an AMD EPYC."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -12,6 +12,7 @@ _PRODUCT = 2.5e-11  # seconds for a multiplication and an addition within a matr
 _ACTIVATION = 4e-9
 _WEIGHT = 1.2e-8
 _DRAW = 1.5e-8
+_TRIAL_STEPS = 2000
 
 
 def epochs_of(settings: Any) -> int:
@@ -20,10 +21,8 @@ def epochs_of(settings: Any) -> int:
 
 def training_cost(settings: Any, rows: int, classes: int) -> Cost:
     widths = (classes, *settings.hidden, classes)
-    steps, batch = (
-        epochs_of(settings) * math.ceil(rows / settings.batch_size),
-        min(rows, settings.batch_size),
-    )
+    steps = epochs_of(settings) * math.ceil(rows / settings.batch_size)
+    batch = min(rows, settings.batch_size)
     weights, samples = weight_count(widths), settings.train_samples
     first, activations = weight_count(widths[:2]), sum(widths[1:]) * samples * batch
     products = batch * (4 * first + 6 * samples * (weights - first))
@@ -35,10 +34,14 @@ def training_cost(settings: Any, rows: int, classes: int) -> Cost:
     )
 
 
-def prediction_seconds(hidden: Sequence[int], classes: int, rows: int, draws: int) -> float:
-    widths = (classes, *hidden, classes)
+def draw_seconds(settings: Mapping[str, Any], rows: int, classes: int) -> float:
+    widths = (classes, *settings["hidden"], classes)
     per_row = weight_count(widths) * _PRODUCT + sum(widths[1:]) * _ACTIVATION / 4
-    return draws * (rows * per_row + weight_count(widths) * _DRAW)
+    return rows * per_row + weight_count(widths) * _DRAW
+
+
+def trial_settings(rows: int) -> dict[str, Any]:
+    return {"epochs": min(1000, math.ceil(_TRIAL_STEPS / (rows / 100)))}
 
 
 def weight_count(widths: Sequence[int]) -> int:

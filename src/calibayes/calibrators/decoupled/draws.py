@@ -5,9 +5,9 @@ from itertools import pairwise
 
 import numpy as np
 
-from calibayes._errors import InputError
-from calibayes.files.model_file import Arrays
+from calibayes.errors import InputError
 from calibayes.predictions import Floats, namespace, softmax
+from calibayes.storage.model_file import Arrays
 
 Layers = list[tuple[Floats, Floats]]  # (S, outputs, inputs) weights and (S, outputs, 1) biases
 
@@ -32,7 +32,7 @@ def draws(state: Arrays, samples: int) -> Iterator[Layers]:
         yield list(zip(views[::2], views[1::2], strict=True))
 
 
-def summed_over(layers: Layers, logits: Floats) -> Floats:
+def sum_over_draws(layers: Layers, logits: Floats) -> Floats:
     """From (n, C) logits to the (C, n) sum of the draws' probabilities."""
     xp, values = namespace(logits), logits.T
     for depth, (weight, bias) in enumerate(layers):

@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 import torch
 
-from calibayes._devices import resolve
-from calibayes._errors import DivergedError
-from calibayes._settings import seed_of
 from calibayes.calibrators.decoupled.costs import epochs_of
-from calibayes.files.model_file import Arrays
+from calibayes.errors import DivergedError
+from calibayes.execution.devices import resolve_device
 from calibayes.gvi.backprop import LocalReparameterisation
-from calibayes.gvi.network import Network
+from calibayes.gvi.network import ReluNetwork
 from calibayes.gvi.posterior import MeanField
-from calibayes.gvi.training import DataTerm, Objective, Rows, by_autograd, train
+from calibayes.gvi.training import DataTerm, Objective, TensorRows, by_autograd, train
 from calibayes.predictions import Predictions
+from calibayes.settings import seed_of
+from calibayes.storage.model_file import Arrays
 
 
 @torch.inference_mode(False)  # callers often hold logits inside that mode
@@ -25,8 +25,8 @@ def fitted_states(group: Sequence[Any], data: Predictions) -> list[Arrays | Dive
     shared = group[0]
     seed = seed_of(shared)
     generator = torch.Generator().manual_seed(seed)
-    network = Network((len(data.classes), *shared.hidden, len(data.classes)))
-    device = resolve(shared.device)
+    network = ReluNetwork((len(data.classes), *shared.hidden, len(data.classes)))
+    device = resolve_device(shared.device)
     floats = partial(torch.tensor, dtype=torch.float32, device=device)
 
     start = torch.randn(2, network.size, generator=generator, dtype=torch.float32).to(device)
@@ -49,7 +49,7 @@ def fitted_states(group: Sequence[Any], data: Predictions) -> list[Arrays | Dive
             alpha=floats([[settings.alpha] for settings in group]),
             beta=floats([[settings.beta] for settings in group]),
         ),
-        Rows.of(data.logits, data.labels, data.weights, device),
+        TensorRows.of(data.logits, data.labels, data.weights, device),
         epochs=epochs_of(shared),
         batch_size=shared.batch_size,
         learning_rate=lambda _: shared.learning_rate,
@@ -59,7 +59,7 @@ def fitted_states(group: Sequence[Any], data: Predictions) -> list[Arrays | Dive
         each.cpu().numpy() for each in (*posterior, *history[:2])
     )
     return [
-        _diverged(settings, data)
+        _divergence_error(settings, data)
         if history.diverged[model]
         else {
             "widths": np.array(network.widths),
@@ -73,7 +73,7 @@ def fitted_states(group: Sequence[Any], data: Predictions) -> list[Arrays | Dive
     ]
 
 
-def _diverged(settings: Any, data: Predictions) -> DivergedError:
+def _divergence_error(settings: Any, data: Predictions) -> DivergedError:
     names = ("hidden", "alpha", "beta", "learning_rate", "initial_log_variance")
     listed = ", ".join(f"{name}={getattr(settings, name)!r}" for name in names)
     return DivergedError(

@@ -1,69 +1,63 @@
-"""Changing the champion by command: to the pipeline's model, or back to the one before."""
+"""Holding a project's monitor for one change, and changing its champion by command."""
 
-import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
-from calibayes._errors import InputError
-from calibayes.project.monitor.records import Entry
-from calibayes.project.monitor.session import Session, session
-from calibayes.project.monitor.settings import Places
+from filelock import FileLock
+
+from calibayes.errors import InputError
+from calibayes.monitoring.ledger import open_ledger
+from calibayes.monitoring.records import Entry
+from calibayes.monitoring.session import Session
 from calibayes.project.params import Params
 from calibayes.project.workspace import home, only_run_here
-from calibayes.shift import State
-from calibayes.shift.state import Memory
+from calibayes.report.timeline import write_timeline
+from calibayes.storage.atomic import write_bytes, write_text
+
+Announce = Callable[[Entry, str], None]  # takes the data set's name too
 
 
-def require_outputs(places: Places) -> Path:
-    outputs = home() / "outputs" / places.dataset
+@contextmanager
+def session(
+    params: Params, announce: Announce | None = None, wait: bool = True
+) -> Iterator[Session]:
+    """Hold the monitor, and afterwards bring its files, MLflow and Prefect up to its ledger.
+
+    If another process holds it, this waits or raises filelock's Timeout.
+    """
+    paths = params.monitor_paths
+    write_text(paths.root.parent / ".gitignore", "*\n")  # DVC then leaves it alone too
+    with FileLock(paths.private / "lock", -1 if wait else 0), open_ledger(paths.ledger) as ledger:
+        yield (monitor := Session(params.monitor, params.device, paths, ledger))
+        from calibayes.project.tracking.monitor import log_entries  # MLflow takes seconds
+
+        head = monitor.head
+        write_bytes(paths.champion, paths.calibrator(head.champion).read_bytes())
+        for file in set(paths.state(0).parent.iterdir()) - {paths.state(head.number)}:
+            file.unlink()
+        write_timeline(paths, ledger)
+        log_entries(paths, ledger)
+        if announce:
+            for entry, _ in ledger.unreported("prefect"):
+                announce(entry, paths.dataset)
+
+
+def require_outputs(dataset: str) -> Path:
+    outputs = home() / "outputs" / dataset
     if not (outputs / "calibrators" / "results.json").exists():
         raise InputError(f"{outputs} has no calibrator to watch yet. Run `dvc repro` first.")
     return outputs
 
 
 def adopt(params: Params) -> Entry:
-    require_outputs(params.places)
-    with session(params) as held:
-        return adopt_in(held)
-
-
-def adopt_in(held: Session) -> Entry:
-    """Make the pipeline's selected model the champion, and its validation rows the reference."""
-    outputs, ledger = require_outputs(held.places), held.ledger
-    is_first = not ledger.latest(1)
-    entry = (Entry(monitor=uuid.uuid4().hex, kind="adoption") if is_first else held.head).next(
-        "adoption"
-    )
-    with only_run_here(), ledger.atomically():
-        model, calibrator, normal = held.take_outputs(outputs, entry, "from the pipeline")
-        if is_first:
-            memory = Memory.new(held.params.monitor.policy, calibrator, normal)
-        else:
-            memory = held.memory()
-            are_alike = calibrator.classes_.tolist() == memory.calibrator.classes_.tolist()
-            if not are_alike or model.shape != ledger.model(entry.champion).shape:
-                raise InputError(
-                    "The pipeline's model has other classes or images than those that were "
-                    f"watched. To start again, move {held.places.root} away."
-                )
-            memory = memory.under(calibrator, normal)
-        entry.request, entry.requested_images = None, 0
-        held.crown(entry, model.number, memory)
-        held.record(entry, memory)
-    return entry
+    outputs = require_outputs(params.monitor_paths.dataset)
+    with session(params) as monitor, only_run_here(), monitor.ledger.atomically():
+        return monitor.adopt(outputs)
 
 
 def roll_back(params: Params) -> Entry:
-    """Undo the last promotion, with any correction of the priors since."""
-    if not params.places.ledger.exists():
+    if not params.monitor_paths.ledger.exists():
         raise InputError("No check has run yet, so there is nothing to roll back.")
-    with session(params) as held, held.ledger.atomically():
-        if not held.ledger.latest(1) or held.head.promoted == [held.head.champion]:
-            raise InputError("The champion is the first that there was. Nothing was changed.")
-        entry = held.head.next("rollback")
-        entry.promoted = entry.promoted[:-1] or entry.promoted
-        was, now = (held.ledger.model(each) for each in (entry.champion, entry.promoted[-1]))
-        entry.champion, entry.challenger, entry.request = now.number, None, None
-        entry.notes.append(f"The champion is {now} again, in place of {was}.")
-        first = State.load(held.places.first_state(now.number))._memory
-        held.record(entry, held.memory().under(first.calibrator, first.normal))
-    return entry
+    with session(params) as monitor, monitor.ledger.atomically():
+        return monitor.roll_back()

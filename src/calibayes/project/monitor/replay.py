@@ -9,14 +9,14 @@ import pandas as pd
 from numpy.typing import NDArray
 from PIL import Image
 
-from calibayes._errors import InputError
+from calibayes.errors import InputError
+from calibayes.monitoring.ledger import open_ledger
+from calibayes.monitoring.records import Entry
 from calibayes.predictions import Indices
-from calibayes.project.monitor.ledger import open_ledger
-from calibayes.project.monitor.records import Entry
-from calibayes.project.monitor.timeline import print_status
 from calibayes.project.params import Params
 from calibayes.project.workspace import home
-from calibayes.vision.corruptions import corrupted
+from calibayes.report.timeline import print_status
+from calibayes.vision.corruptions import corrupt_images
 from calibayes.vision.data.source import ImageSource
 from calibayes.vision.images import Images, Pixels
 
@@ -26,11 +26,11 @@ _ROUNDS = 2
 
 def replay(params: Params, run_pipeline: Callable[[], None], run_check: Callable[[], None]) -> None:
     """Drop batches of held-out images into the inbox, and check after each."""
-    places, outputs = params.places, home() / "outputs" / params.places.dataset
-    if not isinstance(params.datasets[places.dataset], ImageSource):
+    paths, outputs = params.monitor_paths, home() / "outputs" / params.monitor_paths.dataset
+    if not isinstance(params.datasets[paths.dataset], ImageSource):
         raise InputError("The replay needs a data set of images, as the default project has.")
-    if places.root.exists() or (places.inbox.exists() and any(places.inbox.iterdir())):
-        raise InputError(f"The replay would mix with what is in {places.root}. Move that away.")
+    if paths.root.exists() or (paths.inbox.exists() and any(paths.inbox.iterdir())):
+        raise InputError(f"The replay would mix with what is in {paths.root}. Move that away.")
     if not (outputs / "calibrators" / "results.json").exists():
         run_pipeline()
     splits = [Images(outputs / "data" / f"{name}.npz") for name in ("test", "validation")]
@@ -38,28 +38,28 @@ def replay(params: Params, run_pipeline: Callable[[], None], run_check: Callable
     labels = np.concatenate([each.classes[each.labels[:_MOST_IMAGES]] for each in splits])
     random, numbers = np.random.default_rng(params.seed), count(1)
 
-    def checked(story: str, images: Pixels, known: NDArray[np.str_] | None) -> Entry:
+    def drop_and_check(story: str, images: Pixels, known: NDArray[np.str_] | None) -> Entry:
         print(f"\n--- Batch {(number := next(numbers))}: {story}", flush=True)
-        _drop(places.inbox / f"batch-{number}", images, known)
+        _drop(paths.inbox / f"batch-{number}", images, known)
         run_check()
-        with open_ledger(places.ledger) as ledger:
+        with open_ledger(paths.ledger) as ledger:
             return ledger.latest(1)[0]
 
     def upside_down(rows: Indices) -> Pixels:
         """With a little noise, since an image that came before would not count."""
-        return corrupted(pixels[rows, ::-1, ::-1], "noise", 1, random)
+        return corrupt_images(pixels[rows, ::-1, ::-1], "noise", 1, random)
 
     tested = slice(min(len(splits[0]), _MOST_IMAGES))
-    first = checked("images like those of training", pixels[tested], labels[tested])
+    first = drop_and_check("images like those of training", pixels[tested], labels[tested])
     # No image comes twice in the first four, so a challenger is judged on others than it saw.
     for rows in np.array_split(random.permutation(len(pixels)), 4) * _ROUNDS:
-        entry = checked("the camera is upside down", upside_down(rows), labels[rows])
+        entry = drop_and_check("the camera is upside down", upside_down(rows), labels[rows])
         if len(entry.promoted) >= len(first.promoted) + 2:
             break
     few = np.flatnonzero(np.isin(labels, np.unique(labels)[::3]))
-    checked("some classes vanish, and the labels stop coming", upside_down(few), None)
+    drop_and_check("some classes vanish, and the labels stop coming", upside_down(few), None)
     print()
-    print_status(places, 0, as_json=False)
+    print_status(paths, 0, as_json=False)
 
 
 def _drop(folder: Path, images: Pixels, labels: NDArray[np.str_] | None) -> None:

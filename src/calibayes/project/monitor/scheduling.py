@@ -1,22 +1,21 @@
 """The monitor in Prefect: an artifact and events for each entry, and the command that serves it."""
 
 import re
-import sys
 import uuid
 from datetime import timedelta
 from typing import Any
 
-from cyclopts import App, CycloptsError
+from cyclopts import App
 from prefect import Flow
 from prefect.artifacts import create_markdown_artifact
 from prefect.events import emit_event
 from prefect.schedules import Cron, Interval, Schedule
 
-from calibayes._errors import InputError
-from calibayes.project.console import BAD_INPUT, plain_errors, set_up_terminal
+from calibayes.errors import InputError
+from calibayes.execution.terminal import run_command
+from calibayes.monitoring.records import Entry
 from calibayes.project.flow import run_from_terminal
 from calibayes.project.monitor.champions import require_outputs
-from calibayes.project.monitor.records import Entry
 from calibayes.project.params import load_params
 from calibayes.project.workspace import home
 
@@ -31,8 +30,10 @@ def announce(entry: Entry, dataset: str) -> None:
     names, resource = [str(entry.kind)], {"prefect.resource.id": f"calibayes.monitor.{dataset}"}
     if check := entry.check:
         names = [f"check.{_slug(check.status)}"]
-        names += [f"action.{_slug(check.action)}"] * (check.action != "nothing")
-        names += [f"challenger.{check.challenger}"] * (check.challenger in ("promoted", "rejected"))
+        if check.action != "nothing":
+            names.append(f"action.{_slug(check.action)}")
+        if check.challenger in ("promoted", "rejected"):
+            names.append(f"challenger.{check.challenger}")
     payload = entry.model_dump(mode="json", include={"time", "kind", "check", "notes"})
     for name in names:
         key = uuid.uuid5(uuid.UUID(entry.monitor), f"{entry.number} {name}")
@@ -54,28 +55,23 @@ def check_or_serve(flow: Flow[[], Any]) -> None:
         interval
             Or the time between checks: seconds, or as in 15m, 6h or 7d.
         """
-        schedule, places = _schedule(cron, interval), load_params().places
-        if not places.ledger.exists():
-            require_outputs(places)
+        schedule, paths = _schedule(cron, interval), load_params().monitor_paths
+        if not paths.ledger.exists():
+            require_outputs(paths.dataset)
         if schedule is None:
             run_from_terminal(flow, is_exclusive=False)
             return
 
         def serve() -> None:
-            name = f"{_slug(home().name)}-{places.dataset}"
+            name = f"{_slug(home().name)}-{paths.dataset}"
             print(
-                f"Serving the deployment {flow.name}/{name}. It watches {places.inbox}", flush=True
+                f"Serving the deployment {flow.name}/{name}. It watches {paths.inbox}", flush=True
             )
             flow.serve(name, schedule=schedule, limit=_RUNS_AT_ONCE, print_starting_message=False)
 
         run_from_terminal(serve, is_exclusive=False, schedules=True)
 
-    set_up_terminal()
-    with plain_errors():
-        try:
-            app(exit_on_error=False)
-        except CycloptsError:
-            sys.exit(BAD_INPUT)
+    run_command(app)
 
 
 def _schedule(cron: str | None, interval: str | None) -> Schedule | None:

@@ -2,20 +2,24 @@ from pathlib import Path
 
 import numpy as np
 
-from calibayes._progress import log
-from calibayes.files.atomic import write_npz
-from calibayes.project.networks import load_ensemble
-from calibayes.project.shift_settings import Shift
-from calibayes.project.summaries import NetworkSummary
+from calibayes.execution.progress import log
 from calibayes.project.workspace import home
-from calibayes.study.shifted import CLEAN
-from calibayes.vision.corruptions import SEVERITIES, corrupted
+from calibayes.storage.atomic import write_npz
+from calibayes.storage.splits import CLEAN
+from calibayes.vision.corruptions import SEVERITIES, CorruptionSettings, corrupt_images
 from calibayes.vision.data.unlabelled import some_images
 from calibayes.vision.images import Images, in_batches
+from calibayes.vision.summaries import NetworkSummary, load_ensemble
 
 
 def corrupt(
-    settings: Shift | None, *, seed: int, data: Path, network: Path, into: Path, device: str
+    settings: CorruptionSettings | None,
+    *,
+    seed: int,
+    data: Path,
+    network: Path,
+    into: Path,
+    device: str,
 ) -> None:
     """Score the test images under each corruption, and the unfamiliar ones.
 
@@ -43,6 +47,6 @@ def corrupt(
         levels = {}
         for severity in SEVERITIES:
             random = np.random.default_rng(seed)  # so that severities differ in strength alone
-            batches = (corrupted(each, name, severity, random) for each in images.batches(rows))
+            batches = (corrupt_images(x, name, severity, random) for x in images.batches(rows))
             levels[str(severity)] = ensemble.logits(batches, len(rows))
         write_npz(into / f"{name}.npz", **levels)

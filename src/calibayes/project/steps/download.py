@@ -1,22 +1,22 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from calibayes._progress import log
+from calibayes.execution.progress import log
 from calibayes.predictions import Predictions
-from calibayes.project.fingerprints import hash_files
-from calibayes.project.params import Source
-from calibayes.project.score_files import SPLITS, ScoreSource, write_members, write_splits
-from calibayes.project.summaries import DataSummary
 from calibayes.project.workspace import home
+from calibayes.scorefiles.source import ScoreSource
+from calibayes.storage.hashing import content_hash
+from calibayes.storage.splits import SPLITS, DataSummary, write_members, write_splits
 from calibayes.vision.data.preparation import prepare
+from calibayes.vision.data.source import ImageSource
 from calibayes.vision.images import Images
 
 
-def download(source: Source, *, seed: int, into: Path) -> None:
+def download(source: ImageSource | ScoreSource, *, seed: int, into: Path) -> None:
     """Write a data set's splits, whether images or scores, as {train,validation,test}.npz."""
     splits: Mapping[str, Images | Predictions]
     if isinstance(source, ScoreSource):
-        scores, notes, members = source.load()
+        scores, notes, members = source.load(home())
         write_members(into, members)
         write_splits(into, splits := scores)
         log.info("\n".join(notes))
@@ -24,7 +24,7 @@ def download(source: Source, *, seed: int, into: Path) -> None:
         splits = prepare(source, home(), seed, into)
 
     summary = DataSummary(
-        hash=hash_files(into / f"{split}.npz" for split in SPLITS),
+        hash=content_hash([into / f"{split}.npz" for split in SPLITS]),
         rows={split: len(data) for split, data in splits.items()},
         classes=len(splits["test"].classes),
     )

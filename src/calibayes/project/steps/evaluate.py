@@ -1,13 +1,12 @@
 import json
 from pathlib import Path
 
-from calibayes.calibrators import load
-from calibayes.files.atomic import write_text
-from calibayes.files.splits import read_split
-from calibayes.project.compute import runner_and_shelf
+from calibayes.execution.runner import Compute
+from calibayes.project.compute import runner_and_cache
+from calibayes.storage.atomic import write_text
+from calibayes.storage.splits import read_split
 from calibayes.study.records import Results
-from calibayes.study.runner import Compute
-from calibayes.study.scoring import Evaluation, effect_of, evaluate_records
+from calibayes.study.scoring import Evaluation, effect_of, evaluate_records, stored_calibrator
 
 
 def evaluate(
@@ -24,10 +23,9 @@ def evaluate(
     data = read_split(test)
     results = Results.load(calibrators)
     results.test_rows, results.large_k = len(data), settings.large_k
-    where = runner_and_shelf("evaluate", compute, device)
+    where = runner_and_cache("evaluate", compute, device)
     evaluate_records(results.succeeded, calibrators, data, settings, *where)
-    winner = results.selected.candidate
-    results.effect = effect_of(load(calibrators / winner.file_name) if winner else None, data)
+    results.effect = effect_of(stored_calibrator(results.selected, calibrators, "cpu"), data)
     results.save(into)
     # A file per grid: `dvc metrics show` prints a row for each, and the names outlast a new beta.
     for name, record in results.leaders().items():

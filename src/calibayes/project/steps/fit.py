@@ -1,16 +1,15 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from calibayes._errors import DivergedError
-from calibayes._progress import log
-from calibayes.files.atomic import write_bytes
-from calibayes.project.compute import runner_and_shelf
-from calibayes.project.score_files import read_splits
+from calibayes.errors import DivergedError
+from calibayes.execution.progress import log
+from calibayes.execution.runner import Compute
+from calibayes.project.compute import runner_and_cache
+from calibayes.storage.atomic import write_bytes
 from calibayes.study.fitting import fit_candidates
 from calibayes.study.grid import Candidate
-from calibayes.study.procedures import possible
+from calibayes.study.procedures import candidates_for, read_splits
 from calibayes.study.records import Record, Results
-from calibayes.study.runner import Compute
 
 
 def fit(
@@ -24,11 +23,11 @@ def fit(
 ) -> None:
     """Fit and save every candidate. Some may diverge, but not all."""
     splits, dataset = read_splits(logits, seed), into.parent.name
-    kept = possible(candidates, dataset, has_train=splits.train is not None)
-    if skipped := len(possible(candidates, dataset, has_train=True)) - len(kept):
+    kept = candidates_for(candidates, dataset, has_train=splits.train is not None)
+    if skipped := len(candidates_for(candidates, dataset, has_train=True)) - len(kept):
         log.info(f"There is no train split, so {skipped} calibrator(s) are left out")
 
-    fits = fit_candidates(kept, splits, *runner_and_shelf("fit", compute, device))
+    fits = fit_candidates(kept, splits, *runner_and_cache("fit", compute, device))
     if all(record.failure for record, _ in fits):
         raise DivergedError(f"No calibrator could be fitted. {fits[0][0].failure}")
     for candidate, (record, file) in zip(kept, fits, strict=True):

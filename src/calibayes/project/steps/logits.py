@@ -2,13 +2,12 @@ from pathlib import Path
 
 import numpy as np
 
-from calibayes._progress import log
 from calibayes.ensembles.pooling import pooled
-from calibayes.files.atomic import write_bytes, write_npz
-from calibayes.project.networks import load_ensemble
-from calibayes.project.score_files import SPLITS, write_members
-from calibayes.project.summaries import NetworkSummary
+from calibayes.execution.progress import log
+from calibayes.storage.atomic import write_bytes, write_npz
+from calibayes.storage.splits import SPLITS, write_members
 from calibayes.vision.images import Images
+from calibayes.vision.summaries import NetworkSummary, load_ensemble
 
 
 def logits(*, data: Path, network: Path, into: Path, device: str = "auto") -> None:

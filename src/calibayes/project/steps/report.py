@@ -1,18 +1,18 @@
 from itertools import chain
 from pathlib import Path
 
-from calibayes._progress import log
-from calibayes.files.atomic import write_text
-from calibayes.project import table
-from calibayes.project.notes import on_the_choice, warnings_of
-from calibayes.project.plots import all_figures
-from calibayes.project.shift_report import write_shift
-from calibayes.project.study_report import bar_charts, write_tables
-from calibayes.project.summaries import NetworkSummary
+from calibayes.execution.progress import log
+from calibayes.report import results_table
 from calibayes.report.figures import save
 from calibayes.report.page import Ranking, write_page
+from calibayes.report.results_figures import all_figures
+from calibayes.report.results_text import explain_selection, warnings_of
+from calibayes.report.robustness import write_robustness
+from calibayes.report.study_pages import bar_charts, write_tables
+from calibayes.storage.atomic import write_text
 from calibayes.study.records import Results
-from calibayes.study.shifted import ShiftResults
+from calibayes.study.robustness import RobustnessResults
+from calibayes.vision.summaries import NetworkSummary
 
 
 def report(
@@ -20,9 +20,9 @@ def report(
 ) -> None:
     """Write the results table, the figures and the HTML page."""
     results = Results.load(evaluation)
-    write_text(into / "results.csv", table.as_csv(results))
-    write_text(into / "results.md", table.as_markdown(dataset, results))
-    write_text(into / "reliability.csv", table.reliability_csv(results.selected))
+    write_text(into / "results.csv", results_table.as_csv(results))
+    write_text(into / "results.md", results_table.as_markdown(dataset, results))
+    write_text(into / "reliability.csv", results_table.reliability_csv(results.selected))
     write_tables(dataset, results, into / "study")
     members = NetworkSummary.load(network).members
     history = members[0].history if members else {}
@@ -30,10 +30,10 @@ def report(
         save(figure, into / "figures" / f"{name}.png")
 
     assert results.effect  # `evaluate` has run
-    about = (
-        f"{results.test_rows:,} test rows. Selected on validation rows: {results.selected.name}."
-    )
-    ranking = Ranking(table.as_text(results), [*on_the_choice(results), *warnings_of(results)])
-    sections = write_shift(dataset, results, ShiftResults.load(shift), into)
+    selected = results.selected.name
+    about = f"{results.test_rows:,} test rows. Selected on validation rows: {selected}."
+    sentences = [*explain_selection(results), *warnings_of(results)]
+    ranking = Ranking(results_table.as_text(results), sentences)
+    sections = write_robustness(dataset, results, RobustnessResults.load(shift), into)
     write_page(into / "report.html", dataset, about, results.effect, ranking, sections)
     log.info(f"Tables and figures are in {into}")

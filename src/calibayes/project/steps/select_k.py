@@ -1,11 +1,11 @@
 from pathlib import Path
 
-from calibayes._progress import log
-from calibayes.calibrators import load
-from calibayes.project.compute import runner_and_shelf
-from calibayes.project.score_files import read_splits
+from calibayes.calibrators.methods import load
+from calibayes.execution.progress import log
+from calibayes.execution.runner import Compute
+from calibayes.project.compute import runner_and_cache
+from calibayes.study.procedures import read_splits
 from calibayes.study.records import Results
-from calibayes.study.runner import Compute
 from calibayes.study.scoring import Selection, validate_records
 
 
@@ -23,7 +23,7 @@ def select_k(
     splits = read_splits(logits, seed)
     results = Results.load(fitted)
     results.holdout_rows = len(splits.holdout)
-    where = runner_and_shelf("select_k", compute, device)
+    where = runner_and_cache("select_k", compute, device)
     validate_records(results.succeeded, fitted, splits, settings, *where)
     for record in results.succeeded:
         if record.candidate:

@@ -2,12 +2,12 @@ import os
 from pathlib import Path
 
 from calibayes.project.params import Params
-from calibayes.project.shift_report import print_shift, write_comparison
-from calibayes.project.table import print_table
 from calibayes.project.tracking.publish import Outputs, publish
 from calibayes.project.tracking.registry import register
 from calibayes.project.tracking.store import where_to_look
 from calibayes.project.workspace import home
+from calibayes.report.results_table import print_table
+from calibayes.report.robustness import print_robustness, write_comparison
 
 
 def track(params: Params, *, outputs: Path) -> None:
@@ -15,10 +15,9 @@ def track(params: Params, *, outputs: Path) -> None:
     datasets = [Outputs.load(name, outputs / name) for name in params.datasets]
     for each in datasets:
         print_table(each.name, each.results, each.folder / "calibrators")
-        print_shift(each.results, each.shift)
-    comparison = write_comparison(
-        {each.name: (each.results, each.shift) for each in datasets}, outputs
-    )
+        print_robustness(each.results, each.shift)
+    results = {each.name: (each.results, each.shift) for each in datasets}
+    comparison = write_comparison(results, outputs)
     if Path.cwd().resolve() != home():
         name = os.environ.get("DVC_EXP_NAME", "NAME")
         print(f"This ran in a temporary folder. The paths hold after `dvc exp apply {name}`.")

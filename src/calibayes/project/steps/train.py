@@ -1,30 +1,22 @@
-import shutil
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from filelock import FileLock
 
-from calibayes._devices import resolve
-from calibayes._progress import log
-from calibayes.files.atomic import write_bytes
-from calibayes.project.fingerprints import hash_code, hash_files, hash_values
-from calibayes.project.params import Source
-from calibayes.project.summaries import Member, NetworkSummary
-from calibayes.project.tracking.network import live_curves
-from calibayes.project.workspace import STATE, home
+from calibayes.execution.devices import resolve_device
+from calibayes.execution.progress import log
+from calibayes.project.launcher import stage_cache
+from calibayes.project.workspace import home
+from calibayes.storage.atomic import write_bytes
+from calibayes.storage.hashing import content_hash
 from calibayes.vision.data.source import ImageSource
 from calibayes.vision.images import Images
 from calibayes.vision.recipe import IMAGENET, Recipe
-
-if TYPE_CHECKING:
-    from calibayes.project.torchrun import Job
-
-_WEIGHTS = "network.safetensors"
+from calibayes.vision.summaries import Member, NetworkSummary
 
 
 def train(
     dataset: str,
-    source: Source,
+    source: object,
     recipe: Recipe,
     *,
     seed: int,
@@ -32,69 +24,45 @@ def train(
     into: Path,
     device: str = "auto",
 ) -> None:
-    """Train each network that was not trained before, from its last finished epoch."""
+    """Train each network that is not in the cache, from its last finished epoch."""
     if not isinstance(source, ImageSource):
         log.info("Score files need no network")
         NetworkSummary().save(into)
         return
 
-    from calibayes.project.torchrun import Job  # torch takes seconds
+    # torch and MLflow take seconds to import.
+    from calibayes.project.tracking.network import live_curves
+    from calibayes.vision.job import TrainingJob
     from calibayes.vision.weights import imagenet_file
 
     files = {split: data / f"{split}.npz" for split in ("train", "validation")}
-    images = Images(files["train"])
+    images, cache = Images(files["train"]), stage_cache("train")
     recipe = source.recipe(recipe).for_images(len(images), *images.shape[:2])
     weights = imagenet_file() if recipe.weights == IMAGENET else recipe.weights_file(home())
-    inputs = [hash_files(filter(None, [*files.values(), weights])), hash_code("train")]
+    inputs, models = content_hash([files, weights]), []
     summary = NetworkSummary(draws=recipe.members if recipe.mc_dropout else 0)
-    for number, own_seed in enumerate(seeds := recipe.seeds(seed), start=1):
-        settings = {**recipe.model_dump(exclude={"members"}), "seed": own_seed}
-        member = Member(key=hash_values([settings, inputs]), settings=settings)
-        checkpoint, kept = member.checkpoints / "last.safetensors", _kept(member)
-        job = Job(**files, recipe=recipe, seed=own_seed, checkpoint=checkpoint, weights=weights)
-        kept.mkdir(parents=True, exist_ok=True)
-        # Parallel experiments share this folder. The second waits, and finds the work done.
-        with FileLock(kept / "lock"):
-            is_done = (kept / "summary.json").exists() and (kept / _WEIGHTS).exists()
-            log.info(f"Network {number} of {len(seeds)}{' was trained before' * is_done}")
-            if not is_done:
-                _train(dataset, job, member, device)
-        summary.members.append(Member.load(kept))
-    for member, file in zip(summary.members, summary.files(into), strict=True):
-        write_bytes(file, (_kept(member) / _WEIGHTS).read_bytes())
+    for number, each in enumerate(seeds := recipe.seeds(seed), start=1):
+        settings = {**recipe.model_dump(exclude={"members"}), "seed": each}
+        entry = cache.entry(settings, inputs)
+        member = Member(key=entry.folder.name, settings=settings)
+        checkpoint = entry.folder / "checkpoint.safetensors"
+        job = TrainingJob(**files, recipe=recipe, seed=each, checkpoint=checkpoint, weights=weights)
+        # Parallel experiments share the cache. The second waits, and finds the work done.
+        with FileLock(entry.folder / "lock"):
+            is_needed = cache.needs_work(entry)
+            state = "" if is_needed else " was trained before"
+            log.info(f"Network {number} of {len(seeds)}{state}")
+            if cache.is_forced:
+                checkpoint.unlink(missing_ok=True)
+            if is_needed:
+                with live_curves(dataset, member) as publish:
+                    for history in job.run(resolve_device(device), entry.model):
+                        member.history = history
+                        publish()
+                entry.write(member.model_dump())
+                checkpoint.unlink()
+        summary.members.append(Member(**entry.read()))
+        models.append(entry.model)
+    for model, file in zip(models, summary.files(into), strict=True):
+        write_bytes(file, model.read_bytes())
     summary.save(into)
-
-
-def _kept(member: Member) -> Path:
-    return home() / STATE / "networks" / member.key
-
-
-def _train(dataset: str, job: "Job", member: Member, device: str) -> None:
-    from calibayes.project.torchrun import epochs_in_parallel
-
-    recipe, where = job.recipe, resolve(device)
-    with live_curves(dataset, member) as publish:
-        is_alone = recipe.processes == 1
-        trainer = job.trainer(where if is_alone else resolve("cpu"))
-        stem = f" with the {recipe.stem} stem" * (recipe.architecture == "densenet121")
-        log.info(f"Training {recipe.architecture}{stem} on {recipe.processes} x {where}")
-        if history := list(trainer.history):
-            log.info(f"Resuming after epoch {len(history)}")
-        for measures in trainer.epochs() if is_alone else epochs_in_parallel(job, where):
-            history.append(measures)
-            log.info(
-                f"Epoch {len(history)}/{recipe.epochs}: train NLL {measures['train_nll']:.3f}, "
-                f"validation accuracy {measures['validation_accuracy']:.1%}"
-            )
-            member.history = _columns(history)
-            publish()
-        trainer.restore()  # other processes may have done the work
-        trainer.network.save(_kept(member) / _WEIGHTS, Images(job.train).classes)
-        member.history = _columns(history)
-        member.save(_kept(member))
-    shutil.rmtree(member.checkpoints)
-
-
-def _columns(epochs: list[dict[str, float]]) -> dict[str, list[float]]:
-    rows = [{"epoch": number, **measures} for number, measures in enumerate(epochs, start=1)]
-    return {name: [row[name] for row in rows] for name in (rows[0] if rows else ())}

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from calibayes.project.summaries import Member
 from calibayes.project.tracking import runs
 from calibayes.project.tracking.store import mlflow_errors
+from calibayes.vision.summaries import Member
 
 
 def network_run(parent: str, dataset: str, network: Member) -> str:
@@ -21,12 +21,13 @@ def network_run(parent: str, dataset: str, network: Member) -> str:
 @contextmanager
 def live_curves(dataset: str, network: Member) -> Iterator[Callable[[], None]]:
     """Yield a function that logs the new epochs of `network.history`."""
-    with mlflow_errors():
-        run = network_run(runs.open_parents("RUNNING")[0], dataset, network)
 
     def publish() -> None:
         with runs.optional():
             runs.write_curves(run, network.history, x="epoch")
 
-    with runs.ending(run):
-        yield publish
+    with runs.working_on(f"train@{dataset}") as parent:
+        with mlflow_errors():
+            run = network_run(parent, dataset, network)
+        with runs.ending(run):
+            yield publish

@@ -13,15 +13,16 @@ from typing import Any, NamedTuple, Self
 
 import pandas as pd
 
-from calibayes.project.fingerprints import hash_values
 from calibayes.project.params import Params
-from calibayes.project.summaries import DataSummary, NetworkSummary
-from calibayes.project.table import measures_of, reliability_csv, settings_of
 from calibayes.project.tracking import runs
 from calibayes.project.tracking.network import network_run
 from calibayes.project.tracking.store import connect, mlflow_errors
+from calibayes.report.results_table import measures_of, reliability_csv, settings_of
+from calibayes.storage.hashing import content_hash
+from calibayes.storage.splits import DataSummary
 from calibayes.study.records import Record, Results
-from calibayes.study.shifted import SINGLE, ShiftResults, Subject
+from calibayes.study.robustness import SINGLE, Robustness, RobustnessResults
+from calibayes.vision.summaries import NetworkSummary
 
 _CONTENT = "calibayes.content"
 
@@ -35,7 +36,7 @@ class Outputs:
     data: DataSummary
     network: NetworkSummary
     results: Results
-    shift: ShiftResults
+    shift: RobustnessResults
 
     @classmethod
     def load(cls, name: str, folder: Path) -> Self:
@@ -45,7 +46,7 @@ class Outputs:
             DataSummary.load(folder / "data"),
             NetworkSummary.load(folder / "network"),
             Results.load(folder / "evaluation"),
-            ShiftResults.load(folder / "shift"),
+            RobustnessResults.load(folder / "shift"),
         )
 
 
@@ -57,7 +58,7 @@ class Published(NamedTuple):
 
 def publish(params: Params, datasets: Sequence[Outputs], files: Sequence[Path] = ()) -> Published:
     """Log the run, with any `files` that are about all data sets, unless the same one is there."""
-    content = _content_hash(params, datasets)
+    content = _run_hash(params, datasets)
     with mlflow_errors():
         runs.mark_dead_runs()
         if logged := runs.find("FINISHED", {_CONTENT: content}):
@@ -75,7 +76,7 @@ def publish(params: Params, datasets: Sequence[Outputs], files: Sequence[Path] =
     return Published(parent, name, is_new=True)
 
 
-def _content_hash(params: Params, datasets: Sequence[Outputs]) -> str:
+def _run_hash(params: Params, datasets: Sequence[Outputs]) -> str:
     """The same for the same settings, data and results, wherever and whenever they were made."""
     made = {
         each.name: [
@@ -86,7 +87,7 @@ def _content_hash(params: Params, datasets: Sequence[Outputs]) -> str:
         ]
         for each in datasets
     }
-    return hash_values([params.seed, params.select_k.model_dump(), made])
+    return content_hash([params.seed, params.select_k.model_dump(), made])
 
 
 def _discard_waiting_runs() -> None:
@@ -108,7 +109,7 @@ def _log_parent(
         "data_hash": ", ".join(each.data.hash for each in datasets),
         "selected": ", ".join(each.results.selected.name for each in datasets),
     }
-    runs.write(parent, dict(_flattened(params.given)), metrics, tags)
+    runs.write(parent, dict(_flatten(params.given)), metrics, tags)
 
     client = connect().client
     for file in (Path("params.yaml"), *files):
@@ -136,9 +137,8 @@ def _log_children(parent: str, outputs: Outputs, seed: int) -> Iterator[str]:
             _log_shift(run, outputs.shift.subjects.get(SINGLE))
     sizes = outputs.shift.by_members
     if (size := outputs.network.size or len(sizes.get("members", ()))) > 1:
-        run = runs.start(
-            f"{outputs.name} ensemble", {runs.PARENT: parent, "kind": "ensemble", **shared}
-        )
+        tags = {runs.PARENT: parent, "kind": "ensemble", **shared}
+        run = runs.start(f"{outputs.name} ensemble", tags)
         yield run
         recipe = outputs.network.members[0].settings if outputs.network.members else {}
         params = {"dataset": outputs.name, "members": size, **recipe}
@@ -165,7 +165,7 @@ def _log_children(parent: str, outputs: Outputs, seed: int) -> Iterator[str]:
             client.log_artifact(run, str(file))
 
 
-def _log_shift(run: str, subject: Subject | None) -> None:
+def _log_shift(run: str, subject: Robustness | None) -> None:
     if subject is None:
         return
     runs.write_curves(run, subject.by_severity(), x="severity", prefix="shift_")
@@ -180,9 +180,9 @@ def _comparable(record: Record) -> dict[str, float]:
     return {name: value for name, value in measures if name.startswith(("test_", "holdout_"))}
 
 
-def _flattened(block: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+def _flatten(block: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for key, value in block.items():
         if isinstance(value, Mapping) and value:
-            yield from _flattened(value, f"{prefix}{key}.")
+            yield from _flatten(value, f"{prefix}{key}.")
         else:
             yield f"{prefix}{key}", value

@@ -13,16 +13,16 @@ from mlflow.models import ModelSignature
 from mlflow.types import ColSpec, Schema, TensorSpec
 
 import calibayes
-from calibayes.calibrators.base import Calibrator
+from calibayes.calibrators.base import Calibrator, traits_of
 from calibayes.project.tracking.publish import Outputs
 from calibayes.project.tracking.store import connect, mlflow_errors
-from calibayes.project.winner import selected_calibrator
+from calibayes.study.scoring import selected_calibrator
 from calibayes.vision.images import Shape
 
 ALIAS = "selected"
 
-_NEEDED = ("numpy", "pydantic", "safetensors", "scikit-learn", "scipy")
-_FOR_IMAGES = ("filelock", "pillow", "platformdirs", "torch", "torchvision")
+_NEEDED = ("lazy-loader", "numpy", "pydantic", "safetensors", "scikit-learn", "scipy")
+_FOR_IMAGES = ("filelock", "pillow", "torch", "torchvision")
 
 _Network = tuple[Path, Shape]  # its folder, and the shape of its images
 
@@ -71,14 +71,14 @@ def _save_model(calibrator: Calibrator, network: _Network | None, folder: Path) 
     """The model carries the library's code, so that it needs no package by the name calibayes."""
     calibrator.save(file := folder / "calibrator.safetensors")
     classes, artifacts = calibrator.classes_.tolist(), {"calibrator": str(file)}
-    needed = (*_NEEDED, *["torch"] * (calibrator._method == "decoupled"))
+    needed = [*_NEEDED, "torch"] if traits_of(calibrator).selects_samples else [*_NEEDED]
     # Unnamed columns take lists, frames and any array. A tensor would refuse float32.
     signature: ModelSignature | Literal[False] = ModelSignature(
         Schema([ColSpec("double")] * len(classes)),
         Schema([TensorSpec(np.dtype(np.float64), (-1, len(classes)))]),
     )
     if network:  # it takes images and scores, which no one signature can say
-        artifacts["network"], needed, signature = str(network[0]), _NEEDED + _FOR_IMAGES, False
+        artifacts["network"], needed, signature = str(network[0]), [*_NEEDED, *_FOR_IMAGES], False
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*input example")  # it would publish users' rows
         pyfunc.save_model(

@@ -1,8 +1,8 @@
 """The life of MLflow runs, across the processes of a pipeline run.
 
-The first stage that has work opens the parent run. It is RUNNING while a stage works, SCHEDULED
-between stages, and FINISHED once `track` has filled it. A RUNNING run names its process, so a
-later stage can tell that it died and mark it KILLED.
+The first stage that logs, `train` or `track`, opens the parent run. It is RUNNING while such a
+stage works, SCHEDULED in between, and FINISHED once `track` has filled it. A RUNNING run names its
+process, so a later stage can tell that it died and mark it KILLED.
 """
 
 import os
@@ -16,11 +16,11 @@ from pathlib import Path
 from mlflow.entities import Metric, Param, Run, RunTag
 
 import calibayes
-from calibayes._errors import InputError, PassingError
-from calibayes._progress import log
-from calibayes.project.fingerprints import hash_values
-from calibayes.project.processes import has_ended, identity
+from calibayes.errors import InputError, TransientError
+from calibayes.execution.processes import has_ended, identity
+from calibayes.execution.progress import log
 from calibayes.project.tracking.store import connect, mlflow_errors
+from calibayes.storage.hashing import content_hash
 
 PARENT = "mlflow.parentRunId"
 _PROCESS = "calibayes.process"
@@ -94,7 +94,7 @@ def write_curves(run: str, curves: Mapping[str, list[float]], x: str, prefix: st
 
 def open_parents(status: str, folder: Path | None = None) -> list[str]:
     """The parent runs of a working directory, by default this one, that have that status."""
-    return [run.info.run_id for run in find(status, _this_folder(folder))]
+    return [run.info.run_id for run in find(status, _folder_tag(folder))]
 
 
 def mark_dead_runs() -> None:
@@ -108,12 +108,27 @@ def working_on(stage: str, then: str = "SCHEDULED") -> Iterator[str]:
     """Keep the parent run RUNNING during a stage, and yield its id."""
     with mlflow_errors():
         mark_dead_runs()
-        waiting = open_parents("SCHEDULED")
-        run = waiting[0] if waiting else start("pipeline", {"kind": "pipeline", **_this_folder()})
-        write(run, tags={_PROCESS: identity(), "stage": stage, "mlflow.runName": f"at {stage}"})
+        run = _claim_parent(stage, identity(), Path.cwd())
         connect().client.update_run(run, status="RUNNING")
     with ending(run, then):
         yield run
+
+
+def log_stop(stage: str, process: str, folder: str, error: BaseException | None) -> None:
+    """End the parent run at a stage that raised `error`, or whose process was killed."""
+    with optional():
+        mark_dead_runs()
+        own = find(tags={_PROCESS: process, "stage": stage})  # `working_on` may have ended it
+        if all(run.info.status == "SCHEDULED" for run in own):
+            _end(_claim_parent(stage, process, Path(folder)), "KILLED", error)
+
+
+def _claim_parent(stage: str, process: str, folder: Path) -> str:
+    """The folder's waiting parent run, or a new one."""
+    waiting = open_parents("SCHEDULED", folder)
+    run = waiting[0] if waiting else start("pipeline", {"kind": "pipeline", **_folder_tag(folder)})
+    write(run, tags={_PROCESS: process, "stage": stage, "mlflow.runName": f"at {stage}"})
+    return run
 
 
 @contextmanager
@@ -122,16 +137,20 @@ def ending(run: str, status: str = "FINISHED") -> Iterator[None]:
     try:
         yield
     except BaseException as error:
-        status = "KILLED" if isinstance(error, KeyboardInterrupt) else "FAILED"
-        with optional():
-            write(run, tags={"error": (str(error) or type(error).__name__)[:1000]})
+        _end(run, status, error)
         raise
-    finally:
-        with optional():
-            if status == "SCHEDULED":
-                connect().client.update_run(run, status=status)
-            else:
-                connect().client.set_terminated(run, status)
+    _end(run, status, None)
+
+
+def _end(run: str, status: str, error: BaseException | None) -> None:
+    with optional():
+        if error:
+            status = "KILLED" if isinstance(error, KeyboardInterrupt) else "FAILED"
+            write(run, tags={"error": (str(error) or type(error).__name__)[:1000]})
+        if status == "SCHEDULED":
+            connect().client.update_run(run, status=status)
+        else:
+            connect().client.set_terminated(run, status)
 
 
 @contextmanager
@@ -140,9 +159,9 @@ def optional() -> Iterator[None]:
     try:
         with mlflow_errors():
             yield
-    except (InputError, PassingError) as error:
+    except (InputError, TransientError) as error:
         log.warning(f"Warning: {error}")
 
 
-def _this_folder(folder: Path | None = None) -> dict[str, str]:
-    return {_FOLDER: hash_values([socket.gethostname(), str(folder or Path.cwd())])}
+def _folder_tag(folder: Path | None = None) -> dict[str, str]:
+    return {_FOLDER: content_hash([socket.gethostname(), str(folder or Path.cwd())])}

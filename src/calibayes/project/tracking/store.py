@@ -16,9 +16,9 @@ from filelock import FileLock
 from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
 
-from calibayes._errors import InputError, PassingError
-from calibayes.files.atomic import replacing
+from calibayes.errors import InputError, TransientError
 from calibayes.project.workspace import STATE, home
+from calibayes.storage.atomic import replacing
 
 _DATABASE = "mlflow.db"
 
@@ -60,7 +60,7 @@ def mlflow_errors() -> Iterator[None]:
         unusable_uri = "unsupported URI" in message
         if error.get_http_status_code() < 500 or unusable_uri:  # type: ignore[no-untyped-call]
             raise InputError(message) from None
-        raise PassingError(message) from None
+        raise TransientError(message) from None
 
 
 def _given_uri() -> str | None:

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from calibayes._errors import InputError
-from calibayes._progress import log
-from calibayes.vision.data.collection import Collection, Found
+from calibayes.errors import InputError
+from calibayes.execution.progress import log
+from calibayes.vision.data.collection import Collection, ImageSplits
 from calibayes.vision.data.official import read_mat
 
 #: Each split's folder, and the files that may hold its labels. The devkit's test file has none.
@@ -25,7 +25,7 @@ def devkit_classes(files: Sequence[Path]) -> list[str]:
     return []
 
 
-def read_cars(files: Sequence[Path]) -> Found:
+def read_cars(files: Sequence[Path]) -> ImageSplits:
     """Images are found by their folder's name, however deep it lies."""
     by_name, classes = {path.name: path for path in files}, devkit_classes(files)
     images = {f"{path.parent.name}/{path.name}": path for path in files}

@@ -5,9 +5,9 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from calibayes.files.download import Remote
+from calibayes.storage.downloads import Remote
 from calibayes.vision.data.cars import read_cars
-from calibayes.vision.data.collection import Found
+from calibayes.vision.data.collection import ImageSplits
 from calibayes.vision.data.official import NUMERALS, read_cifar, read_idx, read_svhn
 
 DIGITS = "digits"  # ships with scikit-learn
@@ -32,20 +32,20 @@ CLOTHES = (
 )
 
 
-class Known(NamedTuple):
-    read: Callable[[Sequence[Path]], Found]  # the official layout
+class KnownDataset(NamedTuple):
+    read: Callable[[Sequence[Path]], ImageSplits]  # the official layout
     remotes: Sequence[Remote] = ()
 
 
-def _cifar(archive: str, checksum: str, members: Mapping[str, str]) -> Known:
+def _cifar(archive: str, checksum: str, members: Mapping[str, str]) -> KnownDataset:
     remote = Remote(f"https://www.cs.toronto.edu/~kriz/{archive}", checksum)
-    return Known(partial(read_cifar, archive=archive, members=members), [remote])
+    return KnownDataset(partial(read_cifar, archive=archive, members=members), [remote])
 
 
-def _idx(host: str, classes: Sequence[str], *checksums: str) -> Known:
+def _idx(host: str, classes: Sequence[str], *checksums: str) -> KnownDataset:
     kinds = "images-idx3", "labels-idx1"
     urls = [f"{host}/{split}-{kind}-ubyte.gz" for split in ("train", "t10k") for kind in kinds]
-    return Known(partial(read_idx, classes=classes), list(map(Remote, urls, checksums)))
+    return KnownDataset(partial(read_idx, classes=classes), list(map(Remote, urls, checksums)))
 
 
 _SVHN = "http://ufldl.stanford.edu/housenumbers"
@@ -57,7 +57,7 @@ CATALOG = {
     "cifar100": _cifar(
         "cifar-100-python.tar.gz", "eb9058c3a382ffc7106e4002c42a8d85", CIFAR100_PICKLES
     ),
-    "cars": Known(read_cars),  # its host is gone
+    "cars": KnownDataset(read_cars),  # its host is gone
     "mnist": _idx(
         "https://ossci-datasets.s3.amazonaws.com/mnist",
         NUMERALS,
@@ -74,7 +74,7 @@ CATALOG = {
         "bef4ecab320f06d8554ea6380940ec79",
         "bb300cfdad3c16e7a12a480ee83cd310",
     ),
-    "svhn": Known(
+    "svhn": KnownDataset(
         read_svhn,
         [
             Remote(f"{_SVHN}/train_32x32.mat", "e26dedcc434d2e4c54c9b2d4a06d8373"),

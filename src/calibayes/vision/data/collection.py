@@ -9,7 +9,7 @@ from typing import Self, TypeAlias
 
 import numpy as np
 
-from calibayes._errors import InputError
+from calibayes.errors import InputError
 from calibayes.predictions import Indices
 from calibayes.vision.data.decoding import Item
 
@@ -46,7 +46,7 @@ class Collection:
 
 
 #: By "train", "validation" and "test". It is empty if a folder does not have a reader's layout.
-Found: TypeAlias = dict[str, Collection]
+ImageSplits: TypeAlias = dict[str, Collection]
 
 
 def split_named(name: str) -> str | None:

@@ -9,22 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-SUFFIXES = frozenset(
-    [
-        ".avif",
-        ".bmp",
-        ".gif",
-        ".jfif",
-        ".jpeg",
-        ".jpg",
-        ".pgm",
-        ".png",
-        ".ppm",
-        ".tif",
-        ".tiff",
-        ".webp",
-    ]
-)
+_FORMATS = "avif bmp gif jfif jpeg jpg pgm png ppm tif tiff webp"
+SUFFIXES = frozenset(f".{each}" for each in _FORMATS.split())
 USUAL_SIZE = 224
 
 _FAULTS = (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError)
@@ -68,7 +54,7 @@ def decode(
             pixels[row] = item
             continue
         try:
-            pixels[row] = _resized(item, shape)
+            pixels[row] = _resize(item, shape)
         except _FAULTS as error:
             cause = "no image" if isinstance(error, UnidentifiedImageError) else error
             faults.append(f"{item.place if isinstance(item, Encoded) else item} ({cause})")
@@ -81,15 +67,16 @@ def _open(item: Item) -> Image.Image:
     return Image.open(io.BytesIO(item.content) if isinstance(item, Encoded) else item)
 
 
-def _resized(item: Item, shape: tuple[int, int, int]) -> NDArray[np.uint8]:
+def _resize(item: Item, shape: tuple[int, int, int]) -> NDArray[np.uint8]:
     height, width, channels = shape
     with _open(item) as file:
         file.draft(None, (2 * max(height, width),) * 2)  # a JPEG decodes far faster when smaller
-        image = _opaque(ImageOps.exif_transpose(file)).convert("RGB" if channels == 3 else "L")
+        upright = _flatten_to_8_bits(ImageOps.exif_transpose(file))
+        image = upright.convert("RGB" if channels == 3 else "L")
     return np.asarray(image.resize((width, height), Image.Resampling.BICUBIC)).reshape(shape)
 
 
-def _opaque(image: Image.Image) -> Image.Image:
+def _flatten_to_8_bits(image: Image.Image) -> Image.Image:
     """With 8 bits, and white behind what is transparent. `convert` would clip, and show neither."""
     if image.mode.startswith("I"):
         return Image.fromarray((np.asarray(image) / 257).round().clip(0, 255).astype(np.uint8))

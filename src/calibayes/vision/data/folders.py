@@ -5,13 +5,13 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
-from calibayes._errors import InputError
-from calibayes._progress import log
-from calibayes.vision.data.collection import Collection, Found, split_named
+from calibayes.errors import InputError
+from calibayes.execution.progress import log
+from calibayes.vision.data.collection import Collection, ImageSplits, split_named
 from calibayes.vision.data.decoding import SUFFIXES
 
 
-def read_folders(files: Sequence[Path]) -> Found:
+def read_folders(files: Sequence[Path]) -> ImageSplits:
     images = [path for path in files if path.suffix.lower() in SUFFIXES]
     if not images:
         return {}
@@ -26,7 +26,7 @@ def read_folders(files: Sequence[Path]) -> Found:
         if len(splits) == 1 and all(len(_parents(groups[name])) == 1 for name in groups):
             return {"train": _classes(groups)}
         log.warning(f"Warning: left out the folder(s) {', '.join(unknown)}, which name no split.")
-    found: Found = {}
+    found: ImageSplits = {}
     for name, split in sorted(splits.items(), key=lambda pair: pair[1] != "train"):
         if split in found:
             raise InputError(f"Two folders could be the {split} split. One is {name}.")

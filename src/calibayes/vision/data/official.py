@@ -12,27 +12,23 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from calibayes._errors import InputError
-from calibayes.vision.data.collection import Collection, Found
+from calibayes.errors import InputError, explaining
+from calibayes.vision.data.collection import Collection, ImageSplits
 
 NUMERALS = tuple("0123456789")
 
 
-def read_cifar(files: Sequence[Path], archive: str, members: Mapping[str, str]) -> Found:
+def read_cifar(files: Sequence[Path], archive: str, members: Mapping[str, str]) -> ImageSplits:
     """The Python version, packed or not. `members` has each pickle's MD5: the names' comes last."""
     by_name, content = {path.name: path for path in files}, {}
     if members.keys() <= by_name.keys():
         content = {name: by_name[name].read_bytes() for name in members}
-    elif archive in by_name:
-        try:
-            with tarfile.open(by_name[archive]) as tar:
-                for member in tar:
-                    if (name := Path(member.name).name) in members and (
-                        f := tar.extractfile(member)
-                    ):
-                        content[name] = f.read()
-        except (tarfile.TarError, OSError, EOFError, zlib.error) as error:
-            raise InputError(f"{by_name[archive]} is damaged ({error}).") from None
+    elif packed := by_name.get(archive):
+        errors = tarfile.TarError, OSError, EOFError, zlib.error
+        with explaining(f"{packed} is damaged", *errors), tarfile.open(packed) as tar:
+            for member in tar:
+                if (name := Path(member.name).name) in members and (f := tar.extractfile(member)):
+                    content[name] = f.read()
     else:
         return {}
 
@@ -53,7 +49,7 @@ def read_cifar(files: Sequence[Path], archive: str, members: Mapping[str, str]) 
     return {"train": joined(train), "test": joined([test])}
 
 
-def read_idx(files: Sequence[Path], classes: Sequence[str]) -> Found:
+def read_idx(files: Sequence[Path], classes: Sequence[str]) -> ImageSplits:
     """MNIST's four files, gzipped or not."""
     by_name = {path.name.removesuffix(".gz").replace(".", "-"): path for path in files}
     found = {}
@@ -65,7 +61,7 @@ def read_idx(files: Sequence[Path], classes: Sequence[str]) -> Found:
     return _both(found, "train-*-ubyte.gz and t10k-*-ubyte.gz, for images and labels")
 
 
-def read_svhn(files: Sequence[Path]) -> Found:
+def read_svhn(files: Sequence[Path]) -> ImageSplits:
     found = {}
     for path in files:
         if path.name in ("train_32x32.mat", "test_32x32.mat"):
@@ -79,11 +75,10 @@ def read_mat(path: Path, *names: str) -> list[NDArray[Any]]:
     from scipy.io import loadmat
     from scipy.io.matlab import MatReadError
 
-    try:
+    cause = f"{path} is damaged, or lacks {' or '.join(names)}"
+    with explaining(cause, MatReadError, OSError, ValueError, KeyError, IndexError, zlib.error):
         content = loadmat(path, squeeze_me=True)
         return [np.atleast_1d(content[name]) for name in names]
-    except (MatReadError, OSError, ValueError, KeyError, IndexError, zlib.error) as error:
-        raise InputError(f"{path} is damaged, or lacks {' or '.join(names)} ({error}).") from None
 
 
 def of_arrays(
@@ -95,16 +90,14 @@ def of_arrays(
 
 
 def _idx_array(path: Path) -> NDArray[np.uint8]:
-    try:
+    with explaining(f"{path} is damaged", OSError, EOFError, ValueError, IndexError, zlib.error):
         content = path.read_bytes()
         content = gzip.decompress(content) if content.startswith(b"\x1f\x8b") else content
         shape = np.frombuffer(content, ">u4", count=content[3], offset=4)
         return np.frombuffer(content, np.uint8, offset=4 + shape.nbytes).reshape(shape)
-    except (OSError, EOFError, ValueError, IndexError, zlib.error) as error:
-        raise InputError(f"{path} is damaged ({error}).") from None
 
 
-def _both(found: Found, needed: str) -> Found:
+def _both(found: ImageSplits, needed: str) -> ImageSplits:
     if len(found) == 1:
         raise InputError(f"Some of the official files are missing. They are {needed}.")
     return found

@@ -11,15 +11,15 @@ from pathlib import Path
 import pyarrow as pa
 from pyarrow.parquet import ParquetFile
 
-from calibayes._errors import InputError, suggest
-from calibayes._progress import log
-from calibayes.vision.data.collection import Collection, Found, split_named
+from calibayes.errors import InputError, explaining, suggest
+from calibayes.execution.progress import log
+from calibayes.vision.data.collection import Collection, ImageSplits, split_named
 from calibayes.vision.data.decoding import Encoded, Item
 
 _LABELS = ("label", "fine_label", "labels", "class", "target", "category")
 
 
-def read_parquet(files: Sequence[Path], label_column: str | None) -> Found:
+def read_parquet(files: Sequence[Path], label_column: str | None) -> ImageSplits:
     shards = defaultdict(list)
     for path in filter(_has_images, files):
         shards[split_named(path.stem) or split_named(path.parent.name)].append(path)
@@ -54,7 +54,7 @@ def _collection(paths: Sequence[Path], label_column: str | None) -> Collection |
 
 def _labels(path: Path, given: str | None) -> tuple[list[str], list[str | None]]:
     """The classes that the file lists, if any, and each row's."""
-    with _opened(path) as file:
+    with _open_parquet(path) as file:
         schema = file.schema_arrow
         about = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
         features = about.get("info", {}).get("features", {})
@@ -77,7 +77,7 @@ def _labels(path: Path, given: str | None) -> tuple[list[str], list[str | None]]
 
 def _images(paths: Sequence[Path]) -> Iterator[Item]:
     for path in paths:
-        with _opened(path) as file:
+        with _open_parquet(path) as file:
             if len(columns := _image_columns(file.schema_arrow)) > 1:
                 raise InputError(f"{path} has several columns of images. Call one of them 'image'.")
             batches = file.iter_batches(64, columns=columns)
@@ -92,7 +92,7 @@ def _images(paths: Sequence[Path]) -> Iterator[Item]:
 def _has_images(path: Path) -> bool:
     if path.suffix.lower() != ".parquet":
         return False
-    with _opened(path) as file:
+    with _open_parquet(path) as file:
         return bool(_image_columns(file.schema_arrow))
 
 
@@ -107,9 +107,7 @@ def _image_columns(schema: pa.Schema) -> list[str]:
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[ParquetFile]:
-    try:
-        with ParquetFile(path, buffer_size=2**20, pre_buffer=False) as file:
-            yield file
-    except (pa.ArrowException, OSError) as error:
-        raise InputError(f"{path} is not a whole Parquet file ({error}).") from None
+def _open_parquet(path: Path) -> Iterator[ParquetFile]:
+    damage = explaining(f"{path} is not a whole Parquet file", pa.ArrowException, OSError)
+    with damage, ParquetFile(path, buffer_size=2**20, pre_buffer=False) as file:
+        yield file

@@ -9,13 +9,15 @@ from itertools import chain, islice
 from pathlib import Path
 
 import numpy as np
+from joblib import cpu_count
 
-from calibayes._errors import InputError
-from calibayes._progress import Progress, log
-from calibayes._workers import cores, processes
-from calibayes.predictions import brief, checked_classes
+from calibayes.errors import InputError
+from calibayes.execution.progress import Progress, log
+from calibayes.execution.workers import worker_pool
+from calibayes.predictions import checked_classes, short_list
 from calibayes.vision.data.collection import Collection
 from calibayes.vision.data.decoding import common_shape, decode
+from calibayes.vision.data.finding import find_images
 from calibayes.vision.data.source import ImageSource
 from calibayes.vision.data.splitting import plan_splits
 from calibayes.vision.images import Images, Pixels, writing_images
@@ -26,7 +28,7 @@ _BYTES_AT_ONCE = 2**21
 
 def prepare(source: ImageSource, project: Path, seed: int, into: Path) -> dict[str, Images]:
     """Write {train,validation,test}.npz. If any image is corrupt, none of them is written."""
-    found = source.find(project)
+    found = find_images(source, project)
     plan, classes = plan_splits(found, source, seed), checked_classes(found["train"].classes)
     if len(classes) < 2:
         raise InputError("The images have one class, and a classifier needs two.")
@@ -34,7 +36,7 @@ def prepare(source: ImageSource, project: Path, seed: int, into: Path) -> dict[s
     count = sum(len(each.labels) for each in found.values())
     size = f"{count * math.prod(shape) / 1e6:,.1f} MB"
     log.info(f"Storing {count:,} images at {shape[1]}x{shape[0]} pixels ({size})")
-    log.info(f"The classes are {brief(classes.tolist())}")
+    log.info(f"The classes are {short_list(classes.tolist())}")
 
     faults: list[str] = []
     seen: dict[str, list[int]] = {split: [] for split in plan}
@@ -48,7 +50,7 @@ def prepare(source: ImageSource, project: Path, seed: int, into: Path) -> dict[s
         for name, collection in found.items():
             own = {split: rows for split, (origin, rows) in plan.items() if origin == name}
             start, progress = 0, Progress(f"Decoding {name} image", len(collection.labels))
-            for pixels, bad in _decoded(collection, shape):
+            for pixels, bad in _decode_in_order(collection, shape):
                 for split, rows in own.items():
                     first, last = np.searchsorted(rows, [start, start + len(pixels)])
                     writers[split](part := pixels[rows[first:last] - start])
@@ -56,13 +58,14 @@ def prepare(source: ImageSource, project: Path, seed: int, into: Path) -> dict[s
                 faults += bad
                 progress.update(start := start + len(pixels))
         if faults:
+            shown = faults if len(faults) <= 20 else [*faults[:20], "..."]
             heading = f"{len(faults):,} image(s) cannot be read. Mend or remove them:"
-            raise InputError("\n  ".join([heading, *faults[:20], *["..."] * (len(faults) > 20)]))
+            raise InputError("\n  ".join([heading, *shown]))
         _check_apart(seen)
     return {split: Images(into / f"{split}.npz") for split in plan}
 
 
-def _decoded(
+def _decode_in_order(
     collection: Collection, shape: tuple[int, int, int]
 ) -> Iterator[tuple[Pixels, list[str]]]:
     """Runs of images, in order. Files are decoded in worker processes, a few runs ahead."""
@@ -72,11 +75,11 @@ def _decoded(
     if isinstance(first[0], np.ndarray):
         yield from (decode(run, shape) for run in chain([first], runs))
         return
-    with processes(cores()) as pool:
+    with worker_pool(cores := cpu_count()) as pool:
         ahead = deque[Future[tuple[Pixels, list[str]]]]()
         for run in chain([first], runs):
             ahead.append(pool.submit(decode, run, shape))
-            if len(ahead) > 2 * cores():
+            if len(ahead) > 2 * cores:
                 yield ahead.popleft().result()
         yield from (each.result() for each in ahead)
 

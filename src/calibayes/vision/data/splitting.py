@@ -6,16 +6,19 @@ from contextlib import suppress
 import numpy as np
 from sklearn.model_selection import train_test_split
 
-from calibayes._errors import InputError
-from calibayes._progress import log
+from calibayes.errors import InputError
+from calibayes.execution.progress import log
 from calibayes.predictions import Indices
-from calibayes.vision.data.collection import Found
+from calibayes.storage.splits import SPLITS
+from calibayes.vision.data.collection import ImageSplits
 from calibayes.vision.data.source import ImageSource
 
 _FEWEST = 5  # a fifth of the validation rows is held out
 
 
-def plan_splits(found: Found, source: ImageSource, seed: int) -> dict[str, tuple[str, Indices]]:
+def plan_splits(
+    found: ImageSplits, source: ImageSource, seed: int
+) -> dict[str, tuple[str, Indices]]:
     """Each split's collection and its rows there. The seed moves the validation split alone."""
     plan = {name: (name, np.arange(len(each.labels))) for name, each in found.items()}
     if "test" not in plan and "validation" in plan:
@@ -24,10 +27,10 @@ def plan_splits(found: Found, source: ImageSource, seed: int) -> dict[str, tuple
     labels, rest = found["train"].labels, plan["train"][1]
     if "test" not in plan:
         log.info(f"There is no test split, so a fixed {source.test_share:.0%} is set aside")
-        rest, test = _stratified(rest, labels[rest], source.test_share, seed=0)
+        rest, test = _stratified_split(rest, labels[rest], source.test_share, seed=0)
         plan["test"] = "train", test
     if "validation" not in plan:
-        rest, validation = _stratified(rest, labels[rest], source.validation_share, seed)
+        rest, validation = _stratified_split(rest, labels[rest], source.validation_share, seed)
         plan["validation"] = "train", validation
     plan["train"] = "train", rest
 
@@ -37,12 +40,12 @@ def plan_splits(found: Found, source: ImageSource, seed: int) -> dict[str, tuple
                 f"The {split} split would have {len(rows)} image(s), and needs {_FEWEST}. Add "
                 "images, or change `validation_share` or `test_share`."
             )
-    return {
-        name: (plan[name][0], np.sort(plan[name][1])) for name in ("train", "validation", "test")
-    }
+    return {name: (plan[name][0], np.sort(plan[name][1])) for name in SPLITS}
 
 
-def _stratified(rows: Indices, labels: Indices, share: float, seed: int) -> tuple[Indices, Indices]:
+def _stratified_split(
+    rows: Indices, labels: Indices, share: float, seed: int
+) -> tuple[Indices, Indices]:
     """The rest, and a `share` of the rows in which the classes keep their proportions."""
     count = max(math.ceil(share * len(rows)), _FEWEST)
     with suppress(ValueError):  # some class has one row, or there are more classes than `count`

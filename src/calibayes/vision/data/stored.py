@@ -5,16 +5,17 @@ from collections.abc import Sequence
 from itertools import chain
 from pathlib import Path
 
-from calibayes._errors import InputError
-from calibayes.vision.data.collection import Collection, Found
+from calibayes.errors import InputError
+from calibayes.storage.splits import SPLITS
+from calibayes.vision.data.collection import Collection, ImageSplits
 from calibayes.vision.images import Images
 
 
-def read_stored(files: Sequence[Path]) -> Found:
-    by_name, splits = {path.name: path for path in files}, ("train", "validation", "test")
-    if not all(f"{split}.npz" in by_name for split in splits):
+def read_stored(files: Sequence[Path]) -> ImageSplits:
+    by_name = {path.name: path for path in files}
+    if not all(f"{split}.npz" in by_name for split in SPLITS):
         return {}
-    return {split: _collection(by_name[f"{split}.npz"]) for split in splits}
+    return {split: _collection(by_name[f"{split}.npz"]) for split in SPLITS}
 
 
 def _collection(path: Path) -> Collection:

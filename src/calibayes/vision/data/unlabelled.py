@@ -7,10 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
-from calibayes._errors import InputError
+from calibayes.errors import InputError
 from calibayes.vision.data.catalog import CATALOG, DIGITS
 from calibayes.vision.data.collection import files_in
 from calibayes.vision.data.decoding import SUFFIXES, Item, decode
+from calibayes.vision.data.finding import find_images, folder_of
 from calibayes.vision.data.source import ImageSource
 from calibayes.vision.images import Pixels, Shape
 
@@ -21,7 +22,7 @@ def files_of(name: str, project: Path) -> list[Path]:
         return [file]
     if file.suffix.lower() in (".npz", ".npy"):
         raise InputError(f"There is no file {file}.")
-    folder = ImageSource(images=name).folder(project)
+    folder = folder_of(ImageSource(images=name), project)
     return files_in(folder) if folder else []
 
 
@@ -37,7 +38,7 @@ def some_images(name: str, project: Path, shape: Shape, most: int) -> Pixels:
     elif name not in (DIGITS, *CATALOG) and not any(path.suffix == ".parquet" for path in files):
         raise InputError(f"The folder {name} holds no images.")
     else:
-        found = ImageSource(images=name).find(project)
+        found = find_images(ImageSource(images=name), project)
         split = found.get("test", found["train"])
         items, count = split.items(), len(split.labels)
     wanted = set(np.linspace(0, count - 1, min(count, most)).astype(int).tolist())

@@ -1,0 +1,55 @@
+"""Fitting calibrators on rows that have been checked."""
+
+from collections.abc import Sequence
+from copy import copy
+from typing import TYPE_CHECKING, TypeVar
+
+import numpy as np
+
+from calibayes.calibrators.inputs import InputLayout
+from calibayes.calibrators.priors import SourceSummary, stratified_sample
+from calibayes.errors import DivergedError, warn
+from calibayes.predictions import PROBABILITY_FLOOR, Predictions
+from calibayes.settings import settings_of
+
+if TYPE_CHECKING:
+    from calibayes.calibrators.base import Calibrator
+
+C = TypeVar("C", bound="Calibrator")
+
+
+def fit_rows(calibrator: C, data: Predictions, layout: InputLayout | None = None) -> C:
+    """Fit in place, or raise DivergedError. By default it will take a column for each class."""
+    layout = layout or InputLayout(data.classes, len(data.classes))
+    if failures := fit_group([calibrator], data, layout):
+        raise failures[0]
+    return calibrator
+
+
+def fit_group(group: Sequence[C], data: Predictions, layout: InputLayout) -> list[DivergedError]:
+    """Fit calibrators that can train in one pass. Returns the errors of those that diverged."""
+    data = data if data.weights.all() else data.take(data.weights > 0)
+    if unseen := np.delete(data.classes, np.unique(data.labels)).tolist():
+        warn(
+            f"{len(unseen)} of {len(data.classes)} classes never appear as a label, such as "
+            f"{unseen[0]!r}. Their probabilities rest on no evidence."
+        )
+    data = data.with_count_weights() if group[0]._traits.counts_weights else data
+    outcomes = group[0]._fit_together([settings_of(member) for member in group], data)
+    for member, outcome in zip(group, outcomes, strict=True):
+        if isinstance(outcome, DivergedError):
+            member.__dict__.pop("_state", None)
+            member.failure_ = str(outcome)
+        else:
+            member._adopt(outcome, layout)
+            if SourceSummary.stored_in(outcome) is None:
+                member._state = with_source(member, data)._state
+    return [outcome for outcome in outcomes if isinstance(outcome, DivergedError)]
+
+
+def with_source(calibrator: C, data: Predictions) -> C:
+    """A copy that holds a summary of these rows, from which `adapt_priors` tells a new mix."""
+    new, rows = copy(calibrator), stratified_sample(data)
+    probs = np.maximum(calibrator._predict_roughly(rows.logits), PROBABILITY_FLOOR)
+    new._state = {**calibrator._state, **SourceSummary.of(rows, probs)._asdict()}
+    return new

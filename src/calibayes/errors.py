@@ -1,0 +1,68 @@
+"""Errors that a user can put right. Commands print these without a traceback."""
+
+import inspect
+import traceback
+import warnings
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from difflib import get_close_matches
+from itertools import takewhile
+
+
+class InputError(ValueError):
+    """Data, a file or a setting cannot be used as given."""
+
+
+class BadRow(InputError):
+    """One row breaks a rule. A reader of files catches this, to name the line instead."""
+
+    def __init__(
+        self, rule: str, row: int, found: object, column: int | None = None, *advice: object
+    ) -> None:
+        super().__init__(rule, row, found, column, *advice)
+        self.rule, self.row, self.found, self.column, self.advice = rule, row, found, column, advice
+
+    def at(self, place: str) -> str:
+        what = "is empty" if self.found in (None, "") else f"has {self.found!r}"
+        return f"{self.rule}, but {place} {what}."
+
+    def __str__(self) -> str:
+        return self.at(f"row {self.row}") + "".join(map(str, self.advice))
+
+
+class DivergedError(RuntimeError):
+    """Training ran into infinities or NaN. The message names the settings."""
+
+
+class TransientError(RuntimeError):
+    """A fault that may be gone on the next attempt, such as a server that does not answer."""
+
+
+@contextmanager
+def explaining(cause: str, *errors: type[Exception]) -> Iterator[None]:
+    """Turn those errors of the block into an InputError that starts with the `cause`."""
+    try:
+        yield
+    except errors as error:
+        raise InputError(f"{cause}: {error}") from None
+
+
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """Give a warning that points at the line which called into this package."""
+    frames = traceback.walk_stack(inspect.currentframe())
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in frames)
+    ours = list(takewhile(lambda name: name.startswith("calibayes."), modules))
+    warnings.warn(message, category, stacklevel=len(ours) + 1)
+
+
+def suggest(given: object, choices: Iterable[str]) -> str:
+    """A sentence that names the choices, after the nearest to `given` if one is near."""
+    text, choices = str(given).lower(), list(choices)
+    abbreviated = [
+        choice
+        for choice in choices
+        if choice.startswith(text) or text == "".join(word[0] for word in choice.split("_"))
+    ]
+    near = abbreviated or get_close_matches(text, choices, n=1, cutoff=0.55)
+    listed = f"The choices are: {', '.join(choices)}."
+    return f"Did you mean '{near[0]}'? {listed}" if near else listed

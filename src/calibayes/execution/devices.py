@@ -1,0 +1,37 @@
+"""Where torch runs. torch is imported only once a device is needed."""
+
+import re
+from typing import TYPE_CHECKING, Annotated
+
+from pydantic import BeforeValidator
+
+from calibayes.errors import InputError
+
+if TYPE_CHECKING:
+    import torch
+
+
+def _as_name(value: object) -> str:
+    if not re.fullmatch(r"auto|cpu|mps|cuda(:\d+)?", str(value)):
+        raise ValueError("must be auto, cpu, mps, cuda, or one GPU such as cuda:1")
+    return str(value)
+
+
+Device = Annotated[str, BeforeValidator(_as_name)]
+
+
+def resolve_device(name: str) -> "torch.device":
+    """The name auto means CUDA if there is any, else MPS, else the CPU."""
+    import torch
+
+    counts = {"cuda": torch.cuda.device_count(), "mps": int(torch.backends.mps.is_available())}
+    counts["cuda"] *= torch.cuda.is_available()
+    if name == "auto":
+        return torch.device(next((kind for kind in counts if counts[kind]), "cpu"))
+    device = torch.device(name)
+    if (count := counts.get(device.type, 1)) <= (device.index or 0):
+        raise InputError(
+            f"The device {name} is not there: torch {torch.__version__} finds {count} of that "
+            "kind. With `device: auto`, what is there is used."
+        )
+    return device

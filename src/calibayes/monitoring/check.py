@@ -1,0 +1,96 @@
+"""One check: read the inbox, take the pure step, and record both."""
+
+import numpy as np
+
+from calibayes.calibrators.base import traits_of
+from calibayes.calibrators.inputs import reference_of
+from calibayes.ensembles.pooling import pooled
+from calibayes.monitoring.inbox import Inbox
+from calibayes.monitoring.records import Entry, Model, Request
+from calibayes.monitoring.rows import RowStore, StoredRows
+from calibayes.monitoring.session import Session
+from calibayes.predictions import Floats
+from calibayes.shift import Check
+from calibayes.shift.monitor import advance
+from calibayes.shift.state import Memory
+from calibayes.vision.summaries import load_ensemble
+
+FEWEST_IMAGES = 200  # to retrain with
+
+
+def run_check(monitor: Session, inbox: Inbox) -> Entry:
+    entry, memory, ledger = monitor.head.next("check"), monitor.memory(), monitor.ledger
+    champion, classes = ledger.model(entry.champion), len(memory.calibrator.classes_)
+    store = RowStore(ledger.database, memory.checks + 1, champion.network)
+    like = reference_of(memory.calibrator, "the champion")
+    entry.notes = inbox.read(ledger, store, monitor.settings.read, like, champion.shape)
+
+    def score(model: Model, *groups: StoredRows) -> list[Floats]:
+        """Each group's logits. A row that is in several is scored once.
+
+        NaN for score files' rows, if it is not the network that gave them.
+        """
+        rows = StoredRows(*np.concatenate(groups, axis=1))
+        numbers, first = np.unique(rows.numbers, return_index=True)
+        logits, is_image = np.full((len(numbers), classes), np.nan), rows.is_image[first] > 0
+        if len(images := numbers[is_image]):
+            network = load_ensemble(monitor.paths.network(model.network), monitor.device)
+            members = network.logits(store.images(images, model.shape), len(images))
+            logits[is_image] = pooled(members.astype(np.float64), "logits")
+        if model.network == champion.network and not is_image.all():
+            logits[~is_image] = store.logits(numbers[~is_image])
+        return [logits[np.searchsorted(numbers, each.numbers)] for each in groups]
+
+    labelled, rival = store.newly_labelled(), None
+    entry.notes += [f"{count:,} {what}." for what, count in store.oddities.items() if count]
+    if entry.challenger and memory.trial and memory.trial.normal:
+        [rival] = score(ledger.model(entry.challenger), labelled)
+    new, logits = score(champion, store.new(), labelled)
+    memory, entry.check = advance(memory, new, logits, labelled.labels, labelled.arrived, rival)
+    _update_models(monitor, entry, entry.check, memory, champion)
+    if entry.check.action == "retrain":
+        entry.notes.append(_ask_for_a_network(entry, memory, store, champion))
+    elif memory.harmed_at is None:
+        entry.requested_images = 0
+    monitor.record(entry, memory)
+    return entry
+
+
+def _update_models(
+    monitor: Session, entry: Entry, check: Check, memory: Memory, champion: Model
+) -> None:
+    """Keep the models in step with what the check did."""
+
+    def like_the_champion(about: str) -> Model:
+        return champion.model_copy(update={"number": entry.number, "about": about})
+
+    if entry.challenger and check.challenger == "promoted":
+        monitor.promote(entry, entry.challenger, memory)
+    if not memory.trial:
+        entry.challenger = None
+    elif check.action == "refit":
+        refit = memory.trial.calibrator
+        model = like_the_champion(f"{traits_of(refit).method}, refitted at check {check.number}")
+        entry.challenger = monitor.store_model(model, refit)
+    if check.action == "correct priors":
+        entry.champion = entry.promoted[-1]
+        if memory.weights_before(memory.checks + 1) is not None:
+            about = f"model {entry.champion} with the priors of check {check.number}"
+            entry.champion = monitor.store_model(like_the_champion(about), memory.champion)
+        entry.notes.append(f"The champion is now {monitor.ledger.model(entry.champion)}.")
+
+
+def _ask_for_a_network(entry: Entry, memory: Memory, store: RowStore, champion: Model) -> str:
+    if not champion.shape:
+        return (
+            "There are only scores here, so that is yours to do. Then name the new model's score "
+            "files in params.yaml, and run `dvc repro` and `calibayes adopt`."
+        )
+    if entry.request:
+        return f"The retraining that check {entry.request.until} asked for has not ended yet."
+    since = memory.harmed_at or 0
+    images = len(store.labelled_images(since).numbers)
+    if images < (needed := max(FEWEST_IMAGES, 2 * entry.requested_images)):
+        return f"That waits for {needed:,} labelled images since the change. There are {images:,}."
+    entry.request, entry.requested_images = Request(since=since, until=memory.checks), images
+    return f"The network will be retrained, with {images:,} labelled images since the change."

@@ -1,0 +1,110 @@
+"""The results table: exact for files, and rounded for people."""
+
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from calibayes.report.results_text import explain_results
+from calibayes.report.tables import TextTable, format_measure, print_sentences
+from calibayes.study.grid import format_setting
+from calibayes.study.records import Record, Results
+
+_HEADINGS = {"accuracy": "Acc %", "ece": "ECE %", "mce": "MCE %", "nll": "NLL", "brier": "Brier"}
+_LARGE_K_MEASURES = ("accuracy", "ece", "nll")
+
+
+def settings_of(record: Record) -> dict[str, Any]:
+    """What was fitted and how, as flat columns."""
+    candidate = record.candidate
+    if candidate is None:
+        return {"method": record.method}
+    settings = {
+        key: value if isinstance(value, int | float) else format_setting(value)
+        for key, value in candidate.settings.items()
+        if key != "samples" or not record.k
+    }
+    if record.history:  # the number that was run, also where params.yaml leaves it open
+        settings["epochs"] = int(record.history["epoch"][-1])
+    if candidate.seed is not None:
+        settings["seed"] = candidate.seed
+    how = {"fit_on": candidate.fit_on, "fit_rows": record.fit_rows}
+    return {"method": record.method, **how, **settings}
+
+
+def measures_of(record: Record) -> dict[str, float]:
+    """Every number of a record, under the names that results.csv and MLflow share."""
+    return {
+        **{f"test_{name}": value for name, value in record.test.items()},
+        **{f"large_k_{name}": value for name, value in record.test_large_k.items()},
+        **{f"holdout_{name}": value for name, value in record.holdout.items()},
+        **(
+            {"behind_low": record.behind.low, "behind_high": record.behind.high}
+            if record.behind
+            else {}
+        ),
+        **({"k": record.k} if record.k else {}),
+    }
+
+
+def as_csv(results: Results) -> str:
+    selected = results.selected
+    names = [{"name": r.name, "selected": r is selected} for r in results.records]
+    parts = [names, map(settings_of, results.records), map(measures_of, results.records)]
+    frame = pd.concat([pd.DataFrame(list(part), dtype=object) for part in parts], axis=1)
+    frame["failure"] = [record.failure for record in results.records]
+    return str(frame.to_csv(index=False))
+
+
+def reliability_csv(record: Record) -> str:
+    columns = record.reliability.model_dump(exclude={"names"}) if record.reliability else {}
+    return str(pd.DataFrame(columns).to_csv(index=False))
+
+
+def as_markdown(dataset: str, results: Results) -> str:
+    table = TextTable(*_cells(results, results.records, tuple(_HEADINGS))).markdown()
+    return "\n\n".join([f"# {_title(dataset, results)}", table, *explain_results(results)]) + "\n"
+
+
+def as_text(results: Results) -> TextTable:
+    shown = results.shown
+    headings, rows = _cells(results, shown, ("accuracy", "ece", "nll", "brier"))
+    if len(shown) < len(results.records):
+        headings[0] = f"The best of each grid;\nall {len(results.records):,} are in results.md"
+    return TextTable(headings, rows, shown.index(results.selected))
+
+
+def print_table(dataset: str, results: Results, calibrators: Path) -> None:
+    print_sentences([_title(dataset, results)], "bold")
+    as_text(results).print()
+    print_sentences(explain_results(results))
+    if candidate := results.selected.candidate:
+        print(f'Use it: calibayes.load("{calibrators / candidate.file_name}")')
+
+
+def _title(dataset: str, results: Results) -> str:
+    return f"{dataset}: results on {results.test_rows:,} test rows"
+
+
+def _cells(
+    results: Results, shown: list[Record], measures: tuple[str, ...]
+) -> tuple[list[str], list[list[str]]]:
+    columns = {"holdout_nll": "Holdout\nNLL"}
+    columns |= {f"test_{name}": f"\n{_HEADINGS[name]}" for name in measures}
+    if any(record.k for record in results.records):
+        columns["k"] = "\nK"
+        at = f"K={results.large_k / 1000:g}k" if results.large_k >= 1000 else f"K={results.large_k}"
+        columns |= {f"large_k_{name}": f"{at}\n{_HEADINGS[name]}" for name in _LARGE_K_MEASURES}
+    marks = {record.name: " ~" for record in results.within_noise} | {results.selected.name: " *"}
+    rows = []
+    for record in shown:
+        values = measures_of(record)
+        cells = [_format_cell(key, values[key]) if key in values else "" for key in columns]
+        if record.failure:
+            cells[0] = "failed"
+        rows.append([record.name + marks.get(record.name, ""), *cells])
+    return ["\nCalibrator", *columns.values()], rows
+
+
+def _format_cell(key: str, value: float) -> str:
+    return f"{value:,}" if key == "k" else format_measure(key, value)

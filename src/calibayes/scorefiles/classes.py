@@ -1,0 +1,149 @@
+"""Which class each score belongs to, and which class each label means."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from calibayes.errors import BadRow, InputError
+from calibayes.predictions import Indices, checked_classes, short_list
+from calibayes.scorefiles import names
+from calibayes.scorefiles.cells import as_number
+from calibayes.scorefiles.faults import CLASSES, COLUMNS, Message, ReadFault, Setting
+
+
+@dataclass(frozen=True)
+class Classes:
+    names: NDArray[Any]  # (C,), in the order in which they are handed on
+    order: Indices  # (C,), each one's place among the file's scores
+    numbering: Indices  # (C,), the class that each label 0, 1, ... means, if labels are no names
+    are_unnamed: bool = False  # the file says nothing of them, and `names` are just positions
+
+    @classmethod
+    def in_order(cls, given: Sequence[Any] | NDArray[Any]) -> Self:
+        return cls(checked_classes(given), np.arange(len(given)), np.arange(len(given)))
+
+    @classmethod
+    def unnamed(cls, count: int) -> Self:
+        return replace(cls.in_order(range(count)), are_unnamed=True)
+
+    @classmethod
+    def of_columns(cls, columns: Sequence[str], known: Sequence[Any]) -> Self:
+        """Numbered columns come in their numbers' order. `known` are labels or classes."""
+        keys = set(map(_key, known))
+        shortest, plain = names.without_affixes(columns), list(map(names.class_in, columns))
+        forms = [shortest, plain, list(columns)]
+        if plain != list(columns) and not all(map(names.is_whole, shortest)):
+            forms.insert(0, plain)  # "prob_low risk" is the class "low risk"
+        forms = [form for form in forms if all(form) and len(set(form)) == len(form)]
+        best = max(forms, key=lambda form: len(keys.intersection(map(_key, form))))
+        found = cls.in_order(parse_names(best))
+        if found.names.dtype.kind != "i":
+            return found
+        order = np.argsort(found.names)
+        return cls(found.names[order], order, found.numbering)
+
+    @classmethod
+    def of_one_column(cls, column: str, known: Sequence[Any]) -> Self:
+        """Its score is that of the class that it names, or else the second class's."""
+        name = names.class_in(column)
+        bare = _key(re.sub(r"^(is|of|class|label|y)_", "", names.key(name)))
+        keys = set(map(_key, known))
+        if len(known) == 2 and keys != {"0", "1"}:
+            if named := [each for each in known if _key(each) in (_key(name), bare)]:
+                [other] = (each for each in known if each != named[0])
+                return cls.in_order(parse_names([str(other), str(named[0])]))
+            are_names = any(as_number(each) is None for each in known)
+            if are_names and name not in ("", column) and bare not in ("0", "1"):
+                raise InputError(
+                    f"The one column of scores, {column!r}, names neither of {short_list(known)}. "
+                    f"Call it after the class that it scores, as in prob_{known[1]}."
+                )
+        order = np.array([1, 0] if bare in ("0", "neg", "negative") else [0, 1])
+        return cls(np.arange(2), order, np.arange(2), are_unnamed=bare not in ("0", "1"))
+
+    @property
+    def are_numbered(self) -> bool:
+        """Whether the names say no more than the order does."""
+        steps = self.names.dtype.kind == "i" and (np.diff(self.names) == 1).all()
+        return bool(steps and self.names[0] in (0, 1))
+
+    @property
+    def _listed(self) -> str:
+        return short_list(self.names.tolist())
+
+    def like(self, wanted: NDArray[Any], whose: str | Setting) -> Self:
+        """The same columns as the classes `wanted`: by name, or in order if either has no names."""
+        if len(wanted) != len(self.names):
+            clash = f"It has {len(self.names)} classes, and must have the same {len(wanted)} as "
+            own = f". Its scores are for {self._listed}; see "
+            raise ReadFault(clash, whose, own, COLUMNS, ".")
+        found = positions(wanted.tolist(), self.names)
+        if not self.are_unnamed and (found >= 0).all() and len(set(found)) == len(found):
+            return type(self)(wanted, self.order[found], np.argsort(found)[self.numbering])
+        if self.are_numbered or self.in_order(wanted).are_numbered:
+            return type(self)(wanted, self.order, self.numbering)
+        missing = wanted[found.argmin()].item()
+        clash = f"It has no class {missing!r}, and must have the same classes as "
+        raise ReadFault(clash, whose, f". It has {self._listed}.")
+
+    def renamed_to(self, given: Sequence[Any]) -> Self:
+        """With the user's names, whose order numbered columns and labels then follow."""
+        in_order = replace(self, are_unnamed=self.are_numbered)
+        named = in_order.like(checked_classes(given), CLASSES)
+        return replace(named, numbering=np.arange(len(given)))
+
+    def columns_of(self, labels: NDArray[Any], first: int | None) -> tuple[Indices, bool]:
+        """Each label's class, and whether the labels were numbers that name no class."""
+        distinct, index = _distinct(labels)
+        by_name, count = positions(distinct, self.names), len(self.names)
+        numbers = np.array([as_number(each) for each in distinct], dtype=float) - (first or 0)
+        in_range = np.isin(numbers, np.arange(count))
+        counting = first is not None or np.array_equal(self.names, np.arange(count))
+        if (by_name >= 0).all() and not (counting and in_range.any()):
+            return by_name[index], False
+        own_numbers = self.names.dtype.kind in "if" and not self.are_numbered and first is None
+        if in_range.all() and not own_numbers:
+            return self.numbering[numbers.astype(int)][index], True
+
+        bad_names, bad_numbers = (by_name < 0)[index], ~in_range[index]
+        advice: Message = ()
+        if own_numbers or (bad_names.sum() < bad_numbers.sum() and not counting):
+            rule, bad = f"among the classes {self._listed}", bad_names
+        else:
+            start = first or 0
+            rule, bad = f"whole numbers from {start} to {start + count - 1}", bad_numbers
+            advice = " If they are names, list them in the scores' order with ", CLASSES, "."
+            if first is None and np.isin(numbers - 1, np.arange(count)).all():
+                advice = " They seem to start at 1. If so, ", Setting("first_label", 1), "."
+        row = int(bad.argmax())
+        raise BadRow(f"Labels must be {rule}", row, distinct[index[row]], None, *advice)
+
+
+def parse_names(given: Sequence[str]) -> list[Any]:
+    """Names as numbers, if all are whole and none has a leading zero that tells it from another."""
+    if all(map(names.is_whole, given)) and len({float(each) for each in given}) == len(given):
+        return [int(each.partition(".")[0]) for each in given]
+    return list(given)
+
+
+def positions(wanted: Sequence[Any], among: NDArray[Any]) -> Indices:
+    """Where each is, or -1. Letter case and spelling of numbers count only where they must."""
+    exact = {str(name): place for place, name in enumerate(among.tolist())}
+    loose = {_key(name): place for place, name in enumerate(among.tolist())}
+    loose = loose if len(loose) == len(among) else {}
+    return np.array([exact.get(str(each), loose.get(_key(each), -1)) for each in wanted], int)
+
+
+def _key(name: object) -> str:
+    number = as_number(name)
+    return names.key(str(name).casefold()) if number is None else repr(number).removesuffix(".0")
+
+
+def _distinct(labels: NDArray[Any]) -> tuple[list[Any], Indices]:
+    seen: dict[Any, int] = {}
+    index = np.fromiter((seen.setdefault(each, len(seen)) for each in labels.tolist()), np.int64)
+    return list(seen), index

@@ -1,0 +1,34 @@
+"""What a user may say about a score file, as flags or under `read:` in params.yaml."""
+
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from calibayes.settings import Settings, Whole
+
+
+def _as_names(value: object) -> object:
+    return tuple(map(str, value if isinstance(value, list | tuple) else [value]))
+
+
+def _is_encoding(name: str) -> str:
+    try:
+        "a".encode(name)
+    except (LookupError, ValueError):
+        raise ValueError("must name a text encoding, such as utf-8 or cp1251") from None
+    return name
+
+
+Names = Annotated[tuple[str, ...], BeforeValidator(_as_names)]
+
+
+class ReadOptions(Settings):
+    """Each is needed only where a file is ambiguous, and an error then asks for it."""
+
+    scores: Literal["logits", "probabilities"] | None = None
+    label_column: Annotated[str | None, Field(coerce_numbers_to_str=True)] = None
+    id_columns: Names = ()
+    columns: Names = ()
+    classes: Names = ()
+    first_label: Annotated[Whole, Field(ge=0, le=1)] | None = None
+    encoding: Annotated[str, AfterValidator(_is_encoding)] | None = None

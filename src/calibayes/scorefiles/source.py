@@ -1,0 +1,91 @@
+"""A data set of score files, as params.yaml describes it."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import combinations, cycle
+from pathlib import Path
+from typing import Annotated, NamedTuple
+
+import numpy as np
+from pydantic import BeforeValidator
+
+from calibayes.ensembles.pooling import pooled
+from calibayes.errors import InputError
+from calibayes.predictions import Floats, Predictions, Reference
+from calibayes.scorefiles.ambiguity import check_apart
+from calibayes.scorefiles.options import ReadOptions
+from calibayes.settings import Settings
+
+
+def _as_paths(given: object) -> object:
+    if given == []:
+        raise ValueError("must be a file's path, or a list with one for each member")
+    return given if isinstance(given, list) else [given]
+
+
+_Paths = Annotated[tuple[Path, ...], BeforeValidator(_as_paths)]
+
+
+class ScorePaths(Settings):
+    """Each split has one file, or one for each member of an ensemble."""
+
+    train: _Paths | None = None
+    validation: _Paths
+    test: _Paths
+
+    def under(self, project: Path) -> dict[str, list[Path]]:
+        return {split: [project / p.expanduser() for p in paths] for split, paths in self if paths}
+
+
+class ScoreSplits(NamedTuple):
+    splits: dict[str, Predictions]  # pooled, their columns in the validation file's order
+    notes: list[str]  # how each file was read
+    members: Floats  # (M, n, C), the scores of the test rows
+
+
+class ScoreSource(Settings):
+    scores: ScorePaths
+    labels: ScorePaths | None = None
+    read: ReadOptions = ReadOptions()
+
+    def files(self, project: Path) -> list[Path]:
+        given = (each.under(project) for each in (self.scores, self.labels) if each)
+        return [path for splits in given for paths in splits.values() for path in paths]
+
+    def load(self, project: Path) -> ScoreSplits:
+        from calibayes.scorefiles.reader import ScoreFile  # most stages need no pyarrow
+
+        paths = self.scores.under(project)
+        labels = self.labels.under(project) if self.labels else {}
+        sizes = {split: len(files) for split, files in paths.items()}
+        if len(set(sizes.values())) > 1:
+            raise InputError(f"Every split needs a file for each member, but they have {sizes}.")
+        if any(len(files) not in (1, sizes["test"]) for files in labels.values()):
+            raise InputError("`labels` needs one file for a split, or one for each member.")
+        members: dict[str, list[Predictions]] = {split: [] for split in paths}
+        notes, like = [], None
+        for split in sorted(paths, key=lambda split: split != "validation"):
+            for path, own_labels in zip(paths[split], cycle(labels.get(split) or [None])):
+                file = ScoreFile(path, self.read, like=like, labels=own_labels)
+                members[split].append(data := file.read())
+                like = like or Reference(str(path), data.classes, data.kind)
+                notes.append(f"{path.name}: {file.notes()}")
+        for each in zip(*members.values(), strict=True):
+            check_apart(dict(zip(members, each, strict=True)))
+        splits = {split: _pool_members(members[split], paths[split]) for split in paths}
+        return ScoreSplits(splits, notes, np.stack([each.scores for each in members["test"]]))
+
+
+def _pool_members(members: Sequence[Predictions], paths: Sequence[Path]) -> Predictions:
+    for (one, first), (other, second) in combinations(zip(members, paths, strict=True), 2):
+        if not np.array_equal(one.labels, other.labels):
+            raise InputError(
+                f"{first} and {second} have different labels. An ensemble's files must hold the "
+                "same rows, in the same order."
+            )
+        if np.array_equal(one.scores, other.scores):
+            raise InputError(f"{first} and {second} hold the same scores. Name each member once.")
+    if len(members) == 1:
+        return members[0]
+    scores = np.stack([each.scores if each.kind != "logits" else each.logits for each in members])
+    return replace(members[0], scores=pooled(scores, members[0].kind))

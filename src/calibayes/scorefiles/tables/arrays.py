@@ -1,0 +1,166 @@
+"""NumPy's and torch's files. A matrix becomes one column of lists. Nothing is unpickled."""
+
+import pickle
+import zipfile
+import zlib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from calibayes.errors import InputError
+from calibayes.predictions import to_numpy
+from calibayes.scorefiles import names
+from calibayes.scorefiles.faults import Message
+from calibayes.scorefiles.tables.table import VALUES_AT_ONCE, Limit, Table
+
+_HOW_TO_WRITE = "Write it with numpy.savez(path, logits=..., labels=...), or probs= for logits=."
+_NO_PICKLES = (
+    "Pickled objects are never loaded: save names as text, with numpy.asarray(names, dtype=str)."
+)
+_CLASSES = ("classes", "class_names")
+
+
+def open_npy(path: Path, limit: Limit) -> Table:
+    try:
+        array = np.load(path, mmap_mode="r", allow_pickle=False)
+    except (ValueError, EOFError):
+        raise InputError(f"This is no whole .npy file of numbers or text. {_NO_PICKLES}") from None
+    if not isinstance(array, np.ndarray):
+        return open_npz(path, limit)
+    _check_shape("The array", array)
+
+    def batches() -> Iterator[pa.RecordBatch]:
+        # It is mapped anew each time, since pages stay resident while a map is open.
+        for rows in _row_slices(array):
+            yield pa.record_batch({"scores": _column(np.load(path, mmap_mode="r")[rows].copy())})
+
+    return Table(batches, len(array), of_arrays=True)
+
+
+def open_npz(path: Path, limit: Limit) -> Table:
+    if not zipfile.is_zipfile(path):
+        raise InputError(f"This is not an .npz file, or it is cut short. {_HOW_TO_WRITE}")
+    try:
+        with np.load(path, allow_pickle=False) as archive:
+            headers = {name: _header(archive.zip, name) for name in archive}
+            wanted = _arrays_to_read({name: shape for name, (shape, _) in headers.items()})
+            pickled = [name for name in wanted if headers[name][1].hasobject]
+            if needed := [name for name in pickled if _is_needed(name)]:
+                raise InputError(f"The array {needed[0]!r} cannot be read. {_NO_PICKLES}")
+            limit.check(sum(np.prod(headers[name][0], dtype=float) for name in wanted))
+            arrays = {name: archive[name] for name in wanted if name not in pickled}
+    except InputError:
+        raise
+    except (zipfile.BadZipFile, zlib.error, EOFError, ValueError) as error:
+        raise InputError(f"The file is damaged ({error}).") from None
+    return _table(arrays, [(f"Left out the array {name!r}. {_NO_PICKLES}",) for name in pickled])
+
+
+def open_tensors(path: Path, limit: Limit) -> Table:
+    limit.check(path.stat().st_size / 8)
+    import torch
+
+    try:
+        content = torch.load(path, map_location="cpu", weights_only=True)
+    except (pickle.UnpicklingError, RuntimeError, EOFError, IndexError, KeyError, OSError):
+        raise InputError(
+            "It is damaged, or holds more than tensors and lists. Pickled objects are never "
+            "loaded. Write it with torch.save({'logits': ..., 'labels': ...}, path)."
+        ) from None
+    if isinstance(content, tuple | list) and len(content) == 2:
+        content = {"scores": content[0], "labels": content[1]}
+    named = content if isinstance(content, Mapping) else {"scores": content}
+    arrays = {}
+    for name, value in named.items():
+        try:
+            arrays[str(name)] = to_numpy(value)
+        except (TypeError, ValueError, RuntimeError):
+            if _is_needed(str(name)):
+                raise InputError(
+                    f"{name!r} must be one tensor. Join batches with torch.cat."
+                ) from None
+            arrays[str(name)] = np.array(None)
+    wanted = _arrays_to_read({name: array.shape for name, array in arrays.items()})
+    arrays = {name: arrays[name] for name in wanted}
+    limit.check(sum(array.size for array in arrays.values()))
+    return _table(arrays, [])
+
+
+def _header(archive: zipfile.ZipFile, name: str) -> tuple[tuple[int, ...], np.dtype[Any]]:
+    """An array's shape and type, without unpacking it."""
+    if f"{name}.npy" not in archive.namelist():
+        return (), np.dtype(bytes)
+    npy = np.lib.format
+    with archive.open(f"{name}.npy") as file:
+        is_old = npy.read_magic(file) == (1, 0)
+        shape, _, dtype = (npy.read_array_header_1_0 if is_old else npy.read_array_header_2_0)(file)
+    return shape, dtype
+
+
+def _is_needed(name: str) -> bool:
+    return name in _CLASSES or names.key(name) in {*names.LABELS, *names.SCORES, "y"}
+
+
+def _arrays_to_read(shapes: Mapping[str, tuple[int, ...]]) -> list[str]:
+    """The scores, labels and classes, and whatever else has one value for each row."""
+    scores = [name for name in shapes if names.key(name) in names.SCORES and shapes[name]]
+    others = [name for name in shapes if not _is_needed(name)]
+    scores = scores or [name for name in others if len(shapes[name]) == 2][:2]
+    scores = scores or [name for name in others if names.key(name) in names.PREDICTED]
+    if not scores or "arr_0" in shapes:
+        raise InputError(
+            "It needs the array 'labels', and one of 'logits' and 'probs'. "
+            f"It has: {', '.join(list(shapes)[:10]) or 'none of these'}. {_HOW_TO_WRITE}"
+        )
+    rows = shapes[scores[0]][:1]
+    needed = [name for name in shapes if shapes[name] and _is_needed(name)]
+    return list(dict.fromkeys([*scores, *needed, *(n for n in shapes if shapes[n] == rows)]))
+
+
+def _table(arrays: dict[str, NDArray[Any]], notes: list[Message]) -> Table:
+    """The first array holds scores."""
+    given = [arrays.pop(name) for name in _CLASSES if name in arrays]
+    (first, scores), *_ = arrays.items()
+    for name, array in list(arrays.items()):
+        if not _is_needed(name) and name != first and array.dtype.kind not in "biufSU":
+            del arrays[name]
+            continue
+        _check_shape(f"The array {name!r}", array)
+        if len(array) != len(scores):
+            raise InputError(f"There are {len(scores)} rows of {first} but {len(array)} {name}.")
+
+    def batches() -> Iterator[pa.RecordBatch]:
+        for rows in _row_slices(scores):
+            yield pa.record_batch({name: _column(array[rows]) for name, array in arrays.items()})
+
+    classes = given[0] if given else None
+    return Table(batches, len(scores), of_arrays=True, classes=classes, notes=notes)
+
+
+def _check_shape(what: str, array: NDArray[Any]) -> None:
+    if array.ndim not in (1, 2) or 0 in array.shape[1:]:
+        raise InputError(
+            f"{what} must have the shape (rows, classes) or (rows,), not {array.shape}."
+        )
+    if array.dtype.kind not in "biufSU":
+        raise InputError(f"{what} must hold plain numbers or text, not {array.dtype}.")
+
+
+def _row_slices(array: NDArray[Any]) -> list[slice]:
+    size = VALUES_AT_ONCE // max(1, array[:1].size) + 1
+    return [slice(start, start + size) for start in range(0, len(array), size)]
+
+
+def _column(array: NDArray[Any]) -> pa.Array:
+    if array.dtype.kind == "S":
+        array = np.char.decode(array, "utf-8", "replace")
+    elif array.dtype.kind == "f" and array.itemsize not in (4, 8):
+        array = array.astype(np.float64)
+    flat = pa.array(np.ravel(array).astype(array.dtype.newbyteorder("="), copy=False))
+    if array.size == len(array):
+        return flat
+    return pa.FixedSizeListArray.from_arrays(flat, array.shape[1])

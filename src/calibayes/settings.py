@@ -1,0 +1,135 @@
+"""Checked settings: the same types and messages for constructor arguments and params.yaml."""
+
+import inspect
+import re
+import secrets
+from collections.abc import Mapping
+from functools import cache
+from numbers import Integral
+from typing import Annotated, Any, TypeVar, get_args
+
+import numpy as np
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, create_model
+from pydantic_core import ErrorDetails
+
+from calibayes.errors import InputError, suggest
+
+
+def _no_bool(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("must be a number")
+    return value
+
+
+def _whole(value: object) -> object:
+    """Read "1e3" as a number, as pydantic does only for floats."""
+    if isinstance(value, str) and re.fullmatch(r"[\d.]+[eE]\+?\d+", value):
+        return float(value)
+    return _no_bool(value)
+
+
+def _as_widths(value: object) -> object:
+    if value is None:
+        return ()
+    if isinstance(value, Integral):
+        return (value,)
+    if not isinstance(value, list | tuple | np.ndarray):
+        raise ValueError("must be a list of layer widths, such as [32] or []")
+    return tuple(value)
+
+
+Whole = Annotated[int, BeforeValidator(_whole)]
+Number = Annotated[float, BeforeValidator(_no_bool), Field(allow_inf_nan=False)]
+Count = Annotated[Whole, Field(ge=1)]
+Seed = Annotated[Whole, Field(ge=0, le=2**32 - 1)]
+Positive = Annotated[Number, Field(gt=0)]
+NonNegative = Annotated[Number, Field(ge=0)]
+Share = Annotated[Number, Field(gt=0, lt=1)]
+Widths = Annotated[tuple[Count, ...], BeforeValidator(_as_widths)]
+
+
+class Settings(BaseModel):
+    """A block of settings that cannot be changed and takes no unknown key."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, arbitrary_types_allowed=True)
+
+
+S = TypeVar("S", bound=BaseModel)
+
+
+@cache
+def schema_of(estimator: type) -> type[Settings]:
+    """The settings of an estimator class, from its constructor's annotations and defaults."""
+    parameters = list(inspect.signature(estimator).parameters.values())
+    fields: dict[str, Any] = {p.name: (p.annotation, p.default) for p in parameters}
+    return create_model(estimator.__name__, __base__=Settings, **fields)
+
+
+def settings_of(estimator: Any) -> Any:
+    """An estimator's present arguments, validated."""
+    kind: type = type(estimator)
+    return validate(schema_of(kind), estimator.get_params(), kind.__name__)
+
+
+def seed_of(settings: Any) -> int:
+    return secrets.randbits(32) if settings.random_state is None else int(settings.random_state)
+
+
+def validate(schema: type[S], given: object, where: str) -> S:
+    """Return `given` as `schema`, or raise with one line per fault, each starting with its key."""
+    try:
+        return schema.model_validate({} if given is None else given)
+    except ValidationError as error:
+        lines = (_explain(fault, schema, where) for fault in error.errors())
+        raise InputError("\n".join(lines)) from None
+
+
+def _explain(fault: ErrorDetails, schema: type[BaseModel], where: str) -> str:
+    path = [part for part in fault["loc"] if isinstance(part, str)]  # without list positions
+    if fault["type"] == "invalid_key":
+        path = list(map(str, fault["loc"]))
+    key = ".".join(filter(None, [where, *path]))
+    for name in path[:-1]:
+        schema = _nested_block(schema, name)
+    if fault["type"] in ("extra_forbidden", "invalid_key"):
+        return f"{key}: unknown key. {suggest(path[-1], schema.model_fields)}"
+    if fault["type"] == "missing":
+        return f"{key}: this key is required."
+
+    value, context = fault["input"], fault.get("ctx", {})
+    message = f"{key}: {_requirement(fault)}, not {value!r}."
+    if fault["type"] == "literal_error":
+        choices = re.findall("'(.*?)'", context["expected"])
+        return f"{message} {suggest(value, choices)}"
+    if (nearest := _nearest_number(fault["type"], value, context)) is not None:
+        return f"{message} The nearest valid value is {nearest:.10g}."
+    field = schema.model_fields.get(path[-1]) if path else None
+    if field is not None and isinstance(field.default, int | float | str):
+        return f"{message} The default is {field.default!r}."
+    return message
+
+
+def _nested_block(schema: type[BaseModel], name: str) -> type[BaseModel]:
+    annotation = schema.model_fields[name].annotation
+    options = (annotation, *get_args(annotation))
+    return next(o for o in options if isinstance(o, type) and issubclass(o, BaseModel))
+
+
+def _requirement(fault: ErrorDetails) -> str:
+    kind = fault["type"]
+    if kind.startswith("int_"):
+        return "must be a whole number"
+    if kind.startswith("float_"):
+        return "must be a number"
+    if kind in ("model_type", "dict_type"):
+        return "must be a block of `key: value` lines"
+    if kind == "path_type":
+        return "must be a file's path"
+    return fault["msg"].removeprefix("Value error, ").replace("Input should", "must")
+
+
+def _nearest_number(kind: str, value: Any, context: Mapping[str, Any]) -> float | None:
+    if kind == "int_from_float":
+        return max(1, round(float(value)))
+    bound: float | None = context.get("ge", context.get("le"))
+    return bound

@@ -1,0 +1,1 @@
+"""What calibayes keeps on disk. Nothing is unpickled or written in place. Private."""

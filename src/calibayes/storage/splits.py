@@ -1,0 +1,58 @@
+"""The pipeline's own score files. They were checked on the way in, so nothing is guessed."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from calibayes.predictions import Predictions, ScoreKind
+from calibayes.storage.atomic import write_npz
+from calibayes.storage.json_file import JsonFile
+
+SPLITS = ("train", "validation", "test")
+CLEAN = "none"  # among the corruptions, the name of the images as they are
+
+_ARRAYS: dict[ScoreKind, str] = {"logits": "logits", "probabilities": "probs"}
+
+
+class DataSummary(JsonFile):
+    file_name = "summary.json"
+
+    hash: str
+    rows: dict[str, int]
+    classes: int
+
+
+def write_splits(folder: Path, splits: Mapping[str, Predictions]) -> None:
+    """DVC has no optional dependencies, so an absent train split is a file with no arrays."""
+    for split in SPLITS:
+        arrays = _arrays_of(splits[split]) if split in splits else {}
+        write_npz(folder / f"{split}.npz", **arrays)
+
+
+def _arrays_of(data: Predictions) -> dict[str, NDArray[Any]]:
+    narrow = data.scores.astype(np.float32)
+    scores = narrow if np.array_equal(narrow, data.scores) else data.scores
+    return {_ARRAYS[data.kind]: scores, "labels": data.label_names, "classes": data.classes}
+
+
+def read_split(path: Path) -> Predictions:
+    with np.load(path, allow_pickle=False) as file:
+        [(kind, name)] = (pair for pair in _ARRAYS.items() if pair[1] in file)
+        return Predictions.checked(file[name], file["labels"], kind=kind, classes=file["classes"])
+
+
+def write_members(folder: Path, scores: NDArray[Any]) -> None:
+    """Keep the (M, n, C) scores of the test rows, if they are an ensemble's."""
+    if len(scores) > 1:
+        write_npz(folder / "members.npz", members=scores)
+
+
+def read_arrays(path: Path) -> dict[str, NDArray[Any]]:
+    """Those of an .npz file, or none if it is absent."""
+    if not path.exists():
+        return {}
+    with np.load(path, allow_pickle=False) as file:
+        return dict(file)
