@@ -63,6 +63,7 @@ def run_cli(monkeypatch, capsys):
     """Run the command in this process, and check its exit status."""
 
     def run(line, status=0, main=main):
+        capsys.readouterr()
         with monkeypatch.context() as patch, pytest.raises(SystemExit) as ending:  # noqa: PT012
             patch.setattr(sys, "argv", ["calibayes", *line.split()])
             patch.setattr(log, "handlers", [])
