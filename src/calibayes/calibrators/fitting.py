@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
+from calibayes.calibrators.fitted_rows import summarise_rows
 from calibayes.calibrators.inputs import InputLayout
 from calibayes.calibrators.priors import SourceSummary, stratified_sample
 from calibayes.errors import DivergedError, warn
@@ -36,12 +37,13 @@ def fit_group(group: Sequence[C], data: Predictions, layout: InputLayout) -> lis
         )
     data = data.with_count_weights() if group[0]._traits.counts_weights else data
     outcomes = group[0]._fit_together([settings_of(member) for member in group], data)
+    summary = summarise_rows(data)
     for member, outcome in zip(group, outcomes, strict=True):
         if isinstance(outcome, DivergedError):
             member.__dict__.pop("_state", None)
             member.failure_ = str(outcome)
         else:
-            member._adopt(outcome, layout)
+            member._adopt({**outcome, **summary}, layout)
             if SourceSummary.stored_in(outcome) is None:
                 member._state = with_source(member, data)._state
     return [outcome for outcome in outcomes if isinstance(outcome, DivergedError)]
