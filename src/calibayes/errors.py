@@ -1,12 +1,18 @@
 """Errors that a user can put right. Commands print these without a traceback."""
 
 import inspect
+import re
 import traceback
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
 from itertools import takewhile
+
+# C0 but for the newline, DEL and C1; marks that turn the direction of text; lone surrogates.
+_CONTROL = re.compile(
+    r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
+)
 
 
 class InputError(ValueError):
@@ -45,6 +51,11 @@ def explaining(cause: str, *errors: type[Exception]) -> Iterator[None]:
         yield
     except errors as error:
         raise InputError(f"{cause}: {error}") from None
+
+
+def printable(text: str) -> str:
+    """Spell control characters as escapes, so that a terminal shows them and does not obey them."""
+    return _CONTROL.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
 
 
 def warn(message: str, category: type[Warning] = UserWarning) -> None:

@@ -41,6 +41,7 @@ def _as_widths(value: object) -> object:
 Whole = Annotated[int, BeforeValidator(_whole)]
 Number = Annotated[float, BeforeValidator(_no_bool), Field(allow_inf_nan=False)]
 Count = Annotated[Whole, Field(ge=1)]
+Draws = Annotated[Count, Field(le=200_000)]  # of the weights; the thesis takes 20,000
 Seed = Annotated[Whole, Field(ge=0, le=2**32 - 1)]
 Positive = Annotated[Number, Field(gt=0)]
 NonNegative = Annotated[Number, Field(ge=0)]

@@ -10,12 +10,17 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
 
-from calibayes.errors import DivergedError, InputError, TransientError
+from calibayes.errors import DivergedError, InputError, TransientError, printable
 from calibayes.execution.progress import log
 
 BAD_INPUT = 2
 TRY_AGAIN = os.EX_TEMPFAIL
 INTERRUPTED = 130
+
+
+def say(text: str) -> None:
+    """Print a line that may hold a user's text, such as the name of a file or a class."""
+    print(printable(text))
 
 
 def set_up_terminal() -> None:
@@ -43,7 +48,7 @@ def plain_errors() -> Iterator[None]:
     try:
         yield
     except (InputError, DivergedError, TransientError) as error:
-        print(f"Error: {error}", file=sys.stderr)
+        print(printable(f"Error: {error}"), file=sys.stderr)
         sys.exit(TRY_AGAIN if isinstance(error, TransientError) else BAD_INPUT)
     except KeyboardInterrupt:
         sys.exit(INTERRUPTED)
