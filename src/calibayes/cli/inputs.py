@@ -24,7 +24,11 @@ _PAST_THE_LIMIT = (
 
 @contextmanager
 def open_scores(
-    path: Path, flags: Reading, like: Reference | None = None, labels: Path | None = None
+    path: Path,
+    flags: Reading,
+    like: Reference | None = None,
+    labels: Path | None = None,
+    by: Sequence[str] = (),
 ) -> Iterator[ScoreFile]:
     """Faults in the block name the flag that settles them. After it, this says how it read."""
     given = {key: value for key, value in vars(flags).items() if key in ReadOptions.model_fields}
@@ -32,7 +36,7 @@ def open_scores(
     options, file = validate(ReadOptions, given | {"id_columns": flags.id_column}, ""), None
     limit = Limit(flags.max_values, _PAST_THE_LIMIT)
     try:
-        yield (file := ScoreFile(path, options, like=like, labels=labels, limit=limit))
+        yield (file := ScoreFile(path, options, like=like, labels=labels, limit=limit, by=by))
     except ReadFault as fault:
         raise InputError(format_message(fault.args, _as_flag)) from None
     finally:

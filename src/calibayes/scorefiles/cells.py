@@ -73,9 +73,8 @@ def labels(column: pa.Array) -> NDArray[Any]:
     if pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
         gaps = column.is_null(nan_is_null=True)
     else:
-        column = pc.utf8_trim_whitespace(column.cast(pa.string()))
         # `apply` writes a quote before what a spreadsheet would take for a formula.
-        column = pc.replace_substring_regex(column, r"^'([=+\-@])", r"\1")
+        column = pc.replace_substring_regex(text(column), r"^'([=+\-@])", r"\1")
         gaps = pc.equal(column, "").fill_null(True)
     if pc.any(gaps).as_py():
         raise BadRow("A label cannot be missing", pc.index(gaps, True).as_py(), None)
@@ -84,6 +83,19 @@ def labels(column: pa.Array) -> NDArray[Any]:
     encoded = column.dictionary_encode()
     distinct = np.array(encoded.dictionary.to_pylist(), dtype=object)
     return np.asarray(distinct[encoded.indices.to_numpy()])
+
+
+def text(column: pa.Array) -> pa.Array:
+    """Cells as trimmed text. Bytes must be UTF-8."""
+    try:
+        return pc.utf8_trim_whitespace(column.cast(pa.string()))
+    except pa.ArrowNotImplementedError:
+        raise InputError(f"A column must hold numbers or text, not {column.type}.") from None
+    except pa.ArrowInvalid:
+        for row, cell in enumerate(column.to_pylist()):
+            if cell is not None and cell.decode(errors="ignore").encode() != cell:
+                raise BadRow("Bytes must be text in UTF-8", row, cell[:40]) from None
+        raise
 
 
 def flags(column: pa.Array) -> Floats:

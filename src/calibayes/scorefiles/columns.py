@@ -47,14 +47,21 @@ def describe_columns(table: Table) -> list[Column]:
     return columns
 
 
-def find_column(name: str, columns: Sequence[Column], setting: Setting) -> Column:
-    """The column that a user means by `name`."""
+def matching_column(name: str, columns: Sequence[Column]) -> Column | None:
+    """The column that a user means by `name`, if there is one."""
     key = names.key(name)
     found = [each for each in columns if each.name == name] or [c for c in columns if c.key == key]
-    if not found:
-        near = suggest(name, [each.name for each in columns[:30]])
-        raise ReadFault(setting, f": there is no column {name!r}. {near}")
-    return found[0]
+    return found[0] if found else None
+
+
+def find_column(name: str, columns: Sequence[Column], setting: Setting) -> Column:
+    if found := matching_column(name, columns):
+        return found
+    raise no_such_column(name, names_of(columns), setting)
+
+
+def no_such_column(name: str, among: Sequence[str], setting: Setting) -> ReadFault:
+    return ReadFault(setting, f": there is no column {name!r}. {suggest(name, among[:30])}")
 
 
 def names_of(columns: Sequence[Column]) -> list[str]:

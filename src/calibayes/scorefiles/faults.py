@@ -22,7 +22,7 @@ class Setting:
 
     def as_key(self, block: str) -> str:
         """As it is written under that block of params.yaml."""
-        key = self.name if self.name == "labels" else f"{block}.{self.name}"
+        key = self.name if self.name in ("labels", "by") else f"{block}.{self.name}"
         return f"`{key}`" if self.value is None else f"set `{key}: {self.value}`"
 
     def __str__(self) -> str:
@@ -33,6 +33,7 @@ Message: TypeAlias = tuple[str | Setting, ...]
 
 CLASSES, COLUMNS, ENCODING = Setting("classes"), Setting("columns"), Setting("encoding")
 ID_COLUMNS, LABEL_COLUMN = Setting("id_columns"), Setting("label_column")
+BY = Setting("by")
 
 
 class ReadFault(InputError):

@@ -14,6 +14,7 @@ from calibayes.scorefiles import cells, names
 from calibayes.scorefiles.columns import Column, describe_columns, find_column, names_of
 from calibayes.scorefiles.faults import LABEL_COLUMN, ReadFault, in_file
 from calibayes.scorefiles.options import ReadOptions
+from calibayes.scorefiles.segments import Segments, read_segments, segment_columns
 from calibayes.scorefiles.tables import Limit, Table, open_table
 
 
@@ -39,14 +40,19 @@ def only_label_column(found: Sequence[Column]) -> str:
 class LabelFile:
     """The labels of another file's rows. `ids` are that file's columns of ids."""
 
-    def __init__(self, path: Path, ids: Sequence[str], options: ReadOptions, limit: Limit) -> None:
+    def __init__(
+        self, path: Path, ids: Sequence[str], options: ReadOptions, limit: Limit, by: Sequence[str]
+    ) -> None:
         with in_file(path):
             self.path, self.table = path, open_table(path, limit, options.encoding)
             columns = describe_columns(self.table)
-            found = [each for each in columns if each.key in names.LABELS | names.MAYBE_LABELS]
+            self.by = segment_columns(by, self.table, columns)
+            self.segments: Segments = {}  # once read, in this file's order
+            free = [each for each in columns if each.name not in self.by.values()]
+            found = [each for each in free if each.key in names.LABELS | names.MAYBE_LABELS]
             if options.label_column:
                 found = [find_column(options.label_column, columns, LABEL_COLUMN)]
-            self.column = only_label_column(found or [each for each in columns if not each.is_id])
+            self.column = only_label_column(found or [each for each in free if not each.is_id])
         own = {each.key: each.name for each in columns if self.table.named}
         # An index that pandas wrote may count either file's rows afresh.
         shared = [name for name in ids if names.key(name) in own and not names.is_index(name)]
@@ -56,7 +62,8 @@ class LabelFile:
 
     def read(self, count: int, ids: NDArray[Any] | None) -> tuple[NDArray[Any], Indices | None]:
         """The labels and, if the `ids` are in another order here, each scored row's place."""
-        rows = self.table.read(list(dict.fromkeys([self.column, *self._own_id])))
+        rows = self.table.read(list(dict.fromkeys([self.column, *self._own_id, *self.by.values()])))
+        self.segments = read_segments(self.by, self.table, rows)
         labels = parse_labels(self.table, rows, [self.column], self.path)
         if ids is not None:
             own = parse_labels(self.table, rows, self._own_id, self.path)

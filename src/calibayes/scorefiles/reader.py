@@ -21,8 +21,9 @@ from calibayes.predictions import (
 )
 from calibayes.scorefiles import ambiguity, cells, kinds
 from calibayes.scorefiles.classes import Classes, parse_names
-from calibayes.scorefiles.columns import describe_columns
+from calibayes.scorefiles.columns import describe_columns, no_such_column
 from calibayes.scorefiles.faults import (
+    BY,
     COLUMNS,
     ENCODING,
     LABEL_COLUMN,
@@ -34,6 +35,7 @@ from calibayes.scorefiles.faults import (
 from calibayes.scorefiles.labels import LabelFile, parse_labels
 from calibayes.scorefiles.options import ReadOptions
 from calibayes.scorefiles.roles import assign_roles
+from calibayes.scorefiles.segments import Segments, read_segments, segment_columns
 from calibayes.scorefiles.tables import Limit, Table, open_table
 
 
@@ -55,6 +57,8 @@ class ScoreFile:
     """An open score file. Every fault names it, and `notes` says how it is being read.
 
     `like` is what it must agree with, and `labels` the file of its labels, if they are not in it.
+    `by` are columns of segments, in either file: reading the rows puts them in `segments`. Those
+    in `skip` need not be there. Neither are taken for scores or labels.
     """
 
     def __init__(
@@ -66,16 +70,28 @@ class ScoreFile:
         labels: Path | None = None,
         limit: Limit = Limit(),
         table: Table | None = None,  # if it is open already
+        by: Sequence[str] = (),
+        skip: Sequence[str] = (),
     ) -> None:
         self.path, self._options, self._like, self._limit = path, options, like, limit
         with in_file(path):
             self.table = table = table or open_table(path, limit, options.encoding)
             columns = describe_columns(table)
             own = options.model_copy(update={"label_column": None} if labels else {})
-            self._roles = assign_roles(table, columns, own, like.classes.tolist() if like else [])
+            self._by = segment_columns(by, table, columns)
+            if not labels:
+                self._require_segments(by, self._by)
+            apart = {*self._by.values(), *segment_columns(skip, table, columns).values()}
+            known = like.classes.tolist() if like else []
+            self._roles = assign_roles(table, columns, own, known, apart)
             self._width = self._raw_scores(table.head[:1], 0).shape[1]
         ids = [c.name for c in columns if table.named and (c.is_id or c.name in options.id_columns)]
-        self._label_file = LabelFile(labels, ids, options, limit) if labels else None
+        elsewhere = [name for name in (*by, *skip) if name not in self._by]
+        self._label_file = LabelFile(labels, ids, options, limit, elsewhere) if labels else None
+        if self._label_file:
+            with in_file(path):
+                self._require_segments(by, self._by | self._label_file.by)
+        self.segments: Segments = {}
         self._notes = table.notes
         if others := self._roles.passed_over:
             self._notes.append((f"Not taken for scores: {short_list(others)}. See ", COLUMNS, "."))
@@ -133,13 +149,17 @@ class ScoreFile:
             classes = classes.renamed_to(range(1, len(classes.names) + 1))
         return classes.like(self._like.classes, self._like.name) if self._like else classes
 
+    def _require_segments(self, by: Sequence[str], found: dict[str, str]) -> None:
+        if missing := [name for name in by if name not in found]:
+            raise no_such_column(missing[0], self.table.names, BY)
+
     def _read_cells(self) -> _Cells:
         """The one pass over the rows."""
         table, roles, file = self.table, self._roles, self._label_file
         if not file and not roles.labels:
             lack = f"There are no labels, among {short_list(table.names)}. Name their column with "
             raise ReadFault(lack, LABEL_COLUMN, ", or their file with ", Setting("labels"), ".")
-        wanted = {*(file.shared_id if file else roles.labels), roles.predicted}
+        wanted = {*(file.shared_id if file else roles.labels), roles.predicted, *self._by.values()}
         kept, scores, parts = [name for name in table.names if name in wanted], [], []
         self._limit.check(table.rows * self._width)
         for start, batch in table.numbered():
@@ -147,6 +167,7 @@ class ScoreFile:
             scores.append(self._raw_scores(batch, start, self._width))
             parts.append(batch.select(kept))
         raw, others = np.concatenate(scores), pa.Table.from_batches(parts)
+        self.segments = read_segments(self._by, table, others)
         if not file:
             return _Cells(raw, others, parse_labels(table, others, roles.labels), slice(None))
         ids = parse_labels(table, others, file.shared_id) if file.shared_id else None
@@ -154,7 +175,9 @@ class ScoreFile:
         self._notes += [(f"{file.path}: ", *note) for note in file.table.notes if ENCODING in note]
         if order is not None:
             self._notes.append(("Matched the labels to the rows by their ids.",))
-        return _Cells(raw, others, labels, slice(None) if order is None else order)
+        rows = slice(None) if order is None else order
+        self.segments |= {name: values[rows] for name, values in file.segments.items()}
+        return _Cells(raw, others, labels, rows)
 
     def _predictions(self, found: _Cells) -> Predictions:
         options, file, raw = self._options, self._label_file, found.scores

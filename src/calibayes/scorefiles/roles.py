@@ -1,7 +1,7 @@
 """Which of a table's columns hold the labels, and which the scores."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from typing import Any
@@ -28,10 +28,15 @@ class Roles:
 
 
 def assign_roles(
-    table: Table, columns: Sequence[Column], options: ReadOptions, classes: Sequence[Any]
+    table: Table,
+    columns: Sequence[Column],
+    options: ReadOptions,
+    classes: Sequence[Any],
+    segments: Collection[str],
 ) -> Roles:
-    """`classes` are those of a fitted calibrator, if there is one."""
+    """`classes` are a fitted calibrator's, if any. `segments` are neither scores nor labels."""
     ids = [find_column(name, columns, ID_COLUMNS) for name in options.id_columns]
+    ids += [each for each in columns if each.name in segments and not _is_predicted(each)]
     given = _match_patterns(options.columns, columns)
     free = [each for each in columns if each not in ids]
     one_for_each_class = sum(each.is_numeric for each in free) == len(classes) > 2
@@ -42,7 +47,7 @@ def assign_roles(
         taken = set() if "*" in options.columns else set(given)
         labels = _label_columns(table, [each for each in free if each not in taken])
     else:
-        labels = [find_column(options.label_column, free, LABEL_COLUMN)]
+        labels = [find_column(options.label_column, columns, LABEL_COLUMN)]
     free = [each for each in free if each not in labels]
     if options.columns:
         scores = [c for c in given if c in free and (c.name in options.columns or not c.is_id)]
@@ -102,9 +107,13 @@ def _looks_like_ids(table: Table, column: Column) -> bool:
     return is_discrete and rows > len(table.names) and len(column.distinct) == rows
 
 
+def _is_predicted(column: Column) -> bool:
+    return column.key in names.PREDICTED and column.content not in ("numbers", "lists")
+
+
 def _has_other_use(column: Column) -> bool:
     if column.key in names.PREDICTED:
-        return column.content not in ("numbers", "lists")
+        return _is_predicted(column)
     is_empty = column.content == "nothing" and not column.prefix
     return is_empty or (column.is_id and column.content != "numbers") or column.key in _NO_SCORES
 

@@ -4,16 +4,17 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import combinations, cycle
 from pathlib import Path
-from typing import Annotated, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from pydantic import BeforeValidator
 
 from calibayes.ensembles.pooling import pooled
 from calibayes.errors import InputError
 from calibayes.predictions import Floats, Predictions, Reference
 from calibayes.scorefiles.ambiguity import check_apart
-from calibayes.scorefiles.options import ReadOptions
+from calibayes.scorefiles.options import Names, ReadOptions
 from calibayes.settings import Settings
 
 
@@ -41,12 +42,14 @@ class ScoreSplits(NamedTuple):
     splits: dict[str, Predictions]  # pooled, their columns in the validation file's order
     notes: list[str]  # how each file was read
     members: Floats  # (M, n, C), the scores of the test rows
+    segments: dict[str, NDArray[Any]]  # for each column in `by`, the test rows' values as str
 
 
 class ScoreSource(Settings):
     scores: ScorePaths
     labels: ScorePaths | None = None
     read: ReadOptions = ReadOptions()
+    by: Names = ()
 
     def files(self, project: Path) -> list[Path]:
         given = (each.under(project) for each in (self.scores, self.labels) if each)
@@ -63,17 +66,22 @@ class ScoreSource(Settings):
         if any(len(files) not in (1, sizes["test"]) for files in labels.values()):
             raise InputError("`labels` needs one file for a split, or one for each member.")
         members: dict[str, list[Predictions]] = {split: [] for split in paths}
-        notes, like = [], None
+        notes, like, segments = [], None, {}
         for split in sorted(paths, key=lambda split: split != "validation"):
             for path, own_labels in zip(paths[split], cycle(labels.get(split) or [None])):
-                file = ScoreFile(path, self.read, like=like, labels=own_labels)
+                # An ensemble's files hold the same rows, so the first one's segments will do.
+                by = self.by if split == "test" and not members[split] else ()
+                file = ScoreFile(path, self.read, like=like, labels=own_labels, by=by, skip=self.by)
                 members[split].append(data := file.read())
+                if by:
+                    segments = file.segments
                 like = like or Reference(str(path), data.classes, data.kind)
                 notes.append(f"{path.name}: {file.notes()}")
         for each in zip(*members.values(), strict=True):
             check_apart(dict(zip(members, each, strict=True)))
         splits = {split: _pool_members(members[split], paths[split]) for split in paths}
-        return ScoreSplits(splits, notes, np.stack([each.scores for each in members["test"]]))
+        test_scores = np.stack([each.scores for each in members["test"]])
+        return ScoreSplits(splits, notes, test_scores, segments)
 
 
 def _pool_members(members: Sequence[Predictions], paths: Sequence[Path]) -> Predictions:
