@@ -2,21 +2,29 @@
 
 import inspect
 import re
+import reprlib
 import traceback
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
-from itertools import takewhile
+from itertools import islice, takewhile
 
 # C0 but for the newline, DEL and C1; marks that turn the direction of text; lone surrogates.
 _CONTROL = re.compile(
     r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
 )
+_MOST_FAULTS, _MOST_CHOICES, _LONGEST = 50, 40, 200  # in a message; the last is in characters
+
+_SHORT = reprlib.Repr()
+_SHORT.maxlevel, _SHORT.maxstring, _SHORT.maxother = 3, _LONGEST, _LONGEST
 
 
 class InputError(ValueError):
     """Data, a file or a setting cannot be used as given."""
+
+    def __str__(self) -> str:
+        return printable(super().__str__())
 
 
 class BadRow(InputError):
@@ -29,11 +37,11 @@ class BadRow(InputError):
         self.rule, self.row, self.found, self.column, self.advice = rule, row, found, column, advice
 
     def at(self, place: str) -> str:
-        what = "is empty" if self.found in (None, "") else f"has {self.found!r}"
+        what = "is empty" if self.found in (None, "") else f"has {quote(self.found)}"
         return f"{self.rule}, but {place} {what}."
 
     def __str__(self) -> str:
-        return self.at(f"row {self.row}") + "".join(map(str, self.advice))
+        return printable(self.at(f"row {self.row}") + "".join(map(str, self.advice)))
 
 
 class DivergedError(RuntimeError):
@@ -50,7 +58,7 @@ def explaining(cause: str, *errors: type[Exception]) -> Iterator[None]:
     try:
         yield
     except errors as error:
-        raise InputError(f"{cause}: {error}") from None
+        raise InputError(f"{cause}: {shorten(str(error), 5000)}") from None
 
 
 def printable(text: str) -> str:
@@ -58,22 +66,39 @@ def printable(text: str) -> str:
     return _CONTROL.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
 
 
+def shorten(text: str, most: int = _LONGEST) -> str:
+    return text if len(text) <= most else f"{text[:most]}..."
+
+
+def quote(value: object) -> str:
+    """A value's repr for a message. It is short, however large or deep the value is."""
+    return shorten(_SHORT.repr(value))
+
+
+def first_faults(faults: Iterable[str]) -> list[str]:
+    """As many as anyone reads. Given a generator, the others are never worked out."""
+    first = list(islice(faults, _MOST_FAULTS + 1))
+    return first if len(first) <= _MOST_FAULTS else [*first[:-1], "There are more faults."]
+
+
 def warn(message: str, category: type[Warning] = UserWarning) -> None:
     """Give a warning that points at the line which called into this package."""
     frames = traceback.walk_stack(inspect.currentframe())
     modules = (frame.f_globals.get("__name__", "") for frame, _ in frames)
     ours = list(takewhile(lambda name: name.startswith("calibayes."), modules))
-    warnings.warn(message, category, stacklevel=len(ours) + 1)
+    warnings.warn(printable(message), category, stacklevel=len(ours) + 1)
 
 
 def suggest(given: object, choices: Iterable[str]) -> str:
     """A sentence that names the choices, after the nearest to `given` if one is near."""
-    text, choices = str(given).lower(), list(choices)
+    text = shorten(given if isinstance(given, str) else quote(given)).lower()
+    choices = list(map(shorten, choices))
     abbreviated = [
         choice
         for choice in choices
-        if choice.startswith(text) or text == "".join(word[0] for word in choice.split("_"))
+        if choice.startswith(text) or text == "".join(word[:1] for word in choice.split("_"))
     ]
-    near = abbreviated or get_close_matches(text, choices, n=1, cutoff=0.55)
-    listed = f"The choices are: {', '.join(choices)}."
+    near = abbreviated or get_close_matches(text, choices[:1000], n=1, cutoff=0.55)
+    more = f" and {len(choices) - _MOST_CHOICES:,} more" if len(choices) > _MOST_CHOICES else ""
+    listed = f"The choices are: {', '.join(choices[:_MOST_CHOICES])}{more}."
     return f"Did you mean '{near[0]}'? {listed}" if near else listed

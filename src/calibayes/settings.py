@@ -5,14 +5,25 @@ import re
 import secrets
 from collections.abc import Mapping
 from functools import cache
+from itertools import pairwise
 from numbers import Integral
 from typing import Annotated, Any, TypeVar, get_args
 
 import numpy as np
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, create_model
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    create_model,
+)
 from pydantic_core import ErrorDetails
 
-from calibayes.errors import InputError, suggest
+from calibayes.errors import InputError, first_faults, quote, shorten, suggest
+
+_MOST_LAYERS, _MOST_WEIGHTS = 100, 100_000_000  # the thesis's largest network has 5 million
 
 
 def _no_bool(value: object) -> object:
@@ -38,15 +49,29 @@ def _as_widths(value: object) -> object:
     return tuple(value)
 
 
+def _not_too_large(widths: tuple[int, ...]) -> tuple[int, ...]:
+    if len(widths) > _MOST_LAYERS:
+        raise ValueError(f"must have at most {_MOST_LAYERS} layers")
+    if sum(inputs * outputs for inputs, outputs in pairwise(widths)) > _MOST_WEIGHTS:
+        raise ValueError(f"must have at most {_MOST_WEIGHTS:,} weights between its layers")
+    return widths
+
+
 Whole = Annotated[int, BeforeValidator(_whole)]
 Number = Annotated[float, BeforeValidator(_no_bool), Field(allow_inf_nan=False)]
-Count = Annotated[Whole, Field(ge=1)]
-Draws = Annotated[Count, Field(le=200_000)]  # of the weights; the thesis takes 20,000
+Count = Annotated[Whole, Field(ge=1, le=10**15)]
+# Counts that set an amount of work or memory.
+Draws = Annotated[Whole, Field(ge=1, le=200_000)]  # of the weights; the thesis takes 20,000
+Epochs = Annotated[Whole, Field(ge=1, le=100_000)]
+Members = Annotated[Whole, Field(ge=1, le=1000)]
+Processes = Annotated[Whole, Field(ge=1, le=1024)]
+Bins = Annotated[Whole, Field(ge=1, le=100_000)]
+_Width = Annotated[Whole, Field(ge=1, le=100_000)]
 Seed = Annotated[Whole, Field(ge=0, le=2**32 - 1)]
 Positive = Annotated[Number, Field(gt=0)]
 NonNegative = Annotated[Number, Field(ge=0)]
 Share = Annotated[Number, Field(gt=0, lt=1)]
-Widths = Annotated[tuple[Count, ...], BeforeValidator(_as_widths)]
+Widths = Annotated[tuple[_Width, ...], BeforeValidator(_as_widths), AfterValidator(_not_too_large)]
 
 
 class Settings(BaseModel):
@@ -82,14 +107,14 @@ def validate(schema: type[S], given: object, where: str) -> S:
         return schema.model_validate({} if given is None else given)
     except ValidationError as error:
         lines = (_explain(fault, schema, where) for fault in error.errors())
-        raise InputError("\n".join(lines)) from None
+        raise InputError("\n".join(first_faults(lines))) from None
 
 
 def _explain(fault: ErrorDetails, schema: type[BaseModel], where: str) -> str:
     path = [part for part in fault["loc"] if isinstance(part, str)]  # without list positions
     if fault["type"] == "invalid_key":
         path = list(map(str, fault["loc"]))
-    key = ".".join(filter(None, [where, *path]))
+    key = ".".join(map(shorten, filter(None, [where, *path])))
     for name in path[:-1]:
         schema = _nested_block(schema, name)
     if fault["type"] in ("extra_forbidden", "invalid_key"):
@@ -98,7 +123,7 @@ def _explain(fault: ErrorDetails, schema: type[BaseModel], where: str) -> str:
         return f"{key}: this key is required."
 
     value, context = fault["input"], fault.get("ctx", {})
-    message = f"{key}: {_requirement(fault)}, not {value!r}."
+    message = f"{key}: {_requirement(fault)}, not {quote(value)}."
     if fault["type"] == "literal_error":
         choices = re.findall("'(.*?)'", context["expected"])
         return f"{message} {suggest(value, choices)}"

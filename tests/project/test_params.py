@@ -3,6 +3,7 @@ import re
 import pytest
 
 from calibayes.calibrators.methods import METHODS
+from calibayes.errors import InputError
 from calibayes.project.params import load_params
 from calibayes.study.procedures import candidates_for
 from projects import REPOSITORY, write_params
@@ -104,3 +105,57 @@ def test_encodings(tmp_path):
     path.write_text(text, encoding="utf-16")
     with pytest.raises(ValueError, match="Save it as UTF-8"):
         load_params(path)
+
+
+def doubling(template):
+    """Thirty anchors, each of which holds the one before it twice."""
+    levels = (f"a{i + 1}: &a{i + 1} {template.replace('@', f'*a{i}')}" for i in range(30))
+    return f"{{a0: &a0 {{k: v}}, {', '.join(levels)}}}"
+
+
+def grid(side):
+    values = list(range(1, side + 1))
+    return f"{{method: decoupled, alpha: {values}, beta: {values}, seed: {values}}}"
+
+
+PAST_A_LIMIT = [
+    ({"seed": "[" * 10**5 + "]" * 10**5}, "deeper than the limit of 50 levels"),
+    ({"seed": "\n" + "- " * 5000 + "1"}, "deeper than the limit of 50 levels"),
+    ({"seed": "[&a " + "[" * 45 + "]" * 45 + ", [[[[[[*a]]]]]]]"}, "limit of 50 levels"),
+    ({"seed": "&a [*a]"}, "the alias *a lies within its own anchor"),
+    ({"seed": doubling("[@, @]")}, "aliases written out, it passes the limit of 20,000 values"),
+    ({"train": doubling("{<<: [@, @]}")}, "limit of 20,000 values"),
+    ({"seed": f"[&a {'x' * 2000}{', *a' * 300}]"}, "500,000 characters"),
+    ({"seed": "0\n" + "#" * 500_000}, "larger than the limit of 500,000 bytes"),
+    ({"seed": "9" * 5000}, "longer than the limit of 3,000 characters"),
+    ({"seed": list(range(2000))}, "seed: must be a whole number, not [0, 1, 2, 3, 4, 5, ...]"),
+    ({"train": {f"k{i}": 1 for i in range(500)}}, "There are more faults."),
+    ({"fit": f"{{big: {grid(100)}}}"}, "1,000,000 candidates in all, and the limit is 10,000"),
+    ({"fit": f"{{a: &a {grid(20)}, b: *a}}"}, "16,000 candidates in all"),
+    ({"fit": "{decoupled: {hidden: [1e9]}}"}, "hidden: must be less than or equal to 100000"),
+    ({"fit": "{decoupled: {hidden: [5e4, 5e4]}}"}, "at most 100,000,000 weights"),
+    ({"fit": f"{{decoupled: {{hidden: {[2] * 101}}}}}"}, "at most 100 layers"),
+    ({"fit": "{decoupled: {samples: 1e9}}"}, "samples: must be less than or equal to 200000"),
+    ({"fit": "{decoupled: {epochs: 1e9}}"}, "epochs: must be less than or equal to 100000"),
+    ({"fit": "{histogram: {bins: 1e9}}"}, "bins: must be less than or equal to 100000"),
+    ({"train": "{members: 1e9}"}, "members: must be less than or equal to 1000"),
+    ({"datasets": "{a: {images: digits, size: 1e6}}"}, "size: must be less than or equal to 4096"),
+    ({"seed": "2024-13-45"}, "is not valid YAML: month must be"),
+    ({"seed": "!!bool perhaps"}, "is not valid YAML"),
+    ({"seed": "{[[1]]: 2}"}, "is not valid YAML"),
+]
+
+
+@pytest.mark.parametrize(("blocks", "message"), PAST_A_LIMIT, ids=range(len(PAST_A_LIMIT)))
+def test_params_past_a_limit_get_a_short_message(blocks, message, tmp_path):
+    with pytest.raises(InputError, match=re.escape(message)) as caught:
+        load_params(write_params(tmp_path, **blocks))
+    assert len(str(caught.value)) < 20_000
+
+
+def test_anchors_aliases_and_merge_keys(tmp_path):
+    fit = "{a: &a {method: decoupled, beta: &b [1, 2]}, b: {<<: *a, alpha: *b}}"
+    settings = [each.settings for each in load_params(write_params(tmp_path, fit=fit)).fit]
+    assert sorted((each["alpha"], each["beta"]) for each in settings[2:]) == [
+        (alpha, beta) for alpha in (1, 2) for beta in (1, 2)
+    ]

@@ -9,7 +9,7 @@ from calibayes.calibrators.base import Traits
 from calibayes.calibrators.one_vs_rest import OneVsRest, Outcomes, step_function
 from calibayes.metrics.bins import equal_width_edges
 from calibayes.predictions import ArrayLike, Floats, ScoreKind
-from calibayes.settings import Count
+from calibayes.settings import Bins
 
 
 class HistogramBinning(OneVsRest):
@@ -40,7 +40,7 @@ class HistogramBinning(OneVsRest):
     _traits = Traits("histogram")
 
     def __init__(
-        self, bins: Count = 15, *, scores: ScoreKind = "logits", classes: ArrayLike = None
+        self, bins: Bins = 15, *, scores: ScoreKind = "logits", classes: ArrayLike = None
     ) -> None:
         self.bins = bins
         self.scores = scores

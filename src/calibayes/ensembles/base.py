@@ -12,11 +12,13 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from calibayes.ensembles.options import Adversary, Epsilon, HeldOut
-from calibayes.errors import InputError, suggest, warn
+from calibayes.errors import InputError, quote, suggest, warn
 from calibayes.execution.devices import Device
 from calibayes.predictions import ArrayLike, Floats, row_blocks, to_numpy
 from calibayes.settings import (
     Count,
+    Epochs,
+    Members,
     Positive,
     Seed,
     Widths,
@@ -43,13 +45,13 @@ class DeepEnsemble(BaseEstimator):  # type: ignore[misc]
 
     def __init__(
         self,
-        members: Count = 5,
+        members: Members = 5,
         *,
         hidden: Widths = (64, 64),
         loss: str = "nll",
         adversarial: Adversary = "none",
         epsilon: Epsilon = 0.01,
-        epochs: Count | None = None,
+        epochs: Epochs | None = None,
         batch_size: Count = 100,
         learning_rate: Positive = 0.003,
         validation_share: HeldOut = 0.1,
@@ -92,7 +94,7 @@ class DeepEnsemble(BaseEstimator):  # type: ignore[misc]
     def _score(self, choices: Mapping[str, "Score"]) -> "Score":
         if (loss := settings_of(self).loss) not in choices:
             where = f"{type(self).__name__}.loss"
-            raise InputError(f"{where}: there is no {loss!r}. {suggest(loss, choices)}")
+            raise InputError(f"{where}: there is no {quote(loss)}. {suggest(loss, choices)}")
         return choices[loss]
 
     def _start_fit(self, X: ArrayLike, y: ArrayLike, **checks: bool) -> tuple[Floats, NDArray[Any]]:
@@ -142,8 +144,21 @@ def load_ensemble_file(path: Path, kinds: Sequence[type[DeepEnsemble]]) -> DeepE
             ensemble.classes_ = np.array(header["classes"])
         if "columns" in header:
             ensemble.feature_names_in_ = np.array(header["columns"], dtype=object)
-        ensemble._forward(arrays["centre"][None])  # raises if the layers do not fit together
+        _check_layers(arrays)
     return ensemble
+
+
+def _check_layers(arrays: Arrays) -> None:
+    """Shapes that merely broadcast could make a prediction far larger than the file."""
+    (members,), (width,) = arrays["epochs"].shape, arrays["centre"].shape
+    if arrays["factor"].shape != (width,):
+        raise InputError("The columns' scales do not fit their centres.")
+    for layer in range(max(1, sum(name.startswith("weight.") for name in arrays))):
+        weight, bias = arrays[f"weight.{layer}"], arrays[f"bias.{layer}"]
+        inputs, width = width, weight.shape[-1]
+        shapes = (members, inputs, width), (members, 1, width)
+        if (weight.shape, bias.shape) != shapes or not weight.size:
+            raise InputError(f"Layer {layer} does not fit the others.")
 
 
 def warn_of_outliers(values: Floats, names: Sequence[str]) -> None:

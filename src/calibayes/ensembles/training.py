@@ -12,13 +12,14 @@ from torch import Tensor
 
 from calibayes.ensembles.objectives import AdversarialObjective, Score
 from calibayes.ensembles.options import LEAST_VARIANCE
-from calibayes.errors import DivergedError
+from calibayes.errors import DivergedError, InputError
 from calibayes.execution.devices import resolve_device
 from calibayes.predictions import Floats, Indices
 
 _EPOCHS, _FEWEST_STEPS, _MOST_STEPS = 40, 3000, 30_000
 _LOOKS = 80  # at the held-out rows, more of them early, when few rows are soon learned
 _FEWEST_HELD_OUT, _MOST_HELD_OUT = 15, 2000
+_MOST_NUMBERS = 10**9  # weights and a batch's activations, of all members
 _MEMORY = 0.98  # of the running mean of the weights
 
 
@@ -39,12 +40,14 @@ def train(problem: Problem, settings: Any, seed: int) -> tuple[list[NDArray[Any]
     inputs = torch.tensor(problem.inputs, dtype=torch.float32, device=device)
     is_real = problem.targets.dtype.kind == "f"
     targets = torch.tensor(problem.targets, dtype=torch.float32 if is_real else None, device=device)
+    widths = [inputs.shape[1], *settings.hidden, problem.outputs]
+    _check_size(widths, settings.members, min(settings.batch_size, len(inputs)))
     fitted, held = _split(len(inputs), settings, random)
     per_epoch = math.ceil(fitted.shape[1] / settings.batch_size)
     steps = int(np.clip(_EPOCHS * per_epoch, _FEWEST_STEPS, _MOST_STEPS))
     steps = settings.epochs * per_epoch if settings.epochs else steps
 
-    shapes = _shapes([inputs.shape[1], *settings.hidden, problem.outputs])
+    shapes = _shapes(widths)
     weights = torch.tensor(_start(shapes, settings.members, random), device=device)
     optimiser = torch.optim.Adam([weights.requires_grad_()], fused=True)
     step_size = settings.epsilon * (inputs.amax(0) - inputs.amin(0))
@@ -91,6 +94,15 @@ def _split(rows: int, settings: Any, random: np.random.Generator) -> tuple[Indic
 def _batches(rows: Indices, per_epoch: int, random: np.random.Generator) -> Iterator[Indices]:
     while True:
         yield from np.array_split(random.permuted(rows, axis=1), per_epoch, axis=1)
+
+
+def _check_size(widths: Sequence[int], members: int, batch: int) -> None:
+    numbers = members * (sum(map(math.prod, _shapes(widths))) + batch * sum(widths))
+    if numbers > _MOST_NUMBERS:
+        raise InputError(
+            f"The ensemble would hold {numbers:,} weights and activations, and the limit is "
+            f"{_MOST_NUMBERS:,}. Lower members, hidden or batch_size."
+        )
 
 
 def _shapes(widths: Sequence[int]) -> list[tuple[int, int]]:

@@ -1,6 +1,7 @@
 """Telling whether a process still lives, and not outliving the ones that started this."""
 
 import os
+import signal
 import socket
 import threading
 import time
@@ -32,6 +33,8 @@ def end_with(launchers: list[psutil.Process]) -> None:
     def watch() -> None:
         while all(map(is_alive, launchers)):
             time.sleep(0.25)
+        os.kill(os.getpid(), signal.SIGTERM)  # a write that is under way removes its file
+        time.sleep(1)
         os._exit(1)
 
     threading.Thread(target=watch, daemon=True).start()

@@ -3,7 +3,16 @@
 import logging
 import time
 
+from calibayes.errors import printable
+
+
+def _escape(record: logging.LogRecord) -> bool:
+    record.msg, record.args = printable(record.getMessage()), ()
+    return True
+
+
 log = logging.getLogger("calibayes")
+log.addFilter(_escape)
 
 
 class Progress:

@@ -18,7 +18,7 @@ from calibayes.errors import TransientError, warn
 from calibayes.execution.devices import resolve_device
 from calibayes.execution.progress import Progress, log, rough_time
 from calibayes.execution.workers import worker_pool
-from calibayes.settings import Count, Positive, Settings
+from calibayes.settings import Positive, Processes, Settings
 
 T = TypeVar("T")
 
@@ -31,7 +31,7 @@ _SECONDS_OF_SILENCE = 120
 class Compute(Settings):
     """The `compute` block of params.yaml. No stage depends on it."""
 
-    workers: Count | None = None
+    workers: Processes | None = None
     scheduler: str | None = None
     memory_mb: Positive = MEMORY_MB
 

@@ -5,13 +5,18 @@ import gc
 import logging
 import os
 import sys
+import traceback
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
+from typing import TYPE_CHECKING
 
 from calibayes.errors import DivergedError, InputError, TransientError, printable
 from calibayes.execution.progress import log
+
+if TYPE_CHECKING:
+    from cyclopts import App
 
 BAD_INPUT = 2
 TRY_AGAIN = os.EX_TEMPFAIL
@@ -31,8 +36,13 @@ def set_up_terminal() -> None:
     once = cache(log.warning)  # every calibrator of a grid may have the same to say
     warnings.showwarning = lambda message, *_, **__: once(f"Warning: {message}")
     atexit.register(gc.freeze)  # collecting torch's and MLflow's objects on exit takes a second
+    sys.excepthook = lambda _, error, __: _print_traceback(error)
     sys.unraisablehook = _keep_interrupts
     logging.getLogger("matplotlib").setLevel(logging.ERROR)
+
+
+def _print_traceback(error: BaseException) -> None:
+    sys.stderr.write(printable("".join(traceback.format_exception(error))))
 
 
 def _keep_interrupts(event: "sys.UnraisableHookArgs") -> None:
@@ -54,15 +64,16 @@ def plain_errors() -> Iterator[None]:
         sys.exit(INTERRUPTED)
 
 
-def run_command(app: Callable[..., object]) -> None:
+def run_command(app: "App") -> None:
     """Run a command line. A mistake in it, or in the input, ends with a message and a status."""
-    from cyclopts import CycloptsError
+    from cyclopts import CycloptsError, CycloptsPanel
 
     set_up_terminal()
     with plain_errors():
         try:
-            app(exit_on_error=False)
-        except CycloptsError:
+            app(exit_on_error=False, print_error=False)
+        except CycloptsError as error:
+            app.error_console.print(CycloptsPanel(printable(str(error))))
             sys.exit(BAD_INPUT)
         except OSError as error:  # a missing model, a full disk
             place = f"{error.filename}: " if error.filename else ""

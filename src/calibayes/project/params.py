@@ -1,29 +1,29 @@
 """params.yaml, read and validated as a whole."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from ruamel.yaml import YAML
-from ruamel.yaml.error import YAMLError
-
-from calibayes.errors import InputError, suggest
+from calibayes.errors import InputError, first_faults, quote, shorten, suggest
 from calibayes.execution.devices import Device
 from calibayes.execution.runner import Compute
 from calibayes.monitoring.settings import Monitoring, MonitorPaths
 from calibayes.project.workspace import home
+from calibayes.project.yaml_file import read_yaml
 from calibayes.scorefiles.source import ScoreSource
 from calibayes.settings import Seed, Settings, validate
-from calibayes.study.grid import Candidate, expand
+from calibayes.study.grid import MOST_DATASETS, Candidate, check_size, expand, read_grid
 from calibayes.study.scoring import Evaluation, Selection
 from calibayes.vision.corruptions import CorruptionSettings
 from calibayes.vision.data.source import ImageSource
 from calibayes.vision.recipe import Recipe
 
 DataSource: TypeAlias = ImageSource | ScoreSource
+
+_LONGEST_NAME = 200
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class Params:
 def load_params(path: Path = Path("params.yaml")) -> Params:
     """Raises one InputError that lists the faults of all blocks, each under its key."""
     given = _read(path)
-    faults = [f"{key}: unknown key. {suggest(key, _BLOCKS)}" for key in given if key not in _BLOCKS]
+    faults = _unknown_keys("", given, _BLOCKS)
     # DVC refuses to run a stage whose params are absent, so all that it reads are required.
     faults += [
         f"{key}: this key is required. For the defaults, write `{key}: {default}`."
@@ -64,35 +64,35 @@ def load_params(path: Path = Path("params.yaml")) -> Params:
         except InputError as error:
             faults += str(error).splitlines()
     if "datasets" in blocks:
-        named = {
-            (each.grid, name) for each in blocks.get("fit", ()) for name in each.datasets or ()
-        }
-        faults += [
+        named = {each.grid: each.datasets or () for each in blocks.get("fit", ())}
+        faults += first_faults(
             f"fit.{grid}.datasets: {name!r} is not there. {suggest(name, blocks['datasets'])}"
-            for grid, name in sorted(named)
-            if name not in blocks["datasets"]
-        ]
+            for grid, names in sorted(named.items())
+            for name in sorted(set(names) - blocks["datasets"].keys())
+        )
     if faults:
-        raise InputError("\n  ".join([f"{path} cannot be used:", *faults]))
+        raise InputError("\n  ".join([f"{path} cannot be used:", *first_faults(faults)]))
     return Params(**blocks, given=given)
 
 
 def _read(path: Path) -> dict[str, Any]:
     try:
-        # DVC's own parser, so that both read every value alike. In YAML 1.2, 1e-3 is a number.
-        given = YAML(typ="safe", pure=True).load(path.read_text(encoding="utf-8"))
+        given = read_yaml(path)
     except FileNotFoundError:
         raise InputError(
             f"There is no {path} in {Path.cwd()}. `calibayes init DIR` makes a project."
         ) from None
-    except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8, which DVC requires. Save it as UTF-8.") from None
-    except YAMLError as error:
-        detail = str(error).replace('"<unicode string>"', str(path)).split("\n\nTo suppress")[0]
-        raise InputError(f"{path} is not valid YAML: {detail}") from None
     if not isinstance(given, dict):
         raise InputError(f"{path} must hold the keys {', '.join(_BLOCKS)}.")
     return given
+
+
+def _unknown_keys(prefix: str, keys: Iterable[object], known: Collection[str]) -> list[str]:
+    return first_faults(
+        f"{prefix}{shorten(str(key))}: unknown key. {suggest(key, known)}"
+        for key in keys
+        if key not in known
+    )
 
 
 class _Plain(Settings):
@@ -103,19 +103,25 @@ class _Plain(Settings):
 def _by_name(where: str, block: object, parse: Callable[[str, Any, str], Any]) -> dict[str, Any]:
     """Parse a block whose keys are names that the user chose. They become file names."""
     if not isinstance(block, Mapping) or not block:
-        raise InputError(f"{where}: must be a block with at least one named entry, not {block!r}.")
+        raise InputError(
+            f"{where}: must be a block with at least one named entry, not {quote(block)}."
+        )
     parsed: dict[str, Any] = {}
-    faults = []
-    for name, entry in block.items():
-        key = f"{where}.{name}"
-        if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]*", name):
-            faults.append(f"{key}: a name starts with a letter, then has letters, digits, _ or -.")
-            continue
-        try:
-            parsed[name] = parse(name, entry, key)
-        except InputError as error:
-            faults.append(str(error))
-    if faults:
+
+    def parse_all() -> Iterator[str]:
+        for name, entry in block.items():
+            key = f"{where}.{shorten(str(name))}"
+            if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]*", name):
+                yield f"{key}: a name starts with a letter, then has letters, digits, _ or -."
+            elif len(name) > _LONGEST_NAME:
+                yield f"{key}: a name has at most {_LONGEST_NAME} characters."
+            else:
+                try:
+                    parsed[name] = parse(name, entry, key)
+                except InputError as error:
+                    yield from str(error).splitlines()
+
+    if faults := first_faults(parse_all()):
         raise InputError("\n".join(faults))
     return parsed
 
@@ -124,19 +130,30 @@ def _source(name: str, block: object, where: str) -> DataSource:
     keys = list(block) if isinstance(block, Mapping) else []
     if ("images" in keys) == ("scores" in keys):
         known = [*ImageSource.model_fields, *ScoreSource.model_fields]
-        unknown = [f"{where}.{k}: unknown key. {suggest(k, known)}" for k in keys if k not in known]
+        unknown = _unknown_keys(f"{where}.", keys, known)
         raise InputError("\n".join([*unknown, f"{where}: needs either `images` or `scores`."]))
     if "images" in keys:
         return validate(ImageSource, block, where)
     return validate(ScoreSource, block, where)
 
 
+def _datasets(block: object) -> dict[str, DataSource]:
+    if isinstance(block, Mapping) and len(block) > MOST_DATASETS:
+        raise InputError(f"datasets: there are {len(block):,}. The limit is {MOST_DATASETS:,}.")
+    return _by_name("datasets", block, _source)
+
+
+def _candidates(block: object) -> list[Candidate]:
+    check_size(_by_name("fit", block, read_grid).values())
+    return list(chain(*_by_name("fit", block, expand).values()))
+
+
 _BLOCKS: dict[str, Callable[[object], Any]] = {
     "seed": lambda value: validate(_Plain, {"seed": value}, "").seed,
     "device": lambda value: validate(_Plain, {"device": value}, "").device,
-    "datasets": lambda block: _by_name("datasets", block, _source),
+    "datasets": _datasets,
     "train": lambda block: validate(Recipe, block, "train"),
-    "fit": lambda block: list(chain(*_by_name("fit", block, expand).values())),
+    "fit": _candidates,
     "select_k": lambda block: validate(Selection, block, "select_k"),
     "evaluate": lambda block: validate(Evaluation, block, "evaluate"),
     "shift": lambda x: None if x in (None, False) else validate(CorruptionSettings, x, "shift"),

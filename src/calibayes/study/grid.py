@@ -1,21 +1,25 @@
 """From the `fit` block of params.yaml to candidates. A setting that is a list makes a grid."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Collection, Mapping
 from functools import cache
 from itertools import product
-from typing import Any, Literal, TypeAlias, get_origin
+from typing import Any, Literal, NamedTuple, TypeAlias, get_origin
 
 from pydantic import create_model
 
 from calibayes.calibrators.base import Traits, traits_of
 from calibayes.calibrators.methods import METHODS
-from calibayes.errors import InputError, suggest
-from calibayes.settings import Count, Seed, Settings, schema_of, validate
+from calibayes.errors import InputError, quote, shorten, suggest
+from calibayes.settings import Draws, Seed, Settings, schema_of, validate
 
 FitOn: TypeAlias = Literal["train", "validation"]
 
 UNCALIBRATED = "uncalibrated"
 SELECTED = "selected"
+
+MOST_CANDIDATES = 10_000  # in all grids together; the thesis has about 700
+MOST_DATASETS = 1000
 
 # The data and the top-level keys decide these.
 _NOT_IN_PARAMS = ("scores", "classes", "random_state", "device")
@@ -45,12 +49,27 @@ class Candidate(Settings):
         return f"{self.name.replace(' ', '_')}.safetensors"
 
 
-def expand(grid: str, block: object, where: str) -> list[Candidate]:
-    """Every combination of the block's lists, validated. `where` is the block's key."""
+class Grid(NamedTuple):
+    """A block of `fit`. Its size is known before any of its candidates is made."""
+
+    name: str
+    method: str
+    axes: dict[str, list[object]]
+    datasets: list[str] | None
+
+    @property
+    def size(self) -> int:
+        return math.prod(map(len, self.axes.values()))
+
+
+def read_grid(grid: str, block: object, where: str) -> Grid:
+    """`where` is the block's key."""
     if grid.lower() in (UNCALIBRATED, SELECTED):
         raise InputError(f"{where}: that name is taken by a row that every run has. Remove it.")
     if not isinstance(block, Mapping | None):
-        raise InputError(f"{where}: must be a block of `key: value` lines or {{}}, not {block!r}.")
+        raise InputError(
+            f"{where}: must be a block of `key: value` lines or {{}}, not {quote(block)}."
+        )
     given = dict(block or {})
     method, datasets = given.get("method", grid), _datasets(given.pop("datasets", None), where)
     if not isinstance(method, str) or method not in METHODS:
@@ -61,8 +80,25 @@ def expand(grid: str, block: object, where: str) -> list[Candidate]:
             "A block with a name of your own needs the key `method`."
         )
 
+    axes = {key: _axis(_schema(method), key, value, where) for key, value in given.items()}
+    # One point first, so that an unknown key is not copied into thousands.
+    validate(_schema(method), {key: values[0] for key, values in axes.items()}, where)
+    return Grid(grid, method, axes, datasets)
+
+
+def check_size(grids: Collection[Grid]) -> None:
+    if (total := sum(grid.size for grid in grids)) > MOST_CANDIDATES:
+        largest = max(grids, key=lambda grid: grid.size)
+        raise InputError(
+            f"fit: the grids have {total:,} candidates in all, and the limit is "
+            f"{MOST_CANDIDATES:,}. The largest is fit.{largest.name}, with {largest.size:,}."
+        )
+
+
+def expand(grid: str, block: object, where: str) -> list[Candidate]:
+    """Every combination of the block's lists, validated."""
+    _, method, axes, datasets = read_grid(grid, block, where)
     schema = _schema(method)
-    axes = {key: _axis(schema, key, value, where) for key, value in given.items()}
     points = [dict(zip(axes, values, strict=True)) for values in product(*axes.values())]
     checked = [validate(schema, point, where).model_dump(mode="json") for point in points]
     varying = [key for key in axes if any(point[key] != checked[0][key] for point in checked)]
@@ -101,7 +137,7 @@ def _schema(method: str) -> type[Settings]:
         name: (field.annotation, field) for name, field in own.items() if name not in _NOT_IN_PARAMS
     }
     if traits_of(METHODS[method]).selects_samples:  # here its default is not a number, but K*
-        fields["samples"] = (Count | None, None)
+        fields["samples"] = (Draws | None, None)
     if "random_state" in own:
         fields["seed"] = (Seed | None, None)
     return create_model(
@@ -114,7 +150,9 @@ def _datasets(given: object, where: str) -> list[str] | None:
         return None
     if not (names := given if isinstance(given, list) else [given]):
         raise InputError(f"{where}.datasets: the list is empty. Name one, or remove the key.")
-    return list(map(str, names))
+    if len(names) > MOST_DATASETS:
+        raise InputError(f"{where}.datasets: has {len(names):,}. The limit is {MOST_DATASETS:,}.")
+    return [shorten(str(name)) for name in names]
 
 
 def _axis(schema: type[Settings], key: str, value: object, where: str) -> list[object]:

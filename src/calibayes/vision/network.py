@@ -10,11 +10,14 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from calibayes.storage.model_file import Arrays, Format
+from calibayes.errors import InputError, quote
+from calibayes.storage.model_file import Arrays, Format, reporting_damage
 from calibayes.vision.backbones import build
 from calibayes.vision.images import VALUES_AT_ONCE, Images, Pixels, Shape
 
 NETWORK_FILE = Format("network", version=1)
+
+_LONGEST_SIDE = 100_000
 
 
 class Design(NamedTuple):
@@ -90,6 +93,7 @@ class Network(nn.Module):
         return {name: tensor.cpu().numpy() for name, tensor in self.state_dict().items()}
 
     def restore(self, arrays: Arrays) -> None:
+        _check_shapes(self, arrays)
         self.load_state_dict({name: torch.from_numpy(arrays[name]) for name in self.state_dict()})
 
     def save(self, path: Path, classes: NDArray[np.str_]) -> None:
@@ -99,10 +103,27 @@ class Network(nn.Module):
     @classmethod
     def load(cls, path: Path) -> Self:
         header, arrays = NETWORK_FILE.read(path)
-        design = Design(**{name: header[name] for name in Design._fields if name in header})
-        network = cls(design, len(header["classes"]))
-        network.restore(arrays)
+        with reporting_damage(path):
+            design = Design(**{name: header[name] for name in Design._fields if name in header})
+            _check_design(design, len(header["classes"]), arrays)
+            network = cls(design, len(header["classes"]))
+            network.restore(arrays)
         return network
+
+
+def _check_design(design: Design, classes: int, arrays: Arrays) -> None:
+    """Before any memory is taken: a header can describe a network far larger than its file."""
+    if not all(0 < side <= _LONGEST_SIDE for side in design.shape):
+        raise InputError(f"An image's sides are 1 to {_LONGEST_SIDE:,}, not {quote(design.shape)}.")
+    with torch.device("meta"):
+        outline = Network(design, classes)
+    _check_shapes(outline, arrays)
+
+
+def _check_shapes(network: nn.Module, arrays: Arrays) -> None:
+    for name, tensor in network.state_dict().items():
+        if arrays[name].shape != tensor.shape:
+            raise InputError(f"The array {name} does not fit the network.")
 
 
 def _layout(device: torch.device) -> torch.memory_format:

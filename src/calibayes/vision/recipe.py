@@ -9,7 +9,7 @@ from pydantic import Field
 
 from calibayes.ensembles.options import Adversary, Epsilon, Loss
 from calibayes.errors import InputError
-from calibayes.settings import Count, NonNegative, Positive, Settings, Whole
+from calibayes.settings import Epochs, Members, NonNegative, Positive, Processes, Settings, Whole
 
 IMAGENET = "imagenet"
 
@@ -19,12 +19,12 @@ _LARGEST_FOR_3X3 = 64
 
 class Recipe(Settings):
     architecture: Literal["densenet121", "mlp", "vgg"] = "densenet121"
-    members: Count = 1
+    members: Members = 1
     mc_dropout: Annotated[NonNegative, Field(lt=1)] = 0.0
     loss: Loss = "nll"
     adversarial: Adversary = "none"
     epsilon: Epsilon = 0.01
-    epochs: Count = 6
+    epochs: Epochs = 6
     batch_size: Annotated[Whole, Field(ge=2)] = 64  # batch normalisation needs two images
     learning_rate: Positive = 0.05
     warm_up: Annotated[NonNegative, Field(lt=1)] = 0.2
@@ -35,7 +35,7 @@ class Recipe(Settings):
     crop: Annotated[Whole, Field(ge=0)] = 0
     flip: bool = False
     precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
-    processes: Count = 1
+    processes: Processes = 1
 
     def seeds(self, seed: int) -> list[int]:
         """One for each network to train. More members add to the list, and change none."""

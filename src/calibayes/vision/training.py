@@ -13,7 +13,7 @@ from torch.nn.functional import cross_entropy
 from calibayes.ensembles.objectives import OF_CLASSES, AdversarialObjective
 from calibayes.errors import DivergedError, InputError
 from calibayes.execution.progress import Progress
-from calibayes.storage.model_file import Format
+from calibayes.storage.model_file import Format, reporting_damage
 from calibayes.vision.augmentation import crop_and_flip, draw_moves
 from calibayes.vision.images import Images, Indices
 from calibayes.vision.network import Design, Network, as_input, exact_convolutions, to_device
@@ -173,8 +173,9 @@ class Trainer:
     def restore(self) -> None:
         """Continue from the checkpoint."""
         header, arrays = CHECKPOINT_FILE.read(self._checkpoint)
-        self.history = header["history"]
-        self.network.restore(arrays)
+        with reporting_damage(self._checkpoint):
+            self.history = header["history"]
+            self.network.restore(arrays)
         if scaler := header.get("scaler"):
             self._scaler.load_state_dict(scaler)
         for name, weight in self.network.named_parameters():

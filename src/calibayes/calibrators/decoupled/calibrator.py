@@ -3,10 +3,11 @@
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from itertools import pairwise
 from numbers import Integral
-from typing import Any, Literal, Self, TypeAlias
+from typing import Annotated, Any, Literal, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import Field
 
 from calibayes.calibrators.base import Traits
 from calibayes.calibrators.bayesian import BayesianCalibrator, LossRobustness
@@ -14,11 +15,24 @@ from calibayes.calibrators.decoupled import costs
 from calibayes.calibrators.decoupled.draws import draws, sum_over_draws
 from calibayes.calibrators.inputs import InputLayout, checked_logits
 from calibayes.calibrators.predicting import finish_prediction
-from calibayes.errors import DivergedError, InputError, suggest
+from calibayes.errors import DivergedError, InputError, quote, suggest
 from calibayes.execution.devices import Device, resolve_device
 from calibayes.metrics import ece, nll
 from calibayes.predictions import ArrayLike, Floats, Predictions, ScoreKind, namespace
-from calibayes.settings import Count, NonNegative, Number, Positive, Seed, Widths, settings_of
+from calibayes.settings import (
+    Count,
+    Draws,
+    Epochs,
+    NonNegative,
+    Number,
+    Positive,
+    Seed,
+    Whole,
+    Widths,
+    schema_of,
+    settings_of,
+    validate,
+)
 from calibayes.storage.model_file import Arrays
 
 #: The thesis's candidates for K*.
@@ -105,11 +119,11 @@ class DecoupledBNN(BayesianCalibrator):
         alpha: Positive = 1.0,
         beta: NonNegative = 1.0,
         robustness: LossRobustness = 0.0,
-        epochs: Count | None = None,
+        epochs: Epochs | None = None,
         batch_size: Count = 100,
         learning_rate: Positive = 0.01,
-        train_samples: Count = 1,
-        samples: Count = 500,
+        train_samples: Annotated[Whole, Field(ge=1, le=10_000)] = 1,
+        samples: Draws = 500,
         sampling: Literal["activations", "weights"] = "activations",
         initial_log_variance: Number | None = None,
         scores: ScoreKind = "logits",
@@ -144,7 +158,10 @@ class DecoupledBNN(BayesianCalibrator):
         counts = list(samples)
         whole = all(isinstance(count, Integral) for count in counts)
         if not counts or not whole or any(a >= b for a, b in pairwise([0, *counts])):
-            raise InputError(f"samples must be ascending whole numbers above 0, not {counts}.")
+            raise InputError(
+                f"samples must be ascending whole numbers above 0, not {quote(counts)}."
+            )
+        validate(schema_of(type(self)), {"samples": counts[-1]}, type(self).__name__)
         logits = checked_logits(self, scores).astype(np.float32)
         device = resolve_device(settings_of(self).device)  # MPS lacks the sums' float64
         averages = self._running_average(logits, counts, device=str(device).replace("mps", "cpu"))
@@ -191,8 +208,10 @@ class DecoupledBNN(BayesianCalibrator):
         widths = state["widths"].tolist()
         size = costs.weight_count(widths)
         shapes = {state["mean"].shape, state["log_variance"].shape}
-        if shapes != {(size,)} or not widths[0] == widths[-1] == len(layout.classes):
-            raise InputError(f"The weights do not fit a network of the widths {widths}.")
+        ends_fit = widths[0] == widths[-1] == len(layout.classes)
+        if shapes != {(size,)} or not ends_fit or min(widths) < 1:
+            raise InputError(f"The weights do not fit a network of the widths {quote(widths)}.")
+        validate(schema_of(type(self)), {"hidden": widths[1:-1]}, "")
         super()._adopt(state, layout)
         self.__dict__.pop("selection_", None)
 

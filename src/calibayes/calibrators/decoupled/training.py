@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from calibayes.calibrators.decoupled.costs import epochs_of
-from calibayes.errors import DivergedError
+from calibayes.calibrators.decoupled.costs import epochs_of, training_cost
+from calibayes.errors import DivergedError, InputError
 from calibayes.execution.devices import resolve_device
 from calibayes.gvi.backprop import LocalReparameterisation
 from calibayes.gvi.network import ReluNetwork
@@ -18,11 +18,18 @@ from calibayes.predictions import Predictions
 from calibayes.settings import seed_of
 from calibayes.storage.model_file import Arrays
 
+_MOST_MEGABYTES = 100_000
+
 
 @torch.inference_mode(False)  # callers often hold logits inside that mode
 def fitted_states(group: Sequence[Any], data: Predictions) -> list[Arrays | DivergedError]:
     """Train networks whose settings differ only in alpha, beta and the starting variance."""
     shared = group[0]
+    if (needed := training_cost(shared, *data.logits.shape).megabytes) > _MOST_MEGABYTES:
+        raise InputError(
+            f"DecoupledBNN would need about {needed / 1000:,.0f} GB to train, and the limit is "
+            f"{_MOST_MEGABYTES // 1000} GB. Lower hidden, train_samples or batch_size."
+        )
     seed = seed_of(shared)
     generator = torch.Generator().manual_seed(seed)
     network = ReluNetwork((len(data.classes), *shared.hidden, len(data.classes)))

@@ -20,7 +20,7 @@ class ImageSource(Settings):
     path: Path | None = None
     mirror: Annotated[str, AfterValidator(_is_url)] | None = None
     label_column: str | None = None
-    size: Annotated[Whole, Field(ge=8)] | None = None
+    size: Annotated[Whole, Field(ge=8, le=4096)] | None = None
     validation_share: Annotated[Number, Field(ge=0.01, le=0.9)] = 0.1
     test_share: Annotated[Number, Field(ge=0.01, le=0.9)] = 0.3
     train: Recipe | None = None  # the keys that it sets replace those of the top-level block
