@@ -16,5 +16,7 @@ from .ensembles.classifier import DeepEnsembleClassifier as DeepEnsembleClassifi
 from .ensembles.regressor import DeepEnsembleRegressor as DeepEnsembleRegressor
 from .errors import DivergedError as DivergedError
 from .loading import load as load
+from .report.comparison import compare as compare
+from .report.evaluation import evaluate as evaluate
 
 __version__: str

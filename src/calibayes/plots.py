@@ -6,13 +6,22 @@ axis) and returns it.
 
 from matplotlib.axes import Axes
 
-from calibayes.metrics.assessment import Groups, Thresholds
+from calibayes.errors import InputError
+from calibayes.metrics.events import Events
+from calibayes.metrics.groups import Groups, Thresholds
+from calibayes.metrics.risk import RiskCurve
 from calibayes.metrics.rows import Scored
 from calibayes.metrics.scores import checked_probs
 from calibayes.predictions import ArrayLike
-from calibayes.report import diagrams
+from calibayes.report import diagrams, risk_diagram
 
-__all__ = ["accuracy_by_threshold", "confidence_histogram", "reliability", "worst_classes"]
+__all__ = [
+    "accuracy_by_threshold",
+    "confidence_histogram",
+    "reliability",
+    "risk_curve",
+    "worst_classes",
+]
 
 
 def reliability(
@@ -36,6 +45,26 @@ def reliability(
     """
     groups = Groups.by_confidence(_rows(probs, labels, classes).forecasts, bins)
     diagrams.draw_reliability(ax := _axis(ax), groups, color)
+    return ax
+
+
+def risk_curve(
+    probs: ArrayLike,
+    labels: ArrayLike,
+    *,
+    ax: Axes | None = None,
+    classes: ArrayLike = None,
+    color: str = diagrams.AFTER,
+) -> Axes:
+    """For two classes: the second's rate against its probability, smoothed, with a 95% band.
+
+    Where either class is rare, the axes are in log-odds. Below the line, the risks are too high.
+    """
+    data = checked_probs(probs, labels, classes)
+    if len(data.classes) != 2:
+        raise InputError(f"risk_curve is for two classes, not {len(data.classes)}.")
+    curve = RiskCurve.of(Events.of_class(data, 1))
+    risk_diagram.draw_curve(ax := _axis(ax), curve, risk_diagram.limits_of([curve]), color)
     return ax
 
 

@@ -35,7 +35,7 @@ def _files(cli):
 def test_fit_gives_what_the_library_gives_and_says_how_it_read(cli):
     result = cli("fit fit.csv -o out/m.safetensors --seed 3 --set preserve-predictions=true")
     assert "as logits of 3 classes" in result.err
-    assert "Converged" in result.out
+    assert "The calibrator helps." in result.out
     expected = cb.AnchoredBNN(random_state=3, preserve_predictions=True).fit(*FIT)
     saved = cb.load("out/m.safetensors")
     assert saved.classes_.tolist() == NAMES.tolist()

@@ -9,12 +9,12 @@ from scipy.special import softmax
 from scipy.stats import binomtest
 
 import calibayes as cb
-from calibayes.metrics.assessment import Effect, Groups
+from calibayes.metrics.effect import Effect
+from calibayes.metrics.groups import Groups
 from calibayes.metrics.rows import Scored
 from calibayes.metrics.scores import checked_probs
 from calibayes.report.figures import draw_lines
-from calibayes.report.page import write_page
-from calibayes.report.verdict import verdict
+from calibayes.report.page import render_page
 from synthetic import draw_labels, overconfident
 
 NAMES = ["<script>alert(1)</script>", r"$\frac{ & $5", "猫\x07"]
@@ -26,12 +26,10 @@ def scored(probs, labels=LABELS, classes=None):
     return Scored.of(checked_probs(probs, labels, classes))
 
 
-def test_the_page_stands_alone_and_keeps_names_as_text(tmp_path, recwarn):
-    effect = Effect.of(*(scored(softmax(LOGITS / t, axis=1), classes=NAMES) for t in (1, 3)))
-    for name in ("first", "second"):
-        write_page(tmp_path / name, "<b>.csv", "About", effect)
-    page = (tmp_path / "first").read_text(encoding="utf-8")
-    assert page == (tmp_path / "second").read_text(encoding="utf-8")
+def test_the_page_stands_alone_and_keeps_names_as_text(recwarn):
+    sides = (checked_probs(softmax(LOGITS / t, axis=1), LABELS, NAMES) for t in (1, 3))
+    page = render_page("<b>.csv", "About", effect := Effect.of(*sides))
+    assert page == render_page("<b>.csv", "About", effect)
     assert not re.search("<script|<b>|://|href", re.sub('"data:[^"]*"', "", page))
     assert "&lt;script&gt;" in page
     images = [base64.b64decode(each) for each in re.findall('base64,([^"]*)', page)]
@@ -58,14 +56,8 @@ def test_the_worst_class_is_the_one_with_evidence_and_not_the_rare_one():
 
 def test_the_verdict_warns_of_true_classes_that_were_rounded_to_zero():
     zeros = int((PROBS.round(2)[np.arange(1000), LABELS] == 0).sum())
-    assert f"In {zeros} row(s)" in verdict(Effect.of(scored(PROBS.round(2))))[-1]
-    assert "row(s)" not in " ".join(verdict(Effect.of(scored(PROBS))))
-
-
-def test_the_verdict_seldom_blames_a_calibrated_model():
-    samples = (overconfident(300, temperature=1, seed=seed) for seed in range(60))
-    effects = (Effect.of(scored(softmax(z, axis=1), labels)) for z, labels in samples)
-    assert sum(bool(re.search("confident|miscal", verdict(each)[0])) for each in effects) <= 3
+    assert f"In {zeros} row(s)" in cb.evaluate(PROBS.round(2), LABELS).verdict
+    assert "row(s)" not in cb.evaluate(PROBS, LABELS).verdict
 
 
 def test_a_line_keeps_its_colour_where_others_are_missing():

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 from calibayes import DecoupledBNN, fit_many, load, metrics
 from calibayes.execution.runner import Runner
-from calibayes.metrics.assessment import Effect
 from calibayes.metrics.bootstrap import Interval
+from calibayes.metrics.effect import Effect
 from calibayes.predictions import Predictions
 from calibayes.report.results_text import explain_results
 from calibayes.storage.cache import Cache
@@ -153,7 +153,8 @@ def ranked(losses, accuracy):
     for record, behind in zip(records, behind_the_best(losses, seed=0), strict=True):
         record.behind = behind
     change = {"nll": Interval(-0.2, -0.3, -0.1), "ece": Interval(-0.01, -0.03, 0.01)}
-    effect = Effect.model_construct(change=change)
+    rows = Predictions.checked([0.2, 0.7], [0, 1], kind="probabilities")
+    effect = Effect.of(rows, rows).model_copy(update={"change": change})
     results = Results(records=records, holdout_rows=len(losses[0]), effect=effect)
     return [each.name for each in results.within_noise], " ".join(explain_results(results))
 

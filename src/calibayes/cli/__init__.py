@@ -11,7 +11,7 @@ from cyclopts import App, Parameter, validators
 
 import calibayes
 from calibayes.cli.flags import EMPTY, Labelled, Method, Output, Reading
-from calibayes.execution.terminal import run_command
+from calibayes.execution.terminal import run_command, say
 
 Seed = Annotated[int, Parameter(validator=validators.Number(gte=0, lt=2**32))]
 Share = Annotated[float | None, Parameter(validator=validators.Number(gte=0, lte=1))]
@@ -30,6 +30,9 @@ def evaluate(
     /,
     *,
     model: Path | None = None,
+    by: Annotated[tuple[str, ...], EMPTY] = (),
+    event: str | None = None,
+    fail_if: Annotated[tuple[str, ...], EMPTY] = (),
     json: bool = False,
     html: Path | None = None,
     bins: Annotated[int, Parameter(validator=validators.Number(gte=1, lte=1000))] = 15,
@@ -40,10 +43,17 @@ def evaluate(
     Parameters
     ----------
     file
-        Scores and labels: .csv, .tsv, .parquet, .npz, .npy or .pt. Without --model, a true
-        label, a predicted label and a confidence per row will do.
+        Scores and labels, as CSV, Parquet, JSON Lines, .xlsx, NumPy or torch. Without --model, a
+        true label, a predicted label and a confidence per row will do.
     model
         A calibrator that was fitted on other rows.
+    by
+        A column whose values are segments, each with its own verdict. Repeat it for several.
+    event
+        With two classes, the one that the report is about. By default the second.
+    fail_if
+        Exit with 1 if this holds: miscalibrated, uninformative, hard-to-judge, or a comparison
+        such as 'ece>0.03' or 'auc<0.7'. Repeat it for several.
     json
         Print one JSON object instead of text.
     html
@@ -53,7 +63,17 @@ def evaluate(
     """
     from calibayes.cli import evaluating
 
-    evaluating.evaluate(file, model, bins, json, html, flags)
+    evaluating.evaluate(
+        file,
+        model=model,
+        by=by,
+        event=event,
+        fail_if=fail_if,
+        bins=bins,
+        as_json=json,
+        html=html,
+        flags=flags,
+    )
 
 
 @app.command(sort_key=1)
@@ -72,7 +92,7 @@ def fit(
     Parameters
     ----------
     file
-        Rows that the classifier was not trained on: .csv, .tsv, .parquet, .npz, .npy or .pt.
+        Scores and labels, for rows that the classifier was not trained on.
     output
         Where to save the calibrator, such as calibrator.safetensors.
     method
@@ -189,8 +209,8 @@ def init(directory: Path, /, *, preset: str = "default") -> None:
     from calibayes.project.scaffold import create_project
 
     committed = create_project(directory, preset)
-    print(f"Made a project in {directory}. Its settings are in params.yaml. To run it:")
-    print(f"  cd {shlex.quote(str(directory))}\n  dvc repro")
+    say(f"Made a project in {directory}. Its settings are in params.yaml. To run it:")
+    say(f"  cd {shlex.quote(str(directory))}\n  dvc repro")
     if not committed:
         print("It lies in your git repository. Commit its files before you use `dvc exp run`.")
 
@@ -222,7 +242,7 @@ def rollback() -> None:
     from calibayes.project.monitor.champions import roll_back
     from calibayes.project.params import load_params
 
-    print(*roll_back(load_params()).notes)
+    say(" ".join(roll_back(load_params()).notes))
 
 
 @app.command(sort_key=8)
@@ -231,7 +251,7 @@ def adopt() -> None:
     from calibayes.project.monitor import champions
     from calibayes.project.params import load_params
 
-    print(*champions.adopt(load_params()).notes)
+    say(" ".join(champions.adopt(load_params()).notes))
 
 
 def main() -> None:

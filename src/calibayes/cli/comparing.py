@@ -10,6 +10,7 @@ from calibayes.cli.inputs import check_output, label_files, open_scores
 from calibayes.execution.progress import log
 from calibayes.predictions import Reference
 from calibayes.report import ranking
+from calibayes.report.comparison import ComparisonReport
 from calibayes.report.tables import print_sentences
 from calibayes.scorefiles.ambiguity import check_apart
 from calibayes.study import comparison
@@ -33,17 +34,15 @@ def compare(
             test = file.read()
         check_apart({"fit": data, "test": test})
 
-    result = comparison.compare(list(dict.fromkeys(methods or METHODS)), data, test, seed)
-    sentences, table = ranking.as_sentences(result), ranking.as_table(result)
+    result = comparison.compare(methods or list(METHODS), data, test, seed)
+    report = ComparisonReport(result, paths[-1].name)
     if html:
-        from calibayes.report.page import Ranking, write_page  # matplotlib is slow to import
-
-        about = f"The best method, {result.entries[0].method}, on {ranking.describe_rows(result)}."
-        write_page(html, paths[-1].name, about, result.effect, Ranking(table, sentences))
+        report.to_html(html)
         log.info(f"The report is {html}")
     if as_json:
-        print(json.dumps(ranking.as_json(result), indent=2))
+        print(json.dumps(report.to_dict(), indent=2))
         return
-    print_sentences(sentences[:1], "bold")
-    print_sentences([*sentences[1:], ""])
-    table.print()
+    headline, *rest = ranking.as_sentences(result)
+    print_sentences([headline], "bold")
+    print_sentences([*rest, ""])
+    ranking.as_table(result).print()

@@ -1,47 +1,58 @@
 """`calibayes evaluate`."""
 
 import json
+import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 from calibayes.cli.flags import Labelled
 from calibayes.cli.inputs import check_output, label_files, open_scores
+from calibayes.errors import InputError, explaining
 from calibayes.execution.progress import log
-from calibayes.metrics.assessment import Effect
-from calibayes.metrics.rows import Scored
-from calibayes.report.evaluation import effect_as_json
-from calibayes.report.tables import measures_table, print_sentences
-from calibayes.report.verdict import verdict
+from calibayes.metrics.effect import AnyPredictions
+from calibayes.report.evaluation import EvaluationReport, describe_rows, measure, print_evaluation
+from calibayes.report.gates import parse_gate
+
+_FAILED_GATE = 1
 
 
 def evaluate(
-    path: Path, model: Path | None, bins: int, as_json: bool, html: Path | None, flags: Labelled
+    path: Path,
+    *,
+    model: Path | None,
+    by: Sequence[str],
+    event: str | None,
+    fail_if: Sequence[str],
+    bins: int,
+    as_json: bool,
+    html: Path | None,
+    flags: Labelled,
 ) -> None:
     [labels] = label_files(flags, 1)
     check_output(html, path, labels, model)
-    if model is None:
-        with open_scores(path, flags, labels=labels) as file:
-            effect = Effect.of(Scored.of(file.read_any()), bins=bins)
-        about = "as they are"
-    else:
-        # scikit-learn takes a second to import.
-        from calibayes.calibrators import base, inputs, methods, predicting
+    with explaining("--fail-if", InputError):
+        gates = list(map(parse_gate, fail_if))
+    calibrator, like, name = None, None, None
+    if model:
+        from calibayes.calibrators import base, inputs, methods  # scikit-learn is slow to import
 
         calibrator = methods.load(model)
-        with open_scores(path, flags, inputs.reference_of(calibrator, str(model)), labels) as file:
-            data = file.read()
-        effect = Effect.of(Scored.of(data), Scored.of(predicting.calibrate(calibrator, data)), bins)
-        about = f"before and after {model.name} ({base.traits_of(calibrator).method})"
-    about = f"{effect.rows:,} rows of {effect.classes:,} classes, {about}."
+        like = inputs.reference_of(calibrator, str(model))
+        name = f"{model.name} ({base.traits_of(calibrator).method})"
+    with open_scores(path, flags, like, labels, by) as file:
+        data: AnyPredictions = file.read() if model else file.read_any()
 
+    effect = measure(data, calibrator, file.segments, event, bins)
+    with explaining("--fail-if", InputError):
+        failures = [failure for gate in gates if (failure := gate.failure(effect))]
+    report = EvaluationReport(effect, about := describe_rows(effect, name), path.name)
     if html:
-        from calibayes.report.page import write_page  # and so does matplotlib
-
-        write_page(html, path.name, about, effect)
+        report.to_html(html)
         log.info(f"The report is {html}")
     if as_json:
-        print(json.dumps(effect_as_json(effect), indent=2))
-        return
-    headline, *rest = verdict(effect)
-    print_sentences([headline], "bold")
-    print_sentences([*rest, "", about])
-    measures_table(effect).print()
+        print(json.dumps(report.to_dict(), indent=2))
+    else:
+        print_evaluation(effect, about)
+    if failures:
+        log.error(f"Failed: {'; '.join(failures)}.")
+        sys.exit(_FAILED_GATE)

@@ -6,6 +6,7 @@ from calibayes.calibrators.export import to_onnx
 from calibayes.calibrators.methods import load
 from calibayes.cli.inputs import check_output
 from calibayes.errors import InputError
+from calibayes.execution.terminal import say
 from calibayes.storage.atomic import write_bytes
 
 
@@ -17,6 +18,6 @@ def export(model: Path, output: Path) -> None:
     content, difference = to_onnx(calibrator)
     write_bytes(output, content)
     whose = f" of {calibrator.classes_[1]}" if (columns := calibrator.n_features_in_) == 1 else ""
-    print(f"Wrote {output}. ONNX Runtime agrees with the calibrator to {difference:.1g}.")
-    print(f"  input   scores: float32 (rows, {columns}), {calibrator.scores}{whose}")
-    print(f"  output  probs: float32 (rows, {len(calibrator.classes_)})")
+    say(f"Wrote {output}. ONNX Runtime agrees with the calibrator to {difference:.1g}.")
+    say(f"  input   scores: float32 (rows, {columns}), {calibrator.scores}{whose}")
+    say(f"  output  probs: float32 (rows, {len(calibrator.classes_)})")

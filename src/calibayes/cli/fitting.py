@@ -11,8 +11,12 @@ from calibayes.calibrators.inputs import InputLayout
 from calibayes.calibrators.methods import METHODS, new_calibrator
 from calibayes.cli.flags import Labelled
 from calibayes.cli.inputs import check_output, label_files, open_scores
-from calibayes.errors import InputError
+from calibayes.errors import DivergedError, InputError
+from calibayes.execution.terminal import say
+from calibayes.report.ranking import describe_trial
+from calibayes.report.tables import print_sentences
 from calibayes.settings import schema_of, validate
+from calibayes.study.comparison import try_on_held_out
 
 _OWN_FLAGS = {"scores": "--scores", "classes": "--classes", "random_state": "--seed"}
 
@@ -27,13 +31,16 @@ def fit(
     with open_scores(path, flags, labels=labels) as file:
         data = file.read()
 
-    calibrator = new_calibrator(method, data, seed, {key: getattr(checked, key) for key in given})
+    chosen = {key: getattr(checked, key) for key in given}
+    calibrator = new_calibrator(method, data, seed, chosen)
     fit_rows(calibrator, data, InputLayout(data.classes, file.features)).save(output)
-    print(f"Fitted {method} on {len(data):,} rows of {data.kind}, and saved it as {output}.")
-    if report := getattr(calibrator, "report_", None):
-        print(report)
-    print("Check it on rows that it has not seen:")
-    print(f"  calibayes evaluate OTHER_FILE --model {shlex.quote(str(output))}")
+    say(f"Fitted {method} on {len(data):,} rows of {data.kind}, and saved it as {output}.")
+    try:
+        print_sentences(describe_trial(try_on_held_out(method, chosen, data, seed)))
+    except (InputError, DivergedError) as error:
+        say(f"It could not be tried on held-out rows. {error}")
+    say("For a verdict, use rows that it has not seen:")
+    say(f"  calibayes evaluate OTHER_FILE --model {shlex.quote(str(output))}")
 
 
 def _parse_setting(text: str) -> tuple[str, Any]:

@@ -9,6 +9,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
+from scipy.special import betaincinv
 
 from calibayes.errors import InputError
 from calibayes.metrics.rows import Scored
@@ -18,9 +19,9 @@ from calibayes.settings import Count, Seed, Settings, Share, validate
 
 #: The NLL rests on the errors. On fewer, boldness wins by luck, and no bootstrap can see that.
 ERRORS_TO_RANK = 10
+Z = 1.959963984540054  # the standard errors on either side of a 95% interval
 
 _NUMBERS_AT_ONCE = 2**21
-_MOST_GROUPS = 20_000
 _STANDARD_ERRORS_FOR_A_SIGN = 3.0
 _MOST = {"accuracy": 1, "ece": 1, "nll": np.inf, "brier": 2}
 
@@ -33,11 +34,23 @@ class Interval(NamedTuple):
     high: float
 
 
+def share_bounds(hits: Floats, trials: Floats) -> tuple[Floats, Floats]:
+    """Clopper and Pearson's 95% interval of hits / trials."""
+    misses = trials - hits
+    low = np.where(hits > 1e-9, betaincinv(hits, misses + 1, 0.025), 0)
+    return low, np.where(misses > 1e-9, betaincinv(hits + 1, misses, 0.975), 1)
+
+
+def share_interval(share: float, trials: float) -> Interval:
+    return Interval(share, *map(float, share_bounds(np.array(share * trials), np.array(trials))))
+
+
 class Options(Settings):
     bins: Count = 15
     level: Share = 0.95
     resamples: Count = 2000
     random_state: Seed | None = 0
+    most_groups: Count = 20_000
 
     @classmethod
     def of(cls, **given: object) -> Self:
@@ -149,7 +162,7 @@ def mean_intervals(values: Floats, seed: int) -> list[Interval]:
 def resample(sides: Sequence[Scored], options: Options) -> list[Measured]:
     """Several predictions for the same rows, all resampled with the same weights."""
     weights = sides[0].forecasts.weights
-    pool = _pooling(weights)
+    pool = _pooling(weights, options.most_groups)
     columns = sparse.hstack([pool @ _columns(side, options.bins) for side in sides]).T.tocsr()
     sizes = pool.sum(axis=1)
     group_weights = pool @ weights / sizes
@@ -161,7 +174,7 @@ def resample(sides: Sequence[Scored], options: Options) -> list[Measured]:
     ]
 
 
-def _pooling(weights: Floats) -> sparse.sparray:
+def _pooling(weights: Floats, most_groups: int) -> sparse.sparray:
     """(groups, n) of 0s and 1s. Usually each row is a group.
 
     Very many rows of equal weight are dealt into random groups. Resampling those gives a mean the
@@ -169,8 +182,8 @@ def _pooling(weights: Floats) -> sparse.sparray:
     """
     rows = np.arange(len(weights))
     groups = rows
-    if len(rows) > _MOST_GROUPS and (weights == 1).all():
-        groups = np.random.default_rng(0).permutation(rows) % _MOST_GROUPS
+    if len(rows) > most_groups and (weights == 1).all():
+        groups = np.random.default_rng(0).permutation(rows) % most_groups
     return sparse.csr_array((np.ones(len(rows)), (groups, rows)))
 
 

@@ -5,7 +5,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from calibayes.metrics.assessment import Assessment, Groups, Thresholds
+from calibayes.metrics.groups import Groups, Thresholds
 
 BEFORE, AFTER = "#c2571a", "#1f6fb2"  # told apart with any colour vision
 _GUIDE = "0.45"
@@ -58,12 +58,12 @@ def draw_classes(axis: Axes, groups: Groups, colour: str = AFTER) -> None:
     axis.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, frameon=False)
 
 
-def reliability_figure(measures: Assessment, bins: int, colour: str) -> Figure:
+def reliability_figure(groups: Groups, bins: int, colour: str) -> Figure:
     """The reliability diagram over its histogram."""
     figure = Figure(figsize=(4.2, 4.8), layout="constrained")
     diagram, histogram = figure.subplots(2, sharex=True, height_ratios=(4, 1))
-    draw_reliability(diagram, measures.bins, colour)
-    draw_histogram(histogram, measures.bins, bins, colour)
+    draw_reliability(diagram, groups, colour)
+    draw_histogram(histogram, groups, bins, colour)
     histogram.set(ylim=(0, 1), yticks=(0, 0.5, 1))
     diagram.set_xlabel("")
     return figure

@@ -1,34 +1,186 @@
-"""An assessment as the JSON that `calibayes evaluate` prints. Its keys are public."""
+"""`calibayes.evaluate`, whose report the command prints too."""
 
 from collections.abc import Mapping
-from typing import Any
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
 
-from calibayes.metrics.assessment import Assessment, Effect
-from calibayes.metrics.bootstrap import Interval
+import numpy as np
+from pydantic import Field
+
+from calibayes.errors import InputError, suggest
+from calibayes.metrics.diagnosis import Status
+from calibayes.metrics.effect import AnyPredictions, Effect
+from calibayes.metrics.groups import BINS
+from calibayes.metrics.segments import SegmentColumns, checked_segments
+from calibayes.predictions import ArrayLike, Predictions, ScoreKind
+from calibayes.report import evaluation_tables as tables
+from calibayes.report.evaluation_json import effect_as_json
+from calibayes.report.tables import print_sentences
 from calibayes.report.verdict import verdict
+from calibayes.settings import Count, Settings, validate
+from calibayes.storage.atomic import write_text
+
+if TYPE_CHECKING:
+    from calibayes.calibrators.base import Calibrator
+
+_SEGMENTS_TO_PRINT = 20
 
 
-def intervals_as_json(intervals: Mapping[str, Interval]) -> dict[str, dict[str, float]]:
-    return {name: interval._asdict() for name, interval in intervals.items()}
+class _Options(Settings):
+    scores: ScoreKind
+    bins: Annotated[Count, Field(le=1000)]
 
 
-def effect_as_json(effect: Effect) -> dict[str, Any]:
-    content = {
-        "rows": effect.rows,
-        "classes": effect.classes,
-        "verdict": " ".join(verdict(effect)),
-        **_measures(effect.final),
-    }
-    if effect.after:
-        content["before"] = _measures(effect.before)
-        content["change"] = intervals_as_json(effect.change)
-        content["changed_predictions"] = effect.changed
-    return content
+class EvaluationReport:
+    """What `calibayes.evaluate` found. A notebook shows it as a page.
+
+    Attributes
+    ----------
+    status : "calibrated", "miscalibrated", "uninformative" or "hard to judge"
+        Of all the rows together and, with a model, after it.
+    verdict : str
+        What is wrong, how large that is, and what to do next.
+    """
+
+    def __init__(self, effect: Effect, about: str, title: str = "Calibration") -> None:
+        self._effect, self._about, self._title = effect, about, title
+        self.status: Status = effect.status
+        self.verdict = " ".join(verdict(effect))
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `calibayes evaluate --json` prints."""
+        return effect_as_json(self._effect)
+
+    def to_html(self, path: str | PathLike[str]) -> None:
+        """Write one page with the figures and the diagrams. It needs no network or script."""
+        write_text(Path(path).expanduser(), self._page(is_whole=True))
+
+    def __repr__(self) -> str:
+        return "\n".join(verdict(self._effect))
+
+    def _repr_html_(self) -> str:
+        return self._page(is_whole=False)
+
+    def _page(self, is_whole: bool) -> str:
+        from calibayes.report.page import render_page  # matplotlib takes a second to import
+
+        return render_page(self._title, self._about, self._effect, is_whole=is_whole)
 
 
-def _measures(measures: Assessment) -> dict[str, Any]:
-    return {
-        "metrics": intervals_as_json(measures.metrics),
-        "mean_confidence": measures.confidence,
-        "ece_floor": measures.ece_floor,
-    }
+def evaluate(
+    probs: ArrayLike,
+    labels: ArrayLike,
+    *,
+    by: Mapping[str, ArrayLike] | None = None,
+    model: "Calibrator | None" = None,
+    scores: ScoreKind | None = None,
+    classes: ArrayLike = None,
+    event: object = None,
+    bins: int = BINS,
+) -> EvaluationReport:
+    """Say whether a classifier's scores can be trusted as probabilities.
+
+    Parameters
+    ----------
+    probs : array of shape (n, C), or (n,) for the second of two classes
+    labels : array of shape (n,)
+    by : dict or data frame of (n,) columns, optional
+        Each value of each column is a segment, and gets a verdict of its own.
+    model : calibrator, optional
+        One that was fitted on other rows. The report compares the scores before and after it.
+    scores : "logits" or "probabilities"
+        What `probs` holds. By default probabilities, or what the model takes.
+    classes : sequence, optional
+        The names of the columns, in order. By default the model's.
+    event : optional
+        With two classes, the one that the report is about. By default the second.
+    bins : int
+        For the ECE.
+
+    Returns
+    -------
+    report
+        It has `status`, `verdict`, `to_dict()` and `to_html(path)`.
+
+    Examples
+    --------
+    >>> import calibayes as cb
+    >>> risks = [0.01] * 2000 + [0.05] * 2000
+    >>> found = cb.evaluate(risks, [1] * 40 + [0] * 1960 + [1] * 200 + [0] * 1800)
+    >>> found.status, round(found.to_dict()["risk"]["ratio"]["value"], 1)
+    ('miscalibrated', 2.0)
+    """
+    if model is None:
+        options = validate(_Options, {"scores": scores or "probabilities", "bins": bins}, "")
+        data = Predictions.checked(probs, labels, kind=options.scores, classes=classes)
+    else:
+        from calibayes.calibrators.inputs import labelled_rows  # imports scikit-learn
+
+        _check_model(model, scores, classes)
+        options = validate(_Options, {"scores": model.scores, "bins": bins}, "")
+        data = labelled_rows(model, probs, labels)
+    effect = measure(data, model, checked_segments(by, len(data)), event, options.bins)
+    return EvaluationReport(effect, describe_rows(effect, model and type(model).__name__))
+
+
+def measure(
+    data: AnyPredictions, model: "Calibrator | None", by: SegmentColumns, event: object, bins: int
+) -> Effect:
+    column = _event_column(data, event)
+    if model is None:
+        return Effect.of(data, None, bins, by, column)
+    from calibayes.calibrators.fitted_rows import share_fitted_on
+    from calibayes.calibrators.predicting import calibrate
+
+    assert isinstance(data, Predictions)
+    effect = Effect.of(data, calibrate(model, data), bins, by, column)
+    effect.fitted_on = share_fitted_on(model, data)
+    return effect
+
+
+def describe_rows(effect: Effect, model: str | None) -> str:
+    how = f"before and after {model}" if model else "as they are"
+    return f"{effect.rows:,} rows of {effect.classes:,} classes, {how}."
+
+
+def print_evaluation(effect: Effect, about: str) -> None:
+    headline, *rest = verdict(effect)
+    print_sentences([headline], "bold")
+    print_sentences([*rest, "", about])
+    if risk := tables.risk_table(effect):
+        risk.print()
+        print()
+    tables.measures_table(effect).print()
+    if risk:
+        print_sentences([tables.BRIER_NOTE])
+    if effect.segments:
+        print()
+        tables.segments_table(effect.segments[:_SEGMENTS_TO_PRINT]).print()
+    if (more := len(effect.segments) - _SEGMENTS_TO_PRINT) > 0:
+        print(f"The worst come first. The JSON and the HTML report have the other {more:,}.")
+
+
+def _check_model(model: "Calibrator", scores: ScoreKind | None, classes: ArrayLike) -> None:
+    from calibayes.calibrators.base import Calibrator
+    from calibayes.calibrators.inputs import check_fitted
+
+    if not isinstance(model, Calibrator):
+        raise InputError(f"model must be a fitted calibrator, not a {type(model).__name__}.")
+    check_fitted(model)
+    if scores not in (None, model.scores):
+        raise InputError(f"The model takes {model.scores}, not {scores}.")
+    if classes is not None and not np.array_equal(classes, model.classes_):
+        raise InputError("With a model, the classes are its own. Leave `classes` out.")
+
+
+def _event_column(data: AnyPredictions, event: object) -> int:
+    if event is None:
+        return 1
+    if not isinstance(data, Predictions) or len(data.classes) != 2:
+        raise InputError(f"An event is one of two classes, and there are {len(data.classes):,}.")
+    names = data.classes.tolist()
+    for column, name in enumerate(names):
+        if name == event or str(name) == str(event):
+            return column
+    raise InputError(f"The event {event!r} is no class. {suggest(event, map(str, names))}")

@@ -9,12 +9,15 @@ from typing import NamedTuple
 
 import matplotlib
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from calibayes.metrics.assessment import Effect
-from calibayes.report import diagrams
+from calibayes.errors import printable
+from calibayes.metrics.effect import Effect
+from calibayes.report import diagrams, risk_diagram
+from calibayes.report import evaluation_tables as tables
 from calibayes.report.figures import tidy
-from calibayes.report.tables import TextTable, classes_table, measures_table
+from calibayes.report.tables import TextTable
 from calibayes.report.verdict import verdict
 from calibayes.storage.atomic import write_text
 
@@ -30,47 +33,65 @@ class Section(NamedTuple):
     parts: Sequence[TextTable | Figure | str]
 
 
-def write_page(
-    path: Path,
+def render_page(
     title: str,
     about: str,
     effect: Effect,
     ranking: Ranking | None = None,
     sections: Sequence[Section] = (),
-) -> None:
-    before, after = (effect.before, diagrams.BEFORE), (effect.final, diagrams.AFTER)
-    sides = {"Before": before, "After": after} if effect.after else {"": after}
+    is_whole: bool = True,  # if not, it is a part of another page, such as a notebook
+) -> str:
+    names = ["Before", "After"] if effect.after else [""]
+    colours = [diagrams.BEFORE, diagrams.AFTER][-len(names) :]
+    risks = [each.risk for each in effect.diagrams if each.risk]
+    curves = []
+    pictures: dict[str, Figure] = {}
+    if risks:
+        limits = risk_diagram.limits_of(risks)
+        for name, curve, colour in zip(names, risks, colours, strict=True):
+            curves.append((name, risk_diagram.risk_figure(curve, limits, colour)))
+    else:
+        assessments = [effect.before, effect.final]
+        for name, each, colour, measures in zip(
+            names, effect.diagrams, colours, assessments, strict=False
+        ):
+            caption = f"{name}: ECE {measures.metrics['ece'].value:.2%}".removeprefix(": ")
+            curves.append((caption, diagrams.reliability_figure(each.bins, effect.bins, colour)))
+        diagrams.draw_classes(_new_axis(pictures, "classes"), effect.diagrams[-1].worst_classes)
+    axis = _new_axis(pictures, "thresholds")
+    for name, each, colour in zip(names, effect.diagrams, colours, strict=True):
+        diagrams.draw_thresholds(axis, each.thresholds, colour, name)
 
-    thresholds, classes = (Figure(figsize=(4.2, 3.8), layout="constrained") for _ in range(2))
-    axis, reliability = thresholds.add_subplot(), []
-    for name, (measures, colour) in sides.items():
-        diagrams.draw_thresholds(axis, measures.thresholds, colour, name)
-        figure = diagrams.reliability_figure(measures, effect.bins, colour)
-        reliability.append((name, measures.metrics["ece"].value, _as_data_url(figure)))
-    diagrams.draw_classes(classes.add_subplot(), effect.final.worst_classes)
-
-    _write(
-        path,
+    return _render(
         "calibration.html",
         title=title,
         about=about,
+        is_whole=is_whole,
         sections=sections,
         verdict=verdict(effect),
-        measures=measures_table(effect),
+        risk=tables.risk_table(effect),
+        measures=tables.measures_table(effect),
+        brier_note=tables.BRIER_NOTE,
+        segments=effect.segments and tables.segments_table(effect.segments),
         ranking=ranking,
-        reliability=reliability,
-        thresholds=_as_data_url(thresholds),
-        classes=_as_data_url(classes),
-        classes_table=classes_table(effect.final.worst_classes, effect.rows),
+        curves=curves,
+        pictures=pictures,
+        classes_table=tables.classes_table(effect.diagrams[-1].worst_classes, effect.rows),
         effect=effect,
     )
 
 
 def write_sections(path: Path, title: str, about: str, sections: Sequence[Section]) -> None:
-    _write(path, "page.html", title=title, about=about, sections=sections)
+    page = _render("page.html", title=title, about=about, sections=sections, is_whole=True)
+    write_text(path, page)
 
 
-def _write(path: Path, template: str, **values: object) -> None:
+def _new_axis(pictures: dict[str, Figure], name: str) -> Axes:
+    pictures[name] = Figure(figsize=(4.2, 3.8), layout="constrained")
+    return pictures[name].add_subplot()
+
+
+def _render(template: str, **values: object) -> str:
     environment = Environment(
         loader=PackageLoader("calibayes.report", "."),
         autoescape=True,
@@ -78,7 +99,7 @@ def _write(path: Path, template: str, **values: object) -> None:
         trim_blocks=True,
     )
     environment.filters["address"] = _as_data_url
-    write_text(path, environment.get_template(template).render(values))
+    return printable(environment.get_template(template).render(values))
 
 
 def _as_data_url(figure: Figure) -> str:

@@ -2,10 +2,11 @@
 
 from typing import Any
 
-from calibayes.report.evaluation import intervals_as_json
+from calibayes.metrics.bootstrap import ERRORS_TO_RANK
+from calibayes.report.evaluation_json import intervals_as_json
 from calibayes.report.tables import HEADINGS, TextTable, format_measure, with_interval
 from calibayes.report.verdict import describe_ranking
-from calibayes.study.comparison import Comparison
+from calibayes.study.comparison import Comparison, Trial
 from calibayes.study.grid import UNCALIBRATED
 
 
@@ -58,3 +59,25 @@ def as_json(result: Comparison) -> dict[str, Any]:
         "methods": methods,
         "failures": result.failures,
     }
+
+
+def describe_trial(trial: Trial) -> list[str]:
+    """What a user should know of a new calibrator."""
+    if trial.errors < ERRORS_TO_RANK:
+        outcome = (
+            f"With {trial.errors} error(s) there, it is too early to say whether that is luck."
+        )
+    elif trial.change.high < 0:
+        outcome = "The calibrator helps."
+    elif trial.change.low > 0:
+        outcome = "The calibrator makes the probabilities worse: leave the scores alone."
+    else:
+        outcome = "That is within noise: leaving the scores alone would do as well."
+    _, low, high = trial.change
+    moved = f"the top class of {trial.changed:.2%} of them" if trial.changed else "no top class"
+    return [
+        f"On {trial.rows:,} held-out rows, the loss (NLL) is {trial.before:.4f} before and "
+        f"{trial.after:.4f} after (95% interval of the change: {low:+.4f} to {high:+.4f}). "
+        f"It changes {moved}.",
+        outcome,
+    ]

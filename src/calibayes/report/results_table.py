@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from calibayes.report.results_text import explain_results
-from calibayes.report.tables import TextTable, format_measure, print_sentences
+from calibayes.report.tables import TextTable, as_plain_markdown, format_measure, print_sentences
 from calibayes.study.grid import format_setting
 from calibayes.study.records import Record, Results
 
@@ -63,7 +63,16 @@ def reliability_csv(record: Record) -> str:
 
 def as_markdown(dataset: str, results: Results) -> str:
     table = TextTable(*_cells(results, results.records, tuple(_HEADINGS))).markdown()
-    return "\n\n".join([f"# {_title(dataset, results)}", table, *explain_results(results)]) + "\n"
+    return (
+        "\n\n".join(
+            [
+                f"# {_title(dataset, results)}",
+                table,
+                *map(as_plain_markdown, explain_results(results)),
+            ]
+        )
+        + "\n"
+    )
 
 
 def as_text(results: Results) -> TextTable:

@@ -1,6 +1,6 @@
 """What a results table means, in sentences."""
 
-from calibayes.report.verdict import describe_changes, describe_ranking
+from calibayes.report.verdict import describe_changes, describe_ranking, verdict
 from calibayes.study.records import Record, Results
 
 
@@ -33,9 +33,10 @@ def _explain_test_results(results: Results) -> list[str]:
         f"Its test ECE is {test['ece']:.2%}. On so many rows, noise alone gives a perfectly "
         f"calibrated model {test['ece_floor']:.2%} on average."
     )
-    if not results.effect or not results.effect.change:
+    if not (effect := results.effect):
         return [floor]
-    return [f"On test rows it changes {describe_changes(results.effect.change)}.", floor]
+    changes = [f"It changes {describe_changes(effect.change)}."] if effect.change else []
+    return [f"On test rows: {' '.join(verdict(effect))}", *changes]
 
 
 def _k_costs_nll(record: Record) -> bool:

@@ -1,5 +1,6 @@
 """Tables of rounded figures, for the terminal and the HTML page alike."""
 
+import re
 import shutil
 import textwrap
 from collections.abc import Sequence
@@ -9,7 +10,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from calibayes.metrics.assessment import Effect, Groups
+from calibayes.errors import printable
 from calibayes.metrics.bootstrap import Interval
 
 HEADINGS = {"accuracy": "Accuracy %", "ece": "ECE %", "nll": "NLL", "brier": "Brier"}
@@ -32,16 +33,21 @@ class TextTable(NamedTuple):
         for index, heading in enumerate(self.headings):
             table.add_column(heading, justify="right" if index else "left")
         for index, row in enumerate(self.rows):
-            table.add_row(*row, style="bold" if index == self.best else None)
+            table.add_row(*map(printable, row), style="bold" if index == self.best else None)
         _console(1000).print(table)  # never cut a number short
 
 
 def print_sentences(sentences: Sequence[str], style: str | None = None, indent: int = 0) -> None:
     console = _console(min(shutil.get_terminal_size((100, 0)).columns, 100))
-    for sentence in sentences:
+    for sentence in map(printable, sentences):
         lines = textwrap.wrap(sentence, console.width - indent, break_long_words=False)
         text = "\n".join(" " * indent + line for line in lines) if indent else sentence
         console.print(text, style=style, soft_wrap=bool(indent))
+
+
+def as_plain_markdown(sentence: str) -> str:
+    """A class's or a segment's name in it cannot become a tag or a link."""
+    return re.sub(r"[\\<\[]", r"\\\g<0>", sentence)
 
 
 def format_measure(name: str, value: float, sign: str = "") -> str:
@@ -52,32 +58,6 @@ def format_measure(name: str, value: float, sign: str = "") -> str:
 
 def with_interval(name: str, interval: Interval, sign: str = "") -> str:
     return "{} [{}, {}]".format(*(format_measure(name, each, sign) for each in interval))
-
-
-def measures_table(effect: Effect) -> TextTable:
-    columns = {"Value [95% interval]": (effect.before.metrics, "")}
-    if effect.after:
-        columns = {
-            "Before [95% interval]": (effect.before.metrics, ""),
-            "After": (effect.after.metrics, ""),
-            "Change": (effect.change, "+"),
-        }
-    rows = [
-        [HEADINGS[name], *(with_interval(name, of[name], sign) for of, sign in columns.values())]
-        for name in effect.before.metrics
-    ]
-    return TextTable(["", *columns], rows)
-
-
-def classes_table(groups: Groups, rows: int) -> TextTable:
-    accuracies = map(Interval, groups.accuracy, groups.low, groups.high)
-    cells = [
-        [name, f"{share * rows:,.0f}", f"{100 * confidence:.2f}", with_interval("accuracy", right)]
-        for name, share, confidence, right in zip(
-            groups.names, groups.share, groups.confidence, accuracies, strict=True
-        )
-    ]
-    return TextTable(["Predicted", "Rows", "Confidence %", "Accuracy % [95% interval]"], cells)
 
 
 def _console(width: int) -> Console:

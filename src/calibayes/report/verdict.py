@@ -1,31 +1,52 @@
 """What the measures mean, in sentences."""
 
-from calibayes.metrics.assessment import Assessment, Effect
-from calibayes.metrics.bootstrap import ERRORS_TO_RANK, Interval
+from collections import Counter
 
-_SLIGHT, _LARGE = 0.02, 0.08  # of ECE
+from calibayes.metrics.bootstrap import ERRORS_TO_RANK, Interval
+from calibayes.metrics.effect import Assessment, Effect, Findings, Segment
+from calibayes.report.faults import describe_evidence, describe_state
+
+_OUTCOMES_TO_JUDGE = 100
+_SEGMENTS_TO_NAME = 3
 
 
 def verdict(effect: Effect) -> list[str]:
-    """The first sentence stands alone as a headline."""
+    """What is wrong, how large it is, and what to do. The first sentence stands as a headline."""
+    final, segments = effect.final, _describe_segments(effect)
+    headline = f"The model is {describe_state(final)}."
+    if _faulty_segments(effect) and not final.diagnosis.faults:
+        headline = (
+            f"The model is miscalibrated in some segments. Overall it is {describe_state(final)}."
+        )
+    evidence = [*describe_evidence(final), *segments, *_caveats(effect)]
     if effect.after is None:
-        headline = f"The model is {_diagnose(effect.before, effect.rows)}."
-        return [headline, *_evidence(effect.before), *_caveats(effect)]
-    before, after = (_diagnose(each, effect.rows) for each in (effect.before, effect.after))
-    states = f"Without it, the model is {before}. With it, the model is {after}."
+        return [headline, *evidence, *_advice(effect)]
+
+    before, after = describe_state(effect.before), describe_state(final)
+    states = [f"Without it, the model is {before}.", f"With it, the model is {after}."]
     if before == after:
-        states = f"With it and without, the model is {after}."
-    ece = effect.after.metrics["ece"]
+        states = [f"With it and without, the model is {after}."]
     moved = f"the top class of {effect.changed:.2%} of rows" if effect.changed else "no top class"
     return [
-        _outcome(effect.change["nll"]),
-        states,
-        f"Confidence is off by {ece.value:.2%} on average (ECE), where it was off by "
-        f"{effect.before.metrics['ece'].value:.2%}. Noise alone would give "
-        f"{effect.after.ece_floor:.2%}.",
-        f"It changes {moved}.",
-        *_caveats(effect),
+        *_fitted_rows(effect.fitted_on),
+        describe_outcome(effect.change["nll"]),
+        *states,
+        *evidence,
+        f"The calibrator changes {moved}.",
+        *_advice(effect),
     ]
+
+
+def segment_verdict(found: Findings) -> list[str]:
+    return [f"The model is {describe_state(found.final)}.", *describe_evidence(found.final)]
+
+
+def describe_outcome(nll: Interval) -> str:
+    if nll.high < 0:
+        return "The calibrator helps."
+    if nll.low > 0:
+        return "The calibrator makes the probabilities worse."
+    return "The calibrator makes no difference beyond noise."
 
 
 def describe_changes(change: dict[str, Interval]) -> str:
@@ -46,39 +67,68 @@ def describe_ranking(errors: int, close: int, uncalibrated_too: bool) -> str:
     return f"Its lead over {close} other row(s) is within noise (~), compared row by row{among}."
 
 
-def _diagnose(measures: Assessment, rows: int) -> str:
-    accuracy, ece = measures.metrics["accuracy"], measures.metrics["ece"]
-    # ECE's lower bound is cautious, and can miss a gap that has one sign in every bin.
-    is_shifted = not accuracy.low <= measures.confidence <= accuracy.high
-    if ece.low <= 0 and not (is_shifted and ece.value > 1.5 * measures.ece_floor):
-        if ece.high > _LARGE:
-            return f"hard to judge on {rows:,} rows: its ECE could be 0, or {ece.high:.0%}"
-        return f"calibrated, as far as {rows:,} rows can show"
-    gap, degree = measures.confidence - accuracy.value, "slightly " if ece.value < _SLIGHT else ""
-    if ece.low > 0 and abs(gap) < ece.value / 2:
-        return f"{degree}miscalibrated, both over and under"
-    return f"{degree}{'over' if gap > 0 else 'under'}confident"
+def _fitted_rows(share: float) -> list[str]:
+    if not share:
+        return []
+    rows = "These are" if share > 0.95 else "Many of these are"
+    return [f"{rows} the rows that the calibrator was fitted on, so the figures flatter it."]
 
 
-def _evidence(measures: Assessment) -> list[str]:
+def _faulty_segments(effect: Effect) -> list[Segment]:
+    return [each for each in effect.segments if each.status == "miscalibrated"]
+
+
+def _describe_segments(effect: Effect) -> list[str]:
+    if not effect.segments:
+        return []
+    counts = Counter(each.status for each in effect.segments)
+    tally = ", ".join(f"{count:,} {status}" for status, count in counts.items())
     return [
-        f"Its mean confidence is {measures.confidence:.1%}, and "
-        f"{measures.metrics['accuracy'].value:.1%} of its predictions are right.",
-        f"Confidence is off by {measures.metrics['ece'].value:.2%} on average (ECE). Noise alone "
-        f"would give {measures.ece_floor:.2%}.",
+        f"Segments: {tally}.",
+        *(
+            f"Where {each.column} is {each.value!r}, it is {describe_state(each.final)}."
+            for each in _faulty_segments(effect)[:_SEGMENTS_TO_NAME]
+        ),
     ]
 
 
-def _outcome(nll: Interval) -> str:
-    if nll.high < 0:
-        return "The calibrator helps."
-    if nll.low > 0:
-        return "The calibrator makes the probabilities worse."
-    return "The calibrator makes no difference beyond noise."
+def _advice(effect: Effect) -> list[str]:
+    found = effect.final.diagnosis
+    if effect.fitted_on:
+        return ["Judge it on rows that it has not seen."]
+    if found.status == "uninformative":
+        return [
+            "No calibrator can mend that. Check that scores and labels belong to the same rows."
+        ]
+    if found.is_reversed:
+        return ["Check which class each score is for."]
+    if effect.after and effect.change["nll"].low > 0:
+        return ["Use the scores without it, or fit it again on rows like these."]
+    if found.faults and effect.after:
+        return ["Fit it again on more rows, or on rows more like these."]
+    if found.faults:
+        return ["Before you use the scores as probabilities, fit a calibrator: `calibayes fit`."]
+    if _faulty_segments(effect):
+        return ["One calibrator for all rows cannot mend that. Fit one for each such segment."]
+    return [_describe_lack(effect.final)] if found.status == "hard to judge" else []
+
+
+def _describe_lack(measures: Assessment) -> str:
+    found = measures.diagnosis
+    rarer = max(min(each, found.rows - each) for each in (found.observed, found.expected))
+    if rarer >= _OUTCOMES_TO_JUDGE:
+        return "No fault is certain, but one cannot be ruled out. Label more rows."
+    what = "rows of each class" if measures.risk else "errors"
+    advice = f"Label more rows: a verdict takes some {_OUTCOMES_TO_JUDGE} {what}"
+    if rarer < 1:
+        return f"{advice}."
+    return (
+        f"{advice}, or about {float(f'{found.rows * _OUTCOMES_TO_JUDGE / rarer:.2g}'):,.0f} rows."
+    )
 
 
 def _caveats(effect: Effect) -> list[str]:
-    if not (count := effect.before.ruled_out):
+    if not (count := effect.final.ruled_out):
         return []
     return [
         f"In {count:,} row(s) the model gives the true class a probability of 0. Each adds 69 nats "

@@ -14,6 +14,7 @@ from calibayes.storage.json_file import JsonFile
 SPLITS = ("train", "validation", "test")
 CLEAN = "none"  # among the corruptions, the name of the images as they are
 
+_SEGMENTS = "by_"  # starts the name of each column of segments
 _ARRAYS: dict[ScoreKind, str] = {"logits": "logits", "probabilities": "probs"}
 
 
@@ -25,10 +26,14 @@ class DataSummary(JsonFile):
     classes: int
 
 
-def write_splits(folder: Path, splits: Mapping[str, Predictions]) -> None:
+def write_splits(
+    folder: Path, splits: Mapping[str, Predictions], segments: Mapping[str, NDArray[Any]]
+) -> None:
     """DVC has no optional dependencies, so an absent train split is a file with no arrays."""
     for split in SPLITS:
         arrays = _arrays_of(splits[split]) if split in splits else {}
+        if split == "test":
+            arrays |= {_SEGMENTS + name: cells.astype(str) for name, cells in segments.items()}
         write_npz(folder / f"{split}.npz", **arrays)
 
 
@@ -42,6 +47,12 @@ def read_split(path: Path) -> Predictions:
     with np.load(path, allow_pickle=False) as file:
         [(kind, name)] = (pair for pair in _ARRAYS.items() if pair[1] in file)
         return Predictions.checked(file[name], file["labels"], kind=kind, classes=file["classes"])
+
+
+def read_segments(path: Path) -> dict[str, NDArray[Any]]:
+    with np.load(path, allow_pickle=False) as file:
+        names = (name for name in file if name.startswith(_SEGMENTS))
+        return {name.removeprefix(_SEGMENTS): file[name] for name in names}
 
 
 def write_members(folder: Path, scores: NDArray[Any]) -> None:

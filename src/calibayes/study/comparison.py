@@ -1,7 +1,9 @@
 """Every method with its default settings, ranked on rows that it was not fitted on."""
 
+import math
 import time
-from collections.abc import Sequence
+import warnings
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -13,12 +15,14 @@ from calibayes.calibrators.methods import METHODS, new_calibrator
 from calibayes.calibrators.predicting import calibrate
 from calibayes.errors import DivergedError, InputError
 from calibayes.execution.progress import Progress
-from calibayes.metrics.assessment import Effect
 from calibayes.metrics.bootstrap import ERRORS_TO_RANK, Interval, Options, resample
+from calibayes.metrics.effect import Effect
 from calibayes.metrics.rows import Scored
 from calibayes.predictions import Predictions
 from calibayes.study.grid import UNCALIBRATED
 from calibayes.study.procedures import FOLDS, fold_numbers
+
+_SCORES_TO_HOLD_OUT = 20_000
 
 
 @dataclass(frozen=True)
@@ -46,27 +50,46 @@ class _Outcome(NamedTuple):
     fit_seconds: float
     rows: Scored
 
+    @property
+    def nll(self) -> float:
+        return float(self.rows.losses["nll"].mean())
+
+
+class Trial(NamedTuple):
+    """A method's NLL on rows that it was not fitted on."""
+
+    rows: int
+    before: float
+    after: float
+    change: Interval
+    changed: float  # the share of rows with another top class
+    errors: int
+
 
 def compare(
     methods: Sequence[str], data: Predictions, test: Predictions | None, seed: int
 ) -> Comparison:
     """Without `test`, each row is predicted by a fit to the other stratified folds."""
-    if test is None and len(data) < FOLDS:
-        raise InputError(f"There are {len(data)} rows, and {FOLDS} folds need at least as many.")
+    if test is None:
+        _check_folds(data)
+    methods = list(dict.fromkeys(methods))
     if any(traits_of(METHODS[method]).fits_with_torch for method in methods):
         import torch  # noqa: F401  (so that the import is in no method's time)
 
-    before = Scored.of(data if test is None else test)
-    trials, failures = [_Outcome(UNCALIBRATED, {}, 0, before)], {}
+    before, after = data if test is None else test, None
+    trials, failures = [_Outcome(UNCALIBRATED, {}, 0, Scored.of(before))], {}
     progress = Progress("Method", len(methods))
     for done, method in enumerate(methods, start=1):
         try:
-            trials.append(_try_method(method, data, test, seed))
+            trial, calibrated = _try_method(method, data, test, seed)
+            if trial.nll < min(each.nll for each in trials):
+                after = calibrated  # only the best is kept, since each is as large as the scores
+            trials.append(trial)
         except DivergedError as error:
             failures[method] = str(error)
         progress.update(done)
 
-    trials.sort(key=lambda trial: trial.rows.losses["nll"].mean())
+    trials.sort(key=lambda trial: trial.nll)
     best, measured = trials[0].rows, resample([each.rows for each in trials], Options())
     errors = int((1 - best.forecasts.correct).sum())
     entries = []
@@ -76,11 +99,44 @@ def compare(
             behind = dict.fromkeys(behind, Interval(0, 0, 0))
         is_close = errors < ERRORS_TO_RANK or behind["nll"].low <= 0
         entries.append(MethodResult(*trial[:3], measures.intervals(), behind, is_close))
-    effect = Effect.of(before, None if best is before else best)
+    effect = Effect.of(before, after)
     return Comparison(entries, failures, FOLDS if test is None else 1, errors, effect)
 
 
-def _try_method(method: str, data: Predictions, test: Predictions | None, seed: int) -> _Outcome:
+def try_on_held_out(
+    method: str, settings: Mapping[str, Any], data: Predictions, seed: int
+) -> Trial:
+    """Cross-validate, but stop once enough rows were held out, or after one slow fit."""
+    _check_folds(data)
+    is_slow = bool(traits_of(METHODS[method]).trial_settings(len(data)))
+    count = 1 if is_slow else min(FOLDS, math.ceil(FOLDS * _SCORES_TO_HOLD_OUT / data.scores.size))
+    folds, probs = fold_numbers(data.labels, seed), np.empty_like(data.scores)
+    for held_out in (folds == fold for fold in range(count)):
+        with warnings.catch_warnings(action="ignore"):  # the fit on all rows has given them
+            fitted = fit_rows(new_calibrator(method, data, seed, settings), data.take(~held_out))
+        probs[held_out] = calibrate(fitted, data.take(held_out)).scores
+    before, after = (
+        Scored.of(each.take(folds < count)) for each in (data, data.with_probabilities(probs))
+    )
+    measured = resample([before, after], Options())
+    return Trial(
+        rows=len(before),
+        before=measured[0].metrics["nll"].value,
+        after=measured[1].metrics["nll"].value,
+        change=measured[1].minus(measured[0])["nll"],
+        changed=float(np.mean(before.predicted != after.predicted)),
+        errors=int(max((1 - each.forecasts.correct).sum() for each in (before, after))),
+    )
+
+
+def _check_folds(data: Predictions) -> None:
+    if len(data) < FOLDS:
+        raise InputError(f"There are {len(data)} rows, and {FOLDS} folds need at least as many.")
+
+
+def _try_method(
+    method: str, data: Predictions, test: Predictions | None, seed: int
+) -> tuple[_Outcome, Predictions]:
     settings, seconds = traits_of(METHODS[method]).trial_settings(len(data)), []
 
     def fit_and_predict(rows: Predictions, others: Predictions) -> Predictions:
@@ -96,4 +152,4 @@ def _try_method(method: str, data: Predictions, test: Predictions | None, seed: 
         for held_out in (folds == fold for fold in range(FOLDS)):
             probs[held_out] = fit_and_predict(data.take(~held_out), data.take(held_out)).scores
         result = data.with_probabilities(probs)
-    return _Outcome(method, settings, float(np.median(seconds)), Scored.of(result))
+    return _Outcome(method, settings, float(np.median(seconds)), Scored.of(result)), result

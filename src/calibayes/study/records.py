@@ -2,8 +2,9 @@
 
 from pydantic import BaseModel
 
-from calibayes.metrics.assessment import Effect, Groups
 from calibayes.metrics.bootstrap import ERRORS_TO_RANK, Interval
+from calibayes.metrics.effect import Effect
+from calibayes.metrics.groups import Groups
 from calibayes.storage.json_file import JsonFile
 from calibayes.study.grid import SELECTED, UNCALIBRATED, Candidate
 

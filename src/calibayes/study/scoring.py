@@ -13,13 +13,14 @@ from calibayes.calibrators.decoupled.calibrator import SAMPLE_GRID, Criterion
 from calibayes.calibrators.methods import load, selects_samples
 from calibayes.calibrators.temperature import identity_calibrator
 from calibayes.execution.runner import Runner, Task
-from calibayes.metrics.assessment import BINS, Effect, Groups
 from calibayes.metrics.bins import top_class
 from calibayes.metrics.bootstrap import Interval, mean_intervals
-from calibayes.metrics.rows import Scored
+from calibayes.metrics.effect import Effect
+from calibayes.metrics.groups import BINS, Groups
 from calibayes.metrics.scores import checked_probs, nll_by_row
+from calibayes.metrics.segments import SegmentColumns
 from calibayes.predictions import Floats, Indices, Predictions
-from calibayes.settings import Count, Settings
+from calibayes.settings import Draws, Settings
 from calibayes.storage.cache import Cache
 from calibayes.storage.hashing import content_hash
 from calibayes.storage.splits import read_split
@@ -42,7 +43,7 @@ class Selection(Settings):
 class Evaluation(Settings):
     """The `evaluate` block of params.yaml."""
 
-    large_k: Count = 20_000
+    large_k: Draws = 20_000
 
 
 def validate_records(
@@ -94,11 +95,9 @@ def behind_the_best(losses: Sequence[Floats], seed: int) -> list[Interval]:
     return mean_intervals(np.column_stack(losses) - best[:, None], seed)
 
 
-def effect_of(calibrator: Calibrator | None, test: Predictions) -> Effect:
-    if calibrator is None:
-        return Effect.of(Scored.of(test))
-    after = test.with_probabilities(_probabilities(calibrator, test))
-    return Effect.of(Scored.of(test), Scored.of(after))
+def effect_of(calibrator: Calibrator | None, test: Predictions, by: SegmentColumns) -> Effect:
+    after = calibrator and test.with_probabilities(_probabilities(calibrator, test))
+    return Effect.of(test, after, by=by)
 
 
 class _Job(NamedTuple):

@@ -2,6 +2,7 @@ from pathlib import Path
 
 from calibayes.errors import InputError, explaining
 from calibayes.execution.devices import resolve_device
+from calibayes.metrics.segments import rows_by_segment
 from calibayes.project.fingerprints import STAGES, hash_code, hash_listing
 from calibayes.project.params import DataSource, Params
 from calibayes.project.workspace import home
@@ -56,7 +57,8 @@ def _check_shift(params: Params) -> str:
 
 def _check_data(name: str, source: DataSource, params: Params) -> str:
     if isinstance(source, ScoreSource):
-        splits = source.load(home()).splits
+        splits, _, _, segments = source.load(home())
+        list(rows_by_segment(segments))
         Splits(splits.get("train"), splits["validation"], params.seed)
         candidates_for(params.fit, name, has_train="train" in splits)
         return content_hash(source.files(home()))

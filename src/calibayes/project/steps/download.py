@@ -16,9 +16,9 @@ def download(source: ImageSource | ScoreSource, *, seed: int, into: Path) -> Non
     """Write a data set's splits, whether images or scores, as {train,validation,test}.npz."""
     splits: Mapping[str, Images | Predictions]
     if isinstance(source, ScoreSource):
-        scores, notes, members = source.load(home())
+        scores, notes, members, segments = source.load(home())
         write_members(into, members)
-        write_splits(into, splits := scores)
+        write_splits(into, splits := scores, segments)
         log.info("\n".join(notes))
     else:
         splits = prepare(source, home(), seed, into)

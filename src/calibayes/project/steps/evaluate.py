@@ -3,8 +3,9 @@ from pathlib import Path
 
 from calibayes.execution.runner import Compute
 from calibayes.project.compute import runner_and_cache
+from calibayes.report.evaluation_json import effect_as_json
 from calibayes.storage.atomic import write_text
-from calibayes.storage.splits import read_split
+from calibayes.storage.splits import read_segments, read_split
 from calibayes.study.records import Results
 from calibayes.study.scoring import Evaluation, effect_of, evaluate_records, stored_calibrator
 
@@ -25,7 +26,9 @@ def evaluate(
     results.test_rows, results.large_k = len(data), settings.large_k
     where = runner_and_cache("evaluate", compute, device)
     evaluate_records(results.succeeded, calibrators, data, settings, *where)
-    results.effect = effect_of(stored_calibrator(results.selected, calibrators, "cpu"), data)
+    selected = stored_calibrator(results.selected, calibrators, "cpu")
+    results.effect = effect_of(selected, data, read_segments(test))
+    write_text(into / "verdict.json", json.dumps(effect_as_json(results.effect), indent=2) + "\n")
     results.save(into)
     # A file per grid: `dvc metrics show` prints a row for each, and the names outlast a new beta.
     for name, record in results.leaders().items():

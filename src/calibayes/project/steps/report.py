@@ -4,7 +4,7 @@ from pathlib import Path
 from calibayes.execution.progress import log
 from calibayes.report import results_table
 from calibayes.report.figures import save
-from calibayes.report.page import Ranking, write_page
+from calibayes.report.page import Ranking, render_page
 from calibayes.report.results_figures import all_figures
 from calibayes.report.results_text import explain_selection, warnings_of
 from calibayes.report.robustness import write_robustness
@@ -35,5 +35,5 @@ def report(
     sentences = [*explain_selection(results), *warnings_of(results)]
     ranking = Ranking(results_table.as_text(results), sentences)
     sections = write_robustness(dataset, results, RobustnessResults.load(shift), into)
-    write_page(into / "report.html", dataset, about, results.effect, ranking, sections)
+    write_text(into / "report.html", render_page(dataset, about, results.effect, ranking, sections))
     log.info(f"Tables and figures are in {into}")

@@ -1,6 +1,7 @@
 import os
 from pathlib import Path
 
+from calibayes.execution.terminal import say
 from calibayes.project.params import Params
 from calibayes.project.tracking.publish import Outputs, publish
 from calibayes.project.tracking.registry import register
@@ -20,14 +21,14 @@ def track(params: Params, *, outputs: Path) -> None:
     comparison = write_comparison(results, outputs)
     if Path.cwd().resolve() != home():
         name = os.environ.get("DVC_EXP_NAME", "NAME")
-        print(f"This ran in a temporary folder. The paths hold after `dvc exp apply {name}`.")
+        say(f"This ran in a temporary folder. The paths hold after `dvc exp apply {name}`.")
     run, run_name, is_new = publish(params, datasets, comparison)
     models = [register(run, each) for each in datasets]
-    print(f"{'Logged to' if is_new else 'Already in'} MLflow as '{run_name}'. Look next at:")
-    print(f"  report   {', '.join(str(each.folder / 'report/report.html') for each in datasets)}")
+    say(f"{'Logged to' if is_new else 'Already in'} MLflow as '{run_name}'. Look next at:")
+    say(f"  report   {', '.join(str(each.folder / 'report/report.html') for each in datasets)}")
     if comparison:
-        print(f"  together {comparison[0]}")
-    print("  runs    ", "\n           ".join(where_to_look()))
-    print("  figures  dvc plots show")
-    print(f"  model    {', '.join(models)}")
-    print(f"  tables   {', '.join(str(each.folder / 'report') for each in datasets)}")
+        say(f"  together {comparison[0]}")
+    say("  runs     " + "\n           ".join(where_to_look()))
+    say("  figures  dvc plots show")
+    say(f"  model    {', '.join(models)}")
+    say(f"  tables   {', '.join(str(each.folder / 'report') for each in datasets)}")

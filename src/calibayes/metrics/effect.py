@@ -1,0 +1,156 @@
+"""All that a report says about some predictions, in a form that JSON can hold."""
+
+from collections.abc import Sequence
+from typing import Self, TypeAlias, get_args
+
+import numpy as np
+from pydantic import BaseModel
+
+from calibayes.metrics.bootstrap import Interval, Options, resample
+from calibayes.metrics.calibration import floor_of
+from calibayes.metrics.diagnosis import ERROR_RATE, SEGMENTS_ERROR_RATE, Diagnosis, Status
+from calibayes.metrics.events import Events
+from calibayes.metrics.groups import BINS, Groups, Thresholds
+from calibayes.metrics.risk import Risk, RiskCurve
+from calibayes.metrics.rows import Scored
+from calibayes.metrics.segments import SegmentColumns, rows_by_segment
+from calibayes.predictions import PROBABILITY_FLOOR, Indices, Predictions, TopClass
+
+AnyPredictions: TypeAlias = Predictions | TopClass
+
+_FOR_A_SEGMENT = {"resamples": 500, "most_groups": 1000}  # of which there may be thousands
+
+
+class Assessment(BaseModel):
+    """The figures and the diagnosis of one set of predictions."""
+
+    metrics: dict[str, Interval]  # accuracy, ece and, where they can be known, nll and brier
+    confidence: float  # the mean
+    ece_floor: float
+    ruled_out: int  # rows whose true class has no probability
+    diagnosis: Diagnosis
+    risk: Risk | None  # for two classes
+
+
+class Diagrams(BaseModel):
+    """What the pictures of one set of predictions show."""
+
+    bins: Groups
+    thresholds: Thresholds
+    worst_classes: Groups
+    risk: RiskCurve | None  # for two classes
+
+    @classmethod
+    def of(cls, data: AnyPredictions, rows: Scored, bins: int, event: int) -> Self:
+        events = _events(data, event)
+        return cls(
+            bins=Groups.by_confidence(rows.forecasts, bins),
+            thresholds=Thresholds.of(rows.forecasts),
+            worst_classes=Groups.worst_classes(rows),
+            risk=events and RiskCurve.of(events),
+        )
+
+
+class Findings(BaseModel):
+    """Some rows' scores as they are and, if there is a calibrator, what that makes of them."""
+
+    rows: int
+    before: Assessment
+    after: Assessment | None
+    change: dict[str, Interval]  # after minus before, paired by row
+    changed: float  # the share of rows with another top class
+
+    @property
+    def final(self) -> Assessment:
+        return self.after or self.before
+
+    @property
+    def status(self) -> Status:
+        return self.final.diagnosis.status
+
+
+class Segment(Findings):
+    column: str
+    value: str
+
+    def rank(self) -> tuple[int, float]:
+        """The worst is lowest. Without a fault, the size of a small segment's gaps is noise."""
+        found = self.final.diagnosis
+        return get_args(Status).index(self.status), -found.size if found.faults else found.p_value
+
+
+class Effect(Findings):
+    """The findings on all rows, with their pictures and their segments."""
+
+    classes: int
+    bins: int
+    diagrams: list[Diagrams]  # before and, with a calibrator, after
+    segments: list[Segment]  # the worst first
+    fitted_on: float = 0  # the share of the rows that the calibrator had seen
+
+    @classmethod
+    def of(
+        cls,
+        before: AnyPredictions,
+        after: Predictions | None = None,
+        bins: int = BINS,
+        by: SegmentColumns | None = None,
+        event: int = 1,
+    ) -> Self:
+        parts, segments = list(rows_by_segment(by or {})), []
+        sides: list[AnyPredictions] = [before] if after is None else [before, after]
+        options, of_a_segment = Options.of(bins=bins), Options.of(bins=bins, **_FOR_A_SEGMENT)
+        for column, value, rows in parts:
+            own = [_take(each, rows) for each in sides]
+            error_rate = SEGMENTS_ERROR_RATE / len(parts)
+            found = _findings(own, list(map(Scored.of, own)), of_a_segment, event, error_rate)
+            segments.append(Segment(**dict(found), column=column, value=value))
+        scored = list(map(Scored.of, sides))
+        return cls(
+            **dict(_findings(sides, scored, options, event, ERROR_RATE)),
+            classes=len(before.classes),
+            bins=bins,
+            diagrams=[Diagrams.of(*each, bins, event) for each in zip(sides, scored, strict=True)],
+            segments=sorted(segments, key=Segment.rank),
+        )
+
+
+def _findings(
+    sides: Sequence[AnyPredictions],
+    scored: Sequence[Scored],
+    options: Options,
+    event: int,
+    error_rate: float,
+) -> Findings:
+    measured, assessments = resample(scored, options), []
+    for data, rows, figures in zip(sides, scored, measured, strict=True):
+        events, losses = _events(data, event), rows.losses.get("nll", np.zeros(0))
+        assessment = Assessment(
+            metrics=figures.intervals(),
+            confidence=float(rows.forecasts.confidence.mean()),
+            ece_floor=floor_of(rows.forecasts, options.bins),
+            ruled_out=int(np.sum(losses >= -np.log(PROBABILITY_FLOOR))),
+            diagnosis=Diagnosis.of(data, rows, event, error_rate),
+            risk=events and Risk.of(events, data.classes.tolist()[event]),
+        )
+        assessments.append(assessment)
+    has_after = len(sides) > 1
+    return Findings(
+        rows=len(scored[0]),
+        before=assessments[0],
+        after=assessments[1] if has_after else None,
+        change=measured[1].minus(measured[0]) if has_after else {},
+        changed=float(np.mean(scored[0].predicted != scored[-1].predicted)),
+    )
+
+
+def _take(data: AnyPredictions, rows: Indices) -> AnyPredictions:
+    if isinstance(data, Predictions):
+        return data.take(rows)
+    return TopClass(data.labels[rows], data.predicted[rows], data.confidence[rows], data.classes)
+
+
+def _events(data: AnyPredictions, event: int) -> Events | None:
+    if isinstance(data, Predictions) and len(data.classes) == 2:
+        return Events.of_class(data, event)
+    return None

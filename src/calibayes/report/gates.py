@@ -1,0 +1,74 @@
+"""Conditions under which an evaluation fails, for CI."""
+
+import operator
+import re
+from dataclasses import dataclass
+
+from calibayes.errors import InputError, suggest
+from calibayes.metrics.diagnosis import Diagnosis
+from calibayes.metrics.effect import Effect
+
+_STATUSES = ("miscalibrated", "uninformative", "hard to judge")
+_SIGNS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}
+_INF = float("inf")
+_RANGES = {
+    **dict.fromkeys(("accuracy", "ece", "auc", "average_precision", "rate"), (0, 1)),
+    **dict.fromkeys(("nll", "ratio"), (0, _INF)),
+    "brier": (0, 2),
+    "slope": (-_INF, _INF),
+}
+_COMPARISON = re.compile(r"([a-z_]+) ?(>=|<=|>|<) ?(-?(?:\d+\.?\d*|\.\d+)(?:e-?\d+)?) ?(%?)")
+
+
+@dataclass(frozen=True)
+class StatusGate:
+    status: str
+
+    def failure(self, effect: Effect) -> str | None:
+        if self._holds_for(effect.final.diagnosis):
+            return f"the model is {self.status}"
+        # Some segment is nearly always too small to judge.
+        segments = effect.segments if self.status != "hard to judge" else []
+        if count := sum(self._holds_for(each.final.diagnosis) for each in segments):
+            return f"the model is {self.status} in {count:,} segment(s)"
+        return None
+
+    def _holds_for(self, found: Diagnosis) -> bool:
+        """Uninformative scores may be miscalibrated too, and must not slip through."""
+        return bool(found.faults) if self.status == "miscalibrated" else found.status == self.status
+
+
+@dataclass(frozen=True)
+class FigureGate:
+    name: str
+    sign: str
+    limit: float
+
+    def failure(self, effect: Effect) -> str | None:
+        figures = {**effect.final.metrics, **dict(effect.final.risk or {})}
+        if self.name not in figures:
+            needs = "every class's score" if self.name in ("nll", "brier") else "two classes"
+            raise InputError(f"There is no {self.name} to gate on: it needs {needs}.")
+        if (figure := figures[self.name]) is None:
+            return f"these rows give no {self.name}"
+        if _SIGNS[self.sign](figure.value, self.limit):
+            return f"{self.name} is {figure.value:.4g}, which is {self.sign} {self.limit:g}"
+        return None
+
+
+def parse_gate(given: str) -> StatusGate | FigureGate:
+    text = " ".join(given.lower().split())
+    if (status := re.sub("[-_]", " ", text)) in _STATUSES:
+        return StatusGate(status)
+    if not (parts := _COMPARISON.fullmatch(text)):
+        raise InputError(
+            f"{given!r} is no gate. Give one of {', '.join(map(repr, _STATUSES))}, or a comparison "
+            "in quotes, such as 'ece>0.03'."
+        )
+    name, sign, number, percent = parts.groups()
+    if name not in _RANGES:
+        raise InputError(f"{given!r}: there is no figure {name!r}. {suggest(name, _RANGES)}")
+    limit, (least, most) = float(number) / (100 if percent else 1), _RANGES[name]
+    if not least <= limit <= most:
+        raise InputError(f"{given!r}: {name} lies from {least:g} to {most:g}. Is a % missing?")
+    return FigureGate(name, sign, limit)

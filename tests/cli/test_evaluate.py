@@ -1,0 +1,119 @@
+"""Verdicts, segments and gates, from the command line and from Python alike."""
+
+import json
+import re
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.special import expit, logit
+
+import calibayes as cb
+from synthetic import overconfident
+
+RANDOM = np.random.default_rng(0)
+RISKS = expit(RANDOM.normal(-2, 1.3, 4000))
+SITES = RANDOM.choice([1, 2, 3], 4000, p=[0.6, 0.3, 0.1])
+LABELS = (RANDOM.random(4000) < np.where(SITES == 3, 0.45, 1) * RISKS).astype(int)
+
+
+@pytest.fixture(autouse=True)
+def _files(cli):
+    rows = pd.DataFrame({"risk": RISKS, "label": LABELS, "site": SITES})
+    rows.to_csv("all.csv", index=False)
+    rows[SITES < 3].drop(columns="site").to_csv("good.csv", index=False)
+    rows.assign(risk=expit(logit(RISKS) + 1)).to_csv("high.csv", index=False)
+    rows.assign(label=np.roll(LABELS, 1)).to_csv("shuffled.csv", index=False)
+
+
+def test_python_gives_what_the_commands_give(cli):
+    rows = pd.read_csv("high.csv", engine="pyarrow")
+    cli("fit all.csv --id-column site -o model --method platt")
+    for flags, model in (("", None), ("--model model", cb.load("model"))):
+        printed = json.loads(cli(f"evaluate high.csv --by site --json {flags}").out)
+        assert printed == cb.evaluate(rows.risk, rows.label, by=rows.site, model=model).to_dict()
+
+    printed = json.loads(cli("compare high.csv --id-column site --method platt --json").out)
+    found = cb.compare(rows.risk, rows.label, methods=["platt"], scores="probabilities")
+    assert (found.best, found.verdict) == ("platt", printed["verdict"])
+    assert [each["metrics"] for each in found.to_dict()["methods"]] == [
+        each["metrics"] for each in printed["methods"]
+    ]
+    assert "All methods" in found._repr_html_()
+
+
+def test_two_classes_lead_with_the_event(cli):
+    text = cli("evaluate high.csv --by site --html page.html").text
+    page = Path("page.html").read_text(encoding="utf-8")
+    for shown in (text, page):
+        order = ("too high", "Observed / expected", "Average precision", "twice scikit-learn")
+        assert sorted(order, key=shown.index) == list(order)
+        assert shown.index("site = 3") < shown.index("site = 1")
+
+
+def test_a_notebook_gets_a_part_of_a_page_whose_style_stays_within_it():
+    part = cb.evaluate(RISKS, LABELS, by={"<i>": ["<b>"] * 4000})._repr_html_()
+    assert "&lt;i&gt; = &lt;b&gt;" in part
+    assert not re.search("<html|<body|<script|<b>|<i>", part)
+    style = re.sub(r"/\*.*?\*/", "", part.split("<style>")[1].split("</style>")[0]).strip()
+    depths = np.cumsum([{"{": 1, "}": -1}[each] for each in re.findall("[{}]", style)])
+    assert style.startswith(".calibayes {")
+    assert depths[:-1].min() == 1
+
+
+@pytest.mark.parametrize(
+    ("line", "failure"),
+    [
+        ("good.csv --fail-if miscalibrated --fail-if ece>0.03 --fail-if auc<70%", None),
+        ("high.csv --id-column site --fail-if miscalibrated", "the model is miscalibrated."),
+        ("all.csv --by site --fail-if miscalibrated", "miscalibrated in 1 segment(s)"),
+        ("shuffled.csv --id-column site --fail-if miscalibrated", "the model is miscalibrated."),
+        ("shuffled.csv --id-column site --fail-if uninformative", "the model is uninformative."),
+        ("good.csv --fail-if hard-to-judge --fail-if AUC<=0.9", "Failed: auc is 0.7"),
+        ("high.csv --id-column site --fail-if ratio<0.9 --fail-if ece>1%", "< 0.9; ece is"),
+    ],
+)
+def test_a_failed_gate_ends_with_status_1_after_the_whole_report(line, failure, cli):
+    result = cli(f"evaluate {line} --json", status=1 if failure else 0)
+    assert "status" in json.loads(result.out)
+    assert failure in result.err if failure else "Failed" not in result.err
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("good.csv --fail-if ece", "in quotes"),
+        ("good.csv --fail-if ecee>0.1", "Did you mean 'ece'"),
+        ("good.csv --fail-if ece>3", "Is a % missing?"),
+        ("three.npz --fail-if auc<0.7", "needs two classes"),
+        ("three.npz --event 1", "one of two classes"),
+        ("good.csv --by site", "--by: there is no column 'site'"),
+    ],
+)
+def test_a_gate_that_could_never_fail_is_refused(line, message, cli):
+    np.savez("three.npz", **dict(zip(("logits", "labels"), overconfident(), strict=True)))
+    assert message in cli(f"evaluate {line}", status=2).err
+
+
+def test_fit_says_whether_the_scores_could_be_left_alone(cli):
+    assert "would do as well" in cli("fit good.csv -o model --method temperature").text
+    assert "leave the scores alone" in cli("fit good.csv -o m --method histogram --set bins=2").text
+    text = cli("fit high.csv --id-column site -o model").text
+    assert "The calibrator helps." in text
+    before = cb.metrics.nll(expit(logit(RISKS) + 1), LABELS)
+    assert f"4,000 held-out rows, the loss (NLL) is {before:.4f} before" in text
+    assert "scales" not in text
+    assert cli("evaluate high.csv --id-column site --model model").text.startswith(
+        "These are the rows"
+    )
+
+
+def test_names_cannot_steer_the_terminal(cli):
+    name = "a\x1b[2Jb"
+    pd.read_csv("high.csv").assign(site=name).to_csv(f"{name}.csv", index=False)
+    fitted = cli(f"fit {name}.csv -o {name} --method platt")
+    evaluated = cli(f"evaluate {name}.csv --by site --model {name} --html {name}.html")
+    printed = fitted.out + fitted.err + evaluated.out + evaluated.err
+    assert "\x1b" not in printed
+    assert r"site = a\x1b[2Jb" in printed
