@@ -359,7 +359,7 @@ def test_a_bad_cell_is_found_beyond_the_first_batch(write):
         ("a.parquet", pd.DataFrame({"scores": [[{"score": 0.9}]], "label": 0}).to_parquet, "plain"),
         ("a.csv", csv(frame(["a", "a", "b"])), "Two columns are called 'a'"),
         ("a.csv", frame().to_parquet(), "not text"),
-        ("a.xlsx", b"PK..", "must end in"),
+        ("a.ods", b"PK..", "must end in"),
         ("a.parquet", frame().to_parquet()[:-20], "not a whole Parquet"),
         ("a.parquet", pd.DataFrame({"z": [[1.0, 2], [1.0]], "label": 0}).to_parquet, "2 values"),
         ("a.pt", lambda p: torch.save({"logits": frame()}, p), "never loaded"),

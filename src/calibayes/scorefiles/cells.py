@@ -1,6 +1,8 @@
 """From a column's cells to numbers or labels."""
 
 import re
+from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, Literal
 
 import numpy as np
@@ -10,10 +12,12 @@ from numpy.typing import NDArray
 
 from calibayes.errors import BadRow, InputError
 from calibayes.predictions import Floats
+from calibayes.scorefiles import names, vectors
 
 Content = Literal["numbers", "whole numbers", "lists", "text", "nothing"]
 
-_NUMBER = re.compile(r"[-+\u2212]?((\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|inf|infinity)", re.IGNORECASE)
+_NUMBER = re.compile(r"[-+\u2212]?((\d++[.,]?\d*+|[.,]\d++)(e[-+]?\d++)?|inf|infinity)", re.I)
+_ONE_HOT = r"^\[\s*[01](\.0*)?([,\s]+[01](\.0*)?)+\s*\]$"
 _GAPS = ("", "nan", "NaN", "NA", "N/A", "#N/A", "<NA>", "NULL", "null")
 _SAMPLE = 200
 
@@ -22,45 +26,108 @@ def is_number(text: str) -> bool:
     return bool(_NUMBER.fullmatch(text))
 
 
+def is_score(text: str) -> bool:
+    """Whether `numbers` can read it: a number, a percentage or a list."""
+    return is_number(text) or _is_percentage(text) or vectors.is_written(text)
+
+
 def content_of(column: pa.Array) -> Content:
     """What most of the first cells hold, so that a bad cell does not change the column's role."""
-    if _is_list(column):
+    if pa.types.is_nested(column.type):
+        return "lists" if _is_list(column) else "text"
+    if (found := _sample_of_numbers(column)) is None:
+        filled = _sample_of_text(column)
+        found = np.array([float(_plain(cell)) for cell in filled if is_number(cell)])
+        if 2 * len(found) < len(filled):
+            return "text"
+    if not len(found):
+        return "nothing"
+    return "whole numbers" if (np.isfinite(found) & (found == found.round())).all() else "numbers"
+
+
+def hidden_content(column: pa.Array) -> Content:
+    """What a column whose content is text would be as scores: percentages and vectors can be."""
+    if pa.types.is_nested(column.type):
+        return "lists" if vectors.is_spark(column) else "text"
+    filled = _sample_of_text(column)
+    if 2 * sum(map(vectors.is_written, filled)) > len(filled):
         return "lists"
+    return "numbers" if 2 * sum(map(_is_percentage, filled)) > len(filled) else "text"
+
+
+def _sample_of_numbers(column: pa.Array) -> Floats | None:
+    """The quick way, for the thousands of clean columns that a file may have."""
+    if not (_is_numeric(column) or pa.types.is_string(column.type)):
+        return None
+    try:
+        found = _floats(column[:_SAMPLE])[:, 0]
+    except pa.ArrowInvalid:
+        return None
+    return found[~np.isnan(found)]
+
+
+def _sample_of_text(column: pa.Array) -> list[str]:
     cells = (str(each).strip() for each in column[:_SAMPLE].to_pylist() if each is not None)
-    filled = [cell for cell in cells if cell not in _GAPS]
-    found = [float(_plain(cell)) for cell in filled if is_number(cell)]
-    if not filled or 2 * len(found) < len(filled):
-        return "text" if filled else "nothing"
-    return "whole numbers" if all(each.is_integer() for each in found) else "numbers"
+    return [cell for cell in cells if cell not in _GAPS]
 
 
-def numbers(column: pa.Array) -> Floats:
-    """(n, 1) numbers, or (n, k) from a column of lists."""
+def matrix(columns: Sequence[pa.Array], width: int | None = None) -> Floats:
+    """The numbers of several columns side by side, or the lists of one, if it has the `width`."""
+    if len(columns) == 1:
+        return numbers(columns[0], width)
+    places: dict[pa.DataType, list[int]] = {}
+    for place, column in enumerate(columns):
+        places.setdefault(column.type, []).append(place)
+    found = np.empty((len(columns[0]), len(columns)))
+    for alike in places.values():  # in one call, as there may be thousands
+        try:
+            values = numbers(pa.concat_arrays([columns[place] for place in alike]), 1)
+        except BadRow as bad:
+            place, row = divmod(bad.row, len(found))
+            raise BadRow(bad.rule, row, bad.found, alike[place]) from None
+        found[:, alike] = values.reshape(len(alike), -1).T
+    return found
+
+
+def numbers(column: pa.Array, width: int | None = None) -> Floats:
+    """(n, 1) numbers, or (n, k) from a column of lists, where k must be any `width` given."""
     if column.null_count:
         raise BadRow("A score cannot be missing", pc.index(column.is_null(), True).as_py(), None)
+    if vectors.is_spark(column):
+        return vectors.as_matrix(column, width)
     _refuse_nested(column, "Scores")
     if _is_list(column):
-        lengths = pc.list_value_length(column).to_numpy()
-        if (odd := lengths != lengths[0]).any():
-            rule = f"Every list must have {lengths[0]} values"
-            raise BadRow(rule, int(odd.argmax()), int(lengths[odd.argmax()]))
-        flat = column.flatten().fill_null(pa.scalar(0).cast(column.type.value_type))
-        values = numbers(flat).copy()
-        values[column.flatten().is_null().to_numpy(zero_copy_only=False)] = np.nan
-        return values.reshape(len(column), -1)
+        width = vectors.common_length(pc.list_value_length(column).to_numpy(), width)
+        try:
+            return numbers(column.flatten()).reshape(len(column), width)
+        except BadRow as bad:
+            raise BadRow(bad.rule, bad.row // width, bad.found) from None
+    if (width or 1) == 1:
+        try:
+            return _floats(column)
+        except pa.ArrowNotImplementedError:
+            raise InputError(f"Scores must be numbers, not {column.type}.") from None
+        except pa.ArrowInvalid:
+            pass
+    cells = text(column)
+    if (width or 1) > 1 or (not width and vectors.is_written(cells[0].as_py())):
+        return vectors.as_matrix(vectors.from_text(cells), width)
+    return _loose_numbers(cells)
+
+
+def _loose_numbers(cells: pa.Array) -> Floats:
+    """With decimal commas, typeset minus signs, percent signs, or brackets around one number."""
+    plain = pc.replace_substring(pc.replace_substring(cells, ",", "."), "\u2212", "-")
     try:
-        return _floats(column)
-    except pa.ArrowNotImplementedError:
-        raise InputError(f"Scores must be numbers, not {column.type}.") from None
+        return _floats(plain)
     except pa.ArrowInvalid:
-        pass
-    text = pc.utf8_trim_whitespace(column.cast(pa.string()))
-    text = pc.replace_substring(pc.replace_substring(text, ",", "."), "\u2212", "-")
+        plain = pc.replace_substring_regex(plain, r"[\s\pZ]*%$", "e-2")
+        plain = pc.replace_substring_regex(plain, r"^\[\s*(\S*?)\s*\]$", r"\1")
     try:
-        return _floats(text)
+        return _floats(plain)
     except pa.ArrowInvalid:
-        row, cell = next((i, c) for i, c in enumerate(text.to_pylist()) if not _parses(c))
-        raise BadRow("A score must be a number", row, column[row].as_py() if cell else "") from None
+        row = next(row for row, cell in enumerate(plain.to_pylist()) if not _parses(cell))
+        raise BadRow("A score must be a number", row, cells[row].as_py()[:60]) from None
 
 
 def labels(column: pa.Array) -> NDArray[Any]:
@@ -70,7 +137,7 @@ def labels(column: pa.Array) -> NDArray[Any]:
         return hot_columns(numbers(column))
     if pa.types.is_dictionary(column.type):
         column = column.dictionary_decode()
-    if pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
+    if _is_numeric(column):
         gaps = column.is_null(nan_is_null=True)
     else:
         # `apply` writes a quote before what a spreadsheet would take for a formula.
@@ -81,6 +148,8 @@ def labels(column: pa.Array) -> NDArray[Any]:
     if not pa.types.is_string(column.type):
         return np.asarray(column.to_numpy())
     encoded = column.dictionary_encode()
+    if pc.all(pc.match_substring_regex(encoded.dictionary, _ONE_HOT)).as_py():
+        return hot_columns(numbers(column))
     distinct = np.array(encoded.dictionary.to_pylist(), dtype=object)
     return np.asarray(distinct[encoded.indices.to_numpy()])
 
@@ -120,6 +189,21 @@ def as_number(label: object) -> float | None:
     return float(_plain(text)) if is_number(text) else {"true": 1.0, "false": 0.0}.get(text)
 
 
+@lru_cache(maxsize=2**17, typed=True)
+def label_key(label: object) -> str:
+    """A label without its letter case, or its way to spell a number."""
+    number = as_number(label)
+    return names.key(str(label).casefold()) if number is None else repr(number).removesuffix(".0")
+
+
+def _is_percentage(text: str) -> bool:
+    return text.endswith("%") and is_number(text[:-1].rstrip())
+
+
+def _is_numeric(column: pa.Array) -> bool:
+    return bool(pa.types.is_integer(column.type) or pa.types.is_floating(column.type))
+
+
 def _is_list(column: pa.Array) -> bool:
     return isinstance(column, pa.ListArray | pa.LargeListArray | pa.FixedSizeListArray)
 
@@ -130,7 +214,8 @@ def _refuse_nested(column: pa.Array, what: str) -> None:
 
 
 def _floats(column: pa.Array) -> Floats:
-    return np.asarray(column.cast(pa.float64(), safe=False).to_numpy())[:, None]
+    floats = column.cast(pa.float64(), safe=False)
+    return np.asarray(floats.to_numpy(zero_copy_only=False))[:, None]
 
 
 def _parses(cell: str) -> bool:

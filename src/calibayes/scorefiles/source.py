@@ -15,6 +15,7 @@ from calibayes.errors import InputError
 from calibayes.predictions import Floats, Predictions, Reference
 from calibayes.scorefiles.ambiguity import check_apart
 from calibayes.scorefiles.options import Names, ReadOptions
+from calibayes.scorefiles.parts import parts_of
 from calibayes.settings import Settings
 
 
@@ -53,7 +54,8 @@ class ScoreSource(Settings):
 
     def files(self, project: Path) -> list[Path]:
         given = (each.under(project) for each in (self.scores, self.labels) if each)
-        return [path for splits in given for paths in splits.values() for path in paths]
+        named = [path for splits in given for paths in splits.values() for path in paths]
+        return [file for path in named for file in (parts_of(path) if path.is_dir() else [path])]
 
     def load(self, project: Path) -> ScoreSplits:
         from calibayes.scorefiles.reader import ScoreFile  # most stages need no pyarrow

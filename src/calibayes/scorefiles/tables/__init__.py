@@ -3,36 +3,54 @@
 from pathlib import Path
 
 from calibayes.errors import InputError
+from calibayes.scorefiles.parts import PARQUET
 from calibayes.scorefiles.tables.arrays import open_npy, open_npz, open_tensors
 from calibayes.scorefiles.tables.delimited import open_delimited
-from calibayes.scorefiles.tables.parquet import open_parquet
+from calibayes.scorefiles.tables.jsonlines import open_json_lines
+from calibayes.scorefiles.tables.packed import COMPRESSIONS, is_packed
+from calibayes.scorefiles.tables.parquet import open_parquet, open_parts
 from calibayes.scorefiles.tables.table import Limit, Table
+from calibayes.scorefiles.tables.text import Text
+from calibayes.scorefiles.tables.workbook import open_workbook
 
 __all__ = ["Limit", "Table", "open_table"]
 
-_OPENERS = {
-    ".npz": open_npz,
-    ".npy": open_npy,
-    ".pt": open_tensors,
-    ".pth": open_tensors,
-    ".parquet": open_parquet,
-    ".pq": open_parquet,
-}
-_TEXT = (".csv", ".tsv", ".txt")
+_DELIMITED, _JSON_LINES = (".csv", ".tsv", ".txt"), (".jsonl", ".ndjson")
+_WORKBOOKS, _TENSORS = (".xlsx", ".xlsm"), (".pt", ".pth")
 
 
 def open_table(path: Path, limit: Limit, encoding: str | None = None) -> Table:
     """Formats that cannot be streamed are read here, and held to the limit."""
+    if path.is_dir():
+        return open_parts(path)
     if not path.is_file():
-        raise InputError("This is a folder." if path.is_dir() else "There is no such file.")
+        raise InputError("There is no such file.")
     if path.stat().st_size == 0:
         raise InputError("The file is empty.")
-    if path.suffix.lower() in _TEXT:
-        return open_delimited(path, encoding)
-    if opener := _OPENERS.get(path.suffix.lower()):
-        return opener(path, limit)
-    # An .npz is read under any name.
+    suffix = path.suffix.lower()
+    unpacked_suffix = Path(path.stem).suffix.lower() if is_packed(path) else suffix
+    if unpacked_suffix in _DELIMITED:
+        return open_delimited(Text.of_file(path, encoding))
+    if unpacked_suffix in _JSON_LINES:
+        return open_json_lines(Text.of_file(path, encoding))
+    if suffix in PARQUET:
+        return open_parquet(path)
+    if suffix in _WORKBOOKS:
+        return open_workbook(path)
+    if suffix in _TENSORS:
+        return open_tensors(path, limit, encoding)
+    if suffix == ".npy":
+        return open_npy(path, limit, encoding)
+    if suffix == ".npz" or _may_be_npz(path):
+        return open_npz(path, limit, encoding)
+    text, others = [*_DELIMITED, *_JSON_LINES], [*PARQUET, *_WORKBOOKS, ".npz", ".npy", *_TENSORS]
+    raise InputError(
+        f"The name must end in one of {', '.join(others + text)}. "
+        f"Those from .csv on may be followed by {', '.join(COMPRESSIONS)}."
+    )
+
+
+def _may_be_npz(path: Path) -> bool:
+    """An .npz is read under any name but another kind of archive's."""
     with path.open("rb") as file:
-        if file.read(2) == b"PK" and not path.suffix.lower().startswith((".xls", ".od", ".zip")):
-            return open_npz(path, limit)
-    raise InputError(f"The name must end in one of {', '.join([*_OPENERS, *_TEXT])}.")
+        return file.read(2) == b"PK" and not path.suffix.lower().startswith((".xls", ".od", ".zip"))

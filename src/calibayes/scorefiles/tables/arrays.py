@@ -1,5 +1,6 @@
 """NumPy's and torch's files. A matrix becomes one column of lists. Nothing is unpickled."""
 
+import math
 import pickle
 import zipfile
 import zlib
@@ -11,56 +12,66 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from calibayes.errors import InputError
+from calibayes.errors import InputError, explaining
 from calibayes.predictions import to_numpy
 from calibayes.scorefiles import names
-from calibayes.scorefiles.faults import Message
-from calibayes.scorefiles.tables.table import VALUES_AT_ONCE, Limit, Table
+from calibayes.scorefiles.faults import ENCODING, Message, ReadFault
+from calibayes.scorefiles.limits import Most
+from calibayes.scorefiles.tables.table import Limit, Table, values_at_once
 
 _HOW_TO_WRITE = "Write it with numpy.savez(path, logits=..., labels=...), or probs= for logits=."
 _NO_PICKLES = (
     "Pickled objects are never loaded: save names as text, with numpy.asarray(names, dtype=str)."
 )
 _CLASSES = ("classes", "class_names")
+_NEEDED = {*names.LABELS, *names.SCORES, "y"}
+
+_Header = tuple[tuple[int, ...], np.dtype[Any]]  # an array's shape and type
 
 
-def open_npy(path: Path, limit: Limit) -> Table:
+def open_npy(path: Path, limit: Limit, encoding: str | None) -> Table:
     try:
         array = np.load(path, mmap_mode="r", allow_pickle=False)
     except (ValueError, EOFError):
         raise InputError(f"This is no whole .npy file of numbers or text. {_NO_PICKLES}") from None
     if not isinstance(array, np.ndarray):
-        return open_npz(path, limit)
+        return open_npz(path, limit, encoding)
     _check_shape("The array", array)
+    _check_sizes({"scores": (array.shape, array.dtype)})
 
     def batches() -> Iterator[pa.RecordBatch]:
         # It is mapped anew each time, since pages stay resident while a map is open.
-        for rows in _row_slices(array):
-            yield pa.record_batch({"scores": _column(np.load(path, mmap_mode="r")[rows].copy())})
+        for rows in _row_slices([array]):
+            part = np.load(path, mmap_mode="r")[rows].copy()
+            yield pa.record_batch({"scores": _column(_decoded(part, encoding))})
 
     return Table(batches, len(array), of_arrays=True)
 
 
-def open_npz(path: Path, limit: Limit) -> Table:
+def open_npz(path: Path, limit: Limit, encoding: str | None) -> Table:
     if not zipfile.is_zipfile(path):
         raise InputError(f"This is not an .npz file, or it is cut short. {_HOW_TO_WRITE}")
     try:
         with np.load(path, allow_pickle=False) as archive:
-            headers = {name: _header(archive.zip, name) for name in archive}
+            Most.COLUMNS.check(len(archive))
+            members = set(archive.zip.namelist())
+            headers = {n: _header(archive.zip, n) for n in archive if f"{n}.npy" in members}
             wanted = _arrays_to_read({name: shape for name, (shape, _) in headers.items()})
             pickled = [name for name in wanted if headers[name][1].hasobject]
             if needed := [name for name in pickled if _is_needed(name)]:
                 raise InputError(f"The array {needed[0]!r} cannot be read. {_NO_PICKLES}")
             limit.check(sum(np.prod(headers[name][0], dtype=float) for name in wanted))
-            arrays = {name: archive[name] for name in wanted if name not in pickled}
+            _check_sizes({name: headers[name] for name in wanted})
+            arrays = {name: archive[name] for name in wanted if not headers[name][1].hasobject}
     except InputError:
         raise
     except (zipfile.BadZipFile, zlib.error, EOFError, ValueError) as error:
         raise InputError(f"The file is damaged ({error}).") from None
-    return _table(arrays, [(f"Left out the array {name!r}. {_NO_PICKLES}",) for name in pickled])
+    notes: list[Message] = [(f"Left out the array {name!r}. {_NO_PICKLES}",) for name in pickled]
+    return _table(arrays, notes, encoding)
 
 
-def open_tensors(path: Path, limit: Limit) -> Table:
+def open_tensors(path: Path, limit: Limit, encoding: str | None) -> Table:
     limit.check(path.stat().st_size / 8)
     import torch
 
@@ -87,13 +98,12 @@ def open_tensors(path: Path, limit: Limit) -> Table:
     wanted = _arrays_to_read({name: array.shape for name, array in arrays.items()})
     arrays = {name: arrays[name] for name in wanted}
     limit.check(sum(array.size for array in arrays.values()))
-    return _table(arrays, [])
+    _check_sizes({name: (array.shape, array.dtype) for name, array in arrays.items()})
+    return _table(arrays, [], encoding)
 
 
-def _header(archive: zipfile.ZipFile, name: str) -> tuple[tuple[int, ...], np.dtype[Any]]:
-    """An array's shape and type, without unpacking it."""
-    if f"{name}.npy" not in archive.namelist():
-        return (), np.dtype(bytes)
+def _header(archive: zipfile.ZipFile, name: str) -> _Header:
+    """Without unpacking the array."""
     npy = np.lib.format
     with archive.open(f"{name}.npy") as file:
         is_old = npy.read_magic(file) == (1, 0)
@@ -101,8 +111,16 @@ def _header(archive: zipfile.ZipFile, name: str) -> tuple[tuple[int, ...], np.dt
     return shape, dtype
 
 
+def _check_sizes(headers: Mapping[str, _Header]) -> None:
+    text = [(shape, dtype) for shape, dtype in headers.values() if dtype.kind not in "biuf"]
+    size = sum(math.prod(shape) * dtype.itemsize for shape, dtype in text)
+    Most.ARRAY_TEXT.check(size, " NumPy pads each text to the longest, and Parquet does not.")
+    for name, (shape, _) in headers.items():
+        Most.CLASSES.check(math.prod(shape if name in _CLASSES else shape[1:2]))
+
+
 def _is_needed(name: str) -> bool:
-    return name in _CLASSES or names.key(name) in {*names.LABELS, *names.SCORES, "y"}
+    return name in _CLASSES or names.key(name) in _NEEDED
 
 
 def _arrays_to_read(shapes: Mapping[str, tuple[int, ...]]) -> list[str]:
@@ -121,7 +139,7 @@ def _arrays_to_read(shapes: Mapping[str, tuple[int, ...]]) -> list[str]:
     return list(dict.fromkeys([*scores, *needed, *(n for n in shapes if shapes[n] == rows)]))
 
 
-def _table(arrays: dict[str, NDArray[Any]], notes: list[Message]) -> Table:
+def _table(arrays: dict[str, NDArray[Any]], notes: list[Message], encoding: str | None) -> Table:
     """The first array holds scores."""
     given = [arrays.pop(name) for name in _CLASSES if name in arrays]
     (first, scores), *_ = arrays.items()
@@ -134,10 +152,11 @@ def _table(arrays: dict[str, NDArray[Any]], notes: list[Message]) -> Table:
             raise InputError(f"There are {len(scores)} rows of {first} but {len(array)} {name}.")
 
     def batches() -> Iterator[pa.RecordBatch]:
-        for rows in _row_slices(scores):
-            yield pa.record_batch({name: _column(array[rows]) for name, array in arrays.items()})
+        for rows in _row_slices(list(arrays.values())):
+            parts = {name: _decoded(array[rows], encoding) for name, array in arrays.items()}
+            yield pa.record_batch({name: _column(part) for name, part in parts.items()})
 
-    classes = given[0] if given else None
+    classes = _decoded(given[0], encoding) if given else None
     return Table(batches, len(scores), of_arrays=True, classes=classes, notes=notes)
 
 
@@ -150,17 +169,29 @@ def _check_shape(what: str, array: NDArray[Any]) -> None:
         raise InputError(f"{what} must hold plain numbers or text, not {array.dtype}.")
 
 
-def _row_slices(array: NDArray[Any]) -> list[slice]:
-    size = VALUES_AT_ONCE // max(1, array[:1].size) + 1
-    return [slice(start, start + size) for start in range(0, len(array), size)]
+def _row_slices(arrays: list[NDArray[Any]]) -> list[slice]:
+    """Text counts as one value for every eight bytes."""
+    per_row = sum(max(array[:1].size, array[:1].nbytes // 8) for array in arrays)
+    size = values_at_once(len(arrays)) // max(1, per_row) + 1
+    return [slice(start, start + size) for start in range(0, len(arrays[0]), size)]
+
+
+def _decoded(array: NDArray[Any], encoding: str | None) -> NDArray[Any]:
+    if array.dtype.kind != "S":
+        return array
+    try:
+        return np.char.decode(array, encoding or "utf-8")
+    except UnicodeDecodeError as error:
+        cause = f"The bytes {error.object[:40]!r} cannot be decoded as {error.encoding}."
+        raise ReadFault(f"{cause} See ", ENCODING, ".") from None
 
 
 def _column(array: NDArray[Any]) -> pa.Array:
-    if array.dtype.kind == "S":
-        array = np.char.decode(array, "utf-8", "replace")
-    elif array.dtype.kind == "f" and array.itemsize not in (4, 8):
+    if array.dtype.kind == "f" and array.itemsize not in (4, 8):
         array = array.astype(np.float64)
-    flat = pa.array(np.ravel(array).astype(array.dtype.newbyteorder("="), copy=False))
+    values = np.ravel(array).astype(array.dtype.newbyteorder("="), copy=False)
+    with explaining("An array's text is damaged", UnicodeError, pa.ArrowInvalid):
+        flat = pa.array(values)
     if array.size == len(array):
         return flat
     return pa.FixedSizeListArray.from_arrays(flat, array.shape[1])

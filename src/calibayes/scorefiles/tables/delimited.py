@@ -4,13 +4,12 @@ The layout is worked out from the first lines, and Arrow then streams every cell
 counted only when an error has to name one.
 """
 
+import csv
 import io
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial, reduce
 from itertools import islice
-from pathlib import Path
+from typing import IO
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -18,53 +17,38 @@ import pyarrow.csv
 
 from calibayes.errors import InputError
 from calibayes.scorefiles.cells import is_number
-from calibayes.scorefiles.faults import ENCODING, ReadFault
-from calibayes.scorefiles.tables.encoding import encoding_of
-from calibayes.scorefiles.tables.layout import Row, TextLayout, layout_of, rows_of, squeeze_spaces
-from calibayes.scorefiles.tables.table import Table
-
-_SAMPLE_LINES = 100
-_LONGEST_LINE = 2**21  # characters
-
-
-def open_delimited(path: Path, given: str | None) -> Table:
-    encoding = given or encoding_of(path)
-    with _open_text(path, encoding) as file:
-        lines = list(islice(iter(partial(file.readline, _LONGEST_LINE), ""), _SAMPLE_LINES))
-    if any(len(line) == _LONGEST_LINE for line in lines):
-        raise InputError(f"A line is longer than the limit of {_LONGEST_LINE:,} characters.")
-    layout = layout_of(lines)
-    if encoding == "cp1252" and not given:
-        layout.notes.append(("It is not UTF-8, and was read as Windows-1252: see ", ENCODING, "."))
-    text = _Text(path, encoding, layout)
-    count = round(path.stat().st_size * len(lines) / len("".join(lines).encode(encoding)))
-    return Table(text.batches, count, text.place, named=layout.named, notes=layout.notes)
+from calibayes.scorefiles.tables.layout import (
+    DELIMITERS,
+    Row,
+    TextLayout,
+    layout_of,
+    rows_of,
+    squeeze_spaces,
+)
+from calibayes.scorefiles.tables.table import Table, values_at_once
+from calibayes.scorefiles.tables.text import Text, lines_of
 
 
-@contextmanager
-def _open_text(path: Path, encoding: str) -> Iterator[io.TextIOBase]:
-    try:
-        with path.open(encoding=encoding, newline="") as file:
-            if file.read(1) != "\ufeff":  # a byte-order mark
-                file.seek(0)
-            yield file
-    except UnicodeError:
-        raise ReadFault(f"It cannot be decoded as {encoding}. See ", ENCODING, ".") from None
+def open_delimited(text: Text, delimiters: str = DELIMITERS) -> Table:
+    lines = text.first_lines()
+    layout = layout_of(lines, delimiters)
+    layout.notes.extend(text.notes)
+    rows, count = _Rows(text, layout), text.estimate_lines(lines)
+    return Table(rows.batches, count, rows.place, named=layout.named, notes=layout.notes)
 
 
 @dataclass(frozen=True)
-class _Text:
-    path: Path
-    encoding: str
+class _Rows:
+    text: Text
     layout: TextLayout
 
     def batches(self) -> Iterator[pa.RecordBatch]:
         empty = 0
-        with _open_text(self.path, self.encoding) as file:
+        with self.text.open() as file:
             for _ in range(self.layout.first.line - 1):
                 file.readline()
             try:
-                for block in _blocks(file):
+                for block in _blocks(file, 8 * values_at_once(len(self.layout.columns))):
                     for batch in self._parse(block).to_batches():
                         filled = _without_blank_rows(batch)
                         empty += len(batch) - len(filled)
@@ -78,6 +62,25 @@ class _Text:
         return f"line {next(islice(self._data_rows(), row, None)).line}"
 
     def _parse(self, block: str) -> pa.Table:
+        try:
+            return self._parse_even(block)
+        except pa.ArrowInvalid:
+            return self._parse_even(self._without_spare_cells(block))
+
+    def _without_spare_cells(self, block: str) -> str:
+        """Some programs end a row with delimiters that the header does not have."""
+        delimiter, width = self.layout.delimiter, len(self.layout.columns)
+        lines = io.StringIO(squeeze_spaces(block, delimiter), newline="")
+        rows = csv.reader(lines, delimiter=delimiter)
+        try:
+            csv.writer(text := io.StringIO(), delimiter=delimiter).writerows(
+                cells if "".join(cells[width:]).strip() else cells[:width] for cells in rows
+            )
+        except csv.Error as error:
+            raise pa.ArrowInvalid(str(error)) from None
+        return text.getvalue()
+
+    def _parse_even(self, block: str) -> pa.Table:
         delimiter, columns = self.layout[:2]
 
         def on_odd_row(row: pyarrow.csv.InvalidRow) -> str:
@@ -106,8 +109,8 @@ class _Text:
         return len(cell.splitlines()) > 1 and is_wide and numbers >= sum(map(is_number, first))
 
     def _data_rows(self) -> Iterator[Row]:
-        with _open_text(self.path, self.encoding) as file:
-            rows = rows_of(file, self.layout.delimiter)
+        with self.text.open() as file:
+            rows = rows_of(lines_of(file), self.layout.delimiter)
             yield from (row for row in rows if row.line >= self.layout.first.line)
 
     def _odd_row(self) -> str | None:
@@ -115,7 +118,7 @@ class _Text:
         for line, cells in self._data_rows():
             if any(map(self._holds_rows, cells)):
                 return f'Line {line} opens a quote (") that takes in the next rows. Remove it.'
-            if len(cells) != width:
+            if len(cells) < width or any(cells[width:]):
                 return f"Line {line} has {len(cells)} cell(s), and the others {width}."
         return None
 
@@ -124,20 +127,23 @@ def _count_lines(text: str) -> int:
     return max(text.count("\r"), text.count("\n")) + (not text.endswith(("\r", "\n")))
 
 
-def _blocks(file: io.TextIOBase) -> Iterator[str]:
+def _blocks(file: IO[str], characters: int) -> Iterator[str]:
     """Runs of whole rows. Arrow's own streaming reader runs ahead without a bound on memory."""
-    while block := file.read(2**22):
-        parts = [block, file.readline(_LONGEST_LINE)]
+    while block := file.read(characters):
+        lines = lines_of(file)
+        parts = [block, next(lines, "")]
         quotes = block.count('"') + parts[1].count('"')
         while quotes % 2 and len(parts) < 1000:  # within a quoted cell, or after a stray quote
-            parts.append(file.readline(_LONGEST_LINE))
+            parts.append(next(lines, ""))
             quotes += parts[-1].count('"')
         yield "".join(parts)
 
 
 def _without_blank_rows(batch: pa.RecordBatch) -> pa.RecordBatch:
-    blanks = (pc.equal(pc.utf8_trim_whitespace(column), "") for column in reversed(batch.columns))
-    last = next(blanks)
-    if not pc.any(last).as_py():
-        return batch
-    return batch.filter(pc.invert(reduce(pc.and_, blanks, last)))
+    is_blank = None
+    for place in reversed(range(batch.num_columns)):
+        here = pc.equal(pc.utf8_trim_whitespace(batch.column(place)), "")
+        is_blank = here if is_blank is None else pc.and_(is_blank, here)
+        if not pc.any(is_blank).as_py():
+            return batch
+    return batch.filter(pc.invert(is_blank))

@@ -6,6 +6,7 @@ from pathlib import Path
 from charset_normalizer import from_bytes
 
 from calibayes.scorefiles.faults import ENCODING, ReadFault
+from calibayes.scorefiles.tables.packed import open_bytes
 
 _NARROW = ["utf_8", "cp1252"]
 _WIDE = ["utf_16", "utf_16_le", "utf_16_be", "utf_32", "utf_32_le", "utf_32_be"]
@@ -25,7 +26,7 @@ def encoding_of(path: Path) -> str:
 
 def _sample(path: Path) -> bytes:
     """The first block that is more than plain ASCII. The file may be too large to hold."""
-    with path.open("rb") as file:
+    with open_bytes(path) as file:
         while (sample := file.read(_BLOCK)) and sample.isascii() and b"\0" not in sample:
             pass
         while not sample[-2:].isascii() and len(sample) < 2 * _BLOCK and (more := file.read(4)):

@@ -9,10 +9,11 @@ from typing import NamedTuple
 
 from calibayes.errors import InputError
 from calibayes.scorefiles import names
-from calibayes.scorefiles.cells import is_number
+from calibayes.scorefiles.cells import is_number, is_score
 from calibayes.scorefiles.faults import Message
+from calibayes.scorefiles.limits import Most
 
-_DELIMITERS = ",;\t| "
+DELIMITERS = ",;\t| "
 
 
 class Row(NamedTuple):
@@ -28,15 +29,17 @@ class TextLayout(NamedTuple):
     notes: list[Message]
 
 
-def layout_of(lines: Sequence[str]) -> TextLayout:
-    delimiter = max(_DELIMITERS, key=partial(_delimiter_score, lines))
+def layout_of(lines: Sequence[str], delimiters: str) -> TextLayout:
+    delimiter = max(delimiters, key=partial(_delimiter_score, lines))
     rows = list(rows_of(lines, delimiter))
     if not rows:
         raise InputError("There are no rows.")
-    width = _usual_width(rows)
+    Most.COLUMNS.check(width := _usual_width(rows), " Save the scores as one array, in an .npz.")
     header, start = _header_and_start(rows, width)
     if start == len(rows):
         raise InputError("There are no rows under the header.")
+    if header and _have_spare_cells(header, rows[start:], width):
+        width = len(header.cells)
 
     columns = _column_names(header.cells, width) if header else list(map(str, range(1, width + 1)))
     notes: list[Message] = [] if header else [("There is no header.",)]
@@ -49,7 +52,7 @@ def squeeze_spaces(text: str, delimiter: str) -> str:
     """Where spaces part the cells, a run of them is one, and NumPy's # before a header is none."""
     if delimiter != " ":
         return text
-    return re.sub(r" +", " ", re.sub(r"(?m)^ *(# )?| +(?=\r?$)", "", text))
+    return re.sub(r" +", " ", re.sub(r"(?m)^ *(# )?|(?<! ) ++(?=\r?$)", "", text))
 
 
 def rows_of(lines: Iterable[str], delimiter: str) -> Iterator[Row]:
@@ -77,7 +80,7 @@ def _delimiter_score(lines: Sequence[str], delimiter: str) -> tuple[float, bool]
     if delimiter == " " and all(row.cells[0].endswith((",", ";")) for row in rows):
         return 0, False  # the space only follows the delimiter
     parts = len(cells) > len(rows) and delimiter != " "  # names have spaces too
-    return sum(len(cell) + 1 for cell in cells if is_number(cell)) / sum(map(len, lines)), parts
+    return sum(len(cell) + 1 for cell in cells if is_score(cell)) / sum(map(len, lines)), parts
 
 
 def _usual_width(rows: Sequence[Row]) -> int:
@@ -87,8 +90,11 @@ def _usual_width(rows: Sequence[Row]) -> int:
 def _header_and_start(rows: Sequence[Row], width: int) -> tuple[Row | None, int]:
     """The header, if any, and the index of the first row of data. What is above them is a title."""
 
-    def spans(row: Row) -> bool:  # R gives its row names no heading
-        return len(row.cells) >= width - 1 and (width == 1 or any(row.cells[1:]))
+    # Rows may end in empty cells that the header lacks, and R gives its row names no heading.
+    fewest = min(width - 1, max(_filled_width(row.cells) for row in rows))
+
+    def spans(row: Row) -> bool:
+        return len(row.cells) >= fewest and (width == 1 or any(row.cells[1:]))
 
     for index, row in enumerate(rows[:20]):
         # Further down, a row such as 1, 2, 3 is data.
@@ -96,16 +102,33 @@ def _header_and_start(rows: Sequence[Row], width: int) -> tuple[Row | None, int]
         is_header = spans(row) and not is_late and _are_names(row.cells)
         if is_header and not _repeats(row, rows[index + 1 :]):
             return row, index + 1
-    start = next((i for i, row in enumerate(rows) if any(map(is_number, row.cells))), None)
+    start = next((i for i, row in enumerate(rows) if any(map(is_score, row.cells))), None)
     if start is None:  # names alone, as in a file of labels
         return None, 0
     # A title may hold a number too, but then the header follows it.
     for index in range(min(start + 5, len(rows) - 1), max(start - 2, -1), -1):
         row = rows[index]
         above_are_odd = all(len(x.cells) != width or not spans(x) for x in rows[start:index])
-        if spans(row) and above_are_odd and not any(map(is_number, row.cells)):
+        if spans(row) and above_are_odd and not any(map(is_score, row.cells)):
             return row, index + 1
     return None, start
+
+
+def _filled_width(cells: Sequence[str]) -> int:
+    return next((place for place in range(len(cells), 0, -1) if cells[place - 1]), 0)
+
+
+def _have_spare_cells(header: Row, rows: Sequence[Row], width: int) -> bool:
+    """Whether the rows are longer than the header only by delimiters at their ends."""
+    count = len(header.cells)
+    if count >= width or any(any(row.cells[count:]) for row in rows):
+        return False
+    # R's numbered rows, with a last column that is empty, look the same.
+    are_numbered = len(rows) > 2 and all(row.cells[0] == str(i) for i, row in enumerate(rows, 1))
+    first = header.cells[0]
+    return not (
+        are_numbered and (names.key(first) in names.SCORES or names.class_in(first) != first)
+    )
 
 
 def _are_names(cells: Sequence[str]) -> bool:
@@ -119,16 +142,14 @@ def _are_names(cells: Sequence[str]) -> bool:
 
 def _repeats(row: Row, later: Sequence[Row]) -> bool:
     """Whether the row is data after all, as when a class is called "target"."""
-    return any(
-        cell == other and names.key(cell) in names.USUAL
-        for each in later
-        if each.cells != row.cells
-        for cell, other in zip(row.cells, each.cells, strict=False)
-    )
+    usual = [(i, cell) for i, cell in enumerate(row.cells) if names.key(cell) in names.USUAL]
+    others = (each.cells for each in later if each.cells != row.cells)
+    return any(cells[i : i + 1] == [cell] for cells in others for i, cell in usual)
 
 
 def _column_names(header: Sequence[str], width: int) -> list[str]:
     cells = [header[0].removeprefix("#").strip() or "index", *header[1:]]
+    cells = cells if any(cells[width:]) else cells[:width]
     cells = ["index", *cells] if len(cells) == width - 1 else cells
     if len(cells) != width:
         raise InputError(f"The header has {len(cells)} cells, and the rows under it {width}.")

@@ -1,6 +1,7 @@
 """What every format is read into."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -13,8 +14,12 @@ from numpy.typing import NDArray
 
 from calibayes.errors import BadRow, InputError
 from calibayes.scorefiles.faults import Message, ReadFault
+from calibayes.scorefiles.limits import Most
 
-VALUES_AT_ONCE = 2**19
+
+def values_at_once(columns: int = 1) -> int:
+    """The size of a batch. Each column costs time in each batch, so a wide table's are larger."""
+    return max(2**19, 128 * columns)
 
 
 @dataclass(frozen=True)
@@ -50,16 +55,18 @@ class Table:
         if self.head is None:
             raise InputError("There are no rows.")
         self.names: list[str] = self.head.schema.names
+        Most.COLUMNS.check(len(self.names))
         if len(set(self.names)) < len(self.names):
-            twice = next(name for name in self.names if self.names.count(name) > 1)
+            [(twice, _)] = Counter(self.names).most_common(1)
             raise InputError(f"Two columns are called {twice!r}. Rename one.")
         self._first_pass: Iterator[pa.RecordBatch] | None = chain([self.head], batches)
 
-    def numbered(self) -> Iterator[tuple[int, pa.RecordBatch]]:
+    def numbered(self, most_rows: int = 2**31) -> Iterator[tuple[int, pa.RecordBatch]]:
         """Each batch, after the number of its first row. The first call reads on from `head`."""
         start, batches, self._first_pass = 0, self._first_pass or self.batches(), None
         for batch in batches:
-            yield start, batch
+            for row in range(0, len(batch), most_rows):
+                yield start + row, batch.slice(row, most_rows)
             start += len(batch)
 
     def read(self, columns: Sequence[str]) -> pa.Table:
