@@ -185,7 +185,8 @@ def test_an_overflow_is_an_error():
 
 
 def test_preserved_predictions_keep_every_top_class_and_most_of_the_gain(fitted):
-    kept = cb.AnchoredBNN(preserve_predictions=True).fit(BIASED, LABELS)
+    with pytest.warns(UserWarning, match="costs much.*the class 0 gets"):
+        kept = cb.AnchoredBNN(preserve_predictions=True).fit(BIASED, LABELS)
     rows = np.vstack([BIASED, np.zeros(4), [1, 1, 1 + 1e-12, 0], [-np.inf, 0, -1e30, 0]])
     probs = kept.predict_proba(rows)
     np.testing.assert_array_equal(probs.astype(np.float32).argmax(axis=1), rows.argmax(axis=1))

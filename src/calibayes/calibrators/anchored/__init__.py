@@ -7,4 +7,6 @@ With l a row's log-probabilities, p = exp(l), and x the centred and standardised
 
 It is written twice. `network` is for training, in torch. `prediction` needs only the array API, so
 it runs without torch and can be traced to ONNX. Tests hold both to one plain loop.
+
+Two classes get the smaller model in `curve`, which keeps the order of the scores.
 """

@@ -4,7 +4,11 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.special import entr
 
+from calibayes.calibrators.anchored.constraint import warn_if_costly
+from calibayes.calibrators.anchored.curve.prediction import Curve, reweight_in_order
+from calibayes.calibrators.anchored.curve.training import SCALES, fitted_curve
 from calibayes.calibrators.anchored.prediction import DRAWS_AT_ONCE, draws, keep_top_class
 from calibayes.calibrators.anchored.weights import Weights
 from calibayes.calibrators.base import Traits
@@ -14,7 +18,7 @@ from calibayes.calibrators.priors import PRIOR_WEIGHTS, SourceSummary, stratifie
 from calibayes.errors import DivergedError, InputError
 from calibayes.execution.devices import Device
 from calibayes.predictions import ArrayLike, Floats, Predictions, ScoreKind, namespace, row_blocks
-from calibayes.settings import Count, Positive, Seed, settings_of
+from calibayes.settings import Draws, Epochs, Positive, Seed, settings_of
 from calibayes.storage.model_file import Arrays
 
 _NUMBERS_IN_THE_CACHE = 2**17
@@ -25,7 +29,7 @@ class FitReport(NamedTuple):
 
     converged: bool  # the last gradients promised little more gain
     epochs: int
-    temperature: float  # at the centre of the prior
+    temperature: float  # at the centre of the prior; with two classes, of the curve as a whole
     scales: dict[str, float]  # each group of weights' learned prior standard deviation
     changed: float  # the share of the fitted rows (of 10,000 at most) with another top class
 
@@ -33,7 +37,7 @@ class FitReport(NamedTuple):
         scales = ", ".join(f"{name} {scale:.2g}" for name, scale in self.scales.items())
         return (
             f"{'Converged' if self.converged else 'Not converged'} after {self.epochs} epochs, "
-            f"from the temperature {self.temperature:.3g}.\n"
+            f"with the temperature {self.temperature:.3g}.\n"
             f"The top class changed on {self.changed:.2%} of the fitted rows.\n"
             f"Learned prior scales: {scales}."
         )
@@ -46,6 +50,10 @@ class AnchoredBNN(BayesianCalibrator):
     stays close, and with many it also corrects the shape of the confidence, and biased or confused
     classes. Fit it on rows that the classifier was not trained on.
 
+    With two classes it is a rising curve of the log-odds: a higher score gets a higher probability,
+    so the ranking and the AUC stay as they are. Scores that run against the labels get a nearly
+    flat curve, and a warning.
+
     Parameters
     ----------
     alpha : float > 0
@@ -53,11 +61,14 @@ class AnchoredBNN(BayesianCalibrator):
     robustness : float from 0 to 1
         Above 0, the beta-divergence loss takes the NLL's place, and wrong labels pull less.
     preserve_predictions : bool
-        If true, no row's top class changes. It can be set after fitting.
+        If true, no row's top class changes. It can be set after fitting. `fit` warns if that costs
+        much.
     epochs : int, optional
         By default enough for 250 to 500 steps, and three times that if those do not converge.
+        With two classes, the most Newton steps.
     samples : int
         Draws of the weights per prediction; `uncertainty` needs several. It can be set later.
+        No effect with two classes, where the fit stores the average.
     scores : "logits" or "probabilities"
         What the input is. Log-probabilities are logits.
     classes : sequence, optional
@@ -65,7 +76,8 @@ class AnchoredBNN(BayesianCalibrator):
     random_state : int or None
         Seeds the start, the batches and all draws. None takes a new seed at each fit.
     device : "cpu", "cuda", "mps" or "auto"
-        Where it trains. It predicts on the CPU, and a saved file does not name a device.
+        Where it trains. It predicts on the CPU, and a saved file does not name a device. No effect
+        with two classes.
 
     Attributes
     ----------
@@ -94,8 +106,8 @@ class AnchoredBNN(BayesianCalibrator):
         alpha: Positive = 1.0,
         robustness: LossRobustness = 0.0,
         preserve_predictions: bool = False,
-        epochs: Count | None = None,
-        samples: Count = 16,
+        epochs: Epochs | None = None,
+        samples: Draws = 16,
         scores: ScoreKind = "logits",
         classes: ArrayLike = None,
         random_state: Seed | None = 0,
@@ -115,35 +127,52 @@ class AnchoredBNN(BayesianCalibrator):
     def _fit_together(
         cls, settings: Sequence[Any], data: Predictions
     ) -> list[Arrays | DivergedError]:
-        from calibayes.calibrators.anchored.training import fitted_state  # imports torch
-
         try:
-            state = fitted_state(settings[0], data)
+            state = _fitted_state(settings[0], data)
         except DivergedError as error:
             return [error] * len(settings)
         fitted = cls(**dict(settings[0]))
         fitted._state = state
         rows = stratified_sample(data)  # on many, predicting would take as long as training
         probs = fitted._predict(logits := rows.logits)
+        if fitted.preserve_predictions:
+            free = fitted.set_params(preserve_predictions=False)._predict(logits)
+            warn_if_costly(rows, free, probs)
         changed = np.average(probs.argmax(axis=1) != logits.argmax(axis=1), weights=rows.weights)
         source = SourceSummary.of(rows, probs)._asdict()
         return [{**state, **source, "changed": np.array(changed)}] * len(settings)
 
     def _adopt(self, state: Arrays, layout: InputLayout) -> None:
-        classes, weights = len(layout.classes), Weights(len(layout.classes))
-        shapes = [state[name].shape for name in ("mean", "log_variance", "class_means")]
-        if shapes != [(weights.size,), (weights.size,), (classes,)]:
-            raise InputError(f"The weights do not fit {classes} classes.")
+        classes = len(layout.classes)
+        if curve := Curve.stored_in(state):
+            curve.check(classes)
+            temperature = state["temperature"]
+            scales = dict(zip(SCALES, state["scales"].tolist(), strict=True))
+        else:
+            weights = Weights(classes)
+            shapes = [state[name].shape for name in ("mean", "log_variance", "class_means")]
+            if shapes != [(weights.size,), (weights.size,), (classes,)]:
+                raise InputError(f"The weights do not fit {classes} classes.")
+            temperature = state["temperature"] / state["slope"]
+            scales = weights.scales(state["mean"])
         super()._adopt(state, layout)
         self.report_ = FitReport(
             converged=bool(state["converged"]),
             epochs=len(state["history_nll"]),
-            temperature=float(state["temperature"] / state["slope"]),
-            scales=weights.scales(state["mean"]),
+            temperature=float(temperature),
+            scales=scales,
             changed=float(state["changed"]),
         )
 
+    def _predict(self, logits: Floats) -> Floats:
+        if curve := Curve.stored_in(self._state):
+            return curve.probabilities(logits, settings_of(self).preserve_predictions)
+        return super()._predict(logits)
+
     def _average(self, logits: Floats, entropy: bool = False) -> tuple[Floats, Floats]:
+        if curve := Curve.stored_in(self._state):
+            probs = curve.probabilities(logits)
+            return probs, entr(probs).sum(axis=1) * (1 - curve.epistemic_share(logits))
         samples = settings_of(self).samples
         total, entropies = np.zeros_like(logits), np.zeros(len(logits))
         at_once = max(_NUMBERS_IN_THE_CACHE // DRAWS_AT_ONCE, 32 * logits.shape[1])
@@ -156,16 +185,34 @@ class AnchoredBNN(BayesianCalibrator):
         return total / samples, entropies / samples
 
     def _trace(self, logits: Floats) -> Floats:
+        if Curve.stored_in(self._state):
+            return self._predict(logits)
         xp, samples = namespace(logits), settings_of(self).samples
         total = sum(xp.sum(some(logits), axis=0) for some in draws(self._state, samples))
         return self._adjust(xp.matrix_transpose(total) / samples, logits)
 
     def _correct_priors(self, probs: Floats) -> Floats:
+        if PRIOR_WEIGHTS not in self._state:
+            return probs
+        keeps_top = settings_of(self).preserve_predictions
+        if Curve.stored_in(self._state):
+            return reweight_in_order(probs, self._state[PRIOR_WEIGHTS], keeps_top)
         corrected = super()._correct_priors(probs)
-        keeps_top = PRIOR_WEIGHTS in self._state and settings_of(self).preserve_predictions
         return keep_top_class(corrected, probs) if keeps_top else corrected
 
     def _adjust(self, probs: Floats, logits: Floats) -> Floats:
+        keeps_top = settings_of(self).preserve_predictions
+        if Curve.stored_in(self._state):
+            return self._predict(logits) if keeps_top else probs
         smoothing = float(self._state["smoothing"])
         probs = (1 - smoothing) * probs + smoothing / len(self._state["class_means"])
-        return keep_top_class(probs, logits) if settings_of(self).preserve_predictions else probs
+        return keep_top_class(probs, logits) if keeps_top else probs
+
+
+def _fitted_state(settings: Any, data: Predictions) -> Arrays:
+    """A curve or a network. Only files of format version 1 or 2 have a network of two classes."""
+    if len(data.classes) == 2:
+        return fitted_curve(settings, data)
+    from calibayes.calibrators.anchored.training import fitted_state  # imports torch
+
+    return fitted_state(settings, data)

@@ -1,0 +1,29 @@
+"""What `preserve_predictions` costs."""
+
+import numpy as np
+
+from calibayes.errors import warn
+from calibayes.predictions import PROBABILITY_FLOOR, Floats, Predictions
+
+_MOST_COST = 0.05  # as a share of the NLL
+_LEAST_NATS = 4  # over all rows; a few rows can cost a large share by chance
+
+
+def warn_if_costly(rows: Predictions, free: Floats, kept: Floats) -> None:
+    """From these rows' (n, C) probabilities without the constraint, and with it."""
+    total = rows.weights.sum()
+    without, with_it = (
+        -rows.weights @ np.log(probs[np.arange(len(rows)), rows.labels] + PROBABILITY_FLOOR) / total
+        for probs in (free, kept)
+    )
+    if with_it - without <= max(_MOST_COST * without, _LEAST_NATS / total):
+        return
+    predicted = rows.weights @ kept / total
+    observed = np.bincount(rows.labels, rows.weights, len(rows.classes)) / total
+    worst = np.argmax((predicted - observed) ** 2 / (predicted + observed))
+    warn(
+        f"preserve_predictions=True costs much here. On the fitted rows the NLL is {with_it:.3g} "
+        f"with it and {without:.3g} without, and the class {rows.classes.tolist()[worst]!r} gets a "
+        f"mean probability of {predicted[worst]:.1%} where {observed[worst]:.1%} are observed. "
+        "Turn it off, and take the decisions that must not change from the raw scores."
+    )

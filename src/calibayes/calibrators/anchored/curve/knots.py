@@ -1,0 +1,76 @@
+"""The rows as counts at a few scores, so that the rest of a fit does not grow with them."""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from calibayes.calibrators.anchored.curve.prediction import CERTAIN, log_odds_of
+from calibayes.predictions import Floats, Predictions
+
+_KNOTS = 64
+_WIDE_GAP = 5.0  # in log-odds
+
+
+class Knots(NamedTuple):
+    """K scores, and a point at each end for the rows that rule a class out."""
+
+    scores: Floats  # (K,), rising log-odds
+    reach: float  # the widest that a gap between neighbours counts, and the gap to each end
+    positions: Floats  # (K + 2,), the log-odds with wide gaps closed to `reach`
+    ranks: Floats  # (K + 2,), from 0 to 1: half by position, half by the rows below
+    counts: Floats  # (2, K + 2), each label's weight
+
+    @classmethod
+    def of(cls, data: Predictions) -> Self:
+        log_odds = log_odds_of(data.logits)
+        values = _distinct(log_odds[np.abs(log_odds) < CERTAIN])
+        lowest, lower, upper, highest = np.quantile(values, [0, 0.25, 0.75, 1])
+        reach = float(max(upper - lower, min(_WIDE_GAP, highest - lowest)))
+        values = np.concat([[-CERTAIN], values, [CERTAIN]])
+        positions = np.append(0, np.minimum(np.diff(values), reach).cumsum())
+        nearest_zero = np.abs(values).argmin()
+        positions += values[nearest_zero] - positions[nearest_zero]
+
+        shares = balanced_shares(_count_at(values, log_odds, data))[1:-1]
+        below = shares.cumsum() - shares / 2
+        ranks = (_from_0_to_1(below) + _from_0_to_1(positions[1:-1])) / 2
+        ranks = np.concat([[0], ranks, [1]])
+        # Both sides of each level, so that no piece of the curve has rows across a wide gap.
+        above = np.searchsorted(ranks, np.linspace(0, 1, _KNOTS)[1:-1])
+        before_gaps = above[np.diff(values)[above - 1] > reach] - 1
+        last = len(values) - 1
+        chosen = np.unique(np.concat([[0, 1, 2, last - 2, last - 1, last], above, before_gaps]))
+        counts = _count_at(values[chosen], log_odds, data)
+        return cls(values[chosen[1:-1]], reach, positions[chosen], ranks[chosen], counts)
+
+
+def balanced_shares(counts: Floats) -> Floats:
+    """Each point's share of the rows, if both labels were as common. Rare events then count."""
+    totals = counts.sum(axis=1, keepdims=True)
+    shares: Floats = np.mean(counts / np.where(totals > 0, totals, 1), axis=0)
+    return shares
+
+
+def _distinct(log_odds: Floats) -> Floats:
+    """The values, rising. A curve needs two, so one or none is given neighbours."""
+    values = np.unique(log_odds)
+    if len(values) > 1:
+        return values
+    middle = values.sum()
+    return np.array([-1.0, 0.0, 1.0]) * (1 + 1e-6 * abs(middle)) + middle
+
+
+def _from_0_to_1(rising: Floats) -> Floats:
+    scaled: Floats = (rising - rising[0]) / (rising[-1] - rising[0] or 1)
+    return scaled
+
+
+def _count_at(points: Floats, log_odds: Floats, data: Predictions) -> Floats:
+    """(2, points). A row between two points is shared between them, most to the nearer."""
+    size = len(points)
+    left = np.minimum(np.searchsorted(points, log_odds, side="right") - 1, size - 2)
+    to_right = (log_odds - points[left]) / np.diff(points)[left]
+    cells = data.labels * size + left
+    counts = np.bincount(cells, data.weights * (1 - to_right), 2 * size)
+    counts += np.bincount(cells + 1, data.weights * to_right, 2 * size)
+    return counts.reshape(2, size).astype(np.float64)

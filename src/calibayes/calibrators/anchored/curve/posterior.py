@@ -1,0 +1,98 @@
+"""A Gaussian posterior under each prior, from Newton's method."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import expit, log_expit
+
+from calibayes.calibrators.anchored.curve.priors import PRIORS, Curves
+from calibayes.predictions import Floats
+
+_STEP_SIZES = np.append(0.5 ** np.arange(12), 0)[:, None]
+_LONGEST_STEP = 5.0  # in the prior's standard deviations
+_LEAST_GAIN = 1e-3  # nats; a step that gains less ends the fit
+
+
+class Mode(NamedTuple):
+    """Each of the M priors' most probable weights, and the way there."""
+
+    weights: Floats  # (M, 1, D)
+    curvatures: Floats  # (M, D), of the loss, along the axes
+    axes: Floats  # (M, D, D), in columns
+    losses: Floats  # (steps, M)
+    penalties: Floats  # (steps, M), half the weights' squared length
+    converged: NDArray[np.bool_]  # (M,)
+
+
+def total_loss(heights: Floats, counts: Floats, robustness: float) -> Floats:
+    """The NLL, or `gvi.losses.beta_loss`, summed over the rows, of (..., K + 2) log-odds."""
+    total = np.zeros(heights.shape[:-1])
+    for log_probs, rows in zip((log_expit(-heights), log_expit(heights)), counts, strict=True):
+        if robustness == 0:
+            total -= log_probs @ rows
+        else:
+            total -= np.expm1(robustness * log_probs) @ rows / robustness
+            powers = np.exp((1 + robustness) * log_probs) - 0.5
+            total += powers @ counts.sum(axis=0) / (1 + robustness)
+    return total
+
+
+def loss_derivatives(heights: Floats, counts: Floats, robustness: float) -> tuple[Floats, Floats]:
+    """The loss's slope by each height, and its curvature if the probabilities are right."""
+    p, q = expit(heights), expit(-heights)
+    damping = p**robustness * q + q**robustness * p
+    return damping * (counts[0] * p - counts[1] * q), damping * counts.sum(axis=0) * p * q
+
+
+def find_mode(curves: Curves, counts: Floats, robustness: float, most_steps: int) -> Mode:
+    """Gauss-Newton steps from the priors' centres, each of the best of several lengths."""
+    each = np.arange(len(PRIORS))
+    weights = np.zeros((len(PRIORS), 1, curves.size))
+    losses, penalties = [], []
+    for _ in range(most_steps):
+        gradient, curvatures, axes = _local_shape(curves, counts, robustness, weights)
+        step = (gradient @ axes / (1 + curvatures[:, None])) @ axes.mT
+        step /= np.maximum(np.abs(step).max(axis=2, keepdims=True) / _LONGEST_STEP, 1)
+        trials = weights - _STEP_SIZES * step
+        loss = total_loss(curves.heights(trials), counts, robustness)
+        penalty = np.vecdot(trials, trials) / 2
+        objective = loss + penalty
+        best = objective.argmin(axis=1)
+        weights = trials[each, best][:, None]
+        losses.append(loss[each, best])
+        penalties.append(penalty[each, best])
+        gain = objective[:, -1] - objective[each, best]
+        converged = gain < _LEAST_GAIN + 1e-7 * objective[:, -1]
+        if converged.all():
+            break
+    _, curvatures, axes = _local_shape(curves, counts, robustness, weights)
+    return Mode(weights, curvatures, axes, np.array(losses), np.array(penalties), converged)
+
+
+def _local_shape(
+    curves: Curves, counts: Floats, robustness: float, weights: Floats
+) -> tuple[Floats, Floats, Floats]:
+    """The objective's gradient, and the eigenvalues and eigenvectors of the loss's curvature."""
+    slopes, bends = loss_derivatives(curves.heights(weights), counts, robustness)
+    jacobian = curves.jacobian(weights)
+    curvatures, axes = np.linalg.eigh((jacobian.mT * bends) @ jacobian)
+    rounding = 1e-15 * curvatures[:, -1:]
+    return slopes @ jacobian + weights, np.maximum(curvatures, rounding), axes
+
+
+def log_evidence(mode: Mode) -> Floats:
+    """(M,): how well each prior explains the labels, by Laplace's approximation."""
+    narrowing = np.log1p(mode.curvatures).sum(axis=1) / 2
+    evidence: Floats = -(mode.losses[-1] + mode.penalties[-1] + narrowing)
+    return evidence
+
+
+def variances(curvatures: Floats, alpha: float) -> Floats:
+    """Along an axis of curvature h, the v that minimises h v / 2 + D_alpha(N(0, v) || N(0, 1)).
+
+    It is the root of h (1 - alpha) v^2 + (h alpha + 1) v = 1, so 1 / (1 + h) at alpha = 1.
+    """
+    pull = alpha * curvatures
+    best: Floats = 2 / (pull + 1 + np.hypot(pull - 1, 2 * np.sqrt(curvatures)))
+    return best

@@ -1,0 +1,99 @@
+"""Which rising curves are plausible: a few priors, each a map from N(0, 1) weights to a curve.
+
+A curve is its level at a pivot, and a rise over each piece between knots. The logarithms of the
+rises are linear in the weights, so every draw rises.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from calibayes.calibrators.anchored.curve.knots import Knots, balanced_shares
+from calibayes.predictions import Floats
+
+_WAVES = 8
+_LARGEST_EXPONENT = 30.0
+
+
+class Prior(NamedTuple):
+    """A centre, and standard deviations around it."""
+
+    odds: float  # against the other priors, before any row is seen
+    #: The centre's rise over one standard deviation of the scores. None leaves them as they are.
+    steepness: float | None
+    level: float  # of the log-odds at the pivot
+    slope: float  # of the logarithm of all rises together
+    shape: float  # of their logarithms apart
+
+
+PRIORS = (
+    Prior(1.5, None, 0.07, 0.05, 0.02),  # the scores are calibrated
+    Prior(2.0, None, 0.7, 0.4, 0.1),  # they are a little off
+    Prior(1.0, None, 1.0, 0.7, 0.5),  # and bent
+    Prior(2.0, 2.5, 2.5, 0.8, 0.03),  # their scale means nothing, but a straight line will do
+    Prior(2.0, 2.5, 2.5, 0.8, 0.7),  # only their order means much
+    Prior(0.3, 0.1, 2.5, 1.0, 0.3),  # they have next to no skill
+)
+
+
+class Curves:
+    """The curves of the M priors, at the K + 2 points of `Knots`, from D weights each."""
+
+    def __init__(self, knots: Knots) -> None:
+        positions, pivot = knots.positions, _pivot(knots)
+        rows = knots.counts.sum(axis=0)
+        centred = positions - np.average(positions, weights=rows)
+        spread = np.sqrt(np.average(centred**2, weights=rows))
+        if spread < 1e-9 * knots.reach:  # constant scores, which say nothing of their scale
+            spread = knots.reach
+
+        slopes = [1 if each.steepness is None else each.steepness / spread for each in PRIORS]
+        self._rises = np.outer(slopes, np.diff(positions))[:, None]
+        self._levels = np.array([[0 if each.steepness else positions[pivot]] for each in PRIORS])
+        self._level_scales = np.array([[each.level] for each in PRIORS])
+        shapes = _shapes(knots)
+        ones = np.ones(len(shapes))
+        self._design = np.array(  # (M, K + 1, D); the first weight is the level's
+            [np.column_stack([0 * ones, each.slope * ones, each.shape * shapes]) for each in PRIORS]
+        )
+        # Summed outwards from the pivot, so that a huge rise far away costs it no precision.
+        is_below = np.tri(len(positions), len(shapes), -1)
+        self._from_pivot = is_below - is_below[pivot]
+        self.size = self._design.shape[2]
+
+    def heights(self, weights: Floats) -> Floats:
+        """From (M, S, D) weights to (M, S, K + 2) log-odds."""
+        levels = self._levels + self._level_scales * weights[:, :, 0]
+        heights: Floats = levels[:, :, None] + self._rises_at(weights) @ self._from_pivot.T
+        return heights
+
+    def jacobian(self, weights: Floats) -> Floats:
+        """(M, K + 2, D): the heights' derivatives at (M, 1, D) weights."""
+        jacobian = self._from_pivot @ (self._rises_at(weights).mT * self._design)
+        jacobian[:, :, 0] = self._level_scales
+        return jacobian
+
+    def _rises_at(self, weights: Floats) -> Floats:
+        rises: Floats = self._rises * np.exp(
+            np.minimum(weights @ self._design.mT, _LARGEST_EXPONENT)
+        )
+        return rises
+
+
+def _pivot(knots: Knots) -> int:
+    """The middle of where the labels overlap. There the level is nearly independent of the rest."""
+    others, events = knots.counts
+    overlap = np.minimum(events.cumsum(), others[::-1].cumsum()[::-1])
+    mass = overlap * np.gradient(knots.positions)
+    below = (mass if mass.any() else balanced_shares(knots.counts)).cumsum()
+    return int(np.searchsorted(below, below[-1] / 2))
+
+
+def _shapes(knots: Knots) -> Floats:
+    """(K + 1, D - 2) ways to bend: a flattening of confident scores, and ever fainter waves."""
+    positions, ranks = ((each[1:] + each[:-1]) / 2 for each in (knots.positions, knots.ranks))
+    orders = np.arange(1, _WAVES + 1)
+    waves = np.cos(np.pi * np.outer(ranks, orders)) / orders
+    flattening = -np.log(np.hypot(1, positions / 2))
+    # Less its middle value, or it would stand in for the slope where all scores lie far from 0.
+    return np.column_stack([flattening - np.median(flattening), waves])
