@@ -15,6 +15,7 @@ _CONTROL = re.compile(
     r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
 )
 _MOST_FAULTS, _MOST_CHOICES, _LONGEST = 50, 40, 200  # in a message; the last is in characters
+_LONGEST_MESSAGE = 20_000
 
 _SHORT = reprlib.Repr()
 _SHORT.maxlevel, _SHORT.maxstring, _SHORT.maxother = 3, _LONGEST, _LONGEST
@@ -24,7 +25,7 @@ class InputError(ValueError):
     """Data, a file or a setting cannot be used as given."""
 
     def __str__(self) -> str:
-        return printable(super().__str__())
+        return printable(shorten(super().__str__(), _LONGEST_MESSAGE))
 
 
 class BadRow(InputError):
@@ -98,7 +99,8 @@ def suggest(given: object, choices: Iterable[str]) -> str:
         for choice in choices
         if choice.startswith(text) or text == "".join(word[:1] for word in choice.split("_"))
     ]
-    near = abbreviated or get_close_matches(text, choices[:1000], n=1, cutoff=0.55)
+    comparable = choices[:200] if len(text) <= 40 else []  # each comparison can take cubic time
+    near = abbreviated or get_close_matches(text, comparable, n=1, cutoff=0.55)
     more = f" and {len(choices) - _MOST_CHOICES:,} more" if len(choices) > _MOST_CHOICES else ""
     listed = f"The choices are: {', '.join(choices[:_MOST_CHOICES])}{more}."
     return f"Did you mean '{near[0]}'? {listed}" if near else listed

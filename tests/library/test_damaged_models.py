@@ -69,6 +69,13 @@ def test_the_zeros_of_a_real_fit_are_no_damage(kind, tmp_path):
     np.testing.assert_allclose(cb.load(path).predict_proba([[0, 0]]), 0.5)
 
 
+def test_a_released_fit_that_did_not_converge_is_no_damage(tmp_path):
+    source = RELEASED / "anchored.safetensors"
+    arrays = load_file(source) | {"converged": np.array(False)}
+    save_file(arrays, tmp_path / "model", {"calibayes": json.dumps(header_of(source))})
+    assert not CALIBRATOR_FILE.read(tmp_path / "model")[1]["converged"]
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
@@ -84,6 +91,13 @@ def test_the_zeros_of_a_real_fit_are_no_damage(kind, tmp_path):
 def test_a_header_past_a_limit_is_refused(text, message, load, tmp_path):
     with pytest.raises(InputError, match=message):
         load(edited("temperature", tmp_path, lambda _: text()))
+
+
+def test_countless_arrays_are_refused(tmp_path):
+    header = json.dumps(header_of(RELEASED / "temperature.safetensors"))
+    save_file({str(i): np.ones(1) for i in range(10_001)}, tmp_path / "m", {"calibayes": header})
+    with pytest.raises(InputError, match="more arrays than the limit of 10,000"):
+        cb.load(tmp_path / "m")
 
 
 def test_what_could_not_be_read_is_not_written(tmp_path):
@@ -106,6 +120,7 @@ def test_a_setting_that_asks_for_endless_work_is_refused(name, key, limit, tmp_p
         cb.load(path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("side", [50_000, 10**100])
 def test_a_network_is_not_built_larger_than_its_file(side, tmp_path):
     from calibayes.vision.network import Network

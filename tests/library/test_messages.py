@@ -13,7 +13,7 @@ SPELT = r"a\x1b]0;title\x07\x9b\r\u202e"
 
 
 def test_only_control_characters_are_spelt_out():
-    assert printable(f"{NAME}\x7f\udc80\nжук é 猫") == SPELT + "\\x7f\\udc80\nжук é 猫"
+    assert printable(f"{NAME}\x7f\udc80\nщи é 猫") == SPELT + "\\x7f\\udc80\nщи é 猫"
 
 
 def test_errors_warnings_and_log_lines(caplog, monkeypatch):
@@ -26,6 +26,7 @@ def test_errors_warnings_and_log_lines(caplog, monkeypatch):
     assert (str(caught[0].message), caplog.messages[0]) == (SPELT, SPELT)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("words", [[NAME], ["status", NAME], ["export", NAME, "-o", "x.onnx"]])
 def test_the_commands_errors(words, tmp_path):
     command = [sys.executable, "-c", "from calibayes.cli import main; main()", *words]

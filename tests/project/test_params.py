@@ -83,6 +83,7 @@ def test_numbers_in_any_spelling(text, tmp_path):
         ({"fit": "{decoupled: {samples: 0}}"}, "samples: must be greater than or equal to 1"),
         ({"select_k": "{criterion: ECE}"}, "Did you mean 'ece'?"),
         ({"seed": "1\nseed: 2"}, 'duplicate key "seed"'),
+        ({"seed": "1\ndevice:\xa0cpu"}, "has a no-break space"),
         ({"train": "{epochs: 3"}, "is not valid YAML"),
     ],
 )
@@ -123,8 +124,8 @@ PAST_A_LIMIT = [
     ({"seed": "\n" + "- " * 5000 + "1"}, "deeper than the limit of 50 levels"),
     ({"seed": "[&a " + "[" * 45 + "]" * 45 + ", [[[[[[*a]]]]]]]"}, "limit of 50 levels"),
     ({"seed": "&a [*a]"}, "the alias *a lies within its own anchor"),
-    ({"seed": doubling("[@, @]")}, "aliases written out, it passes the limit of 20,000 values"),
-    ({"train": doubling("{<<: [@, @]}")}, "limit of 20,000 values"),
+    ({"seed": doubling("[@, @]")}, "aliases written out, it passes the limit of 10,000 values"),
+    ({"train": doubling("{<<: [@, @]}")}, "limit of 10,000 values"),
     ({"seed": f"[&a {'x' * 2000}{', *a' * 300}]"}, "500,000 characters"),
     ({"seed": "0\n" + "#" * 500_000}, "larger than the limit of 500,000 bytes"),
     ({"seed": "9" * 5000}, "longer than the limit of 3,000 characters"),

@@ -142,6 +142,8 @@ def load_ensemble_file(path: Path, kinds: Sequence[type[DeepEnsemble]]) -> DeepE
         ensemble._adopt(arrays)
         if "classes" in header:
             ensemble.classes_ = np.array(header["classes"])
+            if ensemble.classes_.ndim != 1:
+                raise InputError("Its classes are no list of names.")
         if "columns" in header:
             ensemble.feature_names_in_ = np.array(header["columns"], dtype=object)
         _check_layers(arrays)

@@ -11,7 +11,7 @@ from ruamel.yaml.error import YAMLError
 from calibayes.errors import InputError, shorten
 
 _MOST_BYTES = 500_000  # the thesis's study takes 4,000
-_MOST_VALUES, _DEEPEST, _LONGEST_VALUE = 20_000, 50, 3000
+_MOST_VALUES, _DEEPEST, _LONGEST_VALUE = 10_000, 50, 3000
 
 # The parser leaves a wrong date, tag, key or version to Python's own errors.
 _NOT_YAML = YAMLError, ValueError, TypeError, LookupError, AssertionError, OverflowError
@@ -41,6 +41,9 @@ def read_yaml(path: Path) -> Any:
     except _NOT_YAML as error:
         detail = str(error).replace('"<unicode string>"', str(path)).split("\n\nTo suppress")[0]
         lines = "\n".join(map(shorten, detail.splitlines()[:20]))
+        if "\xa0" in text:  # it looks like a space, and comes with text from a web page
+            line = text.count("\n", 0, text.index("\xa0")) + 1
+            lines += f"\nLine {line} has a no-break space. Replace it with an ordinary one."
         raise InputError(f"{path} is not valid YAML: {lines}") from None
     raise InputError(f"{path}, {excess}.")
 

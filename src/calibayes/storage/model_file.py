@@ -24,6 +24,7 @@ _METADATA_KEY = "calibayes"
 
 _DAMAGE = LookupError, TypeError, ValueError, AttributeError, OverflowError
 _MOST_HEADER_BYTES, _MOST_VALUES, _DEEPEST = 20_000_000, 1_000_000, 32
+_MOST_ARRAYS = 10_000  # a checkpoint of DenseNet-121 has about 1,100
 _MOST_PADDED = 50_000_000  # characters in an array of names, each as long as the longest
 
 
@@ -50,8 +51,10 @@ class Format:
                 if header.get("format") != self.kind:
                     raise InputError(f"{path} is safetensors, but holds no calibayes {self.kind}.")
                 check_version(path, header.get("format_version"), self.version)
+                if len(names := file.offset_keys()) > _MOST_ARRAYS:
+                    raise InputError(f"{path} has more arrays than the limit of {_MOST_ARRAYS:,}.")
                 with reporting_damage(path):
-                    arrays = {name: file.get_tensor(name) for name in file.offset_keys()}
+                    arrays = {name: file.get_tensor(name) for name in names}
                     _check_arrays(header.pop("checksum", None), header, arrays)
                 return header, arrays
         except SafetensorError as error:
@@ -123,7 +126,7 @@ def _check_arrays(checksum: object, header: Mapping[str, Any], arrays: Arrays) -
         raise InputError(f"an empty array has a side longer than the limit of {_MOST_VALUES:,}.")
     if checksum is None:
         if name := zeroed_array(header, arrays):
-            raise InputError(f"its array {quote(name)} ends in zeros or NaN, which no fit leaves.")
+            raise InputError(f"its array {quote(name)} ends in zeros or holds NaN.")
     elif checksum != _checksum(arrays):
         raise InputError("its arrays do not match their checksum. Copy it again, or fit again.")
 

@@ -11,16 +11,18 @@ from numpy.typing import NDArray
 
 _LEAST = 1e-37  # a float whose last byte is zero lies below this
 
-# Arrays that end in a number which started at random, or near 1.
-_OF_CALIBRATORS = ("log_variance", "mean", "temperature", "weight")
+# Arrays that end in a number which a fit never leaves at 0.
+_OF_CALIBRATORS = ("mean", "temperature", "weight")
 
 
 def zeroed_array(header: Mapping[str, Any], arrays: Mapping[str, NDArray[Any]]) -> str | None:
-    """The name of an array whose end no fit can have made, if there is one."""
+    """The name of an array that no fit can have made, if there is one."""
     for name, array in arrays.items():
         if not array.size:
             continue
         owner, dot, field = name.rpartition(".")
+        if field in _OF_CALIBRATORS and np.isnan(array).any():
+            return name
         if header["format"] in ("network", "checkpoint"):
             is_zeroed = name == "pixel_std" and _ends_in_zero(array)
         elif header["format"] == "ensemble":
@@ -38,7 +40,7 @@ def zeroed_array(header: Mapping[str, Any], arrays: Mapping[str, NDArray[Any]]) 
 
 
 def _ends_in_zero(array: NDArray[Any]) -> bool:
-    return not abs(array.flat[-1]) > _LEAST  # true of NaN too
+    return bool(abs(array.flat[-1]) < _LEAST)
 
 
 def _curves_end_in_zeros(method: object, arrays: Mapping[str, NDArray[Any]]) -> bool:
