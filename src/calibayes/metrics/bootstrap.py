@@ -5,9 +5,10 @@ metric is a function of a few weighted means, so one matrix product resamples th
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple, Self
+from typing import Annotated, NamedTuple, Self
 
 import numpy as np
+from pydantic import Field
 from scipy import sparse
 from scipy.special import betaincinv
 
@@ -15,7 +16,7 @@ from calibayes.errors import InputError
 from calibayes.metrics.rows import Scored
 from calibayes.metrics.scores import checked_probs
 from calibayes.predictions import ArrayLike, Floats
-from calibayes.settings import Count, Seed, Settings, Share, validate
+from calibayes.settings import Bins, Count, Seed, Settings, Share, validate
 
 #: The NLL rests on the errors. On fewer, boldness wins by luck, and no bootstrap can see that.
 ERRORS_TO_RANK = 10
@@ -46,9 +47,9 @@ def share_interval(share: float, trials: float) -> Interval:
 
 
 class Options(Settings):
-    bins: Count = 15
+    bins: Bins = 15
     level: Share = 0.95
-    resamples: Count = 2000
+    resamples: Annotated[Count, Field(le=100_000)] = 2000
     random_state: Seed | None = 0
     most_groups: Count = 20_000
 
