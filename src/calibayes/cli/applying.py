@@ -14,6 +14,7 @@ from calibayes.cli.flags import Reading
 from calibayes.cli.inputs import check_output, open_scores
 from calibayes.errors import InputError
 from calibayes.execution.progress import Progress, log
+from calibayes.execution.terminal import say
 from calibayes.predictions import Floats, ScoreKind, to_logits
 from calibayes.scorefiles.outputs import OutputRows, writer_for
 from calibayes.scorefiles.reader import ScoredBatch, ScoreFile
@@ -48,10 +49,10 @@ def apply(
         kind, batches = file.stream()
         rows = (_output_rows(calibrator, batch, kind, least) for batch in batches)
         write(count_rows(rows, Progress("Row", file.table.rows)), calibrator.classes_)
-    print(f"Wrote {count:,} rows to {output}.")
+    say(f"Wrote {count:,} rows to {output}.")
     if least is not None:
         share = abstained / count
-        print(f"{abstained:,} ({share:.1%}) are under {least:g}, and marked as abstained.")
+        say(f"{abstained:,} ({share:.1%}) are under {least:g}, and marked as abstained.")
 
 
 def _adapt_priors(
@@ -90,4 +91,4 @@ def _output_rows(
     confidence = probs.max(axis=1)
     added = {"predicted": calibrator.classes_[probs.argmax(axis=1)], "confidence": confidence}
     abstained = {} if least is None else {"abstained": confidence < least}
-    return OutputRows(batch.others, probs, {**added, **uncertainty, **abstained})
+    return OutputRows(batch.others, probs, {**added, **uncertainty, **abstained}, batch.raw)

@@ -17,7 +17,7 @@ _READING = Group("Reading a file (an error says when you need one of these)", so
 @Parameter(name="*", group=_READING)
 @dataclass(frozen=True, kw_only=True)
 class Reading:
-    scores: Literal["logits", "probabilities"] | None = None
+    scores: Literal["logits", "probabilities", "percentages"] | None = None
     """What the scores are. Log-probabilities are logits."""
     columns: Annotated[tuple[str, ...], EMPTY] = ()
     """The columns of scores: names with commas between, or a pattern such as 'logit_*'."""
@@ -25,10 +25,11 @@ class Reading:
     """A column that is no score. Repeat it for several."""
     label_column: str | None = None
     """The column of true labels."""
-    classes: Annotated[tuple[str, ...], EMPTY] = ()
-    """The classes' names in the order of the scores, with commas between."""
+    classes: Annotated[tuple[str, ...], EMPTY, Parameter(allow_leading_hyphen=True)] = ()
+    """The classes' names in the order of the scores, with commas between. Of two, the
+    second is the event."""
     encoding: str | None = None
-    """The text files' encoding, such as cp1251, if it is not UTF-8, UTF-16 or Windows-1252."""
+    """The encoding of text, such as cp1251, if it is not UTF-8, UTF-16 or Windows-1252."""
     max_values: int = 200_000_000
     """The most scores to read into memory at once."""
 

@@ -12,13 +12,14 @@ from calibayes.execution.progress import log
 from calibayes.predictions import Reference
 from calibayes.scorefiles.faults import ID_COLUMNS, ReadFault, Setting, format_message
 from calibayes.scorefiles.options import ReadOptions
+from calibayes.scorefiles.parts import PARQUET
 from calibayes.scorefiles.reader import ScoreFile
 from calibayes.scorefiles.tables import Limit
 from calibayes.settings import validate
 
 _PAST_THE_LIMIT = (
     "Use a sample of its rows, or raise --max-values. "
-    "`apply` streams CSV, Parquet and .npy files of any size."
+    "`apply` streams text, Parquet and .npy files of any size."
 )
 
 
@@ -66,6 +67,11 @@ def check_output(path: Path | None, *inputs: Path | None) -> None:
         raise InputError(f"{path} is a folder or a device. Name a file to write.")
     if path.exists() and any(each and each.exists() and path.samefile(each) for each in inputs):
         raise InputError(f"{path} is an input too, and would be lost. Name another output.")
+    for each in filter(None, inputs):
+        if path.suffix.lower() in PARQUET and each.resolve() in path.resolve().parents:
+            raise InputError(
+                f"{path} would become a part of the input {each}. Name another output."
+            )
     folder = next(each for each in path.absolute().parents if each.exists())
     if not folder.is_dir() or not os.access(folder, os.W_OK):
         raise InputError(f"{path} cannot be written: {folder} is no folder that you may write to.")

@@ -26,6 +26,8 @@ from calibayes.vision.images import Shape
 SECONDS_TO_SETTLE = 2.0
 
 _UNFINISHED = (".part", ".partial", ".tmp", ".temp", ".crdownload", ".filepart", "._copying_")
+_NO_BATCHES = (".", "__MACOSX", "_temporary")  # Spark writes its parts in the last
+_MARKS_OF_WRITERS = ("_SUCCESS", "_metadata", "_common_metadata", "_committed_", "_started_")
 _SECONDS_TO_KEEP_A_FOLDER = 86_400
 _MOST_NAMED = 5
 _LONGEST_NAME = 240  # bytes, which leaves room for the suffix of a reason
@@ -61,7 +63,7 @@ class Inbox:
                         raise InputError("It is no file. Links to folders are not followed.")
                     if path.suffix.lower() in SUFFIXES:
                         self._read_image(path, store, like, shape)
-                    else:
+                    elif path.suffix or not path.name.startswith(_MARKS_OF_WRITERS):
                         store.add_batch(read_batch(path, options, like))
                     if _stamp(path) != stamp:
                         raise InputError("It changed.")
@@ -116,7 +118,7 @@ class Inbox:
 def _files_in(inbox: Path) -> Iterator[Path]:
     """With links to folders, but not what is in those: it would be moved out."""
     for parent, folders, files in os.walk(inbox):
-        folders[:] = sorted(name for name in folders if not name.startswith((".", "__MACOSX")))
+        folders[:] = sorted(name for name in folders if not name.startswith(_NO_BATCHES))
         links = [name for name in folders if Path(parent, name).is_symlink()]
         yield from (Path(parent, name) for name in sorted(files + links) if name[0] != ".")
 

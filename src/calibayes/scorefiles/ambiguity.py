@@ -6,11 +6,34 @@ from itertools import combinations
 import numpy as np
 
 from calibayes.errors import InputError
-from calibayes.predictions import Floats, Indices, Predictions, TopClass, sums_to_one
+from calibayes.predictions import Floats, Indices, Predictions, TopClass, short_list, sums_to_one
 from calibayes.scorefiles.faults import CLASSES, COLUMNS, Message, ReadFault, Setting
 
-_ROWS_TO_TELL = 30
+_ROWS_TO_TELL, _ROWS_TO_COMPARE = 30, 10
 _LIST_THE_CLASSES = " List the classes in the labels' order with ", CLASSES
+
+
+def check_scores_are_alike(raw: Floats, columns: Sequence[str]) -> None:
+    """A probability beside a price, say, is no pair of logits, whatever their names share."""
+    raw = raw[:: raw.size // 2**20 + 1]
+    if len(raw := raw[np.isfinite(raw).all(axis=1)]) < _ROWS_TO_COMPARE:
+        return
+    least, low, high, most = np.quantile(raw, [0, 0.05, 0.95, 1], axis=0)
+    spread = high - low
+    usual = np.flatnonzero(spread > 0)
+    if not len(usual) or max(sums_to_one(raw / total).mean() for total in (1, 100)) >= 0.5:
+        return
+    wide = usual[spread[usual].argmax()]
+    is_probability = (least >= 0) & (most <= 1) & (spread[wide] > 2 * spread) & (most[wide] > 1)
+    is_far = ((most < least[wide]) | (least > most[wide])) & (spread[wide] > 4 * spread)
+    odd = usual[(is_probability | is_far)[usual]]
+    if 2 * len(odd) >= len(usual):
+        first, second = (
+            f"{columns[i]!r} ({least[i]:.4g} to {most[i]:.4g})" for i in (odd[0], wide)
+        )
+        cause = f"The columns {first} and {second} are unlike the scores of one model's classes."
+        or_else = ", or leave one out with ", Setting("id_columns"), "."
+        raise ReadFault(f"{cause} Name the scores with ", COLUMNS, *or_else)
 
 
 def check_all_are_scores(raw: Floats, labelled: Indices, columns: Sequence[str]) -> None:
@@ -33,7 +56,9 @@ def check_all_are_scores(raw: Floats, labelled: Indices, columns: Sequence[str])
         suspect, reason = columns[unseen.argmax()], "no label points to it"
     else:
         return
-    cause = f"The column {suspect!r} may not be a score: {reason}. Name the scores with "
+    others = short_list([name for name in columns if name != suspect])
+    cause = f"The column {suspect!r} may not be a score like {others}: {reason}."
+    cause += " Name the scores with "
     or_else = " ('*' takes them all), or leave it out with ", Setting("id_columns"), "."
     raise ReadFault(cause, COLUMNS, *or_else)
 
@@ -79,14 +104,15 @@ def check_scores_follow_labels(data: Predictions, is_settled: bool, notes: list[
         notes.append(("Warning: read so, the scores do not predict the labels. Is that right?",))
 
 
-def check_is_of_the_top_class(data: TopClass, column: str, notes: list[Message]) -> None:
-    if len(data.labels) < _ROWS_TO_TELL:
-        return
-    if len(data.classes) == 2 and (data.confidence < 0.49).any():
-        cause = f"With two classes a confidence is at least 0.5, and {column!r} has less."
-        advice = " If it is the second class's probability, ", Setting("columns", column)
-        raise ReadFault(cause, *advice, ".")
-    if np.mean(data.labels == data.predicted) < 1 / len(data.classes):
+def not_a_confidence(column: str) -> ReadFault:
+    cause = f"With two classes a confidence is at least 0.5, and {column!r} has less."
+    advice = " If it is the second class's probability, ", Setting("columns", column)
+    return ReadFault(cause, *advice, ".")
+
+
+def check_beats_chance(data: TopClass, notes: list[Message]) -> None:
+    is_right = data.labels == data.predicted
+    if len(is_right) >= _ROWS_TO_TELL and is_right.mean() < 1 / len(data.classes):
         notes.append(("Warning: it is right less often than chance. Are both numbered alike?",))
 
 

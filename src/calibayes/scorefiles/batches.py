@@ -10,10 +10,11 @@ import pyarrow as pa
 from calibayes.errors import BadRow, InputError
 from calibayes.predictions import Floats, Indices, Reference, short_list, to_logits
 from calibayes.scorefiles import cells, names
+from calibayes.scorefiles.candidates import with_hidden_scores
 from calibayes.scorefiles.classes import Classes, parse_names
 from calibayes.scorefiles.columns import Column, describe_columns, find_column, names_of
 from calibayes.scorefiles.faults import ID_COLUMNS, ReadFault, in_file
-from calibayes.scorefiles.labels import only_label_column
+from calibayes.scorefiles.labels import check_label_count, only_label_column
 from calibayes.scorefiles.options import ReadOptions
 from calibayes.scorefiles.reader import ScoreFile
 from calibayes.scorefiles.tables import Limit, open_table
@@ -47,7 +48,7 @@ def read_batch(path: Path, options: ReadOptions, like: Reference) -> ProductionB
         own = {"id_columns": (*options.id_columns, id_column), "label_column": label_column}
         file = ScoreFile(path, options.model_copy(update=own), like=like, table=table)
         kind, batches = file.stream()
-        scores, parts = zip(*((s, others.select(kept)) for s, others in batches), strict=True)
+        scores, parts = zip(*((b.scores, b.others.select(kept)) for b in batches), strict=True)
         logits, rows = to_logits(np.concatenate(scores), kind), pa.Table.from_batches(parts)
         classes = file.classes()
     elif options.classes:
@@ -59,6 +60,7 @@ def read_batch(path: Path, options: ReadOptions, like: Reference) -> ProductionB
             ids = _ids(rows[id_column])
         if not label_column:
             return ProductionBatch(ids, logits, np.full(len(ids), NO_LABEL))
+        check_label_count(cells.count_distinct(rows[label_column]), label_column)
         with table.locating([label_column]):
             labels = _labels(rows[label_column].combine_chunks(), classes, options.first_label)
     return ProductionBatch(ids, logits, labels)
@@ -68,13 +70,16 @@ def _has_scores(
     columns: list[Column], options: ReadOptions, like: Reference, has_labels: bool
 ) -> bool:
     """Beside labels, a number or two may be weights or times, unless their names say otherwise."""
+    known = {*names.SCORES, *names.CONFIDENCE, *map(names.key, like.classes.tolist())}
+    columns = with_hidden_scores(columns, known)
     numeric = [each for each in columns if each.content not in ("text", "nothing")]
-    known = set(names.SCORES) | {names.key(each) for each in like.classes}
     return any(
         not has_labels
         or len(numeric) > 2
         or each.content == "lists"
         or each.key in known
+        or names.bare_class_in(each.name) in known
+        or (each.content == "numbers" and each.key in names.PREDICTED | names.NO_CLASS)
         or each.class_name != each.name
         or any(fnmatchcase(each.name, pattern) for pattern in options.columns)
         for each in numeric
@@ -107,7 +112,10 @@ def _ids(column: pa.Array) -> list[str]:
     """As text, so that 7, 7.0 and "7" are one id in files of any format."""
     ids = []
     for row, cell in enumerate(column.to_pylist()):
-        text = (cell.decode(errors="replace") if isinstance(cell, bytes) else str(cell)).strip()
+        try:
+            text = (cell.decode() if isinstance(cell, bytes) else str(cell)).strip()
+        except UnicodeDecodeError:
+            raise BadRow("Bytes must be text in UTF-8", row, cell[:40]) from None
         if cell is None or text in ("", "nan"):
             raise BadRow("An id cannot be missing", row, None)
         ids.append(text.removesuffix(".0") if names.is_whole(text) else text)
@@ -115,7 +123,8 @@ def _ids(column: pa.Array) -> list[str]:
 
 
 def _labels(column: pa.Array, classes: Classes, first: int | None) -> Indices:
-    gaps = set(_NO_LABEL_YET) - {str(name).lower() for name in classes.names}
+    keys = set(map(cells.label_key, classes.names.tolist()))
+    gaps = {each for each in _NO_LABEL_YET if cells.label_key(each) not in keys}
     is_there = [x is not None and str(x).strip().lower() not in gaps for x in column.to_pylist()]
     rows, labels = np.flatnonzero(is_there), np.full(len(column), NO_LABEL)
     try:

@@ -154,6 +154,12 @@ def labels(column: pa.Array) -> NDArray[Any]:
     return np.asarray(distinct[encoded.indices.to_numpy()])
 
 
+def count_distinct(column: pa.Array) -> int:
+    """Of plain cells. Lists are not counted."""
+    is_plain = not (pa.types.is_nested(column.type) or pa.types.is_null(column.type))
+    return len(column.unique()) if is_plain else 0
+
+
 def text(column: pa.Array) -> pa.Array:
     """Cells as trimmed text. Bytes must be UTF-8."""
     try:

@@ -1,6 +1,5 @@
 """Which class each score belongs to, and which class each label means."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -8,11 +7,12 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from calibayes.errors import BadRow, InputError
+from calibayes.errors import BadRow
 from calibayes.predictions import Indices, checked_classes, short_list
-from calibayes.scorefiles import names
-from calibayes.scorefiles.cells import as_number
+from calibayes.scorefiles import events, names
+from calibayes.scorefiles.cells import as_number, label_key
 from calibayes.scorefiles.faults import CLASSES, COLUMNS, Message, ReadFault, Setting
+from calibayes.scorefiles.limits import Most
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,7 @@ class Classes:
 
     @classmethod
     def in_order(cls, given: Sequence[Any] | NDArray[Any]) -> Self:
+        _check_lengths(list(given))
         return cls(checked_classes(given), np.arange(len(given)), np.arange(len(given)))
 
     @classmethod
@@ -33,13 +34,13 @@ class Classes:
     @classmethod
     def of_columns(cls, columns: Sequence[str], known: Sequence[Any]) -> Self:
         """Numbered columns come in their numbers' order. `known` are labels or classes."""
-        keys = set(map(_key, known))
+        keys = set(map(label_key, known))
         shortest, plain = names.without_affixes(columns), list(map(names.class_in, columns))
         forms = [shortest, plain, list(columns)]
         if plain != list(columns) and not all(map(names.is_whole, shortest)):
             forms.insert(0, plain)  # "prob_low risk" is the class "low risk"
         forms = [form for form in forms if all(form) and len(set(form)) == len(form)]
-        best = max(forms, key=lambda form: len(keys.intersection(map(_key, form))))
+        best = max(forms, key=lambda form: len(keys.intersection(map(label_key, form))))
         found = cls.in_order(parse_names(best))
         if found.names.dtype.kind != "i":
             return found
@@ -47,22 +48,27 @@ class Classes:
         return cls(found.names[order], order, found.numbering)
 
     @classmethod
-    def of_one_column(cls, column: str, known: Sequence[Any]) -> Self:
+    def of_one_column(cls, column: str, known: Sequence[Any], are_given: bool) -> Self:
         """Its score is that of the class that it names, or else the second class's."""
-        name = names.class_in(column)
-        bare = _key(re.sub(r"^(is|of|class|label|y)_", "", names.key(name)))
-        keys = set(map(_key, known))
-        if len(known) == 2 and keys != {"0", "1"}:
-            if named := [each for each in known if _key(each) in (_key(name), bare)]:
+        name, known = names.class_in(column), events.without_respellings(known)
+        bare = label_key(names.bare_class_in(column))
+        if len(known) == 2 and set(map(label_key, known)) != {"0", "1"}:
+            if named := [each for each in known if label_key(each) in (label_key(name), bare)]:
                 [other] = (each for each in known if each != named[0])
                 return cls.in_order(parse_names([str(other), str(named[0])]))
             are_names = any(as_number(each) is None for each in known)
-            if are_names and name not in ("", column) and bare not in ("0", "1"):
-                raise InputError(
+            is_plain = name in ("", column) or bare in names.NO_CLASS or bare in ("0", "1")
+            is_plain = is_plain or names.suffix_of(column) == "score"  # as in credit_score
+            if are_names and not (is_plain or are_given or events.by_convention(known)):
+                raise ReadFault(
                     f"The one column of scores, {column!r}, names neither of {short_list(known)}. "
-                    f"Call it after the class that it scores, as in prob_{known[1]}."
+                    f"Call it after the class that it scores, as in prob_{known[1]}, or list that "
+                    "class second in ",
+                    CLASSES,
+                    ".",
                 )
-        order = np.array([1, 0] if bare in ("0", "neg", "negative") else [0, 1])
+        is_first = bare in ("0", "neg", "negative", "no")
+        order = np.array([1, 0] if is_first else [0, 1])
         return cls(np.arange(2), order, np.arange(2), are_unnamed=bare not in ("0", "1"))
 
     @property
@@ -98,7 +104,7 @@ class Classes:
 
     def columns_of(self, labels: NDArray[Any], first: int | None) -> tuple[Indices, bool]:
         """Each label's class, and whether the labels were numbers that name no class."""
-        distinct, index = _distinct(labels)
+        distinct, index = distinct_labels(labels)
         by_name, count = positions(distinct, self.names), len(self.names)
         numbers = np.array([as_number(each) for each in distinct], dtype=float) - (first or 0)
         in_range = np.isin(numbers, np.arange(count))
@@ -108,6 +114,9 @@ class Classes:
         own_numbers = self.names.dtype.kind in "if" and not self.are_numbered and first is None
         if in_range.all() and not own_numbers:
             return self.numbering[numbers.astype(int)][index], True
+        by_side = events.match_sides(distinct, self.names[:3].tolist())
+        if by_side is not None and first is None:
+            return by_side[index], False
 
         bad_names, bad_numbers = (by_name < 0)[index], ~in_range[index]
         advice: Message = ()
@@ -133,17 +142,25 @@ def parse_names(given: Sequence[str]) -> list[Any]:
 def positions(wanted: Sequence[Any], among: NDArray[Any]) -> Indices:
     """Where each is, or -1. Letter case and spelling of numbers count only where they must."""
     exact = {str(name): place for place, name in enumerate(among.tolist())}
-    loose = {_key(name): place for place, name in enumerate(among.tolist())}
+    loose = {label_key(name): place for place, name in enumerate(among.tolist())}
     loose = loose if len(loose) == len(among) else {}
-    return np.array([exact.get(str(each), loose.get(_key(each), -1)) for each in wanted], int)
+    return np.array([exact.get(str(each), loose.get(label_key(each), -1)) for each in wanted], int)
 
 
-def _key(name: object) -> str:
-    number = as_number(name)
-    return names.key(str(name).casefold()) if number is None else repr(number).removesuffix(".0")
+def as_class_names(labels: Sequence[Any]) -> list[str]:
+    """With one spelling for each number: 1, 1.0, +1 and true are all 1."""
+    found = [str(each) if (n := as_number(each)) is None else f"{n:.15g}" for each in labels]
+    _check_lengths(found)
+    return found
 
 
-def _distinct(labels: NDArray[Any]) -> tuple[list[Any], Indices]:
+def _check_lengths(given: Sequence[Any]) -> None:
+    """NumPy pads every name to the longest."""
+    Most.NAME.check(max((len(each) for each in given if isinstance(each, str)), default=0))
+
+
+def distinct_labels(labels: NDArray[Any]) -> tuple[list[Any], Indices]:
+    """In the order in which they first come, and each row's place among them."""
     seen: dict[Any, int] = {}
     index = np.fromiter((seen.setdefault(each, len(seen)) for each in labels.tolist()), np.int64)
     return list(seen), index

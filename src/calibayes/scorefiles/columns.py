@@ -8,6 +8,7 @@ from typing import Any
 import pyarrow as pa
 
 from calibayes.errors import BadRow, suggest
+from calibayes.predictions import ScoreKind
 from calibayes.scorefiles import cells, names
 from calibayes.scorefiles.faults import ReadFault, Setting
 from calibayes.scorefiles.tables import Table
@@ -28,6 +29,11 @@ class Column:
     def is_numeric(self) -> bool:
         return self.content in ("numbers", "whole numbers")
 
+    @property
+    def declared(self) -> ScoreKind | None:
+        """The kind of scores that its name says."""
+        return names.SCORES.get(self.key, names.SCORES.get(self.score_word or ""))
+
     @cached_property
     def distinct(self) -> set[Any]:
         """The labels in its first rows."""
@@ -40,7 +46,7 @@ class Column:
 def describe_columns(table: Table) -> list[Column]:
     columns = []
     for name, head in zip(table.names, table.head.columns, strict=True):
-        prefix = names.prefix_among(name, list(names.SCORES))
+        prefix = names.prefix_among(name)
         words = prefix, prefix or names.suffix_of(name), names.class_in(name)
         content = cells.content_of(head)
         columns.append(Column(name, names.key(name), names.is_id(name), *words, content, head))

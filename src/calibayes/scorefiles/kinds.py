@@ -1,19 +1,27 @@
-"""Telling logits from probabilities."""
+"""Telling logits from probabilities, and both from percentages and from markers for no score."""
 
 import numpy as np
 
+from calibayes.errors import BadRow
 from calibayes.predictions import Floats, Reference, ScoreKind, look_like_probabilities, sums_to_one
 from calibayes.scorefiles.faults import COLUMNS, Message, ReadFault, Setting
 
-_LOGITS = Setting("scores", "logits")
+_LOGITS, _PERCENTAGES = Setting("scores", "logits"), Setting("scores", "percentages")
 _EITHER = Setting("scores", "probabilities"), "; if not, ", _LOGITS, "."
+_ONE = 1 + 1e-6
+_NINES = (999, 999.9, 9999, 99_999, 999_999)
 
 
 def kind_of(
-    scores: Floats, declared: ScoreKind | None, is_array: bool, like: Reference | None
+    scores: Floats,
+    declared: ScoreKind | None,
+    is_array: bool,
+    like: Reference | None,
+    notes: list[Message],
 ) -> ScoreKind:
     """What (n, k) scores are. `declared` is what their name says, and an array's is believed."""
     fitted = like.kind if like else None
+    _refuse_markers(scores, are_logits="logits" in (declared, fitted))
     kind = declared if declared and is_array else _by_values(scores, declared, fitted)
     if like and kind != fitted:
         clash = f"It holds {kind}, and must hold the same kind of scores as {like.name}: {fitted}."
@@ -21,20 +29,25 @@ def kind_of(
         raise ReadFault(clash, *advice)
     if kind == "logits" and look_like_probabilities(scores):
         cause = "These scores are called logits, but they look like probabilities."
-        raise ReadFault(f"{cause} If they are, name the array 'probs' or ", *_EITHER)
+        if not like:
+            raise ReadFault(f"{cause} If they are, name the array 'probs' or ", *_EITHER)
+        notes.append((f"Warning: {cause} If they are, ", Setting("scores", "probabilities"), "."))
     return kind
 
 
 def _by_values(scores: Floats, declared: ScoreKind | None, fitted: ScoreKind | None) -> ScoreKind:
     """Most rows decide, so that a bad cell is then reported as one."""
-    inside = ((scores >= 0) & (scores <= 1 + 1e-6)).all(axis=1)
+    inside = ((scores >= 0) & (scores <= _ONE)).all(axis=1)
     if scores.shape[1] == 1:
         if kind := declared or (fitted if len(scores) < 30 and inside.all() else None):
             return kind
-        if len(scores) >= 30 and scores.min() >= 0 and scores.max() <= 100 and inside.mean() < 0.9:
+        if inside.mean() > 0.95:
+            return "probabilities"
+        is_enough = len(scores) >= 30 or fitted == "probabilities"
+        if is_enough and fitted != "logits" and _could_be_percentages(scores):
             cause = "The one column of scores lies in [0, 100], like percentages."
-            raise ReadFault(f"{cause} If so, divide it by 100. If it is log-odds, ", _LOGITS, ".")
-        return "probabilities" if inside.mean() > 0.95 else "logits"
+            raise ReadFault(f"{cause} If so, ", _PERCENTAGES, ". If it is log-odds, ", _LOGITS, ".")
+        return "logits"
 
     with np.errstate(invalid="ignore"):
         summing, percentages = inside & sums_to_one(scores), sums_to_one(scores / 100)
@@ -49,6 +62,58 @@ def _by_values(scores: Floats, declared: ScoreKind | None, fitted: ScoreKind | N
         cause = f"The scores lie in [0, 1], {found} Is a class missing, or is a column no score ("
         raise ReadFault(cause, COLUMNS, ")? To divide each row by its sum, ", *_EITHER)
     return declared or "logits"
+
+
+def _refuse_markers(scores: Floats, are_logits: bool) -> None:
+    """A number such as -1 or -999 that stands for no score. It fills its row."""
+    first, is_flat = scores[:, 0], (scores == scores[:, :1]).all(axis=1)
+    marked = is_flat & np.isin(np.abs(first), _NINES)
+    if marked.all() or np.abs(first[~marked]).max() > _NINES[0] / 2:
+        marked[:] = False
+    if not are_logits and not marked.any():
+        marked = _outliers_of_a_range(scores, is_flat)
+    if marked.any():
+        row = int(marked.argmax())
+        value = int(first[row]) if first[row].is_integer() else float(first[row])
+        count = f" {marked.sum():,} row(s) lie as far from the others."
+        advice = count, " Leave out the rows that have no score. If these are logits, ", _LOGITS
+        raise BadRow("A marker for no score cannot be read", row, value, None, *advice, ".")
+
+
+def _outliers_of_a_range(scores: Floats, is_flat: np.ndarray) -> np.ndarray:
+    """The rows with one of a few whole numbers, if all others are probabilities or percentages."""
+    for top, fewest in ((_ONE, 2), (100, 10)):
+        outside = ((scores < 0) | (scores > top)).any(axis=1)
+        markers = np.unique(scores[outside, 0])
+        if not 0 < len(markers) <= 3 or not is_flat[outside].all():
+            continue
+        others = scores[~outside]
+        are_round = np.isfinite(markers).all() and (markers == markers.round()).all()
+        are_many = len(np.unique(others)) >= max(fewest, len(markers) + 1)
+        is_no_chance = outside.sum() > len(markers) or len(scores) >= 10
+        if top == 100:  # logits may lie on both sides of 100, or be whole numbers from -1 on
+            fit = markers.max() < 0 and are_many and others.max() > 20
+        else:
+            fit = (others != others.round()).any() and not _could_be_rare_percentages(markers)
+        if are_round and are_many and is_no_chance and fit:
+            return np.asarray(outside)
+    return np.zeros(len(scores), bool)
+
+
+def _could_be_rare_percentages(outliers: Floats) -> bool:
+    return bool(len(outliers) > 1 and _could_be_percentages(outliers))
+
+
+def _could_be_percentages(scores: Floats) -> bool:
+    return bool(scores.min() >= 0 and _ONE < scores.max() <= 100)
+
+
+def refuse_percentages(scores: Floats) -> None:
+    """For a lone column that is said to hold probabilities."""
+    if _could_be_percentages(scores):
+        row, rule = int((scores > _ONE).argmax()), "Probabilities must lie in [0, 1]"
+        advice = " If they are percentages, ", _PERCENTAGES, "."
+        raise BadRow(rule, row, scores.item(row), None, *advice)
 
 
 def normalise(raw: Floats, notes: list[Message]) -> Floats:

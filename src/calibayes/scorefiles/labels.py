@@ -13,6 +13,7 @@ from calibayes.predictions import Indices, short_list
 from calibayes.scorefiles import cells, names
 from calibayes.scorefiles.columns import Column, describe_columns, find_column, names_of
 from calibayes.scorefiles.faults import LABEL_COLUMN, ReadFault, in_file
+from calibayes.scorefiles.limits import Most
 from calibayes.scorefiles.options import ReadOptions
 from calibayes.scorefiles.segments import Segments, read_segments, segment_columns
 from calibayes.scorefiles.tables import Limit, Table, open_table
@@ -23,11 +24,22 @@ def parse_labels(
 ) -> NDArray[Any]:
     """From one column of the table's `rows`, or from several that are one-hot together."""
     arrays = [rows[name].combine_chunks() for name in columns]
+    if len(columns) == 1:
+        check_label_count(cells.count_distinct(arrays[0]), columns[0])
     with table.locating(columns[:1], file=file):
         if len(columns) == 1:
             return cells.labels(arrays[0])
         hot = cells.hot_columns(np.hstack([cells.flags(each) for each in arrays]))
     return np.array(names.without_affixes(columns), dtype=object).take(hot)
+
+
+def check_label_count(count: int, column: str) -> None:
+    Most.LABELS.check(count, f" Does the column {column!r} hold ids or measurements?")
+
+
+def parse_ids(table: Table, rows: pa.Table, column: str, file: Path | None = None) -> NDArray[Any]:
+    with table.locating([column], file=file):
+        return cells.labels(rows[column].combine_chunks())
 
 
 def only_label_column(found: Sequence[Column]) -> str:
@@ -66,7 +78,7 @@ class LabelFile:
         self.segments = read_segments(self.by, self.table, rows)
         labels = parse_labels(self.table, rows, [self.column], self.path)
         if ids is not None:
-            own = parse_labels(self.table, rows, self._own_id, self.path)
+            own = parse_ids(self.table, rows, self._own_id[0], self.path)
             if (wanted := list(map(str, ids))) != (given := list(map(str, own))):
                 return labels, self._places(wanted, given)
         if len(labels) != count:

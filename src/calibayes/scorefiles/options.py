@@ -25,7 +25,7 @@ Names = Annotated[tuple[str, ...], BeforeValidator(_as_names)]
 class ReadOptions(Settings):
     """Each is needed only where a file is ambiguous, and an error then asks for it."""
 
-    scores: Literal["logits", "probabilities"] | None = None
+    scores: Literal["logits", "probabilities", "percentages"] | None = None
     label_column: Annotated[str | None, Field(coerce_numbers_to_str=True)] = None
     id_columns: Names = ()
     columns: Names = ()

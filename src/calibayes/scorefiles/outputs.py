@@ -3,11 +3,11 @@
 import re
 import zipfile
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryFile
-from typing import IO, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -27,6 +27,7 @@ class OutputRows(NamedTuple):
     kept: pa.RecordBatch  # columns of the input
     probs: Floats
     added: dict[str, NDArray[Any]]
+    raw: dict[str, Floats]  # the input's columns of scores: (n,), or (n, C) for lists
 
 
 Writer = Callable[[Path, Iterable[OutputRows], NDArray[Any]], None]
@@ -45,22 +46,58 @@ def writer_for(path: Path) -> Callable[[Iterable[OutputRows], NDArray[Any]], Non
     return write
 
 
-def _columns(rows: OutputRows, classes: NDArray[Any]) -> dict[str, pa.Array]:
+def _columns(rows: OutputRows, classes: NDArray[Any], raw: dict[str, Any]) -> dict[str, pa.Array]:
     probs = dict(zip((f"prob_{name}" for name in classes), rows.probs.T.copy(), strict=True))
     ours = {name: pa.array(values) for name, values in (probs | rows.added).items()}
-    return _input_columns(rows, ours) | ours
+    columns = _input_columns(rows, ours) | ours
+    return columns | _renamed(raw, columns)
 
 
-def _input_columns(rows: OutputRows, taken: Iterable[str]) -> dict[str, pa.Array]:
-    names = rows.kept.schema.names
-    return {f"input_{name}" if name in taken else name: rows.kept[name] for name in names}
+def _input_columns(rows: OutputRows, taken: Collection[str]) -> dict[str, pa.Array]:
+    return _renamed(dict(zip(rows.kept.schema.names, rows.kept.columns, strict=True)), taken)
+
+
+def _renamed(columns: dict[str, Any], taken: Collection[str]) -> dict[str, Any]:
+    """A name that is taken gets the prefix input_, more than once if it must."""
+    found = {}
+    for given, values in columns.items():
+        name = given
+        while name in taken or name in found or (name != given and name in columns):
+            name = f"input_{name}"
+        found[name] = values
+    return found
+
+
+def _raw_as_columns(raw: dict[str, Floats]) -> dict[str, pa.Array]:
+    """Lists become numbered columns, and a name that a spreadsheet would run gets a quote."""
+    columns = {}
+    for given, values in raw.items():
+        name = f"'{given}" if _is_formula(given) else given
+        if values.ndim == 1:
+            columns[name] = pa.array(values)
+        else:
+            columns |= {f"{name}_{place}": pa.array(each) for place, each in enumerate(values.T)}
+    return columns
+
+
+def _raw_as_lists(raw: dict[str, Floats]) -> dict[str, pa.Array]:
+    return {
+        name: pa.array(values)
+        if values.ndim == 1
+        else pa.FixedSizeListArray.from_arrays(values.ravel(), values.shape[1])
+        for name, values in raw.items()
+    }
+
+
+def _is_formula(name: str) -> bool:
+    return bool(_FORMULA.match(name)) and not is_number(name)
 
 
 def _csv(path: Path, batches: Iterable[OutputRows], classes: NDArray[Any]) -> None:
-    formulas = [name for name in map(str, classes) if _FORMULA.match(name) and not is_number(name)]
+    formulas = list(filter(_is_formula, map(str, classes)))
     with path.open("wb") as file:
         for number, rows in enumerate(batches):
-            columns = _columns(rows, classes)
+            columns = _columns(rows, classes, _raw_as_columns(rows.raw))
             batch = pa.record_batch({k: _as_text(v, formulas) for k, v in columns.items()})
             pyarrow.csv.write_csv(batch, file, pyarrow.csv.WriteOptions(include_header=not number))
 
@@ -88,40 +125,47 @@ def _parquet(path: Path, batches: Iterable[OutputRows], classes: NDArray[Any]) -
     with ExitStack() as stack:
         writer = None
         for rows in batches:
-            batch = pa.record_batch(_columns(rows, classes))
+            batch = pa.record_batch(_columns(rows, classes, _raw_as_lists(rows.raw)))
             writer = writer or stack.enter_context(
                 ParquetWriter(path, batch.schema, use_dictionary=["predicted"])
             )
             writer.write_batch(batch)
 
 
+class _Piece(NamedTuple):
+    """A batch of one array, in the spool."""
+
+    start: int
+    length: int  # in bytes
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
+
+
 def _npz(path: Path, batches: Iterable[OutputRows], classes: NDArray[Any]) -> None:
     """An array's header holds its length and its text's width, so each is spooled first."""
-    with ExitStack() as stack:
-        spools: dict[str, IO[bytes]] = defaultdict(
-            lambda: stack.enter_context(TemporaryFile(dir=path.parent))
-        )
-        dtypes, count = defaultdict(list), 0
+    with TemporaryFile(dir=path.parent) as spool, zipfile.ZipFile(path, "w") as archive:
+        pieces, count = defaultdict(list), 0
         for rows in batches:
             ours = {"probs": rows.probs, **rows.added}
             kept = {k: _plain(v) for k, v in _input_columns(rows, [*ours, "classes"]).items()}
-            for name, array in (ours | kept).items():
-                np.save(spools[name], array, allow_pickle=False)
-                dtypes[name].append(array.dtype)
+            raw = _renamed(rows.raw, {*ours, *kept, "classes", "class_names"})
+            for name, array in (ours | kept | raw).items():
+                pieces[name].append(_Piece(spool.tell(), array.nbytes, array.dtype, array.shape))
+                spool.write(array.tobytes())
             count += len(rows.probs)
 
-        archive = stack.enter_context(zipfile.ZipFile(path, "w"))
         with archive.open("classes.npy", "w") as member:
             np.save(member, classes, allow_pickle=False)
-        for name, spool in spools.items():
-            dtype = np.result_type(*set(dtypes[name]))
-            shape = (count, len(classes)) if name == "probs" else (count,)
-            spool.seek(0)
+        for name, parts in pieces.items():
+            dtype = np.result_type(*{each.dtype for each in parts})
+            shape = (count, *parts[0].shape[1:])
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 header = {"descr": dtype.str, "fortran_order": False, "shape": shape}
                 np.lib.format.write_array_header_1_0(member, header)
-                for _ in dtypes[name]:
-                    member.write(np.load(spool).astype(dtype).tobytes())
+                for each in parts:
+                    spool.seek(each.start)
+                    values = np.frombuffer(spool.read(each.length), each.dtype)
+                    member.write(values.astype(dtype).tobytes())
 
 
 def _plain(column: pa.Array) -> NDArray[Any]:

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from calibayes.errors import BadRow, InputError
+from calibayes.errors import InputError
 from calibayes.predictions import (
     Floats,
     Indices,
@@ -16,14 +16,20 @@ from calibayes.predictions import (
     Reference,
     ScoreKind,
     TopClass,
-    checked_scores,
     short_list,
 )
-from calibayes.scorefiles import ambiguity, cells, kinds
-from calibayes.scorefiles.classes import Classes, parse_names
+from calibayes.scorefiles import ambiguity, cells, confidence, events
+from calibayes.scorefiles.classes import (
+    Classes,
+    as_class_names,
+    distinct_labels,
+    parse_names,
+    positions,
+)
 from calibayes.scorefiles.columns import describe_columns, no_such_column
 from calibayes.scorefiles.faults import (
     BY,
+    CLASSES,
     COLUMNS,
     ENCODING,
     LABEL_COLUMN,
@@ -32,15 +38,19 @@ from calibayes.scorefiles.faults import (
     format_message,
     in_file,
 )
-from calibayes.scorefiles.labels import LabelFile, parse_labels
+from calibayes.scorefiles.labels import LabelFile, parse_ids, parse_labels
 from calibayes.scorefiles.options import ReadOptions
 from calibayes.scorefiles.roles import assign_roles
 from calibayes.scorefiles.segments import Segments, read_segments, segment_columns
 from calibayes.scorefiles.tables import Limit, Table, open_table
+from calibayes.scorefiles.values import ScoreValues
+
+_FEW_ROWS = 30
 
 
 class ScoredBatch(NamedTuple):
     scores: Floats  # (n, C), checked, in the order of the classes
+    raw: dict[str, Floats]  # each column of scores as it is in the file: (n,), or (n, C) for lists
     others: pa.RecordBatch  # ids, labels and every other column
 
 
@@ -84,7 +94,10 @@ class ScoreFile:
             apart = {*self._by.values(), *segment_columns(skip, table, columns).values()}
             known = like.classes.tolist() if like else []
             self._roles = assign_roles(table, columns, own, known, apart)
-            self._width = self._raw_scores(table.head[:1], 0).shape[1]
+            self._values = ScoreValues(table, self._roles, options, like)
+            self._width = self._values.raw(table.head[:1], 0, None).shape[1]
+        # A batch of sparse vectors may be small in the file, and large as a matrix.
+        self._rows_at_once = 2**23 // self._width + 1
         ids = [c.name for c in columns if table.named and (c.is_id or c.name in options.id_columns)]
         elsewhere = [name for name in (*by, *skip) if name not in self._by]
         self._label_file = LabelFile(labels, ids, options, limit, elsewhere) if labels else None
@@ -103,29 +116,46 @@ class ScoreFile:
 
     def read(self) -> Predictions:
         """All rows, with their labels."""
-        with in_file(self.path):
-            self._require_all_scores()
-            return self._predictions(self._read_cells())
+        data = self.read_any()
+        if isinstance(data, TopClass):
+            with in_file(self.path):
+                raise _only_top_classes()
+        return data
 
     def read_any(self) -> Predictions | TopClass:
-        """As `read`, but a predicted label and its confidence will do."""
+        """As `read`, but a predicted label and its confidence will do among many classes."""
         with in_file(self.path):
             found = self._read_cells()
             return self._top_class(found) if self._roles.predicted else self._predictions(found)
 
     def stream(self) -> tuple[ScoreKind, Iterator[ScoredBatch]]:
         """Rows as they come, labelled or not. The first batch decides their kind."""
+        table, roles, head = self.table, self._roles, self.table.head[: self._rows_at_once]
         with in_file(self.path):
-            self._require_all_scores()
-            classes, kind = self.classes(), self._kind(self._raw_scores(self.table.head, 0))
+            if roles.predicted and self._count_of_classes() != 2:
+                raise _only_top_classes()
+            raw = self._values.raw(head, 0, self._width)
+            self._values.check_alike(raw)
+            classes, kind = self.classes(), self._values.kind(raw)
+            if roles.predicted:
+                guesses = self._values.predicted(head, 0, classes)
+                if not confidence.could_be_confidence(self._values.confidence(raw, 0), guesses):
+                    raise ambiguity.not_a_confidence(roles.scores[0])
             self._describe(classes, kind)
+        scored = set(roles.scores)
+        others = [name for name in table.names if name not in scored]
 
         def batches() -> Iterator[ScoredBatch]:
             with in_file(self.path):
-                for start, batch in self.table.numbered():
-                    raw = self._raw_scores(batch, start, self._width)
-                    scores = self._checked_scores(raw, start, kind, classes)
-                    yield ScoredBatch(scores, batch.drop_columns(self._roles.scores))
+                for start, batch in table.numbered(self._rows_at_once):
+                    raw = self._values.raw(batch, start, self._width)
+                    if roles.predicted:
+                        scores = self._values.of_both_classes(raw, batch, start, classes)
+                    else:
+                        scores = self._values.checked(raw, start, kind, classes)
+                    parts = raw.T if len(roles.scores) == self._width else [raw]
+                    by_name = dict(zip(roles.scores, parts, strict=True))
+                    yield ScoredBatch(scores, by_name, batch.select(others))
 
         return kind, batches()
 
@@ -137,8 +167,10 @@ class ScoreFile:
             classes = Classes.in_order(self.table.classes)
             if len(classes.names) != max(width, 2):
                 raise InputError(f"It names {len(classes.names)} classes, but scores {width}.")
+        elif self._roles.predicted:
+            classes = Classes.unnamed(2)
         elif width == 1:
-            classes = Classes.of_one_column(columns[0], known)
+            classes = Classes.of_one_column(columns[0], known, are_given=bool(given))
         elif len(columns) == 1 or not self.table.named:
             classes = Classes.unnamed(width)
         else:
@@ -162,15 +194,15 @@ class ScoreFile:
         wanted = {*(file.shared_id if file else roles.labels), roles.predicted, *self._by.values()}
         kept, scores, parts = [name for name in table.names if name in wanted], [], []
         self._limit.check(table.rows * self._width)
-        for start, batch in table.numbered():
+        for start, batch in table.numbered(self._rows_at_once):
             self._limit.check((start + len(batch)) * self._width)
-            scores.append(self._raw_scores(batch, start, self._width))
+            scores.append(self._values.raw(batch, start, self._width))
             parts.append(batch.select(kept))
         raw, others = np.concatenate(scores), pa.Table.from_batches(parts)
         self.segments = read_segments(self._by, table, others)
         if not file:
             return _Cells(raw, others, parse_labels(table, others, roles.labels), slice(None))
-        ids = parse_labels(table, others, file.shared_id) if file.shared_id else None
+        ids = parse_ids(table, others, file.shared_id[0]) if file.shared_id else None
         labels, order = file.read(len(raw), ids)
         self._notes += [(f"{file.path}: ", *note) for note in file.table.notes if ENCODING in note]
         if order is not None:
@@ -180,75 +212,109 @@ class ScoreFile:
         return _Cells(raw, others, labels, rows)
 
     def _predictions(self, found: _Cells) -> Predictions:
-        options, file, raw = self._options, self._label_file, found.scores
-        classes = self.classes(list(dict.fromkeys(found.labels.tolist())))
-        source, column = (file.table, file.column) if file else (self.table, self._roles.labels[0])
-        with source.locating([column], file=file.path if file else None):
-            labels, are_numbers = classes.columns_of(found.labels, options.first_label)
-        labels = labels[found.order]
-        if self._roles.guessed and self._width > 1 and not self._like:
+        options, raw = self._options, found.scores
+        self._values.check_alike(raw)
+        distinct, index = distinct_labels(found.labels)
+        classes, is_settled = self.classes(distinct), self.table.of_arrays or bool(options.classes)
+        if pair := self._pair_of_labels(classes, distinct, index[found.order], raw):
+            classes = self._with_event(classes, pair)
+            is_settled = is_settled and classes.names.tolist() == [0, 1]
+        labels, are_numbers = self._labels(found, classes)
+        if self._roles.guessed and len(self._roles.scores) > 1 and not self._like:
             ambiguity.check_all_are_scores(raw, classes.order[labels], self._roles.scores)
-        kind = self._kind(raw)
-        scores = self._checked_scores(raw, 0, kind, classes)
+        kind = self._values.kind(raw)
+        scores = self._values.checked(raw, 0, kind, classes)
         if are_numbers and options.first_label is None:
             ambiguity.check_labels_start_at_zero(scores, labels, classes.numbering)
         if are_numbers and not self.table.of_arrays and not options.classes:
             labels = ambiguity.choose_label_order(scores, labels, classes.numbering, self._notes)
-        self._describe(classes, kind, f", and {column!r} as labels")
+        self._describe(classes, kind, f", and {self._label_column!r} as labels")
         self.features = 1 if self._width == 1 and classes.order[1] == 1 else len(classes.names)
         data = Predictions(scores, kind, labels, classes.names, np.ones(len(scores)))
-        is_settled = self.table.of_arrays or bool(options.classes)
         ambiguity.check_scores_follow_labels(data, is_settled, self._notes)
         return data
 
-    def _top_class(self, found: _Cells) -> TopClass:
+    @property
+    def _label_column(self) -> str:
+        return self._label_file.column if self._label_file else self._roles.labels[0]
+
+    def _labels(self, found: _Cells, classes: Classes) -> tuple[Indices, bool]:
+        """Each row's class, and whether the labels were numbers that name no class."""
+        file = self._label_file
+        source, path = (file.table, file.path) if file else (self.table, None)
+        with source.locating([self._label_column], file=path):
+            labels, are_numbers = classes.columns_of(found.labels, self._options.first_label)
+        return labels[found.order], are_numbers
+
+    def _may_name(self, classes: Classes) -> bool:
+        """Whether there are two classes, and nothing but the labels can name them."""
+        is_said = self._like or self._options.classes or self._options.first_label is not None
+        return not is_said and self.table.classes is None and classes.names[:3].tolist() == [0, 1]
+
+    def _pair_of_labels(
+        self, classes: Classes, distinct: list[Any], index: Indices, raw: Floats
+    ) -> list[Any] | None:
+        """The two labels, with the event second, if it is for them to name the classes."""
+        if not self._may_name(classes) or len(pair := events.without_respellings(distinct)) != 2:
+            return None
+        if found := events.by_convention(pair):
+            return found
+        if self._width > 1 or not classes.are_unnamed or classes.order[1] == 0:
+            return None
+        is_second = positions(distinct, np.array(pair, dtype=object))[index] == 1
+        return events.by_scores(pair, is_second, raw[:, 0])
+
+    def _with_event(self, classes: Classes, pair: list[Any]) -> Classes:
+        if list(map(cells.label_key, pair)) != ["0", "1"] or not cells.is_number(str(pair[1])):
+            choice = f"The event is {str(pair[1])!r}, and not {str(pair[0])!r}: see "
+            self._notes.append((choice, CLASSES, "."))
+        return classes.renamed_to(parse_names(as_class_names(pair)))
+
+    def _top_class(self, found: _Cells) -> Predictions | TopClass:
+        """Between two classes, the predicted one's probability gives the other's."""
         name, [column] = str(self._roles.predicted), self._roles.scores
-        with self.table.locating([column]):
-            confidence = checked_scores(found.scores, "probabilities")[:, 1]
         predicted = parse_labels(self.table, found.others, [name])
-        both = [*found.labels[found.order].tolist(), *predicted.tolist()]
-        numbers = {each: cells.as_number(each) for each in set(both)}
-        as_text = {k: str(k) if n is None else f"{n:.15g}" for k, n in numbers.items()}
-        classes, index = np.unique([as_text[each] for each in both], return_inverse=True)
-        truth, guesses = np.split(index, 2)
-        data = TopClass(truth, guesses, confidence, classes)
-        self._notes.insert(0, (f"Read {column!r} as the confidence in {name!r}.",))
-        ambiguity.check_is_of_the_top_class(data, column, self._notes)
-        return data
+        scores = self._values.confidence(found.scores, 0)
+        top = confidence.top_class(found.labels[found.order], predicted, scores, self._notes)
+        ambiguity.check_beats_chance(top, self._notes)
+        told = self._count_of_classes()
+        is_pair = (told or len(top.classes)) == 2
+        if is_pair and len(top.classes) <= 2:
+            is_pair = confidence.could_be_confidence(scores, top.predicted)
+            if not is_pair and (told or len(scores) >= _FEW_ROWS):
+                raise ambiguity.not_a_confidence(column)
+        if not is_pair:
+            self._notes.insert(0, (f"Read {column!r} as the confidence in {name!r}.",))
+            return top
 
-    def _require_all_scores(self) -> None:
-        if self._roles.predicted:
-            raise InputError(
-                "It holds only each row's predicted class and its confidence. A calibrator needs "
-                "the scores of all classes, so export the logits. `calibayes evaluate` can "
-                "measure this file as it is."
-            )
+        if self._may_name(classes := self.classes()):
+            pair, counts = top.classes.tolist(), np.bincount(top.labels, minlength=2)
+            pair = events.by_convention(pair) or events.by_rarity(pair, counts)
+            classes = self._with_event(classes, pair)
+        kind, labels = self._values.kind(found.scores), self._labels(found, classes)[0]
+        rows = pa.record_batch({name: found.others[name].combine_chunks()})
+        both = self._values.of_both_classes(found.scores, rows, 0, classes)
+        self._describe(classes, kind, f", and {self._label_column!r} as labels")
+        return Predictions(both, kind, labels, classes.names, np.ones(len(both)))
 
-    def _raw_scores(self, batch: pa.RecordBatch, start: int, width: int | None = None) -> Floats:
-        parts = []
-        for name in self._roles.scores:
-            with self.table.locating([name], start):
-                parts.append(cells.numbers(batch[name]))
-                if width and parts[-1].shape[1] * len(self._roles.scores) != width:
-                    raise BadRow(f"Every list must have {width} values", 0, parts[-1].shape[1])
-        return np.hstack(parts)
-
-    def _kind(self, raw: Floats) -> ScoreKind:
-        declared, is_array = self._roles.declared, self.table.of_arrays
-        return self._options.scores or kinds.kind_of(raw, declared, is_array, self._like)
-
-    def _checked_scores(self, raw: Floats, start: int, kind: ScoreKind, classes: Classes) -> Floats:
-        if self._options.scores == "probabilities" and raw.shape[1] > 1:
-            raw = kinds.normalise(raw, self._notes)
-        with self.table.locating(self._roles.scores, start):
-            scores = checked_scores(raw, kind, is_sure=True)
-        in_order = np.array_equal(classes.order, np.arange(len(classes.order)))
-        return scores if in_order else scores[:, classes.order]
+    def _count_of_classes(self) -> int | None:
+        """If a model, another file or the user says so."""
+        return len(self._like.classes) if self._like else len(self._options.classes) or None
 
     def _describe(self, classes: Classes, kind: ScoreKind, more: str = "") -> None:
         first, *rest = self._roles.scores
         where = f"the columns {first!r} to {rest[-1]!r}" if rest else repr(first)
-        what = f"{self._width:,} classes"
-        if self._width == 1:
-            what = f"the class {classes.names[classes.order.argmax()].item()!r}"
-        self._notes.insert(0, (f"Read {where} as {kind} of {what}{more}.",))
+        what = f"{kind} of {self._width:,} classes"
+        if self._roles.predicted:
+            what = f"the confidence in {self._roles.predicted!r}"
+        elif self._width == 1:
+            what = f"{kind} of the class {classes.names[classes.order.argmax()].item()!r}"
+        self._notes.insert(0, (f"Read {where} as {what}{more}.",))
+
+
+def _only_top_classes() -> InputError:
+    return InputError(
+        "It holds only each row's predicted class and its confidence. With more than two classes "
+        "a calibrator needs the scores of all classes, so export the logits. `calibayes evaluate` "
+        "can measure this file as it is."
+    )

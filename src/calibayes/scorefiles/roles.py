@@ -1,20 +1,21 @@
 """Which of a table's columns hold the labels, and which the scores."""
 
-from collections import defaultdict
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from typing import Any
 
-from calibayes.errors import BadRow
 from calibayes.predictions import ScoreKind, short_list
-from calibayes.scorefiles import cells, names
+from calibayes.scorefiles import candidates, cells, confidence, names
 from calibayes.scorefiles.columns import Column, find_column, names_of
 from calibayes.scorefiles.faults import COLUMNS, ID_COLUMNS, LABEL_COLUMN, ReadFault
+from calibayes.scorefiles.labels import check_label_count
 from calibayes.scorefiles.options import ReadOptions
 from calibayes.scorefiles.tables import Table
 
 _NO_SCORES = names.CONFIDENCE | names.DERIVED | names.LABELS | (names.MAYBE_LABELS - {"y"})
+_ONE_HOT_PREFIXES = names.LABELS | {"y", "true"}
 
 
 @dataclass(frozen=True)
@@ -35,48 +36,69 @@ def assign_roles(
     segments: Collection[str],
 ) -> Roles:
     """`classes` are a fitted calibrator's, if any. `segments` are neither scores nor labels."""
-    ids = [find_column(name, columns, ID_COLUMNS) for name in options.id_columns]
-    ids += [each for each in columns if each.name in segments and not _is_predicted(each)]
+    ids = {find_column(name, columns, ID_COLUMNS) for name in options.id_columns}
     given = _match_patterns(options.columns, columns)
-    free = [each for each in columns if each not in ids]
-    one_for_each_class = sum(each.is_numeric for each in free) == len(classes) > 2
-    if not table.named and not given and one_for_each_class and len(table.head) <= 5:
-        # So few rows can be whole numbers by chance, and the model says that all are scores.
-        free = [replace(each, content="numbers") if each.is_numeric else each for each in free]
+    free = [each for each in columns if each not in ids and each.name not in segments]
+    if not table.named and not given:
+        free = candidates.with_hidden_scores(free, set())
+        if sum(each.is_numeric for each in free) == len(classes) > 2 and len(table.head) <= 5:
+            # So few rows can be whole numbers by chance, and the model says that all are scores.
+            free = [replace(each, content="numbers") if each.is_numeric else each for each in free]
     if options.label_column is None:
         taken = set() if "*" in options.columns else set(given)
         labels = _label_columns(table, [each for each in free if each not in taken])
     else:
         labels = [find_column(options.label_column, columns, LABEL_COLUMN)]
-    free = [each for each in free if each not in labels]
-    if options.columns:
-        scores = [c for c in given if c in free and (c.name in options.columns or not c.is_id)]
-        if not scores:
-            raise ReadFault(COLUMNS, " leaves no column for the scores.")
-        return Roles(names_of(labels), names_of(scores), _declared_kind(scores[0]))
+    used = set(names_of(labels))
+    free = [each for each in free if each.name not in used]
 
     seen = labels[0].distinct if len(labels) == 1 else set()
+    if seen:
+        check_label_count(len(seen), labels[0].name)
     known = {names.key(each) for each in (*classes, *options.classes, *seen)}
     if not table.named:  # then a column's name is its position, and no class
         known = {each for each in known if not names.is_whole(each)}
-        free = [each for each in free if not _looks_like_ids(table, each)]
-    numeric = [c for c in free if c.content != "text" and (c.key in known or not _has_other_use(c))]
-    scores, guessed = _score_columns(table, numeric, known)
-    if confidence := _confidence_column(free, scores):
-        return Roles(names_of(labels), [confidence[1].name], "probabilities", confidence[0].name)
+    predicted = _predicted_column(
+        [c for c in columns if c not in ids and c.name not in used], known
+    )
+
+    numeric, guessed = [], False
+    if options.columns:
+        allowed, by_name = set(free), set(options.columns)
+        scores = [c for c in given if c in allowed and (c.name in by_name or not c.is_id)]
+        if not scores:
+            raise ReadFault(COLUMNS, " leaves no column for the scores.")
+    elif not (scores := candidates.calibrated_columns(table, free)):
+        free = [c for c in free if c is not predicted]
+        free = [c for c in free if table.named or not _looks_like_ids(table, c)]
+        free = candidates.with_hidden_scores(free, known)
+        numeric = [c for c in free if c.content != "text" and (c.key in known or not _has_use(c))]
+        scores, guessed = _scores_or_confidence(table, free, numeric, predicted, known)
     if not scores:
         among = short_list(table.names)
         raise ReadFault(f"No column holds scores, among {among}. Name them with ", COLUMNS, ".")
-    others = [each.name for each in numeric if each.is_numeric and each not in scores]
-    declared = _declared_kind(scores[0])
-    return Roles(names_of(labels), names_of(scores), declared, None, guessed, others)
+
+    if predicted and len(scores) == 1 and predicted is not scores[0]:
+        is_called_so = scores[0].key in names.CONFIDENCE and not options.columns
+        count = len(classes or options.classes)
+        if is_called_so or (
+            options.scores != "logits"
+            and confidence.is_confidence(table, predicted, scores[0], known, count)
+        ):
+            return Roles(names_of(labels), names_of(scores), "probabilities", predicted.name)
+    chosen = set(scores)
+    others = [each.name for each in numeric if each.is_numeric and each not in chosen]
+    return Roles(names_of(labels), names_of(scores), scores[0].declared, None, guessed, others)
 
 
 def _match_patterns(patterns: Sequence[str], columns: Sequence[Column]) -> list[Column]:
-    found, exact = [], set(names_of(columns))
+    found, exact = [], {each.name: each for each in columns}
     for pattern in patterns:
-        matches = [] if pattern in exact else [c for c in columns if fnmatchcase(c.name, pattern)]
-        found += matches or [find_column(pattern, columns, COLUMNS)]
+        if pattern in exact:
+            found.append(exact[pattern])
+        else:
+            matches = [each for each in columns if fnmatchcase(each.name, pattern)]
+            found += matches or [find_column(pattern, columns, COLUMNS)]
     return list(dict.fromkeys(found))
 
 
@@ -86,6 +108,7 @@ def _label_columns(table: Table, columns: Sequence[Column]) -> list[Column]:
     possible = [each for each in columns if each.content not in ("numbers", "nothing")]
     if not table.named:
         found = [each for each in possible if not _looks_like_ids(table, each)]
+        found = [each for each in found if each.content != "lists"]
     else:
         found = [each for each in possible if each.key in names.LABELS]
         if [each.key for each in found] == ["label"]:  # beside these, it may be the prediction
@@ -96,7 +119,7 @@ def _label_columns(table: Table, columns: Sequence[Column]) -> list[Column]:
     if len(found) > 1:
         cause = f"The columns {short_list(names_of(found))} could each hold the labels."
         raise ReadFault(f"{cause} Name one with ", LABEL_COLUMN, ".")
-    hot = [each for each in possible if names.prefix_among(each.name, names.LABELS | {"y", "true"})]
+    hot = [each for each in possible if names.prefix_among(each.name, _ONE_HOT_PREFIXES)]
     hot = [each for each in hot if set(map(cells.as_number, each.distinct)) <= {0, 1}]
     return found or (hot if len(hot) > 1 else [])
 
@@ -107,73 +130,53 @@ def _looks_like_ids(table: Table, column: Column) -> bool:
     return is_discrete and rows > len(table.names) and len(column.distinct) == rows
 
 
-def _is_predicted(column: Column) -> bool:
-    return column.key in names.PREDICTED and column.content not in ("numbers", "lists")
+def _predicted_column(columns: Sequence[Column], known: set[str]) -> Column | None:
+    """By a usual name, or else by a likely name and cells that are classes."""
+    discrete = [each for each in columns if each.content in ("whole numbers", "text")]
+    usual = [each for each in discrete if each.key in names.PREDICTED]
+    # Once another column has the labels, "label" is the prediction, as in PyCaret 2.
+    likely = [each for each in discrete if names.is_predicted(each.name) or each.key == "label"]
+    likely = [each for each in likely if not each.score_word and each.key not in names.SCORES]
+    for each in (*usual, *likely):
+        if each.content == "text" and cells.hidden_content(each.head) != "text":
+            continue
+        if each.key in names.PREDICTED or known & {names.key(cell) for cell in each.distinct}:
+            return each
+    return None
 
 
-def _has_other_use(column: Column) -> bool:
+def _has_use(column: Column) -> bool:
+    """Another use than as a score."""
     if column.key in names.PREDICTED:
-        return _is_predicted(column)
+        return column.content not in ("numbers", "lists")
     is_empty = column.content == "nothing" and not column.prefix
     return is_empty or (column.is_id and column.content != "numbers") or column.key in _NO_SCORES
 
 
-def _score_columns(
-    table: Table, columns: Sequence[Column], known: set[str]
+def _scores_or_confidence(
+    table: Table,
+    free: Sequence[Column],
+    numeric: Sequence[Column],
+    predicted: Column | None,
+    known: set[str],
 ) -> tuple[list[Column], bool]:
-    """The scores, and whether that is a guess. `known` are the keys of the classes."""
-    lists = [each for each in columns if each.content == "lists"]
-    plain = [each for each in columns if each.content != "lists"]
-    if not table.named or sum(c.key in known and not names.is_whole(c.name) for c in plain) > 1:
-        return plain, True  # the columns are the classes, however their names may start
-
-    groups = defaultdict(list)
-    for each in plain:
-        is_apart = each.key in names.SCORES or names.key(each.class_name) in names.SUMMARIES - known
-        if not is_apart and (each.score_word or each.name[-1].isdigit()):
-            groups[each.score_word or each.name.rstrip("0123456789").removesuffix("-")].append(each)
-    declared = [group for stem, group in groups.items() if stem in names.SCORES]
-    numbered = [group for stem, group in groups.items() if stem not in names.SCORES and group[1:]]
-    single = [each for each in columns if each.key in names.SCORES or each.key in names.PREDICTED]
-    # Nothing says that these are scores and not features, so they win only if nothing else could.
-    unsure = [[each] for each in lists if each not in single] + numbered
-    grouped = set(single).union(*numbered, *declared)
-    rest = [each for each in plain if each.content == "numbers" and each not in grouped]
-    if unsure and len(rest) > 1:
-        unsure.append(rest)
-    for choices in (
-        [[c] for c in single if c in lists or (table.of_arrays and c.key in names.SCORES)],
-        [group for group in declared if len(group) > 1],
-        [[each] for each in single] + declared + unsure,
-    ):
-        if len(choices) > 1:
-            first, second = (repr(c[0].name) + (", ..." if c[1:] else "") for c in choices[:2])
-            cause = f"Both {first} and {second} could be the scores."
-            advice = " Keep one of 'logits' and 'probs', or choose with ", COLUMNS
-            raise ReadFault(cause, *advice, ", which takes a pattern such as 'logit_*'.")
-        if choices:
-            return choices[0], False
-    return plain, len(plain) > 1
-
-
-def _declared_kind(column: Column) -> ScoreKind | None:
-    return names.SCORES.get(column.key, names.SCORES.get(column.score_word or ""))
-
-
-def _confidence_column(free: list[Column], scores: list[Column]) -> tuple[Column, Column] | None:
-    """The columns of a predicted label and its confidence, if that is all that there is."""
-    predicted = next((c for c in free if c.key in names.PREDICTED and c not in scores), None)
-    if predicted is None or (scores and scores[0].content == "lists"):
-        return None
-    if len(scores) >= max(classes := len(predicted.distinct), 2):
-        return None
-    if confidence := [each for each in free if each.key in names.CONFIDENCE]:
-        return predicted, confidence[0]
-    if len(scores) != 1:
-        return None
-    try:
-        lowest = cells.numbers(scores[0].head).min()
-    except BadRow:
-        return None
-    # With two classes, "score" is usually the second one's, and then falls below a half.
-    return (predicted, scores[0]) if classes > 2 or (classes == 2 and lowest >= 0.5) else None
+    """Beside a prediction and its own score, other numbers are features unless they show more."""
+    own = [each for each in free if each.key in names.CONFIDENCE]
+    own += [c for c in numeric if c.key in names.OF_THE_PREDICTION and c.content != "lists"]
+    if not predicted or not own:
+        return candidates.score_columns(table, numeric, known)
+    others = [each for each in numeric if each not in own]
+    named = [each for each in others if candidates.is_named_as_a_score(each, known)]
+    if len(named) > 1 or any(each.content == "lists" for each in named):
+        scores, guessed = candidates.score_columns(table, others, known)
+        if scores[0].content == "lists" or len(scores) >= max(len(predicted.distinct), 2):
+            return scores, guessed
+    else:
+        with suppress(ReadFault):  # several groups of features
+            scores, guessed = candidates.score_columns(table, others, known)
+            is_several = len(scores) > 1 or (scores and scores[0].content == "lists")
+            if is_several and (
+                scores[0].declared or confidence.give_the_confidence(scores, own[0])
+            ):
+                return scores, guessed
+    return own[:1], False
