@@ -8,12 +8,17 @@ from typing import Any, Literal, NamedTuple, Self, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from calibayes.errors import BadRow, InputError, explaining
+from calibayes.containers import ArrayLike as ArrayLike
+from calibayes.containers import column_names, column_order, own_order, per_row, refuse_rows
+from calibayes.containers import short_list as short_list
+from calibayes.containers import to_numpy as to_numpy
+from calibayes.errors import InputError, explaining
+from calibayes.labels import checked_classes as checked_classes
+from calibayes.labels import implied_classes, label_columns
 
 Floats: TypeAlias = NDArray[np.float64]
 Indices: TypeAlias = NDArray[np.int64]
 ScoreKind: TypeAlias = Literal["logits", "probabilities"]
-ArrayLike: TypeAlias = Any  # a NumPy array, tensor, data frame or (nested) list
 
 #: Stands in for a probability of 0 wherever a logarithm is taken. It fits in float32.
 PROBABILITY_FLOOR = 1e-30
@@ -40,11 +45,12 @@ class Predictions:
         weights: ArrayLike = None,
     ) -> Self:
         """Validate what a user passed. Raises InputError with the row or the cause."""
-        labels = _per_row(labels, "labels")
+        labels = per_row(labels, "labels")
+        matrix = _checked_matrix(scores, kind, is_sure=False)
         if classes is None:
-            classes = _classes_from_columns(column_names(scores), labels)
+            classes = implied_classes(scores, matrix.shape[1], labels)
         names = None if classes is None else checked_classes(classes)
-        matrix = checked_scores(scores, kind, names)
+        matrix = _by_class(matrix, kind, column_names(scores), names)
         rows, columns = matrix.shape
         if rows == 0:
             raise InputError("There are no rows.")
@@ -53,7 +59,7 @@ class Predictions:
         return cls(
             scores=matrix,
             kind=kind,
-            labels=_label_columns(labels, names, columns),
+            labels=label_columns(labels, names, columns),
             classes=np.arange(columns) if names is None else names,
             weights=_checked_weights(weights, rows),
         )
@@ -75,6 +81,9 @@ class Predictions:
             return self
         shares = self.weights / self.weights.sum()
         return replace(self, weights=shares / (shares @ shares))
+
+    def with_finite_scores(self) -> Self:
+        return replace(self, scores=floor_masks(self.scores))
 
     @property
     def logits(self) -> Floats:
@@ -138,22 +147,24 @@ def row_blocks(matrix: NDArray[Any], numbers: int) -> list[slice]:
 
 
 def to_logits(scores: Floats, kind: ScoreKind) -> Floats:
-    """Finite (n, C) logits. A class that was ruled out gets the floor, and stays last."""
-    xp, logits = namespace(scores), scores
-    if kind == "probabilities":
-        logits = xp.log(xp.maximum(scores, PROBABILITY_FLOOR))
-    elif xp is not np or scores.min(initial=0) == -np.inf:
-        ruled_out = scores == -xp.inf
-        lowest = xp.min(xp.where(ruled_out, xp.inf, scores), axis=1, keepdims=True)
-        floor = xp.max(scores, axis=1, keepdims=True) + math.log(PROBABILITY_FLOOR)
-        logits = xp.where(ruled_out, xp.minimum(floor, lowest), scores)
+    """(n, C) logits. Those of probabilities are finite, so -inf is always a masked class."""
+    if kind == "logits":
+        return scores
+    xp = namespace(scores)
+    logits: Floats = xp.log(xp.maximum(scores, PROBABILITY_FLOOR))
     return logits
 
 
-def column_names(scores: ArrayLike) -> list[str] | None:
-    """A data frame's column names. The default 0, 1, 2, ... name nothing."""
-    columns = list(getattr(scores, "columns", ()))
-    return None if columns == list(range(len(columns))) else [str(name) for name in columns]
+def floor_masks(logits: Floats) -> Floats:
+    """Finite logits, as a method needs them. A masked class gets the floor, and stays last."""
+    xp = namespace(logits)
+    if xp is np and logits.min(initial=0) > -np.inf:
+        return logits
+    masked = logits == -xp.inf
+    lowest = xp.min(xp.where(masked, xp.inf, logits), axis=1, keepdims=True)
+    floor = xp.max(logits, axis=1, keepdims=True) + math.log(PROBABILITY_FLOOR)
+    finite: Floats = xp.where(masked, xp.minimum(floor, lowest), logits)
+    return finite
 
 
 def checked_scores(
@@ -168,25 +179,39 @@ def checked_scores(
     One column stands for two classes, and is the second class's score. Unless one `is_sure`, logits
     that look like probabilities are refused.
     """
+    return _by_class(_checked_matrix(scores, kind, is_sure), kind, column_names(scores), names)
+
+
+def _checked_matrix(scores: ArrayLike, kind: ScoreKind, is_sure: bool) -> Floats:
     with explaining("Scores must be numbers, in rows of equal length", TypeError, ValueError):
         matrix = to_numpy(scores).astype(np.float64, copy=False)
     if matrix.ndim == 1:
         matrix = matrix[:, None]
     if matrix.ndim != 2 or matrix.shape[1] == 0:
         raise InputError(f"Scores must have the shape (rows, classes), not {matrix.shape}.")
-    _refuse_rows(~(matrix < np.inf), matrix, "Scores cannot be NaN or +inf")
+    refuse_rows(~(matrix < np.inf), matrix, "Scores cannot be NaN or +inf")
     if kind == "probabilities":
         _check_probabilities(matrix)
     else:
         _check_logits(matrix, is_sure)
+    return matrix
 
+
+def _by_class(
+    matrix: Floats,
+    kind: ScoreKind,
+    given: list[str] | None,
+    names: Sequence[Any] | NDArray[Any] | None,
+) -> Floats:
     columns = matrix.shape[1]
     if names is not None and max(columns, 2) != len(names):
         raise InputError(f"Expected scores for {len(names)} classes, but got {columns} column(s).")
     if columns == 1:
         return two_columns(matrix, kind)
-    given = column_names(scores)
-    return matrix if names is None or given is None else matrix[:, column_order(given, names)]
+    if given is None:
+        return matrix
+    order = own_order(given) if names is None else column_order(given, names)
+    return matrix if order == sorted(order) else matrix[:, order]
 
 
 def two_columns(second: Floats, kind: ScoreKind) -> Floats:
@@ -195,56 +220,6 @@ def two_columns(second: Floats, kind: ScoreKind) -> Floats:
     first = 1 - second if kind == "probabilities" else xp.zeros_like(second)
     both: Floats = xp.concat([first, second], axis=1)
     return both
-
-
-def column_order(given: Sequence[Any], wanted: Sequence[Any] | NDArray[Any]) -> list[int]:
-    """Where each wanted column is. Columns that share no name with them stay in place."""
-    given, wanted = [str(name) for name in given], [str(name) for name in wanted]
-    position = {name: index for index, name in enumerate(given)}
-    missing = [name for name in wanted if name not in position]
-    if len(missing) == len(wanted):
-        return list(range(len(wanted)))
-    if missing:
-        raise InputError(f"There is no column for {missing[0]!r} among {short_list(given)}.")
-    return [position[name] for name in wanted]
-
-
-def to_numpy(values: ArrayLike) -> NDArray[Any]:
-    if hasattr(values, "detach"):  # a tensor; NumPy has no bfloat16
-        values = values.detach().cpu()
-        values = values.double() if values.is_floating_point() else values
-    return np.asarray(values)
-
-
-def _per_row(values: ArrayLike, what: str) -> NDArray[Any]:
-    array = to_numpy(values)
-    if array.ndim == 2 and array.shape[1] == 1:
-        array = array[:, 0]
-    if array.ndim != 1:
-        raise InputError(f"Expected {what} of the shape (rows,), not {array.shape}.")
-    if array.dtype.kind == "S":
-        return np.char.decode(array, "utf-8", "replace")
-    if array.dtype != object:
-        return array
-    missing = np.array([_is_missing(value) for value in array])
-    _refuse_rows(missing, array, f"The {what} cannot have gaps")
-    return np.array(array.tolist())
-
-
-def _is_missing(value: object) -> bool:
-    return not isinstance(value, str) and str(value) in ("None", "nan", "<NA>")
-
-
-def _refuse_rows(bad: NDArray[np.bool_], values: NDArray[Any], rule: str, hint: str = "") -> None:
-    if bad.any():
-        place = tuple(np.argwhere(bad)[0])
-        found = np.asarray(values[place]).item()
-        column = int(place[1]) if len(place) > 1 else None
-        raise BadRow(rule, int(place[0]), found, column, hint)
-
-
-def short_list(names: Sequence[Any]) -> str:
-    return ", ".join(map(repr, names[:10])) + (", ..." if len(names) > 10 else "")
 
 
 def sums_to_one(matrix: Floats) -> NDArray[np.bool_]:
@@ -256,10 +231,10 @@ def sums_to_one(matrix: Floats) -> NDArray[np.bool_]:
 def _check_probabilities(matrix: Floats) -> None:
     hint = " Are these logits?"
     outside = (matrix < 0) | (matrix > 1 + 1e-6)
-    _refuse_rows(outside, matrix, "Probabilities must lie in [0, 1]", hint)
+    refuse_rows(outside, matrix, "Probabilities must lie in [0, 1]", hint)
     if matrix.shape[1] > 1:
         rule = "Each row of probabilities must have a sum of 1"
-        _refuse_rows(~sums_to_one(matrix), matrix.sum(axis=1), rule, hint)
+        refuse_rows(~sums_to_one(matrix), matrix.sum(axis=1), rule, hint)
 
 
 def look_like_probabilities(matrix: Floats) -> bool:
@@ -274,7 +249,7 @@ def _check_logits(matrix: Floats, is_sure: bool) -> None:
     one_column = matrix.shape[1] == 1
     if not one_column and matrix.min(initial=0) == -np.inf:
         best = matrix.max(axis=1)
-        _refuse_rows(np.isneginf(best), best, "A row's largest logit must be finite")
+        refuse_rows(np.isneginf(best), best, "A row's largest logit must be finite")
     if not is_sure and look_like_probabilities(matrix):
         raise InputError(
             "These scores were declared as logits, but they look like probabilities: "
@@ -283,51 +258,14 @@ def _check_logits(matrix: Floats, is_sure: bool) -> None:
         )
 
 
-def _classes_from_columns(columns: list[str] | None, labels: NDArray[Any]) -> ArrayLike:
-    """The classes, if a frame's columns are what the labels refer to."""
-    if columns is None or len(columns) < 2:
-        return None
-    if labels.dtype.kind not in "biuf":
-        return columns
-    numbers = range(len(columns))
-    return numbers if set(columns) == set(map(str, numbers)) else None
-
-
-def checked_classes(classes: ArrayLike) -> NDArray[Any]:
-    names = _per_row(classes, "class names")
-    unique, counts = np.unique(names, return_counts=True)
-    if counts.size and counts.max() > 1:
-        raise InputError(f"The class name {unique[counts.argmax()].item()!r} appears twice.")
-    return names
-
-
-def _label_columns(labels: NDArray[Any], names: NDArray[Any] | None, columns: int) -> Indices:
-    """Each label's column. Numbers are column numbers, unless the classes are numbers too."""
-    numeric = labels.dtype.kind in "biuf"
-    if numeric and (names is None or names.dtype.kind not in "biuf"):
-        rule = f"Labels must be whole numbers from 0 to {columns - 1}"
-        _refuse_rows(~np.isin(labels, np.arange(columns)), labels, rule)
-        return labels.astype(np.int64)
-    if names is None:
-        raise InputError(
-            f"The labels are names, such as {labels.tolist()[0]!r}, but the columns have none. "
-            "Give the class names in column order as `classes`."
-        )
-    position = {name: index for index, name in enumerate(names.tolist())}
-    found = np.array([position.get(label, -1) for label in labels.tolist()], dtype=np.int64)
-    rule = f"Labels must be among the classes {short_list(names.tolist())}"
-    _refuse_rows(found < 0, labels, rule)
-    return found
-
-
 def _checked_weights(weights: ArrayLike, rows: int) -> Floats:
     if weights is None:
         return np.ones(rows)
-    checked = _per_row(weights, "weights").astype(np.float64)
+    checked = per_row(weights, "weights").astype(np.float64)
     if len(checked) != rows:
         raise InputError(f"There are {rows} rows of scores but {len(checked)} weights.")
     bad = ~np.isfinite(checked) | (checked < 0)
-    _refuse_rows(bad, checked, "Weights must be finite and not negative")
+    refuse_rows(bad, checked, "Weights must be finite and not negative")
     if not checked.any():
         raise InputError("All weights are zero.")
     return checked

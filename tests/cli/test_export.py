@@ -8,6 +8,8 @@ import numpy as np
 import onnxruntime
 import pytest
 from scipy.special import softmax
+from sklearn.base import clone
+from sklearn.exceptions import NotFittedError
 
 import calibayes as cb
 import calibayes.storage.onnx
@@ -23,11 +25,14 @@ CALIBRATORS = {
     "matrix": cb.MatrixScaling(),
     "platt": cb.PlattScaling(),
 }
+FAR = np.array([0, 0, 0, 100])
 FORMS = {
     "logits": (5, "logits", lambda z: z + np.arange(5)),
     "rounded probabilities": (3, "probabilities", lambda z: softmax(z, axis=1).round(3)),
     "one logit": (2, "logits", lambda z: z[:, 1:] - z[:, :1]),
     "one probability": (2, "probabilities", lambda z: softmax(z, axis=1)[:, 1:]),
+    "votes": (2, "probabilities", lambda z: (4 * softmax(z, axis=1)[:, 1:]).round() / 4),
+    "a far column": (3, "logits", lambda z: z + np.array([0, 100, 0])),
 }
 #: Tracing a network takes seconds, so each network's two variants share the forms between them.
 NETWORKS, OTHERS = list(CALIBRATORS)[:4], list(CALIBRATORS)[4:]
@@ -66,10 +71,29 @@ def test_a_wide_calibrator_is_exported_with_its_class_names(cli):
     assert about["scores"] == "logits"
 
 
+@pytest.mark.parametrize("name", [*OTHERS, *map(slow, NETWORKS[1:3])])
+def test_python_exports_a_graph_that_follows_masks(name, tmp_path):
+    logits, labels = overconfident(classes=4)
+    calibrator = clone(CALIBRATORS[name]).set_params(scores="logits").fit(logits + FAR, labels)
+    calibrator = calibrator.adapt_priors(priors=[4, 3, 2, 1])
+    calibrator.to_onnx(tmp_path / "model.onnx")
+    rows = np.float32([[1, 0, -np.inf, -np.inf], [1, 0, 2, 100]])
+    [probs] = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, {"scores": rows})
+    np.testing.assert_array_equal(probs == 0, np.isinf(rows))
+    np.testing.assert_allclose(probs, calibrator.predict_proba(rows), rtol=0, atol=1e-6)
+
+
+def test_python_exports_only_what_was_fitted(tmp_path):
+    with pytest.raises(NotFittedError):
+        cb.TemperatureScaling().to_onnx(tmp_path / "model.onnx")
+
+
 def test_a_graph_that_disagrees_is_not_written(cli, monkeypatch):
     cb.TemperatureScaling().fit(*overconfident()).save("model")
     monkeypatch.setattr(cb.TemperatureScaling, "_trace", lambda self, z: self._predict(1.001 * z))
     assert "differ from the calibrator's" in cli("export model -o model.onnx", status=2).err
+    with pytest.raises(cb.DivergedError):
+        cb.load("model").to_onnx("model.onnx")
     assert not Path("model.onnx").exists()
 
 

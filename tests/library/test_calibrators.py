@@ -153,7 +153,7 @@ def test_rows_of_weight_zero_play_no_part(calibrator):
 def test_an_unseen_class_gives_a_warning_and_is_never_ruled_out(calibrator):
     with pytest.warns(UserWarning, match="never appear as a label, such as 1"):
         calibrator.fit([[2, 0, 0]] * 3 + [[0, 0, 2]] * 2, [0, 0, 2, 2, 2])
-    assert (calibrator.predict_proba([[0, 2, 0], [1e6, -np.inf, 0]]) > 0).all()
+    assert (calibrator.predict_proba([[0, 2, 0], [1e6, -1e6, 0]]) > 0).all()
 
 
 @pytest.mark.parametrize(
@@ -204,8 +204,8 @@ def test_prediction_checks_its_input_too(calibrator):
     calibrator.fit(LOGITS, LABELS)
     with pytest.raises(ValueError, match="3 classes, but got 2"):
         calibrator.predict_proba(LOGITS[:, :2])
-    with pytest.raises(ValueError, match="look like probabilities"):
-        calibrator.predict_proba(softmax(LOGITS))
+    with pytest.raises(ValueError, match="row 7 has nan"):
+        calibrator.predict_proba(changed(LOGITS, (7, 1), np.nan))
 
 
 def test_importing_the_package_and_its_command_loads_nothing_heavy():

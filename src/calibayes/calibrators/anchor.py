@@ -8,14 +8,14 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from calibayes.calibrators.affine import sample_rows
+from calibayes.calibrators.offsets import OFFSETS, best_offsets, with_offsets
 from calibayes.calibrators.temperature import best_temperature
 from calibayes.predictions import Floats, Predictions, namespace, softmax
 from calibayes.storage.model_file import Arrays
 
 _LOWEST_LOGIT = -30.0  # below a row's largest; a masked class would swamp every mean
 _LEAST_SPREAD = 0.5
-_NUMBERS_IN_A_SAMPLE = 100_000
-_WORST_ROWS = 20
 _KNEES = 8.0 ** np.arange(-2, 2)  # times the usual margin
 _LEAST_GAIN = 0.1
 _LEAST_NATS = 4
@@ -31,33 +31,40 @@ class Anchor(NamedTuple):
     The knee is usually infinite. But a few true classes that lie absurdly far below the top, as
     with naive Bayes or exact zeros, would set the temperature alone. Then each distance d below
     the top first becomes knee * log(1 + d / knee).
+
+    There are usually no offsets. But where a column lies far from the others, they come off first.
     """
 
     temperature: float
     slope: float = 1.0
     knee: float = math.inf
+    offsets: Floats | None = None
 
     @classmethod
     def of(cls, data: Predictions) -> Self:
-        few = _sample(data)
-        knee = _best_knee(few)
+        offsets = find_offsets(data)
+        data = with_offsets(data, offsets)
+        few = sample_rows(data)
+        knee = _best_knee(few)[0]
         best = best_temperature(_compress_distances(data, knee))
         logits = cls(best, knee=knee).scaled(few.logits)
         logits -= logits.mean(axis=1, keepdims=True)
         spread = np.sqrt(logits.var(axis=0).mean())
         varies = spread > 1e-6 * np.abs(logits).max()
         slope = min(1.0, float(spread) / _LEAST_SPREAD) if varies else 1.0
-        return cls(best * slope, slope, knee)
+        return cls(best * slope, slope, knee, offsets)
 
     @classmethod
     def stored_in(cls, state: Arrays) -> Self:
-        return cls(*(float(state[name]) for name in cls._fields))
+        temperature, slope, knee = (float(state[name]) for name in cls._fields[:3])
+        return cls(temperature, slope, knee, state.get(OFFSETS))
 
     def arrays(self) -> dict[str, NDArray[Any]]:
-        return {name: np.array(value) for name, value in self._asdict().items()}
+        return {name: np.array(each) for name, each in self._asdict().items() if each is not None}
 
     def scaled(self, logits: Floats) -> Floats:
         """(n, C) logits over the temperature, from -30 to 0."""
+        logits = logits if self.offsets is None else logits - self.offsets
         scaled = _below_top(logits, self.knee) / self.temperature
         floored: Floats = namespace(logits).maximum(scaled, _LOWEST_LOGIT)
         return floored
@@ -75,24 +82,13 @@ def _compress_distances(data: Predictions, knee: float) -> Predictions:
     return replace(data, scores=_below_top(data.logits, knee), kind="logits")
 
 
-def _sample(data: Predictions) -> Predictions:
-    """Some rows that stand for all, and with them those whose label lies furthest down."""
-    step = data.scores.size // _NUMBERS_IN_A_SAMPLE + 1
-    if step == 1 or len(data) < 10 * _WORST_ROWS:
-        return data
-    logits = data.logits
-    order = np.argsort(logits[np.arange(len(data)), data.labels] - logits.max(axis=1))
-    few = data.take(np.append(order[:_WORST_ROWS], order[_WORST_ROWS + step // 2 :: step]))
-    few.weights[_WORST_ROWS:] *= step
-    return few
+def find_offsets(data: Predictions) -> Floats | None:
+    """Offsets that do better than temperature scaling does, with or without a knee."""
+    return best_offsets(data, lambda rows: _best_knee(rows)[1])
 
 
-def _best_knee(data: Predictions) -> float:
-    """Infinite, unless a knee lowers the NLL by much, and by more than chance would."""
-    below = _below_top(data.logits, math.inf)
-    margins = -np.where(below < 0, below, -np.inf).max(axis=1)
-    if not np.isfinite(margins).any():
-        return math.inf
+def _best_knee(data: Predictions) -> tuple[float, float]:
+    """The knee and its summed NLL. It is infinite, unless one gains much, and beyond chance."""
 
     def loss(knee: float) -> float:
         bent = _compress_distances(data, knee)
@@ -100,6 +96,11 @@ def _best_knee(data: Predictions) -> float:
             probs = softmax(bent.logits / best_temperature(bent))
         return -float(data.weights @ np.log(probs[np.arange(len(data)), data.labels] + 1e-300))
 
+    below, plain = _below_top(data.logits, math.inf), loss(math.inf)
+    margins = -np.where(below < 0, below, -np.inf).max(axis=1)
+    if not np.isfinite(margins).any():
+        return math.inf, plain
     knees = _KNEES * np.median(margins[np.isfinite(margins)])
-    plain, (lowest, knee) = loss(math.inf), min((loss(each), each) for each in knees.tolist())
-    return knee if plain - lowest > max(_LEAST_GAIN * plain, _LEAST_NATS) else math.inf
+    lowest, knee = min((loss(each), each) for each in knees.tolist())
+    is_better = plain - lowest > max(_LEAST_GAIN * plain, _LEAST_NATS)
+    return (knee, lowest) if is_better else (math.inf, plain)

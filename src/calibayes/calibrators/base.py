@@ -11,11 +11,15 @@ from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin
 
 from calibayes.calibrators import adapting, fitting, inputs, predicting, saving
+from calibayes.calibrators.offsets import check_offsets
 from calibayes.calibrators.priors import PRIOR_WEIGHTS, Adaptation, reweight
+from calibayes.calibrators.scikit_learn import takes_x_and_y, warn_if_taken_as_sorted
+from calibayes.calibrators.zeros import check_share
 from calibayes.errors import DivergedError, InputError
 from calibayes.metrics.scores import nll
 from calibayes.predictions import ArrayLike, Floats, Predictions, ScoreKind
 from calibayes.settings import settings_of
+from calibayes.storage.atomic import write_bytes
 from calibayes.storage.model_file import Arrays
 
 
@@ -66,8 +70,11 @@ class Calibrator(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
         self.scores = scores
         self.classes = classes
 
+    @takes_x_and_y
     def fit(self, scores: ArrayLike, labels: ArrayLike, sample_weight: ArrayLike = None) -> Self:
         """Learn from rows that the classifier was not trained on.
+
+        Here and in `predict_proba`, `predict` and `score`, `X=` and `y=` do as well as the names.
 
         Parameters
         ----------
@@ -79,21 +86,29 @@ class Calibrator(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
         """
         return fitting.fit_rows(self, *inputs.rows_to_fit(self, scores, labels, sample_weight))
 
+    @takes_x_and_y
     def predict_proba(self, scores: ArrayLike) -> Floats:
-        """Calibrated (n, C) probabilities, in the order of `classes_`. None is exactly zero."""
-        return predicting.predict_logits(self, inputs.checked_logits(self, scores))
+        """Calibrated (n, C) probabilities, in the order of `classes_`.
 
+        Only a class whose logit is -inf gets exactly 0, and not if one was a label in the fit.
+        """
+        probs = self._probabilities(scores)
+        warn_if_taken_as_sorted(inputs.layout_of(self).names)
+        return probs
+
+    @takes_x_and_y
     def predict(self, scores: ArrayLike) -> NDArray[Any]:
         """The most probable class of each row, shape (n,)."""
-        best = self.predict_proba(scores).argmax(axis=1)
+        best = self._probabilities(scores).argmax(axis=1)
         return np.asarray(self.classes_[best])
 
+    @takes_x_and_y
     def score(self, scores: ArrayLike, labels: ArrayLike, sample_weight: ArrayLike = None) -> float:
         """Minus the NLL, which `GridSearchCV` then maximises: accuracy is blind to calibration.
 
         Prefer it to scoring="neg_log_loss", which is wrong unless `classes_` happens to be sorted.
         """
-        probs = self.predict_proba(scores)
+        probs = self._probabilities(scores)
         return -nll(probs, labels, classes=self.classes_, sample_weight=sample_weight)
 
     def adapt_priors(
@@ -134,12 +149,25 @@ class Calibrator(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
         base = self
         if reference is not None:
             base = fitting.with_source(self, inputs.labelled_rows(self, *reference))
-        logits = None if scores is None else inputs.checked_logits(self, scores)
+        logits = None if scores is None else inputs.masked_logits(self, scores)
         return adapting.adapt(base, logits, priors)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write one safetensors file, which `calibayes.load` reads."""
         saving.CALIBRATOR_FILE.write(Path(path).expanduser(), *saving.to_stored(self))
+
+    def to_onnx(self, path: str | PathLike[str]) -> None:
+        """Write an ONNX graph from float32 `scores` to `probs`, as `calibayes export` does.
+
+        It needs the extra `onnx`. ONNX Runtime first runs the graph on trial rows: if that differs
+        from `predict_proba` by more than 1e-5, `DivergedError` is raised and nothing is written.
+        """
+        from calibayes.calibrators.export import to_onnx  # it imports every method
+
+        write_bytes(Path(path).expanduser(), to_onnx(self)[0])
+
+    def _probabilities(self, scores: ArrayLike) -> Floats:
+        return predicting.predict_logits(self, inputs.masked_logits(self, scores))
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_state")
@@ -159,6 +187,8 @@ class Calibrator(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
 
     def _adopt(self, state: Arrays, layout: inputs.InputLayout) -> None:
         """Take the arrays of a fit or a file. A method checks them, and sets its attributes."""
+        check_offsets(state, len(layout.classes))
+        check_share(state)
         self._state = state
         self.classes_, self.n_features_in_, self._columns = layout
         self.failure_: str | None = None

@@ -8,10 +8,10 @@ from pydantic import Field
 from scipy.special import entr
 
 from calibayes.calibrators.base import Calibrator
-from calibayes.calibrators.inputs import InputLayout, checked_logits
+from calibayes.calibrators.inputs import InputLayout, masked_logits
 from calibayes.calibrators.predicting import finish_prediction, predict_logits
 from calibayes.metrics.uncertainty import Uncertainty
-from calibayes.predictions import ArrayLike, Floats
+from calibayes.predictions import ArrayLike, Floats, floor_masks
 from calibayes.settings import NonNegative
 from calibayes.storage.model_file import Arrays
 
@@ -36,7 +36,7 @@ class BayesianCalibrator(Calibrator):
         label and the calibrator's weights. `aleatoric` is the remainder. A calibrator sees only
         scores, so this is no detector of inputs that are new to the classifier.
         """
-        total, epistemic = predict_with_uncertainty(self, checked_logits(self, scores))[1].values()
+        total, epistemic = predict_with_uncertainty(self, masked_logits(self, scores))[1].values()
         return Uncertainty(total, total - epistemic, epistemic)
 
     def _adopt(self, state: Arrays, layout: InputLayout) -> None:
@@ -54,8 +54,9 @@ def predict_with_uncertainty(
     if not isinstance(calibrator, BayesianCalibrator):
         probs = predict_logits(calibrator, logits)
         return probs, {"uncertainty": entr(probs).sum(axis=1)}
-    average, mean_entropy = calibrator._average(logits, entropy=True)
-    probs = finish_prediction(calibrator, calibrator._adjust(average, logits))
+    finite = floor_masks(logits)
+    average, mean_entropy = calibrator._average(finite, entropy=True)
+    probs = finish_prediction(calibrator, calibrator._adjust(average, finite), logits)
     total = entr(probs).sum(axis=1)
     epistemic = np.clip(entr(average).sum(axis=1) - mean_entropy, 0, total)
     return probs, {"uncertainty": total, "epistemic": epistemic}

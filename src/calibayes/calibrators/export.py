@@ -8,15 +8,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from calibayes.calibrators.base import Calibrator
+from calibayes.calibrators.inputs import check_fitted
 from calibayes.calibrators.methods import METHODS
+from calibayes.calibrators.offsets import OFFSETS
+from calibayes.calibrators.predicting import finish_prediction
 from calibayes.errors import DivergedError, InputError
-from calibayes.predictions import PROBABILITY_FLOOR, namespace, softmax, to_logits, two_columns
+from calibayes.predictions import floor_masks, softmax, to_logits, two_columns
 
 TOLERANCE = 1e-5
 
 
 def to_onnx(calibrator: Calibrator) -> tuple[bytes, float]:
     """The file's content, and its largest difference from `predict_proba` on trial rows."""
+    check_fitted(calibrator)
     name = calibrator._traits.method
     if not calibrator._traits.is_traceable:
         able = ", ".join(key for key, method in METHODS.items() if method._traits.is_traceable)
@@ -41,14 +45,17 @@ def to_onnx(calibrator: Calibrator) -> tuple[bytes, float]:
 def _graph(calibrator: Calibrator, scores: Any) -> Any:
     if calibrator.n_features_in_ == 1:
         scores = two_columns(scores, calibrator.scores)
-    probs = calibrator._correct_priors(calibrator._trace(to_logits(scores, calibrator.scores)))
-    return namespace(probs).maximum(probs, PROBABILITY_FLOOR)
+    if calibrator.scores == "probabilities":  # they have no masks
+        return finish_prediction(calibrator, calibrator._trace(to_logits(scores, "probabilities")))
+    return finish_prediction(calibrator, calibrator._trace(floor_masks(scores)), scores)
 
 
 def _trial_rows(calibrator: Calibrator) -> NDArray[np.float32]:
     """Scores from timid to extreme, with a tie and a class that is ruled out."""
     scales = np.geomspace(0.01, 100, 200)[:, None]
     logits = scales * np.random.default_rng(0).standard_normal((200, len(calibrator.classes_)))
+    if OFFSETS in calibrator._state:  # where its real scores lie
+        logits[::2] += calibrator._state[OFFSETS] - calibrator._state[OFFSETS][0]
     logits[0], logits[1::50, -1] = 0, -np.inf
     if calibrator.scores == "probabilities":
         return softmax(logits)[:, -calibrator.n_features_in_ :].astype(np.float32)

@@ -8,9 +8,10 @@ import numpy as np
 
 from calibayes.calibrators.fitted_rows import summarise_rows
 from calibayes.calibrators.inputs import InputLayout
+from calibayes.calibrators.predicting import apply_masks, trust_in_masks
 from calibayes.calibrators.priors import SourceSummary, stratified_sample
 from calibayes.errors import DivergedError, warn
-from calibayes.predictions import PROBABILITY_FLOOR, Predictions
+from calibayes.predictions import PROBABILITY_FLOOR, Predictions, floor_masks
 from calibayes.settings import settings_of
 
 if TYPE_CHECKING:
@@ -36,8 +37,9 @@ def fit_group(group: Sequence[C], data: Predictions, layout: InputLayout) -> lis
             f"{unseen[0]!r}. Their probabilities rest on no evidence."
         )
     data = data.with_count_weights() if group[0]._traits.counts_weights else data
-    outcomes = group[0]._fit_together([settings_of(member) for member in group], data)
-    summary = summarise_rows(data)
+    settings = [settings_of(member) for member in group]
+    outcomes = group[0]._fit_together(settings, data.with_finite_scores())
+    summary = {**summarise_rows(data), **trust_in_masks(data)}
     for member, outcome in zip(group, outcomes, strict=True):
         if isinstance(outcome, DivergedError):
             member.__dict__.pop("_state", None)
@@ -52,6 +54,7 @@ def fit_group(group: Sequence[C], data: Predictions, layout: InputLayout) -> lis
 def with_source(calibrator: C, data: Predictions) -> C:
     """A copy that holds a summary of these rows, from which `adapt_priors` tells a new mix."""
     new, rows = copy(calibrator), stratified_sample(data)
-    probs = np.maximum(calibrator._predict_roughly(rows.logits), PROBABILITY_FLOOR)
+    probs = calibrator._predict_roughly(floor_masks(rows.logits))
+    probs = np.maximum(apply_masks(calibrator._state, probs, rows.logits), PROBABILITY_FLOOR)
     new._state = {**calibrator._state, **SourceSummary.of(rows, probs)._asdict()}
     return new

@@ -8,7 +8,9 @@ from numpy.typing import NDArray
 from sklearn.utils.validation import check_is_fitted
 
 from calibayes import predictions
-from calibayes.errors import DivergedError, InputError
+from calibayes.calibrators import scikit_learn
+from calibayes.containers import column_names, column_numbers, own_order, per_row
+from calibayes.errors import DivergedError, InputError, warn
 from calibayes.predictions import ArrayLike, Floats, Predictions, Reference
 from calibayes.settings import settings_of
 
@@ -22,6 +24,13 @@ class InputLayout(NamedTuple):
     classes: NDArray[Any]
     features: int  # C, or 1 for a single column of two classes
     columns: list[str] | None = None  # a frame's column names, unless they are the classes
+
+    @property
+    def names(self) -> list[Any]:
+        """What the user calls the classes: with labels 0, 1, ..., a frame's columns may tell."""
+        classes, columns = list(self.classes.tolist()), self.columns or []
+        are_named = columns and column_numbers(columns) is None
+        return columns if are_named and classes == [*range(len(classes))] else classes
 
 
 def layout_of(calibrator: "Calibrator") -> InputLayout:
@@ -42,14 +51,23 @@ def rows_to_fit(
     calibrator: "Calibrator", scores: ArrayLike, labels: ArrayLike, weights: ArrayLike
 ) -> tuple[Predictions, InputLayout]:
     kind, classes = settings_of(calibrator).scores, calibrator.classes
+    labels = per_row(labels, "labels")
     data = Predictions.checked(scores, labels, kind=kind, classes=classes, weights=weights)
-    if np.shape(scores)[1:] in ((), (1,)):
-        return data, InputLayout(data.classes, 1)
-    return data, InputLayout(data.classes, len(data.classes), _other_names(scores, data.classes))
+    layout = InputLayout(data.classes, 1)
+    if np.shape(scores)[1:] not in ((), (1,)):
+        layout = InputLayout(data.classes, len(data.classes), _other_names(scores, data.classes))
+    if labels.dtype.kind in "iuf":
+        scikit_learn.warn_of_encoded_labels(data, layout.names)
+    return data, layout
 
 
 def checked_logits(calibrator: "Calibrator", scores: ArrayLike) -> Floats:
-    """Finite (n, C) logits in the order of the classes, from scores as they were fitted."""
+    """`masked_logits`, made finite."""
+    return predictions.floor_masks(masked_logits(calibrator, scores))
+
+
+def masked_logits(calibrator: "Calibrator", scores: ArrayLike) -> Floats:
+    """(n, C) logits in the order of the classes, from scores as they were fitted. -inf stays."""
     check_fitted(calibrator)
     (classes, features, columns), kind = layout_of(calibrator), settings_of(calibrator).scores
     if features == len(classes) and _is_one_flat_row(scores, classes):
@@ -58,20 +76,31 @@ def checked_logits(calibrator: "Calibrator", scores: ArrayLike) -> Floats:
             "For one row, pass [row]; for one column, column[:, None]."
         )
     names = columns if columns and _other_names(scores, classes) else classes
-    return predictions.to_logits(predictions.checked_scores(scores, kind, names), kind)
+    matrix = predictions.checked_scores(scores, kind, names, is_sure=True)
+    is_one_column = len(classes) == 2 and not matrix[:, 0].any()
+    given = matrix[:, 1:] if is_one_column else matrix
+    if kind == "logits" and predictions.look_like_probabilities(given):
+        warn(
+            "These scores look like probabilities, but are read as logits, as in the fit. If they "
+            "are probabilities, fit with scores='probabilities'."
+        )
+    return predictions.to_logits(matrix, kind)
 
 
 def labelled_rows(calibrator: "Calibrator", scores: ArrayLike, labels: ArrayLike) -> Predictions:
-    logits = checked_logits(calibrator, scores)
+    logits = masked_logits(calibrator, scores)
     # Zeros stand in while the labels are checked, so that the scores are not judged again.
-    rows = Predictions.checked(0 * logits, labels, kind="logits", classes=calibrator.classes_)
+    zeros = np.zeros_like(logits)
+    rows = Predictions.checked(zeros, labels, kind="logits", classes=calibrator.classes_)
     return replace(rows, scores=logits)
 
 
 def _other_names(scores: ArrayLike, classes: NDArray[Any]) -> list[str] | None:
-    """A frame's column names, unless they are the classes."""
-    names = predictions.column_names(scores)
-    return names if names and set(names) != set(map(str, classes)) else None
+    """A frame's column names in the order of the classes, unless they are the classes."""
+    names = column_names(scores)
+    if not names or set(names) == set(map(str, classes)):
+        return None
+    return [names[index] for index in own_order(names)]
 
 
 def _is_one_flat_row(scores: ArrayLike, classes: NDArray[Any]) -> bool:

@@ -9,6 +9,7 @@ from scipy.optimize import minimize
 from calibayes.calibrators.anchor import Anchor
 from calibayes.calibrators.base import Calibrator, Traits
 from calibayes.calibrators.inputs import InputLayout
+from calibayes.calibrators.zeros import fit_zeros, lift_zeros, with_lifted_zeros
 from calibayes.errors import DivergedError, InputError
 from calibayes.predictions import ArrayLike, Floats, Predictions, ScoreKind, namespace, softmax
 from calibayes.settings import NonNegative
@@ -31,6 +32,8 @@ class _LinearScaling(Calibrator):
     def _fit_together(
         cls, settings: Sequence[Any], data: Predictions
     ) -> list[Arrays | DivergedError]:
+        zeros = fit_zeros(data, with_bias=True)
+        data = with_lifted_zeros(data, zeros)
         scaling = Anchor.of(data)
         inputs, classes = _inputs(data.logits, scaling), len(data.classes)
         identity = np.ones(classes) if cls._weight_dimensions == 1 else np.eye(classes)
@@ -69,7 +72,7 @@ class _LinearScaling(Calibrator):
             message = f"{cls.__name__}(penalty={settings[0].penalty}) did not converge."
             return [DivergedError(f"{message} Raise the penalty.")] * len(settings)
         weight, bias = split(anchor + found.x * unit)
-        state = scaling.arrays() | {"weight": weight, "bias": bias}
+        state = {**zeros, **scaling.arrays(), "weight": weight, "bias": bias}
         return [state] * len(settings)
 
     def _adopt(self, state: Arrays, layout: InputLayout) -> None:
@@ -80,7 +83,7 @@ class _LinearScaling(Calibrator):
         super()._adopt(state, layout)
 
     def _predict(self, logits: Floats) -> Floats:
-        inputs = _inputs(logits, Anchor.stored_in(self._state))
+        inputs = _inputs(lift_zeros(logits, self._state), Anchor.stored_in(self._state))
         return softmax(_outputs(inputs, self._state["weight"], self._state["bias"]))
 
 

@@ -6,11 +6,15 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from calibayes.calibrators.anchor import find_offsets
 from calibayes.calibrators.base import Calibrator
 from calibayes.calibrators.inputs import InputLayout
+from calibayes.calibrators.offsets import OFFSETS, with_offsets
 from calibayes.errors import InputError
 from calibayes.predictions import Floats, Predictions, is_top, namespace
 from calibayes.storage.model_file import Arrays
+
+_ONE_BIN = 0.1  # in probability
 
 
 class Outcomes(NamedTuple):
@@ -49,7 +53,8 @@ class OneVsRest(Calibrator):
 
     @classmethod
     def _fit_together(cls, settings: Sequence[Any], data: Predictions) -> list[Arrays]:
-        columns = _log_odds(data.logits, len(data.classes)).T
+        offsets = _offsets(data)
+        columns = _log_odds(with_offsets(data, offsets).logits, len(data.classes)).T
         tables = [
             cls._fit_curve(settings[0], Outcomes.of(column, data.labels == label, data.weights))
             for label, column in enumerate(columns, start=len(data.classes) - len(columns))
@@ -59,6 +64,8 @@ class OneVsRest(Calibrator):
             "lengths": np.array([len(table) for table in tables]),
             "smoothing": np.array(1 / (data.weights.sum() + 1)),
         }
+        if offsets is not None:
+            state[OFFSETS] = offsets
         return [state] * len(settings)
 
     def _adopt(self, state: Arrays, layout: InputLayout) -> None:
@@ -71,6 +78,7 @@ class OneVsRest(Calibrator):
     def _predict(self, logits: Floats) -> Floats:
         xp, classes = namespace(logits), len(self.classes_)
         tables = np.split(self._state["tables"], self._state["lengths"].cumsum()[:-1])
+        logits = logits - self._state[OFFSETS] if OFFSETS in self._state else logits
         log_odds = _log_odds(logits, classes)
         curves = [self._apply_curve(table, log_odds[:, i]) for i, table in enumerate(tables)]
         probs = xp.stack([1 - curves[0], *curves] if classes == 2 else curves, axis=1)
@@ -83,6 +91,12 @@ class OneVsRest(Calibrator):
 def step_function(table: Floats, inputs: Floats) -> Floats:
     """Look up a table of (upper edge, value) rows. Each step is closed on the right."""
     return np.asarray(table[np.searchsorted(table[:-1, 0], inputs), 1])
+
+
+def _offsets(data: Predictions) -> Floats | None:
+    """A far column would be all of "the rest". With two classes it matters only to bins."""
+    is_spread = len(data.classes) == 2 and np.ptp(data.probabilities[:, 1]) > _ONE_BIN
+    return None if is_spread else find_offsets(data)
 
 
 def _log_odds(logits: Floats, classes: int) -> Floats:

@@ -1,5 +1,6 @@
 """Platt scaling."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,9 @@ from scipy.special import expit, logit
 
 from calibayes.calibrators.base import Traits
 from calibayes.calibrators.one_vs_rest import OneVsRest, Outcomes
-from calibayes.predictions import Floats, namespace
+from calibayes.calibrators.zeros import fit_zeros, lift_zeros, with_lifted_zeros
+from calibayes.predictions import Floats, Predictions, namespace
+from calibayes.storage.model_file import Arrays
 
 
 class PlattScaling(OneVsRest):
@@ -35,6 +38,15 @@ class PlattScaling(OneVsRest):
     """
 
     _traits = Traits("platt", is_traceable=True)
+
+    @classmethod
+    def _fit_together(cls, settings: Sequence[Any], data: Predictions) -> list[Arrays]:
+        zeros = fit_zeros(data, with_bias=True, always=True)
+        states = super()._fit_together(settings, with_lifted_zeros(data, zeros))
+        return [{**zeros, **state} for state in states]
+
+    def _predict(self, logits: Floats) -> Floats:
+        return super()._predict(lift_zeros(logits, self._state))
 
     @staticmethod
     def _fit_curve(settings: Any, outcomes: Outcomes) -> Floats:

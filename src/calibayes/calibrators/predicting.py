@@ -1,26 +1,68 @@
-"""Predicting from logits that have been checked, and are in the order of the classes."""
+"""Predicting from logits that have been checked, and are in the order of the classes.
+
+A logit of -inf masks its class. A method never sees one: it gets a very low logit instead, and the
+class is then taken out of its answer.
+"""
 
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from calibayes.errors import InputError
-from calibayes.predictions import PROBABILITY_FLOOR, Floats, Predictions
+from calibayes.predictions import PROBABILITY_FLOOR, Floats, Predictions, floor_masks, namespace
+from calibayes.storage.model_file import Arrays
 
 if TYPE_CHECKING:
     from calibayes.calibrators.base import Calibrator
 
+_TRUSTS_MASKS = "trusts_masks"  # in a state. Files from before format version 3 lack it.
+
 
 def predict_logits(calibrator: "Calibrator", logits: Floats) -> Floats:
-    return finish_prediction(calibrator, calibrator._predict(logits))
+    return finish_prediction(calibrator, calibrator._predict(floor_masks(logits)), logits)
 
 
 def calibrate(calibrator: "Calibrator", data: Predictions) -> Predictions:
     return data.with_probabilities(predict_logits(calibrator, data.logits))
 
 
-def finish_prediction(calibrator: "Calibrator", probs: Floats) -> Floats:
-    """A method's raw probabilities, with any correction of the priors and with no exact zero."""
-    if (overflowed := np.isnan(probs).any(axis=1)).any():
+def finish_prediction(
+    calibrator: "Calibrator", probs: Floats, logits: Floats | None = None
+) -> Floats:
+    """A method's raw probabilities, under the logits' masks and any correction of the priors.
+
+    Only a masked class gets exactly 0. It keeps to the array API.
+    """
+    xp = namespace(probs)
+    if xp is np and (overflowed := np.isnan(probs).any(axis=1)).any():
         raise InputError(f"The scores of row {overflowed.argmax()} are too large to work with.")
-    return np.maximum(calibrator._correct_priors(probs), PROBABILITY_FLOOR)
+    if logits is not None:
+        probs = apply_masks(calibrator._state, probs, logits)
+    probs = xp.maximum(calibrator._correct_priors(probs), PROBABILITY_FLOOR)
+    if logits is not None and _has_masks(calibrator._state, logits):
+        probs = xp.where(logits == -xp.inf, 0.0, probs)
+    return probs
+
+
+def trust_in_masks(data: Predictions) -> Arrays:
+    """For a fit's state: a mask rules a class out, unless a masked class was ever the label."""
+    of_labels = data.scores[np.arange(len(data)), data.labels]
+    return {_TRUSTS_MASKS: np.array(of_labels.min() > -np.inf)}
+
+
+def apply_masks(state: Arrays, probs: Floats, logits: Floats) -> Floats:
+    """The probabilities, given that the label is no masked class. Other rows stay as they are."""
+    if not _has_masks(state, logits):
+        return probs
+    xp = namespace(probs)
+    masked = logits == -xp.inf
+    left = xp.where(masked, 0.0, xp.maximum(probs, PROBABILITY_FLOOR))
+    shares = left / xp.sum(left, axis=1, keepdims=True)
+    given: Floats = xp.where(xp.min(logits, axis=1, keepdims=True) == -xp.inf, shares, probs)
+    return given
+
+
+def _has_masks(state: Arrays, logits: Floats) -> bool:
+    """Whether there may be masks to follow. A graph that is being traced cannot tell."""
+    may_have = namespace(logits) is not np or logits.min(initial=0) == -np.inf
+    return bool(state.get(_TRUSTS_MASKS, False) and may_have)

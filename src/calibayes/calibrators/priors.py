@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from scipy import sparse, special
 
 from calibayes.errors import InputError, explaining, suggest
-from calibayes.predictions import ArrayLike, Floats, Predictions, namespace, to_numpy
+from calibayes.predictions import ArrayLike, Floats, Predictions, floor_masks, namespace, to_numpy
 from calibayes.storage.model_file import Arrays
 
 PRIOR_WEIGHTS = "prior_weights"  # in a corrected calibrator's state: new prior / old prior
@@ -68,7 +68,7 @@ def stratified_sample(data: Predictions) -> Predictions:
 def summary_features(logits: Floats) -> Floats:
     """(n, d): each centred logit, or sums of a few, and then the row's largest and its spread."""
     classes = logits.shape[1]
-    logits = logits.clip(-1e30, 1e30)  # so that squares are finite
+    logits = floor_masks(logits).clip(-1e30, 1e30)  # so that squares are finite
     centred = logits - logits.mean(axis=1, keepdims=True)
     starts = np.unique(np.arange(_MOST_GROUPS) * classes // _MOST_GROUPS)
     groups = centred if classes <= _MOST_GROUPS else np.add.reduceat(centred, starts, axis=1)

@@ -8,6 +8,8 @@ import numpy as np
 from calibayes.calibrators.base import Calibrator, Traits
 from calibayes.calibrators.fitting import with_source
 from calibayes.calibrators.inputs import InputLayout
+from calibayes.calibrators.predicting import trust_in_masks
+from calibayes.calibrators.zeros import fit_zeros, lift_zeros, with_lifted_zeros
 from calibayes.errors import InputError, warn
 from calibayes.predictions import Floats, Predictions, namespace, row_blocks, softmax
 from calibayes.storage.model_file import Arrays
@@ -24,6 +26,8 @@ class TemperatureScaling(Calibrator):
     Two kinds of data have no such T, and give a warning. Where the scores are no better than
     chance, T is made so large that the output is nearly uniform. Where all n rows are right,
     T leaves the other classes 1 / (n + 1) of what a uniform guess would give them.
+
+    Where probabilities hold exact zeros, as votes do, a small fitted share is first added to each.
 
     Parameters
     ----------
@@ -51,7 +55,9 @@ class TemperatureScaling(Calibrator):
 
     @classmethod
     def _fit_together(cls, settings: Sequence[Any], data: Predictions) -> list[Arrays]:
-        return [{"temperature": np.array(best_temperature(data))}] * len(settings)
+        zeros = fit_zeros(data, with_bias=False)
+        temperature = best_temperature(with_lifted_zeros(data, zeros))
+        return [{**zeros, "temperature": np.array(temperature)}] * len(settings)
 
     def _adopt(self, state: Arrays, layout: InputLayout) -> None:
         temperature = float(state["temperature"].item())
@@ -61,6 +67,7 @@ class TemperatureScaling(Calibrator):
         self.temperature_ = temperature
 
     def _predict(self, logits: Floats) -> Floats:
+        logits = lift_zeros(logits, self._state)
         top = namespace(logits).max(logits, axis=1, keepdims=True)
         return softmax((logits - top) / self.temperature_)
 
@@ -68,7 +75,8 @@ class TemperatureScaling(Calibrator):
 def identity_calibrator(data: Predictions) -> TemperatureScaling:
     """A calibrator that leaves such scores as they are."""
     identity = TemperatureScaling(scores=data.kind, classes=data.classes.tolist())
-    identity._adopt({"temperature": np.array(1.0)}, InputLayout(data.classes, len(data.classes)))
+    state = {"temperature": np.array(1.0), **trust_in_masks(data)}
+    identity._adopt(state, InputLayout(data.classes, len(data.classes)))
     return with_source(identity, data)
 
 

@@ -1,0 +1,61 @@
+"""A quick fit of softmax(slope * logits + bias), to judge how a method's input is best prepared."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.optimize import minimize
+
+from calibayes.predictions import Floats, Predictions
+
+_NUMBERS_IN_A_SAMPLE = 100_000
+_WORST_ROWS = 20
+_BIAS_DEVIATION = 3.0  # of its prior, in nats, so that a class with no label has a finite one
+
+
+class Affine(NamedTuple):
+    slope: float
+    bias: Floats  # (C,)
+    loss: float  # summed over the rows, in nats
+
+
+def fit_affine(
+    logits: Floats, rows: Predictions, has_bias: NDArray[Any], smoothing: float = 0
+) -> Affine:
+    """For (n, C) logits of about the size 1, and (C,) flags of the classes that get a bias.
+
+    The targets are the labels, mixed with that `smoothing` share of a uniform guess.
+    """
+    targets = np.full(logits.shape, smoothing / logits.shape[1])
+    targets[np.arange(len(rows)), rows.labels] += 1 - smoothing
+    total = rows.weights.sum()
+    shares, precision = rows.weights / total, 1 / (_BIAS_DEVIATION**2 * total)
+    # Classes go first, since sums over a short last axis are slow.
+    logits, targets = logits.T.copy(), targets.T.copy()
+
+    def loss(point: Floats) -> tuple[float, Floats]:
+        bias = point[1:] * has_bias
+        outputs = point[0] * logits + bias[:, None]
+        outputs -= outputs.max(axis=0)
+        odds = np.exp(outputs)
+        norms = odds.sum(axis=0)
+        errors = (odds / norms - targets) * shares
+        value = shares @ (np.log(norms) - (targets * outputs).sum(axis=0))
+        by_bias = errors.sum(axis=1) * has_bias + precision * bias
+        return value + precision * bias @ bias / 2, np.append(np.vdot(errors, logits), by_bias)
+
+    start, options = np.append(1.0, np.zeros(len(logits))), {"maxiter": 60, "gtol": 1e-7}
+    found = minimize(loss, start, jac=True, method="L-BFGS-B", options=options)
+    return Affine(float(found.x[0]), found.x[1:] * has_bias, float(found.fun * total))
+
+
+def sample_rows(data: Predictions) -> Predictions:
+    """Some rows that stand for all, and with them those whose label lies furthest down."""
+    step = data.scores.size // _NUMBERS_IN_A_SAMPLE + 1
+    if step == 1 or len(data) < 10 * _WORST_ROWS:
+        return data
+    logits = data.logits
+    order = np.argsort(logits[np.arange(len(data)), data.labels] - logits.max(axis=1))
+    few = data.take(np.append(order[:_WORST_ROWS], order[_WORST_ROWS + step // 2 :: step]))
+    few.weights[_WORST_ROWS:] *= step
+    return few
