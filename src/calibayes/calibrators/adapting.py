@@ -8,6 +8,7 @@ from calibayes.calibrators import priors
 from calibayes.calibrators.fitting import C
 from calibayes.calibrators.predicting import predict_logits
 from calibayes.calibrators.priors import PRIOR_WEIGHTS, Adaptation, SourceSummary
+from calibayes.calibrators.repairs import BIASES, REPAIRS, no_repairs
 from calibayes.errors import InputError, warn
 from calibayes.predictions import PROBABILITY_FLOOR, ArrayLike, Floats
 
@@ -29,6 +30,11 @@ def adapt(calibrator: C, logits: Floats | None, stated: ArrayLike = None) -> C:
         raise InputError("There are no rows.")
     if found.refused:
         warn(f"{found.reason} Refit the calibrator on new labels.")
+    if found.applied and logits is not None and not priors.can_tell_a_new_mix(source):
+        warn(
+            "With so few distinct classes, other drift looks the same as a new mix, and correcting "
+            "for it can do harm. Check the result on some labels, or state the priors."
+        )
     weights = found.priors / source.source_priors if found.applied else None
     adapted = with_prior_weights(plain, weights)
     adapted.adaptation_ = found
@@ -37,15 +43,29 @@ def adapt(calibrator: C, logits: Floats | None, stated: ArrayLike = None) -> C:
 
 def with_prior_weights(calibrator: C, weights: Floats | None) -> C:
     """A copy that multiplies each class's probability by its weight, or that corrects nothing."""
+    floored = None if weights is None else np.maximum(weights, PROBABILITY_FLOOR)
+    return _corrected(calibrator, PRIOR_WEIGHTS, floored)
+
+
+def with_repairs(calibrator: C, table: Floats | None) -> C:
+    return _corrected(calibrator, REPAIRS, table)
+
+
+def repairs_of(calibrator: C) -> Floats | None:
+    """Its repairs, or its correction of the priors as one."""
+    if (weights := calibrator._state.get(PRIOR_WEIGHTS)) is None:
+        return calibrator._state.get(REPAIRS)
+    table = no_repairs(len(weights))
+    table[0, BIASES] = np.log(weights)
+    return table
+
+
+def _corrected(calibrator: C, name: str, array: Floats | None) -> C:
+    """A copy with this correction in place of any earlier one."""
     new = copy(calibrator)
-    new._state = {name: each for name, each in calibrator._state.items() if name != PRIOR_WEIGHTS}
-    if weights is not None:
-        new._state[PRIOR_WEIGHTS] = np.maximum(weights, PROBABILITY_FLOOR)
+    own = {k: each for k, each in calibrator._state.items() if k not in (PRIOR_WEIGHTS, REPAIRS)}
+    new._state = own if array is None else {**own, name: array}
     return new
-
-
-def is_adapted(calibrator: C) -> bool:
-    return PRIOR_WEIGHTS in calibrator._state
 
 
 def source_of(calibrator: C) -> SourceSummary | None:

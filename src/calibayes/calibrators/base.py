@@ -13,6 +13,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from calibayes.calibrators import adapting, fitting, inputs, predicting, saving
 from calibayes.calibrators.offsets import check_offsets
 from calibayes.calibrators.priors import PRIOR_WEIGHTS, Adaptation, reweight
+from calibayes.calibrators.repairs import check_repairs
 from calibayes.calibrators.scikit_learn import takes_x_and_y, warn_if_taken_as_sorted
 from calibayes.calibrators.zeros import check_share
 from calibayes.errors import DivergedError, InputError
@@ -189,6 +190,7 @@ class Calibrator(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
         """Take the arrays of a fit or a file. A method checks them, and sets its attributes."""
         check_offsets(state, len(layout.classes))
         check_share(state)
+        check_repairs(state, len(layout.classes))
         self._state = state
         self.classes_, self.n_features_in_, self._columns = layout
         self.failure_: str | None = None
@@ -205,6 +207,10 @@ class Calibrator(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
     def _predict_roughly(self, logits: Floats) -> Floats:
         """`_predict`, where only its mean over many rows matters."""
         return self._predict(logits)
+
+    def _constrain(self, changed: Floats, probs: Floats) -> Floats:
+        """A change to the method's own `probs`, held to whatever it promises of them."""
+        return changed
 
     def _correct_priors(self, probs: Floats) -> Floats:
         """Apply any correction that `adapt_priors` made. It keeps to the array API."""

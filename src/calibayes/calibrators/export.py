@@ -45,9 +45,8 @@ def to_onnx(calibrator: Calibrator) -> tuple[bytes, float]:
 def _graph(calibrator: Calibrator, scores: Any) -> Any:
     if calibrator.n_features_in_ == 1:
         scores = two_columns(scores, calibrator.scores)
-    if calibrator.scores == "probabilities":  # they have no masks
-        return finish_prediction(calibrator, calibrator._trace(to_logits(scores, "probabilities")))
-    return finish_prediction(calibrator, calibrator._trace(floor_masks(scores)), scores)
+    logits = to_logits(scores, calibrator.scores)
+    return finish_prediction(calibrator, calibrator._trace(floor_masks(logits)), logits)
 
 
 def _trial_rows(calibrator: Calibrator) -> NDArray[np.float32]:

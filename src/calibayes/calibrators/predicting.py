@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from calibayes.calibrators.repairs import REPAIRS, mix_repairs
 from calibayes.errors import InputError
 from calibayes.predictions import PROBABILITY_FLOOR, Floats, Predictions, floor_masks, namespace
 from calibayes.storage.model_file import Arrays
@@ -26,20 +27,19 @@ def calibrate(calibrator: "Calibrator", data: Predictions) -> Predictions:
     return data.with_probabilities(predict_logits(calibrator, data.logits))
 
 
-def finish_prediction(
-    calibrator: "Calibrator", probs: Floats, logits: Floats | None = None
-) -> Floats:
-    """A method's raw probabilities, under the logits' masks and any correction of the priors.
+def finish_prediction(calibrator: "Calibrator", probs: Floats, logits: Floats) -> Floats:
+    """A method's raw probabilities, under any repairs, masks and correction of the priors.
 
     Only a masked class gets exactly 0. It keeps to the array API.
     """
     xp = namespace(probs)
     if xp is np and (overflowed := np.isnan(probs).any(axis=1)).any():
         raise InputError(f"The scores of row {overflowed.argmax()} are too large to work with.")
-    if logits is not None:
-        probs = apply_masks(calibrator._state, probs, logits)
+    if REPAIRS in calibrator._state:
+        probs = mix_repairs(calibrator, calibrator._state[REPAIRS], floor_masks(logits), probs)
+    probs = apply_masks(calibrator._state, probs, logits)
     probs = xp.maximum(calibrator._correct_priors(probs), PROBABILITY_FLOOR)
-    if logits is not None and _has_masks(calibrator._state, logits):
+    if _has_masks(calibrator._state, logits):
         probs = xp.where(logits == -xp.inf, 0.0, probs)
     return probs
 

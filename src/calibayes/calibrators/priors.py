@@ -23,6 +23,7 @@ _LEVEL = 0.01  # of each check
 _SLACK = 0.1  # in deviations. An imperfect calibrator leaves EM a little off, however many rows.
 _MOST_GROWTH = 1.2
 _MOST_GROUPS = 64
+_DIRECTIONS_TO_TELL = 4.5  # an effective number; C classes have at most C - 1
 _MOST_ROWS, _MOST_NUMBERS = 10_000, 10_000_000
 
 
@@ -98,6 +99,16 @@ def estimate_adaptation(source: SourceSummary, probs: Floats, logits: Floats) ->
         return Adaptation(False, reason, old, refused=True)
     moved = np.abs(new - old).sum() / 2
     return Adaptation(True, f"The mix of classes moved by {moved:.0%}, and was corrected.", new)
+
+
+def can_tell_a_new_mix(source: SourceSummary) -> bool:
+    """Whether the classes' logits differ in so many directions that other drift would show.
+
+    With two classes, or with classes that lie on a scale, any move along it passes for a new mix.
+    """
+    means = source.source_means[:, :-2]
+    sizes = np.linalg.svd(means - means.mean(axis=0), compute_uv=False)
+    return bool(sizes.sum() ** 2 > _DIRECTIONS_TO_TELL * (sizes @ sizes))
 
 
 def mix_test(first: Floats, rows: float, second: Floats, other_rows: float) -> tuple[float, float]:

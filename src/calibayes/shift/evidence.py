@@ -41,18 +41,16 @@ def initial_change_evidence() -> Floats:
     return np.full(len(_STAKES), -np.inf)
 
 
-def update_change_evidence(
-    evidence: Floats, excess: Floats, reach: float, threshold: float
-) -> Floats:
+def update_change_evidence(evidence: Floats, won: Floats, threshold: float) -> Floats:
     """The Shiryaev-Roberts sum R <- (R + 1) * wealth, of bets that start at every check.
 
-    A quiet spell therefore builds no debt. Within h checks, R reaches h / alpha with a chance of at
-    most alpha.
+    `won` is the log wealth from the new rows. A quiet spell builds no debt. Within h checks, R
+    reaches h / alpha with a chance of at most alpha.
     """
-    grown = np.logaddexp(evidence, 0) + log_wealth(excess, reach)
-    return np.asarray(np.minimum(grown, np.log(threshold * len(_STAKES)) + _MOST_SURPLUS))
+    grown = np.logaddexp(evidence, 0) + won
+    return np.asarray(np.minimum(grown, np.log(threshold * grown.size) + _MOST_SURPLUS))
 
 
 def alarm_level(evidence: Floats, threshold: float) -> float:
     """log wealth / log threshold, and no less than 0. From 1, the test has rejected."""
-    return max(0.0, float(logsumexp(evidence, b=1 / len(evidence)) / np.log(threshold)))
+    return max(0.0, float(logsumexp(evidence, b=1 / evidence.size) / np.log(threshold)))

@@ -10,8 +10,9 @@ from calibayes.calibrators.fitting import fit_rows
 from calibayes.calibrators.inputs import InputLayout, layout_of
 from calibayes.calibrators.methods import new_calibrator
 from calibayes.calibrators.predicting import predict_logits
-from calibayes.predictions import PROBABILITY_FLOOR, Floats, Indices, Predictions
+from calibayes.predictions import PROBABILITY_FLOOR, Floats, Indices, Predictions, floor_masks
 from calibayes.shift.evidence import losses
+from calibayes.shift.skill import measure_skill
 from calibayes.shift.state import Baseline, LabelledRows, subsample
 
 _FOLDS = 5
@@ -23,16 +24,19 @@ def measure_baseline(calibrator: Calibrator, reference: Predictions) -> Baseline
     The calibrator may have been fitted on these rows. So the loss is the worse of its own and that
     of a five-fold cross-validation.
     """
-    logits, labels = reference.logits, reference.labels
+    logits, labels = floor_masks(reference.logits), reference.labels
     folds = np.random.default_rng(0).permutation(len(labels)) % _FOLDS
     crossed = np.empty(len(labels))
     for fold in range(_FOLDS):
         held = folds == fold
         fitted = refit(calibrator, traits_of(calibrator).method, logits[~held], labels[~held])
         crossed[held] = losses(predict_logits(fitted, logits[held]), labels[held])
-    worse = max(losses(predict_logits(calibrator, logits), labels), crossed, key=np.mean)
+    probs = predict_logits(calibrator, logits)
+    worse = max(losses(probs, labels), crossed, key=np.mean)
     error = worse.std() / np.sqrt(len(worse))
-    return Baseline(subsample(logits), float(worse.mean()), float(error))
+    return Baseline(
+        subsample(logits), float(worse.mean()), float(error), measure_skill(probs, labels)
+    )
 
 
 def refit(like: Calibrator, method: str, logits: Floats, labels: Indices) -> Calibrator:

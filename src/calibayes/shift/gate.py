@@ -8,8 +8,8 @@ from calibayes.calibrators.base import Calibrator
 from calibayes.calibrators.predicting import predict_logits
 from calibayes.predictions import Floats
 from calibayes.shift.evidence import LARGEST_LOSS, alarm_level, log_wealth, losses
+from calibayes.shift.findings import Findings
 from calibayes.shift.state import FEWEST_ROWS, Baseline, LabelledRows, Memory, Trial, Verdict
-from calibayes.shift.watching import Findings
 
 _PATIENCE = 5  # times the rows that a challenger was fitted on
 _MOST_PATIENCE = 20_000  # rows
@@ -57,7 +57,7 @@ def judge_challenger(
     gain, square = trial.sums[1:] / count
     policy, most = memory.policy, gain + 2 * np.sqrt(max(square - gain**2, 0) / count)
     proof = alarm_level(trial.evidence, trial.attempt * (trial.attempt + 1) / policy.false_alarms)
-    is_futile = count >= 2 * FEWEST_ROWS and most < _NOT_WORTH_IT * policy.tolerance
+    is_futile = count >= 2 * FEWEST_ROWS and most < _NOT_WORTH_IT * memory.tolerance
     undecided: Verdict = "rejected" if is_over or is_futile else "waiting"
     verdict: Verdict = "promoted" if proof >= 1 else undecided
     found.add(

@@ -5,16 +5,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from calibayes.calibrators.adapting import is_adapted, source_of
+from calibayes.calibrators.adapting import repairs_of, source_of, with_repairs
 from calibayes.calibrators.base import Calibrator
 from calibayes.calibrators.fitting import with_source
 from calibayes.calibrators.inputs import checked_logits, labelled_rows
 from calibayes.errors import InputError
-from calibayes.predictions import ArrayLike, Floats, Indices, Predictions, to_numpy
+from calibayes.predictions import ArrayLike, Floats, Indices, Predictions, floor_masks, to_numpy
 from calibayes.settings import validate
-from calibayes.shift import gate, watching
+from calibayes.shift import gate, repairing, statuses, watching
 from calibayes.shift.actions import choose_action
-from calibayes.shift.evidence import losses
+from calibayes.shift.findings import Findings
 from calibayes.shift.fits import measure_baseline
 from calibayes.shift.state import (
     FEWEST_ROWS,
@@ -24,11 +24,9 @@ from calibayes.shift.state import (
     Memory,
     Policy,
     State,
-    Status,
     Trial,
     Verdict,
 )
-from calibayes.shift.watching import Findings
 
 _FEWEST_FOR_A_REFERENCE = 50
 
@@ -54,6 +52,7 @@ def start(
     horizon: int = 52,
     tolerance: float = 0.05,
     method: str = "anchored",
+    priors: str = "auto",
 ) -> State:
     """Start to watch a fitted calibrator.
 
@@ -65,12 +64,15 @@ def start(
     false_alarms, horizon
         The most chance of any alarm within `horizon` checks, if nothing has changed.
     tolerance
-        The rise of the NLL, in nats, that does no harm.
+        The rise of the NLL, in nats, that does no harm. A model with little skill gets less.
     method
         That of a refit. If it is the calibrator's own, its settings are kept.
+    priors : "auto", "always" or "never"
+        Whether a new mix of classes is corrected without labels. "auto" does it only where that
+        can be told from other drift, which takes six or more distinct classes.
     """
     given = {"false_alarms": false_alarms, "horizon": horizon, "tolerance": tolerance}
-    policy = validate(Policy, given | {"method": method}, "")
+    policy = validate(Policy, given | {"method": method, "priors": priors}, "")
     reference = labelled_rows(calibrator, scores, labels)
     return State(Memory.new(policy, *prepare_champion(calibrator, reference)))
 
@@ -117,11 +119,24 @@ def prepare_champion(calibrator: Calibrator, reference: Predictions) -> tuple[Ca
             f"The reference has {len(reference)} rows, and a monitor needs "
             f"{_FEWEST_FOR_A_REFERENCE}. Thousands are better."
         )
-    if is_adapted(calibrator):
-        raise InputError("The monitor corrects priors itself. Start it with no correction.")
+    if repairs_of(calibrator) is not None:
+        raise InputError("The monitor makes its own repairs. Start it with no correction.")
     if source_of(calibrator) is None:
         calibrator = with_source(calibrator, reference)
     return calibrator, measure_baseline(calibrator, reference)
+
+
+def hold(memory: Memory, calibrator: Calibrator, normal: Baseline) -> Memory:
+    """Serve an earlier champion as it was, until `release`. Its alarms are not forgiven."""
+    new = memory.with_champion(with_repairs(calibrator, None), normal)
+    standing = [f"{name}_evidence" for name in watching.Alarms._fields]
+    standing += ["is_shifted", "harmed_at", "harmful_checks"]
+    repairs = [replace(new.repairs[0], served=repairs_of(calibrator))]
+    return replace(new, is_held=True, repairs=repairs, **{k: getattr(memory, k) for k in standing})
+
+
+def release(memory: Memory) -> Memory:
+    return replace(memory, is_held=False)
 
 
 def advance(
@@ -137,23 +152,16 @@ def advance(
     found.add(new_rows=len(new), labelled_rows=len(labels))
     # Keeping the latest rows cuts through a batch, which may be sorted by class.
     random = np.random.default_rng(memory.checks)
-    new, order = random.permutation(new), random.permutation(len(labels))
-    logits, labels, arrived = logits[order], labels[order], arrived[order]
+    new, order = random.permutation(floor_masks(new)), random.permutation(len(labels))
+    logits, labels, arrived = floor_masks(logits)[order], labels[order], arrived[order]
     rival = None if rival is None else rival[order]
     memory = watching.watch_outputs(memory, new, found)
     rows = memory.labelled.take(slice(0))
     if len(labels):
-        rows = watching.served_rows(memory, logits, labels, arrived)
-        loss, limit = losses(rows.served, labels).mean(), watching.loss_limit(memory)
-        found.add(
-            f"The loss on {len(rows):,} newly labelled rows is {loss:.3f} nats. The baseline's is "
-            f"{memory.normal.loss:.3f}, and harm starts at {limit:.3f}.",
-            loss=loss,
-            baseline_loss=memory.normal.loss,
-            loss_limit=limit,
-        )
-    memory = watching.watch_loss(memory, rows)
-    status = _status(memory, found)
+        rows = repairing.served_rows(memory, logits, labels, arrived)
+        statuses.describe_labelled(memory, rows, found)
+        memory = repairing.keep_records(watching.watch_labels(memory, rows), rows)
+    status = statuses.status_of(memory, found)
     if status == "harmful":
         since = watching.onset(memory) if memory.harmed_at is None else memory.harmed_at
         count = memory.harmful_checks + bool(len(rows))
@@ -170,33 +178,14 @@ def advance(
             memory = replace(memory, judged_after=trial.after)
         if verdict == "promoted":
             memory = _promote(memory, trial)
-    if verdict != "promoted":
+    if verdict != "promoted" and not memory.is_held:
+        memory, repair = repairing.repair(memory, len(rows) > 0, found)
         memory, action = choose_action(memory, status, found)
-    return memory, Check(memory.checks, status, action, verdict, found.evidence, found.reasons)
-
-
-def _status(memory: Memory, found: Findings) -> Status:
-    of_loss, of_shadow = watching.alarms(memory)
-    found.add(loss_alarm=of_loss, shadow_alarm=of_shadow)
-    beyond = f"by more than the tolerated {memory.policy.tolerance:g} nats"
-    if of_loss >= 1:
-        found.add(
-            f"Over the latest labelled checks, the loss has been above the baseline's {beyond}."
-        )
-    if of_shadow >= 1:
-        found.add(f"A calibrator that was fitted on recent labels does better {beyond}.")
-    if max(of_loss, of_shadow) >= 1:
-        return "harmful"
-    if not memory.is_shifted:
-        has_labels = found.evidence["labelled_rows"] >= FEWEST_ROWS
-        has_news = has_labels or "outputs_p_value" in found.evidence
-        return "stable" if has_news else "too little data"
-    if (most := watching.most_excess(memory)) is None:
-        found.add("Too few rows since the shift have labels to tell its harm.")
-        return "shifted, harm unknown"
-    bound = f"The loss since the shift is at most {most:+.3f} from the baseline's."
-    found.add(bound, most_excess=most)
-    return "shifted but benign" if most < memory.policy.tolerance else "shifted, harm unknown"
+        action = repair if action == "nothing" else action
+    found.add(repair_share=repairing.repair_share(memory))
+    summary = found.summary(status, action, verdict, memory.is_held)
+    reasons = [summary, *found.reasons]
+    return memory, Check(memory.checks, status, action, verdict, found.evidence, reasons, summary)
 
 
 def _promote(memory: Memory, trial: Trial) -> Memory:
@@ -215,5 +204,6 @@ def _promote(memory: Memory, trial: Trial) -> Memory:
         refit_rows=memory.refit_rows,
     )
     unseen = memory.labelled.take(memory.labelled.arrived > trial.after)
-    rows = watching.served_rows(new, unseen.logits, unseen.labels, unseen.arrived)
-    return watching.watch_loss(new, rows)
+    rows = repairing.served_rows(new, unseen.logits, unseen.labels, unseen.arrived)
+    # The order of the scores is the same, so what was known of the skill still holds.
+    return replace(watching.watch_labels(new, rows), skill_evidence=memory.skill_evidence)

@@ -6,14 +6,15 @@ The fields' names are those of the stored format: renaming one needs a migration
 from dataclasses import dataclass, field, replace
 from os import PathLike
 from pathlib import Path
-from typing import Annotated, Literal, Self, TypeAlias, cast
+from typing import Annotated, Any, Literal, Self, TypeAlias, cast
 
 import numpy as np
 from pydantic import Field
 
-from calibayes.calibrators.adapting import with_prior_weights
+from calibayes.calibrators.adapting import with_repairs
 from calibayes.calibrators.base import Calibrator
 from calibayes.calibrators.methods import MethodName
+from calibayes.calibrators.repairs import no_repairs
 from calibayes.predictions import Floats, Indices
 from calibayes.settings import Count, Positive, Settings
 from calibayes.shift import storage
@@ -22,23 +23,36 @@ from calibayes.shift.evidence import initial_change_evidence, initial_wealth
 Status: TypeAlias = Literal[
     "too little data", "stable", "shifted, harm unknown", "shifted but benign", "harmful"
 ]
-Action: TypeAlias = Literal["nothing", "correct priors", "refit", "retrain"]
+Action: TypeAlias = Literal["nothing", "correct priors", "repair", "refit", "retrain"]
 Verdict: TypeAlias = Literal["waiting", "promoted", "rejected"]
 
 FEWEST_ROWS = 100  # to test
+CANDIDATES = 6  # repairs, which `repairing` names
+_USUAL_TOLERANCE = 0.05
 _MOST_ROWS, _MOST_NUMBERS = 5000, 2_000_000
 
 
 class Policy(Settings):
     false_alarms: Annotated[Positive, Field(le=0.5)] = 0.05
     horizon: Count = 52
-    tolerance: Annotated[Positive, Field(le=5)] = 0.05
+    tolerance: Annotated[Positive, Field(le=5)] = _USUAL_TOLERANCE
     method: MethodName = "anchored"
+    priors: Literal["auto", "always", "never"] = "auto"
 
     @property
     def share(self) -> float:
-        """The false-alarm rate of each of the four tests: outputs, baseline, loss and shadow."""
-        return self.false_alarms / 4
+        """The false-alarm rate of each of five tests, and of three bounds on the reference."""
+        return self.false_alarms / 8
+
+    @property
+    def skill_share(self) -> float:
+        """How much of a model's skill may go. A tolerance above the usual one loosens it too."""
+        return 0.25 * max(1, self.tolerance / _USUAL_TOLERANCE)
+
+    @property
+    def events_factor(self) -> float:
+        """By how much a class's rows may outnumber those expected, or the reverse."""
+        return float(1.5 ** max(1, self.tolerance / _USUAL_TOLERANCE))
 
     @property
     def threshold(self) -> float:
@@ -49,8 +63,9 @@ class Policy(Settings):
 class Check:
     """What one step found and did.
 
-    `evidence` has numbers by name, and `reasons` the same in sentences. `challenger` is what became
-    of the one that was on trial, if there was one.
+    `summary` says it in one plain sentence. `evidence` has numbers by name, and `reasons` the
+    summary and then the evidence in sentences. `challenger` is what became of the one that was on
+    trial, if there was one.
     """
 
     number: int
@@ -59,6 +74,7 @@ class Check:
     challenger: Verdict | None
     evidence: dict[str, float]
     reasons: list[str]
+    summary: str = ""
 
 
 @dataclass(frozen=True)
@@ -69,11 +85,12 @@ class LabelledRows:
     labels: Indices
     arrived: Indices  # the check at which each was new
     served: Floats  # the champion's probabilities
+    plain: Floats = field(default_factory=lambda: np.empty(0))  # and without its repairs
 
     @classmethod
     def none(cls, classes: int) -> Self:
         scores, numbers = np.empty((0, classes)), np.empty(0, np.int64)
-        return cls(scores, numbers, numbers, scores)
+        return cls(scores, numbers, numbers, scores, scores)
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -88,12 +105,36 @@ class LabelledRows:
 
 
 @dataclass(frozen=True)
+class Skill:
+    """What the reference's labels showed of a model's skill, and of each class's count."""
+
+    base_loss: float  # of knowing only the classes' shares
+    observed: Floats  # (C,)
+    expected: Floats
+    variance: Floats  # of the observed
+    commonest: int  # the class whose AUC against the rest follows
+    auc: float
+    auc_error: float
+
+
+@dataclass(frozen=True)
+class Repairs:
+    """What a check left for the next rows. Each table is as in `calibrators.repairs`."""
+
+    check: int
+    candidates: Floats
+    served: Floats | None
+    uses_priors: bool = False  # with no labels
+
+
+@dataclass(frozen=True)
 class Baseline:
     """What a network's outputs and its loss were like when all was well."""
 
     logits: Floats
     loss: float
     error: float  # the loss's standard error
+    skill: Skill = None  # type: ignore[assignment]  # only while format version 1 is read
 
 
 @dataclass(frozen=True)
@@ -113,18 +154,23 @@ class Trial:
 @dataclass(frozen=True)
 class Memory:
     policy: Policy
-    calibrator: Calibrator  # the champion, before any correction of its priors
+    calibrator: Calibrator  # the champion, before any repairs
     normal: Baseline
     waiting: Floats  # new logits, too few to test yet
     recent: Floats  # the latest logits since they last changed
     labelled: LabelledRows
+    repairs: list[Repairs]  # the latest, for labels that come late
+    records: Floats  # (n, CANDIDATES), the probability that each gave a row's label
+    recorded_at: Indices  # (n,), the check at which that row was new
+    events_evidence: Floats
     checks: int = 0
     attempts: int = 0
     changed_at: int = 0  # the check at which `recent` starts
     is_shifted: bool = False
-    #: The latest corrections: the check that made each, and its weights. None undoes them.
-    corrections: list[tuple[int, Floats | None]] = field(default_factory=list)
-    corrected_rows: int = 0  # of `recent`, when the correction was last considered
+    is_held: bool = False  # by a rollback, so that nothing is changed
+    repaired_at: int = -1  # the last check that changed the repairs that are served
+    priors_gain: float = 0  # what corrections without labels seem to have gained lately
+    skill_evidence: Floats = field(default_factory=initial_change_evidence)
     loss_evidence: Floats = field(default_factory=initial_change_evidence)
     shadow_evidence: Floats = field(default_factory=initial_change_evidence)
     harmed_at: int | None = None  # the estimated start of the present harm
@@ -135,8 +181,21 @@ class Memory:
 
     @classmethod
     def new(cls, policy: Policy, calibrator: Calibrator, normal: Baseline) -> Self:
-        none = LabelledRows.none(len(calibrator.classes_))
-        return cls(policy, calibrator, normal, none.logits, none.logits, none)
+        none = LabelledRows.none(classes := len(calibrator.classes_))
+        repairs = [Repairs(0, no_repairs(classes, CANDIDATES), None)]
+        records, events = np.empty((0, CANDIDATES)), np.full((classes, 1), -np.inf)
+        return cls(
+            policy,
+            calibrator,
+            normal,
+            none.logits,
+            none.logits,
+            none,
+            repairs,
+            records,
+            none.arrived,
+            events,
+        )
 
     def with_champion(self, calibrator: Calibrator, normal: Baseline) -> Self:
         """With another champion. Only the counts of checks and attempts carry over."""
@@ -145,15 +204,34 @@ class Memory:
 
     @property
     def champion(self) -> Calibrator:
-        return with_prior_weights(self.calibrator, self.weights_before(self.checks + 1))
+        return with_repairs(self.calibrator, self.repairs[-1].served)
 
-    def weights_before(self, check: int) -> Floats | None:
-        return next((each for made, each in reversed(self.corrections) if made < check), None)
+    @property
+    def is_repaired(self) -> bool:
+        return self.repairs[-1].served is not None
+
+    @property
+    def has_new_repairs(self) -> bool:
+        """Whether the last check changed what is served, other than by a promotion."""
+        return self.repaired_at == self.checks
+
+    @property
+    def tolerance(self) -> float:
+        """In nats: the policy's, or less for a model whose whole skill is not much more."""
+        skill, most = self.normal.skill.base_loss - self.normal.loss, self.policy.tolerance
+        return float(np.clip(self.policy.skill_share * skill, most / 50, most))
+
+    def repairs_before(self, check: int) -> Repairs:
+        """Those that served the rows of that check, or else the oldest that are remembered."""
+        return next((x for x in reversed(self.repairs) if x.check < check), self.repairs[0])
+
+    def __setstate__(self, fields: dict[str, Any]) -> None:
+        vars(self).update(vars(_memory_of(**fields)))
 
 
 #: The classes by their names in a stored file. Pickles of a state use those names too.
 _STORED_TYPES: dict[str, type] = {"Normal": Baseline, "Rows": LabelledRows}
-_STORED_TYPES |= {each.__name__: each for each in (Memory, Policy, Trial)}
+_STORED_TYPES |= {each.__name__: each for each in (Memory, Policy, Repairs, Skill, Trial)}
 Normal, Rows = Baseline, LabelledRows
 
 
@@ -165,7 +243,7 @@ class State:
 
     @property
     def champion(self) -> Calibrator:
-        """The calibrator to serve, with any correction of its priors."""
+        """The calibrator to serve, with its repairs. Any check may change it."""
         return self._memory.champion
 
     @property
@@ -186,7 +264,15 @@ def save_memory(path: Path, memory: Memory) -> None:
 
 
 def load_memory(path: Path) -> Memory:
-    return cast(Memory, storage.read(path, _STORED_TYPES))
+    return cast(Memory, storage.read(path, _STORED_TYPES | {"Memory": _memory_of}))
+
+
+def _memory_of(**fields: Any) -> Memory:
+    if "corrections" not in fields:
+        return Memory(**fields)
+    from calibayes.shift.migration import from_version_1  # which imports this module
+
+    return from_version_1(fields)
 
 
 def most_rows(logits: Floats) -> int:

@@ -1,6 +1,6 @@
 """A monitor's memory as one safetensors file: a tree of JSON whose leaves may name arrays."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import is_dataclass
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ from calibayes.calibrators.methods import METHODS
 from calibayes.calibrators.saving import from_stored, to_stored
 from calibayes.storage.model_file import Format, reporting_damage
 
-MONITOR_FILE = Format("monitor", version=1)
+MONITOR_FILE = Format("monitor", version=2)
 
 
 def write(path: Path, memory: object, types: Mapping[str, type]) -> None:
@@ -37,7 +37,7 @@ def write(path: Path, memory: object, types: Mapping[str, type]) -> None:
     MONITOR_FILE.write(path, {"memory": encode(memory, "memory")}, arrays)
 
 
-def read(path: Path, types: Mapping[str, type]) -> Any:
+def read(path: Path, types: Mapping[str, Callable[..., Any]]) -> Any:
     """Only the `types` and the calibrators are ever made."""
     header, arrays = MONITOR_FILE.read(path)
 

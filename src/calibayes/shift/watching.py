@@ -1,15 +1,21 @@
-"""The tests: of the outputs, which need no labels, and of the loss."""
+"""The tests: of the outputs, which need no labels, and of the labelled rows."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import ndtri
 
-from calibayes.calibrators.predicting import predict_logits
-from calibayes.calibrators.priors import reweight
-from calibayes.predictions import Floats, Indices
-from calibayes.shift import outputs
-from calibayes.shift.evidence import LARGEST_LOSS, alarm_level, losses, update_change_evidence
+from calibayes.predictions import Floats
+from calibayes.shift import outputs, skill
+from calibayes.shift.evidence import (
+    LARGEST_LOSS,
+    alarm_level,
+    log_wealth,
+    losses,
+    update_change_evidence,
+)
+from calibayes.shift.findings import Findings
 from calibayes.shift.fits import shadow_losses
 from calibayes.shift.state import FEWEST_ROWS, LabelledRows, Memory, most_rows, subsample
 
@@ -17,16 +23,13 @@ _ROWS_FOR_THE_SHADOW = 1000
 _CLEAR_STEP = 3.5  # standard errors
 
 
-@dataclass
-class Findings:
-    """What one check has to say so far."""
+class Alarms(NamedTuple):
+    """How far each test on labels has come. From 1, it is an alarm."""
 
-    evidence: dict[str, float] = field(default_factory=dict)
-    reasons: list[str] = field(default_factory=list)
-
-    def add(self, reason: str | None = None, **evidence: float) -> None:
-        self.evidence |= {name: float(value) for name, value in evidence.items()}
-        self.reasons += [reason] if reason else []
+    loss: float
+    shadow: float
+    skill: float
+    events: float
 
 
 def watch_outputs(memory: Memory, logits: Floats, found: Findings) -> Memory:
@@ -51,48 +54,42 @@ def watch_outputs(memory: Memory, logits: Floats, found: Findings) -> Memory:
         outputs_alarm=np.log(p_value) / np.log(level) + 0,
     )
     if is_break:
-        memory = replace(memory, changed_at=memory.checks, corrected_rows=0, refit_rows=0)
+        memory = replace(memory, changed_at=memory.checks, refit_rows=0)
     return replace(memory, waiting=new[:0], recent=recent, is_shifted=is_shifted)
 
 
-def served_rows(memory: Memory, logits: Floats, labels: Indices, arrived: Indices) -> LabelledRows:
-    """With the champion's probabilities, under the correction that held when each row was new."""
-    served = predict_logits(memory.calibrator, logits)
-    for check in np.unique(arrived):
-        if (weights := memory.weights_before(check)) is not None:
-            served[arrived == check] = reweight(served[arrived == check], weights)
-    return LabelledRows(logits, labels, arrived, served)
+def watch_labels(memory: Memory, new: LabelledRows) -> Memory:
+    """Bet on four kinds of harm: in the loss, against a shadow, in the skill and in the counts.
 
-
-def watch_loss(memory: Memory, new: LabelledRows) -> Memory:
-    """Bet that the loss exceeds the baseline's by the tolerance, and that it so exceeds a shadow's.
-
-    The second compares row by row, and so needs far fewer labels.
+    The shadow is compared row by row, and so needs far fewer labels than the loss.
     """
     if not len(new):
         return memory
     policy, own, limit = memory.policy, losses(new.served, new.labels), loss_limit(memory)
-    of_loss = update_change_evidence(memory.loss_evidence, own - limit, limit, policy.threshold)
-    of_shadow = memory.shadow_evidence
+    won = {
+        "loss_evidence": log_wealth(own - limit, limit),
+        "skill_evidence": skill.bet_on_lost_skill(new, memory.normal.skill, policy),
+        "events_evidence": skill.bet_on_miscounts(new, memory.normal.skill, policy),
+    }
     if len(earlier := memory.labelled.take(slice(-_ROWS_FOR_THE_SHADOW, None))) >= FEWEST_ROWS:
-        excess = own - shadow_losses(earlier, new) - policy.tolerance
-        reach = LARGEST_LOSS + policy.tolerance
-        of_shadow = update_change_evidence(of_shadow, excess, reach, policy.threshold)
-    labelled = memory.labelled.latest_with(new)
-    return replace(memory, loss_evidence=of_loss, shadow_evidence=of_shadow, labelled=labelled)
+        excess = own - shadow_losses(earlier, new) - memory.tolerance
+        won["shadow_evidence"] = log_wealth(excess, LARGEST_LOSS + memory.tolerance)
+    evidence: dict[str, Any] = {
+        name: update_change_evidence(getattr(memory, name), each, policy.threshold)
+        for name, each in won.items()
+    }
+    return replace(memory, labelled=memory.labelled.latest_with(new), **evidence)
 
 
 def loss_limit(memory: Memory) -> float:
     """The most that the baseline's loss could be, plus the tolerance."""
     normal, policy = memory.normal, memory.policy
-    return float(normal.loss - ndtri(policy.share) * normal.error + policy.tolerance)
+    return float(normal.loss - ndtri(policy.share) * normal.error + memory.tolerance)
 
 
-def alarms(memory: Memory) -> tuple[float, float]:
-    """How far the tests of the loss and of the shadow have come. From 1, each is an alarm."""
-    threshold = memory.policy.threshold
-    of_loss = alarm_level(memory.loss_evidence, threshold)
-    return of_loss, alarm_level(memory.shadow_evidence, threshold)
+def alarms(memory: Memory) -> Alarms:
+    evidence = (getattr(memory, f"{name}_evidence") for name in Alarms._fields)
+    return Alarms(*(alarm_level(each, memory.policy.threshold) for each in evidence))
 
 
 def most_excess(memory: Memory) -> float | None:

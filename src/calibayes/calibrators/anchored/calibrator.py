@@ -191,14 +191,16 @@ class AnchoredBNN(BayesianCalibrator):
         total = sum(xp.sum(some(logits), axis=0) for some in draws(self._state, samples))
         return self._adjust(xp.matrix_transpose(total) / samples, logits)
 
+    def _constrain(self, changed: Floats, probs: Floats) -> Floats:
+        return keep_top_class(changed, probs) if settings_of(self).preserve_predictions else changed
+
     def _correct_priors(self, probs: Floats) -> Floats:
         if PRIOR_WEIGHTS not in self._state:
             return probs
         keeps_top = settings_of(self).preserve_predictions
         if Curve.stored_in(self._state):
             return reweight_in_order(probs, self._state[PRIOR_WEIGHTS], keeps_top)
-        corrected = super()._correct_priors(probs)
-        return keep_top_class(corrected, probs) if keeps_top else corrected
+        return self._constrain(super()._correct_priors(probs), probs)
 
     def _adjust(self, probs: Floats, logits: Floats) -> Floats:
         keeps_top = settings_of(self).preserve_predictions

@@ -1,0 +1,42 @@
+"""What a check has to say: its evidence, and one sentence for whoever is on call."""
+
+from dataclasses import dataclass, field
+
+from calibayes.shift.state import Action, Status, Verdict
+
+_STATES: dict[Status, str] = {
+    "too little data": "Too few new rows have come to say how the model is doing",
+    "stable": "All is well: there is no sign of trouble with the model",
+    "shifted, harm unknown": "The model's scores have changed, and it takes more labels to say "
+    "whether that does harm",
+    "shifted but benign": "The model's scores have changed, but its probabilities are still good",
+}
+_OUTCOMES: dict[str, str] = {
+    "promoted": "a better replacement has taken over",
+    "retrain": "the model needs retraining",
+    "refit": "a replacement is on trial",
+    "correct priors": "the calibrator was adjusted to the mix of classes",
+    "repair": "the calibrator was adjusted to recent rows",
+}
+
+
+@dataclass
+class Findings:
+    """What one check has to say so far."""
+
+    evidence: dict[str, float] = field(default_factory=dict)
+    reasons: list[str] = field(default_factory=list)
+    harm: str = ""  # in plain words, if an alarm stands
+
+    def add(self, reason: str | None = None, **evidence: float) -> None:
+        self.evidence |= {name: float(value) for name, value in evidence.items()}
+        self.reasons += [reason] if reason else []
+
+    def summary(
+        self, status: Status, action: Action, verdict: Verdict | None, is_held: bool
+    ) -> str:
+        state = f"Needs attention: {self.harm}" if status == "harmful" else _STATES[status]
+        outcome = _OUTCOMES.get("promoted" if verdict == "promoted" else action)
+        if is_held and status != "stable":
+            outcome = "nothing is repaired while a rollback holds"
+        return f"{state}; {outcome}." if outcome else f"{state}."

@@ -1,0 +1,45 @@
+"""From a monitor's memory of format version 1, in a file or a pickle, to today's."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from calibayes.calibrators.predicting import predict_logits
+from calibayes.calibrators.repairs import BIASES, no_repairs
+from calibayes.predictions import PROBABILITY_FLOOR
+from calibayes.shift.repairing import PRIORS
+from calibayes.shift.skill import measure_skill
+from calibayes.shift.state import CANDIDATES, Baseline, LabelledRows, Memory, Policy, Repairs
+
+
+def from_version_1(fields: dict[str, Any]) -> Memory:
+    """It serves what it served, until its next check."""
+    fields = dict(fields)
+    calibrator, old, trial = fields["calibrator"], fields["labelled"], fields["trial"]
+    corrections, classes = fields.pop("corrections"), len(calibrator.classes_)
+    del fields["corrected_rows"]
+    fields["policy"] = Policy(**vars(fields["policy"]))
+    fields["normal"] = _with_skill(fields["normal"], calibrator)
+    if trial and trial.normal:
+        fields["trial"] = replace(trial, normal=_with_skill(trial.normal, trial.calibrator))
+    plain = predict_logits(calibrator, old.logits)
+    fields["labelled"] = LabelledRows(old.logits, old.labels, old.arrived, old.served, plain)
+
+    memory = Memory.new(fields["policy"], calibrator, fields["normal"])
+    repairs = list(memory.repairs)
+    for check, weights in corrections:
+        candidates, served = no_repairs(classes, CANDIDATES), None
+        if weights is not None:
+            served = no_repairs(classes)
+            served[0, BIASES] = np.log(np.maximum(weights, PROBABILITY_FLOOR))
+            candidates[0, 0], candidates[PRIORS] = 0, served[0]
+        repairs.append(Repairs(check, candidates, served, uses_priors=weights is not None))
+    return replace(memory, **fields, repairs=repairs)
+
+
+def _with_skill(old: Baseline, calibrator: Any) -> Baseline:
+    """The reference's labels were not kept. Labels drawn from its probabilities stand in."""
+    probs = predict_logits(calibrator, old.logits)
+    labels = (np.log(probs) + np.random.default_rng(0).gumbel(size=probs.shape)).argmax(axis=1)
+    return Baseline(old.logits, old.loss, old.error, measure_skill(probs, labels))
