@@ -3,7 +3,7 @@
 python benchmarks/two_classes.py FOLDER [FIRST_SEED]
 
 FOLDER holds binary/, streams/, choice/ and logits/. The best peer is the better of probmetrics'
-affine and quadratic scaling, for each set and size. The priors were chosen on seeds below 100.
+affine and quadratic scaling, for each set and size. The priors were chosen on seeds below 200.
 """
 
 import sys
@@ -18,7 +18,7 @@ from scipy.special import softmax
 import calibayes as cb
 
 FOLDER = Path(sys.argv[1])
-FIRST_SEED = int(sys.argv[2]) if sys.argv[2:] else 100
+FIRST_SEED = int(sys.argv[2]) if sys.argv[2:] else 200
 SPLITS = 20
 SIZES = (200, 500, 2000)
 PEERS = ("affine-scaling", "quadratic-scaling")

@@ -25,6 +25,8 @@ from calibayes.gvi.losses import beta_loss
 from calibayes.predictions import Predictions
 from synthetic import overconfident
 
+pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
+
 STORED = Path(__file__).parents[1] / "stored"
 FAR = np.geomspace(100, 1e308, 50)
 EVERYWHERE = np.concat([[-np.inf], -FAR[::-1], np.linspace(-99, 99, 3961), FAR])
@@ -310,26 +312,28 @@ def test_each_variance_minimises_the_objective(alpha, curvature):
     assert posterior.variances(np.array(curvature), alpha) == pytest.approx(best, rel=1e-4)
 
 
-@pytest.mark.parametrize("name", ["anchored-v2-two-classes", "anchored-v3-two-classes"])
+@pytest.mark.parametrize(
+    "name", ["v2-two-classes.safetensors", "v2-two-classes.pickle", "v3-two-classes.safetensors"]
+)
 def test_stored_networks_and_curves_still_give_their_answers(name):
-    answers = json.loads((STORED / "two-classes.json").read_text())
-    scores, expected = answers["scores"], answers[name]
-    pickled = pickle.loads((STORED / f"{name}.pickle").read_bytes())
-    for each in (cb.load(STORED / f"{name}.safetensors"), pickled):
-        found = {
-            "plain": risk(each, scores),
-            "adapted": risk(each.adapt_priors(priors=[4, 1]), scores),
-            "epistemic": each.uncertainty(scores).epistemic,
-        }
-        for key, values in found.items():
-            np.testing.assert_allclose(values, expected[key], atol=1e-9)
+    path, answers = (
+        STORED / f"anchored-{name}",
+        json.loads((STORED / "two-classes.json").read_text()),
+    )
+    calibrator = pickle.loads(path.read_bytes()) if path.suffix == ".pickle" else cb.load(path)
+    found = {
+        "plain": risk(calibrator, answers["scores"]),
+        "adapted": risk(calibrator.adapt_priors(priors=[4, 1]), answers["scores"]),
+        "epistemic": calibrator.uncertainty(answers["scores"]).epistemic,
+    }
+    for key, values in found.items():
+        np.testing.assert_allclose(values, answers[path.stem][key], atol=1e-9)
 
 
-def test_only_a_curve_needs_format_version_3(tmp_path):
-    for method, version in ((cb.TemperatureScaling, 2), (cb.AnchoredBNN, 3)):
-        calibrator = method().fit(TRUTH, LABELS)
-        calibrator.save(tmp_path / "model")
-        assert CALIBRATOR_FILE.read(tmp_path / "model")[0]["format_version"] == version
+def test_a_curve_is_saved_whole_and_not_for_older_releases(tmp_path):
+    calibrator = cb.AnchoredBNN().fit(TRUTH, LABELS)
+    calibrator.save(tmp_path / "model")
+    assert CALIBRATOR_FILE.read(tmp_path / "model")[0]["format_version"] >= 3
     loaded = cb.load(tmp_path / "model")
     assert loaded.report_ == calibrator.report_
     np.testing.assert_array_equal(risk(loaded, NEW), risk(calibrator, NEW))

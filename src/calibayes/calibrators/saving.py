@@ -18,8 +18,6 @@ CALIBRATOR_FILE = Format("calibrator", version=3)
 def to_stored(calibrator: "Calibrator") -> tuple[dict[str, Any], Arrays]:
     check_fitted(calibrator)
     header = {
-        # Version 3 adds only the curve of two classes, so older releases can read all the rest.
-        "format_version": 3 if "knots" in calibrator._state else 2,
         "method": calibrator._traits.method,
         "settings": settings_of(calibrator).model_dump(mode="json", exclude={"classes", "device"}),
         "classes": json_names(calibrator.classes_),

@@ -57,7 +57,8 @@ def _distinct(log_odds: Floats) -> Floats:
     if len(values) > 1:
         return values
     middle = values.sum()
-    return np.array([-1.0, 0.0, 1.0]) * (1 + 1e-6 * abs(middle)) + middle
+    step = 1 + 1e-6 * abs(middle)
+    return np.array([middle - step, middle, middle + step])
 
 
 def _from_0_to_1(rising: Floats) -> Floats:

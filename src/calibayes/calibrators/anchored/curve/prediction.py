@@ -94,7 +94,8 @@ class Curve(NamedTuple):
 def reweight_in_order(probs: Floats, weights: Floats, keep_top: bool) -> Floats:
     """`priors.reweight` for (n, 2) probabilities, such that rounding cannot swap two rows."""
     xp = namespace(probs)
-    log_odds = xp.log(probs[:, 1]) - xp.log(probs[:, 0])
+    log_probs = xp.log(xp.maximum(probs, 1e-200))  # a masked class has 0
+    log_odds = log_probs[:, 1] - log_probs[:, 0]
     moved = log_odds + math.log(weights[1] / weights[0])
     return _both_classes(_keep_side(moved, log_odds > 0, xp.abs(log_odds)) if keep_top else moved)
 

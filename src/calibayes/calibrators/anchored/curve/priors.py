@@ -12,6 +12,7 @@ from calibayes.calibrators.anchored.curve.knots import Knots, balanced_shares
 from calibayes.predictions import Floats
 
 _WAVES = 8
+_MOST_TILT = 2.5
 _LARGEST_EXPONENT = 30.0
 
 
@@ -51,7 +52,7 @@ class Curves:
         self._rises = np.outer(slopes, np.diff(positions))[:, None]
         self._levels = np.array([[0 if each.steepness else positions[pivot]] for each in PRIORS])
         self._level_scales = np.array([[each.level] for each in PRIORS])
-        shapes = _shapes(knots)
+        shapes = _shapes(knots, centred / spread)
         ones = np.ones(len(shapes))
         self._design = np.array(  # (M, K + 1, D); the first weight is the level's
             [np.column_stack([0 * ones, each.slope * ones, each.shape * shapes]) for each in PRIORS]
@@ -69,7 +70,7 @@ class Curves:
 
     def jacobian(self, weights: Floats) -> Floats:
         """(M, K + 2, D): the heights' derivatives at (M, 1, D) weights."""
-        jacobian = self._from_pivot @ (self._rises_at(weights).mT * self._design)
+        jacobian: Floats = self._from_pivot @ (self._rises_at(weights).mT * self._design)
         jacobian[:, :, 0] = self._level_scales
         return jacobian
 
@@ -89,11 +90,13 @@ def _pivot(knots: Knots) -> int:
     return int(np.searchsorted(below, below[-1] / 2))
 
 
-def _shapes(knots: Knots) -> Floats:
-    """(K + 1, D - 2) ways to bend: a flattening of confident scores, and ever fainter waves."""
-    positions, ranks = ((each[1:] + each[:-1]) / 2 for each in (knots.positions, knots.ranks))
+def _shapes(knots: Knots, standardised: Floats) -> Floats:
+    """(K + 1, D - 2) ways to bend: confident scores flatten, one end steepens, or waves."""
+    positions, tilt, ranks = (
+        (each[1:] + each[:-1]) / 2 for each in (knots.positions, standardised, knots.ranks)
+    )
+    flattening = -np.log(np.hypot(1, positions / 2))
+    flattening -= np.median(flattening)  # or it would stand in for the slope, far from 0
     orders = np.arange(1, _WAVES + 1)
     waves = np.cos(np.pi * np.outer(ranks, orders)) / orders
-    flattening = -np.log(np.hypot(1, positions / 2))
-    # Less its middle value, or it would stand in for the slope where all scores lie far from 0.
-    return np.column_stack([flattening - np.median(flattening), waves])
+    return np.column_stack([flattening, tilt.clip(-_MOST_TILT, _MOST_TILT), waves])
