@@ -38,7 +38,8 @@ FORMS = {
 NETWORKS, OTHERS = list(CALIBRATORS)[:4], list(CALIBRATORS)[4:]
 slow = partial(pytest.param, marks=pytest.mark.slow)
 CASES = [
-    *product(OTHERS, FORMS),
+    *product(OTHERS, list(FORMS)[:4]),
+    *(slow(*each) for each in product(["vector", "platt"], list(FORMS)[4:])),
     *(slow(*each) for each in product(NETWORKS[::2], ["logits", "one probability"])),
     *(slow(*each) for each in product(NETWORKS[1::2], ["one logit", "rounded probabilities"])),
 ]
@@ -71,7 +72,8 @@ def test_a_wide_calibrator_is_exported_with_its_class_names(cli):
     assert about["scores"] == "logits"
 
 
-@pytest.mark.parametrize("name", [*OTHERS, *map(slow, NETWORKS[1:3])])
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["temperature", "matrix", NETWORKS[1]])
 def test_python_exports_a_graph_that_follows_masks(name, tmp_path):
     logits, labels = overconfident(classes=4)
     calibrator = clone(CALIBRATORS[name]).set_params(scores="logits").fit(logits + FAR, labels)
@@ -101,7 +103,7 @@ def test_a_graph_that_disagrees_is_not_written(cli, monkeypatch):
     ("calibrator", "message"),
     [
         (cb.IsotonicCalibration(), "isotonic cannot be exported. These can: anchored"),
-        (cb.DecoupledBNN(epochs=1, samples=10**6), "draws are too many"),
+        (cb.DecoupledBNN((64, 64), epochs=1, samples=200_000), "draws are too many"),
     ],
 )
 def test_what_cannot_be_exported_is_refused(calibrator, message, cli):

@@ -38,10 +38,10 @@ def finish_prediction(calibrator: "Calibrator", probs: Floats, logits: Floats) -
     if REPAIRS in calibrator._state:
         probs = mix_repairs(calibrator, calibrator._state[REPAIRS], floor_masks(logits), probs)
     probs = apply_masks(calibrator._state, probs, logits)
-    probs = xp.maximum(calibrator._correct_priors(probs), PROBABILITY_FLOOR)
+    finished: Floats = xp.maximum(calibrator._correct_priors(probs), PROBABILITY_FLOOR)
     if _has_masks(calibrator._state, logits):
-        probs = xp.where(logits == -xp.inf, 0.0, probs)
-    return probs
+        finished = xp.where(logits == -xp.inf, 0.0, finished)
+    return finished
 
 
 def trust_in_masks(data: Predictions) -> Arrays:
