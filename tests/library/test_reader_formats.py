@@ -2,6 +2,8 @@
 
 import json
 import zipfile
+from contextlib import nullcontext
+from types import SimpleNamespace
 
 import numpy as np
 import openpyxl
@@ -11,6 +13,7 @@ import pyarrow.parquet as pq
 import pytest
 from scipy.special import softmax
 
+from calibayes.monitoring import inbox
 from calibayes.predictions import Reference
 from calibayes.scorefiles.batches import read_batch
 from calibayes.scorefiles.options import ReadOptions
@@ -138,6 +141,17 @@ def test_the_pipeline_watches_each_part(tmp_path):
     parts(tmp_path / "a")
     files = ScoreSource(scores={"validation": "a", "test": "b.csv"}).files(tmp_path)
     assert [path.name for path in files] == [*(f"part.{i}.parquet" for i in range(13)), "b.csv"]
+
+
+def test_the_monitor_reads_each_part_and_minds_no_mark_of_its_writer(tmp_path, monkeypatch):
+    monkeypatch.setattr(inbox, "SECONDS_TO_SETTLE", 0)
+    parts(tmp_path / "day")
+    (tmp_path / "day/part.12.parquet").unlink()  # a batch without rows is set aside
+    batches, ledger = [], SimpleNamespace(atomically=nullcontext)
+    store = SimpleNamespace(oddities={}, add_batch=batches.append)
+    found = inbox.Inbox(SimpleNamespace(inbox=tmp_path))
+    assert found.read(ledger, store, ReadOptions(), MODEL, ()) == []
+    assert sorted(int(each) for batch in batches for each in batch.ids) == list(range(120))
 
 
 def test_a_json_line_may_lack_a_key_or_change_its_type(tmp_path):

@@ -208,3 +208,15 @@ def test_logits_that_were_declared_and_fitted_stay_logits(scores):
     file = scores(rows, Reference("the model", np.arange(2), "logits"))
     assert file.stream()[0] == "logits"
     assert "Warning" in file.notes()
+
+
+def test_a_band_of_risk_is_no_predicted_class(scores):
+    bands = np.array(["low", "medium", "high"])[np.digitize(RISK, [0.2, 0.6])]
+    assert_every_reader_gives([0, 1], {"label": EVENT, "prediction": bands, "score": RISK}, scores)
+
+
+def test_two_columns_keep_their_order_and_an_odd_event_is_said(scores):
+    table = {"truth": np.array(["no", "yes"])[EVENT], ".pred_yes": RISK, ".pred_no": 1 - RISK}
+    assert (file := scores(table)).read().classes.tolist() == ["yes", "no"]
+    assert "The event is 'no'" in file.notes()
+    np.testing.assert_allclose(scores(table, classes=["no", "yes"]).read().scores[:, 1], RISK)

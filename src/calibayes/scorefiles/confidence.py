@@ -29,8 +29,12 @@ def is_confidence(
     names_a_class = names.key(score.class_name) in known or names.is_whole(score.class_name)
     if score.content == "lists" or (names_a_class and table.named):
         return False
-    if max(classes, len(events.without_respellings(list(predicted.distinct)))) > 2:
-        return True
+    written = events.without_respellings(list(predicted.distinct))
+    are_classes = any(names.key(x) in known or events.side_of(x) is not None for x in written)
+    if known and predicted.content == "text" and not are_classes:  # such as low, medium and high
+        return False
+    if max(classes, len(written)) > 2:
+        return classes != 2
     if score.declared == "logits":
         return False
     try:

@@ -219,6 +219,10 @@ class ScoreFile:
         if pair := self._pair_of_labels(classes, distinct, index[found.order], raw):
             classes = self._with_event(classes, pair)
             is_settled = is_settled and classes.names.tolist() == [0, 1]
+        elif not self._like and not options.classes and self._width == 2:
+            as_given = classes.names.tolist()
+            if events.by_convention(as_given) == as_given[::-1]:  # such as yes before no
+                self._note_event(as_given)
         labels, are_numbers = self._labels(found, classes)
         if self._roles.guessed and len(self._roles.scores) > 1 and not self._like:
             ambiguity.check_all_are_scores(raw, classes.order[labels], self._roles.scores)
@@ -266,9 +270,12 @@ class ScoreFile:
 
     def _with_event(self, classes: Classes, pair: list[Any]) -> Classes:
         if list(map(cells.label_key, pair)) != ["0", "1"] or not cells.is_number(str(pair[1])):
-            choice = f"The event is {str(pair[1])!r}, and not {str(pair[0])!r}: see "
-            self._notes.append((choice, CLASSES, "."))
+            self._note_event(pair)
         return classes.renamed_to(parse_names(as_class_names(pair)))
+
+    def _note_event(self, pair: list[Any]) -> None:
+        choice = f"The event is {str(pair[1])!r}, and not {str(pair[0])!r}: see "
+        self._notes.append((choice, CLASSES, "."))
 
     def _top_class(self, found: _Cells) -> Predictions | TopClass:
         """Between two classes, the predicted one's probability gives the other's."""

@@ -137,6 +137,7 @@ def _predicted_column(columns: Sequence[Column], known: set[str]) -> Column | No
     # Once another column has the labels, "label" is the prediction, as in PyCaret 2.
     likely = [each for each in discrete if names.is_predicted(each.name) or each.key == "label"]
     likely = [each for each in likely if not each.score_word and each.key not in names.SCORES]
+    likely = [each for each in likely if names.bare_class_in(each.name) not in known]
     for each in (*usual, *likely):
         if each.content == "text" and cells.hidden_content(each.head) != "text":
             continue

@@ -37,15 +37,19 @@ class Text:
     def open(self) -> Iterator[IO[str]]:
         """After any byte-order mark."""
         try:
-            with self.open_bytes() as file:
-                has_mark = io.TextIOWrapper(file, self.encoding).read(1) == "\ufeff"
-            with self.open_bytes() as file:
-                decoded = io.TextIOWrapper(file, self.encoding, newline="")
+            with self._decoded() as decoded:
+                has_mark = decoded.read(1) == "\ufeff"
+            with self._decoded() as decoded:  # an unpacked stream cannot go back
                 decoded.read(has_mark)
                 yield decoded
         except UnicodeError:
             cause = f"It cannot be decoded as {self.encoding}."
             raise ReadFault(f"{cause} See ", ENCODING, ".") from None
+
+    @contextmanager
+    def _decoded(self) -> Iterator[IO[str]]:
+        with self.open_bytes() as file, io.TextIOWrapper(file, self.encoding, newline="") as text:
+            yield text
 
     def first_lines(self) -> list[str]:
         """Enough to show the layout: fewer where they are long."""

@@ -1,0 +1,165 @@
+"""Whether a batch from production has the score columns that the reference has.
+
+The reader makes the best of any file. A batch gets no such benefit of the doubt: one that has lost
+a column could pass for a file of labels, for one column of two classes, or have a feature stand in.
+"""
+
+from collections.abc import Collection, Sequence
+from fnmatch import fnmatchcase
+from typing import Any, Self
+
+from pydantic import BaseModel
+
+from calibayes.predictions import Reference, short_list
+from calibayes.scorefiles import names
+from calibayes.scorefiles.candidates import with_hidden_scores
+from calibayes.scorefiles.classes import Classes, positions
+from calibayes.scorefiles.columns import Column, describe_columns, matching_column, names_of
+from calibayes.scorefiles.faults import CLASSES, COLUMNS, ReadFault
+from calibayes.scorefiles.options import ReadOptions
+from calibayes.scorefiles.roles import Roles, assign_roles
+from calibayes.scorefiles.tables import Table
+
+
+class ReferenceColumns(BaseModel):
+    """What is known of the reference's file. A monitor's ledger stores it."""
+
+    scores: list[str] = []  # in the file's order; none for arrays and vectors
+    others: list[str] = []  # neither scores nor labels
+    has_each_class: bool = False  # of two classes, both have a score
+
+    @classmethod
+    def of(
+        cls, table: Table, options: ReadOptions, classes: Sequence[Any], skip: Collection[str] = ()
+    ) -> Self:
+        columns = describe_columns(table)
+        roles = assign_roles(table, columns, options, classes, skip)
+        scores = [each for each in columns if each.name in roles.scores]
+        if not _are_plain(table, scores):
+            return cls(has_each_class=len(scores) > 1 or _is_vector(scores[0]))
+        used = {*roles.scores, *roles.labels, *options.id_columns}
+        others = [each.name for each in columns if each.name not in used and not each.is_id]
+        return cls(scores=roles.scores, others=others, has_each_class=len(scores) > 1)
+
+
+def has_scores(
+    columns: list[Column],
+    options: ReadOptions,
+    like: Reference,
+    expected: ReferenceColumns,
+    has_labels: bool,
+) -> bool:
+    """`columns` are all but the ids and the labels. Beside labels, a number or two may be weights
+    or times, unless their names say otherwise."""
+    if any(matching_column(name, columns) for name in expected.scores):
+        return True
+    known = {*names.SCORES, *names.CONFIDENCE, *map(names.key, like.classes.tolist())}
+    columns = with_hidden_scores(columns, known)
+    numeric = [each for each in columns if each.content not in ("text", "nothing")]
+    return any(
+        not has_labels
+        or len(numeric) > 2
+        or each.content == "lists"
+        or _is_named_as_a_score(each, known)
+        or any(fnmatchcase(each.name, pattern) for pattern in options.columns)
+        for each in numeric
+    ) or any(each.content == "nothing" and _is_named_as_a_score(each, known) for each in columns)
+
+
+def agreeing_options(
+    table: Table,
+    columns: list[Column],
+    options: ReadOptions,
+    like: Reference,
+    expected: ReferenceColumns,
+) -> ReadOptions:
+    """The options that read the batch as the reference was read. Raises if it differs."""
+    shared = {name: matching_column(name, columns) for name in expected.scores}
+    found = [each.name for each in shared.values() if each]
+    if found and len(found) < len(shared):
+        lost = short_list([name for name, each in shared.items() if not each])
+        raise ReadFault(
+            f"It lacks {lost} of the reference's columns of scores, {short_list(expected.scores)}."
+        )
+    roles = assign_roles(table, columns, options, like.classes.tolist(), ())
+    scores = [each for each in columns if each.name in roles.scores]
+    if found:
+        if set(found) != set(roles.scores):
+            raise _other_columns(roles, expected)
+        # Unless their names are the classes, only the order tells which column is which.
+        return options.model_copy(update={"columns": tuple(found)}) if found[1:] else options
+    if len(scores) == 1 and not _is_vector(scores[0]) and expected.has_each_class:
+        raise ReadFault(
+            f"Its only score is {scores[0].name!r}, and the reference has one for each of the "
+            f"{len(like.classes)} classes."
+        )
+    if _are_plain(table, scores) and not options.columns:
+        _require_the_classes(scores, roles, options, like, expected)
+    return options
+
+
+def _require_the_classes(
+    scores: list[Column],
+    roles: Roles,
+    options: ReadOptions,
+    like: Reference,
+    expected: ReferenceColumns,
+) -> None:
+    """For columns under other names than the reference's. The reader checks their number."""
+    classes = like.classes.tolist()
+    if len(scores) == 1:
+        known = {*names.SCORES, *names.CONFIDENCE, *map(names.key, classes)}
+        if expected.scores or not _is_named_as_a_score(scores[0], known):
+            raise _other_columns(roles, expected)
+        return
+    own = Classes.of_columns(names_of(scores), classes)
+    if len(scores) != len(classes) or (positions(classes, own.names) >= 0).all():
+        return
+    if expected.scores:
+        raise _other_columns(roles, expected)
+    if options.classes or not Classes.in_order(like.classes).are_numbered:
+        return
+    # The classes are mere positions, which names may stand for, but not other numbers or features.
+    is_shifted = options.first_label == 1 and own.are_numbered
+    has_numbers = any(names.is_whole(str(each)) for each in own.names.tolist())
+    if (has_numbers and not is_shifted) or roles.guessed:
+        raise ReadFault(
+            f"Its scores seem to be for {short_list(own.names.tolist())}, and the classes of "
+            f"{like.name} are {short_list(classes)}. If they are the same, name the columns with ",
+            COLUMNS,
+            ", or the classes with ",
+            CLASSES,
+            ".",
+        )
+
+
+def _other_columns(roles: Roles, expected: ReferenceColumns) -> ReadFault:
+    cause = f"Its scores seem to be in {short_list(roles.scores)}, "
+    if expected.scores:
+        cause += f"and the reference's are in {short_list(expected.scores)}."
+    else:
+        cause += "but that name says nothing of scores."
+    return ReadFault(f"{cause} To say which columns hold them, use ", COLUMNS, ".")
+
+
+def _is_named_as_a_score(column: Column, known: set[str]) -> bool:
+    return (
+        column.key in known
+        or names.bare_class_in(column.name) in known
+        or (column.content == "numbers" and column.key in names.PREDICTED | names.NO_CLASS)
+        or column.class_name != column.name
+    )
+
+
+def _is_vector(column: Column) -> bool:
+    """Whether each cell has several scores, as a list or as text that spells one."""
+    [column] = with_hidden_scores([column], set())
+    if column.content != "lists":
+        return False
+    first = column.head[0].as_py()
+    return not isinstance(first, list) or len(first) > 1
+
+
+def _are_plain(table: Table, scores: Sequence[Column]) -> bool:
+    """Whether each score has a column with a name of the user's choice."""
+    return table.named and not table.of_arrays and not any(map(_is_vector, scores))
