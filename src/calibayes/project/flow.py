@@ -15,7 +15,7 @@ from dvc.exceptions import DvcException
 from dvc.repo import Repo
 
 from calibayes.errors import InputError, TransientError, explaining
-from calibayes.execution.terminal import TRY_AGAIN, plain_errors
+from calibayes.execution.terminal import TRY_AGAIN, plain_errors, say
 from calibayes.project.params import load_params
 from calibayes.project.prefect_server import prefect_server
 from calibayes.project.workspace import FLOW_VARIABLE, only_run_here
@@ -100,7 +100,7 @@ def reproduce(
     }
     command = [sys.executable, "-m", "dvc", "--wait-for-lock", "repro", "--single-item", stage]
     status, busy = None, False
-    print(f"==> {stage}", flush=True)
+    _show(f"==> {stage}")
     with subprocess.Popen(
         command,
         cwd=folder,
@@ -119,7 +119,7 @@ def reproduce(
                     status = int(exited[1])
                 elif not _CHATTER.match(line):
                     line = next((text for form, text in _SKIPPED.items() if form.match(line)), line)
-                    print(f"    {line}", flush=True)
+                    _show(f"    {line}")
                     log(line)
         except BaseException:
             _stop(dvc)
@@ -129,6 +129,11 @@ def reproduce(
     status = dvc.returncode if status is None else status
     failure = TransientError if busy or status in _WORTH_RETRYING else StageError
     raise failure(f"The stage {stage} failed with status {status}.")
+
+
+def _show(line: str) -> None:
+    say(line.expandtabs())
+    sys.stdout.flush()
 
 
 def _stop(dvc: "subprocess.Popen[str]") -> None:
