@@ -12,7 +12,8 @@ from sklearn.base import clone
 import calibayes as cb
 from calibayes.calibrators.affine import fit_affine
 from calibayes.calibrators.methods import METHODS
-from calibayes.predictions import Predictions
+from calibayes.predictions import Predictions, floor_masks
+from calibayes.shift.fits import refit
 from marks import slow_if_bayesian
 from synthetic import overconfident
 
@@ -160,9 +161,10 @@ def test_the_monitor_serves_and_refits_with_masks():
     state = cb.shift.start(cb.VectorScaling().fit(logits, LABELS), logits, LABELS)
     state, check = cb.shift.step(state, logits, cb.shift.Labelled(logits, LABELS))
     assert check.status == "stable"
-    rows = state._memory.labelled
-    assert np.isinf(rows.logits).sum() == np.isinf(logits).sum()
-    np.testing.assert_array_equal(rows.served == 0, np.isinf(rows.logits))
+    np.testing.assert_array_equal(state.champion.predict_proba(logits) == 0, np.isinf(logits))
+    for labels, rules_out in ((LABELS, True), (np.roll(LABELS, 1), False)):
+        again = refit(state.champion, "vector", floor_masks(logits), labels)
+        assert (again.predict_proba(MASKED).min() == 0) == rules_out
 
 
 def test_logits_that_look_like_probabilities_are_read_as_fitted(calibrator):

@@ -4,6 +4,7 @@ A logit of -inf masks its class. A method never sees one: it gets a very low log
 class is then taken out of its answer.
 """
 
+import math
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -45,9 +46,17 @@ def finish_prediction(calibrator: "Calibrator", probs: Floats, logits: Floats) -
 
 
 def trust_in_masks(data: Predictions) -> Arrays:
-    """For a fit's state: a mask rules a class out, unless a masked class was ever the label."""
+    """For a fit's state: a mask rules a class out, unless a masked class was ever the label.
+
+    The monitor refits on floored logits, so a label that lies where its mask would counts too.
+    """
     of_labels = data.scores[np.arange(len(data)), data.labels]
-    return {_TRUSTS_MASKS: np.array(of_labels.min() > -np.inf)}
+    is_deep = of_labels <= data.scores.max(axis=1) + math.log(PROBABILITY_FLOOR)
+    deep = data.take(is_deep)
+    labelled, masked = (np.arange(len(deep)), deep.labels), deep.scores.copy()
+    masked[labelled] = -np.inf
+    was_wrong = floor_masks(masked)[labelled] == floor_masks(deep.scores)[labelled]
+    return {_TRUSTS_MASKS: np.array(not was_wrong.any())}
 
 
 def apply_masks(state: Arrays, probs: Floats, logits: Floats) -> Floats:
