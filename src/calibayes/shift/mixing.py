@@ -12,6 +12,7 @@ _ROWS_FOR_A_WINDOW = 50  # checks with fewer labels age the earlier ones in prop
 DISCOUNT = 0.92  # of a record, for each later window
 _VOTES = 5  # rows' worth, for the default
 _DOUBT = 3.0  # a gain of t standard errors is served to the share 1 - _DOUBT / t^2
+_SPREAD_OF_ONE_WINDOW = 0.25  # of its squared gain, assumed while there is no other to compare
 
 
 def ages(arrived: Indices) -> Floats:
@@ -79,12 +80,17 @@ def earned_shares(records: Floats, arrived: Indices, default: int) -> Floats:
 
 
 def _trust(gains: Floats, weights: Floats, arrived: Indices) -> float:
-    """From 0 to 1, as James and Stein shrink a mean."""
+    """From 0 to 1, as James and Stein shrink a mean.
+
+    A window should gain in proportion to how far the mixture departed from the default in it. So
+    the quiet windows before a change are not held against the repair, but bold ones that lost are.
+    """
     if (gain := weights @ gains) <= 0:
         return 0
-    deviations = weights * (gains - gain / weights.sum())
     window = np.unique(arrived, return_inverse=True)[1]
-    by_window, sizes = np.bincount(window, deviations), np.bincount(window, weights)
-    windows = sizes.sum() ** 2 / (sizes @ sizes)
-    between = by_window @ by_window * windows / max(windows - 1, 0.5)
-    return float(max(0, 1 - _DOUBT * max(deviations @ deviations, between) / gain**2))
+    departures = np.bincount(window, weights * gains**2)
+    parts = departures / departures.sum()
+    residuals, windows = np.bincount(window, weights * gains) - gain * parts, 1 / (parts @ parts)
+    between = residuals @ residuals + _SPREAD_OF_ONE_WINDOW * (gain / windows) ** 2
+    within = np.square(weights * (gains - gain / weights.sum())).sum()
+    return float(max(0, 1 - _DOUBT * max(within, between) / gain**2))

@@ -130,7 +130,7 @@ def hold(memory: Memory, calibrator: Calibrator, normal: Baseline) -> Memory:
     """Serve an earlier champion as it was, until `release`. Its alarms are not forgiven."""
     new = memory.with_champion(with_repairs(calibrator, None), normal)
     standing = [f"{name}_evidence" for name in watching.Alarms._fields]
-    standing += ["is_shifted", "harmed_at", "harmful_checks"]
+    standing += ["is_shifted", "is_miscounted", "harmed_at", "harmful_checks"]
     repairs = [replace(new.repairs[0], served=repairs_of(calibrator))]
     return replace(new, is_held=True, repairs=repairs, **{k: getattr(memory, k) for k in standing})
 

@@ -1,6 +1,7 @@
 """Harm that a tolerance in nats cannot see: with 1% events, the whole loss is about 0.05 nats."""
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.special import entr, ndtri
 
 from calibayes.metrics.discrimination import auc_and_precision
@@ -9,19 +10,21 @@ from calibayes.predictions import PROBABILITY_FLOOR, Floats, Indices
 from calibayes.shift.evidence import log_wealth
 from calibayes.shift.state import LabelledRows, Policy, Skill
 
-#: Logarithms of the factors by which a class's events may be off, beyond what is tolerated.
-FACTORS = np.array([0.15, 0.35, 0.7, 1.4, -0.15, -0.35, -0.7, -1.4])
+#: How far a class's log-odds may be off, beyond what is tolerated. Each is one bet.
+OFFSETS = np.array([0.25, 0.5, 1, -0.25, -0.5, -1])
+
+_LEFT_BY_A_REPAIR = 0.3  # of a miscount, if it counts as mended
 
 
 def measure_skill(probs: Floats, labels: Indices) -> Skill:
     hot = labels[:, None] == np.arange(probs.shape[1])
     observed, commonest = hot.sum(axis=0).astype(float), int(np.bincount(labels).argmax())
+    curvature = (probs * (1 - probs)).sum(axis=0) + 1
     auc = auc_and_precision(events_of(probs, labels, commonest))[0]
     return Skill(
         base_loss=float(entr(observed / len(labels)).sum()),
-        observed=observed,
-        expected=probs.sum(axis=0),
-        variance=np.square(hot - probs).sum(axis=0),
+        offsets=(hot - probs).sum(axis=0) / curvature,
+        offset_errors=np.sqrt(np.square(hot - probs).sum(axis=0) + 1) / curvature,
         commonest=commonest,
         auc=auc.value if auc else 0.5,
         auc_error=(auc.value - auc.low) / 2 if auc else 0.5,
@@ -59,14 +62,25 @@ def bet_on_lost_skill(new: LabelledRows, skill: Skill, policy: Policy) -> Floats
 
 
 def bet_on_miscounts(new: LabelledRows, skill: Skill, policy: Policy) -> Floats:
-    """(C, 8) log wealth of bets that a class has more rows than were expected, or fewer.
+    """(C, 6) log wealth of bets that a class comes up more often than expected, or less.
 
-    While a count's mean is at most m, exp(t count - (e^t - 1) m) has a mean of at most 1 for any
-    t > 0, and likewise for at least m and t < 0. A ratio that the reference could have is no harm.
+    Each is a likelihood ratio between two offsets of the class's log-odds: the furthest that is
+    tolerated, or that the reference could have had, and one beyond it. The probabilities are those
+    before any repair, which would else end the evidence before the alarm.
     """
-    margin = -ndtri(policy.share / (len(skill.observed) - 1)) * np.sqrt(skill.variance + 1)
-    low, high = (skill.observed + np.stack([-margin, margin])) / skill.expected
-    low, high = np.clip(low, 0, 1 / policy.events_factor), np.maximum(high, policy.events_factor)
-    limits = np.where(FACTORS > 0, high[:, None], low[:, None]) * new.served.sum(axis=0)[:, None]
-    counts = np.bincount(new.labels, minlength=len(limits))
-    return np.asarray(counts[:, None] * FACTORS - np.expm1(FACTORS) * limits)
+    margin = -ndtri(policy.share / (len(skill.offsets) - 1)) * skill.offset_errors
+    high = np.maximum(skill.offsets + margin, np.log(policy.events_factor)).clip(max=50)
+    low = np.minimum(skill.offsets - margin, -np.log(policy.events_factor)).clip(min=-50)
+    counts, won = np.bincount(new.labels, minlength=len(high)), []
+    for offset in OFFSETS:
+        odds = new.plain * np.exp(high if offset > 0 else low)
+        at_limit = odds / (odds + (1 - new.plain).clip(0))
+        won.append(offset * counts - np.log1p(np.expm1(offset) * at_limit).sum(axis=0))
+    return np.stack(won, axis=1)
+
+
+def are_mended(rows: LabelledRows) -> NDArray[np.bool_]:
+    """For each class, whether the repairs have closed most of the gap to its count."""
+    counts = np.bincount(rows.labels, minlength=rows.plain.shape[1])
+    before, after = (np.abs(counts - each.sum(axis=0)) for each in (rows.plain, rows.served))
+    return np.asarray(after < _LEFT_BY_A_REPAIR * before)

@@ -51,7 +51,7 @@ class Policy(Settings):
 
     @property
     def events_factor(self) -> float:
-        """By how much a class's rows may outnumber those expected, or the reverse."""
+        """By how much a class's odds may be off, either way."""
         return float(1.5 ** max(1, self.tolerance / _USUAL_TOLERANCE))
 
     @property
@@ -109,9 +109,8 @@ class Skill:
     """What the reference's labels showed of a model's skill, and of each class's count."""
 
     base_loss: float  # of knowing only the classes' shares
-    observed: Floats  # (C,)
-    expected: Floats
-    variance: Floats  # of the observed
+    offsets: Floats  # (C,), how far each class's log-odds were too low
+    offset_errors: Floats
     commonest: int  # the class whose AUC against the rest follows
     auc: float
     auc_error: float
@@ -167,6 +166,7 @@ class Memory:
     attempts: int = 0
     changed_at: int = 0  # the check at which `recent` starts
     is_shifted: bool = False
+    is_miscounted: bool = False  # the alarm of the counts stands
     is_held: bool = False  # by a rollback, so that nothing is changed
     repaired_at: int = -1  # the last check that changed the repairs that are served
     priors_gain: float = 0  # what corrections without labels seem to have gained lately

@@ -68,11 +68,11 @@ def _describe_harm(memory: Memory, alarms: watching.Alarms, found: Findings) -> 
         column, bet = np.unravel_index(
             memory.events_evidence.argmax(), memory.events_evidence.shape
         )
-        name, more = memory.calibrator.classes_.tolist()[column], skill.FACTORS[bet] > 0
+        name, more = memory.calibrator.classes_.tolist()[column], skill.OFFSETS[bet] > 0
         found.add(
             f"Over the latest labelled checks, the class {name!r} has been "
-            f"{'above' if more else 'below'} its expected count by more than the tolerated factor "
-            f"of {memory.policy.events_factor:.3g}."
+            f"{'above' if more else 'below'} its expected count: its odds are off by more than the "
+            f"tolerated factor of {memory.policy.events_factor:.3g}."
         )
         if max(alarms.loss, alarms.shadow) < 1 or len(memory.calibrator.classes_) == 2:
             often = "more" if more else "less"

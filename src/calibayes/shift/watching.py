@@ -78,7 +78,17 @@ def watch_labels(memory: Memory, new: LabelledRows) -> Memory:
         name: update_change_evidence(getattr(memory, name), each, policy.threshold)
         for name, each in won.items()
     }
-    return replace(memory, labelled=memory.labelled.latest_with(new), **evidence)
+    after = replace(memory, labelled=memory.labelled.latest_with(new), **evidence)
+    return replace(after, is_miscounted=_is_miscounted(memory, after))
+
+
+def _is_miscounted(before: Memory, after: Memory) -> bool:
+    """A miscount is reported once even if it is mended, unless that needed no labels."""
+    was, now = (alarm_level(x.events_evidence, x.policy.threshold) >= 1 for x in (before, after))
+    if now and not was and not after.repairs[-1].uses_priors:
+        return True
+    left = np.where(skill.are_mended(after.labelled)[:, None], -np.inf, after.events_evidence)
+    return now and alarm_level(left, after.policy.threshold) >= 1
 
 
 def loss_limit(memory: Memory) -> float:
@@ -89,7 +99,9 @@ def loss_limit(memory: Memory) -> float:
 
 def alarms(memory: Memory) -> Alarms:
     evidence = (getattr(memory, f"{name}_evidence") for name in Alarms._fields)
-    return Alarms(*(alarm_level(each, memory.policy.threshold) for each in evidence))
+    found = Alarms(*(alarm_level(each, memory.policy.threshold) for each in evidence))
+    is_mended = found.events >= 1 and not memory.is_miscounted
+    return found._replace(events=0) if is_mended else found
 
 
 def most_excess(memory: Memory) -> float | None:
