@@ -58,6 +58,11 @@ def implied_classes(scores: ArrayLike, width: int, labels: NDArray[Any]) -> Arra
     return columns if are_named and not numeric else None
 
 
+def usual_event(classes: NDArray[Any]) -> int:
+    """The column of the class that a report on two is about: "yes", or else the second."""
+    return 0 if tuple(str(each).lower() for each in classes[::-1]) in _NO_AND_YES else 1
+
+
 def _no_and_yes(labels: NDArray[Any]) -> list[Any] | None:
     """The two labels, sorted as scikit-learn would, if that puts a plain "yes" second."""
     distinct = set(labels.tolist())

@@ -13,6 +13,7 @@ from scipy.special import softmax
 import calibayes as cb
 from calibayes.calibrators.methods import METHODS
 from calibayes.cli.flags import Method
+from calibayes.scorefiles.cells import is_number
 from calibayes.study.procedures import fold_numbers
 from synthetic import of_classes, overconfident
 
@@ -96,7 +97,7 @@ def test_no_class_in_a_csv_is_a_formula_and_no_id_changes(cli):
     cli("apply model new.csv -o out.csv")
     with Path("out.csv").open() as file:
         cells = {cell for row in csv.reader(file) for cell in row}
-    assert {cell for cell in cells if cell[0] in "=+-@"} == {"-Xy3"}
+    assert {cell for cell in cells if cell[0] in "=+-@" and not is_number(cell)} == {"-Xy3"}
     assert "'=cat" in cells
 
 

@@ -21,7 +21,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 QUICK = {"anchored": {"epochs": 3}, "decoupled": {"epochs": 3, "samples": 20}}
 SMOOTH = [cb.TemperatureScaling, cb.PlattScaling, cb.VectorScaling, cb.MatrixScaling]
-WITH_A_BIAS = slow_if_bayesian(sorted(set(METHODS) - {"temperature", "decoupled"}))
+WITH_A_BIAS = slow_if_bayesian(sorted(set(METHODS) - {"temperature"}))
 LOGITS, LABELS = overconfident(600, 4)
 MASKED = np.array([[1, 0, -np.inf, -np.inf], [-np.inf, -np.inf, 5, -np.inf], [1, 0, 2, 3]])
 

@@ -137,6 +137,8 @@ def test_the_event_can_be_either_class_and_logits_keep_their_order():
     both, names = np.c_[probs, 1 - probs], np.array(["stay", "churn"])[labels]
     risk = cb.evaluate(both, names, classes=["churn", "stay"], event="churn").to_dict()["risk"]
     assert (risk["event"], risk["observed"], round(risk["expected"])) == ("churn", 300, 100)
+    answers = np.array(["no", "yes"])[labels]
+    assert cb.evaluate(both, answers, classes=["yes", "no"]).to_dict()["risk"]["observed"] == 300
     far = cb.evaluate(*groups((101, 200, 150), (97, 200, 50)), scores="logits")
     assert far.to_dict()["risk"]["auc"]["value"] == 0.75
 

@@ -68,6 +68,10 @@ def checked_logits(calibrator: "Calibrator", scores: ArrayLike) -> Floats:
 
 def masked_logits(calibrator: "Calibrator", scores: ArrayLike) -> Floats:
     """(n, C) logits in the order of the classes, from scores as they were fitted. -inf stays."""
+    return predictions.to_logits(_checked_scores(calibrator, scores), calibrator.scores)
+
+
+def _checked_scores(calibrator: "Calibrator", scores: ArrayLike) -> Floats:
     check_fitted(calibrator)
     (classes, features, columns), kind = layout_of(calibrator), settings_of(calibrator).scores
     if features == len(classes) and _is_one_flat_row(scores, classes):
@@ -84,15 +88,15 @@ def masked_logits(calibrator: "Calibrator", scores: ArrayLike) -> Floats:
             "These scores look like probabilities, but are read as logits, as in the fit. If they "
             "are probabilities, fit with scores='probabilities'."
         )
-    return predictions.to_logits(matrix, kind)
+    return matrix
 
 
 def labelled_rows(calibrator: "Calibrator", scores: ArrayLike, labels: ArrayLike) -> Predictions:
-    logits = masked_logits(calibrator, scores)
+    matrix = _checked_scores(calibrator, scores)
     # Zeros stand in while the labels are checked, so that the scores are not judged again.
-    zeros = np.zeros_like(logits)
+    zeros = np.zeros_like(matrix)
     rows = Predictions.checked(zeros, labels, kind="logits", classes=calibrator.classes_)
-    return replace(rows, scores=logits)
+    return replace(rows, scores=matrix, kind=calibrator.scores)
 
 
 def _other_names(scores: ArrayLike, classes: NDArray[Any]) -> list[str] | None:

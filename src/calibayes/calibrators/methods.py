@@ -17,7 +17,7 @@ from calibayes.calibrators.linear import MatrixScaling, VectorScaling
 from calibayes.calibrators.platt import PlattScaling
 from calibayes.calibrators.saving import CALIBRATOR_FILE, from_stored
 from calibayes.calibrators.temperature import TemperatureScaling
-from calibayes.errors import InputError
+from calibayes.errors import InputError, quote
 from calibayes.predictions import Predictions
 from calibayes.settings import schema_of
 from calibayes.storage.model_file import reporting_damage
@@ -62,7 +62,7 @@ def load(path: str | PathLike[str]) -> Calibrator:
     header, arrays = CALIBRATOR_FILE.read(Path(path).expanduser())
     name = str(header.get("method"))
     if name not in METHODS:
-        raise InputError(f"{path} holds the unknown method {name!r}. Upgrade calibayes.")
+        raise InputError(f"{path} holds the unknown method {quote(name)}. Upgrade calibayes.")
     with reporting_damage(path):
         return from_stored(METHODS[name], header, arrays)
 

@@ -9,6 +9,7 @@ import numpy as np
 from pydantic import Field
 
 from calibayes.errors import InputError, suggest
+from calibayes.labels import usual_event
 from calibayes.metrics.diagnosis import Status
 from calibayes.metrics.effect import AnyPredictions, Effect
 from calibayes.metrics.groups import BINS
@@ -94,7 +95,8 @@ def evaluate(
     classes : sequence, optional
         The names of the columns, in order. By default the model's.
     event : optional
-        With two classes, the one that the report is about. By default the second.
+        With two classes, the one that the report is about. By default "yes" or the like, or
+        else the second.
     bins : int
         For the ECE.
 
@@ -176,7 +178,7 @@ def _check_model(model: "Calibrator", scores: ScoreKind | None, classes: ArrayLi
 
 def _event_column(data: AnyPredictions, event: object) -> int:
     if event is None:
-        return 1
+        return usual_event(data.classes)
     if not isinstance(data, Predictions) or len(data.classes) != 2:
         raise InputError(f"An event is one of two classes, and there are {len(data.classes):,}.")
     names = data.classes.tolist()

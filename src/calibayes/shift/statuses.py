@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from calibayes.labels import usual_event
 from calibayes.metrics.discrimination import auc_and_precision
 from calibayes.shift import skill, watching
 from calibayes.shift.evidence import losses
@@ -24,11 +25,13 @@ def describe_labelled(memory: Memory, rows: LabelledRows, found: Findings) -> No
     )
     if len(classes := memory.calibrator.classes_.tolist()) > 2:
         return
-    events = skill.events_of(rows.served, rows.labels, 1)
+    events = skill.events_of(
+        rows.served, rows.labels, event := usual_event(memory.calibrator.classes_)
+    )
     rate, ratio = events.happened.mean(), events.happened.sum() / events.probs.sum()
     auc = auc_and_precision(events)[0]
     found.add(
-        f"The class {classes[1]!r} is {100 * rate:.3g}% of them, {ratio:.2f} times what was "
+        f"The class {classes[event]!r} is {100 * rate:.3g}% of them, {ratio:.2f} times what was "
         f"expected.{f' The AUC is {auc.value:.3f}.' if auc else ''}",
         event_rate=rate,
         observed_over_expected=ratio,

@@ -15,6 +15,7 @@ from calibayes.calibrators.methods import METHODS, new_calibrator
 from calibayes.calibrators.predicting import calibrate
 from calibayes.errors import DivergedError, InputError
 from calibayes.execution.progress import Progress
+from calibayes.labels import usual_event
 from calibayes.metrics.bootstrap import ERRORS_TO_RANK, Interval, Options, resample
 from calibayes.metrics.effect import Effect
 from calibayes.metrics.rows import Scored
@@ -99,7 +100,7 @@ def compare(
             behind = dict.fromkeys(behind, Interval(0, 0, 0))
         is_close = errors < ERRORS_TO_RANK or behind["nll"].low <= 0
         entries.append(MethodResult(*trial[:3], measures.intervals(), behind, is_close))
-    effect = Effect.of(before, after)
+    effect = Effect.of(before, after, event=usual_event(data.classes))
     return Comparison(entries, failures, FOLDS if test is None else 1, errors, effect)
 
 

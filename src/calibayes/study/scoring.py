@@ -13,6 +13,7 @@ from calibayes.calibrators.decoupled.calibrator import SAMPLE_GRID, Criterion
 from calibayes.calibrators.methods import load, selects_samples
 from calibayes.calibrators.temperature import identity_calibrator
 from calibayes.execution.runner import Runner, Task
+from calibayes.labels import usual_event
 from calibayes.metrics.bins import top_class
 from calibayes.metrics.bootstrap import Interval, mean_intervals
 from calibayes.metrics.effect import Effect
@@ -97,7 +98,7 @@ def behind_the_best(losses: Sequence[Floats], seed: int) -> list[Interval]:
 
 def effect_of(calibrator: Calibrator | None, test: Predictions, by: SegmentColumns) -> Effect:
     after = calibrator and test.with_probabilities(_probabilities(calibrator, test))
-    return Effect.of(test, after, by=by)
+    return Effect.of(test, after, by=by, event=usual_event(test.classes))
 
 
 class _Job(NamedTuple):

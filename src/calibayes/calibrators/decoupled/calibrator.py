@@ -9,16 +9,18 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
+from calibayes.calibrators.anchor import find_offsets
 from calibayes.calibrators.base import Traits
 from calibayes.calibrators.bayesian import BayesianCalibrator, LossRobustness
 from calibayes.calibrators.decoupled import costs
 from calibayes.calibrators.decoupled.draws import draws, sum_over_draws
-from calibayes.calibrators.inputs import InputLayout, checked_logits
+from calibayes.calibrators.inputs import InputLayout, masked_logits
+from calibayes.calibrators.offsets import OFFSETS, with_offsets
 from calibayes.calibrators.predicting import finish_prediction
 from calibayes.errors import DivergedError, InputError, quote, suggest
 from calibayes.execution.devices import Device, resolve_device
 from calibayes.metrics import ece, nll
-from calibayes.predictions import ArrayLike, Floats, Predictions, ScoreKind, namespace
+from calibayes.predictions import ArrayLike, Floats, Predictions, ScoreKind, floor_masks, namespace
 from calibayes.settings import (
     Count,
     Draws,
@@ -162,10 +164,11 @@ class DecoupledBNN(BayesianCalibrator):
                 f"samples must be ascending whole numbers above 0, not {quote(counts)}."
             )
         validate(schema_of(type(self)), {"samples": counts[-1]}, type(self).__name__)
-        logits = checked_logits(self, scores).astype(np.float32)
+        given = masked_logits(self, scores)
+        logits = self._inputs(floor_masks(given)).astype(np.float32)
         device = resolve_device(settings_of(self).device)  # MPS lacks the sums' float64
         averages = self._running_average(logits, counts, device=str(device).replace("mps", "cpu"))
-        return (finish_prediction(self, probs) for probs, _ in averages)
+        return (finish_prediction(self, probs, given) for probs, _ in averages)
 
     def select_samples(
         self,
@@ -197,7 +200,13 @@ class DecoupledBNN(BayesianCalibrator):
     ) -> list[Arrays | DivergedError]:
         from calibayes.calibrators.decoupled.training import fitted_states
 
-        return fitted_states(settings, data)
+        offsets = find_offsets(data)
+        states = fitted_states(settings, with_offsets(data, offsets))
+        extra = {} if offsets is None else {OFFSETS: offsets}
+        return [each if isinstance(each, DivergedError) else {**each, **extra} for each in states]
+
+    def _inputs(self, logits: Floats) -> Floats:
+        return logits - self._state[OFFSETS] if OFFSETS in self._state else logits
 
     def _group(self) -> Hashable:
         settings = settings_of(self)
@@ -216,14 +225,15 @@ class DecoupledBNN(BayesianCalibrator):
         self.__dict__.pop("selection_", None)
 
     def _average(self, logits: Floats, entropy: bool = False) -> tuple[Floats, Floats]:
-        return next(self._running_average(logits, [settings_of(self).samples], entropy))
+        samples = settings_of(self).samples
+        return next(self._running_average(self._inputs(logits), [samples], entropy))
 
     def _predict_roughly(self, logits: Floats) -> Floats:
         draws = min(settings_of(self).samples, _DRAWS_FOR_A_MEAN)
-        return next(self._running_average(logits.astype(np.float32), [draws]))[0]
+        return next(self._running_average(self._inputs(logits).astype(np.float32), [draws]))[0]
 
     def _trace(self, logits: Floats) -> Floats:
-        samples = settings_of(self).samples
+        samples, logits = settings_of(self).samples, self._inputs(logits)
         total = sum(sum_over_draws(some, logits) for some in draws(self._state, samples))
         mean: Floats = namespace(logits).matrix_transpose(total) / samples
         return mean
