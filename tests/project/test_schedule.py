@@ -97,6 +97,20 @@ def test_a_served_schedule_checks_and_announces(served, client, monkeypatch):
     client.pause_deployment(deployment.id)  # or its checks slow the other tests
 
 
+def test_one_check_fails_on_request(client, tmp_path, monkeypatch, run_cli):
+    monkeypatch.chdir(score_project(tmp_path))
+    run_stages(UP_TO_SELECTION)
+
+    def check(line, status):
+        return run_cli(line, status, main=lambda: check_or_serve(retrain))
+
+    check("--fail-if harmful", 0)
+    drop("1.csv", batch(1, scale=9))
+    assert "harmful" in check("--fail-if shifted-harm-unknown --fail-if harmful", 1).err
+    check("--fail-if harmful", 1)  # no new rows, but the alarm stands
+    check("", 0)
+
+
 def rollback(*notes):
     return Entry(monitor=str(uuid.UUID(int=1)), number=3, kind="rollback", notes=list(notes))
 
@@ -243,6 +257,8 @@ def test_what_a_released_version_served_while_paused_stays_paused(client, restar
         (("--cron", "daily"), "five fields"),
         (("--interval", "0"), "15m"),
         (("--resume",), "needs a schedule"),
+        (("--fail-if", "harmfull"), "Did you mean 'harmful'"),
+        (("--fail-if", "harmful", "--interval", "6h"), "for one check"),
     ],
 )
 def test_what_is_plainly_wrong_is_refused_before_a_server_starts(

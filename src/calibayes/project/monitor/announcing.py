@@ -25,8 +25,8 @@ def announce(entry: Entry, dataset: str) -> None:
     try:
         run_coro_as_sync(asyncio.wait_for(_deliver(entry, dataset), _SECONDS_TO_DELIVER))
     except Exception as error:  # of httpx, ssl, asyncio or Prefect itself
-        cause = shorten(str(error)) or f"no success in {_SECONDS_TO_DELIVER} seconds"
-        raise TransientError(f"Prefect did not take entry {entry.number}: {cause}") from error
+        cause = shorten(str(error).partition("\n")[0]).rstrip(".") or "it timed out"
+        raise TransientError(f"Prefect did not take entry {entry.number}: {cause}.") from error
 
 
 async def _deliver(entry: Entry, dataset: str) -> None:

@@ -5,7 +5,6 @@ resumes it when it starts, whoever paused it.
 """
 
 import asyncio
-import re
 import sys
 from contextlib import suppress
 from dataclasses import replace
@@ -21,8 +20,8 @@ from prefect.schedules import Cron, Interval, Schedule
 
 from calibayes.errors import InputError, quote
 from calibayes.execution.terminal import say
+from calibayes.monitoring.settings import parse_interval
 
-_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86_400}
 _RUNS_AT_ONCE = 2  # so that checks go on while one run retrains
 _ANCHOR = datetime(2024, 1, 1, tzinfo=UTC)  # a Monday. Fixed, so the phase outlasts the server too.
 _POLL_LAG = timedelta(seconds=5)  # the server notes a poll in the background
@@ -33,10 +32,7 @@ def parse_schedule(cron: str | None, interval: str | None) -> Schedule | None:
     if cron is not None and interval is not None:
         raise InputError("Give --cron or --interval, not both.")
     if interval is not None:
-        given = re.fullmatch(r"(\d{1,8}(?:\.\d*)?) *([smhd]?)", interval)
-        if not given or (seconds := float(given[1]) * _SECONDS[given[2]]) < 1:
-            raise InputError(f"--interval takes seconds, or 15m, 6h or 7d, not {quote(interval)}.")
-        return Interval(timedelta(seconds=seconds), anchor_date=_ANCHOR)
+        return Interval(timedelta(seconds=parse_interval(interval)), anchor_date=_ANCHOR)
     try:
         return None if cron is None else Cron(cron or "none")
     except ValueError:

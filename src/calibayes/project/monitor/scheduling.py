@@ -7,6 +7,7 @@ from typing import Any
 from cyclopts import App, Parameter
 from prefect import Flow
 
+from calibayes.cli.operating import exit_if_failed, parse_statuses
 from calibayes.errors import InputError
 from calibayes.execution.terminal import run_command, say
 from calibayes.monitoring.ledger import open_ledger
@@ -28,7 +29,11 @@ def check_or_serve(flow: Flow[[], Any]) -> None:
 
     @app.default
     def command(
-        *, cron: str | None = None, interval: str | None = None, resume: bool = False
+        *,
+        cron: str | None = None,
+        interval: str | None = None,
+        resume: bool = False,
+        fail_if: tuple[str, ...] = (),
     ) -> None:
         """Check the inbox once, or on a schedule until this is stopped.
 
@@ -40,14 +45,23 @@ def check_or_serve(flow: Flow[[], Any]) -> None:
             Or the time between checks: seconds, or as in 15m, 6h or 7d.
         resume
             Resume the schedule if someone has paused it.
+        fail_if
+            Exit with 1 if this status stands after the one check, such as harmful or
+            shifted-harm-unknown. Repeat it for several.
         """
         schedule, paths = parse_schedule(cron, interval), load_params().monitor_paths
+        failing = parse_statuses(fail_if)
+        if failing and schedule is not None:
+            raise InputError("--fail-if is for one check, so it takes no --cron or --interval.")
         if resume and schedule is None:
             raise InputError("--resume needs a schedule: give --cron or --interval too.")
         if not paths.ledger.exists():
             require_outputs(paths.dataset)
         if schedule is None:
             run_from_terminal(flow, is_exclusive=False)
+            if failing:
+                with open_ledger(paths.ledger) as ledger:
+                    exit_if_failed(ledger.status(), failing)
             return
 
         def serve_flow() -> None:
@@ -64,4 +78,5 @@ def _time_of_last_check(path: Path) -> datetime | None:
     if not path.exists():
         return None
     with open_ledger(path) as ledger:
-        return max((each.time for each in ledger.latest(20) if each.check), default=None)
+        last = ledger.last_of("check")
+    return last.time if last else None
