@@ -1,22 +1,29 @@
-"""Projects whose monitor has something to watch."""
+"""Projects and folders whose monitor has something to watch, and a webhook for its alerts."""
 
+import json
 import os
+import threading
 import time
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
 
-from calibayes.project.params import load_params
-from projects import new_project
 from synthetic import of_classes
 
 CLASSES = ["dog", "cat", "bird", "fish"]
 UP_TO_SELECTION = ("download", "train", "logits", "fit", "select_k")
+START = "watch m --model model.safetensors --reference reference.csv"
 
 
 def score_project(folder):
     """Call `run_stages(UP_TO_SELECTION)` in it."""
-    new_project(folder, fit="{temperature: {}}", monitor="{method: vector}")
+    from projects import new_project  # with MLflow, which the tests of `watch` do without
+
+    new_project(folder, fit="{temperature: {}}", monitor="{method: vector, priors: always}")
     for seed, split in enumerate(("validation", "test")):
         logits, labels = of_classes(1000, np.random.default_rng(seed))
         np.savez(folder / f"{split}.npz", logits=2 * logits, labels=labels, classes=CLASSES)
@@ -29,15 +36,67 @@ def batch(number, rows=400, scale=1, mix=(1, 1, 1, 1)):
     return frame.assign(id=1000 * number + np.arange(rows), label=np.array(CLASSES)[labels])
 
 
+def without_skill(number):
+    rows = batch(number)
+    return rows.assign(label=np.roll(rows.label, 1))
+
+
 def settle(path):
     os.utime(path, (time.time() - 60,) * 2)
 
 
 def drop(name, frame):
-    (path := load_params().monitor_paths.inbox / name).parent.mkdir(parents=True, exist_ok=True)
+    """Into the inbox of the project that this runs in, or else of the folder m."""
+    inbox = Path("m/inbox")
+    if Path("params.yaml").exists():
+        from calibayes.project.params import load_params
+
+        inbox = load_params().monitor_paths.inbox
+    (path := inbox / name).parent.mkdir(parents=True, exist_ok=True)
     if isinstance(frame, str):
         path.write_text(frame)
     else:
         frame.to_parquet(path) if path.suffix == ".parquet" else frame.to_csv(path, index=False)
     settle(path)
     return path
+
+
+def fit_a_model(cli, reference=None, flags=""):
+    """The files that START names."""
+    (batch(0, 1000) if reference is None else reference).to_csv("reference.csv", index=False)
+    cli(f"fit reference.csv -o model.safetensors --method temperature {flags}")
+
+
+def watch(cli, frame=None, flags="", status=0):
+    """One check of the folder m, as JSON, with the check's own keys at the top too."""
+    if frame is not None:
+        drop("batch.csv", frame)
+    ran = cli(f"watch m --json {flags}", status)
+    found = json.loads(ran.out)
+    [entry] = found["history"]
+    return SimpleNamespace(**entry["check"] | found, notes=" ".join(entry["notes"]), err=ran.err)
+
+
+@contextmanager
+def webhook():
+    """A server on loopback. It keeps each message, unless `is_down` is set."""
+    hook = SimpleNamespace(messages=[], is_down=False)
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            message = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            if not hook.is_down:
+                hook.messages.append(message)
+            self.send_response(500 if hook.is_down else 200)
+            self.end_headers()
+
+        def log_message(self, *_):
+            pass
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        hook.url = f"json://127.0.0.1:{server.server_port}/s3cr3t"
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        try:
+            yield hook
+        finally:
+            server.shutdown()

@@ -18,15 +18,16 @@ from filelock import FileLock
 from PIL import Image
 
 import calibayes as cb
+from calibayes.errors import TransientError
 from calibayes.monitoring.ledger import open_ledger
 from calibayes.monitoring.rows import RowStore
 from calibayes.project.monitor import champions, checking, retraining
 from calibayes.project.params import load_params
-from calibayes.report.timeline import print_status
+from calibayes.project.tracking import monitor as tracked
 from calibayes.scorefiles.batches import ProductionBatch
 from calibayes.vision.images import Images
-from monitors import UP_TO_SELECTION, batch, drop, score_project, settle
-from projects import REPOSITORY, new_project, refusing_port, run, run_stages, tracking
+from monitors import UP_TO_SELECTION, batch, drop, score_project, settle, webhook
+from projects import REPOSITORY, new_project, refusing_port, run, run_stages, tracking, write_params
 
 pytestmark = pytest.mark.slow
 
@@ -173,7 +174,12 @@ def test_a_refit_moves_the_aliases_and_one_command_rolls_it_back(project):
     assert "Nothing was changed" in run(project, CALIBAYES, "rollback", status=2)
 
     status = json.loads(run(project, CALIBAYES, "status", "--json"))
-    assert (status["champion"]["number"], status["challenger"]) == (1, None)
+    assert (status["champion"]["number"], status["challenger"], status["held"]) == (1, None, True)
+    assert [(x["number"], x["mlflow_version"]) for x in status["versions"]] == [
+        (5, 3),
+        (3, 2),
+        (1, 1),
+    ]
     assert status["history"][-3]["check"]["challenger"] == "promoted"
     assert "Check 3: harmful" in run(project, CALIBAYES, "status")
     assert "Challenger: promoted" in (ROOT / "timeline.html").read_text()
@@ -181,6 +187,73 @@ def test_a_refit_moves_the_aliases_and_one_command_rolls_it_back(project):
     assert len(found) == 6
     assert found["mine check 2"].data.tags["action"] == "refit"
     assert found["mine check 3"].data.metrics["challenger_rows"] == 400
+    summary = status["history"][-3]["check"]["summary"]
+    assert found["mine check 3"].data.tags["mlflow.note.content"].startswith(f"{summary}\n")
+
+    assert "its version 3 is model 5" in run(project, CALIBAYES, "rollback", "3")
+    assert "its version 2 is model 3" in run(project, CALIBAYES, "rollback", "2", status=2)
+    assert aliases() == {"champion": 2}
+
+
+def test_the_registry_keeps_the_latest_repairs_and_a_rollback_brings_one_back(
+    project, run_cli, monkeypatch
+):
+    monkeypatch.setattr(tracked, "_MOST_REPAIRED", 1)
+    repaired = []
+    for number, mix in enumerate([(20, 4, 1, 1), (1, 1, 4, 20), (1, 20, 4, 1)], start=1):
+        drop("rows.csv", batch(number, mix=mix).drop(columns="label"))
+        repaired.append((check().champion, cb.load(ROOT / "champion.safetensors")))
+    assert sorted(int(x.version) for x in tracking(project).search_model_versions()) == [1, 4]
+    assert len(list(Path("mlruns").glob("**/model-*/MLmodel"))) == 2
+    (number, calibrator), logits = repaired[0], batch(9).filter(like="logit").to_numpy()
+    run_cli(f"rollback {number}")
+    np.testing.assert_allclose(served("mine", logits), calibrator.predict_proba(logits))
+
+
+def test_alerts_that_fail_are_tried_again_and_fail_no_check(project):
+    told = []
+
+    def announce(entry, dataset):
+        if hook.is_down:
+            raise TransientError("Prefect is down.")
+        told.append(entry.number)
+
+    with webhook() as hook:
+        write_params(project, fit="{temperature: {}}", monitor=f"{{notify: '{hook.url}'}}")
+        drop("1.csv", batch(1, scale=9).drop(columns="label"))
+        for hook.is_down in (True, False, False):
+            last = checking.check(load_params(), announce)
+    assert told == list(range(1, last.number + 1))
+    assert [each["title"] for each in hook.messages] == ["calibayes mine: shifted, harm unknown"]
+
+
+def test_prune_takes_the_cache_but_not_from_a_running_pipeline(project, run_cli):
+    cached = list(Path(".calibayes/cache").iterdir())
+    assert "Nothing is older" in run_cli("prune").out
+    with FileLock(".calibayes/run.lock"):
+        assert "a pipeline is running" in run_cli("prune --keep-days 0").err
+    assert f"{len(cached)} cached" in run_cli("prune --keep-days 0 --dry-run").out
+    assert all(each.exists() for each in cached)
+    run_cli("prune --keep-days 0")
+    assert not any(each.exists() for each in cached)
+    drop("1.csv", batch(1))
+    assert check().check.status == "stable"
+    assert "belongs to a project" in run_cli(f"watch {ROOT}", 2).err
+
+
+def test_batches_are_held_to_the_columns_of_the_validation_file(tmp_path, monkeypatch):
+    def rows(number):
+        return batch(number, mix=(1, 1, 0, 0)).drop(columns=["logit_bird", "logit_fish"])
+
+    datasets = "{mine: {scores: {validation: validation.csv, test: test.csv}}}"
+    monkeypatch.chdir(new_project(tmp_path, datasets=datasets, fit="{temperature: {}}"))
+    for number, split in enumerate(("validation", "test")):
+        rows(number).to_csv(f"{split}.csv", index=False)
+    run_stages(UP_TO_SELECTION)
+    drop("bad.csv", rows(2).drop(columns="logit_dog"))
+    drop("good.csv", rows(3))
+    assert counts(entry := check()) == (400, 400)
+    assert "bad.csv: It lacks 'logit_dog'" in entry.notes[0]
 
 
 def test_with_scores_alone_it_asks_for_a_model_and_adopts_it(project):
@@ -278,20 +351,21 @@ def test_a_checks_queries_do_not_grow_with_the_history(project):
     assert last < 1.1 * first
 
 
-def test_a_stored_monitor_still_opens_and_goes_on(project, capsys):
+def test_a_stored_monitor_still_opens_and_goes_on(project, run_cli):
     shutil.rmtree(ROOT)
     shutil.copytree(REPOSITORY / "tests/stored/monitor-v1", ROOT / "state")
     with closing(sqlite3.connect(ROOT / "state/ledger.db")) as database:
         database.executescript((ROOT / "state/ledger.sql").read_text())
-    print_status(load_params().monitor_paths, 5, as_json=False)
-    assert "Challenger model 2 (vector" in capsys.readouterr().out
+    assert "Challenger model 2 (vector" in run_cli("status").out
     drop("old.csv", batch(1, rows=250, scale=9))
     drop("new.csv", batch(2, scale=9))
     entry = check()
     assert (counts(entry), entry.check.challenger) == ((400, 400), "promoted")
 
 
-def test_images_are_scored_and_a_retrained_network_moves_with_its_calibrator(tmp_path, monkeypatch):
+def test_images_are_scored_and_a_retrained_network_moves_with_its_calibrator(
+    tmp_path, monkeypatch, run_cli
+):
     blocks = {
         "datasets": "{d: {images: digits, validation_share: 0.3}}",
         "fit": "{temperature: {}}",
@@ -326,6 +400,6 @@ def test_images_are_scored_and_a_retrained_network_moves_with_its_calibrator(tmp
     assert cb.metrics.accuracy(served("d", flipped[rows]), images.labels[rows]) > 0.8
     assert before == {each: each.read_bytes() for each in Path("outputs").glob("**/*.*")}
 
-    champions.roll_back(params)
+    run_cli("rollback")
     assert aliases("d") == {"champion": 2}
     assert cb.metrics.accuracy(served("d", flipped[rows]), images.labels[rows]) < 0.6

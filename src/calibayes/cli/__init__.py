@@ -11,6 +11,7 @@ from cyclopts import App, Parameter, validators
 
 import calibayes
 from calibayes.cli.flags import EMPTY, Labelled, Method, Output, Reading
+from calibayes.cli.monitor_flags import Watching
 from calibayes.execution.terminal import run_command, say
 
 Seed = Annotated[int, Parameter(validator=validators.Number(gte=0, lt=2**32))]
@@ -216,36 +217,138 @@ def init(directory: Path, /, *, preset: str = "default") -> None:
 
 
 @app.command(sort_key=6)
-def status(
+def watch(
+    folder: Path,
+    /,
     *,
-    last: Annotated[int, Parameter(validator=validators.Number(gte=1, lte=10**6))] = 5,
+    model: Path | None = None,
+    reference: Path | None = None,
+    adopt: bool = False,
+    interval: str | None = None,
+    fail_if: Annotated[tuple[str, ...], EMPTY] = (),
     json: bool = False,
+    settings: Watching = Watching(),
+    flags: Labelled = Labelled(),
 ) -> None:
-    """Show the monitor's champion, and its last checks with their reasons. Run it in a project.
+    """Check production's new batches for drift, and repair the calibrator. It needs no project.
 
     Parameters
     ----------
-    last
-        The number of checks and other events.
+    folder
+        Where the monitor keeps its files. Drop batches into FOLDER/inbox, and serve
+        FOLDER/champion.safetensors. After the first call, it is all that you need to give.
+    model
+        The calibrator to start from.
+    reference
+        Scores and labels from a time when all was well, such as those that it was fitted on.
+    adopt
+        Switch to this --model and --reference without a trial, if they are new.
+    interval
+        Go on checking until this is stopped: seconds, or as in 15m, 6h or 7d.
+    fail_if
+        Exit with 1 at this status, such as harmful or shifted-harm-unknown. Repeat it for several.
     json
-        Print one JSON object instead of text.
+        Print one JSON object for each check instead of text.
     """
-    from calibayes.project.params import load_params
-    from calibayes.report.timeline import print_status
+    from calibayes.cli import watching
 
-    print_status(load_params().monitor_paths, last, json)
+    watching.watch(
+        folder,
+        model=model,
+        reference=reference,
+        adopt=adopt,
+        interval=interval,
+        fail_if=fail_if,
+        as_json=json,
+        flags=settings,
+        reading=flags,
+    )
 
 
 @app.command(sort_key=7)
-def rollback() -> None:
-    """Undo the monitor's last promotion. A network and its calibrator go back together."""
-    from calibayes.project.monitor.champions import roll_back
-    from calibayes.project.params import load_params
+def status(
+    folder: Path | None = None,
+    *,
+    last: Annotated[int, Parameter(validator=validators.Number(gte=1, lte=10**6))] = 5,
+    fail_if: Annotated[tuple[str, ...], EMPTY] = (),
+    json: bool = False,
+) -> None:
+    """Show the monitor's last checks, its status, its champion and the versions to go back to.
 
-    say(" ".join(roll_back(load_params()).notes))
+    Parameters
+    ----------
+    folder
+        The folder of `calibayes watch`. Leave it out in a project.
+    last
+        The number of checks and other events.
+    fail_if
+        Exit with 1 at this status, such as harmful or shifted-harm-unknown. Repeat it for several.
+    json
+        Print one JSON object instead of text.
+    """
+    from calibayes.cli import operating
+
+    operating.status(folder, last, json, fail_if)
 
 
 @app.command(sort_key=8)
+def rollback(version: int | None = None, *, folder: Path | None = None) -> None:
+    """Serve an earlier champion, with its network, and hold it until `calibayes release`.
+
+    Parameters
+    ----------
+    version
+        A model's number in `calibayes status`, which is not MLflow's. Without it, the last
+        promotion is undone.
+    folder
+        The folder of `calibayes watch`. Leave it out in a project.
+    """
+    from calibayes.cli import operating
+
+    operating.roll_back(folder, version)
+
+
+@app.command(sort_key=9)
+def release(folder: Path | None = None) -> None:
+    """Let the monitor change the champion again, after a rollback.
+
+    Parameters
+    ----------
+    folder
+        The folder of `calibayes watch`. Leave it out in a project.
+    """
+    from calibayes.cli import operating
+
+    operating.release(folder)
+
+
+@app.command(sort_key=11)
+def prune(
+    folder: Path | None = None,
+    *,
+    keep_days: Annotated[float, Parameter(validator=validators.Number(gte=0, lte=36_500))] = 90,
+    keep_models: Annotated[int, Parameter(validator=validators.Number(gte=0))] = 5,
+    dry_run: bool = False,
+) -> None:
+    """Remove old batches, rows, models, networks and cached fits that nothing needs any more.
+
+    Parameters
+    ----------
+    folder
+        The folder of `calibayes watch`. Leave it out in a project.
+    keep_days
+        Keep all that is younger. Make it longer than your labels take to come.
+    keep_models
+        Also keep this many earlier champions for a rollback, however old they are.
+    dry_run
+        Only say what would be removed.
+    """
+    from calibayes.cli import operating
+
+    operating.prune(folder, keep_days, keep_models, dry_run)
+
+
+@app.command(sort_key=10)
 def adopt() -> None:
     """Make the pipeline's selected model the monitor's champion, without a trial."""
     from calibayes.project.monitor import champions

@@ -1,15 +1,19 @@
 """One check: read the inbox, take the pure step, and record both."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
-from calibayes.calibrators.base import traits_of
+from calibayes.calibrators.base import Calibrator, traits_of
 from calibayes.calibrators.inputs import reference_of
 from calibayes.ensembles.pooling import pooled
 from calibayes.monitoring.inbox import Inbox
 from calibayes.monitoring.records import Entry, Model, Request
 from calibayes.monitoring.rows import RowStore, StoredRows
 from calibayes.monitoring.session import Session
+from calibayes.monitoring.settings import MonitorPaths
 from calibayes.predictions import Floats
+from calibayes.scorefiles.agreement import ReferenceColumns
 from calibayes.shift import Check
 from calibayes.shift.monitor import advance
 from calibayes.shift.state import Memory
@@ -18,12 +22,17 @@ from calibayes.vision.summaries import load_ensemble
 FEWEST_IMAGES = 200  # to retrain with
 
 
-def run_check(monitor: Session, inbox: Inbox) -> Entry:
+def run_check(monitor: Session, inbox: Inbox, notes: Sequence[str] = ()) -> Entry:
     entry, memory, ledger = monitor.head.next("check"), monitor.memory(), monitor.ledger
     champion, classes = ledger.model(entry.champion), len(memory.calibrator.classes_)
     store = RowStore(ledger.database, memory.checks + 1, champion.network)
     like = reference_of(memory.calibrator, "the champion")
-    entry.notes = inbox.read(ledger, store, monitor.settings.read, like, champion.shape)
+    # One column of logits is stored with zeros beside it.
+    has_each_class = classes > 2 or (like.kind == "logits" and memory.normal.logits[:, 0].any())
+    expected = monitor.stored_columns(champion.network)
+    expected = expected or ReferenceColumns(has_each_class=bool(has_each_class))
+    entry.notes = inbox.read(ledger, store, monitor.settings.read, like, champion.shape, expected)
+    entry.notes, entry.set_aside = [*notes, *entry.notes], inbox.set_aside
 
     def score(model: Model, *groups: StoredRows) -> list[Floats]:
         """Each group's logits. A row that is in several is scored once.
@@ -49,7 +58,7 @@ def run_check(monitor: Session, inbox: Inbox) -> Entry:
     memory, entry.check = advance(memory, new, logits, labelled.labels, labelled.arrived, rival)
     _update_models(monitor, entry, entry.check, memory, champion)
     if entry.check.action == "retrain":
-        entry.notes.append(_ask_for_a_network(entry, memory, store, champion))
+        entry.notes.append(_ask_for_a_network(entry, memory, store, champion, monitor.paths))
     elif memory.harmed_at is None:
         entry.requested_images = 0
     monitor.record(entry, memory)
@@ -60,9 +69,11 @@ def _update_models(
     monitor: Session, entry: Entry, check: Check, memory: Memory, champion: Model
 ) -> None:
     """Keep the models in step with what the check did."""
+    ledger = monitor.ledger
 
-    def like_the_champion(about: str) -> Model:
-        return champion.model_copy(update={"number": entry.number, "about": about})
+    def store(calibrator: Calibrator, like: Model, about: str, base: int | None = None) -> int:
+        new = {"number": ledger.free_model_number(entry), "about": about, "base": base}
+        return monitor.store_model(like.model_copy(update=new), calibrator)
 
     if entry.challenger and check.challenger == "promoted":
         monitor.promote(entry, entry.challenger, memory)
@@ -70,17 +81,30 @@ def _update_models(
         entry.challenger = None
     elif check.action == "refit":
         refit = memory.trial.calibrator
-        model = like_the_champion(f"{traits_of(refit).method}, refitted at check {check.number}")
-        entry.challenger = monitor.store_model(model, refit)
-    if check.action == "correct priors":
-        entry.champion = entry.promoted[-1]
-        if memory.weights_before(memory.checks + 1) is not None:
-            about = f"model {entry.champion} with the priors of check {check.number}"
-            entry.champion = monitor.store_model(like_the_champion(about), memory.champion)
-        entry.notes.append(f"The champion is now {monitor.ledger.model(entry.champion)}.")
+        about = f"{traits_of(refit).method}, refitted at check {check.number}"
+        entry.challenger = store(refit, champion, about)
+    if entry.is_held:
+        release = monitor.paths.command("release")
+        entry.notes.append(f"Model {entry.champion} is held, and nothing changes until {release}.")
+        return
+    was, plain = entry.champion, ledger.model(entry.promoted[-1])
+    if not memory.is_repaired:
+        entry.champion = plain.number
+    elif memory.has_new_repairs or was == plain.number:
+        about = f"model {plain.number}, repaired at check {check.number}"
+        entry.champion = store(memory.champion, plain, about, plain.base or plain.number)
+    if entry.champion != was:
+        entry.notes.append(f"The champion is now {ledger.model(entry.champion)}.")
 
 
-def _ask_for_a_network(entry: Entry, memory: Memory, store: RowStore, champion: Model) -> str:
+def _ask_for_a_network(
+    entry: Entry, memory: Memory, store: RowStore, champion: Model, paths: MonitorPaths
+) -> str:
+    if not paths.in_project:
+        return (
+            "That is yours to do. Then fit a calibrator to the new model's scores, and give it to "
+            "`calibayes watch` with --model, --reference and --adopt."
+        )
     if not champion.shape:
         return (
             "There are only scores here, so that is yours to do. Then name the new model's score "

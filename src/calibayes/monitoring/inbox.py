@@ -3,7 +3,7 @@
 import os
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -15,8 +15,9 @@ from calibayes.monitoring.ledger import Ledger
 from calibayes.monitoring.rows import RowStore
 from calibayes.monitoring.settings import MonitorPaths
 from calibayes.predictions import Reference
+from calibayes.scorefiles.agreement import ReferenceColumns
 from calibayes.scorefiles.batches import read_batch
-from calibayes.scorefiles.faults import ReadFault, format_message
+from calibayes.scorefiles.faults import ReadFault, Setting, format_message
 from calibayes.scorefiles.options import ReadOptions
 from calibayes.storage.atomic import write_text
 from calibayes.vision.data.decoding import SUFFIXES
@@ -38,8 +39,9 @@ _Stamp = tuple[int, int, int]
 class Inbox:
     """The files that were there, and whole, when it was opened."""
 
-    def __init__(self, paths: MonitorPaths) -> None:
-        self._paths, self._faults = paths, dict[Path, str]()
+    def __init__(self, paths: MonitorPaths, spell: Callable[[Setting], str]) -> None:
+        """`spell` names a setting in a file's reason, as a flag or as a key."""
+        self._paths, self._spell, self._faults = paths, spell, dict[Path, str]()
         paths.inbox.mkdir(parents=True, exist_ok=True)
         files = list(_files_in(paths.inbox))
         stamps = {p: s for p in files if p.suffix.lower() not in _UNFINISHED and (s := _stamp(p))}
@@ -51,8 +53,18 @@ class Inbox:
         }
         self._count = len(files)
 
+    @property
+    def set_aside(self) -> int:
+        return len(self._faults)
+
     def read(
-        self, ledger: Ledger, store: RowStore, options: ReadOptions, like: Reference, shape: Shape
+        self,
+        ledger: Ledger,
+        store: RowStore,
+        options: ReadOptions,
+        like: Reference,
+        shape: Shape,
+        expected: ReferenceColumns,
     ) -> list[str]:
         """Put each file in the store, whole or not at all. Returns what there is to say of them."""
         for path, stamp in list(self._whole.items()):
@@ -64,13 +76,13 @@ class Inbox:
                     if path.suffix.lower() in SUFFIXES:
                         self._read_image(path, store, like, shape)
                     elif path.suffix or not path.name.startswith(_MARKS_OF_WRITERS):
-                        store.add_batch(read_batch(path, options, like))
+                        store.add_batch(read_batch(path, options, like, expected))
                     if _stamp(path) != stamp:
                         raise InputError("It changed.")
             except (ValueError, OSError) as error:  # whatever it is, it must not block the rest
                 store.oddities = oddities
                 parts = error.args if isinstance(error, ReadFault) else [error]
-                reason = format_message(parts, lambda setting: setting.as_key("monitor.read"))
+                reason = format_message(parts, self._spell)
                 self._faults[path] = _as_text(reason.removeprefix(f"{path}: "))
                 if _stamp(path) != stamp:
                     del self._whole[path], self._faults[path]

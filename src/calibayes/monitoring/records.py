@@ -11,10 +11,11 @@ from calibayes.shift import Check
 class Model(BaseModel):
     """A calibrator, with the network whose scores it takes."""
 
-    number: int  # that of the entry which made it
+    number: int  # that of the entry which made it, or the next free one
     about: str
-    network: str  # a hash. For score files, of the pipeline's data.
+    network: str  # a hash. For score files, of the pipeline's data or of `watch`'s files.
     shape: tuple[int, ...] = ()  # of the images, if the monitor has the network
+    base: int | None = None  # the model that this one repairs
 
     def __str__(self) -> str:
         return f"model {self.number} ({self.about})"
@@ -33,26 +34,48 @@ class Entry(BaseModel):
     monitor: str  # a random id
     number: int = 0
     time: datetime = Field(default_factory=lambda: datetime.now(UTC))
-    kind: Literal["adoption", "check", "retraining", "rollback"]
+    kind: Literal["adoption", "check", "retraining", "rollback", "release"]
     check: Check | None = None
     notes: list[str] = []
+    set_aside: int = 0  # files
     champion: int = 0
     challenger: int | None = None
-    promoted: list[int] = []  # the latest champions, without corrections of their priors
+    promoted: list[int] = []  # the latest champions, without their repairs
+    is_held: bool = False  # since a rollback
     request: Request | None = None
     requested_images: int = 0  # at the last request during the present harm
 
     def next(self, kind: str) -> Self:
         new = {"kind": kind, "number": self.number + 1}
-        return self.model_validate(self.model_dump(exclude={"time", "check", "notes"}) | new)
+        own = {"time", "check", "notes", "set_aside"}
+        return self.model_validate(self.model_dump(exclude=own) | new)
 
     @property
-    def headline(self) -> str:
+    def when(self) -> str:
+        return f"{self.time:%Y-%m-%d %H:%M} UTC"
+
+    @property
+    def summary(self) -> str:
+        """A check's sentence for an operator. Other events have none, nor the oldest checks."""
+        return self.check.summary if self.check else ""
+
+    @property
+    def outcome(self) -> str:
         if (check := self.check) is None:
             return self.kind.capitalize()
         verdict = f" Challenger: {check.challenger}." if check.challenger else ""
         return f"Check {check.number}: {check.status}. Action: {check.action}.{verdict}"
 
     @property
+    def details(self) -> list[str]:
+        reasons = self.check.reasons if self.check else []
+        return [*(each for each in reasons if each != self.summary), *self.notes]
+
+    @property
+    def headline(self) -> str:
+        return self.summary or self.outcome
+
+    @property
     def sentences(self) -> list[str]:
-        return [*(self.check.reasons if self.check else ()), *self.notes]
+        """All that follows the headline."""
+        return [self.outcome, *self.details] if self.summary else self.details

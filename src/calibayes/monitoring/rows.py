@@ -1,6 +1,7 @@
 """Every row that has come, once each, with its label whenever that comes.
 
 A row's content is float64 logits, with the network that gave them, or else an image's pixels.
+Pruning empties it and leaves the id, so that the row still counts once.
 """
 
 import sqlite3
@@ -34,6 +35,14 @@ class RowStore:
         self.oddities = Counter[str]()  # how many rows each of these phrases is true of
 
     def add_batch(self, batch: ProductionBatch) -> None:
+        known = (
+            self._execute("SELECT 1 FROM rows WHERE id = ?", [x]).fetchone() for x in batch.ids
+        )
+        if batch.lost_scores and not any(known):
+            raise InputError(
+                "It has the reference's other columns and only new ids, but no scores. If it is a "
+                "file of labels that come early, keep only its ids and its labels."
+            )
         for row, name in enumerate(batch.ids):
             if batch.logits is not None:
                 self._add_scores(name, batch.logits[row])
@@ -61,18 +70,20 @@ class RowStore:
         return self._found("arrived = ?1", self._check)
 
     def newly_labelled(self) -> StoredRows:
-        """Without scores that an earlier network gave, which say nothing of this one."""
-        where = "labelled = ?1 AND ifnull(network, ?2) = ?2"
+        """Without pruned rows, and scores that an earlier network gave."""
+        where = "labelled = ?1 AND ifnull(network, ?2) = ?2 AND length(content)"
         found = self._found(where, self._check, self._network)
-        [(count,)] = self._execute("SELECT count(*) FROM rows WHERE labelled = ?", [self._check])
-        unused = count - len(found.labels)
+        query = "SELECT count(*), total(NOT length(content)) FROM rows WHERE labelled = ?"
+        [(count, pruned)] = self._execute(query, [self._check])
+        unused = count - int(pruned) - len(found.labels)
+        self.oddities["label(s) are for rows that were pruned, and unused"] = int(pruned)
         self.oddities["label(s) are for an earlier model's scores, and unused"] = unused
         return found
 
     def labelled_images(self, since: int) -> StoredRows:
         """Those that arrived from that check on."""
         where = "network IS NULL AND label IS NOT NULL AND arrived >= ?1 AND +labelled <= ?2"
-        return self._found(where, since, self._check)
+        return self._found(f"{where} AND length(content)", since, self._check)
 
     def logits(self, numbers: Indices) -> Floats:
         return np.stack([np.frombuffer(self._content(each), "<f8") for each in numbers])
@@ -106,7 +117,7 @@ class RowStore:
             return
         query = "SELECT network, content FROM rows WHERE id = ?"
         [(network, content)] = self._execute(query, [key])
-        if network == self._network:
+        if network == self._network and content:
             known, given = softmax(np.stack([np.frombuffer(content, "<f8"), logits]))
             if np.abs(known - given).max() > _SAME_SCORES:
                 raise InputError(

@@ -1,14 +1,19 @@
 """A monitor that is held for one change: its models, its state and its ledger."""
 
 import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from filelock import FileLock
+
 from calibayes.calibrators.base import Calibrator, traits_of
 from calibayes.errors import InputError
-from calibayes.monitoring.ledger import Ledger
+from calibayes.monitoring.ledger import Ledger, open_ledger
 from calibayes.monitoring.records import Entry, Model
 from calibayes.monitoring.settings import Monitoring, MonitorPaths
+from calibayes.scorefiles.agreement import ReferenceColumns
 from calibayes.shift.monitor import prepare_champion
 from calibayes.shift.state import Baseline, Memory, load_memory, save_memory
 from calibayes.storage.atomic import write_bytes
@@ -33,7 +38,7 @@ class Session:
         return self.ledger.latest(1)[0]
 
     def memory(self) -> Memory:
-        """The state after the last entry, with the policy that params.yaml has now."""
+        """The state after the last entry, with the policy that the settings have now."""
         memory = load_memory(self.paths.state(self.head.number))
         return replace(memory, policy=self.settings.policy)
 
@@ -42,10 +47,18 @@ class Session:
         self.ledger.add(model)
         return model.number
 
+    def stored_columns(self, network: str) -> ReferenceColumns | None:
+        """Those of the reference's file, for the scores of that network."""
+        text = self.ledger.fact(f"columns {network}")
+        return ReferenceColumns.model_validate_json(text) if text else None
+
+    def store_columns(self, network: str, columns: ReferenceColumns) -> None:
+        self.ledger.set_fact(f"columns {network}", columns.model_dump_json())
+
     def promote(self, entry: Entry, model: int, memory: Memory) -> None:
         save_memory(self.paths.first_state(model), memory)
         entry.promoted = [*entry.promoted[-_MOST_ROLLBACKS:], model]
-        entry.champion, entry.challenger = model, None
+        entry.champion, entry.challenger, entry.is_held = model, None, False
         entry.notes.append(f"The champion is now {self.ledger.model(model)}.")
 
     def record(self, entry: Entry, memory: Memory) -> None:
@@ -60,11 +73,10 @@ class Session:
         reference = read_split(outputs / "logits" / "validation.npz")
         calibrator, normal = prepare_champion(selected_calibrator(outputs), reference)
         network = NetworkSummary.load(outputs / "network")
-        keys = [each.key for each in network.members] or DataSummary.load(outputs / "data").hash
         model = Model(
-            number=entry.number,
+            number=self.ledger.free_model_number(entry),
             about=f"{traits_of(calibrator).method}, {about}",
-            network=content_hash([keys, network.draws]),
+            network=network_key(outputs),
             shape=Images(outputs / "data" / "test.npz").shape if network.members else (),
         )
         for file in (outputs / "network").iterdir() if network.members else ():
@@ -72,21 +84,21 @@ class Session:
         self.store_model(model, calibrator)
         return model, calibrator, normal
 
-    def adopt(self, outputs: Path) -> Entry:
-        """Make a pipeline's selected model the champion, and its validation rows the reference."""
-        is_first = not self.ledger.latest(1)
-        last = Entry(monitor=uuid.uuid4().hex, kind="adoption") if is_first else self.head
-        entry = last.next("adoption")
-        model, calibrator, normal = self.take_outputs(outputs, entry, "from the pipeline")
-        if is_first:
+    def begin_adoption(self) -> Entry:
+        first = Entry(monitor=uuid.uuid4().hex, kind="adoption")
+        return (self.head if self.ledger.latest(1) else first).next("adoption")
+
+    def adopt(self, entry: Entry, model: Model, calibrator: Calibrator, normal: Baseline) -> Entry:
+        """Make a stored model the champion, without a trial."""
+        if not entry.champion:
             memory = Memory.new(self.settings.policy, calibrator, normal)
         else:
             memory = self.memory()
             are_alike = calibrator.classes_.tolist() == memory.calibrator.classes_.tolist()
             if not are_alike or model.shape != self.ledger.model(entry.champion).shape:
                 raise InputError(
-                    "The pipeline's model has other classes or images than those that were "
-                    f"watched. To start again, move {self.paths.root} away."
+                    "The new model has other classes or images than those that were watched. "
+                    f"To start again, move {self.paths.root} away."
                 )
             memory = memory.with_champion(calibrator, normal)
         entry.request, entry.requested_images = None, 0
@@ -94,15 +106,23 @@ class Session:
         self.record(entry, memory)
         return entry
 
-    def roll_back(self) -> Entry:
-        """Undo the last promotion, with any correction of the priors since."""
-        if not self.ledger.latest(1) or self.head.promoted == [self.head.champion]:
-            raise InputError("The champion is the first that there was. Nothing was changed.")
-        entry = self.head.next("rollback")
-        entry.promoted = entry.promoted[:-1] or entry.promoted
-        was, now = (self.ledger.model(each) for each in (entry.champion, entry.promoted[-1]))
-        entry.champion, entry.challenger, entry.request = now.number, None, None
-        entry.notes.append(f"The champion is {now} again, in place of {was}.")
-        first = load_memory(self.paths.first_state(now.number))
-        self.record(entry, self.memory().with_champion(first.calibrator, first.normal))
-        return entry
+    def adopt_outputs(self, outputs: Path) -> Entry:
+        """Adopt a pipeline's selected model, with its validation rows as the reference."""
+        entry = self.begin_adoption()
+        return self.adopt(entry, *self.take_outputs(outputs, entry, "from the pipeline"))
+
+
+@contextmanager
+def open_session(
+    settings: Monitoring, device: str, paths: MonitorPaths, patience: float = -1
+) -> Iterator[Session]:
+    """Raises filelock's Timeout if another process holds the monitor for that many seconds."""
+    with FileLock(paths.private / "lock", patience), open_ledger(paths.ledger) as ledger:
+        yield Session(settings, device, paths, ledger)
+
+
+def network_key(outputs: Path) -> str:
+    """What gives a pipeline's scores: its networks, or else its score files."""
+    network = NetworkSummary.load(outputs / "network")
+    keys = [each.key for each in network.members] or DataSummary.load(outputs / "data").hash
+    return content_hash([keys, network.draws])

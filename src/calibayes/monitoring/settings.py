@@ -1,17 +1,64 @@
 """The `monitor` block of params.yaml, and where a monitor keeps things."""
 
+import re
+import shlex
 from collections.abc import Collection
 from pathlib import Path
+from typing import Annotated
 
-from calibayes.errors import InputError, suggest
+from pydantic import AfterValidator, BeforeValidator, SecretStr
+
+from calibayes.errors import InputError, quote, suggest
 from calibayes.scorefiles.options import ReadOptions
 from calibayes.shift.state import Policy
+
+# A path keeps one slash of s3://, and fsspec chains its protocols with ::.
+_URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+:[/:]")
+_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86_400}
+NO_URL = (
+    "must be a local path, since the monitor moves and locks its files, and reads no URL "
+    "(mount the store, or copy from it)"
+)
+
+
+def is_url(path: Path) -> bool:
+    return bool(_URL.match(path.as_posix()))
+
+
+def parse_interval(text: str) -> float:
+    """In seconds."""
+    given = re.fullmatch(r"(\d{1,8}(?:\.\d*)?) *([smhd]?)", text)
+    if not given or (seconds := float(given[1]) * _SECONDS[given[2]]) < 1:
+        raise InputError(f"--interval takes seconds, or 15m, 6h or 7d, not {quote(text)}.")
+    return seconds
+
+
+def _is_local(path: Path) -> Path:
+    if is_url(path):
+        raise ValueError(NO_URL)
+    return path
+
+
+def _is_for_prometheus(path: Path) -> Path:
+    if path.suffix != ".prom":
+        raise ValueError("must end in .prom, or node_exporter does not read it")
+    return path
+
+
+def _as_urls(given: object) -> object:
+    """Never raises, since a fault's message would quote the secret."""
+    return [str(each) for each in (given if isinstance(given, list | tuple) else [given]) if each]
+
+
+_LocalPath = Annotated[Path, AfterValidator(_is_local)]
 
 
 class Monitoring(Policy):
     dataset: str | None = None
-    inbox: Path | None = None
+    inbox: _LocalPath | None = None
     read: ReadOptions = ReadOptions()
+    notify: Annotated[tuple[SecretStr, ...], BeforeValidator(_as_urls)] = ()
+    prometheus: Annotated[_LocalPath, AfterValidator(_is_for_prometheus)] | None = None
 
     @property
     def policy(self) -> Policy:
@@ -25,15 +72,31 @@ class Monitoring(Policy):
         inbox = (project / self.inbox.expanduser()).resolve() if self.inbox else root / "inbox"
         if root.resolve().is_relative_to(inbox) or inbox.is_relative_to(project / "outputs"):
             raise InputError(f"monitor.inbox: files are moved out of it, so it cannot be {inbox}.")
-        return MonitorPaths(name, root, inbox)
+        metrics = project / self.prometheus.expanduser() if self.prometheus else None
+        if metrics and metrics.resolve().is_relative_to(inbox):
+            raise InputError("monitor.prometheus: it cannot lie in the inbox.")
+        return MonitorPaths(name, root, inbox, metrics)
 
 
 class MonitorPaths:
-    def __init__(self, dataset: str, root: Path, inbox: Path) -> None:
-        self.dataset, self.root, self.inbox = dataset, root, inbox
+    def __init__(
+        self,
+        dataset: str,
+        root: Path,
+        inbox: Path,
+        metrics: Path | None = None,
+        in_project: bool = True,  # if not, `watch` keeps it
+    ) -> None:
+        self.dataset, self.root, self.inbox, self.in_project = dataset, root, inbox, in_project
+        self.metrics = metrics or root / "metrics.prom"
         self.champion, self.timeline = root / "champion.safetensors", root / "timeline.html"
         self.private = root / "state"
         self.ledger = self.private / "ledger.db"
+
+    def command(self, words: str) -> str:
+        """A command for this monitor, as a message names it."""
+        folder = "" if self.in_project else f" --folder {shlex.quote(str(self.root))}"
+        return f"`calibayes {words}{folder}`"
 
     def state(self, entry: int) -> Path:
         return self.private / "states" / f"{entry}.safetensors"

@@ -1,6 +1,5 @@
 """A batch from production: ids, with scores, with labels, or with both."""
 
-from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,7 +9,7 @@ import pyarrow as pa
 from calibayes.errors import BadRow, InputError
 from calibayes.predictions import Floats, Indices, Reference, short_list, to_logits
 from calibayes.scorefiles import cells, names
-from calibayes.scorefiles.candidates import with_hidden_scores
+from calibayes.scorefiles.agreement import ReferenceColumns, agreeing_options, has_scores
 from calibayes.scorefiles.classes import Classes, parse_names
 from calibayes.scorefiles.columns import Column, describe_columns, find_column, names_of
 from calibayes.scorefiles.faults import ID_COLUMNS, ReadFault, in_file
@@ -29,24 +28,33 @@ class ProductionBatch(NamedTuple):
     ids: list[str]
     logits: Floats | None  # None for a file of labels alone
     labels: Indices  # column numbers, or NO_LABEL
+    lost_scores: bool = (
+        False  # it has the reference's other columns, so it may be no file of labels
+    )
 
 
-def read_batch(path: Path, options: ReadOptions, like: Reference) -> ProductionBatch:
+def read_batch(
+    path: Path, options: ReadOptions, like: Reference, expected: ReferenceColumns | None = None
+) -> ProductionBatch:
+    expected = expected or ReferenceColumns()
     with in_file(path):
         table = open_table(path, _LIMIT, options.encoding)
         columns = describe_columns(table)
         id_column, label_column = _id_column(columns, options), _label_column(columns, options)
         kept = [name for name in table.names if name in (id_column, label_column)]
         others = [each for each in columns if each.name not in kept]
-        has_scores = _has_scores(others, options, like, has_labels=bool(label_column))
-        if not has_scores and not label_column:
+        is_scored = has_scores(others, options, like, expected, has_labels=bool(label_column))
+        if not is_scored and not label_column:
             raise InputError(f"It has neither scores nor labels, among {short_list(table.names)}.")
         _LIMIT.check(table.rows * len(like.classes))
+        if is_scored:
+            own = {"id_columns": (*options.id_columns, id_column), "label_column": label_column}
+            options = options.model_copy(update=own)
+            options = agreeing_options(table, columns, options, like, expected)
 
     logits, classes, rows = None, Classes.in_order(like.classes), None
-    if has_scores:
-        own = {"id_columns": (*options.id_columns, id_column), "label_column": label_column}
-        file = ScoreFile(path, options.model_copy(update=own), like=like, table=table)
+    if is_scored:
+        file = ScoreFile(path, options, like=like, table=table)
         kind, batches = file.stream()
         scores, parts = zip(*((b.scores, b.others.select(kept)) for b in batches), strict=True)
         logits, rows = to_logits(np.concatenate(scores), kind), pa.Table.from_batches(parts)
@@ -63,27 +71,8 @@ def read_batch(path: Path, options: ReadOptions, like: Reference) -> ProductionB
         check_label_count(cells.count_distinct(rows[label_column]), label_column)
         with table.locating([label_column]):
             labels = _labels(rows[label_column].combine_chunks(), classes, options.first_label)
-    return ProductionBatch(ids, logits, labels)
-
-
-def _has_scores(
-    columns: list[Column], options: ReadOptions, like: Reference, has_labels: bool
-) -> bool:
-    """Beside labels, a number or two may be weights or times, unless their names say otherwise."""
-    known = {*names.SCORES, *names.CONFIDENCE, *map(names.key, like.classes.tolist())}
-    columns = with_hidden_scores(columns, known)
-    numeric = [each for each in columns if each.content not in ("text", "nothing")]
-    return any(
-        not has_labels
-        or len(numeric) > 2
-        or each.content == "lists"
-        or each.key in known
-        or names.bare_class_in(each.name) in known
-        or (each.content == "numbers" and each.key in names.PREDICTED | names.NO_CLASS)
-        or each.class_name != each.name
-        or any(fnmatchcase(each.name, pattern) for pattern in options.columns)
-        for each in numeric
-    )
+    has_the_rest = bool(expected.others) and set(expected.others) <= set(table.names)
+    return ProductionBatch(ids, logits, labels, has_the_rest and not is_scored)
 
 
 def _id_column(columns: list[Column], options: ReadOptions) -> str:

@@ -1,19 +1,20 @@
-"""Holding a project's monitor for one change, and changing its champion by command."""
+"""Holding a project's monitor for one change, and adopting the pipeline's model."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from filelock import FileLock
-
-from calibayes.errors import InputError
-from calibayes.monitoring.ledger import open_ledger
+from calibayes.errors import InputError, TransientError
+from calibayes.execution.progress import log
 from calibayes.monitoring.records import Entry
-from calibayes.monitoring.session import Session
+from calibayes.monitoring.session import Session, network_key, open_session
 from calibayes.project.params import Params
 from calibayes.project.workspace import home, only_run_here
-from calibayes.report.timeline import write_timeline
-from calibayes.storage.atomic import write_bytes, write_text
+from calibayes.report.outlets import update_outlets
+from calibayes.scorefiles.agreement import ReferenceColumns
+from calibayes.scorefiles.source import ScoreSource
+from calibayes.scorefiles.tables import Limit, open_table
+from calibayes.storage.atomic import write_text
 
 Announce = Callable[[Entry, str], None]  # takes the data set's name too
 
@@ -28,19 +29,18 @@ def session(
     """
     paths = params.monitor_paths
     write_text(paths.root.parent / ".gitignore", "*\n")  # DVC then leaves it alone too
-    with FileLock(paths.private / "lock", -1 if wait else 0), open_ledger(paths.ledger) as ledger:
-        yield (monitor := Session(params.monitor, params.device, paths, ledger))
+    with open_session(params.monitor, params.device, paths, -1 if wait else 0) as monitor:
+        yield monitor
+        update_outlets(monitor)
         from calibayes.project.tracking.monitor import log_entries  # MLflow takes seconds
 
-        head = monitor.head
-        write_bytes(paths.champion, paths.calibrator(head.champion).read_bytes())
-        for file in set(paths.state(0).parent.iterdir()) - {paths.state(head.number)}:
-            file.unlink()
-        write_timeline(paths, ledger)
-        log_entries(paths, ledger)
+        log_entries(paths, monitor.ledger)
         if announce:
-            for entry, _ in ledger.unreported("prefect"):
-                announce(entry, paths.dataset)
+            try:
+                for entry, _ in monitor.ledger.unreported("prefect"):
+                    announce(entry, paths.dataset)
+            except TransientError as error:
+                log.warning(f"Warning: {error} The next check tries again.")
 
 
 def require_outputs(dataset: str) -> Path:
@@ -53,11 +53,27 @@ def require_outputs(dataset: str) -> Path:
 def adopt(params: Params) -> Entry:
     outputs = require_outputs(params.monitor_paths.dataset)
     with session(params) as monitor, only_run_here(), monitor.ledger.atomically():
-        return monitor.adopt(outputs)
+        entry = monitor.adopt_outputs(outputs)
+        learn_columns(params, monitor)
+        return entry
 
 
-def roll_back(params: Params) -> Entry:
-    if not params.monitor_paths.ledger.exists():
-        raise InputError("No check has run yet, so there is nothing to roll back.")
-    with session(params) as monitor, monitor.ledger.atomically():
-        return monitor.roll_back()
+def learn_columns(params: Params, monitor: Session) -> None:
+    """Note the columns of the champion's validation file, while the pipeline still has that file.
+
+    If it is gone or has changed, batches are held only to the champion's classes.
+    """
+    name, champion = monitor.paths.dataset, monitor.ledger.model(monitor.head.champion)
+    source = params.datasets[name]
+    if not isinstance(source, ScoreSource) or monitor.stored_columns(champion.network):
+        return
+    with suppress(InputError, OSError):
+        if network_key(home() / "outputs" / name) != champion.network:
+            return
+        path = source.scores.under(home())["validation"][0]
+        table = open_table(path, Limit(), source.read.encoding)
+        options = source.read.model_copy(update={"label_column": None} if source.labels else {})
+        classes = monitor.memory().calibrator.classes_.tolist()
+        monitor.store_columns(
+            champion.network, ReferenceColumns.of(table, options, classes, source.by)
+        )

@@ -2,28 +2,33 @@
 
 from filelock import Timeout
 
+from calibayes.execution.terminal import say
 from calibayes.monitoring.check import run_check
 from calibayes.monitoring.inbox import Inbox
+from calibayes.monitoring.notifications import require_usable_urls
 from calibayes.monitoring.records import Entry
-from calibayes.project.monitor.champions import Announce, require_outputs, session
+from calibayes.project.monitor.champions import Announce, learn_columns, require_outputs, session
 from calibayes.project.params import Params
 from calibayes.project.workspace import only_run_here
-from calibayes.report.timeline import print_entry
+from calibayes.report.status import print_entry
 
 
 def check(params: Params, announce: Announce | None = None) -> Entry | None:
     """Check the inbox once. Returns None if another check is at work."""
+    require_usable_urls(params.monitor, "monitor.notify")
     try:
         with session(params, announce, wait=False) as monitor:
+            first = None
             if not monitor.ledger.latest(1):
                 with only_run_here(), monitor.ledger.atomically():
-                    first = monitor.adopt(require_outputs(monitor.paths.dataset))
-                print_entry(first)
-                print(f"Drop batches into {monitor.paths.inbox}")
-            inbox = Inbox(monitor.paths)
+                    first = monitor.adopt_outputs(require_outputs(monitor.paths.dataset))
+            learn_columns(params, monitor)
+            inbox = Inbox(monitor.paths, lambda setting: setting.as_key("monitor.read"))
             with monitor.ledger.atomically():
                 entry = run_check(monitor, inbox)
             print_entry(entry)
+            if first:
+                say(f"{' '.join(first.notes)} Drop batches into {monitor.paths.inbox}")
             inbox.clear(entry.number)
     except Timeout:
         print("Another check is at work, so this one does nothing.")

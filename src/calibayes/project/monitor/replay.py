@@ -15,7 +15,7 @@ from calibayes.monitoring.records import Entry
 from calibayes.predictions import Indices
 from calibayes.project.params import Params
 from calibayes.project.workspace import home
-from calibayes.report.timeline import print_status
+from calibayes.report.status import print_status
 from calibayes.vision.corruptions import corrupt_images
 from calibayes.vision.data.source import ImageSource
 from calibayes.vision.images import Images, Pixels
@@ -59,7 +59,8 @@ def replay(params: Params, run_pipeline: Callable[[], None], run_check: Callable
     few = np.flatnonzero(np.isin(labels, np.unique(labels)[::3]))
     drop_and_check("some classes vanish, and the labels stop coming", upside_down(few), None)
     print()
-    print_status(paths, 0, as_json=False)
+    with open_ledger(paths.ledger) as ledger:
+        print_status(paths, ledger, 0)
 
 
 def _drop(folder: Path, images: Pixels, labels: NDArray[np.str_] | None) -> None:

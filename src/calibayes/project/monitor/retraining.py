@@ -23,7 +23,7 @@ from calibayes.project.scaffold import create_project
 from calibayes.project.tracking import runs
 from calibayes.project.tracking.store import tracking_uri
 from calibayes.project.workspace import home
-from calibayes.report.timeline import print_entry
+from calibayes.report.status import print_entry
 from calibayes.shift.gate import start_trial
 from calibayes.storage.atomic import write_text
 from calibayes.vision.data.source import ImageSource

@@ -1,5 +1,9 @@
 """A monitor in MLflow: a run for each entry of its ledger, and the aliases of its models."""
 
+from contextlib import suppress
+
+from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
+
 from calibayes.calibrators.methods import load
 from calibayes.monitoring.ledger import Ledger
 from calibayes.monitoring.records import Entry, Model
@@ -10,10 +14,13 @@ from calibayes.project.tracking.store import connect
 
 _ENTRY, _MODEL = "calibayes.entry", "calibayes.model"
 _EXPERIMENT = "-monitor"  # after the project's name for it, so that checks do not bury its runs
+_REPAIRS = "calibayes.repairs"
+_MOST_REPAIRED = 10  # versions. Each holds a copy of the library, and of any network.
 
 
 def log_entries(paths: MonitorPaths, ledger: Ledger) -> None:
     """Bring MLflow up to the ledger. If it cannot be reached, the next call does."""
+    [head] = ledger.latest(1)
     with runs.optional():
         for entry, was_begun in ledger.unreported("mlflow"):
             tags = {_ENTRY: f"{entry.monitor} {entry.number}"}
@@ -23,12 +30,17 @@ def log_entries(paths: MonitorPaths, ledger: Ledger) -> None:
             run = found[0].info.run_id if found else runs.start(name, tags, _EXPERIMENT)
             with runs.ending(run):
                 _log(run, entry, paths.dataset)
-                _set_aliases(run, entry, paths, ledger)
+                is_stale = entry.number <= head.number - _MOST_REPAIRED  # after an outage
+                if not (is_stale and ledger.model(entry.champion).base):
+                    _set_aliases(run, entry, paths, ledger)
+        known = ledger.mlflow_versions()
+        if not known.keys() >= {head.champion, head.challenger or head.champion}:
+            _review_versions(head.monitor, model_name(paths.dataset), ledger)
 
 
 def _log(run: str, entry: Entry, dataset: str) -> None:
     tags = {"kind": entry.kind, "dataset": dataset, "champion": str(entry.champion)}
-    tags["mlflow.note.content"] = " ".join([entry.headline, *entry.sentences])[:4000]
+    tags["mlflow.note.content"] = "\n\n".join([entry.headline, *entry.sentences])[:4000]
     if check := entry.check:
         tags |= {"status": check.status, "action": check.action}
         tags |= {"challenger": check.challenger} if check.challenger else {}
@@ -43,9 +55,13 @@ def _set_aliases(run: str, entry: Entry, paths: MonitorPaths, ledger: Ledger) ->
         if found := client.search_model_versions(f"name = '{name}' AND tags.`{_MODEL}` = '{key}'"):
             return str(found[0].version)
         tags = {_MODEL: key, "calibrator": str(model), "network": model.network}
+        tags |= {_REPAIRS: str(model.base)} if model.base else {}
         network = (paths.network(model.network), model.shape) if model.shape else None
         calibrator = load(paths.calibrator(model.number))
-        return new_version(paths.dataset, run, f"model-{model.number}", calibrator, tags, network)
+        made = new_version(paths.dataset, run, f"model-{model.number}", calibrator, tags, network)
+        about = f"The monitor's {model}. To go back to it: calibayes rollback {model.number}"
+        client.update_model_version(name, made, about)
+        return made
 
     client.set_registered_model_alias(name, "champion", version_of(ledger.model(entry.champion)))
     if entry.challenger:
@@ -53,3 +69,24 @@ def _set_aliases(run: str, entry: Entry, paths: MonitorPaths, ledger: Ledger) ->
         client.set_registered_model_alias(name, "challenger", version)
     elif "challenger" in client.get_registered_model(name).aliases:
         client.delete_registered_model_alias(name, "challenger")
+
+
+def _review_versions(monitor: str, name: str, ledger: Ledger) -> None:
+    """Note each model's version, and delete all but the latest of the repaired ones.
+
+    Under drift nearly every check makes one. A rollback registers a deleted one again.
+    """
+    client = connect().client
+    found = client.search_model_versions(f"name = '{name}' AND tags.`{_MODEL}` LIKE '{monitor} %'")
+    versions = {int(each.version): each for each in found}
+    repaired = [number for number in sorted(versions) if _REPAIRS in versions[number].tags]
+    named = set(map(int, client.get_registered_model(name).aliases.values()))
+    for number in set(repaired[:-_MOST_REPAIRED]) - named:
+        old = versions.pop(number)
+        client.delete_model_version(name, str(number))
+        with suppress(Exception):  # each store has its own errors, and may forbid this
+            place = client.get_run(str(old.run_id)).info.artifact_uri
+            folder = str(old.source).rpartition("/")[2]
+            get_artifact_repository(place).delete_artifacts(folder)  # type: ignore[no-untyped-call]
+    models = {int(each.tags[_MODEL].split()[1]): number for number, each in versions.items()}
+    ledger.set_mlflow_versions(models)

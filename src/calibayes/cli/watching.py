@@ -1,0 +1,230 @@
+"""`calibayes watch`."""
+
+import json
+import math
+import re
+import sys
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from filelock import Timeout
+
+from calibayes.calibrators.base import Calibrator
+from calibayes.calibrators.inputs import reference_of
+from calibayes.calibrators.methods import load
+from calibayes.cli.flags import Labelled
+from calibayes.cli.inputs import _as_flag, _split_list, label_files, open_scores
+from calibayes.cli.monitor_flags import Watching
+from calibayes.cli.operating import exit_if_failed, parse_statuses
+from calibayes.errors import InputError, TransientError
+from calibayes.execution.progress import log
+from calibayes.monitoring import folder as folders
+from calibayes.monitoring.check import run_check
+from calibayes.monitoring.folder import Watched
+from calibayes.monitoring.inbox import Inbox
+from calibayes.monitoring.ledger import open_ledger
+from calibayes.monitoring.notifications import require_usable_urls
+from calibayes.monitoring.session import open_session
+from calibayes.monitoring.settings import Monitoring, MonitorPaths, is_url, parse_interval
+from calibayes.predictions import Predictions
+from calibayes.report.outlets import update_outlets
+from calibayes.report.status import print_entry, status_as_json
+from calibayes.scorefiles.agreement import ReferenceColumns
+from calibayes.scorefiles.columns import describe_columns, matching_column
+from calibayes.scorefiles.faults import ReadFault, format_message, in_file
+from calibayes.scorefiles.options import ReadOptions
+from calibayes.scorefiles.tables import Limit, open_table
+from calibayes.settings import validate
+from calibayes.storage.hashing import content_hash
+
+_PATIENCE = 120  # seconds to wait for another process that holds the monitor
+_LONGEST_SLEEP = 60  # so that a machine that was suspended catches up
+
+
+@dataclass(frozen=True)
+class _Start:
+    """What --model and --reference hold."""
+
+    calibrator: Calibrator
+    name: str
+    reference: Predictions
+    columns: ReferenceColumns
+
+
+def watch(
+    folder: Path,
+    *,
+    model: Path | None,
+    reference: Path | None,
+    adopt: bool,
+    interval: str | None,
+    fail_if: Sequence[str],
+    as_json: bool,
+    flags: Watching,
+    reading: Labelled,
+) -> None:
+    failing = parse_statuses(fail_if)
+    seconds = None if interval is None else parse_interval(interval)
+    before = folders.read_watched(folder)
+    settings = _settings(before.settings if before else Monitoring(), flags, reading)
+    paths = folders.folder_paths(folder, settings)
+    require_usable_urls(settings, "--notify")
+    watched, start = _read_files(paths, before, settings, model, reference, adopt, reading)
+    if not before or watched.as_json() != before.as_json():
+        _set_up(paths, watched, start)
+    if seconds is None:
+        exit_if_failed(_check(paths, watched, as_json, indent=2), failing)
+        return
+    log.info(f"Checking {paths.inbox} every {interval}, until this is stopped.")
+    while True:
+        _wait_until_due(paths, seconds)
+        try:
+            # Another call may have changed the settings, or adopted a model.
+            watched = folders.read_watched(folder) or watched
+            settings = watched.settings.model_copy(update={"notify": settings.notify})
+            paths = folders.folder_paths(folder, settings)
+            watched = watched.model_copy(update={"settings": settings})
+            exit_if_failed(_check(paths, watched, as_json, indent=None), failing)
+        except TransientError as error:
+            log.warning(f"Warning: {error}")
+
+
+def _settings(before: Monitoring, flags: Watching, reading: Labelled) -> Monitoring:
+    """The flags that were given, over those of earlier calls."""
+    read: dict[str, Any] = {key: getattr(reading, key, None) for key in ReadOptions.model_fields}
+    read |= {key: _split_list(read[key]) for key in ("columns", "classes")}
+    given = {k: v for k, v in vars(flags).items() if v not in (None, ())}
+    given |= {k: v.resolve() for k, v in given.items() if isinstance(v, Path) and not is_url(v)}
+    read = {
+        k: v for k, v in (read | {"id_columns": reading.id_column}).items() if v not in (None, ())
+    }
+    try:
+        options = validate(ReadOptions, dict(before.read) | read, "")
+        return validate(Monitoring, dict(before) | given | {"read": options}, "")
+    except InputError as error:
+        as_flags = re.sub(r"(?m)^\w+", lambda key: f"--{key[0].replace('_', '-')}", str(error))
+        raise InputError(as_flags) from None
+
+
+def _read_files(
+    paths: MonitorPaths,
+    before: Watched | None,
+    settings: Monitoring,
+    model: Path | None,
+    reference: Path | None,
+    adopt: bool,
+    reading: Labelled,
+) -> tuple[Watched, _Start | None]:
+    """What to remember, and the model to adopt, if it is the first or a new one."""
+    files = [each for each in (model, reference, *reading.labels) if each]
+    for each in files:
+        if each.parent.resolve().is_relative_to(paths.inbox.resolve()):
+            raise InputError(f"{each} lies in the inbox, and would be taken for a batch. Move it.")
+    if not before:
+        _refuse_an_inbox(paths.root)
+        folders.require_room(paths)
+    if (adopt or not before) and not (model and reference):
+        need = (
+            "--adopt needs" if before else f"No monitor is in {paths.root} yet. To start one, give"
+        )
+        raise InputError(
+            f"{need} --model, a calibrator that `calibayes fit` made, and --reference, a file of "
+            "scores and labels from a time when all was well."
+        )
+    if reading.labels and not reference:
+        raise InputError("--labels is for --reference. Drop a batch's labels into the inbox.")
+    hashes, start = before.model_dump(include={"model", "reference"}) if before else {}, None
+    calibrator = load(model or paths.champion) if model or reference else None
+    if model:
+        hashes["model"] = content_hash(model)
+    if calibrator and reference:
+        rows, columns = _read_reference(reference, calibrator, settings.read, reading)
+        hashes["reference"] = content_hash([rows.logits, rows.labels])
+        start = _Start(calibrator, model.name if model else "", rows, columns)
+    changed = [f"--{key}" for key in hashes if before and hashes[key] != getattr(before, key)]
+    if changed and not adopt:
+        raise InputError(
+            f"{paths.root} was started with another {' and '.join(changed)}, so nothing was done. "
+            "To go on as before, give only the folder. To switch, give --model, --reference and "
+            "--adopt."
+        )
+    names = {each.name for each in files} | (set(before.files if before else ()))
+    watched = Watched(settings=settings, files=sorted(names), **hashes)
+    return watched, start if changed or not before else None
+
+
+def _refuse_an_inbox(folder: Path) -> None:
+    if folder.resolve().name == "inbox" and (folder.resolve().parent / "state/ledger.db").exists():
+        raise InputError(f"{folder} is a monitor's inbox. Name the folder above it.")
+
+
+def _read_reference(
+    path: Path, calibrator: Calibrator, options: ReadOptions, reading: Labelled
+) -> tuple[Predictions, ReferenceColumns]:
+    """It may lack the batches' column of ids."""
+    [labels] = label_files(reading, 1)
+    try:
+        with in_file(path):
+            table = open_table(path, Limit(reading.max_values), options.encoding)
+            columns = describe_columns(table)
+    except ReadFault as fault:
+        raise InputError(format_message(fault.args, _as_flag)) from None
+    ids = tuple(name for name in options.id_columns if matching_column(name, columns))
+    own: dict[str, Any] = {**options.model_dump(exclude={"id_columns"}), "id_column": ids}
+    like = reference_of(calibrator, "the model")
+    with open_scores(path, replace(reading, **own), like, labels) as file:
+        rows = file.read()
+    used = {"id_columns": ids, "label_column": None if labels else options.label_column}
+    return rows, ReferenceColumns.of(table, options.model_copy(update=used), like.classes.tolist())
+
+
+def _set_up(paths: MonitorPaths, watched: Watched, start: _Start | None) -> None:
+    """Store what the flags have changed."""
+    with open_session(watched.settings, "cpu", paths) as monitor:
+        with monitor.ledger.atomically():
+            folders.remember(monitor, watched)
+            if not start:
+                return
+            entry = folders.adopt_files(monitor, watched, **vars(start))
+        paths.inbox.mkdir(parents=True, exist_ok=True)
+        update_outlets(monitor)
+    log.info(f"{' '.join(entry.notes)} Serve {paths.champion}, and drop batches into {paths.inbox}")
+
+
+def _check(paths: MonitorPaths, watched: Watched, as_json: bool, indent: int | None) -> str:
+    """Returns the status."""
+    try:
+        with open_session(watched.settings, "cpu", paths, _PATIENCE) as monitor:
+            inbox, strays = Inbox(paths, _as_flag), folders.note_on_strays(paths, watched)
+            with monitor.ledger.atomically():
+                entry = run_check(monitor, inbox, [strays] if strays else [])
+            inbox.clear(entry.number)
+            update_outlets(monitor)
+            if as_json:
+                print(
+                    json.dumps(status_as_json(monitor.ledger, 1, has_versions=False), indent=indent)
+                )
+            else:
+                print_entry(entry)
+            sys.stdout.flush()
+            return monitor.ledger.status()
+    except Timeout:
+        raise TransientError(f"Another process is at work in {paths.root}.") from None
+
+
+def _wait_until_due(paths: MonitorPaths, seconds: float) -> None:
+    """Checks keep to the times that the monitor's start set, whenever this process started.
+
+    One that was missed is made up for at once.
+    """
+    with open_ledger(paths.ledger) as ledger:
+        origin, last = ledger.entry(1).time.timestamp(), ledger.last_of("check", "adoption")
+    if not last or not last.check:
+        return
+    latest = min(last.time.timestamp(), time.time())  # the clock may have been set back
+    due = origin + seconds * (math.floor((latest - origin) / seconds) + 1)
+    while (left := due - time.time()) > 0:
+        time.sleep(min(left, _LONGEST_SLEEP))

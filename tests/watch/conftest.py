@@ -1,0 +1,21 @@
+import pytest
+
+from calibayes.report import outlets
+from monitors import START, fit_a_model
+
+
+@pytest.fixture
+def cli(run_cli, tmp_path, monkeypatch, request):
+    """The command, in an empty folder. Only slow tests take the time to draw the timeline."""
+    monkeypatch.chdir(tmp_path)
+    if not request.node.get_closest_marker("slow"):
+        monkeypatch.setattr(outlets, "write_timeline", lambda *_: None)
+    return run_cli
+
+
+@pytest.fixture
+def started(cli):
+    """With a monitor in the folder m, which has had one check of nothing."""
+    fit_a_model(cli)
+    cli(f"{START} --method vector")
+    return cli
