@@ -42,14 +42,15 @@ def streams(classes, each, shift, onset=ONSET):
 
 
 def quiet():
-    heading("No shift: classes", "Streams", "Ever alarm or promote", "95% interval")
+    heading("No shift: classes", "Streams", "Ever alarm or promote", "95% interval", "Repair")
     for classes, each in ((10, 40), (100, 10)):
-        alarmed = [
-            any(c.status != "stable" or c.action != "nothing" for c, _ in stream.monitored())
-            for stream in streams(classes, each, no_shift)
-        ]
+        alarmed, repaired = [], 0
+        for stream in streams(classes, each, no_shift):
+            checks = [check for check, _ in stream.monitored()]
+            alarmed.append(any(c.status != "stable" or c.challenger for c in checks))
+            repaired += any(check.action != "nothing" for check in checks)
         low, high = binomtest(sum(alarmed), len(alarmed)).proportion_ci()
-        row(classes, len(alarmed), sum(alarmed), f"{low:.1%} to {high:.1%}")
+        row(classes, len(alarmed), sum(alarmed), f"{low:.1%} to {high:.1%}", repaired)
 
 
 def with_true_priors(stream, rows):

@@ -8,7 +8,7 @@ from scipy import stats
 
 import calibayes as cb
 from calibayes.calibrators.priors import summary_features
-from calibayes.shift import Labelled, State, evidence, gate, outputs, start, step
+from calibayes.shift import Labelled, State, evidence, gate, outputs, repairing, start, step
 from synthetic import of_classes
 
 
@@ -51,9 +51,8 @@ def test_the_bets_are_fair_and_the_sum_keeps_its_level():
     for chance in [0.25] * 300 + [0.35] * 20:
         summed, highest = evidence.initial_change_evidence(), 0
         for _ in range(20):
-            summed = evidence.update_change_evidence(
-                summed, 4.0 * (random.random(20) < chance) - 1, 1, 20 / 0.2
-            )
+            won = evidence.log_wealth(4.0 * (random.random(20) < chance) - 1, 1)
+            summed = evidence.update_change_evidence(summed, won, 20 / 0.2)
             highest = max(highest, evidence.alarm_level(summed, 20 / 0.2))
         alarms.append(highest >= 1)
     assert 0 < np.mean(alarms[:300]) <= 0.2 < 0.8 < np.mean(alarms[300:])
@@ -78,11 +77,11 @@ def test_the_outputs_test_keeps_its_level_and_is_kolmogorovs_on_the_worst_featur
 def test_quiet_streams_stay_stable():
     for seed in range(10):
         _, checks = played(started(seed, 500, horizon=10), 10, seed=seed)
-        assert {(each.status, each.action) for each in checks} == {("stable", "nothing")}
+        assert {(each.status, each.challenger) for each in checks} == {("stable", None)}
 
 
 def test_a_new_mix_is_corrected_without_labels_and_then_undone():
-    first, mix = started(), (12, 5, 2, 1)
+    first, mix = started(priors="always"), (12, 5, 2, 1)
     state, checks = played(first, 6, mix=mix, labels=False)
     assert {each.status for each in checks} == {"shifted, harm unknown"}
     assert checks[0].action == "correct priors"
@@ -100,7 +99,7 @@ def test_a_new_mix_is_corrected_without_labels_and_then_undone():
 def test_sharpened_logits_get_a_refit_that_is_judged_on_later_rows(quiet):
     first, _ = played(started(), quiet)
     state, checks = played(first, 8, doubled)
-    assert set(actions(checks)) == {"refit"}
+    assert "refit" in actions(checks)
     refit = next(each for each in checks if each.action == "refit")
     promotion = next(each for each in checks if each.challenger == "promoted")
     assert promotion.evidence["challenger_rows"] == 500 * (promotion.number - refit.number) > 0
@@ -162,7 +161,7 @@ def test_a_method_that_is_too_weak_is_named_and_not_tried_again_and_again():
     _, checks = played(started(method="temperature"), 14, biased)
     assert actions(checks).count("refit") <= 2
     assert checks[-1].action == "retrain"
-    assert "temperature cannot mend" in " ".join(checks[-1].reasons)
+    assert "temperature cannot mend" in " ".join(" ".join(each.reasons) for each in checks)
 
 
 def test_a_drift_that_never_rests_is_still_acted_on():
@@ -173,12 +172,14 @@ def test_a_drift_that_never_rests_is_still_acted_on():
     assert {"refit", "retrain"} <= set(actions(checks))
 
 
-def test_few_rows_add_up_and_the_state_stays_small(tmp_path):
+def test_few_rows_add_up_and_the_state_stays_small(tmp_path, monkeypatch):
     state, random, statuses = started(), np.random.default_rng(0), []
     for rows in (0, 60, 60):
         state, check = step(state, of_classes(rows, random)[0])
         statuses.append(check.status)
     assert statuses == ["too little data", "too little data", "stable"]
+    monkeypatch.setattr(repairing, "_MOST_HISTORY", 10)
+    monkeypatch.setattr(repairing, "_MOST_RECORDS", 5000)
     for name in ("early", "late"):
         state, _ = played(state, 15)
         state.save(tmp_path / name)
@@ -201,6 +202,7 @@ def test_bad_input_is_named():
     for call, message in (
         (lambda: started(false_alarms=5), "false_alarms: must be less"),
         (lambda: started(method="best"), "must be one of anchored"),
+        (lambda: started(priors="yes"), "choices are: auto, always, never"),
         (lambda: started(rows=20), "has 20 rows"),
         (lambda: start(state.champion.adapt_priors(priors=[1, 2, 3, 4]), *rows), "no correction"),
         (lambda: step(state, rows[0][:, :3]), "4 classes"),

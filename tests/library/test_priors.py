@@ -13,6 +13,8 @@ from calibayes.calibrators.priors import mix_test, most_likely_priors
 from marks import slow_if_bayesian
 from synthetic import of_classes
 
+pytestmark = pytest.mark.filterwarnings("ignore:With so few distinct classes")
+
 RANDOM, MIX = np.random.default_rng(0), np.array([0.7, 0.2, 0.07, 0.03])
 FIT, MOVED = of_classes(2000, RANDOM), of_classes(2000, RANDOM, MIX)
 NAMES = ["dog", "cat", "bird", "fish"]

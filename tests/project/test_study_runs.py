@@ -12,6 +12,8 @@ from importlib import import_module
 from pathlib import Path
 
 import dask
+import numpy as np
+import pandas as pd
 import pytest
 
 from calibayes.errors import InputError, TransientError
@@ -23,6 +25,7 @@ from calibayes.study import fitting
 from projects import (
     WORKING_STAGES,
     refusing_port,
+    run_stages,
     started,
     wait_until,
     write_params,
@@ -137,3 +140,22 @@ def test_a_task_that_fails_costs_no_other_its_result():
     with pytest.raises(ZeroDivisionError):
         finished.update(Runner(Compute(workers=2)).run("Work", operator.floordiv, 60, tasks))
     assert finished == {n: 60 // n for n in range(1, 7)}
+
+
+def test_segments_get_their_verdicts_in_every_report():
+    random = np.random.default_rng(0)
+    for split in ("validation", "test"):
+        risks, region = random.beta(1, 4, 3000), random.choice([1, 2], 3000, p=[0.85, 0.15])
+        labels = random.random(3000) < np.where(region == 2, 0.4, 1) * risks
+        rows = pd.DataFrame({"risk": risks, "label": labels, "<region>": region})
+        rows.to_csv(f"{split}.csv", index=False)
+    files = "{mine: {scores: {validation: validation.csv, test: test.csv}, by: <region>}}"
+    write_params(Path(), datasets=files, fit="{anchored: {}}")
+    run_stages()
+
+    found = json.loads(Path("outputs/mine/evaluation/verdict.json").read_text())
+    worst = found["segments"][0]
+    assert (worst["column"], worst["value"], worst["status"]) == ("<region>", "2", "miscalibrated")
+    assert worst["rows"] == np.sum(region == 2)
+    assert "&lt;region&gt; = 2" in Path("outputs/mine/report/report.html").read_text("utf-8")
+    assert "Where \\<region> is '2'" in Path("outputs/mine/report/results.md").read_text("utf-8")

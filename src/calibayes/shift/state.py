@@ -217,8 +217,10 @@ class Memory:
 
     @property
     def tolerance(self) -> float:
-        """In nats: the policy's, or less for a model whose whole skill is not much more."""
+        """In nats: the policy's, or less for a model with little skill, unless the user raised it."""
         skill, most = self.normal.skill.base_loss - self.normal.loss, self.policy.tolerance
+        if most > _USUAL_TOLERANCE:
+            return most
         return float(np.clip(self.policy.skill_share * skill, most / 50, most))
 
     def repairs_before(self, check: int) -> Repairs:

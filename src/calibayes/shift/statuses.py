@@ -68,10 +68,7 @@ def _describe_harm(memory: Memory, alarms: watching.Alarms, found: Findings) -> 
     if alarms.shadow >= 1:
         found.add(f"A calibrator that was fitted on recent labels does better {beyond}.")
     if alarms.events >= 1:
-        column, bet = np.unravel_index(
-            memory.events_evidence.argmax(), memory.events_evidence.shape
-        )
-        name, more = memory.calibrator.classes_.tolist()[column], skill.OFFSETS[bet] > 0
+        name, more = _miscounted_class(memory)
         found.add(
             f"Over the latest labelled checks, the class {name!r} has been "
             f"{'above' if more else 'below'} its expected count: its odds are off by more than the "
@@ -87,3 +84,12 @@ def _describe_harm(memory: Memory, alarms: watching.Alarms, found: Findings) -> 
             f"reference's is {memory.normal.skill.auc:.3f}."
         )
         found.harm = "the model tells the classes apart much worse than it did"
+
+
+def _miscounted_class(memory: Memory) -> tuple[object, bool]:
+    """Its name, and whether it has more rows than were expected. Of two, it is the rarer."""
+    evidence = memory.events_evidence.copy()
+    if len(evidence) == 2:
+        evidence[memory.normal.skill.commonest] = -np.inf
+    column, bet = np.unravel_index(evidence.argmax(), evidence.shape)
+    return memory.calibrator.classes_.tolist()[column], bool(skill.OFFSETS[bet] > 0)

@@ -121,7 +121,7 @@ def onset(memory: Memory) -> int:
     """
     start = memory.changed_at
     while len(rows := memory.labelled.take(memory.labelled.arrived >= start)) >= 2 * FEWEST_ROWS:
-        own = losses(rows.served, rows.labels)
+        own = losses(rows.plain, rows.labels)  # a repair changes the loss, but not the rows
         checks, before = np.unique(rows.arrived, return_index=True)
         after = len(rows) - before
         steps = np.append(0, (own - own.mean()).cumsum())[before]
