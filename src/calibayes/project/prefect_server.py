@@ -72,6 +72,7 @@ def _keep_temporary() -> None:
 
 def _keep_whole() -> None:
     with socket.socket() as probe:
+        probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)  # so a restart keeps the port
         with suppress(OSError):
             probe.bind((_HOST, _USUAL_PORT))
         if not probe.getsockname()[1]:
