@@ -217,7 +217,7 @@ class Memory:
 
     @property
     def tolerance(self) -> float:
-        """In nats: the policy's, or less for a model with little skill, unless the user raised it."""
+        """In nats. Unless the user raised it, it is less for a model with little skill."""
         skill, most = self.normal.skill.base_loss - self.normal.loss, self.policy.tolerance
         if most > _USUAL_TOLERANCE:
             return most
