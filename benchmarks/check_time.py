@@ -1,8 +1,11 @@
 """Whether a check slows as its history grows: the inbox, the step, the ledger, the page and MLflow.
 
-OMP_NUM_THREADS=1 python benchmarks/check_time.py
+OMP_NUM_THREADS=1 python benchmarks/check_time.py [--drift] [--checks 50 250 500 1000]
+
+With --drift the logits' scale keeps moving, so most checks store and register a new champion.
 """
 
+import argparse
 import io
 import os
 import subprocess
@@ -21,7 +24,12 @@ from calibayes.project.monitor.checking import check
 from calibayes.project.params import load_params
 from calibayes.project.scaffold import create_project
 
-CHECKS, ROWS, CLASSES, TIMED = (50, 250, 500, 1000), 1000, 10, 40
+parser = argparse.ArgumentParser()
+parser.add_argument("--drift", action="store_true")
+parser.add_argument("--checks", type=int, nargs="+", default=[50, 250, 500, 1000])
+arguments = parser.parse_args()
+
+CHECKS, ROWS, CLASSES, TIMED = arguments.checks, 1000, 10, 40
 PARAMS = """
 seed: 0
 datasets: {mine: {scores: {validation: validation.parquet, test: test.parquet}}}
@@ -36,7 +44,8 @@ def write_batch(path, number):
     random = np.random.default_rng(number)
     honest = random.normal(scale=2, size=(ROWS, CLASSES))
     labels = (honest + random.gumbel(size=honest.shape)).argmax(axis=1)
-    frame = pd.DataFrame(2 * honest).add_prefix("logit_")
+    scale = 2 ** (1 + np.sin(max(number - 1, 0) / 3)) if arguments.drift else 2
+    frame = pd.DataFrame(scale * honest).add_prefix("logit_")
     frame.assign(id=number * ROWS + np.arange(ROWS), label=labels).to_parquet(path)
     os.utime(path, (0, 0))  # or the check waits for the file to settle
 
@@ -63,8 +72,12 @@ with TemporaryDirectory() as folder, chdir(folder):
     params = load_params()
     params.monitor_paths.inbox.mkdir(parents=True)
     seconds = np.array([timed_pair(params, number + 2) for number in range(CHECKS[-1])])
+    models = list(params.monitor_paths.calibrator(1).parent.iterdir())
+    registered = list(Path("mlruns").glob("**/model-*/MLmodel"))
+    megabytes = sum(each.stat().st_size for each in models) / 1e6
 
 heading("Checks so far", "Rows", "Seconds a check", "Ratio to the peer")
 for count in CHECKS:
     ours, peer = seconds[count - TIMED : count].T
     row(count, f"{count * ROWS:,}", f"{np.median(ours):.2f}", f"{np.median(ours / peer):.1f}")
+print(f"\n{len(models)} files of models take {megabytes:.1f} MB. MLflow holds {len(registered)}.")

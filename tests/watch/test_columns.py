@@ -56,8 +56,7 @@ def test_a_batch_with_other_columns_is_set_aside(columns, cli):
     cli(START)
     for number, rows in enumerate(spoilt(table(columns, 1), columns)):
         drop(f"unlabelled {number}.csv", rows.drop(columns="label"))
-        if columns[1:] or "amount" not in rows:  # ids, labels and one number are a file of labels
-            drop(f"labelled {number}.csv", rows)
+        drop(f"labelled {number}.csv", rows)
     dropped = len(list(Path("m/inbox").iterdir()))
     assert watch(cli).evidence["new_rows"] == 0
     assert [each.name for each in Path("m").glob("done/*/*")] == []
@@ -67,7 +66,7 @@ def test_a_batch_with_other_columns_is_set_aside(columns, cli):
 
     rows = table(columns, 2)
     drop("scores.csv", rows.drop(columns="label").iloc[:, ::-1].assign(region="north"))
-    drop("their labels.csv", rows[["label", "id"]].assign(weight=0.5))
+    drop("labels.csv", rows[["label", "id"]].assign(cost=np.linspace(1, 2, 200)))
     evidence = watch(cli).evidence
     assert (evidence["new_rows"], evidence["labelled_rows"]) == (200, 200)
     assert evidence["accuracy"] > 0.8

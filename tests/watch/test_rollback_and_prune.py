@@ -90,8 +90,8 @@ def test_pruning_keeps_the_young_and_a_dry_run_keeps_all(started, champions):
 def test_what_is_kept_can_be_served_and_old_ids_still_count_once(started, champions):
     started("prune m --keep-days 0 --keep-models 1")
     kept = [each["number"] for each in status(started)["versions"]]
-    assert 1 in kept
-    assert len(kept) < len(champions)
+    plain = [each["number"] for each in status(started)["versions"] if not each["base"]]
+    assert (len(plain), len(kept) < len(champions)) == (2, True)
     drop("again.csv", batch(1, scale=9))
     assert watch(started, batch(20).drop(columns="label")).evidence["new_rows"] == 400
     for number in kept:

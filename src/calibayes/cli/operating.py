@@ -2,14 +2,11 @@
 
 import json
 import math
-import re
-import sys
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import get_args
 
-from calibayes.errors import InputError, quote, suggest
+from calibayes.errors import InputError
 from calibayes.execution.progress import log
 from calibayes.execution.terminal import say
 from calibayes.monitoring import pruning, rollback
@@ -18,10 +15,7 @@ from calibayes.monitoring.ledger import open_ledger
 from calibayes.monitoring.session import Session, open_session
 from calibayes.monitoring.settings import Monitoring, MonitorPaths
 from calibayes.report.outlets import update_outlets
-from calibayes.report.status import print_status, status_as_json
-from calibayes.shift.state import Status
-
-_FAILED_GATE = 1
+from calibayes.report.status import exit_if_failed, parse_statuses, print_status, status_as_json
 
 
 def status(folder: Path | None, count: int, as_json: bool, fail_if: Sequence[str]) -> None:
@@ -74,25 +68,6 @@ def prune(folder: Path | None, days: float, models: int, is_dry_run: bool) -> No
     print("This would remove:" if keep.is_dry_run else "Removed:")
     for each in removed:
         print(f"{each.size / 1e6:10,.1f} MB  {each.number:,} {each.what}")
-
-
-def parse_statuses(given: Sequence[str]) -> set[str]:
-    """A status may be written with hyphens, as in shifted-harm-unknown."""
-    statuses = {_slug(each): each for each in get_args(Status)}
-    for each in given:
-        if _slug(each) not in statuses:
-            raise InputError(f"--fail-if: {quote(each)} is no status. {suggest(each, statuses)}")
-    return {statuses[_slug(each)] for each in given}
-
-
-def exit_if_failed(found: str, failing: Collection[str]) -> None:
-    if found in failing:
-        log.error(f"Failed: the status is {found}.")
-        sys.exit(_FAILED_GATE)
-
-
-def _slug(text: str) -> str:
-    return re.sub("[^a-z]+", "-", text.lower())
 
 
 def _folder(given: Path | None) -> Path | None:

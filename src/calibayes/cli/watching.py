@@ -18,7 +18,6 @@ from calibayes.calibrators.methods import load
 from calibayes.cli.flags import Labelled
 from calibayes.cli.inputs import _as_flag, _split_list, label_files, open_scores
 from calibayes.cli.monitor_flags import Watching
-from calibayes.cli.operating import exit_if_failed, parse_statuses
 from calibayes.errors import InputError, TransientError
 from calibayes.execution.progress import log
 from calibayes.monitoring import folder as folders
@@ -31,7 +30,7 @@ from calibayes.monitoring.session import open_session
 from calibayes.monitoring.settings import Monitoring, MonitorPaths, is_url, parse_interval
 from calibayes.predictions import Predictions
 from calibayes.report.outlets import update_outlets
-from calibayes.report.status import print_entry, status_as_json
+from calibayes.report.status import exit_if_failed, parse_statuses, print_entry, status_as_json
 from calibayes.scorefiles.agreement import ReferenceColumns
 from calibayes.scorefiles.columns import describe_columns, matching_column
 from calibayes.scorefiles.faults import ReadFault, format_message, in_file

@@ -12,7 +12,7 @@ import psutil
 from calibayes.errors import InputError
 from calibayes.execution.progress import log
 from calibayes.monitoring.ledger import Ledger
-from calibayes.monitoring.rows import RowStore
+from calibayes.monitoring.rows import NoScores, RowStore
 from calibayes.monitoring.settings import MonitorPaths
 from calibayes.predictions import Reference
 from calibayes.scorefiles.agreement import ReferenceColumns
@@ -67,7 +67,8 @@ class Inbox:
         expected: ReferenceColumns,
     ) -> list[str]:
         """Put each file in the store, whole or not at all. Returns what there is to say of them."""
-        for path, stamp in list(self._whole.items()):
+        queue, count = list(self._whole.items()), len(self._whole)
+        for place, (path, stamp) in enumerate(queue):
             oddities = store.oddities.copy()
             try:
                 with ledger.atomically():
@@ -81,6 +82,9 @@ class Inbox:
                         raise InputError("It changed.")
             except (ValueError, OSError) as error:  # whatever it is, it must not block the rest
                 store.oddities = oddities
+                if isinstance(error, NoScores) and place < count:  # its rows may be in a later file
+                    queue.append((path, stamp))
+                    continue
                 parts = error.args if isinstance(error, ReadFault) else [error]
                 reason = format_message(parts, self._spell)
                 self._faults[path] = _as_text(reason.removeprefix(f"{path}: "))

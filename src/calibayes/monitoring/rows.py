@@ -20,6 +20,10 @@ from calibayes.vision.images import Pixels, Shape, in_batches
 _SAME_SCORES = 0.02  # in probability: room for another format's rounding
 
 
+class NoScores(InputError):
+    """A file that is one of labels only if its rows come in another."""
+
+
 class StoredRows(NamedTuple):
     numbers: Indices
     arrived: Indices
@@ -35,13 +39,10 @@ class RowStore:
         self.oddities = Counter[str]()  # how many rows each of these phrases is true of
 
     def add_batch(self, batch: ProductionBatch) -> None:
-        known = (
-            self._execute("SELECT 1 FROM rows WHERE id = ?", [x]).fetchone() for x in batch.ids
-        )
-        if batch.lost_scores and not any(known):
-            raise InputError(
-                "It has the reference's other columns and only new ids, but no scores. If it is a "
-                "file of labels that come early, keep only its ids and its labels."
+        if batch.may_lack_scores and not any(map(self._is_known, batch.ids)):
+            raise NoScores(
+                "It has only new ids, and more than their labels, but no scores under the "
+                "reference's names. If its labels come early, keep only the ids and the labels."
             )
         for row, name in enumerate(batch.ids):
             if batch.logits is not None:
@@ -92,6 +93,10 @@ class RowStore:
         for some in in_batches(numbers, shape):
             flat = np.stack([np.frombuffer(self._content(each), np.uint8) for each in some])
             yield flat.reshape(-1, *shape)
+
+    def _is_known(self, name: str) -> bool:
+        query = "SELECT 1 FROM rows WHERE id = ?1 UNION ALL SELECT 1 FROM names WHERE name = ?1"
+        return bool(self._execute(query, [name]).fetchone())
 
     def _content(self, number: np.int64) -> bytes:
         [(content,)] = self._execute("SELECT content FROM rows WHERE number = ?", [int(number)])

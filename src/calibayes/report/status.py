@@ -1,13 +1,21 @@
-"""What the monitor's commands print: a check, and where the monitor stands."""
+"""What the monitor's commands print: a check, where the monitor stands, and a failed gate."""
 
-from typing import Any
+import re
+import sys
+from collections.abc import Collection, Sequence
+from typing import Any, get_args
 
+from calibayes.errors import InputError, quote, suggest
+from calibayes.execution.progress import log
 from calibayes.execution.terminal import say
 from calibayes.monitoring.ledger import Ledger
 from calibayes.monitoring.records import Entry, Model
 from calibayes.monitoring.rollback import list_targets, rollback_targets
 from calibayes.monitoring.settings import MonitorPaths
 from calibayes.report.tables import print_sentences
+from calibayes.shift.state import Status
+
+_FAILED_GATE = 1
 
 
 def print_entry(entry: Entry) -> None:
@@ -43,17 +51,42 @@ def status_as_json(ledger: Ledger, count: int, has_versions: bool = True) -> dic
     def describe(model: Model) -> dict[str, Any]:
         return model.model_dump(exclude={"shape"}) | {"mlflow_version": versions.get(model.number)}
 
-    last, shown = ledger.last_of("check", "adoption"), {"time", "kind", "check", "notes"}
+    last = ledger.last_of("check", "adoption")
     return {
         "status": ledger.status(),
         "summary": last.headline if last and last.check else "The champion has had no check yet.",
         "held": entries[-1].is_held,
         **{role: each and describe(each) for role, each in roles_of(ledger, entries[-1]).items()},
         **({"versions": list(map(describe, rollback_targets(ledger)))} if has_versions else {}),
-        "history": [each.model_dump(mode="json", include=shown) for each in entries],
+        "history": list(map(_as_json, entries)),
     }
 
 
 def roles_of(ledger: Ledger, entry: Entry) -> dict[str, Model | None]:
     numbers = {"champion": entry.champion, "challenger": entry.challenger}
     return {role: ledger.model(each) if each else None for role, each in numbers.items()}
+
+
+def parse_statuses(given: Sequence[str]) -> set[str]:
+    """A status may be written with hyphens, as in shifted-harm-unknown."""
+    statuses = {_slug(each): each for each in get_args(Status)}
+    for each in given:
+        if _slug(each) not in statuses:
+            raise InputError(f"--fail-if: {quote(each)} is no status. {suggest(each, statuses)}")
+    return {statuses[_slug(each)] for each in given}
+
+
+def exit_if_failed(found: str, failing: Collection[str]) -> None:
+    if found in failing:
+        log.error(f"Failed: the status is {found}.")
+        sys.exit(_FAILED_GATE)
+
+
+def _as_json(entry: Entry) -> dict[str, Any]:
+    """A check that was stored without a summary is shown as it was stored."""
+    hidden = None if entry.summary else {"check": {"summary"}}
+    return entry.model_dump(mode="json", include={"time", "kind", "check", "notes"}, exclude=hidden)
+
+
+def _slug(text: str) -> str:
+    return re.sub("[^a-z]+", "-", text.lower())

@@ -4,6 +4,7 @@ The reader makes the best of any file. A batch gets no such benefit of the doubt
 a column could pass for a file of labels, for one column of two classes, or have a feature stand in.
 """
 
+import re
 from collections.abc import Collection, Sequence
 from fnmatch import fnmatchcase
 from typing import Any, Self
@@ -19,6 +20,8 @@ from calibayes.scorefiles.faults import CLASSES, COLUMNS, ReadFault
 from calibayes.scorefiles.options import ReadOptions
 from calibayes.scorefiles.roles import Roles, assign_roles
 from calibayes.scorefiles.tables import Table
+
+_OF_A_LABEL = re.compile("weight|time|date|_at$")
 
 
 class ReferenceColumns(BaseModel):
@@ -64,6 +67,14 @@ def has_scores(
         or any(fnmatchcase(each.name, pattern) for pattern in options.columns)
         for each in numeric
     ) or any(each.content == "nothing" and _is_named_as_a_score(each, known) for each in columns)
+
+
+def may_have_lost_scores(columns: list[Column], expected: ReferenceColumns) -> bool:
+    """For a file of labels: whether its other `columns` are rather those of a file of scores."""
+    if expected.others and set(expected.others) <= set(names_of(columns)):
+        return True
+    numbers = (x for x in columns if x.content == "numbers" and not _OF_A_LABEL.search(x.key))
+    return any(len(each.head.unique()) > 1 for each in numbers)
 
 
 def agreeing_options(
@@ -112,6 +123,8 @@ def _require_the_classes(
         if expected.scores or not _is_named_as_a_score(scores[0], known):
             raise _other_columns(roles, expected)
         return
+    if len(expected.scores) == 1:
+        raise _other_columns(roles, expected)
     own = Classes.of_columns(names_of(scores), classes)
     if len(scores) != len(classes) or (positions(classes, own.names) >= 0).all():
         return

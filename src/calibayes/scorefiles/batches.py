@@ -9,7 +9,12 @@ import pyarrow as pa
 from calibayes.errors import BadRow, InputError
 from calibayes.predictions import Floats, Indices, Reference, short_list, to_logits
 from calibayes.scorefiles import cells, names
-from calibayes.scorefiles.agreement import ReferenceColumns, agreeing_options, has_scores
+from calibayes.scorefiles.agreement import (
+    ReferenceColumns,
+    agreeing_options,
+    has_scores,
+    may_have_lost_scores,
+)
 from calibayes.scorefiles.classes import Classes, parse_names
 from calibayes.scorefiles.columns import Column, describe_columns, find_column, names_of
 from calibayes.scorefiles.faults import ID_COLUMNS, ReadFault, in_file
@@ -28,9 +33,7 @@ class ProductionBatch(NamedTuple):
     ids: list[str]
     logits: Floats | None  # None for a file of labels alone
     labels: Indices  # column numbers, or NO_LABEL
-    lost_scores: bool = (
-        False  # it has the reference's other columns, so it may be no file of labels
-    )
+    may_lack_scores: bool = False  # it may be no file of labels, but a batch that lost its scores
 
 
 def read_batch(
@@ -71,8 +74,8 @@ def read_batch(
         check_label_count(cells.count_distinct(rows[label_column]), label_column)
         with table.locating([label_column]):
             labels = _labels(rows[label_column].combine_chunks(), classes, options.first_label)
-    has_the_rest = bool(expected.others) and set(expected.others) <= set(table.names)
-    return ProductionBatch(ids, logits, labels, has_the_rest and not is_scored)
+    is_doubtful = not is_scored and may_have_lost_scores(others, expected)
+    return ProductionBatch(ids, logits, labels, is_doubtful)
 
 
 def _id_column(columns: list[Column], options: ReadOptions) -> str:

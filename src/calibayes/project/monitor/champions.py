@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import numpy as np
+
 from calibayes.errors import InputError, TransientError
 from calibayes.execution.progress import log
 from calibayes.monitoring.records import Entry
@@ -15,6 +17,7 @@ from calibayes.scorefiles.agreement import ReferenceColumns
 from calibayes.scorefiles.source import ScoreSource
 from calibayes.scorefiles.tables import Limit, open_table
 from calibayes.storage.atomic import write_text
+from calibayes.storage.splits import read_split
 
 Announce = Callable[[Entry, str], None]  # takes the data set's name too
 
@@ -59,21 +62,21 @@ def adopt(params: Params) -> Entry:
 
 
 def learn_columns(params: Params, monitor: Session) -> None:
-    """Note the columns of the champion's validation file, while the pipeline still has that file.
+    """Note the columns of the champion's validation file, which the pipeline does not keep.
 
-    If it is gone or has changed, batches are held only to the champion's classes.
+    If that file is gone or has changed, batches are held only to the champion's classes.
     """
-    name, champion = monitor.paths.dataset, monitor.ledger.model(monitor.head.champion)
-    source = params.datasets[name]
-    if not isinstance(source, ScoreSource) or monitor.stored_columns(champion.network):
+    name, network = monitor.paths.dataset, monitor.ledger.model(monitor.head.champion).network
+    source, outputs = params.datasets[name], home() / "outputs" / name
+    if not isinstance(source, ScoreSource) or monitor.ledger.fact("columns sought") == network:
         return
     with suppress(InputError, OSError):
-        if network_key(home() / "outputs" / name) != champion.network:
-            return
-        path = source.scores.under(home())["validation"][0]
-        table = open_table(path, Limit(), source.read.encoding)
-        options = source.read.model_copy(update={"label_column": None} if source.labels else {})
-        classes = monitor.memory().calibrator.classes_.tolist()
-        monitor.store_columns(
-            champion.network, ReferenceColumns.of(table, options, classes, source.by)
-        )
+        used = read_split(outputs / "data" / "validation.npz")
+        today = source.load(home()).splits["validation"]
+        if network_key(outputs) == network and np.array_equal(used.scores, today.scores):
+            path = source.scores.under(home())["validation"][0]
+            table = open_table(path, Limit(), source.read.encoding)
+            options = source.read.model_copy(update={"label_column": None} if source.labels else {})
+            columns = ReferenceColumns.of(table, options, used.classes.tolist(), source.by)
+            monitor.store_columns(network, columns)
+    monitor.ledger.set_fact("columns sought", network)
