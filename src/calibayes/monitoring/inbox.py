@@ -39,7 +39,7 @@ _Stamp = tuple[int, int, int]
 class Inbox:
     """The files that were there, and whole, when it was opened."""
 
-    def __init__(self, paths: MonitorPaths, spell: Callable[[Setting], str]) -> None:
+    def __init__(self, paths: MonitorPaths, spell: Callable[[Setting], str] = str) -> None:
         """`spell` names a setting in a file's reason, as a flag or as a key."""
         self._paths, self._spell, self._faults = paths, spell, dict[Path, str]()
         paths.inbox.mkdir(parents=True, exist_ok=True)
@@ -64,7 +64,7 @@ class Inbox:
         options: ReadOptions,
         like: Reference,
         shape: Shape,
-        expected: ReferenceColumns,
+        expected: ReferenceColumns | None = None,
     ) -> list[str]:
         """Put each file in the store, whole or not at all. Returns what there is to say of them."""
         queue, count = list(self._whole.items()), len(self._whole)
