@@ -58,9 +58,16 @@ def implied_classes(scores: ArrayLike, width: int, labels: NDArray[Any]) -> Arra
     return columns if are_named and not numeric else None
 
 
-def usual_event(classes: NDArray[Any]) -> int:
-    """The column of the class that a report on two is about: "yes", or else the second."""
-    return 0 if tuple(str(each).lower() for each in classes[::-1]) in _NO_AND_YES else 1
+def usual_event(classes: NDArray[Any], labels: NDArray[Any] | None = None) -> int:
+    """The column of the class that a report on two is about.
+
+    It is "yes" or the like, or else the named class that has clearly fewer `labels`, or the second.
+    """
+    names = tuple(str(each).lower() for each in classes)
+    if _NO_AND_YES & {names, names[::-1]}:
+        return int(names in _NO_AND_YES)
+    is_first_rare = labels is not None and len(names) == 2 and np.mean(labels == 0) < 0.4
+    return 0 if is_first_rare and classes.dtype.kind == "U" else 1
 
 
 def _no_and_yes(labels: NDArray[Any]) -> list[Any] | None:

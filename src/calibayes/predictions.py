@@ -245,11 +245,23 @@ def look_like_probabilities(matrix: Floats) -> bool:
     return bool((one_column or sums_to_one(matrix).all()) and not np.isin(matrix, (0, 1)).all())
 
 
+def _refuse_marker(column: Floats) -> None:
+    """One whole number, such as -1 or -999, among what look like probabilities."""
+    outside = (column < 0) | (column > 1)
+    markers, inside = np.unique(column[outside]), column[~outside][:, None]
+    is_marked = len(markers) == 1 and markers[0].is_integer() and len(np.unique(inside)) > 2
+    if is_marked and look_like_probabilities(inside):
+        rule = "Probabilities cannot have a marker for no score"
+        refuse_rows(outside, column, rule, " Leave those out, and pass scores='probabilities'.")
+
+
 def _check_logits(matrix: Floats, is_sure: bool) -> None:
     one_column = matrix.shape[1] == 1
     if not one_column and matrix.min(initial=0) == -np.inf:
         best = matrix.max(axis=1)
         refuse_rows(np.isneginf(best), best, "A row's largest logit must be finite")
+    if not is_sure and one_column:
+        _refuse_marker(matrix)
     if not is_sure and look_like_probabilities(matrix):
         raise InputError(
             "These scores were declared as logits, but they look like probabilities: "

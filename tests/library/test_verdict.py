@@ -49,11 +49,19 @@ def status(probs, labels):
             "miscalibrated",
             "In the 500 rows",
         ),
-        ([(0, 1000, 30), (0.3, 2000, 600), (0.7, 2000, 1400)], "calibrated", "too small to matter"),
+        (
+            [(0.05, 20_000, 1000), (0.3, 20_000, 6000), (0.95, 60, 0)],
+            "miscalibrated",
+            "is miscalibrated: its probabilities of the class 1 are too high ",
+        ),
+        ([(0.01, 100_000, 1000), (0.3, 100, 30)], "calibrated", "as far as"),
+        ([(0, 900, 30), (1, 100, 80)], "miscalibrated", "are predicted labels"),
+        ([(0.001, 5000, 0), (0.999, 5000, 5000)], "hard to judge", "did not see the labels"),
+        ([(0.02, 1000, 0), (0.1, 1000, 0)], "miscalibrated", "Every row has the same label"),
         ([(0, 1000, 30), (0.1, 2000, 190), (0.5, 2000, 980)], "miscalibrated", "too low up to"),
         ([(0.2, 500, 400), (0.8, 500, 100)], "miscalibrated", "run against the labels"),
         ([(0.09, 5000, 500), (0.11, 5000, 500)], "uninformative", "No calibrator can mend"),
-        ([(0.1, 1000, 100)], "uninformative", "AUC is 0.50"),
+        ([(0.1, 1000, 100)], "uninformative", "AUC is 0.50 (95% interval 0.50 to 0.50)"),
         ([(0.005, 300, 2), (0.02, 200, 4)], "hard to judge", "about 8,300 rows"),
         ([(0.1, 2000, 200), (0.6, 1000, 600)], "calibrated", "as far as 3,000 rows"),
         ([(0.1, 50_000, 5100), (0.6, 50_000, 30_600)], "calibrated", "too small to matter"),
@@ -132,6 +140,20 @@ def test_segments_come_worst_first_and_small_ones_are_hard_to_judge():
     assert (segments[1]["rows"], segments[1]["risk"]) == (alone["rows"], alone["risk"])
 
 
+def test_a_segment_with_one_wrong_score_is_named():
+    probs, labels = groups((0.05, 20_000, 1000), (0.3, 20_000, 6000), (0.1, 300, 90))
+    found = cb.evaluate(probs, labels, by={"new": probs == 0.1})
+    assert found.verdict.startswith("The model is miscalibrated in some segments.")
+    assert "Where new is 'True', it is uninformative: its scores do" in found.verdict
+    assert "and are too low." in found.verdict
+
+
+def test_a_marker_among_probabilities_is_not_taken_for_a_logit():
+    probs = np.where(np.arange(100) % 10 == 3, -1, np.linspace(0, 1, 100))
+    with pytest.raises(ValueError, match="marker for no score, but row 3 has -1"):
+        cb.PlattScaling().fit(probs, probs > 0.5)
+
+
 def test_the_event_can_be_either_class_and_logits_keep_their_order():
     probs, labels = groups((0.005, 5000, 75), (0.015, 5000, 225))
     both, names = np.c_[probs, 1 - probs], np.array(["stay", "churn"])[labels]
@@ -139,6 +161,8 @@ def test_the_event_can_be_either_class_and_logits_keep_their_order():
     assert (risk["event"], risk["observed"], round(risk["expected"])) == ("churn", 300, 100)
     answers = np.array(["no", "yes"])[labels]
     assert cb.evaluate(both, answers, classes=["yes", "no"]).to_dict()["risk"]["observed"] == 300
+    assert cb.evaluate(both, names, classes=["churn", "stay"]).to_dict()["risk"] == risk
+    assert cb.evaluate(probs, names, event="churn").to_dict()["risk"] == risk
     far = cb.evaluate(*groups((101, 200, 150), (97, 200, 50)), scores="logits")
     assert far.to_dict()["risk"]["auc"]["value"] == 0.75
 

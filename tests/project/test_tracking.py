@@ -243,3 +243,13 @@ def test_a_failed_train_stage_is_one_failed_run(is_training, project):
                 raise OSError("The disk is full")
         raise OSError("The disk is full")
     assert [each.info.status for each in logged(project, "pipeline")] == ["FINISHED", "FAILED"]
+
+
+def test_the_monitors_secrets_are_not_logged(project):
+    write_params(project, seed=1, monitor="{horizon: 9, notify: 'json://me:s3cret@127.0.0.1/'}")
+    track()
+    parent = logged(project, "pipeline", "FINISHED")[-1]
+    copy = Path(tracking(project).download_artifacts(parent.info.run_id, "params.yaml"))
+    for text in (str(parent.data.params), copy.read_text()):
+        assert "horizon" in text
+        assert "s3cret" not in text

@@ -51,7 +51,8 @@ def evaluate(
     by
         A column whose values are segments, each with its own verdict. Repeat it for several.
     event
-        With two classes, the one that the report is about. By default the second.
+        With two classes, the one that the report is about. By default a lone column's, or the
+        rare one.
     fail_if
         Exit with 1 if this holds: miscalibrated, uninformative, hard-to-judge, or a comparison
         such as 'ece>0.03' or 'auc<0.7'. Repeat it for several.

@@ -10,6 +10,7 @@ from calibayes.cli.inputs import check_output, label_files, open_scores
 from calibayes.errors import InputError, explaining
 from calibayes.execution.progress import log
 from calibayes.metrics.effect import AnyPredictions
+from calibayes.predictions import Predictions
 from calibayes.report.evaluation import EvaluationReport, describe_rows, measure, print_evaluation
 from calibayes.report.gates import parse_gate
 
@@ -42,6 +43,9 @@ def evaluate(
     with open_scores(path, flags, like, labels, by) as file:
         data: AnyPredictions = file.read() if model else file.read_any()
 
+    is_named = file.features == 1 or flags.classes  # then the second class is the event
+    if event is None and is_named and isinstance(data, Predictions) and len(data.classes) == 2:
+        event = str(data.classes[1])
     effect = measure(data, calibrator, file.segments, event, bins)
     with explaining("--fail-if", InputError):
         failures = [failure for gate in gates if (failure := gate.failure(effect))]

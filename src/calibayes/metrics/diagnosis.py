@@ -4,7 +4,6 @@ A fault must be beyond noise, and large enough to matter: on very many rows, eve
 noise. "Calibrated" needs evidence too, of skill and that no large fault can be hiding.
 """
 
-from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple, Self, TypeAlias
 
 import numpy as np
@@ -31,17 +30,19 @@ _BANDS = np.array([0, 0.001, 0.01, 0.03, *np.arange(1, 10) / 10, 0.97, 0.99, 0.9
 _NEGLIGIBLE_IN_A_PART = 0.15  # for a band or the tails, as a share of their own events
 _LEAST_PART = 0.02  # and as a share of all events
 _LEAST_GAP = 2.5  # events; one or two surprises may be wrong labels
-_RATIO_IN_REACH, _SLOPE_IN_REACH = 1.5, 3.0  # "calibrated" rules out these factors, either way
-_SUSPECT = 0.1  # the share by which a figure is off, if its own interval excludes 1
+_GROSS, _LEAST_GROSS_GAP = 2, 10  # times its own events: such a part matters, however small
+_WIDEST_RATIO, _WIDEST_SLOPE = 1.5, 3.0  # "calibrated" rules out these factors, either way
+_TOO_FAR_TO_TRUST = 0.1  # the share by which a figure is off, if its own interval excludes 1
 _SURE_SKILL = 3.7  # standard errors, which chance gives once in 10,000
 _LITTLE_SKILL, _NO_SKILL = 0.1, 0.02  # of AUC, from 0.5
-_OUTCOMES_FOR_SKILL = 10
+_LABELS_FOR_SKILL = 10  # of other classes than the commonest
 
 
 class Fault(BaseModel):
     """Events that were not as many as expected, among some rows. "slope" has no counts."""
 
     kind: FaultKind
+    is_gross: bool = False
     rows: float = 0
     observed: float = 0
     expected: float = 0
@@ -54,6 +55,7 @@ class Diagnosis(BaseModel):
 
     status: Status
     faults: list[Fault]
+    has_one_label: bool
     has_small_faults: bool  # beyond noise, but negligible
     rows: int
     observed: float
@@ -68,34 +70,47 @@ class Diagnosis(BaseModel):
     def of(
         cls, data: Predictions | TopClass, scored: Scored, event: int, error_rate: float
     ) -> Self:
-        events, skill, parts = _subjects(data, scored, event)
+        events, skill = _events_and_skill(data, scored, event)
         bands, (slope, slope_p_value) = events.counts(_BANDS[1:-1] + EDGE_TOLERANCE), events.slope
         total = Counts(*(each.sum(keepdims=True) for each in bands))
         rows, observed, expected, _ = (float(each[0]) for each in total)
-        rarer = (min(observed, rows - observed) + min(expected, rows - expected)) / 2
+        outcomes = (min(observed, rows - observed) + min(expected, rows - expected)) / 2
 
         slope_is_off = slope is not None and abs(slope.value - 1) > NEGLIGIBLE
+        parts = []
+        if isinstance(data, Predictions) and len(data.classes) > 2:
+            parts = _test_classes_and_tails(data, errors=rows - observed)
         tests = [
             _test_counts("total", total, NEGLIGIBLE),
             _Test(Fault(kind="slope"), slope_p_value if slope_is_off else 1, slope_p_value),
             *parts,
-            _test_bands(bands, _LEAST_PART * rarer),
+            _test_bands(bands, _LEAST_PART * outcomes),
         ]
         level = error_rate / len(tests)
         faults = [each.fault for each in tests if each.p_value < level]
         ratio = (events if expected <= rows / 2 else events.opposite()).ratio()
+        if len(faults) > 1 and ratio and ratio.low <= 1 <= ratio.high:
+            # Scores that are far too sure claim a precise total, which is then not their fault.
+            faults = [each for each in faults if each.kind != "total"]
+        status, other_labels = (
+            _status(faults, skill, ratio, slope),
+            rows - np.bincount(data.labels).max(),
+        )
+        if other_labels >= _LABELS_FOR_SKILL and _is_uninformative(skill, bands):
+            status = "uninformative"
         misplaced = max(float(bands.gaps.sum()), *(each.misplaced for each in tests))
         return cls(
-            status=_status(faults, skill, min(observed, rows - observed), ratio, slope),
+            status=status,
+            has_one_label=not other_labels,
             faults=faults,
-            has_small_faults=not faults and any(each.at_any_size < level for each in tests),
+            has_small_faults=not faults and any(each.any_p_value < level for each in tests),
             rows=int(rows),
             observed=observed,
             expected=expected,
             ratio=ratio,
             slope=slope,
             skill=skill,
-            size=misplaced / (rarer + 1),
+            size=misplaced / (outcomes + 1),
             p_value=min(each.p_value for each in tests),
         )
 
@@ -112,38 +127,36 @@ class Diagnosis(BaseModel):
 class _Test(NamedTuple):
     fault: Fault  # the most certain one among those that are large enough
     p_value: float  # its own, corrected for the number that were looked at
-    at_any_size: float
-    misplaced: float = 0
+    any_p_value: float  # the same, with the negligible ones too
+    misplaced: float = 0  # rows that would have to move to another class
 
 
-def _subjects(
+def _events_and_skill(
     data: Predictions | TopClass, scored: Scored, event: int
-) -> tuple[Events, Skill, list[_Test]]:
+) -> tuple[Events, Skill]:
     if isinstance(data, TopClass):
-        return Events.of_top_class(scored.forecasts), discrimination.skill_of_top_class(data), []
-    if len(data.classes) == 2:
-        events = Events.of_class(data, event)
-        return events, discrimination.skill_of_event(events), []
-    classes, tails = map(Counts._make, map(sum, zip(*_block_counts(data), strict=True)))  # type: ignore[arg-type]
-    errors = len(data) - float(scored.forecasts.correct.sum())
-    tests = [
-        _test_counts("class", classes, NEGLIGIBLE, names=data.classes),
-        _test_counts("tail", tails, _NEGLIGIBLE_IN_A_PART, _LEAST_PART * errors),
-    ]
-    return Events.of_top_class(scored.forecasts), discrimination.skill_of_classes(data), tests
+        return Events.of_top_class(scored.forecasts), discrimination.skill_of_top_class(data)
+    if len(data.classes) > 2:
+        return Events.of_top_class(scored.forecasts), discrimination.skill_of_classes(data)
+    events = Events.of_class(data, event)
+    return events, discrimination.skill_of_event(events)
 
 
-def _block_counts(data: Predictions) -> Iterator[tuple[Floats, Floats]]:
-    """The fields of `Counts`, for each class and for the unlikely classes, a block at a time."""
+def _test_classes_and_tails(data: Predictions, errors: float) -> list[_Test]:
+    classes, tails = np.zeros((4, len(data.classes))), np.zeros((4, 1))  # the fields of `Counts`
     for rows in row_blocks(data.scores, 2**18):
         block = data.take(rows)
         probs, count = block.probabilities, len(block)
         probs = probs / probs.sum(axis=1, keepdims=True)  # they may have been rounded
         labels, expected = np.bincount(block.labels, minlength=probs.shape[1]), probs.sum(axis=0)
-        by_class = np.full(len(labels), count), labels, expected, (probs * (1 - probs)).sum(axis=0)
+        classes += np.full(len(labels), count), labels, expected, (probs * (1 - probs)).sum(axis=0)
         tail = np.vecdot(probs, is_unlikely := probs < UNLIKELY).clip(max=1)
         in_tail = is_unlikely[np.arange(count), block.labels].sum()
-        yield np.array(by_class), np.array([[count], [in_tail], [tail.sum()], [tail @ (1 - tail)]])
+        tails[:, 0] += count, in_tail, tail.sum(), tail @ (1 - tail)
+    return [
+        _test_counts("class", Counts(*classes), NEGLIGIBLE, names=data.classes),
+        _test_counts("tail", Counts(*tails), _NEGLIGIBLE_IN_A_PART, _LEAST_PART * errors),
+    ]
 
 
 def _test_bands(bands: Counts, least_gap: float) -> _Test:
@@ -169,10 +182,11 @@ def _test_counts(
 ) -> _Test:
     p_values = np.minimum(1, counts.p_values() * len(counts.rows))  # Bonferroni's correction
     is_large = counts.gaps > np.maximum(negligible * counts.rarer, max(least_gap, _LEAST_GAP))
-    large = np.where(is_large, p_values, 1)
+    large = np.where(is_large | _is_gross(counts), p_values, 1)
     worst = np.lexsort((-counts.gaps / np.sqrt(counts.variance + 1), large))[0]
     fault = Fault(
         kind=kind,
+        is_gross=_is_gross(counts)[worst],
         rows=counts.rows[worst],
         observed=counts.observed[worst],
         expected=counts.expected[worst],
@@ -183,16 +197,28 @@ def _test_counts(
     return _Test(fault, float(large[worst]), float(p_values.min()), misplaced)
 
 
-def _status(
-    faults: list[Fault], skill: Skill, rarer: float, ratio: Interval | None, slope: Interval | None
-) -> Status:
+def _is_uninformative(skill: Skill, bands: Counts) -> bool:
+    """A rule that flags few rows moves the AUC little, but its band stands out."""
     distance = abs(skill.value - 0.5)
     at_most = _LITTLE_SKILL if distance <= 3 * skill.error else _NO_SKILL
-    if rarer >= _OUTCOMES_FOR_SKILL and distance + Z * skill.error < at_most:
-        return "uninformative"
+    rate = bands.observed.sum() / bands.rows.sum()
+    by_chance = Counts(
+        bands.rows, bands.observed, rate * bands.rows, rate * (1 - rate) * bands.rows
+    )
+    stands_out = _is_gross(by_chance) & (by_chance.p_values() < 1e-5)
+    return bool(distance + Z * skill.error < at_most and not stands_out.any())
+
+
+def _is_gross(counts: Counts) -> NDArray[np.bool_]:
+    return np.asarray(counts.gaps > np.maximum(_GROSS * counts.rarer, _LEAST_GROSS_GAP))
+
+
+def _status(
+    faults: list[Fault], skill: Skill, ratio: Interval | None, slope: Interval | None
+) -> Status:
     if faults:
         return "miscalibrated"
-    is_near = _is_near_one(ratio, _RATIO_IN_REACH) and _is_near_one(slope, _SLOPE_IN_REACH)
+    is_near = _is_near_one(ratio, _WIDEST_RATIO) and _is_near_one(slope, _WIDEST_SLOPE)
     return "calibrated" if is_near and _shows_skill(skill) else "hard to judge"
 
 
@@ -203,4 +229,4 @@ def _shows_skill(skill: Skill) -> bool:
 def _is_near_one(figure: Interval | None, factor: float) -> bool:
     if figure is None or figure.low < 1 / factor or figure.high > factor:
         return False
-    return figure.low <= 1 <= figure.high or abs(figure.value - 1) <= _SUSPECT
+    return figure.low <= 1 <= figure.high or abs(figure.value - 1) <= _TOO_FAR_TO_TRUST

@@ -47,7 +47,7 @@ class Diagrams(BaseModel):
             bins=Groups.by_confidence(rows.forecasts, bins),
             thresholds=Thresholds.of(rows.forecasts),
             worst_classes=Groups.worst_classes(rows),
-            risk=events and RiskCurve.of(events),
+            risk=RiskCurve.of(events) if events else None,
         )
 
 
@@ -76,7 +76,11 @@ class Segment(Findings):
     def rank(self) -> tuple[int, float]:
         """The worst is lowest. Without a fault, the size of a small segment's gaps is noise."""
         found = self.final.diagnosis
-        return get_args(Status).index(self.status), -found.size if found.faults else found.p_value
+        return (
+            (0, -found.size)
+            if found.faults
+            else (get_args(Status).index(self.status), found.p_value)
+        )
 
 
 class Effect(Findings):
@@ -131,7 +135,7 @@ def _findings(
             ece_floor=floor_of(rows.forecasts, options.bins),
             ruled_out=int(np.sum(losses >= -np.log(PROBABILITY_FLOOR))),
             diagnosis=Diagnosis.of(data, rows, event, error_rate),
-            risk=events and Risk.of(events, data.classes.tolist()[event]),
+            risk=Risk.of(events, data.classes.tolist()[event]) if events else None,
         )
         assessments.append(assessment)
     has_after = len(sides) > 1

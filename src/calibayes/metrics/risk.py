@@ -14,6 +14,7 @@ from calibayes.predictions import Floats, Indices
 RARE = 0.1  # a rate this near to 0 or 1 is drawn on axes of log-odds
 
 _CELLS, _POINTS = 1024, 101
+_FEW_SCORES = 12
 _FURTHEST = 14  # in log-odds
 _EVEN_EDGES = np.linspace(0, 1, 41)
 _LOG_ODDS_EDGES = expit(np.linspace(-_FURTHEST, _FURTHEST, 85))
@@ -53,6 +54,7 @@ class RiskCurve(BaseModel):
     observed: list[float]
     low: list[float]  # with `high`, each point's 95% interval
     high: list[float]
+    has_few_scores: bool  # then each point is one score, and nothing is known between them
     is_rare: bool
     edges: list[float]
     events: list[float]  # the rows between two edges in which it happened
@@ -66,8 +68,11 @@ class RiskCurve(BaseModel):
         cell = ((log_odds - log_odds.min()) / span * (_CELLS - 1)).round().astype(int)
         columns = np.ones(len(cell)), events.probs, events.happened
         sums = np.stack([np.bincount(cell, each, _CELLS) for each in columns])
-        kernel = _kernel(*sums)
-        kernel = kernel[_rising(kernel @ sums[1] / (kernel @ sums[0]))]
+        if has_few_scores := np.count_nonzero(sums[0]) <= _FEW_SCORES:
+            kernel = np.eye(_CELLS)[sums[0] > 0]
+        else:
+            kernel = _kernel(*sums)
+            kernel = kernel[_increasing_points(kernel @ sums[1] / (kernel @ sums[0]))]
         weight, predicted, observed = sums @ kernel.T
         rate, trials = (observed / weight).clip(0, 1), weight**2 / (kernel**2 @ sums[0])
         low, high = share_bounds(rate * trials, trials)
@@ -80,6 +85,7 @@ class RiskCurve(BaseModel):
             observed=rate.tolist(),
             low=low.tolist(),
             high=high.tolist(),
+            has_few_scores=has_few_scores,
             is_rare=is_rare,
             edges=edges.tolist(),
             events=bars.observed.tolist(),
@@ -88,8 +94,13 @@ class RiskCurve(BaseModel):
 
 
 def _kernel(rows: Floats, expected: Floats, observed: Floats) -> Floats:
-    """(points, cells) weights over cells of log-odds. They widen where events are few."""
+    """(points, cells) weights over cells of log-odds. They widen where events are few.
+
+    A weight is (1 - (distance / width)^2)^2. With m rows of the rarer class, the width is at least
+    the scores' spread times m^-1/5, the usual rate, and holds the share m^-2/5 of the evidence.
+    """
     cells, used = np.arange(_CELLS), np.flatnonzero(rows)
+    # Rows that are all but certain count a little, so that there is always some evidence.
     evidence = sum(np.minimum(each, rows - each) for each in (expected, observed)) / 2 + rows / 1e4
     rarer = max(min(observed.sum(), (rows - observed).sum()), 10)
     low, high = np.quantile(cells, [0.16, 0.84], weights=rows, method="inverted_cdf")
@@ -103,7 +114,7 @@ def _kernel(rows: Floats, expected: Floats, observed: Floats) -> Floats:
     return np.asarray(np.maximum(1 - scaled**2, 0) ** 2)
 
 
-def _rising(values: Floats) -> Indices:
+def _increasing_points(values: Floats) -> Indices:
     """From the lowest value on, those that exceed all before them. A curve must not turn back."""
     rest = values[(start := int(values.argmin())) :]
     return np.flatnonzero(rest >= np.maximum.accumulate(rest)) + start

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import numpy as np
 from pydantic import Field
 
+from calibayes.containers import per_row
 from calibayes.errors import InputError, suggest
 from calibayes.labels import usual_event
 from calibayes.metrics.diagnosis import Status
@@ -95,8 +96,8 @@ def evaluate(
     classes : sequence, optional
         The names of the columns, in order. By default the model's.
     event : optional
-        With two classes, the one that the report is about. By default "yes" or the like, or
-        else the second.
+        With two classes, the one that the report is about. By default that of a lone column,
+        or "yes" or the like, or a named class that is rare, or else the second.
     bins : int
         For the ECE.
 
@@ -113,6 +114,10 @@ def evaluate(
     >>> found.status, round(found.to_dict()["risk"]["ratio"]["value"], 1)
     ('miscalibrated', 2.0)
     """
+    is_lone = _is_one_column(probs)
+    if is_lone and model is None and classes is None and isinstance(event, str):
+        others = set(per_row(labels, "labels").tolist()) - {event}
+        classes = [*others, event] if len(others) == 1 and isinstance(min(others), str) else None
     if model is None:
         options = validate(_Options, {"scores": scores or "probabilities", "bins": bins}, "")
         data = Predictions.checked(probs, labels, kind=options.scores, classes=classes)
@@ -122,8 +127,10 @@ def evaluate(
         _check_model(model, scores, classes)
         options = validate(_Options, {"scores": model.scores, "bins": bins}, "")
         data = labelled_rows(model, probs, labels)
+    if event is None and is_lone:
+        event = data.classes.tolist()[1]
     effect = measure(data, model, checked_segments(by, len(data)), event, options.bins)
-    return EvaluationReport(effect, describe_rows(effect, model and type(model).__name__))
+    return EvaluationReport(effect, describe_rows(effect, type(model).__name__ if model else None))
 
 
 def measure(
@@ -163,6 +170,11 @@ def print_evaluation(effect: Effect, about: str) -> None:
         print(f"The worst come first. The JSON and the HTML report have the other {more:,}.")
 
 
+def _is_one_column(scores: ArrayLike) -> bool:
+    first = scores[:1] if isinstance(scores, list | tuple) else scores  # the rest may be ragged
+    return np.shape(first)[1:] in ((), (1,))
+
+
 def _check_model(model: "Calibrator", scores: ScoreKind | None, classes: ArrayLike) -> None:
     from calibayes.calibrators.base import Calibrator
     from calibayes.calibrators.inputs import check_fitted
@@ -178,7 +190,7 @@ def _check_model(model: "Calibrator", scores: ScoreKind | None, classes: ArrayLi
 
 def _event_column(data: AnyPredictions, event: object) -> int:
     if event is None:
-        return usual_event(data.classes)
+        return usual_event(data.classes, data.labels)
     if not isinstance(data, Predictions) or len(data.classes) != 2:
         raise InputError(f"An event is one of two classes, and there are {len(data.classes):,}.")
     names = data.classes.tolist()

@@ -17,19 +17,23 @@ def describe_state(measures: Assessment) -> str:
     if found.status == "hard to judge":
         return f"hard to judge on {found.rows:,} rows"
     if found.status == "uninformative":
-        return "uninformative: its scores do not tell the classes apart"
+        totals = [name_fault(each, measures) for each in found.faults if each.kind == "total"]
+        besides = f", and are {totals[0]}" if totals else ""
+        return f"uninformative: its scores do not tell the classes apart{besides}"
     if found.is_reversed:
         return "miscalibrated: its scores run against the labels"
 
     fault, slope = found.faults[0], found.slope.value if found.slope else 1
     is_slight = found.size < _SLIGHT and abs(slope - 1) < _SLIGHT
-    degree = "slightly " if is_slight else ""
+    degree = "slightly " if is_slight and not any(each.is_gross for each in found.faults) else ""
     if fault.kind == "total" and not risk:
         return f"{degree}{name_fault(fault, measures)}"
     if fault.kind in ("class", "tail"):
         return f"{degree}miscalibrated: it scores {name_fault(fault, measures)}"
     its = f"its probabilities of the class {risk.event!r} are" if risk else "its confidence is"
     overall = [each for each in found.faults if each.kind in ("total", "slope")] or [fault]
+    if abs(slope - 1) < 2 * _SLIGHT:  # then such a band is the worse fault
+        overall = _gross_bands(found.faults) or overall
     causes = " and ".join(name_fault(each, measures) for each in overall)
     return f"{degree}miscalibrated: {its} {causes}"
 
@@ -52,9 +56,11 @@ def name_fault(fault: Fault, measures: Assessment) -> str:
 def describe_evidence(measures: Assessment) -> list[str]:
     """The events that happened beside those expected, then each other fault, then the skill."""
     found = measures.diagnosis
+    if found.is_reversed or found.has_one_label:
+        return _totals(measures)
     others = [each for each in found.faults if each.kind != "total"]
     if len(found.faults) > 1:  # any other fault shows in some band too
-        others = [each for each in others if each.kind != "band"]
+        others = [each for each in others if each.kind != "band"] + _gross_bands(found.faults)
     sentences = [*_totals(measures), *(_describe_fault(each, measures) for each in others)]
     if not found.shows_skill:
         auc = measures.risk.auc if measures.risk else None
@@ -70,6 +76,7 @@ def with_range(figure: Interval) -> str:
 
 
 def format_ratio(value: float) -> str:
+    value = round(value, 2) + 0  # so that there is no -0.00
     return (
         f"{value:.2f}" if abs(value) < 100 else f"{value:,.0f}" if value < 1e7 else f"{value:.0e}"
     )
@@ -77,6 +84,13 @@ def format_ratio(value: float) -> str:
 
 def format_count(expected: float) -> str:
     return f"{expected:,.0f}" if expected >= 10 else f"{expected:.1f}"
+
+
+def _gross_bands(faults: list[Fault]) -> list[Fault]:
+    """Those that are far worse than the scores' level would explain."""
+    if any(each.kind == "total" for each in faults):
+        return []
+    return [each for each in faults if each.kind == "band" and each.is_gross]
 
 
 def _totals(measures: Assessment) -> list[str]:

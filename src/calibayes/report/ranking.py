@@ -65,7 +65,7 @@ def describe_trial(trial: Trial) -> list[str]:
     """What a user should know of a new calibrator."""
     if trial.errors < ERRORS_TO_RANK:
         outcome = (
-            f"With {trial.errors} error(s) there, it is too early to say whether that is luck."
+            "There are too few errors, or rows of the rarer class, to say whether that is luck."
         )
     elif trial.change.high < 0:
         outcome = "The calibrator helps."

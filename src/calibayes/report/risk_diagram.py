@@ -31,10 +31,11 @@ def draw_curve(axis: Axes, curve: RiskCurve, limits: tuple[float, float], colour
     """What lies beyond the limits is drawn on them."""
     x, y, low, high = np.clip([curve.predicted, curve.observed, curve.low, curve.high], *limits)
     axis.plot(limits, limits, color="0.45", linestyle="--", linewidth=1)
-    if np.ptp(x) < 1e-9:  # all rows have one score
-        axis.errorbar(x[0], y[0], [[y[0] - low[0]], [high[0] - y[0]]], fmt="o", color=colour)
-    axis.fill_between(x, low, high, color=colour, alpha=0.18, linewidth=0)
-    axis.plot(x, y, color=colour, linewidth=1.8, clip_on=False)
+    if curve.has_few_scores:
+        axis.errorbar(x, y, [y - low, high - y], fmt="o", color=colour, clip_on=False)
+    else:
+        axis.fill_between(x, low, high, color=colour, alpha=0.18, linewidth=0)
+        axis.plot(x, y, color=colour, linewidth=1.8, clip_on=False)
     if curve.is_rare:
         axis.set(xscale="logit", yscale="logit")
     for each in (axis.xaxis, axis.yaxis):

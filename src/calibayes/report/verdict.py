@@ -75,7 +75,7 @@ def _fitted_rows(share: float) -> list[str]:
 
 
 def _faulty_segments(effect: Effect) -> list[Segment]:
-    return [each for each in effect.segments if each.status == "miscalibrated"]
+    return [each for each in effect.segments if each.final.diagnosis.faults]
 
 
 def _describe_segments(effect: Effect) -> list[str]:
@@ -96,6 +96,12 @@ def _advice(effect: Effect) -> list[str]:
     found = effect.final.diagnosis
     if effect.fitted_on:
         return ["Judge it on rows that it has not seen."]
+    if found.has_one_label and found.faults:
+        return ["Every row has the same label. Check that the file holds the other classes' too."]
+    if (risk := effect.final.risk) and risk.auc and risk.auc.low > 0.9 and risk.auc.value == 1:
+        return [
+            "The scores part the classes perfectly. Check that the model did not see the labels."
+        ]
     if found.status == "uninformative":
         return [
             "No calibrator can mend that. Check that scores and labels belong to the same rows."
@@ -104,16 +110,18 @@ def _advice(effect: Effect) -> list[str]:
         return ["Check which class each score is for."]
     if effect.after and effect.change["nll"].low > 0:
         return ["Use the scores without it, or fit it again on rows like these."]
+    faults = (fault for each in effect.segments for fault in each.final.diagnosis.faults)
+    directions = {fault.observed > fault.expected for fault in faults if fault.kind == "total"}
+    if len(directions) == 2 or (_faulty_segments(effect) and not found.faults):
+        return ["One calibrator for all rows cannot mend that. Fit one for each such segment."]
     if found.faults and effect.after:
         return ["Fit it again on more rows, or on rows more like these."]
     if found.faults:
-        return ["Before you use the scores as probabilities, fit a calibrator: `calibayes fit`."]
-    if _faulty_segments(effect):
-        return ["One calibrator for all rows cannot mend that. Fit one for each such segment."]
-    return [_describe_lack(effect.final)] if found.status == "hard to judge" else []
+        return ["Before you use the scores as probabilities, fit a calibrator (calibayes fit)."]
+    return [_ask_for_more_rows(effect.final)] if found.status == "hard to judge" else []
 
 
-def _describe_lack(measures: Assessment) -> str:
+def _ask_for_more_rows(measures: Assessment) -> str:
     found = measures.diagnosis
     rarer = max(min(each, found.rows - each) for each in (found.observed, found.expected))
     if rarer >= _OUTCOMES_TO_JUDGE:
@@ -132,7 +140,7 @@ def _caveats(effect: Effect) -> list[str]:
         return []
     return [
         f"In {count:,} row(s) the model gives the true class a probability of 0. Each adds 69 nats "
-        "to its summed NLL. If the scores were rounded, export them in full, or as logits."
+        "to its summed NLL. If the scores are rounded or are predicted labels, export them whole."
     ]
 
 

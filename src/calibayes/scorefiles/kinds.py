@@ -32,7 +32,16 @@ def kind_of(
         if not like:
             raise ReadFault(f"{cause} If they are, name the array 'probs' or ", *_EITHER)
         notes.append((f"Warning: {cause} If they are, ", Setting("scores", "probabilities"), "."))
+    elif kind == "logits" and not (declared or like) and _is_on_another_scale(scores):
+        cause = "Warning: these scores may be no log-odds, and then a verdict on them is void."
+        notes.append((f"{cause} `fit` takes scores on any scale. If they are, ", _LOGITS, "."))
     return kind
+
+
+def _is_on_another_scale(scores: Floats) -> bool:
+    """Such as points from 0 to 999, or a linear model's, which stray a little from [0, 1]."""
+    is_lone = scores.shape[1] == 1 and len(scores) >= 30
+    return is_lone and bool(scores.min() >= 0 or np.mean((scores > -0.2) & (scores < 1.2)) > 0.95)
 
 
 def _by_values(scores: Floats, declared: ScoreKind | None, fitted: ScoreKind | None) -> ScoreKind:

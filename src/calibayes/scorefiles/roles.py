@@ -68,7 +68,11 @@ def assign_roles(
         scores = [c for c in given if c in allowed and (c.name in by_name or not c.is_id)]
         if not scores:
             raise ReadFault(COLUMNS, " leaves no column for the scores.")
-    elif not (scores := candidates.calibrated_columns(table, free)):
+    elif scores := candidates.calibrated_columns(table, free):
+        if classes:
+            twice = "Warning: `apply` wrote this file, so its prob_* are calibrated already."
+            table.notes.append((f"{twice} For the raw scores, see ", COLUMNS, "."))
+    else:
         free = [c for c in free if c is not predicted]
         free = [c for c in free if table.named or not _looks_like_ids(table, c)]
         free = candidates.with_hidden_scores(free, known)

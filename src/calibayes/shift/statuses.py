@@ -25,9 +25,8 @@ def describe_labelled(memory: Memory, rows: LabelledRows, found: Findings) -> No
     )
     if len(classes := memory.calibrator.classes_.tolist()) > 2:
         return
-    events = skill.events_of(
-        rows.served, rows.labels, event := usual_event(memory.calibrator.classes_)
-    )
+    event = usual_event(memory.calibrator.classes_, np.array([memory.normal.skill.commonest]))
+    events = skill.events_of(rows.served, rows.labels, event)
     rate, ratio = events.happened.mean(), events.happened.sum() / events.probs.sum()
     auc = auc_and_precision(events)[0]
     found.add(

@@ -64,7 +64,7 @@ class Trial(NamedTuple):
     after: float
     change: Interval
     changed: float  # the share of rows with another top class
-    errors: int
+    errors: int  # or, if they are fewer, the labels of other classes than the commonest
 
 
 def compare(
@@ -100,7 +100,7 @@ def compare(
             behind = dict.fromkeys(behind, Interval(0, 0, 0))
         is_close = errors < ERRORS_TO_RANK or behind["nll"].low <= 0
         entries.append(MethodResult(*trial[:3], measures.intervals(), behind, is_close))
-    effect = Effect.of(before, after, event=usual_event(data.classes))
+    effect = Effect.of(before, after, event=usual_event(data.classes, data.labels))
     return Comparison(entries, failures, FOLDS if test is None else 1, errors, effect)
 
 
@@ -120,13 +120,14 @@ def try_on_held_out(
         Scored.of(each.take(folds < count)) for each in (data, data.with_probabilities(probs))
     )
     measured = resample([before, after], Options())
+    errors = max((1 - each.forecasts.correct).sum() for each in (before, after))
     return Trial(
         rows=len(before),
         before=measured[0].metrics["nll"].value,
         after=measured[1].metrics["nll"].value,
         change=measured[1].minus(measured[0])["nll"],
         changed=float(np.mean(before.predicted != after.predicted)),
-        errors=int(max((1 - each.forecasts.correct).sum() for each in (before, after))),
+        errors=int(min(errors, len(data) - np.bincount(data.labels).max())),
     )
 
 

@@ -98,7 +98,7 @@ def behind_the_best(losses: Sequence[Floats], seed: int) -> list[Interval]:
 
 def effect_of(calibrator: Calibrator | None, test: Predictions, by: SegmentColumns) -> Effect:
     after = calibrator and test.with_probabilities(_probabilities(calibrator, test))
-    return Effect.of(test, after, by=by, event=usual_event(test.classes))
+    return Effect.of(test, after, by=by, event=usual_event(test.classes, test.labels))
 
 
 class _Job(NamedTuple):

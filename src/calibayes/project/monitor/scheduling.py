@@ -7,7 +7,6 @@ from typing import Any
 from cyclopts import App, Parameter
 from prefect import Flow
 
-from calibayes.cli.operating import exit_if_failed, parse_statuses
 from calibayes.errors import InputError
 from calibayes.execution.terminal import run_command, say
 from calibayes.monitoring.ledger import open_ledger
@@ -17,6 +16,7 @@ from calibayes.project.monitor.champions import require_outputs
 from calibayes.project.monitor.deployment import parse_schedule, serve
 from calibayes.project.params import load_params
 from calibayes.project.workspace import home
+from calibayes.report.status import exit_if_failed, parse_statuses
 
 __all__ = ["announce", "check_or_serve"]  # what a project's flows/retrain.py imports
 

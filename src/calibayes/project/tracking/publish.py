@@ -109,10 +109,17 @@ def _log_parent(
         "data_hash": ", ".join(each.data.hash for each in datasets),
         "selected": ", ".join(each.results.selected.name for each in datasets),
     }
-    runs.write(parent, dict(_flatten(params.given)), metrics, tags)
+    given = dict(params.given)
+    if params.monitor.notify:  # its URLs hold secrets
+        given["monitor"] = {key: each for key, each in given["monitor"].items() if key != "notify"}
+    runs.write(parent, dict(_flatten(given)), metrics, tags)
 
     client = connect().client
-    for file in (Path("params.yaml"), *files):
+    if params.monitor.notify:
+        client.log_dict(parent, given, "params.yaml")
+    else:
+        client.log_artifact(parent, "params.yaml")
+    for file in files:
         client.log_artifact(parent, str(file))
     for each in datasets:
         report = each.folder / "report"
