@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
 from itertools import islice, takewhile
+from pathlib import PurePath
 
 # C0 but for the newline, DEL and C1; marks that turn the direction of text; lone surrogates.
 _CONTROL = re.compile(
@@ -73,7 +74,7 @@ def shorten(text: str, most: int = _LONGEST) -> str:
 
 def quote(value: object) -> str:
     """A value's repr for a message. It is short, however large or deep the value is."""
-    return shorten(_SHORT.repr(value))
+    return shorten(_SHORT.repr(str(value) if isinstance(value, PurePath) else value))
 
 
 def first_faults(faults: Iterable[str]) -> list[str]:

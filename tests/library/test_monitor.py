@@ -96,22 +96,31 @@ def test_a_new_mix_is_corrected_without_labels_and_then_undone():
 
 
 @pytest.mark.parametrize("quiet", [0, 30])
-def test_sharpened_logits_get_a_refit_that_is_judged_on_later_rows(quiet):
+def test_sharpened_logits_are_repaired(quiet):
     first, _ = played(started(), quiet)
     state, checks = played(first, 8, doubled)
-    assert "refit" in actions(checks)
-    refit = next(each for each in checks if each.action == "refit")
-    promotion = next(each for each in checks if each.challenger == "promoted")
-    assert promotion.evidence["challenger_rows"] == 500 * (promotion.number - refit.number) > 0
-    assert checks[-1].status == "stable"
+    assert "retrain" not in actions(checks)
+    assert checks[-1].status != "harmful"
     rows = of_classes(5000, np.random.default_rng(9))
     assert state.champion.score(*doubled(*rows)) > first.champion.score(*rows) - 0.02
+
+
+def test_what_no_repair_can_mend_gets_a_refit_that_is_judged_on_rows_that_it_could_serve():
+    def swapped(logits, labels):
+        return logits[:, [1, 0, 2, 3]], labels
+
+    state, checks = played(first := started(method="matrix"), 8, swapped)
+    refit = next(each for each in checks if each.action == "refit")
+    promotion = next(each for each in checks if each.challenger == "promoted")
+    assert (promotion.number - refit.number, promotion.evidence["challenger_rows"]) == (3, 1000)
+    rows = of_classes(5000, np.random.default_rng(9))
+    assert state.champion.score(*swapped(*rows)) > first.champion.score(*rows) - 0.05
 
 
 def test_wrong_labels_end_in_retraining_and_the_alarm_ends_with_them():
     state, checks = played(started(), 8, mislabelled)
     assert max(each.evidence["outputs_alarm"] for each in checks) < 1
-    assert actions(checks)[:2] == ["refit", "retrain"]
+    assert [each for each in actions(checks) if each != "repair"][:2] == ["refit", "retrain"]
     assert checks[-1].status == "harmful"
     assert played(state, 12)[1][-1].status == "stable"
 

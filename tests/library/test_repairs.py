@@ -1,6 +1,7 @@
 """What the monitor serves by itself, and the harm that it sees at 1% events."""
 
 import pickle
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,21 +11,22 @@ from scipy.special import expit, log_softmax, softmax
 
 import calibayes as cb
 from calibayes.calibrators.adapting import with_repairs
-from calibayes.shift import Labelled, State, mixing, monitor, skill, start, step
+from calibayes.shift import Labelled, State, migration, mixing, monitor, skill, start, step
 from calibayes.shift.state import LabelledRows, Policy, Skill
 from synthetic import of_classes, overconfident
 
 EVEN, SKEWED = np.ones(8), np.array([20, 8, 3, 1, 1, 1, 1, 1])
 
 
-def replay(reference, windows, labels=True, **settings):
+def replay(reference, windows, labels=True, delay=1, **settings):
     """The last state, the checks, and the loss of what was served over that of doing nothing."""
     first = cb.VectorScaling().fit(*reference)
-    state, late, checks, losses = start(first, *reference, **settings), None, [], []
-    for rows in windows:
+    state, checks, losses = start(first, *reference, **settings), [], []
+    for number, rows in enumerate(windows, start=1):
         losses.append([state.champion.score(*rows), first.score(*rows)])
+        due = number - delay
+        late = Labelled(*windows[due - 1], due) if labels and due > 0 else None
         state, check = step(state, rows[0], late)
-        late = Labelled(*rows, check.number) if labels else None
         checks.append(check)
     served, alone = np.sum(losses, axis=0)
     return state, checks, served / alone
@@ -164,6 +166,80 @@ def test_harm_is_seen_at_one_percent_events(change, words):
     assert "harmful" not in {each.status for each in loose}
 
 
+@pytest.mark.parametrize(("changed", "delay"), [(range(4, 7), 1), (range(3, 7), 4)])
+def test_a_change_that_has_passed_promotes_no_refit(changed, delay):
+    random = np.random.default_rng(0)
+    windows = [risks(500, random, truth=3 * (number in changed)) for number in range(18)]
+    _, checks, ratio = replay(risks(3000, random), windows, delay=delay)
+    assert "rejected" in (verdicts := {each.challenger for each in checks})
+    assert "promoted" not in verdicts
+    assert ratio < 1.02
+
+
+def test_the_first_calibrator_comes_back_when_a_promoted_refits_change_ends():
+    random = np.random.default_rng(0)
+    windows = [risks(500, random, truth=2.5 * (number < 6)) for number in range(9)]
+    state, checks, _ = replay(risks(3000, random), windows)
+    assert "promoted" in {each.challenger for each in checks}
+    assert "the calibrator before the refits" in " ".join(checks[-1].reasons)
+    assert state.champion.predict_proba([0.0])[0, 1] < 0.65
+
+
+def test_events_that_are_labelled_first_wait_for_the_other_rows():
+    random = np.random.default_rng(0)
+    state, windows = replay(rare(random, rows=8000), [rare(random)])[0], {}
+    first, used = state.champion, 0
+    for number in range(2, 11):
+        windows[number] = rare(random)
+        due = [(number, 1), *([(number - 3, 0)] if number - 3 in windows else [])]
+        parts = [np.broadcast_arrays(windows[k][0][windows[k][1] == y], y, k) for k, y in due]
+        late = Labelled(*map(np.concatenate, zip(*parts, strict=True)))
+        state, check = step(state, windows[number][0], late)
+        assert (check.status, check.evidence["waiting_labels"] > 20 * (number > 3)) == (
+            "stable",
+            True,
+        )
+        used += "loss" in check.evidence
+    assert (used, len(state._memory.labelled)) == (6, 5000)
+    assert state._memory.labelled.labels.mean() == pytest.approx(0.01, abs=0.004)
+    assert state.champion.predict_proba([-4.0]) == pytest.approx(
+        first.predict_proba([-4.0]), abs=0.004
+    )
+
+
+def test_a_rare_class_among_common_ones_can_lose_its_skill():
+    def window(rows, is_lost):
+        logits, labels = of_classes(rows, random, (50, 49, 1))
+        logits[:, 2] = (random.permutation(logits[:, 2]) if is_lost else logits[:, 2]) - 4
+        return logits, labels
+
+    random = np.random.default_rng(0)
+    checks = replay(window(8000, False), [window(2000, True) for _ in range(10)])[1]
+    assert checks[-1].evidence["skill_alarm"] >= 1
+    assert "AUC of the class 2" in " ".join(checks[-1].reasons)
+
+
+def test_more_events_that_were_repaired_need_no_retraining_but_none_at_all_stay_harmful():
+    random = np.random.default_rng(0)
+    reference, more = rare(random, rows=20_000), [rare(random, np.log(3)) for _ in range(14)]
+    checks = replay(reference, more)[1]
+    assert "retrain" not in {each.action for each in checks}
+    assert checks[-1].status == "stable"
+    checks = replay(reference, [(scores, 0 * labels) for scores, labels in more[:6]])[1]
+    assert checks[-1].status == "harmful"
+
+
+def test_a_bias_that_the_reference_had_too_raises_no_alarm_after_a_migration():
+    random = np.random.default_rng(0)
+    reference = risks(5000, random, truth=-2)
+    memory = start(calibrator := cb.TemperatureScaling().fit(*reference), *reference)._memory
+    for normal in (memory.normal, migration._with_skill(memory.normal, calibrator)):
+        state = State(replace(memory, normal=normal))
+        for rows in (risks(1000, random, truth=-2) for _ in range(2)):
+            state, check = step(state, rows[0], Labelled(*rows))
+            assert check.evidence["events_alarm"] < 0.3
+
+
 def test_a_check_reports_the_events_figures():
     random = np.random.default_rng(0)
     state, rows = replay(rare(random, rows=5000), [rare(random)])[0], rare(random, 0.5)
@@ -176,7 +252,9 @@ def test_a_check_reports_the_events_figures():
 
 def test_the_bets_on_counts_and_skill_are_fair_at_the_edge_of_what_is_tolerated():
     random, policy = np.random.default_rng(0), Policy()
-    known = Skill(0.7, np.zeros(2), np.zeros(2), commonest=0, auc=0.9, auc_error=0)
+    known = Skill(
+        np.ones(2) / 2, np.zeros(2), np.zeros(2), np.array([1]), np.array([0.9]), np.zeros(1)
+    )
     on_counts, on_skill = [], []
     for _ in range(3000):
         log_odds, labels = risks(12, random, centre=-1, truth=np.log(policy.events_factor))
@@ -186,7 +264,7 @@ def test_the_bets_on_counts_and_skill_are_fair_at_the_edge_of_what_is_tolerated(
         log_odds = random.normal(size=12) + 1.1902 * labels  # an AUC of 0.8
         probs = expit(np.c_[-log_odds, log_odds])
         rows = LabelledRows(probs, labels, labels, probs, probs)
-        on_skill.append(skill.bet_on_lost_skill(rows, known, policy)[2:])
+        on_skill.append(skill.bet_on_lost_skill(rows, known, policy)[0, 2:])
     for won in (on_counts, on_skill):
         np.testing.assert_allclose(np.exp(won).mean(axis=0), 1, atol=0.04)
         assert np.std(won, axis=0)[0] > 0.2
@@ -200,6 +278,8 @@ def test_a_held_champion_is_served_as_it_was_and_its_alarm_stands():
     memory, first = state._memory, cb.VectorScaling().fit(*reference)
     state = State(monitor.hold(memory, first, memory.normal))
     assert step(state)[1].status == "harmful"
+    patient = monitor.with_policy(state._memory, Policy(horizon=10**6))
+    assert step(State(patient))[1].status == "harmful"
     for rows in windows[3:]:
         state, check = step(state, rows[0], Labelled(*rows))
         assert (check.status, check.action) == ("harmful", "nothing")

@@ -6,6 +6,8 @@ With p(z) the calibrator's probabilities for the logits z, what is served is the
 """
 
 from collections.abc import Iterator
+from functools import reduce
+from operator import add
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -52,7 +54,7 @@ def mix_repairs(
     parts = zip(
         table[:, SHARE].tolist(), each_repair(calibrator, table, logits, plain), strict=True
     )
-    mixed: Floats = sum(share * probs for share, probs in parts)
+    mixed: Floats = reduce(add, (share * probs for share, probs in parts))
     return mixed
 
 

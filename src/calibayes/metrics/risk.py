@@ -68,7 +68,7 @@ class RiskCurve(BaseModel):
         cell = ((log_odds - log_odds.min()) / span * (_CELLS - 1)).round().astype(int)
         columns = np.ones(len(cell)), events.probs, events.happened
         sums = np.stack([np.bincount(cell, each, _CELLS) for each in columns])
-        if has_few_scores := np.count_nonzero(sums[0]) <= _FEW_SCORES:
+        if has_few_scores := int(np.count_nonzero(sums[0])) <= _FEW_SCORES:
             kernel = np.eye(_CELLS)[sums[0] > 0]
         else:
             kernel = _kernel(*sums)

@@ -45,7 +45,7 @@ def checked_segments(by: ArrayLike, rows: int) -> SegmentColumns:
     if not isinstance(by, Mapping) and not hasattr(by, "columns"):
         raise InputError('by must name its columns, as in by={"region": regions}.')
     columns = {}
-    for name in getattr(by, "columns", by):
+    for name in by if isinstance(by, Mapping) else by.columns:
         if (cells := to_numpy(by[name])).shape != (rows,):
             raise InputError(f"by[{name!r}] must have the shape ({rows},), not {cells.shape}.")
         values = cells.astype(str) if cells.dtype.kind in "fmM" else cells

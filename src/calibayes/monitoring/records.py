@@ -73,7 +73,8 @@ class Entry(BaseModel):
 
     @property
     def headline(self) -> str:
-        return self.summary or self.outcome
+        lost = f" {self.set_aside:,} file(s) could not be used." if self.set_aside else ""
+        return self.summary + lost if self.summary else self.outcome
 
     @property
     def sentences(self) -> list[str]:

@@ -3,7 +3,7 @@
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from filelock import FileLock
@@ -14,7 +14,7 @@ from calibayes.monitoring.ledger import Ledger, open_ledger
 from calibayes.monitoring.records import Entry, Model
 from calibayes.monitoring.settings import Monitoring, MonitorPaths
 from calibayes.scorefiles.agreement import ReferenceColumns
-from calibayes.shift.monitor import prepare_champion
+from calibayes.shift.monitor import prepare_champion, with_policy
 from calibayes.shift.state import Baseline, Memory, load_memory, save_memory
 from calibayes.storage.atomic import write_bytes
 from calibayes.storage.hashing import content_hash
@@ -40,7 +40,7 @@ class Session:
     def memory(self) -> Memory:
         """The state after the last entry, with the policy that the settings have now."""
         memory = load_memory(self.paths.state(self.head.number))
-        return replace(memory, policy=self.settings.policy)
+        return with_policy(memory, self.settings.policy)
 
     def store_model(self, model: Model, calibrator: Calibrator) -> int:
         calibrator.save(self.paths.calibrator(model.number))

@@ -6,7 +6,7 @@ from calibayes.shift.state import Action, Status, Verdict
 
 _STATES: dict[Status, str] = {
     "too little data": "Too few new rows have come to say how the model is doing",
-    "stable": "All is well: there is no sign of trouble with the model",
+    "stable": "No alarm: nothing shows so far that the model has become worse",
     "shifted, harm unknown": "The model's scores have changed, and it takes more labels to say "
     "whether that does harm",
     "shifted but benign": "The model's scores have changed, but its probabilities are still good",
@@ -36,7 +36,14 @@ class Findings:
         self, status: Status, action: Action, verdict: Verdict | None, is_held: bool
     ) -> str:
         state = f"Needs attention: {self.harm}" if status == "harmful" else _STATES[status]
-        outcome = _OUTCOMES.get("promoted" if verdict == "promoted" else action)
+        if status == "stable" and "loss" not in self.evidence:
+            state = (
+                "No alarm: the model's scores look as they did, but no new labels came to test them"
+            )
+        on_trial = "refit" if verdict == "waiting" and action == "nothing" else action
+        outcome = _OUTCOMES.get("promoted" if verdict == "promoted" else on_trial)
+        if self.evidence["skill_alarm"] >= 1 and action != "retrain" and outcome:
+            outcome = "no calibrator can mend that"
         if is_held and status != "stable":
             outcome = "nothing is repaired while a rollback holds"
         return f"{state}; {outcome}." if outcome else f"{state}."

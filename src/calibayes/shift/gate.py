@@ -21,7 +21,8 @@ def start_trial(
 ) -> Memory:
     """Put one on trial that saw so many `rows`, up to those of the check `after`."""
     attempt = memory.attempts + 1
-    return replace(memory, attempts=attempt, trial=Trial(calibrator, after, rows, attempt, normal))
+    trial = Trial(calibrator, after, rows, attempt, normal, None if normal else memory.checks)
+    return replace(memory, attempts=attempt, trial=trial)
 
 
 def judge_challenger(
@@ -30,18 +31,26 @@ def judge_challenger(
     """`rival` has another network's logits for the same rows, or NaN where it has none.
 
     The k-th attempt gets 1 / (k (k + 1)) of the budget, which sums to all of it.
+
+    A refit is judged only on rows that it could have served, and must keep winning for longer than
+    labels take to come. Otherwise it would win on a change that is over by the time it serves.
     """
     name = "refit" if trial.normal is None else "retrained network"
     if trial.normal is None and memory.changed_at > trial.after and not memory.is_shifted:
         found.add("The outputs are as they were before the refit's rows, so it is rejected.")
         return trial, "rejected"
-    trial = replace(trial, later_rows=trial.later_rows + int((new.arrived > trial.after).sum()))
-    is_over = trial.later_rows >= min(_PATIENCE * trial.seen_rows, _MOST_PATIENCE)
+    is_later, is_ripe = new.arrived > max(trial.after, trial.started or 0), True
+    if trial.started is not None:
+        latest = int(new.arrived.max(initial=0))
+        is_ripe = latest - trial.started > max(1, memory.checks - latest)
+    trial = replace(trial, later_rows=trial.later_rows + int(is_later.sum()))
+    is_over = is_ripe and trial.later_rows >= min(_PATIENCE * trial.seen_rows, _MOST_PATIENCE)
     logits = new.logits if trial.normal is None else rival
     logits = np.full_like(new.logits, np.nan) if logits is None else logits
-    if (usable := (new.arrived > trial.after) & ~np.isnan(logits).any(axis=1)).any():
+    if (usable := is_later & ~np.isnan(logits).any(axis=1)).any():
         rows, probs = new.take(usable), predict_logits(trial.calibrator, logits[usable])
         gains = losses(rows.served, rows.labels) - losses(probs, rows.labels)
+        is_ripe = is_ripe and (trial.started is None or gains.sum() > 0)
         trial = replace(
             trial,
             evidence=trial.evidence + log_wealth(gains, LARGEST_LOSS),
@@ -59,11 +68,12 @@ def judge_challenger(
     proof = alarm_level(trial.evidence, trial.attempt * (trial.attempt + 1) / policy.false_alarms)
     is_futile = count >= 2 * FEWEST_ROWS and most < _NOT_WORTH_IT * memory.tolerance
     undecided: Verdict = "rejected" if is_over or is_futile else "waiting"
-    verdict: Verdict = "promoted" if proof >= 1 else undecided
+    verdict: Verdict = "promoted" if proof >= 1 and is_ripe else undecided
     found.add(
         f"The {name} is {verdict}: on {count:,.0f} later rows its loss is {abs(gain):.3f} nats "
         f"{'below' if gain > 0 else 'above'} the champion's, which is "
-        f"{'proof' if proof >= 1 else f'{proof:.0%} of the proof needed'}.",
+        f"{'proof' if proof >= 1 else f'{proof:.0%} of the proof needed'}."
+        f"{' It has yet to show that this lasts.' if proof >= 1 and not is_ripe else ''}",
         challenger_rows=count,
         challenger_gain=gain,
         challenger_proof=proof,

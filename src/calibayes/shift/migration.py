@@ -5,9 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from calibayes.calibrators.adapting import source_of
 from calibayes.calibrators.predicting import predict_logits
+from calibayes.calibrators.priors import reweight
 from calibayes.calibrators.repairs import BIASES, no_repairs
 from calibayes.predictions import PROBABILITY_FLOOR
+from calibayes.shift.mixing import draw_labels
 from calibayes.shift.repairing import PRIORS
 from calibayes.shift.skill import measure_skill
 from calibayes.shift.state import CANDIDATES, Baseline, LabelledRows, Memory, Policy, Repairs
@@ -39,7 +42,15 @@ def from_version_1(fields: dict[str, Any]) -> Memory:
 
 
 def _with_skill(old: Baseline, calibrator: Any) -> Baseline:
-    """The reference's labels were not kept. Labels drawn from its probabilities stand in."""
-    probs = predict_logits(calibrator, old.logits)
-    labels = (np.log(probs) + np.random.default_rng(0).gumbel(size=probs.shape)).argmax(axis=1)
-    return Baseline(old.logits, old.loss, old.error, measure_skill(probs, labels))
+    """The reference's labels were not kept, but the calibrator knows how many each class had.
+
+    Labels drawn from its probabilities, moved to those counts, stand in, with twice the errors.
+    """
+    probs, source = predict_logits(calibrator, old.logits), source_of(calibrator)
+    assert source  # `prepare_champion` or a fit made it
+    moved, shares = probs, (source.source_counts + 0.5) / (source.source_counts + 0.5).sum()
+    for _ in range(100):
+        moved = reweight(moved, shares / moved.mean(axis=0))
+    skill = measure_skill(probs, draw_labels(moved))
+    skill = replace(skill, offset_errors=2 * skill.offset_errors, auc_errors=2 * skill.auc_errors)
+    return Baseline(old.logits, old.loss, old.error, skill)

@@ -22,6 +22,11 @@ def ages(arrived: Indices) -> Floats:
     return np.asarray((lengths.sum() - lengths.cumsum())[window])
 
 
+def draw_labels(probs: Floats) -> Indices:
+    noise = np.random.default_rng(0).gumbel(size=probs.shape)
+    return np.asarray((np.log(np.maximum(probs, PROBABILITY_FLOOR)) + noise).argmax(axis=1))
+
+
 def fit_head(probs: Floats, labels: Indices, weights: Floats, start: Floats) -> Floats:
     """The scale and the C biases of softmax(scale * log probs + biases), searched from `start`."""
     inputs = np.log(np.maximum(probs, PROBABILITY_FLOOR), dtype=np.float32)

@@ -12,7 +12,7 @@ from calibayes.calibrators.inputs import checked_logits, labelled_rows
 from calibayes.errors import InputError
 from calibayes.predictions import ArrayLike, Floats, Indices, Predictions, floor_masks, to_numpy
 from calibayes.settings import validate
-from calibayes.shift import gate, repairing, statuses, watching
+from calibayes.shift import early_labels, gate, repairing, statuses, watching
 from calibayes.shift.actions import choose_action
 from calibayes.shift.findings import Findings
 from calibayes.shift.fits import measure_baseline
@@ -129,10 +129,22 @@ def prepare_champion(calibrator: Calibrator, reference: Predictions) -> tuple[Ca
 def hold(memory: Memory, calibrator: Calibrator, normal: Baseline) -> Memory:
     """Serve an earlier champion as it was, until `release`. Its alarms are not forgiven."""
     new = memory.with_champion(with_repairs(calibrator, None), normal)
-    standing = [f"{name}_evidence" for name in watching.Alarms._fields]
-    standing += ["is_shifted", "is_miscounted", "harmed_at", "harmful_checks"]
+    names = [f"{name}_evidence" for name in watching.Alarms._fields]
+    names += ["is_shifted", "is_miscounted", "harmed_at", "harmful_checks"]
+    standing = {name: getattr(memory, name) for name in names}
+    if len(normal.skill.watched) != len(memory.normal.skill.watched):
+        standing["skill_evidence"] = np.atleast_2d(memory.skill_evidence).max(axis=0, keepdims=True)
     repairs = [replace(new.repairs[0], served=repairs_of(calibrator))]
-    return replace(new, is_held=True, repairs=repairs, **{k: getattr(memory, k) for k in standing})
+    return replace(new, is_held=True, repairs=repairs, **standing)
+
+
+def with_policy(memory: Memory, policy: Policy) -> Memory:
+    """Under other settings. An alarm that stands is not ended by a higher threshold."""
+    rise = max(0, np.log(policy.threshold / memory.policy.threshold))
+    standing = [
+        f"{name}_evidence" for name, x in watching.alarms(memory)._asdict().items() if x >= 1
+    ]
+    return replace(memory, policy=policy, **{k: getattr(memory, k) + rise for k in standing})
 
 
 def release(memory: Memory) -> Memory:
@@ -155,10 +167,14 @@ def advance(
     new, order = random.permutation(floor_masks(new)), random.permutation(len(labels))
     logits, labels, arrived = floor_masks(logits)[order], labels[order], arrived[order]
     rival = None if rival is None else rival[order]
-    memory = watching.watch_outputs(memory, new, found)
+    memory = watching.watch_outputs(early_labels.count_new_rows(memory, len(new)), new, found)
     rows = memory.labelled.take(slice(0))
     if len(labels):
-        rows = repairing.served_rows(memory, logits, labels, arrived)
+        given = repairing.served_rows(memory, logits, labels, arrived)
+        memory, rows = early_labels.usable_rows(memory, given, found)
+        if rival is not None and not np.array_equal(rows.logits, logits):
+            rival = None  # it has no scores for rows that waited
+    if len(rows):
         statuses.describe_labelled(memory, rows, found)
         memory = repairing.keep_records(watching.watch_labels(memory, rows), rows)
     status = statuses.status_of(memory, found)
@@ -203,6 +219,7 @@ def _promote(memory: Memory, trial: Trial) -> Memory:
         judged_after=memory.judged_after,
         refit_rows=memory.refit_rows,
     )
+    new = repairing.with_way_back(new, memory)
     unseen = memory.labelled.take(memory.labelled.arrived > trial.after)
     rows = repairing.served_rows(new, unseen.logits, unseen.labels, unseen.arrived)
     # The order of the scores is the same, so what was known of the skill still holds.

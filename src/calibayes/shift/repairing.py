@@ -26,7 +26,7 @@ from calibayes.shift.findings import Findings
 from calibayes.shift.state import Action, LabelledRows, Memory, Repairs
 
 #: The rows of a table of candidates. `state.CANDIDATES` counts them.
-NOTHING, PRIORS, RESCALED, HEADS = 0, 1, 2, (3, 4, 5)
+NOTHING, PRIORS, RESCALED, FORMER, HEADS = 0, 1, 2, 3, (4, 5, 6)
 
 _HALF_LIVES = (1, 4, 16)  # of each head's rows, in windows
 _LEAST_WEIGHT = 0.03  # of a row that is worth fitting on, or keeping the record of
@@ -35,6 +35,7 @@ _LEAST_SHARE = 0.001
 _WORTH_A_CHANGE = 0.02  # of the tolerance, in expected gain
 _ROWS_TO_COMPARE = 500
 _PRIORS_DISCOUNT = 0.7
+_MIMIC_WEIGHT = 10.0  # of a row, so that the ridge does not hold that head back
 
 
 def served_rows(memory: Memory, logits: Floats, labels: Indices, arrived: Indices) -> LabelledRows:
@@ -88,6 +89,19 @@ def repair(memory: Memory, has_labels: bool, found: Findings) -> tuple[Memory, A
     )
     action: Action = "correct priors" if is_of_priors else "repair"
     return replace(memory, repaired_at=memory.checks), action
+
+
+def with_way_back(new: Memory, old: Memory) -> Memory:
+    """After a refit's promotion: a candidate that mimics the first calibrator, should the change
+    pass. It is a head, fitted to labels that are drawn from that calibrator's probabilities.
+    """
+    logits, former = old.normal.logits, old.repairs[-1].candidates[[FORMER]]
+    [first] = each_repair(old.calibrator, former, logits, predict_logits(old.calibrator, logits))
+    labels = mixing.draw_labels(first)
+    candidates, weights = new.repairs[0].candidates.copy(), np.full(len(labels), _MIMIC_WEIGHT)
+    head = candidates[FORMER, SCALE:]
+    head[:] = mixing.fit_head(predict_logits(new.calibrator, logits), labels, weights, head)
+    return replace(new, repairs=[replace(new.repairs[0], candidates=candidates)])
 
 
 def repair_share(memory: Memory) -> float:
@@ -174,6 +188,7 @@ def _describe(candidates: Floats) -> str:
         "a fit to recent labels": shares[list(HEADS)].sum(),
         "the new mix of classes": shares[PRIORS],
         f"logits scaled by {candidates[RESCALED, INPUT_SCALE]:.2f}": shares[RESCALED],
+        "the calibrator before the refits": shares[FORMER],
         "no change": 1 - shares.sum(),
     }
     listed = ", ".join(f"{share:.0%} {name}" for name, share in parts.items() if share >= 0.005)

@@ -2,7 +2,7 @@
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import entr, ndtri
+from scipy.special import ndtri
 
 from calibayes.metrics.discrimination import auc_and_precision
 from calibayes.metrics.events import Events
@@ -13,22 +13,36 @@ from calibayes.shift.state import LabelledRows, Policy, Skill
 #: How far a class's log-odds may be off, beyond what is tolerated. Each is one bet.
 OFFSETS = np.array([0.25, 0.5, 1, -0.25, -0.5, -1])
 
+_NEWTON_STEPS = 8
+_MOST_WATCHED, _LABELS_FOR_AN_AUC = 5, 10
 _LEFT_BY_A_REPAIR = 0.3  # of a miscount, if it counts as mended
 
 
 def measure_skill(probs: Floats, labels: Indices) -> Skill:
     hot = labels[:, None] == np.arange(probs.shape[1])
-    observed, commonest = hot.sum(axis=0).astype(float), int(np.bincount(labels).argmax())
-    curvature = (probs * (1 - probs)).sum(axis=0) + 1
-    auc = auc_and_precision(events_of(probs, labels, commonest))[0]
+    counts, offsets = hot.sum(axis=0), np.zeros(probs.shape[1])
+    for _ in range(_NEWTON_STEPS):
+        moved = _with_offsets(probs, offsets)
+        curvature = (moved * (1 - moved)).sum(axis=0) + 1
+        offsets += np.clip((counts - moved.sum(axis=0)) / curvature, -1, 1)
+    by_rarity = np.argsort(counts, kind="stable")[:-1]
+    enough = by_rarity[counts[by_rarity] >= _LABELS_FOR_AN_AUC]
+    watched = (enough if len(enough) else by_rarity)[:_MOST_WATCHED]
+    aucs = [auc_and_precision(events_of(probs, labels, each))[0] for each in watched]
     return Skill(
-        base_loss=float(entr(observed / len(labels)).sum()),
-        offsets=(hot - probs).sum(axis=0) / curvature,
-        offset_errors=np.sqrt(np.square(hot - probs).sum(axis=0) + 1) / curvature,
-        commonest=commonest,
-        auc=auc.value if auc else 0.5,
-        auc_error=(auc.value - auc.low) / 2 if auc else 0.5,
+        shares=counts / len(labels),
+        offsets=offsets,
+        offset_errors=np.sqrt(np.square(hot - moved).sum(axis=0) + 1) / curvature,
+        watched=watched,
+        aucs=np.array([auc.value if auc else 0.5 for auc in aucs]),
+        auc_errors=np.array([(auc.value - auc.low) / 2 if auc else 0.5 for auc in aucs]),
     )
+
+
+def _with_offsets(probs: Floats, offsets: Floats) -> Floats:
+    """Each class's probability, with its log-odds against the rest moved by its offset."""
+    odds = probs * np.exp(offsets)
+    return np.asarray(odds / (odds + (1 - probs).clip(0)))
 
 
 def events_of(probs: Floats, labels: Indices, event: int) -> Events:
@@ -38,19 +52,23 @@ def events_of(probs: Floats, labels: Indices, event: int) -> Events:
     return Events(own - rest, 1.0 * (labels == event))
 
 
-def least_auc(skill: Skill, policy: Policy) -> float:
-    """Below it, more of the skill is gone than is tolerated, beyond the reference's noise."""
-    tolerated = skill.auc - policy.skill_share * (skill.auc - 0.5)
-    return float(min(tolerated, skill.auc + ndtri(policy.share) * skill.auc_error))
+def least_aucs(skill: Skill, policy: Policy) -> Floats:
+    """Below these, more of the skill is gone than is tolerated, beyond the reference's noise."""
+    tolerated = skill.aucs - policy.skill_share * (skill.aucs - 0.5)
+    margins = -ndtri(policy.share / len(skill.watched)) * skill.auc_errors
+    return np.asarray(np.minimum(tolerated, skill.aucs - margins))
 
 
 def bet_on_lost_skill(new: LabelledRows, skill: Skill, policy: Policy) -> Floats:
-    """The log wealth of bets that the AUC of the commonest class against the rest is too low.
+    """(k, stakes) log wealth of bets that a watched class's AUC against the rest is too low."""
+    pairs = zip(skill.watched, least_aucs(skill, policy), strict=True)
+    return np.stack([_bet_on_ranks(events_of(new.plain, new.labels, k), x) for k, x in pairs])
 
-    Each row of the rarer side is ranked among its own group of the other's, so the ranks are
+
+def _bet_on_ranks(events: Events, limit: float) -> Floats:
+    """Each row of the rarer side is ranked among its own group of the other's, so the ranks are
     independent. The rows must come in a random order.
     """
-    events, limit = events_of(new.plain, new.labels, skill.commonest), least_auc(skill, policy)
     few, many = (events.log_odds[events.happened == side] for side in (1, 0))
     if len(few) > len(many):
         few, many = -many, -few
@@ -73,8 +91,7 @@ def bet_on_miscounts(new: LabelledRows, skill: Skill, policy: Policy) -> Floats:
     low = np.minimum(skill.offsets - margin, -np.log(policy.events_factor)).clip(min=-50)
     counts, won = np.bincount(new.labels, minlength=len(high)), []
     for offset in OFFSETS:
-        odds = new.plain * np.exp(high if offset > 0 else low)
-        at_limit = odds / (odds + (1 - new.plain).clip(0))
+        at_limit = _with_offsets(new.plain, high if offset > 0 else low)
         won.append(offset * counts - np.log1p(np.expm1(offset) * at_limit).sum(axis=0))
     return np.stack(won, axis=1)
 

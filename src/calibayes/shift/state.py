@@ -10,6 +10,7 @@ from typing import Annotated, Any, Literal, Self, TypeAlias, cast
 
 import numpy as np
 from pydantic import Field
+from scipy.special import entr
 
 from calibayes.calibrators.adapting import with_repairs
 from calibayes.calibrators.base import Calibrator
@@ -27,7 +28,7 @@ Action: TypeAlias = Literal["nothing", "correct priors", "repair", "refit", "ret
 Verdict: TypeAlias = Literal["waiting", "promoted", "rejected"]
 
 FEWEST_ROWS = 100  # to test
-CANDIDATES = 6  # repairs, which `repairing` names
+CANDIDATES = 7  # repairs, which `repairing` names
 _USUAL_TOLERANCE = 0.05
 _MOST_ROWS, _MOST_NUMBERS = 5000, 2_000_000
 
@@ -98,9 +99,12 @@ class LabelledRows:
     def take(self, rows: Indices | slice | np.ndarray[tuple[int], np.dtype[np.bool_]]) -> Self:
         return type(self)(*(column[rows] for column in vars(self).values()))
 
-    def latest_with(self, others: Self) -> Self:
+    def followed_by(self, others: Self) -> Self:
         pairs = zip(vars(self).values(), vars(others).values(), strict=True)
-        both = type(self)(*(np.concatenate(pair) for pair in pairs))
+        return type(self)(*(np.concatenate(pair) for pair in pairs))
+
+    def latest_with(self, others: Self) -> Self:
+        both = self.followed_by(others)
         return both.take(np.argsort(both.arrived, kind="stable")[-most_rows(both.logits) :])
 
 
@@ -108,12 +112,21 @@ class LabelledRows:
 class Skill:
     """What the reference's labels showed of a model's skill, and of each class's count."""
 
-    base_loss: float  # of knowing only the classes' shares
+    shares: Floats  # (C,), of the labels
     offsets: Floats  # (C,), how far each class's log-odds were too low
     offset_errors: Floats
-    commonest: int  # the class whose AUC against the rest follows
-    auc: float
-    auc_error: float
+    watched: Indices  # (k,), the rarest classes. The AUC of each against the rest follows.
+    aucs: Floats
+    auc_errors: Floats
+
+    @property
+    def base_loss(self) -> float:
+        """Of knowing only the classes' shares."""
+        return float(entr(self.shares).sum())
+
+    @property
+    def commonest(self) -> int:
+        return int(self.shares.argmax())
 
 
 @dataclass(frozen=True)
@@ -145,6 +158,7 @@ class Trial:
     seen_rows: int
     attempt: int
     normal: Baseline | None = None  # if it is for another network's scores
+    started: int | None = None  # the check that fitted it, if it is a refit
     later_rows: int = 0  # with any that it cannot score
     evidence: Floats = field(default_factory=initial_wealth)
     sums: Floats = field(default_factory=lambda: np.zeros(3))  # of 1, the gain and its square
@@ -162,6 +176,8 @@ class Memory:
     records: Floats  # (n, CANDIDATES), the probability that each gave a row's label
     recorded_at: Indices  # (n,), the check at which that row was new
     events_evidence: Floats
+    early: LabelledRows  # whose labels wait for the rest of their windows
+    unlabelled: Indices  # how many rows of each of the latest checks have no label in use
     checks: int = 0
     attempts: int = 0
     changed_at: int = 0  # the check at which `recent` starts
@@ -182,25 +198,31 @@ class Memory:
     @classmethod
     def new(cls, policy: Policy, calibrator: Calibrator, normal: Baseline) -> Self:
         none = LabelledRows.none(classes := len(calibrator.classes_))
-        repairs = [Repairs(0, no_repairs(classes, CANDIDATES), None)]
-        records, events = np.empty((0, CANDIDATES)), np.full((classes, 1), -np.inf)
         return cls(
             policy,
             calibrator,
             normal,
-            none.logits,
-            none.logits,
-            none,
-            repairs,
-            records,
-            none.arrived,
-            events,
+            waiting=none.logits,
+            recent=none.logits,
+            labelled=none,
+            repairs=[Repairs(0, no_repairs(classes, CANDIDATES), None)],
+            records=np.empty((0, CANDIDATES)),
+            recorded_at=none.arrived,
+            events_evidence=np.full((classes, 1), -np.inf),
+            early=none,
+            unlabelled=none.arrived,
         )
 
     def with_champion(self, calibrator: Calibrator, normal: Baseline) -> Self:
-        """With another champion. Only the counts of checks and attempts carry over."""
+        """With another champion. Only the counts of checks, attempts and rows carry over."""
         new = self.new(self.policy, calibrator, normal)
-        return replace(new, checks=self.checks, attempts=self.attempts, changed_at=self.checks)
+        return replace(
+            new,
+            checks=self.checks,
+            attempts=self.attempts,
+            changed_at=self.checks,
+            unlabelled=self.unlabelled,
+        )
 
     @property
     def champion(self) -> Calibrator:
@@ -222,6 +244,14 @@ class Memory:
         if most > _USUAL_TOLERANCE:
             return most
         return float(np.clip(self.policy.skill_share * skill, most / 50, most))
+
+    @property
+    def base_loss_growth(self) -> float:
+        """At least 1: how much harder the latest labels' mix is to predict than the reference's."""
+        if len(labels := self.labelled.labels) < FEWEST_ROWS:
+            return 1
+        now = float(entr(np.bincount(labels) / len(labels)).sum())
+        return max(1, now / max(self.normal.skill.base_loss, 1e-3))
 
     def repairs_before(self, check: int) -> Repairs:
         """Those that served the rows of that check, or else the oldest that are remembered."""

@@ -45,7 +45,7 @@ def status_of(memory: Memory, found: Findings) -> Status:
         _describe_harm(memory, alarms, found)
         return "harmful"
     if not memory.is_shifted:
-        has_labels = found.evidence["labelled_rows"] >= FEWEST_ROWS
+        has_labels = "loss" in found.evidence and found.evidence["labelled_rows"] >= FEWEST_ROWS
         has_news = has_labels or "outputs_p_value" in found.evidence
         return "stable" if has_news else "too little data"
     if (most := watching.most_excess(memory)) is None:
@@ -77,10 +77,12 @@ def _describe_harm(memory: Memory, alarms: watching.Alarms, found: Findings) -> 
             often = "more" if more else "less"
             found.harm = f"the class {name!r} comes up far {often} often than the model expects"
     if alarms.skill >= 1:
-        least = skill.least_auc(memory.normal.skill, memory.policy)
+        known, place = memory.normal.skill, memory.skill_evidence.max(axis=1).argmax()
+        name = memory.calibrator.classes_.tolist()[known.watched[place]]
         found.add(
-            f"Over the latest labelled checks, the AUC has been below {least:.3f}. The "
-            f"reference's is {memory.normal.skill.auc:.3f}."
+            f"Over the latest labelled checks, the AUC of the class {name!r} has been below "
+            f"{skill.least_aucs(known, memory.policy)[place]:.3f}. The reference's is "
+            f"{known.aucs[place]:.3f}."
         )
         found.harm = "the model tells the classes apart much worse than it did"
 

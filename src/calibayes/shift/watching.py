@@ -49,7 +49,7 @@ def watch_outputs(memory: Memory, logits: Floats, found: Findings) -> Memory:
     verb = "differ" if is_shifted else "do not differ"
     found.add(
         f"The outputs of the last {len(recent):,} rows {verb} from the reference: "
-        f"p = {p_value:.1g}, and an alarm takes {level:.1g}.",
+        f"p {'=' if p_value > 1e-300 else '<'} {p_value:.1g}, and an alarm takes {level:.1g}.",
         outputs_p_value=p_value,
         outputs_alarm=np.log(p_value) / np.log(level) + 0,
     )
@@ -87,14 +87,21 @@ def _is_miscounted(before: Memory, after: Memory) -> bool:
     was, now = (alarm_level(x.events_evidence, x.policy.threshold) >= 1 for x in (before, after))
     if now and not was and not after.repairs[-1].uses_priors:
         return True
-    left = np.where(skill.are_mended(after.labelled)[:, None], -np.inf, after.events_evidence)
+    is_mended = skill.are_mended(after.labelled)
+    if not after.repairs[-1].uses_priors:  # a class that has vanished may be a broken feed
+        is_mended &= np.isin(np.arange(len(is_mended)), after.labelled.labels)
+    left = np.where(is_mended[:, None], -np.inf, after.events_evidence)
     return now and alarm_level(left, after.policy.threshold) >= 1
 
 
 def loss_limit(memory: Memory) -> float:
-    """The most that the baseline's loss could be, plus the tolerance."""
+    """The most that the baseline's loss could be, plus the tolerance.
+
+    More events cost any model more, so the baseline grows with the loss of their base rates.
+    """
     normal, policy = memory.normal, memory.policy
-    return float(normal.loss - ndtri(policy.share) * normal.error + memory.tolerance)
+    most = normal.loss - ndtri(policy.share) * normal.error
+    return float(most * memory.base_loss_growth + memory.tolerance)
 
 
 def alarms(memory: Memory) -> Alarms:
@@ -111,7 +118,8 @@ def most_excess(memory: Memory) -> float | None:
         return None
     own = losses(rows.served, rows.labels)
     error = np.hypot(own.std() / np.sqrt(len(own)), memory.normal.error)
-    return float(own.mean() - memory.normal.loss - ndtri(memory.policy.false_alarms) * error)
+    baseline = memory.normal.loss * memory.base_loss_growth
+    return float(own.mean() - baseline - ndtri(memory.policy.false_alarms) * error)
 
 
 def onset(memory: Memory) -> int:
