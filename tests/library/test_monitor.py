@@ -114,7 +114,7 @@ def test_what_no_repair_can_mend_gets_a_refit_that_is_judged_on_rows_that_it_cou
     promotion = next(each for each in checks if each.challenger == "promoted")
     assert (promotion.number - refit.number, promotion.evidence["challenger_rows"]) == (3, 1000)
     rows = of_classes(5000, np.random.default_rng(9))
-    assert state.champion.score(*swapped(*rows)) > first.champion.score(*rows) - 0.05
+    assert state.champion.score(*swapped(*rows)) > first.champion.score(*swapped(*rows)) + 1
 
 
 def test_wrong_labels_end_in_retraining_and_the_alarm_ends_with_them():
