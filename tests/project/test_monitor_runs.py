@@ -158,15 +158,17 @@ def test_a_refit_moves_the_aliases_and_one_command_rolls_it_back(project):
     first = cb.load(ROOT / "champion.safetensors").predict_proba(logits)
     drop("1.csv", batch(1, scale=9))
     assert (check().check.action, aliases()) == ("refit", {"champion": 1, "challenger": 2})
-    drop("2.csv", batch(2, scale=9))
-    assert (check().check.challenger, aliases()) == ("promoted", {"champion": 2})
+    for number, verdict in ((2, "waiting"), (4, "promoted")):
+        drop("rows.csv", batch(number, scale=9))
+        assert check().check.challenger == verdict
+    assert aliases() == {"champion": 2}
     promoted = cb.load(ROOT / "champion.safetensors").predict_proba(logits)
     np.testing.assert_allclose(served("mine", logits), promoted)
     assert np.abs(promoted - first).max() > 0.1
 
     drop("3.csv", batch(3, scale=9, mix=(20, 4, 1, 1)).drop(columns="label"))
-    assert (check().check.action, aliases()) == ("correct priors", {"champion": 3})
-    assert "again, in place of model 5" in run(project, CALIBAYES, "rollback")
+    assert (check().check.action, aliases()) == ("correct priors", {"champion": 4})
+    assert "again, in place of model 6" in run(project, CALIBAYES, "rollback")
     assert aliases() == {"champion": 1}
     np.testing.assert_array_equal(
         cb.load(ROOT / "champion.safetensors").predict_proba(logits), first
@@ -176,21 +178,22 @@ def test_a_refit_moves_the_aliases_and_one_command_rolls_it_back(project):
     status = json.loads(run(project, CALIBAYES, "status", "--json"))
     assert (status["champion"]["number"], status["challenger"], status["held"]) == (1, None, True)
     assert [(x["number"], x["mlflow_version"]) for x in status["versions"]] == [
-        (5, 3),
+        (6, 4),
+        (4, 3),
         (3, 2),
         (1, 1),
     ]
     assert status["history"][-3]["check"]["challenger"] == "promoted"
-    assert "Check 3: harmful" in run(project, CALIBAYES, "status")
+    assert "Check 4: harmful" in run(project, CALIBAYES, "status")
     assert "Challenger: promoted" in (ROOT / "timeline.html").read_text()
     found = {each.info.run_name: each for each in monitor_runs()}
-    assert len(found) == 6
+    assert len(found) == 7
     assert found["mine check 2"].data.tags["action"] == "refit"
-    assert found["mine check 3"].data.metrics["challenger_rows"] == 400
+    assert found["mine check 4"].data.metrics["challenger_rows"] == 800
     summary = status["history"][-3]["check"]["summary"]
-    assert found["mine check 3"].data.tags["mlflow.note.content"].startswith(f"{summary}\n")
+    assert found["mine check 4"].data.tags["mlflow.note.content"].startswith(f"{summary}\n")
 
-    assert "its version 3 is model 5" in run(project, CALIBAYES, "rollback", "3")
+    assert "its version 3 is model 4" in run(project, CALIBAYES, "rollback", "3")
     assert "its version 2 is model 3" in run(project, CALIBAYES, "rollback", "2", status=2)
     assert aliases() == {"champion": 2}
 
@@ -316,8 +319,9 @@ checking.check(params)
 
 @pytest.mark.parametrize("kills", [(1, 3, 4, 6, 7), (8,), (11, 5, 6, 6, 6)])
 def test_kill_9_loses_no_row_and_promotes_once(kills, project):
-    drop("1.csv", batch(1, scale=9))
-    check()
+    for number in (1, 3):
+        drop("1.csv", batch(number, scale=9))
+        check()
     for name, rows in (("a.csv", slice(150)), ("b.csv", slice(150, None))):
         drop(name, batch(2, scale=9)[rows])
     for steps in kills:
@@ -325,12 +329,12 @@ def test_kill_9_loses_no_row_and_promotes_once(kills, project):
     check()
     with open_ledger(ROOT / "state/ledger.db") as ledger:
         entries = ledger.latest(100)
-    assert np.sum([counts(each) for each in entries[1:]], axis=0).tolist() == [800, 800]
+    assert np.sum([counts(each) for each in entries[1:]], axis=0).tolist() == [1200, 1200]
     assert [each.check.challenger for each in entries[1:]].count("promoted") == 1
     assert aliases() == {"champion": 2}
-    assert len(tracking(project).search_model_versions()) == 2
+    assert len(tracking(project).search_model_versions()) == 3  # one is a repair
     assert [each.info.status for each in monitor_runs()] == ["FINISHED"] * len(entries)
-    assert len(list(ROOT.glob("done/*/*.csv"))) == 3
+    assert len(list(ROOT.glob("done/*/*.csv"))) == 4
 
 
 def test_a_checks_queries_do_not_grow_with_the_history(project):
@@ -374,13 +378,12 @@ def test_images_are_scored_and_a_retrained_network_moves_with_its_calibrator(
     monkeypatch.chdir(new_project(tmp_path, train=train, monitor=monitor, **blocks))
     run_stages(UP_TO_SELECTION)
     before = {each: each.read_bytes() for each in Path("outputs").glob("**/*.*")}
-    images, params = Images(Path("outputs/d/data/train.npz")), load_params()
-    flipped, entries = images.pixels(slice(None))[:, ::-1, :, 0], []
-    for number, rows in enumerate(np.split(np.arange(840), 4)):
+    splits = [Images(Path(f"outputs/d/data/{split}.npz")) for split in ("train", "test")]
+    flipped = np.concatenate([each.pixels(slice(None))[:, ::-1, :, 0] for each in splits])
+    labels, params, entries = np.concatenate([each.labels for each in splits]), load_params(), []
+    for number, rows in enumerate(np.split(np.arange(1050), 5)):
         for row in rows:  # in class folders, or else labelled by name
-            folder = (
-                params.monitor_paths.inbox / f"{number}/{'any' if number else images.labels[row]}"
-            )
+            folder = params.monitor_paths.inbox / f"{number}/{'any' if number else labels[row]}"
             folder.mkdir(parents=True, exist_ok=True)
             Image.fromarray(flipped[row]).save(path := folder / f"{row}.png")
             settle(path)
@@ -388,18 +391,22 @@ def test_images_are_scored_and_a_retrained_network_moves_with_its_calibrator(
         if number:
             drop(
                 "labels.csv",
-                pd.DataFrame(
-                    {"file": [f"{row}.png" for row in rows], "label": images.labels[rows]}
-                ),
+                pd.DataFrame({"file": [f"{row}.png" for row in rows], "label": labels[rows]}),
             )
         entries.append(check())
         assert counts(entries[-1]) == (210, 210)
         retraining.retrain(params, print)
-    assert [each.check.action for each in entries] == ["refit", "nothing", "retrain", "nothing"]
-    assert (entries[-1].check.challenger, aliases("d")) == ("promoted", {"champion": 3})
-    assert cb.metrics.accuracy(served("d", flipped[rows]), images.labels[rows]) > 0.8
+    assert [each.check.action for each in entries] == [
+        "refit",
+        "repair",
+        "nothing",
+        "retrain",
+        "nothing",
+    ]
+    assert (entries[-1].check.challenger, aliases("d")) == ("promoted", {"champion": 4})
+    assert cb.metrics.accuracy(served("d", flipped[rows]), labels[rows]) > 0.8
     assert before == {each: each.read_bytes() for each in Path("outputs").glob("**/*.*")}
 
     run_cli("rollback")
     assert aliases("d") == {"champion": 2}
-    assert cb.metrics.accuracy(served("d", flipped[rows]), images.labels[rows]) < 0.6
+    assert cb.metrics.accuracy(served("d", flipped[rows]), labels[rows]) < 0.6

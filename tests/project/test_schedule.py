@@ -84,7 +84,9 @@ def test_a_served_schedule_checks_and_announces(served, client, monkeypatch):
     monkeypatch.chdir(served.project)
     wait_until(lambda: time.sleep(1) or "action.refit" in events(served, "mine"))
     assert served.printed("A check is due")
-    drop("2.csv", batch(2, scale=9))
+    for number in (2, 3):  # a refit has to win twice
+        path = drop(f"{number}.csv", batch(number, scale=9))
+        wait_until(lambda path=path: not path.exists())
     wait_until(lambda: time.sleep(1) or "challenger.promoted" in events(served, "mine"))
     told = events(served, "mine")
     assert {"adoption", "check.harmful", "action.refit"} < set(told)
