@@ -4,6 +4,8 @@ vars:
   - datasets: {}  # so that `check`, not DVC's parser, reports a misspelt `datasets`
 
 stages:
+  # A stage of your own that writes the score files goes here, above `check`.
+
   check:
     desc: Validate params.yaml and the data; fingerprint the library and the user's files.
     cmd: python3 -m stages check
@@ -89,7 +91,6 @@ stages:
         - outputs/${key}/calibrators
       outs:
         - outputs/${key}/evaluation
-      metrics:
         - outputs/${key}/metrics
 
   corrupt:
@@ -135,6 +136,8 @@ stages:
         - outputs/${key}/report/report.html
         - outputs/${key}/report/study
         - outputs/${key}/report/shift
+      metrics:
+        - outputs/_metrics/${key}.json
       plots:
         - outputs/${key}/report/figures
         - outputs/${key}/report/reliability.csv:
@@ -147,4 +150,4 @@ stages:
     cmd: python3 -m stages track
     always_changed: true
     deps:
-      - outputs
+      - outputs/_metrics

@@ -54,6 +54,7 @@ fit:
 
 select_k:
   criterion: ece
+  winner: lowest              # the lowest holdout NLL, with no refit
 
 evaluate:
   large_k: 20000

@@ -136,6 +136,7 @@ fit:
 
 select_k:
   criterion: ece
+  winner: lowest              # the lowest holdout NLL, with no refit
 
 evaluate:
   large_k: 20000

@@ -14,4 +14,5 @@ def main(params: Params, dataset: str) -> None:
         shift=outputs / "shift",
         network=outputs / "network",
         into=outputs / "report",
+        headline=Path("outputs/_metrics", f"{dataset}.json"),
     )

@@ -66,14 +66,15 @@ def write_score_files(folder):
 
 def new_project(folder, **blocks):
     create_project(folder, "default")
+    (folder / ".calibayes-project").write_text("calibayes")
     write_params(folder, **blocks)
     write_score_files(folder)
-    (folder / "mlflow.db").write_bytes(_empty_mlflow_store())
+    (folder / "mlflow.db").write_bytes(empty_mlflow_store())
     return folder
 
 
 @cache
-def _empty_mlflow_store():
+def empty_mlflow_store():
     """Its migrations take seconds, so all projects start from one copy."""
     from calibayes.project.tracking.store import _create
 
@@ -104,6 +105,10 @@ def run(folder, *command, status=0, env=None):
     )
     assert result.returncode == status, result.stdout
     return result.stdout
+
+
+def stages_run(output):
+    return re.findall(r"Running stage '(\w+)", output)
 
 
 @contextmanager

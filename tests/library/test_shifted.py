@@ -8,7 +8,7 @@ from sklearn.metrics import log_loss, top_k_accuracy_score
 
 import layouts
 from calibayes.metrics.scores import checked_probs
-from calibayes.study.robustness import Unfamiliar, against_members
+from calibayes.study.stress import against_members, measure_unfamiliar
 from calibayes.vision.corruptions import SEVERITIES, Corruption, corrupt_images
 from calibayes.vision.data.unlabelled import some_images
 
@@ -36,7 +36,7 @@ def test_the_curve_over_members_matches_scikit_learn():
 
 def test_unfamiliar_rows_are_errors_in_an_even_mix():
     known = checked_probs([[0.99, 0.01], [0.9, 0.1], [0.7, 0.3], [0.4, 0.6]], [0, 0, 1, 1])
-    found = Unfamiliar.of(known, unknown := np.array([[0.5, 0.5], [0.8, 0.2]]))
+    found = measure_unfamiliar(known, unknown := np.array([[0.5, 0.5], [0.8, 0.2]]))
     assert found.auroc == 6 / 8
     assert found.unknown_entropy == pytest.approx(stats.entropy(unknown, axis=1).mean())
     assert (sum(found.histogram["known"]), found.histogram["unknown"][-1]) == (1, 0.5)

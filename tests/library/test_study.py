@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from calibayes import DecoupledBNN, fit_many, load, metrics
 from calibayes.execution.runner import Runner
-from calibayes.metrics.bootstrap import Interval
+from calibayes.metrics.bootstrap import Interval, mean_intervals
 from calibayes.metrics.effect import Effect
 from calibayes.predictions import Predictions
 from calibayes.report.results_text import explain_results
@@ -16,13 +16,7 @@ from calibayes.study.fitting import fit_candidates
 from calibayes.study.grid import expand
 from calibayes.study.procedures import Splits, candidates_for
 from calibayes.study.records import Record, Results
-from calibayes.study.scoring import (
-    Evaluation,
-    Selection,
-    behind_the_best,
-    evaluate_records,
-    validate_records,
-)
+from calibayes.study.scoring import Evaluation, Selection, evaluate_records, validate_records
 from synthetic import overconfident
 
 
@@ -150,7 +144,11 @@ def ranked(losses, accuracy):
         Record(candidate=each, holdout={"nll": loss.mean(), "accuracy": accuracy}, test=test)
         for each, loss in zip([None, *grid(beta=[1, 2])], losses, strict=True)
     ]
-    for record, behind in zip(records, behind_the_best(losses, seed=0), strict=True):
+    for record, behind in zip(
+        records,
+        mean_intervals(np.transpose(losses) - min(losses, key=np.mean)[:, None], 0),
+        strict=True,
+    ):
         record.behind = behind
     change = {"nll": Interval(-0.2, -0.3, -0.1), "ece": Interval(-0.01, -0.03, 0.01)}
     rows = Predictions.checked([0.2, 0.7], [0, 1], kind="probabilities")

@@ -2,6 +2,8 @@
 
 import os
 import signal
+import socket
+import sys
 
 import psutil
 import pytest
@@ -39,15 +41,40 @@ def test_a_prefect_server_that_is_down_is_a_plain_error(project):
     assert "Traceback" not in output
 
 
+def test_a_prefect_server_that_wants_a_password_says_so(project):
+    with refusing_port() as port:
+        url = f"http://127.0.0.1:{port}/api"
+    command = (
+        sys.executable,
+        "-m",
+        "prefect",
+        "server",
+        "start",
+        "--no-services",
+        f"--port={port}",
+    )
+    secret = {"PREFECT_SERVER_API_AUTH_STRING": "me:secret", "PREFECT_UI_ENABLED": "false"}
+    with started(project, *command, "--host=127.0.0.1", env=secret):
+        wait_until(lambda: is_listening(port))
+        output = run(project, *FLOW, status=2, env={"PREFECT_API_URL": url})
+    assert "401 Unauthorized. Set PREFECT_API_AUTH_STRING" in output
+    assert "Traceback" not in output
+
+
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
 @pytest.mark.parametrize(("how", "status"), [(signal.SIGINT, 130), (signal.SIGKILL, -9)])
 def test_a_stopped_flow_ends_promptly_and_leaves_no_process(project, how, status):
     (project / "stages/slow.py").write_text(
-        "def main(params): print('busy'); __import__('time').sleep(600)"
+        "def main(params): open('busy', 'w'); __import__('time').sleep(600)"
     )
     (project / "dvc.yaml").write_text("stages: {slow: {cmd: python3 -m stages slow}}")
     log = project / "log.txt"
     with started(project, *FLOW) as flow:
-        wait_until(lambda: "busy" in log.read_text() or flow.poll() is not None)
+        wait_until(lambda: (project / "busy").exists() or flow.poll() is not None)
         family = psutil.Process(flow.pid).children(recursive=True)
         assert any("uvicorn" in process.cmdline() for process in family)
         os.killpg(flow.pid, how)  # as a terminal does

@@ -18,10 +18,12 @@ from calibayes.execution.processes import is_alive
 from projects import (
     DVC,
     FLOW,
+    WORKING_STAGES,
     blocks,
     logged,
     new_project,
     run,
+    stages_run,
     started,
     tracking,
     wait_until,
@@ -56,10 +58,6 @@ def paused_stage(folder, launcher):
     return psutil.Process(int(marker.read_text()))
 
 
-def stages_run(output):
-    return re.findall(r"Running stage '(\w+)", output)
-
-
 @pytest.fixture(scope="module")
 def history(tmp_path_factory):
     """A `dvc repro` killed in training, then a flow whose `fit` is killed and retried.
@@ -84,6 +82,7 @@ def history(tmp_path_factory):
         paused_stage(folder, flow).kill()
         assert flow.wait(timeout=600) == 0, log.read_text()
     seen["flow"] = log.read_text()
+    seen["training"] = (folder / ".calibayes/logs/train@digits.log").read_text()
     with closing(sqlite3.connect(Path(os.environ["PREFECT_HOME"], "prefect.db"))) as database:
         latest = "SELECT id FROM flow_run ORDER BY created DESC LIMIT 1"
         query = f"SELECT name, run_count, state_type FROM task_run WHERE flow_run_id = ({latest})"
@@ -98,8 +97,8 @@ def test_a_second_run_is_refused(history):
 
 def test_killed_training_leaves_no_result_and_resumes(history):
     assert history["left by the kill"] == []
-    assert "Resuming after epoch 2" in history["flow"]
-    assert re.findall(r"Epoch (\d)/3", history["flow"]) == ["3"]
+    assert "Resuming after epoch 2" in history["training"]
+    assert re.findall(r"Epoch (\d)/3", history["training"]) == ["3"]
     assert [path.exists() for path in history["checkpoints"]] == [False]
 
 
@@ -124,7 +123,10 @@ def test_prefect_has_a_task_per_stage_and_retried_the_killed_one(history):
 
 
 def test_the_flow_ends_with_the_table_and_prints_no_noise(history):
-    ending = history["flow"].split("==> track")[1]
+    progress, ending = history["flow"].split("\ntrack ")
+    stages = re.findall(r"(?m)^(\w+)\S* +\d+ s", progress)
+    assert sorted(stages) == sorted(["check", "fit", *WORKING_STAGES])
+    assert len(progress.splitlines()) <= len(stages) + 3
     assert re.search(r"uncalibrated.*temperature.*beta=5.*mlflow ui", ending, re.DOTALL)
     assert not re.search(r"INFO|WARNING|Traceback|dvc push|git add", history["flow"])
 
@@ -132,7 +134,8 @@ def test_the_flow_ends_with_the_table_and_prints_no_noise(history):
 def test_the_network_learned_and_dvc_shows_it(history):
     folder = history["folder"]
     shown = json.loads(run(folder, *DVC, "metrics", "show", "--json"))[""]["data"]
-    assert shown["outputs/digits/metrics/uncalibrated.json"]["data"]["accuracy"] > 0.6
+    assert shown["outputs/_metrics/digits.json"]["data"]["accuracy"] > 0.6
+    assert json.loads((folder / "outputs/digits/metrics/uncalibrated.json").read_text())["nll"] > 0
     run(folder, *DVC, "plots", "show")
     page = (folder / "dvc_plots/index.html").read_text()
     assert all(name in page for name in ("reliability_csv", "beta.png", "k.png", "training.png"))
@@ -153,9 +156,9 @@ def test_a_new_beta_refits_and_a_cached_run_is_still_logged(history):
         "track",
     ]
     assert logged(folder, "pipeline", "FINISHED")[-1].info.run_name == "other"
-    changes = json.loads(run(folder, *DVC, "metrics", "diff", "--json"))
-    assert "outputs/digits/metrics/decoupled.json" in changes
-    assert "outputs/digits/metrics/temperature.json" not in changes
+    grids = [f"outputs/digits/metrics/{name}.json" for name in ("decoupled", "temperature")]
+    changes = json.loads(run(folder, *DVC, "metrics", "diff", "--json", "--targets", *grids))
+    assert list(changes) == grids[:1]
 
     write_params(folder, **DIGITS)
     output = run(folder, *DVC, "repro", env={"MLFLOW_EXPERIMENT_NAME": "fresh"})

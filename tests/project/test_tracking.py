@@ -1,13 +1,12 @@
 """The stage scripts in this process, against a real MLflow store."""
 
-import json
-import os
 import shutil
+import sqlite3
 import sys
+from contextlib import closing
 from importlib import import_module
 from pathlib import Path
 from urllib.parse import unquote
-from urllib.request import ProxyHandler, Request, build_opener
 
 import numpy as np
 import pandas as pd
@@ -22,17 +21,8 @@ from calibayes.project.stage import report_if_stopped
 from calibayes.project.tracking import runs
 from calibayes.report.results_table import as_markdown
 from calibayes.study.records import Results
-from projects import (
-    logged,
-    new_project,
-    refusing_port,
-    run,
-    run_stages,
-    started,
-    tracking,
-    wait_until,
-    write_params,
-)
+from calibayes.study.scoring import selected_calibrator
+from projects import logged, new_project, refusing_port, run, run_stages, tracking, write_params
 from synthetic import overconfident
 
 pytestmark = pytest.mark.slow
@@ -187,9 +177,24 @@ def test_an_unusable_uri_will_not_pass(project, monkeypatch, uri):
         track()
 
 
-def selected(project):
-    name = table(project).query("selected").name.item().replace(" ", "_")
-    return cb.load(f"outputs/mine/calibrators/{name}.safetensors")
+def test_an_old_schema_is_not_retried_and_has_a_remedy(project, monkeypatch):
+    with closing(sqlite3.connect(shutil.copy("mlflow.db", "old.db"))) as old, old:
+        old.execute("UPDATE alembic_version SET version_num = '451aebb31d03'")
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", "sqlite:///old.db")
+    with pytest.raises(InputError, match=r"`mlflow db upgrade sqlite:///old\.db`"):
+        track()
+
+
+def test_a_relative_uri_is_the_projects_in_an_experiments_folder_too(project, monkeypatch):
+    monkeypatch.chdir(copy := shutil.copytree(project, project.parent / "temporary"))
+    monkeypatch.setenv("DVC_ROOT", str(project))
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", "sqlite:///mlflow.db")
+    write_params(copy, seed=1)
+    track()
+    shutil.rmtree(copy)
+    monkeypatch.chdir(project)
+    [_, parent] = logged(project, "pipeline", "FINISHED")
+    assert tracking(project).list_artifacts(parent.info.run_id, "mine")
 
 
 def registered(project, scores):
@@ -200,21 +205,13 @@ def registered(project, scores):
     return np.load(project / "out.npy")
 
 
-def test_the_served_model_answers_as_the_selected_calibrator(project):
+def test_the_registered_model_answers_as_the_selected_calibrator(project):
     track()  # the project is a copy, and this mends its paths
     assert not list(project.glob("mlruns/**/*.pkl"))
-    logits = np.load("test.npz")["logits"]
-    with refusing_port() as port:
-        address = f"http://127.0.0.1:{port}"
-    serve = ("models", "serve", "-m", MODEL, "--env-manager", "local", "--port", str(port))
-    path = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
-    with started(project, sys.executable, "-m", "mlflow", *serve, env=STORE | path) as server:
-        wait_until(lambda: "Uvicorn running" in Path("log.txt").read_text() or server.poll())
-        body = json.dumps({"inputs": logits.tolist()}).encode()
-        request = Request(f"{address}/invocations", body, {"Content-Type": "application/json"})
-        with build_opener(ProxyHandler({})).open(request) as response:
-            served = json.load(response)["predictions"]
-    np.testing.assert_allclose(served, selected(project).predict_proba(logits), rtol=0, atol=1e-9)
+    logits, selected = np.load("test.npz")["logits"], selected_calibrator(Path("outputs/mine"))
+    np.testing.assert_allclose(
+        registered(project, logits), selected.predict_proba(logits), atol=1e-9
+    )
 
 
 def test_the_alias_follows_the_latest_run_even_if_nothing_beats_the_raw_scores(project):

@@ -24,12 +24,13 @@ class Progress:
         self._total = total
         self._started = self._last_line = time.monotonic()
 
-    def update(self, done: int) -> None:
+    def update(self, done: int, share: float | None = None) -> None:
+        """`share` is that of the time, where the steps differ in length."""
         now = time.monotonic()
         if now - self._last_line < self._seconds or not 0 < done < self._total:
             return
         self._last_line = now
-        left = (now - self._started) * (self._total - done) / done
+        left = (now - self._started) * (1 / (share or done / self._total) - 1)
         log.info(f"{self._what} {done:,}/{self._total:,}, about {rough_time(left)} left")
 
 

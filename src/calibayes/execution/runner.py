@@ -72,15 +72,15 @@ class Runner:
             time = rough_time(max(total / workers, tasks[0].seconds))
             gpu = ", less on a GPU" if self._on_gpu(tasks) else ""
             log.info(f"{what}: about {time} on {workers} core(s){gpu}")
-            progress = Progress("Percent done:", 100)
+            progress = Progress(f"{what}:", len(tasks), seconds=30)
             check = self.check_worker if self.compute.scheduler else None
             here = ((t, _run_task(function, shared, t.argument(), t.uses_torch)) for t in tasks)
             results = _run_on_workers(pool, function, tasks, check) if pool else here
-            for task, (result, caught) in results:
+            for count, (task, (result, caught)) in enumerate(results, start=1):
                 for message, category in caught:
                     warn(message, category)
                 yield task.about, result
-                progress.update(round(100 * (done := done + task.seconds) / total))
+                progress.update(count, share=(done := done + task.seconds) / total)
 
     def _on_gpu(self, tasks: Sequence[Task[T]]) -> bool:
         needs_device = any(task.uses_torch for task in tasks) and not self.compute.scheduler

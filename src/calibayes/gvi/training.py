@@ -60,7 +60,7 @@ def by_autograd(
             log_probs = sample_logits(leaves, batch.inputs.T).log_softmax(dim=1)
             losses = beta_loss(log_probs, batch.labels, robustness)
             loss = (losses * (batch.weights / log_probs.shape[2])).sum(dim=(1, 2))
-            gradient = torch.autograd.grad(loss, leaves, torch.full_like(loss, scale))
+            gradient = torch.autograd.grad(scale * loss.sum(), leaves)
         return loss.detach(), MeanField(*gradient)
 
     return data_term

@@ -11,7 +11,6 @@ from calibayes.monitoring.inbox import Inbox
 from calibayes.monitoring.records import Entry, Model, Request
 from calibayes.monitoring.rows import RowStore, StoredRows
 from calibayes.monitoring.session import Session
-from calibayes.monitoring.settings import MonitorPaths
 from calibayes.predictions import Floats
 from calibayes.scorefiles.agreement import ReferenceColumns
 from calibayes.shift import Check
@@ -19,7 +18,7 @@ from calibayes.shift.monitor import advance
 from calibayes.shift.state import Memory
 from calibayes.vision.summaries import load_ensemble
 
-FEWEST_IMAGES = 200  # to retrain with
+FEWEST_IMAGES, _FEWEST_SCORES = 200, 500  # to retrain with
 
 
 def run_check(monitor: Session, inbox: Inbox, notes: Sequence[str] = ()) -> Entry:
@@ -58,7 +57,7 @@ def run_check(monitor: Session, inbox: Inbox, notes: Sequence[str] = ()) -> Entr
     memory, entry.check = advance(memory, new, logits, labelled.labels, labelled.arrived, rival)
     _update_models(monitor, entry, entry.check, memory, champion)
     if entry.check.action == "retrain":
-        entry.notes.append(_ask_for_a_network(entry, memory, store, champion, monitor.paths))
+        entry.notes.append(_ask_for_a_network(entry, memory, store, champion, monitor))
     elif memory.harmed_at is None:
         entry.requested_images = 0
     monitor.record(entry, memory)
@@ -98,23 +97,27 @@ def _update_models(
 
 
 def _ask_for_a_network(
-    entry: Entry, memory: Memory, store: RowStore, champion: Model, paths: MonitorPaths
+    entry: Entry, memory: Memory, store: RowStore, champion: Model, monitor: Session
 ) -> str:
-    if not paths.in_project:
+    if not monitor.paths.in_project:
         return (
             "That is yours to do. Then fit a calibrator to the new model's scores, and give it to "
             "`calibayes watch` with --model, --reference and --adopt."
         )
-    if not champion.shape:
+    if not champion.shape and not monitor.settings.retrain:
         return (
             "There are only scores here, so that is yours to do. Then name the new model's score "
-            "files in params.yaml, and run `dvc repro` and `calibayes adopt`."
+            "files in params.yaml, and run `dvc repro` and `calibayes adopt`. Or name the stage "
+            "that trains it in `monitor.retrain`."
         )
     if entry.request:
         return f"The retraining that check {entry.request.until} asked for has not ended yet."
     since = memory.harmed_at or 0
-    images = len(store.labelled_images(since).numbers)
-    if images < (needed := max(FEWEST_IMAGES, 2 * entry.requested_images)):
-        return f"That waits for {needed:,} labelled images since the change. There are {images:,}."
-    entry.request, entry.requested_images = Request(since=since, until=memory.checks), images
-    return f"The network will be retrained, with {images:,} labelled images since the change."
+    if champion.shape:
+        what, fewest, rows = "images", FEWEST_IMAGES, len(store.labelled_images(since).numbers)
+    else:
+        what, fewest, rows = "rows", _FEWEST_SCORES, len(store.labelled_scores(since).numbers)
+    if rows < (needed := max(fewest, 2 * entry.requested_images)):
+        return f"That waits for {needed:,} labelled {what} since the change. There are {rows:,}."
+    entry.request, entry.requested_images = Request(since=since, until=memory.checks), rows
+    return f"The model will be retrained, with {rows:,} labelled {what} since the change."

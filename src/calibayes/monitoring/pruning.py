@@ -138,8 +138,11 @@ def _old_rows(monitor: Session, old_check: int, is_retraining: bool) -> tuple[st
     memory, last = monitor.memory(), old_check
     if memory.trial:  # the later rows judge it, once they have labels
         last = min(last, memory.trial.after)
-    if memory.harmed_at is not None and monitor.ledger.model(monitor.head.champion).shape:
-        last = min(last, memory.harmed_at - 1)  # a retraining is likely to need these images
+    can_retrain = monitor.settings.retrain or monitor.ledger.model(monitor.head.champion).shape
+    if memory.harmed_at is not None and can_retrain:
+        last = min(last, memory.harmed_at - 1)  # a retraining is likely to need these rows
+    if request := monitor.head.request:
+        last = min(last, request.since - 1)
     where = "arrived <= ? AND length(content)"
     if is_retraining:
         where += " AND (network IS NOT NULL OR label IS NULL)"

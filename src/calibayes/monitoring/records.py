@@ -6,6 +6,7 @@ from typing import Literal, Self
 from pydantic import BaseModel, Field
 
 from calibayes.shift import Check
+from calibayes.shift.state import Verdict
 
 
 class Model(BaseModel):
@@ -22,9 +23,9 @@ class Model(BaseModel):
 
 
 class Request(BaseModel):
-    """For a network trained also on the images that had labels by the check `until`."""
+    """For a network trained also on the rows that had labels by the check `until`."""
 
-    since: int  # the check from which images are like today's
+    since: int  # the check from which rows are like today's
     until: int
 
 
@@ -38,21 +39,26 @@ class Entry(BaseModel):
     check: Check | None = None
     notes: list[str] = []
     set_aside: int = 0  # files
+    judged: Verdict | None = None  # a user's own model is judged by its retraining, not by a check
     champion: int = 0
     challenger: int | None = None
     promoted: list[int] = []  # the latest champions, without their repairs
     is_held: bool = False  # since a rollback
     request: Request | None = None
-    requested_images: int = 0  # at the last request during the present harm
+    requested_images: int = 0  # or rows of scores, at the last request during the present harm
 
     def next(self, kind: str) -> Self:
         new = {"kind": kind, "number": self.number + 1}
-        own = {"time", "check", "notes", "set_aside"}
+        own = {"time", "check", "notes", "set_aside", "judged"}
         return self.model_validate(self.model_dump(exclude=own) | new)
 
     @property
     def when(self) -> str:
         return f"{self.time:%Y-%m-%d %H:%M} UTC"
+
+    @property
+    def verdict(self) -> Verdict | None:
+        return self.check.challenger if self.check else self.judged
 
     @property
     def summary(self) -> str:
@@ -61,9 +67,9 @@ class Entry(BaseModel):
 
     @property
     def outcome(self) -> str:
+        verdict = f" Challenger: {self.verdict}." if self.verdict else ""
         if (check := self.check) is None:
-            return self.kind.capitalize()
-        verdict = f" Challenger: {check.challenger}." if check.challenger else ""
+            return self.kind.capitalize() + (verdict and f".{verdict}")
         return f"Check {check.number}: {check.status}. Action: {check.action}.{verdict}"
 
     @property

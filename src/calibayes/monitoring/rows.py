@@ -86,6 +86,16 @@ class RowStore:
         where = "network IS NULL AND label IS NOT NULL AND arrived >= ?1 AND +labelled <= ?2"
         return self._found(f"{where} AND length(content)", since, self._check)
 
+    def labelled_scores(self, since: int) -> StoredRows:
+        """This network's, that arrived from that check on."""
+        where = "network = ?3 AND label IS NOT NULL AND arrived >= ?1 AND +labelled <= ?2"
+        return self._found(f"{where} AND length(content)", since, self._check, self._network)
+
+    def all_labels(self) -> Iterator[tuple[int, str, int]]:
+        """The number, id and label of each row of scores that has one, pruned or not."""
+        where = "network IS NOT NULL AND label IS NOT NULL AND labelled <= ?"
+        return self._execute(f"SELECT number, id, label FROM rows WHERE {where}", [self._check])
+
     def logits(self, numbers: Indices) -> Floats:
         return np.stack([np.frombuffer(self._content(each), "<f8") for each in numbers])
 

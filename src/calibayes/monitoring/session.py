@@ -55,6 +55,11 @@ class Session:
     def store_columns(self, network: str, columns: ReferenceColumns) -> None:
         self.ledger.set_fact(f"columns {network}", columns.model_dump_json())
 
+    def learn_columns(self, outputs: Path) -> None:
+        """Note those of a pipeline's validation file."""
+        if columns := DataSummary.load(outputs / "data").reading.get("columns"):
+            self.store_columns(network_key(outputs), ReferenceColumns(**columns))
+
     def promote(self, entry: Entry, model: int, memory: Memory) -> None:
         save_memory(self.paths.first_state(model), memory)
         entry.promoted = [*entry.promoted[-_MOST_ROLLBACKS:], model]
@@ -81,6 +86,7 @@ class Session:
         )
         for file in (outputs / "network").iterdir() if network.members else ():
             write_bytes(self.paths.network(model.network) / file.name, file.read_bytes())
+        self.learn_columns(outputs)
         self.store_model(model, calibrator)
         return model, calibrator, normal
 

@@ -57,6 +57,7 @@ class Monitoring(Policy):
     dataset: str | None = None
     inbox: _LocalPath | None = None
     read: ReadOptions = ReadOptions()
+    retrain: str | None = None  # a stage of the user's
     notify: Annotated[tuple[SecretStr, ...], BeforeValidator(_as_urls)] = ()
     prometheus: Annotated[_LocalPath, AfterValidator(_is_for_prometheus)] | None = None
 
@@ -88,8 +89,10 @@ class MonitorPaths:
         in_project: bool = True,  # if not, `watch` keeps it
     ) -> None:
         self.dataset, self.root, self.inbox, self.in_project = dataset, root, inbox, in_project
+        self.registered_as = ""  # in a project, its name in MLflow's registry
         self.metrics = metrics or root / "metrics.prom"
         self.champion, self.timeline = root / "champion.safetensors", root / "timeline.html"
+        self.own_model = root / "model"
         self.private = root / "state"
         self.ledger = self.private / "ledger.db"
 

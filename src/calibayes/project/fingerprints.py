@@ -1,8 +1,7 @@
-"""Hashes of what DVC cannot list as dependencies: the installed library, and folders of images."""
+"""A hash of the installed library's code, which DVC cannot list as a dependency."""
 
 import ast
 import re
-from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 
@@ -28,15 +27,6 @@ def hash_code(stage: str, package: Path = _PACKAGE) -> str:
     return content_hash(hashes)
 
 
-def hash_listing(paths: Iterable[Path]) -> str:
-    """A hash of names, sizes and times, for gigabytes of images.
-
-    If only a time changed, `download` writes the same bytes again, and no later stage runs.
-    """
-    stats = {str(path): path.stat() if path.exists() else path.lstat() for path in paths}
-    return content_hash({k: [v.st_size, v.st_mtime_ns, v.st_ctime_ns] for k, v in stats.items()})
-
-
 def _file_of(module: str, package: Path) -> Path | None:
     path = package.joinpath(*module.split(".")[1:])
     files = path / "__init__.py", path.with_suffix(".py")
@@ -45,21 +35,29 @@ def _file_of(module: str, package: Path) -> Path | None:
 
 @cache
 def _parse(source: str) -> tuple[str, set[str]]:
-    """The code that runs, without comments, docstrings or layout, and what it imports of ours."""
-    tree, imports = ast.parse(source), set()
-    for node in ast.walk(tree):
-        if isinstance(body := getattr(node, "body", None), list):
-            body[:] = filter(_has_an_effect, body)
+    """The code that runs, without comments, docstrings or layout, and what it imports of ours.
+
+    Empty fields are left out, since each Python adds some, and colleagues' Pythons differ.
+    """
+    parts, imports, waiting = [], set(), list[ast.AST]([ast.parse(source)])
+    while waiting:
+        parts.append(type(node := waiting.pop()).__name__)
         if isinstance(node, ast.Import):
             imports |= {each.name for each in node.names}
         elif isinstance(node, ast.ImportFrom):
             imports |= {f"{node.module}.{each.name}" for each in node.names}
-    return ast.unparse(tree), {each for each in imports if each.startswith("calibayes.")}
+        for name in node._fields:
+            value = getattr(node, name, None)
+            for each in filter(_has_an_effect, value if type(value) is list else [value]):
+                is_node = isinstance(each, ast.AST)
+                parts.append(name if is_node else f"{name}={each!r}")
+                waiting += [each] if isinstance(each, ast.AST) else []
+    return " ".join(parts), {each for each in imports if each.startswith("calibayes.")}
 
 
-def _has_an_effect(statement: ast.stmt) -> bool:
-    match statement:
-        case ast.Expr(ast.Constant()) | ast.If(ast.Name("TYPE_CHECKING"), orelse=[]):
+def _has_an_effect(part: object) -> bool:
+    match part:
+        case None | ast.Expr(ast.Constant()) | ast.If(ast.Name("TYPE_CHECKING"), orelse=[]):
             return False
     return True
 

@@ -11,13 +11,14 @@ from contextlib import nullcontext, suppress
 from graphlib import TopologicalSorter
 from pathlib import Path
 
-from dvc.exceptions import DvcException
-from dvc.repo import Repo
+from prefect.exceptions import PrefectHTTPStatusError
 
-from calibayes.errors import InputError, TransientError, explaining
-from calibayes.execution.terminal import TRY_AGAIN, plain_errors, say
-from calibayes.project.params import load_params
+from calibayes.errors import InputError, TransientError
+from calibayes.execution.terminal import TRY_AGAIN, plain_errors
+from calibayes.project.own_stages import open_pipeline, score_writers, with_upstream
+from calibayes.project.params import Params, load_params
 from calibayes.project.prefect_server import prefect_server
+from calibayes.project.stage_line import showing_stage
 from calibayes.project.workspace import FLOW_VARIABLE, only_run_here
 
 _CHATTER = re.compile(
@@ -55,6 +56,15 @@ def run_from_terminal(
         try:
             with prefect_server(schedules):
                 flow()
+        except PrefectHTTPStatusError as error:
+            answer = error.response
+            cause = f"Prefect's server answered {answer.status_code} {answer.reason_phrase}."
+            if answer.status_code in (401, 403):
+                raise InputError(
+                    f"{cause} Set PREFECT_API_AUTH_STRING to its user:password, or PREFECT_API_KEY "
+                    "for Prefect Cloud."
+                ) from None
+            raise TransientError(f"{cause} See that server's log.") from None
         except RuntimeError as error:
             if str(error).startswith("Failed to reach API"):  # Prefect has no class for this
                 raise TransientError(
@@ -72,13 +82,15 @@ is_passing = is_transient  # as the flows of existing projects call it
 
 def stage_graph() -> dict[str, list[str]]:
     """Each stage of dvc.yaml with the stages that it reads from, parents first."""
-    with explaining("DVC cannot read the pipeline", DvcException), Repo() as repo:
-        graph = repo.index.graph  # an edge leads from a stage to one that it needs
+    with open_pipeline() as repo:
+        graph, writers = repo.index.graph, score_writers(repo, Params().datasets.values())
+        with_upstream(repo, writers)  # which refuses a cycle
     stages = [stage for stage in graph if not stage.is_data_source]
     parents = {
         stage.addressing: sorted(p.addressing for p in graph.successors(stage) if p in stages)
         for stage in stages
     }
+    parents.get("check", []).extend(sorted(each.addressing for each in writers))
     return {name: parents[name] for name in TopologicalSorter(parents).static_order()}
 
 
@@ -88,9 +100,9 @@ def reproduce(
     folder: Path | None = None,
     variables: Mapping[str, str] | None = None,
 ) -> None:
-    """Bring one stage up to date, printing and logging what it says but not DVC's chatter.
+    """Bring one stage up to date. What it says is logged, but for DVC's chatter.
 
-    Raises PassingError if another attempt may succeed, and StageError if not.
+    Raises TransientError if another attempt may succeed, and StageError if not.
     """
     environment = os.environ | {
         **(variables or {}),
@@ -100,18 +112,20 @@ def reproduce(
     }
     command = [sys.executable, "-m", "dvc", "--wait-for-lock", "repro", "--single-item", stage]
     status, busy = None, False
-    _show(f"==> {stage}")
-    with subprocess.Popen(
-        command,
-        cwd=folder,
-        env=environment,
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-        errors="replace",
-        start_new_session=True,
-    ) as dvc:
+    with (
+        showing_stage(stage) as show,
+        subprocess.Popen(
+            command,
+            cwd=folder,
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            errors="replace",
+            start_new_session=True,
+        ) as dvc,
+    ):
         try:
             for line in map(str.rstrip, dvc.stdout or ()):
                 busy = busy or bool(_BUSY.search(line))
@@ -119,21 +133,15 @@ def reproduce(
                     status = int(exited[1])
                 elif not _CHATTER.match(line):
                     line = next((text for form, text in _SKIPPED.items() if form.match(line)), line)
-                    _show(f"    {line}")
+                    show(line)
                     log(line)
         except BaseException:
             _stop(dvc)
             raise
-    if dvc.returncode == 0:
-        return
-    status = dvc.returncode if status is None else status
-    failure = TransientError if busy or status in _WORTH_RETRYING else StageError
-    raise failure(f"The stage {stage} failed with status {status}.")
-
-
-def _show(line: str) -> None:
-    say(line.expandtabs())
-    sys.stdout.flush()
+        if dvc.wait():
+            status = dvc.returncode if status is None else status
+            failure = TransientError if busy or status in _WORTH_RETRYING else StageError
+            raise failure(f"The stage {stage} failed with status {status}.")
 
 
 def _stop(dvc: "subprocess.Popen[str]") -> None:

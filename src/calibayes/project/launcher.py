@@ -24,11 +24,14 @@ def end_with_launchers() -> None:
 
 
 def stage_cache(stage: str) -> Cache:
+    return Cache(home() / STATE / "cache", hash_code(stage), is_forced())
+
+
+def is_forced() -> bool:
     """DVC tells a stage nothing of --force, so that is read from DVC's own command line."""
     words = dvc.cmdline() if (dvc := _dvc()) else []
     # A program that calls DVC's API has flags of its own, as a notebook's kernel has -f.
-    is_forced = bool({"repro", "exp"} & set(words)) and any(map(_FORCE.fullmatch, words))
-    return Cache(home() / STATE / "cache", hash_code(stage), is_forced)
+    return bool({"repro", "exp"} & set(words)) and any(map(_FORCE.fullmatch, words))
 
 
 def _dvc() -> psutil.Process | None:

@@ -1,66 +1,126 @@
-"""params.yaml, read and validated as a whole."""
+"""params.yaml, read and validated."""
 
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from functools import cached_property
 from itertools import chain
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from calibayes.errors import InputError, first_faults, quote, shorten, suggest
 from calibayes.execution.devices import Device
-from calibayes.execution.runner import Compute
-from calibayes.monitoring.settings import Monitoring, MonitorPaths
-from calibayes.project.workspace import home
+from calibayes.project.dvc_yaml import keys_in_use
+from calibayes.project.workspace import home, model_name
 from calibayes.project.yaml_file import read_yaml
 from calibayes.scorefiles.source import ScoreSource
 from calibayes.settings import Seed, Settings, validate
-from calibayes.study.grid import MOST_DATASETS, Candidate, check_size, expand, read_grid
-from calibayes.study.scoring import Evaluation, Selection
-from calibayes.vision.corruptions import CorruptionSettings
 from calibayes.vision.data.source import ImageSource
 from calibayes.vision.recipe import Recipe
 
+if TYPE_CHECKING:
+    from calibayes.execution.runner import Compute
+    from calibayes.monitoring.settings import Monitoring, MonitorPaths
+    from calibayes.study.candidate import Candidate
+    from calibayes.study.scoring import Evaluation, Selection
+    from calibayes.vision.corruptions import CorruptionSettings
+
 DataSource: TypeAlias = ImageSource | ScoreSource
 
-_LONGEST_NAME = 200
+_KEYS = [
+    *("seed", "device", "datasets", "train", "fit"),
+    *("select_k", "evaluate", "shift", "monitor", "compute"),
+]
+_LONGEST_NAME, _MOST_DATASETS = 200, 1000
 
 
-@dataclass(frozen=True)
 class Params:
-    seed: int
-    datasets: dict[str, DataSource]
-    train: Recipe
-    fit: list[Candidate]
-    select_k: Selection
-    evaluate: Evaluation
-    given: dict[str, Any]  # the file as it was written
-    device: str = "auto"
-    compute: Compute = Compute()
-    shift: CorruptionSettings | None = None
-    monitor: Monitoring = Monitoring()
+    """A block is validated when it is first used, so a stage imports only what its own need."""
+
+    def __init__(self, path: Path = Path("params.yaml")) -> None:
+        self.given = _read(path)  # the file as it was written
+
+    @cached_property
+    def seed(self) -> int:
+        return validate(_Plain, {"seed": self._required("seed", "0")}, "").seed
+
+    @cached_property
+    def device(self) -> str:
+        return validate(_Plain, {"device": self.given.get("device", "auto")}, "").device
+
+    @cached_property
+    def datasets(self) -> dict[str, DataSource]:
+        if isinstance(block := self._required("datasets"), Mapping) and len(block) > _MOST_DATASETS:
+            raise InputError(
+                f"datasets: there are {len(block):,}. The limit is {_MOST_DATASETS:,}."
+            )
+        return _by_name("datasets", block, _source)
+
+    @cached_property
+    def train(self) -> Recipe:
+        return validate(Recipe, self._required("train", "{}"), "train")
+
+    @cached_property
+    def fit(self) -> list["Candidate"]:
+        from calibayes.study.grid import check_size, expand, read_grid
+
+        check_size(_by_name("fit", self._required("fit"), read_grid).values())
+        return list(chain(*_by_name("fit", self.given["fit"], expand).values()))
+
+    @cached_property
+    def select_k(self) -> "Selection":
+        from calibayes.study.scoring import Selection
+
+        return validate(Selection, self._required("select_k", "{}"), "select_k")
+
+    @cached_property
+    def evaluate(self) -> "Evaluation":
+        from calibayes.study.scoring import Evaluation
+
+        return validate(Evaluation, self._required("evaluate", "{}"), "evaluate")
+
+    @cached_property
+    def shift(self) -> "CorruptionSettings | None":
+        if (block := self.given.get("shift")) in (None, False):
+            return None
+        from calibayes.vision.corruptions import CorruptionSettings
+
+        return validate(CorruptionSettings, block, "shift")
+
+    @cached_property
+    def monitor(self) -> "Monitoring":
+        from calibayes.monitoring.settings import Monitoring
+
+        return validate(Monitoring, self.given.get("monitor", {}), "monitor")
+
+    @cached_property
+    def compute(self) -> "Compute":
+        from calibayes.execution.runner import Compute
+
+        return validate(Compute, self.given.get("compute", {}), "compute")
 
     @property
-    def monitor_paths(self) -> MonitorPaths:
-        return self.monitor.paths(home(), self.datasets)
+    def monitor_paths(self) -> "MonitorPaths":
+        paths = self.monitor.paths(home(), self.datasets)
+        paths.registered_as = model_name(paths.dataset)
+        return paths
+
+    def _required(self, key: str, default: str = "") -> Any:
+        """DVC refuses to run a stage whose params are absent, so all that it reads are required."""
+        if key not in self.given:
+            advice = f" For the defaults, write `{key}: {default}`." if default else ""
+            raise InputError(f"{key}: this key is required.{advice}")
+        return self.given[key]
 
 
 def load_params(path: Path = Path("params.yaml")) -> Params:
     """Raises one InputError that lists the faults of all blocks, each under its key."""
-    given = _read(path)
-    faults = _unknown_keys("", given, _BLOCKS)
-    # DVC refuses to run a stage whose params are absent, so all that it reads are required.
-    faults += [
-        f"{key}: this key is required. For the defaults, write `{key}: {default}`."
-        if (default := _DEFAULTS.get(key))
-        else f"{key}: this key is required."
-        for key in _BLOCKS
-        if key not in given and key not in ("device", "compute", "shift", "monitor")
-    ]
-    blocks = {}
-    for key in filter(given.__contains__, _BLOCKS):
+    params, blocks = Params(path), {}
+    others = [key for key in params.given if key not in _KEYS]
+    theirs = keys_in_use(path.with_name("dvc.yaml")) if others else ()
+    faults = _unknown_keys("", (key for key in others if key not in theirs), _KEYS)
+    for key in _KEYS:
         try:
-            blocks[key] = _BLOCKS[key](given[key])
+            blocks[key] = getattr(params, key)
         except InputError as error:
             faults += str(error).splitlines()
     if "datasets" in blocks:
@@ -72,7 +132,7 @@ def load_params(path: Path = Path("params.yaml")) -> Params:
         )
     if faults:
         raise InputError("\n  ".join([f"{path} cannot be used:", *first_faults(faults)]))
-    return Params(**blocks, given=given)
+    return params
 
 
 def _read(path: Path) -> dict[str, Any]:
@@ -83,7 +143,7 @@ def _read(path: Path) -> dict[str, Any]:
             f"There is no {path} in {Path.cwd()}. `calibayes init DIR` makes a project."
         ) from None
     if not isinstance(given, dict):
-        raise InputError(f"{path} must hold the keys {', '.join(_BLOCKS)}.")
+        raise InputError(f"{path} must hold the keys {', '.join(_KEYS)}.")
     return given
 
 
@@ -135,29 +195,3 @@ def _source(name: str, block: object, where: str) -> DataSource:
     if "images" in keys:
         return validate(ImageSource, block, where)
     return validate(ScoreSource, block, where)
-
-
-def _datasets(block: object) -> dict[str, DataSource]:
-    if isinstance(block, Mapping) and len(block) > MOST_DATASETS:
-        raise InputError(f"datasets: there are {len(block):,}. The limit is {MOST_DATASETS:,}.")
-    return _by_name("datasets", block, _source)
-
-
-def _candidates(block: object) -> list[Candidate]:
-    check_size(_by_name("fit", block, read_grid).values())
-    return list(chain(*_by_name("fit", block, expand).values()))
-
-
-_BLOCKS: dict[str, Callable[[object], Any]] = {
-    "seed": lambda value: validate(_Plain, {"seed": value}, "").seed,
-    "device": lambda value: validate(_Plain, {"device": value}, "").device,
-    "datasets": _datasets,
-    "train": lambda block: validate(Recipe, block, "train"),
-    "fit": _candidates,
-    "select_k": lambda block: validate(Selection, block, "select_k"),
-    "evaluate": lambda block: validate(Evaluation, block, "evaluate"),
-    "shift": lambda x: None if x in (None, False) else validate(CorruptionSettings, x, "shift"),
-    "monitor": lambda block: validate(Monitoring, block, "monitor"),
-    "compute": lambda block: validate(Compute, block, "compute"),
-}
-_DEFAULTS = {"seed": "0", "train": "{}", "select_k": "{}", "evaluate": "{}"}

@@ -1,12 +1,14 @@
 """`calibayes init`: a new project, from the files that this package was built with."""
 
+import re
+import secrets
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 from calibayes.errors import InputError, suggest
-from calibayes.project.workspace import STATE
+from calibayes.project.workspace import PREFIX_FILE, STATE
 from calibayes.storage.atomic import write_bytes, write_text
 
 _FILES = ("dvc.yaml", ".dvcignore", ".dvc/config", ".dvc/.gitignore")
@@ -35,10 +37,13 @@ def create_project(folder: Path, preset: str) -> bool:
         for name, source in sources.items():
             write_bytes(folder / name, source.read_bytes())
         _extend_gitignore(folder / ".gitignore")
+        if not (folder / PREFIX_FILE).exists():
+            words = re.findall("[a-z0-9]+", folder.resolve().name.lower()[:40]) or ["calibayes"]
+            write_text(folder / PREFIX_FILE, "-".join([*words, secrets.token_hex(3)]) + "\n")
         write_text(folder / STATE / "python", sys.executable)  # read by stages/__main__.py
     except OSError as error:
         raise InputError(f"Cannot write a project to {folder}: {error.strerror}.") from None
-    return _put_under_git(folder, [*map(str, sources), ".gitignore"])
+    return _put_under_git(folder, [*map(str, sources), ".gitignore", str(PREFIX_FILE)])
 
 
 def _template() -> Path:

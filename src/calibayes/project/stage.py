@@ -1,5 +1,6 @@
 """What surrounds every stage: the lock, validated params, plain errors, and reporting a stop."""
 
+import gc
 import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -8,6 +9,7 @@ from pathlib import Path
 from calibayes.errors import InputError, suggest
 from calibayes.execution.processes import has_ended, identity
 from calibayes.execution.terminal import plain_errors, set_up_terminal
+from calibayes.project.fingerprints import STAGES
 from calibayes.project.launcher import end_with_launchers
 from calibayes.project.workspace import STATE, home, only_run_here
 from calibayes.storage.atomic import write_text
@@ -16,13 +18,14 @@ from calibayes.storage.hashing import content_hash
 
 def run_stage(name: str, main: Callable[..., None], dataset: str | None = None) -> None:
     """Call `main(params, dataset)`, or `main(params)` for a stage of the whole project."""
+    gc.set_threshold(100_000)  # or a third of the imports' time goes to collecting nothing
     end_with_launchers()
     set_up_terminal()
     with plain_errors(), only_run_here():
         # Imported under the lock, so that a second run is refused at once.
-        from calibayes.project.params import load_params
+        from calibayes.project.params import Params, load_params
 
-        params = load_params()
+        params = Params() if name in STAGES else load_params()  # `check` has seen to all blocks
         for marker in (home() / STATE / "running").glob("*.json"):
             with suppress(FileNotFoundError):  # a parallel experiment's stage has just ended
                 if has_ended(json.loads(marker.read_bytes())["process"]):

@@ -1,6 +1,7 @@
 """Where a project keeps things, and the lock that allows one run at a time."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,13 +12,32 @@ from calibayes.errors import InputError
 
 #: A flow holds the lock for all its stages, and tells them so by its process id.
 FLOW_VARIABLE = "CALIBAYES_FLOW_PID"
+#: Set for the stages of a retraining, to the name of its run in MLflow.
+RETRAINING_VARIABLE = "CALIBAYES_RETRAINING"
 
 STATE = Path(".calibayes")  # locks and the cache; neither git nor DVC tracks it
+OWN_PARAMS = Path("outputs/.fingerprints/own_params.json")  # of the user's stages, from `check`
+HEADLINES = Path("outputs/_metrics")  # no data set's name starts so
+PREFIX_FILE = Path(".calibayes-project")  # committed, so that all clones register under one name
 
 
 def home() -> Path:
     """The project's folder. Under `dvc exp run --temp`, the working directory is only a copy."""
     return Path(os.environ.get("DVC_ROOT", ".")).resolve()
+
+
+def folders() -> tuple[Path, Path]:
+    """Where a user's file is sought. An experiment's copy lacks those that git and DVC ignore."""
+    return Path.cwd(), home()
+
+
+def model_name(dataset: str) -> str:
+    """In MLflow's registry, which projects may share. Those without the file keep one name."""
+    file = home() / PREFIX_FILE
+    prefix = file.read_text(encoding="utf-8-sig").strip() if file.exists() else "calibayes"
+    if not re.fullmatch(r"[A-Za-z0-9][\w.-]{0,99}", prefix):
+        raise InputError(f"{file} must hold one name, of up to 100 letters, digits, _, . and -.")
+    return f"{prefix}-{dataset}"
 
 
 @contextmanager

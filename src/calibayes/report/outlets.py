@@ -1,6 +1,7 @@
 """Bringing all that a monitor shows up to its ledger. Any of it can be repeated after a kill."""
 
 from calibayes.monitoring.notifications import notify
+from calibayes.monitoring.own_model import link_files
 from calibayes.monitoring.prometheus import write_metrics
 from calibayes.monitoring.session import Session
 from calibayes.report.timeline import write_timeline
@@ -10,6 +11,7 @@ from calibayes.storage.atomic import write_bytes
 def update_outlets(monitor: Session) -> None:
     """The most urgent first: the calibrator to serve, then the alerts, then the page."""
     head, paths = monitor.head, monitor.paths
+    link_files(monitor)
     write_bytes(paths.champion, paths.calibrator(head.champion).read_bytes())
     for file in set(paths.state(0).parent.iterdir()) - {paths.state(head.number)}:
         file.unlink()

@@ -6,8 +6,8 @@ from calibayes.metrics.bootstrap import ERRORS_TO_RANK
 from calibayes.report.evaluation_json import intervals_as_json
 from calibayes.report.tables import HEADINGS, TextTable, format_measure, with_interval
 from calibayes.report.verdict import describe_ranking
+from calibayes.study.candidate import UNCALIBRATED
 from calibayes.study.comparison import Comparison, Trial
-from calibayes.study.grid import UNCALIBRATED
 
 
 def describe_rows(result: Comparison) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from matplotlib.figure import Figure
 
 from calibayes.report import diagrams, figures
-from calibayes.study.grid import UNCALIBRATED
+from calibayes.study.candidate import UNCALIBRATED
 from calibayes.study.records import Curves, Record, Results
 
 _MOST_LINES = 12

@@ -1,13 +1,19 @@
 """The results table: exact for files, and rounded for people."""
 
+import json
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from calibayes.report.results_text import explain_results
+from calibayes.report.results_text import (
+    explain_results,
+    explain_selection,
+    explain_test_results,
+    warnings_of,
+)
 from calibayes.report.tables import TextTable, as_plain_markdown, format_measure, print_sentences
-from calibayes.study.grid import format_setting
+from calibayes.study.candidate import format_setting
 from calibayes.study.records import Record, Results
 
 _HEADINGS = {"accuracy": "Acc %", "ece": "ECE %", "mce": "MCE %", "nll": "NLL", "brier": "Brier"}
@@ -56,6 +62,14 @@ def as_csv(results: Results) -> str:
     return str(frame.to_csv(index=False))
 
 
+def headline_json(results: Results) -> str:
+    """Few enough figures for a terminal: the selected calibrator's, and the scores' own."""
+    raw, selected = results.records[0].test, results.selected.test
+    figures = {name: selected[name] for name in ("accuracy", "ece", "nll")}
+    figures |= {f"raw_{name}": raw[name] for name in ("ece", "nll")}
+    return json.dumps(figures, indent=2) + "\n"
+
+
 def reliability_csv(record: Record) -> str:
     columns = record.reliability.model_dump(exclude={"names"}) if record.reliability else {}
     return str(pd.DataFrame(columns).to_csv(index=False))
@@ -85,8 +99,9 @@ def as_text(results: Results) -> TextTable:
 
 def print_table(dataset: str, results: Results, calibrators: Path) -> None:
     print_sentences([_title(dataset, results)], "bold")
+    print_sentences(explain_test_results(results))
     as_text(results).print()
-    print_sentences(explain_results(results))
+    print_sentences([*explain_selection(results), *warnings_of(results)])
     if candidate := results.selected.candidate:
         print(f'Use it: calibayes.load("{calibrators / candidate.file_name}")')
 

@@ -1,20 +1,38 @@
 """What a results table means, in sentences."""
 
+from calibayes.metrics.bootstrap import ERRORS_TO_RANK
 from calibayes.report.verdict import describe_changes, describe_ranking, verdict
+from calibayes.study.candidate import UNCALIBRATED
 from calibayes.study.records import Record, Results
 
 
 def explain_results(results: Results) -> list[str]:
-    return [*explain_selection(results), *_explain_test_results(results), *warnings_of(results)]
+    return [*explain_test_results(results), *explain_selection(results), *warnings_of(results)]
 
 
 def explain_selection(results: Results) -> list[str]:
-    close = results.within_noise
-    return [
-        f"Selected (*): {results.selected.name}, with the lowest NLL on the "
-        f"{results.holdout_rows:,} held-out validation rows.",
-        describe_ranking(results.holdout_errors, len(close), results.records[0] in close),
-    ]
+    close, choice, name = results.within_noise, results.choice, results.selected.name
+    holdout = f"the {results.holdout_rows:,} held-out validation rows"
+    if not choice or not choice.favourite:
+        return [
+            f"Selected (*): {name}, with the lowest NLL on {holdout}.",
+            describe_ranking(results.holdout_errors, len(close), results.records[0] in close),
+        ]
+    rivals = len(results.succeeded) - 1
+    is_kept = "The scores are left alone" if name == UNCALIBRATED else "It is the recommended one"
+    if name != choice.favourite:
+        why = (
+            f"On {holdout} it beats {choice.favourite} beyond noise, allowing for the {rivals:,} "
+            "candidate(s) that tried."
+        )
+    elif choice.errors < ERRORS_TO_RANK:
+        why = f"{is_kept}, and {choice.errors} error(s) on {holdout} are too few to prefer another."
+    else:
+        why = f"{is_kept}, and none of the {rivals:,} other(s) beats it beyond noise on {holdout}."
+    lines = [f"Selected (*): {name}. {why}"]
+    if choice.refit_rows:
+        lines.append(f"It was then fitted on all {choice.refit_rows:,} validation rows.")
+    return [*lines, *(["Rows with ~ are not clearly worse on the holdout."] if close else [])]
 
 
 def warnings_of(results: Results) -> list[str]:
@@ -27,15 +45,15 @@ def warnings_of(results: Results) -> list[str]:
     return lines
 
 
-def _explain_test_results(results: Results) -> list[str]:
+def explain_test_results(results: Results) -> list[str]:
     test = results.selected.test
     floor = (
-        f"Its test ECE is {test['ece']:.2%}. On so many rows, noise alone gives a perfectly "
-        f"calibrated model {test['ece_floor']:.2%} on average."
+        f"The selected calibrator's test ECE is {test['ece']:.2%}. On so many rows, noise alone "
+        f"gives a perfectly calibrated model {test['ece_floor']:.2%} on average."
     )
     if not (effect := results.effect):
         return [floor]
-    changes = [f"It changes {describe_changes(effect.change)}."] if effect.change else []
+    changes = [f"Calibration changes {describe_changes(effect.change)}."] if effect.change else []
     return [f"On test rows: {' '.join(verdict(effect))}", *changes]
 
 

@@ -35,7 +35,7 @@ def print_status(paths: MonitorPaths, ledger: Ledger, count: int) -> None:
     [head] = ledger.latest(1)
     print(f"Status     {ledger.status()}")
     for role, model in roles_of(ledger, head).items():
-        alias = f", models:/calibayes-{paths.dataset}@{role}" if paths.in_project else ""
+        alias = f", models:/{paths.registered_as}@{role}" if paths.registered_as else ""
         say(f"{role.capitalize():11}{f'{model}{alias}' if model else 'none'}")
     if head.is_held:
         say(f"Held       until {paths.command('release')}")

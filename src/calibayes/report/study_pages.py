@@ -16,7 +16,7 @@ from calibayes.report.study_tables import (
 )
 from calibayes.report.tables import TextTable, format_measure
 from calibayes.storage.atomic import write_text
-from calibayes.study.grid import UNCALIBRATED, format_setting
+from calibayes.study.candidate import UNCALIBRATED, format_setting
 from calibayes.study.records import Results
 
 _FEWEST_BARS = {"beta": 5, "alpha": 4}

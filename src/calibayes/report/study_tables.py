@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from calibayes.study.grid import format_setting
+from calibayes.study.candidate import format_setting
 from calibayes.study.records import Record, Results
 
 MEASURES = [f"{at}_{name}" for name in ("accuracy", "ece", "nll") for at in ("test", "large_k")]

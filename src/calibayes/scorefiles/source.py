@@ -10,7 +10,6 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BeforeValidator
 
-from calibayes.ensembles.pooling import pooled
 from calibayes.errors import InputError
 from calibayes.predictions import Floats, Predictions, Reference
 from calibayes.scorefiles.ambiguity import check_apart
@@ -35,8 +34,14 @@ class ScorePaths(Settings):
     validation: _Paths
     test: _Paths
 
-    def under(self, project: Path) -> dict[str, list[Path]]:
-        return {split: [project / p.expanduser() for p in paths] for split, paths in self if paths}
+    def under(self, *folders: Path) -> dict[str, list[Path]]:
+        """Each path in the first of the folders that has it, or else in the first."""
+
+        def find(path: Path) -> Path:
+            places = [folder / path.expanduser() for folder in folders]
+            return next(filter(Path.exists, places), places[0])
+
+        return {split: list(map(find, paths)) for split, paths in self if paths}
 
 
 class ScoreSplits(NamedTuple):
@@ -52,16 +57,19 @@ class ScoreSource(Settings):
     read: ReadOptions = ReadOptions()
     by: Names = ()
 
-    def files(self, project: Path) -> list[Path]:
-        given = (each.under(project) for each in (self.scores, self.labels) if each)
-        named = [path for splits in given for paths in splits.values() for path in paths]
+    def paths(self, *folders: Path) -> list[Path]:
+        given = (each.under(*folders) for each in (self.scores, self.labels) if each)
+        return [path for splits in given for paths in splits.values() for path in paths]
+
+    def files(self, *folders: Path) -> list[Path]:
+        named = self.paths(*folders)
         return [file for path in named for file in (parts_of(path) if path.is_dir() else [path])]
 
-    def load(self, project: Path) -> ScoreSplits:
+    def load(self, *folders: Path) -> ScoreSplits:
         from calibayes.scorefiles.reader import ScoreFile  # most stages need no pyarrow
 
-        paths = self.scores.under(project)
-        labels = self.labels.under(project) if self.labels else {}
+        paths = self.scores.under(*folders)
+        labels = self.labels.under(*folders) if self.labels else {}
         sizes = {split: len(files) for split, files in paths.items()}
         if len(set(sizes.values())) > 1:
             raise InputError(f"Every split needs a file for each member, but they have {sizes}.")
@@ -97,5 +105,7 @@ def _pool_members(members: Sequence[Predictions], paths: Sequence[Path]) -> Pred
             raise InputError(f"{first} and {second} hold the same scores. Name each member once.")
     if len(members) == 1:
         return members[0]
+    from calibayes.ensembles.pooling import pooled  # SciPy takes a while to import
+
     scores = np.stack([each.scores if each.kind != "logits" else each.logits for each in members])
     return replace(members[0], scores=pooled(scores, members[0].kind))

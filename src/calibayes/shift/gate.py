@@ -35,7 +35,7 @@ def judge_challenger(
     A refit is judged only on rows that it could have served, and must keep winning for longer than
     labels take to come. Otherwise it would win on a change that is over by the time it serves.
     """
-    name = "refit" if trial.normal is None else "retrained network"
+    name = "refit" if trial.normal is None else "retrained model"
     if trial.normal is None and memory.changed_at > trial.after and not memory.is_shifted:
         found.add("The outputs are as they were before the refit's rows, so it is rejected.")
         return trial, "rejected"

@@ -5,9 +5,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import calibayes
 from calibayes.errors import InputError
 
 DATA_VARIABLE = "CALIBAYES_DATA"
+
+_HEADERS = {"User-Agent": f"calibayes/{calibayes.__version__}"}  # some hosts refuse a library's
 
 
 class Remote(NamedTuple):
@@ -39,7 +42,7 @@ def fetch(name: str, remotes: Sequence[Remote], mirror: str | None = None) -> Pa
     for file, url in urls.items():
         try:
             with tqdm(desc=file, total=1, unit="B", unit_scale=True, mininterval=5, delay=5) as bar:
-                files.fetch(file, progressbar=bar)
+                files.fetch(file, downloader=pooch.HTTPDownloader(bar, headers=_HEADERS))
         except (OSError, ValueError) as error:  # a wrong checksum is a ValueError
             place = Path(os.environ.get(DATA_VARIABLE) or f"${DATA_VARIABLE}", name)
             listed = "".join(f"\n  {each.url}" for each in remotes)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import Field
 
 from calibayes.predictions import Predictions, ScoreKind
 from calibayes.storage.atomic import write_npz
@@ -24,6 +25,9 @@ class DataSummary(JsonFile):
     hash: str
     rows: dict[str, int]
     classes: int
+    raw: str = ""  # a hash of the files that it was made of
+    settings: str = ""  # and one of how
+    reading: dict[str, Any] = Field(default_factory=dict)  # of score files: a `Reading`
 
 
 def write_splits(

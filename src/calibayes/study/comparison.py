@@ -20,7 +20,7 @@ from calibayes.metrics.bootstrap import ERRORS_TO_RANK, Interval, Options, resam
 from calibayes.metrics.effect import Effect
 from calibayes.metrics.rows import Scored
 from calibayes.predictions import Predictions
-from calibayes.study.grid import UNCALIBRATED
+from calibayes.study.candidate import UNCALIBRATED
 from calibayes.study.procedures import FOLDS, fold_numbers
 
 _SCORES_TO_HOLD_OUT = 20_000

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from copy import copy
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -15,9 +16,11 @@ from calibayes.execution.runner import Runner, Task
 from calibayes.predictions import Predictions
 from calibayes.storage.cache import Cache, CacheEntry
 from calibayes.storage.hashing import content_hash
-from calibayes.study.grid import Candidate, FitOn
+from calibayes.study.candidate import Candidate, FitOn
 from calibayes.study.procedures import Splits
 from calibayes.study.records import Curves, Record
+
+REFITTED = "all_rows"  # the folder, among the fits, of one that has no holdout
 
 _CURVE_POINTS = 100
 
@@ -35,13 +38,12 @@ def fit_candidates(
     pairs = list(zip(entries, candidates, strict=True))
     missing = {entry: each for entry, each in pairs if cache.needs_work(entry)}
     done = sum(entry not in missing for entry in entries)
-    log.info(f"The study holds {len(entries):,} fit(s), of which {done:,} are done")
+    if done:
+        log.info(f"The study holds {len(entries):,} fit(s), of which {done:,} are done")
 
     tasks = list(_tasks(missing, rows, splits.seed, runner))
     for group, fitted in runner.run(f"Fitting {len(missing):,} calibrator(s)", _fit, rows, tasks):
         for entry, calibrator in zip(group, fitted, strict=True):
-            if report := getattr(calibrator, "report_", None):
-                log.info(f"{missing[entry].name}: {report}")
             if not calibrator.failure_:
                 calibrator.save(entry.model)
             entry.write({"failure": calibrator.failure_, "history": _history(calibrator)})
@@ -49,6 +51,15 @@ def fit_candidates(
         (Record(candidate=each, fit_rows=len(rows[each.fit_on]), **entry.read()), entry.model)
         for entry, each in pairs
     ]
+
+
+def refit(record: Record, splits: Splits, runner: Runner, cache: Cache) -> Path | None:
+    """The file of a fit on all validation rows. None if it takes other rows, or diverged."""
+    if not record.candidate or record.candidate.fit_on != "validation":
+        return None
+    whole = replace(splits, holds_out=False)
+    [(fitted, file)] = fit_candidates([record.candidate], whole, runner, cache)
+    return None if fitted.failure else file
 
 
 def _tasks(

@@ -4,49 +4,21 @@ import math
 from collections.abc import Collection, Mapping
 from functools import cache
 from itertools import product
-from typing import Any, Literal, NamedTuple, TypeAlias, get_origin
+from typing import Any, NamedTuple, get_origin
 
 from pydantic import create_model
 
-from calibayes.calibrators.base import Traits, traits_of
+from calibayes.calibrators.base import traits_of
 from calibayes.calibrators.methods import METHODS
 from calibayes.errors import InputError, quote, shorten, suggest
 from calibayes.settings import Draws, Seed, Settings, schema_of, validate
-
-FitOn: TypeAlias = Literal["train", "validation"]
-
-UNCALIBRATED = "uncalibrated"
-SELECTED = "selected"
+from calibayes.study.candidate import SELECTED, UNCALIBRATED, Candidate, FitOn, format_setting
 
 MOST_CANDIDATES = 10_000  # in all grids together; the thesis has about 700
-MOST_DATASETS = 1000
+_MOST_DATASETS = 1000
 
 # The data and the top-level keys decide these.
 _NOT_IN_PARAMS = ("scores", "classes", "random_state", "device")
-
-
-class Candidate(Settings):
-    """One point of a grid."""
-
-    name: str  # the grid's name, and the settings that vary within it
-    grid: str
-    method: str
-    fit_on: FitOn
-    settings: dict[str, Any]  # the constructor's arguments, with defaults filled in
-    selects_k: bool  # it averages K draws, and params.yaml leaves its `samples` open
-    seed: int | None = None  # if not the top-level one
-    datasets: list[str] | None = None  # if not all
-
-    def seed_or(self, default: int) -> int:
-        return default if self.seed is None else self.seed
-
-    @property
-    def traits(self) -> Traits:
-        return traits_of(METHODS[self.method])
-
-    @property
-    def file_name(self) -> str:
-        return f"{self.name.replace(' ', '_')}.safetensors"
 
 
 class Grid(NamedTuple):
@@ -106,7 +78,8 @@ def expand(grid: str, block: object, where: str) -> list[Candidate]:
     candidates = {}
     for point in checked:
         name = " ".join([grid, *(f"{key}={format_setting(point[key])}" for key in varying)])
-        selects_k = traits_of(METHODS[method]).selects_samples and point["samples"] is None
+        has_k = traits_of(METHODS[method]).selects_samples
+        selects_k = has_k and point["samples"] is None
         own = ("method", "fit_on", "seed", *(["samples"] if selects_k else []))
         candidates[name] = Candidate(  # by name, so that a repeated value counts once
             name=name,
@@ -115,19 +88,11 @@ def expand(grid: str, block: object, where: str) -> list[Candidate]:
             fit_on=point["fit_on"],
             settings={key: point[key] for key in point if key not in own},
             selects_k=selects_k,
+            fixes_k=has_k and not selects_k,
             seed=point.get("seed"),
             datasets=datasets,
         )
     return list(candidates.values())
-
-
-def format_setting(value: object) -> str:
-    """A setting in a form that suits names and tables: 450, 0.5, 32x32, none, true."""
-    if isinstance(value, list):
-        return "x".join(map(str, value)) or "none"
-    if value is None:
-        return "default"
-    return str(value).lower().removesuffix(".0")
 
 
 @cache
@@ -150,8 +115,8 @@ def _datasets(given: object, where: str) -> list[str] | None:
         return None
     if not (names := given if isinstance(given, list) else [given]):
         raise InputError(f"{where}.datasets: the list is empty. Name one, or remove the key.")
-    if len(names) > MOST_DATASETS:
-        raise InputError(f"{where}.datasets: has {len(names):,}. The limit is {MOST_DATASETS:,}.")
+    if len(names) > _MOST_DATASETS:
+        raise InputError(f"{where}.datasets: has {len(names):,}. The limit is {_MOST_DATASETS:,}.")
     return [shorten(str(name)) for name in names]
 
 

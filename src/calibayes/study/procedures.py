@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 from calibayes.errors import InputError
 from calibayes.predictions import Indices, Predictions
 from calibayes.storage.splits import read_split
-from calibayes.study.grid import Candidate, FitOn
+from calibayes.study.candidate import Candidate, FitOn
 
 FOLDS = 5
 
@@ -29,6 +29,7 @@ class Splits:
     train: Predictions | None
     validation: Predictions
     seed: int
+    holds_out: bool = True  # if not, "validation" means all of it, as for the winner
 
     def __post_init__(self) -> None:
         if len(self.validation) < FOLDS:
@@ -43,7 +44,7 @@ class Splits:
 
     def for_fitting(self, fit_on: FitOn) -> Predictions:
         if fit_on == "validation":
-            return self.validation.take(~self._held_out())
+            return self.validation.take(~self._held_out()) if self.holds_out else self.validation
         if self.train is None:
             raise InputError("There is no train split to fit on.")
         return self.train

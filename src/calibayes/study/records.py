@@ -6,7 +6,7 @@ from calibayes.metrics.bootstrap import ERRORS_TO_RANK, Interval
 from calibayes.metrics.effect import Effect
 from calibayes.metrics.groups import Groups
 from calibayes.storage.json_file import JsonFile
-from calibayes.study.grid import SELECTED, UNCALIBRATED, Candidate
+from calibayes.study.candidate import SELECTED, UNCALIBRATED, Candidate
 
 _MOST_SHOWN = 40
 
@@ -45,17 +45,29 @@ class Record(BaseModel):
     @property
     def selects_samples(self) -> bool:
         """Whether it averages K draws, as the networks of the thesis's study do."""
-        return bool(self.candidate and self.candidate.traits.selects_samples)
+        return bool(
+            self.candidate and (self.candidate.selects_k or self.candidate.fixes_k or self.k)
+        )
 
     @property
     def method(self) -> str:
         return self.candidate.method if self.candidate else UNCALIBRATED
 
 
+class Choice(BaseModel):
+    """The selected record, and why. Under the thesis's rule there is no favourite."""
+
+    winner: str
+    favourite: str | None = None
+    errors: int = 0  # the favourite's, on the holdout
+    refit_rows: int = 0  # all of validation, if the winner was fitted again on them
+
+
 class Results(JsonFile):
     """The records of one data set, the uncalibrated model's first."""
 
     records: list[Record]
+    choice: Choice | None = None
     holdout_rows: int = 0
     test_rows: int = 0
     large_k: int = 0
@@ -67,7 +79,9 @@ class Results(JsonFile):
 
     @property
     def selected(self) -> Record:
-        return self.leaders()[SELECTED]
+        if self.choice is None:  # the outputs of a frozen stage may be of a release without it
+            return min(self.succeeded, key=lambda record: record.holdout["nll"])
+        return next(record for record in self.records if record.name == self.choice.winner)
 
     @property
     def shown(self) -> list[Record]:
@@ -89,9 +103,8 @@ class Results(JsonFile):
         return [each for each in others if too_few or not each.behind or each.behind.low <= 0]
 
     def leaders(self) -> dict[str, Record]:
-        """The lowest holdout NLL of each grid, and of all. ECE would reward a collapsed network."""
-        leaders: dict[str, Record] = {}
+        """The selected one, and each other grid's lowest holdout NLL. ECE rewards a collapse."""
+        leaders = {SELECTED: self.selected, self.selected.grid: self.selected}
         for record in sorted(self.succeeded, key=lambda record: record.holdout["nll"]):
-            leaders.setdefault(SELECTED, record)
             leaders.setdefault(record.grid, record)
         return leaders

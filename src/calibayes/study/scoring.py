@@ -15,7 +15,7 @@ from calibayes.calibrators.temperature import identity_calibrator
 from calibayes.execution.runner import Runner, Task
 from calibayes.labels import usual_event
 from calibayes.metrics.bins import top_class
-from calibayes.metrics.bootstrap import Interval, mean_intervals
+from calibayes.metrics.bootstrap import mean_intervals
 from calibayes.metrics.effect import Effect
 from calibayes.metrics.groups import BINS, Groups
 from calibayes.metrics.scores import checked_probs, nll_by_row
@@ -25,9 +25,10 @@ from calibayes.settings import Draws, Settings
 from calibayes.storage.cache import Cache
 from calibayes.storage.hashing import content_hash
 from calibayes.storage.splits import read_split
-from calibayes.study.grid import Candidate
+from calibayes.study.candidate import Candidate
 from calibayes.study.procedures import Splits
-from calibayes.study.records import Measures, Record, Results
+from calibayes.study.records import Choice, Measures, Record, Results
+from calibayes.study.selection import Rule, choose
 
 #: A record and its calibrator, which is None for the uncalibrated model.
 LoadedRecord: TypeAlias = tuple[Record, Calibrator | None]
@@ -39,6 +40,7 @@ class Selection(Settings):
     """The `select_k` block of params.yaml."""
 
     criterion: Criterion = "ece"
+    winner: Rule = "recommended"
 
 
 class Evaluation(Settings):
@@ -54,21 +56,26 @@ def validate_records(
     settings: Selection,
     runner: Runner,
     cache: Cache,
-) -> None:
-    """Add K* and the holdout's measures to the records of the calibrators in `folder`."""
+) -> Choice:
+    """Add K* and the holdout's measures to the records of those in `folder`, and choose one."""
     rows, classes = splits.holdout.scores.shape
 
     def seconds(each: Candidate) -> float:
         times = 6 if each.fit_on == "train" else 2  # the rows that choose K*, and the holdout
         return SAMPLE_GRID[-1] * each.traits.draw_seconds(each.settings, times * rows, classes)
 
-    about = content_hash([vars(splits.validation), splits.seed, settings.model_dump()])
+    about = content_hash([vars(splits.validation), splits.seed, settings.criterion])
     job = _Job("Validating", _validate, (splits, settings), about, seconds)
     results = job.run(records, folder, runner, cache)
     losses = [np.array(each.pop("losses")) for each in results]
-    gaps = behind_the_best(losses, splits.seed)
-    for record, result, behind in zip(records, results, gaps, strict=True):
-        record.add(**result, behind=behind)
+    for record, result in zip(records, results, strict=True):
+        record.add(**result)
+    choice = choose(records, losses, settings.winner)
+    winner = losses[[record.name for record in records].index(choice.winner)]
+    gaps = mean_intervals(np.column_stack(losses) - winner[:, None], splits.seed)
+    for record, behind in zip(records, gaps, strict=True):
+        record.behind = behind
+    return choice
 
 
 def evaluate_records(
@@ -88,12 +95,6 @@ def evaluate_records(
     job = _Job("Scoring", _evaluate, (test, settings), about, seconds)
     for record, result in zip(records, job.run(records, folder, runner, cache), strict=True):
         record.add(**result)
-
-
-def behind_the_best(losses: Sequence[Floats], seed: int) -> list[Interval]:
-    """Each (n,) loss's mean minus the lowest mean, with an interval that is paired by row."""
-    best = min(losses, key=np.mean)
-    return mean_intervals(np.column_stack(losses) - best[:, None], seed)
 
 
 def effect_of(calibrator: Calibrator | None, test: Predictions, by: SegmentColumns) -> Effect:

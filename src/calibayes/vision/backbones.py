@@ -1,11 +1,16 @@
 """The architectures, from normalised (n, channels, height, width) pixels to logits."""
 
+import inspect
 import math
+from pathlib import Path
 from typing import NamedTuple
 
+import torch
 from torch import nn
 
+from calibayes.errors import InputError, explaining, quote
 from calibayes.vision.images import Shape
+from calibayes.vision.own_code import CODE_FILE, is_own, own_function
 
 _UNITS = 200  # in a fully connected layer, as in the deep ensembles paper
 
@@ -16,12 +21,33 @@ class Backbone(NamedTuple):
     dropped: list[nn.Module]  # the layers after which dropout acts
 
 
-def build(architecture: str, shape: Shape, classes: int, stem: str) -> Backbone:
+def build(architecture: str, shape: Shape, classes: int, stem: str, code: Path | None) -> Backbone:
+    if is_own(architecture):
+        return Backbone(_own(architecture, shape, classes, code), shape[2], [])
     if architecture == "densenet121":
         return _densenet(classes, stem)
     hidden = {"mlp": _mlp, "vgg": _vgg}[architecture](shape)
     body = nn.Sequential(*hidden, nn.Linear(_UNITS, classes))
     return Backbone(body, shape[2], [layer for layer in hidden if isinstance(layer, nn.ReLU)])
+
+
+def _own(architecture: str, shape: Shape, classes: int, code: Path | None) -> nn.Module:
+    """Tried on two images, which also gives any lazy layers their sizes."""
+    if code is None or not code.exists():
+        raise InputError(f"The network {architecture} needs its {CODE_FILE} beside it.")
+    size = shape[2], shape[0], shape[1]
+    with own_function(architecture, code) as function:
+        with explaining(f"{architecture} must take (shape, classes)", TypeError):
+            inspect.signature(function).bind(size, classes)
+        if not isinstance(body := function(size, classes), nn.Module):
+            raise InputError(f"{architecture} must return a torch.nn.Module, not {quote(body)}.")
+        with explaining(f"{architecture} fails on two images of the shape {size}", RuntimeError):
+            logits = body.eval()(torch.zeros(2, *size))
+    if (found := tuple(getattr(logits, "shape", ()))) != (2, classes):
+        raise InputError(
+            f"For two images, {architecture} must give (2, {classes}) logits, not {found}."
+        )
+    return body.train()
 
 
 def _densenet(classes: int, stem: str) -> Backbone:

@@ -14,6 +14,7 @@ from calibayes.errors import InputError, quote
 from calibayes.storage.model_file import Arrays, Format, reporting_damage
 from calibayes.vision.backbones import build
 from calibayes.vision.images import VALUES_AT_ONCE, Images, Pixels, Shape
+from calibayes.vision.own_code import CODE_FILE, is_own
 
 NETWORK_FILE = Format("network", version=1)
 
@@ -38,18 +39,20 @@ class Network(nn.Module):
     pixel_mean: Tensor
     pixel_std: Tensor
 
-    def __init__(self, design: Design, classes: int, seed: int = 0) -> None:
+    def __init__(
+        self, design: Design, classes: int, seed: int = 0, code: Path | None = None
+    ) -> None:
         super().__init__()
         self.design = design
         #: Draws dropout's masks while it is set.
         self.masks: torch.Generator | None = None
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
-            backbone = build(design.architecture, design.shape, classes, design.stem)
+            backbone = build(design.architecture, design.shape, classes, design.stem, code)
         self.body = backbone.body
         self.register_buffer("pixel_mean", torch.zeros(backbone.channels, 1, 1))
         self.register_buffer("pixel_std", torch.ones(backbone.channels, 1, 1))
-        self.body.to(memory_format=torch.channels_last)
+        self.on(self.pixel_mean.device)
         for layer in backbone.dropped if design.dropout else ():
             layer.register_forward_hook(self._apply_dropout)
 
@@ -63,12 +66,17 @@ class Network(nn.Module):
 
     def forward(self, pixels: Tensor) -> Tensor:
         normalised = (pixels - self.pixel_mean) / self.pixel_std
-        logits: Tensor = self.body(normalised.contiguous(memory_format=_layout(pixels.device)))
+        logits: Tensor = self.body(normalised.contiguous(memory_format=self._layout(pixels.device)))
         return logits
 
     def on(self, device: torch.device) -> Self:
-        self.body.to(memory_format=_layout(device))
+        self.body.to(memory_format=self._layout(device))
         return self.to(device)
+
+    def _layout(self, device: torch.device) -> torch.memory_format:
+        """Channels last is faster. But a user's `view` fails on it, as does some torch on MPS."""
+        is_plain = device.type == "mps" or is_own(self.design.architecture)
+        return torch.contiguous_format if is_plain else torch.channels_last
 
     def normalise_for(self, images: Images) -> None:
         step = len(images) * math.prod(images.shape) // (8 * VALUES_AT_ONCE) + 1
@@ -106,7 +114,7 @@ class Network(nn.Module):
         with reporting_damage(path):
             design = Design(**{name: header[name] for name in Design._fields if name in header})
             _check_design(design, len(header["classes"]), arrays)
-            network = cls(design, len(header["classes"]))
+            network = cls(design, len(header["classes"]), code=path.with_name(CODE_FILE))
             network.restore(arrays)
         return network
 
@@ -115,20 +123,16 @@ def _check_design(design: Design, classes: int, arrays: Arrays) -> None:
     """Before any memory is taken: a header can describe a network far larger than its file."""
     if not all(0 < side <= _LONGEST_SIDE for side in design.shape):
         raise InputError(f"An image's sides are 1 to {_LONGEST_SIDE:,}, not {quote(design.shape)}.")
-    with torch.device("meta"):
-        outline = Network(design, classes)
-    _check_shapes(outline, arrays)
+    if not is_own(design.architecture):
+        with torch.device("meta"):
+            outline = Network(design, classes)
+        _check_shapes(outline, arrays)
 
 
 def _check_shapes(network: nn.Module, arrays: Arrays) -> None:
     for name, tensor in network.state_dict().items():
         if arrays[name].shape != tensor.shape:
             raise InputError(f"The array {name} does not fit the network.")
-
-
-def _layout(device: torch.device) -> torch.memory_format:
-    """Channels last is faster, but on MPS some releases of torch fail in its backward pass."""
-    return torch.contiguous_format if device.type == "mps" else torch.channels_last
 
 
 def as_input(pixels: Tensor) -> Tensor:

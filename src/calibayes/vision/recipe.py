@@ -1,15 +1,17 @@
 """How a network is trained: the `train` block of params.yaml."""
 
 import math
+import re
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
 from numpy.random import SeedSequence
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from calibayes.ensembles.options import Adversary, Epsilon, Loss
 from calibayes.errors import InputError
 from calibayes.settings import Epochs, Members, NonNegative, Positive, Processes, Settings, Whole
+from calibayes.vision.own_code import is_own
 
 IMAGENET = "imagenet"
 
@@ -17,8 +19,15 @@ _SMALLEST_IMAGE = {"3x3": 8, "7x7": 29}  # below that, the poolings leave no pix
 _LARGEST_FOR_3X3 = 64
 
 
+def _is_architecture(name: str) -> str:
+    is_named = re.fullmatch(r"[^\W\d]\w*(\.[^\W\d]\w*)*:[^\W\d]\w*", name)
+    if name not in ("densenet121", "mlp", "vgg") and (not is_named or ".py:" in name):
+        raise ValueError("must be densenet121, mlp, vgg, or module:function as in nets.small:build")
+    return name
+
+
 class Recipe(Settings):
-    architecture: Literal["densenet121", "mlp", "vgg"] = "densenet121"
+    architecture: Annotated[str, AfterValidator(_is_architecture)] = "densenet121"
     members: Members = 1
     mc_dropout: Annotated[NonNegative, Field(lt=1)] = 0.0
     loss: Loss = "nll"
@@ -46,6 +55,8 @@ class Recipe(Settings):
         """Refuse keys that do not go together."""
         if self.weights != "random" and self.architecture != "densenet121":
             raise InputError(f"train.weights: must be random for the {self.architecture}.")
+        if self.mc_dropout and is_own(self.architecture):
+            raise InputError("train.mc_dropout: must be 0 for a network of your own.")
         if self.mc_dropout and self.members == 1:
             raise InputError("train.mc_dropout: set `members` to the number of masks to average.")
 

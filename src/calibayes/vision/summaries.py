@@ -40,7 +40,7 @@ class NetworkSummary(JsonFile):
 
     def files(self, folder: Path) -> list[Path]:
         """mlp.safetensors, mlp-2.safetensors, ..."""
-        names = [each.settings["architecture"] for each in self.members]
+        names = [each.settings["architecture"].rpartition(":")[2] for each in self.members]
         names[1:] = [f"{name}-{number}" for number, name in enumerate(names[1:], start=2)]
         return [folder / f"{name}.safetensors" for name in names]
 

@@ -17,6 +17,7 @@ from calibayes.storage.model_file import Format, reporting_damage
 from calibayes.vision.augmentation import crop_and_flip, draw_moves
 from calibayes.vision.images import Images, Indices
 from calibayes.vision.network import Design, Network, as_input, exact_convolutions, to_device
+from calibayes.vision.own_code import CODE_FILE
 from calibayes.vision.recipe import Recipe
 from calibayes.vision.weights import start_from
 
@@ -98,8 +99,10 @@ class Trainer:
         moves = draw_moves(count, recipe.crop, recipe.flip, random)
         progress = Progress(f"Epoch {epoch + 1}: batch", len(batches), seconds=30)
         total = torch.zeros((), device=self._device)
-        self._noise.manual_seed(int(random.integers(2**62)) + self._rank)
-        with exact_convolutions():
+        self._noise.manual_seed(seed := int(random.integers(2**62)) + self._rank)
+        gpus = [self._device] if self._device.type == "cuda" else []
+        with exact_convolutions(), torch.random.fork_rng(gpus):
+            torch.manual_seed(seed + 1)  # for the dropout of a user's own network
             for step, batch in enumerate(batches):
                 done = (epoch + (step + 0.5) / len(batches)) / recipe.epochs
                 self._optimiser.param_groups[0]["lr"] = recipe.learning_rate_at(done)
@@ -150,7 +153,8 @@ class Trainer:
     def _new_network(self, weights: Path | None) -> Network:
         recipe = self._recipe
         design = Design(recipe.architecture, recipe.stem, self._train.shape, recipe.mc_dropout)
-        network = Network(design, len(self._train.classes), self._seed)
+        code = self._checkpoint.with_name(CODE_FILE)
+        network = Network(design, len(self._train.classes), self._seed, code)
         if weights:
             start_from(network, weights)
         else:

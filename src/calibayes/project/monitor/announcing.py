@@ -55,13 +55,12 @@ async def _deliver(entry: Entry, dataset: str) -> None:
 
 
 def _event_names(entry: Entry) -> list[str]:
-    if (check := entry.check) is None:
-        return [entry.kind]
-    names = [f"check.{slug(check.status)}"]
-    if check.action != "nothing":
+    check = entry.check
+    names = [f"check.{slug(check.status)}" if check else entry.kind]
+    if check and check.action != "nothing":
         names.append(f"action.{slug(check.action)}")
-    if check.challenger in ("promoted", "rejected"):
-        names.append(f"challenger.{check.challenger}")
+    if entry.verdict in ("promoted", "rejected"):
+        names.append(f"challenger.{entry.verdict}")
     return names
 
 

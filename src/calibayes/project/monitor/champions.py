@@ -4,20 +4,15 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-import numpy as np
-
 from calibayes.errors import InputError, TransientError
 from calibayes.execution.progress import log
+from calibayes.monitoring.own_model import keep_files
 from calibayes.monitoring.records import Entry
 from calibayes.monitoring.session import Session, network_key, open_session
 from calibayes.project.params import Params
 from calibayes.project.workspace import home, only_run_here
 from calibayes.report.outlets import update_outlets
-from calibayes.scorefiles.agreement import ReferenceColumns
-from calibayes.scorefiles.source import ScoreSource
-from calibayes.scorefiles.tables import Limit, open_table
 from calibayes.storage.atomic import write_text
-from calibayes.storage.splits import read_split
 
 Announce = Callable[[Entry, str], None]  # takes the data set's name too
 
@@ -37,7 +32,7 @@ def session(
         update_outlets(monitor)
         from calibayes.project.tracking.monitor import log_entries  # MLflow takes seconds
 
-        log_entries(paths, monitor.ledger)
+        log_entries(monitor)
         if announce:
             try:
                 for entry, _ in monitor.ledger.unreported("prefect"):
@@ -57,26 +52,21 @@ def adopt(params: Params) -> Entry:
     outputs = require_outputs(params.monitor_paths.dataset)
     with session(params) as monitor, only_run_here(), monitor.ledger.atomically():
         entry = monitor.adopt_outputs(outputs)
-        learn_columns(params, monitor)
+        note_champions_model(params, monitor)
         return entry
 
 
-def learn_columns(params: Params, monitor: Session) -> None:
-    """Note the columns of the champion's validation file, which the pipeline does not keep.
-
-    If that file is gone or has changed, batches are held only to the champion's classes.
-    """
-    name, network = monitor.paths.dataset, monitor.ledger.model(monitor.head.champion).network
-    source, outputs = params.datasets[name], home() / "outputs" / name
-    if not isinstance(source, ScoreSource) or monitor.ledger.fact("columns sought") == network:
+def note_champions_model(params: Params, monitor: Session) -> None:
+    """Keep what the pipeline knows of it, if its outputs are still the champion's."""
+    outputs = home() / "outputs" / monitor.paths.dataset
+    network = monitor.ledger.model(monitor.head.champion).network
+    lacks_files = params.monitor.retrain and not monitor.paths.network(network).exists()
+    if monitor.stored_columns(network) and not lacks_files:
         return
-    with suppress(InputError, OSError):
-        used = read_split(outputs / "data" / "validation.npz")
-        today = source.load(home()).splits["validation"]
-        if network_key(outputs) == network and np.array_equal(used.scores, today.scores):
-            path = source.scores.under(home())["validation"][0]
-            table = open_table(path, Limit(), source.read.encoding)
-            options = source.read.model_copy(update={"label_column": None} if source.labels else {})
-            columns = ReferenceColumns.of(table, options, used.classes.tolist(), source.by)
-            monitor.store_columns(network, columns)
-    monitor.ledger.set_fact("columns sought", network)
+    with suppress(InputError, OSError):  # a run may be writing them
+        if network_key(outputs) == network:
+            monitor.learn_columns(outputs)
+            if lacks_files:
+                from calibayes.project.monitor.own_retraining import model_files  # imports DVC
+
+                keep_files(model_files(params, home()), home(), monitor.paths.network(network))

@@ -7,7 +7,12 @@ from calibayes.monitoring.check import run_check
 from calibayes.monitoring.inbox import Inbox
 from calibayes.monitoring.notifications import require_usable_urls
 from calibayes.monitoring.records import Entry
-from calibayes.project.monitor.champions import Announce, learn_columns, require_outputs, session
+from calibayes.project.monitor.champions import (
+    Announce,
+    note_champions_model,
+    require_outputs,
+    session,
+)
 from calibayes.project.params import Params
 from calibayes.project.workspace import only_run_here
 from calibayes.report.status import print_entry
@@ -22,7 +27,7 @@ def check(params: Params, announce: Announce | None = None) -> Entry | None:
             if not monitor.ledger.latest(1):
                 with only_run_here(), monitor.ledger.atomically():
                     first = monitor.adopt_outputs(require_outputs(monitor.paths.dataset))
-            learn_columns(params, monitor)
+            note_champions_model(params, monitor)
             inbox = Inbox(monitor.paths, lambda setting: setting.as_key("monitor.read"))
             with monitor.ledger.atomically():
                 entry = run_check(monitor, inbox)

@@ -1,7 +1,7 @@
-"""Retraining the network through the DVC stages, in a project of its own.
+"""Retraining through the DVC stages, in a project of its own.
 
 The user's outputs and params stay as they are. Checks go on meanwhile, and an interrupted
-retraining continues from its last epoch.
+retraining continues from its last stage, or epoch.
 """
 
 import json
@@ -16,19 +16,33 @@ from calibayes.errors import InputError
 from calibayes.monitoring.images import write_retraining_images
 from calibayes.monitoring.ledger import Ledger, open_ledger
 from calibayes.monitoring.records import Entry, Request
+from calibayes.monitoring.session import Session
 from calibayes.project.flow import reproduce
+from calibayes.project.monitor import own_retraining
 from calibayes.project.monitor.champions import Announce, session
+from calibayes.project.own_stages import address, open_pipeline
 from calibayes.project.params import Params
 from calibayes.project.scaffold import create_project
-from calibayes.project.tracking import runs
 from calibayes.project.tracking.store import tracking_uri
-from calibayes.project.workspace import home
+from calibayes.project.workspace import RETRAINING_VARIABLE, STATE, home
 from calibayes.report.status import print_entry
 from calibayes.shift.gate import start_trial
-from calibayes.storage.atomic import write_text
+from calibayes.shift.state import Memory
+from calibayes.storage.atomic import write_bytes, write_text
 from calibayes.vision.data.source import ImageSource
+from calibayes.vision.own_code import sources_of
 
-_STAGES = ("download", "train", "logits", "fit", "select_k")
+_STAGES = (
+    "download",
+    "train",
+    "logits",
+    "fit",
+    "select_k",
+    "evaluate",
+    "corrupt",
+    "shift",
+    "report",
+)
 
 
 def is_asked_for(params: Params) -> bool:
@@ -43,30 +57,35 @@ def retrain(params: Params, log: Callable[[str], None], announce: Announce | Non
         with open_ledger(paths.ledger) as ledger:
             if (request := ledger.latest(1)[0].request) is None:
                 return
-            folder, failure = paths.private / "retraining" / str(request.until), None
+            folder = paths.private / "retraining" / str(request.until)
             try:
-                if not (folder / "ready").exists():
+                if not (ready := folder / STATE / "ready").exists():
                     shutil.rmtree(folder.parent, ignore_errors=True)
-                    _make_project(params, ledger, request, folder)
-                _run_stages(paths.dataset, folder, log)
+                    create_project(folder, "default")
+                    fill = own_retraining.fill_project if params.monitor.retrain else _fill_project
+                    fill(params, ledger, request, folder)
+                    write_text(ready, "")
+                _run_stages(params, request, folder, log)
+                entry = _record_outcome(params, request, folder, announce)
             except InputError as error:  # it would fail again. A fault that may pass is raised.
-                failure = error
-        print_entry(_record_outcome(params, request, folder, failure, announce))
-        if failure:
-            raise failure
+                print_entry(_record_outcome(params, request, error, announce))
+                raise
+        print_entry(entry)
         shutil.rmtree(folder.parent)
 
 
-def _make_project(params: Params, ledger: Ledger, request: Request, folder: Path) -> None:
+def _fill_project(params: Params, ledger: Ledger, request: Request, folder: Path) -> None:
     name, source = params.monitor_paths.dataset, params.datasets[params.monitor_paths.dataset]
     data = home() / "outputs" / name / "data"
     if not isinstance(source, ImageSource) or not (data / "train.npz").exists():
         raise InputError(f"Retraining needs the images in {data}. Run `dvc repro` first.")
-    create_project(folder, "default")
-    for script in (home() / "stages").glob("*.py"):
-        if script.stem in _STAGES:  # the user may have edited them
-            shutil.copy(script, folder / "stages")
     recipe = source.recipe(params.train)
+    files = sources_of(recipe.architecture, home())
+    files |= {
+        f"stages/{x}.py": home() / f"stages/{x}.py" for x in _STAGES[:5]
+    }  # they may be edited
+    for path, file in files.items():
+        write_bytes(folder / path, file.read_bytes())
     weights = str(recipe.weights_file(home()) or recipe.weights)
     settings = {
         "seed": params.seed,
@@ -79,42 +98,50 @@ def _make_project(params: Params, ledger: Ledger, request: Request, folder: Path
     }
     write_text(folder / "params.yaml", json.dumps(settings, indent=2))  # JSON is YAML
     write_retraining_images(ledger, request, data, folder / "images", params.seed)
-    write_text(folder / "ready", "")
 
 
-def _run_stages(dataset: str, folder: Path, log: Callable[[str], None]) -> None:
-    environment = {"MLFLOW_TRACKING_URI": tracking_uri(), "DVC_ROOT": str(folder)}
-    for stage in ("check", *(f"{each}@{dataset}" for each in _STAGES)):
+def _run_stages(params: Params, request: Request, folder: Path, log: Callable[[str], None]) -> None:
+    dataset = params.monitor_paths.dataset
+    with open_pipeline(folder) as repo:  # a user's older dvc.yaml has fewer stages
+        present = set(map(address, repo.index.stages))
+    ours = [x for x in ("check", *(f"{x}@{dataset}" for x in _STAGES), "track") if x in present]
+    theirs = own_retraining.stages_to_run(params, folder) if params.monitor.retrain else []
+    environment = {
+        "MLFLOW_TRACKING_URI": tracking_uri(),
+        "DVC_ROOT": str(folder),
+        "CALIBAYES_LABELLED": str(folder / own_retraining.LABELLED),
+        RETRAINING_VARIABLE: f"{dataset} retrained at check {request.until}",
+    }
+    for stage in (*theirs, *ours):
         reproduce(stage, log, folder, environment)
-    tags = {"kind": "retraining", "mlflow.runName": f"{dataset} retrained"}
-    with runs.optional():
-        for run in runs.open_parents("SCHEDULED", folder):
-            with runs.ending(run):
-                runs.write(run, tags=tags)
 
 
 def _record_outcome(
-    params: Params,
-    request: Request,
-    folder: Path,
-    failure: InputError | None,
-    announce: Announce | None,
+    params: Params, request: Request, outcome: Path | InputError, announce: Announce | None
 ) -> Entry:
+    """`outcome` is the folder of the finished project, or why there is none."""
     with session(params, announce) as monitor, monitor.ledger.atomically():
         entry, memory = monitor.head.next("retraining"), monitor.memory()
-        if entry.request != request:
-            entry.notes.append("The champion was changed meanwhile, so the new network is dropped.")
-        elif failure:
-            entry.notes.append(f"It failed. {failure}")
+        is_wanted = entry.request == request
+        if not is_wanted:
+            entry.notes.append("The champion was changed meanwhile, so the new model is dropped.")
+        elif isinstance(outcome, InputError):
+            entry.notes.append(f"It failed. {outcome}")
+        elif params.monitor.retrain:
+            memory = own_retraining.judge(params, monitor, entry, request, outcome)
         else:
-            outputs = folder / "outputs" / monitor.paths.dataset
-            about = f"on a network retrained at check {request.until}"
-            model, calibrator, normal = monitor.take_outputs(outputs, entry, about)
-            memory = start_trial(memory, calibrator, request.until, entry.requested_images, normal)
-            if entry.challenger:
-                entry.notes.append(f"The trial of model {entry.challenger} ends with no verdict.")
-            entry.challenger = model.number
-            entry.notes.append(f"The challenger is {model}. Later labelled images will judge it.")
-        entry.request = None if entry.request == request else entry.request
+            memory = _challenge(monitor, entry, request, outcome)
+        entry.request = None if is_wanted else entry.request
         monitor.record(entry, memory)
     return entry
+
+
+def _challenge(monitor: Session, entry: Entry, request: Request, folder: Path) -> Memory:
+    outputs = folder / "outputs" / monitor.paths.dataset
+    about = f"on a network retrained at check {request.until}"
+    model, calibrator, normal = monitor.take_outputs(outputs, entry, about)
+    if entry.challenger:
+        entry.notes.append(f"The trial of model {entry.challenger} ends with no verdict.")
+    entry.challenger = model.number
+    entry.notes.append(f"The challenger is {model}. Later labelled images will judge it.")
+    return start_trial(monitor.memory(), calibrator, request.until, entry.requested_images, normal)

@@ -1,41 +1,79 @@
+import json
+import os
 from pathlib import Path
+from typing import Any
 
 from calibayes.errors import InputError, explaining
 from calibayes.execution.devices import resolve_device
+from calibayes.execution.progress import log
 from calibayes.metrics.segments import rows_by_segment
-from calibayes.project.fingerprints import STAGES, hash_code, hash_listing
+from calibayes.project.dvc_yaml import has_own_stages
+from calibayes.project.fingerprints import STAGES, hash_code
 from calibayes.project.params import DataSource, Params
-from calibayes.project.workspace import home
+from calibayes.project.raw_files import hash_files, hash_raw_files, pulled_copy
+from calibayes.project.workspace import (
+    FLOW_VARIABLE,
+    HEADLINES,
+    OWN_PARAMS,
+    folders,
+    home,
+    model_name,
+)
 from calibayes.scorefiles.source import ScoreSource
 from calibayes.storage.atomic import write_text
 from calibayes.storage.hashing import content_hash
+from calibayes.storage.splits import DataSummary
 from calibayes.study.procedures import Splits, candidates_for
-from calibayes.vision.data.collection import files_in
-from calibayes.vision.data.finding import folder_of
 from calibayes.vision.data.unlabelled import files_of, some_images
+from calibayes.vision.own_code import sources_of
 
 
 def check(params: Params, *, into: Path) -> None:
     """Refuse unusable data before any work starts, then write the fingerprints."""
+    own_params = _run_own_stages(params) if has_own_stages() or params.monitor.retrain else {}
     for name, source in params.datasets.items():
+        model_name(name)  # or `track` would refuse it after all the work
         with explaining(f"The data set '{name}' cannot be used", InputError):
-            write_text(into / "data" / name, _check_data(name, source, params))
-        write_text(into / "recipe" / name, _own_recipe(source))
+            data = into.parent / name / "data"
+            write_text(into / "data" / name, _check_data(name, source, params, data))
+        write_text(into / "recipe" / name, _own_recipe(source, params))
     write_text(into / "shift", _check_shift(params))
+    write_text(into / OWN_PARAMS.name, json.dumps(own_params, default=str))
     if params.device not in ("auto", "cpu"):
         resolve_device(params.device)
     weights = params.train.weights_file(home())
     for stage in STAGES:
         own = content_hash([weights]) if weights and stage == "train" else ""
         write_text(into / "code" / stage, hash_code(stage) + own)
+    # Those of a data set that is gone would make dvc.lock differ from a fresh clone's.
+    for folder in (into / "data", into / "recipe", into.parent / HEADLINES.name):
+        for stale in [x for x in folder.glob("*") if x.stem not in params.datasets]:
+            stale.unlink()
 
 
-def _own_recipe(source: DataSource) -> str:
-    """DVC cannot watch a key that may be absent."""
-    if isinstance(source, ScoreSource) or not source.train:
+def _run_own_stages(params: Params) -> dict[str, Any]:
+    """Returns the params of those that the score files come from."""
+    from calibayes.project import own_stages  # DVC takes a second to load
+
+    with own_stages.open_pipeline() as repo:
+        stages = own_stages.with_upstream(
+            repo, own_stages.score_writers(repo, params.datasets.values())
+        )
+        if name := params.monitor.retrain:
+            own_stages.retrained_stages(repo, name, params.datasets[params.monitor_paths.dataset])
+        if FLOW_VARIABLE not in os.environ:  # a flow has run them, each as a task
+            own_stages.run_first(repo, stages)
+        return own_stages.params_of(stages)
+
+
+def _own_recipe(source: DataSource, params: Params) -> str:
+    """DVC cannot watch a key that may be absent, nor a module that a value names."""
+    if isinstance(source, ScoreSource):
         return "none"
-    weights = source.train.weights_file(home())
-    return content_hash([source.train.model_dump(exclude_unset=True), weights])
+    code = sources_of(source.recipe(params.train).architecture, *folders())
+    own = source.train and source.train.model_dump(exclude_unset=True)
+    weights = source.train and source.train.weights_file(home())
+    return content_hash([own, weights, code]) if own or code else "none"
 
 
 def _check_shift(params: Params) -> str:
@@ -52,17 +90,21 @@ def _check_shift(params: Params) -> str:
             raise InputError(f"{name} is trained on, so its images are familiar.")
         if name and (home() / name).exists():
             some_images(name, home(), (8, 8, 1), most=1)
-    return content_hash([settings.model_dump(), hash_listing(files)])
+    return content_hash([settings.model_dump(), hash_files(files)])
 
 
-def _check_data(name: str, source: DataSource, params: Params) -> str:
+def _check_data(name: str, source: DataSource, params: Params, data: Path) -> str:
+    if not isinstance(source, ScoreSource):
+        source.recipe(params.train).check()
+    if pulled := pulled_copy(source, params.seed, data):
+        log.warning(f"Warning: '{name}' has no raw files here, so its splits in {data} are used.")
+        candidates_for(params.fit, name, has_train="train" in DataSummary.load(pulled).rows)
+        return DataSummary.load(pulled).raw
+    has_train = True
     if isinstance(source, ScoreSource):
-        splits, _, _, segments = source.load(home())
+        splits, _, _, segments = source.load(*folders())
         list(rows_by_segment(segments))
         Splits(splits.get("train"), splits["validation"], params.seed)
-        candidates_for(params.fit, name, has_train="train" in splits)
-        return content_hash(source.files(home()))
-    candidates_for(params.fit, name, has_train=True)
-    source.recipe(params.train).check()
-    folder = folder_of(source, home())
-    return hash_listing(files_in(folder) if folder else [])
+        has_train = "train" in splits
+    candidates_for(params.fit, name, has_train)
+    return hash_raw_files(source)

@@ -1,4 +1,5 @@
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -6,14 +7,15 @@ from calibayes.execution.progress import log
 from calibayes.project.workspace import home
 from calibayes.storage.atomic import write_npz
 from calibayes.storage.splits import CLEAN
-from calibayes.vision.corruptions import SEVERITIES, CorruptionSettings, corrupt_images
-from calibayes.vision.data.unlabelled import some_images
 from calibayes.vision.images import Images, in_batches
 from calibayes.vision.summaries import NetworkSummary, load_ensemble
 
+if TYPE_CHECKING:
+    from calibayes.vision.corruptions import CorruptionSettings
+
 
 def corrupt(
-    settings: CorruptionSettings | None,
+    settings: "CorruptionSettings | None",
     *,
     seed: int,
     data: Path,
@@ -30,6 +32,9 @@ def corrupt(
         log.info("There is no `shift` block" if images else "Score files cannot be corrupted")
         write_npz(into / f"{CLEAN}.npz")
         return
+
+    from calibayes.vision.corruptions import SEVERITIES, corrupt_images  # slow to import
+    from calibayes.vision.data.unlabelled import some_images
 
     ensemble = load_ensemble(network, device)
     if settings.unfamiliar:

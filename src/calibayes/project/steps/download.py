@@ -1,32 +1,49 @@
 from collections.abc import Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from calibayes.execution.progress import log
 from calibayes.predictions import Predictions
-from calibayes.project.workspace import home
+from calibayes.project.raw_files import hash_raw_files, hash_settings, pulled_copy
+from calibayes.project.workspace import folders, home
+from calibayes.scorefiles.requests import Reading
 from calibayes.scorefiles.source import ScoreSource
+from calibayes.storage.atomic import write_bytes
 from calibayes.storage.hashing import content_hash
 from calibayes.storage.splits import SPLITS, DataSummary, write_members, write_splits
-from calibayes.vision.data.preparation import prepare
 from calibayes.vision.data.source import ImageSource
-from calibayes.vision.images import Images
+
+if TYPE_CHECKING:
+    from calibayes.vision.images import Images
 
 
 def download(source: ImageSource | ScoreSource, *, seed: int, into: Path) -> None:
     """Write a data set's splits, whether images or scores, as {train,validation,test}.npz."""
+    if pulled := pulled_copy(source, seed, into):
+        for file in pulled.iterdir():
+            write_bytes(into / file.name, file.read_bytes())
+        log.info("The raw files are not here, so the splits stay as they were")
+        return
+
     splits: Mapping[str, Images | Predictions]
     if isinstance(source, ScoreSource):
-        scores, notes, members, segments = source.load(home())
+        scores, notes, members, segments = source.load(*folders())
         write_members(into, members)
         write_splits(into, splits := scores, segments)
+        reading = Reading.of(source, splits["test"].classes.tolist(), *folders())
         log.info("\n".join(notes))
     else:
-        splits = prepare(source, home(), seed, into)
+        from calibayes.vision.data.preparation import prepare  # score files need no Pillow
+
+        splits, reading = prepare(source, home(), seed, into), Reading()
 
     summary = DataSummary(
         hash=content_hash([into / f"{split}.npz" for split in SPLITS]),
         rows={split: len(data) for split, data in splits.items()},
         classes=len(splits["test"].classes),
+        raw=hash_raw_files(source),
+        settings=hash_settings(source, seed),
+        reading=reading.model_dump(mode="json", exclude_defaults=True),
     )
     summary.save(into)
     sizes = ", ".join(f"{rows:,} {split}" for split, rows in summary.rows.items())

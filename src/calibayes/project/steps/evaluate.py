@@ -30,6 +30,6 @@ def evaluate(
     results.effect = effect_of(selected, data, read_segments(test))
     write_text(into / "verdict.json", json.dumps(effect_as_json(results.effect), indent=2) + "\n")
     results.save(into)
-    # A file per grid: `dvc metrics show` prints a row for each, and the names outlast a new beta.
+    # A file per grid, so that the names outlast a new beta.
     for name, record in results.leaders().items():
         write_text(metrics / f"{name}.json", json.dumps(record.test, indent=2) + "\n")

@@ -6,10 +6,11 @@ from calibayes.execution.progress import log
 from calibayes.execution.runner import Compute
 from calibayes.project.compute import runner_and_cache
 from calibayes.storage.atomic import write_bytes
-from calibayes.study.fitting import fit_candidates
-from calibayes.study.grid import Candidate
+from calibayes.study.candidate import Candidate
+from calibayes.study.fitting import REFITTED, fit_candidates, refit
 from calibayes.study.procedures import candidates_for, read_splits
 from calibayes.study.records import Record, Results
+from calibayes.study.selection import favourite_of
 
 
 def fit(
@@ -27,10 +28,16 @@ def fit(
     if skipped := len(candidates_for(candidates, dataset, has_train=True)) - len(kept):
         log.info(f"There is no train split, so {skipped} calibrator(s) are left out")
 
-    fits = fit_candidates(kept, splits, *runner_and_cache("fit", compute, device))
+    where = runner_and_cache("fit", compute, device)
+    fits = fit_candidates(kept, splits, *where)
     if all(record.failure for record, _ in fits):
         raise DivergedError(f"No calibrator could be fitted. {fits[0][0].failure}")
     for candidate, (record, file) in zip(kept, fits, strict=True):
         if not record.failure:
             write_bytes(into / candidate.file_name, file.read_bytes())
-    Results(records=[Record(), *(record for record, _ in fits)]).save(into)
+    results = Results(records=[Record(), *(record for record, _ in fits)])
+    # The likely winner's last fit is made here, where torch is imported already.
+    favourite = favourite_of(results.succeeded)
+    if favourite.candidate and (whole := refit(favourite, splits, *where)):
+        write_bytes(into / REFITTED / favourite.candidate.file_name, whole.read_bytes())
+    results.save(into)

@@ -2,7 +2,6 @@ from pathlib import Path
 
 import numpy as np
 
-from calibayes.ensembles.pooling import pooled
 from calibayes.execution.progress import log
 from calibayes.storage.atomic import write_bytes, write_npz
 from calibayes.storage.splits import SPLITS, write_members
@@ -19,6 +18,8 @@ def logits(*, data: Path, network: Path, into: Path, device: str = "auto") -> No
         for file in data.glob("*.npz"):
             write_bytes(into / file.name, file.read_bytes())
     else:
+        from calibayes.ensembles.pooling import pooled  # SciPy takes a while to import
+
         ensemble = load_ensemble(network, device)
         for split in SPLITS:
             images = Images(data / f"{split}.npz")

@@ -16,13 +16,21 @@ from calibayes.vision.summaries import NetworkSummary
 
 
 def report(
-    dataset: str, *, evaluation: Path, network: Path, into: Path, shift: Path | None = None
+    dataset: str,
+    *,
+    evaluation: Path,
+    network: Path,
+    into: Path,
+    shift: Path | None = None,
+    headline: Path | None = None,
 ) -> None:
     """Write the results table, the figures and the HTML page."""
     results = Results.load(evaluation)
     write_text(into / "results.csv", results_table.as_csv(results))
     write_text(into / "results.md", results_table.as_markdown(dataset, results))
     write_text(into / "reliability.csv", results_table.reliability_csv(results.selected))
+    if headline:
+        write_text(headline, results_table.headline_json(results))
     write_tables(dataset, results, into / "study")
     members = NetworkSummary.load(network).members
     history = members[0].history if members else {}

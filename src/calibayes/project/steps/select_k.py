@@ -4,6 +4,7 @@ from calibayes.calibrators.methods import load
 from calibayes.execution.progress import log
 from calibayes.execution.runner import Compute
 from calibayes.project.compute import runner_and_cache
+from calibayes.study.fitting import REFITTED, refit
 from calibayes.study.procedures import read_splits
 from calibayes.study.records import Results
 from calibayes.study.scoring import Selection, validate_records
@@ -19,16 +20,22 @@ def select_k(
     device: str = "auto",
     compute: Compute | None = None,
 ) -> None:
-    """Save each calibrator again with its K*, and compare all on the holdout."""
+    """Compare all on the holdout, and save each with its K*: the winner as fitted on all rows."""
     splits = read_splits(logits, seed)
     results = Results.load(fitted)
     results.holdout_rows = len(splits.holdout)
     where = runner_and_cache("select_k", compute, device)
-    validate_records(results.succeeded, fitted, splits, settings, *where)
+    results.choice = choice = validate_records(results.succeeded, fitted, splits, settings, *where)
     for record in results.succeeded:
-        if record.candidate:
-            calibrator = load(fitted / record.candidate.file_name)
-            calibrator.set_params(**{"samples": record.k} if record.k else {})
-            calibrator.save(into / record.candidate.file_name)
+        if not record.candidate:
+            continue
+        name, whole = record.candidate.file_name, None
+        if record is results.selected and choice.favourite:
+            ready = fitted / REFITTED / name
+            if whole := ready if ready.exists() else refit(record, splits, *where):
+                record.fit_rows = choice.refit_rows = len(splits.validation)
+        calibrator = load(whole or fitted / name)
+        calibrator.set_params(**{"samples": record.k} if record.k else {})
+        calibrator.save(into / name)
     results.save(into)
-    log.info(f"Lowest holdout NLL: {results.selected.name}")
+    log.info(f"Selected: {choice.winner}")

@@ -6,9 +6,10 @@ from calibayes.project.params import Params
 from calibayes.project.tracking.publish import Outputs, publish
 from calibayes.project.tracking.registry import register
 from calibayes.project.tracking.store import where_to_look
-from calibayes.project.workspace import home
+from calibayes.project.workspace import RETRAINING_VARIABLE, home
 from calibayes.report.results_table import print_table
-from calibayes.report.robustness import print_robustness, write_comparison
+from calibayes.report.robustness_tables import print_robustness
+from calibayes.report.side_by_side import write_comparison
 
 
 def track(params: Params, *, outputs: Path) -> None:
@@ -19,6 +20,9 @@ def track(params: Params, *, outputs: Path) -> None:
         print_robustness(each.results, each.shift)
     results = {each.name: (each.results, each.shift) for each in datasets}
     comparison = write_comparison(results, outputs)
+    if RETRAINING_VARIABLE in os.environ:  # its folder is about to go, and the monitor registers
+        say(f"Logged to MLflow as '{publish(params, datasets, comparison).name}', with its report.")
+        return
     if Path.cwd().resolve() != home():
         name = os.environ.get("DVC_EXP_NAME", "NAME")
         say(f"This ran in a temporary folder. The paths hold after `dvc exp apply {name}`.")

@@ -5,11 +5,12 @@ from filelock import FileLock
 from calibayes.execution.devices import resolve_device
 from calibayes.execution.progress import log
 from calibayes.project.launcher import stage_cache
-from calibayes.project.workspace import home
+from calibayes.project.workspace import folders, home
 from calibayes.storage.atomic import write_bytes
 from calibayes.storage.hashing import content_hash
 from calibayes.vision.data.source import ImageSource
 from calibayes.vision.images import Images
+from calibayes.vision.own_code import CODE_FILE, sources_of, write_code
 from calibayes.vision.recipe import IMAGENET, Recipe
 from calibayes.vision.summaries import Member, NetworkSummary
 
@@ -39,7 +40,8 @@ def train(
     images, cache = Images(files["train"]), stage_cache("train")
     recipe = source.recipe(recipe).for_images(len(images), *images.shape[:2])
     weights = imagenet_file() if recipe.weights == IMAGENET else recipe.weights_file(home())
-    inputs, models = content_hash([files, weights]), []
+    code = sources_of(recipe.architecture, *folders())
+    inputs, models = content_hash([files, weights, *([code] if code else [])]), []
     summary = NetworkSummary(draws=recipe.members if recipe.mc_dropout else 0)
     for number, each in enumerate(seeds := recipe.seeds(seed), start=1):
         settings = {**recipe.model_dump(exclude={"members"}), "seed": each}
@@ -55,6 +57,8 @@ def train(
             if cache.is_forced:
                 checkpoint.unlink(missing_ok=True)
             if is_needed:
+                if code:
+                    write_code(code, entry.folder / CODE_FILE)
                 with live_curves(dataset, member) as publish:
                     for history in job.run(resolve_device(device), entry.model):
                         member.history = history
@@ -65,4 +69,6 @@ def train(
         models.append(entry.model)
     for model, file in zip(models, summary.files(into), strict=True):
         write_bytes(file, model.read_bytes())
+    if code:
+        write_code(code, into / CODE_FILE)
     summary.save(into)

@@ -7,10 +7,12 @@ from mlflow.store.artifact.artifact_repository_registry import get_artifact_repo
 from calibayes.calibrators.methods import load
 from calibayes.monitoring.ledger import Ledger
 from calibayes.monitoring.records import Entry, Model
-from calibayes.monitoring.settings import MonitorPaths
+from calibayes.monitoring.session import Session
 from calibayes.project.tracking import runs
-from calibayes.project.tracking.registry import model_name, new_version
+from calibayes.project.tracking.registry import Servable, new_version
 from calibayes.project.tracking.store import connect
+from calibayes.project.workspace import model_name
+from calibayes.scorefiles.requests import Reading
 
 _ENTRY, _MODEL = "calibayes.entry", "calibayes.model"
 _EXPERIMENT = "-monitor"  # after the project's name for it, so that checks do not bury its runs
@@ -18,9 +20,9 @@ _REPAIRS = "calibayes.repairs"
 _MOST_REPAIRED = 10  # versions. Each holds a copy of the library, and of any network.
 
 
-def log_entries(paths: MonitorPaths, ledger: Ledger) -> None:
+def log_entries(monitor: Session) -> None:
     """Bring MLflow up to the ledger. If it cannot be reached, the next call does."""
-    [head] = ledger.latest(1)
+    paths, ledger, head = monitor.paths, monitor.ledger, monitor.head
     with runs.optional():
         for entry, was_begun in ledger.unreported("mlflow"):
             tags = {_ENTRY: f"{entry.monitor} {entry.number}"}
@@ -32,7 +34,7 @@ def log_entries(paths: MonitorPaths, ledger: Ledger) -> None:
                 _log(run, entry, paths.dataset)
                 is_stale = entry.number <= head.number - _MOST_REPAIRED  # after an outage
                 if not (is_stale and ledger.model(entry.champion).base):
-                    _set_aliases(run, entry, paths, ledger)
+                    _set_aliases(run, entry, monitor)
         known = ledger.mlflow_versions()
         if not known.keys() >= {head.champion, head.challenger or head.champion}:
             _review_versions(head.monitor, model_name(paths.dataset), ledger)
@@ -43,11 +45,12 @@ def _log(run: str, entry: Entry, dataset: str) -> None:
     tags["mlflow.note.content"] = "\n\n".join([entry.headline, *entry.sentences])[:4000]
     if check := entry.check:
         tags |= {"status": check.status, "action": check.action}
-        tags |= {"challenger": check.challenger} if check.challenger else {}
+    tags |= {"challenger": entry.verdict} if entry.verdict else {}
     runs.write(run, metrics=check.evidence if check else None, tags=tags)
 
 
-def _set_aliases(run: str, entry: Entry, paths: MonitorPaths, ledger: Ledger) -> None:
+def _set_aliases(run: str, entry: Entry, monitor: Session) -> None:
+    paths, ledger = monitor.paths, monitor.ledger
     client, name = connect().client, model_name(paths.dataset)
 
     def version_of(model: Model) -> str:
@@ -56,9 +59,9 @@ def _set_aliases(run: str, entry: Entry, paths: MonitorPaths, ledger: Ledger) ->
             return str(found[0].version)
         tags = {_MODEL: key, "calibrator": str(model), "network": model.network}
         tags |= {_REPAIRS: str(model.base)} if model.base else {}
-        network = (paths.network(model.network), model.shape) if model.shape else None
-        calibrator = load(paths.calibrator(model.number))
-        made = new_version(paths.dataset, run, f"model-{model.number}", calibrator, tags, network)
+        made = new_version(
+            paths.dataset, run, f"model-{model.number}", _servable(model, monitor), tags
+        )
         about = f"The monitor's {model}. To go back to it: calibayes rollback {model.number}"
         client.update_model_version(name, made, about)
         return made
@@ -69,6 +72,18 @@ def _set_aliases(run: str, entry: Entry, paths: MonitorPaths, ledger: Ledger) ->
         client.set_registered_model_alias(name, "challenger", version)
     elif "challenger" in client.get_registered_model(name).aliases:
         client.delete_registered_model_alias(name, "challenger")
+
+
+def _servable(model: Model, monitor: Session) -> Servable:
+    """It reads a request as the monitor reads a batch."""
+    reading = Reading(options=monitor.settings.read, columns=monitor.stored_columns(model.network))
+    network = monitor.paths.network(model.network)
+    return Servable(
+        load(monitor.paths.calibrator(model.number)),
+        reading.model_dump(mode="json", exclude_defaults=True),
+        network if network.exists() else None,
+        model.shape,
+    )
 
 
 def _review_versions(monitor: str, name: str, ledger: Ledger) -> None:

@@ -3,10 +3,13 @@
 Reading files, not live values, is what catches a run whose stages DVC restored from its cache.
 """
 
+import json
 import os
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from statistics import fmean
 from typing import Any, NamedTuple, Self
@@ -17,6 +20,7 @@ from calibayes.project.params import Params
 from calibayes.project.tracking import runs
 from calibayes.project.tracking.network import network_run
 from calibayes.project.tracking.store import connect, mlflow_errors
+from calibayes.project.workspace import OWN_PARAMS, RETRAINING_VARIABLE
 from calibayes.report.results_table import measures_of, reliability_csv, settings_of
 from calibayes.storage.hashing import content_hash
 from calibayes.storage.splits import DataSummary
@@ -24,7 +28,7 @@ from calibayes.study.records import Record, Results
 from calibayes.study.robustness import SINGLE, Robustness, RobustnessResults
 from calibayes.vision.summaries import NetworkSummary
 
-_CONTENT = "calibayes.content"
+_CONTENT, _REPORT = "calibayes.content", "calibayes.report"
 
 
 @dataclass(frozen=True)
@@ -63,16 +67,21 @@ def publish(params: Params, datasets: Sequence[Outputs], files: Sequence[Path] =
         runs.mark_dead_runs()
         if logged := runs.find("FINISHED", {_CONTENT: content}):
             _discard_waiting_runs()
+            _log_report(logged[0].info.run_id, datasets, files)
             return Published(logged[0].info.run_id, logged[0].info.run_name, is_new=False)
 
-        name = os.environ.get("DVC_EXP_NAME") or f"{'+'.join(params.datasets)[:40]}-{content[:7]}"
+        retraining = os.environ.get(RETRAINING_VARIABLE)
+        name = retraining or os.environ.get("DVC_EXP_NAME")
+        name = name or f"{'+'.join(params.datasets)[:40]}-{content[:7]}"
         # Children end with their parent, so a kill here leaves none that looks complete.
         with runs.working_on("track", then="FINISHED") as parent, ExitStack() as children:
-            _log_parent(parent, params, datasets, files)
+            _log_parent(parent, params, datasets)
+            _log_report(parent, datasets, files)
             for each in datasets:
                 for child in _log_children(parent, each, params.seed):
                     children.enter_context(runs.ending(child))
-            runs.write(parent, tags={_CONTENT: content, "mlflow.runName": name})
+            kind = "retraining" if retraining else "pipeline"
+            runs.write(parent, tags={_CONTENT: content, "kind": kind, "mlflow.runName": name})
     return Published(parent, name, is_new=True)
 
 
@@ -81,13 +90,22 @@ def _run_hash(params: Params, datasets: Sequence[Outputs]) -> str:
     made = {
         each.name: [
             each.data.hash,
+            each.data.reading,
             [member.settings for member in each.network.members],
             each.results.model_dump(mode="json"),
             each.shift.model_dump(mode="json"),
         ]
         for each in datasets
     }
-    return content_hash([params.seed, params.select_k.model_dump(), made])
+    is_retraining = RETRAINING_VARIABLE in os.environ
+    return content_hash(
+        [params.seed, params.select_k.model_dump(), _own_params(), is_retraining, made]
+    )
+
+
+def _own_params() -> dict[str, Any]:
+    """Those of the user's stages that the scores come from."""
+    return dict(json.loads(OWN_PARAMS.read_bytes())) if OWN_PARAMS.exists() else {}
 
 
 def _discard_waiting_runs() -> None:
@@ -98,9 +116,7 @@ def _discard_waiting_runs() -> None:
             connect().client.delete_run(run)
 
 
-def _log_parent(
-    parent: str, params: Params, datasets: Sequence[Outputs], files: Sequence[Path]
-) -> None:
+def _log_parent(parent: str, params: Params, datasets: Sequence[Outputs]) -> None:
     selected = [_comparable(each.results.selected) for each in datasets]
     metrics = {name: fmean(each[name] for each in selected) for name in selected[0]}
     tags = {
@@ -112,20 +128,34 @@ def _log_parent(
     given = dict(params.given)
     if params.monitor.notify:  # its URLs hold secrets
         given["monitor"] = {key: each for key, each in given["monitor"].items() if key != "notify"}
-    runs.write(parent, dict(_flatten(given)), metrics, tags)
+    flat = dict(chain(_flatten(_own_params()), _flatten(given)))
+    flat.pop("monitor.notify", None)
+    runs.write(
+        parent, {re.sub(r"[^\w .:/-]", "_", key): each for key, each in flat.items()}, metrics, tags
+    )
 
     client = connect().client
     if params.monitor.notify:
         client.log_dict(parent, given, "params.yaml")
     else:
         client.log_artifact(parent, "params.yaml")
+    for each in datasets:
+        # MLflow's own table format can be compared across runs, but rounds: results.csv is exact.
+        table = pd.read_csv(each.folder / "report" / "results.csv")
+        client.log_table(parent, table, f"{each.name}/results.json")
+
+
+def _log_report(parent: str, datasets: Sequence[Outputs], files: Sequence[Path]) -> None:
+    """The same results get another report when its stage or the library changes."""
+    client, folders = connect().client, {each.name: each.folder / "report" for each in datasets}
+    written = [x for folder in folders.values() for x in sorted(folder.rglob("*")) if x.is_file()]
+    if client.get_run(parent).data.tags.get(_REPORT) == (now := content_hash([*files, *written])):
+        return
     for file in files:
         client.log_artifact(parent, str(file))
-    for each in datasets:
-        report = each.folder / "report"
-        client.log_artifacts(parent, str(report), each.name)
-        # MLflow's own table format can be compared across runs, but rounds: results.csv is exact.
-        client.log_table(parent, pd.read_csv(report / "results.csv"), f"{each.name}/results.json")
+    for name, folder in folders.items():
+        client.log_artifacts(parent, str(folder), name)
+    runs.write(parent, tags={_REPORT: now})
 
 
 def _log_children(parent: str, outputs: Outputs, seed: int) -> Iterator[str]:

@@ -10,11 +10,13 @@ from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
-from urllib.parse import quote
 
 from filelock import FileLock
 from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
+from mlflow.store.db.db_types import DATABASE_ENGINES
+from requests import HTTPError
+from sqlalchemy import make_url
 
 from calibayes.errors import InputError, TransientError
 from calibayes.project.workspace import STATE, home
@@ -41,7 +43,7 @@ def tracking_uri() -> str:
 
 def where_to_look() -> list[str]:
     """The command that serves the runs, if one is needed, and their page."""
-    uri = _without_password(_given_uri() or f"sqlite:///{_DATABASE}")
+    uri = _without_password(_given_uri())
     # Without workflowType, the UI opens on its pages for language models, which are empty.
     page = f"/#/experiments/{connect().experiment}/runs?workflowType=machine_learning"
     if uri.startswith("http"):
@@ -55,16 +57,32 @@ def mlflow_errors() -> Iterator[None]:
     try:
         yield
     except MlflowException as error:
-        place = _given_uri() or home() / _DATABASE
-        message = _without_password(f"MLflow at {place} cannot be used: {error.message}")
-        unusable_uri = "unsupported URI" in message
-        if error.get_http_status_code() < 500 or unusable_uri:  # type: ignore[no-untyped-call]
-            raise InputError(message) from None
-        raise TransientError(message) from None
+        cause, status = error.message, error.get_http_status_code()  # type: ignore[no-untyped-call]
+        if "out-of-date database schema" in cause:
+            raise _error(
+                "Its database is of another version of MLflow. Back it up, and run "
+                f"`mlflow db upgrade {shlex.quote(_given_uri())}`. If it is the newer one, "
+                "upgrade MLflow."
+            ) from None
+        raise _error(cause, 400 if "unsupported URI" in cause else status) from None
+    except sqlite3.DatabaseError as error:
+        raise _error(f"{error}.", 500 if "locked" in str(error) else 400) from None
+    except HTTPError as error:  # only artifacts raise this
+        cause = str(error).partition(". Response text")[0]
+        raise _error(f"{cause}.", getattr(error.response, "status_code", 500)) from None
 
 
-def _given_uri() -> str | None:
-    return os.environ.get("MLFLOW_TRACKING_URI") or None
+def _error(cause: str, status: int = 400) -> Exception:
+    if status in (401, 403):
+        cause += " Set MLFLOW_TRACKING_USERNAME and _PASSWORD, or MLFLOW_TRACKING_TOKEN."
+    elif "/mlflow-artifacts/" in cause:
+        cause += " See the server's log, and that it can write to its --artifacts-destination."
+    message = _without_password(f"MLflow at {_given_uri()} cannot be used: {cause}")
+    return TransientError(message) if status >= 500 or status == 429 else InputError(message)
+
+
+def _given_uri() -> str:
+    return os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{_DATABASE}"
 
 
 def _without_password(text: str) -> str:
@@ -72,16 +90,21 @@ def _without_password(text: str) -> str:
 
 
 @cache
-def _connect(project: Path, uri: str | None, name: str) -> Store:
+def _connect(project: Path, uri: str, name: str) -> Store:
+    """MLflow takes relative paths from the working directory, which may be a temporary copy."""
     (project / STATE).mkdir(exist_ok=True)
     with FileLock(project / STATE / "mlflow.lock"):  # parallel experiments would race to create
-        artifacts = None
-        if uri is None:
-            database, artifacts = project / _DATABASE, (project / "mlruns").as_uri()
+        artifacts = (
+            (project / "mlruns").as_uri() if uri.startswith(tuple(DATABASE_ENGINES)) else None
+        )
+        if artifacts and uri.startswith("sqlite:///"):
+            url = make_url(uri)
+            database = (project / (url.database or _DATABASE)).resolve()
             if not database.exists():
                 _create(database)
-            _follow_move(database, artifacts)
-            uri = _sqlite_uri(database)
+            if database.is_relative_to(project):
+                _follow_move(database, artifacts)
+            uri = url.set(database=str(database)).render_as_string()  # each version quotes its way
         client = MlflowClient(uri)
         experiment = client.get_experiment_by_name(name)
         if experiment is None:
@@ -95,15 +118,11 @@ def _connect(project: Path, uri: str | None, name: str) -> Store:
     return Store(client, experiment.experiment_id)
 
 
-def _sqlite_uri(database: Path) -> str:
-    return f"sqlite:///{quote(str(database))}"
-
-
 def _create(database: Path) -> None:
     """Build the schema elsewhere: MLflow cannot continue a migration that was killed halfway."""
     with TemporaryDirectory() as folder, replacing(database) as temporary:
         scratch = Path(folder, _DATABASE)
-        MlflowClient(_sqlite_uri(scratch)).search_experiments()
+        MlflowClient(f"sqlite:///{scratch}").search_experiments()
         with closing(sqlite3.connect(scratch)) as new, closing(sqlite3.connect(temporary)) as copy:
             new.backup(copy)
 

@@ -1,0 +1,46 @@
+"""A served model's answer to scores. Registered models import `answer`, so it has to stay."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from mlflow.exceptions import MlflowException
+
+from calibayes.calibrators.base import Calibrator
+from calibayes.calibrators.inputs import reference_of
+from calibayes.calibrators.predicting import predict_logits
+from calibayes.errors import InputError
+from calibayes.predictions import Floats
+from calibayes.scorefiles.requests import Reading
+
+
+def answer(calibrator: Calibrator, request: Any, reading: Mapping[str, Any]) -> Floats:
+    """Columns with names are read by name, as the validation file was, and arrays by position."""
+    try:
+        if (named := _named_columns(request)) is None:
+            return calibrator.predict_proba(request)
+        like = reference_of(calibrator, "the model")
+        return predict_logits(calibrator, Reading.model_validate(reading).logits(named, like))
+    except InputError as error:  # MLflow's server hides the message of any other class
+        raise MlflowException.invalid_parameter_value(str(error)) from None
+
+
+def has_names(request: Any) -> bool:
+    if isinstance(request, pd.DataFrame):
+        return list(request.columns) != list(range(request.shape[1]))
+    is_records = isinstance(request, list) and request and isinstance(request[0], Mapping)
+    return bool(is_records or isinstance(request, Mapping))
+
+
+def _named_columns(request: Any) -> Mapping[str, Any] | None:
+    if not has_names(request):
+        return None
+    if isinstance(request, list):
+        if not all(isinstance(row, Mapping) for row in request):
+            raise InputError("The request has rows with names and rows without.")
+        names = dict.fromkeys(name for row in request for name in row)
+        return {str(x): [np.asarray(row.get(x)).tolist() for row in request] for x in names}
+    if isinstance(request, pd.DataFrame) and request.columns.has_duplicates:
+        raise InputError("The request has two columns of one name.")
+    return {str(name): values for name, values in request.items()}

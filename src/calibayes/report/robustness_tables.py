@@ -1,0 +1,77 @@
+"""The tables of shift and of ensembles."""
+
+from collections.abc import Mapping
+
+import pandas as pd
+
+from calibayes.report.tables import HEADINGS, TextTable, format_measure, print_sentences
+from calibayes.study.records import Curves, Results
+from calibayes.study.robustness import SINGLE, Robustness, RobustnessResults, Unfamiliar
+
+_OF_MEMBERS = {"error": "Error %", "top5_error": "Top-5 error %", "nll": "NLL", "brier": "Brier"}
+
+
+def print_robustness(results: Results, shift: RobustnessResults) -> None:
+    if sizes := shift.by_members:
+        print_sentences(["Against the number of members, uncalibrated"], "bold")
+        members_table(sizes).print()
+    if shift.subjects:
+        print_sentences([f"NLL under shift, on {shift.rows:,} test images"], "bold")
+        severity_table(leaders_of(results, shift), "nll").print()
+
+
+def leaders_of(results: Results, shift: RobustnessResults) -> dict[str, Robustness]:
+    names = {SINGLE, *(record.name for record in results.leaders().values())}
+    return {name: subject for name, subject in shift.subjects.items() if name in names}
+
+
+def with_unfamiliar(subjects: Mapping[str, Robustness]) -> dict[str, Unfamiliar]:
+    return {name: each.unfamiliar for name, each in subjects.items() if each.unfamiliar}
+
+
+def exact_tables(
+    subjects: Mapping[str, Robustness], sizes: Mapping[str, Curves]
+) -> dict[str, pd.DataFrame]:
+    found = with_unfamiliar(subjects)
+    parts = {
+        "corruptions": {k: v.frame().assign(passes=v.networks) for k, v in subjects.items()},
+        "members": {k: pd.DataFrame(v).astype({"members": int}) for k, v in sizes.items()},
+        "unfamiliar": {k: [v.model_dump(exclude={"histogram", "mixed"})] for k, v in found.items()},
+        "entropy": {name: each.histogram for name, each in found.items()},
+        "confidence": {name: each.mixed for name, each in found.items()},
+    }
+    return {
+        title: pd.concat(
+            {name: pd.DataFrame(rows) for name, rows in part.items()}, names=["name"]
+        ).reset_index("name")
+        if part
+        else pd.DataFrame(columns=["name"])
+        for title, part in parts.items()
+    }
+
+
+def severity_table(subjects: Mapping[str, Robustness], measure: str) -> TextTable:
+    curves = {name: each.by_severity() for name, each in subjects.items()}
+    rows = [
+        [name, str(subjects[name].networks), *(format_measure(measure, x) for x in curve[measure])]
+        for name, curve in curves.items()
+    ]
+    levels = next(iter(curves.values()))["severity"]
+    return TextTable([f"{HEADINGS[measure]} by severity", "Passes", *map(str, levels)], rows)
+
+
+def members_table(sizes: Curves, name: str = "") -> TextTable:
+    shown = {key: heading for key, heading in _OF_MEMBERS.items() if key in sizes}
+    rows = [
+        [f"{size:g}", *(format_measure(key, sizes[key][row]) for key in shown)]
+        for row, size in enumerate(sizes["members"])
+    ]
+    return TextTable([f"{name}: members" if name else "Members", *shown.values()], rows)
+
+
+def unfamiliar_table(found: Mapping[str, Unfamiliar]) -> TextTable:
+    rows = [
+        [name, *(f"{x:.3f}" for x in (each.auroc, each.known_entropy, each.unknown_entropy))]
+        for name, each in found.items()
+    ]
+    return TextTable(["", "AUROC", "Mean entropy, known", "Mean entropy, unfamiliar"], rows)

@@ -1,0 +1,198 @@
+"""The examples of docs/own-model.md, through the real DVC, MLflow and Prefect."""
+
+import json
+import os
+import shutil
+import sys
+from pathlib import Path
+
+import joblib
+import numpy as np
+import pandas as pd
+import pytest
+from safetensors.numpy import load_file
+from scipy.special import softmax
+
+import calibayes as cb
+from calibayes.errors import InputError
+from calibayes.monitoring import own_model
+from calibayes.project.flow import stage_graph
+from calibayes.project.monitor import checking
+from calibayes.project.monitor.champions import session
+from calibayes.project.params import load_params
+from calibayes.project.steps.check import check
+from calibayes.vision.images import Images
+from calibayes.vision.summaries import load_ensemble
+from projects import DVC, blocks, logged, new_project, run, run_stages, tracking, write_params
+
+pytestmark = pytest.mark.slow
+
+SCRIPT, NETWORK = blocks("docs/own-model.md", "python")
+STAGE, PARAMS, RECIPE = blocks("docs/own-model.md", "yaml")
+PATH = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+CLASSES = np.array(["leaves", "pauses", "stays"])
+FEATURES = pd.DataFrame(np.random.default_rng(0).normal(size=(9000, 3)), columns=list("abc"))
+
+
+def labels_of(ids, drift=0):
+    """After the drift, a feature counts that the first model has learnt to ignore."""
+    causes = 2 * FEATURES.loc[ids].to_numpy()[:, [2 * drift, 1]] @ [[1, -1, 0], [0, 0, 0.2]]
+    noise = np.random.default_rng(ids[0]).gumbel(size=causes.shape)
+    return CLASSES[(2 * causes + noise).argmax(axis=1)]
+
+
+def own_project(folder):
+    new_project(folder, datasets=None, fit="{temperature: {}}")
+    (folder / "data").mkdir()
+    FEATURES.to_csv(folder / "data/features.csv", index_label="id")
+    ids, splits = np.arange(1500), np.repeat(["train", "validation", "test"], 500)
+    labels = pd.DataFrame({"id": ids, "label": labels_of(ids), "split": splits})
+    labels.to_csv(folder / "data/labels.csv", index=False)
+    (folder / "train.py").write_text(SCRIPT)
+    edit(folder / "params.yaml", "seed: 0\n", f"seed: 0\n{PARAMS}")
+    edit(folder / "dvc.yaml", "  check:\n", f"{STAGE}\n  check:\n")
+    return folder
+
+
+def edit(path, old, new):
+    text = path.read_text()
+    assert old in text
+    path.write_text(text.replace(old, new))
+
+
+def assert_results_are_of_the_scores():
+    scores = pd.read_csv("scores/test.csv")
+    nll = cb.metrics.nll(scores.filter(like="p_").to_numpy(), CLASSES.searchsorted(scores.label))
+    assert json.loads(Path("outputs/_metrics/churn.json").read_text())["raw_nll"] == pytest.approx(
+        nll
+    )
+    return nll
+
+
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory):
+    folder = own_project(tmp_path_factory.mktemp("own"))
+    assert "Warning" not in run(folder, *DVC, "repro", env=PATH)
+    return folder
+
+
+@pytest.fixture
+def project(finished, tmp_path, monkeypatch):
+    monkeypatch.chdir(folder := shutil.copytree(finished, tmp_path / "my churn"))
+    return folder
+
+
+def test_one_run_evaluates_exactly_the_scores_that_the_stage_wrote(project):
+    first = assert_results_are_of_the_scores()
+    edit(project / "params.yaml", "c: 1.0", "c: 0.001")
+    edit(project / "dvc.yaml", STAGE, "")  # where DVC by itself would run it last
+    edit(project / "dvc.yaml", "  track:\n", f"{STAGE}  track:\n")
+    assert "move my_model above `check`" in run(project, *DVC, "repro", env=PATH)
+    assert assert_results_are_of_the_scores() > 1.5 * first
+    parents = logged(project, "pipeline", "FINISHED")
+    assert [each.data.params["model.c"] for each in parents] == ["1.0", "0.001"]
+    assert stage_graph()["check"] == ["my_model"]
+
+
+def test_a_stage_that_does_not_lead_to_the_scores_cannot_retrain(project):
+    edit(project / "params.yaml", "retrain: my_model", "retrain: my_modle")
+    with pytest.raises(InputError, match=r"monitor.retrain: .*Did you mean 'my_model'"):
+        check(load_params(), into=Path("outputs/.fingerprints"))
+
+
+def serve_a_batch(number):
+    """As production would: with the champion's model, once the monitor has one."""
+    model = joblib.load(
+        next(filter(Path.exists, map(Path, ["monitor/churn/model/model.joblib", "model.joblib"])))
+    )
+    ids = np.arange(500) + 1500 + 500 * number
+    batch = pd.DataFrame(model.predict_proba(FEATURES.loc[ids]), ids, [f"p_{x}" for x in CLASSES])
+    (inbox := Path("monitor/churn/inbox")).mkdir(parents=True, exist_ok=True)
+    batch.assign(label=labels_of(ids, drift=1)).to_csv(inbox / "new.csv", index_label="id")
+    os.utime(inbox / "new.csv", (0, 0))
+    return checking.check(load_params())
+
+
+@pytest.fixture
+def drifted(project):
+    return next(filter(lambda entry: entry.request, map(serve_a_batch, range(12))))
+
+
+def test_drift_makes_the_monitor_retrain_the_model_and_promote_it(project, drifted, run_cli):
+    own = {
+        name: Path(name).read_bytes() for name in ("model.joblib", "scores/test.csv", "dvc.lock")
+    }
+    store = {"MLFLOW_TRACKING_URI": "sqlite:///mlflow.db"}
+    output = run(project, sys.executable, "-m", "flows.retrain", env=store)
+    assert "Retraining. Challenger: promoted." in output, output
+    assert own == {name: Path(name).read_bytes() for name in own}
+
+    before, after = drifted.check, serve_a_batch(13).check
+    assert (before.status, after.status) == ("harmful", "stable")
+    assert after.evidence["accuracy"] > before.evidence["accuracy"] + 0.25
+
+    [retrained], client = logged(project, "retraining", "FINISHED"), tracking(project)
+    assert retrained.data.params["model.c"] == "1.0"
+    files = [each.path for each in client.list_artifacts(retrained.info.run_id, "churn")]
+    assert "churn/report.html" in files
+    assert client.get_model_version_by_alias("calibayes-churn", "selected").version == 1
+    champion = client.get_model_version_by_alias("calibayes-churn", "champion")
+    stored = client.download_artifacts(champion.run_id, champion.source.rpartition("/")[2])
+    served = Path("monitor/churn/model/model.joblib")
+    assert [x.read_bytes() for x in Path(stored).rglob("model.joblib")] == [served.read_bytes()]
+
+    run_cli("rollback")
+    assert served.read_bytes() == own["model.joblib"]
+
+
+def test_a_model_that_is_not_shown_to_be_better_is_rejected(project, drifted):
+    with session(load_params()) as monitor:
+        own_model.write_labelled(monitor.ledger, monitor.paths, drifted.request, Path("rows.csv"))
+        rows, memory = pd.read_csv("rows.csv"), monitor.memory()
+        assert rows.groupby("split").id.min().to_dict() == {
+            "train": 1500,
+            "validation": 2500,
+            "test": 3000,
+        }
+        assert (
+            rows.label == np.concatenate([labels_of(x, 1) for x in np.split(rows.id.to_numpy(), 4)])
+        ).all()
+
+        useless = {str(each): np.zeros(3) for each in rows.id[rows.split == "test"]}
+        judged = own_model.rows_to_judge(monitor.ledger, drifted.request, useless)
+        after, verdict, _ = own_model.judge(memory, memory.calibrator, memory.normal, *judged)
+        assert (verdict, after.attempts) == ("rejected", memory.attempts + 1)
+        useless.popitem()
+        with pytest.raises(InputError, match="lacks 1 of the 500 ids"):
+            own_model.rows_to_judge(monitor.ledger, drifted.request, useless)
+
+
+def test_a_users_network_is_trained_and_its_module_is_a_dependency(tmp_path, monkeypatch):
+    def fingerprint():
+        check(load_params(), into=Path("outputs/.fingerprints"))
+        return Path("outputs/.fingerprints/recipe/digits").read_text()
+
+    monkeypatch.chdir(new_project(tmp_path))
+    recipe = RECIPE.removeprefix("train: ")
+    write_params(tmp_path, datasets="{digits: {images: digits}}", train=recipe)
+    with pytest.raises(InputError, match=r"no file nets\.py"):
+        fingerprint()
+    Path("nets.py").write_text(NETWORK)
+    first = fingerprint()
+    run_stages(["download", "train", "logits"])
+    test = np.load("outputs/digits/logits/test.npz")
+    assert cb.metrics.accuracy(softmax(test["logits"], axis=1), test["labels"]) > 0.9
+
+    Path("nets.py").write_text(NETWORK.replace("16", "WIDTH") + "\nfrom sizes import WIDTH\n")
+    Path("sizes.py").write_text("WIDTH = 4")
+    second = fingerprint()
+    Path("sizes.py").write_text("WIDTH = 5")
+    assert len({first, second, fingerprint()}) == 3
+    images = Images(Path("outputs/digits/data/test.npz"))
+    [logits] = load_ensemble(Path("outputs/digits/network"), "cpu").logits(
+        images.batches(), len(images)
+    )
+    np.testing.assert_allclose(logits, test["logits"], atol=1e-5)
+    run_stages(["train"])
+    weights = load_file("outputs/digits/network/small_cnn.safetensors")
+    assert (5, 1, 3, 3) in [each.shape for each in weights.values()]
