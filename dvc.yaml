@@ -102,6 +102,7 @@ stages:
         - stages/corrupt.py
         - outputs/.fingerprints/code/corrupt
         - outputs/.fingerprints/shift
+        - outputs/${key}/data/validation.npz
         - outputs/${key}/data/test.npz
         - outputs/${key}/network
       outs:

@@ -43,4 +43,5 @@ evaluate:
 shift:                        # a light version; `shift: {}` takes all corruptions and more rows
   corruptions: [noise, blur, rotation, contrast]
   rows: 300
+  fit_rows: 100               # for ShiftAware, under each corruption and severity
   # unfamiliar: letters/      # images of no known class

@@ -44,3 +44,6 @@ select_k:
 
 evaluate:
   large_k: 20000
+
+shift:                        # the test images under seven corruptions, at five severities
+  rows: 1000

@@ -1,4 +1,4 @@
-"""Score corrupted and unfamiliar images."""
+"""Score corrupted test and validation images, and unfamiliar ones."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""Measure every calibrator under shift, and an ensemble against its size."""
+"""Fit ShiftAware, measure every calibrator under shift, and an ensemble against its size."""
 
 from pathlib import Path
 

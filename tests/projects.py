@@ -164,3 +164,12 @@ def logged(folder, kind=None, status=None):
         for each in client.search_runs([experiment], order_by=["start_time"])
         if kind in (None, each.data.tags["kind"]) and status in (None, each.info.status)
     ]
+
+
+def registered(project, alias, scores):
+    """A registered model's answer, through a process of its own, since MLflow keeps globals."""
+    np.save(project / "in.npy", scores)
+    model = f"mlflow.pyfunc.load_model('models:/calibayes-mine@{alias}')"
+    code = f"import mlflow, numpy; numpy.save('out', {model}.predict(numpy.load('in.npy')))"
+    run(project, sys.executable, "-c", code, env={"MLFLOW_TRACKING_URI": "sqlite:///mlflow.db"})
+    return np.load(project / "out.npy")

@@ -19,3 +19,12 @@ def of_classes(rows, random, mix=(1, 1, 1, 1)):
     """Logits that are calibrated for an even mix. Each class's look the same in any `mix`."""
     labels = random.choice(len(mix), rows, p=np.divide(mix, np.sum(mix)))
     return 2 * (2 * np.eye(len(mix))[labels] + random.normal(size=(rows, len(mix)))), labels
+
+
+def faded(fog, kind=0, rows=1000, classes=6, mix=None):
+    """Logits whose signal fades by that share, while the `kind` decides which classes gain."""
+    random = np.random.default_rng([kind, round(100 * fog)])
+    labels = random.choice(classes, rows, p=mix)
+    pull = np.random.default_rng(kind).permutation(np.linspace(0, 1, classes) ** 3)
+    signal = (1 - fog) * 2.5 * np.eye(classes)[labels] + 2.5 * fog * pull
+    return 2 * (signal + random.normal(size=signal.shape)), labels

@@ -43,6 +43,15 @@ def test_the_monitors_example_repairs_its_stream(tmp_path, monkeypatch):
     )
 
 
+@pytest.mark.slow
+def test_the_shift_example_softens_its_batch(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    [example] = blocks("docs/shift.md", "python")
+    exec(example, names := {})
+    before = metrics.nll(names["aware"].predict_proba(names["batch"]), names["labels"])
+    assert metrics.nll(names["probs"], names["labels"]) < 0.8 * before
+
+
 @pytest.mark.parametrize("example", blocks("docs/params.md", "yaml"))
 def test_params_examples_are_valid(example, tmp_path):
     key, block = example.split(":", 1)

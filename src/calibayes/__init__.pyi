@@ -3,6 +3,7 @@ from . import metrics as metrics
 from . import plots as plots
 from . import shift as shift
 from .calibrators.anchored.calibrator import AnchoredBNN as AnchoredBNN
+from .calibrators.aware.estimator import ShiftAware as ShiftAware
 from .calibrators.bbq import BBQ as BBQ
 from .calibrators.decoupled.calibrator import DecoupledBNN as DecoupledBNN
 from .calibrators.histogram import HistogramBinning as HistogramBinning

@@ -5,13 +5,15 @@ from pathlib import Path
 from typing import Any
 
 from calibayes.calibrators import methods
+from calibayes.calibrators.aware.estimator import wrap
 from calibayes.ensembles.base import ENSEMBLE_FILE, load_ensemble_file
 from calibayes.ensembles.classifier import DeepEnsembleClassifier
 from calibayes.ensembles.regressor import DeepEnsembleRegressor
+from calibayes.storage.model_file import reporting_damage
 
 
 def load(path: str | PathLike[str]) -> Any:
-    """Read a calibrator or an ensemble that `save` wrote. Nothing is unpickled.
+    """Read a calibrator, a `ShiftAware` or an ensemble that `save` wrote. Nothing is unpickled.
 
     Examples
     --------
@@ -22,4 +24,6 @@ def load(path: str | PathLike[str]) -> Any:
     """
     if ENSEMBLE_FILE.holds(file := Path(path).expanduser()):
         return load_ensemble_file(file, [DeepEnsembleClassifier, DeepEnsembleRegressor])
-    return methods.load(path)
+    calibrator = methods.load(path)
+    with reporting_damage(path):
+        return wrap(calibrator)

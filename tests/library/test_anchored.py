@@ -11,7 +11,7 @@ import calibayes as cb
 from calibayes.calibrators.anchored import training
 from calibayes.calibrators.anchored.inputs import training_inputs
 from calibayes.calibrators.anchored.network import AnchoredNetwork
-from calibayes.calibrators.anchored.prediction import keep_top_class
+from calibayes.calibrators.top_class import keep_top_class
 from calibayes.gvi.losses import beta_loss
 from calibayes.predictions import Predictions
 from synthetic import draw_labels, overconfident

@@ -11,10 +11,21 @@ import pytest
 from scipy.special import softmax
 
 import calibayes as cb
+from calibayes.project.monitor import checking
 from calibayes.project.params import load_params
+from calibayes.shift.state import load_memory
 from calibayes.vision.summaries import NetworkSummary
-from projects import WORKING_STAGES, logged, new_project, run_stages, tracking, write_params
-from synthetic import overconfident
+from projects import (
+    SCORES,
+    WORKING_STAGES,
+    logged,
+    new_project,
+    registered,
+    run_stages,
+    tracking,
+    write_params,
+)
+from synthetic import faded, overconfident
 
 MEMBERS = "{scores: {validation: [v0.npz, v1.npz], test: [t0.npz, t1.npz]}}"
 
@@ -121,3 +132,37 @@ def test_a_summary_from_before_ensembles_is_one_network(tmp_path):
         f'{{"key": "a", "settings": {settings}, "history": {{}}}}'
     )
     assert NetworkSummary.load(tmp_path).files(tmp_path) == [tmp_path / "densenet121.safetensors"]
+
+
+@pytest.mark.slow
+def test_shifted_files_give_a_shift_aware_model_that_is_measured_and_registered(
+    tmp_path, monkeypatch
+):
+    monkeypatch.chdir(new_project(tmp_path))
+    for name, fog, kind in (("validation", 0, 0), ("test", 0, 1), ("a", 0.6, 2), ("b", 0.8, 3)):
+        logits, labels = faded(fog, kind)
+        np.savez(name, logits=logits, labels=labels)
+    datasets = SCORES.replace("}}}", "}, shifted: {winter: a.npz, site: b.npz}}}")
+    write_params(tmp_path, datasets=datasets, fit="{temperature: {}}")
+    work()
+    import_module("stages.track").main(load_params())
+
+    nll = (
+        pd.read_csv("outputs/mine/report/shift/corruptions.csv")
+        .set_index(["name", "corruption"])
+        .nll
+    )
+    assert nll["selected, shift-aware", "site"] < 0.8 * nll["temperature", "site"]
+    assert nll["selected, shift-aware", "none"] == nll["temperature", "none"]
+    assert "Without labels" in Path("outputs/mine/report/report.html").read_text(encoding="utf-8")
+    assert len(logged(tmp_path, "shift-aware", "FINISHED")) == 1
+
+    aware = cb.load("outputs/mine/shift/shift-aware.safetensors")
+    expected = aware.adapt(logits).predict_proba(logits)
+    np.testing.assert_allclose(registered(tmp_path, "shift-aware", logits), expected)
+    checking.check(load_params())
+    assert load_memory(next(Path("monitor/mine/state/states").iterdir())).normal.response
+
+    write_params(tmp_path, datasets=datasets.replace("b.npz", "test.npz"))
+    with pytest.raises(ValueError, match=r"shifted\.site and test files hold the same"):
+        work()

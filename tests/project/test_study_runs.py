@@ -80,7 +80,7 @@ def test_an_interrupted_study_continues_and_a_new_beta_costs_its_own_fits(caplog
     caplog.clear()
     monkeypatch.setattr(launcher, "hash_code", lambda _: "edited")
     study("1")
-    assert "of which 0 are done" in caplog.text
+    assert "Fitting 7 calibrator(s)" in caplog.text
 
 
 @pytest.fixture

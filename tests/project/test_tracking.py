@@ -22,12 +22,19 @@ from calibayes.project.tracking import runs
 from calibayes.report.results_table import as_markdown
 from calibayes.study.records import Results
 from calibayes.study.scoring import selected_calibrator
-from projects import logged, new_project, refusing_port, run, run_stages, tracking, write_params
+from projects import (
+    logged,
+    new_project,
+    refusing_port,
+    registered,
+    run,
+    run_stages,
+    tracking,
+    write_params,
+)
 from synthetic import overconfident
 
 pytestmark = pytest.mark.slow
-
-MODEL, STORE = "models:/calibayes-mine@selected", {"MLFLOW_TRACKING_URI": "sqlite:///mlflow.db"}
 
 
 def work():
@@ -197,20 +204,12 @@ def test_a_relative_uri_is_the_projects_in_an_experiments_folder_too(project, mo
     assert tracking(project).list_artifacts(parent.info.run_id, "mine")
 
 
-def registered(project, scores):
-    """Through a process of its own, since MLflow keeps its stores in globals."""
-    np.save(project / "in.npy", scores)
-    code = f"numpy.save('out', mlflow.pyfunc.load_model('{MODEL}').predict(numpy.load('in.npy')))"
-    run(project, sys.executable, "-c", f"import mlflow, numpy; {code}", env=STORE)
-    return np.load(project / "out.npy")
-
-
 def test_the_registered_model_answers_as_the_selected_calibrator(project):
     track()  # the project is a copy, and this mends its paths
     assert not list(project.glob("mlruns/**/*.pkl"))
     logits, selected = np.load("test.npz")["logits"], selected_calibrator(Path("outputs/mine"))
     np.testing.assert_allclose(
-        registered(project, logits), selected.predict_proba(logits), atol=1e-9
+        registered(project, "selected", logits), selected.predict_proba(logits), atol=1e-9
     )
 
 
@@ -226,7 +225,9 @@ def test_the_alias_follows_the_latest_run_even_if_nothing_beats_the_raw_scores(p
     write_params(project, datasets=honest, fit="{decoupled: {beta: 1e6, epochs: 2}}")
     assert version() == 2
     logits = logits.astype(np.float32)
-    np.testing.assert_allclose(registered(project, logits), softmax(logits, axis=1), atol=1e-6)
+    np.testing.assert_allclose(
+        registered(project, "selected", logits), softmax(logits, axis=1), atol=1e-6
+    )
     write_params(project)
     assert version() == 1
     assert len(tracking(project).search_model_versions()) == 2

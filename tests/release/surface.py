@@ -3,7 +3,6 @@
 `record.py` stores these at a release, and the tests compare today's with them.
 """
 
-import dataclasses
 import inspect
 import json
 from importlib import import_module
@@ -11,7 +10,7 @@ from importlib import import_module
 from pydantic import BaseModel
 
 from calibayes.cli import app
-from calibayes.project.params import load_params
+from calibayes.project.params import _KEYS, load_params
 
 PUBLIC_MODULES = ("", ".gvi", ".metrics", ".plots", ".shift")
 
@@ -93,7 +92,7 @@ def flags():
 def parsed_params(path):
     """Every key of a params file with its value, and the defaults of those that it leaves out."""
     params = load_params(path)
-    blocks = {field.name: getattr(params, field.name) for field in dataclasses.fields(params)}
+    blocks = {name: getattr(params, name) for name in ("given", *_KEYS)}
     first_of_each_grid = {each.grid: each for each in reversed(params.fit)}
     blocks |= {"fit": first_of_each_grid, "fits": len(params.fit), "given": None}
     return json.loads(json.dumps(blocks, default=lambda x: BaseModel.model_dump(x, mode="json")))

@@ -29,7 +29,12 @@ def test_it_keeps_its_runs_its_models_and_its_monitors_history(release, project,
     run(project, "git", "init")
     run(project, *DVC, "repro", env={"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"})
     today = pd.read_csv("outputs/mine/report/results.csv")
-    pd.testing.assert_frame_equal(today[results.columns], results, rtol=1e-4)
+    assert set(results.columns) <= set(today.columns)
+    # The winner is now chosen by another rule, and fitted again on all validation rows.
+    same = results.columns.difference(["selected", "behind_low", "behind_high"])
+    pd.testing.assert_frame_equal(
+        today[same][~today.selected], results[same][~today.selected], rtol=1e-4
+    )
     assert len(runs) == 4
     assert runs <= {each.info.run_id for each in logged(project, status="FINISHED")}
 

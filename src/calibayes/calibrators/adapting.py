@@ -8,7 +8,7 @@ from calibayes.calibrators import priors
 from calibayes.calibrators.fitting import C
 from calibayes.calibrators.predicting import predict_logits
 from calibayes.calibrators.priors import PRIOR_WEIGHTS, Adaptation, SourceSummary
-from calibayes.calibrators.repairs import BIASES, REPAIRS, no_repairs
+from calibayes.calibrators.repairs import BIASES, KEEPS_TOP, REPAIRS, no_repairs
 from calibayes.errors import InputError, warn
 from calibayes.predictions import PROBABILITY_FLOOR, ArrayLike, Floats
 
@@ -63,7 +63,8 @@ def repairs_of(calibrator: C) -> Floats | None:
 def _corrected(calibrator: C, name: str, array: Floats | None) -> C:
     """A copy with this correction in place of any earlier one."""
     new = copy(calibrator)
-    own = {k: each for k, each in calibrator._state.items() if k not in (PRIOR_WEIGHTS, REPAIRS)}
+    earlier = PRIOR_WEIGHTS, REPAIRS, KEEPS_TOP
+    own = {k: each for k, each in calibrator._state.items() if k not in earlier}
     new._state = own if array is None else {**own, name: array}
     return new
 

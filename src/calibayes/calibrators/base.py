@@ -12,7 +12,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 
 from calibayes.calibrators import adapting, fitting, inputs, predicting, saving
 from calibayes.calibrators.offsets import check_offsets
-from calibayes.calibrators.priors import PRIOR_WEIGHTS, Adaptation, reweight
+from calibayes.calibrators.priors import PRIOR_WEIGHTS, reweight
 from calibayes.calibrators.repairs import check_repairs
 from calibayes.calibrators.scikit_learn import takes_x_and_y, warn_if_taken_as_sorted
 from calibayes.calibrators.zeros import check_share
@@ -65,7 +65,7 @@ class Calibrator(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
     _columns: list[str] | None
 
     classes_: NDArray[Any]
-    adaptation_: Adaptation
+    adaptation_: Any  # what `adapt_priors` or `ShiftAware.adapt` found
 
     def __init__(self, *, scores: ScoreKind = "logits", classes: ArrayLike = None) -> None:
         self.scores = scores

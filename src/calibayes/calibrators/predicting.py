@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from calibayes.calibrators.repairs import REPAIRS, mix_repairs
+from calibayes.calibrators.repairs import KEEPS_TOP, REPAIRS, mix_repairs
+from calibayes.calibrators.top_class import keep_top_class
 from calibayes.errors import InputError
 from calibayes.predictions import PROBABILITY_FLOOR, Floats, Predictions, floor_masks, namespace
 from calibayes.storage.model_file import Arrays
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from calibayes.calibrators.base import Calibrator
 
 _TRUSTS_MASKS = "trusts_masks"  # in a state. Files from before format version 3 lack it.
+_TIE_BREAK = 1e-4  # so that rows which were pooled keep their order
 
 
 def predict_logits(calibrator: "Calibrator", logits: Floats) -> Floats:
@@ -37,7 +39,11 @@ def finish_prediction(calibrator: "Calibrator", probs: Floats, logits: Floats) -
     if xp is np and (overflowed := np.isnan(probs).any(axis=1)).any():
         raise InputError(f"The scores of row {overflowed.argmax()} are too large to work with.")
     if REPAIRS in calibrator._state:
-        probs = mix_repairs(calibrator, calibrator._state[REPAIRS], floor_masks(logits), probs)
+        plain = probs
+        probs = mix_repairs(calibrator, calibrator._state[REPAIRS], floor_masks(logits), plain)
+        if KEEPS_TOP in calibrator._state:
+            kept = keep_top_class(probs, apply_masks(calibrator._state, plain, logits))
+            probs = (1 - _TIE_BREAK) * kept + _TIE_BREAK * plain
     probs = apply_masks(calibrator._state, probs, logits)
     finished: Floats = xp.maximum(calibrator._correct_priors(probs), PROBABILITY_FLOOR)
     if _has_masks(calibrator._state, logits):

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 #: In a repaired calibrator's state: a (K, 3 + C) table, with these columns.
 REPAIRS = "repairs"
+KEEPS_TOP = "repairs_keep_top"  # in a state whose repairs must not change a top class
 SHARE, INPUT_SCALE, SCALE, BIASES = 0, 1, 2, slice(3, None)
 
 _MOST_REPAIRS = 100

@@ -86,6 +86,7 @@ def fit(
     output: Output,
     method: Method = "anchored",
     settings: Annotated[tuple[str, ...], Parameter(name="--set"), EMPTY] = (),
+    shifted: Annotated[tuple[Path, ...], EMPTY] = (),
     seed: Seed = 0,
     flags: Labelled = Labelled(),
 ) -> None:
@@ -101,12 +102,15 @@ def fit(
         The default needs no tuning.
     settings
         KEY=VALUE for the method, such as preserve_predictions=true. Repeat it for several.
+    shifted
+        Scores and labels from another site, season or perturbation, so that `apply --adapt` can
+        follow a shift. Repeat it for each file.
     seed
         For the methods that are random.
     """
     from calibayes.cli import fitting
 
-    fitting.fit(file, output, method, settings, seed, flags)
+    fitting.fit(file, output, method, settings, shifted, seed, flags)
 
 
 @app.command(sort_key=2)
@@ -117,6 +121,7 @@ def apply(
     *,
     output: Output,
     min_confidence: Share = None,
+    adapt: bool = False,
     adapt_priors: bool = False,
     priors: str | None = None,
     flags: Reading = Reading(),
@@ -134,6 +139,9 @@ def apply(
         uncertainty.
     min_confidence
         Mark the rows under this calibrated confidence, from 0 to 1, as abstained.
+    adapt
+        Soften the probabilities as far as this file has shifted, and estimate its accuracy. It
+        needs no labels, but a model from `fit --shifted`.
     adapt_priors
         Correct for the file's own mix of classes, if only that has changed. It needs no labels.
     priors
@@ -141,7 +149,7 @@ def apply(
     """
     from calibayes.cli import applying
 
-    applying.apply(model, file, output, min_confidence, flags, adapt_priors, priors)
+    applying.apply(model, file, output, min_confidence, flags, adapt, adapt_priors, priors)
 
 
 @app.command(sort_key=3)

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from calibayes.calibrators.adapting import adapt
+from calibayes.calibrators.aware import attaching
 from calibayes.calibrators.base import Calibrator
 from calibayes.calibrators.bayesian import predict_with_uncertainty
 from calibayes.calibrators.inputs import reference_of
@@ -19,7 +20,7 @@ from calibayes.predictions import Floats, ScoreKind, to_logits
 from calibayes.scorefiles.outputs import OutputRows, writer_for
 from calibayes.scorefiles.reader import ScoredBatch, ScoreFile
 
-_MOST_ROWS, _MOST_NUMBERS = 50_000, 5_000_000  # to estimate the priors from
+_MOST_ROWS, _MOST_NUMBERS = 50_000, 5_000_000  # to adapt to
 
 
 def apply(
@@ -28,11 +29,19 @@ def apply(
     output: Path,
     least: float | None,
     flags: Reading,
+    follows_shift: bool,
     adapts: bool,
     priors: str | None,
 ) -> None:
     check_output(output, path, model)
-    write, calibrator = writer_for(output), load(model)
+    write, (calibrator, response) = writer_for(output), attaching.detach(load(model))
+    if follows_shift and (adapts or priors is not None):
+        raise InputError("--adapt leaves a new mix of classes alone. Give it or the priors' flags.")
+    if follows_shift and not response:
+        raise InputError(
+            f"--adapt: {model} has seen no shifted rows. Fit it with --shifted FILE. For a new mix "
+            "of classes, use --adapt-priors."
+        )
     count = abstained = 0
 
     def count_rows(batches: Iterable[OutputRows], progress: Progress) -> Iterator[OutputRows]:
@@ -44,12 +53,18 @@ def apply(
             progress.update(count)
 
     with open_scores(path, flags, reference_of(calibrator, str(model))) as file:
-        if adapts or priors is not None:
+        if follows_shift and response:
+            calibrator = attaching.adapt(
+                calibrator, response, _sample(file, len(calibrator.classes_))
+            )
+        elif adapts or priors is not None:
             calibrator = _adapt_priors(calibrator, file, adapts, priors)
         kind, batches = file.stream()
         rows = (_output_rows(calibrator, batch, kind, least) for batch in batches)
         write(count_rows(rows, Progress("Row", file.table.rows)), calibrator.classes_)
     say(f"Wrote {count:,} rows to {output}.")
+    if follows_shift:
+        say(str(calibrator.adaptation_))
     if least is not None:
         share = abstained / count
         say(f"{abstained:,} ({share:.1%}) are under {least:g}, and marked as abstained.")
@@ -59,10 +74,7 @@ def _adapt_priors(
     calibrator: Calibrator, file: ScoreFile, adapts: bool, priors: str | None
 ) -> Calibrator:
     if priors is None:
-        kind, batches = file.stream()
-        every = (to_logits(each.scores, kind) for each in batches)
-        logits = _sample(every, len(calibrator.classes_))
-        adapted = adapt(calibrator, logits)
+        adapted = adapt(calibrator, _sample(file, len(calibrator.classes_)))
     elif adapts:
         raise InputError("Give --adapt-priors or --priors, not both.")
     else:
@@ -74,10 +86,11 @@ def _adapt_priors(
     return adapted
 
 
-def _sample(batches: Iterable[Floats], classes: int) -> Floats:
+def _sample(file: ScoreFile, classes: int) -> Floats:
     """Rows drawn evenly from the whole file, which may be sorted, in constant memory."""
     random, kept, keys = np.random.default_rng(0), np.empty((0, classes)), np.empty(0)
-    for logits in batches:
+    kind, batches = file.stream()
+    for logits in (to_logits(each.scores, kind) for each in batches):
         keys = np.append(keys, random.random(len(logits)))
         lowest = keys.argsort()[: min(_MOST_ROWS, _MOST_NUMBERS // classes)]
         kept, keys = np.concatenate([kept, logits])[lowest], keys[lowest]

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from calibayes.calibrators.aware.attaching import attach, fit_response
 from calibayes.calibrators.fitting import fit_rows
 from calibayes.calibrators.inputs import InputLayout
 from calibayes.calibrators.methods import METHODS, new_calibrator
@@ -13,6 +14,7 @@ from calibayes.cli.flags import Labelled
 from calibayes.cli.inputs import check_output, label_files, open_scores
 from calibayes.errors import DivergedError, InputError
 from calibayes.execution.terminal import say
+from calibayes.predictions import Reference
 from calibayes.report.ranking import describe_trial
 from calibayes.report.tables import print_sentences
 from calibayes.settings import schema_of, validate
@@ -22,19 +24,32 @@ _OWN_FLAGS = {"scores": "--scores", "classes": "--classes", "random_state": "--s
 
 
 def fit(
-    path: Path, output: Path, method: str, settings: Sequence[str], seed: int, flags: Labelled
+    path: Path,
+    output: Path,
+    method: str,
+    settings: Sequence[str],
+    shifted: Sequence[Path],
+    seed: int,
+    flags: Labelled,
 ) -> None:
-    [labels] = label_files(flags, 1)
-    check_output(output, path, labels)
+    labels, *their_labels = label_files(flags, 1 + len(shifted))
+    check_output(output, path, labels, *shifted, *their_labels)
     given = dict(map(_parse_setting, settings))
     checked = validate(schema_of(METHODS[method]), given, method)
     with open_scores(path, flags, labels=labels) as file:
         data = file.read()
+    sets, like = [], Reference(str(path), data.classes, data.kind)
+    for each, own_labels in zip(shifted, their_labels, strict=True):
+        with open_scores(each, flags, like, own_labels) as other:
+            sets.append(other.read())
 
     chosen = {key: getattr(checked, key) for key in given}
     calibrator = new_calibrator(method, data, seed, chosen)
-    fit_rows(calibrator, data, InputLayout(data.classes, file.features)).save(output)
+    fit_rows(calibrator, data, InputLayout(data.classes, file.features))
+    (attach(calibrator, fit_response(calibrator, data, sets)) if sets else calibrator).save(output)
     say(f"Fitted {method} on {len(data):,} rows of {data.kind}, and saved it as {output}.")
+    if sets:
+        say(f"It has learnt from {len(sets):,} shifted file(s). To use that, give `apply` --adapt.")
     try:
         print_sentences(describe_trial(try_on_held_out(method, chosen, data, seed)))
     except (InputError, DivergedError) as error:

@@ -8,7 +8,9 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from calibayes.calibrators.aware.attaching import attach, detach
 from calibayes.calibrators.base import Calibrator, traits_of
+from calibayes.calibrators.methods import load
 from calibayes.errors import InputError
 from calibayes.monitoring.ledger import Ledger, open_ledger
 from calibayes.monitoring.records import Entry, Model
@@ -18,7 +20,7 @@ from calibayes.shift.monitor import prepare_champion, with_policy
 from calibayes.shift.state import Baseline, Memory, load_memory, save_memory
 from calibayes.storage.atomic import write_bytes
 from calibayes.storage.hashing import content_hash
-from calibayes.storage.splits import DataSummary, read_split
+from calibayes.storage.splits import AWARE_FILE, DataSummary, read_split
 from calibayes.study.scoring import selected_calibrator
 from calibayes.vision.images import Images
 from calibayes.vision.summaries import NetworkSummary
@@ -76,7 +78,12 @@ class Session:
     ) -> tuple[Model, Calibrator, Baseline]:
         """Keep a pipeline's network and selected calibrator, which it may later replace."""
         reference = read_split(outputs / "logits" / "validation.npz")
-        calibrator, normal = prepare_champion(selected_calibrator(outputs), reference)
+        calibrator, aware = selected_calibrator(outputs), outputs / "shift" / AWARE_FILE
+        if aware.exists():
+            plain, response = detach(load(aware))
+            if response and content_hash(plain._state) == content_hash(calibrator._state):
+                calibrator = attach(calibrator, response)  # unless `shift` has yet to run again
+        calibrator, normal = prepare_champion(calibrator, reference)
         network = NetworkSummary.load(outputs / "network")
         model = Model(
             number=self.ledger.free_model_number(entry),

@@ -21,7 +21,8 @@ def hash_code(stage: str, package: Path = _PACKAGE) -> str:
         if name in hashes or name.startswith(_LOGGING) or not (file := _file_of(name, package)):
             continue
         code, imports = _parse(file.read_text(encoding="utf-8"))
-        hashes[name] = [code, [_template(each) for each in sorted(file.parent.glob("*.html"))]]
+        templates = sorted(file.parent.glob("*.html")) if "'jinja2'" in code else []
+        hashes[name] = [code, list(map(_template, templates))]
         # `from a import b` needs the module a.b if there is one, and otherwise a.
         waiting += [x if _file_of(x, package) else x.rpartition(".")[0] for x in imports]
     return content_hash(hashes)

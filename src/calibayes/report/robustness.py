@@ -5,10 +5,12 @@ from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
 
 from calibayes.report import diagrams, figures
 from calibayes.report.page import Section
 from calibayes.report.robustness_tables import (
+    estimate_table,
     exact_tables,
     leaders_of,
     members_table,
@@ -19,7 +21,7 @@ from calibayes.report.robustness_tables import (
 from calibayes.storage.atomic import write_text
 from calibayes.storage.splits import CLEAN
 from calibayes.study.records import Curves, Results
-from calibayes.study.robustness import MEASURES, Robustness, RobustnessResults, Unfamiliar
+from calibayes.study.robustness import AWARE, MEASURES, Robustness, RobustnessResults, Unfamiliar
 
 _SIZE = (4.4, 3.3)
 
@@ -31,7 +33,10 @@ def write_robustness(
     sizes = {dataset: shift.by_members} if shift.by_members else {}
     for name, frame in exact_tables(shift.subjects, sizes).items():
         write_text(into / "shift" / f"{name}.csv", frame.to_csv(index=False))
-    sections = list(sections_of(shift.subjects, leaders_of(results, shift), sizes, shift.rows))
+    drawn = leaders_of(results, shift)
+    sections = list(sections_of(shift.subjects, drawn, sizes, shift.rows, shift.are_files))
+    if AWARE in drawn:
+        sections.append(_aware_section(drawn[AWARE], drawn[results.selected.name], shift.are_files))
     for section in sections:
         for part in section.parts:
             if isinstance(part, Figure):
@@ -44,6 +49,7 @@ def sections_of(
     drawn: Mapping[str, Robustness],
     sizes: Mapping[str, Curves],
     rows: int,
+    are_files: bool = False,
 ) -> Iterator[Section]:
     names = list({**drawn, **sizes})
     if sizes:
@@ -55,7 +61,14 @@ def sections_of(
             "Brier score is summed over the classes.",
             [figure, *(members_table(sizes[name], name) for name in sizes)],
         )
-    if corruptions := {name for each in subjects.values() for name in each.corrupted} - {CLEAN}:
+    if are_files:
+        yield Section(
+            "Under shift",
+            "On each shifted file. Calibrators were fitted on the validation file, and none was "
+            "chosen by these figures.",
+            [severity_table(subjects, name, by_file=True) for name in MEASURES],
+        )
+    elif corruptions := {name for each in subjects.values() for name in each.corrupted} - {CLEAN}:
         curves = {name: each.by_severity() for name, each in drawn.items()}
         figure = _against("shift", "Test images under corruption", "severity", curves, names)
         yield Section(
@@ -77,6 +90,37 @@ def sections_of(
                 _mixed_figure(with_unfamiliar(drawn), names),
             ],
         )
+
+
+def _aware_section(aware: Robustness, plain: Robustness, are_files: bool) -> Section:
+    fitted = (
+        "the other shifted files" if are_files else "validation images under the other corruptions"
+    )
+    return Section(
+        "Without labels",
+        "The selected calibrator, adapted to each batch by ShiftAware, which also estimates the "
+        f"batch's accuracy. Each figure is from a fit on {fitted}.",
+        [
+            *([] if are_files else [confidence_figure(aware, plain)]),
+            estimate_table(aware, plain, are_files),
+        ],
+    )
+
+
+def confidence_figure(aware: Robustness, plain: Robustness) -> Figure:
+    figure, [axis] = figures.panels(1, "Accuracy and confidence under corruption", size=(6, 3.6))
+    adapted, alone = (
+        each.frame().groupby("severity").mean(numeric_only=True) for each in (aware, plain)
+    )
+    axis.plot(alone.confidence, "o-", color=diagrams.BEFORE, label="Confidence, calibrated")
+    axis.plot(adapted.confidence, "o-", color=diagrams.AFTER, label="With ShiftAware")
+    axis.plot(adapted.accuracy, "k--", label="Accuracy")
+    axis.set_ylim(0, 1)
+    axis.yaxis.set_major_formatter(PercentFormatter(1))
+    figures.whole_x(axis, "Severity")
+    figures.legend_below(figure)
+    figure.set_label("aware")
+    return figure
 
 
 def _against(

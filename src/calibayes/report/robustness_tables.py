@@ -5,8 +5,16 @@ from collections.abc import Mapping
 import pandas as pd
 
 from calibayes.report.tables import HEADINGS, TextTable, format_measure, print_sentences
+from calibayes.storage.splits import CLEAN
 from calibayes.study.records import Curves, Results
-from calibayes.study.robustness import SINGLE, Robustness, RobustnessResults, Unfamiliar
+from calibayes.study.robustness import (
+    AWARE,
+    ESTIMATE,
+    SINGLE,
+    Robustness,
+    RobustnessResults,
+    Unfamiliar,
+)
 
 _OF_MEMBERS = {"error": "Error %", "top5_error": "Top-5 error %", "nll": "NLL", "brier": "Brier"}
 
@@ -16,12 +24,13 @@ def print_robustness(results: Results, shift: RobustnessResults) -> None:
         print_sentences(["Against the number of members, uncalibrated"], "bold")
         members_table(sizes).print()
     if shift.subjects:
-        print_sentences([f"NLL under shift, on {shift.rows:,} test images"], "bold")
-        severity_table(leaders_of(results, shift), "nll").print()
+        about = "each shifted file" if shift.are_files else f"{shift.rows:,} test images"
+        print_sentences([f"NLL under shift, on {about}"], "bold")
+        severity_table(leaders_of(results, shift), "nll", shift.are_files).print()
 
 
 def leaders_of(results: Results, shift: RobustnessResults) -> dict[str, Robustness]:
-    names = {SINGLE, *(record.name for record in results.leaders().values())}
+    names = {SINGLE, AWARE, *(record.name for record in results.leaders().values())}
     return {name: subject for name, subject in shift.subjects.items() if name in names}
 
 
@@ -50,14 +59,38 @@ def exact_tables(
     }
 
 
-def severity_table(subjects: Mapping[str, Robustness], measure: str) -> TextTable:
-    curves = {name: each.by_severity() for name, each in subjects.items()}
+def severity_table(
+    subjects: Mapping[str, Robustness], measure: str, by_file: bool = False
+) -> TextTable:
+    means = {name: _means(each.frame(), by_file)[measure] for name, each in subjects.items()}
     rows = [
-        [name, str(subjects[name].networks), *(format_measure(measure, x) for x in curve[measure])]
-        for name, curve in curves.items()
+        [name, str(subjects[name].networks), *(format_measure(measure, x) for x in curve)]
+        for name, curve in means.items()
     ]
-    levels = next(iter(curves.values()))["severity"]
-    return TextTable([f"{HEADINGS[measure]} by severity", "Passes", *map(str, levels)], rows)
+    title = f"{HEADINGS[measure]} by {'file' if by_file else 'severity'}"
+    return TextTable([title, "Passes", *map(str, next(iter(means.values())).index)], rows)
+
+
+def estimate_table(aware: Robustness, plain: Robustness, by_file: bool) -> TextTable:
+    """The estimate of the accuracy, beside the selected calibrator's mean confidence."""
+    frame = aware.frame()
+    value, low, high = (frame[name] for name in ESTIMATE)
+    columns = {
+        "Accuracy %": frame.accuracy,
+        "Estimate %": value,
+        "Its error, in points": (value - frame.accuracy).abs(),
+        "Mean confidence's error": (plain.frame().confidence - frame.accuracy).abs(),
+        "The interval's width": high - low,
+        "It holds the accuracy, %": frame.accuracy.between(low, high),
+    }
+    means = _means(frame.assign(**columns), by_file)
+    rows = [[name, *(f"{100 * x:.1f}" for x in means[name])] for name in columns]
+    return TextTable([f"By {'file' if by_file else 'severity'}", *map(str, means.index)], rows)
+
+
+def _means(frame: pd.DataFrame, by_file: bool) -> pd.DataFrame:
+    groups = frame.corruption.replace(CLEAN, "test") if by_file else frame.severity
+    return frame.groupby(groups, sort=False).mean(numeric_only=True)
 
 
 def members_table(sizes: Curves, name: str = "") -> TextTable:

@@ -18,9 +18,9 @@ def write_comparison(
     subjects, plain, sizes = {}, {}, {}
     rows = max(shift.rows for _, shift in datasets.values())
     for name, (results, shift) in datasets.items():
-        if shift.subjects:
+        if shift.subjects and not shift.are_files:
             subjects[name] = plain[name] = shift.subjects[UNCALIBRATED]
-        if shift.subjects and results.selected.candidate:
+        if name in plain and results.selected.candidate:
             subjects[f"{name} + {results.selected.name}"] = shift.subjects[results.selected.name]
         if shift.by_members:
             sizes[name] = shift.by_members

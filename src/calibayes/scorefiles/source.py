@@ -1,6 +1,6 @@
 """A data set of score files, as params.yaml describes it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import combinations, cycle
 from pathlib import Path
@@ -35,13 +35,13 @@ class ScorePaths(Settings):
     test: _Paths
 
     def under(self, *folders: Path) -> dict[str, list[Path]]:
-        """Each path in the first of the folders that has it, or else in the first."""
+        return {split: [_find(x, folders) for x in paths] for split, paths in self if paths}
 
-        def find(path: Path) -> Path:
-            places = [folder / path.expanduser() for folder in folders]
-            return next(filter(Path.exists, places), places[0])
 
-        return {split: list(map(find, paths)) for split, paths in self if paths}
+def _find(path: Path, folders: Sequence[Path]) -> Path:
+    """In the first of the folders that has it, or else in the first."""
+    places = [folder / path.expanduser() for folder in folders]
+    return next(filter(Path.exists, places), places[0])
 
 
 class ScoreSplits(NamedTuple):
@@ -56,14 +56,29 @@ class ScoreSource(Settings):
     labels: ScorePaths | None = None
     read: ReadOptions = ReadOptions()
     by: Names = ()
+    shifted: dict[str, Path] = {}  # noqa: RUF012  (pydantic copies it)
 
     def paths(self, *folders: Path) -> list[Path]:
         given = (each.under(*folders) for each in (self.scores, self.labels) if each)
-        return [path for splits in given for paths in splits.values() for path in paths]
+        named = [path for splits in given for paths in splits.values() for path in paths]
+        return [*named, *(_find(path, folders) for path in self.shifted.values())]
 
     def files(self, *folders: Path) -> list[Path]:
         named = self.paths(*folders)
         return [file for path in named for file in (parts_of(path) if path.is_dir() else [path])]
+
+    def load_shifted(
+        self, splits: Mapping[str, Predictions], *folders: Path
+    ) -> list[tuple[str, Predictions]]:
+        from calibayes.scorefiles.reader import ScoreFile
+
+        clean, sets = splits["validation"], []
+        like = Reference("the validation file", clean.classes, clean.kind)
+        for name, path in self.shifted.items():
+            data = ScoreFile(_find(path, folders), self.read, like=like, skip=self.by).read()
+            check_apart({f"shifted.{name}": data, "test": splits["test"]})
+            sets.append((name, data))
+        return sets
 
     def load(self, *folders: Path) -> ScoreSplits:
         from calibayes.scorefiles.reader import ScoreFile  # most stages need no pyarrow

@@ -6,6 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from calibayes.calibrators.adapting import repairs_of, source_of, with_repairs
+from calibayes.calibrators.aware.attaching import detach
+from calibayes.calibrators.aware.estimator import ShiftAware, unwrap
 from calibayes.calibrators.base import Calibrator
 from calibayes.calibrators.fitting import with_source
 from calibayes.calibrators.inputs import checked_logits, labelled_rows
@@ -14,6 +16,7 @@ from calibayes.predictions import ArrayLike, Floats, Indices, Predictions, floor
 from calibayes.settings import validate
 from calibayes.shift import early_labels, gate, repairing, statuses, watching
 from calibayes.shift.actions import choose_action
+from calibayes.shift.estimate import estimate_accuracy
 from calibayes.shift.findings import Findings
 from calibayes.shift.fits import measure_baseline
 from calibayes.shift.state import (
@@ -44,7 +47,7 @@ class Labelled(NamedTuple):
 
 
 def start(
-    calibrator: Calibrator,
+    calibrator: Calibrator | ShiftAware,
     scores: ArrayLike,
     labels: ArrayLike,
     *,
@@ -54,7 +57,7 @@ def start(
     method: str = "anchored",
     priors: str = "auto",
 ) -> State:
-    """Start to watch a fitted calibrator.
+    """Start to watch a fitted calibrator. A `ShiftAware` adds a repair, and a better estimate.
 
     Parameters
     ----------
@@ -73,7 +76,7 @@ def start(
     """
     given = {"false_alarms": false_alarms, "horizon": horizon, "tolerance": tolerance}
     policy = validate(Policy, given | {"method": method, "priors": priors}, "")
-    reference = labelled_rows(calibrator, scores, labels)
+    reference = labelled_rows(calibrator := unwrap(calibrator), scores, labels)
     return State(Memory.new(policy, *prepare_champion(calibrator, reference)))
 
 
@@ -121,9 +124,10 @@ def prepare_champion(calibrator: Calibrator, reference: Predictions) -> tuple[Ca
         )
     if repairs_of(calibrator) is not None:
         raise InputError("The monitor makes its own repairs. Start it with no correction.")
+    calibrator, response = detach(calibrator)
     if source_of(calibrator) is None:
         calibrator = with_source(calibrator, reference)
-    return calibrator, measure_baseline(calibrator, reference)
+    return calibrator, replace(measure_baseline(calibrator, reference), response=response)
 
 
 def hold(memory: Memory, calibrator: Calibrator, normal: Baseline) -> Memory:
@@ -168,6 +172,7 @@ def advance(
     logits, labels, arrived = floor_masks(logits)[order], labels[order], arrived[order]
     rival = None if rival is None else rival[order]
     memory = watching.watch_outputs(early_labels.count_new_rows(memory, len(new)), new, found)
+    estimate_accuracy(memory, new, found)
     rows = memory.labelled.take(slice(0))
     if len(labels):
         given = repairing.served_rows(memory, logits, labels, arrived)
@@ -211,7 +216,7 @@ def _promote(memory: Memory, trial: Trial) -> Memory:
     is_enough = memory.is_shifted and len(memory.recent) >= FEWEST_ROWS
     normal = replace(memory.normal, logits=memory.recent) if is_enough else memory.normal
     new = replace(
-        memory.with_champion(trial.calibrator, normal),
+        memory.with_champion(trial.calibrator, replace(normal, response=None)),  # the old one's
         waiting=memory.waiting,
         changed_at=memory.changed_at,
         harmed_at=memory.harmed_at,

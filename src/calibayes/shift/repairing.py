@@ -26,14 +26,14 @@ from calibayes.shift.findings import Findings
 from calibayes.shift.state import Action, LabelledRows, Memory, Repairs
 
 #: The rows of a table of candidates. `state.CANDIDATES` counts them.
-NOTHING, PRIORS, RESCALED, FORMER, HEADS = 0, 1, 2, 3, (4, 5, 6)
+NOTHING, PRIORS, RESCALED, FORMER, HEADS, SOFTENED = 0, 1, 2, 3, (4, 5, 6), 7
 
 _HALF_LIVES = (1, 4, 16)  # of each head's rows, in windows
 _LEAST_WEIGHT = 0.03  # of a row that is worth fitting on, or keeping the record of
 _MOST_RECORDS, _MOST_HISTORY = 50_000, 100
 _LEAST_SHARE = 0.001
 _WORTH_A_CHANGE = 0.02  # of the tolerance, in expected gain
-_ROWS_TO_COMPARE = 500
+_ROWS_TO_COMPARE, _ROWS_TO_SOFTEN_BY = 500, 1000
 _PRIORS_DISCOUNT = 0.7
 _MIMIC_WEIGHT = 10.0  # of a row, so that the ridge does not hold that head back
 
@@ -70,6 +70,9 @@ def repair(memory: Memory, has_labels: bool, found: Findings) -> tuple[Memory, A
     if has_outputs:
         memory, candidates[PRIORS, BIASES], uses_priors = _estimate_priors(memory, found)
         candidates[RESCALED, INPUT_SCALE] = _input_scale(memory)
+    if has_outputs and (response := memory.normal.response):
+        latest = memory.recent[-_ROWS_TO_SOFTEN_BY:]
+        [candidates[SOFTENED]], _ = response.meet(latest, predict_logits(memory.calibrator, latest))
     if has_labels:
         _fit_heads(memory.labelled, candidates)
     if not has_outputs and not has_labels:
@@ -189,6 +192,7 @@ def _describe(candidates: Floats) -> str:
         "the new mix of classes": shares[PRIORS],
         f"logits scaled by {candidates[RESCALED, INPUT_SCALE]:.2f}": shares[RESCALED],
         "the calibrator before the refits": shares[FORMER],
+        "softening for the shift": shares[SOFTENED],
         "no change": 1 - shares.sum(),
     }
     listed = ", ".join(f"{share:.0%} {name}" for name, share in parts.items() if share >= 0.005)

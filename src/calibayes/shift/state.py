@@ -13,6 +13,8 @@ from pydantic import Field
 from scipy.special import entr
 
 from calibayes.calibrators.adapting import with_repairs
+from calibayes.calibrators.aware.response import Response
+from calibayes.calibrators.aware.signs import Clean
 from calibayes.calibrators.base import Calibrator
 from calibayes.calibrators.methods import MethodName
 from calibayes.calibrators.repairs import no_repairs
@@ -28,7 +30,7 @@ Action: TypeAlias = Literal["nothing", "correct priors", "repair", "refit", "ret
 Verdict: TypeAlias = Literal["waiting", "promoted", "rejected"]
 
 FEWEST_ROWS = 100  # to test
-CANDIDATES = 7  # repairs, which `repairing` names
+CANDIDATES = 8  # repairs, which `repairing` names
 _USUAL_TOLERANCE = 0.05
 _MOST_ROWS, _MOST_NUMBERS = 5000, 2_000_000
 
@@ -147,6 +149,7 @@ class Baseline:
     loss: float
     error: float  # the loss's standard error
     skill: Skill = None  # type: ignore[assignment]  # only while format version 1 is read
+    response: Response | None = None  # of a shift-aware calibrator
 
 
 @dataclass(frozen=True)
@@ -263,7 +266,9 @@ class Memory:
 
 #: The classes by their names in a stored file. Pickles of a state use those names too.
 _STORED_TYPES: dict[str, type] = {"Normal": Baseline, "Rows": LabelledRows}
-_STORED_TYPES |= {each.__name__: each for each in (Memory, Policy, Repairs, Skill, Trial)}
+_STORED_TYPES |= {
+    each.__name__: each for each in (Clean, Memory, Policy, Response, Repairs, Skill, Trial)
+}
 Normal, Rows = Baseline, LabelledRows
 
 

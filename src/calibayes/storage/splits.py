@@ -1,6 +1,6 @@
 """The pipeline's own score files. They were checked on the way in, so nothing is guessed."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,8 @@ from calibayes.storage.atomic import write_npz
 from calibayes.storage.json_file import JsonFile
 
 SPLITS = ("train", "validation", "test")
+SHIFTED = "shifted.npz"  # sets of shifted rows, which `ShiftAware` is fitted on
+AWARE_FILE = "shift-aware.safetensors"
 CLEAN = "none"  # among the corruptions, the name of the images as they are
 
 _SEGMENTS = "by_"  # starts the name of each column of segments
@@ -63,6 +65,26 @@ def write_members(folder: Path, scores: NDArray[Any]) -> None:
     """Keep the (M, n, C) scores of the test rows, if they are an ensemble's."""
     if len(scores) > 1:
         write_npz(folder / "members.npz", members=scores)
+
+
+def write_shifted(folder: Path, sets: Sequence[tuple[str, Predictions]]) -> None:
+    """Each comes with the name of its kind."""
+    arrays = {
+        "kinds": np.array([name for name, _ in sets]),
+        "sizes": np.array([len(x) for _, x in sets]),
+    }
+    if sets:
+        rows = [_arrays_of(data) for _, data in sets]
+        joined = {key: np.concatenate([each[key] for each in rows]) for key in rows[0]}
+        write_npz(folder / SHIFTED, **joined | arrays | {"classes": rows[0]["classes"]})
+
+
+def read_shifted(folder: Path) -> list[tuple[str, Predictions]]:
+    if not (arrays := read_arrays(folder / SHIFTED)):
+        return []
+    rows, ends = read_split(folder / SHIFTED), arrays["sizes"].cumsum()
+    parts = map(rows.take, np.split(np.arange(len(rows)), ends[:-1]))
+    return list(zip(arrays["kinds"].tolist(), parts, strict=True))
 
 
 def read_arrays(path: Path) -> dict[str, NDArray[Any]]:

@@ -10,6 +10,8 @@ from calibayes.storage.json_file import JsonFile
 from calibayes.study.records import Curves, Measures
 
 SINGLE = "single member"  # an ensemble's first, uncalibrated
+AWARE = "selected, shift-aware"  # no grid has such a name
+ESTIMATE = ("estimate", "estimate_low", "estimate_high")  # of the accuracy, among its measures
 MEASURES = ("accuracy", "ece", "nll", "brier")
 
 
@@ -48,6 +50,7 @@ class RobustnessResults(JsonFile):
 
     rows: int = 0
     unfamiliar_rows: int = 0
+    are_files: bool = False  # the shifts are a user's files, each at severity 1
     subjects: dict[str, Robustness] = Field(default_factory=dict)
     #: Members, error, nll, brier and, of many classes, top5_error.
     by_members: Curves = Field(default_factory=dict)

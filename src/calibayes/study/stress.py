@@ -1,8 +1,9 @@
 """Measuring calibrators and ensembles on corrupted and on unfamiliar inputs."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -11,46 +12,92 @@ from sklearn.metrics import roc_auc_score
 
 from calibayes import metrics
 from calibayes.calibrators.base import Calibrator
+from calibayes.calibrators.predicting import predict_logits
 from calibayes.ensembles.pooling import pooled
 from calibayes.execution.progress import Progress
 from calibayes.metrics.bins import Forecasts, top_class
 from calibayes.metrics.selective import curve_of
 from calibayes.predictions import Floats, Indices, Predictions
 from calibayes.storage.splits import CLEAN, read_arrays
-from calibayes.study.records import Curves, Results
-from calibayes.study.robustness import SINGLE, Robustness, RobustnessResults, Unfamiliar
+from calibayes.study.left_out import LeftOut
+from calibayes.study.records import Curves, Measures, Results
+from calibayes.study.robustness import (
+    AWARE,
+    ESTIMATE,
+    SINGLE,
+    Robustness,
+    RobustnessResults,
+    Unfamiliar,
+)
 from calibayes.study.scoring import measures, predict_quickly, stored_calibrator
 
 _ENTROPY_BINS = 20
 _THRESHOLDS = np.arange(20) / 20
 
 
-def measure_robustness(
-    test: Predictions, corrupted: Path, calibrators: Path, device: str
-) -> RobustnessResults:
-    """Each calibrator's figures on the files that the stage `corrupt` wrote."""
+class Ordeal(NamedTuple):
+    """Scores to measure on. Each has (M, n, C) members' logits, and (n,) labels."""
+
+    shifts: dict[str, dict[int, tuple[Floats, Indices]]]  # by kind and severity, CLEAN first
+    unfamiliar: Floats | None = None
+    are_files: bool = False
+
+
+def ordeal_of_images(test: Predictions, corrupted: Path) -> Ordeal:
+    """From the files that the stage `corrupt` wrote."""
     if not (clean := read_arrays(corrupted / f"{CLEAN}.npz")):
+        return Ordeal({})
+    labels = test.labels[clean["rows"]]
+    shifts = {CLEAN: {0: (clean["members"], labels)}}
+    for name in clean["corruptions"].tolist():
+        levels = read_arrays(corrupted / f"{name}.npz").items()
+        shifts[name] = {int(severity): (logits, labels) for severity, logits in levels}
+    return Ordeal(shifts, read_arrays(corrupted / "unfamiliar.npz").get("members"))
+
+
+def ordeal_of_files(test: Predictions, files: Sequence[tuple[str, Predictions]]) -> Ordeal:
+    shifts = {name: {1: (data.logits[None], data.labels)} for name, data in files}
+    return Ordeal({CLEAN: {0: (test.logits[None], test.labels)}} | shifts, are_files=True)
+
+
+def measure_robustness(
+    ordeal: Ordeal, calibrators: Path, device: str, aware: LeftOut | None
+) -> RobustnessResults:
+    if not ordeal.shifts:
         return RobustnessResults()
-    test, size = test.take(clean["rows"]), len(clean["members"])
-    unfamiliar = read_arrays(corrupted / "unfamiliar.npz").get("members")
-    found = RobustnessResults(rows=len(test))
+    size, rows, _ = ordeal.shifts[CLEAN][0][0].shape
+    found = RobustnessResults(rows=rows, are_files=ordeal.are_files)
+    found.unfamiliar_rows = 0 if ordeal.unfamiliar is None else ordeal.unfamiliar.shape[1]
     records = [each for each in Results.load(calibrators).shown if not each.failure]
     models = [(record.name, size, record) for record in records]
     if size > 1:
         models.insert(0, (SINGLE, 1, records[0]))
     progress = Progress("Calibrator", len(models))
     for name, networks, record in models:
-        predict = partial(_predict, stored_calibrator(record, calibrators, device), networks)
-        known = test.with_probabilities(predict(clean["members"]))
-        figures = {CLEAN: {0: measures(known.scores, test.labels)}}
-        for each in clean["corruptions"].tolist():
-            levels = read_arrays(corrupted / f"{each}.npz").items()
-            figures[each] = {int(k): measures(predict(logits), test.labels) for k, logits in levels}
-        found.subjects[name] = Robustness(networks=networks, corrupted=figures)
-        if unfamiliar is not None:
-            found.unfamiliar_rows = unfamiliar.shape[1]
-            found.subjects[name].unfamiliar = measure_unfamiliar(known, predict(unfamiliar))
+        predict = partial(_predict, stored_calibrator(record, calibrators, device))
+        found.subjects[name] = _measure(ordeal, networks, predict)
         progress.update(len(found.subjects))
+    if aware and len(set(aware.kinds)) > 1:  # or there is nothing to fit on, once one is left out
+        found.subjects[AWARE] = _measure(ordeal, size, partial(_predict_aware, aware))
+    return found
+
+
+def _measure(
+    ordeal: Ordeal, networks: int, predict: Callable[[str, Floats], tuple[Floats, Measures]]
+) -> Robustness:
+    def answer(kind: str, members: Floats) -> tuple[Floats, Measures]:
+        logits = members[:networks].astype(np.float64)
+        return predict(kind, pooled(logits, "logits") if networks > 1 else logits[0])
+
+    found = Robustness(networks=networks, corrupted={kind: {} for kind in ordeal.shifts})
+    for kind, levels in ordeal.shifts.items():
+        for severity, (members, labels) in levels.items():
+            probs, more = answer(kind, members)
+            more["confidence"] = float(probs.max(axis=1).mean())
+            found.corrupted[kind][severity] = measures(probs, labels) | more
+            if kind == CLEAN and ordeal.unfamiliar is not None:
+                known = Predictions.checked(probs, labels, kind="probabilities")
+                found.unfamiliar = measure_unfamiliar(known, answer(CLEAN, ordeal.unfamiliar)[0])
     return found
 
 
@@ -75,9 +122,18 @@ def measure_unfamiliar(known: Predictions, unknown: Floats) -> Unfamiliar:
     )
 
 
-def _predict(calibrator: Calibrator | None, networks: int, members: Floats) -> Floats:
-    logits = pooled(members[:networks].astype(np.float64), "logits")
-    return softmax(logits, axis=1) if calibrator is None else predict_quickly(calibrator, logits)
+def _predict(calibrator: Calibrator | None, _: str, logits: Floats) -> tuple[Floats, Measures]:
+    if calibrator is None:
+        return softmax(logits, axis=1), {}
+    if calibrator.scores == "logits":
+        return predict_quickly(calibrator, logits), {}
+    return predict_logits(calibrator, logits), {}
+
+
+def _predict_aware(aware: LeftOut, kind: str, logits: Floats) -> tuple[Floats, Measures]:
+    adapted = aware.adapt(kind, logits)
+    estimate = dict(zip(ESTIMATE, adapted.adaptation_.accuracy, strict=True))
+    return predict_logits(adapted, logits), estimate
 
 
 def against_members(probs: Floats, labels: Indices) -> Curves:

@@ -9,12 +9,13 @@ from scipy.special import entr
 from calibayes.calibrators.anchored.constraint import warn_if_costly
 from calibayes.calibrators.anchored.curve.prediction import Curve, reweight_in_order
 from calibayes.calibrators.anchored.curve.training import SCALES, fitted_curve
-from calibayes.calibrators.anchored.prediction import DRAWS_AT_ONCE, draws, keep_top_class
+from calibayes.calibrators.anchored.prediction import DRAWS_AT_ONCE, draws
 from calibayes.calibrators.anchored.weights import Weights
 from calibayes.calibrators.base import Traits
 from calibayes.calibrators.bayesian import BayesianCalibrator, LossRobustness
 from calibayes.calibrators.inputs import InputLayout
 from calibayes.calibrators.priors import PRIOR_WEIGHTS, SourceSummary, stratified_sample
+from calibayes.calibrators.top_class import keep_top_class
 from calibayes.errors import DivergedError, InputError
 from calibayes.execution.devices import Device
 from calibayes.predictions import ArrayLike, Floats, Predictions, ScoreKind, namespace, row_blocks

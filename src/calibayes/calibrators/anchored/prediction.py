@@ -8,11 +8,10 @@ from numpy.random import RandomState
 from calibayes.calibrators.anchor import Anchor
 from calibayes.calibrators.anchored.inputs import features, standardise
 from calibayes.calibrators.anchored.weights import Weights
-from calibayes.predictions import Floats, is_top, namespace, softmax
+from calibayes.predictions import Floats, namespace, softmax
 from calibayes.storage.model_file import Arrays
 
 DRAWS_AT_ONCE = 16  # even, so that no draw is parted from its mirror image
-_LEAD = 1e-6  # of a kept top class over the classes that it was pooled with
 
 
 class Draws:
@@ -67,19 +66,3 @@ def draws(state: Arrays, samples: int) -> Iterator[Draws]:
         noise = stream.standard_normal((DRAWS_AT_ONCE // 2, 1, layout.size)) * [[1], [-1]]
         offsets = noise.reshape(-1, layout.size)[: samples - done] * np.exp(log_variance / 2)
         yield Draws(state, layout.matrices(mean, offsets))
-
-
-def keep_top_class(probs: Floats, logits: Floats) -> Floats:
-    """The nearest probabilities, in KL divergence, whose top class is that of the logits.
-
-    The class shares its probability equally with those that overtook it, and gets a tiny lead.
-    """
-    xp, top = namespace(probs), is_top(logits)
-    others = xp.where(top, 0.0, probs)
-    ranked = -xp.sort(-xp.where(top, 2.0, probs), axis=1)[:, 1:]
-    own = xp.sum(probs - others, axis=1, keepdims=True)
-    pools = xp.cumulative_sum(xp.concat([own, ranked], axis=1), axis=1)
-    sizes = xp.cumulative_sum(xp.ones_like(probs), axis=1)
-    others = xp.minimum(others, xp.max(pools / sizes, axis=1, keepdims=True) * (1 - _LEAD))
-    kept: Floats = xp.where(top, 1 - xp.sum(others, axis=1, keepdims=True), others)
-    return kept

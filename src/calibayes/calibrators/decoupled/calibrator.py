@@ -200,7 +200,8 @@ class DecoupledBNN(BayesianCalibrator):
     ) -> list[Arrays | DivergedError]:
         from calibayes.calibrators.decoupled.training import fitted_states
 
-        offsets = find_offsets(data)
+        if (offsets := find_offsets(data)) is not None:  # this network sees a row's level too
+            offsets = offsets + np.median(data.logits - offsets)
         states = fitted_states(settings, with_offsets(data, offsets))
         extra = {} if offsets is None else {OFFSETS: offsets}
         return [each if isinstance(each, DivergedError) else {**each, **extra} for each in states]

@@ -3,6 +3,7 @@ import os
 from pathlib import Path
 from typing import Any
 
+from calibayes.calibrators.aware.response import FEWEST_ROWS
 from calibayes.errors import InputError, explaining
 from calibayes.execution.devices import resolve_device
 from calibayes.execution.progress import log
@@ -104,6 +105,11 @@ def _check_data(name: str, source: DataSource, params: Params, data: Path) -> st
     if isinstance(source, ScoreSource):
         splits, _, _, segments = source.load(*folders())
         list(rows_by_segment(segments))
+        for kind, rows in source.load_shifted(splits, *folders()):
+            if min(len(rows), len(splits["validation"])) < FEWEST_ROWS:
+                raise InputError(
+                    f"shifted.{kind}: it and the validation file need {FEWEST_ROWS} rows."
+                )
         Splits(splits.get("train"), splits["validation"], params.seed)
         has_train = "train" in splits
     candidates_for(params.fit, name, has_train)

@@ -10,7 +10,7 @@ from calibayes.scorefiles.requests import Reading
 from calibayes.scorefiles.source import ScoreSource
 from calibayes.storage.atomic import write_bytes
 from calibayes.storage.hashing import content_hash
-from calibayes.storage.splits import SPLITS, DataSummary, write_members, write_splits
+from calibayes.storage.splits import SPLITS, DataSummary, write_members, write_shifted, write_splits
 from calibayes.vision.data.source import ImageSource
 
 if TYPE_CHECKING:
@@ -30,6 +30,7 @@ def download(source: ImageSource | ScoreSource, *, seed: int, into: Path) -> Non
         scores, notes, members, segments = source.load(*folders())
         write_members(into, members)
         write_splits(into, splits := scores, segments)
+        write_shifted(into, source.load_shifted(scores, *folders()))
         reading = Reading.of(source, splits["test"].classes.tolist(), *folders())
         log.info("\n".join(notes))
     else:

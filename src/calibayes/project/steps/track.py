@@ -27,12 +27,12 @@ def track(params: Params, *, outputs: Path) -> None:
         name = os.environ.get("DVC_EXP_NAME", "NAME")
         say(f"This ran in a temporary folder. The paths hold after `dvc exp apply {name}`.")
     run, run_name, is_new = publish(params, datasets, comparison)
-    models = [register(run, each) for each in datasets]
+    models = [uri for each in datasets for uri in register(run, each)]
     say(f"{'Logged to' if is_new else 'Already in'} MLflow as '{run_name}'. Look next at:")
     say(f"  report   {', '.join(str(each.folder / 'report/report.html') for each in datasets)}")
     if comparison:
         say(f"  together {comparison[0]}")
     say("  runs     " + "\n           ".join(where_to_look()))
     say("  figures  dvc plots show")
-    say(f"  model    {', '.join(models)}")
+    say("  model    " + "\n           ".join(models))
     say(f"  tables   {', '.join(str(each.folder / 'report') for each in datasets)}")

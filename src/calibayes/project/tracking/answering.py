@@ -7,21 +7,32 @@ import numpy as np
 import pandas as pd
 from mlflow.exceptions import MlflowException
 
+from calibayes.calibrators.aware import attaching
+from calibayes.calibrators.aware.estimator import ShiftAware, unwrap
 from calibayes.calibrators.base import Calibrator
-from calibayes.calibrators.inputs import reference_of
+from calibayes.calibrators.inputs import masked_logits, reference_of
 from calibayes.calibrators.predicting import predict_logits
 from calibayes.errors import InputError
 from calibayes.predictions import Floats
 from calibayes.scorefiles.requests import Reading
 
 
-def answer(calibrator: Calibrator, request: Any, reading: Mapping[str, Any]) -> Floats:
-    """Columns with names are read by name, as the validation file was, and arrays by position."""
+def answer(model: Calibrator | ShiftAware, request: Any, reading: Mapping[str, Any]) -> Floats:
+    """Columns with names are read by name, as the validation file was, and arrays by position.
+
+    A shift-aware model adapts to the request.
+    """
+    calibrator, response = attaching.detach(unwrap(model))
     try:
         if (named := _named_columns(request)) is None:
-            return calibrator.predict_proba(request)
-        like = reference_of(calibrator, "the model")
-        return predict_logits(calibrator, Reading.model_validate(reading).logits(named, like))
+            logits = masked_logits(calibrator, request)
+        else:
+            logits = Reading.model_validate(reading).logits(
+                named, reference_of(calibrator, "the model")
+            )
+        if response:
+            calibrator = attaching.adapt(calibrator, response, logits)
+        return predict_logits(calibrator, logits)
     except InputError as error:  # MLflow's server hides the message of any other class
         raise MlflowException.invalid_parameter_value(str(error)) from None
 

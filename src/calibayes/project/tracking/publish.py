@@ -23,9 +23,9 @@ from calibayes.project.tracking.store import connect, mlflow_errors
 from calibayes.project.workspace import OWN_PARAMS, RETRAINING_VARIABLE
 from calibayes.report.results_table import measures_of, reliability_csv, settings_of
 from calibayes.storage.hashing import content_hash
-from calibayes.storage.splits import DataSummary
+from calibayes.storage.splits import AWARE_FILE, DataSummary
 from calibayes.study.records import Record, Results
-from calibayes.study.robustness import SINGLE, Robustness, RobustnessResults
+from calibayes.study.robustness import AWARE, SINGLE, Robustness, RobustnessResults
 from calibayes.vision.summaries import NetworkSummary
 
 _CONTENT, _REPORT = "calibayes.content", "calibayes.report"
@@ -94,6 +94,7 @@ def _run_hash(params: Params, datasets: Sequence[Outputs]) -> str:
             [member.settings for member in each.network.members],
             each.results.model_dump(mode="json"),
             each.shift.model_dump(mode="json"),
+            list(each.folder.glob(f"shift/{AWARE_FILE}")),
         ]
         for each in datasets
     }
@@ -181,6 +182,13 @@ def _log_children(parent: str, outputs: Outputs, seed: int) -> Iterator[str]:
         params = {"dataset": outputs.name, "members": size, **recipe}
         runs.write(run, params, _comparable(results.records[0]))
         runs.write_curves(run, sizes, x="members", prefix="by_members_")
+
+    if (file := outputs.folder / "shift" / AWARE_FILE).exists():
+        run = runs.start(AWARE, {runs.PARENT: parent, "kind": "shift-aware", **shared})
+        yield run
+        runs.write(run, {"dataset": outputs.name, "around": results.selected.name})
+        _log_shift(run, outputs.shift.subjects.get(AWARE))
+        client.log_artifact(run, str(file))
 
     for record in results.records:
         selected = str(record is results.selected).lower()

@@ -3,6 +3,7 @@
 import os
 import warnings
 from collections.abc import Mapping
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -16,12 +17,12 @@ from mlflow.types import Schema, TensorSpec
 
 import calibayes
 from calibayes.calibrators.base import Calibrator, traits_of
+from calibayes.calibrators.methods import load
 from calibayes.project.tracking.publish import Outputs
 from calibayes.project.tracking.store import connect, mlflow_errors
 from calibayes.project.workspace import model_name
+from calibayes.storage.splits import AWARE_FILE
 from calibayes.study.scoring import selected_calibrator
-
-ALIAS = "selected"
 
 _NEEDED = (
     *("charset-normalizer", "filelock", "fsspec", "lazy-loader", "numpy", "pandas", "pyarrow"),
@@ -37,20 +38,31 @@ class Servable(NamedTuple):
     shape: tuple[int, ...] = ()  # of the images, if it is ours
 
 
-def register(run: str, outputs: Outputs) -> str:
-    """Make this run's version if it is missing, and return its URI. An experiment gets no alias."""
+def register(run: str, outputs: Outputs) -> list[str]:
+    """Make this run's versions if they are missing, and return their URIs.
+
+    An experiment moves no alias.
+    """
     client, name = connect().client, model_name(outputs.name)
+    calibrators = {"selected": partial(selected_calibrator, outputs.folder)}
+    if (file := outputs.folder / "shift" / AWARE_FILE).exists():
+        calibrators["shift-aware"] = partial(load, file)
+    tags = {"calibrator": outputs.results.selected.name, "data_hash": outputs.data.hash}
+    uris = []
     with mlflow_errors():
-        if versions := client.search_model_versions(f"name = '{name}' AND run_id = '{run}'"):
-            number = versions[0].version
-        else:
-            tags = {"calibrator": outputs.results.selected.name, "data_hash": outputs.data.hash}
-            model = Servable(selected_calibrator(outputs.folder), outputs.data.reading)
-            number = new_version(outputs.name, run, f"{outputs.name}/model", model, tags)
-        if "DVC_EXP_BASELINE_REV" in os.environ:
-            return f"models:/{name}/{number}"
-        client.set_registered_model_alias(name, ALIAS, number)
-    return f"models:/{name}@{ALIAS}"
+        versions = client.search_model_versions(f"name = '{name}' AND run_id = '{run}'")
+        known = {each.tags.get("role", "selected"): each.version for each in versions}
+        for role, calibrator in calibrators.items():
+            place = f"{outputs.name}/{'model' if role == 'selected' else role}"
+            if (number := known.get(role)) is None:
+                model = Servable(calibrator(), outputs.data.reading)
+                number = new_version(outputs.name, run, place, model, tags | {"role": role})
+            if "DVC_EXP_BASELINE_REV" in os.environ:
+                uris.append(f"models:/{name}/{number}")
+            else:
+                client.set_registered_model_alias(name, role, number)
+                uris.append(f"models:/{name}@{role}")
+    return uris
 
 
 def new_version(dataset: str, run: str, place: str, model: Servable, tags: dict[str, str]) -> str:

@@ -1,0 +1,182 @@
+"""ShiftAware against the calibrator alone, on kinds of shift that were left out of its fit.
+
+python benchmarks/shift_aware.py DATA [OUTPUTS ...] [--picture FILE]
+
+DATA holds shifted/, streams/ and logits/. Each OUTPUTS is an image data set's folder in a project.
+"""
+
+import argparse
+import warnings
+from pathlib import Path
+
+import numpy as np
+from printing import heading, row
+
+import calibayes as cb
+from calibayes.ensembles.pooling import pooled
+from calibayes.report.figures import save
+from calibayes.report.robustness import confidence_figure
+from calibayes.scorefiles.reader import ScoreFile
+from calibayes.storage.splits import CLEAN, read_shifted, read_split
+from calibayes.study.robustness import Robustness
+from calibayes.study.stress import ordeal_of_images
+
+warnings.simplefilter("ignore")
+parser = argparse.ArgumentParser()
+parser.add_argument("data", type=Path)
+parser.add_argument("outputs", type=Path, nargs="*")
+parser.add_argument("--picture", type=Path)
+given = parser.parse_args()
+random = np.random.default_rng(0)
+
+
+def mixed(logits, labels, rows=1000):
+    weights = random.dirichlet(np.ones(logits.shape[1]))[labels]
+    drawn = random.choice(len(labels), rows, p=weights / weights.sum())
+    return logits[drawn], labels[drawn]
+
+
+def measure(aware, clean, shifted, logits, labels):
+    """One batch's NLL, ECE, and errors of the estimates of its accuracy."""
+    plain, adapted = aware.calibrator_.predict_proba(logits), aware.adapt(logits)
+    three = plain, shifted.predict_proba(logits), adapted.predict_proba(logits)
+    accuracy, found = np.mean(plain.argmax(axis=1) == labels), adapted.adaptation_
+    # Garg et al.: the confidence that as many clean rows exceed as are right.
+    known = aware.calibrator_.predict_proba(clean[0])
+    threshold = np.quantile(known.max(axis=1), np.mean(known.argmax(axis=1) != clean[1]))
+    guesses = plain.max(axis=1).mean(), np.mean(plain.max(axis=1) > threshold), found.accuracy.value
+    return {
+        "nll": [cb.metrics.nll(each, labels) for each in three],
+        "ece": [100 * cb.metrics.ece(each, labels) for each in three],
+        "error": [100 * abs(each - accuracy) for each in guesses],
+        "interval": [
+            found.accuracy.low <= accuracy <= found.accuracy.high,
+            found.accuracy.high - found.accuracy.low,
+        ],
+        "familiar": found.is_familiar,
+        "curves": [{"accuracy": accuracy, "confidence": x.max(axis=1).mean()} for x in three[::2]],
+    }
+
+
+def summarise(name, batches):
+    nll, ece, error = (
+        np.mean([x[key] for x in batches], axis=0) for key in ("nll", "ece", "error")
+    )
+    familiar = [x["interval"] for x in batches if x["familiar"]]
+    held, width = np.mean(familiar, axis=0) if familiar else (np.nan, np.nan)
+    row(
+        name,
+        " / ".join(f"{x:.3f}" for x in nll),
+        " / ".join(f"{x:.1f}" for x in ece),
+        f"{nll[2] / nll[0]:.3f}, {ece[2] / ece[0]:.2f}",
+        f"{max(x['nll'][2] / x['nll'][0] for x in batches):.2f}",
+        " / ".join(f"{x:.1f}" for x in error),
+        f"{held:.0%}, {100 * width:.0f}",
+        f"{len(batches) - len(familiar)} of {len(batches)}",
+    )
+
+
+def start(name):
+    heading(
+        name, "NLL", "ECE %", "Ratios", "Worst", "Error of the accuracy", "Held, width", "Unknown"
+    )
+
+
+def fit(calibrator, clean, sets):
+    temperature = cb.TemperatureScaling(scores=calibrator.scores).fit(
+        *map(np.concatenate, zip(*sets, strict=True))
+    )
+    return cb.ShiftAware(calibrator).fit(*clean, sets), clean, temperature
+
+
+def left_out(name, clean, sets, test, tested):
+    """`sets` are (kind, logits, labels) to fit on, and `tested` has each kind's five severities."""
+    start(name)
+    calibrator, found, remixed = cb.AnchoredBNN().fit(*clean), {}, []
+    for kind, levels in tested.items():
+        fitted = fit(calibrator, clean, [rows for other, *rows in sets if other != kind])
+        found[kind] = dict(enumerate((measure(*fitted, *each) for each in levels), start=1))
+        remixed += [measure(*fitted, *mixed(*each, rows=500)) for each in levels]
+    summarise("Unseen corruption", [x for levels in found.values() for x in levels.values()])
+    summarise("and a new mix", remixed)
+    fitted = fit(calibrator, clean, [rows for _, *rows in sets])
+    parts = np.array_split(random.permutation(len(test[1])), max(1, len(test[1]) // 1000))
+    summarise("Clean", [measure(*fitted, test[0][each], test[1][each]) for each in parts])
+    summarise("and a new mix", [measure(*fitted, *mixed(*test)) for _ in range(30)])
+    return {CLEAN: {0: measure(*fitted, *test)}} | found
+
+
+def small_cnn():
+    file = dict(np.load(given.data / "shifted/cifar10_cnn.npz"))
+
+    def kinds(split):
+        names, logits, labels = (
+            file[f"{split}_{x}"] for x in ("corruptions", "shifted_logits", "shifted_labels")
+        )
+        return {name: list(zip(logits[k], labels[k], strict=True)) for k, name in enumerate(names)}
+
+    clean, test = ((file[f"{x}_logits"], file[f"{x}_labels"]) for x in ("val", "test"))
+    sets = [(kind, *each) for kind, levels in kinds("val").items() for each in levels]
+    found = left_out("CIFAR-10, a small CNN", clean, sets, test, kinds("test"))
+    if given.picture:
+        alone, adapted = (
+            Robustness(
+                networks=1,
+                corrupted={k: {s: x["curves"][i] for s, x in v.items()} for k, v in found.items()},
+            )
+            for i in (0, 1)
+        )
+        save(confidence_figure(adapted, alone), given.picture)
+
+
+def project(outputs):
+    clean, test = (read_split(outputs / f"logits/{x}.npz") for x in ("validation", "test"))
+    sets = [(kind, x.logits, x.labels) for kind, x in read_shifted(outputs / "corrupted")]
+    tested = {
+        kind: [(pooled(members.astype(float), "logits"), y) for members, y in levels.values()]
+        for kind, levels in ordeal_of_images(test, outputs / "corrupted").shifts.items()
+        if kind != CLEAN
+    }
+    left_out(outputs.name, (clean.logits, clean.labels), sets, (test.logits, test.labels), tested)
+
+
+def hospitals():
+    start("Hospitals")
+    file = np.load(given.data / "streams/hospitals.npz")
+    home, *others = zip(np.split(file["probs"], 3), np.split(file["labels"], 3), strict=True)
+    calibrator = cb.AnchoredBNN(scores="probabilities").fit(*home)
+    for name, (seen, new) in (
+        ("The second, from the first", others),
+        ("The first, from the second", others[::-1]),
+    ):
+        fitted, parts = fit(calibrator, home, [seen]), np.split(random.permutation(15_000), 15)
+        summarise(name, [measure(*fitted, new[0][each], new[1][each]) for each in parts])
+
+
+def false_alarms():
+    """Whether a batch is taken for shifted does not depend on the shifted rows of the fit."""
+    heading("Clean batches of 1,000", "Taken for shifted", "With a new mix")
+    totals = np.zeros(3, int)
+    for folder in sorted((given.data / "logits").glob("[!n]*")):
+        if "longtail" in folder.name:
+            continue
+        clean, test = (ScoreFile(folder / f"{x}.npz").read() for x in ("val", "test"))
+        rows = clean.logits, clean.labels
+        aware = cb.ShiftAware().fit(*rows, [(rows[0] / 2 + np.eye(len(clean.classes))[0], rows[1])])
+        plain = (test.logits[random.permutation(len(test))[:1000]] for _ in range(10))
+        remixed = (mixed(test.logits, test.labels, min(1000, len(test) // 3))[0] for _ in range(10))
+        counts = [
+            sum("looks like clean" not in aware.adapt(x).adaptation_.reason for x in each)
+            for each in (plain, remixed)
+        ]
+        totals += [*counts, 10]
+        if any(counts):
+            row(folder.name, *(f"{each} of 10" for each in counts))
+    row("All", *(f"{each} of {totals[2]}" for each in totals[:2]))
+
+
+small_cnn()
+for each in given.outputs:
+    project(each)
+hospitals()
+false_alarms()
