@@ -24,7 +24,7 @@ def timed(what, project, command):
         command, cwd=project, env=environment, stderr=subprocess.STDOUT, text=True
     )
     seconds = time.perf_counter() - start
-    ran = re.findall(r"(?:Running stage '|==> )(\w+)", output)
+    ran = re.findall(r"(?m)(?:^Running stage '|^(?=\S+ +\d+ (?:s|min)\b))(\w+)", output)
     print(f"{what}: {seconds:.0f} s ({', '.join(ran)})", flush=True)
     for line in re.findall(r"Check \d+: .*", output):
         print(f"  {line}")

@@ -69,6 +69,17 @@ def test_a_batch_unlike_the_fit_gets_no_estimate_and_no_harm(aware, factor):
     assert "%" not in str(found)
 
 
+@pytest.mark.parametrize("part", [slice(400), slice(-400, None), slice(800, 1600)])
+def test_clean_rows_that_were_chosen_by_their_confidence_are_left_alone(aware, part):
+    logits = faded(0, kind=5, rows=2000)[0]
+    found = aware.adapt(logits[softmax(logits, axis=1).max(axis=1).argsort()[part]]).adaptation_
+    assert not found.applied
+
+
+def test_repeating_rows_makes_no_shift(aware):
+    assert not aware.adapt(faded(0, kind=5, rows=50)[0].repeat(40, axis=0)).adaptation_.applied
+
+
 def test_masked_classes_stay_out(aware):
     logits = faded(0.7, kind=9)[0]
     logits[:5, 2] = -np.inf
@@ -160,7 +171,7 @@ def test_the_commands_fit_adapt_and_watch(run_cli, tmp_path, monkeypatch):
             f"{name}.csv", index_label="id"
         )
     run_cli("fit clean.csv -o plain --method temperature")
-    assert "Fit it with --shifted" in run_cli("apply plain new.csv -o out.csv --adapt", 2).err
+    assert "`fit --shifted`" in run_cli("apply plain new.csv -o out.csv --adapt", 2).err
     run_cli("fit clean.csv -o aware --method temperature --shifted a.csv --shifted b.csv")
     assert "Its accuracy is estimated at" in run_cli("apply aware new.csv -o out.csv --adapt").text
     written = pd.read_csv("out.csv").filter(like="prob_")

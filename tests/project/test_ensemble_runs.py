@@ -163,6 +163,11 @@ def test_shifted_files_give_a_shift_aware_model_that_is_measured_and_registered(
     checking.check(load_params())
     assert load_memory(next(Path("monitor/mine/state/states").iterdir())).normal.response
 
+    write_params(tmp_path, fit="{temperature: {}}")
+    work()
+    import_module("stages.track").main(load_params())
+    assert "shift-aware" not in tracking(tmp_path).get_registered_model("calibayes-mine").aliases
+
     write_params(tmp_path, datasets=datasets.replace("b.npz", "test.npz"))
     with pytest.raises(ValueError, match=r"shifted\.site and test files hold the same"):
         work()

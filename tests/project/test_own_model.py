@@ -94,6 +94,13 @@ def test_one_run_evaluates_exactly_the_scores_that_the_stage_wrote(project):
     assert stage_graph()["check"] == ["my_model"]
 
 
+def test_shifted_files_that_the_stage_does_not_write_get_a_warning(project, caplog):
+    shutil.copy("scores/validation.csv", "old.csv")
+    edit(project / "params.yaml", "    scores: {", "    shifted: {site: old.csv}\n    scores: {")
+    check(load_params(), into=Path("outputs/.fingerprints"))
+    assert "shifted.site: no stage writes it" in caplog.text
+
+
 def test_a_stage_that_does_not_lead_to_the_scores_cannot_retrain(project):
     edit(project / "params.yaml", "retrain: my_model", "retrain: my_modle")
     with pytest.raises(InputError, match=r"monitor.retrain: .*Did you mean 'my_model'"):
@@ -140,6 +147,8 @@ def test_drift_makes_the_monitor_retrain_the_model_and_promote_it(project, drift
     stored = client.download_artifacts(champion.run_id, champion.source.rpartition("/")[2])
     served = Path("monitor/churn/model/model.joblib")
     assert [x.read_bytes() for x in Path(stored).rglob("model.joblib")] == [served.read_bytes()]
+
+    assert not list(Path(stored).rglob("*.csv"))  # users' rows stay out of the registry
 
     run_cli("rollback")
     assert served.read_bytes() == own["model.joblib"]

@@ -13,11 +13,14 @@ import numpy as np
 import pandas as pd
 import pytest
 from mlflow import MlflowClient
+from mlflow.exceptions import MlflowException
 
+import calibayes as cb
 from calibayes.errors import InputError, TransientError
 from calibayes.project.params import load_params
 from calibayes.project.scaffold import create_project
 from calibayes.project.steps.track import track
+from calibayes.project.tracking.answering import answer
 from calibayes.project.workspace import model_name
 from projects import (
     DVC,
@@ -142,9 +145,15 @@ def test_the_served_model_answers_shuffled_keys_as_apply_does(team, ours, tmp_pa
             ([{"logit_dog": 1, "logit_cat": None, "logit_bird": 2}], "logit_cat"),
             ([[7, 1, 2, 3]], "4"),
         ):
-            answer = ask(inputs=given)
-            assert answer.startswith("400")
-            assert cause in answer
+            refusal = ask(inputs=given)
+            assert refusal.startswith("400")
+            assert cause in refusal
+
+
+def test_one_number_without_a_name_is_taken_for_no_class():
+    calibrator = cb.TemperatureScaling().fit(*overconfident(100, 2))
+    with pytest.raises(MlflowException, match="a score for each of"):
+        answer(calibrator, [[0.8]], {})
 
 
 def test_mlflow_gets_the_current_report(ours, tmp_path, monkeypatch):

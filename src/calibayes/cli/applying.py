@@ -39,8 +39,8 @@ def apply(
         raise InputError("--adapt leaves a new mix of classes alone. Give it or the priors' flags.")
     if follows_shift and not response:
         raise InputError(
-            f"--adapt: {model} has seen no shifted rows. Fit it with --shifted FILE. For a new mix "
-            "of classes, use --adapt-priors."
+            f"--adapt: {model} holds nothing on shift. Use the file that `fit --shifted` wrote, "
+            "or for a new mix of classes, --adapt-priors."
         )
     count = abstained = 0
 

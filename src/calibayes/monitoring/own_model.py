@@ -81,14 +81,14 @@ def judge(
 
 
 def keep_files(files: list[Path], project: Path, into: Path) -> None:
-    """Copy a model's files and folders, under their paths in the project, unless they are there."""
+    """Copy a model's files, under their paths in the project, unless they are there."""
     if into.exists():
         return
     shutil.rmtree(partial := into.with_suffix(".part"), ignore_errors=True)
     partial.mkdir(parents=True)
     for each in files:
         (copy := partial / each.relative_to(project)).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copytree(each, copy) if each.is_dir() else shutil.copy(each, copy)
+        shutil.copy(each, copy)
     partial.rename(into)
 
 

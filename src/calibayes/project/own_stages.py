@@ -4,7 +4,7 @@ dvc.yaml cannot make a stage depend on paths that only some data sets have. So D
 that those stages come first, and `check` and the flows see to that.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -73,6 +73,22 @@ def retrained_stages(repo: Repo, name: str, source: DataSource) -> list[Any]:
         )
     later = ancestors(repo.index.graph, first)
     return [each for each in stages if each is first or each in later]
+
+
+def warn_of_stale_files(stages: list[Any], sources: Mapping[str, DataSource]) -> None:
+    """Shifted scores that no stage writes stay those of an earlier model."""
+
+    def is_written(path: Path) -> bool:
+        return any(map(path.resolve().is_relative_to, written))
+
+    written = [path for stage in stages for path in outs(stage)]
+    for name, source in sources.items():
+        if isinstance(source, ScoreSource) and any(map(is_written, source.scores.test)):
+            for kind in (kind for kind, path in source.shifted.items() if not is_written(path)):
+                log.warning(
+                    f"Warning: datasets.{name}.shifted.{kind}: no stage writes it, so it may hold "
+                    "an earlier model's scores."
+                )
 
 
 def params_of(stages: Iterable[Any]) -> dict[str, Any]:

@@ -97,12 +97,12 @@ def as_text(results: Results) -> TextTable:
     return TextTable(headings, rows, shown.index(results.selected))
 
 
-def print_table(dataset: str, results: Results, calibrators: Path) -> None:
+def print_table(dataset: str, results: Results, calibrators: Path | None) -> None:
     print_sentences([_title(dataset, results)], "bold")
     print_sentences(explain_test_results(results))
     as_text(results).print()
     print_sentences([*explain_selection(results), *warnings_of(results)])
-    if candidate := results.selected.candidate:
+    if calibrators and (candidate := results.selected.candidate):
         print(f'Use it: calibayes.load("{calibrators / candidate.file_name}")')
 
 

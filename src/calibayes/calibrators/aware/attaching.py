@@ -50,6 +50,8 @@ def fit_response(
 
 def adapt(calibrator: C, response: Response, logits: Floats) -> C:
     """A copy of the plain calibrator, for this batch."""
+    if not len(logits):
+        raise InputError("There are no rows.")
     logits = logits[_sample(logits)]
     table, found = response.meet(floor_masks(logits), predict_logits(calibrator, logits))
     adapted = with_repairs(calibrator, table if found.applied else None)

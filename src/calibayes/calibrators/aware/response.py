@@ -112,6 +112,9 @@ class Response:
             )
             return table, Finding(False, reason, Interval(confidence, 0, 1))
         signs = self.clean.signs_of(logits, probs)
+        if signs.sureness and signs.is_filtered:
+            reason = "The batch seems to be chosen by its confidence, so it cannot be judged."
+            return table, Finding(False, reason, Interval(confidence, 0, 1), is_familiar=False)
         table[0, SCALE], table[0, BIASES] = self._head(signs)
         is_applied = bool(table[0, SCALE] != 1 or table[0, BIASES].any())
         value = self._estimate(signs, _log(probs))

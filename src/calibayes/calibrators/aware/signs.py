@@ -7,12 +7,13 @@ import numpy as np
 from scipy import sparse
 
 from calibayes.calibrators.priors import most_likely_priors, reweight
-from calibayes.predictions import Floats, Indices
+from calibayes.predictions import Floats, Indices, softmax
 
 _WAVES = 128
 _DEEPEST = 40.0  # logits further below the top are all alike
 _SLACK = 0.02  # of the distance. An imperfect calibrator leaves it above 0, however many rows.
 _QUIET, _CLEAR = 2.5, 7.5  # times the squared distance that noise alone gives
+_WIDEST = 0.85  # share of the clean rows that a filter lets through, to be noticed
 _LEAST_SHARE = 0.01  # of its prior, at which a class counts as gone
 
 
@@ -27,6 +28,7 @@ class Signs(NamedTuple):
     confidence: float  # the rise of its mean, in deviations
     spread: float  # likewise, of the logits' log spread
     accuracy: float  # if only the mix has changed
+    is_filtered: bool  # it is like the clean rows within some range of confidence
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,8 @@ class Clean:
     counts: Floats  # (C,)
     means: Floats  # (C, 2 + _WAVES)
     variances: Floats  # of the same shape
+    quantiles: Floats  # (2, 201), of `_confidences`
+    collisions: Floats  # the chance that two rows have the same scores, as a forest's votes may
 
     @classmethod
     def of(cls, logits: Floats, probs: Floats, labels: Indices) -> Self:
@@ -54,21 +58,32 @@ class Clean:
         counts, overall = by_label.sum(axis=1)[:, None], values.var(axis=0) + 1e-12
         means = np.where(counts > 0, by_label @ values / counts.clip(1), values.mean(axis=0))
         variances = (by_label @ (values - means[labels]) ** 2 + overall) / counts.clip(1)
-        return cls(waves, probs.mean(axis=0), counts[:, 0], means, variances)
+        quantiles = np.quantile(_confidences(logits, probs), np.linspace(0, 1, 201), axis=1).T
+        return cls(
+            waves,
+            probs.mean(axis=0),
+            counts[:, 0],
+            means,
+            variances,
+            quantiles,
+            np.array(_collisions(logits)),
+        )
 
     def signs_of(self, logits: Floats, probs: Floats) -> Signs:
         rows, priors = len(probs), self.priors
+        repeats = max(0, _collisions(logits) - 2 * float(self.collisions))
+        distinct = rows / (1 + (rows - 1) * repeats)  # a row that is sent again says nothing new
         remixed = reweight(probs, most_likely_priors(probs, priors, strength=1) / priors)
         residuals = _features(self.waves, logits, probs) - remixed @ self.means
         units = self.counts @ self.variances / self.counts.sum()
         of_means = (remixed.mean(axis=0) ** 2 / self.counts.clip(0.5)) @ self.variances
-        errors = ((residuals.var(axis=0) / rows + of_means) / units)[2:].mean()
+        errors = ((residuals.var(axis=0) / distinct + of_means) / units)[2:].mean()
         moves = residuals.mean(axis=0) / np.sqrt(units)
         square, noise = np.square(moves[2:]).mean(), errors + _SLACK**2
 
         # James and Stein's shrinkage, since with many classes most of the deviation is noise.
         deviation = probs.mean(axis=0) - priors
-        by_chance = (probs.var(axis=0) / priors).sum() / rows
+        by_chance = (probs.var(axis=0) / priors).sum() / distinct
         deviation *= max(0, 1 - by_chance / max((deviation**2 / priors).sum(), 1e-300))
         return Signs(
             distance=float(np.sqrt(max(square - errors, 0))),
@@ -81,7 +96,25 @@ class Clean:
             confidence=float(moves[0]),
             spread=float(moves[1]),
             accuracy=float(remixed[np.arange(rows), probs.argmax(axis=1)].mean()),
+            is_filtered=any(map(_fills_a_range, _confidences(logits, probs), self.quantiles)),
         )
+
+
+def _confidences(logits: Floats, probs: Floats) -> Floats:
+    return np.stack([softmax(logits).max(axis=1), probs.max(axis=1)])
+
+
+def _fills_a_range(values: Floats, quantiles: Floats) -> bool:
+    """Whether their ranks among clean rows are even over a part. A shift's thin out instead."""
+    ranks = np.sort(np.interp(values, quantiles, np.linspace(0, 1, len(quantiles))))
+    unevenness = np.abs(ranks - np.linspace(ranks[0], ranks[-1], len(ranks))).max()
+    width = ranks[-1] - ranks[0]
+    return bool(width < _WIDEST and unevenness < width * (0.05 + 1.5 / np.sqrt(len(ranks))))
+
+
+def _collisions(logits: Floats) -> float:
+    counts = np.unique(logits, axis=0, return_counts=True)[1]
+    return float(counts @ (counts - 1) / (len(logits) * (len(logits) - 1)))
 
 
 def _centred(logits: Floats) -> Floats:

@@ -10,6 +10,7 @@ from calibayes.calibrators.inputs import reference_of
 from calibayes.errors import InputError, explaining
 from calibayes.monitoring import own_model
 from calibayes.monitoring.ledger import Ledger
+from calibayes.monitoring.pruning import files_under
 from calibayes.monitoring.records import Entry, Request
 from calibayes.monitoring.session import Session
 from calibayes.project.own_stages import address, open_pipeline, retrained_stages
@@ -54,7 +55,8 @@ def model_files(params: Params, folder: Path) -> list[Path]:
     with open_pipeline(folder) as repo:
         stages = retrained_stages(repo, str(params.monitor.retrain), _source(params))
     outs = [Path(each.fs_path) for stage in stages for each in stage.outs]
-    return [each for each in outs if each not in scores and each.is_relative_to(folder)]
+    files = [file for each in outs if each.is_relative_to(folder) for file in files_under(each)]
+    return [each for each in files if each.is_file() and not any(map(each.is_relative_to, scores))]
 
 
 def judge(params: Params, monitor: Session, entry: Entry, request: Request, folder: Path) -> Memory:

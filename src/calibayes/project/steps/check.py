@@ -60,6 +60,7 @@ def _run_own_stages(params: Params) -> dict[str, Any]:
         stages = own_stages.with_upstream(
             repo, own_stages.score_writers(repo, params.datasets.values())
         )
+        own_stages.warn_of_stale_files(stages, params.datasets)
         if name := params.monitor.retrain:
             own_stages.retrained_stages(repo, name, params.datasets[params.monitor_paths.dataset])
         if FLOW_VARIABLE not in os.environ:  # a flow has run them, each as a task

@@ -15,12 +15,13 @@ from calibayes.report.side_by_side import write_comparison
 def track(params: Params, *, outputs: Path) -> None:
     """Print the results, and log and register them in MLflow unless they are there already."""
     datasets = [Outputs.load(name, outputs / name) for name in params.datasets]
+    is_retraining = RETRAINING_VARIABLE in os.environ  # its folder is about to go
     for each in datasets:
-        print_table(each.name, each.results, each.folder / "calibrators")
+        print_table(each.name, each.results, None if is_retraining else each.folder / "calibrators")
         print_robustness(each.results, each.shift)
     results = {each.name: (each.results, each.shift) for each in datasets}
     comparison = write_comparison(results, outputs)
-    if RETRAINING_VARIABLE in os.environ:  # its folder is about to go, and the monitor registers
+    if is_retraining:  # the monitor registers the model, if it wins
         say(f"Logged to MLflow as '{publish(params, datasets, comparison).name}', with its report.")
         return
     if Path.cwd().resolve() != home():

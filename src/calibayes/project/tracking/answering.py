@@ -13,7 +13,7 @@ from calibayes.calibrators.base import Calibrator
 from calibayes.calibrators.inputs import masked_logits, reference_of
 from calibayes.calibrators.predicting import predict_logits
 from calibayes.errors import InputError
-from calibayes.predictions import Floats
+from calibayes.predictions import Floats, short_list
 from calibayes.scorefiles.requests import Reading
 
 
@@ -26,6 +26,9 @@ def answer(model: Calibrator | ShiftAware, request: Any, reading: Mapping[str, A
     try:
         if (named := _named_columns(request)) is None:
             logits = masked_logits(calibrator, request)
+            if np.shape(request) != logits.shape:  # one column could be either class's
+                classes = short_list(calibrator.classes_.tolist())
+                raise InputError(f"Without names, each row needs a score for each of {classes}.")
         else:
             logits = Reading.model_validate(reading).logits(
                 named, reference_of(calibrator, "the model")

@@ -48,7 +48,7 @@ def register(run: str, outputs: Outputs) -> list[str]:
     if (file := outputs.folder / "shift" / AWARE_FILE).exists():
         calibrators["shift-aware"] = partial(load, file)
     tags = {"calibrator": outputs.results.selected.name, "data_hash": outputs.data.hash}
-    uris = []
+    uris, is_experiment = [], "DVC_EXP_BASELINE_REV" in os.environ
     with mlflow_errors():
         versions = client.search_model_versions(f"name = '{name}' AND run_id = '{run}'")
         known = {each.tags.get("role", "selected"): each.version for each in versions}
@@ -57,11 +57,14 @@ def register(run: str, outputs: Outputs) -> list[str]:
             if (number := known.get(role)) is None:
                 model = Servable(calibrator(), outputs.data.reading)
                 number = new_version(outputs.name, run, place, model, tags | {"role": role})
-            if "DVC_EXP_BASELINE_REV" in os.environ:
+            if is_experiment:
                 uris.append(f"models:/{name}/{number}")
             else:
                 client.set_registered_model_alias(name, role, number)
                 uris.append(f"models:/{name}@{role}")
+        aliases = () if is_experiment else client.get_registered_model(name).aliases
+        if "shift-aware" in aliases and "shift-aware" not in calibrators:  # an earlier model's
+            client.delete_registered_model_alias(name, "shift-aware")
     return uris
 
 
