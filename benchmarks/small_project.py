@@ -2,7 +2,7 @@
 
 python benchmarks/small_project.py SRC...
 
-Each SRC is the src/ folder of a checkout, and the first is the peer.
+Each SRC is the src/ folder of a checkout, and the first is the peer. Medians of three, in turns.
 """
 
 import os
@@ -46,7 +46,7 @@ def cpu_seconds(source):
 
 
 sources = [Path(each).resolve() for each in sys.argv[1:]]
-seconds = list(map(cpu_seconds, sources))
+seconds = np.median([list(map(cpu_seconds, sources)) for _ in range(3)], axis=0)
 heading("Checkout", "CPU seconds", "Ratio")
 for source, each in zip(sys.argv[1:], seconds, strict=True):
     row(source, f"{each:.1f}", f"{each / seconds[0]:.2f}")

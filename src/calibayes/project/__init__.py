@@ -16,5 +16,6 @@ for _name, _value in {
     "MLFLOW_LOGGING_LEVEL": "ERROR",
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2",
+    "OPENBLAS_THREAD_TIMEOUT": "20",  # 2^20 cycles. Each idle thread would spin for 2^28.
 }.items():
     os.environ.setdefault(_name, _value)

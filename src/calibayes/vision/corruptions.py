@@ -91,7 +91,7 @@ def _pixelation(images: Floats, length: float, random: _Random) -> Floats:
     """Each block takes the colour of its first pixel."""
     block = 1 + length * min(images.shape[1:3])
     rows, columns = (
-        np.ceil(np.arange(side) // block * block).astype(int) for side in images.shape[1:3]
+        np.ceil(np.arange(side) // block * block - 1e-9).astype(int) for side in images.shape[1:3]
     )
     return images[:, rows][:, :, columns]
 
