@@ -1,6 +1,7 @@
 import json
 from pathlib import Path
 
+from calibayes.execution.progress import log
 from calibayes.execution.runner import Compute
 from calibayes.project.compute import runner_and_cache
 from calibayes.report.evaluation_json import effect_as_json
@@ -30,6 +31,7 @@ def evaluate(
     results.effect = effect_of(selected, data, read_segments(test))
     write_text(into / "verdict.json", json.dumps(effect_as_json(results.effect), indent=2) + "\n")
     results.save(into)
+    log.info(f"Scored {len(results.succeeded):,} model(s) on {len(data):,} test rows")
     # A file per grid, so that the names outlast a new beta.
     for name, record in results.leaders().items():
         write_text(metrics / f"{name}.json", json.dumps(record.test, indent=2) + "\n")

@@ -41,3 +41,4 @@ def fit(
     if favourite.candidate and (whole := refit(favourite, splits, *where)):
         write_bytes(into / REFITTED / favourite.candidate.file_name, whole.read_bytes())
     results.save(into)
+    log.info(f"Fitted {len(results.succeeded) - 1:,} calibrator(s)")
