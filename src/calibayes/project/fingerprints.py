@@ -50,9 +50,11 @@ def _parse(source: str) -> tuple[str, set[str]]:
         for name in node._fields:
             value = getattr(node, name, None)
             for each in filter(_has_an_effect, value if type(value) is list else [value]):
-                is_node = isinstance(each, ast.AST)
-                parts.append(name if is_node else f"{name}={each!r}")
-                waiting += [each] if isinstance(each, ast.AST) else []
+                if isinstance(each, ast.AST):
+                    parts.append(name)
+                    waiting.append(each)
+                else:
+                    parts.append(f"{name}={each!r}")
     return " ".join(parts), {each for each in imports if each.startswith("calibayes.")}
 
 

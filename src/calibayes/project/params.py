@@ -14,13 +14,13 @@ from calibayes.project.workspace import home, model_name
 from calibayes.project.yaml_file import read_yaml
 from calibayes.scorefiles.source import ScoreSource
 from calibayes.settings import Seed, Settings, validate
+from calibayes.study.candidate import MOST_DATASETS, Candidate
 from calibayes.vision.data.source import ImageSource
 from calibayes.vision.recipe import Recipe
 
 if TYPE_CHECKING:
     from calibayes.execution.runner import Compute
     from calibayes.monitoring.settings import Monitoring, MonitorPaths
-    from calibayes.study.candidate import Candidate
     from calibayes.study.scoring import Evaluation, Selection
     from calibayes.vision.corruptions import CorruptionSettings
 
@@ -30,7 +30,7 @@ _KEYS = [
     *("seed", "device", "datasets", "train", "fit"),
     *("select_k", "evaluate", "shift", "monitor", "compute"),
 ]
-_LONGEST_NAME, _MOST_DATASETS = 200, 1000
+_LONGEST_NAME = 200
 
 
 class Params:
@@ -49,10 +49,8 @@ class Params:
 
     @cached_property
     def datasets(self) -> dict[str, DataSource]:
-        if isinstance(block := self._required("datasets"), Mapping) and len(block) > _MOST_DATASETS:
-            raise InputError(
-                f"datasets: there are {len(block):,}. The limit is {_MOST_DATASETS:,}."
-            )
+        if isinstance(block := self._required("datasets"), Mapping) and len(block) > MOST_DATASETS:
+            raise InputError(f"datasets: there are {len(block):,}. The limit is {MOST_DATASETS:,}.")
         return _by_name("datasets", block, _source)
 
     @cached_property
@@ -60,7 +58,7 @@ class Params:
         return validate(Recipe, self._required("train", "{}"), "train")
 
     @cached_property
-    def fit(self) -> list["Candidate"]:
+    def fit(self) -> list[Candidate]:
         from calibayes.study.grid import check_size, expand, read_grid
 
         check_size(_by_name("fit", self._required("fit"), read_grid).values())

@@ -12,6 +12,7 @@ from calibayes.report.page import Section
 from calibayes.report.robustness_tables import (
     estimate_table,
     exact_tables,
+    group_means,
     leaders_of,
     members_table,
     severity_table,
@@ -109,9 +110,7 @@ def _aware_section(aware: Robustness, plain: Robustness, are_files: bool) -> Sec
 
 def confidence_figure(aware: Robustness, plain: Robustness) -> Figure:
     figure, [axis] = figures.panels(1, "Accuracy and confidence under corruption", size=(6, 3.6))
-    adapted, alone = (
-        each.frame().groupby("severity").mean(numeric_only=True) for each in (aware, plain)
-    )
+    adapted, alone = (group_means(each.frame(), by_file=False) for each in (aware, plain))
     axis.plot(alone.confidence, "o-", color=diagrams.BEFORE, label="Confidence, calibrated")
     axis.plot(adapted.confidence, "o-", color=diagrams.AFTER, label="With ShiftAware")
     axis.plot(adapted.accuracy, "k--", label="Accuracy")

@@ -62,7 +62,7 @@ def exact_tables(
 def severity_table(
     subjects: Mapping[str, Robustness], measure: str, by_file: bool = False
 ) -> TextTable:
-    means = {name: _means(each.frame(), by_file)[measure] for name, each in subjects.items()}
+    means = {name: group_means(each.frame(), by_file)[measure] for name, each in subjects.items()}
     rows = [
         [name, str(subjects[name].networks), *(format_measure(measure, x) for x in curve)]
         for name, curve in means.items()
@@ -83,12 +83,12 @@ def estimate_table(aware: Robustness, plain: Robustness, by_file: bool) -> TextT
         "The interval's width": high - low,
         "It holds the accuracy, %": frame.accuracy.between(low, high),
     }
-    means = _means(frame.assign(**columns), by_file)
+    means = group_means(frame.assign(**columns), by_file)
     rows = [[name, *(f"{100 * x:.1f}" for x in means[name])] for name in columns]
     return TextTable([f"By {'file' if by_file else 'severity'}", *map(str, means.index)], rows)
 
 
-def _means(frame: pd.DataFrame, by_file: bool) -> pd.DataFrame:
+def group_means(frame: pd.DataFrame, by_file: bool) -> pd.DataFrame:
     groups = frame.corruption.replace(CLEAN, "test") if by_file else frame.severity
     return frame.groupby(groups, sort=False).mean(numeric_only=True)
 

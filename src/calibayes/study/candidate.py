@@ -12,6 +12,8 @@ FitOn: TypeAlias = Literal["train", "validation"]
 UNCALIBRATED = "uncalibrated"
 SELECTED = "selected"
 
+MOST_DATASETS = 1000
+
 
 class Candidate(Settings):
     """One point of a grid."""

@@ -12,10 +12,16 @@ from calibayes.calibrators.base import traits_of
 from calibayes.calibrators.methods import METHODS
 from calibayes.errors import InputError, quote, shorten, suggest
 from calibayes.settings import Draws, Seed, Settings, schema_of, validate
-from calibayes.study.candidate import SELECTED, UNCALIBRATED, Candidate, FitOn, format_setting
+from calibayes.study.candidate import (
+    MOST_DATASETS,
+    SELECTED,
+    UNCALIBRATED,
+    Candidate,
+    FitOn,
+    format_setting,
+)
 
 MOST_CANDIDATES = 10_000  # in all grids together; the thesis has about 700
-_MOST_DATASETS = 1000
 
 # The data and the top-level keys decide these.
 _NOT_IN_PARAMS = ("scores", "classes", "random_state", "device")
@@ -115,8 +121,8 @@ def _datasets(given: object, where: str) -> list[str] | None:
         return None
     if not (names := given if isinstance(given, list) else [given]):
         raise InputError(f"{where}.datasets: the list is empty. Name one, or remove the key.")
-    if len(names) > _MOST_DATASETS:
-        raise InputError(f"{where}.datasets: has {len(names):,}. The limit is {_MOST_DATASETS:,}.")
+    if len(names) > MOST_DATASETS:
+        raise InputError(f"{where}.datasets: has {len(names):,}. The limit is {MOST_DATASETS:,}.")
     return [shorten(str(name)) for name in names]
 
 

@@ -104,8 +104,7 @@ class ShiftAware(BaseEstimator):  # type: ignore[misc]
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write one safetensors file, for `calibayes.load`, `apply --adapt` and `watch`."""
-        check_is_fitted(self)
-        attaching.attach(self.calibrator_, self._response).save(path)
+        unwrap(self).save(path)
 
 
 def unwrap(model: Calibrator | ShiftAware) -> Calibrator:

@@ -3,6 +3,7 @@
 import os
 import shutil
 from pathlib import Path
+from typing import Any
 
 from ruamel.yaml import YAML
 
@@ -13,7 +14,7 @@ from calibayes.monitoring.ledger import Ledger
 from calibayes.monitoring.pruning import files_under
 from calibayes.monitoring.records import Entry, Request
 from calibayes.monitoring.session import Session
-from calibayes.project.own_stages import address, open_pipeline, retrained_stages
+from calibayes.project.own_stages import open_pipeline, retrained_stages
 from calibayes.project.params import Params
 from calibayes.project.workspace import STATE, home
 from calibayes.scorefiles.batches import read_batch
@@ -41,19 +42,14 @@ def fill_project(params: Params, ledger: Ledger, request: Request, folder: Path)
     own_model.write_labelled(ledger, paths, request, folder / LABELLED)
 
 
-def stages_to_run(params: Params, folder: Path) -> list[str]:
+def stages_to_run(params: Params, folder: Path) -> list[Any]:
     with open_pipeline(folder) as repo:
-        return [
-            address(each)
-            for each in retrained_stages(repo, str(params.monitor.retrain), _source(params))
-        ]
+        return retrained_stages(repo, str(params.monitor.retrain), _source(params))
 
 
 def model_files(params: Params, folder: Path) -> list[Path]:
     """What those stages write, other than the score files."""
-    scores = _source(params).paths(folder)
-    with open_pipeline(folder) as repo:
-        stages = retrained_stages(repo, str(params.monitor.retrain), _source(params))
+    scores, stages = _source(params).paths(folder), stages_to_run(params, folder)
     outs = [Path(each.fs_path) for stage in stages for each in stage.outs]
     files = [file for each in outs if each.is_relative_to(folder) for file in files_under(each)]
     return [each for each in files if each.is_file() and not any(map(each.is_relative_to, scores))]

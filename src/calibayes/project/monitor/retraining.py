@@ -32,17 +32,8 @@ from calibayes.storage.atomic import write_bytes, write_text
 from calibayes.vision.data.source import ImageSource
 from calibayes.vision.own_code import sources_of
 
-_STAGES = (
-    "download",
-    "train",
-    "logits",
-    "fit",
-    "select_k",
-    "evaluate",
-    "corrupt",
-    "shift",
-    "report",
-)
+_UP_TO_THE_WINNER = ("download", "train", "logits", "fit", "select_k")
+_STAGES = (*_UP_TO_THE_WINNER, "evaluate", "corrupt", "shift", "report")
 
 
 def is_asked_for(params: Params) -> bool:
@@ -81,9 +72,8 @@ def _fill_project(params: Params, ledger: Ledger, request: Request, folder: Path
         raise InputError(f"Retraining needs the images in {data}. Run `dvc repro` first.")
     recipe = source.recipe(params.train)
     files = sources_of(recipe.architecture, home())
-    files |= {
-        f"stages/{x}.py": home() / f"stages/{x}.py" for x in _STAGES[:5]
-    }  # they may be edited
+    for stage in _UP_TO_THE_WINNER:  # the user may have edited them
+        files[f"stages/{stage}.py"] = home() / f"stages/{stage}.py"
     for path, file in files.items():
         write_bytes(folder / path, file.read_bytes())
     weights = str(recipe.weights_file(home()) or recipe.weights)
@@ -112,7 +102,7 @@ def _run_stages(params: Params, request: Request, folder: Path, log: Callable[[s
         "CALIBAYES_LABELLED": str(folder / own_retraining.LABELLED),
         RETRAINING_VARIABLE: f"{dataset} retrained at check {request.until}",
     }
-    for stage in (*theirs, *ours):
+    for stage in (*map(address, theirs), *ours):
         reproduce(stage, log, folder, environment)
 
 

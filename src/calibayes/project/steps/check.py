@@ -100,8 +100,9 @@ def _check_data(name: str, source: DataSource, params: Params, data: Path) -> st
         source.recipe(params.train).check()
     if pulled := pulled_copy(source, params.seed, data):
         log.warning(f"Warning: '{name}' has no raw files here, so its splits in {data} are used.")
-        candidates_for(params.fit, name, has_train="train" in DataSummary.load(pulled).rows)
-        return DataSummary.load(pulled).raw
+        summary = DataSummary.load(pulled)
+        candidates_for(params.fit, name, has_train="train" in summary.rows)
+        return summary.raw
     has_train = True
     if isinstance(source, ScoreSource):
         splits, _, _, segments = source.load(*folders())

@@ -15,7 +15,7 @@ from calibayes.vision.summaries import NetworkSummary, load_ensemble
 if TYPE_CHECKING:
     from calibayes.vision.corruptions import CorruptionSettings
 
-_FEWEST_TO_FIT = 50
+_FEWEST_TO_FIT = 50  # `ShiftAware`'s. Importing it would rerun this stage for a calibrator's edit.
 
 
 def corrupt(
