@@ -18,10 +18,15 @@ from calibayes.labels import implied_classes, label_columns
 
 Floats: TypeAlias = NDArray[np.float64]
 Indices: TypeAlias = NDArray[np.int64]
+Array: TypeAlias = Any  # of any library that `namespace` knows
 ScoreKind: TypeAlias = Literal["logits", "probabilities"]
 
 #: Stands in for a probability of 0 wherever a logarithm is taken. It fits in float32.
 PROBABILITY_FLOOR = 1e-30
+
+# Until glibc has freed one large array, it hands each block's memory back to the system, and a loop
+# over blocks spends nine tenths of its time on page faults: see M_MMAP_THRESHOLD in mallopt(3).
+np.empty(2**24, np.uint8)
 
 
 @dataclass(frozen=True)
@@ -120,8 +125,14 @@ class Reference(NamedTuple):
 
 
 def namespace(array: ArrayLike) -> Any:
-    """NumPy, or the library that traces to ONNX. Code that calls this keeps to the array API."""
-    return array.__array_namespace__()
+    """NumPy, torch or the library that traces to ONNX, under the names of the array API."""
+    if type(array) is np.ndarray:
+        return np
+    if not hasattr(type(array), "__torch_function__"):
+        return array.__array_namespace__()
+    from calibayes import torch_names
+
+    return torch_names
 
 
 def softmax(logits: Floats) -> Floats:

@@ -94,7 +94,14 @@ def schema_of(estimator: type) -> type[Settings]:
 def settings_of(estimator: Any) -> Any:
     """An estimator's present arguments, validated."""
     kind: type = type(estimator)
-    return validate(schema_of(kind), estimator.get_params(), kind.__name__)
+    given = {name: getattr(estimator, name) for name in _names_of(kind)}
+    return validate(schema_of(kind), given, kind.__name__)
+
+
+@cache
+def _names_of(estimator: type) -> list[str]:
+    """`get_params` reads the signature at each call, which takes as long as predicting a row."""
+    return list(schema_of(estimator).model_fields)
 
 
 def seed_of(settings: Any) -> int:

@@ -1,3 +1,6 @@
+import copy
+import pickle
+
 import numpy as np
 import pytest
 import torch
@@ -9,10 +12,14 @@ from scipy.stats import entropy
 
 import calibayes as cb
 from calibayes.calibrators.anchored import training
+from calibayes.calibrators.anchored.gradient import MirroredDraws
 from calibayes.calibrators.anchored.inputs import training_inputs
-from calibayes.calibrators.anchored.network import AnchoredNetwork
+from calibayes.calibrators.anchored.visits import draw_epoch, visits_of
+from calibayes.calibrators.anchored.weights import Weights
 from calibayes.calibrators.top_class import keep_top_class
 from calibayes.gvi.losses import beta_loss
+from calibayes.gvi.posterior import MeanField
+from calibayes.gvi.training import TrainingRows
 from calibayes.predictions import Predictions
 from synthetic import draw_labels, overconfident
 
@@ -64,54 +71,108 @@ def test_mends_a_binary_model_whose_classes_were_rebalanced():
 
 
 def one_draw(state, flat, logits):
-    """docs/methods.md, for one row of at most 40 classes and one vector of weights."""
-    classes = len(logits)
+    """docs/methods.md, for one row and one vector of weights, in torch for its gradient."""
+    classes, flat = len(logits), torch.as_tensor(flat, dtype=torch.float64)
     scaled = np.maximum((logits - logits.max()) / state["temperature"], -30)
     log_p, p = log_softmax(scaled), softmax(scaled)
     summary = -np.sort(scaled)[-2], p.max(), entropy(p), log_p.mean(), log_p.std()
     summary = np.clip((summary - state["summary_means"]) / state["summary_spreads"], -4, 4)
     x = np.clip((log_p - log_p.mean() - state["class_means"]) / state["spread"], -6, 6)
+    of_units = [[log_p[c] / 2 + 1.5, 2.5 * p[c], *(0.7 * summary), 0.7] for c in range(classes)]
+    of_units, both, log_p, p, x = map(torch.tensor, (of_units, [*x, *p, 1], log_p, p, x))
 
-    groups = [((16, 2 * classes + 1), classes**-0.5), ((classes, 16), 0.3 / classes), ((16,), 0.3)]
-    groups += [((), 0.15), ((classes,), 0.1), ((classes,), 0.05), ((classes,), 0.1)]
-    groups += [((classes, classes), 0.5 / classes), ((classes, classes), 0.1)]
-    *parts, first, log_scales = np.split(
-        flat, np.cumsum([np.prod(s, dtype=int) for s, _ in groups] + [128])
-    )
-    hidden_input, hidden, shared, sharpness, bias, diagonal_x, diagonal_p, matrix_x, matrix_p = (
-        part.reshape(shape) * start * np.exp(log_scale)
+    width = 16 if classes <= 40 else 8
+    groups = [((16, 2 * classes + 1), classes**-0.5), ((classes, 16), 0.3 / classes)]
+    groups += [((width,), 0.3), ((), 0.15), ((classes,), 0.1), ((classes,), 0.05), ((classes,), 0.1)]
+    if classes <= 40:
+        groups += [((classes, classes), 0.5 / classes), ((classes, classes), 0.1)]
+    sizes = [np.prod(shape, dtype=int) for shape, _ in groups]
+    *parts, first, log_scales = flat.split([*sizes, 8 * width, len(groups)])
+    hidden_input, hidden, shared, sharpness, bias, diagonal_x, diagonal_p, *matrices = (
+        part.reshape(shape) * start * log_scale.exp()
         for part, (shape, start), log_scale in zip(parts, groups, log_scales, strict=True)
     )
-    output = (state["slope"] + sharpness) * log_p + bias + diagonal_x * x + diagonal_p * p
-    output += matrix_x @ x + matrix_p @ p + hidden @ np.maximum(hidden_input @ [*x, *p, 1], 0)
-    for c in range(classes):
-        units = first.reshape(16, 8) @ [log_p[c] / 2 + 1.5, 2.5 * p[c], *(0.7 * summary), 0.7]
-        output[c] += shared @ (units * np.clip(units + 3, 0, 6) / 6)
-    return softmax(output)
+    output = (float(state["slope"]) + sharpness) * log_p + bias + diagonal_x * x + diagonal_p * p
+    output = output + hidden @ (hidden_input @ both).relu()
+    output = output + torch.nn.functional.hardswish(of_units @ first.reshape(width, 8).T) @ shared
+    return (output + matrices[0] @ x + matrices[1] @ p if matrices else output).softmax(dim=0)
+
+
+ODD_ROWS = np.vstack([BIASED[:5], [900, 0, 0, -50], [3, 3, 0, 0]])
+
+
+def mirrored_draws(state, pairs):
+    noise = np.random.RandomState(0).standard_normal((pairs, len(state["mean"])))
+    noise[:, -(128 + 9) :] = 0  # the point estimates
+    weights = state["mean"] + np.exp(state["log_variance"] / 2.0) * np.vstack([noise, -noise])
+    return np.array([[one_draw(state, flat, row).numpy() for row in ODD_ROWS] for flat in weights])
 
 
 def test_prediction_and_uncertainty_match_a_loop(fitted):
-    state, rows = fitted._state, np.vstack([BIASED[:5], [900, 0, 0, -50]])
-    noise = np.random.RandomState(0).standard_normal((8, len(state["mean"])))
-    noise[:, -(128 + 9) :] = 0  # the point estimates
-    weights = state["mean"] + np.exp(state["log_variance"] / 2.0) * np.vstack([noise, -noise])
-    draws = np.array([[one_draw(state, flat, row) for row in rows] for flat in weights])
-    probs = draws.mean(axis=0) * 2000 / 2001 + 1 / 2001 / 4
-    np.testing.assert_allclose(fitted.predict_proba(rows), probs, atol=1e-7)
+    state = fitted._state
+    at_mean = np.array([one_draw(state, state["mean"], row).numpy() for row in ODD_ROWS])
+    probs = at_mean * 2000 / 2001 + 1 / 2001 / 4
+    np.testing.assert_allclose(fitted.predict_proba(ODD_ROWS), probs, atol=1e-12)
 
-    total, aleatoric, epistemic = fitted.uncertainty(rows)
+    total, aleatoric, epistemic = fitted.uncertainty(ODD_ROWS)
+    draws = mirrored_draws(state, 8)
     information = entropy(draws.mean(axis=0), axis=1) - entropy(draws, axis=2).mean(axis=0)
     np.testing.assert_allclose(total, entropy(probs, axis=1), atol=1e-6)
     np.testing.assert_allclose(epistemic, information, atol=1e-7)
     np.testing.assert_allclose(aleatoric + epistemic, total)
 
 
-def test_the_network_that_trains_matches_the_loop_too(fitted):
-    inputs, state = training_inputs(Predictions.checked(BIASED, LABELS, kind="logits"))
-    mean = fitted._state["mean"]
-    logits = AnchoredNetwork(state).logits(torch.tensor(mean)[None], torch.tensor(inputs[:9].T))
-    expected = [one_draw(state, mean, row) for row in BIASED[:9]]
-    np.testing.assert_allclose(logits[0].T.softmax(dim=1), expected, atol=1e-5)
+@pytest.mark.parametrize(("rows", "samples"), [(100, 16), (2000, 20)])
+def test_few_rows_or_many_samples_give_the_average_over_draws(rows, samples):
+    calibrator = cb.AnchoredBNN().fit(BIASED[:rows], LABELS[:rows])
+    calibrator.predict_proba(ODD_ROWS)  # what it keeps from this must not outlive the setting
+    average = mirrored_draws(calibrator._state, samples // 2).mean(axis=0)
+    probs = calibrator.set_params(samples=samples).predict_proba(ODD_ROWS)
+    np.testing.assert_allclose(probs, (average * rows + 1 / 4) / (rows + 1), atol=1e-7)
+
+
+def test_what_prediction_keeps_is_in_no_pickle_and_outlives_no_fit(fitted):
+    calibrator = copy.copy(fitted)
+    before = pickle.dumps(calibrator)
+    calibrator.uncertainty(ODD_ROWS)
+    assert pickle.dumps(calibrator) == before
+    np.testing.assert_array_equal(
+        calibrator.fit(LOGITS, LABELS).predict_proba(ODD_ROWS),
+        cb.AnchoredBNN().fit(LOGITS, LABELS).predict_proba(ODD_ROWS),
+    )
+
+
+@pytest.mark.parametrize("place", [np.asarray, torch.as_tensor])
+@pytest.mark.parametrize(("classes", "robustness"), [(3, 0), (3, 0.4), (41, 0)])
+def test_the_gradient_matches_autograd(classes, robustness, place):
+    logits, labels = overconfident(200, classes)
+    inputs, state = training_inputs(Predictions.checked(logits, labels, kind="logits"))
+    layout, weights = Weights(classes), np.arange(7.0)
+    start = np.random.default_rng(1).normal([[0], [-2]], 0.7, (2, layout.size)).astype(np.float32)
+    data_term = MirroredDraws(state, 2, robustness, np.random.default_rng(0), place)
+    batch = TrainingRows.of(inputs[:7], labels[:7], weights, place)
+    [loss], gradient = data_term(MeanField(*place(start[:, None])), batch, 3)
+
+    mean, log_variance = leaves = torch.tensor(start, dtype=torch.float64, requires_grad=True)
+    noise = np.zeros((2, layout.size))
+    noise[:, : layout.random] = np.random.default_rng(0).standard_normal((2, layout.random), "f")
+    expected = 0
+    for flat in mean + (log_variance / 2).exp() * torch.tensor(np.vstack([noise, -noise])):
+        probs = torch.stack([one_draw(state, flat, row) for row in logits[:7]])
+        losses = beta_loss(probs.log().T[None, :, None], torch.tensor(labels[:7]), robustness)
+        expected += losses[0, 0] @ torch.tensor(weights) / 4
+    (3 * expected).backward()
+    assert float(loss) == pytest.approx(expected.item(), rel=1e-4)
+    np.testing.assert_allclose(np.vstack(gradient), leaves.grad, rtol=1e-3, atol=1e-3)
+
+
+def test_visiting_rows_unevenly_leaves_each_its_weight():
+    random, weights = np.random.default_rng(0), np.arange(1.0, 21)
+    visits = visits_of(-np.geomspace(1e-6, 5, 20), weights, batch_size=4)
+    counts = np.array([np.bincount(draw_epoch(visits, random), minlength=20) for _ in range(4000)])
+    assert visits[-1] / weights[-1] > 10 * visits[0] / weights[0]
+    assert np.abs(counts - visits).max() < 1
+    np.testing.assert_allclose(counts.mean(axis=0), visits, atol=0.03)
 
 
 @pytest.mark.slow

@@ -11,9 +11,10 @@ from scipy.stats import entropy
 from torch.nn.functional import cross_entropy
 
 from calibayes.gvi import backprop, prediction, renyi_divergence
+from calibayes.gvi.adam import Adam
 from calibayes.gvi.network import ReluNetwork
 from calibayes.gvi.posterior import MeanField
-from calibayes.gvi.training import Objective, TensorRows, by_autograd
+from calibayes.gvi.training import Objective, TrainingRows
 
 WIDTHS = [(3, 3), (3, 5, 3), (3, 4, 6, 3)]
 
@@ -60,11 +61,10 @@ def draws_of_activations(mean, variance, widths, x, samples, generator):
         yield h
 
 
-@pytest.mark.parametrize("widths", WIDTHS)
 def data_term(sampling, network, samples, robustness):
     if sampling == "activations":
         return backprop.LocalReparameterisation(network, samples, robustness, seeded())
-    return by_autograd(
+    return backprop.by_autograd(
         partial(network.sample_weights, samples=samples, generator=seeded()), robustness
     )
 
@@ -90,13 +90,11 @@ def test_loss_and_gradient_match_one_model_at_a_time(
     monkeypatch.setattr(backprop, "_NUMBERS_IN_THE_CACHE", cache)
     network, rows, betas = ReluNetwork(widths), 70, [3.0, 0.0, 7.0]
     posterior = random_posterior(network, 3)
-    batch = TensorRows(
+    batch = TrainingRows(
         normal(7, 3, generator=seeded(2)), torch.arange(7) % 3, torch.arange(7.0).double()
     )
-    objective = Objective(
-        data_term(sampling, network, samples, robustness),
-        *(torch.tensor(values, dtype=torch.float64)[:, None] for values in (alphas, betas)),
-    )
+    term = data_term(sampling, network, samples, robustness)
+    objective = Objective(term, alphas, betas, posterior.mean)
     nll, gradient = objective.gradient(posterior, batch, rows)
 
     for model, (alpha, beta) in enumerate(zip(alphas, betas, strict=True)):
@@ -114,7 +112,7 @@ def test_loss_and_gradient_match_one_model_at_a_time(
 
 def test_sampling_activations_and_weights_give_the_same_distribution():
     network = ReluNetwork((3, 5, 3))
-    batch = TensorRows(normal(2, 3, generator=seeded(2)), torch.arange(2), torch.ones(2).double())
+    batch = TrainingRows(normal(2, 3, generator=seeded(2)), torch.arange(2), torch.ones(2).double())
     local, plain = (
         data_term(sampling, network, 200_000, 0)(random_posterior(network, 1), batch, 1)
         for sampling in ("activations", "weights")
@@ -138,3 +136,15 @@ def test_running_average_matches_a_loop(widths, rows_at_once, numbers_at_once, m
         np.testing.assert_allclose(average.probs, np.mean(each[:count], axis=0), atol=1e-12)
         expected = entropy(each[:count], axis=2).mean(axis=0)
         np.testing.assert_allclose(average.entropy, expected, atol=1e-12)
+
+
+def test_adam_in_numpy_takes_the_steps_of_torchs():
+    start, *gradients = np.random.default_rng(0).normal(size=(30, 2, 1, 5)).astype(np.float32)
+    ends = []
+    for place in (np.array, torch.tensor):
+        posterior = MeanField(*place(start))
+        optimiser = Adam(posterior, 0.99)
+        for gradient in gradients:
+            optimiser.step(MeanField(*place(gradient)), 0.1)
+        ends.append(np.vstack([*posterior, *optimiser.recent_gradient()]))
+    np.testing.assert_allclose(*ends, atol=1e-5)

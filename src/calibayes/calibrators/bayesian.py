@@ -1,4 +1,4 @@
-"""What the Bayesian calibrators share: averaging over a posterior, and splitting uncertainty."""
+"""What the Bayesian calibrators share: a history, and the split of uncertainty."""
 
 from abc import abstractmethod
 from typing import Annotated
@@ -22,12 +22,8 @@ class BayesianCalibrator(Calibrator):
     """A calibrator whose state has a posterior's `mean` and `log_variance`, and a `seed`."""
 
     @abstractmethod
-    def _average(self, logits: Floats, entropy: bool = False) -> tuple[Floats, Floats]:
-        """The mean over draws of the (n, C) probabilities and, if asked, of their (n,) entropy."""
-
-    def _adjust(self, probs: Floats, logits: Floats) -> Floats:
-        """The prediction, given the average over draws. Its entropy is no lower."""
-        return probs
+    def _predict_with_epistemic(self, logits: Floats) -> tuple[Floats, Floats]:
+        """`_predict`, and the (n,) entropy of the draws' mean less the mean of their entropies."""
 
     def uncertainty(self, scores: ArrayLike) -> Uncertainty:
         """Split the entropy of `predict_proba` into what more labels would remove, and the rest.
@@ -43,9 +39,6 @@ class BayesianCalibrator(Calibrator):
         super()._adopt(state, layout)
         self.history_ = {"nll": state["history_nll"], "divergence": state["history_divergence"]}
 
-    def _predict(self, logits: Floats) -> Floats:
-        return self._adjust(self._average(logits)[0], logits)
-
 
 def predict_with_uncertainty(
     calibrator: Calibrator, logits: Floats
@@ -54,9 +47,7 @@ def predict_with_uncertainty(
     if not isinstance(calibrator, BayesianCalibrator):
         probs = predict_logits(calibrator, logits)
         return probs, {"uncertainty": entr(probs).sum(axis=1)}
-    finite = floor_masks(logits)
-    average, mean_entropy = calibrator._average(finite, entropy=True)
-    probs = finish_prediction(calibrator, calibrator._adjust(average, finite), logits)
+    raw, epistemic = calibrator._predict_with_epistemic(floor_masks(logits))
+    probs = finish_prediction(calibrator, raw, logits)
     total = entr(probs).sum(axis=1)
-    epistemic = np.clip(entr(average).sum(axis=1) - mean_entropy, 0, total)
-    return probs, {"uncertainty": total, "epistemic": epistemic}
+    return probs, {"uncertainty": total, "epistemic": np.clip(epistemic, 0, total)}

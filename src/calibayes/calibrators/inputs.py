@@ -44,7 +44,8 @@ def reference_of(calibrator: "Calibrator", name: str) -> Reference:
 def check_fitted(calibrator: "Calibrator") -> None:
     if failure := getattr(calibrator, "failure_", None):
         raise DivergedError(failure)
-    check_is_fitted(calibrator)
+    if not hasattr(calibrator, "_state"):
+        check_is_fitted(calibrator)  # raises scikit-learn's error
 
 
 def rows_to_fit(

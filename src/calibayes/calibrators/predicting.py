@@ -36,8 +36,9 @@ def finish_prediction(calibrator: "Calibrator", probs: Floats, logits: Floats) -
     Only a masked class gets exactly 0. It keeps to the array API.
     """
     xp = namespace(probs)
-    if xp is np and (overflowed := np.isnan(probs).any(axis=1)).any():
-        raise InputError(f"The scores of row {overflowed.argmax()} are too large to work with.")
+    if xp is np and math.isnan(probs.sum()):
+        row = np.isnan(probs).any(axis=1).argmax()
+        raise InputError(f"The scores of row {row} are too large to work with.")
     if REPAIRS in calibrator._state:
         plain = probs
         probs = mix_repairs(calibrator, calibrator._state[REPAIRS], floor_masks(logits), plain)

@@ -1,7 +1,7 @@
 """Where torch runs. torch is imported only once a device is needed."""
 
 import re
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import BeforeValidator
 
@@ -35,3 +35,13 @@ def resolve_device(name: str) -> "torch.device":
             "kind. With `device: auto`, what is there is used."
         )
     return device
+
+
+def to_device(values: Any, device: "torch.device") -> "torch.Tensor":
+    """An array or a tensor. From pinned memory, a copy to a GPU waits for no work before it."""
+    import torch
+
+    tensor = torch.as_tensor(values)
+    if device.type == "cuda":
+        return tensor.pin_memory().to(device, non_blocking=True)
+    return tensor.to(device)

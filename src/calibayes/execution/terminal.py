@@ -18,6 +18,9 @@ from calibayes.execution.progress import log
 if TYPE_CHECKING:
     from cyclopts import App
 
+# OpenBLAS reads this when NumPy is imported. Each idle thread would spin for 2^28 cycles, not 2^20.
+os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "20")
+
 BAD_INPUT = 2
 TRY_AGAIN = os.EX_TEMPFAIL
 INTERRUPTED = 130

@@ -1,49 +1,62 @@
-"""Adam for a posterior."""
+"""Adam for a posterior (Kingma and Ba, "Adam: A Method for Stochastic Optimization")."""
 
-import torch
-from torch import Tensor
-from torch.optim.adam import adam
+import math
+
+import numpy as np
 
 from calibayes.gvi.posterior import MeanField
+from calibayes.predictions import Array, namespace
 
-_MOMENTUM = 0.9
+_MOMENTUM, _EPSILON = 0.9, 1e-8
 
 
 class Adam:
-    """torch's fused kernel without `torch.optim.Adam`, which imports a compiler for two seconds
-    and then takes a tenth of each step.
-    """
-
     def __init__(self, posterior: MeanField, second_moment_decay: float) -> None:
-        self._parts, self._decay = list(posterior), second_moment_decay
-        self._first = [torch.zeros_like(part) for part in posterior]
-        self._second = [torch.zeros_like(part) for part in posterior]
-        self._steps = [part.new_zeros((), dtype=torch.float32) for part in posterior]
+        self._xp = xp = namespace(posterior.mean)
+        self._parts, self._decay, self._steps = list(posterior), second_moment_decay, 0
+        self._first = [xp.zeros_like(part) for part in posterior]
+        self._second = [xp.zeros_like(part) for part in posterior]
+        self._counters = [xp.zeros((), dtype=xp.float32, device=part.device) for part in posterior]
 
     def step(self, gradient: MeanField, learning_rate: float) -> None:
         """Update the posterior in place."""
+        self._steps += 1
+        if self._xp is not np:
+            self._fused_step(gradient, learning_rate)
+            return
+        correction = math.sqrt(1 - self._decay**self._steps)
+        rate = learning_rate * correction / (1 - _MOMENTUM**self._steps)
+        moments = zip(self._parts, gradient, self._first, self._second, strict=True)
+        for part, slope, first, second in moments:
+            first += (1 - _MOMENTUM) * (slope - first)
+            second += (1 - self._decay) * (slope * slope - second)
+            part -= rate * first / (np.sqrt(second) + _EPSILON * correction)
+
+    def _fused_step(self, gradient: MeanField, learning_rate: float) -> None:
+        """torch's kernel without `torch.optim.Adam`, which imports a compiler for two seconds."""
+        from torch.optim.adam import adam
+
         adam(
             self._parts,
             list(gradient),
             self._first,
             self._second,
             [],
-            self._steps,
+            self._counters,
             fused=True,
             amsgrad=False,
             beta1=_MOMENTUM,
             beta2=self._decay,
             lr=learning_rate,
             weight_decay=0,
-            eps=1e-8,
+            eps=_EPSILON,
             maximize=False,
         )
 
     def recent_gradient(self) -> MeanField:
         """The mean of about the last 20 gradients."""
-        share = 1 - _MOMENTUM ** self._steps[0]
-        return MeanField(*(part / share for part in self._first))
+        return MeanField(*(part / (1 - _MOMENTUM**self._steps) for part in self._first))
 
-    def overflowed(self) -> Tensor:
+    def overflowed(self) -> Array:
         """(M,) flags. A gradient whose square overflows freezes its weight, with no other trace."""
-        return ~torch.cat(self._second, dim=1).isfinite().all(dim=1)
+        return ~self._xp.isfinite(self._xp.concat(self._second, axis=1)).all(1)

@@ -13,15 +13,17 @@ Autograd would allocate every intermediate anew and pass all models through each
 few models at a time go forwards and back while their activations are still in the cache.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
 from torch import Generator, Tensor
 
+from calibayes.execution.devices import to_device
 from calibayes.gvi.losses import beta_loss, beta_loss_gradient_
 from calibayes.gvi.network import Linear, ReluNetwork
 from calibayes.gvi.posterior import MeanField
-from calibayes.gvi.training import TensorRows
+from calibayes.gvi.training import DataTerm, TrainingRows
 
 _NUMBERS_IN_THE_CACHE = 2**17  # of one activation
 
@@ -47,18 +49,16 @@ class LocalReparameterisation:
         self._memory: dict[tuple[str, tuple[int, ...]], Tensor] = {}
 
     def __call__(
-        self, posterior: MeanField, batch: TensorRows, scale: float
+        self, posterior: MeanField, batch: TrainingRows, scale: float
     ) -> tuple[Tensor, MeanField]:
         rows, like = len(batch.labels), posterior.mean
         if posterior is not self._posterior:
             self._lay_out(posterior, rows)
         torch.exp(posterior.log_variance, out=self._variance)
         # No model axis: with shared noise, a model's result does not depend on its neighbours.
-        noises = [
-            torch.randn(width, self._samples, rows, generator=self._generator, dtype=like.dtype)
-            for width in self._network.widths[1:]
-        ]
-        noises = [noise.to(like.device) for noise in noises]
+        shapes = [(width, self._samples, rows) for width in self._network.widths[1:]]
+        drawn = (torch.randn(each, generator=self._generator, dtype=like.dtype) for each in shapes)
+        noises = [to_device(noise, like.device) for noise in drawn]
         loss = torch.cat([self._through(layers, batch, noises, scale) for layers in self._parts])
         self._gradient.log_variance.mul_(self._variance).mul_(0.5)
         return loss, self._gradient
@@ -76,7 +76,7 @@ class LocalReparameterisation:
         ]
 
     def _through(
-        self, layers: list[_Layer], batch: TensorRows, noises: list[Tensor], scale: float
+        self, layers: list[_Layer], batch: TrainingRows, noises: list[Tensor], scale: float
     ) -> Tensor:
         """Forwards and back. Activations are (models, width, S * rows); the input has no S."""
         models, rows = len(layers[0].mean.weight), len(batch.labels)
@@ -118,3 +118,22 @@ class LocalReparameterisation:
         if (name, shape) not in self._memory:
             self._memory[name, shape] = self._variance.new_empty(shape)
         return self._memory[name, shape]
+
+
+def by_autograd(
+    sample_logits: Callable[[MeanField, Tensor], Tensor], robustness: float
+) -> DataTerm:
+    """For any other way to draw: from (features, rows) inputs to (M, classes, S, rows) logits."""
+
+    def data_term(
+        posterior: MeanField, batch: TrainingRows, scale: float
+    ) -> tuple[Tensor, MeanField]:
+        leaves = MeanField(*(part.detach().requires_grad_() for part in posterior))
+        with torch.enable_grad():
+            log_probs = sample_logits(leaves, batch.inputs.T).log_softmax(dim=1)
+            losses = beta_loss(log_probs, batch.labels, robustness)
+            loss = (losses * (batch.weights / log_probs.shape[2])).sum(dim=(1, 2))
+            gradient = torch.autograd.grad(scale * loss.sum(), leaves)
+        return loss.detach(), MeanField(*gradient)
+
+    return data_term

@@ -1,9 +1,14 @@
 """Divergences between Gaussians q = N(m, v) and prior = N(m0, v0), elementwise, in nats."""
 
-import torch
-from torch import Tensor
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
 
 from calibayes.errors import InputError
+from calibayes.predictions import Array, namespace
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 
 def kl_divergence(
@@ -37,6 +42,8 @@ def renyi_divergence(
     >>> gvi.renyi_divergence(torch.tensor(0.7), torch.tensor(0.3), 0.0, 1.0, alpha=0.5)
     tensor(0.7193)
     """
+    import torch
+
     shift = torch.as_tensor(mean - prior_mean)
     dtype = torch.promote_types(shift.dtype, torch.float32)
     var, prior_var, alpha = (
@@ -45,40 +52,48 @@ def renyi_divergence(
     )
     if (var <= 0).any() or (prior_var <= 0).any():
         raise InputError("Variances must be positive.")
+    divergence: Tensor = unchecked_renyi(shift, var, prior_var, alpha)
+    return divergence
 
-    # The formula above is 0/0 at alpha = 0 and 1. Swapping q and the prior turns alpha into
-    # 1 - alpha, so it is enough to be accurate near 1, which log1p is.
-    swap = alpha < 0.5
-    first, second = torch.where(swap, prior_var, var), torch.where(swap, var, prior_var)
-    gap = torch.where(swap, alpha, 1 - alpha)
+
+def unchecked_renyi(shift: Array, var: Array, prior_var: Array, alpha: Array) -> Array:
+    """`renyi_divergence` for the shift m - m0. It looks at no value, so a GPU need not wait."""
+    # The formula is 0/0 at alpha = 0 and 1. Swapping q and the prior turns alpha into 1 - alpha,
+    # so it is enough to be accurate near 1, which log1p is.
+    xp, swap = namespace(alpha), alpha < 0.5
+    first, second = xp.where(swap, prior_var, var), xp.where(swap, var, prior_var)
+    gap = xp.where(swap, alpha, 1 - alpha)
     excess = (first - second) / second
     exists = gap * excess > -1
-    growth = torch.where(exists, gap * excess, 0)  # u / second - 1
-    slope = torch.where(gap == 0, excess, growth.log1p() / torch.where(gap == 0, 1, gap))
-    from_mean = shift.square() / (2 * second * (1 + growth))
-    from_variance = (slope - (first / second).log()) / (2 * (1 - gap))
-    return torch.where(exists, from_mean + from_variance, torch.inf)
+    growth = xp.where(exists, gap * excess, 0)  # u / second - 1
+    slope = xp.where(gap == 0, excess, xp.log1p(growth) / xp.where(gap == 0, 1, gap))
+    from_mean = shift * shift / (2 * second * (1 + growth))
+    from_variance = (slope - xp.log(first / second)) / (2 * (1 - gap))
+    return xp.where(exists, from_mean + from_variance, xp.inf)
 
 
-def kl_gradient(mean: Tensor, log_variance: Tensor) -> tuple[Tensor, Tensor]:
+def kl_gradient(mean: Array, log_variance: Array) -> tuple[Array, Array]:
     """`renyi_gradient` at alpha = 1, for a quarter of its work."""
-    return mean, log_variance.exp().sub_(1).mul_(0.5)
+    by_log_variance = namespace(mean).exp(log_variance)
+    by_log_variance -= 1
+    by_log_variance *= 0.5
+    return mean, by_log_variance
 
 
-def renyi_gradient(mean: Tensor, log_variance: Tensor, alpha: Tensor) -> tuple[Tensor, Tensor]:
+def renyi_gradient(mean: Array, log_variance: Array, alpha: Array) -> tuple[Array, Array]:
     """The divergence from N(0, 1), differentiated by the mean and by the log-variance.
 
         m / u    and    ((v - 1) / u + (alpha - 1) v (m / u)^2) / 2
 
     Unlike the divergence itself, neither has a special case at alpha = 1.
     """
-    variance = log_variance.exp()
-    u = torch.addcmul(alpha, variance, 1 - alpha)
+    variance = namespace(mean).exp(log_variance)
+    u = alpha + (1 - alpha) * variance
     by_mean = mean / u
-    from_mean = by_mean.square().mul_(variance)
-    return by_mean, variance.sub_(1).div_(u).addcmul_(from_mean, alpha - 1).mul_(0.5)
+    return by_mean, ((variance - 1) / u + (alpha - 1) * variance * by_mean * by_mean) / 2
 
 
-def max_log_variance(alpha: Tensor) -> Tensor:
+def max_log_variance(alpha: Array) -> Array:
     """The log-variance at which u falls to 0.01 under a N(0, 1) prior; infinite for alpha <= 1."""
-    return torch.log1p(0.99 / (alpha - 1).clamp(min=0))
+    xp = namespace(alpha)
+    return xp.log1p(0.99 / xp.maximum(alpha - 1, 0))

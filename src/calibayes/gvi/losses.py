@@ -1,13 +1,12 @@
 """The loss, which beside the divergence and the variational family is GVI's third choice."""
 
-import torch
-from torch import Tensor
+from calibayes.predictions import Array, namespace
 
 # exp is seven times slower where it underflows, and so little probability moves no weight.
 _LEAST_LOG_PROBABILITY = -60.0
 
 
-def beta_loss(log_probs: Tensor, labels: Tensor, robustness: float) -> Tensor:
+def beta_loss(log_probs: Array, labels: Array, robustness: float) -> Array:
     """The beta-divergence loss with beta = 1 + r, for r = `robustness`:
 
         (1 - p[label]^r) / r  +  (sum over classes of p^(1 + r)  -  1) / (1 + r)
@@ -17,25 +16,30 @@ def beta_loss(log_probs: Tensor, labels: Tensor, robustness: float) -> Tensor:
 
     `log_probs` is (M, classes, S, rows), `labels` is (rows,), and the result is (M, S, rows).
     """
-    models, _, samples, rows = log_probs.shape
-    picked = log_probs.gather(1, labels.expand(models, 1, samples, rows)).squeeze(1)
+    xp = namespace(log_probs)
+    picked = xp.take_along_axis(log_probs, _as_index(labels, log_probs), axis=1)[:, 0]
     if robustness == 0:
         return -picked
-    powers = torch.exp((1 + robustness) * log_probs).sum(dim=1)
-    return (powers - 1) / (1 + robustness) - torch.expm1(robustness * picked) / robustness
+    powers = xp.sum(xp.exp((1 + robustness) * log_probs), axis=1)
+    return (powers - 1) / (1 + robustness) - xp.expm1(robustness * picked) / robustness
 
 
-def beta_loss_gradient_(log_probs: Tensor, labels: Tensor, robustness: float) -> Tensor:
+def beta_loss_gradient_(log_probs: Array, labels: Array, robustness: float) -> Array:
     """The gradient of `beta_loss` by the logits, written over `log_probs`:
 
     p[label]^r * (p - [class is the label])  +  p * (p^r - sum over classes of p^(1 + r))
     """
+    xp, index = namespace(log_probs), _as_index(labels, log_probs)
+    xp.clip(log_probs, _LEAST_LOG_PROBABILITY, 0, out=log_probs)
+    powers = xp.exp(robustness * log_probs) if robustness else None
+    gradient, picked = xp.exp(log_probs, out=log_probs), 1
+    if powers is not None:
+        picked = xp.take_along_axis(powers, index, axis=1)
+        gradient *= picked + powers - xp.sum(gradient * powers, axis=1, keepdims=True)
+    xp.put_along_axis(gradient, index, xp.take_along_axis(gradient, index, axis=1) - picked, axis=1)
+    return gradient
+
+
+def _as_index(labels: Array, log_probs: Array) -> Array:
     models, _, samples, rows = log_probs.shape
-    index = labels.expand(models, 1, samples, rows)
-    log_probs.clamp_(min=_LEAST_LOG_PROBABILITY)
-    if robustness == 0:
-        return log_probs.exp_().scatter_add_(1, index, log_probs.new_full(index.shape, -1))
-    powers, probs = torch.exp(robustness * log_probs), log_probs.exp_()
-    picked = powers.gather(1, index)
-    probs *= picked + powers - (probs * powers).sum(dim=1, keepdim=True)
-    return probs.scatter_add_(1, index, -picked)
+    return namespace(labels).broadcast_to(labels, (models, 1, samples, rows))

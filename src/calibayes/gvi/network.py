@@ -11,6 +11,7 @@ from typing import NamedTuple
 import torch
 from torch import Generator, Tensor
 
+from calibayes.execution.devices import to_device
 from calibayes.gvi.posterior import MeanField
 
 
@@ -60,6 +61,6 @@ class ReluNetwork:
     ) -> Tensor:
         """(M, classes, S, rows) logits of (features, rows), all rows sharing S draws of weights."""
         noise = torch.randn(samples, self.size, generator=generator, dtype=inputs.dtype)
-        weights = posterior.sample(noise.to(inputs.device))
+        weights = posterior.sample(to_device(noise, inputs.device))
         logits = self.logits(weights.flatten(0, 1), inputs)
         return torch.unflatten(logits, 0, weights.shape[:2]).transpose(1, 2)

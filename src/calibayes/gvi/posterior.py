@@ -2,8 +2,7 @@
 
 from typing import NamedTuple
 
-import torch
-from torch import Tensor
+from calibayes.predictions import Array, namespace
 
 
 class MeanField(NamedTuple):
@@ -13,10 +12,11 @@ class MeanField(NamedTuple):
     operations however many layers and models there are.
     """
 
-    mean: Tensor  # (M, P)
-    log_variance: Tensor  # (M, P)
+    mean: Array  # (M, P)
+    log_variance: Array  # (M, P)
 
-    def sample(self, noise: Tensor) -> Tensor:
+    def sample(self, noise: Array) -> Array:
         """Turn (S, P) standard normal noise into (M, S, P) weights."""
-        deviation = (self.log_variance / 2).exp()
-        return torch.addcmul(self.mean[:, None], deviation[:, None], noise)
+        weights = namespace(noise).exp(self.log_variance / 2)[:, None] * noise
+        weights += self.mean[:, None]
+        return weights

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from calibayes.execution.devices import to_device
 from calibayes.execution.progress import Progress
 from calibayes.gvi.network import ReluNetwork
 from calibayes.gvi.posterior import MeanField
@@ -49,7 +50,7 @@ def running_average(
         while drawn < stop:
             draws = min(draws_at_once, stop - drawn)
             noise = torch.from_numpy(stream.standard_normal((draws, network.size)))
-            weights = posterior.sample(noise.to(inputs))[0]
+            weights = posterior.sample(to_device(noise.to(inputs.dtype), inputs.device))[0]
             for block, sums in zip(blocks, total.split(_ROWS_AT_ONCE, dim=1), strict=True):
                 probs = network.logits(weights, block).softmax(dim=1)
                 sums[:-1] += probs.sum(dim=0)

@@ -5,8 +5,8 @@ With l a row's log-probabilities, p = exp(l), and x the centred and standardised
     logits = (slope + sharpness) l  +  shared(l, p, the row's summary)
              + bias + diagonal_x x + diagonal_p p + matrix_x x + matrix_p p + hidden(x, p)
 
-It is written twice. `network` is for training, in torch. `prediction` needs only the array API, so
-it runs without torch and can be traced to ONNX. Tests hold both to one plain loop.
+`network` has it and its gradient once, in the array API: for NumPy, for tensors on a GPU, and for
+tracing to ONNX or a torch module. Tests hold it to a plain loop, and the gradient to autograd.
 
 Two classes get the smaller model in `curve`, which keeps the order of the scores.
 """

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from scipy.special import entr
@@ -9,7 +10,8 @@ from scipy.special import entr
 from calibayes.calibrators.anchored.constraint import warn_if_costly
 from calibayes.calibrators.anchored.curve.prediction import Curve, reweight_in_order
 from calibayes.calibrators.anchored.curve.training import SCALES, fitted_curve
-from calibayes.calibrators.anchored.prediction import DRAWS_AT_ONCE, draws
+from calibayes.calibrators.anchored.prediction import Predictor
+from calibayes.calibrators.anchored.training import fitted_state
 from calibayes.calibrators.anchored.weights import Weights
 from calibayes.calibrators.base import Traits
 from calibayes.calibrators.bayesian import BayesianCalibrator, LossRobustness
@@ -18,11 +20,12 @@ from calibayes.calibrators.priors import PRIOR_WEIGHTS, SourceSummary, stratifie
 from calibayes.calibrators.top_class import keep_top_class
 from calibayes.errors import DivergedError, InputError
 from calibayes.execution.devices import Device
-from calibayes.predictions import ArrayLike, Floats, Predictions, ScoreKind, namespace, row_blocks
+from calibayes.predictions import ArrayLike, Floats, Predictions, ScoreKind
 from calibayes.settings import Draws, Epochs, Positive, Seed, settings_of
 from calibayes.storage.model_file import Arrays
 
-_NUMBERS_IN_THE_CACHE = 2**17
+#: Kept here, they stay out of pickles and copies.
+_PREDICTORS: "WeakKeyDictionary[AnchoredBNN, Predictor]" = WeakKeyDictionary()
 
 
 class FitReport(NamedTuple):
@@ -65,11 +68,12 @@ class AnchoredBNN(BayesianCalibrator):
         If true, no row's top class changes. It can be set after fitting. `fit` warns if that costs
         much.
     epochs : int, optional
-        By default enough for 250 to 500 steps, and three times that if those do not converge.
+        By default enough for 200 to 400 steps, and three times that if those do not converge.
         With two classes, the most Newton steps.
     samples : int
-        Draws of the weights per prediction; `uncertainty` needs several. It can be set later.
-        No effect with two classes, where the fit stores the average.
+        Draws of the weights for `uncertainty`. `predict_proba` averages them if they are more than
+        16, or if the fit had under 100 rows. Otherwise it takes the posterior's mean, which does as
+        well. It can be set later. No effect with two classes, where the fit stores the average.
     scores : "logits" or "probabilities"
         What the input is. Log-probabilities are logits.
     classes : sequence, optional
@@ -77,8 +81,8 @@ class AnchoredBNN(BayesianCalibrator):
     random_state : int or None
         Seeds the start, the batches and all draws. None takes a new seed at each fit.
     device : "cpu", "cuda", "mps" or "auto"
-        Where it trains. It predicts on the CPU, and a saved file does not name a device. No effect
-        with two classes.
+        Where it trains; auto is the CPU, and a GPU needs torch. It predicts on the CPU, and a saved
+        file does not name a device. No effect with two classes.
 
     Attributes
     ----------
@@ -99,7 +103,7 @@ class AnchoredBNN(BayesianCalibrator):
     array([[0.8, 0.2]])
     """
 
-    _traits = Traits("anchored", is_traceable=True, fits_with_torch=True)
+    _traits = Traits("anchored", is_traceable=True)
 
     def __init__(
         self,
@@ -166,31 +170,27 @@ class AnchoredBNN(BayesianCalibrator):
         )
 
     def _predict(self, logits: Floats) -> Floats:
+        settings = settings_of(self)
         if curve := Curve.stored_in(self._state):
-            return curve.probabilities(logits, settings_of(self).preserve_predictions)
-        return super()._predict(logits)
+            return curve.probabilities(logits, settings.preserve_predictions)
+        probs = self._predictor(settings.samples).probabilities(logits)
+        return self._smooth(probs, logits, settings.preserve_predictions)
 
-    def _average(self, logits: Floats, entropy: bool = False) -> tuple[Floats, Floats]:
+    def _predict_with_epistemic(self, logits: Floats) -> tuple[Floats, Floats]:
         if curve := Curve.stored_in(self._state):
-            probs = curve.probabilities(logits)
-            return probs, entr(probs).sum(axis=1) * (1 - curve.epistemic_share(logits))
-        samples = settings_of(self).samples
-        total, entropies = np.zeros_like(logits), np.zeros(len(logits))
-        at_once = max(_NUMBERS_IN_THE_CACHE // DRAWS_AT_ONCE, 32 * logits.shape[1])
-        for some in draws(self._state, samples):
-            for rows in row_blocks(logits, at_once):
-                probs = some(logits[rows])
-                total[rows] += probs.sum(axis=0).T
-                if entropy:
-                    entropies[rows] -= np.einsum("scn,scn->n", probs, np.log(probs + 1e-300))
-        return total / samples, entropies / samples
+            entropy = entr(curve.probabilities(logits)).sum(axis=1)
+            return self._predict(logits), entropy * curve.epistemic_share(logits)
+        predictor = self._predictor(settings_of(self).samples)
+        average, mean_entropy = predictor.average(logits, entropy=True)
+        epistemic = entr(average).sum(axis=1) - mean_entropy
+        probs = predictor.probabilities(logits) if predictor.is_at_mean else average
+        return self._smooth(probs, logits, settings_of(self).preserve_predictions), epistemic
 
-    def _trace(self, logits: Floats) -> Floats:
-        if Curve.stored_in(self._state):
-            return self._predict(logits)
-        xp, samples = namespace(logits), settings_of(self).samples
-        total = sum(xp.sum(some(logits), axis=0) for some in draws(self._state, samples))
-        return self._adjust(xp.matrix_transpose(total) / samples, logits)
+    def _predictor(self, samples: int) -> Predictor:
+        kept = _PREDICTORS.get(self)
+        if kept is None or kept.state is not self._state or kept.samples != samples:
+            kept = _PREDICTORS[self] = Predictor(self._state, samples)
+        return kept
 
     def _constrain(self, changed: Floats, probs: Floats) -> Floats:
         return keep_top_class(changed, probs) if settings_of(self).preserve_predictions else changed
@@ -203,19 +203,13 @@ class AnchoredBNN(BayesianCalibrator):
             return reweight_in_order(probs, self._state[PRIOR_WEIGHTS], keeps_top)
         return self._constrain(super()._correct_priors(probs), probs)
 
-    def _adjust(self, probs: Floats, logits: Floats) -> Floats:
-        keeps_top = settings_of(self).preserve_predictions
-        if Curve.stored_in(self._state):
-            return self._predict(logits) if keeps_top else probs
+    def _smooth(self, probs: Floats, logits: Floats, keeps_top: bool) -> Floats:
         smoothing = float(self._state["smoothing"])
-        probs = (1 - smoothing) * probs + smoothing / len(self._state["class_means"])
+        probs *= 1 - smoothing
+        probs += smoothing / len(self._state["class_means"])
         return keep_top_class(probs, logits) if keeps_top else probs
 
 
 def _fitted_state(settings: Any, data: Predictions) -> Arrays:
     """A curve or a network. Only files of format version 1 or 2 have a network of two classes."""
-    if len(data.classes) == 2:
-        return fitted_curve(settings, data)
-    from calibayes.calibrators.anchored.training import fitted_state  # imports torch
-
-    return fitted_state(settings, data)
+    return (fitted_curve if len(data.classes) == 2 else fitted_state)(settings, data)

@@ -1,79 +1,97 @@
-"""The network as it is trained."""
+"""The network, forwards and back, for S draws of its weights at once.
 
-import torch
-from torch import Generator, Tensor
-from torch.nn.functional import hardswish
+Nearly all the work is in matrix products. Logits are (C, S, n), so that a sum over the classes adds
+long runs of numbers.
+"""
 
-from calibayes.calibrators.anchored.weights import SUMMARY, Weights
-from calibayes.gvi.posterior import MeanField
-from calibayes.storage.model_file import Arrays
+import math
+from typing import NamedTuple
+
+from calibayes.calibrators.anchored.inputs import Inputs
+from calibayes.predictions import Array, namespace
 
 
-class AnchoredNetwork:
-    def __init__(self, state: Arrays, device: torch.device | None = None) -> None:
-        means = torch.tensor(state["class_means"], dtype=torch.float32, device=device)
-        self._class_means = means[:, None]
-        self._slope, self._spread = float(state["slope"]), float(state["spread"])
-        self._layout = layout = Weights(len(self._class_means))
-        floats = self._class_means.new_tensor
-        self._starts = floats([group.scale for group in layout.groups.values()])
-        self._group_of = torch.repeat_interleave(torch.tensor(layout.sizes)).to(device)
-        is_random = torch.arange(layout.size, device=device) < layout.random
-        self._mirror = floats([[1], [-1]]) * is_random
+class Activations(NamedTuple):
+    """What `backward` needs of a pass."""
 
-    def start(self, generator: Generator) -> MeanField:
-        """A posterior whose mean is temperature scaling: only the input layers are not zero."""
-        layout = self._layout
-        mean, log_variance = torch.zeros(2, layout.size, dtype=self._starts.dtype)
-        hidden_input = slice(layout.sizes[0])
-        for layer in (hidden_input, slice(layout.random, -len(layout.groups))):
-            mean[layer].normal_(generator=generator)
-        # A point estimate's variance is unused, and stays at the prior's, where it costs nothing.
-        log_variance[: layout.random] = -2
-        log_variance[hidden_input] = -5
-        return MeanField(*(part[None].to(self._starts.device) for part in (mean, log_variance)))
+    sums: Array  # (C, units, n), what goes into the units of `shared`
+    gates: Array  # the same plus 3, clipped to 0..6
+    units: Array  # their product, which is six times the hardswish
+    hidden: Array  # (S, 16, n), after the ReLU
 
-    def slack(self, posterior: MeanField, gradient: MeanField) -> float:
-        """How many nats of the objective a natural-gradient step on the random weights would gain.
 
-        It is 0 at an optimum, where a variance is one over its weight's curvature.
-        """
-        gains = gradient.mean**2 * posterior.log_variance.exp() / 2 + gradient.log_variance**2
-        return float(gains[:, : self._layout.random].sum())
+class Network:
+    def __init__(self, w: dict[str, Array], shared_input: Array, slope: float) -> None:
+        """From each group's (S, ...) weights, which include their scales."""
+        xp, classes = namespace(shared_input), w["bias"].shape[1]
+        # A unit takes log p / 2 + 1.5, 2.5 p and 0.7 times the summary, all of about the size 1.
+        of_log, of_prob, of_row = shared_input[:, :1], shared_input[:, 1:2], shared_input[:, 2:]
+        self._by_score = xp.concat([0.5 * of_log, 2.5 * of_prob], axis=1)
+        self._by_row = 0.7 * of_row
+        self._by_row[:, -1:] += 1.5 * of_log
 
-    def sample_logits(
-        self, posterior: MeanField, inputs: Tensor, pairs: int, generator: Generator
-    ) -> Tensor:
-        """(1, C, 2 * pairs, rows) logits, under draws and their mirror images."""
-        noise = torch.randn(pairs, 1, self._layout.size, generator=generator, dtype=inputs.dtype)
-        noise = (noise.to(inputs.device) * self._mirror).flatten(0, 1)
-        weights = posterior.mean.addcmul((posterior.log_variance / 2).exp(), noise)
-        return self.logits(weights, inputs).transpose(0, 1)[None]
-
-    def logits(self, weights: Tensor, inputs: Tensor) -> Tensor:
-        """From (S, P) draws with equal point estimates and (C + 6, rows) inputs to (S, C, rows)."""
-        layout, classes = self._layout, len(self._class_means)
-        log_probs, summary = inputs.contiguous().split_with_sizes([classes, SUMMARY])
-        probs = log_probs.exp()
-        x = (log_probs - log_probs.mean(dim=0)).sub_(self._class_means).div_(self._spread)
-        x.clamp_(-6, 6)  # so that no odd row is extrapolated to
-
-        numbers, points = weights.split_with_sizes([layout.random, sum(layout.points)], dim=1)
-        shared_input, log_scales = points[0].split_with_sizes(layout.points)
-        numbers = numbers * (self._starts * log_scales.exp()).index_select(0, self._group_of)
-        pieces = zip(layout.groups.items(), numbers.split_with_sizes(layout.sizes, 1), strict=True)
-        w = {name: piece.view(-1, *group.shape) for (name, group), piece in pieces}
-
-        # These units are most of the work. As point estimates, they serve all S draws at once.
-        of_row = (0.7 * summary)[:, None].expand(-1, classes, -1)
-        scores = torch.cat([(log_probs / 2 + 1.5)[None], (2.5 * probs)[None], of_row]).flatten(1)
-        units = hardswish(shared_input.view(layout.units, -1) @ scores)
-        shared = (w["shared"].squeeze(1) @ units).view(len(weights), *x.shape)
-
-        logits = (shared + w["bias"]).addcmul_(self._slope + w["sharpness"], log_probs)
-        logits.addcmul_(w["diagonal_x"], x).addcmul_(w["diagonal_p"], probs)
-        both = torch.cat([x, probs, summary[-1:]]).expand(len(weights), -1, -1)
-        logits.baddbmm_(w["hidden"], w["hidden_input"].bmm(both).relu())
+        self._shared = w["shared"][:, 0] / 6
+        slopes = xp.broadcast_to(slope + w["sharpness"], w["bias"].shape)
+        terms = [slopes, w["diagonal_p"], w["diagonal_x"], w["bias"]]
+        self._by_class = xp.concat([_swap(each) for each in terms], axis=2)  # (C, S, 4)
+        self._hidden_input = w["hidden_input"].reshape(-1, 2 * classes + 1)
+        self._hidden, self._matrix = w["hidden"], None
         if "matrix_x" in w:
-            logits.baddbmm_(torch.cat([w["matrix_x"], w["matrix_p"]], dim=2), both[:, :-1])
-        return logits
+            matrix = xp.concat([_swap(w["matrix_x"]), _swap(w["matrix_p"])], axis=2)
+            self._matrix = matrix.reshape(-1, 2 * classes)
+
+    def forward(self, inputs: Inputs) -> tuple[Array, Activations]:
+        """(C, S, n) logits. For tracing, the weights may be NumPy's while the inputs are not."""
+        xp, (draws, classes, width) = namespace(inputs.own), self._hidden.shape
+        sums = xp.asarray(self._by_score) @ inputs.own[:, :2, :]
+        sums += xp.asarray(self._by_row) @ inputs.summary
+        gates = xp.clip(sums, -3.0, 3.0)
+        gates += 3
+        units = sums * gates
+        logits = xp.asarray(self._shared) @ units
+        logits += xp.asarray(self._by_class) @ inputs.own
+
+        hidden = xp.asarray(self._hidden_input) @ inputs.both
+        hidden = xp.clip(hidden, 0.0, math.inf)  # NumPy's maximum takes twice as long
+        hidden = xp.reshape(hidden, (draws, width, -1))
+        logits += _swap(xp.asarray(self._hidden) @ hidden)
+        if self._matrix is not None:
+            mixed = xp.asarray(self._matrix) @ inputs.both[:-1, :]
+            logits += xp.reshape(mixed, (classes, draws, -1))
+        return logits, Activations(sums, gates, units, hidden)
+
+    def backward(
+        self, inputs: Inputs, kept: Activations, by_logits: Array
+    ) -> tuple[dict[str, Array], Array]:
+        """From a gradient by the logits to that by each group's weights, and by `shared_input`."""
+        xp, (classes, draws, rows) = namespace(by_logits), by_logits.shape
+        by_class = _swap(by_logits @ inputs.own.mT)
+        by = {
+            "shared": xp.sum(by_logits @ kept.units.mT, axis=0)[:, None] / 6,
+            "sharpness": xp.sum(by_class[:, :, :1], axis=1, keepdims=True),
+            "diagonal_p": by_class[:, :, 1:2],
+            "diagonal_x": by_class[:, :, 2:3],
+            "bias": by_class[:, :, 3:],
+        }
+
+        by["hidden"] = _swap(by_logits) @ kept.hidden.mT
+        by_hidden = self._hidden.mT @ _swap(by_logits)
+        by_hidden *= kept.hidden > 0
+        by_input = by_hidden.reshape(-1, rows) @ inputs.both.mT
+        by["hidden_input"] = by_input.reshape(draws, -1, 2 * classes + 1)
+        if self._matrix is not None:
+            by_matrix = _swap(by_logits) @ inputs.both[:-1].mT
+            by["matrix_x"], by["matrix_p"] = by_matrix[:, :, :classes], by_matrix[:, :, classes:]
+
+        slopes = kept.sums * (xp.abs(kept.sums) < 3)
+        slopes += kept.gates
+        slopes *= self._shared.mT @ by_logits
+        by_score = xp.sum(slopes @ inputs.own[:, :2].mT, axis=0)
+        by_row = xp.sum(slopes, axis=0) @ inputs.summary.mT
+        of_log = 0.5 * by_score[:, :1] + 1.5 * by_row[:, -1:]
+        return by, xp.concat([of_log, 2.5 * by_score[:, 1:], 0.7 * by_row], axis=1)
+
+
+def _swap(array: Array) -> Array:
+    """Between (S, C, ...) and (C, S, ...)."""
+    return namespace(array).permute_dims(array, (1, 0, 2))

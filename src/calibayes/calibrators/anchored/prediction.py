@@ -1,68 +1,104 @@
-"""The network as it predicts."""
+"""Predicting: at the posterior's mean, or as an average over draws."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from functools import cached_property
 
 import numpy as np
 from numpy.random import RandomState
 
 from calibayes.calibrators.anchor import Anchor
-from calibayes.calibrators.anchored.inputs import features, standardise
+from calibayes.calibrators.anchored.inputs import Inputs, features, standardise
+from calibayes.calibrators.anchored.network import Network
 from calibayes.calibrators.anchored.weights import Weights
-from calibayes.predictions import Floats, namespace, softmax
+from calibayes.predictions import Floats, namespace, row_blocks, softmax
 from calibayes.storage.model_file import Arrays
 
-DRAWS_AT_ONCE = 16  # even, so that no draw is parted from its mirror image
+#: In the state of a fit to so many rows that its mean network does as well as 16 draws.
+MEAN_SUFFICES = "mean_suffices"
+
+_DRAWS_AT_ONCE = 16  # even, so that no draw is parted from its mirror image
+_NUMBERS_AT_ONCE, _FEWEST_ROWS = 2**14, 32  # of a block's logits; half as many with draws
 
 
-class Draws:
-    """S draws of the weights, as a few matrices."""
+class Predictor:
+    """Drawing the weights takes longer than predicting a row, so it keeps up to 16 draws."""
 
-    def __init__(self, state: Arrays, w: dict[str, Floats]) -> None:
-        self._state = state
-        first = w["shared_input"]
-        self._by_score = first[:, :2] * [0.5, 2.5]
-        self._by_row = 0.7 * first[:, 2:]
-        self._by_row[:, -1] += 1.5 * first[:, 0]
+    def __init__(self, state: Arrays, samples: int) -> None:
+        self.state, self.samples, self._anchor = state, samples, Anchor.stored_in(state)
+        self.is_at_mean = bool(state.get(MEAN_SUFFICES, False)) and samples <= _DRAWS_AT_ONCE
 
-        classes = len(state["class_means"])
-        alike = np.concat([w["shared"] / 6, state["slope"] + w["sharpness"]], axis=2)
-        terms = alike.repeat(classes, axis=1), w["diagonal_p"], w["diagonal_x"]
-        self._by_class = np.concat(terms, axis=2).transpose(1, 0, 2).copy()  # (C, S, units + 3)
-        self._hidden_input, self._hidden = w["hidden_input"], w["hidden"]
-        self._bias, self._matrix = w["bias"], None
-        if "matrix_x" in w:
-            self._matrix = np.concat([w["matrix_x"], w["matrix_p"]], axis=2)
+    def probabilities(self, logits: Floats) -> Floats:
+        """From (n, C) logits to (n, C) probabilities."""
+        if namespace(logits) is np and not self.is_at_mean:
+            return self.average(logits, entropy=False)[0]
+        if namespace(logits) is not np:  # a graph has no number of rows to divide
+            return self._in_one_block(logits)
+        probs = np.empty(logits.shape)
+        for rows in _blocks(logits, _NUMBERS_AT_ONCE):
+            probs[rows] = self._in_one_block(np.asfortranarray(logits[rows]))
+        return probs
 
-    def __call__(self, logits: Floats) -> Floats:
-        """From (n, C) logits to (S, C, n) probabilities."""
-        xp, state = namespace(logits), self._state
-        log_probs, summary = features(logits, Anchor.stored_in(state))
-        x = log_probs - xp.mean(log_probs, axis=1, keepdims=True) - state["class_means"]
-        x, log_probs = xp.clip(x / float(state["spread"]), -6, 6).T, log_probs.T
-        summary, probs = standardise(summary, state).T, xp.exp(log_probs)
+    def average(self, logits: Floats, entropy: bool) -> tuple[Floats, Floats]:
+        """The mean over the draws of the probabilities and, if asked, of their (n,) entropy."""
+        total, entropies = np.zeros(logits.shape), np.zeros(len(logits))
+        for network in self._draws():
+            for rows in _blocks(logits, _NUMBERS_AT_ONCE // 2):
+                outputs = network.forward(self._inputs(np.asfortranarray(logits[rows])))[0]
+                outputs -= outputs.max(axis=0)
+                odds = np.exp(outputs, out=None if entropy else outputs)
+                shares = 1 / odds.sum(axis=0)
+                total[rows] += np.einsum("csn,sn->cn", odds, shares).T
+                if entropy:
+                    mean_output = np.einsum("csn,csn->sn", odds, outputs) * shares
+                    entropies[rows] -= (mean_output + np.log(shares)).sum(axis=0)
+        total /= self.samples
+        return total, entropies / self.samples
 
-        own = xp.stack([log_probs, probs, x], axis=1)
-        units = xp.asarray(self._by_score) @ own[:, :2, :] + xp.asarray(self._by_row) @ summary
-        units = units * xp.clip(units + 3, 0, 6)  # six times hardswish
-        by_class = xp.asarray(self._by_class) @ xp.concat([units, own], axis=1)
+    def _in_one_block(self, logits: Floats) -> Floats:
+        xp, inputs = namespace(logits), self._inputs(logits)
+        if self.is_at_mean:
+            return softmax(xp.matrix_transpose(self._mean.forward(inputs)[0][:, 0, :]))
+        each = (xp.permute_dims(some.forward(inputs)[0], (1, 0, 2)) for some in self._draws())
+        total = sum(xp.sum(softmax(outputs), axis=0) for outputs in each)
+        mean: Floats = xp.matrix_transpose(total) / self.samples
+        return mean
 
-        both = xp.concat([x, probs, summary[-1:, :]])
-        outputs = xp.asarray(self._hidden) @ xp.maximum(xp.asarray(self._hidden_input) @ both, 0.0)
-        outputs += xp.permute_dims(by_class, (1, 0, 2))
-        outputs += self._bias
-        if self._matrix is not None:
-            outputs += xp.asarray(self._matrix) @ both[:-1, :]
-        return softmax(outputs)
+    def _inputs(self, logits: Floats) -> Inputs:
+        means, spread = self.state["class_means"], float(self.state["spread"])
+        log_probs, summary = features(logits, self._anchor, len(means))
+        return Inputs.of(log_probs, standardise(summary, self.state), means[:, None], spread)
+
+    def _draws(self) -> Iterable[Network]:
+        return self._few if self.samples <= _DRAWS_AT_ONCE else _draws(self.state, self.samples)
+
+    @cached_property
+    def _few(self) -> list[Network]:
+        return list(_draws(self.state, self.samples))
+
+    @cached_property
+    def _mean(self) -> Network:
+        return _network(self.state, np.zeros((1, 1)))
 
 
-def draws(state: Arrays, samples: int) -> Iterator[Draws]:
+def _blocks(logits: Floats, numbers: int) -> list[slice]:
+    return row_blocks(logits, max(numbers, _FEWEST_ROWS * logits.shape[1]))
+
+
+def _draws(state: Arrays, samples: int) -> Iterator[Network]:
     """Each draw is followed by its mirror image, which cancels most of the sampling error.
 
     They come from NumPy's RandomState, whose stream is frozen: a saved model outlives upgrades.
     """
-    layout, stream = Weights(len(state["class_means"])), RandomState(int(state["seed"]))
+    stream, size = RandomState(int(state["seed"])), len(state["mean"])
+    for done in range(0, samples, _DRAWS_AT_ONCE):
+        noise = stream.standard_normal((_DRAWS_AT_ONCE // 2, 1, size)) * [[1], [-1]]
+        yield _network(state, noise.reshape(-1, size)[: samples - done])
+
+
+def _network(state: Arrays, noise: Floats) -> Network:
+    """At (S, P) deviations from the posterior's mean."""
+    layout = Weights(len(state["class_means"]))
     mean, log_variance = (state[name].astype(np.float64) for name in ("mean", "log_variance"))
-    for done in range(0, samples, DRAWS_AT_ONCE):
-        noise = stream.standard_normal((DRAWS_AT_ONCE // 2, 1, layout.size)) * [[1], [-1]]
-        offsets = noise.reshape(-1, layout.size)[: samples - done] * np.exp(log_variance / 2)
-        yield Draws(state, layout.matrices(mean, offsets))
+    scales = np.repeat(list(layout.scales(mean).values()), layout.sizes)
+    weights = (mean + noise * np.exp(log_variance / 2))[:, : layout.random] * scales
+    return Network(layout.matrices(weights), layout.shared_input(mean), float(state["slope"]))

@@ -1,47 +1,58 @@
 """The one recipe by which every `AnchoredBNN` is trained."""
 
 import math
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numpy as np
-import torch
 
+from calibayes.calibrators.anchored.gradient import MirroredDraws
 from calibayes.calibrators.anchored.inputs import training_inputs
-from calibayes.calibrators.anchored.network import AnchoredNetwork
-from calibayes.calibrators.anchored.weights import SUMMARY
+from calibayes.calibrators.anchored.prediction import MEAN_SUFFICES
+from calibayes.calibrators.anchored.visits import draw_epoch, visits_of
+from calibayes.calibrators.anchored.weights import SUMMARY, Weights
+from calibayes.containers import to_numpy
 from calibayes.errors import DivergedError, warn
-from calibayes.execution.devices import resolve_device
-from calibayes.gvi.training import Objective, TensorRows, by_autograd, train
-from calibayes.predictions import Predictions
+from calibayes.execution.devices import resolve_device, to_device
+from calibayes.gvi.posterior import MeanField
+from calibayes.gvi.training import Objective, TrainingRows, train
+from calibayes.predictions import Array, Predictions, namespace
 from calibayes.settings import seed_of
 from calibayes.storage.model_file import Arrays
 
-_STEPS = 250
-_NUMBERS_FOR_FREE = 12_000  # in a step's logits; below that, a step is all overhead
+_STEPS = 200
+_NUMBERS_FOR_FREE = 7000  # in a step's logits; below that, a step is all overhead
+_ROWS_FOR_THE_MEAN = 100  # with 30, the mean network loses up to 6% of NLL to the average
 _MOST_SLACK = 0.02  # nats per row; a fit that is further from an optimum has not converged
 
 
-@torch.inference_mode(False)  # callers often hold logits inside that mode
 def fitted_state(settings: Any, data: Predictions) -> Arrays:
     """Raises DivergedError, and warns if the fit has not converged."""
     inputs, state = training_inputs(data)
-    device = resolve_device(settings.device)
-    rows = TensorRows.of(inputs, data.labels, data.weights, device)
     batch_size, usual = _schedule(*data.scores.shape)
     for epochs in [settings.epochs] if settings.epochs else [usual, 3 * usual]:
-        state |= _train(AnchoredNetwork(state, device), settings, rows, batch_size, epochs)
+        state |= _train(state, settings, data, inputs, batch_size, epochs)
         if state["converged"]:
             break
     else:
         warn(f"AnchoredBNN has not converged after {epochs} epoch(s). Raise `epochs`.")
-    return state | {"smoothing": np.array(1 / (data.weights.sum() + 1))}
+    count = data.weights.sum()
+    state[MEAN_SUFFICES] = np.array(count >= _ROWS_FOR_THE_MEAN)
+    return state | {"smoothing": np.array(1 / (count + 1))}
+
+
+def _placement(device: str) -> Callable[[Any], Array]:
+    """The CPU works in NumPy. It is also what auto means: importing torch takes longer than a fit."""
+    if device in ("cpu", "auto"):
+        return np.asarray
+    return partial(to_device, device=resolve_device(device))
 
 
 def _schedule(rows: int, classes: int) -> tuple[int, int]:
     """The batch size and the number of epochs. Both steps and batches grow slowly with the rows."""
     size = max(1, rows / 5000)
-    batch_size = math.ceil(np.clip(25_600 / classes, 128, 512) * size**0.5)
+    batch_size = math.ceil(np.clip(15_000 / classes, 128, 300) * size**0.5)
     steps = _STEPS * min(size**0.25, 2)
     return batch_size, max(5, round(steps / math.ceil(rows / batch_size)))
 
@@ -51,41 +62,65 @@ def _learning_rate(done: float) -> float:
     return 0.12 * min(done / 0.1, 1, (1 - done) / 0.6)
 
 
+def _start(layout: Weights, rows: float, random: np.random.Generator) -> MeanField:
+    """A posterior whose mean is temperature scaling: only the input layers are not zero.
+
+    A group whose weights start as noise, or whose units bend in the wrong places, has its scale
+    shrunk before it can learn. So the variances start lower with more rows, and the units of
+    `shared` face in all directions.
+    """
+    mean, log_variance = np.zeros((2, layout.size), np.float32)
+    hidden_input, shared_input = slice(layout.sizes[0]), layout.shared_input(mean)
+    mean[hidden_input] = random.standard_normal(layout.sizes[0])
+    angles = 2 * np.pi * (np.arange(layout.units) + 0.5) / layout.units
+    shared_input[:, :2] = 1.5 * np.column_stack([np.cos(angles), np.sin(angles)])
+    shared_input[:, 2:] = random.normal(0, 0.7, (layout.units, SUMMARY))
+    # A point estimate's variance is unused, and stays at the prior's, where it costs nothing.
+    log_variance[: layout.random] = np.clip(-2 - 2 * np.log(rows / 100), -5, -2)
+    log_variance[hidden_input] = -5
+    return MeanField(mean[None], log_variance[None])
+
+
+def _slack(posterior: MeanField, gradient: MeanField, layout: Weights) -> float:
+    """How many nats of the objective a natural-gradient step on the random weights would gain.
+
+    It is 0 at an optimum, where a variance is one over its weight's curvature.
+    """
+    variance = namespace(posterior.mean).exp(posterior.log_variance)
+    gains = gradient.mean**2 * variance / 2 + gradient.log_variance**2
+    return float(gains[:, : layout.random].sum())
+
+
 def _train(
-    network: AnchoredNetwork, settings: Any, rows: TensorRows, batch_size: int, epochs: int
+    state: Arrays, settings: Any, data: Predictions, inputs: Array, batch_size: int, epochs: int
 ) -> Arrays:
-    seed = seed_of(settings)
-    generator = torch.Generator().manual_seed(seed)
-    posterior = network.start(generator)
-    per_draw = min(batch_size, len(rows.labels)) * (rows.inputs.shape[1] - SUMMARY)
-    pairs = int(np.clip(_NUMBERS_FOR_FREE // per_draw, 1, 8))
-    sample = partial(network.sample_logits, pairs=pairs, generator=generator)
-    objective = Objective(
-        by_autograd(sample, settings.robustness),
-        alpha=rows.inputs.new_tensor([[settings.alpha]]),
-        beta=rows.inputs.new_ones(1, 1),
-    )
+    seed, classes = seed_of(settings), len(data.classes)
+    place, count = _placement(settings.device), float(data.weights.sum())
+    layout, random = Weights(classes), np.random.default_rng(seed)
+    visits = visits_of(inputs[np.arange(len(data)), data.labels], data.weights, batch_size)
+    with np.errstate(over="ignore"):  # weights beyond float32 end as a divergence
+        rows = TrainingRows.of(inputs, data.labels, data.weights / visits, place)
+    posterior = MeanField(*map(place, _start(layout, count, random)))
+    pairs = int(np.clip(_NUMBERS_FOR_FREE // (min(batch_size, len(rows.labels)) * classes), 1, 8))
+    data_term = MirroredDraws(state, pairs, settings.robustness, random, place)
     history = train(
         posterior,
-        objective,
+        Objective(data_term, [settings.alpha], [1], posterior.mean),
         rows,
         epochs=epochs,
         batch_size=batch_size,
         learning_rate=_learning_rate,
-        generator=generator,
+        shuffle=lambda: place(draw_epoch(visits, random)),
         second_moment_decay=0.99,
     )
     if history.diverged[0]:
         raise DivergedError(
             f"AnchoredBNN(alpha={settings.alpha}) diverged: its objective or gradient overflowed. "
-            f"Bring alpha, and the sample weights, which reach {rows.weights.max():.3g}, nearer 1."
+            f"Bring alpha, and the sample weights, which reach {data.weights.max():.3g}, nearer 1."
         )
-    slack = network.slack(posterior, history.gradient) / float(rows.weights.sum())
-    return {
-        "seed": np.array(seed),
-        "converged": np.array(slack < _MOST_SLACK),
-        "mean": posterior.mean[0].cpu().numpy(),
-        "log_variance": posterior.log_variance[0].cpu().numpy(),
-        "history_nll": history.loss[0].cpu().numpy(),
-        "history_divergence": history.divergence[0].cpu().numpy(),
-    }
+    slack = _slack(posterior, history.gradient, layout) / count
+    names = "mean", "log_variance", "history_nll", "history_divergence"
+    parts = *posterior, history.loss / count, history.divergence
+    arrays = (to_numpy(each[0]).astype(np.float32) for each in parts)
+    found = dict(zip(names, arrays, strict=True))
+    return found | {"seed": np.array(seed), "converged": np.array(slack < _MOST_SLACK)}

@@ -6,11 +6,12 @@ number. Every number has the prior N(0, 1), so one optimiser and one divergence 
 """
 
 import math
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 import numpy as np
 
-from calibayes.predictions import Floats
+from calibayes.predictions import Array, Floats, Indices
 
 SUMMARY = 6  # numbers per row, the last of them 1
 _HIDDEN_UNITS = 16
@@ -50,12 +51,19 @@ class Weights:
         pairs = zip(self.groups.items(), mean[-len(self.groups) :].tolist(), strict=True)
         return {name: group.scale * math.exp(log_ratio) for (name, group), log_ratio in pairs}
 
-    def matrices(self, mean: Floats, offsets: Floats) -> dict[str, Floats]:
-        """Each group's (S, ...) weights at (S, P) offsets from the mean, and "shared_input"."""
-        pieces = np.split((mean + offsets)[:, : self.random], np.cumsum(self.sizes[:-1]), axis=1)
-        scaled = {
-            name: scale * piece.reshape(-1, *self.groups[name].shape)
-            for (name, scale), piece in zip(self.scales(mean).items(), pieces, strict=True)
+    def starts(self) -> tuple[Floats, Indices]:
+        """Each group's starting scale, and the group of each random weight."""
+        scales = np.array([group.scale for group in self.groups.values()])
+        return scales, np.repeat(np.arange(len(scales)), self.sizes)
+
+    def matrices(self, weights: Array) -> dict[str, Array]:
+        """View (S, random) numbers as each group's (S, ...) matrices."""
+        ends = pairwise(accumulate(self.sizes, initial=0))
+        return {
+            name: weights[:, start:stop].reshape(-1, *group.shape)
+            for (name, group), (start, stop) in zip(self.groups.items(), ends, strict=True)
         }
-        shared_input = mean[self.random : -len(self.groups)].reshape(self.units, -1)
-        return scaled | {"shared_input": shared_input}
+
+    def shared_input(self, mean: Array) -> Array:
+        """The (units, 2 + SUMMARY) input layer of `shared`, from the posterior's (P,) mean."""
+        return mean[self.random : -len(self.groups)].reshape(self.units, -1)

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, Self, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
+from scipy.special import entr
 
 from calibayes.calibrators.anchor import find_offsets
 from calibayes.calibrators.base import Traits
@@ -225,9 +226,13 @@ class DecoupledBNN(BayesianCalibrator):
         super()._adopt(state, layout)
         self.__dict__.pop("selection_", None)
 
-    def _average(self, logits: Floats, entropy: bool = False) -> tuple[Floats, Floats]:
-        samples = settings_of(self).samples
-        return next(self._running_average(self._inputs(logits), [samples], entropy))
+    def _predict(self, logits: Floats) -> Floats:
+        return next(self._running_average(self._inputs(logits), [settings_of(self).samples]))[0]
+
+    def _predict_with_epistemic(self, logits: Floats) -> tuple[Floats, Floats]:
+        samples = [settings_of(self).samples]
+        probs, mean_entropy = next(self._running_average(self._inputs(logits), samples, True))
+        return probs, entr(probs).sum(axis=1) - mean_entropy
 
     def _predict_roughly(self, logits: Floats) -> Floats:
         draws = min(settings_of(self).samples, _DRAWS_FOR_A_MEAN)

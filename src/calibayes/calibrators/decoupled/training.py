@@ -9,11 +9,11 @@ import torch
 
 from calibayes.calibrators.decoupled.costs import epochs_of, training_cost
 from calibayes.errors import DivergedError, InputError
-from calibayes.execution.devices import resolve_device
-from calibayes.gvi.backprop import LocalReparameterisation
+from calibayes.execution.devices import resolve_device, to_device
+from calibayes.gvi.backprop import LocalReparameterisation, by_autograd
 from calibayes.gvi.network import ReluNetwork
 from calibayes.gvi.posterior import MeanField
-from calibayes.gvi.training import DataTerm, Objective, TensorRows, by_autograd, train
+from calibayes.gvi.training import DataTerm, Objective, TrainingRows, train
 from calibayes.predictions import Predictions
 from calibayes.settings import seed_of
 from calibayes.storage.model_file import Arrays
@@ -34,7 +34,7 @@ def fitted_states(group: Sequence[Any], data: Predictions) -> list[Arrays | Dive
     generator = torch.Generator().manual_seed(seed)
     network = ReluNetwork((len(data.classes), *shared.hidden, len(data.classes)))
     device = resolve_device(shared.device)
-    floats = partial(torch.tensor, dtype=torch.float32, device=device)
+    place = partial(to_device, device=device)
 
     start = torch.randn(2, network.size, generator=generator, dtype=torch.float32).to(device)
     posterior = MeanField(*(part.repeat(len(group), 1) for part in start))
@@ -49,22 +49,19 @@ def fitted_states(group: Sequence[Any], data: Predictions) -> list[Arrays | Dive
     if shared.sampling == "weights":
         sample = partial(network.sample_weights, samples=samples, generator=generator)
         data_term = by_autograd(sample, robustness)
+    alphas, betas = [each.alpha for each in group], [each.beta for each in group]
+    rows = TrainingRows.of(data.logits, data.labels, data.weights, place)
     history = train(
         posterior,
-        Objective(
-            data_term,
-            alpha=floats([[settings.alpha] for settings in group]),
-            beta=floats([[settings.beta] for settings in group]),
-        ),
-        TensorRows.of(data.logits, data.labels, data.weights, device),
+        Objective(data_term, alphas, betas, posterior.mean),
+        rows,
         epochs=epochs_of(shared),
         batch_size=shared.batch_size,
         learning_rate=lambda _: shared.learning_rate,
-        generator=generator,
+        shuffle=lambda: place(torch.randperm(len(data), generator=generator)),
     )
-    mean, log_variance, loss, divergence = (
-        each.cpu().numpy() for each in (*posterior, *history[:2])
-    )
+    parts = *posterior, history.loss / rows.weights.sum(), history.divergence
+    mean, log_variance, loss, divergence = (each.cpu().numpy() for each in parts)
     return [
         _divergence_error(settings, data)
         if history.diverged[model]

@@ -1,0 +1,74 @@
+"""The expected loss of a batch and its gradient by the posterior, by reparameterisation.
+
+A random weight is w = scale * (mean + deviation * noise). With g = dL/dw, summed over the draws,
+
+    dL/d mean = g scale,   dL/d log variance = g scale deviation noise / 2,   dL/d log scale = g w.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from calibayes.calibrators.anchored.inputs import Inputs
+from calibayes.calibrators.anchored.network import Network
+from calibayes.calibrators.anchored.weights import SUMMARY, Weights
+from calibayes.gvi.losses import beta_loss, beta_loss_gradient_
+from calibayes.gvi.posterior import MeanField
+from calibayes.gvi.training import TrainingRows
+from calibayes.predictions import Array, namespace
+from calibayes.storage.model_file import Arrays
+
+
+class MirroredDraws:
+    """A `DataTerm`, from some `pairs` of draws and their mirror images that all rows share."""
+
+    def __init__(
+        self,
+        state: Arrays,
+        pairs: int,
+        robustness: float,
+        random: np.random.Generator,
+        place: Callable[[Any], Array],
+    ) -> None:
+        """`place` takes a NumPy array to the device."""
+        self._pairs, self._robustness, self._random, self._place = pairs, robustness, random, place
+        self._slope, self._spread = float(state["slope"]), float(state["spread"])
+        self._layout = Weights(len(state["class_means"]))
+        starts, groups = self._layout.starts()
+        members = groups == np.arange(len(starts))[:, None]
+        self._class_means, self._starts, self._members = (
+            place(each.astype(np.float32))
+            for each in (state["class_means"][:, None], starts, members)
+        )
+
+    def __call__(
+        self, posterior: MeanField, batch: TrainingRows, scale: float
+    ) -> tuple[Array, MeanField]:
+        xp, layout, random = namespace(posterior.mean), self._layout, self._layout.random
+        [mean], [log_variance] = posterior
+        noise = self._place(self._random.standard_normal((self._pairs, random), np.float32))
+        offsets = xp.exp(log_variance[:random] / 2) * xp.concat([noise, -noise])
+        scales = (self._starts * xp.exp(mean[-len(layout.groups) :])) @ self._members
+        weights = scales * (mean[:random] + offsets)
+        network = Network(layout.matrices(weights), layout.shared_input(mean), self._slope)
+
+        columns = batch.inputs.T.reshape(-1).reshape(-1, len(batch.labels))  # a copy, rows last
+        inputs = Inputs.of(columns[:-SUMMARY], columns[-SUMMARY:], self._class_means, self._spread)
+        logits, kept = network.forward(inputs)
+        logits -= xp.max(logits, axis=0)
+        logits -= xp.log(xp.sum(xp.exp(logits), axis=0))
+        shares = batch.weights / len(weights)
+        loss = xp.sum(beta_loss(logits[None], batch.labels, self._robustness) @ shares, axis=1)
+        [by_logits] = beta_loss_gradient_(logits[None], batch.labels, self._robustness)
+        by_logits *= scale * shares
+
+        by_group, by_shared_input = network.backward(inputs, kept, by_logits)
+        flat = [by_group[name].reshape(len(weights), -1) for name in layout.groups]
+        by_weights = xp.concat(flat, axis=1)
+        by_log_scales = self._members @ xp.sum(by_weights * weights, axis=0)
+        by_points = xp.concat([by_shared_input.reshape(-1), by_log_scales])
+        by_mean = xp.concat([scales * xp.sum(by_weights, axis=0), by_points])
+        by_log_variance = scales * xp.sum(by_weights * offsets, axis=0) / 2
+        by_log_variance = xp.concat([by_log_variance, xp.zeros_like(by_points)])
+        return loss, MeanField(by_mean[None], by_log_variance[None])

@@ -1,0 +1,76 @@
+"""torch under NumPy's names, so that one formula serves arrays and tensors. Private.
+
+array-api-compat does the like, but it looks at shapes and types, and `torch.fx`, which traces a
+calibrator into a module, has neither. Names that agree already are passed through.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+array_split, asarray, permute_dims = torch.tensor_split, torch.as_tensor, torch.permute
+
+
+def __getattr__(name: str) -> Any:
+    return getattr(torch, name)
+
+
+def sum(x: Tensor, axis: int | tuple[int, ...], keepdims: bool = False) -> Tensor:
+    return torch.sum(x, axis, keepdims)
+
+
+def mean(x: Tensor, axis: int, keepdims: bool = False) -> Tensor:
+    return torch.mean(x, axis, keepdims)
+
+
+def max(x: Tensor, axis: int, keepdims: bool = False) -> Tensor:
+    return torch.amax(x, axis, keepdims)
+
+
+def min(x: Tensor, axis: int, keepdims: bool = False) -> Tensor:
+    return torch.amin(x, axis, keepdims)
+
+
+def argmax(x: Tensor, axis: int, keepdims: bool = False) -> Tensor:
+    return torch.argmax(x, axis, keepdims)
+
+
+def maximum(x: Tensor, least: Any) -> Tensor:
+    return torch.clamp(x, min=least)
+
+
+def minimum(x: Tensor, most: Any) -> Tensor:
+    return torch.clamp(x, max=most)
+
+
+def sort(x: Tensor, axis: int) -> Tensor:
+    return torch.sort(x, axis)[0]
+
+
+def cumulative_sum(x: Tensor, axis: int) -> Tensor:
+    return torch.cumsum(x, axis)
+
+
+def concat(parts: list[Tensor], axis: int = 0) -> Tensor:
+    return torch.cat(parts, axis)
+
+
+def stack(parts: list[Tensor], axis: int = 0) -> Tensor:
+    return torch.stack(parts, axis)
+
+
+def matrix_transpose(x: Tensor) -> Tensor:
+    return torch.transpose(x, -2, -1)
+
+
+def take(x: Tensor, index: Tensor, axis: int) -> Tensor:
+    return x.index_select(axis, index)
+
+
+def take_along_axis(x: Tensor, index: Tensor, axis: int) -> Tensor:
+    return x.gather(axis, index)
+
+
+def put_along_axis(x: Tensor, index: Tensor, values: Tensor, axis: int) -> None:
+    x.scatter_(axis, index, values)
