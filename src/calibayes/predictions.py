@@ -200,7 +200,8 @@ def _checked_matrix(scores: ArrayLike, kind: ScoreKind, is_sure: bool) -> Floats
         matrix = matrix[:, None]
     if matrix.ndim != 2 or matrix.shape[1] == 0:
         raise InputError(f"Scores must have the shape (rows, classes), not {matrix.shape}.")
-    refuse_rows(~(matrix < np.inf), matrix, "Scores cannot be NaN or +inf")
+    if not matrix.max(initial=0) < np.inf:
+        refuse_rows(~(matrix < np.inf), matrix, "Scores cannot be NaN or +inf")
     if kind == "probabilities":
         _check_probabilities(matrix)
     else:
@@ -233,16 +234,17 @@ def two_columns(second: Floats, kind: ScoreKind) -> Floats:
     return both
 
 
-def sums_to_one(matrix: Floats) -> NDArray[np.bool_]:
+def sums_to_one(matrix: Floats, total: float = 1) -> NDArray[np.bool_]:
     # Room for bfloat16, and for every entry having been rounded to three places.
     tolerance = min(0.01 + 0.0005 * matrix.shape[1], 0.1)
-    return np.asarray(np.abs(matrix.sum(axis=1) - 1) <= tolerance)
+    return np.asarray(np.abs(matrix.sum(axis=1) / total - 1) <= tolerance)
 
 
 def _check_probabilities(matrix: Floats) -> None:
     hint = " Are these logits?"
-    outside = (matrix < 0) | (matrix > 1 + 1e-6)
-    refuse_rows(outside, matrix, "Probabilities must lie in [0, 1]", hint)
+    if matrix.min(initial=0) < 0 or matrix.max(initial=0) > 1 + 1e-6:
+        outside = (matrix < 0) | (matrix > 1 + 1e-6)
+        refuse_rows(outside, matrix, "Probabilities must lie in [0, 1]", hint)
     if matrix.shape[1] > 1:
         rule = "Each row of probabilities must have a sum of 1"
         refuse_rows(~sums_to_one(matrix), matrix.sum(axis=1), rule, hint)

@@ -83,7 +83,13 @@ def one_draw(state, flat, logits):
 
     width = 16 if classes <= 40 else 8
     groups = [((16, 2 * classes + 1), classes**-0.5), ((classes, 16), 0.3 / classes)]
-    groups += [((width,), 0.3), ((), 0.15), ((classes,), 0.1), ((classes,), 0.05), ((classes,), 0.1)]
+    groups += [
+        ((width,), 0.3),
+        ((), 0.15),
+        ((classes,), 0.1),
+        ((classes,), 0.05),
+        ((classes,), 0.1),
+    ]
     if classes <= 40:
         groups += [((classes, classes), 0.5 / classes), ((classes, classes), 0.1)]
     sizes = [np.prod(shape, dtype=int) for shape, _ in groups]

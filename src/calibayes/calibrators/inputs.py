@@ -95,7 +95,7 @@ def _checked_scores(calibrator: "Calibrator", scores: ArrayLike) -> Floats:
 def labelled_rows(calibrator: "Calibrator", scores: ArrayLike, labels: ArrayLike) -> Predictions:
     matrix = _checked_scores(calibrator, scores)
     # Zeros stand in while the labels are checked, so that the scores are not judged again.
-    zeros = np.zeros_like(matrix)
+    zeros = np.broadcast_to(0.0, matrix.shape)
     rows = Predictions.checked(zeros, labels, kind="logits", classes=calibrator.classes_)
     return replace(rows, scores=matrix, kind=calibrator.scores)
 

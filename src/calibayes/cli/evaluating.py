@@ -9,7 +9,7 @@ from calibayes.cli.flags import Labelled
 from calibayes.cli.inputs import check_output, label_files, open_scores
 from calibayes.errors import InputError, explaining
 from calibayes.execution.progress import log
-from calibayes.metrics.effect import AnyPredictions
+from calibayes.metrics.rows import AnyPredictions
 from calibayes.predictions import Predictions
 from calibayes.report.evaluation import EvaluationReport, describe_rows, measure, print_evaluation
 from calibayes.report.gates import parse_gate

@@ -38,6 +38,7 @@ def set_up_terminal() -> None:
     log.propagate = False
     once = cache(log.warning)  # every calibrator of a grid may have the same to say
     warnings.showwarning = lambda message, *_, **__: once(f"Warning: {message}")
+    gc.set_threshold(50_000)  # at the usual 700, collecting takes a sixth of the imports' time
     atexit.register(gc.freeze)  # collecting torch's and MLflow's objects on exit takes a second
     sys.excepthook = lambda _, error, __: _print_traceback(error)
     sys.unraisablehook = _keep_interrupts

@@ -15,15 +15,14 @@ from calibayes.metrics.bins import EDGE_TOLERANCE
 from calibayes.metrics.bootstrap import Interval, Z
 from calibayes.metrics.discrimination import Skill
 from calibayes.metrics.events import Counts, Events
-from calibayes.metrics.rows import Scored
-from calibayes.predictions import Floats, Predictions, TopClass, row_blocks
+from calibayes.metrics.rows import AnyPredictions, Scored
+from calibayes.predictions import Floats, TopClass
 
 Status: TypeAlias = Literal["miscalibrated", "uninformative", "hard to judge", "calibrated"]
 FaultKind: TypeAlias = Literal["total", "slope", "class", "band", "tail"]
 
 #: The chances of a false "miscalibrated": for all the rows, and for all their segments together.
 ERROR_RATE, SEGMENTS_ERROR_RATE = 0.03, 0.02
-UNLIKELY = 0.01  # the probability below which a class is in a row's tail
 NEGLIGIBLE = 0.05  # the share by which the events, or the slope, may be off
 
 _BANDS = np.array([0, 0.001, 0.01, 0.03, *np.arange(1, 10) / 10, 0.97, 0.99, 0.999, 1])
@@ -67,9 +66,7 @@ class Diagnosis(BaseModel):
     p_value: float  # the lowest of its tests'
 
     @classmethod
-    def of(
-        cls, data: Predictions | TopClass, scored: Scored, event: int, error_rate: float
-    ) -> Self:
+    def of(cls, data: AnyPredictions, scored: Scored, event: int, error_rate: float) -> Self:
         events, skill = _events_and_skill(data, scored, event)
         bands, (slope, slope_p_value) = events.counts(_BANDS[1:-1] + EDGE_TOLERANCE), events.slope
         total = Counts(*(each.sum(keepdims=True) for each in bands))
@@ -78,8 +75,8 @@ class Diagnosis(BaseModel):
 
         slope_is_off = slope is not None and abs(slope.value - 1) > NEGLIGIBLE
         parts = []
-        if isinstance(data, Predictions) and len(data.classes) > 2:
-            parts = _test_classes_and_tails(data, errors=rows - observed)
+        if scored.counts is not None and len(data.classes) > 2:
+            parts = _test_classes_and_tails(scored.counts, data.classes, errors=rows - observed)
         tests = [
             _test_counts("total", total, NEGLIGIBLE),
             _Test(Fault(kind="slope"), slope_p_value if slope_is_off else 1, slope_p_value),
@@ -131,30 +128,19 @@ class _Test(NamedTuple):
     misplaced: float = 0  # rows that would have to move to another class
 
 
-def _events_and_skill(
-    data: Predictions | TopClass, scored: Scored, event: int
-) -> tuple[Events, Skill]:
+def _events_and_skill(data: AnyPredictions, scored: Scored, event: int) -> tuple[Events, Skill]:
     if isinstance(data, TopClass):
         return Events.of_top_class(scored.forecasts), discrimination.skill_of_top_class(data)
     if len(data.classes) > 2:
         return Events.of_top_class(scored.forecasts), discrimination.skill_of_classes(data)
-    events = Events.of_class(data, event)
+    events = Events.of_class(data.take(slice(None)), event)
     return events, discrimination.skill_of_event(events)
 
 
-def _test_classes_and_tails(data: Predictions, errors: float) -> list[_Test]:
-    classes, tails = np.zeros((4, len(data.classes))), np.zeros((4, 1))  # the fields of `Counts`
-    for rows in row_blocks(data.scores, 2**18):
-        block = data.take(rows)
-        probs, count = block.probabilities, len(block)
-        probs = probs / probs.sum(axis=1, keepdims=True)  # they may have been rounded
-        labels, expected = np.bincount(block.labels, minlength=probs.shape[1]), probs.sum(axis=0)
-        classes += np.full(len(labels), count), labels, expected, (probs * (1 - probs)).sum(axis=0)
-        tail = np.vecdot(probs, is_unlikely := probs < UNLIKELY).clip(max=1)
-        in_tail = is_unlikely[np.arange(count), block.labels].sum()
-        tails[:, 0] += count, in_tail, tail.sum(), tail @ (1 - tail)
+def _test_classes_and_tails(counts: Floats, names: NDArray[Any], errors: float) -> list[_Test]:
+    classes, tails = counts[:, :-1], counts[:, -1:]
     return [
-        _test_counts("class", Counts(*classes), NEGLIGIBLE, names=data.classes),
+        _test_counts("class", Counts(*classes), NEGLIGIBLE, names=names),
         _test_counts("tail", Counts(*tails), _NEGLIGIBLE_IN_A_PART, _LEAST_PART * errors),
     ]
 

@@ -6,9 +6,10 @@ import numpy as np
 
 from calibayes.metrics.bootstrap import Interval, share_interval
 from calibayes.metrics.events import Events
+from calibayes.metrics.rows import Deferred
 from calibayes.predictions import Floats, Indices, Predictions, TopClass
 
-_MOST_NUMBERS = 2**22  # to rank, with more than two classes
+_MOST_NUMBERS = 2**20  # to rank, with more than two classes
 
 
 class Skill(NamedTuple):
@@ -29,11 +30,13 @@ def skill_of_event(events: Events) -> Skill:
     return Skill.of_rows(terms / max(rate * (1 - rate), 1e-12))
 
 
-def skill_of_classes(data: Predictions) -> Skill:
+def skill_of_classes(data: Predictions | Deferred) -> Skill:
     """Each class's AUC against the rest, averaged by the classes' shares of the labels."""
-    if data.scores.size > _MOST_NUMBERS:
-        rows = max(_MOST_NUMBERS // len(data.classes), min(len(data), 200))
-        data = data.take(np.random.default_rng(0).choice(len(data), rows, replace=False))
+    rows: Indices | slice = slice(None)
+    if len(data) * len(data.classes) > _MOST_NUMBERS:
+        count = max(_MOST_NUMBERS // len(data.classes), min(len(data), 200))
+        rows = np.random.default_rng(0).choice(len(data), count, replace=False)
+    data = data.take(rows)
     probs, terms = data.probabilities, np.zeros(len(data))
     for label in np.unique(data.labels):
         share = np.mean(is_label := data.labels == label)

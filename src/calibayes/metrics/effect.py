@@ -1,7 +1,7 @@
 """All that a report says about some predictions, in a form that JSON can hold."""
 
 from collections.abc import Sequence
-from typing import Self, TypeAlias, get_args
+from typing import Self, get_args
 
 import numpy as np
 from pydantic import BaseModel
@@ -12,11 +12,9 @@ from calibayes.metrics.diagnosis import ERROR_RATE, SEGMENTS_ERROR_RATE, Diagnos
 from calibayes.metrics.events import Events
 from calibayes.metrics.groups import BINS, Groups, Thresholds
 from calibayes.metrics.risk import Risk, RiskCurve
-from calibayes.metrics.rows import Scored
+from calibayes.metrics.rows import AnyPredictions, Scored, subset
 from calibayes.metrics.segments import SegmentColumns, rows_by_segment
-from calibayes.predictions import PROBABILITY_FLOOR, Indices, Predictions, TopClass
-
-AnyPredictions: TypeAlias = Predictions | TopClass
+from calibayes.predictions import PROBABILITY_FLOOR, Predictions
 
 _FOR_A_SEGMENT = {"resamples": 500, "most_groups": 1000}  # of which there may be thousands
 
@@ -96,7 +94,7 @@ class Effect(Findings):
     def of(
         cls,
         before: AnyPredictions,
-        after: Predictions | None = None,
+        after: AnyPredictions | None = None,
         bins: int = BINS,
         by: SegmentColumns | None = None,
         event: int = 1,
@@ -105,7 +103,7 @@ class Effect(Findings):
         sides: list[AnyPredictions] = [before] if after is None else [before, after]
         options, of_a_segment = Options.of(bins=bins), Options.of(bins=bins, **_FOR_A_SEGMENT)
         for column, value, rows in parts:
-            own = [_take(each, rows) for each in sides]
+            own = [subset(each, rows) for each in sides]
             error_rate = SEGMENTS_ERROR_RATE / len(parts)
             found = _findings(own, list(map(Scored.of, own)), of_a_segment, event, error_rate)
             segments.append(Segment(**dict(found), column=column, value=value))
@@ -146,12 +144,6 @@ def _findings(
         change=measured[1].minus(measured[0]) if has_after else {},
         changed=float(np.mean(scored[0].predicted != scored[-1].predicted)),
     )
-
-
-def _take(data: AnyPredictions, rows: Indices) -> AnyPredictions:
-    if isinstance(data, Predictions):
-        return data.take(rows)
-    return TopClass(data.labels[rows], data.predicted[rows], data.confidence[rows], data.classes)
 
 
 def _events(data: AnyPredictions, event: int) -> Events | None:

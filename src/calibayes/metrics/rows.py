@@ -1,14 +1,55 @@
-"""What the measures need of each row. It takes no memory per class."""
+"""What the measures need of each row. It is found block by block, and takes no memory per class."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from calibayes.metrics.bins import Forecasts, top_class
+from calibayes.metrics.bins import Forecasts
 from calibayes.metrics.scores import brier_by_row, nll_by_row
 from calibayes.predictions import Floats, Indices, Predictions, TopClass
+
+UNLIKELY = 0.01  # the probability below which a class is in a row's tail
+
+_NUMBERS_AT_ONCE = 2**19
+
+
+@dataclass(frozen=True)
+class Deferred:
+    """Predictions that are too large to copy: `take` works out the rows that it is asked for."""
+
+    labels: Indices
+    classes: NDArray[Any]
+    take: Callable[[Indices | slice], Predictions]
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+
+AnyPredictions: TypeAlias = Predictions | Deferred | TopClass
+
+
+def changed(data: Predictions, change: Callable[[Predictions], Predictions]) -> AnyPredictions:
+    """`change(data)`, for a change that treats each row by itself."""
+    if not _is_large(data):
+        return change(data)
+    return Deferred(data.labels, data.classes, lambda rows: change(data.take(rows)))
+
+
+def subset(data: AnyPredictions, rows: Indices) -> AnyPredictions:
+    if isinstance(data, TopClass):
+        return TopClass(
+            data.labels[rows], data.predicted[rows], data.confidence[rows], data.classes
+        )
+    if not _is_large(data):
+        return data.take(rows)
+    return Deferred(data.labels[rows], data.classes, lambda some: data.take(rows[some]))
+
+
+def _is_large(data: Predictions | Deferred) -> bool:
+    return len(data.classes) > 2 and len(data) * len(data.classes) > 8 * _NUMBERS_AT_ONCE
 
 
 @dataclass(frozen=True)
@@ -17,16 +58,41 @@ class Scored:
     predicted: Indices  # (n,), numbers into `classes`
     classes: NDArray[Any]
     losses: dict[str, Floats]  # "nll" and "brier", if every class's probability is known
+    #: (4, C + 1): the rows, the observed and expected labels and their variance, for each class and
+    #: then for the tails. Likewise only if the probabilities are known.
+    counts: Floats | None = None
 
     @classmethod
-    def of(cls, data: Predictions | TopClass) -> Self:
+    def of(cls, data: AnyPredictions) -> Self:
         if isinstance(data, TopClass):
             correct = 1.0 * (data.predicted == data.labels)
             forecasts = Forecasts(data.confidence, correct, np.ones(len(correct)))
             return cls(forecasts, data.predicted, data.classes, {})
-        data = data.with_probabilities(data.probabilities)
-        losses = {"nll": nll_by_row(data), "brier": brier_by_row(data)}
-        return cls(top_class(data), data.scores.argmax(axis=1), data.classes, losses)
+        size, counts = (
+            _NUMBERS_AT_ONCE // len(data.classes) + 1,
+            np.zeros((4, len(data.classes) + 1)),
+        )
+        confidence, weights, nll, brier = np.empty((4, len(data)))
+        predicted = np.empty(len(data), np.int64)
+        for rows in (slice(start, start + size) for start in range(0, len(data), size)):
+            block = data.take(rows)
+            block = block.with_probabilities(probs := block.probabilities)
+            predicted[rows], weights[rows] = probs.argmax(axis=1), block.weights
+            confidence[rows] = probs[np.arange(len(block)), predicted[rows]]
+            nll[rows], brier[rows] = nll_by_row(block), brier_by_row(block)
+            counts += _counts(probs, block.labels)
+        forecasts = Forecasts(confidence, 1.0 * (predicted == data.labels), weights)
+        return cls(forecasts, predicted, data.classes, {"nll": nll, "brier": brier}, counts)
 
     def __len__(self) -> int:
         return len(self.predicted)
+
+
+def _counts(probs: Floats, labels: Indices) -> Floats:
+    count, classes = probs.shape
+    probs = probs / probs.sum(axis=1, keepdims=True)  # they may have been rounded
+    observed, variance = np.bincount(labels, minlength=classes), (probs * (1 - probs)).sum(axis=0)
+    by_class = np.array([np.full(classes, count), observed, probs.sum(axis=0), variance])
+    tail = np.vecdot(probs, is_unlikely := probs < UNLIKELY).clip(max=1)
+    in_tail = is_unlikely[np.arange(count), labels].sum()
+    return np.column_stack([by_class, [count, in_tail, tail.sum(), tail @ (1 - tail)]])

@@ -1,6 +1,7 @@
 """`calibayes.evaluate`, whose report the command prints too."""
 
 from collections.abc import Mapping
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -12,8 +13,9 @@ from calibayes.containers import per_row
 from calibayes.errors import InputError, suggest
 from calibayes.labels import usual_event
 from calibayes.metrics.diagnosis import Status
-from calibayes.metrics.effect import AnyPredictions, Effect
+from calibayes.metrics.effect import Effect
 from calibayes.metrics.groups import BINS
+from calibayes.metrics.rows import AnyPredictions, changed
 from calibayes.metrics.segments import SegmentColumns, checked_segments
 from calibayes.predictions import ArrayLike, Predictions, ScoreKind
 from calibayes.report import evaluation_tables as tables
@@ -143,7 +145,7 @@ def measure(
     from calibayes.calibrators.predicting import calibrate
 
     assert isinstance(data, Predictions)
-    effect = Effect.of(data, calibrate(model, data), bins, by, column)
+    effect = Effect.of(data, changed(data, partial(calibrate, model)), bins, by, column)
     effect.fitted_on = share_fitted_on(model, data)
     return effect
 

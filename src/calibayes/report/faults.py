@@ -1,8 +1,9 @@
 """What a diagnosis found, in plain words: what is wrong, and by how much."""
 
 from calibayes.metrics.bootstrap import Interval
-from calibayes.metrics.diagnosis import UNLIKELY, Fault
+from calibayes.metrics.diagnosis import Fault
 from calibayes.metrics.effect import Assessment
+from calibayes.metrics.rows import UNLIKELY
 
 _SLIGHT = 0.1  # of a diagnosis's size, and of the slope's distance from 1
 

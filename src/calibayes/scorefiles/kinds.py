@@ -46,7 +46,8 @@ def _is_on_another_scale(scores: Floats) -> bool:
 
 def _by_values(scores: Floats, declared: ScoreKind | None, fitted: ScoreKind | None) -> ScoreKind:
     """Most rows decide, so that a bad cell is then reported as one."""
-    inside = ((scores >= 0) & (scores <= _ONE)).all(axis=1)
+    least = scores.min(axis=1)
+    inside = (least >= 0) & (scores.max(axis=1) <= _ONE)
     if scores.shape[1] == 1:
         if kind := declared or (fitted if len(scores) < 30 and inside.all() else None):
             return kind
@@ -59,12 +60,12 @@ def _by_values(scores: Floats, declared: ScoreKind | None, fitted: ScoreKind | N
         return "logits"
 
     with np.errstate(invalid="ignore"):
-        summing, percentages = inside & sums_to_one(scores), sums_to_one(scores / 100)
+        summing, percentages = inside & sums_to_one(scores), sums_to_one(scores, total=100)
     if declared == "logits":
         return declared
     if summing.mean() >= 0.5:
         return "probabilities"
-    if (percentages & (scores >= 0).all(axis=1)).mean() > 0.9:
+    if (percentages & (least >= 0)).mean() > 0.9:
         raise ReadFault("Each row of scores sums to 100, like percentages. If they are, ", *_EITHER)
     if inside.mean() > 0.95 and (len(scores) > 5 or fitted != "logits"):
         found = f"but their rows do not sum to 1: one has {scores[~summing][0].sum():.4g}."
@@ -92,7 +93,7 @@ def _refuse_markers(scores: Floats, are_logits: bool) -> None:
 def _outliers_of_a_range(scores: Floats, is_flat: np.ndarray) -> np.ndarray:
     """The rows with one of a few whole numbers, if all others are probabilities or percentages."""
     for top, fewest in ((_ONE, 2), (100, 10)):
-        outside = ((scores < 0) | (scores > top)).any(axis=1)
+        outside = (scores.min(axis=1) < 0) | (scores.max(axis=1) > top)
         markers = np.unique(scores[outside, 0])
         if not 0 < len(markers) <= 3 or not is_flat[outside].all():
             continue

@@ -192,13 +192,16 @@ class ScoreFile:
             lack = f"There are no labels, among {short_list(table.names)}. Name their column with "
             raise ReadFault(lack, LABEL_COLUMN, ", or their file with ", Setting("labels"), ".")
         wanted = {*(file.shared_id if file else roles.labels), roles.predicted, *self._by.values()}
-        kept, scores, parts = [name for name in table.names if name in wanted], [], []
+        kept, parts = [name for name in table.names if name in wanted], []
         self._limit.check(table.rows * self._width)
+        raw = np.empty((0, self._width))
         for start, batch in table.numbered(self._rows_at_once):
-            self._limit.check((start + len(batch)) * self._width)
-            scores.append(self._values.raw(batch, start, self._width))
+            self._limit.check((count := start + len(batch)) * self._width)
+            scores = self._values.raw(batch, start, self._width)
+            raw.resize(count, self._width, refcheck=False)  # joining parts would hold all twice
+            raw[start:] = scores
             parts.append(batch.select(kept))
-        raw, others = np.concatenate(scores), pa.Table.from_batches(parts)
+        others = pa.Table.from_batches(parts)
         self.segments = read_segments(self._by, table, others)
         if not file:
             return _Cells(raw, others, parse_labels(table, others, roles.labels), slice(None))

@@ -119,7 +119,7 @@ def try_on_held_out(
     before, after = (
         Scored.of(each.take(folds < count)) for each in (data, data.with_probabilities(probs))
     )
-    measured = resample([before, after], Options())
+    measured = resample([before, after], Options(resamples=500))
     errors = max((1 - each.forecasts.correct).sum() for each in (before, after))
     return Trial(
         rows=len(before),

@@ -20,6 +20,7 @@ from calibayes.calibrators.priors import PRIOR_WEIGHTS, SourceSummary, stratifie
 from calibayes.calibrators.top_class import keep_top_class
 from calibayes.errors import DivergedError, InputError
 from calibayes.execution.devices import Device
+from calibayes.execution.threads import one_blas_thread
 from calibayes.predictions import ArrayLike, Floats, Predictions, ScoreKind
 from calibayes.settings import Draws, Epochs, Positive, Seed, settings_of
 from calibayes.storage.model_file import Arrays
@@ -133,11 +134,16 @@ class AnchoredBNN(BayesianCalibrator):
         cls, settings: Sequence[Any], data: Predictions
     ) -> list[Arrays | DivergedError]:
         try:
-            state = _fitted_state(settings[0], data)
+            with one_blas_thread():
+                return [cls._fit_one(settings[0], data)] * len(settings)
         except DivergedError as error:
             return [error] * len(settings)
-        fitted = cls(**dict(settings[0]))
-        fitted._state = state
+
+    @classmethod
+    def _fit_one(cls, settings: Any, data: Predictions) -> Arrays:
+        """Only files of format version 1 or 2 have a network for two classes."""
+        fitted = cls(**dict(settings))
+        fitted._state = (fitted_curve if len(data.classes) == 2 else fitted_state)(settings, data)
         rows = stratified_sample(data)  # on many, predicting would take as long as training
         probs = fitted._predict(logits := rows.logits)
         if fitted.preserve_predictions:
@@ -145,7 +151,7 @@ class AnchoredBNN(BayesianCalibrator):
             warn_if_costly(rows, free, probs)
         changed = np.average(probs.argmax(axis=1) != logits.argmax(axis=1), weights=rows.weights)
         source = SourceSummary.of(rows, probs)._asdict()
-        return [{**state, **source, "changed": np.array(changed)}] * len(settings)
+        return {**fitted._state, **source, "changed": np.array(changed)}
 
     def _adopt(self, state: Arrays, layout: InputLayout) -> None:
         classes = len(layout.classes)
@@ -208,8 +214,3 @@ class AnchoredBNN(BayesianCalibrator):
         probs *= 1 - smoothing
         probs += smoothing / len(self._state["class_means"])
         return keep_top_class(probs, logits) if keeps_top else probs
-
-
-def _fitted_state(settings: Any, data: Predictions) -> Arrays:
-    """A curve or a network. Only files of format version 1 or 2 have a network of two classes."""
-    return (fitted_curve if len(data.classes) == 2 else fitted_state)(settings, data)

@@ -43,7 +43,7 @@ def fitted_state(settings: Any, data: Predictions) -> Arrays:
 
 
 def _placement(device: str) -> Callable[[Any], Array]:
-    """The CPU works in NumPy. It is also what auto means: importing torch takes longer than a fit."""
+    """The CPU works in NumPy. So does auto: importing torch takes longer than most fits."""
     if device in ("cpu", "auto"):
         return np.asarray
     return partial(to_device, device=resolve_device(device))

@@ -5,8 +5,9 @@ import pickle
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -26,7 +27,30 @@ _NO_PICKLES = (
 _CLASSES = ("classes", "class_names")
 _NEEDED = {*names.LABELS, *names.SCORES, "y"}
 
-_Header = tuple[tuple[int, ...], np.dtype[Any]]  # an array's shape and type
+
+class _Header(NamedTuple):
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    is_by_column: bool = False
+
+
+class _Member:
+    """A large matrix in an .npz, which is unpacked a run of rows at a time."""
+
+    def __init__(self, path: Path, name: str, header: _Header) -> None:
+        self._path, self._name = path, name
+        self.shape, self.dtype, self.ndim = header.shape, header.dtype, 2
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def parts(self, size: int) -> Iterator[NDArray[Any]]:
+        with _reporting_damage(), zipfile.ZipFile(self._path) as archive:
+            file, (rows, width) = archive.open(f"{self._name}.npy"), self.shape
+            _read_header(file)
+            for count in (min(size, rows - start) for start in range(0, rows, size)):
+                content = file.read(count * width * self.dtype.itemsize)
+                yield np.frombuffer(content, self.dtype).reshape(count, width)
 
 
 def open_npy(path: Path, limit: Limit, encoding: str | None) -> Table:
@@ -37,12 +61,12 @@ def open_npy(path: Path, limit: Limit, encoding: str | None) -> Table:
     if not isinstance(array, np.ndarray):
         return open_npz(path, limit, encoding)
     _check_shape("The array", array)
-    _check_sizes({"scores": (array.shape, array.dtype)})
+    _check_sizes({"scores": _Header(array.shape, array.dtype)})
 
     def batches() -> Iterator[pa.RecordBatch]:
         # It is mapped anew each time, since pages stay resident while a map is open.
-        for rows in _row_slices([array]):
-            part = np.load(path, mmap_mode="r")[rows].copy()
+        for start in range(0, len(array), size := _rows_at_once([array])):
+            part = np.load(path, mmap_mode="r")[start : start + size].copy()
             yield pa.record_batch({"scores": _column(_decoded(part, encoding))})
 
     return Table(batches, len(array), of_arrays=True)
@@ -51,22 +75,21 @@ def open_npy(path: Path, limit: Limit, encoding: str | None) -> Table:
 def open_npz(path: Path, limit: Limit, encoding: str | None) -> Table:
     if not zipfile.is_zipfile(path):
         raise InputError(f"This is not an .npz file, or it is cut short. {_HOW_TO_WRITE}")
-    try:
-        with np.load(path, allow_pickle=False) as archive:
-            Most.COLUMNS.check(len(archive))
-            members = set(archive.zip.namelist())
-            headers = {n: _header(archive.zip, n) for n in archive if f"{n}.npy" in members}
-            wanted = _arrays_to_read({name: shape for name, (shape, _) in headers.items()})
-            pickled = [name for name in wanted if headers[name][1].hasobject]
-            if needed := [name for name in pickled if _is_needed(name)]:
-                raise InputError(f"The array {needed[0]!r} cannot be read. {_NO_PICKLES}")
-            limit.check(sum(np.prod(headers[name][0], dtype=float) for name in wanted))
-            _check_sizes({name: headers[name] for name in wanted})
-            arrays = {name: archive[name] for name in wanted if not headers[name][1].hasobject}
-    except InputError:
-        raise
-    except (zipfile.BadZipFile, zlib.error, EOFError, ValueError) as error:
-        raise InputError(f"The file is damaged ({error}).") from None
+    with _reporting_damage(), np.load(path, allow_pickle=False) as archive:
+        Most.COLUMNS.check(len(archive))
+        members = set(archive.zip.namelist())
+        headers = {n: _header(archive.zip, n) for n in archive if f"{n}.npy" in members}
+        wanted = _arrays_to_read({name: each.shape for name, each in headers.items()})
+        pickled = [name for name in wanted if headers[name].dtype.hasobject]
+        if needed := [name for name in pickled if _is_needed(name)]:
+            raise InputError(f"The array {needed[0]!r} cannot be read. {_NO_PICKLES}")
+        limit.check(sum(np.prod(headers[name].shape, dtype=float) for name in wanted))
+        _check_sizes({name: headers[name] for name in wanted})
+        arrays = {
+            name: _Member(path, name, headers[name]) if _is_large(headers[name]) else archive[name]
+            for name in wanted
+            if name not in pickled
+        }
     notes: list[Message] = [(f"Left out the array {name!r}. {_NO_PICKLES}",) for name in pickled]
     return _table(arrays, notes, encoding)
 
@@ -98,24 +121,45 @@ def open_tensors(path: Path, limit: Limit, encoding: str | None) -> Table:
     wanted = _arrays_to_read({name: array.shape for name, array in arrays.items()})
     arrays = {name: arrays[name] for name in wanted}
     limit.check(sum(array.size for array in arrays.values()))
-    _check_sizes({name: (array.shape, array.dtype) for name, array in arrays.items()})
+    _check_sizes({name: _Header(array.shape, array.dtype) for name, array in arrays.items()})
     return _table(arrays, [], encoding)
+
+
+@contextmanager
+def _reporting_damage() -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except (zipfile.BadZipFile, zlib.error, EOFError, ValueError) as error:
+        raise InputError(f"The file is damaged ({error}).") from None
 
 
 def _header(archive: zipfile.ZipFile, name: str) -> _Header:
     """Without unpacking the array."""
-    npy = np.lib.format
     with archive.open(f"{name}.npy") as file:
-        is_old = npy.read_magic(file) == (1, 0)
-        shape, _, dtype = (npy.read_array_header_1_0 if is_old else npy.read_array_header_2_0)(file)
-    return shape, dtype
+        return _read_header(file)
+
+
+def _read_header(file: IO[bytes]) -> _Header:
+    npy = np.lib.format
+    is_old = npy.read_magic(file) == (1, 0)
+    shape, by_column, dtype = (npy.read_array_header_1_0 if is_old else npy.read_array_header_2_0)(
+        file
+    )
+    return _Header(shape, dtype, by_column)
+
+
+def _is_large(header: _Header) -> bool:
+    is_matrix = len(header.shape) == 2 and header.dtype.kind == "f" and not header.is_by_column
+    return is_matrix and math.prod(header.shape) > values_at_once()
 
 
 def _check_sizes(headers: Mapping[str, _Header]) -> None:
-    text = [(shape, dtype) for shape, dtype in headers.values() if dtype.kind not in "biuf"]
+    text = [(shape, dtype) for shape, dtype, _ in headers.values() if dtype.kind not in "biuf"]
     size = sum(math.prod(shape) * dtype.itemsize for shape, dtype in text)
     Most.ARRAY_TEXT.check(size, " NumPy pads each text to the longest, and Parquet does not.")
-    for name, (shape, _) in headers.items():
+    for name, (shape, *_) in headers.items():
         Most.CLASSES.check(math.prod(shape if name in _CLASSES else shape[1:2]))
 
 
@@ -139,7 +183,7 @@ def _arrays_to_read(shapes: Mapping[str, tuple[int, ...]]) -> list[str]:
     return list(dict.fromkeys([*scores, *needed, *(n for n in shapes if shapes[n] == rows)]))
 
 
-def _table(arrays: dict[str, NDArray[Any]], notes: list[Message], encoding: str | None) -> Table:
+def _table(arrays: dict[str, Any], notes: list[Message], encoding: str | None) -> Table:
     """The first array holds scores."""
     given = [arrays.pop(name) for name in _CLASSES if name in arrays]
     (first, scores), *_ = arrays.items()
@@ -152,9 +196,10 @@ def _table(arrays: dict[str, NDArray[Any]], notes: list[Message], encoding: str 
             raise InputError(f"There are {len(scores)} rows of {first} but {len(array)} {name}.")
 
     def batches() -> Iterator[pa.RecordBatch]:
-        for rows in _row_slices(list(arrays.values())):
-            parts = {name: _decoded(array[rows], encoding) for name, array in arrays.items()}
-            yield pa.record_batch({name: _column(part) for name, part in parts.items()})
+        size = _rows_at_once(list(arrays.values()))
+        for parts in zip(*(_parts(array, size) for array in arrays.values()), strict=True):
+            columns = [_column(_decoded(part, encoding)) for part in parts]
+            yield pa.record_batch(columns, names=list(arrays))
 
     classes = _decoded(given[0], encoding) if given else None
     return Table(batches, len(scores), of_arrays=True, classes=classes, notes=notes)
@@ -169,11 +214,16 @@ def _check_shape(what: str, array: NDArray[Any]) -> None:
         raise InputError(f"{what} must hold plain numbers or text, not {array.dtype}.")
 
 
-def _row_slices(arrays: list[NDArray[Any]]) -> list[slice]:
+def _rows_at_once(arrays: list[Any]) -> int:
     """Text counts as one value for every eight bytes."""
-    per_row = sum(max(array[:1].size, array[:1].nbytes // 8) for array in arrays)
-    size = values_at_once(len(arrays)) // max(1, per_row) + 1
-    return [slice(start, start + size) for start in range(0, len(arrays[0]), size)]
+    per_row = sum(math.prod(each.shape[1:]) * max(1, each.dtype.itemsize // 8) for each in arrays)
+    return int(values_at_once(len(arrays)) // max(1, per_row) + 1)
+
+
+def _parts(array: "NDArray[Any] | _Member", size: int) -> Iterator[NDArray[Any]]:
+    if isinstance(array, _Member):
+        return array.parts(size)
+    return (array[start : start + size] for start in range(0, len(array), size))
 
 
 def _decoded(array: NDArray[Any], encoding: str | None) -> NDArray[Any]:
