@@ -39,7 +39,7 @@ def synthetic(method, rows, classes):
     logits = 3 * rng.standard_normal((rows, classes), np.float32)
     labels = np.array([(each + rng.gumbel(size=classes)).argmax() for each in logits])
     logits *= 2
-    method().fit(logits[:50, :2], labels[:50] % 2)  # so that importing torch is not timed
+    method().fit(logits[:50, :2], labels[:50] % 2)  # so that imports are not timed
     taken = seconds(partial(method().fit, logits, labels))
     return taken, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
 

@@ -19,5 +19,6 @@ from .errors import DivergedError as DivergedError
 from .loading import load as load
 from .report.comparison import compare as compare
 from .report.evaluation import evaluate as evaluate
+from .wrappers.classifier import CalibratedClassifier as CalibratedClassifier
 
 __version__: str

@@ -2,6 +2,7 @@
 
 import math
 import re
+import sys
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
@@ -17,12 +18,20 @@ _MOST_FROM_SPARSE = 200_000_000
 
 def to_numpy(values: ArrayLike) -> NDArray[Any]:
     if hasattr(values, "detach"):  # a tensor; NumPy has no bfloat16
+        _refuse_tracing()
         values = values.detach().cpu()
         values = _check_dense_size(values).to_dense() if values.is_sparse else values
         values = values.double() if values.is_floating_point() else values
     elif hasattr(values, "toarray"):
         values = _check_dense_size(values).toarray()
     return np.asarray(values)
+
+
+def _refuse_tracing() -> None:
+    """A trace cannot follow a tensor into NumPy, and would keep this batch's answer for all."""
+    torch = sys.modules.get("torch")
+    if torch and (torch.jit.is_tracing() or torch.compiler.is_exporting()):
+        raise InputError("This cannot be traced or exported. Use the calibrator's `to_torch()`.")
 
 
 def _check_dense_size(sparse: ArrayLike) -> ArrayLike:

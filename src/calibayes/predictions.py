@@ -66,7 +66,7 @@ class Predictions:
             kind=kind,
             labels=label_columns(labels, names, columns),
             classes=np.arange(columns) if names is None else names,
-            weights=_checked_weights(weights, rows),
+            weights=checked_weights(weights, rows),
         )
 
     def __len__(self) -> int:
@@ -283,7 +283,7 @@ def _check_logits(matrix: Floats, is_sure: bool) -> None:
         )
 
 
-def _checked_weights(weights: ArrayLike, rows: int) -> Floats:
+def checked_weights(weights: ArrayLike, rows: int) -> Floats:
     if weights is None:
         return np.ones(rows)
     checked = per_row(weights, "weights").astype(np.float64)

@@ -9,11 +9,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
-array_split, asarray, permute_dims = torch.tensor_split, torch.as_tensor, torch.permute
+array_split, permute_dims = torch.tensor_split, torch.permute
 
 
 def __getattr__(name: str) -> Any:
     return getattr(torch, name)
+
+
+def asarray(values: Any, **like: Any) -> Tensor:
+    """An array is copied, since it may be read-only."""
+    return values if isinstance(values, Tensor) else torch.tensor(values, **like)
 
 
 def sum(x: Tensor, axis: int | tuple[int, ...], keepdims: bool = False) -> Tensor:

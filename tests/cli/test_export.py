@@ -1,4 +1,7 @@
+import copy
+import io
 import json
+import pickle
 import sys
 from functools import partial
 from itertools import product
@@ -7,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 import pytest
+import torch
 from scipy.special import softmax
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
@@ -117,3 +121,59 @@ def test_a_missing_extra_is_named(cli, monkeypatch):
     monkeypatch.delitem(sys.modules, "calibayes.storage.onnx")
     monkeypatch.delattr(calibayes.storage, "onnx")
     assert "extra `onnx`" in cli("export model -o model.onnx", status=2).err
+
+
+@pytest.mark.parametrize(("name", "form"), list(product(CALIBRATORS, FORMS)))
+def test_the_torch_module_gives_the_calibrators_probabilities(name, form):
+    classes, kind, to_scores = FORMS[form]
+    logits, labels = overconfident(classes=classes)
+    scores = to_scores(logits)
+    calibrator = clone(CALIBRATORS[name]).set_params(scores=kind).fit(scores, labels)
+    calibrator = calibrator.adapt_priors(priors=np.arange(classes) + 1)
+    if kind == "logits" and classes > 2:
+        scores[0, 1] = -np.inf
+    module = calibrator.to_torch()
+    for rows in (scores, scores[:1], scores[:0]):
+        expected = calibrator.predict_proba(rows)
+        np.testing.assert_allclose(module(torch.tensor(rows)), expected, rtol=0, atol=1e-12)
+    assert module.to("meta")(torch.tensor(scores).to("meta")).shape == (300, classes)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    ("name", "classes", "strict"),
+    [*product(CALIBRATORS, [4], [False]), ("anchored", 2, False), ("anchored", 4, True)],
+)
+def test_the_torch_module_survives_export_at_any_batch_size(name, classes, strict):
+    logits, labels = overconfident(classes=classes)
+    calibrator = clone(CALIBRATORS[name]).set_params(scores="logits").fit(logits, labels)
+    model = torch.nn.Sequential(torch.nn.Identity(), calibrator.to_torch()).eval()
+    rows, any_size = torch.tensor(logits).float(), ({0: torch.export.Dim("rows")},)
+    program = torch.export.export(model, (rows[:5],), dynamic_shapes=any_size, strict=strict)
+    torch.export.save(program, file := io.BytesIO())
+    for served in (torch.export.load(file).module(), torch.jit.trace(model, rows[:5])):
+        for some in (rows, rows[:1]):
+            np.testing.assert_allclose(served(some), calibrator.predict_proba(some), atol=1e-6)
+
+
+def test_the_torch_module_is_at_home_in_a_model():
+    logits, labels = overconfident()
+    calibrator, rows = cb.AnchoredBNN().fit(logits, labels), torch.tensor(logits)
+    module = copy.deepcopy(pickle.loads(pickle.dumps(calibrator.to_torch()))).half()
+    np.testing.assert_allclose(module(rows), calibrator.predict_proba(logits), atol=1e-12)
+    assert module(rows.bfloat16()).dtype == torch.bfloat16
+    torch.testing.assert_close(module(rows.view(30, 10, 3)), module(rows).view(30, 10, 3))
+    assert torch.autograd.gradcheck(module, rows[:2].requires_grad_())
+    with pytest.raises(ValueError, match=r"Expected 3 scores a row, not \(300, 2\)"):
+        module(rows[:, :2])
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_tracing_the_calibrator_itself_is_refused():
+    logits, labels = overconfident()
+    calibrator = cb.TemperatureScaling().fit(logits, labels)
+    with pytest.raises(ValueError, match="to_torch"):
+        torch.jit.trace(lambda z: torch.tensor(calibrator.predict_proba(z)), torch.tensor(logits))
+    with pytest.raises(ValueError, match="isotonic cannot be exported"):
+        cb.IsotonicCalibration().fit(logits, labels).to_torch()

@@ -226,3 +226,19 @@ def test_a_damaged_container_is_named_with_the_cause(name, write, message, tmp_p
     write(path := tmp_path / name)
     with pytest.raises(ValueError, match=f"{name}: .*{message}"):
         ScoreFile(path).read()
+
+
+@pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
+@pytest.mark.parametrize("form", [np.float32, np.asfortranarray, lambda z: z.astype(">f8")])
+def test_a_large_npz_is_unpacked_in_parts(save, form, tmp_path):
+    logits, labels = overconfident(14_000, 40)
+    save(path := tmp_path / "rows.npz", logits=form(logits), labels=labels)
+    data = ScoreFile(path).read()
+    np.testing.assert_array_equal(data.scores, form(logits))
+    np.testing.assert_array_equal(data.labels, labels)
+
+    content = bytearray(path.read_bytes())
+    content[len(content) // 2] ^= 1
+    path.write_bytes(content)
+    with pytest.raises(ValueError, match="damaged"):
+        ScoreFile(path).read()

@@ -1,4 +1,5 @@
 import json
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -226,3 +227,13 @@ def test_any_rows_give_a_verdict_in_strict_json(rows, classes):
 def test_bad_arguments_name_their_cause(given_as, message):
     with pytest.raises(ValueError, match=message):
         cb.evaluate(expit(np.arange(2000) - 1000), np.arange(2000) % 2, **given_as)
+
+
+def test_blocks_and_deferred_rows_give_the_same_report(monkeypatch):
+    logits, labels = overconfident(3000, 5)
+    model = cb.VectorScaling().fit(logits[:500], labels[:500])
+    evaluate = partial(cb.evaluate, logits[500:], labels[500:], by={"half": np.arange(2500) % 2})
+    whole = evaluate(model=model).to_dict()
+    monkeypatch.setattr("calibayes.metrics.rows._NUMBERS_AT_ONCE", 300)
+    rounded = partial(json.loads, parse_float=lambda text: round(float(text), 8))
+    assert rounded(json.dumps(evaluate(model=model).to_dict())) == rounded(json.dumps(whole))

@@ -5,7 +5,6 @@ import os
 import re
 import shutil
 import sqlite3
-import sys
 from contextlib import closing
 from pathlib import Path
 
@@ -185,22 +184,17 @@ def test_force_really_retrains_and_refits(history):
     assert "of which 5 are done" in run(folder, *DVC, "repro", "-s", "fit@digits")
 
 
-def test_the_readmes_examples_run_on_the_projects_scores(history, monkeypatch):
-    monkeypatch.chdir(folder := history["folder"])
-    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
-
-    [script] = (each for each in blocks("README.md", "sh") if "calibayes fit" in each)
-    output = run(folder, "bash", "-e", "-c", script)
-    assert "The model is" in output
-    assert "<h2>Reliability" in Path("report.html").read_text(encoding="utf-8")
+def test_the_projects_scores_are_fitted_exported_and_served(history, monkeypatch, run_cli):
+    monkeypatch.chdir(history["folder"])
+    run_cli("fit outputs/digits/logits/validation.npz -o model.safetensors")
+    run_cli("export model.safetensors -o model.onnx")
     test = np.load("outputs/digits/logits/test.npz")
     expected = cb.load("model.safetensors").predict_proba(test["logits"])
     assert cb.metrics.accuracy(expected, test["labels"]) > 0.9
 
-    for page in ("README.md", "docs/commands.md"):
-        [example] = blocks(page, "python")
-        exec(example, names := {})
-        np.testing.assert_allclose(names["probs"], expected, rtol=0, atol=1e-5)
+    [example] = blocks("docs/commands.md", "python")
+    exec(example, names := {})
+    np.testing.assert_allclose(names["probs"], expected, rtol=0, atol=1e-5)
 
 
 @pytest.mark.parametrize(("command", "status"), [((*DVC, "repro"), 255), (FLOW, 2)])

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,6 +22,9 @@ from calibayes.predictions import ArrayLike, Floats, Predictions, ScoreKind
 from calibayes.settings import settings_of
 from calibayes.storage.atomic import write_bytes
 from calibayes.storage.model_file import Arrays
+
+if TYPE_CHECKING:
+    import torch
 
 
 class Cost(NamedTuple):
@@ -166,6 +169,25 @@ class Calibrator(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
         from calibayes.calibrators.export import to_onnx  # it imports every method
 
         write_bytes(Path(path).expanduser(), to_onnx(self)[0])
+
+    def to_torch(self) -> "torch.nn.Module":
+        """A module from scores, of the kind that was fitted, to probabilities.
+
+        It takes any leading axes, and answers in the scores' dtype. It can follow a model in
+        `nn.Sequential`, through `.to(device)` and into `torch.export`. It is a copy, and unlike
+        `predict_proba` it does not check the scores' values.
+
+        Examples
+        --------
+        >>> import calibayes as cb
+        >>> import torch
+        >>> calibrator = cb.TemperatureScaling().fit([-2.0, 1.0, -1.0, 2.0], [0, 0, 1, 1])
+        >>> calibrator.to_torch()(torch.zeros(1, 2))
+        tensor([[0.5000, 0.5000]])
+        """
+        from calibayes.calibrators.export import to_torch
+
+        return to_torch(self)
 
     def _probabilities(self, scores: ArrayLike) -> Floats:
         return predicting.predict_logits(self, inputs.masked_logits(self, scores))

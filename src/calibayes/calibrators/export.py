@@ -1,8 +1,8 @@
-"""A calibrator as an ONNX graph, checked against the calibrator itself."""
+"""A calibrator as an ONNX graph or a torch module."""
 
 import json
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,21 +13,21 @@ from calibayes.calibrators.methods import METHODS
 from calibayes.calibrators.offsets import OFFSETS
 from calibayes.calibrators.predicting import finish_prediction
 from calibayes.errors import DivergedError, InputError
+from calibayes.extras import require_torch
 from calibayes.predictions import floor_masks, softmax, to_logits, two_columns
+
+if TYPE_CHECKING:
+    import torch
 
 TOLERANCE = 1e-5
 
 
 def to_onnx(calibrator: Calibrator) -> tuple[bytes, float]:
     """The file's content, and its largest difference from `predict_proba` on trial rows."""
-    check_fitted(calibrator)
-    name = calibrator._traits.method
-    if not calibrator._traits.is_traceable:
-        able = ", ".join(key for key, method in METHODS.items() if method._traits.is_traceable)
-        raise InputError(f"The method {name} cannot be exported. These can: {able}.")
+    _check_traceable(calibrator)
     from calibayes.storage import onnx
 
-    classes = calibrator.classes_.tolist()
+    name, classes = calibrator._traits.method, calibrator.classes_.tolist()
     about = {"method": name, "scores": calibrator.scores, "classes": json.dumps(classes)}
     graph = partial(_graph, calibrator)
     model = onnx.trace(graph, calibrator.n_features_in_, len(classes), about)
@@ -42,9 +42,30 @@ def to_onnx(calibrator: Calibrator) -> tuple[bytes, float]:
     return model, difference
 
 
+def to_torch(calibrator: Calibrator) -> "torch.nn.Module":
+    _check_traceable(calibrator)
+    require_torch("to_torch")
+    from calibayes.storage.torch_module import Traced, trace
+
+    classes = len(calibrator.classes_)
+    lone = trace(partial(two_columns, kind=calibrator.scores)) if classes == 2 else None
+    return Traced(partial(_of_all_columns, calibrator), classes, lone)
+
+
+def _check_traceable(calibrator: Calibrator) -> None:
+    check_fitted(calibrator)
+    if not (traits := calibrator._traits).is_traceable:
+        able = ", ".join(key for key, method in METHODS.items() if method._traits.is_traceable)
+        raise InputError(f"The method {traits.method} cannot be exported. These can: {able}.")
+
+
 def _graph(calibrator: Calibrator, scores: Any) -> Any:
     if calibrator.n_features_in_ == 1:
         scores = two_columns(scores, calibrator.scores)
+    return _of_all_columns(calibrator, scores)
+
+
+def _of_all_columns(calibrator: Calibrator, scores: Any) -> Any:
     logits = to_logits(scores, calibrator.scores)
     return finish_prediction(calibrator, calibrator._trace(floor_masks(logits)), logits)
 

@@ -50,9 +50,10 @@ MethodName = Annotated[str, AfterValidator(_is_method)]
 def new_calibrator(
     method: str, data: Predictions, seed: int, settings: Mapping[str, Any], device: str = "cpu"
 ) -> Calibrator:
-    """An unfitted calibrator for such scores, with the seed and the device if it takes them."""
+    """An unfitted calibrator for such scores, with the seed and the device if it needs them."""
     fixed = {"scores": data.kind, "classes": data.classes.tolist(), "random_state": seed}
-    fixed["device"] = device
+    if METHODS[method]._traits.fits_with_torch:
+        fixed["device"] = device
     fields = schema_of(METHODS[method]).model_fields
     return METHODS[method](**{k: v for k, v in fixed.items() if k in fields} | dict(settings))
 

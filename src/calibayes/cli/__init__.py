@@ -13,6 +13,7 @@ import calibayes
 from calibayes.cli.flags import EMPTY, Labelled, Method, Output, Reading
 from calibayes.cli.monitor_flags import Watching
 from calibayes.execution.terminal import run_command, say
+from calibayes.extras import require_pipeline
 
 Seed = Annotated[int, Parameter(validator=validators.Number(gte=0, lt=2**32))]
 Share = Annotated[float | None, Parameter(validator=validators.Number(gte=0, lte=1))]
@@ -216,6 +217,7 @@ def init(directory: Path, /, *, preset: str = "default") -> None:
         images), cifar10, cifar100, cars, fashion-mnist, cifar10-cpu (an hour on two cores),
         ensembles (four kinds, under shift), thesis (its whole study) or thesis-small (a part).
     """
+    require_pipeline("`calibayes init`")
     from calibayes.project.scaffold import create_project
 
     committed = create_project(directory, preset)
@@ -360,10 +362,26 @@ def prune(
 @app.command(sort_key=10)
 def adopt() -> None:
     """Make the pipeline's selected model the monitor's champion, without a trial."""
+    require_pipeline("`calibayes adopt`")
     from calibayes.project.monitor import champions
     from calibayes.project.params import load_params
 
     say(" ".join(champions.adopt(load_params()).notes))
+
+
+@app.command(sort_key=12)
+def check_device(device: str = "auto", /) -> None:
+    """Compare every accelerated path's answers with the CPU's, and time both. It downloads nothing.
+
+    Parameters
+    ----------
+    device
+        auto, cpu, mps, cuda, or one GPU such as cuda:1. It exits with 1 if an answer differs.
+    """
+    require_pipeline("`calibayes check-device`")
+    from calibayes.cli import checking_device
+
+    checking_device.check(device)
 
 
 def main() -> None:

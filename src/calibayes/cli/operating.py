@@ -9,6 +9,7 @@ from pathlib import Path
 from calibayes.errors import InputError
 from calibayes.execution.progress import log
 from calibayes.execution.terminal import say
+from calibayes.extras import require_pipeline
 from calibayes.monitoring import pruning, rollback
 from calibayes.monitoring.folder import folder_paths, read_watched
 from calibayes.monitoring.ledger import open_ledger
@@ -72,8 +73,11 @@ def prune(folder: Path | None, days: float, models: int, is_dry_run: bool) -> No
 
 def _folder(given: Path | None) -> Path | None:
     """None for the project that this runs in."""
-    if given or Path("params.yaml").exists():
+    if given:
         return given
+    if Path("params.yaml").exists():
+        require_pipeline("A project")
+        return None
     if Path("state/ledger.db").exists():
         return Path()
     raise InputError(

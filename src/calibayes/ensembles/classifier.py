@@ -11,6 +11,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from calibayes.ensembles.base import DeepEnsemble
 from calibayes.ensembles.pooling import split_entropy
 from calibayes.errors import InputError
+from calibayes.extras import require_torch
 from calibayes.metrics.uncertainty import Uncertainty
 from calibayes.predictions import ArrayLike, Floats
 
@@ -43,6 +44,7 @@ random_state, device
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Learn from (n, d) numbers and (n,) labels."""
+        require_torch("Fitting an ensemble")
         from calibayes.ensembles.objectives import OF_CLASSES
 
         score = self._score(OF_CLASSES)

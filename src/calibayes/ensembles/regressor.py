@@ -9,6 +9,7 @@ from sklearn.preprocessing import StandardScaler
 from calibayes.ensembles.base import DeepEnsemble, warn_of_outliers
 from calibayes.ensembles.options import LEAST_VARIANCE
 from calibayes.ensembles.pooling import split_variance
+from calibayes.extras import require_torch
 from calibayes.metrics.uncertainty import Uncertainty
 from calibayes.predictions import ArrayLike, Floats
 
@@ -62,6 +63,7 @@ class DeepEnsembleRegressor(RegressorMixin, DeepEnsemble):  # type: ignore[misc]
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Learn from (n, d) numbers and (n,) targets."""
+        require_torch("Fitting an ensemble")
         from calibayes.ensembles.objectives import OF_NUMBERS
 
         score = self._score(OF_NUMBERS)

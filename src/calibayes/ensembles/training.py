@@ -13,7 +13,7 @@ from torch import Tensor
 from calibayes.ensembles.objectives import AdversarialObjective, Score
 from calibayes.ensembles.options import LEAST_VARIANCE
 from calibayes.errors import DivergedError, InputError
-from calibayes.execution.devices import resolve_device
+from calibayes.execution.devices import resolve_device, to_device
 from calibayes.predictions import Floats, Indices
 
 _EPOCHS, _FEWEST_STEPS, _MOST_STEPS = 40, 3000, 30_000
@@ -59,7 +59,7 @@ def train(problem: Problem, settings: Any, seed: int) -> tuple[list[NDArray[Any]
     looks = set(np.ceil(steps * np.linspace(0, 1, _LOOKS + 1) ** 2).astype(int).tolist())
     batches = islice(_batches(fitted, per_epoch, random), steps)
     for step, batch in enumerate(batches, start=1):
-        rows, model = torch.from_numpy(batch).to(device), _model(weights, shapes, is_real)
+        rows, model = to_device(batch, device), _model(weights, shapes, is_real)
         outputs = model(objective.inputs(model, inputs[rows], targets[rows], noise))
         optimiser.zero_grad()
         objective.losses(outputs, targets[rows]).mean(dim=1).sum().backward()
@@ -68,11 +68,12 @@ def train(problem: Problem, settings: Any, seed: int) -> tuple[list[NDArray[Any]
         optimiser.step()
         average.lerp_(weights.detach(), max(1 - _MEMORY, 9 / (step + 8)))
         if held.size and step in looks:
-            rows = torch.from_numpy(held).to(device)
+            rows = to_device(held, device)
             outputs = _model(average, shapes, is_real)(inputs[rows])
             loss = problem.score.loss(outputs, targets[rows]).mean(dim=1)
             better = loss < lowest
-            best[better], lowest[better], stopped[better] = average[better], loss[better], step
+            best = torch.where(better[:, None], average, best)  # a mask as an index would wait
+            lowest, stopped = torch.where(better, loss, lowest), torch.where(better, step, stopped)
     if not held.size:
         best, stopped[:] = average, steps
     if not (best.isfinite().all() and stopped.isfinite().all()):

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from pydantic import BeforeValidator
 
 from calibayes.errors import InputError
+from calibayes.extras import require_torch
 
 if TYPE_CHECKING:
     import torch
@@ -22,6 +23,7 @@ Device = Annotated[str, BeforeValidator(_as_name)]
 
 def resolve_device(name: str) -> "torch.device":
     """The name auto means CUDA if there is any, else MPS, else the CPU."""
+    require_torch(f"The device {name}")
     import torch
 
     counts = {"cuda": torch.cuda.device_count(), "mps": int(torch.backends.mps.is_available())}
@@ -42,6 +44,6 @@ def to_device(values: Any, device: "torch.device") -> "torch.Tensor":
     import torch
 
     tensor = torch.as_tensor(values)
-    if device.type == "cuda":
+    if device.type == "cuda" and tensor.is_cpu:
         return tensor.pin_memory().to(device, non_blocking=True)
     return tensor.to(device)

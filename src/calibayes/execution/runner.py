@@ -1,4 +1,4 @@
-"""Running tasks: in this process, on the local or on a Dask cluster.
+"""Running tasks: in this process, on the local cores or on a Dask cluster.
 
 Every task has one thread, wherever it runs. So the place changes no result, not even by rounding.
 """
@@ -42,6 +42,7 @@ class Task(Generic[T]):
     argument: Callable[[], Any]  # called when its turn comes, so that few are in memory
     seconds: float  # roughly, on one core
     uses_torch: bool
+    needs_float64: bool = False  # which MPS lacks
 
 
 class Workers(NamedTuple):
@@ -62,15 +63,30 @@ class Runner:
     def run(
         self, what: str, function: Callable[[Any, Any], Any], shared: Any, tasks: Sequence[Task[T]]
     ) -> Iterator[tuple[T, Any]]:
-        """Yield each task's `function(shared, argument)` as it finishes. The longest go first."""
+        """Yield each task's `function(shared, argument)` as it finishes. The longest go first.
+
+        Those for a GPU take turns on it, unless the workers are set. The others share the cores.
+        """
+        for on_gpu in (False, True):
+            own = [task for task in tasks if self._is_for_gpu(task) == on_gpu]
+            yield from self._run_alike(what, function, shared, own, on_gpu)
+
+    def _run_alike(
+        self,
+        what: str,
+        function: Callable[[Any, Any], Any],
+        shared: Any,
+        tasks: Sequence[Task[T]],
+        on_gpu: bool,
+    ) -> Iterator[tuple[T, Any]]:
         if not tasks:
             return
         tasks = sorted(tasks, key=lambda task: -task.seconds)
         total, done = sum(task.seconds for task in tasks), 0.0
-        with self._workers(tasks, shared) as pool:
+        with self._workers(tasks, shared, on_gpu) as pool:
             workers = max(1, pool.count_workers()) if pool else 1
             time = rough_time(max(total / workers, tasks[0].seconds))
-            gpu = ", less on a GPU" if self._on_gpu(tasks) else ""
+            gpu = ", less on a GPU" if on_gpu else ""
             log.info(f"{what}: about {time} on {workers} core(s){gpu}")
             progress = Progress(f"{what}:", len(tasks), seconds=30)
             check = self.check_worker if self.compute.scheduler else None
@@ -82,12 +98,16 @@ class Runner:
                 yield task.about, result
                 progress.update(count, share=(done := done + task.seconds) / total)
 
-    def _on_gpu(self, tasks: Sequence[Task[T]]) -> bool:
-        needs_device = any(task.uses_torch for task in tasks) and not self.compute.scheduler
-        return needs_device and resolve_device(self.device).type != "cpu"
+    def _is_for_gpu(self, task: Task[T]) -> bool:
+        if not task.uses_torch or self.compute.scheduler:
+            return False
+        kind = resolve_device(self.device).type
+        return kind == "cuda" or (kind == "mps" and not task.needs_float64)
 
     @contextmanager
-    def _workers(self, tasks: Sequence[Task[T]], shared: Any) -> Iterator[Workers | None]:
+    def _workers(
+        self, tasks: Sequence[Task[T]], shared: Any, on_gpu: bool
+    ) -> Iterator[Workers | None]:
         count = min(self.compute.workers or cpu_count(), len(tasks))
         is_short = sum(task.seconds for task in tasks[1:]) < _SECONDS_TO_START_WORKERS
         if self.compute.scheduler:
@@ -95,7 +115,7 @@ class Runner:
 
             with connect_to_cluster(self.compute.scheduler, shared) as parts:
                 yield Workers(*parts)
-        elif count == 1 or (not self.compute.workers and (is_short or self._on_gpu(tasks))):
+        elif count == 1 or (not self.compute.workers and (is_short or on_gpu)):
             yield None
         else:
             try:

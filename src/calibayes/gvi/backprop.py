@@ -97,7 +97,7 @@ class LocalReparameterisation:
         z = h.view(models, -1, self._samples, rows)
         log_probs = torch.log_softmax(z, dim=1, out=self._space("log_probs", z.shape))
         weights = batch.weights / self._samples
-        loss = (beta_loss(log_probs, batch.labels, self._robustness) @ weights).sum(dim=1)
+        loss: Tensor = (beta_loss(log_probs, batch.labels, self._robustness) @ weights).sum(dim=1)
         g = beta_loss_gradient_(log_probs, batch.labels, self._robustness).mul_(weights * scale)
 
         for depth, (layer, h, squares, deviation, noise) in reversed(list(enumerate(kept))):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from calibayes.errors import InputError
+from calibayes.extras import require_torch
 from calibayes.predictions import Array, namespace
 
 if TYPE_CHECKING:
@@ -42,6 +43,7 @@ def renyi_divergence(
     >>> gvi.renyi_divergence(torch.tensor(0.7), torch.tensor(0.3), 0.0, 1.0, alpha=0.5)
     tensor(0.7193)
     """
+    require_torch("calibayes.gvi")
     import torch
 
     shift = torch.as_tensor(mean - prior_mean)

@@ -27,7 +27,7 @@ def as_sentences(result: Comparison) -> list[str]:
             for each in result.entries
             if each.settings
         ),
-        *(f"Failed: {failure}" for failure in result.failures.values()),
+        *(f"Not ranked: {failure}" for failure in result.failures.values()),
     ]
 
 

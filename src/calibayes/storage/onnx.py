@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from calibayes.errors import InputError
+from calibayes.extras import NotInstalledError
 
 try:
     import ndonnx
     import onnx
     import onnxruntime
 except ImportError as error:
-    raise InputError(
+    raise NotInstalledError(
         f"ONNX needs {error.name}. Install calibayes with its extra `onnx`, or run: "
         "pip install ndonnx onnxruntime"
     ) from None

@@ -15,6 +15,7 @@ from calibayes.calibrators.methods import METHODS, new_calibrator
 from calibayes.calibrators.predicting import calibrate
 from calibayes.errors import DivergedError, InputError
 from calibayes.execution.progress import Progress
+from calibayes.extras import NotInstalledError, has_torch
 from calibayes.labels import usual_event
 from calibayes.metrics.bootstrap import ERRORS_TO_RANK, Interval, Options, resample
 from calibayes.metrics.effect import Effect
@@ -74,7 +75,7 @@ def compare(
     if test is None:
         _check_folds(data)
     methods = list(dict.fromkeys(methods))
-    if any(traits_of(METHODS[method]).fits_with_torch for method in methods):
+    if has_torch() and any(traits_of(METHODS[method]).fits_with_torch for method in methods):
         import torch  # noqa: F401  (so that the import is in no method's time)
 
     before, after = data if test is None else test, None
@@ -86,7 +87,7 @@ def compare(
             if trial.nll < min(each.nll for each in trials):
                 after = calibrated  # only the best is kept, since each is as large as the scores
             trials.append(trial)
-        except DivergedError as error:
+        except (DivergedError, NotInstalledError) as error:
             failures[method] = str(error)
         progress.update(done)
 

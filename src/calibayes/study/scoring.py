@@ -120,7 +120,9 @@ class _Job(NamedTuple):
             if cache.needs_work(entry):
                 seconds = max(0.05, self.seconds(record.candidate) if record.candidate else 0)
                 argument = partial(_load_record, record, folder, runner.device)
-                tasks.append(Task(entry, argument, seconds, uses_torch=record.selects_samples))
+                tasks.append(
+                    Task(entry, argument, seconds, record.selects_samples, needs_float64=True)
+                )
         what = f"{self.what} {len(tasks):,} new model(s)"
         for entry, result in runner.run(what, self.function, self.shared, tasks):
             entry.write(result)

@@ -5,7 +5,7 @@ Corruptions and Perturbations". The strengths are our own, so figures do not com
 CIFAR-10-C's. Lengths are shares of the shorter side, and so suit images of any size.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Annotated, Literal, TypeAlias, get_args
 
@@ -13,6 +13,7 @@ import numpy as np
 from pydantic import AfterValidator, BeforeValidator, Field
 from scipy import ndimage
 
+from calibayes.execution.workers import Map
 from calibayes.predictions import Floats
 from calibayes.settings import Count, Settings
 from calibayes.vision.images import Pixels
@@ -46,6 +47,20 @@ def corrupt_images(pixels: Pixels, name: Corruption, severity: int, random: _Ran
     change, strengths = _CORRUPTIONS[name]
     values = change(pixels / 255, strengths[severity - 1], random)
     return np.asarray(np.round(255 * values.clip(0, 1)), np.uint8)
+
+
+def corrupt_batches(
+    batches: Iterable[Pixels], name: Corruption, severity: int, seed: int, mapping: Map = map
+) -> Iterator[Pixels]:
+    """Each batch has its own stream, so it does not matter which process makes it.
+
+    With one seed, the severities differ in strength alone.
+    """
+    return mapping(partial(_corrupt_batch, name, severity, seed), enumerate(batches))
+
+
+def _corrupt_batch(name: Corruption, severity: int, seed: int, batch: tuple[int, Pixels]) -> Pixels:
+    return corrupt_images(batch[1], name, severity, np.random.default_rng([seed, batch[0]]))
 
 
 def _noise(images: Floats, deviation: float, random: _Random) -> Floats:

@@ -1,9 +1,10 @@
 """A network, from raw pixels to logits."""
 
 import math
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from calibayes.errors import InputError, quote
+from calibayes.execution.devices import to_device
 from calibayes.storage.model_file import Arrays, Format, reporting_damage
 from calibayes.vision.backbones import build
 from calibayes.vision.images import VALUES_AT_ONCE, Images, Pixels, Shape
@@ -62,7 +64,7 @@ class Network(nn.Module):
             return values
         shape, rate = values.shape[0 if self.training else 1 :], self.design.dropout
         draws = torch.rand(shape, generator=self.masks, device=self.masks.device)
-        return values * (draws >= rate).to(values) / (1 - rate)
+        return values * to_device(draws >= rate, values.device).to(values.dtype) / (1 - rate)
 
     def forward(self, pixels: Tensor) -> Tensor:
         normalised = (pixels - self.pixel_mean) / self.pixel_std
@@ -90,7 +92,7 @@ class Network(nn.Module):
         """(n, classes) logits in float32, without dropout or with its `draw`-th mask."""
         self.eval()
         self.masks = None if draw is None else torch.Generator().manual_seed(draw)
-        with exact_convolutions():
+        with cuda_arithmetic(self.pixel_mean.device, exact=True):
             logits: Tensor = self(as_input(to_device(pixels, self.pixel_mean.device)))
         return logits
 
@@ -140,17 +142,21 @@ def as_input(pixels: Tensor) -> Tensor:
     return pixels.permute(0, 3, 1, 2).float() / 255
 
 
-def to_device(array: NDArray[Any], device: torch.device) -> Tensor:
-    """From pinned memory, a copy to a GPU does not wait for the work before it."""
-    tensor = torch.from_numpy(array)
-    if device.type == "cuda":
-        return tensor.pin_memory().to(device, non_blocking=True)
-    return tensor.to(device)
+@contextmanager
+def cuda_arithmetic(device: torch.device, *, exact: bool) -> Iterator[None]:
+    """Exact: convolutions repeat bit for bit, in true float32. Else cuDNN tunes them, with TF32.
 
-
-def exact_convolutions() -> AbstractContextManager[None]:
-    """On CUDA, convolutions that repeat bit for bit, and whose float32 is not TF32."""
-    flags: AbstractContextManager[None] = torch.backends.cudnn.flags(
-        enabled=True, benchmark=False, deterministic=True, allow_tf32=False
-    )
-    return flags
+    `cudnn.flags` cannot do this: it raises once anyone has set an `fp32_precision`.
+    """
+    cudnn, precision = torch.backends.cudnn, "ieee" if exact else "tf32"
+    flags = [
+        (cudnn, "benchmark", not exact),
+        (cudnn, "deterministic", exact),
+        (cudnn.conv, "fp32_precision", precision),  # type: ignore[attr-defined]
+        (torch.backends.cuda.matmul, "fp32_precision", precision),
+    ]
+    with ExitStack() as restoring:
+        for owner, name, value in flags if device.type == "cuda" else []:
+            restoring.callback(setattr, owner, name, getattr(owner, name))
+            setattr(owner, name, value)
+        yield

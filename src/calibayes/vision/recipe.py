@@ -44,6 +44,7 @@ class Recipe(Settings):
     crop: Annotated[Whole, Field(ge=0)] = 0
     flip: bool = False
     precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
+    deterministic: bool = False  # on CUDA, at the price of cuDNN's tuning and TF32
     processes: Processes = 1
 
     def seeds(self, seed: int) -> list[int]:

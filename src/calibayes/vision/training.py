@@ -12,11 +12,12 @@ from torch.nn.functional import cross_entropy
 
 from calibayes.ensembles.objectives import OF_CLASSES, AdversarialObjective
 from calibayes.errors import DivergedError, InputError
+from calibayes.execution.devices import to_device
 from calibayes.execution.progress import Progress
 from calibayes.storage.model_file import Format, reporting_damage
 from calibayes.vision.augmentation import crop_and_flip, draw_moves
 from calibayes.vision.images import Images, Indices
-from calibayes.vision.network import Design, Network, as_input, exact_convolutions, to_device
+from calibayes.vision.network import Design, Network, as_input, cuda_arithmetic
 from calibayes.vision.own_code import CODE_FILE
 from calibayes.vision.recipe import Recipe
 from calibayes.vision.weights import start_from
@@ -30,8 +31,9 @@ class Trainer:
     """Trains a network, from `checkpoint` if that exists.
 
     An epoch's batches, crops, masks and learning rates follow from the seed and its number alone,
-    so a resumed run ends with the weights of an uninterrupted one. In a process group, each process
-    takes a part of every batch, and the first also validates and stores.
+    so a resumed run ends with the weights of an uninterrupted one: on CUDA, if the recipe is
+    `deterministic`. In a process group, each process takes a part of every batch, and the first
+    also validates and stores.
     """
 
     def __init__(
@@ -101,7 +103,7 @@ class Trainer:
         total = torch.zeros((), device=self._device)
         self._noise.manual_seed(seed := int(random.integers(2**62)) + self._rank)
         gpus = [self._device] if self._device.type == "cuda" else []
-        with exact_convolutions(), torch.random.fork_rng(gpus):
+        with cuda_arithmetic(self._device, exact=recipe.deterministic), torch.random.fork_rng(gpus):
             torch.manual_seed(seed + 1)  # for the dropout of a user's own network
             for step, batch in enumerate(batches):
                 done = (epoch + (step + 0.5) / len(batches)) / recipe.epochs

@@ -20,6 +20,7 @@ from calibayes.calibrators.offsets import OFFSETS, with_offsets
 from calibayes.calibrators.predicting import finish_prediction
 from calibayes.errors import DivergedError, InputError, quote, suggest
 from calibayes.execution.devices import Device, resolve_device
+from calibayes.extras import require_torch
 from calibayes.metrics import ece, nll
 from calibayes.predictions import ArrayLike, Floats, Predictions, ScoreKind, floor_masks, namespace
 from calibayes.settings import (
@@ -199,6 +200,7 @@ class DecoupledBNN(BayesianCalibrator):
     def _fit_together(
         cls, settings: Sequence[Any], data: Predictions
     ) -> list[Arrays | DivergedError]:
+        require_torch("DecoupledBNN")
         from calibayes.calibrators.decoupled.training import fitted_states
 
         if (offsets := find_offsets(data)) is not None:  # this network sees a row's level too
@@ -251,6 +253,7 @@ class DecoupledBNN(BayesianCalibrator):
         entropy: bool = False,
         device: str = "cpu",
     ) -> Iterator[tuple[Floats, Floats]]:
+        require_torch("DecoupledBNN")
         import torch
 
         from calibayes.gvi.network import ReluNetwork

@@ -4,7 +4,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from calibayes.execution.devices import resolve_device
 from calibayes.execution.progress import log
+from calibayes.execution.workers import Map, mapping_ahead
 from calibayes.predictions import Predictions
 from calibayes.project.workspace import home
 from calibayes.storage.atomic import write_npz
@@ -14,7 +16,9 @@ from calibayes.vision.summaries import NetworkSummary, load_ensemble
 
 if TYPE_CHECKING:
     from calibayes.vision.corruptions import CorruptionSettings
+    from calibayes.vision.ensemble import Ensemble
 
+_MOST_WORKERS = 16
 _FEWEST_TO_FIT = 50  # `ShiftAware`'s. Importing it would rerun this stage for a calibrator's edit.
 
 
@@ -38,41 +42,50 @@ def corrupt(
         write_npz(into / f"{CLEAN}.npz")
         return
 
-    from calibayes.ensembles.pooling import pooled  # SciPy takes a while to import
-    from calibayes.vision.corruptions import (
-        CORRUPTIONS,
-        FITTED_SEVERITIES,
-        SEVERITIES,
-        corrupt_images,
-    )
+    from joblib import cpu_count  # this and SciPy take a while to import
+
+    from calibayes.vision.corruptions import SEVERITIES, corrupt_batches
     from calibayes.vision.data.unlabelled import some_images
 
     ensemble = load_ensemble(network, device)
     if settings.unfamiliar:
         pixels = some_images(settings.unfamiliar, home(), images.shape, settings.rows)
         log.info(f"Scoring {len(pixels):,} unfamiliar images")
-        batches = (pixels[rows] for rows in in_batches(np.arange(len(pixels)), images.shape))
-        write_npz(into / "unfamiliar.npz", members=ensemble.logits(batches, len(pixels)))
+        parts = (pixels[rows] for rows in in_batches(np.arange(len(pixels)), images.shape))
+        write_npz(into / "unfamiliar.npz", members=ensemble.logits(parts, len(pixels)))
 
     rows = np.sort(np.random.default_rng(seed).permutation(len(images))[: settings.rows])
     clean = ensemble.logits(images.batches(rows), len(rows))
     order = np.array(settings.corruptions, dtype=str)
     write_npz(into / f"{CLEAN}.npz", members=clean, rows=rows, corruptions=order)
-    for name in settings.corruptions:
-        log.info(f"Scoring {len(rows):,} images under {name}, at five severities")
-        levels = {}
-        for severity in SEVERITIES:
-            random = np.random.default_rng(seed)  # so that severities differ in strength alone
-            batches = (corrupt_images(x, name, severity, random) for x in images.batches(rows))
-            levels[str(severity)] = ensemble.logits(batches, len(rows))
-        write_npz(into / f"{name}.npz", **levels)
-    if settings.adapt and len(validation := Images(data / "validation.npz")) >= _FEWEST_TO_FIT:
-        log.info(f"Scoring validation images under {len(CORRUPTIONS)} corruptions")
-        random, sets = np.random.default_rng(seed), []
-        for name, severity in product(CORRUPTIONS, FITTED_SEVERITIES):
-            rows = np.sort(random.permutation(len(validation))[: settings.fit_rows])
-            batches = (corrupt_images(x, name, severity, random) for x in validation.batches(rows))
-            logits = pooled(ensemble.logits(batches, len(rows)).astype(np.float64), "logits")
-            labels, classes = validation.labels[rows], validation.classes
-            sets.append((name, Predictions(logits, "logits", labels, classes, np.ones(len(rows)))))
-        write_shifted(into, sets)
+    # On the CPU, the network has all the cores. A GPU would wait for one of them.
+    is_on_cpu = resolve_device(device).type == "cpu"
+    with mapping_ahead(1 if is_on_cpu else min(cpu_count(), _MOST_WORKERS)) as mapping:
+        for name in settings.corruptions:
+            log.info(f"Scoring {len(rows):,} images under {name}, at five severities")
+            levels = {}
+            for severity in SEVERITIES:
+                batches = corrupt_batches(images.batches(rows), name, severity, seed, mapping)
+                levels[str(severity)] = ensemble.logits(batches, len(rows))
+            write_npz(into / f"{name}.npz", **levels)
+        if settings.adapt and len(validation := Images(data / "validation.npz")) >= _FEWEST_TO_FIT:
+            write_shifted(into, _to_fit_on(validation, ensemble, settings.fit_rows, seed, mapping))
+
+
+def _to_fit_on(
+    validation: Images, ensemble: "Ensemble", count: int, seed: int, mapping: Map
+) -> list[tuple[str, Predictions]]:
+    from calibayes.ensembles.pooling import pooled
+    from calibayes.vision.corruptions import CORRUPTIONS, FITTED_SEVERITIES, corrupt_batches
+
+    log.info(f"Scoring validation images under {len(CORRUPTIONS)} corruptions")
+    random = np.random.default_rng(seed)
+    sets: list[tuple[str, Predictions]] = []
+    for name, severity in product(CORRUPTIONS, FITTED_SEVERITIES):
+        rows = np.sort(random.permutation(len(validation))[:count])
+        own_seed = int(random.integers(2**32))
+        batches = corrupt_batches(validation.batches(rows), name, severity, own_seed, mapping)
+        logits = pooled(ensemble.logits(batches, len(rows)).astype(np.float64), "logits")
+        labels, classes = validation.labels[rows], validation.classes
+        sets.append((name, Predictions(logits, "logits", labels, classes, np.ones(len(rows)))))
+    return sets

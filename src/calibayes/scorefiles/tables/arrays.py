@@ -14,6 +14,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from calibayes.errors import InputError, explaining
+from calibayes.extras import require_torch
 from calibayes.predictions import to_numpy
 from calibayes.scorefiles import names
 from calibayes.scorefiles.faults import ENCODING, Message, ReadFault
@@ -96,6 +97,7 @@ def open_npz(path: Path, limit: Limit, encoding: str | None) -> Table:
 
 def open_tensors(path: Path, limit: Limit, encoding: str | None) -> Table:
     limit.check(path.stat().st_size / 8)
+    require_torch("Reading a torch file")
     import torch
 
     try:

@@ -1,0 +1,29 @@
+"""What calibayes-core lacks, and which install gives it. Private."""
+
+from importlib.util import find_spec
+
+from calibayes.errors import InputError
+
+
+class NotInstalledError(InputError, ImportError):
+    """A feature's library is not there."""
+
+
+def has_torch() -> bool:
+    return find_spec("torch") is not None
+
+
+def require_torch(what: str) -> None:
+    if not has_torch():
+        raise NotInstalledError(
+            f"{what} needs torch, which calibayes-core leaves out. Run `pip install torch`, or "
+            "install the whole product: `pip install .` in a clone of calibayes."
+        )
+
+
+def require_pipeline(what: str) -> None:
+    if not all(map(find_spec, ("dvc", "mlflow", "prefect", "torchvision"))):
+        raise NotInstalledError(
+            f"{what} needs DVC, MLflow, Prefect and torch, which calibayes-core leaves out. "
+            "Install the whole product: `pip install .` in a clone of calibayes."
+        )

@@ -1,0 +1,1 @@
+"""Calibrators around other things: a scikit-learn classifier, and several labels a row."""

@@ -1,0 +1,248 @@
+"""A scikit-learn classifier with a calibrator behind it."""
+
+from dataclasses import replace
+from numbers import Integral
+from typing import Any, Literal, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn import get_config
+from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin, clone
+from sklearn.frozen import FrozenEstimator
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import cross_validate
+from sklearn.pipeline import Pipeline
+from sklearn.utils import _safe_indexing, check_random_state, get_tags, indexable
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, column_or_1d, has_fit_parameter
+
+from calibayes.calibrators.base import Calibrator
+from calibayes.calibrators.fitting import fit_rows
+from calibayes.calibrators.methods import METHODS, new_calibrator
+from calibayes.calibrators.predicting import predict_logits
+from calibayes.errors import InputError, quote, suggest, warn
+from calibayes.predictions import (
+    ArrayLike,
+    Floats,
+    Predictions,
+    ScoreKind,
+    checked_scores,
+    checked_weights,
+    to_logits,
+)
+
+_SCIKIT_LEARNS_NAMES = {"sigmoid": "platt"}
+
+
+class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
+    """Stands where scikit-learn's `CalibratedClassifierCV` would.
+
+    One calibrator is fitted on the held-out scores of all the folds together: those of
+    `decision_function` if the estimator has one, and else those of `predict_proba`.
+
+    Parameters
+    ----------
+    estimator : classifier, optional
+        By default `LogisticRegression()`. One in a `FrozenEstimator` is not fitted again, and all
+        rows go to the calibrator, so it must not have been trained on them.
+    method : str or calibrator
+        A method's name, such as "temperature", "sigmoid" or "isotonic", or an unfitted calibrator.
+    cv : int, splitter or iterable of splits, optional
+        As in `cross_validate`. By default five stratified folds.
+    n_jobs : int, optional
+        The folds to fit at once.
+    ensemble : bool or "auto"
+        Whether to average the folds' estimators, or to fit one more on all rows. "auto" averages,
+        except on a precomputed kernel.
+    random_state : int, RandomState or None
+        For a calibrator that is given by its name.
+
+    Attributes
+    ----------
+    classes_ : array of shape (C,)
+    estimators_ : list of classifiers
+    calibrator_ : calibrator
+        It can be saved and exported alone. The whole needs pickle, as the estimator does.
+
+    Examples
+    --------
+    >>> import calibayes as cb
+    >>> from sklearn.datasets import load_wine
+    >>> from sklearn.naive_bayes import GaussianNB
+    >>> X, y = load_wine(return_X_y=True)
+    >>> cb.CalibratedClassifier(GaussianNB(), cv=5).fit(X, y).predict_proba(X[:1]).round(1)
+    array([[1., 0., 0.]])
+    """
+
+    def __init__(
+        self,
+        estimator: Any = None,
+        *,
+        method: str | Calibrator = "anchored",
+        cv: Any = None,
+        n_jobs: int | None = None,
+        ensemble: bool | Literal["auto"] = "auto",
+        random_state: Any = 0,
+    ) -> None:
+        self.estimator = estimator
+        self.method = method
+        self.cv = cv
+        self.n_jobs = n_jobs
+        self.ensemble = ensemble
+        self.random_state = random_state
+
+    def fit(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike = None,
+        groups: ArrayLike = None,
+        **fit_params: Any,
+    ) -> Self:
+        """Weights go to the estimator and the calibrator, `groups` to `cv`, the rest to `fit`."""
+        self._check_settings()
+        estimator, y = self._estimator(), column_or_1d(y, warn=True)
+        check_classification_targets(y)
+        X, y = indexable(X, y)
+        is_frozen = isinstance(estimator, FrozenEstimator) or self._is_prefit()
+        self.classes_ = np.asarray(estimator.classes_) if is_frozen else np.unique(y)
+        if len(self.classes_) < 2:
+            raise InputError(f"It needs two classes, and there are {len(self.classes_)} class(es).")
+        weights = checked_weights(sample_weight, len(y))
+        if is_frozen:
+            self.estimators_, rows = [estimator], np.arange(len(y))
+            scores = self._scores(estimator, X)
+        else:
+            params = fit_params | ({} if sample_weight is None else _weighing(estimator, weights))
+            rows, scores = self._fit_folds(estimator, X, y, groups, params)
+        labels = _columns_of(y, self.classes_)[rows]
+        held_out = Predictions(scores, self._kind(), labels, self.classes_, weights[rows])
+        self.calibrator_ = fit_rows(self._new_calibrator(held_out), _merge_alike(held_out))
+        for name in ("n_features_in_", "feature_names_in_"):
+            self.__dict__.pop(name, None)
+            if hasattr(self.estimators_[0], name):
+                setattr(self, name, getattr(self.estimators_[0], name))
+        return self
+
+    def predict_proba(self, X: ArrayLike) -> Floats:
+        """Calibrated (n, C) probabilities, in the order of `classes_`."""
+        check_is_fitted(self, "calibrator_")
+        logits = (to_logits(self._scores(each, X), self._kind()) for each in self.estimators_)
+        total = sum(predict_logits(self.calibrator_, each) for each in logits)
+        return np.asarray(total / len(self.estimators_))
+
+    def predict(self, X: ArrayLike) -> NDArray[Any]:
+        """The most probable class of each row, after calibration."""
+        best = self.predict_proba(X).argmax(axis=1)
+        return np.asarray(self.classes_[best])
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags = get_tags(self._estimator()).input_tags
+        return tags
+
+    def _estimator(self) -> Any:
+        return LogisticRegression() if self.estimator is None else self.estimator
+
+    def _is_prefit(self) -> bool:
+        return isinstance(self.cv, str) and self.cv == "prefit"
+
+    def _check_settings(self) -> None:
+        names = [*METHODS, *_SCIKIT_LEARNS_NAMES]
+        if not isinstance(self.method, Calibrator) and self.method not in names:
+            raise InputError(f"method: {quote(self.method)} is none. {suggest(self.method, names)}")
+        if self.ensemble not in (True, False, "auto"):
+            raise InputError(
+                f"ensemble: must be True, False or 'auto', not {quote(self.ensemble)}."
+            )
+
+    def _fit_folds(
+        self, estimator: Any, X: ArrayLike, y: ArrayLike, groups: ArrayLike, params: dict[str, Any]
+    ) -> tuple[NDArray[Any], Floats]:
+        """Set `estimators_`, and return the held-out rows and their scores."""
+        is_routed = groups is not None and get_config()["enable_metadata_routing"]
+        folds = cross_validate(
+            estimator,
+            X,
+            y,
+            groups=None if is_routed else groups,
+            cv=self.cv,
+            n_jobs=self.n_jobs,
+            params=params | ({"groups": groups} if is_routed else {}),
+            scoring=_no_score,
+            error_score="raise",
+            return_estimator=True,
+            return_indices=True,
+        )
+        self.estimators_, is_kernel = folds["estimator"], get_tags(estimator).input_tags.pairwise
+        trains, tests, scores = folds["indices"]["train"], folds["indices"]["test"], []
+        for fitted, train, test in zip(self.estimators_, trains, tests, strict=True):
+            rows = _safe_indexing(X, test)
+            rows = _safe_indexing(rows, train, axis=1) if is_kernel else rows
+            scores.append(self._scores(fitted, rows))
+        if is_kernel or not self.ensemble:
+            self.estimators_ = [clone(estimator).fit(X, y, **params)]
+        return np.concatenate(tests), np.concatenate(scores)
+
+    def _kind(self) -> ScoreKind:
+        return "logits" if hasattr(self.estimators_[0], "decision_function") else "probabilities"
+
+    def _scores(self, fitted: Any, X: ArrayLike) -> Floats:
+        """(n, C). A class that a fold's estimator never saw is ruled out."""
+        kind, columns = self._kind(), _columns_of(fitted.classes_, self.classes_)
+        if kind == "probabilities" and not hasattr(fitted, "predict_proba"):
+            name = type(fitted).__name__
+            raise InputError(f"{name} has neither decision_function nor predict_proba.")
+        given = fitted.decision_function(X) if kind == "logits" else fitted.predict_proba(X)
+        if len(columns) > 1:
+            given = checked_scores(given, kind, range(len(columns)), is_sure=True)
+        scores = np.full((len(given), len(self.classes_)), -np.inf if kind == "logits" else 0.0)
+        scores[:, columns] = given
+        return scores
+
+    def _new_calibrator(self, data: Predictions) -> Calibrator:
+        if isinstance(self.method, Calibrator):
+            given: Calibrator = clone(self.method)
+            return given.set_params(scores=data.kind, classes=data.classes.tolist())  # type: ignore[no-any-return]
+        seed = self.random_state
+        if not isinstance(seed, Integral):
+            seed = check_random_state(seed).randint(2**31)
+        method = _SCIKIT_LEARNS_NAMES.get(self.method, self.method)
+        return new_calibrator(method, data, int(seed), {})
+
+
+def _no_score(estimator: Any, X: ArrayLike, y: ArrayLike) -> float:
+    return 0
+
+
+def _weighing(estimator: Any, weights: Floats) -> dict[str, Floats]:
+    """The argument of `fit` that takes the weights: in a pipeline, the last step's."""
+    if get_config()["enable_metadata_routing"] or has_fit_parameter(estimator, "sample_weight"):
+        return {"sample_weight": weights}
+    if isinstance(estimator, Pipeline):
+        name, last = estimator.steps[-1]
+        return {f"{name}__{key}": each for key, each in _weighing(last, weights).items()}
+    warn(f"{type(estimator).__name__} takes no sample_weight, so only the calibrator is weighted.")
+    return {}
+
+
+def _columns_of(labels: NDArray[Any], classes: NDArray[Any]) -> NDArray[np.int64]:
+    distinct, index = np.unique(labels, return_inverse=True)
+    places = {name: column for column, name in enumerate(classes.tolist())}
+    if unknown := [name for name in distinct.tolist() if name not in places]:
+        raise InputError(f"The label {quote(unknown[0])} is none of the estimator's classes.")
+    return np.array([places[name] for name in distinct.tolist()])[index]
+
+
+def _merge_alike(data: Predictions) -> Predictions:
+    """Rows that agree in float32 become one, in a fixed order.
+
+    So a weight of 2 gives exactly the fit of a row twice, as scikit-learn expects. Weights that are
+    no counts stay apart, since their evenness says how many rows they are worth.
+    """
+    if (data.weights != data.weights.round()).any():
+        return data
+    rounded = data.scores.clip(max=1e38).astype(np.float32)
+    rows, index = np.unique(np.column_stack([rounded, data.labels]), axis=0, return_inverse=True)
+    labels, weights = rows[:, -1].astype(np.int64), np.bincount(index.ravel(), data.weights)
+    return replace(data, scores=rows[:, :-1], labels=labels, weights=weights.astype(float))

@@ -1,0 +1,129 @@
+import numpy as np
+import pandas as pd
+import pytest
+import sklearn
+from sklearn.base import clone
+from sklearn.datasets import load_digits, make_classification
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.frozen import FrozenEstimator
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import log_loss
+from sklearn.model_selection import (
+    GridSearchCV,
+    GroupKFold,
+    KFold,
+    TimeSeriesSplit,
+    cross_val_predict,
+)
+from sklearn.naive_bayes import GaussianNB
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.svm import SVC, LinearSVC
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+import calibayes as cb
+
+X, Y = make_classification(900, n_informative=4, n_redundant=12, n_classes=3, random_state=0)
+WEIGHTS = 1 + 3 * (Y == 0)
+
+
+def quick(estimator=None, **settings):
+    return cb.CalibratedClassifier(estimator or GaussianNB(), method="temperature", **settings)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore")
+@parametrize_with_checks([cb.CalibratedClassifier(), quick(ensemble=False)])
+def test_scikit_learns_checks_pass(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.parametrize("ensemble", [True, False])
+def test_it_mends_naive_bayes(ensemble):
+    x, y = load_digits(return_X_y=True)
+    fitted = cb.CalibratedClassifier(GaussianNB(), ensemble=ensemble).fit(x[::2], y[::2])
+    raw = GaussianNB().fit(x[::2], y[::2])
+    ours, theirs = (log_loss(y[1::2], each.predict_proba(x[1::2])) for each in (fitted, raw))
+    assert ours < theirs / 3
+    assert len(fitted.estimators_) == (5 if ensemble else 1)
+
+
+@pytest.mark.parametrize(
+    ("estimator", "method", "kind"),
+    [
+        (GaussianNB(), "predict_proba", "probabilities"),
+        (LinearSVC(), "decision_function", "logits"),
+    ],
+)
+def test_the_calibrator_is_fitted_on_held_out_scores(estimator, method, kind):
+    held_out = cross_val_predict(estimator, X, Y, method=method)
+    calibrator = cb.TemperatureScaling(scores=kind).fit(held_out, Y)
+    expected = calibrator.predict_proba(getattr(clone(estimator).fit(X, Y), method)(X))
+    probs = quick(estimator, ensemble=False).fit(X, Y).predict_proba(X)
+    np.testing.assert_allclose(probs, expected, atol=1e-5)
+
+
+def test_a_frozen_estimator_is_not_fitted_again_and_keeps_its_classes():
+    names = np.array(["cat", "ant", "dog"])[Y]
+    forest = RandomForestClassifier(10, random_state=0).fit(X[:400], names[:400])
+    rows = 400 + np.flatnonzero(Y[400:] < 2)
+    with pytest.warns(UserWarning, match="never appear"):
+        fitted = quick(FrozenEstimator(forest)).fit(X[rows], names[rows])
+    assert fitted.classes_.tolist() == ["ant", "cat", "dog"]
+    np.testing.assert_array_equal(fitted.predict(X), forest.predict(X))
+    with pytest.raises(ValueError, match="label 0 is none of the estimator's"):
+        fitted.fit(X, Y)
+
+
+@pytest.mark.parametrize("is_routed", [False, True])
+def test_weights_and_groups_reach_a_pipelines_last_step_and_the_folds(is_routed):
+    folds, groups = GroupKFold(3), np.arange(900) % 7
+    alone = quick(cv=list(folds.split(X, Y, groups))).fit(X, Y, WEIGHTS)
+    with sklearn.config_context(enable_metadata_routing=is_routed):
+        last = GaussianNB().set_fit_request(sample_weight=True) if is_routed else GaussianNB()
+        piped = quick(make_pipeline("passthrough", last), cv=folds).fit(X, Y, WEIGHTS, groups)
+    np.testing.assert_allclose(piped.predict_proba(X), alone.predict_proba(X))
+    assert alone.estimators_[0].class_prior_[0] > 0.6
+
+
+def test_an_estimator_without_weights_is_named():
+    with pytest.warns(UserWarning, match="KNeighborsClassifier takes no sample_weight"):
+        quick(KNeighborsClassifier()).fit(X, Y, WEIGHTS)
+
+
+def test_a_search_tunes_the_estimator_and_the_method_within_a_pipeline():
+    model = make_pipeline(StandardScaler(), quick(LogisticRegression(), cv=2))
+    grid = {
+        "calibratedclassifier__estimator__C": [1e-9, 1],
+        "calibratedclassifier__method": ["sigmoid", cb.VectorScaling(penalty=2)],
+    }
+    frame = pd.DataFrame(X).add_prefix("x")
+    search = GridSearchCV(model, grid, scoring="neg_log_loss", cv=2, error_score="raise")
+    assert search.fit(frame, Y).best_params_["calibratedclassifier__estimator__C"] == 1
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("estimator", [GaussianNB(), LogisticRegression()])
+@pytest.mark.parametrize("cv", [KFold(3), TimeSeriesSplit(3)])
+def test_a_fold_may_lack_a_class(estimator, cv):
+    labels = np.append(Y[:-3], [3, 3, 3])
+    probs = cb.CalibratedClassifier(estimator, cv=cv).fit(X, labels).predict_proba(X)
+    assert probs.shape == (900, 4)
+    assert 0 < probs[:, 3].mean() < 0.05
+    assert log_loss(labels, probs) < np.log(3)
+
+
+def test_a_precomputed_kernel_gives_the_answers_of_its_features():
+    expected = quick(SVC(kernel="linear"), ensemble=False).fit(X[:200], Y[:200]).predict_proba(X)
+    fitted = quick(SVC(kernel="precomputed")).fit(X[:200] @ X[:200].T, Y[:200])
+    np.testing.assert_allclose(fitted.predict_proba(X @ X[:200].T), expected, atol=1e-2)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [({"method": "isotonc"}, "Did you mean 'isotonic'"), ({"ensemble": "yes"}, "True, False or")],
+)
+def test_bad_settings_are_named(settings, message):
+    with pytest.raises(ValueError, match=message):
+        cb.CalibratedClassifier(**settings).fit(X, Y)

@@ -1,0 +1,82 @@
+"""calibayes-core. `.ci/core` also installs it alone, which needs a package index."""
+
+import sys
+import tomllib
+import zipfile
+
+import numpy as np
+import pytest
+
+import calibayes as cb
+from projects import REPOSITORY, run
+from synthetic import overconfident
+
+WHOLE, CORE = (
+    tomllib.loads((REPOSITORY / folder / "pyproject.toml").read_text())["project"]
+    for folder in (".", "core")
+)
+
+
+def test_the_core_asks_for_nothing_else_than_the_whole():
+    assert set(CORE["dependencies"]) < set(WHOLE["dependencies"])
+    assert CORE["optional-dependencies"].items() <= WHOLE["optional-dependencies"].items()
+    assert CORE["version"] == cb.__version__
+    assert all(CORE[key] == WHOLE[key] for key in ("scripts", "requires-python", "license"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("flags", [["--wheel"], []], ids=["from the checkout", "from an sdist"])
+def test_the_cores_wheel_holds_the_whole_package(flags, tmp_path):
+    run(
+        REPOSITORY / "core", sys.executable, "-m", "build", "--no-isolation", "-o", tmp_path, *flags
+    )
+    [wheel] = tmp_path.glob("calibayes_core-*.whl")
+    held = {name for name in zipfile.ZipFile(wheel).namelist() if ".dist-info" not in name}
+    source = REPOSITORY / "src"
+    files = (path for path in source.glob("calibayes/**/*.*") if path.suffix != ".pyc")
+    assert held == {path.relative_to(source).as_posix() for path in files}
+
+
+@pytest.fixture
+def without_torch(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    logits, labels = overconfident()
+    np.savez("rows.npz", logits=logits, labels=labels)
+    cb.DecoupledBNN(epochs=1).fit(logits, labels).save("decoupled")
+    (tmp_path / "rows.pt").write_bytes(b"PK")
+    (tmp_path / "params.yaml").touch()
+    for name in ("torch", "dvc"):
+        monkeypatch.setitem(sys.modules, name, None)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "fit rows.npz -o model --method decoupled",
+        "fit rows.npz -o model --set device=cuda",
+        "apply decoupled rows.npz -o out.csv",
+        "evaluate rows.pt",
+        "init project",
+        "status",
+        "adopt",
+        "check-device",
+    ],
+)
+def test_a_command_that_needs_more_names_the_install(line, without_torch, run_cli):
+    assert "`pip install .` in a clone" in run_cli(line, status=2).err
+
+
+def test_python_that_needs_torch_names_the_install(without_torch):
+    rows = overconfident()
+    for call in (
+        cb.AnchoredBNN().fit(*rows).to_torch,
+        lambda: cb.DeepEnsembleClassifier().fit(*rows),
+    ):
+        with pytest.raises(ImportError, match="needs torch"):
+            call()
+
+
+def test_compare_ranks_the_others(without_torch, run_cli):
+    text = run_cli("compare rows.npz --method decoupled --method anchored").text
+    assert "Not ranked: DecoupledBNN needs torch" in text
+    assert "that of anchored" in text
