@@ -34,7 +34,7 @@ print([float(1e6 * seconds(logits, 3) / len(logits)), float(1e3 * seconds(logits
 
 
 def run(source, code, line):
-    """Its output, CPU-seconds and peak megabytes. This process stays small, as a child counts it."""
+    """Output, CPU-seconds and peak megabytes. A child counts this process, so it stays small."""
     process = subprocess.Popen(
         [sys.executable, "-c", code, *line.split()],
         env=os.environ | {"PYTHONPATH": str(source), "PYTHONDONTWRITEBYTECODE": ""},

@@ -19,7 +19,9 @@ WHOLE, CORE = (
 
 def test_the_core_asks_for_nothing_else_than_the_whole():
     assert set(CORE["dependencies"]) < set(WHOLE["dependencies"])
-    assert CORE["optional-dependencies"].items() <= WHOLE["optional-dependencies"].items()
+    extras = CORE["optional-dependencies"]
+    assert set(extras["alerts"]) < set(WHOLE["dependencies"])
+    assert extras["onnx"] == WHOLE["optional-dependencies"]["onnx"]
     assert CORE["version"] == cb.__version__
     assert all(CORE[key] == WHOLE[key] for key in ("scripts", "requires-python", "license"))
 
@@ -45,7 +47,7 @@ def without_torch(tmp_path, monkeypatch):
     cb.DecoupledBNN(epochs=1).fit(logits, labels).save("decoupled")
     (tmp_path / "rows.pt").write_bytes(b"PK")
     (tmp_path / "params.yaml").touch()
-    for name in ("torch", "dvc"):
+    for name in ("torch", "dvc", "apprise"):
         monkeypatch.setitem(sys.modules, name, None)
 
 
@@ -74,6 +76,12 @@ def test_python_that_needs_torch_names_the_install(without_torch):
     ):
         with pytest.raises(ImportError, match="needs torch"):
             call()
+
+
+def test_notifications_name_their_extra(without_torch, run_cli):
+    run_cli("fit rows.npz -o model --method temperature")
+    line = "watch live --model model --reference rows.npz --notify json://127.0.0.1:9"
+    assert "its extra `alerts`" in run_cli(line, status=2).err
 
 
 def test_compare_ranks_the_others(without_torch, run_cli):

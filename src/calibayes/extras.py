@@ -27,3 +27,11 @@ def require_pipeline(what: str) -> None:
             f"{what} needs DVC, MLflow, Prefect and torch, which calibayes-core leaves out. "
             "Install the whole product: `pip install .` in a clone of calibayes."
         )
+
+
+def require_apprise() -> None:
+    if not find_spec("apprise"):
+        raise NotInstalledError(
+            "Notifications need apprise. Install calibayes-core with its extra `alerts`, or run: "
+            "pip install apprise"
+        )

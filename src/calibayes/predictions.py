@@ -26,7 +26,7 @@ PROBABILITY_FLOOR = 1e-30
 
 # Until glibc has freed one large array, it hands each block's memory back to the system, and a loop
 # over blocks spends nine tenths of its time on page faults: see M_MMAP_THRESHOLD in mallopt(3).
-np.empty(2**24, np.uint8)
+np.empty(30_000_000, np.uint8)
 
 
 @dataclass(frozen=True)

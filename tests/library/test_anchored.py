@@ -150,7 +150,9 @@ def test_what_prediction_keeps_is_in_no_pickle_and_outlives_no_fit(fitted):
 
 @pytest.mark.parametrize("place", [np.asarray, torch.as_tensor])
 @pytest.mark.parametrize(("classes", "robustness"), [(3, 0), (3, 0.4), (41, 0)])
-def test_the_gradient_matches_autograd(classes, robustness, place):
+def test_the_gradient_matches_autograd(classes, robustness, place, monkeypatch):
+    monkeypatch.setattr("calibayes.calibrators.anchored.gradient._FEWEST_ROWS", 3)
+    monkeypatch.setattr("calibayes.calibrators.anchored.gradient._NUMBERS_AT_ONCE", 100)
     logits, labels = overconfident(200, classes)
     inputs, state = training_inputs(Predictions.checked(logits, labels, kind="logits"))
     layout, weights = Weights(classes), np.arange(7.0)

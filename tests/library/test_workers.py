@@ -22,3 +22,17 @@ def test_workers_end_with_a_parent_that_is_killed(tmp_path):
         assert len(children) >= 2
         parent.kill()
         wait_until(lambda: not any(map(is_alive, children)), seconds=30)
+
+
+def test_callers_that_overlap_put_the_threads_back():
+    def counts():
+        return {each["num_threads"] for each in threadpool_info() if each["user_api"] == "blas"}
+
+    first, second = one_blas_thread(), one_blas_thread()
+    with threadpool_limits(2, "blas"):
+        first.__enter__()
+        second.__enter__()
+        first.__exit__(None, None, None)
+        assert 1 in counts()
+        second.__exit__(None, None, None)
+        assert counts() == {2}

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from calibayes.errors import InputError, printable
 from calibayes.execution.progress import log
+from calibayes.extras import require_apprise
 from calibayes.monitoring.records import Entry
 from calibayes.monitoring.session import Session
 from calibayes.monitoring.settings import Monitoring
@@ -105,6 +106,7 @@ def _warn_if_nobody_is_told(monitor: Session) -> None:
 
 def _service(url: str) -> "Apprise":
     """Empty if the URL is unusable."""
+    require_apprise()
     from apprise import Apprise  # slow to import, and most monitors have no URL
 
     logging.getLogger("apprise").propagate = False  # its messages show parts of the URL

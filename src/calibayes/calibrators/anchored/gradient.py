@@ -5,7 +5,10 @@ A random weight is w = scale * (mean + deviation * noise). With g = dL/dw, summe
     dL/d mean = g scale,   dL/d log variance = g scale deviation noise / 2,   dL/d log scale = g w.
 """
 
+import math
 from collections.abc import Callable
+from functools import reduce
+from operator import iadd
 from typing import Any
 
 import numpy as np
@@ -18,6 +21,8 @@ from calibayes.gvi.posterior import MeanField
 from calibayes.gvi.training import TrainingRows
 from calibayes.predictions import Array, namespace
 from calibayes.storage.model_file import Arrays
+
+_NUMBERS_AT_ONCE, _FEWEST_ROWS = 2**15, 64
 
 
 class MirroredDraws:
@@ -53,22 +58,36 @@ class MirroredDraws:
         weights = scales * (mean[:random] + offsets)
         network = Network(layout.matrices(weights), layout.shared_input(mean), self._slope)
 
-        columns = batch.inputs.T.reshape(-1).reshape(-1, len(batch.labels))  # a copy, rows last
-        inputs = Inputs.of(columns[:-SUMMARY], columns[-SUMMARY:], self._class_means, self._spread)
-        logits, kept = network.forward(inputs)
-        logits -= xp.max(logits, axis=0)
-        logits -= xp.log(xp.sum(xp.exp(logits), axis=0))
-        shares = batch.weights / len(weights)
-        loss = xp.sum(beta_loss(logits[None], batch.labels, self._robustness) @ shares, axis=1)
-        [by_logits] = beta_loss_gradient_(logits[None], batch.labels, self._robustness)
-        by_logits *= scale * shares
+        # On the CPU, the rows go in blocks whose activations fit the cache.
+        rows = len(batch.labels)
+        numbers = rows * len(self._class_means) if xp is np else 1
+        count = min(math.ceil(numbers / _NUMBERS_AT_ONCE), math.ceil(rows / _FEWEST_ROWS))
+        blocks = (slice(rows * i // count, rows * (i + 1) // count) for i in range(count))
+        parts = (self._through(network, batch, block, scale) for block in blocks)
+        loss, by_weights, by_shared_input = reduce(lambda a, b: tuple(map(iadd, a, b)), parts)
 
-        by_group, by_shared_input = network.backward(inputs, kept, by_logits)
-        flat = [by_group[name].reshape(len(weights), -1) for name in layout.groups]
-        by_weights = xp.concat(flat, axis=1)
         by_log_scales = self._members @ xp.sum(by_weights * weights, axis=0)
         by_points = xp.concat([by_shared_input.reshape(-1), by_log_scales])
         by_mean = xp.concat([scales * xp.sum(by_weights, axis=0), by_points])
         by_log_variance = scales * xp.sum(by_weights * offsets, axis=0) / 2
         by_log_variance = xp.concat([by_log_variance, xp.zeros_like(by_points)])
         return loss, MeanField(by_mean[None], by_log_variance[None])
+
+    def _through(
+        self, network: Network, batch: TrainingRows, rows: slice, scale: float
+    ) -> tuple[Array, ...]:
+        """The rows' loss, and its scaled gradient by the (S, random) weights and `shared_input`."""
+        xp, labels, draws = namespace(batch.inputs), batch.labels[rows], 2 * self._pairs
+        columns = batch.inputs[rows].T.reshape(-1).reshape(-1, len(labels))  # a copy, rows last
+        inputs = Inputs.of(columns[:-SUMMARY], columns[-SUMMARY:], self._class_means, self._spread)
+        logits, kept = network.forward(inputs)
+        logits -= xp.max(logits, axis=0)
+        logits -= xp.log(xp.sum(xp.exp(logits), axis=0))
+        shares = batch.weights[rows] / draws
+        loss = xp.sum(beta_loss(logits[None], labels, self._robustness) @ shares, axis=1)
+        [by_logits] = beta_loss_gradient_(logits[None], labels, self._robustness)
+        by_logits *= scale * shares
+
+        by_group, by_shared_input = network.backward(inputs, kept, by_logits)
+        flat = [by_group[name].reshape(draws, -1) for name in self._layout.groups]
+        return loss, xp.concat(flat, axis=1), by_shared_input

@@ -1,6 +1,7 @@
 """Predicting: at the posterior's mean, or as an average over draws."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import nullcontext
 from functools import cached_property
 
 import numpy as np
@@ -10,6 +11,7 @@ from calibayes.calibrators.anchor import Anchor
 from calibayes.calibrators.anchored.inputs import Inputs, features, standardise
 from calibayes.calibrators.anchored.network import Network
 from calibayes.calibrators.anchored.weights import Weights
+from calibayes.execution.threads import one_blas_thread
 from calibayes.predictions import Floats, namespace, row_blocks, softmax
 from calibayes.storage.model_file import Arrays
 
@@ -80,8 +82,10 @@ class Predictor:
         return _network(self.state, np.zeros((1, 1)))
 
 
-def _blocks(logits: Floats, numbers: int) -> list[slice]:
-    return row_blocks(logits, max(numbers, _FEWEST_ROWS * logits.shape[1]))
+def _blocks(logits: Floats, numbers: int) -> Iterator[slice]:
+    blocks = row_blocks(logits, max(numbers, _FEWEST_ROWS * logits.shape[1]))
+    with one_blas_thread() if len(blocks) > 1 else nullcontext():
+        yield from blocks
 
 
 def _draws(state: Arrays, samples: int) -> Iterator[Network]:

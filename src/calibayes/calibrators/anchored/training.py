@@ -52,9 +52,9 @@ def _placement(device: str) -> Callable[[Any], Array]:
 def _schedule(rows: int, classes: int) -> tuple[int, int]:
     """The batch size and the number of epochs. Both steps and batches grow slowly with the rows."""
     size = max(1, rows / 5000)
-    batch_size = math.ceil(np.clip(15_000 / classes, 128, 300) * size**0.5)
+    batch_size = math.ceil(np.clip(12_800 / classes, 128, 300) * size**0.5)
     steps = _STEPS * min(size**0.25, 2)
-    return batch_size, max(5, round(steps / math.ceil(rows / batch_size)))
+    return batch_size, max(3, round(steps / math.ceil(rows / batch_size)))
 
 
 def _learning_rate(done: float) -> float:
