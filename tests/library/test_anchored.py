@@ -117,7 +117,7 @@ def mirrored_draws(state, pairs):
 def test_prediction_and_uncertainty_match_a_loop(fitted):
     state = fitted._state
     at_mean = np.array([one_draw(state, state["mean"], row).numpy() for row in ODD_ROWS])
-    probs = at_mean * 2000 / 2001 + 1 / 2001 / 4
+    probs = softmax(state["mean_scale"] * np.log(at_mean), axis=1) * 2000 / 2001 + 1 / 2001 / 4
     np.testing.assert_allclose(fitted.predict_proba(ODD_ROWS), probs, atol=1e-12)
 
     total, aleatoric, epistemic = fitted.uncertainty(ODD_ROWS)
@@ -128,7 +128,22 @@ def test_prediction_and_uncertainty_match_a_loop(fitted):
     np.testing.assert_allclose(aleatoric + epistemic, total)
 
 
-@pytest.mark.parametrize(("rows", "samples"), [(100, 16), (2000, 20)])
+def test_the_mean_network_is_softened_towards_the_average(monkeypatch):
+    monkeypatch.setattr("calibayes.calibrators.anchored.prediction._LEAST_SCALE", 0.5)
+    calibrator = cb.AnchoredBNN().fit(BIASED[:250], LABELS[:250])
+    drawing = copy.copy(calibrator)
+    drawing._state = {k: each for k, each in calibrator._state.items() if k != "mean_scale"}
+    average = drawing.predict_proba(BIASED[:250])
+
+    def distance(scale):
+        drawing._state = {**calibrator._state, "mean_scale": np.array(scale)}
+        return rel_entr(average, drawing.predict_proba(BIASED[:250])).sum()
+
+    scale = float(calibrator._state["mean_scale"])
+    assert distance(scale) < min(distance(1), distance(2 * scale - 1))
+
+
+@pytest.mark.parametrize(("rows", "samples"), [(80, 16), (2000, 20)])
 def test_few_rows_or_many_samples_give_the_average_over_draws(rows, samples):
     calibrator = cb.AnchoredBNN().fit(BIASED[:rows], LABELS[:rows])
     calibrator.predict_proba(ODD_ROWS)  # what it keeps from this must not outlive the setting

@@ -1,8 +1,10 @@
 import sys
 
 import psutil
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from calibayes.execution.processes import is_alive
+from calibayes.execution.threads import one_blas_thread
 from projects import started, wait_until
 
 BUSY = """

@@ -84,7 +84,7 @@ def _of_scores() -> Iterator[_Path]:
         return method(device=device).fit(logits, labels).predict_proba(logits)[labelled]
 
     decoupled = partial(DecoupledBNN, epochs=20, samples=32, learning_rate=0.05)
-    yield _Path("AnchoredBNN.fit", partial(fit, AnchoredBNN), 5e-3)
+    yield _Path("AnchoredBNN.fit", partial(fit, AnchoredBNN), 2e-3)
     yield _Path("DecoupledBNN.fit", partial(fit, decoupled), 1e-2)
     yield _Path(
         "the same, drawing weights", partial(fit, partial(decoupled, sampling="weights")), 1e-2

@@ -10,7 +10,7 @@ from scipy.special import entr
 from calibayes.calibrators.anchored.constraint import warn_if_costly
 from calibayes.calibrators.anchored.curve.prediction import Curve, reweight_in_order
 from calibayes.calibrators.anchored.curve.training import SCALES, fitted_curve
-from calibayes.calibrators.anchored.prediction import Predictor
+from calibayes.calibrators.anchored.prediction import MEAN_SCALE, Predictor
 from calibayes.calibrators.anchored.training import fitted_state
 from calibayes.calibrators.anchored.weights import Weights
 from calibayes.calibrators.base import Traits
@@ -73,7 +73,7 @@ class AnchoredBNN(BayesianCalibrator):
         With two classes, the most Newton steps.
     samples : int
         Draws of the weights for `uncertainty`. `predict_proba` averages them if they are more than
-        16, or if the fit had under 100 rows. Otherwise it takes the posterior's mean, which does as
+        16, or if the fit had under 200 rows. Otherwise it takes the posterior's mean, which does as
         well. It can be set later. No effect with two classes, where the fit stores the average.
     scores : "logits" or "probabilities"
         What the input is. Log-probabilities are logits.
@@ -164,6 +164,8 @@ class AnchoredBNN(BayesianCalibrator):
             shapes = [state[name].shape for name in ("mean", "log_variance", "class_means")]
             if shapes != [(weights.size,), (weights.size,), (classes,)]:
                 raise InputError(f"The weights do not fit {classes} classes.")
+            if not 0 < float(state.get(MEAN_SCALE, 1)) <= 1:
+                raise InputError(f"{MEAN_SCALE} must be above 0, and at most 1.")
             temperature = state["temperature"] / state["slope"]
             scales = weights.scales(state["mean"])
         super()._adopt(state, layout)

@@ -7,6 +7,8 @@ long runs of numbers.
 import math
 from typing import NamedTuple
 
+import numpy as np
+
 from calibayes.calibrators.anchored.inputs import Inputs
 from calibayes.predictions import Array, namespace
 
@@ -65,9 +67,9 @@ class Network:
     ) -> tuple[dict[str, Array], Array]:
         """From a gradient by the logits to that by each group's weights, and by `shared_input`."""
         xp, (classes, draws, rows) = namespace(by_logits), by_logits.shape
-        by_class = _swap(by_logits @ inputs.own.mT)
+        by_class = _swap(_over_rows(by_logits, inputs.own))
         by = {
-            "shared": xp.sum(by_logits @ kept.units.mT, axis=0)[:, None] / 6,
+            "shared": xp.sum(_over_rows(by_logits, kept.units), axis=0)[:, None] / 6,
             "sharpness": xp.sum(by_class[:, :, :1], axis=1, keepdims=True),
             "diagonal_p": by_class[:, :, 1:2],
             "diagonal_x": by_class[:, :, 2:3],
@@ -86,10 +88,17 @@ class Network:
         slopes = kept.sums * (xp.abs(kept.sums) < 3)
         slopes += kept.gates
         slopes *= self._shared.mT @ by_logits
-        by_score = xp.sum(slopes @ inputs.own[:, :2].mT, axis=0)
+        by_score = xp.sum(_over_rows(slopes, inputs.own[:, :2]), axis=0)
         by_row = xp.sum(slopes, axis=0) @ inputs.summary.mT
         of_log = 0.5 * by_score[:, :1] + 1.5 * by_row[:, -1:]
         return by, xp.concat([of_log, 2.5 * by_score[:, 1:], 0.7 * by_row], axis=1)
+
+
+def _over_rows(first: Array, second: Array) -> Array:
+    """`first @ second.mT`. For such thin matrices, NumPy's dot products are quicker."""
+    if namespace(first) is np:
+        return np.vecdot(first[:, :, None], second[:, None])
+    return first @ second.mT
 
 
 def _swap(array: Array) -> Array:

@@ -15,10 +15,11 @@ from calibayes.execution.threads import one_blas_thread
 from calibayes.predictions import Floats, namespace, row_blocks, softmax
 from calibayes.storage.model_file import Arrays
 
-#: In the state of a fit to so many rows that its mean network does as well as 16 draws.
-MEAN_SUFFICES = "mean_suffices"
+#: In the state of a fit whose mean network stands in for the average: the factor for its logits.
+MEAN_SCALE = "mean_scale"
 
 _DRAWS_AT_ONCE = 16  # even, so that no draw is parted from its mirror image
+_LEAST_SCALE = 0.98  # a softer average was too unsure on held-out rows
 _NUMBERS_AT_ONCE, _FEWEST_ROWS = 2**14, 32  # of a block's logits; half as many with draws
 
 
@@ -27,7 +28,7 @@ class Predictor:
 
     def __init__(self, state: Arrays, samples: int) -> None:
         self.state, self.samples, self._anchor = state, samples, Anchor.stored_in(state)
-        self.is_at_mean = bool(state.get(MEAN_SUFFICES, False)) and samples <= _DRAWS_AT_ONCE
+        self.is_at_mean = MEAN_SCALE in state and samples <= _DRAWS_AT_ONCE
 
     def probabilities(self, logits: Floats) -> Floats:
         """From (n, C) logits to (n, C) probabilities."""
@@ -56,14 +57,31 @@ class Predictor:
         total /= self.samples
         return total, entropies / self.samples
 
+    def mean_scale(self, logits: Floats, weights: Floats) -> float:
+        """The s for which softmax(s z), with z the mean network's logits, is nearest the average.
+
+        An average is a little less sure than its centre, so s is just under 1. One Newton step on
+        their KL divergence finds it: 1 - (E_p z - E_average z) / Var_p z, with p = softmax(z).
+        """
+        outputs = self._at_mean(self._inputs(np.asfortranarray(logits)))
+        probs, average = softmax(outputs), self.average(logits, entropy=False)[0]
+        outputs -= np.vecdot(probs, outputs)[:, None]
+        slope, curvature = np.vecdot(average, outputs), np.vecdot(probs, outputs**2)
+        return float(np.clip(1 + weights @ slope / (weights @ curvature + 1e-300), _LEAST_SCALE, 1))
+
     def _in_one_block(self, logits: Floats) -> Floats:
         xp, inputs = namespace(logits), self._inputs(logits)
         if self.is_at_mean:
-            return softmax(xp.matrix_transpose(self._mean.forward(inputs)[0][:, 0, :]))
+            return softmax(float(self.state[MEAN_SCALE]) * self._at_mean(inputs))
         each = (xp.permute_dims(some.forward(inputs)[0], (1, 0, 2)) for some in self._draws())
         total = sum(xp.sum(softmax(outputs), axis=0) for outputs in each)
         mean: Floats = xp.matrix_transpose(total) / self.samples
         return mean
+
+    def _at_mean(self, inputs: Inputs) -> Floats:
+        logits = self._mean.forward(inputs)[0][:, 0, :]
+        by_row: Floats = namespace(logits).matrix_transpose(logits)
+        return by_row
 
     def _inputs(self, logits: Floats) -> Inputs:
         means, spread = self.state["class_means"], float(self.state["spread"])

@@ -9,7 +9,7 @@ import numpy as np
 
 from calibayes.calibrators.anchored.gradient import MirroredDraws
 from calibayes.calibrators.anchored.inputs import training_inputs
-from calibayes.calibrators.anchored.prediction import MEAN_SUFFICES
+from calibayes.calibrators.anchored.prediction import MEAN_SCALE, Predictor
 from calibayes.calibrators.anchored.visits import draw_epoch, visits_of
 from calibayes.calibrators.anchored.weights import SUMMARY, Weights
 from calibayes.containers import to_numpy
@@ -22,8 +22,9 @@ from calibayes.settings import seed_of
 from calibayes.storage.model_file import Arrays
 
 _STEPS = 200
-_NUMBERS_FOR_FREE = 7000  # in a step's logits; below that, a step is all overhead
-_ROWS_FOR_THE_MEAN = 100  # with 30, the mean network loses up to 6% of NLL to the average
+_NUMBERS_FOR_FREE = 8000  # in a step's logits; below that, a step is all overhead
+_ROWS_FOR_THE_MEAN = 200  # with 30, the mean network loses up to 6% of NLL to the average
+_ROWS_FOR_ITS_SCALE = 400
 _MOST_SLACK = 0.02  # nats per row; a fit that is further from an optimum has not converged
 
 
@@ -38,7 +39,9 @@ def fitted_state(settings: Any, data: Predictions) -> Arrays:
     else:
         warn(f"AnchoredBNN has not converged after {epochs} epoch(s). Raise `epochs`.")
     count = data.weights.sum()
-    state[MEAN_SUFFICES] = np.array(count >= _ROWS_FOR_THE_MEAN)
+    if count >= _ROWS_FOR_THE_MEAN:
+        few = data.take(np.random.default_rng(0).permutation(len(data))[:_ROWS_FOR_ITS_SCALE])
+        state[MEAN_SCALE] = np.array(Predictor(state, 16).mean_scale(few.logits, few.weights))
     return state | {"smoothing": np.array(1 / (count + 1))}
 
 
@@ -52,7 +55,7 @@ def _placement(device: str) -> Callable[[Any], Array]:
 def _schedule(rows: int, classes: int) -> tuple[int, int]:
     """The batch size and the number of epochs. Both steps and batches grow slowly with the rows."""
     size = max(1, rows / 5000)
-    batch_size = math.ceil(np.clip(12_800 / classes, 128, 300) * size**0.5)
+    batch_size = math.ceil(np.clip(15_000 / classes, 128, 400) * size**0.5)
     steps = _STEPS * min(size**0.25, 2)
     return batch_size, max(3, round(steps / math.ceil(rows / batch_size)))
 
