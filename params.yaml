@@ -37,6 +37,10 @@ fit:                          # a list makes a grid
 select_k:
   criterion: ece              # as in the thesis, or nll
 
+# decisions:                  # for the selected calibrator
+#   coverage: 0.95            # prediction sets
+#   max_error: 0.02           # accept rows with a proven error rate
+
 evaluate:
   large_k: 20000              # reported beside K*
 

@@ -10,6 +10,7 @@ def main(params: Params, dataset: str) -> None:
     outputs = Path("outputs", dataset)
     select_k(
         params.select_k,
+        decisions=params.decisions,
         seed=params.seed,
         logits=outputs / "logits",
         fitted=outputs / "fitted",

@@ -1,7 +1,7 @@
 """Scores whose right calibration is known."""
 
 import numpy as np
-from scipy.special import softmax
+from scipy.special import expit, softmax
 
 
 def overconfident(rows=300, classes=3, temperature=3.0, seed=0):
@@ -28,3 +28,11 @@ def faded(fog, kind=0, rows=1000, classes=6, mix=None):
     pull = np.random.default_rng(kind).permutation(np.linspace(0, 1, classes) ** 3)
     signal = (1 - fog) * 2.5 * np.eye(classes)[labels] + 2.5 * fog * pull
     return 2 * (signal + random.normal(size=signal.shape)), labels
+
+
+def several_labels(rows, count, level=-3.0, spread=0.3):
+    """Overconfident log-odds, each with its own bias, the labels, and their true chances."""
+    rng = np.random.default_rng(0)
+    honest = rng.normal(level + rng.normal(size=count) / 2, 1.5, (rows, count))
+    truth = honest + spread * rng.normal(size=count)
+    return 2 * honest + 1, (truth > rng.logistic(size=truth.shape)).astype(int), expit(truth)

@@ -13,6 +13,9 @@ from .calibrators.linear import VectorScaling as VectorScaling
 from .calibrators.many import fit_many as fit_many
 from .calibrators.platt import PlattScaling as PlattScaling
 from .calibrators.temperature import TemperatureScaling as TemperatureScaling
+from .decisions.costs import decide as decide
+from .decisions.estimators import AutoAccept as AutoAccept
+from .decisions.estimators import PredictionSets as PredictionSets
 from .ensembles.classifier import DeepEnsembleClassifier as DeepEnsembleClassifier
 from .ensembles.regressor import DeepEnsembleRegressor as DeepEnsembleRegressor
 from .errors import DivergedError as DivergedError
@@ -20,5 +23,6 @@ from .loading import load as load
 from .report.comparison import compare as compare
 from .report.evaluation import evaluate as evaluate
 from .wrappers.classifier import CalibratedClassifier as CalibratedClassifier
+from .wrappers.multilabel.estimator import MultiLabel as MultiLabel
 
 __version__: str

@@ -1,5 +1,6 @@
 """Which classes there are, and which column each label given in Python means. Private."""
 
+import json
 import re
 from typing import Any
 
@@ -104,3 +105,9 @@ def label_columns(labels: NDArray[Any], names: NDArray[Any] | None, columns: int
     found = np.array([position.get(label, -1) for label in labels.tolist()], dtype=np.int64)
     refuse_rows(found < 0, labels, f"Labels must be among the classes {short_list(names.tolist())}")
     return found
+
+
+def as_json_lists(flags: NDArray[np.bool_], classes: NDArray[Any]) -> NDArray[Any]:
+    """(n,) texts, each of the classes that a row of (n, C) flags marks. Any name is safe in one."""
+    names = np.array([json.dumps(each, ensure_ascii=False) for each in classes.tolist()], object)
+    return np.array([f"[{', '.join(names[row])}]" for row in flags], dtype=object)

@@ -78,14 +78,7 @@ class Predictions:
         )
 
     def with_count_weights(self) -> Self:
-        """With weights that count rows, as priors and standard errors need.
-
-        Whole numbers do. Any others are scaled to Kish's effective number, (sum w)^2 / sum w^2.
-        """
-        if (self.weights == self.weights.round()).all():
-            return self
-        shares = self.weights / self.weights.sum()
-        return replace(self, weights=shares / (shares @ shares))
+        return replace(self, weights=count_weights(self.weights))
 
     def with_finite_scores(self) -> Self:
         return replace(self, scores=floor_masks(self.scores))
@@ -281,6 +274,17 @@ def _check_logits(matrix: Floats, is_sure: bool) -> None:
             f"all lie in [0, 1]{'' if one_column else ' and each row sums to 1'}. "
             "Pass scores='probabilities'."
         )
+
+
+def count_weights(weights: Floats) -> Floats:
+    """Weights that count rows, as priors and standard errors need.
+
+    Whole numbers do. Any others are scaled to Kish's effective number, (sum w)^2 / sum w^2.
+    """
+    if (weights == weights.round()).all():
+        return weights
+    shares: Floats = weights / weights.sum()
+    return shares / float(shares @ shares)
 
 
 def checked_weights(weights: ArrayLike, rows: int) -> Floats:

@@ -1,6 +1,7 @@
 """A calibrator as an ONNX graph or a torch module."""
 
 import json
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -12,34 +13,33 @@ from calibayes.calibrators.inputs import check_fitted
 from calibayes.calibrators.methods import METHODS
 from calibayes.calibrators.offsets import OFFSETS
 from calibayes.calibrators.predicting import finish_prediction
-from calibayes.errors import DivergedError, InputError
+from calibayes.errors import InputError
 from calibayes.extras import require_torch
 from calibayes.predictions import floor_masks, softmax, to_logits, two_columns
 
 if TYPE_CHECKING:
     import torch
 
-TOLERANCE = 1e-5
 
+def to_onnx(
+    calibrator: Calibrator,
+    further: Callable[[Any], dict[str, Any]] = lambda _: {},
+    about: Mapping[str, str] | None = None,
+) -> tuple[bytes, float]:
+    """The file's content, and its largest difference from `predict_proba` on trial rows.
 
-def to_onnx(calibrator: Calibrator) -> tuple[bytes, float]:
-    """The file's content, and its largest difference from `predict_proba` on trial rows."""
+    `further` gives other outputs, from the probabilities.
+    """
     _check_traceable(calibrator)
     from calibayes.storage import onnx
 
-    name, classes = calibrator._traits.method, calibrator.classes_.tolist()
-    about = {"method": name, "scores": calibrator.scores, "classes": json.dumps(classes)}
-    graph = partial(_graph, calibrator)
-    model = onnx.trace(graph, calibrator.n_features_in_, len(classes), about)
+    def outputs(probs: Any) -> dict[str, Any]:
+        return {onnx.OUTPUT: probs, **further(probs)}
 
-    rows = _trial_rows(calibrator)
-    difference = float(np.abs(onnx.run(model, rows) - calibrator.predict_proba(rows)).max())
-    if not difference <= TOLERANCE:
-        raise DivergedError(
-            f"ONNX Runtime's probabilities differ from the calibrator's by {difference:.2g}, and "
-            f"may by {TOLERANCE:g}. Nothing was written."
-        )
-    return model, difference
+    own = {"method": calibrator._traits.method, "scores": calibrator.scores, **(about or {})}
+    own["classes"], rows = json.dumps(calibrator.classes_.tolist()), _trial_rows(calibrator)
+    expected = outputs(calibrator.predict_proba(rows))
+    return onnx.checked(lambda scores: outputs(_graph(calibrator, scores)), rows, expected, own)
 
 
 def to_torch(calibrator: Calibrator) -> "torch.nn.Module":

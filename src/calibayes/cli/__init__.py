@@ -10,7 +10,7 @@ from typing import Annotated
 from cyclopts import App, Parameter, validators
 
 import calibayes
-from calibayes.cli.flags import EMPTY, Labelled, Method, Output, Reading
+from calibayes.cli.flags import EMPTY, Deciding, Labelled, Method, Output, Reading
 from calibayes.cli.monitor_flags import Watching
 from calibayes.execution.terminal import run_command, say
 from calibayes.extras import require_pipeline
@@ -38,6 +38,7 @@ def evaluate(
     json: bool = False,
     html: Path | None = None,
     bins: Annotated[int, Parameter(validator=validators.Number(gte=1, lte=1000))] = 15,
+    multi_label: bool = False,
     flags: Labelled = Labelled(),
 ) -> None:
     """Say how well calibrated a file's scores are, and what a calibrator changes.
@@ -55,14 +56,16 @@ def evaluate(
         With two classes, the one that the report is about. By default a lone column's, or the
         rare one.
     fail_if
-        Exit with 1 if this holds: miscalibrated, uninformative, hard-to-judge, or a comparison
-        such as 'ece>0.03' or 'auc<0.7'. Repeat it for several.
+        Exit with 1 if this holds: miscalibrated, uninformative, hard-to-judge, broken-promise, or
+        a comparison such as 'ece>0.03' or 'auc<0.7'. Repeat it for several.
     json
         Print one JSON object instead of text.
     html
         Also write a report with diagrams to this file.
     bins
         The number of bins for the ECE.
+    multi_label
+        Read it as several labels a row, also if its first rows have one each.
     """
     from calibayes.cli import evaluating
 
@@ -75,6 +78,7 @@ def evaluate(
         bins=bins,
         as_json=json,
         html=html,
+        is_several=multi_label,
         flags=flags,
     )
 
@@ -89,6 +93,8 @@ def fit(
     settings: Annotated[tuple[str, ...], Parameter(name="--set"), EMPTY] = (),
     shifted: Annotated[tuple[Path, ...], EMPTY] = (),
     seed: Seed = 0,
+    multi_label: bool = False,
+    deciding: Deciding = Deciding(),
     flags: Labelled = Labelled(),
 ) -> None:
     """Fit a calibrator to a file of scores and labels.
@@ -107,11 +113,13 @@ def fit(
         Scores and labels from another site, season or perturbation, so that `apply --adapt` can
         follow a shift. Repeat it for each file.
     seed
-        For the methods that are random.
+        For the methods that are random, and the rows that set the decisions' thresholds.
+    multi_label
+        Read it as several labels a row, also if its first rows have one each.
     """
     from calibayes.cli import fitting
 
-    fitting.fit(file, output, method, settings, shifted, seed, flags)
+    fitting.fit(file, output, method, settings, shifted, seed, multi_label, deciding, flags)
 
 
 @app.command(sort_key=2)
@@ -139,7 +147,8 @@ def apply(
         A .csv, .parquet or .npz file for the probabilities, predicted class, confidence and
         uncertainty.
     min_confidence
-        Mark the rows under this calibrated confidence, from 0 to 1, as abstained.
+        Mark the rows under this calibrated confidence, from 0 to 1, as abstained. That proves no
+        error rate: `fit --max-error` does.
     adapt
         Soften the probabilities as far as this file has shifted, and estimate its accuracy. It
         needs no labels, but a model from `fit --shifted`.
@@ -195,7 +204,7 @@ def export(model: Path, /, *, output: Output) -> None:
     Parameters
     ----------
     model
-        An anchored, decoupled, temperature, vector, matrix or platt calibrator.
+        An anchored, decoupled, temperature, vector, matrix, platt or multi-label calibrator.
     output
         The .onnx file. It is written only if ONNX Runtime gives the calibrator's answers.
     """

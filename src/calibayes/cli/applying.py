@@ -1,5 +1,6 @@
 """`calibayes apply`."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -10,17 +11,22 @@ from calibayes.calibrators.aware import attaching
 from calibayes.calibrators.base import Calibrator
 from calibayes.calibrators.bayesian import predict_with_uncertainty
 from calibayes.calibrators.inputs import reference_of
-from calibayes.calibrators.methods import load
 from calibayes.cli.flags import Reading
-from calibayes.cli.inputs import check_output, open_scores
-from calibayes.errors import InputError
+from calibayes.cli.inputs import check_output, open_scores, refuse_with_several_labels
+from calibayes.cli.several_labels import apply_to_labels
+from calibayes.decisions.rules import Rules, rules_of
+from calibayes.errors import InputError, warn
 from calibayes.execution.progress import Progress, log
 from calibayes.execution.terminal import say
+from calibayes.loading import load_for_scores
 from calibayes.predictions import Floats, ScoreKind, to_logits
+from calibayes.report.decisions import WITHDRAWN
 from calibayes.scorefiles.outputs import OutputRows, writer_for
 from calibayes.scorefiles.reader import ScoredBatch, ScoreFile
+from calibayes.wrappers.multilabel.estimator import MultiLabel
 
 _MOST_ROWS, _MOST_NUMBERS = 50_000, 5_000_000  # to adapt to
+_COUNTED = "abstained", "accepted", "set_size"
 
 
 def apply(
@@ -34,7 +40,13 @@ def apply(
     priors: str | None,
 ) -> None:
     check_output(output, path, model)
-    write, (calibrator, response) = writer_for(output), attaching.detach(load(model))
+    write, fitted = writer_for(output), load_for_scores(model)
+    if isinstance(fitted, MultiLabel):
+        given = {"--adapt": follows_shift, "--adapt-priors": adapts, "--priors": priors}
+        refuse_with_several_labels(given | {"--min-confidence": least is not None})
+        apply_to_labels(fitted, model, path, output, flags)
+        return
+    calibrator, response = attaching.detach(fitted)
     if follows_shift and (adapts or priors is not None):
         raise InputError("--adapt leaves a new mix of classes alone. Give it or the priors' flags.")
     if follows_shift and not response:
@@ -42,14 +54,14 @@ def apply(
             f"--adapt: {model} holds nothing on shift. Use the file that `fit --shifted` wrote, "
             "or for a new mix of classes, --adapt-priors."
         )
-    count = abstained = 0
+    count, totals = 0, Counter[str]()
 
     def count_rows(batches: Iterable[OutputRows], progress: Progress) -> Iterator[OutputRows]:
-        nonlocal count, abstained
+        nonlocal count
         for rows in batches:
             yield rows
             count += len(rows.probs)
-            abstained += 0 if least is None else int(rows.added["abstained"].sum())
+            totals.update({x: int(rows.added[x].sum()) for x in _COUNTED if x in rows.added})
             progress.update(count)
 
     with open_scores(path, flags, reference_of(calibrator, str(model))) as file:
@@ -59,15 +71,22 @@ def apply(
             )
         elif adapts or priors is not None:
             calibrator = _adapt_priors(calibrator, file, adapts, priors)
+        if (rules := rules_of(calibrator)) and rules.is_withdrawn:
+            warn(WITHDRAWN)
         kind, batches = file.stream()
-        rows = (_output_rows(calibrator, batch, kind, least) for batch in batches)
+        rows = (_output_rows(calibrator, rules, batch, kind, least) for batch in batches)
         write(count_rows(rows, Progress("Row", file.table.rows)), calibrator.classes_)
     say(f"Wrote {count:,} rows to {output}.")
     if follows_shift:
         say(str(calibrator.adaptation_))
+    if "set_size" in totals:
+        say(f"A set has {totals['set_size'] / count:.3g} classes on average.")
+    if "accepted" in totals:
+        say(f"{totals['accepted']:,} ({totals['accepted'] / count:.1%}) are accepted.")
     if least is not None:
-        share = abstained / count
-        say(f"{abstained:,} ({share:.1%}) are under {least:g}, and marked as abstained.")
+        share = totals["abstained"] / count
+        say(f"{totals['abstained']:,} ({share:.1%}) are under {least:g}, and marked as abstained.")
+        say("That proves no error rate for the others: `fit --max-error` does.")
 
 
 def _adapt_priors(
@@ -98,10 +117,15 @@ def _sample(file: ScoreFile, classes: int) -> Floats:
 
 
 def _output_rows(
-    calibrator: Calibrator, batch: ScoredBatch, kind: ScoreKind, least: float | None
+    calibrator: Calibrator,
+    rules: Rules | None,
+    batch: ScoredBatch,
+    kind: ScoreKind,
+    least: float | None,
 ) -> OutputRows:
     probs, uncertainty = predict_with_uncertainty(calibrator, to_logits(batch.scores, kind))
     confidence = probs.max(axis=1)
     added = {"predicted": calibrator.classes_[probs.argmax(axis=1)], "confidence": confidence}
     abstained = {} if least is None else {"abstained": confidence < least}
-    return OutputRows(batch.others, probs, {**added, **uncertainty, **abstained}, batch.raw)
+    decided = rules.columns(probs, calibrator.classes_) if rules else {}
+    return OutputRows(batch.others, probs, added | uncertainty | abstained | decided, batch.raw)

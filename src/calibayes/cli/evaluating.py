@@ -2,17 +2,23 @@
 
 import json
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
+from operator import methodcaller
 from pathlib import Path
+from typing import Any
 
 from calibayes.cli.flags import Labelled
-from calibayes.cli.inputs import check_output, label_files, open_scores
+from calibayes.cli.inputs import check_output, label_files, open_any, refuse_with_several_labels
 from calibayes.errors import InputError, explaining
 from calibayes.execution.progress import log
-from calibayes.metrics.rows import AnyPredictions
-from calibayes.predictions import Predictions
-from calibayes.report.evaluation import EvaluationReport, describe_rows, measure, print_evaluation
-from calibayes.report.gates import parse_gate
+from calibayes.predictions import Predictions, Reference
+from calibayes.report.evaluation import EvaluationReport, describe_rows, measure, measure_labels
+from calibayes.report.findings import Report, print_report
+from calibayes.report.gates import Gate, failure_of_labels, parse_gate
+from calibayes.report.labels import LabelsReport
+from calibayes.scorefiles.reader import ScoreFile
+from calibayes.several_labels import LabelScores
 
 _FAILED_GATE = 1
 
@@ -27,36 +33,59 @@ def evaluate(
     bins: int,
     as_json: bool,
     html: Path | None,
+    is_several: bool,
     flags: Labelled,
 ) -> None:
     [labels] = label_files(flags, 1)
     check_output(html, path, labels, model)
     with explaining("--fail-if", InputError):
         gates = list(map(parse_gate, fail_if))
-    calibrator, like, name = None, None, None
+    fitted: Any = None
+    several: bool | None = is_several or None
+    like = name = None
     if model:
-        from calibayes.calibrators import base, inputs, methods  # scikit-learn is slow to import
+        from calibayes.calibrators.base import Calibrator, traits_of  # scikit-learn is slow
+        from calibayes.loading import load_for_scores
 
-        calibrator = methods.load(model)
-        like = inputs.reference_of(calibrator, str(model))
-        name = f"{model.name} ({base.traits_of(calibrator).method})"
-    with open_scores(path, flags, like, labels, by) as file:
-        data: AnyPredictions = file.read() if model else file.read_any()
+        fitted = load_for_scores(model)
+        like, several = (
+            Reference(str(model), fitted.classes_, fitted.scores),
+            not isinstance(fitted, Calibrator),
+        )
+        name = f"{model.name} ({'multi-label' if several else traits_of(fitted).method})"
+        if is_several and not several:
+            raise InputError(f"--multi-label: {model} was fitted on one label a row.")
+    with open_any(path, flags, several, like, labels, by) as file:
+        data = file.read_any() if isinstance(file, ScoreFile) and not model else file.read()
 
-    is_named = file.features == 1 or flags.classes  # then the second class is the event
-    if event is None and is_named and isinstance(data, Predictions) and len(data.classes) == 2:
-        event = str(data.classes[1])
-    effect = measure(data, calibrator, file.segments, event, bins)
+    report: Report
+    judge: Callable[[Gate], str | None]
+    if isinstance(data, LabelScores):
+        refuse_with_several_labels({"--by": by, "--event": event})
+        of_labels = measure_labels(data, fitted, bins)
+        report, judge = (
+            LabelsReport(of_labels, name, path.name),
+            partial(failure_of_labels, effect=of_labels),
+        )
+    else:
+        assert isinstance(file, ScoreFile)
+        is_named = file.features == 1 or flags.classes  # then the second class is the event
+        if event is None and is_named and isinstance(data, Predictions) and len(data.classes) == 2:
+            event = str(data.classes[1])
+        effect = measure(data, fitted, file.segments, event, bins)
+        report, judge = (
+            EvaluationReport(effect, describe_rows(effect, name), path.name),
+            methodcaller("failure", effect),
+        )
     with explaining("--fail-if", InputError):
-        failures = [failure for gate in gates if (failure := gate.failure(effect))]
-    report = EvaluationReport(effect, about := describe_rows(effect, name), path.name)
+        failures = list(filter(None, map(judge, gates)))
     if html:
         report.to_html(html)
         log.info(f"The report is {html}")
     if as_json:
         print(json.dumps(report.to_dict(), indent=2))
     else:
-        print_evaluation(effect, about)
+        print_report(report)
     if failures:
         log.error(f"Failed: {'; '.join(failures)}.")
         sys.exit(_FAILED_GATE)

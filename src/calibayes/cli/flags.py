@@ -41,3 +41,19 @@ class Labelled(Reading):
     """A file of labels, as for .npy scores. Give it once for each file of scores."""
     first_label: Literal[0, 1] | None = None
     """The number that means the first class."""
+
+
+@Parameter(name="*", group=Group("Decisions, which `apply` then adds as columns", sort_key=0))
+@dataclass(frozen=True, kw_only=True)
+class Deciding:
+    coverage: float | None = None
+    """Give each row a set of classes that holds the true one with this chance, such as 0.95."""
+    per_class: bool = False
+    """Give that coverage within each true class."""
+    max_error: float | None = None
+    """Accept the rows whose error rate is proven to be at most this, such as 0.02."""
+    confidence: float = 0.95
+    """Of that proof."""
+    costs: Path | None = None
+    """Choose the cheapest action. The table has a header such as action,cat,dog, and a row of
+    costs for each action."""

@@ -1,8 +1,9 @@
 """From the commands' arguments to open files."""
 
 import os
+import re
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -10,11 +11,12 @@ from calibayes.cli.flags import Labelled, Reading
 from calibayes.errors import InputError
 from calibayes.execution.progress import log
 from calibayes.predictions import Reference
-from calibayes.scorefiles.faults import ID_COLUMNS, ReadFault, Setting, format_message
+from calibayes.scorefiles.faults import ID_COLUMNS, ReadFault, Setting, format_message, in_file
 from calibayes.scorefiles.options import ReadOptions
 from calibayes.scorefiles.parts import PARQUET
 from calibayes.scorefiles.reader import ScoreFile
-from calibayes.scorefiles.tables import Limit
+from calibayes.scorefiles.several_labels import SeveralLabelsFile, has_several_labels
+from calibayes.scorefiles.tables import Limit, open_table
 from calibayes.settings import validate
 
 _PAST_THE_LIMIT = (
@@ -31,13 +33,42 @@ def open_scores(
     labels: Path | None = None,
     by: Sequence[str] = (),
 ) -> Iterator[ScoreFile]:
-    """Faults in the block name the flag that settles them. After it, this says how it read."""
+    """A file with one label a row."""
+    with open_any(path, flags, False, like, labels, by) as file:
+        assert isinstance(file, ScoreFile)
+        yield file
+
+
+@contextmanager
+def open_any(
+    path: Path,
+    flags: Reading,
+    is_several: bool | None,
+    like: Reference | None = None,
+    labels: Path | None = None,
+    by: Sequence[str] = (),
+) -> Iterator[ScoreFile | SeveralLabelsFile]:
+    """If `is_several` is None, the file shows whether it has several labels a row.
+
+    Faults in the block name the flag that settles them. After it, this says how it read.
+    """
     given = {key: value for key, value in vars(flags).items() if key in ReadOptions.model_fields}
     given |= {key: _split_list(given[key]) for key in ("columns", "classes")}
-    options, file = validate(ReadOptions, given | {"id_columns": flags.id_column}, ""), None
+    options = validate(ReadOptions, given | {"id_columns": flags.id_column}, "")
     limit = Limit(flags.max_values, _PAST_THE_LIMIT)
+    file: ScoreFile | SeveralLabelsFile | None = None
     try:
-        yield (file := ScoreFile(path, options, like=like, labels=labels, limit=limit, by=by))
+        with in_file(path):
+            table = open_table(path, limit, options.encoding)
+            if is_several is None:
+                is_several = not labels and has_several_labels(table, options)
+        if is_several:
+            file = SeveralLabelsFile(path, table, options, like, labels, limit)
+        else:
+            file = ScoreFile(
+                path, options, like=like, labels=labels, limit=limit, table=table, by=by
+            )
+        yield file
     except ReadFault as fault:
         raise InputError(format_message(fault.args, _as_flag)) from None
     finally:
@@ -45,9 +76,20 @@ def open_scores(
             log.info(f"{path}: {notes}")
 
 
+def refuse_with_several_labels(flags: Mapping[str, object]) -> None:
+    """Any of these flags that is given."""
+    if given := [flag for flag, value in flags.items() if value]:
+        raise InputError(f"{given[0]} is not available with several labels a row.")
+
+
 def _as_flag(setting: Setting) -> str:
     flag = "--id-column" if setting == ID_COLUMNS else f"--{setting.name.replace('_', '-')}"
     return flag if setting.value is None else f"pass {flag} {shlex.quote(str(setting.value))}"
+
+
+def keys_as_flags(error: InputError) -> InputError:
+    """For a message whose lines start with the keys of settings."""
+    return InputError(re.sub(r"(?m)^\w+", lambda key: f"--{key[0].replace('_', '-')}", str(error)))
 
 
 def label_files(flags: Labelled, count: int) -> Sequence[Path | None]:

@@ -2,7 +2,6 @@
 
 import json
 import math
-import re
 import sys
 import time
 from collections.abc import Sequence
@@ -16,7 +15,7 @@ from calibayes.calibrators.base import Calibrator
 from calibayes.calibrators.inputs import reference_of
 from calibayes.calibrators.methods import load
 from calibayes.cli.flags import Labelled
-from calibayes.cli.inputs import _as_flag, _split_list, label_files, open_scores
+from calibayes.cli.inputs import _as_flag, _split_list, keys_as_flags, label_files, open_scores
 from calibayes.cli.monitor_flags import Watching
 from calibayes.errors import InputError, TransientError
 from calibayes.execution.progress import log
@@ -104,8 +103,7 @@ def _settings(before: Monitoring, flags: Watching, reading: Labelled) -> Monitor
         options = validate(ReadOptions, dict(before.read) | read, "")
         return validate(Monitoring, dict(before) | given | {"read": options}, "")
     except InputError as error:
-        as_flags = re.sub(r"(?m)^\w+", lambda key: f"--{key[0].replace('_', '-')}", str(error))
-        raise InputError(as_flags) from None
+        raise keys_as_flags(error) from None
 
 
 def _read_files(

@@ -8,6 +8,7 @@ from pydantic import BaseModel
 
 from calibayes.metrics.bootstrap import Interval, Options, resample
 from calibayes.metrics.calibration import floor_of
+from calibayes.metrics.decisions import DecisionFigures, NetBenefit
 from calibayes.metrics.diagnosis import ERROR_RATE, SEGMENTS_ERROR_RATE, Diagnosis, Status
 from calibayes.metrics.events import Events
 from calibayes.metrics.groups import BINS, Groups, Thresholds
@@ -37,6 +38,7 @@ class Diagrams(BaseModel):
     thresholds: Thresholds
     worst_classes: Groups
     risk: RiskCurve | None  # for two classes
+    benefit: NetBenefit | None = None  # likewise
 
     @classmethod
     def of(cls, data: AnyPredictions, rows: Scored, bins: int, event: int) -> Self:
@@ -46,6 +48,7 @@ class Diagrams(BaseModel):
             thresholds=Thresholds.of(rows.forecasts),
             worst_classes=Groups.worst_classes(rows),
             risk=RiskCurve.of(events) if events else None,
+            benefit=NetBenefit.of(events) if events else None,
         )
 
 
@@ -71,6 +74,20 @@ class Segment(Findings):
     column: str
     value: str
 
+    @classmethod
+    def of(
+        cls,
+        sides: Sequence[AnyPredictions],
+        column: str,
+        value: str,
+        bins: int,
+        event: int,
+        error_rate: float,
+    ) -> Self:
+        options = Options.of(bins=bins, **_FOR_A_SEGMENT)
+        found = _findings(sides, list(map(Scored.of, sides)), options, event, error_rate)
+        return cls(**dict(found), column=column, value=value)
+
     def rank(self) -> tuple[int, float]:
         """The worst is lowest. Without a fault, the size of a small segment's gaps is noise."""
         found = self.final.diagnosis
@@ -89,6 +106,7 @@ class Effect(Findings):
     diagrams: list[Diagrams]  # before and, with a calibrator, after
     segments: list[Segment]  # the worst first
     fitted_on: float = 0  # the share of the rows that the calibrator had seen
+    decisions: DecisionFigures | None = None
 
     @classmethod
     def of(
@@ -101,12 +119,10 @@ class Effect(Findings):
     ) -> Self:
         parts, segments = list(rows_by_segment(by or {})), []
         sides: list[AnyPredictions] = [before] if after is None else [before, after]
-        options, of_a_segment = Options.of(bins=bins), Options.of(bins=bins, **_FOR_A_SEGMENT)
+        options = Options.of(bins=bins)
         for column, value, rows in parts:
-            own = [subset(each, rows) for each in sides]
-            error_rate = SEGMENTS_ERROR_RATE / len(parts)
-            found = _findings(own, list(map(Scored.of, own)), of_a_segment, event, error_rate)
-            segments.append(Segment(**dict(found), column=column, value=value))
+            own, error_rate = [subset(x, rows) for x in sides], SEGMENTS_ERROR_RATE / len(parts)
+            segments.append(Segment.of(own, column, value, bins, event, error_rate))
         scored = list(map(Scored.of, sides))
         return cls(
             **dict(_findings(sides, scored, options, event, ERROR_RATE)),

@@ -13,7 +13,7 @@ from calibayes.monitoring.rows import RowStore, StoredRows
 from calibayes.monitoring.session import Session
 from calibayes.predictions import Floats
 from calibayes.scorefiles.agreement import ReferenceColumns
-from calibayes.shift import Check
+from calibayes.shift import Check, promises
 from calibayes.shift.monitor import advance
 from calibayes.shift.state import Memory
 from calibayes.vision.summaries import load_ensemble
@@ -87,10 +87,12 @@ def _update_models(
         entry.notes.append(f"Model {entry.champion} is held, and nothing changes until {release}.")
         return
     was, plain = entry.champion, ledger.model(entry.promoted[-1])
-    if not memory.is_repaired:
+    is_renewed = promises.is_renewed(memory.calibrator)
+    if not memory.is_repaired and not is_renewed:
         entry.champion = plain.number
     elif memory.has_new_repairs or was == plain.number:
-        about = f"model {plain.number}, repaired at check {check.number}"
+        change = "with thresholds from" if is_renewed else "repaired at"
+        about = f"model {plain.number}, {change} check {check.number}"
         entry.champion = store(memory.champion, plain, about, plain.base or plain.number)
     if entry.champion != was:
         entry.notes.append(f"The champion is now {ledger.model(entry.champion)}.")

@@ -7,6 +7,7 @@ from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from calibayes.decisions.settings import DecisionSettings
 from calibayes.errors import InputError, first_faults, quote, shorten, suggest
 from calibayes.execution.devices import Device
 from calibayes.project.dvc_yaml import keys_in_use
@@ -28,7 +29,7 @@ DataSource: TypeAlias = ImageSource | ScoreSource
 
 _KEYS = [
     *("seed", "device", "datasets", "train", "fit"),
-    *("select_k", "evaluate", "shift", "monitor", "compute"),
+    *("select_k", "decisions", "evaluate", "shift", "monitor", "compute"),
 ]
 _LONGEST_NAME = 200
 
@@ -69,6 +70,12 @@ class Params:
         from calibayes.study.scoring import Selection
 
         return validate(Selection, self._required("select_k", "{}"), "select_k")
+
+    @cached_property
+    def decisions(self) -> DecisionSettings:
+        return validate(DecisionSettings, self.given.get("decisions"), "decisions").checked(
+            "decisions."
+        )
 
     @cached_property
     def evaluate(self) -> "Evaluation":

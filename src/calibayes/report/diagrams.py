@@ -50,7 +50,7 @@ def draw_classes(axis: Axes, groups: Groups, colour: str = AFTER) -> None:
     axis.hlines(places, groups.low, groups.high, color=colour, alpha=0.3, linewidth=6)
     axis.plot(groups.accuracy, places, "o", color=colour, label="Accuracy", clip_on=False)
     axis.plot(groups.confidence, places, "kx", label="Confidence", clip_on=False)
-    axis.set_yticks(places, list(map(_short, groups.names)), parse_math=False, usetex=False)
+    axis.set_yticks(places, list(map(short_name, groups.names)), parse_math=False, usetex=False)
     axis.set_ylim(len(places) - 0.5, -0.5)
     axis.set_xlim(right=min(1, axis.get_xlim()[1]))
     axis.xaxis.set_major_formatter(lambda share, _: f"{100 * share:g}%")
@@ -74,6 +74,6 @@ def _in_percent(axis: Axes) -> None:
     axis.yaxis.set_major_formatter(PercentFormatter(1))
 
 
-def _short(name: str) -> str:
+def short_name(name: str) -> str:
     name = "".join(letter if letter.isprintable() else " " for letter in name)
     return name if len(name) <= _LONGEST_NAME else f"{name[:12]}…{name[-11:]}"

@@ -2,8 +2,6 @@
 
 from collections.abc import Mapping
 from functools import partial
-from os import PathLike
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
@@ -12,21 +10,25 @@ from pydantic import Field
 from calibayes.containers import per_row
 from calibayes.errors import InputError, suggest
 from calibayes.labels import usual_event
-from calibayes.metrics.diagnosis import Status
 from calibayes.metrics.effect import Effect
 from calibayes.metrics.groups import BINS
+from calibayes.metrics.labels import LabelsEffect
 from calibayes.metrics.rows import AnyPredictions, changed
 from calibayes.metrics.segments import SegmentColumns, checked_segments
 from calibayes.predictions import ArrayLike, Predictions, ScoreKind
 from calibayes.report import evaluation_tables as tables
+from calibayes.report.decisions import decisions_table
 from calibayes.report.evaluation_json import effect_as_json
+from calibayes.report.findings import Report
+from calibayes.report.labels import LabelsReport
 from calibayes.report.tables import print_sentences
 from calibayes.report.verdict import verdict
 from calibayes.settings import Count, Settings, validate
-from calibayes.storage.atomic import write_text
+from calibayes.several_labels import LabelScores
 
 if TYPE_CHECKING:
     from calibayes.calibrators.base import Calibrator
+    from calibayes.wrappers.multilabel.estimator import MultiLabel
 
 _SEGMENTS_TO_PRINT = 20
 
@@ -36,7 +38,7 @@ class _Options(Settings):
     bins: Annotated[Count, Field(le=1000)]
 
 
-class EvaluationReport:
+class EvaluationReport(Report):
     """What `calibayes.evaluate` found. A notebook shows it as a page.
 
     Attributes
@@ -49,22 +51,14 @@ class EvaluationReport:
 
     def __init__(self, effect: Effect, about: str, title: str = "Calibration") -> None:
         self._effect, self._about, self._title = effect, about, title
-        self.status: Status = effect.status
-        self.verdict = " ".join(verdict(effect))
+        super().__init__(effect.status, verdict(effect))
 
     def to_dict(self) -> dict[str, Any]:
         """What `calibayes evaluate --json` prints."""
         return effect_as_json(self._effect)
 
-    def to_html(self, path: str | PathLike[str]) -> None:
-        """Write one page with the figures and the diagrams. It needs no network or script."""
-        write_text(Path(path).expanduser(), self._page(is_whole=True))
-
-    def __repr__(self) -> str:
-        return "\n".join(verdict(self._effect))
-
-    def _repr_html_(self) -> str:
-        return self._page(is_whole=False)
+    def _print(self) -> None:
+        _print_evaluation(self._effect, self._about)
 
     def _page(self, is_whole: bool) -> str:
         from calibayes.report.page import render_page  # matplotlib takes a second to import
@@ -77,22 +71,24 @@ def evaluate(
     labels: ArrayLike,
     *,
     by: Mapping[str, ArrayLike] | None = None,
-    model: "Calibrator | None" = None,
+    model: Any = None,
     scores: ScoreKind | None = None,
     classes: ArrayLike = None,
     event: object = None,
     bins: int = BINS,
-) -> EvaluationReport:
+) -> Report:
     """Say whether a classifier's scores can be trusted as probabilities.
 
     Parameters
     ----------
     probs : array of shape (n, C), or (n,) for the second of two classes
     labels : array of shape (n,)
+        Or (n, C) for several labels a row, as `MultiLabel` takes them. Each then gets a verdict.
     by : dict or data frame of (n,) columns, optional
         Each value of each column is a segment, and gets a verdict of its own.
     model : calibrator, optional
-        One that was fitted on other rows. The report compares the scores before and after it.
+        One that was fitted on other rows. The report compares the scores before and after it,
+        and checks the promises of a `PredictionSets` or an `AutoAccept`.
     scores : "logits" or "probabilities"
         What `probs` holds. By default probabilities, or what the model takes.
     classes : sequence, optional
@@ -116,6 +112,10 @@ def evaluate(
     >>> found.status, round(found.to_dict()["risk"]["ratio"]["value"], 1)
     ('miscalibrated', 2.0)
     """
+    if _is_several(labels):
+        if by is not None or event is not None:
+            raise InputError("With several labels a row, `by` and `event` are not available.")
+        return _evaluate_labels(probs, labels, model, scores, classes, bins)
     is_lone = _is_one_column(probs)
     if is_lone and model is None and classes is None and isinstance(event, str):
         others = set(per_row(labels, "labels").tolist()) - {event}
@@ -125,8 +125,9 @@ def evaluate(
         data = Predictions.checked(probs, labels, kind=options.scores, classes=classes)
     else:
         from calibayes.calibrators.inputs import labelled_rows  # imports scikit-learn
+        from calibayes.decisions.estimators import carrier_of
 
-        _check_model(model, scores, classes)
+        _check_model(model := carrier_of(model), scores, classes)
         options = validate(_Options, {"scores": model.scores, "bins": bins}, "")
         data = labelled_rows(model, probs, labels)
     if event is None and is_lone:
@@ -143,11 +144,39 @@ def measure(
         return Effect.of(data, None, bins, by, column)
     from calibayes.calibrators.fitted_rows import share_fitted_on
     from calibayes.calibrators.predicting import calibrate
+    from calibayes.decisions.checking import check_decisions
 
     assert isinstance(data, Predictions)
     effect = Effect.of(data, changed(data, partial(calibrate, model)), bins, by, column)
-    effect.fitted_on = share_fitted_on(model, data)
+    effect.fitted_on, effect.decisions = share_fitted_on(model, data), check_decisions(model, data)
     return effect
+
+
+def measure_labels(data: LabelScores, model: "MultiLabel | None", bins: int) -> LabelsEffect:
+    if model is None:
+        return LabelsEffect.of(data, None, bins)
+    from calibayes.wrappers.multilabel.estimator import was_fitted_on
+
+    effect = LabelsEffect.of(data, data.with_probabilities(model.predict_proba(data.scores)), bins)
+    effect.fitted_on = was_fitted_on(model, data)
+    return effect
+
+
+def _evaluate_labels(
+    probs: ArrayLike, labels: ArrayLike, model: Any, kind: Any, classes: ArrayLike, bins: int
+) -> LabelsReport:
+    options = validate(_Options, {"scores": kind or "probabilities", "bins": bins}, "")
+    if model is None:
+        data = LabelScores.checked(probs, labels, kind=options.scores, classes=classes)
+        return LabelsReport(measure_labels(data, None, options.bins), None)
+    from calibayes.wrappers.multilabel.estimator import MultiLabel, labelled_rows
+
+    if not isinstance(model, MultiLabel):
+        raise InputError(f"Several labels a row take a MultiLabel, not a {type(model).__name__}.")
+    if kind not in (None, model.scores):
+        raise InputError(f"The model takes {model.scores}, not {kind}.")
+    data = labelled_rows(model, probs, labels)
+    return LabelsReport(measure_labels(data, model, options.bins), "MultiLabel")
 
 
 def describe_rows(effect: Effect, model: str | None) -> str:
@@ -155,7 +184,7 @@ def describe_rows(effect: Effect, model: str | None) -> str:
     return f"{effect.rows:,} rows of {effect.classes:,} classes, {how}."
 
 
-def print_evaluation(effect: Effect, about: str) -> None:
+def _print_evaluation(effect: Effect, about: str) -> None:
     headline, *rest = verdict(effect)
     print_sentences([headline], "bold")
     print_sentences([*rest, "", about])
@@ -165,11 +194,19 @@ def print_evaluation(effect: Effect, about: str) -> None:
     tables.measures_table(effect).print()
     if risk:
         print_sentences([tables.BRIER_NOTE])
+    if effect.decisions:
+        print()
+        decisions_table(effect.decisions).print()
     if effect.segments:
         print()
         tables.segments_table(effect.segments[:_SEGMENTS_TO_PRINT]).print()
     if (more := len(effect.segments) - _SEGMENTS_TO_PRINT) > 0:
         print(f"The worst come first. The JSON and the HTML report have the other {more:,}.")
+
+
+def _is_several(labels: ArrayLike) -> bool:
+    first = labels[:1] if isinstance(labels, list | tuple) else labels
+    return len(shape := np.shape(first)) == 2 and shape[1] > 1
 
 
 def _is_one_column(scores: ArrayLike) -> bool:

@@ -3,12 +3,15 @@
 import operator
 import re
 from dataclasses import dataclass
+from typing import TypeAlias
 
 from calibayes.errors import InputError, suggest
 from calibayes.metrics.diagnosis import Diagnosis
-from calibayes.metrics.effect import Effect
+from calibayes.metrics.effect import Effect, Findings
+from calibayes.metrics.labels import LabelsEffect
 
 _STATUSES = ("miscalibrated", "uninformative", "hard to judge")
+_BROKEN = "broken promise"
 _SIGNS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}
 _INF = float("inf")
 _RANGES = {
@@ -24,11 +27,13 @@ _COMPARISON = re.compile(r"([a-z_]+) ?(>=|<=|>|<) ?(-?(?:\d+\.?\d*|\.\d+)(?:e-?\
 class StatusGate:
     status: str
 
-    def failure(self, effect: Effect) -> str | None:
+    def failure(self, effect: Findings) -> str | None:
         if self._holds_for(effect.final.diagnosis):
             return f"the model is {self.status}"
         # Some segment is nearly always too small to judge.
-        segments = effect.segments if self.status != "hard to judge" else []
+        segments = (
+            effect.segments if isinstance(effect, Effect) and self.status != "hard to judge" else []
+        )
         if count := sum(self._holds_for(each.final.diagnosis) for each in segments):
             return f"the model is {self.status} in {count:,} segment(s)"
         return None
@@ -38,13 +43,22 @@ class StatusGate:
         return bool(found.faults) if self.status == "miscalibrated" else found.status == self.status
 
 
+class PromiseGate:
+    def failure(self, effect: Effect) -> str | None:
+        if not (found := effect.decisions) or not (found.sets or found.auto_accept):
+            raise InputError(
+                "There is no promise to gate on: see --coverage and --max-error of `fit`."
+            )
+        return "a promise is broken" if found.is_broken else None
+
+
 @dataclass(frozen=True)
 class FigureGate:
     name: str
     sign: str
     limit: float
 
-    def failure(self, effect: Effect) -> str | None:
+    def failure(self, effect: Findings) -> str | None:
         figures = {**effect.final.metrics, **dict(effect.final.risk or {})}
         if self.name not in figures:
             needs = "every class's score" if self.name in ("nll", "brier") else "two classes"
@@ -56,14 +70,30 @@ class FigureGate:
         return None
 
 
-def parse_gate(given: str) -> StatusGate | FigureGate:
+Gate: TypeAlias = StatusGate | PromiseGate | FigureGate
+
+
+def failure_of_labels(gate: Gate, effect: LabelsEffect) -> str | None:
+    """A gate fails if it does for any label."""
+    if isinstance(gate, PromiseGate):
+        raise InputError("Several labels a row have no promise to gate on.")
+    failed = [(each.value, text) for each in effect.labels if (text := gate.failure(each))]
+    if not failed:
+        return None
+    return f"for {len(failed):,} label(s), such as {failed[0][0]!r}, {failed[0][1]}"
+
+
+def parse_gate(given: str) -> Gate:
     text = " ".join(given.lower().split())
     if (status := re.sub("[-_]", " ", text)) in _STATUSES:
         return StatusGate(status)
+    if status == _BROKEN:
+        return PromiseGate()
     if not (parts := _COMPARISON.fullmatch(text)):
+        choices = ", ".join(map(repr, [*_STATUSES, _BROKEN]))
         raise InputError(
-            f"{given!r} is no gate. Give one of {', '.join(map(repr, _STATUSES))}, or a comparison "
-            "in quotes, such as 'ece>0.03'."
+            f"{given!r} is no gate. Give one of {choices}, or a comparison in quotes, such as "
+            "'ece>0.03'."
         )
     name, sign, number, percent = parts.groups()
     if name not in _RANGES:

@@ -16,6 +16,7 @@ from calibayes.errors import printable
 from calibayes.metrics.effect import Effect
 from calibayes.report import diagrams, risk_diagram
 from calibayes.report import evaluation_tables as tables
+from calibayes.report.decisions import decisions_table
 from calibayes.report.figures import tidy
 from calibayes.report.tables import TextTable
 from calibayes.report.verdict import verdict
@@ -50,6 +51,9 @@ def render_page(
         limits = risk_diagram.limits_of(risks)
         for name, curve, colour in zip(names, risks, colours, strict=True):
             curves.append((name, risk_diagram.risk_figure(curve, limits, colour)))
+        sides = zip(names, effect.diagrams, colours, strict=True)
+        if benefits := [(name, x.benefit, colour) for name, x, colour in sides if x.benefit]:
+            risk_diagram.draw_benefit(_new_axis(pictures, "benefit"), benefits)
     else:
         assessments = [effect.before, effect.final]
         for name, each, colour, measures in zip(
@@ -73,6 +77,7 @@ def render_page(
         measures=tables.measures_table(effect),
         brier_note=tables.BRIER_NOTE,
         segments=effect.segments and tables.segments_table(effect.segments),
+        decisions=effect.decisions and decisions_table(effect.decisions),
         ranking=ranking,
         curves=curves,
         pictures=pictures,
@@ -81,9 +86,19 @@ def render_page(
     )
 
 
+def render_sections(
+    title: str,
+    about: str,
+    sections: Sequence[Section],
+    verdict: Sequence[str] = (),
+    is_whole: bool = True,
+) -> str:
+    values = {"sections": sections, "verdict": verdict, "is_whole": is_whole}
+    return _render("page.html", title=title, about=about, **values)
+
+
 def write_sections(path: Path, title: str, about: str, sections: Sequence[Section]) -> None:
-    page = _render("page.html", title=title, about=about, sections=sections, is_whole=True)
-    write_text(path, page)
+    write_text(path, render_sections(title, about, sections))
 
 
 def _new_axis(pictures: dict[str, Figure], name: str) -> Axes:

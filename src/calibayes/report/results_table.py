@@ -67,6 +67,8 @@ def headline_json(results: Results) -> str:
     raw, selected = results.records[0].test, results.selected.test
     figures = {name: selected[name] for name in ("accuracy", "ece", "nll")}
     figures |= {f"raw_{name}": raw[name] for name in ("ece", "nll")}
+    if results.effect and results.effect.decisions:
+        figures |= results.effect.decisions.as_measures()
     return json.dumps(figures, indent=2) + "\n"
 
 

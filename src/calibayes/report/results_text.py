@@ -3,7 +3,7 @@
 from calibayes.metrics.bootstrap import ERRORS_TO_RANK
 from calibayes.report.verdict import describe_changes, describe_ranking, verdict
 from calibayes.study.candidate import UNCALIBRATED
-from calibayes.study.records import Record, Results
+from calibayes.study.records import Choice, Record, Results
 
 
 def explain_results(results: Results) -> list[str]:
@@ -17,6 +17,7 @@ def explain_selection(results: Results) -> list[str]:
         return [
             f"Selected (*): {name}, with the lowest NLL on {holdout}.",
             describe_ranking(results.holdout_errors, len(close), results.records[0] in close),
+            *_explain_refit(choice),
         ]
     rivals = len(results.succeeded) - 1
     is_kept = "The scores are left alone" if name == UNCALIBRATED else "It is the recommended one"
@@ -29,10 +30,19 @@ def explain_selection(results: Results) -> list[str]:
         why = f"{is_kept}, and {choice.errors} error(s) on {holdout} are too few to prefer another."
     else:
         why = f"{is_kept}, and none of the {rivals:,} other(s) beats it beyond noise on {holdout}."
-    lines = [f"Selected (*): {name}. {why}"]
-    if choice.refit_rows:
-        lines.append(f"It was then fitted on all {choice.refit_rows:,} validation rows.")
+    lines = [f"Selected (*): {name}. {why}", *_explain_refit(choice)]
     return [*lines, *(["Rows with ~ are not clearly worse on the holdout."] if close else [])]
+
+
+def _explain_refit(choice: Choice | None) -> list[str]:
+    if not choice or not choice.refit_rows:
+        return []
+    if not choice.threshold_rows:
+        return [f"It was then fitted on all {choice.refit_rows:,} validation rows."]
+    return [
+        f"It was then fitted on {choice.refit_rows:,} validation rows, and the other "
+        f"{choice.threshold_rows:,} set its thresholds."
+    ]
 
 
 def warnings_of(results: Results) -> list[str]:

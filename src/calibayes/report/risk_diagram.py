@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FixedLocator, NullLocator
 from scipy.special import expit, logit
 
+from calibayes.metrics.decisions import NetBenefit
 from calibayes.metrics.risk import RiskCurve
 
 _FURTHEST = 1e-5  # from 0 and 1, on axes of log-odds
@@ -53,6 +54,29 @@ def risk_figure(curve: RiskCurve, limits: tuple[float, float], colour: str) -> F
     histogram.set_xlabel(diagram.get_xlabel())
     diagram.set_xlabel("")
     return figure
+
+
+def draw_benefit(axis: Axes, curves: Sequence[tuple[str, NetBenefit, str]]) -> None:
+    """Each curve has a name and a colour. Beside them: acting on every row, and on none."""
+    first = curves[0][1]
+    thresholds, top = np.array(first.threshold), 100 * max(first.rate, 1e-4)
+    on_all = first.rate - (1 - first.rate) * thresholds / (1 - thresholds)
+    axis.plot(
+        thresholds, 100 * on_all, color="0.45", linestyle="--", linewidth=1, label="Act on all"
+    )
+    axis.axhline(0, color="0.45", linewidth=1, label="Act on none")
+    for name, curve, colour in curves:
+        axis.plot(
+            thresholds, 100 * np.array(curve.benefit), color=colour, label=name or "The scores"
+        )
+    limits = thresholds[0], thresholds[-1]
+    axis.set_xscale("logit" if first.is_rare else "linear")
+    axis.xaxis.set_major_locator(FixedLocator(_ticks(limits) if first.is_rare else _EVEN_TICKS))
+    axis.xaxis.set_minor_locator(NullLocator())
+    axis.xaxis.set_major_formatter(lambda share, _: f"{100 * share:.6g}%")
+    axis.set(xlim=limits, ylim=(-0.3 * top, 1.05 * top), xlabel="Least probability to act")
+    axis.set_ylabel("Net benefit, in events per 100 rows")
+    axis.legend(loc="upper right", frameon=False)
 
 
 def _draw_histogram(axis: Axes, curve: RiskCurve, limits: tuple[float, float], colour: str) -> None:

@@ -4,8 +4,10 @@ from collections import Counter
 
 from calibayes.metrics.bootstrap import ERRORS_TO_RANK, Interval
 from calibayes.metrics.effect import Assessment, Effect, Findings, Segment
+from calibayes.report.decisions import describe_decisions
 from calibayes.report.faults import describe_evidence, describe_state
 
+FITTED_ON = "These are the rows that the calibrator was fitted on, so the figures flatter it."
 _OUTCOMES_TO_JUDGE = 100
 _SEGMENTS_TO_NAME = 3
 
@@ -20,7 +22,7 @@ def verdict(effect: Effect) -> list[str]:
         )
     evidence = [*describe_evidence(final), *segments, *_caveats(effect)]
     if effect.after is None:
-        return [headline, *evidence, *_advice(effect)]
+        return [headline, *evidence, *_advice(effect), *describe_decisions(effect.decisions)]
 
     before, after = describe_state(effect.before), describe_state(final)
     states = [f"Without it, the model is {before}.", f"With it, the model is {after}."]
@@ -29,11 +31,13 @@ def verdict(effect: Effect) -> list[str]:
     moved = f"the top class of {effect.changed:.2%} of rows" if effect.changed else "no top class"
     return [
         *_fitted_rows(effect.fitted_on),
+        *(["A promise is broken."] if effect.decisions and effect.decisions.is_broken else []),
         describe_outcome(effect.change["nll"]),
         *states,
         *evidence,
         f"The calibrator changes {moved}.",
         *_advice(effect),
+        *describe_decisions(effect.decisions),
     ]
 
 
@@ -70,8 +74,7 @@ def describe_ranking(errors: int, close: int, uncalibrated_too: bool) -> str:
 def _fitted_rows(share: float) -> list[str]:
     if not share:
         return []
-    rows = "These are" if share > 0.95 else "Many of these are"
-    return [f"{rows} the rows that the calibrator was fitted on, so the figures flatter it."]
+    return [FITTED_ON if share > 0.95 else FITTED_ON.replace("These", "Many of these")]
 
 
 def _faulty_segments(effect: Effect) -> list[Segment]:

@@ -19,6 +19,7 @@ LABELS = _words(
 )
 #: Taken for labels only if none of those is there.
 MAYBE_LABELS = _words("y class category true outcome class_id label_id class_label")
+ONE_HOT = LABELS | {"y", "true"}  # prefixes of such columns
 IDS = _words("id ids index idx row key uuid file filename path image name sample")
 PREDICTED = _words(
     "predicted prediction predictions pred preds y_pred pred_label predicted_label pred_class "

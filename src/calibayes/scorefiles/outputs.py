@@ -94,16 +94,17 @@ def _is_formula(name: str) -> bool:
 
 
 def _csv(path: Path, batches: Iterable[OutputRows], classes: NDArray[Any]) -> None:
-    formulas = list(filter(_is_formula, map(str, classes)))
     with path.open("wb") as file:
         for number, rows in enumerate(batches):
+            ours = {*map(str, classes), *rows.added.get("action", ())}
+            formulas = list(filter(_is_formula, ours))
             columns = _columns(rows, classes, _raw_as_columns(rows.raw))
             batch = pa.record_batch({k: _as_text(v, formulas) for k, v in columns.items()})
             pyarrow.csv.write_csv(batch, file, pyarrow.csv.WriteOptions(include_header=not number))
 
 
 def _as_text(column: pa.Array, formulas: list[str]) -> pa.Array:
-    """A class's name that a spreadsheet would run gets the quote that keeps it text.
+    """A class's or an action's name that a spreadsheet would run gets the quote that keeps it text.
 
     Other cells are the input's own, and stay as they are: a changed id would break a join.
     """
@@ -150,6 +151,7 @@ def _npz(path: Path, batches: Iterable[OutputRows], classes: NDArray[Any]) -> No
             kept = {k: _plain(v) for k, v in _input_columns(rows, [*ours, "classes"]).items()}
             raw = _renamed(rows.raw, {*ours, *kept, "classes", "class_names"})
             for name, array in (ours | kept | raw).items():
+                array = array.astype(str) if array.dtype.hasobject else array
                 pieces[name].append(_Piece(spool.tell(), array.nbytes, array.dtype, array.shape))
                 spool.write(array.tobytes())
             count += len(rows.probs)
@@ -171,4 +173,6 @@ def _npz(path: Path, batches: Iterable[OutputRows], classes: NDArray[Any]) -> No
 def _plain(column: pa.Array) -> NDArray[Any]:
     """Numbers or text, which need no pickle."""
     array = column.to_numpy(zero_copy_only=False)
+    if pa.types.is_fixed_size_list(column.type) and not column.null_count:
+        array = column.flatten().to_numpy(zero_copy_only=False).reshape(len(column), -1)
     return np.array(list(map(str, column.to_pylist()))) if array.dtype.hasobject else array

@@ -15,7 +15,6 @@ from calibayes.scorefiles.options import ReadOptions
 from calibayes.scorefiles.tables import Table
 
 _NO_SCORES = names.CONFIDENCE | names.DERIVED | names.LABELS | (names.MAYBE_LABELS - {"y"})
-_ONE_HOT_PREFIXES = names.LABELS | {"y", "true"}
 
 
 @dataclass(frozen=True)
@@ -123,7 +122,7 @@ def _label_columns(table: Table, columns: Sequence[Column]) -> list[Column]:
     if len(found) > 1:
         cause = f"The columns {short_list(names_of(found))} could each hold the labels."
         raise ReadFault(f"{cause} Name one with ", LABEL_COLUMN, ".")
-    hot = [each for each in possible if names.prefix_among(each.name, _ONE_HOT_PREFIXES)]
+    hot = [each for each in possible if names.prefix_among(each.name, names.ONE_HOT)]
     hot = [each for each in hot if set(map(cells.as_number, each.distinct)) <= {0, 1}]
     return found or (hot if len(hot) > 1 else [])
 

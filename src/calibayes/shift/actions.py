@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from calibayes.errors import DivergedError
-from calibayes.shift import gate, watching
+from calibayes.shift import gate, promises, watching
 from calibayes.shift.evidence import losses
 from calibayes.shift.findings import Findings
 from calibayes.shift.fits import refit
@@ -67,4 +67,5 @@ def _refit_challenger(memory: Memory, rows: LabelledRows, why: str, found: Findi
         found.add(f"The refit failed. {error}")
         return memory
     found.add(f"A challenger was fitted on {len(rows):,} labelled rows, {why}.")
+    calibrator = promises.inherit_rules(calibrator, memory.calibrator)
     return gate.start_trial(memory, calibrator, int(rows.arrived.max()), len(rows))

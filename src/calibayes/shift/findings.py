@@ -16,6 +16,7 @@ _OUTCOMES: dict[str, str] = {
     "retrain": "the model needs retraining",
     "refit": "a replacement is on trial",
     "correct priors": "the calibrator was adjusted to the mix of classes",
+    "renew thresholds": "the thresholds were set anew on recent rows",
     "repair": "the calibrator was adjusted to recent rows",
 }
 

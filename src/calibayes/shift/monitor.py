@@ -11,10 +11,11 @@ from calibayes.calibrators.aware.estimator import ShiftAware, unwrap
 from calibayes.calibrators.base import Calibrator
 from calibayes.calibrators.fitting import with_source
 from calibayes.calibrators.inputs import checked_logits, labelled_rows
+from calibayes.decisions.estimators import Decisions, carrier_of
 from calibayes.errors import InputError
 from calibayes.predictions import ArrayLike, Floats, Indices, Predictions, floor_masks, to_numpy
 from calibayes.settings import validate
-from calibayes.shift import early_labels, gate, repairing, statuses, watching
+from calibayes.shift import early_labels, gate, promises, repairing, statuses, watching
 from calibayes.shift.actions import choose_action
 from calibayes.shift.estimate import estimate_accuracy
 from calibayes.shift.findings import Findings
@@ -47,7 +48,7 @@ class Labelled(NamedTuple):
 
 
 def start(
-    calibrator: Calibrator | ShiftAware,
+    calibrator: Calibrator | ShiftAware | Decisions,
     scores: ArrayLike,
     labels: ArrayLike,
     *,
@@ -58,6 +59,8 @@ def start(
     priors: str = "auto",
 ) -> State:
     """Start to watch a fitted calibrator. A `ShiftAware` adds a repair, and a better estimate.
+
+    Of a `PredictionSets` or an `AutoAccept`, the promise is watched too, and the threshold renewed.
 
     Parameters
     ----------
@@ -76,7 +79,7 @@ def start(
     """
     given = {"false_alarms": false_alarms, "horizon": horizon, "tolerance": tolerance}
     policy = validate(Policy, given | {"method": method, "priors": priors}, "")
-    reference = labelled_rows(calibrator := unwrap(calibrator), scores, labels)
+    reference = labelled_rows(calibrator := unwrap(carrier_of(calibrator)), scores, labels)
     return State(Memory.new(policy, *prepare_champion(calibrator, reference)))
 
 
@@ -182,6 +185,7 @@ def advance(
     if len(rows):
         statuses.describe_labelled(memory, rows, found)
         memory = repairing.keep_records(watching.watch_labels(memory, rows), rows)
+    memory, broken = promises.watch_promises(memory, rows, found)
     status = statuses.status_of(memory, found)
     if status == "harmful":
         since = watching.onset(memory) if memory.harmed_at is None else memory.harmed_at
@@ -200,9 +204,16 @@ def advance(
         if verdict == "promoted":
             memory = _promote(memory, trial)
     if verdict != "promoted" and not memory.is_held:
-        memory, repair = repairing.repair(memory, len(rows) > 0, found)
+        repair: Action = "nothing"
+        if not promises.has_thresholds(memory.calibrator):
+            memory, repair = repairing.repair(memory, len(rows) > 0, found)
         memory, action = choose_action(memory, status, found)
         action = repair if action == "nothing" else action
+    if not memory.is_held:
+        memory, is_renewed = promises.renew_thresholds(memory, found)
+        action = "renew thresholds" if is_renewed and action == "nothing" else action
+    if broken:
+        status, found.harm = "harmful", broken
     found.add(repair_share=repairing.repair_share(memory))
     summary = found.summary(status, action, verdict, memory.is_held)
     reasons = [summary, *found.reasons]

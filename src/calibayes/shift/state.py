@@ -18,6 +18,7 @@ from calibayes.calibrators.aware.signs import Clean
 from calibayes.calibrators.base import Calibrator
 from calibayes.calibrators.methods import MethodName
 from calibayes.calibrators.repairs import no_repairs
+from calibayes.decisions.estimators import as_estimator
 from calibayes.predictions import Floats, Indices
 from calibayes.settings import Count, Positive, Settings
 from calibayes.shift import storage
@@ -26,7 +27,9 @@ from calibayes.shift.evidence import initial_change_evidence, initial_wealth
 Status: TypeAlias = Literal[
     "too little data", "stable", "shifted, harm unknown", "shifted but benign", "harmful"
 ]
-Action: TypeAlias = Literal["nothing", "correct priors", "repair", "refit", "retrain"]
+Action: TypeAlias = Literal[
+    "nothing", "correct priors", "repair", "renew thresholds", "refit", "retrain"
+]
 Verdict: TypeAlias = Literal["waiting", "promoted", "rejected"]
 
 FEWEST_ROWS = 100  # to test
@@ -168,6 +171,16 @@ class Trial:
 
 
 @dataclass(frozen=True)
+class Promises:
+    """The evidence against the champion's thresholds, and the rows that renew them."""
+
+    coverage: Floats | None = None
+    error: Floats | None = None
+    since: int | None = None  # the check from which rows count. None while the first ones stand.
+    rows: int = 0  # that set the present ones
+
+
+@dataclass(frozen=True)
 class Memory:
     policy: Policy
     calibrator: Calibrator  # the champion, before any repairs
@@ -197,6 +210,7 @@ class Memory:
     judged_after: int | None = None  # the `after` of the last refit that was judged during it
     refit_rows: int = 0  # of the last refit since the outputs changed
     trial: Trial | None = None
+    promises: Promises = Promises()
 
     @classmethod
     def new(cls, policy: Policy, calibrator: Calibrator, normal: Baseline) -> Self:
@@ -267,7 +281,8 @@ class Memory:
 #: The classes by their names in a stored file. Pickles of a state use those names too.
 _STORED_TYPES: dict[str, type] = {"Normal": Baseline, "Rows": LabelledRows}
 _STORED_TYPES |= {
-    each.__name__: each for each in (Clean, Memory, Policy, Response, Repairs, Skill, Trial)
+    each.__name__: each
+    for each in (Clean, Memory, Policy, Promises, Response, Repairs, Skill, Trial)
 }
 Normal, Rows = Baseline, LabelledRows
 
@@ -279,9 +294,12 @@ class State:
     _memory: Memory
 
     @property
-    def champion(self) -> Calibrator:
-        """The calibrator to serve, with its repairs. Any check may change it."""
-        return self._memory.champion
+    def champion(self) -> Any:
+        """The calibrator to serve, with its repairs. Any check may change it.
+
+        If the monitor was started with decisions, it has them as `calibayes.load` would give them.
+        """
+        return as_estimator(self._memory.champion)
 
     @property
     def challenger(self) -> Calibrator | None:

@@ -20,7 +20,7 @@ from calibayes.labels import usual_event
 from calibayes.metrics.bootstrap import ERRORS_TO_RANK, Interval, Options, resample
 from calibayes.metrics.effect import Effect
 from calibayes.metrics.rows import Scored
-from calibayes.predictions import Predictions
+from calibayes.predictions import Floats, Indices, Predictions
 from calibayes.study.candidate import UNCALIBRATED
 from calibayes.study.procedures import FOLDS, fold_numbers
 
@@ -117,9 +117,11 @@ def try_on_held_out(
         with warnings.catch_warnings(action="ignore"):  # the fit on all rows has given them
             fitted = fit_rows(new_calibrator(method, data, seed, settings), data.take(~held_out))
         probs[held_out] = calibrate(fitted, data.take(held_out)).scores
-    before, after = (
-        Scored.of(each.take(folds < count)) for each in (data, data.with_probabilities(probs))
-    )
+    return trial_of(data.take(folds < count), probs[folds < count], data.labels)
+
+
+def trial_of(held_out: Predictions, probs: Floats, all_labels: Indices) -> Trial:
+    before, after = Scored.of(held_out), Scored.of(held_out.with_probabilities(probs))
     measured = resample([before, after], Options(resamples=500))
     errors = max((1 - each.forecasts.correct).sum() for each in (before, after))
     return Trial(
@@ -128,7 +130,7 @@ def try_on_held_out(
         after=measured[1].metrics["nll"].value,
         change=measured[1].minus(measured[0])["nll"],
         changed=float(np.mean(before.predicted != after.predicted)),
-        errors=int(min(errors, len(data) - np.bincount(data.labels).max())),
+        errors=int(min(errors, len(all_labels) - np.bincount(all_labels).max())),
     )
 
 

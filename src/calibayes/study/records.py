@@ -60,7 +60,8 @@ class Choice(BaseModel):
     winner: str
     favourite: str | None = None
     errors: int = 0  # the favourite's, on the holdout
-    refit_rows: int = 0  # all of validation, if the winner was fitted again on them
+    refit_rows: int = 0  # of validation, if the winner was fitted again: all but the next
+    threshold_rows: int = 0  # that were kept for the thresholds of its decisions
 
 
 class Results(JsonFile):

@@ -26,6 +26,7 @@ from calibayes.storage.cache import Cache
 from calibayes.storage.hashing import content_hash
 from calibayes.storage.splits import read_split
 from calibayes.study.candidate import Candidate
+from calibayes.study.deciding import IDENTITY_FILE
 from calibayes.study.procedures import Splits
 from calibayes.study.records import Choice, Measures, Record, Results
 from calibayes.study.selection import Rule, choose
@@ -145,6 +146,8 @@ def selected_calibrator(outputs: Path) -> Calibrator:
     """A data set's best calibrator or, if none beat the raw scores, one that leaves them alone."""
     folder = outputs / "calibrators"
     best = stored_calibrator(Results.load(folder).selected, folder, "cpu")
+    if best is None and (folder / IDENTITY_FILE).exists():
+        return load(folder / IDENTITY_FILE)
     return best or identity_calibrator(read_split(outputs / "logits" / "validation.npz"))
 
 

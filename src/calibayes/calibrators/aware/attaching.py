@@ -16,7 +16,7 @@ from calibayes.calibrators.repairs import KEEPS_TOP
 from calibayes.errors import InputError
 from calibayes.predictions import Floats, Indices, Predictions, floor_masks
 
-_PREFIX = "shift_"  # of a response's arrays, in a calibrator's state
+PREFIX = "shift_"  # of a response's arrays, in a calibrator's state
 _MOST_ROWS, _MOST_NUMBERS = 10_000, 2_000_000  # that are looked at, of any one batch
 
 
@@ -65,17 +65,17 @@ def attach(calibrator: C, response: Response) -> C:
     """A copy that predicts as before, and whose file holds the response."""
     own = {name: each for name, each in vars(response).items() if name != "clean"}
     new, arrays = copy(calibrator), vars(response.clean) | own
-    new._state = {**calibrator._state, **{_PREFIX + name: each for name, each in arrays.items()}}
+    new._state = {**calibrator._state, **{PREFIX + name: each for name, each in arrays.items()}}
     return new
 
 
 def detach(calibrator: C) -> tuple[C, Response | None]:
     state, plain = calibrator._state, copy(calibrator)
-    plain._state = {name: each for name, each in state.items() if not name.startswith(_PREFIX)}
+    plain._state = {name: each for name, each in state.items() if not name.startswith(PREFIX)}
     if len(plain._state) == len(state):
         return calibrator, None
-    clean = Clean(*(state[_PREFIX + each.name] for each in fields(Clean)))
-    return plain, Response(clean, *(state[_PREFIX + each.name] for each in fields(Response)[1:]))
+    clean = Clean(*(state[PREFIX + each.name] for each in fields(Clean)))
+    return plain, Response(clean, *(state[PREFIX + each.name] for each in fields(Response)[1:]))
 
 
 def _sample(scores: Floats) -> Indices:

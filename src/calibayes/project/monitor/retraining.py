@@ -77,13 +77,14 @@ def _fill_project(params: Params, ledger: Ledger, request: Request, folder: Path
     for path, file in files.items():
         write_bytes(folder / path, file.read_bytes())
     weights = str(recipe.weights_file(home()) or recipe.weights)
-    settings = {
+    settings: dict[str, object] = {
         "seed": params.seed,
         "device": params.device,
         "datasets": {name: {"images": "images"}},
         "train": recipe.model_dump() | {"weights": weights},
         "fit": {params.monitor.method: {}},
         "select_k": {"criterion": "nll"},
+        "decisions": params.given.get("decisions"),
         "evaluate": {},
     }
     write_text(folder / "params.yaml", json.dumps(settings, indent=2))  # JSON is YAML

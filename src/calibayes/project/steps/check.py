@@ -8,6 +8,7 @@ from calibayes.errors import InputError, explaining
 from calibayes.execution.devices import resolve_device
 from calibayes.execution.progress import log
 from calibayes.metrics.segments import rows_by_segment
+from calibayes.predictions import Predictions
 from calibayes.project.dvc_yaml import has_own_stages
 from calibayes.project.fingerprints import STAGES, hash_code
 from calibayes.project.params import DataSource, Params
@@ -45,6 +46,7 @@ def check(params: Params, *, into: Path) -> None:
     weights = params.train.weights_file(home())
     for stage in STAGES:
         own = content_hash([weights]) if weights and stage == "train" else ""
+        own += _check_decisions(params) if stage == "select_k" else ""
         write_text(into / "code" / stage, hash_code(stage) + own)
     # Those of a data set that is gone would make dvc.lock differ from a fresh clone's.
     for folder in (into / "data", into / "recipe", into.parent / HEADLINES.name):
@@ -76,6 +78,19 @@ def _own_recipe(source: DataSource, params: Params) -> str:
     own = source.train and source.train.model_dump(exclude_unset=True)
     weights = source.train and source.train.weights_file(home())
     return content_hash([own, weights, code]) if own or code else "none"
+
+
+def _check_decisions(params: Params) -> str:
+    """DVC cannot watch a block that may be absent."""
+    if params.decisions.is_empty:
+        return ""
+    script = Path("stages/select_k.py")
+    if script.exists() and b"decisions" not in script.read_bytes():
+        raise InputError(
+            f"decisions: this project's {script} does not pass them on. In its call of select_k, "
+            "add the argument decisions=params.decisions."
+        )
+    return content_hash(json.dumps(params.decisions.model_dump(), default=str))
 
 
 def _check_shift(params: Params) -> str:
@@ -114,5 +129,15 @@ def _check_data(name: str, source: DataSource, params: Params, data: Path) -> st
                 )
         Splits(splits.get("train"), splits["validation"], params.seed)
         has_train = "train" in splits
+        if not params.decisions.is_empty:
+            _try_decisions(params, splits["validation"])
     candidates_for(params.fit, name, has_train)
     return hash_raw_files(source)
+
+
+def _try_decisions(params: Params, validation: Predictions) -> None:
+    from calibayes.decisions.fitting import first_rules, split_rows  # imports scikit-learn
+
+    with explaining("decisions", InputError):
+        first_rules(params.decisions, validation.classes)
+        split_rows(validation, params.decisions, params.seed)

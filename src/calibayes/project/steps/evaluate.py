@@ -1,12 +1,15 @@
 import json
 from pathlib import Path
 
+from calibayes.calibrators.methods import load
+from calibayes.decisions.checking import check_decisions
 from calibayes.execution.progress import log
 from calibayes.execution.runner import Compute
 from calibayes.project.compute import runner_and_cache
 from calibayes.report.evaluation_json import effect_as_json
 from calibayes.storage.atomic import write_text
 from calibayes.storage.splits import read_segments, read_split
+from calibayes.study.deciding import IDENTITY_FILE
 from calibayes.study.records import Results
 from calibayes.study.scoring import Evaluation, effect_of, evaluate_records, stored_calibrator
 
@@ -29,6 +32,11 @@ def evaluate(
     evaluate_records(results.succeeded, calibrators, data, settings, *where)
     selected = stored_calibrator(results.selected, calibrators, "cpu")
     results.effect = effect_of(selected, data, read_segments(test))
+    if selected is None and (calibrators / IDENTITY_FILE).exists():
+        selected = load(calibrators / IDENTITY_FILE)
+    if selected and (decisions := check_decisions(selected, data)):
+        results.effect.decisions = decisions
+        results.selected.test |= decisions.as_measures()
     write_text(into / "verdict.json", json.dumps(effect_as_json(results.effect), indent=2) + "\n")
     results.save(into)
     log.info(f"Scored {len(results.succeeded):,} model(s) on {len(data):,} test rows")

@@ -1,9 +1,12 @@
 from pathlib import Path
 
 from calibayes.calibrators.methods import load
+from calibayes.decisions.settings import DecisionSettings
+from calibayes.errors import InputError, explaining
 from calibayes.execution.progress import log
 from calibayes.execution.runner import Compute
 from calibayes.project.compute import runner_and_cache
+from calibayes.study.deciding import add_decisions
 from calibayes.study.fitting import REFITTED, refit
 from calibayes.study.procedures import read_splits
 from calibayes.study.records import Results
@@ -13,6 +16,7 @@ from calibayes.study.scoring import Selection, validate_records
 def select_k(
     settings: Selection,
     *,
+    decisions: DecisionSettings = DecisionSettings(),
     seed: int,
     logits: Path,
     fitted: Path,
@@ -37,5 +41,8 @@ def select_k(
         calibrator = load(whole or fitted / name)
         calibrator.set_params(**{"samples": record.k} if record.k else {})
         calibrator.save(into / name)
+    if not decisions.is_empty:
+        with explaining("decisions", InputError):
+            add_decisions(results, into, splits, decisions)
     results.save(into)
     log.info(f"Selected: {choice.winner}")

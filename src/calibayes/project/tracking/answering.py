@@ -8,21 +8,23 @@ import pandas as pd
 from mlflow.exceptions import MlflowException
 
 from calibayes.calibrators.aware import attaching
-from calibayes.calibrators.aware.estimator import ShiftAware, unwrap
+from calibayes.calibrators.aware.estimator import unwrap
 from calibayes.calibrators.base import Calibrator
 from calibayes.calibrators.inputs import masked_logits, reference_of
 from calibayes.calibrators.predicting import predict_logits
+from calibayes.decisions.estimators import carrier_of
+from calibayes.decisions.rules import rules_of
 from calibayes.errors import InputError
 from calibayes.predictions import Floats, short_list
 from calibayes.scorefiles.requests import Reading
 
 
-def answer(model: Calibrator | ShiftAware, request: Any, reading: Mapping[str, Any]) -> Floats:
+def answer(model: Any, request: Any, reading: Mapping[str, Any]) -> Floats | pd.DataFrame:
     """Columns with names are read by name, as the validation file was, and arrays by position.
 
-    A shift-aware model adapts to the request.
+    A shift-aware model adapts to the request. One with decisions answers with `apply`'s columns.
     """
-    calibrator, response = attaching.detach(unwrap(model))
+    calibrator, response = attaching.detach(unwrap(carrier_of(model)))
     try:
         if (named := _named_columns(request)) is None:
             logits = masked_logits(calibrator, request)
@@ -35,9 +37,18 @@ def answer(model: Calibrator | ShiftAware, request: Any, reading: Mapping[str, A
             )
         if response:
             calibrator = attaching.adapt(calibrator, response, logits)
-        return predict_logits(calibrator, logits)
+        return as_answer(calibrator, predict_logits(calibrator, logits))
     except InputError as error:  # MLflow's server hides the message of any other class
         raise MlflowException.invalid_parameter_value(str(error)) from None
+
+
+def as_answer(calibrator: Calibrator, probs: Floats) -> Floats | pd.DataFrame:
+    if (rules := rules_of(calibrator)) is None:
+        return probs
+    classes = calibrator.classes_
+    frame = pd.DataFrame(probs, columns=[f"prob_{name}" for name in classes])
+    own = {"predicted": classes[probs.argmax(axis=1)], "confidence": probs.max(axis=1)}
+    return frame.assign(**own, **rules.columns(probs, classes))
 
 
 def has_names(request: Any) -> bool:

@@ -12,12 +12,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from mlflow import pyfunc
 from mlflow.exceptions import MlflowException
-from mlflow.models import ModelSignature
+from mlflow.models import ModelSignature, infer_signature
 from mlflow.types import Schema, TensorSpec
 
 import calibayes
 from calibayes.calibrators.base import Calibrator, traits_of
 from calibayes.calibrators.methods import load
+from calibayes.decisions.rules import rules_of
+from calibayes.project.tracking.answering import as_answer
 from calibayes.project.tracking.publish import Outputs
 from calibayes.project.tracking.store import connect, mlflow_errors
 from calibayes.project.workspace import model_name
@@ -26,7 +28,7 @@ from calibayes.study.scoring import selected_calibrator
 
 _NEEDED = (
     *("charset-normalizer", "filelock", "fsspec", "lazy-loader", "numpy", "pandas", "pyarrow"),
-    *("pydantic", "safetensors", "scikit-learn", "scipy"),
+    *("pydantic", "safetensors", "scikit-learn", "scipy", "threadpoolctl"),
 )
 _FOR_IMAGES = ("pillow", "torch", "torchvision")
 
@@ -92,6 +94,9 @@ def _save_model(model: Servable, folder: Path) -> Path:
     needed = [*_NEEDED, *(_FOR_IMAGES if shape else ["torch"] if needs_torch else [])]
     # With a schema of the inputs, MLflow would drop names and columns, and refuse integers.
     outputs = Schema([TensorSpec(np.dtype(np.float64), (-1, len(classes)))])
+    if rules_of(calibrator):
+        example = as_answer(calibrator, np.full((1, len(classes)), 1 / len(classes)))
+        outputs = infer_signature(example).inputs
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*input example")  # it would publish users' rows
         pyfunc.save_model(

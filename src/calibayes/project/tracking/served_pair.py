@@ -36,7 +36,7 @@ class ServedPair(PythonModel):
         parts = in_batches(np.arange(len(images)), self.shape)
         batches = (as_pixels(list(images[rows]), self.shape) for rows in parts)
         members = self.network.logits(batches, len(images)).astype(np.float64)
-        return self.calibrator.predict_proba(pooled(members, "logits"))
+        return answer(self.calibrator, pooled(members, "logits"), {})
 
 
 set_model(ServedPair())

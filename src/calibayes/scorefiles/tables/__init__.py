@@ -19,8 +19,13 @@ _DELIMITED, _JSON_LINES = (".csv", ".tsv", ".txt"), (".jsonl", ".ndjson")
 _WORKBOOKS, _TENSORS = (".xlsx", ".xlsm"), (".pt", ".pth")
 
 
-def open_table(path: Path, limit: Limit, encoding: str | None = None) -> Table:
-    """Formats that cannot be streamed are read here, and held to the limit."""
+def open_table(
+    path: Path, limit: Limit, encoding: str | None = None, has_header: bool = False
+) -> Table:
+    """Formats that cannot be streamed are read here, and held to the limit.
+
+    Unless text `has_header` for sure, its first lines show whether it has one.
+    """
     if path.is_dir():
         return open_parts(path)
     if not path.is_file():
@@ -30,13 +35,13 @@ def open_table(path: Path, limit: Limit, encoding: str | None = None) -> Table:
     suffix = path.suffix.lower()
     unpacked_suffix = Path(path.stem).suffix.lower() if is_packed(path) else suffix
     if unpacked_suffix in _DELIMITED:
-        return open_delimited(Text.of_file(path, encoding))
+        return open_delimited(Text.of_file(path, encoding), has_header=has_header)
     if unpacked_suffix in _JSON_LINES:
         return open_json_lines(Text.of_file(path, encoding))
     if suffix in PARQUET:
         return open_parquet(path)
     if suffix in _WORKBOOKS:
-        return open_workbook(path)
+        return open_workbook(path, has_header)
     if suffix in _TENSORS:
         return open_tensors(path, limit, encoding)
     if suffix == ".npy":

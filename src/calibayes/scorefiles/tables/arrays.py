@@ -91,8 +91,15 @@ def open_npz(path: Path, limit: Limit, encoding: str | None) -> Table:
             for name in wanted
             if name not in pickled
         }
+        about, width = headers.get("names"), headers[wanted[0]].shape[1:]
+        is_named = about and about.shape == width and about.dtype.kind in "SU"
+        if is_named:
+            _check_sizes({"names": headers["names"]})
+        list_names = _decoded(archive["names"], encoding) if is_named else None
     notes: list[Message] = [(f"Left out the array {name!r}. {_NO_PICKLES}",) for name in pickled]
-    return _table(arrays, notes, encoding)
+    table = _table(arrays, notes, encoding)
+    table.list_names = list_names
+    return table
 
 
 def open_tensors(path: Path, limit: Limit, encoding: str | None) -> Table:

@@ -29,9 +29,9 @@ from calibayes.scorefiles.tables.table import Table, values_at_once
 from calibayes.scorefiles.tables.text import Text, lines_of
 
 
-def open_delimited(text: Text, delimiters: str = DELIMITERS) -> Table:
+def open_delimited(text: Text, delimiters: str = DELIMITERS, has_header: bool = False) -> Table:
     lines = text.first_lines()
-    layout = layout_of(lines, delimiters)
+    layout = layout_of(lines, delimiters, has_header)
     layout.notes.extend(text.notes)
     rows, count = _Rows(text, layout), text.estimate_lines(lines)
     return Table(rows.batches, count, rows.place, named=layout.named, notes=layout.notes)

@@ -29,13 +29,14 @@ class TextLayout(NamedTuple):
     notes: list[Message]
 
 
-def layout_of(lines: Sequence[str], delimiters: str) -> TextLayout:
+def layout_of(lines: Sequence[str], delimiters: str, has_header: bool = False) -> TextLayout:
     delimiter = max(delimiters, key=partial(_delimiter_score, lines))
     rows = list(rows_of(lines, delimiter))
     if not rows:
         raise InputError("There are no rows.")
     Most.COLUMNS.check(width := _usual_width(rows), " Save the scores as one array, in an .npz.")
-    header, start = _header_and_start(rows, width)
+    first = next(index for index, row in enumerate(rows) if len(row.cells) >= width - 1)
+    header, start = (rows[first], first + 1) if has_header else _header_and_start(rows, width)
     if start == len(rows):
         raise InputError("There are no rows under the header.")
     if header and _have_spare_cells(header, rows[start:], width):

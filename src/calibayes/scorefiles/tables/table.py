@@ -47,6 +47,7 @@ class Table:
     named: bool = True  # if not, the columns are called 1, 2, ...
     of_arrays: bool = False  # a column's name is then an array's, and declares what it holds
     classes: NDArray[Any] | None = None
+    list_names: NDArray[Any] | None = None  # an array `names` as long as a row of scores
     notes: list[Message] = field(default_factory=list)  # reading the rows may add to them
 
     def __post_init__(self) -> None:

@@ -20,7 +20,7 @@ _ADVICE = "Save the sheet as CSV."
 _Rows = list[tuple[Any, ...]]
 
 
-def open_workbook(path: Path) -> Table:
+def open_workbook(path: Path, has_header: bool) -> Table:
     try:
         rows, notes = _first_filled_sheet(path)
     except (InputError, PermissionError):
@@ -34,7 +34,9 @@ def open_workbook(path: Path) -> Table:
         length += writer.writerow([row[place] if place < len(row) else None for place in used])
         Most.SHEET_TEXT.check(length, f" {_ADVICE}")
     content = text.getvalue().encode()
-    return open_delimited(Text(partial(io.BytesIO, content), len(content), "utf-8", notes), ",")
+    return open_delimited(
+        Text(partial(io.BytesIO, content), len(content), "utf-8", notes), ",", has_header
+    )
 
 
 def _first_filled_sheet(path: Path) -> tuple[_Rows, list[Message]]:

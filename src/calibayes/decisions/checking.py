@@ -1,0 +1,118 @@
+"""Whether the promises hold on other rows."""
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import bdtr, bdtrc
+from scipy.stats import betabinom
+
+from calibayes.calibrators.base import Calibrator
+from calibayes.calibrators.predicting import predict_logits
+from calibayes.decisions.rules import Rules, rules_of
+from calibayes.decisions.sets import allowed_misses
+from calibayes.metrics.bootstrap import Interval, Z, share_bounds, share_interval
+from calibayes.metrics.decisions import (
+    AcceptFigures,
+    CostFigures,
+    DecisionFigures,
+    PromiseStatus,
+    SetFigures,
+)
+from calibayes.predictions import Floats, Indices, Predictions, row_blocks
+
+_LEVEL = 0.025  # one side of a 95% interval
+
+
+def check_decisions(calibrator: Calibrator, data: Predictions) -> DecisionFigures | None:
+    if (rules := rules_of(calibrator)) is None:
+        return None
+    blocks = []
+    for rows in map(data.take, row_blocks(data.scores, 2**19)):
+        blocks.append(outcomes(rules, predict_logits(calibrator, rows.logits), rows.labels))
+        if rules.actions:
+            blocks[-1]["raw_action"] = rules.cost_table.cheapest(rows.probabilities)[0]
+    found = {name: np.concatenate([each[name] for each in blocks]) for name in blocks[0]}
+    figures = DecisionFigures()
+    if rules.settings.coverage is not None:
+        figures.sets = _of_sets(
+            rules, rules.settings.coverage, found["missed"], found["size"], data
+        )
+    if rules.settings.max_error is not None:
+        wrong = found["wrong"][found["accepted"]]
+        figures.auto_accept = _of_accepted(rules, rules.settings.max_error, wrong, len(data))
+    if rules.actions:
+        figures.costs = _of_costs(rules, found["raw_action"], found["action"], data.labels)
+    return figures
+
+
+def outcomes(rules: Rules, probs: Floats, labels: Indices) -> dict[str, NDArray[np.int64]]:
+    """The rules' (n,) outputs, and whether each row is `wrong`, and was `missed` by its set."""
+    found = rules.outputs(probs) | {"wrong": probs.argmax(axis=1) != labels}
+    if (in_set := found.pop("in_set", None)) is not None:
+        found |= {"missed": ~in_set[np.arange(len(labels)), labels], "size": in_set.sum(axis=1)}
+    return found
+
+
+def miss_rates(rules: Rules, coverage: float) -> tuple[Indices, Indices]:
+    """The two shapes of a Beta distribution, for each threshold.
+
+    A threshold is an order statistic, so its own rate of misses varies that much from fit to fit.
+    """
+    misses = np.array([max(1, allowed_misses(each, coverage)) for each in rules.set_rows])
+    return misses, np.maximum(np.array(rules.set_rows) + 1 - misses, 1)
+
+
+def _of_sets(
+    rules: Rules, coverage: float, missed: Indices, sizes: Indices, data: Predictions
+) -> SetFigures:
+    counts, misses = (np.bincount(data.labels, x, len(data.classes)) for x in (None, missed))
+    by_class = betabinom.sf(misses - 1, counts, *miss_rates(rules, coverage))
+    worst = np.lexsort([-misses / np.maximum(counts, 1), counts == 0, by_class])[0]
+    overall = share_interval(1 - float(missed.mean()), len(missed))
+    if rules.settings.per_class:
+        p_value = by_class[worst] * np.count_nonzero(counts)  # Bonferroni's correction
+        least = share_bounds((counts - misses).astype(float), counts.astype(float))[0].min()
+    else:
+        [p_value] = betabinom.sf(misses.sum() - 1, len(missed), *miss_rates(rules, coverage))
+        least = overall.low
+    return SetFigures(
+        promised=coverage,
+        per_class=rules.settings.per_class,
+        status=_status(rules, is_broken=p_value < _LEVEL, is_kept=least >= coverage),
+        coverage=overall,
+        size=_mean(sizes),
+        worst_class=str(data.classes[worst]),
+        worst_coverage=share_interval(float(1 - misses[worst] / counts[worst]), counts[worst]),
+    )
+
+
+def _of_accepted(rules: Rules, most: float, wrong: Indices, rows: int) -> AcceptFigures:
+    errors, count = int(wrong.sum()), len(wrong)
+    is_broken = errors > 0 and bdtrc(errors - 1, count, most) < _LEVEL
+    is_kept = rules.accepts_none or bdtr(errors, count, most) < _LEVEL
+    return AcceptFigures(
+        max_error=most,
+        confidence=rules.settings.confidence,
+        status=_status(rules, is_broken, is_kept),
+        accepted=share_interval(count / rows, rows),
+        error=share_interval(errors / count, count) if count else None,
+    )
+
+
+def _of_costs(rules: Rules, raw: Indices, calibrated: Indices, labels: Indices) -> CostFigures:
+    before, after = (rules.cost_table.costs[each, labels] for each in (raw, calibrated))
+    shares = np.bincount(calibrated, minlength=len(rules.actions)) / len(labels)
+    actions = dict(zip(rules.actions, shares.tolist(), strict=True))
+    return CostFigures(
+        before=_mean(before), after=_mean(after), change=_mean(after - before), actions=actions
+    )
+
+
+def _status(rules: Rules, is_broken: bool, is_kept: bool) -> PromiseStatus:
+    if rules.is_withdrawn:
+        return "withdrawn"
+    return "broken" if is_broken else "kept" if is_kept else "within noise"
+
+
+def _mean(values: Floats | Indices) -> Interval:
+    mean, reach = float(values.mean()), Z * float(values.std()) / len(values) ** 0.5
+    return Interval(mean, mean - reach, mean + reach)

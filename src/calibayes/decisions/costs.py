@@ -1,0 +1,123 @@
+"""The action with the lowest expected cost."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from calibayes.containers import column_names, own_order, short_list, to_numpy
+from calibayes.errors import InputError, explaining, quote, suggest
+from calibayes.labels import checked_classes
+from calibayes.predictions import ArrayLike, Floats, checked_scores, namespace
+
+_MOST_COSTS = 2_000_000
+
+
+class CostTable(NamedTuple):
+    actions: list[Any]
+    costs: Floats  # (actions, C), in the order of the classes
+
+    @classmethod
+    def of(cls, given: ArrayLike, classes: Sequence[Any], may_rename: bool = False) -> Self:
+        """From an array, a data frame or a dict by action. See `decide`.
+
+        Classes that are only numbered `may_rename`: the table's own names then count in order.
+        """
+        if hasattr(given, "columns"):
+            names = column_names(given)
+            rows = [dict(_distinct(names, x)) if names else x for x in to_numpy(given).tolist()]
+            pairs = list(zip(getattr(given, "index", range(len(rows))), rows, strict=True))
+        elif isinstance(given, Mapping):
+            pairs = list(given.items())
+        else:
+            with explaining("It must be a table of numbers", TypeError, ValueError):
+                matrix = to_numpy(given).astype(np.float64)
+            if matrix.ndim != 2:
+                raise InputError(f"It must have the shape (actions, classes), not {matrix.shape}.")
+            pairs = list(enumerate(matrix))
+        if len(pairs) < 2:
+            raise InputError(f"A choice takes two actions, and there are {len(pairs)}.")
+        if len(pairs) * len(classes) > _MOST_COSTS:
+            raise InputError(f"It has over {_MOST_COSTS:,} entries, which is the limit.")
+        actions = [action for action, _ in pairs]
+        _distinct(list(map(str, actions)), actions)
+        names = list(map(str, classes))
+        named = next((list(map(str, row)) for _, row in pairs if isinstance(row, Mapping)), [])
+        if may_rename and len(named) == len(names) and not set(named) & set(names):
+            names = [named[place] for place in own_order(named)]
+        return cls(actions, np.array([_row(action, row, names) for action, row in pairs]))
+
+    def cheapest(self, probs: Floats) -> tuple[NDArray[np.int64], Floats]:
+        """Each row's action, and its expected cost. A tie goes to the first action."""
+        xp = namespace(probs)
+        expected = probs @ xp.asarray(self.costs.T)
+        lowest = xp.min(expected, axis=1, keepdims=True)
+        # Rounding differs between batches, and must not break a tie.
+        is_lowest = expected <= lowest + 1e-12 * xp.abs(lowest)
+        return xp.argmax(xp.astype(is_lowest, xp.int64), axis=1), lowest[:, 0]
+
+
+def decide(probs: ArrayLike, costs: ArrayLike, *, classes: ArrayLike = None) -> NDArray[Any]:
+    """The cheapest action for each row: the one with the lowest sum of probability times cost.
+
+    Parameters
+    ----------
+    probs : array of shape (n, C), or (n,) for the second of two classes
+        Calibrated probabilities.
+    costs : array of shape (actions, C), data frame or dict
+        What each action costs if the row is of each class. A gain is a negative cost. A data frame
+        has the actions as its index. A dict has them as keys, each with a dict by class, a list, or
+        one number for every class.
+    classes : sequence, optional
+        The names of `probs`' columns, in order. Without any, the table's classes count in order.
+
+    Returns
+    -------
+    actions : array of shape (n,)
+        The names of the actions, or for a plain array their rows' numbers. A tie goes to the first.
+
+    Examples
+    --------
+    >>> import calibayes as cb
+    >>> costs = {"pay": [0, 100], "refuse": [20, 0], "ask a person": 5}
+    >>> cb.decide([0.01, 0.3, 0.9], costs).tolist()
+    ['pay', 'ask a person', 'refuse']
+    """
+    names = None if classes is None else checked_classes(classes).tolist()
+    matrix = checked_scores(probs, "probabilities", names)
+    if names is None and len(columns := column_names(probs) or []) > 1:
+        names = [columns[place] for place in own_order(columns)]
+    with explaining("costs", InputError):
+        table = CostTable.of(costs, names or range(matrix.shape[1]), may_rename=names is None)
+    return np.asarray(np.array(table.actions)[table.cheapest(matrix)[0]])
+
+
+def _distinct(names: list[str], values: Sequence[Any]) -> list[tuple[str, Any]]:
+    if len(set(names)) < len(names):
+        distinct, counts = np.unique(names, return_counts=True)
+        raise InputError(f"It names {quote(str(distinct[counts.argmax()]))} twice.")
+    return list(zip(names, values, strict=True))
+
+
+def _row(action: object, given: Any, classes: list[str]) -> Floats:
+    about = f"The action {quote(action)}"
+    if isinstance(given, Mapping):
+        by_name = dict(_distinct(list(map(str, given)), list(given.values())))
+        if unknown := sorted(by_name.keys() - set(classes)):
+            raise InputError(
+                f"There is no class {quote(unknown[0])}. {suggest(unknown[0], classes)}"
+            )
+        if missing := [name for name in classes if name not in by_name]:
+            raise InputError(f"{about} has no cost for {short_list(missing)}.")
+        given = [by_name[name] for name in classes]
+    with explaining(f"{about} must have numbers as its costs", TypeError, ValueError):
+        row = np.asarray(given, np.float64)
+    if row.shape not in ((), (len(classes),)):
+        raise InputError(
+            f"{about} has {row.size} cost(s), and there are {len(classes)} classes. The table "
+            "needs a row for each action, and a column for each class."
+        )
+    if not np.isfinite(row).all():
+        raise InputError(f"{about} has a cost that is missing or infinite.")
+    return np.broadcast_to(row, len(classes))

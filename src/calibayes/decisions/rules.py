@@ -1,0 +1,112 @@
+"""The thresholds and costs of a fit, and how a calibrator carries them.
+
+A threshold holds only for the calibrator that it was made for. `rules_of` sees any change to that,
+by a repair, new priors or a setting, and then gives rules that accept no row and rule out no class.
+"""
+
+from copy import copy
+from typing import Annotated, Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel, Field
+
+from calibayes.calibrators.aware.attaching import PREFIX
+from calibayes.calibrators.base import Calibrator
+from calibayes.calibrators.fitting import C
+from calibayes.decisions import sets
+from calibayes.decisions.costs import CostTable
+from calibayes.decisions.settings import DecisionSettings
+from calibayes.errors import InputError, explaining
+from calibayes.labels import as_json_lists
+from calibayes.predictions import Floats, namespace
+from calibayes.settings import Number
+from calibayes.storage.hashing import content_hash
+
+_RULES = "decisions"  # in a calibrator's state, as the bytes of JSON
+
+_Rows = Annotated[int, Field(ge=0)]
+
+
+class Rules(BaseModel):
+    """The fields are those of a stored format."""
+
+    settings: DecisionSettings  # without the costs
+    actions: list[str] = []
+    costs: list[list[Number]] = []
+    made_for: str = ""  # a hash of the calibrator
+    rows: _Rows = 0  # that set the thresholds. With none they are withdrawn.
+    set_rows: list[_Rows] = [0]  # of those, for all classes together or for each
+    least_probs: list[Number] = [0]  # likewise
+    least_confidence: Number = sets.NEVER
+    rows_needed: _Rows = 0  # in all, if no row can be accepted
+    is_out_of_reach: bool = False  # even the most confident rows are expected to err too often
+    is_renewed: bool = False  # by a monitor
+
+    @property
+    def is_withdrawn(self) -> bool:
+        return self.settings.has_thresholds and not self.rows
+
+    @property
+    def accepts_none(self) -> bool:
+        return self.least_confidence > 1
+
+    @property
+    def cost_table(self) -> CostTable:
+        return CostTable(self.actions, np.array(self.costs))
+
+    def withdrawn(self) -> Self:
+        return type(self)(settings=self.settings, actions=self.actions, costs=self.costs)
+
+    def outputs(self, probs: Floats) -> dict[str, Any]:
+        """As numbers and flags, from (n, C) probabilities. It keeps to the array API."""
+        found: dict[str, Any] = {}
+        if self.settings.coverage is not None:
+            found["in_set"] = sets.members(probs, np.array(self.least_probs))
+        if self.settings.max_error is not None:
+            found["accepted"] = namespace(probs).max(probs, axis=1) >= self.least_confidence
+        if self.actions:
+            found["action"], found["expected_cost"] = self.cost_table.cheapest(probs)
+        return found
+
+    def columns(self, probs: Floats, classes: NDArray[Any]) -> dict[str, NDArray[Any]]:
+        """`outputs`, each as one column of a table."""
+        found, columns = self.outputs(probs), {}
+        if (in_set := found.pop("in_set", None)) is not None:
+            columns = {
+                "prediction_set": as_json_lists(in_set, classes),
+                "set_size": in_set.sum(axis=1),
+            }
+        if self.actions:
+            found["action"] = np.array(self.actions, dtype=object)[found["action"]]
+        return columns | found
+
+
+def with_rules(calibrator: C, rules: Rules | None) -> C:
+    """A copy that carries these, as made for it, in place of any others."""
+    new = copy(calibrator)
+    new._state = {name: each for name, each in calibrator._state.items() if name != _RULES}
+    if rules:
+        text = rules.model_copy(update={"made_for": _fingerprint(new)}).model_dump_json()
+        new._state = {**new._state, _RULES: np.frombuffer(text.encode(), np.uint8)}
+    return new
+
+
+def rules_of(calibrator: Calibrator) -> Rules | None:
+    if (stored := calibrator._state.get(_RULES)) is None:
+        return None
+    with explaining("The model's decisions are damaged", ValueError):
+        rules = Rules.model_validate_json(stored.tobytes())
+    classes = len(calibrator.classes_)
+    fits = len(rules.set_rows) == len(rules.least_probs) in (1, classes)
+    if not fits or list(map(len, rules.costs)) != [classes] * len(rules.actions):
+        raise InputError(f"The model's decisions do not fit {classes} classes.")
+    return rules if rules.made_for == _fingerprint(calibrator) else rules.withdrawn()
+
+
+def _fingerprint(calibrator: Calibrator) -> str:
+    """Of its arrays, and of the settings that can be changed after a fit."""
+    state = calibrator._state.items()
+    arrays = {name: np.asarray(x) for name, x in state if not name.startswith((_RULES, PREFIX))}
+    later = [int(getattr(calibrator, name, 0)) for name in ("samples", "preserve_predictions")]
+    return content_hash([arrays, later])

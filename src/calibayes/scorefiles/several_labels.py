@@ -1,0 +1,211 @@
+"""A score file with several labels a row."""
+
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from calibayes.errors import BadRow, InputError
+from calibayes.predictions import Floats, Reference, ScoreKind, look_like_probabilities, sums_to_one
+from calibayes.scorefiles import cells, names, vectors
+from calibayes.scorefiles.classes import parse_names
+from calibayes.scorefiles.columns import Column, describe_columns, names_of
+from calibayes.scorefiles.faults import ReadFault, Setting, format_message, in_file
+from calibayes.scorefiles.label_pairs import Pairs, find_pairs, no_pairs
+from calibayes.scorefiles.options import ReadOptions
+from calibayes.scorefiles.reader import ScoredBatch
+from calibayes.scorefiles.tables import Limit, Table, open_table
+from calibayes.several_labels import LabelScores, as_flags, as_numbers, checked_label_scores
+
+_NOT_ONE_HOT = 0.05  # of the rows. Fewer are more likely to be mistakes among one-hot labels.
+
+
+def has_several_labels(table: Table, options: ReadOptions) -> bool:
+    """Whether its first rows have a label for each score, and do not each have exactly one."""
+    columns = describe_columns(table)
+    plain = {each.key for each in columns if each.content != "lists"}
+    if plain & {*names.LABELS, names.key(options.label_column)}:
+        return False
+    try:
+        if (pairs := find_pairs(columns, options, None)) is None:
+            return False
+        flags = as_numbers(_label_cells([each.head for each in pairs.labels]))
+        scores = cells.matrix([each.head for each in pairs.scores])
+    except BadRow:
+        return False
+    except ReadFault:  # which is then reported, unless the file may have one label a row
+        return not plain & names.MAYBE_LABELS and not _may_have_one_label(columns)
+    is_other = ((flags == 1).sum(axis=1) != 1) | ((flags != 0).sum(axis=1) != 1)
+    are_flags = flags.shape == scores.shape and np.mean(np.abs(flags) > 1) < _NOT_ONE_HOT
+    is_several = is_other.sum() > max(1, _NOT_ONE_HOT * len(flags))
+    return bool(are_flags and is_several and not sums_to_one(scores).all())
+
+
+def _may_have_one_label(columns: Sequence[Column]) -> bool:
+    """Unless lists or columns that are named as labels show otherwise."""
+    lists = [each for each in columns if each.key in names.LABELS and each.content == "lists"]
+    named = [each for each in columns if names.prefix_among(each.name, names.ONE_HOT)]
+    heads = [each.head for each in lists[:1] or named if each.content != "numbers"]
+    return not heads or bool((as_numbers(_label_cells(heads)).sum(axis=1) == 1).all())
+
+
+class SeveralLabelsFile:
+    """An open file. `like` is a model that it must agree with, and `labels` an array of labels."""
+
+    def __init__(
+        self,
+        path: Path,
+        table: Table,
+        options: ReadOptions,
+        like: Reference | None,
+        labels: Path | None,
+        limit: Limit,
+    ) -> None:
+        self.path, self.table, self._options = path, table, options
+        self._labels, self._limit = labels, limit
+        with in_file(path):
+            columns, known = describe_columns(table), like.classes.tolist() if like else None
+            pairs = find_pairs(columns, options, [] if labels and known is None else known)
+            if pairs is None:
+                raise no_pairs(columns, known)
+            self._pairs, self._width = pairs, None
+            first = self._raw(table.head, 0)
+            self._width, self.kind = first.shape[1], self._kind_of(first, like)
+            self.classes, self._order = self._names(pairs, first.shape[1], like)
+        shown = ", ".join(map(repr, names_of(pairs.scores[:2]))) + (
+            ", ..." * (len(pairs.scores) > 2)
+        )
+        about = f"Read {shown} as {self.kind} of {len(self.classes):,} labels, several to a row."
+        table.notes.insert(0, (about,))
+
+    def notes(self, spell: Callable[[Setting], str] = str) -> str:
+        return " ".join(format_message(note, spell) for note in dict.fromkeys(self.table.notes))
+
+    def read(self) -> LabelScores:
+        """All rows, with their labels."""
+        table, wanted, scores, given = self.table, names_of(self._pairs.labels), [], []
+        with in_file(self.path):
+            if not wanted and not self._labels:
+                raise InputError(
+                    "There are no labels: it needs such a column as label_cat for each."
+                )
+            self._limit.check(table.rows * len(self.classes))
+            for start, batch in table.numbered():
+                self._limit.check((start + len(batch)) * len(self.classes))
+                scores.append(self._checked(self._raw(batch, start), start))
+                if not self._labels:
+                    given.append(_flag_numbers(table, batch, wanted, start))
+            numbers = _read_labels(self._labels, self._limit) if self._labels else np.concat(given)
+            matrix = np.concat(scores)
+            if numbers.shape != matrix.shape:
+                raise InputError(
+                    f"The scores have the shape {matrix.shape}, the labels {numbers.shape}."
+                )
+            if (numbers == -1).any() and (numbers == 0).any():
+                table.notes.append(("A label of -1 is taken as not known.",))
+            labels = numbers[:, self._order]
+            return LabelScores.checked(
+                matrix, labels, kind=self.kind, classes=self.classes, is_sure=True
+            )
+
+    def stream(self) -> Iterator[ScoredBatch]:
+        """Rows as they come, labelled or not."""
+        scored = names_of(self._pairs.scores)
+        others = [name for name in self.table.names if name not in set(scored)]
+        with in_file(self.path):
+            for start, batch in self.table.numbered():
+                raw = self._raw(batch, start)
+                by_name = dict(zip(scored, raw.T if self._pairs.names else [raw], strict=True))
+                yield ScoredBatch(self._checked(raw, start), by_name, batch.select(others))
+
+    def _raw(self, batch: pa.RecordBatch, start: int) -> Floats:
+        with self.table.locating(scored := names_of(self._pairs.scores), start):
+            return cells.matrix(batch.select(scored).columns, self._width)
+
+    def _checked(self, raw: Floats, start: int) -> Floats:
+        raw = raw / 100 if self._options.scores == "percentages" else raw
+        with self.table.locating(names_of(self._pairs.scores), start):
+            return checked_label_scores(raw, self.kind, None)[:, self._order]
+
+    def _kind_of(self, first: Floats, like: Reference | None) -> ScoreKind:
+        kind, is_inside = self._pairs.declared, np.mean((first >= 0) & (first <= 1)) > 0.99
+        if said := self._options.scores:
+            kind = "logits" if said == "logits" else "probabilities"
+        elif kind == "logits" and not like and look_like_probabilities(first.reshape(-1, 1)):
+            cause = (
+                "These scores are called logits, but they look like probabilities. If they are, "
+            )
+            raise ReadFault(
+                cause,
+                Setting("scores", "probabilities"),
+                "; if not, ",
+                Setting("scores", "logits"),
+                ".",
+            )
+        elif (
+            kind != "logits"
+            and first.min() >= 0
+            and 1.01 < first.max() <= 100
+            and not is_inside
+            and first.size >= 30
+        ):
+            cause = "The scores lie in [0, 100], like percentages. If they are, "
+            raise ReadFault(
+                cause,
+                Setting("scores", "percentages"),
+                "; if not, ",
+                Setting("scores", "logits"),
+                ".",
+            )
+        kind = kind or (like.kind if like and first.size < 30 else None)
+        kind = kind or ("probabilities" if is_inside else "logits")
+        if like and kind != like.kind:
+            raise InputError(f"It holds {kind}, but {like.name} was fitted on {like.kind}.")
+        return kind
+
+    def _names(self, pairs: Pairs, width: int, like: Reference | None) -> tuple[NDArray[Any], Any]:
+        """The labels, and where each is among the file's."""
+        stored = self.table.classes if self.table.classes is not None else self.table.list_names
+        given = self._options.classes or pairs.names or ([] if stored is None else stored.tolist())
+        own = parse_names(list(map(str, given))) if len(given) else list(range(width))
+        if len(own) != width:
+            raise InputError(f"It has scores for {width:,} labels, but {len(own):,} names.")
+        if like is None:
+            return np.array(own), slice(None)
+        known, places = like.classes.tolist(), {names.key(x): at for at, x in enumerate(own)}
+        if len(known) == width and all(names.key(each) in places for each in known):
+            return like.classes, [places[names.key(each)] for each in known]
+        if len(known) != width or list(range(width)) not in (own, known):
+            raise InputError(f"Its {width:,} labels are not the {len(known):,} of {like.name}.")
+        return like.classes, slice(None)
+
+
+def _read_labels(path: Path, limit: Limit) -> Floats:
+    with in_file(path):
+        table = open_table(path, limit)
+        if len(table.names) > 1:
+            raise InputError("For several labels a row, a file of labels must be one array.")
+        return np.concat([_flag_numbers(table, x, table.names, at) for at, x in table.numbered()])
+
+
+def _flag_numbers(
+    table: Table, batch: pa.RecordBatch, columns: Sequence[str], start: int
+) -> Floats:
+    """Checked, but with any -1 left: what that means depends on all the rows."""
+    with table.locating(columns, start):
+        as_flags(given := _label_cells(batch.select(columns).columns))
+    return as_numbers(given)
+
+
+def _label_cells(columns: Sequence[pa.Array]) -> NDArray[Any]:
+    """(n, L), as they are written."""
+    if len(columns) == 1 and cells.content_of(lists := columns[0]) == "lists":
+        if vectors.is_spark(lists):
+            return vectors.as_matrix(lists, None)
+        width = vectors.common_length(pc.list_value_length(lists).fill_null(0).to_numpy(), None)
+        return np.asarray(lists.flatten().to_numpy(zero_copy_only=False)).reshape(-1, width)
+    return np.column_stack([each.to_numpy(zero_copy_only=False) for each in columns])

@@ -1,0 +1,129 @@
+"""A score and a yes, a no or a gap for each of several labels a row, validated once. Private."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from calibayes.containers import column_names, column_order, own_order, refuse_rows, to_numpy
+from calibayes.errors import InputError, explaining
+from calibayes.labels import checked_classes
+from calibayes.predictions import (
+    ArrayLike,
+    Floats,
+    Predictions,
+    ScoreKind,
+    checked_weights,
+    look_like_probabilities,
+    two_columns,
+)
+
+_SPELLINGS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
+_SPELLINGS |= dict.fromkeys(("", "none", "null", "na", "n/a", "#n/a", "<na>"), np.nan)
+
+
+@dataclass(frozen=True)
+class LabelScores:
+    scores: Floats  # (n, L), each label's log-odds or probability
+    kind: ScoreKind
+    labels: Floats  # (n, L): 1, 0, or NaN where it is not known
+    classes: NDArray[Any]  # (L,), the labels' names
+    weights: Floats  # (n,)
+
+    @classmethod
+    def checked(
+        cls,
+        scores: ArrayLike,
+        labels: ArrayLike,
+        *,
+        kind: ScoreKind,
+        classes: ArrayLike = None,
+        weights: ArrayLike = None,
+        is_sure: bool = False,
+    ) -> Self:
+        """Data frames' columns are matched by name, where their names agree."""
+        own = column_names(scores) or column_names(labels)
+        names = None if own is None else np.array(own)[own_order(own)]
+        names = names if classes is None else checked_classes(classes)
+        matrix, flags = checked_label_scores(scores, kind, names, is_sure), as_flags(labels)
+        if flags.shape != matrix.shape:
+            raise InputError(
+                f"The scores have the shape {matrix.shape}, but the labels {flags.shape}."
+            )
+        if names is not None and (given := column_names(labels)):
+            flags = flags[:, column_order(given, names)]
+        if np.isnan(flags).all():
+            raise InputError("There are no labels." if len(flags) else "There are no rows.")
+        names = np.arange(matrix.shape[1]) if names is None else names
+        return cls(matrix, kind, flags, names, checked_weights(weights, len(matrix)))
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def take(self, rows: NDArray[Any] | slice) -> Self:
+        parts = {name: getattr(self, name)[rows] for name in ("scores", "labels", "weights")}
+        return replace(self, **parts)
+
+    def with_probabilities(self, probs: Floats) -> Self:
+        return replace(self, scores=probs, kind="probabilities")
+
+    def of_label(self, column: int) -> Predictions:
+        """The rows where it is known, as two classes. The second has the label's name."""
+        known = ~np.isnan(self.labels[:, column])
+        scores = two_columns(self.scores[known, column, None].clip(-1e30, 1e30), self.kind)
+        names = np.array([f"not {self.classes[column]}", str(self.classes[column])])
+        labels = self.labels[known, column].astype(np.int64)
+        return Predictions(scores, self.kind, labels, names, self.weights[known])
+
+
+def checked_label_scores(
+    scores: ArrayLike, kind: ScoreKind, names: NDArray[Any] | None, is_sure: bool = True
+) -> Floats:
+    """(n, L), with a frame's columns in the order of the `names`."""
+    with explaining("Scores must be numbers, in rows of equal length", TypeError, ValueError):
+        matrix = to_numpy(scores).astype(np.float64, copy=False)
+    if matrix.ndim != 2 or matrix.shape[1] == 0:
+        raise InputError(f"Scores must have the shape (rows, labels), not {matrix.shape}.")
+    if names is not None and len(names) != matrix.shape[1]:
+        raise InputError(f"Expected scores for {len(names)} labels, but got {matrix.shape[1]}.")
+    refuse_rows(np.isnan(matrix), matrix, "Scores cannot be NaN")
+    if kind == "probabilities":
+        outside = (matrix < 0) | (matrix > 1 + 1e-6)
+        refuse_rows(outside, matrix, "Probabilities must lie in [0, 1]", " Are these logits?")
+    elif not is_sure and look_like_probabilities(matrix.reshape(-1, 1)):
+        raise InputError(
+            "These scores were declared as logits, but they look like probabilities: all lie in "
+            "[0, 1]. Pass scores='probabilities'."
+        )
+    given = column_names(scores)
+    return matrix if given is None or names is None else matrix[:, column_order(given, names)]
+
+
+def as_flags(labels: ArrayLike) -> Floats:
+    """1, 0 and NaN. Beside zeros -1 is a gap, and without any it is a no."""
+    if isinstance(labels, np.ma.MaskedArray):
+        labels = np.where(np.ma.getmaskarray(labels), np.nan, labels.data)
+    with explaining("Labels must be 0 or 1, in rows of equal length", TypeError, ValueError):
+        given = to_numpy(labels)
+    flags = as_numbers(given)
+    bad = ~np.isin(flags, (-1, 0, 1)) & ~np.isnan(flags)
+    if flags.ndim != 2:
+        raise InputError(f"Labels must have the shape (rows, labels), not {flags.shape}.")
+    refuse_rows(bad, given, "Each of several labels must be 1, 0 or missing")
+    return np.where(flags == -1, np.nan if (flags == 0).any() else 0, flags)
+
+
+def as_numbers(cells: NDArray[Any]) -> Floats:
+    """Labels as they may be spelled. A gap is NaN, and what has no such meaning is infinite."""
+    if cells.dtype.kind in "biuf":
+        return cells.astype(np.float64)
+    distinct, index = np.unique(cells.astype(str), return_inverse=True)
+    return np.array(list(map(_as_number, distinct.tolist())))[index].reshape(cells.shape)
+
+
+def _as_number(text: str) -> float:
+    try:
+        return float(text.replace(",", "."))
+    except ValueError:
+        return _SPELLINGS.get(text.strip().lower(), np.inf)

@@ -1,0 +1,112 @@
+"""Watching a champion's prediction sets and accepted rows, and renewing their thresholds.
+
+A threshold holds for one calibrator, so such a champion gets no repairs, only refits. Thresholds
+are renewed when a promise is broken and when a refit takes over: on labelled rows that the
+calibrator was not fitted on, and again each time that those have doubled.
+"""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from scipy.special import betaincinv
+
+from calibayes.calibrators.base import Calibrator
+from calibayes.decisions.checking import miss_rates, outcomes
+from calibayes.decisions.fitting import renew_rules, why_none_is_accepted
+from calibayes.decisions.rules import Rules, rules_of, with_rules
+from calibayes.predictions import Floats, Predictions
+from calibayes.shift.evidence import alarm_level, log_wealth, update_change_evidence
+from calibayes.shift.findings import Findings
+from calibayes.shift.state import LabelledRows, Memory, Promises
+
+
+def has_thresholds(calibrator: Calibrator) -> bool:
+    rules = rules_of(calibrator)
+    return rules is not None and rules.settings.has_thresholds
+
+
+def is_renewed(calibrator: Calibrator) -> bool:
+    rules = rules_of(calibrator)
+    return rules is not None and rules.is_renewed
+
+
+def inherit_rules(new: Calibrator, old: Calibrator) -> Calibrator:
+    """A challenger is asked what the champion was. It has none of its thresholds."""
+    rules = rules_of(old)
+    return with_rules(new, rules.withdrawn()) if rules else new
+
+
+def watch_promises(memory: Memory, new: LabelledRows, found: Findings) -> tuple[Memory, str]:
+    """Bet against each promise. Returns the broken one in plain words, or nothing."""
+    rules = rules_of(memory.calibrator)
+    if rules is None or not rules.settings.has_thresholds or rules.is_withdrawn:
+        return memory, ""
+    state, threshold, broken = memory.promises, memory.policy.threshold, ""
+    bets = _bets(rules, new, memory.policy.share, found) if len(new) else {}
+    grown: dict[str, Any] = {}
+    for name, won in bets.items():
+        before = np.full(won.shape, -np.inf) if (x := getattr(state, name)) is None else x
+        grown[name] = update_change_evidence(before, won, threshold)
+    state, asked = replace(state, **grown), rules.settings
+    for name, words in (
+        ("coverage", f"the sets cover less than the promised {100 * (asked.coverage or 0):g}%"),
+        ("error", f"the accepted rows err more than the promised {100 * (asked.max_error or 0):g}%"),
+    ):
+        if (evidence := getattr(state, name)) is not None:
+            found.add(None, **{f"{name}_alarm": (level := alarm_level(evidence, threshold))})
+            broken = words if level >= 1 else broken
+    if broken:
+        found.add(f"A promise is broken: {broken}.")
+    if broken and len(new):
+        state = replace(state, since=int(new.arrived.min()), rows=0)
+    return replace(memory, promises=state), broken
+
+
+def renew_thresholds(memory: Memory, found: Findings) -> tuple[Memory, bool]:
+    """Where that is due. Returns whether it was."""
+    rules, state = rules_of(memory.calibrator), memory.promises
+    if rules is None or not rules.settings.has_thresholds:
+        return memory, False
+    if state.since is None and not rules.is_withdrawn:
+        return memory, False
+    rows = memory.labelled.take(memory.labelled.arrived >= (state.since or 0))
+    if len(rows) < max(1, 2 * state.rows):
+        if rules.is_withdrawn:
+            found.add("Until labels come, no row is accepted, and each set holds every class.")
+        return memory, False
+    classes = memory.calibrator.classes_
+    data = Predictions(rows.logits, "logits", rows.labels, classes, np.ones(len(rows)))
+    rules = renew_rules(memory.calibrator, rules, data, memory.checks)
+    calibrator = with_rules(memory.calibrator, rules.model_copy(update={"is_renewed": True}))
+    found.add(f"The thresholds were set anew, on {len(rows):,} recent labelled rows.")
+    if rules.settings.max_error is not None and rules.accepts_none:
+        found.add(why_none_is_accepted(rules))
+    promises = Promises(since=state.since or 0, rows=len(rows))
+    return replace(
+        memory, calibrator=calibrator, promises=promises, repaired_at=memory.checks
+    ), True
+
+
+def _bets(rules: Rules, new: LabelledRows, share: float, found: Findings) -> dict[str, Floats]:
+    """The log wealth from the new rows, for each promise."""
+    asked, got, won = rules.settings, outcomes(rules, new.plain, new.labels), {}
+    if asked.coverage is not None:
+        # A threshold's own rate is off by chance. That is no change, and breaks no promise.
+        limits = betaincinv(*miss_rates(rules, asked.coverage), 1 - share / len(rules.set_rows))
+        groups = new.labels if len(limits) > 1 else np.zeros(len(new))
+        won["coverage"] = np.array(
+            [log_wealth(got["missed"][groups == at] - most, most) for at, most in enumerate(limits)]
+        )
+        coverage, size = 1 - got["missed"].mean(), got["size"].mean()
+        text = (
+            f"Their sets hold the true class in {coverage:.1%}, with {size:.3g} classes on average."
+        )
+        found.add(text, coverage=coverage, set_size=size)
+    if asked.max_error is not None:
+        wrong = got["wrong"][got["accepted"]]
+        won["error"] = log_wealth(wrong.astype(float) - asked.max_error, asked.max_error)
+        text = f"{len(wrong):,} of them are accepted, and {wrong.sum():,} of those are wrong."
+        error = wrong.sum() / max(len(wrong), 1)
+        found.add(text, accepted=len(wrong) / len(new), accepted_error=error)
+    return won

@@ -1,0 +1,31 @@
+"""The selected calibrator's decisions."""
+
+from pathlib import Path
+
+from calibayes.calibrators.methods import load
+from calibayes.calibrators.temperature import identity_calibrator
+from calibayes.decisions.fitting import add_rules, fit_with_rules
+from calibayes.decisions.settings import DecisionSettings
+from calibayes.study.procedures import Splits
+from calibayes.study.records import Results
+
+IDENTITY_FILE = "uncalibrated.safetensors"  # carries the decisions, if the raw scores won
+
+
+def add_decisions(
+    results: Results, folder: Path, splits: Splits, settings: DecisionSettings
+) -> None:
+    """Into its file. Thresholds need rows that it has not seen, so it may be refitted."""
+    record, rows, seed = results.selected, splits.validation, splits.seed
+    file = folder / (record.candidate.file_name if record.candidate else IDENTITY_FILE)
+    calibrator = load(file) if record.candidate else identity_calibrator(rows)
+    if not (
+        settings.has_thresholds and record.candidate and record.candidate.fit_on == "validation"
+    ):
+        add_rules(calibrator, rows, settings, seed).save(file)
+        return
+    calibrator, held = fit_with_rules(calibrator, rows, settings, seed)
+    calibrator.save(file)
+    assert results.choice  # it has just been made
+    record.fit_rows = results.choice.refit_rows = len(rows) - len(held)
+    results.choice.threshold_rows = len(held)

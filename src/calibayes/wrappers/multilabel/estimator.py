@@ -1,0 +1,184 @@
+"""`calibayes.MultiLabel`."""
+
+import json
+from dataclasses import replace
+from os import PathLike
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_is_fitted
+
+from calibayes.calibrators.scikit_learn import takes_x_and_y
+from calibayes.metrics.labels import label_losses
+from calibayes.predictions import ArrayLike, Floats, ScoreKind, count_weights, row_blocks, softmax
+from calibayes.settings import Seed, schema_of, settings_of, validate
+from calibayes.several_labels import LabelScores, checked_label_scores
+from calibayes.storage.atomic import write_bytes
+from calibayes.storage.hashing import content_hash
+from calibayes.storage.model_file import Format, json_names, reporting_damage
+from calibayes.wrappers.multilabel.curves import Curves
+from calibayes.wrappers.multilabel.training import fit_curves
+
+MULTI_LABEL_FILE = Format("multi-label calibrator", version=1)
+
+
+class MultiLabel(BaseEstimator):  # type: ignore[misc]
+    """Calibrate rows that may each have any number of several labels.
+
+    Each label gets a rising curve of its own score. The curves are drawn towards a shared one, as
+    far as the labels turn out to be alike. So a label with a handful of events, or none, is
+    calibrated by the others.
+
+    Parameters
+    ----------
+    scores : "logits" or "probabilities"
+        What the input is: each label's log-odds, or its probability.
+    classes : sequence, optional
+        The names of the columns, in order. By default a data frame's.
+    random_state : int or None
+        It has no effect, since the fit draws nothing.
+
+    Attributes
+    ----------
+    classes_ : array of shape (L,)
+    scales_ : dict
+        The learnt deviations of the labels' own "bias" and "slope" from the shared curve.
+
+    Examples
+    --------
+    >>> import calibayes as cb
+    >>> logits = [[4.0, 4.0]] * 50 + [[-4.0, -4.0]] * 50  # 98% sure
+    >>> first = [1] * 40 + [0] * 10 + [0] * 40 + [1] * 10  # and 80% right
+    >>> labels = [[each, None] for each in first]  # the second was never labelled
+    >>> cb.MultiLabel().fit(logits, labels).predict_proba([[4.0, 4.0]]).round(1)
+    array([[0.8, 0.8]])
+    """
+
+    def __init__(
+        self,
+        *,
+        scores: ScoreKind = "logits",
+        classes: ArrayLike = None,
+        random_state: Seed | None = 0,
+    ) -> None:
+        self.scores = scores
+        self.classes = classes
+        self.random_state = random_state
+
+    @takes_x_and_y
+    def fit(self, scores: ArrayLike, labels: ArrayLike, sample_weight: ArrayLike = None) -> Self:
+        """Learn from rows that the classifier was not trained on.
+
+        Parameters
+        ----------
+        scores : array of shape (n, L)
+        labels : array of shape (n, L)
+            1 or 0. A label that is not known is NaN, None, masked, or -1 beside zeros.
+        sample_weight : array of shape (n,), optional
+            Whole numbers count rows. Other weights are relative.
+        """
+        kind, names = settings_of(self).scores, self.classes
+        data = LabelScores.checked(scores, labels, kind=kind, classes=names, weights=sample_weight)
+        return self._fit_rows(data)
+
+    @takes_x_and_y
+    def predict_proba(self, scores: ArrayLike) -> Floats:
+        """Each label's calibrated probability, shape (n, L), in the order of `classes_`."""
+        check_is_fitted(self)
+        matrix = checked_label_scores(scores, self.scores, self.classes_)
+        probs = np.empty(matrix.shape)
+        for rows in row_blocks(matrix, 2**16):
+            probs[rows] = self._curves.probabilities(matrix[rows], self.scores)
+        return probs
+
+    @takes_x_and_y
+    def predict(self, scores: ArrayLike) -> NDArray[np.bool_]:
+        """(n, L) flags of the labels that are more likely than not."""
+        return self.predict_proba(scores) > 0.5
+
+    @takes_x_and_y
+    def score(self, scores: ArrayLike, labels: ArrayLike, sample_weight: ArrayLike = None) -> float:
+        """Minus the mean NLL of the labels that are known."""
+        data = labelled_rows(self, scores, labels, sample_weight)
+        losses, counts = label_losses(data.with_probabilities(self.predict_proba(data.scores)))
+        return -float(data.weights @ losses / (data.weights @ counts))
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write one safetensors file, which `calibayes.load` reads."""
+        check_is_fitted(self)
+        header = {
+            "settings": settings_of(self).model_dump(mode="json", exclude={"classes"}),
+            "classes": json_names(self.classes_),
+            "classes_given": self.classes is not None,
+            "scales": self.scales_,
+            "rows": self._rows_hash,
+        }
+        MULTI_LABEL_FILE.write(Path(path).expanduser(), header, self._curves._asdict())
+
+    def to_onnx(self, path: str | PathLike[str]) -> None:
+        """Write an ONNX graph from float32 `scores` to `probs`, as `calibayes export` does."""
+        write_bytes(Path(path).expanduser(), to_onnx(self)[0])
+
+    def _fit_rows(self, data: LabelScores) -> Self:
+        self._curves, scales = fit_curves(replace(data, weights=count_weights(data.weights)))
+        self.classes_, self.n_features_in_ = data.classes, len(data.classes)
+        self.scales_ = dict(zip(("bias", "slope"), scales.tolist(), strict=True))
+        self._rows_hash = _hash_rows(data)
+        return self
+
+
+def fit_labels(data: LabelScores) -> MultiLabel:
+    """On rows that have been checked."""
+    return MultiLabel(scores=data.kind, classes=data.classes.tolist())._fit_rows(data)
+
+
+def labelled_rows(
+    model: MultiLabel, scores: ArrayLike, labels: ArrayLike, weights: ArrayLike = None
+) -> LabelScores:
+    check_is_fitted(model)
+    kind, names = model.scores, model.classes_
+    return LabelScores.checked(
+        scores, labels, kind=kind, classes=names, weights=weights, is_sure=True
+    )
+
+
+def was_fitted_on(model: MultiLabel, data: LabelScores) -> bool:
+    """On just these rows, in any order."""
+    return model._rows_hash == _hash_rows(data)
+
+
+def to_onnx(model: MultiLabel) -> tuple[bytes, float]:
+    """The file's content, and its largest difference from `predict_proba` on trial rows."""
+    check_is_fitted(model)
+    from calibayes.storage import onnx
+
+    logits = np.linspace(-40, 40, 200)[:, None] + np.linspace(0, 1, len(model.classes_))
+    probs = softmax(np.stack([0 * logits, logits], axis=1))[:, 1]
+    rows = (logits if model.scores == "logits" else probs).astype(np.float32)
+    names = json.dumps(model.classes_.tolist())
+    return onnx.checked(
+        lambda scores: {onnx.OUTPUT: model._curves.probabilities(scores, model.scores)},
+        rows,
+        {onnx.OUTPUT: model.predict_proba(rows)},
+        {"method": "multi-label", "scores": model.scores, "classes": names},
+    )
+
+
+def load_multi_label(path: Path) -> MultiLabel:
+    header, arrays = MULTI_LABEL_FILE.read(path)
+    with reporting_damage(path):
+        settings = dict(validate(schema_of(MultiLabel), header["settings"], "settings"))
+        settings["classes"] = header["classes"] if header["classes_given"] else None
+        model = MultiLabel(**settings)
+        model.classes_, model.n_features_in_ = np.array(header["classes"]), len(header["classes"])
+        model.scales_, model._rows_hash = header["scales"], header["rows"]
+        model._curves = Curves(*(arrays[name] for name in Curves._fields))
+        model._curves.check(len(model.classes_))
+    return model
+
+
+def _hash_rows(data: LabelScores) -> str:
+    return content_hash(np.sort(data.scores[:, -1].clip(-1e30, 1e30).astype(np.float32)))

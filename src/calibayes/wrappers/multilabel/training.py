@@ -1,0 +1,136 @@
+"""A hierarchical logistic regression of all labels at once.
+
+With t a score's position, label l gets the log-odds
+
+    t  +  shared(t)  +  g . (the mean and the spread of l's positions)  +  b_l  +  s_l (t - pivot_l)
+
+where `shared` is straight between three knots. Every weight has a Gaussian prior at 0, so with no
+evidence a score stays as it is. The widths of the priors of b and s are learnt, by the fixed point
+of MacKay, "Bayesian Interpolation": labels that agree pool their rows, and others part.
+"""
+
+import numpy as np
+from scipy.special import expit
+
+from calibayes.errors import DivergedError
+from calibayes.predictions import Floats, row_blocks
+from calibayes.several_labels import LabelScores
+from calibayes.wrappers.multilabel.curves import Curves, positions
+
+_CELLS = 256  # that the positions are rounded to, so that a step's work does not grow with the rows
+_KNOTS = 3
+#: The priors' deviations: the level, the slope, each bend, and the two weights of g.
+_SHARED = np.array([3, 1, *[0.15] * _KNOTS, 0.2, 0.2])
+_OWN = np.array([0.4, 0.1])  # of b and s, before any label is seen
+_LABELS_BEHIND_THOSE = 2
+_LEAST_SLOPE = 0.01
+_MOST_STEPS, _STEPS_AT_FIRST_WIDTHS = 200, 4
+
+
+class _Problem:
+    """The rows as (L, cells) counts, and what the weights do there."""
+
+    def __init__(self, data: LabelScores) -> None:
+        ends = positions(np.array([data.scores.min(), data.scores.max()]), data.kind)
+        self.grid = grid = np.linspace(ends[0], max(ends[1], ends[0] + 1e-6), _CELLS)
+        scored, self.rows, self.events = _counts(data, grid)
+        doubt = scored * (expit(grid) * expit(-grid) + 1e-12)
+        # The knots lie where the labels are in doubt, as the scores claim it and as events show it.
+        mass = doubt.sum(axis=0) / doubt.sum() + self.events.sum(axis=0) / max(self.events.sum(), 1)
+        quantiles = np.arange(1, _KNOTS + 1) / (_KNOTS + 1)
+        self.knots = grid[np.searchsorted(mass.cumsum(), quantiles * mass.sum())]
+        self.pivots = doubt @ grid / doubt.sum(axis=1)
+        shares = scored / scored.sum(axis=1, keepdims=True)
+        means = shares @ grid
+        traits = np.column_stack([means, np.sqrt(np.vecdot(shares, (grid - means[:, None]) ** 2))])
+        self._traits = traits - traits.mean(axis=0)
+        self.design = self.design_at(np.broadcast_to(grid, scored.shape))
+
+    def design_at(self, places: Floats) -> Floats:
+        """From (L, m) positions to (L, m, weights): the shared ones, and then a label's own two."""
+        ones, (first, middle, last) = np.ones_like(places), self.knots
+        bends = (
+            np.maximum(first - places, 0),
+            np.abs(places - middle) / 2,
+            np.maximum(places - last, 0),
+        )
+        traits = (ones * each[:, None] for each in self._traits.T)
+        own = ones, places - self.pivots[:, None]
+        return np.stack([ones, places - middle, *bends, *traits, *own], axis=2)
+
+    def log_odds(self, shared: Floats, own: Floats, places: Floats | None = None) -> Floats:
+        """(L, m), at the cells or at those positions."""
+        design = self.design if places is None else self.design_at(places)
+        weights = np.hstack([np.broadcast_to(shared, (len(own), len(shared))), own])
+        found: Floats = (self.grid if places is None else places) + np.matvec(design, weights)
+        return found
+
+    def loss(self, shared: Floats, own: Floats, variances: Floats) -> float:
+        log_odds = self.log_odds(shared, own)
+        nll = np.sum(self.rows * np.logaddexp(0, log_odds) - self.events * log_odds)
+        return float(nll + np.sum((shared / _SHARED) ** 2) / 2 + np.sum(own**2 / variances) / 2)
+
+    def newton(
+        self, shared: Floats, own: Floats, variances: Floats
+    ) -> tuple[Floats, Floats, Floats]:
+        """The steps of the shared and the own weights, and the latter's posterior variances.
+
+        Labels meet only in the shared weights, so a Schur complement takes time in proportion to L.
+        """
+        probs, count = expit(self.log_odds(shared, own)), len(shared)
+        slopes = np.vecmat(self.rows * probs - self.events, self.design)
+        curvatures = (self.design * (self.rows * probs * (1 - probs))[:, :, None]).mT @ self.design
+        by_shared = slopes[:, :count].sum(axis=0) + shared / _SHARED**2
+        by_own, between = slopes[:, count:] + own / variances, curvatures[:, :count, count:]
+        inverses = np.linalg.inv(curvatures[:, count:, count:] + np.diag(1 / variances))
+        links = between @ inverses
+        schur = (curvatures[:, :count, :count] - links @ between.mT).sum(axis=0)
+        covariance = np.linalg.inv(schur + np.diag(_SHARED**-2))
+        step = covariance @ (by_shared - np.matvec(links, by_own).sum(axis=0))
+        doubts = np.diagonal(inverses + links.mT @ covariance @ links, axis1=1, axis2=2)
+        return step, np.matvec(inverses, by_own) - step @ links, doubts
+
+
+def fit_curves(data: LabelScores) -> tuple[Curves, Floats]:
+    """The curves at the posterior's mode, and the learnt deviations of b and s."""
+    problem = _Problem(data)
+    shared, own, variances = np.zeros(len(_SHARED)), np.zeros((len(data.classes), 2)), _OWN**2
+    for done in range(_MOST_STEPS):
+        step, own_step, doubts = problem.newton(shared, own, variances)
+        before = problem.loss(shared, own, variances)
+        if not np.isfinite(before + step.sum()):
+            raise DivergedError("MultiLabel diverged. Bring the sample weights nearer 1.")
+        while problem.loss(shared - step, own - own_step, variances) > before * (1 + 1e-12):
+            step, own_step = step / 2, own_step / 2
+        shared, own, last = shared - step, own - own_step, variances
+        if done < _STEPS_AT_FIRST_WIDTHS:
+            continue
+        squares = (own**2).sum(axis=0) + _LABELS_BEHIND_THOSE * _OWN**2
+        variances = squares / ((1 - doubts / variances).sum(axis=0) + _LABELS_BEHIND_THOSE)
+        if max(np.abs(each).max() for each in (np.log(variances / last), step, own_step)) < 1e-3:
+            break
+    return _rising(problem, shared, own), np.sqrt(variances)
+
+
+def _counts(data: LabelScores, grid: Floats) -> tuple[Floats, Floats, Floats]:
+    """(L, cells) weights: of all rows, of those whose label is known, and of its events."""
+    labels, spacing = len(data.classes), (grid[-1] - grid[0]) / (_CELLS - 1)
+    counts = np.zeros((3, labels * _CELLS))
+    for rows in map(data.take, row_blocks(data.scores, 2**20)):
+        cells = np.rint((positions(rows.scores, rows.kind) - grid[0]) / spacing).astype(np.int64)
+        cells += _CELLS * np.arange(labels)
+        flags = np.ones_like(rows.labels), ~np.isnan(rows.labels), rows.labels == 1
+        for total, each in zip(counts, flags, strict=True):
+            total += np.bincount(cells.ravel(), (each * rows.weights[:, None]).ravel(), len(total))
+    scored, known, events = counts.reshape(3, labels, _CELLS)
+    return scored, known, events
+
+
+def _rising(problem: _Problem, shared: Floats, own: Floats) -> Curves:
+    """A piece that falls becomes nearly flat. A curve keeps its height at its pivot."""
+    knots, pivots = np.unique(problem.knots), problem.pivots[:, None]
+    points = np.array([knots[0] - 1, *knots, knots[-1] + 1])
+    heights = problem.log_odds(shared, own, np.broadcast_to(points, (len(own), len(points))))
+    slopes = np.maximum(np.diff(heights) / np.diff(points), _LEAST_SLOPE).T
+    rises = Curves(knots, np.zeros(len(own)), slopes).log_odds(pivots.T)[0]
+    return Curves(knots, problem.log_odds(shared, own, pivots)[:, 0] - rises, slopes)
