@@ -34,6 +34,15 @@ def test_stored_calibrators_still_give_their_answers(name):
     np.testing.assert_allclose(probs, expected[name], atol=1e-9)
 
 
+def test_stored_decisions_and_labels_still_give_their_answers():
+    expected = json.loads((STORED / "decisions.json").read_text())
+    found = cb.load(STORED / "decisions-v3.safetensors").columns(expected["logits"])
+    for name in ("prediction_set", "accepted", "action"):
+        assert found[name].tolist() == expected[name]
+    probs = cb.load(STORED / "multi-label-v1.safetensors").predict_proba(expected["logits"])
+    np.testing.assert_allclose(probs, expected["multi-label"], atol=1e-9)
+
+
 def rewritten(header=(), arrays=(), version=1):
     def write(path):
         old_header, old_arrays = CALIBRATOR_FILE.read(STORED / "decoupled-v1.safetensors")

@@ -14,7 +14,7 @@ from calibayes.monitoring.pruning import Keep, prune
 from calibayes.monitoring.records import Entry, Request
 from calibayes.monitoring.rows import RowStore
 from calibayes.monitoring.session import open_session
-from monitors import batch, drop, watch, without_skill
+from monitors import START, batch, drop, fit_a_model, watch, without_skill
 
 STORED = Path(__file__).parents[1] / "stored"
 
@@ -147,3 +147,28 @@ def test_a_ledger_of_version_1_opens_whole(tmp_path):
             found = [(each.was_served, each.model.base) for each in ledger.models().values()]
             assert found == [(True, None), (False, None), (True, 1)]
             assert ledger.entry(2).headline == "Check 1: shifted, harm unknown. Action: refit."
+
+
+def test_a_broken_promise_gets_new_thresholds_which_a_rollback_takes_back(cli):
+    def coverage(rows):
+        rows.to_csv("rows.csv", index=False)
+        found = json.loads(cli("evaluate rows.csv --model m/champion.safetensors --json").out)
+        return found["decisions"]["sets"]["coverage"]["value"]
+
+    def noisy(number):
+        rows = batch(number, 800)
+        return rows.assign(label=rows.label.where(rows.id % 5 > 0, np.roll(rows.label, 1)))
+
+    fit_a_model(cli, flags="--coverage 0.95")
+    cli(START)
+    assert (watch(cli, batch(1)).action, coverage(noisy(9)) < 0.88) == ("nothing", True)
+    first, found = served(), watch(cli, noisy(2), "--fail-if harmful", status=1)
+    assert "cover less than the promised 95%" in found.summary
+    assert "with thresholds from check 3" in found.champion["about"]
+    assert coverage(noisy(9)) > 0.92
+    for number in (3, 4, 5, 6):
+        watch(cli, noisy(number))
+        assert coverage(noisy(9)) > 0.92
+    cli("rollback 1 --folder m")
+    assert "cover less than the promised" in watch(cli, noisy(7)).summary
+    assert served() == first

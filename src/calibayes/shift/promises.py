@@ -51,7 +51,10 @@ def watch_promises(memory: Memory, new: LabelledRows, found: Findings) -> tuple[
     state, asked = replace(state, **grown), rules.settings
     for name, words in (
         ("coverage", f"the sets cover less than the promised {100 * (asked.coverage or 0):g}%"),
-        ("error", f"the accepted rows err more than the promised {100 * (asked.max_error or 0):g}%"),
+        (
+            "error",
+            f"the accepted rows err more than the promised {100 * (asked.max_error or 0):g}%",
+        ),
     ):
         if (evidence := getattr(state, name)) is not None:
             found.add(None, **{f"{name}_alarm": (level := alarm_level(evidence, threshold))})

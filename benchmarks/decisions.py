@@ -1,0 +1,218 @@
+"""Prediction sets, auto-accept and costs, against the raw scores and MAPIE.
+
+python benchmarks/decisions.py DATA [PART ...]    # sets, draws, costs, streams
+"""
+
+import sys
+import time
+import warnings
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import numpy as np
+from printing import heading, row
+from sklearn.base import BaseEstimator, ClassifierMixin
+
+import calibayes as cb
+from calibayes.calibrators.temperature import identity_calibrator
+from calibayes.decisions.fitting import first_rules, fit_with_rules, renew_rules
+from calibayes.decisions.rules import rules_of
+from calibayes.decisions.settings import DecisionSettings
+from calibayes.predictions import Predictions
+from calibayes.scorefiles.reader import ScoreFile
+
+warnings.simplefilter("ignore")
+DATA, DRAWS = Path(sys.argv[1]), 200
+LEFT_OUT = "newsgroups20", "cifar10_longtail_densenet40"
+SETS = sorted(each.name for each in (DATA / "logits").iterdir() if each.name not in LEFT_OUT)
+
+
+def load(name):
+    return [ScoreFile(DATA / "logits" / name / f"{each}.npz").read() for each in ("val", "test")]
+
+
+def geometric_mean(values):
+    return np.exp(np.log(values).mean(axis=0))
+
+
+class Scores(ClassifierMixin, BaseEstimator):
+    """A classifier whose input is its probabilities."""
+
+    def fit(self, probs, labels):
+        self.classes_ = np.arange(probs.shape[1])
+        return self
+
+    def predict_proba(self, probs):
+        return probs
+
+    def predict(self, probs):
+        return probs.argmax(axis=1)
+
+
+def of_mapie(score, rows, test, seed):
+    from mapie.classification import SplitConformalClassifier
+
+    if len(rows.classes) == 2 and score != "lac":  # it has no other for two classes
+        score = "lac"
+    model = Scores().fit(rows.probabilities, rows.labels)
+    peer = SplitConformalClassifier(model, 0.95, score, random_state=seed)
+    return peer.conformalize(rows.probabilities, rows.labels).predict_set(test.probabilities)[1][
+        ..., 0
+    ]
+
+
+def sets():
+    def ours(rows, test, seed, **settings):
+        fitted = cb.PredictionSets(scores=rows.kind, random_state=seed, **settings)
+        return fitted.fit(rows.scores, rows.labels).predict(test.scores)
+
+    methods = {
+        "Ours": ours,
+        "Raw scores": lambda rows, *rest: ours(rows, *rest, calibrator=identity_calibrator(rows)),
+        **{f"MAPIE {x.upper()}": lambda *a, x=x: of_mapie(x, *a) for x in ("lac", "aps", "raps")},
+        "Ours, per class": lambda *a: ours(*a, per_class=True),
+    }
+    heading("Size / coverage %", *methods)
+    table, losses = [], []
+    for name in SETS:
+        rows, test, found = *load(name), []
+        for method in methods.values():
+            start, each = time.perf_counter(), [method(rows, test, seed) for seed in range(3)]
+            covered = np.mean([x[np.arange(len(test)), test.labels] for x in each])
+            empty = np.mean(np.sum(each, axis=2) == 0)
+            found.append(
+                [np.sum(each, axis=2).mean(), covered, (time.perf_counter() - start) / 3, empty]
+            )
+        table.append(found)
+        row(name, *(f"{size:.2f} / {100 * covered:.1f}" for size, covered, *_ in found))
+        fits = cb.PredictionSets(scores=rows.kind), cb.AnchoredBNN(scores=rows.kind)
+        probs = [each.fit(rows.scores, rows.labels).predict_proba(test.scores) for each in fits]
+        losses.append(np.divide(*(cb.metrics.nll(each, test.labels) for each in probs)))
+    table = np.array(table)
+    row(
+        "Size, to the raw scores'",
+        *(f"{x:.3f}" for x in geometric_mean(table[:, :, 0] / table[:, 1:2, 0])),
+    )
+    row("Empty sets %", *(f"{100 * x:.1f}" for x in table[:, :, 3].mean(axis=0)))
+    row("Seconds, the median", *(f"{x:.3f}" for x in np.median(table[:, :, 2], axis=0)))
+    print(f"\nNLL, to a fit on all rows: {geometric_mean(losses):.3f}, at worst {max(losses):.3f}")
+
+
+def draws_of(name):
+    """Both files are the population, so each draw's coverage and error rate are known exactly."""
+    rows, test = load(name)
+    logits, labels = np.concat([rows.logits, test.logits]), np.append(rows.labels, test.labels)
+    everyone = Predictions(logits, "logits", labels, rows.classes, np.ones(len(labels)))
+    asked, found = DecisionSettings(coverage=0.95, max_error=0.02), []
+    by_class = first_rules(DecisionSettings(coverage=0.95, per_class=True), rows.classes)
+    raw, raw_probs, own = (
+        identity_calibrator(everyone),
+        everyone.probabilities,
+        (np.arange(len(labels)), labels),
+    )
+
+    def gate(rules, probs):
+        accepted = rules.outputs(probs)["accepted"]
+        errors = np.sum(accepted & (probs.argmax(axis=1) != labels))
+        return errors > 0.02 * accepted.sum(), accepted.mean()
+
+    for seed in range(DRAWS):
+        drawn = everyone.take(np.random.default_rng(seed).integers(len(labels), size=len(rows)))
+        calibrator, held = fit_with_rules(cb.AnchoredBNN(random_state=seed), drawn, asked, seed)
+        rules, probs = rules_of(calibrator), calibrator.predict_proba(logits)
+        each = renew_rules(calibrator, by_class, held, seed).outputs(probs)["in_set"][own]
+        figures = rules.outputs(probs)["in_set"][own].mean(), *gate(rules, probs)
+        on_raw = gate(raw_rules(raw, drawn, rules), raw_probs)
+        found.append([*figures, *on_raw, *(np.bincount(labels, each) / np.bincount(labels))])
+    means = np.mean(found, axis=0)
+    return [means[0], means[5:].min(), *means[1:5]]
+
+
+def raw_rules(raw, drawn, like):
+    """The same test on the raw scores. It gets all the rows, both to plan and to test."""
+    from calibayes.decisions.fitting import _thresholds
+
+    return _thresholds(raw, like, drawn, drawn, len(drawn))
+
+
+def draws():
+    heading(
+        "In %",
+        "Coverage",
+        "Lowest class, per class",
+        "Broken",
+        "Accepted",
+        "Raw: broken",
+        "Raw: accepted",
+    )
+    with ProcessPoolExecutor() as pool:
+        table = list(pool.map(draws_of, SETS))
+    for name, found in zip([*SETS, "Mean"], [*table, np.mean(table, axis=0)], strict=True):
+        row(name, *(f"{100 * each:.1f}" for each in found))
+
+
+def costs():
+    table, sizes = np.array([[0, 10], [1, 0]]), (200, 2000)  # a miss costs ten false alarms
+    heading("Cost of a row", "Raw scores", *(f"To that, {size:,} rows" for size in sizes))
+    for file in sorted((DATA / "binary").glob("*.npz")):
+        probs, labels, found = np.load(file)["probs"], np.load(file)["labels"].astype(int), []
+        for seed in range(20):
+            order = np.random.default_rng(seed).permutation(len(labels))
+            test, fits = order[max(sizes) :], []
+            for fit in (order[:size] for size in sizes):
+                model = cb.AnchoredBNN(scores="probabilities").fit(probs[fit], labels[fit])
+                fits.append(model.predict_proba(probs[test]))
+            found.append(
+                [table[cb.decide(x, table), labels[test]].mean() for x in (probs[test], *fits)]
+            )
+        raw, *ours = np.mean(found, axis=0)
+        row(file.stem, f"{raw:.4f}", *(f"{each / raw:.3f}" for each in ours))
+
+
+def streams():
+    """The first 2,000 rows are fitted. Then come windows of 500, with their labels two late."""
+    heading(
+        "In %",
+        "Coverage: fixed",
+        "Watched",
+        "Size: fixed",
+        "Watched",
+        "Errors: fixed",
+        "Watched",
+        "Accepted: fixed",
+        "Watched",
+    )
+    for file in sorted((DATA / "streams").glob("*.npz")):
+        probs, labels = np.load(file)["probs"], np.load(file)["labels"].astype(int)
+        found = []
+        for model in (cb.PredictionSets(0.95), cb.AutoAccept(0.1)):
+            model.set_params(scores="probabilities").fit(probs[:2000], labels[:2000])
+            state, served = cb.shift.start(model, probs[:2000], labels[:2000]), []
+            windows = [slice(start, start + 500) for start in range(2000, len(labels), 500)]
+            for number, rows in enumerate(windows, start=1):
+                served.append(
+                    [outcome(x, probs[rows], labels[rows]) for x in (model, state.champion)]
+                )
+                late = windows[number - 3]
+                known = (
+                    cb.shift.Labelled(probs[late], labels[late], number - 2) if number > 2 else None
+                )
+                state = cb.shift.step(state, probs[rows], known)[0]
+            found.append(np.sum(served, axis=0).T / (len(labels) - 2000))
+        (covered, size), (wrong, accepted) = found
+        shares = *(100 * covered), *(100 * wrong / np.maximum(accepted, 1e-9)), *(100 * accepted)
+        cells = [f"{each:.1f}" for each in shares]
+        row(file.stem, *cells[:2], *(f"{each:.2f}" for each in size), *cells[2:])
+
+
+def outcome(model, probs, labels):
+    found = model.predict(probs)
+    if found.ndim == 2:
+        return found[np.arange(len(labels)), labels].sum(), found.sum()
+    return np.sum(found & (model.calibrator_.predict(probs) != labels)), found.sum()
+
+
+if __name__ == "__main__":
+    for part in (sets, draws, costs, streams):
+        if part.__name__ in (sys.argv[2:] or [part.__name__]):
+            part()

@@ -1,0 +1,77 @@
+import json
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import calibayes as cb
+from calibayes.project.params import load_params
+from calibayes.project.steps.check import check
+from projects import DVC, logged, new_project, run, stages_run, write_params
+from synthetic import overconfident
+
+pytestmark = pytest.mark.slow
+
+BLOCK = "{coverage: 0.9, max_error: 0.2, costs: {act: {0: 0, 1: 5, 2: 5}, ask: 1}}"
+BLOCKS = {"fit": "{anchored: {}, temperature: {}}", "decisions": BLOCK}
+SERVE = """
+import mlflow, numpy
+model = mlflow.pyfunc.load_model('models:/calibayes-mine@selected')
+model.predict(numpy.load('test.npz')['logits']).to_parquet('served.parquet')
+"""
+
+
+def test_the_params_reach_the_model_the_report_and_mlflow(tmp_path):
+    new_project(tmp_path, **BLOCKS)
+    for seed, split in enumerate(("validation", "test"), start=1):
+        logits, labels = overconfident(1500, seed=seed)
+        np.savez(tmp_path / f"{split}.npz", logits=logits, labels=labels)
+    assert "The sets hold the true class in" in " ".join(run(tmp_path, *DVC, "repro").split())
+    outputs = tmp_path / "outputs/mine"
+    assert "<h2>Decisions" in (outputs / "report/report.html").read_text(encoding="utf-8")
+    found = json.loads((outputs / "evaluation/verdict.json").read_text())["decisions"]
+    [metrics] = (each.data.metrics for each in logged(tmp_path, "pipeline"))
+    assert (
+        metrics["test_coverage"]
+        == found["sets"]["coverage"]["value"]
+        == pytest.approx(0.9, abs=0.04)
+    )
+    assert metrics["test_accepted"] == found["auto_accept"]["accepted"]["value"] > 0.3
+
+    run(tmp_path, sys.executable, "-c", SERVE, env={"MLFLOW_TRACKING_URI": "sqlite:///mlflow.db"})
+    served = pd.read_parquet(tmp_path / "served.parquet")
+    [file] = outputs.glob("calibrators/anchored*.safetensors")
+    for name, column in cb.load(file).columns(logits).items():
+        np.testing.assert_array_equal(served[name], column)
+
+    write_params(tmp_path, **BLOCKS | {"decisions": "{coverage: 0.99}"})
+    ran = stages_run(run(tmp_path, *DVC, "repro"))
+    assert ("select_k" in ran, "fit" in ran) == (True, False)
+    headline = json.loads((tmp_path / "outputs/_metrics/mine.json").read_text())
+    assert (headline["coverage"] > 0.97, "accepted" in headline) == (True, False)
+
+
+@pytest.mark.parametrize(
+    ("block", "message"),
+    [
+        ("{coverage: 95}", "decisions.coverage: must be a share"),
+        ("{per_class: true}", "decisions.per_class: it needs a coverage"),
+        ("{coverage: 0.999}", "decisions: A coverage of 0.999 takes 999 rows"),
+        ("{costs: {a: [0, 1], b: 1}}", "decisions: costs: The action 'a' has 2 cost"),
+        ("{costs: costs.csv}", "decisions: costs: It must be a table"),
+    ],
+)
+def test_bad_decisions_stop_the_run_before_any_work(block, message, tmp_path, monkeypatch):
+    monkeypatch.chdir(new_project(tmp_path, decisions=block))
+    with pytest.raises(ValueError, match=message):
+        check(load_params(), into=Path("outputs/.fingerprints"))
+
+
+def test_a_released_projects_script_is_told_what_it_lacks(tmp_path, monkeypatch):
+    monkeypatch.chdir(new_project(tmp_path, decisions="{coverage: 0.9}"))
+    script = Path("stages/select_k.py")
+    script.write_text(script.read_text().replace("decisions=params.decisions,", ""))
+    with pytest.raises(ValueError, match=r"add the argument decisions=params\.decisions"):
+        check(load_params(), into=Path("outputs/.fingerprints"))
