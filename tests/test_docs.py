@@ -1,7 +1,12 @@
+import os
+import sys
+from pathlib import Path
+
 import pytest
 
 from calibayes import metrics
 from calibayes.calibrators.methods import METHODS
+from calibayes.decisions.settings import DecisionSettings
 from calibayes.execution.runner import Compute
 from calibayes.monitoring.settings import Monitoring
 from calibayes.project.params import load_params
@@ -12,7 +17,7 @@ from calibayes.study.scoring import Evaluation, Selection
 from calibayes.vision.corruptions import CorruptionSettings
 from calibayes.vision.data.source import ImageSource
 from calibayes.vision.recipe import Recipe
-from projects import REPOSITORY, blocks, write_params
+from projects import REPOSITORY, blocks, run, write_params
 
 PARAMS_PAGE = (REPOSITORY / "docs/params.md").read_text(encoding="utf-8")
 
@@ -52,6 +57,17 @@ def test_the_shift_example_softens_its_batch(tmp_path, monkeypatch):
     assert metrics.nll(names["probs"], names["labels"]) < 0.8 * before
 
 
+@pytest.mark.slow
+def test_the_decisions_page_runs_on_the_readmes_files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+    exec(blocks("README.md", "python")[0], {})
+    [script], [example] = (blocks("docs/decisions.md", each) for each in ("sh", "python"))
+    assert "are accepted" in run(tmp_path, "bash", "-e", "-c", script)
+    exec(example, names := {})
+    assert (names["predicted"] != names["test"]["labels"])[names["accepted"]].mean() < 0.05
+
+
 @pytest.mark.parametrize("example", blocks("docs/params.md", "yaml"))
 def test_params_examples_are_valid(example, tmp_path):
     key, block = example.split(":", 1)
@@ -66,6 +82,7 @@ def test_params_examples_are_valid(example, tmp_path):
         ScorePaths,
         Recipe,
         Selection,
+        DecisionSettings,
         Evaluation,
         Compute,
         CorruptionSettings,
