@@ -1,5 +1,6 @@
 """A score and a yes, a no or a gap for each of several labels a row, validated once. Private."""
 
+import re
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -19,6 +20,7 @@ from calibayes.predictions import (
     two_columns,
 )
 
+_ROLE = r"(?:y_)?(?:prob|probs|proba|probability|logit|score|pred|p|label|true|target|y)"
 _SPELLINGS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 _SPELLINGS |= dict.fromkeys(("", "none", "null", "na", "n/a", "#n/a", "<na>"), np.nan)
 
@@ -43,7 +45,7 @@ class LabelScores:
         is_sure: bool = False,
     ) -> Self:
         """Data frames' columns are matched by name, where their names agree."""
-        own = column_names(scores) or column_names(labels)
+        own = _label_names(scores) or _label_names(labels)
         names = None if own is None else np.array(own)[own_order(own)]
         names = names if classes is None else checked_classes(classes)
         matrix, flags = checked_label_scores(scores, kind, names, is_sure), as_flags(labels)
@@ -51,10 +53,11 @@ class LabelScores:
             raise InputError(
                 f"The scores have the shape {matrix.shape}, but the labels {flags.shape}."
             )
-        if names is not None and (given := column_names(labels)):
-            flags = flags[:, column_order(given, names)]
+        flags = flags[:, _order_of(labels, names)]
         if np.isnan(flags).all():
             raise InputError("There are no labels." if len(flags) else "There are no rows.")
+        if np.isnan(flags).any() and not (flags == 0).any():
+            raise InputError("Every label is 1 or missing. If a blank means no, write 0 there.")
         names = np.arange(matrix.shape[1]) if names is None else names
         return cls(matrix, kind, flags, names, checked_weights(weights, len(matrix)))
 
@@ -96,8 +99,25 @@ def checked_label_scores(
             "These scores were declared as logits, but they look like probabilities: all lie in "
             "[0, 1]. Pass scores='probabilities'."
         )
-    given = column_names(scores)
-    return matrix if given is None or names is None else matrix[:, column_order(given, names)]
+    return matrix[:, _order_of(scores, names)]
+
+
+def _label_names(frame: ArrayLike) -> list[str] | None:
+    """A frame's column names, without a word such as prob_ or _true that all of them have."""
+    if (given := column_names(frame)) is None:
+        return None
+    for pattern in (rf"{_ROLE}[\s_.-](.+)", rf"(.+?)[\s_.-]{_ROLE}"):
+        found = [re.fullmatch(pattern, name, re.IGNORECASE) for name in given]
+        if len({each[1] for each in found if each}) == len(given):
+            return [each[1] for each in found if each]
+    return given
+
+
+def _order_of(frame: ArrayLike, names: NDArray[Any] | None) -> list[int] | slice:
+    if names is None or (given := column_names(frame)) is None:
+        return slice(None)
+    is_exact = set(given) == set(map(str, names))
+    return column_order(given if is_exact else _label_names(frame) or given, names)
 
 
 def as_flags(labels: ArrayLike) -> Floats:

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 import calibayes as cb
+from calibayes.scorefiles.costs import read_costs
 from synthetic import overconfident
 
 NAMES = np.array(["cat", "dog, big", "=fox"])
@@ -99,6 +100,20 @@ def test_the_export_has_the_decisions_too(cli, flags):
     np.testing.assert_array_equal(actions[action], columns["action"])
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Costs of 2026;;\n;yes;no\npay;0;1,5\nask;1;2\n",
+        "no,Remarks,YES,Action,\n1.5,usual,0,pay,\n2,slow,1,ask,\n",
+        ",action,yes,no\n0,pay,0,1.5\n1,ask,1,2\n",
+    ],
+)
+def test_costs_are_read_as_people_save_them(text, tmp_path):
+    (tmp_path / "costs.csv").write_text(text)
+    found = read_costs(tmp_path / "costs.csv", ["no", "yes"], None)
+    assert found == {"pay": {"yes": 0, "no": 1.5}, "ask": {"yes": 1, "no": 2}}
+
+
 def test_costs_alone_leave_the_calibrator_all_rows(cli):
     assert "on 2,000 rows" in cli("fit fit.csv -o model --method vector --costs costs.csv").out
     expected = cb.VectorScaling().fit(LOGITS[:2000], LABELS[:2000]).predict_proba(LOGITS)
@@ -121,6 +136,8 @@ def test_costs_alone_leave_the_calibrator_all_rows(cli):
         ),
         ("--costs costs.csv", COSTS.replace("9", "much"), "line 2, column '=fox', has 'much'"),
         ("--costs costs.csv", COSTS.replace("=run", "feed"), "names 'feed' twice"),
+        ("--costs costs.csv", COSTS.replace("9", '"1,200"'), "thousands or decimals"),
+        ("--costs costs.csv", f"{COSTS}Total,5,10,6", "which is no action"),
     ],
 )
 def test_bad_settings_name_their_cause(cli, flags, costs, message):

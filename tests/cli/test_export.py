@@ -162,6 +162,9 @@ def test_the_torch_module_is_at_home_in_a_model():
     calibrator, rows = cb.AnchoredBNN().fit(logits, labels), torch.tensor(logits)
     module = copy.deepcopy(pickle.loads(pickle.dumps(calibrator.to_torch()))).half()
     np.testing.assert_allclose(module(rows), calibrator.predict_proba(logits), atol=1e-12)
+    other = cb.AnchoredBNN().fit(2 * logits, labels).to_torch()
+    other.load_state_dict(module.state_dict())
+    torch.testing.assert_close(other(rows), module(rows))
     assert module(rows.bfloat16()).dtype == torch.bfloat16
     torch.testing.assert_close(module(rows.view(30, 10, 3)), module(rows).view(30, 10, 3))
     assert torch.autograd.gradcheck(module, rows[:2].requires_grad_())

@@ -82,6 +82,16 @@ def test_columns_are_matched_to_the_model_by_name_and_need_no_labels(cli):
     assert "3 labels" in cli("evaluate new.npy --labels labels.npy --multi-label").out
 
 
+def test_the_labels_may_be_in_a_file_with_the_same_header(cli):
+    pd.DataFrame(PROBS, columns=NAMES).assign(id=range(400)).to_csv("scores.csv", index=False)
+    labels = pd.DataFrame(LABELS, columns=NAMES)[NAMES[::-1]].assign(id=range(400))
+    labels.to_csv("labels.csv", index=False)
+    cli(line := "fit scores.csv -o model --labels labels.csv --multi-label")
+    np.testing.assert_allclose(cb.load("model").predict_proba(PROBS), EXPECTED, atol=1e-6)
+    labels[::-1].to_csv("labels.csv", index=False)
+    assert "Sort both alike" in cli(line, status=2).err
+
+
 def test_one_hot_labels_stay_one_label_a_row_unless_that_is_said(cli):
     hot = np.eye(3)[LOGITS.argmax(axis=1)]
     np.savez("hot.npz", logits=LOGITS, labels=hot)
@@ -120,6 +130,7 @@ def test_the_export_gives_the_models_probabilities(cli, name, scores):
             "line 2, column 'prob_fog', has 1.5",
         ),
         (lambda x: x.join(table("logit_{}").filter(like="logit")), "fit", "Choose with --columns"),
+        (lambda x: x.assign(target=1), "fit", "several labels a row, see --multi-label"),
         (lambda x: x, "fit --coverage 0.9", "--coverage is not available with several labels"),
         (lambda x: x.drop(columns="prob_fog"), "apply", "needs a score for each of 'rain'"),
         (lambda x: table("logit_{}", scores=LOGITS), "apply", "fitted on probabilities"),

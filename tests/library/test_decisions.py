@@ -125,6 +125,10 @@ def test_a_fitted_calibrator_is_kept_unless_it_saw_the_rows():
     )
     with pytest.raises(ValueError, match="void the guarantee"):
         cb.AutoAccept(calibrator=given).fit(LOGITS, LABELS)
+    with pytest.warns(UserWarning, match="too coarse to tell"):
+        cb.PredictionSets(calibrator=given.fit(np.sign(LOGITS), LABELS)).fit(
+            np.sign(LOGITS[9:]), LABELS[9:]
+        )
 
 
 @pytest.mark.parametrize("estimator", ESTIMATORS, ids=repr)
@@ -161,7 +165,8 @@ def test_a_changed_calibrator_withdraws_its_thresholds(change):
         fitted = estimator.fit(LOGITS[:1000], LABELS[:1000])
         assert (fitted.predict(LOGITS) != expected).any()
         fitted.calibrator_ = change(fitted.calibrator_)
-        assert (fitted.predict(LOGITS) == expected).all()
+        with pytest.warns(UserWarning, match="withdrawn"):
+            assert (fitted.predict(LOGITS) == expected).all()
         assert "withdrawn" in cb.evaluate(LOGITS[2000:], LABELS[2000:], model=fitted).verdict
 
 
@@ -230,11 +235,16 @@ def test_costs_may_be_named_in_any_order():
     for found in (
         cb.decide(probs, costs | {"ask": 5}),
         cb.decide(probs, frame),
+        cb.decide(probs, frame.reset_index(names="action")),
+        cb.decide(probs["bad"], {"pay": {True: 100, False: 0}, "refuse": [20, 0], "ask": 5}),
         cb.decide(probs["bad"], frame, classes=["good", "bad"]),
         cb.decide(probs[list(frame)].to_numpy(), frame),
     ):
         assert found.tolist() == ["pay", "ask", "refuse"]
     assert cb.decide([0.5], [[0, 1], [1, 0]]).tolist() == [0]
+    assert cb.decide([0, 0.5], {0: [0, 9], "ask": 1}).tolist() == [0, "ask"]
+    with pytest.raises(ValueError, match="with classes="):
+        cb.decide(probs["bad"], costs)
 
 
 @pytest.mark.parametrize(

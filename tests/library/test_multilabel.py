@@ -3,6 +3,7 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.optimize import minimize
@@ -128,6 +129,7 @@ def test_each_label_gets_its_verdict():
         (LOGITS, LABELS[:, :5], r"shape \(3000, 6\), but the labels \(3000, 5\)"),
         (LOGITS, 2 * LABELS, "must be 1, 0 or missing, but row"),
         (LOGITS, np.nan * LABELS, "There are no labels"),
+        (LOGITS, np.where(LABELS, 1, np.nan), "If a blank means no"),
         (np.nan * LOGITS, LABELS, "cannot be NaN"),
         (TRUTH, LABELS, "look like probabilities"),
     ],
@@ -135,3 +137,15 @@ def test_each_label_gets_its_verdict():
 def test_bad_input_names_its_cause(scores, labels, message):
     with pytest.raises(ValueError, match=message):
         cb.MultiLabel().fit(scores, labels)
+
+
+def test_frames_are_paired_by_the_names_behind_their_words():
+    names, expected = list("abcdef"), cb.MultiLabel().fit(LOGITS, LABELS).predict_proba(LOGITS)
+    scores = pd.DataFrame(LOGITS, columns=names).add_prefix("logit_")
+    labels = pd.DataFrame(LABELS, columns=names).add_suffix("_true").iloc[:, ::-1]
+    fitted = cb.MultiLabel().fit(scores, labels)
+    assert fitted.classes_.tolist() == names
+    np.testing.assert_allclose(fitted.predict_proba(scores.iloc[:, ::-1]), expected)
+    np.testing.assert_allclose(fitted.to_torch()(torch.tensor(LOGITS)), expected)
+    with pytest.warns(UserWarning, match="look like probabilities"):
+        fitted.predict_proba(TRUTH)

@@ -77,3 +77,17 @@ def test_a_refit_serves_only_with_thresholds_of_its_own():
     assert members[np.arange(500), labels].mean() > 0.92
     assert members.sum(axis=1).mean() < 2
     assert not any(check.evidence["repair_share"] for _, check, *_ in steps)
+
+
+@pytest.mark.parametrize("estimator", [sets(), gate()], ids=repr)
+def test_labels_of_the_reviewed_rows_alone_change_nothing(estimator):
+    state = first = started(estimator, random := np.random.default_rng(0))
+    for _ in range(3):
+        logits, labels = of_classes(3000, random)
+        found = state.champion.predict(logits)
+        reviewed = ~found if found.ndim == 1 else found.sum(axis=1) > 1
+        state, check = cb.shift.step(
+            state, logits, cb.shift.Labelled(logits[reviewed], labels[reviewed])
+        )
+        assert (check.status, check.evidence["unfair_labels"]) == ("stable", reviewed.sum())
+    assert state.champion.threshold_ == first.champion.threshold_

@@ -30,6 +30,11 @@ def summarise_rows(data: Predictions) -> Arrays:
     }
 
 
+def is_too_coarse_to_tell(calibrator: "Calibrator") -> bool:
+    """As with a forest's votes, most new rows would equal a fitted one."""
+    return float(calibrator._state.get("rows_repeated", 0)) > 0.5
+
+
 def share_fitted_on(calibrator: "Calibrator", data: Predictions) -> float:
     """About how many of these rows it was fitted on. 0 also if they are few, or it cannot tell."""
     state = calibrator._state
@@ -38,7 +43,7 @@ def share_fitted_on(calibrator: "Calibrator", data: Predictions) -> float:
     hashes, sample, by_chance = _hashes(data), state["rows_sample"], float(state["rows_repeated"])
     if hashes.sum() == state["rows_sum"]:
         return 1
-    if by_chance > 0.5:  # coarse scores, such as a forest's votes
+    if is_too_coarse_to_tell(calibrator):
         return 0
     distinct, counts = np.unique(hashes[hashes <= sample.max()], return_counts=True)
     matches = np.isin(distinct[counts == 1], sample)

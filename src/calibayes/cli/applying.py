@@ -19,8 +19,8 @@ from calibayes.errors import InputError, warn
 from calibayes.execution.progress import Progress, log
 from calibayes.execution.terminal import say
 from calibayes.loading import load_for_scores
+from calibayes.metrics.decisions import WITHDRAWN
 from calibayes.predictions import Floats, ScoreKind, to_logits
-from calibayes.report.decisions import WITHDRAWN
 from calibayes.scorefiles.outputs import OutputRows, writer_for
 from calibayes.scorefiles.reader import ScoredBatch, ScoreFile
 from calibayes.wrappers.multilabel.estimator import MultiLabel

@@ -10,7 +10,7 @@ from calibayes.decisions.rules import rules_of
 from calibayes.errors import InputError, warn
 from calibayes.execution.terminal import say
 from calibayes.loading import load_for_scores
-from calibayes.report.decisions import WITHDRAWN
+from calibayes.metrics.decisions import WITHDRAWN
 from calibayes.storage.atomic import write_bytes
 from calibayes.wrappers.multilabel import estimator as multilabel
 

@@ -11,6 +11,7 @@ from calibayes.errors import InputError, explaining, quote, suggest
 from calibayes.labels import checked_classes
 from calibayes.predictions import ArrayLike, Floats, checked_scores, namespace
 
+_LAYOUT = "The table needs a row for each action, and a column for each class."
 _MOST_COSTS = 2_000_000
 
 
@@ -22,9 +23,11 @@ class CostTable(NamedTuple):
     def of(cls, given: ArrayLike, classes: Sequence[Any], may_rename: bool = False) -> Self:
         """From an array, a data frame or a dict by action. See `decide`.
 
-        Classes that are only numbered `may_rename`: the table's own names then count in order.
+        Classes that are only numbered `may_rename`: a data frame's columns then count in order.
         """
-        if hasattr(given, "columns"):
+        if is_frame := hasattr(given, "columns"):
+            has_actions = "action" in given.columns and "action" not in map(str, classes)
+            given = given.set_index("action") if has_actions else given
             names = column_names(given)
             rows = [dict(_distinct(names, x)) if names else x for x in to_numpy(given).tolist()]
             pairs = list(zip(getattr(given, "index", range(len(rows))), rows, strict=True))
@@ -44,7 +47,11 @@ class CostTable(NamedTuple):
         _distinct(list(map(str, actions)), actions)
         names = list(map(str, classes))
         named = next((list(map(str, row)) for _, row in pairs if isinstance(row, Mapping)), [])
-        if may_rename and len(named) == len(names) and not set(named) & set(names):
+        if names == ["0", "1"] and set(named) == {"False", "True"}:
+            names = ["False", "True"]
+        elif may_rename and named and not set(named) & set(names):
+            if not is_frame or len(named) != len(names):
+                raise InputError("It names classes, so say which column each is, with classes=.")
             names = [named[place] for place in own_order(named)]
         return cls(actions, np.array([_row(action, row, names) for action, row in pairs]))
 
@@ -70,7 +77,7 @@ def decide(probs: ArrayLike, costs: ArrayLike, *, classes: ArrayLike = None) -> 
         has the actions as its index. A dict has them as keys, each with a dict by class, a list, or
         one number for every class.
     classes : sequence, optional
-        The names of `probs`' columns, in order. Without any, the table's classes count in order.
+        The names of `probs`' columns, in order. Without any, a data frame's count in order.
 
     Returns
     -------
@@ -90,7 +97,10 @@ def decide(probs: ArrayLike, costs: ArrayLike, *, classes: ArrayLike = None) -> 
         names = [columns[place] for place in own_order(columns)]
     with explaining("costs", InputError):
         table = CostTable.of(costs, names or range(matrix.shape[1]), may_rename=names is None)
-    return np.asarray(np.array(table.actions)[table.cheapest(matrix)[0]])
+    is_mixed = len(set(map(type, table.actions))) > 1
+    return np.asarray(
+        np.array(table.actions, object if is_mixed else None)[table.cheapest(matrix)[0]]
+    )
 
 
 def _distinct(names: list[str], values: Sequence[Any]) -> list[tuple[str, Any]]:
@@ -105,9 +115,8 @@ def _row(action: object, given: Any, classes: list[str]) -> Floats:
     if isinstance(given, Mapping):
         by_name = dict(_distinct(list(map(str, given)), list(given.values())))
         if unknown := sorted(by_name.keys() - set(classes)):
-            raise InputError(
-                f"There is no class {quote(unknown[0])}. {suggest(unknown[0], classes)}"
-            )
+            hint = _LAYOUT if str(action) in classes else suggest(unknown[0], classes)
+            raise InputError(f"There is no class {quote(unknown[0])}. {hint}")
         if missing := [name for name in classes if name not in by_name]:
             raise InputError(f"{about} has no cost for {short_list(missing)}.")
         given = [by_name[name] for name in classes]
@@ -115,8 +124,7 @@ def _row(action: object, given: Any, classes: list[str]) -> Floats:
         row = np.asarray(given, np.float64)
     if row.shape not in ((), (len(classes),)):
         raise InputError(
-            f"{about} has {row.size} cost(s), and there are {len(classes)} classes. The table "
-            "needs a row for each action, and a column for each class."
+            f"{about} has {row.size} cost(s), and there are {len(classes)} classes. {_LAYOUT}"
         )
     if not np.isfinite(row).all():
         raise InputError(f"{about} has a cost that is missing or infinite.")

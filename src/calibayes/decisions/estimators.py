@@ -17,7 +17,8 @@ from calibayes.decisions.exporting import to_onnx
 from calibayes.decisions.fitting import add_rules, fit_with_rules
 from calibayes.decisions.rules import Rules, rules_of
 from calibayes.decisions.settings import DecisionSettings
-from calibayes.errors import InputError
+from calibayes.errors import InputError, warn
+from calibayes.metrics.decisions import WITHDRAWN
 from calibayes.predictions import ArrayLike, Floats, ScoreKind
 from calibayes.settings import Seed, Settings, seed_of, validate
 from calibayes.storage.atomic import write_bytes
@@ -68,6 +69,8 @@ class Decisions:
             raise InputError(
                 "`calibrator_` was fitted again, which voids the decisions. Fit these."
             )
+        if rules.is_withdrawn:
+            warn(WITHDRAWN)
         return rules
 
 
@@ -198,7 +201,7 @@ class AutoAccept(_Thresholded):
     threshold_ : float
         The least confidence of an accepted row. It is infinite if none is accepted.
     rows_needed_ : int
-        If none is, about how many labelled rows a proof would need. Otherwise 0.
+        If none is, about how many labelled rows a proof would need. It is 0 if the proof held.
 
     Examples
     --------

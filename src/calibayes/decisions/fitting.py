@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from calibayes.calibrators.base import Calibrator
-from calibayes.calibrators.fitted_rows import share_fitted_on
+from calibayes.calibrators.fitted_rows import is_too_coarse_to_tell, share_fitted_on
 from calibayes.calibrators.fitting import C, fit_rows
 from calibayes.calibrators.inputs import InputLayout
 from calibayes.calibrators.predicting import predict_logits
@@ -57,6 +57,11 @@ def add_rules(calibrator: C, data: Predictions, settings: DecisionSettings, seed
             raise InputError(
                 "The calibrator was fitted on these rows, or on many of them, which would void the "
                 "guarantee. Give other rows, or a calibrator that is not fitted yet."
+            )
+        if is_too_coarse_to_tell(calibrator):
+            warn(
+                "These scores are too coarse to tell whether the calibrator was fitted on the same "
+                "rows. If it was, the guarantee is void."
             )
         _check_rows(data, data, settings)
         _warn_if_none_is_accepted(rules := renew_rules(calibrator, rules, data, seed))

@@ -12,6 +12,11 @@ from calibayes.metrics.events import Events
 #: "kept" and "broken" are beyond noise. A promise is withdrawn if the calibrator was changed.
 PromiseStatus: TypeAlias = Literal["kept", "within noise", "broken", "withdrawn"]
 
+WITHDRAWN = (
+    "The thresholds were made for the calibrator as it was before a change, so they are withdrawn: "
+    "no row is accepted, and each set holds every class."
+)
+
 _THRESHOLDS, _RARE = 100, 0.1
 
 
@@ -50,6 +55,10 @@ class DecisionFigures(BaseModel):
     @property
     def is_broken(self) -> bool:
         return any(each and each.status == "broken" for each in (self.sets, self.auto_accept))
+
+    @property
+    def is_withdrawn(self) -> bool:
+        return any(each and each.status == "withdrawn" for each in (self.sets, self.auto_accept))
 
     def as_measures(self) -> dict[str, float]:
         """For a table of results. With no row accepted, none is wrong."""

@@ -1,13 +1,15 @@
 """Decisions, in sentences and as a table."""
 
 from calibayes.metrics.bootstrap import Interval
-from calibayes.metrics.decisions import AcceptFigures, CostFigures, DecisionFigures, SetFigures
+from calibayes.metrics.decisions import (
+    WITHDRAWN,
+    AcceptFigures,
+    CostFigures,
+    DecisionFigures,
+    SetFigures,
+)
 from calibayes.report.tables import TextTable
 
-WITHDRAWN = (
-    "The thresholds were made for the calibrator as it was before a change, so they are withdrawn: "
-    "no row is accepted, and each set holds every class."
-)
 _OUTCOMES = {
     "kept": "The promise of {} is kept.",
     "within noise": "That is within noise of the promised {}.",
@@ -20,7 +22,7 @@ def describe_decisions(found: DecisionFigures | None) -> list[str]:
     if found is None:
         return []
     lines = []
-    if any(each and each.status == "withdrawn" for each in (found.sets, found.auto_accept)):
+    if found.is_withdrawn:
         lines.append(WITHDRAWN)
     else:
         lines += [_of_sets(found.sets)] if found.sets else []

@@ -49,6 +49,8 @@ class PromiseGate:
             raise InputError(
                 "There is no promise to gate on: see --coverage and --max-error of `fit`."
             )
+        if found.is_withdrawn:
+            return "the thresholds are withdrawn"
         return "a promise is broken" if found.is_broken else None
 
 

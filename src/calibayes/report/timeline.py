@@ -25,6 +25,8 @@ _ALARMS = {
     "skill_alarm": "Skill",
     "events_alarm": "Events",
     "shadow_alarm": "Against a shadow",
+    "coverage_alarm": "Coverage",
+    "error_alarm": "Accepted errors",
 }
 _HIGHEST_ALARM = 2
 _EVENTS = "release rollback adoption rejected promoted retrain refit repair".split()  # noqa: SIM905
@@ -77,13 +79,14 @@ def _figure(entries: Sequence[Entry]) -> "Figure":
         loss.plot(*series(name), style, color="0.3", drawstyle="steps-mid", label=label)
     loss.set(ylabel="NLL (nats)", ylim=(0, None))
     for name, label in _ALARMS.items():
-        alarms.plot(*series(name, _HIGHEST_ALARM), "o-", markersize=3, label=label)
+        if (points := series(name, _HIGHEST_ALARM))[0]:
+            alarms.plot(*points, "o-", markersize=3, label=label)
     alarms.axhline(1, color="0.3", linestyle="--", linewidth=1)
     alarms.set_yticks([0, 1, _HIGHEST_ALARM], ["0", "alarm", f"≥ {_HIGHEST_ALARM}"])
     repairs.plot(*series("repair_share"), "o-", markersize=3, label="Weight of the repairs")
     repairs.set_yticks([0, 0.5, 1], ["0", "50%", "100%"])
     repairs.set_ylim(-0.05, 1.05)
-    kinds, marks, at = [*_EVENTS, "correct priors"], [], checks[0].number - 1
+    kinds, marks, at = [*_EVENTS, "correct priors", "renew thresholds"], [], checks[0].number - 1
     for entry in entries:
         at = entry.check.number if entry.check else at
         happened = (entry.check.action, entry.check.challenger) if entry.check else (entry.kind,)

@@ -37,7 +37,7 @@ class Pairs(NamedTuple):
 def find_pairs(
     columns: Sequence[Column], options: ReadOptions, known: Sequence[Any] | None
 ) -> Pairs | None:
-    """`known` are a model's labels. Without those, the table needs two labels with both columns."""
+    """`known` are a model's labels, or []. With None, the table must hold its labels too."""
     ids = {find_column(name, columns, ID_COLUMNS) for name in options.id_columns}
     free = [each for each in columns if each not in ids]
     if found := _of_lists(free, options, needs_labels=known is None):
@@ -69,6 +69,14 @@ def find_pairs(
         )
     given, scores = zip(*(group[key] for key in wanted), strict=True)
     return Pairs(list(given), list(scores), labels, _OF_SCORES.get(word))
+
+
+def label_columns(columns: Sequence[Column], labels: Sequence[str]) -> list[str]:
+    """In a file of labels alone."""
+    for word, group in _groups(columns).items():
+        if word in (*_OF_TRUTH, "") and all(names.key(each) in group for each in labels):
+            return [group[names.key(each)][1].name for each in labels]
+    raise InputError(f"It needs a column for each of {short_list(labels)}.")
 
 
 def no_pairs(columns: Sequence[Column], known: Sequence[Any] | None) -> InputError:
@@ -133,6 +141,8 @@ def _wanted(group: _Group, truth: _Group, known: Sequence[Any] | None, is_bare: 
     if not known:
         paired = [key for key in group if key in truth]
         keys = (paired if is_bare else list(group)) if len(paired) > 1 else []
+        if known is not None:  # the labels are in another file
+            keys = [key for key, (_, x) in group.items() if not is_bare or x.content == "numbers"]
     elif all(names.key(each) in group for each in known):
         return [names.key(each) for each in known]
     else:  # a model of an array names no label

@@ -15,12 +15,13 @@ from calibayes.scorefiles import cells, names, vectors
 from calibayes.scorefiles.classes import parse_names
 from calibayes.scorefiles.columns import Column, describe_columns, names_of
 from calibayes.scorefiles.faults import ReadFault, Setting, format_message, in_file
-from calibayes.scorefiles.label_pairs import Pairs, find_pairs, no_pairs
+from calibayes.scorefiles.label_pairs import Pairs, find_pairs, label_columns, no_pairs
 from calibayes.scorefiles.options import ReadOptions
 from calibayes.scorefiles.reader import ScoredBatch
 from calibayes.scorefiles.tables import Limit, Table, open_table
 from calibayes.several_labels import LabelScores, as_flags, as_numbers, checked_label_scores
 
+_CELLS_TO_TELL = 30
 _NOT_ONE_HOT = 0.05  # of the rows. Fewer are more likely to be mistakes among one-hot labels.
 
 
@@ -28,8 +29,7 @@ def has_several_labels(table: Table, options: ReadOptions) -> bool:
     """Whether its first rows have a label for each score, and do not each have exactly one."""
     columns = describe_columns(table)
     plain = {each.key for each in columns if each.content != "lists"}
-    if plain & {*names.LABELS, names.key(options.label_column)}:
-        return False
+    has_one_label = bool(plain & {*names.LABELS, names.key(options.label_column)})
     try:
         if (pairs := find_pairs(columns, options, None)) is None:
             return False
@@ -38,11 +38,17 @@ def has_several_labels(table: Table, options: ReadOptions) -> bool:
     except BadRow:
         return False
     except ReadFault:  # which is then reported, unless the file may have one label a row
-        return not plain & names.MAYBE_LABELS and not _may_have_one_label(columns)
+        return not (has_one_label or plain & names.MAYBE_LABELS) and not _may_have_one_label(
+            columns
+        )
     is_other = ((flags == 1).sum(axis=1) != 1) | ((flags != 0).sum(axis=1) != 1)
     are_flags = flags.shape == scores.shape and np.mean(np.abs(flags) > 1) < _NOT_ONE_HOT
     is_several = is_other.sum() > max(1, _NOT_ONE_HOT * len(flags))
-    return bool(are_flags and is_several and not sums_to_one(scores).all())
+    if not are_flags or not is_several or sums_to_one(scores).all():
+        return False
+    if has_one_label:
+        table.notes.append(("If it has several labels a row, see ", Setting("multi_label"), "."))
+    return not has_one_label
 
 
 def _may_have_one_label(columns: Sequence[Column]) -> bool:
@@ -99,7 +105,7 @@ class SeveralLabelsFile:
                 scores.append(self._checked(self._raw(batch, start), start))
                 if not self._labels:
                     given.append(_flag_numbers(table, batch, wanted, start))
-            numbers = _read_labels(self._labels, self._limit) if self._labels else np.concat(given)
+            numbers = self._read_labels(self._labels) if self._labels else np.concat(given)
             matrix = np.concat(scores)
             if numbers.shape != matrix.shape:
                 raise InputError(
@@ -122,6 +128,22 @@ class SeveralLabelsFile:
                 by_name = dict(zip(scored, raw.T if self._pairs.names else [raw], strict=True))
                 yield ScoredBatch(self._checked(raw, start), by_name, batch.select(others))
 
+    def _read_labels(self, path: Path) -> Floats:
+        """One array, or a column for each label. The rows must be in the scores' order."""
+        with in_file(path):
+            table = open_table(path, self._limit, self._options.encoding)
+            columns, wanted = describe_columns(table), table.names
+            if len(wanted) > 1:
+                wanted = label_columns(columns, self._pairs.names or list(map(str, self.classes)))
+            own = {each.key: each for each in describe_columns(self.table) if each.is_id}
+            for each in (x for x in columns if x.key in own and not names.is_index(x.name)):
+                pairs = zip(each.head.to_pylist(), own[each.key].head.to_pylist(), strict=False)
+                if any(cells.label_key(x) != cells.label_key(y) for x, y in pairs):
+                    raise InputError(
+                        f"Its {each.name!r} differs from the scores'. Sort both alike."
+                    )
+            return np.concat([_flag_numbers(table, x, wanted, at) for at, x in table.numbered()])
+
     def _raw(self, batch: pa.RecordBatch, start: int) -> Floats:
         with self.table.locating(scored := names_of(self._pairs.scores), start):
             return cells.matrix(batch.select(scored).columns, self._width)
@@ -132,36 +154,21 @@ class SeveralLabelsFile:
             return checked_label_scores(raw, self.kind, None)[:, self._order]
 
     def _kind_of(self, first: Floats, like: Reference | None) -> ScoreKind:
-        kind, is_inside = self._pairs.declared, np.mean((first >= 0) & (first <= 1)) > 0.99
+        """Most cells decide, so that a bad one is then reported as that."""
+        kind, is_inside = self._pairs.declared, np.mean((first >= 0) & (first <= 1)) > 0.9
+        is_many = first.size >= _CELLS_TO_TELL
         if said := self._options.scores:
             kind = "logits" if said == "logits" else "probabilities"
         elif kind == "logits" and not like and look_like_probabilities(first.reshape(-1, 1)):
-            cause = (
-                "These scores are called logits, but they look like probabilities. If they are, "
-            )
-            raise ReadFault(
-                cause,
-                Setting("scores", "probabilities"),
-                "; if not, ",
-                Setting("scores", "logits"),
-                ".",
-            )
+            raise _or_logits("They are called logits, but look like", "probabilities")
         elif (
             kind != "logits"
-            and first.min() >= 0
-            and 1.01 < first.max() <= 100
+            and is_many
             and not is_inside
-            and first.size >= 30
+            and 0 <= first.min() <= first.max() <= 100
         ):
-            cause = "The scores lie in [0, 100], like percentages. If they are, "
-            raise ReadFault(
-                cause,
-                Setting("scores", "percentages"),
-                "; if not, ",
-                Setting("scores", "logits"),
-                ".",
-            )
-        kind = kind or (like.kind if like and first.size < 30 else None)
+            raise _or_logits("They lie in [0, 100], like", "percentages")
+        kind = kind or (like.kind if like and not is_many else None)
         kind = kind or ("probabilities" if is_inside else "logits")
         if like and kind != like.kind:
             raise InputError(f"It holds {kind}, but {like.name} was fitted on {like.kind}.")
@@ -184,12 +191,9 @@ class SeveralLabelsFile:
         return like.classes, slice(None)
 
 
-def _read_labels(path: Path, limit: Limit) -> Floats:
-    with in_file(path):
-        table = open_table(path, limit)
-        if len(table.names) > 1:
-            raise InputError("For several labels a row, a file of labels must be one array.")
-        return np.concat([_flag_numbers(table, x, table.names, at) for at, x in table.numbered()])
+def _or_logits(cause: str, kind: str) -> ReadFault:
+    either = Setting("scores", kind), "; if they are log-odds, ", Setting("scores", "logits"), "."
+    return ReadFault(f"What are these scores? {cause} {kind}. If so, ", *either)
 
 
 def _flag_numbers(

@@ -180,6 +180,7 @@ def advance(
     if len(labels):
         given = repairing.served_rows(memory, logits, labels, arrived)
         memory, rows = early_labels.usable_rows(memory, given, found)
+        rows = promises.fair_rows(memory, rows, found)
         if rival is not None and not np.array_equal(rows.logits, logits):
             rival = None  # it has no scores for rows that waited
     if len(rows):

@@ -48,8 +48,11 @@ class Format:
         try:
             with _open(path) as file:
                 header = _header_of(path, file)
-                if header.get("format") != self.kind:
-                    raise InputError(f"{path} is safetensors, but holds no calibayes {self.kind}.")
+                if (kind := header.get("format")) != self.kind:
+                    other = f" It holds a {quote(kind)}." if kind else ""
+                    raise InputError(
+                        f"{path} is safetensors, but holds no calibayes {self.kind}.{other}"
+                    )
                 check_version(path, header.get("format_version"), self.version)
                 if len(names := file.offset_keys()) > _MOST_ARRAYS:
                     raise InputError(f"{path} has more arrays than the limit of {_MOST_ARRAYS:,}.")

@@ -46,9 +46,9 @@ class Traced(nn.Module):
 
 class _Tracer(fx.Tracer):
     def create_arg(self, a: Any) -> Any:
-        """NumPy's arrays become buffers."""
-        if isinstance(a, np.ndarray | np.generic):
-            a = torch.tensor(np.array(a)) if a.ndim else a.item()
+        """Arrays and floats become buffers, so that a state dict holds all that was fitted."""
+        if isinstance(a, np.ndarray | np.floating | float):
+            a = torch.tensor(np.array(a))
         return super().create_arg(a)
 
 

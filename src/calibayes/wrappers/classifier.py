@@ -105,6 +105,8 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
         check_classification_targets(y)
         X, y = indexable(X, y)
         is_frozen = isinstance(estimator, FrozenEstimator) or self._is_prefit()
+        if is_frozen:
+            check_is_fitted(estimator)
         self.classes_ = np.asarray(estimator.classes_) if is_frozen else np.unique(y)
         if len(self.classes_) < 2:
             raise InputError(f"It needs two classes, and there are {len(self.classes_)} class(es).")

@@ -35,8 +35,7 @@ def layout_of(lines: Sequence[str], delimiters: str, has_header: bool = False) -
     if not rows:
         raise InputError("There are no rows.")
     Most.COLUMNS.check(width := _usual_width(rows), " Save the scores as one array, in an .npz.")
-    first = next(index for index, row in enumerate(rows) if len(row.cells) >= width - 1)
-    header, start = (rows[first], first + 1) if has_header else _header_and_start(rows, width)
+    header, start = _first_full_row(rows) if has_header else _header_and_start(rows, width)
     if start == len(rows):
         raise InputError("There are no rows under the header.")
     if header and _have_spare_cells(header, rows[start:], width):
@@ -86,6 +85,12 @@ def _delimiter_score(lines: Sequence[str], delimiter: str) -> tuple[float, bool]
 
 def _usual_width(rows: Sequence[Row]) -> int:
     return Counter(len(row.cells) for row in reversed(rows)).most_common(1)[0][0]
+
+
+def _first_full_row(rows: Sequence[Row]) -> tuple[Row, int]:
+    """And the index of the next. A header may lack its first cell, and a title has only that."""
+    first = next((index for index, row in enumerate(rows) if any(row.cells[1:])), 0)
+    return rows[first], first + 1
 
 
 def _header_and_start(rows: Sequence[Row], width: int) -> tuple[Row | None, int]:

@@ -2,9 +2,10 @@
 
 import json
 from dataclasses import replace
+from functools import partial
 from os import PathLike
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,8 +13,18 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from calibayes.calibrators.scikit_learn import takes_x_and_y
+from calibayes.errors import warn
+from calibayes.extras import require_torch
 from calibayes.metrics.labels import label_losses
-from calibayes.predictions import ArrayLike, Floats, ScoreKind, count_weights, row_blocks, softmax
+from calibayes.predictions import (
+    ArrayLike,
+    Floats,
+    ScoreKind,
+    count_weights,
+    look_like_probabilities,
+    row_blocks,
+    softmax,
+)
 from calibayes.settings import Seed, schema_of, settings_of, validate
 from calibayes.several_labels import LabelScores, checked_label_scores
 from calibayes.storage.atomic import write_bytes
@@ -21,6 +32,9 @@ from calibayes.storage.hashing import content_hash
 from calibayes.storage.model_file import Format, json_names, reporting_damage
 from calibayes.wrappers.multilabel.curves import Curves
 from calibayes.wrappers.multilabel.training import fit_curves
+
+if TYPE_CHECKING:
+    import torch
 
 MULTI_LABEL_FILE = Format("multi-label calibrator", version=1)
 
@@ -89,6 +103,8 @@ class MultiLabel(BaseEstimator):  # type: ignore[misc]
         """Each label's calibrated probability, shape (n, L), in the order of `classes_`."""
         check_is_fitted(self)
         matrix = checked_label_scores(scores, self.scores, self.classes_)
+        if self.scores == "logits" and look_like_probabilities(matrix.reshape(-1, 1)):
+            warn("These scores look like probabilities, but are read as logits, as in the fit.")
         probs = np.empty(matrix.shape)
         for rows in row_blocks(matrix, 2**16):
             probs[rows] = self._curves.probabilities(matrix[rows], self.scores)
@@ -121,6 +137,16 @@ class MultiLabel(BaseEstimator):  # type: ignore[misc]
     def to_onnx(self, path: str | PathLike[str]) -> None:
         """Write an ONNX graph from float32 `scores` to `probs`, as `calibayes export` does."""
         write_bytes(Path(path).expanduser(), to_onnx(self)[0])
+
+    def to_torch(self) -> "torch.nn.Module":
+        """A module from (..., L) scores to probabilities, as a calibrator's `to_torch` gives."""
+        check_is_fitted(self)
+        require_torch("to_torch")
+        from calibayes.storage.torch_module import Traced
+
+        return Traced(
+            partial(self._curves.probabilities, kind=self.scores), len(self.classes_), None
+        )
 
     def _fit_rows(self, data: LabelScores) -> Self:
         self._curves, scales = fit_curves(replace(data, weights=count_weights(data.weights)))
