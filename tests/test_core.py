@@ -5,6 +5,8 @@ import tomllib
 import zipfile
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import calibayes as cb
@@ -88,3 +90,14 @@ def test_compare_ranks_the_others(without_torch, run_cli):
     text = run_cli("compare rows.npz --method decoupled --method anchored").text
     assert "Not ranked: DecoupledBNN needs torch" in text
     assert "that of anchored" in text
+
+
+@pytest.mark.slow
+def test_nanoseconds_need_no_pandas(tmp_path):
+    logits, labels = overconfident()
+    columns = {f"logit_{place}": each for place, each in enumerate(logits.T)}
+    times = pa.array(np.arange(len(labels)), pa.timestamp("ns"))
+    pq.write_table(pa.table({"time": times, **columns, "label": labels}), tmp_path / "rows.parquet")
+    run(tmp_path, "calibayes", "fit", "rows.parquet", "-o", "model")
+    expected = cb.AnchoredBNN(random_state=0).fit(logits, labels).predict_proba(logits)
+    assert cb.load(tmp_path / "model").predict_proba(logits) == pytest.approx(expected)

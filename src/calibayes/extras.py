@@ -1,5 +1,9 @@
 """What calibayes-core lacks, and which install gives it. Private."""
 
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.abc import MetaPathFinder
 from importlib.util import find_spec
 
 from calibayes.errors import InputError
@@ -35,3 +39,22 @@ def require_apprise() -> None:
             "Notifications need apprise. Install calibayes-core with its extra `alerts`, or run: "
             "pip install apprise"
         )
+
+
+@contextmanager
+def without_pandas() -> Iterator[None]:
+    """As in calibayes-core, for a command that needs none.
+
+    scikit-learn and Arrow import it wherever it is installed, in an eighth of `fit`'s time.
+    """
+    sys.meta_path.insert(0, finder := _NoPandas())
+    try:
+        yield
+    finally:
+        sys.meta_path.remove(finder)
+
+
+class _NoPandas(MetaPathFinder):
+    def find_spec(self, name: str, *_: object, **__: object) -> None:
+        if name == "pandas":
+            raise ModuleNotFoundError(name=name)

@@ -3,6 +3,8 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from operator import attrgetter
+from types import SimpleNamespace
 from typing import Any, Literal, NamedTuple, Self, TypeAlias
 
 import numpy as np
@@ -27,6 +29,12 @@ PROBABILITY_FLOOR = 1e-30
 # Until glibc has freed one large array, it hands each block's memory back to the system, and a loop
 # over blocks spends nine tenths of its time on page faults: see M_MMAP_THRESHOLD in mallopt(3).
 np.empty(30_000_000, np.uint8)
+
+#: NumPy, with shortcuts past its wrappers in Python, which take a quarter of one row's prediction.
+NUMPY: Any = SimpleNamespace(**vars(np))
+NUMPY.sum, NUMPY.max, NUMPY.min = np.add.reduce, np.maximum.reduce, np.minimum.reduce
+NUMPY.clip, NUMPY.reshape = np.ndarray.clip, np.ndarray.reshape
+NUMPY.permute_dims, NUMPY.matrix_transpose = np.ndarray.transpose, attrgetter("mT")
 
 
 @dataclass(frozen=True)
@@ -120,7 +128,7 @@ class Reference(NamedTuple):
 def namespace(array: ArrayLike) -> Any:
     """NumPy, torch or the library that traces to ONNX, under the names of the array API."""
     if type(array) is np.ndarray:
-        return np
+        return NUMPY
     if not hasattr(type(array), "__torch_function__"):
         return array.__array_namespace__()
     from calibayes import torch_names
@@ -162,7 +170,7 @@ def to_logits(scores: Floats, kind: ScoreKind) -> Floats:
 def floor_masks(logits: Floats) -> Floats:
     """Finite logits, as a method needs them. A masked class gets the floor, and stays last."""
     xp = namespace(logits)
-    if xp is np and logits.min(initial=0) > -np.inf:
+    if xp is NUMPY and logits.min(initial=0) > -np.inf:
         return logits
     masked = logits == -xp.inf
     lowest = xp.min(xp.where(masked, xp.inf, logits), axis=1, keepdims=True)

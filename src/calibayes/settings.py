@@ -4,7 +4,7 @@ import inspect
 import re
 import secrets
 from collections.abc import Mapping
-from functools import cache
+from functools import cache, lru_cache
 from itertools import pairwise
 from numbers import Integral
 from typing import Annotated, Any, TypeVar, get_args
@@ -24,6 +24,7 @@ from pydantic_core import ErrorDetails
 from calibayes.errors import InputError, first_faults, quote, shorten, suggest
 
 _MOST_LAYERS, _MOST_WEIGHTS = 100, 100_000_000  # the thesis's largest network has 5 million
+_PLAIN = (str, int, float, type(None))
 
 
 def _no_bool(value: object) -> object:
@@ -92,15 +93,24 @@ def schema_of(estimator: type) -> type[Settings]:
 
 
 def settings_of(estimator: Any) -> Any:
-    """An estimator's present arguments, validated."""
+    """An estimator's present arguments, validated.
+
+    That takes a tenth of the time of predicting a row, so plain values are validated once.
+    """
     kind: type = type(estimator)
-    given = {name: getattr(estimator, name) for name in _names_of(kind)}
-    return validate(schema_of(kind), given, kind.__name__)
+    given = [getattr(estimator, name) for name in _names_of(kind)]
+    is_plain = all(isinstance(each, _PLAIN) for each in given)
+    return (_validated if is_plain else _validated.__wrapped__)(kind, *given)
+
+
+@lru_cache(maxsize=256, typed=True)
+def _validated(kind: type, *given: Any) -> Any:
+    return validate(schema_of(kind), dict(zip(_names_of(kind), given, strict=True)), kind.__name__)
 
 
 @cache
 def _names_of(estimator: type) -> list[str]:
-    """`get_params` reads the signature at each call, which takes as long as predicting a row."""
+    """`get_params` would read the signature at each call."""
     return list(schema_of(estimator).model_fields)
 
 

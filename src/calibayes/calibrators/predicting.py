@@ -12,7 +12,14 @@ import numpy as np
 from calibayes.calibrators.repairs import KEEPS_TOP, REPAIRS, mix_repairs
 from calibayes.calibrators.top_class import keep_top_class
 from calibayes.errors import InputError
-from calibayes.predictions import PROBABILITY_FLOOR, Floats, Predictions, floor_masks, namespace
+from calibayes.predictions import (
+    NUMPY,
+    PROBABILITY_FLOOR,
+    Floats,
+    Predictions,
+    floor_masks,
+    namespace,
+)
 from calibayes.storage.model_file import Arrays
 
 if TYPE_CHECKING:
@@ -36,7 +43,7 @@ def finish_prediction(calibrator: "Calibrator", probs: Floats, logits: Floats) -
     Only a masked class gets exactly 0. It keeps to the array API.
     """
     xp = namespace(probs)
-    if xp is np and math.isnan(probs.sum()):
+    if xp is NUMPY and math.isnan(probs.sum()):
         row = np.isnan(probs).any(axis=1).argmax()
         raise InputError(f"The scores of row {row} are too large to work with.")
     if REPAIRS in calibrator._state:
@@ -80,5 +87,5 @@ def apply_masks(state: Arrays, probs: Floats, logits: Floats) -> Floats:
 
 def _has_masks(state: Arrays, logits: Floats) -> bool:
     """Whether there may be masks to follow. A graph that is being traced cannot tell."""
-    may_have = namespace(logits) is not np or logits.min(initial=0) == -np.inf
+    may_have = namespace(logits) is not NUMPY or logits.min(initial=0) == -np.inf
     return bool(state.get(_TRUSTS_MASKS, False) and may_have)

@@ -92,7 +92,7 @@ def check_scores_follow_labels(data: Predictions, is_settled: bool, notes: list[
     """Most misreadings part the scores from the labels, or set them against each other."""
     if len(data) < _ROWS_TO_TELL:
         return
-    some = data.take(slice(None, None, data.scores.size // 2**22 + 1))
+    some = data.take(slice(None, None, data.scores.size // 2**20 + 1))
     above_usual = some.probabilities - some.probabilities.mean(axis=0)
     of_label = above_usual[np.arange(len(some)), some.labels]
     evidence = of_label.sum() / (np.sqrt(of_label @ of_label) + 1e-300)  # in standard errors

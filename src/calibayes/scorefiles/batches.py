@@ -103,7 +103,7 @@ def _label_column(columns: list[Column], options: ReadOptions) -> str | None:
 def _ids(column: pa.Array) -> list[str]:
     """As text, so that 7, 7.0 and "7" are one id in files of any format."""
     ids = []
-    for row, cell in enumerate(column.to_pylist()):
+    for row, cell in enumerate(cells.in_python(column)):
         try:
             text = (cell.decode() if isinstance(cell, bytes) else str(cell)).strip()
         except UnicodeDecodeError:
@@ -117,7 +117,9 @@ def _ids(column: pa.Array) -> list[str]:
 def _labels(column: pa.Array, classes: Classes, first: int | None) -> Indices:
     keys = set(map(cells.label_key, classes.names.tolist()))
     gaps = {each for each in _NO_LABEL_YET if cells.label_key(each) not in keys}
-    is_there = [x is not None and str(x).strip().lower() not in gaps for x in column.to_pylist()]
+    is_there = [
+        x is not None and str(x).strip().lower() not in gaps for x in cells.in_python(column)
+    ]
     rows, labels = np.flatnonzero(is_there), np.full(len(column), NO_LABEL)
     try:
         if len(rows):

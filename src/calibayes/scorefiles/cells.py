@@ -67,8 +67,18 @@ def _sample_of_numbers(column: pa.Array) -> Floats | None:
 
 
 def _sample_of_text(column: pa.Array) -> list[str]:
-    cells = (str(each).strip() for each in column[:_SAMPLE].to_pylist() if each is not None)
+    cells = (str(each).strip() for each in in_python(column[:_SAMPLE]) if each is not None)
     return [cell for cell in cells if cell not in _GAPS]
+
+
+def in_python(column: pa.Array) -> list[Any]:
+    """As Python's objects. Without pandas, a time with nanoseconds has none, and becomes text."""
+    try:
+        return list(column.to_pylist())
+    except ValueError:
+        if len(column) == 1:
+            return [text(column)[0].as_py()]
+        return [in_python(column[row : row + 1])[0] for row in range(len(column))]
 
 
 def matrix(columns: Sequence[pa.Array], width: int | None = None) -> Floats:
@@ -81,11 +91,11 @@ def matrix(columns: Sequence[pa.Array], width: int | None = None) -> Floats:
     found = np.empty((len(columns[0]), len(columns)))
     for alike in places.values():  # in one call, as there may be thousands
         try:
-            values = numbers(pa.concat_arrays([columns[place] for place in alike]), 1)
+            joined = numbers(pa.concat_arrays([columns[place] for place in alike]), 1)
         except BadRow as bad:
             place, row = divmod(bad.row, len(found))
             raise BadRow(bad.rule, row, bad.found, alike[place]) from None
-        found[:, alike] = values.reshape(len(alike), -1).T
+        found[:, alike] = joined.reshape(len(alike), -1).T
     return found
 
 

@@ -55,7 +55,7 @@ def read_costs(
 
 
 def _numbers(column: pa.Array) -> Floats:
-    for row, cell in enumerate(column.to_pylist()):
+    for row, cell in enumerate(cells.in_python(column)):
         if isinstance(cell, str) and _THOUSANDS_OR_NOT.fullmatch(cell):
             raise BadRow("A comma before three digits could mean thousands or decimals", row, cell)
     try:

@@ -76,7 +76,7 @@ def _by_values(scores: Floats, declared: ScoreKind | None, fitted: ScoreKind | N
 
 def _refuse_markers(scores: Floats, are_logits: bool) -> None:
     """A number such as -1 or -999 that stands for no score. It fills its row."""
-    first, is_flat = scores[:, 0], (scores == scores[:, :1]).all(axis=1)
+    first, is_flat = scores[:, 0], scores.min(axis=1) == scores.max(axis=1)
     marked = is_flat & np.isin(np.abs(first), _NINES)
     if marked.all() or np.abs(first[~marked]).max() > _NINES[0] / 2:
         marked[:] = False

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from calibayes.errors import InputError
 from calibayes.predictions import Floats
-from calibayes.scorefiles.cells import is_number
+from calibayes.scorefiles.cells import in_python, is_number
 from calibayes.storage.atomic import replacing
 
 _FORMULA = re.compile(r"\s*[=+\-@]")
@@ -175,4 +175,4 @@ def _plain(column: pa.Array) -> NDArray[Any]:
     array = column.to_numpy(zero_copy_only=False)
     if pa.types.is_fixed_size_list(column.type) and not column.null_count:
         array = column.flatten().to_numpy(zero_copy_only=False).reshape(len(column), -1)
-    return np.array(list(map(str, column.to_pylist()))) if array.dtype.hasobject else array
+    return np.array(list(map(str, in_python(column)))) if array.dtype.hasobject else array

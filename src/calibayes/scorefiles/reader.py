@@ -201,6 +201,7 @@ class ScoreFile:
             raw.resize(count, self._width, refcheck=False)  # joining parts would hold all twice
             raw[start:] = scores
             parts.append(batch.select(kept))
+        pa.default_memory_pool().release_unused()  # a wide Parquet file leaves 300 MB of pages
         others = pa.Table.from_batches(parts)
         self.segments = read_segments(self._by, table, others)
         if not file:

@@ -137,7 +137,9 @@ class SeveralLabelsFile:
                 wanted = label_columns(columns, self._pairs.names or list(map(str, self.classes)))
             own = {each.key: each for each in describe_columns(self.table) if each.is_id}
             for each in (x for x in columns if x.key in own and not names.is_index(x.name)):
-                pairs = zip(each.head.to_pylist(), own[each.key].head.to_pylist(), strict=False)
+                pairs = zip(
+                    cells.in_python(each.head), cells.in_python(own[each.key].head), strict=False
+                )
                 if any(cells.label_key(x) != cells.label_key(y) for x, y in pairs):
                     raise InputError(
                         f"Its {each.name!r} differs from the scores'. Sort both alike."

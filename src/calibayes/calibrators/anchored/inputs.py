@@ -26,7 +26,7 @@ class Inputs(NamedTuple):
     def of(cls, log_probs: Array, summary: Array, class_means: Array, spread: float) -> Self:
         """From (C, n) log-probabilities, their standardised summary, and (C, 1) means."""
         xp = namespace(log_probs)
-        x = log_probs - xp.sum(log_probs, axis=0) / class_means.shape[0]
+        x = log_probs - xp.sum(log_probs, axis=0) / len(class_means)
         x -= class_means
         x /= spread
         x, probs = xp.clip(x, -6.0, 6.0), xp.exp(log_probs)  # no odd row is extrapolated to
