@@ -1,6 +1,6 @@
 """Prediction, a cold `fit` and `evaluate`'s memory, in turns with an earlier commit.
 
-python benchmarks/release.py SRC    # SRC is src/ of the commit b6323c2
+python benchmarks/release.py SRC [PART ...]    # SRC is src/ of b6323c2; predict, fit, evaluate
 """
 
 import json
@@ -28,8 +28,8 @@ import sys, timeit, numpy as np, calibayes as cb
 model = cb.load(sys.argv[1]); classes = len(model.classes_)
 logits = 6 * np.random.default_rng(1).standard_normal((1_000_000 // classes, classes))
 def seconds(rows, times):
-    return np.median(timeit.repeat(lambda: model.predict_proba(rows), number=1, repeat=times))
-print([float(1e6 * seconds(logits, 3) / len(logits)), float(1e3 * seconds(logits[:1], 50))])
+    return np.min(timeit.repeat(lambda: model.predict_proba(rows), number=1, repeat=times))
+print([float(1e6 * seconds(logits, 3) / len(logits)), float(1e3 * seconds(logits[:1], 300))])
 """
 
 
@@ -48,6 +48,7 @@ def run(source, code, line):
 
 
 def predict():
+    """The best of each, since a call this short takes twice as long while the machine is busy."""
     heading("Classes", "Fitted by", "µs a row", "Times faster", "One row, ms", "Times faster")
     old, new = SOURCES
     for classes in (10, 100, 1000):
@@ -56,7 +57,7 @@ def predict():
             run(source, COMMAND, f"fit rows.npz -o {name} --set epochs=10")
         cases = (old, "old"), (new, "new"), (new, "old")
         turns = [[json.loads(run(s, PREDICT, model)[0]) for s, model in cases] for _ in range(3)]
-        before, *others = np.median(turns, axis=0)
+        before, *others = np.min(turns, axis=0)
         for name, (batch, one) in zip(("this commit", "the earlier one"), others, strict=True):
             gains = f"{before[0] / batch:.1f}", f"{before[1] / one:.1f}"
             row(f"{classes:,}", name, f"{batch:.3g}", gains[0], f"{one:.2f}", gains[1])
@@ -89,6 +90,6 @@ def evaluate():
 
 
 with TemporaryDirectory() as folder, chdir(folder):
-    predict()
-    fit()
-    evaluate()
+    for part in (predict, fit, evaluate):
+        if part.__name__ in (sys.argv[2:] or [part.__name__]):
+            part()

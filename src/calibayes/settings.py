@@ -93,12 +93,18 @@ def schema_of(estimator: type) -> type[Settings]:
 
 
 def settings_of(estimator: Any) -> Any:
-    """An estimator's present arguments, validated.
-
-    That takes a tenth of the time of predicting a row, so plain values are validated once.
-    """
+    """An estimator's present arguments, validated."""
     kind: type = type(estimator)
-    given = [getattr(estimator, name) for name in _names_of(kind)]
+    return _validated.__wrapped__(kind, *(getattr(estimator, name) for name in _names_of(kind)))
+
+
+def prediction_settings(calibrator: Any) -> Any:
+    """Those but `classes`, which only a fit reads. Plain values are validated once.
+
+    Validating at each call would take a fifth of the time of predicting a row.
+    """
+    kind: type = type(calibrator)
+    given = [None if name == "classes" else getattr(calibrator, name) for name in _names_of(kind)]
     is_plain = all(isinstance(each, _PLAIN) for each in given)
     return (_validated if is_plain else _validated.__wrapped__)(kind, *given)
 

@@ -12,7 +12,7 @@ from calibayes.calibrators import scikit_learn
 from calibayes.containers import column_names, column_numbers, own_order, per_row
 from calibayes.errors import DivergedError, InputError, warn
 from calibayes.predictions import ArrayLike, Floats, Predictions, Reference
-from calibayes.settings import settings_of
+from calibayes.settings import prediction_settings, settings_of
 
 if TYPE_CHECKING:
     from calibayes.calibrators.base import Calibrator
@@ -74,7 +74,8 @@ def masked_logits(calibrator: "Calibrator", scores: ArrayLike) -> Floats:
 
 def _checked_scores(calibrator: "Calibrator", scores: ArrayLike) -> Floats:
     check_fitted(calibrator)
-    (classes, features, columns), kind = layout_of(calibrator), settings_of(calibrator).scores
+    classes, features, columns = layout_of(calibrator)
+    kind = prediction_settings(calibrator).scores
     if features == len(classes) and _is_one_flat_row(scores, classes):
         raise InputError(
             f"Scores must have the shape (rows, classes), not {(features,)}. "

@@ -22,7 +22,7 @@ from calibayes.errors import DivergedError, InputError
 from calibayes.execution.devices import Device
 from calibayes.execution.threads import one_blas_thread
 from calibayes.predictions import ArrayLike, Floats, Predictions, ScoreKind
-from calibayes.settings import Draws, Epochs, Positive, Seed, settings_of
+from calibayes.settings import Draws, Epochs, Positive, Seed, prediction_settings, settings_of
 from calibayes.storage.model_file import Arrays
 
 #: Kept here, they stay out of pickles and copies.
@@ -178,7 +178,7 @@ class AnchoredBNN(BayesianCalibrator):
         )
 
     def _predict(self, logits: Floats) -> Floats:
-        settings = settings_of(self)
+        settings = prediction_settings(self)
         if curve := Curve.stored_in(self._state):
             return curve.probabilities(logits, settings.preserve_predictions)
         probs = self._predictor(settings.samples).probabilities(logits)
