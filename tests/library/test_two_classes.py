@@ -202,7 +202,7 @@ def test_the_exported_graph_keeps_the_order(preserve):
     calibrator = cb.AnchoredBNN().fit(TRUTH + 3, LABELS).set_params(preserve_predictions=preserve)
     scores = EVERYWHERE[(np.abs(EVERYWHERE) < 1e38) | np.isinf(EVERYWHERE)].astype(np.float32)
     for each in (calibrator, calibrator.adapt_priors(priors=[1, 9])):
-        risks = onnx.run(to_onnx(each)[0], scores[:, None])[:, 1]
+        risks = onnx.run(to_onnx(each)[0], scores[:, None])["probs"][:, 1]
         assert (np.diff(risks) >= 0).all()
         np.testing.assert_allclose(risks, risk(each, scores), atol=1e-6)
 
