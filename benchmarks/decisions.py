@@ -105,11 +105,9 @@ def draws_of(name):
     everyone = Predictions(logits, "logits", labels, rows.classes, np.ones(len(labels)))
     asked, found = DecisionSettings(coverage=0.95, max_error=0.02), []
     by_class = first_rules(DecisionSettings(coverage=0.95, per_class=True), rows.classes)
-    raw, raw_probs, own = (
-        identity_calibrator(everyone),
-        everyone.probabilities,
-        (np.arange(len(labels)), labels),
-    )
+    raw = identity_calibrator(everyone)
+    raw_probs = everyone.probabilities
+    own = np.arange(len(labels)), labels
 
     def gate(rules, probs):
         accepted = rules.outputs(probs)["accepted"]

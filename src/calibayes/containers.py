@@ -3,13 +3,14 @@
 import math
 import re
 import sys
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from calibayes.errors import BadRow, InputError
+from calibayes.errors import BadRow, InputError, quote
 
 ArrayLike: TypeAlias = Any  # a NumPy array, tensor, data frame, sparse matrix or (nested) list
 
@@ -71,8 +72,13 @@ def refuse_rows(bad: NDArray[np.bool_], values: NDArray[Any], rule: str, hint: s
         raise BadRow(rule, int(place[0]), found, column, hint)
 
 
-def short_list(names: Sequence[Any]) -> str:
-    return ", ".join(map(repr, names[:10])) + (", ..." if len(names) > 10 else "")
+def refuse_repeats(names: Iterable[str]) -> None:
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise InputError(f"It names {quote(repeated[0])} twice.")
+
+
+def short_list(names: Sequence[Any], most: int = 10) -> str:
+    return ", ".join(map(repr, names[:most])) + (", ..." if len(names) > most else "")
 
 
 def column_names(scores: ArrayLike) -> list[str] | None:

@@ -25,6 +25,7 @@ ScoreKind: TypeAlias = Literal["logits", "probabilities"]
 
 #: Stands in for a probability of 0 wherever a logarithm is taken. It fits in float32.
 PROBABILITY_FLOOR = 1e-30
+_OR_LOGITS = " Are these logits?"
 
 # Until glibc has freed one large array, it hands each block's memory back to the system, and a loop
 # over blocks spends nine tenths of its time on page faults: see M_MMAP_THRESHOLD in mallopt(3).
@@ -194,9 +195,13 @@ def checked_scores(
     return _by_class(_checked_matrix(scores, kind, is_sure), kind, column_names(scores), names)
 
 
-def _checked_matrix(scores: ArrayLike, kind: ScoreKind, is_sure: bool) -> Floats:
+def as_floats(scores: ArrayLike) -> Floats:
     with explaining("Scores must be numbers, in rows of equal length", TypeError, ValueError):
-        matrix = to_numpy(scores).astype(np.float64, copy=False)
+        return to_numpy(scores).astype(np.float64, copy=False)
+
+
+def _checked_matrix(scores: ArrayLike, kind: ScoreKind, is_sure: bool) -> Floats:
+    matrix = as_floats(scores)
     if matrix.ndim == 1:
         matrix = matrix[:, None]
     if matrix.ndim != 2 or matrix.shape[1] == 0:
@@ -241,14 +246,17 @@ def sums_to_one(matrix: Floats, total: float = 1) -> NDArray[np.bool_]:
     return np.asarray(np.abs(matrix.sum(axis=1) / total - 1) <= tolerance)
 
 
+def check_range(probs: Floats) -> None:
+    if probs.min(initial=0) < 0 or probs.max(initial=0) > 1 + 1e-6:
+        outside = (probs < 0) | (probs > 1 + 1e-6)
+        refuse_rows(outside, probs, "Probabilities must lie in [0, 1]", _OR_LOGITS)
+
+
 def _check_probabilities(matrix: Floats) -> None:
-    hint = " Are these logits?"
-    if matrix.min(initial=0) < 0 or matrix.max(initial=0) > 1 + 1e-6:
-        outside = (matrix < 0) | (matrix > 1 + 1e-6)
-        refuse_rows(outside, matrix, "Probabilities must lie in [0, 1]", hint)
+    check_range(matrix)
     if matrix.shape[1] > 1:
         rule = "Each row of probabilities must have a sum of 1"
-        refuse_rows(~sums_to_one(matrix), matrix.sum(axis=1), rule, hint)
+        refuse_rows(~sums_to_one(matrix), matrix.sum(axis=1), rule, _OR_LOGITS)
 
 
 def look_like_probabilities(matrix: Floats) -> bool:

@@ -95,7 +95,7 @@ def schema_of(estimator: type) -> type[Settings]:
 def settings_of(estimator: Any) -> Any:
     """An estimator's present arguments, validated."""
     kind: type = type(estimator)
-    return _validated.__wrapped__(kind, *(getattr(estimator, name) for name in _names_of(kind)))
+    return _validated(kind, *(getattr(estimator, name) for name in _names_of(kind)))
 
 
 def prediction_settings(calibrator: Any) -> Any:
@@ -106,12 +106,14 @@ def prediction_settings(calibrator: Any) -> Any:
     kind: type = type(calibrator)
     given = [None if name == "classes" else getattr(calibrator, name) for name in _names_of(kind)]
     is_plain = all(isinstance(each, _PLAIN) for each in given)
-    return (_validated if is_plain else _validated.__wrapped__)(kind, *given)
+    return _validated_once(kind, *given) if is_plain else _validated(kind, *given)
 
 
-@lru_cache(maxsize=256, typed=True)
 def _validated(kind: type, *given: Any) -> Any:
     return validate(schema_of(kind), dict(zip(_names_of(kind), given, strict=True)), kind.__name__)
+
+
+_validated_once = lru_cache(maxsize=256, typed=True)(_validated)
 
 
 @cache

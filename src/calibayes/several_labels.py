@@ -15,6 +15,8 @@ from calibayes.predictions import (
     Floats,
     Predictions,
     ScoreKind,
+    as_floats,
+    check_range,
     checked_weights,
     look_like_probabilities,
     two_columns,
@@ -84,16 +86,14 @@ def checked_label_scores(
     scores: ArrayLike, kind: ScoreKind, names: NDArray[Any] | None, is_sure: bool = True
 ) -> Floats:
     """(n, L), with a frame's columns in the order of the `names`."""
-    with explaining("Scores must be numbers, in rows of equal length", TypeError, ValueError):
-        matrix = to_numpy(scores).astype(np.float64, copy=False)
+    matrix = as_floats(scores)
     if matrix.ndim != 2 or matrix.shape[1] == 0:
         raise InputError(f"Scores must have the shape (rows, labels), not {matrix.shape}.")
     if names is not None and len(names) != matrix.shape[1]:
         raise InputError(f"Expected scores for {len(names)} labels, but got {matrix.shape[1]}.")
     refuse_rows(np.isnan(matrix), matrix, "Scores cannot be NaN")
     if kind == "probabilities":
-        outside = (matrix < 0) | (matrix > 1 + 1e-6)
-        refuse_rows(outside, matrix, "Probabilities must lie in [0, 1]", " Are these logits?")
+        check_range(matrix)
     elif not is_sure and look_like_probabilities(matrix.reshape(-1, 1)):
         raise InputError(
             "These scores were declared as logits, but they look like probabilities: all lie in "

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from operator import methodcaller
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from calibayes.cli.flags import Labelled
 from calibayes.cli.inputs import check_output, label_files, open_any, refuse_with_several_labels
@@ -21,6 +21,15 @@ from calibayes.scorefiles.reader import ScoreFile
 from calibayes.several_labels import LabelScores
 
 _FAILED_GATE = 1
+
+
+class _Model(NamedTuple):
+    """What --model names. Without it, nothing is known."""
+
+    fitted: Any = None
+    reference: Reference | None = None
+    name: str | None = None
+    has_several_labels: bool | None = None
 
 
 def evaluate(
@@ -40,22 +49,10 @@ def evaluate(
     check_output(html, path, labels, model)
     with explaining("--fail-if", InputError):
         gates = list(map(parse_gate, fail_if))
-    fitted: Any = None
-    several: bool | None = is_several or None
-    like = name = None
-    if model:
-        from calibayes.calibrators.base import Calibrator, traits_of  # scikit-learn is slow
-        from calibayes.loading import load_for_scores
-
-        fitted = load_for_scores(model)
-        like, several = (
-            Reference(str(model), fitted.classes_, fitted.scores),
-            not isinstance(fitted, Calibrator),
-        )
-        name = f"{model.name} ({'multi-label' if several else traits_of(fitted).method})"
-        if is_several and not several:
-            raise InputError(f"--multi-label: {model} was fitted on one label a row.")
-    with open_any(path, flags, several, like, labels, by) as file:
+    fitted, like, name, several = _open_model(model) if model else _Model()
+    if is_several and several is False:
+        raise InputError(f"--multi-label: {model} was fitted on one label a row.")
+    with open_any(path, flags, is_several or several, like, labels, by) as file:
         data = file.read_any() if isinstance(file, ScoreFile) and not model else file.read()
 
     report: Report
@@ -63,20 +60,16 @@ def evaluate(
     if isinstance(data, LabelScores):
         refuse_with_several_labels({"--by": by, "--event": event})
         of_labels = measure_labels(data, fitted, bins)
-        report, judge = (
-            LabelsReport(of_labels, name, path.name),
-            partial(failure_of_labels, effect=of_labels),
-        )
+        report = LabelsReport(of_labels, name, path.name)
+        judge = partial(failure_of_labels, effect=of_labels)
     else:
         assert isinstance(file, ScoreFile)
         is_named = file.features == 1 or flags.classes  # then the second class is the event
         if event is None and is_named and isinstance(data, Predictions) and len(data.classes) == 2:
             event = str(data.classes[1])
         effect = measure(data, fitted, file.segments, event, bins)
-        report, judge = (
-            EvaluationReport(effect, describe_rows(effect, name), path.name),
-            methodcaller("failure", effect),
-        )
+        report = EvaluationReport(effect, describe_rows(effect, name), path.name)
+        judge = methodcaller("failure", effect)
     with explaining("--fail-if", InputError):
         failures = list(filter(None, map(judge, gates)))
     if html:
@@ -89,3 +82,13 @@ def evaluate(
     if failures:
         log.error(f"Failed: {'; '.join(failures)}.")
         sys.exit(_FAILED_GATE)
+
+
+def _open_model(path: Path) -> _Model:
+    from calibayes.calibrators.base import Calibrator, traits_of  # scikit-learn is slow to import
+    from calibayes.loading import load_for_scores
+
+    fitted = load_for_scores(path)
+    method = traits_of(fitted).method if isinstance(fitted, Calibrator) else "multi-label"
+    reference = Reference(str(path), fitted.classes_, fitted.scores)
+    return _Model(fitted, reference, f"{path.name} ({method})", not isinstance(fitted, Calibrator))

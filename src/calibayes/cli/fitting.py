@@ -73,23 +73,21 @@ def fit(
         asked = asked.model_copy(update={"costs": costs})
 
     chosen = {key: getattr(checked, key) for key in given}
-    calibrator, layout = (
-        new_calibrator(method, data, seed, chosen),
-        InputLayout(data.classes, file.features),
-    )
+    calibrator = new_calibrator(method, data, seed, chosen)
+    layout = InputLayout(data.classes, file.features)
     if asked.is_empty:
         calibrator, held = fit_rows(calibrator, data, layout), data.take(slice(0))
     else:
         calibrator, held = fit_with_rules(calibrator, data, asked, seed, layout)
-    (attach(calibrator, fit_response(calibrator, data, sets)) if sets else calibrator).save(output)
+    saved = attach(calibrator, fit_response(calibrator, data, sets)) if sets else calibrator
+    saved.save(output)
     count = len(data) - len(held)
     say(f"Fitted {method} on {count:,} rows of {data.kind}, and saved it as {output}.")
     if sets:
         say(f"It has learnt from {len(sets):,} shifted file(s). To use that, give `apply` --adapt.")
     if len(held):
-        print_sentences(
-            describe_trial(trial_of(held, calibrate(calibrator, held).scores, data.labels))
-        )
+        trial = trial_of(held, calibrate(calibrator, held).scores, data.labels)
+        print_sentences(describe_trial(trial))
         print_sentences(describe_thresholds(check_decisions(calibrator, held)))
     else:
         try:

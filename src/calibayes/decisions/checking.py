@@ -9,7 +9,7 @@ from calibayes.calibrators.base import Calibrator
 from calibayes.calibrators.predicting import predict_logits
 from calibayes.decisions.rules import Rules, rules_of
 from calibayes.decisions.sets import allowed_misses
-from calibayes.metrics.bootstrap import Interval, Z, share_bounds, share_interval
+from calibayes.metrics.bootstrap import normal_interval, share_bounds, share_interval
 from calibayes.metrics.decisions import (
     AcceptFigures,
     CostFigures,
@@ -79,7 +79,7 @@ def _of_sets(
         per_class=rules.settings.per_class,
         status=_status(rules, is_broken=p_value < _LEVEL, is_kept=least >= coverage),
         coverage=overall,
-        size=_mean(sizes),
+        size=normal_interval(sizes),
         worst_class=str(data.classes[worst]),
         worst_coverage=share_interval(float(1 - misses[worst] / counts[worst]), counts[worst]),
     )
@@ -103,7 +103,10 @@ def _of_costs(rules: Rules, raw: Indices, calibrated: Indices, labels: Indices) 
     shares = np.bincount(calibrated, minlength=len(rules.actions)) / len(labels)
     actions = dict(zip(rules.actions, shares.tolist(), strict=True))
     return CostFigures(
-        before=_mean(before), after=_mean(after), change=_mean(after - before), actions=actions
+        before=normal_interval(before),
+        after=normal_interval(after),
+        change=normal_interval(after - before),
+        actions=actions,
     )
 
 
@@ -111,8 +114,3 @@ def _status(rules: Rules, is_broken: bool, is_kept: bool) -> PromiseStatus:
     if rules.is_withdrawn:
         return "withdrawn"
     return "broken" if is_broken else "kept" if is_kept else "within noise"
-
-
-def _mean(values: Floats | Indices) -> Interval:
-    mean, reach = float(values.mean()), Z * float(values.std()) / len(values) ** 0.5
-    return Interval(mean, mean - reach, mean + reach)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from calibayes.containers import column_names, own_order, short_list, to_numpy
+from calibayes.containers import column_names, own_order, refuse_repeats, short_list, to_numpy
 from calibayes.errors import InputError, explaining, quote, suggest
 from calibayes.labels import checked_classes
 from calibayes.predictions import ArrayLike, Floats, checked_scores, namespace
@@ -29,7 +29,10 @@ class CostTable(NamedTuple):
             has_actions = "action" in given.columns and "action" not in map(str, classes)
             given = given.set_index("action") if has_actions else given
             names = column_names(given)
-            rows = [dict(_distinct(names, x)) if names else x for x in to_numpy(given).tolist()]
+            rows = to_numpy(given).tolist()
+            if names:
+                refuse_repeats(names)
+                rows = [dict(zip(names, row, strict=True)) for row in rows]
             pairs = list(zip(getattr(given, "index", range(len(rows))), rows, strict=True))
         elif isinstance(given, Mapping):
             pairs = list(given.items())
@@ -44,7 +47,7 @@ class CostTable(NamedTuple):
         if len(pairs) * len(classes) > _MOST_COSTS:
             raise InputError(f"It has over {_MOST_COSTS:,} entries, which is the limit.")
         actions = [action for action, _ in pairs]
-        _distinct(list(map(str, actions)), actions)
+        refuse_repeats(map(str, actions))
         names = list(map(str, classes))
         named = next((list(map(str, row)) for _, row in pairs if isinstance(row, Mapping)), [])
         if names == ["0", "1"] and set(named) == {"False", "True"}:
@@ -103,17 +106,11 @@ def decide(probs: ArrayLike, costs: ArrayLike, *, classes: ArrayLike = None) -> 
     )
 
 
-def _distinct(names: list[str], values: Sequence[Any]) -> list[tuple[str, Any]]:
-    if len(set(names)) < len(names):
-        distinct, counts = np.unique(names, return_counts=True)
-        raise InputError(f"It names {quote(str(distinct[counts.argmax()]))} twice.")
-    return list(zip(names, values, strict=True))
-
-
 def _row(action: object, given: Any, classes: list[str]) -> Floats:
     about = f"The action {quote(action)}"
     if isinstance(given, Mapping):
-        by_name = dict(_distinct(list(map(str, given)), list(given.values())))
+        refuse_repeats(map(str, given))
+        by_name = {str(name): cost for name, cost in given.items()}
         if unknown := sorted(by_name.keys() - set(classes)):
             hint = _LAYOUT if str(action) in classes else suggest(unknown[0], classes)
             raise InputError(f"There is no class {quote(unknown[0])}. {hint}")

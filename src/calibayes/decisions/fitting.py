@@ -141,10 +141,8 @@ def _summaries(calibrator: Calibrator, data: Predictions) -> tuple[Floats, Float
     confidences, scores = np.empty((2, len(data)))
     for rows in row_blocks(data.scores, 2**20):
         probs = predict_logits(calibrator, data.take(rows).logits)
-        confidences[rows], scores[rows] = (
-            probs.max(axis=1),
-            sets.label_scores(probs, data.labels[rows]),
-        )
+        confidences[rows] = probs.max(axis=1)
+        scores[rows] = sets.label_scores(probs, data.labels[rows])
     return confidences, scores
 
 

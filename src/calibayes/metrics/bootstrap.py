@@ -46,6 +46,14 @@ def share_interval(share: float, trials: float) -> Interval:
     return Interval(share, *map(float, share_bounds(np.array(share * trials), np.array(trials))))
 
 
+def normal_interval(sums: ArrayLike, counts: Floats | None = None) -> Interval:
+    """The 95% interval of a mean. A row may hold the sum of several values, which go together."""
+    counts = np.ones(len(sums)) if counts is None else counts
+    mean = float(sums.sum() / counts.sum())
+    reach = Z * float(np.linalg.norm(sums - mean * counts) / counts.sum())
+    return Interval(mean, mean - reach, mean + reach)
+
+
 class Options(Settings):
     bins: Bins = 15
     level: Share = 0.95

@@ -89,10 +89,8 @@ class Diagnosis(BaseModel):
         if len(faults) > 1 and ratio and ratio.low <= 1 <= ratio.high:
             # Scores that are far too sure claim a precise total, which is then not their fault.
             faults = [each for each in faults if each.kind != "total"]
-        status, other_labels = (
-            _status(faults, skill, ratio, slope),
-            rows - np.bincount(data.labels).max(),
-        )
+        status = _status(faults, skill, ratio, slope)
+        other_labels = rows - np.bincount(data.labels).max()
         if other_labels >= _LABELS_FOR_SKILL and _is_uninformative(skill, bands):
             status = "uninformative"
         misplaced = max(float(bands.gaps.sum()), *(each.misplaced for each in tests))
@@ -151,9 +149,8 @@ def _test_bands(bands: Counts, least_gap: float) -> _Test:
     first, last = (used[each] for each in np.triu_indices(len(used)))
     is_part = (first > used[0]) | (last < used[-1]) | (len(used) == 1)
     first, last = first[is_part], last[is_part]
-    within = (first[:, None] <= np.arange(len(bands.rows))) & (
-        np.arange(len(bands.rows)) <= last[:, None]
-    )
+    numbers = np.arange(len(bands.rows))
+    within = (first[:, None] <= numbers) & (numbers <= last[:, None])
     runs, limits = Counts(*(within @ each for each in bands)), _BANDS[np.c_[first, last + 1]]
     return _test_counts("band", runs, _NEGLIGIBLE_IN_A_PART, least_gap, limits=limits)
 

@@ -6,7 +6,7 @@ import numpy as np
 from pydantic import BaseModel
 from scipy.special import expit
 
-from calibayes.metrics.bootstrap import Interval, Z
+from calibayes.metrics.bootstrap import Interval, normal_interval
 from calibayes.metrics.diagnosis import ERROR_RATE, Status
 from calibayes.metrics.effect import Segment
 from calibayes.metrics.events import Events
@@ -28,10 +28,8 @@ class LabelsEffect(BaseModel):
     @classmethod
     def of(cls, before: LabelScores, after: LabelScores | None, bins: int) -> Self:
         """The labels' verdicts share one error rate."""
-        sides, names = (
-            [before] if after is None else [before, after],
-            list(map(str, before.classes)),
-        )
+        sides = [before] if after is None else [before, after]
+        names = list(map(str, before.classes))
         is_known = ~np.isnan(before.labels).all(axis=0)
         found, error_rate = {}, ERROR_RATE / is_known.sum()
         for at in np.flatnonzero(is_known).tolist():
@@ -72,10 +70,4 @@ def mean_losses(before: LabelScores, after: LabelScores | None) -> dict[str, Int
     if after is not None:
         sums["after"] = label_losses(after)[0]
         sums["change"] = sums["after"] - losses
-
-    def interval(values: Floats) -> Interval:
-        mean = float(values.sum() / counts.sum())
-        reach = Z * float(np.linalg.norm(values - mean * counts) / counts.sum())
-        return Interval(mean, mean - reach, mean + reach)
-
-    return {name: interval(values) for name, values in sums.items()}
+    return {name: normal_interval(values, counts) for name, values in sums.items()}

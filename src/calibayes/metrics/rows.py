@@ -68,10 +68,8 @@ class Scored:
             correct = 1.0 * (data.predicted == data.labels)
             forecasts = Forecasts(data.confidence, correct, np.ones(len(correct)))
             return cls(forecasts, data.predicted, data.classes, {})
-        size, counts = (
-            _NUMBERS_AT_ONCE // len(data.classes) + 1,
-            np.zeros((4, len(data.classes) + 1)),
-        )
+        size = _NUMBERS_AT_ONCE // len(data.classes) + 1
+        counts = np.zeros((4, len(data.classes) + 1))
         confidence, weights, nll, brier = np.empty((4, len(data)))
         predicted = np.empty(len(data), np.int64)
         for rows in (slice(start, start + size) for start in range(0, len(data), size)):

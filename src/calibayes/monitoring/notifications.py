@@ -57,10 +57,8 @@ def _catch_up(monitor: Session, last: Entry, place: int, url: str) -> bool:
     # A new URL hears nothing of the past, and of the present only if it is not stable.
     execute("INSERT OR IGNORE INTO notified VALUES (?, ?, 'stable')", [key, last.number - 1])
     [(done, told)] = execute("SELECT done, status FROM notified WHERE url_hash = ?", [key])
-    head, update = (
-        monitor.head.number,
-        "UPDATE notified SET done = ?, status = ? WHERE url_hash = ?",
-    )
+    head = monitor.head.number
+    update = "UPDATE notified SET done = ?, status = ? WHERE url_hash = ?"
     for entry in monitor.ledger.latest(min(head - done, _MOST_ENTRIES)):
         # A check with too little data leaves the question open, and changes nothing.
         if not entry.check or entry.check.status in (told, "too little data"):

@@ -106,10 +106,8 @@ def _figure(effect: LabelsEffect) -> "Figure":
     figure = Figure(figsize=(10, 3.2 * rows + 0.4), layout="constrained")
     colours = [diagrams.BEFORE, diagrams.AFTER][-len(effect.curves[0]) :]
     for place, (label, curves) in enumerate(zip(effect.labels, effect.curves, strict=False), 1):
-        axis, limits = (
-            figure.add_subplot(rows, _CURVES_IN_A_ROW, place),
-            risk_diagram.limits_of(curves),
-        )
+        axis = figure.add_subplot(rows, _CURVES_IN_A_ROW, place)
+        limits = risk_diagram.limits_of(curves)
         for curve, colour in zip(curves, colours, strict=True):
             risk_diagram.draw_curve(
                 axis, curve.model_copy(update={"is_rare": curves[0].is_rare}), limits, colour

@@ -7,7 +7,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from calibayes.errors import BadRow, InputError, quote
+from calibayes.containers import refuse_repeats
+from calibayes.errors import BadRow, InputError
 from calibayes.predictions import Floats
 from calibayes.scorefiles import cells, names
 from calibayes.scorefiles.columns import describe_columns
@@ -45,9 +46,9 @@ def read_costs(
         for name in columns:
             with table.locating([name]):
                 costs.append(_numbers(rows[name].combine_chunks()).tolist())
-        for given in (actions, of_columns := list(map(class_of, columns))):
-            if len(set(given)) < len(given):
-                raise InputError(f"It names {quote(max(given, key=given.count))} twice.")
+        of_columns = list(map(class_of, columns))
+        refuse_repeats(actions)
+        refuse_repeats(of_columns)
         if names.key(actions[-1]) in ("total", "sum"):
             raise InputError(f"Its last row is {actions[-1]!r}, which is no action. Remove it.")
     by_action = zip(actions, zip(*costs, strict=True), strict=True)

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from calibayes.containers import short_list
 from calibayes.errors import BadRow, InputError
 from calibayes.predictions import Floats, Reference, ScoreKind, look_like_probabilities, sums_to_one
 from calibayes.scorefiles import cells, names, vectors
@@ -38,9 +39,7 @@ def has_several_labels(table: Table, options: ReadOptions) -> bool:
     except BadRow:
         return False
     except ReadFault:  # which is then reported, unless the file may have one label a row
-        return not (has_one_label or plain & names.MAYBE_LABELS) and not _may_have_one_label(
-            columns
-        )
+        return not (has_one_label or plain & names.MAYBE_LABELS or _may_have_one_label(columns))
     is_other = ((flags == 1).sum(axis=1) != 1) | ((flags != 0).sum(axis=1) != 1)
     are_flags = flags.shape == scores.shape and np.mean(np.abs(flags) > 1) < _NOT_ONE_HOT
     is_several = is_other.sum() > max(1, _NOT_ONE_HOT * len(flags))
@@ -82,9 +81,7 @@ class SeveralLabelsFile:
             first = self._raw(table.head, 0)
             self._width, self.kind = first.shape[1], self._kind_of(first, like)
             self.classes, self._order = self._names(pairs, first.shape[1], like)
-        shown = ", ".join(map(repr, names_of(pairs.scores[:2]))) + (
-            ", ..." * (len(pairs.scores) > 2)
-        )
+        shown = short_list(names_of(pairs.scores), most=2)
         about = f"Read {shown} as {self.kind} of {len(self.classes):,} labels, several to a row."
         table.notes.insert(0, (about,))
 

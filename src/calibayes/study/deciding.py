@@ -9,7 +9,11 @@ from calibayes.decisions.settings import DecisionSettings
 from calibayes.study.procedures import Splits
 from calibayes.study.records import Results
 
-IDENTITY_FILE = "uncalibrated.safetensors"  # carries the decisions, if the raw scores won
+
+def selected_file(results: Results, folder: Path) -> Path:
+    """If the raw scores won, it exists only to carry decisions."""
+    candidate = results.selected.candidate
+    return folder / (candidate.file_name if candidate else "uncalibrated.safetensors")
 
 
 def add_decisions(
@@ -17,7 +21,7 @@ def add_decisions(
 ) -> None:
     """Into its file. Thresholds need rows that it has not seen, so it may be refitted."""
     record, rows, seed = results.selected, splits.validation, splits.seed
-    file = folder / (record.candidate.file_name if record.candidate else IDENTITY_FILE)
+    file = selected_file(results, folder)
     calibrator = load(file) if record.candidate else identity_calibrator(rows)
     if not (
         settings.has_thresholds and record.candidate and record.candidate.fit_on == "validation"

@@ -26,7 +26,7 @@ from calibayes.storage.cache import Cache
 from calibayes.storage.hashing import content_hash
 from calibayes.storage.splits import read_split
 from calibayes.study.candidate import Candidate
-from calibayes.study.deciding import IDENTITY_FILE
+from calibayes.study.deciding import selected_file
 from calibayes.study.procedures import Splits
 from calibayes.study.records import Choice, Measures, Record, Results
 from calibayes.study.selection import Rule, choose
@@ -142,12 +142,18 @@ def stored_calibrator(record: Record, folder: Path, device: str) -> Calibrator |
     return calibrator
 
 
+def load_selected(results: Results, folder: Path) -> Calibrator | None:
+    """With any decisions. None if the raw scores won, and there are none."""
+    if best := stored_calibrator(results.selected, folder, "cpu"):
+        return best
+    file = selected_file(results, folder)
+    return load(file) if file.exists() else None
+
+
 def selected_calibrator(outputs: Path) -> Calibrator:
     """A data set's best calibrator or, if none beat the raw scores, one that leaves them alone."""
     folder = outputs / "calibrators"
-    best = stored_calibrator(Results.load(folder).selected, folder, "cpu")
-    if best is None and (folder / IDENTITY_FILE).exists():
-        return load(folder / IDENTITY_FILE)
+    best = load_selected(Results.load(folder), folder)
     return best or identity_calibrator(read_split(outputs / "logits" / "validation.npz"))
 
 

@@ -202,10 +202,8 @@ def _fit(lessons: Sequence[Lesson]) -> Floats:
 
 def loss_and_slopes(lesson: Lesson, head: Floats) -> tuple[float, float, float]:
     """The NLL, and its slopes in the softness and in the pull."""
-    scaled, labelled = (
-        np.exp(-head[0]) * lesson.log_probs,
-        (np.arange(len(lesson.labels)), lesson.labels),
-    )
+    scaled = np.exp(-head[0]) * lesson.log_probs
+    labelled = np.arange(len(lesson.labels)), lesson.labels
     answers = log_softmax(scaled - head[1] * lesson.signs.excess, axis=1)
     errors = np.exp(answers)
     errors[labelled] -= 1

@@ -1,7 +1,6 @@
 import json
 from pathlib import Path
 
-from calibayes.calibrators.methods import load
 from calibayes.decisions.checking import check_decisions
 from calibayes.execution.progress import log
 from calibayes.execution.runner import Compute
@@ -9,9 +8,8 @@ from calibayes.project.compute import runner_and_cache
 from calibayes.report.evaluation_json import effect_as_json
 from calibayes.storage.atomic import write_text
 from calibayes.storage.splits import read_segments, read_split
-from calibayes.study.deciding import IDENTITY_FILE
 from calibayes.study.records import Results
-from calibayes.study.scoring import Evaluation, effect_of, evaluate_records, stored_calibrator
+from calibayes.study.scoring import Evaluation, effect_of, evaluate_records, load_selected
 
 
 def evaluate(
@@ -30,10 +28,9 @@ def evaluate(
     results.test_rows, results.large_k = len(data), settings.large_k
     where = runner_and_cache("evaluate", compute, device)
     evaluate_records(results.succeeded, calibrators, data, settings, *where)
-    selected = stored_calibrator(results.selected, calibrators, "cpu")
-    results.effect = effect_of(selected, data, read_segments(test))
-    if selected is None and (calibrators / IDENTITY_FILE).exists():
-        selected = load(calibrators / IDENTITY_FILE)
+    selected = load_selected(results, calibrators)
+    changing = selected if results.selected.candidate else None
+    results.effect = effect_of(changing, data, read_segments(test))
     if selected and (decisions := check_decisions(selected, data)):
         results.effect.decisions = decisions
         results.selected.test |= decisions.as_measures()

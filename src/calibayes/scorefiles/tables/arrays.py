@@ -153,9 +153,8 @@ def _header(archive: zipfile.ZipFile, name: str) -> _Header:
 def _read_header(file: IO[bytes]) -> _Header:
     npy = np.lib.format
     is_old = npy.read_magic(file) == (1, 0)
-    shape, by_column, dtype = (npy.read_array_header_1_0 if is_old else npy.read_array_header_2_0)(
-        file
-    )
+    read = npy.read_array_header_1_0 if is_old else npy.read_array_header_2_0
+    shape, by_column, dtype = read(file)
     return _Header(shape, dtype, by_column)
 
 
