@@ -18,11 +18,12 @@ _MOST_FROM_SPARSE = 200_000_000
 
 
 def to_numpy(values: ArrayLike) -> NDArray[Any]:
-    if hasattr(values, "detach"):  # a tensor; NumPy has no bfloat16
+    if hasattr(values, "detach"):  # a tensor
         _refuse_tracing()
         values = values.detach().cpu()
         values = _check_dense_size(values).to_dense() if values.is_sparse else values
-        values = values.double() if values.is_floating_point() else values
+        if values.is_floating_point() and values.itemsize < 4:  # NumPy has no bfloat16
+            values = values.float()
     elif hasattr(values, "toarray"):
         values = _check_dense_size(values).toarray()
     return np.asarray(values)

@@ -215,11 +215,12 @@ def _resampled_means(
 
 def _columns(side: Scored, bins: int) -> sparse.sparray:
     """Per row: correct, each loss, and correct - confidence in the column of its bin."""
-    rows = side.forecasts
-    place = np.arange(len(side)), rows.bin_numbers(bins)
-    errors = sparse.coo_array((rows.correct - rows.confidence, place), shape=(len(side), bins))
-    scores = np.column_stack([rows.correct, *side.losses.values()])
-    return sparse.hstack([sparse.coo_array(scores), errors])
+    rows, first_bin = side.forecasts, 1 + len(side.losses)
+    values = np.column_stack([rows.correct, *side.losses.values(), rows.correct - rows.confidence])
+    places = np.tile(np.arange(first_bin + 1), (len(side), 1))
+    places[:, -1] += rows.bin_numbers(bins)
+    starts = np.arange(0, values.size + 1, first_bin + 1)
+    return sparse.csr_array((values.ravel(), places.ravel(), starts), (len(side), first_bin + bins))
 
 
 def _metrics(

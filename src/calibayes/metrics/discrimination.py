@@ -76,9 +76,9 @@ def auc_and_precision(events: Events) -> tuple[Interval | None, Interval | None]
     precisions = hits[::-1].cumsum() / (hits + misses)[::-1].cumsum()
     precision = min(1, float(hits[::-1] @ precisions / positives))
     of_auc = share_interval(auc, min(trials, positives * negatives))
-    return Interval(auc, auc, auc) if len(hits) == 1 else of_auc, share_interval(
-        precision, positives
-    )
+    if len(hits) == 1:
+        of_auc = Interval(auc, auc, auc)
+    return of_auc, share_interval(precision, positives)
 
 
 def _tie_groups(scores: Floats) -> Indices:
