@@ -6,7 +6,7 @@ from sklearn.base import clone
 from sklearn.datasets import load_digits, make_classification
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.frozen import FrozenEstimator
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.metrics import log_loss
 from sklearn.model_selection import (
     GridSearchCV,
@@ -14,6 +14,7 @@ from sklearn.model_selection import (
     KFold,
     TimeSeriesSplit,
     cross_val_predict,
+    cross_validate,
 )
 from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import KNeighborsClassifier
@@ -105,10 +106,16 @@ def test_a_search_tunes_the_estimator_and_the_method_within_a_pipeline():
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("estimator", [GaussianNB(), LogisticRegression()])
-@pytest.mark.parametrize("cv", [KFold(3), TimeSeriesSplit(3)])
-def test_a_fold_may_lack_a_class(estimator, cv):
+@pytest.mark.parametrize("ensemble", [True, False])
+def test_a_fold_may_lack_a_class(estimator, ensemble):
     labels = np.append(Y[:-3], [3, 3, 3])
-    probs = cb.CalibratedClassifier(estimator, cv=cv).fit(X, labels).predict_proba(X)
+    with pytest.raises(ValueError, match="No fold has the class 3"):
+        cb.CalibratedClassifier(estimator, cv=TimeSeriesSplit(3)).fit(X, labels)
+    probs = (
+        cb.CalibratedClassifier(estimator, cv=KFold(3), ensemble=ensemble)
+        .fit(X, labels)
+        .predict_proba(X)
+    )
     assert probs.shape == (900, 4)
     assert 0 < probs[:, 3].mean() < 0.05
     assert log_loss(labels, probs) < np.log(3)
@@ -127,3 +134,59 @@ def test_a_precomputed_kernel_gives_the_answers_of_its_features():
 def test_bad_settings_are_named(settings, message):
     with pytest.raises(ValueError, match=message):
         cb.CalibratedClassifier(**settings).fit(X, Y)
+
+
+@pytest.mark.parametrize("ensemble", [True, False])
+@pytest.mark.parametrize("method", ["anchored", "isotonic", "matrix"])
+def test_a_class_that_comes_late_is_not_predicted_everywhere(method, ensemble):
+    def fit(first):
+        labels = np.where((np.arange(900) < first) & (Y == 2), 0, Y)
+        model = cb.CalibratedClassifier(method=method, cv=TimeSeriesSplit(3), ensemble=ensemble)
+        return model.fit(X, labels), labels
+
+    with pytest.raises(ValueError, match="No fold has the class 2 among both"):
+        fit(675)
+    with pytest.warns(UserWarning, match="whose class is in no training row of their fold"):
+        fitted, labels = fit(300)
+    raw = LogisticRegression().fit(X, labels)
+    assert all(len(each.classes_) == 3 for each in fitted.estimators_)
+    assert fitted.score(X[675:], Y[675:]) > raw.score(X[675:], Y[675:]) - 0.1
+
+
+def test_splits_may_be_masks():
+    half = np.arange(900) < 450
+    masks, numbers = [(~half, half), (half, ~half)], KFold(2)
+    one, other = (quick(cv=cv).fit(X, Y).predict_proba(X) for cv in (masks, numbers))
+    np.testing.assert_array_equal(one, other)
+
+
+def test_a_frozen_estimator_is_calibrated_on_the_rows_that_cv_holds_out():
+    frozen = FrozenEstimator(KNeighborsClassifier(3).fit(X[:400], Y[:400]))
+    split = quick(frozen, cv=[(np.arange(400), np.arange(400, 900))]).fit(X, Y)
+    expected = quick(frozen).fit(X[400:], Y[400:]).predict_proba(X)
+    np.testing.assert_array_equal(split.predict_proba(X), expected)
+
+
+@pytest.mark.parametrize("ensemble", [True, False])
+def test_routed_metadata_goes_where_it_is_asked_for(ensemble):
+    groups = np.arange(900) % 7
+    with sklearn.config_context(enable_metadata_routing=True):
+        unweighted = GaussianNB().set_fit_request(sample_weight=False)
+        fitted = quick(unweighted, ensemble=ensemble).fit(X, Y, WEIGHTS)
+        assert fitted.estimators_[0].class_prior_[0] < 0.4
+        assert fitted.calibrator_.temperature_ != quick().fit(X, Y).calibrator_.temperature_
+        aliased = GaussianNB().set_fit_request(sample_weight="own")
+        fitted = quick(aliased, ensemble=ensemble).fit(X, Y, own=WEIGHTS)
+        assert fitted.estimators_[0].class_prior_[0] > 0.6
+        nested = quick(cv=GroupKFold(3), ensemble=ensemble)
+        found = cross_validate(nested, X, Y, cv=GroupKFold(2), params={"groups": groups})
+        assert found["test_score"].min() > 0.4
+
+
+@pytest.mark.parametrize(
+    ("estimator", "message"),
+    [(LinearRegression(), "has neither"), (SVC(decision_function_shape="ovo"), "='ovr'")],
+)
+def test_an_estimator_without_a_score_for_each_class_is_named(estimator, message):
+    with pytest.raises(ValueError, match=message):
+        quick(estimator).fit(X, Y)

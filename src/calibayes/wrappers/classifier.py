@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from numbers import Integral
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,9 +10,16 @@ from sklearn import get_config
 from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin, clone
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import cross_validate
+from sklearn.model_selection import check_cv, cross_validate
 from sklearn.pipeline import Pipeline
 from sklearn.utils import _safe_indexing, check_random_state, get_tags, indexable
+from sklearn.utils.metadata_routing import (
+    UNUSED,
+    MetadataRouter,
+    MethodMapping,
+    get_routing_for_object,
+    process_routing,
+)
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d, has_fit_parameter
 
@@ -24,14 +31,24 @@ from calibayes.errors import InputError, quote, suggest, warn
 from calibayes.predictions import (
     ArrayLike,
     Floats,
+    Indices,
     Predictions,
     ScoreKind,
     checked_scores,
     checked_weights,
     to_logits,
 )
+from calibayes.wrappers.folds import without_unseen_labels
 
 _SCIKIT_LEARNS_NAMES = {"sigmoid": "platt"}
+
+
+class _Params(NamedTuple):
+    """What goes to the splitter, to the estimator's `fit`, and to that through `cross_validate`."""
+
+    split: dict[str, Any]
+    fit: dict[str, Any]
+    cross_validate: dict[str, Any]
 
 
 class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
@@ -43,8 +60,8 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
     Parameters
     ----------
     estimator : classifier, optional
-        By default `LogisticRegression()`. One in a `FrozenEstimator` is not fitted again, and all
-        rows go to the calibrator, so it must not have been trained on them.
+        By default `LogisticRegression()`. One in a `FrozenEstimator` is not fitted again, and the
+        calibrator gets all rows, or those that `cv` holds out. It must not have seen them.
     method : str or calibrator
         A method's name, such as "temperature", "sigmoid" or "isotonic", or an unfitted calibrator.
     cv : int, splitter or iterable of splits, optional
@@ -53,7 +70,7 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
         The folds to fit at once.
     ensemble : bool or "auto"
         Whether to average the folds' estimators, or to fit one more on all rows. "auto" averages,
-        except on a precomputed kernel.
+        except on a precomputed kernel. Only those that know every class are averaged.
     random_state : int, RandomState or None
         For a calibrator that is given by its name.
 
@@ -73,6 +90,8 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
     >>> cb.CalibratedClassifier(GaussianNB(), cv=5).fit(X, y).predict_proba(X[:1]).round(1)
     array([[1., 0., 0.]])
     """
+
+    __metadata_request__fit: ClassVar = {"groups": UNUSED}  # the splitter asks for them
 
     def __init__(
         self,
@@ -111,14 +130,15 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
         if len(self.classes_) < 2:
             raise InputError(f"It needs two classes, and there are {len(self.classes_)} class(es).")
         weights = checked_weights(sample_weight, len(y))
+        given = {"sample_weight": None if sample_weight is None else weights, "groups": groups}
+        params = self._route(estimator, given, fit_params, is_frozen)
+        labels = _columns_of(y, self.classes_)
         if is_frozen:
-            self.estimators_, rows = [estimator], np.arange(len(y))
-            scores = self._scores(estimator, X)
+            self.estimators_, rows = [estimator], self._rows_for_frozen(X, y, params)
+            scores = self._scores(estimator, X)[rows]
         else:
-            params = fit_params | ({} if sample_weight is None else _weighing(estimator, weights))
-            rows, scores = self._fit_folds(estimator, X, y, groups, params)
-        labels = _columns_of(y, self.classes_)[rows]
-        held_out = Predictions(scores, self._kind(), labels, self.classes_, weights[rows])
+            rows, scores = self._fit_folds(estimator, X, y, params)
+        held_out = Predictions(scores, self._kind(), labels[rows], self.classes_, weights[rows])
         self.calibrator_ = fit_rows(self._new_calibrator(held_out), _merge_alike(held_out))
         for name in ("n_features_in_", "feature_names_in_"):
             self.__dict__.pop(name, None)
@@ -137,6 +157,12 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
         """The most probable class of each row, after calibration."""
         best = self.predict_proba(X).argmax(axis=1)
         return np.asarray(self.classes_[best])
+
+    def get_metadata_routing(self) -> MetadataRouter:
+        """Where the arguments of `fit` go, if scikit-learn's metadata routing is on."""
+        router = MetadataRouter(owner=type(self).__name__).add_self_request(self)
+        router.add(estimator=self._estimator(), method_mapping=_from_fit_to("fit"))
+        return router.add(splitter=self.cv, method_mapping=_from_fit_to("split"))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -158,43 +184,68 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
                 f"ensemble: must be True, False or 'auto', not {quote(self.ensemble)}."
             )
 
+    def _route(
+        self, estimator: Any, own: dict[str, Any], others: dict[str, Any], is_frozen: bool
+    ) -> _Params:
+        own = {name: each for name, each in own.items() if each is not None}
+        if get_config()["enable_metadata_routing"]:
+            routed, given = process_routing(self, "fit", **own, **others), own | others
+            taken = get_routing_for_object(estimator).consumes("fit", given)
+            unrouted = {name: given[name] for name in taken}
+            return _Params(routed.splitter.split, routed.estimator.fit, unrouted)
+        if "sample_weight" in own and not is_frozen:
+            others = others | _weighing(estimator, own["sample_weight"])
+        return _Params({"groups": own.get("groups")}, others, others)
+
+    def _splits(self, X: ArrayLike, y: ArrayLike, params: _Params) -> list[tuple[Indices, Indices]]:
+        """As numbers of rows, where `cv` may give masks."""
+        numbers, splitter = np.arange(len(y)), check_cv(self.cv, y, classifier=True)
+        return [(numbers[a], numbers[b]) for a, b in splitter.split(X, y, **params.split)]
+
+    def _rows_for_frozen(self, X: ArrayLike, y: ArrayLike, params: _Params) -> Indices:
+        if self.cv is None or isinstance(self.cv, Integral | str):
+            return np.arange(len(y))
+        return np.unique(np.concatenate([test for _, test in self._splits(X, y, params)]))
+
     def _fit_folds(
-        self, estimator: Any, X: ArrayLike, y: ArrayLike, groups: ArrayLike, params: dict[str, Any]
-    ) -> tuple[NDArray[Any], Floats]:
+        self, estimator: Any, X: ArrayLike, y: ArrayLike, params: _Params
+    ) -> tuple[Indices, Floats]:
         """Set `estimators_`, and return the held-out rows and their scores."""
-        is_routed = groups is not None and get_config()["enable_metadata_routing"]
-        folds = cross_validate(
+        splits, is_kernel = self._splits(X, y, params), get_tags(estimator).input_tags.pairwise
+        splits = without_unseen_labels(splits, y)
+        self.estimators_ = cross_validate(
             estimator,
             X,
             y,
-            groups=None if is_routed else groups,
-            cv=self.cv,
+            cv=splits,
             n_jobs=self.n_jobs,
-            params=params | ({"groups": groups} if is_routed else {}),
+            params=params.cross_validate,
             scoring=_no_score,
             error_score="raise",
             return_estimator=True,
-            return_indices=True,
-        )
-        self.estimators_, is_kernel = folds["estimator"], get_tags(estimator).input_tags.pairwise
-        trains, tests, scores = folds["indices"]["train"], folds["indices"]["test"], []
-        for fitted, train, test in zip(self.estimators_, trains, tests, strict=True):
+        )["estimator"]
+        scores = []
+        for fitted, (train, test) in zip(self.estimators_, splits, strict=True):
             rows = _safe_indexing(X, test)
             rows = _safe_indexing(rows, train, axis=1) if is_kernel else rows
             scores.append(self._scores(fitted, rows))
-        if is_kernel or not self.ensemble:
-            self.estimators_ = [clone(estimator).fit(X, y, **params)]
-        return np.concatenate(tests), np.concatenate(scores)
+        self.estimators_ = [x for x in self.estimators_ if len(x.classes_) == len(self.classes_)]
+        if is_kernel or not self.ensemble or not self.estimators_:
+            self.estimators_ = [clone(estimator).fit(X, y, **params.fit)]
+        return np.concatenate([test for _, test in splits]), np.concatenate(scores)
 
     def _kind(self) -> ScoreKind:
         return "logits" if hasattr(self.estimators_[0], "decision_function") else "probabilities"
 
     def _scores(self, fitted: Any, X: ArrayLike) -> Floats:
         """(n, C). A class that a fold's estimator never saw is ruled out."""
-        kind, columns = self._kind(), _columns_of(fitted.classes_, self.classes_)
+        kind = self._kind()
         if kind == "probabilities" and not hasattr(fitted, "predict_proba"):
             name = type(fitted).__name__
             raise InputError(f"{name} has neither decision_function nor predict_proba.")
+        columns = _columns_of(fitted.classes_, self.classes_)
+        if len(columns) > 2 and getattr(fitted, "decision_function_shape", "") == "ovo":
+            raise InputError("It needs a score for each class: set decision_function_shape='ovr'.")
         given = fitted.decision_function(X) if kind == "logits" else fitted.predict_proba(X)
         if len(columns) > 1:
             given = checked_scores(given, kind, range(len(columns)), is_sure=True)
@@ -213,13 +264,17 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
         return new_calibrator(method, data, int(seed), {})
 
 
+def _from_fit_to(method: str) -> MethodMapping:
+    return MethodMapping().add(caller="fit", callee=method)
+
+
 def _no_score(estimator: Any, X: ArrayLike, y: ArrayLike) -> float:
     return 0
 
 
 def _weighing(estimator: Any, weights: Floats) -> dict[str, Floats]:
     """The argument of `fit` that takes the weights: in a pipeline, the last step's."""
-    if get_config()["enable_metadata_routing"] or has_fit_parameter(estimator, "sample_weight"):
+    if has_fit_parameter(estimator, "sample_weight"):
         return {"sample_weight": weights}
     if isinstance(estimator, Pipeline):
         name, last = estimator.steps[-1]
