@@ -29,6 +29,7 @@ _NO_AND_YES = {
     ("neg", "pos"),
     ("negative", "positive"),
 }
+_ABOUT_SCORES = re.compile(r"\b(p|y|prob|proba|probability|score|risk|pred|is|of) ")
 _GIVE_CLASSES = "Give the class names in column order as `classes`."
 
 
@@ -69,6 +70,21 @@ def usual_event(classes: NDArray[Any], labels: NDArray[Any] | None = None) -> in
         return int(names in _NO_AND_YES)
     is_first_rare = labels is not None and len(names) == 2 and np.mean(labels == 0) < 0.4
     return 0 if is_first_rare and classes.dtype.kind == "U" else 1
+
+
+def event_among(pair: list[str], title: str) -> int | None:
+    """Which of two classes a lone column scores: the one that its title names, or else "yes"."""
+    title = _words(title)
+    for spelling in (title, _ABOUT_SCORES.sub("", title)):
+        if (named := list(map(_words, pair))).count(spelling) == 1:
+            return named.index(spelling)
+    names = tuple(name.lower() for name in pair)
+    return int(names in _NO_AND_YES) if _NO_AND_YES & {names, names[::-1]} else None
+
+
+def _words(text: str) -> str:
+    """In lower case, with a space after each."""
+    return "".join(f"{word} " for word in re.findall(r"[^\W_]+", text.lower()))
 
 
 def _no_and_yes(labels: NDArray[Any]) -> list[Any] | None:

@@ -239,12 +239,17 @@ def test_costs_may_be_named_in_any_order():
         cb.decide(probs["bad"], {"pay": {True: 100, False: 0}, "refuse": [20, 0], "ask": 5}),
         cb.decide(probs["bad"], frame, classes=["good", "bad"]),
         cb.decide(probs[list(frame)].to_numpy(), frame),
+        cb.decide(probs, dict(frame.iterrows())),
+        cb.decide(probs["bad"], frame),
+        cb.decide(probs["good"], costs | {"ask": 5}),
+        cb.decide(probs[["bad"]].add_prefix("prob_"), frame),
+        cb.decide(probs["bad"].tolist(), frame.rename(columns={"bad": "Yes", "good": "No"})),
     ):
         assert found.tolist() == ["pay", "ask", "refuse"]
     assert cb.decide([0.5], [[0, 1], [1, 0]]).tolist() == [0]
     assert cb.decide([0, 0.5], {0: [0, 9], "ask": 1}).tolist() == [0, "ask"]
     with pytest.raises(ValueError, match="with classes="):
-        cb.decide(probs["bad"], costs)
+        cb.decide(probs["bad"].rename("not bad"), costs)
 
 
 @pytest.mark.parametrize(
@@ -275,3 +280,22 @@ def test_net_benefit_matches_its_definition(offset):
         acted = events.happened[events.probs >= threshold]
         harm = threshold / (1 - threshold)
         assert benefit == pytest.approx((acted.sum() - (1 - acted).sum() * harm) / 500)
+
+
+@pytest.mark.parametrize("kind", [cb.PredictionSets, cb.AutoAccept])
+def test_a_clone_of_a_loaded_estimator_fits_the_same_threshold(kind, tmp_path):
+    share = 0.95 if kind is cb.PredictionSets else 0.2
+    fitted = kind(share, calibrator=cb.TemperatureScaling(), random_state=5).fit(LOGITS, LABELS)
+    fitted.save(tmp_path / "model")
+    assert clone(cb.load(tmp_path / "model")).fit(LOGITS, LABELS).threshold_ == fitted.threshold_
+
+
+def test_likely_mix_ups_are_named():
+    fitted = cb.TemperatureScaling().fit(LOGITS[:500], LABELS[:500])
+    rows = LOGITS[500:], LABELS[500:]
+    with pytest.warns(UserWarning, match="1 minus alpha"):
+        assert cb.PredictionSets(0.05, calibrator=fitted).fit(*rows).threshold_ == np.inf
+    with pytest.warns(UserWarning, match="most accepted rows be wrong"):
+        cb.AutoAccept(0.95, calibrator=fitted).fit(*rows)
+    with pytest.raises(ValueError, match="a fitted calibrator has its own"):
+        cb.PredictionSets(calibrator=fitted, classes=NAMES).fit(*rows)

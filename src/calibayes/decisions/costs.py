@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from calibayes.containers import column_names, own_order, refuse_repeats, short_list, to_numpy
 from calibayes.errors import InputError, explaining, quote, suggest
-from calibayes.labels import checked_classes
+from calibayes.labels import checked_classes, event_among
 from calibayes.predictions import ArrayLike, Floats, checked_scores, namespace
 
 _LAYOUT = "The table needs a row for each action, and a column for each class."
@@ -20,28 +20,9 @@ class CostTable(NamedTuple):
     costs: Floats  # (actions, C), in the order of the classes
 
     @classmethod
-    def of(cls, given: ArrayLike, classes: Sequence[Any], may_rename: bool = False) -> Self:
-        """From an array, a data frame or a dict by action. See `decide`.
-
-        Classes that are only numbered `may_rename`: a data frame's columns then count in order.
-        """
-        if is_frame := hasattr(given, "columns"):
-            has_actions = "action" in given.columns and "action" not in map(str, classes)
-            given = given.set_index("action") if has_actions else given
-            names = column_names(given)
-            rows = to_numpy(given).tolist()
-            if names:
-                refuse_repeats(names)
-                rows = [dict(zip(names, row, strict=True)) for row in rows]
-            pairs = list(zip(getattr(given, "index", range(len(rows))), rows, strict=True))
-        elif isinstance(given, Mapping):
-            pairs = list(given.items())
-        else:
-            with explaining("It must be a table of numbers", TypeError, ValueError):
-                matrix = to_numpy(given).astype(np.float64)
-            if matrix.ndim != 2:
-                raise InputError(f"It must have the shape (actions, classes), not {matrix.shape}.")
-            pairs = list(enumerate(matrix))
+    def of(cls, given: ArrayLike, classes: Sequence[Any]) -> Self:
+        """From an array, a data frame or a dict by action. See `decide`."""
+        pairs = _rows_by_action(given, classes)
         if len(pairs) < 2:
             raise InputError(f"A choice takes two actions, and there are {len(pairs)}.")
         if len(pairs) * len(classes) > _MOST_COSTS:
@@ -49,13 +30,8 @@ class CostTable(NamedTuple):
         actions = [action for action, _ in pairs]
         refuse_repeats(map(str, actions))
         names = list(map(str, classes))
-        named = next((list(map(str, row)) for _, row in pairs if isinstance(row, Mapping)), [])
-        if names == ["0", "1"] and set(named) == {"False", "True"}:
+        if names == ["0", "1"] and set(_named_classes(pairs)) == {"False", "True"}:
             names = ["False", "True"]
-        elif may_rename and named and not set(named) & set(names):
-            if not is_frame or len(named) != len(names):
-                raise InputError("It names classes, so say which column each is, with classes=.")
-            names = [named[place] for place in own_order(named)]
         return cls(actions, np.array([_row(action, row, names) for action, row in pairs]))
 
     def cheapest(self, probs: Floats) -> tuple[NDArray[np.int64], Floats]:
@@ -77,10 +53,11 @@ def decide(probs: ArrayLike, costs: ArrayLike, *, classes: ArrayLike = None) -> 
         Calibrated probabilities.
     costs : array of shape (actions, C), data frame or dict
         What each action costs if the row is of each class. A gain is a negative cost. A data frame
-        has the actions as its index. A dict has them as keys, each with a dict by class, a list, or
-        one number for every class.
+        has the actions as its index. A dict has them as keys, each with a dict or series by class,
+        a list, or one number for every class.
     classes : sequence, optional
-        The names of `probs`' columns, in order. Without any, a data frame's count in order.
+        The names of `probs`' columns, in order. By default their own: a lone column is that of the
+        class which it is named after, or of "yes". Failing that, a frame of costs counts in order.
 
     Returns
     -------
@@ -99,11 +76,58 @@ def decide(probs: ArrayLike, costs: ArrayLike, *, classes: ArrayLike = None) -> 
     if names is None and len(columns := column_names(probs) or []) > 1:
         names = [columns[place] for place in own_order(columns)]
     with explaining("costs", InputError):
-        table = CostTable.of(costs, names or range(matrix.shape[1]), may_rename=names is None)
+        table = CostTable.of(costs, names or _unnamed_classes(probs, matrix.shape[1], costs))
     is_mixed = len(set(map(type, table.actions))) > 1
     return np.asarray(
         np.array(table.actions, object if is_mixed else None)[table.cheapest(matrix)[0]]
     )
+
+
+def _rows_by_action(given: ArrayLike, classes: Sequence[Any]) -> list[tuple[Any, Any]]:
+    """A row is a dict if it names its classes."""
+    if hasattr(given, "columns"):
+        has_actions = "action" in given.columns and "action" not in map(str, classes)
+        given = given.set_index("action") if has_actions else given
+        rows = to_numpy(given).tolist()
+        if names := column_names(given):
+            refuse_repeats(names)
+            rows = [dict(zip(names, row, strict=True)) for row in rows]
+        return list(zip(getattr(given, "index", range(len(rows))), rows, strict=True))
+    if isinstance(given, Mapping):
+        return [(action, _series_as_dict(row)) for action, row in given.items()]
+    if isinstance(given, list | tuple) and any(hasattr(row, "keys") for row in given):
+        return list(enumerate(map(_series_as_dict, given)))
+    with explaining("It must be a table of numbers", TypeError, ValueError):
+        matrix = to_numpy(given).astype(np.float64)
+    if matrix.ndim != 2:
+        raise InputError(f"It must have the shape (actions, classes), not {matrix.shape}.")
+    return list(enumerate(matrix))
+
+
+def _series_as_dict(row: Any) -> Any:
+    """The default index 0, 1, 2, ... names nothing."""
+    if not hasattr(row, "to_dict") or list(row.index) == list(range(len(row))):
+        return row
+    refuse_repeats(map(str, row.index))
+    return row.to_dict()
+
+
+def _named_classes(pairs: list[tuple[Any, Any]]) -> list[str]:
+    return next((list(map(str, row)) for _, row in pairs if isinstance(row, Mapping)), [])
+
+
+def _unnamed_classes(probs: ArrayLike, count: int, costs: ArrayLike) -> list[str]:
+    """The names that the costs have for the columns of `probs`, in their order."""
+    numbers, named = list(map(str, range(count))), _named_classes(_rows_by_action(costs, []))
+    if not named or set(named) & set(numbers):
+        return numbers
+    if len(named) == count == 2:
+        title = (column_names(probs) or [getattr(probs, "name", None) or ""])[0]
+        if (event := event_among(named, str(title))) is not None:
+            return [named[1 - event], named[event]]
+    if not hasattr(costs, "columns") or len(named) != count:
+        raise InputError("It names classes, so say which column each is, with classes=.")
+    return [named[place] for place in own_order(named)]
 
 
 def _row(action: object, given: Any, classes: list[str]) -> Floats:

@@ -98,6 +98,8 @@ class _Thresholded(Decisions, BaseEstimator):  # type: ignore[misc]
         if given.__sklearn_is_fitted__():
             if own["scores"] not in (None, given.scores):
                 raise InputError(f"scores: the calibrator was fitted on {given.scores}.")
+            if own["classes"] is not None and not np.array_equal(own["classes"], given.classes_):
+                raise InputError("classes: a fitted calibrator has its own. Leave this out.")
             self.calibrator_ = add_rules(
                 given, labelled_rows(given, scores, labels), settings, seed
             )
@@ -129,7 +131,8 @@ class PredictionSets(_Thresholded):
         Whether the chance holds within each true class. Each then needs 1 / (1 - coverage) - 1
         rows, the sets are larger, and the calibrator gets a fifth of the rows.
     calibrator : calibrator, optional
-        By default `AnchoredBNN()`. One that was fitted on other rows is used as it is.
+        By default `AnchoredBNN()`. One that was fitted on other rows is used as it is, but
+        scikit-learn's `clone` undoes that fit.
     scores, classes : optional
         As for a calibrator, in place of its own.
     random_state : int or None
@@ -140,7 +143,8 @@ class PredictionSets(_Thresholded):
     calibrator_ : calibrator
     classes_ : array of shape (C,)
     threshold_ : float, or array of shape (C,)
-        The least probability of a member. The top class is always one.
+        The least probability of a member. The top class is always one, and if that is enough to
+        cover, this is infinite.
 
     Examples
     --------
@@ -170,8 +174,9 @@ class PredictionSets(_Thresholded):
 
     @property
     def threshold_(self) -> float | Floats:
-        least = self._rules().least_probs
-        return least[0] if len(least) == 1 else np.array(least)
+        least = np.array(self._rules().least_probs)
+        least[least > 1] = np.inf
+        return float(least[0]) if len(least) == 1 else least
 
     @takes_x_and_y
     def predict(self, scores: ArrayLike) -> NDArray[np.bool_]:
@@ -249,12 +254,11 @@ def as_estimator(calibrator: Calibrator) -> Calibrator | Decisions:
     if (rules := rules_of(calibrator)) is None:
         return calibrator
     asked, found = rules.settings, Decisions()
+    shared: dict[str, Any] = {"calibrator": clone(calibrator), "random_state": rules.seed}
     if asked.coverage is not None and asked.max_error is None:
-        found = PredictionSets(
-            asked.coverage, per_class=asked.per_class, calibrator=clone(calibrator)
-        )
+        found = PredictionSets(asked.coverage, per_class=asked.per_class, **shared)
     elif asked.max_error is not None and asked.coverage is None:
-        found = AutoAccept(asked.max_error, asked.confidence, calibrator=clone(calibrator))
+        found = AutoAccept(asked.max_error, asked.confidence, **shared)
     found.calibrator_ = calibrator
     return found
 

@@ -22,9 +22,13 @@ _TO_FIT, _TO_FIT_PER_CLASS = 1 / 3, 1 / 5
 _TO_PLAN = 0.1  # of the rows order the tests, where the calibrator is fitted already
 
 
-def first_rules(settings: DecisionSettings, classes: NDArray[np.generic]) -> Rules:
+def first_rules(settings: DecisionSettings, classes: NDArray[np.generic], seed: int) -> Rules:
     """With the costs, and no thresholds yet."""
-    rules = Rules(settings=settings.model_copy(update={"costs": None}))
+    if (settings.coverage or 1) < 0.5:
+        warn(f"A coverage of {settings.coverage:g} lets most sets miss. It is 1 minus alpha.")
+    if (settings.max_error or 0) > 0.5:
+        warn(f"A max_error of {settings.max_error:g} lets most accepted rows be wrong.")
+    rules = Rules(settings=settings.model_copy(update={"costs": None}), seed=seed)
     if settings.costs is not None:
         with explaining("costs", InputError):
             table = CostTable.of(settings.costs, classes.tolist())
@@ -40,7 +44,7 @@ def fit_with_rules(
     layout: InputLayout | None = None,
 ) -> tuple[C, Predictions]:
     """Fit it, and return a copy that carries the rules, and the rows that it has not seen."""
-    rules = first_rules(settings, data.classes)
+    rules = first_rules(settings, data.classes, seed)
     if not settings.has_thresholds:
         return with_rules(fit_rows(calibrator, data, layout), rules), data.take(slice(0))
     fitted, held = split_rows(data, settings, seed)
@@ -51,7 +55,7 @@ def fit_with_rules(
 
 def add_rules(calibrator: C, data: Predictions, settings: DecisionSettings, seed: int) -> C:
     """For a calibrator that was fitted on other rows."""
-    rules = first_rules(settings, data.classes)
+    rules = first_rules(settings, data.classes, seed)
     if settings.has_thresholds:
         if share_fitted_on(calibrator, data):
             raise InputError(

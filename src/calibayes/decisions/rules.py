@@ -34,6 +34,7 @@ class Rules(BaseModel):
     settings: DecisionSettings  # without the costs
     actions: list[str] = []
     costs: list[list[Number]] = []
+    seed: _Rows = 0  # of the split
     made_for: str = ""  # a hash of the calibrator
     rows: _Rows = 0  # that set the thresholds. With none they are withdrawn.
     set_rows: list[_Rows] = [0]  # of those, for all classes together or for each
@@ -56,7 +57,9 @@ class Rules(BaseModel):
         return CostTable(self.actions, np.array(self.costs))
 
     def withdrawn(self) -> Self:
-        return type(self)(settings=self.settings, actions=self.actions, costs=self.costs)
+        return type(self)(
+            settings=self.settings, actions=self.actions, costs=self.costs, seed=self.seed
+        )
 
     def outputs(self, probs: Floats) -> dict[str, Any]:
         """As numbers and flags, from (n, C) probabilities. It keeps to the array API."""

@@ -139,5 +139,5 @@ def _try_decisions(params: Params, validation: Predictions) -> None:
     from calibayes.decisions.fitting import first_rules, split_rows  # imports scikit-learn
 
     with explaining("decisions", InputError):
-        first_rules(params.decisions, validation.classes)
+        first_rules(params.decisions, validation.classes, params.seed)
         split_rows(validation, params.decisions, params.seed)
