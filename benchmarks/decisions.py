@@ -104,7 +104,7 @@ def draws_of(name):
     logits, labels = np.concat([rows.logits, test.logits]), np.append(rows.labels, test.labels)
     everyone = Predictions(logits, "logits", labels, rows.classes, np.ones(len(labels)))
     asked, found = DecisionSettings(coverage=0.95, max_error=0.02), []
-    by_class = first_rules(DecisionSettings(coverage=0.95, per_class=True), rows.classes)
+    by_class = first_rules(DecisionSettings(coverage=0.95, per_class=True), rows.classes, 0)
     raw = identity_calibrator(everyone)
     raw_probs = everyone.probabilities
     own = np.arange(len(labels)), labels

@@ -141,3 +141,32 @@ def test_a_bad_file_names_its_cause(cli, change, line, message):
     change(table()).to_csv("rows.csv", index=False)
     line = line.replace("apply", "apply model")
     assert message in cli(f"{line} rows.csv -o out.csv", status=2).err
+
+
+def test_labels_that_are_each_too_rare_to_judge_are_judged_together(cli):
+    rng = np.random.default_rng(0)
+    logits = rng.normal(-7, 1.6, (300, 60))
+    labels = rng.random(logits.shape) < expit(logits)
+    np.savez("right.npz", logits=logits, labels=labels)
+    np.savez("high.npz", logits=logits + 1.3, labels=labels)
+    cli("evaluate right.npz --fail-if miscalibrated")
+    found = json.loads(cli("evaluate high.npz --json --fail-if miscalibrated", status=1).out)
+    assert {each["status"] for each in found["labels"]} == {"hard to judge"}
+    assert (found["status"], found["observed"]) == ("miscalibrated", labels.sum())
+    assert found["expected"] == pytest.approx(expit(logits + 1.3).sum())
+    assert "Together they are miscalibrated" in found["verdict"]
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("compare rows.csv", "rows.csv has several labels a row, and this command takes one"),
+        ("evaluate rows.csv --model one", "rows.csv has several labels a row, and one takes one"),
+        ("watch m --model several --reference rows.csv", "the monitor takes one"),
+    ],
+)
+def test_what_takes_one_label_a_row_says_so(cli, line, message):
+    table().to_csv("rows.csv", index=False)
+    cb.MultiLabel().fit(LOGITS, LABELS).save("several")
+    cb.TemperatureScaling(classes=NAMES).fit(LOGITS, LOGITS.argmax(axis=1)).save("one")
+    assert message in cli(line, status=2).err

@@ -7,11 +7,12 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.optimize import minimize
-from scipy.special import expit, rel_entr
+from scipy.special import expit, ndtr, rel_entr
 from sklearn.base import clone
 from sklearn.metrics import log_loss
 
 import calibayes as cb
+from calibayes.metrics.labels import Total
 from calibayes.several_labels import LabelScores
 from calibayes.wrappers.multilabel import training
 from calibayes.wrappers.multilabel.curves import positions
@@ -149,3 +150,16 @@ def test_frames_are_paired_by_the_names_behind_their_words():
     np.testing.assert_allclose(fitted.to_torch()(torch.tensor(LOGITS)), expected)
     with pytest.warns(UserWarning, match="look like probabilities"):
         fitted.predict_proba(TRUTH)
+
+
+@pytest.mark.parametrize("together", [0, 0.5, 0.9])
+def test_the_total_is_seldom_called_off_when_each_label_is_calibrated(together):
+    """`together` is the correlation of a row's labels, in a Gaussian copula."""
+    rng, alarms = np.random.default_rng(0), 0
+    logits = rng.normal(-4.5, 1.5, (500, 40))
+    for _ in range(500):
+        noise = together**0.5 * rng.normal(size=(500, 1))
+        noise = noise + (1 - together) ** 0.5 * rng.normal(size=logits.shape)
+        data = LabelScores.checked(logits, ndtr(noise) < expit(logits), kind="logits")
+        alarms += Total.of(data, 0.006).is_off
+    assert alarms <= 10

@@ -57,6 +57,7 @@ def open_any(
     options = validate(ReadOptions, given | {"id_columns": flags.id_column}, "")
     limit = Limit(flags.max_values, _PAST_THE_LIMIT)
     file: ScoreFile | SeveralLabelsFile | None = None
+    table = None
     try:
         with in_file(path):
             table = open_table(path, limit, options.encoding)
@@ -69,8 +70,13 @@ def open_any(
                 path, options, like=like, labels=labels, limit=limit, table=table, by=by
             )
         yield file
-    except ReadFault as fault:
-        raise InputError(format_message(fault.args, _as_flag)) from None
+    except InputError as error:
+        if is_several is False and table is not None and has_several_labels(table, options):
+            taker = like.name if like else "this command"
+            raise InputError(f"{path} has several labels a row, and {taker} takes one.") from None
+        if isinstance(error, ReadFault):
+            raise InputError(format_message(error.args, _as_flag)) from None
+        raise
     finally:
         if file and (notes := file.notes(_as_flag)):
             log.info(f"{path}: {notes}")

@@ -25,8 +25,11 @@ def fit_to_labels(data: LabelScores, output: Path, seed: int) -> None:
     fit_labels(data).save(output)
     count = len(data.classes)
     say(f"Fitted {count:,} labels on {len(data):,} rows of {data.kind}, and saved it as {output}.")
-    if unseen := np.count_nonzero(~(data.labels == 1).any(axis=0)):
-        say(f"{unseen:,} label(s) have no event, and rest on the others.")
+    is_known = ~np.isnan(data.labels).all(axis=0)
+    if unseen := np.count_nonzero(is_known & ~(data.labels == 1).any(axis=0)):
+        say(f"{unseen:,} label(s) have no event, and rest on that and on the others.")
+    if unknown := np.count_nonzero(~is_known):
+        say(f"{unknown:,} label(s) are not known in any row, and rest on the others alone.")
     if len(data) < FOLDS:
         return
     folds, probs = np.random.RandomState(seed).permutation(len(data)) % FOLDS, data.scores.copy()

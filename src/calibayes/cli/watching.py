@@ -13,12 +13,12 @@ from filelock import Timeout
 
 from calibayes.calibrators.base import Calibrator
 from calibayes.calibrators.inputs import reference_of
-from calibayes.calibrators.methods import load
 from calibayes.cli.flags import Labelled
 from calibayes.cli.inputs import _as_flag, _split_list, keys_as_flags, label_files, open_scores
 from calibayes.cli.monitor_flags import Watching
 from calibayes.errors import InputError, TransientError
 from calibayes.execution.progress import log
+from calibayes.loading import load_for_scores
 from calibayes.monitoring import folder as folders
 from calibayes.monitoring.check import run_check
 from calibayes.monitoring.folder import Watched
@@ -37,6 +37,7 @@ from calibayes.scorefiles.options import ReadOptions
 from calibayes.scorefiles.tables import Limit, open_table
 from calibayes.settings import validate
 from calibayes.storage.hashing import content_hash
+from calibayes.wrappers.multilabel.estimator import MultiLabel
 
 _PATIENCE = 120  # seconds to wait for another process that holds the monitor
 _LONGEST_SLEEP = 60  # so that a machine that was suspended catches up
@@ -134,7 +135,9 @@ def _read_files(
     if reading.labels and not reference:
         raise InputError("--labels is for --reference. Drop a batch's labels into the inbox.")
     hashes, start = before.model_dump(include={"model", "reference"}) if before else {}, None
-    calibrator = load(model or paths.champion) if model or reference else None
+    calibrator = load_for_scores(model or paths.champion) if model or reference else None
+    if isinstance(calibrator, MultiLabel):
+        raise InputError(f"{model} is for several labels a row, and the monitor takes one.")
     if model:
         hashes["model"] = content_hash(model)
     if calibrator and reference:

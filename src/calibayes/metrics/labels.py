@@ -7,19 +7,42 @@ from pydantic import BaseModel
 from scipy.special import expit
 
 from calibayes.metrics.bootstrap import Interval, normal_interval
-from calibayes.metrics.diagnosis import ERROR_RATE, Status
+from calibayes.metrics.diagnosis import ERROR_RATE, NEGLIGIBLE, Status
 from calibayes.metrics.effect import Segment
-from calibayes.metrics.events import Events
+from calibayes.metrics.events import Counts, Events
 from calibayes.metrics.risk import RiskCurve
 from calibayes.predictions import PROBABILITY_FLOOR, Floats
 from calibayes.several_labels import LabelScores
 
 _MOST_CURVES = 12
+_FOR_THE_TOTAL = 0.2  # of the error rate
+_LEAST_GAP = 10  # events, since one surprising row may bring several
+
+
+class Total(BaseModel):
+    """All labels' events together. Labels that are each too rare to judge can still show a bias."""
+
+    observed: float
+    expected: float
+    is_off: bool  # beyond noise, and by enough to matter
+
+    @classmethod
+    def of(cls, data: LabelScores, error_rate: float) -> Self:
+        """A row's labels may go together, so the variance is at least that between the rows."""
+        known = ~np.isnan(data.labels)
+        probs = known * (expit(data.scores) if data.kind == "logits" else data.scores.clip(max=1))
+        observed, expected = (data.labels == 1).sum(axis=1), probs.sum(axis=1)
+        variance = max(np.vdot(probs, 1 - probs), len(data) * np.var(observed - expected))
+        counts = Counts(*np.array([[known.sum()], [observed.sum()], [expected.sum()], [variance]]))
+        matters = counts.gaps > np.maximum(NEGLIGIBLE * counts.rarer, _LEAST_GAP)
+        is_off = matters & (counts.p_values() < error_rate)
+        return cls(observed=observed.sum(), expected=expected.sum(), is_off=is_off.item())
 
 
 class LabelsEffect(BaseModel):
     rows: int
     labels: list[Segment]  # the worst first
+    total: Total  # with a calibrator, after it
     unlabelled: list[str]  # those that are not known in any row
     nll: dict[str, Interval]  # "before" and, with a calibrator, "after" and "change"
     curves: list[list[RiskCurve]]  # of the first labels: before and, with a calibrator, after
@@ -27,11 +50,11 @@ class LabelsEffect(BaseModel):
 
     @classmethod
     def of(cls, before: LabelScores, after: LabelScores | None, bins: int) -> Self:
-        """The labels' verdicts share one error rate."""
+        """The labels' verdicts and the total's share one error rate."""
         sides = [before] if after is None else [before, after]
         names = list(map(str, before.classes))
         is_known = ~np.isnan(before.labels).all(axis=0)
-        found, error_rate = {}, ERROR_RATE / is_known.sum()
+        found, error_rate = {}, (1 - _FOR_THE_TOTAL) * ERROR_RATE / is_known.sum()
         for at in np.flatnonzero(is_known).tolist():
             own = [each.of_label(at) for each in sides]
             found[at] = Segment.of(own, "label", names[at], bins, 1, error_rate)
@@ -39,6 +62,7 @@ class LabelsEffect(BaseModel):
         return cls(
             rows=len(before),
             labels=[found[at] for at in order],
+            total=Total.of(sides[-1], _FOR_THE_TOTAL * ERROR_RATE),
             unlabelled=[name for at, name in enumerate(names) if at not in found],
             nll=mean_losses(before, after),
             curves=[
@@ -49,8 +73,8 @@ class LabelsEffect(BaseModel):
 
     @property
     def status(self) -> Status:
-        """The worst label's."""
-        return self.labels[0].status
+        """The worst label's, unless the total is off."""
+        return "miscalibrated" if self.total.is_off else self.labels[0].status
 
 
 def label_losses(data: LabelScores) -> tuple[Floats, Floats]:

@@ -9,6 +9,7 @@ from calibayes.errors import InputError, suggest
 from calibayes.metrics.diagnosis import Diagnosis
 from calibayes.metrics.effect import Effect, Findings
 from calibayes.metrics.labels import LabelsEffect
+from calibayes.report.labels import describe_total
 
 _STATUSES = ("miscalibrated", "uninformative", "hard to judge")
 _BROKEN = "broken promise"
@@ -76,13 +77,15 @@ Gate: TypeAlias = StatusGate | PromiseGate | FigureGate
 
 
 def failure_of_labels(gate: Gate, effect: LabelsEffect) -> str | None:
-    """A gate fails if it does for any label."""
+    """A gate fails if it does for any label, or for all of them together."""
     if isinstance(gate, PromiseGate):
         raise InputError("Several labels a row have no promise to gate on.")
     failed = [(each.value, text) for each in effect.labels if (text := gate.failure(each))]
-    if not failed:
-        return None
-    return f"for {len(failed):,} label(s), such as {failed[0][0]!r}, {failed[0][1]}"
+    if failed:
+        return f"for {len(failed):,} label(s), such as {failed[0][0]!r}, {failed[0][1]}"
+    if gate == StatusGate("miscalibrated") and effect.total.is_off:
+        return f"the labels together are miscalibrated: {describe_total(effect.total)}"
+    return None
 
 
 def parse_gate(given: str) -> Gate:

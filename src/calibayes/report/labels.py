@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import TYPE_CHECKING, Any
 
-from calibayes.metrics.labels import LabelsEffect
+from calibayes.metrics.labels import LabelsEffect, Total
 from calibayes.report.evaluation_json import findings_as_json, intervals_as_json
 from calibayes.report.evaluation_tables import segments_table
 from calibayes.report.faults import describe_state
@@ -18,7 +18,7 @@ _LABELS_TO_NAME, _LABELS_TO_PRINT, _CURVES_IN_A_ROW = 3, 20, 3
 
 
 class LabelsReport(Report):
-    """What `calibayes.evaluate` found of several labels. Its `status` is the worst label's."""
+    """What `calibayes.evaluate` found of several labels, each by itself and all together."""
 
     def __init__(self, effect: LabelsEffect, model: str | None, title: str = "Calibration") -> None:
         super().__init__(effect.status, _verdict(effect))
@@ -39,6 +39,8 @@ class LabelsReport(Report):
             "verdict": self.verdict,
             "nll": intervals_as_json(effect.nll),
             **({"fitted_on": effect.fitted_on} if "after" in effect.nll else {}),
+            "observed": effect.total.observed,
+            "expected": effect.total.expected,
             "labels": labels,
             "unlabelled": effect.unlabelled,
         }
@@ -70,11 +72,17 @@ class LabelsReport(Report):
         return render_sections(self._title, self._about, sections, self._sentences, is_whole)
 
 
+def describe_total(total: Total) -> str:
+    return f"there are {total.observed:,.0f} events, where {total.expected:,.0f} were expected"
+
+
 def _verdict(effect: LabelsEffect) -> list[str]:
     counts, nll = Counter(each.status for each in effect.labels), effect.nll
     tally = ", ".join(f"{count:,} {status}" for status, count in counts.items())
     faulty = [each for each in effect.labels if each.final.diagnosis.faults]
     lines = [f"{'With it, the labels' if 'after' in nll else 'The labels'} are: {tally}."]
+    if effect.total.is_off:
+        lines.append(f"Together they are miscalibrated: {describe_total(effect.total)}.")
     for each in faulty[:_LABELS_TO_NAME]:
         lines.append(f"For {each.value!r} the model is {describe_state(each.final)}.")
     if effect.unlabelled:
@@ -83,7 +91,9 @@ def _verdict(effect: LabelsEffect) -> list[str]:
         )
     if "after" not in nll:
         lines.append(f"The NLL of a label is {with_interval('nll', nll['before'])}.")
-        return [*lines, *(["Fit a calibrator (calibayes fit)."] if faulty else [])]
+        if faulty or effect.total.is_off:
+            lines.append("Fit a calibrator (calibayes fit).")
+        return lines
     lines.append(
         f"The NLL of a label goes from {nll['before'].value:.4f} to {nll['after'].value:.4f}: "
         f"{with_interval('nll', nll['change'], '+')}."

@@ -195,7 +195,7 @@ def hot_columns(rows: Floats) -> NDArray[Any]:
     bad = ((rows == 1).sum(axis=1) != 1) | ((rows != 0).sum(axis=1) != 1)
     if bad.any():
         rule = "One-hot labels must have one 1 in a row, and otherwise 0s"
-        hint = " Several labels a row are for evaluate, fit and apply, with --multi-label."
+        hint = " For several labels a row, see --multi-label of evaluate and fit."
         raise BadRow(rule, int(bad.argmax()), rows[bad.argmax()].tolist()[:10], None, hint)
     return np.asarray(rows.argmax(axis=1))
 
