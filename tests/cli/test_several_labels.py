@@ -154,7 +154,7 @@ def test_labels_that_are_each_too_rare_to_judge_are_judged_together(cli):
     assert {each["status"] for each in found["labels"]} == {"hard to judge"}
     assert (found["status"], found["observed"]) == ("miscalibrated", labels.sum())
     assert found["expected"] == pytest.approx(expit(logits + 1.3).sum())
-    assert "Together they are miscalibrated" in found["verdict"]
+    assert found["verdict"].startswith("The labels together are miscalibrated")
 
 
 @pytest.mark.parametrize(

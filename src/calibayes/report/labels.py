@@ -82,7 +82,8 @@ def _verdict(effect: LabelsEffect) -> list[str]:
     faulty = [each for each in effect.labels if each.final.diagnosis.faults]
     lines = [f"{'With it, the labels' if 'after' in nll else 'The labels'} are: {tally}."]
     if effect.total.is_off:
-        lines.append(f"Together they are miscalibrated: {describe_total(effect.total)}.")
+        total = f"The labels together are miscalibrated: {describe_total(effect.total)}."
+        lines.insert(1 if faulty else 0, total)
     for each in faulty[:_LABELS_TO_NAME]:
         lines.append(f"For {each.value!r} the model is {describe_state(each.final)}.")
     if effect.unlabelled:
