@@ -2,6 +2,7 @@ import gc
 import os
 import sys
 import warnings
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -55,6 +56,17 @@ def _no_outside_services(tmp_path_factory):
         for role in ("AUTHOR", "COMMITTER"):
             patch.setenv(f"GIT_{role}_NAME", "tests")
             patch.setenv(f"GIT_{role}_EMAIL", "tests@localhost")
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _not_activated():
+    """Tests find the same programs in an activated environment as under a plain `make test`."""
+    with pytest.MonkeyPatch.context() as patch:
+        if sys.prefix != sys.base_prefix:
+            own = Path(sys.executable).parent
+            others = (folder for folder in os.get_exec_path() if Path(folder) != own)
+            patch.setenv("PATH", os.pathsep.join(others))
         yield
 
 

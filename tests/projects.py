@@ -21,6 +21,7 @@ from calibayes.project.stage import report_if_stopped
 from synthetic import overconfident
 
 REPOSITORY = Path(__file__).parents[1]
+CALIBAYES = Path(sys.executable).with_name("calibayes")
 DVC = (sys.executable, "-m", "dvc")
 FLOW = (sys.executable, "-m", "flows.pipeline")
 WORKING_STAGES = (

@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import calibayes as cb
-from projects import REPOSITORY, run
+from projects import CALIBAYES, REPOSITORY, run
 from synthetic import overconfident
 
 WHOLE, CORE = (
@@ -98,6 +98,6 @@ def test_nanoseconds_need_no_pandas(tmp_path):
     columns = {f"logit_{place}": each for place, each in enumerate(logits.T)}
     times = pa.array(np.arange(len(labels)), pa.timestamp("ns"))
     pq.write_table(pa.table({"time": times, **columns, "label": labels}), tmp_path / "rows.parquet")
-    run(tmp_path, "calibayes", "fit", "rows.parquet", "-o", "model")
+    run(tmp_path, CALIBAYES, "fit", "rows.parquet", "-o", "model")
     expected = cb.AnchoredBNN(random_state=0).fit(logits, labels).predict_proba(logits)
     assert cb.load(tmp_path / "model").predict_proba(logits) == pytest.approx(expected)

@@ -27,11 +27,19 @@ from calibayes.project.tracking import monitor as tracked
 from calibayes.scorefiles.batches import ProductionBatch
 from calibayes.vision.images import Images
 from monitors import UP_TO_SELECTION, batch, drop, score_project, settle, webhook
-from projects import REPOSITORY, new_project, refusing_port, run, run_stages, tracking, write_params
+from projects import (
+    CALIBAYES,
+    REPOSITORY,
+    new_project,
+    refusing_port,
+    run,
+    run_stages,
+    tracking,
+    write_params,
+)
 
 pytestmark = pytest.mark.slow
 
-CALIBAYES = Path(sys.executable).with_name("calibayes")
 ROOT = Path("monitor/mine")
 
 

@@ -2,18 +2,16 @@
 
 import json
 import sys
-from pathlib import Path
 
 import pytest
 
 from calibayes.project.monitor.replay import replay
 from calibayes.project.params import load_params
 from monitors import UP_TO_SELECTION
-from projects import new_project, run, run_stages
+from projects import CALIBAYES, new_project, run, run_stages
 
 pytestmark = pytest.mark.slow
 
-CALIBAYES = Path(sys.executable).with_name("calibayes")
 REPLAY = (sys.executable, "-m", "flows.replay")
 
 
