@@ -22,6 +22,7 @@ from synthetic import overconfident
 
 REPOSITORY = Path(__file__).parents[1]
 CALIBAYES = Path(sys.executable).with_name("calibayes")
+ACTIVATED = {"PATH": f"{CALIBAYES.parent}{os.pathsep}{os.environ['PATH']}"}
 DVC = (sys.executable, "-m", "dvc")
 FLOW = (sys.executable, "-m", "flows.pipeline")
 WORKING_STAGES = (

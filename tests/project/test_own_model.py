@@ -23,13 +23,22 @@ from calibayes.project.params import load_params
 from calibayes.project.steps.check import check
 from calibayes.vision.images import Images
 from calibayes.vision.summaries import load_ensemble
-from projects import DVC, blocks, logged, new_project, run, run_stages, tracking, write_params
+from projects import (
+    ACTIVATED,
+    DVC,
+    blocks,
+    logged,
+    new_project,
+    run,
+    run_stages,
+    tracking,
+    write_params,
+)
 
 pytestmark = pytest.mark.slow
 
 SCRIPT, NETWORK = blocks("docs/own-model.md", "python")
 STAGE, PARAMS, RECIPE = blocks("docs/own-model.md", "yaml")
-PATH = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
 CLASSES = np.array(["leaves", "pauses", "stays"])
 FEATURES = pd.DataFrame(np.random.default_rng(0).normal(size=(9000, 3)), columns=list("abc"))
 
@@ -72,7 +81,7 @@ def assert_results_are_of_the_scores():
 @pytest.fixture(scope="module")
 def finished(tmp_path_factory):
     folder = own_project(tmp_path_factory.mktemp("own"))
-    assert "Warning" not in run(folder, *DVC, "repro", env=PATH)
+    assert "Warning" not in run(folder, *DVC, "repro", env=ACTIVATED)
     return folder
 
 
@@ -87,7 +96,7 @@ def test_one_run_evaluates_exactly_the_scores_that_the_stage_wrote(project):
     edit(project / "params.yaml", "c: 1.0", "c: 0.001")
     edit(project / "dvc.yaml", STAGE, "")  # where DVC by itself would run it last
     edit(project / "dvc.yaml", "  track:\n", f"{STAGE}  track:\n")
-    assert "move my_model above `check`" in run(project, *DVC, "repro", env=PATH)
+    assert "move my_model above `check`" in run(project, *DVC, "repro", env=ACTIVATED)
     assert assert_results_are_of_the_scores() > 1.5 * first
     parents = logged(project, "pipeline", "FINISHED")
     assert [each.data.params["model.c"] for each in parents] == ["1.0", "0.001"]

@@ -23,6 +23,7 @@ from calibayes.project.steps.track import track
 from calibayes.project.tracking.answering import answer
 from calibayes.project.workspace import model_name
 from projects import (
+    ACTIVATED,
     DVC,
     empty_mlflow_store,
     refusing_port,
@@ -36,7 +37,6 @@ from synthetic import overconfident
 
 pytestmark = pytest.mark.slow
 
-PATH = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
 PETS = np.array(["dog", "cat", "bird"])
 
 
@@ -58,7 +58,7 @@ def team(tmp_path_factory):
     (top / "mlflow.db").write_bytes(empty_mlflow_store())
     server = ("server", "--backend-store-uri=sqlite:///mlflow.db", "--workers=1")
     quiet = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
-    with mlflow_serving(top, *server, env=PATH | quiet) as address:
+    with mlflow_serving(top, *server, env=ACTIVATED | quiet) as address:
         create_project(ours := top / "ours", "scores")
         files = "{validation: raw/validation.csv, test: raw/test.csv}"
         write_params(ours, datasets=f"{{pets: {{scores: {files}}}}}", fit="{temperature: {}}")
@@ -68,7 +68,7 @@ def team(tmp_path_factory):
             logits, labels = overconfident(300, seed=seed)
             rows = pd.DataFrame(logits, columns=[f"logit_{name}" for name in PETS])
             rows.assign(label=PETS[labels]).to_csv(ours / f"raw/{split}.csv", index_label="id")
-        env = PATH | {"MLFLOW_TRACKING_URI": address, "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0"}
+        env = ACTIVATED | {"MLFLOW_TRACKING_URI": address, "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0"}
         run(ours, *DVC, "remote", "add", "--default", "shared", str(top / "remote"))
         run(ours, *DVC, "repro", env=env)
         run(ours, *DVC, "push")

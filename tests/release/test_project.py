@@ -1,9 +1,7 @@
 """A project that a release made, ran and monitored goes on, with that release's scripts."""
 
 import json
-import os
 import sys
-from pathlib import Path
 
 import mlflow
 import numpy as np
@@ -16,7 +14,7 @@ import calibayes as cb
 from calibayes.project.monitor import checking
 from calibayes.project.params import load_params
 from calibayes.vision.images import Images
-from projects import DVC, logged, run, tracking
+from projects import ACTIVATED, DVC, logged, run, tracking
 from release import record
 
 pytestmark = pytest.mark.slow
@@ -27,7 +25,7 @@ def test_it_keeps_its_runs_its_models_and_its_monitors_history(release, project,
     runs = {each.info.run_id for each in logged(project, status="FINISHED")}
     results = pd.read_csv("outputs/mine/report/results.csv")
     run(project, "git", "init")
-    run(project, *DVC, "repro", env={"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"})
+    run(project, *DVC, "repro", env=ACTIVATED)
     today = pd.read_csv("outputs/mine/report/results.csv")
     assert set(results.columns) <= set(today.columns)
     # The winner is now chosen by another rule, and fitted again on all validation rows.
