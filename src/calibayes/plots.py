@@ -33,7 +33,10 @@ def reliability(
     classes: ArrayLike = None,
     color: str = diagrams.AFTER,
 ) -> Axes:
-    """Accuracy against confidence in each bin, with a 95% band. Below the line is overconfident.
+    """Draw the bins of `metrics.ece`, with a 95% band. Below the line, probabilities are too high.
+
+    With two classes it shows the second class's rate against its probability. With more, it shows
+    accuracy against confidence.
 
     Examples
     --------
@@ -43,7 +46,7 @@ def reliability(
     >>> _ = plots.reliability([0.9, 0.8, 0.6, 0.3], [1, 1, 0, 0], ax=figure.add_subplot())
     >>> figure.savefig("reliability.png")
     """
-    groups = Groups.by_confidence(_rows(probs, labels, classes).forecasts, bins)
+    groups = Groups.by_confidence(_rows(probs, labels, classes).calibration, bins)
     diagrams.draw_reliability(ax := _axis(ax), groups, color)
     return ax
 
@@ -78,7 +81,7 @@ def confidence_histogram(
     color: str = diagrams.AFTER,
 ) -> Axes:
     """The share of rows in each bin of `reliability`."""
-    groups = Groups.by_confidence(_rows(probs, labels, classes).forecasts, bins)
+    groups = Groups.by_confidence(_rows(probs, labels, classes).calibration, bins)
     diagrams.draw_histogram(ax := _axis(ax), groups, bins, color)
     return ax
 

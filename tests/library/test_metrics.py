@@ -60,7 +60,8 @@ def test_a_confidence_of_one_is_in_the_last_bin():
 @pytest.mark.parametrize("edge", [0.6, 0.7, 0.8, 0.9])
 def test_bins_are_closed_on_the_right(dtype, edge):
     confidence = np.array([edge - 0.04, edge], dtype=dtype)
-    assert metrics.ece(confidence, [1, 0], bins=10) == pytest.approx(edge - 0.52, abs=1e-6)
+    probs = np.c_[1 - confidence, confidence, np.zeros(2, dtype)]
+    assert metrics.ece(probs, [1, 0], bins=10) == pytest.approx(edge - 0.52, abs=1e-6)
 
 
 def test_a_probability_of_zero_costs_the_documented_floor():

@@ -214,9 +214,10 @@ def _resampled_means(
 
 
 def _columns(side: Scored, bins: int) -> sparse.sparray:
-    """Per row: correct, each loss, and correct - confidence in the column of its bin."""
-    rows, first_bin = side.forecasts, 1 + len(side.losses)
-    values = np.column_stack([rows.correct, *side.losses.values(), rows.correct - rows.confidence])
+    """Return for each row: correct, each loss, and observed - predicted in its bin's column."""
+    rows, first_bin = side.calibration, 1 + len(side.losses)
+    gaps = rows.correct - rows.confidence
+    values = np.column_stack([side.forecasts.correct, *side.losses.values(), gaps])
     places = np.tile(np.arange(first_bin + 1), (len(side), 1))
     places[:, -1] += rows.bin_numbers(bins)
     starts = np.arange(0, values.size + 1, first_bin + 1)

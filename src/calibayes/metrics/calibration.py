@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import gammaln, xlog1py, xlogy
 
-from calibayes.metrics.bins import Binning, Forecasts, top_class
+from calibayes.metrics.bins import Binning, Forecasts, calibration_forecasts
 from calibayes.metrics.scores import checked_probs
 from calibayes.predictions import ArrayLike, checked_scores
 
@@ -17,10 +17,12 @@ def ece(
     classes: ArrayLike = None,
     sample_weight: ArrayLike = None,
 ) -> float:
-    """Expected calibration error: sum over bins of share * |accuracy - confidence|, from 0 to 1.
+    """Expected calibration error: sum over bins of share * |observed - predicted|, from 0 to 1.
 
-    Bins are closed on the right, and have equal width (Álvarez Balanya, equation 2.14) or, with
-    binning="mass", equal numbers of rows. Noise alone gives an ECE above 0: see `ece_floor`.
+    With two classes, each bin compares the event's mean probability with the event's rate, and
+    either class gives the same value. With more, it compares the top class's probability with the
+    accuracy (Álvarez Balanya, equation 2.14). Bins have equal width or, with binning="mass", equal
+    numbers of rows. Noise alone gives an ECE above 0: see `ece_floor`.
 
     Examples
     --------
@@ -29,7 +31,7 @@ def ece(
     0.2
     """
     data = checked_probs(probs, labels, classes, sample_weight)
-    diagram = top_class(data).reliability(bins, binning)
+    diagram = calibration_forecasts(data).reliability(bins, binning)
     return float(diagram.share @ diagram.gaps)
 
 
@@ -41,12 +43,12 @@ def mce(
     classes: ArrayLike = None,
     sample_weight: ArrayLike = None,
 ) -> float:
-    """Maximum calibration error: the largest |accuracy - confidence| of a bin, from 0 to 1.
+    """Maximum calibration error: the largest |observed - predicted| of a bin, from 0 to 1.
 
     The bins are those of `ece` (Álvarez Balanya, equation 2.15). One row alone in a bin can set it.
     """
-    diagram = top_class(checked_probs(probs, labels, classes, sample_weight)).reliability(bins)
-    return float(diagram.gaps.max())
+    data = checked_probs(probs, labels, classes, sample_weight)
+    return float(calibration_forecasts(data).reliability(bins).gaps.max())
 
 
 def classwise_ece(
@@ -88,7 +90,7 @@ def debiased_ece(
     one row, which add nothing. No such estimate exists for the mean absolute gap of `ece`; on many
     rows this is at least as large.
     """
-    rows = top_class(checked_probs(probs, labels, classes, sample_weight))
+    rows = calibration_forecasts(checked_probs(probs, labels, classes, sample_weight))
     errors = rows.correct - rows.confidence
     count, total, squares = rows.bin_sums(rows.bin_numbers(bins, binning), errors, errors**2)
     # Products of two different rows' errors have the squared gap as their expectation.
@@ -110,7 +112,8 @@ def ece_floor(
     It is scaled to the true variance, which is less where a bin's confidences differ.
     """
     any_labels = np.zeros(len(checked_scores(probs, "probabilities")))
-    return floor_of(top_class(checked_probs(probs, any_labels, None, sample_weight)), bins, binning)
+    data = checked_probs(probs, any_labels, None, sample_weight)
+    return floor_of(calibration_forecasts(data), bins, binning)
 
 
 def floor_of(rows: Forecasts, bins: int, binning: Binning = "width") -> float:

@@ -44,7 +44,7 @@ class Diagrams(BaseModel):
     def of(cls, data: AnyPredictions, rows: Scored, bins: int, event: int) -> Self:
         events = _events(data, event)
         return cls(
-            bins=Groups.by_confidence(rows.forecasts, bins),
+            bins=Groups.by_confidence(rows.calibration, bins),
             thresholds=Thresholds.of(rows.forecasts),
             worst_classes=Groups.worst_classes(rows),
             risk=RiskCurve.of(events) if events else None,
@@ -123,7 +123,7 @@ class Effect(Findings):
         for column, value, rows in parts:
             own, error_rate = [subset(x, rows) for x in sides], SEGMENTS_ERROR_RATE / len(parts)
             segments.append(Segment.of(own, column, value, bins, event, error_rate))
-        scored = list(map(Scored.of, sides))
+        scored = [Scored.of(each, event) for each in sides]
         return cls(
             **dict(_findings(sides, scored, options, event, ERROR_RATE)),
             classes=len(before.classes),
@@ -146,7 +146,7 @@ def _findings(
         assessment = Assessment(
             metrics=figures.intervals(),
             confidence=float(rows.forecasts.confidence.mean()),
-            ece_floor=floor_of(rows.forecasts, options.bins),
+            ece_floor=floor_of(rows.calibration, options.bins),
             ruled_out=int(np.sum(losses >= -np.log(PROBABILITY_FLOOR))),
             diagnosis=Diagnosis.of(data, rows, event, error_rate),
             risk=Risk.of(events, data.classes.tolist()[event]) if events else None,

@@ -22,6 +22,8 @@ class Groups(BaseModel):
     """Rows in groups, such as bins or predicted classes. Each list has an entry per group."""
 
     names: list[str] = []
+    #: With two classes, `confidence` and `accuracy` may be the probability and rate of this class.
+    event: str | None = None
     confidence: list[float]
     accuracy: list[float]
     share: list[float]  # of all rows
@@ -34,6 +36,7 @@ class Groups(BaseModel):
         low, high = share_bounds(right, count)
         return cls(
             names=list(names),
+            event=rows.event,
             confidence=(confidence / count).tolist(),
             accuracy=(right / count).tolist(),
             share=(count / count.sum()).tolist(),
@@ -56,7 +59,8 @@ class Groups(BaseModel):
         confidence = np.array(groups.confidence)
         outside = np.maximum(confidence - groups.high, groups.low - confidence)
         order = np.argsort(-outside, kind="stable")[:count].tolist()
-        return cls(**{key: [values[i] for i in order] for key, values in groups})
+        columns = groups.model_dump(exclude={"event"})
+        return cls.model_validate({key: [each[i] for i in order] for key, each in columns.items()})
 
 
 class Thresholds(BaseModel):

@@ -7,7 +7,7 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from calibayes.metrics.bins import Forecasts
+from calibayes.metrics.bins import Forecasts, calibration_forecasts
 from calibayes.metrics.scores import brier_by_row, nll_by_row
 from calibayes.predictions import Floats, Indices, Predictions, TopClass
 
@@ -54,7 +54,8 @@ def _is_large(data: Predictions | Deferred) -> bool:
 
 @dataclass(frozen=True)
 class Scored:
-    forecasts: Forecasts
+    forecasts: Forecasts  # of the top class
+    calibration: Forecasts  # what the ECE judges: with two classes the event, else the top class
     predicted: Indices  # (n,), numbers into `classes`
     classes: NDArray[Any]
     losses: dict[str, Floats]  # "nll" and "brier", if every class's probability is known
@@ -63,11 +64,11 @@ class Scored:
     counts: Floats | None = None
 
     @classmethod
-    def of(cls, data: AnyPredictions) -> Self:
+    def of(cls, data: AnyPredictions, event: int = 1) -> Self:
         if isinstance(data, TopClass):
             correct = 1.0 * (data.predicted == data.labels)
             forecasts = Forecasts(data.confidence, correct, np.ones(len(correct)))
-            return cls(forecasts, data.predicted, data.classes, {})
+            return cls(forecasts, forecasts, data.predicted, data.classes, {})
         size = _NUMBERS_AT_ONCE // len(data.classes) + 1
         counts = np.zeros((4, len(data.classes) + 1))
         confidence, weights, nll, brier = np.empty((4, len(data)))
@@ -80,7 +81,10 @@ class Scored:
             nll[rows], brier[rows] = nll_by_row(block), brier_by_row(block)
             counts += _counts(probs, block.labels)
         forecasts = Forecasts(confidence, 1.0 * (predicted == data.labels), weights)
-        return cls(forecasts, predicted, data.classes, {"nll": nll, "brier": brier}, counts)
+        calibration, losses = forecasts, {"nll": nll, "brier": brier}
+        if len(data.classes) == 2:
+            calibration = calibration_forecasts(data.take(slice(None)), event)
+        return cls(forecasts, calibration, predicted, data.classes, losses, counts)
 
     def __len__(self) -> int:
         return len(self.predicted)

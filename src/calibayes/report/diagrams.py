@@ -13,7 +13,7 @@ _LONGEST_NAME = 24
 
 
 def draw_reliability(axis: Axes, bins: Groups, colour: str = AFTER) -> None:
-    """Accuracy against confidence per bin, in its 95% band. A point's area grows with its rows."""
+    """Draw observed against predicted per bin, in a 95% band. A point grows with its rows."""
     axis.plot([0, 1], [0, 1], color=_GUIDE, linestyle="--", linewidth=1)
     x, low, high = bins.confidence, bins.low, bins.high
     if len(x) == 1:  # a band needs a width
@@ -22,7 +22,8 @@ def draw_reliability(axis: Axes, bins: Groups, colour: str = AFTER) -> None:
     axis.plot(bins.confidence, bins.accuracy, color=colour, linewidth=1.2)
     sizes = 6 + 120 * np.sqrt(bins.share)
     axis.scatter(bins.confidence, bins.accuracy, s=sizes, color=colour, clip_on=False, zorder=3)
-    axis.set(xlim=(0, 1), ylim=(0, 1), xlabel="Confidence", ylabel="Accuracy")
+    axis.set(xlim=(0, 1), ylim=(0, 1), ylabel="Accuracy" if bins.event is None else "Observed rate")
+    _label_predictions(axis, bins)
     _in_percent(axis)
 
 
@@ -30,7 +31,8 @@ def draw_histogram(axis: Axes, bins: Groups, count: int, colour: str = AFTER) ->
     """The share of rows in each of `count` bins of equal width."""
     numbers = np.clip(np.ceil(np.array(bins.confidence) * count - 1e-5) - 1, 0, count - 1)
     axis.bar((numbers + 0.5) / count, bins.share, width=0.9 / count, color=colour)
-    axis.set(xlim=(0, 1), xlabel="Confidence", ylabel="Rows")
+    axis.set(xlim=(0, 1), ylabel="Rows")
+    _label_predictions(axis, bins)
     _in_percent(axis)
 
 
@@ -67,6 +69,13 @@ def reliability_figure(groups: Groups, bins: int, colour: str) -> Figure:
     histogram.set(ylim=(0, 1), yticks=(0, 0.5, 1))
     diagram.set_xlabel("")
     return figure
+
+
+def _label_predictions(axis: Axes, bins: Groups) -> None:
+    label = "Confidence"
+    if bins.event is not None:
+        label = f"Probability of the class {short_name(bins.event)!r}"
+    axis.set_xlabel(label, parse_math=False, usetex=False)
 
 
 def _in_percent(axis: Axes) -> None:

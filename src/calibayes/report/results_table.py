@@ -73,7 +73,8 @@ def headline_json(results: Results) -> str:
 
 
 def reliability_csv(record: Record) -> str:
-    columns = record.reliability.model_dump(exclude={"names"}) if record.reliability else {}
+    bins = record.reliability
+    columns = bins.model_dump(exclude={"names", "event"}) if bins else {}
     return str(pd.DataFrame(columns).to_csv(index=False))
 
 

@@ -14,7 +14,7 @@ from calibayes.calibrators.methods import load, selects_samples
 from calibayes.calibrators.temperature import identity_calibrator
 from calibayes.execution.runner import Runner, Task
 from calibayes.labels import usual_event
-from calibayes.metrics.bins import top_class
+from calibayes.metrics.bins import calibration_forecasts
 from calibayes.metrics.bootstrap import mean_intervals
 from calibayes.metrics.effect import Effect
 from calibayes.metrics.groups import BINS, Groups
@@ -188,11 +188,11 @@ def _evaluate(shared: tuple[Predictions, Evaluation], subject: LoadedRecord) -> 
         entry["test_large_k"] = measures(staged[settings.large_k], test.labels)
         probs = staged[calibrator.samples] if calibrator.samples > _EXACT_UP_TO_K else None
     probs = _probabilities(calibrator, test) if probs is None else probs
+    event = usual_event(test.classes, test.labels)
+    forecasts = calibration_forecasts(test.with_probabilities(probs), event)
     return entry | {
         "test": measures(probs, test.labels) | {"ece_floor": metrics.ece_floor(probs, BINS)},
-        "reliability": Groups.by_confidence(
-            top_class(checked_probs(probs, test.labels))
-        ).model_dump(),
+        "reliability": Groups.by_confidence(forecasts).model_dump(),
     }
 
 
