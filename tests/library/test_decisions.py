@@ -48,6 +48,7 @@ def test_sets_cover_as_promised_and_no_more(rows):
     assert 0.9 - error < np.mean(found) < 0.9 + 1.5 / rows + error
 
 
+@pytest.mark.filterwarnings("ignore:The prediction sets")
 def test_only_per_class_sets_cover_the_rare_class():
     scores, _, truth = skewed(4000, 0)
 
@@ -293,9 +294,9 @@ def test_a_clone_of_a_loaded_estimator_fits_the_same_threshold(kind, tmp_path):
 def test_likely_mix_ups_are_named():
     fitted = cb.TemperatureScaling().fit(LOGITS[:500], LABELS[:500])
     rows = LOGITS[500:], LABELS[500:]
-    with pytest.warns(UserWarning, match="1 minus alpha"):
-        assert cb.PredictionSets(0.05, calibrator=fitted).fit(*rows).threshold_ == np.inf
-    with pytest.warns(UserWarning, match="most accepted rows be wrong"):
+    with pytest.raises(ValueError, match=r"1 minus alpha.*ask for 0\.95"):
+        cb.PredictionSets(0.05, calibrator=fitted).fit(*rows)
+    with pytest.raises(ValueError, match=r"most accepted rows be wrong.*error of 0\.05"):
         cb.AutoAccept(0.95, calibrator=fitted).fit(*rows)
     with pytest.raises(ValueError, match="a fitted calibrator has its own"):
         cb.PredictionSets(calibrator=fitted, classes=NAMES).fit(*rows)

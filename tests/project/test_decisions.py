@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.special import expit
 
 import calibayes as cb
 from calibayes.project.params import load_params
@@ -75,3 +76,23 @@ def test_a_released_projects_script_is_told_what_it_lacks(tmp_path, monkeypatch)
     script.write_text(script.read_text().replace("decisions=params.decisions,", ""))
     with pytest.raises(ValueError, match=r"add the argument decisions=params\.decisions"):
         check(load_params(), into=Path("outputs/.fingerprints"))
+
+
+def test_the_report_names_an_uncovered_class_and_a_provable_rate(tmp_path):
+    new_project(tmp_path, fit="{temperature: {}}", decisions="{coverage: 0.95, max_error: 0.001}")
+    rng = np.random.default_rng(0)
+    for split in ("validation", "test"):
+        log_odds = rng.normal(-4, 1, 2000)
+        labels = (log_odds > rng.logistic(size=2000)).astype(int)
+        np.savez(tmp_path / f"{split}.npz", logits=log_odds, labels=labels)
+    printed = " ".join(run(tmp_path, *DVC, "repro").split())
+    assert "On test rows: The prediction sets almost never cover the class '1'" in printed
+    page = (tmp_path / "outputs/mine/report/report.html").read_text(encoding="utf-8")
+    assert "almost never cover" in page
+    assert "can prove an error rate of" in printed
+    assert "can prove an error rate of" in page
+    [metrics] = (each.data.metrics for each in logged(tmp_path, "pipeline"))
+    found = json.loads((tmp_path / "outputs/mine/evaluation/verdict.json").read_text())
+    headline = json.loads((tmp_path / "outputs/_metrics/mine.json").read_text())
+    assert headline["raw_ece"] == pytest.approx(cb.metrics.ece(expit(log_odds), labels))
+    assert metrics["test_ece"] == pytest.approx(found["metrics"]["ece"]["value"])

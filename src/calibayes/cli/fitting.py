@@ -87,8 +87,10 @@ def fit(
         say(f"It has learnt from {len(sets):,} shifted file(s). To use that, give `apply` --adapt.")
     if len(held):
         trial = trial_of(held, calibrate(calibrator, held).scores, data.labels)
-        print_sentences(describe_trial(trial))
-        print_sentences(describe_thresholds(check_decisions(calibrator, held)))
+        figures = check_decisions(calibrator, held)
+        if figures and figures.sets:
+            print_sentences(figures.sets.describe_undercovered(), "bold")
+        print_sentences([*describe_trial(trial), *describe_thresholds(figures)])
     else:
         try:
             print_sentences(describe_trial(try_on_held_out(method, chosen, data, seed)))

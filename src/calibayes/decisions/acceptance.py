@@ -14,7 +14,9 @@ from numpy.typing import NDArray
 from scipy.special import bdtr, ndtri
 
 from calibayes.decisions.sets import NEVER
-from calibayes.predictions import Floats
+from calibayes.predictions import Floats, Indices
+
+MAX_ERROR_RATE = 0.5  # above it, most accepted rows could be wrong
 
 _STEPS = 200
 _SLACK = 1e-7  # so that no threshold lies on a confidence that many rows share
@@ -50,10 +52,38 @@ class Ladder(NamedTuple):
         self, confidences: Floats, wrong: NDArray[np.bool_], max_error: float, confidence: float
     ) -> float:
         """`NEVER` if none is proven."""
+        return self._run_tests(*self._count(confidences, wrong), max_error, confidence)
+
+    def provable_error(
+        self, confidences: Floats, wrong: NDArray[np.bool_], above: float, confidence: float
+    ) -> tuple[float, float] | None:
+        """Return a low error rate that `lowest_proven` proves, and the share that it accepts.
+
+        The rates tried lie between `above` and `MAX_ERROR_RATE`. They have two significant digits,
+        so the rate that a message shows is exactly the rate that was tested. The first rate
+        to pass would often pass by luck, so a rate must also pass at half the significance level.
+        """
+        counts = self._count(confidences, wrong)
+        powers = range(math.floor(math.log10(above)) - 1, -1)
+        for rate in (float(f"{digits}e{power}") for power in powers for digits in range(10, 100)):
+            if not above < rate <= MAX_ERROR_RATE:
+                continue
+            threshold = self._run_tests(*counts, rate, confidence)
+            if threshold < NEVER and self._run_tests(*counts, rate, (1 + confidence) / 2) < NEVER:
+                return rate, float(np.mean(confidences >= threshold))
+        return None
+
+    def _count(self, confidences: Floats, wrong: NDArray[np.bool_]) -> tuple[Indices, Indices]:
+        """Return the errors and the rows that reach each threshold. All rows reach the last."""
         order = np.argsort(-confidences)
         counts = np.searchsorted(-confidences[order], -self.thresholds, side="right")
-        p_values = bdtr(np.append(0, wrong[order].cumsum())[counts], counts, max_error)
-        lowest, level, parts = NEVER, 0.0, self._starts(len(wrong), max_error, confidence)
+        return np.append(0, wrong[order].cumsum())[counts], counts
+
+    def _run_tests(
+        self, errors: Indices, counts: Indices, max_error: float, confidence: float
+    ) -> float:
+        p_values = bdtr(errors, counts, max_error)
+        lowest, level, parts = NEVER, 0.0, self._starts(int(counts[-1]), max_error, confidence)
         for threshold, p_value, part in zip(self.thresholds.tolist(), p_values, parts, strict=True):
             level += part * (1 - confidence)
             lowest, level = (threshold, level) if 0 < level >= p_value else (lowest, 0)

@@ -7,6 +7,7 @@ from scipy.stats import betabinom
 
 from calibayes.calibrators.base import Calibrator
 from calibayes.calibrators.predicting import predict_logits
+from calibayes.decisions.fitting import why_none_is_accepted
 from calibayes.decisions.rules import Rules, rules_of
 from calibayes.decisions.sets import allowed_misses
 from calibayes.metrics.bootstrap import normal_interval, share_bounds, share_interval
@@ -20,6 +21,7 @@ from calibayes.metrics.decisions import (
 from calibayes.predictions import Floats, Indices, Predictions, row_blocks
 
 _LEVEL = 0.025  # one side of a 95% interval
+_COVERAGE_GAP = 0.2  # a class is undercovered if it is this far below all rows together
 
 
 def check_decisions(calibrator: Calibrator, data: Predictions) -> DecisionFigures | None:
@@ -67,6 +69,10 @@ def _of_sets(
     counts, misses = (np.bincount(data.labels, x, len(data.classes)) for x in (None, missed))
     by_class = betabinom.sf(misses - 1, counts, *miss_rates(rules, coverage))
     worst = np.lexsort([-misses / np.maximum(counts, 1), counts == 0, by_class])[0]
+    undercovered = []
+    if not rules.settings.per_class:
+        undercovered = undercovered_classes(counts, misses, coverage).tolist()
+    worst = undercovered[0] if undercovered else worst
     overall = share_interval(1 - float(missed.mean()), len(missed))
     if rules.settings.per_class:
         p_value = by_class[worst] * np.count_nonzero(counts)  # Bonferroni's correction
@@ -82,7 +88,20 @@ def _of_sets(
         size=normal_interval(sizes),
         worst_class=str(data.classes[worst]),
         worst_coverage=share_interval(float(1 - misses[worst] / counts[worst]), counts[worst]),
+        undercovered=[str(data.classes[each]) for each in undercovered],
     )
+
+
+def undercovered_classes(counts: Indices, misses: Indices, coverage: float) -> Indices:
+    """Return the classes that are covered less than promised, and far less than all rows together.
+
+    Each class with rows gets a one-sided binomial test, with Bonferroni's correction. The class
+    with the lowest coverage comes first.
+    """
+    limit = np.clip(1 - misses.sum() / counts.sum() - _COVERAGE_GAP, 0, coverage)
+    p_values = bdtr(counts - misses, counts, limit)
+    found = np.flatnonzero(p_values * np.count_nonzero(counts) < _LEVEL)
+    return found[np.argsort(-misses[found] / counts[found], kind="stable")]
 
 
 def _of_accepted(rules: Rules, most: float, wrong: Indices, rows: int) -> AcceptFigures:
@@ -95,6 +114,9 @@ def _of_accepted(rules: Rules, most: float, wrong: Indices, rows: int) -> Accept
         status=_status(rules, is_broken, is_kept),
         accepted=share_interval(count / rows, rows),
         error=share_interval(errors / count, count) if count else None,
+        reason=why_none_is_accepted(rules) if rules.rows_needed else None,
+        provable_error=rules.provable_error,
+        provable_share=rules.provable_share,
     )
 
 

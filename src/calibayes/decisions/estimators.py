@@ -13,6 +13,7 @@ from calibayes.calibrators.anchored.calibrator import AnchoredBNN
 from calibayes.calibrators.base import Calibrator
 from calibayes.calibrators.inputs import labelled_rows, rows_to_fit
 from calibayes.calibrators.scikit_learn import takes_x_and_y
+from calibayes.decisions.checking import check_decisions
 from calibayes.decisions.exporting import to_onnx
 from calibayes.decisions.fitting import add_rules, fit_with_rules
 from calibayes.decisions.rules import Rules, rules_of
@@ -100,14 +101,16 @@ class _Thresholded(Decisions, BaseEstimator):  # type: ignore[misc]
                 raise InputError(f"scores: the calibrator was fitted on {given.scores}.")
             if own["classes"] is not None and not np.array_equal(own["classes"], given.classes_):
                 raise InputError("classes: a fitted calibrator has its own. Leave this out.")
-            self.calibrator_ = add_rules(
-                given, labelled_rows(given, scores, labels), settings, seed
-            )
-            return self
-        stated = {key: own[key] for key in ("scores", "classes") if own[key] is not None}
-        new = clone(given).set_params(**stated)
-        data, layout = rows_to_fit(new, scores, labels, None)
-        self.calibrator_ = fit_with_rules(new, data, settings, seed, layout)[0]
+            held = labelled_rows(given, scores, labels)
+            self.calibrator_ = add_rules(given, held, settings, seed)
+        else:
+            stated = {key: own[key] for key in ("scores", "classes") if own[key] is not None}
+            new = clone(given).set_params(**stated)
+            data, layout = rows_to_fit(new, scores, labels, None)
+            self.calibrator_, held = fit_with_rules(new, data, settings, seed, layout)
+        figures = check_decisions(self.calibrator_, held) if settings.coverage else None
+        if figures and figures.sets and (sentences := figures.sets.describe_undercovered()):
+            warn(" ".join(sentences))
         return self
 
     def _fitted(self) -> Calibrator:
@@ -122,11 +125,12 @@ class PredictionSets(_Thresholded):
     """For each row, a set of classes that holds the true one with the stated chance.
 
     A third of the rows fit the calibrator, and the others set the threshold. The chance is over
-    those rows and the new one, if all are drawn alike. Shift voids it.
+    those rows and the new one, if all are drawn alike. Shift voids it. If the sets often miss
+    some class, as they can when it is rare, `fit` warns and names the class.
 
     Parameters
     ----------
-    coverage : float between 0 and 1
+    coverage : float from 0.5 to below 1
     per_class : bool
         Whether the chance holds within each true class. Each then needs 1 / (1 - coverage) - 1
         rows, the sets are larger, and the calibrator gets a fifth of the rows.
@@ -190,11 +194,11 @@ class AutoAccept(_Thresholded):
     The prediction of an accepted row is `calibrator_.predict`'s. A third of the rows fit the
     calibrator, and the others prove the threshold. With the stated confidence over those, the error
     rate among all accepted rows that are drawn like them is at most `max_error`. Shift voids that.
-    If nothing can be proven, no row is accepted, and `fit` warns.
+    If that rate cannot be proven, no row is accepted, and `fit` warns and names a rate that can.
 
     Parameters
     ----------
-    max_error : float between 0 and 1
+    max_error : float above 0, and at most 0.5
     confidence : float between 0.5 and 1
     calibrator, scores, classes, random_state
         As for `PredictionSets`.
@@ -207,6 +211,9 @@ class AutoAccept(_Thresholded):
         The least confidence of an accepted row. It is infinite if none is accepted.
     rows_needed_ : int
         If none is, about how many labelled rows a proof would need. It is 0 if the proof held.
+    provable_error_, provable_share_ : float or None
+        If none is, a higher `max_error` that the same rows prove, and the share of them that it
+        accepts. Both are None if the proof held. They are None and 0 if no rate can be proven.
 
     Examples
     --------
@@ -242,6 +249,14 @@ class AutoAccept(_Thresholded):
     @property
     def rows_needed_(self) -> int:
         return self._rules().rows_needed
+
+    @property
+    def provable_error_(self) -> float | None:
+        return self._rules().provable_error
+
+    @property
+    def provable_share_(self) -> float | None:
+        return self._rules().provable_share
 
     @takes_x_and_y
     def predict(self, scores: ArrayLike) -> NDArray[np.bool_]:

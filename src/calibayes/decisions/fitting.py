@@ -24,10 +24,18 @@ _TO_PLAN = 0.1  # of the rows order the tests, where the calibrator is fitted al
 
 def first_rules(settings: DecisionSettings, classes: NDArray[np.generic], seed: int) -> Rules:
     """With the costs, and no thresholds yet."""
-    if (settings.coverage or 1) < 0.5:
-        warn(f"A coverage of {settings.coverage:g} lets most sets miss. It is 1 minus alpha.")
-    if (settings.max_error or 0) > 0.5:
-        warn(f"A max_error of {settings.max_error:g} lets most accepted rows be wrong.")
+    if settings.coverage is not None and settings.coverage < sets.MIN_COVERAGE:
+        raise InputError(
+            f"A coverage of {settings.coverage:g} would let most sets miss the true class. The "
+            f"coverage is 1 minus alpha: to miss at most {100 * settings.coverage:g}% of rows, ask "
+            f"for {1 - settings.coverage:g}."
+        )
+    if settings.max_error is not None and settings.max_error > acceptance.MAX_ERROR_RATE:
+        raise InputError(
+            f"An error rate of {settings.max_error:g} would let most accepted rows be wrong. For "
+            f"{100 * settings.max_error:g}% of them to be right, ask for a maximum error of "
+            f"{1 - settings.max_error:g}."
+        )
     rules = Rules(settings=settings.model_copy(update={"costs": None}), seed=seed)
     if settings.costs is not None:
         with explaining("costs", InputError):
@@ -137,6 +145,8 @@ def _thresholds(
             new.is_out_of_reach = likely is None and len(held) >= fewest
             needed = max(likely or fewest, 1.5 * len(held)) / max(len(held) / total, 0.5)
             new.rows_needed = _round_up(needed)
+            provable = ladder.provable_error(confidences, scores < sets.NEVER, *target)
+            new.provable_error, new.provable_share = provable or (None, 0)
     return new
 
 
@@ -157,16 +167,27 @@ def _round_up(count: float) -> int:
 
 
 def why_none_is_accepted(rules: Rules) -> str:
+    """Explain why the requested error rate was not proven, and name a rate that can be."""
     target = f"an error rate of at most {100 * (rules.settings.max_error or 0):g}%"
     if rules.is_out_of_reach:
-        return (
+        text = (
             f"No row is accepted: even the most confident are not expected to have {target}, so "
-            "more rows are unlikely to prove it. Allow more errors, or improve the model."
+            "more rows are unlikely to prove it."
         )
-    return (
-        f"No row is accepted, since {target} could not be proven. That would need about "
-        f"{rules.rows_needed:,} labelled rows."
-    )
+    else:
+        text = (
+            f"No row is accepted, since {target} could not be proven. That would need about "
+            f"{rules.rows_needed:,} labelled rows."
+        )
+    if (rate := rules.provable_error) is not None:
+        return (
+            f"{text} The same labelled rows can prove an error rate of {100 * rate:g}%, which "
+            f"accepts {rules.provable_share:.1%} of rows: fit again with --max-error {rate:g} "
+            "(max_error in Python and params.yaml)."
+        )
+    if rules.provable_share == 0:
+        return f"{text} These rows support no other rate up to {acceptance.MAX_ERROR_RATE:.0%}."
+    return text
 
 
 def _warn_if_none_is_accepted(rules: Rules) -> None:

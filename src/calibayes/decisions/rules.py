@@ -42,6 +42,8 @@ class Rules(BaseModel):
     least_confidence: Number = sets.NEVER
     rows_needed: _Rows = 0  # in all, if no row can be accepted
     is_out_of_reach: bool = False  # even the most confident rows are expected to err too often
+    provable_error: Number | None = None  # if no row is accepted, a higher rate that is proven
+    provable_share: Number | None = None  # accepted at that rate; 0 if no rate can be proven
     is_renewed: bool = False  # by a monitor
 
     @property

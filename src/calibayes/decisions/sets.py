@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from calibayes.predictions import Floats, Indices, is_top
 
+MIN_COVERAGE = 0.5  # a lower one is an alpha, typed in place of 1 - alpha
 NEVER = 2.0  # a threshold that no probability reaches
 _SLACK = 1e-5  # so that a row which ties with the threshold is not lost to rounding, as in float32
 

@@ -14,10 +14,12 @@ PromiseStatus: TypeAlias = Literal["kept", "within noise", "broken", "withdrawn"
 
 WITHDRAWN = (
     "The thresholds were made for the calibrator as it was before a change, so they are withdrawn: "
-    "no row is accepted, and each set holds every class."
+    "no row is accepted, and each set holds every class. To get new thresholds, fit again on "
+    "labelled rows like the present ones."
 )
 
 _THRESHOLDS, _RARE = 100, 0.1
+_ALMOST_NEVER = 0.25  # a class's coverage
 
 
 class SetFigures(BaseModel):
@@ -28,6 +30,23 @@ class SetFigures(BaseModel):
     size: Interval
     worst_class: str  # the one whose misses are least likely to be chance
     worst_coverage: Interval
+    #: The classes whose coverage is significantly far below that of all rows, the lowest first.
+    undercovered: list[str] = []
+
+    def describe_undercovered(self) -> list[str]:
+        """Return sentences on the classes that a promise over all rows leaves uncovered, if any."""
+        if not self.undercovered:
+            return []
+        how = "almost never cover" if self.worst_coverage.value < _ALMOST_NEVER else "often miss"
+        more = len(self.undercovered) - 1
+        return [
+            f"The prediction sets {how} the class {self.worst_class!r}: they hold it in "
+            f"{self.worst_coverage.value:.1%} of its rows, against a coverage of "
+            f"{self.coverage.value:.1%} over all rows.",
+            *([f"They also often miss {more:,} other class(es)."] if more else []),
+            f"To cover each class in {100 * self.promised:g}% of its rows, fit with --per-class "
+            "(per_class in Python and params.yaml).",
+        ]
 
 
 class AcceptFigures(BaseModel):
@@ -36,6 +55,11 @@ class AcceptFigures(BaseModel):
     status: PromiseStatus
     accepted: Interval  # a share of the rows
     error: Interval | None  # among those, if there are any
+    #: If the fit could not prove `max_error`: why, a higher rate that it could prove, and the
+    #: share of its rows that this rate accepts.
+    reason: str | None = None
+    provable_error: float | None = None
+    provable_share: float | None = None
 
 
 class CostFigures(BaseModel):

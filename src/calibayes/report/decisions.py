@@ -18,6 +18,14 @@ _OUTCOMES = {
 _ACTIONS_TO_NAME = 10
 
 
+def decision_headlines(found: DecisionFigures | None) -> list[str]:
+    """Return the sentences that must come before the rest of a verdict."""
+    if found is None:
+        return []
+    undercovered = found.sets.describe_undercovered() if found.sets else []
+    return [*(["A promise is broken."] if found.is_broken else []), *undercovered]
+
+
 def describe_decisions(found: DecisionFigures | None) -> list[str]:
     if found is None:
         return []
@@ -89,7 +97,7 @@ def _of_sets(found: SetFigures) -> str:
 
 def _of_accepted(found: AcceptFigures) -> str:
     if found.error is None:
-        return "No row is accepted."
+        return found.reason or "No row is accepted."
     outcome = _OUTCOMES[found.status].format(f"{100 * found.max_error:g}% at most")
     return (
         f"{found.accepted.value:.1%} of rows are accepted, and {found.error.value:.2%} of those "

@@ -4,7 +4,7 @@ from collections import Counter
 
 from calibayes.metrics.bootstrap import ERRORS_TO_RANK, Interval
 from calibayes.metrics.effect import Assessment, Effect, Findings, Segment
-from calibayes.report.decisions import describe_decisions
+from calibayes.report.decisions import decision_headlines, describe_decisions
 from calibayes.report.faults import describe_evidence, describe_state
 
 FITTED_ON = "These are the rows that the calibrator was fitted on, so the figures flatter it."
@@ -21,8 +21,9 @@ def verdict(effect: Effect) -> list[str]:
             f"The model is miscalibrated in some segments. Overall it is {describe_state(final)}."
         )
     evidence = [*describe_evidence(final), *segments, *_caveats(effect)]
+    first, last = decision_headlines(effect.decisions), describe_decisions(effect.decisions)
     if effect.after is None:
-        return [headline, *evidence, *_advice(effect), *describe_decisions(effect.decisions)]
+        return [*first, headline, *evidence, *_advice(effect), *last]
 
     before, after = describe_state(effect.before), describe_state(final)
     states = [f"Without it, the model is {before}.", f"With it, the model is {after}."]
@@ -30,14 +31,14 @@ def verdict(effect: Effect) -> list[str]:
         states = [f"With it and without, the model is {after}."]
     moved = f"the top class of {effect.changed:.2%} of rows" if effect.changed else "no top class"
     return [
+        *first,
         *_fitted_rows(effect.fitted_on),
-        *(["A promise is broken."] if effect.decisions and effect.decisions.is_broken else []),
         describe_outcome(effect.change["nll"]),
         *states,
         *evidence,
         f"The calibrator changes {moved}.",
         *_advice(effect),
-        *describe_decisions(effect.decisions),
+        *last,
     ]
 
 
