@@ -99,6 +99,10 @@ def test_the_export_has_the_decisions_too(cli, flags):
     np.testing.assert_array_equal(accepted, columns["accepted"])
     np.testing.assert_array_equal(actions[action], columns["action"])
 
+    broken = np.array([[np.nan, 9, 0], [9, np.nan, 0], [np.inf, 0, 0]], np.float32)
+    in_set, accepted, action = session.run(["in_set", "accepted", "action"], {"scores": broken})
+    assert (in_set.all(), accepted.any(), set(action)) == (True, False, {len(actions)})
+
 
 @pytest.mark.parametrize(
     "text",

@@ -71,7 +71,10 @@ class Rules(BaseModel):
         if self.settings.max_error is not None:
             found["accepted"] = namespace(probs).max(probs, axis=1) >= self.least_confidence
         if self.actions:
-            found["action"], found["expected_cost"] = self.cost_table.cheapest(probs)
+            xp, (action, cost) = namespace(probs), self.cost_table.cheapest(probs)
+            # An exported graph cannot refuse a row of NaN, so that row gets no valid action.
+            found["action"] = xp.where(xp.isnan(cost), len(self.actions), action)
+            found["expected_cost"] = cost
         return found
 
     def columns(self, probs: Floats, classes: NDArray[Any]) -> dict[str, NDArray[Any]]:

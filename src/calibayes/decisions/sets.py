@@ -39,6 +39,9 @@ def threshold(scores: Floats, coverage: float) -> float:
 
 
 def members(probs: Floats, thresholds: Floats) -> NDArray[np.bool_]:
-    """(n, C) flags, from one threshold or one for each class. It keeps to the array API."""
-    flags: NDArray[np.bool_] = (probs >= thresholds) | is_top(probs)
+    """(n, C) flags, from one threshold or one for each class. It keeps to the array API.
+
+    A row of NaN, which only an exported graph can be given, rules out no class.
+    """
+    flags: NDArray[np.bool_] = ~(probs < thresholds) | is_top(probs)
     return flags

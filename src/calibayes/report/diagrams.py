@@ -30,7 +30,11 @@ def draw_reliability(axis: Axes, bins: Groups, colour: str = AFTER) -> None:
 def draw_histogram(axis: Axes, bins: Groups, count: int, colour: str = AFTER) -> None:
     """The share of rows in each of `count` bins of equal width."""
     numbers = np.clip(np.ceil(np.array(bins.confidence) * count - 1e-5) - 1, 0, count - 1)
-    axis.bar((numbers + 0.5) / count, bins.share, width=0.9 / count, color=colour)
+    # With two classes, rows on an edge can be in the bin above it. Their bar must hide no other.
+    numbers, index = np.unique(numbers, return_inverse=True)
+    axis.bar(
+        (numbers + 0.5) / count, np.bincount(index, bins.share), width=0.9 / count, color=colour
+    )
     axis.set(xlim=(0, 1), ylabel="Rows")
     _label_predictions(axis, bins)
     _in_percent(axis)
