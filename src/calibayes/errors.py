@@ -11,6 +11,8 @@ from difflib import get_close_matches
 from itertools import islice, takewhile
 from pathlib import PurePath
 
+from calibayes.redaction import redact
+
 # C0 but for the newline, DEL and C1; marks that turn the direction of text; lone surrogates.
 _CONTROL = re.compile(
     r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
@@ -18,7 +20,15 @@ _CONTROL = re.compile(
 _MOST_FAULTS, _MOST_CHOICES, _LONGEST = 50, 40, 200  # in a message; the last is in characters
 _LONGEST_MESSAGE = 20_000
 
-_SHORT = reprlib.Repr()
+
+class _RedactingRepr(reprlib.Repr):
+    """Redacts a string before cutting it, since a part of a URL may not be recognised."""
+
+    def repr_str(self, x: str, level: int) -> str:
+        return super().repr_str(redact(x) if len(x) <= _LONGEST_MESSAGE else shorten(x), level)
+
+
+_SHORT = _RedactingRepr()
 _SHORT.maxlevel, _SHORT.maxstring, _SHORT.maxother = 3, _LONGEST, _LONGEST
 
 
@@ -26,7 +36,7 @@ class InputError(ValueError):
     """Data, a file or a setting cannot be used as given."""
 
     def __str__(self) -> str:
-        return printable(shorten(super().__str__(), _LONGEST_MESSAGE))
+        return printable(redact(shorten(super().__str__(), _LONGEST_MESSAGE)))
 
 
 class BadRow(InputError):
@@ -53,6 +63,9 @@ class DivergedError(RuntimeError):
 class TransientError(RuntimeError):
     """A fault that may be gone on the next attempt, such as a server that does not answer."""
 
+    def __str__(self) -> str:
+        return redact(super().__str__())
+
 
 @contextmanager
 def explaining(cause: str, *errors: type[Exception]) -> Iterator[None]:
@@ -69,7 +82,8 @@ def printable(text: str) -> str:
 
 
 def shorten(text: str, most: int = _LONGEST) -> str:
-    return text if len(text) <= most else f"{text[:most]}..."
+    """Cut a long text. It is redacted first, since a part of a URL may not be recognised."""
+    return text if len(text) <= most else f"{redact(text[: most + 2000])[:most]}..."
 
 
 def quote(value: object) -> str:

@@ -230,7 +230,8 @@ def test_alerts_that_fail_are_tried_again_and_fail_no_check(project):
         told.append(entry.number)
 
     with webhook() as hook:
-        write_params(project, fit="{temperature: {}}", monitor=f"{{notify: '{hook.url}'}}")
+        write_params(project, fit="{temperature: {}}")
+        Path(".calibayes/notify").write_text(f"# On call\r\n\r\n{hook.url}\r\n")
         drop("1.csv", batch(1, scale=9).drop(columns="label"))
         for hook.is_down in (True, False, False):
             last = checking.check(load_params(), announce)

@@ -23,9 +23,11 @@ from calibayes.project.params import load_params
 from calibayes.project.steps.check import check
 from calibayes.vision.images import Images
 from calibayes.vision.summaries import load_ensemble
+from monitors import drop
 from projects import (
     ACTIVATED,
     DVC,
+    FLOW,
     blocks,
     logged,
     new_project,
@@ -96,18 +98,37 @@ def test_one_run_evaluates_exactly_the_scores_that_the_stage_wrote(project):
     edit(project / "params.yaml", "c: 1.0", "c: 0.001")
     edit(project / "dvc.yaml", STAGE, "")  # where DVC by itself would run it last
     edit(project / "dvc.yaml", "  track:\n", f"{STAGE}  track:\n")
-    assert "move my_model above `check`" in run(project, *DVC, "repro", env=ACTIVATED)
+    assert "Warning" not in run(project, *DVC, "repro", env=ACTIVATED)
     assert assert_results_are_of_the_scores() > 1.5 * first
     parents = logged(project, "pipeline", "FINISHED")
     assert [each.data.params["model.c"] for each in parents] == ["1.0", "0.001"]
     assert stage_graph()["check"] == ["my_model"]
 
 
-def test_shifted_files_that_the_stage_does_not_write_get_a_warning(project, caplog):
+def test_a_stage_that_dvc_would_run_again_after_the_evaluation_is_refused(project):
+    edit(project / "dvc.yaml", STAGE, "")
+    edit(project / "dvc.yaml", "  track:\n", f"{STAGE}    always_changed: true\n  track:\n")
+    assert "Move my_model above `check`" in run(project, *DVC, "repro", env=ACTIVATED, status=255)
+
+
+@pytest.mark.parametrize(
+    ("entry", "key"),
+    [
+        ("shifted: {site: old.csv}\n    scores: {", "shifted.site"),
+        ("scores: {train: old.csv, ", "scores.train"),
+    ],
+)
+def test_scores_that_would_stay_an_earlier_models_are_refused(entry, key, project):
     shutil.copy("scores/validation.csv", "old.csv")
-    edit(project / "params.yaml", "    scores: {", "    shifted: {site: old.csv}\n    scores: {")
-    check(load_params(), into=Path("outputs/.fingerprints"))
-    assert "shifted.site: no stage writes it" in caplog.text
+    edit(project / "params.yaml", "scores: {", entry)
+    with pytest.raises(InputError, match=f"{key}: .* no stage writes old.csv"):
+        check(load_params(), into=Path("outputs/.fingerprints"))
+
+
+def test_a_model_file_that_no_stage_writes_is_refused(project):
+    edit(project / "params.yaml", "[model.joblib]", "modle.joblib")
+    with pytest.raises(InputError, match=r"model_files: .*Did you mean 'model.joblib'"):
+        check(load_params(), into=Path("outputs/.fingerprints"))
 
 
 def test_a_stage_that_does_not_lead_to_the_scores_cannot_retrain(project):
@@ -129,17 +150,88 @@ def serve_a_batch(number):
     return checking.check(load_params())
 
 
-@pytest.fixture
-def drifted(project):
+def drift():
     return next(filter(lambda entry: entry.request, map(serve_a_batch, range(12))))
 
 
-def test_drift_makes_the_monitor_retrain_the_model_and_promote_it(project, drifted, run_cli):
-    own = {
-        name: Path(name).read_bytes() for name in ("model.joblib", "scores/test.csv", "dvc.lock")
+@pytest.fixture
+def drifted(project):
+    return drift()
+
+
+# Every made-up secret contains SECRET, and every customer's row contains CUSTOMER.
+SECRET, CUSTOMER = "Zq7SeCr3t", "@customers.example"
+WAREHOUSE = f"""
+warehouse:
+  url: postgresql://me:{SECRET}1@db.example/crm?sslpassword={SECRET}2
+  dsn: host=db.example password={SECRET}3
+  api_key: {SECRET}4
+# notify: slack://{SECRET}5/channel
+"""
+FETCH = f"""  fetch:
+    cmd: python3 fetch.py '${{warehouse.url}}' ${{warehouse.api_key}} --token {SECRET}6
+    params: [warehouse]
+    outs: [data]
+"""
+FETCH_SCRIPT = """
+import os, shutil, sys
+print("Using", *sys.argv[1:], os.environ["CRM_PASSWORD"])
+shutil.copytree("source", "data")
+"""
+
+
+def add_secrets_and_customers(folder):
+    """Make the retraining start at a stage that logs in to a warehouse and fetches rows."""
+    (folder / "data").rename(folder / "source")
+    (folder / "source/customers.csv").write_text(f"id,email\n1,ann{CUSTOMER}\n")
+    (folder / "fetch.py").write_text(FETCH_SCRIPT)
+    (folder / "uv.lock").write_text(f"# https://me:{SECRET}7@index.example")
+    (folder / "pyproject.toml").touch()
+    edit(folder / "dvc.yaml", STAGE, FETCH + STAGE)
+    edit(folder / "params.yaml", "seed: 0\n", f"seed: 0{WAREHOUSE}")
+    edit(folder / "params.yaml", "retrain: my_model", "retrain: fetch")
+    run(folder, "git", "remote", "add", "origin", f"https://{SECRET}8@git.example/churn")
+
+
+@pytest.fixture(scope="module")
+def retrained(finished, tmp_path_factory):
+    """A project after the pipeline's flow, a drift, and the monitor's flow that retrains."""
+    folder = shutil.copytree(finished, tmp_path_factory.mktemp("retrained") / "my churn")
+    add_secrets_and_customers(folder)
+    env = {"MLFLOW_TRACKING_URI": "sqlite:///mlflow.db", "CRM_PASSWORD": f"{SECRET}9"}
+    output = run(folder, *FLOW, env=env)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder)
+        row = f"1,0.2,0.3,0.5,bob{CUSTOMER}\n"  # The reason for its rejection quotes the label.
+        drop("bad.csv", f"id,p_leaves,p_pauses,p_stays,label\n{row}")
+        entry = drift()
+        own = {x: Path(x).read_bytes() for x in ("model.joblib", "scores/test.csv", "dvc.lock")}
+    output += run(folder, sys.executable, "-m", "flows.retrain", env=env)
+    return folder, entry, own, output
+
+
+def test_no_secret_and_no_customers_row_is_logged_or_printed(retrained):
+    project, _, _, output = retrained
+    assert (project / "monitor/churn/model/data/customers.csv").exists()
+    assert CUSTOMER in next(project.glob("monitor/churn/rejected/*/*.txt")).read_text()
+    places = {
+        "MLflow's store": project.glob("mlflow.db*"),
+        "MLflow's artifacts": project.glob("mlruns/**/*"),
+        "Prefect's store": Path(os.environ["PREFECT_HOME"]).glob("prefect.db*"),
+        "log files": project.glob(".calibayes/**/*.log"),
     }
-    store = {"MLFLOW_TRACKING_URI": "sqlite:///mlflow.db"}
-    output = run(project, sys.executable, "-m", "flows.retrain", env=store)
+    found = {k: b"".join(x.read_bytes() for x in v if x.is_file()) for k, v in places.items()}
+    found["the terminal"] = output.encode()
+    a_row = (project / "source/features.csv").read_text().splitlines()[1]
+    private = [SECRET, CUSTOMER, a_row]
+    assert [(k, x) for k, content in found.items() for x in private if x.encode() in content] == []
+    # The search did reach the places where the secrets would have been.
+    assert all(b"postgresql://me:***@db.example/crm" in content for content in found.values())
+
+
+def test_drift_makes_the_monitor_retrain_the_model_and_promote_it(retrained, run_cli, monkeypatch):
+    project, drifted, own, output = retrained
+    monkeypatch.chdir(project)
     assert "Retraining. Challenger: promoted." in output, output
     assert own == {name: Path(name).read_bytes() for name in own}
 
@@ -147,17 +239,18 @@ def test_drift_makes_the_monitor_retrain_the_model_and_promote_it(project, drift
     assert (before.status, after.status) == ("harmful", "stable")
     assert after.evidence["accuracy"] > before.evidence["accuracy"] + 0.25
 
-    [retrained], client = logged(project, "retraining", "FINISHED"), tracking(project)
-    assert retrained.data.params["model.c"] == "1.0"
-    files = [each.path for each in client.list_artifacts(retrained.info.run_id, "churn")]
+    [parent], client = logged(project, "retraining", "FINISHED"), tracking(project)
+    assert parent.data.params["model.c"] == "1.0"
+    files = [each.path for each in client.list_artifacts(parent.info.run_id, "churn")]
     assert "churn/report.html" in files
-    assert client.get_model_version_by_alias("calibayes-churn", "selected").version == 1
+    assert (
+        client.get_model_version_by_alias("calibayes-churn", "selected").run_id
+        != parent.info.run_id
+    )
     champion = client.get_model_version_by_alias("calibayes-churn", "champion")
     stored = client.download_artifacts(champion.run_id, champion.source.rpartition("/")[2])
     served = Path("monitor/churn/model/model.joblib")
     assert [x.read_bytes() for x in Path(stored).rglob("model.joblib")] == [served.read_bytes()]
-
-    assert not list(Path(stored).rglob("*.csv"))  # users' rows stay out of the registry
 
     run_cli("rollback")
     assert served.read_bytes() == own["model.joblib"]

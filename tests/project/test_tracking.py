@@ -243,11 +243,13 @@ def test_a_failed_train_stage_is_one_failed_run(is_training, project):
     assert [each.info.status for each in logged(project, "pipeline")] == ["FINISHED", "FAILED"]
 
 
-def test_the_monitors_secrets_are_not_logged(project):
-    write_params(project, seed=1, monitor="{horizon: 9, notify: 'json://me:s3cret@127.0.0.1/'}")
-    track()
-    parent = logged(project, "pipeline", "FINISHED")[-1]
-    copy = Path(tracking(project).download_artifacts(parent.info.run_id, "params.yaml"))
-    for text in (str(parent.data.params), copy.read_text()):
-        assert "horizon" in text
-        assert "s3cret" not in text
+def test_an_error_in_a_users_file_is_not_quoted_in_mlflow(project):
+    Path("test.csv").write_text(
+        "logit_0,logit_1,logit_2,label\n" + "1,2,3,0\n" * 9 + "1,2,3,ann@x.org"
+    )
+    write_params(project, datasets="{mine: {scores: {validation: validation.npz, test: test.csv}}}")
+    with pytest.raises(InputError, match=r"ann@x\.org"):
+        run_stages(["download"])
+    [failed] = logged(project, "pipeline", "FAILED")
+    assert failed.data.tags["stage"] == "download@mine"
+    assert "ann@x.org" not in str(failed.data.tags)

@@ -30,4 +30,4 @@ class Watching:
     """Another place for the metrics than FOLDER/metrics.prom."""
     notify: Annotated[tuple[str, ...], EMPTY] = ()
     """An apprise URL to tell of each change of status. Repeat it for several, or list them in
-    CALIBAYES_NOTIFY. They hold secrets and are not stored, so give them each time."""
+    CALIBAYES_NOTIFY, which `ps` does not show. They are not stored, so give them each time."""

@@ -4,10 +4,11 @@ import logging
 import time
 
 from calibayes.errors import printable
+from calibayes.redaction import redact
 
 
 def _escape(record: logging.LogRecord) -> bool:
-    record.msg, record.args = printable(record.getMessage()), ()
+    record.msg, record.args = printable(redact(record.getMessage())), ()
     return True
 
 

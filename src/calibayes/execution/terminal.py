@@ -4,16 +4,19 @@ import atexit
 import gc
 import logging
 import os
+import re
 import sys
 import traceback
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
-from typing import TYPE_CHECKING
+from itertools import takewhile
+from typing import TYPE_CHECKING, Any
 
 from calibayes.errors import DivergedError, InputError, TransientError, printable
 from calibayes.execution.progress import log
+from calibayes.redaction import MASK, redact, remember_secrets
 
 if TYPE_CHECKING:
     from cyclopts import App
@@ -28,7 +31,7 @@ INTERRUPTED = 130
 
 def say(text: str) -> None:
     """Print a line that may hold a user's text, such as the name of a file or a class."""
-    print(printable(text))
+    print(printable(redact(text)))
 
 
 def set_up_terminal() -> None:
@@ -40,13 +43,29 @@ def set_up_terminal() -> None:
     warnings.showwarning = lambda message, *_, **__: once(f"Warning: {message}")
     gc.set_threshold(50_000)  # at the usual 700, collecting takes a sixth of the imports' time
     atexit.register(gc.freeze)  # collecting torch's and MLflow's objects on exit takes a second
-    sys.excepthook = lambda _, error, __: _print_traceback(error)
+    redact_logs_and_tracebacks()
     sys.unraisablehook = _keep_interrupts
     logging.getLogger("matplotlib").setLevel(logging.ERROR)
 
 
-def _print_traceback(error: BaseException) -> None:
-    sys.stderr.write(printable("".join(traceback.format_exception(error))))
+def redact_logs_and_tracebacks() -> None:
+    """Remove secrets from uncaught errors, and from the log records of every library."""
+    sys.excepthook = lambda _, error, __: print(_format_traceback(error), file=sys.stderr)
+    logging.setLogRecordFactory(_RedactedRecord)
+
+
+class _RedactedRecord(logging.LogRecord):
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        if self.exc_info and self.exc_info[1]:
+            self.exc_text = _format_traceback(self.exc_info[1])  # Formatters reuse this text.
+
+    def getMessage(self) -> str:
+        return redact(super().getMessage())
+
+
+def _format_traceback(error: BaseException) -> str:
+    return printable(redact("".join(traceback.format_exception(error)))).rstrip()
 
 
 def _keep_interrupts(event: "sys.UnraisableHookArgs") -> None:
@@ -62,7 +81,7 @@ def plain_errors() -> Iterator[None]:
     try:
         yield
     except (InputError, DivergedError, TransientError) as error:
-        print(printable(f"Error: {error}"), file=sys.stderr)
+        print(printable(redact(f"Error: {error}")), file=sys.stderr)
         sys.exit(TRY_AGAIN if isinstance(error, TransientError) else BAD_INPUT)
     except KeyboardInterrupt:
         sys.exit(INTERRUPTED)
@@ -73,12 +92,23 @@ def run_command(app: "App") -> None:
     from cyclopts import CycloptsError, CycloptsPanel
 
     set_up_terminal()
+    remember_secrets(sys.argv)
     with plain_errors():
         try:
             app(exit_on_error=False, print_error=False)
         except CycloptsError as error:
-            app.error_console.print(CycloptsPanel(printable(str(error))))
+            app.error_console.print(CycloptsPanel(_usage_message(str(error), sys.argv[1:])))
             sys.exit(BAD_INPUT)
         except OSError as error:  # a missing model, a full disk
             place = f"{error.filename}: " if error.filename else ""
             raise InputError(f"{place}{error.strerror or error}.") from None
+
+
+def _usage_message(message: str, words: list[str]) -> str:
+    """Hide every URL in a usage error, and the words after --notify. Any part may be a token."""
+    message = re.sub(r"(?<=://)\S*[^\s'\".,\]]", MASK, message)
+    for place, word in enumerate(words):
+        if word.startswith("--notify"):
+            for value in takewhile(lambda x: not x.startswith("-"), words[place + 1 :]):
+                message = re.sub(rf"(?<![\w-]){re.escape(value)}(?!\w)", MASK, message)
+    return printable(redact(message))

@@ -13,7 +13,7 @@ from calibayes.execution.progress import log
 from calibayes.extras import require_apprise
 from calibayes.monitoring.records import Entry
 from calibayes.monitoring.session import Session
-from calibayes.monitoring.settings import Monitoring
+from calibayes.monitoring.settings import NOTIFY_FILE, Monitoring
 from calibayes.storage.hashing import content_hash
 
 if TYPE_CHECKING:
@@ -38,7 +38,7 @@ def require_usable_urls(settings: Monitoring, setting: str) -> None:
         if not _service(url):
             raise InputError(
                 f"{setting} or {VARIABLE}: apprise cannot use {_name(place, url)}. It takes URLs "
-                "such as slack://..., mailto://... or json://HOST/PATH for a webhook."
+                "with schemes such as slack, mailto, or jsons for a webhook."
             )
 
 
@@ -95,7 +95,7 @@ def _warn_if_nobody_is_told(monitor: Session) -> None:
     query = "SELECT status FROM notified ORDER BY done DESC LIMIT 1"
     told, status = monitor.ledger.database.execute(query).fetchone(), monitor.ledger.status()
     if told and status not in (told[0], "too little data") and monitor.head.check:
-        setting = "monitor.notify" if monitor.paths.in_project else "--notify"
+        setting = str(NOTIFY_FILE) if monitor.paths.in_project else "--notify"
         log.warning(
             "Warning: the status has changed, and nobody was told. Earlier checks had URLs to "
             f"notify, but those are not stored: give {setting} or {VARIABLE} each time."

@@ -52,6 +52,13 @@ class Entry(BaseModel):
         own = {"time", "check", "notes", "set_aside", "judged"}
         return self.model_validate(self.model_dump(exclude=own) | new)
 
+    def without_quoted_rows(self) -> Self:
+        """Return a copy for other services, without the error messages, which may quote a row."""
+        notes = [each for each in self.notes if not each.startswith("Set aside ")]
+        failed = "It failed. `calibayes status` shows the cause."
+        notes = [failed if each.startswith("It failed.") else each for each in notes]
+        return self.model_copy(update={"notes": notes})
+
     @property
     def when(self) -> str:
         return f"{self.time:%Y-%m-%d %H:%M} UTC"

@@ -15,6 +15,7 @@ from calibayes.shift.state import Policy
 # A path keeps one slash of s3://, and fsspec chains its protocols with ::.
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+:[/:]")
 _SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86_400}
+NOTIFY_FILE = Path(".calibayes/notify")  # A project's URLs, in a folder that git ignores.
 NO_URL = (
     "must be a local path, since the monitor moves and locks its files, and reads no URL "
     "(mount the store, or copy from it)"
@@ -50,6 +51,17 @@ def _as_urls(given: object) -> object:
     return [str(each) for each in (given if isinstance(given, list | tuple) else [given]) if each]
 
 
+def _as_list(given: object) -> object:
+    return given if isinstance(given, list | tuple) else [given]
+
+
+def _is_in_project(path: Path) -> Path:
+    if path.is_absolute() or ".." in path.parts or not path.parts:
+        raise ValueError("must be a file or folder inside the project, as in a stage's `outs`")
+    return path
+
+
+_ProjectPath = Annotated[Path, AfterValidator(_is_in_project)]
 _LocalPath = Annotated[Path, AfterValidator(_is_local)]
 
 
@@ -58,6 +70,7 @@ class Monitoring(Policy):
     inbox: _LocalPath | None = None
     read: ReadOptions = ReadOptions()
     retrain: str | None = None  # a stage of the user's
+    model_files: Annotated[tuple[_ProjectPath, ...], BeforeValidator(_as_list)] = ()
     notify: Annotated[tuple[SecretStr, ...], BeforeValidator(_as_urls)] = ()
     prometheus: Annotated[_LocalPath, AfterValidator(_is_for_prometheus)] | None = None
 

@@ -15,6 +15,7 @@ for _name, _value in {
     "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
     "MLFLOW_LOGGING_LEVEL": "ERROR",
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
+    "MLFLOW_UV_AUTO_DETECT": "false",  # It uploads pyproject.toml and uv.lock, with their URLs.
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2",
     "OPENBLAS_THREAD_TIMEOUT": "20",  # 2^20 cycles. Each idle thread would spin for 2^28.
 }.items():

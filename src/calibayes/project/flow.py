@@ -14,12 +14,15 @@ from pathlib import Path
 from prefect.exceptions import PrefectHTTPStatusError
 
 from calibayes.errors import InputError, TransientError
-from calibayes.execution.terminal import TRY_AGAIN, plain_errors
+from calibayes.execution.terminal import TRY_AGAIN, plain_errors, redact_logs_and_tracebacks
 from calibayes.project.own_stages import open_pipeline, score_writers, with_upstream
 from calibayes.project.params import Params, load_params
 from calibayes.project.prefect_server import prefect_server
 from calibayes.project.stage_line import showing_stage
-from calibayes.project.workspace import FLOW_VARIABLE, only_run_here
+from calibayes.project.workspace import FLOW_VARIABLE, STATE, only_run_here, reads_raw_rows
+from calibayes.redaction import redact
+
+redact_logs_and_tracebacks()  # On import, because a Prefect worker calls a flow directly.
 
 _CHATTER = re.compile(
     r"\s*$|> |Running stage |Updating lock|Generating lock|To track the changes|\tgit add "
@@ -31,6 +34,7 @@ _SKIPPED = {
     re.compile(r"Stage '.*' is cached - skipping run"): "restored from DVC's cache",
 }
 _STAGE_STATUS = re.compile(r"ERROR: failed to reproduce .* exited with (-?\d+)$")
+_ERROR = re.compile(r"Error: |Traceback \(most recent call last\)")
 _BUSY = re.compile(r"is busy, it is being blocked|Unable to acquire lock")
 # A shell reports a child that was killed as 128 + the signal, and Python as minus the signal.
 _WORTH_RETRYING = (TRY_AGAIN, -signal.SIGKILL, 128 + signal.SIGKILL)
@@ -111,7 +115,7 @@ def reproduce(
         "PYTHONUNBUFFERED": "1",
     }
     command = [sys.executable, "-m", "dvc", "--wait-for-lock", "repro", "--single-item", stage]
-    status, busy = None, False
+    status, busy, is_withheld = None, False, False
     with (
         showing_stage(stage) as show,
         subprocess.Popen(
@@ -133,8 +137,12 @@ def reproduce(
                     status = int(exited[1])
                 elif not _CHATTER.match(line):
                     line = next((text for form, text in _SKIPPED.items() if form.match(line)), line)
-                    show(line)
-                    log(line)
+                    show(line := redact(line))
+                    if not is_withheld and _ERROR.match(line) and reads_raw_rows(stage):
+                        is_withheld = True
+                        log(f"An error follows, which may quote a row. See {STATE / 'logs'}.")
+                    if not is_withheld:
+                        log(line)
         except BaseException:
             _stop(dvc)
             raise

@@ -34,6 +34,11 @@ def is_forced() -> bool:
     return bool({"repro", "exp"} & set(words)) and any(map(_FORCE.fullmatch, words))
 
 
+def has_flag(flag: str) -> bool:
+    """Return whether the DVC that started this stage has that flag on its command line."""
+    return bool((dvc := _dvc()) and flag in dvc.cmdline())
+
+
 def _dvc() -> psutil.Process | None:
     """The nearest ancestor without the variable that dvc sets for a stage, if this is a stage."""
     if stage := os.environ.get("DVC_STAGE"):

@@ -11,12 +11,13 @@ from typing import Any
 
 from dvc.exceptions import DvcException
 from dvc.repo import Repo
+from dvc.stage.cache import _can_hash
 from networkx import ancestors, descendants, dfs_postorder_nodes
 
-from calibayes.errors import InputError, explaining, suggest
-from calibayes.execution.progress import log
-from calibayes.project.launcher import is_forced
+from calibayes.errors import InputError, explaining, quote, suggest
+from calibayes.project.launcher import has_flag, is_forced
 from calibayes.project.params import DataSource
+from calibayes.redaction import remember_secrets
 from calibayes.scorefiles.source import ScoreSource
 
 
@@ -24,6 +25,9 @@ from calibayes.scorefiles.source import ScoreSource
 def open_pipeline(folder: Path | None = None) -> Iterator[Repo]:
     """In its `index.graph`, an edge leads from a stage to one that it needs."""
     with explaining("DVC cannot read the pipeline", DvcException), Repo(str(folder or ".")) as repo:
+        # DVC and the stages may print these values, alone or as a part of a command.
+        for stage in repo.index.stages:
+            remember_secrets([stage.cmd, getattr(stage, "tracked_vars", {}), params_of([stage])])
         yield repo
 
 
@@ -75,19 +79,42 @@ def retrained_stages(repo: Repo, name: str, source: DataSource) -> list[Any]:
     return [each for each in stages if each is first or each in later]
 
 
-def warn_of_stale_files(stages: list[Any], sources: Mapping[str, DataSource]) -> None:
-    """Shifted scores that no stage writes stay those of an earlier model."""
+def require_model_files(stages: list[Any], declared: Iterable[Path]) -> None:
+    """Refuse an entry of `monitor.model_files` that the retrained stages do not write."""
+    written = [
+        Path(out.fs_path).relative_to(x.repo.root_dir)
+        for x in stages
+        for out in x.outs
+        if out.is_in_repo
+    ]
+    for path in declared:
+        if not any(path.is_relative_to(out) or out.is_relative_to(path) for out in written):
+            raise InputError(
+                f"monitor.model_files: {quote(path)} is not among the `outs` of the stages that "
+                f"are retrained. {suggest(str(path), map(str, written))}"
+            )
+
+
+def refuse_stale_files(stages: list[Any], sources: Mapping[str, DataSource]) -> None:
+    """Refuse shifted or training scores that would stay as they are when the model changes."""
 
     def is_written(path: Path) -> bool:
-        return any(map(path.resolve().is_relative_to, written))
+        real = path.expanduser().resolve()
+        return any(real.is_relative_to(out) or out.is_relative_to(real) for out in written)
 
     written = [path for stage in stages for path in outs(stage)]
     for name, source in sources.items():
-        if isinstance(source, ScoreSource) and any(map(is_written, source.scores.test)):
-            for kind in (kind for kind, path in source.shifted.items() if not is_written(path)):
-                log.warning(
-                    f"Warning: datasets.{name}.shifted.{kind}: no stage writes it, so it may hold "
-                    "an earlier model's scores."
+        if not isinstance(source, ScoreSource):
+            continue
+        others = {f"shifted.{kind}": (path,) for kind, path in source.shifted.items()}
+        others["scores.train"] = source.scores.train or ()
+        is_rescored = any(map(is_written, [*source.scores.validation, *source.scores.test]))
+        for key, paths in others.items():
+            if is_rescored and paths and not any(map(is_written, paths)):
+                raise InputError(
+                    f"datasets.{name}.{key}: a stage writes this data set's other scores, but no "
+                    f"stage writes {paths[0]}, so it would keep an earlier model's scores. Write "
+                    "it in that stage and add it to the stage's `outs`, or remove the key."
                 )
 
 
@@ -106,16 +133,15 @@ def run_first(repo: Repo, stages: list[Any]) -> None:
     names = [each.addressing for each in repo.index.stages]
     later = set(names[names.index("check") :] if "check" in names else ())
     # One above `check` has just run, and if it is `always_changed`, it would run again.
-    due = [x.addressing for x in stages if x.addressing in later or not x.always_changed]
+    due = [x for x in stages if x.addressing in later or not x.always_changed]
     repo.scm_context.quiet = True
-    with explaining("A stage that the scores need has failed", DvcException):
-        ran = [
-            each.addressing
-            for name in due
-            for each in repo.reproduce(name, single_item=True, allow_missing=True)
-        ]
-    if again := sorted(later & set(due if is_forced() else ran)):
-        log.warning(
-            f"Warning: move {', '.join(again)} above `check` in dvc.yaml. DVC goes by that order, "
-            "and if it cannot use its cache, it writes the scores again after they were evaluated."
-        )
+    for stage in due:
+        with explaining("A stage that the scores need has failed", DvcException):
+            has_run = repo.reproduce(stage.addressing, single_item=True, allow_missing=True)
+        is_uncached = has_run and (has_flag("--no-run-cache") or not _can_hash(stage))
+        if stage.addressing in later and (is_uncached or is_forced()):
+            raise InputError(
+                f"Move {stage.addressing} above `check` in dvc.yaml. DVC follows that order and "
+                "cannot take this stage from its cache, so it would write the scores again after "
+                "they were evaluated."
+            )

@@ -7,6 +7,8 @@ from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from pydantic import SecretStr
+
 from calibayes.decisions.settings import DecisionSettings
 from calibayes.errors import InputError, first_faults, quote, shorten, suggest
 from calibayes.execution.devices import Device
@@ -93,9 +95,19 @@ class Params:
 
     @cached_property
     def monitor(self) -> "Monitoring":
-        from calibayes.monitoring.settings import Monitoring
+        from calibayes.monitoring.settings import NOTIFY_FILE, Monitoring
 
-        return validate(Monitoring, self.given.get("monitor", {}), "monitor")
+        settings = validate(Monitoring, self.given.get("monitor", {}), "monitor")
+        if settings.notify:
+            raise InputError(
+                "monitor.notify: these URLs hold secrets, and params.yaml goes into git. Remove "
+                f"the key, and put the URLs in the variable CALIBAYES_NOTIFY or in {NOTIFY_FILE}. "
+                "If they were ever committed, replace their tokens."
+            )
+        file = home() / NOTIFY_FILE
+        lines = file.read_text(encoding="utf-8-sig").splitlines() if file.exists() else []
+        urls = tuple(SecretStr(line) for line in lines if not line.lstrip().startswith("#"))
+        return settings.model_copy(update={"notify": urls})
 
     @cached_property
     def compute(self) -> "Compute":

@@ -9,6 +9,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from calibayes.errors import InputError
+from calibayes.project.fingerprints import STAGES
 
 #: A flow holds the lock for all its stages, and tells them so by its process id.
 FLOW_VARIABLE = "CALIBAYES_FLOW_PID"
@@ -29,6 +30,11 @@ def home() -> Path:
 def folders() -> tuple[Path, Path]:
     """Where a user's file is sought. An experiment's copy lacks those that git and DVC ignore."""
     return Path.cwd(), home()
+
+
+def reads_raw_rows(stage: str) -> bool:
+    """Return whether a stage reads the user's own files, so that its errors may quote a row."""
+    return stage.partition("@")[0] not in {*STAGES, "track"} - {"download"}
 
 
 def model_name(dataset: str) -> str:

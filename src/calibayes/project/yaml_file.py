@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from ruamel.yaml import YAML, events
-from ruamel.yaml.error import YAMLError
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from calibayes.errors import InputError, shorten
+from calibayes.redaction import remember_secrets
 
 _MOST_BYTES = 500_000  # the thesis's study takes 4,000
 _MOST_VALUES, _DEEPEST, _LONGEST_VALUE = 10_000, 50, 3000
@@ -35,17 +36,30 @@ def read_yaml(path: Path) -> Any:
         text = content.decode()
         # DVC's own parser, so that both read every value alike. In YAML 1.2, 1e-3 is a number.
         if not (excess := _first_excess(YAML(typ="safe", pure=True).parse(text))):
-            return YAML(typ="safe", pure=True).load(text)
+            remember_secrets(settings := YAML(typ="safe", pure=True).load(text))
+            return settings
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8, which DVC requires. Save it as UTF-8.") from None
     except _NOT_YAML as error:
-        detail = str(error).replace('"<unicode string>"', str(path)).split("\n\nTo suppress")[0]
-        lines = "\n".join(map(shorten, detail.splitlines()[:20]))
+        lines = _describe(error)
         if "\xa0" in text:  # it looks like a space, and comes with text from a web page
             line = text.count("\n", 0, text.index("\xa0")) + 1
             lines += f"\nLine {line} has a no-break space. Replace it with an ordinary one."
         raise InputError(f"{path} is not valid YAML: {lines}") from None
     raise InputError(f"{path}, {excess}.")
+
+
+def _describe(error: Exception) -> str:
+    """Say what is wrong and where, without quoting the file, since a line may hold a secret."""
+    if not isinstance(error, MarkedYAMLError):
+        return shorten(str(error).partition("\n")[0])
+    parts = (error.context, error.context_mark), (error.problem, error.problem_mark)
+    return "; ".join(
+        shorten(str(text).partition(" with value ")[0])
+        + (f" (line {mark.line + 1}, column {mark.column + 1})" if mark else "")
+        for text, mark in parts
+        if text
+    )
 
 
 def _first_excess(parsed: Iterable[Any]) -> str | None:

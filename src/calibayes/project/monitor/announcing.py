@@ -13,6 +13,7 @@ from prefect.utilities.asyncutils import run_coro_as_sync
 
 from calibayes.errors import TransientError, printable, shorten
 from calibayes.monitoring.records import Entry
+from calibayes.redaction import redact
 
 _SECONDS_TO_DELIVER = 30  # for all of the attempts that Prefect's client makes
 
@@ -22,6 +23,7 @@ def announce(entry: Entry, dataset: str) -> None:
 
     An event keeps its id if it goes out twice.
     """
+    entry = entry.without_quoted_rows()
     try:
         run_coro_as_sync(asyncio.wait_for(_deliver(entry, dataset), _SECONDS_TO_DELIVER))
     except Exception as error:  # of httpx, ssl, asyncio or Prefect itself
@@ -66,7 +68,7 @@ def _event_names(entry: Entry) -> list[str]:
 
 def _escape_markdown(text: str) -> str:
     """On one line, so that a file's name cannot start a heading or a list either."""
-    return re.sub(r"[\\<\[*_`~&]", r"\\\g<0>", printable(text).replace("\n", " "))
+    return re.sub(r"[\\<\[*_`~&]", r"\\\g<0>", printable(redact(text)).replace("\n", " "))
 
 
 def slug(text: str) -> str:

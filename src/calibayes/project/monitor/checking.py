@@ -7,6 +7,7 @@ from calibayes.monitoring.check import run_check
 from calibayes.monitoring.inbox import Inbox
 from calibayes.monitoring.notifications import require_usable_urls
 from calibayes.monitoring.records import Entry
+from calibayes.monitoring.settings import NOTIFY_FILE
 from calibayes.project.monitor.champions import (
     Announce,
     note_champions_model,
@@ -20,7 +21,7 @@ from calibayes.report.status import print_entry
 
 def check(params: Params, announce: Announce | None = None) -> Entry | None:
     """Check the inbox once. Returns None if another check is at work."""
-    require_usable_urls(params.monitor, "monitor.notify")
+    require_usable_urls(params.monitor, str(NOTIFY_FILE))
     try:
         with session(params, announce, wait=False) as monitor:
             first = None

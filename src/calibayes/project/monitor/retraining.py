@@ -60,7 +60,8 @@ def retrain(params: Params, log: Callable[[str], None], announce: Announce | Non
                 entry = _record_outcome(params, request, folder, announce)
             except InputError as error:  # it would fail again. A fault that may pass is raised.
                 print_entry(_record_outcome(params, request, error, announce))
-                raise
+                # Prefect stores what is raised, and the cause may quote a row.
+                raise InputError("The retraining failed. `calibayes status` shows why.") from None
         print_entry(entry)
         shutil.rmtree(folder.parent)
 

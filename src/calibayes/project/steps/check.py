@@ -21,6 +21,7 @@ from calibayes.project.workspace import (
     home,
     model_name,
 )
+from calibayes.redaction import redact_settings
 from calibayes.scorefiles.source import ScoreSource
 from calibayes.storage.atomic import write_text
 from calibayes.storage.hashing import content_hash
@@ -40,7 +41,7 @@ def check(params: Params, *, into: Path) -> None:
             write_text(into / "data" / name, _check_data(name, source, params, data))
         write_text(into / "recipe" / name, _own_recipe(source, params))
     write_text(into / "shift", _check_shift(params))
-    write_text(into / OWN_PARAMS.name, json.dumps(own_params, default=str))
+    write_text(into / OWN_PARAMS.name, json.dumps(redact_settings(own_params), default=str))
     if params.device not in ("auto", "cpu"):
         resolve_device(params.device)
     weights = params.train.weights_file(home())
@@ -62,9 +63,11 @@ def _run_own_stages(params: Params) -> dict[str, Any]:
         stages = own_stages.with_upstream(
             repo, own_stages.score_writers(repo, params.datasets.values())
         )
-        own_stages.warn_of_stale_files(stages, params.datasets)
+        own_stages.refuse_stale_files(stages, params.datasets)
         if name := params.monitor.retrain:
-            own_stages.retrained_stages(repo, name, params.datasets[params.monitor_paths.dataset])
+            source = params.datasets[params.monitor_paths.dataset]
+            retrained = own_stages.retrained_stages(repo, name, source)
+            own_stages.require_model_files(retrained, params.monitor.model_files)
         if FLOW_VARIABLE not in os.environ:  # a flow has run them, each as a task
             own_stages.run_first(repo, stages)
         return own_stages.params_of(stages)

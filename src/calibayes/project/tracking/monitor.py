@@ -1,10 +1,12 @@
 """A monitor in MLflow: a run for each entry of its ledger, and the aliases of its models."""
 
 from contextlib import suppress
+from pathlib import Path
 
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
 from calibayes.calibrators.methods import load
+from calibayes.errors import shorten
 from calibayes.monitoring.ledger import Ledger
 from calibayes.monitoring.records import Entry, Model
 from calibayes.monitoring.session import Session
@@ -31,7 +33,7 @@ def log_entries(monitor: Session) -> None:
             name = f"{paths.dataset} {title}"
             run = found[0].info.run_id if found else runs.start(name, tags, _EXPERIMENT)
             with runs.ending(run):
-                _log(run, entry, paths.dataset)
+                _log(run, entry.without_quoted_rows(), paths.dataset)
                 is_stale = entry.number <= head.number - _MOST_REPAIRED  # after an outage
                 if not (is_stale and ledger.model(entry.champion).base):
                     _set_aliases(run, entry, monitor)
@@ -42,7 +44,7 @@ def log_entries(monitor: Session) -> None:
 
 def _log(run: str, entry: Entry, dataset: str) -> None:
     tags = {"kind": entry.kind, "dataset": dataset, "champion": str(entry.champion)}
-    tags["mlflow.note.content"] = "\n\n".join([entry.headline, *entry.sentences])[:4000]
+    tags["mlflow.note.content"] = shorten("\n\n".join([entry.headline, *entry.sentences]), 4000)
     if check := entry.check:
         tags |= {"status": check.status, "action": check.action}
     tags |= {"challenger": entry.verdict} if entry.verdict else {}
@@ -77,11 +79,13 @@ def _set_aliases(run: str, entry: Entry, monitor: Session) -> None:
 def _servable(model: Model, monitor: Session) -> Servable:
     """It reads a request as the monitor reads a batch."""
     reading = Reading(options=monitor.settings.read, columns=monitor.stored_columns(model.network))
-    network = monitor.paths.network(model.network)
+    folder = monitor.paths.network(model.network)
+    # A user's stages may also write features or labels, so only declared files are uploaded.
+    declared = [Path()] if model.shape else monitor.settings.model_files
     return Servable(
         load(monitor.paths.calibrator(model.number)),
         reading.model_dump(mode="json", exclude_defaults=True),
-        network if network.exists() else None,
+        {path: folder / path for path in declared if (folder / path).exists()},
         model.shape,
     )
 

@@ -21,6 +21,7 @@ from calibayes.project.tracking import runs
 from calibayes.project.tracking.network import network_run
 from calibayes.project.tracking.store import connect, mlflow_errors
 from calibayes.project.workspace import OWN_PARAMS, RETRAINING_VARIABLE
+from calibayes.redaction import redact_settings
 from calibayes.report.results_table import measures_of, reliability_csv, settings_of
 from calibayes.storage.hashing import content_hash
 from calibayes.storage.splits import AWARE_FILE, DataSummary
@@ -126,20 +127,14 @@ def _log_parent(parent: str, params: Params, datasets: Sequence[Outputs]) -> Non
         "data_hash": ", ".join(each.data.hash for each in datasets),
         "selected": ", ".join(each.results.selected.name for each in datasets),
     }
-    given = dict(params.given)
-    if params.monitor.notify:  # its URLs hold secrets
-        given["monitor"] = {key: each for key, each in given["monitor"].items() if key != "notify"}
-    flat = dict(chain(_flatten(_own_params()), _flatten(given)))
-    flat.pop("monitor.notify", None)
+    given = redact_settings(params.given)
+    flat = dict(chain(_flatten(redact_settings(_own_params())), _flatten(given)))
     runs.write(
         parent, {re.sub(r"[^\w .:/-]", "_", key): each for key, each in flat.items()}, metrics, tags
     )
 
     client = connect().client
-    if params.monitor.notify:
-        client.log_dict(parent, given, "params.yaml")
-    else:
-        client.log_artifact(parent, "params.yaml")
+    client.log_dict(parent, given, "params.yaml")  # not the file, whose comments may hold secrets
     for each in datasets:
         # MLflow's own table format can be compared across runs, but rounds: results.csv is exact.
         table = pd.read_csv(each.folder / "report" / "results.csv")

@@ -1,6 +1,7 @@
 """Calibrators, alone or with their networks, in MLflow's model registry."""
 
 import os
+import shutil
 import warnings
 from collections.abc import Mapping
 from functools import partial
@@ -36,7 +37,7 @@ _FOR_IMAGES = ("pillow", "torch", "torchvision")
 class Servable(NamedTuple):
     calibrator: Calibrator
     reading: Mapping[str, Any]  # a `Reading`
-    network: Path | None = None  # a folder with ours, or with the outputs of a user's stage
+    network: Mapping[Path, Path] = {}  # its files and folders, by their paths in the artifact
     shape: tuple[int, ...] = ()  # of the images, if it is ours
 
 
@@ -89,7 +90,15 @@ def _save_model(model: Servable, folder: Path) -> Path:
     """The model carries the library's code, so that it needs no package by the name calibayes."""
     calibrator, reading, network, shape = model
     calibrator.save(file := folder / "calibrator.safetensors")
-    artifacts = {"calibrator": str(file)} | ({"network": str(network)} if network else {})
+    artifacts = {"calibrator": str(file)} | (
+        {"network": str(folder / "network")} if network else {}
+    )
+    for name, source in network.items():
+        (target := folder / "network" / name).parent.mkdir(parents=True, exist_ok=True)
+        if source.is_dir():
+            shutil.copytree(source, target, dirs_exist_ok=True)
+        else:
+            shutil.copy(source, target)
     classes, needs_torch = calibrator.classes_.tolist(), traits_of(calibrator).selects_samples
     needed = [*_NEEDED, *(_FOR_IMAGES if shape else ["torch"] if needs_torch else [])]
     # With a schema of the inputs, MLflow would drop names and columns, and refuse integers.

@@ -16,10 +16,12 @@ from pathlib import Path
 from mlflow.entities import Metric, Param, Run, RunTag
 
 import calibayes
-from calibayes.errors import InputError, TransientError
+from calibayes.errors import InputError, TransientError, shorten
 from calibayes.execution.processes import has_ended, identity
 from calibayes.execution.progress import log
 from calibayes.project.tracking.store import connect, mlflow_errors
+from calibayes.project.workspace import reads_raw_rows
+from calibayes.redaction import redact
 from calibayes.storage.hashing import content_hash
 
 PARENT = "mlflow.parentRunId"
@@ -72,9 +74,9 @@ def write(
     now = int(time.time() * 1000)
     connect().client.log_batch(
         run,
-        params=[Param(name, str(value)) for name, value in (params or {}).items()],
+        params=[Param(name, redact(str(value))) for name, value in (params or {}).items()],
         metrics=[Metric(name, value, now, 0) for name, value in (metrics or {}).items()],
-        tags=[RunTag(name, value) for name, value in (tags or {}).items()],
+        tags=[RunTag(name, redact(value)) for name, value in (tags or {}).items()],
     )
 
 
@@ -116,6 +118,10 @@ def working_on(stage: str, then: str = "SCHEDULED") -> Iterator[str]:
 
 def log_stop(stage: str, process: str, folder: str, error: BaseException | None) -> None:
     """End the parent run at a stage that raised `error`, or whose process was killed."""
+    if isinstance(error, Exception) and reads_raw_rows(stage):
+        error = InputError(
+            f"{type(error).__name__}. The stage printed the cause, which may quote a row."
+        )
     with optional():
         mark_dead_runs()
         own = find(tags={_PROCESS: process, "stage": stage})  # `working_on` may have ended it
@@ -146,7 +152,7 @@ def _end(run: str, status: str, error: BaseException | None) -> None:
     with optional():
         if error:
             status = "KILLED" if isinstance(error, KeyboardInterrupt) else "FAILED"
-            write(run, tags={"error": (str(error) or type(error).__name__)[:1000]})
+            write(run, tags={"error": shorten(str(error) or type(error).__name__, 1000)})
         if status == "SCHEDULED":
             connect().client.update_run(run, status=status)
         else:

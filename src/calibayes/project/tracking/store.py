@@ -1,7 +1,6 @@
 """Reaching MLflow: SQLite in the project, unless MLFLOW_TRACKING_URI says otherwise."""
 
 import os
-import re
 import shlex
 import sqlite3
 from collections.abc import Iterator
@@ -20,6 +19,7 @@ from sqlalchemy import make_url
 
 from calibayes.errors import InputError, TransientError
 from calibayes.project.workspace import STATE, home
+from calibayes.redaction import redact
 from calibayes.storage.atomic import replacing
 
 _DATABASE = "mlflow.db"
@@ -43,7 +43,7 @@ def tracking_uri() -> str:
 
 def where_to_look() -> list[str]:
     """The command that serves the runs, if one is needed, and their page."""
-    uri = _without_password(_given_uri())
+    uri = redact(_given_uri())
     # Without workflowType, the UI opens on its pages for language models, which are empty.
     page = f"/#/experiments/{connect().experiment}/runs?workflowType=machine_learning"
     if uri.startswith("http"):
@@ -77,16 +77,12 @@ def _error(cause: str, status: int = 400) -> Exception:
         cause += " Set MLFLOW_TRACKING_USERNAME and _PASSWORD, or MLFLOW_TRACKING_TOKEN."
     elif "/mlflow-artifacts/" in cause:
         cause += " See the server's log, and that it can write to its --artifacts-destination."
-    message = _without_password(f"MLflow at {_given_uri()} cannot be used: {cause}")
+    message = redact(f"MLflow at {_given_uri()} cannot be used: {cause}")
     return TransientError(message) if status >= 500 or status == 429 else InputError(message)
 
 
 def _given_uri() -> str:
     return os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{_DATABASE}"
-
-
-def _without_password(text: str) -> str:
-    return re.sub(r"(://[^/:@\s]*):[^/\s]*@", r"\1:***@", text)
 
 
 @cache
