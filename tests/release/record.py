@@ -6,6 +6,7 @@ In an environment that has the release installed:
 """
 
 import json
+import os
 import pickle
 import shutil
 import subprocess
@@ -17,6 +18,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import torch
+from sklearn.linear_model import LogisticRegression
 
 import calibayes as cb
 from calibayes.calibrators.methods import METHODS
@@ -45,6 +47,8 @@ JSON_COMMANDS = (
     "compare validation.csv test.csv --json --method temperature",
     "status --json",
 )
+#: Each `watch` folder's name, and the flags with which its calibrator is fitted.
+WATCHED = {"repairing": "", "promising": "--coverage 0.9 --max-error 0.1"}
 APPLY = "apply bayesian.safetensors test.csv -o applied.csv --min-confidence 0.5"
 
 
@@ -53,12 +57,20 @@ def rows(seed, count=300, scale=2):
     return (scale * logits).round(3), labels
 
 
-def write_batch(path, seed, scale=2):
+def write_batch(path, seed, scale=2, without=()):
     logits, labels = rows(seed, scale=scale)
     table = pd.DataFrame(logits, columns=[f"logit_{name}" for name in CLASSES])
     ids = 1000 * seed + np.arange(len(table))
     path.parent.mkdir(parents=True, exist_ok=True)
-    table.assign(id=ids, label=np.array(CLASSES)[labels]).to_csv(path, index=False)
+    table = table.assign(id=ids, label=np.array(CLASSES)[labels])
+    table.drop(columns=list(without)).to_csv(path, index=False)
+    os.utime(path, (0, 0))  # A monitor waits for files that have just changed.
+
+
+def run(line, folder):
+    program, *arguments = line.split()
+    command = [Path(sys.executable).parent / program, *arguments]
+    return subprocess.run(command, cwd=folder, stdout=subprocess.PIPE, check=True).stdout
 
 
 def tiny_images(path):
@@ -91,6 +103,53 @@ def record_estimators(into):
     return {"inputs": new.tolist(), "answers": answers}
 
 
+def record_wrappers(into):
+    """Store the estimators that hold a calibrator, and return what their methods answer."""
+    (logits, labels), new = rows(0, 600), rows(1, 60, scale=1)[0]
+    names, several = np.array(CLASSES)[labels], np.eye(4)[labels] + (logits > 8) > 0
+    shifted = [(rows(seed)[0] / seed + [seed, 0, 0, 0], rows(seed)[1]) for seed in (2, 3)]
+    fitted = {
+        "calibrated-classifier": cb.CalibratedClassifier(LogisticRegression()).fit(logits, names),
+        "two-class-classifier": cb.CalibratedClassifier(ensemble=False).fit(logits, labels == 0),
+        "shift-aware": cb.ShiftAware().fit(logits, labels, shifted),
+        "multi-label": cb.MultiLabel().fit(logits, several),
+        "prediction-sets": cb.PredictionSets(coverage=0.9).fit(logits, labels),
+        "auto-accept": cb.AutoAccept(max_error=0.1).fit(logits, labels),
+    }
+    answers = {}
+    for name, each in fitted.items():
+        (into / f"{name}.pickle").write_bytes(pickle.dumps(each))
+        if hasattr(each, "save"):
+            each.save(into / f"{name}.safetensors")
+        methods = [method for method in ("predict", "predict_proba") if hasattr(each, method)]
+        answers[name] = {method: getattr(each, method)(new).tolist() for method in methods}
+    return {"inputs": new.tolist(), "answers": answers}
+
+
+def record_watch_folders(into):
+    """Store folders of `watch` whose last batch still awaits its labels, and return their status."""
+    parent, found = Path(tempfile.mkdtemp()), {}
+    write_batch(parent / "reference.csv", 1)
+    for name, flags in WATCHED.items():
+        run(f"calibayes fit reference.csv -o model --method temperature {flags}", parent)
+        run(f"calibayes watch {name} --model model --reference reference.csv", parent)
+        (unreadable := parent / name / "inbox/unreadable.csv").write_text("This is no table.")
+        os.utime(unreadable, (0, 0))
+        for seed, without in ((2, []), (3, []), (4, ["label"])):
+            write_batch(parent / name / f"inbox/{seed}.csv", seed, 6, without)
+            run(f"calibayes watch {name}", parent)
+        (parent / name / "timeline.html").unlink()
+        champion = cb.load(parent / name / "champion.safetensors")
+        found[name] = {
+            "status": json.loads(run(f"calibayes status {name} --json", parent)),
+            "output": champion.predict_proba(rows(1, 3)[0]).tolist(),
+        }
+    with tarfile.open(into / "watched.tar.xz", "w:xz") as archive:
+        for name in WATCHED:
+            archive.add(parent / name, name)
+    return found
+
+
 def record_monitor(into):
     """A state in mid-trial, and the check that follows it."""
     logits, labels = rows(0, 200)
@@ -121,14 +180,7 @@ def record_network(into):
 
 def record_project(into):
     """One that `init` made, `dvc repro` ran and the monitor checked twice."""
-    project, programs = Path(tempfile.mkdtemp()) / "project", Path(sys.executable).parent
-
-    def run(line, folder=project):
-        program, *arguments = line.split()
-        done = subprocess.run([programs / program, *arguments], cwd=folder, stdout=subprocess.PIPE)
-        done.check_returncode()
-        return done.stdout
-
+    project = Path(tempfile.mkdtemp()) / "project"
     run("calibayes init project", project.parent)
     library = Path(cb.__file__).parent
     shutil.copytree(library.parents[1] / "presets", project / "presets")
@@ -139,15 +191,16 @@ def record_project(into):
     shutil.copy(into / "anchored.safetensors", project / "bayesian.safetensors")
     write_batch(project / "validation.csv", 1)
     write_batch(project / "test.csv", 2)
-    run("dvc repro")
+    run("dvc repro", project)
     for number, scale in ((3, 2), (4, 18)):
         write_batch(project / f"monitor/mine/inbox/{number}.csv", number, scale)
-        run("python -m flows.retrain")
-    run(f"calibayes {APPLY}")
+        run("python -m flows.retrain", project)
+    run(f"calibayes {APPLY}", project)
+    printed = {line: json.loads(run(f"calibayes {line}", project)) for line in JSON_COMMANDS}
     found = {
         "params": {p.name: surface.parsed_params(p) for p in sorted(project.glob("presets/*"))},
-        "json": {c: surface.json_shape(json.loads(run(f"calibayes {c}"))) for c in JSON_COMMANDS},
-        "status": json.loads(run("calibayes status --json")),
+        "json": {line: surface.json_shape(each) for line, each in printed.items()},
+        "status": printed["status --json"],
     }
 
     for path in project.glob("mlruns/**/MLmodel"):  # they name the folder that calibayes is in
@@ -170,6 +223,8 @@ if __name__ == "__main__":
         "python": surface.python_names(),
         "flags": surface.flags(),
         "estimators": record_estimators(folder),
+        "wrappers": record_wrappers(folder),
+        "watched": record_watch_folders(folder),
         "next check": record_monitor(folder),
         "network": record_network(folder),
         **record_project(folder),
