@@ -1,4 +1,4 @@
-"""Run the README's lines for calibayes-core, in this folder and with this Python's `calibayes`."""
+"""Run the README's lines for the core, in this folder and with this Python's `calibayes`."""
 
 import os
 import re

@@ -1,7 +1,8 @@
-"""calibayes-core. `.ci/core` also installs it alone, which needs a package index."""
+"""The core install. `.ci/core` also installs it alone, which needs a package index."""
 
 import sys
 import tomllib
+import venv
 import zipfile
 
 import numpy as np
@@ -24,21 +25,43 @@ def test_the_core_asks_for_nothing_else_than_the_whole():
     extras = CORE["optional-dependencies"]
     assert set(extras["alerts"]) < set(WHOLE["dependencies"])
     assert extras["onnx"] == WHOLE["optional-dependencies"]["onnx"]
-    assert CORE["version"] == cb.__version__
-    assert all(CORE[key] == WHOLE[key] for key in ("scripts", "requires-python", "license"))
+    assert all(CORE[key] == WHOLE[key] for key in ("name", "scripts", "requires-python", "license"))
+
+
+def build_wheel(folder, into, *flags):
+    run(REPOSITORY / folder, sys.executable, "-m", "build", "--no-isolation", "-o", into, *flags)
+    [wheel] = into.glob("*.whl")
+    return wheel
+
+
+def files_of(wheel):
+    return {name for name in zipfile.ZipFile(wheel).namelist() if ".dist-info" not in name}
+
+
+@pytest.fixture(scope="module")
+def wheels(tmp_path_factory):
+    return [build_wheel(x, tmp_path_factory.mktemp("wheel"), "--wheel") for x in ("core", ".")]
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("flags", [["--wheel"], []], ids=["from the checkout", "from an sdist"])
-def test_the_cores_wheel_holds_the_whole_package(flags, tmp_path):
-    run(
-        REPOSITORY / "core", sys.executable, "-m", "build", "--no-isolation", "-o", tmp_path, *flags
-    )
-    [wheel] = tmp_path.glob("calibayes_core-*.whl")
-    held = {name for name in zipfile.ZipFile(wheel).namelist() if ".dist-info" not in name}
-    source = REPOSITORY / "src"
-    files = (path for path in source.glob("calibayes/**/*.*") if path.suffix != ".pyc")
-    assert held == {path.relative_to(source).as_posix() for path in files}
+def test_both_builds_hold_the_same_files(wheels, tmp_path):
+    core, whole = wheels
+    from_an_sdist = build_wheel("core", tmp_path)
+    assert files_of(core) == files_of(from_an_sdist) == files_of(whole)
+    assert core.name == from_an_sdist.name == f"calibayes-{cb.__version__}+core-py3-none-any.whl"
+
+
+@pytest.mark.slow
+def test_each_build_replaces_the_other(wheels, tmp_path):
+    venv.create(tmp_path, symlinks=True)
+    pip = (sys.executable, "-m", "pip", "--python", tmp_path / "bin/python")
+    for wheel in (*wheels, wheels[0]):
+        run(tmp_path, *pip, "install", "--no-deps", "--no-index", "--no-compile", wheel)
+        [packages] = tmp_path.glob("lib/*/site-packages")
+        [installed] = packages.glob("*.dist-info")
+        assert installed.stem == wheel.name.removesuffix("-py3-none-any.whl")
+        assert (tmp_path / "bin/calibayes").exists()
+        assert all((packages / name).exists() for name in files_of(wheel))
 
 
 @pytest.fixture

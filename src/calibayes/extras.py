@@ -1,4 +1,4 @@
-"""What calibayes-core lacks, and which install gives it. Private."""
+"""What the core install lacks, and which install gives it. Private."""
 
 import sys
 from collections.abc import Iterator
@@ -20,7 +20,7 @@ def has_torch() -> bool:
 def require_torch(what: str) -> None:
     if not has_torch():
         raise NotInstalledError(
-            f"{what} needs torch, which calibayes-core leaves out. Run `pip install torch`, or "
+            f"{what} needs torch, which the core install leaves out. Run `pip install torch`, or "
             "install the whole product: `pip install .` in a clone of calibayes."
         )
 
@@ -28,7 +28,7 @@ def require_torch(what: str) -> None:
 def require_pipeline(what: str) -> None:
     if not all(map(find_spec, ("dvc", "mlflow", "prefect", "torchvision"))):
         raise NotInstalledError(
-            f"{what} needs DVC, MLflow, Prefect and torch, which calibayes-core leaves out. "
+            f"{what} needs DVC, MLflow, Prefect and torch, which the core install leaves out. "
             "Install the whole product: `pip install .` in a clone of calibayes."
         )
 
@@ -36,14 +36,14 @@ def require_pipeline(what: str) -> None:
 def require_apprise() -> None:
     if not find_spec("apprise"):
         raise NotInstalledError(
-            "Notifications need apprise. Install calibayes-core with its extra `alerts`, or run: "
+            "Notifications need apprise. Install the core with its extra `alerts`, or run: "
             "pip install apprise"
         )
 
 
 @contextmanager
 def without_pandas() -> Iterator[None]:
-    """As in calibayes-core, for a command that needs none.
+    """As in the core install, for a command that needs none.
 
     scikit-learn and Arrow import it wherever it is installed, in an eighth of `fit`'s time.
     """
