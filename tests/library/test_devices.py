@@ -106,6 +106,21 @@ def test_cudas_arithmetic_is_set_and_put_back_whatever_the_user_chose(exact, req
     assert flags() == before
 
 
+@pytest.mark.parametrize("exact", [False, True])
+@pytest.mark.parametrize("chosen", ["highest", "medium"])
+def test_the_getters_that_inductor_calls_work_within_cudas_arithmetic(exact, chosen, request):
+    def read():
+        matmul, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn
+        return torch.get_float32_matmul_precision(), matmul.allow_tf32, cudnn.allow_tf32
+
+    request.addfinalizer(partial(torch.set_float32_matmul_precision, "highest"))
+    torch.set_float32_matmul_precision(chosen)
+    before = read()
+    with cuda_arithmetic(CUDA, exact=exact):
+        assert read() == (("highest", False, False) if exact else ("high", True, True))
+    assert read() == before
+
+
 @pytest.mark.slow
 def test_workers_corrupt_images_as_one_process_does():
     batches = np.random.default_rng(0).integers(256, size=(7, 3, 8, 8, 3), dtype=np.uint8)

@@ -18,6 +18,7 @@ from calibayes.vision.ensemble import Ensemble
 from calibayes.vision.images import Images, writing_images
 from calibayes.vision.job import TrainingJob
 from calibayes.vision.network import Design, Network
+from calibayes.vision.own_code import CODE_FILE, write_code
 from calibayes.vision.recipe import Recipe
 from calibayes.vision.training import Trainer
 
@@ -176,6 +177,26 @@ def test_two_processes_average_their_gradients_and_resume(job, tmp_path):
     assert len(list(cut.epochs_in_parallel(cpu))) == 1
     list(job("whole", **settings).epochs_in_parallel(cpu))
     assert (tmp_path / "cut").read_bytes() == (tmp_path / "whole").read_bytes()
+
+
+UNUSED_HEAD = """
+from torch import nn
+
+def build(shape, classes):
+    network = nn.Sequential(nn.Flatten(), nn.Linear(3 * 32 * 32, classes))
+    network[0].unused = nn.Linear(2, 2)
+    return network
+"""
+
+
+@pytest.mark.slow
+def test_two_processes_train_a_network_with_unused_parameters_as_one_does(job, tmp_path):
+    (tmp_path / "nets.py").write_text(UNUSED_HEAD)
+    write_code({"nets.py": tmp_path / "nets.py"}, tmp_path / CODE_FILE)
+    cpu, settings = resolve_device("cpu"), {"architecture": "nets:build", "learning_rate": 0.001}
+    list((two := job("two", processes=2, **settings)).epochs_in_parallel(cpu))
+    list((one := job("one", **settings).trainer(cpu)).epochs())
+    torch.testing.assert_close(two.trainer(cpu).network.state_dict(), one.network.state_dict())
 
 
 @pytest.mark.slow

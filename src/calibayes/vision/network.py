@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -146,17 +146,33 @@ def as_input(pixels: Tensor) -> Tensor:
 def cuda_arithmetic(device: torch.device, *, exact: bool) -> Iterator[None]:
     """Exact: convolutions repeat bit for bit, in true float32. Else cuDNN tunes them, with TF32.
 
-    `cudnn.flags` cannot do this: it raises once anyone has set an `fp32_precision`.
+    torch has an older and a newer interface for TF32. The older one's getters, which Inductor
+    calls, raise unless the two agree. So this sets both, and restores both.
     """
-    cudnn, precision = torch.backends.cudnn, "ieee" if exact else "tf32"
-    flags = [
+    if device.type != "cuda":
+        yield
+        return
+    backends: Any = torch.backends
+    cudnn = backends.cudnn
+    operations = (cudnn.conv, cudnn.rnn, backends.cuda.matmul, backends.mkldnn.matmul)
+    flags: list[tuple[Any, str, object]] = [
         (cudnn, "benchmark", not exact),
         (cudnn, "deterministic", exact),
-        (cudnn.conv, "fp32_precision", precision),  # type: ignore[attr-defined]
-        (torch.backends.cuda.matmul, "fp32_precision", precision),
     ]
+    flags += [(each, "fp32_precision", "ieee" if exact else "tf32") for each in operations]
+    matmul_precision, allows_tf32 = "highest", True  # torch's defaults
+    with suppress(RuntimeError):  # The user has set only the newer interface.
+        matmul_precision = torch.get_float32_matmul_precision()
+    with suppress(RuntimeError):
+        allows_tf32 = cudnn.allow_tf32
     with ExitStack() as restoring:
-        for owner, name, value in flags if device.type == "cuda" else []:
+        for owner, name, _ in flags:
             restoring.callback(setattr, owner, name, getattr(owner, name))
+        # These are restored first, because they overwrite the newer flags.
+        restoring.callback(torch.set_float32_matmul_precision, matmul_precision)
+        restoring.callback(setattr, cudnn, "allow_tf32", allows_tf32)
+        torch.set_float32_matmul_precision("highest" if exact else "high")
+        cudnn.allow_tf32 = not exact
+        for owner, name, value in flags:
             setattr(owner, name, value)
         yield

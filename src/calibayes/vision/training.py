@@ -18,7 +18,7 @@ from calibayes.storage.model_file import Format, reporting_damage
 from calibayes.vision.augmentation import crop_and_flip, draw_moves
 from calibayes.vision.images import Images, Indices
 from calibayes.vision.network import Design, Network, as_input, cuda_arithmetic
-from calibayes.vision.own_code import CODE_FILE
+from calibayes.vision.own_code import CODE_FILE, is_own
 from calibayes.vision.recipe import Recipe
 from calibayes.vision.weights import start_from
 
@@ -70,7 +70,10 @@ class Trainer:
         self._model: nn.Module = self.network
         self._rank, self._processes = 0, 1
         if distributed.is_available() and distributed.is_initialized():
-            self._model = nn.parallel.DistributedDataParallel(self.network)
+            # A user's network may skip parameters, such as those of an auxiliary head.
+            self._model = nn.parallel.DistributedDataParallel(
+                self.network, find_unused_parameters=is_own(recipe.architecture)
+            )
             self._rank, self._processes = distributed.get_rank(), distributed.get_world_size()
 
     def epochs(self) -> Iterator[EpochMeasures]:
