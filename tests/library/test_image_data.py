@@ -106,13 +106,65 @@ def test_only_classes_become_classes(folders, outcome, tmp_path):
             find_images(source, tmp_path)
 
 
-def test_a_class_whose_files_are_all_unreadable_is_named(tmp_path, caplog):
-    for name in ("a/0.png", "b/0.png", "c/0.HEIC", "README.txt"):
+def test_files_that_are_no_images_are_skipped(tmp_path, caplog):
+    for name in ("a/0.png", "a/0.CR2", "b/0.png", "c/0.xml", "README.txt"):
         put(tmp_path / name, b"")
     pyarrow.parquet.write_table(pyarrow.table({"size": [1]}), tmp_path / "metadata.parquet")
     assert find_images(ImageSource(images=str(tmp_path)), tmp_path)["train"].classes == ["a", "b"]
     [warning] = (each.message for each in caplog.records if each.levelname == "WARNING")
     assert f"{tmp_path}/c holds no image" in warning
+
+
+@pytest.mark.parametrize(
+    ("names", "message"),
+    [
+        ("c/0.HEIC", r"cannot be read.*c/0\.HEIC"),
+        ("a/1.dcm", r"cannot be read.*a/1\.dcm"),
+        ("0.png 1.png 2.png", "3 of the 5 images .* no class"),
+    ],
+)
+def test_images_that_would_be_lost_are_refused(names, message, tmp_path):
+    for name in ("a/0.png", "b/0.png", *names.split()):
+        put(tmp_path / name, b"")
+    with pytest.raises(ValueError, match=message):
+        find_images(ImageSource(images=str(tmp_path)), tmp_path)
+
+
+def test_an_image_without_a_usual_suffix_is_read(load, tmp_path):
+    layouts.class_folders(tmp_path / "mine")
+    whole = as_set(load()["test"].pixels(ALL))
+    for path in list(tmp_path.glob("mine/test/Zeta/*.png")):
+        path.rename(path.with_suffix(""))
+    assert as_set(load()["test"].pixels(ALL)) == whole
+
+
+def test_no_image_is_in_two_splits(load, tmp_path):
+    layouts.class_folders(tmp_path / "mine")
+    for number, path in enumerate(sorted(tmp_path.glob("mine/test/Zeta/*.png"))):
+        for copy in "abc":
+            shutil.copy(path, tmp_path / f"mine/train/Zeta/copy-{copy}{number}.png")
+    splits = load()
+    train, validation, test = (as_set(each.pixels(ALL)) for each in splits.values())
+    assert test == as_set(SPLITS["test"][0])
+    assert (train ^ validation, train & validation) == (as_set(SPLITS["train"][0]), set())
+    for images in splits.values():
+        shades = images.pixels(ALL)[:, -1, -1, 0]
+        assert len(set(zip(shades // 60, images.labels, strict=True))) == 3
+
+
+def test_12_bit_images_are_refused_and_not_stored_nearly_black(load, tmp_path):
+    for number in range(40):
+        (folder := tmp_path / "mine" / "ab"[number % 2]).mkdir(parents=True, exist_ok=True)
+        Image.new("I;16", (8, 8), 100 * number).save(folder / f"{number}.png")
+    with pytest.raises(ValueError, match="Stretch them"):
+        load()
+
+
+def test_large_images_are_not_shrunk_to_the_size_of_the_first_class(load, tmp_path):
+    for number in range(210):
+        (folder := tmp_path / "mine" / "ab"[number // 205]).mkdir(parents=True, exist_ok=True)
+        Image.new("L", (8, 8) if number < 205 else (99, 99), number).save(folder / f"{number}.png")
+    assert load()["test"].shape == (224, 224, 3)
 
 
 def test_rare_classes_are_spread_and_keep_an_image_to_train_on():

@@ -1,5 +1,6 @@
 """Two clones of a project, with a real MLflow server and a DVC remote between them."""
 
+import hashlib
 import json
 import os
 import shutil
@@ -19,6 +20,7 @@ import calibayes as cb
 from calibayes.errors import InputError, TransientError
 from calibayes.project.params import load_params
 from calibayes.project.scaffold import create_project
+from calibayes.project.steps.check import check
 from calibayes.project.steps.track import track
 from calibayes.project.tracking.answering import answer
 from calibayes.project.workspace import model_name
@@ -101,6 +103,16 @@ def test_a_colleague_goes_on_without_the_raw_files_and_an_experiment_moves_no_al
     assert f"models:/{name}/2" in output
     assert client.get_model_version_by_alias(name, "selected").version == "1"
     assert max(map(len, run(theirs, *DVC, "metrics", "show").splitlines())) <= 80
+
+
+def test_splits_that_are_older_than_the_lock_are_refused(ours, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(ours, tmp_path / "copy"))
+    shutil.rmtree("raw")
+    recorded = hashlib.md5(Path("outputs/.fingerprints/data/pets").read_bytes()).hexdigest()
+    lock = Path("dvc.lock")  # As after `git pull` of a colleague's run on new data.
+    lock.write_text(lock.read_text().replace(recorded, "f" * 32))
+    with pytest.raises(InputError, match="Run `dvc pull`"):
+        check(load_params(), into=Path("outputs/.fingerprints"))
 
 
 def test_projects_of_one_name_register_under_different_ones(ours, tmp_path, monkeypatch):

@@ -1,8 +1,11 @@
 """A data set's raw files: their hash, and doing without them in a clone that has pulled."""
 
+import hashlib
 import os
 import shutil
 from pathlib import Path
+
+from ruamel.yaml import YAML
 
 from calibayes.errors import InputError
 from calibayes.project.workspace import STATE, folders, home
@@ -59,6 +62,19 @@ def pulled_copy(source: ImageSource | ScoreSource, seed: int, data: Path) -> Pat
         for file in [*data.glob("*.npz"), data / last]:
             write_bytes(copy / file.name, file.read_bytes())
     return copy if (copy / last).exists() else None
+
+
+def require_locked_splits(name: str, summary: DataSummary) -> None:
+    """Refuse splits that were made of other raw files than those that dvc.lock records."""
+    lock = YAML(typ="safe").load(file) if (file := Path("dvc.lock")).exists() else None
+    stage = (lock or {}).get("stages", {}).get(f"download@{name}", {})
+    fingerprint = hashlib.md5(summary.raw.encode(), usedforsecurity=False).hexdigest()
+    for each in stage.get("deps", ()):
+        if each["path"].endswith(f".fingerprints/data/{name}") and each["md5"] != fingerprint:
+            raise InputError(
+                "Its raw files are not here, and its splits here are of other data than dvc.lock "
+                "records. Run `dvc pull`, or put the raw files back."
+            )
 
 
 def _can_be_had(source: ImageSource | ScoreSource) -> bool:

@@ -12,7 +12,12 @@ from calibayes.predictions import Predictions
 from calibayes.project.dvc_yaml import has_own_stages
 from calibayes.project.fingerprints import STAGES, hash_code
 from calibayes.project.params import DataSource, Params
-from calibayes.project.raw_files import hash_files, hash_raw_files, pulled_copy
+from calibayes.project.raw_files import (
+    hash_files,
+    hash_raw_files,
+    pulled_copy,
+    require_locked_splits,
+)
 from calibayes.project.workspace import (
     FLOW_VARIABLE,
     HEADLINES,
@@ -47,6 +52,7 @@ def check(params: Params, *, into: Path) -> None:
     weights = params.train.weights_file(home())
     for stage in STAGES:
         own = content_hash([weights]) if weights and stage == "train" else ""
+        own += _unwatched_recipes(params) if stage == "train" else ""
         own += _check_decisions(params) if stage == "select_k" else ""
         write_text(into / "code" / stage, hash_code(stage) + own)
     # Those of a data set that is gone would make dvc.lock differ from a fresh clone's.
@@ -83,6 +89,15 @@ def _own_recipe(source: DataSource, params: Params) -> str:
     return content_hash([own, weights, code]) if own or code else "none"
 
 
+def _unwatched_recipes(params: Params) -> str:
+    """Return the data sets' own recipes, if dvc.yaml is too old to depend on their fingerprints."""
+    if (file := Path("dvc.yaml")).exists() and b".fingerprints/recipe/" in file.read_bytes():
+        return ""
+    return "".join(
+        _own_recipe(each, params).replace("none", "") for each in params.datasets.values()
+    )
+
+
 def _check_decisions(params: Params) -> str:
     """DVC cannot watch a block that may be absent."""
     if params.decisions.is_empty:
@@ -117,8 +132,9 @@ def _check_data(name: str, source: DataSource, params: Params, data: Path) -> st
     if not isinstance(source, ScoreSource):
         source.recipe(params.train).check()
     if pulled := pulled_copy(source, params.seed, data):
-        log.warning(f"Warning: '{name}' has no raw files here, so its splits in {data} are used.")
         summary = DataSummary.load(pulled)
+        require_locked_splits(name, summary)
+        log.warning(f"Warning: '{name}' has no raw files here, so its splits in {data} are used.")
         candidates_for(params.fit, name, has_train="train" in summary.rows)
         return summary.raw
     has_train = True

@@ -11,7 +11,10 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 
 _FORMATS = "avif bmp gif jfif jpeg jpg pgm png ppm tif tiff webp"
 SUFFIXES = frozenset(f".{each}" for each in _FORMATS.split())
+_UNREADABLE = "arw cr2 cr3 dcm dicom dng exr heic heif j2k jp2 jxl nef nii orf psd raf rw2 svg tga"
+UNREADABLE_SUFFIXES = frozenset(f".{each}" for each in _UNREADABLE.split())
 USUAL_SIZE = 224
+MAX_12_BIT_VALUE = 4095
 
 _FAULTS = (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError)
 
@@ -26,6 +29,29 @@ class Encoded(NamedTuple):
 Item: TypeAlias = Path | Encoded | NDArray[np.uint8]  # the last is (height, width, 1 or 3)
 
 
+def is_image(path: Path) -> bool:
+    """Return whether a file is an image, by its suffix or else by its first bytes."""
+    if (suffix := path.suffix.lower()) in SUFFIXES | UNREADABLE_SUFFIXES:
+        return suffix in SUFFIXES
+    try:
+        with Image.open(path, formats=("JPEG", "PNG", "GIF", "WEBP", "BMP", "TIFF", "PPM")):
+            return True
+    except _FAULTS:
+        return False
+
+
+def uses_at_most_12_of_16_bits(sample: Iterable[Item]) -> bool:
+    """Return whether all are 16-bit images so dark that 8 bits would leave at most 17 levels."""
+    for item in sample:
+        try:
+            with _open(item) as image:
+                if not image.mode.startswith("I") or np.asarray(image).max() > MAX_12_BIT_VALUE:
+                    return False
+        except _FAULTS:
+            return False  # `decode` names it
+    return True
+
+
 def common_shape(sample: Iterable[Item], size: int | None) -> tuple[int, int, int]:
     """Without a `size`, small images that all have one shape keep it."""
     shapes = set()
@@ -38,6 +64,8 @@ def common_shape(sample: Iterable[Item], size: int | None) -> tuple[int, int, in
                     shapes.add((image.height, image.width, 3))
         except _FAULTS:
             continue  # `decode` names it
+        if len(shapes) > 1 or size:
+            break
     height, width, channels = max(shapes, default=(USUAL_SIZE, USUAL_SIZE, 3))
     if size is None and len(shapes) == 1 and max(height, width) <= USUAL_SIZE:
         return height, width, channels
@@ -79,7 +107,9 @@ def _resize(item: Item, shape: tuple[int, int, int]) -> NDArray[np.uint8]:
 def _flatten_to_8_bits(image: Image.Image) -> Image.Image:
     """With 8 bits, and white behind what is transparent. `convert` would clip, and show neither."""
     if image.mode.startswith("I"):
-        return Image.fromarray((np.asarray(image) / 257).round().clip(0, 255).astype(np.uint8))
+        if (values := np.asarray(image)).min() < 0 or values.max() > 65_535:
+            raise ValueError("its pixels are not within 0 to 65,535")
+        return Image.fromarray((values / 257).round().astype(np.uint8))
     if image.mode == "F":
         raise ValueError("its pixels are floats, whose range is unknown")
     if image.has_transparency_data:

@@ -8,14 +8,14 @@ from pathlib import Path
 from calibayes.errors import InputError
 from calibayes.execution.progress import log
 from calibayes.vision.data.collection import Collection, ImageSplits, split_named
-from calibayes.vision.data.decoding import SUFFIXES
+from calibayes.vision.data.decoding import UNREADABLE_SUFFIXES, is_image
 
 
 def read_folders(files: Sequence[Path]) -> ImageSplits:
-    images = [path for path in files if path.suffix.lower() in SUFFIXES]
+    images = list(filter(is_image, files))
     if not images:
         return {}
-    _report_skipped([path for path in files if path.suffix.lower() not in SUFFIXES], images)
+    _report_skipped(sorted(set(files) - set(images)), images)
     groups = _by_folder(images)
     splits = {name: split for name in groups if (split := split_named(name))}
     # "train" and "bullet_train" are classes too, but then most folders name no split.
@@ -43,15 +43,32 @@ def read_folders(files: Sequence[Path]) -> ImageSplits:
 
 
 def _report_skipped(others: Sequence[Path], images: Sequence[Path]) -> None:
+    """Count the files that are no images, and refuse if a class would lose images with them."""
     if not others:
         return
+    classes, readable = _parents(images), {path.with_suffix("") for path in images}
+    above = {folder.parent for folder in classes}
+    # A camera's RAW file beside its JPEG loses nothing. A broken link may be a class's folder.
+    lost = [
+        path
+        for path in others
+        if (
+            path.suffix.lower() in UNREADABLE_SUFFIXES
+            and path.parent.parent in above
+            and path.with_suffix("") not in readable
+        )
+        or (path.parent in above and not path.suffix and not path.exists())
+    ]
+    if lost:
+        raise InputError(
+            f"{len(lost):,} file(s) are images in a format that cannot be read, or broken links, "
+            f"such as {lost[0]}. Their classes would be incomplete. Convert them to PNG or JPEG, "
+            "or remove them."
+        )
     counts = Counter(path.suffix.lower() or path.name for path in others).most_common(5)
     log.info(f"Skipped as no images: {', '.join(f'{count:,} {kind}' for kind, count in counts)}")
-    classes = _parents(images)
-    above = {folder.parent for folder in classes}
-    empty = {path.parent for path in others} | {path for path in others if not path.exists()}
-    for folder in sorted(each for each in empty - classes - above if each.parent in above):
-        log.warning(f"Warning: {folder} holds no image that can be read, so it is no class.")
+    for folder in sorted(x for x in _parents(others) - classes - above if x.parent in above):
+        log.warning(f"Warning: {folder} holds no images, so it is no class.")
 
 
 def _parents(images: Sequence[Path]) -> set[Path]:
@@ -67,6 +84,11 @@ def _by_folder(images: Sequence[Path]) -> dict[str, list[Path]]:
     loose = groups.pop("", [])
     if not groups:
         raise InputError(f"The images in {top} need a folder for each class, and two at least.")
+    if 2 * len(loose) > len(images):
+        raise InputError(
+            f"{len(loose):,} of the {len(images):,} images lie directly in {top}, and so have no "
+            "class. Put each in its class's folder, or move them out of the data set."
+        )
     if loose:
         log.warning(f"Warning: left out {len(loose):,} image(s) of no class, such as {loose[0]}")
     return groups if len(groups) > 1 else _by_folder(*groups.values())

@@ -16,13 +16,12 @@ from calibayes.execution.progress import Progress, log
 from calibayes.execution.workers import worker_pool
 from calibayes.predictions import checked_classes, short_list
 from calibayes.vision.data.collection import Collection
-from calibayes.vision.data.decoding import common_shape, decode
+from calibayes.vision.data.decoding import common_shape, decode, uses_at_most_12_of_16_bits
 from calibayes.vision.data.finding import find_images
 from calibayes.vision.data.source import ImageSource
 from calibayes.vision.data.splitting import plan_splits
 from calibayes.vision.images import Images, Pixels, writing_images
 
-_IMAGES_FOR_A_SHAPE = 200
 _BYTES_AT_ONCE = 2**21
 
 
@@ -32,7 +31,12 @@ def prepare(source: ImageSource, project: Path, seed: int, into: Path) -> dict[s
     plan, classes = plan_splits(found, source, seed), checked_classes(found["train"].classes)
     if len(classes) < 2:
         raise InputError("The images have one class, and a classifier needs two.")
-    shape = common_shape(islice(found["train"].items(), _IMAGES_FOR_A_SHAPE), source.size)
+    if uses_at_most_12_of_16_bits(found["train"].items()):
+        raise InputError(
+            "The images have 16 bits, but no value is above 4,095, so reducing them to 8 bits "
+            "would leave them nearly black. Stretch them to the full range, or save them as 8 bits."
+        )
+    shape = common_shape(found["train"].items(), source.size)
     count = sum(len(each.labels) for each in found.values())
     size = f"{count * math.prod(shape) / 1e6:,.1f} MB"
     log.info(f"Storing {count:,} images at {shape[1]}x{shape[0]} pixels ({size})")
@@ -62,6 +66,8 @@ def prepare(source: ImageSource, project: Path, seed: int, into: Path) -> dict[s
             heading = f"{len(faults):,} image(s) cannot be read. Mend or remove them:"
             raise InputError("\n  ".join([heading, *shown]))
         _check_apart(seen)
+    _remove_repeats(into / "train.npz", seen["train"], seen["validation"] + seen["test"])
+    _remove_repeats(into / "validation.npz", seen["validation"], seen["test"])
     return {split: Images(into / f"{split}.npz") for split in plan}
 
 
@@ -87,10 +93,21 @@ def _decode_in_order(
 def _check_apart(seen: Mapping[str, list[int]]) -> None:
     """From a hash of each image. Public data sets have a few repeats, and a copied folder many."""
     for held_out, other in (("validation", "train"), ("test", "train"), ("test", "validation")):
-        own = set(seen[held_out])
-        if not (shared := len(own.intersection(seen[other]))):
-            continue
-        message = f"{shared:,} of the {held_out} images are in the {other} split too."
-        if shared > len(seen[held_out]) / 2:
-            raise InputError(f"{message} Is a folder or a file there twice?")
-        log.warning(f"Warning: {message}")
+        shared = len(set(seen[held_out]).intersection(seen[other]))
+        if shared > len(seen[held_out]) / 2 or set(seen[other]) <= set(seen[held_out]):
+            raise InputError(
+                f"{shared:,} of the {held_out} images are in the {other} split too. Is a folder "
+                "or a file there twice?"
+            )
+
+
+def _remove_repeats(path: Path, hashes: list[int], held_out: list[int]) -> None:
+    """Rewrite a split without the held-out images, on which the results would look too good."""
+    kept = np.flatnonzero(~np.isin(hashes, held_out))
+    if len(kept) == len(hashes):
+        return
+    images = Images(path)
+    with writing_images(path, images.labels[kept], images.classes, images.shape) as write:
+        for pixels in images.batches(kept):
+            write(pixels)
+    log.info(f"Removed {len(hashes) - len(kept):,} {path.stem} image(s) that are also held out")

@@ -10,7 +10,7 @@ import numpy as np
 from calibayes.errors import InputError
 from calibayes.vision.data.catalog import CATALOG, DIGITS
 from calibayes.vision.data.collection import files_in
-from calibayes.vision.data.decoding import SUFFIXES, Item, decode
+from calibayes.vision.data.decoding import Item, decode, is_image
 from calibayes.vision.data.finding import find_images, folder_of
 from calibayes.vision.data.source import ImageSource
 from calibayes.vision.images import Pixels, Shape
@@ -30,7 +30,7 @@ def some_images(name: str, project: Path, shape: Shape, most: int) -> Pixels:
     """At most so many, spread evenly. Of a data set with splits, they are from its test split."""
     items: Iterable[Item]
     files = files_of(name, project)
-    loose = [path for path in files if path.suffix.lower() in SUFFIXES]
+    loose = list(filter(is_image, files))
     if not loose and files == [project / Path(name).expanduser()]:
         items, count = (array := array_of_images(files[0])), len(array)
     elif loose and name not in (DIGITS, *CATALOG):
