@@ -3,6 +3,8 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 import torch
 from scipy import integrate, stats
@@ -155,9 +157,27 @@ def test_few_rows_still_give_intervals_that_cover(rows):
 
 
 def test_an_outlier_is_named_and_a_constant_is_kept():
-    with pytest.warns(UserWarning, match="The target .* row 1499 has 999"):
+    with pytest.raises(ValueError, match=r"The target .* row 1499 has 999"):
         cb.DeepEnsembleRegressor(epochs=1).fit(X, np.append(Y[:-1], 999))
     assert cb.DeepEnsembleRegressor(epochs=1).fit(X, 0 * Y + 1e-4).predict(X) == pytest.approx(1e-4)
+
+
+def test_a_far_outlier_in_a_feature_does_not_spoil_the_fit(tmp_path):
+    inputs = np.random.default_rng(0).uniform(size=(1000, 2))
+    y, spoiled = np.sin(3 * inputs[:, 1]), inputs.copy()
+    spoiled[5, 1] = 99999
+    ensemble = cb.DeepEnsembleRegressor(2, epochs=20).fit(spoiled, y)
+    assert np.abs(ensemble.predict(inputs) - y).mean() < 0.08
+    ensemble.save(tmp_path / "model")
+    assert (cb.load(tmp_path / "model").predict(spoiled) == ensemble.predict(spoiled)).all()
+
+
+@pytest.mark.parametrize("convert", [pd.DataFrame, pl.DataFrame, pa.table])
+def test_features_in_another_order_are_refused(convert):
+    columns = {"a": X[:, 0], "b": -X[:, 0]}
+    ensemble = cb.DeepEnsembleRegressor(1, epochs=1).fit(convert(columns), Y)
+    with pytest.raises(ValueError, match="feature names"):
+        ensemble.predict(convert(dict(reversed(columns.items()))))
 
 
 def test_bad_settings_divergence_and_damage_are_named(tmp_path):

@@ -12,7 +12,8 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from calibayes.ensembles.options import Adversary, Epsilon, HeldOut
-from calibayes.errors import InputError, quote, suggest, warn
+from calibayes.ensembles.outliers import compress, find_limits
+from calibayes.errors import InputError, quote, suggest
 from calibayes.execution.devices import Device
 from calibayes.predictions import ArrayLike, Floats, row_blocks, to_numpy
 from calibayes.settings import (
@@ -32,7 +33,7 @@ from calibayes.storage.model_file import Arrays, Format, json_names, reporting_d
 if TYPE_CHECKING:
     from calibayes.ensembles.objectives import Score
 
-ENSEMBLE_FILE = Format("ensemble", version=1)
+ENSEMBLE_FILE = Format("ensemble", version=2)
 
 _NUMBERS_AT_ONCE = 2**14
 
@@ -105,15 +106,16 @@ class DeepEnsemble(BaseEstimator):  # type: ignore[misc]
     def _train(self, X: Floats, targets: NDArray[Any], outputs: int, score: "Score") -> Arrays:
         from calibayes.ensembles.training import Problem, train
 
-        settings, scaler = settings_of(self), StandardScaler().fit(X)
-        names = getattr(self, "feature_names_in_", range(X.shape[1]))
-        warn_of_outliers(X, [f"The column {name!r}" for name in names])
+        settings, limits = settings_of(self), find_limits(X)
+        X = compress(X, limits)
+        scaler = StandardScaler().fit(X)
         # A column that never varied taught nothing, so its untrained weights must see nothing.
         factor = (np.ptp(X, axis=0) > 0) / scaler.scale_
         problem = Problem((X - scaler.mean_) * factor, targets, outputs, score)
         parts, epochs = train(problem, settings, seed_of(settings))
         keys = [f"{part}.{i}" for i in range(len(parts) // 2) for part in ("weight", "bias")]
         layers = dict(zip(keys, parts, strict=True))
+        layers |= {} if limits is None else {"limits": limits}
         return {"centre": scaler.mean_, "factor": factor, "epochs": epochs, **layers}
 
     def _outputs(self, X: ArrayLike) -> Floats:
@@ -125,7 +127,7 @@ class DeepEnsemble(BaseEstimator):  # type: ignore[misc]
 
     def _forward(self, X: Floats) -> Floats:
         state = self._state
-        values = (X - state["centre"]) * state["factor"]
+        values = (compress(X, state.get("limits")) - state["centre"]) * state["factor"]
         for layer in range(sum(name.startswith("weight.") for name in state)):
             values = np.maximum(values, 0) if layer else values
             values = values @ state[f"weight.{layer}"] + state[f"bias.{layer}"]
@@ -155,24 +157,14 @@ def _check_layers(arrays: Arrays) -> None:
     (members,), (width,) = arrays["epochs"].shape, arrays["centre"].shape
     if arrays["factor"].shape != (width,):
         raise InputError("The columns' scales do not fit their centres.")
+    if "limits" in arrays and arrays["limits"].shape != (2, width):
+        raise InputError("The columns' limits do not fit their centres.")
     for layer in range(max(1, sum(name.startswith("weight.") for name in arrays))):
         weight, bias = arrays[f"weight.{layer}"], arrays[f"bias.{layer}"]
         inputs, width = width, weight.shape[-1]
         shapes = (members, inputs, width), (members, 1, width)
         if (weight.shape, bias.shape) != shapes or not weight.size:
             raise InputError(f"Layer {layer} does not fit the others.")
-
-
-def warn_of_outliers(values: Floats, names: Sequence[str]) -> None:
-    """Standardising such a column squeezes all its other rows into a point."""
-    low, high = np.quantile(values, [0.05, 0.95], axis=0)
-    for column in np.flatnonzero((low < high) & (values.std(axis=0) > 2 * (high - low)))[:1]:
-        row = np.abs(values[:, column] - low[column]).argmax()
-        warn(
-            f"{names[column]} lies mostly from {low[column]:.3g} to {high[column]:.3g}, but row "
-            f"{row} has {values[row, column]:.3g}. Such values spoil a fit: remove them, or take "
-            "logarithms."
-        )
 
 
 def _plain(values: ArrayLike) -> ArrayLike:

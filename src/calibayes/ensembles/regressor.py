@@ -6,8 +6,9 @@ import numpy as np
 from sklearn.base import RegressorMixin
 from sklearn.preprocessing import StandardScaler
 
-from calibayes.ensembles.base import DeepEnsemble, warn_of_outliers
+from calibayes.ensembles.base import DeepEnsemble
 from calibayes.ensembles.options import LEAST_VARIANCE
+from calibayes.ensembles.outliers import refuse_outlying_target
 from calibayes.ensembles.pooling import split_variance
 from calibayes.extras import require_torch
 from calibayes.metrics.uncertainty import Uncertainty
@@ -69,7 +70,7 @@ class DeepEnsembleRegressor(RegressorMixin, DeepEnsemble):  # type: ignore[misc]
         score = self._score(OF_NUMBERS)
         X, y = self._start_fit(X, y, y_numeric=True)
         y = y.astype(np.float64)
-        warn_of_outliers(y[:, None], ["The target"])
+        refuse_outlying_target(y)
         scaler = StandardScaler()
         targets = scaler.fit_transform(y[:, None])[:, 0]
         [centre], [scale] = scaler.mean_, scaler.scale_ * (np.ptp(y) > 0)
