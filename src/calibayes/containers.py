@@ -4,20 +4,115 @@ import math
 import re
 import sys
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from calibayes.errors import BadRow, InputError, quote
+from calibayes.named_rows import name_and_score_keys, named_scores, stack_named_rows
 
 ArrayLike: TypeAlias = Any  # a NumPy array, tensor, data frame, sparse matrix or (nested) list
 
 _MOST_FROM_SPARSE = 200_000_000
 
 
+@dataclass(frozen=True)
+class Table:
+    """Values in named columns, from whichever library or layout they came in."""
+
+    names: list[str]
+    values: NDArray[Any]  # (n, columns)
+    is_ordered: bool = True  # False if each row had its own order, so that positions mean nothing
+    may_be_truncated: bool = False  # NaN then marks a class that a row did not list
+
+
+def as_table(values: ArrayLike) -> ArrayLike:
+    """Return a Table if the values name their columns, and otherwise what `to_numpy` can read.
+
+    Names come from pandas, polars and Arrow tables, dicts of columns, structured arrays and the
+    rows that `named_rows` describes. The default names 0, 1, 2, ... name nothing.
+    """
+    if isinstance(values, np.ndarray) and values.dtype.kind not in "OV":
+        return values
+    if isinstance(values, Mapping):
+        return _from_dict(values)
+    if fields := getattr(getattr(values, "dtype", None), "names", None):
+        return _from_dict({name: values[name] for name in fields})
+    if names := list(getattr(values, "column_names", getattr(values, "columns", ()))):
+        return _from_frame(values, names)
+    if isinstance(values, list | tuple):
+        return _from_rows(values) if values and named_scores(values[0]) else values
+    return as_table(_cells(values)) if _is_nested(values) else values
+
+
+def _from_frame(frame: Any, names: list[Any]) -> ArrayLike:
+    if keys := name_and_score_keys(tuple(names)):
+        first = _cells(frame[keys[0]][:1])
+        if first and not isinstance(first[0], float):
+            return _from_dict({key: _cells(frame[key]) for key in keys})
+    if len(names) == 1 and _is_nested(frame[names[0]]):
+        return as_table(frame[names[0]])
+    values = np.asarray(frame)
+    return values if names == list(range(len(names))) else Table(list(map(str, names)), values)
+
+
+def _from_dict(columns: Mapping[Any, Any]) -> ArrayLike:
+    """Read a dict of columns, or a single row."""
+    if keys := name_and_score_keys(tuple(columns)):
+        names, scores = (_cells(columns[key]) for key in keys)
+        # A zero-shot classifier answers a single text with one dict, which also holds the text.
+        is_one_row = any(isinstance(each, str) for each in columns.values())
+        if not is_one_row and len(names) == len(scores) and not isinstance(names[0], float):
+            return _from_rows(
+                [dict(zip(keys, row, strict=True)) for row in zip(names, scores, strict=True)]
+            )
+    if named_scores(columns):
+        return _from_rows([columns])
+    arrays = [to_numpy(column) for column in columns.values()]
+    if len(arrays) == 1 and arrays[0].ndim == 2:
+        return as_table(*columns.values())
+    if len({array.shape for array in arrays}) != 1 or arrays[0].ndim != 1:
+        raise InputError(
+            f"A dict must hold flat columns of equal length, but {short_list(list(columns))} have "
+            f"the shapes {short_list([array.shape for array in arrays])}."
+        )
+    return Table(list(map(str, columns)), np.column_stack(arrays))
+
+
+def _from_rows(rows: Sequence[Any]) -> Table:
+    names, values = stack_named_rows(rows)
+    first = rows[0]
+    is_record = isinstance(first, Mapping) and names == list(map(str, first))
+    is_same_order = all(list(map(str, (named_scores(row) or [[]])[0])) == names for row in rows)
+    if is_same_order and (is_record or (np.diff(values) > 0).any()):  # and so not best first
+        return Table(names, values, may_be_truncated=not is_record)
+    order = np.argsort(names)
+    return Table(sorted(names), values[:, order], is_ordered=False, may_be_truncated=True)
+
+
+def _is_nested(column: Any) -> bool:
+    """Return whether this is a series or a flat array whose cells hold lists or records."""
+    is_column = hasattr(column, "to_list") or hasattr(column, "to_pylist")
+    if not is_column and not (isinstance(column, np.ndarray) and column.ndim == 1):
+        return False
+    first = _cells(getattr(column, "iloc", column)[:1])
+    return bool(first) and isinstance(first[0], Mapping | list | tuple | np.ndarray)
+
+
+def _cells(column: Any) -> list[Any]:
+    for method in ("to_pylist", "to_list", "tolist"):
+        if hasattr(column, method) and not np.isscalar(column):
+            return list(getattr(column, method)())
+    return list(column) if isinstance(column, list | tuple) else [column]
+
+
 def to_numpy(values: ArrayLike) -> NDArray[Any]:
+    values = as_table(values)
+    if isinstance(values, Table):
+        return values.values
     if hasattr(values, "detach"):  # a tensor
         _refuse_tracing()
         values = values.detach().cpu()
@@ -83,9 +178,26 @@ def short_list(names: Sequence[Any], most: int = 10) -> str:
 
 
 def column_names(scores: ArrayLike) -> list[str] | None:
-    """A data frame's column names. The default 0, 1, 2, ... name nothing."""
-    columns = list(getattr(scores, "columns", ()))
-    return None if columns == list(range(len(columns))) else [str(name) for name in columns]
+    """Return the names that `as_table` finds, if any."""
+    table = as_table(scores)
+    return table.names if isinstance(table, Table) else None
+
+
+def feature_names(table: ArrayLike) -> list[str] | None:
+    """Return `feature_names_in_` for the result of `as_table`. Rows that list classes have none."""
+    return table.names if isinstance(table, Table) and not table.may_be_truncated else None
+
+
+def is_one_column(scores: ArrayLike) -> bool:
+    """Return whether the scores have one number a row. Later rows may be ragged."""
+    table = as_table(scores)
+    first = table[:1] if isinstance(table, list | tuple) else table
+    return np.shape(first.values if isinstance(first, Table) else first)[1:] in ((), (1,))
+
+
+def lone_column_name(scores: ArrayLike) -> str:
+    """Return the name of a series or of a table's only column, or an empty text."""
+    return str((column_names(scores) or [getattr(scores, "name", None) or ""])[0])
 
 
 def column_numbers(columns: Sequence[str]) -> list[int] | None:
@@ -106,15 +218,3 @@ def own_order(columns: Sequence[str]) -> list[int]:
     """The order of columns that name no class: by their numbers, if they have any."""
     numbers = column_numbers(columns)
     return list(range(len(columns))) if numbers is None else np.argsort(numbers).tolist()
-
-
-def column_order(given: Sequence[str], wanted: Sequence[Any] | NDArray[Any]) -> list[int]:
-    """Where each wanted column is. Columns that share no name with them take their own order."""
-    wanted = [str(name) for name in wanted]
-    position = {name: index for index, name in enumerate(given)}
-    missing = [name for name in wanted if name not in position]
-    if len(missing) == len(wanted):
-        return own_order(given)
-    if missing:
-        raise InputError(f"There is no column for {missing[0]!r} among {short_list(given)}.")
-    return [position[name] for name in wanted]

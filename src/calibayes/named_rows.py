@@ -11,7 +11,7 @@ Private. A row has one of these forms, and every row may list its classes in ano
 
 from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
@@ -34,7 +34,7 @@ def named_scores(row: object) -> tuple[list[Any], list[Any]] | None:
             names, scores = row[keys[0]], row[keys[1]]
             if _is_list(names) and _is_list(scores):
                 return list(names), list(scores)
-            if isinstance(names, str):
+            if isinstance(names, str | Integral):
                 return [names], [scores]
         is_numeric = all(isinstance(each, Real | np.bool_ | None) for each in row.values())
         return (list(row), list(row.values())) if row and is_numeric else None

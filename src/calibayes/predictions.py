@@ -10,13 +10,19 @@ from typing import Any, Literal, NamedTuple, Self, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from calibayes.column_matching import are_numbered, column_order, completed, fitted_names
 from calibayes.containers import ArrayLike as ArrayLike
-from calibayes.containers import column_names, column_order, own_order, per_row, refuse_rows
+from calibayes.containers import Table, as_table, own_order, per_row, refuse_rows
 from calibayes.containers import short_list as short_list
 from calibayes.containers import to_numpy as to_numpy
 from calibayes.errors import InputError, explaining
+from calibayes.labels import (
+    check_lone_column,
+    implied_classes,
+    label_columns,
+    refuse_other_numbering,
+)
 from calibayes.labels import checked_classes as checked_classes
-from calibayes.labels import implied_classes, label_columns
 
 Floats: TypeAlias = NDArray[np.float64]
 Indices: TypeAlias = NDArray[np.int64]
@@ -26,6 +32,7 @@ ScoreKind: TypeAlias = Literal["logits", "probabilities"]
 #: Stands in for a probability of 0 wherever a logarithm is taken. It fits in float32.
 PROBABILITY_FLOOR = 1e-30
 _OR_LOGITS = " Are these logits?"
+_CELLS_TO_CHECK_NUMBERING = 2**20
 
 # Until glibc has freed one large array, it hands each block's memory back to the system, and a loop
 # over blocks spends nine tenths of its time on page faults: see M_MMAP_THRESHOLD in mallopt(3).
@@ -60,23 +67,46 @@ class Predictions:
     ) -> Self:
         """Validate what a user passed. Raises InputError with the row or the cause."""
         labels = per_row(labels, "labels")
-        matrix = _checked_matrix(scores, kind, is_sure=False)
-        if classes is None:
-            classes = implied_classes(scores, matrix.shape[1], labels)
         names = None if classes is None else checked_classes(classes)
-        matrix = _by_class(matrix, kind, column_names(scores), names)
+        scores = _whole(scores, kind, names)
+        matrix = _checked_matrix(scores, kind, is_sure=False)
+        if names is None and (found := implied_classes(scores, matrix.shape[1], labels)):
+            names = checked_classes(found)
+        order = _order_of(scores, matrix.shape[1], names)
+        matrix = _in_order(matrix, kind, order)
         rows, columns = matrix.shape
         if rows == 0:
             raise InputError("There are no rows.")
         if len(labels) != rows:
             raise InputError(f"There are {rows} rows of scores but {len(labels)} labels.")
-        return cls(
+        data = cls(
             scores=matrix,
             kind=kind,
             labels=label_columns(labels, names, columns),
             classes=np.arange(columns) if names is None else names,
             weights=checked_weights(weights, rows),
         )
+        if labels.dtype.kind in "iuf":
+            given = scores.names if isinstance(scores, Table) and len(order) > 1 else []
+            data.check_numbering([given[place] for place in order] if given else None, given)
+        return data
+
+    def check_numbering(self, columns: list[str] | None, given: Sequence[str] = ()) -> None:
+        """Refuse labels that came as column numbers, if they evidently follow another order.
+
+        `columns` has the columns' names in the order of the classes, and `given` as they came.
+        """
+        names = self.classes.tolist() if self.classes.dtype.kind == "U" else columns
+        if not names or (names is columns and are_numbered(names)):
+            return
+        name_of = dict(zip(columns or (), names, strict=False))
+        as_given = (
+            [name_of[column] for column in given] if given and not are_numbered(given) else names
+        )
+        if names != sorted(names) or names != as_given:
+            count = min(len(self), max(2000, _CELLS_TO_CHECK_NUMBERING // len(names)))
+            some = self.take(np.random.default_rng(0).choice(len(self), count, replace=False))
+            refuse_other_numbering(some.probabilities, some.labels, names, as_given)
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -124,6 +154,7 @@ class Reference(NamedTuple):
     name: str
     classes: NDArray[Any]
     kind: ScoreKind
+    columns: list[str] | None = None  # the fitted frame's names, unless they are the classes
 
 
 def namespace(array: ArrayLike) -> Any:
@@ -192,7 +223,26 @@ def checked_scores(
     One column stands for two classes, and is the second class's score. Unless one `is_sure`, logits
     that look like probabilities are refused.
     """
-    return _by_class(_checked_matrix(scores, kind, is_sure), kind, column_names(scores), names)
+    scores = _whole(scores, kind, names)
+    matrix = _checked_matrix(scores, kind, is_sure)
+    return _in_order(matrix, kind, _order_of(scores, matrix.shape[1], names))
+
+
+def scores_as_fitted(
+    scores: ArrayLike, kind: ScoreKind, classes: NDArray[Any], columns: list[str] | None
+) -> Floats:
+    """Return new scores as an (n, C) matrix, matched to the classes or the columns of a fit."""
+    scores = as_table(scores)
+    is_named = isinstance(scores, Table)
+    names = fitted_names(scores, classes.tolist(), columns) if is_named else classes
+    return checked_scores(scores, kind, names, is_sure=True)
+
+
+def _whole(scores: ArrayLike, kind: ScoreKind, names: ArrayLike) -> ArrayLike:
+    scores = as_table(scores)
+    if isinstance(scores, Table):
+        return completed(scores, names, sums_to_one=kind == "probabilities")
+    return scores
 
 
 def as_floats(scores: ArrayLike) -> Floats:
@@ -215,21 +265,21 @@ def _checked_matrix(scores: ArrayLike, kind: ScoreKind, is_sure: bool) -> Floats
     return matrix
 
 
-def _by_class(
-    matrix: Floats,
-    kind: ScoreKind,
-    given: list[str] | None,
-    names: Sequence[Any] | NDArray[Any] | None,
-) -> Floats:
-    columns = matrix.shape[1]
-    if names is not None and max(columns, 2) != len(names):
-        raise InputError(f"Expected scores for {len(names)} classes, but got {columns} column(s).")
-    if columns == 1:
+def _order_of(scores: ArrayLike, width: int, names: ArrayLike) -> Sequence[int]:
+    """Return the position of each class's column. A single column has only its own."""
+    if names is not None and max(width, 2) != len(names):
+        raise InputError(f"Expected scores for {len(names)} classes, but got {width} column(s).")
+    if width == 1 and names is not None and type(scores) is not np.ndarray:
+        check_lone_column(scores, np.asarray(names).tolist())
+    if width == 1 or not isinstance(scores, Table):
+        return range(width)
+    return own_order(scores.names) if names is None else column_order(scores, names)
+
+
+def _in_order(matrix: Floats, kind: ScoreKind, order: Sequence[int]) -> Floats:
+    if len(order) == 1:
         return two_columns(matrix, kind)
-    if given is None:
-        return matrix
-    order = own_order(given) if names is None else column_order(given, names)
-    return matrix if order == sorted(order) else matrix[:, order]
+    return matrix if isinstance(order, range) or order == sorted(order) else matrix[:, order]
 
 
 def two_columns(second: Floats, kind: ScoreKind) -> Floats:

@@ -7,7 +7,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from calibayes.containers import column_names, column_order, own_order, refuse_rows, to_numpy
+from calibayes.column_matching import column_order, completed, fitted_names
+from calibayes.containers import Table, as_table, column_names, own_order, refuse_rows, to_numpy
 from calibayes.errors import InputError, explaining
 from calibayes.labels import checked_classes
 from calibayes.predictions import (
@@ -47,7 +48,14 @@ class LabelScores:
         is_sure: bool = False,
     ) -> Self:
         """Data frames' columns are matched by name, where their names agree."""
-        own = _label_names(scores) or _label_names(labels)
+        scores, labels = as_table(scores), as_table(labels)
+        is_unordered = isinstance(scores, Table) and not scores.is_ordered
+        if is_unordered and classes is None and not isinstance(labels, Table):
+            raise InputError(
+                "Each row of scores lists the labels in its own order. Give the names of the "
+                "labels' columns as `classes`, or pass the labels as a data frame."
+            )
+        own = (None if is_unordered else _label_names(scores)) or _label_names(labels)
         names = None if own is None else np.array(own)[own_order(own)]
         names = names if classes is None else checked_classes(classes)
         matrix, flags = checked_label_scores(scores, kind, names, is_sure), as_flags(labels)
@@ -83,9 +91,12 @@ class LabelScores:
 
 
 def checked_label_scores(
-    scores: ArrayLike, kind: ScoreKind, names: NDArray[Any] | None, is_sure: bool = True
+    scores: ArrayLike, kind: ScoreKind, names: ArrayLike, is_sure: bool = True
 ) -> Floats:
     """(n, L), with a frame's columns in the order of the `names`."""
+    scores = as_table(_events_of_outputs(scores, kind))
+    if isinstance(scores, Table):
+        scores = completed(scores, names, sums_to_one=False)
     matrix = as_floats(scores)
     if matrix.ndim != 2 or matrix.shape[1] == 0:
         raise InputError(f"Scores must have the shape (rows, labels), not {matrix.shape}.")
@@ -102,6 +113,33 @@ def checked_label_scores(
     return matrix[:, _order_of(scores, names)]
 
 
+def label_scores_as_fitted(
+    scores: ArrayLike, kind: ScoreKind, classes: NDArray[Any], columns: list[str] | None
+) -> Floats:
+    """Return new scores as an (n, L) matrix, matched to the labels or the columns of a fit."""
+    scores = as_table(scores)
+    is_named = isinstance(scores, Table)
+    names = fitted_names(scores, classes.tolist(), columns) if is_named else classes
+    return checked_label_scores(scores, kind, names)
+
+
+def _events_of_outputs(scores: ArrayLike, kind: ScoreKind) -> ArrayLike:
+    """Return (n, L) scores for MultiOutputClassifier's list of L arrays of shape (n, 2)."""
+    if not (isinstance(scores, list | tuple) and scores and getattr(scores[0], "ndim", 0) == 2):
+        return scores
+    outputs = list(map(as_floats, scores))
+    for number, output in enumerate(outputs):
+        if output.shape != (len(outputs[0]), 2):
+            raise InputError(
+                f"Each label needs scores of the shape ({len(outputs[0])}, 2), but label {number} "
+                f"has {output.shape}. Was the classifier trained on both a no and a yes of it?"
+            )
+    no, yes = np.stack(outputs, axis=1).transpose(2, 0, 1)
+    # Probabilities that were declared as logits stay as they are, so that they are recognised.
+    are_probabilities = np.allclose(no + yes, 1) and min(no.min(initial=0), yes.min(initial=0)) == 0
+    return yes if kind == "probabilities" or are_probabilities else yes - no
+
+
 def _label_names(frame: ArrayLike) -> list[str] | None:
     """A frame's column names, without a word such as prob_ or _true that all of them have."""
     if (given := column_names(frame)) is None:
@@ -113,11 +151,10 @@ def _label_names(frame: ArrayLike) -> list[str] | None:
     return given
 
 
-def _order_of(frame: ArrayLike, names: NDArray[Any] | None) -> list[int] | slice:
-    if names is None or (given := column_names(frame)) is None:
+def _order_of(table: ArrayLike, names: ArrayLike) -> list[int] | slice:
+    if names is None or not isinstance(table, Table):
         return slice(None)
-    is_exact = set(given) == set(map(str, names))
-    return column_order(given if is_exact else _label_names(frame) or given, names)
+    return column_order(table, names)
 
 
 def as_flags(labels: ArrayLike) -> Floats:

@@ -73,6 +73,23 @@ def test_any_rows_give_rising_curves(seed, rows, scale):
     assert 0 < probs.min() <= probs.max() < 1
 
 
+@pytest.mark.parametrize(
+    ("factor", "offset"),
+    [(1000, 0), (1e-4, 0), (1, 1000), (30, 600), ([1, 1000, 1e-3, 1], [0, 0, 5, -500])],
+)
+def test_margins_of_any_size_are_calibrated_as_log_odds_are(factor, offset, tmp_path):
+    rng = np.random.default_rng(0)
+    log_odds = rng.normal(-1, 2, (20_000, 4))
+    scores, labels = log_odds * factor + offset, rng.random(log_odds.shape) < expit(log_odds)
+    fitted = cb.MultiLabel().fit(scores, labels)
+    probs = fitted.predict_proba(scores)
+    assert excess(probs, expit(log_odds)) < 0.001
+    fitted.save(tmp_path / "model")
+    np.testing.assert_array_equal(cb.load(tmp_path / "model").predict_proba(scores), probs)
+    np.testing.assert_allclose(fitted.to_torch()(torch.tensor(scores)), probs)
+    fitted.to_onnx(tmp_path / "model.onnx")  # it checks the graph against predict_proba
+
+
 def test_every_spelling_of_a_gap_gives_one_fit():
     is_gap = np.random.default_rng(0).random(LABELS.shape) < np.array([0.5] * 5 + [1])
     expected = cb.MultiLabel().fit(LOGITS, np.where(is_gap, np.nan, LABELS)).predict_proba(LOGITS)
@@ -148,7 +165,7 @@ def test_frames_are_paired_by_the_names_behind_their_words():
     assert fitted.classes_.tolist() == names
     np.testing.assert_allclose(fitted.predict_proba(scores.iloc[:, ::-1]), expected)
     np.testing.assert_allclose(fitted.to_torch()(torch.tensor(LOGITS)), expected)
-    with pytest.warns(UserWarning, match="look like probabilities"):
+    with pytest.raises(ValueError, match="look like probabilities"):
         fitted.predict_proba(TRUTH)
 
 

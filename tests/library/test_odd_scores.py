@@ -170,6 +170,5 @@ def test_the_monitor_serves_and_refits_with_masks():
 def test_logits_that_look_like_probabilities_are_read_as_fitted(calibrator):
     fitted = clone(calibrator).fit(*overconfident(classes=2))
     rows = [[0.25, 0.75], [0.5, 0.5], [0.4, 0.6]]
-    with pytest.warns(UserWarning, match="read as logits"):
-        probs = fitted.predict_proba(rows)
+    probs = fitted.predict_proba(rows)
     np.testing.assert_allclose(probs, [fitted.predict_proba([row])[0] for row in rows])

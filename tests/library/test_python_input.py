@@ -1,14 +1,11 @@
 """Containers, labels and argument names as Python's users have them."""
 
-import warnings
-
 import numpy as np
 import pandas as pd
 import pytest
 import torch
 from scipy import sparse
 from scipy.special import expit, softmax
-from sklearn.model_selection import cross_val_predict, cross_val_score
 
 import calibayes as cb
 from synthetic import overconfident
@@ -108,33 +105,3 @@ def test_scikit_learns_argument_names():
     assert theirs.score(LOGITS, y=LABELS) == ours.score(scores=LOGITS, labels=LABELS)
     with pytest.raises(TypeError, match="not both"):
         ours.predict(X=LOGITS, scores=LOGITS)
-
-
-@pytest.mark.filterwarnings("ignore::UserWarning")
-@pytest.mark.parametrize(
-    ("classes", "scores", "labels"),
-    [
-        (PETS, LOGITS, PETS[LABELS]),
-        (PETS, 0 * LOGITS, PETS[LABELS]),
-        ([1, 0], LOGITS, 1 - LABELS),
-        (None, pd.DataFrame(LOGITS, columns=PETS), PETS[LABELS]),
-    ],
-)
-def test_cross_val_predict_with_unsorted_classes_warns(classes, scores, labels):
-    with pytest.warns(UserWarning, match="assume sorted classes"):
-        cross_val_predict(cb.PlattScaling(classes=classes), scores, labels, method="predict_proba")
-
-
-def test_labels_that_were_numbered_in_sorted_order_warn():
-    with pytest.warns(UserWarning, match="LabelEncoder"):
-        cb.PlattScaling(classes=PETS).fit(LOGITS, 1 - LABELS)
-
-
-def test_unsorted_classes_do_not_warn_where_they_do_no_harm():
-    calibrator, labels = cb.PlattScaling(classes=PETS), PETS[LABELS]
-    with warnings.catch_warnings(action="error"):
-        calibrator.fit(LOGITS, LABELS).predict_proba(LOGITS)
-        assert (cross_val_predict(calibrator, LOGITS, labels) == labels).mean() > 0.6
-        assert cross_val_score(calibrator, LOGITS, labels, error_score="raise").min() > -0.69
-        calibrator.set_params(classes=PETS[::-1])
-        cross_val_predict(calibrator, LOGITS[:, ::-1], labels, method="predict_proba")

@@ -14,7 +14,7 @@ from calibayes.calibrators import adapting, fitting, inputs, predicting, saving
 from calibayes.calibrators.offsets import check_offsets
 from calibayes.calibrators.priors import PRIOR_WEIGHTS, reweight
 from calibayes.calibrators.repairs import check_repairs
-from calibayes.calibrators.scikit_learn import takes_x_and_y, warn_if_taken_as_sorted
+from calibayes.calibrators.scikit_learn import in_callers_order, set_feature_names, takes_x_and_y
 from calibayes.calibrators.zeros import check_share
 from calibayes.errors import DivergedError, InputError
 from calibayes.metrics.scores import nll
@@ -96,9 +96,7 @@ class Calibrator(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
 
         Only a class whose logit is -inf gets exactly 0, and not if one was a label in the fit.
         """
-        probs = self._probabilities(scores)
-        warn_if_taken_as_sorted(inputs.layout_of(self).names)
-        return probs
+        return in_callers_order(self._probabilities(scores), self.classes_)
 
     @takes_x_and_y
     def predict(self, scores: ArrayLike) -> NDArray[Any]:
@@ -108,12 +106,9 @@ class Calibrator(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
 
     @takes_x_and_y
     def score(self, scores: ArrayLike, labels: ArrayLike, sample_weight: ArrayLike = None) -> float:
-        """Minus the NLL, which `GridSearchCV` then maximises: accuracy is blind to calibration.
-
-        Prefer it to scoring="neg_log_loss", which is wrong unless `classes_` happens to be sorted.
-        """
-        probs = self._probabilities(scores)
-        return -nll(probs, labels, classes=self.classes_, sample_weight=sample_weight)
+        """Return minus the NLL, which `GridSearchCV` maximises. Accuracy ignores calibration."""
+        rows = predicting.calibrate(self, inputs.labelled_rows(self, scores, labels))
+        return -nll(rows.scores, rows.labels, sample_weight=sample_weight)
 
     def adapt_priors(
         self,
@@ -214,7 +209,8 @@ class Calibrator(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
         check_share(state)
         check_repairs(state, len(layout.classes))
         self._state = state
-        self.classes_, self.n_features_in_, self._columns = layout
+        self.classes_, self.n_features_in_, self._columns, names = layout
+        set_feature_names(self, names)
         self.failure_: str | None = None
         self.__dict__.pop("adaptation_", None)
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, TypeVar
 import numpy as np
 
 from calibayes.calibrators.fitted_rows import summarise_rows
-from calibayes.calibrators.inputs import InputLayout
+from calibayes.calibrators.inputs import InputLayout, summarise_range
 from calibayes.calibrators.predicting import apply_masks, trust_in_masks
 from calibayes.calibrators.priors import SourceSummary, stratified_sample
 from calibayes.errors import DivergedError, warn
@@ -39,7 +39,7 @@ def fit_group(group: Sequence[C], data: Predictions, layout: InputLayout) -> lis
     data = data.with_count_weights() if group[0]._traits.counts_weights else data
     settings = [settings_of(member) for member in group]
     outcomes = group[0]._fit_together(settings, data.with_finite_scores())
-    summary = {**summarise_rows(data), **trust_in_masks(data)}
+    summary = {**summarise_rows(data), **trust_in_masks(data), **summarise_range(data)}
     for member, outcome in zip(group, outcomes, strict=True):
         if isinstance(outcome, DivergedError):
             member.__dict__.pop("_state", None)

@@ -8,14 +8,19 @@ from numpy.typing import NDArray
 from sklearn.utils.validation import check_is_fitted
 
 from calibayes import predictions
-from calibayes.calibrators import scikit_learn
-from calibayes.containers import column_names, column_numbers, own_order, per_row
-from calibayes.errors import DivergedError, InputError, warn
+from calibayes.column_matching import other_names
+from calibayes.containers import Table, as_table, feature_names, is_one_column, per_row
+from calibayes.errors import DivergedError, InputError
+from calibayes.labels import check_lone_column
 from calibayes.predictions import ArrayLike, Floats, Predictions, Reference
+from calibayes.score_kinds import refuse_probabilities, share_in_unit_range
 from calibayes.settings import prediction_settings, settings_of
+from calibayes.storage.model_file import Arrays
 
 if TYPE_CHECKING:
     from calibayes.calibrators.base import Calibrator
+
+_UNIT_SHARE = "unit_share"  # in the state of a fit on two classes' logits. Older files lack it.
 
 
 class InputLayout(NamedTuple):
@@ -24,21 +29,16 @@ class InputLayout(NamedTuple):
     classes: NDArray[Any]
     features: int  # C, or 1 for a single column of two classes
     columns: list[str] | None = None  # a frame's column names, unless they are the classes
-
-    @property
-    def names(self) -> list[Any]:
-        """What the user calls the classes: with labels 0, 1, ..., a frame's columns may tell."""
-        classes, columns = list(self.classes.tolist()), self.columns or []
-        are_named = columns and column_numbers(columns) is None
-        return columns if are_named and classes == [*range(len(classes))] else classes
+    feature_names: list[str] | None = None  # a frame's column names, in its own order
 
 
 def layout_of(calibrator: "Calibrator") -> InputLayout:
-    return InputLayout(calibrator.classes_, calibrator.n_features_in_, calibrator._columns)
+    names = list(getattr(calibrator, "feature_names_in_", ())) or None
+    return InputLayout(calibrator.classes_, calibrator.n_features_in_, calibrator._columns, names)
 
 
 def reference_of(calibrator: "Calibrator", name: str) -> Reference:
-    return Reference(name, calibrator.classes_, calibrator.scores)
+    return Reference(name, calibrator.classes_, calibrator.scores, calibrator._columns)
 
 
 def check_fitted(calibrator: "Calibrator") -> None:
@@ -52,14 +52,18 @@ def rows_to_fit(
     calibrator: "Calibrator", scores: ArrayLike, labels: ArrayLike, weights: ArrayLike
 ) -> tuple[Predictions, InputLayout]:
     kind, classes = settings_of(calibrator).scores, calibrator.classes
-    labels = per_row(labels, "labels")
+    scores = as_table(scores)
     data = Predictions.checked(scores, labels, kind=kind, classes=classes, weights=weights)
-    layout = InputLayout(data.classes, 1)
-    if np.shape(scores)[1:] not in ((), (1,)):
-        layout = InputLayout(data.classes, len(data.classes), _other_names(scores, data.classes))
-    if labels.dtype.kind in "iuf":
-        scikit_learn.warn_of_encoded_labels(data, layout.names)
-    return data, layout
+    features = 1 if is_one_column(scores) else len(data.classes)
+    columns = other_names(scores, data.classes.tolist())
+    return data, InputLayout(data.classes, features, columns, feature_names(scores))
+
+
+def summarise_range(data: Predictions) -> Arrays:
+    """Return what a fit's state needs to tell a single column of probabilities from log-odds."""
+    if data.kind != "logits" or len(data.classes) != 2:
+        return {}
+    return {_UNIT_SHARE: np.array(share_in_unit_range(data.scores[:, 1] - data.scores[:, 0]))}
 
 
 def checked_logits(calibrator: "Calibrator", scores: ArrayLike) -> Floats:
@@ -74,42 +78,37 @@ def masked_logits(calibrator: "Calibrator", scores: ArrayLike) -> Floats:
 
 def _checked_scores(calibrator: "Calibrator", scores: ArrayLike) -> Floats:
     check_fitted(calibrator)
-    classes, features, columns = layout_of(calibrator)
-    kind = prediction_settings(calibrator).scores
-    if features == len(classes) and _is_one_flat_row(scores, classes):
+    classes, features, columns = calibrator.classes_, calibrator.n_features_in_, calibrator._columns
+    kind, scores = prediction_settings(calibrator).scores, as_table(scores)
+    if features == 1 and isinstance(scores, Table) and len(scores.names) == 1:
+        if not scores.may_be_truncated or scores.names[0] not in map(str, classes):
+            check_lone_column(scores, classes.tolist())
+            scores = scores.values
+    elif features == len(classes) and _is_one_flat_row(scores, classes):
         raise InputError(
             f"Scores must have the shape (rows, classes), not {(features,)}. "
             "For one row, pass [row]; for one column, column[:, None]."
         )
-    names = columns if columns and _other_names(scores, classes) else classes
-    matrix = predictions.checked_scores(scores, kind, names, is_sure=True)
-    is_one_column = len(classes) == 2 and not matrix[:, 0].any()
-    given = matrix[:, 1:] if is_one_column else matrix
-    if kind == "logits" and predictions.look_like_probabilities(given):
-        warn(
-            "These scores look like probabilities, but are read as logits, as in the fit. If they "
-            "are probabilities, fit with scores='probabilities'."
-        )
+    matrix = predictions.scores_as_fitted(scores, kind, classes, columns)
+    if kind == "logits":
+        is_lone = len(classes) == 2 and is_one_column(scores)
+        share = float(calibrator._state.get(_UNIT_SHARE, 0))
+        refuse_probabilities(matrix[:, 1:] if is_lone else matrix, share, are_exclusive=not is_lone)
     return matrix
 
 
 def labelled_rows(calibrator: "Calibrator", scores: ArrayLike, labels: ArrayLike) -> Predictions:
-    matrix = _checked_scores(calibrator, scores)
+    matrix, labels = _checked_scores(calibrator, scores), per_row(labels, "labels")
     # Zeros stand in while the labels are checked, so that the scores are not judged again.
     zeros = np.broadcast_to(0.0, matrix.shape)
     rows = Predictions.checked(zeros, labels, kind="logits", classes=calibrator.classes_)
-    return replace(rows, scores=matrix, kind=calibrator.scores)
-
-
-def _other_names(scores: ArrayLike, classes: NDArray[Any]) -> list[str] | None:
-    """A frame's column names in the order of the classes, unless they are the classes."""
-    names = column_names(scores)
-    if not names or set(names) == set(map(str, classes)):
-        return None
-    return [names[index] for index in own_order(names)]
+    rows = replace(rows, scores=matrix, kind=calibrator.scores)
+    if labels.dtype.kind in "iuf":
+        rows.check_numbering(calibrator._columns)
+    return rows
 
 
 def _is_one_flat_row(scores: ArrayLike, classes: NDArray[Any]) -> bool:
     if isinstance(scores, list | tuple):
         return len(scores) == len(classes) and np.isscalar(scores[0])
-    return np.shape(scores) == classes.shape
+    return not isinstance(scores, Table) and np.shape(scores) == classes.shape

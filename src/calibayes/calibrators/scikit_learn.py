@@ -4,20 +4,23 @@ import functools
 import inspect
 import traceback
 from collections.abc import Callable, Sequence
+from types import FrameType
 from typing import Any, TypeVar, cast
 
 import numpy as np
+from numpy.typing import NDArray
 
 from calibayes.containers import short_list
-from calibayes.errors import warn
-from calibayes.predictions import Predictions
+from calibayes.errors import InputError
+from calibayes.predictions import Floats
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
 _OUR_NAMES = {"X": "scores", "y": "labels"}
-#: The modules of `cross_val_predict` and of the scorers, which take columns to be sorted by class.
-_ASSUME_SORTED_CLASSES = {"sklearn.model_selection._validation", "sklearn.metrics._scorer"}
-_STANDARD_ERRORS = 4
+_SCORER = ("sklearn.metrics._scorer", "_score")
+_CROSS_VAL_PREDICT = ("sklearn.model_selection._validation", "_fit_and_predict")
+#: Functions outside scikit-learn that hand probabilities on to their caller as they are.
+_FORWARDING = {"predict_proba", "predict_log_proba"}
 
 
 def takes_x_and_y(method: Method) -> Method:
@@ -36,31 +39,52 @@ def takes_x_and_y(method: Method) -> Method:
     return cast(Method, renaming)
 
 
-def warn_if_taken_as_sorted(names: Sequence[Any]) -> None:
-    """Warn if probabilities of unsorted classes are on their way to code that misreads them."""
-    if list(names) == sorted(names):
-        return
-    frames = traceback.walk_stack(inspect.currentframe())
-    if any(frame.f_globals.get("__name__") in _ASSUME_SORTED_CLASSES for frame, _ in frames):
-        warn(
-            f"The classes are in the order {short_list(names)}, but scikit-learn's scorers and "
-            "cross_val_predict assume sorted classes, and will mix up the columns. Sort the "
-            "classes and the scores' columns, or number the classes from 0."
-        )
+def set_feature_names(estimator: Any, names: Sequence[str] | None) -> None:
+    """Set `feature_names_in_`, or remove that of an earlier fit if the input had no names."""
+    estimator.__dict__.pop("feature_names_in_", None)
+    if names:
+        estimator.feature_names_in_ = np.array(names, dtype=object)
 
 
-def warn_of_encoded_labels(data: Predictions, names: Sequence[Any]) -> None:
-    """Warn if labels that were read as columns are plainly right as places among sorted names.
+def in_callers_order(probs: Floats, classes: NDArray[Any]) -> Floats:
+    """Return (n, C) probabilities as they are, or sorted by class for scikit-learn's own metrics.
 
-    That is how LabelEncoder numbers them. The evidence is McNemar's test of the two accuracies.
+    Users get the columns in the order in which they gave them. scikit-learn's scorers and
+    `cross_val_predict` ignore `classes_` and take the columns to be sorted, and they tell an
+    estimator nothing. The call stack is therefore the only way to recognise them.
     """
-    if list(names) == sorted(names) or not isinstance(names[0], str):
-        return
-    top = data.scores.argmax(axis=1)
-    as_read, as_sorted = data.labels == top, np.argsort(names)[data.labels] == top
-    if as_sorted.sum() - as_read.sum() > _STANDARD_ERRORS * np.sqrt(np.sum(as_read != as_sorted)):
-        warn(
-            f"The labels are numbers, and are read in the columns' order: {short_list(names)}. But "
-            "they match the scores far better in sorted order, in which LabelEncoder and "
-            "cross_val_predict number classes. Pass names as labels, or sort the columns."
-        )
+    if (classes[:-1] < classes[1:]).all() or (caller := _scikit_learn_caller()) is None:
+        return probs
+    is_numeric = classes.dtype.kind in "biuf"
+    if _place(caller) == _CROSS_VAL_PREDICT:
+        # It numbers the labels before the fit. Named classes then count in the columns' order.
+        if not is_numeric:
+            return probs
+    else:
+        metric = caller.f_locals["self"]._score_func
+        picks_by_name = len(classes) == 2 and caller.f_locals["pos_label"] is not None
+        has_numbers = np.asarray(caller.f_locals["y_true"]).dtype.kind in "biuf"
+        if picks_by_name or (has_numbers and not is_numeric):
+            return probs
+        if getattr(metric, "__module__", "").startswith("sklearn."):
+            return probs[:, np.argsort(classes)]
+    raise InputError(
+        f"The classes are in the order {short_list(classes.tolist())}, but scikit-learn's "
+        "make_scorer and cross_val_predict assume sorted classes, and would mix up the columns. "
+        "Sort the classes and the scores' columns, or number the classes from 0."
+    )
+
+
+def _scikit_learn_caller() -> FrameType | None:
+    """Return the scorer's or `cross_val_predict`'s frame, if the result goes straight to it."""
+    for frame, _ in traceback.walk_stack(inspect.currentframe()):
+        module, function = place = _place(frame)
+        if place in (_SCORER, _CROSS_VAL_PREDICT):
+            return frame
+        if not (module.startswith("sklearn.") or module == __name__ or function in _FORWARDING):
+            break
+    return None
+
+
+def _place(frame: FrameType) -> tuple[str, str]:
+    return frame.f_globals.get("__name__", ""), frame.f_code.co_name

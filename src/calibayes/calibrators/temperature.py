@@ -94,7 +94,10 @@ def best_temperature(data: Predictions) -> float:
         return 1.0
     target = float(shares @ logits[np.arange(len(data)), data.labels])
     if target <= at_uniform * (1 - 1e-12):
-        warn("The scores are no better than chance, so temperature scaling makes them uniform.")
+        warn(
+            "At any temperature the scores are no better than chance, so temperature scaling makes "
+            "them uniform. If they are offset from 0, use AnchoredBNN, which also fits a bias."
+        )
         return -at_uniform * _HOTTEST
     statistic, guess = logits, np.log(-(target or at_uniform))
     if target == 0:

@@ -6,7 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from calibayes.calibrators.methods import METHODS, MethodName
-from calibayes.predictions import ArrayLike, Predictions, ScoreKind
+from calibayes.column_matching import other_names
+from calibayes.containers import as_table
+from calibayes.predictions import ArrayLike, Predictions, ScoreKind, scores_as_fitted
 from calibayes.report import ranking
 from calibayes.scorefiles.ambiguity import check_apart
 from calibayes.settings import Seed, Settings, validate
@@ -102,8 +104,11 @@ def compare(
     """
     names = [methods] if isinstance(methods, str) else list(methods or METHODS)
     validate(_Options, {"methods": names, "scores": scores, "random_state": random_state}, "")
+    logits = as_table(logits)
     data, others = Predictions.checked(logits, labels, kind=scores, classes=classes), None
     if test is not None:
-        others = Predictions.checked(*test, kind=scores, classes=data.classes)
+        columns = other_names(logits, data.classes.tolist())
+        matrix = scores_as_fitted(test[0], scores, data.classes, columns)
+        others = Predictions.checked(matrix, test[1], kind=scores, classes=data.classes)
         check_apart({"fit": data, "test": others})
     return ComparisonReport(comparison.compare(names, data, others, random_state))

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import numpy as np
 from pydantic import Field
 
-from calibayes.containers import per_row
+from calibayes.containers import as_table, is_one_column, per_row, to_numpy
 from calibayes.errors import InputError, suggest
 from calibayes.labels import usual_event
 from calibayes.metrics.effect import Effect
@@ -112,11 +112,12 @@ def evaluate(
     >>> found.status, round(found.to_dict()["risk"]["ratio"]["value"], 1)
     ('miscalibrated', 2.0)
     """
+    probs, labels = as_table(probs), as_table(labels)
     if _is_several(labels):
         if by is not None or event is not None:
             raise InputError("With several labels a row, `by` and `event` are not available.")
         return _evaluate_labels(probs, labels, model, scores, classes, bins)
-    is_lone = _is_one_column(probs)
+    is_lone = is_one_column(probs)
     if is_lone and model is None and classes is None and isinstance(event, str):
         others = set(per_row(labels, "labels").tolist()) - {event}
         classes = [*others, event] if len(others) == 1 and isinstance(min(others), str) else None
@@ -206,12 +207,7 @@ def _print_evaluation(effect: Effect, about: str) -> None:
 
 def _is_several(labels: ArrayLike) -> bool:
     first = labels[:1] if isinstance(labels, list | tuple) else labels
-    return len(shape := np.shape(first)) == 2 and shape[1] > 1
-
-
-def _is_one_column(scores: ArrayLike) -> bool:
-    first = scores[:1] if isinstance(scores, list | tuple) else scores  # the rest may be ragged
-    return np.shape(first)[1:] in ((), (1,))
+    return len(shape := to_numpy(first).shape) == 2 and shape[1] > 1
 
 
 def _check_model(model: "Calibrator", scores: ScoreKind | None, classes: ArrayLike) -> None:

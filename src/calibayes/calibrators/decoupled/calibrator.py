@@ -15,7 +15,7 @@ from calibayes.calibrators.base import Traits
 from calibayes.calibrators.bayesian import BayesianCalibrator, LossRobustness
 from calibayes.calibrators.decoupled import costs
 from calibayes.calibrators.decoupled.draws import draws, sum_over_draws
-from calibayes.calibrators.inputs import InputLayout, masked_logits
+from calibayes.calibrators.inputs import InputLayout, labelled_rows, masked_logits
 from calibayes.calibrators.offsets import OFFSETS, with_offsets
 from calibayes.calibrators.predicting import finish_prediction
 from calibayes.errors import DivergedError, InputError, quote, suggest
@@ -190,7 +190,7 @@ class DecoupledBNN(BayesianCalibrator):
             raise InputError(f"criterion: {suggest(criterion, ('ece', 'nll'))}")
         counts = list(samples)
         stages = self.staged_predict_proba(scores, counts)
-        rows = Predictions.checked(scores, labels, kind=self.scores, classes=self.classes_)
+        rows = labelled_rows(self, scores, labels)
         curve = np.array([(ece(p, rows.labels, bins), nll(p, rows.labels)) for p in stages])
         self.selection_ = {"samples": np.array(counts), "ece": curve[:, 0], "nll": curve[:, 1]}
         self.samples = int(counts[self.selection_[criterion].argmin()])

@@ -12,13 +12,25 @@ _STRAIGHT = 12.0  # log-odds. Further ones grow only as their logarithm.
 _FURTHEST = 1e30
 
 
-def positions(scores: Floats, kind: ScoreKind) -> Floats:
-    """Log-odds, drawn in where they are absurd: a probability of 0 lies at -16, not at -69."""
+def as_log_odds(scores: Floats, kind: ScoreKind) -> Floats:
+    """Return finite log-odds."""
     xp = namespace(scores)
     if kind == "probabilities":
         yes, no = (xp.maximum(each, PROBABILITY_FLOOR) for each in (scores, 1 - scores))
         scores = xp.log(yes) - xp.log(no)
-    scores = xp.clip(scores, -_FURTHEST, _FURTHEST)
+    clipped: Floats = xp.clip(scores, -_FURTHEST, _FURTHEST)
+    return clipped
+
+
+def rescaled(scores: Floats, kind: ScoreKind, scaling: Floats) -> Floats:
+    """Return (n, L) log-odds, less each label's offset and divided by its unit."""
+    found: Floats = (as_log_odds(scores, kind) - scaling[0]) / scaling[1]
+    return found
+
+
+def positions(scores: Floats, kind: ScoreKind) -> Floats:
+    """Log-odds, drawn in where they are absurd: a probability of 0 lies at -16, not at -69."""
+    xp, scores = namespace(scores), as_log_odds(scores, kind)
     beyond = xp.maximum(xp.abs(scores) - _STRAIGHT, 0.0)
     found: Floats = xp.clip(scores, -_STRAIGHT, _STRAIGHT) + xp.sign(scores) * xp.log(1 + beyond)
     return found
@@ -30,14 +42,22 @@ class Curves(NamedTuple):
     knots: Floats  # (K,), rising positions
     levels: Floats  # (L,), the calibrated log-odds at the first knot
     slopes: Floats  # (K + 1, L)
+    scaling: Floats | None = None  # (2, L) offsets and units, for scores that are not log-odds
 
     def check(self, labels: int) -> None:
         count = self.knots.size
-        if [each.shape for each in self] != [(count,), (labels,), (count + 1, labels)]:
+        if [each.shape for each in self[:3]] != [(count,), (labels,), (count + 1, labels)]:
             raise InputError(f"The curves do not fit {labels} labels.")
-        is_finite = all(np.isfinite(each).all() for each in self)
+        is_finite = all(np.isfinite(each).all() for each in self.arrays().values())
         if not (is_finite and 0 < count <= 100 and self.slopes.min() > 0):
             raise InputError("The curves do not rise.")
+        scaling = self.scaling
+        if scaling is not None and (scaling.shape != (2, labels) or scaling[1].min() <= 0):
+            raise InputError(f"The scores' units do not fit {labels} labels.")
+
+    def arrays(self) -> dict[str, Floats]:
+        """Return the arrays to store, by their names."""
+        return {name: each for name, each in self._asdict().items() if each is not None}
 
     def log_odds(self, places: Floats) -> Floats:
         """From (n, L) positions."""
@@ -50,6 +70,8 @@ class Curves(NamedTuple):
     def probabilities(self, scores: Floats, kind: ScoreKind) -> Floats:
         """From (n, L) scores. None is exactly 0 or 1."""
         xp = namespace(scores)
+        if self.scaling is not None:
+            scores, kind = rescaled(scores, kind, self.scaling), "logits"
         probs: Floats = 1 / (
             1 + xp.exp(-xp.clip(self.log_odds(positions(scores, kind)), -69.0, 36.0))
         )

@@ -12,21 +12,15 @@ from numpy.typing import NDArray
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from calibayes.calibrators.scikit_learn import takes_x_and_y
-from calibayes.errors import warn
+from calibayes.calibrators.scikit_learn import set_feature_names, takes_x_and_y
+from calibayes.column_matching import other_names
+from calibayes.containers import as_table, feature_names
 from calibayes.extras import require_torch
 from calibayes.metrics.labels import label_losses
-from calibayes.predictions import (
-    ArrayLike,
-    Floats,
-    ScoreKind,
-    count_weights,
-    look_like_probabilities,
-    row_blocks,
-    softmax,
-)
+from calibayes.predictions import ArrayLike, Floats, ScoreKind, count_weights, row_blocks, softmax
+from calibayes.score_kinds import refuse_probabilities, share_in_unit_range
 from calibayes.settings import Seed, schema_of, settings_of, validate
-from calibayes.several_labels import LabelScores, checked_label_scores
+from calibayes.several_labels import LabelScores, label_scores_as_fitted
 from calibayes.storage.atomic import write_bytes
 from calibayes.storage.hashing import content_hash
 from calibayes.storage.model_file import Format, json_names, reporting_damage
@@ -36,7 +30,7 @@ from calibayes.wrappers.multilabel.training import fit_curves
 if TYPE_CHECKING:
     import torch
 
-MULTI_LABEL_FILE = Format("multi-label calibrator", version=1)
+MULTI_LABEL_FILE = Format("multi-label calibrator", version=2)
 
 
 class MultiLabel(BaseEstimator):  # type: ignore[misc]
@@ -71,6 +65,10 @@ class MultiLabel(BaseEstimator):  # type: ignore[misc]
     array([[0.8, 0.8]])
     """
 
+    # Pickles and files of format version 1 lack these two.
+    _columns: list[str] | None = None  # the fitted frame's names, unless they are the classes
+    _unit_share = 0.0
+
     def __init__(
         self,
         *,
@@ -89,22 +87,23 @@ class MultiLabel(BaseEstimator):  # type: ignore[misc]
         Parameters
         ----------
         scores : array of shape (n, L)
+            Or a list of L arrays of shape (n, 2), as `MultiOutputClassifier` gives.
         labels : array of shape (n, L)
             1 or 0. A label that is not known is NaN, None, masked, or -1 beside zeros.
         sample_weight : array of shape (n,), optional
             Whole numbers count rows. Other weights are relative.
         """
-        kind, names = settings_of(self).scores, self.classes
+        kind, names, scores = settings_of(self).scores, self.classes, as_table(scores)
         data = LabelScores.checked(scores, labels, kind=kind, classes=names, weights=sample_weight)
-        return self._fit_rows(data)
+        self._fit_rows(data)
+        self._columns = other_names(scores, data.classes.tolist())
+        set_feature_names(self, feature_names(scores))
+        return self
 
     @takes_x_and_y
     def predict_proba(self, scores: ArrayLike) -> Floats:
         """Each label's calibrated probability, shape (n, L), in the order of `classes_`."""
-        check_is_fitted(self)
-        matrix = checked_label_scores(scores, self.scores, self.classes_)
-        if self.scores == "logits" and look_like_probabilities(matrix.reshape(-1, 1)):
-            warn("These scores look like probabilities, but are read as logits, as in the fit.")
+        matrix = self._checked_scores(scores)
         probs = np.empty(matrix.shape)
         for rows in row_blocks(matrix, 2**16):
             probs[rows] = self._curves.probabilities(matrix[rows], self.scores)
@@ -131,8 +130,10 @@ class MultiLabel(BaseEstimator):  # type: ignore[misc]
             "classes_given": self.classes is not None,
             "scales": self.scales_,
             "rows": self._rows_hash,
+            "columns": self._columns,
+            "unit_share": self._unit_share,
         }
-        MULTI_LABEL_FILE.write(Path(path).expanduser(), header, self._curves._asdict())
+        MULTI_LABEL_FILE.write(Path(path).expanduser(), header, self._curves.arrays())
 
     def to_onnx(self, path: str | PathLike[str]) -> None:
         """Write an ONNX graph from float32 `scores` to `probs`, as `calibayes export` does."""
@@ -148,11 +149,18 @@ class MultiLabel(BaseEstimator):  # type: ignore[misc]
             partial(self._curves.probabilities, kind=self.scores), len(self.classes_), None
         )
 
+    def _checked_scores(self, scores: ArrayLike) -> Floats:
+        check_is_fitted(self)
+        matrix = label_scores_as_fitted(scores, self.scores, self.classes_, self._columns)
+        if self.scores == "logits":
+            refuse_probabilities(matrix, self._unit_share, are_exclusive=False)
+        return matrix
+
     def _fit_rows(self, data: LabelScores) -> Self:
         self._curves, scales = fit_curves(replace(data, weights=count_weights(data.weights)))
         self.classes_, self.n_features_in_ = data.classes, len(data.classes)
         self.scales_ = dict(zip(("bias", "slope"), scales.tolist(), strict=True))
-        self._rows_hash = _hash_rows(data)
+        self._rows_hash, self._unit_share = _hash_rows(data), share_in_unit_range(data.scores)
         return self
 
 
@@ -164,8 +172,7 @@ def fit_labels(data: LabelScores) -> MultiLabel:
 def labelled_rows(
     model: MultiLabel, scores: ArrayLike, labels: ArrayLike, weights: ArrayLike = None
 ) -> LabelScores:
-    check_is_fitted(model)
-    kind, names = model.scores, model.classes_
+    scores, kind, names = model._checked_scores(scores), model.scores, model.classes_
     return LabelScores.checked(
         scores, labels, kind=kind, classes=names, weights=weights, is_sure=True
     )
@@ -182,6 +189,8 @@ def to_onnx(model: MultiLabel) -> tuple[bytes, float]:
     from calibayes.storage import onnx
 
     logits = np.linspace(-40, 40, 200)[:, None] + np.linspace(0, 1, len(model.classes_))
+    if (scaling := model._curves.scaling) is not None:
+        logits = scaling[0] + scaling[1] * logits
     probs = softmax(np.stack([0 * logits, logits], axis=1))[:, 1]
     rows = (logits if model.scores == "logits" else probs).astype(np.float32)
     names = json.dumps(model.classes_.tolist())
@@ -201,7 +210,11 @@ def load_multi_label(path: Path) -> MultiLabel:
         model = MultiLabel(**settings)
         model.classes_, model.n_features_in_ = np.array(header["classes"]), len(header["classes"])
         model.scales_, model._rows_hash = header["scales"], header["rows"]
-        model._curves = Curves(*(arrays[name] for name in Curves._fields))
+        model._columns, model._unit_share = (
+            header.get("columns"),
+            float(header.get("unit_share", 0)),
+        )
+        model._curves = Curves(**arrays)
         model._curves.check(len(model.classes_))
     return model
 

@@ -9,13 +9,16 @@ evidence a score stays as it is. The widths of the priors of b and s are learnt,
 of MacKay, "Bayesian Interpolation": labels that agree pool their rows, and others part.
 """
 
+from dataclasses import replace
+
 import numpy as np
 from scipy.special import expit
 
 from calibayes.errors import DivergedError
 from calibayes.predictions import Floats, row_blocks
 from calibayes.several_labels import LabelScores
-from calibayes.wrappers.multilabel.curves import Curves, positions
+from calibayes.wrappers.multilabel.curves import Curves, positions, rescaled
+from calibayes.wrappers.multilabel.scaling import candidate_scalings
 
 _CELLS = 256  # that the positions are rounded to, so that a step's work does not grow with the rows
 _KNOTS = 3
@@ -24,6 +27,7 @@ _SHARED = np.array([3, 1, *[0.15] * _KNOTS, 0.2, 0.2])
 _OWN = np.array([0.4, 0.1])  # of b and s, before any label is seen
 _LABELS_BEHIND_THOSE = 2
 _LEAST_SLOPE = 0.01
+_MIN_GAIN = 5.0  # in log evidence, before scores are rescaled
 _MOST_STEPS, _STEPS_AT_FIRST_WIDTHS = 200, 4
 
 
@@ -92,7 +96,21 @@ class _Problem:
 
 
 def fit_curves(data: LabelScores) -> tuple[Curves, Floats]:
-    """The curves at the posterior's mode, and the learnt deviations of b and s."""
+    """Return the curves at the posterior's mode, and the learnt deviations of b and s.
+
+    The scores are rescaled first if the labels clearly favour that, as with very large margins.
+    """
+    curves, deviations, best = _fit(data)
+    for scaling in candidate_scalings(data):
+        moved = replace(data, scores=rescaled(data.scores, data.kind, scaling), kind="logits")
+        other, others_deviations, evidence = _fit(moved)
+        if evidence > best + _MIN_GAIN:
+            curves, deviations, best = other._replace(scaling=scaling), others_deviations, evidence
+    return curves, deviations
+
+
+def _fit(data: LabelScores) -> tuple[Curves, Floats, float]:
+    """Return the curves, the deviations and Laplace's log evidence, up to a constant."""
     problem = _Problem(data)
     shared, own, variances = np.zeros(len(_SHARED)), np.zeros((len(data.classes), 2)), _OWN**2
     for done in range(_MOST_STEPS):
@@ -109,7 +127,8 @@ def fit_curves(data: LabelScores) -> tuple[Curves, Floats]:
         variances = squares / ((1 - doubts / variances).sum(axis=0) + _LABELS_BEHIND_THOSE)
         if max(np.abs(each).max() for each in (np.log(variances / last), step, own_step)) < 1e-3:
             break
-    return _rising(problem, shared, own), np.sqrt(variances)
+    evidence = np.log(doubts / variances).sum() / 2 - problem.loss(shared, own, variances)
+    return _rising(problem, shared, own), np.sqrt(variances), float(evidence)
 
 
 def _counts(data: LabelScores, grid: Floats) -> tuple[Floats, Floats, Floats]:
