@@ -1,7 +1,10 @@
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
 import sklearn
+from scipy.special import softmax
 from sklearn.base import clone
 from sklearn.datasets import load_digits, make_classification
 from sklearn.ensemble import RandomForestClassifier
@@ -153,6 +156,36 @@ def test_a_class_that_comes_late_is_not_predicted_everywhere(method, ensemble):
     assert fitted.score(X[675:], Y[675:]) > raw.score(X[675:], Y[675:]) - 0.1
 
 
+@pytest.mark.parametrize("ensemble", [True, False])
+@pytest.mark.parametrize("cv", [TimeSeriesSplit(5), KFold(2)])
+@pytest.mark.parametrize(("classes", "method"), [(2, "anchored"), (3, "vector")])
+def test_folds_that_score_on_different_scales_share_a_calibrator(classes, method, cv, ensemble):
+    rng = np.random.default_rng(0)
+    features = rng.normal(size=(4500, 4))
+    logits = features @ rng.normal(size=(4, classes))
+    x, y = 0.01 * features, (logits + rng.gumbel(size=logits.shape)).argmax(axis=1)
+    fitted = cb.CalibratedClassifier(method=method, cv=cv, ensemble=ensemble).fit(
+        x[:1500], y[:1500]
+    )
+    probs = pickle.loads(pickle.dumps(fitted)).predict_proba(x[1500:])
+    assert log_loss(y[1500:], probs) < log_loss(y[1500:], softmax(logits[1500:], axis=1)) + 0.015
+
+
+def test_the_default_estimator_takes_routed_weights():
+    expected = cb.CalibratedClassifier(method="temperature").fit(X, Y, WEIGHTS).predict_proba(X)
+    with sklearn.config_context(enable_metadata_routing=True):
+        fitted = cb.CalibratedClassifier(method="temperature").fit(X, Y, sample_weight=WEIGHTS)
+    np.testing.assert_allclose(fitted.predict_proba(X), expected)
+
+
+@pytest.mark.parametrize("estimator", [GaussianNB(), make_pipeline("passthrough", GaussianNB())])
+def test_it_records_the_features_names(estimator):
+    frame = pd.DataFrame(X).add_prefix("x")
+    fitted = quick(estimator).fit(frame, Y)
+    assert fitted.feature_names_in_.tolist() == list(frame.columns)
+    assert not hasattr(fitted.fit(X, Y), "feature_names_in_")
+
+
 def test_splits_may_be_masks():
     half = np.arange(900) < 450
     masks, numbers = [(~half, half), (half, ~half)], KFold(2)
@@ -185,7 +218,13 @@ def test_routed_metadata_goes_where_it_is_asked_for(ensemble):
 
 @pytest.mark.parametrize(
     ("estimator", "message"),
-    [(LinearRegression(), "has neither"), (SVC(decision_function_shape="ovo"), "='ovr'")],
+    [
+        (LinearRegression(), "has neither"),
+        (SVC(decision_function_shape="ovo"), "='ovr'"),
+        (make_pipeline(StandardScaler(), SVC(decision_function_shape="ovo")), "='ovr'"),
+        (FrozenEstimator(make_pipeline(SVC(decision_function_shape="ovo")).fit(X, Y)), "='ovr'"),
+        (GridSearchCV(SVC(), {"decision_function_shape": ["ovo"]}, cv=2), "='ovr'"),
+    ],
 )
 def test_an_estimator_without_a_score_for_each_class_is_named(estimator, message):
     with pytest.raises(ValueError, match=message):

@@ -1,7 +1,9 @@
 """A scikit-learn classifier with a calibrator behind it."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from numbers import Integral
+from types import MappingProxyType
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
@@ -27,6 +29,7 @@ from calibayes.calibrators.base import Calibrator
 from calibayes.calibrators.fitting import fit_rows
 from calibayes.calibrators.methods import METHODS, new_calibrator
 from calibayes.calibrators.predicting import predict_logits
+from calibayes.calibrators.scikit_learn import set_feature_names
 from calibayes.errors import InputError, quote, suggest, warn
 from calibayes.predictions import (
     ArrayLike,
@@ -38,9 +41,11 @@ from calibayes.predictions import (
     checked_weights,
     to_logits,
 )
+from calibayes.wrappers.alignment import Alignment, find_alignment
 from calibayes.wrappers.folds import without_unseen_labels
 
 _SCIKIT_LEARNS_NAMES = {"sigmoid": "platt"}
+_MAX_ROWS_TO_ALIGN = 1000
 
 
 class _Params(NamedTuple):
@@ -51,11 +56,21 @@ class _Params(NamedTuple):
     cross_validate: dict[str, Any]
 
 
+class _Fold(NamedTuple):
+    """A fitted estimator, with the rows that it was trained on and those that it holds out."""
+
+    estimator: Any
+    train: Indices
+    test: Indices
+
+
 class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
     """Stands where scikit-learn's `CalibratedClassifierCV` would.
 
     One calibrator is fitted on the held-out scores of all the folds together: those of
-    `decision_function` if the estimator has one, and else those of `predict_proba`.
+    `decision_function` if the estimator has one, and else those of `predict_proba`. If the folds'
+    estimators score on different scales, as with `TimeSeriesSplit`, their scores are first brought
+    to the scale of the last one in `estimators_`.
 
     Parameters
     ----------
@@ -92,6 +107,8 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
     """
 
     __metadata_request__fit: ClassVar = {"groups": UNUSED}  # the splitter asks for them
+    #: By position in `estimators_`, for those whose scores need one. Older pickles have none.
+    _alignments: Mapping[int, Alignment] = MappingProxyType({})
 
     def __init__(
         self,
@@ -133,24 +150,33 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
         given = {"sample_weight": None if sample_weight is None else weights, "groups": groups}
         params = self._route(estimator, given, fit_params, is_frozen)
         labels = _columns_of(y, self.classes_)
+        self._alignments = {}
         if is_frozen:
             self.estimators_, rows = [estimator], self._rows_for_frozen(X, y, params)
             scores = self._scores(estimator, X)[rows]
         else:
-            rows, scores = self._fit_folds(estimator, X, y, params)
+            rows, scores = self._fit_folds(estimator, X, y, weights, params)
         held_out = Predictions(scores, self._kind(), labels[rows], self.classes_, weights[rows])
         self.calibrator_ = fit_rows(self._new_calibrator(held_out), _merge_alike(held_out))
-        for name in ("n_features_in_", "feature_names_in_"):
-            self.__dict__.pop(name, None)
-            if hasattr(self.estimators_[0], name):
-                setattr(self, name, getattr(self.estimators_[0], name))
+        self.__dict__.pop("n_features_in_", None)
+        if hasattr(self.estimators_[0], "n_features_in_"):
+            self.n_features_in_ = self.estimators_[0].n_features_in_
+        # A pipeline that starts with "passthrough" does not record the names itself.
+        names = getattr(self.estimators_[0], "feature_names_in_", getattr(X, "columns", ()))
+        set_feature_names(
+            self, list(names) if all(isinstance(each, str) for each in names) else None
+        )
         return self
 
     def predict_proba(self, X: ArrayLike) -> Floats:
         """Calibrated (n, C) probabilities, in the order of `classes_`."""
         check_is_fitted(self, "calibrator_")
-        logits = (to_logits(self._scores(each, X), self._kind()) for each in self.estimators_)
-        total = sum(predict_logits(self.calibrator_, each) for each in logits)
+        kind, total = self._kind(), np.zeros(())
+        for place, fitted in enumerate(self.estimators_):
+            scores = self._scores(fitted, X)
+            if alignment := self._alignments.get(place):
+                scores = alignment.apply(scores, kind)
+            total = total + predict_logits(self.calibrator_, to_logits(scores, kind))
         return np.asarray(total / len(self.estimators_))
 
     def predict(self, X: ArrayLike) -> NDArray[Any]:
@@ -170,7 +196,11 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
         return tags
 
     def _estimator(self) -> Any:
-        return LogisticRegression() if self.estimator is None else self.estimator
+        if self.estimator is not None:
+            return self.estimator
+        if get_config()["enable_metadata_routing"]:
+            return LogisticRegression().set_fit_request(sample_weight=True)
+        return LogisticRegression()
 
     def _is_prefit(self) -> bool:
         return isinstance(self.cv, str) and self.cv == "prefit"
@@ -208,12 +238,12 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
         return np.unique(np.concatenate([test for _, test in self._splits(X, y, params)]))
 
     def _fit_folds(
-        self, estimator: Any, X: ArrayLike, y: ArrayLike, params: _Params
+        self, estimator: Any, X: ArrayLike, y: ArrayLike, weights: Floats, params: _Params
     ) -> tuple[Indices, Floats]:
         """Set `estimators_`, and return the held-out rows and their scores."""
         splits, is_kernel = self._splits(X, y, params), get_tags(estimator).input_tags.pairwise
         splits = without_unseen_labels(splits, y)
-        self.estimators_ = cross_validate(
+        fitted = cross_validate(
             estimator,
             X,
             y,
@@ -224,27 +254,53 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
             error_score="raise",
             return_estimator=True,
         )["estimator"]
-        scores = []
-        for fitted, (train, test) in zip(self.estimators_, splits, strict=True):
-            rows = _safe_indexing(X, test)
-            rows = _safe_indexing(rows, train, axis=1) if is_kernel else rows
-            scores.append(self._scores(fitted, rows))
-        self.estimators_ = [x for x in self.estimators_ if len(x.classes_) == len(self.classes_)]
-        if is_kernel or not self.ensemble or not self.estimators_:
-            self.estimators_ = [clone(estimator).fit(X, y, **params.fit)]
-        return np.concatenate([test for _, test in splits]), np.concatenate(scores)
+        kind = _kind_of(fitted[0])
+        folds = [_Fold(each, *split) for each, split in zip(fitted, splits, strict=True)]
+        kept = [fold for fold in folds if len(fold.estimator.classes_) == len(self.classes_)]
+        if is_kernel or not self.ensemble or not kept:
+            everything = np.arange(len(y))
+            kept = [_Fold(clone(estimator).fit(X, y, **params.fit), everything, everything[:0])]
+        self.estimators_ = [fold.estimator for fold in kept]
+        alignments, scores = self._align(folds, kept[-1], X, weights), []
+        for fold, alignment in zip(folds, alignments, strict=True):
+            held_out = self._scores_of_rows(fold, X, fold.test)
+            scores.append(alignment.apply(held_out, kind) if alignment else held_out)
+        places = {id(each): place for place, each in enumerate(self.estimators_)}
+        self._alignments = {
+            places[id(fold.estimator)]: alignment
+            for fold, alignment in zip(folds, alignments, strict=True)
+            if alignment and id(fold.estimator) in places
+        }
+        return np.concatenate([fold.test for fold in folds]), np.concatenate(scores)
+
+    def _align(
+        self, folds: list[_Fold], target: _Fold, X: ArrayLike, weights: Floats
+    ) -> list[Alignment | None]:
+        """Return the map from each fold's scores to the target's scale, where one is needed."""
+        rows = np.sort(np.random.default_rng(0).permutation(len(weights))[:_MAX_ROWS_TO_ALIGN])
+        wanted, alignments = self._scores_of_rows(target, X, rows), []
+        for fold in folds:
+            # A model is surer of its training rows, so both or neither must have seen a row.
+            is_alike = np.isin(rows, fold.train) == np.isin(rows, target.train)
+            shares = weights[rows] * is_alike if is_alike.any() else weights[rows]
+            given = self._scores_of_rows(fold, X, rows)
+            alignments.append(find_alignment(given, wanted, self._kind(), shares))
+        return alignments
+
+    def _scores_of_rows(self, fold: _Fold, X: ArrayLike, rows: Indices) -> Floats:
+        features = _safe_indexing(X, rows)
+        if get_tags(fold.estimator).input_tags.pairwise:
+            features = _safe_indexing(features, fold.train, axis=1)
+        return self._scores(fold.estimator, features)
 
     def _kind(self) -> ScoreKind:
-        return "logits" if hasattr(self.estimators_[0], "decision_function") else "probabilities"
+        return _kind_of(self.estimators_[0])
 
     def _scores(self, fitted: Any, X: ArrayLike) -> Floats:
         """(n, C). A class that a fold's estimator never saw is ruled out."""
         kind = self._kind()
-        if kind == "probabilities" and not hasattr(fitted, "predict_proba"):
-            name = type(fitted).__name__
-            raise InputError(f"{name} has neither decision_function nor predict_proba.")
         columns = _columns_of(fitted.classes_, self.classes_)
-        if len(columns) > 2 and getattr(fitted, "decision_function_shape", "") == "ovo":
+        if len(columns) > 2 and _scores_pairs(fitted):
             raise InputError("It needs a score for each class: set decision_function_shape='ovr'.")
         given = fitted.decision_function(X) if kind == "logits" else fitted.predict_proba(X)
         if len(columns) > 1:
@@ -266,6 +322,27 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
 
 def _from_fit_to(method: str) -> MethodMapping:
     return MethodMapping().add(caller="fit", callee=method)
+
+
+def _kind_of(estimator: Any) -> ScoreKind:
+    if hasattr(estimator, "decision_function"):
+        return "logits"
+    if not hasattr(estimator, "predict_proba"):
+        name = type(estimator).__name__
+        raise InputError(f"{name} has neither decision_function nor predict_proba.")
+    return "probabilities"
+
+
+def _scores_pairs(estimator: Any) -> bool:
+    """Return whether `decision_function` scores pairs of classes, also through any wrapper."""
+    if isinstance(estimator, Pipeline):
+        return _scores_pairs(estimator[-1])
+    if isinstance(estimator, FrozenEstimator):
+        return _scores_pairs(estimator.estimator)
+    for name in ("best_estimator_", "final_estimator_", "estimator_"):
+        if hasattr(estimator, name):
+            return _scores_pairs(getattr(estimator, name))
+    return getattr(estimator, "decision_function_shape", "") == "ovo"
 
 
 def _no_score(estimator: Any, X: ArrayLike, y: ArrayLike) -> float:
