@@ -25,6 +25,10 @@ _PUBLIC_NAME = re.compile(
     r"_(file|path|dir|name|env|var|type|column|pattern|limit|count|length|size|id|ids|dropout)$"
     r"|(^|_)(pad|bos|eos|unk|cls|sep|mask|per|max|num)_token|(low|high|band|one|two|single)_pass$"
 )
+# A whole block is secret only under these names. A data set may be called `token_classification`.
+_SECRET_BLOCK = re.compile(
+    r"^tokens$|(^|_)(secrets?|credentials?|passwords?|(api|access)_?(key|token)s?|auth)$"
+)
 _SECRET_IN_QUERY = {"key", "sig", "signature", "x_amz_signature", "x_goog_signature", "code"}
 
 # The host and path of these URLs name a place. Notification services such as slack:// keep their
@@ -113,7 +117,7 @@ def _map_secrets(
     """Apply `hide` to each value under a secret name, and `on_text` to every other string."""
     if isinstance(value, Mapping):
         return {
-            key: _map_secrets(each, hide, on_text, is_secret or _is_secret_name(str(key)))
+            key: _map_secrets(each, hide, on_text, is_secret or _is_secret_key(str(key), each))
             for key, each in value.items()
         }
     if isinstance(value, list | tuple):
@@ -151,6 +155,14 @@ def _holds_a_secret(found: re.Match[str]) -> bool:
         return True
     is_in_query = found.string[found.start() - 1 : found.start()] in ("?", "&")
     return _is_secret_name(name) or (is_in_query and _snake_case(name) in _SECRET_IN_QUERY)
+
+
+def _is_secret_key(key: str, value: Any) -> bool:
+    """Return whether a key, which may be a path such as `secrets.yaml:db.user`, holds secrets."""
+    names = re.split(r"[.:/]", key)
+    if not isinstance(value, Mapping) and _is_secret_name(names[-1]):
+        return True
+    return any(_SECRET_BLOCK.search(_snake_case(each)) for each in names)
 
 
 def _is_secret_name(name: str) -> bool:

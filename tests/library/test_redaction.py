@@ -77,6 +77,10 @@ def test_settings_lose_only_their_secrets():
             "args": ["--token", secret, "--rows", "5"],
             "costs": {"pass": 0, "fail": 5},
             "use_auth": True,
+            "secrets.yaml:db.login": secret,
+            "tokens": {"api": secret},
+            "datasets": {"token_classification": {"scores": "validation.csv"}},
+            "password_reset.optimiser": "adam",
         }
 
     assert redact_settings(settings(SECRET, 123456)) == settings("***", "***")
