@@ -106,8 +106,8 @@ def refuse_stale_files(stages: list[Any], sources: Mapping[str, DataSource]) -> 
     for name, source in sources.items():
         if not isinstance(source, ScoreSource):
             continue
-        others = {f"shifted.{kind}": (path,) for kind, path in source.shifted.items()}
-        others["scores.train"] = source.scores.train or ()
+        others = {"scores.train": source.scores.train or ()}
+        others |= {f"shifted.{kind}": (path,) for kind, path in source.shifted.items()}
         is_rescored = any(map(is_written, [*source.scores.validation, *source.scores.test]))
         for key, paths in others.items():
             if is_rescored and paths and not any(map(is_written, paths)):
