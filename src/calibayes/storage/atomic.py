@@ -21,18 +21,30 @@ def replacing(path: Path) -> Iterator[Path]:
     A file that was there keeps its permissions, and a symbolic link is followed.
     """
     target, old = _destination(path)
-    target.parent.mkdir(parents=True, exist_ok=True)
-    with partial_file(target.parent) as temporary:
-        try:
-            temporary.touch(0o600 if old else 0o666)  # what replaces a private file is private
-        except OSError as error:
-            raise OSError(error.errno, error.strerror, str(path)) from None
-        yield temporary
-        with temporary.open("rb+") as file:
-            os.fsync(file.fileno())
-        if old:
-            _copy_permissions(old, temporary)
-        temporary.replace(target)
+    with _naming_when_full(path):
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with partial_file(target.parent) as temporary:
+            try:
+                temporary.touch(0o600 if old else 0o666)  # what replaces a private file is private
+            except OSError as error:
+                raise OSError(error.errno, error.strerror, str(path)) from None
+            yield temporary
+            with temporary.open("rb+") as file:
+                os.fsync(file.fileno())
+            if old:
+                _copy_permissions(old, temporary)
+            temporary.replace(target)
+
+
+@contextmanager
+def _naming_when_full(path: Path) -> Iterator[None]:
+    """Add `path` to the error of a full disk, which names no file or only the temporary file."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        raise OSError(error.errno, os.strerror(error.errno), str(path)) from None
 
 
 def _destination(path: Path) -> tuple[Path, os.stat_result | None]:
