@@ -239,7 +239,7 @@ def test_costs_may_be_named_in_any_order():
         cb.decide(probs, frame.reset_index(names="action")),
         cb.decide(probs["bad"], {"pay": {True: 100, False: 0}, "refuse": [20, 0], "ask": 5}),
         cb.decide(probs["bad"], frame, classes=["good", "bad"]),
-        cb.decide(probs[list(frame)].to_numpy(), frame),
+        cb.decide(probs[list(frame)].to_numpy(), frame, classes=list(frame)),
         cb.decide(probs, dict(frame.iterrows())),
         cb.decide(probs["bad"], frame),
         cb.decide(probs["good"], costs | {"ask": 5}),

@@ -6,13 +6,25 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from calibayes.containers import column_names, own_order, refuse_repeats, short_list, to_numpy
+from calibayes.column_matching import match_columns
+from calibayes.containers import (
+    Table,
+    as_table,
+    column_names,
+    column_numbers,
+    lone_column_name,
+    own_order,
+    refuse_repeats,
+    short_list,
+    to_numpy,
+)
+from calibayes.cost_axes import names_an_axis, rows_are_classes
 from calibayes.errors import InputError, explaining, quote, suggest
 from calibayes.labels import checked_classes, event_among
 from calibayes.predictions import ArrayLike, Floats, checked_scores, namespace
 
 _LAYOUT = "The table needs a row for each action, and a column for each class."
-_MOST_COSTS = 2_000_000
+_MAX_COSTS = 2_000_000
 
 
 class CostTable(NamedTuple):
@@ -25,13 +37,13 @@ class CostTable(NamedTuple):
         pairs = _rows_by_action(given, classes)
         if len(pairs) < 2:
             raise InputError(f"A choice takes two actions, and there are {len(pairs)}.")
-        if len(pairs) * len(classes) > _MOST_COSTS:
-            raise InputError(f"It has over {_MOST_COSTS:,} entries, which is the limit.")
+        if len(pairs) * len(classes) > _MAX_COSTS:
+            raise InputError(f"It has over {_MAX_COSTS:,} entries, which is the limit.")
         actions = [action for action, _ in pairs]
         refuse_repeats(map(str, actions))
         names = list(map(str, classes))
-        if names == ["0", "1"] and set(_named_classes(pairs)) == {"False", "True"}:
-            names = ["False", "True"]
+        if (order := match_columns(own := _named_classes(pairs), names)) is not None:
+            names = [own[place] for place in order]
         return cls(actions, np.array([_row(action, row, names) for action, row in pairs]))
 
     def cheapest(self, probs: Floats) -> tuple[NDArray[np.int64], Floats]:
@@ -53,11 +65,12 @@ def decide(probs: ArrayLike, costs: ArrayLike, *, classes: ArrayLike = None) -> 
         Calibrated probabilities.
     costs : array of shape (actions, C), data frame or dict
         What each action costs if the row is of each class. A gain is a negative cost. A data frame
-        has the actions as its index. A dict has them as keys, each with a dict or series by class,
-        a list, or one number for every class.
+        has the actions as its index or in a column of text, unless its axes are named the other
+        way round, such as "true" and "predicted". A dict has the actions as keys, each with a dict
+        or series by class, a list, or one number for every class.
     classes : sequence, optional
         The names of `probs`' columns, in order. By default their own: a lone column is that of the
-        class which it is named after, or of "yes". Failing that, a frame of costs counts in order.
+        class which it is named after, or of "yes". Costs that name classes need such names.
 
     Returns
     -------
@@ -72,10 +85,16 @@ def decide(probs: ArrayLike, costs: ArrayLike, *, classes: ArrayLike = None) -> 
     ['pay', 'ask a person', 'refuse']
     """
     names = None if classes is None else checked_classes(classes).tolist()
-    matrix = checked_scores(probs, "probabilities", names)
+    matrix = checked_scores(probs := as_table(probs), "probabilities", names)
     if names is None and len(columns := column_names(probs) or []) > 1:
         names = [columns[place] for place in own_order(columns)]
     with explaining("costs", InputError):
+        has_no_order = classes is None and isinstance(probs, Table) and not probs.is_ordered
+        if has_no_order and not _named_classes(_rows_by_action(costs, names or [])):
+            raise InputError(
+                "Each row of probabilities lists the classes in its own order, so name the class "
+                "of each cost, or give the costs' order with classes=."
+            )
         table = CostTable.of(costs, names or _unnamed_classes(probs, matrix.shape[1], costs))
     is_mixed = len(set(map(type, table.actions))) > 1
     return np.asarray(
@@ -86,13 +105,7 @@ def decide(probs: ArrayLike, costs: ArrayLike, *, classes: ArrayLike = None) -> 
 def _rows_by_action(given: ArrayLike, classes: Sequence[Any]) -> list[tuple[Any, Any]]:
     """A row is a dict if it names its classes."""
     if hasattr(given, "columns"):
-        has_actions = "action" in given.columns and "action" not in map(str, classes)
-        given = given.set_index("action") if has_actions else given
-        rows = to_numpy(given).tolist()
-        if names := column_names(given):
-            refuse_repeats(names)
-            rows = [dict(zip(names, row, strict=True)) for row in rows]
-        return list(zip(getattr(given, "index", range(len(rows))), rows, strict=True))
+        return _rows_of_frame(given, classes)
     if isinstance(given, Mapping):
         return [(action, _series_as_dict(row)) for action, row in given.items()]
     if isinstance(given, list | tuple) and any(hasattr(row, "keys") for row in given):
@@ -102,6 +115,31 @@ def _rows_by_action(given: ArrayLike, classes: Sequence[Any]) -> list[tuple[Any,
     if matrix.ndim != 2:
         raise InputError(f"It must have the shape (actions, classes), not {matrix.shape}.")
     return list(enumerate(matrix))
+
+
+def _rows_of_frame(frame: Any, classes: Sequence[Any]) -> list[tuple[Any, Any]]:
+    """Return the rows by action of a pandas, polars or Arrow table, following its axes' titles."""
+    titles = list(getattr(frame, "column_names", frame.columns))
+    refuse_repeats(map(str, titles))
+    columns = {title: to_numpy(frame[title]).tolist() for title in titles}
+    index = getattr(frame, "index", range(len(frame)))
+    row_title, row_names = getattr(index, "name", None), list(index)
+    if row_names == list(range(len(frame))) or "action" in titles:
+        known = set(map(str, classes))
+        others = [title for title in titles if str(title) not in known]
+        texts = [x for x in others if all(isinstance(cell, str) for cell in columns[x])]
+        has_booleans = "false" in {str(title).lower() for title in titles}
+        titled = [x for x in others if names_an_axis(x) and not has_booleans]
+        if found := texts[:1] or (titled if len(titled) == 1 else []):
+            row_title = "action" if "action" in others else found[0]
+            row_names = columns.pop(row_title)
+    actions, names, rows = row_names, list(columns), list(zip(*columns.values(), strict=True))
+    if rows_are_classes(row_title, getattr(frame.columns, "name", None)):
+        actions, names, rows = names, actions, list(map(tuple, columns.values()))
+    if names in ([*range(len(names))], [f"column_{place}" for place in range(len(names))]):
+        return list(zip(actions, rows, strict=True))  # pandas' and polars' default names
+    refuse_repeats(map(str, names))
+    return [(x, dict(zip(names, row, strict=True))) for x, row in zip(actions, rows, strict=True)]
 
 
 def _series_as_dict(row: Any) -> Any:
@@ -121,11 +159,11 @@ def _unnamed_classes(probs: ArrayLike, count: int, costs: ArrayLike) -> list[str
     numbers, named = list(map(str, range(count))), _named_classes(_rows_by_action(costs, []))
     if not named or set(named) & set(numbers):
         return numbers
-    if len(named) == count == 2:
-        title = (column_names(probs) or [getattr(probs, "name", None) or ""])[0]
-        if (event := event_among(named, str(title))) is not None:
-            return [named[1 - event], named[event]]
-    if not hasattr(costs, "columns") or len(named) != count:
+    event = event_among(named, lone_column_name(probs)) if len(named) == count == 2 else None
+    if event is not None:
+        return [named[1 - event], named[event]]
+    numbered = column_numbers(named)
+    if numbered is None or sorted(numbered) not in ([*range(count)], [*range(1, count + 1)]):
         raise InputError("It names classes, so say which column each is, with classes=.")
     return [named[place] for place in own_order(named)]
 
