@@ -9,6 +9,7 @@ from scipy.special import softmax
 
 import calibayes as cb
 from calibayes.predictions import Reference
+from calibayes.scorefiles.agreement import ReferenceColumns
 from calibayes.scorefiles.batches import read_batch
 from calibayes.scorefiles.options import ReadOptions
 from calibayes.scorefiles.reader import ScoreFile
@@ -42,7 +43,8 @@ def test_raw_scores_come_last_and_are_not_read_again(name, suffix, cli):
     data = ScoreFile(Path("in.csv")).read()
     calibrated = model.predict_proba(data.scores if model.n_features_in_ > 1 else data.scores[:, 1])
     np.testing.assert_allclose(ScoreFile(path).read().scores, calibrated)
-    batch = read_batch(path, ReadOptions(), Reference("it", model.classes_, "probabilities"))
+    like = Reference("it", model.classes_, "probabilities")
+    batch = read_batch(path, ReadOptions(), like, ReferenceColumns(is_calibrated=True))
     np.testing.assert_allclose(softmax(batch.logits, axis=1), calibrated)
 
 
@@ -66,7 +68,7 @@ def test_applying_twice_loses_no_column(cli):
     pd.DataFrame({"prob_0": 1 - RISK, "prob_1": RISK, "label": EVENT}).to_csv("0.csv", index=False)
     cli("fit 0.csv -o model --method temperature")
     cli("apply model 0.csv -o 1.csv")
-    cli("apply model 1.csv -o 2.csv")
+    cli("apply model 1.csv -o 2.csv --columns prob_*")
     once, twice = pd.read_csv("1.csv"), pd.read_csv("2.csv")
     np.testing.assert_allclose(twice.input_prob_1, RISK)
     np.testing.assert_allclose(twice.input_input_prob_1, once.prob_1)

@@ -92,13 +92,13 @@ def test_apply_joins_its_batches(suffix, cli):
     np.testing.assert_allclose(out["confidence"], cb.load("model").predict_proba(logits).max(1))
 
 
-def test_no_class_in_a_csv_is_a_formula_and_no_id_changes(cli):
+def test_no_class_or_id_in_a_csv_is_a_formula(cli):
     table(*TEST).assign(id="-Xy3").to_csv("new.csv", index=False)
     cli("apply model new.csv -o out.csv")
     with Path("out.csv").open() as file:
         cells = {cell for row in csv.reader(file) for cell in row}
-    assert {cell for cell in cells if cell[0] in "=+-@" and not is_number(cell)} == {"-Xy3"}
-    assert "'=cat" in cells
+    assert not {cell for cell in cells if cell[0] in "=+-@" and not is_number(cell)}
+    assert {"'=cat", "'-Xy3"} <= cells
 
 
 def test_evaluate_prints_the_librarys_figures_as_json(cli):

@@ -119,11 +119,10 @@ def test_names_cannot_steer_the_terminal(cli):
     assert r"site = a\x1b[2Jb" in printed
 
 
-def test_scores_on_another_scale_and_calibrated_ones_get_a_warning(cli):
+def test_scores_on_another_scale_are_fitted_but_not_judged_as_they_are(cli):
     for scores in ((999 * RISKS).round(), 1.2 * RISKS - 0.05):
         pd.DataFrame({"score": scores, "label": LABELS}).to_csv("odd.csv", index=False)
-        assert "may be no log-odds" in cli("evaluate odd.csv").err
-    cli("fit good.csv -o model")
-    cli("apply model good.csv -o out.csv")
-    assert "calibrated already" in cli("evaluate out.csv --model model").err
-    assert "Warning" not in cli("evaluate out.csv").err
+        assert "neither probabilities nor log-odds" in cli("evaluate odd.csv", 2).err
+        cli("evaluate odd.csv --scores logits")
+        cli("fit odd.csv -o model --method platt")
+        cli("evaluate odd.csv --model model")

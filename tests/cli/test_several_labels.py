@@ -89,7 +89,8 @@ def test_the_labels_may_be_in_a_file_with_the_same_header(cli):
     cli(line := "fit scores.csv -o model --labels labels.csv --multi-label")
     np.testing.assert_allclose(cb.load("model").predict_proba(PROBS), EXPECTED, atol=1e-6)
     labels[::-1].to_csv("labels.csv", index=False)
-    assert "Sort both alike" in cli(line, status=2).err
+    cli(line)
+    np.testing.assert_allclose(cb.load("model").predict_proba(PROBS), EXPECTED, atol=1e-6)
 
 
 def test_one_hot_labels_stay_one_label_a_row_unless_that_is_said(cli):

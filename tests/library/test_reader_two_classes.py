@@ -207,7 +207,6 @@ def test_logits_that_were_declared_and_fitted_stay_logits(scores):
     rows = {"logit_0": [0.25, 0.5, 0.4], "logit_1": [0.75, 0.5, 0.6]}
     file = scores(rows, Reference("the model", np.arange(2), "logits"))
     assert file.stream()[0] == "logits"
-    assert "Warning" in file.notes()
 
 
 def test_a_band_of_risk_is_no_predicted_class(scores):

@@ -25,7 +25,7 @@ from calibayes.scorefiles.outputs import OutputRows, writer_for
 from calibayes.scorefiles.reader import ScoredBatch, ScoreFile
 from calibayes.wrappers.multilabel.estimator import MultiLabel
 
-_MOST_ROWS, _MOST_NUMBERS = 50_000, 5_000_000  # to adapt to
+_MAX_ROWS, _MAX_NUMBERS = 50_000, 5_000_000  # to adapt to
 _COUNTED = "abstained", "accepted", "set_size"
 
 
@@ -65,6 +65,7 @@ def apply(
             progress.update(count)
 
     with open_scores(path, flags, reference_of(calibrator, str(model))) as file:
+        file.require_raw_scores()
         if follows_shift and response:
             calibrator = attaching.adapt(
                 calibrator, response, _sample(file, len(calibrator.classes_))
@@ -111,7 +112,7 @@ def _sample(file: ScoreFile, classes: int) -> Floats:
     kind, batches = file.stream()
     for logits in (to_logits(each.scores, kind) for each in batches):
         keys = np.append(keys, random.random(len(logits)))
-        lowest = keys.argsort()[: min(_MOST_ROWS, _MOST_NUMBERS // classes)]
+        lowest = keys.argsort()[: min(_MAX_ROWS, _MAX_NUMBERS // classes)]
         kept, keys = np.concatenate([kept, logits])[lowest], keys[lowest]
     return kept
 

@@ -53,6 +53,8 @@ def evaluate(
     if is_several and several is False:
         raise InputError(f"--multi-label: {model} was fitted on one label a row.")
     with open_any(path, flags, is_several or several, like, labels, by) as file:
+        if model and isinstance(file, ScoreFile):
+            file.require_raw_scores()
         data = file.read_any() if isinstance(file, ScoreFile) and not model else file.read()
 
     report: Report
@@ -86,9 +88,12 @@ def evaluate(
 
 def _open_model(path: Path) -> _Model:
     from calibayes.calibrators.base import Calibrator, traits_of  # scikit-learn is slow to import
+    from calibayes.calibrators.inputs import reference_of
     from calibayes.loading import load_for_scores
 
     fitted = load_for_scores(path)
-    method = traits_of(fitted).method if isinstance(fitted, Calibrator) else "multi-label"
+    if isinstance(fitted, Calibrator):
+        name = f"{path.name} ({traits_of(fitted).method})"
+        return _Model(fitted, reference_of(fitted, str(path)), name, False)
     reference = Reference(str(path), fitted.classes_, fitted.scores)
-    return _Model(fitted, reference, f"{path.name} ({method})", not isinstance(fitted, Calibrator))
+    return _Model(fitted, reference, f"{path.name} (multi-label)", True)

@@ -12,6 +12,7 @@ from calibayes.errors import InputError
 from calibayes.execution.progress import log
 from calibayes.predictions import Reference
 from calibayes.scorefiles.faults import ID_COLUMNS, ReadFault, Setting, format_message, in_file
+from calibayes.scorefiles.named_columns import with_class_columns
 from calibayes.scorefiles.options import ReadOptions
 from calibayes.scorefiles.parts import PARQUET
 from calibayes.scorefiles.reader import ScoreFile
@@ -60,7 +61,7 @@ def open_any(
     table = None
     try:
         with in_file(path):
-            table = open_table(path, limit, options.encoding)
+            table = with_class_columns(open_table(path, limit, options.encoding), options.columns)
             if is_several is None:
                 is_several = not labels and has_several_labels(table, options)
         if is_several:

@@ -6,7 +6,7 @@ Pruning empties it and leaves the id, so that the row still counts once.
 
 import sqlite3
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +14,7 @@ import numpy as np
 from calibayes.errors import InputError
 from calibayes.predictions import Floats, Indices, softmax
 from calibayes.scorefiles.batches import NO_LABEL, ProductionBatch
+from calibayes.scorefiles.ids import other_spellings
 from calibayes.storage.hashing import content_hash
 from calibayes.vision.images import Pixels, Shape, in_batches
 
@@ -39,16 +40,22 @@ class RowStore:
         self.oddities = Counter[str]()  # how many rows each of these phrases is true of
 
     def add_batch(self, batch: ProductionBatch) -> None:
-        if batch.may_lack_scores and not any(map(self._is_known, batch.ids)):
+        are_known = (self._is_known(x) or self._respelled(x, "rows", ()) for x in batch.ids)
+        if batch.may_lack_scores and not any(are_known):
             raise NoScores(
                 "It has only new ids, and more than their labels, but no scores under the "
                 "reference's names. If its labels come early, keep only the ids and the labels."
             )
+        has_early_labels = self._execute("SELECT 1 FROM early_labels").fetchone()
+        ids = set(batch.ids)
         for row, name in enumerate(batch.ids):
             if batch.logits is not None:
                 self._add_scores(name, batch.logits[row])
+                if has_early_labels and (early := self._respelled(name, "early_labels", ids)):
+                    self._take_early_label(early, name)
             if batch.labels[row] != NO_LABEL:
-                self._add_label(name, int(batch.labels[row]))
+                known = None if self._is_known(name) else self._respelled(name, "rows", ids)
+                self._add_label(known or name, int(batch.labels[row]))
 
     def add_image(self, pixels: Pixels, names: Sequence[str], label: int | None) -> None:
         """It is known by its pixels. Files of labels may call it by any of its `names`."""
@@ -107,6 +114,14 @@ class RowStore:
     def _is_known(self, name: str) -> bool:
         query = "SELECT 1 FROM rows WHERE id = ?1 UNION ALL SELECT 1 FROM names WHERE name = ?1"
         return bool(self._execute(query, [name]).fetchone())
+
+    def _respelled(self, name: str, table: str, taken: Collection[str]) -> str | None:
+        """Return the table's only id that differs from `name` in leading zeros, unless `taken`."""
+        if not (spellings := other_spellings(name)):
+            return None
+        query = f"SELECT id FROM {table} WHERE id IN ({', '.join('?' * len(spellings))})"
+        found = [each for (each,) in self._execute(query, spellings)]
+        return found[0] if len(found) == 1 and found[0] not in taken else None
 
     def _content(self, number: np.int64) -> bytes:
         [(content,)] = self._execute("SELECT content FROM rows WHERE number = ?", [int(number)])

@@ -13,12 +13,13 @@ from pydantic import BaseModel
 
 from calibayes.predictions import Reference, short_list
 from calibayes.scorefiles import names
-from calibayes.scorefiles.candidates import with_hidden_scores
-from calibayes.scorefiles.classes import Classes, positions
+from calibayes.scorefiles.candidates import calibrated_columns, with_hidden_scores
+from calibayes.scorefiles.classes import Classes
 from calibayes.scorefiles.columns import Column, describe_columns, matching_column, names_of
 from calibayes.scorefiles.faults import CLASSES, COLUMNS, ReadFault
+from calibayes.scorefiles.named_columns import with_class_columns
 from calibayes.scorefiles.options import ReadOptions
-from calibayes.scorefiles.roles import Roles, assign_roles
+from calibayes.scorefiles.roles import Roles, assign_roles, calibrated_twice
 from calibayes.scorefiles.tables import Table
 
 _OF_A_LABEL = re.compile("weight|time|date|_at$")
@@ -30,19 +31,30 @@ class ReferenceColumns(BaseModel):
     scores: list[str] = []  # in the file's order; none for arrays and vectors
     others: list[str] = []  # neither scores nor labels
     has_each_class: bool = False  # of two classes, both have a score
+    #: The column of predictions that a lone score belongs to: "" for none, None if unknown.
+    predicted: str | None = None
+    is_calibrated: bool = False  # the scores are the probabilities that `apply` wrote
 
     @classmethod
     def of(
         cls, table: Table, options: ReadOptions, classes: Sequence[Any], skip: Collection[str] = ()
     ) -> Self:
+        table = with_class_columns(table, options.columns)
         columns = describe_columns(table)
         roles = assign_roles(table, columns, options, classes, skip)
         scores = [each for each in columns if each.name in roles.scores]
         if not _are_plain(table, scores):
-            return cls(has_each_class=len(scores) > 1 or _is_vector(scores[0]))
+            has_each_class = len(scores) > 1 or _is_vector(scores[0])
+            return cls(has_each_class=has_each_class, is_calibrated=roles.are_calibrated)
         used = {*roles.scores, *roles.labels, *options.id_columns}
         others = [each.name for each in columns if each.name not in used and not each.is_id]
-        return cls(scores=roles.scores, others=others, has_each_class=len(scores) > 1)
+        return cls(
+            scores=roles.scores,
+            others=others,
+            has_each_class=len(scores) > 1,
+            predicted=roles.predicted or "",
+            is_calibrated=roles.are_calibrated,
+        )
 
 
 def has_scores(
@@ -85,20 +97,32 @@ def agreeing_options(
     expected: ReferenceColumns,
 ) -> ReadOptions:
     """The options that read the batch as the reference was read. Raises if it differs."""
-    shared = {name: matching_column(name, columns) for name in expected.scores}
+    wanted = expected.scores
+    # A monitor from before `is_calibrated` shows it only by the reference's other columns.
+    needs_raw = not expected.is_calibrated and "uncertainty" not in expected.others
+    if needs_raw and not options.columns and calibrated_columns(table, columns):
+        wanted = [f"input_{name}" if f"input_{name}" in table.names else name for name in wanted]
+        if not wanted or expected.predicted or not set(wanted) <= set(table.names):
+            raise calibrated_twice(table)
+        options = options.model_copy(update={"columns": tuple(_in_class_order(wanted))})
+    shared = {name: matching_column(name, columns) for name in wanted}
     found = [each.name for each in shared.values() if each]
     if found and len(found) < len(shared):
         lost = short_list([name for name, each in shared.items() if not each])
         raise ReadFault(
             f"It lacks {lost} of the reference's columns of scores, {short_list(expected.scores)}."
         )
+    if len(found) == 1 and not table.scores and expected.predicted in ("", *table.names):
+        # A few rows cannot show whose score a lone column holds, but the reference has shown it.
+        table.scores, table.predicted = found, expected.predicted or None
     roles = assign_roles(table, columns, options, like.classes.tolist(), ())
     scores = [each for each in columns if each.name in roles.scores]
     if found:
         if set(found) != set(roles.scores):
             raise _other_columns(roles, expected)
         # Unless their names are the classes, only the order tells which column is which.
-        return options.model_copy(update={"columns": tuple(found)}) if found[1:] else options
+        in_order = {"columns": tuple(_in_class_order(found))}
+        return options.model_copy(update=in_order) if found[1:] else options
     if len(scores) == 1 and not _is_vector(scores[0]) and expected.has_each_class:
         raise ReadFault(
             f"Its only score is {scores[0].name!r}, and the reference has one for each of the "
@@ -107,6 +131,13 @@ def agreeing_options(
     if _are_plain(table, scores) and not options.columns:
         _require_the_classes(scores, roles, options, like, expected)
     return options
+
+
+def _in_class_order(columns: list[str]) -> list[str]:
+    """Return numbered columns in the order of their numbers, and any others as they are."""
+    if len(columns) < 2:
+        return columns
+    return [columns[place] for place in Classes.of_columns(columns, ()).order]
 
 
 def _require_the_classes(
@@ -126,7 +157,7 @@ def _require_the_classes(
     if len(expected.scores) == 1:
         raise _other_columns(roles, expected)
     own = Classes.of_columns(names_of(scores), classes)
-    if len(scores) != len(classes) or (positions(classes, own.names) >= 0).all():
+    if len(scores) != len(classes) or own.positions_of(like.classes, like.columns) is not None:
         return
     if expected.scores:
         raise _other_columns(roles, expected)

@@ -18,7 +18,9 @@ from calibayes.scorefiles.agreement import (
 from calibayes.scorefiles.classes import Classes, parse_names
 from calibayes.scorefiles.columns import Column, describe_columns, find_column, names_of
 from calibayes.scorefiles.faults import ID_COLUMNS, ReadFault, in_file
+from calibayes.scorefiles.ids import parse_ids, refuse_rounded_ids
 from calibayes.scorefiles.labels import check_label_count, only_label_column
+from calibayes.scorefiles.named_columns import with_class_columns
 from calibayes.scorefiles.options import ReadOptions
 from calibayes.scorefiles.reader import ScoreFile
 from calibayes.scorefiles.tables import Limit, open_table
@@ -41,7 +43,7 @@ def read_batch(
 ) -> ProductionBatch:
     expected = expected or ReferenceColumns()
     with in_file(path):
-        table = open_table(path, _LIMIT, options.encoding)
+        table = with_class_columns(open_table(path, _LIMIT, options.encoding), options.columns)
         columns = describe_columns(table)
         id_column, label_column = _id_column(columns, options), _label_column(columns, options)
         kept = [name for name in table.names if name in (id_column, label_column)]
@@ -68,7 +70,7 @@ def read_batch(
     with in_file(path):
         rows = table.read(kept) if rows is None else rows
         with table.locating([id_column]):
-            ids = _ids(rows[id_column])
+            refuse_rounded_ids(ids := parse_ids(rows[id_column]))
         if not label_column:
             return ProductionBatch(ids, logits, np.full(len(ids), NO_LABEL))
         check_label_count(cells.count_distinct(rows[label_column]), label_column)
@@ -98,20 +100,6 @@ def _label_column(columns: list[Column], options: ReadOptions) -> str | None:
         if found := [each for each in columns if each.key in usual]:
             return only_label_column(found)
     return None
-
-
-def _ids(column: pa.Array) -> list[str]:
-    """As text, so that 7, 7.0 and "7" are one id in files of any format."""
-    ids = []
-    for row, cell in enumerate(cells.in_python(column)):
-        try:
-            text = (cell.decode() if isinstance(cell, bytes) else str(cell)).strip()
-        except UnicodeDecodeError:
-            raise BadRow("Bytes must be text in UTF-8", row, cell[:40]) from None
-        if cell is None or text in ("", "nan"):
-            raise BadRow("An id cannot be missing", row, None)
-        ids.append(text.removesuffix(".0") if names.is_whole(text) else text)
-    return ids
 
 
 def _labels(column: pa.Array, classes: Classes, first: int | None) -> Indices:

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from calibayes.errors import BadRow, InputError
 from calibayes.predictions import Floats
 from calibayes.scorefiles import names, vectors
+from calibayes.scorefiles.thousands import refuse_thousands
 
 Content = Literal["numbers", "whole numbers", "lists", "text", "nothing"]
 
@@ -99,6 +100,20 @@ def matrix(columns: Sequence[pa.Array], width: int | None = None) -> Floats:
     return found
 
 
+def scores(columns: Sequence[pa.Array], width: int | None, trusts_points: bool) -> Floats:
+    """Return `matrix`, but refuse a number whose point or comma may group thousands."""
+    found = matrix(columns, width)
+    if np.abs(found).max(initial=0) >= 10:  # logits are rarely so large, and points usually are
+        places = [at for at, each in enumerate(columns) if pa.types.is_string(each.type)]
+        joined = text(pa.concat_arrays([columns[at] for at in places] or [pa.array([], "str")]))
+        try:
+            refuse_thousands(joined, trusts_points=trusts_points, min_whole_digits=2)
+        except BadRow as bad:
+            place, row = divmod(bad.row, len(found))
+            raise BadRow(bad.rule, row, bad.found, places[place], *bad.advice) from None
+    return found
+
+
 def numbers(column: pa.Array, width: int | None = None) -> Floats:
     """(n, 1) numbers, or (n, k) from a column of lists, where k must be any `width` given."""
     if column.null_count:
@@ -150,8 +165,7 @@ def labels(column: pa.Array) -> NDArray[Any]:
     if _is_numeric(column):
         gaps = column.is_null(nan_is_null=True)
     else:
-        # `apply` writes a quote before what a spreadsheet would take for a formula.
-        column = pc.replace_substring_regex(text(column), r"^'([=+\-@])", r"\1")
+        column = text(column)
         gaps = pc.equal(column, "").fill_null(True)
     if pc.any(gaps).as_py():
         raise BadRow("A label cannot be missing", pc.index(gaps, True).as_py(), None)

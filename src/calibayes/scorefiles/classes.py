@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from calibayes.column_matching import match_columns
 from calibayes.errors import BadRow
 from calibayes.predictions import Indices, checked_classes, short_list
 from calibayes.scorefiles import events, names
@@ -21,6 +22,7 @@ class Classes:
     order: Indices  # (C,), each one's place among the file's scores
     numbering: Indices  # (C,), the class that each label 0, 1, ... means, if labels are no names
     are_unnamed: bool = False  # the file says nothing of them, and `names` are just positions
+    is_ordered: bool = True  # if not, each row has its own order, and only the names count
 
     @classmethod
     def in_order(cls, given: Sequence[Any] | NDArray[Any]) -> Self:
@@ -50,10 +52,12 @@ class Classes:
     @classmethod
     def of_one_column(cls, column: str, known: Sequence[Any], are_given: bool) -> Self:
         """Its score is that of the class that it names, or else the second class's."""
+        column = column.removeprefix("input_")  # as `apply` renames a raw score
         name, known = names.class_in(column), events.without_respellings(known)
         bare = label_key(names.bare_class_in(column))
         if len(known) == 2 and set(map(label_key, known)) != {"0", "1"}:
-            if named := [each for each in known if label_key(each) in (label_key(name), bare)]:
+            named = [each for each in known if label_key(each) in (label_key(name), bare)]
+            if named := named or _mentioned_in(column, known):
                 [other] = (each for each in known if each != named[0])
                 return cls.in_order(parse_names([str(other), str(named[0])]))
             are_names = any(as_number(each) is None for each in known)
@@ -81,24 +85,57 @@ class Classes:
     def _listed(self) -> str:
         return short_list(self.names.tolist())
 
-    def like(self, wanted: NDArray[Any], whose: str | Setting) -> Self:
-        """The same columns as the classes `wanted`: by name, or in order if either has no names."""
+    def positions_of(
+        self, wanted: NDArray[Any], columns: Sequence[str] | None = None
+    ) -> Indices | None:
+        """Return where each wanted class is, if the names show that.
+
+        `columns` are the names that the classes' columns had when a model was fitted in Python.
+        """
+        if self.are_unnamed:
+            return None
+        found = positions(wanted.tolist(), self.names)
+        if (found >= 0).all() and len(set(found)) == len(found):
+            return found
+        own = list(map(str, self.names.tolist()))
+        for each in () if self.are_numbered else (columns or (), wanted.tolist()):
+            if (order := match_columns(own, each)) is not None:
+                return np.array(order)
+        return (
+            events.match_sides(wanted.tolist(), own)
+            if len(own) == 2 and not self.are_numbered
+            else None
+        )
+
+    def like(
+        self, wanted: NDArray[Any], whose: str | Setting, columns: Sequence[str] | None = None
+    ) -> Self:
+        """Return the same columns as the classes `wanted`.
+
+        They are matched by name, or in order if either side has only numbers for names.
+        """
         if len(wanted) != len(self.names):
             clash = f"It has {len(self.names)} classes, and must have the same {len(wanted)} as "
             own = f". Its scores are for {self._listed}; see "
             raise ReadFault(clash, whose, own, COLUMNS, ".")
-        found = positions(wanted.tolist(), self.names)
-        if not self.are_unnamed and (found >= 0).all() and len(set(found)) == len(found):
-            return type(self)(wanted, self.order[found], np.argsort(found)[self.numbering])
-        if self.are_numbered or self.in_order(wanted).are_numbered:
+        if (found := self.positions_of(wanted, columns)) is not None:
+            numbering = np.argsort(found)[self.numbering] if self.is_ordered else np.sort(found)
+            return type(self)(wanted, self.order[found], numbering)
+        fitted = self.of_columns(columns, ()) if columns else self.in_order(wanted)
+        if self.are_numbered or (fitted.are_numbered and self.is_ordered):
             return type(self)(wanted, self.order, self.numbering)
-        missing = wanted[found.argmin()].item()
+        if fitted.are_numbered:
+            clash = f"Each row lists {self._listed} in its own order, but the classes of "
+            remedy = " are only numbered. List the names in that order with "
+            raise ReadFault(clash, whose, remedy, CLASSES, ".")
+        missing = fitted.names[positions(fitted.names.tolist(), self.names).argmin()].item()
         clash = f"It has no class {missing!r}, and must have the same classes as "
         raise ReadFault(clash, whose, f". It has {self._listed}.")
 
     def renamed_to(self, given: Sequence[Any]) -> Self:
         """With the user's names, whose order numbered columns and labels then follow."""
-        in_order = replace(self, are_unnamed=self.are_numbered)
+        are_the_same = set(given) == set(self.names.tolist())
+        in_order = self if are_the_same else replace(self, are_unnamed=self.are_numbered)
         named = in_order.like(checked_classes(given), CLASSES)
         return replace(named, numbering=np.arange(len(given)))
 
@@ -120,7 +157,10 @@ class Classes:
 
         bad_names, bad_numbers = (by_name < 0)[index], ~in_range[index]
         advice: Message = ()
-        if own_numbers or (bad_names.sum() < bad_numbers.sum() and not counting):
+        if self.are_numbered and (usual := _usual_labels(distinct, index, count)):
+            rule = f"among {short_list(usual)}, as there are scores for {count} classes"
+            bad = (positions(distinct, np.array(usual, dtype=object)) < 0)[index]
+        elif own_numbers or (bad_names.sum() < bad_numbers.sum() and not counting):
             rule, bad = f"among the classes {self._listed}", bad_names
         else:
             start = first or 0
@@ -130,6 +170,27 @@ class Classes:
                 advice = " They seem to start at 1. If so, ", Setting("first_label", 1), "."
         row = int(bad.argmax())
         raise BadRow(f"Labels must be {rule}", row, distinct[index[row]], None, *advice)
+
+
+def _mentioned_in(column: str, known: Sequence[Any]) -> list[Any]:
+    """Return the one class that a column's name mentions, as churn_risk does, or nothing."""
+    words = f"_{names.key(column)}_"
+    plain = [x for x in known if as_number(x) is None and events.side_of(x) is None]
+    found = sorted((x for x in plain if f"_{label_key(x)}_" in words), key=lambda x: -len(str(x)))
+    rest = words.replace(f"_{label_key(found[0])}_", "_") if found else words
+    is_doubtful = any(f"_{x}_" in rest for x in ("no", "not", "non", *map(label_key, found[1:])))
+    return [] if is_doubtful else found[:1]
+
+
+def _usual_labels(distinct: Sequence[Any], index: Indices, count: int) -> list[Any]:
+    """Return the `count` most frequent labels, if they are names and only a few rows differ."""
+    first, groups = distinct_labels(np.array(list(map(label_key, distinct)), dtype=object))
+    sizes = np.bincount(groups[index])
+    top = np.argsort(-sizes, kind="stable")[:count]
+    usual = [distinct[int((groups == each).argmax())] for each in top]
+    are_names = any(as_number(each) is None for each in usual)
+    has_few_others = len(first) > count and sizes[top].sum() >= 0.8 * len(index)
+    return usual if are_names and has_few_others else []
 
 
 def parse_names(given: Sequence[str]) -> list[Any]:
@@ -144,6 +205,11 @@ def positions(wanted: Sequence[Any], among: NDArray[Any]) -> Indices:
     exact = {str(name): place for place, name in enumerate(among.tolist())}
     loose = {label_key(name): place for place, name in enumerate(among.tolist())}
     loose = loose if len(loose) == len(among) else {}
+    if loose:  # transformers and fastText put a prefix before each class
+        bare = (label_key(names.without_label(each)) for each in wanted)
+        loose = {
+            label_key(x): loose.get(key, -1) for x, key in zip(wanted, bare, strict=True)
+        } | loose
     return np.array([exact.get(str(each), loose.get(label_key(each), -1)) for each in wanted], int)
 
 

@@ -12,7 +12,7 @@ from calibayes.predictions import Floats, Indices, TopClass, softmax
 from calibayes.scorefiles import cells, events, names
 from calibayes.scorefiles.classes import as_class_names, distinct_labels
 from calibayes.scorefiles.columns import Column
-from calibayes.scorefiles.faults import Message
+from calibayes.scorefiles.faults import Message, ReadFault, Setting
 from calibayes.scorefiles.tables import Table
 
 _ROWS_TO_TELL = 30
@@ -30,7 +30,10 @@ def is_confidence(
     if score.content == "lists" or (names_a_class and table.named):
         return False
     written = events.without_respellings(list(predicted.distinct))
-    are_classes = any(names.key(x) in known or events.side_of(x) is not None for x in written)
+    are_classes = any(
+        names.key(x) in known or names.without_label(x) in known or events.side_of(x) is not None
+        for x in written
+    )
     if known and predicted.content == "text" and not are_classes:  # such as low, medium and high
         return False
     if max(classes, len(written)) > 2:
@@ -48,8 +51,13 @@ def is_confidence(
     if len(values) >= _ROWS_TO_TELL or score.key in names.OF_THE_PREDICTION:
         return True
     if events.side_of(guesses[0]) != 1:
-        doubt = f"Warning: {score.name!r} may be the predicted class's. If so, call it confidence."
-        table.notes.append((doubt,))
+        raise ReadFault(
+            f"The column {score.name!r} could be the probability of the predicted class or of the "
+            "event, and these few rows do not show which. If it is the predicted class's, rename "
+            "it to confidence. If it is the event's, ",
+            Setting("id_columns", predicted.name),
+            ".",
+        )
     return False
 
 
@@ -111,6 +119,7 @@ def top_class(
     labels: NDArray[Any], predicted: NDArray[Any], confidence: Floats, notes: list[Message]
 ) -> TopClass:
     """Cat and cat are one class, unless the model itself tells them apart."""
+    predicted = _spelled_as_labels(predicted, labels)
     written, index = distinct_labels(np.concatenate([predicted, labels], dtype=object))
     spellings, places = distinct_labels(np.array(as_class_names(written), dtype=object))
     keys = np.array(list(map(cells.label_key, spellings)), dtype=object)
@@ -125,6 +134,18 @@ def top_class(
         notes.append((f"Took {pair} for two classes, as the predictions tell them apart.",))
     classes, numbers = np.unique(np.array(spellings)[kept], return_inverse=True)
     return TopClass(numbers[truth], numbers[guesses], confidence, classes)
+
+
+def _spelled_as_labels(predicted: NDArray[Any], labels: NDArray[Any]) -> NDArray[Any]:
+    """Return predictions such as LABEL_1 or POSITIVE in the spelling of labels such as 1."""
+    (guesses, index), known = distinct_labels(predicted), distinct_labels(labels)[0]
+    if not set(map(cells.label_key, guesses)).isdisjoint(map(cells.label_key, known)):
+        return predicted
+    if (sides := events.match_sides(guesses, known)) is not None:
+        return np.array(known, dtype=object)[sides[index]]
+    bare = list(map(names.without_label, guesses))
+    is_shared = set(map(cells.label_key, bare)) & set(map(cells.label_key, known))
+    return np.array(bare, dtype=object)[index] if is_shared else predicted
 
 
 def _are_told_apart(truth: Indices, guesses: Indices, group: Indices) -> NDArray[np.bool_]:

@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from calibayes.errors import BadRow
+from calibayes.errors import BadRow, InputError
 from calibayes.predictions import Floats, Reference, ScoreKind, look_like_probabilities, sums_to_one
+from calibayes.score_kinds import refuse_probabilities
 from calibayes.scorefiles.faults import COLUMNS, Message, ReadFault, Setting
 
 _LOGITS, _PERCENTAGES = Setting("scores", "logits"), Setting("scores", "percentages")
@@ -17,7 +18,6 @@ def kind_of(
     declared: ScoreKind | None,
     is_array: bool,
     like: Reference | None,
-    notes: list[Message],
 ) -> ScoreKind:
     """What (n, k) scores are. `declared` is what their name says, and an array's is believed."""
     fitted = like.kind if like else None
@@ -31,15 +31,26 @@ def kind_of(
         cause = "These scores are called logits, but they look like probabilities."
         if not like:
             raise ReadFault(f"{cause} If they are, name the array 'probs' or ", *_EITHER)
-        notes.append((f"Warning: {cause} If they are, ", Setting("scores", "probabilities"), "."))
-    elif kind == "logits" and not (declared or like) and _is_on_another_scale(scores):
-        cause = "Warning: these scores may be no log-odds, and then a verdict on them is void."
-        notes.append((f"{cause} `fit` takes scores on any scale. If they are, ", _LOGITS, "."))
+        try:  # a few rows that were typed by hand still pass
+            refuse_probabilities(scores, 0.5, are_exclusive=scores.shape[1] > 1)
+        except InputError:
+            raise ReadFault(f"{cause} If they are, ", *_EITHER) from None
     return kind
 
 
-def _is_on_another_scale(scores: Floats) -> bool:
-    """Such as points from 0 to 999, or a linear model's, which stray a little from [0, 1]."""
+def not_log_odds() -> ReadFault:
+    """Return the error for judging scores that are neither probabilities nor log-odds."""
+    return ReadFault(
+        "These scores seem to be neither probabilities nor log-odds, so their calibration cannot "
+        "be judged as they are. Fit a calibrator, which takes scores on any scale, and evaluate "
+        "with --model. If they are log-odds, ",
+        _LOGITS,
+        ".",
+    )
+
+
+def is_on_another_scale(scores: Floats) -> bool:
+    """Return whether a lone column looks like points from 0 to 999, or a linear model's output."""
     is_lone = scores.shape[1] == 1 and len(scores) >= 30
     return is_lone and bool(scores.min() >= 0 or np.mean((scores > -0.2) & (scores < 1.2)) > 0.95)
 

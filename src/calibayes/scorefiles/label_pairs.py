@@ -16,7 +16,7 @@ from calibayes.scorefiles.options import ReadOptions
 PREDICTED = "predicted_labels"  # what `apply` adds. Beside it, prob_* are the calibrated scores.
 
 _OF_TRUTH = {*names.ONE_HOT, "is", "has"}
-_OF_SCORES = {**names.SCORES, "pred": None, "y_pred": None}
+_OF_SCORES = {**names.SCORES, "pred": None, "y_pred": None, "input_prob": "probabilities"}
 _WORDS = "|".join(sorted({*_OF_TRUTH, *_OF_SCORES} - {"_pred"}, key=len, reverse=True))
 _WORDS = _WORDS.replace("_", r"[\s_.-]")
 _STARTS = re.compile(rf"({_WORDS})(?:[\s_.:=-]|(?=\d))(.+)", re.IGNORECASE | re.DOTALL)

@@ -13,10 +13,13 @@ from calibayes.predictions import Indices, short_list
 from calibayes.scorefiles import cells, names
 from calibayes.scorefiles.columns import Column, describe_columns, find_column, names_of
 from calibayes.scorefiles.faults import LABEL_COLUMN, ReadFault, in_file
+from calibayes.scorefiles.ids import match_ids, parse_ids, refuse_rounded_ids
 from calibayes.scorefiles.limits import Most
 from calibayes.scorefiles.options import ReadOptions
 from calibayes.scorefiles.segments import Segments, read_segments, segment_columns
 from calibayes.scorefiles.tables import Limit, Table, open_table
+
+_LABEL_NAMES = names.LABELS | names.MAYBE_LABELS
 
 
 def parse_labels(
@@ -37,9 +40,33 @@ def check_label_count(count: int, column: str) -> None:
     Most.LABELS.check(count, f" Does the column {column!r} hold ids or measurements?")
 
 
-def parse_ids(table: Table, rows: pa.Table, column: str, file: Path | None = None) -> NDArray[Any]:
-    with table.locating([column], file=file):
-        return cells.labels(rows[column].combine_chunks())
+class IdJoin:
+    """The column of ids that a table of scores shares with the table of its labels, if any."""
+
+    def __init__(self, scores: Table, labels: Table, path: Path, given: Sequence[str]) -> None:
+        self._scores, self._labels, self._path = scores, labels, path
+        theirs = {names.key(name): name for name in labels.names if labels.named and scores.named}
+        # An index that pandas wrote may count either file's rows afresh.
+        ids = [x for x in scores.names if (names.is_id(x) or x in given) and not names.is_index(x)]
+        ids = [name for name in ids if names.key(name) in theirs.keys() - _LABEL_NAMES]
+        ids.sort(key=lambda name: (name not in given, names.key(name) != "id"))
+        #: The name of the shared column in each table. Both lists are empty if there is none.
+        self.in_scores, self.in_labels = ids[:1], [theirs[names.key(name)] for name in ids[:1]]
+
+    def order(self, scored: pa.Table, labelled: pa.Table) -> Indices | None:
+        """Return the row of each score's label, or None if the rows are in the same order."""
+        if not self.in_scores:
+            return None
+        with self._scores.locating(self.in_scores):
+            wanted = parse_ids(scored[self.in_scores[0]])
+        with self._labels.locating(self.in_labels, file=self._path):
+            given = parse_ids(labelled[self.in_labels[0]])
+            if wanted == given:
+                return None
+            refuse_rounded_ids(given)
+        with self._scores.locating(self.in_scores):
+            refuse_rounded_ids(wanted)
+        return match_ids(wanted, given, self.in_scores[0], self._path)
 
 
 def only_label_column(found: Sequence[Column]) -> str:
@@ -50,10 +77,10 @@ def only_label_column(found: Sequence[Column]) -> str:
 
 
 class LabelFile:
-    """The labels of another file's rows. `ids` are that file's columns of ids."""
+    """The labels of another file's rows. `scores` is that file's table."""
 
     def __init__(
-        self, path: Path, ids: Sequence[str], options: ReadOptions, limit: Limit, by: Sequence[str]
+        self, path: Path, scores: Table, options: ReadOptions, limit: Limit, by: Sequence[str]
     ) -> None:
         with in_file(path):
             self.path, self.table = path, open_table(path, limit, options.encoding)
@@ -61,35 +88,20 @@ class LabelFile:
             self.by = segment_columns(by, self.table, columns)
             self.segments: Segments = {}  # once read, in this file's order
             free = [each for each in columns if each.name not in self.by.values()]
-            found = [each for each in free if each.key in names.LABELS | names.MAYBE_LABELS]
+            found = [each for each in free if each.key in _LABEL_NAMES]
             if options.label_column:
                 found = [find_column(options.label_column, columns, LABEL_COLUMN)]
             self.column = only_label_column(found or [each for each in free if not each.is_id])
-        own = {each.key: each.name for each in columns if self.table.named}
-        # An index that pandas wrote may count either file's rows afresh.
-        shared = [name for name in ids if names.key(name) in own and not names.is_index(name)]
-        #: The scores' column of ids that this file has too, if there is one.
-        self.shared_id = shared[:1]
-        self._own_id = [own[names.key(name)] for name in self.shared_id]
+        self.join = IdJoin(scores, self.table, path, options.id_columns)
 
-    def read(self, count: int, ids: NDArray[Any] | None) -> tuple[NDArray[Any], Indices | None]:
-        """The labels and, if the `ids` are in another order here, each scored row's place."""
-        rows = self.table.read(list(dict.fromkeys([self.column, *self._own_id, *self.by.values()])))
+    def read(self, scored: pa.Table, count: int) -> tuple[NDArray[Any], Indices | None]:
+        """Return the labels and, if the ids are in another order here, each scored row's place."""
+        wanted = [self.column, *self.join.in_labels, *self.by.values()]
+        rows = self.table.read(list(dict.fromkeys(wanted)))
         self.segments = read_segments(self.by, self.table, rows)
         labels = parse_labels(self.table, rows, [self.column], self.path)
-        if ids is not None:
-            own = parse_ids(self.table, rows, self._own_id[0], self.path)
-            if (wanted := list(map(str, ids))) != (given := list(map(str, own))):
-                return labels, self._places(wanted, given)
-        if len(labels) != count:
+        order = self.join.order(scored, rows)
+        if order is None and len(labels) != count:
             hint = " If that has a header, call it label." if len(labels) == count + 1 else ""
             raise InputError(f"It has {count} rows, but {self.path} has {len(labels)}.{hint}")
-        return labels, None
-
-    def _places(self, wanted: list[str], given: list[str]) -> Indices:
-        place, [name] = {each: row for row, each in enumerate(given)}, self.shared_id
-        if len(place) < len(given):
-            raise InputError(f"{self.path} has other rows, and its {name!r} has repeats.")
-        if missing := [each for each in wanted if each not in place]:
-            raise InputError(f"{self.path} has no label for the {name} {missing[0]!r}.")
-        return np.array([place[each] for each in wanted])
+        return labels, order

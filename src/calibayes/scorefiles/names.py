@@ -143,5 +143,10 @@ def without_affixes(columns: Sequence[str]) -> list[str]:
     return list(columns)
 
 
+def without_label(name: object) -> str:
+    """Return a class without the prefix of transformers' LABEL_1 or fastText's __label__a."""
+    return re.sub(r"^(LABEL_|__label__)(?=.)", "", str(name))
+
+
 def is_whole(text: str) -> bool:
     return bool(re.fullmatch(r"-?\d{1,18}(\.0+)?", text))

@@ -1,6 +1,5 @@
 """Writing rows as they come, to CSV, Parquet or .npz."""
 
-import re
 import zipfile
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
@@ -17,10 +16,10 @@ from numpy.typing import NDArray
 
 from calibayes.errors import InputError
 from calibayes.predictions import Floats
-from calibayes.scorefiles.cells import in_python, is_number
+from calibayes.scorefiles.cells import in_python
+from calibayes.scorefiles.ids import max_exact_integer
 from calibayes.storage.atomic import replacing
-
-_FORMULA = re.compile(r"\s*[=+\-@]")
+from calibayes.storage.spreadsheets import FORMULA, SIGNED_NUMBER, escape_formula
 
 
 class OutputRows(NamedTuple):
@@ -69,10 +68,9 @@ def _renamed(columns: dict[str, Any], taken: Collection[str]) -> dict[str, Any]:
 
 
 def _raw_as_columns(raw: dict[str, Floats]) -> dict[str, pa.Array]:
-    """Lists become numbered columns, and a name that a spreadsheet would run gets a quote."""
+    """Return the raw scores as plain columns. A column of lists becomes numbered columns."""
     columns = {}
-    for given, values in raw.items():
-        name = f"'{given}" if _is_formula(given) else given
+    for name, values in raw.items():
         if values.ndim == 1:
             columns[name] = pa.array(values)
         else:
@@ -89,34 +87,35 @@ def _raw_as_lists(raw: dict[str, Floats]) -> dict[str, pa.Array]:
     }
 
 
-def _is_formula(name: str) -> bool:
-    return bool(_FORMULA.match(name)) and not is_number(name)
-
-
 def _csv(path: Path, batches: Iterable[OutputRows], classes: NDArray[Any]) -> None:
     with path.open("wb") as file:
         for number, rows in enumerate(batches):
-            ours = {*map(str, classes), *rows.added.get("action", ())}
-            formulas = list(filter(_is_formula, ours))
-            columns = _columns(rows, classes, _raw_as_columns(rows.raw))
-            batch = pa.record_batch({k: _as_text(v, formulas) for k, v in columns.items()})
+            kept = pa.record_batch(list(map(_with_all_digits, rows.kept)), rows.kept.schema.names)
+            columns = _columns(rows._replace(kept=kept), classes, _raw_as_columns(rows.raw))
+            batch = pa.record_batch({escape_formula(k): _as_text(v) for k, v in columns.items()})
             pyarrow.csv.write_csv(batch, file, pyarrow.csv.WriteOptions(include_header=not number))
 
 
-def _as_text(column: pa.Array, formulas: list[str]) -> pa.Array:
-    """A class's or an action's name that a spreadsheet would run gets the quote that keeps it text.
+def _with_all_digits(column: pa.Array) -> pa.Array:
+    """Return whole floats as integers, since Arrow writes the id 12300000000.0 as 1.23e+10."""
+    if not (pa.types.is_float32(column.type) or pa.types.is_float64(column.type)):
+        return column
+    values = column.drop_null().to_numpy()
+    are_whole = (values == values.round()) & (np.abs(values) <= max_exact_integer(column.type))
+    return column.cast(pa.int64()) if are_whole.all() else column
 
-    Other cells are the input's own, and stay as they are: a changed id would break a join.
-    """
+
+def _as_text(column: pa.Array) -> pa.Array:
+    """Return the column as numbers, or as text that no spreadsheet runs as a formula."""
     if pa.types.is_primitive(column.type):
         return column
     try:
         text = column.cast(pa.string())
     except pa.ArrowException:  # lists, or bytes
         text = pa.array([None if each is None else str(each) for each in column.to_pylist()], "str")
-    if not formulas:
-        return text
-    is_formula = pc.is_in(pc.utf8_trim_whitespace(text), pa.array(formulas))
+    is_formula = pc.and_not(
+        pc.match_substring_regex(text, FORMULA), pc.match_substring_regex(text, SIGNED_NUMBER)
+    )
     return pc.if_else(is_formula, pc.binary_join_element_wise("'", text, ""), text)
 
 
@@ -146,9 +145,14 @@ def _npz(path: Path, batches: Iterable[OutputRows], classes: NDArray[Any]) -> No
     """An array's header holds its length and its text's width, so each is spooled first."""
     with TemporaryFile(dir=path.parent) as spool, zipfile.ZipFile(path, "w") as archive:
         pieces, count = defaultdict(list), 0
+        fits_floats: dict[str, bool] = {}  # for each column of integers
         for rows in batches:
             ours = {"probs": rows.probs, **rows.added}
-            kept = {k: _plain(v) for k, v in _input_columns(rows, [*ours, "classes"]).items()}
+            kept = {}
+            for name, column in _input_columns(rows, [*ours, "classes"]).items():
+                kept[name] = _plain(column)
+                if pa.types.is_integer(column.type):
+                    fits_floats[name] = fits_floats.get(name, True) and _fits_floats(column)
             raw = _renamed(rows.raw, {*ours, *kept, "classes", "class_names"})
             for name, array in (ours | kept | raw).items():
                 array = array.astype(str) if array.dtype.hasobject else array
@@ -160,6 +164,8 @@ def _npz(path: Path, batches: Iterable[OutputRows], classes: NDArray[Any]) -> No
             np.save(member, classes, allow_pickle=False)
         for name, parts in pieces.items():
             dtype = np.result_type(*{each.dtype for each in parts})
+            if dtype.kind == "U" and fits_floats.get(name):  # then NaN can stand for the gaps
+                dtype = np.dtype(np.float64)
             shape = (count, *parts[0].shape[1:])
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 header = {"descr": dtype.str, "fortran_order": False, "shape": shape}
@@ -170,9 +176,23 @@ def _npz(path: Path, batches: Iterable[OutputRows], classes: NDArray[Any]) -> No
                     member.write(values.astype(dtype).tobytes())
 
 
+def _fits_floats(integers: pa.Array) -> bool:
+    """Return whether float64 holds each of the integers exactly."""
+    ends = pc.min_max(integers).as_py().values()
+    return all(abs(each or 0) <= max_exact_integer(pa.float64()) for each in ends)
+
+
 def _plain(column: pa.Array) -> NDArray[Any]:
-    """Numbers or text, which need no pickle."""
+    """Return numbers or text, which need no pickle. Integers with gaps become text."""
+    if pa.types.is_dictionary(column.type):
+        column = column.dictionary_decode()
+    if pa.types.is_integer(column.type) and column.null_count:
+        column = column.cast(pa.string()).fill_null("nan")
     array = column.to_numpy(zero_copy_only=False)
     if pa.types.is_fixed_size_list(column.type) and not column.null_count:
         array = column.flatten().to_numpy(zero_copy_only=False).reshape(len(column), -1)
-    return np.array(list(map(str, in_python(column)))) if array.dtype.hasobject else array
+    return np.array(list(map(_spell, in_python(column)))) if array.dtype.hasobject else array
+
+
+def _spell(cell: object) -> str:
+    return "" if cell is None else str(cell)

@@ -1,6 +1,7 @@
 """The one reader of score files: from a table, by its columns' roles, to predictions."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,7 +19,7 @@ from calibayes.predictions import (
     TopClass,
     short_list,
 )
-from calibayes.scorefiles import ambiguity, cells, confidence, events
+from calibayes.scorefiles import ambiguity, cells, confidence, events, kinds
 from calibayes.scorefiles.classes import (
     Classes,
     as_class_names,
@@ -32,15 +33,15 @@ from calibayes.scorefiles.faults import (
     CLASSES,
     COLUMNS,
     ENCODING,
-    LABEL_COLUMN,
     ReadFault,
     Setting,
     format_message,
     in_file,
 )
-from calibayes.scorefiles.labels import LabelFile, parse_ids, parse_labels
+from calibayes.scorefiles.labels import LabelFile, parse_labels
+from calibayes.scorefiles.named_columns import with_class_columns
 from calibayes.scorefiles.options import ReadOptions
-from calibayes.scorefiles.roles import assign_roles
+from calibayes.scorefiles.roles import assign_roles, calibrated_twice
 from calibayes.scorefiles.segments import Segments, read_segments, segment_columns
 from calibayes.scorefiles.tables import Limit, Table, open_table
 from calibayes.scorefiles.values import ScoreValues
@@ -85,22 +86,22 @@ class ScoreFile:
     ) -> None:
         self.path, self._options, self._like, self._limit = path, options, like, limit
         with in_file(path):
-            self.table = table = table or open_table(path, limit, options.encoding)
-            columns = describe_columns(table)
+            table = table or open_table(path, limit, options.encoding)
+            self.table = table = with_class_columns(table, options.columns)
+            self._columns = columns = describe_columns(table)
             own = options.model_copy(update={"label_column": None} if labels else {})
             self._by = segment_columns(by, table, columns)
             if not labels:
                 self._require_segments(by, self._by)
             apart = {*self._by.values(), *segment_columns(skip, table, columns).values()}
             known = like.classes.tolist() if like else []
-            self._roles = assign_roles(table, columns, own, known, apart)
+            self._roles = assign_roles(table, columns, own, known, apart, bool(labels))
             self._values = ScoreValues(table, self._roles, options, like)
             self._width = self._values.raw(table.head[:1], 0, None).shape[1]
         # A batch of sparse vectors may be small in the file, and large as a matrix.
         self._rows_at_once = 2**23 // self._width + 1
-        ids = [c.name for c in columns if table.named and (c.is_id or c.name in options.id_columns)]
         elsewhere = [name for name in (*by, *skip) if name not in self._by]
-        self._label_file = LabelFile(labels, ids, options, limit, elsewhere) if labels else None
+        self._label_file = LabelFile(labels, table, options, limit, elsewhere) if labels else None
         if self._label_file:
             with in_file(path):
                 self._require_segments(by, self._by | self._label_file.by)
@@ -110,23 +111,40 @@ class ScoreFile:
             self._notes.append((f"Not taken for scores: {short_list(others)}. See ", COLUMNS, "."))
         #: The columns that a calibrator of these scores takes: 1 means the second class's alone.
         self.features = self._width
+        self._is_on_another_scale = False
 
     def notes(self, spell: Callable[[Setting], str] = str) -> str:
         return " ".join(format_message(note, spell) for note in dict.fromkeys(self._notes))
 
-    def read(self) -> Predictions:
-        """All rows, with their labels."""
-        data = self.read_any()
-        if isinstance(data, TopClass):
+    def require_raw_scores(self) -> None:
+        """Raise if the scores are a calibrator's output, which must not be calibrated again."""
+        if self._roles.are_calibrated:
             with in_file(self.path):
+                raise calibrated_twice(self.table)
+
+    def read(self) -> Predictions:
+        """Read all rows, with their labels."""
+        with in_file(self.path):
+            data = self._read()
+            if isinstance(data, TopClass):
                 raise _only_top_classes()
         return data
 
     def read_any(self) -> Predictions | TopClass:
-        """As `read`, but a predicted label and its confidence will do among many classes."""
+        """Read rows that will be judged as they are, without a calibrator.
+
+        Unlike in `read`, a predicted label and its confidence are enough among many classes, and
+        scores on another scale than probabilities or log-odds are refused.
+        """
         with in_file(self.path):
-            found = self._read_cells()
-            return self._top_class(found) if self._roles.predicted else self._predictions(found)
+            data = self._read()
+            if self._is_on_another_scale:
+                raise kinds.not_log_odds()
+        return data
+
+    def _read(self) -> Predictions | TopClass:
+        found = self._read_cells()
+        return self._top_class(found) if self._roles.predicted else self._predictions(found)
 
     def stream(self) -> tuple[ScoreKind, Iterator[ScoredBatch]]:
         """Rows as they come, labelled or not. The first batch decides their kind."""
@@ -175,11 +193,27 @@ class ScoreFile:
             classes = Classes.unnamed(width)
         else:
             classes = Classes.of_columns(columns, [*known, *labels])
+        classes = replace(classes, is_ordered=self.table.is_ordered or width == 1)
         if given:
+            self._check_one_order(classes, given)
             classes = classes.renamed_to(given)
         elif self._options.first_label == 1 and classes.are_numbered:
             classes = classes.renamed_to(range(1, len(classes.names) + 1))
-        return classes.like(self._like.classes, self._like.name) if self._like else classes
+        like = self._like
+        return classes.like(like.classes, like.name, like.columns) if like else classes
+
+    def _check_one_order(self, classes: Classes, given: list[Any]) -> None:
+        """Refuse numbered columns that the user lists in another order than their numbers'."""
+        is_listed = list(self._options.columns) == self._roles.scores and self._width > 1
+        are_named = set(given) == set(classes.names.tolist())
+        if is_listed and not are_named and (np.diff(classes.order) < 0).any():
+            in_order = short_list([self._roles.scores[place] for place in classes.order])
+            raise ReadFault(
+                CLASSES,
+                " could follow the numbers of the columns, or their order in ",
+                COLUMNS,
+                f". List the columns as {in_order}, and the classes to match.",
+            )
 
     def _require_segments(self, by: Sequence[str], found: dict[str, str]) -> None:
         if missing := [name for name in by if name not in found]:
@@ -189,9 +223,10 @@ class ScoreFile:
         """The one pass over the rows."""
         table, roles, file = self.table, self._roles, self._label_file
         if not file and not roles.labels:
-            lack = f"There are no labels, among {short_list(table.names)}. Name their column with "
-            raise ReadFault(lack, LABEL_COLUMN, ", or their file with ", Setting("labels"), ".")
-        wanted = {*(file.shared_id if file else roles.labels), roles.predicted, *self._by.values()}
+            others = [each for each in self._columns if each.name not in set(roles.scores)]
+            raise ambiguity.no_labels(others, 100 if roles.predicted else max(self._width, 2))
+        wanted = {*(file.join.in_scores if file else roles.labels), roles.predicted}
+        wanted |= set(self._by.values())
         kept, parts = [name for name in table.names if name in wanted], []
         self._limit.check(table.rows * self._width)
         raw = np.empty((0, self._width))
@@ -206,8 +241,7 @@ class ScoreFile:
         self.segments = read_segments(self._by, table, others)
         if not file:
             return _Cells(raw, others, parse_labels(table, others, roles.labels), slice(None))
-        ids = parse_ids(table, others, file.shared_id[0]) if file.shared_id else None
-        labels, order = file.read(len(raw), ids)
+        labels, order = file.read(others, len(raw))
         self._notes += [(f"{file.path}: ", *note) for note in file.table.notes if ENCODING in note]
         if order is not None:
             self._notes.append(("Matched the labels to the rows by their ids.",))
@@ -231,6 +265,14 @@ class ScoreFile:
         if self._roles.guessed and len(self._roles.scores) > 1 and not self._like:
             ambiguity.check_all_are_scores(raw, classes.order[labels], self._roles.scores)
         kind = self._values.kind(raw)
+        is_said = self._roles.declared or self._like or options.scores
+        self._is_on_another_scale = (
+            kind == "logits" and not is_said and kinds.is_on_another_scale(raw)
+        )
+        if self._is_on_another_scale:
+            self._notes.append(
+                ("They seem to be on another scale than log-odds, which a fit allows.",)
+            )
         scores = self._values.checked(raw, 0, kind, classes)
         if are_numbers and options.first_label is None:
             ambiguity.check_labels_start_at_zero(scores, labels, classes.numbering)
@@ -239,7 +281,11 @@ class ScoreFile:
         self._describe(classes, kind, f", and {self._label_column!r} as labels")
         self.features = 1 if self._width == 1 and classes.order[1] == 1 else len(classes.names)
         data = Predictions(scores, kind, labels, classes.names, np.ones(len(scores)))
-        ambiguity.check_scores_follow_labels(data, is_settled, self._notes)
+        order: ambiguity.LabelOrder = "known"
+        if are_numbers and not (is_settled or classes.are_numbered):
+            has_event = events.by_convention(classes.names.tolist()) == classes.names.tolist()
+            order = "assumed" if classes.is_ordered or has_event else "unknown"
+        ambiguity.check_scores_follow_labels(data, self._notes, is_settled=is_settled, order=order)
         return data
 
     @property
@@ -287,8 +333,10 @@ class ScoreFile:
         predicted = parse_labels(self.table, found.others, [name])
         scores = self._values.confidence(found.scores, 0)
         top = confidence.top_class(found.labels[found.order], predicted, scores, self._notes)
-        ambiguity.check_beats_chance(top, self._notes)
-        told = self._count_of_classes()
+        if not self._options.classes:
+            ambiguity.check_spelled_alike(top)
+        if not (told := self._count_of_classes()):
+            ambiguity.check_not_misspelled(top)
         is_pair = (told or len(top.classes)) == 2
         if is_pair and len(top.classes) <= 2:
             is_pair = confidence.could_be_confidence(scores, top.predicted)
@@ -326,6 +374,7 @@ class ScoreFile:
 def _only_top_classes() -> InputError:
     return InputError(
         "It holds only each row's predicted class and its confidence. With more than two classes "
-        "a calibrator needs the scores of all classes, so export the logits. `calibayes evaluate` "
-        "can measure this file as it is."
+        "a calibrator needs the scores of all classes, so export the logits, or ask the model for "
+        "all classes, as top_k=None does in transformers. `calibayes evaluate` can measure this "
+        "file as it is."
     )

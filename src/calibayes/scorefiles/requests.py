@@ -9,11 +9,13 @@ import pyarrow as pa
 from pydantic import BaseModel
 
 from calibayes.errors import InputError, explaining
+from calibayes.named_rows import named_scores
 from calibayes.predictions import Floats, Reference, short_list, to_logits
 from calibayes.scorefiles.agreement import ReferenceColumns, agreeing_options
-from calibayes.scorefiles.classes import Classes, positions
+from calibayes.scorefiles.classes import Classes
 from calibayes.scorefiles.columns import describe_columns
 from calibayes.scorefiles.faults import ReadFault, format_message, in_file
+from calibayes.scorefiles.named_columns import with_class_columns
 from calibayes.scorefiles.options import ReadOptions
 from calibayes.scorefiles.reader import ScoreFile
 from calibayes.scorefiles.source import ScoreSource
@@ -39,12 +41,15 @@ class Reading(BaseModel):
     def logits(self, named: Mapping[str, Any], like: Reference) -> Floats:
         """(n, C) logits from columns, whose order means nothing, as in JSON."""
         with explaining("The request is no table", pa.ArrowException, TypeError, ValueError):
-            batch = pa.record_batch({name: _as_column(each) for name, each in named.items()})
+            if _is_one_named_row(named, like):
+                named = {name: [np.asarray(each).tolist()] for name, each in named.items()}
+            batch = pa.record_batch({name: _as_list(each) for name, each in named.items()})
         options = self.options.model_copy(update={"label_column": None, "id_columns": ()})
         expected = self.columns or ReferenceColumns()
         try:
             with in_file(_REQUEST):
                 table = Table(lambda: iter([batch] if len(batch) else []), len(batch))
+                table = with_class_columns(table, options.columns)
                 options = agreeing_options(table, describe_columns(table), options, like, expected)
             file = ScoreFile(_REQUEST, options, like=like, table=table)
             kind, batches = file.stream()
@@ -59,13 +64,23 @@ class Reading(BaseModel):
         return to_logits(np.concatenate(scores), kind)
 
 
-def _as_column(values: Any) -> pa.Array:
-    """A single value is a column of one row."""
-    return pa.array(np.atleast_1d(values).tolist() if np.ndim(values) != 1 else values)
+def _is_one_named_row(named: Mapping[str, Any], like: Reference) -> bool:
+    """Return whether a list of names beside a list of scores is one row, and not several."""
+    labels, scores = named_scores({k: _as_list(v) for k, v in named.items()}) or ([], [])
+    if not all(isinstance(x, str) for x in labels) or not all(np.isscalar(x) for x in scores):
+        return False
+    has_each_class = len(set(labels)) == len(labels) == len(like.classes)
+    return has_each_class and (like.kind == "logits" or bool(abs(sum(scores) - 1) < 0.01))
+
+
+def _as_list(values: Any) -> list[Any]:
+    """Return a column's cells. A single value is a column of one row."""
+    values = values.tolist() if hasattr(values, "tolist") else values
+    return list(values) if isinstance(values, list | tuple) else [values]
 
 
 def _has_an_order(names: list[str], options: ReadOptions, like: Reference) -> bool:
     """Whether the reference or the names themselves give it."""
     own = Classes.of_columns(names, like.classes.tolist())
-    are_classes = (positions(like.classes.tolist(), own.names) >= 0).all()
+    are_classes = own.positions_of(like.classes, like.columns) is not None
     return bool(set(names) == set(options.columns) or own.are_numbered or are_classes)

@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 from calibayes.predictions import ScoreKind, short_list
-from calibayes.scorefiles import candidates, cells, confidence, names
+from calibayes.scorefiles import ambiguity, candidates, cells, confidence, names
 from calibayes.scorefiles.columns import Column, find_column, names_of
 from calibayes.scorefiles.faults import COLUMNS, ID_COLUMNS, LABEL_COLUMN, ReadFault
 from calibayes.scorefiles.labels import check_label_count
@@ -25,6 +25,7 @@ class Roles:
     predicted: str | None = None  # then `scores` is the one column of its confidence
     guessed: bool = False  # nothing says that they are scores, but that they are numbers
     passed_over: Sequence[str] = ()  # other numbers
+    are_calibrated: bool = False  # the scores are the probabilities that `apply` wrote
 
 
 def assign_roles(
@@ -33,11 +34,13 @@ def assign_roles(
     options: ReadOptions,
     classes: Sequence[Any],
     segments: Collection[str],
+    has_label_file: bool = False,
 ) -> Roles:
     """`classes` are a fitted calibrator's, if any. `segments` are neither scores nor labels."""
     ids = {find_column(name, columns, ID_COLUMNS) for name in options.id_columns}
-    given = _match_patterns(options.columns, columns)
+    given = _match_patterns(table.scores or options.columns, columns)
     free = [each for each in columns if each not in ids and each.name not in segments]
+    free = [each for each in free if each.name != table.predicted]
     if not table.named and not given:
         free = candidates.with_hidden_scores(free, set())
         if sum(each.is_numeric for each in free) == len(classes) > 2 and len(table.head) <= 5:
@@ -46,6 +49,10 @@ def assign_roles(
     if options.label_column is None:
         taken = set() if "*" in options.columns else set(given)
         labels = _label_columns(table, [each for each in free if each not in taken])
+        if has_label_file and labels == [_scored_label(free)]:
+            labels = []
+        if labels and not given and not table.of_arrays:
+            ambiguity.check_labels_are_true(labels[0], free)
     else:
         labels = [find_column(options.label_column, columns, LABEL_COLUMN)]
     used = set(names_of(labels))
@@ -54,6 +61,9 @@ def assign_roles(
     seen = labels[0].distinct if len(labels) == 1 else set()
     if seen:
         check_label_count(len(seen), labels[0].name)
+    if table.scores:
+        declared = "probabilities" if table.predicted else given[0].declared
+        return Roles(names_of(labels), names_of(given), declared, table.predicted)
     known = {names.key(each) for each in (*classes, *options.classes, *seen)}
     if not table.named:  # then a column's name is its position, and no class
         known = {each for each in known if not names.is_whole(each)}
@@ -68,9 +78,7 @@ def assign_roles(
         if not scores:
             raise ReadFault(COLUMNS, " leaves no column for the scores.")
     elif scores := candidates.calibrated_columns(table, free):
-        if classes:
-            twice = "Warning: `apply` wrote this file, so its prob_* are calibrated already."
-            table.notes.append((f"{twice} For the raw scores, see ", COLUMNS, "."))
+        return Roles(names_of(labels), names_of(scores), "probabilities", are_calibrated=True)
     else:
         free = [c for c in free if c is not predicted]
         free = [c for c in free if table.named or not _looks_like_ids(table, c)]
@@ -92,6 +100,17 @@ def assign_roles(
     chosen = set(scores)
     others = [each.name for each in numeric if each.is_numeric and each not in chosen]
     return Roles(names_of(labels), names_of(scores), scores[0].declared, None, guessed, others)
+
+
+def calibrated_twice(table: Table) -> ReadFault:
+    """Return the error for giving a calibrator the probabilities that `apply` wrote."""
+    renamed = any(name.startswith("input_prob") for name in table.names)
+    return ReadFault(
+        "`apply` wrote this file, so its probabilities are calibrated already, and the model would "
+        "calibrate them twice. Use the original file, or name the raw scores with ",
+        COLUMNS,
+        f", such as {'input_prob*' if renamed else 'logit*'!r}.",
+    )
 
 
 def _match_patterns(patterns: Sequence[str], columns: Sequence[Column]) -> list[Column]:
@@ -116,7 +135,11 @@ def _label_columns(table: Table, columns: Sequence[Column]) -> list[Column]:
         found = [each for each in possible if each.key in names.LABELS]
         if [each.key for each in found] == ["label"]:  # beside these, it may be the prediction
             found += [each for each in possible if each.key in ("true", "y")]
+        if len(found) == 2 and (guess := _scored_label(columns)) in found:
+            found = [each for each in found if each is not guess]
         found = found or [each for each in possible if each.key in names.MAYBE_LABELS]
+        keys = {each.key for each in columns}  # BigQuery ML and Vertex AI predict x as predicted_x
+        found = found or [each for each in possible if f"predicted_{each.key}" in keys]
         # A bad cell, such as 0.5, is better reported as that than as a missing column.
         found = found or [each for each in columns if each.key in names.LABELS]
     if len(found) > 1:
@@ -125,6 +148,16 @@ def _label_columns(table: Table, columns: Sequence[Column]) -> list[Column]:
     hot = [each for each in possible if names.prefix_among(each.name, names.ONE_HOT)]
     hot = [each for each in hot if set(map(cells.as_number, each.distinct)) <= {0, 1}]
     return found or (hot if len(hot) > 1 else [])
+
+
+def _scored_label(columns: Sequence[Column]) -> Column | None:
+    """Return a column such as label or result_label that has its own score, as in transformers."""
+    keys = {each.key for each in columns if each.content == "numbers"}
+    for each in columns:
+        start = each.key.removesuffix("label")
+        if each.content == "text" and start != each.key and f"{start}score" in keys:
+            return each
+    return None
 
 
 def _looks_like_ids(table: Table, column: Column) -> bool:
@@ -141,6 +174,8 @@ def _predicted_column(columns: Sequence[Column], known: set[str]) -> Column | No
     likely = [each for each in discrete if names.is_predicted(each.name) or each.key == "label"]
     likely = [each for each in likely if not each.score_word and each.key not in names.SCORES]
     likely = [each for each in likely if names.bare_class_in(each.name) not in known]
+    if not usual and (scored := _scored_label(columns)):
+        return scored
     for each in (*usual, *likely):
         if each.content == "text" and cells.hidden_content(each.head) != "text":
             continue

@@ -9,16 +9,26 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from calibayes.column_matching import match_columns
 from calibayes.containers import short_list
 from calibayes.errors import BadRow, InputError
-from calibayes.predictions import Floats, Reference, ScoreKind, look_like_probabilities, sums_to_one
+from calibayes.predictions import (
+    Floats,
+    Indices,
+    Reference,
+    ScoreKind,
+    look_like_probabilities,
+    sums_to_one,
+)
 from calibayes.scorefiles import cells, names, vectors
 from calibayes.scorefiles.classes import parse_names
 from calibayes.scorefiles.columns import Column, describe_columns, names_of
-from calibayes.scorefiles.faults import ReadFault, Setting, format_message, in_file
-from calibayes.scorefiles.label_pairs import Pairs, find_pairs, label_columns, no_pairs
+from calibayes.scorefiles.faults import CLASSES, ReadFault, Setting, format_message, in_file
+from calibayes.scorefiles.label_pairs import PREDICTED, Pairs, find_pairs, label_columns, no_pairs
+from calibayes.scorefiles.labels import IdJoin
 from calibayes.scorefiles.options import ReadOptions
 from calibayes.scorefiles.reader import ScoredBatch
+from calibayes.scorefiles.roles import calibrated_twice
 from calibayes.scorefiles.tables import Limit, Table, open_table
 from calibayes.several_labels import LabelScores, as_flags, as_numbers, checked_label_scores
 
@@ -74,6 +84,8 @@ class SeveralLabelsFile:
         self._labels, self._limit = labels, limit
         with in_file(path):
             columns, known = describe_columns(table), like.classes.tolist() if like else None
+            if like and not options.columns and PREDICTED in table.names and _was_applied(table):
+                raise calibrated_twice(table)
             pairs = find_pairs(columns, options, [] if labels and known is None else known)
             if pairs is None:
                 raise no_pairs(columns, known)
@@ -126,26 +138,24 @@ class SeveralLabelsFile:
                 yield ScoredBatch(self._checked(raw, start), by_name, batch.select(others))
 
     def _read_labels(self, path: Path) -> Floats:
-        """One array, or a column for each label. The rows must be in the scores' order."""
+        """Read one array, or a column for each label, and join the rows by any shared id."""
         with in_file(path):
             table = open_table(path, self._limit, self._options.encoding)
             columns, wanted = describe_columns(table), table.names
             if len(wanted) > 1:
-                wanted = label_columns(columns, self._pairs.names or list(map(str, self.classes)))
-            own = {each.key: each for each in describe_columns(self.table) if each.is_id}
-            for each in (x for x in columns if x.key in own and not names.is_index(x.name)):
-                pairs = zip(
-                    cells.in_python(each.head), cells.in_python(own[each.key].head), strict=False
-                )
-                if any(cells.label_key(x) != cells.label_key(y) for x, y in pairs):
-                    raise InputError(
-                        f"Its {each.name!r} differs from the scores'. Sort both alike."
-                    )
-            return np.concat([_flag_numbers(table, x, wanted, at) for at, x in table.numbered()])
+                lists = [x.name for x in columns if x.content == "lists" and x.key in names.LABELS]
+                own = list(map(str, self.classes[np.argsort(self._order)]))
+                wanted = lists[:1] or label_columns(columns, self._pairs.names or own)
+            flags = np.concat([_flag_numbers(table, x, wanted, at) for at, x in table.numbered()])
+        join = IdJoin(self.table, table, path, self._options.id_columns)
+        if not join.in_scores:
+            return flags
+        order = join.order(self.table.read(join.in_scores), table.read(join.in_labels))
+        return flags if order is None else flags[order]
 
     def _raw(self, batch: pa.RecordBatch, start: int) -> Floats:
         with self.table.locating(scored := names_of(self._pairs.scores), start):
-            return cells.matrix(batch.select(scored).columns, self._width)
+            return cells.scores(batch.select(scored).columns, self._width, self.table.trusts_points)
 
     def _checked(self, raw: Floats, start: int) -> Floats:
         raw = raw / 100 if self._options.scores == "percentages" else raw
@@ -173,21 +183,43 @@ class SeveralLabelsFile:
             raise InputError(f"It holds {kind}, but {like.name} was fitted on {like.kind}.")
         return kind
 
-    def _names(self, pairs: Pairs, width: int, like: Reference | None) -> tuple[NDArray[Any], Any]:
-        """The labels, and where each is among the file's."""
+    def _names(
+        self, pairs: Pairs, width: int, like: Reference | None
+    ) -> tuple[NDArray[Any], Indices]:
+        """Return the labels' names, and the position of each among the file's scores."""
         stored = self.table.classes if self.table.classes is not None else self.table.list_names
-        given = self._options.classes or pairs.names or ([] if stored is None else stored.tolist())
+        given = pairs.names or ([] if stored is None else stored.tolist())
         own = parse_names(list(map(str, given))) if len(given) else list(range(width))
-        if len(own) != width:
-            raise InputError(f"It has scores for {width:,} labels, but {len(own):,} names.")
+        chosen, order = parse_names(self._options.classes), np.arange(width)
+        for each in (own, chosen or own):
+            if len(each) != width:
+                raise InputError(f"It has scores for {width:,} labels, but {len(each):,} names.")
+        if chosen:
+            if (places := _positions(chosen, own)) is not None:
+                order = places
+            elif set(map(names.key, chosen)) & {names.key(x) for x in own if isinstance(x, str)}:
+                cause = f"Its scores are for {short_list(own)}, which are not the labels in "
+                raise ReadFault(cause, CLASSES, ".")
+            own = chosen
         if like is None:
-            return np.array(own), slice(None)
-        known, places = like.classes.tolist(), {names.key(x): at for at, x in enumerate(own)}
-        if len(known) == width and all(names.key(each) in places for each in known):
-            return like.classes, [places[names.key(each)] for each in known]
+            return np.array(own), order
+        known = like.classes.tolist()
+        if (places := _positions(known, own)) is not None:
+            return like.classes, order[places]
         if len(known) != width or list(range(width)) not in (own, known):
             raise InputError(f"Its {width:,} labels are not the {len(known):,} of {like.name}.")
-        return like.classes, slice(None)
+        return like.classes, order
+
+
+def _positions(wanted: Sequence[Any], own: Sequence[Any]) -> Indices | None:
+    """Return where each wanted label is among the file's own, if both name the same labels."""
+    order = match_columns(list(map(str, own)), wanted)
+    return None if order is None else np.array(order)
+
+
+def _was_applied(table: Table) -> bool:
+    """Return whether the predicted labels follow probabilities, as in the output of `apply`."""
+    return table.names[table.names.index(PREDICTED) - 1].startswith("prob")
 
 
 def _or_logits(cause: str, kind: str) -> ReadFault:

@@ -25,7 +25,8 @@ class ScoreValues:
     def raw(self, batch: pa.RecordBatch, start: int, width: int | None) -> Floats:
         """(n, width), as they are written."""
         with self.table.locating(self.roles.scores, start):
-            return cells.matrix(batch.select(self.roles.scores).columns, width)
+            columns = batch.select(self.roles.scores).columns
+            return cells.scores(columns, width, self.table.trusts_points)
 
     def check_alike(self, raw: Floats) -> None:
         """Unless the user, the columns' names or the model vouch for them."""
@@ -39,7 +40,7 @@ class ScoreValues:
         if said := self.options.scores:
             return "logits" if said == "logits" and not roles.predicted else "probabilities"
         with table.locating(roles.scores):
-            return kinds.kind_of(raw, roles.declared, table.of_arrays, self.like, table.notes)
+            return kinds.kind_of(raw, roles.declared, table.of_arrays, self.like)
 
     def checked(self, raw: Floats, start: int, kind: ScoreKind, classes: Classes) -> Floats:
         """(n, C), in the order of the classes."""

@@ -6,6 +6,7 @@ counted only when an error has to name one.
 
 import csv
 import io
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
@@ -27,6 +28,9 @@ from calibayes.scorefiles.tables.layout import (
 )
 from calibayes.scorefiles.tables.table import Table, values_at_once
 from calibayes.scorefiles.tables.text import Text, lines_of
+from calibayes.storage.spreadsheets import ESCAPED
+
+_ESCAPED_CELL = re.compile(r"'\s*[=+\-@]")
 
 
 def open_delimited(text: Text, delimiters: str = DELIMITERS, has_header: bool = False) -> Table:
@@ -34,7 +38,14 @@ def open_delimited(text: Text, delimiters: str = DELIMITERS, has_header: bool = 
     layout = layout_of(lines, delimiters, has_header)
     layout.notes.extend(text.notes)
     rows, count = _Rows(text, layout), text.estimate_lines(lines)
-    return Table(rows.batches, count, rows.place, named=layout.named, notes=layout.notes)
+    return Table(
+        rows.batches,
+        count,
+        rows.place,
+        named=layout.named,
+        trusts_points=layout.delimiter == ",",
+        notes=layout.notes,
+    )
 
 
 @dataclass(frozen=True)
@@ -98,6 +109,9 @@ class _Rows:
             long = (each.filter(pc.match_substring_regex(each, "[\r\n]")) for each in table.columns)
             if any(self._holds_rows(cell) for each in long for cell in each.to_pylist()):
                 raise pa.ArrowInvalid("a quote is left open")
+        if _ESCAPED_CELL.search(block):
+            plain = [pc.replace_substring_regex(each, ESCAPED, r"\1") for each in table.columns]
+            return pa.table(plain, names=columns)
         return table
 
     def _holds_rows(self, cell: str) -> bool:

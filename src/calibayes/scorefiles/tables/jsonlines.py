@@ -27,8 +27,11 @@ def open_json_lines(text: Text) -> Table:
     def place(row: int) -> str:
         return f"line {next(islice(_filled_lines(text), row, None))[0]}"
 
-    rows = text.estimate_lines(text.first_lines())
-    return Table(partial(_batches, text), rows, place, notes=text.notes)
+    rows = text.estimate_lines(lines := text.first_lines())
+    table = Table(partial(_batches, text), rows, place, notes=text.notes)
+    orders = {tuple(_cells(line, at)) for at, line in enumerate(lines, 1) if not line.isspace()}
+    table.is_ordered = len(orders) == len(set(map(frozenset, orders)))
+    return table
 
 
 def _filled_lines(text: Text) -> Iterator[tuple[int, str]]:
@@ -71,6 +74,8 @@ def _cells(line: str, number: int) -> _Cells:
     cells: _Cells = {}
     try:
         row = json.loads(line)
+        if isinstance(row, list) and row and isinstance(row[0], dict | list):
+            row = {"scores": row}  # a classifier's list of labels and scores
         if not isinstance(row, dict):
             raise ValueError("it is no object")
         for key, value in row.items():

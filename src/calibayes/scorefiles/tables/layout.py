@@ -12,6 +12,7 @@ from calibayes.scorefiles import names
 from calibayes.scorefiles.cells import is_number, is_score
 from calibayes.scorefiles.faults import Message
 from calibayes.scorefiles.limits import Most
+from calibayes.storage.spreadsheets import unescape_formula
 
 DELIMITERS = ",;\t| "
 
@@ -159,4 +160,4 @@ def _column_names(header: Sequence[str], width: int) -> list[str]:
     cells = ["index", *cells] if len(cells) == width - 1 else cells
     if len(cells) != width:
         raise InputError(f"The header has {len(cells)} cells, and the rows under it {width}.")
-    return [cell or f"Unnamed: {number}" for number, cell in enumerate(cells)]
+    return [unescape_formula(cell) or f"Unnamed: {number}" for number, cell in enumerate(cells)]

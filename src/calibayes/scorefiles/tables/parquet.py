@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from calibayes.errors import InputError, explaining
 from calibayes.scorefiles.limits import Most
-from calibayes.scorefiles.parts import PARQUET, parts_of
+from calibayes.scorefiles.parts import PARQUET, parts_of, refuse_table_formats
 from calibayes.scorefiles.tables.table import Table, values_at_once
 
 _DAMAGE = pa.ArrowException, OSError, UnicodeError
@@ -23,9 +23,8 @@ def open_parquet(path: Path) -> Table:
 
 
 def open_parts(folder: Path) -> Table:
-    if (folder / "_delta_log").exists():
-        raise InputError("This is a Delta table, whose parts may be out of date. Export it first.")
     parts = {path: f"Its part {path.relative_to(folder)}" for path in parts_of(folder)}
+    refuse_table_formats(folder, parts)
     if not parts:
         raise InputError(f"This is a folder, and no name in it ends in {' or '.join(PARQUET)}.")
     schemas, rows = {}, 0

@@ -46,8 +46,13 @@ class Table:
     place: Callable[[int], str] = "row {} (counting from 0)".format
     named: bool = True  # if not, the columns are called 1, 2, ...
     of_arrays: bool = False  # a column's name is then an array's, and declares what it holds
+    trusts_points: bool = True  # its format makes a point in 1.125 a decimal point
     classes: NDArray[Any] | None = None
     list_names: NDArray[Any] | None = None  # an array `names` as long as a row of scores
+    is_ordered: bool = True  # if not, the rows list their classes in different orders
+    #: The columns of scores, where these are known already. With `predicted`, its confidence.
+    scores: Sequence[str] = ()
+    predicted: str | None = None
     notes: list[Message] = field(default_factory=list)  # reading the rows may add to them
 
     def __post_init__(self) -> None:
