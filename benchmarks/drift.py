@@ -1,6 +1,6 @@
 """The monitor on real drifting streams, and on rare events, against doing nothing.
 
-python benchmarks/drift.py DATA [shared | tuning | held_out | rare ...]
+python benchmarks/drift.py DATA [shared | tuning | held_out | rare | priors ...]
 
 DATA holds streams/ and binary/. A stream's first rows are the reference. Then each window is served
 and checked, with the labels of the window before.
@@ -90,10 +90,26 @@ def rare(reference=5000, window=2000, each=10):
         row(name, *(f"{count} of {each}" for count in caught.values()))
 
 
+def priors(window=1000):
+    """Run `adapt_priors` on every window of each stream, with no labels."""
+    heading("adapt_priors", "Windows", "Applied", "The worst window's NLL against doing nothing")
+    for name in ("weather", "electricity", "employment", "hospitals"):
+        with np.load(DATA / f"streams/{name}.npz") as file:
+            probs, labels = file["probs"], file["labels"]
+        fitted = cb.AnchoredBNN(scores="probabilities").fit(probs[:3000], labels[:3000])
+        applied, ratios = 0, []
+        for start in range(3000, len(labels) - window + 1, window):
+            rows = probs[start : start + window], labels[start : start + window]
+            adapted = fitted.adapt_priors(rows[0])
+            applied += adapted.adaptation_.applied
+            ratios.append(adapted.score(*rows) / fitted.score(*rows))
+        row(name, len(ratios), applied, f"{max(ratios):.3f}")
+
+
 def _slope(log_odds, labels):
     return cb.evaluate(log_odds, labels, scores="logits").to_dict()["risk"]["slope"]["value"]
 
 
-for part in (shared, tuning, held_out, rare):
+for part in (shared, tuning, held_out, rare, priors):
     if part.__name__ in (sys.argv[2:] or [part.__name__]):
         part()

@@ -13,11 +13,10 @@ from calibayes.calibrators.priors import mix_test, most_likely_priors
 from marks import slow_if_bayesian
 from synthetic import of_classes
 
-pytestmark = pytest.mark.filterwarnings("ignore:With so few distinct classes")
-
-RANDOM, MIX = np.random.default_rng(0), np.array([0.7, 0.2, 0.07, 0.03])
-FIT, MOVED = of_classes(2000, RANDOM), of_classes(2000, RANDOM, MIX)
-NAMES = ["dog", "cat", "bird", "fish"]
+RANDOM, MIX = np.random.default_rng(0), np.array([60, 20, 7, 3, 3, 3, 2, 2]) / 100
+EVEN = np.ones(len(MIX))
+FIT, MOVED = of_classes(2000, RANDOM, EVEN), of_classes(2000, RANDOM, MIX)
+NAMES = ["dog", "cat", "bird", "fish", "frog", "deer", "horse", "mouse"]
 
 
 @pytest.fixture(scope="module")
@@ -34,7 +33,7 @@ def test_every_method_gains_most_of_what_bayes_rule_would(method, tmp_path):
     truth = cb.metrics.nll(softmax(MOVED[0], axis=1), MOVED[1])
     truth -= cb.metrics.nll(softmax(MOVED[0] + np.log(MIX), axis=1), MOVED[1])
     assert adapted.score(*MOVED) - before > 0.8 * truth
-    assert adapted.adaptation_.priors == pytest.approx(MIX, abs=0.05)
+    assert adapted.adaptation_.priors == pytest.approx(MIX, abs=0.06)
 
     adapted.save(tmp_path / "adapted")
     assert cb.load(tmp_path / "adapted").score(*MOVED) == adapted.score(*MOVED)
@@ -45,12 +44,12 @@ def test_every_method_gains_most_of_what_bayes_rule_would(method, tmp_path):
 
 
 def test_em_finds_the_optimum_and_the_test_is_pearsons():
-    probs, old = softmax(MOVED[0][:200], axis=1), np.array([0.4, 0.3, 0.2, 0.1])
+    probs, old = softmax(MOVED[0][:200], axis=1), np.arange(8, 0, -1) / 36
 
     def loss(x):
         return -np.log(probs @ (softmax(x) / old)).sum() - 9 * old @ np.log(softmax(x))
 
-    best = softmax(optimize.minimize(loss, np.zeros(4)).x)
+    best = softmax(optimize.minimize(loss, np.zeros(8)).x)
     assert most_likely_priors(probs, old, 9) == pytest.approx(best, abs=1e-5)
     table = np.array([[10, 20, 30], [50, 30, 70]])
     assert mix_test(table[0] / 60, 60, table[1] / 150, 150) == pytest.approx(
@@ -61,16 +60,28 @@ def test_em_finds_the_optimum_and_the_test_is_pearsons():
 def test_the_checks_keep_their_levels_and_refuse_a_bias():
     random, wrongly = np.random.default_rng(1), np.zeros(2)
     for _ in range(100):
-        fitted = cb.TemperatureScaling().fit(*of_classes(500, random))
-        same, moved = (of_classes(300, random, mix)[0] for mix in (np.ones(4), MIX))
+        fitted = cb.TemperatureScaling().fit(*of_classes(500, random, EVEN))
+        same, moved = (of_classes(300, random, mix)[0] for mix in (EVEN, MIX))
         wrongly += (
             fitted.adapt_priors(same).adaptation_.applied,
             fitted.adapt_priors(moved).adaptation_.refused,
         )
     assert wrongly.max() <= 3
     with pytest.warns(UserWarning, match="no mix of classes explains"):
-        adapted = fitted.adapt_priors(FIT[0] + [1.5, 0, 0, 0])
+        adapted = fitted.adapt_priors(FIT[0] + 6 * np.eye(8)[0])
     assert adapted.score(*FIT) == fitted.score(*FIT)
+
+
+@pytest.mark.parametrize("classes", [2, 3, 5])
+def test_drift_that_looks_like_a_new_mix_is_not_corrected(classes):
+    """The scores move as under a new mix, but the labels keep their old shares."""
+    random, even = np.random.default_rng(2), np.ones(classes)
+    fitted = cb.TemperatureScaling().fit(*of_classes(2000, random, even))
+    logits = of_classes(1000, random, even + 5 * np.eye(classes)[0])[0]
+    with pytest.warns(UserWarning, match="state the priors"):
+        adapted = fitted.adapt_priors(logits)
+    assert not adapted.adaptation_.applied
+    np.testing.assert_array_equal(adapted.predict_proba(logits), fitted.predict_proba(logits))
 
 
 @pytest.mark.parametrize(("scale", "applied"), [(1.15, True), (0.4, False)])
@@ -85,7 +96,7 @@ def test_stated_priors_follow_bayes_rule_by_order_or_by_name(fitted):
     for priors in (MIX, by_name, by_name.to_dict()):
         found = fitted.adapt_priors(priors=priors).predict_proba(MOVED[0])
         np.testing.assert_allclose(found, probs / probs.sum(axis=1, keepdims=True))
-    assert fitted.adapt_priors(priors=[1, 0, 0, 0]).predict([[0, 9, 0, 0]]) == ["dog"]
+    assert fitted.adapt_priors(priors=np.eye(8)[0]).predict(9 * np.eye(8)[[1]]) == ["dog"]
 
 
 def test_a_kept_top_class_stays_kept():
@@ -99,9 +110,9 @@ def test_a_kept_top_class_stays_kept():
     ("arguments", "message"),
     [
         ({}, "either"),
-        ({"scores": np.empty((0, 4))}, "no rows"),
-        ({"priors": [1, 2]}, "4 classes, but 2"),
-        ({"priors": [1, -1, 1, 1]}, "not negative"),
+        ({"scores": np.empty((0, 8))}, "no rows"),
+        ({"priors": [1, 2]}, "8 classes, but 2"),
+        ({"priors": [1, -1] * 4}, "not negative"),
         ({"priors": {"dgo": 1}}, "Did you mean 'dog'"),
         ({"priors": {"dog": 1}}, "'cat' has none"),
     ],

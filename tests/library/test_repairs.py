@@ -73,7 +73,7 @@ def test_a_season_is_not_taken_for_a_new_mix_unless_that_is_asked_for():
     assert "other drift would look the same" in " ".join(checks[0].reasons)
     assert replay(reference, windows)[2] < 1.002
     assert replay(reference, windows, labels=False, priors="always")[2] > 1.1
-    with pytest.warns(UserWarning, match="other drift looks the same"):
+    with pytest.warns(UserWarning, match="looks the same as other drift"):
         cb.VectorScaling().fit(*reference).adapt_priors(windows[0][0])
 
 

@@ -12,6 +12,11 @@ from calibayes.calibrators.repairs import BIASES, KEEPS_TOP, REPAIRS, no_repairs
 from calibayes.errors import InputError, warn
 from calibayes.predictions import PROBABILITY_FLOOR, ArrayLike, Floats
 
+_AMBIGUOUS = (
+    "The scores have changed, but with so few distinct classes a new mix looks the same as other "
+    "drift, so the priors were left alone. If you know the new mix, state the priors."
+)
+
 
 def adapt(calibrator: C, logits: Floats | None, stated: ArrayLike = None) -> C:
     """A copy for the mix of these unlabelled rows or, without any, for the `stated` one."""
@@ -28,13 +33,10 @@ def adapt(calibrator: C, logits: Floats | None, stated: ArrayLike = None) -> C:
         found = priors.estimate_adaptation(source, predict_logits(plain, logits), logits)
     else:
         raise InputError("There are no rows.")
-    if found.refused:
-        warn(f"{found.reason} Refit the calibrator on new labels.")
     if found.applied and logits is not None and not priors.can_tell_a_new_mix(source):
-        warn(
-            "With so few distinct classes, other drift looks the same as a new mix, and correcting "
-            "for it can do harm. Check the result on some labels, or state the priors."
-        )
+        found = Adaptation(False, _AMBIGUOUS, source.source_priors, refused=True)
+    if found.refused:
+        warn(f"{found.reason} To correct other drift, refit the calibrator on new labels.")
     weights = found.priors / source.source_priors if found.applied else None
     adapted = with_prior_weights(plain, weights)
     adapted.adaptation_ = found
