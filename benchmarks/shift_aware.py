@@ -7,6 +7,8 @@ DATA holds shifted/, streams/ and logits/. Each OUTPUTS is an image data set's f
 
 import argparse
 import warnings
+from collections import defaultdict
+from itertools import combinations
 from pathlib import Path
 
 import numpy as np
@@ -36,14 +38,33 @@ def mixed(logits, labels, rows=1000):
     return logits[drawn], labels[drawn]
 
 
-def measure(aware, clean, shifted, logits, labels):
+def of_classes(classes, given_classes, logits, labels):
+    """Return one batch for each tuple of classes: the rows whose `given_classes` are among them."""
+    chosen = (np.isin(given_classes, each) for each in classes)
+    return [(logits[each], labels[each]) for each in chosen if each.sum() >= 50]
+
+
+def skewed(calibrator, logits, labels):
+    """Return batches by their kind: of some true classes, and of some predicted classes."""
+    predicted, classes = calibrator.predict(logits), range(logits.shape[1])
+
+    def some(size, count):
+        return [random.choice(classes, size, replace=False) for _ in range(count)]
+
+    return {
+        "only two classes": of_classes(combinations(classes, 2), labels, logits, labels),
+        "only three or five": of_classes(some(3, 5) + some(5, 5), labels, logits, labels),
+        "only one class": of_classes(classes, labels, logits, labels),
+        "one predicted class": of_classes(classes, predicted, logits, labels),
+        "two or three predicted": of_classes(some(2, 5) + some(3, 5), predicted, logits, labels),
+    }
+
+
+def measure(aware, threshold, shifted, logits, labels):
     """One batch's NLL, ECE, and errors of the estimates of its accuracy."""
     plain, adapted = aware.calibrator_.predict_proba(logits), aware.adapt(logits)
     three = plain, shifted.predict_proba(logits), adapted.predict_proba(logits)
     accuracy, found = np.mean(plain.argmax(axis=1) == labels), adapted.adaptation_
-    # Garg et al.: the confidence that as many clean rows exceed as are right.
-    known = aware.calibrator_.predict_proba(clean[0])
-    threshold = np.quantile(known.max(axis=1), np.mean(known.argmax(axis=1) != clean[1]))
     guesses = plain.max(axis=1).mean(), np.mean(plain.max(axis=1) > threshold), found.accuracy.value
     return {
         "nll": [cb.metrics.nll(each, labels) for each in three],
@@ -86,23 +107,32 @@ def fit(calibrator, clean, sets):
     temperature = cb.TemperatureScaling(scores=calibrator.scores).fit(
         *map(np.concatenate, zip(*sets, strict=True))
     )
-    return cb.ShiftAware(calibrator).fit(*clean, sets), clean, temperature
+    # Garg et al.: the confidence that as many clean rows exceed as are right.
+    known = calibrator.predict_proba(clean[0])
+    threshold = np.quantile(known.max(axis=1), np.mean(known.argmax(axis=1) != clean[1]))
+    return cb.ShiftAware(calibrator).fit(*clean, sets), threshold, temperature
 
 
 def left_out(name, clean, sets, test, tested):
     """`sets` are (kind, logits, labels) to fit on, and `tested` has each kind's five severities."""
     start(name)
-    calibrator, found, remixed = cb.AnchoredBNN().fit(*clean), {}, []
+    calibrator, found, others = cb.AnchoredBNN().fit(*clean), {}, defaultdict(list)
     for kind, levels in tested.items():
         fitted = fit(calibrator, clean, [rows for other, *rows in sets if other != kind])
         found[kind] = dict(enumerate((measure(*fitted, *each) for each in levels), start=1))
-        remixed += [measure(*fitted, *mixed(*each, rows=500)) for each in levels]
+        for each in levels:
+            batches = {"and a new mix": [mixed(*each, rows=500)]} | skewed(calibrator, *each)
+            for how, rows in batches.items():
+                others[how] += [measure(*fitted, *batch) for batch in rows]
     summarise("Unseen corruption", [x for levels in found.values() for x in levels.values()])
-    summarise("and a new mix", remixed)
+    for how, batches in others.items():
+        summarise(how, batches)
     fitted = fit(calibrator, clean, [rows for _, *rows in sets])
     parts = np.array_split(random.permutation(len(test[1])), max(1, len(test[1]) // 1000))
     summarise("Clean", [measure(*fitted, test[0][each], test[1][each]) for each in parts])
     summarise("and a new mix", [measure(*fitted, *mixed(*test)) for _ in range(30)])
+    for how, rows in skewed(calibrator, *test).items():
+        summarise(how, [measure(*fitted, *batch) for batch in rows])
     return {CLEAN: {0: measure(*fitted, *test)}} | found
 
 

@@ -3,6 +3,7 @@
 import os
 import pickle
 import shutil
+from itertools import combinations
 
 import numpy as np
 import pandas as pd
@@ -12,8 +13,8 @@ from scipy.special import softmax
 from sklearn.base import clone
 
 import calibayes as cb
-from calibayes.calibrators.aware import attaching
-from calibayes.calibrators.aware.response import loss_and_slopes
+from calibayes.calibrators.aware import attaching, hedging
+from calibayes.calibrators.aware.training import loss_and_slopes
 from calibayes.calibrators.inputs import labelled_rows
 from calibayes.study.left_out import LeftOut
 from synthetic import faded
@@ -28,8 +29,8 @@ def aware():
 def test_an_unseen_shift_is_softened_and_keeps_its_top_classes(aware):
     logits, labels = faded(0.7, kind=9)
     before, after = aware.predict_proba(logits), aware.adapt(logits).predict_proba(logits)
-    assert cb.metrics.nll(after, labels) < 0.85 * cb.metrics.nll(before, labels)
-    assert cb.metrics.ece(after, labels) < 0.5 * cb.metrics.ece(before, labels)
+    assert cb.metrics.nll(after, labels) < 0.9 * cb.metrics.nll(before, labels)
+    assert cb.metrics.ece(after, labels) < cb.metrics.ece(before, labels)
     assert (after.argmax(axis=1) == before.argmax(axis=1)).all()
     np.testing.assert_allclose(after.sum(axis=1), 1)
 
@@ -42,7 +43,52 @@ def test_the_interval_holds_the_accuracy_of_unseen_shifts(aware):
         held.append(low <= np.mean(logits.argmax(axis=1) == labels) <= high)
         widths.append(high - low)
     assert np.mean(held) >= 0.9
-    assert np.median(widths) < 0.4
+    assert np.median(widths) < 0.6
+
+
+def judge(aware, logits, labels):
+    """Return the ratio of the adapted NLL to the plain NLL, and whether the interval holds."""
+    adapted, plain = aware.adapt(logits), aware.calibrator_
+    _, low, high = adapted.adaptation_.accuracy
+    is_held = low <= np.mean(plain.predict(logits) == labels) <= high
+    return adapted.score(logits, labels) / plain.score(logits, labels), is_held
+
+
+@pytest.mark.parametrize("chosen_by", ["label", "prediction"])
+@pytest.mark.parametrize("fog", [0.3, 0.6])
+def test_a_batch_of_two_classes_is_not_harmed(aware, fog, chosen_by):
+    logits, labels = faded(fog, kind=9, rows=3000)
+    classes = labels if chosen_by == "label" else logits.argmax(axis=1)
+    batches = (np.isin(classes, pair) for pair in combinations(range(6), 2))
+    ratios, held = np.transpose([judge(aware, logits[rows], labels[rows]) for rows in batches])
+    assert ratios.max() < 1.1
+    assert held.mean() >= 0.9
+
+
+@pytest.mark.parametrize("fog", [0, 0.3, 0.6])
+def test_the_rows_of_one_predicted_class_are_left_alone(aware, fog):
+    logits, labels = faded(fog, kind=9, rows=3000)
+    for rows in logits.argmax(axis=1) == np.arange(6)[:, None]:
+        assert judge(aware, logits[rows], labels[rows]) == (1, True)
+
+
+def test_the_mixture_meets_its_limit_in_every_scenario_and_still_gains():
+    log_probs, even = np.log(softmax(faded(0.7, kind=9)[0], axis=1)), np.full(6, 1 / 6)
+    biases = hedging.biases_for_mix(0.4 * log_probs, even)
+    corrected = softmax(0.4 * log_probs + biases, axis=1)
+    np.testing.assert_allclose(corrected.mean(axis=0), even, atol=1e-6)
+
+    scenarios = hedging.skewed_scenarios(log_probs, even, 0.4, severity=1)
+    table = hedging.hedge(log_probs, np.array([[1, 1, 0.4, *biases]]), scenarios, severity=1)
+    mixed = sum(row[0] * softmax(row[2] * log_probs + row[3:], axis=1) for row in table)
+
+    def ratio(probs, truth):
+        return (truth * np.log(probs)).sum() / (truth * log_probs).sum()
+
+    truths = [softmax(row[2] * log_probs + row[3:], axis=1) for row in scenarios]
+    assert max(ratio(corrected, truth) for truth in truths) > 1.5
+    assert max(ratio(mixed, truth) for truth in truths) == pytest.approx(1.06, abs=0.005)
+    assert ratio(mixed, corrected) < 0.85
 
 
 @pytest.mark.parametrize("evenness", [1000, 1, 0.1])
@@ -155,7 +201,7 @@ def test_the_monitor_estimates_at_once_and_softens_once_labels_have_shown_the_ga
     assert evidence["estimated_accuracy_low"] < accuracy < evidence["estimated_accuracy_high"]
     assert first.action == "nothing"
     alone = cb.shift.step(plain, logits[:1000])[1]
-    assert alone.evidence["estimated_accuracy"] > evidence["estimated_accuracy_high"]
+    assert alone.evidence["estimated_accuracy"] > evidence["estimated_accuracy"] + 0.2
     assert "if the calibration still holds" in " ".join(alone.reasons)
 
     _, second = cb.shift.step(state, logits[1000:], cb.shift.Labelled(logits[1000:], labels[1000:]))

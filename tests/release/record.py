@@ -127,7 +127,7 @@ def record_wrappers(into):
 
 
 def record_watch_folders(into):
-    """Store folders of `watch` whose last batch still awaits its labels, and return their status."""
+    """Store folders of `watch` whose last batch awaits its labels, and return their status."""
     parent, found = Path(tempfile.mkdtemp()), {}
     write_batch(parent / "reference.csv", 1)
     for name, flags in WATCHED.items():

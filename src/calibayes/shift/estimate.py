@@ -21,7 +21,7 @@ def estimate_accuracy(memory: Memory, logits: Floats, found: Findings) -> None:
             estimated_accuracy=value,
         )
         return
-    _, finding = response.meet(some, predict_logits(memory.calibrator, some))
+    _, finding = response.correct(some, predict_logits(memory.calibrator, some), hedged=False)
     value, low, high = finding.accuracy
     found.add(
         f"Without labels, the new rows' accuracy is estimated at {value:.1%} (95% interval "

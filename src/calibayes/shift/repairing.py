@@ -72,7 +72,8 @@ def repair(memory: Memory, has_labels: bool, found: Findings) -> tuple[Memory, A
         candidates[RESCALED, INPUT_SCALE] = _input_scale(memory)
     if has_outputs and (response := memory.normal.response):
         latest = memory.recent[-_ROWS_TO_SOFTEN_BY:]
-        [candidates[SOFTENED]], _ = response.meet(latest, predict_logits(memory.calibrator, latest))
+        probs = predict_logits(memory.calibrator, latest)
+        [candidates[SOFTENED]], _ = response.correct(latest, probs, hedged=False)
     if has_labels:
         _fit_heads(memory.labelled, candidates)
     if not has_outputs and not has_labels:

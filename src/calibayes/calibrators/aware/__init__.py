@@ -1,5 +1,6 @@
 """Calibration that follows a shift of the inputs, which a batch shows and a single row does not.
 
-`signs` measures a batch against clean rows, `response` learns from shifted rows what to do about
-it, and `estimator` is the public class.
+`signs` measures a batch against clean rows, `training` learns from shifted rows how far to soften,
+`response` chooses a batch's correction, `hedging` limits the harm of that correction, and
+`estimator` is the public class.
 """

@@ -7,8 +7,9 @@ from dataclasses import fields
 import numpy as np
 
 from calibayes.calibrators.adapting import repairs_of, with_repairs
-from calibayes.calibrators.aware.response import FEWEST_ROWS, Lesson, Response, Rows, lessons_of
+from calibayes.calibrators.aware.response import Response
 from calibayes.calibrators.aware.signs import Clean
+from calibayes.calibrators.aware.training import FEWEST_ROWS, Lesson, Rows, lessons_of
 from calibayes.calibrators.base import Calibrator
 from calibayes.calibrators.fitting import C
 from calibayes.calibrators.predicting import predict_logits
@@ -53,7 +54,7 @@ def adapt(calibrator: C, response: Response, logits: Floats) -> C:
     if not len(logits):
         raise InputError("There are no rows.")
     logits = logits[_sample(logits)]
-    table, found = response.meet(floor_masks(logits), predict_logits(calibrator, logits))
+    table, found = response.correct(floor_masks(logits), predict_logits(calibrator, logits))
     adapted = with_repairs(calibrator, table if found.applied else None)
     if found.applied:
         adapted._state = {**adapted._state, KEEPS_TOP: np.array(True)}

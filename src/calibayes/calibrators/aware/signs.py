@@ -14,6 +14,8 @@ _DEEPEST = 40.0  # logits further below the top are all alike
 _SLACK = 0.02  # of the distance. An imperfect calibrator leaves it above 0, however many rows.
 _QUIET, _CLEAR = 2.5, 7.5  # times the squared distance that noise alone gives
 _WIDEST = 0.85  # share of the clean rows that a filter lets through, to be noticed
+_DOMINANT = 0.8  # Classes with this total prior may be all predictions without a filter.
+_NEAR_TIE, _MAX_NEAR_TIES = 0.25, 10  # in deviations of the margins, and in rows
 _LEAST_SHARE = 0.01  # of its prior, at which a class counts as gone
 
 
@@ -29,6 +31,7 @@ class Signs(NamedTuple):
     spread: float  # likewise, of the logits' log spread
     accuracy: float  # if only the mix has changed
     is_filtered: bool  # it is like the clean rows within some range of confidence
+    is_chosen_by_class: bool  # its rows seem to be those of some predicted classes
 
 
 @dataclass(frozen=True)
@@ -97,6 +100,9 @@ class Clean:
             spread=float(moves[1]),
             accuracy=float(remixed[np.arange(rows), probs.argmax(axis=1)].mean()),
             is_filtered=any(map(_fills_a_range, _confidences(logits, probs), self.quantiles)),
+            is_chosen_by_class=any(
+                _is_chosen_by_class(each, priors) for each in (logits, np.log(probs + 1e-300))
+            ),
         )
 
 
@@ -110,6 +116,21 @@ def _fills_a_range(values: Floats, quantiles: Floats) -> bool:
     unevenness = np.abs(ranks - np.linspace(ranks[0], ranks[-1], len(ranks))).max()
     width = ranks[-1] - ranks[0]
     return bool(width < _WIDEST and unevenness < width * (0.05 + 1.5 / np.sqrt(len(ranks))))
+
+
+def _is_chosen_by_class(scores: Floats, priors: Floats) -> bool:
+    """Return whether all rows predict one class, or stop at the boundary to the other classes.
+
+    If many rows of an unfiltered batch nearly predict a class, some rows do predict it. With many
+    classes, near ties with a new class are about as common as classes that are predicted once.
+    """
+    counts = np.bincount(scores.argmax(axis=1), minlength=len(priors))
+    if counts.all() or priors[counts > 0].sum() > _DOMINANT:
+        return False
+    scores = _centred(scores)
+    margins = scores.max(axis=1) - scores[:, counts == 0].max(axis=1)
+    near_ties = np.sum(margins < _NEAR_TIE * margins.std())
+    return bool(counts.max() == len(scores) or near_ties > _MAX_NEAR_TIES + 3 * np.sum(counts == 1))
 
 
 def _collisions(logits: Floats) -> float:
