@@ -17,6 +17,7 @@ from calibayes.predictions import ArrayLike, Floats, Indices, Predictions, floor
 from calibayes.settings import validate
 from calibayes.shift import early_labels, gate, promises, repairing, statuses, watching
 from calibayes.shift.actions import choose_action
+from calibayes.shift.corrections import correct_labels
 from calibayes.shift.estimate import estimate_accuracy
 from calibayes.shift.findings import Findings
 from calibayes.shift.fits import measure_baseline
@@ -57,6 +58,7 @@ def start(
     tolerance: float = 0.05,
     method: str = "anchored",
     priors: str = "auto",
+    alert_only: bool = False,
 ) -> State:
     """Start to watch a fitted calibrator. A `ShiftAware` adds a repair, and a better estimate.
 
@@ -76,20 +78,26 @@ def start(
     priors : "auto", "always" or "never"
         Whether a new mix of classes is corrected without labels. "auto" does it only where that
         can be told from other drift, which takes six or more distinct classes.
+    alert_only
+        Whether the monitor only reports, and never changes the champion.
     """
     given = {"false_alarms": false_alarms, "horizon": horizon, "tolerance": tolerance}
-    policy = validate(Policy, given | {"method": method, "priors": priors}, "")
+    actions = {"method": method, "priors": priors, "alert_only": alert_only}
+    policy = validate(Policy, given | actions, "")
     reference = labelled_rows(calibrator := unwrap(carrier_of(calibrator)), scores, labels)
     return State(Memory.new(policy, *prepare_champion(calibrator, reference)))
 
 
 def step(
-    state: State, scores: ArrayLike = None, labelled: Labelled | None = None
+    state: State,
+    scores: ArrayLike = None,
+    labelled: Labelled | None = None,
+    corrected: Labelled | None = None,
 ) -> tuple[State, Check]:
     """One check, on the `scores` that are new since the last and the rows that got their labels.
 
-    A row that comes with its label belongs in both. The same arguments give the same result, and
-    `state` is left as it was.
+    A row that comes with its label belongs in both. `corrected` has rows that an earlier step got
+    with another label. The same arguments give the same result, and `state` is left as it was.
 
     Examples
     --------
@@ -104,19 +112,24 @@ def step(
     'shifted, harm unknown'
     """
     memory = state._memory
-    calibrator, none, now = memory.calibrator, memory.labelled.take(slice(0)), memory.checks + 1
-    new = none.logits if scores is None or not len(scores) else checked_logits(calibrator, scores)
-    logits, labels, arrived = none.logits, none.labels, none.arrived
-    if labelled is not None and len(labelled.scores) + len(labelled.labels):
-        data = labelled_rows(calibrator, labelled.scores, labelled.labels)
-        logits, labels = data.logits, data.labels
-        arrived = to_numpy(now if labelled.arrived is None else labelled.arrived)
-        is_check = arrived.dtype.kind in "iu" and ((arrived >= 1) & (arrived <= now)).all()
-        if not is_check or arrived.shape not in ((), labels.shape):
-            raise InputError(f"arrived: must be a check's number from 1 to {now}, or one per row.")
-        arrived = np.broadcast_to(arrived, labels.shape).astype(np.int64)
-    memory, check = advance(memory, new, logits, labels, arrived)
+    none = memory.labelled.logits[:0]
+    new = none if scores is None or not len(scores) else checked_logits(memory.calibrator, scores)
+    rows, corrections = (_checked(memory, each) for each in (labelled, corrected))
+    memory, check = advance(memory, new, *rows, corrected=corrections)
     return State(memory), check
+
+
+def _checked(memory: Memory, given: Labelled | None) -> tuple[Floats, Indices, Indices]:
+    """Return the rows' logits, their labels, and the check at which each row arrived."""
+    if given is None or not len(given.scores) + len(given.labels):
+        none = memory.labelled.take(slice(0))
+        return none.logits, none.labels, none.arrived
+    data, now = labelled_rows(memory.calibrator, given.scores, given.labels), memory.checks + 1
+    arrived = to_numpy(now if given.arrived is None else given.arrived)
+    is_check = arrived.dtype.kind in "iu" and ((arrived >= 1) & (arrived <= now)).all()
+    if not is_check or arrived.shape not in ((), data.labels.shape):
+        raise InputError(f"arrived: must be a check's number from 1 to {now}, or one per row.")
+    return data.logits, data.labels, np.broadcast_to(arrived, data.labels.shape).astype(np.int64)
 
 
 def prepare_champion(calibrator: Calibrator, reference: Predictions) -> tuple[Calibrator, Baseline]:
@@ -165,8 +178,14 @@ def advance(
     labels: Indices,
     arrived: Indices,
     rival: Floats | None = None,
+    corrected: tuple[Floats, Indices, Indices] | None = None,
 ) -> tuple[Memory, Check]:
-    """`step`, for checked logits. `rival` has a challenging network's, for the labelled rows."""
+    """`step`, for checked logits. `rival` has a challenging network's, for the labelled rows.
+
+    `corrected` has the logits, the new labels and the arrivals of rows whose labels have changed.
+    """
+    if corrected:
+        memory = correct_labels(memory, *corrected)
     memory, found = replace(memory, checks=memory.checks + 1), Findings()
     found.add(new_rows=len(new), labelled_rows=len(labels))
     # Keeping the latest rows cuts through a batch, which may be sorted by class.
@@ -180,7 +199,6 @@ def advance(
     if len(labels):
         given = repairing.served_rows(memory, logits, labels, arrived)
         memory, rows = early_labels.usable_rows(memory, given, found)
-        rows = promises.fair_rows(memory, rows, found)
         if rival is not None and not np.array_equal(rows.logits, logits):
             rival = None  # it has no scores for rows that waited
     if len(rows):
@@ -197,20 +215,21 @@ def advance(
 
     action: Action = "nothing"
     verdict: Verdict | None = None
-    if memory.trial:
+    may_act = not (memory.is_held or memory.policy.alert_only)
+    if memory.trial and not memory.policy.alert_only:
         trial, verdict = gate.judge_challenger(memory.trial, memory, rows, rival, found)
         memory = replace(memory, trial=trial if verdict == "waiting" else None)
         if verdict != "waiting" and status == "harmful":
             memory = replace(memory, judged_after=trial.after)
         if verdict == "promoted":
             memory = _promote(memory, trial)
-    if verdict != "promoted" and not memory.is_held:
+    if verdict != "promoted" and may_act:
         repair: Action = "nothing"
         if not promises.has_thresholds(memory.calibrator):
             memory, repair = repairing.repair(memory, len(rows) > 0, found)
         memory, action = choose_action(memory, status, found)
         action = repair if action == "nothing" else action
-    if not memory.is_held:
+    if may_act:
         memory, is_renewed = promises.renew_thresholds(memory, found)
         action = "renew thresholds" if is_renewed and action == "nothing" else action
     if broken:

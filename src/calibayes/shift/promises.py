@@ -9,10 +9,9 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from scipy.special import bdtr, betaincinv
+from scipy.special import betaincinv
 
 from calibayes.calibrators.base import Calibrator
-from calibayes.calibrators.predicting import predict_logits
 from calibayes.decisions.checking import miss_rates, outcomes
 from calibayes.decisions.fitting import renew_rules, why_none_is_accepted
 from calibayes.decisions.rules import Rules, rules_of, with_rules
@@ -20,8 +19,6 @@ from calibayes.predictions import Floats, Predictions
 from calibayes.shift.evidence import alarm_level, log_wealth, update_change_evidence
 from calibayes.shift.findings import Findings
 from calibayes.shift.state import LabelledRows, Memory, Promises
-
-_ROWS_TO_COMPARE, _FAIR_SHARE, _BY_CHANCE = 1000, 0.6, 1e-6
 
 
 def has_thresholds(calibrator: Calibrator) -> bool:
@@ -38,31 +35,6 @@ def inherit_rules(new: Calibrator, old: Calibrator) -> Calibrator:
     """A challenger is asked what the champion was. It has none of its thresholds."""
     rules = rules_of(old)
     return with_rules(new, rules.withdrawn()) if rules else new
-
-
-def fair_rows(memory: Memory, new: LabelledRows, found: Findings) -> LabelledRows:
-    """None of them, if they are mostly those that went to review: they would break any promise."""
-    rules = rules_of(memory.calibrator)
-    if rules is None or not rules.settings.has_thresholds or not len(new):
-        return new
-
-    def count_sure(probs: Floats) -> int:
-        got = rules.outputs(probs)
-        return int(np.sum(got["accepted"] if "accepted" in got else got["in_set"].sum(axis=1) == 1))
-
-    samples = [
-        each[-_ROWS_TO_COMPARE:] for each in (memory.normal.logits, memory.recent) if len(each)
-    ]
-    usual = min(count_sure(predict_logits(memory.calibrator, each)) / len(each) for each in samples)
-    sure = count_sure(new.plain)
-    if sure >= _FAIR_SHARE * usual * len(new) or bdtr(sure, len(new), usual) > _BY_CHANCE:
-        return new
-    found.add(
-        f"{len(new):,} label(s) are not used. {sure / len(new):.0%} of their rows needed no "
-        f"review, against {usual:.0%} of all, so they are no fair sample. Label at random.",
-        unfair_labels=len(new),
-    )
-    return new.take(slice(0))
 
 
 def watch_promises(memory: Memory, new: LabelledRows, found: Findings) -> tuple[Memory, str]:

@@ -25,7 +25,12 @@ from calibayes.shift import storage
 from calibayes.shift.evidence import initial_change_evidence, initial_wealth
 
 Status: TypeAlias = Literal[
-    "too little data", "stable", "shifted, harm unknown", "shifted but benign", "harmful"
+    "too little data",
+    "stable",
+    "shifted, harm unknown",
+    "shifted but benign",
+    "harmful",
+    "unusable input",  # Only a monitor that reads files gives this status.
 ]
 Action: TypeAlias = Literal[
     "nothing", "correct priors", "repair", "renew thresholds", "refit", "retrain"
@@ -44,6 +49,7 @@ class Policy(Settings):
     tolerance: Annotated[Positive, Field(le=5)] = _USUAL_TOLERANCE
     method: MethodName = "anchored"
     priors: Literal["auto", "always", "never"] = "auto"
+    alert_only: bool = False
 
     @property
     def share(self) -> float:
