@@ -24,6 +24,8 @@ class Watching:
     """The method of a refit. At first anchored."""
     priors: Literal["auto", "always", "never"] | None = None
     """Whether a new mix of classes is corrected for without labels. At first auto."""
+    label_maturity: str | None = None
+    """How long a row's label takes to become final, such as 30d. 0 clears the setting."""
     inbox: Path | None = None
     """Another folder for batches than FOLDER/inbox. Files are moved out of it."""
     prometheus: Path | None = None

@@ -14,7 +14,8 @@ from calibayes.shift.state import Policy
 
 # A path keeps one slash of s3://, and fsspec chains its protocols with ::.
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+:[/:]")
-_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86_400}
+_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
+_MAX_DURATION = 100 * 365 * 86_400  # seconds
 NOTIFY_FILE = Path(".calibayes/notify")  # A project's URLs, in a folder that git ignores.
 NO_URL = (
     "must be a local path, since the monitor moves and locks its files, and reads no URL "
@@ -27,11 +28,25 @@ def is_url(path: Path) -> bool:
 
 
 def parse_interval(text: str) -> float:
-    """In seconds."""
-    given = re.fullmatch(r"(\d{1,8}(?:\.\d*)?) *([smhd]?)", text)
-    if not given or (seconds := float(given[1]) * _SECONDS[given[2]]) < 1:
+    """Return the value of --interval in seconds."""
+    if (seconds := _duration_in_seconds(text)) is None or seconds < 1:
         raise InputError(f"--interval takes seconds, or 15m, 6h or 7d, not {quote(text)}.")
     return seconds
+
+
+def _duration_in_seconds(text: str) -> float | None:
+    given = re.fullmatch(r"(\d{1,13}(?:\.\d*)?) *([smhdw]?)", text)
+    seconds = float(given[1]) * _SECONDS[given[2]] if given else None
+    return seconds if seconds is not None and seconds <= _MAX_DURATION else None
+
+
+def _as_maturity(given: object) -> float | None:
+    """Convert a duration to seconds. Zero gives None, so that a flag can clear a stored value."""
+    if given is None:
+        return None
+    if (seconds := _duration_in_seconds(str(given))) is None:
+        raise ValueError("must be a duration such as 12h, 30d or 4w")
+    return seconds or None
 
 
 def _is_local(path: Path) -> Path:
@@ -69,6 +84,7 @@ class Monitoring(Policy):
     dataset: str | None = None
     inbox: _LocalPath | None = None
     read: ReadOptions = ReadOptions()
+    label_maturity: Annotated[float | None, BeforeValidator(_as_maturity)] = None  # seconds
     retrain: str | None = None  # a stage of the user's
     model_files: Annotated[tuple[_ProjectPath, ...], BeforeValidator(_as_list)] = ()
     notify: Annotated[tuple[SecretStr, ...], BeforeValidator(_as_urls)] = ()
