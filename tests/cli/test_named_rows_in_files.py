@@ -203,6 +203,10 @@ def test_a_bad_row_is_named(cli):
     rows[99]["scores"].pop()
     save(rows)
     assert "line 100, column 'scores'" in cli("evaluate rows.jsonl", 2).err
+    rows = rows_of()
+    rows[99]["labels"][0] = "DGO"
+    save(rows)
+    assert "line 100, column 'scores', has 'DGO'" in cli("evaluate rows.jsonl", 2).err
 
 
 def test_numbered_classes_need_the_names_order(cli):

@@ -47,6 +47,7 @@ def with_class_columns(table: Table, chosen: Sequence[str]) -> Table:
 
     with table.locating(used[-1:]):
         classes, matrix = stack_named_rows(first := named_rows(table.head))
+        _refuse_stray_names(classes, matrix)
     Most.COLUMNS.check(len(classes))
     is_top_only = _lists_only_top_classes(classes, matrix, word)
     if not chosen and _has_other_scores(table, used, is_complete=not is_top_only):
@@ -115,6 +116,18 @@ def _has_other_scores(table: Table, used: Sequence[str], is_complete: bool) -> b
     if any(each.key in ("logits", "probs") and each.content != "numbers" for each in others):
         return True
     return not is_complete and any(each.key in names.SCORES for each in numbers)
+
+
+def _refuse_stray_names(classes: Sequence[str], matrix: Floats) -> None:
+    """Raise BadRow if a few rows have another name in place of one that all the others list."""
+    is_listed = ~np.isnan(matrix)
+    is_rare = is_listed.mean(axis=0) < 0.1
+    are_whole = np.abs(np.nansum(matrix, axis=1) - 1).max() < 1e-3
+    has_usual_count = (is_listed.sum(axis=1) == (~is_rare).sum()).all() and (~is_rare).sum() > 1
+    if is_rare.any() and are_whole and has_usual_count:
+        column = int(is_rare.argmax())
+        row = int(is_listed[:, column].argmax())
+        raise BadRow("Every row must name the same classes", row, classes[column])
 
 
 def _are_probabilities(matrix: Floats, word: str) -> bool:
