@@ -13,6 +13,7 @@ from calibayes.report.results_text import (
     warnings_of,
 )
 from calibayes.report.tables import TextTable, as_plain_markdown, format_measure, print_sentences
+from calibayes.storage.spreadsheets import frame_as_csv
 from calibayes.study.candidate import format_setting
 from calibayes.study.records import Record, Results
 
@@ -59,7 +60,7 @@ def as_csv(results: Results) -> str:
     parts = [names, map(settings_of, results.records), map(measures_of, results.records)]
     frame = pd.concat([pd.DataFrame(list(part), dtype=object) for part in parts], axis=1)
     frame["failure"] = [record.failure for record in results.records]
-    return str(frame.to_csv(index=False))
+    return frame_as_csv(frame)
 
 
 def headline_json(results: Results) -> str:
@@ -75,7 +76,7 @@ def headline_json(results: Results) -> str:
 def reliability_csv(record: Record) -> str:
     bins = record.reliability
     columns = bins.model_dump(exclude={"names", "event"}) if bins else {}
-    return str(pd.DataFrame(columns).to_csv(index=False))
+    return frame_as_csv(pd.DataFrame(columns))
 
 
 def as_markdown(dataset: str, results: Results) -> str:

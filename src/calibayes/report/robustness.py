@@ -21,6 +21,7 @@ from calibayes.report.robustness_tables import (
 )
 from calibayes.storage.atomic import write_text
 from calibayes.storage.splits import CLEAN
+from calibayes.storage.spreadsheets import frame_as_csv
 from calibayes.study.records import Curves, Results
 from calibayes.study.robustness import AWARE, MEASURES, Robustness, RobustnessResults, Unfamiliar
 
@@ -33,7 +34,7 @@ def write_robustness(
     """Write exact tables and the figures, and return the page's sections."""
     sizes = {dataset: shift.by_members} if shift.by_members else {}
     for name, frame in exact_tables(shift.subjects, sizes).items():
-        write_text(into / "shift" / f"{name}.csv", frame.to_csv(index=False))
+        write_text(into / "shift" / f"{name}.csv", frame_as_csv(frame))
     drawn = leaders_of(results, shift)
     sections = list(sections_of(shift.subjects, drawn, sizes, shift.rows, shift.are_files))
     if AWARE in drawn:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from calibayes.report.robustness_tables import exact_tables
 from calibayes.storage.atomic import write_text
+from calibayes.storage.spreadsheets import frame_as_csv
 from calibayes.study.candidate import UNCALIBRATED
 from calibayes.study.records import Results
 from calibayes.study.robustness import RobustnessResults
@@ -36,5 +37,5 @@ def write_comparison(
         "selected calibrator, after a +. Compare only those that have the same test rows."
     )
     write_sections(page, "Side by side", about, list(sections_of(subjects, plain, sizes, rows)))
-    write_text(table, exact_tables(subjects, sizes)["corruptions"].to_csv(index=False))
+    write_text(table, frame_as_csv(exact_tables(subjects, sizes)["corruptions"]))
     return [page, table]

@@ -16,6 +16,7 @@ from calibayes.report.study_tables import (
 )
 from calibayes.report.tables import TextTable, format_measure
 from calibayes.storage.atomic import write_text
+from calibayes.storage.spreadsheets import frame_as_csv
 from calibayes.study.candidate import UNCALIBRATED, format_setting
 from calibayes.study.records import Results
 
@@ -37,7 +38,7 @@ def write_tables(dataset: str, results: Results, into: Path) -> None:
     }
     text = [f"# {dataset}: the decoupled networks, on {results.test_rows:,} test rows"]
     for name, (title, table) in parts.items():
-        write_text(into / f"{name}.csv", table.to_csv(index=False))
+        write_text(into / f"{name}.csv", frame_as_csv(table))
         if len(table):
             text += [f"## {title}", _text_table(table, results.large_k).markdown()]
     if frame.empty:
