@@ -85,7 +85,8 @@ def fitted_names(table: Table, classes: Sequence[Any], columns: list[str] | None
 
     Raise InputError if both the new columns and the model have names, and these do not match.
     """
-    given, known = table.names, [columns, classes] if columns else [classes]
+    given = table.names
+    known: list[Sequence[Any]] = [columns, classes] if columns else [classes]
     for names in reversed(known):
         if set(given) <= set(map(str, names)):
             return names

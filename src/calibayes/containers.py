@@ -37,7 +37,7 @@ def as_table(values: ArrayLike) -> ArrayLike:
     """
     if isinstance(values, np.ndarray) and values.dtype.kind not in "OV":
         return values
-    if isinstance(values, Mapping):
+    if isinstance(values, Mapping) and not hasattr(values, "toarray"):  # a DOK matrix is a dict
         return _from_dict(values)
     if fields := getattr(getattr(values, "dtype", None), "names", None):
         return _from_dict({name: values[name] for name in fields})
@@ -49,10 +49,8 @@ def as_table(values: ArrayLike) -> ArrayLike:
 
 
 def _from_frame(frame: Any, names: list[Any]) -> ArrayLike:
-    if keys := name_and_score_keys(tuple(names)):
-        first = _cells(frame[keys[0]][:1])
-        if first and not isinstance(first[0], float):
-            return _from_dict({key: _cells(frame[key]) for key in keys})
+    if (keys := name_and_score_keys(tuple(names))) and _are_names(_cells(frame[keys[0]])):
+        return _from_dict({key: frame[key] for key in keys})
     if len(names) == 1 and _is_nested(frame[names[0]]):
         return as_table(frame[names[0]])
     values = np.asarray(frame)
@@ -65,7 +63,7 @@ def _from_dict(columns: Mapping[Any, Any]) -> ArrayLike:
         names, scores = (_cells(columns[key]) for key in keys)
         # A zero-shot classifier answers a single text with one dict, which also holds the text.
         is_one_row = any(isinstance(each, str) for each in columns.values())
-        if not is_one_row and len(names) == len(scores) and not isinstance(names[0], float):
+        if not is_one_row and len(names) == len(scores) and _are_names(names):
             return _from_rows(
                 [dict(zip(keys, row, strict=True)) for row in zip(names, scores, strict=True)]
             )
@@ -80,6 +78,11 @@ def _from_dict(columns: Mapping[Any, Any]) -> ArrayLike:
             f"the shapes {short_list([array.shape for array in arrays])}."
         )
     return Table(list(map(str, columns)), np.column_stack(arrays))
+
+
+def _are_names(cells: list[Any]) -> bool:
+    """Return whether a column holds class names or lists of them, and not one class's scores."""
+    return bool(cells) and isinstance(cells[0], str | list | tuple | np.ndarray)
 
 
 def _from_rows(rows: Sequence[Any]) -> Table:

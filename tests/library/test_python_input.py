@@ -42,7 +42,7 @@ def test_a_model_that_stored_its_columns_in_text_order_keeps_them():
 
 
 @pytest.mark.parametrize(
-    "convert", [sparse.csr_matrix, sparse.coo_array, lambda a: torch.tensor(a).to_sparse()]
+    "convert", [sparse.csr_matrix, sparse.dok_array, lambda a: torch.tensor(a).to_sparse()]
 )
 def test_a_sparse_matrix_is_read(convert):
     probs = softmax(LOGITS, axis=1).round(1)
