@@ -82,6 +82,16 @@ def test_a_diverged_fit_is_an_error_that_names_the_settings(settings, scale, nam
         calibrator.predict_proba(LOGITS)
 
 
+def test_very_large_and_very_small_margins_are_fitted_as_ordinary_logits_are():
+    usual = 8 * LOGITS / np.median(np.ptp(LOGITS, axis=1))
+    ordinary, large, small = (
+        DecoupledBNN(epochs=20, samples=20).fit(each, LABELS).predict_proba(each)
+        for each in (scale * (usual - np.median(usual)) for scale in (1, 1000, 1e-4))
+    )
+    np.testing.assert_allclose(large, ordinary, atol=1e-3)
+    np.testing.assert_allclose(small, ordinary, atol=1e-3)
+
+
 def test_fit_many_equals_fitting_alone_even_beside_a_failure():
     grid = [
         DecoupledBNN(beta=1, epochs=5),

@@ -1,6 +1,7 @@
 """The estimator."""
 
 from collections.abc import Hashable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import pairwise
 from numbers import Integral
 from typing import Annotated, Any, Literal, Self, TypeAlias
@@ -15,6 +16,7 @@ from calibayes.calibrators.base import Traits
 from calibayes.calibrators.bayesian import BayesianCalibrator, LossRobustness
 from calibayes.calibrators.decoupled import costs
 from calibayes.calibrators.decoupled.draws import draws, sum_over_draws
+from calibayes.calibrators.decoupled.scaling import absorb_unit, find_unit
 from calibayes.calibrators.inputs import InputLayout, labelled_rows, masked_logits
 from calibayes.calibrators.offsets import OFFSETS, with_offsets
 from calibayes.calibrators.predicting import finish_prediction
@@ -205,9 +207,17 @@ class DecoupledBNN(BayesianCalibrator):
 
         if (offsets := find_offsets(data)) is not None:  # this network sees a row's level too
             offsets = offsets + np.median(data.logits - offsets)
-        states = fitted_states(settings, with_offsets(data, offsets))
+        if (unit := find_unit(with_offsets(data, offsets).logits)) != 1:
+            if offsets is None:
+                offsets = np.full(len(data.classes), np.median(data.logits))
+            data = replace(data, scores=(data.logits - offsets) / unit, kind="logits")
+        else:
+            data = with_offsets(data, offsets)
         extra = {} if offsets is None else {OFFSETS: offsets}
-        return [each if isinstance(each, DivergedError) else {**each, **extra} for each in states]
+        return [
+            each if isinstance(each, DivergedError) else {**absorb_unit(each, unit), **extra}
+            for each in fitted_states(settings, data)
+        ]
 
     def _inputs(self, logits: Floats) -> Floats:
         return logits - self._state[OFFSETS] if OFFSETS in self._state else logits
