@@ -77,6 +77,19 @@ def test_metrics_read_every_layout_by_name(layout):
     assert cb.metrics.nll(scores, LABELS, classes=NAMES) == expected
 
 
+def test_a_baseline_is_matched_to_the_columns_that_it_is_compared_with(layout):
+    frame, baseline = pd.DataFrame(PROBS, columns=NAMES), layout(PROBS, NAMES)
+    assert cb.metrics.differences(frame, baseline, LABELS, resamples=100)["nll"].value == 0
+    assert cb.metrics.ece_floor(baseline) == pytest.approx(cb.metrics.ece_floor(PROBS))
+
+
+def test_segments_come_from_any_table():
+    regions = ["north", "south"] * 300
+    expected = cb.evaluate(PAIR, EVENTS, by={"region": regions}).to_dict()["segments"]
+    for by in (pa.table({"region": regions}), pl.Series("region", regions)):
+        assert cb.evaluate(PAIR, EVENTS, by=by).to_dict()["segments"] == expected
+
+
 def test_a_calibrator_reads_every_layout_by_name(layout):
     expected = temperature().fit(PROBS, LABELS).predict_proba(PROBS)
     for fitted_on in (PROBS, layout(PROBS, NAMES)):

@@ -12,10 +12,12 @@ from pydantic import Field
 from scipy import sparse
 from scipy.special import betaincinv
 
+from calibayes.column_matching import other_names
+from calibayes.containers import Table, as_table
 from calibayes.errors import InputError
 from calibayes.metrics.rows import Scored
 from calibayes.metrics.scores import checked_probs
-from calibayes.predictions import ArrayLike, Floats
+from calibayes.predictions import ArrayLike, Floats, scores_as_fitted
 from calibayes.settings import Bins, Count, Seed, Settings, Share, validate
 
 #: The NLL rests on the errors. On fewer, boldness wins by luck, and no bootstrap can see that.
@@ -152,7 +154,12 @@ def differences(
     True
     """
     options = Options.of(bins=bins, level=level, resamples=resamples, random_state=random_state)
-    sides = [Scored.of(checked_probs(p, labels, classes, sample_weight)) for p in (probs, baseline)]
+    probs, baseline = as_table(probs), as_table(baseline)
+    data = checked_probs(probs, labels, classes, sample_weight)
+    if isinstance(probs, Table) and isinstance(baseline, Table) and len(baseline.names) > 1:
+        columns, classes = other_names(probs, data.classes.tolist()), data.classes
+        baseline = scores_as_fitted(baseline, "probabilities", classes, columns)
+    sides = [Scored.of(data), Scored.of(checked_probs(baseline, labels, classes, sample_weight))]
     first, second = (len(side.classes) for side in sides)
     if first != second:
         raise InputError(f"probs has {first} classes, but baseline has {second}.")

@@ -111,8 +111,8 @@ def ece_floor(
     distance from n p is de Moivre's 2 k C(n, k) p^k (1 - p)^(n - k + 1), with k = floor(n p) + 1.
     It is scaled to the true variance, which is less where a bin's confidences differ.
     """
-    any_labels = np.zeros(len(checked_scores(probs, "probabilities")))
-    data = checked_probs(probs, any_labels, None, sample_weight)
+    matrix = checked_scores(probs, "probabilities")
+    data = checked_probs(matrix, np.zeros(len(matrix)), None, sample_weight)
     return floor_of(calibration_forecasts(data), bins, binning)
 
 

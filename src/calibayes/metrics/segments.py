@@ -40,12 +40,12 @@ def checked_segments(by: ArrayLike, rows: int) -> SegmentColumns:
     """From a dict or a data frame of columns, or one named series, spelled as a file's would be."""
     if by is None:
         return {}
-    if getattr(by, "ndim", 0) == 1 and getattr(by, "name", None) is not None:
+    if len(getattr(by, "shape", ())) == 1 and getattr(by, "name", None) is not None:
         by = {by.name: by}
     if not isinstance(by, Mapping) and not hasattr(by, "columns"):
         raise InputError('by must name its columns, as in by={"region": regions}.')
     columns = {}
-    for name in by if isinstance(by, Mapping) else by.columns:
+    for name in by if isinstance(by, Mapping) else getattr(by, "column_names", by.columns):
         if (cells := to_numpy(by[name])).shape != (rows,):
             raise InputError(f"by[{name!r}] must have the shape ({rows},), not {cells.shape}.")
         values = cells.astype(str) if cells.dtype.kind in "fmM" else cells
