@@ -89,11 +89,11 @@ class Ledger:
         """Oldest first."""
         query = "SELECT json FROM entries ORDER BY number DESC LIMIT ?"
         found = self.database.execute(query, [count])
-        return [Entry.model_validate_json(text) for (text,) in found][::-1]
+        return [Entry.from_json(text) for (text,) in found][::-1]
 
     def entry(self, number: int) -> Entry:
         [(text,)] = self.database.execute("SELECT json FROM entries WHERE number = ?", [number])
-        return Entry.model_validate_json(text)
+        return Entry.from_json(text)
 
     def model(self, number: int) -> Model:
         [(text,)] = self.database.execute("SELECT json FROM models WHERE number = ?", [number])
@@ -114,7 +114,7 @@ class Ledger:
 
     def last_of(self, *kinds: str) -> Entry | None:
         for (text,) in self.database.execute("SELECT json FROM entries ORDER BY number DESC"):
-            if (entry := Entry.model_validate_json(text)).kind in kinds:
+            if (entry := Entry.from_json(text)).kind in kinds:
                 return entry
         return None
 

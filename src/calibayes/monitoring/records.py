@@ -35,10 +35,16 @@ class Entry(BaseModel):
     monitor: str  # a random id
     number: int = 0
     time: datetime = Field(default_factory=lambda: datetime.now(UTC))
-    kind: Literal["adoption", "check", "retraining", "rollback", "release"]
+    kind: Literal["adoption", "check", "retraining", "rollback", "release", "recovery"]
     check: Check | None = None
     notes: list[str] = []
-    set_aside: int = 0  # files
+    #: The notes that may quote an id, a cell or a file name, each with the text (possibly empty)
+    #: that replaces it outside the monitor's folder.
+    local_notes: dict[str, str] = {}
+    set_aside: int = 0  # files that were rejected whole
+    rejected_rows: int = 0  # in files that were otherwise used
+    corrections: int = 0  # labels that changed
+    maturing: int = 0  # labels that are too recent to be used yet
     judged: Verdict | None = None  # a user's own model is judged by its retraining, not by a check
     champion: int = 0
     challenger: int | None = None
@@ -47,17 +53,29 @@ class Entry(BaseModel):
     request: Request | None = None
     requested_images: int = 0  # or rows of scores, at the last request during the present harm
 
+    @classmethod
+    def from_json(cls, text: str) -> Self:
+        """Parse a stored entry. Ledgers before version 3 marked no notes, so all stay local."""
+        entry = cls.model_validate_json(text)
+        if "local_notes" not in entry.model_fields_set:
+            entry.local_notes = dict.fromkeys(entry.notes, "")
+        return entry
+
     def next(self, kind: str) -> Self:
         new = {"kind": kind, "number": self.number + 1}
-        own = {"time", "check", "notes", "set_aside", "judged"}
+        own = {"time", "check", "notes", "local_notes", "judged"}
+        own |= {"set_aside", "rejected_rows", "corrections", "maturing"}
         return self.model_validate(self.model_dump(exclude=own) | new)
 
+    def add_local_note(self, text: str, public: str = "") -> None:
+        """Add a note that may quote the user's data. Other services get `public` instead."""
+        self.notes.append(text)
+        self.local_notes[text] = public
+
     def without_quoted_rows(self) -> Self:
-        """Return a copy for other services, without the error messages, which may quote a row."""
-        notes = [each for each in self.notes if not each.startswith("Set aside ")]
-        failed = "It failed. `calibayes status` shows the cause."
-        notes = [failed if each.startswith("It failed.") else each for each in notes]
-        return self.model_copy(update={"notes": notes})
+        """Return a copy for other services, which holds no id, cell or name of a batch."""
+        notes = [text for each in self.notes if (text := self.local_notes.get(each, each))]
+        return self.model_copy(update={"notes": notes, "local_notes": {}})
 
     @property
     def when(self) -> str:
@@ -86,8 +104,17 @@ class Entry(BaseModel):
 
     @property
     def headline(self) -> str:
-        lost = f" {self.set_aside:,} file(s) could not be used." if self.set_aside else ""
-        return self.summary + lost if self.summary else self.outcome
+        if not self.check or not self.summary:
+            return self.outcome
+        if self.rejections and self.check.status != "unusable input":
+            return f"{self.summary} {self.rejections} could not be used."
+        return self.summary
+
+    @property
+    def rejections(self) -> str:
+        """The counts of rejected files and rows as a phrase, which is empty if there are none."""
+        counts = {"file(s)": self.set_aside, "row(s)": self.rejected_rows}
+        return " and ".join(f"{count:,} {what}" for what, count in counts.items() if count)
 
     @property
     def sentences(self) -> list[str]:
