@@ -158,10 +158,10 @@ def test_a_server_that_is_down_or_silent_is_an_error(is_silent, monkeypatch):
 @outside_a_flow
 def test_a_users_text_stays_text_in_the_artifact(served, client):
     name = r"![a](b) <img src=c> *d* _e_ `f` ~~g~~ &lt; \[h](i)"
-    announce(rollback(f"Set aside {name}\n# j\x1b"), "marked")
+    announce(rollback(f"Not read: {name}\n# j\x1b"), "marked")
     [text] = artifacts(served, "marked")
     *_, item = (each for each in MarkdownIt("js-default").parse(text) if each.type == "inline")
-    assert [each.content for each in item.children] == [rf"Set aside {name} # j\x1b"]
+    assert [each.content for each in item.children] == [rf"Not read: {name} # j\x1b"]
 
 
 @pytest.fixture

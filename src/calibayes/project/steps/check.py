@@ -91,7 +91,7 @@ def _own_recipe(source: DataSource, params: Params) -> str:
 
 def _unwatched_recipes(params: Params) -> str:
     """Return the data sets' own recipes, if dvc.yaml is too old to depend on their fingerprints."""
-    if (file := Path("dvc.yaml")).exists() and b".fingerprints/recipe/" in file.read_bytes():
+    if not (file := Path("dvc.yaml")).exists() or b".fingerprints/recipe/" in file.read_bytes():
         return ""
     return "".join(
         _own_recipe(each, params).replace("none", "") for each in params.datasets.values()
