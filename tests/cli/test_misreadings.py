@@ -210,3 +210,5 @@ def test_the_likely_label_columns_are_named(cli):
     }
     save(features | {"prob": RISK, "churned": EVENT})
     assert "The likely columns are 'churned'." in cli("evaluate in.csv", 2).err
+    pd.read_csv("in.csv").assign(image=[{"path": "a.png"}] * 400).to_parquet("in.parquet")
+    assert "The likely columns are 'churned'." in cli("evaluate in.parquet", 2).err

@@ -116,6 +116,8 @@ def test_a_request_may_be_one_response():
     like = Reference("the model", np.array(["stay", "churn"]), "probabilities")
     logits = Reading().logits({"labels": ["churn", "stay"], "scores": [0.9, 0.1]}, like)
     np.testing.assert_allclose(softmax(logits, axis=1), [[0.1, 0.9]])
+    logits = Reading().logits({"label": ["stay"], "score": [0.9]}, like)
+    np.testing.assert_allclose(softmax(logits, axis=1), [[0.9, 0.1]])
 
 
 @pytest.mark.parametrize("are_bare_lists", [False, True])
@@ -188,6 +190,9 @@ def test_a_label_beside_its_confidence_is_not_taken_for_the_truth(cli):
     rows = [{"label": "POSITIVE", "score": 0.9}, {"label": "NEGATIVE", "score": 0.99}]
     with pytest.raises(ValueError, match="'label' may hold the predicted class"):
         ScoreFile(save(rows))
+    like = Reference("the model", np.array(["stay", "churn"]), "probabilities")
+    with pytest.raises(ValueError, match="'label' may hold the predicted class"):
+        ScoreFile(save([{"label": "stay", "score": 0.9}]), like=like)
 
 
 def test_top_classes_can_be_evaluated_but_not_fitted(cli):

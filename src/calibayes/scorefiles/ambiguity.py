@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from difflib import get_close_matches
 from itertools import combinations
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
@@ -150,14 +150,18 @@ def _fits_another_order(above_usual: Floats, labels: Indices) -> bool:
     return _standard_errors(gains) > 4
 
 
-def check_labels_are_true(labels: Column, columns: Sequence[Column]) -> None:
-    """Refuse a column of labels that may hold predictions, since the scores go with its order."""
+def check_labels_are_true(
+    labels: Column, columns: Sequence[Column], classes: Sequence[Any]
+) -> None:
+    """Refuse a column of labels that may hold predictions, because the scores follow it."""
     if not (scores := [each for each in columns if each.key in ("score", "scores")]):
         return
     try:
         if labels.key == "label" and labels.content == "text" and scores[0].is_numeric:
-            sides = set(map(events.side_of, labels.distinct))
-            is_doubtful = len(labels.distinct) == 2 or sides == {0}
+            # If every row has the event as its label, both readings give the same probabilities.
+            event = set(map(cells.label_key, classes[1:]))
+            others = (x for x in labels.distinct if cells.label_key(x) not in event)
+            is_doubtful = len(labels.distinct) <= 2 and any(events.side_of(x) != 1 for x in others)
             is_doubtful &= 0.5 <= cells.numbers(scores[0].head, 1).min() <= 1
             what = "the predicted class, as no score is below 0.5. If so, rename it to predicted"
         else:

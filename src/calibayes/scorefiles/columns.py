@@ -7,7 +7,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from calibayes.errors import BadRow, suggest
+from calibayes.errors import InputError, suggest
 from calibayes.predictions import ScoreKind
 from calibayes.scorefiles import cells, names
 from calibayes.scorefiles.faults import ReadFault, Setting
@@ -39,7 +39,7 @@ class Column:
         """The labels in its first rows."""
         try:
             return set(cells.labels(self.head).tolist())
-        except BadRow:  # reported, with its place, when the rows are read
+        except InputError:  # reported, with its place, when the rows are read
             return set()
 
 

@@ -46,6 +46,10 @@ class Reading(BaseModel):
             batch = pa.record_batch({name: _as_list(each) for name, each in named.items()})
         options = self.options.model_copy(update={"label_column": None, "id_columns": ()})
         expected = self.columns or ReferenceColumns()
+        is_text = "label" in named and pa.types.is_string(batch["label"].type)
+        if is_text and set(named) == {"label", "score"} and expected.scores != ["score"]:
+            # A request has no true labels, so this is a classifier's top class.
+            batch = batch.select(["label", "score"]).rename_columns(["predicted", "confidence"])
         try:
             with in_file(_REQUEST):
                 table = Table(lambda: iter([batch] if len(batch) else []), len(batch))

@@ -52,7 +52,7 @@ def assign_roles(
         if has_label_file and labels == [_scored_label(free)]:
             labels = []
         if labels and not given and not table.of_arrays:
-            ambiguity.check_labels_are_true(labels[0], free)
+            ambiguity.check_labels_are_true(labels[0], free, options.classes or classes)
     else:
         labels = [find_column(options.label_column, columns, LABEL_COLUMN)]
     used = set(names_of(labels))
