@@ -87,7 +87,7 @@ def fitted_names(table: Table, classes: Sequence[Any], columns: list[str] | None
     """
     given = table.names
     known: list[Sequence[Any]] = [columns, classes] if columns else [classes]
-    for names in reversed(known):
+    for names in known[::-1]:
         if set(given) <= set(map(str, names)):
             return names
     if len(given) != len(classes):

@@ -97,7 +97,7 @@ class Predictions:
         `columns` has the columns' names in the order of the classes, and `given` as they came.
         """
         names = self.classes.tolist() if self.classes.dtype.kind == "U" else columns
-        if not names or (names is columns and are_numbered(names)):
+        if not names or (self.classes.dtype.kind != "U" and are_numbered(names)):
             return
         name_of = dict(zip(columns or (), names, strict=False))
         as_given = (

@@ -49,7 +49,7 @@ def find_alignment(
     change = np.sqrt((spread - target_spread) ** 2 + np.mean((means - target_means) ** 2))
     if change < _MIN_CHANGE * target_spread:
         return None
-    offsets = np.zeros(len(known))
+    offsets = np.zeros(scores.shape[1])
     offsets[known] = target_means - target_spread / spread * means
     return Alignment(target_spread / spread, offsets)
 
