@@ -47,7 +47,7 @@ def test_lost_coverage_is_reported_and_regained(per_class, tmp_path):
     coverage = [members[np.arange(500), labels].mean() for *_, members, labels in steps]
     alarm = next(check for _, check, *_ in steps if check.evidence["coverage_alarm"] >= 1)
     assert (alarm.status, alarm.number <= 2) == ("harmful", True)
-    assert "the sets cover less than the promised 95%" in alarm.summary
+    assert "sets cover less than the promised 95%" in alarm.summary
     assert coverage[0] < 0.9 < 0.935 < np.mean(coverage[4:]) < 0.97
 
     steps[-1][0].save(tmp_path / "state")
@@ -59,7 +59,7 @@ def test_lost_coverage_is_reported_and_regained(per_class, tmp_path):
 def test_a_broken_error_rate_is_reported_and_the_threshold_raised():
     first = started(gate(), random := np.random.default_rng(0))
     steps = list(run(first, random, 10, noise=1))
-    assert any("rows err more than the promised 5%" in check.summary for _, check, *_ in steps)
+    assert any("more than the promised 5% of the" in check.summary for _, check, *_ in steps)
     later = [check.evidence for _, check, *_ in steps[5:]]
     assert np.mean([each["accepted_error"] for each in later]) < 0.05
     assert 0.1 < later[-1]["accepted"] < steps[0][1].evidence["accepted"]
@@ -76,7 +76,6 @@ def test_a_refit_serves_only_with_thresholds_of_its_own():
     *_, members, labels = steps[-1]
     assert members[np.arange(500), labels].mean() > 0.92
     assert members.sum(axis=1).mean() < 2
-    assert not any(check.evidence["repair_share"] for _, check, *_ in steps)
 
 
 @pytest.mark.parametrize("estimator", [sets(), gate()], ids=repr)

@@ -1,8 +1,8 @@
 """Watching a champion's prediction sets and accepted rows, and renewing their thresholds.
 
-A threshold holds for one calibrator, so such a champion gets no repairs, only refits. Thresholds
-are renewed when a promise is broken and when a refit takes over: on labelled rows that the
-calibrator was not fitted on, and again each time that those have doubled.
+The thresholds apply to the champion's unrepaired probabilities, so repairs do not affect them. They
+are renewed after a broken promise and after a promotion, on labelled rows that the calibrator was
+not fitted on, and again whenever the number of those rows has doubled.
 """
 
 from dataclasses import replace
@@ -27,18 +27,19 @@ def has_thresholds(calibrator: Calibrator) -> bool:
 
 
 def is_renewed(calibrator: Calibrator) -> bool:
+    """Return whether the monitor has replaced the calibrator's first thresholds."""
     rules = rules_of(calibrator)
     return rules is not None and rules.is_renewed
 
 
 def inherit_rules(new: Calibrator, old: Calibrator) -> Calibrator:
-    """A challenger is asked what the champion was. It has none of its thresholds."""
+    """Return the challenger with the champion's promises and costs, but without its thresholds."""
     rules = rules_of(old)
     return with_rules(new, rules.withdrawn()) if rules else new
 
 
 def watch_promises(memory: Memory, new: LabelledRows, found: Findings) -> tuple[Memory, str]:
-    """Bet against each promise. Returns the broken one in plain words, or nothing."""
+    """Test each promise on the new rows, and return a description of a broken one, or else ""."""
     rules = rules_of(memory.calibrator)
     if rules is None or not rules.settings.has_thresholds or rules.is_withdrawn:
         return memory, ""
@@ -49,13 +50,12 @@ def watch_promises(memory: Memory, new: LabelledRows, found: Findings) -> tuple[
         before = np.full(won.shape, -np.inf) if (x := getattr(state, name)) is None else x
         grown[name] = update_change_evidence(before, won, threshold)
     state, asked = replace(state, **grown), rules.settings
-    for name, words in (
-        ("coverage", f"the sets cover less than the promised {100 * (asked.coverage or 0):g}%"),
-        (
-            "error",
-            f"the accepted rows err more than the promised {100 * (asked.max_error or 0):g}%",
-        ),
-    ):
+    coverage, error = (f"{100 * (each or 0):g}%" for each in (asked.coverage, asked.max_error))
+    descriptions = {
+        "coverage": f"the prediction sets cover less than the promised {coverage} of true answers",
+        "error": f"more than the promised {error} of the automatically accepted rows are wrong",
+    }
+    for name, words in descriptions.items():
         if (evidence := getattr(state, name)) is not None:
             found.add(None, **{f"{name}_alarm": (level := alarm_level(evidence, threshold))})
             broken = words if level >= 1 else broken
@@ -67,7 +67,7 @@ def watch_promises(memory: Memory, new: LabelledRows, found: Findings) -> tuple[
 
 
 def renew_thresholds(memory: Memory, found: Findings) -> tuple[Memory, bool]:
-    """Where that is due. Returns whether it was."""
+    """Renew the thresholds after a broken promise or a promotion, and return True if they were."""
     rules, state = rules_of(memory.calibrator), memory.promises
     if rules is None or not rules.settings.has_thresholds:
         return memory, False
@@ -76,13 +76,19 @@ def renew_thresholds(memory: Memory, found: Findings) -> tuple[Memory, bool]:
     rows = memory.labelled.take(memory.labelled.arrived >= (state.since or 0))
     if len(rows) < max(1, 2 * state.rows):
         if rules.is_withdrawn:
-            found.add("Until labels come, no row is accepted, and each set holds every class.")
+            found.add(
+                "The calibrator has no thresholds until more labels arrive. Meanwhile no row is "
+                "accepted automatically, and every prediction set lists all classes."
+            )
         return memory, False
     classes = memory.calibrator.classes_
     data = Predictions(rows.logits, "logits", rows.labels, classes, np.ones(len(rows)))
     rules = renew_rules(memory.calibrator, rules, data, memory.checks)
     calibrator = with_rules(memory.calibrator, rules.model_copy(update={"is_renewed": True}))
-    found.add(f"The thresholds were set anew, on {len(rows):,} recent labelled rows.")
+    found.add(
+        f"New thresholds were set from {len(rows):,} recent labelled rows.",
+        threshold_rows=len(rows),
+    )
     if rules.settings.max_error is not None and rules.accepts_none:
         found.add(why_none_is_accepted(rules))
     promises = Promises(since=state.since or 0, rows=len(rows))
@@ -92,10 +98,10 @@ def renew_thresholds(memory: Memory, found: Findings) -> tuple[Memory, bool]:
 
 
 def _bets(rules: Rules, new: LabelledRows, share: float, found: Findings) -> dict[str, Floats]:
-    """The log wealth from the new rows, for each promise."""
+    """Describe the decisions on the new rows, and return the log wealth against each promise."""
     asked, got, won = rules.settings, outcomes(rules, new.plain, new.labels), {}
     if asked.coverage is not None:
-        # A threshold's own rate is off by chance. That is no change, and breaks no promise.
+        # A fitted threshold's miss rate varies by chance, so the test allows for that variation.
         limits = betaincinv(*miss_rates(rules, asked.coverage), 1 - share / len(rules.set_rows))
         groups = new.labels if len(limits) > 1 else np.zeros(len(new))
         won["coverage"] = np.array(
@@ -103,13 +109,17 @@ def _bets(rules: Rules, new: LabelledRows, share: float, found: Findings) -> dic
         )
         coverage, size = 1 - got["missed"].mean(), got["size"].mean()
         text = (
-            f"Their sets hold the true class in {coverage:.1%}, with {size:.3g} classes on average."
+            f"The prediction set contains the true class for {coverage:.1%} of the newly labelled "
+            f"rows, and lists {size:.3g} classes on average."
         )
         found.add(text, coverage=coverage, set_size=size)
     if asked.max_error is not None:
         wrong = got["wrong"][got["accepted"]]
         won["error"] = log_wealth(wrong.astype(float) - asked.max_error, asked.max_error)
-        text = f"{len(wrong):,} of them are accepted, and {wrong.sum():,} of those are wrong."
+        text = (
+            f"{len(wrong):,} of the newly labelled rows are accepted automatically, and "
+            f"{wrong.sum():,} of those predictions are wrong."
+        )
         error = wrong.sum() / max(len(wrong), 1)
         found.add(text, accepted=len(wrong) / len(new), accepted_error=error)
     return won
