@@ -16,7 +16,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 import calibayes as cb
 from calibayes.calibrators.temperature import identity_calibrator
 from calibayes.decisions.fitting import first_rules, fit_with_rules, renew_rules
-from calibayes.decisions.rules import rules_of
+from calibayes.decisions.rules import rules_of, with_rules
 from calibayes.decisions.settings import DecisionSettings
 from calibayes.predictions import Predictions
 from calibayes.scorefiles.reader import ScoreFile
@@ -168,7 +168,8 @@ def costs():
 
 
 def streams():
-    """The first 2,000 rows are fitted. Then come windows of 500, with their labels two late."""
+    """Fit on the first 2,000 rows. Then watch windows of 500, with labels two windows late."""
+    losses = {}
     heading(
         "In %",
         "Coverage: fixed",
@@ -182,10 +183,13 @@ def streams():
     )
     for file in sorted((DATA / "streams").glob("*.npz")):
         probs, labels = np.load(file)["probs"], np.load(file)["labels"].astype(int)
-        found = []
-        for model in (cb.PredictionSets(0.95), cb.AutoAccept(0.1)):
-            model.set_params(scores="probabilities").fit(probs[:2000], labels[:2000])
-            state, served = cb.shift.start(model, probs[:2000], labels[:2000]), []
+        found, first = [], (probs[:2000], labels[:2000])
+        models = [
+            each.set_params(scores="probabilities").fit(*first)
+            for each in (cb.PredictionSets(0.95), cb.AutoAccept(0.1))
+        ]
+        for model in (*models, with_rules(models[0].calibrator_, None)):
+            state, served = cb.shift.start(model, *first), []
             windows = [slice(start, start + 500) for start in range(2000, len(labels), 500)]
             for number, rows in enumerate(windows, start=1):
                 served.append(
@@ -197,17 +201,27 @@ def streams():
                 )
                 state = cb.shift.step(state, probs[rows], known)[0]
             found.append(np.sum(served, axis=0).T / (len(labels) - 2000))
-        (covered, size), (wrong, accepted) = found
+        (of_sets, covered, size), (of_gate, wrong, accepted), (plain, *_) = found
+        losses[file.stem] = *plain, of_sets[1], of_gate[1]
         shares = *(100 * covered), *(100 * wrong / np.maximum(accepted, 1e-9)), *(100 * accepted)
         cells = [f"{each:.1f}" for each in shares]
         row(file.stem, *cells[:2], *(f"{each:.2f}" for each in size), *cells[2:])
+    heading("NLL served", "Fixed", "Watched: no thresholds", "With sets", "With auto-accept")
+    for name, found in losses.items():
+        row(name, *(f"{each:.3f}" for each in found))
 
 
 def outcome(model, probs, labels):
-    found = model.predict(probs)
-    if found.ndim == 2:
-        return found[np.arange(len(labels)), labels].sum(), found.sum()
-    return np.sum(found & (model.calibrator_.predict(probs) != labels)), found.sum()
+    """Return the total NLL, the covered or wrongly accepted rows, and the members or accepted."""
+    loss, found = (
+        len(labels) * cb.metrics.nll(model.predict_proba(probs), labels),
+        model.predict(probs),
+    )
+    if isinstance(model, cb.PredictionSets):
+        return loss, found[np.arange(len(labels)), labels].sum(), found.sum()
+    if isinstance(model, cb.AutoAccept):
+        return loss, np.sum(found & (model.calibrator_.predict(probs) != labels)), found.sum()
+    return loss, 0, 0
 
 
 if __name__ == "__main__":

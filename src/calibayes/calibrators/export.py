@@ -9,13 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from calibayes.calibrators.base import Calibrator
-from calibayes.calibrators.inputs import check_fitted
+from calibayes.calibrators.inputs import check_fitted, masked_logits
 from calibayes.calibrators.methods import METHODS
 from calibayes.calibrators.offsets import OFFSETS
-from calibayes.calibrators.predicting import finish_prediction
+from calibayes.calibrators.predicting import predict_logits
 from calibayes.errors import InputError
 from calibayes.extras import require_torch
-from calibayes.predictions import floor_masks, softmax, to_logits, two_columns
+from calibayes.predictions import softmax, to_logits, two_columns
 
 if TYPE_CHECKING:
     import torch
@@ -23,23 +23,29 @@ if TYPE_CHECKING:
 
 def to_onnx(
     calibrator: Calibrator,
-    further: Callable[[Any], dict[str, Any]] = lambda _: {},
+    further: Callable[[Any, Any], dict[str, Any]] = lambda *_: {},
     about: Mapping[str, str] | None = None,
 ) -> tuple[bytes, float]:
     """The file's content, and its largest difference from `predict_proba` on trial rows.
 
-    `further` gives other outputs, from the probabilities.
+    `further` gives other outputs, from the probabilities and the logits.
     """
     _check_traceable(calibrator)
     from calibayes.storage import onnx
 
-    def outputs(probs: Any) -> dict[str, Any]:
-        return {onnx.OUTPUT: probs, **further(probs)}
+    def outputs(probs: Any, logits: Any) -> dict[str, Any]:
+        return {onnx.OUTPUT: probs, **further(probs, logits)}
+
+    def graph(scores: Any) -> dict[str, Any]:
+        if calibrator.n_features_in_ == 1:
+            scores = two_columns(scores, calibrator.scores)
+        logits = to_logits(scores, calibrator.scores)
+        return outputs(predict_logits(calibrator, logits), logits)
 
     own = {"method": calibrator._traits.method, "scores": calibrator.scores, **(about or {})}
     own["classes"], rows = json.dumps(calibrator.classes_.tolist()), _trial_rows(calibrator)
-    expected = outputs(calibrator.predict_proba(rows))
-    return onnx.checked(lambda scores: outputs(_graph(calibrator, scores)), rows, expected, own)
+    expected = outputs(calibrator.predict_proba(rows), masked_logits(calibrator, rows))
+    return onnx.checked(graph, rows, expected, own)
 
 
 def to_torch(calibrator: Calibrator) -> "torch.nn.Module":
@@ -59,15 +65,8 @@ def _check_traceable(calibrator: Calibrator) -> None:
         raise InputError(f"The method {traits.method} cannot be exported. These can: {able}.")
 
 
-def _graph(calibrator: Calibrator, scores: Any) -> Any:
-    if calibrator.n_features_in_ == 1:
-        scores = two_columns(scores, calibrator.scores)
-    return _of_all_columns(calibrator, scores)
-
-
 def _of_all_columns(calibrator: Calibrator, scores: Any) -> Any:
-    logits = to_logits(scores, calibrator.scores)
-    return finish_prediction(calibrator, calibrator._trace(floor_masks(logits)), logits)
+    return predict_logits(calibrator, to_logits(scores, calibrator.scores))
 
 
 def _trial_rows(calibrator: Calibrator) -> NDArray[np.float32]:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from calibayes.calibrators.repairs import KEEPS_TOP, REPAIRS, mix_repairs
-from calibayes.calibrators.top_class import keep_top_class
+from calibayes.calibrators.top_class import is_decided_otherwise, keep_top_class
 from calibayes.errors import InputError
 from calibayes.predictions import (
     NUMPY,
@@ -30,7 +30,9 @@ _TIE_BREAK = 1e-4  # so that rows which were pooled keep their order
 
 
 def predict_logits(calibrator: "Calibrator", logits: Floats) -> Floats:
-    return finish_prediction(calibrator, calibrator._predict(floor_masks(logits)), logits)
+    """Return the (n, C) calibrated probabilities. An export traces this function too."""
+    predict = calibrator._predict if namespace(logits) is NUMPY else calibrator._trace
+    return finish_prediction(calibrator, predict(floor_masks(logits)), logits)
 
 
 def calibrate(calibrator: "Calibrator", data: Predictions) -> Predictions:
@@ -46,17 +48,32 @@ def finish_prediction(calibrator: "Calibrator", probs: Floats, logits: Floats) -
     if xp is NUMPY and math.isnan(probs.sum()):
         row = np.isnan(probs).any(axis=1).argmax()
         raise InputError(f"The scores of row {row} are too large to work with.")
-    if REPAIRS in calibrator._state:
-        plain = probs
-        probs = mix_repairs(calibrator, calibrator._state[REPAIRS], floor_masks(logits), plain)
-        if KEEPS_TOP in calibrator._state:
-            kept = keep_top_class(probs, apply_masks(calibrator._state, plain, logits))
-            probs = (1 - _TIE_BREAK) * kept + _TIE_BREAK * plain
+    if (table := calibrator._state.get(REPAIRS)) is not None:
+        probs = _repair(calibrator, table, probs, logits)
     probs = apply_masks(calibrator._state, probs, logits)
     finished: Floats = xp.maximum(calibrator._correct_priors(probs), PROBABILITY_FLOOR)
     if _has_masks(calibrator._state, logits):
         finished = xp.where(logits == -xp.inf, 0.0, finished)
     return finished
+
+
+def _repair(calibrator: "Calibrator", table: Floats, plain: Floats, logits: Floats) -> Floats:
+    """Return the repaired probabilities, with the unrepaired top class wherever that must stay.
+
+    `KEEPS_TOP` is either a flag for all rows, or the thresholds of `is_decided_otherwise`.
+    """
+    state, xp = calibrator._state, namespace(plain)
+    probs = mix_repairs(calibrator, table, floor_masks(logits), plain)
+    if KEEPS_TOP not in state:
+        return probs
+    masked = apply_masks(state, plain, logits)
+    kept: Floats = (1 - _TIE_BREAK) * keep_top_class(probs, masked) + _TIE_BREAK * plain
+    if state[KEEPS_TOP].ndim:
+        conflicts = is_decided_otherwise(
+            apply_masks(state, probs, logits), masked, state[KEEPS_TOP]
+        )
+        kept = xp.where(conflicts, kept, probs)
+    return kept
 
 
 def trust_in_masks(data: Predictions) -> Arrays:

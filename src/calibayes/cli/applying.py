@@ -14,7 +14,7 @@ from calibayes.calibrators.inputs import reference_of
 from calibayes.cli.flags import Reading
 from calibayes.cli.inputs import check_output, open_scores, refuse_with_several_labels
 from calibayes.cli.several_labels import apply_to_labels
-from calibayes.decisions.rules import Rules, rules_of
+from calibayes.decisions.rules import Rules, rules_of, unrepaired_probs
 from calibayes.errors import InputError, warn
 from calibayes.execution.progress import Progress, log
 from calibayes.execution.terminal import say
@@ -124,9 +124,11 @@ def _output_rows(
     kind: ScoreKind,
     least: float | None,
 ) -> OutputRows:
-    probs, uncertainty = predict_with_uncertainty(calibrator, to_logits(batch.scores, kind))
+    logits = to_logits(batch.scores, kind)
+    probs, uncertainty = predict_with_uncertainty(calibrator, logits)
     confidence = probs.max(axis=1)
     added = {"predicted": calibrator.classes_[probs.argmax(axis=1)], "confidence": confidence}
     abstained = {} if least is None else {"abstained": confidence < least}
-    decided = rules.columns(probs, calibrator.classes_) if rules else {}
+    unrepaired = unrepaired_probs(calibrator, logits)
+    decided = rules.columns(probs, calibrator.classes_, unrepaired) if rules else {}
     return OutputRows(batch.others, probs, added | uncertainty | abstained | decided, batch.raw)

@@ -8,7 +8,7 @@ from scipy.stats import betabinom
 from calibayes.calibrators.base import Calibrator
 from calibayes.calibrators.predicting import predict_logits
 from calibayes.decisions.fitting import why_none_is_accepted
-from calibayes.decisions.rules import Rules, rules_of
+from calibayes.decisions.rules import Rules, rules_of, unrepaired_probs
 from calibayes.decisions.sets import allowed_misses
 from calibayes.metrics.bootstrap import normal_interval, share_bounds, share_interval
 from calibayes.metrics.decisions import (
@@ -29,7 +29,10 @@ def check_decisions(calibrator: Calibrator, data: Predictions) -> DecisionFigure
         return None
     blocks = []
     for rows in map(data.take, row_blocks(data.scores, 2**19)):
-        blocks.append(outcomes(rules, predict_logits(calibrator, rows.logits), rows.labels))
+        probs = predict_logits(calibrator, rows.logits)
+        blocks.append(
+            outcomes(rules, probs, rows.labels, unrepaired_probs(calibrator, rows.logits))
+        )
         if rules.actions:
             blocks[-1]["raw_action"] = rules.cost_table.cheapest(rows.probabilities)[0]
     found = {name: np.concatenate([each[name] for each in blocks]) for name in blocks[0]}
@@ -46,9 +49,11 @@ def check_decisions(calibrator: Calibrator, data: Predictions) -> DecisionFigure
     return figures
 
 
-def outcomes(rules: Rules, probs: Floats, labels: Indices) -> dict[str, NDArray[np.int64]]:
+def outcomes(
+    rules: Rules, probs: Floats, labels: Indices, unrepaired: Floats | None = None
+) -> dict[str, NDArray[np.int64]]:
     """The rules' (n,) outputs, and whether each row is `wrong`, and was `missed` by its set."""
-    found = rules.outputs(probs) | {"wrong": probs.argmax(axis=1) != labels}
+    found = rules.outputs(probs, unrepaired) | {"wrong": probs.argmax(axis=1) != labels}
     if (in_set := found.pop("in_set", None)) is not None:
         found |= {"missed": ~in_set[np.arange(len(labels)), labels], "size": in_set.sum(axis=1)}
     return found

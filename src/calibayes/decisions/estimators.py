@@ -11,12 +11,13 @@ from sklearn.utils.validation import check_is_fitted
 
 from calibayes.calibrators.anchored.calibrator import AnchoredBNN
 from calibayes.calibrators.base import Calibrator
-from calibayes.calibrators.inputs import labelled_rows, rows_to_fit
+from calibayes.calibrators.inputs import labelled_rows, masked_logits, rows_to_fit
+from calibayes.calibrators.predicting import predict_logits
 from calibayes.calibrators.scikit_learn import takes_x_and_y
 from calibayes.decisions.checking import check_decisions
 from calibayes.decisions.exporting import to_onnx
 from calibayes.decisions.fitting import add_rules, fit_with_rules
-from calibayes.decisions.rules import Rules, rules_of
+from calibayes.decisions.rules import Rules, rules_of, unrepaired_probs
 from calibayes.decisions.settings import DecisionSettings
 from calibayes.errors import InputError, warn
 from calibayes.metrics.decisions import WITHDRAWN
@@ -51,7 +52,8 @@ class Decisions:
 
     def columns(self, scores: ArrayLike) -> dict[str, NDArray[Any]]:
         """The (n,) columns that `calibayes apply` adds for the decisions, by their names."""
-        return self._rules().columns(self.predict_proba(scores), self.classes_)
+        rules, (probs, unrepaired) = self._rules(), self._probabilities(scores)
+        return rules.columns(probs, self.classes_, unrepaired)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write one safetensors file, for `calibayes.load` and every command."""
@@ -63,6 +65,11 @@ class Decisions:
 
     def _fitted(self) -> Calibrator:
         return self.calibrator_
+
+    def _probabilities(self, scores: ArrayLike) -> tuple[Floats, Floats | None]:
+        """Return the served probabilities, and any others that the thresholds apply to."""
+        logits = masked_logits(calibrator := self._fitted(), scores)
+        return predict_logits(calibrator, logits), unrepaired_probs(calibrator, logits)
 
     def _rules(self) -> Rules:
         rules = rules_of(self._fitted())
@@ -118,7 +125,7 @@ class _Thresholded(Decisions, BaseEstimator):  # type: ignore[misc]
         return self.calibrator_
 
     def _output(self, scores: ArrayLike, name: str) -> NDArray[np.bool_]:
-        return np.asarray(self._rules().outputs(self.predict_proba(scores))[name])
+        return np.asarray(self._rules().outputs(*self._probabilities(scores))[name])
 
 
 class PredictionSets(_Thresholded):
@@ -208,7 +215,8 @@ class AutoAccept(_Thresholded):
     calibrator_ : calibrator
     classes_ : array of shape (C,)
     threshold_ : float
-        The least confidence of an accepted row. It is infinite if none is accepted.
+        The least confidence of an accepted row, before any repairs by a monitor. It is infinite if
+        no row is accepted.
     rows_needed_ : int
         If none is, about how many labelled rows a proof would need. It is 0 if the proof held.
     provable_error_, provable_share_ : float or None

@@ -4,7 +4,7 @@ import json
 
 from calibayes.calibrators import export
 from calibayes.calibrators.base import Calibrator
-from calibayes.decisions.rules import rules_of
+from calibayes.decisions.rules import rules_of, unrepaired_probs
 
 
 def to_onnx(calibrator: Calibrator) -> tuple[bytes, float]:
@@ -14,4 +14,8 @@ def to_onnx(calibrator: Calibrator) -> tuple[bytes, float]:
     about = {"decisions": rules.settings.model_dump_json(exclude_none=True)}
     if rules.actions:
         about["actions"] = json.dumps(rules.actions)
-    return export.to_onnx(calibrator, rules.outputs, about)
+    return export.to_onnx(
+        calibrator,
+        lambda probs, logits: rules.outputs(probs, unrepaired_probs(calibrator, logits)),
+        about,
+    )

@@ -13,7 +13,7 @@ from calibayes.calibrators.base import Calibrator
 from calibayes.calibrators.inputs import masked_logits, reference_of
 from calibayes.calibrators.predicting import predict_logits
 from calibayes.decisions.estimators import carrier_of
-from calibayes.decisions.rules import rules_of
+from calibayes.decisions.rules import rules_of, unrepaired_probs
 from calibayes.errors import InputError
 from calibayes.predictions import Floats, short_list
 from calibayes.scorefiles.requests import Reading
@@ -37,18 +37,21 @@ def answer(model: Any, request: Any, reading: Mapping[str, Any]) -> Floats | pd.
             )
         if response:
             calibrator = attaching.adapt(calibrator, response, logits)
-        return as_answer(calibrator, predict_logits(calibrator, logits))
+        probs = predict_logits(calibrator, logits)
+        return as_answer(calibrator, probs, unrepaired_probs(calibrator, logits))
     except InputError as error:  # MLflow's server hides the message of any other class
         raise MlflowException.invalid_parameter_value(str(error)) from None
 
 
-def as_answer(calibrator: Calibrator, probs: Floats) -> Floats | pd.DataFrame:
+def as_answer(
+    calibrator: Calibrator, probs: Floats, unrepaired: Floats | None = None
+) -> Floats | pd.DataFrame:
     if (rules := rules_of(calibrator)) is None:
         return probs
     classes = calibrator.classes_
     frame = pd.DataFrame(probs, columns=[f"prob_{name}" for name in classes])
     own = {"predicted": classes[probs.argmax(axis=1)], "confidence": probs.max(axis=1)}
-    return frame.assign(**own, **rules.columns(probs, classes))
+    return frame.assign(**own, **rules.columns(probs, classes, unrepaired))
 
 
 def has_names(request: Any) -> bool:
