@@ -28,6 +28,7 @@ class Findings:
     evidence: dict[str, float] = field(default_factory=dict)
     reasons: list[str] = field(default_factory=list)
     harm: str = ""  # in plain words, if an alarm stands
+    waiting: str = ""  # why labels are not used, if some are not
 
     def add(self, reason: str | None = None, **evidence: float) -> None:
         self.evidence |= {name: float(value) for name, value in evidence.items()}

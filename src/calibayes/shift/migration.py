@@ -1,4 +1,4 @@
-"""From a monitor's memory of format version 1, in a file or a pickle, to today's."""
+"""Convert a monitor's memory of an earlier format version, in a file or a pickle."""
 
 from dataclasses import replace
 from typing import Any
@@ -13,7 +13,26 @@ from calibayes.predictions import PROBABILITY_FLOOR
 from calibayes.shift.mixing import draw_labels
 from calibayes.shift.repairing import PRIORS
 from calibayes.shift.skill import measure_skill
-from calibayes.shift.state import CANDIDATES, Baseline, LabelledRows, Memory, Policy, Repairs
+from calibayes.shift.state import (
+    CANDIDATES,
+    Baseline,
+    Batches,
+    LabelledRows,
+    Memory,
+    Policy,
+    Repairs,
+)
+
+
+def from_version_2(fields: dict[str, Any]) -> Memory:
+    """Convert a memory that counted each batch's unused rows, but kept nothing of their scores."""
+    fields = dict(fields)
+    unused, early = fields.pop("unlabelled").clip(0), fields["early"]
+    positions = early.arrived - fields["checks"] - 1 + len(unused)
+    batches = Batches.without_scores(unused, unused, len(fields["calibrator"].classes_))
+    waiting = np.bincount(positions[positions >= 0], minlength=len(unused))
+    fields["policy"] = Policy(**vars(fields["policy"]))
+    return Memory(**fields, batches=replace(batches, waiting=waiting))
 
 
 def from_version_1(fields: dict[str, Any]) -> Memory:

@@ -15,7 +15,7 @@ from calibayes.decisions.estimators import Decisions, carrier_of
 from calibayes.errors import InputError
 from calibayes.predictions import ArrayLike, Floats, Indices, Predictions, floor_masks, to_numpy
 from calibayes.settings import validate
-from calibayes.shift import early_labels, gate, promises, repairing, statuses, watching
+from calibayes.shift import gate, promises, repairing, statuses, unfair_labels, waiting, watching
 from calibayes.shift.actions import choose_action
 from calibayes.shift.corrections import correct_labels
 from calibayes.shift.estimate import estimate_accuracy
@@ -193,14 +193,15 @@ def advance(
     new, order = random.permutation(floor_masks(new)), random.permutation(len(labels))
     logits, labels, arrived = floor_masks(logits)[order], labels[order], arrived[order]
     rival = None if rival is None else rival[order]
-    memory = watching.watch_outputs(early_labels.count_new_rows(memory, len(new)), new, found)
+    memory = watching.watch_outputs(waiting.add_batch(memory, new), new, found)
     estimate_accuracy(memory, new, found)
     rows = memory.labelled.take(slice(0))
     if len(labels):
         given = repairing.served_rows(memory, logits, labels, arrived)
-        memory, rows = early_labels.usable_rows(memory, given, found)
-        if rival is not None and not np.array_equal(rows.logits, logits):
-            rival = None  # it has no scores for rows that waited
+        memory, rows, origins = waiting.admit_labels(memory, given)
+        if rival is not None:  # The challenger has no scores for the rows that waited.
+            rival = np.vstack([rival, np.full_like(rival[:1], np.nan)])[origins]
+    unfair_labels.describe_waiting(memory, found)
     if len(rows):
         statuses.describe_labelled(memory, rows, found)
         memory = repairing.keep_records(watching.watch_labels(memory, rows), rows)
@@ -232,8 +233,8 @@ def advance(
     if may_act:
         memory, is_renewed = promises.renew_thresholds(memory, found)
         action = "renew thresholds" if is_renewed and action == "nothing" else action
-    if broken:
-        status, found.harm = "harmful", broken
+    if harm := broken or unfair_labels.proven_surplus(memory, found):
+        status, found.harm = "harmful", harm
     found.add(repair_share=repairing.repair_share(memory))
     summary = found.summary(status, action, verdict, memory.is_held)
     reasons = [summary, *found.reasons]
@@ -256,6 +257,11 @@ def _promote(memory: Memory, trial: Trial) -> Memory:
         refit_rows=memory.refit_rows,
     )
     new = repairing.with_way_back(new, memory)
+    if len(early := memory.early):
+        early = repairing.served_rows(new, early.logits, early.labels, early.arrived)
+        new = replace(
+            new, early=early, batches=replace(new.batches, waiting=memory.batches.waiting)
+        )
     unseen = memory.labelled.take(memory.labelled.arrived > trial.after)
     rows = repairing.served_rows(new, unseen.logits, unseen.labels, unseen.arrived)
     # The order of the scores is the same, so what was known of the skill still holds.

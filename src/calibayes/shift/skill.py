@@ -79,6 +79,14 @@ def _bet_on_ranks(events: Events, limit: float) -> Floats:
     return log_wealth(limit - ranks, 1 - limit)
 
 
+def tolerated_offsets(skill: Skill, policy: Policy) -> tuple[Floats, Floats]:
+    """Return the lowest and the highest offset of each class's log-odds that is no harm."""
+    margin = -ndtri(policy.share / (len(skill.offsets) - 1)) * skill.offset_errors
+    high = np.maximum(skill.offsets + margin, np.log(policy.events_factor)).clip(max=50)
+    low = np.minimum(skill.offsets - margin, -np.log(policy.events_factor)).clip(min=-50)
+    return low, high
+
+
 def bet_on_miscounts(new: LabelledRows, skill: Skill, policy: Policy) -> Floats:
     """(C, 6) log wealth of bets that a class comes up more often than expected, or less.
 
@@ -86,9 +94,7 @@ def bet_on_miscounts(new: LabelledRows, skill: Skill, policy: Policy) -> Floats:
     tolerated, or that the reference could have had, and one beyond it. The probabilities are those
     before any repair, which would else end the evidence before the alarm.
     """
-    margin = -ndtri(policy.share / (len(skill.offsets) - 1)) * skill.offset_errors
-    high = np.maximum(skill.offsets + margin, np.log(policy.events_factor)).clip(max=50)
-    low = np.minimum(skill.offsets - margin, -np.log(policy.events_factor)).clip(min=-50)
+    low, high = tolerated_offsets(skill, policy)
     counts, won = np.bincount(new.labels, minlength=len(high)), []
     for offset in OFFSETS:
         at_limit = _with_offsets(new.plain, high if offset > 0 else low)

@@ -120,6 +120,22 @@ class LabelledRows:
 
 
 @dataclass(frozen=True)
+class Batches:
+    """The rows that were new at each of the latest checks, to compare their labelled rows with."""
+
+    rows: Indices  # (k,), how many
+    unused: Indices  # (k,), how many have no label in use
+    waiting: Indices  # (k,), how many of the unused rows have a label that waits
+    sums: Floats  # (k, 2, C + 1), of the unused rows' features and their squares; NaN if unknown
+    used: Floats  # (8, C + 1), a `fairness.Sample` of the used labels of partial batches
+
+    @classmethod
+    def without_scores(cls, rows: Indices, unused: Indices, classes: int) -> Self:
+        sums = np.full((len(rows), 2, classes + 1), np.nan)
+        return cls(rows, unused, 0 * rows, sums, np.zeros((8, classes + 1)))
+
+
+@dataclass(frozen=True)
 class Skill:
     """What the reference's labels showed of a model's skill, and of each class's count."""
 
@@ -198,8 +214,8 @@ class Memory:
     records: Floats  # (n, CANDIDATES), the probability that each gave a row's label
     recorded_at: Indices  # (n,), the check at which that row was new
     events_evidence: Floats
-    early: LabelledRows  # whose labels wait for the rest of their windows
-    unlabelled: Indices  # how many rows of each of the latest checks have no label in use
+    early: LabelledRows  # whose labels wait, since they may be no fair sample
+    batches: Batches
     checks: int = 0
     attempts: int = 0
     changed_at: int = 0  # the check at which `recent` starts
@@ -233,18 +249,18 @@ class Memory:
             recorded_at=none.arrived,
             events_evidence=np.full((classes, 1), -np.inf),
             early=none,
-            unlabelled=none.arrived,
+            batches=Batches.without_scores(none.arrived, none.arrived, classes),
         )
 
     def with_champion(self, calibrator: Calibrator, normal: Baseline) -> Self:
         """With another champion. Only the counts of checks, attempts and rows carry over."""
-        new = self.new(self.policy, calibrator, normal)
+        new, classes = self.new(self.policy, calibrator, normal), len(calibrator.classes_)
         return replace(
             new,
             checks=self.checks,
             attempts=self.attempts,
             changed_at=self.checks,
-            unlabelled=self.unlabelled,
+            batches=Batches.without_scores(self.batches.rows, self.batches.unused, classes),
         )
 
     @property
@@ -288,7 +304,7 @@ class Memory:
 _STORED_TYPES: dict[str, type] = {"Normal": Baseline, "Rows": LabelledRows}
 _STORED_TYPES |= {
     each.__name__: each
-    for each in (Clean, Memory, Policy, Promises, Response, Repairs, Skill, Trial)
+    for each in (Batches, Clean, Memory, Policy, Promises, Response, Repairs, Skill, Trial)
 }
 Normal, Rows = Baseline, LabelledRows
 
@@ -312,7 +328,7 @@ class State:
         return trial.calibrator if (trial := self._memory.trial) else None
 
     def save(self, path: str | PathLike[str]) -> None:
-        """Write one safetensors file. It holds up to 15,000 rows of scores, and some labels."""
+        """Write one safetensors file. It holds up to 65,000 rows of scores, and some labels."""
         save_memory(Path(path).expanduser(), self._memory)
 
     @classmethod
@@ -329,11 +345,13 @@ def load_memory(path: Path) -> Memory:
 
 
 def _memory_of(**fields: Any) -> Memory:
-    if "corrections" not in fields:
+    if "batches" in fields:
         return Memory(**fields)
-    from calibayes.shift.migration import from_version_1  # which imports this module
+    from calibayes.shift import migration  # which imports this module
 
-    return from_version_1(fields)
+    return (migration.from_version_1 if "corrections" in fields else migration.from_version_2)(
+        fields
+    )
 
 
 def most_rows(logits: Floats) -> int:

@@ -13,7 +13,7 @@ from calibayes.calibrators.methods import METHODS
 from calibayes.calibrators.saving import from_stored, to_stored
 from calibayes.storage.model_file import Format, reporting_damage
 
-MONITOR_FILE = Format("monitor", version=2)
+MONITOR_FILE = Format("monitor", version=3)
 
 
 def write(path: Path, memory: object, types: Mapping[str, type]) -> None:

@@ -147,7 +147,7 @@ class Response:
         return float(np.clip(min(beyond_mix, beyond_skew), 0, 1))
 
     def _head(self, signs: Signs) -> tuple[float, Floats]:
-        """Return the scale and the biases. The distance is capped at 1.5 times the fit's largest."""
+        """Return the scale and the biases, for at most 1.5 times the fit's largest distance."""
         most = _REACH * self.seen[:, 0].max() if self._is_skewed(signs) else 0
         softness, pull = (
             head_inputs(signs._replace(distance=min(signs.distance, most))) @ self.weights

@@ -1,0 +1,159 @@
+"""Hold labels back until they are known to be a fair sample of their batches.
+
+Events are often labelled first, and reviewers label the rows with high scores. Taken as a sample,
+such labels would raise false alarms and teach the repairs a bias. The labels of a batch are used
+once the batch is complete, or once they pass the test in `fairness`.
+"""
+
+from dataclasses import replace
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from calibayes.calibrators.predicting import predict_logits
+from calibayes.predictions import Floats, Indices
+from calibayes.shift.fairness import Sample, features_of, is_fair
+from calibayes.shift.state import Batches, LabelledRows, Memory
+
+_Mask: TypeAlias = NDArray[np.bool_]
+
+_MAX_BATCHES, _MAX_BATCH_NUMBERS = 10_000, 200_000  # that the state remembers
+_MAX_WAITING_ROWS, _MAX_WAITING_NUMBERS = 50_000, 1_000_000
+_MISSING_IF_COMPLETE = 0.1  # The rows that may lack a label, as a share of the rarest class's.
+_TESTED_BATCHES, _TESTED_ROWS = 12, 2000  # The latest are tested together, at least this many.
+_SHARES_OF_FULLEST = 0, 0.8, 0.95
+_DISCOUNT = 0.95  # of the partial batches that were used, at each later use
+
+
+def add_batch(memory: Memory, logits: Floats) -> Memory:
+    """Note the number and the scores of this check's new rows."""
+    old = memory.batches
+    probs = predict_logits(memory.calibrator, logits) if len(logits) else logits
+    sums = _sums(probs)
+    kept = slice(-int(np.clip(_MAX_BATCH_NUMBERS // sums.size, 100, _MAX_BATCHES)), None)
+    batches = replace(
+        old,
+        rows=np.append(old.rows, len(logits))[kept],
+        unused=np.append(old.unused, len(logits))[kept],
+        waiting=np.append(old.waiting, 0)[kept],
+        sums=np.concatenate([old.sums, sums[None]])[kept],
+    )
+    return replace(memory, batches=batches)
+
+
+def admit_labels(memory: Memory, new: LabelledRows) -> tuple[Memory, LabelledRows, Indices]:
+    """Add newly labelled rows to the waiting ones, and take out those that may be used.
+
+    Also return each used row's position in `new`, which is `len(new)` for a row that has waited.
+    """
+    random = np.random.default_rng(memory.checks)
+    is_kept = random.random(len(new)) < _kept_shares(memory, new.arrived)
+    rows = new.take(is_kept).followed_by(memory.early)
+    origins = np.append(np.flatnonzero(is_kept), np.full(len(memory.early), len(new)))
+    batches = memory.batches
+    batches = replace(batches, waiting=batches.waiting + _counts(memory, new.arrived))
+    memory = replace(memory, batches=batches)
+
+    unused, waiting = (
+        of_batches(memory, x, rows.arrived) for x in (batches.unused, batches.waiting)
+    )
+    rarest = memory.normal.skill.shares.min()
+    is_used = unused - waiting <= _MISSING_IF_COMPLETE * rarest * unused
+    earlier = Sample(*batches.used)
+    for pool in _pools(rows.arrived, ~is_used, waiting / np.maximum(unused, 1)):
+        if is_fair(sample := sample_of(memory, rows.take(pool)), earlier):
+            # After a drift, the rows from before it would only dilute the evidence.
+            is_drift = sample.has_other_counts and not earlier.has_other_counts
+            batches = replace(batches, used=(not is_drift) * _DISCOUNT * batches.used + sample)
+            is_used |= pool
+            break
+    used, early = rows.take(is_used), rows.take(~is_used)
+    if len(early) > (most := min(_MAX_WAITING_ROWS, _MAX_WAITING_NUMBERS // rows.plain.shape[1])):
+        early = early.take(random.random(len(early)) < most / len(early))
+    memory = replace(memory, batches=batches, early=early)
+    return replace(memory, batches=_without(memory, used)), used, origins[is_used]
+
+
+def latest_waiting(memory: Memory) -> LabelledRows:
+    """Return the waiting rows of the latest batches, which are those that were tested."""
+    return memory.early.take(_is_latest(memory.early.arrived, np.ones(len(memory.early), bool)))
+
+
+def sample_of(memory: Memory, rows: LabelledRows) -> Sample:
+    """Summarise labelled rows against the unused rows of their batches."""
+    checks, total = np.unique(rows.arrived), np.zeros_like(memory.batches.used)
+    sizes = np.nan_to_num(of_batches(memory, memory.batches.unused, checks))
+    sums = of_batches(memory, memory.batches.sums, checks)
+    for check, size, own_sums in zip(checks, sizes, sums, strict=True):
+        is_own = rows.arrived == check
+        total += Sample.of(rows.plain[is_own], rows.labels[is_own], int(size), own_sums)
+    return Sample(*total)
+
+
+def of_batches(memory: Memory, values: Floats | Indices, checks: Indices) -> Floats:
+    """Look up the entries of some checks in a field of `Batches`. A forgotten check gets NaN."""
+    padded = np.concatenate([np.full((1, *values.shape[1:]), np.nan), values])
+    return padded[(_positions(memory, checks) + 1).clip(0)]
+
+
+def labelled_share(memory: Memory) -> float | None:
+    """Return the share of the rows of the latest batches that have a label."""
+    batches = memory.batches
+    latest = np.flatnonzero(batches.rows)[-_TESTED_BATCHES:]
+    missing = (batches.unused - batches.waiting)[latest].clip(0).sum()
+    return float(1 - missing / batches.rows[latest].sum()) if len(latest) else None
+
+
+def _positions(memory: Memory, checks: Indices) -> Indices:
+    return checks - memory.checks - 1 + len(memory.batches.rows)
+
+
+def _counts(memory: Memory, checks: Indices) -> Indices:
+    """Count rows by their batch."""
+    positions = _positions(memory, checks)
+    return np.bincount(positions[positions >= 0], minlength=len(memory.batches.rows))
+
+
+def _kept_shares(memory: Memory, checks: Indices) -> Floats:
+    """Return the share of each batch's waiting labels that the state had room for.
+
+    A batch's later labels are thinned to the same share, or they would outweigh its first ones.
+    """
+    waiting, held = memory.batches.waiting, _counts(memory, memory.early.arrived)
+    shares = np.where(waiting > 0, held / np.maximum(waiting, 1), 1)
+    return np.nan_to_num(of_batches(memory, shares, checks), nan=1)
+
+
+def _is_latest(arrived: Indices, among: _Mask) -> _Mask:
+    checks, sizes = (each[::-1] for each in np.unique(arrived[among], return_counts=True))
+    count = max(_TESTED_BATCHES, int(np.searchsorted(sizes.cumsum(), _TESTED_ROWS)) + 1)
+    return among & np.isin(arrived, checks[:count])
+
+
+def _pools(arrived: Indices, is_waiting: _Mask, shares: Floats) -> list[_Mask]:
+    """Return the sets of rows to test in turn: the latest, and then those of the fullest batches.
+
+    Where some labels come late, the older batches may be a fair sample while the newest are not.
+    """
+    shares = np.nan_to_num(shares)
+    fullest = shares.max(initial=0, where=is_waiting)
+    pools = (is_waiting & (shares >= each * fullest) for each in _SHARES_OF_FULLEST)
+    return [_is_latest(arrived, each) for each in pools if each.any()]
+
+
+def _without(memory: Memory, used: LabelledRows) -> Batches:
+    """Take the used rows out of their batches, so that later labels are compared with the rest."""
+    batches, counts = memory.batches, _counts(memory, used.arrived)
+    sums, positions = batches.sums.copy(), _positions(memory, used.arrived)
+    for at in np.flatnonzero(counts):
+        is_whole = counts[at] == batches.waiting[at]  # Otherwise the rows were thinned.
+        sums[at] -= _sums(used.plain[positions == at]) if is_whole else np.nan
+    taken = np.where(counts > 0, batches.waiting, 0)
+    unused = (batches.unused - taken).clip(0)
+    return replace(batches, unused=unused, waiting=batches.waiting - taken, sums=sums)
+
+
+def _sums(probs: Floats) -> Floats:
+    features = features_of(probs)
+    return np.stack([features.sum(axis=0), np.square(features).sum(axis=0)])
