@@ -249,8 +249,8 @@ def test_apply_corrects_for_the_files_own_mix_or_a_stated_one(cli):
         return np.load("out.npz")["probs"], said
 
     probs, said = applied("moved.csv --adapt-priors")
-    np.testing.assert_allclose(probs, fitted.adapt_priors(logits).predict_proba(logits))
-    assert "was corrected" in said
+    np.testing.assert_allclose(probs, fitted.predict_proba(logits))
+    assert "state the priors" in said  # Three classes cannot tell a new mix from other drift.
     expected = fitted.adapt_priors(priors=[8, 1, 1]).predict_proba(logits)
     for priors in ("0.8,0.1,0.1", "bird=1,dog=8,=cat=1"):
         np.testing.assert_allclose(applied(f"moved.csv --priors {priors}")[0], expected)
@@ -258,6 +258,12 @@ def test_apply_corrects_for_the_files_own_mix_or_a_stated_one(cli):
     np.testing.assert_array_equal(probs, applied("biased.csv")[0])
     assert "left alone" in said
     assert "3 classes, but 2" in cli("apply model moved.csv --priors 1,1 -o out.npz", 2).err
+
+    (fitted := cb.TemperatureScaling().fit(*of_classes(2000, random, [1] * 8))).save("model")
+    np.savez("moved.npz", logits=(logits := of_classes(2000, random, [8] + [1] * 7)[0]))
+    probs, said = applied("moved.npz --adapt-priors")
+    np.testing.assert_allclose(probs, fitted.adapt_priors(logits).predict_proba(logits))
+    assert "was corrected" in said
 
 
 def test_a_fault_is_worded_as_the_flag_that_settles_it(cli):

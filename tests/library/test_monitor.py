@@ -170,7 +170,7 @@ def test_a_method_that_is_too_weak_is_named_and_not_tried_again_and_again():
     _, checks = played(started(method="temperature"), 14, biased)
     assert actions(checks).count("refit") <= 2
     assert checks[-1].action == "retrain"
-    assert "temperature cannot mend" in " ".join(" ".join(each.reasons) for each in checks)
+    assert "temperature cannot fix" in " ".join(" ".join(each.reasons) for each in checks)
 
 
 def test_a_drift_that_never_rests_is_still_acted_on():

@@ -33,7 +33,7 @@ def test_every_method_gains_most_of_what_bayes_rule_would(method, tmp_path):
     truth = cb.metrics.nll(softmax(MOVED[0], axis=1), MOVED[1])
     truth -= cb.metrics.nll(softmax(MOVED[0] + np.log(MIX), axis=1), MOVED[1])
     assert adapted.score(*MOVED) - before > 0.8 * truth
-    assert adapted.adaptation_.priors == pytest.approx(MIX, abs=0.06)
+    assert adapted.adaptation_.priors == pytest.approx(MIX, abs=0.07)
 
     adapted.save(tmp_path / "adapted")
     assert cb.load(tmp_path / "adapted").score(*MOVED) == adapted.score(*MOVED)

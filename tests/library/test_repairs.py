@@ -181,7 +181,7 @@ def test_the_first_calibrator_comes_back_when_a_promoted_refits_change_ends():
     windows = [risks(500, random, truth=2.5 * (number < 6)) for number in range(9)]
     state, checks, _ = replay(risks(3000, random), windows)
     assert "promoted" in {each.challenger for each in checks}
-    assert "the calibrator before the refits" in " ".join(checks[-1].reasons)
+    assert "the first calibrator" in " ".join(checks[-1].reasons)
     assert state.champion.predict_proba([0.0])[0, 1] < 0.65
 
 

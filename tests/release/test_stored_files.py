@@ -44,7 +44,7 @@ def test_a_monitors_state_goes_on_with_its_trial(release, suffix, read, tmp_path
         record.next_check(cb.shift.State.load(tmp_path / "again")),
         release["next-check"],
     )
-    assert (check.number, check.status, check.challenger) == (2, "harmful", "promoted")
+    assert (check.number, check.status, check.challenger) == (2, "harmful", expected["challenger"])
     for name, value in expected["evidence"].items():
         # More tests share the budget of false alarms, which moves each one's threshold a little.
         room = 0.1 if name.endswith(("_alarm", "_limit")) else 1e-4

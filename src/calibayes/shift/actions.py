@@ -33,17 +33,20 @@ def choose_action(memory: Memory, status: Status, found: Findings) -> tuple[Memo
     if (is_too_high or shadow_wins or alarms.events >= 1) and not was_tried:
         why = "to repair the harm"
     elif 0 < last < len(rows) >= min(_GROWTH * last, most_rows(rows.logits)) and not is_beyond:
-        why = f"since the last had only {last:,}"
+        why = f"because the last one had only {last:,}"
     elif status == "shifted, harm unknown" and len(rows) and not last:
-        why = "since harm is not ruled out"
+        why = "in case the change does harm"
     if why and not memory.trial:
         if len(rows) >= (needed := _rows_for_a_refit(memory, rows)):
             return _refit_challenger(memory, rows, why, found), "refit"
-        found.add(f"A refit needs {needed:,} labelled rows since the change, not {len(rows):,}.")
+        found.add(
+            f"A new calibrator needs {needed:,} labelled rows since the change. "
+            f"There are {len(rows):,}."
+        )
     if shadow_wins and was_tried and memory.policy.method not in ("anchored", "vector", "matrix"):
-        found.add(f"The method {memory.policy.method} cannot mend this. Vector scaling would help.")
+        found.add(f"The method {memory.policy.method} cannot fix this. Vector scaling would help.")
     if is_beyond and not (memory.trial and memory.trial.normal):
-        found.add("A refit did not recover the loss, so the model needs retraining.")
+        found.add("A new calibrator did not fix the harm, so the model needs retraining.")
         return memory, "retrain"
     return memory, "nothing"
 
@@ -64,8 +67,8 @@ def _refit_challenger(memory: Memory, rows: LabelledRows, why: str, found: Findi
     try:
         calibrator = refit(memory.calibrator, memory.policy.method, rows.logits, rows.labels)
     except DivergedError as error:
-        found.add(f"The refit failed. {error}")
+        found.add(f"The fit of a new calibrator failed. {error}")
         return memory
-    found.add(f"A challenger was fitted on {len(rows):,} labelled rows, {why}.")
+    found.add(f"A new calibrator was fitted on {len(rows):,} labelled rows, {why}.")
     calibrator = promises.inherit_rules(calibrator, memory.calibrator)
     return gate.start_trial(memory, calibrator, int(rows.arrived.max()), len(rows))

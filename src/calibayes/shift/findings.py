@@ -1,4 +1,4 @@
-"""What a check has to say: its evidence, and one sentence for whoever is on call."""
+"""Collect what a check has to say: its evidence, and a summary for whoever is on call."""
 
 from dataclasses import dataclass, field
 
@@ -16,36 +16,43 @@ _OUTCOMES: dict[str, str] = {
     "retrain": "the model needs retraining",
     "refit": "a replacement is on trial",
     "correct priors": "the calibrator was adjusted to the mix of classes",
-    "renew thresholds": "the thresholds were set anew on recent rows",
+    "renew thresholds": "the thresholds were renewed on recent rows",
     "repair": "the calibrator was adjusted to recent rows",
 }
 
 
 @dataclass
 class Findings:
-    """What one check has to say so far."""
+    """What one check has found so far."""
 
     evidence: dict[str, float] = field(default_factory=dict)
     reasons: list[str] = field(default_factory=list)
-    harm: str = ""  # in plain words, if an alarm stands
-    waiting: str = ""  # why labels are not used, if some are not
+    harm: str = ""  # the harm in plain words, if there is an alarm
+    waiting: str = ""  # the reason why some labels are not used
 
     def add(self, reason: str | None = None, **evidence: float) -> None:
         self.evidence |= {name: float(value) for name, value in evidence.items()}
         self.reasons += [reason] if reason else []
 
     def summary(
-        self, status: Status, action: Action, verdict: Verdict | None, is_held: bool
+        self, status: Status, action: Action, verdict: Verdict | None, restraint: str
     ) -> str:
+        """Return the state and what was done. `restraint` says why the monitor may not act."""
         state = f"Needs attention: {self.harm}" if status == "harmful" else _STATES[status]
-        if status == "stable" and "loss" not in self.evidence:
-            state = (
-                "No alarm: the model's scores look as they did, but no new labels came to test them"
+        has_labels = "loss" in self.evidence
+        if status == "stable" and not has_labels:
+            state = "No alarm: the model's scores look as they did, but no " + (
+                "labels could be used to test them"
+                if self.waiting
+                else "new labels came to test them"
             )
         on_trial = "refit" if verdict == "waiting" and action == "nothing" else action
         outcome = _OUTCOMES.get("promoted" if verdict == "promoted" else on_trial)
         if self.evidence["skill_alarm"] >= 1 and action != "retrain" and outcome:
-            outcome = "no calibrator can mend that"
-        if is_held and status != "stable":
-            outcome = "nothing is repaired while a rollback holds"
-        return f"{state}; {outcome}." if outcome else f"{state}."
+            outcome = "no calibrator can fix that"
+        if restraint and status not in ("stable", "too little data"):
+            outcome = f"nothing is repaired {restraint}"
+        summary = f"{state}; {outcome}." if outcome else f"{state}."
+        if self.waiting and not has_labels:
+            return f"{summary} The labels are held back, because {self.waiting}."
+        return summary

@@ -35,9 +35,9 @@ def judge_challenger(
     A refit is judged only on rows that it could have served, and must keep winning for longer than
     labels take to come. Otherwise it would win on a change that is over by the time it serves.
     """
-    name = "refit" if trial.normal is None else "retrained model"
+    name = "new calibrator" if trial.normal is None else "retrained model"
     if trial.normal is None and memory.changed_at > trial.after and not memory.is_shifted:
-        found.add("The outputs are as they were before the refit's rows, so it is rejected.")
+        found.add("The scores are back to normal, so the new calibrator is rejected.")
         return trial, "rejected"
     is_later, is_ripe = new.arrived > max(trial.after, trial.started or 0), True
     if trial.started is not None:
@@ -60,7 +60,7 @@ def judge_challenger(
         found.add(f"The {name} is rejected, because no labelled images came to judge it.")
         return trial, "rejected"
     if not count:
-        found.add(f"The {name} waits for labels of rows that are later than those that it saw.")
+        found.add(f"The {name} is on trial, and waits for the labels of newer rows.")
         return trial, "waiting"
 
     gain, square = trial.sums[1:] / count
@@ -69,10 +69,11 @@ def judge_challenger(
     is_futile = count >= 2 * FEWEST_ROWS and most < _NOT_WORTH_IT * memory.tolerance
     undecided: Verdict = "rejected" if is_over or is_futile else "waiting"
     verdict: Verdict = "promoted" if proof >= 1 and is_ripe else undecided
+    outcome = {"promoted": "takes over", "rejected": "is rejected", "waiting": "stays on trial"}
+    certainty = "which is proven" if proof >= 1 else "which could still be chance"
     found.add(
-        f"The {name} is {verdict}: on {count:,.0f} later rows its loss is {abs(gain):.3f} nats "
-        f"{'below' if gain > 0 else 'above'} the champion's, which is "
-        f"{'proof' if proof >= 1 else f'{proof:.0%} of the proof needed'}."
+        f"The {name} {outcome[verdict]}. On {count:,.0f} later rows its loss is {abs(gain):.3f} "
+        f"{f'lower than that of the champion, {certainty}' if gain > 0 else 'higher'}."
         f"{' It has yet to show that this lasts.' if proof >= 1 and not is_ripe else ''}",
         challenger_rows=count,
         challenger_gain=gain,

@@ -1,4 +1,4 @@
-"""One check: watch, judge the challenger, give a status, and take the smallest action."""
+"""Run one check: test the rows, judge the challenger, and take the smallest action that helps."""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -147,7 +147,7 @@ def prepare_champion(calibrator: Calibrator, reference: Predictions) -> tuple[Ca
 
 
 def hold(memory: Memory, calibrator: Calibrator, normal: Baseline) -> Memory:
-    """Serve an earlier champion as it was, until `release`. Its alarms are not forgiven."""
+    """Serve an earlier champion as it was, until `release`. A rollback clears no alarm."""
     new = memory.with_champion(with_repairs(calibrator, None), normal)
     names = [f"{name}_evidence" for name in watching.Alarms._fields]
     names += ["is_shifted", "is_miscounted", "harmed_at", "harmful_checks"]
@@ -159,7 +159,7 @@ def hold(memory: Memory, calibrator: Calibrator, normal: Baseline) -> Memory:
 
 
 def with_policy(memory: Memory, policy: Policy) -> Memory:
-    """Under other settings. An alarm that stands is not ended by a higher threshold."""
+    """Return the memory under other settings. A higher threshold ends no present alarm."""
     rise = max(0, np.log(policy.threshold / memory.policy.threshold))
     standing = [
         f"{name}_evidence" for name, x in watching.alarms(memory)._asdict().items() if x >= 1
@@ -195,7 +195,7 @@ def advance(
     rival = None if rival is None else rival[order]
     memory = watching.watch_outputs(waiting.add_batch(memory, new), new, found)
     estimate_accuracy(memory, new, found)
-    rows = memory.labelled.take(slice(0))
+    rows, waited = memory.labelled.take(slice(0)), set(memory.early.arrived.tolist())
     if len(labels):
         given = repairing.served_rows(memory, logits, labels, arrived)
         memory, rows, origins = waiting.admit_labels(memory, given)
@@ -204,7 +204,7 @@ def advance(
     unfair_labels.describe_waiting(memory, found)
     if len(rows):
         statuses.describe_labelled(memory, rows, found)
-        memory = repairing.keep_records(watching.watch_labels(memory, rows), rows)
+        memory = repairing.keep_records(watching.watch_labels(memory, rows), rows, waited)
     memory, broken = promises.watch_promises(memory, rows, found)
     status = statuses.status_of(memory, found)
     if status == "harmful":
@@ -216,7 +216,8 @@ def advance(
 
     action: Action = "nothing"
     verdict: Verdict | None = None
-    may_act = not (memory.is_held or memory.policy.alert_only)
+    restraint = "while a rollback holds" if memory.is_held else ""
+    restraint = "because the monitor only alerts" if memory.policy.alert_only else restraint
     if memory.trial and not memory.policy.alert_only:
         trial, verdict = gate.judge_challenger(memory.trial, memory, rows, rival, found)
         memory = replace(memory, trial=trial if verdict == "waiting" else None)
@@ -224,19 +225,19 @@ def advance(
             memory = replace(memory, judged_after=trial.after)
         if verdict == "promoted":
             memory = _promote(memory, trial)
-    if verdict != "promoted" and may_act:
+    if verdict != "promoted" and not restraint:
         repair: Action = "nothing"
         if not promises.has_thresholds(memory.calibrator):
             memory, repair = repairing.repair(memory, len(rows) > 0, found)
         memory, action = choose_action(memory, status, found)
         action = repair if action == "nothing" else action
-    if may_act:
+    if not restraint:
         memory, is_renewed = promises.renew_thresholds(memory, found)
         action = "renew thresholds" if is_renewed and action == "nothing" else action
     if harm := broken or unfair_labels.proven_surplus(memory, found):
         status, found.harm = "harmful", harm
     found.add(repair_share=repairing.repair_share(memory))
-    summary = found.summary(status, action, verdict, memory.is_held)
+    summary = found.summary(status, action, verdict, restraint)
     reasons = [summary, *found.reasons]
     return memory, Check(memory.checks, status, action, verdict, found.evidence, reasons, summary)
 

@@ -4,6 +4,7 @@ A repair is scored on a window as it stood when that window came, so before it s
 Doing nothing is one of them, and is what the others have to beat.
 """
 
+from collections.abc import Collection
 from dataclasses import replace
 
 import numpy as np
@@ -48,11 +49,18 @@ def served_rows(memory: Memory, logits: Floats, labels: Indices, arrived: Indice
     return LabelledRows(logits, labels, arrived, served, plain)
 
 
-def keep_records(memory: Memory, new: LabelledRows) -> Memory:
-    """Add the probability that each candidate gave each of these labels."""
+def keep_records(memory: Memory, new: LabelledRows, waited: Collection[int] = ()) -> Memory:
+    """Add the probability that each candidate gave each of these labels.
+
+    The batches of the checks in `waited` were held back for their last labels. The latest
+    candidates have not seen those labels either, and are scored on them, unless the scores have
+    changed since. Otherwise a repair would take twice as long as the labels take to mature.
+    """
     records, arrived = [memory.records], [memory.recorded_at]
     for check in np.unique(new.arrived):
-        rows, table = new.take(new.arrived == check), memory.repairs_before(check).candidates
+        is_current = check in waited and check >= memory.changed_at
+        table = memory.repairs_before(memory.checks if is_current else check).candidates
+        rows = new.take(new.arrived == check)
         answers = each_repair(memory.calibrator, table, rows.logits, rows.plain)
         records.append(np.stack([each[np.arange(len(rows)), rows.labels] for each in answers], 1))
         arrived.append(rows.arrived)
@@ -136,7 +144,7 @@ def _estimate_priors(memory: Memory, found: Findings) -> tuple[Memory, Floats, b
     if policy.priors == "auto" and not can_tell_a_new_mix(source):
         doubt = "other drift would look the same"
     elif policy.priors == "auto" and memory.priors_gain < -memory.tolerance / 5:
-        doubt = "it has not kept still"
+        doubt = "the mix keeps changing"
     moved = np.abs(outcome.priors - source.source_priors).sum() / 2
     unless = f" That is not corrected without labels, since {doubt}." if doubt else ""
     found.add(f"The mix of classes seems to have moved by {moved:.1%}.{unless}", mix_moved=moved)
@@ -191,10 +199,10 @@ def _describe(candidates: Floats) -> str:
     parts = {
         "a fit to recent labels": shares[list(HEADS)].sum(),
         "the new mix of classes": shares[PRIORS],
-        f"logits scaled by {candidates[RESCALED, INPUT_SCALE]:.2f}": shares[RESCALED],
-        "the calibrator before the refits": shares[FORMER],
+        f"scores rescaled by {candidates[RESCALED, INPUT_SCALE]:.2f}": shares[RESCALED],
+        "the first calibrator": shares[FORMER],
         "softening for the shift": shares[SOFTENED],
         "no change": 1 - shares.sum(),
     }
     listed = ", ".join(f"{share:.0%} {name}" for name, share in parts.items() if share >= 0.005)
-    return f"What is served is now a mixture: {listed}."
+    return f"The served probabilities are now a blend: {listed}."

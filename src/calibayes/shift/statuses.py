@@ -9,15 +9,17 @@ from calibayes.shift.evidence import losses
 from calibayes.shift.findings import Findings
 from calibayes.shift.state import FEWEST_ROWS, LabelledRows, Memory, Status
 
+_AUC_SCALE = "where 1 is a perfect ranking and 0.5 is guessing"
+
 
 def describe_labelled(memory: Memory, rows: LabelledRows, found: Findings) -> None:
-    """How what was served has done on the rows whose labels have just come."""
+    """Add how well the served probabilities did on the rows whose labels are newly in use."""
     loss, limit = losses(rows.served, rows.labels).mean(), watching.loss_limit(memory)
     accuracy = np.mean(rows.served.argmax(axis=1) == rows.labels)
     found.add(
-        f"On {len(rows):,} newly labelled rows the accuracy is {accuracy:.1%}, and the loss is "
-        f"{loss:.3f} nats. The baseline's is {memory.normal.loss:.3f}, and harm starts at "
-        f"{limit:.3f}.",
+        f"The model was right in {accuracy:.1%} of {len(rows):,} newly labelled rows. The loss of "
+        f"its probabilities was {loss:.3f}, where lower is better: {memory.normal.loss:.3f} is "
+        f"usual, and a loss that stays above {limit:.3f} raises an alarm.",
         accuracy=accuracy,
         loss=loss,
         baseline_loss=memory.normal.loss,
@@ -27,13 +29,15 @@ def describe_labelled(memory: Memory, rows: LabelledRows, found: Findings) -> No
         return
     event = usual_event(memory.calibrator.classes_, np.array([memory.normal.skill.commonest]))
     events = skill.events_of(rows.served, rows.labels, event)
-    rate, ratio = events.happened.mean(), events.happened.sum() / events.probs.sum()
+    observed, expected = events.happened.sum(), events.probs.sum()
     auc = auc_and_precision(events)[0]
     found.add(
-        f"The class {classes[event]!r} is {100 * rate:.3g}% of them, {ratio:.2f} times what was "
-        f"expected.{f' The AUC is {auc.value:.3f}.' if auc else ''}",
-        event_rate=rate,
-        observed_over_expected=ratio,
+        f"{observed:,.0f} of those rows had the class {classes[event]!r}, where the model expected "
+        f"{expected:,.0f}.{f' The AUC is {auc.value:.2f}, {_AUC_SCALE}.' if auc else ''}",
+        observed_events=observed,
+        expected_events=expected,
+        event_rate=observed / len(rows),
+        observed_over_expected=observed / expected,
         **({"auc": auc.value} if auc else {}),
     )
 
@@ -49,29 +53,28 @@ def status_of(memory: Memory, found: Findings) -> Status:
         has_news = has_labels or "outputs_p_value" in found.evidence
         return "stable" if has_news else "too little data"
     if (most := watching.most_excess(memory)) is None:
-        found.add("Too few rows since the shift have labels to tell its harm.")
+        found.add("Too few rows since the change have usable labels to say whether it does harm.")
         return "shifted, harm unknown"
-    bound = f"The loss since the shift is at most {most:+.3f} from the baseline's."
+    bound = f"Since the change, the loss has risen by {max(most, 0):.3f} at most."
     found.add(bound, most_excess=most)
     return "shifted but benign" if most < memory.tolerance else "shifted, harm unknown"
 
 
 def _describe_harm(memory: Memory, alarms: watching.Alarms, found: Findings) -> None:
-    """The summary gets the most telling of the causes."""
+    """Add a sentence for each alarm, and keep the most specific cause for the summary."""
     found.harm = "the model's probabilities have become clearly worse"
-    beyond = f"by more than the tolerated {memory.tolerance:.2g} nats"
     if alarms.loss >= 1:
-        found.add(
-            f"Over the latest labelled checks, the loss has been above the baseline's {beyond}."
-        )
+        found.add("In recent labelled rows, the loss has stayed clearly higher than usual.")
     if alarms.shadow >= 1:
-        found.add(f"A calibrator that was fitted on recent labels does better {beyond}.")
+        found.add(
+            "A calibrator fitted on recent labels gives clearly better probabilities."
+        )
     if alarms.events >= 1:
         name, more = _miscounted_class(memory)
         found.add(
-            f"Over the latest labelled checks, the class {name!r} has been "
-            f"{'above' if more else 'below'} its expected count: its odds are off by more than the "
-            f"tolerated factor of {memory.policy.events_factor:.3g}."
+            f"In recent labelled rows, the class {name!r} has come up {'more' if more else 'less'} "
+            "often than the model expects, by more than the tolerated factor of "
+            f"{memory.policy.events_factor:.3g}."
         )
         if max(alarms.loss, alarms.shadow) < 1 or len(memory.calibrator.classes_) == 2:
             often = "more" if more else "less"
@@ -80,9 +83,9 @@ def _describe_harm(memory: Memory, alarms: watching.Alarms, found: Findings) -> 
         known, place = memory.normal.skill, memory.skill_evidence.max(axis=1).argmax()
         name = memory.calibrator.classes_.tolist()[known.watched[place]]
         found.add(
-            f"Over the latest labelled checks, the AUC of the class {name!r} has been below "
-            f"{skill.least_aucs(known, memory.policy)[place]:.3f}. The reference's is "
-            f"{known.aucs[place]:.3f}."
+            f"In recent labelled rows, the AUC of the class {name!r} has fallen from "
+            f"{known.aucs[place]:.2f} to below "
+            f"{skill.least_aucs(known, memory.policy)[place]:.2f}, {_AUC_SCALE}."
         )
         found.harm = "the model tells the classes apart much worse than it did"
 

@@ -39,17 +39,16 @@ def watch_outputs(memory: Memory, logits: Floats, found: Findings) -> Memory:
     """
     new = np.concatenate([memory.waiting, logits])
     if len(new) < FEWEST_ROWS:
-        found.add(f"Testing the outputs takes {FEWEST_ROWS} new rows, and there are {len(new)}.")
+        found.add(f"The scores are tested from {FEWEST_ROWS} new rows on. There are {len(new)}.")
         return replace(memory, waiting=new)
     new, recent, level = subsample(new), memory.recent, 1 / memory.policy.threshold / 2
     is_break = len(recent) > 0 and outputs.p_value(recent, new) < level
     recent = new if is_break else np.concatenate([recent, new])[-most_rows(new) :]
     p_value = max(outputs.p_value(memory.normal.logits, recent), 1e-300)
     is_shifted = p_value < level
-    verb = "differ" if is_shifted else "do not differ"
+    verb = "clearly differ from" if is_shifted else "look like"
     found.add(
-        f"The outputs of the last {len(recent):,} rows {verb} from the reference: "
-        f"p {'=' if p_value > 1e-300 else '<'} {p_value:.1g}, and an alarm takes {level:.1g}.",
+        f"The scores of the last {len(recent):,} rows {verb} those of the reference.",
         outputs_p_value=p_value,
         outputs_alarm=np.log(p_value) / np.log(level) + 0,
     )

@@ -3,7 +3,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from calibayes.calibrators.aware.response import FEWEST_ROWS
+from calibayes.calibrators.aware.training import FEWEST_ROWS
 from calibayes.errors import InputError, explaining
 from calibayes.execution.devices import resolve_device
 from calibayes.execution.progress import log
