@@ -57,7 +57,7 @@ def test_em_finds_the_optimum_and_the_test_is_pearsons():
     )
 
 
-def test_the_checks_keep_their_levels_and_refuse_a_bias():
+def test_the_checks_keep_their_levels():
     random, wrongly = np.random.default_rng(1), np.zeros(2)
     for _ in range(100):
         fitted = cb.TemperatureScaling().fit(*of_classes(500, random, EVEN))
@@ -67,8 +67,13 @@ def test_the_checks_keep_their_levels_and_refuse_a_bias():
             fitted.adapt_priors(moved).adaptation_.refused,
         )
     assert wrongly.max() <= 3
+
+
+@pytest.mark.parametrize("bias", [1.5, 3, 4, 6])
+def test_a_biased_logit_is_not_taken_for_a_new_mix(bias, fitted):
+    """A bias of 4 gives the batch the mean logits of the first class."""
     with pytest.warns(UserWarning, match="no mix of classes explains"):
-        adapted = fitted.adapt_priors(FIT[0] + 6 * np.eye(8)[0])
+        adapted = fitted.adapt_priors(FIT[0] + bias * np.eye(8)[0])
     assert adapted.score(*FIT) == fitted.score(*FIT)
 
 

@@ -21,6 +21,7 @@ PRIOR_WEIGHTS = "prior_weights"  # in a corrected calibrator's state: new prior 
 
 _LEVEL = 0.01  # of each check
 _SLACK = 0.1  # in deviations. An imperfect calibrator leaves EM a little off, however many rows.
+_CLASS_SLACK = 0.3  # The same, for the rows of one class.
 _MOST_GROWTH = 1.2
 _MOST_GROUPS = 64
 _DIRECTIONS_TO_TELL = 4.5  # an effective number; C classes have at most C - 1
@@ -133,18 +134,30 @@ def most_likely_priors(probs: Floats, old: Floats, strength: float) -> Floats:
 
 
 def _explains(source: SourceSummary, corrected: Floats, values: Floats) -> bool:
-    """Whether the fitted rows, reweighted to the new mix, have these rows' mean features.
+    """Return whether the fitted rows, reweighted to the new mix, have these rows' mean features.
 
-    All logits may also have grown or shrunk a little together. That favours no class.
+    All logits may also have grown or shrunk a little together, which favours no class. A large bias
+    of one logit can have the means of a new mix, so the class that grew most is also compared with
+    its own fitted rows, and the other classes with theirs.
     """
-    expected = corrected @ source.source_means
+    expected, mix = corrected @ source.source_means, corrected.mean(axis=0)
     growth = values[:, -1].mean() / max(expected[:, -1].mean(), 1e-300)
-    residuals = values - np.clip(growth, 1 / _MOST_GROWTH, _MOST_GROWTH) * expected
-    mix, within = corrected.mean(axis=0), residuals.std(axis=0)
-    of_source = within**2 * np.sum(mix**2 / np.maximum(source.source_counts, 0.1))
-    error = np.sqrt(values.var(axis=0) / len(values) + of_source)
-    allowed = -special.ndtri(_LEVEL / 2 / values.shape[1]) * error + _SLACK * within
-    return bool((np.abs(residuals.mean(axis=0)) <= allowed).all())
+    means = np.clip(growth, 1 / _MOST_GROWTH, _MOST_GROWTH) * source.source_means
+    within = (values - corrected @ means).std(axis=0)
+
+    def agrees(is_included: NDArray[np.bool_], slack: float) -> bool:
+        probs = corrected * is_included
+        weighted = probs.sum(axis=1, keepdims=True) * values
+        shares = mix * is_included
+        of_source = within**2 * np.sum(shares**2 / np.maximum(source.source_counts, 0.1))
+        error = np.sqrt(weighted.var(axis=0) / len(values) + of_source)
+        allowed = -special.ndtri(_LEVEL / 2 / values.shape[1]) * error
+        residuals = weighted.mean(axis=0) - shares @ means
+        return bool((np.abs(residuals) <= allowed + slack * shares.sum() * within).all())
+
+    is_grown = np.arange(len(mix)) == (mix - source.source_priors).argmax()
+    parts = (is_grown, ~is_grown)
+    return agrees(is_grown | ~is_grown, _SLACK) and all(agrees(x, _CLASS_SLACK) for x in parts)
 
 
 def stated_priors(priors: ArrayLike, classes: NDArray[Any]) -> Floats:

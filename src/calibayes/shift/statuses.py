@@ -66,9 +66,7 @@ def _describe_harm(memory: Memory, alarms: watching.Alarms, found: Findings) -> 
     if alarms.loss >= 1:
         found.add("In recent labelled rows, the loss has stayed clearly higher than usual.")
     if alarms.shadow >= 1:
-        found.add(
-            "A calibrator fitted on recent labels gives clearly better probabilities."
-        )
+        found.add("A calibrator fitted on recent labels gives clearly better probabilities.")
     if alarms.events >= 1:
         name, more = _miscounted_class(memory)
         found.add(
