@@ -105,17 +105,16 @@ def test_each_row_counts_once_whenever_its_label_comes(project):
     assert len(list(ROOT.glob("done/**/*.*"))) == 6
 
 
-def test_bad_files_are_set_aside_whole_with_their_reasons(project):
+def test_bad_files_are_rejected_whole_with_their_reasons(project):
     drop("good.csv", good := batch(1))
     check()
     rows = batch(2, scale=9)
     bad = {
         "no ids.csv": (rows.drop(columns="id"), "`monitor.read.id_columns`"),
         "three.csv": (rows.drop(columns="logit_cat"), "3 classes"),
-        "gap.csv": (rows.assign(logit_cat=rows.logit_cat.where(rows.index != 300)), "line 302"),
-        "cow.csv": (rows.assign(label=[None] * 399 + ["cow"]), "line 401.*cow"),
-        "reused.csv": (rows.assign(id=[*rows.id[:-1], 1000]), "'1000' came before"),
-        "relabelled.csv": (good[["id"]].assign(label="cat"), "another label"),
+        "gap.csv": (rows.assign(logit_cat=rows.logit_cat.where(rows.index < 9)), "line 11"),
+        "cow.csv": (rows.assign(label=[None] * 9 + ["cow"] * 391), "line 11.*cow"),
+        "reused.csv": (rows.assign(id=good.id), "'1000' came before"),
         "empty.csv": ("", "empty"),
         "photo.png": ("", "no network"),
     }

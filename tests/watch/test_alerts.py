@@ -69,7 +69,9 @@ def test_the_metrics_follow_the_ledger(started):
     drop("bad.csv", "nothing")
     found = watch(started, batch(1))
     values = metrics()
-    assert [key[1] for key, x in values.items() if key[0] == "calibayes_status" and x] == ["stable"]
+    assert [key[1] for key, x in values.items() if key[0] == "calibayes_status" and x] == [
+        "unusable input"
+    ]
     assert values["calibayes_evidence", "loss"] == found.evidence["loss"]
     assert values["calibayes_set_aside_files", None] == 1
     watch(started, flags="--prometheus collector/m.prom")

@@ -358,7 +358,7 @@ def prune(
     folder
         The folder of `calibayes watch`. Leave it out in a project.
     keep_days
-        Keep all that is younger. Make it longer than your labels take to come.
+        Keep all that is younger. Rejected input and rows that await their labels stay anyway.
     keep_models
         Also keep this many earlier champions for a rollback, however old they are.
     dry_run
@@ -367,6 +367,22 @@ def prune(
     from calibayes.cli import operating
 
     operating.prune(folder, keep_days, keep_models, dry_run)
+
+
+@app.command(sort_key=11)
+def recover(folder: Path | None = None, *, reference: Path | None = None) -> None:
+    """Rebuild a monitor's damaged state, keeping the champion and all history that is readable.
+
+    Parameters
+    ----------
+    folder
+        The folder of `calibayes watch`. Leave it out in a project.
+    reference
+        Scores and labels from a time when all was well. Needed only if no stored state is whole.
+    """
+    from calibayes.cli import recovering
+
+    recovering.recover(folder, reference)
 
 
 @app.command(sort_key=10)

@@ -11,6 +11,7 @@ from calibayes.execution.progress import log
 from calibayes.execution.terminal import say
 from calibayes.extras import require_pipeline
 from calibayes.monitoring import pruning, rollback
+from calibayes.monitoring.damage import has_started
 from calibayes.monitoring.folder import folder_paths, read_watched
 from calibayes.monitoring.ledger import open_ledger
 from calibayes.monitoring.session import Session, open_session
@@ -20,7 +21,9 @@ from calibayes.report.status import exit_if_failed, parse_statuses, print_status
 
 
 def status(folder: Path | None, count: int, as_json: bool, fail_if: Sequence[str]) -> None:
-    failing, (_, paths) = parse_statuses(fail_if), _find(folder)
+    failing, (settings, paths) = parse_statuses(fail_if), _find(folder)
+    with open_ledger(paths.ledger) as ledger:
+        Session(settings, "cpu", paths, ledger).verify()
     with open_ledger(paths.ledger) as ledger, ledger.atomically():  # a check may end meanwhile
         if as_json:
             print(json.dumps(status_as_json(ledger, count), indent=2))
@@ -56,7 +59,7 @@ def prune(folder: Path | None, days: float, models: int, is_dry_run: bool) -> No
         from calibayes.project.workspace import home
 
         load_params()  # which refuses a folder that is no project
-        has_monitor = any(home().glob("monitor/*/state/ledger.db"))
+        has_monitor = any(map(_has_monitor, home().glob("monitor/*")))
     if not in_project or has_monitor:
         settings, paths = _find(folder)
         with open_session(settings, "cpu", paths) as monitor:
@@ -71,6 +74,10 @@ def prune(folder: Path | None, days: float, models: int, is_dry_run: bool) -> No
         print(f"{each.size / 1e6:10,.1f} MB  {each.number:,} {each.what}")
 
 
+def _has_monitor(root: Path) -> bool:
+    return (root / "state/ledger.db").exists() or has_started(root)
+
+
 def _folder(given: Path | None) -> Path | None:
     """None for the project that this runs in."""
     if given:
@@ -78,7 +85,7 @@ def _folder(given: Path | None) -> Path | None:
     if Path("params.yaml").exists():
         require_pipeline("A project")
         return None
-    if Path("state/ledger.db").exists():
+    if _has_monitor(Path()):
         return Path()
     raise InputError(
         f"There is no params.yaml in {Path.cwd()}. Run this in a project, or name the folder of "
@@ -95,7 +102,7 @@ def _find(given: Path | None) -> tuple[Monitoring, MonitorPaths]:
     from calibayes.project.params import load_params
 
     params = load_params()
-    if params.monitor_paths.ledger.exists():
+    if _has_monitor(params.monitor_paths.root):
         with open_ledger(params.monitor_paths.ledger) as ledger:
             if ledger.latest(1):
                 return params.monitor, params.monitor_paths

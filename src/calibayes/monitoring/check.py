@@ -1,13 +1,16 @@
 """One check: read the inbox, take the pure step, and record both."""
 
 from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 
 from calibayes.calibrators.base import Calibrator, traits_of
 from calibayes.calibrators.inputs import reference_of
 from calibayes.ensembles.pooling import pooled
-from calibayes.monitoring.inbox import Inbox
+from calibayes.monitoring.inbox import BatchReader, Inbox, files_in
+from calibayes.monitoring.maturity import find_maturity
 from calibayes.monitoring.records import Entry, Model, Request
 from calibayes.monitoring.rows import RowStore, StoredRows
 from calibayes.monitoring.session import Session
@@ -22,16 +25,16 @@ FEWEST_IMAGES, _FEWEST_SCORES = 200, 500  # to retrain with
 
 
 def run_check(monitor: Session, inbox: Inbox, notes: Sequence[str] = ()) -> Entry:
+    """Run and record one check, in the caller's transaction. `notes` may name files."""
     entry, memory, ledger = monitor.head.next("check"), monitor.memory(), monitor.ledger
     champion, classes = ledger.model(entry.champion), len(memory.calibrator.classes_)
     store = RowStore(ledger.database, memory.checks + 1, champion.network)
-    like = reference_of(memory.calibrator, "the champion")
-    # One column of logits is stored with zeros beside it.
-    has_each_class = classes > 2 or (like.kind == "logits" and memory.normal.logits[:, 0].any())
-    expected = monitor.stored_columns(champion.network)
-    expected = expected or ReferenceColumns(has_each_class=bool(has_each_class))
-    entry.notes = inbox.read(ledger, store, monitor.settings.read, like, champion.shape, expected)
-    entry.notes, entry.set_aside = [*notes, *entry.notes], inbox.set_aside
+    for note in notes:
+        entry.add_local_note(note)
+    files = inbox.read(ledger, store, _batch_reader(monitor, champion, memory), entry)
+    store.finish()
+    has_nothing_usable = files > 0 and not store.has_news()
+    _settle_labels(monitor, store, entry, memory.checks + 1)
 
     def score(model: Model, *groups: StoredRows) -> list[Floats]:
         """Each group's logits. A row that is in several is scored once.
@@ -49,12 +52,16 @@ def run_check(monitor: Session, inbox: Inbox, notes: Sequence[str] = ()) -> Entr
             logits[~is_image] = store.logits(numbers[~is_image])
         return [logits[np.searchsorted(numbers, each.numbers)] for each in groups]
 
-    labelled, rival = store.newly_labelled(), None
+    labelled, corrected, rival = store.newly_labelled(), store.corrected(), None
     entry.notes += [f"{count:,} {what}." for what, count in store.oddities.items() if count]
     if entry.challenger and memory.trial and memory.trial.normal:
         [rival] = score(ledger.model(entry.challenger), labelled)
-    new, logits = score(champion, store.new(), labelled)
-    memory, entry.check = advance(memory, new, logits, labelled.labels, labelled.arrived, rival)
+    new, logits, changed = score(champion, store.new(), labelled, corrected)
+    corrections = changed, corrected.labels, corrected.arrived
+    memory, check = advance(
+        memory, new, logits, labelled.labels, labelled.arrived, rival, corrected=corrections
+    )
+    entry.check = _with_input_status(check, entry, has_nothing_usable)
     _update_models(monitor, entry, entry.check, memory, champion)
     if entry.check.action == "retrain":
         entry.notes.append(_ask_for_a_network(entry, memory, store, champion, monitor))
@@ -62,6 +69,73 @@ def run_check(monitor: Session, inbox: Inbox, notes: Sequence[str] = ()) -> Entr
         entry.requested_images = 0
     monitor.record(entry, memory)
     return entry
+
+
+def read_again(monitor: Session, champion: Model, memory: Memory) -> int:
+    """Put the rows of the batches in done/ back in a ledger that lost them, and count its rows.
+
+    Rows from before the champion's network was adopted are left out.
+    """
+    ledger, reader = monitor.ledger, _batch_reader(monitor, champion, memory)
+    models = ledger.models().values()
+    since = min(each.model.number for each in models if each.model.network == champion.network)
+    since = 0 if all(each.model.network == champion.network for each in models) else since
+    head, folders = monitor.head.number, monitor.paths.root.glob("done/*")
+    for number in sorted(int(each.name) for each in folders if each.name.isdecimal()):
+        known = ledger.entry(number).check if number <= head else None
+        check = known.number if known else min(memory.checks, memory.checks - head + number)
+        store = RowStore(ledger.database, max(1, check), champion.network)
+        folder = monitor.paths.root / "done" / str(number)
+        files = sorted(files_in(folder), key=lambda each: each.lstat().st_mtime_ns)
+        for path in files if number >= since else ():
+            with suppress(ValueError, OSError), ledger.atomically():
+                reader.read(path, path.relative_to(folder), store)
+        store.finish()
+    # The state has no row that is later than its last label, so those labels were still maturing.
+    last_used = max([0, *memory.labelled.arrived.tolist()])
+    if monitor.settings.label_maturity:
+        ledger.database.execute("UPDATE rows SET labelled = NULL WHERE arrived > ?", [last_used])
+    return int(ledger.database.execute("SELECT count(*) FROM rows").fetchone()[0])
+
+
+def _batch_reader(monitor: Session, champion: Model, memory: Memory) -> BatchReader:
+    like = reference_of(memory.calibrator, "the champion")
+    # One column of logits is stored with zeros beside it.
+    has_two_logits = like.kind == "logits" and memory.normal.logits[:, 0].any()
+    expected = monitor.stored_columns(champion.network)
+    expected = expected or ReferenceColumns(
+        has_each_class=bool(len(like.classes) > 2 or has_two_logits)
+    )
+    return BatchReader(monitor.settings.read, like, champion.shape, expected)
+
+
+def _settle_labels(monitor: Session, store: RowStore, entry: Entry, check: int) -> None:
+    """Choose the labels that go to the step, and note the corrections and what has to wait."""
+    maturity = find_maturity(monitor.ledger, monitor.settings.label_maturity, check, entry.time)
+    entry.corrections = store.labels.count_corrections()
+    entry.maturing = store.labels.hold_back_after(maturity.last_mature)
+    if entry.corrections:
+        entry.notes.append(f"{entry.corrections:,} label(s) were corrected.")
+    if entry.maturing:
+        entry.notes.append(f"{entry.maturing:,} label(s) are maturing: they wait {maturity.cause}.")
+    if deferred := store.deferred.count():
+        entry.notes.append(
+            f"{deferred:,} row(s) at the end of a file may have been cut short. The next check "
+            "uses them, unless a complete copy of the file comes first."
+        )
+
+
+def _with_input_status(check: Check, entry: Entry, has_nothing_usable: bool) -> Check:
+    """Return the check as "unusable input" if input was lost on it. Harm takes precedence."""
+    if check.status == "harmful" or not (entry.rejections or has_nothing_usable):
+        return check
+    if entry.rejections:
+        problem = f"{entry.rejections} could not be used, and the folder rejected/ has the reasons"
+    else:
+        problem = "files came, but they held no new row and no label that can be used"
+    summary = f"Needs attention: {problem}."
+    reasons = [summary, f'Apart from that, the status is "{check.status}".', *check.reasons]
+    return replace(check, status="unusable input", summary=summary, reasons=reasons)
 
 
 def _update_models(

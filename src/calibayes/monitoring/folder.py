@@ -3,7 +3,8 @@
 from pathlib import Path
 
 from calibayes.calibrators.base import Calibrator, traits_of
-from calibayes.errors import InputError
+from calibayes.errors import InputError, explaining
+from calibayes.monitoring.damage import has_started, reading_state
 from calibayes.monitoring.ledger import open_ledger
 from calibayes.monitoring.records import Entry, Model
 from calibayes.monitoring.session import Session
@@ -13,7 +14,7 @@ from calibayes.scorefiles.agreement import ReferenceColumns
 from calibayes.settings import Settings
 from calibayes.shift.monitor import prepare_champion
 
-_FACT = "watch"
+WATCH_FACT = "watch"
 _TABLES = ".csv .tsv .txt .jsonl .ndjson .parquet .pq .xlsx .xlsm .npz .npy .pt .pth".split()  # noqa: SIM905
 
 
@@ -44,20 +45,21 @@ def folder_paths(folder: Path, settings: Monitoring) -> MonitorPaths:
 
 
 def read_watched(folder: Path) -> Watched | None:
-    """None if no monitor has started there."""
-    if not (path := folder_paths(folder, Monitoring()).ledger).exists():
+    """Return what the ledger remembers, or None if no monitor has started in the folder."""
+    if not (path := folder_paths(folder, Monitoring()).ledger).exists() and not has_started(folder):
         return None
     with open_ledger(path) as ledger:
-        has_entries, text = bool(ledger.latest(1)), ledger.fact(_FACT)
+        has_entries, text = bool(ledger.latest(1)), ledger.fact(WATCH_FACT)
     if has_entries and not text:
         raise InputError(
             f"{folder} belongs to a project. Run the command in that project, without the folder."
         )
-    return Watched.model_validate_json(text) if text else None
+    with reading_state(folder), explaining(f"the settings in {path} are cut short", ValueError):
+        return Watched.model_validate_json(text) if text else None
 
 
 def remember(monitor: Session, watched: Watched) -> None:
-    monitor.ledger.set_fact(_FACT, watched.as_json())
+    monitor.ledger.set_fact(WATCH_FACT, watched.as_json())
 
 
 def require_room(paths: MonitorPaths) -> None:

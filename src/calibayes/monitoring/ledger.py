@@ -4,19 +4,23 @@ Every query of a check goes through an index, so that none reads the history.
 """
 
 import sqlite3
-from collections.abc import Iterator, Mapping
+from bisect import bisect_left
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager
+from datetime import datetime
 from pathlib import Path
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias, TypeVar
 
-from calibayes.errors import explaining
+from calibayes.errors import InputError, TransientError
+from calibayes.monitoring.damage import DamagedState, has_started
 from calibayes.monitoring.records import Entry, Model
 from calibayes.shift.state import Status
 from calibayes.storage.model_file import check_version
 
-VERSION = 2
+VERSION = 3
 
 Reader: TypeAlias = Literal["mlflow", "prefect"]
+_Record = TypeVar("_Record")
 
 #: The statements that lead from each version to the next. A new ledger goes through them all.
 _TO_VERSION_1 = """
@@ -47,7 +51,32 @@ UPDATE models SET json = json_set(json, '$.base', (
     SELECT json_extract(json, '$.promoted[#-1]') FROM entries WHERE entries.number = models.number
 )) WHERE json_extract(json, '$.about') LIKE 'model % with the priors of check %';
 """
-_MIGRATIONS = _TO_VERSION_1, _TO_VERSION_2
+# `arrived` is the check that got a row, and `received` the one that got its label or correction.
+# `rows.labelled` is the check that passed the label to the step, and NULL while the label matures.
+_TO_VERSION_3 = """
+CREATE INDEX maturing ON rows (arrived) WHERE label IS NOT NULL AND labelled IS NULL;
+CREATE TABLE corrections (
+    number INTEGER PRIMARY KEY, id TEXT NOT NULL, old INTEGER NOT NULL, new INTEGER NOT NULL,
+    arrived INTEGER, received INTEGER NOT NULL
+);
+CREATE INDEX corrections_by_id ON corrections (id);
+CREATE INDEX corrections_by_receipt ON corrections (received);
+CREATE TABLE label_delays (
+    arrived INTEGER, received INTEGER, PRIMARY KEY (arrived, received)
+) WITHOUT ROWID;
+INSERT INTO label_delays SELECT DISTINCT arrived, labelled FROM rows WHERE labelled > arrived;
+CREATE TABLE label_files (hash TEXT PRIMARY KEY) WITHOUT ROWID;
+CREATE TABLE reused_ids (id TEXT PRIMARY KEY) WITHOUT ROWID;
+CREATE TABLE unterminated_rows (id TEXT PRIMARY KEY) WITHOUT ROWID;
+CREATE TABLE deferred_rows (
+    id TEXT PRIMARY KEY, previous_id TEXT NOT NULL, received INTEGER NOT NULL,
+    network TEXT NOT NULL, content BLOB, label INTEGER NOT NULL
+);
+"""
+_MIGRATIONS = _TO_VERSION_1, _TO_VERSION_2, _TO_VERSION_3
+
+_PASSING_FAULTS = sqlite3.SQLITE_BUSY, sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR
+_DAMAGE = sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR
 
 
 class StoredModel(NamedTuple):
@@ -58,8 +87,8 @@ class StoredModel(NamedTuple):
 
 
 class Ledger:
-    def __init__(self, database: sqlite3.Connection) -> None:
-        self.database = database
+    def __init__(self, database: sqlite3.Connection, path: Path) -> None:
+        self.database, self._path = database, path
 
     @contextmanager
     def atomically(self) -> Iterator[None]:
@@ -86,18 +115,38 @@ class Ledger:
         execute("UPDATE models SET served = 1 WHERE number IN (?, ?)", served)
 
     def latest(self, count: int) -> list[Entry]:
-        """Oldest first."""
-        query = "SELECT json FROM entries ORDER BY number DESC LIMIT ?"
-        found = self.database.execute(query, [count])
-        return [Entry.from_json(text) for (text,) in found][::-1]
+        """Return the last `count` entries, oldest first."""
+        query = "SELECT number FROM entries ORDER BY number DESC LIMIT ?"
+        return [self.entry(number) for (number,) in self.database.execute(query, [count])][::-1]
 
     def entry(self, number: int) -> Entry:
-        [(text,)] = self.database.execute("SELECT json FROM entries WHERE number = ?", [number])
-        return Entry.from_json(text)
+        return self._read("entries", f"entry {number}", number, Entry.from_json)
 
     def model(self, number: int) -> Model:
-        [(text,)] = self.database.execute("SELECT json FROM models WHERE number = ?", [number])
-        return Model.model_validate_json(text)
+        return self._read("models", f"model {number}", number, Model.model_validate_json)
+
+    def _read(self, table: str, name: str, number: int, parse: Callable[[str], _Record]) -> _Record:
+        query = f"SELECT CAST(json AS BLOB) FROM {table} WHERE number = ?"
+        try:
+            [(content,)] = self.database.execute(query, [number])
+            return parse(content.decode())
+        except ValueError:
+            cause = f"{name} in {self._path} is missing or cut short"
+            raise DamagedState.of(self._path.parent.parent, cause) from None
+
+    def last_check_before(self, time: datetime) -> int:
+        """Return the number of the last check before that time, or 0, by bisection."""
+        numbers = range(1, self.latest(1)[0].number + 1)
+        return self._checks_until(bisect_left(numbers, time, key=lambda x: self.entry(x).time))
+
+    def time_of_check(self, check: int) -> datetime:
+        """Return when a check ran, by bisection. A check that is not recorded yet gets the last."""
+        numbers = range(1, self.latest(1)[0].number)
+        return self.entry(1 + bisect_left(numbers, check, key=self._checks_until)).time
+
+    def _checks_until(self, entry: int) -> int:
+        checks = (self.entry(number).check for number in range(entry, 0, -1))
+        return next((each.number for each in checks if each), 0)
 
     def free_model_number(self, entry: Entry) -> int:
         """One check can make two models: a challenger, and a repair of the champion."""
@@ -106,15 +155,15 @@ class Ledger:
 
     def models(self) -> dict[int, StoredModel]:
         """All that there ever were, oldest first."""
-        query = "SELECT number, json, entry, served, pruned FROM models ORDER BY number"
+        query = "SELECT number, entry, served, pruned FROM models ORDER BY number"
         return {
-            number: StoredModel(Model.model_validate_json(text), entry, bool(served), bool(pruned))
-            for number, text, entry, served, pruned in self.database.execute(query)
+            number: StoredModel(self.model(number), entry, bool(served), bool(pruned))
+            for number, entry, served, pruned in self.database.execute(query)
         }
 
     def last_of(self, *kinds: str) -> Entry | None:
-        for (text,) in self.database.execute("SELECT json FROM entries ORDER BY number DESC"):
-            if (entry := Entry.from_json(text)).kind in kinds:
+        for (number,) in self.database.execute("SELECT number FROM entries ORDER BY number DESC"):
+            if (entry := self.entry(number)).kind in kinds:
                 return entry
         return None
 
@@ -158,12 +207,33 @@ class Ledger:
 
 @contextmanager
 def open_ledger(path: Path) -> Iterator[Ledger]:
+    """Open a monitor's ledger, or create one. Raise DamagedState if its entries are lost."""
+    root = path.parent.parent
+    is_new = not path.exists() or not path.stat().st_size
+    if is_new and has_started(root):
+        raise DamagedState.of(root, f"{path} is {'empty' if path.exists() else 'missing'}")
+    with open_database(path) as ledger:
+        # The second look is for a monitor that another process has started in the meantime.
+        if not ledger.latest(1) and has_started(root) and not ledger.latest(1):
+            raise DamagedState.of(root, f"{path} has no entries")
+        yield ledger
+
+
+@contextmanager
+def open_database(path: Path) -> Iterator[Ledger]:
+    """Open or create a ledger's file at the present version, whatever lies beside it."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    unusable = explaining(f"{path} cannot be used", sqlite3.DatabaseError)
-    with unusable, closing(sqlite3.connect(path, timeout=60, isolation_level=None)) as database:
-        if _version(database, path) < VERSION:
-            _migrate(database, path)
-        yield Ledger(database)
+    try:
+        with closing(sqlite3.connect(path, timeout=60, isolation_level=None)) as database:
+            if _version(database, path) < VERSION:
+                _migrate(database, path)
+            yield Ledger(database, path)
+    except sqlite3.DatabaseError as error:
+        code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT) & 0xFF
+        if code in _DAMAGE:
+            raise DamagedState.of(path.parent.parent, f"{path} cannot be read ({error})") from None
+        kind = TransientError if code in _PASSING_FAULTS else InputError
+        raise kind(f"{path} cannot be used: {error}.") from None
 
 
 def _version(database: sqlite3.Connection, path: Path) -> int:

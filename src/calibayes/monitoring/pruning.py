@@ -1,5 +1,7 @@
 """Removing what is old and no longer needed: batches, rows' contents, models and networks.
 
+Rejected input was never read, so it stays. So do the rows whose labels may still come.
+
 The ledger is changed first. Files go because it no longer names them, so a kill needs no repair.
 """
 
@@ -8,6 +10,7 @@ import shutil
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,6 +19,8 @@ from filelock import FileLock, Timeout
 from calibayes.monitoring.ledger import StoredModel
 from calibayes.monitoring.records import Entry, Model
 from calibayes.monitoring.session import Session
+
+_DELAY_MARGIN = 1.25  # The next label may be somewhat later than the latest so far.
 
 
 @dataclass(frozen=True)
@@ -43,7 +48,7 @@ def prune(monitor: Session, keep: Keep) -> list[Removed]:
     kept = _kept_models(monitor, stored, old_entry, keep.models)
     lost = [number for number, each in stored.items() if number not in kept and not each.is_pruned]
     is_retraining = _is_retraining(monitor)
-    where, values = _old_rows(monitor, old_check, is_retraining)
+    where, values = _old_rows(monitor, old_check, is_retraining, keep.now)
     query = f"SELECT count(*), total(length(content)) FROM rows WHERE {where} AND (label IS NULL)"
     [labelled], [waiting] = (ledger.database.execute(f"{query} = {x}", values) for x in (0, 1))
     if not keep.is_dry_run:
@@ -57,13 +62,12 @@ def prune(monitor: Session, keep: Keep) -> list[Removed]:
     networks -= {paths.network(each.network) for each in kept.values()}
     batches = [
         folder
-        for name in ("done", "rejected")
-        for folder in (paths.root / name).glob("*")
+        for folder in paths.root.glob("done/*")
         if folder.name.isdecimal() and int(folder.name) <= old_entry
     ]
     retrainings = [] if is_retraining else (paths.private / "retraining").glob("*")
     removed = [
-        remove("folder(s) of batches in done/ and rejected/", batches, keep),
+        remove("folder(s) of batches in done/", batches, keep),
         Removed("labelled row(s) in the ledger", labelled[0], int(labelled[1])),
         Removed("row(s) without a label, which then cannot use one", waiting[0], int(waiting[1])),
         remove("model(s)", files, keep)._replace(number=len(lost)),
@@ -133,8 +137,10 @@ def _is_retraining(monitor: Session) -> bool:
         return True
 
 
-def _old_rows(monitor: Session, old_check: int, is_retraining: bool) -> tuple[str, list[int]]:
-    """A condition in SQL, and its values."""
+def _old_rows(
+    monitor: Session, old_check: int, is_retraining: bool, now: datetime
+) -> tuple[str, list[int]]:
+    """Return the SQL condition for the rows whose content can go, and its values."""
     memory, last = monitor.memory(), old_check
     if memory.trial:  # the later rows judge it, once they have labels
         last = min(last, memory.trial.after)
@@ -143,7 +149,24 @@ def _old_rows(monitor: Session, old_check: int, is_retraining: bool) -> tuple[st
         last = min(last, memory.harmed_at - 1)  # a retraining is likely to need these rows
     if request := monitor.head.request:
         last = min(last, request.since - 1)
-    where = "arrived <= ? AND length(content)"
+    # A label that is maturing has not been used yet, and a missing one may still come.
+    where = (
+        "arrived <= ? AND length(content) AND (labelled NOTNULL OR label ISNULL AND arrived <= ?)"
+    )
     if is_retraining:
         where += " AND (network IS NOT NULL OR label IS NULL)"
-    return where, [last]
+    return where, [last, _last_overdue(monitor, memory.checks, now)]
+
+
+def _last_overdue(monitor: Session, checks: int, now: datetime) -> int:
+    """Return the last check whose missing labels are later than any label has been so far.
+
+    The delay counts both in checks and in time, since the schedule may have changed.
+    """
+    ledger = monitor.ledger
+    query = "SELECT arrived, max(received) FROM label_delays GROUP BY arrived"
+    delays, time_of = ledger.database.execute(query).fetchall(), cache(ledger.time_of_check)
+    stated = timedelta(seconds=monitor.settings.label_maturity or 0)
+    longest = max([stated, *(time_of(end) - time_of(start) for start, end in delays)])
+    in_checks = max((end - start + 1 for start, end in delays), default=0)
+    return min(checks - in_checks, ledger.last_check_before(now - _DELAY_MARGIN * longest))

@@ -1,12 +1,10 @@
 """Going back to a model that was served before, and holding it until it is released."""
 
-from calibayes.calibrators.methods import load
 from calibayes.errors import InputError
 from calibayes.monitoring.ledger import Ledger
 from calibayes.monitoring.records import Entry, Model
 from calibayes.monitoring.session import Session
 from calibayes.shift import monitor as pure
-from calibayes.shift.state import load_memory
 
 _LISTED = 5  # of the repaired models, and of the others
 
@@ -30,8 +28,8 @@ def roll_back(monitor: Session, version: int | None) -> Entry:
     if monitor.ledger.status() == "harmful":
         entry.notes.append("The status stays harmful until new labels show otherwise.")
     entry.champion, entry.challenger, entry.request, entry.is_held = now.number, None, None, True
-    normal = load_memory(paths.first_state(plain)).normal
-    monitor.record(entry, pure.hold(monitor.memory(), load(paths.calibrator(now.number)), normal))
+    normal = monitor.read_state(paths.first_state(plain)).normal
+    monitor.record(entry, pure.hold(monitor.memory(), monitor.read_calibrator(now.number), normal))
     return entry
 
 

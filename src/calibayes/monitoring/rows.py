@@ -5,24 +5,28 @@ Pruning empties it and leaves the id, so that the row still counts once.
 """
 
 import sqlite3
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from calibayes.errors import InputError
-from calibayes.predictions import Floats, Indices, softmax
+from calibayes.monitoring.deferred import DeferredRows
+from calibayes.monitoring.labels import EARLY, LabelStore
+from calibayes.monitoring.same_rows import are_other_rows
+from calibayes.predictions import Floats, Indices
 from calibayes.scorefiles.batches import NO_LABEL, ProductionBatch
 from calibayes.scorefiles.ids import other_spellings
 from calibayes.storage.hashing import content_hash
 from calibayes.vision.images import Pixels, Shape, in_batches
 
-_SAME_SCORES = 0.02  # in probability: room for another format's rounding
+_FIRST_ROWS = 20  # If most of these have a known id and other scores, the ids have started again.
+_ONE_ROW_AN_ID = "An id must belong to one row for good, and not start again in each file."
 
 
 class NoScores(InputError):
-    """A file that is one of labels only if its rows come in another."""
+    """A file with no scores and no known id. It is retried after the other files."""
 
 
 class StoredRows(NamedTuple):
@@ -38,24 +42,40 @@ class RowStore:
     def __init__(self, database: sqlite3.Connection, check: int, network: str) -> None:
         self._execute, self._check, self._network = database.execute, check, network
         self.oddities = Counter[str]()  # how many rows each of these phrases is true of
+        self.labels = LabelStore(database, check, self.oddities)
+        self.deferred = DeferredRows(database, check, network)
+        self._reused = set[str]()  # These outlast the rollback of a file that is rejected.
 
-    def add_batch(self, batch: ProductionBatch) -> None:
+    def add_batch(self, batch: ProductionBatch, fingerprint: str = "") -> dict[int, str]:
+        """Store the batch's rows, and return the reason for each one that is rejected instead.
+
+        `fingerprint` identifies the file, so that an old one cannot undo later corrections.
+        """
         are_known = (self._is_known(x) or self._respelled(x, "rows", ()) for x in batch.ids)
         if batch.may_lack_scores and not any(are_known):
             raise NoScores(
                 "It has only new ids, and more than their labels, but no scores under the "
                 "reference's names. If its labels come early, keep only the ids and the labels."
             )
-        has_early_labels = self._execute("SELECT 1 FROM early_labels").fetchone()
-        ids = set(batch.ids)
-        for row, name in enumerate(batch.ids):
-            if batch.logits is not None:
-                self._add_scores(name, batch.logits[row])
-                if has_early_labels and (early := self._respelled(name, "early_labels", ids)):
-                    self._take_early_label(early, name)
-            if batch.labels[row] != NO_LABEL:
-                known = None if self._is_known(name) else self._respelled(name, "rows", ids)
-                self._add_label(known or name, int(batch.labels[row]))
+        self.deferred.drop_completed(batch)
+        rejected = self._with_other_scores(batch)
+        rejected |= _with_two_labels(batch, rejected)
+        rows = [row for row in range(len(batch.ids)) if row not in rejected]
+        is_last_kept = len(batch.ids) - 1 not in rejected
+        if batch.ending == "doubtful" and is_last_kept:
+            self.deferred.add_last_row(batch)
+            rows.pop()
+        if batch.logits is not None:
+            self._add_scores(batch, batch.logits, rows)
+        rows = [row for row in rows if batch.labels[row] != NO_LABEL]
+        return rejected | self._add_labels(batch, rows, fingerprint)
+
+    def finish(self) -> None:
+        """End the check's reading: add the last rows that waited in vain for a complete copy."""
+        for batch in self.deferred.take_overdue():
+            self.add_batch(batch)
+        for name in self._reused:
+            self._execute("INSERT OR IGNORE INTO reused_ids VALUES (?)", [name])
 
     def add_image(self, pixels: Pixels, names: Sequence[str], label: int | None) -> None:
         """It is known by its pixels. Files of labels may call it by any of its `names`."""
@@ -70,9 +90,9 @@ class RowStore:
                 " WHERE id != ?2",
                 [name, key],
             )
-            self._take_early_label(name, key)
+            self.labels.take_early(name, key)
         if label is not None:
-            self._add_label(key, label)
+            self.labels.add(key, label)
 
     def new(self) -> StoredRows:
         return self._found("arrived = ?1", self._check)
@@ -87,6 +107,27 @@ class RowStore:
         self.oddities["label(s) are for rows that were pruned, and unused"] = int(pruned)
         self.oddities["label(s) are for an earlier model's scores, and unused"] = unused
         return found
+
+    def corrected(self) -> StoredRows:
+        """Return the rows whose label an earlier check passed on, and this check has changed."""
+        first_change = (
+            "SELECT id, old, min(number) FROM corrections WHERE received = ?1 GROUP BY id"
+        )
+        changed = f"SELECT rows.number FROM ({first_change}) CROSS JOIN rows USING (id)"
+        where = f"number IN ({changed} WHERE label != old) AND +labelled < ?1"
+        where += " AND ifnull(network, ?2) = ?2 AND length(content)"
+        return self._found(where, self._check, self._network)
+
+    def has_news(self) -> bool:
+        """Return whether the check has got a row, a label or a correction that it can use."""
+        query = (
+            "SELECT 1 FROM rows WHERE arrived = ?1 UNION ALL SELECT 1 FROM rows WHERE labelled = ?1"
+            " AND ifnull(network, ?2) = ?2 AND length(content)"
+            " UNION ALL SELECT 1 FROM corrections WHERE received = ?1"
+            " UNION ALL SELECT 1 FROM deferred_rows WHERE received = ?1"
+        )
+        found = self._execute(query, [self._check, self._network]).fetchone()
+        return bool(found or self.oddities[EARLY])
 
     def labelled_images(self, since: int) -> StoredRows:
         """Those that arrived from that check on."""
@@ -141,44 +182,106 @@ class RowStore:
         self.oddities["row(s) had come before, and count once"] += not is_new
         return bool(is_new)
 
-    def _add_scores(self, key: str, logits: Floats) -> None:
-        if self._insert(key, self._network, logits.astype("<f8").tobytes()):
-            self._take_early_label(key, key)
-            return
-        query = "SELECT network, content FROM rows WHERE id = ?"
-        [(network, content)] = self._execute(query, [key])
-        if network == self._network and content:
-            known, given = softmax(np.stack([np.frombuffer(content, "<f8"), logits]))
-            if np.abs(known - given).max() > _SAME_SCORES:
-                raise InputError(
-                    f"The id {key!r} came before, with other scores. An id must belong to one row "
-                    "for good, and not start again in each file."
-                )
+    def _with_other_scores(self, batch: ProductionBatch) -> dict[int, str]:
+        """Return the rows whose id belongs to another row, in the ledger or earlier in the batch.
 
-    def _add_label(self, name: str, label: int) -> None:
-        row = self._execute("SELECT id, label FROM rows WHERE id = ?", [name]).fetchone()
-        if not row and (
-            named := self._execute("SELECT id FROM names WHERE name = ?", [name]).fetchone()
-        ):
-            if named[0] is None:
-                raise InputError(
-                    f"Several images are called {name!r}. Use a name or a path that only one has."
-                )
-            row = self._execute("SELECT id, label FROM rows WHERE id = ?", named).fetchone()
-        if not row:
-            self._execute("INSERT OR IGNORE INTO early_labels VALUES (?, ?)", [name, label])
-            self.oddities["label(s) came before any row with their id, and were kept for it"] += 1
-            [row] = self._execute("SELECT id, label FROM early_labels WHERE id = ?", [name])
-        elif row[1] is None:
-            values = label, self._check, row[0]
-            self._execute("UPDATE rows SET label = ?, labelled = ? WHERE id = ?", values)
-        if row[1] not in (None, label):
-            raise InputError(f"{name!r} has another label already. A label cannot be changed.")
+        The complete copy of a row that was cut short replaces the stored scores instead.
+        """
+        if (logits := batch.logits) is None:
+            return {}
+        query = (
+            "SELECT content, id IN (SELECT id FROM unterminated_rows) FROM rows"
+            " WHERE id = ? AND network = ? AND length(content)"
+        )
+        known, first = dict[int, Floats](), dict[str, int]()
+        for row, name in enumerate(batch.ids):
+            if not (stored := self._execute(query, [name, self._network]).fetchone()):
+                if first.setdefault(name, row) != row:
+                    known[row] = logits[first[name]]
+            elif stored[1] and (row == 0 or row - 1 in known):
+                content = logits[row].astype("<f8").tobytes()
+                self._execute("UPDATE rows SET content = ? WHERE id = ?", [content, name])
+                if batch.ending == "whole" or row < len(logits) - 1:
+                    self._execute("DELETE FROM unterminated_rows WHERE id = ?", [name])
+            else:
+                known[row] = np.frombuffer(stored[0], "<f8")
+        if not known:
+            return {}
+        rows = np.array(list(known))
+        others = rows[are_other_rows(np.stack(list(known.values())), logits[rows])].tolist()
+        reused = known if 2 * len(others) > len(known) else others
+        self._reused |= {batch.ids[row] for row in reused}
+        reasons = {
+            row: f"The id {batch.ids[row]!r} came before, with other scores. {_ONE_ROW_AN_ID}"
+            for row in others
+        }
+        if batch.ids[0] in ("0", "1") and sum(x < _FIRST_ROWS for x in others) > _FIRST_ROWS / 2:
+            raise InputError(reasons[others[0]])
+        return reasons
 
-    def _take_early_label(self, name: str, key: str) -> None:
-        if early := self._execute("SELECT label FROM early_labels WHERE id = ?", [name]).fetchone():
-            self._execute("DELETE FROM early_labels WHERE id = ?", [name])
-            self._add_label(key, early[0])
+    def _add_scores(self, batch: ProductionBatch, logits: Floats, rows: Sequence[int]) -> None:
+        has_early_labels, ids = (
+            self._execute("SELECT 1 FROM early_labels").fetchone(),
+            set(batch.ids),
+        )
+        for row in rows:
+            name = batch.ids[row]
+            if not self._insert(name, self._network, logits[row].astype("<f8").tobytes()):
+                continue
+            if batch.ending == "unterminated" and row == len(logits) - 1:
+                self._execute("INSERT OR IGNORE INTO unterminated_rows VALUES (?)", [name])
+            if has_early_labels:
+                self.labels.take_early(name, name)
+                if early := self._respelled(name, "early_labels", ids):
+                    self.labels.take_early(early, name)
+
+    def _add_labels(
+        self, batch: ProductionBatch, rows: Sequence[int], fingerprint: str
+    ) -> dict[int, str]:
+        """Store the labels of those rows, and return the reason for each that is rejected."""
+        ids, is_alone = set(batch.ids), batch.logits is None
+        rejected, changes, has_news, has_repeats = dict[int, str](), [], False, False
+        for row in rows:
+            name, label = batch.ids[row], int(batch.labels[row])
+            if not self._is_known(name):
+                name = self._respelled(name, "rows", ids) or name
+            try:
+                known = self.labels.find(name)
+            except InputError as error:
+                rejected[row] = str(error)
+                continue
+            if known.label == label:
+                has_repeats = True
+            elif is_alone and known.label is not None and self._is_reused(known.key):
+                rejected[row] = (
+                    f"The id {name!r} has another label, and has come with the scores of two "
+                    "different rows. To correct the label, give it together with its row's scores."
+                )
+            else:
+                has_news |= not self.labels.was_replaced(known, label)
+                changes.append((name, label))
+        # A file that only repeats what the ledger has seen is an old one, whatever its format.
+        is_new = is_alone and bool(fingerprint) and self.labels.is_new_file(fingerprint)
+        for name, label in changes:
+            self.labels.add(name, label, may_revert=is_new and (has_news or not has_repeats))
+        return rejected
+
+    def _is_reused(self, name: str) -> bool:
+        query = "SELECT 1 FROM reused_ids WHERE id = ?"
+        return name in self._reused or bool(self._execute(query, [name]).fetchone())
+
+
+def _with_two_labels(batch: ProductionBatch, skipped: Collection[int]) -> dict[int, str]:
+    """Return the rows of each id that has different labels in one batch."""
+    labels = defaultdict[str, set[int]](set)
+    for row in np.flatnonzero(batch.labels != NO_LABEL).tolist():
+        if row not in skipped:
+            labels[batch.ids[row]].add(batch.labels[row])
+    return {
+        row: f"The id {name!r} has different labels in this file. Drop the right one alone."
+        for row, name in enumerate(batch.ids)
+        if len(labels.get(name, ())) > 1 and row not in skipped
+    }
 
 
 def image_id(pixels: Pixels) -> str:

@@ -7,25 +7,41 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from filelock import FileLock
+from pydantic import BaseModel
 
 from calibayes.calibrators.aware.attaching import attach, detach
 from calibayes.calibrators.base import Calibrator, traits_of
 from calibayes.calibrators.methods import load
 from calibayes.errors import InputError
+from calibayes.monitoring.damage import DamagedState, reading_state
 from calibayes.monitoring.ledger import Ledger, open_ledger
 from calibayes.monitoring.records import Entry, Model
 from calibayes.monitoring.settings import Monitoring, MonitorPaths
 from calibayes.scorefiles.agreement import ReferenceColumns
 from calibayes.shift.monitor import prepare_champion, with_policy
 from calibayes.shift.state import Baseline, Memory, load_memory, save_memory
-from calibayes.storage.atomic import write_bytes
+from calibayes.storage.atomic import write_bytes, write_text
 from calibayes.storage.hashing import content_hash
 from calibayes.storage.splits import AWARE_FILE, DataSummary, read_split
 from calibayes.study.scoring import selected_calibrator
 from calibayes.vision.images import Images
 from calibayes.vision.summaries import NetworkSummary
 
-_MOST_ROLLBACKS = 50
+MAX_ROLLBACKS = 50
+
+_OWN_NAMES = "inbox done rejected state model champion.safetensors timeline.html metrics.prom"
+
+
+class Checkpoint(BaseModel):
+    """A copy of what `calibayes recover` needs if the ledger is lost."""
+
+    head: Entry
+    models: list[Model]  # those that the head names
+    facts: dict[str, str]
+
+    @staticmethod
+    def path(paths: MonitorPaths) -> Path:
+        return paths.private / "checkpoint.json"
 
 
 @dataclass(frozen=True)
@@ -41,8 +57,40 @@ class Session:
 
     def memory(self) -> Memory:
         """The state after the last entry, with the policy that the settings have now."""
-        memory = load_memory(self.paths.state(self.head.number))
-        return with_policy(memory, self.settings.policy)
+        return with_policy(
+            self.read_state(self.paths.state(self.head.number)), self.settings.policy
+        )
+
+    def read_state(self, path: Path) -> Memory:
+        with reading_state(self.paths.root):
+            return load_memory(path)
+
+    def read_calibrator(self, model: int) -> Calibrator:
+        with reading_state(self.paths.root):
+            return load(self.paths.calibrator(model))
+
+    def verify_models(self, entry: Entry) -> None:
+        """Raise DamagedState unless the entry's champion and challenger can be read."""
+        for number in filter(None, [entry.champion, entry.challenger]):
+            self.ledger.model(number)
+            self.read_calibrator(number)
+
+    def verify(self) -> None:
+        """Raise DamagedState unless a check could run. The caller need not hold the monitor."""
+        self.verify_models(head := self.head)
+        try:
+            self.read_state(self.paths.state(head.number))
+        except DamagedState:
+            if self.head.number == head.number:  # Otherwise a check has just replaced the state.
+                raise
+
+    def write_checkpoint(self) -> None:
+        for head in self.ledger.latest(1):
+            numbers = sorted({head.champion, head.challenger or head.champion, *head.promoted})
+            facts = dict(self.ledger.database.execute("SELECT name, value FROM facts"))
+            models = list(map(self.ledger.model, numbers))
+            checkpoint = Checkpoint(head=head, models=models, facts=facts)
+            write_text(Checkpoint.path(self.paths), checkpoint.model_dump_json())
 
     def store_model(self, model: Model, calibrator: Calibrator) -> int:
         calibrator.save(self.paths.calibrator(model.number))
@@ -64,12 +112,13 @@ class Session:
 
     def promote(self, entry: Entry, model: int, memory: Memory) -> None:
         save_memory(self.paths.first_state(model), memory)
-        entry.promoted = [*entry.promoted[-_MOST_ROLLBACKS:], model]
+        entry.promoted = [*entry.promoted[-MAX_ROLLBACKS:], model]
         entry.champion, entry.challenger, entry.is_held = model, None, False
         entry.notes.append(f"The champion is now {self.ledger.model(model)}.")
 
     def record(self, entry: Entry, memory: Memory) -> None:
         """Files come first: one that no entry names is never read, and the next try replaces it."""
+        self.verify_models(entry)
         save_memory(self.paths.state(entry.number), memory)
         self.ledger.add(entry)
 
@@ -129,9 +178,30 @@ class Session:
 def open_session(
     settings: Monitoring, device: str, paths: MonitorPaths, patience: float = -1
 ) -> Iterator[Session]:
-    """Raises filelock's Timeout if another process holds the monitor for that many seconds."""
+    """Hold the monitor, once its champion's stored file is known to be whole.
+
+    Raises filelock's Timeout if another process holds the monitor for `patience` seconds.
+    """
     with FileLock(paths.private / "lock", patience), open_ledger(paths.ledger) as ledger:
-        yield Session(settings, device, paths, ledger)
+        _ignore_in_git(paths.root)
+        monitor = Session(settings, device, paths, ledger)
+        for head in ledger.latest(1):
+            monitor.verify_models(head)
+        yield monitor
+        monitor.write_checkpoint()
+
+
+def _ignore_in_git(root: Path) -> None:
+    """Keep the batches out of git, without hiding the files of a folder that the user tracks."""
+    path = root / ".gitignore"
+    if not path.exists() and not (root / ".git").exists():
+        write_text(path, "*\n")
+        return
+    content = path.read_bytes() if path.exists() else b""
+    lines = content.splitlines()
+    missing = [line for name in _OWN_NAMES.split() if (line := f"/{name}".encode()) not in lines]
+    if missing and b"*" not in lines:
+        write_bytes(path, b"\n".join([*lines, *missing, b""]))
 
 
 def network_key(outputs: Path) -> str:

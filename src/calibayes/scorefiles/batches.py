@@ -1,7 +1,8 @@
 """A batch from production: ids, with scores, with labels, or with both."""
 
+from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -23,11 +24,17 @@ from calibayes.scorefiles.labels import check_label_count, only_label_column
 from calibayes.scorefiles.named_columns import with_class_columns
 from calibayes.scorefiles.options import ReadOptions
 from calibayes.scorefiles.reader import ScoreFile
-from calibayes.scorefiles.tables import Limit, open_table
+from calibayes.scorefiles.roles import assign_roles
+from calibayes.scorefiles.tables import Limit, Table, open_table
+from calibayes.scorefiles.values import ScoreValues
 
 NO_LABEL = -1
 
-_LIMIT = Limit(200_000_000, "Split it into smaller files.")
+#: What a file's end shows of its last row. "unterminated" is a score with no newline after it, and
+#: "doubtful" a cell with none that is also shorter than it should be.
+Ending: TypeAlias = Literal["whole", "unterminated", "doubtful"]
+
+LIMIT = Limit(200_000_000, "Split it into smaller files.")
 _NO_LABEL_YET = ("", "nan", "na", "n/a", "<na>", "null", "none", "-1", "-1.0")
 
 
@@ -36,48 +43,88 @@ class ProductionBatch(NamedTuple):
     logits: Floats | None  # None for a file of labels alone
     labels: Indices  # column numbers, or NO_LABEL
     may_lack_scores: bool = False  # it may be no file of labels, but a batch that lost its scores
+    ending: Ending = "whole"
 
 
 def read_batch(
     path: Path, options: ReadOptions, like: Reference, expected: ReferenceColumns | None = None
 ) -> ProductionBatch:
-    expected = expected or ReferenceColumns()
-    with in_file(path):
-        table = with_class_columns(open_table(path, _LIMIT, options.encoding), options.columns)
-        columns = describe_columns(table)
-        id_column, label_column = _id_column(columns, options), _label_column(columns, options)
-        kept = [name for name in table.names if name in (id_column, label_column)]
-        others = [each for each in columns if each.name not in kept]
-        is_scored = has_scores(others, options, like, expected, has_labels=bool(label_column))
-        if not is_scored and not label_column:
-            raise InputError(f"It has neither scores nor labels, among {short_list(table.names)}.")
-        _LIMIT.check(table.rows * len(like.classes))
-        if is_scored:
-            own = {"id_columns": (*options.id_columns, id_column), "label_column": label_column}
-            options = options.model_copy(update=own)
-            options = agreeing_options(table, columns, options, like, expected)
+    """Read all rows of a batch, or raise for the first bad one."""
+    return BatchFile(path, options, like, expected).read()
 
-    logits, classes, rows = None, Classes.in_order(like.classes), None
-    if is_scored:
-        file = ScoreFile(path, options, like=like, table=table)
-        kind, batches = file.stream()
-        scores, parts = zip(*((b.scores, b.others.select(kept)) for b in batches), strict=True)
-        logits, rows = to_logits(np.concatenate(scores), kind), pa.Table.from_batches(parts)
-        classes = file.classes()
-    elif options.classes:
-        classes = Classes.unnamed(len(like.classes)).renamed_to(parse_names(options.classes))
-        classes = classes.like(like.classes, like.name)
-    with in_file(path):
-        rows = table.read(kept) if rows is None else rows
-        with table.locating([id_column]):
-            refuse_rounded_ids(ids := parse_ids(rows[id_column]))
-        if not label_column:
-            return ProductionBatch(ids, logits, np.full(len(ids), NO_LABEL))
-        check_label_count(cells.count_distinct(rows[label_column]), label_column)
-        with table.locating([label_column]):
-            labels = _labels(rows[label_column].combine_chunks(), classes, options.first_label)
-    is_doubtful = not is_scored and may_have_lost_scores(others, expected)
-    return ProductionBatch(ids, logits, labels, is_doubtful)
+
+class BatchFile:
+    """An open batch whose columns agree with the reference's. `table` replaces the file's rows."""
+
+    def __init__(
+        self,
+        path: Path,
+        options: ReadOptions,
+        like: Reference,
+        expected: ReferenceColumns | None = None,
+        table: Table | None = None,
+    ) -> None:
+        expected = expected or ReferenceColumns()
+        with in_file(path):
+            table = table or open_table(path, LIMIT, options.encoding)
+            table = with_class_columns(table, options.columns)
+            columns = describe_columns(table)
+            id_column, label_column = _id_column(columns, options), _label_column(columns, options)
+            others = [each for each in columns if each.name not in (id_column, label_column)]
+            is_scored = has_scores(others, options, like, expected, has_labels=bool(label_column))
+            if not is_scored and not label_column:
+                given = short_list(table.names)
+                raise InputError(f"It has neither scores nor labels, among {given}.")
+            LIMIT.check(table.rows * len(like.classes))
+            if is_scored:
+                own = {"id_columns": (*options.id_columns, id_column), "label_column": label_column}
+                options = options.model_copy(update=own)
+                options = agreeing_options(table, columns, options, like, expected)
+        self.table, self.options, self.like = table, options, like
+        self.id_column, self.label_column = id_column, label_column
+        self._path, self._columns, self._is_scored = path, columns, is_scored
+        self._may_lack_scores = not is_scored and may_have_lost_scores(others, expected)
+
+    def score_values(self) -> ScoreValues | None:
+        """Return the parser of the score columns, or None for a file of labels alone."""
+        if not self._is_scored:
+            return None
+        roles = assign_roles(
+            self.table, self._columns, self.options, self.like.classes.tolist(), ()
+        )
+        return ScoreValues(self.table, roles, self.options, self.like)
+
+    def classes(self) -> Classes:
+        if self._is_scored:
+            return self._score_file.classes()
+        if not (given := self.options.classes):
+            return Classes.in_order(self.like.classes)
+        classes = Classes.unnamed(len(self.like.classes)).renamed_to(parse_names(given))
+        return classes.like(self.like.classes, self.like.name)
+
+    def read(self) -> ProductionBatch:
+        table, label_column, logits, rows = self.table, self.label_column, None, None
+        kept = [name for name in table.names if name in (self.id_column, label_column)]
+        if self._is_scored:
+            kind, batches = self._score_file.stream()
+            scores, parts = zip(*((b.scores, b.others.select(kept)) for b in batches), strict=True)
+            logits, rows = to_logits(np.concatenate(scores), kind), pa.Table.from_batches(parts)
+        classes = self.classes()
+        with in_file(self._path):
+            rows = table.read(kept) if rows is None else rows
+            with table.locating([self.id_column]):
+                refuse_rounded_ids(ids := parse_ids(rows[self.id_column]))
+            if not label_column:
+                return ProductionBatch(ids, logits, np.full(len(ids), NO_LABEL))
+            check_label_count(cells.count_distinct(rows[label_column]), label_column)
+            with table.locating([label_column]):
+                column = rows[label_column].combine_chunks()
+                labels = parse_batch_labels(column, classes, self.options.first_label)
+        return ProductionBatch(ids, logits, labels, self._may_lack_scores)
+
+    @cached_property
+    def _score_file(self) -> ScoreFile:
+        return ScoreFile(self._path, self.options, like=self.like, table=self.table)
 
 
 def _id_column(columns: list[Column], options: ReadOptions) -> str:
@@ -102,7 +149,8 @@ def _label_column(columns: list[Column], options: ReadOptions) -> str | None:
     return None
 
 
-def _labels(column: pa.Array, classes: Classes, first: int | None) -> Indices:
+def parse_batch_labels(column: pa.Array, classes: Classes, first: int | None) -> Indices:
+    """Return each row's class, or NO_LABEL where the label has not come yet."""
     keys = set(map(cells.label_key, classes.names.tolist()))
     gaps = {each for each in _NO_LABEL_YET if cells.label_key(each) not in keys}
     is_there = [
