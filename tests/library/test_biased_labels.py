@@ -75,6 +75,11 @@ def test_labels_that_favour_one_of_many_classes_change_nothing():
     assert "favour the class 3" in checks[-1].summary
 
 
+def test_reviewed_log_odds_between_0_and_1_are_not_taken_for_probabilities():
+    checks = replay(lambda x, *_: np.where((x > 0) & (x < 1), 1, NEVER), windows=2, rows=3000)[1]
+    assert checks[-1].evidence["waiting_labels"] > 50
+
+
 def test_a_bias_does_not_pass_in_small_batches():
     _, checks, ratios = replay(events_first(0.3, NEVER), windows=60, rows=40)
     assert ratios.mean() < 1.005

@@ -76,7 +76,9 @@ def masked_logits(calibrator: "Calibrator", scores: ArrayLike) -> Floats:
     return predictions.to_logits(_checked_scores(calibrator, scores), calibrator.scores)
 
 
-def _checked_scores(calibrator: "Calibrator", scores: ArrayLike) -> Floats:
+def _checked_scores(
+    calibrator: "Calibrator", scores: ArrayLike, is_selection: bool = False
+) -> Floats:
     check_fitted(calibrator)
     classes, features, columns = calibrator.classes_, calibrator.n_features_in_, calibrator._columns
     kind, scores = prediction_settings(calibrator).scores, as_table(scores)
@@ -90,15 +92,18 @@ def _checked_scores(calibrator: "Calibrator", scores: ArrayLike) -> Floats:
             "For one row, pass [row]; for one column, column[:, None]."
         )
     matrix = predictions.scores_as_fitted(scores, kind, classes, columns)
-    if kind == "logits":
-        is_lone = len(classes) == 2 and is_one_column(scores)
+    is_lone = len(classes) == 2 and is_one_column(scores)
+    if kind == "logits" and not (is_lone and is_selection):
         share = float(calibrator._state.get(_UNIT_SHARE, 0))
         refuse_probabilities(matrix[:, 1:] if is_lone else matrix, share, are_exclusive=not is_lone)
     return matrix
 
 
-def labelled_rows(calibrator: "Calibrator", scores: ArrayLike, labels: ArrayLike) -> Predictions:
-    matrix, labels = _checked_scores(calibrator, scores), per_row(labels, "labels")
+def labelled_rows(
+    calibrator: "Calibrator", scores: ArrayLike, labels: ArrayLike, *, is_selection: bool = False
+) -> Predictions:
+    """Return checked rows. In a selection by score, a column of log-odds may lie within [0, 1]."""
+    matrix, labels = _checked_scores(calibrator, scores, is_selection), per_row(labels, "labels")
     # Zeros stand in while the labels are checked, so that the scores are not judged again.
     zeros = np.broadcast_to(0.0, matrix.shape)
     rows = Predictions.checked(zeros, labels, kind="logits", classes=calibrator.classes_)

@@ -124,7 +124,8 @@ def _checked(memory: Memory, given: Labelled | None) -> tuple[Floats, Indices, I
     if given is None or not len(given.scores) + len(given.labels):
         none = memory.labelled.take(slice(0))
         return none.logits, none.labels, none.arrived
-    data, now = labelled_rows(memory.calibrator, given.scores, given.labels), memory.checks + 1
+    data = labelled_rows(memory.calibrator, given.scores, given.labels, is_selection=True)
+    now = memory.checks + 1
     arrived = to_numpy(now if given.arrived is None else given.arrived)
     is_check = arrived.dtype.kind in "iu" and ((arrived >= 1) & (arrived <= now)).all()
     if not is_check or arrived.shape not in ((), data.labels.shape):
