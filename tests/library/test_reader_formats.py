@@ -2,7 +2,6 @@
 
 import json
 import zipfile
-from contextlib import nullcontext
 from types import SimpleNamespace
 
 import numpy as np
@@ -14,7 +13,11 @@ import pytest
 from scipy.special import softmax
 
 from calibayes.monitoring import inbox
+from calibayes.monitoring.ledger import open_ledger
+from calibayes.monitoring.records import Entry
+from calibayes.monitoring.rows import RowStore
 from calibayes.predictions import Reference
+from calibayes.scorefiles.agreement import ReferenceColumns
 from calibayes.scorefiles.batches import read_batch
 from calibayes.scorefiles.options import ReadOptions
 from calibayes.scorefiles.reader import ScoreFile
@@ -146,12 +149,13 @@ def test_the_pipeline_watches_each_part(tmp_path):
 def test_the_monitor_reads_each_part_and_minds_no_mark_of_its_writer(tmp_path, monkeypatch):
     monkeypatch.setattr(inbox, "SECONDS_TO_SETTLE", 0)
     parts(tmp_path / "day")
-    (tmp_path / "day/part.12.parquet").unlink()  # a batch without rows is set aside
-    batches, ledger = [], SimpleNamespace(atomically=nullcontext)
-    store = SimpleNamespace(oddities={}, add_batch=batches.append)
-    found = inbox.Inbox(SimpleNamespace(inbox=tmp_path))
-    assert found.read(ledger, store, ReadOptions(), MODEL, ()) == []
-    assert sorted(int(each) for batch in batches for each in batch.ids) == list(range(120))
+    (tmp_path / "day/part.12.parquet").unlink()  # a batch without rows is rejected
+    reader = inbox.BatchReader(ReadOptions(), MODEL, (), ReferenceColumns())
+    found, entry = inbox.Inbox(SimpleNamespace(inbox=tmp_path)), Entry(monitor="m", kind="check")
+    with open_ledger(tmp_path / "state/ledger.db") as ledger:
+        found.read(ledger, RowStore(ledger.database, 1, "network"), reader, entry)
+        ids = ledger.database.execute("SELECT id FROM rows").fetchall()
+    assert (entry.notes, sorted(int(each) for (each,) in ids)) == ([], list(range(120)))
 
 
 def test_a_json_line_may_lack_a_key_or_change_its_type(tmp_path):

@@ -69,7 +69,7 @@ def unknown_labels(file: BatchFile, rows: pa.RecordBatch) -> Faults:
     """Return the rows whose label, or predicted label, is no class."""
     values, classes, first = file.score_values(), file.classes(), file.options.first_label
     faults: Faults = {}
-    for name in filter(None, [file.label_column, values and values.roles.predicted]):
+    for name in filter(None, [file.label_column, values.roles.predicted if values else None]):
         column = rows[name]
         spellings = np.unique(list(map(str, cells.in_python(column))), return_inverse=True)[1]
         left, found, most = np.arange(len(column)), dict[int, ReadFault](), 0
