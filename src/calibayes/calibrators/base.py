@@ -123,7 +123,8 @@ class Calibrator(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
         ----------
         scores
             Unlabelled rows to estimate the mix from. Nothing is corrected if it has not moved
-            beyond noise. Nor if the scores changed in some other way, which gives a warning.
+            significantly. Nothing is corrected either, with a warning, if the scores changed in
+            some other way, or if the classes are too few to tell: five or fewer always are.
         priors
             Or the mix itself, which is not checked: shares or counts, as a dict by class or in the
             order of `classes_`.

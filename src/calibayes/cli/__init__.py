@@ -154,7 +154,8 @@ def apply(
         Soften the probabilities as far as this file has shifted, and estimate its accuracy. It
         needs no labels, but a model from `fit --shifted`.
     adapt_priors
-        Correct for the file's own mix of classes, if only that has changed. It needs no labels.
+        Correct for the file's own mix of classes, if only that has changed. This needs no labels,
+        but six or more classes.
     priors
         Or correct for this mix: shares or counts, as 0.7,0.2,0.1 or cat=7,dog=2,bird=1.
     """
