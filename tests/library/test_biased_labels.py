@@ -80,9 +80,11 @@ def test_reviewed_log_odds_between_0_and_1_are_not_taken_for_probabilities():
     assert checks[-1].evidence["waiting_labels"] > 50
 
 
-def test_a_bias_does_not_pass_in_small_batches():
-    _, checks, ratios = replay(events_first(0.3, NEVER), windows=60, rows=40)
+@pytest.mark.parametrize(("share", "windows", "rows"), [(0.3, 60, 40), (0, 300, 1)])
+def test_a_bias_does_not_pass_in_small_batches(share, windows, rows):
+    state, checks, ratios = replay(events_first(share, NEVER), windows=windows, rows=rows)
     assert ratios.mean() < 1.005
+    assert len(state._memory.labelled) < len(state._memory.early) / 3
     assert "harmful" not in {each.status for each in checks}
 
 
@@ -95,6 +97,16 @@ def test_a_real_drift_is_still_repaired(delays_of, repaired_from):
     _, checks, ratios = replay(delays_of, drift=1.5, windows=14)
     assert "harmful" in {each.status for each in checks}
     assert ratios[repaired_from:].max() < 0.85
+
+
+def test_labels_that_were_used_without_proof_are_dropped_once_a_bias_shows():
+    def delays_of(scores, labels, random):
+        return next(ways)(scores, labels, random)
+
+    ways = iter([events_first(0.8, NEVER)] + [events_first(0.1, NEVER)] * 2)
+    state, checks, _ = replay(delays_of, windows=3, rows=300)
+    assert "loss" in checks[1].evidence
+    assert len(state._memory.labelled) == len(state._memory.records) == 0
 
 
 def test_more_known_events_than_all_rows_should_have_are_harmful_at_once():

@@ -22,13 +22,13 @@ from scipy.special import entr, ndtri
 
 from calibayes.predictions import Floats, Indices
 
-STRONG_EVIDENCE = np.log(20)  # The log likelihood ratio at which a sample counts as fair.
+STRONG_EVIDENCE = np.log(50)  # The log likelihood ratio at which a sample counts as fair.
 
 _SCORES_LEVEL, _COUNTS_LEVEL = 0.002, 0.01
 _SCORES_SLACK = 0.05  # A difference of scores that is too small to matter, in deviations.
 _COUNTS_SLACK = 0.15  # Likewise for a class's count, in log-odds.
 _MAX_EXPLAINED = 0.9
-_COINCIDENCE = np.log(8)  # The log odds against a new way of labelling that keeps the old share.
+_COINCIDENCE = np.log(20)  # The log odds against a new way of labelling that keeps the old share.
 
 
 def features_of(probs: Floats) -> Floats:
@@ -109,6 +109,13 @@ def is_fair(new: Sample, earlier: Sample) -> bool:
         return True
     credit = earlier.fair_evidence + _COINCIDENCE * _is_sampled_as_before(new, earlier)
     return bool(new.fair_evidence + np.clip(credit, 0, STRONG_EVIDENCE) > STRONG_EVIDENCE)
+
+
+def is_refuted(earlier: Sample, new: Sample) -> bool:
+    """Return whether new rows show a bias that the earlier rows, used without proof, may share."""
+    both = Sample(*np.add(new, earlier))
+    is_biased = both.has_other_counts and both.fair_evidence < -STRONG_EVIDENCE
+    return is_biased and earlier.fair_evidence < STRONG_EVIDENCE and bool(earlier.rows[0])
 
 
 def _is_sampled_as_before(new: Sample, earlier: Sample) -> bool:

@@ -63,11 +63,12 @@ def proven_surplus(memory: Memory, found: Findings) -> str:
 
 def _with_their_batches(memory: Memory, rows: LabelledRows) -> tuple[LabelledRows, float, Floats]:
     """Return the rows whose batches' scores are known, and those batches' size and summed p."""
-    checks = np.unique(rows.arrived)
-    sums = waiting.of_batches(memory, memory.batches.sums, checks)[:, 0, :-1]
+    groups = waiting.group_starts(memory, rows.arrived)
+    checks = np.unique(groups)
+    sums = waiting.of_groups(memory, memory.batches.sums, checks)[:, 0, :-1]
     is_known = ~np.isnan(sums).any(axis=1)
     expected = sums[is_known].sum(axis=0).clip(0)
-    return rows.take(np.isin(rows.arrived, checks[is_known])), float(expected.sum()), expected
+    return rows.take(np.isin(groups, checks[is_known])), float(expected.sum()), expected
 
 
 def _estimate_rates(memory: Memory, rows: LabelledRows, favoured: int, found: Findings) -> None:

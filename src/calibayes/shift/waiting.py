@@ -13,13 +13,14 @@ from numpy.typing import NDArray
 
 from calibayes.calibrators.predicting import predict_logits
 from calibayes.predictions import Floats, Indices
-from calibayes.shift.fairness import Sample, features_of, is_fair
+from calibayes.shift.fairness import Sample, features_of, is_fair, is_refuted
 from calibayes.shift.state import Batches, LabelledRows, Memory
 
 _Mask: TypeAlias = NDArray[np.bool_]
 
 _MAX_BATCHES, _MAX_BATCH_NUMBERS = 10_000, 200_000  # that the state remembers
 _MAX_WAITING_ROWS, _MAX_WAITING_NUMBERS = 50_000, 1_000_000
+_MIN_GROUP_ROWS = 100
 _MISSING_IF_COMPLETE = 0.1  # The rows that may lack a label, as a share of the rarest class's.
 _TESTED_BATCHES, _TESTED_ROWS = 12, 2000  # The latest are tested together, at least this many.
 _SHARES_OF_FULLEST = 0, 0.8, 0.95
@@ -56,7 +57,7 @@ def admit_labels(memory: Memory, new: LabelledRows) -> tuple[Memory, LabelledRow
     memory = replace(memory, batches=batches)
 
     unused, waiting = (
-        of_batches(memory, x, rows.arrived) for x in (batches.unused, batches.waiting)
+        of_groups(memory, x, rows.arrived) for x in (batches.unused, batches.waiting)
     )
     rarest = memory.normal.skill.shares.min()
     is_used = unused - waiting <= _MISSING_IF_COMPLETE * rarest * unused
@@ -67,6 +68,10 @@ def admit_labels(memory: Memory, new: LabelledRows) -> tuple[Memory, LabelledRow
             is_drift = sample.has_other_counts and not earlier.has_other_counts
             batches = replace(batches, used=(not is_drift) * _DISCOUNT * batches.used + sample)
             is_used |= pool
+            break
+        if is_refuted(earlier, sample):
+            memory = _forget_partial_batches(memory)
+            batches = replace(batches, used=0 * batches.used)
             break
     used, early = rows.take(is_used), rows.take(~is_used)
     if len(early) > (most := min(_MAX_WAITING_ROWS, _MAX_WAITING_NUMBERS // rows.plain.shape[1])):
@@ -81,14 +86,33 @@ def latest_waiting(memory: Memory) -> LabelledRows:
 
 
 def sample_of(memory: Memory, rows: LabelledRows) -> Sample:
-    """Summarise labelled rows against the unused rows of their batches."""
-    checks, total = np.unique(rows.arrived), np.zeros_like(memory.batches.used)
-    sizes = np.nan_to_num(of_batches(memory, memory.batches.unused, checks))
-    sums = of_batches(memory, memory.batches.sums, checks)
+    """Summarise labelled rows against the unused rows of their groups of batches."""
+    groups, total = group_starts(memory, rows.arrived), np.zeros_like(memory.batches.used)
+    checks = np.unique(groups)
+    sizes = np.nan_to_num(of_groups(memory, memory.batches.unused, checks))
+    sums = of_groups(memory, memory.batches.sums, checks)
     for check, size, own_sums in zip(checks, sizes, sums, strict=True):
-        is_own = rows.arrived == check
+        is_own = groups == check
         total += Sample.of(rows.plain[is_own], rows.labels[is_own], int(size), own_sums)
     return Sample(*total)
+
+
+def group_starts(memory: Memory, checks: Indices) -> Indices:
+    """Return the first check of each check's group.
+
+    A large batch is a group of its own, and small batches in a row form one. Otherwise a batch of
+    a single row would be complete as soon as a biased label for that row arrived.
+    """
+    starts, positions = _group_positions(memory), _positions(memory, checks)
+    first = starts[np.searchsorted(starts, positions.clip(0), side="right") - 1]
+    return np.where(positions >= 0, checks - positions + first, checks)
+
+
+def of_groups(memory: Memory, values: Floats | Indices, checks: Indices) -> Floats:
+    """Return the sum of a field of `Batches` over each check's group."""
+    starts, totals = _group_positions(memory), np.zeros(values.shape)
+    totals[starts] = np.add.reduceat(values, starts)
+    return of_batches(memory, totals, group_starts(memory, checks))
 
 
 def of_batches(memory: Memory, values: Floats | Indices, checks: Indices) -> Floats:
@@ -103,6 +127,27 @@ def labelled_share(memory: Memory) -> float | None:
     latest = np.flatnonzero(batches.rows)[-_TESTED_BATCHES:]
     missing = (batches.unused - batches.waiting)[latest].clip(0).sum()
     return float(1 - missing / batches.rows[latest].sum()) if len(latest) else None
+
+
+def _forget_partial_batches(memory: Memory) -> Memory:
+    """Drop the used labels of incomplete batches, and with them any repair that they earned."""
+
+    def is_kept(arrived: Indices) -> _Mask:
+        return ~(of_batches(memory, memory.batches.unused, arrived) > 0)
+
+    has_record = is_kept(memory.recorded_at)
+    return replace(
+        memory,
+        labelled=memory.labelled.take(is_kept(memory.labelled.arrived)),
+        records=memory.records[has_record],
+        recorded_at=memory.recorded_at[has_record],
+    )
+
+
+def _group_positions(memory: Memory) -> Indices:
+    rows = memory.batches.rows
+    is_start = np.diff((rows.cumsum() - rows) // _MIN_GROUP_ROWS, prepend=-1) > 0
+    return np.flatnonzero(is_start | (rows >= _MIN_GROUP_ROWS))
 
 
 def _positions(memory: Memory, checks: Indices) -> Indices:
