@@ -18,7 +18,7 @@ from filelock import FileLock
 from PIL import Image
 
 import calibayes as cb
-from calibayes.errors import TransientError
+from calibayes.errors import InputError, TransientError
 from calibayes.monitoring.ledger import open_ledger
 from calibayes.monitoring.rows import RowStore
 from calibayes.project.monitor import champions, checking, retraining
@@ -418,3 +418,17 @@ def test_images_are_scored_and_a_retrained_network_moves_with_its_calibrator(
     run_cli("rollback")
     assert aliases("d") == {"champion": 2}
     assert cb.metrics.accuracy(served("d", flipped[rows]), labels[rows]) < 0.6
+
+
+def test_a_lost_ledger_is_recovered_with_its_champion_and_its_rows(project, run_cli):
+    drop("1.csv", batch(1, scale=3))
+    check()
+    served = (ROOT / "champion.safetensors").read_bytes()
+    (ROOT / "state/ledger.db").write_bytes(b"")
+    with pytest.raises(InputError, match=r"is damaged.*`calibayes recover`"):
+        check()
+    assert "has 400 rows" in run_cli("recover").out
+    assert (ROOT / "champion.safetensors").read_bytes() == served
+    drop("1.csv", batch(1, scale=3))
+    drop("2.csv", batch(2, scale=3))
+    assert counts(check()) == (400, 400)
