@@ -19,7 +19,7 @@ from calibayes.monitoring.records import Entry
 from calibayes.monitoring.rows import RowStore
 from calibayes.scorefiles.batches import ProductionBatch
 from calibayes.shift import Check
-from monitors import CLASSES, batch, drop, watch
+from monitors import CLASSES, START, batch, drop, fit_a_model, watch
 
 LEDGER = Path("m/state/ledger.db")
 
@@ -130,6 +130,29 @@ def test_provisional_labels_wait_as_long_as_their_corrections_take(started, pass
     assert [len(step[0]) for step in passed] == [400, 400, 0, 0, 400, 400, 400]
     for number, step in enumerate(passed[4:], start=3):
         assert step == (list(map(CLASSES.index, batch(number).label)), [number + 1] * 400, [])
+
+
+@pytest.mark.parametrize("delays", [[3], [1, 2, 3]])
+def test_provisional_labels_without_drift_never_change_what_is_served(delays, cli, passed):
+    def rows(number, count=1500):
+        random = np.random.default_rng(number)
+        risk = 1 / (1 + np.exp(-random.normal(-3.3, 1.2, count)))
+        label, ids = 1 * (random.random(count) < risk), 10_000 * number + np.arange(count)
+        return pd.DataFrame({"id": ids, "prob_1": risk, "label": label})
+
+    fit_a_model(cli, rows(0, 4000))
+    cli(START)
+    statuses = []
+    for number in range(1, 9):
+        for place, delay in enumerate(each for each in delays if each < number):
+            events = rows(number - delay).query("label == 1")[place :: len(delays)]
+            drop(f"events {delay}.csv", events[["id", "label"]])
+        found = watch(cli, rows(number).assign(label=0))
+        statuses.append(found.status)
+        assert found.champion["number"] == 1
+    assert (statuses[0], statuses[-1], "harmful" in statuses) == ("unusable input", "stable", False)
+    expected = [label for number in range(1, 6) for label in rows(number).label]
+    assert [label for step in passed for label in step[0]] == expected
 
 
 def delay_after(tmp_path, corrections, checks):

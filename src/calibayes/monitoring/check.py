@@ -11,6 +11,7 @@ from calibayes.calibrators.inputs import reference_of
 from calibayes.ensembles.pooling import pooled
 from calibayes.monitoring.inbox import BatchReader, Inbox, files_in
 from calibayes.monitoring.maturity import find_maturity
+from calibayes.monitoring.provisional import find_provisional
 from calibayes.monitoring.records import Entry, Model, Request
 from calibayes.monitoring.rows import RowStore, StoredRows
 from calibayes.monitoring.session import Session
@@ -34,7 +35,7 @@ def run_check(monitor: Session, inbox: Inbox, notes: Sequence[str] = ()) -> Entr
     files = inbox.read(ledger, store, _batch_reader(monitor, champion, memory), entry)
     store.finish()
     has_nothing_usable = files > 0 and not store.has_news()
-    _settle_labels(monitor, store, entry, memory.checks + 1)
+    are_provisional = _settle_labels(monitor, store, entry, memory, champion)
 
     def score(model: Model, *groups: StoredRows) -> list[Floats]:
         """Each group's logits. A row that is in several is scored once.
@@ -61,7 +62,14 @@ def run_check(monitor: Session, inbox: Inbox, notes: Sequence[str] = ()) -> Entr
     memory, check = advance(
         memory, new, logits, labelled.labels, labelled.arrived, rival, corrected=corrections
     )
-    entry.check = _with_input_status(check, entry, has_nothing_usable)
+    problem = None
+    if entry.rejections:
+        problem = f"{entry.rejections} could not be used, and the folder rejected/ has the reasons"
+    elif has_nothing_usable:
+        problem = "files came, but they held no new row and no label that can be used"
+    elif are_provisional and not len(labelled.labels):
+        problem = "the latest labels show almost no events, so they are not used until corrected"
+    entry.check = _with_input_problem(check, problem) if problem else check
     _update_models(monitor, entry, entry.check, memory, champion)
     if entry.check.action == "retrain":
         entry.notes.append(_ask_for_a_network(entry, memory, store, champion, monitor))
@@ -109,9 +117,15 @@ def _batch_reader(monitor: Session, champion: Model, memory: Memory) -> BatchRea
     return BatchReader(monitor.settings.read, like, champion.shape, expected)
 
 
-def _settle_labels(monitor: Session, store: RowStore, entry: Entry, check: int) -> None:
-    """Choose the labels that go to the step, and note the corrections and what has to wait."""
-    maturity = find_maturity(monitor.ledger, monitor.settings.label_maturity, check, entry.time)
+def _settle_labels(
+    monitor: Session, store: RowStore, entry: Entry, memory: Memory, champion: Model
+) -> bool:
+    """Choose the labels that go to the step. Return whether some wait only on suspicion."""
+    ledger, provisional = monitor.ledger, None
+    maturity = find_maturity(ledger, monitor.settings.label_maturity, memory.checks + 1, entry.time)
+    if not maturity.cause:
+        provisional = find_provisional(ledger.database, store, memory, champion.network)
+        maturity = provisional or maturity
     entry.corrections = store.labels.count_corrections()
     entry.maturing = store.labels.hold_back_after(maturity.last_mature)
     if entry.corrections:
@@ -123,16 +137,13 @@ def _settle_labels(monitor: Session, store: RowStore, entry: Entry, check: int) 
             f"{deferred:,} row(s) at the end of a file may have been cut short. The next check "
             "uses them, unless a complete copy of the file comes first."
         )
+    return bool(provisional and entry.maturing)
 
 
-def _with_input_status(check: Check, entry: Entry, has_nothing_usable: bool) -> Check:
-    """Return the check as "unusable input" if input was lost on it. Harm takes precedence."""
-    if check.status == "harmful" or not (entry.rejections or has_nothing_usable):
+def _with_input_problem(check: Check, problem: str) -> Check:
+    """Return the check with the status "unusable input", unless it has found harm."""
+    if check.status == "harmful":
         return check
-    if entry.rejections:
-        problem = f"{entry.rejections} could not be used, and the folder rejected/ has the reasons"
-    else:
-        problem = "files came, but they held no new row and no label that can be used"
     summary = f"Needs attention: {problem}."
     reasons = [summary, f'Apart from that, the status is "{check.status}".', *check.reasons]
     return replace(check, status="unusable input", summary=summary, reasons=reasons)

@@ -54,6 +54,11 @@ def find_maturity(ledger: Ledger, seconds: float | None, check: int, now: dateti
     took = ledger.time_of_check(end) - ledger.time_of_check(max(1, end - delay))
     overdue = ledger.last_check_before(now - max(2 * took, timedelta(days=1))) if end < check else 0
     cause = f"until their rows are {delay:,} check(s) old, as labels are often corrected until then"
+    # The delay is known only once the first corrected rows are well past it.
+    query = "SELECT min(arrived) FROM (SELECT arrived FROM corrections ORDER BY number LIMIT ?)"
+    first = ledger.database.execute(query, [MIN_CORRECTIONS]).fetchone()[0] or 0
+    if check < first + 1.5 * delay:
+        return Maturity(first - 1, "until it is known how late labels are corrected")
     return Maturity(max(check - delay, overdue), cause)
 
 
