@@ -81,6 +81,7 @@ def test_a_refit_serves_only_with_thresholds_of_its_own():
 @pytest.mark.parametrize("estimator", [sets(), gate()], ids=repr)
 def test_labels_of_the_reviewed_rows_alone_change_nothing(estimator):
     state = first = started(estimator, random := np.random.default_rng(0))
+    waiting = 0
     for _ in range(3):
         logits, labels = of_classes(3000, random)
         found = state.champion.predict(logits)
@@ -88,5 +89,6 @@ def test_labels_of_the_reviewed_rows_alone_change_nothing(estimator):
         state, check = cb.shift.step(
             state, logits, cb.shift.Labelled(logits[reviewed], labels[reviewed])
         )
-        assert (check.status, check.evidence["unfair_labels"]) == ("stable", reviewed.sum())
+        waiting += reviewed.sum()
+        assert (check.status, check.evidence["waiting_labels"]) == ("stable", waiting)
     assert state.champion.threshold_ == first.champion.threshold_
