@@ -202,7 +202,7 @@ def test_the_monitor_estimates_at_once_and_softens_once_labels_have_shown_the_ga
     assert first.action == "nothing"
     alone = cb.shift.step(plain, logits[:1000])[1]
     assert alone.evidence["estimated_accuracy"] > evidence["estimated_accuracy"] + 0.2
-    assert "if the calibration still holds" in " ".join(alone.reasons)
+    assert "the probabilities are still right" in " ".join(alone.reasons)
 
     _, second = cb.shift.step(state, logits[1000:], cb.shift.Labelled(logits[1000:], labels[1000:]))
     assert second.action in ("repair", "refit")

@@ -21,7 +21,8 @@ if TYPE_CHECKING:
 
 #: In a repaired calibrator's state: a (K, 3 + C) table, with these columns.
 REPAIRS = "repairs"
-KEEPS_TOP = "repairs_keep_top"  # in a state whose repairs must not change a top class
+#: In a state whose repairs must keep top classes: True for all rows, or the decision thresholds.
+KEEPS_TOP = "repairs_keep_top"
 SHARE, INPUT_SCALE, SCALE, BIASES = 0, 1, 2, slice(3, None)
 
 _MOST_REPAIRS = 100

@@ -227,14 +227,13 @@ def advance(
         if verdict == "promoted":
             memory = _promote(memory, trial)
     if verdict != "promoted" and not restraint:
-        repair: Action = "nothing"
-        if not promises.has_thresholds(memory.calibrator):
-            memory, repair = repairing.repair(memory, len(rows) > 0, found)
+        memory, repair = repairing.repair(memory, len(rows) > 0, found)
         memory, action = choose_action(memory, status, found)
         action = repair if action == "nothing" else action
     if not restraint:
         memory, is_renewed = promises.renew_thresholds(memory, found)
-        action = "renew thresholds" if is_renewed and action == "nothing" else action
+        if is_renewed and action not in ("refit", "retrain"):
+            action = "renew thresholds"
     if harm := broken or unfair_labels.proven_surplus(memory, found):
         status, found.harm = "harmful", harm
     found.add(repair_share=repairing.repair_share(memory))

@@ -21,11 +21,6 @@ from calibayes.shift.findings import Findings
 from calibayes.shift.state import LabelledRows, Memory, Promises
 
 
-def has_thresholds(calibrator: Calibrator) -> bool:
-    rules = rules_of(calibrator)
-    return rules is not None and rules.settings.has_thresholds
-
-
 def is_renewed(calibrator: Calibrator) -> bool:
     """Return whether the monitor has replaced the calibrator's first thresholds."""
     rules = rules_of(calibrator)

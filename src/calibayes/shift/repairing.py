@@ -11,7 +11,7 @@ import numpy as np
 from scipy.special import rel_entr
 
 from calibayes.calibrators.adapting import source_of
-from calibayes.calibrators.predicting import predict_logits
+from calibayes.calibrators.predicting import finish_prediction, predict_logits
 from calibayes.calibrators.priors import can_tell_a_new_mix, estimate_adaptation, reweight
 from calibayes.calibrators.repairs import (
     BIASES,
@@ -21,6 +21,7 @@ from calibayes.calibrators.repairs import (
     each_repair,
     mix_repairs,
 )
+from calibayes.decisions.rules import repair_keeping_rules
 from calibayes.predictions import PROBABILITY_FLOOR, Floats, Indices
 from calibayes.shift import mixing
 from calibayes.shift.findings import Findings
@@ -45,7 +46,8 @@ def served_rows(memory: Memory, logits: Floats, labels: Indices, arrived: Indice
     served = plain.copy()
     for check in np.unique(arrived):
         rows, table = arrived == check, memory.repairs_before(check).served
-        served[rows] = mix_repairs(memory.calibrator, table, logits[rows], plain[rows])
+        repaired = repair_keeping_rules(memory.calibrator, table)
+        served[rows] = finish_prediction(repaired, plain[rows], logits[rows])
     return LabelledRows(logits, labels, arrived, served, plain)
 
 

@@ -12,13 +12,13 @@ import numpy as np
 from pydantic import Field
 from scipy.special import entr
 
-from calibayes.calibrators.adapting import with_repairs
 from calibayes.calibrators.aware.response import Response
 from calibayes.calibrators.aware.signs import Clean
 from calibayes.calibrators.base import Calibrator
 from calibayes.calibrators.methods import MethodName
 from calibayes.calibrators.repairs import no_repairs
 from calibayes.decisions.estimators import as_estimator
+from calibayes.decisions.rules import repair_keeping_rules
 from calibayes.predictions import Floats, Indices
 from calibayes.settings import Count, Positive, Settings
 from calibayes.shift import storage
@@ -265,7 +265,7 @@ class Memory:
 
     @property
     def champion(self) -> Calibrator:
-        return with_repairs(self.calibrator, self.repairs[-1].served)
+        return repair_keeping_rules(self.calibrator, self.repairs[-1].served)
 
     @property
     def is_repaired(self) -> bool:
