@@ -162,6 +162,9 @@ class Classes:
             bad = (positions(distinct, np.array(usual, dtype=object)) < 0)[index]
         elif own_numbers or (bad_names.sum() < bad_numbers.sum() and not counting):
             rule, bad = f"among the classes {self._listed}", bad_names
+        elif not self.are_numbered and np.isnan(numbers).all():
+            rule, bad = f"among the classes {self._listed}", bad_names
+            advice = (" Name each column of scores after its label.",)
         else:
             start = first or 0
             rule, bad = f"whole numbers from {start} to {start + count - 1}", bad_numbers

@@ -20,6 +20,7 @@ from calibayes.named_rows import name_and_score_keys, named_scores
 from calibayes.scorefiles import cells, names
 
 _SAMPLE_ROWS = 20
+_RANKED = {"indices", "indexes", "idx", "tags"}  # as in torch.topk's result
 _OF_TRUTH = re.compile(r"(^|_)(true|truth|actual|gold|target)(_|$)")
 
 #: The columns behind each field of a row. Numbered columns together form one field.
@@ -81,7 +82,37 @@ def find_named_lists(head: pa.RecordBatch, fields: Fields) -> list[NamedList]:
     rows = rows_of(head[:_SAMPLE_ROWS], fields)
     has_labels = any(names.key(x) in names.LABELS and x not in fields for x in head.schema.names)
     counts = Counter(each for row in rows for each in _search(row, (), has_labels))
-    return [each for each, count in counts.items() if 2 * count > len(rows)]
+    found = [each for each, count in counts.items() if 2 * count > len(rows)]
+    return found or _find_rankings(rows)
+
+
+def _find_rankings(rows: Sequence[Mapping[str, Any]]) -> list[NamedList]:
+    """Return the lists of scores that are sorted best first, beside a list with an unusual key."""
+    columns = {key: [_decoded(row[key]) for row in rows] for key in rows[0]}
+    lists = {key: each for key, each in columns.items() if all(map(_is_flat_list, each))}
+    return [
+        NamedList((), (other, key))
+        for key, scores in lists.items()
+        if _holds_scores(key) and all(map(_is_descending, scores))
+        for other, values in lists.items()
+        if other != key and _is_ranking(other, values, scores)
+    ][:1]
+
+
+def _is_descending(scores: list[Any]) -> bool:
+    numbers = [number for each in scores if (number := cells.as_number(each)) is not None]
+    return len(numbers) == len(scores) > 1 and numbers == sorted(numbers, reverse=True)
+
+
+def _is_ranking(key: str, rows: Sequence[list[Any]], scores: Sequence[list[Any]]) -> bool:
+    """Return whether the rows hold class indices, or the same names in different orders."""
+    orders = [tuple(map(str, row)) for row in rows]
+    if any(not len(set(x)) == len(x) == len(y) for x, y in zip(orders, scores, strict=True)):
+        return False
+    if _split(key)[1] in _RANKED:
+        return True
+    may_be_one_hot = set(map(cells.as_number, orders[0])) <= {-1, 0, 1}
+    return len(set(orders)) > len(set(map(frozenset, orders))) == 1 and not may_be_one_hot
 
 
 def _search(
@@ -127,9 +158,8 @@ def _are_class_names(key: str, values: list[Any], has_labels: bool) -> bool:
     numbers = set(map(cells.as_number, values))
     if None in numbers:
         return True
-    may_be_labels = (names.key(key.rstrip("_")) in names.LABELS and not has_labels) or key[
-        -1
-    ] == "_"
+    is_numbered = key.endswith("_")  # as the columns label_0 and label_1 are
+    may_be_labels = is_numbered or (names.key(key) in names.LABELS and not has_labels)
     return len(values) > 1 and not (may_be_labels and numbers <= {-1, 0, 1})
 
 

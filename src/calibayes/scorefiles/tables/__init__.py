@@ -6,7 +6,7 @@ from calibayes.errors import InputError
 from calibayes.scorefiles.parts import PARQUET
 from calibayes.scorefiles.tables.arrays import open_npy, open_npz, open_tensors
 from calibayes.scorefiles.tables.delimited import open_delimited
-from calibayes.scorefiles.tables.jsonlines import open_json_lines
+from calibayes.scorefiles.tables.jsonlines import open_json, open_json_lines
 from calibayes.scorefiles.tables.packed import COMPRESSIONS, is_packed
 from calibayes.scorefiles.tables.parquet import open_parquet, open_parts
 from calibayes.scorefiles.tables.table import Limit, Table
@@ -33,11 +33,15 @@ def open_table(
     if path.stat().st_size == 0:
         raise InputError("The file is empty.")
     suffix = path.suffix.lower()
-    unpacked_suffix = Path(path.stem).suffix.lower() if is_packed(path) else suffix
+    # SageMaker's batch transform adds .out to the name of its input.
+    name = (path.stem if is_packed(path) else path.name).lower().removesuffix(".out")
+    unpacked_suffix = Path(name).suffix
     if unpacked_suffix in _DELIMITED:
         return open_delimited(Text.of_file(path, encoding), has_header=has_header)
     if unpacked_suffix in _JSON_LINES:
         return open_json_lines(Text.of_file(path, encoding))
+    if unpacked_suffix == ".json":
+        return open_json(Text.of_file(path, encoding), limit)
     if suffix in PARQUET:
         return open_parquet(path)
     if suffix in _WORKBOOKS:
@@ -48,7 +52,8 @@ def open_table(
         return open_npy(path, limit, encoding)
     if suffix == ".npz" or _may_be_npz(path):
         return open_npz(path, limit, encoding)
-    text, others = [*_DELIMITED, *_JSON_LINES], [*PARQUET, *_WORKBOOKS, ".npz", ".npy", *_TENSORS]
+    text = [*_DELIMITED, *_JSON_LINES, ".json"]
+    others = [*PARQUET, *_WORKBOOKS, ".npz", ".npy", *_TENSORS]
     raise InputError(
         f"The name must end in one of {', '.join(others + text)}. "
         f"Those from .csv on may be followed by {', '.join(COMPRESSIONS)}."

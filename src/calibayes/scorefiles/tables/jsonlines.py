@@ -1,22 +1,23 @@
-"""JSON Lines: an object for each row.
+"""JSON Lines and JSON arrays, with an object or a list of scores for each row.
 
 Every cell becomes text, as in a CSV, so a column may change its JSON type from line to line.
 """
 
 import json
-from collections.abc import Iterator
-from functools import partial
+from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from typing import Any
 
 import pyarrow as pa
 
-from calibayes.errors import InputError
+from calibayes.errors import InputError, explaining
 from calibayes.scorefiles.limits import Most
-from calibayes.scorefiles.tables.table import Table, values_at_once
-from calibayes.scorefiles.tables.text import Text, lines_of
+from calibayes.scorefiles.tables.table import Limit, Table, values_at_once
+from calibayes.scorefiles.tables.text import LONGEST_LINE, Text, lines_of
 
 _CHARACTERS_AT_ONCE = 2**25
+_CHARACTERS_IN_A_VALUE = 10
+_SAMPLE_ROWS = 100
 _SPARK_KEYS = {"type", "size", "indices", "values"}
 
 _Cells = dict[str, str | None]
@@ -27,9 +28,59 @@ def open_json_lines(text: Text) -> Table:
     def place(row: int) -> str:
         return f"line {next(islice(_filled_lines(text), row, None))[0]}"
 
-    rows = text.estimate_lines(lines := text.first_lines())
-    table = Table(partial(_batches, text), rows, place, notes=text.notes)
-    orders = {tuple(_cells(line, at)) for at, line in enumerate(lines, 1) if not line.isspace()}
+    def read_rows() -> Iterator[_Cells]:
+        for number, line in _filled_lines(text):
+            try:
+                yield _cells(json.loads(line))
+            except (ValueError, RecursionError) as error:
+                cause = getattr(error, "msg", error)
+                raise InputError(
+                    f"Line {number} must be one whole JSON object ({cause})."
+                ) from None
+
+    return _table(read_rows, text.estimate_lines(text.first_lines()), place, text)
+
+
+def open_json(text: Text, limit: Limit) -> Table:
+    """Open a .json file, which may hold JSON Lines. An array of rows is read whole."""
+    if _has_a_row_on_each_line(text):
+        return open_json_lines(text)
+    limit.check(text.size / _CHARACTERS_IN_A_VALUE)
+    with text.open() as file:
+        content = file.read()
+    with explaining("It must be a JSON array of rows, or JSON Lines", ValueError, RecursionError):
+        rows = list(map(_cells, _rows_in(json.loads(content))))
+    return _table(lambda: rows, len(rows), "row {} (counting from 0)".format, text)
+
+
+def _has_a_row_on_each_line(text: Text) -> bool:
+    with text.open() as file:
+        lines = (x for x in iter(lambda: file.readline(LONGEST_LINE), "") if not x.isspace())
+        first, second = next(lines, ""), next(lines, "")
+    try:
+        json.loads(first)
+    except (ValueError, RecursionError):
+        return False
+    return bool(second)
+
+
+def _rows_in(document: Any) -> list[Any]:
+    """Return an array's rows, or those in the answer of a prediction service."""
+    if isinstance(document, dict):
+        if not any(isinstance(each, list | dict) for each in document.values()):
+            return [document]
+        others = [x for x in document if x != "predictions" and isinstance(document[x], list)]
+        document = None if others else document.get("predictions")
+    if not isinstance(document, list):
+        raise ValueError("it holds a single object. In pandas, write it with orient='records'.")
+    return document
+
+
+def _table(
+    read_rows: Callable[[], Iterable[_Cells]], count: int, place: Callable[[int], str], text: Text
+) -> Table:
+    table = Table(lambda: _batches(read_rows(), place), count, place, notes=text.notes)
+    orders = set(map(tuple, islice(read_rows(), min(_SAMPLE_ROWS, len(table.head)))))
     table.is_ordered = len(orders) == len(set(map(frozenset, orders)))
     return table
 
@@ -39,21 +90,21 @@ def _filled_lines(text: Text) -> Iterator[tuple[int, str]]:
         yield from (each for each in enumerate(lines_of(file), 1) if not each[1].isspace())
 
 
-def _batches(text: Text) -> Iterator[pa.RecordBatch]:
+def _batches(source: Iterable[_Cells], place: Callable[[int], str]) -> Iterator[pa.RecordBatch]:
     """The keys of the first batch are the columns. A row need not have them all."""
     columns: _Cells = {}
     rows, length, is_first = [], 0, True
-    for number, line in _filled_lines(text):
-        rows.append(cells := _cells(line, number))
+    for row, cells in enumerate(source):
+        rows.append(cells)
         if not cells.keys() <= columns.keys():
             if not is_first:
                 new = next(key for key in cells if key not in columns)
                 raise InputError(
-                    f"Line {number} has the key {new!r}, which the first lines lack. "
-                    "Add it to the first line, where it may be null."
+                    f"{place(row).capitalize()} has the key {new!r}, which the first rows lack. "
+                    "Add it to the first row, where it may be null."
                 )
             Most.COLUMNS.check(len(columns := columns | cells))
-        length += len(line)
+        length += sum(map(len, filter(None, cells.values())))
         if len(rows) * len(columns) > values_at_once(len(columns)) or length > _CHARACTERS_AT_ONCE:
             yield _batch(rows, columns)
             rows, length, is_first = [], 0, False
@@ -69,25 +120,20 @@ def _batch(rows: list[_Cells], columns: _Cells) -> pa.RecordBatch:
     return pa.RecordBatch.from_struct_array(records)
 
 
-def _cells(line: str, number: int) -> _Cells:
-    """An object within the row, as in "probs": {"cat": 0.9}, gives columns such as probs_cat."""
+def _cells(row: Any) -> _Cells:
+    """Return a row's cells. An object, as in "probs": {"cat": 0.9}, gives the column probs_cat."""
+    if isinstance(row, list) and row:
+        row = {"scores": row}
+    if not isinstance(row, dict):
+        raise ValueError("a row is neither an object nor a list of scores")
     cells: _Cells = {}
-    try:
-        row = json.loads(line)
-        if isinstance(row, list) and row and isinstance(row[0], dict | list):
-            row = {"scores": row}  # a classifier's list of labels and scores
-        if not isinstance(row, dict):
-            raise ValueError("it is no object")
-        for key, value in row.items():
-            if not isinstance(value, dict):
-                cells[key] = _as_text(value)
-            elif "values" in value and value.keys() <= _SPARK_KEYS:
-                cells[key] = _spark_vector(value)
-            else:
-                cells |= {f"{key}_{inner}": _as_text(each) for inner, each in value.items()}
-    except (ValueError, RecursionError) as error:
-        cause = getattr(error, "msg", error)
-        raise InputError(f"Line {number} must be one whole JSON object ({cause}).") from None
+    for key, value in row.items():
+        if not isinstance(value, dict):
+            cells[key] = _as_text(value)
+        elif "values" in value and value.keys() <= _SPARK_KEYS:
+            cells[key] = _spark_vector(value)
+        else:
+            cells |= {f"{key}_{inner}": _as_text(each) for inner, each in value.items()}
     return cells
 
 
