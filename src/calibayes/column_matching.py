@@ -1,8 +1,10 @@
 """Finding each class's column by name, for every function that takes scores in Python. Private."""
 
 import re
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from itertools import accumulate
 from os.path import commonprefix
 from typing import Any, TypeAlias
 from unicodedata import normalize
@@ -27,6 +29,7 @@ NO_AND_YES = {
     ("neg", "pos"),
     ("negative", "positive"),
 }
+_MIN_LIKENESS = 3  # bytes, so that one Chinese character counts and one Latin letter does not
 _NEGATIONS = {("not", ""), ("non", ""), ("no", "")}  # what tells not_fraud from fraud
 # A number, whose minus sign is no hyphen; a run of letters; or a symbol, as in "<=50K" and "A-".
 _WORD = re.compile(r"(?:(?<![^\W_])-)?\d+(?:\.\d+)?|[^\W\d_]+|[^\w\s.:()\[\]-]|-$")
@@ -70,13 +73,14 @@ def column_order(table: Table, classes: Iterable[Any]) -> list[int]:
     if not set(given).isdisjoint(names) or not (is_numbered or table.is_ordered):
         raise _mismatch(given, names)
     if not is_numbered and not are_numbered(names):
-        ours = list(map(_words, given))
-        for place, found in zip(order, _mentions(ours, _cores(map(_words, names))), strict=True):
-            if (
-                found
-                and min(found, key=lambda column: (len(ours[column]), column != place)) != place
-            ):
-                raise _mismatch(given, names)
+        closest = {
+            place: min(found, key=lambda column: (len(given[column]), column != place))
+            for place, found in zip(order, _resemblances(given, names), strict=True)
+            if found
+        }
+        # A class may resemble another's column by chance, if that other class resembles it too.
+        if any(closest.get(column) != column for column in closest.values()):
+            raise _mismatch(given, names)
     return order
 
 
@@ -177,6 +181,30 @@ def _mentions(columns: Sequence[Words], classes: Sequence[Words]) -> list[set[in
         for word in words:
             by_word[word].add(place)
     return [set.intersection(*[by_word[word] for word in words] or [set()]) for words in classes]
+
+
+def _resemblances(given: Sequence[str], names: Sequence[str]) -> list[set[int]]:
+    """Return, for each class, the columns that mention, contain or abbreviate its name.
+
+    The columns `probstay`, `p_stayed` and `p_sta` all resemble "stay". Such a likeness is too weak
+    to match by, but it shows when the columns must not be taken in order.
+    """
+    columns, classes = list(map(_words, given)), _cores(map(_words, names))
+    spelled = list(map(_letters, columns))
+    text, ends = b" ".join(spelled), list(accumulate(len(each) + 1 for each in spelled))
+    short = {_letters(words): place for place, words in enumerate(_cores(columns))}
+    found = _mentions(columns, classes)
+    for places, name in zip(found, map(_letters, classes), strict=True):
+        if not places and len(name) >= _MIN_LIKENESS:
+            starts = [name[:length] for length in range(_MIN_LIKENESS, len(name))]
+            places.update(short[each] for each in starts if each in short)
+            places.update(bisect_right(ends, x.start()) for x in re.finditer(re.escape(name), text))
+    return found
+
+
+def _letters(words: Words) -> bytes:
+    """Return the words joined together, without accents or symbols, in UTF-8."""
+    return re.sub(r"\W", "", normalize("NFKD", "".join(words))).encode(errors="replace")
 
 
 def _mismatch(given: Sequence[str], names: Sequence[str]) -> InputError:

@@ -6,6 +6,7 @@ import sys
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -44,8 +45,34 @@ def as_table(values: ArrayLike) -> ArrayLike:
     if names := list(getattr(values, "column_names", getattr(values, "columns", ()))):
         return _from_frame(values, names)
     if isinstance(values, list | tuple):
-        return _from_rows(values) if values and named_scores(values[0]) else values
+        if not values or not named_scores(_as_record(values[0])):
+            return values
+        rows = list(map(_as_record, values))
+        return _from_rows([rows] if _is_one_answer(rows) else rows)
     return as_table(_cells(values)) if _is_nested(values) else values
+
+
+def _as_record(row: Any) -> Any:
+    """Return a series or named tuple as a dict, and a service's answer without its envelope."""
+    if isinstance(row, Mapping) and not named_scores(row):
+        inner = [each for each in row.values() if isinstance(each, list) and named_scores(each)]
+        return inner[0] if len(inner) == 1 else row
+    # pandas replaces a name that is no identifier by one such as _1.
+    if hasattr(row, "_asdict") and not any(name.startswith("_") for name in row._fields):
+        return row._asdict()
+    if hasattr(row, "iloc") and list(row.index) != list(range(len(row))):
+        return row.to_dict()
+    return row
+
+
+def _is_one_answer(records: list[Any]) -> bool:
+    """Return whether records list one row's classes, and not the top classes of several rows."""
+    keys = name_and_score_keys(tuple(records[0])) if isinstance(records[0], Mapping) else None
+    if not keys or not isinstance(records[0][keys[0]], str) or not (row := named_scores(records)):
+        return False
+    names, scores = row
+    are_distinct = len(set(map(str, names))) == len(names)
+    return are_distinct and any(isinstance(each, Real) and float(each) < 0.5 for each in scores)
 
 
 def _from_frame(frame: Any, names: list[Any]) -> ArrayLike:

@@ -29,6 +29,8 @@ _PUBLIC_NAME = re.compile(
 _SECRET_BLOCK = re.compile(
     r"^tokens$|(^|_)(secrets?|credentials?|passwords?|(api|access)_?(key|token)s?|auth)$"
 )
+# Under any other name that ends in "key", a value is a secret if it does not look like a word.
+_RANDOM_TEXT = re.compile(r"(?=[^\W_]{0,15}\d)[^\W_]{16}")
 _SECRET_IN_QUERY = {"key", "sig", "signature", "x_amz_signature", "x_goog_signature", "code"}
 
 # The host and path of these URLs name a place. Notification services such as slack:// keep their
@@ -65,6 +67,7 @@ _PLACES = [
         rf"['\"]{_NAME}(?=(?:['\"]: ?(?=['\"])|: )"
         rf"(?P<secret>{_QUOTED}|[^\s'\"]{{1,2000}}(?=['\"])))",
         rf"(?m)(?<!\S){_NAME}: (?=\S{{0,2000}}[a-z])(?P<secret>\S{{1,2000}})$",
+        r"\b(?P<secret>(?-i:eyJ)[\w-]{8,2000}\.[\w-]{8,4000}\.[\w-]+)",  # a JSON Web Token
         r"-----BEGIN [A-Z ]{0,30}PRIVATE KEY-----(?P<secret>[^-]+)",
         r"\b(?P<secret>(?-i:gh[pousr]_|github_pat_|glpat-|xox[abp]-|hf_(?=[^\W_]{30})"
         r"|sk-(?=[\w-]{30}))[\w-]{20,})",
@@ -121,9 +124,9 @@ def _map_secrets(
             for key, each in value.items()
         }
     if isinstance(value, list | tuple):
-        flags = ["", *(x if isinstance(x, str) and x.startswith("--") else "" for x in value)]
+        flags = ["", *(str(x).partition("=")[0] if str(x).startswith("--") else "" for x in value)]
         return type(value)(
-            _map_secrets(each, hide, on_text, is_secret or _is_secret_name(flag.partition("=")[0]))
+            _map_secrets(each, hide, on_text, is_secret or _is_secret_name(flag, each))
             for flag, each in zip(flags, value, strict=False)
         )
     # A small number is no secret. It may be the cost of a class called "pass".
@@ -154,19 +157,22 @@ def _holds_a_secret(found: re.Match[str]) -> bool:
     if (name := found.groupdict().get("name")) is None:
         return True
     is_in_query = found.string[found.start() - 1 : found.start()] in ("?", "&")
-    return _is_secret_name(name) or (is_in_query and _snake_case(name) in _SECRET_IN_QUERY)
+    is_in_query = is_in_query and _snake_case(name) in _SECRET_IN_QUERY
+    return is_in_query or _is_secret_name(name, found["secret"])
 
 
 def _is_secret_key(key: str, value: Any) -> bool:
     """Return whether a key, which may be a path such as `secrets.yaml:db.user`, holds secrets."""
     names = re.split(r"[.:/]", key)
-    if not isinstance(value, Mapping) and _is_secret_name(names[-1]):
+    if not isinstance(value, Mapping) and _is_secret_name(names[-1], value):
         return True
     return any(_SECRET_BLOCK.search(_snake_case(each)) for each in names)
 
 
-def _is_secret_name(name: str) -> bool:
+def _is_secret_name(name: str, value: Any = None) -> bool:
     name = _snake_case(name)
+    if name.endswith("key") and isinstance(value, str) and _RANDOM_TEXT.search(value):
+        return True
     return bool(_SECRET_NAME.search(name)) and not _PUBLIC_NAME.search(name)
 
 

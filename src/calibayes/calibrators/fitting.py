@@ -34,7 +34,9 @@ def fit_group(group: Sequence[C], data: Predictions, layout: InputLayout) -> lis
     if unseen := np.delete(data.classes, np.unique(data.labels)).tolist():
         warn(
             f"{len(unseen)} of {len(data.classes)} classes never appear as a label, such as "
-            f"{unseen[0]!r}. Their probabilities rest on no evidence."
+            f"{unseen[0]!r}. New rows are assumed to have the same mix of classes, so those "
+            "classes may get almost no probability. If they will be common, fit on rows that "
+            "include them, or state the mix with adapt_priors (--priors in calibayes apply)."
         )
     data = data.with_count_weights() if group[0]._traits.counts_weights else data
     settings = [settings_of(member) for member in group]

@@ -17,7 +17,8 @@ from calibayes.predictions import Floats
 Method = TypeVar("Method", bound=Callable[..., Any])
 
 _OUR_NAMES = {"X": "scores", "y": "labels"}
-_SCORER = ("sklearn.metrics._scorer", "_score")
+# The scorer of TunedThresholdClassifierCV is another class, and follows `classes_`.
+_SCORER = ("sklearn.metrics._scorer", "_Scorer._score")
 _CROSS_VAL_PREDICT = ("sklearn.model_selection._validation", "_fit_and_predict")
 #: Functions outside scikit-learn that hand probabilities on to their caller as they are.
 _FORWARDING = {"predict_proba", "predict_log_proba"}
@@ -44,6 +45,22 @@ def set_feature_names(estimator: Any, names: Sequence[str] | None) -> None:
     estimator.__dict__.pop("feature_names_in_", None)
     if names:
         estimator.feature_names_in_ = np.array(names, dtype=object)
+
+
+class WrapsCalibrator:
+    """Gives an estimator scikit-learn's attributes about the input of its fitted `calibrator_`."""
+
+    calibrator_: Any
+
+    @property
+    def feature_names_in_(self) -> NDArray[Any]:
+        """The columns' names in the fit. The attribute is absent if they had none."""
+        return np.asarray(self.calibrator_.feature_names_in_)
+
+    @property
+    def n_features_in_(self) -> int:
+        """The number of columns in the fit."""
+        return int(self.calibrator_.n_features_in_)
 
 
 def in_callers_order(probs: Floats, classes: NDArray[Any]) -> Floats:
@@ -78,13 +95,14 @@ def in_callers_order(probs: Floats, classes: NDArray[Any]) -> Floats:
 def _scikit_learn_caller() -> FrameType | None:
     """Return the scorer's or `cross_val_predict`'s frame, if the result goes straight to it."""
     for frame, _ in traceback.walk_stack(inspect.currentframe()):
-        module, function = place = _place(frame)
+        module, _ = place = _place(frame)
         if place in (_SCORER, _CROSS_VAL_PREDICT):
             return frame
-        if not (module.startswith("sklearn.") or module == __name__ or function in _FORWARDING):
+        is_forwarding = frame.f_code.co_name in _FORWARDING
+        if not (module.startswith("sklearn.") or module == __name__ or is_forwarding):
             break
     return None
 
 
 def _place(frame: FrameType) -> tuple[str, str]:
-    return frame.f_globals.get("__name__", ""), frame.f_code.co_name
+    return frame.f_globals.get("__name__", ""), frame.f_code.co_qualname

@@ -134,7 +134,7 @@ def _rows_of_frame(frame: Any, classes: Sequence[Any]) -> list[tuple[Any, Any]]:
             row_title = "action" if "action" in others else found[0]
             row_names = columns.pop(row_title)
     actions, names, rows = row_names, list(columns), list(zip(*columns.values(), strict=True))
-    if rows_are_classes(row_title, getattr(frame.columns, "name", None)):
+    if rows_are_classes(actions, names, row_title, getattr(frame.columns, "name", None)):
         actions, names, rows = names, actions, list(map(tuple, columns.values()))
     if names in ([*range(len(names))], [f"column_{place}" for place in range(len(names))]):
         return list(zip(actions, rows, strict=True))  # pandas' and polars' default names

@@ -56,7 +56,7 @@ def read_costs(
         with table.locating(columns):
             costs = _numbers([rows[name].combine_chunks() for name in columns], table.trusts_points)
         actions, headings = row_names, columns
-        if rows_are_classes(first):
+        if rows_are_classes(row_names, columns, first):
             actions, headings, costs = columns, row_names, costs.T
         of_columns = list(map(class_of, headings))
         refuse_repeats(actions)

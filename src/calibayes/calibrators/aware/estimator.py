@@ -11,11 +11,12 @@ from calibayes.calibrators.anchored.calibrator import AnchoredBNN
 from calibayes.calibrators.aware import attaching
 from calibayes.calibrators.base import Calibrator
 from calibayes.calibrators.inputs import labelled_rows, masked_logits
+from calibayes.calibrators.scikit_learn import WrapsCalibrator
 from calibayes.errors import InputError, explaining
 from calibayes.predictions import ArrayLike, Floats, ScoreKind
 
 
-class ShiftAware(BaseEstimator):  # type: ignore[misc]
+class ShiftAware(WrapsCalibrator, BaseEstimator):  # type: ignore[misc]
     """Soften a calibrator for a batch whose inputs have shifted, and estimate its accuracy.
 
     Parameters
