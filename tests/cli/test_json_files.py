@@ -9,6 +9,8 @@ import pytest
 from scipy.special import softmax
 
 import calibayes as cb
+from calibayes.scorefiles.tables import Limit
+from calibayes.scorefiles.tables.odd_lines import open_without_odd_lines
 
 CLASSES = np.array(["dog", "cat", "bird"])
 RANDOM = np.random.default_rng(0)
@@ -77,3 +79,10 @@ def test_labels_that_are_not_the_columns_names_are_not_asked_to_be_numbers(cli, 
     frame = pd.DataFrame(PROBS, columns=["dogs", "cats", "birds"]).assign(label=CLASSES[LABELS])
     frame.to_csv("a.csv", index=False)
     assert "Name each column of scores after its label" in cli("evaluate a.csv", status=2).err
+
+
+@pytest.mark.parametrize("name", ["batch.json", "batch.jsonl.out"])
+def test_a_monitor_skips_only_the_cut_line(tmp_path, name):
+    (tmp_path / name).write_text(lines(ROWS)[:-30])
+    table, odd = open_without_odd_lines(tmp_path / name, Limit(), None)
+    assert (len(table.head), len(odd)) == (59, 1)

@@ -27,7 +27,7 @@ class Reading:
     """The column of true labels."""
     classes: Annotated[tuple[str, ...], EMPTY, Parameter(allow_leading_hyphen=True)] = ()
     """The classes' names, with commas between. Columns that name the classes are matched by
-    name, and others in order. Of two classes, the second is the event."""
+    name, and numbered columns in order. Of two classes, the second is the event."""
     encoding: str | None = None
     """The encoding of text, such as cp1251, if it is not UTF-8, UTF-16 or Windows-1252."""
     max_values: int = 200_000_000

@@ -32,10 +32,7 @@ def open_table(
         raise InputError("There is no such file.")
     if path.stat().st_size == 0:
         raise InputError("The file is empty.")
-    suffix = path.suffix.lower()
-    # SageMaker's batch transform adds .out to the name of its input.
-    name = (path.stem if is_packed(path) else path.name).lower().removesuffix(".out")
-    unpacked_suffix = Path(name).suffix
+    suffix, unpacked_suffix = path.suffix.lower(), text_suffix(path)
     if unpacked_suffix in _DELIMITED:
         return open_delimited(Text.of_file(path, encoding), has_header=has_header)
     if unpacked_suffix in _JSON_LINES:
@@ -58,6 +55,12 @@ def open_table(
         f"The name must end in one of {', '.join(others + text)}. "
         f"Those from .csv on may be followed by {', '.join(COMPRESSIONS)}."
     )
+
+
+def text_suffix(path: Path) -> str:
+    """Return the suffix before that of any compression, and before the .out that SageMaker adds."""
+    name = path.stem if is_packed(path) else path.name
+    return Path(name.lower().removesuffix(".out")).suffix
 
 
 def _may_be_npz(path: Path) -> bool:

@@ -29,21 +29,23 @@ def open_json_lines(text: Text) -> Table:
         return f"line {next(islice(_filled_lines(text), row, None))[0]}"
 
     def read_rows() -> Iterator[_Cells]:
-        for number, line in _filled_lines(text):
-            try:
-                yield _cells(json.loads(line))
-            except (ValueError, RecursionError) as error:
-                cause = getattr(error, "msg", error)
-                raise InputError(
-                    f"Line {number} must be one whole JSON object ({cause})."
-                ) from None
+        return (parse_line(line, number) for number, line in _filled_lines(text))
 
     return _table(read_rows, text.estimate_lines(text.first_lines()), place, text)
 
 
+def parse_line(line: str, number: int) -> _Cells:
+    """Return the cells of one line of JSON Lines, or raise InputError."""
+    try:
+        return _cells(json.loads(line))
+    except (ValueError, RecursionError) as error:
+        cause = getattr(error, "msg", error)
+        raise InputError(f"Line {number} must be one whole JSON object ({cause}).") from None
+
+
 def open_json(text: Text, limit: Limit) -> Table:
     """Open a .json file, which may hold JSON Lines. An array of rows is read whole."""
-    if _has_a_row_on_each_line(text):
+    if has_a_row_on_each_line(text):
         return open_json_lines(text)
     limit.check(text.size / _CHARACTERS_IN_A_VALUE)
     with text.open() as file:
@@ -53,7 +55,8 @@ def open_json(text: Text, limit: Limit) -> Table:
     return _table(lambda: rows, len(rows), "row {} (counting from 0)".format, text)
 
 
-def _has_a_row_on_each_line(text: Text) -> bool:
+def has_a_row_on_each_line(text: Text) -> bool:
+    """Return whether the first line is a whole JSON value, and more lines follow."""
     with text.open() as file:
         lines = (x for x in iter(lambda: file.readline(LONGEST_LINE), "") if not x.isspace())
         first, second = next(lines, ""), next(lines, "")

@@ -9,11 +9,21 @@ from pathlib import Path
 from typing import NamedTuple
 
 from calibayes.errors import InputError
-from calibayes.scorefiles.tables import _DELIMITED, _JSON_LINES, Limit, Table, open_table
+from calibayes.scorefiles.tables import (
+    _DELIMITED,
+    _JSON_LINES,
+    Limit,
+    Table,
+    open_table,
+    text_suffix,
+)
 from calibayes.scorefiles.tables.delimited import open_delimited
-from calibayes.scorefiles.tables.jsonlines import _cells, open_json_lines
+from calibayes.scorefiles.tables.jsonlines import (
+    has_a_row_on_each_line,
+    open_json_lines,
+    parse_line,
+)
 from calibayes.scorefiles.tables.layout import DELIMITERS, layout_of, squeeze_spaces
-from calibayes.scorefiles.tables.packed import is_packed
 from calibayes.scorefiles.tables.text import Text, lines_of
 
 _CHARACTERS_AT_ONCE = 2**20
@@ -32,12 +42,15 @@ def open_without_odd_lines(
     path: Path, limit: Limit, encoding: str | None
 ) -> tuple[Table, list[OddLine]]:
     """Return the table of the lines that can be parsed, and the other lines."""
-    if (suffix := _format_of(path)) not in (*_DELIMITED, *_JSON_LINES) or not path.stat().st_size:
+    suffix = text_suffix(path)
+    if suffix not in (*_DELIMITED, *_JSON_LINES, ".json") or not path.stat().st_size:
         return open_table(path, limit, encoding), []
     text = Text.of_file(path, encoding)
+    if suffix == ".json" and not has_a_row_on_each_line(text):
+        return open_table(path, limit, encoding), []
     with text.open() as file:
         lines = list(lines_of(file))
-    is_json = suffix in _JSON_LINES
+    is_json = suffix not in _DELIMITED
     verdicts = list(_json_lines(lines) if is_json else _delimited_lines(lines, text))
     odd = [OddLine(lines[at - 1].rstrip("\r\n"), reason) for at, reason in verdicts if reason]
     if not (starts := [at for at, reason in verdicts if not reason]):
@@ -51,7 +64,7 @@ def open_without_odd_lines(
 
 def lacks_final_newline(path: Path, encoding: str | None) -> bool:
     """Return whether a delimited file ends within a line, as one that was cut short does."""
-    if _format_of(path) not in _DELIMITED:
+    if text_suffix(path) not in _DELIMITED:
         return False
     last = ""
     with Text.of_file(path, encoding).open() as file:
@@ -60,15 +73,11 @@ def lacks_final_newline(path: Path, encoding: str | None) -> bool:
     return not last.rstrip(" \t").endswith(("\n", "\r"))
 
 
-def _format_of(path: Path) -> str:
-    return (Path(path.stem) if is_packed(path) else path).suffix.lower()
-
-
 def _json_lines(lines: list[str]) -> _Verdicts:
     for number, line in enumerate(lines, 1):
         try:
             if not line.isspace():
-                _cells(line, number)
+                parse_line(line, number)
                 yield number, None
         except InputError as error:
             yield number, str(error)
