@@ -75,6 +75,16 @@ def test_a_threshold_is_tuned_on_the_right_one_of_unsorted_classes():
     assert TunedThresholdClassifierCV(quick(), cv=2).fit(probs, labels).score(probs, labels) > 0.9
 
 
+@pytest.mark.parametrize("kind", [cb.PredictionSets, cb.AutoAccept])
+def test_decisions_have_the_feature_names_of_their_fit(kind):
+    probs, labels = scores_of(["dog", "cat", "bird"], rows=600)
+    model = kind(0.5, calibrator=quick()).fit(probs, labels)
+    assert (model.feature_names_in_.tolist(), model.n_features_in_) == (list(probs), 3)
+    assert not hasattr(
+        model.fit(probs.to_numpy(), probs.columns.get_indexer(labels)), "feature_names_in_"
+    )
+
+
 def test_shift_aware_has_the_feature_names_of_its_fit():
     probs, labels = scores_of(["dog", "cat", "bird"])
     aware = cb.ShiftAware(quick())

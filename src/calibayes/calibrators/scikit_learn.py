@@ -5,7 +5,7 @@ import inspect
 import traceback
 from collections.abc import Callable, Sequence
 from types import FrameType
-from typing import Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +13,9 @@ from numpy.typing import NDArray
 from calibayes.containers import short_list
 from calibayes.errors import InputError
 from calibayes.predictions import Floats
+
+if TYPE_CHECKING:
+    from calibayes.calibrators.base import Calibrator
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
@@ -50,7 +53,7 @@ def set_feature_names(estimator: Any, names: Sequence[str] | None) -> None:
 class WrapsCalibrator:
     """Gives an estimator scikit-learn's attributes about the input of its fitted `calibrator_`."""
 
-    calibrator_: Any
+    calibrator_: "Calibrator"
 
     @property
     def feature_names_in_(self) -> NDArray[Any]:

@@ -13,7 +13,7 @@ from calibayes.calibrators.anchored.calibrator import AnchoredBNN
 from calibayes.calibrators.base import Calibrator
 from calibayes.calibrators.inputs import labelled_rows, masked_logits, rows_to_fit
 from calibayes.calibrators.predicting import predict_logits
-from calibayes.calibrators.scikit_learn import takes_x_and_y
+from calibayes.calibrators.scikit_learn import WrapsCalibrator, takes_x_and_y
 from calibayes.decisions.checking import check_decisions
 from calibayes.decisions.exporting import to_onnx
 from calibayes.decisions.fitting import add_rules, fit_with_rules
@@ -30,7 +30,7 @@ class _Seeded(Settings):
     random_state: Seed | None
 
 
-class Decisions:
+class Decisions(WrapsCalibrator):
     """A calibrator with its decisions, as `calibayes fit` or the pipeline saved them.
 
     Attributes
@@ -38,8 +38,6 @@ class Decisions:
     calibrator_ : calibrator
     classes_ : array of shape (C,)
     """
-
-    calibrator_: Calibrator
 
     @property
     def classes_(self) -> NDArray[Any]:
