@@ -90,9 +90,9 @@ def summarise(name, batches):
         " / ".join(f"{x:.3f}" for x in nll),
         " / ".join(f"{x:.1f}" for x in ece),
         f"{nll[2] / nll[0]:.3f}, {ece[2] / ece[0]:.2f}",
-        f"{max(x['nll'][2] / x['nll'][0] for x in batches):.2f}",
+        f"{max(x['nll'][2] / x['nll'][0] for x in batches):.3f}",
         " / ".join(f"{x:.1f}" for x in error),
-        f"{held:.0%}, {100 * width:.0f}",
+        f"{held:.0%}, {100 * width:.0f}" if familiar else "",
         f"{len(batches) - len(familiar)} of {len(batches)}",
     )
 

@@ -87,7 +87,7 @@ def test_the_mixture_meets_its_limit_in_every_scenario_and_still_gains():
 
     truths = [softmax(row[2] * log_probs + row[3:], axis=1) for row in scenarios]
     assert max(ratio(corrected, truth) for truth in truths) > 1.5
-    assert max(ratio(mixed, truth) for truth in truths) == pytest.approx(1.06, abs=0.005)
+    assert max(ratio(mixed, truth) for truth in truths) == pytest.approx(1.05, abs=0.005)
     assert ratio(mixed, corrected) < 0.85
 
 

@@ -20,7 +20,7 @@ from scipy.optimize import minimize
 from calibayes.calibrators.repairs import BIASES, SCALE, SHARE, no_repairs
 from calibayes.predictions import PROBABILITY_FLOOR, Floats, Indices, softmax
 
-_LIMITS = 1.01, 1.06  # of the ratio of losses, at the severities 0 and 1
+_LIMITS = 1.01, 1.05  # of the ratio of losses, at the severities 0 and 1
 _CLASSES_IN_PAIRS, _CLASSES_IN_TRIPLES = 7, 4  # The most predicted classes are combined.
 _SCENARIO_SOFTNESS = 0.6  # The share of the softening that is real in a batch of all classes.
 _ABSENT = -1e4  # The bias of a class that a scenario rules out.

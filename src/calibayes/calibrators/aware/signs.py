@@ -130,7 +130,8 @@ def _is_chosen_by_class(scores: Floats, priors: Floats) -> bool:
     scores = _centred(scores)
     margins = scores.max(axis=1) - scores[:, counts == 0].max(axis=1)
     near_ties = np.sum(margins < _NEAR_TIE * margins.std())
-    return bool(counts.max() == len(scores) or near_ties > _MAX_NEAR_TIES + 3 * np.sum(counts == 1))
+    usual = min(_MAX_NEAR_TIES, len(scores) / 25) + 3 * np.sum(counts == 1)
+    return bool(counts.max() == len(scores) or near_ties > usual)
 
 
 def _collisions(logits: Floats) -> float:
