@@ -53,6 +53,10 @@ _PLACES = [
     for pattern in (
         # A password may contain @ or /, and pathlib leaves only one slash after the scheme.
         r"\w://?[^\s:/]{0,200}:(?!\d{1,5}/)(?P<secret>(?:(?!://)\S){1,2000})@",
+        # Digits and a slash would be a port and a path, but a database's path has no @.
+        r"(?:sql|db|oracle|snowflake|redshift|postgres)(?:\+\w+)?://[^\s:/]{1,200}:"
+        r"(?P<secret>\d{1,5}/[^\s@?]{0,200})@",
+        r"(?<![^\s'\"=])\w{1,80}/(?P<secret>[^\s/@]{1,200})@(?://)?[\w.-]{1,200}:\d{2,5}[/:]",
         r"https?://?(?P<secret>[^\s:/@]{1,2000})@(?![^\s/]{0,2000}@)",
         r"(?<![^\s'\"=])[\w.-]{1,80}:(?P<secret>[^\s/]{1,200})@(?:tcp\(|[\w.-]{1,200}(?::\d|/))",
         r"jdbc:oracle:\w+:\w+/(?P<secret>\S{1,200})@",
@@ -66,6 +70,7 @@ _PLACES = [
         rf"(?<!\S)--{_NAME}(?= +(?P<secret>{_QUOTED}|[^\s-]\S{{0,2000}}))",
         rf"['\"]{_NAME}(?=(?:['\"]: ?(?=['\"])|: )"
         rf"(?P<secret>{_QUOTED}|[^\s'\"]{{1,2000}}(?=['\"])))",
+        rf"['\"]{_NAME}(?=['\"]: ?(?P<secret>\d{{4,200}})\b)",
         rf"(?m)(?<!\S){_NAME}: (?=\S{{0,2000}}[a-z])(?P<secret>\S{{1,2000}})$",
         r"\b(?P<secret>(?-i:eyJ)[\w-]{8,2000}\.[\w-]{8,4000}\.[\w-]+)",  # a JSON Web Token
         r"-----BEGIN [A-Z ]{0,30}PRIVATE KEY-----(?P<secret>[^-]+)",

@@ -41,6 +41,21 @@ def refuse_probabilities(matrix: Floats, usual_share: float, *, are_exclusive: b
         )
 
 
+def refuse_percentages(matrix: Floats, usual_spread: float) -> None:
+    """Raise InputError if (n, C) scores that should be logits are evidently percentages.
+
+    `usual_spread` is the largest mean deviation within a row that a class had in the fit. The fit
+    may have been on such scores too, as on the votes of 100 trees.
+    """
+    if not matrix.size or matrix.min() < 0 or not sums_to_one(matrix, 100).all():
+        return
+    if _are_many(matrix) and matrix.std(axis=1).mean() > 2 * usual_spread:
+        raise InputError(
+            "The calibrator was fitted on logits, but these scores look like percentages: each row "
+            "sums to 100. Pass the model's logits, or fit on its probabilities."
+        )
+
+
 def _are_exact(matrix: Floats) -> bool:
     """Return whether rows sum to 1 to more digits than anyone types, as a softmax's do."""
     has_many_digits = (np.abs(matrix - matrix.round(3)) > 1e-7).any(axis=1)

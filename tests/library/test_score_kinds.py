@@ -19,6 +19,12 @@ def test_evident_probabilities_are_refused(probs):
         FITTED.predict_proba(probs)
 
 
+def test_percentages_are_refused_unless_the_fit_had_them_too():
+    with pytest.raises(ValueError, match="look like percentages"):
+        FITTED.predict_proba(100 * PROBS)
+    assert cb.VectorScaling().fit(100 * PROBS, LABELS).score(100 * PROBS, LABELS) > -1
+
+
 def test_a_single_column_of_probabilities_is_refused():
     fitted = cb.TemperatureScaling().fit(LOG_ODDS, EVENTS)
     for probs in (expit(LOG_ODDS), expit(LOG_ODDS).round(1), softmax(PAIR, axis=1)):

@@ -13,7 +13,7 @@ from calibayes.containers import Table, as_table, feature_names, is_one_column, 
 from calibayes.errors import DivergedError, InputError
 from calibayes.labels import check_lone_column
 from calibayes.predictions import ArrayLike, Floats, Predictions, Reference
-from calibayes.score_kinds import refuse_probabilities, share_in_unit_range
+from calibayes.score_kinds import refuse_percentages, refuse_probabilities, share_in_unit_range
 from calibayes.settings import prediction_settings, settings_of
 from calibayes.storage.model_file import Arrays
 
@@ -96,6 +96,8 @@ def _checked_scores(
     if kind == "logits" and not (is_lone and is_selection):
         share = float(calibrator._state.get(_UNIT_SHARE, 0))
         refuse_probabilities(matrix[:, 1:] if is_lone else matrix, share, are_exclusive=not is_lone)
+        if (means := calibrator._state.get("source_means")) is not None and not is_lone:
+            refuse_percentages(matrix, means[:, -1].max())
     return matrix
 
 

@@ -81,7 +81,7 @@ def apply(
     if follows_shift:
         say(str(calibrator.adaptation_))
     if "set_size" in totals:
-        say(f"A set has {totals['set_size'] / count:.3g} classes on average.")
+        say(f"A set has {totals['set_size'] / count:.2f} classes on average.")
     if "accepted" in totals:
         say(f"{totals['accepted']:,} ({totals['accepted'] / count:.1%}) are accepted.")
     if least is not None:

@@ -102,7 +102,7 @@ class Events:
     def slope(self) -> Slope:
         """b in the logistic regression P(event) = sigmoid(a + b log-odds), with Wald's interval.
 
-        Below 1 the probabilities are too extreme, and above it too moderate. The test compares
+        Below 1 the probabilities are too extreme, and above it too cautious. The test compares
         likelihoods. Probabilities of exactly 0 and 1 have no log-odds, and are left out.
         """
         finite = np.isfinite(self.log_odds)

@@ -45,7 +45,7 @@ def describe_thresholds(found: DecisionFigures | None) -> list[str]:
     """On the rows that set them, where they would flatter the promises."""
     parts = []
     if found and found.sets:
-        parts.append(f"a set has {found.sets.size.value:.3g} classes on average")
+        parts.append(f"a set has {found.sets.size.value:.2f} classes on average")
     if found and found.auto_accept:
         parts.append(f"{found.auto_accept.accepted.value:.1%} are accepted")
     return [
@@ -86,7 +86,7 @@ def decisions_table(found: DecisionFigures) -> TextTable:
 def _of_sets(found: SetFigures) -> str:
     text = (
         f"The sets hold the true class in {found.coverage.value:.1%} of rows, with "
-        f"{found.size.value:.3g} classes on average"
+        f"{found.size.value:.2f} classes on average"
     )
     promise = f"{100 * found.promised:g}%"
     if found.per_class:

@@ -47,7 +47,7 @@ def name_fault(fault: Fault, measures: Assessment) -> str:
         return "overconfident" if is_high else "underconfident"
     return {
         "total": too,
-        "slope": f"too {_extreme_or_moderate(measures.diagnosis.slope)}",
+        "slope": f"too {_extreme_or_cautious(measures.diagnosis.slope)}",
         "band": f"{too} {_band(fault)}",
         "class": f"the class {fault.name!r} {too}",
         "tail": f"unlikely classes {too}",
@@ -117,7 +117,7 @@ def _describe_fault(fault: Fault, measures: Assessment) -> str:
     expects, actual = f"expects {format_count(fault.expected)}", f"there are {fault.observed:,.0f}"
     if fault.kind == "slope" and (slope := measures.diagnosis.slope):
         what = "Its probabilities are" if measures.risk else "From row to row, its confidence is"
-        return f"{what} too {_extreme_or_moderate(slope)}: the slope is {with_range(slope)}, not 1."
+        return f"{what} too {_extreme_or_cautious(slope)}: the slope is {with_range(slope)}, not 1."
     if fault.kind == "class":
         return f"It {expects} rows of the class {fault.name!r}, and {actual}."
     if fault.kind == "tail":
@@ -127,8 +127,8 @@ def _describe_fault(fault: Fault, measures: Assessment) -> str:
     return f"{where} it {expects} {what}, and {actual}."
 
 
-def _extreme_or_moderate(slope: Interval | None) -> str:
-    return "moderate" if slope and slope.value > 1 else "extreme"
+def _extreme_or_cautious(slope: Interval | None) -> str:
+    return "cautious" if slope and slope.value > 1 else "extreme"
 
 
 def _band(fault: Fault) -> str:

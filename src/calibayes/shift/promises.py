@@ -105,7 +105,7 @@ def _bets(rules: Rules, new: LabelledRows, share: float, found: Findings) -> dic
         coverage, size = 1 - got["missed"].mean(), got["size"].mean()
         text = (
             f"The prediction set contains the true class for {coverage:.1%} of the newly labelled "
-            f"rows, and lists {size:.3g} classes on average."
+            f"rows, and lists {size:.2f} classes on average."
         )
         found.add(text, coverage=coverage, set_size=size)
     if asked.max_error is not None:
