@@ -165,7 +165,7 @@ def delay_after(tmp_path, corrections, checks):
             )
             store.add_batch(ProductionBatch(ids, np.ones((200, 2)), np.arange(200) % 2))
             for arrived, row in corrections(number):
-                store.labels.add(f"{arrived} {row}", 1 - row % 2)
+                store.labels.receive(f"{arrived} {row}", 1 - row % 2)
             check = Check(number, "stable", "nothing", None, {}, [])
             entry = Entry(monitor="m", number=number, kind="check", check=check, promoted=[0])
             ledger.add(entry)

@@ -47,7 +47,7 @@ class LabelStore:
         query = "SELECT 1 FROM corrections WHERE id = ? AND old = ?"
         return bool(self._execute(query, [known.key, label]).fetchone())
 
-    def add(self, name: str, label: int, may_revert: bool = False) -> None:
+    def receive(self, name: str, label: int, may_revert: bool = False) -> None:
         """Store a label. One that a correction has replaced comes back only if it `may_revert`."""
         if (known := self.find(name)).label == label:
             return
@@ -74,7 +74,7 @@ class LabelStore:
         """Give the row `key` the label that came before it under that name, if there is one."""
         if early := self._execute("SELECT label FROM early_labels WHERE id = ?", [name]).fetchone():
             self._execute("DELETE FROM early_labels WHERE id = ?", [name])
-            self.add(key, early[0])
+            self.receive(key, early[0])
 
     def is_new_file(self, fingerprint: str) -> bool:
         """Record a file of labels, and return whether it has never been read before."""

@@ -92,7 +92,7 @@ class RowStore:
             )
             self.labels.take_early(name, key)
         if label is not None:
-            self.labels.add(key, label)
+            self.labels.receive(key, label)
 
     def new(self) -> StoredRows:
         return self._found("arrived = ?1", self._check)
@@ -263,7 +263,7 @@ class RowStore:
         # A file that only repeats what the ledger has seen is an old one, whatever its format.
         is_new = is_alone and bool(fingerprint) and self.labels.is_new_file(fingerprint)
         for name, label in changes:
-            self.labels.add(name, label, may_revert=is_new and (has_news or not has_repeats))
+            self.labels.receive(name, label, may_revert=is_new and (has_news or not has_repeats))
         return rejected
 
     def _is_reused(self, name: str) -> bool:
