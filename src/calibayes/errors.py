@@ -1,5 +1,6 @@
 """Errors that a user can put right. Commands print these without a traceback."""
 
+import errno
 import inspect
 import re
 import reprlib
@@ -74,6 +75,18 @@ def explaining(cause: str, *errors: type[Exception]) -> Iterator[None]:
         yield
     except errors as error:
         raise InputError(f"{cause}: {shorten(str(error), 5000)}") from None
+
+
+@contextmanager
+def full_disk_as_transient() -> Iterator[None]:
+    """Turn a full disk or quota into a TransientError, since the same call may work later."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        place = f"{error.filename}: " if error.filename else ""
+        raise TransientError(f"{place}{error.strerror}. Free some space, and try again.") from None
 
 
 def printable(text: str) -> str:

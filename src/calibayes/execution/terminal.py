@@ -14,7 +14,13 @@ from functools import cache
 from itertools import takewhile
 from typing import TYPE_CHECKING, Any
 
-from calibayes.errors import DivergedError, InputError, TransientError, printable
+from calibayes.errors import (
+    DivergedError,
+    InputError,
+    TransientError,
+    full_disk_as_transient,
+    printable,
+)
 from calibayes.execution.progress import log
 from calibayes.redaction import MASK, redact, remember_secrets
 
@@ -79,7 +85,8 @@ def _keep_interrupts(event: "sys.UnraisableHookArgs") -> None:
 def plain_errors() -> Iterator[None]:
     """Turn an error that is no bug into its message and an exit status."""
     try:
-        yield
+        with full_disk_as_transient():
+            yield
     except (InputError, DivergedError, TransientError) as error:
         print(printable(redact(f"Error: {error}")), file=sys.stderr)
         sys.exit(TRY_AGAIN if isinstance(error, TransientError) else BAD_INPUT)
@@ -95,11 +102,12 @@ def run_command(app: "App") -> None:
     remember_secrets(sys.argv)
     with plain_errors():
         try:
-            app(exit_on_error=False, print_error=False)
+            with full_disk_as_transient():
+                app(exit_on_error=False, print_error=False)
         except CycloptsError as error:
             app.error_console.print(CycloptsPanel(_usage_message(str(error), sys.argv[1:])))
             sys.exit(BAD_INPUT)
-        except OSError as error:  # a missing model, a full disk
+        except OSError as error:  # such as a missing model
             place = f"{error.filename}: " if error.filename else ""
             raise InputError(f"{place}{error.strerror or error}.") from None
 

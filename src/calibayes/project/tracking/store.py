@@ -70,6 +70,8 @@ def mlflow_errors() -> Iterator[None]:
     except HTTPError as error:  # only artifacts raise this
         cause = str(error).partition(". Response text")[0]
         raise _error(f"{cause}.", getattr(error.response, "status_code", 500)) from None
+    except OSError as error:  # an artifact store that is full, unmounted or unreachable
+        raise _error(f"{str(error).rstrip('.')}.", 500) from None
 
 
 def _error(cause: str, status: int = 400) -> Exception:
