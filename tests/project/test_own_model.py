@@ -16,8 +16,9 @@ from scipy.special import softmax
 import calibayes as cb
 from calibayes.errors import InputError
 from calibayes.monitoring import own_model
+from calibayes.monitoring.fair_rows import fair_batches
 from calibayes.project.flow import stage_graph
-from calibayes.project.monitor import checking
+from calibayes.project.monitor import checking, retraining
 from calibayes.project.monitor.champions import session
 from calibayes.project.params import load_params
 from calibayes.project.steps.check import check
@@ -258,24 +259,50 @@ def test_drift_makes_the_monitor_retrain_the_model_and_promote_it(retrained, run
 
 def test_a_model_that_is_not_shown_to_be_better_is_rejected(project, drifted):
     with session(load_params()) as monitor:
-        own_model.write_labelled(monitor.ledger, monitor.paths, drifted.request, Path("rows.csv"))
-        rows, memory = pd.read_csv("rows.csv"), monitor.memory()
+        ledger, memory, request = monitor.ledger, monitor.memory(), drifted.request
+        fair = fair_batches(ledger, memory, request)
+        own_model.write_labelled(ledger, monitor.paths, request, fair, Path("rows.csv"))
+        rows = pd.read_csv("rows.csv")
         assert rows.groupby("split").id.min().to_dict() == {
             "train": 1500,
             "validation": 2500,
             "test": 3000,
         }
-        assert (
-            rows.label == np.concatenate([labels_of(x, 1) for x in np.split(rows.id.to_numpy(), 4)])
-        ).all()
+        truth = np.concatenate([labels_of(x, 1) for x in np.split(rows.id.to_numpy(), 4)])
+        is_test = rows.split == "test"
+        assert (rows.label == truth)[~is_test].all()
+        assert rows.label[is_test].isna().all()
 
-        useless = {str(each): np.zeros(3) for each in rows.id[rows.split == "test"]}
-        judged = own_model.rows_to_judge(monitor.ledger, drifted.request, useless)
-        after, verdict, _ = own_model.judge(memory, memory.calibrator, memory.normal, *judged)
+        _, judging = own_model.withheld_rows(ledger, request, Path("rows.csv"))
+        assert CLASSES[judging.labels].tolist() == truth[is_test].tolist()
+        logits = own_model.champions_logits(ledger, request, judging)
+        after, verdict, _ = own_model.judge(
+            memory, memory.calibrator, memory.normal, judging, logits, np.zeros_like(logits)
+        )
         assert (verdict, after.attempts) == ("rejected", memory.attempts + 1)
-        useless.popitem()
-        with pytest.raises(InputError, match="lacks 1 of the 500 ids"):
-            own_model.rows_to_judge(monitor.ledger, drifted.request, useless)
+
+
+def test_alert_only_leaves_a_pending_retraining_alone(project, drifted):
+    edit(project / "params.yaml", "monitor: {", "monitor: {alert_only: true, ")
+    assert not retraining.is_asked_for(load_params())
+    retraining.retrain(load_params(), print)
+    assert not Path("monitor/churn/state/retraining").exists()
+    edit(project / "params.yaml", "alert_only: true, ", "")
+    assert retraining.is_asked_for(load_params())
+
+
+def test_a_stage_that_learns_from_every_label_cannot_memorise_its_test_rows(project, drifted):
+    """A tree is perfect on the rows that it saw, and with this noise it is useless on others."""
+    edit(project / "train.py", 'rows[rows.split == "train"]', "rows.dropna()")
+    edit(project / "train.py", "LogisticRegression(C=float(sys.argv[1]))", "Tree()")
+    imports = "from sklearn.tree import DecisionTreeClassifier as Tree\n"
+    edit(project / "train.py", "features = pd", f"{imports}features = 0.0 * pd")
+    noise = "features += np.random.default_rng(1).normal(size=features.shape)\n"
+    edit(project / "train.py", "rows = pd", f"import numpy as np\n{noise}rows = pd")
+    edit(project / "train.py", "probs = model", "probs = 0.01 + 0.97 * model")
+    retraining.retrain(load_params(), print)
+    with session(load_params()) as monitor:
+        assert (monitor.head.kind, monitor.head.judged) == ("retraining", "rejected")
 
 
 def test_a_dvc_yaml_without_the_recipe_dependency_still_notices_a_change(tmp_path, monkeypatch):

@@ -1,6 +1,7 @@
 """The splits that a network is retrained on."""
 
 import shutil
+from collections.abc import Collection
 from itertools import chain
 from pathlib import Path
 
@@ -17,9 +18,9 @@ _HELD_OUT = 3  # one in so many of the images since the change is to calibrate o
 
 
 def write_retraining_images(
-    ledger: Ledger, request: Request, data: Path, into: Path, seed: int
+    ledger: Ledger, request: Request, fair: Collection[int], data: Path, into: Path, seed: int
 ) -> None:
-    """The old training images and the new, but for a validation split of those since the change."""
+    """Write the old and the new training images, and a validation split from the `fair` batches."""
     old, test = (Images(data / f"{split}.npz") for split in ("train", "test"))
     if old.shape != ledger.model(ledger.latest(1)[0].champion).shape:
         raise InputError(f"The images in {data} are no longer of the champion's size.")
@@ -28,11 +29,11 @@ def write_retraining_images(
     found = store.labelled_images(since=0)
     images = chain.from_iterable(store.images(found.numbers, old.shape))
     is_new = np.array([image_id(each) not in known for each in images])
-    recent = np.flatnonzero(is_new & (found.arrived >= request.since))
+    recent = np.flatnonzero(is_new & np.isin(found.arrived, list(fair)))
     if len(recent) < FEWEST_IMAGES:
         raise InputError(
-            f"Only {len(recent)} of the labelled images since the change are in neither the train "
-            f"nor the test split, and retraining needs {FEWEST_IMAGES}."
+            f"Only {len(recent)} of the labelled images since the change are a fair sample and in "
+            f"neither the train nor the test split, and retraining needs {FEWEST_IMAGES}."
         )
     is_held = np.zeros_like(is_new)
     is_held[np.random.default_rng(seed).permutation(recent)[: len(recent) // _HELD_OUT]] = True

@@ -1,13 +1,13 @@
 """Retraining a user's own model: the rows that it is given, its trial, and its files.
 
 The monitor cannot run that model, so it cannot score later rows with it. The latest labelled rows
-are kept out of its training instead, and it is judged on those as soon as it has scored them.
+judge it instead: the user's stage gets their ids to score, and never their labels.
 """
 
 import csv
 import os
 import shutil
-from collections.abc import Mapping
+from collections.abc import Collection
 from dataclasses import replace
 from io import StringIO
 from pathlib import Path
@@ -22,43 +22,51 @@ from calibayes.monitoring.records import Request
 from calibayes.monitoring.rows import RowStore, StoredRows
 from calibayes.monitoring.session import Session
 from calibayes.monitoring.settings import MonitorPaths
-from calibayes.predictions import Floats
+from calibayes.predictions import Floats, Indices
 from calibayes.shift import gate, repairing
 from calibayes.shift.findings import Findings
 from calibayes.shift.state import Baseline, Memory, Verdict
 from calibayes.storage.atomic import write_text
 
+MIN_FAIR_ROWS = 200  # A quarter of them must be enough for a reference.
 
-def write_labelled(ledger: Ledger, paths: MonitorPaths, request: Request, path: Path) -> None:
-    """Each labelled row's id and label, its split, and whether it came since the change."""
-    store, splits = _split_recent_rows(ledger, request)
-    split_of = {number: name for name, rows in splits.items() for number in rows.numbers.tolist()}
+
+def write_labelled(
+    ledger: Ledger, paths: MonitorPaths, request: Request, fair: Collection[int], path: Path
+) -> None:
+    """Write each labelled row's id, label and split, and whether it came since the change.
+
+    The test rows have no label. Of the rows since the change, only the `fair` batches are written.
+    """
+    store = _store(ledger, request)
+    recent = store.labelled_scores(request.since)
+    is_fair = np.isin(recent.arrived, list(fair))
+    split_of = _splits(recent.numbers[is_fair], recent.arrived[is_fair])
+    unfair = set(recent.numbers[~is_fair].tolist())
     classes = load(paths.calibrator(ledger.latest(1)[0].champion)).classes_.tolist()
     table = csv.writer(text := StringIO(), lineterminator="\n")
     table.writerow(["id", "label", "split", "recent"])
     for number, name, label in store.all_labels():
-        table.writerow([name, classes[label], split_of.get(number, "train"), number in split_of])
+        if number not in unfair:
+            split = split_of.get(number, "train")
+            shown = "" if split == "test" else classes[label]
+            table.writerow([name, shown, split, number in split_of])
     write_text(path, text.getvalue())
 
 
-def rows_to_judge(
-    ledger: Ledger, request: Request, scored: Mapping[str, Floats]
-) -> tuple[StoredRows, Floats, Floats]:
-    """The test rows, with the champion's logits and the new model's, which `scored` has by id."""
-    store, splits = _split_recent_rows(ledger, request)
-    ids = {number: name for number, name, _ in store.all_labels()}
-    names = [ids[number] for number in splits["test"].numbers.tolist()]
-    if lacking := [name for name in names if name not in scored]:
-        raise InputError(
-            f"The new model cannot be judged, because its test file lacks {len(lacking):,} of the "
-            f"{len(names):,} ids whose split is 'test' in $CALIBAYES_LABELLED, such as "
-            f"{lacking[0]!r}."
-        )
-    return (
-        splits["test"],
-        store.logits(splits["test"].numbers),
-        np.stack([scored[x] for x in names]),
-    )
+def withheld_rows(ledger: Ledger, request: Request, labelled: Path) -> tuple[list[str], StoredRows]:
+    """Return the ids and the rows of the test split in a file that `write_labelled` wrote."""
+    with labelled.open(encoding="utf-8", newline="") as file:
+        wanted = {row["id"] for row in csv.DictReader(file) if row["split"] == "test"}
+    store = _store(ledger, request)
+    ids = {number: name for number, name, _ in store.all_labels() if name in wanted}
+    recent = store.labelled_scores(request.since)
+    rows = StoredRows(*(each[np.isin(recent.numbers, list(ids))] for each in recent))
+    return [ids[number] for number in rows.numbers.tolist()], rows
+
+
+def champions_logits(ledger: Ledger, request: Request, rows: StoredRows) -> Floats:
+    return _store(ledger, request).logits(rows.numbers)
 
 
 def judge(
@@ -103,14 +111,21 @@ def link_files(monitor: Session) -> None:
         link.unlink()
 
 
-def _split_recent_rows(ledger: Ledger, request: Request) -> tuple[RowStore, dict[str, StoredRows]]:
-    """The first half trains, the next quarter calibrates, and the latest quarter judges."""
+def _store(ledger: Ledger, request: Request) -> RowStore:
     network = ledger.model(ledger.latest(1)[0].champion).network
-    store = RowStore(ledger.database, request.until, network)
-    rows = store.labelled_scores(request.since)
-    count = len(rows.numbers)
-    order = np.lexsort([np.random.default_rng(0).random(count), rows.arrived])
-    parts = zip(
-        ("train", "validation", "test"), np.split(order, [count // 2, 3 * count // 4]), strict=True
-    )
-    return store, {name: StoredRows(*(each[part] for each in rows)) for name, part in parts}
+    return RowStore(ledger.database, request.until, network)
+
+
+def _splits(numbers: Indices, arrived: Indices) -> dict[int, str]:
+    """Return each row's split: the first half trains, a quarter calibrates, the latest judges."""
+    if (count := len(numbers)) < MIN_FAIR_ROWS:
+        raise InputError(
+            f"Only {count:,} labelled rows since the change are known to be a fair sample, and "
+            f"retraining needs {MIN_FAIR_ROWS}. Label whole batches, or rows chosen at random."
+        )
+    order = np.lexsort([np.random.default_rng(0).random(count), arrived])
+    parts = np.split(numbers[order], [count // 2, 3 * count // 4])
+    names = ("train", "validation", "test")
+    return {
+        number: name for name, part in zip(names, parts, strict=True) for number in part.tolist()
+    }

@@ -2,44 +2,100 @@
 
 import os
 import shutil
+from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 from ruamel.yaml import YAML
 
 from calibayes.calibrators.inputs import reference_of
-from calibayes.errors import InputError, explaining
+from calibayes.calibrators.methods import load
+from calibayes.errors import InputError, explaining, full_disk_as_transient
 from calibayes.monitoring import own_model
 from calibayes.monitoring.ledger import Ledger
 from calibayes.monitoring.pruning import files_under
 from calibayes.monitoring.records import Entry, Request
 from calibayes.monitoring.session import Session
+from calibayes.predictions import Indices
 from calibayes.project.own_stages import open_pipeline, retrained_stages
 from calibayes.project.params import Params
 from calibayes.project.workspace import STATE, home
-from calibayes.scorefiles.batches import read_batch
+from calibayes.scorefiles.batches import NO_LABEL, BatchFile, read_batch
+from calibayes.scorefiles.ids import match_ids, other_spellings
 from calibayes.scorefiles.requests import Reading
 from calibayes.scorefiles.source import ScoreSource
+from calibayes.scorefiles.tables import Limit, open_table
+from calibayes.shift.fits import measure_baseline
 from calibayes.shift.state import Memory
-from calibayes.storage.splits import DataSummary, read_split
+from calibayes.storage.atomic import replacing
+from calibayes.storage.splits import read_split
 
 LABELLED = STATE / "labelled.csv"
+_JUDGED = STATE / "judged"  # copies of the test files, with the labels that were withheld
 
 # Without the lock and the cache, DVC runs a stage even if nothing that it lists has changed.
 _NOT_COPIED = (".git", ".dvc", "dvc.lock", "outputs", "monitor", "mlruns", "mlflow.db", STATE)
 
 
-def fill_project(params: Params, ledger: Ledger, request: Request, folder: Path) -> None:
+def fill_project(
+    params: Params, ledger: Ledger, request: Request, fair: Collection[int], folder: Path
+) -> None:
     """Lay the user's project over the new one in `folder`, with one data set and one calibrator."""
     name, paths = params.monitor_paths.dataset, params.monitor_paths
-    with explaining("The project cannot be copied for the retraining", OSError):
+    with (
+        explaining("The project cannot be copied for the retraining", OSError),
+        full_disk_as_transient(),
+    ):
         _copy(home(), folder, {paths.inbox, *(home() / each for each in _NOT_COPIED)})
     settings = (yaml := YAML()).load(folder / "params.yaml")  # the user's keys stay as written
     settings["datasets"] = {name: settings["datasets"][name]}
     settings["fit"] = {params.monitor.method: {}}
     settings.pop("monitor", None)
     yaml.dump(settings, folder / "params.yaml")
-    own_model.write_labelled(ledger, paths, request, folder / LABELLED)
+    own_model.write_labelled(ledger, paths, request, fair, folder / LABELLED)
+
+
+def remove_test_labels(folder: Path) -> None:
+    """Remove what `add_test_labels` wrote, before an interrupted retraining runs a stage again."""
+    shutil.rmtree(folder / _JUDGED, ignore_errors=True)
+
+
+def add_test_labels(params: Params, ledger: Ledger, request: Request, folder: Path) -> None:
+    """Give the pipeline labelled copies of the test files, once the user's stages have ended.
+
+    The copies hold only the rows that judge the model, in the order of `own_model.withheld_rows`.
+    """
+    source, paths = _source(params), params.monitor_paths
+    ids, rows = own_model.withheld_rows(ledger, request, folder / LABELLED)
+    champion = load(paths.calibrator(ledger.latest(1)[0].champion))
+    like = reference_of(champion, "the champion")
+    reading = Reading.of(source, champion.classes_.tolist(), folder)
+    column, labels = source.read.label_column, pa.array(champion.classes_[rows.labels].tolist())
+    settings = (yaml := YAML()).load(folder / "params.yaml")
+    own, copies = settings["datasets"][paths.dataset], []
+    for member, file in enumerate(source.scores.under(folder)["test"]):
+        with explaining("The new model cannot be judged on its test file", InputError):
+            batch = BatchFile(file, reading.options, like, reading.columns)
+            places = _places(ids, batch.read().ids)
+        table = open_table(file, Limit(), source.read.encoding)
+        scores = table.read([x for x in table.names if x != batch.label_column]).take(places)
+        if not source.labels:
+            scores = scores.append_column(batch.label_column or column or "label", labels)
+        copies.append(_write(scores, folder, f"test-{member}"))
+    own["scores"]["test"] = copies
+    if source.labels:
+        own["labels"]["test"] = _write(pa.table({column or "label": labels}), folder, "labels")
+        own.pop("by", None)  # The segments may have been in the file of labels.
+    for name, file in source.shifted.items():  # A set that was made from the test rows has none.
+        with suppress(InputError):
+            if (read_batch(folder / file, source.read, like).labels == NO_LABEL).any():
+                own["shifted"].pop(name, None)
+    with replacing(folder / "params.yaml") as temporary:
+        yaml.dump(settings, temporary)
 
 
 def stages_to_run(params: Params, folder: Path) -> list[Any]:
@@ -61,18 +117,18 @@ def judge(params: Params, monitor: Session, entry: Entry, request: Request, fold
     test = read_split(outputs / "logits" / "test.npz")
     if test.classes.tolist() != memory.calibrator.classes_.tolist():
         raise InputError("The new model has other classes than the champion, or another order.")
-    reading = Reading.model_validate(DataSummary.load(outputs / "data").reading)
-    file = _source(params).scores.under(folder)["test"][0]
-    with explaining("The new model cannot be judged on its test file", InputError):
-        like = reference_of(memory.calibrator, "the champion")
-        ids = read_batch(file, reading.options, like, reading.columns).ids
-    rows = own_model.rows_to_judge(
-        monitor.ledger, request, dict(zip(ids, test.logits, strict=True))
-    )
+    _, rows = own_model.withheld_rows(monitor.ledger, request, folder / LABELLED)
+    if len(rows.labels) != len(test.labels):
+        raise InputError("Some of the rows that judge the new model were removed meanwhile.")
+    logits = own_model.champions_logits(monitor.ledger, request, rows)
 
     about = f"on a model retrained at check {request.until}"
     model, calibrator, normal = monitor.take_outputs(outputs, entry, about)
-    memory, entry.judged, entry.notes = own_model.judge(memory, calibrator, normal, *rows)
+    # The stage had the validation rows' labels, so only the test rows' loss is surely honest.
+    normal = replace(measure_baseline(calibrator, test), response=normal.response)
+    memory, entry.judged, entry.notes = own_model.judge(
+        memory, calibrator, normal, rows, logits, test.logits
+    )
     if entry.judged == "promoted":
         files = monitor.paths.network(model.network)
         own_model.keep_files(model_files(params, folder), folder, files)
@@ -81,6 +137,25 @@ def judge(params: Params, monitor: Session, entry: Entry, request: Request, fold
             f"From now on, scores must come from the model in {monitor.paths.own_model}"
         )
     return memory
+
+
+def _places(wanted: list[str], given: list[str]) -> Indices:
+    """Return the position of each wanted id among the ids of a test file."""
+    known = set(given)
+    lacking = [x for x in wanted if x not in known and known.isdisjoint(other_spellings(x))]
+    if lacking:
+        raise InputError(
+            f"It lacks {len(lacking):,} of the {len(wanted):,} ids whose split is 'test' in "
+            f"$CALIBAYES_LABELLED, such as {lacking[0]!r}. Score those rows, which have no label."
+        )
+    return match_ids(wanted, given, "id", "The file")
+
+
+def _write(table: pa.Table, folder: Path, name: str) -> str:
+    """Write a table under `_JUDGED`, and return its path within the project."""
+    with replacing(folder / (path := _JUDGED / f"{name}.parquet")) as temporary:
+        pq.write_table(table, temporary)
+    return path.as_posix()
 
 
 def _source(params: Params) -> ScoreSource:

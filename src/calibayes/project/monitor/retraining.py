@@ -6,22 +6,23 @@ retraining continues from its last stage, or epoch.
 
 import json
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
 from calibayes.errors import InputError
+from calibayes.monitoring.fair_rows import fair_batches
 from calibayes.monitoring.images import write_retraining_images
 from calibayes.monitoring.ledger import Ledger, open_ledger
 from calibayes.monitoring.records import Entry, Request
-from calibayes.monitoring.session import Session
+from calibayes.monitoring.session import Session, open_session
 from calibayes.project.flow import reproduce
 from calibayes.project.monitor import own_retraining
 from calibayes.project.monitor.champions import Announce, session
 from calibayes.project.own_stages import address, open_pipeline
-from calibayes.project.params import Params
+from calibayes.project.params import Params, load_params
 from calibayes.project.scaffold import create_project
 from calibayes.project.tracking.store import tracking_uri
 from calibayes.project.workspace import RETRAINING_VARIABLE, STATE, home
@@ -37,8 +38,9 @@ _STAGES = (*_UP_TO_THE_WINNER, "evaluate", "corrupt", "shift", "report")
 
 
 def is_asked_for(params: Params) -> bool:
+    """Return whether a retraining is due. With `alert_only`, a pending one waits."""
     with open_ledger(params.monitor_paths.ledger) as ledger:
-        return any(entry.request for entry in ledger.latest(1))
+        return not params.monitor.alert_only and any(entry.request for entry in ledger.latest(1))
 
 
 def retrain(params: Params, log: Callable[[str], None], announce: Announce | None = None) -> None:
@@ -46,17 +48,22 @@ def retrain(params: Params, log: Callable[[str], None], announce: Announce | Non
     paths = params.monitor_paths
     with suppress(Timeout), FileLock(paths.private / "retraining.lock", timeout=0):
         with open_ledger(paths.ledger) as ledger:
-            if (request := ledger.latest(1)[0].request) is None:
+            if (request := ledger.latest(1)[0].request) is None or params.monitor.alert_only:
                 return
             folder = paths.private / "retraining" / str(request.until)
             try:
-                if not (ready := folder / STATE / "ready").exists():
+                # Earlier versions wrote "ready", and gave the user's stage the test labels.
+                if not (ready := folder / STATE / "prepared").exists():
+                    with open_session(params.monitor, params.device, paths) as monitor:
+                        fair = fair_batches(monitor.ledger, monitor.memory(), request)
                     shutil.rmtree(folder.parent, ignore_errors=True)
                     create_project(folder, "default")
                     fill = own_retraining.fill_project if params.monitor.retrain else _fill_project
-                    fill(params, ledger, request, folder)
+                    fill(params, ledger, request, fair, folder)
                     write_text(ready, "")
-                _run_stages(params, request, folder, log)
+                _run_stages(params, ledger, request, folder, log)
+                if load_params().monitor.alert_only:  # It was switched on meanwhile.
+                    return
                 entry = _record_outcome(params, request, folder, announce)
             except InputError as error:  # it would fail again. A fault that may pass is raised.
                 print_entry(_record_outcome(params, request, error, announce))
@@ -66,7 +73,9 @@ def retrain(params: Params, log: Callable[[str], None], announce: Announce | Non
         shutil.rmtree(folder.parent)
 
 
-def _fill_project(params: Params, ledger: Ledger, request: Request, folder: Path) -> None:
+def _fill_project(
+    params: Params, ledger: Ledger, request: Request, fair: Collection[int], folder: Path
+) -> None:
     name, source = params.monitor_paths.dataset, params.datasets[params.monitor_paths.dataset]
     data = home() / "outputs" / name / "data"
     if not isinstance(source, ImageSource) or not (data / "train.npz").exists():
@@ -89,22 +98,28 @@ def _fill_project(params: Params, ledger: Ledger, request: Request, folder: Path
         "evaluate": {},
     }
     write_text(folder / "params.yaml", json.dumps(settings, indent=2))  # JSON is YAML
-    write_retraining_images(ledger, request, data, folder / "images", params.seed)
+    write_retraining_images(ledger, request, fair, data, folder / "images", params.seed)
 
 
-def _run_stages(params: Params, request: Request, folder: Path, log: Callable[[str], None]) -> None:
+def _run_stages(
+    params: Params, ledger: Ledger, request: Request, folder: Path, log: Callable[[str], None]
+) -> None:
     dataset = params.monitor_paths.dataset
     with open_pipeline(folder) as repo:  # a user's older dvc.yaml has fewer stages
         present = set(map(address, repo.index.stages))
     ours = [x for x in ("check", *(f"{x}@{dataset}" for x in _STAGES), "track") if x in present]
-    theirs = own_retraining.stages_to_run(params, folder) if params.monitor.retrain else []
     environment = {
         "MLFLOW_TRACKING_URI": tracking_uri(),
         "DVC_ROOT": str(folder),
         "CALIBAYES_LABELLED": str(folder / own_retraining.LABELLED),
         RETRAINING_VARIABLE: f"{dataset} retrained at check {request.until}",
     }
-    for stage in (*map(address, theirs), *ours):
+    if params.monitor.retrain:
+        own_retraining.remove_test_labels(folder)
+        for stage in map(address, own_retraining.stages_to_run(params, folder)):
+            reproduce(stage, log, folder, environment)
+        own_retraining.add_test_labels(params, ledger, request, folder)
+    for stage in ours:
         reproduce(stage, log, folder, environment)
 
 
@@ -118,7 +133,8 @@ def _record_outcome(
         if not is_wanted:
             entry.notes.append("The champion was changed meanwhile, so the new model is dropped.")
         elif isinstance(outcome, InputError):
-            entry.notes.append(f"It failed. {outcome}")
+            public = "It failed. `calibayes status` shows the cause."
+            entry.add_local_note(f"It failed. {outcome}", public)
         elif params.monitor.retrain:
             memory = own_retraining.judge(params, monitor, entry, request, outcome)
         else:
