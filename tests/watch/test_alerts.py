@@ -65,6 +65,49 @@ def test_a_new_url_hears_only_the_present_and_a_forgotten_one_is_missed(started)
         assert statuses(late) == ["harmful"]
 
 
+EMAIL = "ann@customers.example"
+
+
+def bad_file():
+    drop("payroll.csv", f"id,label\n{EMAIL},{EMAIL}\n")
+
+
+def test_rejected_input_is_notified_in_counts_only(started):
+    with webhook() as hook:
+        flags = f"--notify {hook.url}"
+        for _ in range(2):
+            bad_file()
+            assert "payroll.csv" in watch(started, flags=flags).notes
+        watch(started, flags=flags)
+        watch(started, batch(1), flags)
+        assert statuses(hook)[0] == "unusable input"
+        assert statuses(hook)[-1] == "stable"
+        for number in (2, 3):
+            watch(started, without_skill(number), flags)
+        bad_file()
+        assert watch(started, flags=flags).status == "harmful"
+        assert statuses(hook)[-2:] == ["harmful", "input was rejected"]
+    sent = str(hook.messages) + Path("m/metrics.prom").read_text()
+    assert "could not be used" in sent
+    assert [each for each in ("payroll", EMAIL) if each in sent] == []
+
+
+def test_a_check_with_nothing_usable_is_notified(started):
+    with webhook() as hook:
+        for rows in (batch(1), batch(1).round(4)):
+            watch(started, rows, f"--notify {hook.url}")
+        assert statuses(hook) == ["unusable input"]
+
+
+def test_labels_that_are_held_back_are_mentioned_once(started):
+    with webhook() as hook:
+        for rows in map(batch, (1, 2, 3)):
+            biased = rows.assign(label=rows.label.where(rows.label == "cat"))
+            assert watch(started, biased, f"--notify {hook.url}").evidence["waiting_labels"]
+        assert statuses(hook) == ["labels are held back"]
+        assert hook.messages[0]["type"] == "info"
+
+
 def test_the_metrics_follow_the_ledger(started):
     drop("bad.csv", "nothing")
     found = watch(started, batch(1))

@@ -22,12 +22,20 @@ def write_metrics(monitor: Session, undelivered: int) -> None:
         statuses.labels(name, each).set(each == status)
     gauge("champion", "The number of the model that is served.").labels(name).set(head.champion)
     gauge("held", "1 while a rollback holds the champion.").labels(name).set(head.is_held)
+    alert_only = gauge("alert_only", "1 while the monitor only reports.")
+    alert_only.labels(name).set(monitor.settings.alert_only)
     gauge("undelivered_urls", "URLs that lack a notification.").labels(name).set(undelivered)
     if (last := monitor.ledger.last_of("check")) and last.check:
         time = gauge("last_check_timestamp_seconds", "When the last check ran.")
         time.labels(name).set(last.time.timestamp())
         gauge("checks", "The number of the last check.").labels(name).set(last.check.number)
-        gauge("set_aside_files", "Files that it set aside.").labels(name).set(last.set_aside)
+        for metric, meaning, count in (
+            ("set_aside_files", "Files that the last check rejected.", last.set_aside),
+            ("rejected_rows", "Rows that it rejected from other files.", last.rejected_rows),
+            ("corrected_labels", "Labels that the last check corrected.", last.corrections),
+            ("maturing_labels", "Labels that are too recent to be used.", last.maturing),
+        ):
+            gauge(metric, meaning).labels(name).set(count)
         evidence = gauge("evidence", "The last check's evidence.", "name")
         for key, value in last.check.evidence.items():
             evidence.labels(name, key).set(value)
