@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import signal
 import sys
 import threading
@@ -22,9 +23,18 @@ from prefect.settings import PREFECT_API_URL, temporary_settings
 from calibayes.errors import TransientError
 from calibayes.execution.processes import is_alive
 from calibayes.monitoring.records import Entry
+from calibayes.monitoring.session import open_session
+from calibayes.monitoring.settings import Monitoring
 from calibayes.project.monitor import announcing
-from calibayes.project.monitor.deployment import parse_schedule, serve
+from calibayes.project.monitor.deployment import (
+    deployment_name,
+    mean_interval,
+    parse_schedule,
+    serve,
+)
 from calibayes.project.monitor.scheduling import announce, check_or_serve
+from calibayes.project.params import load_params
+from calibayes.shift.state import load_memory
 from flows.retrain import retrain
 from monitors import UP_TO_SELECTION, batch, drop, score_project
 from projects import refusing_port, run_stages, started, wait_until
@@ -95,7 +105,11 @@ def test_a_served_schedule_checks_and_announces(served, client, monkeypatch):
     assert {"flow-run", "task-run", "flow", "deployment"} <= roles
     assert any("promoted" in each for each in artifacts(served, "mine"))
     assert any(each["auto_scheduled"] and each["run_count"] for each in find(served, "flow_runs"))
-    deployment = client.read_deployment_by_name("calibayes-retrain/a-project-mine")
+    with open_session(load_params().monitor, "cpu", load_params().monitor_paths) as monitor:
+        state = load_memory(monitor.paths.state(monitor.head.number))
+    assert state.policy.horizon == 52 * 7 * 86_400 // 15
+    name = served.printed(r"deployment (calibayes-retrain/a-project-mine-\w{8})\.")[1]
+    deployment = client.read_deployment_by_name(name)
     client.pause_deployment(deployment.id)  # or its checks slow the other tests
 
 
@@ -235,6 +249,32 @@ def test_a_pause_lasts_until_someone_resumes_it(what, served, client, restart):
         assert "--resume" in paused.said
     assert due_runs(served, deployment) == []
     assert restart(resume=True).is_on
+
+
+def test_projects_with_one_folder_name_have_their_own_deployments(tmp_path):
+    def name(parent):
+        return deployment_name("churn-d", Monitoring().paths(tmp_path / parent / "churn", ["d"]))
+
+    first = name("a")
+    shutil.copytree(tmp_path / "a", tmp_path / "copy")
+    assert name("a") == first
+    assert len({first, name("b"), name("copy")}) == 3
+    shutil.rmtree(tmp_path / "a")  # as on another machine, at the same path
+    assert name("a") != first
+
+
+def test_a_renamed_deployment_keeps_the_pause_of_the_former_one(client, restart):
+    client.pause_deployment((former := restart()).id)
+    former_name, name = client.read_deployment(former.id).name, uuid.uuid4().hex
+    serve(retrain, name, parse_schedule(None, "7d"), datetime.now(UTC), False, former_name)
+    assert client.read_deployment_by_name(f"{retrain.name}/{name}").paused
+
+
+@pytest.mark.parametrize(
+    ("cron", "hours"), [("0 */6 * * *", 6), ("0 6 * * 1", 168), ("0 9-17 * * 1-5", 168 / 45)]
+)
+def test_a_cron_schedule_has_a_mean_interval(cron, hours):
+    assert mean_interval(parse_schedule(cron, None)) == pytest.approx(3600 * hours, rel=0.02)
 
 
 def test_the_pause_of_a_released_versions_shutdown_is_undone(restart):

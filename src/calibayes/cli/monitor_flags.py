@@ -14,16 +14,18 @@ _POLICY = Group("Settings (all but --notify are kept for later calls)", sort_key
 @Parameter(name="*", group=_POLICY)
 @dataclass(frozen=True, kw_only=True)
 class Watching:
+    alert_only: Annotated[bool | None, Parameter(negative="--no-alert-only")] = None
+    """Only report, and never change the calibrator that is served."""
     false_alarms: float | None = None
-    """The most chance of a false alarm within --horizon checks. At first 0.05."""
-    horizon: int | None = None
-    """At first 52, a year of weekly checks. For a year of hourly ones, 8760."""
+    """The highest chance of a false alarm within --horizon checks. The default is 0.05."""
+    horizon: int | Literal["auto"] | None = None
+    """The number of checks that --false-alarms covers. The default, auto, is a year of checks."""
     tolerance: float | None = None
-    """The rise of the NLL, in nats, that does no harm. At first 0.05."""
+    """The rise of the log loss that does no harm. The default is 0.05."""
     method: Method | None = None
-    """The method of a refit. At first anchored."""
+    """The method of a refit. The default is anchored."""
     priors: Literal["auto", "always", "never"] | None = None
-    """Whether a new mix of classes is corrected for without labels. At first auto."""
+    """Whether a new mix of classes is corrected for without labels. The default is auto."""
     label_maturity: str | None = None
     """How long a row's label takes to become final, such as 30d. 0 clears the setting."""
     inbox: Path | None = None
@@ -31,5 +33,5 @@ class Watching:
     prometheus: Path | None = None
     """Another place for the metrics than FOLDER/metrics.prom."""
     notify: Annotated[tuple[str, ...], EMPTY] = ()
-    """An apprise URL to tell of each change of status. Repeat it for several, or list them in
-    CALIBAYES_NOTIFY, which `ps` does not show. They are not stored, so give them each time."""
+    """An apprise URL to notify of new statuses and bad input. Repeat it for several, or list them
+    in CALIBAYES_NOTIFY, which `ps` does not show. They are not stored, so give them each time."""

@@ -16,16 +16,17 @@ from calibayes.calibrators.inputs import reference_of
 from calibayes.cli.flags import Labelled
 from calibayes.cli.inputs import _as_flag, _split_list, keys_as_flags, label_files, open_scores
 from calibayes.cli.monitor_flags import Watching
-from calibayes.errors import InputError, TransientError
+from calibayes.errors import InputError, TransientError, full_disk_as_transient
 from calibayes.execution.progress import log
 from calibayes.loading import load_for_scores
 from calibayes.monitoring import folder as folders
 from calibayes.monitoring.check import run_check
 from calibayes.monitoring.folder import Watched
+from calibayes.monitoring.horizon import follow_schedule
 from calibayes.monitoring.inbox import Inbox
 from calibayes.monitoring.ledger import open_ledger
 from calibayes.monitoring.notifications import require_usable_urls
-from calibayes.monitoring.session import open_session
+from calibayes.monitoring.session import Session, open_session
 from calibayes.monitoring.settings import Monitoring, MonitorPaths, is_url, parse_interval
 from calibayes.predictions import Predictions
 from calibayes.report.outlets import update_outlets
@@ -41,6 +42,7 @@ from calibayes.wrappers.multilabel.estimator import MultiLabel
 
 _PATIENCE = 120  # seconds to wait for another process that holds the monitor
 _LONGEST_SLEEP = 60  # so that a machine that was suspended catches up
+_HORIZON_FACT = "horizon"  # "auto", or the number that the user gave
 
 
 @dataclass(frozen=True)
@@ -72,10 +74,10 @@ def watch(
     paths = folders.folder_paths(folder, settings)
     require_usable_urls(settings, "--notify")
     watched, start = _read_files(paths, before, settings, model, reference, adopt, reading)
-    if not before or watched.as_json() != before.as_json():
-        _set_up(paths, watched, start)
+    if not before or watched.as_json() != before.as_json() or flags.horizon:
+        _set_up(paths, watched, start, flags.horizon)
     if seconds is None:
-        exit_if_failed(_check(paths, watched, as_json, indent=2), failing)
+        exit_if_failed(_check(paths, watched, as_json, interval=None), failing)
         return
     log.info(f"Checking {paths.inbox} every {interval}, until this is stopped.")
     while True:
@@ -86,9 +88,11 @@ def watch(
             settings = watched.settings.model_copy(update={"notify": settings.notify})
             paths = folders.folder_paths(folder, settings)
             watched = watched.model_copy(update={"settings": settings})
-            exit_if_failed(_check(paths, watched, as_json, indent=None), failing)
+            with full_disk_as_transient():
+                exit_if_failed(_check(paths, watched, as_json, seconds), failing)
         except TransientError as error:
             log.warning(f"Warning: {error}")
+            time.sleep(min(seconds, _LONGEST_SLEEP))  # The check that failed is still due.
 
 
 def _settings(before: Monitoring, flags: Watching, reading: Labelled) -> Monitoring:
@@ -96,6 +100,7 @@ def _settings(before: Monitoring, flags: Watching, reading: Labelled) -> Monitor
     read: dict[str, Any] = {key: getattr(reading, key, None) for key in ReadOptions.model_fields}
     read |= {key: _split_list(read[key]) for key in ("columns", "classes")}
     given = {k: v for k, v in vars(flags).items() if v not in (None, ())}
+    given |= {"horizon": Monitoring().horizon} if flags.horizon == "auto" else {}
     given |= {k: v.resolve() for k, v in given.items() if isinstance(v, Path) and not is_url(v)}
     read = {
         k: v for k, v in (read | {"id_columns": reading.id_column}).items() if v not in (None, ())
@@ -181,11 +186,15 @@ def _read_reference(
     return rows, ReferenceColumns.of(table, options.model_copy(update=used), like.classes.tolist())
 
 
-def _set_up(paths: MonitorPaths, watched: Watched, start: _Start | None) -> None:
+def _set_up(
+    paths: MonitorPaths, watched: Watched, start: _Start | None, horizon: int | str | None
+) -> None:
     """Store what the flags have changed."""
     with open_session(watched.settings, "cpu", paths) as monitor:
         with monitor.ledger.atomically():
             folders.remember(monitor, watched)
+            if horizon:
+                monitor.ledger.set_fact(_HORIZON_FACT, str(horizon))
             if not start:
                 return
             entry = folders.adopt_files(monitor, watched, **vars(start))
@@ -194,25 +203,43 @@ def _set_up(paths: MonitorPaths, watched: Watched, start: _Start | None) -> None
     log.info(f"{' '.join(entry.notes)} Serve {paths.champion}, and drop batches into {paths.inbox}")
 
 
-def _check(paths: MonitorPaths, watched: Watched, as_json: bool, indent: int | None) -> str:
-    """Returns the status."""
+def _check(paths: MonitorPaths, watched: Watched, as_json: bool, interval: float | None) -> str:
+    """Run one check, print it, and return its status. `interval` is in seconds."""
     try:
         with open_session(watched.settings, "cpu", paths, _PATIENCE) as monitor:
+            monitor = _with_horizon(monitor, interval)
             inbox, strays = Inbox(paths, _as_flag), folders.note_on_strays(paths, watched)
             with monitor.ledger.atomically():
                 entry = run_check(monitor, inbox, [strays] if strays else [])
             inbox.clear(entry.number)
             update_outlets(monitor)
             if as_json:
-                print(
-                    json.dumps(status_as_json(monitor.ledger, 1, has_versions=False), indent=indent)
-                )
+                found = status_as_json(monitor.ledger, 1, has_versions=False)
+                print(json.dumps(found, indent=None if interval else 2))
             else:
                 print_entry(entry)
             sys.stdout.flush()
             return monitor.ledger.status()
     except Timeout:
         raise TransientError(f"Another process is at work in {paths.root}.") from None
+
+
+def _with_horizon(monitor: Session, interval: float | None) -> Session:
+    """Let the horizon follow the schedule unless the user chose it, and store it for all commands.
+
+    Older folders did not record that choice. There, only a horizon other than 52 shows one.
+    """
+    stored = folders.read_watched(monitor.paths.root)
+    assert stored
+    choice = monitor.ledger.fact(_HORIZON_FACT)
+    if choice != "auto" and (choice or stored.settings.horizon != Monitoring().horizon):
+        return monitor
+    with monitor.ledger.atomically():
+        monitor = follow_schedule(monitor, interval)
+        settings = stored.settings.model_copy(update={"horizon": monitor.settings.horizon})
+        folders.remember(monitor, stored.model_copy(update={"settings": settings}))
+        monitor.ledger.set_fact(_HORIZON_FACT, "auto")
+    return monitor
 
 
 def _wait_until_due(paths: MonitorPaths, seconds: float) -> None:

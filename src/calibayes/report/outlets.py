@@ -4,6 +4,7 @@ from calibayes.monitoring.notifications import notify
 from calibayes.monitoring.own_model import link_files
 from calibayes.monitoring.prometheus import write_metrics
 from calibayes.monitoring.session import Session
+from calibayes.report.status import ALERT_ONLY_FACT
 from calibayes.report.timeline import write_timeline
 from calibayes.storage.atomic import write_bytes
 
@@ -12,7 +13,10 @@ def update_outlets(monitor: Session) -> None:
     """The most urgent first: the calibrator to serve, then the alerts, then the page."""
     head, paths = monitor.head, monitor.paths
     link_files(monitor)
-    write_bytes(paths.champion, paths.calibrator(head.champion).read_bytes())
+    served = paths.calibrator(head.champion).read_bytes()
+    if not paths.champion.is_file() or paths.champion.read_bytes() != served:
+        write_bytes(paths.champion, served)
+    monitor.ledger.set_fact(ALERT_ONLY_FACT, "yes" if monitor.settings.alert_only else "")
     for file in set(paths.state(0).parent.iterdir()) - {paths.state(head.number)}:
         file.unlink()
     write_metrics(monitor, undelivered=notify(monitor))

@@ -1,11 +1,13 @@
 """Holding a project's monitor for one change, and adopting the pipeline's model."""
 
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from calibayes.errors import InputError, TransientError
 from calibayes.execution.progress import log
+from calibayes.monitoring.horizon import INTERVAL_VARIABLE, follow_schedule
 from calibayes.monitoring.own_model import keep_files
 from calibayes.monitoring.records import Entry
 from calibayes.monitoring.session import Session, network_key, open_session
@@ -28,6 +30,8 @@ def session(
     paths = params.monitor_paths
     write_text(paths.root.parent / ".gitignore", "*\n")  # DVC then leaves it alone too
     with open_session(params.monitor, params.device, paths, -1 if wait else 0) as monitor:
+        if "horizon" not in params.monitor.model_fields_set:
+            monitor = follow_schedule(monitor, float(os.environ.get(INTERVAL_VARIABLE) or 0))
         yield monitor
         update_outlets(monitor)
         from calibayes.project.tracking.monitor import log_entries  # MLflow takes seconds

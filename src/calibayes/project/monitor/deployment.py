@@ -10,9 +10,10 @@ from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from typing import Any
-from uuid import UUID
+from uuid import UUID, uuid4
 
 from prefect import Flow, get_client
+from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas.responses import DeploymentResponse
 from prefect.exceptions import ObjectNotFound
 from prefect.runner import Runner
@@ -20,7 +21,9 @@ from prefect.schedules import Cron, Interval, Schedule
 
 from calibayes.errors import InputError, quote
 from calibayes.execution.terminal import say
-from calibayes.monitoring.settings import parse_interval
+from calibayes.monitoring.settings import MonitorPaths, parse_interval
+from calibayes.storage.atomic import write_text
+from calibayes.storage.hashing import content_hash
 
 _RUNS_AT_ONCE = 2  # so that checks go on while one run retrains
 _ANCHOR = datetime(2024, 1, 1, tzinfo=UTC)  # a Monday. Fixed, so the phase outlasts the server too.
@@ -41,26 +44,60 @@ def parse_schedule(cron: str | None, interval: str | None) -> Schedule | None:
         ) from None
 
 
+def mean_interval(schedule: Schedule) -> float:
+    """Return the seconds between a schedule's checks, on average over its next 1,000."""
+    if schedule.interval:
+        return schedule.interval.total_seconds()
+    from prefect.server.schemas.schedules import CronSchedule  # The client's has no dates.
+
+    dates = asyncio.run(CronSchedule(cron=str(schedule.cron)).get_dates(n=1000, start=_ANCHOR))
+    return (dates[-1].timestamp() - dates[0].timestamp()) / (len(dates) - 1)
+
+
+def deployment_name(stem: str, paths: MonitorPaths) -> str:
+    """Return a name that starts with `stem` and that no other project on a server has.
+
+    The stored random id tells machines apart, and the path tells a project from its copy.
+    """
+    if not (file := paths.private / "deployment").exists():
+        write_text(paths.root.parent / ".gitignore", "*\n")
+        write_text(file, uuid4().hex)
+    return f"{stem}-{content_hash([file.read_text(), str(paths.root)], digits=8)}"
+
+
 def serve(
-    flow: Flow[[], Any], name: str, schedule: Schedule, last_check: datetime | None, resume: bool
+    flow: Flow[[], Any],
+    name: str,
+    schedule: Schedule,
+    last_check: datetime | None,
+    resume: bool,
+    former_name: str | None = None,
 ) -> None:
-    """Register the deployment, and run its checks until this is stopped."""
+    """Register the deployment, and run its checks until this is stopped.
+
+    A new deployment takes over the pause of the one that an earlier version called `former_name`.
+    """
     runner = Runner(name, limit=_RUNS_AT_ONCE, pause_on_shutdown=False)
     paused, active, tags = False, True, {_TAG}
     with get_client(sync_client=True) as client:
         client.raise_for_api_version_mismatch()  # fails as a flow does, if the server is down
-        with suppress(ObjectNotFound):
-            old = client.read_deployment_by_name(f"{flow.name}/{name}")
+        own = old = _read(client, f"{flow.name}/{name}")
+        if not own and former_name and (old := _read(client, f"{flow.name}/{former_name}")):
+            say(
+                f"This replaces the deployment {former_name}. Delete that one in Prefect's pages, "
+                "unless another project with this folder name still serves it."
+            )
+        if old:
             tags.update(old.tags)
             if not resume:
                 paused, active = _was_paused(old), all(each.active for each in old.schedules)
-            # Either call drops the runs that piled up while nothing served them. If this is
-            # killed just afterwards, what was paused still is, and what was not is not.
-            if paused or not active:
-                client.pause_deployment(old.id)
-            else:
-                for each in old.schedules:
-                    client.delete_deployment_schedule(old.id, each.id)
+        # Either call drops the runs that piled up while nothing served them. If this is
+        # killed just afterwards, what was paused still is, and what was not is not.
+        if own and (paused or not active):
+            client.pause_deployment(own.id)
+        elif own:
+            for each in own.schedules:
+                client.delete_deployment_schedule(own.id, each.id)
         deployment = runner.add_flow(
             flow, name, schedule=replace(schedule, active=active), paused=paused, tags=sorted(tags)
         )
@@ -76,6 +113,13 @@ def serve(
     sys.stdout.flush()
     with suppress(KeyboardInterrupt):
         asyncio.run(runner.start())
+
+
+def _read(client: SyncPrefectClient, name: str) -> DeploymentResponse | None:
+    try:
+        return client.read_deployment_by_name(name)
+    except ObjectNotFound:
+        return None
 
 
 def _was_paused(old: DeploymentResponse) -> bool:

@@ -1,5 +1,6 @@
 """The command `python -m flows.retrain`: one check, or checks on a schedule."""
 
+import os
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -9,11 +10,17 @@ from prefect import Flow
 
 from calibayes.errors import InputError
 from calibayes.execution.terminal import run_command, say
+from calibayes.monitoring.horizon import INTERVAL_VARIABLE
 from calibayes.monitoring.ledger import open_ledger
 from calibayes.project.flow import run_from_terminal
 from calibayes.project.monitor.announcing import announce, slug
 from calibayes.project.monitor.champions import require_outputs
-from calibayes.project.monitor.deployment import parse_schedule, serve
+from calibayes.project.monitor.deployment import (
+    deployment_name,
+    mean_interval,
+    parse_schedule,
+    serve,
+)
 from calibayes.project.params import load_params
 from calibayes.project.workspace import home
 from calibayes.report.status import exit_if_failed, parse_statuses
@@ -65,9 +72,14 @@ def check_or_serve(flow: Flow[[], Any]) -> None:
             return
 
         def serve_flow() -> None:
-            name = f"{slug(home().name)}-{paths.dataset}"
+            former_name = f"{slug(home().name)}-{paths.dataset}"
+            name, last_check = (
+                deployment_name(former_name, paths),
+                _time_of_last_check(paths.ledger),
+            )
+            os.environ[INTERVAL_VARIABLE] = str(mean_interval(schedule))
             say(f"Serving the deployment {flow.name}/{name}. It watches {paths.inbox}")
-            serve(flow, name, schedule, _time_of_last_check(paths.ledger), resume)
+            serve(flow, name, schedule, last_check, resume, former_name if last_check else None)
 
         run_from_terminal(serve_flow, is_exclusive=False, schedules=True)
 

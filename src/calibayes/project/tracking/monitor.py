@@ -7,6 +7,7 @@ from mlflow.store.artifact.artifact_repository_registry import get_artifact_repo
 
 from calibayes.calibrators.methods import load
 from calibayes.errors import shorten
+from calibayes.execution.progress import log
 from calibayes.monitoring.ledger import Ledger
 from calibayes.monitoring.records import Entry, Model
 from calibayes.monitoring.session import Session
@@ -23,23 +24,39 @@ _MOST_REPAIRED = 10  # versions. Each holds a copy of the library, and of any ne
 
 
 def log_entries(monitor: Session) -> None:
-    """Bring MLflow up to the ledger. If it cannot be reached, the next call does."""
+    """Bring MLflow up to the ledger. A failure is a warning, and the next call retries."""
+    try:
+        with runs.optional():
+            _log_unreported(monitor)
+    except Exception as error:  # The client of each artifact store raises errors of its own.
+        cause = shorten(f"{type(error).__name__}: {error}").rstrip(".")
+        log.warning(f"Warning: MLflow cannot be used: {cause}. The next check tries again.")
+
+
+def _log_unreported(monitor: Session) -> None:
     paths, ledger, head = monitor.paths, monitor.ledger, monitor.head
-    with runs.optional():
-        for entry, was_begun in ledger.unreported("mlflow"):
-            tags = {_ENTRY: f"{entry.monitor} {entry.number}"}
-            found = runs.find(tags=tags, suffix=_EXPERIMENT) if was_begun else []
-            title = f"check {entry.check.number}" if entry.check else entry.kind
-            name = f"{paths.dataset} {title}"
-            run = found[0].info.run_id if found else runs.start(name, tags, _EXPERIMENT)
-            with runs.ending(run):
-                _log(run, entry.without_quoted_rows(), paths.dataset)
-                is_stale = entry.number <= head.number - _MOST_REPAIRED  # after an outage
-                if not (is_stale and ledger.model(entry.champion).base):
-                    _set_aliases(run, entry, monitor)
-        known = ledger.mlflow_versions()
-        if not known.keys() >= {head.champion, head.challenger or head.champion}:
-            _review_versions(head.monitor, model_name(paths.dataset), ledger)
+    for entry, was_begun in ledger.unreported("mlflow"):
+        tags = {_ENTRY: f"{entry.monitor} {entry.number}"}
+        found = runs.find(tags=tags, suffix=_EXPERIMENT) if was_begun else []
+        title = f"check {entry.check.number}" if entry.check else entry.kind
+        name = f"{paths.dataset} {title}"
+        run = found[0].info.run_id if found else runs.start(name, tags, _EXPERIMENT)
+        with runs.ending(run):
+            _log(run, entry.without_quoted_rows(), paths.dataset)
+            is_stale = entry.number <= head.number - _MOST_REPAIRED  # after an outage
+            if _may_register(monitor, entry) and not (
+                is_stale and ledger.model(entry.champion).base
+            ):
+                _set_aliases(run, entry, monitor)
+    is_known = ledger.mlflow_versions().keys() >= {head.champion, head.challenger or head.champion}
+    if _may_register(monitor, head) and not is_known:
+        _review_versions(head.monitor, model_name(paths.dataset), ledger)
+
+
+def _may_register(monitor: Session, entry: Entry) -> bool:
+    """Return whether an entry may change the registry. With `alert_only`, only commands may."""
+    is_command = entry.kind in ("rollback", "adoption", "recovery") and entry.number > 1
+    return is_command or not monitor.settings.alert_only
 
 
 def _log(run: str, entry: Entry, dataset: str) -> None:
