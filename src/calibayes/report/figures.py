@@ -45,7 +45,7 @@ def stacked(count: int, title: str, width: float) -> tuple[Figure, list[Axes]]:
     """Axes above one another, with one x axis."""
     figure = Figure(figsize=(width, 2.4 * count), layout="constrained")
     figure.suptitle(title)
-    for axis in figure.subplots(count, sharex=True):
+    for axis in figure.subplots(count, sharex=True, squeeze=False).flat:
         tidy(axis)
     return figure, figure.axes
 
