@@ -9,6 +9,7 @@ import numpy as np
 from calibayes.calibrators.base import Calibrator, traits_of
 from calibayes.calibrators.inputs import reference_of
 from calibayes.ensembles.pooling import pooled
+from calibayes.monitoring.fair_rows import fair_batches
 from calibayes.monitoring.inbox import BatchReader, Inbox, files_in
 from calibayes.monitoring.maturity import find_maturity
 from calibayes.monitoring.provisional import find_provisional
@@ -176,7 +177,7 @@ def _update_models(
     if not memory.is_repaired and not is_renewed:
         entry.champion = plain.number
     elif memory.has_new_repairs or was == plain.number:
-        change = "with thresholds from" if is_renewed else "repaired at"
+        change = "with thresholds from" if "threshold_rows" in check.evidence else "repaired at"
         about = f"model {plain.number}, {change} check {check.number}"
         entry.champion = store(memory.champion, plain, about, plain.base or plain.number)
     if entry.champion != was:
@@ -199,12 +200,13 @@ def _ask_for_a_network(
         )
     if entry.request:
         return f"The retraining that check {entry.request.until} asked for has not ended yet."
-    since = memory.harmed_at or 0
+    request = Request(since=memory.harmed_at or 0, until=memory.checks)
     if champion.shape:
-        what, fewest, rows = "images", FEWEST_IMAGES, len(store.labelled_images(since).numbers)
+        what, fewest, found = "images", FEWEST_IMAGES, store.labelled_images(request.since)
     else:
-        what, fewest, rows = "rows", _FEWEST_SCORES, len(store.labelled_scores(since).numbers)
+        what, fewest, found = "rows", _FEWEST_SCORES, store.labelled_scores(request.since)
+    rows = int(np.isin(found.arrived, fair_batches(monitor.ledger, memory, request)).sum())
     if rows < (needed := max(fewest, 2 * entry.requested_images)):
         return f"That waits for {needed:,} labelled {what} since the change. There are {rows:,}."
-    entry.request, entry.requested_images = Request(since=since, until=memory.checks), rows
+    entry.request, entry.requested_images = request, rows
     return f"The model will be retrained, with {rows:,} labelled {what} since the change."

@@ -15,7 +15,7 @@ from calibayes.settings import Settings
 from calibayes.shift.monitor import prepare_champion
 
 WATCH_FACT = "watch"
-_TABLES = ".csv .tsv .txt .jsonl .ndjson .parquet .pq .xlsx .xlsm .npz .npy .pt .pth".split()  # noqa: SIM905
+_TABLES = ".csv .tsv .txt .json .jsonl .ndjson .parquet .pq .xlsx .xlsm .npz .npy .pt .pth".split()  # noqa: SIM905
 
 
 class Watched(Settings):

@@ -118,7 +118,7 @@ def of_groups(memory: Memory, values: Floats | Indices, checks: Indices) -> Floa
 def of_batches(memory: Memory, values: Floats | Indices, checks: Indices) -> Floats:
     """Look up the entries of some checks in a field of `Batches`. A forgotten check gets NaN."""
     padded = np.concatenate([np.full((1, *values.shape[1:]), np.nan), values])
-    return padded[(_positions(memory, checks) + 1).clip(0)]
+    return np.asarray(padded[(_positions(memory, checks) + 1).clip(0)])
 
 
 def labelled_share(memory: Memory) -> float | None:
