@@ -22,6 +22,7 @@ PRIOR_WEIGHTS = "prior_weights"  # in a corrected calibrator's state: new prior 
 _LEVEL = 0.01  # of each check
 _SLACK = 0.1  # in deviations. An imperfect calibrator leaves EM a little off, however many rows.
 _CLASS_SLACK = 0.3  # The same, for the rows of one class.
+_SURGE = 0.25  # A smaller gain of a class's share does not have the means of a biased logit.
 _MOST_GROWTH = 1.2
 _MOST_GROUPS = 64
 _DIRECTIONS_TO_TELL = 4.5  # an effective number; C classes have at most C - 1
@@ -137,7 +138,7 @@ def _explains(source: SourceSummary, corrected: Floats, values: Floats) -> bool:
     """Return whether the fitted rows, reweighted to the new mix, have these rows' mean features.
 
     All logits may also have grown or shrunk a little together, which favours no class. A large bias
-    of one logit can have the means of a new mix, so the class that grew most is also compared with
+    of one logit can have the means of a new mix, so a class that has surged is also compared with
     its own fitted rows, and the other classes with theirs.
     """
     expected, mix = corrected @ source.source_means, corrected.mean(axis=0)
@@ -155,9 +156,9 @@ def _explains(source: SourceSummary, corrected: Floats, values: Floats) -> bool:
         residuals = weighted.mean(axis=0) - shares @ means
         return bool((np.abs(residuals) <= allowed + slack * shares.sum() * within).all())
 
-    is_grown = np.arange(len(mix)) == (mix - source.source_priors).argmax()
-    parts = (is_grown, ~is_grown)
-    return agrees(is_grown | ~is_grown, _SLACK) and all(agrees(x, _CLASS_SLACK) for x in parts)
+    has_surged = mix - source.source_priors > _SURGE
+    parts = (has_surged, ~has_surged) if has_surged.any() else ()
+    return agrees(np.ones(len(mix), bool), _SLACK) and all(agrees(x, _CLASS_SLACK) for x in parts)
 
 
 def stated_priors(priors: ArrayLike, classes: NDArray[Any]) -> Floats:
