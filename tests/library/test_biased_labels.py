@@ -193,3 +193,50 @@ def test_a_monitor_that_only_alerts_changes_nothing():
     assert {each.action for each in checks} == {"nothing"}
     assert checks[-1].status == "harmful"
     assert "only alerts" in checks[-1].summary
+
+
+def test_the_last_few_events_of_a_batch_raise_no_alarm_on_their_own():
+    random = np.random.default_rng(0)
+    state = start(cb.VectorScaling().fit(*(reference := risks(5000, random))), *reference)
+    scores, labels = risks(4000, random)
+    is_late = (labels == 1) & (random.random(4000) < 0.07)
+    state, first = step(state, scores, Labelled(scores[~is_late], labels[~is_late]))
+    state, second = step(state, None, Labelled(scores[is_late], labels[is_late], 1))
+    assert "loss" in first.evidence
+    assert second.status == "too little data"
+    assert state._memory.labelled.labels.sum() == labels.sum()
+
+
+def test_a_random_sample_is_used_soon_after_a_bias_ends():
+    def delays_of(scores, labels, random):
+        return next(ways)(scores, labels, random)
+
+    ways = iter([events_first(0.1, NEVER)] * 4 + [at_random(0.3)] * 6)
+    _, checks, ratios = replay(delays_of, drift=1.5, windows=10)
+    assert all("loss" in each.evidence for each in checks[6:])
+    assert ratios[-1] < 0.9
+
+
+def test_labels_that_wait_for_good_do_not_keep_an_alarm_that_has_passed():
+    random = np.random.default_rng(0)
+    state = start(cb.VectorScaling().fit(*(reference := risks(5000, random))), *reference)
+    scores, labels = risks(1000, random, drift=2)
+    state, first = step(state, scores, Labelled(scores[labels == 1], labels[labels == 1]))
+    scores, labels = risks(1000, random)
+    second = step(state, scores, Labelled(scores, labels))[1]
+    assert (first.status, second.status) == ("harmful", "stable")
+    assert second.evidence["waiting_labels"] == first.evidence["waiting_labels"]
+
+
+def test_the_estimates_come_last_and_only_while_labels_are_missing():
+    random = np.random.default_rng(0)
+    state = start(cb.VectorScaling().fit(*(reference := risks(3000, random))), *reference)
+    scores, labels = risks(1000, random, drift=2)
+    whole, half = (step(state, scores, Labelled(scores[:n], labels[:n]))[1] for n in (1000, 500))
+    assert "Without labels" not in " ".join(whole.reasons)
+    assert half.reasons[-1].startswith("This assumes")
+
+
+def test_a_batch_beyond_the_states_room_keeps_its_share_of_events():
+    state = replay(events_first(0.1, 1), windows=3, rows=12_000)[0]
+    assert state._memory.labelled.labels.mean() == pytest.approx(0.13, abs=0.02)

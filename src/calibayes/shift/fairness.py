@@ -15,6 +15,7 @@ is the share of the variance of y that p explains. In a fair sample the expected
 the drift.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -116,6 +117,22 @@ def is_refuted(earlier: Sample, new: Sample) -> bool:
     both = Sample(*np.add(new, earlier))
     is_biased = both.has_other_counts and both.fair_evidence < -STRONG_EVIDENCE
     return is_biased and earlier.fair_evidence < STRONG_EVIDENCE and bool(earlier.rows[0])
+
+
+def end_of_bias(samples: Sequence[Sample]) -> int | None:
+    """Return the position from which the batches no longer show the bias of those before them."""
+    sums = np.cumsum(samples, axis=0)
+    found, largest = None, 0.0
+    for position in range(1, len(samples)):
+        parts = older, newer = Sample(*sums[position - 1]), Sample(*sums[-1] - sums[position - 1])
+        if not (older.has_other_scores and newer.rows[0]) or newer.has_other_scores:
+            continue
+        change = np.abs(older.difference / older.rows - newer.difference / newer.rows)
+        variance = np.add(*(each.variance.clip(0) / each.rows**2 for each in parts))
+        size = (change**2 / (variance + 1e-12)).max()
+        if size > largest and _is_significant(change, variance, _SCORES_LEVEL / len(samples)):
+            found, largest = position, size
+    return found
 
 
 def _is_sampled_as_before(new: Sample, earlier: Sample) -> bool:

@@ -41,10 +41,9 @@ class Findings:
         state = f"Needs attention: {self.harm}" if status == "harmful" else _STATES[status]
         has_labels = "loss" in self.evidence
         if status == "stable" and not has_labels:
-            state = "No alarm: the model's scores look as they did, but no " + (
-                "labels could be used to test them"
-                if self.waiting
-                else "new labels came to test them"
+            state = (
+                "No alarm: the model's scores look as they did, but no labels could be used to "
+                "test them"
             )
         on_trial = "refit" if verdict == "waiting" and action == "nothing" else action
         outcome = _OUTCOMES.get("promoted" if verdict == "promoted" else on_trial)

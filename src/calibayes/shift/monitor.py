@@ -195,18 +195,24 @@ def advance(
     logits, labels, arrived = floor_masks(logits)[order], labels[order], arrived[order]
     rival = None if rival is None else rival[order]
     memory = watching.watch_outputs(waiting.add_batch(memory, new), new, found)
-    estimate_accuracy(memory, new, found)
-    rows, waited = memory.labelled.take(slice(0)), set(memory.early.arrived.tolist())
+    estimate_accuracy(memory, new, estimates := Findings())
+    rows = tested = memory.labelled.take(slice(0))
+    before, waited = memory, set(memory.early.arrived.tolist())
     if len(labels):
         given = repairing.served_rows(memory, logits, labels, arrived)
         memory, rows, origins = waiting.admit_labels(memory, given)
         if rival is not None:  # The challenger has no scores for the rows that waited.
             rival = np.vstack([rival, np.full_like(rival[:1], np.nan)])[origins]
-    unfair_labels.describe_waiting(memory, found)
     if len(rows):
-        statuses.describe_labelled(memory, rows, found)
-        memory = repairing.keep_records(watching.watch_labels(memory, rows), rows, waited)
-    memory, broken = promises.watch_promises(memory, rows, found)
+        is_straggler = waiting.are_stragglers(before, memory, rows)
+        if len(tested := rows.take(~is_straggler)):
+            statuses.describe_labelled(memory, tested, found)
+        memory = watching.watch_labels(memory, tested)
+        if is_straggler.any():
+            memory = replace(memory, labelled=memory.labelled.latest_with(rows.take(is_straggler)))
+        memory = repairing.keep_records(memory, rows, waited)
+    unfair_labels.describe_waiting(memory, found)
+    memory, broken = promises.watch_promises(memory, tested, found)
     status = statuses.status_of(memory, found)
     if status == "harmful":
         since = watching.onset(memory) if memory.harmed_at is None else memory.harmed_at
@@ -237,8 +243,11 @@ def advance(
     if harm := broken or unfair_labels.proven_surplus(memory, found):
         status, found.harm = "harmful", harm
     found.add(repair_share=repairing.repair_share(memory))
+    found.evidence |= estimates.evidence
     summary = found.summary(status, action, verdict, restraint)
-    reasons = [summary, *found.reasons]
+    # A pager cuts a long message, so the estimates come last. Labels make them unnecessary.
+    has_its_labels = (rows.arrived == memory.checks).sum() == len(new)
+    reasons = [summary, *found.reasons, *([] if has_its_labels else estimates.reasons)]
     return memory, Check(memory.checks, status, action, verdict, found.evidence, reasons, summary)
 
 

@@ -18,9 +18,16 @@ def describe_waiting(memory: Memory, found: Findings) -> None:
     """Add the reason why labels wait to the findings."""
     if (share := waiting.labelled_share(memory)) is not None:
         found.add(labelled_share=share)
-    if not len(rows := waiting.latest_waiting(memory)):
+    if not len(memory.early):
         return
-    sample, count = waiting.sample_of(memory, rows), max(memory.batches.waiting.sum(), len(rows))
+    count = max(memory.batches.waiting.sum(), len(memory.early))
+    if not len(rows := waiting.latest_waiting(memory)):
+        found.add(
+            f"{count:,} label(s) of older batches are still held back. Newer labels are in use.",
+            waiting_labels=count,
+        )
+        return
+    sample = waiting.sample_of(memory, rows)
     if not sample.has_other_scores:
         cause = "it is too early to tell whether they are a fair sample"
     elif sample.has_other_counts and sample.fair_evidence < 0:

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from calibayes.calibrators.predicting import predict_logits
 from calibayes.predictions import Floats, Indices
-from calibayes.shift.fairness import Sample, features_of, is_fair, is_refuted
+from calibayes.shift.fairness import Sample, end_of_bias, features_of, is_fair, is_refuted
 from calibayes.shift.state import Batches, LabelledRows, Memory
 
 _Mask: TypeAlias = NDArray[np.bool_]
@@ -23,6 +23,8 @@ _MAX_WAITING_ROWS, _MAX_WAITING_NUMBERS = 50_000, 1_000_000
 _MIN_GROUP_ROWS = 100
 _MISSING_IF_COMPLETE = 0.1  # The rows that may lack a label, as a share of the rarest class's.
 _TESTED_BATCHES, _TESTED_ROWS = 12, 2000  # The latest are tested together, at least this many.
+_OUTDATING_LABELS = 500  # of later batches, after which waiting labels no longer show the present
+_STRAGGLER_DEVIATIONS = 3  # of a class's count in a batch, that chance may explain
 _SHARES_OF_FULLEST = 0, 0.8, 0.95
 _DISCOUNT = 0.95  # of the partial batches that were used, at each later use
 
@@ -62,7 +64,8 @@ def admit_labels(memory: Memory, new: LabelledRows) -> tuple[Memory, LabelledRow
     rarest = memory.normal.skill.shares.min()
     is_used = unused - waiting <= _MISSING_IF_COMPLETE * rarest * unused
     earlier = Sample(*batches.used)
-    for pool in _pools(rows.arrived, ~is_used, waiting / np.maximum(unused, 1)):
+    pools = _pools(rows.arrived, ~is_used, waiting / np.maximum(unused, 1))
+    for pool in [*_since_end_of_bias(memory, rows, ~is_used), *pools]:
         if is_fair(sample := sample_of(memory, rows.take(pool)), earlier):
             # After a drift, the rows from before it would only dilute the evidence.
             is_drift = sample.has_other_counts and not earlier.has_other_counts
@@ -77,24 +80,45 @@ def admit_labels(memory: Memory, new: LabelledRows) -> tuple[Memory, LabelledRow
     if len(early) > (most := min(_MAX_WAITING_ROWS, _MAX_WAITING_NUMBERS // rows.plain.shape[1])):
         early = early.take(random.random(len(early)) < most / len(early))
     memory = replace(memory, batches=batches, early=early)
-    return replace(memory, batches=_without(memory, used)), used, origins[is_used]
+    memory, origins = replace(memory, batches=_without(memory, used)), origins[is_used]
+    if (origins == len(new)).any():
+        # The state may keep only a part of a batch, which must not be the labels that came first.
+        order = random.permutation(len(used))
+        used, origins = used.take(order), origins[order]
+    return memory, used, origins
 
 
 def latest_waiting(memory: Memory) -> LabelledRows:
-    """Return the waiting rows of the latest batches, which are those that were tested."""
-    return memory.early.take(_is_latest(memory.early.arrived, np.ones(len(memory.early), bool)))
+    """Return the waiting rows of the latest batches, unless many later labels are in use."""
+    used, arrived = memory.batches.rows - memory.batches.unused, memory.early.arrived
+    is_outdated = of_batches(memory, used.sum() - used.cumsum(), arrived) >= _OUTDATING_LABELS
+    return memory.early.take(_is_latest(arrived, ~is_outdated))
+
+
+def are_stragglers(before: Memory, after: Memory, used: LabelledRows) -> _Mask:
+    """Return which of the newly used rows are the last few of batches that were already in use.
+
+    They may all be of one class, such as late chargebacks, and would raise an alarm on their own.
+    Stragglers are too few in every class to put their batch's count clearly beyond the tolerance.
+    """
+    size, was_unused, unused = (
+        of_groups(before, each, used.arrived)
+        for each in (before.batches.rows, before.batches.unused, after.batches.unused)
+    )
+    _, group = np.unique(group_starts(before, used.arrived), return_inverse=True)
+    shares = before.normal.skill.shares
+    _, cell, counts = np.unique(
+        group * len(shares) + used.labels, return_inverse=True, return_counts=True
+    )
+    usual = shares[used.labels] * size
+    most = (before.policy.events_factor - 1) * usual + _STRAGGLER_DEVIATIONS * np.sqrt(usual)
+    is_last = (was_unused <= size / 2) & (unused <= _MISSING_IF_COMPLETE * was_unused)
+    return is_last & ~np.isin(group, group[counts[cell] > most])
 
 
 def sample_of(memory: Memory, rows: LabelledRows) -> Sample:
     """Summarise labelled rows against the unused rows of their groups of batches."""
-    groups, total = group_starts(memory, rows.arrived), np.zeros_like(memory.batches.used)
-    checks = np.unique(groups)
-    sizes = np.nan_to_num(of_groups(memory, memory.batches.unused, checks))
-    sums = of_groups(memory, memory.batches.sums, checks)
-    for check, size, own_sums in zip(checks, sizes, sums, strict=True):
-        is_own = groups == check
-        total += Sample.of(rows.plain[is_own], rows.labels[is_own], int(size), own_sums)
-    return Sample(*total)
+    return Sample(*sum(_samples(memory, rows).values(), np.zeros_like(memory.batches.used)))
 
 
 def group_starts(memory: Memory, checks: Indices) -> Indices:
@@ -127,6 +151,29 @@ def labelled_share(memory: Memory) -> float | None:
     latest = np.flatnonzero(batches.rows)[-_TESTED_BATCHES:]
     missing = (batches.unused - batches.waiting)[latest].clip(0).sum()
     return float(1 - missing / batches.rows[latest].sum()) if len(latest) else None
+
+
+def _samples(memory: Memory, rows: LabelledRows) -> dict[int, Sample]:
+    """Summarise the labelled rows of each group of batches, by the group's first check."""
+    groups = group_starts(memory, rows.arrived)
+    checks = np.unique(groups)
+    sizes = np.nan_to_num(of_groups(memory, memory.batches.unused, checks))
+    sums = of_groups(memory, memory.batches.sums, checks)
+    return {
+        check: Sample.of(rows.plain[groups == check], rows.labels[groups == check], int(size), own)
+        for check, size, own in zip(checks.tolist(), sizes, sums, strict=True)
+    }
+
+
+def _since_end_of_bias(memory: Memory, rows: LabelledRows, is_waiting: _Mask) -> list[_Mask]:
+    """Return the waiting rows that came after a bias ended, as a pool, if one has ended.
+
+    The biased labels wait for good, and must not hold back the fair ones that follow them.
+    """
+    is_latest = _is_latest(rows.arrived, is_waiting)
+    samples = _samples(memory, rows.take(is_latest))
+    position = end_of_bias(list(samples.values()))
+    return [] if position is None else [is_latest & (rows.arrived >= list(samples)[position])]
 
 
 def _forget_partial_batches(memory: Memory) -> Memory:
