@@ -43,6 +43,14 @@ class ReadFault(InputError):
         return format_message(self.args)
 
 
+class NoRows(InputError):
+    """A table without rows. `header` has the cells of a text file's only line."""
+
+    def __init__(self, header: Iterable[str] = ()) -> None:
+        self.header = list(header)
+        super().__init__(f"There are no rows{' under the header' if self.header else ''}.")
+
+
 def format_message(message: Iterable[object], spell: Callable[[Setting], str] = str) -> str:
     return "".join(spell(part) if isinstance(part, Setting) else str(part) for part in message)
 

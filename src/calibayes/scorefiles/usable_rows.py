@@ -11,13 +11,13 @@ import pyarrow as pa
 
 from calibayes.errors import InputError
 from calibayes.predictions import Reference
-from calibayes.scorefiles import bad_rows, cells
+from calibayes.scorefiles import bad_rows, cells, names
 from calibayes.scorefiles.agreement import ReferenceColumns
 from calibayes.scorefiles.batches import LIMIT, BatchFile, Ending, ProductionBatch
-from calibayes.scorefiles.faults import Message, ReadFault, in_file
+from calibayes.scorefiles.faults import Message, NoRows, ReadFault, in_file
 from calibayes.scorefiles.named_columns import with_class_columns
 from calibayes.scorefiles.options import ReadOptions
-from calibayes.scorefiles.tables import Table
+from calibayes.scorefiles.tables import Table, open_table
 from calibayes.scorefiles.tables.odd_lines import lacks_final_newline, open_without_odd_lines
 
 MIN_WHOLE_SCORE = 8  # characters. A score that was cut after so many is still nearly right.
@@ -87,6 +87,9 @@ class UsableRows:
             file = BatchFile(path, options, like, expected)
             self.batch = file.read()
         except InputError:
+            if _is_empty_export(path, options):
+                self.batch = ProductionBatch([], None, np.zeros(0, np.int64))
+                return
             file = self._without_bad_rows()
             self.batch = file.read()
         if lacks_final_newline(path, options.encoding):
@@ -155,6 +158,19 @@ class UsableRows:
             is_short = bool(others) and np.mean(lengths <= len(last)) < 0.05
             ending = "doubtful" if is_short and len(last) < MIN_WHOLE_SCORE else "unterminated"
         return batch._replace(ending=ending)
+
+
+def _is_empty_export(path: Path, options: ReadOptions) -> bool:
+    """Return whether the file is a whole table without rows, as on a day without chargebacks."""
+    try:
+        open_table(path, LIMIT, options.encoding)
+    except NoRows as error:
+        # A single row without a header must not be taken for a header.
+        has_ids = any(names.is_id(each) or each in options.id_columns for each in error.header)
+        return (has_ids or not error.header) and not lacks_final_newline(path, options.encoding)
+    except InputError:
+        return False
+    return False
 
 
 def _all_rows(table: Table) -> pa.RecordBatch:

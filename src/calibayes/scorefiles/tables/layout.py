@@ -10,7 +10,7 @@ from typing import NamedTuple
 from calibayes.errors import InputError
 from calibayes.scorefiles import names
 from calibayes.scorefiles.cells import is_number, is_score
-from calibayes.scorefiles.faults import Message
+from calibayes.scorefiles.faults import Message, NoRows
 from calibayes.scorefiles.limits import Most
 from calibayes.storage.spreadsheets import unescape_formula
 
@@ -38,7 +38,7 @@ def layout_of(lines: Sequence[str], delimiters: str, has_header: bool = False) -
     Most.COLUMNS.check(width := _usual_width(rows), " Save the scores as one array, in an .npz.")
     header, start = _first_full_row(rows) if has_header else _header_and_start(rows, width)
     if start == len(rows):
-        raise InputError("There are no rows under the header.")
+        raise NoRows(rows[-1].cells)
     if header and _have_spare_cells(header, rows[start:], width):
         width = len(header.cells)
 

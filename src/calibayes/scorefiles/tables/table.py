@@ -13,7 +13,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from calibayes.errors import BadRow, InputError
-from calibayes.scorefiles.faults import Message, ReadFault
+from calibayes.scorefiles.faults import Message, NoRows, ReadFault
 from calibayes.scorefiles.limits import Most
 
 
@@ -59,7 +59,7 @@ class Table:
         batches = self.batches()
         self.head: pa.RecordBatch = next(batches, None)
         if self.head is None:
-            raise InputError("There are no rows.")
+            raise NoRows
         self.names: list[str] = self.head.schema.names
         Most.COLUMNS.check(len(self.names))
         if len(set(self.names)) < len(self.names):
