@@ -80,3 +80,19 @@ def test_the_timeline_uses_no_internal_terms(started):
     )
     assert "Replacement took over" in shown
     assert re.findall(r"(?i)\b(?:shadow|nats|wealth|NLL)\b", shown) == []
+
+
+def test_the_timeline_draws_no_line_across_checks_without_labels(started):
+    for rows in (batch(1), batch(2).drop(columns="label"), batch(3)):
+        watch(started, rows)
+    drawn = charts()
+    for line in (
+        drawn["Prediction error (lower is better)"]["Observed"],
+        drawn["Warning signs"]["The prediction error has risen"],
+    ):
+        assert np.isnan(line).tolist() == [False, True, False]
+
+
+def test_status_does_not_count_maturing_labels_as_missing(started):
+    watch(started, batch(1), "--label-maturity 30d")
+    assert "0% of the recent rows have a label that is old enough" in started("status m").text

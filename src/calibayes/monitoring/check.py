@@ -146,7 +146,7 @@ def _with_input_problem(check: Check, problem: str) -> Check:
     if check.status == "harmful":
         return check
     summary = f"Needs attention: {problem}."
-    reasons = [summary, f'Apart from that, the status is "{check.status}".', *check.reasons]
+    reasons = [summary, f"Apart from that: {check.summary}", *check.reasons[1:]]
     return replace(check, status="unusable input", summary=summary, reasons=reasons)
 
 

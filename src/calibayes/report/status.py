@@ -71,10 +71,11 @@ def describe_labels(entries: Sequence[Entry]) -> str:
     known = [x for x in entries if x.check and "labelled_share" in x.check.evidence]
     if not known or not (check := known[-1].check):
         return ""
-    text = f"{check.evidence['labelled_share']:.0%} of the recent rows have a label"
+    label = "a label that is old enough" if (maturing := known[-1].maturing) else "a label"
+    text = f"{check.evidence['labelled_share']:.0%} of the recent rows have {label}"
     if waiting := check.evidence.get("waiting_labels"):
         text += f"; {waiting:,.0f} labels are held back, since they may not be a fair sample"
-    if maturing := known[-1].maturing:
+    if maturing:
         text += f"; {maturing:,} more labels are too recent to count"
     return text
 

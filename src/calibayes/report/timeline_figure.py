@@ -1,5 +1,6 @@
 """The charts of a monitor's timeline. A chart for which no check has figures is left out."""
 
+import math
 from collections.abc import Callable, Sequence
 from itertools import groupby
 from typing import Any, NamedTuple
@@ -84,8 +85,16 @@ def draw_timeline(entries: Sequence[Entry]) -> tuple[Figure, list[str]]:
 
 
 def _plot(axis: Axes, checks: Sequence[Check], key: str, label: str, **style: Any) -> None:
-    if points := [(x.number, x.evidence[key]) for x in checks if key in x.evidence]:
-        axis.plot(*zip(*points, strict=True), label=label, **style)
+    _plot_points(
+        axis, {x.number: x.evidence[key] for x in checks if key in x.evidence}, label, **style
+    )
+
+
+def _plot_points(axis: Axes, points: dict[int, float], label: str, **style: Any) -> None:
+    """Draw values by check. A line across checks without a value would invent a trend."""
+    if points:
+        numbers = range(min(points), max(points) + 1)
+        axis.plot(numbers, [points.get(each, math.nan) for each in numbers], label=label, **style)
 
 
 def _draw_events(axis: Axes, checks: Sequence[Check]) -> None:
@@ -124,10 +133,8 @@ def _draw_alarms(axis: Axes, checks: Sequence[Check]) -> None:
     for place, (key, label) in enumerate(_ALARMS.items()):
         # A test that had no labels to look at must not seem to have found nothing.
         tested = checks if key == "outputs_alarm" else labelled
-        if known := [check for check in tested if key in check.evidence]:
-            levels = [min(check.evidence[key], _MAX_ALARM) for check in known]
-            numbers = [check.number for check in known]
-            axis.plot(numbers, levels, "o-", color=f"C{place}", markersize=3, label=label)
+        levels = {x.number: min(x.evidence[key], _MAX_ALARM) for x in tested if key in x.evidence}
+        _plot_points(axis, levels, label, color=f"C{place}", marker="o", markersize=3)
     axis.axhline(1, color="0.3", linestyle="--", linewidth=1)
     axis.set_yticks([0, 1], ["No sign", "Alarm"])
     axis.set_ylim(-0.08, _MAX_ALARM + 0.08)
