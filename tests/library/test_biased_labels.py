@@ -228,13 +228,11 @@ def test_labels_that_wait_for_good_do_not_keep_an_alarm_that_has_passed():
     assert second.evidence["waiting_labels"] == first.evidence["waiting_labels"]
 
 
-def test_the_estimates_come_last_and_only_while_labels_are_missing():
+def test_the_estimates_come_after_what_the_labels_show():
     random = np.random.default_rng(0)
     state = start(cb.VectorScaling().fit(*(reference := risks(3000, random))), *reference)
     scores, labels = risks(1000, random, drift=2)
-    whole, half = (step(state, scores, Labelled(scores[:n], labels[:n]))[1] for n in (1000, 500))
-    assert "Without labels" not in " ".join(whole.reasons)
-    assert half.reasons[-1].startswith("This assumes")
+    assert step(state, scores, Labelled(scores, labels))[1].reasons[-1].startswith("This assumes")
 
 
 def test_a_batch_beyond_the_states_room_keeps_its_share_of_events():

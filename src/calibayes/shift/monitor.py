@@ -245,9 +245,8 @@ def advance(
     found.add(repair_share=repairing.repair_share(memory))
     found.evidence |= estimates.evidence
     summary = found.summary(status, action, verdict, restraint)
-    # A pager cuts a long message, so the estimates come last. Labels make them unnecessary.
-    has_its_labels = (rows.arrived == memory.checks).sum() == len(new)
-    reasons = [summary, *found.reasons, *([] if has_its_labels else estimates.reasons)]
+    # A pager cuts a long message, so the estimates come last.
+    reasons = [summary, *found.reasons, *estimates.reasons]
     return memory, Check(memory.checks, status, action, verdict, found.evidence, reasons, summary)
 
 
