@@ -109,7 +109,7 @@ def is_fair(new: Sample, earlier: Sample) -> bool:
     if not (new.has_other_counts or both.has_other_counts):
         return True
     credit = earlier.fair_evidence + _COINCIDENCE * _is_sampled_as_before(new, earlier)
-    return bool(new.fair_evidence + np.clip(credit, 0, STRONG_EVIDENCE) > STRONG_EVIDENCE)
+    return bool(new.fair_evidence + np.clip(credit, 0, STRONG_EVIDENCE) >= STRONG_EVIDENCE)
 
 
 def is_refuted(earlier: Sample, new: Sample) -> bool:

@@ -266,11 +266,10 @@ def _promote(memory: Memory, trial: Trial) -> Memory:
         refit_rows=memory.refit_rows,
     )
     new = repairing.with_way_back(new, memory)
+    batches = replace(new.batches, waiting=memory.batches.waiting, used=memory.batches.used)
     if len(early := memory.early):
         early = repairing.served_rows(new, early.logits, early.labels, early.arrived)
-        new = replace(
-            new, early=early, batches=replace(new.batches, waiting=memory.batches.waiting)
-        )
+    new = replace(new, early=early, batches=batches)
     unseen = memory.labelled.take(memory.labelled.arrived > trial.after)
     rows = repairing.served_rows(new, unseen.logits, unseen.labels, unseen.arrived)
     # The order of the scores is the same, so what was known of the skill still holds.
