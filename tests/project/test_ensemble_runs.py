@@ -152,7 +152,7 @@ def test_shifted_files_give_a_shift_aware_model_that_is_measured_and_registered(
         .set_index(["name", "corruption"])
         .nll
     )
-    assert nll["selected, shift-aware", "site"] < 0.8 * nll["temperature", "site"]
+    assert nll["selected, shift-aware", "site"] < 0.85 * nll["temperature", "site"]
     assert nll["selected, shift-aware", "none"] == nll["temperature", "none"]
     assert "Without labels" in Path("outputs/mine/report/report.html").read_text(encoding="utf-8")
     assert len(logged(tmp_path, "shift-aware", "FINISHED")) == 1

@@ -36,6 +36,11 @@ def test_it_keeps_its_runs_its_models_and_its_monitors_history(release, project,
     assert len(runs) == 4
     assert runs <= {each.info.run_id for each in logged(project, status="FINISHED")}
 
+    client, (logits, _) = tracking(project), record.rows(6, 5)
+    [registered] = client.search_registered_models()  # The project has kept its model's name.
+    champion = client.get_model_version_by_alias(registered.name, "champion")
+    expected = cb.load("monitor/mine/champion.safetensors").predict_proba(logits)
+
     run(project, sys.executable, "-c", "import flows.replay")  # which imports the other flows
     record.write_batch(project / "monitor/mine/inbox/again.csv", 4, scale=18)
     record.write_batch(project / "monitor/mine/inbox/new.csv", 5, scale=18)
@@ -44,13 +49,9 @@ def test_it_keeps_its_runs_its_models_and_its_monitors_history(release, project,
     history = json.loads(run_cli("status --json").out)["history"]
     assert history[:-1] == release["status"]["history"]
 
-    client = tracking(project)
-    champion = client.get_model_version_by_alias("calibayes-mine", "champion")
     model = mlflow.pyfunc.load_model(
         without_its_code(client.download_artifacts(champion.run_id, "model-1"))
     )
-    logits, _ = record.rows(6, 5)
-    expected = cb.load("monitor/mine/champion.safetensors").predict_proba(logits)
     np.testing.assert_allclose(model.predict(logits), expected)
 
 

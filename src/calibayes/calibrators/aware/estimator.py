@@ -43,8 +43,8 @@ class ShiftAware(WrapsCalibrator, BaseEstimator):  # type: ignore[misc]
     >>> aware = cb.ShiftAware(cb.TemperatureScaling())
     >>> aware = aware.fit(*rows(0), shifted=[rows(0.3), rows(0.8)])
     >>> logits, labels = rows(0.6)
-    >>> _, low, high = aware.adapt(logits).adaptation_.accuracy
-    >>> bool(low < np.mean(logits.argmax(axis=1) == labels) < high < 0.8)
+    >>> value, low, high = aware.adapt(logits).adaptation_.accuracy
+    >>> bool(low < np.mean(logits.argmax(axis=1) == labels) < high and value < 0.6)
     True
     """
 
@@ -92,7 +92,8 @@ class ShiftAware(WrapsCalibrator, BaseEstimator):  # type: ignore[misc]
 
         Its `adaptation_` has `applied`, the `reason`, and the batch's estimated `accuracy`, with a
         `value` and the `low` and `high` of a 95% interval. That is from 0 to 1 if the batch has
-        under 50 rows, or is unlike anything in the fit, when `is_familiar` is false.
+        under 50 rows, or if `is_familiar` is false: the batch is unlike anything in the fit, or was
+        chosen by its confidence or its predicted class.
         """
         check_is_fitted(self)
         logits = masked_logits(self.calibrator_, scores)
