@@ -228,13 +228,20 @@ def checked_scores(
     return _in_order(matrix, kind, _order_of(scores, matrix.shape[1], names))
 
 
+def with_fitted_names(
+    scores: ArrayLike, classes: NDArray[Any], columns: list[str] | None
+) -> tuple[ArrayLike, ArrayLike]:
+    """Return new scores, and the names under which to find each fitted class in them."""
+    scores = as_table(scores)
+    is_named = isinstance(scores, Table)
+    return scores, fitted_names(scores, classes.tolist(), columns) if is_named else classes
+
+
 def scores_as_fitted(
     scores: ArrayLike, kind: ScoreKind, classes: NDArray[Any], columns: list[str] | None
 ) -> Floats:
     """Return new scores as an (n, C) matrix, matched to the classes or the columns of a fit."""
-    scores = as_table(scores)
-    is_named = isinstance(scores, Table)
-    names = fitted_names(scores, classes.tolist(), columns) if is_named else classes
+    scores, names = with_fitted_names(scores, classes, columns)
     return checked_scores(scores, kind, names, is_sure=True)
 
 

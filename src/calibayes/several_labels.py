@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from calibayes.column_matching import column_order, completed, fitted_names
+from calibayes.column_matching import column_order, completed
 from calibayes.containers import Table, as_table, column_names, own_order, refuse_rows, to_numpy
 from calibayes.errors import InputError, explaining
 from calibayes.labels import checked_classes
@@ -21,6 +21,7 @@ from calibayes.predictions import (
     checked_weights,
     look_like_probabilities,
     two_columns,
+    with_fitted_names,
 )
 
 _ROLE = r"(?:y_)?(?:prob|probs|proba|probability|logit|score|pred|p|label|true|target|y)"
@@ -117,9 +118,7 @@ def label_scores_as_fitted(
     scores: ArrayLike, kind: ScoreKind, classes: NDArray[Any], columns: list[str] | None
 ) -> Floats:
     """Return new scores as an (n, L) matrix, matched to the labels or the columns of a fit."""
-    scores = as_table(scores)
-    is_named = isinstance(scores, Table)
-    names = fitted_names(scores, classes.tolist(), columns) if is_named else classes
+    scores, names = with_fitted_names(scores, classes, columns)
     return checked_label_scores(scores, kind, names)
 
 
