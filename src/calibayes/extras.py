@@ -43,9 +43,9 @@ def require_apprise() -> None:
 
 @contextmanager
 def without_pandas() -> Iterator[None]:
-    """As in the core install, for a command that needs none.
+    """Hide pandas from a command that does not need it, as if only the core were installed.
 
-    scikit-learn and Arrow import it wherever it is installed, in an eighth of `fit`'s time.
+    scikit-learn and Arrow import pandas wherever it is installed, in an eighth of `fit`'s time.
     """
     sys.meta_path.insert(0, finder := _NoPandas())
     try:

@@ -15,7 +15,7 @@ from urllib.parse import unquote
 MASK = "***"
 MIN_REMEMBERED_LENGTH = 6  # Shorter values would match ordinary words and numbers.
 
-# These patterns are matched against a name in snake case.
+# The three patterns below are matched against a key or a flag, converted to snake case.
 _SECRET_NAME = re.compile(
     r"passw(or)?d|passphrase|secret(?!ar)|credential|webhook|authorization"
     r"|(api|access|account|private|license|subscription|routing|encryption|signing|app)_?key"

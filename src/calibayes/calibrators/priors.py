@@ -147,8 +147,7 @@ def _explains(source: SourceSummary, corrected: Floats, values: Floats) -> bool:
     within = (values - corrected @ means).std(axis=0)
 
     def agrees(is_included: NDArray[np.bool_], slack: float) -> bool:
-        probs = corrected * is_included
-        weighted = probs.sum(axis=1, keepdims=True) * values
+        weighted = (corrected * is_included).sum(axis=1, keepdims=True) * values
         shares = mix * is_included
         of_source = within**2 * np.sum(shares**2 / np.maximum(source.source_counts, 0.1))
         error = np.sqrt(weighted.var(axis=0) / len(values) + of_source)

@@ -77,7 +77,8 @@ def in_callers_order(probs: Floats, classes: NDArray[Any]) -> Floats:
         return probs
     is_numeric = classes.dtype.kind in "biuf"
     if _place(caller) == _CROSS_VAL_PREDICT:
-        # It numbers the labels before the fit. Named classes then count in the columns' order.
+        # cross_val_predict turns the labels into numbers before the fit. For named classes,
+        # those numbers refer to the columns in their own order.
         if not is_numeric:
             return probs
     else:

@@ -28,7 +28,7 @@ Fields: TypeAlias = dict[str, list[str]]
 
 
 class NamedList(NamedTuple):
-    """Where each row has its class names and their scores."""
+    """The place within each row of the class names and their scores."""
 
     path: tuple[str, ...]  # the keys that lead to the records, or to the object with both lists
     keys: tuple[str, ...] = ()  # the keys of the names and of the scores, unless there are records

@@ -168,7 +168,7 @@ def cuda_arithmetic(device: torch.device, *, exact: bool) -> Iterator[None]:
     with ExitStack() as restoring:
         for owner, name, _ in flags:
             restoring.callback(setattr, owner, name, getattr(owner, name))
-        # These are restored first, because they overwrite the newer flags.
+        # torch's two older settings are restored first, because they overwrite the newer flags.
         restoring.callback(torch.set_float32_matmul_precision, matmul_precision)
         restoring.callback(setattr, cudnn, "allow_tf32", allows_tf32)
         torch.set_float32_matmul_precision("highest" if exact else "high")

@@ -5,7 +5,7 @@ import numpy as np
 from calibayes.predictions import Floats
 from calibayes.storage.model_file import Arrays
 
-# These are distances from a row's smallest logit to its largest.
+# A range is the distance from a row's smallest logit to its largest.
 _USUAL_RANGE, _MIN_RANGE, _MAX_RANGE = 8.0, 0.1, 200.0
 _MAX_UNIT = 1e12  # so that the weights that it divides still fit in float32
 
