@@ -15,7 +15,7 @@ from sklearn.calibration import CalibratedClassifierCV
 from sklearn.frozen import FrozenEstimator
 
 import calibayes as cb
-from calibayes.scorefiles.reader import ScoreFile
+from calibayes.io.reader import ScoreFile
 
 warnings.simplefilter("ignore")  # with 100 labels, many of 100 classes have none
 logging.disable(logging.WARNING)

@@ -15,11 +15,11 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 
 import calibayes as cb
 from calibayes.calibrators.temperature import identity_calibrator
+from calibayes.data.rows import Rows
 from calibayes.decisions.fitting import first_rules, fit_with_rules, renew_rules
 from calibayes.decisions.rules import rules_of, with_rules
 from calibayes.decisions.settings import DecisionSettings
-from calibayes.predictions import Predictions
-from calibayes.scorefiles.reader import ScoreFile
+from calibayes.io.reader import ScoreFile
 
 warnings.simplefilter("ignore")
 DATA, DRAWS = Path(sys.argv[1]), 200
@@ -102,7 +102,7 @@ def draws_of(name):
     """Both files are the population, so each draw's coverage and error rate are known exactly."""
     rows, test = load(name)
     logits, labels = np.concat([rows.logits, test.logits]), np.append(rows.labels, test.labels)
-    everyone = Predictions(logits, "logits", labels, rows.classes, np.ones(len(labels)))
+    everyone = Rows(logits, "logits", labels, rows.classes, np.ones(len(labels)))
     asked, found = DecisionSettings(coverage=0.95, max_error=0.02), []
     by_class = first_rules(DecisionSettings(coverage=0.95, per_class=True), rows.classes, 0)
     raw = identity_calibrator(everyone)

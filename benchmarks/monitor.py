@@ -25,7 +25,7 @@ from streams import (
 )
 
 import calibayes as cb
-from calibayes.scorefiles.reader import ScoreFile
+from calibayes.io.reader import ScoreFile
 
 warnings.simplefilter("ignore")  # refusals are counted
 

@@ -16,9 +16,9 @@ from printing import heading, row
 
 import calibayes as cb
 from calibayes.ensembles.pooling import pooled
+from calibayes.io.reader import ScoreFile
 from calibayes.report.figures import save
 from calibayes.report.robustness import confidence_figure
-from calibayes.scorefiles.reader import ScoreFile
 from calibayes.storage.splits import CLEAN, read_shifted, read_split
 from calibayes.study.robustness import Robustness
 from calibayes.study.stress import ordeal_of_images

@@ -11,12 +11,12 @@ from typing import NamedTuple
 import numpy as np
 
 import calibayes as cb
-from calibayes.scorefiles.reader import ScoreFile
+from calibayes.io.reader import ScoreFile
 
 WINDOWS, ROWS, LABELLED, DELAY, REFERENCE = 52, 1000, 500, 2, 5000
 
 
-class Rows(NamedTuple):
+class Window(NamedTuple):
     logits: np.ndarray
     labels: np.ndarray
     weights: np.ndarray
@@ -36,7 +36,7 @@ def split(name, random):
     logits = np.concatenate([each.logits for each in files])
     labels = np.concatenate([each.labels for each in files])
     parts = np.split(random.permutation(len(labels)), [len(labels) * 3 // 5])
-    return [Rows(logits[rows], labels[rows], np.ones(len(rows))) for rows in parts]
+    return [Window(logits[rows], labels[rows], np.ones(len(rows))) for rows in parts]
 
 
 def no_shift(classes, random):
@@ -62,7 +62,7 @@ def noisy_labels(classes, random):
         """Four more copies of each row, with random labels, share a fifth of its weight."""
         others = random.integers(classes, size=4 * len(rows.labels))
         weights = np.repeat([0.8, 0.05, 0.05, 0.05, 0.05], len(rows.labels))
-        return Rows(np.tile(rows.logits, (5, 1)), np.append(rows.labels, others), weights)
+        return Window(np.tile(rows.logits, (5, 1)), np.append(rows.labels, others), weights)
 
     return change
 

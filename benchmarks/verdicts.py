@@ -11,10 +11,11 @@ import numpy as np
 from printing import heading, row
 
 import calibayes as cb
+from calibayes.data.arrays import softmax
+from calibayes.data.rows import Rows
 from calibayes.metrics.diagnosis import ERROR_RATE, SEGMENTS_ERROR_RATE, Diagnosis
 from calibayes.metrics.rows import Scored
 from calibayes.metrics.segments import checked_segments, rows_by_segment
-from calibayes.predictions import Predictions, softmax
 
 DATA, DRAWS = Path(sys.argv[1]), 400
 random = np.random.default_rng(0)
@@ -26,7 +27,7 @@ SETS = {file.stem: dict(np.load(file)) for file in FILES}
 
 def status(probs, labels, error_rate=ERROR_RATE):
     """That of `cb.evaluate`, without the time that its intervals and pictures take."""
-    data = Predictions.checked(probs, labels, kind="probabilities")
+    data = Rows.checked(probs, labels, kind="probabilities")
     return Diagnosis.of(data, Scored.of(data), 1, error_rate).status
 
 

@@ -8,10 +8,10 @@ from calibayes import metrics
 from calibayes.calibrators.methods import METHODS
 from calibayes.decisions.settings import DecisionSettings
 from calibayes.execution.runner import Compute
-from calibayes.monitoring.settings import Monitoring
+from calibayes.io.options import ReadOptions
+from calibayes.io.source import ScorePaths, ScoreSource
+from calibayes.monitor.settings import Monitoring
 from calibayes.project.params import load_params
-from calibayes.scorefiles.options import ReadOptions
-from calibayes.scorefiles.source import ScorePaths, ScoreSource
 from calibayes.study.grid import _schema
 from calibayes.study.scoring import Evaluation, Selection
 from calibayes.vision.corruptions import CorruptionSettings

@@ -6,13 +6,13 @@ axis) and returns it.
 
 from matplotlib.axes import Axes
 
+from calibayes.data.containers import ArrayLike
 from calibayes.errors import InputError
 from calibayes.metrics.events import Events
 from calibayes.metrics.groups import Groups, Thresholds
 from calibayes.metrics.risk import RiskCurve
 from calibayes.metrics.rows import Scored
 from calibayes.metrics.scores import checked_probs
-from calibayes.predictions import ArrayLike
 from calibayes.report import diagrams, risk_diagram
 
 __all__ = [

@@ -8,11 +8,11 @@ import pytest
 from scipy.special import softmax
 
 import calibayes as cb
-from calibayes.predictions import Reference
-from calibayes.scorefiles.agreement import ReferenceColumns
-from calibayes.scorefiles.batches import read_batch
-from calibayes.scorefiles.options import ReadOptions
-from calibayes.scorefiles.reader import ScoreFile
+from calibayes.data.rows import Reference
+from calibayes.io.agreement import ReferenceColumns
+from calibayes.io.batches import read_batch
+from calibayes.io.options import ReadOptions
+from calibayes.io.reader import ScoreFile
 from synthetic import overconfident
 
 LOGITS, LABELS = overconfident(200)

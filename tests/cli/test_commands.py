@@ -13,7 +13,7 @@ from scipy.special import softmax
 import calibayes as cb
 from calibayes.calibrators.methods import METHODS
 from calibayes.cli.flags import Method
-from calibayes.scorefiles.cells import is_number
+from calibayes.io.cells import is_number
 from calibayes.study.procedures import fold_numbers
 from synthetic import of_classes, overconfident
 

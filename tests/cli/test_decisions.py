@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import calibayes as cb
-from calibayes.scorefiles.costs import read_costs
+from calibayes.io.costs import read_costs
 from synthetic import overconfident
 
 NAMES = np.array(["cat", "dog, big", "=fox"])

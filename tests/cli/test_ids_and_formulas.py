@@ -11,12 +11,12 @@ import pytest
 from openpyxl import Workbook
 
 import calibayes as cb
-from calibayes.monitoring.ledger import open_ledger
-from calibayes.monitoring.rows import RowStore
-from calibayes.predictions import Reference
-from calibayes.scorefiles.batches import read_batch
-from calibayes.scorefiles.options import ReadOptions
-from calibayes.scorefiles.reader import ScoreFile
+from calibayes.data.rows import Reference
+from calibayes.io.batches import read_batch
+from calibayes.io.options import ReadOptions
+from calibayes.io.reader import ScoreFile
+from calibayes.monitor.ledger import open_ledger
+from calibayes.monitor.rows import RowStore
 from calibayes.storage.spreadsheets import frame_as_csv
 from synthetic import overconfident
 

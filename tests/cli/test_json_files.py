@@ -9,8 +9,8 @@ import pytest
 from scipy.special import softmax
 
 import calibayes as cb
-from calibayes.scorefiles.tables import Limit
-from calibayes.scorefiles.tables.odd_lines import open_without_odd_lines
+from calibayes.io.tables import Limit
+from calibayes.io.tables.odd_lines import open_without_odd_lines
 
 CLASSES = np.array(["dog", "cat", "bird"])
 RANDOM = np.random.default_rng(0)

@@ -9,12 +9,12 @@ import pytest
 from scipy.special import expit, softmax
 
 import calibayes as cb
-from calibayes.predictions import Reference
-from calibayes.scorefiles.agreement import ReferenceColumns
-from calibayes.scorefiles.batches import read_batch
-from calibayes.scorefiles.options import ReadOptions
-from calibayes.scorefiles.reader import ScoreFile
-from calibayes.scorefiles.tables import Limit, open_table
+from calibayes.data.rows import Reference
+from calibayes.io.agreement import ReferenceColumns
+from calibayes.io.batches import read_batch
+from calibayes.io.options import ReadOptions
+from calibayes.io.reader import ScoreFile
+from calibayes.io.tables import Limit, open_table
 from synthetic import overconfident
 
 LOGITS, LABELS = overconfident(400)

@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from calibayes.predictions import softmax
+from calibayes.data.arrays import softmax
 from calibayes.project.params import load_params
 from calibayes.project.steps.check import check
 from projects import write_params, write_score_files

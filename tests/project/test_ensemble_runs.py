@@ -11,9 +11,9 @@ import pytest
 from scipy.special import softmax
 
 import calibayes as cb
+from calibayes.monitor.step.state import load_memory
 from calibayes.project.monitor import checking
 from calibayes.project.params import load_params
-from calibayes.shift.state import load_memory
 from calibayes.vision.summaries import NetworkSummary
 from projects import (
     SCORES,

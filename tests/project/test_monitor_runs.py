@@ -19,12 +19,12 @@ from PIL import Image
 
 import calibayes as cb
 from calibayes.errors import InputError, TransientError
-from calibayes.monitoring.ledger import open_ledger
-from calibayes.monitoring.rows import RowStore
+from calibayes.io.batches import ProductionBatch
+from calibayes.monitor.ledger import open_ledger
+from calibayes.monitor.rows import RowStore
 from calibayes.project.monitor import champions, checking, retraining
 from calibayes.project.params import load_params
 from calibayes.project.tracking import monitor as tracked
-from calibayes.scorefiles.batches import ProductionBatch
 from calibayes.vision.images import Images
 from monitors import UP_TO_SELECTION, batch, drop, score_project, settle, webhook
 from projects import (

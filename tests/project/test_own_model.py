@@ -15,8 +15,8 @@ from scipy.special import softmax
 
 import calibayes as cb
 from calibayes.errors import InputError
-from calibayes.monitoring import own_model
-from calibayes.monitoring.fair_rows import fair_batches
+from calibayes.monitor import own_model
+from calibayes.monitor.fair_rows import fair_batches
 from calibayes.project.flow import stage_graph
 from calibayes.project.monitor import checking, retraining
 from calibayes.project.monitor.champions import session

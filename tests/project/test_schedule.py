@@ -22,9 +22,10 @@ from prefect.settings import PREFECT_API_URL, temporary_settings
 
 from calibayes.errors import TransientError
 from calibayes.execution.processes import is_alive
-from calibayes.monitoring.records import Entry
-from calibayes.monitoring.session import open_session
-from calibayes.monitoring.settings import Monitoring
+from calibayes.monitor.records import Entry
+from calibayes.monitor.session import open_session
+from calibayes.monitor.settings import Monitoring
+from calibayes.monitor.step.state import load_memory
 from calibayes.project.monitor import announcing
 from calibayes.project.monitor.deployment import (
     deployment_name,
@@ -34,7 +35,6 @@ from calibayes.project.monitor.deployment import (
 )
 from calibayes.project.monitor.scheduling import announce, check_or_serve
 from calibayes.project.params import load_params
-from calibayes.shift.state import load_memory
 from flows.retrain import retrain
 from monitors import UP_TO_SELECTION, batch, drop, score_project
 from projects import refusing_port, run_stages, started, wait_until

@@ -8,11 +8,11 @@ import pytest
 from scipy.special import expit
 
 from calibayes.errors import InputError
-from calibayes.monitoring import own_model
-from calibayes.monitoring.folder import folder_paths
-from calibayes.monitoring.ledger import open_ledger
-from calibayes.monitoring.records import Request
-from calibayes.monitoring.settings import Monitoring
+from calibayes.monitor import own_model
+from calibayes.monitor.folder import folder_paths
+from calibayes.monitor.ledger import open_ledger
+from calibayes.monitor.records import Request
+from calibayes.monitor.settings import Monitoring
 from calibayes.project.monitor import own_retraining
 from calibayes.project.params import Params
 from monitors import START, fit_a_model, watch

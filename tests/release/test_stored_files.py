@@ -9,6 +9,7 @@ import torch
 from sklearn.base import clone
 
 import calibayes as cb
+from calibayes.migrations.pickles import read_pickle
 from calibayes.vision.images import Images
 from calibayes.vision.network import Network
 from calibayes.vision.recipe import Recipe
@@ -36,7 +37,7 @@ def test_estimators_give_their_answers_and_can_be_saved_again(release, suffix, r
 
 
 @pytest.mark.parametrize(
-    ("suffix", "read"), [("safetensors", cb.shift.State.load), ("pickle", unpickle)]
+    ("suffix", "read"), [("safetensors", cb.shift.State.load), ("pickle", read_pickle)]
 )
 def test_a_monitors_state_goes_on_with_its_trial(release, suffix, read, tmp_path):
     read(release.folder / f"monitor.{suffix}").save(tmp_path / "again")

@@ -9,8 +9,9 @@ from calibayes.calibrators.fitting import C
 from calibayes.calibrators.predicting import predict_logits
 from calibayes.calibrators.priors import PRIOR_WEIGHTS, Adaptation, SourceSummary
 from calibayes.calibrators.repairs import BIASES, KEEPS_TOP, REPAIRS, no_repairs
+from calibayes.data.arrays import PROBABILITY_FLOOR, Floats
+from calibayes.data.containers import ArrayLike
 from calibayes.errors import InputError, warn
-from calibayes.predictions import PROBABILITY_FLOOR, ArrayLike, Floats
 
 _AMBIGUOUS = (
     "The scores have changed, but with so few distinct classes a new mix looks the same as other "

@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import minimize
 
-from calibayes.predictions import Floats, Predictions
+from calibayes.data.arrays import Floats
+from calibayes.data.rows import Rows
 
 _NUMBERS_IN_A_SAMPLE = 100_000
 _WORST_ROWS = 20
@@ -19,9 +20,7 @@ class Affine(NamedTuple):
     loss: float  # summed over the rows, in nats
 
 
-def fit_affine(
-    logits: Floats, rows: Predictions, has_bias: NDArray[Any], smoothing: float = 0
-) -> Affine:
+def fit_affine(logits: Floats, rows: Rows, has_bias: NDArray[Any], smoothing: float = 0) -> Affine:
     """For (n, C) logits of about the size 1, and (C,) flags of the classes that get a bias.
 
     The targets are the labels, mixed with that `smoothing` share of a uniform guess.
@@ -49,7 +48,7 @@ def fit_affine(
     return Affine(float(found.x[0]), found.x[1:] * has_bias, float(found.fun * total))
 
 
-def sample_rows(data: Predictions) -> Predictions:
+def sample_rows(data: Rows) -> Rows:
     """Some rows that stand for all, and with them those whose label lies furthest down."""
     step = data.scores.size // _NUMBERS_IN_A_SAMPLE + 1
     if step == 1 or len(data) < 10 * _WORST_ROWS:

@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 from calibayes.calibrators.affine import sample_rows
 from calibayes.calibrators.offsets import OFFSETS, best_offsets, with_offsets
 from calibayes.calibrators.temperature import best_temperature
-from calibayes.predictions import Floats, Predictions, namespace, softmax
+from calibayes.data.arrays import Floats, namespace, softmax
+from calibayes.data.rows import Rows
 from calibayes.storage.model_file import Arrays
 
 _LOWEST_LOGIT = -30.0  # below a row's largest; a masked class would swamp every mean
@@ -41,7 +42,7 @@ class Anchor(NamedTuple):
     offsets: Floats | None = None
 
     @classmethod
-    def of(cls, data: Predictions) -> Self:
+    def of(cls, data: Rows) -> Self:
         offsets = find_offsets(data)
         data = with_offsets(data, offsets)
         few = sample_rows(data)
@@ -76,18 +77,18 @@ def _below_top(logits: Floats, knee: float) -> Floats:
     return below if knee == math.inf else -knee * xp.log(1 - below / knee)
 
 
-def _compress_distances(data: Predictions, knee: float) -> Predictions:
+def _compress_distances(data: Rows, knee: float) -> Rows:
     if knee == math.inf:
         return data
     return replace(data, scores=_below_top(data.logits, knee), kind="logits")
 
 
-def find_offsets(data: Predictions) -> Floats | None:
+def find_offsets(data: Rows) -> Floats | None:
     """Offsets that do better than temperature scaling does, with or without a knee."""
     return best_offsets(data, lambda rows: _best_knee(rows)[1])
 
 
-def _best_knee(data: Predictions) -> tuple[float, float]:
+def _best_knee(data: Rows) -> tuple[float, float]:
     """The knee and its summed NLL. It is infinite, unless one gains much, and beyond chance."""
 
     def loss(knee: float) -> float:

@@ -16,9 +16,11 @@ from calibayes.calibrators.priors import PRIOR_WEIGHTS, reweight
 from calibayes.calibrators.repairs import check_repairs
 from calibayes.calibrators.scikit_learn import in_callers_order, set_feature_names, takes_x_and_y
 from calibayes.calibrators.zeros import check_share
+from calibayes.data.arrays import Floats, ScoreKind
+from calibayes.data.containers import ArrayLike
+from calibayes.data.rows import Rows
 from calibayes.errors import DivergedError, InputError
 from calibayes.metrics.scores import nll
-from calibayes.predictions import ArrayLike, Floats, Predictions, ScoreKind
 from calibayes.settings import settings_of
 from calibayes.storage.atomic import write_bytes
 from calibayes.storage.model_file import Arrays
@@ -195,9 +197,7 @@ class Calibrator(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
 
     @classmethod
     @abstractmethod
-    def _fit_together(
-        cls, settings: Sequence[Any], data: Predictions
-    ) -> Sequence[Arrays | DivergedError]:
+    def _fit_together(cls, settings: Sequence[Any], data: Rows) -> Sequence[Arrays | DivergedError]:
         """Fit one model for each of the validated settings."""
 
     @abstractmethod

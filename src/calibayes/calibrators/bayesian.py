@@ -10,8 +10,9 @@ from scipy.special import entr
 from calibayes.calibrators.base import Calibrator
 from calibayes.calibrators.inputs import InputLayout, masked_logits
 from calibayes.calibrators.predicting import finish_prediction, predict_logits
+from calibayes.data.arrays import Floats, floor_masks
+from calibayes.data.containers import ArrayLike
 from calibayes.metrics.uncertainty import Uncertainty
-from calibayes.predictions import ArrayLike, Floats, floor_masks
 from calibayes.settings import NonNegative
 from calibayes.storage.model_file import Arrays
 

@@ -7,7 +7,7 @@ from scipy.special import betaln, expit, softmax
 
 from calibayes.calibrators.base import Traits
 from calibayes.calibrators.one_vs_rest import OneVsRest, Outcomes, step_function
-from calibayes.predictions import Floats
+from calibayes.data.arrays import Floats
 
 _PRIOR_ROWS = 2.0  # the paper's equivalent sample size
 _LEAST_MIDPOINT = 1e-6  # a prior that is sure would rule out any bin with one surprise

@@ -13,9 +13,9 @@ from calibayes.calibrators.inputs import check_fitted, masked_logits
 from calibayes.calibrators.methods import METHODS
 from calibayes.calibrators.offsets import OFFSETS
 from calibayes.calibrators.predicting import predict_logits
+from calibayes.data.arrays import softmax, to_logits, two_columns
 from calibayes.errors import InputError
 from calibayes.extras import require_torch
-from calibayes.predictions import softmax, to_logits, two_columns
 
 if TYPE_CHECKING:
     import torch

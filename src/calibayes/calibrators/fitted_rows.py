@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
-from calibayes.predictions import Predictions, row_blocks
+from calibayes.data.arrays import row_blocks
+from calibayes.data.rows import Rows
 from calibayes.storage.model_file import Arrays
 
 if TYPE_CHECKING:
@@ -19,7 +20,7 @@ _LEAST_MATCHES = 10
 _LEAST_SHARE = 0.15
 
 
-def summarise_rows(data: Predictions) -> Arrays:
+def summarise_rows(data: Rows) -> Arrays:
     hashes = _hashes(data)
     distinct, counts = np.unique(hashes, return_counts=True)
     return {
@@ -35,7 +36,7 @@ def is_too_coarse_to_tell(calibrator: "Calibrator") -> bool:
     return float(calibrator._state.get("rows_repeated", 0)) > 0.5
 
 
-def share_fitted_on(calibrator: "Calibrator", data: Predictions) -> float:
+def share_fitted_on(calibrator: "Calibrator", data: Rows) -> float:
     """About how many of these rows it was fitted on. 0 also if they are few, or it cannot tell."""
     state = calibrator._state
     if "rows_sum" not in state:
@@ -54,7 +55,7 @@ def share_fitted_on(calibrator: "Calibrator", data: Predictions) -> float:
     return share if share > max(_LEAST_SHARE, noise) else 0
 
 
-def _hashes(data: Predictions) -> NDArray[np.int64]:
+def _hashes(data: Rows) -> NDArray[np.int64]:
     """Of each row's label and three of its scores, in float32, which any format keeps."""
     hashes = data.labels.astype(np.uint64)
     for rows in row_blocks(data.scores, 2**20):

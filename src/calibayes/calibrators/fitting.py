@@ -10,8 +10,9 @@ from calibayes.calibrators.fitted_rows import summarise_rows
 from calibayes.calibrators.inputs import InputLayout, summarise_range
 from calibayes.calibrators.predicting import apply_masks, trust_in_masks
 from calibayes.calibrators.priors import SourceSummary, stratified_sample
+from calibayes.data.arrays import PROBABILITY_FLOOR, floor_masks
+from calibayes.data.rows import Rows
 from calibayes.errors import DivergedError, warn
-from calibayes.predictions import PROBABILITY_FLOOR, Predictions, floor_masks
 from calibayes.settings import settings_of
 
 if TYPE_CHECKING:
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
 C = TypeVar("C", bound="Calibrator")
 
 
-def fit_rows(calibrator: C, data: Predictions, layout: InputLayout | None = None) -> C:
+def fit_rows(calibrator: C, data: Rows, layout: InputLayout | None = None) -> C:
     """Fit in place, or raise DivergedError. By default it will take a column for each class."""
     layout = layout or InputLayout(data.classes, len(data.classes))
     if failures := fit_group([calibrator], data, layout):
@@ -28,7 +29,7 @@ def fit_rows(calibrator: C, data: Predictions, layout: InputLayout | None = None
     return calibrator
 
 
-def fit_group(group: Sequence[C], data: Predictions, layout: InputLayout) -> list[DivergedError]:
+def fit_group(group: Sequence[C], data: Rows, layout: InputLayout) -> list[DivergedError]:
     """Fit calibrators that can train in one pass. Returns the errors of those that diverged."""
     data = data if data.weights.all() else data.take(data.weights > 0)
     if unseen := np.delete(data.classes, np.unique(data.labels)).tolist():
@@ -53,7 +54,7 @@ def fit_group(group: Sequence[C], data: Predictions, layout: InputLayout) -> lis
     return [outcome for outcome in outcomes if isinstance(outcome, DivergedError)]
 
 
-def with_source(calibrator: C, data: Predictions) -> C:
+def with_source(calibrator: C, data: Rows) -> C:
     """A copy that holds a summary of these rows, from which `adapt_priors` tells a new mix."""
     new, rows = copy(calibrator), stratified_sample(data)
     probs = calibrator._predict_roughly(floor_masks(rows.logits))

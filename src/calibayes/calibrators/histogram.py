@@ -7,8 +7,9 @@ from scipy.special import expit
 
 from calibayes.calibrators.base import Traits
 from calibayes.calibrators.one_vs_rest import OneVsRest, Outcomes, step_function
+from calibayes.data.arrays import Floats, ScoreKind
+from calibayes.data.containers import ArrayLike
 from calibayes.metrics.bins import equal_width_edges
-from calibayes.predictions import ArrayLike, Floats, ScoreKind
 from calibayes.settings import Bins
 
 

@@ -1,19 +1,19 @@
 """Checking what a user passes to a calibrator, against its settings and what it was fitted on."""
 
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.utils.validation import check_is_fitted
 
-from calibayes import predictions
-from calibayes.column_matching import other_names
-from calibayes.containers import Table, as_table, feature_names, is_one_column, per_row
+from calibayes.data.arrays import Floats, floor_masks, to_logits
+from calibayes.data.class_names import check_lone_column
+from calibayes.data.column_matching import other_names
+from calibayes.data.containers import ArrayLike, Table, as_table, feature_names, is_one_column
+from calibayes.data.rows import Reference, Rows
+from calibayes.data.score_kinds import refuse_percentages, refuse_probabilities, share_in_unit_range
+from calibayes.data.scores import checked_labels, scores_as_fitted
 from calibayes.errors import DivergedError, InputError
-from calibayes.labels import check_lone_column
-from calibayes.predictions import ArrayLike, Floats, Predictions, Reference
-from calibayes.score_kinds import refuse_percentages, refuse_probabilities, share_in_unit_range
 from calibayes.settings import prediction_settings, settings_of
 from calibayes.storage.model_file import Arrays
 
@@ -50,16 +50,16 @@ def check_fitted(calibrator: "Calibrator") -> None:
 
 def rows_to_fit(
     calibrator: "Calibrator", scores: ArrayLike, labels: ArrayLike, weights: ArrayLike
-) -> tuple[Predictions, InputLayout]:
+) -> tuple[Rows, InputLayout]:
     kind, classes = settings_of(calibrator).scores, calibrator.classes
     scores = as_table(scores)
-    data = Predictions.checked(scores, labels, kind=kind, classes=classes, weights=weights)
+    data = Rows.checked(scores, labels, kind=kind, classes=classes, weights=weights)
     features = 1 if is_one_column(scores) else len(data.classes)
     columns = other_names(scores, data.classes.tolist())
     return data, InputLayout(data.classes, features, columns, feature_names(scores))
 
 
-def summarise_range(data: Predictions) -> Arrays:
+def summarise_range(data: Rows) -> Arrays:
     """Return what a fit's state needs to tell a single column of probabilities from log-odds."""
     if data.kind != "logits" or len(data.classes) != 2:
         return {}
@@ -68,12 +68,12 @@ def summarise_range(data: Predictions) -> Arrays:
 
 def checked_logits(calibrator: "Calibrator", scores: ArrayLike) -> Floats:
     """`masked_logits`, made finite."""
-    return predictions.floor_masks(masked_logits(calibrator, scores))
+    return floor_masks(masked_logits(calibrator, scores))
 
 
 def masked_logits(calibrator: "Calibrator", scores: ArrayLike) -> Floats:
     """(n, C) logits in the order of the classes, from scores as they were fitted. -inf stays."""
-    return predictions.to_logits(_checked_scores(calibrator, scores), calibrator.scores)
+    return to_logits(_checked_scores(calibrator, scores), calibrator.scores)
 
 
 def _checked_scores(
@@ -91,7 +91,7 @@ def _checked_scores(
             f"Scores must have the shape (rows, classes), not {(features,)}. "
             "For one row, pass [row]; for one column, column[:, None]."
         )
-    matrix = predictions.scores_as_fitted(scores, kind, classes, columns)
+    matrix = scores_as_fitted(scores, kind, classes, columns)
     is_lone = len(classes) == 2 and is_one_column(scores)
     if kind == "logits" and not (is_lone and is_selection):
         share = float(calibrator._state.get(_UNIT_SHARE, 0))
@@ -103,16 +103,11 @@ def _checked_scores(
 
 def labelled_rows(
     calibrator: "Calibrator", scores: ArrayLike, labels: ArrayLike, *, is_selection: bool = False
-) -> Predictions:
+) -> Rows:
     """Return checked rows. In a selection by score, a column of log-odds may lie within [0, 1]."""
-    matrix, labels = _checked_scores(calibrator, scores, is_selection), per_row(labels, "labels")
-    # Zeros stand in while the labels are checked, so that the scores are not judged again.
-    zeros = np.broadcast_to(0.0, matrix.shape)
-    rows = Predictions.checked(zeros, labels, kind="logits", classes=calibrator.classes_)
-    rows = replace(rows, scores=matrix, kind=calibrator.scores)
-    if labels.dtype.kind in "iuf":
-        rows.check_numbering(calibrator._columns)
-    return rows
+    matrix, classes = _checked_scores(calibrator, scores, is_selection), calibrator.classes_
+    labels = checked_labels(matrix, calibrator.scores, labels, classes, calibrator._columns)
+    return Rows(matrix, calibrator.scores, labels, classes, np.ones(len(labels)))
 
 
 def _is_one_flat_row(scores: ArrayLike, classes: NDArray[Any]) -> bool:

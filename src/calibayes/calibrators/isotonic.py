@@ -7,7 +7,7 @@ from scipy.optimize import isotonic_regression
 
 from calibayes.calibrators.base import Traits
 from calibayes.calibrators.one_vs_rest import OneVsRest, Outcomes
-from calibayes.predictions import Floats
+from calibayes.data.arrays import Floats
 
 
 class IsotonicCalibration(OneVsRest):

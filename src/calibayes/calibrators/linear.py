@@ -10,8 +10,10 @@ from calibayes.calibrators.anchor import Anchor
 from calibayes.calibrators.base import Calibrator, Traits
 from calibayes.calibrators.inputs import InputLayout
 from calibayes.calibrators.zeros import fit_zeros, lift_zeros, with_lifted_zeros
+from calibayes.data.arrays import Floats, ScoreKind, namespace, softmax
+from calibayes.data.containers import ArrayLike
+from calibayes.data.rows import Rows
 from calibayes.errors import DivergedError, InputError
-from calibayes.predictions import ArrayLike, Floats, Predictions, ScoreKind, namespace, softmax
 from calibayes.settings import NonNegative
 from calibayes.storage.model_file import Arrays
 
@@ -29,9 +31,7 @@ class _LinearScaling(Calibrator):
         self.classes = classes
 
     @classmethod
-    def _fit_together(
-        cls, settings: Sequence[Any], data: Predictions
-    ) -> list[Arrays | DivergedError]:
+    def _fit_together(cls, settings: Sequence[Any], data: Rows) -> list[Arrays | DivergedError]:
         zeros = fit_zeros(data, with_bias=True)
         data = with_lifted_zeros(data, zeros)
         scaling = Anchor.of(data)

@@ -9,9 +9,9 @@ import numpy as np
 from calibayes.calibrators.base import Calibrator, Cost
 from calibayes.calibrators.fitting import C, fit_group
 from calibayes.calibrators.inputs import rows_to_fit
+from calibayes.data.containers import ArrayLike
 from calibayes.errors import InputError, warn
 from calibayes.execution.runner import MEMORY_MB
-from calibayes.predictions import ArrayLike
 from calibayes.settings import Positive, Settings, settings_of, validate
 
 

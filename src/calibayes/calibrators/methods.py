@@ -17,8 +17,8 @@ from calibayes.calibrators.linear import MatrixScaling, VectorScaling
 from calibayes.calibrators.platt import PlattScaling
 from calibayes.calibrators.saving import CALIBRATOR_FILE, from_stored
 from calibayes.calibrators.temperature import TemperatureScaling
+from calibayes.data.rows import Rows
 from calibayes.errors import InputError, quote
-from calibayes.predictions import Predictions
 from calibayes.settings import schema_of
 from calibayes.storage.model_file import reporting_damage
 
@@ -48,7 +48,7 @@ MethodName = Annotated[str, AfterValidator(_is_method)]
 
 
 def new_calibrator(
-    method: str, data: Predictions, seed: int, settings: Mapping[str, Any], device: str = "cpu"
+    method: str, data: Rows, seed: int, settings: Mapping[str, Any], device: str = "cpu"
 ) -> Calibrator:
     """An unfitted calibrator for such scores, with the seed and the device if it needs them."""
     fixed = {"scores": data.kind, "classes": data.classes.tolist(), "random_state": seed}

@@ -9,8 +9,9 @@ from dataclasses import replace
 import numpy as np
 
 from calibayes.calibrators.affine import fit_affine, sample_rows
+from calibayes.data.arrays import Floats
+from calibayes.data.rows import Rows
 from calibayes.errors import InputError
-from calibayes.predictions import Floats, Predictions
 from calibayes.storage.model_file import Arrays
 
 OFFSETS = "offsets"  # in the state of a fit that needed them
@@ -22,7 +23,7 @@ _LEAST_GAIN = 0.02  # of the loss. Less is left to the methods' own biases.
 _VERY_FAR = 10.0  # which those cannot make up for, however small the gain
 
 
-def best_offsets(data: Predictions, loss: Callable[[Predictions], float]) -> Floats | None:
+def best_offsets(data: Rows, loss: Callable[[Rows], float]) -> Floats | None:
     """(C,) offsets, if a column is far off and they lower the summed `loss` beyond chance.
 
     They are those of the best softmax(slope * (logits - offsets)), with one for each far column or
@@ -60,7 +61,7 @@ def _spread(logits: Floats) -> float:
     return float(np.sqrt(np.mean(np.minimum(sizes, most) ** 2)))
 
 
-def with_offsets(data: Predictions, offsets: Floats | None) -> Predictions:
+def with_offsets(data: Rows, offsets: Floats | None) -> Rows:
     return data if offsets is None else replace(data, scores=data.logits - offsets, kind="logits")
 
 

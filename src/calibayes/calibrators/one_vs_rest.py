@@ -10,8 +10,9 @@ from calibayes.calibrators.anchor import find_offsets
 from calibayes.calibrators.base import Calibrator
 from calibayes.calibrators.inputs import InputLayout
 from calibayes.calibrators.offsets import OFFSETS, with_offsets
+from calibayes.data.arrays import Floats, is_top, namespace
+from calibayes.data.rows import Rows
 from calibayes.errors import InputError
-from calibayes.predictions import Floats, Predictions, is_top, namespace
 from calibayes.storage.model_file import Arrays
 
 _ONE_BIN = 0.1  # in probability
@@ -52,7 +53,7 @@ class OneVsRest(Calibrator):
         """One class's (n,) probabilities."""
 
     @classmethod
-    def _fit_together(cls, settings: Sequence[Any], data: Predictions) -> list[Arrays]:
+    def _fit_together(cls, settings: Sequence[Any], data: Rows) -> list[Arrays]:
         offsets = _offsets(data)
         columns = _log_odds(with_offsets(data, offsets).logits, len(data.classes)).T
         tables = [
@@ -93,7 +94,7 @@ def step_function(table: Floats, inputs: Floats) -> Floats:
     return np.asarray(table[np.searchsorted(table[:-1, 0], inputs), 1])
 
 
-def _offsets(data: Predictions) -> Floats | None:
+def _offsets(data: Rows) -> Floats | None:
     """A far column would be all of "the rest". With two classes it matters only to bins."""
     is_spread = len(data.classes) == 2 and np.ptp(data.probabilities[:, 1]) > _ONE_BIN
     return None if is_spread else find_offsets(data)

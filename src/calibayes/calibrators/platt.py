@@ -10,7 +10,8 @@ from scipy.special import expit, logit
 from calibayes.calibrators.base import Traits
 from calibayes.calibrators.one_vs_rest import OneVsRest, Outcomes
 from calibayes.calibrators.zeros import fit_zeros, lift_zeros, with_lifted_zeros
-from calibayes.predictions import Floats, Predictions, namespace
+from calibayes.data.arrays import Floats, namespace
+from calibayes.data.rows import Rows
 from calibayes.storage.model_file import Arrays
 
 
@@ -40,7 +41,7 @@ class PlattScaling(OneVsRest):
     _traits = Traits("platt", is_traceable=True)
 
     @classmethod
-    def _fit_together(cls, settings: Sequence[Any], data: Predictions) -> list[Arrays]:
+    def _fit_together(cls, settings: Sequence[Any], data: Rows) -> list[Arrays]:
         zeros = fit_zeros(data, with_bias=True, always=True)
         states = super()._fit_together(settings, with_lifted_zeros(data, zeros))
         return [{**zeros, **state} for state in states]

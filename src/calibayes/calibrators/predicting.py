@@ -11,15 +11,9 @@ import numpy as np
 
 from calibayes.calibrators.repairs import KEEPS_TOP, REPAIRS, mix_repairs
 from calibayes.calibrators.top_class import is_decided_otherwise, keep_top_class
+from calibayes.data.arrays import PROBABILITY_FLOOR, Floats, floor_masks, namespace
+from calibayes.data.rows import Rows
 from calibayes.errors import InputError
-from calibayes.predictions import (
-    NUMPY,
-    PROBABILITY_FLOOR,
-    Floats,
-    Predictions,
-    floor_masks,
-    namespace,
-)
 from calibayes.storage.model_file import Arrays
 
 if TYPE_CHECKING:
@@ -31,11 +25,11 @@ _TIE_BREAK = 1e-4  # so that rows which were pooled keep their order
 
 def predict_logits(calibrator: "Calibrator", logits: Floats) -> Floats:
     """Return the (n, C) calibrated probabilities. An export traces this function too."""
-    predict = calibrator._predict if namespace(logits) is NUMPY else calibrator._trace
+    predict = calibrator._predict if namespace(logits) is np else calibrator._trace
     return finish_prediction(calibrator, predict(floor_masks(logits)), logits)
 
 
-def calibrate(calibrator: "Calibrator", data: Predictions) -> Predictions:
+def calibrate(calibrator: "Calibrator", data: Rows) -> Rows:
     return data.with_probabilities(predict_logits(calibrator, data.logits))
 
 
@@ -45,7 +39,7 @@ def finish_prediction(calibrator: "Calibrator", probs: Floats, logits: Floats) -
     Only a masked class gets exactly 0. It keeps to the array API.
     """
     xp = namespace(probs)
-    if xp is NUMPY and math.isnan(probs.sum()):
+    if xp is np and math.isnan(probs.sum()):
         row = np.isnan(probs).any(axis=1).argmax()
         raise InputError(f"The scores of row {row} are too large to work with.")
     if (table := calibrator._state.get(REPAIRS)) is not None:
@@ -76,7 +70,7 @@ def _repair(calibrator: "Calibrator", table: Floats, plain: Floats, logits: Floa
     return kept
 
 
-def trust_in_masks(data: Predictions) -> Arrays:
+def trust_in_masks(data: Rows) -> Arrays:
     """For a fit's state: a mask rules a class out, unless a masked class was ever the label.
 
     The monitor refits on floored logits, so a label that lies where its mask would counts too.
@@ -104,5 +98,5 @@ def apply_masks(state: Arrays, probs: Floats, logits: Floats) -> Floats:
 
 def _has_masks(state: Arrays, logits: Floats) -> bool:
     """Whether there may be masks to follow. A graph that is being traced cannot tell."""
-    may_have = namespace(logits) is not NUMPY or logits.min(initial=0) == -np.inf
+    may_have = namespace(logits) is not np or logits.min(initial=0) == -np.inf
     return bool(state.get(_TRUSTS_MASKS, False) and may_have)

@@ -13,8 +13,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse, special
 
+from calibayes.data.arrays import Floats, floor_masks, namespace
+from calibayes.data.containers import ArrayLike, to_numpy
+from calibayes.data.rows import Rows
 from calibayes.errors import InputError, explaining, suggest
-from calibayes.predictions import ArrayLike, Floats, Predictions, floor_masks, namespace, to_numpy
 from calibayes.storage.model_file import Arrays
 
 PRIOR_WEIGHTS = "prior_weights"  # in a corrected calibrator's state: new prior / old prior
@@ -46,7 +48,7 @@ class SourceSummary(NamedTuple):
     source_means: Floats  # (C, d), each label's mean of `summary_features`
 
     @classmethod
-    def of(cls, rows: Predictions, probs: Floats) -> Self:
+    def of(cls, rows: Rows, probs: Floats) -> Self:
         shape = len(rows.classes), len(rows)
         by_label = sparse.csr_array((rows.weights, (rows.labels, np.arange(len(rows)))), shape)
         counts, values = by_label.sum(axis=1), summary_features(rows.logits)
@@ -59,7 +61,7 @@ class SourceSummary(NamedTuple):
         return cls(*(state[name] for name in cls._fields)) if "source_priors" in state else None
 
 
-def stratified_sample(data: Predictions) -> Predictions:
+def stratified_sample(data: Rows) -> Rows:
     """Enough rows to describe them all, with the classes in proportion."""
     most = min(_MOST_ROWS, _MOST_NUMBERS // len(data.classes))
     if len(data) <= most:

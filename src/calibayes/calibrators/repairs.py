@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from calibayes.data.arrays import PROBABILITY_FLOOR, Floats, namespace, softmax
 from calibayes.errors import InputError
-from calibayes.predictions import NUMPY, PROBABILITY_FLOOR, Floats, namespace, softmax
 from calibayes.storage.model_file import Arrays
 
 if TYPE_CHECKING:
@@ -40,7 +40,7 @@ def each_repair(
 ) -> Iterator[Floats]:
     """Each one's (n, C) probabilities, from finite logits and the calibrator's own answer."""
     xp = namespace(logits)
-    predict = calibrator._predict if xp is NUMPY else calibrator._trace
+    predict = calibrator._predict if xp is np else calibrator._trace
     for repair in table:
         probs = plain if repair[INPUT_SCALE] == 1 else predict(float(repair[INPUT_SCALE]) * logits)
         log_probs = xp.log(xp.maximum(probs, PROBABILITY_FLOOR))

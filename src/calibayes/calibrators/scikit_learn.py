@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from calibayes.containers import short_list
+from calibayes.data.arrays import Floats
+from calibayes.data.containers import short_list
 from calibayes.errors import InputError
-from calibayes.predictions import Floats
 
 if TYPE_CHECKING:
     from calibayes.calibrators.base import Calibrator

@@ -10,8 +10,9 @@ from calibayes.calibrators.fitting import with_source
 from calibayes.calibrators.inputs import InputLayout
 from calibayes.calibrators.predicting import trust_in_masks
 from calibayes.calibrators.zeros import fit_zeros, lift_zeros, with_lifted_zeros
+from calibayes.data.arrays import Floats, namespace, row_blocks, softmax
+from calibayes.data.rows import Rows
 from calibayes.errors import InputError, warn
-from calibayes.predictions import Floats, Predictions, namespace, row_blocks, softmax
 from calibayes.storage.model_file import Arrays
 
 # Of the logits' spread: all but uniform, yet the classes keep their order.
@@ -54,7 +55,7 @@ class TemperatureScaling(Calibrator):
     _traits = Traits("temperature", is_traceable=True)
 
     @classmethod
-    def _fit_together(cls, settings: Sequence[Any], data: Predictions) -> list[Arrays]:
+    def _fit_together(cls, settings: Sequence[Any], data: Rows) -> list[Arrays]:
         zeros = fit_zeros(data, with_bias=False)
         temperature = best_temperature(with_lifted_zeros(data, zeros))
         return [{**zeros, "temperature": np.array(temperature)}] * len(settings)
@@ -72,7 +73,7 @@ class TemperatureScaling(Calibrator):
         return softmax((logits - top) / self.temperature_)
 
 
-def identity_calibrator(data: Predictions) -> TemperatureScaling:
+def identity_calibrator(data: Rows) -> TemperatureScaling:
     """A calibrator that leaves such scores as they are."""
     identity = TemperatureScaling(scores=data.kind, classes=data.classes.tolist())
     state = {"temperature": np.array(1.0), **trust_in_masks(data)}
@@ -80,7 +81,7 @@ def identity_calibrator(data: Predictions) -> TemperatureScaling:
     return with_source(identity, data)
 
 
-def best_temperature(data: Predictions) -> float:
+def best_temperature(data: Rows) -> float:
     """The T that minimises the NLL.
 
     The NLL is convex in s = 1 / T, and its slope is the mean of E[z] - z[label], with the

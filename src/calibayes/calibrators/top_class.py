@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from calibayes.predictions import Floats, is_top, namespace
+from calibayes.data.arrays import Floats, is_top, namespace
 
 _LEAD = 1e-6  # of a kept top class over the classes that it was pooled with
 

@@ -12,8 +12,9 @@ import numpy as np
 from scipy.optimize import minimize_scalar
 
 from calibayes.calibrators.affine import fit_affine, sample_rows
+from calibayes.data.arrays import PROBABILITY_FLOOR, Floats, namespace
+from calibayes.data.rows import Rows
 from calibayes.errors import InputError
-from calibayes.predictions import PROBABILITY_FLOOR, Floats, Predictions, namespace
 from calibayes.storage.model_file import Arrays
 
 _SHARE = "pseudo_share"  # in the state of a fit that needed one
@@ -21,7 +22,7 @@ _DEPTH = -math.log(PROBABILITY_FLOOR)
 _LEAST_NATS = 1.0
 
 
-def fit_zeros(data: Predictions, *, with_bias: bool, always: bool = False) -> Arrays:
+def fit_zeros(data: Rows, *, with_bias: bool, always: bool = False) -> Arrays:
     """For a method's state: the share under which softmax(a * logits + b) has the lowest loss.
 
     There is none if no zero was a label and they are masks or numbers that underflowed, since such
@@ -60,7 +61,7 @@ def lift_zeros(logits: Floats, state: Arrays) -> Floats:
     return _lift(logits, float(state[_SHARE])) if _SHARE in state else logits
 
 
-def with_lifted_zeros(data: Predictions, state: Arrays) -> Predictions:
+def with_lifted_zeros(data: Rows, state: Arrays) -> Rows:
     if _SHARE not in state:
         return data
     return replace(data, scores=lift_zeros(data.logits, state), kind="logits")

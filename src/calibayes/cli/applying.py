@@ -14,15 +14,15 @@ from calibayes.calibrators.inputs import reference_of
 from calibayes.cli.flags import Reading
 from calibayes.cli.inputs import check_output, open_scores, refuse_with_several_labels
 from calibayes.cli.several_labels import apply_to_labels
+from calibayes.data.arrays import Floats, ScoreKind, to_logits
 from calibayes.decisions.rules import Rules, rules_of, unrepaired_probs
 from calibayes.errors import InputError, warn
 from calibayes.execution.progress import Progress, log
 from calibayes.execution.terminal import say
+from calibayes.io.outputs import OutputRows, writer_for
+from calibayes.io.reader import ScoredBatch, ScoreFile
 from calibayes.loading import load_for_scores
 from calibayes.metrics.decisions import WITHDRAWN
-from calibayes.predictions import Floats, ScoreKind, to_logits
-from calibayes.scorefiles.outputs import OutputRows, writer_for
-from calibayes.scorefiles.reader import ScoredBatch, ScoreFile
 from calibayes.wrappers.multilabel.estimator import MultiLabel
 
 _MAX_ROWS, _MAX_NUMBERS = 50_000, 5_000_000  # to adapt to

@@ -7,12 +7,12 @@ from pathlib import Path
 from calibayes.calibrators.methods import METHODS
 from calibayes.cli.flags import Labelled
 from calibayes.cli.inputs import check_output, label_files, open_scores
+from calibayes.data.rows import Reference
 from calibayes.execution.progress import log
-from calibayes.predictions import Reference
+from calibayes.io.ambiguity import check_apart
 from calibayes.report import ranking
 from calibayes.report.comparison import ComparisonReport
 from calibayes.report.tables import print_sentences
-from calibayes.scorefiles.ambiguity import check_apart
 from calibayes.study import comparison
 
 

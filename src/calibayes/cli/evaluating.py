@@ -10,15 +10,15 @@ from typing import Any, NamedTuple
 
 from calibayes.cli.flags import Labelled
 from calibayes.cli.inputs import check_output, label_files, open_any, refuse_with_several_labels
+from calibayes.data.rows import Reference, Rows
+from calibayes.data.tasks import MULTI_LABEL
 from calibayes.errors import InputError, explaining
 from calibayes.execution.progress import log
-from calibayes.predictions import Predictions, Reference
+from calibayes.io.reader import ScoreFile
 from calibayes.report.evaluation import EvaluationReport, describe_rows, measure, measure_labels
 from calibayes.report.findings import Report, print_report
 from calibayes.report.gates import Gate, failure_of_labels, parse_gate
 from calibayes.report.labels import LabelsReport
-from calibayes.scorefiles.reader import ScoreFile
-from calibayes.several_labels import LabelScores
 
 _FAILED_GATE = 1
 
@@ -59,7 +59,7 @@ def evaluate(
 
     report: Report
     judge: Callable[[Gate], str | None]
-    if isinstance(data, LabelScores):
+    if isinstance(data, Rows) and data.task == MULTI_LABEL:
         refuse_with_several_labels({"--by": by, "--event": event})
         of_labels = measure_labels(data, fitted, bins)
         report = LabelsReport(of_labels, name, path.name)
@@ -67,7 +67,7 @@ def evaluate(
     else:
         assert isinstance(file, ScoreFile)
         is_named = file.features == 1 or flags.classes  # then the second class is the event
-        if event is None and is_named and isinstance(data, Predictions) and len(data.classes) == 2:
+        if event is None and is_named and isinstance(data, Rows) and len(data.classes) == 2:
             event = str(data.classes[1])
         effect = measure(data, fitted, file.segments, event, bins)
         report = EvaluationReport(effect, describe_rows(effect, name), path.name)

@@ -21,19 +21,19 @@ from calibayes.cli.inputs import (
     refuse_with_several_labels,
 )
 from calibayes.cli.several_labels import fit_to_labels
+from calibayes.data.rows import Reference, Rows
+from calibayes.data.tasks import MULTI_LABEL
 from calibayes.decisions.checking import check_decisions
 from calibayes.decisions.fitting import fit_with_rules
 from calibayes.decisions.settings import DecisionSettings
 from calibayes.errors import DivergedError, InputError
 from calibayes.execution.terminal import say
-from calibayes.predictions import Reference
+from calibayes.io.costs import read_costs
+from calibayes.io.reader import ScoreFile
 from calibayes.report.decisions import describe_thresholds
 from calibayes.report.ranking import describe_trial
 from calibayes.report.tables import print_sentences
-from calibayes.scorefiles.costs import read_costs
-from calibayes.scorefiles.reader import ScoreFile
 from calibayes.settings import schema_of, validate
-from calibayes.several_labels import LabelScores
 from calibayes.study.comparison import trial_of, try_on_held_out
 
 _OWN_FLAGS = {"scores": "--scores", "classes": "--classes", "random_state": "--seed"}
@@ -56,7 +56,7 @@ def fit(
     checked, asked = validate(schema_of(METHODS[method]), given, method), _decisions(deciding)
     with open_any(path, flags, is_several or None, labels=labels) as file:
         data = file.read()
-    if isinstance(data, LabelScores):
+    if isinstance(data, Rows) and data.task == MULTI_LABEL:
         others = {"--method": method != "anchored", "--set": settings, "--shifted": shifted}
         decisions = {"--coverage": asked.coverage, "--max-error": asked.max_error}
         refuse_with_several_labels(others | decisions | {"--costs": asked.costs})

@@ -8,16 +8,16 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from calibayes.cli.flags import Labelled, Reading
+from calibayes.data.rows import Reference
 from calibayes.errors import InputError
 from calibayes.execution.progress import log
-from calibayes.predictions import Reference
-from calibayes.scorefiles.faults import ID_COLUMNS, ReadFault, Setting, format_message, in_file
-from calibayes.scorefiles.named_columns import with_class_columns
-from calibayes.scorefiles.options import ReadOptions
-from calibayes.scorefiles.parts import PARQUET
-from calibayes.scorefiles.reader import ScoreFile
-from calibayes.scorefiles.several_labels import SeveralLabelsFile, has_several_labels
-from calibayes.scorefiles.tables import Limit, open_table
+from calibayes.io.faults import ID_COLUMNS, ReadFault, Setting, format_message, in_file
+from calibayes.io.named_columns import with_class_columns
+from calibayes.io.options import ReadOptions
+from calibayes.io.parts import PARQUET
+from calibayes.io.reader import ScoreFile
+from calibayes.io.several_labels import SeveralLabelsFile, has_several_labels
+from calibayes.io.tables import Limit, open_table
 from calibayes.settings import validate
 
 _PAST_THE_LIMIT = (

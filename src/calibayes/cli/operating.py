@@ -10,12 +10,12 @@ from calibayes.errors import InputError
 from calibayes.execution.progress import log
 from calibayes.execution.terminal import say
 from calibayes.extras import require_pipeline
-from calibayes.monitoring import pruning, rollback
-from calibayes.monitoring.damage import has_started
-from calibayes.monitoring.folder import folder_paths, read_watched
-from calibayes.monitoring.ledger import open_ledger
-from calibayes.monitoring.session import Session, open_session
-from calibayes.monitoring.settings import Monitoring, MonitorPaths
+from calibayes.monitor import pruning, rollback
+from calibayes.monitor.damage import has_started
+from calibayes.monitor.folder import folder_paths, read_watched
+from calibayes.monitor.ledger import open_ledger
+from calibayes.monitor.session import Session, open_session
+from calibayes.monitor.settings import Monitoring, MonitorPaths
 from calibayes.report.outlets import update_outlets
 from calibayes.report.status import exit_if_failed, parse_statuses, print_status, status_as_json
 

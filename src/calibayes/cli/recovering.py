@@ -10,16 +10,16 @@ from calibayes.calibrators.base import Calibrator
 from calibayes.cli import operating
 from calibayes.cli.flags import Labelled
 from calibayes.cli.watching import _read_reference
+from calibayes.data.rows import Rows
 from calibayes.errors import InputError
 from calibayes.execution.terminal import say
-from calibayes.monitoring import recovery
-from calibayes.monitoring.damage import DamagedState
-from calibayes.monitoring.folder import WATCH_FACT, Watched, folder_paths, remember
-from calibayes.monitoring.ledger import open_database
-from calibayes.monitoring.records import Model
-from calibayes.monitoring.session import Session, network_key
-from calibayes.monitoring.settings import Monitoring
-from calibayes.predictions import Predictions
+from calibayes.monitor import recovery
+from calibayes.monitor.damage import DamagedState
+from calibayes.monitor.folder import WATCH_FACT, Watched, folder_paths, remember
+from calibayes.monitor.ledger import open_database
+from calibayes.monitor.records import Model
+from calibayes.monitor.session import Session, network_key
+from calibayes.monitor.settings import Monitoring
 from calibayes.storage.splits import read_split
 from calibayes.vision.images import Images
 from calibayes.vision.summaries import NetworkSummary
@@ -92,7 +92,7 @@ def _pipelines_model(monitor: Session) -> Model:
     return _UNKNOWN
 
 
-def _reference(monitor: Session, path: Path | None, calibrator: Calibrator) -> Predictions:
+def _reference(monitor: Session, path: Path | None, calibrator: Calibrator) -> Rows:
     if path:
         return _read_reference(path, calibrator, monitor.settings.read, Labelled())[0]
     if monitor.paths.in_project:

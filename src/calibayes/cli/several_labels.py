@@ -7,21 +7,20 @@ import numpy as np
 
 from calibayes.cli.flags import Reading
 from calibayes.cli.inputs import open_any
+from calibayes.data.class_names import as_json_lists
+from calibayes.data.rows import Reference, Rows
 from calibayes.execution.terminal import say
-from calibayes.labels import as_json_lists
+from calibayes.io.label_pairs import PREDICTED
+from calibayes.io.outputs import OutputRows, writer_for
+from calibayes.io.several_labels import SeveralLabelsFile
 from calibayes.metrics.labels import mean_losses
-from calibayes.predictions import Reference
 from calibayes.report.tables import print_sentences, with_interval
 from calibayes.report.verdict import describe_outcome
-from calibayes.scorefiles.label_pairs import PREDICTED
-from calibayes.scorefiles.outputs import OutputRows, writer_for
-from calibayes.scorefiles.several_labels import SeveralLabelsFile
-from calibayes.several_labels import LabelScores
 from calibayes.study.procedures import FOLDS
 from calibayes.wrappers.multilabel.estimator import MultiLabel, fit_labels
 
 
-def fit_to_labels(data: LabelScores, output: Path, seed: int) -> None:
+def fit_to_labels(data: Rows, output: Path, seed: int) -> None:
     fit_labels(data).save(output)
     count = len(data.classes)
     say(f"Fitted {count:,} labels on {len(data):,} rows of {data.kind}, and saved it as {output}.")

@@ -16,26 +16,26 @@ from calibayes.calibrators.inputs import reference_of
 from calibayes.cli.flags import Labelled
 from calibayes.cli.inputs import _as_flag, _split_list, keys_as_flags, label_files, open_scores
 from calibayes.cli.monitor_flags import Watching
+from calibayes.data.rows import Rows
 from calibayes.errors import InputError, TransientError, full_disk_as_transient
 from calibayes.execution.progress import log
+from calibayes.io.agreement import ReferenceColumns
+from calibayes.io.columns import describe_columns, matching_column
+from calibayes.io.faults import ReadFault, format_message, in_file
+from calibayes.io.options import ReadOptions
+from calibayes.io.tables import Limit, open_table
 from calibayes.loading import load_for_scores
-from calibayes.monitoring import folder as folders
-from calibayes.monitoring.check import run_check
-from calibayes.monitoring.folder import Watched
-from calibayes.monitoring.horizon import follow_schedule
-from calibayes.monitoring.inbox import Inbox
-from calibayes.monitoring.ledger import open_ledger
-from calibayes.monitoring.notifications import require_usable_urls
-from calibayes.monitoring.session import Session, open_session
-from calibayes.monitoring.settings import Monitoring, MonitorPaths, is_url, parse_interval
-from calibayes.predictions import Predictions
+from calibayes.monitor import folder as folders
+from calibayes.monitor.check import run_check
+from calibayes.monitor.folder import Watched
+from calibayes.monitor.horizon import follow_schedule
+from calibayes.monitor.inbox import Inbox
+from calibayes.monitor.ledger import open_ledger
+from calibayes.monitor.notifications import require_usable_urls
+from calibayes.monitor.session import Session, open_session
+from calibayes.monitor.settings import Monitoring, MonitorPaths, is_url, parse_interval
 from calibayes.report.outlets import update_outlets
 from calibayes.report.status import exit_if_failed, parse_statuses, print_entry, status_as_json
-from calibayes.scorefiles.agreement import ReferenceColumns
-from calibayes.scorefiles.columns import describe_columns, matching_column
-from calibayes.scorefiles.faults import ReadFault, format_message, in_file
-from calibayes.scorefiles.options import ReadOptions
-from calibayes.scorefiles.tables import Limit, open_table
 from calibayes.settings import validate
 from calibayes.storage.hashing import content_hash
 from calibayes.wrappers.multilabel.estimator import MultiLabel
@@ -51,7 +51,7 @@ class _Start:
 
     calibrator: Calibrator
     name: str
-    reference: Predictions
+    reference: Rows
     columns: ReferenceColumns
 
 
@@ -168,7 +168,7 @@ def _refuse_an_inbox(folder: Path) -> None:
 
 def _read_reference(
     path: Path, calibrator: Calibrator, options: ReadOptions, reading: Labelled
-) -> tuple[Predictions, ReferenceColumns]:
+) -> tuple[Rows, ReferenceColumns]:
     """It may lack the batches' column of ids."""
     [labels] = label_files(reading, 1)
     try:

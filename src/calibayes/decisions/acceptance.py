@@ -13,8 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import bdtr, ndtri
 
+from calibayes.data.arrays import Floats, Indices
 from calibayes.decisions.sets import NEVER
-from calibayes.predictions import Floats, Indices
 
 MAX_ERROR_RATE = 0.5  # above it, most accepted rows could be wrong
 

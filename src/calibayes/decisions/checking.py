@@ -7,6 +7,8 @@ from scipy.stats import betabinom
 
 from calibayes.calibrators.base import Calibrator
 from calibayes.calibrators.predicting import predict_logits
+from calibayes.data.arrays import Floats, Indices, row_blocks
+from calibayes.data.rows import Rows
 from calibayes.decisions.fitting import why_none_is_accepted
 from calibayes.decisions.rules import Rules, rules_of, unrepaired_probs
 from calibayes.decisions.sets import allowed_misses
@@ -18,13 +20,12 @@ from calibayes.metrics.decisions import (
     PromiseStatus,
     SetFigures,
 )
-from calibayes.predictions import Floats, Indices, Predictions, row_blocks
 
 _LEVEL = 0.025  # one side of a 95% interval
 _COVERAGE_GAP = 0.2  # a class is undercovered if it is this far below all rows together
 
 
-def check_decisions(calibrator: Calibrator, data: Predictions) -> DecisionFigures | None:
+def check_decisions(calibrator: Calibrator, data: Rows) -> DecisionFigures | None:
     if (rules := rules_of(calibrator)) is None:
         return None
     blocks = []
@@ -69,7 +70,7 @@ def miss_rates(rules: Rules, coverage: float) -> tuple[Indices, Indices]:
 
 
 def _of_sets(
-    rules: Rules, coverage: float, missed: Indices, sizes: Indices, data: Predictions
+    rules: Rules, coverage: float, missed: Indices, sizes: Indices, data: Rows
 ) -> SetFigures:
     counts, misses = (np.bincount(data.labels, x, len(data.classes)) for x in (None, missed))
     by_class = betabinom.sf(misses - 1, counts, *miss_rates(rules, coverage))

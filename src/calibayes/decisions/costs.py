@@ -6,8 +6,11 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from calibayes.column_matching import match_columns
-from calibayes.containers import (
+from calibayes.data.arrays import Floats, namespace
+from calibayes.data.class_names import checked_classes, event_among
+from calibayes.data.column_matching import match_columns
+from calibayes.data.containers import (
+    ArrayLike,
     Table,
     as_table,
     column_names,
@@ -18,10 +21,9 @@ from calibayes.containers import (
     short_list,
     to_numpy,
 )
-from calibayes.cost_axes import names_an_axis, rows_are_classes
+from calibayes.data.cost_axes import names_an_axis, rows_are_classes
+from calibayes.data.scores import checked_scores
 from calibayes.errors import InputError, explaining, quote, suggest
-from calibayes.labels import checked_classes, event_among
-from calibayes.predictions import ArrayLike, Floats, checked_scores, namespace
 
 _LAYOUT = "The table needs a row for each action, and a column for each class."
 _MAX_COSTS = 2_000_000

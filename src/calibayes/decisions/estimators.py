@@ -14,6 +14,8 @@ from calibayes.calibrators.base import Calibrator
 from calibayes.calibrators.inputs import labelled_rows, masked_logits, rows_to_fit
 from calibayes.calibrators.predicting import predict_logits
 from calibayes.calibrators.scikit_learn import WrapsCalibrator, takes_x_and_y
+from calibayes.data.arrays import Floats, ScoreKind
+from calibayes.data.containers import ArrayLike
 from calibayes.decisions.checking import check_decisions
 from calibayes.decisions.exporting import to_onnx
 from calibayes.decisions.fitting import add_rules, fit_with_rules
@@ -21,7 +23,6 @@ from calibayes.decisions.rules import Rules, rules_of, unrepaired_probs
 from calibayes.decisions.settings import DecisionSettings
 from calibayes.errors import InputError, warn
 from calibayes.metrics.decisions import WITHDRAWN
-from calibayes.predictions import ArrayLike, Floats, ScoreKind
 from calibayes.settings import Seed, Settings, seed_of, validate
 from calibayes.storage.atomic import write_bytes
 

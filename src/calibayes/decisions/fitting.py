@@ -10,12 +10,13 @@ from calibayes.calibrators.fitted_rows import is_too_coarse_to_tell, share_fitte
 from calibayes.calibrators.fitting import C, fit_rows
 from calibayes.calibrators.inputs import InputLayout
 from calibayes.calibrators.predicting import predict_logits
+from calibayes.data.arrays import Floats, row_blocks
+from calibayes.data.rows import Rows
 from calibayes.decisions import acceptance, sets
 from calibayes.decisions.costs import CostTable
 from calibayes.decisions.rules import Rules, with_rules
 from calibayes.decisions.settings import DecisionSettings
 from calibayes.errors import InputError, explaining, warn
-from calibayes.predictions import Floats, Predictions, row_blocks
 
 #: The calibrator's share of the rows. Thresholds gain more from a row than it does.
 _TO_FIT, _TO_FIT_PER_CLASS = 1 / 3, 1 / 5
@@ -46,11 +47,11 @@ def first_rules(settings: DecisionSettings, classes: NDArray[np.generic], seed: 
 
 def fit_with_rules(
     calibrator: C,
-    data: Predictions,
+    data: Rows,
     settings: DecisionSettings,
     seed: int,
     layout: InputLayout | None = None,
-) -> tuple[C, Predictions]:
+) -> tuple[C, Rows]:
     """Fit it, and return a copy that carries the rules, and the rows that it has not seen."""
     rules = first_rules(settings, data.classes, seed)
     if not settings.has_thresholds:
@@ -61,7 +62,7 @@ def fit_with_rules(
     return with_rules(calibrator, rules), held
 
 
-def add_rules(calibrator: C, data: Predictions, settings: DecisionSettings, seed: int) -> C:
+def add_rules(calibrator: C, data: Rows, settings: DecisionSettings, seed: int) -> C:
     """For a calibrator that was fitted on other rows."""
     rules = first_rules(settings, data.classes, seed)
     if settings.has_thresholds:
@@ -80,7 +81,7 @@ def add_rules(calibrator: C, data: Predictions, settings: DecisionSettings, seed
     return with_rules(calibrator, rules)
 
 
-def renew_rules(calibrator: Calibrator, rules: Rules, data: Predictions, seed: int) -> Rules:
+def renew_rules(calibrator: Calibrator, rules: Rules, data: Rows, seed: int) -> Rules:
     """From rows that it has not seen. Where they are too few, it promises by doing nothing."""
     order = np.random.RandomState(seed).permutation(len(data))
     count = 0 if rules.settings.max_error is None else math.ceil(_TO_PLAN * len(data))
@@ -88,9 +89,7 @@ def renew_rules(calibrator: Calibrator, rules: Rules, data: Predictions, seed: i
     return _thresholds(calibrator, rules, planning, held, len(data))
 
 
-def split_rows(
-    data: Predictions, settings: DecisionSettings, seed: int
-) -> tuple[Predictions, Predictions]:
+def split_rows(data: Rows, settings: DecisionSettings, seed: int) -> tuple[Rows, Rows]:
     """At random: the rows for the calibrator, and those for the thresholds."""
     order = np.random.RandomState(seed).permutation(len(data))
     count = math.ceil(len(data) * (_TO_FIT_PER_CLASS if settings.per_class else _TO_FIT))
@@ -106,7 +105,7 @@ def split_rows(
     return fitted, held
 
 
-def _check_rows(data: Predictions, held: Predictions, settings: DecisionSettings) -> None:
+def _check_rows(data: Rows, held: Rows, settings: DecisionSettings) -> None:
     if settings.coverage is None:
         return
     fewest = sets.fewest_rows(settings.coverage)
@@ -124,7 +123,7 @@ def _check_rows(data: Predictions, held: Predictions, settings: DecisionSettings
 
 
 def _thresholds(
-    calibrator: Calibrator, rules: Rules, planning: Predictions, held: Predictions, total: int
+    calibrator: Calibrator, rules: Rules, planning: Rows, held: Rows, total: int
 ) -> Rules:
     settings, new = rules.settings, rules.withdrawn()
     confidences, scores = _summaries(calibrator, held)
@@ -150,7 +149,7 @@ def _thresholds(
     return new
 
 
-def _summaries(calibrator: Calibrator, data: Predictions) -> tuple[Floats, Floats]:
+def _summaries(calibrator: Calibrator, data: Rows) -> tuple[Floats, Floats]:
     """Each row's confidence, and its `label_scores`."""
     confidences, scores = np.empty((2, len(data)))
     for rows in row_blocks(data.scores, 2**20):

@@ -18,12 +18,12 @@ from calibayes.calibrators.base import Calibrator
 from calibayes.calibrators.fitting import C
 from calibayes.calibrators.predicting import predict_logits
 from calibayes.calibrators.repairs import KEEPS_TOP
+from calibayes.data.arrays import Floats, namespace
+from calibayes.data.class_names import as_json_lists
 from calibayes.decisions import sets
 from calibayes.decisions.costs import CostTable
 from calibayes.decisions.settings import DecisionSettings
 from calibayes.errors import InputError, explaining
-from calibayes.labels import as_json_lists
-from calibayes.predictions import Floats, namespace
 from calibayes.settings import Number
 from calibayes.storage.hashing import content_hash
 

@@ -11,7 +11,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from calibayes.predictions import Floats, Indices, is_top
+from calibayes.data.arrays import Floats, Indices, is_top
 
 MIN_COVERAGE = 0.5  # a lower one is an alpha, typed in place of 1 - alpha
 NEVER = 2.0  # a threshold that no probability reaches

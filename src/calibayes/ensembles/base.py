@@ -11,11 +11,12 @@ from sklearn.base import BaseEstimator
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from calibayes.data.arrays import Floats, row_blocks
+from calibayes.data.containers import ArrayLike, to_numpy
 from calibayes.ensembles.options import Adversary, Epsilon, HeldOut
 from calibayes.ensembles.outliers import compress, find_limits
 from calibayes.errors import InputError, quote, suggest
 from calibayes.execution.devices import Device
-from calibayes.predictions import ArrayLike, Floats, row_blocks, to_numpy
 from calibayes.settings import (
     Count,
     Epochs,

@@ -8,12 +8,13 @@ from scipy.special import softmax
 from sklearn.base import ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
 
+from calibayes.data.arrays import Floats
+from calibayes.data.containers import ArrayLike
 from calibayes.ensembles.base import DeepEnsemble
 from calibayes.ensembles.pooling import split_entropy
 from calibayes.errors import InputError
 from calibayes.extras import require_torch
 from calibayes.metrics.uncertainty import Uncertainty
-from calibayes.predictions import ArrayLike, Floats
 
 
 class DeepEnsembleClassifier(ClassifierMixin, DeepEnsemble):  # type: ignore[misc]

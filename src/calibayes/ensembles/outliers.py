@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from calibayes.containers import refuse_rows
-from calibayes.predictions import Floats
+from calibayes.data.arrays import Floats
+from calibayes.data.containers import refuse_rows
 
 
 def find_limits(values: Floats) -> Floats | None:

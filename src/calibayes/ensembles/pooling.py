@@ -3,8 +3,8 @@
 import numpy as np
 from scipy.special import entr, log_softmax, logsumexp
 
+from calibayes.data.arrays import Floats, ScoreKind
 from calibayes.metrics.uncertainty import Uncertainty
-from calibayes.predictions import Floats, ScoreKind
 
 
 def pooled(scores: Floats, kind: ScoreKind) -> Floats:

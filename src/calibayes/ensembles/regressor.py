@@ -6,13 +6,14 @@ import numpy as np
 from sklearn.base import RegressorMixin
 from sklearn.preprocessing import StandardScaler
 
+from calibayes.data.arrays import Floats
+from calibayes.data.containers import ArrayLike
 from calibayes.ensembles.base import DeepEnsemble
 from calibayes.ensembles.options import LEAST_VARIANCE
 from calibayes.ensembles.outliers import refuse_outlying_target
 from calibayes.ensembles.pooling import split_variance
 from calibayes.extras import require_torch
 from calibayes.metrics.uncertainty import Uncertainty
-from calibayes.predictions import ArrayLike, Floats
 
 
 class DeepEnsembleRegressor(RegressorMixin, DeepEnsemble):  # type: ignore[misc]

@@ -10,11 +10,11 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from calibayes.data.arrays import Floats, Indices
 from calibayes.ensembles.objectives import AdversarialObjective, Score
 from calibayes.ensembles.options import LEAST_VARIANCE
 from calibayes.errors import DivergedError, InputError
 from calibayes.execution.devices import resolve_device, to_device
-from calibayes.predictions import Floats, Indices
 
 _EPOCHS, _FEWEST_STEPS, _MOST_STEPS = 40, 3000, 30_000
 _LOOKS = 80  # at the held-out rows, more of them early, when few rows are soon learned

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
+from calibayes.data.arrays import Array, namespace
 from calibayes.gvi.posterior import MeanField
-from calibayes.predictions import NUMPY, Array, namespace
 
 _MOMENTUM, _EPSILON = 0.9, 1e-8
 
@@ -21,7 +21,7 @@ class Adam:
     def step(self, gradient: MeanField, learning_rate: float) -> None:
         """Update the posterior in place."""
         self._steps += 1
-        if self._xp is not NUMPY:
+        if self._xp is not np:
             self._fused_step(gradient, learning_rate)
             return
         correction = math.sqrt(1 - self._decay**self._steps)

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from calibayes.data.arrays import Array, namespace
 from calibayes.errors import InputError
 from calibayes.extras import require_torch
-from calibayes.predictions import Array, namespace
 
 if TYPE_CHECKING:
     from torch import Tensor

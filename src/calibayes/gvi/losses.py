@@ -1,6 +1,6 @@
 """The loss, which beside the divergence and the variational family is GVI's third choice."""
 
-from calibayes.predictions import Array, namespace
+from calibayes.data.arrays import Array, namespace
 
 # exp is seven times slower where it underflows, and so little probability moves no weight.
 _LEAST_LOG_PROBABILITY = -60.0

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from calibayes.predictions import Array, namespace
+from calibayes.data.arrays import Array, namespace
 
 
 class MeanField(NamedTuple):

@@ -13,11 +13,11 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from calibayes.data.arrays import Array, namespace
 from calibayes.execution.progress import Progress
 from calibayes.gvi import divergences
 from calibayes.gvi.adam import Adam
 from calibayes.gvi.posterior import MeanField
-from calibayes.predictions import Array, namespace
 
 # With beta = 0 nothing holds the variances up, and float32 would round them to zero.
 _MIN_LOG_VARIANCE = -30.0

@@ -4,8 +4,9 @@ from typing import Literal, NamedTuple, TypeAlias, get_args
 
 import numpy as np
 
+from calibayes.data.arrays import Floats, Indices
+from calibayes.data.rows import Rows
 from calibayes.errors import InputError, suggest
-from calibayes.predictions import Floats, Indices, Predictions
 
 Binning: TypeAlias = Literal["width", "mass"]
 
@@ -75,7 +76,7 @@ class Forecasts(NamedTuple):
         return False
 
 
-def calibration_forecasts(data: Predictions, event: int = 1) -> Forecasts:
+def calibration_forecasts(data: Rows, event: int = 1) -> Forecasts:
     """Return the forecasts of the column `event` for two classes, and else of the top class.
 
     With two classes the top class would hide a biased risk. Too high a risk makes the rows above
@@ -88,7 +89,7 @@ def calibration_forecasts(data: Predictions, event: int = 1) -> Forecasts:
     return Forecasts(risks, 1.0 * (data.labels == event), data.weights, str(data.classes[event]))
 
 
-def top_class(data: Predictions) -> Forecasts:
+def top_class(data: Rows) -> Forecasts:
     """Each row's largest probability, as a forecast that its class is the label."""
     probs = data.probabilities
     correct = probs.argmax(axis=1) == data.labels

@@ -12,12 +12,13 @@ from pydantic import Field
 from scipy import sparse
 from scipy.special import betaincinv
 
-from calibayes.column_matching import other_names
-from calibayes.containers import Table, as_table
+from calibayes.data.arrays import Floats
+from calibayes.data.column_matching import other_names
+from calibayes.data.containers import ArrayLike, Table, as_table
+from calibayes.data.scores import scores_as_fitted
 from calibayes.errors import InputError
 from calibayes.metrics.rows import Scored
 from calibayes.metrics.scores import checked_probs
-from calibayes.predictions import ArrayLike, Floats, scores_as_fitted
 from calibayes.settings import Bins, Count, Seed, Settings, Share, validate
 
 #: The NLL rests on the errors. On fewer, boldness wins by luck, and no bootstrap can see that.

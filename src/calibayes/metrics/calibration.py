@@ -3,9 +3,10 @@
 import numpy as np
 from scipy.special import gammaln, xlog1py, xlogy
 
+from calibayes.data.containers import ArrayLike
+from calibayes.data.scores import checked_scores
 from calibayes.metrics.bins import Binning, Forecasts, calibration_forecasts
 from calibayes.metrics.scores import checked_probs
-from calibayes.predictions import ArrayLike, checked_scores
 
 
 def ece(

@@ -10,13 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel
 
+from calibayes.data.arrays import Floats
+from calibayes.data.rows import TopClass
 from calibayes.metrics import discrimination
 from calibayes.metrics.bins import EDGE_TOLERANCE
 from calibayes.metrics.bootstrap import Interval, Z
 from calibayes.metrics.discrimination import Skill
 from calibayes.metrics.events import Counts, Events
 from calibayes.metrics.rows import AnyPredictions, Scored
-from calibayes.predictions import Floats, TopClass
 
 Status: TypeAlias = Literal["miscalibrated", "uninformative", "hard to judge", "calibrated"]
 FaultKind: TypeAlias = Literal["total", "slope", "class", "band", "tail"]

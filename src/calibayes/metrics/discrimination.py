@@ -4,10 +4,11 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from calibayes.data.arrays import Floats, Indices
+from calibayes.data.rows import Rows, TopClass
 from calibayes.metrics.bootstrap import Interval, share_interval
 from calibayes.metrics.events import Events
 from calibayes.metrics.rows import Deferred
-from calibayes.predictions import Floats, Indices, Predictions, TopClass
 
 _MOST_NUMBERS = 2**20  # to rank, with more than two classes
 
@@ -30,7 +31,7 @@ def skill_of_event(events: Events) -> Skill:
     return Skill.of_rows(terms / max(rate * (1 - rate), 1e-12))
 
 
-def skill_of_classes(data: Predictions | Deferred) -> Skill:
+def skill_of_classes(data: Rows | Deferred) -> Skill:
     """Each class's AUC against the rest, averaged by the classes' shares of the labels."""
     rows: Indices | slice = slice(None)
     if len(data) * len(data.classes) > _MOST_NUMBERS:

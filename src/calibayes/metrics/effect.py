@@ -6,6 +6,8 @@ from typing import Self, get_args
 import numpy as np
 from pydantic import BaseModel
 
+from calibayes.data.arrays import PROBABILITY_FLOOR
+from calibayes.data.rows import Rows
 from calibayes.metrics.bootstrap import Interval, Options, resample
 from calibayes.metrics.calibration import floor_of
 from calibayes.metrics.decisions import DecisionFigures, NetBenefit
@@ -15,7 +17,6 @@ from calibayes.metrics.groups import BINS, Groups, Thresholds
 from calibayes.metrics.risk import Risk, RiskCurve
 from calibayes.metrics.rows import AnyPredictions, Scored, subset
 from calibayes.metrics.segments import SegmentColumns, rows_by_segment
-from calibayes.predictions import PROBABILITY_FLOOR, Predictions
 
 _FOR_A_SEGMENT = {"resamples": 500, "most_groups": 1000}  # of which there may be thousands
 
@@ -163,6 +164,6 @@ def _findings(
 
 
 def _events(data: AnyPredictions, event: int) -> Events | None:
-    if isinstance(data, Predictions) and len(data.classes) == 2:
+    if isinstance(data, Rows) and len(data.classes) == 2:
         return Events.of_class(data, event)
     return None

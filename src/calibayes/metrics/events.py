@@ -11,9 +11,10 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy.special import chdtrc, expit, gammainc, gammaincinv, logit
 
+from calibayes.data.arrays import Floats
+from calibayes.data.rows import Rows
 from calibayes.metrics.bins import Forecasts
 from calibayes.metrics.bootstrap import Interval, Z
-from calibayes.predictions import Floats, Predictions
 
 _MOST_LOG_ODDS = 36  # beyond it, a probability rounds to 1
 _VARIANCE_FOR_A_TEST = 5  # of the number of events; with less, chi-square is a poor guide
@@ -58,7 +59,7 @@ class Events:
     happened: Floats  # (n,), 0 or 1
 
     @classmethod
-    def of_class(cls, data: Predictions, event: int) -> Self:
+    def of_class(cls, data: Rows, event: int) -> Self:
         """That a row of two classes has the label `event`."""
         with np.errstate(divide="ignore", over="ignore"):
             logits = np.log(data.scores) if data.kind == "probabilities" else data.scores

@@ -6,11 +6,11 @@ from typing import Self
 import numpy as np
 from pydantic import BaseModel
 
+from calibayes.data.arrays import Indices
 from calibayes.metrics.bins import Forecasts
 from calibayes.metrics.bootstrap import share_bounds
 from calibayes.metrics.rows import Scored
 from calibayes.metrics.selective import curve_of
-from calibayes.predictions import Indices
 
 BINS = 15
 WORST_CLASSES = 10

@@ -6,13 +6,13 @@ import numpy as np
 from pydantic import BaseModel
 from scipy.special import expit
 
+from calibayes.data.arrays import PROBABILITY_FLOOR, Floats
+from calibayes.data.rows import Rows
 from calibayes.metrics.bootstrap import Interval, normal_interval
 from calibayes.metrics.diagnosis import ERROR_RATE, NEGLIGIBLE, Status
 from calibayes.metrics.effect import Segment
 from calibayes.metrics.events import Counts, Events
 from calibayes.metrics.risk import RiskCurve
-from calibayes.predictions import PROBABILITY_FLOOR, Floats
-from calibayes.several_labels import LabelScores
 
 _MOST_CURVES = 12
 _FOR_THE_TOTAL = 0.2  # of the error rate
@@ -27,7 +27,7 @@ class Total(BaseModel):
     is_off: bool  # beyond noise, and by enough to matter
 
     @classmethod
-    def of(cls, data: LabelScores, error_rate: float) -> Self:
+    def of(cls, data: Rows, error_rate: float) -> Self:
         """A row's labels may go together, so the variance is at least that between the rows."""
         known = ~np.isnan(data.labels)
         probs = known * (expit(data.scores) if data.kind == "logits" else data.scores.clip(max=1))
@@ -49,7 +49,7 @@ class LabelsEffect(BaseModel):
     fitted_on: bool = False
 
     @classmethod
-    def of(cls, before: LabelScores, after: LabelScores | None, bins: int) -> Self:
+    def of(cls, before: Rows, after: Rows | None, bins: int) -> Self:
         """The labels' verdicts and the total's share one error rate."""
         sides = [before] if after is None else [before, after]
         names = list(map(str, before.classes))
@@ -77,7 +77,7 @@ class LabelsEffect(BaseModel):
         return "miscalibrated" if self.total.is_off else self.labels[0].status
 
 
-def label_losses(data: LabelScores) -> tuple[Floats, Floats]:
+def label_losses(data: Rows) -> tuple[Floats, Floats]:
     """Each row's summed NLL, and its number of known labels."""
     if data.kind == "logits":
         own = expit(np.where(data.labels == 1, data.scores, -data.scores))
@@ -87,7 +87,7 @@ def label_losses(data: LabelScores) -> tuple[Floats, Floats]:
     return -np.vecdot(np.log(own.clip(PROBABILITY_FLOOR)), known), 1.0 * known.sum(axis=1)
 
 
-def mean_losses(before: LabelScores, after: LabelScores | None) -> dict[str, Interval]:
+def mean_losses(before: Rows, after: Rows | None) -> dict[str, Interval]:
     """The NLL of a known label. A row's labels go together, so the intervals count rows."""
     losses, counts = label_losses(before)
     sums = {"before": losses}

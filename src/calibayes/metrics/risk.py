@@ -6,10 +6,10 @@ import numpy as np
 from pydantic import BaseModel
 from scipy.special import expit
 
+from calibayes.data.arrays import Floats, Indices
 from calibayes.metrics.bootstrap import Interval, share_bounds, share_interval
 from calibayes.metrics.discrimination import auc_and_precision
 from calibayes.metrics.events import Events
-from calibayes.predictions import Floats, Indices
 
 RARE = 0.1  # a rate this near to 0 or 1 is drawn on axes of log-odds
 

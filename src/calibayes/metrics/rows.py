@@ -7,9 +7,10 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from calibayes.data.arrays import Floats, Indices
+from calibayes.data.rows import Rows, TopClass
 from calibayes.metrics.bins import Forecasts, calibration_forecasts
 from calibayes.metrics.scores import brier_by_row, nll_by_row
-from calibayes.predictions import Floats, Indices, Predictions, TopClass
 
 UNLIKELY = 0.01  # the probability below which a class is in a row's tail
 
@@ -18,20 +19,20 @@ _NUMBERS_AT_ONCE = 2**19
 
 @dataclass(frozen=True)
 class Deferred:
-    """Predictions that are too large to copy: `take` works out the rows that it is asked for."""
+    """Rows that are too large to copy: `take` works out the rows that it is asked for."""
 
     labels: Indices
     classes: NDArray[Any]
-    take: Callable[[Indices | slice], Predictions]
+    take: Callable[[Indices | slice], Rows]
 
     def __len__(self) -> int:
         return len(self.labels)
 
 
-AnyPredictions: TypeAlias = Predictions | Deferred | TopClass
+AnyPredictions: TypeAlias = Rows | Deferred | TopClass
 
 
-def changed(data: Predictions, change: Callable[[Predictions], Predictions]) -> AnyPredictions:
+def changed(data: Rows, change: Callable[[Rows], Rows]) -> AnyPredictions:
     """`change(data)`, for a change that treats each row by itself."""
     if not _is_large(data):
         return change(data)
@@ -48,7 +49,7 @@ def subset(data: AnyPredictions, rows: Indices) -> AnyPredictions:
     return Deferred(data.labels[rows], data.classes, lambda some: data.take(rows[some]))
 
 
-def _is_large(data: Predictions | Deferred) -> bool:
+def _is_large(data: Rows | Deferred) -> bool:
     return len(data.classes) > 2 and len(data) * len(data.classes) > 8 * _NUMBERS_AT_ONCE
 
 

@@ -2,13 +2,15 @@
 
 import numpy as np
 
-from calibayes.predictions import PROBABILITY_FLOOR, ArrayLike, Floats, Predictions
+from calibayes.data.arrays import PROBABILITY_FLOOR, Floats
+from calibayes.data.containers import ArrayLike
+from calibayes.data.rows import Rows
 
 
 def checked_probs(
     probs: ArrayLike, labels: ArrayLike, classes: ArrayLike = None, sample_weight: ArrayLike = None
-) -> Predictions:
-    return Predictions.checked(
+) -> Rows:
+    return Rows.checked(
         probs, labels, kind="probabilities", classes=classes, weights=sample_weight
     ).with_count_weights()
 
@@ -74,13 +76,13 @@ def brier(
     return float(np.average(brier_by_row(data), weights=data.weights))
 
 
-def nll_by_row(data: Predictions) -> Floats:
+def nll_by_row(data: Rows) -> Floats:
     return -np.log(np.maximum(_label_probability(data), PROBABILITY_FLOOR))
 
 
-def brier_by_row(data: Predictions) -> Floats:
+def brier_by_row(data: Rows) -> Floats:
     return np.asarray(np.square(data.scores).sum(axis=1) - 2 * _label_probability(data) + 1)
 
 
-def _label_probability(data: Predictions) -> Floats:
-    return data.scores[np.arange(len(data)), data.labels]
+def _label_probability(data: Rows) -> Floats:
+    return np.asarray(data.scores[np.arange(len(data)), data.labels])

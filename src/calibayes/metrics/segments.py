@@ -6,8 +6,9 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from calibayes.data.arrays import Indices
+from calibayes.data.containers import ArrayLike, to_numpy
 from calibayes.errors import InputError
-from calibayes.predictions import ArrayLike, Indices, to_numpy
 
 #: Each column's name, and its (n,) values as text.
 SegmentColumns: TypeAlias = Mapping[str, NDArray[Any]]

@@ -4,10 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from calibayes.data.arrays import Floats
+from calibayes.data.containers import ArrayLike
 from calibayes.errors import InputError
 from calibayes.metrics.bins import EDGE_TOLERANCE, Forecasts, top_class
 from calibayes.metrics.scores import checked_probs
-from calibayes.predictions import ArrayLike, Floats
 
 
 class ThresholdCurve(NamedTuple):

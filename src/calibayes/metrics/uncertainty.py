@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from calibayes.predictions import Floats
+from calibayes.data.arrays import Floats
 
 
 class Uncertainty(NamedTuple):

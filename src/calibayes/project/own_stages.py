@@ -15,10 +15,10 @@ from dvc.stage.cache import _can_hash
 from networkx import ancestors, descendants, dfs_postorder_nodes
 
 from calibayes.errors import InputError, explaining, quote, suggest
+from calibayes.io.source import ScoreSource
 from calibayes.project.launcher import has_flag, is_forced
 from calibayes.project.params import DataSource
 from calibayes.redaction import remember_secrets
-from calibayes.scorefiles.source import ScoreSource
 
 
 @contextmanager

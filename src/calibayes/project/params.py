@@ -12,10 +12,10 @@ from pydantic import SecretStr
 from calibayes.decisions.settings import DecisionSettings
 from calibayes.errors import InputError, first_faults, quote, shorten, suggest
 from calibayes.execution.devices import Device
+from calibayes.io.source import ScoreSource
 from calibayes.project.dvc_yaml import keys_in_use
 from calibayes.project.workspace import home, model_name
 from calibayes.project.yaml_file import read_yaml
-from calibayes.scorefiles.source import ScoreSource
 from calibayes.settings import Seed, Settings, validate
 from calibayes.study.candidate import MOST_DATASETS, Candidate
 from calibayes.vision.data.source import ImageSource
@@ -23,7 +23,7 @@ from calibayes.vision.recipe import Recipe
 
 if TYPE_CHECKING:
     from calibayes.execution.runner import Compute
-    from calibayes.monitoring.settings import Monitoring, MonitorPaths
+    from calibayes.monitor.settings import Monitoring, MonitorPaths
     from calibayes.study.scoring import Evaluation, Selection
     from calibayes.vision.corruptions import CorruptionSettings
 
@@ -95,7 +95,7 @@ class Params:
 
     @cached_property
     def monitor(self) -> "Monitoring":
-        from calibayes.monitoring.settings import NOTIFY_FILE, Monitoring
+        from calibayes.monitor.settings import NOTIFY_FILE, Monitoring
 
         settings = validate(Monitoring, self.given.get("monitor", {}), "monitor")
         if settings.notify:

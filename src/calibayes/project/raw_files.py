@@ -8,8 +8,8 @@ from pathlib import Path
 from ruamel.yaml import YAML
 
 from calibayes.errors import InputError
+from calibayes.io.source import ScoreSource
 from calibayes.project.workspace import STATE, folders, home
-from calibayes.scorefiles.source import ScoreSource
 from calibayes.storage.atomic import write_bytes, write_text
 from calibayes.storage.hashing import content_hash
 from calibayes.storage.splits import DataSummary

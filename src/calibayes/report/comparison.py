@@ -6,12 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from calibayes.calibrators.methods import METHODS, MethodName
-from calibayes.column_matching import other_names
-from calibayes.containers import as_table
-from calibayes.predictions import ArrayLike, Predictions, ScoreKind, scores_as_fitted
+from calibayes.data.arrays import ScoreKind
+from calibayes.data.column_matching import other_names
+from calibayes.data.containers import ArrayLike, as_table
+from calibayes.data.rows import Rows
+from calibayes.data.scores import scores_as_fitted
+from calibayes.io.ambiguity import check_apart
 from calibayes.report import ranking
 from calibayes.report.score_kinds import refuse_probabilities_as_logits
-from calibayes.scorefiles.ambiguity import check_apart
 from calibayes.settings import Seed, Settings, validate
 from calibayes.storage.atomic import write_text
 from calibayes.study import comparison
@@ -106,12 +108,12 @@ def compare(
     names = [methods] if isinstance(methods, str) else list(methods or METHODS)
     validate(_Options, {"methods": names, "scores": scores, "random_state": random_state}, "")
     logits = as_table(logits)
-    data, others = Predictions.checked(logits, labels, kind=scores, classes=classes), None
+    data, others = Rows.checked(logits, labels, kind=scores, classes=classes), None
     refuse_probabilities_as_logits(data)
     if test is not None:
         columns = other_names(logits, data.classes.tolist())
         matrix = scores_as_fitted(test[0], scores, data.classes, columns)
-        others = Predictions.checked(matrix, test[1], kind=scores, classes=data.classes)
+        others = Rows.checked(matrix, test[1], kind=scores, classes=data.classes)
         refuse_probabilities_as_logits(others)
         check_apart({"fit": data, "test": others})
     return ComparisonReport(comparison.compare(names, data, others, random_state))

@@ -7,15 +7,17 @@ from typing import TYPE_CHECKING, Annotated, Any
 import numpy as np
 from pydantic import Field
 
-from calibayes.containers import as_table, is_one_column, per_row, to_numpy
+from calibayes.data.arrays import ScoreKind
+from calibayes.data.class_names import usual_event
+from calibayes.data.containers import ArrayLike, as_table, is_one_column, per_row, to_numpy
+from calibayes.data.rows import Rows
+from calibayes.data.tasks import MULTI_LABEL
 from calibayes.errors import InputError, suggest
-from calibayes.labels import usual_event
 from calibayes.metrics.effect import Effect
 from calibayes.metrics.groups import BINS
 from calibayes.metrics.labels import LabelsEffect
 from calibayes.metrics.rows import AnyPredictions, changed
 from calibayes.metrics.segments import SegmentColumns, checked_segments
-from calibayes.predictions import ArrayLike, Predictions, ScoreKind
 from calibayes.report import evaluation_tables as tables
 from calibayes.report.decisions import decisions_table
 from calibayes.report.evaluation_json import effect_as_json
@@ -24,7 +26,6 @@ from calibayes.report.labels import LabelsReport
 from calibayes.report.tables import print_sentences
 from calibayes.report.verdict import verdict
 from calibayes.settings import Count, Settings, validate
-from calibayes.several_labels import LabelScores
 
 if TYPE_CHECKING:
     from calibayes.calibrators.base import Calibrator
@@ -123,7 +124,7 @@ def evaluate(
         classes = [*others, event] if len(others) == 1 and isinstance(min(others), str) else None
     if model is None:
         options = validate(_Options, {"scores": scores or "probabilities", "bins": bins}, "")
-        data = Predictions.checked(probs, labels, kind=options.scores, classes=classes)
+        data = Rows.checked(probs, labels, kind=options.scores, classes=classes)
     else:
         from calibayes.calibrators.inputs import labelled_rows  # imports scikit-learn
         from calibayes.decisions.estimators import carrier_of
@@ -147,13 +148,13 @@ def measure(
     from calibayes.calibrators.predicting import calibrate
     from calibayes.decisions.checking import check_decisions
 
-    assert isinstance(data, Predictions)
+    assert isinstance(data, Rows)
     effect = Effect.of(data, changed(data, partial(calibrate, model)), bins, by, column)
     effect.fitted_on, effect.decisions = share_fitted_on(model, data), check_decisions(model, data)
     return effect
 
 
-def measure_labels(data: LabelScores, model: "MultiLabel | None", bins: int) -> LabelsEffect:
+def measure_labels(data: Rows, model: "MultiLabel | None", bins: int) -> LabelsEffect:
     if model is None:
         return LabelsEffect.of(data, None, bins)
     from calibayes.wrappers.multilabel.estimator import was_fitted_on
@@ -168,7 +169,7 @@ def _evaluate_labels(
 ) -> LabelsReport:
     options = validate(_Options, {"scores": kind or "probabilities", "bins": bins}, "")
     if model is None:
-        data = LabelScores.checked(probs, labels, kind=options.scores, classes=classes)
+        data = Rows.checked(probs, labels, task=MULTI_LABEL, kind=options.scores, classes=classes)
         return LabelsReport(measure_labels(data, None, options.bins), None)
     from calibayes.wrappers.multilabel.estimator import MultiLabel, labelled_rows
 
@@ -226,7 +227,7 @@ def _check_model(model: "Calibrator", scores: ScoreKind | None, classes: ArrayLi
 def _event_column(data: AnyPredictions, event: object) -> int:
     if event is None:
         return usual_event(data.classes, data.labels)
-    if not isinstance(data, Predictions) or len(data.classes) != 2:
+    if not isinstance(data, Rows) or len(data.classes) != 2:
         raise InputError(f"An event is one of two classes, and there are {len(data.classes):,}.")
     names = data.classes.tolist()
     for column, name in enumerate(names):

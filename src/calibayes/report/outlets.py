@@ -1,9 +1,9 @@
 """Bringing all that a monitor shows up to its ledger. Any of it can be repeated after a kill."""
 
-from calibayes.monitoring.notifications import notify
-from calibayes.monitoring.own_model import link_files
-from calibayes.monitoring.prometheus import write_metrics
-from calibayes.monitoring.session import Session
+from calibayes.monitor.notifications import notify
+from calibayes.monitor.own_model import link_files
+from calibayes.monitor.prometheus import write_metrics
+from calibayes.monitor.session import Session
 from calibayes.report.status import ALERT_ONLY_FACT
 from calibayes.report.timeline import write_timeline
 from calibayes.storage.atomic import write_bytes

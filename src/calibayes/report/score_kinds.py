@@ -6,13 +6,15 @@ softmax, which the model never predicted, and any calibrator would seem to help.
 
 import numpy as np
 
+from calibayes.data.arrays import Floats
+from calibayes.data.rows import Rows
+from calibayes.data.scores import sums_to_one
 from calibayes.errors import InputError
-from calibayes.predictions import Floats, Predictions, sums_to_one
 
 _MIN_ROWS = 10  # fewer logits can look like probabilities by chance
 
 
-def refuse_probabilities_as_logits(data: Predictions) -> None:
+def refuse_probabilities_as_logits(data: Rows) -> None:
     """Raise InputError if logits are evidently percentages, or coarsely rounded probabilities."""
     scores = data.scores
     if data.kind != "logits" or len(data) < _MIN_ROWS or scores.min() < 0 or not scores.any():

@@ -8,12 +8,12 @@ from typing import Any, get_args
 from calibayes.errors import InputError, quote, suggest
 from calibayes.execution.progress import log
 from calibayes.execution.terminal import say
-from calibayes.monitoring.ledger import Ledger
-from calibayes.monitoring.records import Entry, Model
-from calibayes.monitoring.rollback import list_targets, rollback_targets
-from calibayes.monitoring.settings import MonitorPaths
+from calibayes.monitor.ledger import Ledger
+from calibayes.monitor.records import Entry, Model
+from calibayes.monitor.rollback import list_targets, rollback_targets
+from calibayes.monitor.settings import MonitorPaths
+from calibayes.monitor.step.state import Status
 from calibayes.report.tables import print_sentences
-from calibayes.shift.state import Status
 
 ALERT_ONLY_FACT = "alert only"  # in the ledger: whether the monitor last ran with that setting
 _FAILED_GATE = 1

@@ -1,7 +1,7 @@
 """The monitor's history as a page, for an operator who knows no statistics."""
 
-from calibayes.monitoring.ledger import Ledger
-from calibayes.monitoring.settings import MonitorPaths
+from calibayes.monitor.ledger import Ledger
+from calibayes.monitor.settings import MonitorPaths
 from calibayes.report.status import ALERT_ONLY_FACT, describe_labels, present_summary, roles_of
 from calibayes.storage.atomic import write_text
 

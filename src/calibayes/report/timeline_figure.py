@@ -10,9 +10,9 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from calibayes.monitoring.records import Entry
+from calibayes.monitor.records import Entry
+from calibayes.monitor.step.state import Check
 from calibayes.report import figures
-from calibayes.shift import Check
 
 _SHADES = {
     "shifted but benign": "#e3f1e7",

@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from calibayes.predictions import Predictions, ScoreKind
+from calibayes.data.arrays import ScoreKind
+from calibayes.data.rows import Rows
 from calibayes.storage.atomic import write_npz
 from calibayes.storage.json_file import JsonFile
 
@@ -33,7 +34,7 @@ class DataSummary(JsonFile):
 
 
 def write_splits(
-    folder: Path, splits: Mapping[str, Predictions], segments: Mapping[str, NDArray[Any]]
+    folder: Path, splits: Mapping[str, Rows], segments: Mapping[str, NDArray[Any]]
 ) -> None:
     """DVC has no optional dependencies, so an absent train split is a file with no arrays."""
     for split in SPLITS:
@@ -43,16 +44,16 @@ def write_splits(
         write_npz(folder / f"{split}.npz", **arrays)
 
 
-def _arrays_of(data: Predictions) -> dict[str, NDArray[Any]]:
+def _arrays_of(data: Rows) -> dict[str, NDArray[Any]]:
     narrow = data.scores.astype(np.float32)
     scores = narrow if np.array_equal(narrow, data.scores) else data.scores
     return {_ARRAYS[data.kind]: scores, "labels": data.label_names, "classes": data.classes}
 
 
-def read_split(path: Path) -> Predictions:
+def read_split(path: Path) -> Rows:
     with np.load(path, allow_pickle=False) as file:
         [(kind, name)] = (pair for pair in _ARRAYS.items() if pair[1] in file)
-        return Predictions.checked(file[name], file["labels"], kind=kind, classes=file["classes"])
+        return Rows.checked(file[name], file["labels"], kind=kind, classes=file["classes"])
 
 
 def read_segments(path: Path) -> dict[str, NDArray[Any]]:
@@ -67,7 +68,7 @@ def write_members(folder: Path, scores: NDArray[Any]) -> None:
         write_npz(folder / "members.npz", members=scores)
 
 
-def write_shifted(folder: Path, sets: Sequence[tuple[str, Predictions]]) -> None:
+def write_shifted(folder: Path, sets: Sequence[tuple[str, Rows]]) -> None:
     """Each comes with the name of its kind."""
     arrays = {
         "kinds": np.array([name for name, _ in sets]),
@@ -79,7 +80,7 @@ def write_shifted(folder: Path, sets: Sequence[tuple[str, Predictions]]) -> None
         write_npz(folder / SHIFTED, **joined | arrays | {"classes": rows[0]["classes"]})
 
 
-def read_shifted(folder: Path) -> list[tuple[str, Predictions]]:
+def read_shifted(folder: Path) -> list[tuple[str, Rows]]:
     if not (arrays := read_arrays(folder / SHIFTED)):
         return []
     rows, ends = read_split(folder / SHIFTED), arrays["sizes"].cumsum()

@@ -13,14 +13,15 @@ from calibayes.calibrators.base import traits_of
 from calibayes.calibrators.fitting import fit_rows
 from calibayes.calibrators.methods import METHODS, new_calibrator
 from calibayes.calibrators.predicting import calibrate
+from calibayes.data.arrays import Floats, Indices
+from calibayes.data.class_names import usual_event
+from calibayes.data.rows import Rows
 from calibayes.errors import DivergedError, InputError
 from calibayes.execution.progress import Progress
 from calibayes.extras import NotInstalledError, has_torch
-from calibayes.labels import usual_event
 from calibayes.metrics.bootstrap import ERRORS_TO_RANK, Interval, Options, resample
 from calibayes.metrics.effect import Effect
 from calibayes.metrics.rows import Scored
-from calibayes.predictions import Floats, Indices, Predictions
 from calibayes.study.candidate import UNCALIBRATED
 from calibayes.study.procedures import FOLDS, fold_numbers
 
@@ -68,9 +69,7 @@ class Trial(NamedTuple):
     errors: int  # or, if they are fewer, the labels of other classes than the commonest
 
 
-def compare(
-    methods: Sequence[str], data: Predictions, test: Predictions | None, seed: int
-) -> Comparison:
+def compare(methods: Sequence[str], data: Rows, test: Rows | None, seed: int) -> Comparison:
     """Without `test`, each row is predicted by a fit to the other stratified folds."""
     if test is None:
         _check_folds(data)
@@ -105,9 +104,7 @@ def compare(
     return Comparison(entries, failures, FOLDS if test is None else 1, errors, effect)
 
 
-def try_on_held_out(
-    method: str, settings: Mapping[str, Any], data: Predictions, seed: int
-) -> Trial:
+def try_on_held_out(method: str, settings: Mapping[str, Any], data: Rows, seed: int) -> Trial:
     """Cross-validate, but stop once enough rows were held out, or after one slow fit."""
     _check_folds(data)
     is_slow = bool(traits_of(METHODS[method]).trial_settings(len(data)))
@@ -120,7 +117,7 @@ def try_on_held_out(
     return trial_of(data.take(folds < count), probs[folds < count], data.labels)
 
 
-def trial_of(held_out: Predictions, probs: Floats, all_labels: Indices) -> Trial:
+def trial_of(held_out: Rows, probs: Floats, all_labels: Indices) -> Trial:
     before, after = Scored.of(held_out), Scored.of(held_out.with_probabilities(probs))
     measured = resample([before, after], Options(resamples=500))
     errors = max((1 - each.forecasts.correct).sum() for each in (before, after))
@@ -134,17 +131,15 @@ def trial_of(held_out: Predictions, probs: Floats, all_labels: Indices) -> Trial
     )
 
 
-def _check_folds(data: Predictions) -> None:
+def _check_folds(data: Rows) -> None:
     if len(data) < FOLDS:
         raise InputError(f"There are {len(data)} rows, and {FOLDS} folds need at least as many.")
 
 
-def _try_method(
-    method: str, data: Predictions, test: Predictions | None, seed: int
-) -> tuple[_Outcome, Predictions]:
+def _try_method(method: str, data: Rows, test: Rows | None, seed: int) -> tuple[_Outcome, Rows]:
     settings, seconds = traits_of(METHODS[method]).trial_settings(len(data)), []
 
-    def fit_and_predict(rows: Predictions, others: Predictions) -> Predictions:
+    def fit_and_predict(rows: Rows, others: Rows) -> Rows:
         start = time.perf_counter()
         fitted = fit_rows(new_calibrator(method, rows, seed, settings), rows)
         seconds.append(time.perf_counter() - start)

@@ -11,9 +11,9 @@ import numpy as np
 from calibayes.calibrators.base import Calibrator, traits_of
 from calibayes.calibrators.many import fit_cost, fit_many, groups_of
 from calibayes.calibrators.methods import new_calibrator
+from calibayes.data.rows import Rows
 from calibayes.execution.progress import log
 from calibayes.execution.runner import Runner, Task
-from calibayes.predictions import Predictions
 from calibayes.storage.cache import Cache, CacheEntry
 from calibayes.storage.hashing import content_hash
 from calibayes.study.candidate import Candidate, FitOn
@@ -30,7 +30,7 @@ def fit_candidates(
 ) -> list[tuple[Record, Path]]:
     """Each one's record, and its file in the cache. One that diverged has a failure and no file."""
     rows = {fit_on: splits.for_fitting(fit_on) for fit_on in {each.fit_on for each in candidates}}
-    hashes = {fit_on: content_hash(vars(data)) for fit_on, data in rows.items()}
+    hashes = {fit_on: content_hash(data.content()) for fit_on, data in rows.items()}
     entries = [
         cache.entry(each.method, each.settings, each.seed_or(splits.seed), hashes[each.fit_on])
         for each in candidates
@@ -64,7 +64,7 @@ def refit(record: Record, splits: Splits, runner: Runner, cache: Cache) -> Path 
 
 def _tasks(
     missing: Mapping[CacheEntry, Candidate],
-    rows: Mapping[FitOn, Predictions],
+    rows: Mapping[FitOn, Rows],
     seed: int,
     runner: Runner,
 ) -> Iterator[Task[list[CacheEntry]]]:
@@ -92,9 +92,7 @@ def _copy_group(fit_on: FitOn, members: Sequence[Calibrator]) -> tuple[FitOn, li
     return fit_on, list(map(copy, members))
 
 
-def _fit(
-    rows: Mapping[FitOn, Predictions], group: tuple[FitOn, list[Calibrator]]
-) -> list[Calibrator]:
+def _fit(rows: Mapping[FitOn, Rows], group: tuple[FitOn, list[Calibrator]]) -> list[Calibrator]:
     data = rows[group[0]]
     return fit_many(group[1], data.scores, data.label_names, memory_mb=1e12)  # it is one group
 

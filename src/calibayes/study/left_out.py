@@ -5,12 +5,13 @@ from collections.abc import Sequence
 from calibayes.calibrators.aware import attaching
 from calibayes.calibrators.aware.response import Response
 from calibayes.calibrators.base import Calibrator
-from calibayes.predictions import Floats, Predictions
+from calibayes.data.arrays import Floats
+from calibayes.data.rows import Rows
 
 
 class LeftOut:
     def __init__(
-        self, calibrator: Calibrator, clean: Predictions, shifted: Sequence[tuple[str, Predictions]]
+        self, calibrator: Calibrator, clean: Rows, shifted: Sequence[tuple[str, Rows]]
     ) -> None:
         self._calibrator, self.kinds = calibrator, [kind for kind, _ in shifted]
         self._clean, self._lessons = attaching.learn(calibrator, clean, [x for _, x in shifted])

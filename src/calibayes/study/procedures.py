@@ -16,8 +16,9 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from calibayes.data.arrays import Indices
+from calibayes.data.rows import Rows
 from calibayes.errors import InputError
-from calibayes.predictions import Indices, Predictions
 from calibayes.storage.splits import read_split
 from calibayes.study.candidate import Candidate, FitOn
 
@@ -26,8 +27,8 @@ FOLDS = 5
 
 @dataclass(frozen=True)
 class Splits:
-    train: Predictions | None
-    validation: Predictions
+    train: Rows | None
+    validation: Rows
     seed: int
     holds_out: bool = True  # if not, "validation" means all of it, as for the winner
 
@@ -39,17 +40,17 @@ class Splits:
             )
 
     @property
-    def holdout(self) -> Predictions:
+    def holdout(self) -> Rows:
         return self.validation.take(self._held_out())
 
-    def for_fitting(self, fit_on: FitOn) -> Predictions:
+    def for_fitting(self, fit_on: FitOn) -> Rows:
         if fit_on == "validation":
             return self.validation.take(~self._held_out()) if self.holds_out else self.validation
         if self.train is None:
             raise InputError("There is no train split to fit on.")
         return self.train
 
-    def for_choosing_k(self, fit_on: FitOn) -> Predictions:
+    def for_choosing_k(self, fit_on: FitOn) -> Rows:
         return self.validation if fit_on == "train" else self.holdout
 
     def _held_out(self) -> NDArray[np.bool_]:

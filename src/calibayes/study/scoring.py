@@ -12,15 +12,16 @@ from calibayes.calibrators.base import Calibrator
 from calibayes.calibrators.decoupled.calibrator import SAMPLE_GRID, Criterion
 from calibayes.calibrators.methods import load, selects_samples
 from calibayes.calibrators.temperature import identity_calibrator
+from calibayes.data.arrays import Floats, Indices
+from calibayes.data.class_names import usual_event
+from calibayes.data.rows import Rows
 from calibayes.execution.runner import Runner, Task
-from calibayes.labels import usual_event
 from calibayes.metrics.bins import calibration_forecasts
 from calibayes.metrics.bootstrap import mean_intervals
 from calibayes.metrics.effect import Effect
 from calibayes.metrics.groups import BINS, Groups
 from calibayes.metrics.scores import checked_probs, nll_by_row
 from calibayes.metrics.segments import SegmentColumns
-from calibayes.predictions import Floats, Indices, Predictions
 from calibayes.settings import Draws, Settings
 from calibayes.storage.cache import Cache
 from calibayes.storage.hashing import content_hash
@@ -65,7 +66,7 @@ def validate_records(
         times = 6 if each.fit_on == "train" else 2  # the rows that choose K*, and the holdout
         return SAMPLE_GRID[-1] * each.traits.draw_seconds(each.settings, times * rows, classes)
 
-    about = content_hash([vars(splits.validation), splits.seed, settings.criterion])
+    about = content_hash([splits.validation.content(), splits.seed, settings.criterion])
     job = _Job("Validating", _validate, (splits, settings), about, seconds)
     results = job.run(records, folder, runner, cache)
     losses = [np.array(each.pop("losses")) for each in results]
@@ -82,7 +83,7 @@ def validate_records(
 def evaluate_records(
     records: Sequence[Record],
     folder: Path,
-    test: Predictions,
+    test: Rows,
     settings: Evaluation,
     runner: Runner,
     cache: Cache,
@@ -92,13 +93,13 @@ def evaluate_records(
     def seconds(each: Candidate) -> float:
         return settings.large_k * each.traits.draw_seconds(each.settings, *test.scores.shape)
 
-    about = content_hash([vars(test), settings.model_dump()])
+    about = content_hash([test.content(), settings.model_dump()])
     job = _Job("Scoring", _evaluate, (test, settings), about, seconds)
     for record, result in zip(records, job.run(records, folder, runner, cache), strict=True):
         record.add(**result)
 
 
-def effect_of(calibrator: Calibrator | None, test: Predictions, by: SegmentColumns) -> Effect:
+def effect_of(calibrator: Calibrator | None, test: Rows, by: SegmentColumns) -> Effect:
     after = calibrator and test.with_probabilities(_probabilities(calibrator, test))
     return Effect.of(test, after, by=by, event=usual_event(test.classes, test.labels))
 
@@ -178,7 +179,7 @@ def _validate(shared: tuple[Splits, Selection], subject: LoadedRecord) -> dict[s
     return entry | {"holdout": measures(probs, holdout.labels), "losses": losses}
 
 
-def _evaluate(shared: tuple[Predictions, Evaluation], subject: LoadedRecord) -> dict[str, Any]:
+def _evaluate(shared: tuple[Rows, Evaluation], subject: LoadedRecord) -> dict[str, Any]:
     (test, settings), (_, calibrator) = shared, subject
     entry, probs = {}, None
     if selects_samples(calibrator):
@@ -203,7 +204,7 @@ def predict_quickly(calibrator: Calibrator, scores: Floats) -> Floats:
     return calibrator.predict_proba(scores)
 
 
-def _probabilities(calibrator: Calibrator | None, data: Predictions) -> Floats:
+def _probabilities(calibrator: Calibrator | None, data: Rows) -> Floats:
     return data.probabilities if calibrator is None else predict_quickly(calibrator, data.scores)
 
 

@@ -7,8 +7,8 @@ import numpy as np
 from scipy.special import stdtrit
 
 from calibayes.calibrators.methods import METHODS
+from calibayes.data.arrays import Floats
 from calibayes.metrics.bootstrap import ERRORS_TO_RANK
-from calibayes.predictions import Floats
 from calibayes.study.records import Choice, Record
 
 Rule: TypeAlias = Literal["recommended", "lowest"]

@@ -13,11 +13,12 @@ from sklearn.metrics import roc_auc_score
 from calibayes import metrics
 from calibayes.calibrators.base import Calibrator
 from calibayes.calibrators.predicting import predict_logits
+from calibayes.data.arrays import Floats, Indices
+from calibayes.data.rows import Rows
 from calibayes.ensembles.pooling import pooled
 from calibayes.execution.progress import Progress
 from calibayes.metrics.bins import Forecasts, top_class
 from calibayes.metrics.selective import curve_of
-from calibayes.predictions import Floats, Indices, Predictions
 from calibayes.storage.splits import CLEAN, read_arrays
 from calibayes.study.left_out import LeftOut
 from calibayes.study.records import Curves, Measures, Results
@@ -43,7 +44,7 @@ class Ordeal(NamedTuple):
     are_files: bool = False
 
 
-def ordeal_of_images(test: Predictions, corrupted: Path) -> Ordeal:
+def ordeal_of_images(test: Rows, corrupted: Path) -> Ordeal:
     """From the files that the stage `corrupt` wrote."""
     if not (clean := read_arrays(corrupted / f"{CLEAN}.npz")):
         return Ordeal({})
@@ -55,7 +56,7 @@ def ordeal_of_images(test: Predictions, corrupted: Path) -> Ordeal:
     return Ordeal(shifts, read_arrays(corrupted / "unfamiliar.npz").get("members"))
 
 
-def ordeal_of_files(test: Predictions, files: Sequence[tuple[str, Predictions]]) -> Ordeal:
+def ordeal_of_files(test: Rows, files: Sequence[tuple[str, Rows]]) -> Ordeal:
     shifts = {name: {1: (data.logits[None], data.labels)} for name, data in files}
     return Ordeal({CLEAN: {0: (test.logits[None], test.labels)}} | shifts, are_files=True)
 
@@ -96,12 +97,12 @@ def _measure(
             more["confidence"] = float(probs.max(axis=1).mean())
             found.corrupted[kind][severity] = measures(probs, labels) | more
             if kind == CLEAN and ordeal.unfamiliar is not None:
-                known = Predictions.checked(probs, labels, kind="probabilities")
+                known = Rows.checked(probs, labels, kind="probabilities")
                 found.unfamiliar = measure_unfamiliar(known, answer(CLEAN, ordeal.unfamiliar)[0])
     return found
 
 
-def measure_unfamiliar(known: Predictions, unknown: Floats) -> Unfamiliar:
+def measure_unfamiliar(known: Rows, unknown: Floats) -> Unfamiliar:
     """From labelled probabilities, and (m, C) others."""
     entropies = [entr(probs).sum(axis=1) for probs in (known.scores, unknown)]
     edges = np.linspace(0, np.log(unknown.shape[1]), _ENTROPY_BINS + 1)

@@ -13,8 +13,8 @@ import numpy as np
 from pydantic import AfterValidator, BeforeValidator, Field
 from scipy import ndimage
 
+from calibayes.data.arrays import Floats
 from calibayes.execution.workers import Map
-from calibayes.predictions import Floats
 from calibayes.settings import Count, Settings
 from calibayes.vision.images import Pixels
 

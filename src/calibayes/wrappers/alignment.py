@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from calibayes.predictions import Floats, ScoreKind, softmax, to_logits
+from calibayes.data.arrays import Floats, ScoreKind, softmax, to_logits
 
 #: The root mean square change, in the scores' standard deviations, below which they are left alone.
 _MIN_CHANGE = 0.2

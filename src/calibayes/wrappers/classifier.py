@@ -30,17 +30,11 @@ from calibayes.calibrators.fitting import fit_rows
 from calibayes.calibrators.methods import METHODS, new_calibrator
 from calibayes.calibrators.predicting import predict_logits
 from calibayes.calibrators.scikit_learn import set_feature_names
+from calibayes.data.arrays import Floats, Indices, ScoreKind, to_logits
+from calibayes.data.containers import ArrayLike
+from calibayes.data.rows import Rows, checked_weights
+from calibayes.data.scores import checked_scores
 from calibayes.errors import InputError, quote, suggest, warn
-from calibayes.predictions import (
-    ArrayLike,
-    Floats,
-    Indices,
-    Predictions,
-    ScoreKind,
-    checked_scores,
-    checked_weights,
-    to_logits,
-)
 from calibayes.wrappers.alignment import Alignment, find_alignment
 from calibayes.wrappers.folds import without_unseen_labels
 
@@ -156,7 +150,7 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
             scores = self._scores(estimator, X)[rows]
         else:
             rows, scores = self._fit_folds(estimator, X, y, weights, params)
-        held_out = Predictions(scores, self._kind(), labels[rows], self.classes_, weights[rows])
+        held_out = Rows(scores, self._kind(), labels[rows], self.classes_, weights[rows])
         self.calibrator_ = fit_rows(self._new_calibrator(held_out), _merge_alike(held_out))
         self.__dict__.pop("n_features_in_", None)
         if hasattr(self.estimators_[0], "n_features_in_"):
@@ -309,7 +303,7 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
         scores[:, columns] = given
         return scores
 
-    def _new_calibrator(self, data: Predictions) -> Calibrator:
+    def _new_calibrator(self, data: Rows) -> Calibrator:
         if isinstance(self.method, Calibrator):
             given: Calibrator = clone(self.method)
             return given.set_params(scores=data.kind, classes=data.classes.tolist())  # type: ignore[no-any-return]
@@ -368,7 +362,7 @@ def _columns_of(labels: NDArray[Any], classes: NDArray[Any]) -> NDArray[np.int64
     return np.array([places[name] for name in distinct.tolist()])[index]
 
 
-def _merge_alike(data: Predictions) -> Predictions:
+def _merge_alike(data: Rows) -> Rows:
     """Rows that agree in float32 become one, in a fixed order.
 
     So a weight of 2 gives exactly the fit of a row twice, as scikit-learn expects. Weights that are

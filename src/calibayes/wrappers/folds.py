@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from calibayes.data.arrays import Indices
 from calibayes.errors import InputError, quote, warn
-from calibayes.predictions import Indices
 
 _FEW_ROWS = 5  # of a class, which may go uncalibrated
 

@@ -18,10 +18,12 @@ from calibayes.calibrators.bayesian import BayesianCalibrator, LossRobustness
 from calibayes.calibrators.inputs import InputLayout
 from calibayes.calibrators.priors import PRIOR_WEIGHTS, SourceSummary, stratified_sample
 from calibayes.calibrators.top_class import keep_top_class
+from calibayes.data.arrays import Floats, ScoreKind
+from calibayes.data.containers import ArrayLike
+from calibayes.data.rows import Rows
 from calibayes.errors import DivergedError, InputError
 from calibayes.execution.devices import Device
 from calibayes.execution.threads import one_blas_thread
-from calibayes.predictions import ArrayLike, Floats, Predictions, ScoreKind
 from calibayes.settings import Draws, Epochs, Positive, Seed, prediction_settings, settings_of
 from calibayes.storage.model_file import Arrays
 
@@ -130,9 +132,7 @@ class AnchoredBNN(BayesianCalibrator):
         self.device = device
 
     @classmethod
-    def _fit_together(
-        cls, settings: Sequence[Any], data: Predictions
-    ) -> list[Arrays | DivergedError]:
+    def _fit_together(cls, settings: Sequence[Any], data: Rows) -> list[Arrays | DivergedError]:
         try:
             with one_blas_thread():
                 return [cls._fit_one(settings[0], data)] * len(settings)
@@ -140,7 +140,7 @@ class AnchoredBNN(BayesianCalibrator):
             return [error] * len(settings)
 
     @classmethod
-    def _fit_one(cls, settings: Any, data: Predictions) -> Arrays:
+    def _fit_one(cls, settings: Any, data: Rows) -> Arrays:
         """Only files of format version 1 or 2 have a network for two classes."""
         fitted = cls(**dict(settings))
         fitted._state = (fitted_curve if len(data.classes) == 2 else fitted_state)(settings, data)

@@ -2,14 +2,15 @@
 
 import numpy as np
 
+from calibayes.data.arrays import PROBABILITY_FLOOR, Floats
+from calibayes.data.rows import Rows
 from calibayes.errors import warn
-from calibayes.predictions import PROBABILITY_FLOOR, Floats, Predictions
 
 _MOST_COST = 0.05  # as a share of the NLL
 _LEAST_NATS = 4  # over all rows; a few rows can cost a large share by chance
 
 
-def warn_if_costly(rows: Predictions, free: Floats, kept: Floats) -> None:
+def warn_if_costly(rows: Rows, free: Floats, kept: Floats) -> None:
     """From these rows' (n, C) probabilities without the constraint, and with it."""
     total = rows.weights.sum()
     without, with_it = (

@@ -16,10 +16,10 @@ import numpy as np
 from calibayes.calibrators.anchored.inputs import Inputs
 from calibayes.calibrators.anchored.network import Network
 from calibayes.calibrators.anchored.weights import SUMMARY, Weights
+from calibayes.data.arrays import Array, namespace
 from calibayes.gvi.losses import beta_loss, beta_loss_gradient_
 from calibayes.gvi.posterior import MeanField
 from calibayes.gvi.training import TrainingRows
-from calibayes.predictions import NUMPY, Array, namespace
 from calibayes.storage.model_file import Arrays
 
 _NUMBERS_AT_ONCE, _FEWEST_ROWS = 2**15, 64
@@ -60,7 +60,7 @@ class MirroredDraws:
 
         # On the CPU, the rows go in blocks whose activations fit the cache.
         rows = len(batch.labels)
-        numbers = rows * len(self._class_means) if xp is NUMPY else 1
+        numbers = rows * len(self._class_means) if xp is np else 1
         count = min(math.ceil(numbers / _NUMBERS_AT_ONCE), math.ceil(rows / _FEWEST_ROWS))
         blocks = (slice(rows * i // count, rows * (i + 1) // count) for i in range(count))
         parts = (self._through(network, batch, block, scale) for block in blocks)

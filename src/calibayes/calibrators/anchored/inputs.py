@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 
 from calibayes.calibrators.anchor import Anchor
 from calibayes.calibrators.anchored.weights import SUMMARY
-from calibayes.predictions import Array, Floats, Predictions, namespace, row_blocks
+from calibayes.data.arrays import Array, Floats, namespace, row_blocks
+from calibayes.data.rows import Rows
 from calibayes.storage.model_file import Arrays
 
 _NUMBERS_AT_ONCE = 2**16
@@ -61,7 +62,7 @@ def standardise(summary: Floats, state: Arrays) -> Floats:
     return with_one
 
 
-def training_inputs(data: Predictions) -> tuple[NDArray[np.float32], dict[str, NDArray[Any]]]:
+def training_inputs(data: Rows) -> tuple[NDArray[np.float32], dict[str, NDArray[Any]]]:
     """(n, C + 6) log-probabilities and summaries, and the numbers that made them."""
     anchor, (count, classes) = Anchor.of(data), data.scores.shape
     shares = data.weights / data.weights.sum()

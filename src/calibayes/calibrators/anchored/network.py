@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from calibayes.calibrators.anchored.inputs import Inputs
-from calibayes.predictions import NUMPY, Array, namespace
+from calibayes.data.arrays import Array, namespace
 
 
 class Activations(NamedTuple):
@@ -96,7 +96,7 @@ class Network:
 
 def _over_rows(first: Array, second: Array) -> Array:
     """`first @ second.mT`. For such thin matrices, NumPy's dot products are quicker."""
-    if namespace(first) is NUMPY:
+    if namespace(first) is np:
         return np.vecdot(first[:, :, None], second[:, None])
     return first @ second.mT
 

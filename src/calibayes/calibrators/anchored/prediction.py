@@ -11,8 +11,8 @@ from calibayes.calibrators.anchor import Anchor
 from calibayes.calibrators.anchored.inputs import Inputs, features, standardise
 from calibayes.calibrators.anchored.network import Network
 from calibayes.calibrators.anchored.weights import Weights
+from calibayes.data.arrays import Floats, namespace, row_blocks, softmax
 from calibayes.execution.threads import one_blas_thread
-from calibayes.predictions import NUMPY, Floats, namespace, row_blocks, softmax
 from calibayes.storage.model_file import Arrays
 
 #: In the state of a fit whose mean network stands in for the average: the factor for its logits.
@@ -32,7 +32,7 @@ class Predictor:
 
     def probabilities(self, logits: Floats) -> Floats:
         """From (n, C) logits to (n, C) probabilities."""
-        if namespace(logits) is not NUMPY:  # a graph has no number of rows to divide
+        if namespace(logits) is not np:  # a graph has no number of rows to divide
             return self._in_one_block(logits)
         if not self.is_at_mean:
             return self.average(logits, entropy=False)[0]

@@ -12,12 +12,13 @@ from calibayes.calibrators.anchored.inputs import training_inputs
 from calibayes.calibrators.anchored.prediction import MEAN_SCALE, Predictor
 from calibayes.calibrators.anchored.visits import draw_epoch, visits_of
 from calibayes.calibrators.anchored.weights import SUMMARY, Weights
-from calibayes.containers import to_numpy
+from calibayes.data.arrays import Array, namespace
+from calibayes.data.containers import to_numpy
+from calibayes.data.rows import Rows
 from calibayes.errors import DivergedError, warn
 from calibayes.execution.devices import resolve_device, to_device
 from calibayes.gvi.posterior import MeanField
 from calibayes.gvi.training import Objective, TrainingRows, train
-from calibayes.predictions import Array, Predictions, namespace
 from calibayes.settings import seed_of
 from calibayes.storage.model_file import Arrays
 
@@ -28,7 +29,7 @@ _ROWS_FOR_ITS_SCALE = 400
 _MOST_SLACK = 0.02  # nats per row; a fit that is further from an optimum has not converged
 
 
-def fitted_state(settings: Any, data: Predictions) -> Arrays:
+def fitted_state(settings: Any, data: Rows) -> Arrays:
     """Raises DivergedError, and warns if the fit has not converged."""
     inputs, state = training_inputs(data)
     batch_size, usual = _schedule(*data.scores.shape)
@@ -95,7 +96,7 @@ def _slack(posterior: MeanField, gradient: MeanField, layout: Weights) -> float:
 
 
 def _train(
-    state: Arrays, settings: Any, data: Predictions, inputs: Array, batch_size: int, epochs: int
+    state: Arrays, settings: Any, data: Rows, inputs: Array, batch_size: int, epochs: int
 ) -> Arrays:
     seed, classes = seed_of(settings), len(data.classes)
     place, count = _placement(settings.device), float(data.weights.sum())

@@ -6,7 +6,7 @@ others more often, and divides each row's weight by its visits, which keeps the 
 
 import numpy as np
 
-from calibayes.predictions import Floats, Indices
+from calibayes.data.arrays import Floats, Indices
 
 _EVEN_SHARE = 0.3  # of the mean need, for every row: the anchor may be wrong about which are easy
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from calibayes.predictions import Array, Floats, Indices
+from calibayes.data.arrays import Array, Floats, Indices
 
 SUMMARY = 6  # numbers per row, the last of them 1
 _HIDDEN_UNITS = 16

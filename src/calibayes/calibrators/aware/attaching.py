@@ -9,20 +9,21 @@ import numpy as np
 from calibayes.calibrators.adapting import repairs_of, with_repairs
 from calibayes.calibrators.aware.response import Response
 from calibayes.calibrators.aware.signs import Clean
-from calibayes.calibrators.aware.training import FEWEST_ROWS, Lesson, Rows, lessons_of
+from calibayes.calibrators.aware.training import FEWEST_ROWS, Lesson, ScoredRows, lessons_of
 from calibayes.calibrators.base import Calibrator
 from calibayes.calibrators.fitting import C
 from calibayes.calibrators.predicting import predict_logits
 from calibayes.calibrators.repairs import KEEPS_TOP
+from calibayes.data.arrays import Floats, Indices, floor_masks
+from calibayes.data.rows import Rows
 from calibayes.errors import InputError
-from calibayes.predictions import Floats, Indices, Predictions, floor_masks
 
 PREFIX = "shift_"  # of a response's arrays, in a calibrator's state
 _MOST_ROWS, _MOST_NUMBERS = 10_000, 2_000_000  # that are looked at, of any one batch
 
 
 def learn(
-    calibrator: Calibrator, clean: Predictions, shifted: Sequence[Predictions]
+    calibrator: Calibrator, clean: Rows, shifted: Sequence[Rows]
 ) -> tuple[Clean, list[list[Lesson]]]:
     """What the clean rows are like, and each shifted set's lessons."""
     if repairs_of(calibrator) is not None:
@@ -34,17 +35,17 @@ def learn(
             which = f"Shifted set {place}" if place else "The clean set"
             raise InputError(f"{which} has {len(each)} rows, and needs {FEWEST_ROWS}.")
 
-    def rows(data: Predictions) -> Rows:
+    def rows(data: Rows) -> ScoredRows:
         data = data.take(_sample(data.scores))
-        return Rows(floor_masks(data.logits), predict_logits(calibrator, data.logits), data.labels)
+        return ScoredRows(
+            floor_masks(data.logits), predict_logits(calibrator, data.logits), data.labels
+        )
 
     source = Clean.of(*rows(clean))
     return source, [list(lessons_of(source, rows(each), len(shifted))) for each in shifted]
 
 
-def fit_response(
-    calibrator: Calibrator, clean: Predictions, shifted: Sequence[Predictions]
-) -> Response:
+def fit_response(calibrator: Calibrator, clean: Rows, shifted: Sequence[Rows]) -> Response:
     source, lessons = learn(calibrator, clean, shifted)
     return Response.of(source, [lesson for each in lessons for lesson in each])
 

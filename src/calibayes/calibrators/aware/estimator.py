@@ -12,8 +12,9 @@ from calibayes.calibrators.aware import attaching
 from calibayes.calibrators.base import Calibrator
 from calibayes.calibrators.inputs import labelled_rows, masked_logits
 from calibayes.calibrators.scikit_learn import WrapsCalibrator
+from calibayes.data.arrays import Floats, ScoreKind
+from calibayes.data.containers import ArrayLike
 from calibayes.errors import InputError, explaining
-from calibayes.predictions import ArrayLike, Floats, ScoreKind
 
 
 class ShiftAware(WrapsCalibrator, BaseEstimator):  # type: ignore[misc]

@@ -18,7 +18,7 @@ import numpy as np
 from scipy.optimize import minimize
 
 from calibayes.calibrators.repairs import BIASES, SCALE, SHARE, no_repairs
-from calibayes.predictions import PROBABILITY_FLOOR, Floats, Indices, softmax
+from calibayes.data.arrays import PROBABILITY_FLOOR, Floats, Indices, softmax
 
 _LIMITS = 1.01, 1.05  # of the ratio of losses, at the severities 0 and 1
 _CLASSES_IN_PAIRS, _CLASSES_IN_TRIPLES = 7, 4  # The most predicted classes are combined.

@@ -17,8 +17,8 @@ from calibayes.calibrators.aware.training import (
     head_inputs,
 )
 from calibayes.calibrators.repairs import BIASES, SCALE, no_repairs
+from calibayes.data.arrays import Floats, softmax
 from calibayes.metrics.bootstrap import Interval
-from calibayes.predictions import Floats, softmax
 
 _REACH = 1.5  # times the largest distance in the fit
 _LEAST_SKEW = 0.05

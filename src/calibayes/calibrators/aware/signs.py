@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from calibayes.calibrators.priors import most_likely_priors, reweight
-from calibayes.predictions import Floats, Indices, softmax
+from calibayes.data.arrays import Floats, Indices, softmax
 
 _WAVES = 128
 _DEEPEST = 40.0  # logits further below the top are all alike

@@ -16,7 +16,7 @@ from scipy.optimize import minimize
 from scipy.special import log_softmax
 
 from calibayes.calibrators.aware.signs import Clean, Signs
-from calibayes.predictions import PROBABILITY_FLOOR, Floats, Indices
+from calibayes.data.arrays import PROBABILITY_FLOOR, Floats, Indices
 
 FEWEST_ROWS = 50  # in a batch
 
@@ -25,13 +25,13 @@ _MIXED = 0.5  # the weight of a set's copy with another mix of classes
 _RIDGE = 1e-3
 
 
-class Rows(NamedTuple):
+class ScoredRows(NamedTuple):
     logits: Floats  # finite
     probs: Floats  # the calibrator's
     labels: Indices
 
-    def take(self, rows: Indices) -> "Rows":
-        return Rows(self.logits[rows], self.probs[rows], self.labels[rows])
+    def take(self, rows: Indices) -> "ScoredRows":
+        return ScoredRows(self.logits[rows], self.probs[rows], self.labels[rows])
 
 
 class Lesson(NamedTuple):
@@ -44,7 +44,7 @@ class Lesson(NamedTuple):
     is_mixed: bool
 
 
-def lessons_of(clean: Clean, rows: Rows, sets: int) -> Iterator[Lesson]:
+def lessons_of(clean: Clean, rows: ScoredRows, sets: int) -> Iterator[Lesson]:
     """Yield the set, and a part of it with another mix, so that a mix is not taken for a shift."""
     random, (count, classes) = np.random.RandomState(0), rows.probs.shape
     keys = random.exponential(size=count) / random.dirichlet(np.ones(classes))[rows.labels]

@@ -20,11 +20,13 @@ from calibayes.calibrators.decoupled.scaling import absorb_unit, find_unit
 from calibayes.calibrators.inputs import InputLayout, labelled_rows, masked_logits
 from calibayes.calibrators.offsets import OFFSETS, with_offsets
 from calibayes.calibrators.predicting import finish_prediction
+from calibayes.data.arrays import Floats, ScoreKind, floor_masks, namespace
+from calibayes.data.containers import ArrayLike
+from calibayes.data.rows import Rows
 from calibayes.errors import DivergedError, InputError, quote, suggest
 from calibayes.execution.devices import Device, resolve_device
 from calibayes.extras import require_torch
 from calibayes.metrics import ece, nll
-from calibayes.predictions import ArrayLike, Floats, Predictions, ScoreKind, floor_masks, namespace
 from calibayes.settings import (
     Count,
     Draws,
@@ -199,9 +201,7 @@ class DecoupledBNN(BayesianCalibrator):
         return self
 
     @classmethod
-    def _fit_together(
-        cls, settings: Sequence[Any], data: Predictions
-    ) -> list[Arrays | DivergedError]:
+    def _fit_together(cls, settings: Sequence[Any], data: Rows) -> list[Arrays | DivergedError]:
         require_torch("DecoupledBNN")
         from calibayes.calibrators.decoupled.training import fitted_states
 

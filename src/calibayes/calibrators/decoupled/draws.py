@@ -5,8 +5,8 @@ from itertools import pairwise
 
 import numpy as np
 
+from calibayes.data.arrays import Floats, namespace, softmax
 from calibayes.errors import InputError
-from calibayes.predictions import Floats, namespace, softmax
 from calibayes.storage.model_file import Arrays
 
 Layers = list[tuple[Floats, Floats]]  # (S, outputs, inputs) weights and (S, outputs, 1) biases

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from calibayes.predictions import Floats
+from calibayes.data.arrays import Floats
 from calibayes.storage.model_file import Arrays
 
 # A range is the distance from a row's smallest logit to its largest.

@@ -8,13 +8,13 @@ import numpy as np
 import torch
 
 from calibayes.calibrators.decoupled.costs import epochs_of, training_cost
+from calibayes.data.rows import Rows
 from calibayes.errors import DivergedError, InputError
 from calibayes.execution.devices import resolve_device, to_device
 from calibayes.gvi.backprop import LocalReparameterisation, by_autograd
 from calibayes.gvi.network import ReluNetwork
 from calibayes.gvi.posterior import MeanField
 from calibayes.gvi.training import DataTerm, Objective, TrainingRows, train
-from calibayes.predictions import Predictions
 from calibayes.settings import seed_of
 from calibayes.storage.model_file import Arrays
 
@@ -22,7 +22,7 @@ _MOST_MEGABYTES = 100_000
 
 
 @torch.inference_mode(False)  # callers often hold logits inside that mode
-def fitted_states(group: Sequence[Any], data: Predictions) -> list[Arrays | DivergedError]:
+def fitted_states(group: Sequence[Any], data: Rows) -> list[Arrays | DivergedError]:
     """Train networks whose settings differ only in alpha, beta and the starting variance."""
     shared = group[0]
     if (needed := training_cost(shared, *data.logits.shape).megabytes) > _MOST_MEGABYTES:
@@ -77,7 +77,7 @@ def fitted_states(group: Sequence[Any], data: Predictions) -> list[Arrays | Dive
     ]
 
 
-def _divergence_error(settings: Any, data: Predictions) -> DivergedError:
+def _divergence_error(settings: Any, data: Rows) -> DivergedError:
     names = ("hidden", "alpha", "beta", "learning_rate", "initial_log_variance")
     listed = ", ".join(f"{name}={getattr(settings, name)!r}" for name in names)
     return DivergedError(

@@ -12,7 +12,7 @@ from prefect.events.related import related_resources_from_run_context
 from prefect.utilities.asyncutils import run_coro_as_sync
 
 from calibayes.errors import TransientError, printable, shorten
-from calibayes.monitoring.records import Entry
+from calibayes.monitor.records import Entry
 from calibayes.redaction import redact
 
 _SECONDS_TO_DELIVER = 30  # for all of the attempts that Prefect's client makes

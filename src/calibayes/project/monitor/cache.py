@@ -7,7 +7,7 @@ from pathlib import Path
 from calibayes.errors import InputError
 from calibayes.execution.processes import has_ended
 from calibayes.execution.progress import log
-from calibayes.monitoring.pruning import Keep, Removed, files_under, remove
+from calibayes.monitor.pruning import Keep, Removed, files_under, remove
 from calibayes.project.workspace import STATE, home, only_run_here
 from calibayes.vision.summaries import NetworkSummary
 

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from calibayes.errors import InputError, TransientError
 from calibayes.execution.progress import log
-from calibayes.monitoring.horizon import INTERVAL_VARIABLE, follow_schedule
-from calibayes.monitoring.own_model import keep_files
-from calibayes.monitoring.records import Entry
-from calibayes.monitoring.session import Session, network_key, open_session
+from calibayes.monitor.horizon import INTERVAL_VARIABLE, follow_schedule
+from calibayes.monitor.own_model import keep_files
+from calibayes.monitor.records import Entry
+from calibayes.monitor.session import Session, network_key, open_session
 from calibayes.project.params import Params
 from calibayes.project.workspace import home, only_run_here
 from calibayes.report.outlets import update_outlets

@@ -3,11 +3,11 @@
 from filelock import Timeout
 
 from calibayes.execution.terminal import say
-from calibayes.monitoring.check import run_check
-from calibayes.monitoring.inbox import Inbox
-from calibayes.monitoring.notifications import require_usable_urls
-from calibayes.monitoring.records import Entry
-from calibayes.monitoring.settings import NOTIFY_FILE
+from calibayes.monitor.check import run_check
+from calibayes.monitor.inbox import Inbox
+from calibayes.monitor.notifications import require_usable_urls
+from calibayes.monitor.records import Entry
+from calibayes.monitor.settings import NOTIFY_FILE
 from calibayes.project.monitor.champions import (
     Announce,
     note_champions_model,

@@ -21,7 +21,7 @@ from prefect.schedules import Cron, Interval, Schedule
 
 from calibayes.errors import InputError, quote
 from calibayes.execution.terminal import say
-from calibayes.monitoring.settings import MonitorPaths, parse_interval
+from calibayes.monitor.settings import MonitorPaths, parse_interval
 from calibayes.storage.atomic import write_text
 from calibayes.storage.hashing import content_hash
 

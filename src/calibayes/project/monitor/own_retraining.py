@@ -14,23 +14,23 @@ from ruamel.yaml import YAML
 
 from calibayes.calibrators.inputs import reference_of
 from calibayes.calibrators.methods import load
+from calibayes.data.arrays import Indices
 from calibayes.errors import InputError, explaining, full_disk_as_transient
-from calibayes.monitoring import own_model
-from calibayes.monitoring.ledger import Ledger
-from calibayes.monitoring.pruning import files_under
-from calibayes.monitoring.records import Entry, Request
-from calibayes.monitoring.session import Session
-from calibayes.predictions import Indices
+from calibayes.io.batches import NO_LABEL, BatchFile, read_batch
+from calibayes.io.ids import match_ids, other_spellings
+from calibayes.io.requests import Reading
+from calibayes.io.source import ScoreSource
+from calibayes.io.tables import Limit, open_table
+from calibayes.monitor import own_model
+from calibayes.monitor.ledger import Ledger
+from calibayes.monitor.pruning import files_under
+from calibayes.monitor.records import Entry, Request
+from calibayes.monitor.session import Session
+from calibayes.monitor.step.fits import measure_baseline
+from calibayes.monitor.step.state import Memory
 from calibayes.project.own_stages import open_pipeline, retrained_stages
 from calibayes.project.params import Params
 from calibayes.project.workspace import STATE, home
-from calibayes.scorefiles.batches import NO_LABEL, BatchFile, read_batch
-from calibayes.scorefiles.ids import match_ids, other_spellings
-from calibayes.scorefiles.requests import Reading
-from calibayes.scorefiles.source import ScoreSource
-from calibayes.scorefiles.tables import Limit, open_table
-from calibayes.shift.fits import measure_baseline
-from calibayes.shift.state import Memory
 from calibayes.storage.atomic import replacing
 from calibayes.storage.splits import read_split
 

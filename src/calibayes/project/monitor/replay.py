@@ -9,10 +9,10 @@ import pandas as pd
 from numpy.typing import NDArray
 from PIL import Image
 
+from calibayes.data.arrays import Indices
 from calibayes.errors import InputError
-from calibayes.monitoring.ledger import open_ledger
-from calibayes.monitoring.records import Entry
-from calibayes.predictions import Indices
+from calibayes.monitor.ledger import open_ledger
+from calibayes.monitor.records import Entry
 from calibayes.project.params import Params
 from calibayes.project.workspace import home
 from calibayes.report.status import print_status

@@ -13,11 +13,13 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from calibayes.errors import InputError
-from calibayes.monitoring.fair_rows import fair_batches
-from calibayes.monitoring.images import write_retraining_images
-from calibayes.monitoring.ledger import Ledger, open_ledger
-from calibayes.monitoring.records import Entry, Request
-from calibayes.monitoring.session import Session, open_session
+from calibayes.monitor.fair_rows import fair_batches
+from calibayes.monitor.images import write_retraining_images
+from calibayes.monitor.ledger import Ledger, open_ledger
+from calibayes.monitor.records import Entry, Request
+from calibayes.monitor.session import Session, open_session
+from calibayes.monitor.step.gate import start_trial
+from calibayes.monitor.step.state import Memory
 from calibayes.project.flow import reproduce
 from calibayes.project.monitor import own_retraining
 from calibayes.project.monitor.champions import Announce, session
@@ -27,8 +29,6 @@ from calibayes.project.scaffold import create_project
 from calibayes.project.tracking.store import tracking_uri
 from calibayes.project.workspace import RETRAINING_VARIABLE, STATE, home
 from calibayes.report.status import print_entry
-from calibayes.shift.gate import start_trial
-from calibayes.shift.state import Memory
 from calibayes.storage.atomic import write_bytes, write_text
 from calibayes.vision.data.source import ImageSource
 from calibayes.vision.own_code import sources_of

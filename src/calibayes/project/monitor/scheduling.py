@@ -10,8 +10,8 @@ from prefect import Flow
 
 from calibayes.errors import InputError
 from calibayes.execution.terminal import run_command, say
-from calibayes.monitoring.horizon import INTERVAL_VARIABLE
-from calibayes.monitoring.ledger import open_ledger
+from calibayes.monitor.horizon import INTERVAL_VARIABLE
+from calibayes.monitor.ledger import open_ledger
 from calibayes.project.flow import run_from_terminal
 from calibayes.project.monitor.announcing import announce, slug
 from calibayes.project.monitor.champions import require_outputs

@@ -4,11 +4,12 @@ from pathlib import Path
 from typing import Any
 
 from calibayes.calibrators.aware.training import FEWEST_ROWS
+from calibayes.data.rows import Rows
 from calibayes.errors import InputError, explaining
 from calibayes.execution.devices import resolve_device
 from calibayes.execution.progress import log
+from calibayes.io.source import ScoreSource
 from calibayes.metrics.segments import rows_by_segment
-from calibayes.predictions import Predictions
 from calibayes.project.dvc_yaml import has_own_stages
 from calibayes.project.fingerprints import STAGES, hash_code
 from calibayes.project.params import DataSource, Params
@@ -27,7 +28,6 @@ from calibayes.project.workspace import (
     model_name,
 )
 from calibayes.redaction import redact_settings
-from calibayes.scorefiles.source import ScoreSource
 from calibayes.storage.atomic import write_text
 from calibayes.storage.hashing import content_hash
 from calibayes.storage.splits import DataSummary
@@ -154,7 +154,7 @@ def _check_data(name: str, source: DataSource, params: Params, data: Path) -> st
     return hash_raw_files(source)
 
 
-def _try_decisions(params: Params, validation: Predictions) -> None:
+def _try_decisions(params: Params, validation: Rows) -> None:
     from calibayes.decisions.fitting import first_rules, split_rows  # imports scikit-learn
 
     with explaining("decisions", InputError):

@@ -4,10 +4,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from calibayes.data.rows import Rows
 from calibayes.execution.devices import resolve_device
 from calibayes.execution.progress import log
 from calibayes.execution.workers import Map, mapping_ahead
-from calibayes.predictions import Predictions
 from calibayes.project.workspace import home
 from calibayes.storage.atomic import write_npz
 from calibayes.storage.splits import CLEAN, write_shifted
@@ -74,18 +74,18 @@ def corrupt(
 
 def _to_fit_on(
     validation: Images, ensemble: "Ensemble", count: int, seed: int, mapping: Map
-) -> list[tuple[str, Predictions]]:
+) -> list[tuple[str, Rows]]:
     from calibayes.ensembles.pooling import pooled
     from calibayes.vision.corruptions import CORRUPTIONS, FITTED_SEVERITIES, corrupt_batches
 
     log.info(f"Scoring validation images under {len(CORRUPTIONS)} corruptions")
     random = np.random.default_rng(seed)
-    sets: list[tuple[str, Predictions]] = []
+    sets: list[tuple[str, Rows]] = []
     for name, severity in product(CORRUPTIONS, FITTED_SEVERITIES):
         rows = np.sort(random.permutation(len(validation))[:count])
         own_seed = int(random.integers(2**32))
         batches = corrupt_batches(validation.batches(rows), name, severity, own_seed, mapping)
         logits = pooled(ensemble.logits(batches, len(rows)).astype(np.float64), "logits")
         labels, classes = validation.labels[rows], validation.classes
-        sets.append((name, Predictions(logits, "logits", labels, classes, np.ones(len(rows)))))
+        sets.append((name, Rows(logits, "logits", labels, classes, np.ones(len(rows)))))
     return sets

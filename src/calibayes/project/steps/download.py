@@ -2,12 +2,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from calibayes.data.rows import Rows
 from calibayes.execution.progress import log
-from calibayes.predictions import Predictions
+from calibayes.io.requests import Reading
+from calibayes.io.source import ScoreSource
 from calibayes.project.raw_files import hash_raw_files, hash_settings, pulled_copy
 from calibayes.project.workspace import folders, home
-from calibayes.scorefiles.requests import Reading
-from calibayes.scorefiles.source import ScoreSource
 from calibayes.storage.atomic import write_bytes
 from calibayes.storage.hashing import content_hash
 from calibayes.storage.splits import SPLITS, DataSummary, write_members, write_shifted, write_splits
@@ -25,7 +25,7 @@ def download(source: ImageSource | ScoreSource, *, seed: int, into: Path) -> Non
         log.info("The raw files are not here, so the splits stay as they were")
         return
 
-    splits: Mapping[str, Images | Predictions]
+    splits: Mapping[str, Images | Rows]
     if isinstance(source, ScoreSource):
         scores, notes, members, segments = source.load(*folders())
         write_members(into, members)

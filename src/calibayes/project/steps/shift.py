@@ -2,8 +2,8 @@ from pathlib import Path
 
 import numpy as np
 
+from calibayes.data.arrays import softmax
 from calibayes.execution.progress import log
-from calibayes.predictions import softmax
 from calibayes.storage.json_file import JsonFile
 from calibayes.storage.splits import AWARE_FILE, CLEAN, read_arrays, read_shifted, read_split
 

@@ -12,11 +12,12 @@ from calibayes.calibrators.aware.estimator import unwrap
 from calibayes.calibrators.base import Calibrator
 from calibayes.calibrators.inputs import masked_logits, reference_of
 from calibayes.calibrators.predicting import predict_logits
+from calibayes.data.arrays import Floats
+from calibayes.data.containers import short_list
 from calibayes.decisions.estimators import carrier_of
 from calibayes.decisions.rules import rules_of, unrepaired_probs
 from calibayes.errors import InputError
-from calibayes.predictions import Floats, short_list
-from calibayes.scorefiles.requests import Reading
+from calibayes.io.requests import Reading
 
 
 def answer(model: Any, request: Any, reading: Mapping[str, Any]) -> Floats | pd.DataFrame:

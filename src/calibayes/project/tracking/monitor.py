@@ -8,14 +8,14 @@ from mlflow.store.artifact.artifact_repository_registry import get_artifact_repo
 from calibayes.calibrators.methods import load
 from calibayes.errors import shorten
 from calibayes.execution.progress import log
-from calibayes.monitoring.ledger import Ledger
-from calibayes.monitoring.records import Entry, Model
-from calibayes.monitoring.session import Session
+from calibayes.io.requests import Reading
+from calibayes.monitor.ledger import Ledger
+from calibayes.monitor.records import Entry, Model
+from calibayes.monitor.session import Session
 from calibayes.project.tracking import runs
 from calibayes.project.tracking.registry import Servable, new_version
 from calibayes.project.tracking.store import connect
 from calibayes.project.workspace import model_name
-from calibayes.scorefiles.requests import Reading
 
 _ENTRY, _MODEL = "calibayes.entry", "calibayes.model"
 _EXPERIMENT = "-monitor"  # after the project's name for it, so that checks do not bury its runs

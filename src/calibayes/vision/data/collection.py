@@ -9,8 +9,8 @@ from typing import Self, TypeAlias
 
 import numpy as np
 
+from calibayes.data.arrays import Indices
 from calibayes.errors import InputError
-from calibayes.predictions import Indices
 from calibayes.vision.data.decoding import Item
 
 _SPLIT_WORDS = {

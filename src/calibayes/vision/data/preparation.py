@@ -11,10 +11,11 @@ from pathlib import Path
 import numpy as np
 from joblib import cpu_count
 
+from calibayes.data.class_names import checked_classes
+from calibayes.data.containers import short_list
 from calibayes.errors import InputError
 from calibayes.execution.progress import Progress, log
 from calibayes.execution.workers import worker_pool
-from calibayes.predictions import checked_classes, short_list
 from calibayes.vision.data.collection import Collection
 from calibayes.vision.data.decoding import common_shape, decode, uses_at_most_12_of_16_bits
 from calibayes.vision.data.finding import find_images

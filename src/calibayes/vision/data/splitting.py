@@ -6,9 +6,9 @@ from contextlib import suppress
 import numpy as np
 from sklearn.model_selection import train_test_split
 
+from calibayes.data.arrays import Indices
 from calibayes.errors import InputError
 from calibayes.execution.progress import log
-from calibayes.predictions import Indices
 from calibayes.storage.splits import SPLITS
 from calibayes.vision.data.collection import ImageSplits
 from calibayes.vision.data.source import ImageSource

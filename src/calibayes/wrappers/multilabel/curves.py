@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from calibayes.data.arrays import PROBABILITY_FLOOR, Floats, ScoreKind, namespace
 from calibayes.errors import InputError
-from calibayes.predictions import PROBABILITY_FLOOR, Floats, ScoreKind, namespace
 
 _STRAIGHT = 12.0  # log-odds. Further ones grow only as their logarithm.
 _FURTHEST = 1e30

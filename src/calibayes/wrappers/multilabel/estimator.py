@@ -13,14 +13,16 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from calibayes.calibrators.scikit_learn import set_feature_names, takes_x_and_y
-from calibayes.column_matching import other_names
-from calibayes.containers import as_table, feature_names
+from calibayes.data.arrays import Floats, ScoreKind, row_blocks, softmax
+from calibayes.data.column_matching import other_names
+from calibayes.data.containers import ArrayLike, as_table, feature_names
+from calibayes.data.multilabel import checked_label_rows, label_scores_as_fitted
+from calibayes.data.rows import Rows, checked_weights, count_weights
+from calibayes.data.score_kinds import refuse_probabilities, share_in_unit_range
+from calibayes.data.tasks import MULTI_LABEL
 from calibayes.extras import require_torch
 from calibayes.metrics.labels import label_losses
-from calibayes.predictions import ArrayLike, Floats, ScoreKind, count_weights, row_blocks, softmax
-from calibayes.score_kinds import refuse_probabilities, share_in_unit_range
 from calibayes.settings import Seed, schema_of, settings_of, validate
-from calibayes.several_labels import LabelScores, label_scores_as_fitted
 from calibayes.storage.atomic import write_bytes
 from calibayes.storage.hashing import content_hash
 from calibayes.storage.model_file import Format, json_names, reporting_damage
@@ -94,7 +96,9 @@ class MultiLabel(BaseEstimator):  # type: ignore[misc]
             Whole numbers count rows. Other weights are relative.
         """
         kind, names, scores = settings_of(self).scores, self.classes, as_table(scores)
-        data = LabelScores.checked(scores, labels, kind=kind, classes=names, weights=sample_weight)
+        data = Rows.checked(
+            scores, labels, task=MULTI_LABEL, kind=kind, classes=names, weights=sample_weight
+        )
         self._fit_rows(data)
         self._columns = other_names(scores, data.classes.tolist())
         set_feature_names(self, feature_names(scores))
@@ -156,7 +160,7 @@ class MultiLabel(BaseEstimator):  # type: ignore[misc]
             refuse_probabilities(matrix, self._unit_share, are_exclusive=False)
         return matrix
 
-    def _fit_rows(self, data: LabelScores) -> Self:
+    def _fit_rows(self, data: Rows) -> Self:
         self._curves, scales = fit_curves(replace(data, weights=count_weights(data.weights)))
         self.classes_, self.n_features_in_ = data.classes, len(data.classes)
         self.scales_ = dict(zip(("bias", "slope"), scales.tolist(), strict=True))
@@ -164,21 +168,20 @@ class MultiLabel(BaseEstimator):  # type: ignore[misc]
         return self
 
 
-def fit_labels(data: LabelScores) -> MultiLabel:
+def fit_labels(data: Rows) -> MultiLabel:
     """On rows that have been checked."""
     return MultiLabel(scores=data.kind, classes=data.classes.tolist())._fit_rows(data)
 
 
 def labelled_rows(
     model: MultiLabel, scores: ArrayLike, labels: ArrayLike, weights: ArrayLike = None
-) -> LabelScores:
+) -> Rows:
     scores, kind, names = model._checked_scores(scores), model.scores, model.classes_
-    return LabelScores.checked(
-        scores, labels, kind=kind, classes=names, weights=weights, is_sure=True
-    )
+    scores, labels, names = checked_label_rows(scores, labels, kind, names, is_sure=True)
+    return Rows(scores, kind, labels, names, checked_weights(weights, len(scores)), MULTI_LABEL)
 
 
-def was_fitted_on(model: MultiLabel, data: LabelScores) -> bool:
+def was_fitted_on(model: MultiLabel, data: Rows) -> bool:
     """On just these rows, in any order."""
     return model._rows_hash == _hash_rows(data)
 
@@ -219,5 +222,5 @@ def load_multi_label(path: Path) -> MultiLabel:
     return model
 
 
-def _hash_rows(data: LabelScores) -> str:
+def _hash_rows(data: Rows) -> str:
     return content_hash(np.sort(data.scores[:, -1].clip(-1e30, 1e30).astype(np.float32)))

@@ -7,15 +7,15 @@ a scorecard's points can be a thousand times larger or smaller, and far from 0.
 import numpy as np
 from scipy.special import logit
 
-from calibayes.predictions import PROBABILITY_FLOOR, Floats
-from calibayes.several_labels import LabelScores
+from calibayes.data.arrays import PROBABILITY_FLOOR, Floats
+from calibayes.data.rows import Rows
 from calibayes.wrappers.multilabel.curves import as_log_odds
 
 _MAX_ROWS = 5000
 _USUAL_SPREAD = 5.0  # of log-odds, from their first decile to their last
 
 
-def candidate_scalings(data: LabelScores) -> list[Floats]:
+def candidate_scalings(data: Rows) -> list[Floats]:
     """Return (2, L) offsets and units: shared by all labels, with own offsets, and with both own.
 
     Each moves the median score to the log-odds of the overall rate of events.

@@ -14,9 +14,9 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import expit
 
+from calibayes.data.arrays import Floats, row_blocks
+from calibayes.data.rows import Rows
 from calibayes.errors import DivergedError
-from calibayes.predictions import Floats, row_blocks
-from calibayes.several_labels import LabelScores
 from calibayes.wrappers.multilabel.curves import Curves, positions, rescaled
 from calibayes.wrappers.multilabel.scaling import candidate_scalings
 
@@ -34,7 +34,7 @@ _MOST_STEPS, _STEPS_AT_FIRST_WIDTHS = 200, 4
 class _Problem:
     """The rows as (L, cells) counts, and what the weights do there."""
 
-    def __init__(self, data: LabelScores) -> None:
+    def __init__(self, data: Rows) -> None:
         ends = positions(np.array([data.scores.min(), data.scores.max()]), data.kind)
         self.grid = grid = np.linspace(ends[0], max(ends[1], ends[0] + 1e-6), _CELLS)
         scored, self.rows, self.events = _counts(data, grid)
@@ -95,7 +95,7 @@ class _Problem:
         return step, np.matvec(inverses, by_own) - step @ links, doubts
 
 
-def fit_curves(data: LabelScores) -> tuple[Curves, Floats]:
+def fit_curves(data: Rows) -> tuple[Curves, Floats]:
     """Return the curves at the posterior's mode, and the learnt deviations of b and s.
 
     The scores are rescaled first if the labels clearly favour that, as with very large margins.
@@ -109,7 +109,7 @@ def fit_curves(data: LabelScores) -> tuple[Curves, Floats]:
     return curves, deviations
 
 
-def _fit(data: LabelScores) -> tuple[Curves, Floats, float]:
+def _fit(data: Rows) -> tuple[Curves, Floats, float]:
     """Return the curves, the deviations and Laplace's log evidence, up to a constant."""
     problem = _Problem(data)
     shared, own, variances = np.zeros(len(_SHARED)), np.zeros((len(data.classes), 2)), _OWN**2
@@ -131,7 +131,7 @@ def _fit(data: LabelScores) -> tuple[Curves, Floats, float]:
     return _rising(problem, shared, own), np.sqrt(variances), float(evidence)
 
 
-def _counts(data: LabelScores, grid: Floats) -> tuple[Floats, Floats, Floats]:
+def _counts(data: Rows, grid: Floats) -> tuple[Floats, Floats, Floats]:
     """(L, cells) weights: of all rows, of those whose label is known, and of its events."""
     labels, spacing = len(data.classes), (grid[-1] - grid[0]) / (_CELLS - 1)
     counts = np.zeros((3, labels * _CELLS))

@@ -5,7 +5,8 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from calibayes.calibrators.anchored.curve.prediction import CERTAIN, log_odds_of
-from calibayes.predictions import Floats, Predictions
+from calibayes.data.arrays import Floats
+from calibayes.data.rows import Rows
 
 _KNOTS = 64
 _WIDE_GAP = 5.0  # in log-odds
@@ -21,7 +22,7 @@ class Knots(NamedTuple):
     counts: Floats  # (2, K + 2), each label's weight
 
     @classmethod
-    def of(cls, data: Predictions) -> Self:
+    def of(cls, data: Rows) -> Self:
         log_odds = log_odds_of(data.logits)
         values = _distinct(log_odds[np.abs(log_odds) < CERTAIN])
         lowest, lower, upper, highest = np.quantile(values, [0, 0.25, 0.75, 1])
@@ -66,7 +67,7 @@ def _from_0_to_1(rising: Floats) -> Floats:
     return scaled
 
 
-def _count_at(points: Floats, log_odds: Floats, data: Predictions) -> Floats:
+def _count_at(points: Floats, log_odds: Floats, data: Rows) -> Floats:
     """(2, points). A row between two points is shared between them, most to the nearer."""
     size = len(points)
     left = np.minimum(np.searchsorted(points, log_odds, side="right") - 1, size - 2)

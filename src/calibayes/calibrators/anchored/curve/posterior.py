@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from scipy.special import expit, log_expit
 
 from calibayes.calibrators.anchored.curve.priors import PRIORS, Curves
-from calibayes.predictions import Floats
+from calibayes.data.arrays import Floats
 
 _STEP_SIZES = np.append(0.5 ** np.arange(12), 0)[:, None]
 _LONGEST_STEP = 5.0  # in the prior's standard deviations

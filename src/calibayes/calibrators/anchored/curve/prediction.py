@@ -10,8 +10,8 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from calibayes.data.arrays import PROBABILITY_FLOOR, Floats, namespace, row_blocks
 from calibayes.errors import InputError
-from calibayes.predictions import NUMPY, PROBABILITY_FLOOR, Floats, namespace, row_blocks
 from calibayes.storage.model_file import Arrays
 
 CERTAIN = 1e200  # the log-odds of a row that rules a class out: beyond any other, but finite
@@ -74,9 +74,7 @@ class Curve(NamedTuple):
         xp, rises, column = namespace(log_odds), np.diff(values), log_odds[:, None]
         # A graph has no number of rows to divide.
         blocks = (
-            [column[rows] for rows in row_blocks(column, _ROWS_AT_ONCE)]
-            if xp is NUMPY
-            else [column]
+            [column[rows] for rows in row_blocks(column, _ROWS_AT_ONCE)] if xp is np else [column]
         )
         risen = xp.concat([xp.sum(self._passed(each) * rises, axis=1) for each in blocks])
         read: Floats = float(values[0]) + risen

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from calibayes.calibrators.anchored.curve.knots import Knots, balanced_shares
-from calibayes.predictions import Floats
+from calibayes.data.arrays import Floats
 
 _WAVES = 8
 _MOST_TILT = 2.5

@@ -9,8 +9,9 @@ from calibayes.calibrators.anchored.curve.knots import Knots
 from calibayes.calibrators.anchored.curve.posterior import find_mode, log_evidence, variances
 from calibayes.calibrators.anchored.curve.prediction import Curve
 from calibayes.calibrators.anchored.curve.priors import PRIORS, Curves
+from calibayes.data.arrays import Floats
+from calibayes.data.rows import Rows
 from calibayes.errors import DivergedError, warn
-from calibayes.predictions import Floats, Predictions
 from calibayes.settings import seed_of
 from calibayes.storage.model_file import Arrays
 
@@ -24,7 +25,7 @@ _MOST_ROWS = 1e30
 _CLEARLY = 2.5  # standard errors
 
 
-def fitted_curve(settings: Any, data: Predictions) -> Arrays:
+def fitted_curve(settings: Any, data: Rows) -> Arrays:
     """Raises DivergedError. Warns if the fit was cut short, or the scores run the wrong way."""
     if data.weights.max() > _MOST_ROWS:
         raise DivergedError(

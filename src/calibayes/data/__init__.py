@@ -1,0 +1,1 @@
+"""Validated rows, the tasks that give them meaning, and class names."""

@@ -1,0 +1,116 @@
+"""Tasks: what a model's scores mean, how they are validated, and the loss of a row."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from calibayes.data import arrays, multilabel
+from calibayes.data.arrays import PROBABILITY_FLOOR, Floats, ScoreKind, namespace
+from calibayes.data.class_names import as_json_lists
+from calibayes.data.containers import ArrayLike
+from calibayes.data.scores import checked_rows
+
+_LARGEST_LOGIT = 1e30
+
+
+@dataclass(frozen=True)
+class Task(ABC):
+    """The meaning of a row's scores and labels. A task has no state."""
+
+    name: ClassVar[str]
+    #: Whether exactly one column is true in each row, so that the probabilities sum to 1.
+    is_exclusive: ClassVar[bool]
+
+    @abstractmethod
+    def checked(
+        self, scores: ArrayLike, labels: ArrayLike, kind: ScoreKind, classes: ArrayLike
+    ) -> tuple[Floats, NDArray[Any], NDArray[Any]]:
+        """Validate a user's input, and return the scores, the labels and the column names."""
+
+    @abstractmethod
+    def logits(self, scores: Floats, kind: ScoreKind) -> Floats:
+        """Return (n, C) logits for validated scores. Only the array API is used."""
+
+    @abstractmethod
+    def probabilities(self, logits: Floats) -> Floats:
+        """Return (n, C) probabilities for logits. Only the array API is used."""
+
+    @abstractmethod
+    def losses(self, probs: Floats, labels: NDArray[Any]) -> tuple[Floats, Floats]:
+        """Return each row's summed negative log-likelihood, and its number of known labels."""
+
+    @abstractmethod
+    def predictions(self, probs: Floats, classes: NDArray[Any]) -> dict[str, NDArray[Any]]:
+        """Return the named (n,) output columns that state each row's prediction."""
+
+
+class Classification(Task):
+    """Each row belongs to exactly one class. Labels are (n,) column numbers."""
+
+    name, is_exclusive = "classes", True
+
+    def checked(
+        self, scores: ArrayLike, labels: ArrayLike, kind: ScoreKind, classes: ArrayLike
+    ) -> tuple[Floats, NDArray[Any], NDArray[Any]]:
+        """Accept one column per class, or a single column for the second of two classes."""
+        return checked_rows(scores, labels, kind, classes)
+
+    def logits(self, scores: Floats, kind: ScoreKind) -> Floats:
+        """Return logits as they are, and the logarithms of probabilities."""
+        return arrays.to_logits(scores, kind)
+
+    def probabilities(self, logits: Floats) -> Floats:
+        """Return the softmax of each row."""
+        return arrays.softmax(logits)
+
+    def losses(self, probs: Floats, labels: NDArray[Any]) -> tuple[Floats, Floats]:
+        """Return -log of the true class's probability, and a count of 1 for each row."""
+        of_label = probs[np.arange(len(labels)), labels]
+        return -np.log(np.maximum(of_label, PROBABILITY_FLOOR)), np.ones(len(labels))
+
+    def predictions(self, probs: Floats, classes: NDArray[Any]) -> dict[str, NDArray[Any]]:
+        """Return the most probable class and its probability."""
+        return {"predicted": classes[probs.argmax(axis=1)], "confidence": probs.max(axis=1)}
+
+
+class MultiLabelClassification(Task):
+    """Each row has any number of L labels. Labels are an (n, L) array of 1, 0 or NaN (unknown)."""
+
+    name, is_exclusive = "multi-label", False
+
+    def checked(
+        self, scores: ArrayLike, labels: ArrayLike, kind: ScoreKind, classes: ArrayLike
+    ) -> tuple[Floats, NDArray[Any], NDArray[Any]]:
+        """Accept one column of scores and one column of flags per label."""
+        return multilabel.checked_label_rows(scores, labels, kind, classes)
+
+    def logits(self, scores: Floats, kind: ScoreKind) -> Floats:
+        """Return each label's log-odds, which are always finite."""
+        xp = namespace(scores)
+        if kind == "probabilities":
+            yes, no = (xp.maximum(each, PROBABILITY_FLOOR) for each in (scores, 1 - scores))
+            scores = xp.log(yes) - xp.log(no)
+        clipped: Floats = xp.clip(scores, -_LARGEST_LOGIT, _LARGEST_LOGIT)
+        return clipped
+
+    def probabilities(self, logits: Floats) -> Floats:
+        """Return the sigmoid of each log-odds. No probability is exactly 0 or 1."""
+        xp = namespace(logits)
+        probs: Floats = 1 / (1 + xp.exp(-xp.clip(logits, -69.0, 36.0)))
+        return probs
+
+    def losses(self, probs: Floats, labels: NDArray[Any]) -> tuple[Floats, Floats]:
+        """Return the binary log loss summed over each row's known labels, and their number."""
+        of_label, known = np.where(labels == 1, probs, 1 - probs), ~np.isnan(labels)
+        return -np.vecdot(np.log(of_label.clip(PROBABILITY_FLOOR)), known), 1.0 * known.sum(axis=1)
+
+    def predictions(self, probs: Floats, classes: NDArray[Any]) -> dict[str, NDArray[Any]]:
+        """Return the labels whose probability is above 0.5, as a JSON list for each row."""
+        return {"predicted_labels": as_json_lists(probs > 0.5, classes)}
+
+
+CLASSES, MULTI_LABEL = Classification(), MultiLabelClassification()
+TASKS = {task.name: task for task in (CLASSES, MULTI_LABEL)}

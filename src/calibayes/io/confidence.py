@@ -1,0 +1,160 @@
+"""Files that hold only each row's predicted class and its score, which is the confidence."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from calibayes.data.arrays import Floats, Indices, softmax
+from calibayes.data.rows import TopClass
+from calibayes.errors import BadRow, InputError
+from calibayes.io import cells, events, names
+from calibayes.io.classes import as_class_names, distinct_labels
+from calibayes.io.columns import Column
+from calibayes.io.faults import Message, ReadFault, Setting
+from calibayes.io.tables import Table
+
+_ROWS_TO_TELL = 30
+_HALF = 0.49  # with room for rounding
+
+
+def is_confidence(
+    table: Table, predicted: Column, score: Column, known: set[str], classes: int
+) -> bool:
+    """Whether a lone score is the predicted class's, and not the event's.
+
+    `known` are the keys of the classes, and `classes` is their number if a model says so.
+    """
+    names_a_class = names.key(score.class_name) in known or names.is_whole(score.class_name)
+    if score.content == "lists" or (names_a_class and table.named):
+        return False
+    written = events.without_respellings(list(predicted.distinct))
+    are_classes = any(
+        names.key(x) in known or names.without_label(x) in known or events.side_of(x) is not None
+        for x in written
+    )
+    if known and predicted.content == "text" and not are_classes:  # such as low, medium and high
+        return False
+    if max(classes, len(written)) > 2:
+        return classes != 2
+    if score.declared == "logits":
+        return False
+    try:
+        guesses, index, values = _sample(table, predicted.name, score.name)
+    except BadRow:  # reported, with its place, when the rows are read
+        return False
+    if len(guesses) > 1:
+        return could_be_confidence(values, index)
+    if not could_be_confidence(values, index):
+        return False
+    if len(values) >= _ROWS_TO_TELL or score.key in names.OF_THE_PREDICTION:
+        return True
+    if events.side_of(guesses[0]) != 1:
+        raise ReadFault(
+            f"The column {score.name!r} could be the probability of the predicted class or of the "
+            "event, and these few rows do not show which. If it is the predicted class's, rename "
+            "it to confidence. If it is the event's, ",
+            Setting("id_columns", predicted.name),
+            ".",
+        )
+    return False
+
+
+def _sample(table: Table, predicted: str, score: str) -> tuple[list[str], Indices, Floats]:
+    """The first batch and, in a file sorted by class, the first that has another prediction."""
+
+    def keys(batch: pa.RecordBatch) -> set[str]:
+        return set(map(cells.label_key, set(cells.labels(batch[predicted]).tolist())))
+
+    batches, seen = [table.head], keys(table.head)
+    if len(seen) == 1 and cells.numbers(table.head[score]).min() >= _HALF:
+        other = next((batch for batch in table.batches() if keys(batch) != seen), None)
+        batches += [] if other is None else [other]
+    spellings, index = distinct_labels(
+        np.concatenate([cells.labels(b[predicted]) for b in batches])
+    )
+    guesses, places = np.unique(list(map(cells.label_key, spellings)), return_inverse=True)
+    values = np.concatenate([cells.numbers(batch[score], 1)[:, 0] for batch in batches])
+    are_percentages = 1 < values.max() <= 100 and values.min() >= 100 * _HALF
+    return guesses.tolist(), places[index], values / 100 if are_percentages else values
+
+
+def could_be_confidence(scores: Floats, predicted: Indices) -> bool:
+    """For two classes, numbered 0 and 1.
+
+    A model predicts the event above a threshold t. So the event's probability parts the two
+    predictions at t, and a confidence is at least t for one of them and 1 - t for the other.
+    """
+    first, second = scores[predicted == 0], scores[predicted == 1]
+    if np.median(scores) > 1:
+        return False
+    if not len(first) or not len(second):
+        return bool(scores.min() >= _HALF)
+    are_parted = first.max() < second.min() or second.max() < first.min()
+    if scores.min() >= _HALF:  # a few rows can be parted by chance
+        return not (are_parted and len(np.unique(scores)) >= _ROWS_TO_TELL)
+    return bool(first.min() + second.min() >= 2 * _HALF and not are_parted)
+
+
+def give_the_confidence(scores: Sequence[Column], confidence: Column) -> bool:
+    """Whether these columns are all classes' scores, since the confidence follows from them."""
+    try:
+        found = cells.matrix([each.head[:50] for each in scores])
+        stated = cells.numbers(confidence.head[:50])
+    except InputError:
+        return False
+    with np.errstate(invalid="ignore"):
+        tops = (each.max(axis=1, keepdims=True) for each in (found, softmax(found)))
+        return any(np.isclose(top, stated, atol=0.01).mean() > 0.5 for top in tops)
+
+
+def event_probabilities(confidence: Floats, predicted: Indices) -> Floats:
+    """(n, 1), of the second class. At exactly a half, the prediction still wins."""
+    above_half = np.where(confidence == 0.5, np.nextafter(0.5, 1), confidence)
+    return np.where(predicted == 1, above_half, 1 - confidence)[:, None]
+
+
+def top_class(
+    labels: NDArray[Any], predicted: NDArray[Any], confidence: Floats, notes: list[Message]
+) -> TopClass:
+    """Cat and cat are one class, unless the model itself tells them apart."""
+    predicted = _spelled_as_labels(predicted, labels)
+    written, index = distinct_labels(np.concatenate([predicted, labels], dtype=object))
+    spellings, places = distinct_labels(np.array(as_class_names(written), dtype=object))
+    keys = np.array(list(map(cells.label_key, spellings)), dtype=object)
+    group = distinct_labels(keys)[1]
+    guesses, truth = np.split(places[index], 2)
+
+    first = np.unique(group, return_index=True)[1][group]
+    is_apart = _are_told_apart(truth, guesses, group)[group]
+    kept = np.where(is_apart, np.arange(len(group)), first)
+    if len(apart := np.flatnonzero(kept != first)):
+        pair = f"{spellings[first[apart[0]]]!r} and {spellings[apart[0]]!r}"
+        notes.append((f"Took {pair} for two classes, as the predictions tell them apart.",))
+    classes, numbers = np.unique(np.array(spellings)[kept], return_inverse=True)
+    return TopClass(numbers[truth], numbers[guesses], confidence, classes)
+
+
+def _spelled_as_labels(predicted: NDArray[Any], labels: NDArray[Any]) -> NDArray[Any]:
+    """Return predictions such as LABEL_1 or POSITIVE in the spelling of labels such as 1."""
+    (guesses, index), known = distinct_labels(predicted), distinct_labels(labels)[0]
+    if not set(map(cells.label_key, guesses)).isdisjoint(map(cells.label_key, known)):
+        return predicted
+    if (sides := events.match_sides(guesses, known)) is not None:
+        return np.array(known, dtype=object)[sides[index]]
+    bare = list(map(names.without_label, guesses))
+    is_shared = set(map(cells.label_key, bare)) & set(map(cells.label_key, known))
+    return np.array(bare, dtype=object)[index] if is_shared else predicted
+
+
+def _are_told_apart(truth: Indices, guesses: Indices, group: Indices) -> NDArray[np.bool_]:
+    """For each group of spellings: Cohen's kappa is over a half, among the rows that are in it."""
+    within = group[truth] == group[guesses]
+    truth, guesses, groups = truth[within], guesses[within], group.max() + 1
+    rows = np.bincount(group[truth], minlength=groups)
+    same = np.bincount(group[truth], truth == guesses, groups)
+    counts = [np.bincount(each, minlength=len(group)) for each in (truth, guesses)]
+    by_chance = np.bincount(group, counts[0] * counts[1], groups) / np.maximum(rows, 1)
+    return np.asarray(same - by_chance > (rows - by_chance) / 2)

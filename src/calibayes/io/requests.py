@@ -1,0 +1,92 @@
+"""Scores that come in memory under names, as in a request to a served model."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+from pydantic import BaseModel
+
+from calibayes.data.arrays import Floats, to_logits
+from calibayes.data.containers import short_list
+from calibayes.data.named_rows import named_scores
+from calibayes.data.rows import Reference
+from calibayes.errors import InputError, explaining
+from calibayes.io.agreement import ReferenceColumns, agreeing_options
+from calibayes.io.classes import Classes
+from calibayes.io.columns import describe_columns
+from calibayes.io.faults import ReadFault, format_message, in_file
+from calibayes.io.named_columns import with_class_columns
+from calibayes.io.options import ReadOptions
+from calibayes.io.reader import ScoreFile
+from calibayes.io.source import ScoreSource
+from calibayes.io.tables import Limit, Table, open_table
+
+_REQUEST = Path("The request")
+
+
+class Reading(BaseModel):
+    """How the validation file was read, so that later rows are read alike."""
+
+    options: ReadOptions = ReadOptions()
+    columns: ReferenceColumns | None = None
+
+    @classmethod
+    def of(cls, source: ScoreSource, classes: list[Any], *folders: Path) -> Self:
+        table = open_table(
+            source.scores.under(*folders)["validation"][0], Limit(), source.read.encoding
+        )
+        options = source.read.model_copy(update={"label_column": None} if source.labels else {})
+        return cls(options=options, columns=ReferenceColumns.of(table, options, classes, source.by))
+
+    def logits(self, named: Mapping[str, Any], like: Reference) -> Floats:
+        """(n, C) logits from columns, whose order means nothing, as in JSON."""
+        with explaining("The request is no table", pa.ArrowException, TypeError, ValueError):
+            if _is_one_named_row(named, like):
+                named = {name: [np.asarray(each).tolist()] for name, each in named.items()}
+            batch = pa.record_batch({name: _as_list(each) for name, each in named.items()})
+        options = self.options.model_copy(update={"label_column": None, "id_columns": ()})
+        expected = self.columns or ReferenceColumns()
+        is_text = "label" in named and pa.types.is_string(batch["label"].type)
+        if is_text and set(named) == {"label", "score"} and expected.scores != ["score"]:
+            # A request has no true labels, so this is a classifier's top class.
+            batch = batch.select(["label", "score"]).rename_columns(["predicted", "confidence"])
+        try:
+            with in_file(_REQUEST):
+                table = Table(lambda: iter([batch] if len(batch) else []), len(batch))
+                table = with_class_columns(table, options.columns)
+                options = agreeing_options(table, describe_columns(table), options, like, expected)
+            file = ScoreFile(_REQUEST, options, like=like, table=table)
+            kind, batches = file.stream()
+            scores, raw = zip(*((each.scores, each.raw) for each in batches), strict=True)
+        except ReadFault as fault:
+            raise InputError(format_message(fault.args, lambda x: x.as_key("read"))) from None
+        if len(names := list(raw[0])) > 1 and not _has_an_order(names, options, like):
+            raise InputError(
+                f"The request: nothing says which of {short_list(names)} is which of the classes "
+                f"{short_list(like.classes.tolist())}. Name them so, or send lists in that order."
+            )
+        return to_logits(np.concatenate(scores), kind)
+
+
+def _is_one_named_row(named: Mapping[str, Any], like: Reference) -> bool:
+    """Return whether a list of names beside a list of scores is one row, and not several."""
+    labels, scores = named_scores({k: _as_list(v) for k, v in named.items()}) or ([], [])
+    if not all(isinstance(x, str) for x in labels) or not all(np.isscalar(x) for x in scores):
+        return False
+    has_each_class = len(set(labels)) == len(labels) == len(like.classes)
+    return has_each_class and (like.kind == "logits" or bool(abs(sum(scores) - 1) < 0.01))
+
+
+def _as_list(values: Any) -> list[Any]:
+    """Return a column's cells. A single value is a column of one row."""
+    values = values.tolist() if hasattr(values, "tolist") else values
+    return list(values) if isinstance(values, list | tuple) else [values]
+
+
+def _has_an_order(names: list[str], options: ReadOptions, like: Reference) -> bool:
+    """Whether the reference or the names themselves give it."""
+    own = Classes.of_columns(names, like.classes.tolist())
+    are_classes = own.positions_of(like.classes, like.columns) is not None
+    return bool(set(names) == set(options.columns) or own.are_numbered or are_classes)

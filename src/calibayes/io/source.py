@@ -1,0 +1,125 @@
+"""A data set of score files, as params.yaml describes it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from itertools import combinations, cycle
+from pathlib import Path
+from typing import Annotated, Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BeforeValidator
+
+from calibayes.data.arrays import Floats
+from calibayes.data.rows import Reference, Rows
+from calibayes.errors import InputError
+from calibayes.io.ambiguity import check_apart
+from calibayes.io.options import Names, ReadOptions
+from calibayes.io.parts import parts_of
+from calibayes.settings import Settings
+
+
+def _as_paths(given: object) -> object:
+    if given == []:
+        raise ValueError("must be a file's path, or a list with one for each member")
+    return given if isinstance(given, list) else [given]
+
+
+_Paths = Annotated[tuple[Path, ...], BeforeValidator(_as_paths)]
+
+
+class ScorePaths(Settings):
+    """Each split has one file, or one for each member of an ensemble."""
+
+    train: _Paths | None = None
+    validation: _Paths
+    test: _Paths
+
+    def under(self, *folders: Path) -> dict[str, list[Path]]:
+        return {split: [_find(x, folders) for x in paths] for split, paths in self if paths}
+
+
+def _find(path: Path, folders: Sequence[Path]) -> Path:
+    """In the first of the folders that has it, or else in the first."""
+    places = [folder / path.expanduser() for folder in folders]
+    return next(filter(Path.exists, places), places[0])
+
+
+class ScoreSplits(NamedTuple):
+    splits: dict[str, Rows]  # pooled, their columns in the validation file's order
+    notes: list[str]  # how each file was read
+    members: Floats  # (M, n, C), the scores of the test rows
+    segments: dict[str, NDArray[Any]]  # for each column in `by`, the test rows' values as str
+
+
+class ScoreSource(Settings):
+    scores: ScorePaths
+    labels: ScorePaths | None = None
+    read: ReadOptions = ReadOptions()
+    by: Names = ()
+    shifted: dict[str, Path] = {}  # noqa: RUF012  (pydantic copies it)
+
+    def paths(self, *folders: Path) -> list[Path]:
+        given = (each.under(*folders) for each in (self.scores, self.labels) if each)
+        named = [path for splits in given for paths in splits.values() for path in paths]
+        return [*named, *(_find(path, folders) for path in self.shifted.values())]
+
+    def files(self, *folders: Path) -> list[Path]:
+        named = self.paths(*folders)
+        return [file for path in named for file in (parts_of(path) if path.is_dir() else [path])]
+
+    def load_shifted(self, splits: Mapping[str, Rows], *folders: Path) -> list[tuple[str, Rows]]:
+        from calibayes.io.reader import ScoreFile
+
+        clean, sets = splits["validation"], []
+        like = Reference("the validation file", clean.classes, clean.kind)
+        for name, path in self.shifted.items():
+            data = ScoreFile(_find(path, folders), self.read, like=like, skip=self.by).read()
+            check_apart({f"shifted.{name}": data, "test": splits["test"]})
+            sets.append((name, data))
+        return sets
+
+    def load(self, *folders: Path) -> ScoreSplits:
+        from calibayes.io.reader import ScoreFile  # most stages need no pyarrow
+
+        paths = self.scores.under(*folders)
+        labels = self.labels.under(*folders) if self.labels else {}
+        sizes = {split: len(files) for split, files in paths.items()}
+        if len(set(sizes.values())) > 1:
+            raise InputError(f"Every split needs a file for each member, but they have {sizes}.")
+        if any(len(files) not in (1, sizes["test"]) for files in labels.values()):
+            raise InputError("`labels` needs one file for a split, or one for each member.")
+        members: dict[str, list[Rows]] = {split: [] for split in paths}
+        notes, like, segments = [], None, {}
+        for split in sorted(paths, key=lambda split: split != "validation"):
+            for path, own_labels in zip(paths[split], cycle(labels.get(split) or [None])):
+                # An ensemble's files hold the same rows, so the first one's segments will do.
+                by = self.by if split == "test" and not members[split] else ()
+                file = ScoreFile(path, self.read, like=like, labels=own_labels, by=by, skip=self.by)
+                members[split].append(data := file.read())
+                if by:
+                    segments = file.segments
+                like = like or Reference(str(path), data.classes, data.kind)
+                notes.append(f"{path.name}: {file.notes()}")
+        for each in zip(*members.values(), strict=True):
+            check_apart(dict(zip(members, each, strict=True)))
+        splits = {split: _pool_members(members[split], paths[split]) for split in paths}
+        test_scores = np.stack([each.scores for each in members["test"]])
+        return ScoreSplits(splits, notes, test_scores, segments)
+
+
+def _pool_members(members: Sequence[Rows], paths: Sequence[Path]) -> Rows:
+    for (one, first), (other, second) in combinations(zip(members, paths, strict=True), 2):
+        if not np.array_equal(one.labels, other.labels):
+            raise InputError(
+                f"{first} and {second} have different labels. An ensemble's files must hold the "
+                "same rows, in the same order."
+            )
+        if np.array_equal(one.scores, other.scores):
+            raise InputError(f"{first} and {second} hold the same scores. Name each member once.")
+    if len(members) == 1:
+        return members[0]
+    from calibayes.ensembles.pooling import pooled  # SciPy takes a while to import
+
+    scores = np.stack([each.scores if each.kind != "logits" else each.logits for each in members])
+    return replace(members[0], scores=pooled(scores, members[0].kind))

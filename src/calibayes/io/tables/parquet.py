@@ -1,0 +1,111 @@
+"""A Parquet file, or a folder of them that hold one table's rows."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
+
+import pyarrow as pa
+
+from calibayes.errors import InputError, explaining
+from calibayes.io.limits import Most
+from calibayes.io.parts import PARQUET, parts_of, refuse_table_formats
+from calibayes.io.tables.table import Table, values_at_once
+
+_DAMAGE = pa.ArrowException, OSError, UnicodeError
+_NO_PARTITION = "__HIVE_DEFAULT_PARTITION__"
+
+
+def open_parquet(path: Path) -> Table:
+    with _opened(path, "This") as file:
+        return Table(lambda: _batches(path, "This"), file.metadata.num_rows)
+
+
+def open_parts(folder: Path) -> Table:
+    parts = {path: f"Its part {path.relative_to(folder)}" for path in parts_of(folder)}
+    refuse_table_formats(folder, parts)
+    if not parts:
+        raise InputError(f"This is a folder, and no name in it ends in {' or '.join(PARQUET)}.")
+    schemas, rows = {}, 0
+    for path, subject in parts.items():
+        with _opened(path, subject) as file:
+            if file.metadata.num_rows:
+                keys = dict.fromkeys(_partition(path, folder, file.schema_arrow), pa.string())
+                schemas[path] = pa.schema([*file.schema_arrow, *keys.items()])
+                rows += file.metadata.num_rows
+    schema = _common_schema({parts[path]: each for path, each in schemas.items()})
+
+    def batches() -> Iterator[pa.RecordBatch]:
+        for path in schemas:
+            for batch in _batches(path, parts[path]):
+                for key, value in _partition(path, folder, batch.schema).items():
+                    batch = batch.append_column(key, pa.array([value] * len(batch), pa.string()))
+                with explaining(f"{parts[path]} has other types than the rest", pa.ArrowException):
+                    batch = batch.select(schema.names).cast(schema)
+                yield batch
+
+    return Table(lambda: _joined(batches()), rows, notes=[(f"Joined {len(parts):,} part(s).",)])
+
+
+@contextmanager
+def _opened(path: Path, subject: str, **options: Any) -> Iterator[Any]:
+    from pyarrow.parquet import ParquetFile
+
+    cause = f"{subject} is not a whole Parquet file"
+    with explaining(cause, *_DAMAGE), ParquetFile(path, **options) as file:
+        Most.COLUMNS.check(file.metadata.num_columns)
+        yield file
+
+
+def _batches(path: Path, subject: str) -> Iterator[pa.RecordBatch]:
+    with _opened(path, subject) as file:
+        about = file.metadata
+    groups = map(about.row_group, range(about.num_row_groups))
+    if (group := next((each for each in groups if each.num_rows), None)) is None:
+        return
+    per_row = sum(group.column(i).num_values for i in range(group.num_columns)) / group.num_rows
+    Most.PARQUET_ROW.check(per_row)
+    rows_at_once = int(values_at_once(about.num_columns) / max(per_row, 1)) + 1
+    # Without a buffer, a row group is read whole, and one can be the whole file.
+    buffer = max(2**12, 2**23 // max(1, about.num_columns))
+    with _opened(path, subject, buffer_size=buffer, pre_buffer=False) as file:
+        for batch in filter(len, file.iter_batches(rows_at_once, use_threads=False)):
+            with explaining(f"{subject} has text that is not UTF-8", pa.ArrowInvalid):
+                batch.validate(full=True)
+            yield batch
+
+
+def _partition(part: Path, folder: Path, own: pa.Schema) -> dict[str, str | None]:
+    """The columns that are in the names of its folders, as in region=north/, and not in it."""
+    pairs = (map(unquote, name.partition("=")) for name in part.relative_to(folder).parent.parts)
+    return {
+        key: None if value == _NO_PARTITION else value
+        for key, equals, value in pairs
+        if equals and key not in own.names
+    }
+
+
+def _common_schema(schemas: dict[str, pa.Schema]) -> pa.Schema:
+    """A column may be whole numbers in one part, and floats or all empty in another."""
+    if not schemas:
+        raise InputError("There are no rows.")
+    wanted = set(next(iter(schemas.values())).names)
+    for subject, schema in schemas.items():
+        if odd := wanted.symmetric_difference(schema.names):
+            raise InputError(f"{subject} and the first differ in the column {min(odd)!r}.")
+    with explaining("Its parts have different types", pa.ArrowException):
+        return pa.unify_schemas(list(schemas.values()), promote_options="permissive")
+
+
+def _joined(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """Small parts together, since the first batch must be enough to tell the columns' roles."""
+    waiting, size = [], 0
+    for batch in batches:
+        waiting.append(batch)
+        size += batch.nbytes
+        if size > 2**21:
+            yield from pa.Table.from_batches(waiting).combine_chunks().to_batches()
+            waiting, size = [], 0
+    if waiting:
+        yield from pa.Table.from_batches(waiting).combine_chunks().to_batches()

@@ -1,0 +1,72 @@
+"""Excel's .xlsx. A sheet becomes CSV text, whose title and header are found as in any other."""
+
+import csv
+import io
+import warnings
+import zipfile
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from calibayes.errors import InputError
+from calibayes.io.faults import Message
+from calibayes.io.limits import Most, check_unpacked
+from calibayes.io.tables.delimited import open_delimited
+from calibayes.io.tables.table import Table
+from calibayes.io.tables.text import Text
+
+_ADVICE = "Save the sheet as CSV."
+
+_Rows = list[tuple[Any, ...]]
+
+
+def open_workbook(path: Path, has_header: bool) -> Table:
+    try:
+        rows, notes = _first_filled_sheet(path)
+    except (InputError, PermissionError):
+        raise
+    except Exception as error:  # openpyxl passes on those of zip, XML and its own checks
+        raise InputError(f"This is no whole .xlsx file, or it has a password ({error}).") from None
+    used = sorted({place for row in rows for place, cell in enumerate(row) if cell is not None})
+    Most.SHEET_CELLS.check(len(rows) * len(used), f" {_ADVICE}")
+    writer, length = csv.writer(text := io.StringIO()), 0
+    for row in rows:
+        length += writer.writerow([row[place] if place < len(row) else None for place in used])
+        Most.SHEET_TEXT.check(length, f" {_ADVICE}")
+    content = text.getvalue().encode()
+    return open_delimited(
+        Text(partial(io.BytesIO, content), len(content), "utf-8", notes), ",", has_header
+    )
+
+
+def _first_filled_sheet(path: Path) -> tuple[_Rows, list[Message]]:
+    """One with no number beyond its first column, such as a cover, is the last choice."""
+    from openpyxl import load_workbook
+
+    with path.open("rb") as file, warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # of styles and extensions, which hold no scores
+        unpacked = sum(member.file_size for member in zipfile.ZipFile(file).infolist())
+        check_unpacked(unpacked, path.stat().st_size, _ADVICE)
+        Most.WORKBOOK.check(unpacked, f" {_ADVICE}")
+        book = load_workbook(file, read_only=True, data_only=True, keep_links=False)
+        sheets = [each for each in book.worksheets if each.sheet_state == "visible"]
+        title, rows = "", []
+        for sheet in sheets:
+            found = _rows(sheet)
+            if any(isinstance(cell, int | float) for row in found for cell in row[1:]):
+                title, rows = sheet.title, found
+                break
+            if not any(rows):
+                title, rows = sheet.title, found
+    return rows, [(f"Read the sheet {title!r}.",)] if len(sheets) > 1 else []
+
+
+def _rows(sheet: Any) -> _Rows:
+    sheet.reset_dimensions()  # the size that a sheet declares is often wrong
+    rows, cells = [], 0
+    for row in sheet.iter_rows(values_only=True):
+        rows.append(row)
+        cells += len(row)
+        Most.SHEET_ROWS.check(len(rows))
+        Most.SHEET_CELLS.check(cells, f" {_ADVICE}")
+    return rows

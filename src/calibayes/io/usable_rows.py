@@ -1,0 +1,177 @@
+"""Reading a batch from production without its bad rows, which are kept with their reasons."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from calibayes.data.rows import Reference
+from calibayes.errors import InputError
+from calibayes.io import bad_rows, cells, names
+from calibayes.io.agreement import ReferenceColumns
+from calibayes.io.batches import LIMIT, BatchFile, Ending, ProductionBatch
+from calibayes.io.faults import Message, NoRows, ReadFault, in_file
+from calibayes.io.named_columns import with_class_columns
+from calibayes.io.options import ReadOptions
+from calibayes.io.tables import Table, open_table
+from calibayes.io.tables.odd_lines import lacks_final_newline, open_without_odd_lines
+
+MIN_WHOLE_SCORE = 8  # characters. A score that was cut after so many is still nearly right.
+
+_SEARCHES = (
+    bad_rows.bad_ids,
+    bad_rows.unreadable_scores,
+    bad_rows.impossible_scores,
+    bad_rows.unknown_labels,
+)
+
+
+class RejectedRow(NamedTuple):
+    cells: dict[str, object]  # by column. A line that is no row has only "unparsed_line".
+    reason: Message
+
+
+class _Rows:
+    """A file's rows in memory, from which the bad ones are moved to `rejected`."""
+
+    def __init__(self, path: Path, encoding: str | None) -> None:
+        self._source, odd = open_without_odd_lines(path, LIMIT, encoding)
+        LIMIT.check(self._source.rows * len(self._source.names))
+        self.data = _all_rows(self._source)
+        self._positions = np.arange(len(self.data))
+        self.rejected = [RejectedRow({"unparsed_line": x.text}, (x.reason,)) for x in odd]
+        self.located = -1  # the row that a fault has named last
+
+    def table(self) -> Table:
+        data, positions, size = self.data, self._positions, len(self._source.head)
+
+        def place(row: int) -> str:
+            self.located = row
+            return self._source.place(int(positions[row]))
+
+        parts = [data[start : start + size] for start in range(0, len(data), size)]
+        return replace(self._source, batches=parts.__iter__, rows=len(data), place=place, notes=[])
+
+    def reject(self, faults: Mapping[int, InputError]) -> None:
+        """Remove those rows. Raise if fewer rows are then left than have been rejected."""
+        if not (rows := sorted(faults)):
+            return
+        taken = self.data.take(rows)
+        for row, *values in zip(rows, *map(cells.in_python, taken.columns), strict=True):
+            named = dict(zip(taken.schema.names, values, strict=True))
+            self.rejected.append(RejectedRow(named, faults[row].args))
+        kept = np.setdiff1d(np.arange(len(self.data)), rows)
+        self.data, self._positions = self.data.take(kept), self._positions[kept]
+        self.require_majority()
+
+    def require_majority(self) -> None:
+        if (bad := len(self.rejected)) > len(self.data):
+            total = bad + len(self.data)
+            share = f" In all, {bad:,} of its {total:,} rows are bad." if total > 1 else ""
+            raise ReadFault(*self.rejected[0].reason, share)
+
+
+class UsableRows:
+    """The `batch` of a file's good rows. A file whose rows are mostly bad raises InputError."""
+
+    def __init__(
+        self, path: Path, options: ReadOptions, like: Reference, expected: ReferenceColumns | None
+    ) -> None:
+        self._path, self._options, self._like, self._expected = path, options, like, expected
+        self.rejected: list[RejectedRow] = []
+        try:  # Most files have no bad row, and are read without being held in memory.
+            file = BatchFile(path, options, like, expected)
+            self.batch = file.read()
+        except InputError:
+            if _is_empty_export(path, options):
+                self.batch = ProductionBatch([], None, np.zeros(0, np.int64))
+                return
+            file = self._without_bad_rows()
+            self.batch = file.read()
+        if lacks_final_newline(path, options.encoding):
+            self.batch = self._with_ending(file)
+
+    def reject(self, reasons: Mapping[int, str]) -> None:
+        """Add rows of the `batch` to the rejected ones. Raise if most rows are then rejected."""
+        if reasons:
+            self._rows.reject({row: InputError(reason) for row, reason in reasons.items()})
+
+    @cached_property
+    def _rows(self) -> _Rows:
+        rows = _Rows(self._path, self._options.encoding)
+        self.rejected = rows.rejected
+        return rows
+
+    def _open(self) -> BatchFile:
+        return BatchFile(self._path, self._options, self._like, self._expected, self._rows.table())
+
+    def _without_bad_rows(self) -> BatchFile:
+        with in_file(self._path):
+            self._rows.require_majority()
+            self._reject_bad_lists()
+        file = self._open()
+        for search in _SEARCHES:
+            with in_file(self._path):
+                faults = search(file, _all_rows(file.table))
+                self._rows.reject(faults)
+            file = self._open() if faults else file
+        return file
+
+    def _reject_bad_lists(self) -> None:
+        """Reject the rows that do not list the classes as the other rows of the file do."""
+        for _ in range(bad_rows.MAX_KINDS_OF_FAULT):
+            self._rows.located = -1
+            try:
+                list(with_class_columns(self._rows.table(), self._options.columns).batches())
+                return
+            except ReadFault as fault:
+                if self._rows.located < 0:
+                    raise
+                self._rows.reject({self._rows.located: fault})
+
+    def _with_ending(self, file: BatchFile) -> ProductionBatch:
+        """Return the batch, with what its last cell shows of whether the file was cut short."""
+        name, batch, values = file.table.names[-1], self.batch, file.score_values()
+        column = pa.chunked_array([each[name] for each in file.table.batches()]).combine_chunks()
+        *others, last = cells.text(column).to_pylist()
+        lengths = np.array([len(each) for each in others])
+        ending: Ending = "whole"
+        if name == file.id_column and others:
+            ending = "doubtful" if len(last) < max(np.median(lengths), lengths[-1]) else ending
+        elif name == file.label_column and last:
+            spellings = {*others, *map(str, self._like.classes.tolist())}
+            spellings |= set(map(str, range(len(self._like.classes))))
+            longer = (x for x in spellings if x.startswith(last))
+            is_prefix = any(cells.label_key(x) != cells.label_key(last) for x in longer)
+            ending = "doubtful" if is_prefix else ending
+        elif values and name in values.roles.scores:
+            if others and last.endswith(".") and not any(each.endswith(".") for each in others):
+                self.reject(
+                    {len(others): f"The file ends within a number, {last!r}, so it was cut short."}
+                )
+                logits = None if batch.logits is None else batch.logits[:-1]
+                return batch._replace(ids=batch.ids[:-1], logits=logits, labels=batch.labels[:-1])
+            is_short = bool(others) and np.mean(lengths <= len(last)) < 0.05
+            ending = "doubtful" if is_short and len(last) < MIN_WHOLE_SCORE else "unterminated"
+        return batch._replace(ending=ending)
+
+
+def _is_empty_export(path: Path, options: ReadOptions) -> bool:
+    """Return whether the file is a whole table without rows, as on a day without chargebacks."""
+    try:
+        open_table(path, LIMIT, options.encoding)
+    except NoRows as error:
+        # A single row without a header must not be taken for a header.
+        has_ids = any(names.is_id(each) or each in options.id_columns for each in error.header)
+        return (has_ids or not error.header) and not lacks_final_newline(path, options.encoding)
+    except InputError:
+        return False
+    return False
+
+
+def _all_rows(table: Table) -> pa.RecordBatch:
+    return table.read(table.names).combine_chunks().to_batches()[0]

@@ -1,0 +1,95 @@
+"""A row's scores in one cell: Spark's dense and sparse vectors, and lists written as text."""
+
+import re
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from calibayes.data.arrays import Floats
+from calibayes.errors import BadRow
+from calibayes.io.limits import Most
+
+_SPARSE, _DENSE = 0, 1
+_SPARK = pa.struct(
+    {
+        "type": pa.int64(),
+        "size": pa.int64(),
+        "indices": pa.list_(pa.int64()),
+        "values": pa.list_(pa.float64()),
+    }
+)
+_LIST = r"\[([-+\d\s.,einfaINFA]*+)\]"
+# [0.1, 0.9] as in JSON, [0.1 0.9] as in NumPy, or Spark's (size, [indices], [values])
+_WRITTEN = re.compile(rf"{_LIST}|\((\d{{1,18}}), *{_LIST}, *{_LIST}\)")
+
+
+def is_spark(column: pa.Array) -> bool:
+    names = {field.name for field in column.type} if pa.types.is_struct(column.type) else set()
+    return names == {field.name for field in _SPARK}
+
+
+def is_written(cell: str) -> bool:
+    return bool(_WRITTEN.fullmatch(cell))
+
+
+def from_text(column: pa.Array) -> pa.Array:
+    """Cells of text as Spark's vectors."""
+    return pa.array([_parse(cell, row) for row, cell in enumerate(column.to_pylist())], _SPARK)
+
+
+def _parse(cell: str, row: int) -> dict[str, Any]:
+    try:
+        if match := _WRITTEN.fullmatch(cell.strip()):
+            dense, size, indices, values = (
+                each and each.replace(",", " ").split() for each in match.groups()
+            )
+            if not size:
+                return {"type": _DENSE, "values": list(map(float, dense))}
+            return {
+                "type": _SPARSE,
+                "size": int(size[0]),
+                "indices": np.array(list(map(int, indices)), np.int64),
+                "values": list(map(float, values)),
+            }
+    except (ValueError, OverflowError):
+        pass
+    raise BadRow("A list of scores must hold numbers", row, cell[:60])
+
+
+def as_matrix(column: pa.Array, width: int | None) -> Floats:
+    """(n, width) numbers from Spark's vectors. Without a width, the first row sets it."""
+    kinds, sizes, indices, values = (
+        pc.struct_field(column, field.name).cast(field.type) for field in _SPARK
+    )
+    counts, index_counts = (
+        pc.list_value_length(each).fill_null(0).to_numpy() for each in (values, indices)
+    )
+    is_sparse = kinds.fill_null(_DENSE).to_numpy() == _SPARSE
+    width = common_length(np.where(is_sparse, sizes.fill_null(0).to_numpy(), counts), width)
+    if (odd := is_sparse & (counts != index_counts)).any():
+        row = int(odd.argmax())
+        raise BadRow("A sparse vector needs an index for each value", row, column[row].as_py())
+
+    rows = np.repeat(np.arange(len(column)), counts)
+    places = np.arange(len(rows)) - (counts.cumsum() - counts)[rows]
+    places[is_sparse[rows]] = indices.filter(is_sparse).flatten().fill_null(-1).to_numpy()
+    if (odd := (places < 0) | (places >= width)).any():
+        rule = f"A sparse vector's indices must lie from 0 to {width - 1}"
+        raise BadRow(rule, int(rows[odd.argmax()]), int(places[odd.argmax()]))
+    matrix = np.zeros((len(column), width))
+    matrix[rows, places] = values.flatten().to_numpy(zero_copy_only=False)
+    return matrix
+
+
+def common_length(lengths: np.ndarray, width: int | None) -> int:
+    """The length of every row's list, checked before any memory is taken for them."""
+    width = width or int(lengths[0])
+    Most.CLASSES.check(width)
+    if width < 1:
+        raise BadRow("A list of scores needs values", 0, None)
+    if (odd := lengths != width).any():
+        row = int(odd.argmax())
+        raise BadRow(f"Every list must have {width} values", row, int(lengths[row]))
+    return width

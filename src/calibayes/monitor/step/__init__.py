@@ -1,0 +1,1 @@
+"""The monitor's pure step. `calibayes.shift` exports its public names."""

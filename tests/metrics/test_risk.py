@@ -1,0 +1,81 @@
+"""The figures of an event, against their oracles and in simulation."""
+
+import numpy as np
+import pytest
+from matplotlib.figure import Figure
+from scipy import stats
+from scipy.special import expit, logit, softmax
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import average_precision_score, cohen_kappa_score, roc_auc_score
+
+import calibayes as cb
+from calibayes.data.rows import Rows, TopClass
+from calibayes.metrics import discrimination
+from calibayes.metrics.events import Events
+from calibayes.metrics.risk import Risk, RiskCurve
+from synthetic import overconfident
+
+
+def drawn(rows, seed, centre=-3.0, slope=1.0, shift=0.0):
+    random = np.random.default_rng(seed)
+    log_odds = random.normal(centre, 1.5, rows).round(1)  # so that there are ties
+    return Events(log_odds, 1.0 * (random.random(rows) < expit(slope * log_odds + shift)))
+
+
+def test_the_figures_are_scikit_learns():
+    events = drawn(3000, 0, slope=0.7)
+    risk, (x, y) = Risk.of(events, "churn"), (events.log_odds, events.happened)
+    assert risk.auc.value == pytest.approx(roc_auc_score(y, x))
+    assert discrimination.skill_of_event(events).value == pytest.approx(risk.auc.value)
+    assert risk.average_precision.value == pytest.approx(average_precision_score(y, x))
+    fitted = LogisticRegression(C=1e12, tol=1e-10).fit(x[:, None], y)
+    assert risk.slope.value == pytest.approx(fitted.coef_.item(), abs=1e-4)
+    assert risk.ratio.value == pytest.approx(y.sum() / expit(x).sum())
+    assert risk.rate[1:] == pytest.approx(stats.binomtest(int(y.sum()), 3000).proportion_ci())
+
+
+def test_the_skill_of_many_classes_is_their_weighted_auc_or_kappa():
+    logits, labels = overconfident(500, classes=4)
+    data, probs = Rows.checked(logits, labels, kind="logits"), softmax(logits, axis=1)
+    expected = roc_auc_score(labels, probs, multi_class="ovr", average="weighted")
+    assert discrimination.skill_of_classes(data).value == pytest.approx(expected)
+    top = TopClass(labels, probs.argmax(axis=1), probs.max(axis=1), data.classes)
+    kappa = cohen_kappa_score(labels, top.predicted)
+    assert discrimination.skill_of_top_class(top).value == pytest.approx((1 + kappa) / 2)
+
+
+def test_the_intervals_cover():
+    truth = Risk.of(drawn(500_000, 0, slope=0.8, shift=-0.3), 1)
+    found = [Risk.of(drawn(1000, seed, slope=0.8, shift=-0.3), 1) for seed in range(1, 301)]
+    for name in ("ratio", "slope", "auc", "average_precision"):
+        value, intervals = getattr(truth, name).value, [getattr(each, name) for each in found]
+        assert 0.92 <= np.mean([low <= value <= high for _, low, high in intervals]) < 0.995, name
+
+
+@pytest.mark.parametrize(("rows", "chance"), [(10, 0.001), (500, 0.002), (40, 0.5), (300, 0.99)])
+def test_the_counts_test_is_never_bolder_than_the_exact_one(rows, chance):
+    counts = np.arange(rows + 1)
+    samples = (Events(np.full(rows, logit(chance)), 1.0 * (counts[1:] <= k)) for k in counts)
+    p_values = np.array([each.counts(np.array([])).p_values().item() for each in samples])
+    for level in (0.01, 1e-4):
+        assert stats.binom.pmf(counts, rows, chance)[p_values < level].sum() <= level
+
+
+def test_the_curve_follows_the_truth_and_its_band_covers():
+    inside = []
+    for seed in range(30):
+        curve = RiskCurve.of(drawn(8000, seed, centre=-5, shift=0.7))
+        truth = expit(logit(curve.predicted) + 0.7)
+        inside.append(np.mean((curve.low <= truth) & (truth <= curve.high)))
+        assert (np.diff(curve.predicted) >= 0).all()
+    assert np.mean(inside) > 0.9
+    assert np.median(np.divide(curve.high, curve.predicted)) < 4
+
+
+def test_rare_events_get_axes_that_spread_them_out():
+    rare, common = Figure().subplots(2)
+    for axis, events in ((rare, drawn(8000, 0, centre=-5.5)), (common, drawn(500, 0, centre=0))):
+        cb.plots.risk_curve(events.probs, events.happened, ax=axis)
+    place = rare.transLimits.transform(rare.transScale.transform([[0.01, 0.01]]))
+    assert 0.25 < place.min() <= place.max() < 0.75
+    assert (common.get_xscale(), common.get_xlim()) == ("linear", (0, 1))

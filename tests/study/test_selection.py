@@ -1,0 +1,97 @@
+"""Which calibrator a study selects, and what it registers."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from scipy.special import log_softmax, softmax
+
+import calibayes as cb
+from calibayes.data.rows import Rows
+from calibayes.execution.runner import Compute
+from calibayes.project.steps.fit import fit
+from calibayes.project.steps.select_k import select_k
+from calibayes.report.results_text import explain_selection
+from calibayes.storage.splits import write_splits
+from calibayes.study.grid import expand
+from calibayes.study.records import Record, Results
+from calibayes.study.scoring import Selection, selected_calibrator
+from calibayes.study.selection import choose, favourite_of, is_beyond_noise
+from synthetic import overconfident
+
+
+def candidates(**grids):
+    return [each for name, block in grids.items() for each in expand(name, block, name)]
+
+
+def records(accuracy=0.8, **grids):
+    every = [None, *candidates(**grids)]
+    return [Record(candidate=each, holdout={"accuracy": accuracy}) for each in every]
+
+
+@pytest.mark.parametrize(
+    ("grids", "expected"),
+    [
+        ({"temperature": {}, "anchored": {"robustness": [0.5, 0]}}, "anchored robustness=0"),
+        ({"vector": {}, "temperature": {}}, "temperature"),
+        ({"vector": {}, "anchored": {"fit_on": "train"}}, "uncalibrated"),
+    ],
+)
+def test_the_favourite_is_a_trusted_method_at_its_plainest(grids, expected):
+    assert favourite_of(records(**grids)).name == expected
+
+
+@pytest.mark.parametrize(("accuracy", "winner"), [(0.8, "vector"), (0.99, "anchored")])
+def test_a_few_errors_are_no_reason_to_prefer_another(accuracy, winner):
+    losses, rows = (
+        [np.full(200, each) for each in (0.5, 0.3, 0.1)],
+        records(accuracy, anchored={}, vector={}),
+    )
+    assert choose(rows, losses, "recommended").winner == winner
+    assert choose(rows, losses, "lowest").winner == "vector"
+
+
+@pytest.mark.parametrize("rows", [20, 200])
+def test_noise_and_bold_rivals_beat_a_true_favourite_in_at_most_one_study_of_twenty(rows):
+    random, fooled, lowest = np.random.default_rng(0), 0, 0
+    for _ in range(400):
+        logits = random.normal(scale=4, size=(rows, 3))
+        labels = (logits + random.gumbel(size=logits.shape)).argmax(axis=1)
+        rivals = logits * random.uniform(0.7, 3, (15, 1, 1)) + random.normal(0, 0.2, (15, 1, 3))
+        gains = (log_softmax(rivals, axis=2) - log_softmax(logits, axis=1))[:, range(rows), labels]
+        fooled += any(is_beyond_noise(each, len(gains)) for each in gains)
+        lowest += gains.sum(axis=1).max() > 0
+    assert fooled <= 20 < 100 < lowest
+
+
+def study(logits, labels, rule="recommended", **grids):
+    rows = Rows.checked(logits, labels, kind="logits")
+    write_splits(Path("logits"), {"validation": rows}, {})
+    shared = {"seed": 0, "logits": Path("logits"), "compute": Compute(workers=1)}
+    fit(candidates(**grids), into=Path("fitted"), **shared)
+    select_k(Selection(winner=rule), fitted=Path("fitted"), into=Path("calibrators"), **shared)
+    return " ".join(explain_selection(Results.load(Path("calibrators")))), selected_calibrator(
+        Path()
+    )
+
+
+def test_a_truly_better_one_wins_and_is_fitted_on_all_rows(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    logits, labels = overconfident(1000)
+    logits = logits + np.array([6, 0, -6])
+    why, winner = study(logits, labels, temperature={}, vector={})
+    assert "vector. On the 200 held-out validation rows it beats temperature beyond noise" in why
+    whole = cb.VectorScaling().fit(logits, labels).predict_proba(logits)
+    np.testing.assert_allclose(winner.predict_proba(logits), whole, atol=1e-6)
+
+    why, winner = study(logits, labels, "lowest", temperature={}, vector={})
+    assert "with the lowest NLL" in why
+    assert np.abs(winner.predict_proba(logits) - whole).max() > 1e-3
+
+
+def test_scores_that_nothing_beats_are_left_alone(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    logits, labels = overconfident(1000, temperature=1)
+    why, winner = study(logits, labels, vector={}, isotonic={})
+    assert "The scores are left alone" in why
+    np.testing.assert_allclose(winner.predict_proba(logits), softmax(logits, axis=1), atol=1e-6)
