@@ -14,7 +14,7 @@ from torch.distributions import Categorical, Normal, kl_divergence
 
 import calibayes as cb
 from calibayes.ensembles.base import ENSEMBLE_FILE
-from calibayes.ensembles.objectives import OF_CLASSES, OF_NUMBERS, AdversarialObjective
+from calibayes.ensembles.objectives import CLASS_SCORES, REGRESSION_SCORES, AdversarialObjective
 from calibayes.ensembles.pooling import pooled, split_entropy, split_variance
 from synthetic import draw_labels
 
@@ -32,30 +32,32 @@ def tensor(*shape, seed=0):
 
 
 @parametrize_with_checks([kind(**QUICK) for kind in KINDS])
-def test_they_are_scikit_learn_estimators(estimator, check):
+def test_the_ensembles_are_scikit_learn_estimators(estimator, check):
     check(estimator)
 
 
-def test_the_scores_and_divergences_are_torchs():
+def test_the_losses_and_divergences_match_torch_distributions():
     first, second, labels = tensor(6, 3), tensor(6, 3, seed=1), torch.tensor([0, 1, 2] * 2)
     p, q = Categorical(logits=first), Categorical(logits=second)
-    torch.testing.assert_close(OF_CLASSES["nll"].loss(first, labels), -p.log_prob(labels))
-    torch.testing.assert_close(OF_CLASSES["nll"].divergence(first, second), kl_divergence(p, q))
-    brier = OF_CLASSES["brier"].loss(first, labels).mean()
+    torch.testing.assert_close(CLASS_SCORES["nll"].loss(first, labels), -p.log_prob(labels))
+    torch.testing.assert_close(CLASS_SCORES["nll"].divergence(first, second), kl_divergence(p, q))
+    brier = CLASS_SCORES["brier"].loss(first, labels).mean()
     assert brier == pytest.approx(cb.metrics.brier(p.probs, labels))
 
     first, second, targets = first[:, :2], second[:, :2], first[:, 2]
     p, q = (Normal(each[:, 0], (each[:, 1] / 2).exp()) for each in (first, second))
-    nll = OF_NUMBERS["nll"].loss(first, targets) + np.log(2 * np.pi) / 2
+    nll = REGRESSION_SCORES["nll"].loss(first, targets) + np.log(2 * np.pi) / 2
     torch.testing.assert_close(nll, -p.log_prob(targets))
-    torch.testing.assert_close(OF_NUMBERS["nll"].divergence(first, second), kl_divergence(p, q))
+    torch.testing.assert_close(
+        REGRESSION_SCORES["nll"].divergence(first, second), kl_divergence(p, q)
+    )
 
 
 @pytest.mark.parametrize("adversary", ["fgsm", "vat", "random"])
 def test_each_adversary_moves_as_a_linear_model_predicts(adversary):
     """With two classes, the loss and the prediction both change fastest along w1 - w0."""
     weight, clean, labels = tensor(50, 2) / 7, tensor(3, 40, 50), torch.ones(3, 40).long()
-    objective = AdversarialObjective(OF_CLASSES["nll"], adversary, 0.01)
+    objective = AdversarialObjective(CLASS_SCORES["nll"], adversary, 0.01)
     both = objective.inputs(lambda x: x @ weight, clean, labels, torch.Generator().manual_seed(0))
     moves, slope = (both[:, 40:] - clean) / 0.01, weight[:, 1] - weight[:, 0]
     torch.testing.assert_close(moves.square().mean(-1), torch.ones(3, 40).double())
@@ -87,7 +89,7 @@ def test_pooling_and_its_parts_match_their_definitions():
 
 
 @pytest.mark.slow
-def test_the_regressor_finds_the_noise_and_doubts_what_is_far():
+def test_the_regressor_estimates_the_noise_and_is_uncertain_far_from_the_data():
     ensemble = cb.DeepEnsembleRegressor(epochs=80).fit(X * [1e6, 1e-6], 1e4 + 50 * Y)
     mean, std = ensemble.predict(X * [1e6, 1e-6], return_std=True)
     assert np.abs((mean - 1e4) / 50 - np.sin(2 * X[:, 1])).mean() < 0.08
@@ -156,7 +158,7 @@ def test_few_rows_still_give_intervals_that_cover(rows):
     assert (np.abs(y - mean) < 2 * std).mean() > 0.8
 
 
-def test_an_outlier_is_named_and_a_constant_is_kept():
+def test_an_outlying_target_is_refused_and_a_constant_target_is_predicted():
     with pytest.raises(ValueError, match=r"The target .* row 1499 has 999"):
         cb.DeepEnsembleRegressor(epochs=1).fit(X, np.append(Y[:-1], 999))
     assert cb.DeepEnsembleRegressor(epochs=1).fit(X, 0 * Y + 1e-4).predict(X) == pytest.approx(1e-4)
@@ -180,7 +182,9 @@ def test_features_in_another_order_are_refused(convert):
         ensemble.predict(convert(dict(reversed(columns.items()))))
 
 
-def test_bad_settings_divergence_and_damage_are_named(tmp_path):
+def test_bad_settings_divergence_and_damage_give_clear_errors(tmp_path):
+    with pytest.raises(ValueError, match=r"DeepEnsembleRegressor.loss: .*choices are: nll, mse"):
+        cb.DeepEnsembleRegressor(loss="brier").fit(X, Y)
     with pytest.raises(ValueError, match="Did you mean 'fgsm'"):
         cb.DeepEnsembleRegressor(adversarial="FGSM").fit(X, Y)
     with pytest.raises(cb.DivergedError, match="learning_rate"):

@@ -23,14 +23,14 @@ def doubles(*values):
     ("alpha", "expected"),
     [(0.1, 1.158402), (0.5, 0.719330), (1, 0.496986), (1.5, 0.382736), (2.5, 0.264595)],
 )
-def test_reference_values(alpha, expected):
+def test_renyi_divergence_matches_reference_values(alpha, expected):
     value = renyi_divergence(torch.tensor(0.7), torch.tensor(0.3), 0.0, 1.0, alpha)
     assert value.item() == pytest.approx(expected, abs=1e-6)
 
 
 @pytest.mark.parametrize("alpha", [0.1, 0.4, 0.5, 0.9, 1.5, 2.5])
 @pytest.mark.parametrize("gaussians", [(0.7, 0.3, 0, 1), (-1, 0.05, 0.5, 2), (0.2, 0.9, 0, 0.8)])
-def test_matches_quadrature(alpha, gaussians):
+def test_renyi_divergence_matches_quadrature(alpha, gaussians):
     mean, var, prior_mean, prior_var = gaussians
 
     def integrand(x):
@@ -59,11 +59,11 @@ def test_float32_does_not_cancel_near_the_limits(alpha):
 
 
 @given(means, variances, st.floats(0.01, 10))
-def test_never_negative_or_nan(mean, var, alpha):
+def test_renyi_divergence_is_never_negative_or_nan(mean, var, alpha):
     assert renyi_divergence(*doubles(mean, var, 0, 1), alpha) >= -1e-12
 
 
-def test_infinite_where_it_does_not_exist_and_the_gradient_is_not_nan():
+def test_an_undefined_divergence_is_infinite_and_its_gradient_is_not_nan():
     var = torch.tensor([0.5, 2.0, 5.0], requires_grad=True)
     value = renyi_divergence(torch.ones(3), var, 0.0, 1.0, 2.0)
     value.sum().backward()
@@ -71,7 +71,7 @@ def test_infinite_where_it_does_not_exist_and_the_gradient_is_not_nan():
     assert var.grad.isfinite().all()
 
 
-def test_refuses_a_variance_of_zero():
+def test_a_variance_of_zero_is_refused():
     with pytest.raises(ValueError, match="positive"):
         kl_divergence(torch.zeros(1), torch.zeros(1), 0.0, 1.0)
 
@@ -86,7 +86,7 @@ def test_closed_form_gradient_matches_autograd(mean, log_variance, alpha):
 
 
 @pytest.mark.parametrize("alpha", [1.0001, 1.5, 2.5, 100.0])
-def test_finite_at_the_variance_ceiling(alpha):
+def test_renyi_divergence_is_finite_at_the_largest_allowed_variance(alpha):
     variance = max_log_variance(torch.tensor(alpha)).exp()
-    assert variance > 1  # the prior itself stays within reach
+    assert variance > 1  # the bound allows the prior's own variance
     assert renyi_divergence(torch.tensor(1.0), variance, 0.0, 1.0, alpha).isfinite()

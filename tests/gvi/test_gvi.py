@@ -1,4 +1,4 @@
-"""The fast, batched paths against slow and obvious ones."""
+"""Compare the fast, batched computations of `gvi` with slow and simple reference versions."""
 
 from functools import partial
 from itertools import pairwise
@@ -45,12 +45,12 @@ def forward(flat, widths, x):
     return x
 
 
-def draws_of_weights(mean, variance, widths, x, samples, generator):
+def samples_of_weights(mean, variance, widths, x, samples, generator):
     noise = normal(samples, len(mean), generator=generator)
     return [forward(mean + variance.sqrt() * each, widths, x) for each in noise]
 
 
-def draws_of_activations(mean, variance, widths, x, samples, generator):
+def samples_of_activations(mean, variance, widths, x, samples, generator):
     noises = [normal(width, samples, len(x), generator=generator) for width in widths[1:]]
     for sample in range(samples):
         h = x
@@ -82,7 +82,8 @@ def loss_of(logits, labels, r):
     [(4, 0, [1.0, 0.5, 2.0], 2**17), (1, 0, [1.0] * 3, 70), (4, 0.5, [1.0, 0.1, 2.5], 1)],
 )
 @pytest.mark.parametrize(
-    ("sampling", "oracle"), [("activations", draws_of_activations), ("weights", draws_of_weights)]
+    ("sampling", "oracle"),
+    [("activations", samples_of_activations), ("weights", samples_of_weights)],
 )
 def test_loss_and_gradient_match_one_model_at_a_time(
     widths, samples, robustness, alphas, cache, sampling, oracle, monkeypatch
@@ -138,7 +139,7 @@ def test_running_average_matches_a_loop(widths, rows_at_once, numbers_at_once, m
         np.testing.assert_allclose(average.entropy, expected, atol=1e-12)
 
 
-def test_adam_in_numpy_takes_the_steps_of_torchs():
+def test_adam_takes_the_same_steps_in_numpy_and_in_torch():
     start, *gradients = np.random.default_rng(0).normal(size=(30, 2, 1, 5)).astype(np.float32)
     ends = []
     for place in (np.array, torch.tensor):

@@ -14,7 +14,6 @@ import calibayes as cb
 from calibayes.monitor.step.state import load_memory
 from calibayes.project.monitor import checking
 from calibayes.project.params import load_params
-from calibayes.vision.summaries import NetworkSummary
 from projects import (
     SCORES,
     WORKING_STAGES,
@@ -124,14 +123,6 @@ def test_files_that_are_no_ensemble_are_refused(old, new, message, tmp_path, mon
     write_params(tmp_path, datasets=f"{{a: {MEMBERS.replace(old, new)}}}")
     with pytest.raises(ValueError, match=message):
         load_params().datasets["a"].load(tmp_path)
-
-
-def test_a_summary_from_before_ensembles_is_one_network(tmp_path):
-    settings = '{"architecture": "densenet121"}'
-    (tmp_path / "summary.json").write_text(
-        f'{{"key": "a", "settings": {settings}, "history": {{}}}}'
-    )
-    assert NetworkSummary.load(tmp_path).files(tmp_path) == [tmp_path / "densenet121.safetensors"]
 
 
 @pytest.mark.slow

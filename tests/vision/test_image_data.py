@@ -89,13 +89,13 @@ def test_a_class_may_be_called_train(load, tmp_path):
         ("10/images 9/images", ["9", "10"]),
         ("train test", "need a folder for each class"),
         ("train/images valid/images test/images", "need a folder for each class"),
-        ("data/train/a data/train/b data/test/a samples", "may be no class"),
-        ("colour/a colour/b grey/a grey/b", "may be no class"),
-        ("a b flowers/a flowers/b", "may be no class"),
+        ("data/train/a data/train/b data/test/a samples", "may not be a class"),
+        ("colour/a colour/b grey/a grey/b", "may not be a class"),
+        ("a b flowers/a flowers/b", "may not be a class"),
         ("train/A+ train/B+ test/A- test/B+", "'A-' is not among"),
     ],
 )
-def test_only_classes_become_classes(folders, outcome, tmp_path):
+def test_only_class_folders_become_classes(folders, outcome, tmp_path):
     for folder in folders.split():
         put(tmp_path / folder / "0.png", b"")
     source = ImageSource(images=str(tmp_path))
@@ -106,7 +106,7 @@ def test_only_classes_become_classes(folders, outcome, tmp_path):
             find_images(source, tmp_path)
 
 
-def test_files_that_are_no_images_are_skipped(tmp_path, caplog):
+def test_files_that_are_not_images_are_skipped(tmp_path, caplog):
     for name in ("a/0.png", "a/0.CR2", "b/0.png", "c/0.xml", "README.txt"):
         put(tmp_path / name, b"")
     pyarrow.parquet.write_table(pyarrow.table({"size": [1]}), tmp_path / "metadata.parquet")
@@ -177,12 +177,12 @@ def test_rare_classes_are_spread_and_keep_an_image_to_train_on():
     assert 2 in labels[_stratified_split(np.arange(202), labels, 0.8, seed=0)[0]]
 
 
-def test_cars_without_test_labels_says_so_and_holds_out_its_own(load, tmp_path, caplog):
+def test_cars_without_test_labels_warns_and_splits_the_training_images(load, tmp_path, caplog):
     layouts.cars(tmp_path / "cars")
     (tmp_path / "cars/cars_test_annos_withlabels.mat").unlink()
     (tmp_path / "cars/cars_train/0.png").unlink()
     assert sum(map(len, load("cars").values())) == 29
-    assert "cars_test_annos_withlabels.mat, which is missing" in caplog.text
+    assert "cars_test_annos_withlabels.mat is missing" in caplog.text
     assert "1 of the 30 train images are missing" in caplog.text
 
 
@@ -247,18 +247,22 @@ def bad_row(folder):
 
 
 @pytest.mark.parametrize(
-    ("layout", "harm", "message"),
+    ("layout", "damage", "message"),
     [
         ("class folders", lambda f: (f / "test/Zeta").rename(f / "test/Eta"), "'Eta' is not among"),
         ("class folders", shutil.rmtree, "no folder.*choices are: digits"),
-        ("Parquet", cut("data/train-00000-of-00002.parquet"), "not a whole Parquet"),
-        ("class folders", lambda f: shutil.copytree(f / "train", f / "val"), "there twice"),
+        ("Parquet", cut("data/train-00000-of-00002.parquet"), "not a complete Parquet"),
+        (
+            "class folders",
+            lambda f: shutil.copytree(f / "train", f / "val"),
+            "in the data set twice",
+        ),
         (
             "Parquet",
             copied("data/test-00000-of-00002.parquet", "data/test_c-0.parquet"),
             "Keep one",
         ),
-        ("gzipped idx", lambda f: [layouts.idx(f / "MNIST")], "Both.*could hold it"),
+        ("gzipped idx", lambda f: [layouts.idx(f / "MNIST")], "Both.*could be the data set"),
         ("Parquet", bad_row, "00002.parquet, row 4"),
         ("torchvision's cars", shutil.rmtree, "no longer be downloaded.*CALIBAYES_DATA/cars"),
         ("torchvision's cars", lambda f: shutil.rmtree(f / "devkit"), "needs the devkit"),
@@ -270,22 +274,24 @@ def bad_row(folder):
         ("SVHN", lambda f: (f / "test_32x32.mat").unlink(), "official files are missing"),
     ],
 )
-def test_unusable_data_is_named_with_the_cause(layout, harm, message, load, tmp_path, monkeypatch):
+def test_unusable_data_gives_an_error_with_the_cause(
+    layout, damage, message, load, tmp_path, monkeypatch
+):
     name, write = LAYOUTS[layout]
     write(tmp_path / name, monkeypatch)
-    harm(tmp_path / name)
+    damage(tmp_path / name)
     with pytest.raises(ValueError, match=message):
         load(name)
 
 
-def test_a_path_comes_before_the_data_folder(load, tmp_path):
+def test_the_path_setting_overrides_the_data_folder(load, tmp_path):
     layouts.idx(tmp_path / "mnist")
     layouts.parquet(tmp_path / "project/there")
     assert load("mnist", path="there")["test"].classes.tolist() == layouts.NAMES
 
 
 @pytest.mark.slow
-def test_addresses_and_checksums_are_torchvisions():
+def test_addresses_and_checksums_match_torchvision():
     from torchvision import datasets, models
 
     from calibayes.vision.weights import REMOTE

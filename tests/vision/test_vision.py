@@ -14,10 +14,9 @@ from calibayes.execution.devices import resolve_device
 from calibayes.vision.augmentation import crop_and_flip, draw_moves
 from calibayes.vision.data.preparation import prepare
 from calibayes.vision.data.source import ImageSource
-from calibayes.vision.ensemble import Ensemble
 from calibayes.vision.images import Images, writing_images
 from calibayes.vision.job import TrainingJob
-from calibayes.vision.network import Design, Network
+from calibayes.vision.network import Design, Ensemble, Network
 from calibayes.vision.own_code import CODE_FILE, write_code
 from calibayes.vision.recipe import Recipe
 from calibayes.vision.training import Trainer
@@ -87,7 +86,7 @@ def test_auto_takes_the_best_device_and_a_missing_one_is_refused(cuda, mps, expe
 @pytest.mark.parametrize("precision", ["auto", "bfloat16", "float16"])
 def test_a_resumed_run_ends_with_the_same_network(precision, trainer, tmp_path):
     settings = {"crop": 2, "flip": True, "precision": precision, "learning_rate": 0.01}
-    if precision == "float16":  # a CPU takes minutes over DenseNet's convolutions in it
+    if precision == "float16":  # DenseNet's convolutions take minutes in float16 on a CPU
         settings["architecture"] = "mlp"
     whole = trainer("whole", **settings)
     list(whole.epochs())
@@ -114,7 +113,9 @@ def test_a_resumed_run_ends_with_the_same_network(precision, trainer, tmp_path):
         {"adversarial": "fgsm", "mc_dropout": 0.2},
     ],
 )
-def test_every_kind_of_member_resumes_and_is_a_function(settings, trainer, tmp_path):
+def test_every_kind_of_member_resumes_and_scores_an_image_alike_in_any_batch(
+    settings, trainer, tmp_path
+):
     before = torch.get_rng_state()
     list((whole := trainer("whole", **settings)).epochs())
     next(trainer("cut", **settings).epochs())
@@ -162,7 +163,7 @@ def test_two_processes_average_their_gradients_and_resume(job, tmp_path):
     stepped = cut.trainer(cpu)
     assert len(stepped.history) == 1
 
-    # The oracle: one step, by the mean gradient of the batch's two halves.
+    # The reference is one SGD step with the mean gradient of the batch's two halves.
     plain, images = job("none", **settings).trainer(cpu).network, Images(tmp_path / "train")
     order = np.random.default_rng([0, 0]).permutation(30)
     for rows in (order[::2], order[1::2]):
@@ -221,7 +222,7 @@ def test_imagenet_weights_are_found_and_give_torchvisions_features(
 
 
 @pytest.mark.slow
-def test_a_network_of_ours_can_be_the_start_and_other_files_cannot(trainer, tmp_path):
+def test_a_saved_network_gives_initial_weights_and_other_files_are_refused(trainer, tmp_path):
     earlier = trainer("none").network
     earlier.body.features.norm5.bias.data += 1
     earlier.save(path := tmp_path / "earlier.safetensors", np.array(["a"]))
@@ -243,7 +244,7 @@ def test_diverged_training_is_an_error_and_leaves_no_checkpoint(trainer, tmp_pat
 
 @pytest.mark.slow
 def test_stored_networks_and_checkpoints_still_open(trainer, tmp_path):
-    """Real ones are 28 and 56 MB, so they are rebuilt from their stored headers and shapes."""
+    """Rebuild the files from their stored headers and shapes, since they take 28 and 56 MB."""
     stored = json.loads(gzip.decompress((STORED / "densenet-v1.json.gz").read_bytes()))
     for name, file in stored.items():
         arrays = {key: np.full(shape, 7, dtype) for key, (shape, dtype) in file["arrays"].items()}

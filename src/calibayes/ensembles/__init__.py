@@ -1,5 +1,5 @@
-"""Deep ensembles. Import the estimators from `calibayes`; these modules are private.
+"""Deep ensembles for tabular data. Import the estimators from `calibayes`.
 
-Lakshminarayanan, Pritzel and Blundell, "Simple and Scalable Predictive Uncertainty Estimation using
-Deep Ensembles".
+The modules of this package are private. The method is from Lakshminarayanan, Pritzel and Blundell,
+"Simple and Scalable Predictive Uncertainty Estimation using Deep Ensembles".
 """

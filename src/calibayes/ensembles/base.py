@@ -1,9 +1,9 @@
-"""What both estimators share: standardised inputs, the members' outputs, and saving."""
+"""The base class of both deep ensembles: feature scaling, the forward pass, saving and loading."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,8 +15,9 @@ from calibayes.data.arrays import Floats, row_blocks
 from calibayes.data.containers import ArrayLike, to_numpy
 from calibayes.ensembles.options import Adversary, Epsilon, HeldOut
 from calibayes.ensembles.outliers import compress, find_limits
-from calibayes.errors import InputError, quote, suggest
+from calibayes.errors import InputError
 from calibayes.execution.devices import Device
+from calibayes.extras import require_torch
 from calibayes.settings import (
     Count,
     Epochs,
@@ -25,14 +26,10 @@ from calibayes.settings import (
     Seed,
     Widths,
     schema_of,
-    seed_of,
     settings_of,
     validate,
 )
 from calibayes.storage.model_file import Arrays, Format, json_names, reporting_damage
-
-if TYPE_CHECKING:
-    from calibayes.ensembles.objectives import Score
 
 ENSEMBLE_FILE = Format("ensemble", version=2)
 
@@ -40,7 +37,10 @@ _NUMBERS_AT_ONCE = 2**14
 
 
 class DeepEnsemble(BaseEstimator):  # type: ignore[misc]
-    """A fit is a set of named arrays. It predicts in NumPy, so only `fit` needs torch."""
+    """Base class of the deep ensembles, whose fitted state is a set of named arrays.
+
+    Prediction runs in NumPy, so only `fit` needs torch.
+    """
 
     _task: ClassVar[str]
     _state: Arrays
@@ -73,17 +73,19 @@ class DeepEnsemble(BaseEstimator):  # type: ignore[misc]
         self.device = device
 
     def save(self, path: str | PathLike[str]) -> None:
-        """Write one safetensors file, which `calibayes.load` reads."""
+        """Save the fitted ensemble as one safetensors file, which `calibayes.load` reads.
+
+        Parameters
+        ----------
+        path : str or path-like
+            The file to write. An existing file is replaced.
+        """
         check_is_fitted(self)
-        header = {
-            "task": self._task,
-            "settings": settings_of(self).model_dump(mode="json", exclude={"device"}),
-            **{
-                key: json_names(getattr(self, name))
-                for key, name in (("classes", "classes_"), ("columns", "feature_names_in_"))
-                if hasattr(self, name)
-            },
-        }
+        settings = settings_of(self).model_dump(mode="json", exclude={"device"})
+        header = {"task": self._task, "settings": settings}
+        for key, name in (("classes", "classes_"), ("columns", "feature_names_in_")):
+            if hasattr(self, name):
+                header[key] = json_names(getattr(self, name))
         ENSEMBLE_FILE.write(Path(path).expanduser(), header, self._state)
 
     def _adopt(self, state: Arrays) -> None:
@@ -93,36 +95,28 @@ class DeepEnsemble(BaseEstimator):  # type: ignore[misc]
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_state")
 
-    def _score(self, choices: Mapping[str, "Score"]) -> "Score":
-        if (loss := settings_of(self).loss) not in choices:
-            where = f"{type(self).__name__}.loss"
-            raise InputError(f"{where}: there is no {quote(loss)}. {suggest(loss, choices)}")
-        return choices[loss]
+    def _start_fit(self, X: ArrayLike, y: ArrayLike, **checks: bool) -> Any:
+        """Discard any earlier fit, and return the validated features and targets."""
+        require_torch("Fitting an ensemble")
+        self.__dict__.pop("_state", None)  # so that a failed fit leaves the estimator unfitted
+        return validate_data(self, *map(_without_tensors, (X, y)), dtype=np.float64, **checks)
 
-    def _start_fit(self, X: ArrayLike, y: ArrayLike, **checks: bool) -> tuple[Floats, NDArray[Any]]:
-        self.__dict__.pop("_state", None)  # a fit that fails leaves no mix of old and new
-        X, y = validate_data(self, _plain(X), _plain(y), dtype=np.float64, **checks)
-        return X, y
+    def _train(self, X: Floats, targets: NDArray[Any], outputs: int) -> Arrays:
+        """Standardise the features, train the members, and return the fitted arrays."""
+        from calibayes.ensembles.training import train
 
-    def _train(self, X: Floats, targets: NDArray[Any], outputs: int, score: "Score") -> Arrays:
-        from calibayes.ensembles.training import Problem, train
-
-        settings, limits = settings_of(self), find_limits(X)
-        X = compress(X, limits)
+        X = compress(X, limits := find_limits(X))
         scaler = StandardScaler().fit(X)
-        # A column that never varied taught nothing, so its untrained weights must see nothing.
+        # The weights of a constant feature are never trained, so that feature is multiplied by 0.
         factor = (np.ptp(X, axis=0) > 0) / scaler.scale_
-        problem = Problem((X - scaler.mean_) * factor, targets, outputs, score)
-        parts, epochs = train(problem, settings, seed_of(settings))
-        keys = [f"{part}.{i}" for i in range(len(parts) // 2) for part in ("weight", "bias")]
-        layers = dict(zip(keys, parts, strict=True))
-        layers |= {} if limits is None else {"limits": limits}
-        return {"centre": scaler.mean_, "factor": factor, "epochs": epochs, **layers}
+        state = train((X - scaler.mean_) * factor, targets, outputs, settings_of(self))
+        state |= {} if limits is None else {"limits": limits}
+        return {"centre": scaler.mean_, "factor": factor, **state}
 
     def _outputs(self, X: ArrayLike) -> Floats:
-        """(M, n, outputs)."""
+        """Return the raw outputs of every member, with shape (members, rows, outputs)."""
         check_is_fitted(self)
-        X = validate_data(self, _plain(X), dtype=np.float64, reset=False)
+        X = validate_data(self, _without_tensors(X), dtype=np.float64, reset=False)
         blocks = row_blocks(X, max(_NUMBERS_AT_ONCE, 256 * X.shape[1]))
         return np.concatenate([self._forward(X[rows]) for rows in blocks], axis=1)
 
@@ -136,17 +130,17 @@ class DeepEnsemble(BaseEstimator):  # type: ignore[misc]
 
 
 def load_ensemble_file(path: Path, kinds: Sequence[type[DeepEnsemble]]) -> DeepEnsemble:
+    """Load a saved ensemble as whichever of the estimator classes `kinds` wrote the file."""
     header, arrays = ENSEMBLE_FILE.read(path)
     with reporting_damage(path):
         kind: Any = {each._task: each for each in kinds}[header["task"]]
-        ensemble: DeepEnsemble = kind(
-            **dict(validate(schema_of(kind), header["settings"], "settings"))
-        )
+        settings = validate(schema_of(kind), header["settings"], "settings")
+        ensemble: DeepEnsemble = kind(**dict(settings))
         ensemble._adopt(arrays)
         if "classes" in header:
             ensemble.classes_ = np.array(header["classes"])
             if ensemble.classes_.ndim != 1:
-                raise InputError("Its classes are no list of names.")
+                raise InputError("The stored classes are not a list of names.")
         if "columns" in header:
             ensemble.feature_names_in_ = np.array(header["columns"], dtype=object)
         _check_layers(arrays)
@@ -154,19 +148,22 @@ def load_ensemble_file(path: Path, kinds: Sequence[type[DeepEnsemble]]) -> DeepE
 
 
 def _check_layers(arrays: Arrays) -> None:
-    """Shapes that merely broadcast could make a prediction far larger than the file."""
+    """Raise InputError unless the shapes of an ensemble's stored arrays match exactly.
+
+    Shapes that only broadcast could make a prediction use far more memory than the file's size.
+    """
     (members,), (width,) = arrays["epochs"].shape, arrays["centre"].shape
     if arrays["factor"].shape != (width,):
-        raise InputError("The columns' scales do not fit their centres.")
+        raise InputError("The number of feature scales differs from the number of features.")
     if "limits" in arrays and arrays["limits"].shape != (2, width):
-        raise InputError("The columns' limits do not fit their centres.")
+        raise InputError("The number of outlier limits differs from the number of features.")
     for layer in range(max(1, sum(name.startswith("weight.") for name in arrays))):
         weight, bias = arrays[f"weight.{layer}"], arrays[f"bias.{layer}"]
         inputs, width = width, weight.shape[-1]
         shapes = (members, inputs, width), (members, 1, width)
         if (weight.shape, bias.shape) != shapes or not weight.size:
-            raise InputError(f"Layer {layer} does not fit the others.")
+            raise InputError(f"The shape of layer {layer} does not match the other layers.")
 
 
-def _plain(values: ArrayLike) -> ArrayLike:
+def _without_tensors(values: ArrayLike) -> ArrayLike:
     return to_numpy(values) if hasattr(values, "detach") else values

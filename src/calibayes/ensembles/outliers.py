@@ -1,4 +1,8 @@
-"""Far outliers, which would make standardisation squeeze a column's other values into a point."""
+"""Handling of extreme outliers in the features and targets of a deep ensemble.
+
+Without it, standardising a column with an extreme outlier would make all its other values nearly
+equal.
+"""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,10 +12,10 @@ from calibayes.data.containers import refuse_rows
 
 
 def find_limits(values: Floats) -> Floats | None:
-    """Return (2, d) lower and upper limits if any of the (n, d) columns has far outliers.
+    """Return (2, features) lower and upper limits, or None if no feature has extreme outliers.
 
-    The limits lie one central range beyond the 5% and 95% quantiles. They are equal for a column
-    that needs none.
+    The limits lie beyond the 5% and 95% quantiles by the distance between those two quantiles. Both
+    limits are 0 for a feature without extreme outliers.
     """
     low, high, has_outliers = _central_range(values)
     limits: Floats = np.array([2 * low - high, 2 * high - low]) * has_outliers
@@ -19,9 +23,10 @@ def find_limits(values: Floats) -> Floats | None:
 
 
 def compress(values: Floats, limits: Floats | None) -> Floats:
-    """Return the values, with each distance d beyond a limit replaced by w * log(1 + d / w).
+    """Compress the values beyond the outlier limits logarithmically, which keeps their order.
 
-    The unit w is the column's central range. The order of the values is kept.
+    A distance d beyond a limit becomes w * log(1 + d / w), where w is the distance between the
+    feature's 5% and 95% quantiles.
     """
     if limits is None:
         return values
@@ -34,12 +39,15 @@ def compress(values: Floats, limits: Floats | None) -> Floats:
 
 
 def refuse_outlying_target(targets: Floats) -> None:
-    """Raise InputError for a far outlier, since compressing it would bias the predicted mean."""
+    """Raise InputError if a regression target is an extreme outlier.
+
+    Targets are not compressed as features are, because that would bias the predicted mean.
+    """
     low, high, has_outliers = _central_range(targets)
     if has_outliers:
         distances = np.abs(targets - low)
         rule = f"The target lies mostly from {low:.3g} to {high:.3g}"
-        advice = " Such values ruin a Gaussian fit. Remove them, or fit the target's logarithm."
+        advice = " Such outliers distort the fit. Remove them, or fit the target's logarithm."
         refuse_rows(distances == distances.max(), targets, rule, advice)
 
 

@@ -1,4 +1,7 @@
-"""An ensemble as a mixture of its M members, with equal weights. Members are the first axis."""
+"""Combining the predictions of an ensemble's M members, which have equal weights.
+
+The members are on the first axis of every array.
+"""
 
 import numpy as np
 from scipy.special import entr, log_softmax, logsumexp
@@ -8,9 +11,10 @@ from calibayes.metrics.uncertainty import Uncertainty
 
 
 def pooled(scores: Floats, kind: ScoreKind) -> Floats:
-    """(n, C) scores of the same kind, for the mean of the (M, n, C) members' probabilities.
+    """Average the members' probabilities, and return (n, C) scores of the same kind as the input.
 
-    One member's logits stay as they are, since their level tells a calibrator something.
+    `scores` has the shape (M, n, C). The logits of a single member are returned unchanged, because
+    their overall level is useful information for a calibrator.
     """
     if kind == "probabilities" or len(scores) == 1:
         return np.asarray(scores.mean(axis=0))
@@ -18,13 +22,21 @@ def pooled(scores: Floats, kind: ScoreKind) -> Floats:
 
 
 def split_entropy(probs: Floats) -> Uncertainty:
-    """H[mean p] = mean H[p] + the mutual information of label and member, for (M, n, C)."""
+    """Split the entropy of the mean of (M, n, C) probabilities into two parts.
+
+    The aleatoric part is the members' mean entropy. The epistemic part is the mutual information
+    between the label and the member.
+    """
     total = entr(probs.mean(axis=0)).sum(axis=1)
     aleatoric = np.minimum(entr(probs).sum(axis=2).mean(axis=0), total)
     return Uncertainty(total, aleatoric, total - aleatoric)
 
 
 def split_variance(means: Floats, variances: Floats) -> Uncertainty:
-    """The mixture's variance = the mean variance + the variance of the means, for (M, n)."""
+    """Split the variance of a mixture of Gaussians, given as (M, n) arrays, into two parts.
+
+    The aleatoric part is the members' mean variance. The epistemic part is the variance of the
+    members' means.
+    """
     aleatoric, epistemic = variances.mean(axis=0), means.var(axis=0)
     return Uncertainty(aleatoric + epistemic, aleatoric, epistemic)

@@ -1,4 +1,4 @@
-"""A deep ensemble that predicts a number, and how sure it is."""
+"""A deep ensemble for regression on tabular data, which predicts a mean and a variance."""
 
 from typing import Self
 
@@ -9,46 +9,51 @@ from sklearn.preprocessing import StandardScaler
 from calibayes.data.arrays import Floats
 from calibayes.data.containers import ArrayLike
 from calibayes.ensembles.base import DeepEnsemble
-from calibayes.ensembles.options import LEAST_VARIANCE
+from calibayes.ensembles.options import MIN_VARIANCE
 from calibayes.ensembles.outliers import refuse_outlying_target
 from calibayes.ensembles.pooling import split_variance
-from calibayes.extras import require_torch
 from calibayes.metrics.uncertainty import Uncertainty
 
 
 class DeepEnsembleRegressor(RegressorMixin, DeepEnsemble):  # type: ignore[misc]
-    """The mixture of several ReLU networks, each of which predicts a mean and a variance.
+    """A regressor that mixes several ReLU networks, each predicting a mean and a variance.
 
-    It standardises the columns and the targets itself, and each member finds when to stop.
+    The features and the target are standardised automatically, and each network stops early on its
+    own held-out rows.
 
     Parameters
     ----------
-    members : int
-    hidden : sequence of int
-        The widths of the hidden layers.
-    loss : "nll" or "mse"
-        With "mse", the paper's baseline, members predict no variance. The mixture's is then their
-        disagreement alone, which is too small.
-    adversarial : "none", "fgsm", "vat" or "random"
-        Also train at inputs that are moved against the loss, against the prediction, or by chance.
-    epsilon : float
-        How far they are moved, as a share of each column's range.
+    members : int, default=5
+        The number of networks in the ensemble.
+    hidden : sequence of int, default=(64, 64)
+        The widths of each network's hidden layers.
+    loss : {"nll", "mse"}, default="nll"
+        The training loss: the Gaussian negative log-likelihood or the squared error. With "mse"
+        the members predict no variance. The ensemble's variance then reflects only their
+        disagreement, and is too small.
+    adversarial : {"none", "fgsm", "vat", "random"}, default="none"
+        Also train on perturbed inputs. "fgsm" moves each input so that the loss increases, "vat"
+        moves it so that the prediction changes most, and "random" moves it in a random direction.
+    epsilon : float, default=0.01
+        The size of the adversarial perturbation, as a fraction of each feature's range.
     epochs : int, optional
-        By default 40, or what makes 3,000 to 30,000 steps.
-    batch_size, learning_rate
-        Adam's. The rate falls to 0 along a cosine.
-    validation_share : float from 0 to 0.5
-        Each member holds out its own share of the rows, and keeps the weights that did best on
-        them. That is 15 to 2,000 rows, or a third of very few. With 0 it keeps the last weights.
-    random_state : int or None
-        None takes a new seed at each fit.
-    device : "cpu", "cuda", "mps" or "auto"
-        Where it trains. It predicts on the CPU.
+        The number of training epochs. The default is 40, adjusted to give 3,000 to 30,000 steps.
+    batch_size : int, default=100
+        The number of rows in each training step.
+    learning_rate : float, default=0.003
+        Adam's initial learning rate, which falls to 0 on a cosine schedule.
+    validation_share : float from 0 to 0.5, default=0.1
+        The fraction of rows that each member holds out for early stopping. That is 15 to 2,000
+        rows, or a third of a very small data set. With 0, each member keeps its final weights.
+    random_state : int or None, default=0
+        The random seed. With None, each fit uses a new seed.
+    device : {"cpu", "cuda", "mps", "auto"}, default="cpu"
+        The device used for training. Prediction always runs on the CPU.
 
     Attributes
     ----------
-    epochs_ : array of shape (members,)
-        The epoch from which each member's weights are.
+    epochs_ : ndarray of shape (members,)
+        The epoch at which each member's final weights were taken.
 
     Examples
     --------
@@ -64,11 +69,20 @@ class DeepEnsembleRegressor(RegressorMixin, DeepEnsemble):  # type: ignore[misc]
     _task = "regression"
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
-        """Learn from (n, d) numbers and (n,) targets."""
-        require_torch("Fitting an ensemble")
-        from calibayes.ensembles.objectives import OF_NUMBERS
+        """Train every network of the ensemble on rows with numeric targets.
 
-        score = self._score(OF_NUMBERS)
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The features, which must be finite numbers.
+        y : array-like of shape (n_samples,)
+            The target of each row. An extreme outlier raises an error that names its row.
+
+        Returns
+        -------
+        self
+            The fitted ensemble.
+        """
         X, y = self._start_fit(X, y, y_numeric=True)
         y = y.astype(np.float64)
         refuse_outlying_target(y)
@@ -76,23 +90,59 @@ class DeepEnsembleRegressor(RegressorMixin, DeepEnsemble):  # type: ignore[misc]
         targets = scaler.fit_transform(y[:, None])[:, 0]
         [centre], [scale] = scaler.mean_, scaler.scale_ * (np.ptp(y) > 0)
         target = np.array([centre, scale, scale**2 * (self.loss == "nll")])
-        self._adopt({**self._train(X, targets, 2, score), "target": target})
+        self._adopt({**self._train(X, targets, 2), "target": target})
         return self
 
     def predict(self, X: ArrayLike, return_std: bool = False) -> Floats | tuple[Floats, Floats]:
-        """The mixture's (n,) mean and, if asked, its standard deviation."""
+        """Return the ensemble's predicted mean and, optionally, its standard deviation.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The features, which must be finite numbers.
+        return_std : bool, default=False
+            Whether to return the standard deviation too.
+
+        Returns
+        -------
+        mean : ndarray of shape (n_samples,)
+            The mean of the members' predictions.
+        std : ndarray of shape (n_samples,)
+            The standard deviation of the mixture of members. Only returned with `return_std`.
+        """
         means, variances = self.predict_members(X)
         mean: Floats = means.mean(axis=0)
         return (mean, np.sqrt(split_variance(means, variances).total)) if return_std else mean
 
     def predict_members(self, X: ArrayLike) -> tuple[Floats, Floats]:
-        """Each member's means and variances, both of the shape (members, n)."""
+        """Return the mean and the variance that each member of the ensemble predicts.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The features, which must be finite numbers.
+
+        Returns
+        -------
+        means, variances : ndarray of shape (members, n_samples)
+            The parameters of each member's Gaussian prediction.
+        """
         means, raw = np.moveaxis(self._outputs(X), 2, 0)
         centre, scale, variance = self._state["target"]
-        return centre + scale * means, variance * (np.logaddexp(0, raw) + LEAST_VARIANCE)
+        return centre + scale * means, variance * (np.logaddexp(0, raw) + MIN_VARIANCE)
 
     def uncertainty(self, X: ArrayLike) -> Uncertainty:
-        """The `total` variance: the members' mean variance, which is `aleatoric`, and the variance
-        of their means, which is `epistemic`.
+        """Return each row's predictive variance, split into aleatoric and epistemic parts.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The features, which must be finite numbers.
+
+        Returns
+        -------
+        Uncertainty
+            Three arrays of shape (n_samples,). `aleatoric` is the members' mean variance,
+            `epistemic` is the variance of the members' means, and `total` is their sum.
         """
         return split_variance(*self.predict_members(X))

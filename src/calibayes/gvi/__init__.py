@@ -1,6 +1,6 @@
-"""Generalized Variational Inference for small networks, many models at a time.
+"""Generalized Variational Inference (GVI) for small networks, training many models at a time.
 
-The two divergences are public. The modules of this package are private.
+`kl_divergence` and `renyi_divergence` are public. The modules of this package are private.
 """
 
 from calibayes.gvi.divergences import kl_divergence, renyi_divergence

@@ -1,4 +1,7 @@
-"""Adam for a posterior (Kingma and Ba, "Adam: A Method for Stochastic Optimization")."""
+"""The Adam optimiser for the means and log-variances of a posterior.
+
+See Kingma and Ba, "Adam: A Method for Stochastic Optimization".
+"""
 
 import math
 
@@ -11,6 +14,8 @@ _MOMENTUM, _EPSILON = 0.9, 1e-8
 
 
 class Adam:
+    """The Adam optimiser for a posterior that is held in NumPy arrays or in torch tensors."""
+
     def __init__(self, posterior: MeanField, second_moment_decay: float) -> None:
         self._xp = xp = namespace(posterior.mean)
         self._parts, self._decay, self._steps = list(posterior), second_moment_decay, 0
@@ -19,7 +24,7 @@ class Adam:
         self._counters = [xp.zeros((), dtype=xp.float32, device=part.device) for part in posterior]
 
     def step(self, gradient: MeanField, learning_rate: float) -> None:
-        """Update the posterior in place."""
+        """Update the posterior in place with one Adam step."""
         self._steps += 1
         if self._xp is not np:
             self._fused_step(gradient, learning_rate)
@@ -33,7 +38,11 @@ class Adam:
             part -= rate * first / (np.sqrt(second) + _EPSILON * correction)
 
     def _fused_step(self, gradient: MeanField, learning_rate: float) -> None:
-        """torch's kernel without `torch.optim.Adam`, which imports a compiler for two seconds."""
+        """Take one Adam step with torch's fused kernel.
+
+        The kernel is called directly, because `torch.optim.Adam` takes two seconds to import a
+        compiler.
+        """
         from torch.optim.adam import adam
 
         adam(
@@ -54,9 +63,12 @@ class Adam:
         )
 
     def recent_gradient(self) -> MeanField:
-        """The mean of about the last 20 gradients."""
+        """Return Adam's moving average of about the last 20 gradients."""
         return MeanField(*(part / (1 - _MOMENTUM**self._steps) for part in self._first))
 
     def overflowed(self) -> Array:
-        """(M,) flags. A gradient whose square overflows freezes its weight, with no other trace."""
+        """Return a flag for each model that says whether its squared gradient overflowed.
+
+        Such an overflow stops a weight from changing, and leaves no other sign of the failure.
+        """
         return ~self._xp.isfinite(self._xp.concat(self._second, axis=1)).all(1)

@@ -1,16 +1,18 @@
-"""The data term's gradient under the local reparameterisation, written out by hand.
+"""The gradient of a Bayesian network's expected loss, derived by hand for speed.
 
-Gaussian weights make a layer's output for the input h
+Under the local reparameterisation, Gaussian weights make a layer's output for the input h
 
     z = (W h + b) + sqrt(V h^2 + c) * noise
 
-where W and b are means and V and c variances, so every row has a draw of its own (Álvarez Balanya,
-section 4.3). With g = dL/dz and e = g * noise / sqrt(V h^2 + c), the gradients are
+where W and b are the means and V and c are the variances. Every row therefore gets its own sample
+(Álvarez Balanya, section 4.3). With g = dL/dz and e = g * noise / sqrt(V h^2 + c), the gradients
+are
 
     dW = g h',   dV = e (h^2)' / 2,   dh = W' g + h * (V' e).
 
-Autograd would allocate every intermediate anew and pass all models through each operation. Here a
-few models at a time go forwards and back while their activations are still in the cache.
+Autograd would allocate every intermediate array again and pass all models through each operation.
+This module runs the forward and backward pass for a few models at a time, while their activations
+are still in the CPU's cache.
 """
 
 from collections.abc import Callable
@@ -25,20 +27,24 @@ from calibayes.gvi.network import Linear, ReluNetwork
 from calibayes.gvi.posterior import MeanField
 from calibayes.gvi.training import DataTerm, TrainingRows
 
-_NUMBERS_IN_THE_CACHE = 2**17  # of one activation
+_NUMBERS_IN_THE_CACHE = 2**17  # the number of values in one layer's activations
 
 
 class _Layer(NamedTuple):
-    """Views of some models' numbers for one layer."""
+    """Views of one layer's means, variances and gradients, for a group of models."""
 
     mean: Linear
     variance: Linear
     by_mean: Linear
-    by_variance: Linear  # twice the gradient
+    by_variance: Linear  # twice the gradient with respect to the variances
 
 
 class LocalReparameterisation:
-    """A `DataTerm`. It keeps its working memory, so each result is overwritten by the next."""
+    """The expected loss and its gradient, estimated by sampling each layer's activations.
+
+    An instance is a `DataTerm`. It reuses its buffers, so each call overwrites the gradient that
+    the previous call returned.
+    """
 
     def __init__(
         self, network: ReluNetwork, samples: int, robustness: float, generator: Generator
@@ -46,24 +52,25 @@ class LocalReparameterisation:
         self._network, self._samples = network, samples
         self._robustness, self._generator = robustness, generator
         self._posterior: MeanField | None = None
-        self._memory: dict[tuple[str, tuple[int, ...]], Tensor] = {}
+        self._buffers: dict[tuple[str, tuple[int, ...]], Tensor] = {}
 
     def __call__(
         self, posterior: MeanField, batch: TrainingRows, scale: float
     ) -> tuple[Tensor, MeanField]:
+        """Return each model's summed loss on the batch, and its gradient times `scale`."""
         rows, like = len(batch.labels), posterior.mean
         if posterior is not self._posterior:
-            self._lay_out(posterior, rows)
+            self._allocate(posterior, rows)
         torch.exp(posterior.log_variance, out=self._variance)
-        # No model axis: with shared noise, a model's result does not depend on its neighbours.
+        # All models share the noise, so a model's result does not depend on the other models.
         shapes = [(width, self._samples, rows) for width in self._network.widths[1:]]
         drawn = (torch.randn(each, generator=self._generator, dtype=like.dtype) for each in shapes)
         noises = [to_device(noise, like.device) for noise in drawn]
-        loss = torch.cat([self._through(layers, batch, noises, scale) for layers in self._parts])
+        losses = [self._forward_backward(part, batch, noises, scale) for part in self._parts]
         self._gradient.log_variance.mul_(self._variance).mul_(0.5)
-        return loss, self._gradient
+        return torch.cat(losses), self._gradient
 
-    def _lay_out(self, posterior: MeanField, rows: int) -> None:
+    def _allocate(self, posterior: MeanField, rows: int) -> None:
         self._posterior, self._variance = posterior, torch.empty_like(posterior.mean)
         self._gradient = MeanField(*map(torch.empty_like, posterior))
         at_once = len(posterior.mean)
@@ -75,33 +82,37 @@ class LocalReparameterisation:
             for part in zip(*(whole.split(max(1, at_once)) for whole in wholes), strict=True)
         ]
 
-    def _through(
+    def _forward_backward(
         self, layers: list[_Layer], batch: TrainingRows, noises: list[Tensor], scale: float
     ) -> Tensor:
-        """Forwards and back. Activations are (models, width, S * rows); the input has no S."""
+        """Run the forward and backward pass for a group of models, and return their losses.
+
+        With S samples, the activations have the shape (models, width, S * rows). The input is
+        shared by all samples.
+        """
         models, rows = len(layers[0].mean.weight), len(batch.labels)
         h = batch.inputs.T.expand(models, -1, -1)
         squares = batch.inputs.square().T.expand(models, -1, -1)
         kept = []
         for depth, (layer, noise) in enumerate(zip(layers, noises, strict=True)):
             if depth:
-                squares = torch.mul(h.relu_(), h, out=self._space(f"square {depth}", h.shape))
+                squares = torch.mul(h.relu_(), h, out=self._buffer(f"square {depth}", h.shape))
             shape = models, len(noise), h.shape[2]
-            location = layer.mean(h, out=self._space(f"location {depth}", shape))
-            deviation = layer.variance(squares, out=self._space(f"spread {depth}", shape)).sqrt_()
+            location = layer.mean(h, out=self._buffer(f"location {depth}", shape))
+            deviation = layer.variance(squares, out=self._buffer(f"spread {depth}", shape)).sqrt_()
             kept.append((layer, h, squares, deviation, noise))
             z = location.view(*shape[:2], -1, rows)
-            out = z if depth else self._space("first output", (models, *noise.shape))
+            out = z if depth else self._buffer("first output", (models, *noise.shape))
             h = torch.addcmul(z, deviation.view_as(z), noise, out=out).flatten(2)
 
         z = h.view(models, -1, self._samples, rows)
-        log_probs = torch.log_softmax(z, dim=1, out=self._space("log_probs", z.shape))
+        log_probs = torch.log_softmax(z, dim=1, out=self._buffer("log_probs", z.shape))
         weights = batch.weights / self._samples
         loss: Tensor = (beta_loss(log_probs, batch.labels, self._robustness) @ weights).sum(dim=1)
         g = beta_loss_gradient_(log_probs, batch.labels, self._robustness).mul_(weights * scale)
 
         for depth, (layer, h, squares, deviation, noise) in reversed(list(enumerate(kept))):
-            e = torch.mul(g, noise, out=z)  # the layer's output has served its turn
+            e = torch.mul(g, noise, out=z)  # the buffer of the layer's output is free again
             if not depth and self._samples > 1:
                 g, e = g.sum(dim=2), e.sum(dim=2)
             g, e = g.flatten(2), e.flatten(2).div_(deviation)
@@ -114,16 +125,20 @@ class LocalReparameterisation:
                 g, z = (each.view(models, -1, self._samples, rows) for each in (back, h))
         return loss
 
-    def _space(self, name: str, shape: tuple[int, ...]) -> Tensor:
-        if (name, shape) not in self._memory:
-            self._memory[name, shape] = self._variance.new_empty(shape)
-        return self._memory[name, shape]
+    def _buffer(self, name: str, shape: tuple[int, ...]) -> Tensor:
+        if (name, shape) not in self._buffers:
+            self._buffers[name, shape] = self._variance.new_empty(shape)
+        return self._buffers[name, shape]
 
 
 def by_autograd(
     sample_logits: Callable[[MeanField, Tensor], Tensor], robustness: float
 ) -> DataTerm:
-    """For any other way to draw: from (features, rows) inputs to (M, classes, S, rows) logits."""
+    """Return a `DataTerm` whose gradient is computed by torch's autograd.
+
+    `sample_logits` maps a posterior and (features, rows) inputs to sampled logits of the shape
+    (models, classes, samples, rows).
+    """
 
     def data_term(
         posterior: MeanField, batch: TrainingRows, scale: float

@@ -1,4 +1,4 @@
-"""Divergences between Gaussians q = N(m, v) and prior = N(m0, v0), elementwise, in nats."""
+"""Divergences between the Gaussians q = N(m, v) and prior = N(m0, v0), elementwise and in nats."""
 
 from __future__ import annotations
 
@@ -15,7 +15,24 @@ if TYPE_CHECKING:
 def kl_divergence(
     mean: Tensor, var: Tensor, prior_mean: Tensor | float, prior_var: Tensor | float
 ) -> Tensor:
-    """KL(q || prior) = ((m - m0)^2 / v0 + v / v0 - 1 - log(v / v0)) / 2. Arguments broadcast."""
+    """Return the Kullback-Leibler divergence KL(q || prior) between two Gaussians.
+
+    The formula is::
+
+        ((m - m0)^2 / v0 + v / v0 - 1 - log(v / v0)) / 2
+
+    Parameters
+    ----------
+    mean, var : torch.Tensor
+        The mean m and the variance v of q. The variance must be positive.
+    prior_mean, prior_var : torch.Tensor or float
+        The mean m0 and the variance v0 of the prior. The variance must be positive.
+
+    Returns
+    -------
+    torch.Tensor
+        The divergence in nats for each element. The arguments are broadcast against each other.
+    """
     return renyi_divergence(mean, var, prior_mean, prior_var, 1.0)
 
 
@@ -26,15 +43,29 @@ def renyi_divergence(
     prior_var: Tensor | float,
     alpha: Tensor | float,
 ) -> Tensor:
-    """Rényi's alpha-divergence, log(integral of q^alpha prior^(1 - alpha)) / (alpha (alpha - 1)).
+    """Return Rényi's alpha-divergence between a Gaussian q and a Gaussian prior.
 
-    With u = alpha v0 + (1 - alpha) v, that is
+    The divergence is log(integral of q^alpha prior^(1 - alpha)) / (alpha (alpha - 1)). With u =
+    alpha v0 + (1 - alpha) v, that equals::
 
-        (m - m0)^2 / (2 u) - (log u - (1 - alpha) log v - alpha log v0) / (2 alpha (alpha - 1)).
+        (m - m0)^2 / (2 u) - (log u - (1 - alpha) log v - alpha log v0) / (2 alpha (alpha - 1))
 
-    The scaling is that of Álvarez Balanya, equation 3.5: alpha = 1 gives KL(q || prior), and
-    alpha = 0 gives KL(prior || q). Where u <= 0 the integral is infinite, and so is the result.
-    Arguments broadcast, `alpha` too.
+    The scaling follows Álvarez Balanya, equation 3.5. Where u <= 0 the integral is infinite, and so
+    is the result.
+
+    Parameters
+    ----------
+    mean, var : torch.Tensor
+        The mean m and the variance v of q. The variance must be positive.
+    prior_mean, prior_var : torch.Tensor or float
+        The mean m0 and the variance v0 of the prior. The variance must be positive.
+    alpha : torch.Tensor or float
+        The order of the divergence. 1 gives KL(q || prior), and 0 gives KL(prior || q).
+
+    Returns
+    -------
+    torch.Tensor
+        The divergence in nats for each element. The arguments are broadcast against each other.
 
     Examples
     --------
@@ -59,9 +90,12 @@ def renyi_divergence(
 
 
 def unchecked_renyi(shift: Array, var: Array, prior_var: Array, alpha: Array) -> Array:
-    """`renyi_divergence` for the shift m - m0. It looks at no value, so a GPU need not wait."""
+    """Return Rényi's divergence for the difference of means `shift`, without validation.
+
+    No array value is read on the CPU, so the CPU never has to wait for a GPU.
+    """
     # The formula is 0/0 at alpha = 0 and 1. Swapping q and the prior turns alpha into 1 - alpha,
-    # so it is enough to be accurate near 1, which log1p is.
+    # so only alpha near 1 needs care, and log1p is accurate there.
     xp, swap = namespace(alpha), alpha < 0.5
     first, second = xp.where(swap, prior_var, var), xp.where(swap, var, prior_var)
     gap = xp.where(swap, alpha, 1 - alpha)
@@ -75,7 +109,10 @@ def unchecked_renyi(shift: Array, var: Array, prior_var: Array, alpha: Array) ->
 
 
 def kl_gradient(mean: Array, log_variance: Array) -> tuple[Array, Array]:
-    """`renyi_gradient` at alpha = 1, for a quarter of its work."""
+    """Return the gradient of KL(q || N(0, 1)) with respect to the mean and the log-variance.
+
+    This equals `renyi_gradient` at alpha = 1, and takes a quarter of the work.
+    """
     by_log_variance = namespace(mean).exp(log_variance)
     by_log_variance -= 1
     by_log_variance *= 0.5
@@ -83,11 +120,13 @@ def kl_gradient(mean: Array, log_variance: Array) -> tuple[Array, Array]:
 
 
 def renyi_gradient(mean: Array, log_variance: Array, alpha: Array) -> tuple[Array, Array]:
-    """The divergence from N(0, 1), differentiated by the mean and by the log-variance.
+    """Return the gradient of Rényi's divergence of q from N(0, 1).
+
+    With u = alpha + (1 - alpha) v, the gradients with respect to the mean and the log-variance are
 
         m / u    and    ((v - 1) / u + (alpha - 1) v (m / u)^2) / 2
 
-    Unlike the divergence itself, neither has a special case at alpha = 1.
+    Unlike the divergence itself, neither gradient needs a special case at alpha = 1.
     """
     variance = namespace(mean).exp(log_variance)
     u = alpha + (1 - alpha) * variance
@@ -96,6 +135,9 @@ def renyi_gradient(mean: Array, log_variance: Array, alpha: Array) -> tuple[Arra
 
 
 def max_log_variance(alpha: Array) -> Array:
-    """The log-variance at which u falls to 0.01 under a N(0, 1) prior; infinite for alpha <= 1."""
+    """Return an upper bound on the log-variance that keeps Rényi's divergence finite.
+
+    At the bound, u = alpha + (1 - alpha) v equals 0.01. For alpha <= 1 the bound is infinite.
+    """
     xp = namespace(alpha)
     return xp.log1p(0.99 / xp.maximum(alpha - 1, 0))

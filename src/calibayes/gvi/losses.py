@@ -1,20 +1,22 @@
-"""The loss, which beside the divergence and the variational family is GVI's third choice."""
+"""The robust beta-divergence loss that the Bayesian calibrators minimise, and its gradient."""
 
 from calibayes.data.arrays import Array, namespace
 
-# exp is seven times slower where it underflows, and so little probability moves no weight.
-_LEAST_LOG_PROBABILITY = -60.0
+# Log-probabilities are clipped here, because exp is seven times slower when it underflows.
+# A probability this small has no effect on the weights.
+_MIN_LOG_PROBABILITY = -60.0
 
 
 def beta_loss(log_probs: Array, labels: Array, robustness: float) -> Array:
-    """The beta-divergence loss with beta = 1 + r, for r = `robustness`:
+    """Return the beta-divergence loss with beta = 1 + r, where r is `robustness`.
 
         (1 - p[label]^r) / r  +  (sum over classes of p^(1 + r)  -  1) / (1 + r)
 
-    It is the NLL at r = 0 and half the Brier score at r = 1, and a row costs at most 1 / r. See
-    Knoblauch, Jewson and Damoulas, "Generalized Variational Inference".
+    The loss equals the NLL at r = 0 and half the Brier score at r = 1. The loss of one row is at
+    most 1 / r. See Knoblauch, Jewson and Damoulas, "Generalized Variational Inference".
 
-    `log_probs` is (M, classes, S, rows), `labels` is (rows,), and the result is (M, S, rows).
+    `log_probs` has the shape (models, classes, samples, rows), `labels` has the shape (rows,), and
+    the result has the shape (models, samples, rows).
     """
     xp = namespace(log_probs)
     picked = xp.take_along_axis(log_probs, _as_index(labels, log_probs), axis=1)[:, 0]
@@ -25,12 +27,14 @@ def beta_loss(log_probs: Array, labels: Array, robustness: float) -> Array:
 
 
 def beta_loss_gradient_(log_probs: Array, labels: Array, robustness: float) -> Array:
-    """The gradient of `beta_loss` by the logits, written over `log_probs`:
+    """Overwrite `log_probs` with the gradient of `beta_loss` with respect to the logits.
 
-    p[label]^r * (p - [class is the label])  +  p * (p^r - sum over classes of p^(1 + r))
+    With r = `robustness`, the gradient that is written and returned is
+
+        p[label]^r * (p - [class is the label])  +  p * (p^r - sum over classes of p^(1 + r))
     """
     xp, index = namespace(log_probs), _as_index(labels, log_probs)
-    xp.clip(log_probs, _LEAST_LOG_PROBABILITY, 0, out=log_probs)
+    xp.clip(log_probs, _MIN_LOG_PROBABILITY, 0, out=log_probs)
     powers = xp.exp(robustness * log_probs) if robustness else None
     gradient, picked = xp.exp(log_probs, out=log_probs), 1
     if powers is not None:

@@ -1,7 +1,7 @@
-"""A ReLU network whose weights come from outside, as flat vectors, for M models at once.
+"""A ReLU network that runs M models at once, with each model's weights given as a flat vector.
 
-Activations keep the rows last, as in (M, features, rows). Networks on logits are narrow, and only
-the row axis is long enough to vectorise along.
+Activations have the shape (M, features, rows). The rows come last because networks on logits are
+narrow, so only the row axis is long enough for vectorised operations.
 """
 
 from dataclasses import dataclass
@@ -16,41 +16,41 @@ from calibayes.gvi.posterior import MeanField
 
 
 class Linear(NamedTuple):
-    """One number per weight of a layer: a value, a mean or a variance."""
+    """The weights and biases of one linear layer (or their means or variances) for M models."""
 
     weight: Tensor  # (M, outputs, inputs)
     bias: Tensor  # (M, outputs, 1)
 
     def __call__(self, inputs: Tensor, out: Tensor | None = None) -> Tensor:
-        """Map (M, inputs, rows), or (inputs, rows) shared by all, to (M, outputs, rows)."""
+        """Apply the layer to (M, inputs, rows) or shared (inputs, rows) values."""
         inputs = inputs.expand(len(self.weight), -1, -1)
         return torch.baddbmm(self.bias, self.weight, inputs, out=out)
 
 
 @dataclass(frozen=True)
 class ReluNetwork:
-    """The shape of a network: the widths of its input, its hidden layers and its output.
+    """The shape of a ReLU network: the widths of its input, hidden layers and output.
 
-    A flat vector holds each layer's (outputs, inputs) matrix, row by row, and then its bias.
-    Saved calibrators rely on that order.
+    A flat weight vector holds each layer's (outputs, inputs) matrix, row by row, followed by that
+    layer's bias. Saved calibrators rely on this order.
     """
 
     widths: tuple[int, ...]
 
     @property
     def size(self) -> int:
-        """P, the number of weights and biases."""
+        """The total number of weights and biases in the network."""
         return sum((inputs + 1) * outputs for inputs, outputs in pairwise(self.widths))
 
     def layers(self, flat: Tensor) -> list[Linear]:
-        """View (M, P) numbers as layers."""
+        """Split flat (models, weights) vectors into a view for each layer."""
         shapes = [(rows, each) for columns, rows in pairwise(self.widths) for each in (columns, 1)]
         pieces = flat.split([rows * columns for rows, columns in shapes], dim=1)
         views = [piece.unflatten(1, shape) for piece, shape in zip(pieces, shapes, strict=True)]
         return list(map(Linear, views[::2], views[1::2]))
 
     def logits(self, weights: Tensor, inputs: Tensor) -> Tensor:
-        """Run M networks with (M, P) weights on (features, rows); gives (M, classes, rows)."""
+        """Return the (M, classes, rows) logits of M networks for (features, rows) inputs."""
         *hidden, last = self.layers(weights)
         for layer in hidden:
             inputs = layer(inputs).relu_()
@@ -59,7 +59,10 @@ class ReluNetwork:
     def sample_weights(
         self, posterior: MeanField, inputs: Tensor, samples: int, generator: Generator
     ) -> Tensor:
-        """(M, classes, S, rows) logits of (features, rows), all rows sharing S draws of weights."""
+        """Sample weights from the posterior, and return (models, classes, samples, rows) logits.
+
+        `inputs` has the shape (features, rows). All rows share the same samples of the weights.
+        """
         noise = torch.randn(samples, self.size, generator=generator, dtype=inputs.dtype)
         weights = posterior.sample(to_device(noise, inputs.device))
         logits = self.logits(weights.flatten(0, 1), inputs)

@@ -1,4 +1,4 @@
-"""Prediction: the softmax averaged over K draws of the weights."""
+"""Prediction with a Bayesian network: the softmax, averaged over K samples of the weights."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -13,12 +13,14 @@ from calibayes.gvi.network import ReluNetwork
 from calibayes.gvi.posterior import MeanField
 
 _ROWS_AT_ONCE = 1024
-_NUMBERS_AT_ONCE = 2**19  # in a block's widest activation, or in its weights
+_NUMBERS_AT_ONCE = 2**19  # limits the size of a block's activations and sampled weights
 
 
 class Average(NamedTuple):
+    """The probabilities and the entropy of each row, averaged over samples of the weights."""
+
     probs: Tensor  # (rows, classes)
-    entropy: Tensor  # (rows,), the mean of each draw's own; zero unless it was asked for
+    entropy: Tensor  # (rows,), the mean entropy over the samples; zero unless it was requested
 
 
 def running_average(
@@ -30,13 +32,14 @@ def running_average(
     *,
     entropy: bool = False,
 ) -> Iterator[Average]:
-    """For each K in the ascending `samples`, one model's average over the first K draws.
+    """Yield one model's predictions averaged over K weight samples, for each K in `samples`.
 
-    `inputs` is (rows, features), and results are in float64. One pass serves every K, and memory
-    does not grow with K.
+    `samples` must be ascending, and `inputs` has the shape (rows, features). The results are in
+    float64. One pass serves every K, and memory use does not grow with K.
 
-    The k-th draw depends on `seed` alone, so a row gets the same answer in any batch. It comes
-    from NumPy's RandomState, whose stream is frozen: a saved model outlives library upgrades.
+    The k-th sample depends only on `seed`, so a row gets the same prediction in any batch. Samples
+    come from NumPy's RandomState, whose sequence never changes, so a saved model gives the same
+    predictions after a library upgrade.
     """
     stream = np.random.RandomState(seed)
     total = inputs.new_zeros((network.widths[-1] + 1, len(inputs)), dtype=torch.float64)
@@ -44,7 +47,7 @@ def running_average(
     per_draw = max(network.size, max(network.widths) * blocks[0].shape[1])
     draws_at_once = max(1, _NUMBERS_AT_ONCE // per_draw)
 
-    progress = Progress("Predicting: draw", samples[-1])
+    progress = Progress("Predicting: weight sample", samples[-1])
     drawn = 0
     for stop in samples:
         while drawn < stop:

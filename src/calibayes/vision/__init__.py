@@ -1,1 +1,1 @@
-"""Image data sets, networks, their training, and corruptions. Private."""
+"""Image data sets, image classifiers, their training, and image corruptions. All are private."""

@@ -1,4 +1,4 @@
-"""Random crops and flips, for a whole batch at once and on its device."""
+"""Data augmentation by random crops and flips, applied to a whole batch on its device."""
 
 import numpy as np
 import torch
@@ -8,12 +8,16 @@ from calibayes.vision.images import Indices
 
 
 def draw_moves(count: int, crop: int, flip: bool, random: np.random.Generator) -> Indices:
-    """(count, 3): each image's shift down, its shift right, and 1 if it is mirrored."""
+    """Sample a random crop and flip for each of `count` images.
+
+    Each row of the (count, 3) result holds the vertical shift, the horizontal shift, and 1 if the
+    image is mirrored.
+    """
     return random.integers([-crop, -crop, 0], [crop, crop, int(flip)], (count, 3), endpoint=True)
 
 
 def crop_and_flip(pixels: Tensor, moves: Tensor) -> Tensor:
-    """Crops of the (n, height, width, channels) images, after padding them by reflection."""
+    """Shift and mirror (n, height, width, channels) images, filling the edges by reflection."""
     count, height, width, _ = pixels.shape
     rows = _reflected_indices(height, moves[:, :1])
     columns = _reflected_indices(width, moves[:, 1:2])

@@ -1,4 +1,4 @@
-"""The architectures, from normalised (n, channels, height, width) pixels to logits."""
+"""Network architectures that map normalised (n, channels, height, width) pixels to logits."""
 
 import inspect
 import math
@@ -12,16 +12,19 @@ from calibayes.errors import InputError, explaining, quote
 from calibayes.vision.images import Shape
 from calibayes.vision.own_code import CODE_FILE, is_own, own_function
 
-_UNITS = 200  # in a fully connected layer, as in the deep ensembles paper
+_UNITS = 200  # the width of each fully connected layer, as in the deep ensembles paper
 
 
 class Backbone(NamedTuple):
+    """A network's layers, its number of input channels, and where dropout is applied."""
+
     body: nn.Module
-    channels: int  # that it takes. Grey images are repeated to fill them.
-    dropped: list[nn.Module]  # the layers after which dropout acts
+    channels: int  # the number of input channels; a grey image is repeated to fill them
+    dropped: list[nn.Module]  # the layers whose outputs dropout is applied to
 
 
 def build(architecture: str, shape: Shape, classes: int, stem: str, code: Path | None) -> Backbone:
+    """Create an untrained network of the named architecture, for images of the given shape."""
     if is_own(architecture):
         return Backbone(_own(architecture, shape, classes, code), shape[2], [])
     if architecture == "densenet121":
@@ -32,9 +35,12 @@ def build(architecture: str, shape: Shape, classes: int, stem: str, code: Path |
 
 
 def _own(architecture: str, shape: Shape, classes: int, code: Path | None) -> nn.Module:
-    """Tried on two images, which also gives any lazy layers their sizes."""
+    """Build a user's network, and check it by running it on two blank images.
+
+    That run also initialises any lazy layers.
+    """
     if code is None or not code.exists():
-        raise InputError(f"The network {architecture} needs its {CODE_FILE} beside it.")
+        raise InputError(f"The network {architecture} needs {CODE_FILE} beside its weights.")
     size = shape[2], shape[0], shape[1]
     with own_function(architecture, code) as function:
         with explaining(f"{architecture} must take (shape, classes)", TypeError):
@@ -51,8 +57,12 @@ def _own(architecture: str, shape: Shape, classes: int, code: Path | None) -> nn
 
 
 def _densenet(classes: int, stem: str) -> Backbone:
-    """torchvision's, with its 7x7 stem or that for small images: 3x3, and no pooling."""
-    from torchvision.models import densenet121  # takes seconds
+    """Build torchvision's DenseNet-121.
+
+    The "3x3" stem, for small images, replaces the first 7x7 convolution and removes the pooling
+    after it.
+    """
+    from torchvision.models import densenet121  # imported here, because the import takes seconds
 
     body = densenet121(num_classes=classes)
     if stem == "3x3":
@@ -67,7 +77,7 @@ def _mlp(shape: Shape) -> list[nn.Module]:
 
 
 def _vgg(shape: Shape) -> list[nn.Module]:
-    """Two 3x3 convolutions and a pooling, repeated until four pixels of a side are left."""
+    """Return VGG-style layers, which halve the image until its shorter side is at most 4 pixels."""
     (height, width, channels), wide = shape, 32
     layers: list[nn.Module] = []
     while min(height, width) > 4:

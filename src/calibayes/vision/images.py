@@ -1,4 +1,4 @@
-"""A split's images on disk: an uncompressed .npz, which is written and read a part at a time."""
+"""Storing a split's images in an uncompressed .npz file that is written and read in batches."""
 
 import math
 import zipfile
@@ -12,14 +12,17 @@ from numpy.typing import NDArray
 
 from calibayes.storage.atomic import replacing
 
-Indices: TypeAlias = NDArray[np.int64]  # not from `predictions`, whose edits would then retrain
+# Importing this alias from `calibayes.data` would make edits to that package retrain networks.
+Indices: TypeAlias = NDArray[np.int64]
 Pixels: TypeAlias = NDArray[np.uint8]  # (n, height, width, 1 or 3)
-Shape: TypeAlias = tuple[int, ...]  # of one image
+Shape: TypeAlias = tuple[int, ...]  # (height, width, channels) of one image
 
 VALUES_AT_ONCE = 2**22
 
 
 class Images:
+    """The images of one split on disk. Labels are loaded at once, and pixels on demand."""
+
     def __init__(self, path: Path) -> None:
         self._path = path
         with np.load(path, allow_pickle=False) as archive:
@@ -35,17 +38,22 @@ class Images:
         return len(self.labels)
 
     def pixels(self, rows: Indices | slice) -> Pixels:
-        """The file is mapped anew each time, since pages stay resident while a map is open."""
+        """Read the pixels of the given images.
+
+        The file is memory-mapped again for each call, because pages stay in memory while a map is
+        open.
+        """
         mapped = np.memmap(self._path, np.uint8, "r", self._offset, (len(self), *self.shape))
         return np.array(mapped[rows])
 
     def batches(self, rows: Indices | None = None) -> Iterator[Pixels]:
+        """Yield the pixels of the given images, or of all images, one batch at a time."""
         rows = np.arange(len(self)) if rows is None else rows
         return map(self.pixels, in_batches(rows, self.shape))
 
 
 def in_batches(rows: Indices, shape: Shape) -> list[Indices]:
-    """As many at a time as a network should score."""
+    """Split row numbers into batches that are small enough for a network to score at once."""
     size = min(VALUES_AT_ONCE // math.prod(shape) + 1, 256)
     return [rows[start : start + size] for start in range(0, len(rows), size)]
 
@@ -54,7 +62,10 @@ def in_batches(rows: Indices, shape: Shape) -> list[Indices]:
 def writing_images(
     path: Path, labels: Indices, classes: NDArray[np.str_], shape: Shape
 ) -> Iterator[Callable[[Pixels], object]]:
-    """Yield a function that appends images. They must come to one for each label."""
+    """Open an image file for writing, and yield a function that appends a batch of pixels.
+
+    The caller must append exactly one image for each label.
+    """
     with replacing(path) as temporary, zipfile.ZipFile(temporary, "w") as archive:
         for name, array in (("labels", labels), ("classes", classes)):
             with archive.open(f"{name}.npy", "w") as member:

@@ -1,4 +1,4 @@
-"""Training one network to the end, in this process or in several."""
+"""Running the whole training of one network, in this process or distributed over several."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,6 +15,8 @@ from calibayes.vision.training import EpochMeasures, Trainer
 
 
 class TrainingJob(BaseModel):
+    """A description of one network's training that can be sent to other processes as JSON."""
+
     train: Path
     validation: Path
     recipe: Recipe
@@ -23,7 +25,10 @@ class TrainingJob(BaseModel):
     weights: Path | None
 
     def run(self, device: torch.device, into: Path) -> Iterator[dict[str, list[float]]]:
-        """Train from the checkpoint on, and save the network. Yields the curves as they grow."""
+        """Train the network and save it to `into`, yielding the training curves after each epoch.
+
+        Training resumes from the checkpoint if there is one.
+        """
         recipe, is_alone = self.recipe, self.recipe.processes == 1
         trainer = self.trainer(device if is_alone else torch.device("cpu"))
         stem = f" with the {recipe.stem} stem" if recipe.architecture == "densenet121" else ""
@@ -38,21 +43,26 @@ class TrainingJob(BaseModel):
                 f"validation accuracy {measures['validation_accuracy']:.1%}"
             )
             yield _as_curves(history)
-        trainer.restore()  # other processes may have done the work
+        trainer.restore()  # after distributed training, only the checkpoint has the new weights
         trainer.network.save(into, Images(self.train).classes)
 
     def trainer(self, device: torch.device) -> Trainer:
+        """Create the `Trainer` for this job on a device."""
         splits = Images(self.train), Images(self.validation)
         return Trainer(*splits, self.recipe, self.seed, self.checkpoint, device, self.weights)
 
     def epochs_in_parallel(self, device: torch.device) -> Iterator[EpochMeasures]:
-        """As `Trainer.epochs`, in `recipe.processes` processes, one to a GPU."""
+        """Run the remaining epochs in `recipe.processes` processes, and yield their measures.
+
+        On CUDA, each process uses its own GPU.
+        """
         count = self.recipe.processes
-        most = {"cuda": torch.cuda.device_count(), "mps": 1}.get(device.type, count)
-        if count > most or device.index is not None:
+        available = {"cuda": torch.cuda.device_count(), "mps": 1}.get(device.type, count)
+        available = available if device.index is None else 1
+        if count > available:
             raise InputError(
-                f"train.processes: each of the {count} needs a GPU, and `device` gives "
-                f"{most if device.index is None else 1}. To choose some, set CUDA_VISIBLE_DEVICES."
+                f"train.processes: {count} processes need {count} GPUs, but `device` provides "
+                f"{available}. Choose GPUs with CUDA_VISIBLE_DEVICES."
             )
         return run_in_group(__name__, self.model_dump_json(), count, device.type)
 

@@ -1,7 +1,7 @@
-"""A network, from raw pixels to logits."""
+"""An image classifier that maps raw pixels to logits, its file format, and ensembles of them."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from calibayes.errors import InputError, quote
 from calibayes.execution.devices import to_device
+from calibayes.execution.progress import Progress
 from calibayes.storage.model_file import Arrays, Format, reporting_damage
 from calibayes.vision.backbones import build
 from calibayes.vision.images import VALUES_AT_ONCE, Images, Pixels, Shape
@@ -20,22 +21,22 @@ from calibayes.vision.own_code import CODE_FILE, is_own
 
 NETWORK_FILE = Format("network", version=1)
 
-_LONGEST_SIDE = 100_000
+_MAX_SIDE = 100_000
 
 
 class Design(NamedTuple):
-    """What a network's file says beside its weights."""
+    """The description of a network that its file stores together with the weights."""
 
     architecture: str
     stem: str
-    shape: Shape = ()  # of an image. DenseNet takes any, and its older files name none.
+    shape: Shape = ()  # the shape of one image; optional for DenseNet, which accepts any size
     dropout: float = 0.0
 
 
 class Network(nn.Module):
-    """A backbone that takes (n, 1 or 3, height, width) pixels in [0, 1].
+    """An image classifier for (n, 1 or 3, height, width) pixels with values in [0, 1].
 
-    It normalises them itself, so that a saved network needs nothing beside it.
+    The network normalises the pixels itself, so a saved network needs no separate preprocessing.
     """
 
     pixel_mean: Tensor
@@ -46,7 +47,7 @@ class Network(nn.Module):
     ) -> None:
         super().__init__()
         self.design = design
-        #: Draws dropout's masks while it is set.
+        #: The random generator for dropout masks. Dropout is off while this is None.
         self.masks: torch.Generator | None = None
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
@@ -59,7 +60,11 @@ class Network(nn.Module):
             layer.register_forward_hook(self._apply_dropout)
 
     def _apply_dropout(self, layer: nn.Module, inputs: object, values: Tensor) -> Tensor:
-        """Outside training all images share a mask, so none depends on its batch."""
+        """Apply dropout to a layer's output.
+
+        In evaluation mode all images share one mask, so an image's logits do not depend on its
+        batch.
+        """
         if self.masks is None:
             return values
         shape, rate = values.shape[0 if self.training else 1 :], self.design.dropout
@@ -67,20 +72,26 @@ class Network(nn.Module):
         return values * to_device(draws >= rate, values.device).to(values.dtype) / (1 - rate)
 
     def forward(self, pixels: Tensor) -> Tensor:
+        """Normalise a batch of pixels, and return its logits."""
         normalised = (pixels - self.pixel_mean) / self.pixel_std
         logits: Tensor = self.body(normalised.contiguous(memory_format=self._layout(pixels.device)))
         return logits
 
     def on(self, device: torch.device) -> Self:
+        """Move the network to a device, in the memory layout that suits the device."""
         self.body.to(memory_format=self._layout(device))
         return self.to(device)
 
     def _layout(self, device: torch.device) -> torch.memory_format:
-        """Channels last is faster. But a user's `view` fails on it, as does some torch on MPS."""
+        """Return the faster channels-last memory layout wherever that layout is safe.
+
+        It is not safe on MPS, or in a user's network, whose calls to `view` could fail.
+        """
         is_plain = device.type == "mps" or is_own(self.design.architecture)
         return torch.contiguous_format if is_plain else torch.channels_last
 
     def normalise_for(self, images: Images) -> None:
+        """Set the pixel mean and standard deviation from a sample of the training images."""
         step = len(images) * math.prod(images.shape) // (8 * VALUES_AT_ONCE) + 1
         sample = torch.from_numpy(images.pixels(slice(None, None, step)))
         std, mean = torch.std_mean(as_input(sample), dim=(0, 2, 3))
@@ -89,7 +100,10 @@ class Network(nn.Module):
 
     @torch.no_grad()
     def score(self, pixels: Pixels, draw: int | None = None) -> Tensor:
-        """(n, classes) logits in float32, without dropout or with its `draw`-th mask."""
+        """Return (n, classes) float32 logits for a batch of images.
+
+        Dropout is off, unless `draw` gives the seed of a dropout mask.
+        """
         self.eval()
         self.masks = None if draw is None else torch.Generator().manual_seed(draw)
         with cuda_arithmetic(self.pixel_mean.device, exact=True):
@@ -97,21 +111,26 @@ class Network(nn.Module):
         return logits
 
     def logits(self, images: Images) -> Tensor:
+        """Return the logits of all images in a split, on the CPU."""
         return torch.cat([self.score(pixels) for pixels in images.batches()]).cpu()
 
     def arrays(self) -> Arrays:
+        """Return the network's weights and buffers as named NumPy arrays."""
         return {name: tensor.cpu().numpy() for name, tensor in self.state_dict().items()}
 
     def restore(self, arrays: Arrays) -> None:
+        """Load the network's weights and buffers from named NumPy arrays."""
         _check_shapes(self, arrays)
         self.load_state_dict({name: torch.from_numpy(arrays[name]) for name in self.state_dict()})
 
     def save(self, path: Path, classes: NDArray[np.str_]) -> None:
+        """Write the network's design, class names and weights to a safetensors file."""
         header = {**self.design._asdict(), "classes": classes.tolist()}
         NETWORK_FILE.write(path, header, self.arrays())
 
     @classmethod
     def load(cls, path: Path) -> Self:
+        """Read a network from a file that `save` wrote."""
         header, arrays = NETWORK_FILE.read(path)
         with reporting_damage(path):
             design = Design(**{name: header[name] for name in Design._fields if name in header})
@@ -121,10 +140,33 @@ class Network(nn.Module):
         return network
 
 
+class Ensemble:
+    """Several trained networks, or several dropout masks of one network, that score images.
+
+    `draws` is the number of Monte Carlo dropout masks. With 0, each network is one member and
+    dropout is off.
+    """
+
+    def __init__(self, files: Sequence[Path], draws: int, device: torch.device) -> None:
+        networks = [Network.load(file).on(device) for file in files]
+        self._members = [(each, draw) for each in networks for draw in range(draws) or [None]]
+
+    def logits(self, batches: Iterable[Pixels], count: int) -> NDArray[np.float32]:
+        """Return the (members, count, classes) logits for `count` images that come in batches."""
+        progress, done, parts = Progress("Scoring image", count, seconds=30), 0, []
+        for pixels in batches:
+            parts.append(torch.stack([each.score(pixels, draw) for each, draw in self._members]))
+            progress.update(done := done + len(pixels))
+        return torch.cat(parts, dim=1).cpu().numpy()
+
+
 def _check_design(design: Design, classes: int, arrays: Arrays) -> None:
-    """Before any memory is taken: a header can describe a network far larger than its file."""
-    if not all(0 < side <= _LONGEST_SIDE for side in design.shape):
-        raise InputError(f"An image's sides are 1 to {_LONGEST_SIDE:,}, not {quote(design.shape)}.")
+    """Check that a network file's header matches its arrays, before memory is allocated.
+
+    A damaged header could otherwise describe a network that is far larger than the file.
+    """
+    if not all(0 < side <= _MAX_SIDE for side in design.shape):
+        raise InputError(f"Image sides must be 1 to {_MAX_SIDE:,}, not {quote(design.shape)}.")
     if not is_own(design.architecture):
         with torch.device("meta"):
             outline = Network(design, classes)
@@ -134,20 +176,24 @@ def _check_design(design: Design, classes: int, arrays: Arrays) -> None:
 def _check_shapes(network: nn.Module, arrays: Arrays) -> None:
     for name, tensor in network.state_dict().items():
         if arrays[name].shape != tensor.shape:
-            raise InputError(f"The array {name} does not fit the network.")
+            raise InputError(f"The array {name} has the wrong shape for this network.")
 
 
 def as_input(pixels: Tensor) -> Tensor:
-    """(n, height, width, channels) bytes as (n, channels, height, width) in [0, 1]."""
+    """Convert (n, height, width, channels) bytes to (n, channels, height, width) in [0, 1]."""
     return pixels.permute(0, 3, 1, 2).float() / 255
 
 
 @contextmanager
 def cuda_arithmetic(device: torch.device, *, exact: bool) -> Iterator[None]:
-    """Exact: convolutions repeat bit for bit, in true float32. Else cuDNN tunes them, with TF32.
+    """Set CUDA's precision flags inside a `with` block, and restore them afterwards.
 
-    torch has an older and a newer interface for TF32. The older one's getters, which Inductor
-    calls, raise unless the two agree. So this sets both, and restores both.
+    With `exact`, convolutions use true float32 and give repeatable results. Otherwise cuDNN picks
+    the fastest algorithms and may use TF32.
+
+    torch has an older and a newer interface for TF32. The older interface's getters, which torch's
+    compiler calls, raise an error unless the two agree. This function therefore sets and restores
+    both.
     """
     if device.type != "cuda":
         yield
@@ -161,7 +207,7 @@ def cuda_arithmetic(device: torch.device, *, exact: bool) -> Iterator[None]:
     ]
     flags += [(each, "fp32_precision", "ieee" if exact else "tf32") for each in operations]
     matmul_precision, allows_tf32 = "highest", True  # torch's defaults
-    with suppress(RuntimeError):  # The user has set only the newer interface.
+    with suppress(RuntimeError):  # raised if the user has set only torch's newer TF32 flags
         matmul_precision = torch.get_float32_matmul_precision()
     with suppress(RuntimeError):
         allows_tf32 = cudnn.allow_tf32

@@ -1,6 +1,7 @@
-"""The source of a user's own network, as `train.architecture: module:function` names it.
+"""Copying and importing the code of a user's network (`train.architecture: module:function`).
 
-A copy is kept beside the weights, so a champion still loads after the project's module is edited.
+A copy of the code is stored beside the weights, so that a trained network still loads after the
+user edits the module.
 """
 
 import ast
@@ -19,18 +20,23 @@ CODE_FILE = "architecture.zip"
 
 
 def is_own(architecture: str) -> bool:
+    """Return whether an architecture name refers to a user's function, as `module:function`."""
     return ":" in architecture
 
 
 def sources_of(architecture: str, *folders: Path) -> dict[str, Path]:
-    """The module's file, and those of the project that it imports, by their relative paths."""
+    """Return the source files of a user's network, keyed by their relative paths.
+
+    These are the named module and all project modules that it imports, directly or indirectly. The
+    result is empty for a built-in architecture.
+    """
     if not is_own(architecture):
         return {}
     module = architecture.partition(":")[0]
     if (root := next((each for each in folders if _files(module, each)), None)) is None:
         raise InputError(
-            f"train.architecture: the project has no file {module.replace('.', '/')}.py. For a "
-            "library's network, write a function there that returns it."
+            f"train.architecture: the project has no file {module.replace('.', '/')}.py. To use a "
+            "network from a library, write a function in the project that returns it."
         )
     found, waiting = dict[str, Path](), [module]
     while waiting:
@@ -44,9 +50,10 @@ def sources_of(architecture: str, *folders: Path) -> dict[str, Path]:
 
 
 def write_code(sources: dict[str, Path], path: Path) -> None:
-    """The same bytes for the same sources.
+    """Write source files to a zip archive, whose bytes depend only on those files.
 
-    Each folder gets an __init__.py, or a package of that name later on the path would win over it.
+    Each folder gets an __init__.py. Without one, Python would prefer an installed package of the
+    same name.
     """
     folders = {each for name in sources for each in PurePosixPath(name).parents[:-1]}
     packages = {f"{each}/__init__.py" for each in folders}
@@ -57,7 +64,11 @@ def write_code(sources: dict[str, Path], path: Path) -> None:
 
 @contextmanager
 def own_function(architecture: str, code: Path) -> Iterator[Any]:
-    """The function, from that copy. Its modules hide any of the same name only within the block."""
+    """Import the user's network function from the zip archive `code`, and yield the function.
+
+    The archive's modules replace any loaded modules of the same names, but only inside the `with`
+    block.
+    """
     with ZipFile(code) as archive:
         tops = {name.partition("/")[0].removesuffix(".py") for name in archive.namelist()}
 

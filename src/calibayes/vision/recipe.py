@@ -1,4 +1,4 @@
-"""How a network is trained: the `train` block of params.yaml."""
+"""The settings for training an image classifier: the `train` block of params.yaml."""
 
 import math
 import re
@@ -15,8 +15,8 @@ from calibayes.vision.own_code import is_own
 
 IMAGENET = "imagenet"
 
-_SMALLEST_IMAGE = {"3x3": 8, "7x7": 29}  # below that, the poolings leave no pixel
-_LARGEST_FOR_3X3 = 64
+_MIN_SIDE = {"3x3": 8, "7x7": 29}  # DenseNet's pooling reduces smaller images to nothing
+_MAX_SIDE_FOR_3X3 = 64
 
 
 def _is_architecture(name: str) -> str:
@@ -27,6 +27,11 @@ def _is_architecture(name: str) -> str:
 
 
 class Recipe(Settings):
+    """The architecture and the training settings of an image classifier or an ensemble of them.
+
+    The field names and values are part of the keys under which trained networks are cached.
+    """
+
     architecture: Annotated[str, AfterValidator(_is_architecture)] = "densenet121"
     members: Members = 1
     mc_dropout: Annotated[NonNegative, Field(lt=1)] = 0.0
@@ -40,36 +45,39 @@ class Recipe(Settings):
     momentum: Annotated[NonNegative, Field(lt=1)] = 0.9
     weight_decay: NonNegative = 5e-4
     stem: Literal["auto", "3x3", "7x7"] = "auto"
-    weights: str = "random"  # or IMAGENET, or a file
+    weights: str = "random"  # the initial weights: "random", "imagenet" or the path of a file
     crop: Annotated[Whole, Field(ge=0)] = 0
     flip: bool = False
     precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
-    deterministic: bool = False  # on CUDA, at the price of cuDNN's tuning and TF32
+    deterministic: bool = False  # makes CUDA repeatable, by disabling cuDNN's tuning and TF32
     processes: Processes = 1
 
     def seeds(self, seed: int) -> list[int]:
-        """One for each network to train. More members add to the list, and change none."""
+        """Return a seed for each network to train. Adding members keeps the existing seeds."""
         others = range(1, 1 if self.mc_dropout else self.members)
         return [seed, *(int(SeedSequence([seed, each]).generate_state(1)[0]) for each in others)]
 
     def check(self) -> None:
-        """Refuse keys that do not go together."""
+        """Raise InputError if the training settings contradict each other."""
         if self.weights != "random" and self.architecture != "densenet121":
-            raise InputError(f"train.weights: must be random for the {self.architecture}.")
+            raise InputError("train.weights: must be random, except for densenet121.")
         if self.mc_dropout and is_own(self.architecture):
             raise InputError("train.mc_dropout: must be 0 for a network of your own.")
         if self.mc_dropout and self.members == 1:
             raise InputError("train.mc_dropout: set `members` to the number of masks to average.")
 
     def learning_rate_at(self, done: float) -> float:
-        """The rate once the share `done` of all steps is over: a linear rise, then a cosine."""
+        """Return the learning rate after the fraction `done` of all training steps.
+
+        The rate rises linearly during the warm-up, and then falls to 0 on a cosine schedule.
+        """
         if done < self.warm_up:
             return self.learning_rate * done / self.warm_up
         decayed = (done - self.warm_up) / (1 - self.warm_up)
         return self.learning_rate * (1 + math.cos(math.pi * decayed)) / 2
 
     def weights_file(self, project: Path) -> Path | None:
-        """The user's own starting weights, if there are any."""
+        """Return the user's file of initial weights, or None for random or ImageNet weights."""
         if self.weights in ("random", IMAGENET):
             return None
         if not (path := project / Path(self.weights).expanduser()).is_file():
@@ -77,19 +85,20 @@ class Recipe(Settings):
         return path
 
     def for_images(self, count: int, height: int, width: int) -> Self:
-        """With the stem chosen. Raises InputError if such images cannot be trained on."""
+        """Return the recipe with DenseNet's first layer (the stem) chosen for this image size.
+
+        Raises InputError if the recipe cannot be used for `count` images of this size.
+        """
         stem, side = self.stem, min(height, width)
         if stem == "auto":
-            stem = "3x3" if side <= _LARGEST_FOR_3X3 else "7x7"
-        if self.architecture == "densenet121" and side < _SMALLEST_IMAGE[stem]:
+            stem = "3x3" if side <= _MAX_SIDE_FOR_3X3 else "7x7"
+        if self.architecture == "densenet121" and side < _MIN_SIDE[stem]:
             raise InputError(
-                f"train.stem: {stem} needs images of at least {_SMALLEST_IMAGE[stem]} pixels, and "
-                f"these have {side}. Raise the data set's `size`."
+                f"train.stem: {stem} needs images with sides of at least {_MIN_SIDE[stem]} pixels, "
+                f"but these images have {side}. Raise the data set's `size`."
             )
         if self.crop >= side:
-            raise InputError(
-                f"train.crop: it is the padding, and must be below the images' {side}."
-            )
+            raise InputError(f"train.crop: must be less than the images' side of {side} pixels.")
         if min(self.batch_size, count) < 2 * self.processes:
-            raise InputError("train.processes: each needs two images of a batch. Raise batch_size.")
+            raise InputError("train.processes: batch_size must give each process 2 images or more.")
         return self.model_copy(update={"stem": stem})

@@ -1,8 +1,7 @@
-"""Training by SGD, one epoch at a time, with a checkpoint after each."""
+"""Training an image classifier by SGD, with a checkpoint after each epoch."""
 
 import math
 from collections.abc import Iterator
-from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +9,7 @@ import torch
 from torch import Tensor, distributed, nn
 from torch.nn.functional import cross_entropy
 
-from calibayes.ensembles.objectives import OF_CLASSES, AdversarialObjective
+from calibayes.ensembles.objectives import CLASS_SCORES, AdversarialObjective
 from calibayes.errors import DivergedError, InputError
 from calibayes.execution.devices import to_device
 from calibayes.execution.progress import Progress
@@ -28,12 +27,14 @@ EpochMeasures = dict[str, float]
 
 
 class Trainer:
-    """Trains a network, from `checkpoint` if that exists.
+    """Trains one network, and resumes from the file `checkpoint` if that file exists.
 
-    An epoch's batches, crops, masks and learning rates follow from the seed and its number alone,
-    so a resumed run ends with the weights of an uninterrupted one: on CUDA, if the recipe is
-    `deterministic`. In a process group, each process takes a part of every batch, and the first
-    also validates and stores.
+    An epoch's batches, crops, dropout masks and learning rates depend only on the seed and the
+    epoch number. A resumed run therefore ends with the same weights as an uninterrupted run. On
+    CUDA, this requires the `deterministic` setting.
+
+    In distributed training, each process takes a part of every batch, and the first process also
+    validates and writes the checkpoint.
     """
 
     def __init__(
@@ -51,7 +52,7 @@ class Trainer:
         self._seed, self._checkpoint = seed, checkpoint
         self._batches = max(1, len(train) // recipe.batch_size)
         self.history: list[EpochMeasures] = []
-        score = OF_CLASSES[recipe.loss]
+        score = CLASS_SCORES[recipe.loss]
         self._objective = AdversarialObjective(score, recipe.adversarial, recipe.epsilon)
         self._noise = torch.Generator(device)
         self.network = self._new_network(weights).on(device)
@@ -62,7 +63,7 @@ class Trainer:
             weight_decay=recipe.weight_decay,
         )
         self._dtype = _training_dtype(recipe.precision, device)
-        # float16 has so little range that small gradients must be scaled up.
+        # float16 has a narrow range, so small gradients are scaled up to avoid underflow.
         self._scaler = torch.GradScaler(device.type, enabled=self._dtype == torch.float16)
         if checkpoint.exists():
             self.restore()
@@ -70,14 +71,14 @@ class Trainer:
         self._model: nn.Module = self.network
         self._rank, self._processes = 0, 1
         if distributed.is_available() and distributed.is_initialized():
-            # A user's network may skip parameters, such as those of an auxiliary head.
+            # A user's network may have unused parameters, such as those of an auxiliary head.
             self._model = nn.parallel.DistributedDataParallel(
                 self.network, find_unused_parameters=is_own(recipe.architecture)
             )
             self._rank, self._processes = distributed.get_rank(), distributed.get_world_size()
 
     def epochs(self) -> Iterator[EpochMeasures]:
-        """Run the epochs that remain. Yields each one's measures once it is safely stored."""
+        """Run the remaining epochs, and yield each one's measures once its checkpoint is saved."""
         while len(self.history) < self._recipe.epochs:
             try:
                 measures = {"train_nll": self.run_epoch(len(self.history)), **self._validate()}
@@ -92,14 +93,17 @@ class Trainer:
                 )
             self.history.append(measures)
             if self._rank == 0:
-                self._store()
+                self._save_checkpoint()
             yield measures
 
     def run_epoch(self, epoch: int) -> float:
-        """The mean NLL. It is summed on the device, so that reading overlaps the work there."""
+        """Train for one epoch, and return the mean NLL of the training images.
+
+        The NLL is summed on the device, so the CPU can read the next batch while the device works.
+        """
         count, recipe = len(self._train), self._recipe
         random = np.random.default_rng([self._seed, epoch])
-        # Leftover rows are spread over the batches: a tiny last one upsets batch normalisation.
+        # Batches have equal sizes, because batch normalisation works badly on a tiny last batch.
         batches = np.array_split(random.permutation(count), self._batches)
         moves = draw_moves(count, recipe.crop, recipe.flip, random)
         progress = Progress(f"Epoch {epoch + 1}: batch", len(batches), seconds=30)
@@ -107,14 +111,14 @@ class Trainer:
         self._noise.manual_seed(seed := int(random.integers(2**62)) + self._rank)
         gpus = [self._device] if self._device.type == "cuda" else []
         with cuda_arithmetic(self._device, exact=recipe.deterministic), torch.random.fork_rng(gpus):
-            torch.manual_seed(seed + 1)  # for the dropout of a user's own network
+            torch.manual_seed(seed + 1)  # seeds any dropout layers in a user's own network
             for step, batch in enumerate(batches):
                 done = (epoch + (step + 0.5) / len(batches)) / recipe.epochs
                 self._optimiser.param_groups[0]["lr"] = recipe.learning_rate_at(done)
                 rows = batch[self._rank :: self._processes]
                 loss, nll = self._summed_losses(rows, moves[rows])
                 self._optimiser.zero_grad()
-                # The processes' gradients are averaged, and their parts may differ in size.
+                # torch averages the gradients over the processes, so undo that division here.
                 self._scaler.scale(loss * (self._processes / len(batch))).backward()
                 self._scaler.step(self._optimiser)
                 self._scaler.update()
@@ -123,19 +127,18 @@ class Trainer:
         return self._sum_over_processes(total).item() / count
 
     def _summed_losses(self, rows: Indices, moves: Indices) -> tuple[Tensor, Tensor]:
-        """What is minimised, and the NLL of the images as they are."""
+        """Return a batch's summed training loss, and the summed NLL of its unperturbed images."""
         device, pixels = self._device, to_device(self._train.pixels(rows), self._device)
         if moves.any():
             pixels = crop_and_flip(pixels, to_device(moves, device))
         inputs, labels = as_input(pixels), to_device(self._train.labels[rows], device)
         if self._recipe.adversarial != "none":
-            # Without dropout or a batch's statistics, an image's slope is its own.
+            # In evaluation mode, an image's gradient does not depend on the rest of its batch.
             self.network.eval().masks = None
             inputs = self._objective.inputs(self.network, inputs, labels, self._noise)
         if self.network.masks is not self._noise:
             self.network.train().masks = self._noise
-        is_mixed = self._dtype != torch.float32
-        with torch.autocast(device.type, self._dtype) if is_mixed else nullcontext():
+        with torch.autocast(device.type, self._dtype, enabled=self._dtype != torch.float32):
             logits = self._model(inputs).float()
         nll = cross_entropy(logits.detach()[: len(rows)], labels, reduction="sum")
         return self._objective.losses(logits, labels).sum(), nll
@@ -166,11 +169,11 @@ class Trainer:
             network.normalise_for(self._train)
         for layer in network.modules():
             if isinstance(layer, nn.BatchNorm1d | nn.BatchNorm2d):
-                # In a short epoch the usual 0.1 lags so far behind that evaluation is at chance.
+                # With few batches, the default momentum of 0.1 updates the statistics too slowly.
                 layer.momentum = min(1.0, max(0.1, 5 / self._batches))
         return network
 
-    def _store(self) -> None:
+    def _save_checkpoint(self) -> None:
         momenta = {
             f"momentum.{name}": momentum.cpu().numpy()
             for name, weight in self.network.named_parameters()
@@ -180,7 +183,7 @@ class Trainer:
         CHECKPOINT_FILE.write(self._checkpoint, header, {**self.network.arrays(), **momenta})
 
     def restore(self) -> None:
-        """Continue from the checkpoint."""
+        """Load the weights, the optimiser's state and the training history from the checkpoint."""
         header, arrays = CHECKPOINT_FILE.read(self._checkpoint)
         with reporting_damage(self._checkpoint):
             self.history = header["history"]
@@ -194,7 +197,10 @@ class Trainer:
 
 
 def _training_dtype(precision: str, device: torch.device) -> torch.dtype:
-    """By default bfloat16 on CUDA, float16 on GPUs too old for that, and float32 elsewhere."""
+    """Return the floating-point type for training.
+
+    "auto" means bfloat16 on CUDA, float16 on GPUs that lack bfloat16, and float32 elsewhere.
+    """
     if precision == "auto" and device.type == "cuda":
         is_native = torch.cuda.is_bf16_supported(including_emulation=False)
         precision = "bfloat16" if is_native else "float16"

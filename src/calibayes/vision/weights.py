@@ -1,4 +1,4 @@
-"""Starting weights: ImageNet's, or a file of the user's."""
+"""Initial weights for DenseNet-121, from ImageNet pretraining or from a user's file."""
 
 import re
 from collections.abc import Mapping
@@ -27,6 +27,7 @@ _DAMAGE = SafetensorError, UnpicklingError, RuntimeError, EOFError, LookupError,
 
 
 def imagenet_file() -> Path:
+    """Return the path of the ImageNet weights, and download them if there is no local copy."""
     for folder in (local_copy(IMAGENET), Path(torch.hub.get_dir(), "checkpoints")):
         if folder and (folder / REMOTE.name).is_file():
             return folder / REMOTE.name
@@ -34,7 +35,11 @@ def imagenet_file() -> Path:
 
 
 def start_from(network: Network, path: Path) -> None:
-    """Load all but the classifier, which stays new, and a first layer of the other stem."""
+    """Load pretrained weights from a file into a DenseNet-121.
+
+    The classifier layer keeps its random weights. The first layer keeps them too if its shape
+    differs from that in the file.
+    """
     given = {name: torch.tensor(values)[:, None, None] for name, values in _IMAGENET_PIXELS.items()}
     given |= {_our_name(name): tensor for name, tensor in _tensors(path).items()}
     state = network.state_dict()
@@ -44,7 +49,7 @@ def start_from(network: Network, path: Path) -> None:
         if name in given and given[name].shape == own.shape:
             own.copy_(given[name])
         elif name == "body.features.conv0.weight" and name in given:
-            log.info("The starting weights are for the other stem, so the first layer is new")
+            log.info("The initial weights have another stem, so the first layer starts at random")
         else:
             missing = name.removeprefix("body.")
             raise InputError(f"{path} holds no DenseNet-121: {missing} is missing or misshapen.")
@@ -59,12 +64,15 @@ def _tensors(path: Path) -> Mapping[str, Tensor]:
         return {name: each for name, each in content.items() if isinstance(each, Tensor)}
     except _DAMAGE:
         raise InputError(
-            f"{path} is damaged, or is no state dict. Pickled models are never loaded: write it "
-            "with torch.save(model.state_dict(), path)."
+            f"{path} is damaged or is not a state dict. Pickled models are never loaded, so save "
+            "the weights with torch.save(model.state_dict(), path)."
         ) from None
 
 
 def _our_name(name: str) -> str:
-    """Without a wrapper's prefix, and with "norm1" for the "norm.1" of torchvision's own file."""
+    """Convert a weight's name in a user's file to its name in `Network`.
+
+    This removes any wrapper's prefix, and renames torchvision's "norm.1" to "norm1".
+    """
     name = re.sub(r"(norm|conv)\.([12])\.", r"\1\2.", name)
     return re.sub(r"^(.*\.)?(?=features\.)", "body.", name)

@@ -1,3 +1,5 @@
+"""The `corrupt` stage, which scores corrupted and unfamiliar images."""
+
 from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -16,10 +18,12 @@ from calibayes.vision.summaries import NetworkSummary, load_ensemble
 
 if TYPE_CHECKING:
     from calibayes.vision.corruptions import CorruptionSettings
-    from calibayes.vision.ensemble import Ensemble
+    from calibayes.vision.network import Ensemble
 
-_MOST_WORKERS = 16
-_FEWEST_TO_FIT = 50  # `ShiftAware`'s. Importing it would rerun this stage for a calibrator's edit.
+_MAX_WORKERS = 16
+# `ShiftAware` needs this many rows. Importing its constant would make every edit to a calibrator
+# rerun this stage.
+_MIN_FIT_ROWS = 50
 
 
 def corrupt(
@@ -31,18 +35,19 @@ def corrupt(
     into: Path,
     device: str,
 ) -> None:
-    """Score the test images under each corruption, and the unfamiliar ones.
+    """Score the test images under each corruption, and score any unfamiliar images.
 
-    Each file has the members' logits: `<corruption>.npz` by severity, and `unfamiliar.npz`.
-    `shifted.npz` has the pooled logits of corrupted validation images.
+    `<corruption>.npz` holds every member's logits at each severity, and `unfamiliar.npz` holds
+    their logits for images of no known class. `shifted.npz` holds the ensemble's logits for
+    corrupted validation images, on which `ShiftAware` is fitted.
     """
     images = Images(data / "test.npz") if NetworkSummary.load(network).members else None
     if settings is None or images is None:
-        log.info("There is no `shift` block" if images else "Score files cannot be corrupted")
+        log.info("Nothing to corrupt: that needs images, and a `shift` block in params.yaml")
         write_npz(into / f"{CLEAN}.npz")
         return
 
-    from joblib import cpu_count  # this and SciPy take a while to import
+    from joblib import cpu_count  # imported here, because joblib and SciPy are slow to load
 
     from calibayes.vision.corruptions import SEVERITIES, corrupt_batches
     from calibayes.vision.data.unlabelled import some_images
@@ -58,9 +63,9 @@ def corrupt(
     clean = ensemble.logits(images.batches(rows), len(rows))
     order = np.array(settings.corruptions, dtype=str)
     write_npz(into / f"{CLEAN}.npz", members=clean, rows=rows, corruptions=order)
-    # On the CPU, the network has all the cores. A GPU would wait for one of them.
+    # A network on the CPU already uses every core. A GPU needs several workers to keep it busy.
     is_on_cpu = resolve_device(device).type == "cpu"
-    with mapping_ahead(1 if is_on_cpu else min(cpu_count(), _MOST_WORKERS)) as mapping:
+    with mapping_ahead(1 if is_on_cpu else min(cpu_count(), _MAX_WORKERS)) as mapping:
         for name in settings.corruptions:
             log.info(f"Scoring {len(rows):,} images under {name}, at five severities")
             levels = {}
@@ -68,13 +73,15 @@ def corrupt(
                 batches = corrupt_batches(images.batches(rows), name, severity, seed, mapping)
                 levels[str(severity)] = ensemble.logits(batches, len(rows))
             write_npz(into / f"{name}.npz", **levels)
-        if settings.adapt and len(validation := Images(data / "validation.npz")) >= _FEWEST_TO_FIT:
-            write_shifted(into, _to_fit_on(validation, ensemble, settings.fit_rows, seed, mapping))
+        if settings.adapt and len(validation := Images(data / "validation.npz")) >= _MIN_FIT_ROWS:
+            sets = _shifted_sets(validation, ensemble, settings.fit_rows, seed, mapping)
+            write_shifted(into, sets)
 
 
-def _to_fit_on(
+def _shifted_sets(
     validation: Images, ensemble: "Ensemble", count: int, seed: int, mapping: Map
 ) -> list[tuple[str, Rows]]:
+    """Score a random sample of validation images for each corruption and fitted severity."""
     from calibayes.ensembles.pooling import pooled
     from calibayes.vision.corruptions import CORRUPTIONS, FITTED_SEVERITIES, corrupt_batches
 

@@ -1,3 +1,5 @@
+"""The `logits` stage, which writes the scores that the calibrators are fitted and tested on."""
+
 from pathlib import Path
 
 import numpy as np
@@ -10,15 +12,18 @@ from calibayes.vision.summaries import NetworkSummary, load_ensemble
 
 
 def logits(*, data: Path, network: Path, into: Path, device: str = "auto") -> None:
-    """Write a score file per split: the network's logits, or the scores that the data set is.
+    """Write a score file for each split, by running the networks or copying the user's scores.
 
-    An ensemble's are pooled, and its members' scores of the test rows are kept beside them.
+    The probabilities of an ensemble's members are averaged. Each member's own scores on the test
+    rows are also stored, in a separate file.
     """
     if not NetworkSummary.load(network).members:
         for file in data.glob("*.npz"):
             write_bytes(into / file.name, file.read_bytes())
     else:
-        from calibayes.ensembles.pooling import pooled  # SciPy takes a while to import
+        from calibayes.ensembles.pooling import (
+            pooled,  # imported here, because SciPy is slow to load
+        )
 
         ensemble = load_ensemble(network, device)
         for split in SPLITS:

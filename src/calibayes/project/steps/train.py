@@ -1,3 +1,5 @@
+"""The `train` stage, which trains the networks of an image data set."""
+
 from pathlib import Path
 
 from filelock import FileLock
@@ -25,13 +27,16 @@ def train(
     into: Path,
     device: str = "auto",
 ) -> None:
-    """Train each network that is not in the cache, from its last finished epoch."""
+    """Train each network that is not yet cached, and copy all the networks to `into`.
+
+    An interrupted training resumes after its last finished epoch.
+    """
     if not isinstance(source, ImageSource):
-        log.info("Score files need no network")
+        log.info("This data set consists of score files, so no network is trained")
         NetworkSummary().save(into)
         return
 
-    # torch and MLflow take seconds to import.
+    # These imports load torch and MLflow, which takes seconds and is not needed for score files.
     from calibayes.project.tracking.network import live_curves
     from calibayes.vision.job import TrainingJob
     from calibayes.vision.weights import imagenet_file
@@ -49,7 +54,7 @@ def train(
         member = Member(key=entry.folder.name, settings=settings)
         checkpoint = entry.folder / "checkpoint.safetensors"
         job = TrainingJob(**files, recipe=recipe, seed=each, checkpoint=checkpoint, weights=weights)
-        # Parallel experiments share the cache. The second waits, and finds the work done.
+        # Parallel experiments share the cache, so the lock stops them training a network twice.
         with FileLock(entry.folder / "lock"):
             is_needed = cache.needs_work(entry)
             state = "" if is_needed else " was trained before"

@@ -1,1 +1,1 @@
-"""Finding a data set's images in any layout, and writing them as three splits of one size."""
+"""Reading image data sets in any supported layout, and storing them as three splits."""

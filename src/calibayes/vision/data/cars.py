@@ -1,4 +1,4 @@
-"""Stanford Cars with its MATLAB annotations (Krause, Stark, Deng and Fei-Fei)."""
+"""Reading the Stanford Cars data set (Krause, Stark, Deng and Fei-Fei) from its MATLAB files."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,7 +11,8 @@ from calibayes.execution.progress import log
 from calibayes.vision.data.collection import Collection, ImageSplits
 from calibayes.vision.data.official import read_mat
 
-#: Each split's folder, and the files that may hold its labels. The devkit's test file has none.
+#: Each split's image folder, and the annotation files that may hold its labels. The test
+#: annotations in the official devkit have no labels.
 _SPLITS = {
     "train": ("cars_train", ("cars_train_annos.mat",)),
     "test": ("cars_test", ("cars_test_annos_withlabels.mat", "cars_test_annos.mat")),
@@ -19,6 +20,7 @@ _SPLITS = {
 
 
 def devkit_classes(files: Sequence[Path]) -> list[str]:
+    """Return the class names in Stanford Cars' metadata file, or [] if there is no such file."""
     for path in files:
         if path.name in ("cars_meta.mat", "cars_annos.mat"):
             return list(map(str, read_mat(path, "class_names")[0]))
@@ -26,7 +28,10 @@ def devkit_classes(files: Sequence[Path]) -> list[str]:
 
 
 def read_cars(files: Sequence[Path]) -> ImageSplits:
-    """Images are found by their folder's name, however deep it lies."""
+    """Return the splits of Stanford Cars, or nothing if the files do not have its layout.
+
+    The image folders are recognised by their names, at any depth.
+    """
     by_name, classes = {path.name: path for path in files}, devkit_classes(files)
     images = {f"{path.parent.name}/{path.name}": path for path in files}
     folders = {path.parent.name for path in files}
@@ -45,9 +50,7 @@ def read_cars(files: Sequence[Path]) -> ImageSplits:
         elif name == "train":
             raise InputError(f"{folder} needs the devkit's cars_meta.mat and {annotations[0]}.")
         else:
-            log.warning(
-                f"Warning: left out {folder}. Its labels are in {annotations[0]}, which is missing."
-            )
+            log.warning(f"Warning: ignored {folder}, because {annotations[0]} is missing.")
     return {name: _present(name, labels, images, classes) for name, labels in listed.items()}
 
 

@@ -1,4 +1,4 @@
-"""The data sets that are known by name. Addresses and checksums are those that torchvision uses."""
+"""The image data sets that can be requested by name, with torchvision's URLs and checksums."""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -10,7 +10,7 @@ from calibayes.vision.data.cars import read_cars
 from calibayes.vision.data.collection import ImageSplits
 from calibayes.vision.data.official import NUMERALS, read_cifar, read_idx, read_svhn
 
-DIGITS = "digits"  # ships with scikit-learn
+DIGITS = "digits"  # the small data set that ships with scikit-learn
 
 CIFAR10_PICKLES = {
     "data_batch_1": "c99cafc152244af753f735de768cd75f",
@@ -33,7 +33,9 @@ CLOTHES = (
 
 
 class KnownDataset(NamedTuple):
-    read: Callable[[Sequence[Path]], ImageSplits]  # the official layout
+    """The reader for a data set's official files, and where those files can be downloaded."""
+
+    read: Callable[[Sequence[Path]], ImageSplits]
     remotes: Sequence[Remote] = ()
 
 
@@ -57,7 +59,7 @@ CATALOG = {
     "cifar100": _cifar(
         "cifar-100-python.tar.gz", "eb9058c3a382ffc7106e4002c42a8d85", CIFAR100_PICKLES
     ),
-    "cars": KnownDataset(read_cars),  # its host is gone
+    "cars": KnownDataset(read_cars),  # the official download is no longer available
     "mnist": _idx(
         "https://ossci-datasets.s3.amazonaws.com/mnist",
         NUMERALS,

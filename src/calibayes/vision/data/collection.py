@@ -1,4 +1,4 @@
-"""What every layout is read into: labelled images that have not been decoded yet."""
+"""Labelled images that are not yet decoded, which the reader of every layout returns."""
 
 import os
 import re
@@ -22,19 +22,28 @@ _SPLIT_WORDS = {
 
 @dataclass(frozen=True)
 class Collection:
-    items: Callable[[], Iterable[Item]]  # each call starts again
+    """A sequence of undecoded images, with their labels and class names."""
+
+    items: Callable[[], Iterable[Item]]  # each call returns the images from the start
     labels: Indices  # positions in `classes`
     classes: Sequence[str]
 
     @classmethod
     def of_names(cls, items: Callable[[], Iterable[Item]], names: Sequence[str]) -> Self:
-        """With a class's name for each image. The classes are sorted, numbers by their value."""
+        """Create a collection from the class name of each image.
+
+        The classes are sorted by name, and numeric names are sorted by value.
+        """
         classes = sorted(set(names), key=lambda name: (len(name) * name.isdigit(), name))
         position = {name: index for index, name in enumerate(classes)}
         return cls(items, np.array([position[name] for name in names], np.int64), classes)
 
     def in_terms_of(self, classes: Sequence[str], whose: str) -> Self:
-        """The same images, their classes matched by name. "C/V" is "C-V", as a folder has it."""
+        """Return the same images with labels that index `classes`, matching the classes by name.
+
+        Case and separators are ignored where that is unambiguous, so "C/V" matches the folder name
+        "C-V". `whose` names the source of `classes` in the error message.
+        """
         position = {_plain(name): index for index, name in enumerate(classes)}
         position = position if len(position) == len(classes) else {}
         exact = {name: index for index, name in enumerate(classes)}
@@ -45,23 +54,24 @@ class Collection:
         return replace(self, labels=new[self.labels], classes=classes)
 
 
-#: By "train", "validation" and "test". It is empty if a folder does not have a reader's layout.
+#: A data set's images under the keys "train", "validation" and "test". A reader returns an empty
+#: dict if the files do not have its layout.
 ImageSplits: TypeAlias = dict[str, Collection]
 
 
 def split_named(name: str) -> str | None:
-    """The split that a name such as "val", "seg_test" or "train-00000-of-00002" stands for."""
+    """Return the split that a name such as "val" or "train-00000-of-00002" means, or None."""
     splits = {_SPLIT_WORDS.get(word) for word in re.findall("[a-z]+", name.lower())} - {None}
     return splits.pop() if len(splits) == 1 else None
 
 
 def files_in(folder: Path) -> list[Path]:
-    """All below it, sorted, but for hidden ones and what archivers and file servers leave."""
+    """Return the sorted files under a folder, without hidden files and archive metadata."""
     return sorted(_walk(folder, frozenset()))
 
 
 def _walk(folder: Path, above: frozenset[Path]) -> Iterator[Path]:
-    if (real := folder.resolve()) in above:  # a link that leads in a circle
+    if (real := folder.resolve()) in above:  # a symbolic link points back to a parent folder
         return
     try:
         entries = list(os.scandir(folder))

@@ -1,4 +1,4 @@
-"""A folder per class, with or without a folder per split above."""
+"""Reading image data sets with one folder per class, optionally inside one folder per split."""
 
 import os
 from collections import Counter, defaultdict
@@ -12,20 +12,21 @@ from calibayes.vision.data.decoding import UNREADABLE_SUFFIXES, is_image
 
 
 def read_folders(files: Sequence[Path]) -> ImageSplits:
+    """Return the splits of a data set of class folders, or nothing if no file is an image."""
     images = list(filter(is_image, files))
     if not images:
         return {}
     _report_skipped(sorted(set(files) - set(images)), images)
     groups = _by_folder(images)
     splits = {name: split for name in groups if (split := split_named(name))}
-    # "train" and "bullet_train" are classes too, but then most folders name no split.
+    # A class may be called "train", so folders count as splits only if most are named like splits.
     if "train" not in splits.values() or 2 * len(splits) < len(groups):
         return {"train": _classes(groups)}
 
     if unknown := [name for name in groups if name not in splits]:
         if len(splits) == 1 and all(len(_parents(groups[name])) == 1 for name in groups):
             return {"train": _classes(groups)}
-        log.warning(f"Warning: left out the folder(s) {', '.join(unknown)}, which name no split.")
+        log.warning(f"Warning: ignored folders that are not named as splits: {', '.join(unknown)}.")
     found: ImageSplits = {}
     for name, split in sorted(splits.items(), key=lambda pair: pair[1] != "train"):
         if split in found:
@@ -38,17 +39,18 @@ def read_folders(files: Sequence[Path]) -> ImageSplits:
         elif parent.name in found["train"].classes:
             found[split] = _classes({parent.name: paths})
         else:
-            log.warning(f"Warning: left out the folder {name}, which has no folder per class.")
+            log.warning(f"Warning: ignored the folder {name}, which has no subfolder per class.")
     return found
 
 
 def _report_skipped(others: Sequence[Path], images: Sequence[Path]) -> None:
-    """Count the files that are no images, and refuse if a class would lose images with them."""
+    """Log the files that are not readable images, or raise InputError if a class needs them."""
     if not others:
         return
     classes, readable = _parents(images), {path.with_suffix("") for path in images}
     above = {folder.parent for folder in classes}
-    # A camera's RAW file beside its JPEG loses nothing. A broken link may be a class's folder.
+    # An unreadable image is not lost if a readable one has the same name, as with a camera's RAW
+    # and JPEG files. A broken link counts as lost, because it may have pointed to a class folder.
     lost = [
         path
         for path in others
@@ -66,9 +68,9 @@ def _report_skipped(others: Sequence[Path], images: Sequence[Path]) -> None:
             "or remove them."
         )
     counts = Counter(path.suffix.lower() or path.name for path in others).most_common(5)
-    log.info(f"Skipped as no images: {', '.join(f'{count:,} {kind}' for kind, count in counts)}")
+    log.info(f"Skipped non-image files: {', '.join(f'{count:,} {kind}' for kind, count in counts)}")
     for folder in sorted(x for x in _parents(others) - classes - above if x.parent in above):
-        log.warning(f"Warning: {folder} holds no images, so it is no class.")
+        log.warning(f"Warning: {folder} holds no images, so it is not used as a class.")
 
 
 def _parents(images: Sequence[Path]) -> set[Path]:
@@ -76,26 +78,33 @@ def _parents(images: Sequence[Path]) -> set[Path]:
 
 
 def _by_folder(images: Sequence[Path]) -> dict[str, list[Path]]:
-    """Grouped at the first level that has several folders, below any such as cars/cars/."""
+    """Group images by folder, at the first directory level that has several folders.
+
+    Single enclosing folders, as in cars/cars/, are skipped.
+    """
     top = Path(os.path.commonpath(list(_parents(images))))
     groups = defaultdict(list)
     for path in images:
         groups[path.parts[len(top.parts)] if path.parent != top else ""].append(path)
     loose = groups.pop("", [])
     if not groups:
-        raise InputError(f"The images in {top} need a folder for each class, and two at least.")
+        raise InputError(f"The images in {top} need a folder for each class (two or more).")
     if 2 * len(loose) > len(images):
         raise InputError(
             f"{len(loose):,} of the {len(images):,} images lie directly in {top}, and so have no "
             "class. Put each in its class's folder, or move them out of the data set."
         )
     if loose:
-        log.warning(f"Warning: left out {len(loose):,} image(s) of no class, such as {loose[0]}")
+        log.warning(f"Warning: ignored {len(loose):,} image(s) with no class, such as {loose[0]}")
     return groups if len(groups) > 1 else _by_folder(*groups.values())
 
 
 def _classes(groups: dict[str, list[Path]]) -> Collection:
-    """A class may have folders within it, unless those look like the true classes, or splits."""
+    """Label each group of images with the name of its folder.
+
+    A class folder may have subfolders. Raises InputError if their names suggest that the subfolders
+    are the real classes or splits.
+    """
     seen = set(groups)
     for name, group in groups.items():
         if len(inner := _parents(group)) > 1:
@@ -103,8 +112,8 @@ def _classes(groups: dict[str, list[Path]]) -> Collection:
             below = {part for each in inner for part in each.relative_to(top).parts}
             if odd := sorted(each for each in below if each in seen or split_named(each)):
                 raise InputError(
-                    f"{top} has the folder {odd[0]!r} within it, so {name!r} may be no class. "
-                    "Name the one folder that holds the classes or the splits, or put each class's "
+                    f"{top} contains the folder {odd[0]!r}, so {name!r} may not be a class. "
+                    "Give the folder that holds the classes or the splits, or put each class's "
                     "images directly in its folder."
                 )
             seen |= below

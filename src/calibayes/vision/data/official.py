@@ -1,4 +1,4 @@
-"""The files in which the authors of CIFAR, MNIST, Fashion-MNIST and SVHN publish them."""
+"""Reading CIFAR, MNIST, Fashion-MNIST and SVHN from the files that their authors publish."""
 
 import gzip
 import hashlib
@@ -19,7 +19,11 @@ NUMERALS = tuple("0123456789")
 
 
 def read_cifar(files: Sequence[Path], archive: str, members: Mapping[str, str]) -> ImageSplits:
-    """The Python version, packed or not. `members` has each pickle's MD5: the names' comes last."""
+    """Read the Python version of CIFAR, either from its archive or from the unpacked files.
+
+    `members` maps each pickle's name to its MD5 checksum, in this order: the training batches, the
+    test batch, and the class names. A pickle is opened only if its checksum matches.
+    """
     by_name, content = {path.name: path for path in files}, {}
     if members.keys() <= by_name.keys():
         content = {name: by_name[name].read_bytes() for name in members}
@@ -36,7 +40,7 @@ def read_cifar(files: Sequence[Path], archive: str, members: Mapping[str, str]) 
         if hashlib.md5(content.get(name, b""), usedforsecurity=False).hexdigest() != checksum:
             raise InputError(
                 f"{by_name.get(name, f'{name} in {archive}')} does not have the official checksum. "
-                "It is a pickle, which could run code, so it is not opened. Fetch it again."
+                "A pickle can run code, so this file was not opened. Download it again."
             )
     *train, test, about = (pickle.loads(content[name], encoding="latin1") for name in members)
     classes = about.get("label_names") or about["fine_label_names"]
@@ -50,7 +54,7 @@ def read_cifar(files: Sequence[Path], archive: str, members: Mapping[str, str]) 
 
 
 def read_idx(files: Sequence[Path], classes: Sequence[str]) -> ImageSplits:
-    """MNIST's four files, gzipped or not."""
+    """Read the four IDX files of MNIST or Fashion-MNIST, which may be gzipped."""
     by_name = {path.name.removesuffix(".gz").replace(".", "-"): path for path in files}
     found = {}
     for split, start in (("train", "train"), ("test", "t10k")):
@@ -62,6 +66,7 @@ def read_idx(files: Sequence[Path], classes: Sequence[str]) -> ImageSplits:
 
 
 def read_svhn(files: Sequence[Path]) -> ImageSplits:
+    """Read the training and test files of SVHN (Street View House Numbers)."""
     found = {}
     for path in files:
         if path.name in ("train_32x32.mat", "test_32x32.mat"):
@@ -72,8 +77,8 @@ def read_svhn(files: Sequence[Path]) -> ImageSplits:
 
 
 def read_mat(path: Path, *names: str) -> list[NDArray[Any]]:
-    from scipy.io import loadmat
-    from scipy.io.matlab import MatReadError
+    """Return the named variables of a MATLAB file, or raise InputError if the file is damaged."""
+    from scipy.io.matlab import MatReadError, loadmat
 
     cause = f"{path} is damaged, or lacks {' or '.join(names)}"
     with explaining(cause, MatReadError, OSError, ValueError, KeyError, IndexError, zlib.error):
@@ -84,8 +89,9 @@ def read_mat(path: Path, *names: str) -> list[NDArray[Any]]:
 def of_arrays(
     pixels: NDArray[np.uint8], labels: NDArray[Any], classes: Sequence[str], source: object
 ) -> Collection:
+    """Create a collection from arrays of pixels and labels, after checking that they match."""
     if labels.shape != pixels.shape[:1] or labels.max(initial=0) >= len(classes):
-        raise InputError(f"The labels of {source} do not belong to its {len(pixels):,} images.")
+        raise InputError(f"The labels in {source} do not match its {len(pixels):,} images.")
     return Collection(lambda: pixels, labels.astype(np.int64), classes)
 
 
@@ -99,5 +105,5 @@ def _idx_array(path: Path) -> NDArray[np.uint8]:
 
 def _both(found: ImageSplits, needed: str) -> ImageSplits:
     if len(found) == 1:
-        raise InputError(f"Some of the official files are missing. They are {needed}.")
+        raise InputError(f"Some of the official files are missing. The data set needs {needed}.")
     return found

@@ -1,4 +1,7 @@
-"""Hugging Face's Parquet layout: files named after their split, class names in the metadata."""
+"""Reading image data sets in Hugging Face's Parquet layout.
+
+The files are named after their split, and their metadata may list the class names.
+"""
 
 import json
 import re
@@ -20,13 +23,14 @@ _LABELS = ("label", "fine_label", "labels", "class", "target", "category")
 
 
 def read_parquet(files: Sequence[Path], label_column: str | None) -> ImageSplits:
+    """Return the splits in Parquet files with an image column, or nothing if there are none."""
     shards = defaultdict(list)
     for path in filter(_has_images, files):
         shards[split_named(path.stem) or split_named(path.parent.name)].append(path)
     if set(shards) == {None}:
         shards["train"] = shards.pop(None)
     if others := shards.pop(None, None):
-        log.warning(f"Warning: left out {len(others)} file(s) of no split, such as {others[0]}")
+        log.warning(f"Warning: ignored {len(others)} file(s) not named as splits, e.g. {others[0]}")
 
     found = {}
     for split, paths in shards.items():
@@ -35,7 +39,7 @@ def read_parquet(files: Sequence[Path], label_column: str | None) -> ImageSplits
         if collection := _collection(paths, label_column):
             found[str(split)] = collection
         else:
-            log.warning(f"Warning: left out the {split} split, which has no labels.")
+            log.warning(f"Warning: ignored the {split} split, which has no labels.")
     return found
 
 
@@ -53,7 +57,7 @@ def _collection(paths: Sequence[Path], label_column: str | None) -> Collection |
 
 
 def _labels(path: Path, given: str | None) -> tuple[list[str], list[str | None]]:
-    """The classes that the file lists, if any, and each row's."""
+    """Return the class names in a Parquet file's metadata, if any, and each row's class name."""
     with _open_parquet(path) as file:
         schema = file.schema_arrow
         about = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
@@ -63,12 +67,12 @@ def _labels(path: Path, given: str | None) -> tuple[list[str], list[str | None]]
         column = given or next(iter(usual), listed[0] if len(listed) == 1 else "label")
         if column not in schema.names:
             raise InputError(
-                f"{path} has no column {column!r}. Name that of the labels as `label_column`. "
+                f"{path} has no column {column!r}. Set `label_column` to the column of labels. "
                 f"{suggest(column, schema.names)}"
             )
         values = file.read([column])[column].to_pylist()
     if pa.types.is_nested(kind := schema.field(column).type):
-        raise InputError(f"{path}: an image has one label, but {column!r} holds {kind}.")
+        raise InputError(f"{path}: an image needs one label, but {column!r} holds {kind}.")
     classes = features[column]["names"] if column in listed else []
     if not classes or not pa.types.is_integer(kind):
         return classes, [None if each in (None, "") else str(each) for each in values]
@@ -108,6 +112,6 @@ def _image_columns(schema: pa.Schema) -> list[str]:
 
 @contextmanager
 def _open_parquet(path: Path) -> Iterator[ParquetFile]:
-    damage = explaining(f"{path} is not a whole Parquet file", pa.ArrowException, OSError)
+    damage = explaining(f"{path} is not a complete Parquet file", pa.ArrowException, OSError)
     with damage, ParquetFile(path, buffer_size=2**20, pre_buffer=False) as file:
         yield file

@@ -1,10 +1,9 @@
-"""Decoding a data set once, into the three files that training reads."""
+"""Decoding an image data set once, into the three split files that training reads."""
 
 import math
-from collections import deque
 from collections.abc import Iterator, Mapping
-from concurrent.futures import Future
 from contextlib import ExitStack
+from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 
@@ -15,7 +14,7 @@ from calibayes.data.class_names import checked_classes
 from calibayes.data.containers import short_list
 from calibayes.errors import InputError
 from calibayes.execution.progress import Progress, log
-from calibayes.execution.workers import worker_pool
+from calibayes.execution.workers import mapping_ahead
 from calibayes.vision.data.collection import Collection
 from calibayes.vision.data.decoding import common_shape, decode, uses_at_most_12_of_16_bits
 from calibayes.vision.data.finding import find_images
@@ -27,11 +26,14 @@ _BYTES_AT_ONCE = 2**21
 
 
 def prepare(source: ImageSource, project: Path, seed: int, into: Path) -> dict[str, Images]:
-    """Write {train,validation,test}.npz. If any image is corrupt, none of them is written."""
+    """Write train.npz, validation.npz and test.npz for a data set, and return them by split.
+
+    If any image is corrupt, none of the files is written.
+    """
     found = find_images(source, project)
     plan, classes = plan_splits(found, source, seed), checked_classes(found["train"].classes)
     if len(classes) < 2:
-        raise InputError("The images have one class, and a classifier needs two.")
+        raise InputError("The images have only one class, but a classifier needs two or more.")
     if uses_at_most_12_of_16_bits(found["train"].items()):
         raise InputError(
             "The images have 16 bits, but no value is above 4,095, so reducing them to 8 bits "
@@ -64,7 +66,7 @@ def prepare(source: ImageSource, project: Path, seed: int, into: Path) -> dict[s
                 progress.update(start := start + len(pixels))
         if faults:
             shown = faults if len(faults) <= 20 else [*faults[:20], "..."]
-            heading = f"{len(faults):,} image(s) cannot be read. Mend or remove them:"
+            heading = f"{len(faults):,} image(s) cannot be read. Fix or remove them:"
             raise InputError("\n  ".join([heading, *shown]))
         _check_apart(seen)
     _remove_repeats(into / "train.npz", seen["train"], seen["validation"] + seen["test"])
@@ -75,35 +77,33 @@ def prepare(source: ImageSource, project: Path, seed: int, into: Path) -> dict[s
 def _decode_in_order(
     collection: Collection, shape: tuple[int, int, int]
 ) -> Iterator[tuple[Pixels, list[str]]]:
-    """Runs of images, in order. Files are decoded in worker processes, a few runs ahead."""
+    """Yield batches of decoded images in order. Image files are decoded in worker processes."""
     items, size = iter(collection.items()), int(np.clip(_BYTES_AT_ONCE // math.prod(shape), 1, 64))
-    runs = iter(lambda: list(islice(items, size)), [])
-    first = next(runs)
-    if isinstance(first[0], np.ndarray):
-        yield from (decode(run, shape) for run in chain([first], runs))
-        return
-    with worker_pool(cores := cpu_count()) as pool:
-        ahead = deque[Future[tuple[Pixels, list[str]]]]()
-        for run in chain([first], runs):
-            ahead.append(pool.submit(decode, run, shape))
-            if len(ahead) > 2 * cores:
-                yield ahead.popleft().result()
-        yield from (each.result() for each in ahead)
+    batches = iter(lambda: list(islice(items, size)), [])
+    first = next(batches)
+    with mapping_ahead(1 if isinstance(first[0], np.ndarray) else cpu_count()) as mapping:
+        yield from mapping(partial(decode, shape=shape), chain([first], batches))
 
 
 def _check_apart(seen: Mapping[str, list[int]]) -> None:
-    """From a hash of each image. Public data sets have a few repeats, and a copied folder many."""
+    """Raise InputError if two splits mostly hold the same images, given a hash of each image.
+
+    A few repeats are normal in public data sets, but many repeats suggest a copied folder.
+    """
     for held_out, other in (("validation", "train"), ("test", "train"), ("test", "validation")):
         shared = len(set(seen[held_out]).intersection(seen[other]))
         if shared > len(seen[held_out]) / 2 or set(seen[other]) <= set(seen[held_out]):
             raise InputError(
                 f"{shared:,} of the {held_out} images are in the {other} split too. Is a folder "
-                "or a file there twice?"
+                "or a file in the data set twice?"
             )
 
 
 def _remove_repeats(path: Path, hashes: list[int], held_out: list[int]) -> None:
-    """Rewrite a split without the held-out images, on which the results would look too good."""
+    """Rewrite a split without the images that also appear in a held-out split.
+
+    Such repeats would make the results on the held-out split look too good.
+    """
     kept = np.flatnonzero(~np.isin(hashes, held_out))
     if len(kept) == len(hashes):
         return
@@ -111,4 +111,4 @@ def _remove_repeats(path: Path, hashes: list[int], held_out: list[int]) -> None:
     with writing_images(path, images.labels[kept], images.classes, images.shape) as write:
         for pixels in images.batches(kept):
             write(pixels)
-    log.info(f"Removed {len(hashes) - len(kept):,} {path.stem} image(s) that are also held out")
+    log.info(f"Removed {len(hashes) - len(kept):,} {path.stem} image(s) repeated in another split")

@@ -1,4 +1,4 @@
-"""A data set of images, as params.yaml describes it."""
+"""The settings of an image data set in params.yaml."""
 
 from pathlib import Path
 from typing import Annotated
@@ -16,15 +16,18 @@ def _is_url(value: str) -> str:
 
 
 class ImageSource(Settings):
-    images: Annotated[str, Field(min_length=1)]  # a known name, or a folder
+    """Where an image data set is found, how it is split, and any training settings of its own."""
+
+    images: Annotated[str, Field(min_length=1)]  # the name of a known data set, or a folder
     path: Path | None = None
     mirror: Annotated[str, AfterValidator(_is_url)] | None = None
     label_column: str | None = None
     size: Annotated[Whole, Field(ge=8, le=4096)] | None = None
     validation_share: Annotated[Number, Field(ge=0.01, le=0.9)] = 0.1
     test_share: Annotated[Number, Field(ge=0.01, le=0.9)] = 0.3
-    train: Recipe | None = None  # the keys that it sets replace those of the top-level block
+    train: Recipe | None = None  # overrides keys of the top-level `train` block for this data set
 
     def recipe(self, general: Recipe) -> Recipe:
+        """Return the general training settings with this data set's overrides applied."""
         own = self.train.model_dump(exclude_unset=True) if self.train else {}
         return general.model_copy(update=own)

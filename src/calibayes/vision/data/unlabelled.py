@@ -1,4 +1,4 @@
-"""Images that need no labels, brought to the shape that a network takes."""
+"""Reading unlabelled images, and resizing them to the shape that a network expects."""
 
 import zipfile
 import zlib
@@ -17,7 +17,10 @@ from calibayes.vision.images import Pixels, Shape
 
 
 def files_of(name: str, project: Path) -> list[Path]:
-    """Those behind a data set's name, a folder or a file. There are none before a download."""
+    """Return the files that a data set name, a folder or a file name refers to.
+
+    The list is empty for a data set that has no local copy.
+    """
     if (file := project / Path(name).expanduser()).is_file():
         return [file]
     if file.suffix.lower() in (".npz", ".npy"):
@@ -27,7 +30,10 @@ def files_of(name: str, project: Path) -> list[Path]:
 
 
 def some_images(name: str, project: Path, shape: Shape, most: int) -> Pixels:
-    """At most so many, spread evenly. Of a data set with splits, they are from its test split."""
+    """Return up to `most` evenly spaced images from a data set, a folder or an array file.
+
+    For a named or Parquet data set, the images come from the test split if there is one.
+    """
     items: Iterable[Item]
     files = files_of(name, project)
     loose = list(filter(is_image, files))
@@ -46,6 +52,7 @@ def some_images(name: str, project: Path, shape: Shape, most: int) -> Pixels:
 
 
 def as_pixels(items: Sequence[Item], shape: Shape) -> Pixels:
+    """Decode and resize images to one shape, or raise InputError if any cannot be read."""
     height, width, channels = shape
     pixels, faults = decode(items, (height, width, channels))
     if faults:
@@ -54,13 +61,13 @@ def as_pixels(items: Sequence[Item], shape: Shape) -> Pixels:
 
 
 def array_of_images(path: Path) -> Pixels:
-    """The one array of bytes in an .npz or .npy file that has the shape of images."""
+    """Return the single uint8 array of images in an .npz or .npy file."""
     try:
         with path.open("rb") as file:
             content = np.load(file, allow_pickle=False)
             arrays = [content] if isinstance(content, np.ndarray) else list(content.values())
     except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error):
-        raise InputError(f"{path} is no whole .npz or .npy file of plain arrays.") from None
+        raise InputError(f"{path} is not a complete .npz or .npy file of plain arrays.") from None
     arrays = [each[..., None] if np.ndim(each) == 3 else each for each in arrays]
     found = [each for each in arrays if np.ndim(each) == 4 and each.shape[3] in (1, 3)]
     if len(found) != 1 or found[0].dtype != np.uint8 or not found[0].size:
