@@ -1,3 +1,4 @@
+from io import StringIO
 from pathlib import Path
 
 import numpy as np
@@ -5,7 +6,7 @@ import pandas as pd
 import pytest
 
 from calibayes.report import study_tables as tables
-from calibayes.report.study_pages import bar_charts, write_tables
+from calibayes.report.study_pages import bar_charts, study_files
 from calibayes.study.grid import expand
 from calibayes.study.records import Record, Results
 
@@ -41,7 +42,7 @@ def measures(accuracy, nll):
 
 @pytest.fixture
 def results():
-    """The holdout is best at beta 3 and the test rows at 5. Beta 6 diverges with seed 1."""
+    """Return results whose best beta is 3 on the holdout and 5 on test. One fit diverges."""
     grid = {"method": "decoupled", "beta": [1, 2, 3, 4, 5, 6], "seed": [0, 1]}
     renyi = {"method": "decoupled", "alpha": [0.5, 1, 2], "initial_log_variance": -10}
     records = [Record(holdout={"nll": 9}, test=measures(0.9, 9))]
@@ -82,17 +83,15 @@ def test_the_comparison_is_chosen_on_the_holdout(results):
     assert table[table.chosen.eq(True)][["alpha", "beta"]].to_numpy().tolist() == [[1, 3], [0.5, 1]]
 
 
-def test_the_files_and_charts_show_the_tables(results, tmp_path):
-    write_tables("set", results, tmp_path)
-    assert "| kl * | KL | validation | 32 | 1 | 3 | 71.00 ± 1.41 |" in (
-        tmp_path / "study.md"
-    ).read_text("utf-8")
+def test_the_files_and_charts_show_the_tables(results):
+    files = study_files("set", results)
+    assert "| kl * | KL | validation | 32 | 1 | 3 | 71.00 ± 1.41 |" in files["study.md"]
     charts = dict(bar_charts("set", results))
     assert list(charts) == ["by_beta_KL_hidden=32", "by_alpha_beta=1_hidden=32"]
     accuracy = charts["by_beta_KL_hidden=32"].axes[0]
     heights = [bar.get_height() for bar in accuracy.patches[:6]]
     assert heights == pytest.approx(
-        pd.read_csv(tmp_path / "appendix.csv").test_accuracy[:6].tolist()
+        pd.read_csv(StringIO(files["appendix.csv"])).test_accuracy[:6].tolist()
     )
     assert [
         line.get_ydata()[0] for line in accuracy.lines if line.get_label() == "uncalibrated"
@@ -101,7 +100,7 @@ def test_the_files_and_charts_show_the_tables(results, tmp_path):
     assert [each.get_text() for each in ticks] == ["KL", "0.5", "1", "2"]
 
 
-def test_a_lucky_seed_does_not_win_and_a_second_grid_is_drawn_too(results):
+def test_a_beta_with_a_diverged_seed_is_excluded_and_every_grid_is_drawn(results):
     results.records[5] = Record(candidate=results.records[5].candidate, failure="!")  # beta 3
     assert 3 not in tables.comparison(results).beta.tolist()
     other = results.records[1].candidate.model_copy(update={"grid": "longer"})

@@ -80,7 +80,7 @@ def test_a_truly_better_one_wins_and_is_fitted_on_all_rows(tmp_path, monkeypatch
     logits, labels = overconfident(1000)
     logits = logits + np.array([6, 0, -6])
     why, winner = study(logits, labels, temperature={}, vector={})
-    assert "vector. On the 200 held-out validation rows it beats temperature beyond noise" in why
+    assert "vector. On the 200 held-out validation rows it is significantly better" in why
     whole = cb.VectorScaling().fit(logits, labels).predict_proba(logits)
     np.testing.assert_allclose(winner.predict_proba(logits), whole, atol=1e-6)
 
@@ -93,5 +93,5 @@ def test_scores_that_nothing_beats_are_left_alone(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     logits, labels = overconfident(1000, temperature=1)
     why, winner = study(logits, labels, vector={}, isotonic={})
-    assert "The scores are left alone" in why
+    assert "The scores stay unchanged" in why
     np.testing.assert_allclose(winner.predict_proba(logits), softmax(logits, axis=1), atol=1e-6)

@@ -1,4 +1,4 @@
-"""The figures of a run, from its results."""
+"""The figures that show the results of a pipeline run."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -9,16 +9,19 @@ from calibayes.report import diagrams, figures
 from calibayes.study.candidate import UNCALIBRATED
 from calibayes.study.records import Curves, Record, Results
 
-_MOST_LINES = 12
+_MAX_LINES = 12
 
 
 def all_figures(dataset: str, results: Results, history: Curves) -> Iterator[tuple[str, Figure]]:
-    """Each figure that the results have data for, with its name."""
+    """Yield the name and the figure of each plot for which the results have data.
+
+    `history` holds the training curves of the data set's first network, and may be empty.
+    """
     yield "reliability", _reliability(dataset, results)
-    if 0 < len(sweeps := _beta_sweeps(results)) <= _MOST_LINES:
+    if 0 < len(sweeps := _beta_sweeps(results)) <= _MAX_LINES:
         yield "beta", _against_beta(dataset, results, sweeps)
     if chosen := [record for record in results.succeeded if record.selection]:
-        best = sorted(chosen, key=lambda record: record.holdout["nll"])[:_MOST_LINES]
+        best = sorted(chosen, key=lambda record: record.holdout["nll"])[:_MAX_LINES]
         yield "k", _against_k(dataset, [record for record in chosen if record in best])
     if history:
         yield "training", _training(dataset, history)
@@ -38,7 +41,7 @@ def _reliability(dataset: str, results: Results) -> Figure:
 
 
 def _beta_sweeps(results: Results) -> dict[str, dict[float, Record]]:
-    """Records that differ in beta alone, under their name without it."""
+    """Return the groups of records that differ only in beta, keyed by their name without beta."""
     sweeps: dict[str, dict[float, Record]] = defaultdict(dict)
     for record in results.succeeded:
         if record.candidate and "beta" in record.candidate.settings:
@@ -53,7 +56,9 @@ def _against_beta(dataset: str, results: Results, sweeps: dict[str, dict[float, 
         for grid, record in results.leaders().items()
         if grid == record.grid and record.method in (UNCALIBRATED, "temperature", "anchored")
     ]
-    figure, axes = figures.panels(3, f"{dataset}: test rows against the divergence's weight")
+    figure, axes = figures.panels(
+        3, f"{dataset}: test results against beta, the weight of the divergence"
+    )
     for axis, measure in zip(axes, ("ece", "nll", "accuracy"), strict=True):
         lines = {
             name: (list(sweep), [record.test[measure] for record in sweep.values()])
@@ -70,7 +75,7 @@ def _against_k(dataset: str, records: list[Record]) -> Figure:
     for axis, measure in zip(axes, ("ece", "nll"), strict=True):
         lines = {r.name: (r.selection["samples"], r.selection[measure]) for r in records}
         figures.draw_lines(axis, measure, lines, marked={r.name: r.k for r in records if r.k})
-        figures.log_x(axis, "K, draws of the weights", records[0].selection["samples"])
+        figures.log_x(axis, "K, the number of weight samples", records[0].selection["samples"])
     figures.legend_below(figure)
     return figure
 

@@ -1,4 +1,4 @@
-"""The results table: exact for files, and rounded for people."""
+"""The results table of a pipeline run, with exact numbers for files and rounded ones to read."""
 
 import json
 from pathlib import Path
@@ -22,7 +22,7 @@ _LARGE_K_MEASURES = ("accuracy", "ece", "nll")
 
 
 def settings_of(record: Record) -> dict[str, Any]:
-    """What was fitted and how, as flat columns."""
+    """Return a record's method, settings and number of training rows as flat table columns."""
     candidate = record.candidate
     if candidate is None:
         return {"method": record.method}
@@ -31,7 +31,7 @@ def settings_of(record: Record) -> dict[str, Any]:
         for key, value in candidate.settings.items()
         if key != "samples" or not record.k
     }
-    if record.history:  # the number that was run, also where params.yaml leaves it open
+    if record.history:  # report the epochs that were run, even if params.yaml does not set them
         settings["epochs"] = int(record.history["epoch"][-1])
     if candidate.seed is not None:
         settings["seed"] = candidate.seed
@@ -40,21 +40,16 @@ def settings_of(record: Record) -> dict[str, Any]:
 
 
 def measures_of(record: Record) -> dict[str, float]:
-    """Every number of a record, under the names that results.csv and MLflow share."""
-    return {
-        **{f"test_{name}": value for name, value in record.test.items()},
-        **{f"large_k_{name}": value for name, value in record.test_large_k.items()},
-        **{f"holdout_{name}": value for name, value in record.holdout.items()},
-        **(
-            {"behind_low": record.behind.low, "behind_high": record.behind.high}
-            if record.behind
-            else {}
-        ),
-        **({"k": record.k} if record.k else {}),
-    }
+    """Return all measures of a record, under the names that results.csv and MLflow share."""
+    parts = {"test": record.test, "large_k": record.test_large_k, "holdout": record.holdout}
+    measures = {f"{at}_{name}": value for at in parts for name, value in parts[at].items()}
+    if record.behind:
+        measures |= {"behind_low": record.behind.low, "behind_high": record.behind.high}
+    return measures | ({"k": record.k} if record.k else {})
 
 
 def as_csv(results: Results) -> str:
+    """Return the content of results.csv, with one row per calibrator and exact numbers."""
     selected = results.selected
     names = [{"name": r.name, "selected": r is selected} for r in results.records]
     parts = [names, map(settings_of, results.records), map(measures_of, results.records)]
@@ -64,7 +59,7 @@ def as_csv(results: Results) -> str:
 
 
 def headline_json(results: Results) -> str:
-    """Few enough figures for a terminal: the selected calibrator's, and the scores' own."""
+    """Return JSON with the main test measures of the selected calibrator and of the raw scores."""
     raw, selected = results.records[0].test, results.selected.test
     figures = {name: selected[name] for name in ("accuracy", "ece", "nll")}
     figures |= {f"raw_{name}": raw[name] for name in ("ece", "nll")}
@@ -74,26 +69,21 @@ def headline_json(results: Results) -> str:
 
 
 def reliability_csv(record: Record) -> str:
+    """Return the bins of a record's reliability diagram as CSV text."""
     bins = record.reliability
     columns = bins.model_dump(exclude={"names", "event"}) if bins else {}
     return frame_as_csv(pd.DataFrame(columns))
 
 
 def as_markdown(dataset: str, results: Results) -> str:
+    """Return the content of results.md: the rounded results table and its explanation."""
     table = TextTable(*_cells(results, results.records, tuple(_HEADINGS))).markdown()
-    return (
-        "\n\n".join(
-            [
-                f"# {_title(dataset, results)}",
-                table,
-                *map(as_plain_markdown, explain_results(results)),
-            ]
-        )
-        + "\n"
-    )
+    notes = map(as_plain_markdown, explain_results(results))
+    return "\n\n".join([f"# {_title(dataset, results)}", table, *notes]) + "\n"
 
 
 def as_text(results: Results) -> TextTable:
+    """Return the rounded results table. For a large study it shows only the best of each grid."""
     shown = results.shown
     headings, rows = _cells(results, shown, ("accuracy", "ece", "nll", "brier"))
     if len(shown) < len(results.records):
@@ -102,6 +92,7 @@ def as_text(results: Results) -> TextTable:
 
 
 def print_table(dataset: str, results: Results, calibrators: Path | None) -> None:
+    """Print the test verdict, the results table, and why the selected calibrator was chosen."""
     print_sentences([_title(dataset, results)], "bold")
     print_sentences(explain_test_results(results))
     as_text(results).print()

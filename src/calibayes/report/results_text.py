@@ -1,4 +1,4 @@
-"""What a results table means, in sentences."""
+"""Sentences that explain the results table of a pipeline run."""
 
 from calibayes.metrics.bootstrap import ERRORS_TO_RANK
 from calibayes.report.verdict import describe_changes, describe_ranking, verdict
@@ -7,10 +7,12 @@ from calibayes.study.records import Choice, Record, Results
 
 
 def explain_results(results: Results) -> list[str]:
+    """Return the verdict on the test rows, the reason for the selection, and any warnings."""
     return [*explain_test_results(results), *explain_selection(results), *warnings_of(results)]
 
 
 def explain_selection(results: Results) -> list[str]:
+    """Return sentences that say which calibrator was selected, and why."""
     close, choice, name = results.within_noise, results.choice, results.selected.name
     holdout = f"the {results.holdout_rows:,} held-out validation rows"
     if not choice or not choice.favourite:
@@ -20,54 +22,54 @@ def explain_selection(results: Results) -> list[str]:
             *_explain_refit(choice),
         ]
     rivals = len(results.succeeded) - 1
-    is_kept = "The scores are left alone" if name == UNCALIBRATED else "It is the recommended one"
+    default = "The scores stay unchanged" if name == UNCALIBRATED else "It is the default choice"
     if name != choice.favourite:
         why = (
-            f"On {holdout} it beats {choice.favourite} beyond noise, allowing for the {rivals:,} "
-            "candidate(s) that tried."
+            f"On {holdout} it is significantly better than {choice.favourite}, after correcting "
+            f"for {rivals:,} comparison(s)."
         )
     elif choice.errors < ERRORS_TO_RANK:
-        why = f"{is_kept}, and {choice.errors} error(s) on {holdout} are too few to prefer another."
+        why = f"{default}: {choice.errors} error(s) on {holdout} are too few to rank calibrators."
     else:
-        why = f"{is_kept}, and none of the {rivals:,} other(s) beats it beyond noise on {holdout}."
-    lines = [f"Selected (*): {name}. {why}", *_explain_refit(choice)]
-    return [*lines, *(["Rows with ~ are not clearly worse on the holdout."] if close else [])]
+        why = f"{default}: none of the {rivals:,} other(s) is significantly better on {holdout}."
+    tied = ["Calibrators marked ~ are not significantly worse on the held-out rows."] * bool(close)
+    return [f"Selected (*): {name}. {why}", *_explain_refit(choice), *tied]
 
 
 def _explain_refit(choice: Choice | None) -> list[str]:
     if not choice or not choice.refit_rows:
         return []
     if not choice.threshold_rows:
-        return [f"It was then fitted on all {choice.refit_rows:,} validation rows."]
+        return [
+            f"The selected calibrator was refitted on all {choice.refit_rows:,} validation rows."
+        ]
     return [
-        f"It was then fitted on {choice.refit_rows:,} validation rows, and the other "
-        f"{choice.threshold_rows:,} set its thresholds."
+        f"The selected calibrator was refitted on {choice.refit_rows:,} validation rows, and its "
+        f"decision thresholds were chosen on the other {choice.threshold_rows:,}."
     ]
 
 
 def warnings_of(results: Results) -> list[str]:
+    """Return a warning for each failed fit, and one if the choice of K harmed the NLL."""
     lines = [f"Failed ({each.name}): {each.failure}" for each in results.records if each.failure]
     if hurt := sum(map(_k_costs_nll, results.records)):
         lines.append(
-            f"For {hurt} network(s), the K with the best ECE has a far worse NLL than a large K. "
-            "See `select_k.criterion: nll`."
+            f"For {hurt} network(s), the number of weight samples (K) with the best ECE has a much "
+            "worse NLL than a large K. Consider setting `select_k.criterion: nll`."
         )
     return lines
 
 
 def explain_test_results(results: Results) -> list[str]:
-    test = results.selected.test
-    floor = (
-        f"The selected calibrator's test ECE is {test['ece']:.2%}. On so many rows, noise alone "
-        f"gives a perfectly calibrated model {test['ece_floor']:.2%} on average."
-    )
-    if not (effect := results.effect):
-        return [floor]
+    """Return sentences that say how the selected calibrator performs on the test rows."""
+    effect = results.effect
+    assert effect  # the `evaluate` stage has run
     changes = [f"Calibration changes {describe_changes(effect.change)}."] if effect.change else []
     return [f"On test rows: {' '.join(verdict(effect))}", *changes]
 
 
 def _k_costs_nll(record: Record) -> bool:
+    """Return whether the NLL at the chosen K is over 25% higher than at the largest K tried."""
     curve = record.selection
     nll = dict(zip(curve.get("samples", ()), curve.get("nll", ()), strict=True))
     return record.k in nll and nll[record.k] > 1.25 * nll[max(nll)]

@@ -1,48 +1,28 @@
-"""The report's sections and figures on shift and on ensembles."""
+"""The report's sections and figures on distribution shift and on ensemble size."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from calibayes.report import diagrams, figures
+from calibayes.report import robustness_tables as tables
 from calibayes.report.page import Section
-from calibayes.report.robustness_tables import (
-    estimate_table,
-    exact_tables,
-    group_means,
-    leaders_of,
-    members_table,
-    severity_table,
-    unfamiliar_table,
-    with_unfamiliar,
-)
-from calibayes.storage.atomic import write_text
 from calibayes.storage.splits import CLEAN
-from calibayes.storage.spreadsheets import frame_as_csv
 from calibayes.study.records import Curves, Results
 from calibayes.study.robustness import AWARE, MEASURES, Robustness, RobustnessResults, Unfamiliar
 
 _SIZE = (4.4, 3.3)
 
 
-def write_robustness(
-    dataset: str, results: Results, shift: RobustnessResults, into: Path
-) -> list[Section]:
-    """Write exact tables and the figures, and return the page's sections."""
+def robustness_sections(dataset: str, results: Results, shift: RobustnessResults) -> list[Section]:
+    """Return the report's sections on shifted data and ensemble size, for one data set."""
     sizes = {dataset: shift.by_members} if shift.by_members else {}
-    for name, frame in exact_tables(shift.subjects, sizes).items():
-        write_text(into / "shift" / f"{name}.csv", frame_as_csv(frame))
-    drawn = leaders_of(results, shift)
+    drawn = tables.leaders_of(results, shift)
     sections = list(sections_of(shift.subjects, drawn, sizes, shift.rows, shift.are_files))
     if AWARE in drawn:
         sections.append(_aware_section(drawn[AWARE], drawn[results.selected.name], shift.are_files))
-    for section in sections:
-        for part in section.parts:
-            if isinstance(part, Figure):
-                figures.save(part, into / "figures" / f"{part.get_label()}.png")
     return sections
 
 
@@ -53,22 +33,27 @@ def sections_of(
     rows: int,
     are_files: bool = False,
 ) -> Iterator[Section]:
+    """Yield the report sections on ensemble size, shifted data and unfamiliar images.
+
+    The tables list every model in `subjects`, and the figures show only the models in `drawn`.
+    `sizes` holds each data set's measures against the number of ensemble members.
+    """
     names = list({**drawn, **sizes})
     if sizes:
         title = "Test rows against the ensemble's size"
         figure = _against("members", title, "members", sizes, names)
         yield Section(
             "Against the number of members",
-            "Uncalibrated, on all test rows. Each size is a mean over ensembles of that size. The "
-            "Brier score is summed over the classes.",
-            [figure, *(members_table(sizes[name], name) for name in sizes)],
+            "These are the uncalibrated ensemble's results on all test rows, averaged over several "
+            "ensembles of each size. The Brier score is summed over the classes.",
+            [figure, *(tables.members_table(sizes[name], name) for name in sizes)],
         )
     if are_files:
         yield Section(
             "Under shift",
-            "On each shifted file. Calibrators were fitted on the validation file, and none was "
-            "chosen by these figures.",
-            [severity_table(subjects, name, by_file=True) for name in MEASURES],
+            "These are the results on each shifted file. The calibrators were fitted on the "
+            "validation file, and these results played no part in selecting one.",
+            [tables.severity_table(subjects, name, by_file=True) for name in MEASURES],
         )
     elif corruptions := {name for each in subjects.values() for name in each.corrupted} - {CLEAN}:
         curves = {name: each.by_severity() for name, each in drawn.items()}
@@ -76,42 +61,41 @@ def sections_of(
         yield Section(
             "Under shift",
             f"Means over the corruptions {', '.join(sorted(corruptions))}, on up to {rows:,} test "
-            "images. Severity 0 is the clean images. Calibrators were fitted on clean ones, and "
-            "none was chosen by these figures. An image takes so many passes through a network.",
-            [figure, *(severity_table(subjects, name) for name in MEASURES)],
+            "images. Severity 0 means clean images. The calibrators were fitted and selected on "
+            "clean images. 'Passes' is the number of network evaluations for each image.",
+            [figure, *(tables.severity_table(subjects, name) for name in MEASURES)],
         )
-    if found := with_unfamiliar(subjects):
+    if found := tables.with_unfamiliar(subjects):
         yield Section(
             "Unfamiliar images",
             "A model should be unsure of images that belong to no class. AUROC is the chance that "
-            "one gets a higher entropy than a known image. In the even mix of both, every "
-            "unfamiliar image that is kept is an error.",
+            "such an image gets a higher entropy than a known image. In the equal mix of known and "
+            "unfamiliar images, every unfamiliar image that is accepted counts as an error.",
             [
-                unfamiliar_table(found),
-                _entropy_figure(with_unfamiliar(drawn)),
-                _mixed_figure(with_unfamiliar(drawn), names),
+                tables.unfamiliar_table(found),
+                _entropy_figure(tables.with_unfamiliar(drawn)),
+                _mixed_figure(tables.with_unfamiliar(drawn), names),
             ],
         )
 
 
 def _aware_section(aware: Robustness, plain: Robustness, are_files: bool) -> Section:
-    fitted = (
-        "the other shifted files" if are_files else "validation images under the other corruptions"
-    )
+    fitted = "the other shifted files" if are_files else "images with the other corruptions"
     return Section(
         "Without labels",
-        "The selected calibrator, adapted to each batch by ShiftAware, which also estimates the "
-        f"batch's accuracy. Each figure is from a fit on {fitted}.",
+        "ShiftAware adapts the selected calibrator to each batch, and estimates the batch's "
+        f"accuracy. For each result, ShiftAware was fitted on {fitted}.",
         [
             *([] if are_files else [confidence_figure(aware, plain)]),
-            estimate_table(aware, plain, are_files),
+            tables.estimate_table(aware, plain, are_files),
         ],
     )
 
 
 def confidence_figure(aware: Robustness, plain: Robustness) -> Figure:
+    """Plot accuracy and mean confidence against severity, with and without `ShiftAware`."""
     figure, [axis] = figures.panels(1, "Accuracy and confidence under corruption", size=(6, 3.6))
-    adapted, alone = (group_means(each.frame(), by_file=False) for each in (aware, plain))
+    adapted, alone = (tables.group_means(each.frame(), by_file=False) for each in (aware, plain))
     axis.plot(alone.confidence, "o-", color=diagrams.BEFORE, label="Confidence, calibrated")
     axis.plot(adapted.confidence, "o-", color=diagrams.AFTER, label="With ShiftAware")
     axis.plot(adapted.accuracy, "k--", label="Accuracy")
@@ -157,7 +141,7 @@ def _entropy_figure(found: Mapping[str, Unfamiliar]) -> Figure:
 
 def _mixed_figure(found: Mapping[str, Unfamiliar], among: Sequence[str]) -> Figure:
     figure, axes = figures.panels(2, "Accuracy on known and unfamiliar images, mixed", size=_SIZE)
-    labels = {"threshold": "Least confidence to keep an image", "coverage": "Share that is kept"}
+    labels = {"threshold": "Confidence threshold", "coverage": "Share of images accepted"}
     for axis, (x, label) in zip(axes, labels.items(), strict=True):
         lines = {name: (each.mixed[x], each.mixed["accuracy"]) for name, each in found.items()}
         figures.draw_lines(axis, "accuracy", lines, among=among)

@@ -1,4 +1,4 @@
-"""The tables of shift and of ensembles."""
+"""Tables of the results on shifted data and of the results by ensemble size."""
 
 from collections.abc import Mapping
 
@@ -20,8 +20,9 @@ _OF_MEMBERS = {"error": "Error %", "top5_error": "Top-5 error %", "nll": "NLL", 
 
 
 def print_robustness(results: Results, shift: RobustnessResults) -> None:
+    """Print the results by ensemble size and the NLL under shift, if there are any."""
     if sizes := shift.by_members:
-        print_sentences(["Against the number of members, uncalibrated"], "bold")
+        print_sentences(["Uncalibrated results by the number of ensemble members"], "bold")
         members_table(sizes).print()
     if shift.subjects:
         about = "each shifted file" if shift.are_files else f"{shift.rows:,} test images"
@@ -30,17 +31,23 @@ def print_robustness(results: Results, shift: RobustnessResults) -> None:
 
 
 def leaders_of(results: Results, shift: RobustnessResults) -> dict[str, Robustness]:
+    """Return the results under shift for the best calibrator of each grid.
+
+    The results of a single ensemble member and of `ShiftAware` are included if they exist.
+    """
     names = {SINGLE, AWARE, *(record.name for record in results.leaders().values())}
     return {name: subject for name, subject in shift.subjects.items() if name in names}
 
 
 def with_unfamiliar(subjects: Mapping[str, Robustness]) -> dict[str, Unfamiliar]:
+    """Return the results on unfamiliar images, for the models that have such results."""
     return {name: each.unfamiliar for name, each in subjects.items() if each.unfamiliar}
 
 
 def exact_tables(
     subjects: Mapping[str, Robustness], sizes: Mapping[str, Curves]
 ) -> dict[str, pd.DataFrame]:
+    """Return the unrounded tables on shift and ensemble size, keyed by their CSV file's name."""
     found = with_unfamiliar(subjects)
     parts = {
         "corruptions": {k: v.frame().assign(passes=v.networks) for k, v in subjects.items()},
@@ -62,6 +69,7 @@ def exact_tables(
 def severity_table(
     subjects: Mapping[str, Robustness], measure: str, by_file: bool = False
 ) -> TextTable:
+    """Return a table of one measure, with a row per model and a column per severity or file."""
     means = {name: group_means(each.frame(), by_file)[measure] for name, each in subjects.items()}
     rows = [
         [name, str(subjects[name].networks), *(format_measure(measure, x) for x in curve)]
@@ -72,16 +80,19 @@ def severity_table(
 
 
 def estimate_table(aware: Robustness, plain: Robustness, by_file: bool) -> TextTable:
-    """The estimate of the accuracy, beside the selected calibrator's mean confidence."""
+    """Return a table that compares `ShiftAware`'s estimate of the accuracy with the true value.
+
+    The error of the selected calibrator's mean confidence is shown as a baseline.
+    """
     frame = aware.frame()
     value, low, high = (frame[name] for name in ESTIMATE)
     columns = {
         "Accuracy %": frame.accuracy,
         "Estimate %": value,
-        "Its error, in points": (value - frame.accuracy).abs(),
+        "Estimate's error, in points": (value - frame.accuracy).abs(),
         "Mean confidence's error": (plain.frame().confidence - frame.accuracy).abs(),
-        "The interval's width": high - low,
-        "It holds the accuracy, %": frame.accuracy.between(low, high),
+        "Interval's width": high - low,
+        "Interval's coverage, %": frame.accuracy.between(low, high),
     }
     means = group_means(frame.assign(**columns), by_file)
     rows = [[name, *(f"{100 * x:.1f}" for x in means[name])] for name in columns]
@@ -89,11 +100,13 @@ def estimate_table(aware: Robustness, plain: Robustness, by_file: bool) -> TextT
 
 
 def group_means(frame: pd.DataFrame, by_file: bool) -> pd.DataFrame:
+    """Average the measures for each shifted file, or for each severity of corruption."""
     groups = frame.corruption.replace(CLEAN, "test") if by_file else frame.severity
     return frame.groupby(groups, sort=False).mean(numeric_only=True)
 
 
 def members_table(sizes: Curves, name: str = "") -> TextTable:
+    """Return a table of the error rates and losses for each ensemble size."""
     shown = {key: heading for key, heading in _OF_MEMBERS.items() if key in sizes}
     rows = [
         [f"{size:g}", *(format_measure(key, sizes[key][row]) for key in shown)]
@@ -103,6 +116,7 @@ def members_table(sizes: Curves, name: str = "") -> TextTable:
 
 
 def unfamiliar_table(found: Mapping[str, Unfamiliar]) -> TextTable:
+    """Return a table of how well each model's entropy detects unfamiliar images."""
     rows = [
         [name, *(f"{x:.3f}" for x in (each.auroc, each.known_entropy, each.unknown_entropy))]
         for name, each in found.items()

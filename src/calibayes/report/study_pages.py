@@ -1,54 +1,49 @@
-"""The study's tables as files, and its bar charts."""
+"""The tables and bar charts of the study of decoupled networks, as in Álvarez Balanya's thesis."""
 
 from collections.abc import Iterator
-from pathlib import Path
 
 import pandas as pd
 from matplotlib.figure import Figure
 
 from calibayes.report import figures
-from calibayes.report.study_tables import (
-    appendix,
-    comparison,
-    influence_of_k,
-    networks,
-    success_rates,
-)
+from calibayes.report import study_tables as tables
 from calibayes.report.tables import TextTable, format_measure
-from calibayes.storage.atomic import write_text
 from calibayes.storage.spreadsheets import frame_as_csv
 from calibayes.study.candidate import UNCALIBRATED, format_setting
 from calibayes.study.records import Results
 
-_FEWEST_BARS = {"beta": 5, "alpha": 4}
-#: The setting that varies and its column, and the one that is held and its column.
+_MIN_BARS = {"beta": 5, "alpha": 4}
+#: For each kind of bar chart: the varied setting, its column, the fixed setting, and its column.
 _SWEEPS = ("beta", "beta", "alpha", "order"), ("alpha", "order", "beta", "beta")
 _HELD = "hidden", "others"
 _MEASURES = {"accuracy": "Acc %", "ece": "ECE %", "nll": "NLL"}
 
 
-def write_tables(dataset: str, results: Results, into: Path) -> None:
-    """An exact CSV file for each, and all of them rounded in study.md."""
-    frame, uncalibrated = networks(results), results.records[0].test["accuracy"]
+def study_files(dataset: str, results: Results) -> dict[str, str]:
+    """Return the study's files by name: an exact CSV per table, and all tables in study.md."""
+    frame, uncalibrated = tables.networks(results), results.records[0].test["accuracy"]
     parts = {
-        "comparison": ("Chosen on the holdout (*)", comparison(results)),
-        "success": ("Fits that keep 80% of the accuracy", success_rates(frame, uncalibrated)),
-        "influence_of_k": ("K* against the large K, on average", influence_of_k(frame)),
-        "appendix": ("Every configuration", appendix(frame)),
+        "comparison": ("Best on the held-out rows (*)", tables.comparison(results)),
+        "success": ("Fits with 80% of the accuracy", tables.success_rates(frame, uncalibrated)),
+        "influence_of_k": ("Means at K* and at the large K", tables.influence_of_k(frame)),
+        "appendix": ("Every configuration", tables.appendix(frame)),
     }
     text = [f"# {dataset}: the decoupled networks, on {results.test_rows:,} test rows"]
-    for name, (title, table) in parts.items():
-        write_text(into / f"{name}.csv", frame_as_csv(table))
+    for title, table in parts.values():
         if len(table):
             text += [f"## {title}", _text_table(table, results.large_k).markdown()]
     if frame.empty:
         text = [f"# {dataset}", "The grid has no decoupled network. See ../results.md."]
-    write_text(into / "study.md", "\n\n".join(text) + "\n")
+    files = {f"{name}.csv": frame_as_csv(table) for name, (_, table) in parts.items()}
+    return files | {"study.md": "\n\n".join(text) + "\n"}
 
 
 def bar_charts(dataset: str, results: Results) -> Iterator[tuple[str, Figure]]:
-    """Figures 5.2 to 5.6: one for each sweep over beta, and each over the divergence."""
-    table = appendix(networks(results)).query("seeds > 0").copy()
+    """Yield a named bar chart for each sweep over beta and each sweep over the divergence.
+
+    These correspond to figures 5.2 to 5.6 of the thesis.
+    """
+    table = tables.appendix(tables.networks(results)).query("seeds > 0").copy()
     table["order"] = table.alpha.where(table.divergence != "KL", 0)
     lines = {
         record.name: record.test
@@ -57,7 +52,7 @@ def bar_charts(dataset: str, results: Results) -> Iterator[tuple[str, Figure]]:
     }
     for axis, column, other, fixed in _SWEEPS:
         for (level, hidden, others), sweep in table.groupby([fixed, *_HELD], sort=False):
-            if sweep[column].nunique() < _FEWEST_BARS[axis]:
+            if sweep[column].nunique() < _MIN_BARS[axis]:
                 continue
             held = f"{other}={format_setting(level)}" if level or other == "beta" else "KL"
             words = [held, f"hidden={hidden}", *others.split()]
@@ -71,7 +66,7 @@ def _chart(
     places = sorted(set(sweep[column]))
     ticks = [f"{each:,g}" if each or column == "beta" else "KL" for each in places]
     series = "on " + sweep.fit_on
-    if sweep.duplicated(["fit_on", column]).any():  # grids that differ in some further setting
+    if sweep.duplicated(["fit_on", column]).any():  # several grids share these settings
         series = sweep.grid + " " + series
     figure, axes = figures.stacked(len(_MEASURES), title, width=max(7, 0.6 * len(places)))
     for axis, name in zip(axes, _MEASURES, strict=True):

@@ -1,4 +1,7 @@
-"""The tables of the thesis's study, from a frame with a row for each decoupled network."""
+"""The tables of the study of decoupled networks. Table numbers are those of the thesis.
+
+The thesis is Álvarez Balanya's, on calibrating classifiers with Bayesian neural networks.
+"""
 
 import numpy as np
 import pandas as pd
@@ -7,20 +10,26 @@ from calibayes.study.candidate import format_setting
 from calibayes.study.records import Record, Results
 
 MEASURES = [f"{at}_{name}" for name in ("accuracy", "ece", "nll") for at in ("test", "large_k")]
-#: What tells one configuration from another. `others` is any further setting that varies.
+#: The columns that identify a configuration. `others` lists any further settings that vary.
 SETTINGS = ["grid", "divergence", "fit_on", "hidden", "alpha", "beta", "others"]
 
-_SUCCESS = 0.8  # of the uncalibrated accuracy
+_SUCCESS = 0.8  # a fit succeeds if it keeps this fraction of the uncalibrated accuracy
 
 
 def networks(results: Results) -> pd.DataFrame:
-    """One that diverged has no measures."""
+    """Return a data frame with the settings and measures of each decoupled network.
+
+    The measures are missing for a network whose training diverged.
+    """
     rows = [_row(record) for record in results.records if record.selects_samples]
     return pd.DataFrame(rows, columns=[*SETTINGS, *MEASURES, "k", "holdout_nll"])
 
 
 def appendix(frame: pd.DataFrame) -> pd.DataFrame:
-    """Appendices A to C: each configuration's mean over seeds and, with several, its deviation."""
+    """Return each configuration's mean measures over its seeds (appendices A to C).
+
+    With several seeds, the standard deviations are included too.
+    """
     measures = [*MEASURES, "k", "holdout_nll"]
     groups = frame.astype(dict.fromkeys(measures, float)).groupby(SETTINGS, sort=False)[measures]
     finished = groups.count()["k"]
@@ -31,22 +40,31 @@ def appendix(frame: pd.DataFrame) -> pd.DataFrame:
 
 
 def success_rates(frame: pd.DataFrame, uncalibrated_accuracy: float) -> pd.DataFrame:
-    """Tables 5.1, 5.2, 5.4 and 5.5: the share of fits that keep 80% of the accuracy at K*."""
+    """Return the fraction of fits that keep 80% of the uncalibrated accuracy at the chosen K.
+
+    This corresponds to tables 5.1, 5.2, 5.4 and 5.5 of the thesis.
+    """
     kept = frame.assign(succeeded=frame.test_accuracy >= _SUCCESS * uncalibrated_accuracy)
     groups = kept.groupby(["grid", "divergence", "hidden"], sort=False).succeeded
     return groups.agg(fits="size", succeeded="mean").reset_index()
 
 
 def influence_of_k(frame: pd.DataFrame) -> pd.DataFrame:
-    """Table 5.3: the measures at K* and at the large K, averaged over beta and alpha."""
+    """Return the measures at the chosen K and the large K, averaged over beta and alpha.
+
+    K is the number of weight samples. This corresponds to table 5.3 of the thesis.
+    """
     groups = frame.groupby(["grid", "divergence", "fit_on", "hidden"], sort=False)
     return groups[MEASURES].mean().reset_index()
 
 
 def comparison(results: Results) -> pd.DataFrame:
-    """Table 5.6, chosen by holdout NLL: for each divergence and procedure the best configuration
-    and the betas on either side, under the best of every other grid. One with a seed that
-    diverged is left out, since its mean is of the lucky ones.
+    """Return the configurations with the lowest held-out NLL (table 5.6 of the thesis).
+
+    The table starts with the best calibrator of each grid that has no decoupled networks. Then, for
+    each divergence and fitting split, it has the best network and those with the neighbouring
+    betas. A configuration is excluded if any of its seeds diverged, because the mean over the
+    remaining seeds would look too good.
     """
     leaders = results.leaders()
     plain = [
@@ -67,7 +85,7 @@ def comparison(results: Results) -> pd.DataFrame:
 def _row(record: Record) -> dict[str, object]:
     assert record.candidate
     settings = record.candidate.settings
-    # The thesis also runs alpha = 1 as Rényi's divergence, from that one's small variances.
+    # The thesis counts alpha = 1 as Rényi's divergence when training starts from small variances.
     is_kl = settings["alpha"] == 1 and settings["initial_log_variance"] is None
     varied = record.name.split()[1:]
     others = [each for each in varied if each.partition("=")[0] not in (*SETTINGS, "seed")]

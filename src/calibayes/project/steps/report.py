@@ -1,5 +1,9 @@
+"""The `report` stage, which writes a data set's tables, figures and HTML page."""
+
 from itertools import chain
 from pathlib import Path
+
+from matplotlib.figure import Figure
 
 from calibayes.execution.progress import log
 from calibayes.report import results_table
@@ -7,9 +11,11 @@ from calibayes.report.figures import save
 from calibayes.report.page import Ranking, render_page
 from calibayes.report.results_figures import all_figures
 from calibayes.report.results_text import explain_selection, warnings_of
-from calibayes.report.robustness import write_robustness
-from calibayes.report.study_pages import bar_charts, write_tables
+from calibayes.report.robustness import robustness_sections
+from calibayes.report.robustness_tables import exact_tables
+from calibayes.report.study_pages import bar_charts, study_files
 from calibayes.storage.atomic import write_text
+from calibayes.storage.spreadsheets import frame_as_csv
 from calibayes.study.records import Results
 from calibayes.study.robustness import RobustnessResults
 from calibayes.vision.summaries import NetworkSummary
@@ -24,24 +30,30 @@ def report(
     shift: Path | None = None,
     headline: Path | None = None,
 ) -> None:
-    """Write the results table, the figures and the HTML page."""
-    results = Results.load(evaluation)
-    write_text(into / "results.csv", results_table.as_csv(results))
-    write_text(into / "results.md", results_table.as_markdown(dataset, results))
-    write_text(into / "reliability.csv", results_table.reliability_csv(results.selected))
+    """Write the results tables, the figures and the HTML report of one data set."""
+    results, shifted = Results.load(evaluation), RobustnessResults.load(shift)
+    assert results.effect  # the `evaluate` stage has run
+    sections = robustness_sections(dataset, results, shifted)
+    about = f"{results.test_rows:,} test rows. Selected calibrator: {results.selected.name}."
+    notes = [*explain_selection(results), *warnings_of(results)]
+    ranking = Ranking(results_table.as_text(results), notes)
+    tables = exact_tables(shifted.subjects, {dataset: x} if (x := shifted.by_members) else {})
+    files = {
+        "results.csv": results_table.as_csv(results),
+        "results.md": results_table.as_markdown(dataset, results),
+        "reliability.csv": results_table.reliability_csv(results.selected),
+        "report.html": render_page(dataset, about, results.effect, ranking, sections),
+        **{f"study/{name}": text for name, text in study_files(dataset, results).items()},
+        **{f"shift/{name}.csv": frame_as_csv(table) for name, table in tables.items()},
+    }
+    for name, text in files.items():
+        write_text(into / name, text)
     if headline:
         write_text(headline, results_table.headline_json(results))
-    write_tables(dataset, results, into / "study")
-    members = NetworkSummary.load(network).members
-    history = members[0].history if members else {}
-    for name, figure in chain(all_figures(dataset, results, history), bar_charts(dataset, results)):
-        save(figure, into / "figures" / f"{name}.png")
 
-    assert results.effect  # `evaluate` has run
-    selected = results.selected.name
-    about = f"{results.test_rows:,} test rows. Selected on validation rows: {selected}."
-    sentences = [*explain_selection(results), *warnings_of(results)]
-    ranking = Ranking(results_table.as_text(results), sentences)
-    sections = write_robustness(dataset, results, RobustnessResults.load(shift), into)
-    write_text(into / "report.html", render_page(dataset, about, results.effect, ranking, sections))
+    members = NetworkSummary.load(network).members
+    of_run = all_figures(dataset, results, members[0].history if members else {})
+    of_shift = [(x.get_label(), x) for each in sections for x in each.parts if type(x) is Figure]
+    for name, figure in chain(of_run, bar_charts(dataset, results), of_shift):
+        save(figure, into / "figures" / f"{name}.png")
     log.info(f"Tables and figures are in {into}")
