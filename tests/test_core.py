@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import calibayes as cb
-from projects import CALIBAYES, REPOSITORY, run
+from projects import REPOSITORY, run
 from synthetic import overconfident
 
 WHOLE, CORE = (
@@ -20,7 +20,7 @@ WHOLE, CORE = (
 )
 
 
-def test_the_core_asks_for_nothing_else_than_the_whole():
+def test_the_core_dependencies_are_a_subset_of_the_full_ones():
     assert set(CORE["dependencies"]) < set(WHOLE["dependencies"])
     extras = CORE["optional-dependencies"]
     assert set(extras["alerts"]) < set(WHOLE["dependencies"])
@@ -89,7 +89,7 @@ def without_torch(tmp_path, monkeypatch):
         "check-device",
     ],
 )
-def test_a_command_that_needs_more_names_the_install(line, without_torch, run_cli):
+def test_a_command_with_a_missing_dependency_says_what_to_install(line, without_torch, run_cli):
     assert "`pip install .` in a clone" in run_cli(line, status=2).err
 
 
@@ -109,18 +109,20 @@ def test_notifications_name_their_extra(without_torch, run_cli):
     assert "its extra `alerts`" in run_cli(line, status=2).err
 
 
-def test_compare_ranks_the_others(without_torch, run_cli):
+def test_compare_ranks_the_methods_that_need_no_torch(without_torch, run_cli):
     text = run_cli("compare rows.npz --method decoupled --method anchored").text
     assert "Not ranked: DecoupledBNN needs torch" in text
     assert "that of anchored" in text
 
 
 @pytest.mark.slow
-def test_nanoseconds_need_no_pandas(tmp_path):
+def test_nanosecond_timestamps_are_read_without_pandas(tmp_path):
     logits, labels = overconfident()
     columns = {f"logit_{place}": each for place, each in enumerate(logits.T)}
     times = pa.array(np.arange(len(labels)), pa.timestamp("ns"))
     pq.write_table(pa.table({"time": times, **columns, "label": labels}), tmp_path / "rows.parquet")
-    run(tmp_path, CALIBAYES, "fit", "rows.parquet", "-o", "model")
+    (tmp_path / "pandas.py").write_text("raise ModuleNotFoundError(name='pandas')")
+    script = "from calibayes.cli import main; main()"  # With -c, the folder's pandas.py is found.
+    run(tmp_path, sys.executable, "-c", script, "fit", "rows.parquet", "-o", "model")
     expected = cb.AnchoredBNN(random_state=0).fit(logits, labels).predict_proba(logits)
     assert cb.load(tmp_path / "model").predict_proba(logits) == pytest.approx(expected)

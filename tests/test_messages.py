@@ -1,4 +1,4 @@
-"""A user's text in a message: it cannot steer the terminal, and it is short."""
+"""User text in a message is shortened, and its control characters are escaped."""
 
 import subprocess
 import sys
@@ -9,26 +9,26 @@ from calibayes.errors import BadRow, InputError, printable, quote, suggest, warn
 from calibayes.execution.progress import log
 
 NAME = "a\x1b]0;title\x07\x9b\r\u202e"
-SPELT = r"a\x1b]0;title\x07\x9b\r\u202e"
+ESCAPED = r"a\x1b]0;title\x07\x9b\r\u202e"
 
 
-def test_only_control_characters_are_spelt_out():
-    assert printable(f"{NAME}\x7f\udc80\nщи é 猫") == SPELT + "\\x7f\\udc80\nщи é 猫"
+def test_only_control_characters_are_escaped():
+    assert printable(f"{NAME}\x7f\udc80\nщи é 猫") == ESCAPED + "\\x7f\\udc80\nщи é 猫"
 
 
-def test_errors_warnings_and_log_lines(caplog, monkeypatch):
-    assert str(InputError(NAME)) == SPELT
-    assert SPELT in str(BadRow(NAME, 1, 2))
+def test_errors_warnings_and_log_lines_are_escaped(caplog, monkeypatch):
+    assert str(InputError(NAME)) == ESCAPED
+    assert ESCAPED in str(BadRow(NAME, 1, 2))
     with pytest.warns(UserWarning, match="title") as caught:
         warn(NAME)
     monkeypatch.setattr(log, "handlers", [caplog.handler])
     log.warning("%s", NAME)
-    assert (str(caught[0].message), caplog.messages[0]) == (SPELT, SPELT)
+    assert (str(caught[0].message), caplog.messages[0]) == (ESCAPED, ESCAPED)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("words", [[NAME], ["status", NAME], ["export", NAME, "-o", "x.onnx"]])
-def test_the_commands_errors(words, tmp_path):
+def test_command_errors_are_escaped(words, tmp_path):
     command = [sys.executable, "-c", "from calibayes.cli import main; main()", *words]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, check=False)
     said = (done.stdout + done.stderr).decode()
@@ -36,7 +36,7 @@ def test_the_commands_errors(words, tmp_path):
     assert r"\x1b]0;title" in said
 
 
-def test_no_value_is_repeated_at_length():
+def test_large_values_are_shortened():
     value = ["x" * 10**6]
     for _ in range(2000):
         value = [value] * 9

@@ -49,7 +49,7 @@ def _nothing_remembered(monkeypatch):
         ("https://api.telegram.org/bot12:{}/send", "https://api.telegram.org/bot***/send"),
     ],
 )
-def test_a_secret_is_found_by_its_place(text, expected):
+def test_a_secret_is_recognised_by_its_context(text, expected):
     redacted = redact(text.format(*[SECRET] * 4))
     assert redacted == (expected or text.replace("{}", "***"))
     assert redact(redacted) == redacted

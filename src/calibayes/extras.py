@@ -1,60 +1,43 @@
-"""What the core install lacks, and which install gives it. Private."""
+"""Checks for the libraries that the core install leaves out, with advice on installing them."""
 
-import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
-from importlib.abc import MetaPathFinder
+from collections.abc import Iterable
 from importlib.util import find_spec
 
 from calibayes.errors import InputError
 
 
 class NotInstalledError(InputError, ImportError):
-    """A feature's library is not there."""
+    """A library that the requested feature needs is not installed."""
+
+
+def require(modules: Iterable[str], need: str, package: str = "", extra: str = "") -> None:
+    """Raise NotInstalledError unless all the modules can be imported.
+
+    The message starts with `need`, and suggests the pip `package` and the calibayes `extra`.
+    """
+    if not all(map(find_spec, modules)):
+        whole = "the whole product with `pip install .` in a clone of calibayes"
+        install = f"calibayes with its extra `{extra}`" if extra else whole
+        alone = f", or run `pip install {package}`" if package else ""
+        raise NotInstalledError(f"{need}, which is not installed. Install {install}{alone}.")
 
 
 def has_torch() -> bool:
+    """Return whether torch is installed, without importing it."""
     return find_spec("torch") is not None
 
 
 def require_torch(what: str) -> None:
-    if not has_torch():
-        raise NotInstalledError(
-            f"{what} needs torch, which the core install leaves out. Run `pip install torch`, or "
-            "install the whole product: `pip install .` in a clone of calibayes."
-        )
+    """Raise NotInstalledError, naming the feature `what`, if torch is not installed."""
+    require(["torch"], f"{what} needs torch", "torch")
 
 
 def require_pipeline(what: str) -> None:
-    if not all(map(find_spec, ("dvc", "mlflow", "prefect", "torchvision"))):
-        raise NotInstalledError(
-            f"{what} needs DVC, MLflow, Prefect and torch, which the core install leaves out. "
-            "Install the whole product: `pip install .` in a clone of calibayes."
-        )
+    """Raise NotInstalledError, naming the feature `what`, if the pipeline is not installed."""
+    need = f"{what} needs the pipeline (DVC, MLflow, Prefect and torch)"
+    require(["dvc", "mlflow", "prefect", "torchvision"], need)
 
 
 def require_apprise() -> None:
-    if not find_spec("apprise"):
-        raise NotInstalledError(
-            "Notifications need apprise. Install the core with its extra `alerts`, or run: "
-            "pip install apprise"
-        )
-
-
-@contextmanager
-def without_pandas() -> Iterator[None]:
-    """Hide pandas from a command that does not need it, as if only the core were installed.
-
-    scikit-learn and Arrow import pandas wherever it is installed, in an eighth of `fit`'s time.
-    """
-    sys.meta_path.insert(0, finder := _NoPandas())
-    try:
-        yield
-    finally:
-        sys.meta_path.remove(finder)
-
-
-class _NoPandas(MetaPathFinder):
-    def find_spec(self, name: str, *_: object, **__: object) -> None:
-        if name == "pandas":
-            raise ModuleNotFoundError(name=name)
+    """Raise NotInstalledError if apprise, which sends notifications, is not installed."""
+    require(["apprise"], "Sending notifications needs apprise", "apprise", extra="alerts")

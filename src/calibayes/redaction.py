@@ -1,8 +1,8 @@
 """Removing passwords and tokens from whatever is printed or logged.
 
-A secret is recognised by its place: in a URL, or under a name such as `password`. A secret that
-was seen in such a place, in the environment or in a project's YAML files, is then also removed
-wherever else it appears, for example as a bare argument of a stage's command.
+A secret is recognised by its context: it is part of a URL, or the value of a name such as
+`password`. A secret that was recognised in the environment or in a project's YAML files is also
+removed wherever else it appears, for example as a bare argument of a stage's command.
 """
 
 import os
@@ -13,7 +13,7 @@ from typing import Any
 from urllib.parse import unquote
 
 MASK = "***"
-MIN_REMEMBERED_LENGTH = 6  # Shorter values would match ordinary words and numbers.
+MIN_REMEMBERED_LENGTH = 6  # Shorter secrets would also match ordinary words and numbers.
 
 # The three patterns below are matched against a key or a flag, converted to snake case.
 _SECRET_NAME = re.compile(
@@ -25,7 +25,8 @@ _PUBLIC_NAME = re.compile(
     r"_(file|path|dir|name|env|var|type|column|pattern|limit|count|length|size|id|ids|dropout)$"
     r"|(^|_)(pad|bos|eos|unk|cls|sep|mask|per|max|num)_token|(low|high|band|one|two|single)_pass$"
 )
-# A whole block is secret only under these names. A data set may be called `token_classification`.
+# All values in a nested block of settings are secret only if the block has one of these names.
+# The pattern is narrow because a data set may be called `token_classification`.
 _SECRET_BLOCK = re.compile(
     r"^tokens$|(^|_)(secrets?|credentials?|passwords?|(api|access)_?(key|token)s?|auth)$"
 )
@@ -33,8 +34,8 @@ _SECRET_BLOCK = re.compile(
 _RANDOM_TEXT = re.compile(r"(?=[^\W_]{0,15}\d)[^\W_]{16}")
 _SECRET_IN_QUERY = {"key", "sig", "signature", "x_amz_signature", "x_goog_signature", "code"}
 
-# The host and path of these URLs name a place. Notification services such as slack:// keep their
-# tokens there, and have too many schemes to list, so every other URL is hidden whole.
+# URLs with these schemes have no secret in their host or path. Notification URLs such as slack://
+# do, and have too many schemes to list, so a URL with any other scheme is hidden completely.
 _PLAIN_SCHEME = re.compile(
     r"(git\+)?(https?|ssh|file)|git|wss?|s?ftps?|tcp|tls|s3a?|gc?s|az|azure|abfss?|wasbs?|oss|hf"
     r"|(web)?hdfs|webdavs?|gdrive|dbfs|remote|rediss?|amqps?|(sqlite|duckdb|postgres(ql)?|mysql"
@@ -47,13 +48,14 @@ _URL = re.compile(rf"(?<![\w+])([A-Za-z][\w+]{{0,40}})://(\S+{_END})")
 _QUOTED = r"\"[^\"\n]{0,2000}\"|'[^'\n]{0,2000}'"
 _NAME = r"(?P<name>[A-Za-z_][\w.-]{0,80})"
 
-# In each pattern, the group `secret` is hidden, unless a group `name` says that it is no secret.
-_PLACES = [
+# The group `secret` of each pattern is hidden. If the pattern also has a group `name`, the value
+# is hidden only if that name suggests a secret.
+_CONTEXTS = [
     re.compile(pattern, re.IGNORECASE)
     for pattern in (
         # A password may contain @ or /, and pathlib leaves only one slash after the scheme.
         r"\w://?[^\s:/]{0,200}:(?!\d{1,5}/)(?P<secret>(?:(?!://)\S){1,2000})@",
-        # Digits and a slash would be a port and a path, but a database's path has no @.
+        # A database password such as 123/abc looks like a port and a path, but is followed by @.
         r"(?:sql|db|oracle|snowflake|redshift|postgres)(?:\+\w+)?://[^\s:/]{1,200}:"
         r"(?P<secret>\d{1,5}/[^\s@?]{0,200})@",
         r"(?<![^\s'\"=])\w{1,80}/(?P<secret>[^\s/@]{1,200})@(?://)?[\w.-]{1,200}:\d{2,5}[/:]",
@@ -72,7 +74,7 @@ _PLACES = [
         rf"(?P<secret>{_QUOTED}|[^\s'\"]{{1,2000}}(?=['\"])))",
         rf"['\"]{_NAME}(?=['\"]: ?(?P<secret>\d{{4,200}})\b)",
         rf"(?m)(?<!\S){_NAME}: (?=\S{{0,2000}}[a-z])(?P<secret>\S{{1,2000}})$",
-        r"\b(?P<secret>(?-i:eyJ)[\w-]{8,2000}\.[\w-]{8,4000}\.[\w-]+)",  # a JSON Web Token
+        r"\b(?P<secret>(?-i:eyJ)[\w-]{8,2000}\.[\w-]{8,4000}\.[\w-]+)",  # A JSON Web Token.
         r"-----BEGIN [A-Z ]{0,30}PRIVATE KEY-----(?P<secret>[^-]+)",
         r"\b(?P<secret>(?-i:gh[pousr]_|github_pat_|glpat-|xox[abp]-|hf_(?=[^\W_]{30})"
         r"|sk-(?=[\w-]{30}))[\w-]{20,})",
@@ -84,7 +86,7 @@ _remembered: set[str] = set()
 
 def redact(text: str) -> str:
     """Return the text with *** in place of each password and token."""
-    text = _hide_by_place(text, lambda _: MASK)
+    text = _hide_by_context(text, lambda _: MASK)
     known = _remembered | _secrets_of_environment(tuple(os.environ.items()))
     for secret in sorted((each for each in known if each in text), key=len, reverse=True):
         text = text.replace(secret, MASK)
@@ -108,8 +110,8 @@ def _find_secrets(settings: Any) -> set[str]:
         found.update([secret, unquote(secret), *secret.splitlines()])
         return MASK
 
-    _map_secrets(settings, note, lambda text: _hide_by_place(text, note))
-    # Local servers often have their own name as the password, and messages have to name them.
+    _map_secrets(settings, note, lambda text: _hide_by_context(text, note))
+    # Local servers often use a password such as "mlflow". Hiding that word would garble messages.
     found -= {"mlflow", "prefect", "postgres", "password"}
     return {x for x in found if len(x) >= MIN_REMEMBERED_LENGTH and not x.startswith(("/", "$"))}
 
@@ -134,18 +136,18 @@ def _map_secrets(
             _map_secrets(each, hide, on_text, is_secret or _is_secret_name(flag, each))
             for flag, each in zip(flags, value, strict=False)
         )
-    # A small number is no secret. It may be the cost of a class called "pass".
+    # Small numbers are not treated as secrets, since one may be the cost of a class called "pass".
     if is_secret and (isinstance(value, str | bytes) or (isinstance(value, int) and value > 999)):
         return hide(str(value))
     return on_text(value) if isinstance(value, str) else value
 
 
-def _hide_by_place(text: str, hide: Callable[[str], str]) -> str:
+def _hide_by_context(text: str, hide: Callable[[str], str]) -> str:
     def hide_service(url: re.Match[str]) -> str:
         return url[0] if _PLAIN_SCHEME.fullmatch(url[1]) else f"{url[1]}://{hide(url[2])}"
 
     text = _URL.sub(hide_service, text)
-    for pattern in _PLACES:
+    for pattern in _CONTEXTS:
         pieces, position = [], 0
         for found in pattern.finditer(text):
             if found.start() >= position and _holds_a_secret(found):

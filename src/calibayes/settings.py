@@ -1,4 +1,4 @@
-"""Checked settings: the same types and messages for constructor arguments and params.yaml."""
+"""Validation of settings, with the same types and messages for constructors and params.yaml."""
 
 import inspect
 import re
@@ -23,7 +23,7 @@ from pydantic_core import ErrorDetails
 
 from calibayes.errors import InputError, first_faults, quote, shorten, suggest
 
-_MOST_LAYERS, _MOST_WEIGHTS = 100, 100_000_000  # the thesis's largest network has 5 million
+_MAX_LAYERS, _MAX_WEIGHTS = 100, 100_000_000  # Published networks have up to 5 million weights.
 _PLAIN = (str, int, float, type(None))
 
 
@@ -34,7 +34,7 @@ def _no_bool(value: object) -> object:
 
 
 def _whole(value: object) -> object:
-    """Read "1e3" as a number, as pydantic does only for floats."""
+    """Accept text such as "1e3" for an integer setting, which pydantic allows only for floats."""
     if isinstance(value, str) and re.fullmatch(r"[\d.]+[eE]\+?\d+", value):
         return float(value)
     return _no_bool(value)
@@ -51,18 +51,18 @@ def _as_widths(value: object) -> object:
 
 
 def _not_too_large(widths: tuple[int, ...]) -> tuple[int, ...]:
-    if len(widths) > _MOST_LAYERS:
-        raise ValueError(f"must have at most {_MOST_LAYERS} layers")
-    if sum(inputs * outputs for inputs, outputs in pairwise(widths)) > _MOST_WEIGHTS:
-        raise ValueError(f"must have at most {_MOST_WEIGHTS:,} weights between its layers")
+    if len(widths) > _MAX_LAYERS:
+        raise ValueError(f"must have at most {_MAX_LAYERS} layers")
+    if sum(inputs * outputs for inputs, outputs in pairwise(widths)) > _MAX_WEIGHTS:
+        raise ValueError(f"must have at most {_MAX_WEIGHTS:,} weights between its layers")
     return widths
 
 
 Whole = Annotated[int, BeforeValidator(_whole)]
 Number = Annotated[float, BeforeValidator(_no_bool), Field(allow_inf_nan=False)]
 Count = Annotated[Whole, Field(ge=1, le=10**15)]
-# Counts that set an amount of work or memory.
-Draws = Annotated[Whole, Field(ge=1, le=200_000)]  # of the weights; the thesis takes 20,000
+# The following counts have upper limits, because they determine the run time or memory use.
+Draws = Annotated[Whole, Field(ge=1, le=200_000)]  # Monte Carlo samples of the weights.
 Epochs = Annotated[Whole, Field(ge=1, le=100_000)]
 Members = Annotated[Whole, Field(ge=1, le=1000)]
 Processes = Annotated[Whole, Field(ge=1, le=1024)]
@@ -76,7 +76,7 @@ Widths = Annotated[tuple[_Width, ...], BeforeValidator(_as_widths), AfterValidat
 
 
 class Settings(BaseModel):
-    """A block of settings that cannot be changed and takes no unknown key."""
+    """An immutable block of settings that rejects unknown keys."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, arbitrary_types_allowed=True)
 
@@ -86,22 +86,22 @@ S = TypeVar("S", bound=BaseModel)
 
 @cache
 def schema_of(estimator: type) -> type[Settings]:
-    """The settings of an estimator class, from its constructor's annotations and defaults."""
+    """Return a pydantic model of an estimator's settings, built from its constructor."""
     parameters = list(inspect.signature(estimator).parameters.values())
     fields: dict[str, Any] = {p.name: (p.annotation, p.default) for p in parameters}
     return create_model(estimator.__name__, __base__=Settings, **fields)
 
 
 def settings_of(estimator: Any) -> Any:
-    """An estimator's present arguments, validated."""
+    """Validate and return the current constructor arguments of an estimator."""
     kind: type = type(estimator)
     return _validated(kind, *(getattr(estimator, name) for name in _names_of(kind)))
 
 
 def prediction_settings(calibrator: Any) -> Any:
-    """Those but `classes`, which only a fit reads. Plain values are validated once.
+    """Return a calibrator's validated settings, except `classes`, which only `fit` uses.
 
-    Validating at each call would take a fifth of the time of predicting a row.
+    The result is cached, because validation would take a fifth of the time to predict one row.
     """
     kind: type = type(calibrator)
     given = [None if name == "classes" else getattr(calibrator, name) for name in _names_of(kind)]
@@ -118,16 +118,17 @@ _validated_once = lru_cache(maxsize=256, typed=True)(_validated)
 
 @cache
 def _names_of(estimator: type) -> list[str]:
-    """`get_params` would read the signature at each call."""
+    """Return the names of an estimator's settings, which is faster than calling `get_params`."""
     return list(schema_of(estimator).model_fields)
 
 
 def seed_of(settings: Any) -> int:
+    """Return the `random_state` setting as an integer, or a random seed if it is None."""
     return secrets.randbits(32) if settings.random_state is None else int(settings.random_state)
 
 
 def validate(schema: type[S], given: object, where: str) -> S:
-    """Return `given` as `schema`, or raise with one line per fault, each starting with its key."""
+    """Validate settings against a schema, or raise InputError with one line per invalid key."""
     try:
         return schema.model_validate({} if given is None else given)
     except ValidationError as error:
@@ -136,7 +137,7 @@ def validate(schema: type[S], given: object, where: str) -> S:
 
 
 def _explain(fault: ErrorDetails, schema: type[BaseModel], where: str) -> str:
-    path = [part for part in fault["loc"] if isinstance(part, str)]  # without list positions
+    path = [part for part in fault["loc"] if isinstance(part, str)]  # List indices are left out.
     if fault["type"] == "invalid_key":
         path = list(map(str, fault["loc"]))
     key = ".".join(map(shorten, filter(None, [where, *path])))

@@ -1,6 +1,7 @@
-"""What can be known of the GPU paths without a GPU.
+"""Tests of the GPU code paths that need no GPU.
 
-The device "meta" holds no values. So a loop that runs on it reads none, and mixes no devices.
+Tensors on torch's "meta" device have no values. A loop that runs there therefore never reads a
+value back from the device, and never mixes devices.
 """
 
 from functools import partial
@@ -64,16 +65,16 @@ def test_tensors_train_the_anchored_network_as_arrays_do(monkeypatch):
     ("kind", "expected"),
     [("cuda", [["numpy"], ["fit", "score"]]), ("mps", [["numpy", "score"], ["fit"]])],
 )
-def test_only_tasks_that_use_the_gpu_take_turns(kind, expected, monkeypatch):
+def test_only_tasks_that_use_the_gpu_run_one_at_a_time(kind, expected, monkeypatch):
     monkeypatch.setattr(runner, "resolve_device", lambda _: torch.device(kind))
     monkeypatch.setattr(runner, "cpu_count", lambda: 4)
-    groups, workers = {}, runner.Runner._workers
+    groups, real = {}, runner.Runner._map
 
-    def spy(self, tasks, shared, on_gpu):
+    def spy(self, what, function, shared, tasks, on_gpu):
         groups[on_gpu] = [task.about for task in tasks]
-        return workers(self, tasks, shared, on_gpu)
+        return real(self, what, function, shared, tasks, on_gpu)
 
-    monkeypatch.setattr(runner.Runner, "_workers", spy)
+    monkeypatch.setattr(runner.Runner, "_map", spy)
     tasks = [
         runner.Task("numpy", int, 1, uses_torch=False),
         runner.Task("fit", int, 1, uses_torch=True),
@@ -84,7 +85,7 @@ def test_only_tasks_that_use_the_gpu_take_turns(kind, expected, monkeypatch):
 
 
 @pytest.mark.parametrize("exact", [False, True])
-def test_cudas_arithmetic_is_set_and_put_back_whatever_the_user_chose(exact, request):
+def test_cuda_precision_flags_are_set_and_then_restored(exact, request):
     cudnn = torch.backends.cudnn
     request.addfinalizer(partial(setattr, cudnn.conv, "fp32_precision", cudnn.conv.fp32_precision))
     cudnn.conv.fp32_precision = "ieee"

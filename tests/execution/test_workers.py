@@ -1,24 +1,36 @@
 import sys
 
 import psutil
+import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from calibayes.execution.processes import is_alive
 from calibayes.execution.threads import one_blas_thread
 from projects import started, wait_until
 
-BUSY = """
+BUSY = {
+    "pool": """
 import time
 from calibayes.execution.workers import worker_pool
 with worker_pool(2) as pool:
     futures = [pool.submit(time.sleep, seconds) for seconds in (0, 600, 600)]
     print(futures[0].result(), flush=True)
     futures[1].result()
-"""
+""",
+    "runner": """
+import time
+from calibayes.execution.runner import Compute, Runner, Task
+tasks = [Task(n, lambda n=n: 600 * n, 9 - n, uses_torch=False) for n in range(3)]
+for _ in Runner(Compute(workers=2)).run("Work", lambda _, n: time.sleep(n), None, tasks):
+    print("started", flush=True)
+""",
+}
 
 
-def test_workers_end_with_a_parent_that_is_killed(tmp_path):
-    with started(tmp_path, sys.executable, "-c", BUSY) as parent:
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", BUSY)
+def test_workers_exit_when_their_parent_is_killed(kind, tmp_path):
+    with started(tmp_path, sys.executable, "-c", BUSY[kind]) as parent:
         wait_until((tmp_path / "log.txt").read_text)
         children = psutil.Process(parent.pid).children()
         assert len(children) >= 2
@@ -26,7 +38,7 @@ def test_workers_end_with_a_parent_that_is_killed(tmp_path):
         wait_until(lambda: not any(map(is_alive, children)), seconds=30)
 
 
-def test_callers_that_overlap_put_the_threads_back():
+def test_overlapping_thread_limits_restore_the_original_limit():
     def counts():
         return {each["num_threads"] for each in threadpool_info() if each["user_api"] == "blas"}
 

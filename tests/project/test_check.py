@@ -104,7 +104,7 @@ def test_any_format_can_be_a_data_set_and_params_settle_its_doubts(folder):
         ({"datasets": "{a: {images: digits, train: {mc_dropout: 0.1}}}"}, "set `members`"),
         ({"shift": "{unfamiliar: test.npz}"}, "shift.unfamiliar: .* one array of images"),
         ({"shift": "{unfamiliar: digits}", "datasets": "{a: {images: digits}}"}, "are familiar"),
-        ({"device": "cuda:99"}, "cuda:99 is not there"),
+        ({"device": "cuda:99"}, "cuda:99 is not available"),
     ],
 )
 def test_what_is_not_there_stops_the_run(folder, blocks, message):

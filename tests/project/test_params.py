@@ -130,7 +130,7 @@ PAST_A_LIMIT = [
     ({"seed": "0\n" + "#" * 500_000}, "larger than the limit of 500,000 bytes"),
     ({"seed": "9" * 5000}, "longer than the limit of 3,000 characters"),
     ({"seed": list(range(2000))}, "seed: must be a whole number, not [0, 1, 2, 3, 4, 5, ...]"),
-    ({"train": {f"k{i}": 1 for i in range(500)}}, "There are more faults."),
+    ({"train": {f"k{i}": 1 for i in range(500)}}, "Further errors are not shown."),
     ({"fit": f"{{big: {grid(100)}}}"}, "1,000,000 candidates in all, and the limit is 10,000"),
     ({"fit": f"{{a: &a {grid(20)}, b: *a}}"}, "16,000 candidates in all"),
     ({"fit": "{decoupled: {hidden: [1e9]}}"}, "hidden: must be less than or equal to 100000"),

@@ -1,4 +1,4 @@
-"""Writing over a file, and what a writer that is stopped leaves behind."""
+"""Atomic writes: permissions, links, and what remains when the writing process is stopped."""
 
 import os
 import signal
@@ -11,21 +11,24 @@ import pytest
 from calibayes.storage.atomic import replacing, write_text
 
 WRITER = """
-import sys, time
+import sys
 from pathlib import Path
 from calibayes.storage.atomic import replacing
+from calibayes.execution.terminal import run_command
 {before}
-with replacing(Path(sys.argv[1])) as temporary:
-    temporary.write_text("new")
-    print(flush=True)
-    sys.stdin.readline()
+def write(**_):
+    with replacing(Path(sys.argv[1])) as temporary:
+        temporary.write_text("new")
+        print(flush=True)
+        sys.stdin.readline()
+run_command(write) if {is_command} else write()
 """
 
 
 @contextmanager
-def writer(path, before=""):
-    """A process in the middle of a write, which it finishes when its input is closed."""
-    command = [sys.executable, "-c", WRITER.format(before=before), path]
+def writer(path, before="", is_command=False):
+    """Yield a process that is in the middle of a write, and finishes when its input is closed."""
+    command = [sys.executable, "-c", WRITER.format(before=before, is_command=is_command), path]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as child:
         assert child.stdout.readline()
         yield child
@@ -40,7 +43,7 @@ def mode(path):
 
 
 @pytest.mark.parametrize("permissions", [0o600, 0o664, 0o755, 0o444])
-def test_a_file_keeps_its_permissions_and_is_private_meanwhile(permissions, tmp_path):
+def test_a_file_keeps_its_permissions_and_is_private_while_it_is_written(permissions, tmp_path):
     (path := tmp_path / "file").touch()
     path.chmod(permissions)
     with replacing(path) as temporary:
@@ -75,7 +78,7 @@ def test_a_read_only_cache_is_not_written_through(link, tmp_path):
     assert ((tmp_path / "output").read_text(), cached.read_text()) == ("new", "old")
 
 
-def test_what_is_no_ordinary_file_is_left_alone(tmp_path):
+def test_only_regular_files_are_replaced(tmp_path):
     os.mkfifo(tmp_path / "pipe")
     (tmp_path / "link").symlink_to("pipe")
     (tmp_path / "loop").symlink_to("loop")
@@ -88,15 +91,15 @@ def test_what_is_no_ordinary_file_is_left_alone(tmp_path):
     assert (tmp_path / "pipe").is_fifo()
 
 
-def test_sigterm_leaves_the_old_file_and_the_status_of_a_kill(tmp_path):
+def test_sigterm_removes_the_partial_output_of_a_command(tmp_path):
     write_text(tmp_path / "file", "old")
-    with writer(tmp_path / "file") as child:
+    with writer(tmp_path / "file", is_command=True) as child:
         child.terminate()
         assert child.wait() == -signal.SIGTERM
     assert contents(tmp_path) == {"file": "old"}
 
 
-def test_a_stage_whose_launcher_dies_leaves_nothing(tmp_path):
+def test_a_stage_stops_writing_when_its_launcher_dies(tmp_path):
     with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as launcher:
         before = (
             "import psutil; from calibayes.execution.processes import end_with; "
@@ -105,38 +108,28 @@ def test_a_stage_whose_launcher_dies_leaves_nothing(tmp_path):
         with writer(tmp_path / "file", before) as child:
             launcher.kill()
             assert child.wait()
-    assert contents(tmp_path) == {}
+    assert not (tmp_path / "file").exists()
 
 
-def test_a_programs_own_handler_is_kept_and_ours_does_not_stay(tmp_path):
-    before = "import signal; signal.signal(signal.SIGTERM, lambda *_: sys.exit(7))"
-    with writer(tmp_path / "file", before) as child:
-        child.terminate()
-        assert child.wait() == 7
-    assert contents(tmp_path) == {}
+def test_a_write_sets_no_signal_handler(tmp_path):
     handler = signal.getsignal(signal.SIGTERM)
-    write_text(tmp_path / "file", "")
-    assert signal.getsignal(signal.SIGTERM) is handler
+    with replacing(tmp_path / "file"):
+        assert signal.getsignal(signal.SIGTERM) is handler
 
 
-def test_the_next_write_removes_a_dead_writers_file_but_not_a_live_ones(tmp_path):
-    write_text(tmp_path / "mine.partial", "a user's")
-    with writer(tmp_path / "live") as live, writer(tmp_path / "dead") as dead:
-        dead.kill()
-        dead.wait()
-        assert len(list(tmp_path.glob(".*.partial"))) == 2
+def test_a_later_write_removes_only_old_temporary_files_of_ours(tmp_path):
+    with writer(tmp_path / "killed") as killed:
+        killed.kill()
+    (tmp_path / ".mine.partial").write_text("the user's")
+    for path in tmp_path.iterdir():
+        os.utime(path, (0, 0))
+    with writer(tmp_path / "live") as live:
         write_text(tmp_path / "next", "")
-        assert len(list(tmp_path.glob(".*.partial"))) == 1
     assert live.returncode == 0
-    assert contents(tmp_path) == {"live": "new", "next": "", "mine.partial": "a user's"}
+    assert contents(tmp_path) == {"live": "new", "next": "", ".mine.partial": "the user's"}
 
 
-def test_a_large_folder_is_not_listed_for_each_write(tmp_path, monkeypatch):
-    for number in range(3000):
-        (tmp_path / str(number)).touch()
-    listings, scandir = [], os.scandir
-    monkeypatch.setattr(os, "scandir", lambda path: listings.append(path) or scandir(path))
-    monkeypatch.setattr(os, "fsync", lambda _: None)
-    for number in range(100):
-        write_text(tmp_path / str(number), "")
-    assert 1 <= len(listings) <= 50
+def test_an_error_names_the_destination_and_not_the_temporary_file(tmp_path):
+    with pytest.raises(FileNotFoundError) as error, replacing(tmp_path / "file") as temporary:
+        temporary.unlink()
+    assert error.value.filename == str(tmp_path / "file")

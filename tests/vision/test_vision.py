@@ -78,7 +78,7 @@ def test_auto_takes_the_best_device_and_a_missing_one_is_refused(cuda, mps, expe
     monkeypatch.setattr(torch.cuda, "is_available", lambda: cuda > 0)
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: mps)
     assert resolve_device("auto").type == expected
-    with pytest.raises(ValueError, match=f"cuda:2 is not there.*finds {cuda}"):
+    with pytest.raises(ValueError, match=f"cuda:2 is not available.*finds {cuda}"):
         resolve_device("cuda:2")
 
 

@@ -13,7 +13,7 @@ import calibayes
 from calibayes.cli.flags import EMPTY, Deciding, Labelled, Method, Output, Reading
 from calibayes.cli.monitor_flags import Watching
 from calibayes.execution.terminal import run_command, say
-from calibayes.extras import require_pipeline, without_pandas
+from calibayes.extras import require_pipeline
 
 Seed = Annotated[int, Parameter(validator=validators.Number(gte=0, lt=2**32))]
 Share = Annotated[float | None, Parameter(validator=validators.Number(gte=0, lte=1))]
@@ -117,10 +117,9 @@ def fit(
     multi_label
         Read it as several labels a row, also if its first rows have one each.
     """
-    with without_pandas():
-        from calibayes.cli import fitting
+    from calibayes.cli import fitting
 
-        fitting.fit(file, output, method, settings, shifted, seed, multi_label, deciding, flags)
+    fitting.fit(file, output, method, settings, shifted, seed, multi_label, deciding, flags)
 
 
 @app.command(sort_key=2)

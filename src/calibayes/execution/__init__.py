@@ -1,1 +1,1 @@
-"""Where and how work runs: devices, processes, clusters and the terminal. Private."""
+"""Where and how work runs: torch devices, worker processes, Dask clusters and the terminal."""

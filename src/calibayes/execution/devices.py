@@ -1,4 +1,4 @@
-"""Where torch runs. torch is imported only once a device is needed."""
+"""Choosing the device on which torch computes. torch is imported only when it is needed."""
 
 import re
 from typing import TYPE_CHECKING, Annotated, Any
@@ -22,7 +22,7 @@ Device = Annotated[str, BeforeValidator(_as_name)]
 
 
 def resolve_device(name: str) -> "torch.device":
-    """The name auto means CUDA if there is any, else MPS, else the CPU."""
+    """Return the named torch device. "auto" prefers CUDA, then MPS, and then the CPU."""
     require_torch(f"The device {name}")
     import torch
 
@@ -33,14 +33,14 @@ def resolve_device(name: str) -> "torch.device":
     device = torch.device(name)
     if (count := counts.get(device.type, 1)) <= (device.index or 0):
         raise InputError(
-            f"The device {name} is not there: torch {torch.__version__} finds {count} of that "
-            "kind. With `device: auto`, what is there is used."
+            f"The device {name} is not available: torch {torch.__version__} finds {count} "
+            "device(s) of that type. Set `device: auto` to use the best available device."
         )
     return device
 
 
 def to_device(values: Any, device: "torch.device") -> "torch.Tensor":
-    """An array or a tensor. From pinned memory, a copy to a GPU waits for no work before it."""
+    """Return an array or a tensor as a tensor on the device. A copy to CUDA does not block."""
     import torch
 
     tensor = torch.as_tensor(values)

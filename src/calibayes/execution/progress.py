@@ -1,4 +1,4 @@
-"""Progress as log lines, which read the same in a terminal, a log file and Prefect's UI."""
+"""The logger of calibayes, and progress reports as plain lines that also suit a log file."""
 
 import logging
 import time
@@ -17,7 +17,7 @@ log.addFilter(_escape)
 
 
 class Progress:
-    """Logs how far a loop has come. Work that ends within `seconds` stays silent."""
+    """Logs the progress of a loop and its remaining time, at most once every `seconds`."""
 
     def __init__(self, what: str, total: int, seconds: float = 5) -> None:
         self._seconds = seconds
@@ -26,7 +26,10 @@ class Progress:
         self._started = self._last_line = time.monotonic()
 
     def update(self, done: int, share: float | None = None) -> None:
-        """`share` is that of the time, where the steps differ in length."""
+        """Record that `done` steps have finished, and log a line if one is due.
+
+        If the steps differ in duration, `share` gives the finished fraction of the total time.
+        """
         now = time.monotonic()
         if now - self._last_line < self._seconds or not 0 < done < self._total:
             return
@@ -36,6 +39,7 @@ class Progress:
 
 
 def rough_time(seconds: float) -> str:
+    """Return a duration as rounded text, such as "40 s" or "3 h"."""
     for unit, size in (("days", 86_400), ("h", 3600), ("min", 60)):
         if seconds >= 2 * size:
             return f"{seconds / size:,.0f} {unit}"

@@ -1,10 +1,12 @@
-"""What a run prints: our own progress and warnings, and errors without a traceback."""
+"""Terminal output of commands and stages: progress, warnings, and errors without a traceback.
 
-import atexit
-import gc
+Only a program's entry point may call the functions that set hooks for the whole process.
+"""
+
 import logging
 import os
 import re
+import signal
 import sys
 import traceback
 import warnings
@@ -27,16 +29,14 @@ from calibayes.redaction import MASK, redact, remember_secrets
 if TYPE_CHECKING:
     from cyclopts import App
 
-# OpenBLAS reads this when NumPy is imported. Each idle thread would spin for 2^28 cycles, not 2^20.
-os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "20")
-
 BAD_INPUT = 2
 TRY_AGAIN = os.EX_TEMPFAIL
 INTERRUPTED = 130
+TERMINATED = 143
 
 
 def say(text: str) -> None:
-    """Print a line that may hold a user's text, such as the name of a file or a class."""
+    """Print a line, with secrets removed and control characters shown as escapes."""
     print(printable(redact(text)))
 
 
@@ -45,10 +45,8 @@ def set_up_terminal() -> None:
     log.addHandler(logging.StreamHandler())
     log.setLevel(logging.INFO)
     log.propagate = False
-    once = cache(log.warning)  # every calibrator of a grid may have the same to say
+    once = cache(log.warning)  # The calibrators of a grid often give identical warnings.
     warnings.showwarning = lambda message, *_, **__: once(f"Warning: {message}")
-    gc.set_threshold(50_000)  # at the usual 700, collecting takes a sixth of the imports' time
-    atexit.register(gc.freeze)  # collecting torch's and MLflow's objects on exit takes a second
     redact_logs_and_tracebacks()
     sys.unraisablehook = _keep_interrupts
     logging.getLogger("matplotlib").setLevel(logging.ERROR)
@@ -75,7 +73,7 @@ def _format_traceback(error: BaseException) -> str:
 
 
 def _keep_interrupts(event: "sys.UnraisableHookArgs") -> None:
-    """Python drops a Ctrl-C that lands in a finaliser, and the run would go on."""
+    """Exit on a Ctrl-C that arrives during a finaliser, where Python would ignore it."""
     if event.exc_type is KeyboardInterrupt:
         os._exit(INTERRUPTED)
     sys.__unraisablehook__(event)
@@ -83,7 +81,7 @@ def _keep_interrupts(event: "sys.UnraisableHookArgs") -> None:
 
 @contextmanager
 def plain_errors() -> Iterator[None]:
-    """Turn an error that is no bug into its message and an exit status."""
+    """Print the message of an expected error, such as bad input, and exit with its status."""
     try:
         with full_disk_as_transient():
             yield
@@ -95,25 +93,42 @@ def plain_errors() -> Iterator[None]:
 
 
 def run_command(app: "App") -> None:
-    """Run a command line. A mistake in it, or in the input, ends with a message and a status."""
+    """Run a command-line app. A usage error or bad input gives a message and an exit status."""
     from cyclopts import CycloptsError, CycloptsPanel
 
+    # Idle OpenBLAS threads spin for 2^20 cycles instead of 2^28. NumPy reads this on import.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "20")
     set_up_terminal()
     remember_secrets(sys.argv)
-    with plain_errors():
+    with _cleaning_up_on_sigterm(), plain_errors():
         try:
             with full_disk_as_transient():
                 app(exit_on_error=False, print_error=False)
         except CycloptsError as error:
             app.error_console.print(CycloptsPanel(_usage_message(str(error), sys.argv[1:])))
             sys.exit(BAD_INPUT)
-        except OSError as error:  # such as a missing model
+        except OSError as error:  # For example, the model file does not exist.
             place = f"{error.filename}: " if error.filename else ""
             raise InputError(f"{place}{error.strerror or error}.") from None
 
 
+@contextmanager
+def _cleaning_up_on_sigterm() -> Iterator[None]:
+    """Make SIGTERM unwind a command as Ctrl-C does, so that its partial output is deleted."""
+    previous = signal.signal(signal.SIGTERM, lambda *_: sys.exit(TERMINATED))
+    try:
+        yield
+    except SystemExit as ending:
+        if ending.code == TERMINATED:  # A service manager expects death by the signal itself.
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+            signal.raise_signal(signal.SIGTERM)
+        raise
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+
+
 def _usage_message(message: str, words: list[str]) -> str:
-    """Hide every URL in a usage error, and the words after --notify. Any part may be a token."""
+    """Return a usage error with its URLs and --notify values hidden, as they may hold tokens."""
     message = re.sub(r"(?<=://)\S*[^\s'\".,\]]", MASK, message)
     for place, word in enumerate(words):
         if word.startswith("--notify"):

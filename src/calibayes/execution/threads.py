@@ -1,4 +1,4 @@
-"""The threads of NumPy's matrix products."""
+"""Limiting the number of BLAS threads that NumPy uses for matrix products."""
 
 import threading
 from collections.abc import Iterator
@@ -7,13 +7,14 @@ from functools import cache
 
 from threadpoolctl import ThreadpoolController
 
-# The limit is the whole process's. So the first caller sets it, and the last puts it back.
+# The thread limit applies to the whole process. When calls overlap, the first one therefore sets
+# the limit, and the last one to finish restores the previous value.
 _lock, _limit, _callers = threading.Lock(), ExitStack(), 0
 
 
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
-    """For many small products, on which more threads take more CPU time and save none."""
+    """Limit BLAS to one thread in the block, since small matrix products gain nothing from more."""
     global _callers
     with _lock:
         if not _callers:
@@ -30,5 +31,5 @@ def one_blas_thread() -> Iterator[None]:
 
 @cache
 def _controller() -> ThreadpoolController:
-    """Finding the libraries takes milliseconds."""
+    """Return a cached thread controller, because finding the BLAS libraries takes milliseconds."""
     return ThreadpoolController()

@@ -1,6 +1,6 @@
-"""One job in several torch processes on this machine, through torchrun.
+"""Running one training job in several torch processes on this machine, with torchrun.
 
-The first process prints each result, and the one that started them reads those lines.
+The process of rank 0 prints each result as a line of JSON, which the launching process reads.
 """
 
 import json
@@ -22,14 +22,14 @@ from calibayes.execution.processes import end_with
 from calibayes.execution.progress import log
 from calibayes.execution.terminal import set_up_terminal
 
-_MARK = "calibayes: "  # other libraries print too
+_MARK = "calibayes: "  # This prefix separates our results from other libraries' output.
 
 
 def run_in_group(module: str, job: str, count: int, kind: str) -> Iterator[Any]:
-    """Start `module`, which calls `work_in_group`, on `count` devices. Yields its results."""
+    """Run `module`, which must call `work_in_group`, on `count` devices, and yield its results."""
     defaults = {"OMP_NUM_THREADS": str(max(1, torch.get_num_threads() // count))}
     defaults["GLOO_SOCKET_IFNAME"] = "lo" if sys.platform == "linux" else "lo0"
-    # Through files: torchrun's TCP stores would listen on every interface, whatever it is told.
+    # The processes coordinate through files, as torchrun's TCP store listens on every interface.
     defaults["TORCH_DISABLE_SHARE_RDZV_TCP_STORE"] = "1"
     with TemporaryDirectory() as folder:
         command = [
@@ -46,9 +46,10 @@ def _read_results(command: list[str], environment: dict[str, str]) -> Iterator[A
         try:
             for line in torchrun.stdout or ():
                 if not line.startswith(_MARK):
-                    log.info(line.rstrip())  # such as NCCL's warnings
+                    log.info(line.rstrip())  # Other output, such as NCCL's warnings, is passed on.
                 elif isinstance(message := json.loads(line.removeprefix(_MARK)), str):
-                    with suppress(subprocess.TimeoutExpired):  # left alone, it ends more quietly
+                    # torchrun prints a long error report if it is terminated before it has ended.
+                    with suppress(subprocess.TimeoutExpired):
                         torchrun.wait(timeout=10)
                     raise InputError(message)
                 else:
@@ -57,11 +58,14 @@ def _read_results(command: list[str], environment: dict[str, str]) -> Iterator[A
             torchrun.terminate()
             raise
     if torchrun.returncode:
-        raise TransientError("A training process failed: see above. Finished epochs are kept.")
+        raise TransientError(
+            "A training process failed with the error above. Run again to resume after the last "
+            "finished epoch."
+        )
 
 
 def work_in_group(work: Callable[[str, torch.device], Iterable[object]]) -> None:
-    """In each process: join the group, and report what `work(job, device)` yields."""
+    """Join torchrun's process group, and print each result that `work(job, device)` yields."""
     launcher, job, kind, store = sys.argv[1:]
     end_with([psutil.Process(int(launcher))])
     rank = int(os.environ["LOCAL_RANK"])

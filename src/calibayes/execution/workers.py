@@ -1,41 +1,28 @@
-"""Worker processes that end with the process that started them."""
+"""An ordered parallel `map` that holds only a few results in memory at a time."""
 
 import multiprocessing
 import os
-import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future, ProcessPoolExecutor
 from contextlib import contextmanager
-from multiprocessing.connection import Connection
 from typing import Any, TypeAlias
+
+from calibayes.execution.processes import end_with_parent
 
 Map: TypeAlias = Callable[[Callable[[Any], Any], Iterable[Any]], Iterator[Any]]
 
 
-@contextmanager
-def worker_pool(count: int) -> Iterator[Executor]:
-    """They end at once, mid-task too, when the block is left or this process is killed."""
-    context = multiprocessing.get_context("spawn")  # a fork would copy other threads' locks
-    theirs, ours = context.Pipe(duplex=False)
-    with ProcessPoolExecutor(count, context, _watch, (theirs,)) as pool:
-        try:
-            yield pool
-        finally:
-            ours.close()
-
-
-def _watch(lifeline: Connection) -> None:
-    def wait() -> None:
-        lifeline.poll(None)  # nothing is ever sent, so this returns when the other end closes
-        os._exit(0)
-
-    threading.Thread(target=wait, daemon=True).start()
+def worker_pool(count: int) -> Executor:
+    """Return a pool of `count` worker processes, which exit if this process is killed."""
+    context = multiprocessing.get_context("spawn")  # A fork would copy other threads' locks.
+    return ProcessPoolExecutor(count, context, end_with_parent, (os.getpid(),))
 
 
 @contextmanager
 def mapping_ahead(count: int) -> Iterator[Map]:
-    """A `map` whose next results so many workers make meanwhile. With 1 it is the plain one."""
+    """Yield a `map` function whose next few results are computed by `count` worker processes."""
+    # joblib does not wait for a slow consumer, so it would fill the memory with decoded images.
     if count <= 1:
         yield map
         return

@@ -1,6 +1,5 @@
 """What surrounds every stage: the lock, validated params, plain errors, and reporting a stop."""
 
-import gc
 import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -18,7 +17,6 @@ from calibayes.storage.hashing import content_hash
 
 def run_stage(name: str, main: Callable[..., None], dataset: str | None = None) -> None:
     """Call `main(params, dataset)`, or `main(params)` for a stage of the whole project."""
-    gc.set_threshold(100_000)  # or a third of the imports' time goes to collecting nothing
     end_with_launchers()
     set_up_terminal()
     with plain_errors(), only_run_here():

@@ -1,1 +1,1 @@
-"""What calibayes keeps on disk. Nothing is unpickled or written in place. Private."""
+"""The files that calibayes writes, and how it writes them atomically and without pickles."""

@@ -1,4 +1,4 @@
-"""The one cache: finished networks, fits and scores, each under a hash of all that decided it."""
+"""The pipeline's cache of networks, fits and scores, each keyed by a hash of all its inputs."""
 
 import json
 from dataclasses import dataclass
@@ -11,20 +11,21 @@ from calibayes.storage.hashing import content_hash
 
 @dataclass(frozen=True)
 class CacheEntry:
-    """A folder for one result, and for the model that may belong to it."""
+    """The cache folder that holds one result and, optionally, the model that produced it."""
 
     folder: Path
 
     @property
     def model(self) -> Path:
+        """The path of the model file in this cache entry."""
         return self.folder / "model.safetensors"
 
     def write(self, result: dict[str, Any]) -> None:
-        """Finish the entry. Any model must be written first."""
+        """Store the result, which marks the cache entry as complete. Save any model first."""
         write_text(self.folder / "result.json", json.dumps([self.model.exists(), result]))
 
     def read(self) -> Any:
-        """The result, or None if the entry is unfinished or damaged."""
+        """Return the cached result, or None if the entry is incomplete or damaged."""
         try:
             has_model, result = json.loads((self.folder / "result.json").read_bytes())
         except (FileNotFoundError, ValueError):
@@ -34,12 +35,16 @@ class CacheEntry:
 
 @dataclass(frozen=True)
 class Cache:
+    """A folder of cached results, in which each entry is named by a hash of its inputs."""
+
     folder: Path
-    context: object  # what decides every entry, such as a hash of the code
-    is_forced: bool = False  # all work is done again, and replaces what is here
+    context: object  # An input that all entries depend on, such as a hash of the code.
+    is_forced: bool = False  # If true, every result is computed again and overwritten.
 
     def entry(self, *about: object) -> CacheEntry:
+        """Return the cache entry for the result that the given inputs determine."""
         return CacheEntry(self.folder / content_hash([self.context, *about], digits=32))
 
     def needs_work(self, entry: CacheEntry) -> bool:
+        """Return whether the result of a cache entry still has to be computed."""
         return self.is_forced or entry.read() is None

@@ -1,4 +1,4 @@
-"""Fetching a file whose checksum is known, and finding copies that are there already."""
+"""Downloading data sets and weights with verified checksums, and finding local copies of them."""
 
 import os
 from collections.abc import Sequence
@@ -10,21 +10,25 @@ from calibayes.errors import InputError
 
 DATA_VARIABLE = "CALIBAYES_DATA"
 
-_HEADERS = {"User-Agent": f"calibayes/{calibayes.__version__}"}  # some hosts refuse a library's
+# Some hosts refuse the default user agent of the requests library.
+_HEADERS = {"User-Agent": f"calibayes/{calibayes.__version__}"}
 
 
 class Remote(NamedTuple):
+    """The URL of a file to download, and the checksum that the file must have."""
+
     url: str
     checksum: str
-    algorithm: str = "md5"  # what the data sets' authors publish
+    algorithm: str = "md5"  # The authors of the data sets publish MD5 checksums.
 
     @property
     def name(self) -> str:
+        """The file name at the end of the URL."""
         return self.url.rpartition("/")[2]
 
 
 def local_copy(name: str) -> Path | None:
-    """$CALIBAYES_DATA/<name>, if that is a folder with something in it."""
+    """Return the folder $CALIBAYES_DATA/<name>, or None if it is missing or empty."""
     if not (root := os.environ.get(DATA_VARIABLE)):
         return None
     folder = Path(root).expanduser() / name
@@ -32,8 +36,11 @@ def local_copy(name: str) -> Path | None:
 
 
 def fetch(name: str, remotes: Sequence[Remote], mirror: str | None = None) -> Path:
-    """The folder in the user's cache that holds these files. A mirror replaces their hosts."""
-    import pooch  # here, since most runs download nothing
+    """Download any missing files into the user's cache, and return the folder that holds them.
+
+    If a `mirror` URL is given, the files are fetched from there instead of their own URLs.
+    """
+    import pooch  # The import is lazy, because most runs download nothing.
     from tqdm import tqdm
 
     urls = {r.name: f"{mirror.rstrip('/')}/{r.name}" if mirror else r.url for r in remotes}
@@ -43,11 +50,11 @@ def fetch(name: str, remotes: Sequence[Remote], mirror: str | None = None) -> Pa
         try:
             with tqdm(desc=file, total=1, unit="B", unit_scale=True, mininterval=5, delay=5) as bar:
                 files.fetch(file, downloader=pooch.HTTPDownloader(bar, headers=_HEADERS))
-        except (OSError, ValueError) as error:  # a wrong checksum is a ValueError
+        except (OSError, ValueError) as error:  # pooch raises ValueError for a wrong checksum.
             place = Path(os.environ.get(DATA_VARIABLE) or f"${DATA_VARIABLE}", name)
             listed = "".join(f"\n  {each.url}" for each in remotes)
             raise InputError(
-                f"{url} could not be downloaded ({error}). Fetch the following by other means, "
-                f"and put it in {place}/:{listed}"
+                f"{url} could not be downloaded ({error}). Download the following files "
+                f"yourself, and put them in {place}/:{listed}"
             ) from None
     return Path(files.abspath)

@@ -1,4 +1,4 @@
-"""The one content hash. Ledgers and MLflow's tags hold its values, so they must not change."""
+"""The content hash. Stored files and MLflow's tags contain its values, so it must not change."""
 
 import hashlib
 import json
@@ -8,7 +8,7 @@ import numpy as np
 
 
 def content_hash(value: object, digits: int = 16) -> str:
-    """The start of the SHA-256 of a file's bytes, an array's bytes, or JSON that may hold both."""
+    """Return a shortened SHA-256 of a file, an array, or JSON data that contains such values."""
     if isinstance(value, Path | np.ndarray):
         return _hash_bytes(value)[:digits]
     text = json.dumps(value, sort_keys=True, default=_hash_bytes)

@@ -1,4 +1,7 @@
-"""The pipeline's own score files. They were checked on the way in, so nothing is guessed."""
+"""The .npz files in which the pipeline stores the scores and labels of each data split.
+
+Their rows were validated when the user's files were read, and their layout is fixed.
+"""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -14,29 +17,34 @@ from calibayes.storage.atomic import write_npz
 from calibayes.storage.json_file import JsonFile
 
 SPLITS = ("train", "validation", "test")
-SHIFTED = "shifted.npz"  # sets of shifted rows, which `ShiftAware` is fitted on
+SHIFTED = "shifted.npz"  # The sets of shifted rows on which `ShiftAware` is fitted.
 AWARE_FILE = "shift-aware.safetensors"
-CLEAN = "none"  # among the corruptions, the name of the images as they are
+CLEAN = "none"  # The name of the uncorrupted images in a list of corruptions.
 
-_SEGMENTS = "by_"  # starts the name of each column of segments
+_SEGMENTS = "by_"  # The name of each array of segment values starts with this prefix.
 _ARRAYS: dict[ScoreKind, str] = {"logits": "logits", "probabilities": "probs"}
 
 
 class DataSummary(JsonFile):
+    """The size and content hash of a prepared data set, and how the data set was read."""
+
     file_name = "summary.json"
 
     hash: str
     rows: dict[str, int]
     classes: int
-    raw: str = ""  # a hash of the files that it was made of
-    settings: str = ""  # and one of how
-    reading: dict[str, Any] = Field(default_factory=dict)  # of score files: a `Reading`
+    raw: str = ""  # A hash of the files from which the data set was prepared.
+    settings: str = ""  # A hash of the settings with which the data set was prepared.
+    reading: dict[str, Any] = Field(default_factory=dict)  # A `Reading`, for score files.
 
 
 def write_splits(
     folder: Path, splits: Mapping[str, Rows], segments: Mapping[str, NDArray[Any]]
 ) -> None:
-    """DVC has no optional dependencies, so an absent train split is a file with no arrays."""
+    """Write one .npz file per split, and store the segment columns with the test split.
+
+    A missing train split becomes a file without arrays, as DVC has no optional dependencies.
+    """
     for split in SPLITS:
         arrays = _arrays_of(splits[split]) if split in splits else {}
         if split == "test":
@@ -51,25 +59,27 @@ def _arrays_of(data: Rows) -> dict[str, NDArray[Any]]:
 
 
 def read_split(path: Path) -> Rows:
+    """Return the scores and labels in the .npz file of one data split."""
     with np.load(path, allow_pickle=False) as file:
         [(kind, name)] = (pair for pair in _ARRAYS.items() if pair[1] in file)
         return Rows.checked(file[name], file["labels"], kind=kind, classes=file["classes"])
 
 
 def read_segments(path: Path) -> dict[str, NDArray[Any]]:
+    """Return the segment columns in the .npz file of the test split, by column name."""
     with np.load(path, allow_pickle=False) as file:
         names = (name for name in file if name.startswith(_SEGMENTS))
         return {name.removeprefix(_SEGMENTS): file[name] for name in names}
 
 
 def write_members(folder: Path, scores: NDArray[Any]) -> None:
-    """Keep the (M, n, C) scores of the test rows, if they are an ensemble's."""
+    """Write an ensemble's test scores, of shape (members, rows, classes). Skip a single model."""
     if len(scores) > 1:
         write_npz(folder / "members.npz", members=scores)
 
 
 def write_shifted(folder: Path, sets: Sequence[tuple[str, Rows]]) -> None:
-    """Each comes with the name of its kind."""
+    """Write sets of shifted rows to one file, each with the name of its kind of shift."""
     arrays = {
         "kinds": np.array([name for name, _ in sets]),
         "sizes": np.array([len(x) for _, x in sets]),
@@ -81,6 +91,7 @@ def write_shifted(folder: Path, sets: Sequence[tuple[str, Rows]]) -> None:
 
 
 def read_shifted(folder: Path) -> list[tuple[str, Rows]]:
+    """Return the named sets of shifted rows that `write_shifted` stored in the folder, if any."""
     if not (arrays := read_arrays(folder / SHIFTED)):
         return []
     rows, ends = read_split(folder / SHIFTED), arrays["sizes"].cumsum()
@@ -89,7 +100,7 @@ def read_shifted(folder: Path) -> list[tuple[str, Rows]]:
 
 
 def read_arrays(path: Path) -> dict[str, NDArray[Any]]:
-    """Those of an .npz file, or none if it is absent."""
+    """Return all arrays of an .npz file by name, or an empty dict if the file does not exist."""
     if not path.exists():
         return {}
     with np.load(path, allow_pickle=False) as file:

@@ -7,20 +7,20 @@ already has apostrophes before a formula gets one more, so that the round trip i
 import re
 from typing import Any
 
-#: These patterns are valid in both Python and Arrow.
+#: These regular expressions must be valid in both Python's `re` and Arrow's RE2.
 FORMULA = r"^'*\s*[=+\-@]"
 SIGNED_NUMBER = r"^\s*[-+](([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][-+]?[0-9]+)?|inf)\s*%?\s*$"
 ESCAPED = r"^'('*\s*[=+\-@])"
 
 
 def escape_formula(cell: Any) -> Any:
-    """Return the cell, with a leading apostrophe if a spreadsheet would run it."""
+    """Return the cell, with a leading apostrophe if a spreadsheet would run it as a formula."""
     is_formula = isinstance(cell, str) and re.match(FORMULA, cell)
     return f"'{cell}" if is_formula and not re.match(SIGNED_NUMBER, cell) else cell
 
 
 def unescape_formula(cell: str) -> str:
-    """Return the text that `escape_formula` was given."""
+    """Return a cell without the apostrophe that `escape_formula` may have added."""
     return re.sub(ESCAPED, r"\1", cell)
 
 
