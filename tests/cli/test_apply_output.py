@@ -1,4 +1,4 @@
-"""What `apply` keeps of the raw scores, and that its output is still read as calibrated."""
+"""The output of `apply` keeps the raw scores, and the reader still picks the calibrated ones."""
 
 from pathlib import Path
 

@@ -420,7 +420,7 @@ def test_text_that_is_not_in_its_encoding_is_refused(write):
     mixed = (csv() + csv(header=False) * 20).encode() + csv(header=False).encode("cp1252")
     for options in ({}, {"encoding": "utf-8"}):
         with pytest.raises(
-            ValueError, match=r"scores.csv: It cannot be decoded as utf.8.*read\.encoding"
+            ValueError, match=r"scores.csv: .* cannot be decoded as utf.8.*read\.encoding"
         ):
             read(write(mixed), **options)
 

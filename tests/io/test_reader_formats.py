@@ -1,4 +1,4 @@
-"""Containers of scores other than plain text and arrays: each gives the clean file's rows."""
+"""Compressed text, JSON Lines, workbooks and Parquet folders give the same rows as a plain CSV."""
 
 import json
 import zipfile
@@ -133,7 +133,7 @@ def test_every_reader_gives_the_clean_files_rows(name, tmp_path):
     np.testing.assert_array_equal(ScoreFile(scores, like=MODEL, labels=path).read().labels, LABELS)
 
 
-def test_a_partitions_folder_gives_its_column(tmp_path):
+def test_the_name_of_a_partition_folder_becomes_a_column(tmp_path):
     TABLE.to_parquet(tmp_path, partition_cols=["label"], index=False)
     data, by_folder = ScoreFile(tmp_path).read(), np.argsort(NAMES[LABELS], kind="stable")
     np.testing.assert_allclose(data.scores, PROBS[by_folder])
@@ -146,10 +146,10 @@ def test_the_pipeline_watches_each_part(tmp_path):
     assert [path.name for path in files] == [*(f"part.{i}.parquet" for i in range(13)), "b.csv"]
 
 
-def test_the_monitor_reads_each_part_and_minds_no_mark_of_its_writer(tmp_path, monkeypatch):
+def test_the_monitor_reads_each_part_and_ignores_bookkeeping_files(tmp_path, monkeypatch):
     monkeypatch.setattr(inbox, "SECONDS_TO_SETTLE", 0)
     parts(tmp_path / "day")
-    (tmp_path / "day/part.12.parquet").unlink()  # a batch without rows is rejected
+    (tmp_path / "day/part.12.parquet").unlink()  # The monitor would reject this empty part.
     reader = inbox.BatchReader(ReadOptions(), MODEL, (), ReferenceColumns())
     found, entry = inbox.Inbox(SimpleNamespace(inbox=tmp_path)), Entry(monitor="m", kind="check")
     with open_ledger(tmp_path / "state/ledger.db") as ledger:
@@ -189,7 +189,15 @@ def test_bytes_are_decoded_strictly(tmp_path):
         ScoreFile(path).read()
 
 
-def cut_short(write):
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_the_encoding_is_detected_from_a_last_block_without_any_ascii(encoding, tmp_path):
+    start = "p,label,note\n" + "0.25,0,one\n" * 5950 + "0.75,1,"
+    (path := tmp_path / "a.csv").write_bytes((start.ljust(2**16, "x") + "éé").encode(encoding))
+    *_, last = ScoreFile(path).stream()[1]
+    assert last.others["note"][-1].as_py().endswith("xéé")
+
+
+def truncated(write):
     return lambda path: (write(path), path.write_bytes(path.read_bytes()[:-99]))
 
 
@@ -211,22 +219,22 @@ def vectors(*rows):
 @pytest.mark.parametrize(
     ("name", "write", "message"),
     [
-        ("a.csv.gz", cut_short(TABLE.to_csv), "cannot be unpacked"),
-        ("a.csv.xz", text(CSV), "cannot be unpacked"),
+        ("a.csv.gz", truncated(TABLE.to_csv), "cannot be decompressed"),
+        ("a.csv.xz", text(CSV), "cannot be decompressed"),
         ("a.csv.zip", two_members, "must hold one file"),
-        ("a.xlsx", cut_short(TABLE.to_excel), "no whole .xlsx"),
-        ("a.jsonl", cut_short(FILES["lists.jsonl"]), "Line 119 must be one whole JSON object"),
+        ("a.xlsx", truncated(TABLE.to_excel), "workbook is damaged"),
+        ("a.jsonl", truncated(FILES["lists.jsonl"]), "Line 119 must be one whole JSON object"),
         ("a.jsonl", text("[" * 100_000), "Line 1 must be"),
         ("a.jsonl", text('{"p": 0.5, "y": 0}\n\n{"y": 1}'), "missing, but line 3, column 'p'"),
-        ("a", lambda path: path.mkdir(), "no name in it ends in .parquet"),
-        ("a", two_tables, "z.parquet and the first differ in the column 'id'"),
+        ("a", lambda path: path.mkdir(), "no file whose name ends in .parquet"),
+        ("a", two_tables, "z.parquet and the first part differ in the column 'id'"),
         ("a.parquet", vectors(HUGE | {"size": 3}), "indices must lie from 0 to 2, but row 0"),
         ("a.parquet", vectors(HUGE | {"size": 6}, HUGE), "must have 6 values, but row 1"),
         ("a.csv", text('p,y\n"[0.5,0.5]",0\n"[0.5,0.5",1\n"[1,0]",0'), "numbers, but line 3"),
         ("a.csv", text(HEADER + "\n" + ",\n".join(LINES) + ",7\n"), "Line 121 has 6 cell"),
     ],
 )
-def test_a_damaged_container_is_named_with_the_cause(name, write, message, tmp_path):
+def test_the_error_for_a_damaged_file_gives_its_name_and_the_cause(name, write, message, tmp_path):
     write(path := tmp_path / name)
     with pytest.raises(ValueError, match=f"{name}: .*{message}"):
         ScoreFile(path).read()
@@ -234,7 +242,7 @@ def test_a_damaged_container_is_named_with_the_cause(name, write, message, tmp_p
 
 @pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
 @pytest.mark.parametrize("form", [np.float32, np.asfortranarray, lambda z: z.astype(">f8")])
-def test_a_large_npz_is_unpacked_in_parts(save, form, tmp_path):
+def test_a_large_npz_is_read_in_batches(save, form, tmp_path):
     logits, labels = overconfident(14_000, 40)
     save(path := tmp_path / "rows.npz", logits=form(logits), labels=labels)
     data = ScoreFile(path).read()

@@ -1,4 +1,4 @@
-"""Past a limit a file is refused before its size is paid for. Real sizes are read."""
+"""A file that exceeds a limit is refused before it is loaded, and realistic sizes are accepted."""
 
 import gzip
 import zipfile
@@ -25,7 +25,7 @@ def many_labels(**others):
 
 
 def declared_array(name, descr, shape):
-    """Only the header, since no more may be read."""
+    """Return a writer of an .npz file with a huge array's header, but none of its values."""
 
     def write(path):
         np.savez(path, probs=np.full((1000, 2), 0.5), labels=np.zeros(1000))

@@ -1,4 +1,4 @@
-"""A batch from production: ids, with scores, with labels, or with both."""
+"""Reading a monitor's batch file, which has an id for each row, with scores, labels or both."""
 
 from functools import cached_property
 from pathlib import Path
@@ -32,31 +32,36 @@ from calibayes.io.values import ScoreValues
 
 NO_LABEL = -1
 
-#: What a file's end shows of its last row. "unterminated" is a score with no newline after it, and
-#: "doubtful" a cell with none that is also shorter than it should be.
+#: Whether a file's last row may be truncated. It is "unterminated" if no newline follows its last
+#: score, and "doubtful" if the newline is missing and its last cell is also unusually short.
 Ending: TypeAlias = Literal["whole", "unterminated", "doubtful"]
 
-LIMIT = Limit(200_000_000, "Split it into smaller files.")
+LIMIT = Limit(200_000_000, "Split the batch into smaller files.")
 _NO_LABEL_YET = ("", "nan", "na", "n/a", "<na>", "null", "none", "-1", "-1.0")
 
 
 class ProductionBatch(NamedTuple):
+    """The ids, logits and labels of the rows in one batch file of a monitor."""
+
     ids: list[str]
-    logits: Floats | None  # None for a file of labels alone
-    labels: Indices  # column numbers, or NO_LABEL
-    may_lack_scores: bool = False  # it may be no file of labels, but a batch that lost its scores
+    logits: Floats | None  # This is None for a file that contains only labels.
+    labels: Indices  # Each row's class index, or NO_LABEL if its label is not known yet.
+    may_lack_scores: bool = False  # True if the score columns may have been lost in the export.
     ending: Ending = "whole"
 
 
 def read_batch(
     path: Path, options: ReadOptions, like: Reference, expected: ReferenceColumns | None = None
 ) -> ProductionBatch:
-    """Read all rows of a batch, or raise for the first bad one."""
+    """Read all rows of a batch file, or raise InputError for the first invalid row."""
     return BatchFile(path, options, like, expected).read()
 
 
 class BatchFile:
-    """An open batch whose columns agree with the reference's. `table` replaces the file's rows."""
+    """An open batch file whose columns have been checked against the monitor's reference file.
+
+    If a `table` is given, its rows are read instead of the file at `path`.
+    """
 
     def __init__(
         self,
@@ -76,7 +81,7 @@ class BatchFile:
             is_scored = has_scores(others, options, like, expected, has_labels=bool(label_column))
             if not is_scored and not label_column:
                 given = short_list(table.names)
-                raise InputError(f"It has neither scores nor labels, among {given}.")
+                raise InputError(f"The batch has neither scores nor labels. It has: {given}.")
             LIMIT.check(table.rows * len(like.classes))
             if is_scored:
                 own = {"id_columns": (*options.id_columns, id_column), "label_column": label_column}
@@ -88,7 +93,7 @@ class BatchFile:
         self._may_lack_scores = not is_scored and may_have_lost_scores(others, expected)
 
     def score_values(self) -> ScoreValues | None:
-        """Return the parser of the score columns, or None for a file of labels alone."""
+        """Return the parser of the score columns, or None if the file has only labels."""
         if not self._is_scored:
             return None
         roles = assign_roles(
@@ -97,6 +102,7 @@ class BatchFile:
         return ScoreValues(self.table, roles, self.options, self.like)
 
     def classes(self) -> Classes:
+        """Return the batch's classes, matched to those of the reference file."""
         if self._is_scored:
             return self._score_file.classes()
         if not (given := self.options.classes):
@@ -105,6 +111,7 @@ class BatchFile:
         return classes.like(self.like.classes, self.like.name)
 
     def read(self) -> ProductionBatch:
+        """Read the ids, logits and labels of all rows, or raise for the first invalid row."""
         table, label_column, logits, rows = self.table, self.label_column, None, None
         kept = [name for name in table.names if name in (self.id_column, label_column)]
         if self._is_scored:
@@ -132,14 +139,14 @@ class BatchFile:
 def _id_column(columns: list[Column], options: ReadOptions) -> str:
     if options.id_columns:
         return find_column(options.id_columns[0], columns, ID_COLUMNS).name
-    # An index that pandas wrote starts again in every file.
+    # A pandas index cannot serve as the id, because it restarts at 0 in every file.
     found = [each for each in columns if each.is_id and not names.is_index(each.name)]
     found = [each for each in found if each.key not in names.LABELS | names.MAYBE_LABELS]
     found = [each for each in found if each.key in ("id", "ids")] or found
     if len(found) != 1:
         given = short_list(names_of(columns))
-        lack = f"It needs one column of ids, so that each row counts once, and has {given}."
-        raise ReadFault(f"{lack} Call it id, or name it with ", ID_COLUMNS, ".")
+        lack = f"The batch needs one id column, so that no row counts twice. It has: {given}."
+        raise ReadFault(f"{lack} Call the column id, or give its name with ", ID_COLUMNS, ".")
     return found[0].name
 
 
@@ -152,7 +159,7 @@ def _label_column(columns: list[Column], options: ReadOptions) -> str | None:
 
 
 def parse_batch_labels(column: pa.Array, classes: Classes, first: int | None) -> Indices:
-    """Return each row's class, or NO_LABEL where the label has not come yet."""
+    """Return each row's class index, or NO_LABEL if its label has not arrived yet."""
     keys = set(map(cells.label_key, classes.names.tolist()))
     gaps = {each for each in _NO_LABEL_YET if cells.label_key(each) not in keys}
     is_there = [

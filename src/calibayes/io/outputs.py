@@ -1,4 +1,4 @@
-"""Writing rows as they come, to CSV, Parquet or .npz."""
+"""Writing the calibrated rows of `apply` to a CSV, Parquet or .npz file, one batch at a time."""
 
 import zipfile
 from collections import defaultdict
@@ -23,20 +23,19 @@ from calibayes.storage.spreadsheets import FORMULA, SIGNED_NUMBER, escape_formul
 
 
 class OutputRows(NamedTuple):
-    kept: pa.RecordBatch  # columns of the input
-    probs: Floats
-    added: dict[str, NDArray[Any]]
-    raw: dict[str, Floats]  # the input's columns of scores: (n,), or (n, C) for lists
+    """One batch of the rows that `apply` writes."""
 
-
-Writer = Callable[[Path, Iterable[OutputRows], NDArray[Any]], None]
+    kept: pa.RecordBatch  # The input's other columns, such as ids and labels.
+    probs: Floats  # The calibrated probabilities, of shape (rows, classes).
+    added: dict[str, NDArray[Any]]  # The model's other outputs, such as the predicted class.
+    raw: dict[str, Floats]  # The input's score columns, of shape (rows,) or (rows, classes).
 
 
 def writer_for(path: Path) -> Callable[[Iterable[OutputRows], NDArray[Any]], None]:
-    """A function of the rows and the classes. `path` is replaced only once all are written."""
-    writers: dict[str, Writer] = {".csv": _csv, ".parquet": _parquet, ".npz": _npz}
+    """Return a function `write(batches, classes)` that replaces `path` after the last batch."""
+    writers = {".csv": _csv, ".parquet": _parquet, ".npz": _npz}
     if path.suffix.lower() not in writers:
-        raise InputError(f"{path}: the output's name must end in {', '.join(writers)}.")
+        raise InputError(f"{path}: the output file's name must end in {', '.join(writers)}.")
 
     def write(batches: Iterable[OutputRows], classes: NDArray[Any]) -> None:
         with replacing(path) as temporary:
@@ -57,7 +56,7 @@ def _input_columns(rows: OutputRows, taken: Collection[str]) -> dict[str, pa.Arr
 
 
 def _renamed(columns: dict[str, Any], taken: Collection[str]) -> dict[str, Any]:
-    """A name that is taken gets the prefix input_, more than once if it must."""
+    """Return the columns, with the prefix input_ added to each name until it is not `taken`."""
     found = {}
     for given, values in columns.items():
         name = given
@@ -97,7 +96,7 @@ def _csv(path: Path, batches: Iterable[OutputRows], classes: NDArray[Any]) -> No
 
 
 def _with_all_digits(column: pa.Array) -> pa.Array:
-    """Return whole floats as integers, since Arrow writes the id 12300000000.0 as 1.23e+10."""
+    """Convert a column of whole floats to integers, as Arrow writes 12300000000.0 as 1.23e+10."""
     if not (pa.types.is_float32(column.type) or pa.types.is_float64(column.type)):
         return column
     values = column.drop_null().to_numpy()
@@ -111,7 +110,7 @@ def _as_text(column: pa.Array) -> pa.Array:
         return column
     try:
         text = column.cast(pa.string())
-    except pa.ArrowException:  # lists, or bytes
+    except pa.ArrowException:  # Arrow cannot cast lists or arbitrary bytes to text.
         text = pa.array([None if each is None else str(each) for each in column.to_pylist()], "str")
     is_formula = pc.and_not(
         pc.match_substring_regex(text, FORMULA), pc.match_substring_regex(text, SIGNED_NUMBER)
@@ -132,20 +131,14 @@ def _parquet(path: Path, batches: Iterable[OutputRows], classes: NDArray[Any]) -
             writer.write_batch(batch)
 
 
-class _Piece(NamedTuple):
-    """A batch of one array, in the spool."""
-
-    start: int
-    length: int  # in bytes
-    dtype: np.dtype[Any]
-    shape: tuple[int, ...]
-
-
 def _npz(path: Path, batches: Iterable[OutputRows], classes: NDArray[Any]) -> None:
-    """An array's header holds its length and its text's width, so each is spooled first."""
+    """Write batches to an .npz file, through a temporary file that collects all batches first.
+
+    An array's header contains its length and string width, which are known only at the end.
+    """
     with TemporaryFile(dir=path.parent) as spool, zipfile.ZipFile(path, "w") as archive:
-        pieces, count = defaultdict(list), 0
-        fits_floats: dict[str, bool] = {}  # for each column of integers
+        pieces, shapes, count = defaultdict(list), {}, 0
+        fits_floats: dict[str, bool] = {}  # This has an entry for each integer column.
         for rows in batches:
             ours = {"probs": rows.probs, **rows.added}
             kept = {}
@@ -156,24 +149,24 @@ def _npz(path: Path, batches: Iterable[OutputRows], classes: NDArray[Any]) -> No
             raw = _renamed(rows.raw, {*ours, *kept, "classes", "class_names"})
             for name, array in (ours | kept | raw).items():
                 array = array.astype(str) if array.dtype.hasobject else array
-                pieces[name].append(_Piece(spool.tell(), array.nbytes, array.dtype, array.shape))
+                pieces[name].append((spool.tell(), array.nbytes, array.dtype))
+                shapes[name] = array.shape[1:]
                 spool.write(array.tobytes())
             count += len(rows.probs)
 
         with archive.open("classes.npy", "w") as member:
             np.save(member, classes, allow_pickle=False)
         for name, parts in pieces.items():
-            dtype = np.result_type(*{each.dtype for each in parts})
-            if dtype.kind == "U" and fits_floats.get(name):  # then NaN can stand for the gaps
+            dtype = np.result_type(*{own for *_, own in parts})
+            if dtype.kind == "U" and fits_floats.get(name):  # NaN then marks the missing integers.
                 dtype = np.dtype(np.float64)
-            shape = (count, *parts[0].shape[1:])
+            shape = (count, *shapes[name])
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 header = {"descr": dtype.str, "fortran_order": False, "shape": shape}
                 np.lib.format.write_array_header_1_0(member, header)
-                for each in parts:
-                    spool.seek(each.start)
-                    values = np.frombuffer(spool.read(each.length), each.dtype)
-                    member.write(values.astype(dtype).tobytes())
+                for start, length, own in parts:
+                    spool.seek(start)
+                    member.write(np.frombuffer(spool.read(length), own).astype(dtype).tobytes())
 
 
 def _fits_floats(integers: pa.Array) -> bool:
@@ -183,7 +176,7 @@ def _fits_floats(integers: pa.Array) -> bool:
 
 
 def _plain(column: pa.Array) -> NDArray[Any]:
-    """Return numbers or text, which need no pickle. Integers with gaps become text."""
+    """Return a column as numbers or text, which need no pickle. Integers with nulls become text."""
     if pa.types.is_dictionary(column.type):
         column = column.dictionary_decode()
     if pa.types.is_integer(column.type) and column.null_count:
@@ -191,8 +184,6 @@ def _plain(column: pa.Array) -> NDArray[Any]:
     array = column.to_numpy(zero_copy_only=False)
     if pa.types.is_fixed_size_list(column.type) and not column.null_count:
         array = column.flatten().to_numpy(zero_copy_only=False).reshape(len(column), -1)
-    return np.array(list(map(_spell, in_python(column)))) if array.dtype.hasobject else array
-
-
-def _spell(cell: object) -> str:
-    return "" if cell is None else str(cell)
+    if array.dtype.hasobject:
+        return np.array(["" if cell is None else str(cell) for cell in in_python(column)])
+    return np.asarray(array)

@@ -1,4 +1,4 @@
-"""The files that make up a folder of Parquet parts, as Spark, Dask and Arrow write one."""
+"""Listing the files (parts) of a Parquet folder that Spark, Dask or Arrow has written."""
 
 import re
 from collections.abc import Iterable
@@ -18,16 +18,14 @@ _TABLE_FORMATS = {
 
 
 def parts_of(folder: Path) -> list[Path]:
-    """In the order of their numbers, so that part.2 comes before part.10."""
+    """Return the Parquet files under a folder in numeric order, with part.2 before part.10."""
     found = (path for path in folder.rglob("*") if path.suffix.lower() in PARQUET)
-    parts = [
-        p for p in found if p.is_file() and not any(map(is_aside, p.relative_to(folder).parts))
-    ]
+    parts = [path for path in found if path.is_file() and not _is_hidden(path.relative_to(folder))]
     return sorted(parts, key=lambda p: re.sub(r"\d+", lambda m: m[0].zfill(20), p.as_posix()))
 
 
 def refuse_table_formats(folder: Path, parts: Iterable[Path]) -> None:
-    """Raise InputError if the folder is, contains or lies in a table that keeps old files."""
+    """Raise InputError if a folder is, contains or is inside a Delta table or a similar table."""
     inner = {folder / each for part in parts for each in part.relative_to(folder).parents}
     for root in (folder, *folder.resolve().parents, *sorted(inner)):
         for name, marker in _TABLE_FORMATS.items():
@@ -38,6 +36,6 @@ def refuse_table_formats(folder: Path, parts: Iterable[Path]) -> None:
                 )
 
 
-def is_aside(name: str) -> bool:
-    """Whether it is a writer's own file or folder, as _SUCCESS, _temporary and checksums are."""
-    return name.startswith((".", "_")) and "=" not in name
+def _is_hidden(path: Path) -> bool:
+    """Return whether a path is a writer's bookkeeping, such as _temporary or a .crc checksum."""
+    return any(name.startswith((".", "_")) and "=" not in name for name in path.parts)

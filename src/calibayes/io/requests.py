@@ -1,4 +1,4 @@
-"""Scores that come in memory under names, as in a request to a served model."""
+"""Reading named score columns that are already in memory, as in a request to a served model."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -27,13 +27,14 @@ _REQUEST = Path("The request")
 
 
 class Reading(BaseModel):
-    """How the validation file was read, so that later rows are read alike."""
+    """The options and columns of the validation file, with which later requests are read too."""
 
     options: ReadOptions = ReadOptions()
     columns: ReferenceColumns | None = None
 
     @classmethod
     def of(cls, source: ScoreSource, classes: list[Any], *folders: Path) -> Self:
+        """Return the options and columns with which a data set's validation file is read."""
         table = open_table(
             source.scores.under(*folders)["validation"][0], Limit(), source.read.encoding
         )
@@ -41,8 +42,8 @@ class Reading(BaseModel):
         return cls(options=options, columns=ReferenceColumns.of(table, options, classes, source.by))
 
     def logits(self, named: Mapping[str, Any], like: Reference) -> Floats:
-        """(n, C) logits from columns, whose order means nothing, as in JSON."""
-        with explaining("The request is no table", pa.ArrowException, TypeError, ValueError):
+        """Return logits of shape (rows, classes) from named columns, which may be in any order."""
+        with explaining("The request is not a table", pa.ArrowException, TypeError, ValueError):
             if _is_one_named_row(named, like):
                 named = {name: [np.asarray(each).tolist()] for name, each in named.items()}
             batch = pa.record_batch({name: _as_list(each) for name, each in named.items()})
@@ -50,7 +51,7 @@ class Reading(BaseModel):
         expected = self.columns or ReferenceColumns()
         is_text = "label" in named and pa.types.is_string(batch["label"].type)
         if is_text and set(named) == {"label", "score"} and expected.scores != ["score"]:
-            # A request has no true labels, so this is a classifier's top class.
+            # A request contains no true labels, so "label" must be the predicted class.
             batch = batch.select(["label", "score"]).rename_columns(["predicted", "confidence"])
         try:
             with in_file(_REQUEST):
@@ -64,14 +65,15 @@ class Reading(BaseModel):
             raise InputError(format_message(fault.args, lambda x: x.as_key("read"))) from None
         if len(names := list(raw[0])) > 1 and not _has_an_order(names, options, like):
             raise InputError(
-                f"The request: nothing says which of {short_list(names)} is which of the classes "
-                f"{short_list(like.classes.tolist())}. Name them so, or send lists in that order."
+                f"The request's columns {short_list(names)} cannot be matched to the classes "
+                f"{short_list(like.classes.tolist())}. Name the columns after the classes, or "
+                "send each row as a list in the order of the classes."
             )
         return to_logits(np.concatenate(scores), kind)
 
 
 def _is_one_named_row(named: Mapping[str, Any], like: Reference) -> bool:
-    """Return whether a list of names beside a list of scores is one row, and not several."""
+    """Return whether a request's lists of class names and scores describe a single row."""
     labels, scores = named_scores({k: _as_list(v) for k, v in named.items()}) or ([], [])
     if not all(isinstance(x, str) for x in labels) or not all(np.isscalar(x) for x in scores):
         return False
@@ -86,7 +88,7 @@ def _as_list(values: Any) -> list[Any]:
 
 
 def _has_an_order(names: list[str], options: ReadOptions, like: Reference) -> bool:
-    """Whether the reference or the names themselves give it."""
+    """Return whether the class of each named score column is known, whatever their order."""
     own = Classes.of_columns(names, like.classes.tolist())
     are_classes = own.positions_of(like.classes, like.columns) is not None
     return bool(set(names) == set(options.columns) or own.are_numbered or are_classes)

@@ -1,13 +1,13 @@
-"""Any supported file as a table of named columns, with no opinion on what they mean."""
+"""Opening a file of any supported format as a table, without interpreting its columns."""
 
 from pathlib import Path
 
 from calibayes.errors import InputError
 from calibayes.io.parts import PARQUET
 from calibayes.io.tables.arrays import open_npy, open_npz, open_tensors
+from calibayes.io.tables.compression import COMPRESSIONS, is_compressed
 from calibayes.io.tables.delimited import open_delimited
 from calibayes.io.tables.jsonlines import open_json, open_json_lines
-from calibayes.io.tables.packed import COMPRESSIONS, is_packed
 from calibayes.io.tables.parquet import open_parquet, open_parts
 from calibayes.io.tables.table import Limit, Table
 from calibayes.io.tables.text import Text
@@ -15,16 +15,17 @@ from calibayes.io.tables.workbook import open_workbook
 
 __all__ = ["Limit", "Table", "open_table"]
 
-_DELIMITED, _JSON_LINES = (".csv", ".tsv", ".txt"), (".jsonl", ".ndjson")
+DELIMITED, JSON_LINES = (".csv", ".tsv", ".txt"), (".jsonl", ".ndjson")
 _WORKBOOKS, _TENSORS = (".xlsx", ".xlsm"), (".pt", ".pth")
 
 
 def open_table(
     path: Path, limit: Limit, encoding: str | None = None, has_header: bool = False
 ) -> Table:
-    """Formats that cannot be streamed are read here, and held to the limit.
+    """Open a file or a folder of Parquet files as a table, choosing the format by the suffix.
 
-    Unless text `has_header` for sure, its first lines show whether it has one.
+    `limit` applies to the formats that must be loaded whole. Unless `has_header` is true, the
+    first lines of a CSV file or a sheet decide whether it has a header.
     """
     if path.is_dir():
         return open_parts(path)
@@ -32,12 +33,12 @@ def open_table(
         raise InputError("There is no such file.")
     if path.stat().st_size == 0:
         raise InputError("The file is empty.")
-    suffix, unpacked_suffix = path.suffix.lower(), text_suffix(path)
-    if unpacked_suffix in _DELIMITED:
+    suffix, inner_suffix = path.suffix.lower(), text_suffix(path)
+    if inner_suffix in DELIMITED:
         return open_delimited(Text.of_file(path, encoding), has_header=has_header)
-    if unpacked_suffix in _JSON_LINES:
+    if inner_suffix in JSON_LINES:
         return open_json_lines(Text.of_file(path, encoding))
-    if unpacked_suffix == ".json":
+    if inner_suffix == ".json":
         return open_json(Text.of_file(path, encoding), limit)
     if suffix in PARQUET:
         return open_parquet(path)
@@ -49,21 +50,21 @@ def open_table(
         return open_npy(path, limit, encoding)
     if suffix == ".npz" or _may_be_npz(path):
         return open_npz(path, limit, encoding)
-    text = [*_DELIMITED, *_JSON_LINES, ".json"]
+    text = [*DELIMITED, *JSON_LINES, ".json"]
     others = [*PARQUET, *_WORKBOOKS, ".npz", ".npy", *_TENSORS]
     raise InputError(
-        f"The name must end in one of {', '.join(others + text)}. "
-        f"Those from .csv on may be followed by {', '.join(COMPRESSIONS)}."
+        f"The file name must end in one of {', '.join(others + text)}. "
+        f"The suffix of a text format may be followed by {', '.join(COMPRESSIONS)}."
     )
 
 
 def text_suffix(path: Path) -> str:
-    """Return the suffix before that of any compression, and before the .out that SageMaker adds."""
-    name = path.stem if is_packed(path) else path.name
+    """Return a file's suffix, ignoring a compression suffix and the .out that SageMaker adds."""
+    name = path.stem if is_compressed(path) else path.name
     return Path(name.lower().removesuffix(".out")).suffix
 
 
 def _may_be_npz(path: Path) -> bool:
-    """An .npz is read under any name but another kind of archive's."""
+    """Return whether a file is a zip archive whose suffix names no other zip-based format."""
     with path.open("rb") as file:
         return file.read(2) == b"PK" and not path.suffix.lower().startswith((".xls", ".od", ".zip"))

@@ -1,11 +1,15 @@
-"""NumPy's and torch's files. A matrix becomes one column of lists. Nothing is unpickled."""
+"""Reading .npy, .npz and torch files as tables, without unpickling anything.
+
+Each array becomes one column. The column of a matrix holds one list per row.
+"""
 
 import math
 import pickle
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
@@ -17,92 +21,69 @@ from calibayes.data.containers import to_numpy
 from calibayes.errors import InputError, explaining
 from calibayes.extras import require_torch
 from calibayes.io import names
-from calibayes.io.faults import ENCODING, Message, ReadFault
+from calibayes.io.faults import ENCODING, ReadFault
 from calibayes.io.limits import Most
 from calibayes.io.tables.table import Limit, Table, values_at_once
 
-_HOW_TO_WRITE = "Write it with numpy.savez(path, logits=..., labels=...), or probs= for logits=."
+_HOW_TO_WRITE = (
+    "Write the file with numpy.savez(path, logits=..., labels=...), or use probs= for "
+    "probabilities."
+)
 _NO_PICKLES = (
     "Pickled objects are never loaded: save names as text, with numpy.asarray(names, dtype=str)."
 )
 _CLASSES = ("classes", "class_names")
 _NEEDED = {*names.LABELS, *names.SCORES, "y"}
+_PLAIN_KINDS = "biufSU"  # These are NumPy's codes for booleans, numbers and text.
 
 
-class _Header(NamedTuple):
+class _Array(NamedTuple):
+    """An array whose shape and type can be checked before its values are loaded."""
+
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
-    is_by_column: bool = False
-
-
-class _Member:
-    """A large matrix in an .npz, which is unpacked a run of rows at a time."""
-
-    def __init__(self, path: Path, name: str, header: _Header) -> None:
-        self._path, self._name = path, name
-        self.shape, self.dtype, self.ndim = header.shape, header.dtype, 2
-
-    def __len__(self) -> int:
-        return self.shape[0]
-
-    def parts(self, size: int) -> Iterator[NDArray[Any]]:
-        with _reporting_damage(), zipfile.ZipFile(self._path) as archive:
-            file, (rows, width) = archive.open(f"{self._name}.npy"), self.shape
-            _read_header(file)
-            for count in (min(size, rows - start) for start in range(0, rows, size)):
-                content = file.read(count * width * self.dtype.itemsize)
-                yield np.frombuffer(content, self.dtype).reshape(count, width)
+    load: Callable[[], NDArray[Any]]
+    #: For an array that is too large to load, this yields batches of the given number of rows.
+    stream: Callable[[int], Iterator[NDArray[Any]]] | None = None
 
 
 def open_npy(path: Path, limit: Limit, encoding: str | None) -> Table:
+    """Open an .npy file as a table with the single column "scores"."""
+    load = partial(np.load, path, mmap_mode="r", allow_pickle=False)
     try:
-        array = np.load(path, mmap_mode="r", allow_pickle=False)
+        array = load()
     except (ValueError, EOFError):
-        raise InputError(f"This is no whole .npy file of numbers or text. {_NO_PICKLES}") from None
+        cause = "This is not a complete .npy file of numbers or text."
+        raise InputError(f"{cause} {_NO_PICKLES}") from None
     if not isinstance(array, np.ndarray):
         return open_npz(path, limit, encoding)
-    _check_shape("The array", array)
-    _check_sizes({"scores": _Header(array.shape, array.dtype)})
 
-    def batches() -> Iterator[pa.RecordBatch]:
-        # It is mapped anew each time, since pages stay resident while a map is open.
-        for start in range(0, len(array), size := _rows_at_once([array])):
-            part = np.load(path, mmap_mode="r")[start : start + size].copy()
-            yield pa.record_batch({"scores": _column(_decoded(part, encoding))})
+    def stream(size: int) -> Iterator[NDArray[Any]]:
+        # The file is mapped again for each batch, since an open map keeps its pages in memory.
+        return (load()[start : start + size].copy() for start in range(0, len(array), size))
 
-    return Table(batches, len(array), of_arrays=True)
+    return _table({"scores": _Array(array.shape, array.dtype, load, stream)}, encoding)
 
 
 def open_npz(path: Path, limit: Limit, encoding: str | None) -> Table:
+    """Open an .npz file as a table of its scores, labels and other arrays with a value per row."""
     if not zipfile.is_zipfile(path):
-        raise InputError(f"This is not an .npz file, or it is cut short. {_HOW_TO_WRITE}")
+        raise InputError(f"This is not an .npz file, or it is truncated. {_HOW_TO_WRITE}")
     with _reporting_damage(), np.load(path, allow_pickle=False) as archive:
         Most.COLUMNS.check(len(archive))
-        members = set(archive.zip.namelist())
-        headers = {n: _header(archive.zip, n) for n in archive if f"{n}.npy" in members}
-        wanted = _arrays_to_read({name: each.shape for name, each in headers.items()})
-        pickled = [name for name in wanted if headers[name].dtype.hasobject]
-        if needed := [name for name in pickled if _is_needed(name)]:
-            raise InputError(f"The array {needed[0]!r} cannot be read. {_NO_PICKLES}")
-        limit.check(sum(np.prod(headers[name].shape, dtype=float) for name in wanted))
-        _check_sizes({name: headers[name] for name in wanted})
-        arrays = {
-            name: _Member(path, name, headers[name]) if _is_large(headers[name]) else archive[name]
-            for name in wanted
-            if name not in pickled
-        }
-        about, width = headers.get("names"), headers[wanted[0]].shape[1:]
-        is_named = about and about.shape == width and about.dtype.kind in "SU"
-        if is_named:
-            _check_sizes({"names": headers["names"]})
-        list_names = _decoded(archive["names"], encoding) if is_named else None
-    notes: list[Message] = [(f"Left out the array {name!r}. {_NO_PICKLES}",) for name in pickled]
-    table = _table(arrays, notes, encoding)
-    table.list_names = list_names
-    return table
+        arrays = {}
+        for name in (x.removesuffix(".npy") for x in archive.zip.namelist() if x.endswith(".npy")):
+            with archive.zip.open(f"{name}.npy") as file:
+                shape, is_by_column, dtype = _read_header(file)
+            is_matrix = len(shape) == 2 and dtype.kind == "f" and not is_by_column
+            is_large = is_matrix and math.prod(shape) > values_at_once()
+            stream = partial(_stream_member, path, name) if is_large else None
+            arrays[name] = _Array(shape, dtype, partial(archive.get, name), stream)
+        return _table_of_named(arrays, limit, encoding)
 
 
 def open_tensors(path: Path, limit: Limit, encoding: str | None) -> Table:
+    """Open a torch file that holds one tensor, a pair of scores and labels, or a dict."""
     limit.check(path.stat().st_size / 8)
     require_torch("Reading a torch file")
     import torch
@@ -111,27 +92,19 @@ def open_tensors(path: Path, limit: Limit, encoding: str | None) -> Table:
         content = torch.load(path, map_location="cpu", weights_only=True)
     except (pickle.UnpicklingError, RuntimeError, EOFError, IndexError, KeyError, OSError):
         raise InputError(
-            "It is damaged, or holds more than tensors and lists. Pickled objects are never "
-            "loaded. Write it with torch.save({'logits': ..., 'labels': ...}, path)."
+            "The file is damaged, or holds objects other than tensors and lists. Pickled objects "
+            "are never loaded. Write it with torch.save({'logits': ..., 'labels': ...}, path)."
         ) from None
     if isinstance(content, tuple | list) and len(content) == 2:
         content = {"scores": content[0], "labels": content[1]}
-    named = content if isinstance(content, Mapping) else {"scores": content}
     arrays = {}
-    for name, value in named.items():
-        try:
-            arrays[str(name)] = to_numpy(value)
-        except (TypeError, ValueError, RuntimeError):
-            if _is_needed(str(name)):
-                raise InputError(
-                    f"{name!r} must be one tensor. Join batches with torch.cat."
-                ) from None
-            arrays[str(name)] = np.array(None)
-    wanted = _arrays_to_read({name: array.shape for name, array in arrays.items()})
-    arrays = {name: arrays[name] for name in wanted}
-    limit.check(sum(array.size for array in arrays.values()))
-    _check_sizes({name: _Header(array.shape, array.dtype) for name, array in arrays.items()})
-    return _table(arrays, [], encoding)
+    for name, value in (content if isinstance(content, Mapping) else {"scores": content}).items():
+        with suppress(TypeError, ValueError, RuntimeError):
+            array = to_numpy(value)
+            arrays[str(name)] = _Array(array.shape, array.dtype, array.view)
+        if str(name) not in arrays and _is_needed(str(name)):
+            raise InputError(f"{name!r} must be one tensor. Join its batches with torch.cat.")
+    return _table_of_named(arrays, limit, encoding)
 
 
 @contextmanager
@@ -144,111 +117,106 @@ def _reporting_damage() -> Iterator[None]:
         raise InputError(f"The file is damaged ({error}).") from None
 
 
-def _header(archive: zipfile.ZipFile, name: str) -> _Header:
-    """Without unpacking the array."""
-    with archive.open(f"{name}.npy") as file:
-        return _read_header(file)
-
-
-def _read_header(file: IO[bytes]) -> _Header:
+def _read_header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+    """Read the header of an .npy stream: the shape, whether it is column-major, and the type."""
     npy = np.lib.format
-    is_old = npy.read_magic(file) == (1, 0)
-    read = npy.read_array_header_1_0 if is_old else npy.read_array_header_2_0
-    shape, by_column, dtype = read(file)
-    return _Header(shape, dtype, by_column)
+    is_first_version = npy.read_magic(file) == (1, 0)
+    return (npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0)(file)
 
 
-def _is_large(header: _Header) -> bool:
-    is_matrix = len(header.shape) == 2 and header.dtype.kind == "f" and not header.is_by_column
-    return is_matrix and math.prod(header.shape) > values_at_once()
-
-
-def _check_sizes(headers: Mapping[str, _Header]) -> None:
-    text = [(shape, dtype) for shape, dtype, _ in headers.values() if dtype.kind not in "biuf"]
-    size = sum(math.prod(shape) * dtype.itemsize for shape, dtype in text)
-    Most.ARRAY_TEXT.check(size, " NumPy pads each text to the longest, and Parquet does not.")
-    for name, (shape, *_) in headers.items():
-        Most.CLASSES.check(math.prod(shape if name in _CLASSES else shape[1:2]))
+def _stream_member(path: Path, name: str, size: int) -> Iterator[NDArray[Any]]:
+    """Yield a matrix of an .npz file in batches of `size` rows, decompressing each in turn."""
+    with _reporting_damage(), zipfile.ZipFile(path) as archive:
+        (rows, width), _, dtype = _read_header(file := archive.open(f"{name}.npy"))
+        for count in (min(size, rows - start) for start in range(0, rows, size)):
+            content = file.read(count * width * dtype.itemsize)
+            yield np.frombuffer(content, dtype).reshape(count, width)
 
 
 def _is_needed(name: str) -> bool:
     return name in _CLASSES or names.key(name) in _NEEDED
 
 
-def _arrays_to_read(shapes: Mapping[str, tuple[int, ...]]) -> list[str]:
-    """The scores, labels and classes, and whatever else has one value for each row."""
+def _table_of_named(arrays: dict[str, _Array], limit: Limit, encoding: str | None) -> Table:
+    """Return a table of the scores, the labels and each other array that has a value per row."""
+    shapes = {name: array.shape for name, array in arrays.items()}
     scores = [name for name in shapes if names.key(name) in names.SCORES and shapes[name]]
     others = [name for name in shapes if not _is_needed(name)]
     scores = scores or [name for name in others if len(shapes[name]) == 2][:2]
     scores = scores or [name for name in others if names.key(name) in names.PREDICTED]
     if not scores or "arr_0" in shapes:
         raise InputError(
-            "It needs the array 'labels', and one of 'logits' and 'probs'. "
-            f"It has: {', '.join(list(shapes)[:10]) or 'none of these'}. {_HOW_TO_WRITE}"
+            "The file needs an array named 'labels', and one named 'logits' or 'probs'. "
+            f"It has: {', '.join(list(shapes)[:10]) or 'no arrays'}. {_HOW_TO_WRITE}"
         )
-    rows = shapes[scores[0]][:1]
-    needed = [name for name in shapes if shapes[name] and _is_needed(name)]
-    return list(dict.fromkeys([*scores, *needed, *(n for n in shapes if shapes[n] == rows)]))
+    needed = [*scores[:1], *(name for name in shapes if shapes[name] and _is_needed(name))]
+    per_row = [name for name in shapes if shapes[name] == shapes[scores[0]][:1]]
+    wanted = {name: arrays[name] for name in (*scores, *needed, *per_row)}
+    pickled = [name for name in wanted if wanted[name].dtype.hasobject]
+    if unreadable := [name for name in pickled if name in needed]:
+        raise InputError(f"The array {unreadable[0]!r} cannot be read. {_NO_PICKLES}")
+    limit.check(sum(math.prod(each.shape) for each in wanted.values()))
+
+    kept = {n: a for n, a in wanted.items() if n in needed or a.dtype.kind in _PLAIN_KINDS}
+    table = _table(kept, encoding)
+    table.notes += [(f"The array {name!r} was ignored. {_NO_PICKLES}",) for name in pickled]
+    if shapes.get("names") == shapes[scores[0]][1:] and arrays["names"].dtype.kind in "SU":
+        _check_sizes({"names": arrays["names"]})
+        table.list_names = _decode(arrays["names"].load(), encoding)
+    return table
 
 
-def _table(arrays: dict[str, Any], notes: list[Message], encoding: str | None) -> Table:
-    """The first array holds scores."""
-    given = [arrays.pop(name) for name in _CLASSES if name in arrays]
+def _table(arrays: dict[str, _Array], encoding: str | None) -> Table:
+    """Return the arrays as a table. The first holds the scores, and one may name the classes."""
+    _check_sizes(arrays)
+    classes = [_decode(arrays.pop(name).load(), encoding) for name in _CLASSES if name in arrays]
     (first, scores), *_ = arrays.items()
-    for name, array in list(arrays.items()):
-        if not _is_needed(name) and name != first and array.dtype.kind not in "biufSU":
-            del arrays[name]
-            continue
-        _check_shape(f"The array {name!r}", array)
-        if len(array) != len(scores):
-            raise InputError(f"There are {len(scores)} rows of {first} but {len(array)} {name}.")
+    for name, (shape, dtype, *_) in arrays.items():
+        if len(shape) not in (1, 2) or 0 in shape[1:]:
+            raise InputError(
+                f"The array {name!r} must have the shape (rows, classes) or (rows,), not {shape}."
+            )
+        if dtype.kind not in _PLAIN_KINDS:
+            raise InputError(f"The array {name!r} must hold plain numbers or text, not {dtype}.")
+        if shape[0] != (rows := scores.shape[0]):
+            raise InputError(f"The array {first!r} has {rows} rows, but {name!r} has {shape[0]}.")
+    # In the size of a batch, every eight bytes of text count as one value.
+    width = sum(math.prod(x.shape[1:]) * max(1, x.dtype.itemsize // 8) for x in arrays.values())
+    size = values_at_once(len(arrays)) // width + 1
+    streams = [each.stream or partial(_slices, each.load()) for each in arrays.values()]
 
     def batches() -> Iterator[pa.RecordBatch]:
-        size = _rows_at_once(list(arrays.values()))
-        for parts in zip(*(_parts(array, size) for array in arrays.values()), strict=True):
-            columns = [_column(_decoded(part, encoding)) for part in parts]
-            yield pa.record_batch(columns, names=list(arrays))
+        for parts in zip(*(stream(size) for stream in streams), strict=True):
+            yield pa.record_batch([_column(_decode(x, encoding)) for x in parts], list(arrays))
 
-    classes = _decoded(given[0], encoding) if given else None
-    return Table(batches, len(scores), of_arrays=True, classes=classes, notes=notes)
+    return Table(batches, rows, of_arrays=True, classes=classes[0] if classes else None)
 
 
-def _check_shape(what: str, array: NDArray[Any]) -> None:
-    if array.ndim not in (1, 2) or 0 in array.shape[1:]:
-        raise InputError(
-            f"{what} must have the shape (rows, classes) or (rows,), not {array.shape}."
-        )
-    if array.dtype.kind not in "biufSU":
-        raise InputError(f"{what} must hold plain numbers or text, not {array.dtype}.")
+def _check_sizes(arrays: Mapping[str, _Array]) -> None:
+    text = [each for each in arrays.values() if each.dtype.kind not in "biuf"]
+    size = sum(math.prod(each.shape) * each.dtype.itemsize for each in text)
+    Most.ARRAY_TEXT.check(size, " NumPy pads every string to the longest one, so prefer Parquet.")
+    for name, array in arrays.items():
+        Most.CLASSES.check(math.prod(array.shape if name in _CLASSES else array.shape[1:2]))
 
 
-def _rows_at_once(arrays: list[Any]) -> int:
-    """Text counts as one value for every eight bytes."""
-    per_row = sum(math.prod(each.shape[1:]) * max(1, each.dtype.itemsize // 8) for each in arrays)
-    return int(values_at_once(len(arrays)) // max(1, per_row) + 1)
-
-
-def _parts(array: "NDArray[Any] | _Member", size: int) -> Iterator[NDArray[Any]]:
-    if isinstance(array, _Member):
-        return array.parts(size)
+def _slices(array: NDArray[Any], size: int) -> Iterator[NDArray[Any]]:
     return (array[start : start + size] for start in range(0, len(array), size))
 
 
-def _decoded(array: NDArray[Any], encoding: str | None) -> NDArray[Any]:
-    if array.dtype.kind != "S":
-        return array
+def _decode(array: NDArray[Any], encoding: str | None) -> NDArray[Any]:
     try:
-        return np.char.decode(array, encoding or "utf-8")
+        return np.char.decode(array, encoding or "utf-8") if array.dtype.kind == "S" else array
     except UnicodeDecodeError as error:
         cause = f"The bytes {error.object[:40]!r} cannot be decoded as {error.encoding}."
-        raise ReadFault(f"{cause} See ", ENCODING, ".") from None
+        raise ReadFault(f"{cause} Give their encoding with ", ENCODING, ".") from None
 
 
 def _column(array: NDArray[Any]) -> pa.Array:
     if array.dtype.kind == "f" and array.itemsize not in (4, 8):
         array = array.astype(np.float64)
     values = np.ravel(array).astype(array.dtype.newbyteorder("="), copy=False)
-    with explaining("An array's text is damaged", UnicodeError, pa.ArrowInvalid):
+    with explaining("The text in an array is damaged", UnicodeError, pa.ArrowInvalid):
         flat = pa.array(values)
     if array.size == len(array):
         return flat

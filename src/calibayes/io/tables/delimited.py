@@ -1,7 +1,7 @@
-"""CSV and TSV, as programs and spreadsheets write them.
+"""Reading CSV and TSV files as programs and spreadsheets write them.
 
-The layout is worked out from the first lines, and Arrow then streams every cell as text. Lines are
-counted only when an error has to name one.
+The layout is inferred from the first lines, and Arrow then parses every cell as text. Lines are
+counted only when an error message needs a line number.
 """
 
 import csv
@@ -18,38 +18,33 @@ import pyarrow.csv
 
 from calibayes.errors import InputError
 from calibayes.io.cells import is_number
-from calibayes.io.tables.layout import (
-    DELIMITERS,
-    Row,
-    TextLayout,
-    layout_of,
-    rows_of,
-    squeeze_spaces,
-)
+from calibayes.io.tables.layout import Row, TextLayout, layout_of, rows_of, squeeze_spaces
 from calibayes.io.tables.table import Table, values_at_once
 from calibayes.io.tables.text import Text, lines_of
 from calibayes.storage.spreadsheets import ESCAPED
 
+UNCLOSED_QUOTE = 'Line {} opens a quote (") that is not closed within its row.'
+WRONG_WIDTH = "Line {} has {} cell(s), but the other rows have {}."
+
 _ESCAPED_CELL = re.compile(r"'\s*[=+\-@]")
 
 
-def open_delimited(text: Text, delimiters: str = DELIMITERS, has_header: bool = False) -> Table:
+def open_delimited(text: Text, delimiter: str = "", has_header: bool = False) -> Table:
+    """Open delimited text as a table of strings, and infer the delimiter unless it is given."""
     lines = text.first_lines()
-    layout = layout_of(lines, delimiters, has_header)
+    layout = layout_of(lines, delimiter, has_header)
     layout.notes.extend(text.notes)
     rows, count = _Rows(text, layout), text.estimate_lines(lines)
+    is_comma = layout.delimiter == ","
     return Table(
-        rows.batches,
-        count,
-        rows.place,
-        named=layout.named,
-        trusts_points=layout.delimiter == ",",
-        notes=layout.notes,
+        rows.batches, count, rows.place, layout.named, trusts_points=is_comma, notes=layout.notes
     )
 
 
 @dataclass(frozen=True)
 class _Rows:
+    """The data rows of delimited text whose layout is known."""
+
     text: Text
     layout: TextLayout
 
@@ -65,7 +60,8 @@ class _Rows:
                         empty += len(batch) - len(filled)
                         yield from filter(len, [filled])
             except pa.ArrowInvalid as error:
-                raise InputError(self._odd_row() or f"It cannot be parsed ({error}).") from None
+                cause = self._first_malformed_row() or f"The text cannot be parsed ({error})."
+                raise InputError(cause) from None
         if empty:
             self.layout.notes.append((f"Skipped {empty:,} row(s) of empty cells.",))
 
@@ -73,16 +69,16 @@ class _Rows:
         return f"line {next(islice(self._data_rows(), row, None)).line}"
 
     def _parse(self, block: str) -> pa.Table:
+        block = squeeze_spaces(block, self.layout.delimiter)
         try:
-            return self._parse_even(block)
+            return self._parse_strictly(block)
         except pa.ArrowInvalid:
-            return self._parse_even(self._without_spare_cells(block))
+            return self._parse_strictly(self._without_trailing_cells(block))
 
-    def _without_spare_cells(self, block: str) -> str:
-        """Some programs end a row with delimiters that the header does not have."""
+    def _without_trailing_cells(self, block: str) -> str:
+        """Return CSV text without the empty cells that some programs add beyond the header."""
         delimiter, width = self.layout.delimiter, len(self.layout.columns)
-        lines = io.StringIO(squeeze_spaces(block, delimiter), newline="")
-        rows = csv.reader(lines, delimiter=delimiter)
+        rows = csv.reader(io.StringIO(block, newline=""), delimiter=delimiter)
         try:
             csv.writer(text := io.StringIO(), delimiter=delimiter).writerows(
                 cells if "".join(cells[width:]).strip() else cells[:width] for cells in rows
@@ -91,17 +87,17 @@ class _Rows:
             raise pa.ArrowInvalid(str(error)) from None
         return text.getvalue()
 
-    def _parse_even(self, block: str) -> pa.Table:
+    def _parse_strictly(self, block: str) -> pa.Table:
         delimiter, columns = self.layout[:2]
 
-        def on_odd_row(row: pyarrow.csv.InvalidRow) -> str:
+        def on_malformed_row(row: pyarrow.csv.InvalidRow) -> str:
             return "error" if row.text.replace(delimiter, "").strip() else "skip"
 
         table = pyarrow.csv.read_csv(
-            pa.BufferReader(squeeze_spaces(block, delimiter).encode()),
+            pa.BufferReader(block.encode()),
             pyarrow.csv.ReadOptions(column_names=columns, block_size=2**30),
             pyarrow.csv.ParseOptions(
-                delimiter=delimiter, newlines_in_values=True, invalid_row_handler=on_odd_row
+                delimiter=delimiter, newlines_in_values=True, invalid_row_handler=on_malformed_row
             ),
             pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(columns, pa.string())),
         )
@@ -115,7 +111,7 @@ class _Rows:
         return table
 
     def _holds_rows(self, cell: str) -> bool:
-        """Whether a cell of several lines is no text, but rows after a quote that was left open."""
+        """Return whether a multi-line cell contains whole rows because a quote was not closed."""
         delimiter, first = self.layout.delimiter, self.layout.first.cells
         parts = [part for line in cell.splitlines() for part in line.split(delimiter)]
         numbers = sum(is_number(part.strip()) for part in parts)
@@ -123,17 +119,16 @@ class _Rows:
         return len(cell.splitlines()) > 1 and is_wide and numbers >= sum(map(is_number, first))
 
     def _data_rows(self) -> Iterator[Row]:
-        with self.text.open() as file:
-            rows = rows_of(lines_of(file), self.layout.delimiter)
-            yield from (row for row in rows if row.line >= self.layout.first.line)
+        rows = rows_of(self.text.lines(), self.layout.delimiter)
+        return (row for row in rows if row.line >= self.layout.first.line)
 
-    def _odd_row(self) -> str | None:
+    def _first_malformed_row(self) -> str | None:
         width = len(self.layout.columns)
         for line, cells in self._data_rows():
             if any(map(self._holds_rows, cells)):
-                return f'Line {line} opens a quote (") that takes in the next rows. Remove it.'
+                return f"{UNCLOSED_QUOTE.format(line)} Close or remove the quote."
             if len(cells) < width or any(cells[width:]):
-                return f"Line {line} has {len(cells)} cell(s), and the others {width}."
+                return WRONG_WIDTH.format(line, len(cells), width)
         return None
 
 
@@ -142,12 +137,12 @@ def _count_lines(text: str) -> int:
 
 
 def _blocks(file: IO[str], characters: int) -> Iterator[str]:
-    """Runs of whole rows. Arrow's own streaming reader runs ahead without a bound on memory."""
+    """Yield the text in blocks of whole rows. Arrow's own streaming reader has no memory bound."""
     while block := file.read(characters):
         lines = lines_of(file)
         parts = [block, next(lines, "")]
         quotes = block.count('"') + parts[1].count('"')
-        while quotes % 2 and len(parts) < 1000:  # within a quoted cell, or after a stray quote
+        while quotes % 2 and len(parts) < 1000:  # The block may end inside a quoted cell.
             parts.append(next(lines, ""))
             quotes += parts[-1].count('"')
         yield "".join(parts)

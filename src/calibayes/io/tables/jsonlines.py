@@ -1,6 +1,7 @@
-"""JSON Lines and JSON arrays, with an object or a list of scores for each row.
+"""Reading JSON Lines and JSON arrays, in which each row is an object or a list of scores.
 
-Every cell becomes text, as in a CSV, so a column may change its JSON type from line to line.
+Every cell becomes text, as in a CSV file, so a column's JSON type may vary between rows. Arrow's
+own JSON reader rejects such files.
 """
 
 import json
@@ -13,7 +14,7 @@ import pyarrow as pa
 from calibayes.errors import InputError, explaining
 from calibayes.io.limits import Most
 from calibayes.io.tables.table import Limit, Table, values_at_once
-from calibayes.io.tables.text import LONGEST_LINE, Text, lines_of
+from calibayes.io.tables.text import MAX_LINE_LENGTH, Text
 
 _CHARACTERS_AT_ONCE = 2**25
 _CHARACTERS_IN_A_VALUE = 10
@@ -25,6 +26,8 @@ _as_json = json.JSONEncoder(ensure_ascii=False).encode
 
 
 def open_json_lines(text: Text) -> Table:
+    """Open JSON Lines as a table of strings, with one row for each non-blank line."""
+
     def place(row: int) -> str:
         return f"line {next(islice(_filled_lines(text), row, None))[0]}"
 
@@ -44,21 +47,22 @@ def parse_line(line: str, number: int) -> _Cells:
 
 
 def open_json(text: Text, limit: Limit) -> Table:
-    """Open a .json file, which may hold JSON Lines. An array of rows is read whole."""
+    """Open a .json file. JSON Lines are streamed, and an array of rows is loaded whole."""
     if has_a_row_on_each_line(text):
         return open_json_lines(text)
     limit.check(text.size / _CHARACTERS_IN_A_VALUE)
     with text.open() as file:
         content = file.read()
-    with explaining("It must be a JSON array of rows, or JSON Lines", ValueError, RecursionError):
+    requirement = "The file must be a JSON array of rows, or JSON Lines"
+    with explaining(requirement, ValueError, RecursionError):
         rows = list(map(_cells, _rows_in(json.loads(content))))
     return _table(lambda: rows, len(rows), "row {} (counting from 0)".format, text)
 
 
 def has_a_row_on_each_line(text: Text) -> bool:
-    """Return whether the first line is a whole JSON value, and more lines follow."""
+    """Return whether text is JSON Lines: its first line is a JSON value, and more lines follow."""
     with text.open() as file:
-        lines = (x for x in iter(lambda: file.readline(LONGEST_LINE), "") if not x.isspace())
+        lines = (x for x in iter(lambda: file.readline(MAX_LINE_LENGTH), "") if not x.isspace())
         first, second = next(lines, ""), next(lines, "")
     try:
         json.loads(first)
@@ -68,7 +72,7 @@ def has_a_row_on_each_line(text: Text) -> bool:
 
 
 def _rows_in(document: Any) -> list[Any]:
-    """Return an array's rows, or those in the answer of a prediction service."""
+    """Return the rows of a JSON array, or the "predictions" of a prediction service's response."""
     if isinstance(document, dict):
         if not any(isinstance(each, list | dict) for each in document.values()):
             return [document]
@@ -89,12 +93,11 @@ def _table(
 
 
 def _filled_lines(text: Text) -> Iterator[tuple[int, str]]:
-    with text.open() as file:
-        yield from (each for each in enumerate(lines_of(file), 1) if not each[1].isspace())
+    return (each for each in enumerate(text.lines(), 1) if not each[1].isspace())
 
 
 def _batches(source: Iterable[_Cells], place: Callable[[int], str]) -> Iterator[pa.RecordBatch]:
-    """The keys of the first batch are the columns. A row need not have them all."""
+    """Yield JSON rows as batches. The first batch defines the columns, and a row may omit any."""
     columns: _Cells = {}
     rows, length, is_first = [], 0, True
     for row, cells in enumerate(source):
@@ -104,7 +107,7 @@ def _batches(source: Iterable[_Cells], place: Callable[[int], str]) -> Iterator[
                 new = next(key for key in cells if key not in columns)
                 raise InputError(
                     f"{place(row).capitalize()} has the key {new!r}, which the first rows lack. "
-                    "Add it to the first row, where it may be null."
+                    "Add that key to the first row, where its value may be null."
                 )
             Most.COLUMNS.check(len(columns := columns | cells))
         length += sum(map(len, filter(None, cells.values())))
@@ -119,12 +122,12 @@ def _batch(rows: list[_Cells], columns: _Cells) -> pa.RecordBatch:
     try:
         records = pa.array(rows, pa.struct(dict.fromkeys(columns, pa.string())))
     except UnicodeError:
-        raise InputError("It has an escape, such as \\ud800, that is no character.") from None
+        raise InputError("The JSON has an invalid Unicode escape, such as \\ud800.") from None
     return pa.RecordBatch.from_struct_array(records)
 
 
 def _cells(row: Any) -> _Cells:
-    """Return a row's cells. An object, as in "probs": {"cat": 0.9}, gives the column probs_cat."""
+    """Return a JSON row as text cells. A nested "probs": {"cat": 0.9} gives a column probs_cat."""
     if isinstance(row, list) and row:
         row = {"scores": row}
     if not isinstance(row, dict):
@@ -147,7 +150,7 @@ def _as_text(value: Any) -> str | None:
 
 
 def _spark_vector(vector: dict[str, Any]) -> str:
-    """As Spark itself prints it."""
+    """Return a dense or sparse Spark vector in the text form that Spark prints."""
     if vector.get("size") is None:
         return _as_json(vector["values"])
     return f"({vector['size']},{vector.get('indices')},{vector['values']})"

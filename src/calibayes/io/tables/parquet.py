@@ -1,4 +1,4 @@
-"""A Parquet file, or a folder of them that hold one table's rows."""
+"""Reading a Parquet file, or a folder of Parquet files (parts) that together hold one table."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,15 +18,19 @@ _NO_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
 
 def open_parquet(path: Path) -> Table:
-    with _opened(path, "This") as file:
-        return Table(lambda: _batches(path, "This"), file.metadata.num_rows)
+    """Open a Parquet file as a table that is read in batches."""
+    with _opened(path, "The file") as file:
+        return Table(lambda: _batches(path, "The file"), file.metadata.num_rows)
 
 
 def open_parts(folder: Path) -> Table:
-    parts = {path: f"Its part {path.relative_to(folder)}" for path in parts_of(folder)}
+    """Open a folder of Parquet parts as one table. A subfolder region=north adds a column."""
+    # `pyarrow.dataset` would read the folder name zip=007 as the number 7, and would fill a column
+    # that one part lacks with nulls. Both change the user's data without a warning.
+    parts = {path: f"The part {path.relative_to(folder)}" for path in parts_of(folder)}
     refuse_table_formats(folder, parts)
     if not parts:
-        raise InputError(f"This is a folder, and no name in it ends in {' or '.join(PARQUET)}.")
+        raise InputError(f"The folder has no file whose name ends in {' or '.join(PARQUET)}.")
     schemas, rows = {}, 0
     for path, subject in parts.items():
         with _opened(path, subject) as file:
@@ -41,11 +45,12 @@ def open_parts(folder: Path) -> Table:
             for batch in _batches(path, parts[path]):
                 for key, value in _partition(path, folder, batch.schema).items():
                     batch = batch.append_column(key, pa.array([value] * len(batch), pa.string()))
-                with explaining(f"{parts[path]} has other types than the rest", pa.ArrowException):
+                with explaining(f"{parts[path]} has incompatible column types", pa.ArrowException):
                     batch = batch.select(schema.names).cast(schema)
                 yield batch
 
-    return Table(lambda: _joined(batches()), rows, notes=[(f"Joined {len(parts):,} part(s).",)])
+    note = f"Read {len(parts):,} Parquet part(s) as one table."
+    return Table(lambda: _joined(batches()), rows, notes=[(note,)])
 
 
 @contextmanager
@@ -67,7 +72,7 @@ def _batches(path: Path, subject: str) -> Iterator[pa.RecordBatch]:
     per_row = sum(group.column(i).num_values for i in range(group.num_columns)) / group.num_rows
     Most.PARQUET_ROW.check(per_row)
     rows_at_once = int(values_at_once(about.num_columns) / max(per_row, 1)) + 1
-    # Without a buffer, a row group is read whole, and one can be the whole file.
+    # Without a buffer size, Arrow loads a whole row group, which can be the entire file.
     buffer = max(2**12, 2**23 // max(1, about.num_columns))
     with _opened(path, subject, buffer_size=buffer, pre_buffer=False) as file:
         for batch in filter(len, file.iter_batches(rows_at_once, use_threads=False)):
@@ -77,7 +82,7 @@ def _batches(path: Path, subject: str) -> Iterator[pa.RecordBatch]:
 
 
 def _partition(part: Path, folder: Path, own: pa.Schema) -> dict[str, str | None]:
-    """The columns that are in the names of its folders, as in region=north/, and not in it."""
+    """Return the column values that a part has only in its folder names, such as region=north/."""
     pairs = (map(unquote, name.partition("=")) for name in part.relative_to(folder).parent.parts)
     return {
         key: None if value == _NO_PARTITION else value
@@ -87,19 +92,19 @@ def _partition(part: Path, folder: Path, own: pa.Schema) -> dict[str, str | None
 
 
 def _common_schema(schemas: dict[str, pa.Schema]) -> pa.Schema:
-    """A column may be whole numbers in one part, and floats or all empty in another."""
+    """Return a schema that fits all parts. A column may be integer in one and float in another."""
     if not schemas:
-        raise InputError("There are no rows.")
+        raise InputError("The Parquet files in the folder have no rows.")
     wanted = set(next(iter(schemas.values())).names)
     for subject, schema in schemas.items():
         if odd := wanted.symmetric_difference(schema.names):
-            raise InputError(f"{subject} and the first differ in the column {min(odd)!r}.")
-    with explaining("Its parts have different types", pa.ArrowException):
+            raise InputError(f"{subject} and the first part differ in the column {min(odd)!r}.")
+    with explaining("The Parquet parts have incompatible column types", pa.ArrowException):
         return pa.unify_schemas(list(schemas.values()), promote_options="permissive")
 
 
 def _joined(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    """Small parts together, since the first batch must be enough to tell the columns' roles."""
+    """Merge small batches, because the first batch must have enough rows to infer column roles."""
     waiting, size = [], 0
     for batch in batches:
         waiting.append(batch)

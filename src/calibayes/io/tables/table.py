@@ -1,4 +1,4 @@
-"""What every format is read into."""
+"""The table of Arrow batches into which every file format is read."""
 
 import math
 from collections import Counter
@@ -18,42 +18,48 @@ from calibayes.io.limits import Most
 
 
 def values_at_once(columns: int = 1) -> int:
-    """The size of a batch. Each column costs time in each batch, so a wide table's are larger."""
+    """Return the number of values per batch. Wide tables get more, as each column has overhead."""
     return max(2**19, 128 * columns)
 
 
 @dataclass(frozen=True)
 class Limit:
-    """The most values that may be held in memory, and the caller's advice for a larger file."""
+    """The maximum number of values to load into memory, and advice for a file that exceeds it."""
 
     values: float = math.inf
     advice: str = ""
 
     def check(self, values: float) -> None:
+        """Raise InputError if the given number of values exceeds the limit."""
         if values > self.values:
             raise InputError(
-                f"It holds about {values:,.0f} values, and the limit for a file that is read whole "
-                f"is {self.values:,.0f}. {self.advice}"
+                f"The file holds about {values:,.0f} values, and the limit for a file that is "
+                f"loaded whole is {self.values:,.0f}. {self.advice}"
             )
 
 
 @dataclass
 class Table:
-    """Columns of numbers, of text that may spell them, or of lists. `head` is the first batch."""
+    """The rows of a file, as Arrow batches whose columns hold numbers, text or lists.
 
-    batches: Callable[[], Iterator[pa.RecordBatch]]  # each call starts again; none is empty
-    rows: int  # an estimate, for text
+    Creating a table reads its first batch into `head`, and its column names into `names`.
+    """
+
+    #: Each call yields the table's non-empty batches from the beginning.
+    batches: Callable[[], Iterator[pa.RecordBatch]]
+    rows: int  # The number of rows, which is an estimate for a text file.
+    #: Describes the position of a row for an error message, for example as "line 7".
     place: Callable[[int], str] = "row {} (counting from 0)".format
-    named: bool = True  # if not, the columns are called 1, 2, ...
-    of_arrays: bool = False  # a column's name is then an array's, and declares what it holds
-    trusts_points: bool = True  # its format makes a point in 1.125 a decimal point
-    classes: NDArray[Any] | None = None
-    list_names: NDArray[Any] | None = None  # an array `names` as long as a row of scores
-    is_ordered: bool = True  # if not, the rows list their classes in different orders
-    #: The columns of scores, where these are known already. With `predicted`, its confidence.
-    scores: Sequence[str] = ()
-    predicted: str | None = None
-    notes: list[Message] = field(default_factory=list)  # reading the rows may add to them
+    named: bool = True  # False for a file without a header, whose columns are called 1, 2, ...
+    of_arrays: bool = False  # True if each column is an array, whose name says what it holds.
+    trusts_points: bool = True  # True if the point in 1.125 cannot be a thousands separator.
+    classes: NDArray[Any] | None = None  # The class names, if the file stores them separately.
+    list_names: NDArray[Any] | None = None  # The array `names`, if it has one name per score.
+    is_ordered: bool = True  # False if the rows list their classes in different orders.
+    scores: Sequence[str] = ()  # The names of the score columns, if they are already known.
+    predicted: str | None = None  # The column of predicted labels, if `scores` is their confidence.
+    #: Remarks for the user on how the file was read. Reading the rows may add more.
+    notes: list[Message] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         batches = self.batches()
@@ -64,11 +70,11 @@ class Table:
         Most.COLUMNS.check(len(self.names))
         if len(set(self.names)) < len(self.names):
             [(twice, _)] = Counter(self.names).most_common(1)
-            raise InputError(f"Two columns are called {twice!r}. Rename one.")
+            raise InputError(f"Two columns are called {twice!r}. Rename one of them.")
         self._first_pass: Iterator[pa.RecordBatch] | None = chain([self.head], batches)
 
     def numbered(self, most_rows: int = 2**31) -> Iterator[tuple[int, pa.RecordBatch]]:
-        """Each batch, after the number of its first row. The first call reads on from `head`."""
+        """Yield each batch with the index of its first row. The first call reuses `head`."""
         start, batches, self._first_pass = 0, self._first_pass or self.batches(), None
         for batch in batches:
             for row in range(0, len(batch), most_rows):
@@ -76,13 +82,17 @@ class Table:
             start += len(batch)
 
     def read(self, columns: Sequence[str]) -> pa.Table:
+        """Load all rows of the given columns into memory."""
         return pa.Table.from_batches([batch.select(columns) for _, batch in self.numbered()])
 
     @contextmanager
     def locating(
         self, columns: Sequence[str], start: int = 0, file: Path | None = None
     ) -> Iterator[None]:
-        """Name the line and column of a bad row, in work on `columns` from the row `start` on."""
+        """Add the line and column to any BadRow error that the block raises.
+
+        The block works on the given `columns`, and its row 0 is row `start` of the table.
+        """
         try:
             yield
         except BadRow as bad:

@@ -1,10 +1,9 @@
-"""Excel's .xlsx. A sheet becomes CSV text, whose title and header are found as in any other."""
+"""Reading Excel's .xlsx files. A sheet is converted to CSV text, and then read like a CSV file."""
 
 import csv
 import io
 import warnings
 import zipfile
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,30 +20,28 @@ _Rows = list[tuple[Any, ...]]
 
 
 def open_workbook(path: Path, has_header: bool) -> Table:
+    """Open the first sheet of a workbook that contains data as a table of strings."""
     try:
         rows, notes = _first_filled_sheet(path)
     except (InputError, PermissionError):
         raise
-    except Exception as error:  # openpyxl passes on those of zip, XML and its own checks
-        raise InputError(f"This is no whole .xlsx file, or it has a password ({error}).") from None
+    except Exception as error:  # openpyxl raises errors of zipfile, of XML parsers and of its own.
+        raise InputError(f"The workbook is damaged or password-protected ({error}).") from None
     used = sorted({place for row in rows for place, cell in enumerate(row) if cell is not None})
     Most.SHEET_CELLS.check(len(rows) * len(used), f" {_ADVICE}")
     writer, length = csv.writer(text := io.StringIO()), 0
     for row in rows:
         length += writer.writerow([row[place] if place < len(row) else None for place in used])
         Most.SHEET_TEXT.check(length, f" {_ADVICE}")
-    content = text.getvalue().encode()
-    return open_delimited(
-        Text(partial(io.BytesIO, content), len(content), "utf-8", notes), ",", has_header
-    )
+    return open_delimited(Text.of_string(text.getvalue(), notes), ",", has_header)
 
 
 def _first_filled_sheet(path: Path) -> tuple[_Rows, list[Message]]:
-    """One with no number beyond its first column, such as a cover, is the last choice."""
+    """Return the rows of the first visible sheet with numbers, or else of the first with text."""
     from openpyxl import load_workbook
 
     with path.open("rb") as file, warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # of styles and extensions, which hold no scores
+        warnings.simplefilter("ignore")  # openpyxl warns about styles, which do not matter here.
         unpacked = sum(member.file_size for member in zipfile.ZipFile(file).infolist())
         check_unpacked(unpacked, path.stat().st_size, _ADVICE)
         Most.WORKBOOK.check(unpacked, f" {_ADVICE}")
@@ -62,7 +59,7 @@ def _first_filled_sheet(path: Path) -> tuple[_Rows, list[Message]]:
 
 
 def _rows(sheet: Any) -> _Rows:
-    sheet.reset_dimensions()  # the size that a sheet declares is often wrong
+    sheet.reset_dimensions()  # The size that a sheet declares is often wrong.
     rows, cells = [], 0
     for row in sheet.iter_rows(values_only=True):
         rows.append(row)
