@@ -1,13 +1,13 @@
 # Settings are in params.yaml. docs/pipeline.md in the calibayes repository explains the stages.
 
 vars:
-  - datasets: {}  # so that `check`, not DVC's parser, reports a misspelt `datasets`
+  - datasets: {}  # This default lets `check`, and not DVC's parser, report a misspelt key.
 
 stages:
   # A stage of your own that writes the score files goes here, above `check`.
 
   check:
-    desc: Validate params.yaml and the data; fingerprint the library and the user's files.
+    desc: Validate params.yaml and the data; hash the library's code and the user's files.
     cmd: python3 -m stages check
     always_changed: true
     outs:

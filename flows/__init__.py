@@ -1,3 +1,4 @@
-"""Prefect flows."""
+"""The project's Prefect flows."""
 
-import calibayes.project  # noqa: F401  (turns telemetry off before Prefect is imported)
+# This import turns Prefect's telemetry off, and stops scripts that need `calibayes upgrade`.
+import calibayes.project  # noqa: F401

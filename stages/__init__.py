@@ -1,1 +1,1 @@
-"""One script per stage of dvc.yaml: it names the params and paths, and calls the library."""
+"""One script for each stage of dvc.yaml, which passes params and paths to the library."""

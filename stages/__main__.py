@@ -1,7 +1,7 @@
-"""`python3 -m stages NAME [DATASET]`, the command of every stage.
+"""The command that DVC runs for every stage: `python3 -m stages NAME [DATASET]`.
 
-DVC takes `python3` from PATH, so `.venv/bin/dvc repro` starts the system's Python. Until it has
-found one with calibayes, this file must need nothing but the standard library.
+DVC takes `python3` from PATH, so `.venv/bin/dvc repro` may start the system's Python. This file
+therefore uses only the standard library until it has found a Python that has calibayes.
 """
 
 import os
@@ -12,7 +12,7 @@ from pathlib import Path
 
 
 def switch_python() -> None:
-    """Continue in the project's .venv, or else in the Python that ran `calibayes init`."""
+    """Restart this command in the project's .venv, or in the Python that set the project up."""
     project = Path(os.environ.get("DVC_ROOT", "."))
     recorded = project / ".calibayes" / "python"
     pythons = [str(project / ".venv" / "bin" / "python")]
@@ -22,10 +22,11 @@ def switch_python() -> None:
         if python not in tried and Path(python).exists():
             os.environ["CALIBAYES_TRIED"] = os.pathsep.join([*tried, python])
             os.execv(python, [python, "-m", "stages", *sys.argv[1:]])
-    sys.exit(f"Error: {sys.executable} has no calibayes. Activate the environment that has it.")
+    sys.exit(f"Error: calibayes is not installed in {sys.executable}. Activate its environment.")
 
 
 def main() -> None:
+    """Run the stage that the command line names."""
     if len(sys.argv) not in (2, 3):
         sys.exit("Usage: python3 -m stages NAME [DATASET]")
     if find_spec("calibayes") is None or find_spec("calibayes.project") is None:

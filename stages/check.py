@@ -1,4 +1,4 @@
-"""Validate params.yaml and the data, and fingerprint what DVC cannot see."""
+"""The `check` stage, which runs before every other stage of calibayes."""
 
 from pathlib import Path
 
@@ -7,4 +7,5 @@ from calibayes.project.steps.check import check
 
 
 def main(params: Params) -> None:
+    """Validate params.yaml and the data, and hash the inputs that DVC cannot watch."""
     check(params, into=Path("outputs/.fingerprints"))

@@ -1,4 +1,4 @@
-"""Score corrupted test and validation images, and unfamiliar ones."""
+"""The `corrupt` stage."""
 
 from pathlib import Path
 
@@ -7,6 +7,7 @@ from calibayes.project.steps.corrupt import corrupt
 
 
 def main(params: Params, dataset: str) -> None:
+    """Compute the network's scores for corrupted images and for images of unknown classes."""
     outputs = Path("outputs", dataset)
     corrupt(
         params.shift,

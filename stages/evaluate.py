@@ -1,4 +1,4 @@
-"""Score every calibrator on the test split."""
+"""The `evaluate` stage."""
 
 from pathlib import Path
 
@@ -7,6 +7,7 @@ from calibayes.project.steps.evaluate import evaluate
 
 
 def main(params: Params, dataset: str) -> None:
+    """Measure every calibrator on the test split."""
     outputs = Path("outputs", dataset)
     evaluate(
         params.evaluate,

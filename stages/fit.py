@@ -1,4 +1,4 @@
-"""Fit every calibrator of the grid."""
+"""The `fit` stage."""
 
 from pathlib import Path
 
@@ -7,6 +7,7 @@ from calibayes.project.steps.fit import fit
 
 
 def main(params: Params, dataset: str) -> None:
+    """Fit every calibrator that the `fit` block of params.yaml lists."""
     outputs = Path("outputs", dataset)
     fit(
         params.fit,

@@ -1,4 +1,4 @@
-"""Score the train, validation and test splits."""
+"""The `logits` stage."""
 
 from pathlib import Path
 
@@ -7,6 +7,7 @@ from calibayes.project.steps.logits import logits
 
 
 def main(params: Params, dataset: str) -> None:
+    """Compute the network's scores for the training, validation and test splits."""
     outputs = Path("outputs", dataset)
     logits(
         data=outputs / "data",

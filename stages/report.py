@@ -1,4 +1,4 @@
-"""Write the tables and figures."""
+"""The `report` stage."""
 
 from pathlib import Path
 
@@ -7,6 +7,7 @@ from calibayes.project.steps.report import report
 
 
 def main(params: Params, dataset: str) -> None:
+    """Write a data set's tables, figures and HTML report."""
     outputs = Path("outputs", dataset)
     report(
         dataset,

@@ -1,4 +1,4 @@
-"""Choose each Bayesian network's K*, and rank all calibrators, on validation rows."""
+"""The `select_k` stage."""
 
 from pathlib import Path
 
@@ -7,6 +7,7 @@ from calibayes.project.steps.select_k import select_k
 
 
 def main(params: Params, dataset: str) -> None:
+    """Choose each Bayesian network's number of samples (K*), and select the best calibrator."""
     outputs = Path("outputs", dataset)
     select_k(
         params.select_k,

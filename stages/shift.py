@@ -1,4 +1,4 @@
-"""Fit ShiftAware, measure every calibrator under shift, and an ensemble against its size."""
+"""The `shift` stage."""
 
 from pathlib import Path
 
@@ -7,6 +7,7 @@ from calibayes.project.steps.shift import shift
 
 
 def main(params: Params, dataset: str) -> None:
+    """Fit `ShiftAware`, and measure the calibrators on shifted data and the ensemble by size."""
     outputs = Path("outputs", dataset)
     shift(
         logits=outputs / "logits",

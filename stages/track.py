@@ -1,4 +1,4 @@
-"""Print the results and log them to MLflow."""
+"""The `track` stage, which runs last."""
 
 from pathlib import Path
 
@@ -7,4 +7,5 @@ from calibayes.project.steps.track import track
 
 
 def main(params: Params) -> None:
+    """Print the results, log them to MLflow and register the selected calibrators."""
     track(params, outputs=Path("outputs"))

@@ -1,4 +1,4 @@
-"""Train the network, or each member of an ensemble."""
+"""The `train` stage."""
 
 from pathlib import Path
 
@@ -7,6 +7,7 @@ from calibayes.project.steps.train import train
 
 
 def main(params: Params, dataset: str) -> None:
+    """Train a data set's network, or each member of its ensemble."""
     outputs = Path("outputs", dataset)
     train(
         dataset,

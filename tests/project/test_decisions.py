@@ -70,14 +70,6 @@ def test_bad_decisions_stop_the_run_before_any_work(block, message, tmp_path, mo
         check(load_params(), into=Path("outputs/.fingerprints"))
 
 
-def test_a_released_projects_script_is_told_what_it_lacks(tmp_path, monkeypatch):
-    monkeypatch.chdir(new_project(tmp_path, decisions="{coverage: 0.9}"))
-    script = Path("stages/select_k.py")
-    script.write_text(script.read_text().replace("decisions=params.decisions,", ""))
-    with pytest.raises(ValueError, match=r"add the argument decisions=params\.decisions"):
-        check(load_params(), into=Path("outputs/.fingerprints"))
-
-
 def test_the_report_names_an_uncovered_class_and_a_provable_rate(tmp_path):
     new_project(tmp_path, fit="{temperature: {}}", decisions="{coverage: 0.95, max_error: 0.001}")
     rng = np.random.default_rng(0)

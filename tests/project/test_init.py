@@ -1,13 +1,11 @@
-import shutil
 import sys
 import sysconfig
-import tarfile
 import venv
 
 import pytest
 
 from calibayes.project.scaffold import create_project
-from projects import DVC, REPOSITORY, logged, new_project, run, write_params, write_score_files
+from projects import REPOSITORY, logged, run, write_params, write_score_files
 
 
 @pytest.mark.slow
@@ -32,20 +30,6 @@ def test_a_project_made_from_the_wheel_runs_without_activation(tmp_path):
     assert "There is no train split" in output
     assert "WARNING" not in output
     assert [each.info.status for each in logged(project)] == ["FINISHED"] * 3
-
-
-@pytest.mark.slow
-def test_a_project_from_an_earlier_release_still_runs(tmp_path):
-    train = "{architecture: mlp, epochs: 2}"
-    new_project(tmp_path, datasets="{d: {images: digits}}", train=train, fit="{temperature: {}}")
-    for scripts in ("stages", "flows"):
-        shutil.rmtree(tmp_path / scripts)
-    with tarfile.open(REPOSITORY / "tests/stored/project-v1.tar.gz") as released:
-        released.extractall(tmp_path, filter="data")
-    run(tmp_path, sys.executable, "-c", "import flows.pipeline")
-    run(tmp_path, *DVC, "repro")
-    assert "temperature" in (tmp_path / "outputs/d/report/report.html").read_text()
-    assert [len(logged(tmp_path, kind, "FINISHED")) for kind in ("network", "calibrator")] == [1, 2]
 
 
 def test_init_commits_its_own_files_and_keeps_the_users(tmp_path):

@@ -305,18 +305,6 @@ def test_a_stage_that_learns_from_every_label_cannot_memorise_its_test_rows(proj
         assert (monitor.head.kind, monitor.head.judged) == ("retraining", "rejected")
 
 
-def test_a_dvc_yaml_without_the_recipe_dependency_still_notices_a_change(tmp_path, monkeypatch):
-    def fingerprint(epochs):
-        write_params(tmp_path, datasets=f"{{d: {{images: digits, train: {{epochs: {epochs}}}}}}}")
-        check(load_params(), into=Path("outputs/.fingerprints"))
-        return Path("outputs/.fingerprints/code/train").read_text()
-
-    monkeypatch.chdir(new_project(tmp_path))
-    assert fingerprint(1) == fingerprint(2)
-    edit(tmp_path / "dvc.yaml", "        - outputs/.fingerprints/recipe/${key}\n", "")
-    assert fingerprint(1) != fingerprint(2)
-
-
 def test_a_users_network_is_trained_and_its_module_is_a_dependency(tmp_path, monkeypatch):
     def fingerprint():
         check(load_params(), into=Path("outputs/.fingerprints"))

@@ -13,11 +13,13 @@ import subprocess
 import sys
 import tarfile
 import tempfile
+from itertools import product
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import torch
+from PIL import Image
 from sklearn.linear_model import LogisticRegression
 
 import calibayes as cb
@@ -39,6 +41,16 @@ select_k: {}
 evaluate: {}
 shift: {}
 monitor: {method: vector}
+"""
+TRAINED_PARAMS = """\
+seed: 0
+datasets:
+  distinct: {images: distinct, validation_share: 0.25}
+  repeated: {images: repeated, validation_share: 0.25}
+train: {architecture: vgg, epochs: 1, members: 2}
+fit: {temperature: {}}
+select_k: {}
+evaluate: {}
 """
 #: Commands whose JSON is public. They run in the recorded project.
 JSON_COMMANDS = (
@@ -81,7 +93,7 @@ def tiny_images(path):
 
 
 def record_estimators(into):
-    """Each as its own file and as a pickle, with its answers."""
+    """Store each estimator as a model file and as a pickle, and return its predictions."""
     (logits, labels), new = rows(0), rows(1, 3)[0]
     short = {"decoupled": {"hidden": (3,), "epochs": 5, "samples": 20}}
     fitted = {
@@ -151,7 +163,7 @@ def record_watch_folders(into):
 
 
 def record_monitor(into):
-    """A state in mid-trial, and the check that follows it."""
+    """Store a monitor's state during a trial, and return the result of its next check."""
     logits, labels = rows(0, 200)
     calibrator = cb.TemperatureScaling().fit(logits, labels)
     state = cb.shift.start(calibrator, logits, labels, method="vector")
@@ -167,7 +179,7 @@ def next_check(state):
 
 
 def record_network(into):
-    """A checkpoint after the first of two epochs, and the network after both."""
+    """Store a checkpoint after the first of two epochs, and the network after both."""
     images, checkpoint = tiny_images(into / "images.npz"), into / "checkpoint.safetensors"
     trainer = Trainer(images, images, Recipe(**RECIPE), 0, checkpoint, torch.device("cpu"))
     [first, _] = (checkpoint.read_bytes() for _ in trainer.epochs())
@@ -179,7 +191,7 @@ def record_network(into):
 
 
 def record_project(into):
-    """One that `init` made, `dvc repro` ran and the monitor checked twice."""
+    """Store a project that `init` made, `dvc repro` ran and the monitor checked twice."""
     project = Path(tempfile.mkdtemp()) / "project"
     run("calibayes init project", project.parent)
     library = Path(cb.__file__).parent
@@ -187,7 +199,6 @@ def record_project(into):
     shutil.copy(project / "params.yaml", project / "presets/default.yaml")
     (project / "params.yaml").write_text(PARAMS)
     shutil.copy(project / "params.yaml", project / "presets/recorded.yaml")
-    shutil.copy(library / "project/tracking/served_pair.py", project)
     shutil.copy(into / "anchored.safetensors", project / "bayesian.safetensors")
     write_batch(project / "validation.csv", 1)
     write_batch(project / "test.csv", 2)
@@ -207,7 +218,7 @@ def record_project(into):
         path.write_text(path.read_text().replace(str(library), "calibayes"))
 
     def without_bulk(member):
-        """Pictures, caches, and each registered model's copy of the library."""
+        """Leave out pictures, caches and each registered model's copy of the library."""
         parts = set(Path(member.name).parts)
         skipped = {".git", ".calibayes", "cache", "tmp", "code", "figures", "done", "__pycache__"}
         return None if parts & skipped or member.name.endswith(".html") else member
@@ -215,6 +226,28 @@ def record_project(into):
     with tarfile.open(into / "project.tar.xz", "w:xz") as archive:
         archive.add(project, ".", filter=without_bulk)
     return found
+
+
+def record_trained_project(into):
+    """Store the images, params, outputs and cache of a project that has trained two ensembles.
+
+    In the data set `repeated`, one image of each class is in both the training and the test split.
+    """
+    project, random = Path(tempfile.mkdtemp()) / "project", np.random.default_rng(0)
+    run("calibayes init project", project.parent)
+    (project / "params.yaml").write_text(TRAINED_PARAMS)
+    for name, label in product(("distinct", "repeated"), ("cat", "dog")):
+        pixels = random.integers(256, size=(16, 4, 4), dtype=np.uint8)
+        pixels[-1] = pixels[0 if name == "repeated" else -1]
+        for number, image in enumerate(pixels):
+            folder = project / name / ("train" if number < 12 else "test") / label
+            folder.mkdir(parents=True, exist_ok=True)
+            Image.fromarray(image).save(folder / f"{number}.png")
+    run("dvc repro train", project)
+    (project / ".calibayes/python").unlink()
+    with tarfile.open(into / "trained.tar.xz", "w:xz") as archive:
+        for name in ("params.yaml", "distinct", "repeated", "outputs", ".calibayes"):
+            archive.add(project / name, name)
 
 
 if __name__ == "__main__":
@@ -229,6 +262,7 @@ if __name__ == "__main__":
         "network": record_network(folder),
         **record_project(folder),
     }
+    record_trained_project(folder)
     for key, value in recorded.items():
         text = json.dumps(value, indent=1) if key in ("python", "flags") else json.dumps(value)
         (folder / f"{key.replace(' ', '-')}.json").write_text(text + "\n")

@@ -14,35 +14,11 @@ from calibayes.project.params import _KEYS, load_params
 
 PUBLIC_MODULES = ("", ".gvi", ".metrics", ".plots", ".shift")
 
-#: What the scripts that `init` copies import, and users who edit those scripts call.
-CALLED_BY_SCRIPTS = {
-    "flow": "is_passing reproduce run_from_terminal stage_graph",
-    "params": "load_params",
-    "stage": "run_stage",
-    "workspace": "only_run_here",
-    "monitor.checking": "check",
-    "monitor.replay": "replay",
-    "monitor.retraining": "is_asked_for retrain",
-    "monitor.scheduling": "announce check_or_serve",
-    "steps.check": "check",
-    "steps.corrupt": "corrupt",
-    "steps.download": "download",
-    "steps.evaluate": "evaluate",
-    "steps.fit": "fit",
-    "steps.logits": "logits",
-    "steps.report": "report",
-    "steps.select_k": "select_k",
-    "steps.shift": "shift",
-    "steps.track": "track",
-    "steps.train": "train",
-}
-
 
 def python_names():
     modules = {
         f"calibayes{name}": import_module(f"calibayes{name}").__all__ for name in PUBLIC_MODULES
     }
-    modules |= {f"calibayes.project.{k}": v.split() for k, v in CALLED_BY_SCRIPTS.items()}
     return {
         f"{module}.{name}": _describe(getattr(import_module(module), name))
         for module, names in modules.items()

@@ -410,5 +410,30 @@ def check_device(device: str = "auto", /) -> None:
     checking_device.check(device)
 
 
+@app.command(sort_key=13)
+def upgrade(file: Path | None = None, /) -> None:
+    """Upgrade the project in this folder, or a pickle file, to the installed release of calibayes.
+
+    In a project, this renews dvc.yaml, stages/ and flows/, and saves a copy of each file that you
+    edited. Your params, your own stages, the trained networks, MLflow's runs and the monitor's
+    history are kept.
+
+    Parameters
+    ----------
+    file
+        A pickle or joblib file of an estimator, to convert instead of a project. Loading a pickle
+        can run any code, so convert only files that you trust.
+    """
+    if file:
+        from calibayes.migrations.pickles import upgrade_pickle
+
+        say(upgrade_pickle(file))
+    else:
+        require_pipeline("Upgrading a project")
+        from calibayes.project.upgrade import upgrade_project
+
+        say("\n".join(upgrade_project()))
+
+
 def main() -> None:
     run_command(app)

@@ -1,4 +1,4 @@
-"""A hash of the installed library's code, which DVC cannot list as a dependency."""
+"""Hashes of the installed library's code, which DVC cannot list as a stage's dependency."""
 
 import ast
 import re
@@ -9,16 +9,17 @@ from calibayes.storage.hashing import content_hash
 
 _PACKAGE = Path(__file__).parents[1]
 STAGES = {path.stem for path in _PACKAGE.glob("project/steps/[!_]*.py")} - {"check", "track"}
-_LOGGING = "calibayes.project.tracking"  # it decides no result, so an edit to it reruns nothing
+# These modules decide no result, so an edit to them reruns no stage.
+_LEFT_OUT = ("calibayes.project.tracking", "calibayes.project.earlier_networks")
 
 
 def hash_code(stage: str, package: Path = _PACKAGE) -> str:
-    """A hash of the stage's module, and of all of ours that it imports, directly or not."""
+    """Hash a stage's module and every module of calibayes that it imports, at any depth."""
     hashes: dict[str, object] = {}
     waiting = [f"calibayes.project.steps.{stage}"]
     while waiting:
         name = waiting.pop()
-        if name in hashes or name.startswith(_LOGGING) or not (file := _file_of(name, package)):
+        if name in hashes or name.startswith(_LEFT_OUT) or not (file := _file_of(name, package)):
             continue
         code, imports = _parse(file.read_text(encoding="utf-8"))
         templates = sorted(file.parent.glob("*.html")) if "'jinja2'" in code else []
@@ -36,9 +37,10 @@ def _file_of(module: str, package: Path) -> Path | None:
 
 @cache
 def _parse(source: str) -> tuple[str, set[str]]:
-    """The code that runs, without comments, docstrings or layout, and what it imports of ours.
+    """Return a module's syntax tree as text, and the names that it imports from calibayes.
 
-    Empty fields are left out, since each Python adds some, and colleagues' Pythons differ.
+    Comments, docstrings and layout are left out. So are empty fields of the tree, because each
+    version of Python adds some, and the hash must be the same for colleagues with other versions.
     """
     parts, imports, waiting = [], set(), list[ast.AST]([ast.parse(source)])
     while waiting:
@@ -66,5 +68,5 @@ def _has_an_effect(part: object) -> bool:
 
 
 def _template(path: Path) -> list[str]:
-    """Its words, without Jinja's comments."""
+    """Return the words of an HTML template, without Jinja's comments."""
     return re.sub(r"(?s)\{#.*?#\}", "", path.read_text(encoding="utf-8")).split()

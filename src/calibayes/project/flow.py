@@ -81,9 +81,6 @@ def is_transient(error: object) -> bool:
     return isinstance(error, TransientError)
 
 
-is_passing = is_transient  # as the flows of existing projects call it
-
-
 def stage_graph() -> dict[str, list[str]]:
     """Each stage of dvc.yaml with the stages that it reads from, parents first."""
     with open_pipeline() as repo:

@@ -1,4 +1,4 @@
-"""The `dvc` that started a stage: not outliving it, and obeying its --force."""
+"""The DVC process that started a stage: the stage ends with it, and reads its --force flag."""
 
 import os
 import re
@@ -7,40 +7,41 @@ import psutil
 
 from calibayes.execution.processes import end_with
 from calibayes.project.fingerprints import hash_code
-from calibayes.project.workspace import FLOW_VARIABLE, STATE, home
+from calibayes.project.workspace import CACHE, FLOW_VARIABLE, home
 from calibayes.storage.cache import Cache
 
-_FORCE = re.compile(r"--force.*|-[ikpPqRsv]*f[ikpPqRsv]*")  # short flags may be joined: -sf
+_FORCE = re.compile(r"--force.*|-[ikpPqRsv]*f[ikpPqRsv]*")  # Short flags may be joined, as in -sf.
 
 
 def end_with_launchers() -> None:
-    """Exit as soon as the dvc or the flow that started this stage is gone.
+    """Exit as soon as the DVC process or the flow that started this stage has ended.
 
-    Killing dvc leaves its stage running. Nobody would record that stage's result, and it would
-    write over the next run's.
+    Killing DVC leaves its stage running. Nothing would record that stage's result, and the stage
+    would overwrite the outputs of the next run.
     """
     flows = [psutil.Process(int(pid)) for pid in os.environ.get(FLOW_VARIABLE, "").split()]
     end_with([*flows, dvc] if (dvc := _dvc()) else flows)
 
 
 def stage_cache(stage: str) -> Cache:
-    return Cache(home() / STATE / "cache", hash_code(stage), is_forced())
+    """Return the project's cache, for results of the present code of `stage`."""
+    return Cache(home() / CACHE, hash_code(stage), is_forced())
 
 
 def is_forced() -> bool:
-    """DVC tells a stage nothing of --force, so that is read from DVC's own command line."""
+    """Return whether DVC's command line has --force. DVC does not pass that flag to a stage."""
     words = dvc.cmdline() if (dvc := _dvc()) else []
-    # A program that calls DVC's API has flags of its own, as a notebook's kernel has -f.
+    # A program that calls DVC's Python API has unrelated flags, such as a notebook kernel's -f.
     return bool({"repro", "exp"} & set(words)) and any(map(_FORCE.fullmatch, words))
 
 
 def has_flag(flag: str) -> bool:
-    """Return whether the DVC that started this stage has that flag on its command line."""
+    """Return whether the DVC process that started this stage was given `flag`."""
     return bool((dvc := _dvc()) and flag in dvc.cmdline())
 
 
 def _dvc() -> psutil.Process | None:
-    """The nearest ancestor without the variable that dvc sets for a stage, if this is a stage."""
+    """Return the DVC process that started this stage: the nearest ancestor without DVC_STAGE."""
     if stage := os.environ.get("DVC_STAGE"):
         for parent in psutil.Process().parents():
             if (parent.as_dict(["environ"])["environ"] or {}).get("DVC_STAGE") != stage:

@@ -1,71 +1,147 @@
-"""`calibayes init`: a new project, from the files that this package was built with."""
+"""Creating a project from the template in this package, and recording which release wrote it."""
 
+import hashlib
+import json
 import re
 import secrets
 import shutil
 import subprocess
 import sys
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import Self
 
-from calibayes.errors import InputError, suggest
+import calibayes
+from calibayes.errors import InputError, explaining, suggest
+from calibayes.execution.terminal import plain_errors
+from calibayes.project.fingerprints import hash_code
 from calibayes.project.workspace import PREFIX_FILE, STATE
 from calibayes.storage.atomic import write_bytes, write_text
 
-_FILES = ("dvc.yaml", ".dvcignore", ".dvc/config", ".dvc/.gitignore")
-_SCRIPTS = ("stages", "flows")
+RELEASE_FILE = Path(".calibayes-release")
+
+_PACKAGE = Path(__file__).parents[1]
+# A wheel holds the template in the package. An editable install uses the files of the checkout.
+_TEMPLATE = _PACKAGE / "_template" if (_PACKAGE / "_template").is_dir() else _PACKAGE.parents[1]
+_DVC_SETTINGS = (".dvcignore", ".dvc/config", ".dvc/.gitignore")
 _IGNORED = b"__pycache__/ /.venv/ /.calibayes/ /outputs/ /dvc_plots/ /mlflow.db* /mlruns/"
 
 
+@dataclass
+class Release:
+    """The record of the release that wrote a project's scripts. It is committed with the project.
+
+    Attributes
+    ----------
+    version
+        The version of calibayes. It is empty if it is unknown, or if an upgrade is unfinished.
+    files
+        The hashes of the dvc.yaml and the scripts as they were written, which reveal later edits.
+    training_code
+        The hash of that release's training code, and then the hashes of earlier training code
+        whose networks the project keeps.
+    """
+
+    version: str = ""
+    files: list[str] = field(default_factory=list)
+    training_code: list[str] = field(default_factory=list)
+
+    @classmethod
+    def installed(cls) -> Self:
+        """Return the record of the installed release."""
+        files = sorted(map(hash_script, pipeline_files().values()))
+        return cls(calibayes.__version__, files, [hash_code("train")])
+
+    @classmethod
+    def load(cls, project: Path) -> Self:
+        """Read a project's record, or return an empty record if the project has none."""
+        if not (file := project / RELEASE_FILE).exists():
+            return cls()
+        advice = f"{file} is damaged. Restore it from git, or delete it and run `calibayes upgrade`"
+        with explaining(advice, ValueError, TypeError):
+            return cls(**json.loads(file.read_bytes()))
+
+    def save(self, project: Path) -> None:
+        """Write this record into a project."""
+        write_text(project / RELEASE_FILE, json.dumps(asdict(self), indent=2) + "\n")
+
+
 def create_project(folder: Path, preset: str) -> bool:
-    """Copy the pipeline into `folder`, replacing no file. Returns whether it was committed."""
-    template = _template()
-    presets = {"default": template / "params.yaml"}
-    presets |= {path.stem: path for path in sorted((template / "presets").glob("*.yaml"))}
+    """Copy the pipeline into `folder` without replacing a file. Return whether it was committed."""
+    presets = {"default": _TEMPLATE / "params.yaml"}
+    presets |= {path.stem: path for path in sorted((_TEMPLATE / "presets").glob("*.yaml"))}
     if preset not in presets:
         raise InputError(f"Unknown preset '{preset}'. {suggest(preset, presets)}")
     if shutil.which("git") is None:
         raise InputError("git is not installed, and DVC needs it.")
 
-    scripts = [path for name in _SCRIPTS for path in (template / name).glob("*.py")]
-    sources = {path.relative_to(template): path for path in scripts}
-    sources |= {Path(name): template / name for name in _FILES}
-    sources[Path("params.yaml")] = presets[preset]
-    if clashes := sorted(str(name) for name in sources if (folder / name).exists()):
+    sources = pipeline_files() | {name: _TEMPLATE / name for name in _DVC_SETTINGS}
+    sources["params.yaml"] = presets[preset]
+    if clashes := sorted(name for name in sources if (folder / name).exists()):
         raise InputError(f"{folder} already has {clashes[0]}. Nothing was changed.")
 
     try:
         for name, source in sources.items():
             write_bytes(folder / name, source.read_bytes())
-        _extend_gitignore(folder / ".gitignore")
         if not (folder / PREFIX_FILE).exists():
             words = re.findall("[a-z0-9]+", folder.resolve().name.lower()[:40]) or ["calibayes"]
             write_text(folder / PREFIX_FILE, "-".join([*words, secrets.token_hex(3)]) + "\n")
-        write_text(folder / STATE / "python", sys.executable)  # read by stages/__main__.py
+        finish_project(folder, Release.installed())
     except OSError as error:
         raise InputError(f"Cannot write a project to {folder}: {error.strerror}.") from None
-    return _put_under_git(folder, [*map(str, sources), ".gitignore", str(PREFIX_FILE)])
+    return _put_under_git(folder, [*sources, ".gitignore", str(PREFIX_FILE), str(RELEASE_FILE)])
 
 
-def _template() -> Path:
-    package = Path(__file__).parents[1]
-    packaged = package / "_template"
-    return packaged if packaged.is_dir() else package.parents[1]  # an editable install's checkout
+def pipeline_files() -> dict[str, Path]:
+    """Return the template's dvc.yaml and scripts, keyed by their paths within a project."""
+    files = [_TEMPLATE / "dvc.yaml", *_TEMPLATE.glob("stages/*.py"), *_TEMPLATE.glob("flows/*.py")]
+    return {path.relative_to(_TEMPLATE).as_posix(): path for path in sorted(files)}
 
 
-def _extend_gitignore(path: Path) -> None:
-    before = path.read_bytes() if path.exists() else b""
-    lines = [line for line in _IGNORED.split() if line not in before.splitlines()]
-    gap = b"\n" if before and not before.endswith(b"\n") else b""
-    write_bytes(path, before + gap + b"".join(line + b"\n" for line in lines))
+def hash_script(path: Path) -> str:
+    """Return a short hash of a text file that is the same with Windows and Unix line endings."""
+    text = path.read_bytes().replace(b"\r\n", b"\n")
+    return hashlib.sha256(text).hexdigest()[:8]
+
+
+def finish_project(folder: Path, release: Release) -> None:
+    """Extend a project's .gitignore, and record the Python and the release that it runs with."""
+    before = path.read_bytes() if (path := folder / ".gitignore").exists() else b""
+    if lines := [line for line in _IGNORED.split() if line not in before.splitlines()]:
+        gap = b"\n" if before and not before.endswith(b"\n") else b""
+        write_bytes(path, before + gap + b"".join(line + b"\n" for line in lines))
+    write_text(folder / STATE / "python", sys.executable)  # stages/__main__.py reads this file.
+    release.save(folder)
+
+
+def exit_if_outdated(project: Path) -> None:
+    """Exit with the advice to upgrade, if another release wrote the project's scripts."""
+    if not (main := project / "stages/__main__.py").exists():
+        return
+    with plain_errors():
+        if (project / RELEASE_FILE).exists():
+            is_current = Release.load(project).version == calibayes.__version__
+        else:  # The repository of calibayes is a project too, and it has no record.
+            is_current = hash_script(main) == hash_script(_TEMPLATE / "stages/__main__.py")
+        if not is_current:
+            raise InputError(
+                f"This project's scripts are not those of calibayes {calibayes.__version__}, which "
+                "is installed. Run `calibayes upgrade` in the project's folder. It keeps your "
+                "params and own stages, the trained networks, MLflow's runs and the monitor's "
+                "history."
+            )
 
 
 def _put_under_git(folder: Path, files: list[str]) -> bool:
-    """Start a repository with one commit, which `dvc exp run` needs, unless one tracks `folder`."""
+    """Start a git repository and commit the files, unless a repository already tracks `folder`.
+
+    `dvc exp run` needs at least one commit. Return whether a commit was made.
+    """
 
     def git(*arguments: str) -> subprocess.CompletedProcess[str]:
         return subprocess.run(["git", *arguments], cwd=folder, capture_output=True, text=True)
 
-    # Status 1: in a repository and not ignored. DVC cannot work in a folder that git ignores.
+    # Status 1 means that a repository holds the folder and does not ignore it, as DVC requires.
     if git("check-ignore", "--quiet", "dvc.yaml").returncode == 1:
         return False
     known = git("var", "GIT_AUTHOR_IDENT").returncode == 0

@@ -1,4 +1,4 @@
-"""What surrounds every stage: the lock, validated params, plain errors, and reporting a stop."""
+"""What every stage does around its work: locking, validating params and reporting failures."""
 
 import json
 from collections.abc import Callable, Iterator
@@ -10,6 +10,7 @@ from calibayes.execution.processes import has_ended, identity
 from calibayes.execution.terminal import plain_errors, set_up_terminal
 from calibayes.project.fingerprints import STAGES
 from calibayes.project.launcher import end_with_launchers
+from calibayes.project.scaffold import exit_if_outdated
 from calibayes.project.workspace import STATE, home, only_run_here
 from calibayes.storage.atomic import write_text
 from calibayes.storage.hashing import content_hash
@@ -17,15 +18,16 @@ from calibayes.storage.hashing import content_hash
 
 def run_stage(name: str, main: Callable[..., None], dataset: str | None = None) -> None:
     """Call `main(params, dataset)`, or `main(params)` for a stage of the whole project."""
+    exit_if_outdated(Path())
     end_with_launchers()
     set_up_terminal()
     with plain_errors(), only_run_here():
-        # Imported under the lock, so that a second run is refused at once.
+        # This slow import follows the lock, so that a second run is refused at once.
         from calibayes.project.params import Params, load_params
 
-        params = Params() if name in STAGES else load_params()  # `check` has seen to all blocks
+        params = Params() if name in STAGES else load_params()  # `check` validates every block.
         for marker in (home() / STATE / "running").glob("*.json"):
-            with suppress(FileNotFoundError):  # a parallel experiment's stage has just ended
+            with suppress(FileNotFoundError):  # A parallel experiment may remove its marker.
                 if has_ended(json.loads(marker.read_bytes())["process"]):
                     _report_stop(marker, None)
         if dataset is None:
@@ -39,9 +41,10 @@ def run_stage(name: str, main: Callable[..., None], dataset: str | None = None) 
 
 @contextmanager
 def report_if_stopped(stage: str) -> Iterator[None]:
-    """Tell MLflow only if the stage fails or dies, since importing MLflow takes seconds.
+    """Log a failed or killed stage to MLflow. A stage that succeeds avoids MLflow's slow import.
 
-    A kill leaves the marker behind, and the next stage reports it.
+    A marker file exists while the stage runs. If the stage is killed, the next stage finds the
+    marker and reports the kill.
     """
     about = {"stage": stage, "process": identity(), "folder": str(Path.cwd())}
     marker = home() / STATE / "running" / f"{content_hash(about)}.json"

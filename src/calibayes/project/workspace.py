@@ -1,4 +1,4 @@
-"""Where a project keeps things, and the lock that allows one run at a time."""
+"""The paths and names that a project uses, and the lock that allows one run at a time."""
 
 import os
 import re
@@ -11,24 +11,29 @@ from filelock import FileLock, Timeout
 from calibayes.errors import InputError
 from calibayes.project.fingerprints import STAGES
 
-#: A flow holds the lock for all its stages, and tells them so by its process id.
+#: A flow holds the project's lock for all its stages, and sets this variable to its process id.
 FLOW_VARIABLE = "CALIBAYES_FLOW_PID"
-#: Set for the stages of a retraining, to the name of its run in MLflow.
+#: The stages of a retraining get the name of its MLflow run in this variable.
 RETRAINING_VARIABLE = "CALIBAYES_RETRAINING"
 
-STATE = Path(".calibayes")  # locks and the cache; neither git nor DVC tracks it
-OWN_PARAMS = Path("outputs/.fingerprints/own_params.json")  # of the user's stages, from `check`
-HEADLINES = Path("outputs/_metrics")  # no data set's name starts so
-PREFIX_FILE = Path(".calibayes-project")  # committed, so that all clones register under one name
+STATE = Path(".calibayes")  # Neither git nor DVC tracks this folder of locks, logs and the cache.
+CACHE = STATE / "cache"
+FINGERPRINTS = Path("outputs/.fingerprints")
+OWN_PARAMS = FINGERPRINTS / "own_params.json"  # `check` writes the params of the user's stages.
+HEADLINES = Path("outputs/_metrics")  # A data set's name cannot start with an underscore.
+PREFIX_FILE = Path(".calibayes-project")  # All clones register models under the name in this file.
 
 
 def home() -> Path:
-    """The project's folder. Under `dvc exp run --temp`, the working directory is only a copy."""
+    """Return the project's folder. Under `dvc exp run --temp`, the working directory is a copy."""
     return Path(os.environ.get("DVC_ROOT", ".")).resolve()
 
 
 def folders() -> tuple[Path, Path]:
-    """Where a user's file is sought. An experiment's copy lacks those that git and DVC ignore."""
+    """Return the folders to search for a user's file: the working directory, then the project.
+
+    An experiment's temporary copy of the project lacks the files that git and DVC ignore.
+    """
     return Path.cwd(), home()
 
 
@@ -38,7 +43,7 @@ def reads_raw_rows(stage: str) -> bool:
 
 
 def model_name(dataset: str) -> str:
-    """In MLflow's registry, which projects may share. Those without the file keep one name."""
+    """Return the name of a data set's model in MLflow's registry, which projects may share."""
     file = home() / PREFIX_FILE
     prefix = file.read_text(encoding="utf-8-sig").strip() if file.exists() else "calibayes"
     if not re.fullmatch(r"[A-Za-z0-9][\w.-]{0,99}", prefix):
@@ -48,13 +53,17 @@ def model_name(dataset: str) -> str:
 
 @contextmanager
 def only_run_here() -> Iterator[None]:
-    """Hold the working directory's lock, or refuse. It ends with the process, even a killed one."""
+    """Hold the working directory's lock, or raise InputError if another run holds it.
+
+    The operating system releases the lock when the process ends, even if the process is killed.
+    """
     if FLOW_VARIABLE in os.environ:
         yield
         return
     STATE.mkdir(exist_ok=True)
     try:
-        held = FileLock(STATE / "run.lock").acquire(timeout=2)  # time for an orphan to notice
+        # The stage of a killed run needs a moment to notice that its launcher is gone, and exit.
+        held = FileLock(STATE / "run.lock").acquire(timeout=2)
     except Timeout:
         raise InputError(
             f"Another pipeline run is using {Path.cwd()}. Wait for it to end, or stop it."

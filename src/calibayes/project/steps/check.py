@@ -1,3 +1,5 @@
+"""The `check` stage, which validates the inputs and writes the fingerprints that DVC watches."""
+
 import json
 import os
 from pathlib import Path
@@ -11,6 +13,7 @@ from calibayes.execution.progress import log
 from calibayes.io.source import ScoreSource
 from calibayes.metrics.segments import rows_by_segment
 from calibayes.project.dvc_yaml import has_own_stages
+from calibayes.project.earlier_networks import cache_output_networks, earlier_training_code
 from calibayes.project.fingerprints import STAGES, hash_code
 from calibayes.project.params import DataSource, Params
 from calibayes.project.raw_files import (
@@ -40,7 +43,7 @@ def check(params: Params, *, into: Path) -> None:
     """Refuse unusable data before any work starts, then write the fingerprints."""
     own_params = _run_own_stages(params) if has_own_stages() or params.monitor.retrain else {}
     for name, source in params.datasets.items():
-        model_name(name)  # or `track` would refuse it after all the work
+        model_name(name)  # An invalid name is refused now, and not by `track` after all the work.
         with explaining(f"The data set '{name}' cannot be used", InputError):
             data = into.parent / name / "data"
             write_text(into / "data" / name, _check_data(name, source, params, data))
@@ -49,21 +52,30 @@ def check(params: Params, *, into: Path) -> None:
     write_text(into / OWN_PARAMS.name, json.dumps(redact_settings(own_params), default=str))
     if params.device not in ("auto", "cpu"):
         resolve_device(params.device)
-    weights = params.train.weights_file(home())
-    for stage in STAGES:
-        own = content_hash([weights]) if weights and stage == "train" else ""
-        own += _unwatched_recipes(params) if stage == "train" else ""
-        own += _check_decisions(params) if stage == "select_k" else ""
-        write_text(into / "code" / stage, hash_code(stage) + own)
-    # Those of a data set that is gone would make dvc.lock differ from a fresh clone's.
+    _write_code_fingerprints(params, into / "code")
+    # The leftover files of a removed data set would make dvc.lock differ from a fresh clone's.
     for folder in (into / "data", into / "recipe", into.parent / HEADLINES.name):
         for stale in [x for x in folder.glob("*") if x.stem not in params.datasets]:
             stale.unlink()
 
 
+def _write_code_fingerprints(params: Params, into: Path) -> None:
+    """Write the hash of each stage's code, with the optional inputs that DVC cannot watch."""
+    hashes = {stage: hash_code(stage) for stage in STAGES}
+    previous = file.read_text() if (file := home() / into / "train").exists() else ""
+    if not previous.startswith(hashes["train"]) and earlier_training_code(hashes["train"]):
+        cache_output_networks()  # This clone got the upgrade through git.
+    if weights := params.train.weights_file(home()):
+        hashes["train"] += content_hash([weights])
+    if not params.decisions.is_empty:
+        hashes["select_k"] += content_hash(json.dumps(params.decisions.model_dump(), default=str))
+    for stage, fingerprint in hashes.items():
+        write_text(into / stage, fingerprint)
+
+
 def _run_own_stages(params: Params) -> dict[str, Any]:
-    """Returns the params of those that the score files come from."""
-    from calibayes.project import own_stages  # DVC takes a second to load
+    """Run the user's stages that write score files if they are outdated. Return their params."""
+    from calibayes.project import own_stages  # Importing DVC takes a second.
 
     with own_stages.open_pipeline() as repo:
         stages = own_stages.with_upstream(
@@ -74,13 +86,13 @@ def _run_own_stages(params: Params) -> dict[str, Any]:
             source = params.datasets[params.monitor_paths.dataset]
             retrained = own_stages.retrained_stages(repo, name, source)
             own_stages.require_model_files(retrained, params.monitor.model_files)
-        if FLOW_VARIABLE not in os.environ:  # a flow has run them, each as a task
+        if FLOW_VARIABLE not in os.environ:  # A flow has already run each of these stages.
             own_stages.run_first(repo, stages)
         return own_stages.params_of(stages)
 
 
 def _own_recipe(source: DataSource, params: Params) -> str:
-    """DVC cannot watch a key that may be absent, nor a module that a value names."""
+    """Hash a data set's optional `train` block and the source of the user's own architecture."""
     if isinstance(source, ScoreSource):
         return "none"
     code = sources_of(source.recipe(params.train).architecture, *folders())
@@ -89,46 +101,21 @@ def _own_recipe(source: DataSource, params: Params) -> str:
     return content_hash([own, weights, code]) if own or code else "none"
 
 
-def _unwatched_recipes(params: Params) -> str:
-    """Return the data sets' own recipes, if dvc.yaml is too old to depend on their fingerprints."""
-    if not (file := Path("dvc.yaml")).exists() or b".fingerprints/recipe/" in file.read_bytes():
-        return ""
-    return "".join(
-        _own_recipe(each, params).replace("none", "") for each in params.datasets.values()
-    )
-
-
-def _check_decisions(params: Params) -> str:
-    """DVC cannot watch a block that may be absent."""
-    if params.decisions.is_empty:
-        return ""
-    script = Path("stages/select_k.py")
-    if script.exists() and b"decisions" not in script.read_bytes():
-        raise InputError(
-            f"decisions: this project's {script} does not pass them on. In its call of select_k, "
-            "add the argument decisions=params.decisions."
-        )
-    return content_hash(json.dumps(params.decisions.model_dump(), default=str))
-
-
 def _check_shift(params: Params) -> str:
+    """Validate the unfamiliar images, and return a hash of them and of the `shift` block."""
     if (settings := params.shift) is None:
         return "none"
-    if Path("stages").is_dir() and not Path("stages/shift.py").exists():
-        raise InputError(
-            "shift: this project has no such stage. Make a new one with `calibayes init`, and copy "
-            "its dvc.yaml and stages/ here."
-        )
     with explaining("shift.unfamiliar", InputError):
         files = files_of(name, home()) if (name := settings.unfamiliar) else []
         if name and any(getattr(each, "images", "") == name for each in params.datasets.values()):
-            raise InputError(f"{name} is trained on, so its images are familiar.")
+            raise InputError(f"the network is trained on {name}, so those images are familiar.")
         if name and (home() / name).exists():
             some_images(name, home(), (8, 8, 1), most=1)
     return content_hash([settings.model_dump(), hash_files(files)])
 
 
 def _check_data(name: str, source: DataSource, params: Params, data: Path) -> str:
+    """Validate a data set, and return the hash of its raw files."""
     if not isinstance(source, ScoreSource):
         source.recipe(params.train).check()
     if pulled := pulled_copy(source, params.seed, data):
@@ -144,7 +131,7 @@ def _check_data(name: str, source: DataSource, params: Params, data: Path) -> st
         for kind, rows in source.load_shifted(splits, *folders()):
             if min(len(rows), len(splits["validation"])) < FEWEST_ROWS:
                 raise InputError(
-                    f"shifted.{kind}: it and the validation file need {FEWEST_ROWS} rows."
+                    f"shifted.{kind}: it and the validation file each need {FEWEST_ROWS} rows."
                 )
         Splits(splits.get("train"), splits["validation"], params.seed)
         has_train = "train" in splits
@@ -155,7 +142,8 @@ def _check_data(name: str, source: DataSource, params: Params, data: Path) -> st
 
 
 def _try_decisions(params: Params, validation: Rows) -> None:
-    from calibayes.decisions.fitting import first_rules, split_rows  # imports scikit-learn
+    """Raise InputError if the `decisions` block cannot be applied to the validation rows."""
+    from calibayes.decisions.fitting import first_rules, split_rows  # It imports scikit-learn.
 
     with explaining("decisions", InputError):
         first_rules(params.decisions, validation.classes, params.seed)

@@ -6,10 +6,10 @@ from filelock import FileLock
 
 from calibayes.execution.devices import resolve_device
 from calibayes.execution.progress import log
+from calibayes.project.earlier_networks import NetworkCache
 from calibayes.project.launcher import stage_cache
 from calibayes.project.workspace import folders, home
 from calibayes.storage.atomic import write_bytes
-from calibayes.storage.hashing import content_hash
 from calibayes.vision.data.source import ImageSource
 from calibayes.vision.images import Images
 from calibayes.vision.own_code import CODE_FILE, sources_of, write_code
@@ -46,11 +46,11 @@ def train(
     recipe = source.recipe(recipe).for_images(len(images), *images.shape[:2])
     weights = imagenet_file() if recipe.weights == IMAGENET else recipe.weights_file(home())
     code = sources_of(recipe.architecture, *folders())
-    inputs, models = content_hash([files, weights, *([code] if code else [])]), []
+    networks, models = NetworkCache(cache, data, weights, code), []
     summary = NetworkSummary(draws=recipe.members if recipe.mc_dropout else 0)
     for number, each in enumerate(seeds := recipe.seeds(seed), start=1):
         settings = {**recipe.model_dump(exclude={"members"}), "seed": each}
-        entry = cache.entry(settings, inputs)
+        entry = networks.entry(settings)
         member = Member(key=entry.folder.name, settings=settings)
         checkpoint = entry.folder / "checkpoint.safetensors"
         job = TrainingJob(**files, recipe=recipe, seed=each, checkpoint=checkpoint, weights=weights)
