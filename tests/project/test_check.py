@@ -97,7 +97,7 @@ def test_any_format_can_be_a_data_set_and_params_settle_its_doubts(folder):
     ("blocks", "message"),
     [
         ({"datasets": "{a: {images: digit}}"}, "Did you mean 'digits'"),
-        ({"datasets": "{a: {images: cifar10, path: nowhere}}"}, "nowhere, is no folder"),
+        ({"datasets": "{a: {images: cifar10, path: nowhere}}"}, "nowhere, is not a folder"),
         ({"train": "{weights: ImageNet}"}, "must be random, imagenet or a file"),
         ({"shift": "{unfamiliar: letters.npz}"}, "shift.unfamiliar: There is no file"),
         ({"shift": "{unfamiliar: mnsit}"}, "Did you mean 'mnist'"),
