@@ -9,13 +9,12 @@ from calibayes.execution.threads import one_blas_thread
 from projects import started, wait_until
 
 BUSY = {
-    "pool": """
+    "map": """
 import time
-from calibayes.execution.workers import worker_pool
-with worker_pool(2) as pool:
-    futures = [pool.submit(time.sleep, seconds) for seconds in (0, 600, 600)]
-    print(futures[0].result(), flush=True)
-    futures[1].result()
+from calibayes.execution.workers import mapping_ahead
+with mapping_ahead(2) as mapping:
+    for _ in mapping(time.sleep, [0, 600, 600]):
+        print("started", flush=True)
 """,
     "runner": """
 import time

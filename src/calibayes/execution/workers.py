@@ -4,19 +4,13 @@ import multiprocessing
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Executor, Future, ProcessPoolExecutor
+from concurrent.futures import Future, ProcessPoolExecutor
 from contextlib import contextmanager
 from typing import Any, TypeAlias
 
 from calibayes.execution.processes import end_with_parent
 
 Map: TypeAlias = Callable[[Callable[[Any], Any], Iterable[Any]], Iterator[Any]]
-
-
-def worker_pool(count: int) -> Executor:
-    """Return a pool of `count` worker processes, which exit if this process is killed."""
-    context = multiprocessing.get_context("spawn")  # A fork would copy other threads' locks.
-    return ProcessPoolExecutor(count, context, end_with_parent, (os.getpid(),))
 
 
 @contextmanager
@@ -26,7 +20,8 @@ def mapping_ahead(count: int) -> Iterator[Map]:
     if count <= 1:
         yield map
         return
-    with worker_pool(count) as pool:
+    context = multiprocessing.get_context("spawn")  # A fork would copy other threads' locks.
+    with ProcessPoolExecutor(count, context, end_with_parent, (os.getpid(),)) as pool:
 
         def ahead(function: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:
             waiting: deque[Future[Any]] = deque()
