@@ -28,7 +28,7 @@ SETS = {file.stem: dict(np.load(file)) for file in FILES}
 def status(probs, labels, error_rate=ERROR_RATE):
     """That of `cb.evaluate`, without the time that its intervals and pictures take."""
     data = Rows.checked(probs, labels, kind="probabilities")
-    return Diagnosis.of(data, Scored.of(data), 1, error_rate).status
+    return Diagnosis.of(data, Scored.of(data), error_rate).status
 
 
 def draw_labels(probs):

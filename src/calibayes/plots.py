@@ -1,7 +1,6 @@
-"""The report's figures, for a matplotlib axis of your own.
+"""The figures of the HTML report, as functions that draw on your own matplotlib axes.
 
-Each takes `probs` and `labels` as `calibayes.metrics` does, draws on `ax` (by default the current
-axis) and returns it.
+Each function takes `probs` and `labels` in the same forms as the functions in `calibayes.metrics`.
 """
 
 from matplotlib.axes import Axes
@@ -33,10 +32,31 @@ def reliability(
     classes: ArrayLike = None,
     color: str = diagrams.AFTER,
 ) -> Axes:
-    """Draw the bins of `metrics.ece`, with a 95% band. Below the line, probabilities are too high.
+    """Draw a reliability diagram from the bins of `metrics.ece`, with a 95% confidence band.
 
-    With two classes it shows the second class's rate against its probability. With more, it shows
-    accuracy against confidence.
+    With two classes, the diagram shows the observed rate of the second class against its predicted
+    probability. With more classes, it shows accuracy against confidence. Where the curve is below
+    the diagonal, the predicted probabilities are too high.
+
+    Parameters
+    ----------
+    probs : array-like of shape (n, C) or (n,)
+        Predicted probabilities. A single column is the probability of the second of two classes.
+    labels : array-like of shape (n,)
+        The true classes, as column numbers or as class names.
+    ax : matplotlib.axes.Axes, optional
+        The axes to draw on. By default, the current axes of pyplot.
+    bins : int, default=15
+        The number of probability bins.
+    classes : sequence, optional
+        The class name of each column of `probs`. By default, the column names of a data frame.
+    color : str, optional
+        The matplotlib colour of the plotted data.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
 
     Examples
     --------
@@ -59,14 +79,34 @@ def risk_curve(
     classes: ArrayLike = None,
     color: str = diagrams.AFTER,
 ) -> Axes:
-    """For two classes: the second's rate against its probability, smoothed, with a 95% band.
+    """Draw a smoothed calibration curve for two classes, with a 95% confidence band.
 
-    Where either class is rare, the axes are in log-odds. Below the line, the risks are too high.
+    The curve shows the observed rate of the second class against its predicted probability. Where
+    the curve is below the diagonal, the predicted probabilities are too high. If either class is
+    rare, both axes have a log-odds scale.
+
+    Parameters
+    ----------
+    probs : array-like of shape (n, C) or (n,)
+        Predicted probabilities. A single column is the probability of the second of two classes.
+    labels : array-like of shape (n,)
+        The true classes, as column numbers or as class names.
+    ax : matplotlib.axes.Axes, optional
+        The axes to draw on. By default, the current axes of pyplot.
+    classes : sequence, optional
+        The class name of each column of `probs`. By default, the column names of a data frame.
+    color : str, optional
+        The matplotlib colour of the plotted data.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
     """
     data = checked_probs(probs, labels, classes)
     if len(data.classes) != 2:
-        raise InputError(f"risk_curve is for two classes, not {len(data.classes)}.")
-    curve = RiskCurve.of(Events.of_class(data, 1))
+        raise InputError(f"risk_curve needs two classes, but there are {len(data.classes)}.")
+    curve = RiskCurve.of(Events(*Scored.of(data).event))
     risk_diagram.draw_curve(ax := _axis(ax), curve, risk_diagram.limits_of([curve]), color)
     return ax
 
@@ -80,7 +120,28 @@ def confidence_histogram(
     classes: ArrayLike = None,
     color: str = diagrams.AFTER,
 ) -> Axes:
-    """The share of rows in each bin of `reliability`."""
+    """Draw the share of rows in each bin of the reliability diagram.
+
+    Parameters
+    ----------
+    probs : array-like of shape (n, C) or (n,)
+        Predicted probabilities. A single column is the probability of the second of two classes.
+    labels : array-like of shape (n,)
+        The true classes, as column numbers or as class names.
+    ax : matplotlib.axes.Axes, optional
+        The axes to draw on. By default, the current axes of pyplot.
+    bins : int, default=15
+        The number of probability bins.
+    classes : sequence, optional
+        The class name of each column of `probs`. By default, the column names of a data frame.
+    color : str, optional
+        The matplotlib colour of the plotted data.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+    """
     groups = Groups.by_confidence(_rows(probs, labels, classes).calibration, bins)
     diagrams.draw_histogram(ax := _axis(ax), groups, bins, color)
     return ax
@@ -95,7 +156,28 @@ def accuracy_by_threshold(
     classes: ArrayLike = None,
     color: str = diagrams.AFTER,
 ) -> Axes:
-    """The accuracy and the share of the rows that reach each confidence. `label` names the pair."""
+    """Draw the accuracy and the share of the rows that reach each confidence threshold.
+
+    Parameters
+    ----------
+    probs : array-like of shape (n, C) or (n,)
+        Predicted probabilities. A single column is the probability of the second of two classes.
+    labels : array-like of shape (n,)
+        The true classes, as column numbers or as class names.
+    ax : matplotlib.axes.Axes, optional
+        The axes to draw on. By default, the current axes of pyplot.
+    label : str, optional
+        The name of the model in the legend.
+    classes : sequence, optional
+        The class name of each column of `probs`. By default, the column names of a data frame.
+    color : str, optional
+        The matplotlib colour of the plotted data.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+    """
     curve = Thresholds.of(_rows(probs, labels, classes).forecasts)
     diagrams.draw_thresholds(ax := _axis(ax), curve, color, label)
     return ax
@@ -110,7 +192,31 @@ def worst_classes(
     classes: ArrayLike = None,
     color: str = diagrams.AFTER,
 ) -> Axes:
-    """The predicted classes whose confidence lies furthest outside their accuracy's interval."""
+    """Draw the mean confidence and the accuracy of the most miscalibrated predicted classes.
+
+    The classes are sorted by how far their mean confidence lies outside the 95% confidence interval
+    of their accuracy.
+
+    Parameters
+    ----------
+    probs : array-like of shape (n, C) or (n,)
+        Predicted probabilities. A single column is the probability of the second of two classes.
+    labels : array-like of shape (n,)
+        The true classes, as column numbers or as class names.
+    ax : matplotlib.axes.Axes, optional
+        The axes to draw on. By default, the current axes of pyplot.
+    count : int, default=10
+        The number of classes to show.
+    classes : sequence, optional
+        The class name of each column of `probs`. By default, the column names of a data frame.
+    color : str, optional
+        The matplotlib colour of the plotted data.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+    """
     groups = Groups.worst_classes(_rows(probs, labels, classes), count)
     diagrams.draw_classes(ax := _axis(ax), groups, color)
     return ax
@@ -123,6 +229,6 @@ def _rows(probs: ArrayLike, labels: ArrayLike, classes: ArrayLike) -> Scored:
 def _axis(given: Axes | None) -> Axes:
     if given is not None:
         return given
-    from matplotlib import pyplot  # which chooses a backend, so only when it is needed
+    from matplotlib import pyplot  # Importing pyplot selects a backend, so it is deferred.
 
     return pyplot.gca()

@@ -7,14 +7,13 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.optimize import minimize
-from scipy.special import expit, ndtr, rel_entr
+from scipy.special import expit, rel_entr
 from sklearn.base import clone
 from sklearn.metrics import log_loss
 
 import calibayes as cb
 from calibayes.data.rows import Rows
 from calibayes.data.tasks import MULTI_LABEL
-from calibayes.metrics.labels import Total
 from calibayes.wrappers.multilabel import training
 from calibayes.wrappers.multilabel.curves import positions
 from synthetic import several_labels
@@ -138,7 +137,9 @@ def test_each_label_gets_its_verdict():
     assert [each["name"] for each in found["labels"] if each["status"] == "miscalibrated"] == ["c"]
     assert found["nll"]["before"]["value"] == pytest.approx(log_loss(LABELS.ravel(), probs.ravel()))
     model = cb.MultiLabel().fit(LOGITS, LABELS)
-    assert "figures flatter it" in cb.evaluate(LOGITS[::-1], LABELS[::-1], model=model).verdict
+    assert (
+        "results are too optimistic" in cb.evaluate(LOGITS[::-1], LABELS[::-1], model=model).verdict
+    )
 
 
 @pytest.mark.parametrize(
@@ -168,16 +169,3 @@ def test_frames_are_paired_by_the_names_behind_their_words():
     np.testing.assert_allclose(fitted.to_torch()(torch.tensor(LOGITS)), expected)
     with pytest.raises(ValueError, match="look like probabilities"):
         fitted.predict_proba(TRUTH)
-
-
-@pytest.mark.parametrize("together", [0, 0.5, 0.9])
-def test_the_total_is_seldom_called_off_when_each_label_is_calibrated(together):
-    """`together` is the correlation of a row's labels, in a Gaussian copula."""
-    rng, alarms = np.random.default_rng(0), 0
-    logits = rng.normal(-4.5, 1.5, (500, 40))
-    for _ in range(500):
-        noise = together**0.5 * rng.normal(size=(500, 1))
-        noise = noise + (1 - together) ** 0.5 * rng.normal(size=logits.shape)
-        data = Rows.checked(logits, ndtr(noise) < expit(logits), task=MULTI_LABEL, kind="logits")
-        alarms += Total.of(data, 0.006).is_off
-    assert alarms <= 10

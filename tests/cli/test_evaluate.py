@@ -1,4 +1,4 @@
-"""Verdicts, segments and gates, from the command line and from Python alike."""
+"""Verdicts, segments and --fail-if conditions, from the command line and from Python."""
 
 import json
 import re
@@ -27,7 +27,7 @@ def _files(cli):
     rows.assign(label=np.roll(LABELS, 1)).to_csv("shuffled.csv", index=False)
 
 
-def test_python_gives_what_the_commands_give(cli):
+def test_python_and_the_commands_give_the_same_results(cli):
     rows = pd.read_csv("high.csv", engine="pyarrow")
     cli("fit all.csv --id-column site -o model --method platt")
     for flags, model in (("", None), ("--model model", cb.load("model"))):
@@ -43,7 +43,7 @@ def test_python_gives_what_the_commands_give(cli):
     assert "All methods" in found._repr_html_()
 
 
-def test_two_classes_lead_with_the_event(cli):
+def test_a_two_class_report_starts_with_the_positive_class(cli):
     text = cli("evaluate high.csv --by site --html page.html").text
     page = Path("page.html").read_text(encoding="utf-8")
     for shown in (text, page):
@@ -52,7 +52,7 @@ def test_two_classes_lead_with_the_event(cli):
         assert shown.index("site = 3") < shown.index("site = 1")
 
 
-def test_a_notebook_gets_a_part_of_a_page_whose_style_stays_within_it():
+def test_a_notebook_gets_an_html_fragment_with_scoped_styles():
     part = cb.evaluate(RISKS, LABELS, by={"<i>": ["<b>"] * 4000})._repr_html_()
     assert "&lt;i&gt; = &lt;b&gt;" in part
     assert not re.search("<html|<body|<script|<b>|<i>", part)
@@ -109,7 +109,7 @@ def test_fit_says_whether_the_scores_could_be_left_alone(cli):
     )
 
 
-def test_names_cannot_steer_the_terminal(cli):
+def test_control_characters_in_names_are_escaped(cli):
     name = "a\x1b[2Jb"
     pd.read_csv("high.csv").assign(site=name).to_csv(f"{name}.csv", index=False)
     fitted = cli(f"fit {name}.csv -o {name} --method platt")
@@ -119,7 +119,7 @@ def test_names_cannot_steer_the_terminal(cli):
     assert r"site = a\x1b[2Jb" in printed
 
 
-def test_scores_on_another_scale_are_fitted_but_not_judged_as_they_are(cli):
+def test_scores_on_another_scale_can_be_fitted_but_need_a_model_to_be_evaluated(cli):
     for scores in ((999 * RISKS).round(), 1.2 * RISKS - 0.05):
         pd.DataFrame({"score": scores, "label": LABELS}).to_csv("odd.csv", index=False)
         assert "neither probabilities nor log-odds" in cli("evaluate odd.csv", 2).err

@@ -155,7 +155,7 @@ def test_labels_that_are_each_too_rare_to_judge_are_judged_together(cli):
     assert {each["status"] for each in found["labels"]} == {"hard to judge"}
     assert (found["status"], found["observed"]) == ("miscalibrated", labels.sum())
     assert found["expected"] == pytest.approx(expit(logits + 1.3).sum())
-    assert found["verdict"].startswith("The labels together are miscalibrated")
+    assert found["verdict"].startswith("The model is miscalibrated: summed over all labels")
 
 
 @pytest.mark.parametrize(

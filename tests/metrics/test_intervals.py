@@ -7,24 +7,26 @@ from calibayes import metrics
 from synthetic import overconfident
 
 LOGITS, LABELS = overconfident(100_000, 4, temperature=1.0)
-HONEST, BOLD = softmax(LOGITS, axis=1), softmax(1.6 * LOGITS, axis=1)
+CALIBRATED, SHARPENED = softmax(LOGITS, axis=1), softmax(1.6 * LOGITS, axis=1)
 NOISY = softmax(LOGITS + np.random.default_rng(1).normal(scale=0.5, size=LOGITS.shape), axis=1)
 NAMES = ("accuracy", "ece", "nll", "brier")
 
 
 def true_values(probs):
-    """The labels follow HONEST, so expectations need none of them."""
+    """Return the expected metrics of `probs` if the labels follow the CALIBRATED probabilities."""
     rows, top = np.arange(len(probs)), probs.argmax(axis=1)
-    right, confidence = HONEST[rows, top], probs[rows, top]
+    right, confidence = CALIBRATED[rows, top], probs[rows, top]
     gaps = np.bincount(np.ceil(confidence * 15).astype(int), right - confidence)
-    nll, brier = -HONEST * np.log(probs), probs**2 - 2 * probs * HONEST + HONEST
+    nll, brier = -CALIBRATED * np.log(probs), probs**2 - 2 * probs * CALIBRATED + CALIBRATED
     return np.array([right.sum(), np.abs(gaps).sum(), nll.sum(), brier.sum()]) / len(probs)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("sides", [[HONEST], [BOLD], [BOLD, HONEST], [NOISY, HONEST]])
+@pytest.mark.parametrize(
+    "sides", [[CALIBRATED], [SHARPENED], [SHARPENED, CALIBRATED], [NOISY, CALIBRATED]]
+)
 def test_intervals_cover_the_truth(sides):
-    """At a level of 80%, so that 200 samples show an interval that is too wide as well."""
+    """The level is 80%, so that 200 samples can also reveal intervals that are too wide."""
     truth = true_values(sides[0]) - sum(map(true_values, sides[1:]))
     function = metrics.intervals if len(sides) == 1 else metrics.differences
     covered = []
@@ -34,11 +36,11 @@ def test_intervals_cover_the_truth(sides):
         covered.append((low <= truth + 1e-12) & (truth <= high))
     coverage = np.mean(covered, axis=0)
     assert (coverage > 0.71).all()
-    assert (coverage[2:] < 0.89).all()  # the other two are conservative by design
+    assert (coverage[2:] < 0.89).all()  # Accuracy and ECE are conservative by design.
 
 
-def test_values_are_the_metrics_and_widths_are_scipy_s():
-    probs, labels = BOLD[:1000], LABELS[:1000]
+def test_values_match_the_metrics_and_intervals_match_scipy():
+    probs, labels = SHARPENED[:1000], LABELS[:1000]
     found = metrics.intervals(probs, labels)
     for name in NAMES:
         assert found[name].value == pytest.approx(getattr(metrics, name)(probs, labels))
@@ -56,24 +58,27 @@ def test_accuracy_has_the_clopper_pearson_interval(right):
     assert found["accuracy"][1:] == pytest.approx(tuple(expected), abs=0.004)
 
 
-def test_ece_s_interval_tells_miscalibration_from_noise():
-    honest, bold = (metrics.intervals(p[:2000], LABELS[:2000])["ece"] for p in (HONEST, BOLD))
-    assert honest.low == 0 < honest.value
-    assert 0.05 < bold.low < bold.high < bold.low + 0.07
-
-
-def test_pairing_sees_what_separate_intervals_cannot():
-    noisy, honest, labels = NOISY[:1500], HONEST[:1500], LABELS[:1500]
-    assert (
-        metrics.intervals(noisy, labels)["nll"].low < metrics.intervals(honest, labels)["nll"].high
+def test_the_ece_interval_separates_miscalibration_from_noise():
+    calibrated, sharpened = (
+        metrics.intervals(p[:2000], LABELS[:2000])["ece"] for p in (CALIBRATED, SHARPENED)
     )
-    assert metrics.differences(noisy, honest, labels)["nll"].low > 0
-    assert metrics.differences(honest, honest, labels)["nll"] == (0, 0, 0)
+    assert calibrated.low == 0 < calibrated.value
+    assert 0.05 < sharpened.low < sharpened.high < sharpened.low + 0.07
+
+
+def test_paired_intervals_detect_a_difference_that_separate_ones_miss():
+    noisy, calibrated, labels = NOISY[:1500], CALIBRATED[:1500], LABELS[:1500]
+    assert (
+        metrics.intervals(noisy, labels)["nll"].low
+        < metrics.intervals(calibrated, labels)["nll"].high
+    )
+    assert metrics.differences(noisy, calibrated, labels)["nll"].low > 0
+    assert metrics.differences(calibrated, calibrated, labels)["nll"] == (0, 0, 0)
 
 
 def test_a_seed_fixes_the_result():
     first, again, other = (
-        metrics.intervals(BOLD[:50], LABELS[:50], random_state=seed) for seed in (0, 0, 1)
+        metrics.intervals(SHARPENED[:50], LABELS[:50], random_state=seed) for seed in (0, 0, 1)
     )
     assert first == again != other
 
@@ -81,19 +86,19 @@ def test_a_seed_fixes_the_result():
 @pytest.mark.parametrize(
     ("baseline", "options", "message"),
     [
-        (BOLD[:9], {}, "9 rows of scores but 10 labels"),
+        (SHARPENED[:9], {}, "9 rows of scores but 10 labels"),
         (np.full((10, 5), 0.2), {}, "baseline has 5"),
-        (BOLD[:10], {"level": 95}, "level: must be less than 1"),
-        (BOLD[:10], {"resamples": 0}, "resamples"),
+        (SHARPENED[:10], {"level": 95}, "level: must be less than 1"),
+        (SHARPENED[:10], {"resamples": 0}, "resamples"),
     ],
 )
 def test_bad_input_names_its_cause(baseline, options, message):
     with pytest.raises(ValueError, match=message):
-        metrics.differences(HONEST[:10], baseline, LABELS[:10], **options)
+        metrics.differences(CALIBRATED[:10], baseline, LABELS[:10], **options)
 
 
-def test_weights_that_sum_to_one_count_as_their_rows():
-    probs, labels, weights = BOLD[:512], LABELS[:512], np.full(512, 1 / 512)
+def test_equal_fractional_weights_give_the_unweighted_result():
+    probs, labels, weights = SHARPENED[:512], LABELS[:512], np.full(512, 1 / 512)
     assert metrics.intervals(probs, labels, sample_weight=weights) == metrics.intervals(
         probs, labels
     )
@@ -102,7 +107,7 @@ def test_weights_that_sum_to_one_count_as_their_rows():
 
 def test_very_many_rows_are_pooled_and_keep_their_interval():
     logits, labels = overconfident(100_000)
-    order = np.argsort(labels == logits.argmax(axis=1))  # pooling neighbours would widen it
+    order = np.argsort(labels == logits.argmax(axis=1))  # Adjacent rows are now alike.
     probs, labels = softmax(logits[order], axis=1), labels[order]
     losses = -np.log(probs[np.arange(len(labels)), labels])
     value, low, high = metrics.intervals(probs, labels)["nll"]

@@ -131,7 +131,7 @@ def test_the_debiased_estimate_is_unbiased_in_its_square():
 
 
 @pytest.mark.parametrize(("rows", "confidence"), [(1, 0.7), (10, 0.8), (50, 0.999), (20, 1.0)])
-def test_the_floor_of_one_bin_is_the_binomial_s_mean_deviation(rows, confidence):
+def test_the_floor_of_one_bin_is_the_binomial_mean_absolute_deviation(rows, confidence):
     expected = binom(rows, confidence).expect(lambda right: abs(right / rows - confidence))
     assert metrics.ece_floor([confidence] * rows) == pytest.approx(expected)
     assert metrics.ece_floor([confidence], sample_weight=[rows]) == pytest.approx(expected)

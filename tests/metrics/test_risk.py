@@ -1,4 +1,4 @@
-"""The figures of an event, against their oracles and in simulation."""
+"""Metrics of the positive class, checked against scikit-learn and in simulations."""
 
 import numpy as np
 import pytest
@@ -16,14 +16,14 @@ from calibayes.metrics.risk import Risk, RiskCurve
 from synthetic import overconfident
 
 
-def drawn(rows, seed, centre=-3.0, slope=1.0, shift=0.0):
+def simulated(rows, seed, centre=-3.0, slope=1.0, shift=0.0):
     random = np.random.default_rng(seed)
-    log_odds = random.normal(centre, 1.5, rows).round(1)  # so that there are ties
+    log_odds = random.normal(centre, 1.5, rows).round(1)  # Rounding creates ties.
     return Events(log_odds, 1.0 * (random.random(rows) < expit(slope * log_odds + shift)))
 
 
-def test_the_figures_are_scikit_learns():
-    events = drawn(3000, 0, slope=0.7)
+def test_the_metrics_match_scikit_learn():
+    events = simulated(3000, 0, slope=0.7)
     risk, (x, y) = Risk.of(events, "churn"), (events.log_odds, events.happened)
     assert risk.auc.value == pytest.approx(roc_auc_score(y, x))
     assert discrimination.skill_of_event(events).value == pytest.approx(risk.auc.value)
@@ -44,16 +44,16 @@ def test_the_skill_of_many_classes_is_their_weighted_auc_or_kappa():
     assert discrimination.skill_of_top_class(top).value == pytest.approx((1 + kappa) / 2)
 
 
-def test_the_intervals_cover():
-    truth = Risk.of(drawn(500_000, 0, slope=0.8, shift=-0.3), 1)
-    found = [Risk.of(drawn(1000, seed, slope=0.8, shift=-0.3), 1) for seed in range(1, 301)]
+def test_the_intervals_have_their_nominal_coverage():
+    truth = Risk.of(simulated(500_000, 0, slope=0.8, shift=-0.3), 1)
+    found = [Risk.of(simulated(1000, seed, slope=0.8, shift=-0.3), 1) for seed in range(1, 301)]
     for name in ("ratio", "slope", "auc", "average_precision"):
         value, intervals = getattr(truth, name).value, [getattr(each, name) for each in found]
         assert 0.92 <= np.mean([low <= value <= high for _, low, high in intervals]) < 0.995, name
 
 
 @pytest.mark.parametrize(("rows", "chance"), [(10, 0.001), (500, 0.002), (40, 0.5), (300, 0.99)])
-def test_the_counts_test_is_never_bolder_than_the_exact_one(rows, chance):
+def test_the_count_test_is_at_least_as_conservative_as_the_binomial_test(rows, chance):
     counts = np.arange(rows + 1)
     samples = (Events(np.full(rows, logit(chance)), 1.0 * (counts[1:] <= k)) for k in counts)
     p_values = np.array([each.counts(np.array([])).p_values().item() for each in samples])
@@ -64,7 +64,7 @@ def test_the_counts_test_is_never_bolder_than_the_exact_one(rows, chance):
 def test_the_curve_follows_the_truth_and_its_band_covers():
     inside = []
     for seed in range(30):
-        curve = RiskCurve.of(drawn(8000, seed, centre=-5, shift=0.7))
+        curve = RiskCurve.of(simulated(8000, seed, centre=-5, shift=0.7))
         truth = expit(logit(curve.predicted) + 0.7)
         inside.append(np.mean((curve.low <= truth) & (truth <= curve.high)))
         assert (np.diff(curve.predicted) >= 0).all()
@@ -72,9 +72,12 @@ def test_the_curve_follows_the_truth_and_its_band_covers():
     assert np.median(np.divide(curve.high, curve.predicted)) < 4
 
 
-def test_rare_events_get_axes_that_spread_them_out():
+def test_rare_events_are_plotted_on_log_odds_axes():
     rare, common = Figure().subplots(2)
-    for axis, events in ((rare, drawn(8000, 0, centre=-5.5)), (common, drawn(500, 0, centre=0))):
+    for axis, events in (
+        (rare, simulated(8000, 0, centre=-5.5)),
+        (common, simulated(500, 0, centre=0)),
+    ):
         cb.plots.risk_curve(events.probs, events.happened, ax=axis)
     place = rare.transLimits.transform(rare.transScale.transform([[0.01, 0.01]]))
     assert 0.25 < place.min() <= place.max() < 0.75

@@ -26,7 +26,7 @@ def scored(probs, labels=LABELS, classes=None):
     return Scored.of(checked_probs(probs, labels, classes))
 
 
-def test_the_page_stands_alone_and_keeps_names_as_text(recwarn):
+def test_the_page_is_self_contained_and_escapes_names(recwarn):
     sides = (checked_probs(softmax(LOGITS / t, axis=1), LABELS, NAMES) for t in (1, 3))
     page = render_page("<b>.csv", "About", effect := Effect.of(*sides))
     assert page == render_page("<b>.csv", "About", effect)
@@ -46,12 +46,14 @@ def test_bands_are_clopper_pearson_intervals():
         assert band == pytest.approx(exact, abs=1e-9)
 
 
-def test_the_worst_class_is_the_one_with_evidence_and_not_the_rare_one():
-    honest = softmax(np.random.default_rng(0).normal(scale=2, size=(3000, 4)) - [0, 0, 0, 9], 1)
-    labels = draw_labels(honest, np.random.default_rng(1))
-    bold = np.where((honest.argmax(axis=1) == 1)[:, None], softmax(3 * np.log(honest), 1), honest)
-    bold[0], labels[0] = [0.1, 0.1, 0.1, 0.7], 0
-    assert Groups.worst_classes(scored(bold, labels)).names[0] == "1"
+def test_the_worst_class_is_chosen_by_significance_and_not_by_the_largest_gap():
+    calibrated = softmax(np.random.default_rng(0).normal(scale=2, size=(3000, 4)) - [0, 0, 0, 9], 1)
+    labels = draw_labels(calibrated, np.random.default_rng(1))
+    sharpened = np.where(
+        (calibrated.argmax(axis=1) == 1)[:, None], softmax(3 * np.log(calibrated), 1), calibrated
+    )
+    sharpened[0], labels[0] = [0.1, 0.1, 0.1, 0.7], 0
+    assert Groups.worst_classes(scored(sharpened, labels)).names[0] == "1"
 
 
 def test_the_verdict_warns_of_true_classes_that_were_rounded_to_zero():
@@ -60,7 +62,7 @@ def test_the_verdict_warns_of_true_classes_that_were_rounded_to_zero():
     assert "row(s)" not in cb.evaluate(PROBS, LABELS).verdict
 
 
-def test_a_line_keeps_its_colour_where_others_are_missing():
+def test_a_line_keeps_its_colour_when_other_lines_are_missing():
     both, one = Figure().subplots(2)
     line, names = ([1, 2], [3, 4]), ["single", "ensemble"]
     draw_lines(both, "nll", dict.fromkeys(names, line), among=names)
@@ -83,5 +85,5 @@ def test_the_figures_draw_the_metrics_on_the_axis_given():
     x, y = cb.plots.accuracy_by_threshold(PROBS, LABELS, ax=curve).lines[0].get_xydata().T
     np.testing.assert_allclose(y, cb.metrics.threshold_curve(PROBS, LABELS, x).accuracy)
     cb.plots.worst_classes(PROBS, LABELS, ax=classes, classes=["a", "b", NAMES[1]])
-    classes.figure.draw_without_rendering()  # as mathematics, the last name would not parse
+    classes.figure.draw_without_rendering()  # This fails if the last name is parsed as TeX.
     assert {each.get_text() for each in classes.get_yticklabels()} == {"a", "b", NAMES[1]}

@@ -16,7 +16,7 @@ from synthetic import draw_labels, overconfident
 
 
 def groups(*parts):
-    """Each part is a score, its number of rows, and how many of them are events."""
+    """Return scores and labels from parts of the form (score, rows, rows with the event)."""
     probs = np.concatenate([np.full(rows, score) for score, rows, _ in parts])
     return probs, np.concatenate([np.arange(rows) < events for _, rows, events in parts]).astype(
         int
@@ -30,7 +30,7 @@ def risks(rows, rate, random):
 
 def status(probs, labels):
     data = Rows.checked(probs, labels, kind="probabilities")
-    return Diagnosis.of(data, Scored.of(data), 1, ERROR_RATE).status
+    return Diagnosis.of(data, Scored.of(data), ERROR_RATE).status
 
 
 @pytest.mark.parametrize(
@@ -41,8 +41,8 @@ def status(probs, labels):
             "miscalibrated",
             "1,000 such rows, and there are 1,200",
         ),
-        ([(0.005, 5000, 75), (0.015, 5000, 225)], "miscalibrated", "over expected is 3.00"),
-        ([(0.02, 5000, 20), (0.2, 5000, 400)], "miscalibrated", "of the class 1 are too high"),
+        ([(0.005, 5000, 75), (0.015, 5000, 225)], "miscalibrated", "observed to expected is 3.00"),
+        ([(0.02, 5000, 20), (0.2, 5000, 400)], "miscalibrated", "for the class 1 are too high"),
         ([(0.995, 5000, 4925), (0.985, 5000, 4775)], "miscalibrated", "are too high"),
         ([(0.05, 1000, 200), (0.95, 1000, 800)], "miscalibrated", "are too extreme"),
         (
@@ -53,15 +53,19 @@ def status(probs, labels):
         (
             [(0.05, 20_000, 1000), (0.3, 20_000, 6000), (0.95, 60, 0)],
             "miscalibrated",
-            "is miscalibrated: its probabilities of the class 1 are too high ",
+            "is miscalibrated: its probabilities for the class 1 are too high ",
         ),
         ([(0.01, 100_000, 1000), (0.3, 100, 30)], "calibrated", "as far as"),
         ([(0, 900, 30), (1, 100, 80)], "miscalibrated", "are predicted labels"),
-        ([(0.001, 5000, 0), (0.999, 5000, 5000)], "hard to judge", "did not see the labels"),
+        ([(0.001, 5000, 0), (0.999, 5000, 5000)], "hard to judge", "no labels leaked"),
         ([(0.02, 1000, 0), (0.1, 1000, 0)], "miscalibrated", "Every row has the same label"),
-        ([(0, 1000, 30), (0.1, 2000, 190), (0.5, 2000, 980)], "miscalibrated", "too low up to"),
-        ([(0.2, 500, 400), (0.8, 500, 100)], "miscalibrated", "run against the labels"),
-        ([(0.09, 5000, 500), (0.11, 5000, 500)], "uninformative", "No calibrator can mend"),
+        (
+            [(0, 1000, 30), (0.1, 2000, 190), (0.5, 2000, 980)],
+            "miscalibrated",
+            "too low in the range up to",
+        ),
+        ([(0.2, 500, 400), (0.8, 500, 100)], "miscalibrated", "scores are reversed"),
+        ([(0.09, 5000, 500), (0.11, 5000, 500)], "uninformative", "No calibrator can fix"),
         ([(0.1, 1000, 100)], "uninformative", "AUC is 0.50 (95% interval 0.50 to 0.50)"),
         ([(0.005, 300, 2), (0.02, 200, 4)], "hard to judge", "about 8,300 rows"),
         ([(0.1, 2000, 200), (0.6, 1000, 600)], "calibrated", "as far as 3,000 rows"),
@@ -78,18 +82,20 @@ def test_faults_that_the_top_class_hides_are_found():
     probs = np.tile([[0.6, 0.3, 0.1], [0.3, 0.6, 0.1]], (1000, 1))
     truth = np.tile([[0.6, 0.2, 0.2], [0.2, 0.6, 0.2]], (1000, 1))
     found = cb.evaluate(probs, draw_labels(truth, np.random.default_rng(0)), classes=list("abc"))
-    assert found.verdict.startswith("The model is miscalibrated: it scores the class 'c' too low.")
+    assert found.verdict.startswith(
+        "The model is miscalibrated: its probabilities are too low for the class 'c'."
+    )
 
     probs, truth = (
         np.tile([np.roll(row, k) for k in range(3)], (700, 1))
         for row in ([0.7, 0.3, 0], [0.7, 0.25, 0.05])
     )
     found = cb.evaluate(probs, draw_labels(truth, np.random.default_rng(0)))
-    assert "it scores unlikely classes too low" in found.verdict
+    assert "too low for unlikely classes" in found.verdict
 
 
 @pytest.mark.parametrize(("rate", "rows"), [(0.01, 300), (0.01, 5000), (0.3, 500), (None, 600)])
-def test_calibrated_scores_are_seldom_blamed(rate, rows):
+def test_calibrated_scores_are_seldom_called_miscalibrated(rate, rows):
     random = np.random.default_rng(0)
     probs = softmax(random.normal(scale=2, size=(rows, 10)), axis=1)
     if rate:
@@ -98,7 +104,7 @@ def test_calibrated_scores_are_seldom_blamed(rate, rows):
     assert found.count("miscalibrated") <= 7
 
 
-def test_half_as_many_events_again_are_caught_and_no_skill_is_never_calibrated():
+def test_a_bias_of_50_percent_is_detected_and_random_scores_are_never_called_calibrated():
     probs = risks(11_500, 0.01, random := np.random.default_rng(0))
     more = [status(probs, random.random(11_500) < 1.5 * probs) for _ in range(40)]
     assert more.count("miscalibrated") >= 36
@@ -145,8 +151,8 @@ def test_a_segment_with_one_wrong_score_is_named():
     probs, labels = groups((0.05, 20_000, 1000), (0.3, 20_000, 6000), (0.1, 300, 90))
     found = cb.evaluate(probs, labels, by={"new": probs == 0.1})
     assert found.verdict.startswith("The model is miscalibrated in some segments.")
-    assert "Where new is 'True', it is uninformative: its scores do" in found.verdict
-    assert "and are too low." in found.verdict
+    assert "Where new is 'True', the model is uninformative: its scores do" in found.verdict
+    assert "and they are also too low." in found.verdict
 
 
 def test_a_marker_among_probabilities_is_not_taken_for_a_logit():
@@ -169,20 +175,22 @@ def test_the_event_can_be_either_class_and_logits_keep_their_order():
 
 
 @pytest.mark.parametrize("kind", ["logits", "probabilities"])
-def test_it_knows_the_rows_that_a_model_was_fitted_on(kind):
+def test_the_verdict_recognises_the_rows_that_a_model_was_fitted_on(kind):
     logits, labels = overconfident(2000)
     scores = logits if kind == "logits" else softmax(logits, axis=1)
     model = cb.TemperatureScaling(scores=kind).fit(scores[:1000], labels[:1000])
 
-    def said(rows):
+    def verdict_on(rows):
         found = cb.evaluate(scores[rows].astype(np.float32), labels[rows], model=model)
         assert found.to_dict()["fitted_on"] == ("fitted on" in found.verdict)
         return found.verdict
 
-    assert said(slice(999, None, -1)).startswith("These are the rows that the calibrator was fit")
-    assert said(slice(300)).startswith("These are the rows")
-    assert said(slice(500, 1500)).startswith("Many of these are the rows")
-    assert said(slice(1000, None)).startswith("The calibrator helps.")
+    assert verdict_on(slice(999, None, -1)).startswith(
+        "These are the rows that the calibrator was fit"
+    )
+    assert verdict_on(slice(300)).startswith("These are the rows")
+    assert verdict_on(slice(500, 1500)).startswith("Many of these are the rows")
+    assert verdict_on(slice(1000, None)).startswith("The calibrator helps.")
 
 
 @pytest.mark.parametrize("places", [1, 2, 3, 4])
@@ -234,6 +242,6 @@ def test_blocks_and_deferred_rows_give_the_same_report(monkeypatch):
     model = cb.VectorScaling().fit(logits[:500], labels[:500])
     evaluate = partial(cb.evaluate, logits[500:], labels[500:], by={"half": np.arange(2500) % 2})
     whole = evaluate(model=model).to_dict()
-    monkeypatch.setattr("calibayes.metrics.rows._NUMBERS_AT_ONCE", 300)
+    monkeypatch.setattr("calibayes.metrics.rows._BLOCK_SIZE", 300)
     rounded = partial(json.loads, parse_float=lambda text: round(float(text), 8))
     assert rounded(json.dumps(evaluate(model=model).to_dict())) == rounded(json.dumps(whole))

@@ -163,12 +163,12 @@ def test_the_notes_tell_a_lead_from_noise():
 
     close, text = ranked([worse, best, level], accuracy=0.8)
     assert close == ["decoupled beta=2"]
-    assert "lead over 1 other row(s) is within noise (~), compared row by row." in text
+    assert "not significantly better than the 1 marked with ~." in text
     assert "(95% interval -0.3000 to -0.1000)" in text
-    assert "(95% interval -3.00% to +1.00%: within noise)" in text
-    assert "the uncalibrated model among them" in ranked([level, best, worse], 0.8)[1]
-    assert "every other row is beyond noise" in ranked([worse, best, worse], 0.8)[1]
+    assert "(95% interval -3.00% to +1.00%, not significant)" in text
+    assert "including the uncalibrated model" in ranked([level, best, worse], 0.8)[1]
+    assert "significantly better than every other one" in ranked([worse, best, worse], 0.8)[1]
 
     close, text = ranked([worse, best, worse], accuracy=0.99)
     assert len(close) == 2
-    assert "4 error(s) there, too few to rank" in text
+    assert "4 error(s) on those rows, too few to rank" in text

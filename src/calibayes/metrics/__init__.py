@@ -1,7 +1,8 @@
-"""Measures of predicted probabilities, as fractions and nats.
+"""Metrics for predicted probabilities. Rates are fractions, and log losses are in nats.
 
-Each takes `probs` of shape (n, C), or (n,) for the second of two classes, and `labels` of shape
-(n,). Labels are column numbers, or names if `classes` or a data frame's columns give them.
+Each function takes `probs` of shape (n, C), or (n,) for the second of two classes, and `labels` of
+shape (n,). Labels are column numbers, or class names if `classes` or a data frame names the
+columns.
 """
 
 from calibayes.metrics.bootstrap import differences, intervals

@@ -1,7 +1,7 @@
-"""Intervals for the metrics, and for their differences between two methods.
+"""Confidence intervals for the metrics, and for their differences between two methods.
 
-Rows are resampled by the Bayesian bootstrap (Rubin): each gets a random exponential weight. Every
-metric is a function of a few weighted means, so one matrix product resamples them all.
+The Bayesian bootstrap (Rubin) gives each row a random exponential weight. Every metric is a
+function of a few weighted means, so one matrix product resamples all metrics.
 """
 
 from collections.abc import Sequence
@@ -12,26 +12,28 @@ from pydantic import Field
 from scipy import sparse
 from scipy.special import betaincinv
 
-from calibayes.data.arrays import Floats
+from calibayes.data.arrays import Floats, Indices
 from calibayes.data.column_matching import other_names
 from calibayes.data.containers import ArrayLike, Table, as_table
+from calibayes.data.rows import Rows
 from calibayes.data.scores import scores_as_fitted
 from calibayes.errors import InputError
 from calibayes.metrics.rows import Scored
-from calibayes.metrics.scores import checked_probs
+from calibayes.metrics.scores import checked_probs, nll_by_row
 from calibayes.settings import Bins, Count, Seed, Settings, Share, validate
 
-#: The NLL rests on the errors. On fewer, boldness wins by luck, and no bootstrap can see that.
+#: Methods are ranked only on at least this many prediction errors. With fewer, an overconfident
+#: method can have the lowest NLL by luck, which a bootstrap cannot detect.
 ERRORS_TO_RANK = 10
-Z = 1.959963984540054  # the standard errors on either side of a 95% interval
+Z = 1.959963984540054  # A 95% normal interval extends this many standard errors to each side.
 
-_NUMBERS_AT_ONCE = 2**21
-_STANDARD_ERRORS_FOR_A_SIGN = 3.0
-_MOST = {"accuracy": 1, "ece": 1, "nll": np.inf, "brier": 2}
+_BLOCK_SIZE = 2**21  # the number of random weights that are generated at once
+_MIN_Z_FOR_SIGN = 3.0  # A bin's gap has a known sign if it is this many standard errors from 0.
+_MAX_VALUES = {"accuracy": 1, "ece": 1, "nll": np.inf, "brier": 2}
 
 
 class Interval(NamedTuple):
-    """A measured value, and the range that holds the true one at the chosen level."""
+    """An estimated `value`, with the `low` and `high` ends of its confidence interval."""
 
     value: float
     low: float
@@ -39,65 +41,85 @@ class Interval(NamedTuple):
 
 
 def share_bounds(hits: Floats, trials: Floats) -> tuple[Floats, Floats]:
-    """Clopper and Pearson's 95% interval of hits / trials."""
+    """Return the ends of the 95% Clopper-Pearson interval of the proportion hits / trials."""
     misses = trials - hits
     low = np.where(hits > 1e-9, betaincinv(hits, misses + 1, 0.025), 0)
     return low, np.where(misses > 1e-9, betaincinv(hits + 1, misses, 0.975), 1)
 
 
 def share_interval(share: float, trials: float) -> Interval:
+    """Return a proportion with its 95% Clopper-Pearson interval."""
     return Interval(share, *map(float, share_bounds(np.array(share * trials), np.array(trials))))
 
 
 def normal_interval(sums: ArrayLike, counts: Floats | None = None) -> Interval:
-    """The 95% interval of a mean. A row may hold the sum of several values, which go together."""
+    """Return a mean with its 95% normal interval.
+
+    With `counts`, each entry of `sums` is the sum of that many values, which may be correlated.
+    """
     counts = np.ones(len(sums)) if counts is None else counts
     mean = float(sums.sum() / counts.sum())
     reach = Z * float(np.linalg.norm(sums - mean * counts) / counts.sum())
     return Interval(mean, mean - reach, mean + reach)
 
 
+def mean_losses(before: Rows, after: Rows | None = None) -> dict[str, Interval]:
+    """Return the mean NLL of a known label "before" and "after" calibration, and its "change".
+
+    The labels of one row may be correlated, so the 95% intervals treat rows as the samples.
+    """
+    losses, counts = before.task.losses(before.probabilities, before.labels)
+    sums = {"before": losses}
+    if after is not None:
+        sums |= {"after": (calibrated := nll_by_row(after)), "change": calibrated - losses}
+    return {name: normal_interval(values, counts) for name, values in sums.items()}
+
+
 class Options(Settings):
+    """The settings of the bootstrap."""
+
     bins: Bins = 15
     level: Share = 0.95
     resamples: Annotated[Count, Field(le=100_000)] = 2000
     random_state: Seed | None = 0
-    most_groups: Count = 20_000
+    max_groups: Count = 20_000  # More rows than this are resampled in random groups.
 
     @classmethod
     def of(cls, **given: object) -> Self:
+        """Validate the given settings, and raise InputError for an invalid one."""
         return validate(cls, given, "")
 
 
 class _Resampled(NamedTuple):
-    """A metric's value, and resampled values whose quantiles bound it from below and above."""
+    """A metric's value, with the bootstrap samples for its lower and its upper bound."""
 
     value: float
     lower: Floats
     upper: Floats
 
-    def minus(self, other: "_Resampled") -> "_Resampled":
+    def minus(self, other: Self) -> "_Resampled":
         value = self.value - other.value
         return _Resampled(value, self.lower - other.upper, self.upper - other.lower)
 
-    def interval(self, level: float, least: float = -np.inf, most: float = np.inf) -> Interval:
+    def interval(self, level: float, floor: float = -np.inf, cap: float = np.inf) -> Interval:
         tail = (1 - level) / 2
-        low = np.clip(np.quantile(self.lower, tail), least, self.value)
-        high = np.clip(np.quantile(self.upper, 1 - tail), self.value, most)
+        low = np.clip(np.quantile(self.lower, tail), floor, self.value)
+        high = np.clip(np.quantile(self.upper, 1 - tail), self.value, cap)
         return Interval(self.value, float(low), float(high))
 
 
 class Measured(NamedTuple):
-    """The metrics of one set of predictions, resampled."""
+    """The metrics of one set of predictions, with their bootstrap samples."""
 
     metrics: dict[str, _Resampled]
     level: float
 
     def intervals(self) -> dict[str, Interval]:
-        return {k: each.interval(self.level, 0, _MOST[k]) for k, each in self.metrics.items()}
+        """Return the value and the confidence interval of each metric."""
+        return {k: v.interval(self.level, 0, _MAX_VALUES[k]) for k, v in self.metrics.items()}
 
     def minus(self, other: "Measured") -> dict[str, Interval]:
-        """Both must come from one call of `resample`."""
+        """Return paired differences from `other`, which must come from the same `resample` call."""
         return {k: v.minus(other.metrics[k]).interval(self.level) for k, v in self.metrics.items()}
 
 
@@ -112,10 +134,35 @@ def intervals(
     classes: ArrayLike = None,
     sample_weight: ArrayLike = None,
 ) -> dict[str, Interval]:
-    """Bootstrap intervals for "accuracy", "ece", "nll" and "brier", each as (value, low, high).
+    """Compute bootstrap confidence intervals for the accuracy, ECE, NLL and Brier score.
 
-    They bound the metric on endlessly many rows like these. ECE's allows for the noise that
-    inflates it, so `low` > 0 is evidence of miscalibration.
+    Each interval bounds the metric in the population that the rows were sampled from. The ECE's
+    interval allows for the sampling noise that inflates the ECE, so a lower end above 0 is evidence
+    of miscalibration.
+
+    Parameters
+    ----------
+    probs : array-like of shape (n, C) or (n,)
+        Predicted probabilities. A single column is the probability of the second of two classes.
+    labels : array-like of shape (n,)
+        The true classes, as column numbers or as class names.
+    level : float, default=0.95
+        The confidence level of the intervals.
+    bins : int, default=15
+        The number of probability bins.
+    resamples : int, default=2000
+        The number of bootstrap samples.
+    random_state : int or None, default=0
+        The seed of the bootstrap samples.
+    classes : sequence, optional
+        The class name of each column of `probs`. By default, the column names of a data frame.
+    sample_weight : array-like of shape (n,), optional
+        Non-negative row weights. A whole number counts as that many copies of the row.
+
+    Returns
+    -------
+    dict of str to Interval
+        A named tuple (value, low, high) for each of "accuracy", "ece", "nll" and "brier".
 
     Examples
     --------
@@ -141,11 +188,38 @@ def differences(
     classes: ArrayLike = None,
     sample_weight: ArrayLike = None,
 ) -> dict[str, Interval]:
-    """Each metric of `probs` minus that of `baseline`, two predictions for the same rows.
+    """Compute each metric of `probs` minus that of `baseline`, with paired bootstrap intervals.
 
-    The names and arguments are those of `intervals`. Both sides are resampled with the same rows,
-    which cancels the noise that they share. An interval that holds 0 is within noise. Between two
-    well calibrated sides, ECE's is wide and mostly does: the NLL is the sharper test.
+    Both sets of predictions are resampled with the same row weights, which cancels the noise that
+    they share. A difference whose interval contains 0 is not statistically significant. When both
+    sets are well calibrated, the interval of the ECE is wide, and the NLL is the more sensitive
+    metric.
+
+    Parameters
+    ----------
+    probs : array-like of shape (n, C) or (n,)
+        Predicted probabilities. A single column is the probability of the second of two classes.
+    baseline : array-like of shape (n, C) or (n,)
+        Probabilities that another method predicted for the same rows.
+    labels : array-like of shape (n,)
+        The true classes, as column numbers or as class names.
+    level : float, default=0.95
+        The confidence level of the intervals.
+    bins : int, default=15
+        The number of probability bins.
+    resamples : int, default=2000
+        The number of bootstrap samples.
+    random_state : int or None, default=0
+        The seed of the bootstrap samples.
+    classes : sequence, optional
+        The class name of each column of `probs`. By default, the column names of a data frame.
+    sample_weight : array-like of shape (n,), optional
+        Non-negative row weights. A whole number counts as that many copies of the row.
+
+    Returns
+    -------
+    dict of str to Interval
+        A named tuple (value, low, high) for each of "accuracy", "ece", "nll" and "brier".
 
     Examples
     --------
@@ -169,7 +243,7 @@ def differences(
 
 
 def mean_intervals(values: Floats, seed: int) -> list[Interval]:
-    """A 95% interval for the mean of each column of (n, k) values."""
+    """Return the mean of each column of (n, k) values, with its 95% bootstrap interval."""
     options, ones = Options.of(random_state=seed), np.ones(len(values))
     resampled = _resampled_means(values.T, ones, options, ones)[0]
     pairs = zip(values.mean(axis=0).tolist(), resampled, strict=True)
@@ -177,59 +251,49 @@ def mean_intervals(values: Floats, seed: int) -> list[Interval]:
 
 
 def resample(sides: Sequence[Scored], options: Options) -> list[Measured]:
-    """Several predictions for the same rows, all resampled with the same weights."""
-    weights = sides[0].forecasts.weights
-    pool = _pooling(weights, options.most_groups)
-    columns = sparse.hstack([pool @ _columns(side, options.bins) for side in sides]).T.tocsr()
-    sizes = pool.sum(axis=1)
-    group_weights = pool @ weights / sizes
-    means, unseen = _resampled_means(columns, group_weights, options, sizes)
-    observed = np.split(columns @ group_weights / weights.sum(), len(sides))
+    """Bootstrap the metrics of several sets of predictions for the same rows.
+
+    All sets get the same random weights, and so do all labels of one multi-label row.
+    """
+    weights, groups = sides[0].forecasts.weights, sides[0].row_numbers
+    if (count := groups[-1] + 1) > options.max_groups and (weights == 1).all():
+        # Resampling random groups of rows gives a mean the same variance, at a bounded cost.
+        groups = (np.random.default_rng(0).permutation(count) % options.max_groups)[groups]
+    sums = sparse.vstack([_group_sums(side, groups, options.bins) for side in sides], "csr")
+    sizes = np.bincount(groups).astype(np.float64)
+    group_weights = np.bincount(groups, weights) / sizes
+    means, unseen = _resampled_means(sums, group_weights, options, sizes)
+    observed = np.split(sums @ group_weights / weights.sum(), len(sides))
     return [
         Measured(_metrics(list(side.losses), value, resampled, unseen), options.level)
         for side, value, resampled in zip(sides, observed, np.split(means, len(sides)), strict=True)
     ]
 
 
-def _pooling(weights: Floats, most_groups: int) -> sparse.sparray:
-    """(groups, n) of 0s and 1s. Usually each row is a group.
-
-    Very many rows of equal weight are dealt into random groups. Resampling those gives a mean the
-    same spread, at a cost that no longer grows.
-    """
-    rows = np.arange(len(weights))
-    groups = rows
-    if len(rows) > most_groups and (weights == 1).all():
-        groups = np.random.default_rng(0).permutation(rows) % most_groups
-    return sparse.csr_array((np.ones(len(rows)), (groups, rows)))
-
-
 def _resampled_means(
-    columns: ArrayLike, weights: Floats, options: Options, sizes: Floats
+    sums: ArrayLike, weights: Floats, options: Options, sizes: Floats
 ) -> tuple[Floats, Floats]:
-    """(k, resamples) means of (k, groups) sums, and the share that one more row would have."""
+    """Return (k, resamples) means of (k, groups) sums, and the weights of one extra row."""
     generator = np.random.default_rng(options.random_state)
-    at_once = max(1, _NUMBERS_AT_ONCE // len(sizes))
+    at_once = max(1, _BLOCK_SIZE // len(sizes))
     means = []
     for start in range(0, options.resamples, at_once):
         shape = len(sizes), min(at_once, options.resamples - start)
-        drawn = generator.standard_gamma(weights[:, None], shape)
-        means.append(columns @ drawn / (sizes @ drawn))
+        sampled = generator.standard_gamma(weights[:, None], shape)
+        means.append(sums @ sampled / (sizes @ sampled))
 
-    # A bootstrap cannot draw what the rows lack, such as an error among 50 right rows. So each
-    # bound allows for one more row that counts against it. For accuracy that is Clopper-Pearson.
+    # A bootstrap cannot produce an outcome that the sample lacks, such as an error among 50 correct
+    # rows. Each bound therefore allows for one extra unfavourable row. For accuracy, this gives the
+    # Clopper-Pearson interval.
     return np.hstack(means), generator.beta(1, weights @ sizes, options.resamples)
 
 
-def _columns(side: Scored, bins: int) -> sparse.sparray:
-    """Return for each row: correct, each loss, and observed - predicted in its bin's column."""
-    rows, first_bin = side.calibration, 1 + len(side.losses)
-    gaps = rows.correct - rows.confidence
-    values = np.column_stack([side.forecasts.correct, *side.losses.values(), gaps])
-    places = np.tile(np.arange(first_bin + 1), (len(side), 1))
-    places[:, -1] += rows.bin_numbers(bins)
-    starts = np.arange(0, values.size + 1, first_bin + 1)
-    return sparse.csr_array((values.ravel(), places.ravel(), starts), (len(side), first_bin + bins))
+def _group_sums(side: Scored, groups: Indices, bins: int) -> sparse.sparray:
+    """Return (k, groups) sums: correct predictions, each loss, and observed - predicted per bin."""
+    rows = side.calibration
+    totals = [np.bincount(groups, each) for each in (side.forecasts.correct, *side.losses.values())]
+    gaps = rows.correct - rows.confidence, (rows.bin_numbers(bins), groups)
+    return sparse.vstack([sparse.csr_array(totals), sparse.csr_array(gaps, (bins, len(totals[0])))])
 
 
 def _metrics(
@@ -247,13 +311,14 @@ def _metrics(
 
 
 def _ece(gaps: Floats, resampled: Floats, unseen: Floats) -> _Resampled:
-    """ECE is the sum of |gap| over bins, which has a kink at 0 where a plain bootstrap fails.
+    """Return the ECE with bootstrap samples of its bounds, from the signed gap of each bin.
 
-    In a bin whose gap has a clear sign, noise moves the ECE either way. In any other it may have
-    raised it by its whole size, and the lower bound takes that off.
+    The ECE sums |gap| over the bins, and the plain bootstrap fails at the kink of |gap| at 0. If a
+    bin's gap has a clear sign, noise can move the ECE either way. In any other bin, noise may have
+    raised the ECE by its full size, so the lower bound subtracts that size.
     """
     value, noise = float(np.abs(gaps).sum()), resampled - gaps
     signed = np.sign(gaps) * noise
-    clear = np.abs(gaps) > _STANDARD_ERRORS_FOR_A_SIGN * noise.std(axis=1, keepdims=True)
+    clear = np.abs(gaps) > _MIN_Z_FOR_SIGN * noise.std(axis=1, keepdims=True)
     lower = value + np.where(clear, signed, -np.abs(noise)).sum(axis=0)
     return _Resampled(value, lower - unseen, value + signed.sum(axis=0) + unseen)

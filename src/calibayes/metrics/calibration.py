@@ -1,4 +1,4 @@
-"""Calibration errors: how far predicted probabilities are from observed frequencies."""
+"""Calibration errors, which measure how far predicted probabilities are from observed rates."""
 
 import numpy as np
 from scipy.special import gammaln, xlog1py, xlogy
@@ -18,12 +18,33 @@ def ece(
     classes: ArrayLike = None,
     sample_weight: ArrayLike = None,
 ) -> float:
-    """Expected calibration error: sum over bins of share * |observed - predicted|, from 0 to 1.
+    """Compute the expected calibration error (ECE).
 
-    With two classes, each bin compares the event's mean probability with the event's rate, and
-    either class gives the same value. With more, it compares the top class's probability with the
-    accuracy (Álvarez Balanya, equation 2.14). Bins have equal width or, with binning="mass", equal
-    numbers of rows. Noise alone gives an ECE above 0: see `ece_floor`.
+    The ECE is the sum over probability bins of `share of rows * |observed - predicted|`. With two
+    classes, each bin compares the mean probability of a class with the observed rate of that class,
+    and both classes give the same value. With more classes, each bin compares the top class's
+    probability with the accuracy (Álvarez Balanya, equation 2.14). Sampling noise alone gives an
+    ECE above 0, which `ece_floor` estimates.
+
+    Parameters
+    ----------
+    probs : array-like of shape (n, C) or (n,)
+        Predicted probabilities. A single column is the probability of the second of two classes.
+    labels : array-like of shape (n,)
+        The true classes, as column numbers or as class names.
+    bins : int, default=15
+        The number of probability bins.
+    binning : {"width", "mass"}, default="width"
+        Whether the bins have equal widths or equal numbers of rows.
+    classes : sequence, optional
+        The class name of each column of `probs`. By default, the column names of a data frame.
+    sample_weight : array-like of shape (n,), optional
+        Non-negative row weights. A whole number counts as that many copies of the row.
+
+    Returns
+    -------
+    float
+        The ECE, from 0 to 1. Lower is better.
 
     Examples
     --------
@@ -32,8 +53,7 @@ def ece(
     0.2
     """
     data = checked_probs(probs, labels, classes, sample_weight)
-    diagram = calibration_forecasts(data).reliability(bins, binning)
-    return float(diagram.share @ diagram.gaps)
+    return float(np.dot(*calibration_forecasts(data).gaps(bins, binning)))
 
 
 def mce(
@@ -44,12 +64,31 @@ def mce(
     classes: ArrayLike = None,
     sample_weight: ArrayLike = None,
 ) -> float:
-    """Maximum calibration error: the largest |observed - predicted| of a bin, from 0 to 1.
+    """Compute the maximum calibration error (MCE).
 
-    The bins are those of `ece` (Álvarez Balanya, equation 2.15). One row alone in a bin can set it.
+    The MCE is the largest `|observed - predicted|` among the bins of `ece` (Álvarez Balanya,
+    equation 2.15). It is noisy, because a bin with a single row can determine it.
+
+    Parameters
+    ----------
+    probs : array-like of shape (n, C) or (n,)
+        Predicted probabilities. A single column is the probability of the second of two classes.
+    labels : array-like of shape (n,)
+        The true classes, as column numbers or as class names.
+    bins : int, default=15
+        The number of probability bins.
+    classes : sequence, optional
+        The class name of each column of `probs`. By default, the column names of a data frame.
+    sample_weight : array-like of shape (n,), optional
+        Non-negative row weights. A whole number counts as that many copies of the row.
+
+    Returns
+    -------
+    float
+        The MCE, from 0 to 1. Lower is better.
     """
     data = checked_probs(probs, labels, classes, sample_weight)
-    return float(calibration_forecasts(data).reliability(bins).gaps.max())
+    return float(calibration_forecasts(data).gaps(bins)[1].max())
 
 
 def classwise_ece(
@@ -61,17 +100,38 @@ def classwise_ece(
     classes: ArrayLike = None,
     sample_weight: ArrayLike = None,
 ) -> float:
-    """The mean over classes of the ECE of that class's probability, top class or not, from 0 to 1.
+    """Compute the expected calibration error of each class's probability, averaged over classes.
 
-    Most probabilities are near 0 when there are many classes, so compare it only at one number of
-    classes (Kull and others, "Beyond Temperature Scaling").
+    Unlike `ece`, this metric also covers the probabilities of classes that were not predicted (Kull
+    and others, "Beyond Temperature Scaling"). With many classes most probabilities are near 0, so
+    values are comparable only between problems with the same number of classes.
+
+    Parameters
+    ----------
+    probs : array-like of shape (n, C) or (n,)
+        Predicted probabilities. A single column is the probability of the second of two classes.
+    labels : array-like of shape (n,)
+        The true classes, as column numbers or as class names.
+    bins : int, default=15
+        The number of probability bins.
+    binning : {"width", "mass"}, default="width"
+        Whether the bins have equal widths or equal numbers of rows.
+    classes : sequence, optional
+        The class name of each column of `probs`. By default, the column names of a data frame.
+    sample_weight : array-like of shape (n,), optional
+        Non-negative row weights. A whole number counts as that many copies of the row.
+
+    Returns
+    -------
+    float
+        The classwise ECE, from 0 to 1. Lower is better.
     """
     data = checked_probs(probs, labels, classes, sample_weight)
-    diagrams = (
-        Forecasts(column, 1.0 * (data.labels == label), data.weights).reliability(bins, binning)
+    by_class = (
+        Forecasts(column, 1.0 * (data.labels == label), data.weights)
         for label, column in enumerate(data.scores.T)
     )
-    return float(np.mean([diagram.share @ diagram.gaps for diagram in diagrams]))
+    return float(np.mean([np.dot(*each.gaps(bins, binning)) for each in by_class]))
 
 
 def debiased_ece(
@@ -83,18 +143,38 @@ def debiased_ece(
     classes: ArrayLike = None,
     sample_weight: ArrayLike = None,
 ) -> float:
-    """The root mean square gap of the bins, less what sampling noise adds to it, from 0 to 1.
+    """Compute the root mean square calibration error, corrected for sampling noise.
 
-        sqrt(max(0, sum over bins of share * (gap^2 - the estimated variance of the gap)))
+    The formula is `sqrt(max(0, sum over bins of share * (gap^2 - estimated variance of the gap)))`,
+    where a bin's gap is its observed rate minus its mean probability. The sum is unbiased (Kumar,
+    Liang and Ma, "Verified Uncertainty Calibration"), except that bins with one row add nothing.
+    The mean absolute gap of `ece` has no such correction. On many rows, this metric is at least as
+    large as `ece`.
 
-    The sum is unbiased (Kumar, Liang and Ma, "Verified Uncertainty Calibration"), but for bins of
-    one row, which add nothing. No such estimate exists for the mean absolute gap of `ece`; on many
-    rows this is at least as large.
+    Parameters
+    ----------
+    probs : array-like of shape (n, C) or (n,)
+        Predicted probabilities. A single column is the probability of the second of two classes.
+    labels : array-like of shape (n,)
+        The true classes, as column numbers or as class names.
+    bins : int, default=15
+        The number of probability bins.
+    binning : {"width", "mass"}, default="width"
+        Whether the bins have equal widths or equal numbers of rows.
+    classes : sequence, optional
+        The class name of each column of `probs`. By default, the column names of a data frame.
+    sample_weight : array-like of shape (n,), optional
+        Non-negative row weights. A whole number counts as that many copies of the row.
+
+    Returns
+    -------
+    float
+        The debiased calibration error, from 0 to 1. Lower is better.
     """
     rows = calibration_forecasts(checked_probs(probs, labels, classes, sample_weight))
     errors = rows.correct - rows.confidence
     count, total, squares = rows.bin_sums(rows.bin_numbers(bins, binning), errors, errors**2)
-    # Products of two different rows' errors have the squared gap as their expectation.
+    # The expected product of the errors of two different rows in a bin is the bin's squared gap.
     sums = np.divide(total**2 - squares, count - 1, out=np.zeros_like(count), where=count > 1)
     return float(np.sqrt(max(0, sums.sum() / count.sum())))
 
@@ -106,11 +186,28 @@ def ece_floor(
     binning: Binning = "width",
     sample_weight: ArrayLike = None,
 ) -> float:
-    """The ECE to expect on these rows if `probs` were exactly right. It needs no labels.
+    """Estimate the ECE that sampling noise alone gives to perfectly calibrated probabilities.
 
-    A bin of n rows with the mean confidence p then has about Binomial(n, p) right ones. Their mean
-    distance from n p is de Moivre's 2 k C(n, k) p^k (1 - p)^(n - k + 1), with k = floor(n p) + 1.
-    It is scaled to the true variance, which is less where a bin's confidences differ.
+    No labels are needed. In a bin of n rows with the mean probability p, the number of events is
+    about Binomial(n, p). Its mean absolute deviation is `2 k C(n, k) p^k (1 - p)^(n - k + 1)`, with
+    `k = floor(n p) + 1` (de Moivre). That deviation is scaled to the bin's true variance, which is
+    smaller when the probabilities within the bin differ.
+
+    Parameters
+    ----------
+    probs : array-like of shape (n, C) or (n,)
+        Predicted probabilities. A single column is the probability of the second of two classes.
+    bins : int, default=15
+        The number of probability bins.
+    binning : {"width", "mass"}, default="width"
+        Whether the bins have equal widths or equal numbers of rows.
+    sample_weight : array-like of shape (n,), optional
+        Non-negative row weights. A whole number counts as that many copies of the row.
+
+    Returns
+    -------
+    float
+        The expected value of `ece` on these rows if the labels followed `probs`.
     """
     matrix = checked_scores(probs, "probabilities")
     data = checked_probs(matrix, np.zeros(len(matrix)), None, sample_weight)
@@ -118,11 +215,12 @@ def ece_floor(
 
 
 def floor_of(rows: Forecasts, bins: int, binning: Binning = "width") -> float:
+    """Return the ECE that sampling noise alone gives to validated forecasts. See `ece_floor`."""
     confidence = np.minimum(rows.confidence, 1)
     index = rows.bin_numbers(bins, binning)
     n, right, variance = rows.bin_sums(index, confidence, confidence * (1 - confidence))
-    unsure = (right > 0) & (right < n)
-    n, right, variance, total = *(each[unsure] for each in (n, right, variance)), n.sum()
+    uncertain = (right > 0) & (right < n)
+    n, right, variance, total = *(each[uncertain] for each in (n, right, variance)), n.sum()
     p, k = right / n, np.floor(right) + 1
     ways = gammaln(n + 1) - gammaln(k + 1) - gammaln(n - k + 1)
     distance = 2 * k * np.exp(ways + xlogy(k, p) + xlog1py(n - k + 1, -p))

@@ -1,10 +1,12 @@
-"""Whether probabilities can be trusted: a few tests that share one error rate.
+"""The statistical tests behind a verdict, which together have a fixed false alarm rate.
 
-A fault must be beyond noise, and large enough to matter: on very many rows, everything is beyond
-noise. "Calibrated" needs evidence too, of skill and that no large fault can be hiding.
+A fault must be statistically significant and also large enough to matter, because on very many
+rows any deviation is significant. The status "calibrated" needs evidence too: the scores must beat
+chance, and the confidence intervals must exclude any large fault.
 """
 
-from typing import Any, Literal, NamedTuple, Self, TypeAlias
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple, Self, TypeAlias, get_args
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,92 +14,144 @@ from pydantic import BaseModel
 
 from calibayes.data.arrays import Floats
 from calibayes.data.rows import TopClass
-from calibayes.metrics import discrimination
 from calibayes.metrics.bins import EDGE_TOLERANCE
 from calibayes.metrics.bootstrap import Interval, Z
-from calibayes.metrics.discrimination import Skill
+from calibayes.metrics.discrimination import (
+    Skill,
+    skill_of_classes,
+    skill_of_event,
+    skill_of_top_class,
+)
 from calibayes.metrics.events import Counts, Events
 from calibayes.metrics.rows import AnyPredictions, Scored
 
 Status: TypeAlias = Literal["miscalibrated", "uninformative", "hard to judge", "calibrated"]
-FaultKind: TypeAlias = Literal["total", "slope", "class", "band", "tail"]
+FaultKind: TypeAlias = Literal["total", "slope", "class", "band", "tail", "label"]
 
-#: The chances of a false "miscalibrated": for all the rows, and for all their segments together.
+#: The probability of a false "miscalibrated" for all rows together, and for any of their segments.
 ERROR_RATE, SEGMENTS_ERROR_RATE = 0.03, 0.02
-NEGLIGIBLE = 0.05  # the share by which the events, or the slope, may be off
+NEGLIGIBLE = 0.05  # An event count or a slope with a smaller relative error is not a fault.
 
 _BANDS = np.array([0, 0.001, 0.01, 0.03, *np.arange(1, 10) / 10, 0.97, 0.99, 0.999, 1])
-_NEGLIGIBLE_IN_A_PART = 0.15  # for a band or the tails, as a share of their own events
-_LEAST_PART = 0.02  # and as a share of all events
-_LEAST_GAP = 2.5  # events; one or two surprises may be wrong labels
-_GROSS, _LEAST_GROSS_GAP = 2, 10  # times its own events: such a part matters, however small
-_WIDEST_RATIO, _WIDEST_SLOPE = 1.5, 3.0  # "calibrated" rules out these factors, either way
-_TOO_FAR_TO_TRUST = 0.1  # the share by which a figure is off, if its own interval excludes 1
-_SURE_SKILL = 3.7  # standard errors, which chance gives once in 10,000
-_LITTLE_SKILL, _NO_SKILL = 0.1, 0.02  # of AUC, from 0.5
-_LABELS_FOR_SKILL = 10  # of other classes than the commonest
+# A gap in a band or in the tails must exceed these shares of its own events and of all events.
+_MIN_SHARE_OF_PART, _MIN_SHARE_OF_ALL = 0.15, 0.02
+_MIN_GAP = 2.5  # Smaller gaps are ignored, because one or two surprises may be wrong labels.
+# A gap is gross if it exceeds this multiple of the expected events, and this number of events.
+_MIN_GROSS_FACTOR, _MIN_GROSS_GAP = 2, 10
+# For "calibrated", the intervals of the ratio and of the slope must lie within these factors of 1.
+_MAX_RATIO, _MAX_SLOPE = 1.5, 3.0
+_MAX_SIGNIFICANT_ERROR = 0.1  # the largest error of a ratio or slope whose interval excludes 1
+_MIN_SKILL_Z = 3.7  # Chance exceeds this many standard errors once in 10,000 times.
+# Scores are uninformative if the AUC's interval lies this close to 0.5. The first limit applies if
+# the AUC does not differ significantly from 0.5, and the second limit if it does.
+_MAX_CHANCE_SKILL, _MAX_NEGLIGIBLE_SKILL = 0.1, 0.02
+_MIN_MINORITY_LABELS = 10  # "Uninformative" needs this many labels outside the majority class.
 
 
 class Fault(BaseModel):
-    """Events that were not as many as expected, among some rows. "slope" has no counts."""
+    """A miscalibration that a test found. All kinds except "slope" compare counts of events."""
 
     kind: FaultKind
-    is_gross: bool = False
+    is_gross: bool = False  # A gross fault counts even if it affects few rows.
     rows: float = 0
     observed: float = 0
     expected: float = 0
-    name: str = ""  # of a class
-    band: tuple[float, float] = (0, 1)  # of the probabilities
+    name: str = ""  # the affected class or label
+    band: tuple[float, float] = (0, 1)  # the affected range of probabilities
+
+
+class _Test(NamedTuple):
+    """The result of one test. Both p-values are corrected for the number of groups tested."""
+
+    fault: Fault  # the most significant deviation that is large enough to matter
+    p_value: float  # the p-value of `fault`
+    any_p_value: float  # the lowest p-value, including those of negligible deviations
+    misplaced: float = 0  # the number of rows that would have to move to another class
 
 
 class Diagnosis(BaseModel):
-    """Its event is one of two classes or, with more, that the top class is right."""
+    """The status and the faults of a set of predictions, with the statistics behind them.
+
+    With two classes, the tested event is the positive class. With more classes, the event is that
+    the top class is correct. For multi-label rows, the counts are summed over all labels.
+    """
 
     status: Status
     faults: list[Fault]
-    has_one_label: bool
-    has_small_faults: bool  # beyond noise, but negligible
     rows: int
     observed: float
     expected: float
-    ratio: Interval | None  # observed over expected, for the rarer of events and non-events
-    slope: Interval | None
-    skill: Skill
     size: float  # the events in the wrong band or class, as a share of the rarer outcome
-    p_value: float  # the lowest of its tests'
+    p_value: float  # the lowest p-value of the tests
+    has_one_label: bool = False  # whether all rows have the same true class
+    has_small_faults: bool = False  # whether a deviation is significant, but too small to matter
+    ratio: Interval | None = None  # observed over expected, for the rarer of the two outcomes
+    slope: Interval | None = None
+    skill: Skill = Skill(0.5, 0)
+    labels: dict[str, Status] = {}  # for multi-label rows, each label's status, the worst first
+    dispersion: float = 1  # how much correlated labels inflate the variance of `observed`
 
     @classmethod
-    def of(cls, data: AnyPredictions, scored: Scored, event: int, error_rate: float) -> Self:
-        events, skill = _events_and_skill(data, scored, event)
+    def of(cls, data: AnyPredictions, scored: Scored, error_rate: float) -> Self:
+        """Diagnose rows that have one true class each. `scored` must be computed from `data`."""
+        events = Events(*scored.event)
+        if scored.is_binary:
+            return cls.of_event(events, error_rate)
+        minority = len(scored) - np.bincount(data.labels).max()
+        if isinstance(data, TopClass):
+            return cls._from_tests(events, skill_of_top_class(data), minority, error_rate)
+        assert scored.counts is not None
+        classes, tails = Counts(*scored.counts[:, :-1]), Counts(*scored.counts[:, -1:])
+        errors = len(scored) - events.happened.sum()
+        tests = [
+            _test_counts("class", classes, NEGLIGIBLE, names=data.classes),
+            _test_counts("tail", tails, _MIN_SHARE_OF_PART, _MIN_SHARE_OF_ALL * errors),
+        ]
+        return cls._from_tests(events, skill_of_classes(data), minority, error_rate, tests)
+
+    @classmethod
+    def of_event(cls, events: Events, error_rate: float) -> Self:
+        """Diagnose the predictions of a single yes/no event."""
+        minority = min(events.happened.sum(), (1 - events.happened).sum())
+        return cls._from_tests(events, skill_of_event(events), minority, error_rate)
+
+    @classmethod
+    def _from_tests(
+        cls, events: Events, skill: Skill, minority: int, rate: float, more: Sequence[_Test] = ()
+    ) -> Self:
+        """Test the event's total, slope and bands, which share the error `rate` with `more` tests.
+
+        `minority` is the number of labels outside the most frequent class.
+        """
         bands, (slope, slope_p_value) = events.counts(_BANDS[1:-1] + EDGE_TOLERANCE), events.slope
         total = Counts(*(each.sum(keepdims=True) for each in bands))
         rows, observed, expected, _ = (float(each[0]) for each in total)
         outcomes = (min(observed, rows - observed) + min(expected, rows - expected)) / 2
-
         slope_is_off = slope is not None and abs(slope.value - 1) > NEGLIGIBLE
-        parts = []
-        if scored.counts is not None and len(data.classes) > 2:
-            parts = _test_classes_and_tails(scored.counts, data.classes, errors=rows - observed)
         tests = [
             _test_counts("total", total, NEGLIGIBLE),
             _Test(Fault(kind="slope"), slope_p_value if slope_is_off else 1, slope_p_value),
-            *parts,
-            _test_bands(bands, _LEAST_PART * outcomes),
+            *more,
+            _test_bands(bands, _MIN_SHARE_OF_ALL * outcomes),
         ]
-        level = error_rate / len(tests)
+        level = rate / len(tests)
         faults = [each.fault for each in tests if each.p_value < level]
         ratio = (events if expected <= rows / 2 else events.opposite()).ratio()
         if len(faults) > 1 and ratio and ratio.low <= 1 <= ratio.high:
-            # Scores that are far too sure claim a precise total, which is then not their fault.
+            # Very overconfident scores understate the variance of the total, so the test of the
+            # total fails although the total is not the problem.
             faults = [each for each in faults if each.kind != "total"]
-        status = _status(faults, skill, ratio, slope)
-        other_labels = rows - np.bincount(data.labels).max()
-        if other_labels >= _LABELS_FOR_SKILL and _is_uninformative(skill, bands):
+
+        status: Status = "miscalibrated" if faults else "hard to judge"
+        is_near_one = _is_near_one(ratio, _MAX_RATIO) and _is_near_one(slope, _MAX_SLOPE)
+        if minority >= _MIN_MINORITY_LABELS and _is_uninformative(skill, bands):
             status = "uninformative"
+        elif not faults and is_near_one and _beats_chance(*skill):
+            status = "calibrated"
         misplaced = max(float(bands.gaps.sum()), *(each.misplaced for each in tests))
         return cls(
             status=status,
-            has_one_label=not other_labels,
+            has_one_label=not minority,
             faults=faults,
             has_small_faults=not faults and any(each.any_p_value < level for each in tests),
             rows=int(rows),
@@ -112,40 +166,27 @@ class Diagnosis(BaseModel):
 
     @property
     def shows_skill(self) -> bool:
-        return _shows_skill(self.skill)
+        """Whether the scores separate the classes significantly better than chance."""
+        return _beats_chance(*self.skill)
 
     @property
     def is_reversed(self) -> bool:
-        """Whether higher scores go with fewer events."""
-        return bool(self.faults) and _shows_skill(Skill(1 - self.skill.value, self.skill.error))
+        """Whether there is a fault, and higher scores go with significantly fewer events."""
+        return bool(self.faults) and _beats_chance(1 - self.skill.value, self.skill.error)
+
+    def rank(self) -> tuple[int, float]:
+        """Return a sort key that puts the worst diagnosis first.
+
+        Diagnoses with a fault are ordered by its size. Without a fault the size is mostly noise,
+        so the others are ordered by their status and their p-value.
+        """
+        return (
+            (0, -self.size) if self.faults else (get_args(Status).index(self.status), self.p_value)
+        )
 
 
-class _Test(NamedTuple):
-    fault: Fault  # the most certain one among those that are large enough
-    p_value: float  # its own, corrected for the number that were looked at
-    any_p_value: float  # the same, with the negligible ones too
-    misplaced: float = 0  # rows that would have to move to another class
-
-
-def _events_and_skill(data: AnyPredictions, scored: Scored, event: int) -> tuple[Events, Skill]:
-    if isinstance(data, TopClass):
-        return Events.of_top_class(scored.forecasts), discrimination.skill_of_top_class(data)
-    if len(data.classes) > 2:
-        return Events.of_top_class(scored.forecasts), discrimination.skill_of_classes(data)
-    events = Events.of_class(data.take(slice(None)), event)
-    return events, discrimination.skill_of_event(events)
-
-
-def _test_classes_and_tails(counts: Floats, names: NDArray[Any], errors: float) -> list[_Test]:
-    classes, tails = counts[:, :-1], counts[:, -1:]
-    return [
-        _test_counts("class", Counts(*classes), NEGLIGIBLE, names=names),
-        _test_counts("tail", Counts(*tails), _NEGLIGIBLE_IN_A_PART, _LEAST_PART * errors),
-    ]
-
-
-def _test_bands(bands: Counts, least_gap: float) -> _Test:
-    """Every run of neighbouring bands, but that of them all."""
+def _test_bands(bands: Counts, min_gap: float) -> _Test:
+    """Test the event count in every run of adjacent probability bands, except the run of all."""
     used = np.flatnonzero(bands.rows)
     first, last = (used[each] for each in np.triu_indices(len(used)))
     is_part = (first > used[0]) | (last < used[-1]) | (len(used) == 1)
@@ -153,19 +194,24 @@ def _test_bands(bands: Counts, least_gap: float) -> _Test:
     numbers = np.arange(len(bands.rows))
     within = (first[:, None] <= numbers) & (numbers <= last[:, None])
     runs, limits = Counts(*(within @ each for each in bands)), _BANDS[np.c_[first, last + 1]]
-    return _test_counts("band", runs, _NEGLIGIBLE_IN_A_PART, least_gap, limits=limits)
+    return _test_counts("band", runs, _MIN_SHARE_OF_PART, min_gap, limits=limits)
 
 
 def _test_counts(
     kind: FaultKind,
     counts: Counts,
-    negligible: float,
-    least_gap: float = 0,
+    min_share: float,
+    min_gap: float = 0,
     names: NDArray[Any] | None = None,
     limits: Floats | None = None,
 ) -> _Test:
+    """Test the observed against the expected events in each group, and report the worst group.
+
+    A group's gap matters if it exceeds both `min_gap` events and `min_share` of the group's rarer
+    outcome, or if it is gross.
+    """
     p_values = np.minimum(1, counts.p_values() * len(counts.rows))  # Bonferroni's correction
-    is_large = counts.gaps > np.maximum(negligible * counts.rarer, max(least_gap, _LEAST_GAP))
+    is_large = counts.gaps > np.maximum(min_share * counts.rarer, max(min_gap, _MIN_GAP))
     large = np.where(is_large | _is_gross(counts), p_values, 1)
     worst = np.lexsort((-counts.gaps / np.sqrt(counts.variance + 1), large))[0]
     fault = Fault(
@@ -182,35 +228,27 @@ def _test_counts(
 
 
 def _is_uninformative(skill: Skill, bands: Counts) -> bool:
-    """A rule that flags few rows moves the AUC little, but its band stands out."""
+    """Return whether the AUC is near chance and no band has an event rate far from the base rate.
+
+    The bands are checked because a useful rule that flags only a few rows hardly changes the AUC.
+    """
     distance = abs(skill.value - 0.5)
-    at_most = _LITTLE_SKILL if distance <= 3 * skill.error else _NO_SKILL
-    rate = bands.observed.sum() / bands.rows.sum()
-    by_chance = Counts(
-        bands.rows, bands.observed, rate * bands.rows, rate * (1 - rate) * bands.rows
-    )
-    stands_out = _is_gross(by_chance) & (by_chance.p_values() < 1e-5)
-    return bool(distance + Z * skill.error < at_most and not stands_out.any())
+    limit = _MAX_CHANCE_SKILL if distance <= 3 * skill.error else _MAX_NEGLIGIBLE_SKILL
+    rows, rate = bands.rows, bands.observed.sum() / bands.rows.sum()
+    by_chance = Counts(rows, bands.observed, rate * rows, rate * (1 - rate) * rows)
+    is_unusual = _is_gross(by_chance) & (by_chance.p_values() < 1e-5)
+    return bool(distance + Z * skill.error < limit and not is_unusual.any())
 
 
 def _is_gross(counts: Counts) -> NDArray[np.bool_]:
-    return np.asarray(counts.gaps > np.maximum(_GROSS * counts.rarer, _LEAST_GROSS_GAP))
+    return np.asarray(counts.gaps > np.maximum(_MIN_GROSS_FACTOR * counts.rarer, _MIN_GROSS_GAP))
 
 
-def _status(
-    faults: list[Fault], skill: Skill, ratio: Interval | None, slope: Interval | None
-) -> Status:
-    if faults:
-        return "miscalibrated"
-    is_near = _is_near_one(ratio, _WIDEST_RATIO) and _is_near_one(slope, _WIDEST_SLOPE)
-    return "calibrated" if is_near and _shows_skill(skill) else "hard to judge"
-
-
-def _shows_skill(skill: Skill) -> bool:
-    return skill.value - 0.5 > _SURE_SKILL * skill.error + 1e-9
+def _beats_chance(auc: float, standard_error: float) -> bool:
+    return auc - 0.5 > _MIN_SKILL_Z * standard_error + 1e-9
 
 
 def _is_near_one(figure: Interval | None, factor: float) -> bool:
     if figure is None or figure.low < 1 / factor or figure.high > factor:
         return False
-    return figure.low <= 1 <= figure.high or abs(figure.value - 1) <= _TOO_FAR_TO_TRUST
+    return figure.low <= 1 <= figure.high or abs(figure.value - 1) <= _MAX_SIGNIFICANT_ERROR

@@ -1,4 +1,7 @@
-"""Whether scores tell the classes apart. Only their order counts, so no calibrator mends this."""
+"""Discrimination: how well scores separate the classes.
+
+These metrics depend only on the order of the scores, so calibration cannot improve them.
+"""
 
 from typing import NamedTuple, Self
 
@@ -10,32 +13,36 @@ from calibayes.metrics.bootstrap import Interval, share_interval
 from calibayes.metrics.events import Events
 from calibayes.metrics.rows import Deferred
 
-_MOST_NUMBERS = 2**20  # to rank, with more than two classes
+_MAX_SCORES = 2**20  # With more multi-class scores than this, the AUC uses a sample of the rows.
 
 
 class Skill(NamedTuple):
-    """0.5 is chance, and 1 is perfect. The standard error is that near chance."""
+    """Discrimination on the scale of the AUC, where 0.5 is chance and 1 is perfect.
+
+    `error` is the standard error, which is accurate for values near chance.
+    """
 
     value: float
     error: float
 
     @classmethod
     def of_rows(cls, terms: Floats) -> Self:
+        """Return the skill and its standard error, from each row's contribution above chance."""
         return cls(0.5 + float(terms.mean()), float(terms.std() / np.sqrt(len(terms))))
 
 
 def skill_of_event(events: Events) -> Skill:
-    """The AUC."""
+    """Return the area under the ROC curve (AUC) of a yes/no event."""
     rate = float(events.happened.mean())
     terms = (events.happened - rate) * _centred_ranks(events.log_odds)
     return Skill.of_rows(terms / max(rate * (1 - rate), 1e-12))
 
 
 def skill_of_classes(data: Rows | Deferred) -> Skill:
-    """Each class's AUC against the rest, averaged by the classes' shares of the labels."""
+    """Return the one-vs-rest AUC of each class, averaged with the class frequencies as weights."""
     rows: Indices | slice = slice(None)
-    if len(data) * len(data.classes) > _MOST_NUMBERS:
-        count = max(_MOST_NUMBERS // len(data.classes), min(len(data), 200))
+    if len(data) * len(data.classes) > _MAX_SCORES:
+        count = max(_MAX_SCORES // len(data.classes), min(len(data), 200))
         rows = np.random.default_rng(0).choice(len(data), count, replace=False)
     data = data.take(rows)
     probs, terms = data.probabilities, np.zeros(len(data))
@@ -46,21 +53,22 @@ def skill_of_classes(data: Rows | Deferred) -> Skill:
 
 
 def skill_of_top_class(data: TopClass) -> Skill:
-    """(1 + Cohen's kappa) / 2, which is on the AUC's scale."""
-    true, said = (
+    """Return (1 + Cohen's kappa) / 2 for predicted classes, which has the scale of the AUC."""
+    true, guessed = (
         np.bincount(each, minlength=len(data.classes)) / len(each)
         for each in (data.labels, data.predicted)
     )
-    chance = float(true @ said)
-    terms = (data.labels == data.predicted) - said[data.labels] - true[data.predicted] + chance
+    chance = float(true @ guessed)
+    terms = (data.labels == data.predicted) - guessed[data.labels] - true[data.predicted] + chance
     return Skill.of_rows(terms / 2 / max(1 - chance, 1e-12))
 
 
 def auc_and_precision(events: Events) -> tuple[Interval | None, Interval | None]:
-    """The AUC and the average precision, or None if all rows have one outcome.
+    """Return the AUC and the average precision, or None twice if all rows have the same outcome.
 
-    Each interval is that of a share. The AUC's has DeLong's variance, and the precision's as many
-    trials as there are events (Boyd, Eng and Page, "Area under the Precision-Recall Curve").
+    Both 95% intervals are binomial intervals. For the AUC, the number of trials is chosen to match
+    DeLong's variance. For the average precision, it is the number of events (Boyd, Eng and Page,
+    "Area under the Precision-Recall Curve").
     """
     index = _tie_groups(events.log_odds)
     hits, misses = (np.bincount(index, each) for each in (events.happened, 1 - events.happened))
@@ -87,6 +95,6 @@ def _tie_groups(scores: Floats) -> Indices:
 
 
 def _centred_ranks(scores: Floats) -> Floats:
-    """From -0.5 to 0.5. Ties share their mean rank."""
+    """Return the ranks of the scores, scaled to (-0.5, 0.5). Ties share their mean rank."""
     sizes = np.bincount(index := _tie_groups(scores))
     return np.asarray(((sizes.cumsum() - sizes / 2) / len(scores) - 0.5)[index])

@@ -1,112 +1,109 @@
-"""All that a report says about some predictions, in a form that JSON can hold."""
+"""The result of an evaluation for any task, before and after calibration. It converts to JSON."""
 
 from collections.abc import Sequence
-from typing import Self, get_args
+from functools import partial
+from typing import Any, Self
 
 import numpy as np
 from pydantic import BaseModel
 
 from calibayes.data.arrays import PROBABILITY_FLOOR
 from calibayes.data.rows import Rows
-from calibayes.metrics.bootstrap import Interval, Options, resample
+from calibayes.data.tasks import MULTI_LABEL
+from calibayes.metrics.bootstrap import Interval, Options, mean_losses, resample
 from calibayes.metrics.calibration import floor_of
 from calibayes.metrics.decisions import DecisionFigures, NetBenefit
 from calibayes.metrics.diagnosis import ERROR_RATE, SEGMENTS_ERROR_RATE, Diagnosis, Status
 from calibayes.metrics.events import Events
 from calibayes.metrics.groups import BINS, Groups, Thresholds
+from calibayes.metrics.multilabel import diagnose_labels, label_tests
 from calibayes.metrics.risk import Risk, RiskCurve
-from calibayes.metrics.rows import AnyPredictions, Scored, subset
+from calibayes.metrics.rows import AnyPredictions, Scored, event_of, subset
 from calibayes.metrics.segments import SegmentColumns, rows_by_segment
 
-_FOR_A_SEGMENT = {"resamples": 500, "most_groups": 1000}  # of which there may be thousands
+# Segments and labels get a cheaper bootstrap, because there may be thousands of them.
+_CHEAP_BOOTSTRAP = {"resamples": 500, "max_groups": 1000}
+_MAX_LABEL_CURVES = 12
 
 
 class Assessment(BaseModel):
-    """The figures and the diagnosis of one set of predictions."""
+    """The metrics and the diagnosis of one set of predictions."""
 
-    metrics: dict[str, Interval]  # accuracy, ece and, where they can be known, nll and brier
-    confidence: float  # the mean
-    ece_floor: float
-    ruled_out: int  # rows whose true class has no probability
+    #: "accuracy", "ece", "nll" and "brier". Top-class rows have only the first two, and multi-label
+    #: rows have only "nll". The fields below `diagnosis` do not apply to multi-label rows.
+    metrics: dict[str, Interval]
     diagnosis: Diagnosis
-    risk: Risk | None  # for two classes
+    confidence: float = 0  # the mean probability of the top class
+    ece_floor: float = 0
+    ruled_out: int = 0  # the number of rows whose true class has a probability of 0
+    risk: Risk | None = None  # for two classes only
 
 
 class Diagrams(BaseModel):
-    """What the pictures of one set of predictions show."""
+    """The data that the report plots for one set of predictions."""
 
     bins: Groups
     thresholds: Thresholds
     worst_classes: Groups
-    risk: RiskCurve | None  # for two classes
-    benefit: NetBenefit | None = None  # likewise
+    risk: RiskCurve | None  # for two classes only
+    benefit: NetBenefit | None = None  # for two classes only
 
     @classmethod
-    def of(cls, data: AnyPredictions, rows: Scored, bins: int, event: int) -> Self:
-        events = _events(data, event)
+    def of(cls, rows: Scored, bins: int) -> Self:
+        """Compute the data of every diagram that applies to the rows."""
+        events = Events(*rows.event)
         return cls(
             bins=Groups.by_confidence(rows.calibration, bins),
             thresholds=Thresholds.of(rows.forecasts),
             worst_classes=Groups.worst_classes(rows),
-            risk=RiskCurve.of(events) if events else None,
-            benefit=NetBenefit.of(events) if events else None,
+            risk=RiskCurve.of(events) if rows.is_binary else None,
+            benefit=NetBenefit.of(events) if rows.is_binary else None,
         )
 
 
 class Findings(BaseModel):
-    """Some rows' scores as they are and, if there is a calibrator, what that makes of them."""
+    """The assessment of some rows before calibration and, if there is a calibrator, after it."""
 
     rows: int
     before: Assessment
-    after: Assessment | None
-    change: dict[str, Interval]  # after minus before, paired by row
-    changed: float  # the share of rows with another top class
+    after: Assessment | None = None
+    change: dict[str, Interval] = {}  # each metric after calibration minus before it, paired by row
+    changed: float = 0  # the share of rows whose prediction the calibrator changes
+
+    @property
+    def sides(self) -> list[Assessment]:
+        """The assessment before calibration, followed by any assessment after it."""
+        return [self.before, self.after] if self.after else [self.before]
 
     @property
     def final(self) -> Assessment:
+        """The assessment after calibration if there is a calibrator, and otherwise before it."""
         return self.after or self.before
 
     @property
     def status(self) -> Status:
+        """The status of the final assessment."""
         return self.final.diagnosis.status
 
 
 class Segment(Findings):
-    column: str
+    """The findings for the rows in which `column` has `value`, or for the label named `value`."""
+
+    column: str | None = None
     value: str
-
-    @classmethod
-    def of(
-        cls,
-        sides: Sequence[AnyPredictions],
-        column: str,
-        value: str,
-        bins: int,
-        event: int,
-        error_rate: float,
-    ) -> Self:
-        options = Options.of(bins=bins, **_FOR_A_SEGMENT)
-        found = _findings(sides, list(map(Scored.of, sides)), options, event, error_rate)
-        return cls(**dict(found), column=column, value=value)
-
-    def rank(self) -> tuple[int, float]:
-        """The worst is lowest. Without a fault, the size of a small segment's gaps is noise."""
-        found = self.final.diagnosis
-        return (
-            (0, -found.size)
-            if found.faults
-            else (get_args(Status).index(self.status), found.p_value)
-        )
+    curves: list[RiskCurve] = []  # one curve per assessment, for the worst labels only
 
 
 class Effect(Findings):
-    """The findings on all rows, with their pictures and their segments."""
+    """The findings for all rows, with the data of their diagrams, their segments and labels."""
 
     classes: int
     bins: int
-    diagrams: list[Diagrams]  # before and, with a calibrator, after
-    segments: list[Segment]  # the worst first
-    fitted_on: float = 0  # the share of the rows that the calibrator had seen
+    diagrams: list[Diagrams] = []  # one entry per assessment, except for multi-label rows
+    segments: list[Segment] = []  # the worst first
+    labels: list[Segment] = []  # the findings for each label of multi-label rows, the worst first
+    unlabelled: list[str] = []  # the labels that are not known in any row
+    fitted_on: float = 0  # the share of the rows that the calibrator was fitted on
     decisions: DecisionFigures | None = None
 
     @classmethod
@@ -118,52 +115,100 @@ class Effect(Findings):
         by: SegmentColumns | None = None,
         event: int = 1,
     ) -> Self:
-        parts, segments = list(rows_by_segment(by or {})), []
-        sides: list[AnyPredictions] = [before] if after is None else [before, after]
-        options = Options.of(bins=bins)
+        """Evaluate rows `before` calibration and, optionally, the same rows `after` it.
+
+        Each value of each column of `by` is a segment. By default, these columns are the features
+        of the rows. With two classes, `event` is the column of the positive class.
+        """
+        parts = list(rows_by_segment(by or getattr(before, "features", {})))
+        parts = [part for part in parts if not np.isnan(before.labels[part[2]]).all()]
+        sides: list[Any] = [before] if after is None else [before, after]
+        cheap = Options.of(bins=bins, **_CHEAP_BOOTSTRAP)
+        if isinstance(before, Rows) and before.task == MULTI_LABEL:
+            labels = _each_label(sides, cheap)
+            unlabelled = before.classes[np.isnan(before.labels).all(axis=0)].astype(str).tolist()
+            whole = _label_findings(sides, ERROR_RATE, labels)
+            details: dict[str, Any] = {"labels": labels, "unlabelled": unlabelled}
+            evaluate = partial(_label_findings, whole=whole)
+        else:
+            scored = [Scored.of(each, event) for each in sides]
+            whole = _class_findings(sides, ERROR_RATE, Options(bins=bins), event, scored)
+            details = {"diagrams": [Diagrams.of(each, bins) for each in scored]}
+            evaluate = partial(_class_findings, options=cheap, event=event)
+        segments = []
         for column, value, rows in parts:
-            own, error_rate = [subset(x, rows) for x in sides], SEGMENTS_ERROR_RATE / len(parts)
-            segments.append(Segment.of(own, column, value, bins, event, error_rate))
-        scored = [Scored.of(each, event) for each in sides]
-        return cls(
-            **dict(_findings(sides, scored, options, event, ERROR_RATE)),
-            classes=len(before.classes),
-            bins=bins,
-            diagrams=[Diagrams.of(*each, bins, event) for each in zip(sides, scored, strict=True)],
-            segments=sorted(segments, key=Segment.rank),
-        )
+            found = evaluate([subset(x, rows) for x in sides], SEGMENTS_ERROR_RATE / len(parts))
+            segments.append(Segment(**dict(found), column=column, value=value))
+        segments.sort(key=lambda each: each.final.diagnosis.rank())
+        details |= {"segments": segments, "classes": len(before.classes), "bins": bins}
+        return cls(**dict(whole), **details)
 
 
-def _findings(
+def _class_findings(
     sides: Sequence[AnyPredictions],
-    scored: Sequence[Scored],
-    options: Options,
-    event: int,
     error_rate: float,
+    options: Options,
+    event: int = 1,
+    scored: Sequence[Scored] = (),
 ) -> Findings:
-    measured, assessments = resample(scored, options), []
-    for data, rows, figures in zip(sides, scored, measured, strict=True):
-        events, losses = _events(data, event), rows.losses.get("nll", np.zeros(0))
-        assessment = Assessment(
-            metrics=figures.intervals(),
+    """Measure and diagnose rows that have one true class each."""
+    scored = scored or [Scored.of(each, event) for each in sides]
+    measured = resample(scored, options)
+    before, *after = (
+        Assessment(
+            metrics=metrics.intervals(),
+            diagnosis=Diagnosis.of(data, rows, error_rate),
             confidence=float(rows.forecasts.confidence.mean()),
             ece_floor=floor_of(rows.calibration, options.bins),
-            ruled_out=int(np.sum(losses >= -np.log(PROBABILITY_FLOOR))),
-            diagnosis=Diagnosis.of(data, rows, event, error_rate),
-            risk=Risk.of(events, data.classes.tolist()[event]) if events else None,
+            ruled_out=int(np.sum(rows.losses.get("nll", 0) >= -np.log(PROBABILITY_FLOOR))),
+            risk=Risk.of(Events(*rows.event), data.classes.item(event)) if rows.is_binary else None,
         )
-        assessments.append(assessment)
-    has_after = len(sides) > 1
-    return Findings(
-        rows=len(scored[0]),
-        before=assessments[0],
-        after=assessments[1] if has_after else None,
-        change=measured[1].minus(measured[0]) if has_after else {},
-        changed=float(np.mean(scored[0].predicted != scored[-1].predicted)),
+        for data, rows, metrics in zip(sides, scored, measured, strict=True)
     )
+    found = Findings(rows=len(scored[0]), before=before)
+    if after:
+        found.after, found.change = after[0], measured[1].minus(measured[0])
+        found.changed = float(np.mean(scored[0].predicted != scored[1].predicted))
+    return found
 
 
-def _events(data: AnyPredictions, event: int) -> Events | None:
-    if isinstance(data, Rows) and len(data.classes) == 2:
-        return Events.of_class(data, event)
-    return None
+def _each_label(sides: Sequence[Rows], options: Options) -> list[Segment]:
+    """Evaluate each label of multi-label rows as a two-class problem. The worst comes first."""
+    columns, rate = label_tests(sides[0], ERROR_RATE)
+    labels = []
+    for name, at in columns.items():
+        found = _class_findings([each.of_label(at) for each in sides], rate, options)
+        labels.append(Segment(**dict(found), value=name))
+    labels.sort(key=lambda each: each.final.diagnosis.rank())
+    for label in labels[:_MAX_LABEL_CURVES]:
+        label.curves = [RiskCurve.of(_events(each, columns[label.value])) for each in sides]
+    return labels
+
+
+def _label_findings(
+    sides: Sequence[Any], rate: float, labels: Sequence[Segment] = (), whole: Findings | None = None
+) -> Findings:
+    """Measure and diagnose multi-label rows, with the false alarm `rate`.
+
+    For all rows, `labels` are the findings for each label. For a segment, `whole` are the findings
+    for all rows, and the labels are only tested, which is much faster than measuring them.
+    """
+    columns, label_rate = label_tests(sides[0], rate)
+    nll, assessments = mean_losses(*sides), []
+    for side, (data, loss) in enumerate(zip(sides, nll.values(), strict=False)):
+        each_label = {each.value: each.sides[side].diagnosis for each in labels} or {
+            name: Diagnosis.of_event(_events(data, at), label_rate) for name, at in columns.items()
+        }
+        dispersion = whole.sides[side].diagnosis.dispersion if whole else None
+        diagnosis = diagnose_labels(data, each_label, rate, dispersion)
+        assessments.append(Assessment(metrics={"nll": loss}, diagnosis=diagnosis))
+    found = Findings(rows=len(sides[0]), before=assessments[0])
+    if len(sides) > 1:
+        found.after, found.change = assessments[1], {"nll": nll["change"]}
+        is_changed = (sides[0].probabilities > 0.5) != (sides[1].probabilities > 0.5)
+        found.changed = float(is_changed.any(axis=1).mean())
+    return found
+
+
+def _events(data: Rows, column: int) -> Events:
+    return Events(*event_of(data.of_label(column), 1))

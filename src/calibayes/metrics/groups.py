@@ -1,4 +1,4 @@
-"""Accuracy beside confidence in groups of rows, as the diagrams show it."""
+"""Accuracy and mean confidence in groups of rows, as the report's diagrams show them."""
 
 from collections.abc import Sequence
 from typing import Self
@@ -13,25 +13,25 @@ from calibayes.metrics.rows import Scored
 from calibayes.metrics.selective import curve_of
 
 BINS = 15
-WORST_CLASSES = 10
-_ROWS_FOR_AN_ACCURACY = 30
+_MIN_ROWS = 30  # The threshold curve ends where fewer rows remain, as their accuracy is too noisy.
 _THRESHOLDS = np.append(np.linspace(0, 0.99, 100), 0.999)
 
 
 class Groups(BaseModel):
-    """Rows in groups, such as bins or predicted classes. Each list has an entry per group."""
+    """Accuracy and mean confidence in each probability bin, or in each predicted class."""
 
     names: list[str] = []
-    #: With two classes, `confidence` and `accuracy` may be the probability and rate of this class.
+    #: If a class is named here, `confidence` is its mean probability and `accuracy` its rate.
     event: str | None = None
     confidence: list[float]
     accuracy: list[float]
-    share: list[float]  # of all rows
-    low: list[float]  # with `high`, Clopper and Pearson's 95% interval of the accuracy
+    share: list[float]  # each group's share of all rows
+    low: list[float]  # `low` and `high` bound the accuracy's 95% Clopper-Pearson interval
     high: list[float]
 
     @classmethod
     def of(cls, rows: Forecasts, index: Indices, names: Sequence[str] = ()) -> Self:
+        """Summarise the forecasts by group. `index` has the group number of each row."""
         count, confidence, right = rows.bin_sums(index, rows.confidence, rows.correct)
         low, high = share_bounds(right, count)
         return cls(
@@ -46,13 +46,16 @@ class Groups(BaseModel):
 
     @classmethod
     def by_confidence(cls, rows: Forecasts, bins: int = BINS) -> Self:
+        """Summarise the forecasts in probability bins of equal width, for a reliability diagram."""
         return cls.of(rows, rows.bin_numbers(bins))
 
     @classmethod
-    def worst_classes(cls, rows: Scored, count: int = WORST_CLASSES) -> Self:
-        """The predicted classes whose confidence lies furthest outside their accuracy's interval.
+    def worst_classes(cls, rows: Scored, count: int = 10) -> Self:
+        """Return the `count` predicted classes that are the most clearly miscalibrated.
 
-        The plain gap would pick the rarest classes, whose accuracy is mostly noise.
+        Classes are ranked by how far their mean confidence lies outside the interval of their
+        accuracy. Ranking by the plain gap would select rare classes, whose accuracy is mostly
+        noise.
         """
         names = list(map(str, rows.classes[np.unique(rows.predicted)].tolist()))
         groups = cls.of(rows.forecasts, rows.predicted, names)
@@ -64,7 +67,7 @@ class Groups(BaseModel):
 
 
 class Thresholds(BaseModel):
-    """Confidence thresholds, and the share and accuracy of the rows that reach each."""
+    """Confidence thresholds, with the share and the accuracy of the rows that reach each one."""
 
     threshold: list[float]
     coverage: list[float]
@@ -72,6 +75,7 @@ class Thresholds(BaseModel):
 
     @classmethod
     def of(cls, rows: Forecasts) -> Self:
+        """Compute the curve on a fixed grid of thresholds, as far as enough rows remain."""
         curve = curve_of(rows, _THRESHOLDS)
-        enough = curve.coverage >= min(_ROWS_FOR_AN_ACCURACY / len(rows.correct), 0.5)
+        enough = curve.coverage >= min(_MIN_ROWS / len(rows.correct), 0.5)
         return cls(**{name: values[enough].tolist() for name, values in curve._asdict().items()})

@@ -1,4 +1,4 @@
-"""All that a report says about the event, where there are two classes."""
+"""Metrics and the smoothed calibration curve of the positive class in a two-class problem."""
 
 from typing import Self
 
@@ -11,17 +11,20 @@ from calibayes.metrics.bootstrap import Interval, share_bounds, share_interval
 from calibayes.metrics.discrimination import auc_and_precision
 from calibayes.metrics.events import Events
 
-RARE = 0.1  # a rate this near to 0 or 1 is drawn on axes of log-odds
+RARE = 0.1  # An event rate this close to 0 or 1 is plotted on log-odds axes.
 
 _CELLS, _POINTS = 1024, 101
-_FEW_SCORES = 12
-_FURTHEST = 14  # in log-odds
+_MAX_POINT_SCORES = 12  # Up to this many distinct scores are plotted as points, without smoothing.
+_MAX_LOG_ODDS = 14
 _EVEN_EDGES = np.linspace(0, 1, 41)
-_LOG_ODDS_EDGES = expit(np.linspace(-_FURTHEST, _FURTHEST, 85))
+_LOG_ODDS_EDGES = expit(np.linspace(-_MAX_LOG_ODDS, _MAX_LOG_ODDS, 85))
 
 
 class Risk(BaseModel):
-    """Its fields are public, as the key `risk`. A figure that the rows cannot give is None."""
+    """Calibration and discrimination metrics of the positive class, which is called the event.
+
+    The fields are the public JSON object `risk`. A metric that the rows do not determine is None.
+    """
 
     event: bool | int | float | str
     observed: int
@@ -34,6 +37,7 @@ class Risk(BaseModel):
 
     @classmethod
     def of(cls, events: Events, name: object) -> Self:
+        """Compute the metrics of an event. `name` is the name of the positive class."""
         auc, precision = auc_and_precision(events)
         return cls(
             event=name if isinstance(name, int | float) else str(name),
@@ -41,34 +45,38 @@ class Risk(BaseModel):
             expected=float(events.probs.sum()),
             rate=share_interval(float(events.happened.mean()), len(events.happened)),
             ratio=events.ratio(),
-            slope=events.slope.interval,
+            slope=events.slope[0],
             auc=auc,
             average_precision=precision,
         )
 
 
 class RiskCurve(BaseModel):
-    """The event's rate against its predicted probability, and a histogram of the probabilities."""
+    """The observed rate of an event against its predicted probability, with a histogram."""
 
     predicted: list[float]
     observed: list[float]
-    low: list[float]  # with `high`, each point's 95% interval
+    low: list[float]  # `low` and `high` bound the 95% interval of each observed rate
     high: list[float]
-    has_few_scores: bool  # then each point is one score, and nothing is known between them
+    has_few_scores: bool  # if true, each point is one distinct score, and no line joins the points
     is_rare: bool
-    edges: list[float]
-    events: list[float]  # the rows between two edges in which it happened
-    others: list[float]
+    edges: list[float]  # the edges of the histogram's bins
+    events: list[float]  # the number of rows with the event in each bin of the histogram
+    others: list[float]  # the number of rows without the event in each bin
 
     @classmethod
     def of(cls, events: Events) -> Self:
-        """Both axes are smoothed by one kernel, so calibrated scores have no bias from the line."""
-        log_odds = events.log_odds.clip(-_FURTHEST, _FURTHEST)
+        """Estimate the calibration curve by kernel smoothing over the log-odds.
+
+        The predicted and the observed rates are smoothed with the same kernel, so the curve of
+        calibrated scores has no bias away from the diagonal.
+        """
+        log_odds = events.log_odds.clip(-_MAX_LOG_ODDS, _MAX_LOG_ODDS)
         span = max(float(np.ptp(log_odds)), 1e-9)
         cell = ((log_odds - log_odds.min()) / span * (_CELLS - 1)).round().astype(int)
         columns = np.ones(len(cell)), events.probs, events.happened
         sums = np.stack([np.bincount(cell, each, _CELLS) for each in columns])
-        if has_few_scores := int(np.count_nonzero(sums[0])) <= _FEW_SCORES:
+        if has_few_scores := int(np.count_nonzero(sums[0])) <= _MAX_POINT_SCORES:
             kernel = np.eye(_CELLS)[sums[0] > 0]
         else:
             kernel = _kernel(*sums)
@@ -94,27 +102,28 @@ class RiskCurve(BaseModel):
 
 
 def _kernel(rows: Floats, expected: Floats, observed: Floats) -> Floats:
-    """(points, cells) weights over cells of log-odds. They widen where events are few.
+    """Return (points, cells) smoothing weights over log-odds cells, wider where events are few.
 
     A weight is (1 - (distance / width)^2)^2. With m rows of the rarer class, the width is at least
-    the scores' spread times m^-1/5, the usual rate, and holds the share m^-2/5 of the evidence.
+    m^(-1/5) times the spread of the scores, which is the usual rate for kernel smoothing. The
+    kernel also covers at least the share m^(-2/5) of the rarer outcomes.
     """
     cells, used = np.arange(_CELLS), np.flatnonzero(rows)
-    # Rows that are all but certain count a little, so that there is always some evidence.
+    # Every row adds a small weight, so that the total is positive even if all rows are certain.
     evidence = sum(np.minimum(each, rows - each) for each in (expected, observed)) / 2 + rows / 1e4
     rarer = max(min(observed.sum(), (rows - observed).sum()), 10)
     low, high = np.quantile(cells, [0.16, 0.84], weights=rows, method="inverted_cdf")
-    least_width = max((high - low) * rarer**-0.2, 1)
+    min_width = max((high - low) * rarer**-0.2, 1)
 
     distances = np.abs(cells - np.linspace(used[0], used[-1], _POINTS)[:, None])
-    share = min(0.5, rarer**-0.4)  # of the evidence, within reach
+    share = min(0.5, rarer**-0.4)  # the share of the total weight that each kernel must cover
     weights = np.broadcast_to(evidence, distances.shape)
     reach = np.quantile(distances, share, axis=1, weights=weights, method="inverted_cdf")
-    scaled = distances / np.hypot(reach, least_width)[:, None]
+    scaled = distances / np.hypot(reach, min_width)[:, None]
     return np.asarray(np.maximum(1 - scaled**2, 0) ** 2)
 
 
 def _increasing_points(values: Floats) -> Indices:
-    """From the lowest value on, those that exceed all before them. A curve must not turn back."""
+    """Return the indices of the running maxima after the minimum, so a curve never turns back."""
     rest = values[(start := int(values.argmin())) :]
     return np.flatnonzero(rest >= np.maximum.accumulate(rest)) + start

@@ -1,4 +1,4 @@
-"""What the measures need of each row. It is found block by block, and takes no memory per class."""
+"""The per-row values that the metrics need, computed in blocks to bound the memory use."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -6,26 +6,29 @@ from typing import Any, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import logit
 
-from calibayes.data.arrays import Floats, Indices
+from calibayes.data.arrays import Floats, Indices, two_columns
 from calibayes.data.rows import Rows, TopClass
+from calibayes.data.tasks import MULTI_LABEL
 from calibayes.metrics.bins import Forecasts, calibration_forecasts
 from calibayes.metrics.scores import brier_by_row, nll_by_row
 
-UNLIKELY = 0.01  # the probability below which a class is in a row's tail
+UNLIKELY = 0.01  # The classes with a lower probability than this form the tail of a row.
 
-_NUMBERS_AT_ONCE = 2**19
+_BLOCK_SIZE = 2**19  # the number of scores that are processed at once
 
 
 @dataclass(frozen=True)
 class Deferred:
-    """Rows that are too large to copy: `take` works out the rows that it is asked for."""
+    """Rows whose scores are too large to copy. `take` computes the requested rows on demand."""
 
     labels: Indices
     classes: NDArray[Any]
     take: Callable[[Indices | slice], Rows]
 
     def __len__(self) -> int:
+        """Return the number of rows."""
         return len(self.labels)
 
 
@@ -33,13 +36,14 @@ AnyPredictions: TypeAlias = Rows | Deferred | TopClass
 
 
 def changed(data: Rows, change: Callable[[Rows], Rows]) -> AnyPredictions:
-    """`change(data)`, for a change that treats each row by itself."""
+    """Return `change(data)`, deferred if the rows are large. `change` must work row by row."""
     if not _is_large(data):
         return change(data)
     return Deferred(data.labels, data.classes, lambda rows: change(data.take(rows)))
 
 
 def subset(data: AnyPredictions, rows: Indices) -> AnyPredictions:
+    """Return the rows with the given numbers, deferred if their scores may be large."""
     if isinstance(data, TopClass):
         return TopClass(
             data.labels[rows], data.predicted[rows], data.confidence[rows], data.classes
@@ -50,50 +54,90 @@ def subset(data: AnyPredictions, rows: Indices) -> AnyPredictions:
 
 
 def _is_large(data: Rows | Deferred) -> bool:
-    return len(data.classes) > 2 and len(data) * len(data.classes) > 8 * _NUMBERS_AT_ONCE
+    is_multi_class = len(data.classes) > 2 and data.labels.ndim == 1
+    return is_multi_class and len(data) * len(data.classes) > 8 * _BLOCK_SIZE
+
+
+def pool_labels(data: Rows) -> Rows:
+    """Return multi-label rows as one two-class problem, with a row for each known label."""
+    known = ~np.isnan(data.labels)
+    scores = two_columns(data.probabilities[known, None].clip(max=1), "probabilities")
+    weights, classes = data.weights.repeat(known.sum(axis=1)), np.array(["absent", "present"])
+    return Rows(scores, "probabilities", data.labels[known].astype(np.int64), classes, weights)
+
+
+def event_of(data: Rows, column: int) -> tuple[Floats, Floats]:
+    """Return the log-odds and the outcomes of the yes/no event that the verdict tests."""
+    if len(data.classes) > 2:
+        probs = data.probabilities
+        return logit(probs.max(axis=1).clip(max=1)), 1.0 * (probs.argmax(axis=1) == data.labels)
+    with np.errstate(divide="ignore", over="ignore"):
+        logits = np.log(data.scores) if data.kind == "probabilities" else data.scores
+        return logits[:, column] - logits[:, 1 - column], 1.0 * (data.labels == column)
 
 
 @dataclass(frozen=True)
 class Scored:
-    forecasts: Forecasts  # of the top class
-    calibration: Forecasts  # what the ECE judges: with two classes the event, else the top class
-    predicted: Indices  # (n,), numbers into `classes`
+    """The prediction, the confidence and the losses of each row, without the full score matrix.
+
+    For multi-label rows, each array has one entry per known label, and not one per row.
+    """
+
+    forecasts: Forecasts  # the forecasts that the top class is correct
+    calibration: Forecasts  # the forecasts that the ECE measures: see `calibration_forecasts`
+    event: tuple[Floats, Floats]  # the log-odds and the outcomes of the event that a verdict tests
+    predicted: Indices  # the column number of the top class
+    row_numbers: Indices  # Entries with the same number are resampled together.
     classes: NDArray[Any]
-    losses: dict[str, Floats]  # "nll" and "brier", if every class's probability is known
-    #: (4, C + 1): the rows, the observed and expected labels and their variance, for each class and
-    #: then for the tails. Likewise only if the probabilities are known.
+    losses: dict[str, Floats]  # "nll" and "brier", if the probability of every class is known
+    #: The fields of `Counts` as a (4, C + 1) array, with a column for each class and a last column
+    #: for the tails. It is None unless the probability of every class is known.
     counts: Floats | None = None
 
     @classmethod
     def of(cls, data: AnyPredictions, event: int = 1) -> Self:
+        """Compute the per-row values. With two classes, `event` is the positive class's column."""
+        numbers = np.arange(len(data.labels))
         if isinstance(data, TopClass):
             correct = 1.0 * (data.predicted == data.labels)
             forecasts = Forecasts(data.confidence, correct, np.ones(len(correct)))
-            return cls(forecasts, forecasts, data.predicted, data.classes, {})
-        size = _NUMBERS_AT_ONCE // len(data.classes) + 1
-        counts = np.zeros((4, len(data.classes) + 1))
-        confidence, weights, nll, brier = np.empty((4, len(data)))
-        predicted = np.empty(len(data), np.int64)
+            own = logit(np.minimum(data.confidence, 1)), correct
+            return cls(forecasts, forecasts, own, data.predicted, numbers, data.classes, {})
+        if isinstance(data, Rows) and data.task == MULTI_LABEL:
+            known = np.count_nonzero(~np.isnan(data.labels), axis=1)
+            data, numbers = pool_labels(data), ((known > 0).cumsum() - 1).repeat(known)
+        size = _BLOCK_SIZE // len(data.classes) + 1
+        counts, predicted = np.zeros((4, len(data.classes) + 1)), np.empty(len(data), np.int64)
+        confidence, weights, nll, brier, log_odds, happened = np.empty((6, len(data)))
         for rows in (slice(start, start + size) for start in range(0, len(data), size)):
-            block = data.take(rows)
-            block = block.with_probabilities(probs := block.probabilities)
-            predicted[rows], weights[rows] = probs.argmax(axis=1), block.weights
-            confidence[rows] = probs[np.arange(len(block)), predicted[rows]]
+            raw = data.take(rows)
+            block = raw.with_probabilities(probs := raw.probabilities)
+            predicted[rows], confidence[rows] = probs.argmax(axis=1), probs.max(axis=1)
+            # Two-class logits keep their order even where their probabilities round to 1.
+            log_odds[rows], happened[rows] = event_of(raw if probs.shape[1] == 2 else block, event)
             nll[rows], brier[rows] = nll_by_row(block), brier_by_row(block)
+            weights[rows] = block.weights
             counts += _counts(probs, block.labels)
-        forecasts = Forecasts(confidence, 1.0 * (predicted == data.labels), weights)
-        calibration, losses = forecasts, {"nll": nll, "brier": brier}
+        calibration = forecasts = Forecasts(confidence, 1.0 * (predicted == data.labels), weights)
         if len(data.classes) == 2:
             calibration = calibration_forecasts(data.take(slice(None)), event)
-        return cls(forecasts, calibration, predicted, data.classes, losses, counts)
+        losses, own = {"nll": nll, "brier": brier}, (log_odds, happened)
+        return cls(forecasts, calibration, own, predicted, numbers, data.classes, losses, counts)
 
     def __len__(self) -> int:
+        """Return the number of entries in each array."""
         return len(self.predicted)
+
+    @property
+    def is_binary(self) -> bool:
+        """Whether there are two classes, and the probabilities of both are known."""
+        return self.calibration.event is not None
 
 
 def _counts(probs: Floats, labels: Indices) -> Floats:
+    """Return the observed and expected labels of each class and of the tails, as in `Scored`."""
     count, classes = probs.shape
-    probs = probs / probs.sum(axis=1, keepdims=True)  # they may have been rounded
+    probs = probs / probs.sum(axis=1, keepdims=True)  # Rounded probabilities need not sum to 1.
     observed, variance = np.bincount(labels, minlength=classes), (probs * (1 - probs)).sum(axis=0)
     by_class = np.array([np.full(classes, count), observed, probs.sum(axis=0), variance])
     tail = np.vecdot(probs, is_unlikely := probs < UNLIKELY).clip(max=1)

@@ -1,8 +1,8 @@
-"""Accuracy and the proper scoring rules: means of a score per row."""
+"""Accuracy and the proper scoring rules. Each metric is the mean of a score per row."""
 
 import numpy as np
 
-from calibayes.data.arrays import PROBABILITY_FLOOR, Floats
+from calibayes.data.arrays import Floats
 from calibayes.data.containers import ArrayLike
 from calibayes.data.rows import Rows
 
@@ -10,6 +10,7 @@ from calibayes.data.rows import Rows
 def checked_probs(
     probs: ArrayLike, labels: ArrayLike, classes: ArrayLike = None, sample_weight: ArrayLike = None
 ) -> Rows:
+    """Validate the arguments of a metric, and return rows whose weights count observations."""
     return Rows.checked(
         probs, labels, kind="probabilities", classes=classes, weights=sample_weight
     ).with_count_weights()
@@ -22,7 +23,25 @@ def accuracy(
     classes: ArrayLike = None,
     sample_weight: ArrayLike = None,
 ) -> float:
-    """The share of rows whose most probable class is the label. A tie goes to the first.
+    """Compute the share of rows whose most probable class is the true class.
+
+    If several classes are the most probable, the first of them is the prediction.
+
+    Parameters
+    ----------
+    probs : array-like of shape (n, C) or (n,)
+        Predicted probabilities. A single column is the probability of the second of two classes.
+    labels : array-like of shape (n,)
+        The true classes, as column numbers or as class names.
+    classes : sequence, optional
+        The class name of each column of `probs`. By default, the column names of a data frame.
+    sample_weight : array-like of shape (n,), optional
+        Non-negative row weights. A whole number counts as that many copies of the row.
+
+    Returns
+    -------
+    float
+        The accuracy, from 0 to 1.
 
     Examples
     --------
@@ -41,9 +60,26 @@ def nll(
     classes: ArrayLike = None,
     sample_weight: ArrayLike = None,
 ) -> float:
-    """Negative log-likelihood: the mean of -log p[label], in nats.
+    """Compute the negative log-likelihood (NLL), which is also called the log loss.
 
-    A probability below 1e-30 counts as 1e-30, so one row costs at most 69.1 nats.
+    The NLL is the mean of `-log p[true class]`. A probability below 1e-30 counts as 1e-30, so the
+    loss of one row is at most 69.1 nats.
+
+    Parameters
+    ----------
+    probs : array-like of shape (n, C) or (n,)
+        Predicted probabilities. A single column is the probability of the second of two classes.
+    labels : array-like of shape (n,)
+        The true classes, as column numbers or as class names.
+    classes : sequence, optional
+        The class name of each column of `probs`. By default, the column names of a data frame.
+    sample_weight : array-like of shape (n,), optional
+        Non-negative row weights. A whole number counts as that many copies of the row.
+
+    Returns
+    -------
+    float
+        The NLL in nats. Lower is better.
 
     Examples
     --------
@@ -62,9 +98,26 @@ def brier(
     classes: ArrayLike = None,
     sample_weight: ArrayLike = None,
 ) -> float:
-    """Brier score: the mean of sum_c (p[c] - [c is the label])^2, from 0 to 2.
+    """Compute the Brier score, the mean squared error of the predicted probabilities.
 
-    It is summed over all classes, also when there are two, and not divided by their number.
+    A row's score is the sum over classes c of `(p[c] - [c is the true class])^2`. The sum covers
+    all classes, so with two classes the result is twice scikit-learn's `brier_score_loss`.
+
+    Parameters
+    ----------
+    probs : array-like of shape (n, C) or (n,)
+        Predicted probabilities. A single column is the probability of the second of two classes.
+    labels : array-like of shape (n,)
+        The true classes, as column numbers or as class names.
+    classes : sequence, optional
+        The class name of each column of `probs`. By default, the column names of a data frame.
+    sample_weight : array-like of shape (n,), optional
+        Non-negative row weights. A whole number counts as that many copies of the row.
+
+    Returns
+    -------
+    float
+        The Brier score, from 0 to 2. Lower is better.
 
     Examples
     --------
@@ -77,12 +130,12 @@ def brier(
 
 
 def nll_by_row(data: Rows) -> Floats:
-    return -np.log(np.maximum(_label_probability(data), PROBABILITY_FLOOR))
+    """Return the negative log-likelihood of each row, in nats."""
+    return data.task.losses(data.probabilities, data.labels)[0]
 
 
 def brier_by_row(data: Rows) -> Floats:
-    return np.asarray(np.square(data.scores).sum(axis=1) - 2 * _label_probability(data) + 1)
-
-
-def _label_probability(data: Rows) -> Floats:
-    return np.asarray(data.scores[np.arange(len(data)), data.labels])
+    """Return the Brier score of each row, summed over the classes."""
+    probs = data.probabilities
+    of_label = probs[np.arange(len(data)), data.labels]
+    return np.asarray(np.square(probs).sum(axis=1) - 2 * of_label + 1)

@@ -1,4 +1,4 @@
-"""Rows parted by the values of a column."""
+"""Segments: the groups of rows that share a value in a column, such as a region."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any, TypeAlias
@@ -10,26 +10,26 @@ from calibayes.data.arrays import Indices
 from calibayes.data.containers import ArrayLike, to_numpy
 from calibayes.errors import InputError
 
-#: Each column's name, and its (n,) values as text.
+#: Maps the name of each segment column to its (n,) values, which are strings.
 SegmentColumns: TypeAlias = Mapping[str, NDArray[Any]]
 
 MISSING = "(missing)"
-_MOST_SEGMENTS, _LONGEST_VALUE = 1000, 200
+_MAX_SEGMENTS, _MAX_NAME_LENGTH = 1000, 200
 
 
 def rows_by_segment(columns: SegmentColumns) -> Iterator[tuple[str, str, Indices]]:
-    """Each segment's column, value and rows."""
+    """Yield the column name, the value and the row numbers of each segment."""
     for column, cells in columns.items():
         numbers: dict[str, int] = {}
         index = np.fromiter((numbers.setdefault(x, len(numbers)) for x in cells.tolist()), np.int64)
-        if len(numbers) > _MOST_SEGMENTS:
+        if len(numbers) > _MAX_SEGMENTS:
             raise InputError(
                 f"The column {column!r} has {len(numbers):,} values, and the limit is "
-                f"{_MOST_SEGMENTS:,} segments. Group them, as into bands of age."
+                f"{_MAX_SEGMENTS:,} segments. Group the values first, for example into ranges."
             )
-        if max(map(len, numbers)) > _LONGEST_VALUE:
+        if max(map(len, numbers)) > _MAX_NAME_LENGTH:
             raise InputError(
-                f"The column {column!r} has a value of more than {_LONGEST_VALUE} characters, "
+                f"The column {column!r} has a value of more than {_MAX_NAME_LENGTH} characters, "
                 "which is too long for a segment's name."
             )
         parts = np.split(index.argsort(kind="stable"), np.bincount(index).cumsum()[:-1])
@@ -38,13 +38,16 @@ def rows_by_segment(columns: SegmentColumns) -> Iterator[tuple[str, str, Indices
 
 
 def checked_segments(by: ArrayLike, rows: int) -> SegmentColumns:
-    """From a dict or a data frame of columns, or one named series, spelled as a file's would be."""
+    """Validate a dict of columns, a data frame or a named series, and convert its values to text.
+
+    The text is the same as when the columns are read from a file, so 7.0 becomes "7".
+    """
     if by is None:
         return {}
     if len(getattr(by, "shape", ())) == 1 and getattr(by, "name", None) is not None:
         by = {by.name: by}
     if not isinstance(by, Mapping) and not hasattr(by, "columns"):
-        raise InputError('by must name its columns, as in by={"region": regions}.')
+        raise InputError('The argument `by` must name its columns, as in by={"region": regions}.')
     columns = {}
     for name in by if isinstance(by, Mapping) else getattr(by, "column_names", by.columns):
         if (cells := to_numpy(by[name])).shape != (rows,):

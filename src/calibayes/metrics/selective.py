@@ -1,4 +1,4 @@
-"""What abstaining below a confidence threshold buys."""
+"""Selective prediction: the effect of abstaining on rows below a confidence threshold."""
 
 from typing import NamedTuple
 
@@ -12,11 +12,21 @@ from calibayes.metrics.scores import checked_probs
 
 
 class ThresholdCurve(NamedTuple):
-    """Three arrays, with an entry per threshold."""
+    """Coverage and accuracy at each of k confidence thresholds.
+
+    Attributes
+    ----------
+    threshold : ndarray of shape (k,)
+        The confidence thresholds.
+    coverage : ndarray of shape (k,)
+        The share of rows whose confidence is at least the threshold.
+    accuracy : ndarray of shape (k,)
+        The accuracy on the rows that reach the threshold, or NaN if no row does.
+    """
 
     threshold: Floats
-    coverage: Floats  # the share of rows whose confidence is at least the threshold
-    accuracy: Floats  # among those rows; NaN if there are none
+    coverage: Floats
+    accuracy: Floats
 
 
 def threshold_curve(
@@ -27,9 +37,27 @@ def threshold_curve(
     classes: ArrayLike = None,
     sample_weight: ArrayLike = None,
 ) -> ThresholdCurve:
-    """The coverage and accuracy of keeping only the rows that reach each confidence threshold.
+    """Compute the coverage and accuracy of the rows that reach each confidence threshold.
 
-    By default the thresholds are all the confidences that occur, in ascending order.
+    A row's confidence is its largest predicted probability.
+
+    Parameters
+    ----------
+    probs : array-like of shape (n, C) or (n,)
+        Predicted probabilities. A single column is the probability of the second of two classes.
+    labels : array-like of shape (n,)
+        The true classes, as column numbers or as class names.
+    thresholds : array-like of shape (k,), optional
+        Confidence thresholds from 0 to 1. By default, every confidence that occurs, in order.
+    classes : sequence, optional
+        The class name of each column of `probs`. By default, the column names of a data frame.
+    sample_weight : array-like of shape (n,), optional
+        Non-negative row weights. A whole number counts as that many copies of the row.
+
+    Returns
+    -------
+    ThresholdCurve
+        A named tuple of the arrays `threshold`, `coverage` and `accuracy`.
 
     Examples
     --------
@@ -42,6 +70,7 @@ def threshold_curve(
 
 
 def curve_of(rows: Forecasts, thresholds: ArrayLike = None) -> ThresholdCurve:
+    """Return the coverage and accuracy of validated forecasts at each confidence threshold."""
     levels, index = np.unique(rows.confidence, return_inverse=True)
     wanted = levels if thresholds is None else np.array(thresholds, dtype=np.float64, ndmin=1)
     if thresholds is not None and not ((wanted >= 0) & (wanted <= 1)).all():

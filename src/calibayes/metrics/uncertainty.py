@@ -1,4 +1,4 @@
-"""The uncertainty of an average over models, split into their disagreement and the rest."""
+"""The decomposition of predictive uncertainty into an aleatoric and an epistemic part."""
 
 from typing import NamedTuple
 
@@ -6,9 +6,16 @@ from calibayes.data.arrays import Floats
 
 
 class Uncertainty(NamedTuple):
-    """Three arrays of the shape (n,). The first is the sum of the others.
+    """Each row's predictive uncertainty: an entropy in nats for classes, a variance for regression.
 
-    They are entropies in nats for classes, and variances for numbers.
+    Attributes
+    ----------
+    total : ndarray of shape (n,)
+        The uncertainty of the averaged prediction, which is the sum of the other two arrays.
+    aleatoric : ndarray of shape (n,)
+        The mean uncertainty of the individual models. More training data does not reduce it.
+    epistemic : ndarray of shape (n,)
+        The disagreement between the models. More training data reduces it.
     """
 
     total: Floats

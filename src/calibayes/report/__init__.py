@@ -1,1 +1,1 @@
-"""Every verdict, table, figure and page, whoever asks for it. Private."""
+"""Verdicts, tables, figures and HTML pages. These are returned, and callers write or print them."""

@@ -1,57 +1,51 @@
-"""An evaluation as the JSON that `calibayes evaluate` prints. Its keys are public."""
+"""The JSON object that `calibayes evaluate --json` prints. Its keys are a public interface."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
-
-from pydantic import BaseModel
 
 from calibayes.metrics.bootstrap import Interval
 from calibayes.metrics.effect import Assessment, Effect, Findings
 from calibayes.report.verdict import segment_verdict, verdict
 
 
-def intervals_as_json(intervals: Mapping[str, Interval]) -> dict[str, dict[str, float]]:
-    return {name: interval._asdict() for name, interval in intervals.items()}
+def intervals_as_json(fields: Mapping[str, Any] | Iterable[tuple[str, Any]]) -> dict[str, Any]:
+    """Return the items of a dict or a pydantic model, with each `Interval` converted to a dict."""
+    return {k: v._asdict() if isinstance(v, Interval) else v for k, v in dict(fields).items()}
 
 
 def effect_as_json(effect: Effect) -> dict[str, Any]:
-    content = {"classes": effect.classes, **findings_as_json(effect, verdict(effect))}
+    """Return an evaluation and its verdict as plain dicts, lists, numbers and strings."""
+    content: dict[str, Any] = {"classes": effect.classes, **_findings(effect, verdict(effect))}
     if effect.after:
         content["fitted_on"] = effect.fitted_on > 0
     if effect.decisions:
-        parts = (each for each in effect.decisions if each[1])
-        content["decisions"] = {name: _fields_as_json(figures) for name, figures in parts}
-    if effect.segments:
-        content["segments"] = [
-            {
-                "column": each.column,
-                "value": each.value,
-                **findings_as_json(each, segment_verdict(each)),
-            }
-            for each in effect.segments
-        ]
+        content["decisions"] = {name: intervals_as_json(x) for name, x in effect.decisions if x}
+    if effect.labels:
+        content["labels"] = [{"name": each.value, **_findings(each)} for each in effect.labels]
+        content["unlabelled"] = effect.unlabelled
+    for each in effect.segments:
+        segment = {"column": each.column, "value": each.value, **_findings(each)}
+        content.setdefault("segments", []).append(segment)
     return content
 
 
-def findings_as_json(found: Findings, sentences: list[str]) -> dict[str, Any]:
-    content = {"rows": found.rows, "verdict": " ".join(sentences), **_measures(found.final)}
+def _findings(found: Findings, sentences: list[str] | None = None) -> dict[str, Any]:
+    text = " ".join(sentences or segment_verdict(found))
+    content = {"rows": found.rows, "verdict": text, **_measures(found.final)}
+    nll = {"before": found.before.metrics.get("nll")}
     if found.after:
         content["before"] = _measures(found.before)
         content["change"] = intervals_as_json(found.change)
         content["changed_predictions"] = found.changed
-    return content
-
-
-def _fields_as_json(model: BaseModel) -> dict[str, Any]:
-    return {name: each._asdict() if isinstance(each, Interval) else each for name, each in model}
+        nll |= {"after": found.after.metrics["nll"], "change": found.change["nll"]}
+    return content | {"nll": intervals_as_json(nll)} if found.final.diagnosis.labels else content
 
 
 def _measures(measures: Assessment) -> dict[str, Any]:
-    content: dict[str, Any] = {"status": measures.diagnosis.status}
-    if measures.risk:
-        content["risk"] = _fields_as_json(measures.risk)
-    return content | {
-        "metrics": intervals_as_json(measures.metrics),
-        "mean_confidence": measures.confidence,
-        "ece_floor": measures.ece_floor,
-    }
+    found = measures.diagnosis
+    risk = {"risk": intervals_as_json(measures.risk)} if measures.risk else {}
+    content = {"status": found.status, **risk, "metrics": intervals_as_json(measures.metrics)}
+    if not found.labels:
+        return content | {"mean_confidence": measures.confidence, "ece_floor": measures.ece_floor}
+    content["miscalibrated_labels"] = [each.name for each in found.faults if each.kind == "label"]
+    return content | {"observed": found.observed, "expected": found.expected}

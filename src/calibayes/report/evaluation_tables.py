@@ -1,4 +1,4 @@
-"""The tables of an evaluation."""
+"""The tables of an evaluation, for the terminal and for the HTML page."""
 
 from calibayes.metrics.bootstrap import Interval
 from calibayes.metrics.effect import Effect, Segment
@@ -7,7 +7,9 @@ from calibayes.metrics.risk import Risk
 from calibayes.report.faults import format_count, format_ratio, name_fault
 from calibayes.report.tables import HEADINGS, TextTable, format_measure, with_interval
 
-BRIER_NOTE = "Brier sums over the classes, so with two it is twice scikit-learn's."
+BRIER_NOTE = (
+    "The Brier score sums over the classes, so with two classes it is twice scikit-learn's."
+)
 
 _RISK_HEADINGS = {
     "rate": "Rate %",
@@ -19,79 +21,68 @@ _RISK_HEADINGS = {
 
 
 def risk_table(effect: Effect) -> TextTable | None:
-    if not effect.before.risk:
+    """Return the metrics of the positive class, or None unless there are exactly two classes."""
+    if not (risks := [each.risk for each in effect.sides if each.risk]):
         return None
-    columns = {"Value [95% interval]": effect.before.risk}
-    if effect.after and effect.after.risk:
-        columns = {"Before [95% interval]": effect.before.risk, "After": effect.after.risk}
-    rows = [
-        [heading, *(_risk_cell(each, name) for each in columns.values())]
-        for name, heading in _RISK_HEADINGS.items()
-    ]
-    return TextTable([f"The class {effect.before.risk.event!r}", *columns], rows)
+    rows = [[text, *(_risk_cell(x, name) for x in risks)] for name, text in _RISK_HEADINGS.items()]
+    return TextTable([f"The class {risks[0].event!r}", *_side_headings(effect)[:2]], rows)
+
+
+def measures_table(effect: Effect) -> TextTable:
+    """Return the accuracy, ECE and losses of all rows, with any change due to calibration."""
+    rows = []
+    for name in effect.before.metrics:
+        change = [with_interval(name, effect.change[name], "+")] if effect.after else []
+        values = [with_interval(name, each.metrics[name]) for each in effect.sides]
+        rows.append([HEADINGS[name], *values, *change])
+    return TextTable(["", *_side_headings(effect)], rows)
 
 
 def segments_table(segments: list[Segment]) -> TextTable:
+    """Return a table with one row for each segment, or for each label of multi-label rows."""
     cells = list(map(_segment_cells, segments))
     return TextTable(list(cells[0]), [list(each.values()) for each in cells])
 
 
-def measures_table(effect: Effect) -> TextTable:
-    columns = {"Value [95% interval]": (effect.before.metrics, "")}
-    if effect.after:
-        columns = {
-            "Before [95% interval]": (effect.before.metrics, ""),
-            "After": (effect.after.metrics, ""),
-            "Change": (effect.change, "+"),
-        }
-    rows = [
-        [HEADINGS[name], *(with_interval(name, of[name], sign) for of, sign in columns.values())]
-        for name in effect.before.metrics
-    ]
-    return TextTable(["", *columns], rows)
-
-
 def classes_table(groups: Groups, rows: int) -> TextTable:
+    """Return the mean confidence and the accuracy of each predicted class in `groups`."""
     accuracies = map(Interval, groups.accuracy, groups.low, groups.high)
+    columns = groups.names, groups.share, groups.confidence, accuracies
     cells = [
         [name, f"{share * rows:,.0f}", f"{100 * confidence:.2f}", with_interval("accuracy", right)]
-        for name, share, confidence, right in zip(
-            groups.names, groups.share, groups.confidence, accuracies, strict=True
-        )
+        for name, share, confidence, right in zip(*columns, strict=True)
     ]
     return TextTable(["Predicted", "Rows", "Confidence %", "Accuracy % [95% interval]"], cells)
 
 
+def _side_headings(effect: Effect) -> list[str]:
+    paired = ["Before [95% interval]", "After", "Change"]
+    return paired if effect.after else ["Value [95% interval]"]
+
+
 def _segment_cells(segment: Segment) -> dict[str, str]:
-    name, final = f"{segment.column} = {segment.value}", segment.final
-    cells = {
-        "Segment": " ".join(name.split()),
-        "Status": segment.status,
-        "Rows": f"{segment.rows:,}",
-    }
+    final, found = segment.final, segment.final.diagnosis
+    kind = "Label" if segment.column is None else "Segment"
+    name = segment.value if segment.column is None else f"{segment.column} = {segment.value}"
+    cells = {kind: " ".join(name.split()), "Status": segment.status, "Rows": f"{segment.rows:,}"}
     if risk := final.risk:
-        return cells | {
-            "Events": f"{risk.observed:,}",
-            _RISK_HEADINGS["ratio"]: _risk_cell(risk, "ratio"),
-            "Slope": _risk_cell(risk, "slope"),
-            "AUC": f"{risk.auc.value:.3f}" if risk.auc else "none",
-        }
-    found = final.diagnosis
-    return cells | {
-        "Errors": f"{found.rows - found.observed:,.0f}",
-        "Expected": format_count(found.rows - found.expected),
-        HEADINGS["ece"]: format_measure("ece", final.metrics["ece"].value),
-        "Fault": name_fault(found.faults[0], final) if found.faults else "",
-    }
+        cells["Positives"] = f"{risk.observed:,}"
+        cells |= {_RISK_HEADINGS[name]: _risk_cell(risk, name) for name in ("ratio", "slope")}
+        return cells | {"AUC": f"{risk.auc.value:.3f}" if risk.auc else "none"}
+    if found.labels:
+        cells |= {"Positives": f"{found.observed:,.0f}", "Expected": format_count(found.expected)}
+    else:
+        cells["Errors"] = f"{found.rows - found.observed:,.0f}"
+        cells["Expected"] = format_count(found.rows - found.expected)
+    metric = "nll" if found.labels else "ece"
+    cells[HEADINGS[metric]] = format_measure(metric, final.metrics[metric].value)
+    return cells | {"Main fault": name_fault(found.faults[0], final) if found.faults else ""}
 
 
 def _risk_cell(risk: Risk, name: str) -> str:
-    figure: Interval | None = getattr(risk, name)
-    if figure is None or name in ("ratio", "slope"):
-        return _ratio_cell(figure)
+    if (figure := getattr(risk, name)) is None:
+        return "none"
+    if name in ("ratio", "slope"):
+        return "{} [{}, {}]".format(*map(format_ratio, figure))
     form = "{:.2f} [{:.2f}, {:.2f}]" if name == "rate" else "{:.3f} [{:.3f}, {:.3f}]"
     return form.format(*(100 * each if name == "rate" else each for each in figure))
-
-
-def _ratio_cell(figure: Interval | None) -> str:
-    return "{} [{}, {}]".format(*map(format_ratio, figure)) if figure else "none"

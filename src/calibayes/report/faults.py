@@ -1,28 +1,31 @@
-"""What a diagnosis found, in plain words: what is wrong, and by how much."""
+"""Sentences that describe a diagnosis: what is wrong with the scores, and by how much."""
 
+from calibayes.data.containers import short_list
 from calibayes.metrics.bootstrap import Interval
-from calibayes.metrics.diagnosis import Fault
+from calibayes.metrics.diagnosis import Diagnosis, Fault
 from calibayes.metrics.effect import Assessment
 from calibayes.metrics.rows import UNLIKELY
 
-_SLIGHT = 0.1  # of a diagnosis's size, and of the slope's distance from 1
+_SLIGHT = 0.1  # A fault is slight if its size and the slope's distance from 1 are both below this.
 
 
 def describe_state(measures: Assessment) -> str:
-    """The words after "The model is"."""
+    """Return the words that complete the sentence "The model is ..."."""
     found, risk = measures.diagnosis, measures.risk
+    if found.labels:
+        return _describe_labels(measures)
     if found.status == "calibrated" and found.has_small_faults:
-        return "calibrated, but for faults that are too small to matter"
+        return "calibrated, apart from deviations that are too small to matter"
     if found.status == "calibrated":
         return f"calibrated, as far as {found.rows:,} rows can show"
     if found.status == "hard to judge":
         return f"hard to judge on {found.rows:,} rows"
     if found.status == "uninformative":
         totals = [name_fault(each, measures) for each in found.faults if each.kind == "total"]
-        besides = f", and are {totals[0]}" if totals else ""
-        return f"uninformative: its scores do not tell the classes apart{besides}"
+        besides = f", and they are also {totals[0]}" if totals else ""
+        return f"uninformative: its scores do not separate the classes{besides}"
     if found.is_reversed:
-        return "miscalibrated: its scores run against the labels"
+        return "miscalibrated: its scores are reversed, so a higher score means a less likely class"
 
     fault, slope = found.faults[0], found.slope.value if found.slope else 1
     is_slight = found.size < _SLIGHT and abs(slope - 1) < _SLIGHT
@@ -30,109 +33,128 @@ def describe_state(measures: Assessment) -> str:
     if fault.kind == "total" and not risk:
         return f"{degree}{name_fault(fault, measures)}"
     if fault.kind in ("class", "tail"):
-        return f"{degree}miscalibrated: it scores {name_fault(fault, measures)}"
-    its = f"its probabilities of the class {risk.event!r} are" if risk else "its confidence is"
+        return f"{degree}miscalibrated: its probabilities are {name_fault(fault, measures)}"
+    its = f"its probabilities for the class {risk.event!r} are" if risk else "its confidence is"
     overall = [each for each in found.faults if each.kind in ("total", "slope")] or [fault]
-    if abs(slope - 1) < 2 * _SLIGHT:  # then such a band is the worse fault
+    if abs(slope - 1) < 2 * _SLIGHT:  # A gross fault in one band matters more than a mild slope.
         overall = _gross_bands(found.faults) or overall
     causes = " and ".join(name_fault(each, measures) for each in overall)
     return f"{degree}miscalibrated: {its} {causes}"
 
 
+def _describe_labels(measures: Assessment) -> str:
+    """Return the words that complete "The model is ...", for multi-label rows."""
+    found = measures.diagnosis
+    if found.faults and found.faults[0].kind == "total":
+        too = name_fault(found.faults[0], measures)
+        return f"miscalibrated: summed over all labels, its probabilities are {too}"
+    if found.status == "calibrated":
+        return f"calibrated for every label, as far as {found.rows:,} rows can show"
+    names = [name for name, status in found.labels.items() if status == found.status]
+    share = f"{len(names):,} of its {len(found.labels):,} labels"
+    return f"{found.status} for {share} ({short_list(names, 3)})"
+
+
 def name_fault(fault: Fault, measures: Assessment) -> str:
-    """In a few words, which also fit a table's cell."""
-    is_high = fault.expected > fault.observed
-    too = "too high" if is_high else "too low"
-    if fault.kind == "total" and not measures.risk:
-        return "overconfident" if is_high else "underconfident"
+    """Return a few words that name a fault, such as "too high", for a sentence or a table cell."""
+    is_high, slope = fault.expected > fault.observed, measures.diagnosis.slope
+    too, is_flat = "too high" if is_high else "too low", bool(slope and slope.value > 1)
+    if measures.risk or measures.diagnosis.labels:
+        total, spread = too, "too close to the base rate" if is_flat else "too extreme"
+    else:
+        total = "overconfident" if is_high else "underconfident"
+        spread = f"too {'uniform' if is_flat else 'variable'} across rows"
     return {
-        "total": too,
-        "slope": f"too {_extreme_or_cautious(measures.diagnosis.slope)}",
-        "band": f"{too} {_band(fault)}",
-        "class": f"the class {fault.name!r} {too}",
-        "tail": f"unlikely classes {too}",
+        "total": total,
+        "slope": spread,
+        "band": f"{too} in the range {_band(fault)}",
+        "class": f"{too} for the class {fault.name!r}",
+        "tail": f"{too} for unlikely classes",
+        "label": f"the label {fault.name!r}",
     }[fault.kind]
 
 
 def describe_evidence(measures: Assessment) -> list[str]:
-    """The events that happened beside those expected, then each other fault, then the skill."""
+    """Return sentences on the observed and expected events, each fault, and any lack of skill."""
     found = measures.diagnosis
-    if found.is_reversed or found.has_one_label:
-        return _totals(measures)
+    if found.is_reversed or found.has_one_label or found.labels:
+        return _describe_totals(measures)
     others = [each for each in found.faults if each.kind != "total"]
-    if len(found.faults) > 1:  # any other fault shows in some band too
+    if len(found.faults) > 1:  # Any other fault also shows in some band, which then adds nothing.
         others = [each for each in others if each.kind != "band"] + _gross_bands(found.faults)
-    sentences = [*_totals(measures), *(_describe_fault(each, measures) for each in others)]
+    sentences = [*_describe_totals(measures), *(_describe_fault(x, measures) for x in others)]
     if not found.shows_skill:
         auc = measures.risk.auc if measures.risk else None
-        figure = f"its AUC is {with_range(auc)}, where chance gives 0.5" if auc else ""
-        lack = "These rows show no sure sign that it does better than chance"
-        sentences.append(f"{lack}: {figure}." if figure else f"{lack}.")
+        figure = f": its AUC is {_with_range(auc)}, and guessing gives 0.5" if auc else ""
+        sentences.append(f"These rows do not show that the model is better than guessing{figure}.")
     return sentences
 
 
-def with_range(figure: Interval) -> str:
-    value, low, high = map(format_ratio, figure)
-    return f"{value} (95% interval {low} to {high})"
-
-
 def format_ratio(value: float) -> str:
-    value = round(value, 2) + 0  # so that there is no -0.00
-    return (
-        f"{value:.2f}" if abs(value) < 100 else f"{value:,.0f}" if value < 1e7 else f"{value:.0e}"
-    )
+    """Format a ratio with two decimals, or with fewer digits if it is very large."""
+    value = round(value, 2) + 0  # Adding 0 turns -0.00 into 0.00.
+    return format(value, ".2f" if abs(value) < 100 else ",.0f" if value < 1e7 else ".0e")
 
 
 def format_count(expected: float) -> str:
+    """Format an expected number of events, with a decimal only if it is below 10."""
     return f"{expected:,.0f}" if expected >= 10 else f"{expected:.1f}"
 
 
+def _with_range(figure: Interval) -> str:
+    return "{} (95% interval {} to {})".format(*map(format_ratio, figure))
+
+
 def _gross_bands(faults: list[Fault]) -> list[Fault]:
-    """Those that are far worse than the scores' level would explain."""
+    """Return the gross faults of single probability bands, unless an overall bias explains them."""
     if any(each.kind == "total" for each in faults):
         return []
     return [each for each in faults if each.kind == "band" and each.is_gross]
 
 
-def _totals(measures: Assessment) -> list[str]:
+def _describe_totals(measures: Assessment) -> list[str]:
     found = measures.diagnosis
+    if found.labels:
+        return [f"Over all labels, {_compare_counts(found, 'positive labels')}."]
     if risk := measures.risk:
-        ratio = f": observed over expected is {with_range(risk.ratio)}" if risk.ratio else ""
+        ratio = risk.ratio and f" The ratio of observed to expected is {_with_range(risk.ratio)}."
         return [
-            f"The class {risk.event!r} is {100 * risk.rate.value:.3g}% of the rows. The scores "
-            f"expect {format_count(risk.expected)} such rows, and there are "
-            f"{risk.observed:,}{ratio}."
+            f"The class {risk.event!r} occurs in {100 * risk.rate.value:.3g}% of the rows: "
+            f"{_compare_counts(found, 'such rows')}.{ratio or ''}"
         ]
     errors, implied = found.rows - found.observed, found.rows - found.expected
     return [
-        f"Its mean confidence is {measures.confidence:.1%}, and {found.observed / found.rows:.1%} "
-        f"of its predictions are right: it expects {format_count(implied)} errors, and makes "
-        f"{errors:,.0f}.",
-        f"Confidence is off by {measures.metrics['ece'].value:.2%} on average (ECE). Noise alone "
-        f"would give {measures.ece_floor:.2%}.",
+        f"The mean confidence is {measures.confidence:.1%}, and the accuracy is "
+        f"{found.observed / found.rows:.1%}. That confidence implies {format_count(implied)} "
+        f"errors, and the model makes {errors:,.0f}.",
+        f"The expected calibration error (ECE) is {measures.metrics['ece'].value:.2%}. Sampling "
+        f"noise alone would give a perfectly calibrated model about {measures.ece_floor:.2%}.",
     ]
 
 
 def _describe_fault(fault: Fault, measures: Assessment) -> str:
-    expects, actual = f"expects {format_count(fault.expected)}", f"there are {fault.observed:,.0f}"
     if fault.kind == "slope" and (slope := measures.diagnosis.slope):
-        what = "Its probabilities are" if measures.risk else "From row to row, its confidence is"
-        return f"{what} too {_extreme_or_cautious(slope)}: the slope is {with_range(slope)}, not 1."
+        subject = "The probabilities are" if measures.risk else "The confidence is"
+        return (
+            f"{subject} {name_fault(fault, measures)}: the calibration slope is "
+            f"{_with_range(slope)}, and it should be 1."
+        )
     if fault.kind == "class":
-        return f"It {expects} rows of the class {fault.name!r}, and {actual}."
+        return f"For the class {fault.name!r}, {_compare_counts(fault, 'rows')}."
     if fault.kind == "tail":
-        return f"It {expects} rows in which the true class gets under {UNLIKELY:.0%}, and {actual}."
-    what = "events" if measures.risk else "right predictions"
-    where = f"In the {fault.rows:,.0f} rows that it scores {_band(fault)}"
-    return f"{where} it {expects} {what}, and {actual}."
+        where = f"For classes with a probability below {UNLIKELY:.0%}"
+        return f"{where}, {_compare_counts(fault, 'true labels')}."
+    counts = _compare_counts(fault, "positive rows" if measures.risk else "correct predictions")
+    return f"In the {fault.rows:,.0f} rows with a probability {_band(fault)}, {counts}."
 
 
-def _extreme_or_cautious(slope: Interval | None) -> str:
-    return "cautious" if slope and slope.value > 1 else "extreme"
+def _compare_counts(counts: Fault | Diagnosis, what: str) -> str:
+    expected = format_count(counts.expected)
+    return f"the model expects {expected} {what}, and there are {counts.observed:,.0f}"
 
 
 def _band(fault: Fault) -> str:
     low, high = (f"{100 * each:.4g}%" for each in fault.band)
     if fault.band[0] == 0:
         return f"up to {high}"
-    return f"above {low}" if fault.band[1] == 1 else f"between {low} and {high}"
+    return f"above {low}" if fault.band[1] == 1 else f"from {low} to {high}"

@@ -1,5 +1,6 @@
-"""The figures' parts, and writing a figure to a file."""
+"""Building blocks for figures. They avoid pyplot, so they open no window and keep no state."""
 
+import io
 import math
 from collections.abc import Mapping, Sequence
 from itertools import cycle
@@ -10,12 +11,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from calibayes.storage.atomic import replacing
+from calibayes.storage.atomic import write_bytes
 
 Numbers = Sequence[float]
 Line = tuple[Numbers, Numbers]
 
-_LINE_STYLES = ("-", "--", ":", "-.")  # one for each round of the ten colours
+_LINE_STYLES = ("-", "--", ":", "-.")  # The style changes each time the ten colours run out.
 _PAIRS = ("#1f6fb2", "#9cc3e4", "#c2571a", "#f0b48c", "#2e7d4f", "#a3d3b4", "#6b4fa0", "#c6b8e0")
 _AXIS_LABELS = {
     "accuracy": "Accuracy",
@@ -30,7 +31,7 @@ _AXIS_LABELS = {
 def panels(
     count: int, title: str, across: int = 4, size: tuple[float, float] = (4.4, 4.4)
 ) -> tuple[Figure, list[Axes]]:
-    """Axes in rows of up to `across`. No pyplot, so no window and no global state."""
+    """Return a figure with `count` axes in a grid of at most `across` columns."""
     rows = math.ceil(count / across)
     columns = math.ceil(count / rows)
     figure = Figure(figsize=(size[0] * columns, size[1] * rows), layout="constrained")
@@ -42,7 +43,7 @@ def panels(
 
 
 def stacked(count: int, title: str, width: float) -> tuple[Figure, list[Axes]]:
-    """Axes above one another, with one x axis."""
+    """Return a figure with `count` axes that are stacked vertically and share their x axis."""
     figure = Figure(figsize=(width, 2.4 * count), layout="constrained")
     figure.suptitle(title)
     for axis in figure.subplots(count, sharex=True, squeeze=False).flat:
@@ -51,6 +52,7 @@ def stacked(count: int, title: str, width: float) -> tuple[Figure, list[Axes]]:
 
 
 def tidy(axis: Axes) -> None:
+    """Give an axis the style of the reports: a light grid, and no top or right border."""
     axis.spines[["top", "right"]].set_visible(False)
     axis.grid(alpha=0.25)
     axis.set_axisbelow(True)
@@ -64,9 +66,11 @@ def draw_lines(
     marked: Mapping[str, float] | None = None,
     among: Sequence[str] = (),
 ) -> None:
-    """A measure against a setting: `lines`, flat `levels` to compare with, and a `marked` x.
+    """Plot a metric against a setting, with one named line for each entry of `lines`.
 
-    A line's place `among` all the names on a page gives it one colour in every figure.
+    `levels` are horizontal reference lines, and `marked` maps a line's name to an x value to mark
+    with a dot. A line's colour depends on the position of its name in `among`, so that the line has
+    the same colour in every figure of a page.
     """
     for name, (x, y) in lines.items():
         index = [*among, *lines].index(name)
@@ -84,15 +88,21 @@ def draw_bars(
     bars: Mapping[str, tuple[Numbers, Numbers | None]],
     levels: Mapping[str, float],
 ) -> None:
-    """Each series has a height at each tick, and perhaps a deviation. Series come in pairs."""
+    """Draw a grouped bar chart of a metric, with horizontal reference lines at `levels`.
+
+    Each entry of `bars` has a height per tick and optional error bars. Consecutive pairs of entries
+    get a dark and a light shade of one colour.
+    """
     places, width = np.arange(len(ticks)), 0.8 / len(bars)
     for index, ((name, (heights, spread)), colour) in enumerate(zip(bars.items(), cycle(_PAIRS))):
         offset = (index + 0.5) * width - 0.4
         axis.bar(places + offset, heights, width, yerr=spread, color=colour, label=name)
     axis.set_xticks(places, ticks)
     _draw_levels(axis, measure, levels)
-    if measure == "nll" and (most := 3 * max(levels.values())) < axis.get_ylim()[1]:
-        axis.set(ylim=(0, most), ylabel="NLL (nats), cut off")  # a few draws can cost tens
+    if measure == "nll" and (cap := 3 * max(levels.values())) < axis.get_ylim()[1]:
+        axis.set(
+            ylim=(0, cap), ylabel="NLL (nats), truncated"
+        )  # An outlier would flatten all bars.
 
 
 def _draw_levels(axis: Axes, measure: str, levels: Mapping[str, float]) -> None:
@@ -104,7 +114,7 @@ def _draw_levels(axis: Axes, measure: str, levels: Mapping[str, float]) -> None:
 
 
 def log_x(axis: Axes, label: str, values: Numbers) -> None:
-    """A logarithmic x axis that has room for 0, if 0 is among the values."""
+    """Make the x axis logarithmic, with a linear part for 0 if 0 is among the `values`."""
     if min(values) > 0:
         axis.set_xscale("log")
     else:
@@ -117,12 +127,13 @@ def log_x(axis: Axes, label: str, values: Numbers) -> None:
 
 
 def whole_x(axis: Axes, label: str) -> None:
+    """Label the x axis, and put its ticks on whole numbers only."""
     axis.xaxis.set_major_locator(MaxNLocator(integer=True))
     axis.set_xlabel(label)
 
 
 def legend_below(figure: Figure) -> None:
-    """One legend for all panels, from the first. The figure grows to hold it."""
+    """Add the first panel's legend below all panels, and enlarge the figure to fit it."""
     handles, names = figure.axes[0].get_legend_handles_labels()
     width, height = figure.get_size_inches()
     columns = max(1, int(width / (0.7 + 0.075 * max(map(len, names)))))
@@ -130,6 +141,12 @@ def legend_below(figure: Figure) -> None:
     figure.legend(handles, names, loc="outside lower center", ncols=columns, frameon=False)
 
 
+def as_png(figure: Figure) -> bytes:
+    """Return a figure as the content of a PNG file."""
+    figure.savefig(content := io.BytesIO(), format="png", dpi=110)
+    return content.getvalue()
+
+
 def save(figure: Figure, path: Path) -> None:
-    with replacing(path) as temporary:
-        figure.savefig(temporary, format="png", dpi=110)
+    """Write a figure to a PNG file."""
+    write_bytes(path, as_png(figure))

@@ -1,18 +1,14 @@
-"""Conditions under which an evaluation fails, for CI."""
+"""The conditions of `calibayes evaluate --fail-if`, which make an evaluation fail a CI job."""
 
 import operator
 import re
-from dataclasses import dataclass
-from typing import TypeAlias
+from typing import NamedTuple
 
 from calibayes.errors import InputError, suggest
-from calibayes.metrics.diagnosis import Diagnosis
-from calibayes.metrics.effect import Effect, Findings
-from calibayes.metrics.labels import LabelsEffect
-from calibayes.report.labels import describe_total
+from calibayes.metrics.decisions import DecisionFigures
+from calibayes.metrics.effect import Assessment, Effect
 
-_STATUSES = ("miscalibrated", "uninformative", "hard to judge")
-_BROKEN = "broken promise"
+_NAMED_CONDITIONS = ("miscalibrated", "uninformative", "hard to judge", "broken promise")
 _SIGNS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}
 _INF = float("inf")
 _RANGES = {
@@ -24,86 +20,77 @@ _RANGES = {
 _COMPARISON = re.compile(r"([a-z_]+) ?(>=|<=|>|<) ?(-?(?:\d+\.?\d*|\.\d+)(?:e-?\d+)?) ?(%?)")
 
 
-@dataclass(frozen=True)
-class StatusGate:
-    status: str
+class Gate(NamedTuple):
+    """A named condition such as "miscalibrated", or a comparison of a metric with a limit."""
 
-    def failure(self, effect: Findings) -> str | None:
-        if self._holds_for(effect.final.diagnosis):
-            return f"the model is {self.status}"
-        # Some segment is nearly always too small to judge.
-        segments = (
-            effect.segments if isinstance(effect, Effect) and self.status != "hard to judge" else []
-        )
-        if count := sum(self._holds_for(each.final.diagnosis) for each in segments):
-            return f"the model is {self.status} in {count:,} segment(s)"
-        return None
-
-    def _holds_for(self, found: Diagnosis) -> bool:
-        """Uninformative scores may be miscalibrated too, and must not slip through."""
-        return bool(found.faults) if self.status == "miscalibrated" else found.status == self.status
-
-
-class PromiseGate:
-    def failure(self, effect: Effect) -> str | None:
-        if not (found := effect.decisions) or not (found.sets or found.auto_accept):
-            raise InputError(
-                "There is no promise to gate on: see --coverage and --max-error of `fit`."
-            )
-        if found.is_withdrawn:
-            return "the thresholds are withdrawn"
-        return "a promise is broken" if found.is_broken else None
-
-
-@dataclass(frozen=True)
-class FigureGate:
     name: str
-    sign: str
-    limit: float
+    sign: str = ""  # empty for a named condition
+    limit: float = 0
 
-    def failure(self, effect: Findings) -> str | None:
-        figures = {**effect.final.metrics, **dict(effect.final.risk or {})}
+    def failure(self, effect: Effect) -> str | None:
+        """Return the reason why an evaluation fails this gate, or None if it passes.
+
+        A multi-label evaluation fails if any label does. Only the conditions "miscalibrated" and
+        "uninformative" also apply to segments, because some segment is usually too small to judge.
+        """
+        if self.name == "broken promise":
+            return _broken_promise(effect.decisions)
+        if failed := [(x.value, why) for x in effect.labels if (why := self._reason(x.final))]:
+            return f"for {len(failed):,} label(s), such as {failed[0][0]!r}, {failed[0][1]}"
+        if self.sign:
+            return None if effect.labels else self._reason(effect.final)
+        if (why := self._reason(effect.final)) or self.name == "hard to judge":
+            return why
+        count = sum(self._reason(each.final) is not None for each in effect.segments)
+        return f"the model is {self.name} in {count:,} segment(s)" if count else None
+
+    def _reason(self, measures: Assessment) -> str | None:
+        if not self.sign:
+            # Scores with the status "uninformative" can have faults too, and then must also fail.
+            found = measures.diagnosis
+            holds = found.faults if self.name == "miscalibrated" else found.status == self.name
+            return f"the model is {self.name}" if holds else None
+        figures = {**measures.metrics, **dict(measures.risk or {})}
         if self.name not in figures:
-            needs = "every class's score" if self.name in ("nll", "brier") else "two classes"
-            raise InputError(f"There is no {self.name} to gate on: it needs {needs}.")
+            needs = "the scores of all classes" if self.name in ("nll", "brier") else "two classes"
+            raise InputError(f"The metric {self.name} cannot be checked: it needs {needs}.")
         if (figure := figures[self.name]) is None:
-            return f"these rows give no {self.name}"
+            return f"{self.name} cannot be computed from these rows"
         if _SIGNS[self.sign](figure.value, self.limit):
             return f"{self.name} is {figure.value:.4g}, which is {self.sign} {self.limit:g}"
         return None
 
 
-Gate: TypeAlias = StatusGate | PromiseGate | FigureGate
+def _broken_promise(found: DecisionFigures | None) -> str | None:
+    if not found or not (found.sets or found.auto_accept):
+        raise InputError(
+            "The condition broken-promise needs a model that was fitted with --coverage or "
+            "--max-error."
+        )
+    if found.is_withdrawn:
+        return "the model's decision thresholds are withdrawn"
+    return "the promised coverage or error rate is not met" if found.is_broken else None
 
 
-def failure_of_labels(gate: Gate, effect: LabelsEffect) -> str | None:
-    """A gate fails if it does for any label, or for all of them together."""
-    if isinstance(gate, PromiseGate):
-        raise InputError("Several labels a row have no promise to gate on.")
-    failed = [(each.value, text) for each in effect.labels if (text := gate.failure(each))]
-    if failed:
-        return f"for {len(failed):,} label(s), such as {failed[0][0]!r}, {failed[0][1]}"
-    if gate == StatusGate("miscalibrated") and effect.total.is_off:
-        return f"the labels together are miscalibrated: {describe_total(effect.total)}"
-    return None
+def failure_of_labels(gate: Gate, effect: Effect) -> str | None:
+    """Return the reason why a multi-label evaluation fails a gate, or None if it passes."""
+    return gate.failure(effect)
 
 
 def parse_gate(given: str) -> Gate:
+    """Parse a condition such as "miscalibrated" or "ece>3%". Raise InputError if it is invalid."""
     text = " ".join(given.lower().split())
-    if (status := re.sub("[-_]", " ", text)) in _STATUSES:
-        return StatusGate(status)
-    if status == _BROKEN:
-        return PromiseGate()
+    if (name := re.sub("[-_]", " ", text)) in _NAMED_CONDITIONS:
+        return Gate(name)
     if not (parts := _COMPARISON.fullmatch(text)):
-        choices = ", ".join(map(repr, [*_STATUSES, _BROKEN]))
         raise InputError(
-            f"{given!r} is no gate. Give one of {choices}, or a comparison in quotes, such as "
-            "'ece>0.03'."
+            f"{given!r} is not a valid condition. Give a comparison in quotes, such as 'ece>0.03', "
+            f"or one of {', '.join(map(repr, _NAMED_CONDITIONS))}."
         )
     name, sign, number, percent = parts.groups()
     if name not in _RANGES:
-        raise InputError(f"{given!r}: there is no figure {name!r}. {suggest(name, _RANGES)}")
-    limit, (least, most) = float(number) / (100 if percent else 1), _RANGES[name]
-    if not least <= limit <= most:
-        raise InputError(f"{given!r}: {name} lies from {least:g} to {most:g}. Is a % missing?")
-    return FigureGate(name, sign, limit)
+        raise InputError(f"{given!r}: there is no metric {name!r}. {suggest(name, _RANGES)}")
+    limit, (low, high) = float(number) / (100 if percent else 1), _RANGES[name]
+    if not low <= limit <= high:
+        raise InputError(f"{given!r}: {name} ranges from {low:g} to {high:g}. Is a % missing?")
+    return Gate(name, sign, limit)

@@ -1,7 +1,7 @@
-"""Refusing probabilities that `calibayes.compare` would otherwise read as logits.
+"""A check that `calibayes.compare` does not read probabilities as logits.
 
-A calibrator can learn from such scores. But the ranking's "uncalibrated" row would be their
-softmax, which the model never predicted, and any calibrator would seem to help.
+A calibrator can learn from misread scores. The "uncalibrated" baseline, however, would be their
+softmax, which the model never predicted, so every calibrator would appear to help.
 """
 
 import numpy as np
@@ -11,7 +11,7 @@ from calibayes.data.rows import Rows
 from calibayes.data.scores import sums_to_one
 from calibayes.errors import InputError
 
-_MIN_ROWS = 10  # fewer logits can look like probabilities by chance
+_MIN_ROWS = 10  # With fewer rows, logits can look like probabilities by chance.
 
 
 def refuse_probabilities_as_logits(data: Rows) -> None:

@@ -1,0 +1,80 @@
+"""The figures of an evaluation's HTML page. Each shows the scores before and after calibration."""
+
+from collections.abc import Iterator, Sequence
+from typing import TypeVar
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from calibayes.metrics.effect import Effect
+from calibayes.report import diagrams, figures, risk_diagram
+
+T = TypeVar("T")
+
+
+def calibration(effect: Effect) -> Iterator[tuple[str, Figure]]:
+    """Yield a caption and a calibration curve over a histogram, for each set of predictions."""
+    risks = [each.risk for each in effect.diagrams if each.risk]
+    for (name, data, colour), side in zip(_named(effect.diagrams), effect.sides, strict=True):
+        figure = Figure(figsize=(4.4, 5.0), layout="constrained")
+        curve, histogram = figure.subplots(2, sharex=True, height_ratios=(3.6, 1))
+        if data.risk:
+            risk_diagram.draw_curve(
+                curve, data.risk, limits := risk_diagram.limits_of(risks), colour
+            )
+            risk_diagram.draw_histogram(histogram, data.risk, limits, colour)
+        else:
+            diagrams.draw_reliability(curve, data.bins, colour)
+            diagrams.draw_histogram(histogram, data.bins, effect.bins, colour)
+            histogram.set(ylim=(0, 1), yticks=(0, 0.5, 1))
+            name = f"{name}: ECE {side.metrics['ece'].value:.2%}".removeprefix(": ")
+        curve.set_xlabel("")
+        yield name, figure
+
+
+def label_curves(effect: Effect) -> Figure:
+    """Return a grid of the calibration curves of the worst labels of multi-label rows."""
+    shown = [each for each in effect.labels if each.curves]
+    title = "The worst labels" if len(shown) < len(effect.labels) else "Each label"
+    title += ", before (orange) and after (blue) calibration" if effect.after else ""
+    figure, axes = figures.panels(len(shown), title, across=3, size=(3.4, 3.3))
+    for axis, label in zip(axes, shown, strict=True):
+        limits, scale = risk_diagram.limits_of(label.curves), {"is_rare": label.curves[0].is_rare}
+        for _, curve, colour in _named(label.curves):
+            risk_diagram.draw_curve(axis, curve.model_copy(update=scale), limits, colour)
+        axis.set_title(diagrams.short_name(label.value), parse_math=False, usetex=False)
+    return figure
+
+
+def benefit(effect: Effect) -> Figure:
+    """Return the net benefit at each decision threshold, for two classes."""
+    figure, axis = _single_axis()
+    risk_diagram.draw_benefit(axis, _named([x.benefit for x in effect.diagrams if x.benefit]))
+    return figure
+
+
+def thresholds(effect: Effect) -> Figure:
+    """Return the accuracy and the share of the rows that reach each confidence threshold."""
+    figure, axis = _single_axis()
+    for name, data, colour in _named(effect.diagrams):
+        diagrams.draw_thresholds(axis, data.thresholds, colour, name)
+    return figure
+
+
+def worst_classes(effect: Effect) -> Figure:
+    """Return the confidence and the accuracy of the most miscalibrated predicted classes."""
+    figure, axis = _single_axis()
+    diagrams.draw_classes(axis, effect.diagrams[-1].worst_classes)
+    return figure
+
+
+def _named(sides: Sequence[T]) -> list[tuple[str, T, str]]:
+    """Attach a name and a colour to the data before calibration, and to any data after it."""
+    if len(sides) == 1:
+        return [("", sides[0], diagrams.AFTER)]
+    return [("Before", sides[0], diagrams.BEFORE), ("After", sides[1], diagrams.AFTER)]
+
+
+def _single_axis() -> tuple[Figure, Axes]:
+    figure = Figure(figsize=(4.2, 3.8), layout="constrained")
+    return figure, figure.add_subplot()
