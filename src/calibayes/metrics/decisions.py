@@ -1,4 +1,4 @@
-"""What decisions came to on some rows. The fields are public, as the key `decisions`."""
+"""The outcomes of a model's decisions on labelled rows, as in the public JSON key `decisions`."""
 
 from typing import Literal, Self, TypeAlias
 
@@ -8,40 +8,44 @@ from scipy.special import expit, logit
 
 from calibayes.metrics.bootstrap import Interval
 from calibayes.metrics.events import Events
+from calibayes.metrics.risk import RARE
 
-#: "kept" and "broken" are beyond noise. A promise is withdrawn if the calibrator was changed.
+#: The status of a promised coverage or error rate. "kept" and "broken" are statistically
+#: significant. A promise is "withdrawn" if the calibrator changed after its threshold was set.
 PromiseStatus: TypeAlias = Literal["kept", "within noise", "broken", "withdrawn"]
 
 WITHDRAWN = (
-    "The thresholds were made for the calibrator as it was before a change, so they are withdrawn: "
-    "no row is accepted, and each set holds every class. To get new thresholds, fit again on "
-    "labelled rows like the present ones."
+    "The decision thresholds are withdrawn, because the calibrator changed after they were set. "
+    "No row is accepted, and each prediction set contains every class. To get new thresholds, fit "
+    "again on labelled rows that are like the current data."
 )
 
-_THRESHOLDS, _RARE = 100, 0.1
-_ALMOST_NEVER = 0.25  # a class's coverage
+_THRESHOLDS = 100  # the number of points on a net benefit curve
+_ALMOST_NEVER = 0.25  # A class with a lower coverage than this is "almost never" covered.
 
 
 class SetFigures(BaseModel):
+    """The coverage and the size of prediction sets, and whether they keep their promise."""
+
     promised: float
     per_class: bool
     status: PromiseStatus
     coverage: Interval
     size: Interval
-    worst_class: str  # the one whose misses are least likely to be chance
+    worst_class: str  # the class whose lack of coverage is the most significant
     worst_coverage: Interval
     #: The classes whose coverage is significantly far below that of all rows, the lowest first.
     undercovered: list[str] = []
 
     def describe_undercovered(self) -> list[str]:
-        """Return sentences on the classes that a promise over all rows leaves uncovered, if any."""
+        """Return sentences on any classes that are covered far less often than the average."""
         if not self.undercovered:
             return []
         how = "almost never cover" if self.worst_coverage.value < _ALMOST_NEVER else "often miss"
         more = len(self.undercovered) - 1
         return [
-            f"The prediction sets {how} the class {self.worst_class!r}: they hold it in "
-            f"{self.worst_coverage.value:.1%} of its rows, against a coverage of "
+            f"The prediction sets {how} the class {self.worst_class!r}: they contain it in "
+            f"{self.worst_coverage.value:.1%} of its rows, compared with a coverage of "
             f"{self.coverage.value:.1%} over all rows.",
             *([f"They also often miss {more:,} other class(es)."] if more else []),
             f"To cover each class in {100 * self.promised:g}% of its rows, fit with --per-class "
@@ -50,42 +54,48 @@ class SetFigures(BaseModel):
 
 
 class AcceptFigures(BaseModel):
+    """The share and the error rate of automatically accepted rows, against the promised rate."""
+
     max_error: float
     confidence: float
     status: PromiseStatus
-    accepted: Interval  # a share of the rows
-    error: Interval | None  # among those, if there are any
-    #: If the fit could not prove `max_error`: why, a higher rate that it could prove, and the
-    #: share of its rows that this rate accepts.
+    accepted: Interval  # the share of rows that are accepted
+    error: Interval | None  # the error rate of the accepted rows, or None if there are none
+    #: If the fit could not guarantee `max_error`, these fields give the reason, a higher error rate
+    #: that it could guarantee, and the share of the fitted rows that this rate accepts.
     reason: str | None = None
     provable_error: float | None = None
     provable_share: float | None = None
 
 
 class CostFigures(BaseModel):
-    """The mean cost of a row, deciding on the raw scores and on the calibrated ones."""
+    """The mean cost per row of decisions based on the raw and on the calibrated scores."""
 
     before: Interval
     after: Interval
     change: Interval
-    actions: dict[str, float]  # each one's share of the rows
+    actions: dict[str, float]  # the share of decisions that choose each action
 
 
 class DecisionFigures(BaseModel):
+    """The outcomes of each decision policy that a model has."""
+
     sets: SetFigures | None = None
     auto_accept: AcceptFigures | None = None
     costs: CostFigures | None = None
 
     @property
     def is_broken(self) -> bool:
+        """Whether the coverage or the error rate is significantly worse than promised."""
         return any(each and each.status == "broken" for each in (self.sets, self.auto_accept))
 
     @property
     def is_withdrawn(self) -> bool:
+        """Whether a threshold is withdrawn, because the calibrator changed after it was set."""
         return any(each and each.status == "withdrawn" for each in (self.sets, self.auto_accept))
 
     def as_measures(self) -> dict[str, float]:
-        """For a table of results. With no row accepted, none is wrong."""
+        """Return the outcomes as flat metrics. The error rate is 0 if no row is accepted."""
         found: dict[str, float] = {}
         if sets := self.sets:
             found |= {"coverage": sets.coverage.value, "set_size": sets.size.value}
@@ -98,12 +108,11 @@ class DecisionFigures(BaseModel):
 
 
 class NetBenefit(BaseModel):
-    """Of acting on the rows whose probability reaches a threshold t, per row:
+    """The net benefit per row of acting on the rows whose probability reaches a threshold t.
 
-        true positives  -  false positives * t / (1 - t)
-
-    Vickers and Elkin, "Decision Curve Analysis". Whoever acts at t holds a miss to cost (1 - t) / t
-    false alarms, so this is the cost that is saved against never acting, in misses.
+    The net benefit is `true positives - false positives * t / (1 - t)` (Vickers and Elkin,
+    "Decision Curve Analysis"). Acting at t implies that a missed event costs (1 - t) / t false
+    alarms. The net benefit is then the cost saved compared with never acting, in missed events.
     """
 
     rate: float
@@ -113,9 +122,10 @@ class NetBenefit(BaseModel):
 
     @classmethod
     def of(cls, events: Events) -> Self:
+        """Compute the curve. For a rare event, the thresholds are evenly spaced in log-odds."""
         count, rate = len(events.happened), float(events.happened.mean())
         thresholds = np.linspace(0.01, 0.99, _THRESHOLDS)
-        if is_rare := 0 < rate < _RARE:
+        if is_rare := 0 < rate < RARE:
             thresholds = expit(np.linspace(logit(rate / 10), logit(0.9), _THRESHOLDS))
         passed = np.searchsorted(thresholds, events.probs, side="right")
         hits, misses = (

@@ -1,121 +1,106 @@
-"""Decisions, in sentences and as a table."""
+"""Sentences and a table on the outcomes of prediction sets, auto-accept and cost-based actions."""
 
 from calibayes.metrics.bootstrap import Interval
-from calibayes.metrics.decisions import (
-    WITHDRAWN,
-    AcceptFigures,
-    CostFigures,
-    DecisionFigures,
-    SetFigures,
-)
+from calibayes.metrics.decisions import WITHDRAWN, DecisionFigures
 from calibayes.report.tables import TextTable
 
 _OUTCOMES = {
-    "kept": "The promise of {} is kept.",
-    "within noise": "That is within noise of the promised {}.",
+    "kept": "That keeps the promise of {}.",
+    "within noise": "That does not differ significantly from the promise of {}.",
     "broken": "That breaks the promise of {}.",
 }
-_ACTIONS_TO_NAME = 10
+_MAX_NAMED_ACTIONS = 10
 
 
 def decision_headlines(found: DecisionFigures | None) -> list[str]:
-    """Return the sentences that must come before the rest of a verdict."""
-    if found is None:
-        return []
-    undercovered = found.sets.describe_undercovered() if found.sets else []
-    return [*(["A promise is broken."] if found.is_broken else []), *undercovered]
+    """Return the warnings about decisions that must come before the rest of a verdict."""
+    lines = ["The promised coverage or error rate is not met."] if found and found.is_broken else []
+    return lines + (found.sets.describe_undercovered() if found and found.sets else [])
 
 
 def describe_decisions(found: DecisionFigures | None) -> list[str]:
+    """Return a paragraph on the outcome of each of a model's decision policies."""
     if found is None:
         return []
-    lines = []
-    if found.is_withdrawn:
-        lines.append(WITHDRAWN)
-    else:
-        lines += [_of_sets(found.sets)] if found.sets else []
-        lines += [_of_accepted(found.auto_accept)] if found.auto_accept else []
-    lines += [_of_costs(found.costs)] if found.costs else []
+    lines = [WITHDRAWN] if found.is_withdrawn else _describe_promises(found)
+    if costs := found.costs:
+        note = " (no significant change)" if costs.change.low <= 0 <= costs.change.high else ""
+        common = sorted(costs.actions.items(), key=lambda each: -each[1])[:_MAX_NAMED_ACTIONS]
+        lines.append(
+            f"The mean cost per row is {costs.after.value:.4g} with calibration, and "
+            f"{costs.before.value:.4g} without it{note}. The chosen actions are: "
+            f"{', '.join(f'{name!r} {share:.1%}' for name, share in common)}."
+        )
     if found.is_broken:
-        lines.append("A promise holds only for rows like the fitted ones. Fit again on such rows.")
+        lines.append(
+            "A promise holds only for rows that are like the fitted rows. Fit the model again on "
+            "rows that are like these."
+        )
+    return lines
+
+
+def _describe_promises(found: DecisionFigures) -> list[str]:
+    lines = []
+    if sets := found.sets:
+        promise, worst = f"{100 * sets.promised:g}% coverage", ""
+        if sets.per_class:
+            promise += " for each class"
+            worst = f" The class {sets.worst_class!r} has {sets.worst_coverage.value:.1%} coverage."
+        lines.append(
+            f"The prediction sets have {sets.size.value:.2f} classes on average, and contain the "
+            f"true class in {sets.coverage.value:.1%} of the rows.{worst} "
+            + _OUTCOMES[sets.status].format(promise)
+        )
+    if (accept := found.auto_accept) and accept.error:
+        lines.append(
+            f"{accept.accepted.value:.1%} of the rows are accepted automatically, and "
+            f"{accept.error.value:.2%} of the accepted rows are wrong. "
+            + _OUTCOMES[accept.status].format(f"at most {100 * accept.max_error:g}% errors")
+        )
+    elif accept:
+        lines.append(accept.reason or "No row is confident enough to be accepted automatically.")
     return lines
 
 
 def describe_thresholds(found: DecisionFigures | None) -> list[str]:
-    """On the rows that set them, where they would flatter the promises."""
+    """Describe the decisions on the rows that set their thresholds.
+
+    The coverage and the error rate are left out, because they are too optimistic on these rows.
+    """
     parts = []
     if found and found.sets:
-        parts.append(f"a set has {found.sets.size.value:.2f} classes on average")
+        parts.append(f"a prediction set has {found.sets.size.value:.2f} classes on average")
     if found and found.auto_accept:
-        parts.append(f"{found.auto_accept.accepted.value:.1%} are accepted")
+        parts.append(f"{found.auto_accept.accepted.value:.1%} of the rows are accepted")
     return [
-        f"Those rows set the thresholds. There {', and '.join(parts)}. The promises hold for rows "
-        "that are drawn like them, and shift voids them."
+        f"On the rows that set the thresholds, {', and '.join(parts)}. The promised rates hold for "
+        "new rows from the same distribution, but not after the data shifts."
     ]
 
 
 def decisions_table(found: DecisionFigures) -> TextTable:
+    """Return a table of the coverage, the accepted rows and the costs, with any promises."""
     rows = []
     if sets := found.sets:
-        least = f"at least {100 * sets.promised:g}"
+        promise = [f"at least {100 * sets.promised:g}", sets.status]
         worst = f"Coverage % of {' '.join(sets.worst_class.split())!r}, the worst class"
-        rows.append(
-            ["Coverage %", _percent(sets.coverage), least, "" if sets.per_class else sets.status]
-        )
-        own = [least, sets.status] if sets.per_class else ["", ""]
-        rows += [
-            [worst, _percent(sets.worst_coverage), *own],
-            ["Set size", _plain(sets.size), "", ""],
-        ]
-    if gate := found.auto_accept:
-        error, most = _percent(gate.error) if gate.error else "none", 100 * gate.max_error
-        rows.append(["Accepted %", _percent(gate.accepted), "", ""])
-        rows.append(["Errors among those %", error, f"at most {most:g}", gate.status])
+        rows.append(["Coverage %", _percent(sets.coverage), *promise[: 1 if sets.per_class else 2]])
+        rows.append([worst, _percent(sets.worst_coverage), *(promise if sets.per_class else [])])
+        rows.append(["Set size", _plain(sets.size)])
+    if accept := found.auto_accept:
+        promise = [f"at most {100 * accept.max_error:g}", accept.status]
+        rows.append(["Accepted %", _percent(accept.accepted)])
+        rows.append(["Errors in accepted rows %", _percent(accept.error), *promise])
     if costs := found.costs:
-        named = {
-            "Cost on raw scores": costs.before,
-            "Cost": costs.after,
-            "Its change": costs.change,
-        }
-        rows += [[name, _plain(each), "", ""] for name, each in named.items()]
-    width = 4 if found.sets or found.auto_accept else 2
-    headings = ["Decisions", "Value [95% interval]", "Promise", "Status"]
-    return TextTable(headings[:width], [row[:width] for row in rows])
+        rows.append(["Cost before calibration", _plain(costs.before)])
+        rows.append(["Cost after calibration", _plain(costs.after)])
+        rows.append(["Change in cost", _plain(costs.change)])
+    headings = ["Decisions", "Value [95% interval]", "Promise", "Status"][: max(map(len, rows))]
+    return TextTable(headings, [[*row, "", ""][: len(headings)] for row in rows])
 
 
-def _of_sets(found: SetFigures) -> str:
-    text = (
-        f"The sets hold the true class in {found.coverage.value:.1%} of rows, with "
-        f"{found.size.value:.2f} classes on average"
-    )
-    promise = f"{100 * found.promised:g}%"
-    if found.per_class:
-        text += f", and in {found.worst_coverage.value:.1%} for the class {found.worst_class!r}"
-        promise += " for each class"
-    return f"{text}. {_OUTCOMES[found.status].format(promise)}"
-
-
-def _of_accepted(found: AcceptFigures) -> str:
-    if found.error is None:
-        return found.reason or "No row is accepted."
-    outcome = _OUTCOMES[found.status].format(f"{100 * found.max_error:g}% at most")
-    return (
-        f"{found.accepted.value:.1%} of rows are accepted, and {found.error.value:.2%} of those "
-        f"are wrong. {outcome}"
-    )
-
-
-def _of_costs(found: CostFigures) -> str:
-    noise = ", which is within noise" if found.change.low <= 0 <= found.change.high else ""
-    common = sorted(found.actions.items(), key=lambda each: -each[1])[:_ACTIONS_TO_NAME]
-    return (
-        f"A row costs {found.after.value:.4g} on average, against {found.before.value:.4g} on the "
-        f"raw scores{noise}. The actions: {', '.join(f'{k!r} {v:.1%}' for k, v in common)}."
-    )
-
-
-def _percent(figure: Interval) -> str:
-    return "{:.2f} [{:.2f}, {:.2f}]".format(*(100 * each for each in figure))
+def _percent(figure: Interval | None) -> str:
+    return "{:.2f} [{:.2f}, {:.2f}]".format(*(100 * each for each in figure)) if figure else "none"
 
 
 def _plain(figure: Interval) -> str:

@@ -37,7 +37,9 @@ def label_curves(effect: Effect) -> Figure:
     shown = [each for each in effect.labels if each.curves]
     title = "The worst labels" if len(shown) < len(effect.labels) else "Each label"
     title += ", before (orange) and after (blue) calibration" if effect.after else ""
-    figure, axes = figures.panels(len(shown), title, across=3, size=(3.4, 3.3))
+    figure, axes = figures.panels(
+        len(shown), title, across=3, size=(max(3.4, 6.8 / len(shown)), 3.3)
+    )
     for axis, label in zip(axes, shown, strict=True):
         limits, scale = risk_diagram.limits_of(label.curves), {"is_rare": label.curves[0].is_rare}
         for _, curve, colour in _named(label.curves):

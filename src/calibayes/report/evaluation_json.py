@@ -44,7 +44,8 @@ def _findings(found: Findings, sentences: list[str] | None = None) -> dict[str, 
 def _measures(measures: Assessment) -> dict[str, Any]:
     found = measures.diagnosis
     risk = {"risk": intervals_as_json(measures.risk)} if measures.risk else {}
-    content = {"status": found.status, **risk, "metrics": intervals_as_json(measures.metrics)}
+    content: dict[str, Any] = {"status": found.status, **risk}
+    content["metrics"] = intervals_as_json(measures.metrics)
     if not found.labels:
         return content | {"mean_confidence": measures.confidence, "ece_floor": measures.ece_floor}
     content["miscalibrated_labels"] = [each.name for each in found.faults if each.kind == "label"]

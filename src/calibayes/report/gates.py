@@ -64,8 +64,8 @@ class Gate(NamedTuple):
 def _broken_promise(found: DecisionFigures | None) -> str | None:
     if not found or not (found.sets or found.auto_accept):
         raise InputError(
-            "The condition broken-promise needs a model that was fitted with --coverage or "
-            "--max-error."
+            "There is no promise to check. The condition broken-promise needs a model that was "
+            "fitted with --coverage or --max-error."
         )
     if found.is_withdrawn:
         return "the model's decision thresholds are withdrawn"

@@ -4,7 +4,6 @@ import base64
 import io
 import warnings
 from collections.abc import Sequence
-from pathlib import Path
 from typing import NamedTuple
 
 import matplotlib
@@ -19,7 +18,6 @@ from calibayes.report.decisions import decisions_table
 from calibayes.report.figures import tidy
 from calibayes.report.tables import TextTable
 from calibayes.report.verdict import verdict
-from calibayes.storage.atomic import write_text
 
 
 class Ranking(NamedTuple):
@@ -65,11 +63,6 @@ def render_sections(
     """Return an HTML page that consists of a title, an optional verdict and `sections`."""
     values = {"sections": sections, "verdict": verdict, "is_whole": is_whole}
     return _render("page.html", title=title, about=about, **values)
-
-
-def write_sections(path: Path, title: str, about: str, sections: Sequence[Section]) -> None:
-    """Write an HTML page that consists of a title and `sections`."""
-    write_text(path, render_sections(title, about, sections))
 
 
 def _render(template: str, **values: object) -> str:

@@ -1,21 +1,19 @@
-"""One page on shift and ensembles, for several data sets."""
+"""A report that compares the robustness and the ensembles of several data sets side by side."""
 
 from collections.abc import Mapping
-from pathlib import Path
 
 from calibayes.report.robustness_tables import exact_tables
-from calibayes.storage.atomic import write_text
 from calibayes.storage.spreadsheets import frame_as_csv
 from calibayes.study.candidate import UNCALIBRATED
 from calibayes.study.records import Results
 from calibayes.study.robustness import RobustnessResults
 
 
-def write_comparison(
-    datasets: Mapping[str, tuple[Results, RobustnessResults]], into: Path
-) -> list[Path]:
-    """A page with each data set's uncalibrated and selected model, if several have any to show."""
-    page, table = into / "comparison.html", into / "comparison.csv"
+def comparison_files(datasets: Mapping[str, tuple[Results, RobustnessResults]]) -> dict[str, str]:
+    """Return the names and contents of a page and a table that compare several data sets.
+
+    Both contents are empty if fewer than two data sets have robustness results to compare.
+    """
     subjects, plain, sizes = {}, {}, {}
     rows = max(shift.rows for _, shift in datasets.values())
     for name, (results, shift) in datasets.items():
@@ -26,16 +24,15 @@ def write_comparison(
         if shift.by_members:
             sizes[name] = shift.by_members
     if len({*plain, *sizes}) < 2:
-        for file in (page, table):
-            file.unlink(missing_ok=True)
-        return []
-    from calibayes.report.page import write_sections  # Matplotlib takes a while to import
+        return {"comparison.html": "", "comparison.csv": ""}
+    from calibayes.report.page import render_sections  # matplotlib is slow to import
     from calibayes.report.robustness import sections_of
 
     about = (
-        "The figures show each data set's uncalibrated model. The tables also have it with its "
-        "selected calibrator, after a +. Compare only those that have the same test rows."
+        "The figures show the uncalibrated model of each data set. The tables also show each model "
+        "with its selected calibrator, whose name follows a +. Results are comparable only between "
+        "data sets that have the same test rows."
     )
-    write_sections(page, "Side by side", about, list(sections_of(subjects, plain, sizes, rows)))
-    write_text(table, frame_as_csv(exact_tables(subjects, sizes)["corruptions"]))
-    return [page, table]
+    page = render_sections("Side by side", about, list(sections_of(subjects, plain, sizes, rows)))
+    table = frame_as_csv(exact_tables(subjects, sizes)["corruptions"])
+    return {"comparison.html": page, "comparison.csv": table}

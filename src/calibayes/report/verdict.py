@@ -149,17 +149,16 @@ def _advice(effect: Effect) -> str | None:
         return "Fit the calibrator again on more rows, or on rows that are more like these."
     if found.faults:
         return "Before you use the scores as probabilities, fit a calibrator (calibayes fit)."
-    return _ask_for_more_rows(effect.final) if found.status == "hard to judge" else None
+    worst = effect.labels[0] if effect.labels else effect
+    return _ask_for_more_rows(worst.final) if found.status == "hard to judge" else None
 
 
 def _ask_for_more_rows(measures: Assessment) -> str:
     found = measures.diagnosis
-    advice = f"Label more rows. A reliable verdict needs about {_MIN_OUTCOMES}"
-    if found.labels:
-        return f"{advice} positive and {_MIN_OUTCOMES} negative rows for each label."
     rarer = max(min(each, found.rows - each) for each in (found.observed, found.expected))
     if rarer >= _MIN_OUTCOMES:
         return "The tests neither confirm nor rule out a miscalibration. Label more rows."
     needed = float(f"{found.rows * _MIN_OUTCOMES / max(rarer, 1):.2g}")
     in_total = f", which means about {needed:,.0f} rows in total" if rarer >= 1 else ""
-    return f"{advice} {'rows of each class' if measures.risk else 'wrong predictions'}{in_total}."
+    what = "rows of each outcome" if measures.risk else "wrong predictions"
+    return f"Label more rows. A reliable verdict needs about {_MIN_OUTCOMES} {what}{in_total}."

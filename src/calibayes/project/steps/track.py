@@ -9,7 +9,8 @@ from calibayes.project.tracking.store import where_to_look
 from calibayes.project.workspace import RETRAINING_VARIABLE, home
 from calibayes.report.results_table import print_table
 from calibayes.report.robustness_tables import print_robustness
-from calibayes.report.side_by_side import write_comparison
+from calibayes.report.side_by_side import comparison_files
+from calibayes.storage.atomic import write_text
 
 
 def track(params: Params, *, outputs: Path) -> None:
@@ -20,7 +21,13 @@ def track(params: Params, *, outputs: Path) -> None:
         print_table(each.name, each.results, None if is_retraining else each.folder / "calibrators")
         print_robustness(each.results, each.shift)
     results = {each.name: (each.results, each.shift) for each in datasets}
-    comparison = write_comparison(results, outputs)
+    comparison = []
+    for name, text in comparison_files(results).items():
+        if text:
+            write_text(outputs / name, text)
+            comparison.append(outputs / name)
+        else:
+            (outputs / name).unlink(missing_ok=True)
     if is_retraining:  # the monitor registers the model, if it wins
         say(f"Logged to MLflow as '{publish(params, datasets, comparison).name}', with its report.")
         return
