@@ -141,7 +141,7 @@ def test_costs_alone_leave_the_calibrator_all_rows(cli):
         ("--costs costs.csv", COSTS.replace("9", "much"), "line 2, column '=fox', has 'much'"),
         ("--costs costs.csv", COSTS.replace("=run", "feed"), "names 'feed' twice"),
         ("--costs costs.csv", COSTS.replace("9", '"1,200"'), "thousands or decimals"),
-        ("--costs costs.csv", f"{COSTS}Total,5,10,6", "which is no action"),
+        ("--costs costs.csv", f"{COSTS}Total,5,10,6", "is not an action"),
     ],
 )
 def test_bad_settings_name_their_cause(cli, flags, costs, message):

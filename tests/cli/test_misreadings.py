@@ -10,11 +10,9 @@ from scipy.special import expit, softmax
 
 import calibayes as cb
 from calibayes.data.rows import Reference
-from calibayes.io.agreement import ReferenceColumns
 from calibayes.io.batches import read_batch
 from calibayes.io.options import ReadOptions
 from calibayes.io.reader import ScoreFile
-from calibayes.io.tables import Limit, open_table
 from synthetic import overconfident
 
 LOGITS, LABELS = overconfident(400)
@@ -65,7 +63,7 @@ def test_several_labels_are_matched_to_classes_by_name(cli):
     expected = cb.load("plain").predict_proba(LOGITS)
     found = cb.load("turned").predict_proba(LOGITS[:, ::-1])[:, ::-1]
     np.testing.assert_allclose(found, expected, atol=1e-3)
-    assert "not the labels in --classes" in cli("fit in.csv -o m --classes cat,dog,fox", 2).err
+    assert "same classes as --classes" in cli("fit in.csv -o m --classes cat,dog,fox", 2).err
     cli("apply plain in.csv -o out.csv")
     assert "calibrated already" in cli("apply plain out.csv -o twice.csv", 2).err
     cli("apply plain out.csv -o again.csv --columns logit_*")
@@ -116,7 +114,7 @@ def test_a_small_batchs_lone_score_is_read_as_the_references(is_confidence, cli)
     reference = save(
         {"pred": 1 * ((0.5 if is_confidence else 0.7) < RISK), "score": score, "label": EVENT}
     )
-    expected = ReferenceColumns.of(open_table(reference, Limit()), ReadOptions(), [0, 1])
+    expected = ScoreFile(reference).plan
     path = save({"id": [1, 2], "pred": 0, "score": [0.6, 0.65]}, "batch.csv")
     like = Reference("the model", np.arange(2), "probabilities")
     risks = softmax(read_batch(path, ReadOptions(), like, expected).logits, axis=1)[:, 1]
@@ -135,7 +133,7 @@ def test_the_output_of_apply_is_not_calibrated_twice(columns, cli):
     cli("apply model out.csv -o again.csv --columns input_prob*")
     np.testing.assert_allclose(pd.read_csv("again.csv").prob_1, pd.read_csv("out.csv").prob_1)
     like = Reference("the model", np.arange(2), "probabilities")
-    expected = ReferenceColumns.of(open_table(path, Limit()), ReadOptions(), [0, 1])
+    expected = ScoreFile(path).plan
     batch = read_batch(Path("out.csv"), ReadOptions(), like, expected)
     np.testing.assert_allclose(softmax(batch.logits, axis=1)[:, 1], RISK)
 

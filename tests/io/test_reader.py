@@ -369,7 +369,7 @@ def test_a_bad_cell_is_found_beyond_the_first_batch(write):
         ("a.npz", "a,b\n1,2\n", "not an .npz"),
         ("a.npz", lambda p: None, "no such file"),
         ("a.npz", lambda p: np.savez(p, LOGITS, LABELS), "It has: arr_0, arr_1"),
-        ("a.npz", lambda p: np.savez(p, logits=LOGITS, probs=PROBS, labels=LABELS), "one of 'log"),
+        ("a.npz", lambda p: np.savez(p, logits=LOGITS, probs=PROBS, labels=LABELS), "Both 'log"),
         ("a.npz", lambda p: np.savez(p, probs=LOGITS, labels=LABELS), "Are these logits"),
         ("a.npz", lambda p: np.savez(p, logits=PROBS, labels=LABELS), "look like probabilities"),
         ("a.npz", lambda p: np.savez(p, logits=LOGITS, labels=LABELS[1:]), "200 rows.*199"),

@@ -153,7 +153,7 @@ def test_the_served_model_answers_shuffled_keys_as_apply_does(team, ours, tmp_pa
             np.testing.assert_allclose(ask(**body), expected, atol=1e-6)
         for given, cause in (
             (shuffled.drop(columns="logit_cat").to_dict("records"), "lacks 'logit_cat'"),
-            ([{"a": 0.5, "b": 1.5, "c": 2.5}], "the reference's are in"),
+            ([{"a": 0.5, "b": 1.5, "c": 2.5}], "the reference's scores are in"),
             ([{"logit_dog": 1, "logit_cat": None, "logit_bird": 2}], "logit_cat"),
             ([[7, 1, 2, 3]], "4"),
         ):

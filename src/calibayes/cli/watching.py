@@ -19,10 +19,10 @@ from calibayes.cli.monitor_flags import Watching
 from calibayes.data.rows import Rows
 from calibayes.errors import InputError, TransientError, full_disk_as_transient
 from calibayes.execution.progress import log
-from calibayes.io.agreement import ReferenceColumns
 from calibayes.io.columns import describe_columns, matching_column
 from calibayes.io.faults import ReadFault, format_message, in_file
 from calibayes.io.options import ReadOptions
+from calibayes.io.plan import Plan
 from calibayes.io.tables import Limit, open_table
 from calibayes.loading import load_for_scores
 from calibayes.monitor import folder as folders
@@ -52,7 +52,7 @@ class _Start:
     calibrator: Calibrator
     name: str
     reference: Rows
-    columns: ReferenceColumns
+    columns: Plan
 
 
 def watch(
@@ -168,7 +168,7 @@ def _refuse_an_inbox(folder: Path) -> None:
 
 def _read_reference(
     path: Path, calibrator: Calibrator, options: ReadOptions, reading: Labelled
-) -> tuple[Rows, ReferenceColumns]:
+) -> tuple[Rows, Plan]:
     """It may lack the batches' column of ids."""
     [labels] = label_files(reading, 1)
     try:
@@ -178,12 +178,12 @@ def _read_reference(
     except ReadFault as fault:
         raise InputError(format_message(fault.args, _as_flag)) from None
     ids = tuple(name for name in options.id_columns if matching_column(name, columns))
-    own: dict[str, Any] = {**options.model_dump(exclude={"id_columns"}), "id_column": ids}
+    own = options.model_dump(exclude={"id_columns", "multi_label"})
+    own["id_column"] = ids
     like = reference_of(calibrator, "the model")
     with open_scores(path, replace(reading, **own), like, labels) as file:
         rows = file.read()
-    used = {"id_columns": ids, "label_column": None if labels else options.label_column}
-    return rows, ReferenceColumns.of(table, options.model_copy(update=used), like.classes.tolist())
+    return rows, file.plan
 
 
 def _set_up(

@@ -1,4 +1,4 @@
-"""Which classes there are, and which column each label given in Python means. Private."""
+"""Determining the class names of scores given in Python, and the column that each label means."""
 
 import json
 import re
@@ -7,13 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from calibayes.data.column_matching import (
-    NO_AND_YES,
-    are_numbered,
-    event_position,
-    match_columns,
-    without_affixes,
-)
+from calibayes.data.column_matching import are_numbered, event_position, match_columns
 from calibayes.data.containers import (
     ArrayLike,
     Table,
@@ -23,6 +17,7 @@ from calibayes.data.containers import (
     refuse_rows,
     short_list,
 )
+from calibayes.data.spellings import without_affixes, yes_position
 from calibayes.errors import InputError, quote, suggest
 
 _ABOUT_SCORES = re.compile(r"\b(p|y|prob|proba|probability|score|logit|risk|pred|is|of) ")
@@ -31,6 +26,7 @@ _GIVE_CLASSES = "Give the class names in column order as `classes`."
 
 
 def checked_classes(classes: ArrayLike) -> NDArray[Any]:
+    """Return the class names as a flat array, or raise InputError if a name is repeated."""
     names = per_row(classes, "class names")
     unique, counts = np.unique(names, return_counts=True)
     if counts.size and counts.max() > 1:
@@ -39,7 +35,7 @@ def checked_classes(classes: ArrayLike) -> NDArray[Any]:
 
 
 def implied_classes(scores: ArrayLike, width: int, labels: NDArray[Any]) -> ArrayLike:
-    """Return the classes, if the columns' names or the labels' spelling tell them, or else None."""
+    """Return the class names that the column names or the labels imply, or else None."""
     columns = (column_names(scores) or []) if width > 1 else []
     if labels.dtype.kind in "biuf":
         return _classes_of_numbers(scores, width, labels)
@@ -84,7 +80,7 @@ def _classes_of_numbers(scores: ArrayLike, width: int, labels: NDArray[Any]) -> 
 
 
 def check_lone_column(scores: ArrayLike, classes: list[Any]) -> None:
-    """Refuse a single column that is named after the first class, since it scores the second."""
+    """Refuse a single score column named after the first class: it must be the second class's."""
     title, pair = lone_column_name(scores), list(map(str, classes))
     if not title or pair == ["0", "1"]:  # logit_0 is a usual name for a network's only output
         return
@@ -92,9 +88,9 @@ def check_lone_column(scores: ArrayLike, classes: list[Any]) -> None:
     is_first = _named_class(pair, title) == 0 and not are_numbered(pair)
     if is_first or (event_position(pair) == 1 and last_word == [pair[0].lower()]):
         raise InputError(
-            f"One column of scores is the second class's, but {quote(title)} seems to be that of "
-            f"{quote(classes[0])}. Pass the column of {quote(classes[1])}, or both columns, or "
-            f"start with classes={classes[::-1]}."
+            f"A single score column belongs to the second class, but {quote(title)} seems to be "
+            f"that of {quote(classes[0])}. Pass the column of {quote(classes[1])} or both columns, "
+            f"or set classes={classes[::-1]}."
         )
 
 
@@ -114,7 +110,7 @@ def refuse_other_numbering(
         gains = centred[rows, columns[labels]] - centred[rows, labels]
         if gains.sum() > _STANDARD_ERRORS * np.sqrt(gains @ gains) + 1e-9:
             raise InputError(
-                f"The labels are numbers, which count the classes as {short_list(names)}. "
+                f"The labels are numbers, which were read as positions in {short_list(names)}. "
                 f"But they match the scores far better in the order {short_list(other)}"
                 f"{'' if other is given else ', which LabelEncoder and cross_val_predict use'}. "
                 "Pass names as labels, or put the columns and `classes` in that order."
@@ -122,23 +118,21 @@ def refuse_other_numbering(
 
 
 def usual_event(classes: NDArray[Any], labels: NDArray[Any] | None = None) -> int:
-    """The column of the class that a report on two is about.
+    """Return the column of the event, which is the class that a two-class report describes.
 
-    It is "yes" or the like, or else the named class that has clearly fewer `labels`, or the second.
+    The event is a class such as "yes". Failing that, it is a named class that is clearly rarer
+    among the `labels`, or else the second class.
     """
-    names = tuple(str(each).lower() for each in classes)
-    if NO_AND_YES & {names, names[::-1]}:
-        return int(names in NO_AND_YES)
-    is_first_rare = labels is not None and len(names) == 2 and np.mean(labels == 0) < 0.4
+    if (yes := yes_position(classes[:3].tolist())) is not None:
+        return yes
+    is_first_rare = labels is not None and len(classes) == 2 and np.mean(labels == 0) < 0.4
     return 0 if is_first_rare and classes.dtype.kind == "U" else 1
 
 
 def event_among(pair: list[str], title: str) -> int | None:
-    """Which of two classes a lone column scores: the one that its title names, or else "yes"."""
-    if (named := _named_class(pair, title)) is not None:
-        return named
-    names = tuple(name.lower() for name in pair)
-    return int(names in NO_AND_YES) if NO_AND_YES & {names, names[::-1]} else None
+    """Return which of two classes a single column scores: the one its title names, or "yes"."""
+    named = _named_class(pair, title)
+    return yes_position(pair) if named is None else named
 
 
 def _named_class(pair: list[str], title: str) -> int | None:
@@ -150,21 +144,18 @@ def _named_class(pair: list[str], title: str) -> int | None:
 
 
 def _words(text: str) -> str:
-    """In lower case, with a space after each."""
+    """Return the words of the text in lower case, each followed by a space."""
     return "".join(f"{word} " for word in re.findall(r"[^\W_]+", text.lower()))
 
 
 def _no_and_yes(labels: NDArray[Any]) -> list[Any] | None:
-    """The two labels, sorted as scikit-learn would, if that puts a plain "yes" second."""
-    distinct = set(labels.tolist())
-    if len(distinct) != 2 or labels.dtype.kind not in "ifU":
-        return None
-    pair = sorted(distinct)
-    return pair if tuple(str(each).lower() for each in pair) in NO_AND_YES else None
+    """Return two labels in scikit-learn's sorted order, if that puts a label like "yes" second."""
+    pair = np.unique(labels).tolist() if labels.dtype.kind in "ifU" else []
+    return pair if yes_position(pair[:3]) == 1 else None
 
 
 def label_columns(labels: NDArray[Any], names: NDArray[Any] | None, columns: int) -> NDArray[Any]:
-    """Each label's column. Numbers are column numbers, unless the classes are numbers too."""
+    """Return each label's column. Numeric labels are positions, unless the classes are numbers."""
     numeric = labels.dtype.kind in "biuf"
     if numeric and (names is None or names.dtype.kind not in "biuf"):
         rule = f"Labels must be whole numbers from 0 to {columns - 1}"
@@ -189,7 +180,7 @@ def label_columns(labels: NDArray[Any], names: NDArray[Any] | None, columns: int
 
 
 def _refuse_surplus_label(labels: NDArray[Any], columns: int) -> None:
-    """Name the rarest label if there are more labels than classes, as a misspelling causes."""
+    """Raise BadRow for the rarest label if there are more distinct labels than classes."""
     distinct, counts = np.unique(labels, return_counts=True)
     if len(distinct) > columns:
         common = distinct[np.argsort(-counts, kind="stable")].tolist()
@@ -201,6 +192,6 @@ def _refuse_surplus_label(labels: NDArray[Any], columns: int) -> None:
 
 
 def as_json_lists(flags: NDArray[np.bool_], classes: NDArray[Any]) -> NDArray[Any]:
-    """(n,) texts, each of the classes that a row of (n, C) flags marks. Any name is safe in one."""
+    """Return, for each row of (n, C) flags, a JSON list of the classes that the row marks."""
     names = np.array([json.dumps(each, ensure_ascii=False) for each in classes.tolist()], object)
     return np.array([f"[{', '.join(names[row])}]" for row in flags], dtype=object)

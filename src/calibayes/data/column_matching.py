@@ -1,11 +1,10 @@
-"""Finding each class's column by name, for every function that takes scores in Python. Private."""
+"""Matching the columns of a table of scores to the classes, by name."""
 
 import re
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from itertools import accumulate
-from os.path import commonprefix
 from typing import Any, TypeAlias
 from unicodedata import normalize
 
@@ -13,25 +12,14 @@ import numpy as np
 
 from calibayes.data.containers import Table, column_numbers, own_order, refuse_repeats, short_list
 from calibayes.data.named_rows import complete_rows
+from calibayes.data.spellings import NEGATIONS, folded, yes_position
 from calibayes.errors import InputError, explaining, quote
 
 Words: TypeAlias = tuple[str, ...]
 
-#: Spellings of two labels that leave no doubt that the second is the event.
-NO_AND_YES = {
-    ("-1", "1"),
-    ("-1.0", "1.0"),
-    ("0", "1"),
-    ("no", "yes"),
-    ("n", "y"),
-    ("false", "true"),
-    ("f", "t"),
-    ("neg", "pos"),
-    ("negative", "positive"),
-}
-_MIN_LIKENESS = 3  # bytes, so that one Chinese character counts and one Latin letter does not
-_NEGATIONS = {("not", ""), ("non", ""), ("no", "")}  # what tells not_fraud from fraud
-# A number, whose minus sign is no hyphen; a run of letters; or a symbol, as in "<=50K" and "A-".
+#: The shortest likeness that counts, in bytes: one Chinese character, but not one Latin letter.
+_MIN_LIKENESS = 3
+# A word is a signed number, a run of letters, or a symbol such as those in "<=50K" and "A-".
 _WORD = re.compile(r"(?:(?<![^\W_])-)?\d+(?:\.\d+)?|[^\W\d_]+|[^\w\s.:()\[\]-]|-$")
 
 
@@ -78,7 +66,7 @@ def column_order(table: Table, classes: Iterable[Any]) -> list[int]:
             for place, found in zip(order, _resemblances(given, names), strict=True)
             if found
         }
-        # A class may resemble another's column by chance, if that other class resembles it too.
+        # A class may resemble another class's column by chance, as "ant" resembles "elephants".
         if any(closest.get(column) != column for column in closest.values()):
             raise _mismatch(given, names)
     return order
@@ -116,7 +104,7 @@ def other_names(scores: object, classes: Sequence[Any]) -> list[str] | None:
 
 
 def completed(table: Table, classes: Iterable[Any] | None, *, sums_to_one: bool) -> Table:
-    """Return the table with a score for every class, if its rows list only their top classes."""
+    """Fill in the missing scores of a table whose rows list only their top classes."""
     if not table.may_be_truncated:
         return table
     given, names = table.names, [] if classes is None else list(map(str, classes))
@@ -141,21 +129,13 @@ def event_position(names: Sequence[Any]) -> int | None:
     if len(names) != 2:
         return None
     pair = tuple(" ".join(each) for each in _cores(_words(str(name)) for name in names))
-    pairs = NO_AND_YES | _NEGATIONS
-    return int(pair in pairs) if pairs & {pair, pair[::-1]} else None
-
-
-def without_affixes(names: Sequence[str]) -> list[str]:
-    """Return the names without the whole words that all of them start or end with."""
-    start = re.sub(r"-?[^\W_]*$", "", commonprefix(names))  # noqa: RUF071  (these are no paths)
-    end = re.sub(r"[^\W_]*$", "", commonprefix([name[::-1] for name in names]))  # noqa: RUF071
-    rest = [name.removeprefix(start).removesuffix(end[::-1]) for name in names]
-    return rest if all(rest) else list(names)
+    if "" in pair and set(pair) & set(NEGATIONS):
+        return pair.index("")
+    return yes_position(pair)
 
 
 def _words(name: str) -> Words:
-    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", normalize("NFC", name))
-    return tuple(re.sub(r"\.0+$", "", word) for word in _WORD.findall(spaced.casefold()))
+    return tuple(re.sub(r"\.0+$", "", word) for word in _WORD.findall(folded(name)))
 
 
 def _cores(names: Iterable[Words]) -> list[Words]:
@@ -187,7 +167,7 @@ def _resemblances(given: Sequence[str], names: Sequence[str]) -> list[set[int]]:
     """Return, for each class, the columns that mention, contain or abbreviate its name.
 
     The columns `probstay`, `p_stayed` and `p_sta` all resemble "stay". Such a likeness is too weak
-    to match by, but it shows when the columns must not be taken in order.
+    for a match, but it shows when the columns are not in the order of the classes.
     """
     columns, classes = list(map(_words, given)), _cores(map(_words, names))
     spelled = list(map(_letters, columns))

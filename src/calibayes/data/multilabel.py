@@ -18,12 +18,13 @@ from calibayes.data.containers import (
     refuse_rows,
     to_numpy,
 )
-from calibayes.data.scores import as_floats, check_range, look_like_probabilities, with_fitted_names
+from calibayes.data.score_kinds import check_declared_logits
+from calibayes.data.scores import as_floats, check_range, with_fitted_names
+from calibayes.data.spellings import SIDES
 from calibayes.errors import InputError, explaining
 
 _ROLE = r"(?:y_)?(?:prob|probs|proba|probability|logit|score|pred|p|label|true|target|y)"
-_SPELLINGS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
-_SPELLINGS |= dict.fromkeys(("", "none", "null", "na", "n/a", "#n/a", "<na>"), np.nan)
+_SPELLINGS = SIDES | dict.fromkeys(("", "none", "null", "na", "n/a", "#n/a", "<na>"), np.nan)
 
 
 def checked_label_rows(
@@ -57,7 +58,7 @@ def checked_label_rows(
 def checked_label_scores(
     scores: ArrayLike, kind: ScoreKind, names: ArrayLike, is_sure: bool = True
 ) -> Floats:
-    """(n, L), with a frame's columns in the order of the `names`."""
+    """Return the scores as a validated (n, L) matrix, with named columns ordered as `names`."""
     scores = as_table(_events_of_outputs(scores, kind))
     if isinstance(scores, Table):
         scores = completed(scores, names, sums_to_one=False)
@@ -69,11 +70,8 @@ def checked_label_scores(
     refuse_rows(np.isnan(matrix), matrix, "Scores cannot be NaN")
     if kind == "probabilities":
         check_range(matrix)
-    elif not is_sure and look_like_probabilities(matrix.reshape(-1, 1)):
-        raise InputError(
-            "These scores were declared as logits, but they look like probabilities: all lie in "
-            "[0, 1]. Pass scores='probabilities'."
-        )
+    elif not is_sure:
+        check_declared_logits(matrix.reshape(-1, 1))
     return matrix[:, _order_of(scores, names)]
 
 
@@ -94,16 +92,16 @@ def _events_of_outputs(scores: ArrayLike, kind: ScoreKind) -> ArrayLike:
         if output.shape != (len(outputs[0]), 2):
             raise InputError(
                 f"Each label needs scores of the shape ({len(outputs[0])}, 2), but label {number} "
-                f"has {output.shape}. Was the classifier trained on both a no and a yes of it?"
+                f"has {output.shape}. Did the training rows have both 0 and 1 for that label?"
             )
     no, yes = np.stack(outputs, axis=1).transpose(2, 0, 1)
-    # Probabilities that were declared as logits stay as they are, so that they are recognised.
+    # Probabilities that were declared as logits are passed on, so that the later check finds them.
     are_probabilities = np.allclose(no + yes, 1) and min(no.min(initial=0), yes.min(initial=0)) == 0
     return yes if kind == "probabilities" or are_probabilities else yes - no
 
 
 def _label_names(frame: ArrayLike) -> list[str] | None:
-    """A frame's column names, without a word such as prob_ or _true that all of them have."""
+    """Return a frame's column names, without a word such as prob_ or _true that all share."""
     if (given := column_names(frame)) is None:
         return None
     for pattern in (rf"{_ROLE}[\s_.-](.+)", rf"(.+?)[\s_.-]{_ROLE}"):
@@ -120,21 +118,27 @@ def _order_of(table: ArrayLike, names: ArrayLike) -> list[int] | slice:
 
 
 def as_flags(labels: ArrayLike) -> Floats:
-    """1, 0 and NaN. Beside zeros -1 is a gap, and without any it is a no."""
+    """Return (n, L) labels as 1, 0 and NaN. A -1 means unknown if there are zeros, and else 0."""
     if isinstance(labels, np.ma.MaskedArray):
         labels = np.where(np.ma.getmaskarray(labels), np.nan, labels.data)
     with explaining("Labels must be 0 or 1, in rows of equal length", TypeError, ValueError):
         given = to_numpy(labels)
-    flags = as_numbers(given)
-    bad = ~np.isin(flags, (-1, 0, 1)) & ~np.isnan(flags)
-    if flags.ndim != 2:
-        raise InputError(f"Labels must have the shape (rows, labels), not {flags.shape}.")
-    refuse_rows(bad, given, "Each of several labels must be 1, 0 or missing")
+    flags = checked_flags(given)
     return np.where(flags == -1, np.nan if (flags == 0).any() else 0, flags)
 
 
+def checked_flags(given: NDArray[Any]) -> Floats:
+    """Return (n, L) labels as 1, 0, -1 and NaN, or raise BadRow for any other value."""
+    if given.ndim != 2:
+        raise InputError(f"Labels must have the shape (rows, labels), not {given.shape}.")
+    flags = as_numbers(given)
+    bad = ~np.isin(flags, (-1, 0, 1)) & ~np.isnan(flags)
+    refuse_rows(bad, given, "Each of several labels must be 1, 0 or missing")
+    return flags
+
+
 def as_numbers(cells: NDArray[Any]) -> Floats:
-    """Labels as they may be spelled. A gap is NaN, and what has no such meaning is infinite."""
+    """Return labels such as 1, yes or false as numbers. Missing is NaN, and unreadable is inf."""
     if cells.dtype.kind in "biuf":
         return cells.astype(np.float64)
     distinct, index = np.unique(cells.astype(str), return_inverse=True)
@@ -145,4 +149,4 @@ def _as_number(text: str) -> float:
     try:
         return float(text.replace(",", "."))
     except ValueError:
-        return _SPELLINGS.get(text.strip().lower(), np.inf)
+        return float(_SPELLINGS.get(text.strip().lower(), np.inf))

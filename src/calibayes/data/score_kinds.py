@@ -1,18 +1,59 @@
-"""Telling when a model that was fitted on logits is given probabilities. Private.
+"""Recognising probabilities among scores that are supposed to be logits.
 
-Valid logits can lie in [0, 1] too, so a batch is refused only when chance cannot explain it.
+Valid logits can lie in [0, 1] too, so scores are refused only when chance cannot explain them.
 """
 
 import numpy as np
+from numpy.typing import NDArray
 
 from calibayes.data.arrays import Floats
-from calibayes.data.scores import sums_to_one
+from calibayes.data.containers import refuse_rows
 from calibayes.errors import InputError
 
+MAX_PROBABILITY = 1 + 1e-6  # This leaves room for rounding errors.
+MIN_VALUES = 30  # Fewer logits can all lie in [0, 1] by chance.
+
 _MAX_CHANCE = 1e-9
-_MIN_VALUES = 30
 _MIN_DISTINCT = 5
-_EXACT_SUM = 2e-6  # a softmax in float32 sums to 1 this closely
+_EXACT_SUM = 2e-6  # A softmax in float32 sums to 1 within this tolerance.
+
+
+def sums_to_one(matrix: Floats, total: float = 1) -> NDArray[np.bool_]:
+    """Return, for each row, whether it sums to `total`, allowing for rounding to three places."""
+    tolerance = min(0.01 + 0.0005 * matrix.shape[1], 0.1)
+    return np.asarray(np.abs(matrix.sum(axis=1) / total - 1) <= tolerance)
+
+
+def look_like_probabilities(matrix: Floats) -> bool:
+    """Return whether (n, C) scores lie in [0, 1] and, if there are several columns, sum to 1.
+
+    The answer is False for very few scores, and for scores that are all 0 or 1.
+    """
+    one_column = matrix.shape[1] == 1
+    min_size = MIN_VALUES if one_column else 5
+    if matrix.size < min_size or not 0 <= matrix.min() <= matrix.max() <= 1:
+        return False
+    return bool((one_column or sums_to_one(matrix).all()) and not np.isin(matrix, (0, 1)).all())
+
+
+def check_declared_logits(matrix: Floats) -> None:
+    """Raise InputError if (n, C) scores that were declared as logits look like probabilities."""
+    if look_like_probabilities(matrix):
+        raise InputError(
+            "These scores were declared as logits, but they look like probabilities: all lie in "
+            f"[0, 1]{' and each row sums to 1' * (matrix.shape[1] > 1)}. "
+            "Pass scores='probabilities'."
+        )
+
+
+def refuse_marker(column: Floats) -> None:
+    """Raise BadRow for a marker such as -1 or -999 in an (n, 1) column of probabilities."""
+    outside = (column < 0) | (column > 1)
+    markers, inside = np.unique(column[outside]), column[~outside][:, None]
+    is_marked = len(markers) == 1 and markers[0].is_integer() and len(np.unique(inside)) > 2
+    if is_marked and look_like_probabilities(inside):
+        rule = "Probabilities cannot contain a marker for a missing score"
+        refuse_rows(outside, column, rule, " Remove such rows, and pass scores='probabilities'.")
 
 
 def share_in_unit_range(logits: Floats) -> float:
@@ -26,7 +67,7 @@ def refuse_probabilities(matrix: Floats, usual_share: float, *, are_exclusive: b
     `usual_share` is the `share_in_unit_range` of the fit. The probabilities of classes that
     `are_exclusive` sum to 1, whereas those of a single column or of several labels need not.
     """
-    if not matrix.size or matrix.min() < 0 or matrix.max() > 1 + 1e-6:
+    if not matrix.size or matrix.min() < 0 or matrix.max() > MAX_PROBABILITY:
         return
     if are_exclusive:
         is_evident = sums_to_one(matrix).all() and (_are_exact(matrix) or _are_many(matrix))
@@ -45,8 +86,8 @@ def refuse_probabilities(matrix: Floats, usual_share: float, *, are_exclusive: b
 def refuse_percentages(matrix: Floats, usual_spread: float) -> None:
     """Raise InputError if (n, C) scores that should be logits are evidently percentages.
 
-    `usual_spread` is the largest mean deviation within a row that a class had in the fit. The fit
-    may have been on such scores too, as on the votes of 100 trees.
+    `usual_spread` is the largest mean deviation within a row that a class had in the fit. It allows
+    for a fit whose scores also summed to 100, such as the votes of 100 trees.
     """
     if not matrix.size or matrix.min() < 0 or not sums_to_one(matrix, 100).all():
         return
@@ -58,13 +99,13 @@ def refuse_percentages(matrix: Floats, usual_spread: float) -> None:
 
 
 def _are_exact(matrix: Floats) -> bool:
-    """Return whether rows sum to 1 to more digits than anyone types, as a softmax's do."""
+    """Return whether the rows sum to 1 with the precision of a softmax, unlike typed numbers."""
     has_many_digits = (np.abs(matrix - matrix.round(3)) > 1e-7).any(axis=1)
     is_exact = np.abs(matrix.sum(axis=1) - 1) <= _EXACT_SUM
     return bool(is_exact.all() and (has_many_digits & (np.ptp(matrix, axis=1) > 0)).any())
 
 
 def _are_many(matrix: Floats) -> bool:
-    """Return whether there are more values than a few typed rows have, and not only repeats."""
-    is_large = matrix.size >= _MIN_VALUES and len(matrix) >= min(10, 100 / matrix.shape[1])
+    """Return whether there are too many distinct scores for them to have been typed by hand."""
+    is_large = matrix.size >= MIN_VALUES and len(matrix) >= min(10, 100 / matrix.shape[1])
     return is_large and len(np.unique(matrix)) >= _MIN_DISTINCT

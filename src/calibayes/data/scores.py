@@ -24,6 +24,12 @@ from calibayes.data.containers import (
     refuse_rows,
     to_numpy,
 )
+from calibayes.data.score_kinds import (
+    MAX_PROBABILITY,
+    check_declared_logits,
+    refuse_marker,
+    sums_to_one,
+)
 from calibayes.errors import InputError, explaining
 
 _OR_LOGITS = " Are these logits?"
@@ -36,7 +42,7 @@ def checked_rows(
     """Return the (n, C) scores, the labels as column numbers, and the names of the classes."""
     labels = per_row(labels, "labels")
     names = None if classes is None else checked_classes(classes)
-    scores = _whole(scores, kind, names)
+    scores = _completed(scores, kind, names)
     matrix = _checked_matrix(scores, kind, is_sure=False)
     if names is None and (found := implied_classes(scores, matrix.shape[1], labels)):
         names = checked_classes(found)
@@ -89,12 +95,12 @@ def checked_scores(
     *,
     is_sure: bool = False,
 ) -> Floats:
-    """Scores as an (n, C) matrix, a frame's columns put in the order of `names`.
+    """Return the scores as a validated (n, C) matrix, with named columns in the order of `names`.
 
-    One column stands for two classes, and is the second class's score. Unless one `is_sure`, logits
-    that look like probabilities are refused.
+    A single column is the score of the second of two classes. Logits that look like probabilities
+    are refused, unless `is_sure` says that their kind has been checked already.
     """
-    scores = _whole(scores, kind, names)
+    scores = _completed(scores, kind, names)
     matrix = _checked_matrix(scores, kind, is_sure)
     return _in_order(matrix, kind, _order_of(scores, matrix.shape[1], names))
 
@@ -116,7 +122,7 @@ def scores_as_fitted(
     return checked_scores(scores, kind, names, is_sure=True)
 
 
-def _whole(scores: ArrayLike, kind: ScoreKind, names: ArrayLike) -> ArrayLike:
+def _completed(scores: ArrayLike, kind: ScoreKind, names: ArrayLike) -> ArrayLike:
     scores = as_table(scores)
     if isinstance(scores, Table):
         return completed(scores, names, sums_to_one=kind == "probabilities")
@@ -124,6 +130,7 @@ def _whole(scores: ArrayLike, kind: ScoreKind, names: ArrayLike) -> ArrayLike:
 
 
 def as_floats(scores: ArrayLike) -> Floats:
+    """Return the scores as a float64 array, or raise InputError if they are not numbers."""
     with explaining("Scores must be numbers, in rows of equal length", TypeError, ValueError):
         return to_numpy(scores).astype(np.float64, copy=False)
 
@@ -136,15 +143,23 @@ def _checked_matrix(scores: ArrayLike, kind: ScoreKind, is_sure: bool) -> Floats
         raise InputError(f"Scores must have the shape (rows, classes), not {matrix.shape}.")
     if not matrix.max(initial=0) < np.inf:
         refuse_rows(~(matrix < np.inf), matrix, "Scores cannot be NaN or +inf")
+    is_one_column = matrix.shape[1] == 1
     if kind == "probabilities":
-        _check_probabilities(matrix)
-    else:
-        _check_logits(matrix, is_sure)
+        check_range(matrix)
+        rule = "Each row of probabilities must have a sum of 1"
+        refuse_rows(~(is_one_column | sums_to_one(matrix)), matrix.sum(axis=1), rule, _OR_LOGITS)
+    elif not is_one_column and matrix.min(initial=0) == -np.inf:
+        best = matrix.max(axis=1)
+        refuse_rows(np.isneginf(best), best, "A row's largest logit must be finite")
+    elif not is_sure:
+        if is_one_column:
+            refuse_marker(matrix)
+        check_declared_logits(matrix)
     return matrix
 
 
 def _order_of(scores: ArrayLike, width: int, names: ArrayLike) -> Sequence[int]:
-    """Return the position of each class's column. A single column has only its own."""
+    """Return the position of each class's column, or only position 0 for a single column."""
     if names is not None and max(width, 2) != len(names):
         raise InputError(f"Expected scores for {len(names)} classes, but got {width} column(s).")
     if width == 1 and names is not None and type(scores) is not np.ndarray:
@@ -160,53 +175,8 @@ def _in_order(matrix: Floats, kind: ScoreKind, order: Sequence[int]) -> Floats:
     return matrix if isinstance(order, range) or order == sorted(order) else matrix[:, order]
 
 
-def sums_to_one(matrix: Floats, total: float = 1) -> NDArray[np.bool_]:
-    # Room for bfloat16, and for every entry having been rounded to three places.
-    tolerance = min(0.01 + 0.0005 * matrix.shape[1], 0.1)
-    return np.asarray(np.abs(matrix.sum(axis=1) / total - 1) <= tolerance)
-
-
 def check_range(probs: Floats) -> None:
-    if probs.min(initial=0) < 0 or probs.max(initial=0) > 1 + 1e-6:
-        outside = (probs < 0) | (probs > 1 + 1e-6)
+    """Raise BadRow for the first probability that lies outside [0, 1]."""
+    if probs.min(initial=0) < 0 or probs.max(initial=0) > MAX_PROBABILITY:
+        outside = (probs < 0) | (probs > MAX_PROBABILITY)
         refuse_rows(outside, probs, "Probabilities must lie in [0, 1]", _OR_LOGITS)
-
-
-def _check_probabilities(matrix: Floats) -> None:
-    check_range(matrix)
-    if matrix.shape[1] > 1:
-        rule = "Each row of probabilities must have a sum of 1"
-        refuse_rows(~sums_to_one(matrix), matrix.sum(axis=1), rule, _OR_LOGITS)
-
-
-def look_like_probabilities(matrix: Floats) -> bool:
-    """A few logits can by chance, and 0s and 1s could be either. Those do not count."""
-    one_column = matrix.shape[1] == 1
-    if matrix.size < (30 if one_column else 5) or not (matrix.min() >= 0 and matrix.max() <= 1):
-        return False
-    return bool((one_column or sums_to_one(matrix).all()) and not np.isin(matrix, (0, 1)).all())
-
-
-def _refuse_marker(column: Floats) -> None:
-    """One whole number, such as -1 or -999, among what look like probabilities."""
-    outside = (column < 0) | (column > 1)
-    markers, inside = np.unique(column[outside]), column[~outside][:, None]
-    is_marked = len(markers) == 1 and markers[0].is_integer() and len(np.unique(inside)) > 2
-    if is_marked and look_like_probabilities(inside):
-        rule = "Probabilities cannot have a marker for no score"
-        refuse_rows(outside, column, rule, " Leave those out, and pass scores='probabilities'.")
-
-
-def _check_logits(matrix: Floats, is_sure: bool) -> None:
-    one_column = matrix.shape[1] == 1
-    if not one_column and matrix.min(initial=0) == -np.inf:
-        best = matrix.max(axis=1)
-        refuse_rows(np.isneginf(best), best, "A row's largest logit must be finite")
-    if not is_sure and one_column:
-        _refuse_marker(matrix)
-    if not is_sure and look_like_probabilities(matrix):
-        raise InputError(
-            "These scores were declared as logits, but they look like probabilities: "
-            f"all lie in [0, 1]{'' if one_column else ' and each row sums to 1'}. "
-            "Pass scores='probabilities'."
-        )

@@ -1,5 +1,5 @@
-"""Users' score files. Private.
+"""Reading and writing users' score files. This package is private.
 
-A file becomes a table (`tables`), its columns get their roles (`roles`), and one pass over the rows
-checks their scores (`values`) and gives predictions (`reader`).
+`tables` opens a file as a table of columns. `roles` and `label_pairs` infer a `Plan`, which says
+what each column holds. `reader` then reads the rows according to that plan.
 """

@@ -1,76 +1,101 @@
-"""Whether a batch from production has the score columns that the reference has.
+"""Reading a new file with the plan of an earlier one: a model's fit or a monitor's reference.
 
-The reader makes the best of any file. A batch gets no such benefit of the doubt: one that has lost
-a column could pass for a file of labels, for one column of two classes, or have a feature stand in.
+The reader accepts any plausible layout. A production batch is checked more strictly, because a
+batch that has lost a column could otherwise be mistaken for a file of labels or for a binary
+problem, or a feature could be read in place of the lost score.
 """
 
 import re
 from collections.abc import Collection, Sequence
 from fnmatch import fnmatchcase
-from typing import Any, Self
-
-from pydantic import BaseModel
+from typing import Any
 
 from calibayes.data.containers import short_list
 from calibayes.data.rows import Reference
-from calibayes.io import names
-from calibayes.io.candidates import calibrated_columns, with_hidden_scores
+from calibayes.data.tasks import MULTI_LABEL
+from calibayes.io import candidates, names
 from calibayes.io.classes import Classes
-from calibayes.io.columns import Column, describe_columns, matching_column, names_of
+from calibayes.io.columns import Column, given_ids, matching_column, matching_columns, names_of
 from calibayes.io.faults import CLASSES, COLUMNS, ReadFault
-from calibayes.io.named_columns import with_class_columns
+from calibayes.io.label_pairs import has_calibrated_labels
 from calibayes.io.options import ReadOptions
-from calibayes.io.roles import Roles, assign_roles, calibrated_twice
+from calibayes.io.plan import Plan
+from calibayes.io.roles import assign_roles
 from calibayes.io.tables import Table
 
-_OF_A_LABEL = re.compile("weight|time|date|_at$")
+ReferenceColumns = Plan  # the name under which the monitor imports it
+
+_ABOUT_A_LABEL = re.compile("weight|time|date|_at$")
 
 
-class ReferenceColumns(BaseModel):
-    """What is known of the reference's file. A monitor's ledger stores it."""
+def follow_plan(
+    plan: Plan,
+    table: Table,
+    columns: Sequence[Column],
+    options: ReadOptions,
+    classes: Sequence[Any],
+    segments: Collection[str] = (),
+    has_label_file: bool = False,
+) -> ReadOptions:
+    """Make the table use the plan's score columns, and return options with its label column.
 
-    scores: list[str] = []  # in the file's order; none for arrays and vectors
-    others: list[str] = []  # neither scores nor labels
-    has_each_class: bool = False  # of two classes, both have a score
-    #: The column of predictions that a lone score belongs to: "" for none, None if unknown.
-    predicted: str | None = None
-    is_calibrated: bool = False  # the scores are the probabilities that `apply` wrote
+    The user's own options take precedence. The columns are left to be inferred if the table lacks
+    some of the plan's columns, or if it has a new column that would change their meaning, such as
+    logit_3 beside logit_0 to logit_2.
+    """
+    if plan.predicted is None or plan.layout == "positions" or not table.named:
+        return options
+    taken = {*given_ids(columns, options), *segments}
+    free = [each for each in columns if each.name not in taken]
+    new = _new_columns(plan, free)
+    has_new_labels = any(each.key in names.LABELS | names.MAYBE_LABELS for each in new)
+    label = matching_column(plan.label_column, free) if plan.label_column else None
+    is_label_stated = options.label_column or has_label_file
+    if label and label.name not in options.columns and not (is_label_stated or has_new_labels):
+        options = options.model_copy(update={"label_column": label.name})
 
-    @classmethod
-    def of(
-        cls, table: Table, options: ReadOptions, classes: Sequence[Any], skip: Collection[str] = ()
-    ) -> Self:
-        table = with_class_columns(table, options.columns)
-        columns = describe_columns(table)
-        roles = assign_roles(table, columns, options, classes, skip)
-        scores = [each for each in columns if each.name in roles.scores]
-        if not _are_plain(table, scores):
-            has_each_class = len(scores) > 1 or _is_vector(scores[0])
-            return cls(has_each_class=has_each_class, is_calibrated=roles.are_calibrated)
-        used = {*roles.scores, *roles.labels, *options.id_columns}
-        others = [each.name for each in columns if each.name not in used and not each.is_id]
-        return cls(
-            scores=roles.scores,
-            others=others,
-            has_each_class=len(scores) > 1,
-            predicted=roles.predicted or "",
-            is_calibrated=roles.are_calibrated,
-        )
+    wanted = [*plan.scores, *filter(None, [plan.predicted])]
+    found = list(dict.fromkeys(filter(None, matching_columns(wanted, free))))
+    is_stated = table.scores or options.columns
+    if len(found) < len(wanted) or is_stated or _is_output(plan, table, columns):
+        return options
+    numeric = [each for each in new if each.is_numeric and not each.is_id]
+    known, stem = set(map(names.key, classes)), found[0].stem
+    is_extended = any((stem is not None and x.stem == stem) or x.key in known for x in numeric)
+    # Beside a new column of predictions, a single score may be the confidence in the prediction.
+    has_predictions = any(x.key in names.PREDICTED or names.is_predicted(x.name) for x in new)
+    has_predictions |= (has_new_labels or has_label_file) and any(x.key == "label" for x in free)
+    if not is_extended and (plan.has_each_class or plan.predicted or not has_predictions):
+        table.scores = names_of(found[: len(plan.scores)])
+        table.predicted = found[-1].name if plan.predicted else None
+        candidates.note_ignored(table, numeric)
+    return options
+
+
+def _new_columns(plan: Plan, columns: Sequence[Column]) -> list[Column]:
+    old = set(map(names.key, (*plan.scores, *plan.labels, *plan.ids, *plan.others)))
+    return [each for each in columns if each.key not in old]
+
+
+def _is_output(plan: Plan, table: Table, columns: Sequence[Column]) -> bool:
+    """Return whether `apply` wrote the table, with a model of the plan's task."""
+    if plan.task == MULTI_LABEL.name:
+        return has_calibrated_labels(table)
+    return bool(candidates.calibrated_columns(table, columns))
 
 
 def has_scores(
-    columns: list[Column],
-    options: ReadOptions,
-    like: Reference,
-    expected: ReferenceColumns,
-    has_labels: bool,
+    columns: list[Column], options: ReadOptions, like: Reference, expected: Plan, has_labels: bool
 ) -> bool:
-    """`columns` are all but the ids and the labels. Beside labels, a number or two may be weights
-    or times, unless their names say otherwise."""
-    if any(matching_column(name, columns) for name in expected.scores):
+    """Return whether a batch holds scores, given its columns other than the ids and the labels.
+
+    Beside labels, one or two numeric columns are assumed to be weights or times, unless they are
+    named as scores.
+    """
+    if any(matching_columns(expected.named_scores, columns)):
         return True
-    known = {*names.SCORES, *names.CONFIDENCE, *map(names.key, like.classes.tolist())}
-    columns = with_hidden_scores(columns, known)
+    known = _score_names(like)
+    columns = candidates.with_hidden_scores(columns, known)
     numeric = [each for each in columns if each.content not in ("text", "nothing")]
     return any(
         not has_labels
@@ -82,109 +107,105 @@ def has_scores(
     ) or any(each.content == "nothing" and _is_named_as_a_score(each, known) for each in columns)
 
 
-def may_have_lost_scores(columns: list[Column], expected: ReferenceColumns) -> bool:
-    """For a file of labels: whether its other `columns` are rather those of a file of scores."""
-    if expected.others and set(expected.others) <= set(names_of(columns)):
+def may_have_lost_scores(columns: list[Column], expected: Plan) -> bool:
+    """Return whether the other `columns` of a label file suggest a batch that lost its scores."""
+    others = {name for name in expected.others if not names.is_id(name)}
+    if expected.named_scores and others and others <= set(names_of(columns)):
         return True
-    numbers = (x for x in columns if x.content == "numbers" and not _OF_A_LABEL.search(x.key))
+    numbers = (x for x in columns if x.content == "numbers" and not _ABOUT_A_LABEL.search(x.key))
     return any(len(each.head.unique()) > 1 for each in numbers)
 
 
 def agreeing_options(
-    table: Table,
-    columns: list[Column],
-    options: ReadOptions,
-    like: Reference,
-    expected: ReferenceColumns,
+    table: Table, columns: list[Column], options: ReadOptions, like: Reference, expected: Plan
 ) -> ReadOptions:
-    """The options that read the batch as the reference was read. Raises if it differs."""
-    wanted = expected.scores
-    # A monitor from before `is_calibrated` shows it only by the reference's other columns.
+    """Return the options that read a batch like the reference, or raise if its columns differ."""
+    wanted, classes = expected.named_scores, like.classes.tolist()
+    # A reference with a column called uncertainty was itself written by `apply`.
     needs_raw = not expected.is_calibrated and "uncertainty" not in expected.others
-    if needs_raw and not options.columns and calibrated_columns(table, columns):
-        wanted = [f"input_{name}" if f"input_{name}" in table.names else name for name in wanted]
-        if not wanted or expected.predicted or not set(wanted) <= set(table.names):
-            raise calibrated_twice(table)
-        options = options.model_copy(update={"columns": tuple(_in_class_order(wanted))})
-    shared = {name: matching_column(name, columns) for name in wanted}
-    found = [each.name for each in shared.values() if each]
+    if needs_raw and not options.columns and _is_output(expected, table, columns):
+        present = set(table.names)
+        wanted = [f"input_{name}" if f"input_{name}" in present else name for name in wanted]
+        if not wanted or expected.predicted or not set(wanted) <= present:
+            raise candidates.calibrated_twice(table)
+        options = options.model_copy(update={"columns": _in_class_order(wanted)})
+    shared = matching_columns(wanted, columns)
+    found = [each.name for each in shared if each]
     if found and len(found) < len(shared):
-        lost = short_list([name for name, each in shared.items() if not each])
-        raise ReadFault(
-            f"It lacks {lost} of the reference's columns of scores, {short_list(expected.scores)}."
-        )
+        lost = short_list([name for name, each in zip(wanted, shared, strict=True) if not each])
+        all_of = short_list(expected.scores)
+        raise ReadFault(f"The batch lacks {lost} of the reference's score columns, {all_of}.")
+    # If the columns are named only after the classes, a new numeric column may be a new class.
+    is_bare = len(found) > 1 and all(each and each.stem is None for each in shared)
+    if not (is_bare and any(x.content == "numbers" for x in _new_columns(expected, columns))):
+        follow_plan(expected, table, columns, options, classes)
+    if expected.task == MULTI_LABEL.name:
+        return options
     if len(found) == 1 and not table.scores and expected.predicted in ("", *table.names):
-        # A few rows cannot show whose score a lone column holds, but the reference has shown it.
+        # A few rows cannot show whether a single score is a confidence, but the reference did.
         table.scores, table.predicted = found, expected.predicted or None
-    roles = assign_roles(table, columns, options, like.classes.tolist(), ())
-    scores = [each for each in columns if each.name in roles.scores]
+    plan = assign_roles(table, columns, options, classes)
     if found:
-        if set(found) != set(roles.scores):
-            raise _other_columns(roles, expected)
-        # Unless their names are the classes, only the order tells which column is which.
-        in_order = {"columns": tuple(_in_class_order(found))}
-        return options.model_copy(update=in_order) if found[1:] else options
-    if len(scores) == 1 and not _is_vector(scores[0]) and expected.has_each_class:
+        if set(found) != set(plan.scores):
+            raise _other_columns(plan, expected)
+        # Unless the columns are named after the classes, only their order identifies them.
+        return options.model_copy(update={"columns": _in_class_order(found)} if found[1:] else {})
+    if not plan.has_each_class and expected.has_each_class:
         raise ReadFault(
-            f"Its only score is {scores[0].name!r}, and the reference has one for each of the "
-            f"{len(like.classes)} classes."
+            f"The batch's only score is {plan.scores[0]!r}, but the reference has one for each of "
+            f"the {len(classes)} classes."
         )
-    if _are_plain(table, scores) and not options.columns:
-        _require_the_classes(scores, roles, options, like, expected)
+    if plan.named_scores and not options.columns:
+        _require_the_classes(plan, columns, options, like, expected)
     return options
 
 
-def _in_class_order(columns: list[str]) -> list[str]:
-    """Return numbered columns in the order of their numbers, and any others as they are."""
-    if len(columns) < 2:
-        return columns
-    return [columns[place] for place in Classes.of_columns(columns, ()).order]
+def _in_class_order(columns: list[str]) -> tuple[str, ...]:
+    """Return numbered columns in the order of their numbers, and any other columns unchanged."""
+    order = Classes.of_columns(columns, ()).order if columns[1:] else [0]
+    return tuple(columns[place] for place in order)
 
 
 def _require_the_classes(
-    scores: list[Column],
-    roles: Roles,
-    options: ReadOptions,
-    like: Reference,
-    expected: ReferenceColumns,
+    plan: Plan, columns: list[Column], options: ReadOptions, like: Reference, expected: Plan
 ) -> None:
-    """For columns under other names than the reference's. The reader checks their number."""
+    """Refuse score columns whose names match neither the reference's columns nor its classes."""
     classes = like.classes.tolist()
-    if len(scores) == 1:
-        known = {*names.SCORES, *names.CONFIDENCE, *map(names.key, classes)}
-        if expected.scores or not _is_named_as_a_score(scores[0], known):
-            raise _other_columns(roles, expected)
+    if len(plan.scores) == 1:
+        [column] = (each for each in columns if each.name == plan.scores[0])
+        if expected.named_scores or not _is_named_as_a_score(column, _score_names(like)):
+            raise _other_columns(plan, expected)
         return
-    if len(expected.scores) == 1:
-        raise _other_columns(roles, expected)
-    own = Classes.of_columns(names_of(scores), classes)
-    if len(scores) != len(classes) or own.positions_of(like.classes, like.columns) is not None:
-        return
-    if expected.scores:
-        raise _other_columns(roles, expected)
+    if len(expected.named_scores) == 1:
+        raise _other_columns(plan, expected)
+    own = Classes.of_columns(plan.scores, classes)
+    if len(own.names) != len(classes) or own.positions_of(like.classes, like.columns) is not None:
+        return  # The reader reports a wrong number of columns.
+    if expected.named_scores:
+        raise _other_columns(plan, expected)
     if options.classes or not Classes.in_order(like.classes).are_numbered:
         return
-    # The classes are mere positions, which names may stand for, but not other numbers or features.
+    # The reference's classes are positions. Names may replace them, but other numbers may not.
     is_shifted = options.first_label == 1 and own.are_numbered
     has_numbers = any(names.is_whole(str(each)) for each in own.names.tolist())
-    if (has_numbers and not is_shifted) or roles.guessed:
+    if (has_numbers and not is_shifted) or plan.is_guessed:
         raise ReadFault(
-            f"Its scores seem to be for {short_list(own.names.tolist())}, and the classes of "
-            f"{like.name} are {short_list(classes)}. If they are the same, name the columns with ",
-            COLUMNS,
-            ", or the classes with ",
-            CLASSES,
-            ".",
+            f"The batch's scores seem to be for {short_list(own.names.tolist())}, but the classes "
+            f"of {like.name} are {short_list(classes)}. If these are the same classes, name the "
+            f"columns with {COLUMNS}, or the classes with {CLASSES}."
         )
 
 
-def _other_columns(roles: Roles, expected: ReferenceColumns) -> ReadFault:
-    cause = f"Its scores seem to be in {short_list(roles.scores)}, "
-    if expected.scores:
-        cause += f"and the reference's are in {short_list(expected.scores)}."
-    else:
-        cause += "but that name says nothing of scores."
-    return ReadFault(f"{cause} To say which columns hold them, use ", COLUMNS, ".")
+def _other_columns(plan: Plan, expected: Plan) -> ReadFault:
+    clash = "that name does not indicate scores"
+    if expected.named_scores:
+        clash = f"the reference's scores are in {short_list(expected.scores)}"
+    cause = f"The batch's scores seem to be in {short_list(plan.scores)}, but {clash}."
+    return ReadFault(f"{cause} Name the score columns with {COLUMNS}.")
+
+
+def _score_names(like: Reference) -> set[str]:
+    return {*names.SCORES, *names.CONFIDENCE, *map(names.key, like.classes.tolist())}
 
 
 def _is_named_as_a_score(column: Column, known: set[str]) -> bool:
@@ -194,17 +215,3 @@ def _is_named_as_a_score(column: Column, known: set[str]) -> bool:
         or (column.content == "numbers" and column.key in names.PREDICTED | names.NO_CLASS)
         or column.class_name != column.name
     )
-
-
-def _is_vector(column: Column) -> bool:
-    """Whether each cell has several scores, as a list or as text that spells one."""
-    [column] = with_hidden_scores([column], set())
-    if column.content != "lists":
-        return False
-    first = column.head[0].as_py()
-    return not isinstance(first, list) or len(first) > 1
-
-
-def _are_plain(table: Table, scores: Sequence[Column]) -> bool:
-    """Whether each score has a column with a name of the user's choice."""
-    return table.named and not table.of_arrays and not any(map(_is_vector, scores))

@@ -1,4 +1,4 @@
-"""Checks for files that may not hold what they seem to. A fault names the setting to settle it."""
+"""Checks that detect a misread score file. Each error names the option that resolves it."""
 
 from collections.abc import Mapping, Sequence
 from difflib import get_close_matches
@@ -10,24 +10,32 @@ import numpy as np
 from calibayes.data.arrays import Floats, Indices
 from calibayes.data.containers import short_list
 from calibayes.data.rows import Rows, TopClass
-from calibayes.data.scores import sums_to_one
+from calibayes.data.score_kinds import sums_to_one
 from calibayes.errors import InputError
 from calibayes.io import cells, events, names
 from calibayes.io.columns import Column, names_of
-from calibayes.io.faults import CLASSES, COLUMNS, Message, ReadFault, Setting
+from calibayes.io.faults import (
+    CLASSES,
+    COLUMNS,
+    ID_COLUMNS,
+    LABEL_COLUMN,
+    Message,
+    ReadFault,
+    Setting,
+)
 
-_ROWS_TO_TELL, _ROWS_TO_COMPARE = 30, 10
+_MIN_ROWS_TO_TEST, _MIN_ROWS_TO_COMPARE = 30, 10
 _MAX_CLASSES_TO_REORDER = 2_000
-_LIST_THE_CLASSES = " List the classes in the labels' order with ", CLASSES
+_LIST_THE_CLASSES = f"List the class names in the order of the numeric labels with {CLASSES}."
 
-#: How sure the reader is of the class that each label means.
+#: How certain the reader is about which class each numeric label refers to.
 LabelOrder: TypeAlias = Literal["known", "assumed", "unknown"]
 
 
 def check_scores_are_alike(raw: Floats, columns: Sequence[str]) -> None:
-    """A probability beside a price, say, is no pair of logits, whatever their names share."""
+    """Refuse score columns on very different scales, such as a probability beside a price."""
     raw = raw[:: raw.size // 2**20 + 1]
-    if len(raw := raw[np.isfinite(raw).all(axis=1)]) < _ROWS_TO_COMPARE:
+    if len(raw := raw[np.isfinite(raw).all(axis=1)]) < _MIN_ROWS_TO_COMPARE:
         return
     least, low, high, most = np.quantile(raw, [0, 0.05, 0.95, 1], axis=0)
     spread = high - low
@@ -42,94 +50,87 @@ def check_scores_are_alike(raw: Floats, columns: Sequence[str]) -> None:
         first, second = (
             f"{columns[i]!r} ({least[i]:.4g} to {most[i]:.4g})" for i in (odd[0], wide)
         )
-        cause = f"The columns {first} and {second} are unlike the scores of one model's classes."
-        or_else = ", or leave one out with ", Setting("id_columns"), "."
-        raise ReadFault(f"{cause} Name the scores with ", COLUMNS, *or_else)
+        cause = f"The columns {first} and {second} are too different to be scores of one model."
+        raise ReadFault(f"{cause} Name the scores with {COLUMNS}, or omit one with {ID_COLUMNS}.")
 
 
 def check_all_are_scores(raw: Floats, labelled: Indices, columns: Sequence[str]) -> None:
-    """For columns that were taken only because they hold numbers."""
+    """Refuse a column that was chosen only because it is numeric, if it seems to be a feature."""
     with np.errstate(all="ignore"):
         if max(sums_to_one(each).mean() for each in (raw, np.exp(raw))) >= 0.5:
             return
         finite = np.where(np.isfinite(raw), raw, 0)
         low, middle, high = np.quantile(finite, [0.05, 0.5, 0.95], axis=0)
         spread = high - low
-        # A class's score varies about as much as the others', and in the same range.
+        # The scores of different classes have similar spreads and similar medians.
         oddness = np.abs(np.log(spread / np.median(spread))) / np.log(10)
         oddness = np.fmax(oddness, np.abs(middle - np.median(middle)) / (3 * np.median(spread)))
     whole = (finite == finite.round()).all(axis=0)
     oddness = np.nan_to_num(oddness) * (len(raw) >= 20) + whole * (not whole.all())
     unseen = np.bincount(labelled, minlength=len(columns)) == 0
     if oddness.max() >= 1:
-        suspect, reason = columns[oddness.argmax()], "its values are unlike the others'"
+        suspect, reason = columns[oddness.argmax()], "its values are unlike theirs"
     elif unseen.any():
-        suspect, reason = columns[unseen.argmax()], "no label points to it"
+        suspect, reason = columns[unseen.argmax()], "no row has its class as the label"
     else:
         return
     others = short_list([name for name in columns if name != suspect])
-    cause = f"The column {suspect!r} may not be a score like {others}: {reason}."
-    cause += " Name the scores with "
-    or_else = " ('*' takes them all), or leave it out with ", Setting("id_columns"), "."
-    raise ReadFault(cause, COLUMNS, *or_else)
+    raise ReadFault(
+        f"The column {suspect!r} may not be a score like {others}: {reason}. Name the scores with "
+        f"{COLUMNS} ('*' selects all columns), or exclude that column with {ID_COLUMNS}."
+    )
 
 
 def check_labels_start_at_zero(scores: Floats, labels: Indices, numbering: Indices) -> None:
-    """Where no label is 0 and none is too large, the scores still tell."""
+    """Refuse numeric labels that fit the scores far better if they are counted from 1."""
     numbers, top = np.argsort(numbering)[labels], scores.argmax(axis=1)
     if numbers.min() > 0 and _gain(numbering[numbers - 1] == top, labels == top) > 3:
-        cause = "The labels seem to start at 1: none is 0, and so they fit the scores far better."
+        cause = "The labels seem to start at 1: none is 0, and the scores fit far better that way."
         one, zero = Setting("first_label", 1), Setting("first_label", 0)
-        raise ReadFault(f"{cause} If they do, ", one, "; if not, ", zero, ".")
+        raise ReadFault(f"{cause} If they do, {one}; if not, {zero}.")
 
 
 def choose_label_order(
     scores: Floats, labels: Indices, numbering: Indices, notes: list[Message]
 ) -> Indices:
-    """Numbers as labels may count this file's columns, or the same classes in the fitted order."""
+    """Return numeric labels read in the file's class order or the model's, whichever fits."""
     numbers, top = np.argsort(numbering)[labels], scores.argmax(axis=1)
     if np.array_equal(numbers, labels):
         return labels
     gain = _gain(numbers == top, labels == top)
     if abs(gain) <= 3:
-        cause = "The labels are numbers, and the columns are not in the order that was fitted."
-        raise ReadFault(cause, *_LIST_THE_CLASSES, ".")
-    order = "that was fitted" if gain > 0 else "of this file's columns"
-    notes.append((f"The labels count the classes in the order {order}, as the scores show.",))
+        cause = "The labels are numbers, and the columns are in another order than the model's."
+        raise ReadFault(f"{cause} {_LIST_THE_CLASSES}")
+    order = "that the model was fitted on" if gain > 0 else "of this file's columns"
+    notes.append((f"The scores show that the labels number the classes in the order {order}.",))
     return numbers if gain > 0 else labels
 
 
 def check_scores_follow_labels(
-    data: Rows, notes: list[Message], *, is_settled: bool, order: LabelOrder
+    data: Rows, notes: list[Message], *, is_certain: bool, order: LabelOrder
 ) -> None:
-    """Refuse a reading under which the scores contradict the labels.
+    """Refuse an interpretation of the file under which the scores contradict the labels.
 
-    If the order of the classes `is_settled`, such scores come from a bad model, which is judged.
+    If the order of the classes `is_certain`, such scores come from a bad model and are accepted.
     """
     unknown = "The labels are numbers, but each row lists its classes in its own order."
-    if len(data) < _ROWS_TO_TELL:
+    if len(data) < _MIN_ROWS_TO_TEST:
         if order == "unknown":
-            raise ReadFault(unknown, *_LIST_THE_CLASSES, ".")
+            raise ReadFault(f"{unknown} {_LIST_THE_CLASSES}")
         return
     some = data.take(slice(None, None, data.scores.size // 2**20 + 1))
     above_usual = some.probabilities - some.probabilities.mean(axis=0)
     evidence = _standard_errors(above_usual[np.arange(len(some)), some.labels])
-    if evidence < -4 and not is_settled:
-        cause = "The scores go against the labels: a row's own class gets less than by chance."
-        or_else = ", or see ", COLUMNS, " and ", Setting("label_column"), "."
-        raise ReadFault(cause, *_LIST_THE_CLASSES, *or_else)
+    if evidence < -4 and not is_certain:
+        cause = "The scores go against the labels: the true class scores lower than by chance."
+        raise ReadFault(f"{cause} Check {CLASSES}, {COLUMNS} and {LABEL_COLUMN}.")
     if order != "known" and _fits_another_order(above_usual, some.labels):
-        cause = (
-            "The labels are numbers, and they fit the scores far better in another order than "
-            f"{short_list(data.classes.tolist())}."
-        )
-        raise ReadFault(cause, *_LIST_THE_CLASSES, ".")
+        cause = "The labels are numbers, and they fit the scores far better in another order than"
+        raise ReadFault(f"{cause} {short_list(data.classes.tolist())}. {_LIST_THE_CLASSES}")
     if order == "unknown" and evidence < 4:
-        raise ReadFault(unknown, *_LIST_THE_CLASSES, ".")
+        raise ReadFault(f"{unknown} {_LIST_THE_CLASSES}")
     if evidence < 2:
-        notes.append(
-            ("Warning: the scores do not predict the labels. Are these the right columns?",)
-        )
+        notes.append(("Warning: the scores do not predict the labels. Check the columns.",))
 
 
 def _standard_errors(terms: Floats) -> float:
@@ -138,7 +139,10 @@ def _standard_errors(terms: Floats) -> float:
 
 
 def _fits_another_order(above_usual: Floats, labels: Indices) -> bool:
-    """Choose the best class for each label on half of the rows, and test it on the other half."""
+    """Return whether another pairing of labels and classes fits significantly better.
+
+    The pairing is chosen on half of the rows, and tested on the other half.
+    """
     count = above_usual.shape[1]
     if count > _MAX_CLASSES_TO_REORDER:
         return False
@@ -156,7 +160,7 @@ def _fits_another_order(above_usual: Floats, labels: Indices) -> bool:
 def check_labels_are_true(
     labels: Column, columns: Sequence[Column], classes: Sequence[Any]
 ) -> None:
-    """Refuse a column of labels that may hold predictions, because the scores follow it."""
+    """Refuse a supposed label column if the scores suggest that it holds predictions."""
     if not (scores := [each for each in columns if each.key in ("score", "scores")]):
         return
     try:
@@ -169,26 +173,26 @@ def check_labels_are_true(
             what = "the predicted class, as no score is below 0.5. If so, rename it to predicted"
         else:
             given, values = cells.numbers(labels.head, 2), cells.numbers(scores[0].head, 2)
-            is_doubtful = len(values) >= _ROWS_TO_COMPARE and 0 < given[:, 0].mean() < 1
+            is_doubtful = len(values) >= _MIN_ROWS_TO_COMPARE and 0 < given[:, 0].mean() < 1
             is_doubtful &= bool((values[:, 0] >= values[:, 1]).all())
             what = "each row's classes, best first. If so, rename it to classes"
-    except InputError:  # the columns have another form
+    except InputError:  # The columns do not have either of these two layouts.
         return
     if is_doubtful:
         cause = f"The column {labels.name!r} may hold {what}. If it holds the true labels, "
-        raise ReadFault(cause, Setting("label_column", labels.name), ".")
+        raise ReadFault(f"{cause}{Setting('label_column', labels.name)}.")
 
 
 def not_a_confidence(column: str) -> ReadFault:
-    cause = f"With two classes a confidence is at least 0.5, and {column!r} has less."
-    advice = " If it is the second class's probability, ", Setting("columns", column)
-    return ReadFault(cause, *advice, ".")
+    """Return the error for a supposed confidence that is below 0.5 in a two-class problem."""
+    cause = f"With two classes a confidence is at least 0.5, but {column!r} has lower values."
+    return ReadFault(f"{cause} If it is the event's probability, {Setting('columns', column)}.")
 
 
 def check_spelled_alike(data: TopClass) -> None:
     """Refuse predictions that are mostly wrong only because they name the classes differently."""
     count, is_right = len(data.classes), data.labels == data.predicted
-    if len(is_right) < _ROWS_TO_TELL or is_right.mean() > 0.5:
+    if len(is_right) < _MIN_ROWS_TO_TEST or is_right.mean() > 0.5:
         return
     # The first half of the rows pairs each prediction with a label, and the other half tests that.
     pairs, sizes = np.unique(data.predicted[::2] * count + data.labels[::2], return_counts=True)
@@ -202,10 +206,8 @@ def check_spelled_alike(data: TopClass) -> None:
         guess, label = data.classes[[guesses[row], labels[row]]].tolist()
         raise ReadFault(
             "The predictions and the labels seem to name the classes differently: the prediction "
-            f"{guess!r} mostly has the label {label!r}. Write both columns alike. If the model "
-            "really errs so, confirm its classes with ",
-            CLASSES,
-            ".",
+            f"{guess!r} mostly has the label {label!r}. Use the same names in both columns. If "
+            f"the model really makes these errors, confirm its classes with {CLASSES}."
         )
 
 
@@ -221,37 +223,33 @@ def check_not_misspelled(data: TopClass) -> None:
         near = near or get_close_matches(name, known, n=1, cutoff=0.85)
         if near and sizes[each] <= max(1, len(data.labels) // 100) and not name[-1].isdigit():
             cause = f"The label {name!r} is never predicted, and may be a typo for {near[0]!r}."
-            raise ReadFault(f"{cause} Correct it, or list all classes with ", CLASSES, ".")
+            raise ReadFault(f"{cause} Correct it, or list all classes with {CLASSES}.")
 
 
 def no_labels(columns: Sequence[Column], class_count: int) -> ReadFault:
     """Return the error for a table without labels. It lists the columns that could hold them."""
-    discrete = [each for each in columns if each.content in ("text", "whole numbers")]
-    likely = [each for each in discrete if not each.is_id and 1 < len(each.distinct) <= class_count]
+    discrete = [each for each in columns if each.is_discrete and not each.is_id]
+    likely = [each for each in discrete if 1 < len(each.distinct) <= class_count]
     likely.sort(key=lambda each: (names.is_predicted(each.name), -len(each.distinct)))
     among = f", among {short_list(names_of(columns), 30)}." if columns else "."
     if likely:
         among = f" under a usual name. The likely columns are {short_list(names_of(likely))}."
-    return ReadFault(
-        f"There are no labels{among} Name their column with ",
-        Setting("label_column"),
-        ", or their file with ",
-        Setting("labels"),
-        ".",
-    )
+    advice = f"Name their column with {LABEL_COLUMN}, or their file with {Setting('labels')}."
+    return ReadFault(f"There are no labels{among} {advice}")
 
 
 def _gain(first: np.ndarray, second: np.ndarray) -> float:
-    """How many standard errors more often the first is true (McNemar)."""
+    """Return McNemar's z: how many standard errors more often `first` is true than `second`."""
     return float((int(first.sum()) - int(second.sum())) / np.sqrt(max(1, (first != second).sum())))
 
 
 def check_apart(files: Mapping[str, Rows]) -> None:
+    """Raise InputError if two of the named data sets share most of their rows."""
     for first, second in combinations(files, 2):
         if _overlap(files[first], files[second]):
             raise InputError(
                 f"The {first} and {second} files hold the same scores, or most of one is in "
-                "the other. A calibrator has to be judged on rows that played no part in it."
+                "the other. A calibrator must be evaluated on rows that were not used to fit it."
             )
 
 
@@ -259,6 +257,6 @@ def _overlap(first: Rows, second: Rows) -> bool:
     if np.array_equal(first.scores, second.scores):
         return True
     rows = [{hash(row.tobytes()) for row in data.scores} for data in (first, second)]
-    # Coarse scores, such as a forest's votes, repeat by chance: within a file as well as across.
+    # Coarse scores, such as a random forest's votes, repeat by chance within and across files.
     all_differ = len(rows[0]) + len(rows[1]) > 0.99 * (len(first) + len(second))
     return all_differ and len(rows[0] & rows[1]) > min(map(len, rows)) / 2

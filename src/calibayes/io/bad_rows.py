@@ -1,8 +1,8 @@
-"""Finding every bad row of a batch, where the reader stops at the first.
+"""Finding every invalid row of a batch, whereas the reader stops at the first one.
 
-Each search runs the reader's own checks on ever smaller runs of rows. A fault that says more about
-the whole file than about a row, such as percentages or labels that start at 1, is not reported
-here, so the reader then rejects the file for it.
+Each search runs the reader's own checks on ever smaller ranges of rows, so no rule is written
+twice. An error that concerns the whole file, such as percentages or labels that start at 1, is not
+reported here. The reader then rejects the file for it.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -15,22 +15,23 @@ from calibayes.data.arrays import Floats, Indices, ScoreKind
 from calibayes.errors import BadRow
 from calibayes.io import cells, kinds
 from calibayes.io.batches import BatchFile, parse_batch_labels
-from calibayes.io.classes import Classes
 from calibayes.io.faults import ReadFault, Setting
 from calibayes.io.ids import parse_ids, refuse_rounded_ids
 from calibayes.io.tables import Table
 from calibayes.io.values import ScoreValues
 
-MAX_OUT_OF_RANGE = 0.05  # The share of rows. With more, the scores are on another scale.
-MAX_KINDS_OF_FAULT = 200  # distinct unknown labels, or markers for no score
-MIN_ROWS_OF_A_CLASS = 3  # An unknown label that is so frequent may be a class that is absent.
+MAX_OUT_OF_RANGE = 0.05  # If a larger share of rows is out of range, the file has another scale.
+MAX_KINDS_OF_FAULT = 200  # the most distinct unknown labels or markers to search for
+MIN_ROWS_OF_A_CLASS = 3  # An unknown label this frequent may be a missing class, renamed.
 
 _SAMPLE = 200
 
-Faults = dict[int, ReadFault]  # by row
+Faults = dict[int, ReadFault]  # maps the number of a row to its error
 
 
 def bad_ids(file: BatchFile, rows: pa.RecordBatch) -> Faults:
+    """Return the rows whose id is missing, or was rounded to a floating-point number."""
+
     def check(start: int, stop: int) -> None:
         with file.table.locating([file.id_column], start):
             refuse_rounded_ids(parse_ids(rows[file.id_column][start:stop]))
@@ -39,40 +40,42 @@ def bad_ids(file: BatchFile, rows: pa.RecordBatch) -> Faults:
 
 
 def unreadable_scores(file: BatchFile, rows: pa.RecordBatch) -> Faults:
-    """Return the rows whose scores are no numbers, or too few or too many of them."""
-    if not (values := file.score_values()):
+    """Return the rows whose scores are not numbers, or that have too few or too many scores."""
+    if not file.scores:
         return {}
-    width = _usual_width(values, rows)
+    width = _usual_width(values := file.scores.values, rows)
     return _failing_rows(lambda start, stop: values.raw(rows[start:stop], start, width), len(rows))
 
 
 def impossible_scores(file: BatchFile, rows: pa.RecordBatch) -> Faults:
-    """Return the rows with NaN, with a probability out of range, or with a marker for no score."""
-    if not (values := file.score_values()):
+    """Return the rows with NaN, a probability outside [0, 1], or a marker for a missing score."""
+    if not file.scores:
         return {}
-    raw, said = values.raw(rows, 0, None), file.options.scores
-    is_logits = said == "logits" if said else file.like.kind == "logits"
-    kind: ScoreKind = "logits" if is_logits and not values.roles.predicted else "probabilities"
-    classes = Classes.unnamed(max(2, raw.shape[1]))
+    raw, stated = (values := file.scores.values).raw(rows, 0, None), file.options.scores
+    is_logits = (stated or file.like.kind) == "logits" and not values.plan.predicted
+    kind: ScoreKind = "logits" if is_logits else "probabilities"
     try:
-        faults = _failing_rows(lambda a, b: values.checked(raw[a:b], a, kind, classes), len(raw))
+        faults = _failing_rows(lambda a, b: values.checked(raw[a:b], a, kind), len(raw))
     except ReadFault:
         return {}
     numbers = raw[list(faults)]
     distinct = np.unique(numbers[np.isfinite(numbers).all(axis=1)], axis=0)
     if len(distinct) > max(3, MAX_OUT_OF_RANGE * len(raw)):
         return {row: fault for row, fault in faults.items() if not np.isfinite(raw[row]).all()}
-    return faults if said else faults | _markers(values, raw, list(faults))
+    has_markers = file.task.is_exclusive and not stated
+    return faults | _markers(values, raw, list(faults)) if has_markers else faults
 
 
 def unknown_labels(file: BatchFile, rows: pa.RecordBatch) -> Faults:
-    """Return the rows whose label, or predicted label, is no class."""
-    values, classes, first = file.score_values(), file.classes(), file.options.first_label
-    faults: Faults = {}
-    for name in filter(None, [file.label_column, values.roles.predicted if values else None]):
+    """Return the rows whose label or predicted label is not one of the classes."""
+    if not file.task.is_exclusive:
+        return _failing_rows(lambda a, b: file.flags(pa.table(rows[a:b]), a), len(rows))
+    classes, first, faults = file.classes(), file.options.first_label, Faults()
+    predicted = file.scores.plan.predicted if file.scores else None
+    for name in filter(None, [file.label_column, predicted]):
         column = rows[name]
         spellings = np.unique(list(map(str, cells.in_python(column))), return_inverse=True)[1]
-        left, found, most = np.arange(len(column)), dict[int, ReadFault](), 0
+        left, found, largest = np.arange(len(column)), Faults(), 0
         for _ in range(MAX_KINDS_OF_FAULT):
             try:
                 labels = parse_batch_labels(column.take(left), classes, first)
@@ -81,16 +84,16 @@ def unknown_labels(file: BatchFile, rows: pa.RecordBatch) -> Faults:
                     break
                 is_alike = spellings[left] == spellings[left[bad.row]]
                 found |= _located(file.table, [name], left[is_alike], bad)
-                left, most = left[~is_alike], max(most, int(is_alike.sum()))
+                left, largest = left[~is_alike], max(largest, int(is_alike.sum()))
                 continue
             lacks_a_class = len(np.unique(labels[labels >= 0])) < len(classes.names)
-            faults |= {} if lacks_a_class and most >= MIN_ROWS_OF_A_CLASS else found
+            faults |= {} if lacks_a_class and largest >= MIN_ROWS_OF_A_CLASS else found
             break
     return faults
 
 
 def _failing_rows(check: Callable[[int, int], object], count: int) -> Faults:
-    """Return the fault of each row that fails alone. Raise the first if most rows would fail."""
+    """Return the error of each row that fails the check. Raise the first one if most rows fail."""
 
     def search(start: int, stop: int) -> Iterator[tuple[int, ReadFault]]:
         try:
@@ -121,21 +124,22 @@ def _usual_width(values: ScoreValues, rows: pa.RecordBatch) -> int | None:
 
 
 def _markers(values: ScoreValues, raw: Floats, known: list[int]) -> Faults:
-    faults, left = dict[int, ReadFault](), np.setdiff1d(np.arange(len(raw)), known)
+    """Return the rows, other than the `known` bad ones, that hold a marker such as -999."""
+    faults, left = Faults(), np.setdiff1d(np.arange(len(raw)), known)
     with suppress(ReadFault):
         for _ in range(MAX_KINDS_OF_FAULT if len(left) else 0):
             try:
-                kinds.kind_of(raw[left], values.roles.declared, values.table.of_arrays, values.like)
+                kinds.kind_of(raw[left], values.plan.declared, values.table.of_arrays, values.like)
                 break
             except BadRow as bad:
                 is_alike = (raw[left] == raw[left[bad.row]]).all(axis=1)
-                faults |= _located(values.table, values.roles.scores, left[is_alike], bad)
+                faults |= _located(values.table, values.plan.scores, left[is_alike], bad)
                 left = left[~is_alike]
     return faults
 
 
 def _located(table: Table, columns: Sequence[str], rows: Indices, bad: BadRow) -> Faults:
-    """Return the fault for each of several rows that have the same bad cell."""
+    """Return an error that names the line for each of several rows with the same invalid cell."""
     faults = {}
     for row in rows.tolist():
         try:

@@ -1,34 +1,30 @@
 """Reading a monitor's batch file, which has an id for each row, with scores, labels or both."""
 
-from functools import cached_property
 from pathlib import Path
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
-from calibayes.data.arrays import Floats, Indices, to_logits
+from calibayes.data.arrays import Floats, Indices
 from calibayes.data.containers import short_list
 from calibayes.data.rows import Reference
+from calibayes.data.tasks import CLASSES, MULTI_LABEL, TASKS
 from calibayes.errors import BadRow, InputError
 from calibayes.io import cells, names
-from calibayes.io.agreement import (
-    ReferenceColumns,
-    agreeing_options,
-    has_scores,
-    may_have_lost_scores,
-)
+from calibayes.io.agreement import agreeing_options, has_scores, may_have_lost_scores
 from calibayes.io.classes import Classes, parse_names
 from calibayes.io.columns import Column, describe_columns, find_column, names_of
 from calibayes.io.faults import ID_COLUMNS, ReadFault, in_file
 from calibayes.io.ids import parse_ids, refuse_rounded_ids
-from calibayes.io.labels import check_label_count, only_label_column
+from calibayes.io.label_pairs import flag_columns
+from calibayes.io.labels import check_label_count, only_label_column, parse_flags
 from calibayes.io.named_columns import with_class_columns
 from calibayes.io.options import ReadOptions
+from calibayes.io.plan import Plan
 from calibayes.io.reader import ScoreFile
-from calibayes.io.roles import assign_roles
 from calibayes.io.tables import Limit, Table, open_table
-from calibayes.io.values import ScoreValues
 
 NO_LABEL = -1
 
@@ -45,13 +41,15 @@ class ProductionBatch(NamedTuple):
 
     ids: list[str]
     logits: Floats | None  # This is None for a file that contains only labels.
-    labels: Indices  # Each row's class index, or NO_LABEL if its label is not known yet.
+    #: Each row's class index, or NO_LABEL if its label is not known yet. A multi-label batch has
+    #: an (n, L) array of 1, 0 and NaN instead.
+    labels: NDArray[Any]
     may_lack_scores: bool = False  # True if the score columns may have been lost in the export.
     ending: Ending = "whole"
 
 
 def read_batch(
-    path: Path, options: ReadOptions, like: Reference, expected: ReferenceColumns | None = None
+    path: Path, options: ReadOptions, like: Reference, expected: Plan | None = None
 ) -> ProductionBatch:
     """Read all rows of a batch file, or raise InputError for the first invalid row."""
     return BatchFile(path, options, like, expected).read()
@@ -60,7 +58,8 @@ def read_batch(
 class BatchFile:
     """An open batch file whose columns have been checked against the monitor's reference file.
 
-    If a `table` is given, its rows are read instead of the file at `path`.
+    `expected` is the plan of the reference file, and determines the task. If a `table` is given,
+    its rows are read instead of the file at `path`.
     """
 
     def __init__(
@@ -68,43 +67,45 @@ class BatchFile:
         path: Path,
         options: ReadOptions,
         like: Reference,
-        expected: ReferenceColumns | None = None,
+        expected: Plan | None = None,
         table: Table | None = None,
     ) -> None:
-        expected = expected or ReferenceColumns()
+        expected = expected or Plan(task=(MULTI_LABEL if options.multi_label else CLASSES).name)
+        self.task, self.like, self._path = TASKS[expected.task], like, path
         with in_file(path):
             table = table or open_table(path, LIMIT, options.encoding)
-            table = with_class_columns(table, options.columns)
+            self.table = table = with_class_columns(table, options.columns)
             columns = describe_columns(table)
-            id_column, label_column = _id_column(columns, options), _label_column(columns, options)
-            others = [each for each in columns if each.name not in (id_column, label_column)]
-            is_scored = has_scores(others, options, like, expected, has_labels=bool(label_column))
-            if not is_scored and not label_column:
+            self.id_column = _id_column(columns, options)
+            #: The label column of a single-label batch, if it has one.
+            self.label_column: str | None = None
+            if self.task.is_exclusive:
+                self.label_column = _label_column(columns, options, expected)
+                self._labels = [self.label_column]
+            else:
+                self._labels = _flag_columns(columns, options, like, expected)
+            used = {self.id_column, *self._labels}
+            others = [each for each in columns if each.name not in used]
+            is_scored = has_scores(others, options, like, expected, has_labels=any(self._labels))
+            if not is_scored and not any(self._labels):
                 given = short_list(table.names)
                 raise InputError(f"The batch has neither scores nor labels. It has: {given}.")
             LIMIT.check(table.rows * len(like.classes))
             if is_scored:
-                own = {"id_columns": (*options.id_columns, id_column), "label_column": label_column}
-                options = options.model_copy(update=own)
+                own: dict[str, Any] = {"id_columns": (*options.id_columns, self.id_column)}
+                options = options.model_copy(update=own | {"label_column": self.label_column})
                 options = agreeing_options(table, columns, options, like, expected)
-        self.table, self.options, self.like = table, options, like
-        self.id_column, self.label_column = id_column, label_column
-        self._path, self._columns, self._is_scored = path, columns, is_scored
+        self.options = options
         self._may_lack_scores = not is_scored and may_have_lost_scores(others, expected)
-
-    def score_values(self) -> ScoreValues | None:
-        """Return the parser of the score columns, or None if the file has only labels."""
-        if not self._is_scored:
-            return None
-        roles = assign_roles(
-            self.table, self._columns, self.options, self.like.classes.tolist(), ()
+        #: The reader of the score columns, or None if the file has only labels.
+        self.scores = (
+            ScoreFile(path, options, like=like, task=self.task, table=table) if is_scored else None
         )
-        return ScoreValues(self.table, roles, self.options, self.like)
 
     def classes(self) -> Classes:
         """Return the batch's classes, matched to those of the reference file."""
-        if self._is_scored:
-            return self._score_file.classes()
+        if self.scores:
+            return self.scores.values.classes()
         if not (given := self.options.classes):
             return Classes.in_order(self.like.classes)
         classes = Classes.unnamed(len(self.like.classes)).renamed_to(parse_names(given))
@@ -112,28 +113,41 @@ class BatchFile:
 
     def read(self) -> ProductionBatch:
         """Read the ids, logits and labels of all rows, or raise for the first invalid row."""
-        table, label_column, logits, rows = self.table, self.label_column, None, None
-        kept = [name for name in table.names if name in (self.id_column, label_column)]
-        if self._is_scored:
-            kind, batches = self._score_file.stream()
+        table, name, logits, rows = self.table, self.label_column, None, None
+        kept = list({self.id_column, *filter(None, self._labels)})
+        if self.scores:
+            kind, batches = self.scores.stream()
             scores, parts = zip(*((b.scores, b.others.select(kept)) for b in batches), strict=True)
-            logits, rows = to_logits(np.concatenate(scores), kind), pa.Table.from_batches(parts)
-        classes = self.classes()
+            logits, rows = self.task.logits(np.concat(scores), kind), pa.Table.from_batches(parts)
         with in_file(self._path):
-            rows = table.read(kept) if rows is None else rows
+            classes, rows = self.classes(), table.read(kept) if rows is None else rows
             with table.locating([self.id_column]):
                 refuse_rounded_ids(ids := parse_ids(rows[self.id_column]))
-            if not label_column:
-                return ProductionBatch(ids, logits, np.full(len(ids), NO_LABEL))
-            check_label_count(cells.count_distinct(rows[label_column]), label_column)
-            with table.locating([label_column]):
-                column = rows[label_column].combine_chunks()
-                labels = parse_batch_labels(column, classes, self.options.first_label)
+            labels = np.full(len(ids), NO_LABEL) if self.task.is_exclusive else self.flags(rows, 0)
+            if name:
+                check_label_count(cells.count_distinct(rows[name]), name)
+                with table.locating([name]):
+                    column = rows[name].combine_chunks()
+                    labels = parse_batch_labels(column, classes, self.options.first_label)
         return ProductionBatch(ids, logits, labels, self._may_lack_scores)
 
-    @cached_property
-    def _score_file(self) -> ScoreFile:
-        return ScoreFile(self._path, self.options, like=self.like, table=self.table)
+    def flags(self, rows: pa.Table, start: int) -> Floats:
+        """Return a multi-label batch's (n, L) labels as 1, 0, or NaN if they have not arrived.
+
+        A -1 means "no" in a batch that has ones and no zeros, and otherwise "not known yet".
+        """
+        flags = np.full((len(rows), count := len(self.like.classes)), np.nan)
+        if not (present := list(filter(None, self._labels))):
+            return flags
+        found = parse_flags(self.table, rows, present, start)
+        if len(self._labels) == count and found.shape[1] == len(present):
+            flags[:, list(map(bool, self._labels))] = found
+        elif found.shape[1] == count:  # One column of lists has the same order as the scores.
+            flags = found[:, self.classes().order]
+        else:
+            raise InputError(f"Each row needs {count} labels, but has {found.shape[1]}.")
+        is_signed = (flags == 1).any() and not (flags == 0).any()
+        return np.where(flags == -1, 0 if is_signed else np.nan, flags)
 
 
 def _id_column(columns: list[Column], options: ReadOptions) -> str:
@@ -146,16 +160,31 @@ def _id_column(columns: list[Column], options: ReadOptions) -> str:
     if len(found) != 1:
         given = short_list(names_of(columns))
         lack = f"The batch needs one id column, so that no row counts twice. It has: {given}."
-        raise ReadFault(f"{lack} Call the column id, or give its name with ", ID_COLUMNS, ".")
+        raise ReadFault(f"{lack} Call the column id, or give its name with {ID_COLUMNS}.")
     return found[0].name
 
 
-def _label_column(columns: list[Column], options: ReadOptions) -> str | None:
-    given = {names.key(options.label_column)} if options.label_column else None
-    for usual in [given] if given else [names.LABELS, names.MAYBE_LABELS]:
-        if found := [each for each in columns if each.key in usual]:
+def _label_column(columns: list[Column], options: ReadOptions, expected: Plan) -> str | None:
+    """Return the column of true labels: the user's choice, the reference's, or a usual name."""
+    if set(expected.scores) <= set(names_of(columns)):  # transformers calls its prediction "label".
+        columns = [each for each in columns if each.name != expected.predicted]
+    name = options.label_column or expected.label_column
+    usual = [] if options.label_column else [names.LABELS, names.MAYBE_LABELS]
+    for keys in ([names.key(name)] if name else [], *usual):
+        if found := [each for each in columns if each.key in keys]:
             return only_label_column(found)
     return None
+
+
+def _flag_columns(
+    columns: list[Column], options: ReadOptions, like: Reference, expected: Plan
+) -> list[str | None]:
+    """Return each label's flag column or None, by the model's names or else the reference's."""
+    found = flag_columns(columns, like.classes.tolist(), options)
+    is_unnamed = Classes.in_order(like.classes).are_numbered
+    if is_unnamed and expected.label_names and not any(found):
+        return flag_columns(columns, expected.label_names, options)
+    return found
 
 
 def parse_batch_labels(column: pa.Array, classes: Classes, first: int | None) -> Indices:

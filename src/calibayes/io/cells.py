@@ -1,7 +1,8 @@
-"""From a column's cells to numbers or labels."""
+"""Parsing the cells of a column as numbers or as labels."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any, Literal
 
@@ -13,7 +14,7 @@ from numpy.typing import NDArray
 from calibayes.data.arrays import Floats
 from calibayes.errors import BadRow, InputError
 from calibayes.io import names, vectors
-from calibayes.io.thousands import refuse_thousands
+from calibayes.io.faults import MULTI_LABEL_OPTION
 
 Content = Literal["numbers", "whole numbers", "lists", "text", "nothing"]
 
@@ -24,16 +25,17 @@ _SAMPLE = 200
 
 
 def is_number(text: str) -> bool:
+    """Return whether the text spells a number, with a decimal point or a decimal comma."""
     return bool(_NUMBER.fullmatch(text))
 
 
 def is_score(text: str) -> bool:
-    """Whether `numbers` can read it: a number, a percentage or a list."""
+    """Return whether the text spells a number, a percentage or a list of numbers."""
     return is_number(text) or _is_percentage(text) or vectors.is_written(text)
 
 
 def content_of(column: pa.Array) -> Content:
-    """What most of the first cells hold, so that a bad cell does not change the column's role."""
+    """Return what most of a column's first cells hold. A single bad cell does not change this."""
     if pa.types.is_nested(column.type):
         return "lists" if _is_list(column) else "text"
     if (found := _sample_of_numbers(column)) is None:
@@ -47,7 +49,7 @@ def content_of(column: pa.Array) -> Content:
 
 
 def hidden_content(column: pa.Array) -> Content:
-    """What a column whose content is text would be as scores: percentages and vectors can be."""
+    """Return "numbers" for a text column of percentages, "lists" for vectors, or else "text"."""
     if pa.types.is_nested(column.type):
         return "lists" if vectors.is_spark(column) else "text"
     filled = _sample_of_text(column)
@@ -57,7 +59,7 @@ def hidden_content(column: pa.Array) -> Content:
 
 
 def _sample_of_numbers(column: pa.Array) -> Floats | None:
-    """The quick way, for the thousands of clean columns that a file may have."""
+    """Return the first cells as numbers if Arrow can cast them, which is fast, or else None."""
     if not (_is_numeric(column) or pa.types.is_string(column.type)):
         return None
     try:
@@ -73,7 +75,7 @@ def _sample_of_text(column: pa.Array) -> list[str]:
 
 
 def in_python(column: pa.Array) -> list[Any]:
-    """As Python's objects. Without pandas, a time with nanoseconds has none, and becomes text."""
+    """Return the cells as Python objects. A time with nanoseconds becomes text without pandas."""
     try:
         return list(column.to_pylist())
     except ValueError:
@@ -83,39 +85,73 @@ def in_python(column: pa.Array) -> list[Any]:
 
 
 def matrix(columns: Sequence[pa.Array], width: int | None = None) -> Floats:
-    """The numbers of several columns side by side, or the lists of one, if it has the `width`."""
+    """Return a matrix from several numeric columns, or from one column of lists of `width`."""
     if len(columns) == 1:
         return numbers(columns[0], width)
     places: dict[pa.DataType, list[int]] = {}
     for place, column in enumerate(columns):
         places.setdefault(column.type, []).append(place)
     found = np.empty((len(columns[0]), len(columns)))
-    for alike in places.values():  # in one call, as there may be thousands
-        try:
-            joined = numbers(pa.concat_arrays([columns[place] for place in alike]), 1)
-        except BadRow as bad:
-            place, row = divmod(bad.row, len(found))
-            raise BadRow(bad.rule, row, bad.found, alike[place]) from None
+    for alike in places.values():  # One call per type is much faster for thousands of columns.
+        with _joined(columns, alike) as cells:
+            joined = numbers(cells, 1)
         found[:, alike] = joined.reshape(len(alike), -1).T
     return found
 
 
+@contextmanager
+def _joined(columns: Sequence[pa.Array], places: Sequence[int]) -> Iterator[pa.Array]:
+    """Yield the columns at `places` as one array, and trace a bad cell back to its own column."""
+    try:
+        yield pa.concat_arrays([columns[place] for place in places])
+    except BadRow as bad:
+        place, row = divmod(bad.row, len(columns[0]))
+        raise BadRow(bad.rule, row, bad.found, places[place], *bad.advice) from None
+
+
 def scores(columns: Sequence[pa.Array], width: int | None, trusts_points: bool) -> Floats:
-    """Return `matrix`, but refuse a number whose point or comma may group thousands."""
+    """Return the matrix of scores, but refuse a number that may contain a thousands separator."""
     found = matrix(columns, width)
-    if np.abs(found).max(initial=0) >= 10:  # logits are rarely so large, and points usually are
-        places = [at for at, each in enumerate(columns) if pa.types.is_string(each.type)]
-        joined = text(pa.concat_arrays([columns[at] for at in places] or [pa.array([], "str")]))
-        try:
-            refuse_thousands(joined, trusts_points=trusts_points, min_whole_digits=2)
-        except BadRow as bad:
-            place, row = divmod(bad.row, len(found))
-            raise BadRow(bad.rule, row, bad.found, places[place], *bad.advice) from None
+    if np.abs(found).max(initial=0) >= 10:  # Logits are rarely so large, but point scores are.
+        refuse_thousands(columns, trusts_points=trusts_points, min_whole_digits=2)
     return found
 
 
+def refuse_thousands(
+    columns: Sequence[pa.Array], *, trusts_points: bool, min_whole_digits: int
+) -> None:
+    """Raise BadRow for text such as 1.500 or 1,500, unless other cells show what its mark means.
+
+    A cell such as 0.125 or 2.5 shows that the point is a decimal point. Without such a cell, 1.500
+    is ambiguous beside a decimal comma, or beside a whole number of at least `min_whole_digits`
+    digits. If `min_whole_digits` is 0, it is always ambiguous. If the format `trusts_points`, as a
+    comma-separated file does, only a number that ends in 0 is ambiguous, because a program would
+    have written 1.500 as 1.5.
+    """
+    if not (places := [at for at, each in enumerate(columns) if pa.types.is_string(each.type)]):
+        return
+    with _joined(columns, places) as joined:
+        cells = text(joined)
+        for name, mark, other in (("point", ".", ","), ("comma", ",", ".")):
+            grouped = _matching(cells, rf"^[-+−]?[1-9][0-9]{{0,2}}[{mark}][0-9]{{3}}$")  # noqa: RUF001
+            if not grouped.any() or (_matching(cells, rf"^[^.,]*[{mark}][^.,]*$") & ~grouped).any():
+                continue
+            is_contrasted = _matching(cells, rf"[{other}]|^-?[0-9]{{{min_whole_digits},}}$").any()
+            grouped &= _matching(cells, "0$" if mark == "." and trusts_points else "")
+            if grouped.any() and (is_contrasted or not min_whole_digits):
+                cell = cells[row := int(grouped.argmax())].as_py()
+                decimal = cell.rstrip("0").rstrip(mark) if cell.endswith("0") else f"{cell}0"
+                rule = f"A {name} before three digits could mean thousands or decimals"
+                fix = f" Write {cell.replace(mark, '')} for thousands, or {decimal} for decimals."
+                raise BadRow(rule, row, cell, None, fix)
+
+
+def _matching(cells: pa.Array, pattern: str) -> NDArray[np.bool_]:
+    return np.asarray(pc.match_substring_regex(cells, pattern).fill_null(False))
+
+
 def numbers(column: pa.Array, width: int | None = None) -> Floats:
-    """(n, 1) numbers, or (n, k) from a column of lists, where k must be any `width` given."""
+    """Return a column as (n, 1) numbers, or a column of lists as (n, `width`) numbers."""
     if column.null_count:
         raise BadRow("A score cannot be missing", pc.index(column.is_null(), True).as_py(), None)
     if vectors.is_spark(column):
@@ -141,7 +177,7 @@ def numbers(column: pa.Array, width: int | None = None) -> Floats:
 
 
 def _loose_numbers(cells: pa.Array) -> Floats:
-    """With decimal commas, typeset minus signs, percent signs, or brackets around one number."""
+    """Parse numbers that have decimal commas, Unicode minus signs, percent signs or brackets."""
     plain = pc.replace_substring(pc.replace_substring(cells, ",", "."), "\u2212", "-")
     try:
         return _floats(plain)
@@ -156,7 +192,7 @@ def _loose_numbers(cells: pa.Array) -> Floats:
 
 
 def labels(column: pa.Array) -> NDArray[Any]:
-    """(n,) labels as they are written, or the positions of the 1s in lists."""
+    """Return the (n,) labels as they are written. A one-hot list gives the position of its 1."""
     _refuse_nested(column, "Labels")
     if _is_list(column):
         return hot_columns(numbers(column))
@@ -179,13 +215,13 @@ def labels(column: pa.Array) -> NDArray[Any]:
 
 
 def count_distinct(column: pa.Array) -> int:
-    """Of plain cells. Lists are not counted."""
+    """Return the number of distinct cells in a column, or 0 for a column of lists."""
     is_plain = not (pa.types.is_nested(column.type) or pa.types.is_null(column.type))
     return len(column.unique()) if is_plain else 0
 
 
 def text(column: pa.Array) -> pa.Array:
-    """Cells as trimmed text. Bytes must be UTF-8."""
+    """Return the cells as text without surrounding spaces. Bytes must be valid UTF-8."""
     try:
         return pc.utf8_trim_whitespace(column.cast(pa.string()))
     except pa.ArrowNotImplementedError:
@@ -197,32 +233,39 @@ def text(column: pa.Array) -> pa.Array:
         raise
 
 
-def flags(column: pa.Array) -> Floats:
-    """(n, 1) numbers, from a column that may spell them as true and false."""
-    return np.array([as_number(each) for each in labels(column).tolist()], dtype=float)[:, None]
+def flag_cells(columns: Sequence[pa.Array]) -> NDArray[Any]:
+    """Return the (n, L) flags as they are written, from L columns or from one column of lists."""
+    if len(columns) == 1 and _is_list(lists := columns[0]):
+        width = vectors.common_length(pc.list_value_length(lists).fill_null(0).to_numpy(), None)
+        return np.asarray(lists.flatten().to_numpy(zero_copy_only=False)).reshape(-1, width)
+    return np.column_stack([each.to_numpy(zero_copy_only=False) for each in columns])
+
+
+def is_one_hot(rows: Floats) -> NDArray[np.bool_]:
+    """Return, for each row, whether it consists of a single 1 and otherwise zeros."""
+    return np.asarray(((rows == 1).sum(axis=1) == 1) & ((rows != 0).sum(axis=1) == 1))
 
 
 def hot_columns(rows: Floats) -> NDArray[Any]:
-    """Where the 1 is in each row."""
+    """Return the position of the 1 in each one-hot row. A single column is returned as it is."""
     if rows.shape[1] == 1:
         return rows[:, 0]
-    bad = ((rows == 1).sum(axis=1) != 1) | ((rows != 0).sum(axis=1) != 1)
-    if bad.any():
+    if (bad := ~is_one_hot(rows)).any():
         rule = "One-hot labels must have one 1 in a row, and otherwise 0s"
-        hint = " For several labels a row, see --multi-label of evaluate and fit."
+        hint = f" If the file has several labels a row, see {MULTI_LABEL_OPTION}."
         raise BadRow(rule, int(bad.argmax()), rows[bad.argmax()].tolist()[:10], None, hint)
     return np.asarray(rows.argmax(axis=1))
 
 
 def as_number(label: object) -> float | None:
-    """The number that a label spells, with true as 1."""
+    """Return the number that a label spells, or None. The labels true and false are 1 and 0."""
     text = str(label).lower()
     return float(_plain(text)) if is_number(text) else {"true": 1.0, "false": 0.0}.get(text)
 
 
 @lru_cache(maxsize=2**17, typed=True)
 def label_key(label: object) -> str:
-    """A label without its letter case, or its way to spell a number."""
+    """Return a label in a normalised form, so that Cat equals cat and 1.0 equals 1."""
     number = as_number(label)
     return names.key(str(label).casefold()) if number is None else repr(number).removesuffix(".0")
 

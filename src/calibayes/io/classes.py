@@ -1,4 +1,4 @@
-"""Which class each score belongs to, and which class each label means."""
+"""Matching a file's score columns and labels to classes."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -11,6 +11,7 @@ from calibayes.data.arrays import Indices
 from calibayes.data.class_names import checked_classes
 from calibayes.data.column_matching import match_columns
 from calibayes.data.containers import short_list
+from calibayes.data.spellings import NEGATIONS
 from calibayes.errors import BadRow
 from calibayes.io import events, names
 from calibayes.io.cells import as_number, label_key
@@ -20,29 +21,36 @@ from calibayes.io.limits import Most
 
 @dataclass(frozen=True)
 class Classes:
-    names: NDArray[Any]  # (C,), in the order in which they are handed on
-    order: Indices  # (C,), each one's place among the file's scores
-    numbering: Indices  # (C,), the class that each label 0, 1, ... means, if labels are no names
-    are_unnamed: bool = False  # the file says nothing of them, and `names` are just positions
-    is_ordered: bool = True  # if not, each row has its own order, and only the names count
+    """The classes of a score file, and how they map to its columns and its numeric labels."""
+
+    names: NDArray[Any]  # (C,), in the order of the columns of the resulting `Rows`
+    order: Indices  # (C,), the position of each class among the file's scores
+    numbering: Indices  # (C,), the class that each numeric label 0, 1, ... refers to
+    are_unnamed: bool = False  # true if the file names no classes, so `names` are positions
+    is_ordered: bool = True  # false if each row lists the classes in its own order
 
     @classmethod
     def in_order(cls, given: Sequence[Any] | NDArray[Any]) -> Self:
+        """Return classes with the given names, in the order of the file's scores."""
         _check_lengths(list(given))
         return cls(checked_classes(given), np.arange(len(given)), np.arange(len(given)))
 
     @classmethod
     def unnamed(cls, count: int) -> Self:
+        """Return the classes 0, 1, ... of a file that does not name its classes."""
         return replace(cls.in_order(range(count)), are_unnamed=True)
 
     @classmethod
     def of_columns(cls, columns: Sequence[str], known: Sequence[Any]) -> Self:
-        """Numbered columns come in their numbers' order. `known` are labels or classes."""
+        """Return the classes that the column names spell, preferring `known` labels or classes.
+
+        Numbered columns are sorted by their numbers.
+        """
         keys = set(map(label_key, known))
-        shortest, plain = names.without_affixes(columns), list(map(names.class_in, columns))
+        shortest, plain = names.shortest_names(columns), list(map(names.class_in, columns))
         forms = [shortest, plain, list(columns)]
         if plain != list(columns) and not all(map(names.is_whole, shortest)):
-            forms.insert(0, plain)  # "prob_low risk" is the class "low risk"
+            forms.insert(0, plain)  # The column "prob_low risk" is the class "low risk".
         forms = [form for form in forms if all(form) and len(set(form)) == len(form)]
         best = max(forms, key=lambda form: len(keys.intersection(map(label_key, form))))
         found = cls.in_order(parse_names(best))
@@ -53,8 +61,8 @@ class Classes:
 
     @classmethod
     def of_one_column(cls, column: str, known: Sequence[Any], are_given: bool) -> Self:
-        """Its score is that of the class that it names, or else the second class's."""
-        column = column.removeprefix("input_")  # as `apply` renames a raw score
+        """Return two classes for a single column, which scores the class it names or the second."""
+        column = column.removeprefix("input_")  # `apply` adds this prefix to a raw score.
         name, known = names.class_in(column), events.without_respellings(known)
         bare = label_key(names.bare_class_in(column))
         if len(known) == 2 and set(map(label_key, known)) != {"0", "1"}:
@@ -69,9 +77,7 @@ class Classes:
                 raise ReadFault(
                     f"The one column of scores, {column!r}, names neither of {short_list(known)}. "
                     f"Call it after the class that it scores, as in prob_{known[1]}, or list that "
-                    "class second in ",
-                    CLASSES,
-                    ".",
+                    f"class second in {CLASSES}."
                 )
         is_first = bare in ("0", "neg", "negative", "no")
         order = np.array([1, 0] if is_first else [0, 1])
@@ -79,7 +85,7 @@ class Classes:
 
     @property
     def are_numbered(self) -> bool:
-        """Whether the names say no more than the order does."""
+        """Whether the class names are just consecutive numbers from 0 or from 1."""
         steps = self.names.dtype.kind == "i" and (np.diff(self.names) == 1).all()
         return bool(steps and self.names[0] in (0, 1))
 
@@ -90,7 +96,7 @@ class Classes:
     def positions_of(
         self, wanted: NDArray[Any], columns: Sequence[str] | None = None
     ) -> Indices | None:
-        """Return where each wanted class is, if the names show that.
+        """Return the position of each wanted class, or None if the names do not match.
 
         `columns` are the names that the classes' columns had when a model was fitted in Python.
         """
@@ -103,23 +109,20 @@ class Classes:
         for each in () if self.are_numbered else (columns or (), wanted.tolist()):
             if (order := match_columns(own, each)) is not None:
                 return np.array(order)
-        return (
-            events.match_sides(wanted.tolist(), own)
-            if len(own) == 2 and not self.are_numbered
-            else None
-        )
+        return None if self.are_numbered else events.match_sides(wanted.tolist(), own[:3])
 
     def like(
         self, wanted: NDArray[Any], whose: str | Setting, columns: Sequence[str] | None = None
     ) -> Self:
-        """Return the same columns as the classes `wanted`.
+        """Return these classes renamed and reordered to match the `wanted` classes of `whose`.
 
-        They are matched by name, or in order if either side has only numbers for names.
+        Classes are matched by name, or by position if the names on either side are only numbers.
         """
         if len(wanted) != len(self.names):
-            clash = f"It has {len(self.names)} classes, and must have the same {len(wanted)} as "
-            own = f". Its scores are for {self._listed}; see "
-            raise ReadFault(clash, whose, own, COLUMNS, ".")
+            raise ReadFault(
+                f"The file has {len(self.names)} classes, and must have the same {len(wanted)} as "
+                f"{whose}. Its scores are for {self._listed}; see {COLUMNS}."
+            )
         if (found := self.positions_of(wanted, columns)) is not None:
             numbering = np.argsort(found)[self.numbering] if self.is_ordered else np.sort(found)
             return type(self)(wanted, self.order[found], numbering)
@@ -127,22 +130,23 @@ class Classes:
         if self.are_numbered or (fitted.are_numbered and self.is_ordered):
             return type(self)(wanted, self.order, self.numbering)
         if fitted.are_numbered:
-            clash = f"Each row lists {self._listed} in its own order, but the classes of "
-            remedy = " are only numbered. List the names in that order with "
-            raise ReadFault(clash, whose, remedy, CLASSES, ".")
+            raise ReadFault(
+                f"Each row lists {self._listed} in its own order, but the classes of {whose} are "
+                f"only numbered. List the names in the order of those numbers with {CLASSES}."
+            )
         missing = fitted.names[positions(fitted.names.tolist(), self.names).argmin()].item()
-        clash = f"It has no class {missing!r}, and must have the same classes as "
-        raise ReadFault(clash, whose, f". It has {self._listed}.")
+        clash = f"The file has no class {missing!r}, and must have the same classes as {whose}."
+        raise ReadFault(f"{clash} Its classes are {self._listed}.")
 
     def renamed_to(self, given: Sequence[Any]) -> Self:
-        """With the user's names, whose order numbered columns and labels then follow."""
+        """Return the classes under the user's names, whose order numeric labels then follow."""
         are_the_same = set(given) == set(self.names.tolist())
         in_order = self if are_the_same else replace(self, are_unnamed=self.are_numbered)
         named = in_order.like(checked_classes(given), CLASSES)
         return replace(named, numbering=np.arange(len(given)))
 
     def columns_of(self, labels: NDArray[Any], first: int | None) -> tuple[Indices, bool]:
-        """Each label's class, and whether the labels were numbers that name no class."""
+        """Return each label's class, and whether the labels were positions rather than names."""
         distinct, index = distinct_labels(labels)
         by_name, count = positions(distinct, self.names), len(self.names)
         numbers = np.array([as_number(each) for each in distinct], dtype=float) - (first or 0)
@@ -170,9 +174,9 @@ class Classes:
         else:
             start = first or 0
             rule, bad = f"whole numbers from {start} to {start + count - 1}", bad_numbers
-            advice = " If they are names, list them in the scores' order with ", CLASSES, "."
+            advice = (f" If the labels are names, list them in the scores' order with {CLASSES}.",)
             if first is None and np.isin(numbers - 1, np.arange(count)).all():
-                advice = " They seem to start at 1. If so, ", Setting("first_label", 1), "."
+                advice = " The labels seem to start at 1. If so, ", Setting("first_label", 1), "."
         row = int(bad.argmax())
         raise BadRow(f"Labels must be {rule}", row, distinct[index[row]], None, *advice)
 
@@ -183,7 +187,7 @@ def _mentioned_in(column: str, known: Sequence[Any]) -> list[Any]:
     plain = [x for x in known if as_number(x) is None and events.side_of(x) is None]
     found = sorted((x for x in plain if f"_{label_key(x)}_" in words), key=lambda x: -len(str(x)))
     rest = words.replace(f"_{label_key(found[0])}_", "_") if found else words
-    is_doubtful = any(f"_{x}_" in rest for x in ("no", "not", "non", *map(label_key, found[1:])))
+    is_doubtful = any(f"_{x}_" in rest for x in (*NEGATIONS, *map(label_key, found[1:])))
     return [] if is_doubtful else found[:1]
 
 
@@ -199,18 +203,18 @@ def _usual_labels(distinct: Sequence[Any], index: Indices, count: int) -> list[A
 
 
 def parse_names(given: Sequence[str]) -> list[Any]:
-    """Names as numbers, if all are whole and none has a leading zero that tells it from another."""
+    """Return the names as integers if they are distinct whole numbers, and otherwise as text."""
     if all(map(names.is_whole, given)) and len({float(each) for each in given}) == len(given):
         return [int(each.partition(".")[0]) for each in given]
     return list(given)
 
 
 def positions(wanted: Sequence[Any], among: NDArray[Any]) -> Indices:
-    """Where each is, or -1. Letter case and spelling of numbers count only where they must."""
+    """Return the position of each wanted name, or -1. Case matters only if classes differ in it."""
     exact = {str(name): place for place, name in enumerate(among.tolist())}
     loose = {label_key(name): place for place, name in enumerate(among.tolist())}
     loose = loose if len(loose) == len(among) else {}
-    if loose:  # transformers and fastText put a prefix before each class
+    if loose:  # transformers and fastText add a prefix such as LABEL_ to each class.
         bare = (label_key(names.without_label(each)) for each in wanted)
         loose = {
             label_key(x): loose.get(key, -1) for x, key in zip(wanted, bare, strict=True)
@@ -219,19 +223,19 @@ def positions(wanted: Sequence[Any], among: NDArray[Any]) -> Indices:
 
 
 def as_class_names(labels: Sequence[Any]) -> list[str]:
-    """With one spelling for each number: 1, 1.0, +1 and true are all 1."""
+    """Return the labels as text with one spelling per number: 1.0, +1 and true all become "1"."""
     found = [str(each) if (n := as_number(each)) is None else f"{n:.15g}" for each in labels]
     _check_lengths(found)
     return found
 
 
 def _check_lengths(given: Sequence[Any]) -> None:
-    """NumPy pads every name to the longest."""
+    """Refuse very long class names, because NumPy pads every name to the longest one."""
     Most.NAME.check(max((len(each) for each in given if isinstance(each, str)), default=0))
 
 
 def distinct_labels(labels: NDArray[Any]) -> tuple[list[Any], Indices]:
-    """In the order in which they first come, and each row's place among them."""
+    """Return the distinct labels in order of appearance, and each row's position among them."""
     seen: dict[Any, int] = {}
     index = np.fromiter((seen.setdefault(each, len(seen)) for each in labels.tolist()), np.int64)
     return list(seen), index

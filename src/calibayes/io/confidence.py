@@ -1,4 +1,4 @@
-"""Files that hold only each row's predicted class and its score, which is the confidence."""
+"""Reading files that hold only each row's predicted class and the confidence in it."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -16,16 +16,16 @@ from calibayes.io.columns import Column
 from calibayes.io.faults import Message, ReadFault, Setting
 from calibayes.io.tables import Table
 
-_ROWS_TO_TELL = 30
-_HALF = 0.49  # with room for rounding
+_MIN_ROWS = 30
+_HALF = 0.49  # This is 0.5 with room for rounding.
 
 
 def is_confidence(
     table: Table, predicted: Column, score: Column, known: set[str], classes: int
 ) -> bool:
-    """Whether a lone score is the predicted class's, and not the event's.
+    """Return whether a single score column belongs to the predicted class rather than the event.
 
-    `known` are the keys of the classes, and `classes` is their number if a model says so.
+    `known` holds the normalised names of the classes. `classes` is their number, or 0 if unknown.
     """
     names_a_class = names.key(score.class_name) in known or names.is_whole(score.class_name)
     if score.content == "lists" or (names_a_class and table.named):
@@ -35,35 +35,35 @@ def is_confidence(
         names.key(x) in known or names.without_label(x) in known or events.side_of(x) is not None
         for x in written
     )
-    if known and predicted.content == "text" and not are_classes:  # such as low, medium and high
-        return False
+    if known and predicted.content == "text" and not are_classes:
+        return False  # The column holds something else, such as the bands low, medium and high.
     if max(classes, len(written)) > 2:
         return classes != 2
     if score.declared == "logits":
         return False
     try:
         guesses, index, values = _sample(table, predicted.name, score.name)
-    except BadRow:  # reported, with its place, when the rows are read
+    except BadRow:  # Reading the rows reports the bad cell with its line number.
         return False
-    if len(guesses) > 1:
-        return could_be_confidence(values, index)
     if not could_be_confidence(values, index):
         return False
-    if len(values) >= _ROWS_TO_TELL or score.key in names.OF_THE_PREDICTION:
+    if len(guesses) > 1 or len(values) >= _MIN_ROWS or score.key in names.OF_THE_PREDICTION:
         return True
     if events.side_of(guesses[0]) != 1:
         raise ReadFault(
             f"The column {score.name!r} could be the probability of the predicted class or of the "
             "event, and these few rows do not show which. If it is the predicted class's, rename "
-            "it to confidence. If it is the event's, ",
-            Setting("id_columns", predicted.name),
-            ".",
+            f"it to confidence. If it is the event's, {Setting('id_columns', predicted.name)}."
         )
     return False
 
 
 def _sample(table: Table, predicted: str, score: str) -> tuple[list[str], Indices, Floats]:
-    """The first batch and, in a file sorted by class, the first that has another prediction."""
+    """Return the distinct predictions, each row's position among them, and the scores of a sample.
+
+    The sample is the first batch. If the file is sorted by class, it also includes the first batch
+    that has another prediction.
+    """
 
     def keys(batch: pa.RecordBatch) -> set[str]:
         return set(map(cells.label_key, set(cells.labels(batch[predicted]).tolist())))
@@ -82,24 +82,24 @@ def _sample(table: Table, predicted: str, score: str) -> tuple[list[str], Indice
 
 
 def could_be_confidence(scores: Floats, predicted: Indices) -> bool:
-    """For two classes, numbered 0 and 1.
+    """Return whether the scores could be confidences in the predicted classes 0 and 1.
 
-    A model predicts the event above a threshold t. So the event's probability parts the two
-    predictions at t, and a confidence is at least t for one of them and 1 - t for the other.
+    A model predicts the event above a threshold t. The event's probability therefore separates the
+    two predictions at t, whereas a confidence is at least t for one and 1 - t for the other.
     """
     first, second = scores[predicted == 0], scores[predicted == 1]
     if np.median(scores) > 1:
         return False
     if not len(first) or not len(second):
         return bool(scores.min() >= _HALF)
-    are_parted = first.max() < second.min() or second.max() < first.min()
-    if scores.min() >= _HALF:  # a few rows can be parted by chance
-        return not (are_parted and len(np.unique(scores)) >= _ROWS_TO_TELL)
-    return bool(first.min() + second.min() >= 2 * _HALF and not are_parted)
+    are_separated = first.max() < second.min() or second.max() < first.min()
+    if scores.min() >= _HALF:  # A few rows can be separated by chance.
+        return not (are_separated and len(np.unique(scores)) >= _MIN_ROWS)
+    return bool(first.min() + second.min() >= 2 * _HALF and not are_separated)
 
 
-def give_the_confidence(scores: Sequence[Column], confidence: Column) -> bool:
-    """Whether these columns are all classes' scores, since the confidence follows from them."""
+def is_top_score(confidence: Column, scores: Sequence[Column]) -> bool:
+    """Return whether the confidence equals the largest of the scores, or of their softmax."""
     try:
         found = cells.matrix([each.head[:50] for each in scores])
         stated = cells.numbers(confidence.head[:50])
@@ -111,7 +111,7 @@ def give_the_confidence(scores: Sequence[Column], confidence: Column) -> bool:
 
 
 def event_probabilities(confidence: Floats, predicted: Indices) -> Floats:
-    """(n, 1), of the second class. At exactly a half, the prediction still wins."""
+    """Return the second class's (n, 1) probabilities. A confidence of 0.5 keeps its prediction."""
     above_half = np.where(confidence == 0.5, np.nextafter(0.5, 1), confidence)
     return np.where(predicted == 1, above_half, 1 - confidence)[:, None]
 
@@ -119,7 +119,10 @@ def event_probabilities(confidence: Floats, predicted: Indices) -> Floats:
 def top_class(
     labels: NDArray[Any], predicted: NDArray[Any], confidence: Floats, notes: list[Message]
 ) -> TopClass:
-    """Cat and cat are one class, unless the model itself tells them apart."""
+    """Return the labels and predictions as positions in one list of classes.
+
+    Spellings such as Cat and cat are merged, unless the predictions distinguish between them.
+    """
     predicted = _spelled_as_labels(predicted, labels)
     written, index = distinct_labels(np.concatenate([predicted, labels], dtype=object))
     spellings, places = distinct_labels(np.array(as_class_names(written), dtype=object))
@@ -128,11 +131,11 @@ def top_class(
     guesses, truth = np.split(places[index], 2)
 
     first = np.unique(group, return_index=True)[1][group]
-    is_apart = _are_told_apart(truth, guesses, group)[group]
+    is_apart = _are_distinguished(truth, guesses, group)[group]
     kept = np.where(is_apart, np.arange(len(group)), first)
     if len(apart := np.flatnonzero(kept != first)):
         pair = f"{spellings[first[apart[0]]]!r} and {spellings[apart[0]]!r}"
-        notes.append((f"Took {pair} for two classes, as the predictions tell them apart.",))
+        notes.append((f"Read {pair} as two classes, because the predictions distinguish them.",))
     classes, numbers = np.unique(np.array(spellings)[kept], return_inverse=True)
     return TopClass(numbers[truth], numbers[guesses], confidence, classes)
 
@@ -149,8 +152,8 @@ def _spelled_as_labels(predicted: NDArray[Any], labels: NDArray[Any]) -> NDArray
     return np.array(bare, dtype=object)[index] if is_shared else predicted
 
 
-def _are_told_apart(truth: Indices, guesses: Indices, group: Indices) -> NDArray[np.bool_]:
-    """For each group of spellings: Cohen's kappa is over a half, among the rows that are in it."""
+def _are_distinguished(truth: Indices, guesses: Indices, group: Indices) -> NDArray[np.bool_]:
+    """Return, for each group of spellings, whether Cohen's kappa within the group exceeds 0.5."""
     within = group[truth] == group[guesses]
     truth, guesses, groups = truth[within], guesses[within], group.max() + 1
     rows = np.bincount(group[truth], minlength=groups)

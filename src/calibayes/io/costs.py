@@ -1,4 +1,4 @@
-"""A table of costs: a row for each action, with its name, and a column for each class."""
+"""Reading a cost table, which has a named row for each action and a column for each class."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -14,7 +14,6 @@ from calibayes.io import cells, names
 from calibayes.io.columns import describe_columns
 from calibayes.io.faults import in_file
 from calibayes.io.tables import Limit, open_table
-from calibayes.io.thousands import refuse_thousands
 
 _LIMIT = Limit(2_000_000)
 
@@ -24,8 +23,8 @@ def read_costs(
 ) -> dict[str, dict[str, float]]:
     """Return the costs by action and then by class.
 
-    A class may be spelled as a label may, and columns of remarks are left out. The table has a row
-    for each action, unless the heading of the rows' names says that they are the true classes.
+    Class names are matched as loosely as labels are, and columns of remarks are ignored. The table
+    has a row for each action, unless its headings say that the rows are the true classes.
     """
     exact, known = set(map(str, classes)), {cells.label_key(x): str(x) for x in classes}
 
@@ -47,12 +46,12 @@ def read_costs(
         columns = [x.name for x in filled if x not in others or (x.is_numeric and x not in named)]
         columns = [name for name in columns if not names.is_index(name)]
         if not named or not columns:
-            raise InputError("It needs a header such as action,cat,dog, and a row for each action.")
+            raise InputError("The table needs a header such as action,cat,dog, and rows of costs.")
         rows, first = table.read(table.names), min(named, key=lambda each: each.is_id).name
         with table.locating([first]):
             row_names = list(map(str, cells.labels(rows[first].combine_chunks()).tolist()))
         if names.key(row_names[-1]) in ("total", "sum"):
-            raise InputError(f"Its last row is {row_names[-1]!r}, which is no action. Remove it.")
+            raise InputError(f"The last row, {row_names[-1]!r}, is not an action. Remove it.")
         with table.locating(columns):
             costs = _numbers([rows[name].combine_chunks() for name in columns], table.trusts_points)
         actions, headings = row_names, columns
@@ -66,15 +65,11 @@ def read_costs(
 
 
 def _numbers(columns: Sequence[pa.Array], trusts_points: bool) -> Floats:
-    """Return the (rows, columns) costs. One column may show what another's points mean."""
-    joined = pa.concat_arrays([cells.text(each) for each in columns])
-    try:
-        refuse_thousands(joined, trusts_points=trusts_points, min_whole_digits=0)
-    except BadRow as bad:
-        column, row = divmod(bad.row, len(columns[0]))
-        raise BadRow(bad.rule, row, bad.found, column, *bad.advice) from None
+    """Return the (rows, columns) matrix of costs, or raise BadRow for an unreadable cell."""
+    texts = list(map(cells.text, columns))
+    cells.refuse_thousands(texts, trusts_points=trusts_points, min_whole_digits=0)
     try:
         return cells.matrix(columns, 1)
     except BadRow as bad:
-        rule = "A cost must be a plain number, without a currency or a mark for thousands"
+        rule = "A cost must be a plain number, without a currency or a thousands separator"
         raise BadRow(rule, bad.row, bad.found, bad.column) from None

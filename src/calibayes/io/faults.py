@@ -1,9 +1,10 @@
-"""What is wrong with a file, where, and which setting would settle it.
+"""Errors in score files, and the settings that resolve them.
 
-A message is a run of text and settings. The reader does not know whether its user types flags or
-edits params.yaml, so each caller spells the settings in its own way.
+A message names a setting as its key in params.yaml, such as `read.columns`. A caller whose user
+types flags passes the message through `format_message`, which spells each setting as a flag.
 """
 
+import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -12,16 +13,18 @@ from typing import TypeAlias
 
 from calibayes.errors import InputError
 
+_WRITTEN_SETTING = re.compile(r"set `read\.(\w+): ([^`]*)`|`read\.(\w+)`|`(labels|by)`")
+
 
 @dataclass(frozen=True)
 class Setting:
-    """One way to say how a file is read. With a value, it is the advice to choose that value."""
+    """A reading option that a message mentions. With a value, it advises choosing that value."""
 
     name: str
     value: object = None
 
     def as_key(self, block: str) -> str:
-        """As it is written under that block of params.yaml."""
+        """Return the setting as it is written under the given block of params.yaml."""
         key = self.name if self.name in ("labels", "by") else f"{block}.{self.name}"
         return f"`{key}`" if self.value is None else f"set `{key}: {self.value}`"
 
@@ -33,18 +36,18 @@ Message: TypeAlias = tuple[str | Setting, ...]
 
 CLASSES, COLUMNS, ENCODING = Setting("classes"), Setting("columns"), Setting("encoding")
 ID_COLUMNS, LABEL_COLUMN = Setting("id_columns"), Setting("label_column")
-BY = Setting("by")
+BY, MULTI_LABEL_OPTION = Setting("by"), Setting("multi_label")
 
 
 class ReadFault(InputError):
-    """Its arguments are a `Message`."""
+    """An error in a score file. The exception's arguments are the parts of its message."""
 
     def __str__(self) -> str:
-        return format_message(self.args)
+        return str(InputError(format_message(self.args)))
 
 
 class NoRows(InputError):
-    """A table without rows. `header` has the cells of a text file's only line."""
+    """The error for a table without rows. `header` holds the cells of a text file's only line."""
 
     def __init__(self, header: Iterable[str] = ()) -> None:
         self.header = list(header)
@@ -52,14 +55,15 @@ class NoRows(InputError):
 
 
 def format_message(message: Iterable[object], spell: Callable[[Setting], str] = str) -> str:
-    return "".join(spell(part) if isinstance(part, Setting) else str(part) for part in message)
+    """Join the parts of a message, and write each setting that it mentions with `spell`."""
+    text = "".join(map(str, message))
+    return _WRITTEN_SETTING.sub(lambda x: spell(Setting(x[1] or x[3] or x[4], x[2])), text)
 
 
 @contextmanager
 def in_file(path: Path) -> Iterator[None]:
-    """Start the message of any fault in the block with the file's name."""
+    """Prefix the file's path to the message of any InputError that the block raises."""
     try:
         yield
     except InputError as error:
-        parts = error.args if isinstance(error, ReadFault) else [str(error)]
-        raise ReadFault(f"{path}: ", *parts) from None
+        raise ReadFault(f"{path}: {error}") from None

@@ -1,75 +1,101 @@
-"""Telling logits from probabilities, and both from percentages and from markers for no score."""
+"""Deciding whether the scores in a file are logits or probabilities.
+
+Percentages, and numbers such as -999 that mark a missing score, are detected and refused here.
+"""
 
 import numpy as np
 
 from calibayes.data.arrays import Floats, ScoreKind
 from calibayes.data.rows import Reference
-from calibayes.data.score_kinds import refuse_probabilities
-from calibayes.data.scores import look_like_probabilities, sums_to_one
+from calibayes.data.score_kinds import (
+    MAX_PROBABILITY,
+    MIN_VALUES,
+    look_like_probabilities,
+    refuse_probabilities,
+    share_in_unit_range,
+    sums_to_one,
+)
 from calibayes.errors import BadRow, InputError
 from calibayes.io.faults import COLUMNS, Message, ReadFault, Setting
 
 _LOGITS, _PERCENTAGES = Setting("scores", "logits"), Setting("scores", "percentages")
-_EITHER = Setting("scores", "probabilities"), "; if not, ", _LOGITS, "."
-_ONE = 1 + 1e-6
+_EITHER = f"{Setting('scores', 'probabilities')}; if they are logits, {_LOGITS}."
+_CALLED_LOGITS = f"The scores are called logits, but look like probabilities. If so, {_EITHER}"
+_LIKE_PERCENTAGES = (
+    f"The scores lie in [0, 100], like percentages. If they are percentages, {_PERCENTAGES}; if "
+    f"they are log-odds, {_LOGITS}."
+)
 _NINES = (999, 999.9, 9999, 99_999, 999_999)
 
 
 def kind_of(
-    scores: Floats,
-    declared: ScoreKind | None,
-    is_array: bool,
-    like: Reference | None,
+    scores: Floats, declared: ScoreKind | None, is_array: bool, like: Reference | None
 ) -> ScoreKind:
-    """What (n, k) scores are. `declared` is what their name says, and an array's is believed."""
+    """Return the kind of (n, k) class scores, or raise if it is ambiguous or differs from `like`.
+
+    `declared` is the kind that the column names state. An array's name is trusted over its values.
+    """
     fitted = like.kind if like else None
     _refuse_markers(scores, are_logits="logits" in (declared, fitted))
     kind = declared if declared and is_array else _by_values(scores, declared, fitted)
     if like and kind != fitted:
-        clash = f"It holds {kind}, and must hold the same kind of scores as {like.name}: {fitted}."
-        advice = " If one is the softmax of the other, ", Setting("scores", kind), "."
-        raise ReadFault(clash, *advice)
+        raise ReadFault(
+            f"The file holds {kind}, and must hold the same kind of scores as {like.name}: "
+            f"{fitted}. If one is the softmax of the other, {Setting('scores', kind)}."
+        )
     if kind == "logits" and look_like_probabilities(scores):
-        cause = "These scores are called logits, but they look like probabilities."
         if not like:
-            raise ReadFault(f"{cause} If they are, name the array 'probs' or ", *_EITHER)
-        try:  # a few rows that were typed by hand still pass
+            raise ReadFault(_CALLED_LOGITS)
+        try:  # This stricter test lets a few rows pass that were typed by hand.
             refuse_probabilities(scores, 0.5, are_exclusive=scores.shape[1] > 1)
         except InputError:
-            raise ReadFault(f"{cause} If they are, ", *_EITHER) from None
+            raise ReadFault(_CALLED_LOGITS) from None
+    return kind
+
+
+def multi_label_kind(
+    scores: Floats, declared: ScoreKind | None, like: Reference | None
+) -> ScoreKind:
+    """Return the kind of (n, L) multi-label scores. A few bad cells do not change the result."""
+    is_inside, is_many = share_in_unit_range(scores) > 0.9, scores.size >= MIN_VALUES
+    if declared == "logits" and not like and look_like_probabilities(scores.reshape(-1, 1)):
+        raise ReadFault(_CALLED_LOGITS)
+    if declared != "logits" and is_many and not is_inside and _could_be_percentages(scores):
+        raise ReadFault(_LIKE_PERCENTAGES)
+    by_values: ScoreKind = "probabilities" if is_inside else "logits"
+    kind = declared or (like.kind if like and not is_many else by_values)
+    if like and kind != like.kind:
+        raise InputError(f"The file holds {kind}, but {like.name} was fitted on {like.kind}.")
     return kind
 
 
 def not_log_odds() -> ReadFault:
-    """Return the error for judging scores that are neither probabilities nor log-odds."""
+    """Return the error for evaluating scores that are neither probabilities nor log-odds."""
     return ReadFault(
         "These scores seem to be neither probabilities nor log-odds, so their calibration cannot "
-        "be judged as they are. Fit a calibrator, which takes scores on any scale, and evaluate "
-        "with --model. If they are log-odds, ",
-        _LOGITS,
-        ".",
+        "be evaluated directly. Fit a calibrator, which accepts scores on any scale, and evaluate "
+        f"with --model. If the scores are log-odds, {_LOGITS}."
     )
 
 
 def is_on_another_scale(scores: Floats) -> bool:
-    """Return whether a lone column looks like points from 0 to 999, or a linear model's output."""
-    is_lone = scores.shape[1] == 1 and len(scores) >= 30
+    """Return whether a single column looks like a point score or a linear regression's output."""
+    is_lone = scores.shape[1] == 1 and len(scores) >= MIN_VALUES
     return is_lone and bool(scores.min() >= 0 or np.mean((scores > -0.2) & (scores < 1.2)) > 0.95)
 
 
 def _by_values(scores: Floats, declared: ScoreKind | None, fitted: ScoreKind | None) -> ScoreKind:
-    """Most rows decide, so that a bad cell is then reported as one."""
-    least = scores.min(axis=1)
-    inside = (least >= 0) & (scores.max(axis=1) <= _ONE)
+    """Return the kind that most rows suggest, so that a bad cell is later reported as such."""
+    lowest = scores.min(axis=1)
+    inside = (lowest >= 0) & (scores.max(axis=1) <= MAX_PROBABILITY)
     if scores.shape[1] == 1:
-        if kind := declared or (fitted if len(scores) < 30 and inside.all() else None):
+        if kind := declared or (fitted if len(scores) < MIN_VALUES and inside.all() else None):
             return kind
         if inside.mean() > 0.95:
             return "probabilities"
-        is_enough = len(scores) >= 30 or fitted == "probabilities"
+        is_enough = len(scores) >= MIN_VALUES or fitted == "probabilities"
         if is_enough and fitted != "logits" and _could_be_percentages(scores):
-            cause = "The one column of scores lies in [0, 100], like percentages."
-            raise ReadFault(f"{cause} If so, ", _PERCENTAGES, ". If it is log-odds, ", _LOGITS, ".")
+            raise ReadFault(_LIKE_PERCENTAGES)
         return "logits"
 
     with np.errstate(invalid="ignore"):
@@ -78,17 +104,19 @@ def _by_values(scores: Floats, declared: ScoreKind | None, fitted: ScoreKind | N
         return declared
     if summing.mean() >= 0.5:
         return "probabilities"
-    if (percentages & (least >= 0)).mean() > 0.9:
-        raise ReadFault("Each row of scores sums to 100, like percentages. If they are, ", *_EITHER)
+    if (percentages & (lowest >= 0)).mean() > 0.9:
+        raise ReadFault(f"Each row of scores sums to 100, like percentages. If so, {_EITHER}")
     if inside.mean() > 0.95 and (len(scores) > 5 or fitted != "logits"):
-        found = f"but their rows do not sum to 1: one has {scores[~summing][0].sum():.4g}."
-        cause = f"The scores lie in [0, 1], {found} Is a class missing, or is a column no score ("
-        raise ReadFault(cause, COLUMNS, ")? To divide each row by its sum, ", *_EITHER)
+        raise ReadFault(
+            "The scores lie in [0, 1], but their rows do not sum to 1: one row sums to "
+            f"{scores[~summing][0].sum():.4g}. A class may be missing, or a column may not be a "
+            f"score: see {COLUMNS}. To divide each row by its sum, {_EITHER}"
+        )
     return declared or "logits"
 
 
 def _refuse_markers(scores: Floats, are_logits: bool) -> None:
-    """A number such as -1 or -999 that stands for no score. It fills its row."""
+    """Raise BadRow for a row that is filled with a marker for a missing score, such as -999."""
     first, is_flat = scores[:, 0], scores.min(axis=1) == scores.max(axis=1)
     marked = is_flat & np.isin(np.abs(first), _NINES)
     if marked.all() or np.abs(first[~marked]).max() > _NINES[0] / 2:
@@ -98,49 +126,45 @@ def _refuse_markers(scores: Floats, are_logits: bool) -> None:
     if marked.any():
         row = int(marked.argmax())
         value = int(first[row]) if first[row].is_integer() else float(first[row])
-        count = f" {marked.sum():,} row(s) lie as far from the others."
-        advice = count, " Leave out the rows that have no score. If these are logits, ", _LOGITS
-        raise BadRow("A marker for no score cannot be read", row, value, None, *advice, ".")
+        advice = f" Remove the rows without a score ({marked.sum():,} in all)."
+        advice += f" If the value is a real logit, {_LOGITS}."
+        raise BadRow("A marker for a missing score cannot be read", row, value, None, advice)
 
 
 def _outliers_of_a_range(scores: Floats, is_flat: np.ndarray) -> np.ndarray:
-    """The rows with one of a few whole numbers, if all others are probabilities or percentages."""
-    for top, fewest in ((_ONE, 2), (100, 10)):
+    """Mark the rows of whole numbers that lie outside a table of probabilities or percentages."""
+    for top, min_distinct in ((MAX_PROBABILITY, 2), (100, 10)):
         outside = (scores.min(axis=1) < 0) | (scores.max(axis=1) > top)
         markers = np.unique(scores[outside, 0])
         if not 0 < len(markers) <= 3 or not is_flat[outside].all():
             continue
         others = scores[~outside]
         are_round = np.isfinite(markers).all() and (markers == markers.round()).all()
-        are_many = len(np.unique(others)) >= max(fewest, len(markers) + 1)
+        are_many = len(np.unique(others)) >= max(min_distinct, len(markers) + 1)
         is_no_chance = outside.sum() > len(markers) or len(scores) >= 10
-        if top == 100:  # logits may lie on both sides of 100, or be whole numbers from -1 on
+        if top == 100:  # Real logits can exceed 100, or be small whole numbers from -1 upwards.
             fit = markers.max() < 0 and are_many and others.max() > 20
         else:
-            fit = (others != others.round()).any() and not _could_be_rare_percentages(markers)
+            may_be_percentages = len(markers) > 1 and _could_be_percentages(markers)
+            fit = (others != others.round()).any() and not may_be_percentages
         if are_round and are_many and is_no_chance and fit:
             return np.asarray(outside)
     return np.zeros(len(scores), bool)
 
 
-def _could_be_rare_percentages(outliers: Floats) -> bool:
-    return bool(len(outliers) > 1 and _could_be_percentages(outliers))
-
-
 def _could_be_percentages(scores: Floats) -> bool:
-    return bool(scores.min() >= 0 and _ONE < scores.max() <= 100)
+    return bool(scores.min() >= 0 and MAX_PROBABILITY < scores.max() <= 100)
 
 
 def refuse_percentages(scores: Floats) -> None:
-    """For a lone column that is said to hold probabilities."""
+    """Raise BadRow if a single column of supposed probabilities looks like percentages."""
     if _could_be_percentages(scores):
-        row, rule = int((scores > _ONE).argmax()), "Probabilities must lie in [0, 1]"
-        advice = " If they are percentages, ", _PERCENTAGES, "."
-        raise BadRow(rule, row, scores.item(row), None, *advice)
+        row, rule = int((scores > MAX_PROBABILITY).argmax()), "Probabilities must lie in [0, 1]"
+        raise BadRow(rule, row, scores.item(row), None, f" For percentages, {_PERCENTAGES}.")
 
 
 def normalise(raw: Floats, notes: list[Message]) -> Floats:
-    """Divide what the user calls probabilities by each row's sum. Bad rows are refused later."""
+    """Divide each row of probabilities by its sum. Invalid rows are left for the later check."""
     with np.errstate(invalid="ignore"):
         sums = raw.sum(axis=1, keepdims=True)
         if not (~sums_to_one(raw) & (raw >= 0).all(axis=1)).any():

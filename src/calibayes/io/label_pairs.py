@@ -1,21 +1,33 @@
-"""In a table of several labels a row: which column has each label's score, and which its truth."""
+"""Inferring the plan of a multi-label table, which pairs a score with a flag for each label.
+
+A flag is 1 if the row has the label, 0 if it does not, and empty if that is unknown.
+"""
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from fnmatch import fnmatchcase
-from typing import Any, NamedTuple
+from typing import Any
 
-from calibayes.data.arrays import ScoreKind
+import numpy as np
+
 from calibayes.data.containers import short_list
+from calibayes.data.multilabel import as_numbers
+from calibayes.data.score_kinds import sums_to_one
+from calibayes.data.tasks import MULTI_LABEL
 from calibayes.errors import InputError, quote
-from calibayes.io import names
-from calibayes.io.columns import Column, find_column
-from calibayes.io.faults import COLUMNS, ID_COLUMNS, LABEL_COLUMN, ReadFault
+from calibayes.io import cells, names
+from calibayes.io.candidates import two_choices
+from calibayes.io.columns import Column, find_column, given_ids
+from calibayes.io.faults import ID_COLUMNS, LABEL_COLUMN, MULTI_LABEL_OPTION, ReadFault
 from calibayes.io.options import ReadOptions
+from calibayes.io.plan import Plan
+from calibayes.io.tables import Table
 
-PREDICTED = "predicted_labels"  # what `apply` adds. Beside it, prob_* are the calibrated scores.
+PREDICTED = "predicted_labels"  # `apply` adds this column after the calibrated probabilities.
 
+#: If a smaller share of rows is not one-hot, those rows are more likely mistakes in one-hot labels.
+_MAX_MISTAKES = 0.05
 _OF_TRUTH = {*names.ONE_HOT, "is", "has"}
 _OF_SCORES = {**names.SCORES, "pred": None, "y_pred": None, "input_prob": "probabilities"}
 _WORDS = "|".join(sorted({*_OF_TRUTH, *_OF_SCORES} - {"_pred"}, key=len, reverse=True))
@@ -23,94 +35,161 @@ _WORDS = _WORDS.replace("_", r"[\s_.-]")
 _STARTS = re.compile(rf"({_WORDS})(?:[\s_.:=-]|(?=\d))(.+)", re.IGNORECASE | re.DOTALL)
 _ENDS = re.compile(rf"(.+?)[\s_.-]({_WORDS})", re.IGNORECASE | re.DOTALL)
 
-_Group = dict[str, tuple[str, Column]]  # by the key of a label's name: that name, and the column
+#: Maps the normalised name of a label to the name as it is written, and to the label's column.
+_Group = dict[str, tuple[str, Column]]
 
 
-class Pairs(NamedTuple):
-    """Either a column for each label, or one column of lists."""
-
-    names: list[str] | None  # None for lists
-    scores: list[Column]
-    labels: list[Column]  # none, if they are not in the table
-    declared: ScoreKind | None
-
-
-def find_pairs(
-    columns: Sequence[Column], options: ReadOptions, known: Sequence[Any] | None
-) -> Pairs | None:
-    """`known` are a model's labels, or []. With None, the table must hold its labels too."""
-    ids = {find_column(name, columns, ID_COLUMNS) for name in options.id_columns}
-    free = [each for each in columns if each not in ids]
-    if found := _of_lists(free, options, needs_labels=known is None):
-        return found
-    groups = _groups(free)
-    truths = [group for word, group in groups.items() if word in _OF_TRUTH]
-    choices = []
-    for word, group in _score_groups(groups, options).items():
-        others = [*truths, groups[""]] if word else truths
-        truth = max(others, key=lambda each: len(each.keys() & group.keys()), default={})
-        if wanted := _wanted(group, truth, known, is_bare=not word):
-            choices.append((word, group, truth, wanted))
-    if len(choices) > 1 and any(each.name == PREDICTED for each in columns):
-        choices = [each for each in choices if each[0] == "prob"]
-    choices = [each for each in choices if each[0]] or choices  # then bare names are the labels
-    if not choices:
-        return None
-    if len(choices) > 1:
-        first, second = (group[wanted[0]][1].name for _, group, _, wanted in choices[:2])
-        cause = f"Both {first!r}, ... and {second!r}, ... could be the scores."
-        raise ReadFault(f"{cause} Choose with ", COLUMNS, ", which takes a pattern.")
-    [(word, group, truth, wanted)] = choices
-    labels = [truth[key][1] for key in wanted if key in truth]
-    if 0 < len(labels) < len(wanted):
-        lacking = next(group[key][1].name for key in wanted if key not in truth)
-        cause = f"The score {quote(lacking)} has no column of labels, as the others have."
-        raise ReadFault(
-            f"{cause} Add one, which may be empty, or leave it out with ", ID_COLUMNS, "."
-        )
-    given, scores = zip(*(group[key] for key in wanted), strict=True)
-    return Pairs(list(given), list(scores), labels, _OF_SCORES.get(word))
+def is_multi_label(
+    table: Table, columns: Sequence[Column], options: ReadOptions, segments: Collection[str] = ()
+) -> bool:
+    """Return whether the first rows have a flag for each score, and the flags are not one-hot."""
+    plain = {each.key for each in columns if each.content != "lists"}
+    has_one_label = bool(plain & {*names.LABELS, names.key(options.label_column)})
+    try:
+        if (plan := _find_pairs(table, columns, options, None, segments)) is None:
+            return False
+        flags = as_numbers(cells.flag_cells(table.head.select(plan.labels).columns))
+        scores = cells.matrix(table.head.select(plan.scores).columns)
+    except ReadFault:  # `assign_pairs` reports this error, unless rows may have one label each.
+        return not (has_one_label or plain & names.MAYBE_LABELS or _may_be_one_hot(columns))
+    except InputError:
+        return False
+    are_flags = flags.shape == scores.shape and np.mean(np.abs(flags) > 1) < _MAX_MISTAKES
+    is_several = (~cells.is_one_hot(flags)).sum() > max(1, _MAX_MISTAKES * len(flags))
+    if not are_flags or not is_several or sums_to_one(scores).all():
+        return False
+    if has_one_label:
+        table.notes.append((f"If the file has several labels a row, see {MULTI_LABEL_OPTION}.",))
+    return not has_one_label
 
 
-def label_columns(columns: Sequence[Column], labels: Sequence[str]) -> list[str]:
-    """In a file of labels alone."""
-    for word, group in _groups(columns).items():
-        if word in (*_OF_TRUTH, "") and all(names.key(each) in group for each in labels):
-            return [group[names.key(each)][1].name for each in labels]
-    raise InputError(f"It needs a column for each of {short_list(labels)}.")
+def _may_be_one_hot(columns: Sequence[Column]) -> bool:
+    """Return False if the columns that are named as labels do not have exactly one 1 per row."""
+    lists = [each for each in columns if each.key in names.LABELS and each.content == "lists"]
+    named = [each for each in columns if names.prefix_among(each.name, names.ONE_HOT)]
+    heads = [each.head for each in lists[:1] or named if each.content != "numbers"]
+    return not heads or bool((as_numbers(cells.flag_cells(heads)).sum(axis=1) == 1).all())
 
 
-def no_pairs(columns: Sequence[Column], known: Sequence[Any] | None) -> InputError:
-    among = short_list([each.name for each in columns])
+def assign_pairs(
+    table: Table,
+    columns: Sequence[Column],
+    options: ReadOptions,
+    known: Sequence[Any],
+    segments: Collection[str] = (),
+    has_label_file: bool = False,
+) -> Plan:
+    """Infer the score column and the flag column of each label.
+
+    `known` holds the labels of a fitted model, if there is one. The columns named in `segments`
+    are taken neither for scores nor for flags.
+    """
+    wanted = known if known or has_label_file else None
+    if plan := _find_pairs(table, columns, options, wanted, segments):
+        return plan
+    found = f"Its columns are {short_list(table.names)}."
     if known:
-        return InputError(f"It needs a score for each of {short_list(known)}, and has {among}.")
-    return InputError(
-        "Several labels a row need two columns each, such as prob_cat and label_cat, or the arrays "
-        f"'probs' and 'labels' of one shape. It has {among}."
+        raise InputError(f"The file needs a score for each of {short_list(known)}. {found}")
+    raise InputError(
+        "A multi-label file needs two columns per label, such as prob_cat and label_cat, or arrays "
+        f"'probs' and 'labels' of the same shape. {found}"
     )
 
 
-def _of_lists(columns: Sequence[Column], options: ReadOptions, needs_labels: bool) -> Pairs | None:
-    lists = [each for each in columns if each.content == "lists"]
-    labels = [each for each in lists if each.key in _OF_TRUTH]
+def flag_columns(
+    columns: Sequence[Column], labels: Sequence[Any], options: ReadOptions
+) -> list[str | None]:
+    """Return the flag column of each label or None, or else one column of lists for all labels."""
+    usual = {*names.LABELS, names.key(options.label_column)}
+    if lists := [each.name for each in columns if each.content == "lists" and each.key in usual]:
+        return [lists[0]]
+    keys, groups = list(map(names.key, labels)), _groups(columns)
+    choices = [group for word, group in groups.items() if word in _OF_TRUTH]
+    # Columns that are named only after the labels hold scores if they have fractions.
+    if not any(groups[""][key][1].content == "numbers" for key in keys if key in groups[""]):
+        choices.append(groups[""])
+    best = max(choices, key=lambda group: len(group.keys() & keys), default={})
+    return [best[key][1].name if key in best else None for key in keys]
+
+
+def has_calibrated_labels(table: Table) -> bool:
+    """Return whether the table is the output of `apply` for a multi-label model."""
+    if PREDICTED not in table.names:
+        return False
+    if table.of_arrays and "probs" in table.names:
+        return cells.content_of(table.head[PREDICTED]) == "text"
+    return table.names[table.names.index(PREDICTED) - 1].startswith("prob")
+
+
+def _find_pairs(
+    table: Table,
+    columns: Sequence[Column],
+    options: ReadOptions,
+    known: Sequence[Any] | None,
+    segments: Collection[str],
+) -> Plan | None:
+    """Return the multi-label plan, or None if no group of columns fits.
+
+    If `known` is None, the table must hold the flags as well as the scores.
+    """
+    ids = given_ids(columns, options)
+    free = [each for each in columns if each.name not in (*ids, *segments)]
+    stated = (() if table.predicted else table.scores) or options.columns
+    chosen = _chosen_columns(free, stated or ["*"])
+    is_calibrated = not options.columns and has_calibrated_labels(table)
+    fields: dict[str, Any] = {"task": MULTI_LABEL.name, "is_calibrated": is_calibrated}
+
+    lists = [each for each in free if each.content == "lists"]
+    flags = [each for each in lists if each.key in _OF_TRUTH]
     if options.label_column and lists:
-        labels = [
-            x for x in [find_column(options.label_column, columns, LABEL_COLUMN)] if x in lists
-        ]
-    scores = [each for each in lists if each not in labels and _is_chosen(each, options)]
+        given = find_column(options.label_column, free, LABEL_COLUMN)
+        flags = [each for each in lists if each is given]
+    scores = [each for each in lists if each not in flags and each in chosen]
     scores = [each for each in scores if each.key in _OF_SCORES] or scores
-    if any(each.name == PREDICTED for each in columns):
+    if PREDICTED in table.names:
         scores = [each for each in scores if each.name == "probs"] or scores
-    if not scores or len(labels) > 1 or (needs_labels and not labels):
+    if scores and len(flags) <= 1 and (flags or known is not None):
+        if len(scores) > 1:
+            raise two_choices(scores[0].name, scores[1].name)
+        return Plan.of(table, ids, scores, flags, **fields)
+
+    # A stored plan fixes the order of the scores, in case the model's labels have no names.
+    place = {name: at for at, name in enumerate(table.scores)}
+    groups = _groups(sorted(free, key=lambda each: place.get(each.name, len(place))))
+    truths, choices = [group for word, group in groups.items() if word in _OF_TRUTH], []
+    for word, whole in list(groups.items()):
+        group = {key: each for key, each in whole.items() if each[1] in chosen}
+        # Whole numbers are predictions or flags, unless the name or the user says otherwise.
+        is_numeric = any(column.content == "numbers" for _, column in group.values())
+        if word not in _OF_TRUTH and (_OF_SCORES.get(word) or stated or is_numeric):
+            others = [*truths, groups[""]] if word else truths
+            truth = max(others, key=lambda each: len(each.keys() & group.keys()), default={})
+            if keys := _label_keys(group, truth, known, is_bare=not word):
+                choices.append((word, group, truth, keys))
+    if len(choices) > 1 and PREDICTED in table.names:
+        choices = [each for each in choices if each[0] == "prob"]
+    # Beside columns such as prob_cat, a column called cat holds the flags and not the scores.
+    if not (choices := [each for each in choices if each[0]] or choices):
         return None
-    if len(scores) > 1:
-        cause = f"Both {scores[0].name!r} and {scores[1].name!r} could be the scores."
-        raise ReadFault(f"{cause} Choose with ", COLUMNS, ".")
-    return Pairs(None, scores, labels, scores[0].declared)
+    if len(choices) > 1:
+        raise two_choices(*(group[keys[0]][1].name for _, group, _, keys in choices[:2]))
+    [(word, group, truth, keys)] = choices
+    flags = [truth[key][1] for key in keys if key in truth]
+    if 0 < len(flags) < len(keys):
+        lacking = quote(next(group[key][1].name for key in keys if key not in truth))
+        raise ReadFault(
+            f"The score {lacking} has no column of labels, although the other scores have one. Add "
+            f"the column, which may be empty, or exclude the score with {ID_COLUMNS}."
+        )
+    fields |= {"label_names": [group[key][0] for key in keys], "declared": _OF_SCORES.get(word)}
+    return Plan.of(table, ids, [group[key][1] for key in keys], flags, **fields)
 
 
 def _groups(columns: Sequence[Column]) -> dict[str, _Group]:
-    """By the word that starts or ends their names. Every column is also under "", as it is."""
+    """Group the columns by the word that starts or ends their names, such as prob or label.
+
+    Every column is also in the group "", under its whole name.
+    """
     groups: dict[str, _Group] = defaultdict(dict)
     for each in columns:
         text = each.name.strip()
@@ -124,35 +203,24 @@ def _groups(columns: Sequence[Column]) -> dict[str, _Group]:
     return groups
 
 
-def _score_groups(groups: dict[str, _Group], options: ReadOptions) -> dict[str, _Group]:
-    """Columns of whole numbers are predictions or labels, unless a word or the user says more."""
-    found = {}
-    for word, group in groups.items():
-        own = {key: each for key, each in group.items() if _is_chosen(each[1], options)}
-        is_said = _OF_SCORES.get(word) or options.columns
-        if word not in _OF_TRUTH and (
-            is_said or any(x.content == "numbers" for _, x in own.values())
-        ):
-            found[word] = own
-    return found
-
-
-def _wanted(group: _Group, truth: _Group, known: Sequence[Any] | None, is_bare: bool) -> list[str]:
-    """The keys of the labels in order, or none if these are not their scores."""
-    if not known:
+def _label_keys(
+    group: _Group, truth: _Group, known: Sequence[Any] | None, is_bare: bool
+) -> list[str]:
+    """Return the normalised label names in order, or none if the group does not hold the scores."""
+    if known is None:
         paired = [key for key in group if key in truth]
         keys = (paired if is_bare else list(group)) if len(paired) > 1 else []
-        if known is not None:  # the labels are in another file
-            keys = [key for key, (_, x) in group.items() if not is_bare or x.content == "numbers"]
+    elif not known:  # The flags are in another file.
+        keys = [key for key, (_, x) in group.items() if not is_bare or x.content == "numbers"]
     elif all(names.key(each) in group for each in known):
         return [names.key(each) for each in known]
-    else:  # a model of an array names no label
-        is_unnamed = list(known) == list(range(len(known)))
+    else:  # A model that was fitted on an array has the labels 0, 1, 2 and so on.
         keys = [key for key in group if not is_bare or key in truth]
-        keys = keys if is_unnamed and len(keys) == len(known) else []
+        keys = keys if list(known) == list(range(len(keys))) else []
     return sorted(keys, key=float) if all(map(names.is_whole, keys)) else keys
 
 
-def _is_chosen(column: Column, options: ReadOptions) -> bool:
-    patterns = options.columns or ["*"]
-    return any(column.name == each or fnmatchcase(column.name, each) for each in patterns)
+def _chosen_columns(columns: Sequence[Column], patterns: Sequence[str]) -> set[Column]:
+    exact = set(patterns)
+    globs = exact.difference(each.name for each in columns)
+    return {x for x in columns if x.name in exact or any(fnmatchcase(x.name, g) for g in globs)}

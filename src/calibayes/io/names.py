@@ -1,12 +1,12 @@
-"""The names that people give to columns, and what they say."""
+"""The usual names of columns in score files, and what each name says about a column."""
 
 import re
 from collections.abc import Sequence
 from functools import cache, lru_cache
 from os.path import commonprefix
-from unicodedata import normalize
 
 from calibayes.data.arrays import ScoreKind
+from calibayes.data.spellings import folded, without_affixes
 
 
 def _words(text: str) -> frozenset[str]:
@@ -17,9 +17,9 @@ LABELS = _words(
     "label labels label_ids y_true ytrue true_label true_labels true_class target targets "
     "ground_truth groundtruth gt truth actual gold gold_label y_test y_val"
 )
-#: Taken for labels only if none of those is there.
+#: A column with one of these names holds the labels only if no column has a name in LABELS.
 MAYBE_LABELS = _words("y class category true outcome class_id label_id class_label")
-ONE_HOT = LABELS | {"y", "true"}  # prefixes of such columns
+ONE_HOT = LABELS | {"y", "true"}  # the prefixes of one-hot label columns, as in label_cat
 IDS = _words("id ids index idx row key uuid file filename path image name sample")
 PREDICTED = _words(
     "predicted prediction predictions pred preds y_pred pred_label predicted_label pred_class "
@@ -30,7 +30,7 @@ CONFIDENCE = _words(
     "confidence confidences conf max_prob top_prob max_probability max_proba top_score "
     "top_probability top1_prob prediction_confidence predicted_confidence pred_conf pred_confidence"
 )
-#: Most often the predicted class's score, as in PyCaret, but at times the event's.
+#: These usually name the score of the predicted class, as in PyCaret, but sometimes the event's.
 OF_THE_PREDICTION: dict[str, ScoreKind | None] = {
     **dict.fromkeys(_words("prediction_score pred_score predicted_score")),
     **dict.fromkeys(
@@ -41,13 +41,13 @@ OF_THE_PREDICTION: dict[str, ScoreKind | None] = {
         "probabilities",
     ),
 }
-#: What `apply` adds beside those two.
+#: The columns that `apply` adds besides the predicted class and the confidence.
 DERIVED = _words("uncertainty epistemic abstained")
 
-#: As in logit_max, these describe a row of scores, unless a class has that name.
+#: These words mark a summary of a row's scores, as in logit_max, unless a class has that name.
 SUMMARIES = _words("max min mean sum std top margin gap diff entropy")
 
-#: Names and prefixes of scores, with the kind that they declare.
+#: The names and prefixes of score columns, each with the kind of scores that it declares.
 SCORES: dict[str, ScoreKind | None] = {
     **dict.fromkeys(
         _words("log_probs log_prob logprobs logprob logp log_odds logits logit"),
@@ -64,7 +64,7 @@ SCORES: dict[str, ScoreKind | None] = {
     **OF_THE_PREDICTION,
 }
 _SCORE_WORDS = frozenset(SCORES)
-#: As in risk_score, these say what kind of score a column holds, and name no class.
+#: These words describe a score, as in risk_score, and are not the names of classes.
 NO_CLASS = _words(
     "risk pred predicted prediction model event raw calibrated final pos positive neg negative "
     "percent pct %"
@@ -74,26 +74,27 @@ USUAL = LABELS | MAYBE_LABELS | PREDICTED | CONFIDENCE | {"id"}
 
 @lru_cache(maxsize=2**17, typed=True)
 def key(name: object) -> str:
-    """A name without its letter case and its style of joining words."""
-    words = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", normalize("NFC", str(name).strip()))
-    return re.sub(r"[\s_.]+|(?<=\w)-(?=\w)", "_", words).casefold()
+    """Return a name in a normalised form: lower case, with underscores between its words."""
+    return re.sub(r"[\s_.]+|(?<=\w)-(?=\w)", "_", folded(str(name).strip()))
 
 
 def is_id(name: str) -> bool:
+    """Return whether a column name is a usual one for row ids."""
     return key(name) in IDS or is_index(name) or key(name).endswith(("_id", "_idx", "_index"))
 
 
 def is_index(name: str) -> bool:
+    """Return whether a column name is one that pandas gives to a saved index."""
     return bool(re.fullmatch(r"index|unnamed:_\d+|_index_level.*", key(name)))
 
 
 def is_predicted(name: str) -> bool:
-    """Whether a word of the name says so, as in model_prediction or predicted_species."""
+    """Return whether a column name indicates predictions, as predicted_species does."""
     return bool(re.search(r"(^|_)(pred|predict|predicted|prediction|guess)(_|$)", key(name)))
 
 
 def prefix_among(name: str, prefixes: frozenset[str] = _SCORE_WORDS) -> str | None:
-    """The longest prefix that starts the name and is followed by more: prob_cat, p(cat), logit2."""
+    """Return the longest of the prefixes that starts a longer name, as in prob_cat or logit2."""
     found = _any_prefix(prefixes).match(key(name))
     return found[1] if found else None
 
@@ -104,13 +105,13 @@ def _any_prefix(prefixes: frozenset[str]) -> re.Pattern[str]:
 
 
 def suffix_of(name: str) -> str | None:
-    """The word for scores that ends a longer name, as in cat_prob."""
+    """Return the word for scores that ends a longer name, such as prob in cat_prob."""
     start, _, last = key(name).rpartition("_")
     return last if start and last in SCORES else None
 
 
 def class_in(column: str) -> str:
-    """A column's name without its word for scores."""
+    """Return a column's name without its word for scores, such as cat for logit_cat."""
     if key(column) in SCORES or key(column).removeprefix("y_pred_") in SCORES:
         return ""
     if prefix := prefix_among(column):
@@ -123,24 +124,17 @@ def class_in(column: str) -> str:
 
 
 def bare_class_in(column: str) -> str:
-    """The key of that, without the words that may stand before a class: pred_no, prob_is_cat."""
+    """Return the normalised class in a column name without filler words: cat for prob_is_cat."""
     fillers = r"^_?((is|of|class|label|y|pr|pred|predicted|prediction)[_(])+|\)$"
     return re.sub(fillers, "", key(class_in(column)))
 
 
-def without_affixes(columns: Sequence[str]) -> list[str]:
-    """What is left of each name without the words that all start or end with."""
-    start = commonprefix(columns)  # noqa: RUF071  (by character is what is wanted)
-    end = commonprefix([name[::-1] for name in columns])[::-1]  # noqa: RUF071
-    whole_words = re.match(r"(.*[\s_:=(\[]|.*[^\d\W][.-](?!$)|.*[^\d\W][.-]|)", start)
-    tail = re.search(r"[\s_)\]].*$|$", end)
-    assert whole_words  # both patterns can match nothing
-    assert tail
-    for prefix in (start.rstrip("0123456789-"), whole_words[0]):
-        rest = [name.removeprefix(prefix).removesuffix(tail[0]) for name in columns]
-        if all(rest) and (prefix == whole_words[0] or all(map(is_whole, rest))):
-            return rest
-    return list(columns)
+def shortest_names(columns: Sequence[str]) -> list[str]:
+    """Return the part of each column name that differs: 0 and 1 for z0 and z1, or cat for p_cat."""
+    bare = without_affixes(columns)
+    stem = commonprefix(bare).rstrip("0123456789-")  # noqa: RUF071  (these are not paths)
+    numbers = [name.removeprefix(stem) for name in bare]
+    return numbers if all(map(is_whole, numbers)) else bare
 
 
 def without_label(name: object) -> str:
@@ -149,4 +143,5 @@ def without_label(name: object) -> str:
 
 
 def is_whole(text: str) -> bool:
+    """Return whether the text spells a whole number, such as 3 or -2.0."""
     return bool(re.fullmatch(r"-?\d{1,18}(\.0+)?", text))

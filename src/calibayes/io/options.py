@@ -1,4 +1,4 @@
-"""What a user may say about a score file, as flags or under `read:` in params.yaml."""
+"""The options for reading a score file, given as flags or under `read:` in params.yaml."""
 
 from typing import Annotated, Literal
 
@@ -11,7 +11,7 @@ def _as_names(value: object) -> object:
     return tuple(map(str, value if isinstance(value, list | tuple) else [value]))
 
 
-def _is_encoding(name: str) -> str:
+def _checked_encoding(name: str) -> str:
     try:
         "a".encode(name)
     except (LookupError, ValueError):
@@ -23,7 +23,7 @@ Names = Annotated[tuple[str, ...], BeforeValidator(_as_names)]
 
 
 class ReadOptions(Settings):
-    """Each is needed only where a file is ambiguous, and an error then asks for it."""
+    """Options for reading an ambiguous score file. An error message says when one is needed."""
 
     scores: Literal["logits", "probabilities", "percentages"] | None = None
     label_column: Annotated[str | None, Field(coerce_numbers_to_str=True)] = None
@@ -31,4 +31,5 @@ class ReadOptions(Settings):
     columns: Names = ()
     classes: Names = ()
     first_label: Annotated[Whole, Field(ge=0, le=1)] | None = None
-    encoding: Annotated[str, AfterValidator(_is_encoding)] | None = None
+    encoding: Annotated[str, AfterValidator(_checked_encoding)] | None = None
+    multi_label: bool = False

@@ -8,20 +8,22 @@ import numpy as np
 import pyarrow as pa
 from pydantic import BaseModel
 
-from calibayes.data.arrays import Floats, to_logits
+from calibayes.data.arrays import Floats
 from calibayes.data.containers import short_list
 from calibayes.data.named_rows import named_scores
 from calibayes.data.rows import Reference
+from calibayes.data.tasks import TASKS
 from calibayes.errors import InputError, explaining
-from calibayes.io.agreement import ReferenceColumns, agreeing_options
+from calibayes.io.agreement import agreeing_options
 from calibayes.io.classes import Classes
 from calibayes.io.columns import describe_columns
-from calibayes.io.faults import ReadFault, format_message, in_file
+from calibayes.io.faults import in_file
 from calibayes.io.named_columns import with_class_columns
 from calibayes.io.options import ReadOptions
+from calibayes.io.plan import Plan
 from calibayes.io.reader import ScoreFile
 from calibayes.io.source import ScoreSource
-from calibayes.io.tables import Limit, Table, open_table
+from calibayes.io.tables import Table
 
 _REQUEST = Path("The request")
 
@@ -30,16 +32,13 @@ class Reading(BaseModel):
     """The options and columns of the validation file, with which later requests are read too."""
 
     options: ReadOptions = ReadOptions()
-    columns: ReferenceColumns | None = None
+    columns: Plan | None = None
 
     @classmethod
     def of(cls, source: ScoreSource, classes: list[Any], *folders: Path) -> Self:
         """Return the options and columns with which a data set's validation file is read."""
-        table = open_table(
-            source.scores.under(*folders)["validation"][0], Limit(), source.read.encoding
-        )
         options = source.read.model_copy(update={"label_column": None} if source.labels else {})
-        return cls(options=options, columns=ReferenceColumns.of(table, options, classes, source.by))
+        return cls(options=options, columns=source.open_validation(*folders).plan)
 
     def logits(self, named: Mapping[str, Any], like: Reference) -> Floats:
         """Return logits of shape (rows, classes) from named columns, which may be in any order."""
@@ -48,28 +47,26 @@ class Reading(BaseModel):
                 named = {name: [np.asarray(each).tolist()] for name, each in named.items()}
             batch = pa.record_batch({name: _as_list(each) for name, each in named.items()})
         options = self.options.model_copy(update={"label_column": None, "id_columns": ()})
-        expected = self.columns or ReferenceColumns()
+        expected = self.columns or Plan()
         is_text = "label" in named and pa.types.is_string(batch["label"].type)
-        if is_text and set(named) == {"label", "score"} and expected.scores != ["score"]:
+        if is_text and set(named) == {"label", "score"} and expected.named_scores != ["score"]:
             # A request contains no true labels, so "label" must be the predicted class.
             batch = batch.select(["label", "score"]).rename_columns(["predicted", "confidence"])
-        try:
-            with in_file(_REQUEST):
-                table = Table(lambda: iter([batch] if len(batch) else []), len(batch))
-                table = with_class_columns(table, options.columns)
-                options = agreeing_options(table, describe_columns(table), options, like, expected)
-            file = ScoreFile(_REQUEST, options, like=like, table=table)
-            kind, batches = file.stream()
-            scores, raw = zip(*((each.scores, each.raw) for each in batches), strict=True)
-        except ReadFault as fault:
-            raise InputError(format_message(fault.args, lambda x: x.as_key("read"))) from None
-        if len(names := list(raw[0])) > 1 and not _has_an_order(names, options, like):
+        with in_file(_REQUEST):
+            table = Table(lambda: iter([batch] if len(batch) else []), len(batch))
+            table = with_class_columns(table, options.columns)
+            options = agreeing_options(table, describe_columns(table), options, like, expected)
+        file = ScoreFile(_REQUEST, options, like=like, task=TASKS[expected.task], table=table)
+        kind, batches = file.stream()
+        scores, raw = zip(*((each.scores, each.raw) for each in batches), strict=True)
+        names = list(raw[0])
+        if len(names) > 1 and names != expected.scores and not _has_an_order(names, options, like):
             raise InputError(
                 f"The request's columns {short_list(names)} cannot be matched to the classes "
                 f"{short_list(like.classes.tolist())}. Name the columns after the classes, or "
                 "send each row as a list in the order of the classes."
             )
-        return to_logits(np.concatenate(scores), kind)
+        return file.task.logits(np.concatenate(scores), kind)
 
 
 def _is_one_named_row(named: Mapping[str, Any], like: Reference) -> bool:

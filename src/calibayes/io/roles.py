@@ -1,32 +1,22 @@
-"""Which of a table's columns hold the labels, and which the scores."""
+"""Inferring the plan of a table in which each row belongs to exactly one class."""
 
 from collections.abc import Collection, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from fnmatch import fnmatchcase
+from functools import partial
 from typing import Any
 
-from calibayes.data.arrays import ScoreKind
 from calibayes.data.containers import short_list
 from calibayes.io import ambiguity, candidates, cells, confidence, names
-from calibayes.io.columns import Column, find_column, names_of
-from calibayes.io.faults import COLUMNS, ID_COLUMNS, LABEL_COLUMN, ReadFault
+from calibayes.io.columns import Column, find_column, given_ids, names_of
+from calibayes.io.faults import COLUMNS, LABEL_COLUMN, ReadFault
 from calibayes.io.labels import check_label_count
 from calibayes.io.options import ReadOptions
+from calibayes.io.plan import Plan
 from calibayes.io.tables import Table
 
 _NO_SCORES = names.CONFIDENCE | names.DERIVED | names.LABELS | (names.MAYBE_LABELS - {"y"})
-
-
-@dataclass(frozen=True)
-class Roles:
-    labels: list[str]  # none, one, or several that are one-hot together
-    scores: list[str]
-    declared: ScoreKind | None  # by the names of the scores
-    predicted: str | None = None  # then `scores` is the one column of its confidence
-    guessed: bool = False  # nothing says that they are scores, but that they are numbers
-    passed_over: Sequence[str] = ()  # other numbers
-    are_calibrated: bool = False  # the scores are the probabilities that `apply` wrote
 
 
 def assign_roles(
@@ -34,18 +24,21 @@ def assign_roles(
     columns: Sequence[Column],
     options: ReadOptions,
     classes: Sequence[Any],
-    segments: Collection[str],
+    segments: Collection[str] = (),
     has_label_file: bool = False,
-) -> Roles:
-    """`classes` are a fitted calibrator's, if any. `segments` are neither scores nor labels."""
-    ids = {find_column(name, columns, ID_COLUMNS) for name in options.id_columns}
+) -> Plan:
+    """Infer which columns hold the labels and which hold the scores.
+
+    `classes` are the classes of a fitted model, if there is one. The columns named in `segments`
+    are taken neither for scores nor for labels.
+    """
+    ids = given_ids(columns, options)
     given = _match_patterns(table.scores or options.columns, columns)
-    free = [each for each in columns if each not in ids and each.name not in segments]
-    free = [each for each in free if each.name != table.predicted]
+    free = [each for each in columns if each.name not in (*ids, *segments, table.predicted)]
     if not table.named and not given:
         free = candidates.with_hidden_scores(free, set())
         if sum(each.is_numeric for each in free) == len(classes) > 2 and len(table.head) <= 5:
-            # So few rows can be whole numbers by chance, and the model says that all are scores.
+            # In so few rows, scores can be whole numbers by chance. The model needs every column.
             free = [replace(each, content="numbers") if each.is_numeric else each for each in free]
     if options.label_column is None:
         taken = set() if "*" in options.columns else set(given)
@@ -56,65 +49,53 @@ def assign_roles(
             ambiguity.check_labels_are_true(labels[0], free, options.classes or classes)
     else:
         labels = [find_column(options.label_column, columns, LABEL_COLUMN)]
-    used = set(names_of(labels))
+    used = {*names_of(labels), *ids}
     free = [each for each in free if each.name not in used]
+    plan_with = partial(Plan.of, table, ids, labels=labels)
 
     seen = labels[0].distinct if len(labels) == 1 else set()
     if seen:
         check_label_count(len(seen), labels[0].name)
+    if table.predicted:
+        return plan_with(given, declared="probabilities", predicted=table.predicted)
     if table.scores:
-        declared = "probabilities" if table.predicted else given[0].declared
-        return Roles(names_of(labels), names_of(given), declared, table.predicted)
+        return plan_with(given)
     known = {names.key(each) for each in (*classes, *options.classes, *seen)}
-    if not table.named:  # then a column's name is its position, and no class
+    if not table.named:  # Without a header, a column's name is its position and not a class.
         known = {each for each in known if not names.is_whole(each)}
-    predicted = _predicted_column(
-        [c for c in columns if c not in ids and c.name not in used], known
-    )
+    predicted = _predicted_column([each for each in columns if each.name not in used], known)
 
-    numeric, guessed = [], False
+    numeric, is_guessed = [], False
     if options.columns:
         allowed, by_name = set(free), set(options.columns)
         scores = [c for c in given if c in allowed and (c.name in by_name or not c.is_id)]
         if not scores:
-            raise ReadFault(COLUMNS, " leaves no column for the scores.")
+            raise ReadFault(f"{COLUMNS} matches only columns of ids, labels or segments.")
     elif scores := candidates.calibrated_columns(table, free):
-        return Roles(names_of(labels), names_of(scores), "probabilities", are_calibrated=True)
+        return plan_with(scores, declared="probabilities", is_calibrated=True)
     else:
-        free = [c for c in free if c is not predicted]
-        free = [c for c in free if table.named or not _looks_like_ids(table, c)]
+        free = [c for c in free if c is not predicted and not _is_unnamed_id(table, c)]
         free = candidates.with_hidden_scores(free, known)
-        numeric = [c for c in free if c.content != "text" and (c.key in known or not _has_use(c))]
-        scores, guessed = _scores_or_confidence(table, free, numeric, predicted, known)
+        numeric = [c for c in free if c.content != "text" and (c.key in known or _may_be_score(c))]
+        scores, is_guessed = _scores_or_confidence(table, free, numeric, predicted, known)
     if not scores:
         among = short_list(table.names)
-        raise ReadFault(f"No column holds scores, among {among}. Name them with ", COLUMNS, ".")
+        raise ReadFault(f"No column holds scores, among {among}. Name them with {COLUMNS}.")
 
     if predicted and len(scores) == 1 and predicted is not scores[0]:
-        is_called_so = scores[0].key in names.CONFIDENCE and not options.columns
         count = len(classes or options.classes)
-        if is_called_so or (
+        if (scores[0].key in names.CONFIDENCE and not options.columns) or (
             options.scores != "logits"
             and confidence.is_confidence(table, predicted, scores[0], known, count)
         ):
-            return Roles(names_of(labels), names_of(scores), "probabilities", predicted.name)
+            return plan_with(scores, declared="probabilities", predicted=predicted.name)
     chosen = set(scores)
-    others = [each.name for each in numeric if each.is_numeric and each not in chosen]
-    return Roles(names_of(labels), names_of(scores), scores[0].declared, None, guessed, others)
-
-
-def calibrated_twice(table: Table) -> ReadFault:
-    """Return the error for giving a calibrator the probabilities that `apply` wrote."""
-    renamed = any(name.startswith("input_prob") for name in table.names)
-    return ReadFault(
-        "`apply` wrote this file, so its probabilities are calibrated already, and the model would "
-        "calibrate them twice. Use the original file, or name the raw scores with ",
-        COLUMNS,
-        f", such as {'input_prob*' if renamed else 'logit*'!r}.",
-    )
+    candidates.note_ignored(table, [each for each in numeric if each not in chosen])
+    return plan_with(scores, is_guessed=is_guessed)
 
 
 def _match_patterns(patterns: Sequence[str], columns: Sequence[Column]) -> list[Column]:
+    """Return the columns that the names or glob patterns select, in the order of the patterns."""
     found, exact = [], {each.name: each for each in columns}
     for pattern in patterns:
         if pattern in exact:
@@ -126,52 +107,50 @@ def _match_patterns(patterns: Sequence[str], columns: Sequence[Column]) -> list[
 
 
 def _label_columns(table: Table, columns: Sequence[Column]) -> list[Column]:
+    """Return the column of true labels, several one-hot columns, or none."""
     if table.of_arrays and (found := [each for each in columns if each.name == "labels"]):
         return found
     possible = [each for each in columns if each.content not in ("numbers", "nothing")]
     if not table.named:
-        found = [each for each in possible if not _looks_like_ids(table, each)]
-        found = [each for each in found if each.content != "lists"]
+        found = [x for x in possible if x.is_discrete and not _is_unnamed_id(table, x)]
     else:
         found = [each for each in possible if each.key in names.LABELS]
-        if [each.key for each in found] == ["label"]:  # beside these, it may be the prediction
+        # Beside a column called true or y, the column called label may hold the predictions.
+        if [each.key for each in found] == ["label"]:
             found += [each for each in possible if each.key in ("true", "y")]
         if len(found) == 2 and (guess := _scored_label(columns)) in found:
             found = [each for each in found if each is not guess]
         found = found or [each for each in possible if each.key in names.MAYBE_LABELS]
-        keys = {each.key for each in columns}  # BigQuery ML and Vertex AI predict x as predicted_x
+        keys = {each.key for each in columns}  # BigQuery ML and Vertex AI predict x as predicted_x.
         found = found or [each for each in possible if f"predicted_{each.key}" in keys]
-        # A bad cell, such as 0.5, is better reported as that than as a missing column.
+        # A label such as 0.5 should be reported as a bad cell, and not as a missing label column.
         found = found or [each for each in columns if each.key in names.LABELS]
     if len(found) > 1:
         cause = f"The columns {short_list(names_of(found))} could each hold the labels."
-        raise ReadFault(f"{cause} Name one with ", LABEL_COLUMN, ".")
+        raise ReadFault(f"{cause} Name the right one with {LABEL_COLUMN}.")
     hot = [each for each in possible if names.prefix_among(each.name, names.ONE_HOT)]
     hot = [each for each in hot if set(map(cells.as_number, each.distinct)) <= {0, 1}]
     return found or (hot if len(hot) > 1 else [])
 
 
 def _scored_label(columns: Sequence[Column]) -> Column | None:
-    """Return a column such as label or result_label that has its own score, as in transformers."""
+    """Return a text column such as `label` that has a matching `score`, as transformers writes."""
     keys = {each.key for each in columns if each.content == "numbers"}
-    for each in columns:
-        start = each.key.removesuffix("label")
-        if each.content == "text" and start != each.key and f"{start}score" in keys:
-            return each
-    return None
+    texts = (each for each in columns if each.content == "text" and each.key.endswith("label"))
+    return next((each for each in texts if f"{each.key.removesuffix('label')}score" in keys), None)
 
 
-def _looks_like_ids(table: Table, column: Column) -> bool:
-    """For a column without a name: no value comes twice."""
-    rows, is_discrete = len(table.head), column.content in ("whole numbers", "text")
-    return is_discrete and rows > len(table.names) and len(column.distinct) == rows
+def _is_unnamed_id(table: Table, column: Column) -> bool:
+    """Return whether a column of a file without a header seems to hold ids, since none repeats."""
+    is_possible = not table.named and column.is_discrete and len(table.head) > len(table.names)
+    return is_possible and len(column.distinct) == len(table.head)
 
 
 def _predicted_column(columns: Sequence[Column], known: set[str]) -> Column | None:
-    """By a usual name, or else by a likely name and cells that are classes."""
-    discrete = [each for each in columns if each.content in ("whole numbers", "text")]
+    """Return the column of predicted classes, found by its name and its cells, if there is one."""
+    discrete = [each for each in columns if each.is_discrete]
     usual = [each for each in discrete if each.key in names.PREDICTED]
-    # Once another column has the labels, "label" is the prediction, as in PyCaret 2.
+    # If another column has the true labels, "label" holds the predictions, as in PyCaret 2.
     likely = [each for each in discrete if names.is_predicted(each.name) or each.key == "label"]
     likely = [each for each in likely if not each.score_word and each.key not in names.SCORES]
     likely = [each for each in likely if names.bare_class_in(each.name) not in known]
@@ -185,12 +164,13 @@ def _predicted_column(columns: Sequence[Column], known: set[str]) -> Column | No
     return None
 
 
-def _has_use(column: Column) -> bool:
-    """Another use than as a score."""
+def _may_be_score(column: Column) -> bool:
+    """Return False for a numeric column that is empty, or whose name gives it another role."""
     if column.key in names.PREDICTED:
-        return column.content not in ("numbers", "lists")
+        return column.content in ("numbers", "lists")
     is_empty = column.content == "nothing" and not column.prefix
-    return is_empty or (column.is_id and column.content != "numbers") or column.key in _NO_SCORES
+    is_id = column.is_id and column.content != "numbers"
+    return not (is_empty or is_id or column.key in _NO_SCORES)
 
 
 def _scores_or_confidence(
@@ -200,7 +180,11 @@ def _scores_or_confidence(
     predicted: Column | None,
     known: set[str],
 ) -> tuple[list[Column], bool]:
-    """Beside a prediction and its own score, other numbers are features unless they show more."""
+    """Return the score columns, and whether they were chosen only because they hold numbers.
+
+    If the table has a predicted class and its confidence, the other numeric columns count as
+    features, unless their names or values show that they are the scores of all classes.
+    """
     own = [each for each in free if each.key in names.CONFIDENCE]
     own += [c for c in numeric if c.key in names.OF_THE_PREDICTION and c.content != "lists"]
     if not predicted or not own:
@@ -208,15 +192,13 @@ def _scores_or_confidence(
     others = [each for each in numeric if each not in own]
     named = [each for each in others if candidates.is_named_as_a_score(each, known)]
     if len(named) > 1 or any(each.content == "lists" for each in named):
-        scores, guessed = candidates.score_columns(table, others, known)
+        scores, is_guessed = candidates.score_columns(table, others, known)
         if scores[0].content == "lists" or len(scores) >= max(len(predicted.distinct), 2):
-            return scores, guessed
+            return scores, is_guessed
     else:
-        with suppress(ReadFault):  # several groups of features
-            scores, guessed = candidates.score_columns(table, others, known)
+        with suppress(ReadFault):  # Several groups of feature columns raise an ambiguity error.
+            scores, is_guessed = candidates.score_columns(table, others, known)
             is_several = len(scores) > 1 or (scores and scores[0].content == "lists")
-            if is_several and (
-                scores[0].declared or confidence.give_the_confidence(scores, own[0])
-            ):
-                return scores, guessed
+            if is_several and (scores[0].declared or confidence.is_top_score(own[0], scores)):
+                return scores, is_guessed
     return own[:1], False

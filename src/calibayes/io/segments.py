@@ -1,4 +1,4 @@
-"""Columns that part the rows into groups, such as regions, to be judged one by one."""
+"""Reading segment columns, such as a region, whose groups of rows are evaluated separately."""
 
 import re
 from collections.abc import Sequence
@@ -13,26 +13,26 @@ from calibayes.io.columns import Column, matching_column
 from calibayes.io.faults import BY, ReadFault
 from calibayes.io.tables import Table
 
-Segments: TypeAlias = dict[str, NDArray[Any]]  # for each column, (n,) objects of the type str
+Segments: TypeAlias = dict[str, NDArray[Any]]  # maps a column's name to its (n,) str values
 
 MISSING = "(missing)"
 
 
 def segment_columns(by: Sequence[str], table: Table, columns: Sequence[Column]) -> dict[str, str]:
-    """The table's column for each of those names that it has. Among arrays, sex may be by_sex."""
+    """Map each name in `by` to its column, if the table has one. The array by_sex matches sex."""
     found = {}
     for name in by:
         column = matching_column(name, columns)
         column = column or (matching_column(f"by_{name}", columns) if table.of_arrays else None)
         if column and pa.types.is_nested(column.head.type):
-            raise ReadFault(BY, f": {column.name!r} must hold one value for each row, not several.")
+            raise ReadFault(f"{BY}: the column {column.name!r} must hold a single value per row.")
         if column:
             found[name] = column.name
     return found
 
 
 def read_segments(found: dict[str, str], table: Table, rows: pa.Table) -> Segments:
-    """`found` is from `segment_columns`, and `rows` have those columns."""
+    """Return the values of the segment columns that `segment_columns` has `found`, as text."""
     segments = {}
     for given, name in found.items():
         title = name.removeprefix("by_") if len(name) == len(f"by_{given}") else name
@@ -44,7 +44,7 @@ def read_segments(found: dict[str, str], table: Table, rows: pa.Table) -> Segmen
 
 
 def _spell(cell: str) -> str:
-    """One spelling, whichever format the file has."""
+    """Return a segment's name in a spelling that does not depend on the file's format."""
     if cell in ("", "nan", "NaN"):
         return MISSING
     return re.sub(r"^(-?\d+)\.0+$", r"\1", cell)

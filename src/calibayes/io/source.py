@@ -1,10 +1,10 @@
-"""A data set of score files, as params.yaml describes it."""
+"""A data set that consists of score files, as params.yaml describes it."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import combinations, cycle
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +18,9 @@ from calibayes.io.options import Names, ReadOptions
 from calibayes.io.parts import parts_of
 from calibayes.settings import Settings
 
+if TYPE_CHECKING:
+    from calibayes.io.reader import ScoreFile
+
 
 def _as_paths(given: object) -> object:
     if given == []:
@@ -29,59 +32,77 @@ _Paths = Annotated[tuple[Path, ...], BeforeValidator(_as_paths)]
 
 
 class ScorePaths(Settings):
-    """Each split has one file, or one for each member of an ensemble."""
+    """The paths of each split: one file, or one file for each member of an ensemble."""
 
     train: _Paths | None = None
     validation: _Paths
     test: _Paths
 
     def under(self, *folders: Path) -> dict[str, list[Path]]:
+        """Return the paths of each split, each resolved in the first folder that has it."""
         return {split: [_find(x, folders) for x in paths] for split, paths in self if paths}
 
 
 def _find(path: Path, folders: Sequence[Path]) -> Path:
-    """In the first of the folders that has it, or else in the first."""
+    """Return the path within the first folder where it exists, or else within the first folder."""
     places = [folder / path.expanduser() for folder in folders]
     return next(filter(Path.exists, places), places[0])
 
 
 class ScoreSplits(NamedTuple):
-    splits: dict[str, Rows]  # pooled, their columns in the validation file's order
+    """The rows that were read from the score files of a data set."""
+
+    splits: dict[str, Rows]  # pooled over the members, in the validation file's class order
     notes: list[str]  # how each file was read
-    members: Floats  # (M, n, C), the scores of the test rows
+    members: Floats  # (M, n, C), each member's scores for the test rows
     segments: dict[str, NDArray[Any]]  # for each column in `by`, the test rows' values as str
 
 
 class ScoreSource(Settings):
+    """The settings of a data set whose scores come from the user's own files."""
+
     scores: ScorePaths
     labels: ScorePaths | None = None
     read: ReadOptions = ReadOptions()
     by: Names = ()
-    shifted: dict[str, Path] = {}  # noqa: RUF012  (pydantic copies it)
+    shifted: dict[str, Path] = {}  # noqa: RUF012  (pydantic copies the default)
 
     def paths(self, *folders: Path) -> list[Path]:
+        """Return every path that the settings name, resolved within the folders."""
         given = (each.under(*folders) for each in (self.scores, self.labels) if each)
         named = [path for splits in given for paths in splits.values() for path in paths]
         return [*named, *(_find(path, folders) for path in self.shifted.values())]
 
     def files(self, *folders: Path) -> list[Path]:
+        """Return every file that is read. A folder is replaced by its Parquet parts."""
         named = self.paths(*folders)
         return [file for path in named for file in (parts_of(path) if path.is_dir() else [path])]
 
-    def load_shifted(self, splits: Mapping[str, Rows], *folders: Path) -> list[tuple[str, Rows]]:
-        from calibayes.io.reader import ScoreFile
+    def open(self, path: Path, like: Rows | None = None, **settings: Any) -> "ScoreFile":
+        """Open one of the data set's files. It must agree with the validation rows `like`."""
+        from calibayes.io.reader import ScoreFile  # Most stages do not need to import pyarrow.
 
-        clean, sets = splits["validation"], []
-        like = Reference("the validation file", clean.classes, clean.kind)
+        if like:
+            reference = Reference("the validation file", like.classes, like.kind)
+            settings |= {"like": reference, "task": like.task}
+        return ScoreFile(path, self.read, skip=self.by, **settings)
+
+    def open_validation(self, *folders: Path) -> "ScoreFile":
+        """Open the first validation file, whose plan later batches and requests must follow."""
+        labels = self.labels.under(*folders)["validation"][0] if self.labels else None
+        return self.open(self.scores.under(*folders)["validation"][0], labels=labels)
+
+    def load_shifted(self, splits: Mapping[str, Rows], *folders: Path) -> list[tuple[str, Rows]]:
+        """Read each shifted file, and return its name with its rows."""
+        sets = []
         for name, path in self.shifted.items():
-            data = ScoreFile(_find(path, folders), self.read, like=like, skip=self.by).read()
+            data = self.open(_find(path, folders), splits["validation"]).read()
             check_apart({f"shifted.{name}": data, "test": splits["test"]})
             sets.append((name, data))
         return sets
 
     def load(self, *folders: Path) -> ScoreSplits:
-        from calibayes.io.reader import ScoreFile  # most stages need no pyarrow
-
+        """Read all splits, and check that they agree in their classes and share no rows."""
         paths = self.scores.under(*folders)
         labels = self.labels.under(*folders) if self.labels else {}
         sizes = {split: len(files) for split, files in paths.items()}
@@ -93,13 +114,13 @@ class ScoreSource(Settings):
         notes, like, segments = [], None, {}
         for split in sorted(paths, key=lambda split: split != "validation"):
             for path, own_labels in zip(paths[split], cycle(labels.get(split) or [None])):
-                # An ensemble's files hold the same rows, so the first one's segments will do.
+                # An ensemble's files hold the same rows, so only the first one's segments are read.
                 by = self.by if split == "test" and not members[split] else ()
-                file = ScoreFile(path, self.read, like=like, labels=own_labels, by=by, skip=self.by)
+                file = self.open(path, like, labels=own_labels, by=by)
                 members[split].append(data := file.read())
                 if by:
                     segments = file.segments
-                like = like or Reference(str(path), data.classes, data.kind)
+                like = like or data
                 notes.append(f"{path.name}: {file.notes()}")
         for each in zip(*members.values(), strict=True):
             check_apart(dict(zip(members, each, strict=True)))
@@ -110,7 +131,7 @@ class ScoreSource(Settings):
 
 def _pool_members(members: Sequence[Rows], paths: Sequence[Path]) -> Rows:
     for (one, first), (other, second) in combinations(zip(members, paths, strict=True), 2):
-        if not np.array_equal(one.labels, other.labels):
+        if not np.array_equal(one.labels, other.labels, equal_nan=True):
             raise InputError(
                 f"{first} and {second} have different labels. An ensemble's files must hold the "
                 "same rows, in the same order."
@@ -119,7 +140,10 @@ def _pool_members(members: Sequence[Rows], paths: Sequence[Path]) -> Rows:
             raise InputError(f"{first} and {second} hold the same scores. Name each member once.")
     if len(members) == 1:
         return members[0]
-    from calibayes.ensembles.pooling import pooled  # SciPy takes a while to import
+    from calibayes.ensembles.pooling import pooled  # SciPy takes a while to import.
 
-    scores = np.stack([each.scores if each.kind != "logits" else each.logits for each in members])
-    return replace(members[0], scores=pooled(scores, members[0].kind))
+    rows, scores = members[0], np.stack([each.scores for each in members])
+    if rows.kind == "logits" and not rows.task.is_exclusive:
+        probs = rows.task.probabilities(scores).mean(axis=0)
+        return replace(rows, scores=rows.task.logits(probs, "probabilities"))
+    return replace(rows, scores=pooled(scores, rows.kind))

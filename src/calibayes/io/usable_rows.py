@@ -1,4 +1,4 @@
-"""Reading a batch from production without its bad rows, which are kept with their reasons."""
+"""Reading the valid rows of a production batch, and keeping the invalid ones with their errors."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -10,17 +10,18 @@ import numpy as np
 import pyarrow as pa
 
 from calibayes.data.rows import Reference
+from calibayes.data.tasks import MULTI_LABEL
 from calibayes.errors import InputError
 from calibayes.io import bad_rows, cells, names
-from calibayes.io.agreement import ReferenceColumns
 from calibayes.io.batches import LIMIT, BatchFile, Ending, ProductionBatch
 from calibayes.io.faults import Message, NoRows, ReadFault, in_file
 from calibayes.io.named_columns import with_class_columns
 from calibayes.io.options import ReadOptions
+from calibayes.io.plan import Plan
 from calibayes.io.tables import Table, open_table
 from calibayes.io.tables.odd_lines import lacks_final_newline, open_without_odd_lines
 
-MIN_WHOLE_SCORE = 8  # characters. A score that was cut after so many is still nearly right.
+MIN_WHOLE_SCORE = 8  # A score that is truncated after this many characters is nearly exact.
 
 _SEARCHES = (
     bad_rows.bad_ids,
@@ -31,12 +32,14 @@ _SEARCHES = (
 
 
 class RejectedRow(NamedTuple):
-    cells: dict[str, object]  # by column. A line that is no row has only "unparsed_line".
+    """An invalid row of a batch, with the reason why it cannot be used."""
+
+    cells: dict[str, object]  # by column; a line that cannot be parsed has only "unparsed_line"
     reason: Message
 
 
 class _Rows:
-    """A file's rows in memory, from which the bad ones are moved to `rejected`."""
+    """A file's rows in memory, from which the invalid ones are moved to `rejected`."""
 
     def __init__(self, path: Path, encoding: str | None) -> None:
         self._source, odd = open_without_odd_lines(path, LIMIT, encoding)
@@ -44,9 +47,10 @@ class _Rows:
         self.data = _all_rows(self._source)
         self._positions = np.arange(len(self.data))
         self.rejected = [RejectedRow({"unparsed_line": x.text}, (x.reason,)) for x in odd]
-        self.located = -1  # the row that a fault has named last
+        self.located = -1  # the row that the most recent error message named
 
     def table(self) -> Table:
+        """Return the remaining rows as a table whose errors name the original line numbers."""
         data, positions, size = self.data, self._positions, len(self._source.head)
 
         def place(row: int) -> str:
@@ -57,7 +61,7 @@ class _Rows:
         return replace(self._source, batches=parts.__iter__, rows=len(data), place=place, notes=[])
 
     def reject(self, faults: Mapping[int, InputError]) -> None:
-        """Remove those rows. Raise if fewer rows are then left than have been rejected."""
+        """Move the given rows to `rejected`. Raise if most of the file is then rejected."""
         if not (rows := sorted(faults)):
             return
         taken = self.data.take(rows)
@@ -69,26 +73,29 @@ class _Rows:
         self.require_majority()
 
     def require_majority(self) -> None:
+        """Raise the first rejected row's error if more rows are rejected than remain."""
         if (bad := len(self.rejected)) > len(self.data):
             total = bad + len(self.data)
-            share = f" In all, {bad:,} of its {total:,} rows are bad." if total > 1 else ""
-            raise ReadFault(*self.rejected[0].reason, share)
+            share = f" The file is rejected: {bad:,} of its {total:,} rows are invalid."
+            raise ReadFault(*self.rejected[0].reason, share if total > 1 else "")
 
 
 class UsableRows:
-    """The `batch` of a file's good rows. A file whose rows are mostly bad raises InputError."""
+    """A file's valid rows as a `batch`, and its `rejected` rows. Most rows must be valid."""
 
     def __init__(
-        self, path: Path, options: ReadOptions, like: Reference, expected: ReferenceColumns | None
+        self, path: Path, options: ReadOptions, like: Reference, expected: Plan | None
     ) -> None:
         self._path, self._options, self._like, self._expected = path, options, like, expected
         self.rejected: list[RejectedRow] = []
-        try:  # Most files have no bad row, and are read without being held in memory.
+        try:  # Most files have no invalid row, so they are first read without a copy in memory.
             file = BatchFile(path, options, like, expected)
             self.batch = file.read()
         except InputError:
             if _is_empty_export(path, options):
-                self.batch = ProductionBatch([], None, np.zeros(0, np.int64))
+                is_multi = expected and expected.task == MULTI_LABEL.name
+                labels = np.zeros((0, len(like.classes))) if is_multi else np.zeros(0, np.int64)
+                self.batch = ProductionBatch([], None, labels)
                 return
             file = self._without_bad_rows()
             self.batch = file.read()
@@ -134,8 +141,8 @@ class UsableRows:
                 self._rows.reject({self._rows.located: fault})
 
     def _with_ending(self, file: BatchFile) -> ProductionBatch:
-        """Return the batch, with what its last cell shows of whether the file was cut short."""
-        name, batch, values = file.table.names[-1], self.batch, file.score_values()
+        """Return the batch with its `ending`, which says whether the last cell looks truncated."""
+        name, batch = file.table.names[-1], self.batch
         column = pa.chunked_array([each[name] for each in file.table.batches()]).combine_chunks()
         *others, last = cells.text(column).to_pylist()
         lengths = np.array([len(each) for each in others])
@@ -148,7 +155,7 @@ class UsableRows:
             longer = (x for x in spellings if x.startswith(last))
             is_prefix = any(cells.label_key(x) != cells.label_key(last) for x in longer)
             ending = "doubtful" if is_prefix else ending
-        elif values and name in values.roles.scores:
+        elif file.scores and name in file.scores.plan.scores:
             if others and last.endswith(".") and not any(each.endswith(".") for each in others):
                 self.reject(
                     {len(others): f"The file ends within a number, {last!r}, so it was cut short."}
@@ -161,7 +168,7 @@ class UsableRows:
 
 
 def _is_empty_export(path: Path, options: ReadOptions) -> bool:
-    """Return whether the file is a whole table without rows, as on a day without chargebacks."""
+    """Return whether the file is a complete export that has no rows, as on a day without data."""
     try:
         open_table(path, LIMIT, options.encoding)
     except NoRows as error:

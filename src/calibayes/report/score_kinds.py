@@ -8,7 +8,7 @@ import numpy as np
 
 from calibayes.data.arrays import Floats
 from calibayes.data.rows import Rows
-from calibayes.data.scores import sums_to_one
+from calibayes.data.score_kinds import sums_to_one
 from calibayes.errors import InputError
 
 _MIN_ROWS = 10  # With fewer rows, logits can look like probabilities by chance.

@@ -1,0 +1,69 @@
+"""`Plan`: what each column of a score file holds."""
+
+from collections.abc import Sequence
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel
+
+from calibayes.data.arrays import ScoreKind
+from calibayes.data.tasks import CLASSES
+from calibayes.io.columns import Column, names_of
+from calibayes.io.tables import Table
+
+
+class Plan(BaseModel, frozen=True):
+    """The task of a score file and the role of each column, inferred before its rows are read.
+
+    Fitted models and monitors store a plan as JSON, so that later files are read in the same way.
+    Every field therefore needs a default, and no field may be renamed.
+    """
+
+    task: str = CLASSES.name
+    scores: list[str] = []
+    #: Whether the scores are in named columns, in arrays or lists, or in a file without a header.
+    layout: Literal["columns", "arrays", "positions"] = "columns"
+    declared: ScoreKind | None = None  # the kind of scores, if the column names state it
+    labels: list[str] = []  # several columns for one-hot labels or for a multi-label task
+    label_names: list[str] = []  # for a multi-label task, the label of each score column
+    #: The column of predicted classes whose confidence the only score column holds. It is "" if
+    #: the scores are not confidences, and None if that is unknown.
+    predicted: str | None = None
+    ids: list[str] = []
+    others: list[str] = []  # the columns that hold neither scores, labels nor ids
+    has_each_class: bool = False  # false if a single score stands for two classes
+    is_guessed: bool = False  # the score columns were chosen only because they hold numbers
+    is_calibrated: bool = False  # the scores are the probabilities that `apply` wrote
+
+    @classmethod
+    def of(
+        cls,
+        table: Table,
+        ids: Sequence[str],
+        scores: Sequence[Column],
+        labels: Sequence[Column],
+        **fields: Any,
+    ) -> Self:
+        """Return the plan for a table whose ids, scores and labels have been identified."""
+        used, is_vector = {*names_of([*scores, *labels]), *ids}, any(x.is_vector for x in scores)
+        layout = "arrays" if table.of_arrays or is_vector else "columns"
+        found = {
+            "scores": names_of(scores),
+            "layout": layout if table.named else "positions",
+            "declared": scores[0].declared,
+            "labels": names_of(labels),
+            "predicted": "",
+            "ids": ids,
+            "others": [name for name in table.names if name not in used],
+            "has_each_class": len(scores) > 1 or is_vector,
+        }
+        return cls.model_validate(found | fields)
+
+    @property
+    def named_scores(self) -> list[str]:
+        """The score columns, if each holds one score under a name that the user chose."""
+        return self.scores if self.layout == "columns" else []
+
+    @property
+    def label_column(self) -> str | None:
+        """The name of the label column, if there is exactly one and the file has a header."""
+        return self.labels[0] if len(self.labels) == 1 and self.layout != "positions" else None
