@@ -139,7 +139,7 @@ def test_costs_alone_leave_the_calibrator_all_rows(cli):
             "no class 'cow'",
         ),
         ("--costs costs.csv", COSTS.replace("9", "much"), "line 2, column '=fox', has 'much'"),
-        ("--costs costs.csv", COSTS.replace("=run", "feed"), "names 'feed' twice"),
+        ("--costs costs.csv", COSTS.replace("=run", "feed"), "'feed' appears twice"),
         ("--costs costs.csv", COSTS.replace("9", '"1,200"'), "thousands or decimals"),
         ("--costs costs.csv", f"{COSTS}Total,5,10,6", "is not an action"),
     ],

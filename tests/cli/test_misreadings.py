@@ -90,7 +90,7 @@ def test_yes_and_no_are_matched_to_a_models_one_and_zero(cli):
     np.testing.assert_allclose(softmax(batch.logits, axis=1)[:, 1], RISK)
 
 
-def test_numbered_labels_in_another_order_are_refused_but_a_bad_model_is_judged(cli):
+def test_misordered_numeric_labels_are_refused_but_a_bad_model_is_evaluated(cli):
     save(named() | {"label": np.array([0, 2, 1])[LABELS]})
     assert "far better in another order" in cli("evaluate in.csv", 2).err
     cli("evaluate in.csv --classes dog,cat,bird")
@@ -109,7 +109,7 @@ def test_predictions_that_are_numbered_differently_are_refused(cli):
 
 
 @pytest.mark.parametrize("is_confidence", [False, True])
-def test_a_small_batchs_lone_score_is_read_as_the_references(is_confidence, cli):
+def test_the_single_score_of_a_small_batch_is_read_as_in_the_reference(is_confidence, cli):
     score = np.maximum(RISK, 1 - RISK) if is_confidence else RISK
     reference = save(
         {"pred": 1 * ((0.5 if is_confidence else 0.7) < RISK), "score": score, "label": EVENT}
@@ -149,7 +149,7 @@ def test_probabilities_under_the_name_of_logits_are_refused(cli):
 
 
 @pytest.mark.parametrize("mark", ".,")
-def test_points_with_a_mark_for_thousands_are_refused(mark, cli):
+def test_point_scores_with_a_thousands_separator_are_refused(mark, cli):
     points = [f"{round(500 + 1000 * each):,}".replace(",", mark) for each in RISK]
     save({"score": points, "label": EVENT}, sep=";")
     assert "thousands or decimals" in cli("fit in.csv -o model", 2).err
@@ -195,7 +195,7 @@ def test_a_table_format_with_old_files_is_refused(marker, name, given, cli):
         },
     ],
 )
-def test_a_misspelled_label_is_named(columns, cli):
+def test_the_error_quotes_a_misspelled_label(columns, cli):
     save(columns | {"label": [*OUTCOMES[:-1], "Stya"]})
     message = cli("fit in.csv -o model", 2).err
     assert "'Stya'" in message

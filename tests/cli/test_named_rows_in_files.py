@@ -134,7 +134,7 @@ def test_apply_gives_each_row_its_own_class(are_bare_lists, cli):
     assert Path("again.csv").read_text() == Path("out.csv").read_text()
 
 
-def test_numbers_can_be_the_names(cli):
+def test_class_names_may_be_numbers(cli):
     probs, truth = np.c_[1 - PROBS[:, 1], PROBS[:, 1]], 1 * (LABELS == 1)
     for shape, names in (
         ("bigquery", [0, 1]),
@@ -148,7 +148,7 @@ def test_numbers_can_be_the_names(cli):
         ScoreFile(save(rows_of("zero-shot", probs, [0, 1], truth=None)))
 
 
-def test_one_hot_lists_and_extra_lists_are_no_class_names(cli):
+def test_one_hot_lists_and_extra_lists_are_not_read_as_class_names(cli):
     extra = rows_of("transformers", top=2)
     rows = [
         {"labels": np.eye(3, dtype=int)[label].tolist(), "logits": row.tolist(), "top": x["output"]}
@@ -166,7 +166,7 @@ def test_bigquerys_label_column_is_found(cli):
 
 @pytest.mark.parametrize("names", [["NEGATIVE", "POSITIVE"], ["LABEL_0", "LABEL_1"]])
 @pytest.mark.parametrize("form", ["list", "label", "result_label"])
-def test_the_top_class_of_two_gives_both(form, names, cli):
+def test_the_top_class_of_two_gives_both_probabilities(form, names, cli):
     probs, truth = np.c_[1 - PROBS[:, 1], PROBS[:, 1]], 1 * (LABELS == 1)
     rows = rows_of("transformers", probs, names, top=1, truth=truth)
     if form != "list":
@@ -180,7 +180,7 @@ def test_the_top_class_of_two_gives_both(form, names, cli):
     np.testing.assert_array_equal(data.labels, truth)
 
 
-def test_one_record_with_a_numbered_class_gives_both(cli):
+def test_one_record_with_a_numbered_class_gives_both_probabilities(cli):
     probs, truth = np.c_[1 - PROBS[:, 1], PROBS[:, 1]], 1 * (LABELS == 1)
     rows = rows_of("custom vision", probs, [0, 1], top=1, truth=truth)
     np.testing.assert_allclose(ScoreFile(save(rows)).read().scores, probs)
@@ -203,7 +203,7 @@ def test_top_classes_can_be_evaluated_but_not_fitted(cli):
     assert "top_k=None" in cli("fit rows.jsonl -o model", 2).err
 
 
-def test_a_bad_row_is_named(cli):
+def test_the_error_for_a_bad_row_gives_its_line(cli):
     rows = rows_of()
     rows[99]["scores"].pop()
     save(rows)
@@ -214,7 +214,7 @@ def test_a_bad_row_is_named(cli):
     assert "line 100, column 'scores', has 'DGO'" in cli("evaluate rows.jsonl", 2).err
 
 
-def test_numbered_classes_need_the_names_order(cli):
+def test_numeric_labels_need_the_classes_option_if_each_row_has_its_own_order(cli):
     save(rows_of(truth=LABELS))
     assert "--classes" in cli("evaluate rows.jsonl", 2).err
     data = ScoreFile(Path("rows.jsonl"), ReadOptions(classes=list(NAMES))).read()

@@ -1,4 +1,4 @@
-"""Names that a reader would follow must never be passed over in favour of positions."""
+"""Column names that clearly refer to classes are never ignored in favour of positions."""
 
 import numpy as np
 import pandas as pd
@@ -63,7 +63,7 @@ def test_rows_are_matched_by_their_own_names(as_rows):
     np.testing.assert_allclose(found, fitted.predict_proba(probs))
 
 
-def test_one_texts_answer_is_one_row_and_top_labels_are_a_row_each():
+def test_records_are_one_row_only_if_they_list_the_classes_of_one_text():
     probs, labels = scores_of(["stay", "churn"])
     fitted = quick().fit(probs, labels)
     assert fitted.predict(records({"churn": 0.9, "stay": 0.1})).tolist() == ["churn"]
@@ -110,7 +110,7 @@ def test_a_cost_tables_headings_say_which_axis_is_true(tmp_path, table, action):
         assert cb.decide([0.1], costs, classes=["stay", "churn"]).tolist() == [action]
 
 
-def test_a_stated_mix_restores_a_class_that_the_fit_never_saw():
+def test_stated_priors_restore_a_class_that_was_absent_from_the_fit():
     probs, labels = scores_of(["a", "b", "c"], rows=900)
     probs[:] = softmax(
         np.log(probs.to_numpy()) + np.random.default_rng(1).normal(0, 2, (900, 3)), 1

@@ -1,4 +1,4 @@
-"""Containers, labels and argument names as Python's users have them."""
+"""The containers, labels and argument names that Python users pass."""
 
 import numpy as np
 import pandas as pd
@@ -53,7 +53,7 @@ def test_a_sparse_matrix_is_read(convert):
     np.testing.assert_allclose(other, dense)
 
 
-def test_a_huge_sparse_matrix_is_named():
+def test_a_huge_sparse_matrix_is_refused():
     with pytest.raises(ValueError, match="sparse matrix"):
         cb.PlattScaling().fit(sparse.csr_array((300, 10**7)), LABELS)
 
@@ -66,7 +66,7 @@ def test_a_huge_sparse_matrix_is_named():
     [COLUMN, LOGITS, pd.DataFrame(LOGITS, columns=["logit_0", "logit_1"])],
     ids=["one", "two", "numbered"],
 )
-def test_two_labels_that_say_which_is_the_event(pair, scores):
+def test_labels_such_as_no_and_yes_identify_the_event(pair, scores):
     labels = pd.Series(np.array(pair)[LABELS])
     fitted = cb.PlattScaling().fit(scores, labels)
     assert fitted.classes_.tolist() == list(pair)
@@ -92,12 +92,12 @@ def test_columns_that_are_named_for_two_labels_come_in_any_order(pair):
         (pd.Series(COLUMN, name="logit_no"), np.array(["no", "yes"])[LABELS], "that of 'no'"),
     ],
 )
-def test_two_labels_that_leave_doubt_are_refused(scores, labels, message):
+def test_two_labels_without_a_clear_event_are_refused(scores, labels, message):
     with pytest.raises(ValueError, match=message):
         cb.PlattScaling().fit(scores, labels)
 
 
-def test_scikit_learns_argument_names():
+def test_the_argument_names_of_scikit_learn_are_accepted():
     ours = cb.PlattScaling().fit(scores=LOGITS, labels=LABELS)
     theirs = cb.PlattScaling().fit(X=LOGITS, y=LABELS)
     np.testing.assert_array_equal(theirs.predict_proba(X=LOGITS), ours.predict_proba(scores=LOGITS))

@@ -1,4 +1,4 @@
-"""A model that was fitted on one kind of scores, and is given the other."""
+"""A model refuses a different kind of scores than it was fitted on."""
 
 import numpy as np
 import pytest
@@ -49,7 +49,7 @@ def test_logits_are_refused_after_a_fit_on_probabilities():
         [[0.31234, 0.20177, 0.49021]],
     ],
 )
-def test_typed_and_chance_rows_have_the_answers_that_they_have_in_a_batch(rows):
+def test_a_few_logits_that_resemble_probabilities_are_accepted(rows):
     in_batch = FITTED.predict_proba(np.vstack([rows, LOGITS]))[: len(rows)]
     np.testing.assert_array_equal(FITTED.predict_proba(rows), in_batch)
 

@@ -263,7 +263,7 @@ def test_costs_may_be_named_in_any_order():
         ({"a": [0, np.nan], "b": 1}, "missing or infinite"),
         ({"a": ["x", 1], "b": 1}, "must have numbers"),
         ({"a": [0, 1]}, "takes two actions"),
-        (pd.DataFrame([[0, 1], [1, 0]], index=["a", "a"]), "names 'a' twice"),
+        (pd.DataFrame([[0, 1], [1, 0]], index=["a", "a"]), "'a' appears twice"),
     ],
 )
 def test_bad_costs_name_their_cause(costs, message):

@@ -1,4 +1,4 @@
-"""Files of two classes: which is the event, and what their one column of numbers means."""
+"""Two-class files: which class is the event, and what a single score column means."""
 
 import numpy as np
 import pandas as pd
@@ -27,7 +27,7 @@ def scores(tmp_path):
 
 
 def assert_every_reader_gives(classes, columns, scores, risk=RISK, event=EVENT):
-    """As `fit` reads it, and then `evaluate --model`, `apply` and the monitor."""
+    """Check the rows as `fit`, `evaluate --model`, `apply` and the monitor read them."""
     data = (file := scores(columns)).read()
     assert (data.classes.tolist(), file.features) == (classes, 1)
     model = Reference("the model", data.classes, data.kind)
@@ -69,7 +69,7 @@ def test_the_event_is_the_class_that_the_column_names(column, scores):
     assert_every_reader_gives(["yes", "no"], columns, scores)
 
 
-def test_labels_may_be_spelled_unlike_each_other_or_the_models(scores):
+def test_different_spellings_of_yes_and_no_match_each_other_and_the_model(scores):
     labels = np.array(["no", "yes", "No", "YES"])[EVENT + 2 * (np.arange(400) % 4 == 3)]
     (file := scores({"y": labels, "p": RISK})).read()
     assert "The event is 'yes', and not 'no'" in file.notes()
@@ -80,7 +80,7 @@ def test_labels_may_be_spelled_unlike_each_other_or_the_models(scores):
             np.testing.assert_array_equal(data.labels, EVENT)
 
 
-def test_an_event_that_nothing_shows_must_be_named(scores):
+def test_an_event_that_cannot_be_inferred_must_be_named(scores):
     columns = {"label": np.array(["cat", "dog"])[EVENT[::-1]], "prob_x": RISK}
     for name in ("prob_x", "score"):
         with pytest.raises(ValueError, match=r"read\.classes"):
@@ -101,7 +101,7 @@ def test_an_event_that_nothing_shows_must_be_named(scores):
         ("predicted_outcome", "score", {}, 0.5),
     ],
 )
-def test_the_predicted_classes_score_gives_both(
+def test_a_prediction_and_its_confidence_give_both_probabilities(
     classes, predicted, column, others, threshold, scores
 ):
     names, guess = np.array(classes), 1 * (threshold < RISK)
@@ -112,13 +112,13 @@ def test_the_predicted_classes_score_gives_both(
 
 @pytest.mark.parametrize("threshold", [0.1, 0.5, 0.9])
 @pytest.mark.parametrize("column", ["score", "prediction_score"])
-def test_the_events_score_beside_a_prediction_stays_the_events(threshold, column, scores):
+def test_an_event_score_beside_a_prediction_is_not_read_as_a_confidence(threshold, column, scores):
     risk = 0.15 + 0.85 * RISK
     columns = {"label": EVENT, "prediction": 1 * (risk > threshold), column: risk}
     assert_every_reader_gives([0, 1], columns, scores, risk)
 
 
-def test_few_distinct_rows_of_the_predicted_classes_score(scores):
+def test_a_confidence_is_recognised_from_few_distinct_rows(scores):
     rows = [(1, 1, 0.9), (0, 0, 0.9), (0, 0, 0.8), (1, 0, 0.6)] * 25
     table = pd.DataFrame(rows, columns=["target", "prediction_label", "prediction_score"])
     data = scores(table).read()
@@ -128,7 +128,7 @@ def test_few_distinct_rows_of_the_predicted_classes_score(scores):
 
 
 @pytest.mark.parametrize("is_confidence", [False, True])
-def test_a_file_sorted_by_its_prediction_is_told_beyond_the_first_batch(is_confidence, tmp_path):
+def test_a_file_sorted_by_prediction_is_inspected_beyond_the_first_batch(is_confidence, tmp_path):
     risk = np.linspace(0.99, 0.4, 300_000)
     written = np.maximum(risk, 1 - risk) if is_confidence else risk
     table = pd.DataFrame({"pred": 1 * (risk > 0.5), "score": written, "y": 1 * (risk > 0.6)})
@@ -137,7 +137,7 @@ def test_a_file_sorted_by_its_prediction_is_told_beyond_the_first_batch(is_confi
 
 
 @pytest.mark.parametrize("respelled", [["label"], ["predicted"], ["label", "predicted"]])
-def test_letter_case_parts_no_class_unless_the_model_tells_them_apart(respelled, scores):
+def test_letter_case_is_ignored_unless_the_predictions_distinguish_it(respelled, scores):
     random = np.random.default_rng(1)
     truth = random.integers(3, size=400)
     guess = np.where(random.random(400) < 0.8, truth, (truth + 1) % 3)
@@ -162,7 +162,7 @@ def test_letter_case_parts_no_class_unless_the_model_tells_them_apart(respelled,
         {"risk": RISK, "ratio": 3 * FEATURES["x1"]},
     ],
 )
-def test_a_stray_column_of_numbers_is_no_second_logit(labels, columns, scores):
+def test_a_numeric_feature_is_not_read_as_a_second_logit(labels, columns, scores):
     first, second = columns
     for step in (ScoreFile.read, ScoreFile.stream):
         with pytest.raises(ValueError, match=f"(?=.*'{first}')(?=.*'{second}').*read.columns"):
@@ -174,7 +174,7 @@ def test_a_stray_column_of_numbers_is_no_second_logit(labels, columns, scores):
 @pytest.mark.parametrize("marker", [-1, -999, 9, 9999])
 @pytest.mark.parametrize("every", [2, 10, 400])
 @pytest.mark.parametrize("column", ["score", "prob"])
-def test_a_marker_for_no_score_is_named(marker, every, column, scores):
+def test_a_marker_for_a_missing_score_is_reported_with_its_line(marker, every, column, scores):
     marked = np.where(np.arange(400) % every == 1, marker, RISK)
     for step in (ScoreFile.read, ScoreFile.stream):
         with pytest.raises(ValueError, match=rf"line 3, column '{column}', has {marker}\b"):
@@ -182,7 +182,7 @@ def test_a_marker_for_no_score_is_named(marker, every, column, scores):
 
 
 @pytest.mark.parametrize(("values", "marker"), [(logit(RISK), -999), (100 * RISK, -1)])
-def test_a_marker_is_seen_among_logits_and_percentages(values, marker, scores):
+def test_a_missing_score_marker_is_detected_among_logits_and_percentages(values, marker, scores):
     columns = {"label": EVENT, "score": np.where(np.arange(400) % 10 == 1, marker, values)}
     with pytest.raises(ValueError, match=f"line 3, column 'score', has {marker}.*scores: logits"):
         scores(columns).read()
@@ -190,13 +190,13 @@ def test_a_marker_is_seen_among_logits_and_percentages(values, marker, scores):
 
 
 @pytest.mark.parametrize("values", [logit(RISK).round(), logit(RISK).round(1), 97 + 4 * GUESS])
-def test_coarse_logits_have_no_marker(values, scores):
+def test_rounded_logits_are_not_mistaken_for_missing_score_markers(values, scores):
     assert scores({"label": EVENT, "score": values}).read().kind == "logits"
 
 
 @pytest.mark.parametrize("column", ["probability", "score"])
 @pytest.mark.parametrize("risk", [RISK, RISK / 70])
-def test_percentages_without_a_sign_need_a_word(column, risk, scores):
+def test_percentages_without_a_percent_sign_need_the_scores_option(column, risk, scores):
     columns = {"label": EVENT, column: 100 * risk}
     with pytest.raises(ValueError, match=r"read\.scores: percentages"):
         scores(columns).read()
@@ -209,12 +209,12 @@ def test_logits_that_were_declared_and_fitted_stay_logits(scores):
     assert file.stream()[0] == "logits"
 
 
-def test_a_band_of_risk_is_no_predicted_class(scores):
+def test_a_risk_band_is_not_read_as_a_predicted_class(scores):
     bands = np.array(["low", "medium", "high"])[np.digitize(RISK, [0.2, 0.6])]
     assert_every_reader_gives([0, 1], {"label": EVENT, "prediction": bands, "score": RISK}, scores)
 
 
-def test_two_columns_keep_their_order_and_an_odd_event_is_said(scores):
+def test_two_columns_keep_their_order_and_an_unusual_event_is_reported(scores):
     table = {"truth": np.array(["no", "yes"])[EVENT], ".pred_yes": RISK, ".pred_no": 1 - RISK}
     assert (file := scores(table)).read().classes.tolist() == ["yes", "no"]
     assert "The event is 'no'" in file.notes()

@@ -1,4 +1,4 @@
-"""Columns that part a score file's rows into segments."""
+"""Columns that divide the rows of a score file into segments."""
 
 import numpy as np
 import pandas as pd
@@ -39,7 +39,7 @@ def test_an_array_of_segments_may_start_with_by(tmp_path):
     assert segments_of(path, by=["sex"]) == {"sex": ["f", "m"] * 60}
 
 
-def test_segments_may_lie_beside_the_labels(tmp_path):
+def test_segments_may_be_in_the_label_file(tmp_path):
     SCORES.to_csv(scores := tmp_path / "a.csv")
     GROUPS.assign(id=range(120), y=LABELS)[::-1].to_csv(labels := tmp_path / "b.csv")
     assert segments_of(scores, labels=labels, by=["region", "class"]) == SEGMENTS

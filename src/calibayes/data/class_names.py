@@ -14,6 +14,7 @@ from calibayes.data.containers import (
     column_names,
     lone_column_name,
     per_row,
+    refuse_repeats,
     refuse_rows,
     short_list,
 )
@@ -28,9 +29,7 @@ _GIVE_CLASSES = "Give the class names in column order as `classes`."
 def checked_classes(classes: ArrayLike) -> NDArray[Any]:
     """Return the class names as a flat array, or raise InputError if a name is repeated."""
     names = per_row(classes, "class names")
-    unique, counts = np.unique(names, return_counts=True)
-    if counts.size and counts.max() > 1:
-        raise InputError(f"The class name {unique[counts.argmax()].item()!r} appears twice.")
+    refuse_repeats(names.tolist())
     return names
 
 

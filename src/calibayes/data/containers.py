@@ -1,4 +1,4 @@
-"""Lists, tensors, data frames and sparse matrices as arrays, and frames' columns. Private."""
+"""Converting lists, tensors, data frames and sparse matrices to arrays with column names."""
 
 import math
 import re
@@ -12,29 +12,34 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from calibayes.data.named_rows import name_and_score_keys, named_scores, stack_named_rows
+from calibayes.data.named_rows import (
+    has_fixed_order,
+    name_and_score_keys,
+    named_scores,
+    stack_named_rows,
+)
 from calibayes.errors import BadRow, InputError, quote
 
 ArrayLike: TypeAlias = Any  # a NumPy array, tensor, data frame, sparse matrix or (nested) list
 
-_MOST_FROM_SPARSE = 200_000_000
+_MAX_DENSE_VALUES = 200_000_000
 
 
 @dataclass(frozen=True)
 class Table:
-    """Values in named columns, from whichever library or layout they came in."""
+    """A matrix with column names, independent of the library or layout that supplied it."""
 
     names: list[str]
     values: NDArray[Any]  # (n, columns)
     is_ordered: bool = True  # False if each row had its own order, so that positions mean nothing
-    may_be_truncated: bool = False  # NaN then marks a class that a row did not list
+    may_be_truncated: bool = False  # If True, NaN marks a class that a row did not list.
 
 
 def as_table(values: ArrayLike) -> ArrayLike:
     """Return a Table if the values name their columns, and otherwise what `to_numpy` can read.
 
     Names come from pandas, polars and Arrow tables, dicts of columns, structured arrays and the
-    rows that `named_rows` describes. The default names 0, 1, 2, ... name nothing.
+    rows that `named_rows` describes. The default names 0, 1, 2, ... are ignored.
     """
     if isinstance(values, np.ndarray) and values.dtype.kind not in "OV":
         return values
@@ -53,11 +58,11 @@ def as_table(values: ArrayLike) -> ArrayLike:
 
 
 def _as_record(row: Any) -> Any:
-    """Return a series or named tuple as a dict, and a service's answer without its envelope."""
+    """Return a series or named tuple as a dict, or the list of scores in a service's response."""
     if isinstance(row, Mapping) and not named_scores(row):
         inner = [each for each in row.values() if isinstance(each, list) and named_scores(each)]
         return inner[0] if len(inner) == 1 else row
-    # pandas replaces a name that is no identifier by one such as _1.
+    # In a named tuple, pandas replaces a column name that is not an identifier by one such as _1.
     if hasattr(row, "_asdict") and not any(name.startswith("_") for name in row._fields):
         return row._asdict()
     if hasattr(row, "iloc") and list(row.index) != list(range(len(row))):
@@ -85,7 +90,7 @@ def _from_frame(frame: Any, names: list[Any]) -> ArrayLike:
 
 
 def _from_dict(columns: Mapping[Any, Any]) -> ArrayLike:
-    """Read a dict of columns, or a single row."""
+    """Convert a dict of columns, or a dict that describes a single row, to a Table."""
     if keys := name_and_score_keys(tuple(columns)):
         names, scores = (_cells(columns[key]) for key in keys)
         # A zero-shot classifier answers a single text with one dict, which also holds the text.
@@ -114,10 +119,8 @@ def _are_names(cells: list[Any]) -> bool:
 
 def _from_rows(rows: Sequence[Any]) -> Table:
     names, values = stack_named_rows(rows)
-    first = rows[0]
-    is_record = isinstance(first, Mapping) and names == list(map(str, first))
-    is_same_order = all(list(map(str, (named_scores(row) or [[]])[0])) == names for row in rows)
-    if is_same_order and (is_record or (np.diff(values) > 0).any()):  # and so not best first
+    is_record = all(isinstance(row, Mapping) and names == list(map(str, row)) for row in rows)
+    if is_record or has_fixed_order(rows, values):
         return Table(names, values, may_be_truncated=not is_record)
     order = np.argsort(names)
     return Table(sorted(names), values[:, order], is_ordered=False, may_be_truncated=True)
@@ -140,10 +143,11 @@ def _cells(column: Any) -> list[Any]:
 
 
 def to_numpy(values: ArrayLike) -> NDArray[Any]:
+    """Return a list, tensor, data frame or sparse matrix as a NumPy array."""
     values = as_table(values)
     if isinstance(values, Table):
         return values.values
-    if hasattr(values, "detach"):  # a tensor
+    if hasattr(values, "detach"):  # This is a torch tensor.
         _refuse_tracing()
         values = values.detach().cpu()
         values = _check_dense_size(values).to_dense() if values.is_sparse else values
@@ -155,23 +159,23 @@ def to_numpy(values: ArrayLike) -> NDArray[Any]:
 
 
 def _refuse_tracing() -> None:
-    """A trace cannot follow a tensor into NumPy, and would keep this batch's answer for all."""
+    """Raise during torch tracing, which would record this batch's result as a constant."""
     torch = sys.modules.get("torch")
     if torch and (torch.jit.is_tracing() or torch.compiler.is_exporting()):
-        raise InputError("This cannot be traced or exported. Use the calibrator's `to_torch()`.")
+        raise InputError("This call cannot be traced. Use the calibrator's `to_torch()`.")
 
 
 def _check_dense_size(sparse: ArrayLike) -> ArrayLike:
-    if math.prod(sparse.shape) > _MOST_FROM_SPARSE:
+    if math.prod(sparse.shape) > _MAX_DENSE_VALUES:
         raise InputError(
-            f"A sparse matrix is made dense, and one of the shape {tuple(sparse.shape)} would have "
-            f"over {_MOST_FROM_SPARSE:,} numbers. Are these the model's features, not its scores?"
+            f"A sparse matrix of the shape {tuple(sparse.shape)} would have over "
+            f"{_MAX_DENSE_VALUES:,} values once dense. Are these the model's features, not its scores?"
         )
     return sparse
 
 
 def per_row(values: ArrayLike, what: str) -> NDArray[Any]:
-    """A flat array with no gaps."""
+    """Return one value per row as a flat array, refusing missing values. Errors call it `what`."""
     array = to_numpy(values)
     if array.ndim == 2 and array.shape[1] == 1:
         array = array[:, 0]
@@ -182,7 +186,7 @@ def per_row(values: ArrayLike, what: str) -> NDArray[Any]:
     if array.dtype != object:
         return array
     missing = np.array([_is_missing(value) for value in array])
-    refuse_rows(missing, array, f"The {what} cannot have gaps")
+    refuse_rows(missing, array, f"The {what} cannot be missing")
     return np.array(array.tolist())
 
 
@@ -191,6 +195,7 @@ def _is_missing(value: object) -> bool:
 
 
 def refuse_rows(bad: NDArray[np.bool_], values: NDArray[Any], rule: str, hint: str = "") -> None:
+    """Raise BadRow for the first of the `values` that `bad` marks as breaking the `rule`."""
     if bad.any():
         place = np.unravel_index(bad.argmax(), bad.shape)
         found = np.asarray(values[place]).item()
@@ -199,52 +204,54 @@ def refuse_rows(bad: NDArray[np.bool_], values: NDArray[Any], rule: str, hint: s
 
 
 def refuse_repeats(names: Iterable[str]) -> None:
+    """Raise InputError if a name occurs more than once."""
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
-        raise InputError(f"It names {quote(repeated[0])} twice.")
+        raise InputError(f"The name {quote(repeated[0])} appears twice.")
 
 
 def short_list(names: Sequence[Any], most: int = 10) -> str:
+    """Return the first names, quoted and separated by commas, for use in a message."""
     return ", ".join(map(repr, names[:most])) + (", ..." if len(names) > most else "")
 
 
 def column_names(scores: ArrayLike) -> list[str] | None:
-    """Return the names that `as_table` finds, if any."""
+    """Return the column names of the scores, or None if they have no names."""
     table = as_table(scores)
     return table.names if isinstance(table, Table) else None
 
 
 def feature_names(table: ArrayLike) -> list[str] | None:
-    """Return `feature_names_in_` for the result of `as_table`. Rows that list classes have none."""
+    """Return a Table's names for `feature_names_in_`, or None if its rows listed their classes."""
     return table.names if isinstance(table, Table) and not table.may_be_truncated else None
 
 
 def is_one_column(scores: ArrayLike) -> bool:
-    """Return whether the scores have one number a row. Later rows may be ragged."""
+    """Return whether the scores have a single number per row, judging by the first row."""
     table = as_table(scores)
     first = table[:1] if isinstance(table, list | tuple) else table
     return np.shape(first.values if isinstance(first, Table) else first)[1:] in ((), (1,))
 
 
 def lone_column_name(scores: ArrayLike) -> str:
-    """Return the name of a series or of a table's only column, or an empty text."""
+    """Return the name of a series or of a table's only column, or an empty string."""
     return str((column_names(scores) or [getattr(scores, "name", None) or ""])[0])
 
 
 def column_numbers(columns: Sequence[str]) -> list[int] | None:
-    """Each column's number, if the names differ in that alone, as logit_0 and logit_10 do."""
+    """Return each column's number if the names differ only in it, as logit_0 and logit_10 do."""
     parts = [re.split(r"([0-9]{1,18})", name) for name in columns]
     if len(set(map(len, parts))) != 1:
         return None
     varying = [
         (at, texts) for at, texts in enumerate(zip(*parts, strict=True)) if len({*texts}) > 1
     ]
-    if len(varying) != 1 or varying[0][0] % 2 == 0:  # the numbers are at the odd places
+    if len(varying) != 1 or varying[0][0] % 2 == 0:  # re.split puts the numbers at odd positions.
         return None
     numbers = list(map(int, varying[0][1]))
     return numbers if len(set(numbers)) == len(numbers) else None
 
 
 def own_order(columns: Sequence[str]) -> list[int]:
-    """The order of columns that name no class: by their numbers, if they have any."""
+    """Return the order of columns by the numbers in their names, or else their given order."""
     numbers = column_numbers(columns)
     return list(range(len(columns))) if numbers is None else np.argsort(numbers).tolist()

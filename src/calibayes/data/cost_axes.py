@@ -1,4 +1,4 @@
-"""Telling from the headings of a cost table's axes which axis holds the true classes. Private."""
+"""Deciding from a cost table's headings whether its rows or its columns are the true classes."""
 
 import re
 from collections.abc import Sequence
@@ -20,7 +20,7 @@ def rows_are_classes(
     r"""Return whether the headings of a cost table say that it has a row for each true class.
 
     A title such as ``true\predicted`` names the rows first and the columns second. Names
-    such as true_cat and true_dog stand in for a title.
+    such as true_cat and true_dog can replace a title.
     """
     row_words, own_rows = _split_shared_words(row_names)
     column_words, own_columns = _split_shared_words(column_names)
@@ -32,8 +32,8 @@ def rows_are_classes(
         return _axes_in(column_words)[:1] == ["actions"] or is_titled == [True, False]
     if rows and columns and rows[0] == columns[0]:
         raise InputError(
-            f"The titles of both axes say that they hold the {rows[0]}. Call one 'action' and the "
-            "other 'true'."
+            f"The titles of both axes of the cost table say that they hold the {rows[0]}. Call one "
+            "'action' and the other 'true'."
         )
     return rows[:1] == ["classes"] or columns[:1] == ["actions"]
 

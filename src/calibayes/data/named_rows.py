@@ -1,6 +1,6 @@
-"""Rows that name their own classes, as text classifiers and prediction services return them.
+"""Parsing rows that list class names with their scores, as text classifiers return them.
 
-Private. A row has one of these forms, and every row may list its classes in another order:
+A row has one of these forms, and every row may list its classes in another order:
 
     [{"label": "cat", "score": 0.7}, {"label": "dog", "score": 0.3}]
     {"label": "cat", "score": 0.7}
@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 
 from calibayes.errors import BadRow, InputError, quote
 
-#: Keys in order of preference, in lower case and without underscores. Plurals count too.
+#: The keys of a record's class name and score, in order of preference. Their plurals match too.
 _NAME_KEYS = ("label", "class", "displayname", "name", "category", "classname", "tagname", "key")
 _SCORE_KEYS = ("score", "probability", "prob", "confidence", "confidencescore", "logit", "value")
 _MAX_CELLS = 200_000_000
@@ -96,6 +96,12 @@ def stack_named_rows(
     matrix = np.full((len(lengths), len(position)), np.nan)
     matrix[np.repeat(np.arange(len(lengths)), lengths), columns] = values
     return list(position), matrix
+
+
+def has_fixed_order(rows: Sequence[Any], matrix: NDArray[np.float64]) -> bool:
+    """Return whether all rows list the classes in the same order, other than by falling score."""
+    orders = {tuple(map(str, found[0])) for found in map(named_scores, rows) if found}
+    return len(orders) == 1 and bool((np.diff(matrix) > 0).any())
 
 
 def complete_rows(

@@ -16,7 +16,7 @@ from calibayes.errors import BadRow
 from calibayes.io import events, names
 from calibayes.io.cells import as_number, label_key
 from calibayes.io.faults import CLASSES, COLUMNS, Message, ReadFault, Setting
-from calibayes.io.limits import Most
+from calibayes.io.limits import Maximum
 
 
 @dataclass(frozen=True)
@@ -231,7 +231,7 @@ def as_class_names(labels: Sequence[Any]) -> list[str]:
 
 def _check_lengths(given: Sequence[Any]) -> None:
     """Refuse very long class names, because NumPy pads every name to the longest one."""
-    Most.NAME.check(max((len(each) for each in given if isinstance(each, str)), default=0))
+    Maximum.NAME.check(max((len(each) for each in given if isinstance(each, str)), default=0))
 
 
 def distinct_labels(labels: NDArray[Any]) -> tuple[list[Any], Indices]:

@@ -1,4 +1,4 @@
-"""Row ids, spelled and joined in the same way by every command."""
+"""Parsing row ids and joining files by them, in the same way for every command."""
 
 import re
 from collections.abc import Sequence
@@ -34,7 +34,7 @@ def parse_ids(column: pa.Array) -> list[str]:
 
 
 def max_exact_integer(kind: pa.DataType) -> int:
-    """Return the size up to which a floating-point type holds every integer."""
+    """Return the number up to which a floating-point type represents every integer exactly."""
     return 2**24 if pa.types.is_float32(kind) else 2**53
 
 
@@ -42,7 +42,7 @@ def refuse_rounded_ids(ids: Sequence[str]) -> None:
     """Raise BadRow for a long id that was saved as a floating-point number."""
     for row, each in enumerate(ids):
         if "+" in each and _ROUNDED.fullmatch(each):
-            cause = " It was saved as a floating-point number, which drops the last digits."
+            cause = " The id was saved as a floating-point number, which drops the last digits."
             remedy = " Export the ids again as text or as integers."
             raise BadRow("An id must have all its digits", row, each, None, cause, remedy)
 
@@ -64,7 +64,7 @@ def match_ids(wanted: Sequence[str], given: Sequence[str], column: str, file: ob
     """
     place = {each: row for row, each in enumerate(given)}
     if len(place) < len(given):
-        raise InputError(f"{file} has other rows, and its {column!r} has repeats.")
+        raise InputError(f"{file} cannot be joined by id, because its {column!r} has repeats.")
     taken, respelled = set(wanted), {}
     for each in dict.fromkeys(wanted):
         if each not in place:

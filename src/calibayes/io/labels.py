@@ -17,7 +17,7 @@ from calibayes.io.columns import Column, describe_columns, find_column, names_of
 from calibayes.io.faults import LABEL_COLUMN, ReadFault, in_file
 from calibayes.io.ids import match_ids, parse_ids, refuse_rounded_ids
 from calibayes.io.label_pairs import flag_columns
-from calibayes.io.limits import Most
+from calibayes.io.limits import Maximum
 from calibayes.io.options import ReadOptions
 from calibayes.io.segments import segment_columns
 from calibayes.io.tables import Limit, Table, open_table
@@ -56,7 +56,7 @@ def parse_flags(
 
 def check_label_count(count: int, column: str) -> None:
     """Raise InputError if a label column has more distinct values than the limit allows."""
-    Most.LABELS.check(count, f" Does the column {column!r} hold ids or measurements?")
+    Maximum.LABELS.check(count, f" Does the column {column!r} hold ids or measurements?")
 
 
 def only_label_column(found: Sequence[Column]) -> str:

@@ -1,36 +1,41 @@
-"""The most that a score file may hold, whatever its user allows. docs/files.md lists these."""
+"""Fixed limits on the size of a score file, which no option changes. docs/files.md lists them."""
 
 from enum import Enum
 
 from calibayes.errors import InputError
 
+#: A compressed file may unpack to this many bytes, or to this multiple of its size if that is
+#: more. Real scores compress far less.
+MAX_UNPACKED_BYTES, _MAX_COMPRESSION = 64_000_000, 100
 
-class Most(Enum):
-    # `apply` writes two columns for a class, and ImageNet-21k has 21,843 classes.
+
+class Maximum(Enum):
+    """Each limit, as the largest allowed count and a description of what is counted."""
+
+    # `apply` writes two columns per class, and ImageNet-21k has 21,843 classes.
     COLUMNS = 48_000, "columns"
-    CLASSES = 300_000, "classes"  # in an array or a list; a language model's vocabulary fits
+    CLASSES = 300_000, "classes"  # This is enough for the vocabulary of a language model.
     LABELS = 100_000, "different labels"
     NAME = 1_000, "characters in the name of a class"
     ARRAY_TEXT = 500_000_000, "bytes in arrays of text"
     PARQUET_ROW = 10_000_000, "values in a row"
     WORKBOOK = 500_000_000, "bytes once unpacked"
-    SHEET_ROWS = 2**20, "rows in a sheet"  # as in Excel
+    SHEET_ROWS = 2**20, "rows in a sheet"  # Excel has the same limit.
     SHEET_CELLS = 20_000_000, "cells in a sheet, counting empty ones"
     SHEET_TEXT = 200_000_000, "characters in a sheet"
 
     def check(self, count: float, advice: str = "") -> None:
-        most, what = self.value
-        if count > most:
-            raise InputError(f"It has {count:,.0f} {what}, and the limit is {most:,}.{advice}")
-
-
-#: Past this many bytes, a file may unpack to only so many times its size. Scores shrink far less.
-FREELY_UNPACKED, MOST_SHRINKING = 64_000_000, 100
+        """Raise InputError, ending with the `advice`, if the count exceeds this limit."""
+        limit, what = self.value
+        if count > limit:
+            cause = f"The file has {count:,.0f} {what}, and the limit is {limit:,}."
+            raise InputError(cause + advice)
 
 
 def check_unpacked(unpacked: int, packed: int, advice: str) -> None:
-    if unpacked > max(FREELY_UNPACKED, MOST_SHRINKING * packed):
+    """Raise InputError if a compressed file unpacks to far more bytes than real scores would."""
+    if unpacked > max(MAX_UNPACKED_BYTES, _MAX_COMPRESSION * packed):
         raise InputError(
-            f"It unpacks to more than {FREELY_UNPACKED:,} bytes, and then the limit is "
-            f"{MOST_SHRINKING} times its packed size. {advice}"
+            f"The file unpacks to more than {MAX_UNPACKED_BYTES:,} bytes and more than "
+            f"{_MAX_COMPRESSION} times its packed size, which is the limit. {advice}"
         )

@@ -1,4 +1,4 @@
-"""Giving each class its own column, in a table whose rows name their own classes."""
+"""Converting a table whose rows list class names with scores into one column per class."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -9,16 +9,16 @@ import numpy as np
 import pyarrow as pa
 
 from calibayes.data.arrays import Floats
-from calibayes.data.named_rows import complete_rows, named_scores, stack_named_rows
+from calibayes.data.named_rows import complete_rows, has_fixed_order, stack_named_rows
 from calibayes.errors import BadRow
 from calibayes.io import events, names
+from calibayes.io.candidates import two_choices
 from calibayes.io.columns import describe_columns
-from calibayes.io.faults import COLUMNS, ReadFault
-from calibayes.io.limits import Most
+from calibayes.io.limits import Maximum
 from calibayes.io.named_lists import Fields, NamedList, find_named_lists, nested_fields, rows_of
 from calibayes.io.tables import Table
 
-_MAX_PROBABILITY = 1 + 2e-5  # fastText and BlazingText add 1e-5 to every probability
+_MAX_PROBABILITY = 1 + 2e-5  # fastText and BlazingText add 1e-5 to every probability.
 _TOP_CLASS = ["predicted", "confidence"]
 
 
@@ -42,28 +42,26 @@ def with_class_columns(table: Table, chosen: Sequence[str]) -> Table:
     with table.locating(used[-1:]):
         classes, matrix = stack_named_rows(first := named_rows(table.head))
         _refuse_stray_names(classes, matrix)
-    Most.COLUMNS.check(len(classes))
+    Maximum.COLUMNS.check(len(classes))
     is_top_only = _lists_only_top_classes(classes, matrix, word)
     if not chosen and _has_other_scores(table, used, is_complete=not is_top_only):
         return table
-    if not (is_ordered := _has_one_order(first, matrix)):
+    if not (is_ordered := has_fixed_order(first, matrix)):
         classes = events.by_convention(classes) or sorted(classes)
     added = _TOP_CLASS if is_top_only else [f"{word}_{name}" for name in classes]
-    # An object around the lists may hold more, such as an id, which `apply` must keep.
+    # An object that contains the lists may also hold data such as an id, which `apply` must keep.
     dropped = set(used) if len(source.path) + bool(source.keys) == 1 else set()
     kept = [name for name in table.names if name not in dropped]
     renamed = [f"input_{name}" if name in added else name for name in kept]
 
     def batches() -> Iterator[pa.RecordBatch]:
-        start = 0
-        for batch in table.batches():
+        for start, batch in table.numbered():
             with table.locating(used[-1:], start):
                 rows = named_rows(batch)
                 new = _top_class(rows) if is_top_only else _class_columns(rows, classes, word)
             yield pa.record_batch([*batch.select(kept).columns, *new], [*renamed, *added])
-            start += len(batch)
 
-    what = "Took only the top class from" if is_top_only else "Matched the classes by name in"
+    what = "Read only the top class from" if is_top_only else "Matched the classes by name in"
     table.notes.append((f"{what} each row's {used[-1]!r}.",))
     return replace(
         table,
@@ -81,8 +79,7 @@ def _choose(table: Table, fields: Fields, chosen: Sequence[str]) -> NamedList | 
         found = [each for each in found if _is_chosen(each, fields[each.fields[-1]], chosen)]
     found = [each for each in found if names.key(each.title) in names.SCORES] or found
     if len(found) > 1:
-        cause = f"Both {found[0].title!r} and {found[1].title!r} could be the scores."
-        raise ReadFault(f"{cause} Choose with ", COLUMNS, ".")
+        raise two_choices(found[0].title, found[1].title)
     return found[0] if found else None
 
 
@@ -96,13 +93,13 @@ def _is_chosen(source: NamedList, columns: Sequence[str], chosen: Sequence[str])
 
 
 def _word_for_scores(source: NamedList) -> str:
-    """Return the prefix of the new columns, which declares what the list's name declares."""
+    """Return logit, prob or score as the prefix of the new columns, following the list's name."""
     kind = names.SCORES.get(names.key(source.title).rstrip("_").rpartition("_")[2])
     return {"logits": "logit", "probabilities": "prob", None: "score"}[kind]
 
 
 def _has_other_scores(table: Table, used: Sequence[str], is_complete: bool) -> bool:
-    """Return whether plain columns hold the scores, so that the lists are only an extra."""
+    """Return whether ordinary columns hold the scores, so that the lists can be ignored."""
     others = [each for each in describe_columns(table) if each.name not in used]
     numbers = [each for each in others if each.content == "numbers"]
     if sum(bool(each.prefix) for each in numbers) > 1:
@@ -113,7 +110,7 @@ def _has_other_scores(table: Table, used: Sequence[str], is_complete: bool) -> b
 
 
 def _refuse_stray_names(classes: Sequence[str], matrix: Floats) -> None:
-    """Raise BadRow if a few rows have another name in place of one that all the others list."""
+    """Raise BadRow if a few rows misspell a class name that all the other rows list."""
     is_listed = ~np.isnan(matrix)
     is_rare = is_listed.mean(axis=0) < 0.1
     are_whole = np.abs(np.nansum(matrix, axis=1) - 1).max() < 1e-3
@@ -130,7 +127,7 @@ def _are_probabilities(matrix: Floats, word: str) -> bool:
 
 
 def _lists_only_top_classes(classes: Sequence[str], matrix: Floats, word: str) -> bool:
-    """Return whether most rows leave out classes whose scores do not follow from the others'."""
+    """Return whether most rows omit classes whose scores cannot be derived from the listed ones."""
     listed = (~np.isnan(matrix)).sum(axis=1)
     if not _are_probabilities(matrix, word):
         return False
@@ -139,12 +136,6 @@ def _lists_only_top_classes(classes: Sequence[str], matrix: Floats, word: str) -
     except BadRow:
         return bool(np.median(listed) < len(classes))
     return bool(listed.max() == 1)
-
-
-def _has_one_order(rows: Sequence[Any], matrix: Floats) -> bool:
-    """Return whether all rows list the classes in one order, which is not just best first."""
-    orders = {tuple(map(str, found[0])) for found in map(named_scores, rows) if found}
-    return len(orders) == 1 and bool((np.diff(matrix) > 0).any())
 
 
 def _stacked(rows: Sequence[Any], classes: Sequence[str]) -> tuple[list[str], Floats]:

@@ -20,29 +20,31 @@ from calibayes.data.named_rows import name_and_score_keys, named_scores
 from calibayes.io import cells, names
 
 _SAMPLE_ROWS = 20
-_RANKED = {"indices", "indexes", "idx", "tags"}  # as in torch.topk's result
+_RANKED = {"indices", "indexes", "idx", "tags"}  # the keys of class indices, as in torch.topk
 _OF_TRUTH = re.compile(r"(^|_)(true|truth|actual|gold|target)(_|$)")
 
-#: The columns behind each field of a row. Numbered columns together form one field.
+#: Maps each field of a row to its columns. Numbered columns such as label_1 form a single field.
 Fields: TypeAlias = dict[str, list[str]]
 
 
 class NamedList(NamedTuple):
-    """The place within each row of the class names and their scores."""
+    """The location of the class names and their scores within each row of a table."""
 
     path: tuple[str, ...]  # the keys that lead to the records, or to the object with both lists
     keys: tuple[str, ...] = ()  # the keys of the names and of the scores, unless there are records
 
     @property
     def fields(self) -> tuple[str, ...]:
+        """The top-level fields of a row that contain the names and the scores."""
         return self.path[:1] or self.keys
 
     @property
     def title(self) -> str:
+        """The innermost key, which is the name under which the scores are stored."""
         return (*self.path, *self.keys)[-1]
 
     def in_row(self, row: Mapping[str, Any]) -> Any:
-        """Return the row's part in a form that `named_scores` reads, or None if it is absent."""
+        """Return a row's names and scores in a form that `named_scores` reads, or else None."""
         value: Any = row
         for key in self.path:
             value = _decoded(value.get(key)) if isinstance(value, Mapping) else None
@@ -53,7 +55,7 @@ class NamedList(NamedTuple):
 
 
 def nested_fields(head: pa.RecordBatch) -> Fields:
-    """Return the fields that may hold lists."""
+    """Return the fields of a table that may hold lists, judging by its first rows."""
     fields, numbered = {}, defaultdict(list)
     for name, column in zip(head.schema.names, head.columns, strict=True):
         is_text = pa.types.is_string(column.type) or pa.types.is_large_string(column.type)
@@ -69,7 +71,7 @@ def nested_fields(head: pa.RecordBatch) -> Fields:
 
 
 def rows_of(batch: pa.RecordBatch, fields: Fields) -> list[dict[str, Any]]:
-    """Return each row's value of each field."""
+    """Return the rows of a batch as dicts that map each of the fields to its value."""
     values = []
     for group in fields.values():
         columns = [cells.in_python(batch[name]) for name in group]
@@ -78,7 +80,7 @@ def rows_of(batch: pa.RecordBatch, fields: Fields) -> list[dict[str, Any]]:
 
 
 def find_named_lists(head: pa.RecordBatch, fields: Fields) -> list[NamedList]:
-    """Return the places where most of the first rows name their classes."""
+    """Return the locations at which most of the first rows list class names with scores."""
     rows = rows_of(head[:_SAMPLE_ROWS], fields)
     has_labels = any(names.key(x) in names.LABELS and x not in fields for x in head.schema.names)
     counts = Counter(each for row in rows for each in _search(row, (), has_labels))
@@ -87,7 +89,7 @@ def find_named_lists(head: pa.RecordBatch, fields: Fields) -> list[NamedList]:
 
 
 def _find_rankings(rows: Sequence[Mapping[str, Any]]) -> list[NamedList]:
-    """Return the lists of scores that are sorted best first, beside a list with an unusual key."""
+    """Return a list of descending scores, paired with a list that seems to rank the classes."""
     columns = {key: [_decoded(row[key]) for row in rows] for key in rows[0]}
     lists = {key: each for key, each in columns.items() if all(map(_is_flat_list, each))}
     return [
@@ -122,7 +124,7 @@ def _search(
     lists = {key: value for key, value in values.items() if _is_flat_list(value)}
     scored = [key for key in lists if _holds_scores(key) and _are_numbers(lists[key])]
     named = [key for key in lists if _are_class_names(key, lists[key], has_labels)]
-    named.sort(key=lambda key: _are_numbers(lists[key]))  # names before their numeric ids
+    named.sort(key=lambda key: _are_numbers(lists[key]))  # Prefer names to numeric ids.
     for key in scored:
         fitting = [each for each in named if len(lists[each]) == len(lists[key])]
         fitting.sort(key=lambda each: _split(each)[0] != _split(key)[0])
@@ -136,18 +138,18 @@ def _search(
 
 
 def _is_scored(key: str, value: Any) -> bool:
-    """Return whether the value pairs names with scores, and is not a list of features, say."""
+    """Return whether a value pairs class names with scores, rather than, say, with features."""
     found = named_scores(value)
     if not found or not _are_numbers(found[1]):
         return False
     first = value[0] if isinstance(value, list) else value
     if isinstance(first, Mapping) and (keys := name_and_score_keys(tuple(first))):
         if isinstance(first[keys[0]], list):
-            return False  # two lists, which `_search` checks one level down
+            return False  # The value holds two lists, which `_search` checks one level down.
         if _holds_scores(keys[1]) and found[0] != list(first):
             return True
     if any(_holds_scores(str(name)) for name in found[0]):
-        return False  # these are the keys of a record, and not classes
+        return False  # The names are the keys of a record, and not classes.
     return _holds_scores(key) or names.key(key) in names.PREDICTED
 
 
@@ -158,7 +160,7 @@ def _are_class_names(key: str, values: list[Any], has_labels: bool) -> bool:
     numbers = set(map(cells.as_number, values))
     if None in numbers:
         return True
-    is_numbered = key.endswith("_")  # as the columns label_0 and label_1 are
+    is_numbered = key.endswith("_")  # The field comes from columns such as label_0 and label_1.
     may_be_labels = is_numbered or (names.key(key) in names.LABELS and not has_labels)
     return len(values) > 1 and not (may_be_labels and numbers <= {-1, 0, 1})
 
@@ -174,7 +176,7 @@ def _holds_scores(key: str) -> bool:
 
 
 def _split(key: str) -> tuple[str, str]:
-    """Return a key's last word, after the words that precede it."""
+    """Split a key into its leading words and its last word."""
     start, _, last = names.key(key).rstrip("_").rpartition("_")
     return start, last
 
@@ -189,7 +191,7 @@ def _are_numbers(values: Sequence[Any]) -> bool:
 
 
 def _decoded(value: Any) -> Any:
-    """Return the list or object that text spells, without any outer list of one response."""
+    """Parse text that spells a list or an object, and unwrap a list of a single response."""
     if isinstance(value, str) and (text := value.strip()).startswith(("[", "{")):
         with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
             value = _parse(text)

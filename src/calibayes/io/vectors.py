@@ -1,4 +1,4 @@
-"""A row's scores in one cell: Spark's dense and sparse vectors, and lists written as text."""
+"""Parsing cells that hold all of a row's scores: Spark vectors, and lists written as text."""
 
 import re
 from typing import Any
@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from calibayes.data.arrays import Floats
 from calibayes.errors import BadRow
-from calibayes.io.limits import Most
+from calibayes.io.limits import Maximum
 
 _SPARSE, _DENSE = 0, 1
 _SPARK = pa.struct(
@@ -21,21 +21,23 @@ _SPARK = pa.struct(
     }
 )
 _LIST = r"\[([-+\d\s.,einfaINFA]*+)\]"
-# [0.1, 0.9] as in JSON, [0.1 0.9] as in NumPy, or Spark's (size, [indices], [values])
+# This matches [0.1, 0.9] from JSON, [0.1 0.9] from NumPy, and Spark's (size, [indices], [values]).
 _WRITTEN = re.compile(rf"{_LIST}|\((\d{{1,18}}), *{_LIST}, *{_LIST}\)")
 
 
 def is_spark(column: pa.Array) -> bool:
+    """Return whether a column holds Spark's dense or sparse vectors."""
     names = {field.name for field in column.type} if pa.types.is_struct(column.type) else set()
     return names == {field.name for field in _SPARK}
 
 
 def is_written(cell: str) -> bool:
+    """Return whether a text cell spells a list of numbers or a sparse vector."""
     return bool(_WRITTEN.fullmatch(cell))
 
 
 def from_text(column: pa.Array) -> pa.Array:
-    """Cells of text as Spark's vectors."""
+    """Parse a column of lists that are written as text into a column of Spark vectors."""
     return pa.array([_parse(cell, row) for row, cell in enumerate(column.to_pylist())], _SPARK)
 
 
@@ -59,7 +61,7 @@ def _parse(cell: str, row: int) -> dict[str, Any]:
 
 
 def as_matrix(column: pa.Array, width: int | None) -> Floats:
-    """(n, width) numbers from Spark's vectors. Without a width, the first row sets it."""
+    """Return Spark vectors as an (n, width) matrix. If `width` is None, the first row sets it."""
     kinds, sizes, indices, values = (
         pc.struct_field(column, field.name).cast(field.type) for field in _SPARK
     )
@@ -84,11 +86,11 @@ def as_matrix(column: pa.Array, width: int | None) -> Floats:
 
 
 def common_length(lengths: np.ndarray, width: int | None) -> int:
-    """The length of every row's list, checked before any memory is taken for them."""
+    """Return the length that every row's list has, or raise before any memory is allocated."""
     width = width or int(lengths[0])
-    Most.CLASSES.check(width)
+    Maximum.CLASSES.check(width)
     if width < 1:
-        raise BadRow("A list of scores needs values", 0, None)
+        raise BadRow("A list of scores cannot be empty", 0, None)
     if (odd := lengths != width).any():
         row = int(odd.argmax())
         raise BadRow(f"Every list must have {width} values", row, int(lengths[row]))

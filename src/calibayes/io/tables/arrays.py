@@ -22,7 +22,7 @@ from calibayes.errors import InputError, explaining
 from calibayes.extras import require_torch
 from calibayes.io import names
 from calibayes.io.faults import ENCODING, ReadFault
-from calibayes.io.limits import Most
+from calibayes.io.limits import Maximum
 from calibayes.io.tables.table import Limit, Table, values_at_once
 
 _HOW_TO_WRITE = (
@@ -70,7 +70,7 @@ def open_npz(path: Path, limit: Limit, encoding: str | None) -> Table:
     if not zipfile.is_zipfile(path):
         raise InputError(f"This is not an .npz file, or it is truncated. {_HOW_TO_WRITE}")
     with _reporting_damage(), np.load(path, allow_pickle=False) as archive:
-        Most.COLUMNS.check(len(archive))
+        Maximum.COLUMNS.check(len(archive))
         arrays = {}
         for name in (x.removesuffix(".npy") for x in archive.zip.namelist() if x.endswith(".npy")):
             with archive.zip.open(f"{name}.npy") as file:
@@ -195,9 +195,9 @@ def _table(arrays: dict[str, _Array], encoding: str | None) -> Table:
 def _check_sizes(arrays: Mapping[str, _Array]) -> None:
     text = [each for each in arrays.values() if each.dtype.kind not in "biuf"]
     size = sum(math.prod(each.shape) * each.dtype.itemsize for each in text)
-    Most.ARRAY_TEXT.check(size, " NumPy pads every string to the longest one, so prefer Parquet.")
+    Maximum.ARRAY_TEXT.check(size, " NumPy pads every string to the longest, so prefer Parquet.")
     for name, array in arrays.items():
-        Most.CLASSES.check(math.prod(array.shape if name in _CLASSES else array.shape[1:2]))
+        Maximum.CLASSES.check(math.prod(array.shape if name in _CLASSES else array.shape[1:2]))
 
 
 def _slices(array: NDArray[Any], size: int) -> Iterator[NDArray[Any]]:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from calibayes.errors import InputError, explaining
-from calibayes.io.limits import FREELY_UNPACKED, check_unpacked
+from calibayes.io.limits import MAX_UNPACKED_BYTES, check_unpacked
 
 COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".xz": "xz", ".zst": "zstd", ".zip": "zip"}
 
@@ -38,8 +38,8 @@ def uncompressed_size(path: Path) -> int:
         return size
     with path.open("rb") as file:
         blocks = iter(partial(_decompress(file, path).read, _BLOCK_BYTES), b"")
-        count = sum(map(len, islice(blocks, FREELY_UNPACKED // _BLOCK_BYTES + 1)))
-        return count if count <= FREELY_UNPACKED else count * size // file.tell()
+        count = sum(map(len, islice(blocks, MAX_UNPACKED_BYTES // _BLOCK_BYTES + 1)))
+        return count if count <= MAX_UNPACKED_BYTES else count * size // file.tell()
 
 
 def _decompress(file: IO[bytes], path: Path) -> io.BufferedReader:

@@ -12,7 +12,7 @@ from typing import Any
 import pyarrow as pa
 
 from calibayes.errors import InputError, explaining
-from calibayes.io.limits import Most
+from calibayes.io.limits import Maximum
 from calibayes.io.tables.table import Limit, Table, values_at_once
 from calibayes.io.tables.text import MAX_LINE_LENGTH, Text
 
@@ -109,7 +109,7 @@ def _batches(source: Iterable[_Cells], place: Callable[[int], str]) -> Iterator[
                     f"{place(row).capitalize()} has the key {new!r}, which the first rows lack. "
                     "Add that key to the first row, where its value may be null."
                 )
-            Most.COLUMNS.check(len(columns := columns | cells))
+            Maximum.COLUMNS.check(len(columns := columns | cells))
         length += sum(map(len, filter(None, cells.values())))
         if len(rows) * len(columns) > values_at_once(len(columns)) or length > _CHARACTERS_AT_ONCE:
             yield _batch(rows, columns)

@@ -11,7 +11,7 @@ from calibayes.errors import InputError
 from calibayes.io import names
 from calibayes.io.cells import is_number, is_score
 from calibayes.io.faults import Message, NoRows
-from calibayes.io.limits import Most
+from calibayes.io.limits import Maximum
 from calibayes.storage.spreadsheets import unescape_formula
 
 _DELIMITERS = ",;\t| "
@@ -40,7 +40,7 @@ def layout_of(lines: Sequence[str], delimiter: str = "", has_header: bool = Fals
     rows = list(rows_of(lines, delimiter))
     if not rows:
         raise InputError("The file has no rows.")
-    Most.COLUMNS.check(width := _usual_width(rows), " Save the scores as one array, in an .npz.")
+    Maximum.COLUMNS.check(width := _usual_width(rows), " Save the scores as one array, in an .npz.")
     header, start = _first_full_row(rows) if has_header else _header_and_start(rows, width)
     if start == len(rows):
         raise NoRows(rows[-1].cells)

@@ -9,7 +9,7 @@ from urllib.parse import unquote
 import pyarrow as pa
 
 from calibayes.errors import InputError, explaining
-from calibayes.io.limits import Most
+from calibayes.io.limits import Maximum
 from calibayes.io.parts import PARQUET, parts_of, refuse_table_formats
 from calibayes.io.tables.table import Table, values_at_once
 
@@ -59,7 +59,7 @@ def _opened(path: Path, subject: str, **options: Any) -> Iterator[Any]:
 
     cause = f"{subject} is not a whole Parquet file"
     with explaining(cause, *_DAMAGE), ParquetFile(path, **options) as file:
-        Most.COLUMNS.check(file.metadata.num_columns)
+        Maximum.COLUMNS.check(file.metadata.num_columns)
         yield file
 
 
@@ -70,7 +70,7 @@ def _batches(path: Path, subject: str) -> Iterator[pa.RecordBatch]:
     if (group := next((each for each in groups if each.num_rows), None)) is None:
         return
     per_row = sum(group.column(i).num_values for i in range(group.num_columns)) / group.num_rows
-    Most.PARQUET_ROW.check(per_row)
+    Maximum.PARQUET_ROW.check(per_row)
     rows_at_once = int(values_at_once(about.num_columns) / max(per_row, 1)) + 1
     # Without a buffer size, Arrow loads a whole row group, which can be the entire file.
     buffer = max(2**12, 2**23 // max(1, about.num_columns))

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from calibayes.errors import BadRow, InputError
 from calibayes.io.faults import Message, NoRows, ReadFault
-from calibayes.io.limits import Most
+from calibayes.io.limits import Maximum
 
 
 def values_at_once(columns: int = 1) -> int:
@@ -67,7 +67,7 @@ class Table:
         if self.head is None:
             raise NoRows
         self.names: list[str] = self.head.schema.names
-        Most.COLUMNS.check(len(self.names))
+        Maximum.COLUMNS.check(len(self.names))
         if len(set(self.names)) < len(self.names):
             [(twice, _)] = Counter(self.names).most_common(1)
             raise InputError(f"Two columns are called {twice!r}. Rename one of them.")

@@ -9,7 +9,7 @@ from typing import Any
 
 from calibayes.errors import InputError
 from calibayes.io.faults import Message
-from calibayes.io.limits import Most, check_unpacked
+from calibayes.io.limits import Maximum, check_unpacked
 from calibayes.io.tables.delimited import open_delimited
 from calibayes.io.tables.table import Table
 from calibayes.io.tables.text import Text
@@ -28,11 +28,11 @@ def open_workbook(path: Path, has_header: bool) -> Table:
     except Exception as error:  # openpyxl raises errors of zipfile, of XML parsers and of its own.
         raise InputError(f"The workbook is damaged or password-protected ({error}).") from None
     used = sorted({place for row in rows for place, cell in enumerate(row) if cell is not None})
-    Most.SHEET_CELLS.check(len(rows) * len(used), f" {_ADVICE}")
+    Maximum.SHEET_CELLS.check(len(rows) * len(used), f" {_ADVICE}")
     writer, length = csv.writer(text := io.StringIO()), 0
     for row in rows:
         length += writer.writerow([row[place] if place < len(row) else None for place in used])
-        Most.SHEET_TEXT.check(length, f" {_ADVICE}")
+        Maximum.SHEET_TEXT.check(length, f" {_ADVICE}")
     return open_delimited(Text.of_string(text.getvalue(), notes), ",", has_header)
 
 
@@ -44,7 +44,7 @@ def _first_filled_sheet(path: Path) -> tuple[_Rows, list[Message]]:
         warnings.simplefilter("ignore")  # openpyxl warns about styles, which do not matter here.
         unpacked = sum(member.file_size for member in zipfile.ZipFile(file).infolist())
         check_unpacked(unpacked, path.stat().st_size, _ADVICE)
-        Most.WORKBOOK.check(unpacked, f" {_ADVICE}")
+        Maximum.WORKBOOK.check(unpacked, f" {_ADVICE}")
         book = load_workbook(file, read_only=True, data_only=True, keep_links=False)
         sheets = [each for each in book.worksheets if each.sheet_state == "visible"]
         title, rows = "", []
@@ -64,6 +64,6 @@ def _rows(sheet: Any) -> _Rows:
     for row in sheet.iter_rows(values_only=True):
         rows.append(row)
         cells += len(row)
-        Most.SHEET_ROWS.check(len(rows))
-        Most.SHEET_CELLS.check(cells, f" {_ADVICE}")
+        Maximum.SHEET_ROWS.check(len(rows))
+        Maximum.SHEET_CELLS.check(cells, f" {_ADVICE}")
     return rows

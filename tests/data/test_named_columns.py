@@ -1,4 +1,4 @@
-"""Wherever scores name their classes, the names decide and positions do not."""
+"""Scores that name their classes are matched by name, and not by position."""
 
 import numpy as np
 import pandas as pd
@@ -197,7 +197,7 @@ def test_numbers_and_flags_as_labels_find_their_columns(names, labels):
     assert cb.metrics.nll(pipeline(PAIR, names), labels) == expected
 
 
-def test_stated_classes_name_columns_whose_own_names_say_nothing():
+def test_stated_classes_are_assigned_in_order_to_columns_with_unrelated_names():
     frame, expected = pd.DataFrame(PAIR, columns=["left", "right"]), cb.metrics.nll(PAIR, EVENTS)
     fitted = temperature(classes=CHURN).fit(frame, CHURN[EVENTS])
     assert cb.metrics.nll(frame, CHURN[EVENTS], classes=CHURN) == expected
@@ -209,7 +209,7 @@ def test_stated_classes_name_columns_whose_own_names_say_nothing():
 @pytest.mark.parametrize(
     "series", [lambda name, x: pd.Series(x, name=name), pl.Series, lambda name, x: {name: x}]
 )
-def test_a_single_column_is_that_of_the_class_it_is_named_after(series):
+def test_a_single_column_scores_the_class_that_it_is_named_after(series):
     expected = pytest.approx(cb.metrics.nll(PAIR, EVENTS))
     assert cb.metrics.nll(series("prob_churn", PAIR[:, 1]), CHURN[EVENTS]) == expected
     fitted = temperature().fit(series("prob_churn", PAIR[:, 1]), CHURN[EVENTS])
@@ -258,7 +258,7 @@ def test_rows_that_cannot_be_read_by_name_are_refused(scores, labels, message):
 
 @pytest.mark.parametrize("classes", [None, CHURN])
 @pytest.mark.parametrize("scores", [PAIR, PAIR[:, 1], columns(PAIR, CHURN, "prob_{}")])
-def test_a_misspelled_label_is_named(scores, classes):
+def test_the_error_quotes_a_misspelled_label(scores, classes):
     with pytest.raises(ValueError, match="row 599 has 'Stya'"):
         temperature(classes=classes).fit(scores, [*CHURN[EVENTS[:-1]], "Stya"])
 
