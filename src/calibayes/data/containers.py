@@ -169,7 +169,7 @@ def _check_dense_size(sparse: ArrayLike) -> ArrayLike:
     if math.prod(sparse.shape) > _MAX_DENSE_VALUES:
         raise InputError(
             f"A sparse matrix of the shape {tuple(sparse.shape)} would have over "
-            f"{_MAX_DENSE_VALUES:,} values once dense. Are these the model's features, not its scores?"
+            f"{_MAX_DENSE_VALUES:,} values as a dense array. Are these features, not scores?"
         )
     return sparse
 
