@@ -1,25 +1,25 @@
 # Every key is described in docs/params.md of the calibayes repository.
 
 seed: 0
-device: auto                  # CUDA, else MPS, else the CPU
+device: auto                  # Use CUDA if it is available, or else MPS, or else the CPU.
 
 datasets:
   digits:
-    images: digits            # ships with scikit-learn
+    images: digits            # This data set ships with scikit-learn.
     validation_share: 0.4
-  # mine:                     # or your own scores and labels: .csv, .parquet, .npz, .pt, ...
+  # mine:                     # Or use your own scores and labels, as .csv, .parquet, .npz or .pt.
   #   scores:
   #     validation: scores/validation.npz
   #     test: scores/test.npz
 
-train:                        # DenseNet-121
-  members: 1                  # more make an ensemble
+train:                        # The default architecture is DenseNet-121.
+  members: 1                  # More than one member makes an ensemble of networks.
   epochs: 6
   batch_size: 64
   learning_rate: 0.05
 
-fit:                          # a list makes a grid
-  anchored: {}                # the recommended calibrator, which needs no settings
+fit:                          # A list of values fits one calibrator for each value.
+  anchored: {}                # This is the recommended calibrator. It needs no settings.
   temperature: {}
   vector: {}
   matrix: {}
@@ -28,24 +28,24 @@ fit:                          # a list makes a grid
   isotonic: {}
   bbq: {}
   decoupled:
-    hidden: [32]              # one network; [[], [32], [32, 32]] would be three
-    alpha: [1.0, 0.5]         # 1 is the KL divergence, any other value Renyi's
-    beta: [0.3, 1, 3, 10]     # the best value grows with the number of rows
-    epochs: 600               # leave it out for the thesis's 1,000 (KL) and 2,000 (Renyi)
-    fit_on: validation        # or train, or [train, validation]
+    hidden: [32]              # The hidden layers' widths. [[], [32], [32, 32]] is a grid of three.
+    alpha: [1.0, 0.5]         # 1 means the KL divergence, and any other value a Renyi divergence.
+    beta: [0.3, 1, 3, 10]     # The best beta grows with the number of rows.
+    epochs: 600               # The default is the thesis's 1,000 epochs (KL) or 2,000 (Renyi).
+    fit_on: validation        # The split to fit on: validation, train, or [train, validation].
 
 select_k:
-  criterion: ece              # as in the thesis, or nll
+  criterion: ece              # Choose the number of samples, K*, by ece as in the thesis, or by nll.
 
-# decisions:                  # for the selected calibrator
-#   coverage: 0.95            # prediction sets
-#   max_error: 0.02           # accept rows with a proven error rate
+# decisions:                  # These decision rules are added to the selected calibrator.
+#   coverage: 0.95            # Predict sets that contain the true class with this probability.
+#   max_error: 0.02           # Accept only predictions whose error rate is at most this.
 
 evaluate:
-  large_k: 20000              # reported beside K*
+  large_k: 20000              # Results with this many samples are reported beside those with K*.
 
-shift:                        # a light version; `shift: {}` takes all corruptions and more rows
+shift:                        # Evaluate on corrupted images. `shift: {}` uses all corruptions.
   corruptions: [noise, blur, rotation, contrast]
   rows: 300
-  fit_rows: 100               # for ShiftAware, under each corruption and severity
-  # unfamiliar: letters/      # images of no known class
+  fit_rows: 100               # The rows that ShiftAware is fitted on, per corruption and severity.
+  # unfamiliar: letters/      # A folder of images that belong to none of the classes.

@@ -1,4 +1,4 @@
-# Stanford Cars, fine-tuned from ImageNet, for a GPU. It cannot be downloaded: bring a copy.
+# Fine-tune an ImageNet network on Stanford Cars, on a GPU. You must supply a copy of the data.
 # Every key is described in docs/params.md of the calibayes repository.
 
 seed: 0
@@ -7,11 +7,11 @@ device: auto
 datasets:
   cars:
     images: cars
-    # path: /data/cars          # or $CALIBAYES_DATA/cars
-    size: 320                 # 5 GB on disk, and as much in DVC's cache
+    # path: /data/cars          # Your copy of the data. The default is $CALIBAYES_DATA/cars.
+    size: 320                 # The images take 5 GB on disk, and as much again in DVC's cache.
 
 train:
-  weights: imagenet           # downloaded once; or a file, or random
+  weights: imagenet           # These weights are downloaded once. Or name a file, or `random`.
   stem: 7x7
   epochs: 60
   batch_size: 32
@@ -20,7 +20,7 @@ train:
   weight_decay: 0.0001
   crop: 32
   flip: true
-  processes: 1                # one for each GPU; they share a batch
+  processes: 1                # Use one process for each GPU. Each batch is split among them.
 
 fit:
   anchored: {}
@@ -44,10 +44,10 @@ fit:
     epochs: 1000
 
 select_k:
-  criterion: nll              # the thesis uses ece, whose K* can ruin the NLL
+  criterion: nll              # The thesis chooses K* by ece, which can make the NLL far worse.
 
 evaluate:
   large_k: 20000
 
-shift:                        # the test images under seven corruptions, at five severities
+shift:                        # Also evaluate under seven image corruptions, at five severities.
   rows: 2000

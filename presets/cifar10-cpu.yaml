@@ -1,4 +1,4 @@
-# CIFAR-10 in about an hour on two cores: the cheap stem, and few epochs.
+# Train on CIFAR-10 in about an hour on two cores, with a cheaper first layer and few epochs.
 # Every key is described in docs/params.md of the calibayes repository.
 
 seed: 0
@@ -7,10 +7,10 @@ device: auto
 datasets:
   cifar10:
     images: cifar10
-    # path: /data/cifar10         # or $CALIBAYES_DATA/cifar10; otherwise it is downloaded
+    # path: /data/cifar10  # A local copy, used instead of $CALIBAYES_DATA/cifar10 or a download.
 
 train:
-  stem: 7x7                   # a tenth of the work of 3x3, and far less accurate
+  stem: 7x7                   # This stem takes a tenth of the work of 3x3, and is far less accurate.
   epochs: 12
   batch_size: 128
   learning_rate: 0.1
@@ -40,10 +40,10 @@ fit:
     epochs: 300
 
 select_k:
-  criterion: nll              # the thesis uses ece, whose K* can ruin the NLL
+  criterion: nll              # The thesis chooses K* by ece, which can make the NLL far worse.
 
 evaluate:
   large_k: 20000
 
-shift:                        # the test images under seven corruptions, at five severities
+shift:                        # Also evaluate under seven image corruptions, at five severities.
   rows: 1000

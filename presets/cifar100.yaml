@@ -1,4 +1,4 @@
-# CIFAR-100 with the full recipe, for a GPU.
+# Train DenseNet-121 on CIFAR-100 to full accuracy. This needs a GPU.
 # Every key is described in docs/params.md of the calibayes repository.
 
 seed: 0
@@ -7,7 +7,7 @@ device: auto
 datasets:
   cifar100:
     images: cifar100
-    # path: /data/cifar100         # or $CALIBAYES_DATA/cifar100; otherwise it is downloaded
+    # path: /data/cifar100  # A local copy, used instead of $CALIBAYES_DATA/cifar100 or a download.
 
 train:
   stem: 3x3
@@ -18,7 +18,7 @@ train:
   weight_decay: 0.0005
   crop: 4
   flip: true
-  processes: 1                # one for each GPU; they share a batch
+  processes: 1                # Use one process for each GPU. Each batch is split among them.
 
 fit:
   anchored: {}
@@ -42,10 +42,10 @@ fit:
     epochs: 1000
 
 select_k:
-  criterion: nll              # the thesis uses ece, whose K* can ruin the NLL
+  criterion: nll              # The thesis chooses K* by ece, which can make the NLL far worse.
 
 evaluate:
   large_k: 20000
 
-shift:                        # the test images under seven corruptions, at five severities
+shift:                        # Also evaluate under seven image corruptions, at five severities.
   rows: 2000

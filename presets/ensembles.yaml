@@ -1,12 +1,13 @@
-# The deep ensembles paper's comparison, with its MLP on Fashion-MNIST. outputs/comparison.html has
-# all five side by side. With Debian's dataset-fashion-mnist, CALIBAYES_DATA=/usr/share/datasets.
+# Repeat the comparison of the deep ensembles paper, with its MLP on Fashion-MNIST. The page
+# outputs/comparison.html shows all five models side by side.
+# To use Debian's package dataset-fashion-mnist, set CALIBAYES_DATA=/usr/share/datasets.
 # Every key is described in docs/params.md of the calibayes repository.
 
 seed: 0
 device: auto
 
 datasets:
-  single:                     # the first member of `ensemble`, which is trained once for both
+  single:                     # This network is also the first of `ensemble`, and is trained once.
     images: fashion-mnist
     train: {members: 1}
   ensemble:
@@ -19,12 +20,12 @@ datasets:
     train: {adversarial: fgsm}
   mc-dropout:
     images: fashion-mnist
-    train: {mc_dropout: 0.1}  # one network, and `members` masks
+    train: {mc_dropout: 0.1}  # Train one network, and average it over `members` dropout masks.
 
 train:
-  architecture: mlp           # or vgg, or densenet121
+  architecture: mlp           # The other architectures are vgg and densenet121.
   members: 5
-  epsilon: 0.01               # of the pixels' range
+  epsilon: 0.01               # The adversarial step size, as a share of the pixels' range.
   epochs: 20
   batch_size: 100
   learning_rate: 0.05
@@ -55,4 +56,4 @@ evaluate:
   large_k: 1000
 
 shift:
-  unfamiliar: mnist           # the paper has notMNIST's letters: name their folder, or an .npz file
+  unfamiliar: mnist           # The paper uses notMNIST. To use it, name its folder or .npz file.

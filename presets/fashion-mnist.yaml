@@ -1,4 +1,5 @@
-# Fashion-MNIST, for a GPU. With Debian's dataset-fashion-mnist, CALIBAYES_DATA=/usr/share/datasets.
+# Train DenseNet-121 on Fashion-MNIST. This needs a GPU.
+# To use Debian's package dataset-fashion-mnist, set CALIBAYES_DATA=/usr/share/datasets.
 # Every key is described in docs/params.md of the calibayes repository.
 
 seed: 0
@@ -7,7 +8,7 @@ device: auto
 datasets:
   fashion-mnist:
     images: fashion-mnist
-    # path: /data/fashion-mnist         # or $CALIBAYES_DATA/fashion-mnist; otherwise it is downloaded
+    # path: /data/fashion-mnist  # A local copy, used instead of $CALIBAYES_DATA/fashion-mnist or a download.
 
 train:
   stem: 3x3
@@ -18,7 +19,7 @@ train:
   weight_decay: 0.0005
   crop: 2
   flip: true
-  processes: 1                # one for each GPU; they share a batch
+  processes: 1                # Use one process for each GPU. Each batch is split among them.
 
 fit:
   anchored: {}
@@ -42,10 +43,10 @@ fit:
     epochs: 1000
 
 select_k:
-  criterion: nll              # the thesis uses ece, whose K* can ruin the NLL
+  criterion: nll              # The thesis chooses K* by ece, which can make the NLL far worse.
 
 evaluate:
   large_k: 20000
 
-shift:                        # the test images under seven corruptions, at five severities
+shift:                        # Also evaluate under seven image corruptions, at five severities.
   rows: 2000

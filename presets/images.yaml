@@ -1,4 +1,4 @@
-# Your own images, fine-tuned from ImageNet.
+# Fine-tune an ImageNet network on your own images.
 # Every key is described in docs/params.md of the calibayes repository.
 
 seed: 0
@@ -6,12 +6,12 @@ device: auto
 
 datasets:
   mine:
-    images: images            # a folder: images/<class>/, images/{train,test}/<class>/, or Parquet
+    images: images            # A folder of <class>/ or {train,test}/<class>/ folders, or of Parquet.
     size: 224
     validation_share: 0.2
 
 train:
-  weights: imagenet           # downloaded once; or a file, or random
+  weights: imagenet           # These weights are downloaded once. Or name a file, or `random`.
   stem: 7x7
   epochs: 20
   batch_size: 32
@@ -19,8 +19,8 @@ train:
   warm_up: 0.05
   weight_decay: 0.0001
   crop: 24
-  flip: true                  # false if left and right matter
-  processes: 1                # one for each GPU; they share a batch
+  flip: true                  # Set this to false if mirroring an image can change its class.
+  processes: 1                # Use one process for each GPU. Each batch is split among them.
 
 fit:
   anchored: {}
@@ -44,10 +44,10 @@ fit:
     epochs: 500
 
 select_k:
-  criterion: nll              # the thesis uses ece, whose K* can ruin the NLL
+  criterion: nll              # The thesis chooses K* by ece, which can make the NLL far worse.
 
 evaluate:
   large_k: 20000
 
-shift:                        # the test images under seven corruptions, at five severities
+shift:                        # Also evaluate under seven image corruptions, at five severities.
   rows: 2000

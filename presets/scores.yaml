@@ -6,14 +6,14 @@ seed: 0
 datasets:
   mine:
     scores:
-      # train: scores/train.npz   # only for `fit_on: train`
+      # train: scores/train.npz   # This file is needed only for `fit_on: train`.
       validation: scores/validation.npz
       test: scores/test.npz
 
-train: {}                         # no network is trained
+train: {}                         # No network is trained for score files.
 
-fit:                              # a list makes a grid
-  anchored: {}                    # the recommended calibrator, which needs no settings
+fit:                              # A list of values fits one calibrator for each value.
+  anchored: {}                    # This is the recommended calibrator. It needs no settings.
   temperature: {}
   vector: {}
   matrix: {}
@@ -23,13 +23,13 @@ fit:                              # a list makes a grid
   bbq: {}
   decoupled:
     hidden: [32]
-    alpha: [1.0, 0.5]             # 1 is the KL divergence, any other value Renyi's
-    beta: [0.3, 1, 3, 10, 30]     # the best value grows with the number of rows
+    alpha: [1.0, 0.5]             # 1 means the KL divergence, and any other value a Renyi divergence.
+    beta: [0.3, 1, 3, 10, 30]     # The best beta grows with the number of rows.
     epochs: 500
     fit_on: validation
 
 select_k:
-  criterion: nll                  # the thesis uses ece, whose K* can ruin the NLL
+  criterion: nll                  # The thesis chooses K* by ece, which can make the NLL far worse.
 
 evaluate:
-  large_k: 20000                  # reported beside K*
+  large_k: 20000                  # Results with this many samples are reported beside those with K*.

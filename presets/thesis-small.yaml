@@ -3,7 +3,7 @@
 
 seed: 0
 device: auto
-compute: {}                   # or {scheduler: "tcp://HOST:8786"}, for a Dask cluster
+compute: {}                   # For a Dask cluster, use {scheduler: "tcp://HOST:8786"}.
 
 datasets:
   cifar10:
@@ -16,7 +16,7 @@ datasets:
       validation: scores/cifar100/val.npz
       test: scores/cifar100/test.npz
 
-train: {}                     # no network is trained
+train: {}                     # No network is trained for score files.
 
 fit:
   anchored: {}
@@ -28,7 +28,7 @@ fit:
   isotonic: {}
   bbq: {}
 
-  # On validation rows, for the thesis's 1,000 (KL) and 2,000 (Rényi) epochs.
+  # These fits use the validation rows, for the thesis's 1,000 (KL) and 2,000 (Rényi) epochs.
   validation10:
     method: decoupled
     datasets: cifar10
@@ -42,7 +42,7 @@ fit:
     alpha: [1, 0.5]
     beta: [0.5, 2, 10, 40, 100, 450]
 
-  # On ten times the rows, for about as many steps as KL above.
+  # These fits use ten times as many rows, for about as many steps as the KL fits above.
   train10:
     method: decoupled
     datasets: cifar10
@@ -54,7 +54,7 @@ fit:
 
 select_k:
   criterion: ece
-  winner: lowest              # the lowest holdout NLL, with no refit
+  winner: lowest              # Select the lowest holdout NLL, and do not refit that calibrator.
 
 evaluate:
   large_k: 20000

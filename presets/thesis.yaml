@@ -4,7 +4,7 @@
 seed: 0
 device: auto
 compute:
-  memory_mb: 1000             # for each worker; on a GPU, give it half of the GPU's
+  memory_mb: 1000             # The memory for each worker. On a GPU, use half of the GPU's memory.
   # scheduler: tcp://HOST:8786
 
 datasets:
@@ -12,7 +12,7 @@ datasets:
     images: cifar10
   cifar100:
     images: cifar100
-  cars:                       # bring a copy: $CALIBAYES_DATA/cars, or `path`
+  cars:                       # Put your copy of the data in $CALIBAYES_DATA/cars, or set `path`.
     images: cars
     size: 320
     train:
@@ -44,7 +44,7 @@ fit:
   isotonic: {}
   bbq: {}
 
-  # Section 5.2.1 and appendix A. For a spread, add `seed: [0, 1, 2]`.
+  # Section 5.2.1 and appendix A. To measure the variation between seeds, add `seed: [0, 1, 2]`.
   kl10:
     method: decoupled
     datasets: cifar10
@@ -136,7 +136,7 @@ fit:
 
 select_k:
   criterion: ece
-  winner: lowest              # the lowest holdout NLL, with no refit
+  winner: lowest              # Select the lowest holdout NLL, and do not refit that calibrator.
 
 evaluate:
   large_k: 20000

@@ -62,9 +62,12 @@ def test_numbers_in_any_spelling(text, tmp_path):
         ({"train": "{3: 4}"}, "train.3: unknown key."),
         ({"train": "[1]"}, "train: must be a block"),
         ({"datasets": "{}"}, "datasets: must be a block with at least one"),
-        ({"datasets": "{../up: {images: digits}}"}, "datasets.../up: a name starts with a letter"),
+        (
+            {"datasets": "{../up: {images: digits}}"},
+            "datasets.../up: a name must start with",
+        ),
         ({"datasets": "{a: {images: mnist, mirror: /data}}"}, "a.mirror: must start with http"),
-        ({"fit": "{bbq: {datasets: min}}"}, "fit.bbq.datasets: 'min' is not there. Did you mean"),
+        ({"fit": "{bbq: {datasets: min}}"}, "fit.bbq.datasets: unknown name 'min'. Did you mean"),
         ({"compute": "{worker: 2}"}, "compute.worker: unknown key"),
         ({"device": "gpu"}, "device: must be auto, cpu, mps, cuda"),
         ({"datasets": "{a: {image: digits}}"}, "a.image: unknown key. Did you mean 'images'?"),
@@ -87,12 +90,12 @@ def test_numbers_in_any_spelling(text, tmp_path):
         ({"train": "{epochs: 3"}, "is not valid YAML"),
     ],
 )
-def test_a_fault_is_named_with_its_key_and_a_way_out(blocks, message, tmp_path):
+def test_an_invalid_value_is_reported_with_its_key_and_advice(blocks, message, tmp_path):
     with pytest.raises(ValueError, match=re.escape(message)):
         load_params(write_params(tmp_path, **blocks))
 
 
-def test_faults_of_all_blocks_come_at_once(tmp_path):
+def test_errors_of_all_blocks_are_reported_together(tmp_path):
     path = write_params(tmp_path, seed="x", train="{epochs: 0}", evaluate="{k: 1}")
     with pytest.raises(ValueError, match=r"seed: .*\n  train.epochs: .*\n  evaluate.k: "):
         load_params(path)
@@ -123,8 +126,8 @@ PAST_A_LIMIT = [
     ({"seed": "[" * 10**5 + "]" * 10**5}, "deeper than the limit of 50 levels"),
     ({"seed": "\n" + "- " * 5000 + "1"}, "deeper than the limit of 50 levels"),
     ({"seed": "[&a " + "[" * 45 + "]" * 45 + ", [[[[[[*a]]]]]]]"}, "limit of 50 levels"),
-    ({"seed": "&a [*a]"}, "the alias *a lies within its own anchor"),
-    ({"seed": doubling("[@, @]")}, "aliases written out, it passes the limit of 10,000 values"),
+    ({"seed": "&a [*a]"}, "deeper than the limit of 50 levels"),
+    ({"seed": doubling("[@, @]")}, "aliases expanded, it exceeds the limit of 10,000 values"),
     ({"train": doubling("{<<: [@, @]}")}, "limit of 10,000 values"),
     ({"seed": f"[&a {'x' * 2000}{', *a' * 300}]"}, "500,000 characters"),
     ({"seed": "0\n" + "#" * 500_000}, "larger than the limit of 500,000 bytes"),

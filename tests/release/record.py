@@ -199,6 +199,7 @@ def record_project(into):
     shutil.copy(project / "params.yaml", project / "presets/default.yaml")
     (project / "params.yaml").write_text(PARAMS)
     shutil.copy(project / "params.yaml", project / "presets/recorded.yaml")
+    shutil.copy(library / "project/tracking/served.py", project / "served_pair.py")
     shutil.copy(into / "anchored.safetensors", project / "bayesian.safetensors")
     write_batch(project / "validation.csv", 1)
     write_batch(project / "test.csv", 2)

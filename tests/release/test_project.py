@@ -21,6 +21,7 @@ from calibayes.project.fingerprints import hash_code
 from calibayes.project.params import load_params
 from calibayes.project.scaffold import Release, exit_if_outdated, pipeline_files
 from calibayes.project.steps.check import check
+from calibayes.vision.images import Images
 from projects import ACTIVATED, DVC, REPOSITORY, logged, new_project, run, run_stages, tracking
 from release import record
 
@@ -97,6 +98,23 @@ def without_its_code(folder):
     model.flavors["python_function"]["code"] = None
     model.save(f"{folder}/MLmodel")
     return folder
+
+
+def test_a_registered_network_is_served_by_a_process_that_imported_calibayes(release, project):
+    calibrator = release.folder / "temperature.safetensors"
+    mlflow.pyfunc.save_model(
+        "model",
+        python_model="served_pair.py",
+        artifacts={"calibrator": str(calibrator), "network": str(release.folder / "network")},
+        model_config={"shape": [4, 4, 1]},
+        pip_requirements=[],
+        signature=False,
+    )
+    pixels = Images(release.folder / "images.npz").pixels(slice(3))
+    expected = cb.load(calibrator).predict_proba(release["network"])
+    np.testing.assert_allclose(
+        mlflow.pyfunc.load_model("model").predict(pixels), expected, atol=1e-5
+    )
 
 
 @pytest.mark.parametrize("flow", ["pipeline", "retrain", "replay"])

@@ -1,6 +1,6 @@
-"""The `calibayes` command. Its commands and flags are public; this module is private.
+"""The `calibayes` command. Its commands and flags are public, but this module is private.
 
-Each command imports its work when it runs, so that `--help` waits for none of it.
+Each command imports its implementation only when it runs, which keeps `--help` quick.
 """
 
 import shlex
@@ -41,31 +41,33 @@ def evaluate(
     multi_label: bool = False,
     flags: Labelled = Labelled(),
 ) -> None:
-    """Say how well calibrated a file's scores are, and what a calibrator changes.
+    """Report how well calibrated a file's scores are, and how a calibrator changes that.
 
     Parameters
     ----------
     file
-        Scores and labels, as CSV, Parquet, JSON Lines, .xlsx, NumPy or torch. Without --model, a
-        true label, a predicted label and a confidence per row will do.
+        A file of scores and true labels, in CSV, Parquet, JSON Lines, .xlsx, NumPy or torch format.
+        Without --model, a true label, a predicted label and a confidence per row are enough.
     model
-        A calibrator that was fitted on other rows.
+        A calibrator to apply to the scores. It must have been fitted on other rows than FILE's.
     by
-        A column whose values are segments, each with its own verdict. Repeat it for several.
+        A column that splits the rows into segments, such as a region. Each segment gets its own
+        verdict. Repeat the flag for more columns.
     event
-        With two classes, the one that the report is about. By default a lone column's, or the
-        rare one.
+        With two classes, the positive class, whose probability the report describes. The default is
+        the class of the score column if there is only one, or else the rarer class.
     fail_if
-        Exit with 1 if this holds: miscalibrated, uninformative, hard-to-judge, broken-promise, or
-        a comparison such as 'ece>0.03' or 'auc<0.7'. Repeat it for several.
+        Exit with status 1 if this condition holds: miscalibrated, uninformative, hard-to-judge,
+        broken-promise, or a comparison such as 'ece>0.03' or 'auc<0.7'. Repeat the flag for more
+        conditions.
     json
         Print one JSON object instead of text.
     html
-        Also write a report with diagrams to this file.
+        Also write an HTML report with reliability diagrams to this file.
     bins
-        The number of bins for the ECE.
+        The number of bins for the expected calibration error (ECE).
     multi_label
-        Read it as several labels a row, also if its first rows have one each.
+        Read FILE as multi-label data, even if each of its first rows has exactly one label.
     """
     from calibayes.cli import evaluating
 
@@ -102,20 +104,22 @@ def fit(
     Parameters
     ----------
     file
-        Scores and labels, for rows that the classifier was not trained on.
+        A file of scores and true labels, for rows that the classifier was not trained on.
     output
-        Where to save the calibrator, such as calibrator.safetensors.
+        The file to save the calibrator in, such as calibrator.safetensors.
     method
-        The default needs no tuning.
+        The calibration method. The default method needs no tuning.
     settings
-        KEY=VALUE for the method, such as preserve_predictions=true. Repeat it for several.
+        A setting of the method as KEY=VALUE, such as preserve_predictions=true. Repeat the flag for
+        more settings.
     shifted
-        Scores and labels from another site, season or perturbation, so that `apply --adapt` can
-        follow a shift. Repeat it for each file.
+        A file of scores and labels from shifted data, such as another site or season. From these
+        files the calibrator learns the correction that `apply --adapt` uses. Repeat the flag for
+        more files.
     seed
-        For the methods that are random, and the rows that set the decisions' thresholds.
+        The random seed for fitting, and for choosing the rows that set the decision thresholds.
     multi_label
-        Read it as several labels a row, also if its first rows have one each.
+        Read FILE as multi-label data, even if each of its first rows has exactly one label.
     """
     from calibayes.cli import fitting
 
@@ -135,28 +139,30 @@ def apply(
     priors: str | None = None,
     flags: Reading = Reading(),
 ) -> None:
-    """Calibrate a file's scores. Its rows keep their order and their other columns.
+    """Calibrate a file's scores. The output keeps the rows' order and the file's other columns.
 
     Parameters
     ----------
     model
-        The calibrator.
+        The calibrator's file, as `calibayes fit` wrote it.
     file
-        Scores, with or without labels. CSV, TSV, Parquet and .npy files may be of any size.
+        A file of scores, with or without labels. CSV, TSV, Parquet and .npy files are read in
+        parts, so they may be larger than memory.
     output
-        A .csv, .parquet or .npz file for the probabilities, predicted class, confidence and
-        uncertainty.
+        The .csv, .parquet or .npz file to write. It gets each row's calibrated probabilities,
+        predicted class, confidence and uncertainty.
     min_confidence
-        Mark the rows under this calibrated confidence, from 0 to 1, as abstained. That proves no
-        error rate: `fit --max-error` does.
+        Mark a row as abstained if its calibrated confidence is below this value, from 0 to 1. This
+        guarantees no error rate. For a guarantee, use `fit --max-error`.
     adapt
-        Soften the probabilities as far as this file has shifted, and estimate its accuracy. It
-        needs no labels, but a model from `fit --shifted`.
+        Correct the probabilities according to how far FILE has shifted from the fitted rows, and
+        estimate the accuracy on FILE. This needs a model from `fit --shifted`, but no labels.
     adapt_priors
-        Correct for the file's own mix of classes, if only that has changed. This needs no labels,
-        but six or more classes.
+        Estimate the class proportions in FILE and correct the probabilities for them, if nothing
+        else has changed. This needs six or more classes, but no labels.
     priors
-        Or correct for this mix: shares or counts, as 0.7,0.2,0.1 or cat=7,dog=2,bird=1.
+        Correct the probabilities for these class proportions, given as shares or counts, such as
+        0.7,0.2,0.1 or cat=7,dog=2,bird=1.
     """
     from calibayes.cli import applying
 
@@ -175,22 +181,23 @@ def compare(
     seed: Seed = 0,
     flags: Labelled = Labelled(),
 ) -> None:
-    """Rank every method on rows that it was not fitted on.
+    """Rank the calibration methods by their results on rows that they were not fitted on.
 
     Parameters
     ----------
     fit_file
-        Scores and labels to fit on.
+        The file of scores and labels that the methods are fitted on.
     test_file
-        Scores and labels to rank on. Without it, FIT_FILE is cross-validated in five folds.
+        The file of scores and labels that the methods are ranked on. Without this file, the methods
+        are ranked by five-fold cross-validation on FIT_FILE.
     method
-        Only this method. Repeat it for several.
+        Compare only this method, instead of all methods. Repeat the flag for more methods.
     json
         Print one JSON object instead of text.
     html
-        Also write a report with the winner's diagrams to this file.
+        Also write an HTML report with the best method's reliability diagrams to this file.
     seed
-        For the folds, and the methods that are random.
+        The random seed for the cross-validation folds and for fitting.
     """
     from calibayes.cli import comparing
 
@@ -200,14 +207,15 @@ def compare(
 
 @app.command(sort_key=4)
 def export(model: Path, /, *, output: Output) -> None:
-    """Write a calibrator as ONNX, to serve it without calibayes or torch.
+    """Export a calibrator to ONNX, so that it can be served without calibayes or torch.
 
     Parameters
     ----------
     model
-        An anchored, decoupled, temperature, vector, matrix, platt or multi-label calibrator.
+        The calibrator's file, as `calibayes fit` wrote it.
     output
-        The .onnx file. It is written only if ONNX Runtime gives the calibrator's answers.
+        The .onnx file to write. It is written only if ONNX Runtime reproduces the calibrator's
+        predictions.
     """
     from calibayes.cli import exporting
 
@@ -216,25 +224,26 @@ def export(model: Path, /, *, output: Output) -> None:
 
 @app.command(sort_key=5)
 def init(directory: Path, /, *, preset: str = "default") -> None:
-    """Make a project that `dvc repro` runs.
+    """Create a project with a pipeline that trains, calibrates and evaluates under `dvc repro`.
 
     Parameters
     ----------
     directory
-        Where to put it. The folder may exist; no file in it is replaced.
+        The project's folder. The folder may already exist, and no file in it is replaced.
     preset
         The params.yaml to start from: default (digits), scores (your score files), images (your
         images), cifar10, cifar100, cars, fashion-mnist, cifar10-cpu (an hour on two cores),
-        ensembles (four kinds, under shift), thesis (its whole study) or thesis-small (a part).
+        ensembles (ensembles of networks, compared on corrupted images), thesis (the whole study of
+        Álvarez Balanya's thesis) or thesis-small (a part of that study).
     """
     require_pipeline("`calibayes init`")
     from calibayes.project.scaffold import create_project
 
     committed = create_project(directory, preset)
-    say(f"Made a project in {directory}. Its settings are in params.yaml. To run it:")
+    say(f"Created a project in {directory}. Its settings are in params.yaml. To run it:")
     say(f"  cd {shlex.quote(str(directory))}\n  dvc repro")
     if not committed:
-        print("It lies in your git repository. Commit its files before you use `dvc exp run`.")
+        print("The project is inside your git repository. Commit its files before `dvc exp run`.")
 
 
 @app.command(sort_key=6)
@@ -251,23 +260,28 @@ def watch(
     settings: Watching = Watching(),
     flags: Labelled = Labelled(),
 ) -> None:
-    """Check production's new batches for drift, and repair the calibrator. It needs no project.
+    """Check new production batches for drift and repair the calibrator, without a project.
 
     Parameters
     ----------
     folder
-        Where the monitor keeps its files. Drop batches into FOLDER/inbox, and serve
-        FOLDER/champion.safetensors. After the first call, it is all that you need to give.
+        The folder where the monitor keeps its files. Put new batches in FOLDER/inbox, and serve the
+        current calibrator, FOLDER/champion.safetensors. After the first call, no other argument is
+        needed.
     model
-        The calibrator to start from.
+        The calibrator that the monitor starts with.
     reference
-        Scores and labels from a time when all was well, such as those that it was fitted on.
+        A file of scores and labels from a period without drift, such as the file that the
+        calibrator was fitted on. New batches are compared with this file.
     adopt
-        Switch to this --model and --reference without a trial, if they are new.
+        If --model or --reference differs from the monitor's, switch to it without first testing it
+        on new labels.
     interval
-        Go on checking until this is stopped: seconds, or as in 15m, 6h or 7d.
+        Keep running, and check at this interval: a number of seconds, or a duration such as 15m, 6h
+        or 7d.
     fail_if
-        Exit with 1 at this status, such as harmful or shifted-harm-unknown. Repeat it for several.
+        Exit with status 1 if the monitor has this status, such as harmful or shifted-harm-unknown.
+        Repeat the flag for more statuses.
     json
         Print one JSON object for each check instead of text.
     """
@@ -294,16 +308,17 @@ def status(
     fail_if: Annotated[tuple[str, ...], EMPTY] = (),
     json: bool = False,
 ) -> None:
-    """Show the monitor's last checks, its status, its champion and the versions to go back to.
+    """Show the monitor's status, its latest checks, the served model and the earlier models.
 
     Parameters
     ----------
     folder
-        The folder of `calibayes watch`. Leave it out in a project.
+        The folder that `calibayes watch` uses. Omit this argument inside a project.
     last
-        The number of checks and other events.
+        The number of recent checks and other events to show.
     fail_if
-        Exit with 1 at this status, such as harmful or shifted-harm-unknown. Repeat it for several.
+        Exit with status 1 if the monitor has this status, such as harmful or shifted-harm-unknown.
+        Repeat the flag for more statuses.
     json
         Print one JSON object instead of text.
     """
@@ -314,15 +329,15 @@ def status(
 
 @app.command(sort_key=8)
 def rollback(version: int | None = None, *, folder: Path | None = None) -> None:
-    """Serve an earlier champion, with its network, and hold it until `calibayes release`.
+    """Serve an earlier model and its network again, and keep it until `calibayes release`.
 
     Parameters
     ----------
     version
-        A model's number in `calibayes status`, which is not MLflow's. Without it, the last
-        promotion is undone.
+        The model's number as `calibayes status` shows it, which is not its version in MLflow. By
+        default, the latest promotion of a new model is undone.
     folder
-        The folder of `calibayes watch`. Leave it out in a project.
+        The folder that `calibayes watch` uses. Omit this argument inside a project.
     """
     from calibayes.cli import operating
 
@@ -331,12 +346,12 @@ def rollback(version: int | None = None, *, folder: Path | None = None) -> None:
 
 @app.command(sort_key=9)
 def release(folder: Path | None = None) -> None:
-    """Let the monitor change the champion again, after a rollback.
+    """Allow the monitor to change the served model again after a rollback.
 
     Parameters
     ----------
     folder
-        The folder of `calibayes watch`. Leave it out in a project.
+        The folder that `calibayes watch` uses. Omit this argument inside a project.
     """
     from calibayes.cli import operating
 
@@ -351,18 +366,19 @@ def prune(
     keep_models: Annotated[int, Parameter(validator=validators.Number(gte=0))] = 5,
     dry_run: bool = False,
 ) -> None:
-    """Remove old batches, rows, models, networks and cached fits that nothing needs any more.
+    """Delete old batches, rows, models, networks and cached fits that are no longer needed.
 
     Parameters
     ----------
     folder
-        The folder of `calibayes watch`. Leave it out in a project.
+        The folder that `calibayes watch` uses. Omit this argument inside a project.
     keep_days
-        Keep all that is younger. Rejected input and rows that await their labels stay anyway.
+        Keep everything that is newer than this many days. Rejected files, and rows whose labels
+        have not arrived, are always kept.
     keep_models
-        Also keep this many earlier champions for a rollback, however old they are.
+        Also keep this many previously served models for a rollback, however old they are.
     dry_run
-        Only say what would be removed.
+        List what would be deleted, without deleting anything.
     """
     from calibayes.cli import operating
 
@@ -371,14 +387,15 @@ def prune(
 
 @app.command(sort_key=11)
 def recover(folder: Path | None = None, *, reference: Path | None = None) -> None:
-    """Rebuild a monitor's damaged state, keeping the champion and all history that is readable.
+    """Rebuild a monitor's damaged state, keeping the served model and all readable history.
 
     Parameters
     ----------
     folder
-        The folder of `calibayes watch`. Leave it out in a project.
+        The folder that `calibayes watch` uses. Omit this argument inside a project.
     reference
-        Scores and labels from a time when all was well. Needed only if no stored state is whole.
+        A file of scores and labels from a period without drift. It is needed only if every stored
+        state of the monitor is damaged.
     """
     from calibayes.cli import recovering
 
@@ -387,7 +404,7 @@ def recover(folder: Path | None = None, *, reference: Path | None = None) -> Non
 
 @app.command(sort_key=10)
 def adopt() -> None:
-    """Make the pipeline's selected model the monitor's champion, without a trial."""
+    """Make the monitor serve the pipeline's selected model, without testing it on new labels."""
     require_pipeline("`calibayes adopt`")
     from calibayes.project.monitor import champions
     from calibayes.project.params import load_params
@@ -397,12 +414,13 @@ def adopt() -> None:
 
 @app.command(sort_key=12)
 def check_device(device: str = "auto", /) -> None:
-    """Compare every accelerated path's answers with the CPU's, and time both. It downloads nothing.
+    """Check that a GPU gives the same results as the CPU, and time both. Nothing is downloaded.
 
     Parameters
     ----------
     device
-        auto, cpu, mps, cuda, or one GPU such as cuda:1. It exits with 1 if an answer differs.
+        The device to check: auto, cpu, mps, cuda, or one GPU such as cuda:1. The command exits with
+        status 1 if a result differs.
     """
     require_pipeline("`calibayes check-device`")
     from calibayes.cli import checking_device
@@ -436,4 +454,5 @@ def upgrade(file: Path | None = None, /) -> None:
 
 
 def main() -> None:
+    """Run the command that the command line names."""
     run_command(app)

@@ -1,4 +1,4 @@
-"""Flags that several commands share. This is imported for `--help`, so it imports little."""
+"""The flags that several commands share. `--help` imports this module, so it must stay light."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,49 +11,56 @@ Method = Literal["anchored", "decoupled", _Scaling, "histogram", "isotonic", "bb
 Output = Annotated[Path, Parameter(name=("--output", "-o"))]
 EMPTY = Parameter(show_default=False)
 
-_READING = Group("Reading a file (an error says when you need one of these)", sort_key=1)
+_READING = Group("Reading a file (an error says when one of these flags is needed)", sort_key=1)
 
 
 @Parameter(name="*", group=_READING)
 @dataclass(frozen=True, kw_only=True)
 class Reading:
+    """The flags that say how to read a file of scores."""
+
     scores: Literal["logits", "probabilities", "percentages"] | None = None
-    """What the scores are. Log-probabilities are logits."""
+    """The kind of scores in the file. Log-probabilities count as logits."""
     columns: Annotated[tuple[str, ...], EMPTY] = ()
-    """The columns of scores: names with commas between, or a pattern such as 'logit_*'."""
+    """The columns that hold the scores, as comma-separated names or a pattern such as 'logit_*'."""
     id_column: Annotated[tuple[str, ...], EMPTY] = ()
-    """A column that is no score. Repeat it for several."""
+    """A column that identifies the rows and holds no scores. Repeat the flag for more columns."""
     label_column: str | None = None
-    """The column of true labels."""
+    """The column that holds the true labels."""
     classes: Annotated[tuple[str, ...], EMPTY, Parameter(allow_leading_hyphen=True)] = ()
-    """The classes' names, with commas between. Columns that name the classes are matched by
-    name, and numbered columns in order. Of two classes, the second is the event."""
+    """The comma-separated names of the classes. Score columns that are named after classes are
+    matched by name, and numbered columns are matched in order. With two classes, the second is the
+    positive class."""
     encoding: str | None = None
-    """The encoding of text, such as cp1251, if it is not UTF-8, UTF-16 or Windows-1252."""
+    """The encoding of a text file, such as cp1251, if it is not UTF-8, UTF-16 or Windows-1252."""
     max_values: int = 200_000_000
-    """The most scores to read into memory at once."""
+    """The maximum number of scores to read into memory at once."""
 
 
 @Parameter(name="*", group=_READING)
 @dataclass(frozen=True, kw_only=True)
 class Labelled(Reading):
+    """The flags that say how to read a file of scores and labels."""
+
     labels: Annotated[tuple[Path, ...], EMPTY] = ()
-    """A file of labels, as for .npy scores. Give it once for each file of scores."""
+    """A separate file of true labels, as .npy scores need. Give one for each file of scores."""
     first_label: Literal[0, 1] | None = None
-    """The number that means the first class."""
+    """The label of the first class, if the labels are numbers that count from 0 or from 1."""
 
 
-@Parameter(name="*", group=Group("Decisions, which `apply` then adds as columns", sort_key=0))
+@Parameter(name="*", group=Group("Decision rules, which `apply` adds as columns", sort_key=0))
 @dataclass(frozen=True, kw_only=True)
 class Deciding:
+    """The flags that add decision rules to a calibrator."""
+
     coverage: float | None = None
-    """Give each row a set of classes that holds the true one with this chance, such as 0.95."""
+    """Predict a set of classes that contains the true class with this probability, such as 0.95."""
     per_class: bool = False
-    """Give that coverage within each true class."""
+    """Guarantee --coverage for the rows of each true class separately, not only on average."""
     max_error: float | None = None
-    """Accept the rows whose error rate is proven to be at most this, such as 0.02."""
+    """Accept only predictions so confident that their error rate is at most this, such as 0.02."""
     confidence: float = 0.95
-    """Of that proof."""
+    """The confidence level of the guarantee that --max-error gives."""
     costs: Path | None = None
-    """Choose the cheapest action. The table has a header such as action,cat,dog, and a row of
-    costs for each action."""
+    """A table of costs, from which each row gets the action with the lowest expected cost. The
+    table has a header such as action,cat,dog, and one row of costs for each action."""

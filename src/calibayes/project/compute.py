@@ -1,4 +1,4 @@
-"""Where a stage's tasks run, and where their results are cached."""
+"""The workers that run a stage's tasks, and the cache that keeps their results."""
 
 from functools import partial
 
@@ -10,10 +10,12 @@ from calibayes.storage.cache import Cache
 
 
 def runner_and_cache(stage: str, compute: Compute | None, device: str) -> tuple[Runner, Cache]:
+    """Return the runner for a stage's tasks, and the cache for their results."""
     cache = stage_cache(stage)
     return Runner(compute or Compute(), device, partial(_require_code, stage, cache.context)), cache
 
 
 def _require_code(stage: str, code: object) -> None:
+    """Raise InputError on a worker whose code for `stage` differs from the main process's code."""
     if hash_code(stage) != code:
-        raise InputError("A worker of the cluster has another calibayes. Install this one there.")
+        raise InputError("A cluster worker has another version of calibayes. Install the same one.")

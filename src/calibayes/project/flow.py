@@ -1,4 +1,4 @@
-"""What a flow needs to drive DVC: the graph, one stage at a time, and a quiet terminal."""
+"""Running DVC's stages from a Prefect flow, one at a time and with concise terminal output."""
 
 import logging
 import os
@@ -22,9 +22,9 @@ from calibayes.project.stage_line import showing_stage
 from calibayes.project.workspace import FLOW_VARIABLE, STATE, only_run_here, reads_raw_rows
 from calibayes.redaction import redact
 
-redact_logs_and_tracebacks()  # On import, because a Prefect worker calls a flow directly.
+redact_logs_and_tracebacks()  # This runs on import, since a Prefect worker calls flows directly.
 
-_CHATTER = re.compile(
+_ROUTINE_LINE = re.compile(
     r"\s*$|> |Running stage |Updating lock|Generating lock|To track the changes|\tgit add "
     r"|To enable auto staging|\tdvc config |Use `dvc push`|Data and pipelines are up to date"
     r"|Waiting to acquire lock|WARNING: Process .* had been killed"
@@ -36,19 +36,23 @@ _SKIPPED = {
 _STAGE_STATUS = re.compile(r"ERROR: failed to reproduce .* exited with (-?\d+)$")
 _ERROR = re.compile(r"Error: |Traceback \(most recent call last\)")
 _BUSY = re.compile(r"is busy, it is being blocked|Unable to acquire lock")
-# A shell reports a child that was killed as 128 + the signal, and Python as minus the signal.
+# For a killed process, a shell reports 128 plus the signal's number, and Python its negative.
 _WORTH_RETRYING = (TRY_AGAIN, -signal.SIGKILL, 128 + signal.SIGKILL)
 
 
 class StageError(InputError):
-    """A stage failed, has said why, and would fail again."""
+    """A stage failed, printed the cause, and would fail again if it were retried."""
 
 
 def run_from_terminal(
     flow: Callable[[], object], is_exclusive: bool = True, schedules: bool = False
 ) -> None:
-    """Run a flow as a command: what is plainly wrong is refused before Prefect starts."""
-    # Prefect's own lines still reach its server, where the UI shows them.
+    """Run a flow as a command, which reports errors without a traceback.
+
+    Invalid params are refused before Prefect starts, and so is a second run if `is_exclusive`.
+    `schedules` asks for a Prefect server that can run schedules.
+    """
+    # Prefect's log is hidden in the terminal. It still reaches the server, whose UI shows it.
     for name in ("", "prefect", "prefect.flow_runs", "prefect.task_runs"):
         for handler in logging.getLogger(name).handlers:
             if isinstance(handler, logging.StreamHandler):
@@ -56,7 +60,7 @@ def run_from_terminal(
     with plain_errors():
         load_params()
         with only_run_here() if is_exclusive else nullcontext():
-            pass  # the flow takes the lock itself; this only refuses sooner
+            pass  # The flow takes the lock itself. Testing it here refuses a second run sooner.
         try:
             with prefect_server(schedules):
                 flow()
@@ -65,12 +69,12 @@ def run_from_terminal(
             cause = f"Prefect's server answered {answer.status_code} {answer.reason_phrase}."
             if answer.status_code in (401, 403):
                 raise InputError(
-                    f"{cause} Set PREFECT_API_AUTH_STRING to its user:password, or PREFECT_API_KEY "
-                    "for Prefect Cloud."
+                    f"{cause} Set PREFECT_API_AUTH_STRING to the server's user:password, or "
+                    "PREFECT_API_KEY for Prefect Cloud."
                 ) from None
             raise TransientError(f"{cause} See that server's log.") from None
         except RuntimeError as error:
-            if str(error).startswith("Failed to reach API"):  # Prefect has no class for this
+            if str(error).startswith("Failed to reach API"):  # Prefect has no class for this.
                 raise TransientError(
                     f"Prefect: {error}. Start that server, or unset PREFECT_API_URL."
                 ) from None
@@ -78,14 +82,15 @@ def run_from_terminal(
 
 
 def is_transient(error: object) -> bool:
+    """Return whether an error may be gone on the next attempt, so that a retry makes sense."""
     return isinstance(error, TransientError)
 
 
 def stage_graph() -> dict[str, list[str]]:
-    """Each stage of dvc.yaml with the stages that it reads from, parents first."""
+    """Map each stage of dvc.yaml to the stages that it depends on, with dependencies first."""
     with open_pipeline() as repo:
         graph, writers = repo.index.graph, score_writers(repo, Params().datasets.values())
-        with_upstream(repo, writers)  # which refuses a cycle
+        with_upstream(repo, writers)  # This raises InputError if the stages form a cycle.
     stages = [stage for stage in graph if not stage.is_data_source]
     parents = {
         stage.addressing: sorted(p.addressing for p in graph.successors(stage) if p in stages)
@@ -101,9 +106,9 @@ def reproduce(
     folder: Path | None = None,
     variables: Mapping[str, str] | None = None,
 ) -> None:
-    """Bring one stage up to date. What it says is logged, but for DVC's chatter.
+    """Bring one stage up to date, and pass its output, without DVC's routine lines, to `log`.
 
-    Raises TransientError if another attempt may succeed, and StageError if not.
+    Raise TransientError if the stage failed and a retry may succeed, or else StageError.
     """
     environment = os.environ | {
         **(variables or {}),
@@ -132,12 +137,12 @@ def reproduce(
                 busy = busy or bool(_BUSY.search(line))
                 if exited := _STAGE_STATUS.match(line):
                     status = int(exited[1])
-                elif not _CHATTER.match(line):
+                elif not _ROUTINE_LINE.match(line):
                     line = next((text for form, text in _SKIPPED.items() if form.match(line)), line)
                     show(line := redact(line))
                     if not is_withheld and _ERROR.match(line) and reads_raw_rows(stage):
                         is_withheld = True
-                        log(f"An error follows, which may quote a row. See {STATE / 'logs'}.")
+                        log(f"The error may quote a row, so it is only in {STATE / 'logs'}.")
                     if not is_withheld:
                         log(line)
         except BaseException:
@@ -150,7 +155,7 @@ def reproduce(
 
 
 def _stop(dvc: "subprocess.Popen[str]") -> None:
-    """Interrupt dvc and its stage, and kill them if they linger."""
+    """Interrupt DVC and its stage, and kill them if they are still running after ten seconds."""
     with suppress(ProcessLookupError):
         os.killpg(dvc.pid, signal.SIGINT)
         with suppress(subprocess.TimeoutExpired):

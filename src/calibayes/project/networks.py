@@ -1,4 +1,8 @@
-"""Models in users' MLflow registries import this module, so it has to stay."""
+"""The one import that the image models of releases 0.1.0 and 0.2.0 need from this package.
+
+A model in MLflow's registry carries its own copy of calibayes, but a process that has already
+imported calibayes runs the model's script against the installed release.
+"""
 
 from calibayes.vision.summaries import load_ensemble
 

@@ -1,7 +1,7 @@
-"""A user's stages that write score files.
+"""Finding and running the stages that a user added to write score files.
 
-dvc.yaml cannot make a stage depend on paths that only some data sets have. So DVC does not know
-that those stages come first, and `check` and the flows see to that.
+dvc.yaml cannot make a stage depend on paths that only some data sets have. DVC therefore does not
+know that the user's stages must run first, so `check` and the flows enforce that order.
 """
 
 from collections.abc import Iterable, Iterator, Mapping
@@ -23,7 +23,7 @@ from calibayes.redaction import remember_secrets
 
 @contextmanager
 def open_pipeline(folder: Path | None = None) -> Iterator[Repo]:
-    """In its `index.graph`, an edge leads from a stage to one that it needs."""
+    """Open a project's DVC repository. In `index.graph`, edges lead to a stage's dependencies."""
     with explaining("DVC cannot read the pipeline", DvcException), Repo(str(folder or ".")) as repo:
         # DVC and the stages may print these values, alone or as a part of a command.
         for stage in repo.index.stages:
@@ -32,7 +32,7 @@ def open_pipeline(folder: Path | None = None) -> Iterator[Repo]:
 
 
 def score_writers(repo: Repo, sources: Iterable[DataSource]) -> list[Any]:
-    """The stages whose outputs are a score file, hold one, or are parts of one."""
+    """Return the stages with an output that is a score file, contains one or is a part of one."""
     scored = (each for each in sources if isinstance(each, ScoreSource))
     paths = [path.resolve() for each in scored for path in each.paths(Path(repo.root_dir))]
     return [
@@ -45,17 +45,18 @@ def score_writers(repo: Repo, sources: Iterable[DataSource]) -> list[Any]:
 
 
 def address(stage: Any) -> str:
-    """As `dvc repro` takes it in the project's folder, wherever this process is."""
+    """Return the name by which `dvc repro` finds a stage when it is run in the project's folder."""
     file = stage.path_in_repo
     return str(stage.name) if file == "dvc.yaml" else f"{file}:{getattr(stage, 'name', '')}"
 
 
 def outs(stage: Any) -> list[Path]:
+    """Return the absolute paths of a stage's outputs."""
     return [Path(each.fs_path).resolve() for each in stage.outs]
 
 
 def with_upstream(repo: Repo, writers: list[Any]) -> list[Any]:
-    """Those stages and all that they need, each after those that it needs."""
+    """Return the `writers` and every stage that they depend on, with dependencies first."""
     needed = set(writers).union(*(descendants(repo.index.graph, each) for each in writers))
     if any(address(stage) == "check" for stage in needed):
         raise InputError(
@@ -67,20 +68,20 @@ def with_upstream(repo: Repo, writers: list[Any]) -> list[Any]:
 
 
 def retrained_stages(repo: Repo, name: str, source: DataSource) -> list[Any]:
-    """The stage that `monitor.retrain` names, and those from it to the score files, in order."""
+    """Return the stage that `monitor.retrain` names, and those between it and the score files."""
     stages = with_upstream(repo, score_writers(repo, [source]))
     if (first := next((each for each in stages if address(each) == name), None)) is None:
         known = list(map(address, stages))
-        advice = suggest(name, known) if known else "dvc.yaml has none."
+        advice = suggest(name, known) if known else "dvc.yaml has no such stage."
         raise InputError(
-            f"monitor.retrain: {name!r} is no stage that the score files come from. {advice}"
+            f"monitor.retrain: {name!r} is not a stage that leads to the score files. {advice}"
         )
     later = ancestors(repo.index.graph, first)
     return [each for each in stages if each is first or each in later]
 
 
 def require_model_files(stages: list[Any], declared: Iterable[Path]) -> None:
-    """Refuse an entry of `monitor.model_files` that the retrained stages do not write."""
+    """Raise InputError if no retrained stage writes an entry of `monitor.model_files`."""
     written = [
         Path(out.fs_path).relative_to(x.repo.root_dir)
         for x in stages
@@ -96,7 +97,7 @@ def require_model_files(stages: list[Any], declared: Iterable[Path]) -> None:
 
 
 def refuse_stale_files(stages: list[Any], sources: Mapping[str, DataSource]) -> None:
-    """Refuse shifted or training scores that would stay as they are when the model changes."""
+    """Raise InputError if shifted or training scores would not be rewritten for a new model."""
 
     def is_written(path: Path) -> bool:
         real = path.expanduser().resolve()
@@ -119,7 +120,7 @@ def refuse_stale_files(stages: list[Any], sources: Mapping[str, DataSource]) -> 
 
 
 def params_of(stages: Iterable[Any]) -> dict[str, Any]:
-    """By the names that `dvc exp run -S` takes."""
+    """Return the stages' params, keyed by the names that `dvc exp run -S` accepts."""
     return {
         key if each.def_path == "params.yaml" else f"{each.def_path}:{key}": value
         for stage in stages
@@ -129,10 +130,13 @@ def params_of(stages: Iterable[Any]) -> dict[str, Any]:
 
 
 def run_first(repo: Repo, stages: list[Any]) -> None:
-    """Bring them up to date from within `check`. The DVC around it then finds them in its cache."""
+    """Bring the user's stages up to date from within `check`.
+
+    The DVC process that started `check` later restores these stages from its run cache.
+    """
     names = [each.addressing for each in repo.index.stages]
     later = set(names[names.index("check") :] if "check" in names else ())
-    # One above `check` has just run, and if it is `always_changed`, it would run again.
+    # A stage above `check` has just run. If it is `always_changed`, it must not run again here.
     due = [x for x in stages if x.addressing in later or not x.always_changed]
     repo.scm_context.quiet = True
     for stage in due:

@@ -1,4 +1,4 @@
-"""A data set's raw files: their hash, and doing without them in a clone that has pulled."""
+"""Hashing a data set's raw files, and running without them in a clone that pulled its splits."""
 
 import hashlib
 import os
@@ -17,9 +17,10 @@ from calibayes.vision.data.source import ImageSource
 
 
 def hash_raw_files(source: ImageSource | ScoreSource) -> str:
+    """Return a hash of the score files or the images that a data set is made from."""
     if isinstance(source, ScoreSource):
         return content_hash(source.files(*folders()))
-    from calibayes.vision.data.collection import files_in  # score files need no Pillow
+    from calibayes.vision.data.collection import files_in  # Score files skip importing Pillow.
     from calibayes.vision.data.finding import folder_of
 
     folder = folder_of(source, home())
@@ -27,9 +28,9 @@ def hash_raw_files(source: ImageSource | ScoreSource) -> str:
 
 
 def hash_files(paths: list[Path]) -> str:
-    """A hash of contents and of names below their common folder, so the same in any clone.
+    """Hash the files' contents and their relative names, with the same result in every clone.
 
-    It is remembered under their sizes and times, since images take gigabytes.
+    Images can take gigabytes, so the hash is cached under the files' sizes and modification times.
     """
     stats = {str(path): path.stat() if path.exists() else path.lstat() for path in paths}
     listing = content_hash({k: [v.st_size, v.st_mtime_ns, v.st_ctime_ns] for k, v in stats.items()})
@@ -41,17 +42,18 @@ def hash_files(paths: list[Path]) -> str:
 
 
 def hash_settings(source: ImageSource | ScoreSource, seed: int) -> str:
-    """Of all that decides the splits, beside the raw files."""
+    """Hash the settings that, together with the raw files, determine a data set's splits."""
     given = source.model_dump(mode="json", exclude={"train"}, exclude_defaults=True)
     return content_hash([given, seed if isinstance(source, ImageSource) else None])
 
 
 def pulled_copy(source: ImageSource | ScoreSource, seed: int, data: Path) -> Path | None:
-    """If no raw file is here, a folder with the splits that were made of them with these settings.
+    """Return a folder with a data set's pulled splits, if the raw files are missing.
 
-    It is a copy of `data`, which DVC deletes before `download` runs again.
+    The folder is a copy of `data`, because DVC deletes `data` before it runs `download` again.
+    Return None if the raw files are available, or if the splits were made with other settings.
     """
-    if _can_be_had(source):
+    if _has_raw_files(source):
         return None
     settings = hash_settings(source, seed)
     copy, last = home() / STATE / "pulled" / settings, DataSummary.file_name
@@ -65,19 +67,20 @@ def pulled_copy(source: ImageSource | ScoreSource, seed: int, data: Path) -> Pat
 
 
 def require_locked_splits(name: str, summary: DataSummary) -> None:
-    """Refuse splits that were made of other raw files than those that dvc.lock records."""
+    """Raise InputError if the splits come from other raw files than dvc.lock records."""
     lock = YAML(typ="safe").load(file) if (file := Path("dvc.lock")).exists() else None
     stage = (lock or {}).get("stages", {}).get(f"download@{name}", {})
     fingerprint = hashlib.md5(summary.raw.encode(), usedforsecurity=False).hexdigest()
     for each in stage.get("deps", ()):
         if each["path"].endswith(f".fingerprints/data/{name}") and each["md5"] != fingerprint:
             raise InputError(
-                "Its raw files are not here, and its splits here are of other data than dvc.lock "
-                "records. Run `dvc pull`, or put the raw files back."
+                "The raw files are missing, and the local splits were made from other data than "
+                "dvc.lock records. Run `dvc pull`, or restore the raw files."
             )
 
 
-def _can_be_had(source: ImageSource | ScoreSource) -> bool:
+def _has_raw_files(source: ImageSource | ScoreSource) -> bool:
+    """Return whether a data set's raw files are on this machine or can be downloaded."""
     if isinstance(source, ScoreSource):
         return any(path.exists() for path in source.paths(*folders()))
     from calibayes.vision.data.finding import folder_of

@@ -1,56 +1,73 @@
-"""Reading YAML within limits, which are checked on the parser's events before anything is built."""
+"""Reading params.yaml and dvc.yaml safely, and without DVC, which takes a second to import."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+import re
+import subprocess
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from ruamel.yaml import YAML, events
+from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from calibayes.errors import InputError, shorten
+from calibayes.project.fingerprints import STAGES
 from calibayes.redaction import remember_secrets
 
-_MOST_BYTES = 500_000  # the thesis's study takes 4,000
-_MOST_VALUES, _DEEPEST, _LONGEST_VALUE = 10_000, 50, 3000
+_MAX_BYTES = 500_000  # The largest preset has 4,000 bytes.
+_MAX_VALUES, _MAX_DEPTH, _MAX_VALUE_LENGTH = 10_000, 50, 3000
+_TOO_DEEP = f"it is nested deeper than the limit of {_MAX_DEPTH} levels"
 
-# The parser leaves a wrong date, tag, key or version to Python's own errors.
+# For an invalid date, tag, key or version, the parser raises Python's built-in errors.
 _NOT_YAML = YAMLError, ValueError, TypeError, LookupError, AssertionError, OverflowError
 
 
-@dataclass
-class _Size:
-    """Of a value, with its aliases written out."""
-
-    values: int = 1
-    characters: int = 0
-    depth: int = 0
-
-
 def read_yaml(path: Path) -> Any:
-    with path.open("rb") as file:
-        content = file.read(_MOST_BYTES + 1)
-    if len(content) > _MOST_BYTES:
-        raise InputError(f"{path} is larger than the limit of {_MOST_BYTES:,} bytes.")
+    """Return the content of a YAML file, or raise InputError if it is invalid or too large."""
+    if path.stat().st_size > _MAX_BYTES:
+        raise InputError(f"{path} is larger than the limit of {_MAX_BYTES:,} bytes.")
     try:
-        text = content.decode()
-        # DVC's own parser, so that both read every value alike. In YAML 1.2, 1e-3 is a number.
-        if not (excess := _first_excess(YAML(typ="safe", pure=True).parse(text))):
+        text = path.read_bytes().decode()
+        # DVC uses this parser too, so both read 1e-3 as a number, as YAML 1.2 specifies.
+        if not (excess := _exceeded_limit(YAML(typ="safe", pure=True).compose(text))):
             remember_secrets(settings := YAML(typ="safe", pure=True).load(text))
             return settings
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8, which DVC requires. Save it as UTF-8.") from None
+    except RecursionError:
+        excess = _TOO_DEEP
     except _NOT_YAML as error:
         lines = _describe(error)
-        if "\xa0" in text:  # it looks like a space, and comes with text from a web page
+        if "\xa0" in text:  # Text that is copied from a web page often has this character.
             line = text.count("\n", 0, text.index("\xa0")) + 1
-            lines += f"\nLine {line} has a no-break space. Replace it with an ordinary one."
+            lines += f"\nLine {line} has a no-break space. Replace it with an ordinary space."
         raise InputError(f"{path} is not valid YAML: {lines}") from None
-    raise InputError(f"{path}, {excess}.")
+    raise InputError(f"{path} cannot be used: {excess}.")
+
+
+def has_own_stages() -> bool:
+    """Return whether the user has added stages, to dvc.yaml or to a dvc.yaml in a subfolder."""
+    if _stages(Path("dvc.yaml")).keys() - STAGES - {"check", "track"}:
+        return True
+    below = ["git", "ls-files", "--cached", "--others", "--exclude-standard", "*/dvc.yaml"]
+    return bool(subprocess.run(below, capture_output=True).stdout)
+
+
+def keys_in_use(path: Path) -> set[str]:
+    """Return the top-level keys of params.yaml that a dvc.yaml lists as `params` or as ${key}."""
+    stages, keys = _stages(path), set()
+    for stage in stages.values():
+        for entry in stage.get("do", stage).get("params") or ():
+            keys |= {entry} if isinstance(entry, str) else set(entry.get("params.yaml") or ())
+    keys |= set(re.findall(r"\$\{\s*([^}\s]+)", str(stages)))
+    return {re.split(r"[.\[]", key)[0] for key in keys}
+
+
+def _stages(path: Path) -> dict[str, Any]:
+    return dict((read_yaml(path) or {}).get("stages") or {}) if path.exists() else {}
 
 
 def _describe(error: Exception) -> str:
-    """Say what is wrong and where, without quoting the file, since a line may hold a secret."""
+    """Describe a YAML error and its position without quoting the file, which may hold a secret."""
     if not isinstance(error, MarkedYAMLError):
         return shorten(str(error).partition("\n")[0])
     parts = (error.context, error.context_mark), (error.problem, error.problem_mark)
@@ -62,41 +79,23 @@ def _describe(error: Exception) -> str:
     )
 
 
-def _first_excess(parsed: Iterable[Any]) -> str | None:
-    """The line at which a limit is passed, and which."""
-    total, anchors = _Size(values=0), dict[str, _Size | None]()
-    parents: list[tuple[str | None, _Size]] = []
-    for event in parsed:
-        line = f"line {event.start_mark.line + 1}"
-        if isinstance(event, events.CollectionEndEvent):
-            anchor, size = parents.pop()
-            if anchor:
-                anchors[anchor] = size
-            continue
-        if isinstance(event, events.AliasEvent):
-            if (known := anchors.get(event.anchor, _Size())) is None:
-                return f"{line}: the alias *{shorten(event.anchor)} lies within its own anchor"
-            size = known
-        elif isinstance(event, events.ScalarEvent):
-            if len(event.value) > _LONGEST_VALUE:
-                return f"{line}: a value is longer than the limit of {_LONGEST_VALUE:,} characters"
-            size = anchors[event.anchor] = _Size(characters=len(event.value))
-        elif isinstance(event, events.CollectionStartEvent):
-            size, anchors[event.anchor] = _Size(depth=1), None
+def _exceeded_limit(root: Any) -> str | None:
+    """Describe the first limit that a YAML document exceeds once its aliases are expanded."""
+    # A limit on the file's size is not enough, since 1 kB of nested aliases expands to gigabytes.
+    nodes, characters = [(root, 1)] if root else [], 0
+    for node, depth in nodes:  # The list grows while it is walked.
+        if not isinstance(node.value, str):
+            children = chain(*node.value) if node.id == "mapping" else node.value
+            nodes += [(child, depth + 1) for child in children]
+            if depth > _MAX_DEPTH:
+                return _TOO_DEEP
+        elif len(node.value) > _MAX_VALUE_LENGTH:
+            return f"a value is longer than the limit of {_MAX_VALUE_LENGTH:,} characters"
         else:
-            continue
-
-        for levels, parent in enumerate([*(each for _, each in reversed(parents)), total], start=1):
-            parent.values += size.values
-            parent.characters += size.characters
-            parent.depth = max(parent.depth, levels + size.depth)
-        if len(parents) + size.depth > _DEEPEST:
-            return f"{line}: it is nested deeper than the limit of {_DEEPEST} levels"
-        if total.values > _MOST_VALUES or total.characters > _MOST_BYTES:
+            characters += len(node.value)
+        if len(nodes) > _MAX_VALUES or characters > _MAX_BYTES:
             return (
-                f"{line}: with any aliases written out, it passes the limit of {_MOST_VALUES:,} "
-                f"values or {_MOST_BYTES:,} characters"
+                f"with its aliases expanded, it exceeds the limit of {_MAX_VALUES:,} values or "
+                f"{_MAX_BYTES:,} characters"
             )
-        if isinstance(event, events.CollectionStartEvent):
-            parents.append((event.anchor, size))
     return None

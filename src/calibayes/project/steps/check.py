@@ -12,7 +12,6 @@ from calibayes.execution.devices import resolve_device
 from calibayes.execution.progress import log
 from calibayes.io.source import ScoreSource
 from calibayes.metrics.segments import rows_by_segment
-from calibayes.project.dvc_yaml import has_own_stages
 from calibayes.project.earlier_networks import cache_output_networks, earlier_training_code
 from calibayes.project.fingerprints import STAGES, hash_code
 from calibayes.project.params import DataSource, Params
@@ -30,6 +29,7 @@ from calibayes.project.workspace import (
     home,
     model_name,
 )
+from calibayes.project.yaml_file import has_own_stages
 from calibayes.redaction import redact_settings
 from calibayes.storage.atomic import write_text
 from calibayes.storage.hashing import content_hash

@@ -1,3 +1,5 @@
+"""The `track` stage, which prints the results and records them in MLflow."""
+
 import os
 from pathlib import Path
 
@@ -14,9 +16,9 @@ from calibayes.storage.atomic import write_text
 
 
 def track(params: Params, *, outputs: Path) -> None:
-    """Print the results, and log and register them in MLflow unless they are there already."""
+    """Print the results, and log and register them in MLflow unless MLflow already has them."""
     datasets = [Outputs.load(name, outputs / name) for name in params.datasets]
-    is_retraining = RETRAINING_VARIABLE in os.environ  # its folder is about to go
+    is_retraining = RETRAINING_VARIABLE in os.environ  # A retraining's folder is temporary.
     for each in datasets:
         print_table(each.name, each.results, None if is_retraining else each.folder / "calibrators")
         print_robustness(each.results, each.shift)
@@ -28,12 +30,12 @@ def track(params: Params, *, outputs: Path) -> None:
             comparison.append(outputs / name)
         else:
             (outputs / name).unlink(missing_ok=True)
-    if is_retraining:  # the monitor registers the model, if it wins
+    if is_retraining:  # The monitor registers a retrained model itself, after comparing it.
         say(f"Logged to MLflow as '{publish(params, datasets, comparison).name}', with its report.")
         return
     if Path.cwd().resolve() != home():
         name = os.environ.get("DVC_EXP_NAME", "NAME")
-        say(f"This ran in a temporary folder. The paths hold after `dvc exp apply {name}`.")
+        say(f"This run used a temporary folder. Its paths exist after `dvc exp apply {name}`.")
     run, run_name, is_new = publish(params, datasets, comparison)
     models = [uri for each in datasets for uri in register(run, each)]
     say(f"{'Logged to' if is_new else 'Already in'} MLflow as '{run_name}'. Look next at:")

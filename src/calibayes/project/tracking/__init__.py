@@ -1,1 +1,1 @@
-"""MLflow: a parent run per pipeline run, with a child per network and per calibrator."""
+"""Logging to MLflow: a parent run for each pipeline run, with a child run for each model."""

@@ -1,4 +1,4 @@
-"""A network's run. Its curves are the one thing that is logged while the work goes on."""
+"""A network's MLflow run. Its training curves are logged live, unlike all other results."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -9,7 +9,7 @@ from calibayes.vision.summaries import Member
 
 
 def network_run(parent: str, dataset: str, network: Member) -> str:
-    """The id of the parent's child for this network, which is started if there is none."""
+    """Return the id of the parent run's child for this network, creating the child if needed."""
     tags = {runs.PARENT: parent, "kind": "network", "dataset": dataset, "network": network.key}
     if existing := runs.find(tags=tags):
         return str(existing[0].info.run_id)

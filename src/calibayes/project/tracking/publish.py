@@ -1,6 +1,7 @@
-"""Logging a finished pipeline run from its output files, once.
+"""Logging a finished pipeline run to MLflow from its output files, exactly once.
 
-Reading files, not live values, is what catches a run whose stages DVC restored from its cache.
+The files are read after the stages have ended, so a run is logged even if DVC restored its stages
+from the cache and never ran their code.
 """
 
 import json
@@ -34,7 +35,7 @@ _CONTENT, _REPORT = "calibayes.content", "calibayes.report"
 
 @dataclass(frozen=True)
 class Outputs:
-    """What the stages made of one data set."""
+    """The outputs that the stages wrote for one data set."""
 
     name: str
     folder: Path
@@ -45,6 +46,7 @@ class Outputs:
 
     @classmethod
     def load(cls, name: str, folder: Path) -> Self:
+        """Read a data set's outputs from its folder under outputs/."""
         return cls(
             name,
             folder,
@@ -56,13 +58,18 @@ class Outputs:
 
 
 class Published(NamedTuple):
+    """The id and the name of a parent run in MLflow, and whether it was just created."""
+
     run: str
     name: str
     is_new: bool
 
 
 def publish(params: Params, datasets: Sequence[Outputs], files: Sequence[Path] = ()) -> Published:
-    """Log the run, with any `files` that are about all data sets, unless the same one is there."""
+    """Log a pipeline run, unless MLflow has a finished run with the same settings and results.
+
+    `files` are further artifacts, such as a comparison of all the data sets.
+    """
     content = _run_hash(params, datasets)
     with mlflow_errors():
         runs.mark_dead_runs()
@@ -74,7 +81,7 @@ def publish(params: Params, datasets: Sequence[Outputs], files: Sequence[Path] =
         retraining = os.environ.get(RETRAINING_VARIABLE)
         name = retraining or os.environ.get("DVC_EXP_NAME")
         name = name or f"{'+'.join(params.datasets)[:40]}-{content[:7]}"
-        # Children end with their parent, so a kill here leaves none that looks complete.
+        # The child runs end with the parent, so none looks complete if this process is killed.
         with runs.working_on("track", then="FINISHED") as parent, ExitStack() as children:
             _log_parent(parent, params, datasets)
             _log_report(parent, datasets, files)
@@ -87,7 +94,7 @@ def publish(params: Params, datasets: Sequence[Outputs], files: Sequence[Path] =
 
 
 def _run_hash(params: Params, datasets: Sequence[Outputs]) -> str:
-    """The same for the same settings, data and results, wherever and whenever they were made."""
+    """Hash a run's settings, data and results, independently of where and when it ran."""
     made = {
         each.name: [
             each.data.hash,
@@ -106,12 +113,12 @@ def _run_hash(params: Params, datasets: Sequence[Outputs]) -> str:
 
 
 def _own_params() -> dict[str, Any]:
-    """Those of the user's stages that the scores come from."""
+    """Return the params of the user's stages that write the score files."""
     return dict(json.loads(OWN_PARAMS.read_bytes())) if OWN_PARAMS.exists() else {}
 
 
 def _discard_waiting_runs() -> None:
-    """Stages ran again and gave what MLflow already has, so their run would be a duplicate."""
+    """Delete this folder's unfinished runs, whose results duplicate a run that MLflow has."""
     for parent in runs.open_parents("SCHEDULED"):
         children = [child.info.run_id for child in runs.find(tags={runs.PARENT: parent})]
         for run in (*children, parent):
@@ -119,6 +126,7 @@ def _discard_waiting_runs() -> None:
 
 
 def _log_parent(parent: str, params: Params, datasets: Sequence[Outputs]) -> None:
+    """Log the params, the selected calibrators' mean metrics and the tables to the parent run."""
     selected = [_comparable(each.results.selected) for each in datasets]
     metrics = {name: fmean(each[name] for each in selected) for name in selected[0]}
     tags = {
@@ -134,15 +142,15 @@ def _log_parent(parent: str, params: Params, datasets: Sequence[Outputs]) -> Non
     )
 
     client = connect().client
-    client.log_dict(parent, given, "params.yaml")  # not the file, whose comments may hold secrets
+    client.log_dict(parent, given, "params.yaml")  # The file's comments could hold secrets.
     for each in datasets:
-        # MLflow's own table format can be compared across runs, but rounds: results.csv is exact.
+        # MLflow's UI compares tables of this format across runs. Only results.csv is unrounded.
         table = pd.read_csv(each.folder / "report" / "results.csv")
         client.log_table(parent, table, f"{each.name}/results.json")
 
 
 def _log_report(parent: str, datasets: Sequence[Outputs], files: Sequence[Path]) -> None:
-    """The same results get another report when its stage or the library changes."""
+    """Upload the reports to the parent run, unless that run already has the same files."""
     client, folders = connect().client, {each.name: each.folder / "report" for each in datasets}
     written = [x for folder in folders.values() for x in sorted(folder.rglob("*")) if x.is_file()]
     if client.get_run(parent).data.tags.get(_REPORT) == (now := content_hash([*files, *written])):
@@ -155,7 +163,7 @@ def _log_report(parent: str, datasets: Sequence[Outputs], files: Sequence[Path])
 
 
 def _log_children(parent: str, outputs: Outputs, seed: int) -> Iterator[str]:
-    """Yield each child's id as soon as it exists, and then fill it."""
+    """Log a child run for each network and calibrator. Yield each id as soon as the run exists."""
     shared = {"dataset": outputs.name, "data_hash": outputs.data.hash}
     client, results = connect().client, outputs.results
     for member in outputs.network.members:
@@ -163,7 +171,7 @@ def _log_children(parent: str, outputs: Outputs, seed: int) -> Iterator[str]:
         yield run
         runs.write(run, tags=shared)
         runs.write_curves(run, member.history, x="epoch")
-        if outputs.network.size == 1:  # then the uncalibrated scores are this network's
+        if outputs.network.size == 1:  # The uncalibrated scores are this one network's.
             runs.write(run, metrics=_comparable(results.records[0]))
             client.log_text(run, reliability_csv(results.records[0]), "reliability.csv")
         elif member is outputs.network.members[0] and not outputs.network.draws:
@@ -206,6 +214,7 @@ def _log_children(parent: str, outputs: Outputs, seed: int) -> Iterator[str]:
 
 
 def _log_shift(run: str, subject: Robustness | None) -> None:
+    """Log a model's metrics on corrupted and on unfamiliar images, if they were measured."""
     if subject is None:
         return
     runs.write_curves(run, subject.by_severity(), x="severity", prefix="shift_")
@@ -215,12 +224,13 @@ def _log_shift(run: str, subject: Robustness | None) -> None:
 
 
 def _comparable(record: Record) -> dict[str, float]:
-    """The measures that every kind of run has."""
+    """Return the test and holdout metrics, which every kind of run logs under the same names."""
     measures = measures_of(record).items()
     return {name: value for name, value in measures if name.startswith(("test_", "holdout_"))}
 
 
 def _flatten(block: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Yield each value of nested params with its dotted key, such as `train.epochs`."""
     for key, value in block.items():
         if isinstance(value, Mapping) and value:
             yield from _flatten(value, f"{prefix}{key}.")

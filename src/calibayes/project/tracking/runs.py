@@ -1,8 +1,8 @@
-"""The life of MLflow runs, across the processes of a pipeline run.
+"""Creating, updating and ending MLflow runs across the processes of one pipeline run.
 
-The first stage that logs, `train` or `track`, opens the parent run. It is RUNNING while such a
-stage works, SCHEDULED in between, and FINISHED once `track` has filled it. A RUNNING run names its
-process, so a later stage can tell that it died and mark it KILLED.
+The first stage that logs, `train` or `track`, creates the parent run. The parent is RUNNING while
+such a stage works, SCHEDULED between stages, and FINISHED once `track` has logged the results. A
+RUNNING run records its process, so a later stage can mark the run KILLED if that process has died.
 """
 
 import os
@@ -32,7 +32,10 @@ _FOLDER = "calibayes.folder"
 def find(
     status: str | None = None, tags: Mapping[str, str] | None = None, suffix: str = ""
 ) -> list[Run]:
-    """All runs with that status and those tags, newest first."""
+    """Return the runs with the given status and tags, newest first.
+
+    `suffix` is appended to the name of the project's experiment.
+    """
     client, experiment = connect(suffix)
     terms = [f"tags.`{name}` = '{value}'" for name, value in (tags or {}).items()]
     query = " AND ".join([*terms, *([f"attributes.status = '{status}'"] if status else [])])
@@ -52,7 +55,7 @@ def start(name: str, tags: Mapping[str, str], suffix: str = "") -> str:
 
 
 def provenance() -> dict[str, str]:
-    """The commit, the library's version and, under `dvc exp run`, the experiment's name."""
+    """Return tags for the git commit, the version of calibayes and any DVC experiment's name."""
     head = subprocess.run(["git", "rev-parse", "HEAD"], capture_output=True, text=True)
     commit = head.stdout.strip() if head.returncode == 0 else None
     tags = {
@@ -71,6 +74,7 @@ def write(
     metrics: Mapping[str, float] | None = None,
     tags: Mapping[str, str] | None = None,
 ) -> None:
+    """Log params, metrics and tags to a run, with any secrets redacted."""
     now = int(time.time() * 1000)
     connect().client.log_batch(
         run,
@@ -81,7 +85,7 @@ def write(
 
 
 def write_curves(run: str, curves: Mapping[str, list[float]], x: str, prefix: str = "") -> None:
-    """Log each column against the column `x`. Points that the run already has are left out."""
+    """Log each curve as a metric whose steps are `curves[x]`, skipping points already logged."""
     client, now = connect().client, int(time.time() * 1000)
     points = []
     for name in sorted(curves.keys() - {x}):
@@ -95,11 +99,12 @@ def write_curves(run: str, curves: Mapping[str, list[float]], x: str, prefix: st
 
 
 def open_parents(status: str, folder: Path | None = None) -> list[str]:
-    """The parent runs of a working directory, by default this one, that have that status."""
+    """Return the ids of the parent runs with that status in `folder`, or the working directory."""
     return [run.info.run_id for run in find(status, _folder_tag(folder))]
 
 
 def mark_dead_runs() -> None:
+    """Mark each RUNNING run as KILLED if its process has ended."""
     for run in find("RUNNING"):
         if (process := run.data.tags.get(_PROCESS)) and has_ended(process):
             connect().client.set_terminated(run.info.run_id, "KILLED")
@@ -107,7 +112,7 @@ def mark_dead_runs() -> None:
 
 @contextmanager
 def working_on(stage: str, then: str = "SCHEDULED") -> Iterator[str]:
-    """Keep the parent run RUNNING during a stage, and yield its id."""
+    """Yield the parent run's id. Its status is RUNNING during the block, and `then` afterwards."""
     with mlflow_errors():
         mark_dead_runs()
         run = _claim_parent(stage, identity(), Path.cwd())
@@ -117,20 +122,20 @@ def working_on(stage: str, then: str = "SCHEDULED") -> Iterator[str]:
 
 
 def log_stop(stage: str, process: str, folder: str, error: BaseException | None) -> None:
-    """End the parent run at a stage that raised `error`, or whose process was killed."""
+    """End the parent run after a stage raised `error`, or after the stage's process was killed."""
     if isinstance(error, Exception) and reads_raw_rows(stage):
         error = InputError(
             f"{type(error).__name__}. The stage printed the cause, which may quote a row."
         )
     with optional():
         mark_dead_runs()
-        own = find(tags={_PROCESS: process, "stage": stage})  # `working_on` may have ended it
+        own = find(tags={_PROCESS: process, "stage": stage})  # `working_on` may have ended a run.
         if all(run.info.status == "SCHEDULED" for run in own):
             _end(_claim_parent(stage, process, Path(folder)), "KILLED", error)
 
 
 def _claim_parent(stage: str, process: str, folder: Path) -> str:
-    """The folder's waiting parent run, or a new one."""
+    """Assign the folder's SCHEDULED parent run, or a new one, to a stage. Return the run's id."""
     waiting = open_parents("SCHEDULED", folder)
     run = waiting[0] if waiting else start("pipeline", {"kind": "pipeline", **_folder_tag(folder)})
     write(run, tags={_PROCESS: process, "stage": stage, "mlflow.runName": f"at {stage}"})
@@ -139,7 +144,7 @@ def _claim_parent(stage: str, process: str, folder: Path) -> str:
 
 @contextmanager
 def ending(run: str, status: str = "FINISHED") -> Iterator[None]:
-    """Leave a run in `status` after the block, or FAILED or KILLED if the block raises."""
+    """Set a run's status after the block: to `status`, or to FAILED or KILLED after an error."""
     try:
         yield
     except BaseException as error:
@@ -161,7 +166,10 @@ def _end(run: str, status: str, error: BaseException | None) -> None:
 
 @contextmanager
 def optional() -> Iterator[None]:
-    """For logging that `track` makes up for: an outage of MLflow must not cost finished work."""
+    """Turn MLflow's errors into warnings, for logging that is repeated later.
+
+    An outage of MLflow must not cost finished work.
+    """
     try:
         with mlflow_errors():
             yield

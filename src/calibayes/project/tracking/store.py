@@ -1,4 +1,4 @@
-"""Reaching MLflow: SQLite in the project, unless MLFLOW_TRACKING_URI says otherwise."""
+"""Connecting to MLflow: to MLFLOW_TRACKING_URI, or else to a SQLite file in the project."""
 
 import os
 import shlex
@@ -26,25 +26,28 @@ _DATABASE = "mlflow.db"
 
 
 class Store(NamedTuple):
+    """A client of MLflow, and the id of the project's experiment."""
+
     client: MlflowClient
-    experiment: str  # its id
+    experiment: str
 
 
 def connect(suffix: str = "") -> Store:
+    """Connect to the project's experiment, with `suffix` appended to the experiment's name."""
     name = os.environ.get("MLFLOW_EXPERIMENT_NAME") or "calibayes"
     return _connect(home(), _given_uri(), name + suffix)
 
 
 def tracking_uri() -> str:
-    """For a process in another folder."""
+    """Return MLflow's address with an absolute path, for a process in another folder."""
     with mlflow_errors():
         return str(connect().client.tracking_uri)
 
 
 def where_to_look() -> list[str]:
-    """The command that serves the runs, if one is needed, and their page."""
+    """Return the command that starts MLflow's UI, if one is needed, and the address of the runs."""
     uri = redact(_given_uri())
-    # Without workflowType, the UI opens on its pages for language models, which are empty.
+    # Without workflowType, MLflow's UI opens its pages for language models, which are empty.
     page = f"/#/experiments/{connect().experiment}/runs?workflowType=machine_learning"
     if uri.startswith("http"):
         return [uri.rstrip("/") + page]
@@ -53,32 +56,33 @@ def where_to_look() -> list[str]:
 
 @contextmanager
 def mlflow_errors() -> Iterator[None]:
-    """Sort MLflow's errors into faults that may pass, and mistakes that will not."""
+    """Raise MLflow's errors as TransientError if a retry may succeed, or else as InputError."""
     try:
         yield
     except MlflowException as error:
         cause, status = error.message, error.get_http_status_code()  # type: ignore[no-untyped-call]
         if "out-of-date database schema" in cause:
             raise _error(
-                "Its database is of another version of MLflow. Back it up, and run "
-                f"`mlflow db upgrade {shlex.quote(_given_uri())}`. If it is the newer one, "
-                "upgrade MLflow."
+                "The database belongs to another version of MLflow. Back it up, and run "
+                f"`mlflow db upgrade {shlex.quote(_given_uri())}`. If the database is newer than "
+                "the installed MLflow, upgrade MLflow instead."
             ) from None
         raise _error(cause, 400 if "unsupported URI" in cause else status) from None
     except sqlite3.DatabaseError as error:
         raise _error(f"{error}.", 500 if "locked" in str(error) else 400) from None
-    except HTTPError as error:  # only artifacts raise this
+    except HTTPError as error:  # MLflow raises this only for artifacts.
         cause = str(error).partition(". Response text")[0]
         raise _error(f"{cause}.", getattr(error.response, "status_code", 500)) from None
-    except OSError as error:  # an artifact store that is full, unmounted or unreachable
+    except OSError as error:  # The artifact store is full, unmounted or unreachable.
         raise _error(f"{str(error).rstrip('.')}.", 500) from None
 
 
 def _error(cause: str, status: int = 400) -> Exception:
+    """Return the error to raise for a failure of MLflow with this HTTP status, with advice."""
     if status in (401, 403):
         cause += " Set MLFLOW_TRACKING_USERNAME and _PASSWORD, or MLFLOW_TRACKING_TOKEN."
     elif "/mlflow-artifacts/" in cause:
-        cause += " See the server's log, and that it can write to its --artifacts-destination."
+        cause += " See the server's log, and check that its --artifacts-destination is writable."
     message = redact(f"MLflow at {_given_uri()} cannot be used: {cause}")
     return TransientError(message) if status >= 500 or status == 429 else InputError(message)
 
@@ -89,9 +93,13 @@ def _given_uri() -> str:
 
 @cache
 def _connect(project: Path, uri: str, name: str) -> Store:
-    """MLflow takes relative paths from the working directory, which may be a temporary copy."""
+    """Connect to an experiment, and create the database and the experiment if they are missing.
+
+    Relative paths are resolved against `project`. MLflow would resolve them against the working
+    directory, which may be a temporary copy of the project.
+    """
     (project / STATE).mkdir(exist_ok=True)
-    with FileLock(project / STATE / "mlflow.lock"):  # parallel experiments would race to create
+    with FileLock(project / STATE / "mlflow.lock"):  # Parallel experiments share the database.
         artifacts = (
             (project / "mlruns").as_uri() if uri.startswith(tuple(DATABASE_ENGINES)) else None
         )
@@ -102,7 +110,7 @@ def _connect(project: Path, uri: str, name: str) -> Store:
                 _create(database)
             if database.is_relative_to(project):
                 _follow_move(database, artifacts)
-            uri = url.set(database=str(database)).render_as_string()  # each version quotes its way
+            uri = url.set(database=str(database)).render_as_string()
         client = MlflowClient(uri)
         experiment = client.get_experiment_by_name(name)
         if experiment is None:
@@ -111,13 +119,13 @@ def _connect(project: Path, uri: str, name: str) -> Store:
     if experiment.lifecycle_stage != "active":
         raise InputError(
             f"The MLflow experiment '{name}' was deleted, and MLflow keeps its name reserved. "
-            "Restore it, or set MLFLOW_EXPERIMENT_NAME to another."
+            "Restore it, or set MLFLOW_EXPERIMENT_NAME to another name."
         )
     return Store(client, experiment.experiment_id)
 
 
 def _create(database: Path) -> None:
-    """Build the schema elsewhere: MLflow cannot continue a migration that was killed halfway."""
+    """Create MLflow's database atomically, since MLflow cannot resume a half-built schema."""
     with TemporaryDirectory() as folder, replacing(database) as temporary:
         scratch = Path(folder, _DATABASE)
         MlflowClient(f"sqlite:///{scratch}").search_experiments()
@@ -126,11 +134,10 @@ def _create(database: Path) -> None:
 
 
 def _follow_move(database: Path, artifacts: str) -> None:
-    """Mend artifact paths after the project was moved or copied.
-
-    MLflow stores them as absolute paths, has no call to change them, and would show every run as
-    having no artifacts. Those that this module chose end in /mlruns.
-    """
+    """Update the artifact paths in MLflow's database after the project was moved or copied."""
+    # MLflow stores absolute artifact paths and has no API to change them. Without this SQL, a moved
+    # project would lose every report and registered model, and a copy would write into and delete
+    # from the original's mlruns/. Only the paths that this module chose end in /mlruns.
     with closing(sqlite3.connect(database, timeout=30)) as connection, connection:
         stale = connection.execute(
             "SELECT experiment_id, artifact_location FROM experiments"
