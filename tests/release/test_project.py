@@ -143,11 +143,20 @@ def test_unedited_files_are_replaced_and_no_other_file_changes(project, run_cli)
 
 def test_an_edited_script_is_saved_before_it_is_replaced(project, run_cli):
     for text in ("# The first edit.", "# The second edit."):
+        Path(".calibayes-release").unlink(missing_ok=True)
         Path("stages/fit.py").write_text(text)
         assert "your version is saved as stages/fit.py." in run_cli("upgrade").out
     copies = {path.read_text() for path in Path("stages").glob("*.bak")}
     assert copies == {"# The first edit.", "# The second edit."}
     assert Path("stages/fit.py").read_bytes() == (REPOSITORY / "stages/fit.py").read_bytes()
+
+
+def test_an_edited_script_stays_if_the_release_did_not_change_it(tmp_path, monkeypatch, run_cli):
+    monkeypatch.chdir(new_project(tmp_path))
+    Path("stages/fit.py").write_text("# An edit.")
+    Path("stages/report.py").unlink()
+    assert run_cli("upgrade").out.startswith("Added stages/report.py.\nUpgraded")
+    assert Path("stages/fit.py").read_text() == "# An edit."
 
 
 def test_the_users_stages_and_entries_stay_in_dvc_yaml(project, run_cli):

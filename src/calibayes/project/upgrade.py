@@ -36,9 +36,14 @@ def upgrade_project() -> list[str]:
     with only_run_here():
         old, new = Release.load(here), Release.installed()
         unedited = {*old.files, *new.files, *released.RELEASED_FILES.split()}
-        contents = {name: path.read_bytes() for name, path in pipeline_files().items()}
-        if hash_script(Path("dvc.yaml")) not in unedited:
-            contents["dvc.yaml"] = _merge_stages(Path("dvc.yaml"), contents["dvc.yaml"])
+        contents = {}
+        for name, template in pipeline_files().items():
+            is_edited = (path := Path(name)).exists() and hash_script(path) not in unedited
+            if is_edited and hash_script(template) in old.files:
+                continue  # This release did not change the file, so the user's version stays.
+            contents[path] = template.read_bytes()
+            if is_edited and name == "dvc.yaml":
+                contents[path] = _merge_stages(path, contents[path])
 
         last_run = [file.read_text()[:16] for file in FINGERPRINTS.glob("code/train")]
         earlier = [*last_run, *old.training_code, *released.RELEASED_TRAINING_CODE]
@@ -46,7 +51,7 @@ def upgrade_project() -> list[str]:
         replace(old, version="").save(here)  # The project refuses to run until it is complete.
         released.move_networks_into_cache(STATE, CACHE)
         cache_output_networks()
-        changes = [_renew(Path(name), content, unedited) for name, content in contents.items()]
+        changes = [_renew(path, content, unedited) for path, content in contents.items()]
         finish_project(here, new)
     if old == new and not any(changes):
         return [f"This project is already up to date with calibayes {new.version}."]
@@ -67,8 +72,8 @@ def _renew(path: Path, content: bytes, unedited: set[str]) -> str | None:
     note = ""
     if (version := hash_script(path)) not in unedited:
         write_bytes(copy := path.with_name(f"{path.name}.{version}.bak"), before)
-        kept = "are still in it" if path.name == "dvc.yaml" else "must be made again"
-        note = f" Your edits {kept}, and your version is saved as {copy}."
+        kept = "were kept" if path.name == "dvc.yaml" else "were NOT carried over"
+        note = f" Your edits to it {kept}, and your version is saved as {copy}."
     write_bytes(path, content)
     return f"Renewed {path}.{note}"
 
