@@ -77,7 +77,7 @@ def new_project(folder, **blocks):
 
 @cache
 def empty_mlflow_store():
-    """Its migrations take seconds, so all projects start from one copy."""
+    """Return an empty MLflow database. Creating one takes seconds, so all projects copy this one."""
     from calibayes.project.tracking.store import _create
 
     with TemporaryDirectory() as folder:
@@ -115,7 +115,7 @@ def stages_run(output):
 
 @contextmanager
 def started(folder, *command, env=None):
-    """A command in the background, writing to `log.txt`. It does not outlive the block."""
+    """Run a command in the background, with its output in `log.txt`, until the block ends."""
     with (folder / "log.txt").open("w") as log:
         process = subprocess.Popen(
             command,
@@ -145,7 +145,7 @@ def wait_until(condition, seconds=300):
 
 @contextmanager
 def refusing_port():
-    """A loopback port that is ours, and on which nothing listens."""
+    """Reserve a loopback port on which nothing listens, and yield its number."""
     with socket.socket() as held:
         held.bind(("127.0.0.1", 0))
         yield held.getsockname()[1]
@@ -158,7 +158,7 @@ def tracking(folder):
 
 
 def logged(folder, kind=None, status=None):
-    """The project's MLflow runs of that kind and status, oldest first."""
+    """Return the project's MLflow runs of that kind and status, oldest first."""
     client = tracking(folder)
     experiment = client.get_experiment_by_name("calibayes").experiment_id
     return [
@@ -169,7 +169,7 @@ def logged(folder, kind=None, status=None):
 
 
 def registered(project, alias, scores):
-    """A registered model's answer, through a process of its own, since MLflow keeps globals."""
+    """Return a registered model's prediction, from a new process because MLflow keeps globals."""
     np.save(project / "in.npy", scores)
     model = f"mlflow.pyfunc.load_model('models:/calibayes-mine@{alias}')"
     code = f"import mlflow, numpy; numpy.save('out', {model}.predict(numpy.load('in.npy')))"

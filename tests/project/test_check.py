@@ -77,7 +77,7 @@ def test_files_whose_classes_have_other_names_are_refused(folder):
         check(load_params(), into=folder / "prints")
 
 
-def test_any_format_can_be_a_data_set_and_params_settle_its_doubts(folder):
+def test_params_resolve_the_ambiguities_of_a_data_set_in_any_format(folder):
     def paths(name):
         return f"{{validation: {name}0.npy, test: {name}1.npy}}"
 
@@ -107,7 +107,7 @@ def test_any_format_can_be_a_data_set_and_params_settle_its_doubts(folder):
         ({"device": "cuda:99"}, "cuda:99 is not available"),
     ],
 )
-def test_what_is_not_there_stops_the_run(folder, blocks, message):
+def test_a_missing_file_or_device_stops_the_run(folder, blocks, message):
     with pytest.raises(ValueError, match=message):
         check(load_params(write_params(folder, **blocks)), into=folder / "prints")
 

@@ -22,14 +22,14 @@ def project(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("command", "passing"), [("exit 75", True), ("kill -9 $$", True), ("exit 2", False)]
+    ("command", "transient"), [("exit 75", True), ("kill -9 $$", True), ("exit 2", False)]
 )
-def test_only_faults_that_can_pass_are_retried(project, command, passing):
+def test_only_transient_failures_are_retried(project, command, transient):
     (project / "dvc.yaml").write_text(f"stages: {{toy: {{cmd: 'echo why; {command}'}}}}")
     lines = []
     with pytest.raises(Exception, match="The stage toy failed") as error:
         reproduce("toy", lines.append)
-    assert is_transient(error.value) == passing
+    assert is_transient(error.value) == transient
     assert lines == ["why"]
 
 

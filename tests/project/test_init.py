@@ -4,7 +4,7 @@ import venv
 
 import pytest
 
-from calibayes.project.scaffold import create_project
+from calibayes.project.scaffold import RELEASE_FILE, create_project, exit_if_outdated
 from projects import REPOSITORY, logged, run, write_params, write_score_files
 
 
@@ -38,6 +38,11 @@ def test_init_commits_its_own_files_and_keeps_the_users(tmp_path):
     create_project(tmp_path, "default")
     assert run(tmp_path, "git", "status", "--short") == "?? notes.txt\n"
     assert (tmp_path / ".gitignore").read_text().startswith("*.log\n__pycache__/\n")
+
+
+def test_the_repository_runs_as_a_project_without_an_upgrade():
+    exit_if_outdated(REPOSITORY)
+    assert not (REPOSITORY / RELEASE_FILE).exists()
 
 
 def test_init_replaces_nothing(tmp_path):

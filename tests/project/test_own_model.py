@@ -119,7 +119,7 @@ def test_a_stage_that_dvc_would_run_again_after_the_evaluation_is_refused(projec
         ("scores: {train: old.csv, ", "scores.train"),
     ],
 )
-def test_scores_that_would_stay_an_earlier_models_are_refused(entry, key, project):
+def test_score_files_that_a_new_model_would_not_rewrite_are_refused(entry, key, project):
     shutil.copy("scores/validation.csv", "old.csv")
     edit(project / "params.yaml", "scores: {", entry)
     with pytest.raises(InputError, match=f"{key}: .* no stage writes old.csv"):

@@ -123,7 +123,7 @@ def test_workers_and_a_cluster_that_loses_one_give_the_same_tables(cluster, monk
         study(compute=f"{{scheduler: '{address}'}}")
 
 
-def test_a_lost_worker_or_scheduler_is_worth_another_try():
+def test_a_lost_worker_or_scheduler_is_a_transient_error():
     tasks = [Task(number, lambda: ["false"], 1, uses_torch=False) for number in range(2)]
     with pytest.raises(TransientError, match="A worker died"):
         list(Runner(Compute(workers=2)).run("Work", os.execvp, "false", tasks))
@@ -135,7 +135,7 @@ def test_a_lost_worker_or_scheduler_is_worth_another_try():
         list(Runner(Compute(scheduler=f"tcp://127.0.0.1:{port}")).run("Work", max, 0, tasks))
 
 
-def test_a_task_that_fails_costs_no_other_its_result():
+def test_the_other_tasks_keep_their_results_if_one_fails():
     tasks, finished = [Task(n, partial(int, n), 9 - n, uses_torch=False) for n in range(7)], {}
     with pytest.raises(ZeroDivisionError):
         finished.update(Runner(Compute(workers=2)).run("Work", operator.floordiv, 60, tasks))

@@ -87,7 +87,7 @@ def ours(team, monkeypatch):
     return team[0] / "ours"
 
 
-def test_a_colleague_goes_on_without_the_raw_files_and_an_experiment_moves_no_alias(team, ours):
+def test_a_colleague_continues_without_the_raw_files_and_an_experiment_moves_no_alias(team, ours):
     top, env = team
     run(top, "git", "clone", "ours", "theirs")
     run(theirs := top / "theirs", *DVC, "pull")
@@ -162,7 +162,7 @@ def test_the_served_model_answers_shuffled_keys_as_apply_does(team, ours, tmp_pa
             assert cause in refusal
 
 
-def test_one_number_without_a_name_is_taken_for_no_class():
+def test_a_request_with_one_unnamed_column_is_refused():
     calibrator = cb.TemperatureScaling().fit(*overconfident(100, 2))
     with pytest.raises(MlflowException, match="a score for each of"):
         answer(calibrator, [[0.8]], {})

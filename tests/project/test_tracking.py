@@ -167,7 +167,7 @@ def test_results_reach_a_store_that_is_named_later(project, monkeypatch):
     assert len(client.search_runs([client.get_experiment_by_name("calibayes").experiment_id])) == 7
 
 
-def test_an_outage_may_pass_and_shows_the_table_but_no_password(project, monkeypatch, capsys):
+def test_an_outage_is_transient_and_shows_the_table_but_no_password(project, monkeypatch, capsys):
     monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
     with refusing_port() as port:
         monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://me:secret@127.0.0.1:{port}")
@@ -178,7 +178,7 @@ def test_an_outage_may_pass_and_shows_the_table_but_no_password(project, monkeyp
 
 
 @pytest.mark.parametrize("uri", ["htp://127.0.0.1", "./folder"])
-def test_an_unusable_uri_will_not_pass(project, monkeypatch, uri):
+def test_an_unusable_uri_is_not_a_transient_error(project, monkeypatch, uri):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", uri)
     with pytest.raises(InputError, match="cannot be used"):
         track()
@@ -192,7 +192,7 @@ def test_an_old_schema_is_not_retried_and_has_a_remedy(project, monkeypatch):
         track()
 
 
-def test_a_relative_uri_is_the_projects_in_an_experiments_folder_too(project, monkeypatch):
+def test_an_experiment_resolves_a_relative_uri_against_the_project(project, monkeypatch):
     monkeypatch.chdir(copy := shutil.copytree(project, project.parent / "temporary"))
     monkeypatch.setenv("DVC_ROOT", str(project))
     monkeypatch.setenv("MLFLOW_TRACKING_URI", "sqlite:///mlflow.db")
@@ -205,7 +205,7 @@ def test_a_relative_uri_is_the_projects_in_an_experiments_folder_too(project, mo
 
 
 def test_the_registered_model_answers_as_the_selected_calibrator(project):
-    track()  # the project is a copy, and this mends its paths
+    track()  # The project is a copy, and this updates its artifact paths.
     assert not list(project.glob("mlruns/**/*.pkl"))
     logits, selected = np.load("test.npz")["logits"], selected_calibrator(Path("outputs/mine"))
     np.testing.assert_allclose(

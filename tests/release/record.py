@@ -1,4 +1,4 @@
-"""Record what a release promises, for the tests beside this file to hold later ones to.
+"""Record a release's interface and files, so that tests can check later releases against them.
 
 In an environment that has the release installed:
 

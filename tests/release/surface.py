@@ -43,7 +43,7 @@ def _describe(value):
 
 
 def _signature(function):
-    """Each parameter's position, unless it has only a name, and its default."""
+    """Describe each parameter by its position, unless it is keyword-only, and by its default."""
     described = {}
     for position, (name, each) in enumerate(inspect.signature(function).parameters.items()):
         by_name = each.kind is each.KEYWORD_ONLY
@@ -66,7 +66,7 @@ def flags():
 
 
 def parsed_params(path):
-    """Every key of a params file with its value, and the defaults of those that it leaves out."""
+    """Return every key of a params file with its value, including the defaults of omitted keys."""
     params = load_params(path)
     blocks = {name: getattr(params, name) for name in ("given", *_KEYS)}
     first_of_each_grid = {each.grid: each for each in reversed(params.fit)}
@@ -75,7 +75,7 @@ def parsed_params(path):
 
 
 def json_shape(value):
-    """The keys of a JSON value, with the types of its leaves. A list's items are merged."""
+    """Return the keys of a JSON value and the types of its leaves, merging the items of lists."""
     if isinstance(value, dict):
         return {key: json_shape(each) for key, each in value.items() if each is not None}
     if isinstance(value, list):
@@ -87,7 +87,7 @@ def json_shape(value):
 
 
 def broken(released, today, path=""):
-    """What `released` has and `today` lacks or has changed. Optional additions break nothing."""
+    """List what `released` has and `today` lacks or has changed, and any new required argument."""
     if not (isinstance(released, dict) and isinstance(today, dict)):
         return [] if released == today else [f"{path}: was {released!r}, is {today!r}"]
     faults = [f"{path}/{key}: is gone" for key in released if key not in today]
