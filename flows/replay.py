@@ -1,4 +1,4 @@
-"""See the monitor at work on a drifting stream: `python -m flows.replay`."""
+"""A demonstration of the monitor on drifting images. Run it with `python -m flows.replay`."""
 
 from calibayes.project.flow import run_from_terminal
 from calibayes.project.monitor.replay import replay

@@ -82,7 +82,7 @@ def test_ids_are_joined_however_they_are_spelled(of_scores, of_labels, cli):
     np.testing.assert_array_equal(ScoreFile(scores, labels=labels).read().labels, LABELS)
     for number, files in enumerate([(scores, labels), (labels, scores)]):
         with open_ledger(Path(f"{number}.db")) as ledger:
-            store = RowStore(ledger.database, 1, "network")
+            store = RowStore(ledger, 1, "network")
             for path in files:
                 store.add_batch(read_batch(path, ReadOptions(), MODEL))
             assert [label for *_, label in sorted(store.all_labels())] == LABELS.tolist()

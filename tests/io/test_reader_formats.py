@@ -150,10 +150,13 @@ def test_the_monitor_reads_each_part_and_ignores_bookkeeping_files(tmp_path, mon
     monkeypatch.setattr(inbox, "SECONDS_TO_SETTLE", 0)
     parts(tmp_path / "day")
     (tmp_path / "day/part.12.parquet").unlink()  # The monitor would reject this empty part.
-    reader = inbox.BatchReader(ReadOptions(), MODEL, (), ReferenceColumns())
-    found, entry = inbox.Inbox(SimpleNamespace(inbox=tmp_path)), Entry(monitor="m", kind="check")
+    reader = inbox.BatchReader(ReadOptions(), MODEL, ReferenceColumns())
+    paths, entry = (
+        SimpleNamespace(root=tmp_path, inbox=tmp_path / "day"),
+        Entry(monitor="m", kind="check"),
+    )
     with open_ledger(tmp_path / "state/ledger.db") as ledger:
-        found.read(ledger, RowStore(ledger.database, 1, "network"), reader, entry)
+        inbox.Inbox(paths, ledger).read(RowStore(ledger, 1, "network"), reader, entry)
         ids = ledger.database.execute("SELECT id FROM rows").fetchall()
     assert (entry.notes, sorted(int(each) for (each,) in ids)) == ([], list(range(120)))
 

@@ -1,15 +1,15 @@
 import pytest
 
-from calibayes.report import outlets
+from calibayes.monitor import driver
 from monitors import START, fit_a_model
 
 
 @pytest.fixture
 def cli(run_cli, tmp_path, monkeypatch, request):
-    """The command, in an empty folder. Only slow tests take the time to draw the timeline."""
+    """Run commands in an empty folder. Only slow tests take the time to draw the timeline."""
     monkeypatch.chdir(tmp_path)
     if not request.node.get_closest_marker("slow"):
-        monkeypatch.setattr(outlets, "write_timeline", lambda *_: None)
+        monkeypatch.setattr(driver, "write_timeline", lambda *_: None)
     return run_cli
 
 

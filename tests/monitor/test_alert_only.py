@@ -7,12 +7,10 @@ import pandas as pd
 import pytest
 
 from calibayes.errors import InputError
-from calibayes.monitor import own_model
-from calibayes.monitor.fair_rows import fair_batches
-from calibayes.monitor.folder import folder_paths
 from calibayes.monitor.records import Request
-from calibayes.monitor.session import open_session
-from calibayes.monitor.settings import Monitoring
+from calibayes.monitor.session import open_monitor
+from calibayes.monitor.settings import Monitoring, MonitorPaths
+from calibayes.project.monitor.training_rows import fair_batches, write_labelled
 from monitors import batch, drop, fit_a_model, watch
 
 CHAMPION = Path("m/champion.safetensors")
@@ -42,7 +40,7 @@ def test_alert_only_promotes_no_challenger_that_was_on_trial(started):
     assert CHAMPION.read_bytes() == before
 
 
-def test_a_full_disk_is_a_fault_that_may_pass(started, monkeypatch):
+def test_a_full_disk_is_a_transient_error(started, monkeypatch):
     def fail(_):
         raise OSError(errno.ENOSPC, "No space left on device")
 
@@ -58,17 +56,17 @@ def test_only_fair_labels_reach_a_retraining(started):
         is_labelled = [True, rows.index % 2 == 0, rows.label == "cat", rows.label == "cat"]
         kept = pd.Series(is_labelled[number - 1], rows.index)
         watch(started, rows.assign(label=rows.label.where(kept)))
-    paths = folder_paths(Path("m"), Monitoring())
-    with open_session(Monitoring(), "cpu", paths) as monitor:
+    paths = MonitorPaths(Path("m"), Monitoring())
+    with open_monitor(Monitoring(), paths) as monitor:
 
         def write(since):
             request = Request(since=since, until=5)
-            fair = fair_batches(monitor.ledger, monitor.memory(), request)
-            own_model.write_labelled(monitor.ledger, paths, request, fair, Path("rows.csv"))
+            fair = fair_batches(monitor, monitor.memory(), request)
+            write_labelled(monitor, request, fair, Path("rows.csv"))
             return pd.read_csv("rows.csv")
 
         rows = write(since=2)
         assert (len(rows), set(rows.id // 1000)) == (600, {1, 2})
         assert rows.label.isna().equals(rows.split == "test")
-        with pytest.raises(InputError, match=r"Only 0 labelled rows .* fair sample"):
+        with pytest.raises(InputError, match=r"unbiased sample .* has only 0"):
             write(since=4)

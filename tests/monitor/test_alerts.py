@@ -57,7 +57,7 @@ def test_each_url_is_tried_until_it_has_every_change_once(started, monkeypatch):
 def test_a_new_url_hears_only_the_present_and_a_forgotten_one_is_missed(started):
     with webhook() as early, webhook() as late:
         watch(started, flags=f"--notify {early.url}")
-        assert "nobody was told" in watch(started, batch(1, scale=9).drop(columns="label")).err
+        assert "nobody was notified" in watch(started, batch(1, scale=9).drop(columns="label")).err
         for number in (2, 3):
             watch(started, without_skill(number))
         watch(started, flags=f"--notify {early.url} --notify {late.url}")

@@ -11,9 +11,9 @@ from scipy.special import logit
 
 from calibayes.data.rows import Reference
 from calibayes.errors import InputError
-from calibayes.io.agreement import ReferenceColumns
 from calibayes.io.batches import ProductionBatch
 from calibayes.io.options import ReadOptions
+from calibayes.io.plan import Plan
 from calibayes.io.usable_rows import UsableRows
 from calibayes.monitor.ledger import open_ledger
 from calibayes.monitor.records import Entry
@@ -43,7 +43,7 @@ def read(path, like=RISKS):
 def stored():
     """Each row's label and last logit less its first, by id."""
     with open_ledger(Path("m/state/ledger.db")) as ledger:
-        rows = ledger.database.execute("SELECT id, label, content FROM rows").fetchall()
+        rows = ledger.execute("SELECT id, label, content FROM rows").fetchall()
     return {int(id_): (label, np.diff(np.frombuffer(scores))[0]) for id_, label, scores in rows}
 
 
@@ -133,7 +133,7 @@ def test_a_broken_json_line_and_a_bad_list_of_classes(tmp_path):
 def test_a_fault_of_the_whole_file_is_not_put_down_to_some_rows(change, cause, tmp_path):
     change(risks()).to_csv(path := tmp_path / "batch.csv", index=False)
     with pytest.raises(InputError, match=cause):
-        UsableRows(path, ReadOptions(), RISKS, ReferenceColumns(scores=["prob_1"]))
+        UsableRows(path, ReadOptions(), RISKS, Plan(scores=["prob_1"]))
 
 
 def test_rejected_rows_are_kept_and_can_be_dropped_again(binary):
@@ -172,7 +172,7 @@ def test_a_longer_file_whose_ids_start_again_is_rejected_whole(tmp_path):
         return ProductionBatch(list(map(str, range(count))), logits, np.zeros(count, int))
 
     with open_ledger(tmp_path / "ledger.db") as ledger:
-        (store := RowStore(ledger.database, 1, "network")).add_batch(rows(30))
+        (store := RowStore(ledger, 1, "network")).add_batch(rows(30))
         with pytest.raises(InputError, match="start again"):
             store.add_batch(rows(300))
 
@@ -247,9 +247,9 @@ def test_notes_for_other_services_hold_no_id_cell_or_file_name(binary):
     assert watch(binary).notes.count("secret") == 4
     with open_ledger(Path("m/state/ledger.db")) as ledger:
         [entry] = ledger.latest(1)
-    old = Entry.from_json(entry.model_dump_json(exclude={"local_notes"}))
+    old = Entry.model_validate(entry.model_dump(exclude={"public_notes"}))
     for each in (entry, old):
-        text = each.without_quoted_rows().model_dump_json()
+        text = each.for_other_services().model_dump_json()
         assert ("secret" in text, "example.com" in text) == (False, False)
         assert "1 file(s) and 1 row(s)" in text
 

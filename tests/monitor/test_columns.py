@@ -10,9 +10,9 @@ from scipy.special import expit
 import calibayes as cb
 from calibayes.data.rows import Reference
 from calibayes.errors import InputError
-from calibayes.io.agreement import ReferenceColumns
 from calibayes.io.batches import read_batch
 from calibayes.io.options import ReadOptions
+from calibayes.io.plan import Plan
 from monitors import START, drop, fit_a_model, watch
 from synthetic import of_classes
 
@@ -103,7 +103,7 @@ def test_a_batch_with_all_but_its_score_is_no_file_of_labels(cli):
 def test_a_reference_of_arrays_holds_batches_to_its_classes(columns, classes, fault, tmp_path):
     table(columns).to_csv(path := tmp_path / "batch.csv", index=False)
     like = Reference("the champion", np.arange(classes), "logits")
-    arguments = path, ReadOptions(), like, ReferenceColumns(has_each_class=True)
+    arguments = path, ReadOptions(), like, Plan(has_each_class=True)
     if fault:
         with pytest.raises(InputError, match=fault):
             read_batch(*arguments)

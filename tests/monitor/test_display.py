@@ -9,11 +9,11 @@ import pandas as pd
 import pytest
 from scipy.special import expit
 
-from calibayes.monitor.folder import folder_paths
+from calibayes.monitor.charts import draw_charts
 from calibayes.monitor.ledger import open_ledger
-from calibayes.monitor.settings import Monitoring
-from calibayes.report.timeline import write_timeline
-from calibayes.report.timeline_figure import draw_timeline
+from calibayes.monitor.session import Monitor
+from calibayes.monitor.settings import Monitoring, MonitorPaths
+from calibayes.monitor.timeline import render_timeline
 from monitors import START, batch, fit_a_model, watch
 
 
@@ -26,7 +26,7 @@ def risks(number, rows=1000):
 
 def charts():
     with open_ledger(Path("m/state/ledger.db")) as ledger:
-        figure, _ = draw_timeline(ledger.latest(200))
+        figure, _ = draw_charts(ledger.latest(200))
     return {
         axis.get_title("left"): {line.get_label(): list(line.get_ydata()) for line in axis.lines}
         for axis in figure.axes
@@ -71,13 +71,14 @@ def test_the_timeline_leaves_out_charts_without_figures(started):
 def test_the_timeline_uses_no_internal_terms(started):
     for number in range(1, 5):
         watch(started, batch(number, scale=9))
-    paths = folder_paths(Path("m"), Monitoring())
+    paths = MonitorPaths(Path("m"), Monitoring())
     with open_ledger(paths.ledger) as ledger:
-        write_timeline(paths, ledger)
-    before, picture, after = re.split(r'base64,([^"]+)', paths.timeline.read_text())
+        page = render_timeline(Monitor(Monitoring(), paths, ledger))
+    before, picture, after = re.split(r'base64,([^"]+)', page)
     shown = (
         before + after + " ".join(re.findall(">([^<]+)</text", base64.b64decode(picture).decode()))
     )
+    assert not paths.timeline.exists()  # Only the driver writes the page.
     assert "Replacement took over" in shown
     assert re.findall(r"(?i)\b(?:shadow|nats|wealth|NLL)\b", shown) == []
 

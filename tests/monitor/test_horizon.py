@@ -24,7 +24,7 @@ def scheduled(started, monkeypatch):
 
     def run(flags):
         waits = iter([lambda: None, lambda: (_ for _ in ()).throw(KeyboardInterrupt)])
-        monkeypatch.setattr(watching, "_wait_until_due", lambda *_: next(waits)())
+        monkeypatch.setattr(watching, "_sleep_until", lambda *_: next(waits)())
         started(f"watch m {flags}", 130)
         return horizon()
 
@@ -47,14 +47,6 @@ def test_a_horizon_that_the_user_chose_stays(chosen, started, scheduled):
     assert scheduled("--interval 1d --horizon auto") == 52 * 7
 
 
-@pytest.mark.parametrize(("stored", "expected"), [(52, 52 * 7), (100, 100)])
-def test_an_older_folder_keeps_only_a_horizon_other_than_52(stored, expected, started, scheduled):
-    watch(started, flags=f"--horizon {stored}")
-    with open_ledger(LEDGER) as ledger:
-        ledger.database.execute("DELETE FROM facts WHERE name = 'horizon'")
-    assert scheduled("--interval 1d") == expected
-
-
 @pytest.mark.parametrize(("seconds", "expected"), [(3600, 52 * 7 * 24), (5, 52)])
 def test_the_users_own_cron_is_measured_but_a_replay_is_not(seconds, expected, started):
     for _ in range(3):
@@ -63,6 +55,6 @@ def test_the_users_own_cron_is_measured_but_a_replay_is_not(seconds, expected, s
         for age, entry in enumerate(reversed(ledger.latest(10)), start=1):
             entry.time -= timedelta(seconds=age * seconds)
             values = entry.model_dump_json(), entry.number
-            ledger.database.execute("UPDATE entries SET json = ? WHERE number = ?", values)
+            ledger.execute("UPDATE entries SET json = ? WHERE number = ?", values)
     watch(started)
     assert horizon() == expected

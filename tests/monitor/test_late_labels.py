@@ -39,7 +39,7 @@ def passed(monkeypatch):
 
 def labels():
     with open_ledger(LEDGER) as ledger:
-        rows = ledger.database.execute("SELECT label FROM rows ORDER BY id")
+        rows = ledger.execute("SELECT label FROM rows ORDER BY id")
         return [CLASSES[label] for (label,) in rows]
 
 
@@ -48,7 +48,7 @@ def let_days_pass(days):
         for entry in ledger.latest(1000):
             entry.time -= timedelta(days=days)
             values = entry.model_dump_json(), entry.number
-            ledger.database.execute("UPDATE entries SET json = ? WHERE number = ?", values)
+            ledger.execute("UPDATE entries SET json = ? WHERE number = ?", values)
 
 
 def test_one_correction_does_not_cost_the_labels_that_show_harm(started, passed):
@@ -160,7 +160,7 @@ def delay_after(tmp_path, corrections, checks):
     with open_ledger(tmp_path / "ledger.db") as ledger, ledger.atomically():
         for number in range(1, checks + 1):
             store, ids = (
-                RowStore(ledger.database, number, ""),
+                RowStore(ledger, number, ""),
                 [f"{number} {x}" for x in range(200)],
             )
             store.add_batch(ProductionBatch(ids, np.ones((200, 2)), np.arange(200) % 2))
@@ -237,7 +237,7 @@ def test_kill_9_passes_each_label_once(started):
     let_days_pass(2)
     drop("a.csv", batch(2).assign(label=["cow", *batch(2).label[1:]]))
     drop("b.csv", batch(1)[["id"]].assign(label="cat")[:5])
-    for step in ("hold_back_after", "record", "move"):
+    for step in ("release_mature", "record", "move"):
         assert run([sys.executable, "-c", KILLED, "watch", "m", step], check=False).returncode == -9
     let_days_pass(2)
     watch(started)

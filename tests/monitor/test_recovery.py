@@ -74,7 +74,7 @@ def test_damage_is_named_and_recovered(damage, repaired):
     assert (found.number, found.evidence["new_rows"]) == (6, 0)
     assert found.evidence["labelled_rows"] == 400
     with open_ledger(LEDGER) as ledger:
-        assert json.loads(ledger.fact("watch"))["settings"]["horizon"] == 99
+        assert ledger.fact("watch")["settings"]["horizon"] == 99
 
 
 @pytest.mark.parametrize(
@@ -123,6 +123,6 @@ def test_a_folder_of_version_2_migrates_or_recovers(damage, cli, monkeypatch):
     found = watch(cli, batch(3, 300, scale=3))
     assert (found.number, found.evidence["labelled_rows"]) == (4, 300)
     with open_ledger(LEDGER) as ledger:
-        assert ledger.database.execute("PRAGMA user_version").fetchone() == (VERSION,)
+        assert ledger.execute("PRAGMA user_version").fetchone() == (VERSION,)
     if not damage:
         assert "were corrected" in watch(cli, batch(1, 300)[["id"]].assign(label="cat")).notes

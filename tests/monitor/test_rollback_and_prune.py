@@ -1,22 +1,18 @@
 """Going back to a version, holding it, and pruning what nothing needs."""
 
 import json
-import sqlite3
-from contextlib import closing
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from calibayes.monitor.folder import folder_paths, read_watched
-from calibayes.monitor.ledger import VERSION, open_ledger
+from calibayes.monitor.folder import read_watched
 from calibayes.monitor.pruning import Keep, prune
-from calibayes.monitor.records import Entry, Request
+from calibayes.monitor.records import Request
 from calibayes.monitor.rows import RowStore
-from calibayes.monitor.session import open_session
+from calibayes.monitor.session import open_monitor
+from calibayes.monitor.settings import MonitorPaths
 from monitors import START, batch, drop, fit_a_model, watch, without_skill
-
-STORED = Path(__file__).parents[1] / "stored"
 
 
 def status(cli):
@@ -48,7 +44,7 @@ def test_every_version_comes_back_as_it_was_served(started, champions):
     for number in [*champions, *reversed(champions)]:
         started(f"rollback {number} --folder m")
         assert (served(), status(started)["champion"]["number"]) == (champions[number], number)
-    assert "These can be served:\n" in started("rollback 99 --folder m", 2).err
+    assert "These models can be served:\n" in started("rollback 99 --folder m", 2).err
     assert "Nothing was changed" in started("rollback --folder m", 2).err
 
 
@@ -113,40 +109,17 @@ def test_a_challenger_keeps_its_file_and_the_rows_that_will_judge_it(started):
 @pytest.mark.parametrize("is_asked_for", [True, False])
 def test_a_retraining_keeps_the_labelled_images_and_mlflow_the_models(is_asked_for, champions):
     settings = read_watched(Path("m")).settings
-    paths = folder_paths(Path("m"), settings)
-    paths.in_project = True  # so MLflow has been told of nothing
-    with open_session(settings, "cpu", paths) as monitor:
-        store = RowStore(monitor.ledger.database, 1, "")
+    paths = MonitorPaths(Path("m"), settings)
+    paths.in_project = True  # MLflow has then received none of the entries.
+    with open_monitor(settings, paths) as monitor:
+        store = RowStore(monitor.ledger, 1, "")
         store.add_image(np.ones((2, 2, 1), np.uint8), ["a.png"], 0)
         entry = monitor.head.next("retraining")
         entry.request = Request(since=1, until=1) if is_asked_for else None
         monitor.record(entry, monitor.memory())
         prune(monitor, Keep(days=0, models=0))
-        assert len(store.labelled_images(0).numbers) == is_asked_for
+        assert len(store.labelled_since(0, images=True).numbers) == is_asked_for
     assert all(paths.calibrator(number).exists() for number in champions)
-
-
-def test_a_ledger_of_version_1_opens_whole(tmp_path):
-    path, tables = tmp_path / "ledger.db", ("entries", "rows", "told", "names", "early_labels")
-
-    def contents(database):
-        return [database.execute(f"SELECT * FROM {each}").fetchall() for each in tables]
-
-    with closing(sqlite3.connect(path)) as database, database:
-        database.executescript((STORED / "monitor-v1/ledger.sql").read_text())
-        about = "model 1 with the priors of check 2"
-        corrected = {"number": 3, "about": about, "network": "n", "shape": []}
-        entry = Entry(monitor="m", number=3, kind="check", champion=3, promoted=[1])
-        database.execute("INSERT INTO models VALUES (3, ?)", [json.dumps(corrected)])
-        database.execute("INSERT INTO entries VALUES (3, ?)", [entry.model_dump_json()])
-        before = contents(database)
-    for _ in range(2):
-        with open_ledger(path) as ledger:
-            assert contents(ledger.database) == before
-            assert ledger.database.execute("PRAGMA user_version").fetchone() == (VERSION,)
-            found = [(each.was_served, each.model.base) for each in ledger.models().values()]
-            assert found == [(True, None), (False, None), (True, 1)]
-            assert ledger.entry(2).headline == "Check 1: shifted, harm unknown. Action: refit."
 
 
 def test_a_broken_promise_gets_new_thresholds_which_a_rollback_takes_back(cli):

@@ -96,7 +96,7 @@ def test_files_in_the_folder_itself_are_named_and_left_alone(cli, monkeypatch):
         ("watch m --model model.safetensors", "--reference"),
         ("watch m --model gone --reference reference.csv", "gone"),
         ("watch m --model model.safetensors --reference gone.csv", "no such file"),
-        (START.replace(" m ", " s3://bucket/m "), "reads no URL"),
+        (START.replace(" m ", " s3://bucket/m "), "is a file or a URL"),
         (START.replace(" m ", " reference.csv "), "is a file"),
         (f"{START} --inbox https://example.org/in", "--inbox: must be a local path"),
         (f"{START} --inbox file:///data/in", "--inbox: must be a local path"),
@@ -138,8 +138,8 @@ def test_a_model_past_repair_is_for_the_user_to_retrain_and_fails_the_gate(start
 
 
 def test_an_interval_keeps_its_phase_across_a_restart(started, monkeypatch):
-    origin = entries()[0].time.timestamp()
-    now = [origin + 1000]
+    checked = entries()[-1].time.timestamp()
+    now, next_hour = [checked], 3600 * (checked // 3600 + 1)
 
     def sleep(seconds):
         now[0] += seconds
@@ -150,10 +150,11 @@ def test_an_interval_keeps_its_phase_across_a_restart(started, monkeypatch):
     clock = type("Clock", (), {"time": staticmethod(lambda: now[0]), "sleep": staticmethod(sleep)})
     monkeypatch.setattr(watching, "time", clock)
     monkeypatch.setattr(watching, "_check", check)
-    for start, due in ((1000, 3600), (3000, 3600), (9000, 9000)):  # the last one was missed
-        now[0] = origin + start
+    late = next_hour + 9000  # By this time, a check has been missed.
+    for start, due in ((checked, next_hour), ((checked + next_hour) / 2, next_hour), (late, late)):
+        now[0] = start
         started("watch m --interval 1h", 130)
-        assert now[0] - origin == pytest.approx(due)
+        assert now[0] == pytest.approx(due, abs=1e-3)
 
 
 @pytest.mark.slow
@@ -166,10 +167,10 @@ def test_an_interval_prints_a_line_of_json_for_each_check(started):
 # Forks a `watch` that kills itself at its n-th step that changes a file or the ledger.
 KILLED = """
 import os, sys
-import calibayes.cli.watching, calibayes.report.outlets
+import calibayes.cli.watching, calibayes.monitor.driver
 from calibayes.cli import main
 
-calibayes.report.outlets.write_timeline = lambda *_: None
+calibayes.monitor.driver.write_timeline = lambda *_: None
 steps = {"replacing", "add", "add_batch", "move", "set_fact", "atomically", "write_metrics"}
 
 def count(frame, event, argument):

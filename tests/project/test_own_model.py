@@ -15,11 +15,10 @@ from scipy.special import softmax
 
 import calibayes as cb
 from calibayes.errors import InputError
-from calibayes.monitor import own_model
-from calibayes.monitor.fair_rows import fair_batches
+from calibayes.monitor.session import open_monitor
+from calibayes.monitor.step.repairing import served_rows
 from calibayes.project.flow import stage_graph
-from calibayes.project.monitor import checking, retraining
-from calibayes.project.monitor.champions import session
+from calibayes.project.monitor import checking, own_retraining, retraining, training_rows
 from calibayes.project.params import load_params
 from calibayes.project.steps.check import check
 from calibayes.vision.images import Images
@@ -258,10 +257,10 @@ def test_drift_makes_the_monitor_retrain_the_model_and_promote_it(retrained, run
 
 
 def test_a_model_that_is_not_shown_to_be_better_is_rejected(project, drifted):
-    with session(load_params()) as monitor:
-        ledger, memory, request = monitor.ledger, monitor.memory(), drifted.request
-        fair = fair_batches(ledger, memory, request)
-        own_model.write_labelled(ledger, monitor.paths, request, fair, Path("rows.csv"))
+    with open_monitor(load_params().monitor, load_params().monitor_paths) as monitor:
+        memory, request = monitor.memory(), drifted.request
+        fair = training_rows.fair_batches(monitor, memory, request)
+        training_rows.write_labelled(monitor, request, fair, Path("rows.csv"))
         rows = pd.read_csv("rows.csv")
         assert rows.groupby("split").id.min().to_dict() == {
             "train": 1500,
@@ -273,11 +272,12 @@ def test_a_model_that_is_not_shown_to_be_better_is_rejected(project, drifted):
         assert (rows.label == truth)[~is_test].all()
         assert rows.label[is_test].isna().all()
 
-        _, judging = own_model.withheld_rows(ledger, request, Path("rows.csv"))
+        _, judging = training_rows.withheld_rows(monitor, request, Path("rows.csv"))
         assert CLASSES[judging.labels].tolist() == truth[is_test].tolist()
-        logits = own_model.champions_logits(ledger, request, judging)
-        after, verdict, _ = own_model.judge(
-            memory, memory.calibrator, memory.normal, judging, logits, np.zeros_like(logits)
+        logits = training_rows.store_of(monitor, request).contents(judging.numbers)
+        served = served_rows(memory, logits, judging.labels, judging.arrived)
+        after, verdict, _ = own_retraining.run_trial(
+            memory, memory.calibrator, memory.normal, served, np.zeros_like(logits)
         )
         assert (verdict, after.attempts) == ("rejected", memory.attempts + 1)
 
@@ -301,7 +301,7 @@ def test_a_stage_that_learns_from_every_label_cannot_memorise_its_test_rows(proj
     edit(project / "train.py", "rows = pd", f"import numpy as np\n{noise}rows = pd")
     edit(project / "train.py", "probs = model", "probs = 0.01 + 0.97 * model")
     retraining.retrain(load_params(), print)
-    with session(load_params()) as monitor:
+    with open_monitor(load_params().monitor, load_params().monitor_paths) as monitor:
         assert (monitor.head.kind, monitor.head.judged) == ("retraining", "rejected")
 
 

@@ -22,19 +22,23 @@ from prefect.settings import PREFECT_API_URL, temporary_settings
 
 from calibayes.errors import TransientError
 from calibayes.execution.processes import is_alive
+from calibayes.monitor.ledger import open_ledger
 from calibayes.monitor.records import Entry
-from calibayes.monitor.session import open_session
+from calibayes.monitor.session import open_monitor
 from calibayes.monitor.settings import Monitoring
 from calibayes.monitor.step.state import load_memory
 from calibayes.project.monitor import announcing
-from calibayes.project.monitor.deployment import (
+from calibayes.project.monitor.checking import INTERVAL_VARIABLE
+from calibayes.project.monitor.scheduling import (
+    announce,
+    check_or_serve,
     deployment_name,
     mean_interval,
     parse_schedule,
     serve,
 )
-from calibayes.project.monitor.scheduling import announce, check_or_serve
 from calibayes.project.params import load_params
+from calibayes.shift import Check
 from flows.retrain import retrain
 from monitors import UP_TO_SELECTION, batch, drop, score_project
 from projects import refusing_port, run_stages, started, wait_until
@@ -105,7 +109,7 @@ def test_a_served_schedule_checks_and_announces(served, client, monkeypatch):
     assert {"flow-run", "task-run", "flow", "deployment"} <= roles
     assert any("promoted" in each for each in artifacts(served, "mine"))
     assert any(each["auto_scheduled"] and each["run_count"] for each in find(served, "flow_runs"))
-    with open_session(load_params().monitor, "cpu", load_params().monitor_paths) as monitor:
+    with open_monitor(load_params().monitor, load_params().monitor_paths) as monitor:
         state = load_memory(monitor.paths.state(monitor.head.number))
     assert state.policy.horizon == 52 * 7 * 86_400 // 15
     name = served.printed(r"deployment (calibayes-retrain/a-project-mine-\w{8})\.")[1]
@@ -123,12 +127,12 @@ def test_one_check_fails_on_request(client, tmp_path, monkeypatch, run_cli):
     check("--fail-if harmful", 0)
     drop("1.csv", batch(1, scale=9))
     assert "harmful" in check("--fail-if shifted-harm-unknown --fail-if harmful", 1).err
-    check("--fail-if harmful", 1)  # no new rows, but the alarm stands
+    check("--fail-if harmful", 1)  # There are no new rows, but the alarm remains.
     check("", 0)
 
 
 def rollback(*notes):
-    return Entry(monitor=str(uuid.UUID(int=1)), number=3, kind="rollback", notes=list(notes))
+    return Entry(monitor=str(uuid.UUID(int=1)), number=3, kind="rollback", public_notes=list(notes))
 
 
 @outside_a_flow
@@ -179,7 +183,7 @@ def test_a_users_text_stays_text_in_the_artifact(served, client):
 
 
 @pytest.fixture
-def restart(client, monkeypatch, capsys):
+def restart(client, tmp_path, monkeypatch, capsys):
     """Start and stop serving a deployment of this test's own, and see what that left."""
 
     async def start_and_stop(runner, **_):
@@ -187,11 +191,19 @@ def restart(client, monkeypatch, capsys):
             pass
 
     monkeypatch.setattr(Runner, "start", start_and_stop)
-    name = uuid.uuid4().hex
+    monkeypatch.setenv(INTERVAL_VARIABLE, "")  # This restores the variable, which `serve` sets.
+    name = deployment_name(paths := Monitoring().paths(tmp_path, ["d"]))
 
     def restart(cron=None, interval="7d", checked_ago=timedelta(0), resume=False):
-        schedule = parse_schedule(cron, None if cron else interval)
-        serve(retrain, name, schedule, datetime.now(UTC) - checked_ago, resume)
+        with open_ledger(paths.ledger) as ledger:
+            number, time = len(ledger.latest(100)) + 1, datetime.now(UTC) - checked_ago
+            check = Check(number, "stable", "nothing", None, {}, [])
+            ledger.add(
+                Entry(
+                    monitor="m", number=number, time=time, kind="check", check=check, promoted=[0]
+                )
+            )
+        serve(retrain, paths, parse_schedule(cron, None if cron else interval), resume)
         deployment = client.read_deployment_by_name(f"{retrain.name}/{name}")
         [schedule] = deployment.schedules
         return SimpleNamespace(
@@ -202,11 +214,6 @@ def restart(client, monkeypatch, capsys):
             said=capsys.readouterr().out,
         )
 
-    def as_released():
-        retrain.serve(name, interval=600, print_starting_message=False)
-        return client.read_deployment_by_name(f"{retrain.name}/{name}")
-
-    restart.as_released = as_released
     return restart
 
 
@@ -253,7 +260,7 @@ def test_a_pause_lasts_until_someone_resumes_it(what, served, client, restart):
 
 def test_projects_with_one_folder_name_have_their_own_deployments(tmp_path):
     def name(parent):
-        return deployment_name("churn-d", Monitoring().paths(tmp_path / parent / "churn", ["d"]))
+        return deployment_name(Monitoring().paths(tmp_path / parent / "churn", ["d"]))
 
     first = name("a")
     shutil.copytree(tmp_path / "a", tmp_path / "copy")
@@ -263,33 +270,11 @@ def test_projects_with_one_folder_name_have_their_own_deployments(tmp_path):
     assert name("a") != first
 
 
-def test_a_renamed_deployment_keeps_the_pause_of_the_former_one(client, restart):
-    client.pause_deployment((former := restart()).id)
-    former_name, name = client.read_deployment(former.id).name, uuid.uuid4().hex
-    serve(retrain, name, parse_schedule(None, "7d"), datetime.now(UTC), False, former_name)
-    assert client.read_deployment_by_name(f"{retrain.name}/{name}").paused
-
-
 @pytest.mark.parametrize(
     ("cron", "hours"), [("0 */6 * * *", 6), ("0 6 * * 1", 168), ("0 9-17 * * 1-5", 168 / 45)]
 )
 def test_a_cron_schedule_has_a_mean_interval(cron, hours):
     assert mean_interval(parse_schedule(cron, None)) == pytest.approx(3600 * hours, rel=0.02)
-
-
-def test_the_pause_of_a_released_versions_shutdown_is_undone(restart):
-    assert restart.as_released().paused
-    upgraded = restart()
-    assert upgraded.is_on
-    assert "earlier version" in upgraded.said
-
-
-def test_what_a_released_version_served_while_paused_stays_paused(client, restart, monkeypatch):
-    monkeypatch.setattr("calibayes.project.monitor.deployment._POLL_LAG", timedelta(0))
-    paused = restart.as_released()
-    client.get_scheduled_flow_runs_for_deployments([paused.id])  # as a runner polls
-    wait_until(lambda: client.read_deployment(paused.id).last_polled)
-    assert not restart().is_on
 
 
 @pytest.mark.parametrize(
@@ -303,7 +288,7 @@ def test_what_a_released_version_served_while_paused_stays_paused(client, restar
         (("--fail-if", "harmful", "--interval", "6h"), "for one check"),
     ],
 )
-def test_what_is_plainly_wrong_is_refused_before_a_server_starts(
+def test_invalid_arguments_are_refused_before_a_server_starts(
     arguments, message, tmp_path, monkeypatch, run_cli
 ):
     monkeypatch.chdir(score_project(tmp_path))

@@ -8,12 +8,11 @@ import pytest
 from scipy.special import expit
 
 from calibayes.errors import InputError
-from calibayes.monitor import own_model
-from calibayes.monitor.folder import folder_paths
 from calibayes.monitor.ledger import open_ledger
 from calibayes.monitor.records import Request
-from calibayes.monitor.settings import Monitoring
-from calibayes.project.monitor import own_retraining
+from calibayes.monitor.session import Monitor
+from calibayes.monitor.settings import Monitoring, MonitorPaths
+from calibayes.project.monitor import own_retraining, training_rows
 from calibayes.project.params import Params
 from monitors import START, fit_a_model, watch
 
@@ -50,12 +49,12 @@ def as_two_files(path, rows):
 def retrain(run_cli, tmp_path, monkeypatch):
     """Play a user's stage on the rows that a monitor gives it, and read what the pipeline would."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("calibayes.report.outlets.write_timeline", lambda *_: None)
+    monkeypatch.setattr("calibayes.monitor.driver.write_timeline", lambda *_: None)
     table = pd.DataFrame({"id": np.arange(1400), "score": SCORES, "label": LABELS})
     fit_a_model(run_cli, table[:1000])
     run_cli(START)
     watch(run_cli, table[1000:])
-    paths = folder_paths(Path("m"), Monitoring())
+    paths = MonitorPaths(Path("m"), Monitoring())
     monkeypatch.setattr(Params, "monitor_paths", paths)
 
     def run(write, suffix, dropped=0):
@@ -63,12 +62,13 @@ def retrain(run_cli, tmp_path, monkeypatch):
         labels = f", labels: {files.replace(': ', ': labels-')}" if write is as_two_files else ""
         Path("params.yaml").write_text(f"datasets: {{m: {{scores: {files}{labels}}}}}")
         with open_ledger(paths.ledger) as ledger:
-            own_model.write_labelled(ledger, paths, REQUEST, [2], own_retraining.LABELLED)
+            monitor = Monitor(Monitoring(), paths, ledger)
+            training_rows.write_labelled(monitor, REQUEST, [2], own_retraining.LABELLED)
             rows = pd.read_csv(own_retraining.LABELLED, index_col="id")
             write(f"validation{suffix}", rows[rows.split == "validation"])
             write(f"test{suffix}", rows[rows.split == "test"][dropped:][::-1])
-            own_retraining.add_test_labels(Params(), ledger, REQUEST, tmp_path)
-            ids, _ = own_model.withheld_rows(ledger, REQUEST, own_retraining.LABELLED)
+            own_retraining.add_test_labels(Params(), monitor, REQUEST, tmp_path)
+            ids, _ = training_rows.withheld_rows(monitor, REQUEST, own_retraining.LABELLED)
         return list(map(int, ids)), Params().datasets["m"].load(tmp_path).splits["test"]
 
     return run

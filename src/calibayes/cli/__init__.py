@@ -406,10 +406,10 @@ def recover(folder: Path | None = None, *, reference: Path | None = None) -> Non
 def adopt() -> None:
     """Make the monitor serve the pipeline's selected model, without testing it on new labels."""
     require_pipeline("`calibayes adopt`")
-    from calibayes.project.monitor import champions
+    from calibayes.project.monitor import checking
     from calibayes.project.params import load_params
 
-    say(" ".join(champions.adopt(load_params()).notes))
+    say(" ".join(checking.adopt(load_params()).notes))
 
 
 @app.command(sort_key=12)

@@ -1,4 +1,4 @@
-"""The flags of the monitor's commands. This is imported for `--help`, so it imports little."""
+"""The flags of `calibayes watch`. This module imports little, so that `--help` is fast."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,30 +8,34 @@ from cyclopts import Group, Parameter
 
 from calibayes.cli.flags import EMPTY, Method
 
-_POLICY = Group("Settings (all but --notify are kept for later calls)", sort_key=0)
+_POLICY = Group("Settings (all except --notify are stored for later calls)", sort_key=0)
 
 
 @Parameter(name="*", group=_POLICY)
 @dataclass(frozen=True, kw_only=True)
 class Watching:
+    """The flags that configure the monitor. None stands for a flag that was not given."""
+
     alert_only: Annotated[bool | None, Parameter(negative="--no-alert-only")] = None
-    """Only report, and never change the calibrator that is served."""
+    """Only report problems, and never change the calibrator that is served."""
     false_alarms: float | None = None
-    """The highest chance of a false alarm within --horizon checks. The default is 0.05."""
+    """The maximum probability of a false alarm within --horizon checks. The default is 0.05."""
     horizon: int | Literal["auto"] | None = None
     """The number of checks that --false-alarms covers. The default, auto, is a year of checks."""
     tolerance: float | None = None
-    """The rise of the log loss that does no harm. The default is 0.05."""
+    """The largest increase in log loss that is not reported as harmful. The default is 0.05."""
     method: Method | None = None
-    """The method of a refit. The default is anchored."""
+    """The calibration method for fitting a new calibrator after drift. The default is anchored."""
     priors: Literal["auto", "always", "never"] | None = None
-    """Whether a new mix of classes is corrected for without labels. The default is auto."""
+    """Whether to correct for changed class frequencies without labels. The default is auto."""
     label_maturity: str | None = None
     """How long a row's label takes to become final, such as 30d. 0 clears the setting."""
     inbox: Path | None = None
-    """Another folder for batches than FOLDER/inbox. Files are moved out of it."""
+    """The folder in which batches arrive, instead of FOLDER/inbox. Checks move files out of it."""
     prometheus: Path | None = None
-    """Another place for the metrics than FOLDER/metrics.prom."""
+    """The file for the Prometheus metrics, instead of FOLDER/metrics.prom."""
     notify: Annotated[tuple[str, ...], EMPTY] = ()
-    """An apprise URL to notify of new statuses and bad input. Repeat it for several, or list them
-    in CALIBAYES_NOTIFY, which `ps` does not show. They are not stored, so give them each time."""
+    """An apprise URL to notify of status changes and rejected input. Repeat the flag for several
+    URLs, or list them in CALIBAYES_NOTIFY, which `ps` does not show. URLs are not stored, so give
+    them on each call.
+    """

@@ -1,49 +1,49 @@
-"""The last rows of files that may have been cut short. Each waits one check for a complete copy."""
+"""Deferring the last row of a file that may be truncated, in case a complete copy follows."""
 
-import sqlite3
 from collections.abc import Iterator
 from itertools import pairwise
 
 import numpy as np
 
-from calibayes.io.batches import NO_LABEL, ProductionBatch
+from calibayes.io.batches import ProductionBatch
+from calibayes.monitor.labels import decode_labels, encode_labels
+from calibayes.monitor.ledger import Ledger
 
 
 class DeferredRows:
-    def __init__(self, database: sqlite3.Connection, check: int, network: str) -> None:
-        self._execute, self._check, self._network = database.execute, check, network
+    """The possibly truncated rows in the ledger. Each waits one check for a complete copy."""
+
+    def __init__(self, ledger: Ledger, check: int, network: str) -> None:
+        self._execute, self._check, self._network = ledger.execute, check, network
 
     def add_last_row(self, batch: ProductionBatch) -> None:
+        """Defer the last row of a batch. The id of the preceding row helps to find its copy."""
         *_, previous, name = ["", *batch.ids[-2:]]
         content = None if batch.logits is None else batch.logits[-1].astype("<f8").tobytes()
-        self._execute(
-            "INSERT OR REPLACE INTO deferred_rows VALUES (?, ?, ?, ?, ?, ?)",
-            [name, previous, self._check, self._network, content, int(batch.labels[-1])],
-        )
+        row = name, previous, self._check, self._network, content, *encode_labels(batch.labels[-1:])
+        self._execute("REPLACE INTO deferred_rows VALUES (?, ?, ?, ?, ?, ?)", row)
 
     def drop_completed(self, batch: ProductionBatch) -> None:
-        """Forget each waiting row that the batch has too, with its id whole or completed."""
+        """Forget each deferred row that the batch contains, under its id or a completion of it."""
         query = "SELECT id, previous_id FROM deferred_rows WHERE (content IS NULL) = ?"
         if not (waiting := self._execute(query, [batch.logits is None]).fetchall()):
             return
-        following, is_given = dict(pairwise(["", *batch.ids])), batch.labels != NO_LABEL
-        given = {x for row, x in enumerate(batch.ids) if batch.logits is not None or is_given[row]}
+        following, labels = dict(pairwise(["", *batch.ids])), encode_labels(batch.labels)
+        rows = zip(batch.ids, labels, strict=True)
+        given = {name for name, label in rows if batch.logits is not None or label is not None}
         for name, previous in waiting:
             completed = following.get(previous, "")
             if name in given or (completed in given and completed.startswith(name)):
                 self._execute("DELETE FROM deferred_rows WHERE id = ?", [name])
 
     def take_overdue(self) -> Iterator[ProductionBatch]:
-        """Remove and yield the rows of earlier checks, which no complete copy has replaced."""
+        """Remove and yield the rows that earlier checks deferred and no copy has replaced."""
         query = "SELECT id, network, content, label FROM deferred_rows WHERE received < ?"
         rows = self._execute(query, [self._check]).fetchall()
         self._execute("DELETE FROM deferred_rows WHERE received < ?", [self._check])
         for name, network, content, label in rows:
             if not content:
-                yield ProductionBatch([name], None, np.array([label]))
+                yield ProductionBatch([name], None, decode_labels([label]))
             elif network == self._network:
                 logits = np.frombuffer(content, "<f8")[None]
-                yield ProductionBatch([name], logits, np.array([label]), ending="unterminated")
-
-    def count(self) -> int:
-        return int(self._execute("SELECT count(*) FROM deferred_rows").fetchone()[0])
+                yield ProductionBatch([name], logits, decode_labels([label]), ending="unterminated")

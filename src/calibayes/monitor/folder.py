@@ -1,102 +1,65 @@
-"""A monitor without a project. `calibayes watch` keeps it in a folder, with its settings."""
+"""The folder of `calibayes watch`, which remembers the flags that the monitor was started with."""
 
 from pathlib import Path
+from typing import Any
 
-from calibayes.calibrators.base import Calibrator, traits_of
 from calibayes.data.containers import short_list
-from calibayes.data.rows import Rows
 from calibayes.errors import InputError, explaining
-from calibayes.io.agreement import ReferenceColumns
-from calibayes.monitor.damage import has_started, reading_state
+from calibayes.monitor.damage import has_monitor, reading_state
 from calibayes.monitor.ledger import open_ledger
-from calibayes.monitor.records import Entry, Model
-from calibayes.monitor.session import Session
-from calibayes.monitor.settings import NO_URL, Monitoring, MonitorPaths, is_url
-from calibayes.monitor.step.monitor import prepare_champion
+from calibayes.monitor.session import Monitor
+from calibayes.monitor.settings import Monitoring, MonitorPaths
 from calibayes.settings import Settings
 
-WATCH_FACT = "watch"
-_TABLES = ".csv .tsv .txt .json .jsonl .ndjson .parquet .pq .xlsx .xlsm .npz .npy .pt .pth".split()  # noqa: SIM905
+_TABLES = ".csv .tsv .txt .json .jsonl .ndjson .parquet .pq .xlsx .xlsm .npz .npy .pt .pth"
 
 
 class Watched(Settings):
-    """What the ledger remembers of `watch`'s flags, so that later calls need only the folder."""
+    """The stored flags of `calibayes watch`, so that later calls need only the folder's name."""
 
-    settings: Monitoring
-    model: str  # a hash of the file
-    reference: str  # a hash of its rows
-    files: list[str]  # the names of all such files that were given, which are no batches
+    settings: Monitoring = Monitoring()
+    model: str = ""  # A hash of the file that --model named.
+    reference: str = ""  # A hash of the rows that --reference named.
+    files: tuple[
+        str, ...
+    ] = ()  # The names of the files that flags have named. They are not batches.
 
-    def as_json(self) -> str:
-        return self.model_dump_json(exclude={"settings": {"notify"}})
-
-
-def folder_paths(folder: Path, settings: Monitoring) -> MonitorPaths:
-    if is_url(folder):
-        raise InputError(f"The folder {NO_URL}.")
-    if folder.exists() and not folder.is_dir():
-        raise InputError(f"{folder} is a file. Name a folder for the monitor to keep its files in.")
-    root, inbox = folder.resolve(), settings.inbox or folder / "inbox"
-    is_ours = any(inbox.resolve().is_relative_to(root / x) for x in ("state", "done", "rejected"))
-    if is_ours or root.is_relative_to(inbox.resolve()):
-        raise InputError(f"--inbox: files are moved out of it, so it cannot be {inbox}.")
-    if settings.prometheus and settings.prometheus.is_relative_to(inbox.resolve()):
-        raise InputError("--prometheus: it cannot lie in the inbox.")
-    return MonitorPaths(root.name, folder, inbox, settings.prometheus, in_project=False)
+    def as_json(self) -> dict[str, Any]:
+        """Return the flags as JSON data, without the notification URLs, which contain secrets."""
+        return self.model_dump(mode="json", exclude={"settings": {"notify"}}, exclude_unset=True)
 
 
 def read_watched(folder: Path) -> Watched | None:
-    """Return what the ledger remembers, or None if no monitor has started in the folder."""
-    if not (path := folder_paths(folder, Monitoring()).ledger).exists() and not has_started(folder):
+    """Return the stored flags of the monitor in a folder, or None if no monitor has started."""
+    path = MonitorPaths(folder, Monitoring()).ledger
+    if not has_monitor(folder):
         return None
     with open_ledger(path) as ledger:
-        has_entries, text = bool(ledger.latest(1)), ledger.fact(WATCH_FACT)
-    if has_entries and not text:
+        has_entries, stored = bool(ledger.latest(1)), ledger.fact("watch")
+    if has_entries and stored is None:
         raise InputError(
             f"{folder} belongs to a project. Run the command in that project, without the folder."
         )
-    with reading_state(folder), explaining(f"the settings in {path} are cut short", ValueError):
-        return Watched.model_validate_json(text) if text else None
+    with reading_state(folder), explaining(f"the settings in {path} are invalid", ValueError):
+        return None if stored is None else Watched(**stored)
 
 
-def remember(monitor: Session, watched: Watched) -> None:
-    monitor.ledger.set_fact(WATCH_FACT, watched.as_json())
-
-
-def require_room(paths: MonitorPaths) -> None:
-    """Before the first check. The monitor will replace and prune what has these names."""
+def require_unused_folder(paths: MonitorPaths) -> None:
+    """Refuse to start a monitor in a folder where it would replace or prune the user's files."""
+    if paths.dataset == "inbox" and has_monitor(paths.root.resolve().parent):
+        raise InputError(f"{paths.root} is a monitor's inbox. Name the folder above it.")
     folders = [paths.root / name for name in ("done", "rejected", "state/states", "state/models")]
     for each in () if paths.ledger.exists() else (paths.champion, paths.timeline, *folders):
         if each.exists():
-            raise InputError(f"The monitor needs the name {each}. Move that, or take a new folder.")
+            raise InputError(f"The monitor needs the name {each}. Move it, or use a new folder.")
 
 
-def adopt_files(
-    monitor: Session,
-    watched: Watched,
-    calibrator: Calibrator,
-    name: str,
-    reference: Rows,
-    columns: ReferenceColumns,
-) -> Entry:
-    entry, (calibrator, normal) = monitor.begin_adoption(), prepare_champion(calibrator, reference)
-    model = Model(
-        number=monitor.ledger.free_model_number(entry),
-        about=f"{traits_of(calibrator).method}, from {name}",
-        network=watched.model[:8] + watched.reference[:8],
-    )
-    monitor.store_model(model, calibrator)
-    monitor.store_columns(model.network, columns)
-    return monitor.adopt(entry, model, calibrator, normal)
-
-
-def note_on_strays(paths: MonitorPaths, watched: Watched) -> str | None:
-    """Tables in the folder itself are left alone, since nothing says that they are batches."""
-    files = (each for each in sorted(paths.root.iterdir()) if each.is_file())
-    tables = [x.name for x in files if any(suffix.lower() in _TABLES for suffix in x.suffixes[-2:])]
-    if not (strays := [name for name in tables if name not in watched.files and name[0] != "."]):
-        return None
-    return (
-        f"Not read: {short_list(strays)} in {paths.root}. If they are batches, move them into "
-        f"{paths.inbox}"
-    )
+def note_on_stray_files(monitor: Monitor) -> list[str]:
+    """Return a note that lists tables which lie next to the inbox instead of in it, if any do."""
+    paths, known = monitor.paths, monitor.ledger.fact("watch").get("files", ())
+    files = (x for x in sorted(paths.root.iterdir()) if x.is_file() and x.name[0] != ".")
+    tables = (x.name for x in files if set(map(str.lower, x.suffixes[-2:])) & {*_TABLES.split()})
+    if not (strays := [name for name in tables if name not in known]):
+        return []
+    advice = f"If these files are batches, move them into {paths.inbox}"
+    return [f"Not read: {short_list(strays)} in {paths.root}. {advice}"]

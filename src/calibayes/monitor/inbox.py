@@ -1,24 +1,25 @@
-"""The folder that batches are dropped into: which files are whole, reading them, moving them on."""
+"""The inbox: the folder in which batches arrive. This module reads its files and moves them out."""
 
 import csv
-import json
 import os
 import shutil
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from io import StringIO
 from pathlib import Path
+from typing import NamedTuple
 
+import numpy as np
 import psutil
+from numpy.typing import NDArray
 
 from calibayes.data.rows import Reference
 from calibayes.errors import InputError
 from calibayes.execution.progress import log
-from calibayes.io.agreement import ReferenceColumns
-from calibayes.io.faults import Message, ReadFault, Setting, format_message
+from calibayes.io.faults import ReadFault, Setting, format_message
 from calibayes.io.options import ReadOptions
+from calibayes.io.plan import Plan
 from calibayes.io.usable_rows import RejectedRow, UsableRows
 from calibayes.monitor.ledger import Ledger
 from calibayes.monitor.records import Entry
@@ -27,200 +28,190 @@ from calibayes.monitor.settings import MonitorPaths
 from calibayes.storage.atomic import write_text
 from calibayes.storage.hashing import content_hash
 from calibayes.storage.spreadsheets import escape_formula
-from calibayes.vision.data.decoding import SUFFIXES
-from calibayes.vision.data.unlabelled import as_pixels
-from calibayes.vision.images import Shape
 
-SECONDS_TO_SETTLE = 2.0
+SECONDS_TO_SETTLE = 2.0  # A file is read only after it has been unchanged for this long.
 
 _UNFINISHED = (".part", ".partial", ".tmp", ".temp", ".crdownload", ".filepart", "._copying_")
-_NO_BATCHES = (".", "__MACOSX", "_temporary")  # Spark writes its parts in the last
-_MARKS_OF_WRITERS = ("_SUCCESS", "_metadata", "_common_metadata", "_committed_", "_started_")
+_IGNORED_FOLDERS = (".", "__MACOSX", "_temporary")  # Spark writes unfinished files to _temporary.
+_MARKER_FILES = ("_SUCCESS", "_metadata", "_common_metadata", "_committed_", "_started_")
 _SECONDS_TO_KEEP_A_FOLDER = 86_400
-_UNMOVED = "unmoved files"  # the ledger's fact that names the files read but not yet moved
-MAX_NAMED_FILES = 5
-MAX_NAME_BYTES = 235  # This leaves room for the suffix of a report.
-
-_Stamp = tuple[int, int, int, int]
+_UNMOVED = "unmoved files"  # This fact in the ledger lists the files that were read but not moved.
+_MAX_NAMED_FILES = 5
+_MAX_NAME_BYTES = 235  # A file name of this length leaves room for the suffix of a report.
 
 
-@dataclass(frozen=True)
-class BatchReader:
-    """What a dropped file must agree with."""
+class BatchReader(NamedTuple):
+    """The settings and the reference with which the files in the inbox are read."""
 
     options: ReadOptions
     like: Reference
-    shape: Shape
-    expected: ReferenceColumns
+    expected: Plan
+    #: This function returns the pixels of an image file, or None for any other file.
+    read_image: Callable[[Path], NDArray[np.uint8] | None] = lambda _: None
 
     def read(self, path: Path, name: Path, store: RowStore) -> list[RejectedRow]:
-        """Store a file's good rows, and return its bad ones. `name` is its path in the inbox."""
+        """Store a file's good rows, and return its bad rows. `name` is its path in the inbox."""
         if not path.is_file():
-            raise InputError("It is no file. Links to folders are not followed.")
-        if path.suffix.lower() in SUFFIXES:
-            self._read_image(path, name, store)
+            raise InputError("This is not a regular file. Links to folders are not followed.")
+        if (pixels := self.read_image(path)) is not None:
+            folder, classes = name.parent.name, list(map(str, self.like.classes))
+            # A folder such as inbox/7/ is more likely the seventh batch than the class 7.
+            is_class = folder in classes and (len(name.parts) > 2 or not folder.isdigit())
+            names = list(dict.fromkeys(map(_as_text, [name.name, name.stem, name.as_posix()])))
+            store.add_image(pixels, names, classes.index(folder) if is_class else None)
         elif not _is_marker(path):
             rows = UsableRows(path, self.options, self.like, self.expected)
             rows.reject(store.add_batch(rows.batch, content_hash(path)))
             return rows.rejected
         return []
 
-    def _read_image(self, path: Path, name: Path, store: RowStore) -> None:
-        if not self.shape:
-            raise InputError("It is an image, and this data set has scores but no network.")
-        folder, classes = name.parent.name, list(map(str, self.like.classes))
-        # inbox/7/ is more likely the seventh batch than the class 7.
-        is_class = folder in classes and (len(name.parts) > 2 or not folder.isdigit())
-        names = list(dict.fromkeys(map(_as_text, [name.name, name.stem, name.as_posix()])))
-        label = classes.index(folder) if is_class else None
-        store.add_image(as_pixels([path], self.shape)[0], names, label)
-
 
 class Inbox:
-    """The files that were there, and whole, when it was opened."""
+    """The files in the inbox that were completely written when this object was created.
 
-    def __init__(self, paths: MonitorPaths, spell: Callable[[Setting], str] = str) -> None:
-        """`spell` names a setting in a file's reason, as a flag or as a key."""
-        self._paths, self._spell = paths, spell
-        self._folders = dict[Path, str]()  # where each file that has been read goes
-        self._ledger: Ledger | None = None
+    `name_setting` spells a setting as a flag or as a params key, in the reason for a rejection.
+    """
+
+    def __init__(
+        self, paths: MonitorPaths, ledger: Ledger, name_setting: Callable[[Setting], str] = str
+    ) -> None:
+        self._root, self._inbox = paths.root, paths.inbox
+        self._ledger, self._name_setting = ledger, name_setting
         paths.inbox.mkdir(parents=True, exist_ok=True)
         files = list(files_in(paths.inbox))
-        stamps = {p: s for p in files if p.suffix.lower() not in _UNFINISHED and (s := _stamp(p))}
-        ages = (abs(time.time() - stamp[0] / 1e9) for stamp in stamps.values())
-        time.sleep(max(0, SECONDS_TO_SETTLE - min(ages, default=SECONDS_TO_SETTLE)))
-        busy = _being_written() if stamps else set()
-        whole = [p for p, s in stamps.items() if _stamp(p) == s and os.path.realpath(p) not in busy]
-        # The oldest file comes first, so that a later label corrects an earlier one.
-        self._whole = {path: stamps[path] for path in sorted(whole, key=lambda x: stamps[x][0])}
-        self._count = len(files)
+        self._stamps, self._count = _completely_written(files), len(files)
+        self._targets = dict[Path, str]()  # The folder to which each file that was read will move.
+        unmoved = ledger.fact(_UNMOVED, {})
+        for path, stamp in self._stamps.items():
+            if (known := unmoved.get(str(self._name(path)))) and known[0] == stamp:
+                self._targets[path] = known[1]
 
-    def read(self, ledger: Ledger, store: RowStore, reader: BatchReader, entry: Entry) -> int:
-        """Put the files' rows in the store, and note what was rejected. Return the files' number.
+    def read(self, store: RowStore, reader: BatchReader, entry: Entry) -> int:
+        """Store the rows of all files, note the rejections, and return the number of files read.
 
-        A file that an earlier check read, but did not move, is only moved.
+        A file that an earlier check read but did not move is not read again.
         """
-        self._ledger, unmoved = ledger, json.loads(ledger.fact(_UNMOVED) or "{}")
-        for path, stamp in self._whole.items():
-            if (known := unmoved.get(str(self._name(path)))) and tuple(known[0]) == stamp:
-                self._folders[path] = known[1]
-        queue = [path for path in self._whole if path not in self._folders]
+        queue = [path for path in self._stamps if path not in self._targets]
         count, notes = len(queue), []
         for place, path in enumerate(queue):
-            oddities = store.oddities.copy()
+            counts = store.counts.copy()
             try:
-                with ledger.atomically():
+                with self._ledger.atomically():
                     rejected = reader.read(path, self._name(path), store)
-                    if _stamp(path) != self._whole[path]:
-                        raise InputError("It changed.")
-            except (ValueError, OSError) as error:  # No fault of one file may block the others.
-                store.oddities.clear()
-                store.oddities.update(oddities)
-                if _stamp(path) != self._whole[path]:
-                    del self._whole[path]
+                    if _stamp(path) != self._stamps[path]:
+                        raise InputError("The file changed while it was being read.")
+            except (ValueError, OSError) as error:  # A bad file must not block the other files.
+                store.counts.clear()
+                store.counts.update(counts)
+                if _stamp(path) != self._stamps[path]:
+                    del self._stamps[path]
                 elif isinstance(error, NoScores) and place < count:
                     queue.append(path)
                 else:
                     notes.append(self._reject_file(path, error, entry))
                 continue
-            self._folders[path] = f"done/{entry.number}"
+            self._targets[path] = f"done/{entry.number}"
             notes += [self._reject_rows(path, rejected, entry)] if rejected else []
-        for note in notes[:MAX_NAMED_FILES]:
-            entry.add_local_note(note)
-        if more := len(notes[MAX_NAMED_FILES:]):
-            entry.add_local_note(f"Rejected all or part of {more:,} more file(s).")
-        if left := self._count - len(self._whole):
-            entry.notes.append(
+        entry.notes += map(_as_text, notes[:_MAX_NAMED_FILES])
+        if more := len(notes[_MAX_NAMED_FILES:]):
+            entry.notes.append(f"Rejected all or part of {more:,} more file(s).")
+        if left := self._count - len(self._stamps):
+            entry.add_note(
                 f"{left:,} file(s) are still being written, and wait for the next check."
             )
-        self._note_unmoved()
-        return sum(path in self._whole and not _is_marker(path) for path in queue[:count])
+        self._store_unmoved()
+        return sum(path in self._stamps and not _is_marker(path) for path in queue[:count])
 
-    def clear(self, entry: int) -> None:
-        """Move the files out of the inbox, once the check `entry` is recorded."""
-        for path, folder in list(self._folders.items()):
-            target = self._paths.root / folder / self._name(path)
+    def clear(self) -> None:
+        """Move the files that were read to done/ or rejected/, after the check is recorded."""
+        for path, folder in list(self._targets.items()):
+            target = self._root / folder / self._name(path)
             try:
-                if _stamp(path) == self._whole[path]:
+                if _stamp(path) == self._stamps[path]:
                     target.parent.mkdir(parents=True, exist_ok=True)
                     shutil.move(path, target)
-                del self._folders[path]
+                del self._targets[path]
             except OSError as error:
-                log.warning(
-                    f"Warning: a file of entry {entry} stays in the inbox: {_as_text(error)}"
-                )
-        self._note_unmoved()
-        for name, _, _ in list(os.walk(self._paths.inbox, topdown=False))[:-1]:
-            with suppress(OSError):  # it is not empty
+                log.warning(f"Warning: a file cannot be moved out of the inbox: {_as_text(error)}")
+        self._store_unmoved()
+        for name, _, _ in list(os.walk(self._inbox, topdown=False))[:-1]:
+            with suppress(OSError):  # A folder that is not empty cannot be removed, and remains.
                 if time.time() - Path(name).stat().st_mtime > _SECONDS_TO_KEEP_A_FOLDER:
                     Path(name).rmdir()
 
-    def _note_unmoved(self) -> None:
-        unmoved = {str(self._name(x)): [self._whole[x], to] for x, to in self._folders.items()}
-        if self._ledger:
-            self._ledger.set_fact(_UNMOVED, json.dumps(unmoved))
+    def _store_unmoved(self) -> None:
+        unmoved = {str(self._name(x)): [self._stamps[x], to] for x, to in self._targets.items()}
+        self._ledger.set_fact(_UNMOVED, unmoved)
 
     def _reject_file(self, path: Path, error: Exception, entry: Entry) -> str:
         parts = error.args if isinstance(error, ReadFault) else (str(error),)
-        reason = self._as_sentence(parts).removeprefix(_as_text(f"{path}: "))
-        self._folders[path] = f"rejected/{entry.number}"
+        reason = _as_text(format_message(parts, self._name_setting))
+        reason = reason.removeprefix(_as_text(f"{path}: "))
+        self._targets[path] = f"rejected/{entry.number}"
         self._write_report(path, entry, "reason.txt", reason + "\n")
-        entry.set_aside += 1
-        return f"Rejected {_as_text(self._name(path))}: {reason}"
+        entry.rejected_files += 1
+        return f"Rejected {self._name(path)}: {reason}"
 
     def _reject_rows(self, path: Path, rows: Sequence[RejectedRow], entry: Entry) -> str:
         columns = list(dict.fromkeys(name for row in rows for name in row.cells))
-        reasons = [self._as_sentence(row.reason) for row in rows]
         lines = [[*columns, "rejection_reason"]]
-        for row, reason in zip(rows, reasons, strict=True):
-            values = (row.cells.get(name) for name in columns)
-            lines.append([*("" if each is None else _as_text(each) for each in values), reason])
+        for row in rows:
+            cells = ("" if (cell := row.cells.get(x)) is None else str(cell) for x in columns)
+            lines.append([*cells, format_message(row.reason, self._name_setting)])
         csv.writer(text := StringIO()).writerows(map(escape_formula, each) for each in lines)
         self._write_report(path, entry, "rows.csv", text.getvalue())
         entry.rejected_rows += len(rows)
-        name = _as_text(self._name(path))
-        return f"Rejected {len(rows):,} row(s) of {name}. The first: {reasons[0]}"
+        return f"Rejected {len(rows):,} row(s) of {self._name(path)}. The first: {lines[1][-1]}"
 
     def _write_report(self, path: Path, entry: Entry, suffix: str, text: str) -> None:
-        """Write it before the check is recorded, so that a kill cannot lose it."""
-        name = os.fsdecode(os.fsencode(path.name)[:MAX_NAME_BYTES])
-        folder = self._paths.root / "rejected" / str(entry.number) / self._name(path).parent
-        write_text(folder / f"{name}.{suffix}", text)
-
-    def _as_sentence(self, message: Message) -> str:
-        return _as_text(format_message(message, self._spell))
+        """Write the reasons for a rejection before the check is recorded, so a kill loses none."""
+        name = os.fsdecode(os.fsencode(path.name)[:_MAX_NAME_BYTES])
+        folder = self._root / "rejected" / str(entry.number) / self._name(path).parent
+        write_text(folder / f"{name}.{suffix}", _as_text(text))
 
     def _name(self, path: Path) -> Path:
-        return path.relative_to(self._paths.inbox)
+        return path.relative_to(self._inbox)
 
 
 def files_in(folder: Path) -> Iterator[Path]:
-    """Yield the files, and links to folders. Those are not entered, or their files would move."""
+    """Yield the visible files under a folder. A link to a folder is yielded and not followed."""
     for parent, folders, files in os.walk(folder):
-        folders[:] = sorted(name for name in folders if not name.startswith(_NO_BATCHES))
+        folders[:] = sorted(name for name in folders if not name.startswith(_IGNORED_FOLDERS))
         links = [name for name in folders if Path(parent, name).is_symlink()]
         yield from (Path(parent, name) for name in sorted(files + links) if name[0] != ".")
 
 
-def _is_marker(path: Path) -> bool:
-    return not path.suffix and path.name.startswith(_MARKS_OF_WRITERS)
+def _completely_written(files: Sequence[Path]) -> dict[Path, list[int]]:
+    """Return the stamp of each file that has stopped changing and is not open for writing.
+
+    The oldest file comes first, so that a later label corrects an earlier one. Only the open files
+    that this user can see on this machine are known.
+    """
+    stamps = {
+        x: stamp for x in files if x.suffix.lower() not in _UNFINISHED and (stamp := _stamp(x))
+    }
+    ages = (abs(time.time() - stamp[0] / 1e9) for stamp in stamps.values())
+    time.sleep(max(0, SECONDS_TO_SETTLE - min(ages, default=SECONDS_TO_SETTLE)))
+    processes = psutil.process_iter(["open_files"]) if stamps else ()
+    opened = (file for process in processes for file in process.info["open_files"] or ())
+    busy = {file.path for file in opened if getattr(file, "mode", "w") != "r"}
+    complete = [x for x in stamps if _stamp(x) == stamps[x] and os.path.realpath(x) not in busy]
+    return {path: stamps[path] for path in sorted(complete, key=lambda x: stamps[x][0])}
 
 
-def _as_text(name: object) -> str:
-    """A file's name may be any bytes."""
-    return str(name).encode(errors="backslashreplace").decode()
-
-
-def _stamp(path: Path) -> _Stamp | None:
+def _stamp(path: Path) -> list[int]:
+    """Return numbers that change whenever a file changes, or an empty list if the file is gone."""
     try:
         stat = path.stat() if path.is_file() else path.lstat()
     except OSError:
-        return None
-    return stat.st_mtime_ns, stat.st_size, stat.st_ino, stat.st_ctime_ns
+        return []
+    return [stat.st_mtime_ns, stat.st_size, stat.st_ino, stat.st_ctime_ns]
 
 
-def _being_written() -> set[str]:
-    """As far as this user can see, on this machine."""
-    processes = psutil.process_iter(["open_files"])
-    files = (file for process in processes for file in process.info["open_files"] or ())
-    return {file.path for file in files if getattr(file, "mode", "w") != "r"}
+def _is_marker(path: Path) -> bool:
+    return not path.suffix and path.name.startswith(_MARKER_FILES)
+
+
+def _as_text(value: object) -> str:
+    """Convert a value to valid Unicode text. A file name may contain bytes that are not UTF-8."""
+    return str(value).encode(errors="backslashreplace").decode()

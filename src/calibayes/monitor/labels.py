@@ -1,95 +1,133 @@
-"""Labels in the ledger: those that come before their rows, and corrections of earlier ones."""
+"""Storing labels in the ledger, including labels that precede their rows, and corrections."""
 
-import sqlite3
 from collections import Counter
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
 
 from calibayes.errors import InputError
+from calibayes.io.batches import NO_LABEL
+from calibayes.monitor.ledger import Ledger
 
-EARLY = "label(s) came before any row with their id, and were kept for it"
+#: A row's label as the ledger stores it: a class number, or for a multi-label model one byte per
+#: label, which is 0, 1 or `_UNKNOWN`.
+Label: TypeAlias = int | bytes
 
+EARLY = "label(s) came before the row with their id, and are kept until that row arrives"
+
+_UNKNOWN = 2
 _OUTDATED = (
     "label(s) would undo a later correction, and were not used. To go back to an earlier label, "
-    "drop a new file with only the ids and labels that change"
+    "put a new file in the inbox with only the ids and labels that change"
 )
 
 
+def encode_labels(labels: NDArray[Any]) -> list[Label | None]:
+    """Convert a batch's labels to their stored form. A row without any known label gets None."""
+    if labels.ndim == 1:
+        return [None if label == NO_LABEL else int(label) for label in labels.tolist()]
+    flags = np.nan_to_num(labels, nan=_UNKNOWN).astype(np.uint8)
+    return [None if (row == _UNKNOWN).all() else row.tobytes() for row in flags]
+
+
+def decode_labels(stored: Sequence[Any]) -> NDArray[Any]:
+    """Convert stored labels to (n,) class numbers, or to (n, L) flags that are NaN if unknown."""
+    if not stored or not isinstance(stored[0], bytes):
+        return np.array([NO_LABEL if each is None else each for each in stored], np.int64)
+    flags = np.frombuffer(b"".join(stored), np.uint8).reshape(len(stored), -1)
+    return np.where(flags == _UNKNOWN, np.nan, flags)
+
+
+def outcomes(label: Label | None) -> set[int]:
+    """Return what a stored label asserts: its class, or 2 j + flag for each known label j."""
+    if isinstance(label, bytes):
+        return {2 * column + flag for column, flag in enumerate(label) if flag != _UNKNOWN}
+    return set() if label is None else {label}
+
+
 class KnownLabel(NamedTuple):
-    key: str  # the row's id in the ledger
-    label: int | None
-    arrived: int | None  # None while the row itself has not come
+    """What the ledger knows about the label of one row."""
+
+    key: str  # The row's id in the ledger.
+    label: Label | None
+    arrived: int | None  # The check that read the row's scores, or None if they have not come.
+
+    def updated_with(self, new: Label) -> Label:
+        """Return the label after an update. Flags that the update leaves blank keep their value."""
+        if isinstance(new, bytes) and isinstance(self.label, bytes):
+            return bytes(a if b == _UNKNOWN else b for a, b in zip(self.label, new, strict=True))
+        return new
 
 
 class LabelStore:
-    """The labels that one check receives."""
+    """The labels in the ledger during one check. `counts` tallies unusual labels for the notes."""
 
-    def __init__(self, database: sqlite3.Connection, check: int, oddities: Counter[str]) -> None:
-        self._execute, self._check, self._oddities = database.execute, check, oddities
+    def __init__(self, ledger: Ledger, check: int, counts: Counter[str]) -> None:
+        self._ledger, self._execute = ledger, ledger.execute
+        self._check, self._counts = check, counts
 
     def find(self, name: str) -> KnownLabel:
-        """Return what is known of the row or image of that name. Raise if several have it."""
+        """Look up a row by its id or an image by its name. Raise if the name is ambiguous."""
         query = "SELECT id, label, arrived FROM rows WHERE id = ?"
         if row := self._execute(query, [name]).fetchone():
             return KnownLabel(*row)
         if named := self._execute("SELECT id FROM names WHERE name = ?", [name]).fetchone():
             if named[0] is None:
                 raise InputError(
-                    f"Several images are called {name!r}. Use a name or a path that only one has."
+                    f"Several images are called {name!r}. Use a name or a path that is unique."
                 )
             return self.find(named[0])
-        early = self._execute("SELECT label FROM early_labels WHERE id = ?", [name]).fetchone()
-        return KnownLabel(name, early[0] if early else None, None)
+        return KnownLabel(name, self._early(name), None)
 
-    def was_replaced(self, known: KnownLabel, label: int) -> bool:
-        """Return whether the row had that label once, and has been corrected since."""
-        if known.label in (None, label):
+    def undoes_correction(self, known: KnownLabel, label: Label) -> bool:
+        """Return whether a label would restore a value that a correction has replaced."""
+        if known.label is None:
             return False
-        query = "SELECT 1 FROM corrections WHERE id = ? AND old = ?"
-        return bool(self._execute(query, [known.key, label]).fetchone())
+        former = self._execute("SELECT old FROM corrections WHERE id = ?", [known.key])
+        return any(outcomes(old) & outcomes(label) - outcomes(known.label) for (old,) in former)
 
-    def receive(self, name: str, label: int, may_revert: bool = False) -> None:
-        """Store a label. One that a correction has replaced comes back only if it `may_revert`."""
-        if (known := self.find(name)).label == label:
+    def receive(self, name: str, label: Label, may_undo: bool = False) -> None:
+        """Store a row's label. A label that undoes a correction is ignored, unless `may_undo`."""
+        known = self.find(name)
+        if (label := known.updated_with(label)) == known.label:
             return
-        if not may_revert and self.was_replaced(known, label):
-            self._oddities[_OUTDATED] += 1
+        if not may_undo and self.undoes_correction(known, label):
+            self._counts[_OUTDATED] += 1
             return
         if known.label is not None:
-            self._execute(
-                "INSERT INTO corrections (id, old, new, arrived, received) VALUES (?, ?, ?, ?, ?)",
-                [known.key, known.label, label, known.arrived, self._check],
-            )
+            values = known.key, known.label, label, known.arrived, self._check
+            self._execute("INSERT INTO corrections VALUES (NULL, ?, ?, ?, ?, ?)", values)
         if known.arrived is None:
-            self._execute("INSERT OR REPLACE INTO early_labels VALUES (?, ?)", [name, label])
-            self._oddities[EARLY] += 1
+            self._execute("REPLACE INTO early_labels VALUES (?, ?)", [name, label])
+            self._counts[EARLY] += 1
             return
-        # A label that is still maturing keeps its NULL in `labelled`.
+        # A corrected label that is still maturing keeps its NULL in `labelled`.
         update = "UPDATE rows SET label = ?, labelled = iif(label ISNULL, ?, labelled) WHERE id = ?"
         self._execute(update, [label, self._check, known.key])
         if known.arrived < self._check:
             delay = known.arrived, self._check
             self._execute("INSERT OR IGNORE INTO label_delays VALUES (?, ?)", delay)
 
-    def take_early(self, name: str, key: str) -> None:
-        """Give the row `key` the label that came before it under that name, if there is one."""
-        if early := self._execute("SELECT label FROM early_labels WHERE id = ?", [name]).fetchone():
+    def attach_early(self, name: str, key: str) -> None:
+        """Give the new row `key` the label that came earlier under `name`, if there is one."""
+        if (label := self._early(name)) is not None:
             self._execute("DELETE FROM early_labels WHERE id = ?", [name])
-            self.receive(key, early[0])
-
-    def is_new_file(self, fingerprint: str) -> bool:
-        """Record a file of labels, and return whether it has never been read before."""
-        insert = "INSERT OR IGNORE INTO label_files VALUES (?)"
-        return bool(self._execute(insert, [fingerprint]).rowcount)
+            self.receive(key, label)
 
     def count_corrections(self) -> int:
+        """Return the number of rows whose label the current check has corrected."""
         query = "SELECT count(DISTINCT id) FROM corrections WHERE received = ?"
-        return int(self._execute(query, [self._check]).fetchone()[0])
+        return int(self._ledger.value(query, self._check))
 
-    def hold_back_after(self, last_mature: int) -> int:
-        """Pass on only the labels of rows up to that check, and return how many others wait."""
+    def release_mature(self, last_mature: int) -> int:
+        """Release the labels of rows that arrived up to a check, and count the labels that wait."""
         values = self._check, last_mature
         self._execute("UPDATE rows SET labelled = NULL WHERE labelled = ? AND +arrived > ?", values)
-        maturing = "rows INDEXED BY maturing"
-        where = "label IS NOT NULL AND labelled IS NULL"
+        maturing, where = "rows INDEXED BY maturing", "label IS NOT NULL AND labelled IS NULL"
         self._execute(f"UPDATE {maturing} SET labelled = ? WHERE {where} AND arrived <= ?", values)
-        return int(self._execute(f"SELECT count(*) FROM {maturing} WHERE {where}").fetchone()[0])
+        return int(self._ledger.value(f"SELECT count(*) FROM {maturing} WHERE {where}"))
+
+    def _early(self, name: str) -> Any:
+        return self._ledger.value("SELECT label FROM early_labels WHERE id = ?", name)

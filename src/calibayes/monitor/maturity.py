@@ -1,118 +1,111 @@
-"""How old a row must be before its label is trusted.
+"""Deciding how old a row must be before its label is treated as final.
 
-The user may state it. Otherwise it is learnt from corrections that mostly go to one class, as when
-"no event" is a provisional label that a chargeback later replaces.
+The user may state this label maturity. Otherwise it is estimated from corrections that mostly go
+to one class, as when "no fraud" is a provisional label that a chargeback later replaces.
 """
 
+from collections import Counter
+from collections.abc import Sequence
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import bdtrc
 
-from calibayes.data.arrays import Indices
+from calibayes.monitor.labels import Label, outcomes
 from calibayes.monitor.ledger import Ledger
 
-MIN_CORRECTIONS, MIN_CHECKS = 500, 3  # how far back the corrections are read, if there are so many
-MAX_SAMPLE = 20_000  # labels, among which the corrections' share is measured
-MAX_P_VALUE = 1e-3
-MIN_SHARE = 0.05  # of a class's labels, that corrections must add or remove to be worth the wait
-
+_MIN_CORRECTIONS, _MIN_CHECKS = 500, 3  # The estimate reads at least so many recent corrections.
+_MAX_SAMPLE = 20_000  # The share of corrected labels is measured among at most so many rows.
+_MAX_P_VALUE = 1e-3
+_MIN_SHARE = 0.05  # Labels wait only if corrections change the count of a class by this share.
 _DELAY_QUANTILE = 0.99
-_GRACE_CHECKS = 10
+_GRACE_CHECKS = 10  # Labels go on waiting for so many checks after the corrections have stopped.
 
 
 class Maturity(NamedTuple):
-    last_mature: int  # the latest check whose rows are old enough
-    cause: str  # the end of a sentence that says why labels wait
+    """Which rows are old enough for their labels to be used, and why the other labels wait."""
+
+    last_mature: int  # The latest check whose rows are old enough.
+    cause: str  # This phrase completes a sentence that starts with "The labels wait".
 
 
-class _Corrections(NamedTuple):
-    old: Indices
-    new: Indices
-    arrived: Indices
-    received: Indices
-
-    def take(self, rows: np.ndarray) -> "_Corrections":
-        return _Corrections(*(each[rows] for each in self))
-
-    @property
-    def delay(self) -> int:
-        """The number of checks within which nearly all of them came."""
-        return int(np.quantile(self.received - self.arrived, _DELAY_QUANTILE, method="higher"))
+class _Correction(NamedTuple):
+    old: Label
+    new: Label
+    arrived: int
+    received: int
 
 
 def find_maturity(ledger: Ledger, seconds: float | None, check: int, now: datetime) -> Maturity:
-    """Return which rows' labels may go to the step in the check that runs `now`."""
+    """Return which labels a check may use. `seconds` is the label maturity that the user set."""
     if seconds:
         last = ledger.last_check_before(now - timedelta(seconds=seconds))
         return Maturity(last, f"until their rows are {_as_duration(seconds)} old")
     if not (delay := _systematic_delay(ledger, check)):
         return Maturity(check, "")
-    # If checks have become rarer, the same number of them would be far too long a wait.
-    [(end,)] = ledger.database.execute("SELECT max(received) FROM corrections")
+    # The delay can be estimated only when the first corrected rows are clearly older than it.
+    query = "SELECT min(arrived) FROM (SELECT arrived FROM corrections ORDER BY number LIMIT ?)"
+    if check < (first := ledger.value(query, _MIN_CORRECTIONS) or 0) + 1.5 * delay:
+        return Maturity(first - 1, "until it is known how late labels are corrected")
+    # If checks have become less frequent, waiting for the same number of checks takes too long.
+    end = ledger.value("SELECT max(received) FROM corrections")
     took = ledger.time_of_check(end) - ledger.time_of_check(max(1, end - delay))
     overdue = ledger.last_check_before(now - max(2 * took, timedelta(days=1))) if end < check else 0
     cause = f"until their rows are {delay:,} check(s) old, as labels are often corrected until then"
-    # The delay is known only once the first corrected rows are well past it.
-    query = "SELECT min(arrived) FROM (SELECT arrived FROM corrections ORDER BY number LIMIT ?)"
-    first = ledger.database.execute(query, [MIN_CORRECTIONS]).fetchone()[0] or 0
-    if check < first + 1.5 * delay:
-        return Maturity(first - 1, "until it is known how late labels are corrected")
     return Maturity(max(check - delay, overdue), cause)
 
 
 def _systematic_delay(ledger: Ledger, check: int) -> int:
-    """Return the corrections' delay in checks, or 0 if they would not bias the recent labels."""
-    found = _latest_corrections(ledger)
-    if not len(found.old):
+    """Return how many checks corrections take, or 0 if they would not bias the recent labels."""
+    if not (found := _latest_corrections(ledger)):
         return 0
-    found = found.take(found.received > check - 3 * found.delay - _GRACE_CHECKS)
+    since = check - 3 * _delay(found) - _GRACE_CHECKS
+    found = [each for each in found if each.received > since]
     if not _favour_one_class(found) or not _change_many_labels(ledger, found):
         return 0
-    # A single relabelling of the history says nothing of how late labels usually change.
-    checks, counts = np.unique(found.received, return_counts=True)
-    largest = checks[counts.argmax()]
-    is_recurring = _favour_one_class(found.take(found.received != largest))
-    return found.delay if is_recurring or check < largest + _GRACE_CHECKS else 0
+    # A single relabelling of the history does not show how late labels usually change.
+    largest = int(np.bincount([each.received for each in found]).argmax())
+    is_recurring = _favour_one_class([each for each in found if each.received != largest])
+    return _delay(found) if is_recurring or check < largest + _GRACE_CHECKS else 0
 
 
-def _latest_corrections(ledger: Ledger) -> _Corrections:
-    execute, since = ledger.database.execute, np.iinfo(np.int64).max
-    for _ in range(MIN_CHECKS):
-        query = "SELECT ifnull(max(received), 0) FROM corrections WHERE received < ?"
-        [(since,)] = execute(query, [since])
+def _delay(found: Sequence[_Correction]) -> int:
+    """Return the number of checks within which nearly all of the corrections arrived."""
+    delays = [each.received - each.arrived for each in found]
+    return int(np.quantile(delays, _DELAY_QUANTILE, method="higher"))
+
+
+def _latest_corrections(ledger: Ledger) -> list[_Correction]:
+    since = np.iinfo(np.int64).max
+    for _ in range(_MIN_CHECKS):
+        since = ledger.value("SELECT max(received) FROM corrections WHERE received < ?", since) or 0
     query = "SELECT received FROM corrections ORDER BY received DESC LIMIT 1 OFFSET ?"
-    [since_count] = execute(query, [MIN_CORRECTIONS]).fetchone() or [0]
+    since = min(since, ledger.value(query, _MIN_CORRECTIONS) or 0)
     query = "SELECT old, new, arrived, received FROM corrections WHERE received >= ? AND arrived"
-    rows = execute(query, [min(since, since_count)]).fetchall()
-    return _Corrections(*np.array(rows, np.int64).reshape(-1, 4).T)
+    return [_Correction(*row) for row in ledger.execute(query, [since])]
 
 
-def _favour_one_class(found: _Corrections) -> bool:
-    """Return whether some class gains or loses more often than chance explains, by a sign test."""
-    if not len(found.old):
-        return False
-    size = max(found.old.max(), found.new.max()) + 1
-    gains, losses = (np.bincount(each, minlength=size) for each in (found.new, found.old))
-    is_changed = gains + losses > 0
-    p_values = bdtrc(np.maximum(gains, losses) - 1, gains + losses, 0.5)[is_changed]
-    return bool(p_values.min() * is_changed.sum() < MAX_P_VALUE)
+def _favour_one_class(found: Sequence[_Correction]) -> bool:
+    """Return whether a sign test shows that corrections favour or disfavour some class."""
+    gains = Counter(x for each in found for x in outcomes(each.new) - outcomes(each.old))
+    losses = Counter(x for each in found for x in outcomes(each.old) - outcomes(each.new))
+    p_values = [bdtrc(max(gains[x], losses[x]) - 1, n, 0.5) for x, n in (gains + losses).items()]
+    return any(p_value * len(p_values) < _MAX_P_VALUE for p_value in p_values)
 
 
-def _change_many_labels(ledger: Ledger, found: _Corrections) -> bool:
-    """Return whether corrections changed a class's count much, in the batches that they reached."""
+def _change_many_labels(ledger: Ledger, found: Sequence[_Correction]) -> bool:
+    """Return whether corrections clearly changed a class's count in the batches they affected."""
     query = (
         "SELECT label, ifnull("
         "(SELECT old FROM corrections WHERE id = rows.id ORDER BY number LIMIT 1), label) "
         "FROM (SELECT id, label FROM rows WHERE arrived BETWEEN ? AND ? "
         "ORDER BY arrived DESC LIMIT ?) AS rows WHERE label IS NOT NULL"
     )
-    span = int(found.arrived.min()), int(np.median(found.arrived))
-    labels = np.array(ledger.database.execute(query, [*span, MAX_SAMPLE]).fetchall(), np.int64)
-    size = labels.max(initial=0) + 1
-    now, first = (np.bincount(each, minlength=size) for each in labels.reshape(-1, 2).T)
-    return bool((np.abs(now - first) > MIN_SHARE * np.maximum(now, first)).any())
+    arrived = [each.arrived for each in found]
+    rows = ledger.execute(query, [min(arrived), int(np.median(arrived)), _MAX_SAMPLE]).fetchall()
+    now, first = (Counter(x for row in rows for x in outcomes(row[side])) for side in (0, 1))
+    return any(abs(now[x] - first[x]) > _MIN_SHARE * most for x, most in (now | first).items())
 
 
 def _as_duration(seconds: float) -> str:

@@ -1,6 +1,7 @@
-"""Tell each URL about changes of status, rejected input, and labels that are held back.
+"""Notifying each alert URL of changes of status, of rejected input and of held-back labels.
 
-The URLs hold secrets. The ledger knows each URL by a salted hash, and a warning by its scheme.
+The URLs contain secrets. The ledger therefore stores only a salted hash of each URL, and warnings
+show only its scheme.
 """
 
 import os
@@ -12,159 +13,144 @@ from calibayes.errors import InputError
 from calibayes.execution.progress import log
 from calibayes.monitor.records import Entry
 from calibayes.monitor.services import Message, Service
-from calibayes.monitor.session import Session
+from calibayes.monitor.session import Monitor
 from calibayes.monitor.settings import NOTIFY_FILE, Monitoring
+from calibayes.monitor.status import slug
 from calibayes.storage.hashing import content_hash
 
-VARIABLE = "CALIBAYES_NOTIFY"
-
-_MAX_ENTRIES = 200  # that are searched for news, so that a dead URL does not slow the checks
+_VARIABLE = "CALIBAYES_NOTIFY"
+_MAX_ENTRIES = 200  # Older entries are not sent, so that a dead URL does not slow down the checks.
 _BAD_INPUT = "unusable input"
-#: The statuses that need attention, with apprise's type for their messages.
+#: The statuses that need attention, the worst first, with apprise's type for their messages.
 _PROBLEMS = {"harmful": "failure", _BAD_INPUT: "warning", "shifted, harm unknown": "warning"}
 
 
-class _Known(BaseModel):
-    """What one URL has been told."""
+class _Delivered(BaseModel):
+    """What the recipient at one URL knows from the messages up to an entry of the ledger."""
 
+    entry: int
     status: str = "stable"
     has_rejections: bool = False
     knows_of_waiting_labels: bool = False
 
     @property
-    def problems(self) -> set[str]:
-        return {self.status, _BAD_INPUT if self.has_rejections else ""} & _PROBLEMS.keys()
+    def problems(self) -> list[str]:
+        """The problems that are still open, the worst first."""
+        current = self.status, _BAD_INPUT if self.has_rejections else ""
+        return [each for each in _PROBLEMS if each in current]
 
-    def after(self, entry: Entry) -> "_Known":
-        """Return what there is to know after an entry. Too little data changes no status."""
-        if not entry.check:
-            return self
-        is_empty = entry.check.status == "too little data"
-        has_input = any(entry.check.evidence.get(key) for key in ("new_rows", "labelled_rows"))
-        return _Known(
-            status=self.status if is_empty else entry.check.status,
+    def after(self, entry: Entry) -> "_Delivered":
+        """Return what the recipient knows after an entry. "Too little data" changes no status."""
+        if not (check := entry.check):
+            return self.model_copy(update={"entry": entry.number})
+        has_input = any(check.evidence.get(key) for key in ("new_rows", "labelled_rows"))
+        has_waiting_labels = bool(check.evidence.get("waiting_labels"))
+        return _Delivered(
+            entry=entry.number,
+            status=self.status if check.status == "too little data" else check.status,
             has_rejections=bool(entry.rejections) or (self.has_rejections and not has_input),
-            knows_of_waiting_labels=self.knows_of_waiting_labels
-            or bool(entry.check.evidence.get("waiting_labels")),
+            knows_of_waiting_labels=self.knows_of_waiting_labels or has_waiting_labels,
         )
 
-
-def urls_of(settings: Monitoring) -> list[str]:
-    given = [*(each.get_secret_value() for each in settings.notify), os.environ.get(VARIABLE, "")]
-    urls = (url for text in given for url in re.split(r"[\s,]+(?=\w+://)", text.strip()))
-    return list(dict.fromkeys(filter(None, urls)))
+    def topics(self, entry: Entry) -> list[str]:
+        """Return an entry's topics that are new to the recipient. Every rejected file is new."""
+        now = self.after(entry)
+        is_fixed = self.has_rejections > now.has_rejections and now.status == self.status
+        is_rejecting = bool(entry.rejected_files) or now.has_rejections > self.has_rejections
+        topics = {
+            now.status: now.status != self.status or (is_rejecting and now.status == _BAD_INPUT),
+            "input was rejected": is_rejecting and now.status != _BAD_INPUT,
+            "input is usable again": is_fixed and now.status != _BAD_INPUT,
+            "labels are held back": now.knows_of_waiting_labels > self.knows_of_waiting_labels,
+        }
+        return [topic for topic, is_new in topics.items() if is_new]
 
 
 def require_usable_urls(settings: Monitoring, setting: str) -> None:
-    """A mistyped URL is refused at once. Otherwise it would show only when it is needed."""
-    for place, url in enumerate(urls_of(settings), start=1):
+    """Raise InputError for a mistyped alert URL, which would otherwise fail only in an incident."""
+    for url, name in _urls(settings).items():
         if not Service(url).is_usable:
             raise InputError(
-                f"{setting} or {VARIABLE}: apprise cannot use {_name(place, url)}. It takes URLs "
-                "with schemes such as slack, mailto, or jsons for a webhook."
+                f"{setting} or {_VARIABLE}: apprise cannot use {name}. Give a URL with a scheme "
+                "that apprise supports, such as slack, mailto, or jsons for a webhook."
             )
 
 
-def notify(monitor: Session) -> int:
-    """Send each URL the news that it lacks, and return how many URLs still lack a message."""
-    ledger, urls = monitor.ledger, urls_of(monitor.settings)
-    if not (last := ledger.last_of("check")):
+def notify(monitor: Monitor) -> int:
+    """Send each URL the messages that it has not received, and return how many URLs failed."""
+    if not (last := monitor.ledger.last_of("check")):
         return 0
-    if not urls:
-        _warn_if_nobody_is_told(monitor)
-    failed = [(n, url) for n, url in enumerate(urls, start=1) if not _catch_up(monitor, last, url)]
-    for place, url in failed:
+    if not (urls := _urls(monitor.settings)):
+        _warn_of_forgotten_urls(monitor)
+    failed = [name for url, name in urls.items() if not _catch_up(monitor, last, url)]
+    for name in failed:
         log.warning(
-            f"Warning: the notification to {_name(place, url)} was not delivered. The next "
-            "check tries again. `apprise -vv -b test URL` shows the cause."
+            f"Warning: the notification to {name} was not delivered. The next check tries again. "
+            "`apprise -vv -b test URL` shows the cause."
         )
     return len(failed)
 
 
-def _catch_up(monitor: Session, last: Entry, url: str) -> bool:
-    """Send one URL its messages in order, and return whether it is up to date.
+def _urls(settings: Monitoring) -> dict[str, str]:
+    """Return each distinct alert URL, with a name for it that reveals no secret."""
+    given = [*(each.get_secret_value() for each in settings.notify), os.environ.get(_VARIABLE, "")]
+    urls = (url for text in given for url in re.split(r"[\s,]+(?=\w+://)", text.strip()))
+    schemes = {url: re.match(r"\w{1,20}://", url) for url in urls if url}
+    return {
+        url: f"URL {place} ({scheme[0]}...)" if scheme else f"URL {place}"
+        for place, (url, scheme) in enumerate(schemes.items(), start=1)
+    }
 
-    After a failure only the newest message is tried. If that one arrives, it replaces those before
-    it, so a message that the service always refuses blocks nothing.
+
+def _catch_up(monitor: Monitor, last: Entry, url: str) -> bool:
+    """Send one URL its messages in order, and return whether it is then up to date.
+
+    After a failure, only the newest message is tried. If that message arrives, it replaces the
+    earlier ones, so a message that the service always refuses does not block later messages.
     """
-    ledger, key, head = monitor.ledger, content_hash([last.monitor, url]), monitor.head.number
-    execute = ledger.database.execute
-    # A new URL hears nothing of the past, and of the present only if it is not stable.
-    execute("INSERT OR IGNORE INTO notified VALUES (?, ?, 'stable')", [key, last.number - 1])
-    [(done, status)] = execute("SELECT done, status FROM notified WHERE url_hash = ?", [key])
-    known = _Known.model_validate_json(ledger.fact(f"notified {key}") or "{}")
-    known.status = status
-    entries = ledger.latest(min(head - done, _MAX_ENTRIES))
+    ledger, fact = monitor.ledger, f"notified {content_hash([last.monitor, url])}"
+    # A new URL gets no past messages, and gets the current status only if that is not "stable".
+    known = _Delivered(**ledger.fact(fact, {"entry": last.number - 1}))
+    ledger.set_fact(fact, known.model_dump())
+    entries = ledger.latest(min(monitor.head.number - known.entry, _MAX_ENTRIES))
     while entries:
-        entry = entries.pop(0)
-        if _news(known, entry) and not _send(monitor, url, known, entry):
-            if not (later := [each for each in entries if _news(known, each)]):
+        entry = entries[0]
+        if known.topics(entry) and not _send(monitor, url, known, entry):
+            later = [each for each in entries[1:] if known.topics(each)]
+            if not later or not _send(monitor, url, known, entry := later[-1]):
                 return False
-            if not _send(monitor, url, known, entry := later[-1]):
-                return False
-            entries = [each for each in entries if each.number > entry.number]
-        known = known.after(entry)
-        with ledger.atomically():
-            update = "UPDATE notified SET done = ?, status = ? WHERE url_hash = ?"
-            execute(update, [entry.number, known.status, key])
-            ledger.set_fact(f"notified {key}", known.model_dump_json(exclude={"status"}))
+        ledger.set_fact(fact, (known := known.after(entry)).model_dump())
+        entries = [each for each in entries if each.number > entry.number]
     return True
 
 
-def _news(before: _Known, entry: Entry) -> list[str]:
-    """Return the topics that an entry has to tell. Each rejected file is news, since it is lost."""
-    now = before.after(entry)
-    is_fixed = before.has_rejections > now.has_rejections and now.status == before.status
-    is_rejecting = bool(entry.set_aside) or now.has_rejections > before.has_rejections
-    topics = {
-        now.status: now.status != before.status or (is_rejecting and now.status == _BAD_INPUT),
-        "input was rejected": is_rejecting and now.status != _BAD_INPUT,
-        "input is usable again": is_fixed and now.status != _BAD_INPUT,
-        "labels are held back": now.knows_of_waiting_labels > before.knows_of_waiting_labels,
-    }
-    return [topic for topic, is_news in topics.items() if is_news]
-
-
-def _send(monitor: Session, url: str, before: _Known, entry: Entry) -> bool:
-    """Send an entry's news. A pager gets one incident for each problem, until that problem ends."""
-    entry, now, topics = entry.without_quoted_rows(), before.after(entry), _news(before, entry)
-    was = f" It was {before.status}." if now.status != before.status else ""
+def _send(monitor: Monitor, url: str, before: _Delivered, entry: Entry) -> bool:
+    """Send the message for an entry. An on-call service gets one incident per open problem."""
+    entry, now, topics = entry.for_other_services(), before.after(entry), before.topics(entry)
+    was = f" The previous status was {before.status}." if now.status != before.status else ""
     lines = [entry.headline, f"{entry.when}  {entry.outcome}{was}", *entry.details]
     lines.append(f"The timeline is {monitor.paths.timeline.absolute()}")
-    problems = [each for each in _PROBLEMS if each in now.problems]  # the worst first
-    kind = "success" if topics == ["stable"] else "info"
-    message = Message(
-        f"calibayes {monitor.paths.dataset}: {'; '.join(topics)}",
-        "\n".join(lines),
-        _PROBLEMS[problems[0]] if problems else kind,
-    )
+    title, body = f"calibayes {monitor.paths.dataset}: {'; '.join(topics)}", "\n".join(lines)
     service = Service(url, monitor.paths.private / "incidents")
     if not service.is_pager:
-        return service.send(message)
-    kinds = {each: _PROBLEMS[each] for each in problems if each not in before.problems}
-    if not (problems and service.has_one_incident):
-        kinds |= dict.fromkeys(sorted(before.problems - now.problems), "success")
-    return all(
-        service.send(message._replace(kind=kind), _incident(entry, problem))
-        for problem, kind in kinds.items()
-    )
+        kind = "success" if topics == ["stable"] else "info"
+        return service.send(
+            Message(title, body, next(map(_PROBLEMS.get, now.problems), "") or kind)
+        )
+    kinds = {each: _PROBLEMS[each] for each in now.problems if each not in before.problems}
+    if not (now.problems and service.has_one_incident):
+        kinds |= {each: "success" for each in before.problems if each not in now.problems}
+    incidents = {f"calibayes-{entry.monitor}-{slug(x)}": kind for x, kind in kinds.items()}
+    return all(service.send(Message(title, body, kind), x) for x, kind in incidents.items())
 
 
-def _incident(entry: Entry, problem: str) -> str:
-    return f"calibayes-{entry.monitor}-{re.sub('[^a-z]+', '-', problem)}"
-
-
-def _warn_if_nobody_is_told(monitor: Session) -> None:
-    query = "SELECT status FROM notified ORDER BY done DESC LIMIT 1"
-    told, status = monitor.ledger.database.execute(query).fetchone(), monitor.ledger.status()
-    if told and status not in (told[0], "too little data") and monitor.head.check:
+def _warn_of_forgotten_urls(monitor: Monitor) -> None:
+    """Warn if the status has changed and this call has no alert URL, although earlier calls had."""
+    query = "SELECT json_extract(value, '$.status') FROM facts WHERE name LIKE 'notified %'"
+    known = monitor.ledger.value(f"{query} ORDER BY json_extract(value, '$.entry') DESC")
+    if known and monitor.ledger.status() not in (known, "too little data") and monitor.head.check:
         setting = str(NOTIFY_FILE) if monitor.paths.in_project else "--notify"
         log.warning(
-            "Warning: the status has changed, and nobody was told. Earlier checks had URLs to "
-            f"notify, but those are not stored: give {setting} or {VARIABLE} each time."
+            "Warning: the status has changed, and nobody was notified. Earlier checks had URLs to "
+            f"notify, but URLs are not stored: give them in {setting} or {_VARIABLE} each time."
         )
-
-
-def _name(place: int, url: str) -> str:
-    scheme = re.match(r"\w{1,20}://", url)
-    return f"URL {place} ({scheme[0]}...)" if scheme else f"URL {place}"

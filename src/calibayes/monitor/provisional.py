@@ -1,34 +1,33 @@
-"""Recognising provisional labels before their first correction has come.
+"""Recognising provisional labels before their first correction has arrived.
 
-Where every row starts as "no event", a new monitor would otherwise learn that events have ended.
+If every row is first labelled "no event", a new monitor would otherwise conclude that events have
+stopped, and would repair the calibrator accordingly.
 """
-
-import sqlite3
 
 import numpy as np
 from scipy.special import pdtr
 
 from calibayes.calibrators.predicting import predict_logits
+from calibayes.monitor.ledger import Ledger
 from calibayes.monitor.maturity import Maturity
 from calibayes.monitor.rows import RowStore
 from calibayes.monitor.step.state import Memory, most_rows
 
-MAX_ROWS = 20_000  # the latest, which are examined
-MAX_EVENTS = 0.05  # as a share of those expected. Real drift leaves more than that.
-MAX_P_VALUE = 1e-4
-
+_MAX_ROWS = 20_000  # Only so many of the latest rows are examined.
+_MAX_EVENTS = 0.05  # Real drift leaves more than this share of the expected events.
+_MAX_P_VALUE = 1e-4
 _CAUSE = (
-    "because nearly none is an event, although the model expects many, so they seem to be "
-    "provisional. If they are final, set the label maturity to 1s"
+    "because almost no label is an event, although the model expects many, so the labels seem to "
+    "be provisional. If they are final, set the label maturity to 1s"
 )
 
 
 def find_provisional(
-    database: sqlite3.Connection, store: RowStore, memory: Memory, network: str
+    ledger: Ledger, store: RowStore, memory: Memory, network: str
 ) -> Maturity | None:
-    """Return where the latest batches start, if they are fully labelled and yet lack events.
+    """Return a maturity that holds back the latest batches if they are labelled but lack events.
 
-    An event is any class but the one that most rows of the reference have.
+    An event is any class except the most common class of the reference rows.
     """
     skill = memory.normal.skill
     if (rate := 1 - skill.shares[skill.commonest]) > 0.5:
@@ -38,25 +37,18 @@ def find_provisional(
         " (SELECT number FROM rows ORDER BY arrived DESC LIMIT ?2)"
         " AND network = ?3 AND length(content)"
     )
-    latest = database.execute(query, [skill.commonest, MAX_ROWS, network]).fetchall()
-    rows = np.array(latest, np.int64).reshape(-1, 4)
-    numbers, arrived, has_label, is_event = rows.T
+    latest = ledger.execute(query, [skill.commonest, _MAX_ROWS, network]).fetchall()
+    numbers, arrived, has_label, is_event = np.array(latest, np.int64).reshape(-1, 4).T
     checks, batch, sizes = np.unique(arrived, return_inverse=True, return_counts=True)
     labelled, events = np.bincount(batch, has_label), np.bincount(batch, is_event)
-    # A batch with many labels missing may simply await those of its events, or all of them.
+    # In a batch that lacks many labels, the labels of the events may simply be late.
     is_full = sizes - labelled < rate * sizes / 2
-    since = checks[is_full & (events > MAX_EVENTS * rate * sizes)].max(initial=0)
-    suspects = np.flatnonzero(is_full[batch] & (arrived > since))
-    if not len(suspects):
+    since = checks[is_full & (events > _MAX_EVENTS * rate * sizes)].max(initial=0)
+    if not len(suspects := np.flatnonzero(is_full[batch] & (arrived > since))):
         return None
-    logits = store.logits(
-        numbers[suspects[:: len(suspects) // most_rows(memory.normal.logits) + 1]]
-    )
-    probs = predict_logits(memory.calibrator, logits)
-    expected, found = (
-        len(suspects) * (1 - probs[:, skill.commonest].mean()),
-        is_event[suspects].sum(),
-    )
-    if found > MAX_EVENTS * expected or pdtr(found, expected) > MAX_P_VALUE:
-        return None
-    return Maturity(int(since), _CAUSE)
+    sample = suspects[:: len(suspects) // most_rows(memory.normal.logits) + 1]
+    probs = predict_logits(memory.calibrator, store.contents(numbers[sample]))
+    expected = len(suspects) * (1 - probs[:, skill.commonest].mean())
+    found = is_event[suspects].sum()
+    is_plausible = found > _MAX_EVENTS * expected or pdtr(found, expected) > _MAX_P_VALUE
+    return None if is_plausible else Maturity(int(since), _CAUSE)

@@ -1,4 +1,4 @@
-"""What the ledger says of each event and each model. The fields are those of a stored format."""
+"""The records in the monitor's ledger. Their field names are part of the stored format."""
 
 from datetime import UTC, datetime
 from typing import Literal, Self
@@ -7,115 +7,104 @@ from pydantic import BaseModel, Field
 
 from calibayes.monitor.step.state import Check, Verdict
 
+#: The fields of an entry that describe the monitor's state, and so carry over to the next entry.
+_STATE = {"monitor", "champion", "challenger", "promoted", "is_held", "request", "requested_rows"}
 
-class Model(BaseModel):
-    """A calibrator, with the network whose scores it takes."""
 
-    number: int  # that of the entry which made it, or the next free one
+class ModelRecord(BaseModel):
+    """The description of a stored calibrator, and of the classifier whose scores it calibrates."""
+
+    number: int  # The number of the entry that created the model, or else the next free number.
     about: str
-    network: str  # a hash. For score files, of the pipeline's data or of `watch`'s files.
-    shape: tuple[int, ...] = ()  # of the images, if the monitor has the network
-    base: int | None = None  # the model that this one repairs
+    network: str  # A hash that identifies the classifier, by its weights or by its score files.
+    shape: tuple[int, ...] = ()  # The shape of an input image, if the monitor has the network.
+    base: int | None = None  # For a repaired calibrator, the number of the unrepaired model.
 
     def __str__(self) -> str:
         return f"model {self.number} ({self.about})"
 
 
 class Request(BaseModel):
-    """For a network trained also on the rows that had labels by the check `until`."""
+    """A request to retrain the classifier on the rows that arrived between two checks."""
 
-    since: int  # the check from which rows are like today's
-    until: int
+    since: int  # The first check after the data changed.
+    until: int  # The check that made the request. Labels that arrive later are not used.
 
 
 class Entry(BaseModel):
-    """One event, and where it leaves the monitor."""
+    """One event in the monitor's history, such as a check, and the models in use after it."""
 
-    monitor: str  # a random id
+    monitor: str  # A random id, which is the same in all entries of a ledger.
     number: int = 0
     time: datetime = Field(default_factory=lambda: datetime.now(UTC))
     kind: Literal["adoption", "check", "retraining", "rollback", "release", "recovery"]
     check: Check | None = None
-    notes: list[str] = []
-    #: The notes that may quote an id, a cell or a file name, each with the text (possibly empty)
-    #: that replaces it outside the monitor's folder.
-    local_notes: dict[str, str] = {}
-    set_aside: int = 0  # files that were rejected whole
-    rejected_rows: int = 0  # in files that were otherwise used
-    corrections: int = 0  # labels that changed
-    maturing: int = 0  # labels that are too recent to be used yet
-    judged: Verdict | None = None  # a user's own model is judged by its retraining, not by a check
+    notes: list[str] = []  # These notes may quote an id, a cell or a file name of the user's data.
+    public_notes: list[str] = []  # Only these notes are sent to other services.
+    rejected_files: int = 0
+    rejected_rows: int = 0  # This counts only the bad rows of files that were otherwise used.
+    corrections: int = 0  # The number of rows whose label changed.
+    maturing: int = 0  # The number of labels that are too recent to be used yet.
+    judged: Verdict | None = None  # The verdict on a user's own model, right after its retraining.
     champion: int = 0
     challenger: int | None = None
-    promoted: list[int] = []  # the latest champions, without their repairs
-    is_held: bool = False  # since a rollback
+    promoted: list[int] = []  # The numbers of the latest champions, without their repairs.
+    is_held: bool = False  # After a rollback, checks may not change the champion.
     request: Request | None = None
-    requested_images: int = 0  # or rows of scores, at the last request during the present harm
-
-    @classmethod
-    def from_json(cls, text: str) -> Self:
-        """Parse a stored entry. Ledgers before version 3 marked no notes, so all stay local."""
-        entry = cls.model_validate_json(text)
-        if "local_notes" not in entry.model_fields_set:
-            entry.local_notes = dict.fromkeys(entry.notes, "")
-        return entry
+    requested_rows: int = 0  # The labelled rows at the last request, while the status is harmful.
 
     def next(self, kind: str) -> Self:
+        """Return the entry that follows this one, with the same models and no notes or counts."""
         new = {"kind": kind, "number": self.number + 1}
-        own = {"time", "check", "notes", "local_notes", "judged"}
-        own |= {"set_aside", "rejected_rows", "corrections", "maturing"}
-        return self.model_validate(self.model_dump(exclude=own) | new)
+        return self.model_validate(self.model_dump(include=_STATE) | new)
 
-    def add_local_note(self, text: str, public: str = "") -> None:
-        """Add a note that may quote the user's data. Other services get `public` instead."""
+    def add_note(self, text: str) -> None:
+        """Add a note that quotes none of the user's data, so that other services may receive it."""
         self.notes.append(text)
-        self.local_notes[text] = public
+        self.public_notes.append(text)
 
-    def without_quoted_rows(self) -> Self:
-        """Return a copy for other services, which holds no id, cell or name of a batch."""
-        notes = [text for each in self.notes if (text := self.local_notes.get(each, each))]
-        return self.model_copy(update={"notes": notes, "local_notes": {}})
+    def for_other_services(self) -> Self:
+        """Return a copy of the entry without the notes that may quote the user's data."""
+        return self.model_copy(update={"notes": self.public_notes})
 
     @property
     def when(self) -> str:
+        """The time of the event as text, in UTC."""
         return f"{self.time:%Y-%m-%d %H:%M} UTC"
 
     @property
     def verdict(self) -> Verdict | None:
+        """The outcome of the challenger's trial at this event, if there was a challenger."""
         return self.check.challenger if self.check else self.judged
 
     @property
-    def summary(self) -> str:
-        """A check's sentence for an operator. Other events have none, nor the oldest checks."""
-        return self.check.summary if self.check else ""
-
-    @property
     def outcome(self) -> str:
+        """One line with the kind of event, a check's status and action, and the trial's verdict."""
         verdict = f" Challenger: {self.verdict}." if self.verdict else ""
         if (check := self.check) is None:
             return self.kind.capitalize() + (verdict and f".{verdict}")
         return f"Check {check.number}: {check.status}. Action: {check.action}.{verdict}"
 
     @property
-    def details(self) -> list[str]:
-        reasons = self.check.reasons if self.check else []
-        return [*(each for each in reasons if each != self.summary), *self.notes]
-
-    @property
-    def headline(self) -> str:
-        if not self.check or not self.summary:
-            return self.outcome
-        if self.rejections and self.check.status != "unusable input":
-            return f"{self.summary} {self.rejections} could not be used."
-        return self.summary
-
-    @property
     def rejections(self) -> str:
         """The counts of rejected files and rows as a phrase, which is empty if there are none."""
-        counts = {"file(s)": self.set_aside, "row(s)": self.rejected_rows}
+        counts = {"file(s)": self.rejected_files, "row(s)": self.rejected_rows}
         return " and ".join(f"{count:,} {what}" for what, count in counts.items() if count)
 
     @property
+    def headline(self) -> str:
+        """The first line of a report on the event. For a check, this is the check's summary."""
+        if self.check and self.rejections and self.check.status != "unusable input":
+            return f"{self.check.summary} {self.rejections} could not be used."
+        return self.check.summary if self.check else self.outcome
+
+    @property
+    def details(self) -> list[str]:
+        """The sentences of a check's evidence, followed by the entry's notes."""
+        reasons = [x for x in self.check.reasons if x != self.check.summary] if self.check else []
+        return reasons + self.notes
+
+    @property
     def sentences(self) -> list[str]:
-        """All that follows the headline."""
-        return [self.outcome, *self.details] if self.summary else self.details
+        """All sentences of a report on the event that follow the headline."""
+        return [self.outcome, *self.details] if self.check else self.details

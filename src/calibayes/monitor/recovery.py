@@ -1,15 +1,15 @@
 """Rebuilding a damaged monitor from the files that can still be read.
 
-The ledger is rebuilt beside the old one and then replaces it, so a kill only needs another try.
+A new ledger is built next to the damaged one and then replaces it, so an interrupted recovery only
+needs to be repeated.
 """
 
 import shutil
-import sqlite3
-import uuid
-from collections.abc import Callable, Iterable
-from contextlib import closing, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -18,278 +18,203 @@ from calibayes.calibrators.base import Calibrator
 from calibayes.calibrators.methods import load
 from calibayes.data.rows import Rows
 from calibayes.errors import InputError
-from calibayes.monitor.check import read_again
-from calibayes.monitor.ledger import Ledger, open_database, open_ledger
-from calibayes.monitor.records import Entry, Model
-from calibayes.monitor.session import Checkpoint, Session
-from calibayes.monitor.settings import MonitorPaths
-from calibayes.monitor.step import monitor as pure
+from calibayes.monitor import salvage
+from calibayes.monitor.check import batch_reader
+from calibayes.monitor.damage import belongs_to_project
+from calibayes.monitor.folder import Watched, read_watched
+from calibayes.monitor.host import Host
+from calibayes.monitor.inbox import files_in
+from calibayes.monitor.ledger import open_database, open_ledger
+from calibayes.monitor.records import Entry
+from calibayes.monitor.rows import RowStore
+from calibayes.monitor.session import Monitor
+from calibayes.monitor.settings import Monitoring, MonitorPaths
+from calibayes.monitor.step import monitor as step
 from calibayes.monitor.step.state import Baseline, Memory, load_memory, save_memory
 
 _T = TypeVar("_T")
-_LOST = "This entry was lost."
-_SQLITE_FILES = ("-shm", "-wal", "")
 
-#: Returns the rows from which a baseline is measured again, if no stored state has it.
-ReadReference = Callable[[Calibrator], Rows]
+#: Such a function reads reference rows for a calibrator, if no stored state has the baseline.
+ReadReference = Callable[[Monitor, Calibrator], Rows]
 
 
-def is_whole(paths: MonitorPaths) -> bool:
-    """Return whether every entry, model and state that the monitor may need can be read."""
-    try:
-        with open_ledger(paths.ledger) as ledger:
-            if ledger.database.execute("PRAGMA integrity_check").fetchall() != [("ok",)]:
-                return False
-            for head in ledger.latest(1):
-                for number in range(1, head.number):
-                    ledger.entry(number)
-                load_memory(paths.state(head.number))
-                ledger.model(head.champion)
-            for number, stored in ledger.models().items():
-                if not stored.is_pruned:
-                    load(paths.calibrator(number))
-                if stored.was_served and not stored.is_pruned:
-                    load_memory(paths.first_state(stored.model.base or number))
-    except (InputError, FileNotFoundError):
-        return False
-    return True
+def is_intact(paths: MonitorPaths) -> bool:
+    """Return whether every record, model and state that the monitor may need can be read."""
+    with suppress(InputError, FileNotFoundError), open_ledger(paths.ledger) as ledger:
+        monitor = Monitor(Monitoring(), paths, ledger)
+        if ledger.latest(-1):  # This reads all entries, and raises if one is damaged.
+            monitor.verify()
+        return (
+            ledger.value("PRAGMA integrity_check") == "ok"
+            and not ledger.value("SELECT 1 FROM facts WHERE NOT json_valid(value)")
+            and not ledger.value("SELECT max(number) - count(*) FROM entries")
+            and not _unusable_models(monitor)
+            and (paths.in_project or not ledger.latest(1) or bool(read_watched(paths.root)))
+        )
+    return False
 
 
-def salvage_ledger(paths: MonitorPaths) -> tuple[Path, bool]:
-    """Copy what is readable into a new ledger. Return its path, and whether rows may be lost."""
-    scratch = paths.private / "recovering"
+def recover(host: Host, read_reference: ReadReference) -> list[str]:
+    """Rebuild a locked monitor that is damaged, and return sentences that describe the result."""
+    paths, scratch = host.paths, host.paths.private / "recovering"
     shutil.rmtree(scratch, ignore_errors=True)
-    scratch.mkdir(parents=True)
-    _copy_ledger(paths.ledger, old := scratch / "old.db")
-    with open_database(new := scratch / "new.db") as ledger, ledger.atomically():
-        query = "SELECT name FROM sqlite_schema WHERE type = 'table'"
-        tables = [name for (name,) in ledger.database.execute(query)]
-        with suppress(InputError), open_database(old):
-            pass  # This migrates a ledger of an earlier version, if it can still be written.
-        is_copied = {name: _copy_table(old, ledger.database, name) for name in tables}
-        is_behind = max(_numbers(ledger, "entries"), default=0) < _last_entry(paths)
-        has_lost_rows = is_behind or not is_copied["rows"]
-        with suppress(OSError, ValueError):
-            _restore_checkpoint(ledger, Checkpoint.path(paths).read_text())
-    return new, has_lost_rows
+    salvage.copy_ledger(paths.ledger, scratch / "old.db")
+    with open_database(scratch / "new.db") as ledger, ledger.atomically():
+        has_lost_rows = salvage.salvage_ledger(paths, ledger, scratch / "old.db")
+        lost = salvage.fill_lost_entries(paths, ledger, champion=1)
+        monitor = Monitor(host.settings, paths, ledger)
+        entry = monitor.head.next("recovery")
+        if lost:
+            entry.add_note(f"{lost:,} entries of the history were lost.")
+        monitor = monitor if paths.in_project else _with_stored_settings(monitor, entry)
+        memory = _recover_models(host, monitor, entry, read_reference)
+        if has_lost_rows:
+            _read_batches_again(host, monitor, entry, memory)
+        monitor.record(entry, memory)
+    kept = paths.private / "damaged" / f"{datetime.now(UTC):%Y-%m-%d-%H%M%S-%f}"
+    salvage.copy_ledger(paths.ledger, kept / paths.ledger.name)
+    for suffix in ("-shm", "-wal"):
+        Path(f"{paths.ledger}{suffix}").unlink(missing_ok=True)
+    (scratch / "new.db").replace(paths.ledger)
+    shutil.rmtree(scratch)
+    return [*entry.notes, f"The damaged ledger is kept in {kept}"]
 
 
-def recover(
-    monitor: Session, has_lost_rows: bool, unknown: Model, read_reference: ReadReference
-) -> Entry:
-    """Make a salvaged ledger and the stored files agree, and record that as a new entry.
+def _if_readable(read: Callable[[Path], _T], path: Path) -> _T | None:
+    with suppress(InputError, FileNotFoundError):
+        return read(path)
+    return None
 
-    `unknown` stands in for the champion's record, if neither the ledger nor its copy has it.
-    """
+
+def _with_stored_settings(monitor: Monitor, entry: Entry) -> Monitor:
+    """Return the monitor with the stored flags of `watch`, or the defaults if those are lost."""
+    with suppress(TypeError, ValueError):
+        return replace(monitor, settings=Watched(**monitor.ledger.fact("watch")).settings)
+    if belongs_to_project(root := monitor.paths.root):
+        raise InputError(f"{root} belongs to a project. Run `calibayes recover` in that project.")
+    monitor.ledger.set_fact("watch", {})
+    entry.add_note(
+        "The monitor's settings were lost. Give their flags to the next `calibayes watch`, without "
+        "--model and --reference."
+    )
+    return monitor
+
+
+def _recover_models(host: Host, monitor: Monitor, entry: Entry, reference: ReadReference) -> Memory:
+    """Restore the files of the champion and the challenger, and return a state that fits them."""
     paths, ledger = monitor.paths, monitor.ledger
-    head, lost = _fill_entries(monitor, unknown.number)
-    entry = head.next("recovery")
-    entry.notes += [f"{lost:,} entries of the history were lost."] if lost else []
-    memory = _readable(load_memory, paths.state(head.number))
-    champion = _recover_champion(monitor, entry, memory, unknown)
-    model = ledger.model(entry.champion)
-    plain = model.base or model.number
-    first = _readable(load_memory, paths.first_state(plain))
-    if not memory:
-        normal = first.normal if first else _measure(champion, read_reference)
-        memory = _restart(monitor, entry, champion, normal)
+    memory = _if_readable(load_memory, paths.state(monitor.head.number))
+    champion = _recover_champion(host, monitor, entry, memory)
+    entry.add_note(f"The champion is still {(model := ledger.model(entry.champion))}.")
+    base, known = model.base or model.number, salvage.stored_numbers(ledger, "models")
+    first = _if_readable(load_memory, paths.first_state(base))
+    if not memory and first:
+        memory = _restart(monitor, entry, champion, first.normal)
+    elif not memory:
+        unrepaired = with_repairs(champion, None)
+        _, baseline = step.prepare_champion(unrepaired, reference(monitor, unrepaired))
+        memory = _restart(monitor, entry, champion, baseline)
     entry.is_held = memory.is_held
     if not first:
-        save_memory(paths.first_state(plain), memory)
-    if not _readable(load, paths.calibrator(plain)):
-        memory.calibrator.save(paths.calibrator(plain))
-    if plain not in _numbers(ledger, "models"):
-        ledger.add(model.model_copy(update={"number": plain, "base": None}))
-    if memory.trial and entry.challenger in _numbers(ledger, "models"):
-        memory.trial.calibrator.save(paths.calibrator(entry.challenger or 0))
+        save_memory(paths.first_state(base), memory)
+    if not _if_readable(load, paths.calibrator(base)):
+        memory.calibrator.save(paths.calibrator(base))
+    if base not in known:
+        ledger.add(model.model_copy(update={"number": base, "base": None}))
+    if memory.trial and entry.challenger and entry.challenger in known:
+        memory.trial.calibrator.save(paths.calibrator(entry.challenger))
     else:
         memory, entry.challenger = replace(memory, trial=None), None
-    _retire_unreadable_models(monitor, entry)
-    if has_lost_rows:
-        count = read_again(monitor, model, memory)
-        entry.notes.append(f"The ledger has {count:,} rows, after reading done/ again.")
-    entry.notes.insert(0, f"The champion is still {model}.")
-    monitor.record(entry, memory)
-    return entry
-
-
-def install_ledger(paths: MonitorPaths, new: Path) -> Path:
-    """Replace the ledger, and return the folder that keeps a copy of the old one."""
-    kept = paths.private / "damaged" / f"{datetime.now(UTC):%Y-%m-%d-%H%M%S-%f}"
-    kept.mkdir(parents=True)
-    _copy_ledger(paths.ledger, kept / paths.ledger.name)
-    for suffix in _SQLITE_FILES[:-1]:
-        Path(f"{paths.ledger}{suffix}").unlink(missing_ok=True)
-    new.replace(paths.ledger)
-    shutil.rmtree(new.parent)
-    return kept
-
-
-def _readable(read: Callable[[Path], _T], path: Path) -> _T | None:
-    try:
-        return read(path)
-    except (InputError, FileNotFoundError):
-        return None
-
-
-def _copy_ledger(source: Path, target: Path) -> None:
-    for suffix in _SQLITE_FILES[1:]:
-        with suppress(FileNotFoundError):
-            shutil.copyfile(f"{source}{suffix}", f"{target}{suffix}")
-
-
-def _copy_table(old: Path, new: sqlite3.Connection, table: str) -> bool:
-    """Copy a table's rows up to the first unreadable one, and return whether there was none."""
-    try:
-        with closing(sqlite3.connect(old)) as source:
-            source.execute("PRAGMA writable_schema = ON")  # SQLite then reads a truncated file.
-            source.text_factory = lambda content: content.decode(errors="replace")
-            rows = source.execute(f"SELECT * FROM {table}")
-            names = [each[0] for each in rows.description]
-            insert = f"REPLACE INTO {table} ({', '.join(names)}) VALUES (?{', ?' * len(names[1:])})"
-            for row in rows:
-                with suppress(sqlite3.IntegrityError):  # The page that was cut ends in zeros.
-                    new.execute(insert, row)
-    except sqlite3.OperationalError as error:
-        if error.sqlite_errorcode != sqlite3.SQLITE_ERROR:  # Anything but a missing table.
-            raise
-        return False
-    except sqlite3.DatabaseError:
-        return False
-    return True
-
-
-def _numbers(ledger: Ledger, table: str) -> set[int]:
-    return {number for (number,) in ledger.database.execute(f"SELECT number FROM {table}")}
-
-
-def _drop_unreadable(ledger: Ledger, table: str, read: Callable[[int], object]) -> None:
-    for number in _numbers(ledger, table):
-        try:
-            read(number)
-        except InputError:
-            ledger.database.execute(f"DELETE FROM {table} WHERE number = ?", [number])
-
-
-def _restore_checkpoint(ledger: Ledger, text: str) -> None:
-    checkpoint = Checkpoint.model_validate_json(text)
-    _drop_unreadable(ledger, "entries", ledger.entry)
-    _drop_unreadable(ledger, "models", ledger.model)
-    for name, value in checkpoint.facts.items():
-        ledger.set_fact(name, value)
-    known = _numbers(ledger, "models")
-    for model in (each for each in checkpoint.models if each.number not in known):
-        ledger.add(model)
-    if checkpoint.head.number not in _numbers(ledger, "entries"):
-        ledger.add(checkpoint.head)
-
-
-def _stored_numbers(files: Iterable[Path]) -> list[int]:
-    return [int(each.stem) for each in files if each.stem.isdecimal()]
-
-
-def _last_entry(paths: MonitorPaths) -> int:
-    """Return the last entry that the files show. Of two states, the later may be unrecorded."""
-    state = min(_stored_numbers(paths.state(0).parent.glob("*.safetensors")), default=1)
-    return max([state, *_stored_numbers(paths.root.glob("done/*"))])
-
-
-def _is_lost(entry: Entry) -> bool:
-    return entry.notes == [_LOST]
-
-
-def _fill_entries(monitor: Session, champion: int) -> tuple[Entry, int]:
-    """Put a placeholder where an entry is lost. Return the last entry, and their number."""
-    ledger, paths = monitor.ledger, monitor.paths
-    _drop_unreadable(ledger, "entries", ledger.entry)
-    _drop_unreadable(ledger, "models", ledger.model)
-    known = _numbers(ledger, "entries")
-    last = max([*known, _last_entry(paths)])
-    entry = Entry(monitor=uuid.uuid4().hex, kind="adoption", champion=champion, promoted=[champion])
-    entry = ledger.entry(min(known)) if known else entry
-    for number in range(1, last + 1):
-        if number in known:
-            entry = ledger.entry(number)
-            continue
-        own = {"number": number, "time": entry.time, "notes": [_LOST]}
-        ledger.add(entry := entry.next("recovery").model_copy(update=own))
-    if len(known) < last:  # The lost entries are not news for MLflow or Prefect.
-        ledger.database.execute("UPDATE told SET begun = ?1, done = ?1 WHERE done = 0", [last])
-    return entry, last - len(known)
+    entry.promoted = [number for number in entry.promoted if number in known | {base}]
+    if lost := _unusable_models(monitor):  # They are marked as pruned, so no rollback takes them.
+        ledger.database.executemany("UPDATE models SET pruned = 1 WHERE number = ?", zip(lost))
+        entry.add_note(f"{len(lost):,} earlier model(s) can no longer be rolled back to.")
+    return memory
 
 
 def _recover_champion(
-    monitor: Session, entry: Entry, memory: Memory | None, unknown: Model
+    host: Host, monitor: Monitor, entry: Entry, memory: Memory | None
 ) -> Calibrator:
-    """Return the champion, once the entry names a whole stored copy of it."""
-    paths, ledger = monitor.paths, monitor.ledger
-    is_known = entry.champion in _numbers(ledger, "models")
-    stored = _readable(load, paths.calibrator(entry.champion)) if is_known else None
-    if stored and not _is_lost(monitor.head):
+    """Return the served calibrator, and make the entry refer to an intact stored copy of it."""
+    paths, ledger, file = monitor.paths, monitor.ledger, monitor.paths.calibrator(entry.champion)
+    is_known = entry.champion in salvage.stored_numbers(ledger, "models")
+    stored = _if_readable(load, file) if is_known else None
+    # If the last entry was lost, the served file may be newer than the champion of its placeholder.
+    is_newer = stored and monitor.head.notes == [salvage.LOST] and paths.champion.exists()
+    if stored and not (is_newer and paths.champion.read_bytes() != file.read_bytes()):
         return stored
-    served = _readable(load, paths.champion) or (memory and memory.champion) or stored
+    served = _if_readable(load, paths.champion) or (memory and memory.champion) or stored
     if not served:
         raise InputError(
-            f"No copy of the champion is whole. Put one at {paths.champion}, and try again."
+            f"Every copy of the calibrator is damaged. Restore {paths.champion} first."
         )
-    if stored and paths.champion.exists():
-        if paths.champion.read_bytes() == paths.calibrator(entry.champion).read_bytes():
-            return stored
-        is_known = False  # The entry that named the present champion is lost.
-    if is_known:
-        served.save(paths.calibrator(entry.champion))
+    if is_known and not stored:
+        served.save(file)
         return served
-    like = ledger.model(entry.champion) if stored else unknown
-    files = _stored_numbers(paths.calibrator(0).parent.glob("*.safetensors"))
-    number = max(ledger.free_model_number(entry), max(files, default=0) + 1)
-    plain = like.model_copy(update={"number": number, "about": unknown.about, "base": None})
-    entry.champion = monitor.store_model(plain, with_repairs(served, None))
-    entry.promoted = [*entry.promoted, number]
+    like = ledger.model(entry.champion) if stored else host.latest_classifier()[0]
+    last_file = max(salvage.file_numbers(file.parent.glob("*.safetensors")), default=0)
+    numbered = entry.model_copy(update={"number": max(entry.number, last_file + 1)})
+    store = partial(monitor.store_model, numbered, network=like.network, shape=like.shape)
+    entry.champion = base = store(with_repairs(served, None), about="recovered").number
+    entry.promoted = [*entry.promoted, base]
     if repairs_of(served) is not None:
-        repaired = {"number": number + 1, "about": f"model {number}, repaired", "base": number}
-        entry.champion = monitor.store_model(plain.model_copy(update=repaired), served)
+        entry.champion = store(served, about=f"model {base}, repaired", base=base).number
     return served
 
 
-def _measure(champion: Calibrator, read_reference: ReadReference) -> Baseline:
-    plain = with_repairs(champion, None)
-    return pure.prepare_champion(plain, read_reference(plain))[1]
-
-
-def _restart(monitor: Session, entry: Entry, champion: Calibrator, normal: Baseline) -> Memory:
-    """Return a state without evidence, which goes on counting the checks."""
-    last = monitor.ledger.last_of("check")
+def _restart(monitor: Monitor, entry: Entry, champion: Calibrator, baseline: Baseline) -> Memory:
+    """Return a state that has no evidence yet, but continues the numbering of the checks."""
+    head, last = monitor.head, monitor.ledger.last_of("check")
     query = "SELECT max(ifnull(max(arrived), 0), ifnull(max(labelled), 0)) FROM rows"
-    [(checks,)] = monitor.ledger.database.execute(query)
-    lost = monitor.head.number - (last.number if last else 1) if _is_lost(monitor.head) else 0
-    checks = max(checks, lost + (last.check.number if last and last.check else 0))
-    memory = Memory.new(monitor.settings.policy, with_repairs(champion, None), normal)
-    memory = pure.hold(replace(memory, checks=checks), champion, normal)
-    entry.notes.append("The alarms' evidence was lost, so it is gathered again from new rows.")
-    if memory.is_repaired and not entry.is_held:  # Without their records, its repairs would end.
+    lost = head.number - (last.number if last else 1) if head.notes == [salvage.LOST] else 0
+    checks = max(
+        monitor.ledger.value(query), lost + (last.check.number if last and last.check else 0)
+    )
+    memory = Memory.new(monitor.settings.policy, with_repairs(champion, None), baseline)
+    memory = step.hold(replace(memory, checks=checks), champion, baseline)
+    entry.add_note("The evidence for the alarms was lost, and is gathered again from new rows.")
+    if memory.is_repaired and not entry.is_held:  # The next check would otherwise drop the repairs.
         entry.is_held = True
-        entry.notes.append(f"The champion is held until {monitor.paths.command('release')}.")
-    return memory if entry.is_held else pure.release(memory)
+        entry.add_note(f"The champion is held until {monitor.paths.command('release')}.")
+    return memory if entry.is_held else step.release(memory)
 
 
-def _retire_unreadable_models(monitor: Session, entry: Entry) -> None:
-    """Mark the models whose files are damaged as pruned, so that no rollback takes them."""
-    paths, models = monitor.paths, monitor.ledger.models()
-    lost = [
-        number
-        for number, each in models.items()
-        if not each.is_pruned
-        and not (
-            _readable(load, paths.calibrator(number))
-            and (each.model.base or number) in models
-            and (
-                not each.was_served
-                or _readable(load_memory, paths.first_state(each.model.base or number))
-            )
-        )
-    ]
-    lost += [number for number, each in models.items() if each.model.base in lost]
-    monitor.ledger.database.executemany("UPDATE models SET pruned = 1 WHERE number = ?", zip(lost))
-    entry.promoted = [number for number in entry.promoted if number in models]
-    if lost:
-        entry.notes.append(f"{len(set(lost)):,} earlier model(s) can no longer be rolled back to.")
+def _unusable_models(monitor: Monitor) -> set[int]:
+    """Return the numbers of the unpruned models whose calibrator or baseline cannot be read."""
+    paths, models, lost = monitor.paths, monitor.ledger.models(), set[int]()
+    for number, (model, _, was_served, is_pruned) in models.items():
+        base = model.base or number
+        if not is_pruned and not (
+            base in models.keys() - lost
+            and _if_readable(load, paths.calibrator(number))
+            and (not was_served or _if_readable(load_memory, paths.first_state(base)))
+        ):
+            lost.add(number)
+    return lost
+
+
+def _read_batches_again(host: Host, monitor: Monitor, entry: Entry, memory: Memory) -> None:
+    """Restore the rows of the batches in done/ that the champion's classifier has scored."""
+    ledger, head, champion = (
+        monitor.ledger,
+        monitor.head.number,
+        monitor.ledger.model(entry.champion),
+    )
+    reader, models = batch_reader(host, monitor, champion, memory), ledger.models()
+    own = [number for number, each in models.items() if each.model.network == champion.network]
+    since = 0 if len(own) == len(models) else min(own)
+    for number in sorted(salvage.file_numbers(monitor.paths.root.glob("done/*"))):
+        known = ledger.entry(number).check if number <= head else None
+        check = known.number if known else min(memory.checks, memory.checks - head + number)
+        store = RowStore(ledger, max(1, check), champion.network)
+        folder = monitor.paths.root / "done" / str(number)
+        files = sorted(files_in(folder), key=lambda each: each.lstat().st_mtime_ns)
+        for path in files if number >= since else ():
+            with suppress(ValueError, OSError), ledger.atomically():
+                reader.read(path, path.relative_to(folder), store)
+        store.finish()
+    if monitor.settings.label_maturity:  # Labels that are newer than the state were still maturing.
+        last_used = max([0, *memory.labelled.arrived.tolist()])
+        ledger.execute("UPDATE rows SET labelled = NULL WHERE arrived > ?", [last_used])
+    count = ledger.value("SELECT count(*) FROM rows")
+    entry.add_note(f"The ledger has {count:,} rows, after the batches in done/ were read again.")

@@ -1,90 +1,89 @@
-"""Going back to a model that was served before, and holding it until it is released."""
+"""Serving an earlier model again, and holding it until the user releases it."""
 
 from calibayes.errors import InputError
 from calibayes.monitor.ledger import Ledger
-from calibayes.monitor.records import Entry, Model
-from calibayes.monitor.session import Session
-from calibayes.monitor.step import monitor as pure
+from calibayes.monitor.records import Entry, ModelRecord
+from calibayes.monitor.session import Monitor
+from calibayes.monitor.step import monitor as step
 
-_LISTED = 5  # of the repaired models, and of the others
+_MAX_LISTED = 5  # So many repaired models are listed, and so many unrepaired models.
 
 
-def roll_back(monitor: Session, version: int | None) -> Entry:
-    """Without a `version`, undo the last promotion, with any repairs since."""
+def roll_back(monitor: Monitor, version: int | None) -> Entry:
+    """Serve and hold the model `version`. None undoes the last promotion and any later repairs."""
     entry, paths = monitor.head.next("rollback"), monitor.paths
     if version is None:
         if entry.promoted == [entry.champion]:
-            raise InputError("The champion is the first that there was. Nothing was changed.")
+            raise InputError("There is no earlier model to roll back to. Nothing was changed.")
         version = (entry.promoted[:-1] or entry.promoted)[-1]
-    was, now = monitor.ledger.model(entry.champion), _target(monitor.ledger, version)
-    plain = now.base or now.number
-    earlier = entry.promoted[: entry.promoted.index(plain)] if plain in entry.promoted else None
-    entry.promoted = [*(entry.promoted if earlier is None else earlier), plain]
-    if now != was:
-        entry.notes.append(f"The champion is {now} again, in place of {was}.")
+    target = _target(monitor.ledger, version)
+    unrepaired = target.base or version
+    end = entry.promoted.index(unrepaired) if unrepaired in entry.promoted else None
+    entry.promoted = [*entry.promoted[:end], unrepaired]
+    if version != entry.champion:
+        entry.add_note(f"The champion is {target} again, in place of {monitor.champion}.")
     if entry.challenger:
-        entry.notes.append(f"The trial of model {entry.challenger} ends with no verdict.")
-    entry.notes.append(f"Model {now.number} is held until {paths.command('release')}.")
+        entry.add_note(f"The trial of model {entry.challenger} ends without a verdict.")
+    entry.add_note(
+        f"Model {version} is held: no check replaces it until {paths.command('release')}."
+    )
     if monitor.ledger.status() == "harmful":
-        entry.notes.append("The status stays harmful until new labels show otherwise.")
-    entry.champion, entry.challenger, entry.request, entry.is_held = now.number, None, None, True
-    normal = monitor.read_state(paths.first_state(plain)).normal
-    monitor.record(entry, pure.hold(monitor.memory(), monitor.read_calibrator(now.number), normal))
+        entry.add_note("The status remains harmful until new labels show otherwise.")
+    entry.champion, entry.challenger, entry.request, entry.is_held = version, None, None, True
+    baseline = monitor.read_state(paths.first_state(unrepaired)).normal
+    monitor.record(entry, step.hold(monitor.memory(), monitor.read_calibrator(version), baseline))
     return entry
 
 
-def release(monitor: Session) -> Entry | None:
-    """None if nothing was held."""
-    entry = monitor.head.next("release")
-    if not entry.is_held:
+def release(monitor: Monitor) -> Entry | None:
+    """Let checks change the champion again after a rollback. Return None if it was not held."""
+    if not (entry := monitor.head.next("release")).is_held:
         return None
     entry.is_held = False
-    entry.notes.append(f"Model {entry.champion} is released. The next check may change it.")
-    monitor.record(entry, pure.release(monitor.memory()))
+    entry.add_note(f"Model {entry.champion} is released, so the next check may replace it.")
+    monitor.record(entry, step.release(monitor.memory()))
     return entry
 
 
-def rollback_targets(ledger: Ledger) -> list[Model]:
-    """The models that were served and are not pruned, newest first."""
+def rollback_targets(ledger: Ledger) -> list[ModelRecord]:
+    """Return the models that were once served and have not been pruned, newest first."""
     stored = reversed(ledger.models().values())
     return [each.model for each in stored if each.was_served and not each.is_pruned]
 
 
 def list_targets(ledger: Ledger) -> list[str]:
-    """Lines for people. A run of repairs must not hide the models that they repair."""
+    """Return lines that list the latest repaired and unrepaired models that a rollback accepts."""
     models, versions = rollback_targets(ledger), ledger.mlflow_versions()
-    repaired = [each for each in models if each.base][:_LISTED]
-    plain = [each for each in models if not each.base][:_LISTED]
-    lines = []
-    for model in sorted(repaired + plain, key=lambda each: -each.number):
-        in_mlflow = (
-            f"; MLflow's version {versions[model.number]}" if model.number in versions else ""
-        )
-        lines.append(f"{model.number:>6}  {model.about}{in_mlflow}")
+    shown = [x for x in models if x.base][:_MAX_LISTED] + [x for x in models if not x.base][
+        :_MAX_LISTED
+    ]
+    in_mlflow = {number: f"; MLflow's version {version}" for number, version in versions.items()}
+    lines = [f"{x.number:>6}  {x.about}{in_mlflow.get(x.number, '')}" for x in models if x in shown]
     if more := len(models) - len(lines):
-        lines.append(f"        and {more:,} older, which `status --json` lists")
+        lines.append(f"        and {more:,} older versions, which `status --json` lists")
     return lines
 
 
-def mlflow_caution(ledger: Ledger, version: int) -> str | None:
-    """For someone who may have taken the number from MLflow's registry."""
-    others = [m for m, v in ledger.mlflow_versions().items() if v == version and m != version]
-    if not others:
-        return None
+def mlflow_caution(ledger: Ledger, version: int) -> str:
+    """Return a caution if MLflow's registry uses this version number for a different model."""
+    model = {number: model for model, number in ledger.mlflow_versions().items()}.get(version)
+    if model in (None, version):
+        return ""
     return (
-        f"MLflow has numbers of its own, and its version {version} is model {others[0]}. "
-        f"If you meant that, run `calibayes rollback {others[0]}`."
+        f"MLflow numbers its versions differently, and its version {version} is model {model}. "
+        f"If you meant that model, run `calibayes rollback {model}`."
     )
 
 
-def _target(ledger: Ledger, version: int) -> Model:
+def _target(ledger: Ledger, version: int) -> ModelRecord:
+    """Return the record of the model to roll back to, or raise if it cannot be served."""
     if (stored := ledger.models().get(version)) is None:
         cause = f"There is no model {version}."
     elif not stored.was_served:
-        cause = f"Model {version} was only a challenger, and has not won a trial."
+        cause = f"Model {version} was only a candidate on trial, and has never been served."
     elif stored.is_pruned:
         cause = f"Model {version} was pruned, so it cannot be served again."
     else:
         return stored.model
-    opening = filter(None, [cause, "Nothing was changed.", mlflow_caution(ledger, version)])
-    raise InputError("\n".join([" ".join(opening), "These can be served:", *list_targets(ledger)]))
+    opening = f"{cause} Nothing was changed. {mlflow_caution(ledger, version)}".strip()
+    raise InputError("\n".join([opening, "These models can be served:", *list_targets(ledger)]))

@@ -1,160 +1,179 @@
-"""Every row that has come, once each, with its label whenever that comes.
+"""Storing each row of production in the ledger exactly once, with its label when that arrives.
 
-A row's content is float64 logits, with the network that gave them, or else an image's pixels.
-Pruning empties it and leaves the id, so that the row still counts once.
+The content of a stored row is either float64 logits, together with the hash of the network that
+produced them, or the pixels of an image. Pruning empties the content but keeps the id, so that a
+repeated row is still recognised.
 """
 
-import sqlite3
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from calibayes.data.arrays import Floats, Indices
+from calibayes.data.tasks import CLASSES, Task
 from calibayes.errors import InputError
-from calibayes.io.batches import NO_LABEL, ProductionBatch
+from calibayes.io.batches import ProductionBatch
 from calibayes.io.ids import other_spellings
 from calibayes.monitor.deferred import DeferredRows
-from calibayes.monitor.labels import EARLY, LabelStore
-from calibayes.monitor.same_rows import are_other_rows
+from calibayes.monitor.labels import EARLY, Label, LabelStore, decode_labels, encode_labels
+from calibayes.monitor.ledger import Ledger
 from calibayes.storage.hashing import content_hash
-from calibayes.vision.images import Pixels, Shape, in_batches
 
-_FIRST_ROWS = 20  # If most of these have a known id and other scores, the ids have started again.
-_ONE_ROW_AN_ID = "An id must belong to one row for good, and not start again in each file."
+_FIRST_ROWS = 20  # If most of a file's first rows reuse known ids, its numbering has restarted.
+_MAX_DIFFERENCE, _MAX_LOG_RATIO = 0.02, 0.1  # Two copies of a row may differ so much by rounding.
+# This SQL condition selects the rows that are not pruned and that the current network can score.
+_IS_USABLE = "ifnull(network, ?2) = ?2 AND length(content)"
 
 
 class NoScores(InputError):
-    """A file with no scores and no known id. It is retried after the other files."""
+    """A file has no scores and no known id. It is retried after the other files in the inbox."""
 
 
 class StoredRows(NamedTuple):
+    """Some rows of the ledger, without their scores or pixels."""
+
     numbers: Indices
-    arrived: Indices
-    labels: Indices
-    is_image: Indices  # 0 or 1
+    arrived: Indices  # The number of the check that read each row.
+    labels: NDArray[Any]
+
+    def take(self, rows: NDArray[Any]) -> "StoredRows":
+        """Return the rows that a mask or an index array selects."""
+        return StoredRows(*(column[rows] for column in self))
 
 
 class RowStore:
-    """The ledger's rows during one check. Logits that are added belong to that `network`."""
+    """The rows in the ledger during one check. New logits are attributed to `network`."""
 
-    def __init__(self, database: sqlite3.Connection, check: int, network: str) -> None:
-        self._execute, self._check, self._network = database.execute, check, network
-        self.oddities = Counter[str]()  # how many rows each of these phrases is true of
-        self.labels = LabelStore(database, check, self.oddities)
-        self.deferred = DeferredRows(database, check, network)
-        self._reused = set[str]()  # These outlast the rollback of a file that is rejected.
+    def __init__(self, ledger: Ledger, check: int, network: str, task: Task = CLASSES) -> None:
+        self._ledger, self._execute, self._value = ledger, ledger.execute, ledger.value
+        self._check, self._network, self._task = check, network, task
+        self.counts = Counter[str]()  # The keys are phrases about unusual rows, for the notes.
+        self.labels = LabelStore(ledger, check, self.counts)
+        self._deferred = DeferredRows(ledger, check, network)
+        self._reused = set[str]()  # These ids must survive the rollback of a rejected file.
 
-    def add_batch(self, batch: ProductionBatch, fingerprint: str = "") -> dict[int, str]:
-        """Store the batch's rows, and return the reason for each one that is rejected instead.
+    def add_batch(self, batch: ProductionBatch, file_hash: str = "") -> dict[int, str]:
+        """Store the rows of a batch, and return the reason for each row that is rejected.
 
-        `fingerprint` identifies the file, so that an old one cannot undo later corrections.
+        `file_hash` identifies the batch's file, so that an old file cannot undo later corrections.
         """
         are_known = (self._is_known(x) or self._respelled(x, "rows", ()) for x in batch.ids)
         if batch.may_lack_scores and not any(are_known):
             raise NoScores(
-                "It has only new ids, and more than their labels, but no scores under the "
-                "reference's names. If its labels come early, keep only the ids and the labels."
+                "The file has new ids and several other columns, but no scores under the column "
+                "names of the reference file. If it holds early labels, keep only ids and labels."
             )
-        self.deferred.drop_completed(batch)
-        rejected = self._with_other_scores(batch)
-        rejected |= _with_two_labels(batch, rejected)
+        self._deferred.drop_completed(batch)
+        rejected, encoded = self._with_other_scores(batch), enumerate(encode_labels(batch.labels))
+        labels = {row: label for row, label in encoded if label is not None and row not in rejected}
+        rejected = _with_conflicting_labels(batch.ids, labels) | rejected
         rows = [row for row in range(len(batch.ids)) if row not in rejected]
-        is_last_kept = len(batch.ids) - 1 not in rejected
-        if batch.ending == "doubtful" and is_last_kept:
-            self.deferred.add_last_row(batch)
+        if batch.ending == "doubtful" and len(batch.ids) - 1 not in rejected:
+            self._deferred.add_last_row(batch)
             rows.pop()
         if batch.logits is not None:
             self._add_scores(batch, batch.logits, rows)
-        rows = [row for row in rows if batch.labels[row] != NO_LABEL]
-        return rejected | self._add_labels(batch, rows, fingerprint)
+        kept = {row: labels[row] for row in rows if row in labels}
+        return rejected | self._add_labels(batch, kept, file_hash)
 
-    def finish(self) -> None:
-        """End the check's reading: add the last rows that waited in vain for a complete copy."""
-        for batch in self.deferred.take_overdue():
-            self.add_batch(batch)
-        for name in self._reused:
-            self._execute("INSERT OR IGNORE INTO reused_ids VALUES (?)", [name])
-
-    def add_image(self, pixels: Pixels, names: Sequence[str], label: int | None) -> None:
-        """It is known by its pixels. Files of labels may call it by any of its `names`."""
-        key = image_id(pixels)
-        self._insert(key, None, pixels.tobytes())
+    def add_image(self, pixels: NDArray[np.uint8], names: Sequence[str], label: int | None) -> None:
+        """Store an image under a hash of its pixels. Label files may use any of its `names`."""
+        self._insert(key := image_id(pixels), None, pixels.tobytes())
         taken = self._execute("SELECT id FROM names WHERE name = ?", names[:1]).fetchone()
         if label is None and taken and taken[0] != key:
-            self.oddities["image(s) have an earlier one's name, which labels cannot use"] += 1
-        for name in names:
-            self._execute(  # a name that two images have belongs to neither
-                "INSERT INTO names VALUES (?1, ?2) ON CONFLICT DO UPDATE SET id = NULL"
-                " WHERE id != ?2",
-                [name, key],
-            )
-            self.labels.take_early(name, key)
+            self.counts[
+                "image(s) have an earlier image's name, so labels cannot use that name"
+            ] += 1
+        for name in names:  # A name that two different images share refers to neither of them.
+            upsert = "INSERT INTO names VALUES (?1, ?2) ON CONFLICT DO UPDATE SET id = NULL"
+            self._execute(f"{upsert} WHERE id != ?2", [name, key])
+            self.labels.attach_early(name, key)
         if label is not None:
             self.labels.receive(key, label)
 
-    def new(self) -> StoredRows:
-        return self._found("arrived = ?1", self._check)
+    def finish(self) -> None:
+        """Finish reading the inbox, and add the deferred rows whose complete copy did not come."""
+        for batch in self._deferred.take_overdue():
+            self.add_batch(batch)
+        for name in self._reused:
+            self._ledger.mark("reused id", name)
 
-    def newly_labelled(self) -> StoredRows:
-        """Without pruned rows, and scores that an earlier network gave."""
-        where = "labelled = ?1 AND ifnull(network, ?2) = ?2 AND length(content)"
-        found = self._found(where, self._check, self._network)
-        query = "SELECT count(*), total(NOT length(content)) FROM rows WHERE labelled = ?"
-        [(count, pruned)] = self._execute(query, [self._check])
-        unused = count - int(pruned) - len(found.labels)
-        self.oddities["label(s) are for rows that were pruned, and unused"] = int(pruned)
-        self.oddities["label(s) are for an earlier model's scores, and unused"] = unused
-        return found
-
-    def corrected(self) -> StoredRows:
-        """Return the rows whose label an earlier check passed on, and this check has changed."""
-        first_change = (
-            "SELECT id, old, min(number) FROM corrections WHERE received = ?1 GROUP BY id"
-        )
-        changed = f"SELECT rows.number FROM ({first_change}) CROSS JOIN rows USING (id)"
-        where = f"number IN ({changed} WHERE label != old) AND +labelled < ?1"
-        where += " AND ifnull(network, ?2) = ?2 AND length(content)"
-        return self._found(where, self._check, self._network)
-
-    def has_news(self) -> bool:
-        """Return whether the check has got a row, a label or a correction that it can use."""
+    def has_new_input(self) -> bool:
+        """Return whether the current check has read a row, a label or a correction to use."""
         query = (
-            "SELECT 1 FROM rows WHERE arrived = ?1 UNION ALL SELECT 1 FROM rows WHERE labelled = ?1"
-            " AND ifnull(network, ?2) = ?2 AND length(content)"
+            f"SELECT 1 FROM rows WHERE labelled = ?1 AND {_IS_USABLE}"
+            " UNION ALL SELECT 1 FROM rows WHERE arrived = ?1"
             " UNION ALL SELECT 1 FROM corrections WHERE received = ?1"
             " UNION ALL SELECT 1 FROM deferred_rows WHERE received = ?1"
         )
-        found = self._execute(query, [self._check, self._network]).fetchone()
-        return bool(found or self.oddities[EARLY])
+        return bool(self._value(query, self._check, self._network) or self.counts[EARLY])
 
-    def labelled_images(self, since: int) -> StoredRows:
-        """Those that arrived from that check on."""
-        where = "network IS NULL AND label IS NOT NULL AND arrived >= ?1 AND +labelled <= ?2"
-        return self._found(f"{where} AND length(content)", since, self._check)
+    def notes(self) -> list[str]:
+        """Return sentences that count the rows and labels which the current check cannot use."""
+        labelled = "SELECT count(*) FROM rows WHERE labelled = ?1 AND"
+        counts = self.counts | Counter({
+            "label(s) are for rows that were pruned, and were not used":
+                self._value(f"{labelled} NOT length(content)", self._check),
+            "label(s) are for an earlier model's scores, and were not used":
+                self._value(f"{labelled} length(content) AND network != ?2", *self._scope),
+            "row(s) at the end of a file may be truncated, and wait one check for a complete copy":
+                self._value("SELECT count(*) FROM deferred_rows"),
+        })  # fmt: skip
+        return [f"{count:,} {phrase}." for phrase, count in counts.items()]
 
-    def labelled_scores(self, since: int) -> StoredRows:
-        """This network's, that arrived from that check on."""
-        where = "network = ?3 AND label IS NOT NULL AND arrived >= ?1 AND +labelled <= ?2"
-        return self._found(f"{where} AND length(content)", since, self._check, self._network)
+    def new(self) -> Indices:
+        """Return the numbers of the rows whose scores or images the current check has read."""
+        query = "SELECT number FROM rows WHERE arrived = ? ORDER BY +id"
+        return np.array(self._execute(query, [self._check]).fetchall(), np.int64).ravel()
 
-    def all_labels(self) -> Iterator[tuple[int, str, int]]:
-        """The number, id and label of each row of scores that has one, pruned or not."""
-        where = "network IS NOT NULL AND label IS NOT NULL AND labelled <= ?"
-        return self._execute(f"SELECT number, id, label FROM rows WHERE {where}", [self._check])
+    def newly_labelled(self) -> StoredRows:
+        """Return the usable rows whose labels the current check passes to the statistical tests."""
+        return self._select(f"labelled = ?1 AND {_IS_USABLE}", *self._scope)
 
-    def logits(self, numbers: Indices) -> Floats:
-        return np.stack([np.frombuffer(self._content(each), "<f8") for each in numbers])
+    def corrected(self) -> StoredRows:
+        """Return the rows whose label an earlier check used and the current check has changed."""
+        first = "SELECT id, old, min(number) FROM corrections WHERE received = ?1 GROUP BY id"
+        changed = f"SELECT rows.number FROM ({first}) CROSS JOIN rows USING (id) WHERE label != old"
+        where = f"number IN ({changed}) AND +labelled < ?1 AND {_IS_USABLE}"
+        return self._select(where, *self._scope)
 
-    def images(self, numbers: Indices, shape: Shape) -> Iterator[Pixels]:
-        for some in in_batches(numbers, shape):
-            flat = np.stack([np.frombuffer(self._content(each), np.uint8) for each in some])
-            yield flat.reshape(-1, *shape)
+    def labelled_since(self, check: int, images: bool = False) -> StoredRows:
+        """Return the labelled images, or labelled rows of scores, that arrived from a check on."""
+        where = "network IS ?2 AND arrived >= ?3 AND +labelled <= ?1 AND length(content)"
+        return self._select(where, self._check, None if images else self._network, check)
+
+    def all_labels(self) -> Iterable[tuple[int, str, Label]]:
+        """Return the number, id and label of every labelled row of scores, even if it is pruned."""
+        query = "SELECT number, id, label FROM rows WHERE network IS NOT NULL AND labelled <= ?"
+        return self._execute(query, [self._check])
+
+    def are_images(self, numbers: Indices) -> NDArray[np.bool_]:
+        """Return for each of these rows whether it is an image rather than a row of scores."""
+        query = "SELECT network IS NULL FROM rows WHERE number = ?"
+        return np.array([self._value(query, each) for each in numbers.tolist()], bool)
+
+    def contents(self, numbers: Indices, dtype: str = "<f8") -> NDArray[Any]:
+        """Return the logits of these rows, or with the dtype "u1" their flattened pixels."""
+        query = "SELECT content FROM rows WHERE number = ?"
+        return np.stack([np.frombuffer(self._value(query, x), dtype) for x in numbers.tolist()])
+
+    @property
+    def _scope(self) -> tuple[int, str]:
+        return self._check, self._network
+
+    def _select(self, where: str, *values: object) -> StoredRows:
+        # Rows are sorted by id, so the order of the files and of their rows makes no difference.
+        query = f"SELECT number, arrived, label FROM rows WHERE {where} ORDER BY +id"
+        rows = self._execute(query, values).fetchall()
+        numbers, arrived = np.array([row[:2] for row in rows], np.int64).reshape(-1, 2).T
+        return StoredRows(numbers, arrived, decode_labels([row[2] for row in rows]))
 
     def _is_known(self, name: str) -> bool:
         query = "SELECT 1 FROM rows WHERE id = ?1 UNION ALL SELECT 1 FROM names WHERE name = ?1"
-        return bool(self._execute(query, [name]).fetchone())
+        return bool(self._value(query, name))
 
     def _respelled(self, name: str, table: str, taken: Collection[str]) -> str | None:
         """Return the table's only id that differs from `name` in leading zeros, unless `taken`."""
@@ -164,36 +183,22 @@ class RowStore:
         found = [each for (each,) in self._execute(query, spellings)]
         return found[0] if len(found) == 1 and found[0] not in taken else None
 
-    def _content(self, number: np.int64) -> bytes:
-        [(content,)] = self._execute("SELECT content FROM rows WHERE number = ?", [int(number)])
-        return bytes(content)
-
-    def _found(self, where: str, *values: object) -> StoredRows:
-        columns = f"number, arrived, ifnull(label, {NO_LABEL}), network IS NULL"
-        # By id, so that the order of files and of their rows makes no difference.
-        rows = self._execute(f"SELECT {columns} FROM rows WHERE {where} ORDER BY +id", values)
-        return StoredRows(*np.array(rows.fetchall(), np.int64).reshape(-1, 4).T)
-
     def _insert(self, key: str, network: str | None, content: bytes) -> bool:
-        is_new = self._execute(
-            "INSERT OR IGNORE INTO rows (id, arrived, network, content) VALUES (?, ?, ?, ?)",
-            [key, self._check, network, content],
-        ).rowcount
-        self.oddities["row(s) had come before, and count once"] += not is_new
-        return bool(is_new)
+        insert = "INSERT OR IGNORE INTO rows (id, arrived, network, content) VALUES (?, ?, ?, ?)"
+        is_new = bool(self._execute(insert, [key, self._check, network, content]).rowcount)
+        self.counts["row(s) had come before, and are counted only once"] += not is_new
+        return is_new
 
     def _with_other_scores(self, batch: ProductionBatch) -> dict[int, str]:
         """Return the rows whose id belongs to another row, in the ledger or earlier in the batch.
 
-        The complete copy of a row that was cut short replaces the stored scores instead.
+        The complete copy of a truncated row is not such a row: it replaces the stored scores.
         """
         if (logits := batch.logits) is None:
             return {}
-        query = (
-            "SELECT content, id IN (SELECT id FROM unterminated_rows) FROM rows"
-            " WHERE id = ? AND network = ? AND length(content)"
-        )
-        known, first = dict[int, Floats](), dict[str, int]()
+        unterminated = "marks WHERE kind = 'unterminated row' AND key = ?1"
+        query = f"SELECT content, EXISTS (SELECT 1 FROM {unterminated}) FROM rows WHERE id = ?1"
+        query, known, first = f"{query} AND {_IS_USABLE}", dict[int, Floats](), dict[str, int]()
         for row, name in enumerate(batch.ids):
             if not (stored := self._execute(query, [name, self._network]).fetchone()):
                 if first.setdefault(name, row) != row:
@@ -202,87 +207,97 @@ class RowStore:
                 content = logits[row].astype("<f8").tobytes()
                 self._execute("UPDATE rows SET content = ? WHERE id = ?", [content, name])
                 if batch.ending == "whole" or row < len(logits) - 1:
-                    self._execute("DELETE FROM unterminated_rows WHERE id = ?", [name])
+                    self._execute(f"DELETE FROM {unterminated}", [name])
             else:
                 known[row] = np.frombuffer(stored[0], "<f8")
         if not known:
             return {}
-        rows = np.array(list(known))
-        others = rows[are_other_rows(np.stack(list(known.values())), logits[rows])].tolist()
-        reused = known if 2 * len(others) > len(known) else others
-        self._reused |= {batch.ids[row] for row in reused}
+        rows, before = np.array(list(known)), np.stack(list(known.values()))
+        probs = map(self._task.probabilities, (before, logits[rows]))
+        others = rows[_are_different_rows(*probs)].tolist()
+        self._reused |= {batch.ids[x] for x in (known if 2 * len(others) > len(known) else others)}
+        rule = (
+            "An id must identify the same row forever, and ids must not start again in each file."
+        )
         reasons = {
-            row: f"The id {batch.ids[row]!r} came before, with other scores. {_ONE_ROW_AN_ID}"
-            for row in others
+            x: f"The id {batch.ids[x]!r} came before, with other scores. {rule}" for x in others
         }
         if batch.ids[0] in ("0", "1") and sum(x < _FIRST_ROWS for x in others) > _FIRST_ROWS / 2:
             raise InputError(reasons[others[0]])
         return reasons
 
     def _add_scores(self, batch: ProductionBatch, logits: Floats, rows: Sequence[int]) -> None:
-        has_early_labels, ids = (
-            self._execute("SELECT 1 FROM early_labels").fetchone(),
-            set(batch.ids),
-        )
+        has_early_labels, ids = self._value("SELECT 1 FROM early_labels"), set(batch.ids)
         for row in rows:
             name = batch.ids[row]
             if not self._insert(name, self._network, logits[row].astype("<f8").tobytes()):
                 continue
             if batch.ending == "unterminated" and row == len(logits) - 1:
-                self._execute("INSERT OR IGNORE INTO unterminated_rows VALUES (?)", [name])
+                self._ledger.mark("unterminated row", name)
             if has_early_labels:
-                self.labels.take_early(name, name)
+                self.labels.attach_early(name, name)
                 if early := self._respelled(name, "early_labels", ids):
-                    self.labels.take_early(early, name)
+                    self.labels.attach_early(early, name)
 
     def _add_labels(
-        self, batch: ProductionBatch, rows: Sequence[int], fingerprint: str
+        self, batch: ProductionBatch, labels: Mapping[int, Label], file_hash: str
     ) -> dict[int, str]:
-        """Store the labels of those rows, and return the reason for each that is rejected."""
-        ids, is_alone = set(batch.ids), batch.logits is None
-        rejected, changes, has_news, has_repeats = dict[int, str](), [], False, False
-        for row in rows:
-            name, label = batch.ids[row], int(batch.labels[row])
-            if not self._is_known(name):
+        """Store labels, given by row number, and return the reason for each rejected label."""
+        ids, lacks_scores = set(batch.ids), batch.logits is None
+        rejected, changes, has_new, has_repeats = dict[int, str](), [], False, False
+        for row, label in labels.items():
+            if not self._is_known(name := batch.ids[row]):
                 name = self._respelled(name, "rows", ids) or name
             try:
                 known = self.labels.find(name)
             except InputError as error:
                 rejected[row] = str(error)
                 continue
-            if known.label == label:
+            if known.updated_with(label) == known.label:
                 has_repeats = True
-            elif is_alone and known.label is not None and self._is_reused(known.key):
+            elif lacks_scores and known.label is not None and self._is_reused(known.key):
                 rejected[row] = (
                     f"The id {name!r} has another label, and has come with the scores of two "
                     "different rows. To correct the label, give it together with its row's scores."
                 )
             else:
-                has_news |= not self.labels.was_replaced(known, label)
+                has_new |= not self.labels.undoes_correction(known, label)
                 changes.append((name, label))
-        # A file that only repeats what the ledger has seen is an old one, whatever its format.
-        is_new = is_alone and bool(fingerprint) and self.labels.is_new_file(fingerprint)
+        # A file that only repeats labels which the ledger has seen is old, even in a new format.
+        is_new = lacks_scores and bool(file_hash) and self._ledger.mark("label file", file_hash)
         for name, label in changes:
-            self.labels.receive(name, label, may_revert=is_new and (has_news or not has_repeats))
+            self.labels.receive(name, label, may_undo=is_new and (has_new or not has_repeats))
         return rejected
 
     def _is_reused(self, name: str) -> bool:
-        query = "SELECT 1 FROM reused_ids WHERE id = ?"
-        return name in self._reused or bool(self._execute(query, [name]).fetchone())
+        query = "SELECT 1 FROM marks WHERE kind = 'reused id' AND key = ?"
+        return name in self._reused or bool(self._value(query, name))
 
 
-def _with_two_labels(batch: ProductionBatch, skipped: Collection[int]) -> dict[int, str]:
-    """Return the rows of each id that has different labels in one batch."""
-    labels = defaultdict[str, set[int]](set)
-    for row in np.flatnonzero(batch.labels != NO_LABEL).tolist():
-        if row not in skipped:
-            labels[batch.ids[row]].add(batch.labels[row])
-    return {
-        row: f"The id {name!r} has different labels in this file. Drop the right one alone."
-        for row, name in enumerate(batch.ids)
-        if len(labels.get(name, ())) > 1 and row not in skipped
-    }
-
-
-def image_id(pixels: Pixels) -> str:
+def image_id(pixels: NDArray[np.uint8]) -> str:
+    """Return the id under which the ledger stores an image, which is a hash of its pixels."""
     return f"image {content_hash(pixels, digits=24)}"
+
+
+def _with_conflicting_labels(ids: Sequence[str], labels: Mapping[int, Label]) -> dict[int, str]:
+    """Return a reason to reject each row whose id has different labels within one batch."""
+    by_id = defaultdict[str, set[Label]](set)
+    for row, label in labels.items():
+        by_id[ids[row]].add(label)
+    reason = "The id {!r} has different labels in this file. Send only the correct label again."
+    return {row: reason.format(x) for row, x in enumerate(ids) if len(by_id.get(x, ())) > 1}
+
+
+def _are_different_rows(known: Floats, given: Floats) -> NDArray[np.bool_]:
+    """Return for each pair of rows of probabilities whether they differ by more than rounding.
+
+    A confident model gives nearly the same probabilities to most rows. Small differences therefore
+    count too, if most of the pairs have a difference that rounding does not explain.
+    """
+    is_far = np.abs(known - given).max(axis=1) > _MAX_DIFFERENCE
+    rests = 1 - np.stack([known.max(axis=1), given.max(axis=1)])
+    differs = rests.max(axis=0) > np.exp(_MAX_LOG_RATIO) * rests.min(axis=0) + 1e-6
+    for unit in 10.0 ** -np.arange(2, 6):
+        is_on_grid = (np.abs(rests / unit - np.round(rests / unit)) < 1e-3).any(axis=0)
+        differs &= ~(is_on_grid & (np.abs(rests[0] - rests[1]) <= 0.51 * unit))
+    return np.asarray(is_far | differs if (is_far | differs).mean() > 0.5 else is_far)

@@ -1,4 +1,4 @@
-"""Send one message through apprise, within the limits and the conventions of its service."""
+"""Sending one message through apprise, within the limits and conventions of its service."""
 
 import logging
 from pathlib import Path
@@ -26,9 +26,11 @@ _INCIDENT_PARAMETERS: dict[str, str | None] = {
 
 
 class Message(NamedTuple):
+    """A notification to send to a chat, a mailbox or an on-call service."""
+
     title: str
     body: str
-    kind: str  # apprise's: failure, warning, info or success
+    kind: str  # One of apprise's message types: failure, warning, info or success.
 
 
 class Service:
@@ -36,9 +38,9 @@ class Service:
 
     def __init__(self, url: str, storage: Path | None = None) -> None:
         require_apprise()
-        from apprise import Apprise  # It is slow to import, and most monitors have no URL.
+        from apprise import Apprise  # apprise is slow to import, and most monitors have no URL.
 
-        logging.getLogger("apprise").propagate = False  # Its messages show parts of the URL.
+        logging.getLogger("apprise").propagate = False  # apprise would log parts of the URL.
         self._url, self._storage = url, storage
         plugin = Apprise.instantiate(url)
         scheme = plugin.secure_protocol if plugin else None
@@ -46,27 +48,19 @@ class Service:
         self.is_usable = plugin is not None
         self.is_pager = scheme in _INCIDENT_PARAMETERS
         self._parameter = _INCIDENT_PARAMETERS.get(str(scheme))
-
-    @property
-    def has_one_incident(self) -> bool:
-        """Whether the URL names the incident itself, so that all problems share it."""
-        return self._sets(str(self._parameter))
+        # If the URL names an incident itself, all problems share that incident.
+        self.has_one_incident = self._sets(str(self._parameter))
 
     def send(self, message: Message, incident: str = "") -> bool:
-        """Return whether the message was delivered. A success resolves a pager's `incident`."""
+        """Send a message, and return whether it arrived. A "success" resolves the `incident`."""
         from apprise import Apprise
 
         plugin = self.configured(incident)
         resolves = self._parameter and getattr(plugin, "action", None) == "map"
         if self.is_pager and message.kind == "success" and not resolves:
-            return True  # The message would open an incident.
-        result = Apprise(plugin).notify(
-            body=printable(message.body),
-            title=printable(message.title),
-            notify_type=message.kind,
-            body_format="text",
-            timeout=_TIMEOUT_SECONDS,
-        )
+            return True  # This service cannot resolve incidents, so the message would open one.
+        body, title = printable(message.body), printable(message.title)
+        result = Apprise(plugin).notify(body, title, message.kind, "text", timeout=_TIMEOUT_SECONDS)
         if plugin is not None:
             plugin.flush_store()
         return bool(result)

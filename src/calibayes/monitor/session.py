@@ -1,211 +1,165 @@
-"""A monitor that is held for one change: its models, its state and its ledger."""
+"""`Monitor`: access to the ledger, the stored calibrators and the stored states of one monitor."""
 
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock
 from pydantic import BaseModel
 
-from calibayes.calibrators.aware.attaching import attach, detach
-from calibayes.calibrators.base import Calibrator, traits_of
+from calibayes.calibrators.base import Calibrator
 from calibayes.calibrators.methods import load
 from calibayes.errors import InputError
-from calibayes.io.agreement import ReferenceColumns
-from calibayes.monitor.damage import DamagedState, reading_state
+from calibayes.io.plan import Plan
+from calibayes.monitor.damage import reading_state
 from calibayes.monitor.ledger import Ledger, open_ledger
-from calibayes.monitor.records import Entry, Model
+from calibayes.monitor.records import Entry, ModelRecord
 from calibayes.monitor.settings import Monitoring, MonitorPaths
-from calibayes.monitor.step.monitor import prepare_champion, with_policy
+from calibayes.monitor.step.monitor import with_policy
 from calibayes.monitor.step.state import Baseline, Memory, load_memory, save_memory
 from calibayes.storage.atomic import write_bytes, write_text
-from calibayes.storage.hashing import content_hash
-from calibayes.storage.splits import AWARE_FILE, DataSummary, read_split
-from calibayes.study.scoring import selected_calibrator
-from calibayes.vision.images import Images
-from calibayes.vision.summaries import NetworkSummary
 
-MAX_ROLLBACKS = 50
-
+_MAX_ROLLBACKS = 50
 _OWN_NAMES = "inbox done rejected state model champion.safetensors timeline.html metrics.prom"
 
 
 class Checkpoint(BaseModel):
-    """A copy of what `calibayes recover` needs if the ledger is lost."""
+    """A copy of the records that `calibayes recover` needs if the ledger is lost."""
 
     head: Entry
-    models: list[Model]  # those that the head names
-    facts: dict[str, str]
-
-    @staticmethod
-    def path(paths: MonitorPaths) -> Path:
-        return paths.private / "checkpoint.json"
+    models: list[ModelRecord]  # Only the models that the last entry refers to.
+    facts: dict[str, str]  # The values are JSON text.
 
 
 @dataclass(frozen=True)
-class Session:
+class Monitor:
+    """A monitor with an open ledger. Use `open_monitor` to get one that may be changed."""
+
     settings: Monitoring
-    device: str
     paths: MonitorPaths
     ledger: Ledger
 
     @property
     def head(self) -> Entry:
+        """The last entry of the ledger."""
         return self.ledger.latest(1)[0]
 
+    @property
+    def champion(self) -> ModelRecord:
+        """The record of the model that is currently served."""
+        return self.ledger.model(self.head.champion)
+
     def memory(self) -> Memory:
-        """The state after the last entry, with the policy that the settings have now."""
-        return with_policy(
-            self.read_state(self.paths.state(self.head.number)), self.settings.policy
-        )
+        """Return the statistical state after the last entry, with the current settings."""
+        stored = self.read_state(self.paths.state(self.head.number))
+        return with_policy(stored, self.settings.policy)
 
     def read_state(self, path: Path) -> Memory:
+        """Load a stored statistical state, and report a failure as damage to the monitor."""
         with reading_state(self.paths.root):
             return load_memory(path)
 
     def read_calibrator(self, model: int) -> Calibrator:
+        """Load the calibrator with this model number, and report a failure as damage."""
         with reading_state(self.paths.root):
             return load(self.paths.calibrator(model))
 
     def verify_models(self, entry: Entry) -> None:
-        """Raise DamagedState unless the entry's champion and challenger can be read."""
+        """Raise InputError unless the champion and the challenger of an entry can be read."""
         for number in filter(None, [entry.champion, entry.challenger]):
-            self.ledger.model(number)
-            self.read_calibrator(number)
+            self.read_calibrator(self.ledger.model(number).number)
 
     def verify(self) -> None:
-        """Raise DamagedState unless a check could run. The caller need not hold the monitor."""
+        """Raise InputError if files that a check needs are damaged. This needs no lock."""
         self.verify_models(head := self.head)
         try:
             self.read_state(self.paths.state(head.number))
-        except DamagedState:
+        except InputError:
             if self.head.number == head.number:  # Otherwise a check has just replaced the state.
                 raise
 
-    def write_checkpoint(self) -> None:
-        for head in self.ledger.latest(1):
-            numbers = sorted({head.champion, head.challenger or head.champion, *head.promoted})
-            facts = dict(self.ledger.database.execute("SELECT name, value FROM facts"))
-            models = list(map(self.ledger.model, numbers))
-            checkpoint = Checkpoint(head=head, models=models, facts=facts)
-            write_text(Checkpoint.path(self.paths), checkpoint.model_dump_json())
+    def reference_columns(self, network: str) -> Plan | None:
+        """Return the columns of the reference file of a classifier, if the ledger has them."""
+        stored = self.ledger.fact(f"columns {network}")
+        return None if stored is None else Plan(**stored)
 
-    def store_model(self, model: Model, calibrator: Calibrator) -> int:
+    def store_columns(self, network: str, columns: Plan) -> None:
+        """Store the columns of a classifier's reference file, which later batches must match."""
+        self.ledger.set_fact(f"columns {network}", columns.model_dump(mode="json"))
+
+    def store_model(self, entry: Entry, calibrator: Calibrator, **fields: Any) -> ModelRecord:
+        """Store a calibrator that an entry creates, under a free number, and return its record."""
+        model = ModelRecord(number=self.ledger.free_model_number(entry), **fields)
         calibrator.save(self.paths.calibrator(model.number))
         self.ledger.add(model)
-        return model.number
-
-    def stored_columns(self, network: str) -> ReferenceColumns | None:
-        """Those of the reference's file, for the scores of that network."""
-        text = self.ledger.fact(f"columns {network}")
-        return ReferenceColumns.model_validate_json(text) if text else None
-
-    def store_columns(self, network: str, columns: ReferenceColumns) -> None:
-        self.ledger.set_fact(f"columns {network}", columns.model_dump_json())
-
-    def learn_columns(self, outputs: Path) -> None:
-        """Note those of a pipeline's validation file."""
-        if columns := DataSummary.load(outputs / "data").reading.get("columns"):
-            self.store_columns(network_key(outputs), ReferenceColumns(**columns))
+        return model
 
     def promote(self, entry: Entry, model: int, memory: Memory) -> None:
+        """Make a stored model the entry's champion, and keep its state for a later rollback."""
         save_memory(self.paths.first_state(model), memory)
-        entry.promoted = [*entry.promoted[-MAX_ROLLBACKS:], model]
+        entry.promoted = [*entry.promoted[-_MAX_ROLLBACKS:], model]
         entry.champion, entry.challenger, entry.is_held = model, None, False
-        entry.notes.append(f"The champion is now {self.ledger.model(model)}.")
+        entry.add_note(f"The champion is now {self.ledger.model(model)}.")
 
     def record(self, entry: Entry, memory: Memory) -> None:
-        """Files come first: one that no entry names is never read, and the next try replaces it."""
+        """Store the state after an entry, and then add the entry to the ledger.
+
+        This order is safe against a kill: a state file that no entry refers to is never read.
+        """
         self.verify_models(entry)
         save_memory(self.paths.state(entry.number), memory)
         self.ledger.add(entry)
 
-    def take_outputs(
-        self, outputs: Path, entry: Entry, about: str
-    ) -> tuple[Model, Calibrator, Baseline]:
-        """Keep a pipeline's network and selected calibrator, which it may later replace."""
-        reference = read_split(outputs / "logits" / "validation.npz")
-        calibrator, aware = selected_calibrator(outputs), outputs / "shift" / AWARE_FILE
-        if aware.exists():
-            plain, response = detach(load(aware))
-            if response and content_hash(plain._state) == content_hash(calibrator._state):
-                calibrator = attach(calibrator, response)  # unless `shift` has yet to run again
-        calibrator, normal = prepare_champion(calibrator, reference)
-        network = NetworkSummary.load(outputs / "network")
-        model = Model(
-            number=self.ledger.free_model_number(entry),
-            about=f"{traits_of(calibrator).method}, {about}",
-            network=network_key(outputs),
-            shape=Images(outputs / "data" / "test.npz").shape if network.members else (),
-        )
-        for file in (outputs / "network").iterdir() if network.members else ():
-            write_bytes(self.paths.network(model.network) / file.name, file.read_bytes())
-        self.learn_columns(outputs)
-        self.store_model(model, calibrator)
-        return model, calibrator, normal
-
-    def begin_adoption(self) -> Entry:
-        first = Entry(monitor=uuid.uuid4().hex, kind="adoption")
-        return (self.head if self.ledger.latest(1) else first).next("adoption")
-
-    def adopt(self, entry: Entry, model: Model, calibrator: Calibrator, normal: Baseline) -> Entry:
-        """Make a stored model the champion, without a trial."""
-        if not entry.champion:
-            memory = Memory.new(self.settings.policy, calibrator, normal)
-        else:
-            memory = self.memory()
+    def adopt(self, calibrator: Calibrator, baseline: Baseline, **fields: Any) -> Entry:
+        """Make a calibrator the champion without a trial. `fields` are those of its record."""
+        if self.ledger.latest(1):
+            entry, memory = self.head.next("adoption"), self.memory()
             are_alike = calibrator.classes_.tolist() == memory.calibrator.classes_.tolist()
-            if not are_alike or model.shape != self.ledger.model(entry.champion).shape:
+            if not are_alike or fields.get("shape", ()) != self.champion.shape:
                 raise InputError(
-                    "The new model has other classes or images than those that were watched. "
-                    f"To start again, move {self.paths.root} away."
+                    "The new model has other classes or another image size than the monitored "
+                    f"model. To start a new monitor, move {self.paths.root} away."
                 )
-            memory = memory.with_champion(calibrator, normal)
-        entry.request, entry.requested_images = None, 0
-        self.promote(entry, model.number, memory)
+            memory = memory.with_champion(calibrator, baseline)
+        else:
+            entry = Entry(monitor=uuid.uuid4().hex, number=1, kind="adoption")
+            memory = Memory.new(self.settings.policy, calibrator, baseline)
+        entry.request, entry.requested_rows = None, 0
+        self.promote(entry, self.store_model(entry, calibrator, **fields).number, memory)
         self.record(entry, memory)
         return entry
 
-    def adopt_outputs(self, outputs: Path) -> Entry:
-        """Adopt a pipeline's selected model, with its validation rows as the reference."""
-        entry = self.begin_adoption()
-        return self.adopt(entry, *self.take_outputs(outputs, entry, "from the pipeline"))
-
 
 @contextmanager
-def open_session(
-    settings: Monitoring, device: str, paths: MonitorPaths, patience: float = -1
-) -> Iterator[Session]:
-    """Hold the monitor, once its champion's stored file is known to be whole.
+def open_monitor(
+    settings: Monitoring, paths: MonitorPaths, timeout: float = -1
+) -> Iterator[Monitor]:
+    """Lock and open a monitor, and write its checkpoint when the `with` block has succeeded.
 
-    Raises filelock's Timeout if another process holds the monitor for `patience` seconds.
+    Raise filelock's Timeout if another process keeps the lock for `timeout` seconds.
     """
-    with FileLock(paths.private / "lock", patience), open_ledger(paths.ledger) as ledger:
-        _ignore_in_git(paths.root)
-        monitor = Session(settings, device, paths, ledger)
+    with FileLock(paths.private / "lock", timeout), open_ledger(paths.ledger) as ledger:
+        ignore_in_git(paths)
+        monitor = Monitor(settings, paths, ledger)
         for head in ledger.latest(1):
             monitor.verify_models(head)
         yield monitor
-        monitor.write_checkpoint()
+        for head in ledger.latest(1):
+            numbers = {head.champion, head.challenger or head.champion, *head.promoted}
+            facts = dict(ledger.execute("SELECT name, value FROM facts"))
+            models = list(map(ledger.model, sorted(numbers)))
+            checkpoint = Checkpoint(head=head, models=models, facts=facts)
+            write_text(paths.checkpoint, checkpoint.model_dump_json())
 
 
-def _ignore_in_git(root: Path) -> None:
-    """Keep the batches out of git, without hiding the files of a folder that the user tracks."""
-    path = root / ".gitignore"
-    if not path.exists() and not (root / ".git").exists():
-        write_text(path, "*\n")
-        return
-    content = path.read_bytes() if path.exists() else b""
-    lines = content.splitlines()
-    missing = [line for name in _OWN_NAMES.split() if (line := f"/{name}".encode()) not in lines]
-    if missing and b"*" not in lines:
+def ignore_in_git(paths: MonitorPaths) -> None:
+    """Keep the monitor's files out of git and DVC, without hiding files that the user tracks."""
+    path = (paths.root.parent if paths.in_project else paths.root) / ".gitignore"
+    lines = path.read_bytes().splitlines() if path.exists() else []
+    is_shared = not paths.in_project and (path.exists() or (paths.root / ".git").exists())
+    wanted = [f"/{name}".encode() for name in _OWN_NAMES.split()] if is_shared else [b"*"]
+    if b"*" not in lines and (missing := [line for line in wanted if line not in lines]):
         write_bytes(path, b"\n".join([*lines, *missing, b""]))
-
-
-def network_key(outputs: Path) -> str:
-    """What gives a pipeline's scores: its networks, or else its score files."""
-    network = NetworkSummary.load(outputs / "network")
-    keys = [each.key for each in network.members] or DataSummary.load(outputs / "data").hash
-    return content_hash([keys, network.draws])

@@ -1,4 +1,4 @@
-"""The `monitor` block of params.yaml, and where a monitor keeps things."""
+"""The monitor's settings, from flags or from params.yaml, and the paths of the monitor's files."""
 
 import re
 import shlex
@@ -12,62 +12,53 @@ from calibayes.errors import InputError, quote, suggest
 from calibayes.io.options import ReadOptions
 from calibayes.monitor.step.state import Policy
 
-# A path keeps one slash of s3://, and fsspec chains its protocols with ::.
+NOTIFY_FILE = Path(
+    ".calibayes/notify"
+)  # A project lists its alert URLs here. Git ignores the file.
+
+# A Path keeps only one slash of "s3://", and fsspec chains its protocols with "::".
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+:[/:]")
 _SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
-_MAX_DURATION = 100 * 365 * 86_400  # seconds
-NOTIFY_FILE = Path(".calibayes/notify")  # A project's URLs, in a folder that git ignores.
-NO_URL = (
-    "must be a local path, since the monitor moves and locks its files, and reads no URL "
-    "(mount the store, or copy from it)"
-)
+_MAX_SECONDS = 100 * 365 * 86_400
 
 
 def is_url(path: Path) -> bool:
+    """Return whether a path that the user gave is really a URL, such as s3://bucket/folder."""
     return bool(_URL.match(path.as_posix()))
 
 
 def parse_interval(text: str) -> float:
-    """Return the value of --interval in seconds."""
+    """Return the value of the flag --interval in seconds."""
     if (seconds := _duration_in_seconds(text)) is None or seconds < 1:
-        raise InputError(f"--interval takes seconds, or 15m, 6h or 7d, not {quote(text)}.")
+        raise InputError(
+            f"--interval takes seconds or a duration such as 15m or 6h, not {quote(text)}."
+        )
     return seconds
 
 
 def _duration_in_seconds(text: str) -> float | None:
     given = re.fullmatch(r"(\d{1,13}(?:\.\d*)?) *([smhdw]?)", text)
     seconds = float(given[1]) * _SECONDS[given[2]] if given else None
-    return seconds if seconds is not None and seconds <= _MAX_DURATION else None
+    return seconds if seconds is not None and seconds <= _MAX_SECONDS else None
 
 
 def _as_maturity(given: object) -> float | None:
     """Convert a duration to seconds. Zero gives None, so that a flag can clear a stored value."""
-    if given is None:
-        return None
-    if (seconds := _duration_in_seconds(str(given))) is None:
+    if (seconds := _duration_in_seconds("0" if given is None else str(given))) is None:
         raise ValueError("must be a duration such as 12h, 30d or 4w")
     return seconds or None
 
 
 def _is_local(path: Path) -> Path:
     if is_url(path):
-        raise ValueError(NO_URL)
+        raise ValueError("must be a local path, not a URL. Mount the store, or copy files from it")
     return path
 
 
 def _is_for_prometheus(path: Path) -> Path:
     if path.suffix != ".prom":
-        raise ValueError("must end in .prom, or node_exporter does not read it")
+        raise ValueError("must end in .prom, because node_exporter reads no other files")
     return path
-
-
-def _as_urls(given: object) -> object:
-    """Never raises, since a fault's message would quote the secret."""
-    return [str(each) for each in (given if isinstance(given, list | tuple) else [given]) if each]
-
-
-def _as_list(given: object) -> object:
-    return given if isinstance(given, list | tuple) else [given]
 
 
 def _is_in_project(path: Path) -> Path:
@@ -76,69 +67,92 @@ def _is_in_project(path: Path) -> Path:
     return path
 
 
+def _as_list(given: object) -> list[object]:
+    return list(given) if isinstance(given, list | tuple) else [given]
+
+
+def _as_urls(given: object) -> list[str]:
+    """Convert any value to a list of URLs. This never raises, as the error would show a secret."""
+    return [str(each) for each in _as_list(given) if each]
+
+
 _ProjectPath = Annotated[Path, AfterValidator(_is_in_project)]
 _LocalPath = Annotated[Path, AfterValidator(_is_local)]
 
 
 class Monitoring(Policy):
+    """All settings of a monitor: those of its statistical tests, its input and its alerts."""
+
     dataset: str | None = None
     inbox: _LocalPath | None = None
     read: ReadOptions = ReadOptions()
-    label_maturity: Annotated[float | None, BeforeValidator(_as_maturity)] = None  # seconds
-    retrain: str | None = None  # a stage of the user's
+    label_maturity: Annotated[float | None, BeforeValidator(_as_maturity)] = None  # In seconds.
+    retrain: str | None = None  # The name of the user's DVC stage that trains the classifier.
     model_files: Annotated[tuple[_ProjectPath, ...], BeforeValidator(_as_list)] = ()
     notify: Annotated[tuple[SecretStr, ...], BeforeValidator(_as_urls)] = ()
     prometheus: Annotated[_LocalPath, AfterValidator(_is_for_prometheus)] | None = None
 
     @property
     def policy(self) -> Policy:
+        """The subset of the settings that the monitor's statistical step takes."""
         return Policy(**self.model_dump(include=set(Policy.model_fields)))
 
     def paths(self, project: Path, datasets: Collection[str]) -> "MonitorPaths":
+        """Return the paths of the monitor of a project that has these data sets."""
         name = self.dataset or next(iter(datasets))
         if name not in datasets or (len(datasets) > 1 and not self.dataset):
-            raise InputError(f"monitor.dataset: name the one to watch. {suggest(name, datasets)}")
-        root = project / "monitor" / name
-        inbox = (project / self.inbox.expanduser()).resolve() if self.inbox else root / "inbox"
-        if root.resolve().is_relative_to(inbox) or inbox.is_relative_to(project / "outputs"):
-            raise InputError(f"monitor.inbox: files are moved out of it, so it cannot be {inbox}.")
-        metrics = project / self.prometheus.expanduser() if self.prometheus else None
-        if metrics and metrics.resolve().is_relative_to(inbox):
-            raise InputError("monitor.prometheus: it cannot lie in the inbox.")
-        return MonitorPaths(name, root, inbox, metrics)
+            raise InputError(
+                f"monitor.dataset: name the data set to watch. {suggest(name, datasets)}"
+            )
+        return MonitorPaths(project / "monitor" / name, self, project)
 
 
 class MonitorPaths:
-    def __init__(
-        self,
-        dataset: str,
-        root: Path,
-        inbox: Path,
-        metrics: Path | None = None,
-        in_project: bool = True,  # if not, `watch` keeps it
-    ) -> None:
-        self.dataset, self.root, self.inbox, self.in_project = dataset, root, inbox, in_project
-        self.registered_as = ""  # in a project, its name in MLflow's registry
-        self.metrics = metrics or root / "metrics.prom"
+    """The paths of the files of the monitor in the folder `root`.
+
+    `project` is the project's folder, or None for a monitor that `calibayes watch` runs.
+    """
+
+    def __init__(self, root: Path, settings: Monitoring, project: Path | None = None) -> None:
+        if is_url(root) or root.is_file():
+            raise InputError(f"The monitor needs a local folder, but {root} is a file or a URL.")
+        self.root, self.in_project, base = root, project is not None, project or Path()
+        self.dataset = (root if project else root.resolve()).name
+        self.registered_as = ""  # In a project, this is the model's name in MLflow's registry.
+        self.inbox = (base / settings.inbox.expanduser()) if settings.inbox else root / "inbox"
+        self.metrics = base / (settings.prometheus or root / "metrics.prom").expanduser()
         self.champion, self.timeline = root / "champion.safetensors", root / "timeline.html"
-        self.own_model = root / "model"
-        self.private = root / "state"
-        self.ledger = self.private / "ledger.db"
+        self.own_model, self.private = root / "model", root / "state"
+        self.ledger, self.checkpoint = self.private / "ledger.db", self.private / "checkpoint.json"
+
+        inbox, prefix = self.inbox.resolve(), "monitor." if project else "--"
+        reserved = [root / name for name in ("state", "done", "rejected")]
+        reserved += [project / "outputs"] if project else []
+        is_reserved = any(inbox.is_relative_to(each.resolve()) for each in reserved)
+        if is_reserved or root.resolve().is_relative_to(inbox):
+            raise InputError(
+                f"{prefix}inbox: files are moved out of the inbox, so it cannot be {inbox}."
+            )
+        if self.metrics.resolve().is_relative_to(inbox):
+            raise InputError(f"{prefix}prometheus: the metrics file cannot be inside the inbox.")
 
     def command(self, words: str) -> str:
-        """A command for this monitor, as a message names it."""
+        """Return a `calibayes` command line for this monitor, for use in a message."""
         folder = "" if self.in_project else f" --folder {shlex.quote(str(self.root))}"
         return f"`calibayes {words}{folder}`"
 
     def state(self, entry: int) -> Path:
+        """Return the path of the monitor's statistical state after an entry of the ledger."""
         return self.private / "states" / f"{entry}.safetensors"
 
     def calibrator(self, model: int) -> Path:
+        """Return the path of the stored calibrator with this model number."""
         return self.private / "models" / f"{model}.safetensors"
 
     def first_state(self, model: int) -> Path:
-        """From when it became the champion, for a rollback."""
+        """Return the path of the state when a model became the champion, for a later rollback."""
         return self.private / "models" / f"{model}-state.safetensors"
 
     def network(self, key: str) -> Path:
+        """Return the folder that keeps the files of the classifier with this hash."""
         return self.private / "networks" / key

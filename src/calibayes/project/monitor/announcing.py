@@ -1,4 +1,4 @@
-"""Tell Prefect of one entry of the ledger: an artifact, and events for its automations."""
+"""Sending an entry of the monitor's ledger to Prefect, as an artifact and as events."""
 
 import asyncio
 import json
@@ -13,22 +13,23 @@ from prefect.utilities.asyncutils import run_coro_as_sync
 
 from calibayes.errors import TransientError, printable, shorten
 from calibayes.monitor.records import Entry
+from calibayes.monitor.status import slug
 from calibayes.redaction import redact
 
-_SECONDS_TO_DELIVER = 30  # for all of the attempts that Prefect's client makes
+_SECONDS_TO_DELIVER = 30  # This limit covers all attempts of Prefect's client together.
 
 
 def announce(entry: Entry, dataset: str) -> None:
-    """Return once the server has accepted it all, or raise TransientError.
+    """Send an entry to Prefect, and raise TransientError unless the server accepts all of it.
 
-    An event keeps its id if it goes out twice.
+    An event that is sent a second time has the same id, so that automations can ignore it.
     """
-    entry = entry.without_quoted_rows()
+    entry = entry.for_other_services()
     try:
         run_coro_as_sync(asyncio.wait_for(_deliver(entry, dataset), _SECONDS_TO_DELIVER))
-    except Exception as error:  # of httpx, ssl, asyncio or Prefect itself
+    except Exception as error:  # The error may come from httpx, ssl, asyncio or Prefect.
         cause = shorten(str(error).partition("\n")[0]).rstrip(".") or "it timed out"
-        raise TransientError(f"Prefect did not take entry {entry.number}: {cause}.") from error
+        raise TransientError(f"Prefect did not accept entry {entry.number}: {cause}.") from error
 
 
 async def _deliver(entry: Entry, dataset: str) -> None:
@@ -39,7 +40,7 @@ async def _deliver(entry: Entry, dataset: str) -> None:
         description=headline,
     )
     async with get_client() as client:
-        await artifact.acreate(client)  # first, since a repeated one wakes nobody
+        await artifact.acreate(client)  # A repeated artifact alerts nobody, so it goes first.
         related = await related_resources_from_run_context(client)
         events = [
             Event(
@@ -51,8 +52,8 @@ async def _deliver(entry: Entry, dataset: str) -> None:
             )
             for name in _event_names(entry)
         ]
-        # `emit_event` only queues an event, for a websocket on which the server acknowledges none.
-        body = [json.loads(each.model_dump_json()) for each in events]  # with null for NaN
+        # Prefect's `emit_event` only queues an event and never learns whether the server got it.
+        body = [json.loads(each.model_dump_json()) for each in events]  # NaN becomes null.
         await client.request("POST", "/events", json=body)
 
 
@@ -67,9 +68,5 @@ def _event_names(entry: Entry) -> list[str]:
 
 
 def _escape_markdown(text: str) -> str:
-    """On one line, so that a file's name cannot start a heading or a list either."""
+    """Escape Markdown and join all lines, so that a user's text cannot change the formatting."""
     return re.sub(r"[\\<\[*_`~&]", r"\\\g<0>", printable(redact(text)).replace("\n", " "))
-
-
-def slug(text: str) -> str:
-    return re.sub("[^a-z0-9]+", "-", text.lower()).strip("-")

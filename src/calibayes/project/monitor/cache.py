@@ -1,4 +1,4 @@
-"""Pruning the pipeline's cache of networks, fits and scores. The monitor has its own copies."""
+"""Pruning the pipeline's cache of networks, fits and scores. The monitor keeps its own copies."""
 
 import json
 from contextlib import suppress
@@ -15,7 +15,7 @@ _WHAT = f"cached network(s), fit(s) and score(s) in {STATE / 'cache'}"
 
 
 def prune_cache(keep: Keep) -> Removed:
-    """The networks of the present outputs stay, since training them again may take days."""
+    """Remove old cache entries, except the current networks, whose training may take days."""
     with suppress(InputError), only_run_here():
         if not any(map(_is_live, (home() / STATE / "running").glob("*.json"))):
             summaries = home().glob(f"outputs/*/network/{NetworkSummary.file_name}")
@@ -23,15 +23,15 @@ def prune_cache(keep: Keep) -> Removed:
             entries = (x for x in (home() / STATE / "cache").glob("*") if x.name not in used)
             old = [each for each in entries if _last_written(each) < keep.since.timestamp()]
             return remove(_WHAT, old, keep)
-    log.warning("Warning: a pipeline is running, so its cache was left as it is.")
+    log.warning("Warning: a pipeline is running, so its cache was not pruned.")
     return Removed(_WHAT, 0, 0)
 
 
 def _is_live(marker: Path) -> bool:
-    """Experiments in other working directories share the cache, but not the lock."""
+    """Return whether a marker's stage is running. Experiments share the cache but not the lock."""
     try:
         return not has_ended(json.loads(marker.read_bytes())["process"])
-    except FileNotFoundError:  # its stage has just ended, and the next one is about to start
+    except FileNotFoundError:  # The stage has just ended, and the next stage is about to start.
         return True
 
 

@@ -1,8 +1,7 @@
-"""Retraining through the stage that `monitor.retrain` names, in a copy of the project."""
+"""Retraining a user's own model through the DVC stage that `monitor.retrain` names."""
 
 import os
 import shutil
-from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -12,71 +11,63 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from ruamel.yaml import YAML
 
+from calibayes.calibrators.base import Calibrator
 from calibayes.calibrators.inputs import reference_of
-from calibayes.calibrators.methods import load
-from calibayes.data.arrays import Indices
+from calibayes.data.arrays import Floats, Indices
 from calibayes.errors import InputError, explaining, full_disk_as_transient
 from calibayes.io.batches import NO_LABEL, BatchFile, read_batch
 from calibayes.io.ids import match_ids, other_spellings
 from calibayes.io.requests import Reading
 from calibayes.io.source import ScoreSource
 from calibayes.io.tables import Limit, open_table
-from calibayes.monitor import own_model
-from calibayes.monitor.ledger import Ledger
 from calibayes.monitor.pruning import files_under
 from calibayes.monitor.records import Entry, Request
-from calibayes.monitor.session import Session
+from calibayes.monitor.session import Monitor
+from calibayes.monitor.step import gate, repairing
+from calibayes.monitor.step.findings import Findings
 from calibayes.monitor.step.fits import measure_baseline
-from calibayes.monitor.step.state import Memory
+from calibayes.monitor.step.state import Baseline, LabelledRows, Memory, Verdict
+from calibayes.project.monitor import outputs, training_rows
 from calibayes.project.own_stages import open_pipeline, retrained_stages
 from calibayes.project.params import Params
 from calibayes.project.workspace import STATE, home
 from calibayes.storage.atomic import replacing
 from calibayes.storage.splits import read_split
 
-LABELLED = STATE / "labelled.csv"
-_JUDGED = STATE / "judged"  # copies of the test files, with the labels that were withheld
+LABELLED = STATE / "labelled.csv"  # The user's stage reads the rows to train on from this file.
+LABELLED_TESTS = STATE / "judged"  # This folder gets copies of the test files, with their labels.
 
-# Without the lock and the cache, DVC runs a stage even if nothing that it lists has changed.
+# Without its lock file and cache, DVC runs a stage even if none of its dependencies has changed.
 _NOT_COPIED = (".git", ".dvc", "dvc.lock", "outputs", "monitor", "mlruns", "mlflow.db", STATE)
 
 
 def fill_project(
-    params: Params, ledger: Ledger, request: Request, fair: Collection[int], folder: Path
+    params: Params, monitor: Monitor, request: Request, fair: list[int], folder: Path
 ) -> None:
-    """Lay the user's project over the new one in `folder`, with one data set and one calibrator."""
-    name, paths = params.monitor_paths.dataset, params.monitor_paths
-    with (
-        explaining("The project cannot be copied for the retraining", OSError),
-        full_disk_as_transient(),
-    ):
-        _copy(home(), folder, {paths.inbox, *(home() / each for each in _NOT_COPIED)})
-    settings = (yaml := YAML()).load(folder / "params.yaml")  # the user's keys stay as written
+    """Copy the user's project into `folder`, with only the monitored data set and one method."""
+    cause, name = "The project cannot be copied for the retraining", monitor.paths.dataset
+    with explaining(cause, OSError), full_disk_as_transient():
+        _copy(home(), folder, {monitor.paths.inbox.resolve(), *(home() / x for x in _NOT_COPIED)})
+    settings = (yaml := YAML()).load(folder / "params.yaml")  # This preserves the user's own keys.
     settings["datasets"] = {name: settings["datasets"][name]}
     settings["fit"] = {params.monitor.method: {}}
     settings.pop("monitor", None)
     yaml.dump(settings, folder / "params.yaml")
-    own_model.write_labelled(ledger, paths, request, fair, folder / LABELLED)
+    training_rows.write_labelled(monitor, request, fair, folder / LABELLED)
 
 
-def remove_test_labels(folder: Path) -> None:
-    """Remove what `add_test_labels` wrote, before an interrupted retraining runs a stage again."""
-    shutil.rmtree(folder / _JUDGED, ignore_errors=True)
+def add_test_labels(params: Params, monitor: Monitor, request: Request, folder: Path) -> None:
+    """Give the pipeline labelled copies of the test files, after the user's stages have ended.
 
-
-def add_test_labels(params: Params, ledger: Ledger, request: Request, folder: Path) -> None:
-    """Give the pipeline labelled copies of the test files, once the user's stages have ended.
-
-    The copies hold only the rows that judge the model, in the order of `own_model.withheld_rows`.
+    The copies hold only the rows that judge the new model, in the order of `withheld_rows`.
     """
-    source, paths = _source(params), params.monitor_paths
-    ids, rows = own_model.withheld_rows(ledger, request, folder / LABELLED)
-    champion = load(paths.calibrator(ledger.latest(1)[0].champion))
+    ids, rows = training_rows.withheld_rows(monitor, request, folder / LABELLED)
+    source, champion = _source(params), monitor.read_calibrator(monitor.head.champion)
     like = reference_of(champion, "the champion")
     reading = Reading.of(source, champion.classes_.tolist(), folder)
     column, labels = source.read.label_column, pa.array(champion.classes_[rows.labels].tolist())
     settings = (yaml := YAML()).load(folder / "params.yaml")
-    own, copies = settings["datasets"][paths.dataset], []
+    own, copies = settings["datasets"][monitor.paths.dataset], []
     for member, file in enumerate(source.scores.under(folder)["test"]):
         with explaining("The new model cannot be judged on its test file", InputError):
             batch = BatchFile(file, reading.options, like, reading.columns)
@@ -89,8 +80,8 @@ def add_test_labels(params: Params, ledger: Ledger, request: Request, folder: Pa
     own["scores"]["test"] = copies
     if source.labels:
         own["labels"]["test"] = _write(pa.table({column or "label": labels}), folder, "labels")
-        own.pop("by", None)  # The segments may have been in the file of labels.
-    for name, file in source.shifted.items():  # A set that was made from the test rows has none.
+        own.pop("by", None)  # The segment columns may have been in the replaced file of labels.
+    for name, file in source.shifted.items():  # A set made from the test rows has no labels.
         with suppress(InputError):
             if (read_batch(folder / file, source.read, like).labels == NO_LABEL).any():
                 own["shifted"].pop(name, None)
@@ -99,44 +90,67 @@ def add_test_labels(params: Params, ledger: Ledger, request: Request, folder: Pa
 
 
 def stages_to_run(params: Params, folder: Path) -> list[Any]:
+    """Return the user's DVC stages from `monitor.retrain` to those that write the score files."""
     with open_pipeline(folder) as repo:
         return retrained_stages(repo, str(params.monitor.retrain), _source(params))
 
 
-def model_files(params: Params, folder: Path) -> list[Path]:
-    """What those stages write, other than the score files."""
-    scores, stages = _source(params).paths(folder), stages_to_run(params, folder)
+def keep_model_files(params: Params, project: Path, into: Path) -> None:
+    """Copy the outputs of the user's stages, except the score files, unless `into` exists."""
+    if into.exists():
+        return
+    scores, stages = _source(params).paths(project), stages_to_run(params, project)
     outs = [Path(each.fs_path) for stage in stages for each in stage.outs]
-    files = [file for each in outs if each.is_relative_to(folder) for file in files_under(each)]
-    return [each for each in files if each.is_file() and not any(map(each.is_relative_to, scores))]
+    shutil.rmtree(partial := into.with_suffix(".part"), ignore_errors=True)
+    partial.mkdir(parents=True)
+    for file in (x for out in outs if out.is_relative_to(project) for x in files_under(out)):
+        if file.is_file() and not any(map(file.is_relative_to, scores)):
+            (copy := partial / file.relative_to(project)).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(file, copy)
+    partial.rename(into)
 
 
-def judge(params: Params, monitor: Session, entry: Entry, request: Request, folder: Path) -> Memory:
-    """Promote the model that was trained in `folder`, or reject it."""
-    outputs, memory = folder / "outputs" / monitor.paths.dataset, monitor.memory()
-    test = read_split(outputs / "logits" / "test.npz")
+def judge(params: Params, monitor: Monitor, entry: Entry, request: Request, folder: Path) -> Memory:
+    """Promote or reject the model that was retrained in `folder`, and return the new state."""
+    results, memory = folder / "outputs" / monitor.paths.dataset, monitor.memory()
+    test = read_split(results / "logits" / "test.npz")
     if test.classes.tolist() != memory.calibrator.classes_.tolist():
         raise InputError("The new model has other classes than the champion, or another order.")
-    _, rows = own_model.withheld_rows(monitor.ledger, request, folder / LABELLED)
+    _, rows = training_rows.withheld_rows(monitor, request, folder / LABELLED)
     if len(rows.labels) != len(test.labels):
-        raise InputError("Some of the rows that judge the new model were removed meanwhile.")
-    logits = own_model.champions_logits(monitor.ledger, request, rows)
+        raise InputError("Some of the rows that judge the new model were pruned meanwhile.")
+    logits = training_rows.store_of(monitor, request).contents(rows.numbers)
+    served = repairing.served_rows(memory, logits, rows.labels, rows.arrived)
 
     about = f"on a model retrained at check {request.until}"
-    model, calibrator, normal = monitor.take_outputs(outputs, entry, about)
-    # The stage had the validation rows' labels, so only the test rows' loss is surely honest.
-    normal = replace(measure_baseline(calibrator, test), response=normal.response)
-    memory, entry.judged, entry.notes = own_model.judge(
-        memory, calibrator, normal, rows, logits, test.logits
-    )
+    calibrator, baseline, fields = outputs.take(monitor, results, about)
+    model = monitor.store_model(entry, calibrator, **fields)
+    # The user's stage saw the validation labels, so only the test rows give an unbiased loss.
+    baseline = replace(measure_baseline(calibrator, test), response=baseline.response)
+    memory, entry.judged, reasons = run_trial(memory, calibrator, baseline, served, test.logits)
+    for reason in reasons:
+        entry.add_note(reason)
     if entry.judged == "promoted":
-        files = monitor.paths.network(model.network)
-        own_model.keep_files(model_files(params, folder), folder, files)
+        keep_model_files(params, folder, monitor.paths.network(model.network))
         monitor.promote(entry, model.number, memory)
-        entry.notes.append(
-            f"From now on, scores must come from the model in {monitor.paths.own_model}"
-        )
+        entry.add_note(f"From now on, scores must come from the model in {monitor.paths.own_model}")
     return memory
+
+
+def run_trial(
+    memory: Memory, calibrator: Calibrator, baseline: Baseline, served: LabelledRows, rival: Floats
+) -> tuple[Memory, Verdict, list[str]]:
+    """Compare a retrained model with the champion, and return the state, verdict and reasons.
+
+    `rival` has the retrained model's logits for the `served` rows. No more rows will be scored by
+    both models, so the trial has no patience, and ends with these rows.
+    """
+    tried, found = gate.start_trial(memory, calibrator, 0, 0, baseline), Findings()
+    assert tried.trial
+    _, verdict = gate.judge_challenger(tried.trial, tried, served, rival, found)
+    if verdict == "promoted":
+        return tried.with_champion(calibrator, baseline), verdict, found.reasons
+    return replace(memory, attempts=tried.attempts), verdict, found.reasons
 
 
 def _places(wanted: list[str], given: list[str]) -> Indices:
@@ -145,27 +159,27 @@ def _places(wanted: list[str], given: list[str]) -> Indices:
     lacking = [x for x in wanted if x not in known and known.isdisjoint(other_spellings(x))]
     if lacking:
         raise InputError(
-            f"It lacks {len(lacking):,} of the {len(wanted):,} ids whose split is 'test' in "
+            f"The file lacks {len(lacking):,} of the {len(wanted):,} ids whose split is 'test' in "
             f"$CALIBAYES_LABELLED, such as {lacking[0]!r}. Score those rows, which have no label."
         )
     return match_ids(wanted, given, "id", "The file")
 
 
 def _write(table: pa.Table, folder: Path, name: str) -> str:
-    """Write a table under `_JUDGED`, and return its path within the project."""
-    with replacing(folder / (path := _JUDGED / f"{name}.parquet")) as temporary:
+    """Write a table under `LABELLED_TESTS`, and return its path within the project."""
+    with replacing(folder / (path := LABELLED_TESTS / f"{name}.parquet")) as temporary:
         pq.write_table(table, temporary)
     return path.as_posix()
 
 
 def _source(params: Params) -> ScoreSource:
     if not isinstance(source := params.datasets[params.monitor_paths.dataset], ScoreSource):
-        raise InputError("monitor.retrain: it is for score files. Images are retrained without it.")
+        raise InputError("monitor.retrain: this key is only for score files, not for images.")
     return source
 
 
 def _copy(source: Path, target: Path, skipped: set[Path]) -> None:
-    """Virtual environments, and folders that lie outside the project, are linked to."""
+    """Copy a folder recursively, but only link to virtual environments and outside folders."""
     target.mkdir(exist_ok=True)
     for each in set(source.iterdir()) - skipped:
         copy, real = target / each.name, each.resolve()

@@ -1,4 +1,4 @@
-"""The charts of a monitor's timeline. A chart for which no check has figures is left out."""
+"""The charts of a monitor's timeline. A chart is left out if no check has data for it."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -30,7 +30,7 @@ _ALARMS = {
     "error_alarm": "Accepted rows are wrong too often",
 }
 _MAX_ALARM = 1.5
-_HAPPENINGS = {
+_EVENTS = {
     "repair": "Calibrator adjusted",
     "correct priors": "Adjusted to the class mix",
     "renew thresholds": "Thresholds renewed",
@@ -52,13 +52,13 @@ _EXPECTED: dict[str, Any] = {"color": "#c2571a", "marker": "s", "markersize": 3,
 
 class _Chart(NamedTuple):
     title: str
-    keys: tuple[str, ...]  # of the evidence. The chart is drawn if a check has one of them.
+    keys: tuple[str, ...]  # The chart is drawn if the evidence of a check has one of these keys.
     draw: Callable[[Axes, Sequence[Check]], None]
     guide: str
 
 
-def draw_timeline(entries: Sequence[Entry]) -> tuple[Figure, list[str]]:
-    """Return the figure, and for each of its charts a paragraph on how to read it."""
+def draw_charts(entries: Sequence[Entry]) -> tuple[Figure, list[str]]:
+    """Return a figure of the monitor's checks, and a paragraph on how to read each chart."""
     checks = [each.check for each in entries if each.check]
     known = {key for check in checks for key in check.evidence}
     charts = [chart for chart in _CHARTS if known.intersection(chart.keys)]
@@ -85,16 +85,15 @@ def draw_timeline(entries: Sequence[Entry]) -> tuple[Figure, list[str]]:
 
 
 def _plot(axis: Axes, checks: Sequence[Check], key: str, label: str, **style: Any) -> None:
-    _plot_points(
-        axis, {x.number: x.evidence[key] for x in checks if key in x.evidence}, label, **style
-    )
-
-
-def _plot_points(axis: Axes, points: dict[int, float], label: str, **style: Any) -> None:
-    """Draw values by check. A line across checks without a value would invent a trend."""
-    if points:
-        numbers = range(min(points), max(points) + 1)
-        axis.plot(numbers, [points.get(each, math.nan) for each in numbers], label=label, **style)
+    """Plot one statistic by check, with a gap in the line at each check that lacks it."""
+    if points := {x.number: x.evidence[key] for x in checks if key in x.evidence}:
+        numbers, cap = (
+            range(min(points), max(points) + 1),
+            _MAX_ALARM if key in _ALARMS else math.inf,
+        )
+        axis.plot(
+            numbers, [min(points.get(x, math.nan), cap) for x in numbers], label=label, **style
+        )
 
 
 def _draw_events(axis: Axes, checks: Sequence[Check]) -> None:
@@ -108,14 +107,14 @@ def _draw_accuracy(axis: Axes, checks: Sequence[Check]) -> None:
     _plot(axis, checks, "estimated_accuracy", "Estimated without labels", **_EXPECTED)
     axis.yaxis.set_major_formatter(PercentFormatter(1))
     low, high = axis.get_ylim()
-    axis.set_ylim(max(0, low - 0.1), min(1.02, high + 0.1))  # Noise must not fill the chart.
+    axis.set_ylim(max(0, low - 0.1), min(1.02, high + 0.1))  # The margins keep noise small.
 
 
 def _draw_loss(axis: Axes, checks: Sequence[Check]) -> None:
     level = {"color": "0.3", "drawstyle": "steps-mid", "marker": "_"}
     _plot(axis, checks, "loss", "Observed", **_OBSERVED)
     _plot(axis, checks, "loss_limit", "Harmful if it stays above this", linestyle="--", **level)
-    _plot(axis, checks, "baseline_loss", "When all was well", linestyle=":", **level)
+    _plot(axis, checks, "baseline_loss", "On the reference rows", linestyle=":", **level)
     axis.set_ylim(0, 1.1 * axis.get_ylim()[1])
 
 
@@ -131,33 +130,32 @@ def _draw_labels(axis: Axes, checks: Sequence[Check]) -> None:
 def _draw_alarms(axis: Axes, checks: Sequence[Check]) -> None:
     labelled = [check for check in checks if "loss" in check.evidence]
     for place, (key, label) in enumerate(_ALARMS.items()):
-        # A test that had no labels to look at must not seem to have found nothing.
+        # Tests that need labels are drawn only for checks with labels, or they would seem to pass.
         tested = checks if key == "outputs_alarm" else labelled
-        levels = {x.number: min(x.evidence[key], _MAX_ALARM) for x in tested if key in x.evidence}
-        _plot_points(axis, levels, label, color=f"C{place}", marker="o", markersize=3)
+        _plot(axis, tested, key, label, color=f"C{place}", marker="o", markersize=3)
     axis.axhline(1, color="0.3", linestyle="--", linewidth=1)
     axis.set_yticks([0, 1], ["No sign", "Alarm"])
     axis.set_ylim(-0.08, _MAX_ALARM + 0.08)
 
 
 def _marks(entries: Sequence[Entry], check: int) -> list[tuple[float, str]]:
-    """Return what happened, and when. An entry that is no check lies between two checks."""
+    """Return the position and name of each event. Other entries lie halfway between checks."""
     marks = []
     for entry in entries:
         if not entry.check and entry.number == 1:
-            continue  # The first adoption is only the start.
+            continue  # The first adoption only starts the monitor, so it is not marked.
         check = entry.check.number if entry.check else check
         names = [entry.check.action if entry.check else entry.kind, str(entry.verdict)]
         names += ["bad input"] * bool(entry.rejections) + ["corrections"] * bool(entry.corrections)
-        marks += [(check + 0.5 * (not entry.check), x) for x in names if x in _HAPPENINGS]
+        marks += [(check + 0.5 * (not entry.check), x) for x in names if x in _EVENTS]
     return marks
 
 
 def _draw_marks(axis: Axes, marks: Sequence[tuple[float, str]]) -> None:
-    rows = [name for name in _HAPPENINGS if any(name == each for _, each in marks)]
+    rows = [name for name in _EVENTS if any(name == each for _, each in marks)]
     places = [rows.index(name) for _, name in marks]
     axis.plot([check for check, _ in marks], places, "D", color="0.2", markersize=5)
-    axis.set_yticks(range(len(rows)), [_HAPPENINGS[name] for name in rows], fontsize=9)
+    axis.set_yticks(range(len(rows)), [_EVENTS[name] for name in rows], fontsize=9)
     axis.tick_params(axis="y", left=False, labelleft=False, labelright=True)
     axis.set_ylim(len(rows) - 0.5, -0.5)
     axis.set_title("What happened", loc="left", fontsize=11)
@@ -170,7 +168,7 @@ _CHARTS = (
         _draw_events,
         "An event is a row of the class that each check names below. The lines show how many "
         "events occurred, and how many the probabilities in use had predicted, among the rows "
-        "whose labels the check used. A lasting gap means that the probabilities are off.",
+        "whose labels the check used. A lasting gap means that the probabilities are wrong.",
     ),
     _Chart(
         "Share of predictions that are right",
@@ -190,14 +188,14 @@ _CHARTS = (
         "Share of rows labelled",
         ("labelled_share",),
         _draw_labels,
-        "Labels are held back while they may not be a fair sample of all rows, as when the events "
-        "are labelled first. Labels that are held back change nothing.",
+        "Labels are held back while they may not be a random sample of all rows, as when events "
+        "are labelled first. Held-back labels raise no alarm and cause no repair.",
     ),
     _Chart(
         "Warning signs",
         tuple(_ALARMS),
         _draw_alarms,
         "Each line rises as the evidence for one problem builds up, and raises an alarm at the "
-        "dashed line. Only the first needs no labels, and that one alone does not mean harm.",
+        "dashed line. A change in the scores is found without labels, and may be harmless.",
     ),
 )

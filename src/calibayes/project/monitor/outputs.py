@@ -1,0 +1,62 @@
+"""Handing the calibrator and the classifier that a pipeline run produced over to the monitor."""
+
+from pathlib import Path
+from typing import Any
+
+from calibayes.calibrators.aware.attaching import attach, detach
+from calibayes.calibrators.base import Calibrator, traits_of
+from calibayes.calibrators.methods import load
+from calibayes.errors import InputError
+from calibayes.io.plan import Plan
+from calibayes.monitor.session import Monitor
+from calibayes.monitor.step.monitor import prepare_champion
+from calibayes.monitor.step.state import Baseline
+from calibayes.storage.atomic import write_bytes
+from calibayes.storage.hashing import content_hash
+from calibayes.storage.splits import AWARE_FILE, DataSummary, read_split
+from calibayes.study.scoring import selected_calibrator
+from calibayes.vision.images import Images
+from calibayes.vision.summaries import NetworkSummary
+
+
+def require(outputs: Path) -> None:
+    """Raise InputError unless the pipeline has selected a calibrator in this folder of outputs."""
+    if not (outputs / "calibrators" / "results.json").exists():
+        raise InputError(f"{outputs} has no calibrator to watch yet. Run `dvc repro` first.")
+
+
+def describe_classifier(outputs: Path) -> dict[str, Any]:
+    """Return the `network` hash and the image `shape` for a record of the pipeline's classifier.
+
+    The hash covers the trained networks, or the score files if the pipeline trained no network.
+    """
+    network = NetworkSummary.load(outputs / "network")
+    keys = [each.key for each in network.members] or DataSummary.load(outputs / "data").hash
+    shape = Images(outputs / "data" / "test.npz").shape if network.members else ()
+    return {"network": content_hash([keys, network.draws]), "shape": tuple(shape)}
+
+
+def take(
+    monitor: Monitor, outputs: Path, about: str
+) -> tuple[Calibrator, Baseline, dict[str, Any]]:
+    """Return the pipeline's selected calibrator, its baseline, and the fields of its record.
+
+    The network is copied to the monitor's folder, because a later pipeline run may replace it.
+    """
+    calibrator, fields = selected_calibrator(outputs), describe_classifier(outputs)
+    if (aware := outputs / "shift" / AWARE_FILE).exists():
+        plain, response = detach(load(aware))
+        # The two calibrators differ if the stage `shift` has not run since the last selection.
+        if response and content_hash(plain._state) == content_hash(calibrator._state):
+            calibrator = attach(calibrator, response)
+    for file in (outputs / "network").iterdir() if fields["shape"] else ():
+        write_bytes(monitor.paths.network(fields["network"]) / file.name, file.read_bytes())
+    store_columns(monitor, outputs, fields["network"])
+    fields["about"] = f"{traits_of(calibrator).method}, {about}"
+    return *prepare_champion(calibrator, read_split(outputs / "logits" / "validation.npz")), fields
+
+
+def store_columns(monitor: Monitor, outputs: Path, network: str) -> None:
+    """Store the columns of the pipeline's validation file, which later batches must match."""
+    if columns := DataSummary.load(outputs / "data").reading.get("columns"):
+        monitor.store_columns(network, Plan(**columns))
