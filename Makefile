@@ -2,20 +2,20 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: run replay test quick lint ui install
+.PHONY: run replay test quick lint docs ui install
 
-run: $(INSTALLED)  ## the whole pipeline, through Prefect
-	@git rev-parse --git-dir >/dev/null 2>&1 || git init --quiet  # DVC needs git, a tarball has none
+run: $(INSTALLED)  ## Run the whole pipeline through Prefect.
+	@git rev-parse --git-dir >/dev/null 2>&1 || git init --quiet  # DVC needs a git repository, and a tarball has none.
 	@$(BIN)/python -m flows.pipeline
 
-replay: $(INSTALLED)  ## the monitor, on a drifting stream
+replay: $(INSTALLED)  ## Demonstrate the monitor on a drifting stream.
 	@git rev-parse --git-dir >/dev/null 2>&1 || git init --quiet
 	@$(BIN)/python -m flows.replay
 
 test: $(INSTALLED)
 	$(BIN)/python -m pytest
 
-quick: $(INSTALLED)  ## without the tests that start a pipeline or take seconds each
+quick: $(INSTALLED)  ## Run all tests except those that start a pipeline or take seconds each.
 	$(BIN)/python -m pytest -m "not slow"
 
 lint: $(INSTALLED)
@@ -24,7 +24,10 @@ lint: $(INSTALLED)
 	$(BIN)/python -m mypy
 	$(BIN)/lint-imports
 
-ui: $(INSTALLED)  ## MLflow, on http://127.0.0.1:5000
+docs: $(INSTALLED)  ## Build the manual and the API reference as a website in site/.
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
+
+ui: $(INSTALLED)  ## Start MLflow's UI on http://127.0.0.1:5000.
 	MLFLOW_DISABLE_TELEMETRY=true $(BIN)/mlflow ui --backend-store-uri sqlite:///mlflow.db
 
 install: $(INSTALLED)

@@ -1,4 +1,4 @@
-"""Run the README's lines for the core, in this folder and with this Python's `calibayes`."""
+"""Run the README's example in the working directory, with this Python's `calibayes` command."""
 
 import os
 import re
@@ -8,11 +8,9 @@ from pathlib import Path
 
 os.environ["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
 page = (Path(__file__).parents[1] / "README.md").read_text(encoding="utf-8")
-_install, *blocks = re.findall(
-    r"```(sh|python)\n(.*?)```", page[: page.index("## Run the pipeline")], re.DOTALL
-)
+example = page.split("\n## Example\n")[1].split("\n## ")[0]
 names = {}
-for language, lines in blocks:
+for language, lines in re.findall(r"```(sh|python)\n(.*?)```", example, re.DOTALL):
     if language == "python":
         exec(lines, names)
     else:

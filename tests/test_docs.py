@@ -1,9 +1,13 @@
+"""The examples in the manual run, and its reference pages are complete."""
+
+import csv
 import os
-import sys
+import re
 from pathlib import Path
 
 import pytest
 
+import calibayes as cb
 from calibayes import metrics
 from calibayes.calibrators.methods import METHODS
 from calibayes.decisions.settings import DecisionSettings
@@ -17,9 +21,67 @@ from calibayes.study.scoring import Evaluation, Selection
 from calibayes.vision.corruptions import CorruptionSettings
 from calibayes.vision.data.source import ImageSource
 from calibayes.vision.recipe import Recipe
-from projects import REPOSITORY, blocks, run, write_params
+from projects import ACTIVATED, REPOSITORY, blocks, run, write_params
 
 PARAMS_PAGE = (REPOSITORY / "docs/params.md").read_text(encoding="utf-8")
+
+
+def read_rows(path):
+    with Path(path).open(encoding="utf-8", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def run_shell_blocks(page, folder):
+    """Run a page's shell blocks in one shell, and return the output of each block."""
+    script = "\necho END-OF-BLOCK\n".join(blocks(page, "sh"))
+    output = run(folder, "bash", "-e", "-c", script, env=ACTIVATED)
+    return [" ".join(each.split()) for each in output.split("END-OF-BLOCK")]
+
+
+@pytest.mark.slow
+def test_the_engineers_tutorial_calibrates_and_exports(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_scores, serve = blocks(page := "docs/tutorials/engineer.md", "python")
+    exec(write_scores, {})
+    before, *_ = run_shell_blocks(page, tmp_path)
+    assert "is miscalibrated" in before
+    rows = read_rows("decisions.csv")
+    assert {row["action"] for row in rows} == {"do nothing", "send an offer"}
+    risks, labels = ([float(row[name]) for row in rows] for name in ("prob_1", "label"))
+    assert cb.evaluate(risks, labels).status == "calibrated"
+    assert Path("model.onnx").stat().st_size > 0
+    exec(serve, names := {})
+    assert names["churn_risks"] == pytest.approx([0.03, 0.23, 0.73], abs=0.06)
+
+
+@pytest.mark.slow
+def test_the_operators_tutorial_promotes_and_rolls_back(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    [write_batches] = blocks(page := "docs/tutorials/operator.md", "python")
+    exec(write_batches, {})
+    for batch in tmp_path.glob("*.csv"):
+        os.utime(batch, (0, 0))  # The monitor skips files that were modified a moment ago.
+    _, normal, drifted, _ = run_shell_blocks(page, tmp_path)
+    assert "stable" in normal
+    assert "harmful" in drifted
+    assert "promoted" in drifted
+    original, served = map(cb.load, ("model.safetensors", "fraud/champion.safetensors"))
+    assert served.predict_proba([-2.0, 2.0]) == pytest.approx(original.predict_proba([-2.0, 2.0]))
+
+
+@pytest.mark.slow
+def test_the_researchers_tutorial_trains_its_network_once(tmp_path):
+    *_, baseline, experiment = run_shell_blocks("docs/tutorials/researcher.md", tmp_path)
+    assert "Running stage 'train@digits'" in baseline
+    assert "Running stage 'train@digits'" not in experiment
+    rows = read_rows(tmp_path / "my-study/outputs/digits/report/results.csv")
+    assert len(rows) == 6  # The uncalibrated scores, two methods, and three values of beta.
+    assert min(float(row["test_accuracy"]) for row in rows) > 0.8
+
+
+def test_the_api_reference_lists_every_public_name():
+    pages = (page.read_text(encoding="utf-8") for page in (REPOSITORY / "docs/api").glob("*.md"))
+    assert set(re.findall(r"::: calibayes\.(\w+)", "\n".join(pages))) == set(cb.__all__)
 
 
 @pytest.mark.slow
@@ -27,11 +89,11 @@ PARAMS_PAGE = (REPOSITORY / "docs/params.md").read_text(encoding="utf-8")
 def test_python_examples_run_and_calibrate(example, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     exec(example, names := {})
-    assert metrics.ece(names["probs"], names["y_held"]) < 0.08  # uncalibrated, it is about 0.2
+    assert metrics.ece(names["probs"], names["y_held"]) < 0.08  # Before calibration, about 0.2.
 
 
 @pytest.mark.slow
-def test_the_ensembles_example_runs_and_covers(tmp_path, monkeypatch):
+def test_the_ensemble_example_gives_intervals_that_cover_the_targets(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     [example] = blocks("docs/ensembles.md", "python")
     exec(example, names := {})
@@ -49,7 +111,7 @@ def test_the_monitors_example_repairs_its_stream(tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
-def test_the_shift_example_softens_its_batch(tmp_path, monkeypatch):
+def test_the_shift_example_lowers_the_loss_of_its_batch(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     [example] = blocks("docs/shift.md", "python")
     exec(example, names := {})
@@ -60,10 +122,10 @@ def test_the_shift_example_softens_its_batch(tmp_path, monkeypatch):
 @pytest.mark.slow
 def test_the_decisions_page_runs_on_the_readmes_files(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
     exec(blocks("README.md", "python")[0], {})
     [script], [example] = (blocks("docs/decisions.md", each) for each in ("sh", "python"))
-    assert "are accepted" in run(tmp_path, "bash", "-e", "-c", script)
+    run(tmp_path, "bash", "-e", "-c", script, env=ACTIVATED)
+    assert {"prediction_set", "accepted", "action"} <= read_rows("decided.csv")[0].keys()
     exec(example, names := {})
     assert (names["predicted"] != names["test"]["labels"])[names["accepted"]].mean() < 0.05
 
@@ -98,5 +160,5 @@ def test_every_param_is_documented_with_its_default(schema):
 
 
 @pytest.mark.parametrize("key", ReadOptions.model_fields)
-def test_every_way_to_settle_a_doubt_is_documented(key):
+def test_every_reading_option_is_documented(key):
     assert f"| `{key}` | `--" in (REPOSITORY / "docs/files.md").read_text(encoding="utf-8")
