@@ -1,9 +1,10 @@
-"""The monitor with labels that are no random sample, against doing nothing.
+"""Measure the monitor under biased labelling, relative to an unmonitored calibrator.
 
 python benchmarks/biased_labels.py DATA [quiet | drift] [--streams N]
 
-DATA holds tables/ and binary/. The reference and the windows are drawn, with replacement, from a
-set's rows. What is served is measured on all of those rows. A drift moves the scores' log-odds.
+DATA must contain tables/ and binary/. The reference data and the windows are sampled with
+replacement from a data set's rows, and the served calibrator is evaluated on all of those rows.
+Drift is simulated by adding a constant to the log-odds of the scores.
 """
 
 import argparse
@@ -42,7 +43,11 @@ def sets():
 
 
 def events_first(share, later):
-    """Label the events and a share of the rest after one window, and the others `later`."""
+    """Return a function that gives each row's label delay, in windows.
+
+    The events and a `share` of the other rows are labelled after one window. The remaining rows are
+    labelled `later` windows after that.
+    """
     return lambda _, labels, random: 1 + later * (random.random(len(labels)) > labels + share)
 
 
@@ -55,7 +60,7 @@ def random_fifth(scores, labels, random):
 
 
 def replay(probs, labels, delays_of, shift, seed):
-    """Return the summed NLL of doing nothing and of what was served, and whether it was harmful."""
+    """Return the summed NLL without and with the monitor, and whether any check was harmful."""
     random = np.random.default_rng(seed)
     kept = random.permutation(len(labels))[:12_000]
     scores, labels = logit(probs[kept].astype(float).clip(1e-6, 1 - 1e-6)), labels[kept].astype(int)
@@ -77,7 +82,7 @@ def replay(probs, labels, delays_of, shift, seed):
 
 
 def table(title, cases):
-    """Print the NLL served over that of doing nothing, and how many streams were ever harmful."""
+    """Print the served NLL relative to no monitoring, and the number of harmful streams."""
     heading(title, *cases)
     for name, probs, labels in sets():
         cells = []
@@ -94,7 +99,7 @@ if "quiet" in given.parts:
         for when, later in (("later", 4), ("never", NEVER))
         for share in (0.05, 0.1, 0.4)
     }
-    table("No drift", cases | {"Top tenth": (top_tenth, 0)})
+    table("No drift", cases | {"Highest 10% of scores": (top_tenth, 0)})
 if "drift" in given.parts:
-    ways = {"A fifth": random_fifth, "Events first": events_first(0.1, 4)}
+    ways = {"Random 20%": random_fifth, "Events first": events_first(0.1, 4)}
     table("Drift", {f"{k}, {by:+}": (way, by) for k, way in ways.items() for by in (1.5, -1.5)})

@@ -1,8 +1,10 @@
-"""Whether a check slows as its history grows: the inbox, the step, the ledger, the page and MLflow.
+"""Measure whether a complete monitor check becomes slower as the monitor's history grows.
 
 OMP_NUM_THREADS=1 python benchmarks/check_time.py [--drift] [--checks 50 250 500 1000]
 
-With --drift the logits' scale keeps moving, so most checks store and register a new champion.
+Each timed check reads the inbox, runs the tests, and updates the ledger, the timeline and MLflow.
+With --drift, the scale of the logits keeps changing, so most checks also store and register a new
+champion.
 """
 
 import argparse
@@ -47,11 +49,11 @@ def write_batch(path, number):
     scale = 2 ** (1 + np.sin(max(number - 1, 0) / 3)) if arguments.drift else 2
     frame = pd.DataFrame(scale * honest).add_prefix("logit_")
     frame.assign(id=number * ROWS + np.arange(ROWS), label=labels).to_parquet(path)
-    os.utime(path, (0, 0))  # or the check waits for the file to settle
+    os.utime(path, (0, 0))  # The monitor skips files that were modified a moment ago.
 
 
 def timed_pair(params, number):
-    """A peer with no history runs before each check, since a machine's speed drifts."""
+    """Return the seconds of one check and of a baseline that measures the machine's speed."""
     write_batch(path := params.monitor_paths.inbox / "batch.parquet", number)
     start = time.perf_counter()
     frame = pd.read_parquet(path)
@@ -76,8 +78,8 @@ with TemporaryDirectory() as folder, chdir(folder):
     registered = list(Path("mlruns").glob("**/model-*/MLmodel"))
     megabytes = sum(each.stat().st_size for each in models) / 1e6
 
-heading("Checks so far", "Rows", "Seconds a check", "Ratio to the peer")
+heading("Checks so far", "Rows", "Seconds per check", "Relative to baseline")
 for count in CHECKS:
     ours, peer = seconds[count - TIMED : count].T
     row(count, f"{count * ROWS:,}", f"{np.median(ours):.2f}", f"{np.median(ours / peer):.1f}")
-print(f"\n{len(models)} files of models take {megabytes:.1f} MB. MLflow holds {len(registered)}.")
+print(f"\n{len(models)} model files take {megabytes:.1f} MB. MLflow has {len(registered)} models.")

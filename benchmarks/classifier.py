@@ -1,4 +1,4 @@
-"""`CalibratedClassifier` against scikit-learn's `CalibratedClassifierCV`, on its bundled data.
+"""Compare `CalibratedClassifier` with `CalibratedClassifierCV` on scikit-learn's data sets.
 
 python benchmarks/classifier.py
 """
@@ -25,7 +25,7 @@ PEERS = ("sigmoid", "isotonic", "temperature")
 
 
 def nlls(model, x, y):
-    """Means over three folds, twice. Isotonic regression gives zeros, which count as 1e-15."""
+    """Return each method's cross-validated NLL, with probabilities of 0 counted as 1e-15."""
     found = []
     for train, test in RepeatedStratifiedKFold(n_splits=3, n_repeats=2, random_state=0).split(x, y):
         peers = (CalibratedClassifierCV(model, method=method) for method in PEERS)
@@ -37,7 +37,9 @@ def nlls(model, x, y):
     return np.mean(found, axis=0)
 
 
-heading("Test NLL", "Uncalibrated", *PEERS, "Ours", "Ours / the best peer")
+heading(
+    "Test NLL", "Uncalibrated", *PEERS, "calibayes", "calibayes relative to the best of the three"
+)
 table = []
 for name in ("iris", "wine", "breast_cancer", "digits"):
     for kind, model in MODELS.items():

@@ -1,4 +1,4 @@
-"""Speed and memory of the commands, each beside a plain script that does a like job.
+"""Compare the speed and memory of the commands with plain scripts that do similar work.
 
 python benchmarks/commands.py
 """
@@ -43,7 +43,10 @@ def write(name, rows, classes):
 
 
 def measured(*command):
-    """Seconds and peak megabytes. The peak is polled, since rusage would count this process's."""
+    """Return a command's run time in seconds and its peak memory in megabytes.
+
+    The peak is polled, because rusage would include the memory of this parent process.
+    """
     start, peak = time.perf_counter(), 0
     process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     while process.poll() is None:
@@ -63,7 +66,7 @@ with TemporaryDirectory() as folder, chdir(folder):
     for name, rows, classes in (("fit", 5000, 10), ("wide", 10_000, 100), ("wide_fit", 5000, 100)):
         write(name, rows, classes)
     ours("fit wide_fit.csv -o wide")
-    print("| Command | Seconds | Peer | Ratio |\n|:--|--:|:--|--:|")
+    print("| Command | Seconds | Baseline | Ratio |\n|:--|--:|:--|--:|")
     peers = {
         "pip --help": ("-m", "pip", "--help"),
         "pandas and `log_loss`": ("-c", SKLEARN_EVALUATE),
@@ -82,7 +85,10 @@ with TemporaryDirectory() as folder, chdir(folder):
     methods = ("anchored", "temperature")
     for method in methods:
         ours(f"fit fit.csv -o {method} --method {method}")
-    print("\n| Format | Rows | Method | Rows per second | Peak MB | Time / peer's | Peer's MB |")
+    print(
+        "\n| Format | Rows | Method | Rows per second | Peak MB "
+        "| Time relative to pandas | Peak MB of pandas |"
+    )
     print("|:--|--:|:--|--:|--:|--:|--:|")
     for rows in (500_000, 5_000_000):
         write("big", rows, 10)

@@ -1,4 +1,4 @@
-"""What the benchmarks of calibrators share: the data and the peers."""
+"""The data sets and the other libraries' calibrators that the calibrator benchmarks share."""
 
 import logging
 import sys
@@ -17,7 +17,7 @@ from sklearn.frozen import FrozenEstimator
 import calibayes as cb
 from calibayes.io.reader import ScoreFile
 
-warnings.simplefilter("ignore")  # with 100 labels, many of 100 classes have none
+warnings.simplefilter("ignore")  # With 100 labelled rows, many of 100 classes have no label.
 logging.disable(logging.WARNING)
 
 SEEDS = (0, 1, 2)
@@ -34,12 +34,12 @@ SETS = (
     "iemocap_wav2vec",
     "pathmnist_resnet50",
     "pneumonia_resnet50",
-    "newsgroups20",  # last, and left out of means: its exact zeros are hard on the peers
+    "newsgroups20",  # This set is left out of means, since its exact zeros hurt other libraries.
 )
 
 
 def load(name):
-    """The validation and test rows of a set in the folder that the command line names."""
+    """Return a data set's validation and test rows, from the folder on the command line."""
     folder = Path(sys.argv[1]) / name
     return [ScoreFile(folder / f"{split}.npz").read() for split in ("val", "test")]
 
@@ -49,7 +49,7 @@ def ours(method, rows, scores, **settings):
 
 
 class _Scores(ClassifierMixin, BaseEstimator):
-    """A classifier that hands its input to scikit-learn's calibration as log-probabilities."""
+    """A classifier that passes its input to scikit-learn's calibration as log-probabilities."""
 
     def fit(self, probs, labels):
         self.classes_ = np.arange(probs.shape[1])
@@ -79,7 +79,7 @@ def _netcal(method, probs, labels):
     return lambda new: np.column_stack([1 - (second := fitted.transform(new)), second])
 
 
-#: Each takes probabilities and labels, and returns the fitted function.
+#: Other libraries' calibrators. Each takes probabilities and labels, and returns a predictor.
 PEERS = {
     "probmetrics SMS": partial(_probmetrics, "sms"),
     "probmetrics ts-mix": partial(_probmetrics, "ts-mix"),
@@ -92,16 +92,16 @@ PEERS = {
 
 
 def _forms(logits):
-    """Ways to turn logits into a peer's probabilities, set by the rows that it is fitted on."""
+    """Yield functions that convert logits to probabilities for another library's calibrator."""
     log_probs = log_softmax(logits, axis=1)
     yield partial(softmax, axis=1)
-    if (depth := -log_probs.min() / 15) > 1:  # so flat that no peer clips a tail
+    if (depth := -log_probs.min() / 15) > 1:  # Flatten the logits, so that no library clips them.
         yield lambda each: softmax(each / depth, axis=1)
         yield lambda each: softmax(np.maximum(log_softmax(each, axis=1), -15), axis=1)
 
 
 def peer(name, rows, logits):
-    """A peer's probabilities, from the form of input that gives it the lowest NLL on `rows`."""
+    """Return another library's calibrated probabilities, using its best input form on `rows`."""
     fits = []
     for form in _forms(rows.logits):
         fitted = PEERS[name](form(rows.logits), rows.labels)
@@ -111,7 +111,7 @@ def peer(name, rows, logits):
 
 
 def measures(predictions, labels):
-    """Accuracy in percent, ECE in percent and NLL, each the mean over the predictions."""
+    """Return the accuracy in percent, ECE in percent and NLL, averaged over the predictions."""
     scaled = ((cb.metrics.accuracy, 100), (cb.metrics.ece, 100), (cb.metrics.nll, 1))
     return np.mean([[scale * f(each, labels) for f, scale in scaled] for each in predictions], 0)
 

@@ -1,6 +1,6 @@
-"""The deep ensembles paper's toy problem: y = x^3 + N(0, 3^2), from 20 points in [-4, 4].
+"""Draw the deep ensembles paper's toy problem: 20 points of y = x^3 + N(0, 3^2) in [-4, 4].
 
-python benchmarks/cubic.py docs/cubic.png
+python benchmarks/cubic.py docs/figures/cubic.png
 """
 
 import sys
@@ -20,7 +20,7 @@ PANELS = {
     "One network, NLL, adversarial": {"members": 1, "adversarial": "fgsm"},
     "Five networks, NLL": {},
 }
-# The paper's network and epochs, with no rows held out. At its rate of 0.1, some fits fail.
+# The network and the epochs are the paper's. Its learning rate of 0.1 makes some fits diverge.
 SHARED = {"hidden": (100,), "epochs": 40, "learning_rate": 0.03, "validation_share": 0}
 GRID = np.linspace(-6, 6, 241)
 
@@ -34,17 +34,22 @@ def fitted(settings, seed):
 
 
 def expected_nll(mean, std):
-    """Over the noise, at each point of the grid."""
+    """Return the NLL at each grid point, averaged over the noise of the target."""
     return -norm.logpdf(GRID**3, mean, std) + 4.5 / std**2
 
 
 fits = {title: [fitted(each, seed) for seed in range(20)] for title, each in PANELS.items()}
 nlls = np.array([[expected_nll(*fit[2:]) for fit in some] for some in fits.values()])
 inside = abs(GRID) <= 4
-typical = np.argsort(nlls[1][:, inside].mean(axis=1))[10]  # the median draw for one network
+typical = np.argsort(nlls[1][:, inside].mean(axis=1))[10]  # The median for a single network.
 
 figure, axes = figures.panels(4, "The mean, within three standard deviations", size=(3, 3.2))
-heading("Median of 20 draws", "NLL within ±4", "NLL from 4 to 6", "Deviation at ±6")
+heading(
+    "Median of 20 training sets",
+    "NLL within ±4",
+    "NLL from 4 to 6",
+    "Predicted standard deviation at ±6",
+)
 for axis, (title, some), nll in zip(axes, fits.items(), nlls, strict=True):
     x, y, mean, std = some[typical]
     axis.fill_between(GRID, mean - 3 * std, mean + 3 * std, color="0.5", alpha=0.3, linewidth=0)

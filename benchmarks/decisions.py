@@ -1,4 +1,4 @@
-"""Prediction sets, auto-accept and costs, against the raw scores and MAPIE.
+"""Compare prediction sets, auto-accept and costs with uncalibrated scores and with MAPIE.
 
 python benchmarks/decisions.py DATA [PART ...]    # sets, draws, costs, streams
 """
@@ -36,7 +36,7 @@ def geometric_mean(values):
 
 
 class Scores(ClassifierMixin, BaseEstimator):
-    """A classifier whose input is its probabilities."""
+    """A classifier that returns its input as its predicted probabilities."""
 
     def fit(self, probs, labels):
         self.classes_ = np.arange(probs.shape[1])
@@ -52,7 +52,7 @@ class Scores(ClassifierMixin, BaseEstimator):
 def of_mapie(score, rows, test, seed):
     from mapie.classification import SplitConformalClassifier
 
-    if len(rows.classes) == 2 and score != "lac":  # it has no other for two classes
+    if len(rows.classes) == 2 and score != "lac":  # MAPIE offers only LAC for two classes.
         score = "lac"
     model = Scores().fit(rows.probabilities, rows.labels)
     peer = SplitConformalClassifier(model, 0.95, score, random_state=seed)
@@ -67,12 +67,12 @@ def sets():
         return fitted.fit(rows.scores, rows.labels).predict(test.scores)
 
     methods = {
-        "Ours": ours,
-        "Raw scores": lambda rows, *rest: ours(rows, *rest, calibrator=identity_calibrator(rows)),
+        "calibayes": ours,
+        "Uncalibrated": lambda rows, *rest: ours(rows, *rest, calibrator=identity_calibrator(rows)),
         **{f"MAPIE {x.upper()}": lambda *a, x=x: of_mapie(x, *a) for x in ("lac", "aps", "raps")},
-        "Ours, per class": lambda *a: ours(*a, per_class=True),
+        "calibayes, per class": lambda *a: ours(*a, per_class=True),
     }
-    heading("Size / coverage %", *methods)
+    heading("Mean set size / coverage %", *methods)
     table, losses = [], []
     for name in SETS:
         rows, test, found = *load(name), []
@@ -90,16 +90,19 @@ def sets():
         losses.append(np.divide(*(cb.metrics.nll(each, test.labels) for each in probs)))
     table = np.array(table)
     row(
-        "Size, to the raw scores'",
+        "Set size relative to uncalibrated",
         *(f"{x:.3f}" for x in geometric_mean(table[:, :, 0] / table[:, 1:2, 0])),
     )
     row("Empty sets %", *(f"{100 * x:.1f}" for x in table[:, :, 3].mean(axis=0)))
-    row("Seconds, the median", *(f"{x:.3f}" for x in np.median(table[:, :, 2], axis=0)))
-    print(f"\nNLL, to a fit on all rows: {geometric_mean(losses):.3f}, at worst {max(losses):.3f}")
+    row("Median seconds", *(f"{x:.3f}" for x in np.median(table[:, :, 2], axis=0)))
+    print(f"\nNLL relative to a full fit: {geometric_mean(losses):.3f}, worst {max(losses):.3f}")
 
 
 def draws_of(name):
-    """Both files are the population, so each draw's coverage and error rate are known exactly."""
+    """Return a data set's true coverage and error rates, averaged over calibration samples.
+
+    The validation and test rows together are the population, so the true rates are known exactly.
+    """
     rows, test = load(name)
     logits, labels = np.concat([rows.logits, test.logits]), np.append(rows.labels, test.labels)
     everyone = Rows(logits, "logits", labels, rows.classes, np.ones(len(labels)))
@@ -127,7 +130,7 @@ def draws_of(name):
 
 
 def raw_rules(raw, drawn, like):
-    """The same test on the raw scores. It gets all the rows, both to plan and to test."""
+    """Return auto-accept thresholds for uncalibrated scores, chosen and tested on all rows."""
     from calibayes.decisions.fitting import _thresholds
 
     return _thresholds(raw, like, drawn, drawn, len(drawn))
@@ -137,11 +140,11 @@ def draws():
     heading(
         "In %",
         "Coverage",
-        "Lowest class, per class",
-        "Broken",
+        "Lowest class coverage, per-class sets",
+        "Violations",
         "Accepted",
-        "Raw: broken",
-        "Raw: accepted",
+        "Uncalibrated: violations",
+        "Uncalibrated: accepted",
     )
     with ProcessPoolExecutor() as pool:
         table = list(pool.map(draws_of, SETS))
@@ -150,8 +153,12 @@ def draws():
 
 
 def costs():
-    table, sizes = np.array([[0, 10], [1, 0]]), (200, 2000)  # a miss costs ten false alarms
-    heading("Cost of a row", "Raw scores", *(f"To that, {size:,} rows" for size in sizes))
+    table, sizes = np.array([[0, 10], [1, 0]]), (200, 2000)  # A miss costs 10, a false alarm 1.
+    heading(
+        "Data set",
+        "Uncalibrated cost per row",
+        *(f"Relative cost, {size:,} rows" for size in sizes),
+    )
     for file in sorted((DATA / "binary").glob("*.npz")):
         probs, labels, found = np.load(file)["probs"], np.load(file)["labels"].astype(int), []
         for seed in range(20):
@@ -168,18 +175,15 @@ def costs():
 
 
 def streams():
-    """Fit on the first 2,000 rows. Then watch windows of 500, with labels two windows late."""
+    """Compare fixed and monitored thresholds, on windows of 500 with labels two windows late."""
     losses = {}
     heading(
-        "In %",
-        "Coverage: fixed",
-        "Watched",
-        "Size: fixed",
-        "Watched",
-        "Errors: fixed",
-        "Watched",
-        "Accepted: fixed",
-        "Watched",
+        "Stream",
+        *(
+            f"{figure}, {how}"
+            for figure in ("Coverage %", "Set size", "Errors %", "Accepted %")
+            for how in ("fixed", "monitored")
+        ),
     )
     for file in sorted((DATA / "streams").glob("*.npz")):
         probs, labels = np.load(file)["probs"], np.load(file)["labels"].astype(int)
@@ -206,13 +210,21 @@ def streams():
         shares = *(100 * covered), *(100 * wrong / np.maximum(accepted, 1e-9)), *(100 * accepted)
         cells = [f"{each:.1f}" for each in shares]
         row(file.stem, *cells[:2], *(f"{each:.2f}" for each in size), *cells[2:])
-    heading("NLL served", "Fixed", "Watched: no thresholds", "With sets", "With auto-accept")
+    heading(
+        "NLL of the served probabilities",
+        "Fixed",
+        *(f"Monitored, {each}" for each in ("no thresholds", "with sets", "with auto-accept")),
+    )
     for name, found in losses.items():
         row(name, *(f"{each:.3f}" for each in found))
 
 
 def outcome(model, probs, labels):
-    """Return the total NLL, the covered or wrongly accepted rows, and the members or accepted."""
+    """Return the summed NLL and two counts for the model's decision rule.
+
+    For prediction sets, the counts are the covered rows and the total size of the sets. For
+    auto-accept, they are the wrongly accepted rows and all accepted rows.
+    """
     loss, found = (
         len(labels) * cb.metrics.nll(model.predict_proba(probs), labels),
         model.predict(probs),

@@ -1,9 +1,9 @@
-"""The monitor on real drifting streams, and on rare events, against doing nothing.
+"""Measure the monitor on real drifting streams and on rare events, relative to no monitoring.
 
 python benchmarks/drift.py DATA [shared | tuning | held_out | rare | priors ...]
 
-DATA holds streams/ and binary/. A stream's first rows are the reference. Then each window is served
-and checked, with the labels of the window before.
+DATA must contain streams/ and binary/. The first rows of a stream are the reference data. Each
+later window of rows is predicted and then checked, together with the labels of the previous window.
 """
 
 import sys
@@ -18,13 +18,13 @@ from scipy.special import expit, logit
 
 import calibayes as cb
 
-warnings.simplefilter("ignore")  # such as of a class with no label in a short reference
+warnings.simplefilter("ignore")  # Short reference data may lack the labels of some class.
 
 DATA = Path(sys.argv[1])
 
 
 def replay(probs, labels, reference, window, with_labels=True):
-    """The first calibrator, and then each window's probabilities as served, with its check."""
+    """Yield the initial calibrator, and then each window's served probabilities and check."""
     first = cb.AnchoredBNN(scores="probabilities").fit(probs[:reference], labels[:reference])
     yield first
     state, late = cb.shift.start(first, probs[:reference], labels[:reference]), None
@@ -37,7 +37,14 @@ def replay(probs, labels, reference, window, with_labels=True):
 
 
 def against_doing_nothing(title, streams):
-    columns = "Classes", "Reference, window", "Windows", "Labels late", "No labels", "Harmful"
+    columns = (
+        "Classes",
+        "Reference rows, window rows",
+        "Windows",
+        "Relative NLL, late labels",
+        "Relative NLL, no labels",
+        "Harmful checks",
+    )
     heading(title, *columns)
     for name, probs, labels, reference, window in streams:
         ratios, later = [], labels[reference:]
@@ -63,11 +70,11 @@ def tuning():
 
 
 def held_out():
-    against_doing_nothing("Kept out of tuning", public_streams.held_out())
+    against_doing_nothing("Not used in tuning", public_streams.held_out())
 
 
 def rare(reference=5000, window=2000, each=10):
-    """Real rows, drawn so that 1% are events. The change comes after two quiet windows."""
+    """Count the detected changes in resampled streams with 1% events, which change at window 3."""
     changes = ("none", "no skill", "events tripled", "scores tripled")
     heading("1% events: harmful within 10 windows", *changes)
     for name in ("adult_xgboost", "adult_mlp", "donors_forest", "mammography_boosting"):
@@ -82,7 +89,7 @@ def rare(reference=5000, window=2000, each=10):
             log_odds = np.choose(labels, drawn)
             if change == "no skill":
                 log_odds[onset:] = random.permutation(log_odds[onset:])
-            if change == "scores tripled":  # the odds that are served, which the calibrator sets
+            if change == "scores tripled":  # Triple the odds after calibration.
                 log_odds[onset:] += np.log(3) / _slope(log_odds[:reference], labels[:reference])
             steps = replay(expit(log_odds), labels, reference, window)
             next(steps)
@@ -92,7 +99,7 @@ def rare(reference=5000, window=2000, each=10):
 
 def priors(window=1000):
     """Run `adapt_priors` on every window of each stream, with no labels."""
-    heading("adapt_priors", "Windows", "Applied", "The worst window's NLL against doing nothing")
+    heading("adapt_priors", "Windows", "Applied", "Highest NLL relative to no correction")
     for name in ("weather", "electricity", "employment", "hospitals"):
         with np.load(DATA / f"streams/{name}.npz") as file:
             probs, labels = file["probs"], file["labels"]

@@ -1,8 +1,9 @@
-"""The preset `ensembles`: four kinds of ensemble, and calibrators against ensembles under shift.
+"""Compare four kinds of ensemble, and calibrators with ensembles, on corrupted images.
 
 CALIBAYES_DATA=/usr/share/datasets python benchmarks/ensembles.py PROJECT UNFAMILIAR.npz [FIGURE]
 
-PROJECT is made and run if it is not there. Costs are then timed, one after another.
+If the folder PROJECT does not exist, the script creates it from the preset `ensembles` and runs its
+pipeline. The script then times the training and the prediction of each model.
 """
 
 import subprocess
@@ -30,7 +31,7 @@ from calibayes.vision.training import Trainer
 
 PROJECT, UNFAMILIAR = Path(sys.argv[1]), Path(sys.argv[2]).resolve()
 KINDS = ("ensemble", "random-signs", "adversarial", "mc-dropout")
-MODELS = {  # the data set, and the entry of `fit`
+MODELS = {  # Each model's data set, and its entry in the params block `fit`.
     "Single network": ("single", "uncalibrated"),
     "Temperature": ("single", "temperature"),
     "Decoupled": ("single", "decoupled"),
@@ -58,7 +59,7 @@ def seconds(work, *arguments):
 
 
 def training_seconds(name):
-    """From the time of an epoch."""
+    """Return the training time of a data set's ensemble, extrapolated from one epoch."""
     recipe, data = params.datasets[name].recipe(params.train), outputs / name / "data"
     splits = Images(data / "train.npz"), Images(data / "validation.npz")
     with TemporaryDirectory() as folder:
@@ -67,7 +68,7 @@ def training_seconds(name):
 
 
 def cost(name, grid):
-    """Seconds to train and to fit the whole grid, and to predict the test images."""
+    """Return the seconds to train a model and fit a grid, and to predict the test images."""
     ensemble, images = load_ensemble(outputs / name / "network", "cpu"), outputs / name / "data"
     images, results = Images(images / "test.npz"), Results.load(outputs / name / "evaluation")
 
@@ -88,14 +89,29 @@ trainings = {name: training_seconds(name) for name in params.datasets}
 unit = cost("single", "uncalibrated")
 print(f"One network trains in {unit[0]:.0f} s, and scores the test images in {unit[1]:.3f} s.")
 
-heading("NLL at M =", *range(1, 6), "Error %", "Entropy, known", "Unfamiliar", "AUROC", "Training")
+heading(
+    "NLL by number of members",
+    *range(1, 6),
+    "Error %",
+    "Entropy on clothes",
+    "Entropy on letters",
+    "AUROC",
+    "Training cost",
+)
 for name in KINDS:
     sizes, found = shifts[name].by_members, shifts[name].subjects["uncalibrated"].unfamiliar
     numbers = (found.known_entropy, found.unknown_entropy, found.auroc)
     cells = [*(f"{x:.4f}" for x in sizes["nll"]), f"{100 * sizes['error'][-1]:.2f}"]
     row(name, *cells, *(f"{x:.3f}" for x in numbers), f"{trainings[name] / unit[0]:.1f}")
 
-heading("NLL / ECE %", *range(6), "Accuracy % at 0 / 5", "AUROC", "Training", "Prediction")
+heading(
+    "NLL / ECE % by severity",
+    *range(6),
+    "Accuracy % at 0 / 5",
+    "AUROC",
+    "Training cost",
+    "Prediction cost",
+)
 for title, (name, grid) in MODELS.items():
     leader = Results.load(outputs / name / "evaluation").leaders()[grid].name
     curves = (subject := shifts[name].subjects[leader]).by_severity()

@@ -1,11 +1,11 @@
-"""The error of the monitor's label-free estimates, on real two-class streams.
+"""Measure the error of the monitor's label-free estimates on real two-class streams.
 
 python benchmarks/estimates.py DATA
 
-The first 2,000 rows of a stream fit the calibrator and are the reference. Windows of 1,000 rows
-follow. Each estimate is compared with what the window's labels show of the probabilities that were
-served. "Reference" does nothing: it takes the reference's own value for every window. "Last window"
-takes the value of the latest window whose labels have been seen.
+The first 2,000 rows of a stream fit the calibrator and serve as the reference data. For each later
+window of 1,000 rows, the estimate of a metric is compared with the value that the window's labels
+give. One baseline always predicts the metric's value on the reference data, and another predicts
+its value on the latest labelled window.
 """
 
 import sys
@@ -33,7 +33,7 @@ def measure(model, scores, labels):
 
 
 def errors(scores, labels, has_labels):
-    """Return the mean absolute errors of each way to estimate, with a column for each measure."""
+    """Return the mean absolute error of each estimator (rows) for each metric (columns)."""
     reference = scores[:REFERENCE], labels[:REFERENCE]
     calibrator = cb.AnchoredBNN(scores="probabilities").fit(*reference)
     state, late = cb.shift.start(calibrator, *reference), None
@@ -46,18 +46,18 @@ def errors(scores, labels, has_labels):
         estimates.append([check.evidence.get(f"estimated_{name}", np.nan) for name in MEASURES])
     guesses = [estimates, truths[0], truths[:-1]][: 3 if has_labels else 2]
     found = np.abs([np.subtract(each, truths[1:]) for each in guesses])
-    # Only the windows where every way has an answer count, so that the errors are comparable.
+    # Use only the windows for which every estimator has a value, so that errors are comparable.
     return np.nanmean(np.where(np.isnan(found).any(axis=0), np.nan, found), axis=1)
 
 
 if __name__ == "__main__":
     heading(
-        "Mean absolute error, in points",
-        "Labels one window late: estimate",
-        "Reference",
-        "Last window",
+        "Mean absolute error, in percentage points",
+        "Late labels: estimate",
+        "Late labels: reference value",
+        "Late labels: previous window",
         "No labels: estimate",
-        "Reference",
+        "No labels: reference value",
     )
     for file in sorted((Path(sys.argv[1]) / "streams").glob("*.npz")):
         stream = np.load(file)["probs"], np.load(file)["labels"].astype(int)

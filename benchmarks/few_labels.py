@@ -1,4 +1,4 @@
-"""AnchoredBNN's test NLL as a ratio to smoothed temperature scaling's, from few labels.
+"""Compare the test NLL of AnchoredBNN and of smoothed temperature scaling, given few labels.
 
 python benchmarks/few_labels.py FOLDER
 """
@@ -19,10 +19,13 @@ def nlls(rows, test, size, seed):
     return [measures([probs], test.labels)[2] for probs in (anchored, smoothed)]
 
 
-heading("Set", *(f"{size} labels" for size in SIZES))
+heading("Data set", *(f"{size} labels" for size in SIZES))
 table = []
 for name in SETS:
     data = load(name)
     table.append([np.mean([nlls(*data, size, seed) for seed in SEEDS], axis=0) for size in SIZES])
     row(name, *(f"{anchored / smoothed:.3f}" for anchored, smoothed in table[-1]))
-row("Mean NLL of 12", *(f"{each[0] / each[1]:.3f}" for each in np.mean(table[:-1], axis=0)))
+row(
+    "Ratio of mean NLLs, first 12 data sets",
+    *(f"{each[0] / each[1]:.3f}" for each in np.mean(table[:-1], axis=0)),
+)

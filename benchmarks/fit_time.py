@@ -1,4 +1,4 @@
-"""Fit times beside probmetrics', and how time and memory grow with the rows.
+"""Compare fit times with probmetrics, and measure how time and memory grow with the rows.
 
 python benchmarks/fit_time.py FOLDER
 """
@@ -24,7 +24,10 @@ def seconds(function):
 
 
 def beside_peer(method, rows):
-    """Median seconds, in turns, after one fit each. The peer has the faster of two dtypes."""
+    """Return the median fit times of a calibrator and its baseline, after a warm-up fit each.
+
+    The baseline's time is that of the faster of float32 and float64.
+    """
     fits = [partial(method().fit, rows.logits, rows.labels)] + [
         partial(PEERS[PAIRS[method]], rows.probabilities.astype(dtype), rows.labels)
         for dtype in (np.float32, np.float64)
@@ -34,18 +37,18 @@ def beside_peer(method, rows):
 
 
 def synthetic(method, rows, classes):
-    """Seconds, and the process's peak gigabytes, with its libraries and the float32 logits."""
+    """Return the seconds of one fit on synthetic logits, and the process's peak gigabytes."""
     rng = np.random.default_rng(0)
     logits = 3 * rng.standard_normal((rows, classes), np.float32)
     labels = np.array([(each + rng.gumbel(size=classes)).argmax() for each in logits])
     logits *= 2
-    method().fit(logits[:50, :2], labels[:50] % 2)  # so that imports are not timed
+    method().fit(logits[:50, :2], labels[:50] % 2)  # Keep imports out of the timing.
     taken = seconds(partial(method().fit, logits, labels))
     return taken, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
 
 
 if __name__ == "__main__":
-    heading("Calibrator", "Rows", "Classes", "Seconds", "Peer", "Peer's seconds", "Ratio")
+    heading("Calibrator", "Rows", "Classes", "Seconds", "Baseline", "Baseline seconds", "Ratio")
     for method, name in PAIRS.items():
         for rows, _ in map(load, ("cifar10_resnet50", "cifar100_densenet121")):
             own, peer = beside_peer(method, rows)
@@ -59,7 +62,9 @@ if __name__ == "__main__":
                 f"{own / peer:.2f}",
             )
 
-    heading("Calibrator", "Classes", "Seconds, 5,000 rows", "50,000 rows", "Ratio", "Peak GB")
+    heading(
+        "Calibrator", "Classes", "Seconds, 5,000 rows", "Seconds, 50,000 rows", "Ratio", "Peak GB"
+    )
     with ProcessPoolExecutor(1, max_tasks_per_child=1) as fresh:
         for method in PAIRS:
             for classes in (10, 1000):

@@ -1,8 +1,9 @@
-"""A grid of 19 betas through `fit_many`, beside a plain loop that fits one model at a time.
+"""Compare `fit_many` on 19 values of beta with a plain loop that fits one model at a time.
 
 python benchmarks/grid_speed.py [THREADS]
 
-The loop draws 10 samples a step. Both sides use that many threads; a study gives each task one.
+The plain loop uses 10 Monte Carlo samples per step. Both sides use THREADS threads. The default is
+one thread, as in each task of a study.
 """
 
 import sys
@@ -56,13 +57,17 @@ def seconds(function, *arguments):
 
 
 def multiply_rate():
-    """Floating-point operations per second, at the best of a few sizes."""
+    """Return the highest floating-point operations per second of square matrix products."""
     squares = [torch.randn(size, size) for size in (256, 512, 1024, 2048)]
     return max(2 * len(a) ** 3 / seconds(torch.mm, a, a) for a in squares for _ in range(5))
 
 
 def milliseconds(classes, hidden, epochs):
-    """Per model: a step of the loop's, ours with 10 samples and with 1, and what we spend once."""
+    """Return four times per model, in milliseconds.
+
+    They are one step of the plain loop, one step of `fit_many` with 10 samples and with 1 sample,
+    and the fixed cost of a fit with `fit_many`.
+    """
     rng = np.random.default_rng(0)
     logits = 3 * rng.standard_normal((ROWS, classes), np.float32)
     labels = (logits + rng.gumbel(size=logits.shape)).argmax(axis=1)
@@ -74,7 +79,7 @@ def milliseconds(classes, hidden, epochs):
         return seconds(cb.fit_many, grid, logits, labels)
 
     def turn():
-        """A short fit is taken off a long one, which leaves the steps."""
+        """Time each method once, and subtract a short fit from a long one to isolate the steps."""
         plain = sum(seconds(plain_fit, *data, beta, epochs) for beta in BETAS)
         ten, one = ours(10, 1 + epochs) - ours(10, 1), ours(1, 1 + epochs) - (short := ours(1, 1))
         return *np.divide([plain, ten, one], epochs * ROWS / BATCH), short - one / epochs
@@ -82,15 +87,16 @@ def milliseconds(classes, hidden, epochs):
     return 1000 * np.median([turn() for _ in range(3)], axis=0) / len(BETAS)
 
 
-cb.DecoupledBNN(epochs=1).fit([[2, 0], [0, 2]], [0, 1])  # so that no import is timed
+cb.DecoupledBNN(epochs=1).fit([[2, 0], [0, 2]], [0, 1])  # Keep imports out of the timing.
 plain_fit(torch.ones(1, 2), torch.zeros(1).long(), (2, 2, 2), 1, 1)
-OURS = "10 samples, ms", "Times faster", "1 sample, ms", "Times faster", "Once a fit, ms"
-heading("Classes, hidden", "Loop, ms", *OURS)
+OURS = "10 samples, ms", "Speed-up", "1 sample, ms", "Speed-up", "Fixed cost per fit, ms"
+heading("Classes, hidden units", "Plain loop, ms", *OURS)
 for classes, hidden, epochs in ((10, 32, 10), (100, 128, 5)):
     plain, ten, one, once = milliseconds(classes, hidden, epochs)
     cells = (cell for each in (ten, one) for cell in (f"{each:.3f}", f"{plain / each:.1f}"))
     row(f"{classes}, ({hidden},)", f"{plain:.2f}", *cells, f"{once:.0f}")
-# Each layer has two products forwards and two for its weights, and the second two for its input.
+# Each layer needs two matrix products in the forward pass, and two for its weights' gradients.
+# The second layer needs two more for the gradient of its input.
 rate, peak = 2 * BATCH * classes * hidden * (4 + 6 * 10) / (ten / 1000), multiply_rate()
 print(
     f"\nThe last row at 10 samples: {rate / 1e9:.0f} of {peak / 1e9:.0f} GFLOP/s, {rate / peak:.0%}"

@@ -1,4 +1,4 @@
-"""How often the 95% intervals hold the true value, in 1,000 simulated samples of ten classes.
+"""Measure how often the metrics' 95% intervals contain the true value, in 1,000 simulations.
 
 python benchmarks/interval_coverage.py
 """
@@ -21,7 +21,7 @@ CASES = {
 
 
 def true_values(probs):
-    """Accuracy, ECE, NLL and Brier score, as expectations over labels that follow `honest`."""
+    """Return the expected accuracy, ECE, NLL and Brier score if the labels follow `honest`."""
     top = np.arange(len(probs)), probs.argmax(axis=1)
     gaps = np.bincount(np.ceil(probs[top] * 15).astype(int), honest[top] - probs[top])
     parts = honest[top], np.abs(gaps), -honest * np.log(probs), probs**2 + (1 - 2 * probs) * honest

@@ -1,6 +1,8 @@
-"""The whole process's peak memory for K* and K = 20,000, on 10,000 rows of 100 classes.
+"""Measure the peak memory of tuning a decoupled network's samples and predicting with 20,000.
 
 python benchmarks/large_k.py
+
+The data are 10,000 rows of 100 classes, and the peak is that of the whole process.
 """
 
 import resource
@@ -17,4 +19,6 @@ before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6
 calibrator.select_samples(logits, labels)
 list(calibrator.staged_predict_proba(logits, [calibrator.samples, 20_000]))
 peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6
-print(f"{peak:.0f} MB, and {before:.0f} MB before the first prediction")
+print(
+    f"The peak is {peak:.0f} MB, of which {before:.0f} MB were in use before the first prediction"
+)

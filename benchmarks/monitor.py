@@ -1,4 +1,4 @@
-"""The monitor on streams of real logits, with a budget of 5%. See streams.py.
+"""Measure the monitor on simulated streams of real logits, which streams.py generates.
 
 python benchmarks/monitor.py FOLDER [quiet | priors | mix | sharp | wrong | totals ...]
 """
@@ -27,7 +27,7 @@ from streams import (
 import calibayes as cb
 from calibayes.io.reader import ScoreFile
 
-warnings.simplefilter("ignore")  # refusals are counted
+warnings.simplefilter("ignore")  # The tables count the refused corrections instead.
 
 SETS = {
     10: [f"cifar10_{name}" for name in ("densenet121", "resnet20", "resnet50", "vgg19")],
@@ -42,7 +42,13 @@ def streams(classes, each, shift, onset=ONSET):
 
 
 def quiet():
-    heading("No shift: classes", "Streams", "Ever alarm or promote", "95% interval", "Repair")
+    heading(
+        "No shift: classes",
+        "Streams",
+        "With an alarm or challenger",
+        "95% interval",
+        "With a repair",
+    )
     for classes, each in ((10, 40), (100, 10)):
         alarmed, repaired = [], 0
         for stream in streams(classes, each, no_shift):
@@ -58,9 +64,9 @@ def with_true_priors(stream, rows):
 
 
 def priors():
-    """`adapt_priors` on one window, 25 times for each set and kind of change."""
-    columns = "Cost with no shift", "Its worst", "Share of the oracle's gain", "Wrongly refused"
-    heading("Set", *columns, "Biased logits: left alone")
+    """Evaluate `adapt_priors` on one window, 25 times for each data set and kind of change."""
+    columns = "Cost with no shift", "Worst cost", "Gain achieved", "Wrongly refused"
+    heading("Data set", *columns, "Biased logits: not corrected")
     for classes in SETS:
         for name, stream in zip(SETS[classes], streams(classes, 1, no_shift), strict=True):
             fitted, found = stream.calibrator, {no_shift: [], label_shift: [], biased: []}
@@ -78,7 +84,7 @@ def priors():
 
     folder = Path(sys.argv[1], "cifar10_longtail_densenet40")
     fit, test = (ScoreFile(folder / f"{each}.npz").read() for each in ("val", "test"))
-    heading("Long tail: test NLL", "As fitted", "Adapted", "With the true priors")
+    heading("Long tail: test NLL", "As fitted", "After `adapt_priors`", "With the true priors")
     for method in (cb.AnchoredBNN, cb.VectorScaling, cb.TemperatureScaling):
         fitted = method().fit(fit.logits, fit.labels)
         three = fitted, fitted.adapt_priors(test.logits), fitted.adapt_priors(priors=np.ones(10))
@@ -86,7 +92,7 @@ def priors():
 
 
 def mix():
-    heading("Label shift: classes", "Streams", "Share of the oracle's gain", "The worst stream's")
+    heading("Label shift: classes", "Streams", "Gain achieved", "Worst stream")
     for classes in SETS:
         gains = []
         for stream in streams(classes, 4, label_shift):
@@ -99,8 +105,14 @@ def mix():
 
 
 def sharp():
-    """The champion once 8 windows with doubled logits have their labels."""
-    heading("Logits doubled", "Excess NLL", "Recovered", "After 40 quiet windows", "Retrainings")
+    """Evaluate the champion after 8 windows with doubled logits have received their labels."""
+    heading(
+        "Logits doubled",
+        "Excess NLL",
+        "Removed, change from the start",
+        "Removed, change after 40 stable windows",
+        "Retrainings",
+    )
     for name in (*SETS[10], *SETS[100]):
         excess, recovered, retrainings = np.zeros((2, 3)), np.zeros((2, 3)), 0
         for place, onset in enumerate((1, 41)):
@@ -116,7 +128,7 @@ def sharp():
 
 
 def wrong():
-    heading("Wrong labels: classes", "Streams", "The outputs ever alarm", "End harmful")
+    heading("Wrong labels: classes", "Streams", "With a label-free alarm", "Harmful at the end")
     for classes, each in ((10, 6), (100, 3)):
         counts = []
         for stream in streams(classes, each, noisy_labels):
@@ -127,7 +139,7 @@ def wrong():
 
 
 def always_refitted(stream):
-    """At every window with labels, on the latest 5,000, of which the reference's are the first."""
+    """Return each window's calibrator if it is always refitted on the latest 5,000 labels."""
     rows, served = stream.reference, [stream.calibrator] * (DELAY + 1)
     for window in range(DELAY + 1, WINDOWS):
         pairs = zip(rows, stream.labelled_at(window), strict=True)
@@ -137,10 +149,13 @@ def always_refitted(stream):
 
 
 def totals():
-    """The oracle knows of the change, and at once has 5,000 labelled rows from after it."""
+    """Compare the monitor with never refitting, always refitting, and an oracle.
+
+    The oracle gets 5,000 labelled rows from the new distribution as soon as the change happens.
+    """
     columns = "Never", f"Always ({WINDOWS - DELAY - 1} refits)", "Monitor", "Oracle"
     for name in ("cifar10_resnet50", "cifar100_densenet121"):
-        heading(f"{name}: summed NLL", *columns, "Its refits", "Promoted")
+        heading(f"{name}: summed NLL", *columns, "Monitor's refits", "Refits promoted")
         for shift in (no_shift, label_shift, doubled, biased, noisy_labels):
             stream = Stream(name, 0, shift, ONSET)
             checks, monitored = zip(*stream.monitored(), strict=True)

@@ -1,4 +1,4 @@
-"""`MultiLabel`'s test NLL, as ratios to Platt scaling of each label and to the raw scores.
+"""Compare the test NLL of `MultiLabel` with per-label Platt scaling and uncalibrated scores.
 
 python benchmarks/multilabel.py DATA
 """
@@ -19,7 +19,7 @@ DATA, SPLITS = Path(sys.argv[1]), 20
 
 
 def load(name):
-    """CIFAR-100's classes, each against the rest, stand in for many rare labels."""
+    """Return a data set's probabilities and labels, with each CIFAR-100 class as one label."""
     if (file := DATA / "multilabel" / f"{name}.npz").exists():
         return np.load(file)["probs"].astype(float), np.load(file)["labels"].astype(int)
     rows = np.load(DATA / "logits" / name / "test.npz")
@@ -27,7 +27,7 @@ def load(name):
 
 
 def platt(probs, labels, new):
-    """With Platt's smoothed targets, which give a label without events a finite fit."""
+    """Apply Platt scaling with smoothed targets, which also fits a label without any events."""
     log_odds, new = (np.log(p.clip(1e-12) / (1 - p).clip(1e-12))[:, None] for p in (probs, new))
     events = labels.sum()
     targets = np.where(labels, (events + 1) / (events + 2), 1 / (len(labels) - events + 2))
@@ -44,7 +44,13 @@ def nlls(probs, labels, size, seed):
     return [-np.log(np.where(labels[test], p, 1 - p).clip(1e-15)).mean() for p in found]
 
 
-heading("Set", "Labels", "Rows", "To Platt's", "To the raw scores'")
+heading(
+    "Data set",
+    "Labels",
+    "Calibration rows",
+    "Relative to Platt scaling",
+    "Relative to uncalibrated",
+)
 for name in ("nih_chexnet", "ecg_code", "cifar100_resnet20", "cifar100_densenet121"):
     probs, labels = load(name)
     for size in (250, 2000 if len(labels) > 3000 else 500):

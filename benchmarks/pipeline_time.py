@@ -1,4 +1,4 @@
-"""Wall time of the default project, and that two runs with one seed agree.
+"""Time the default project, and check that two runs with the same seed give the same results.
 
 python benchmarks/pipeline_time.py
 """
@@ -17,7 +17,7 @@ DVC = [sys.executable, "-m", "dvc"]
 
 
 def timed(what, project, command):
-    # A new Prefect home, so that the time includes creating Prefect's database.
+    # Use a new Prefect home folder, so that the time includes creating Prefect's database.
     environment = os.environ | {"PREFECT_HOME": str(project.parent / "prefect")}
     start = time.perf_counter()
     output = subprocess.check_output(
@@ -45,4 +45,8 @@ with TemporaryDirectory() as folder:
     print(f"the two runs' results are identical: {results(flow) == results(plain)}")
     timed("the replay, after the flow", flow, [sys.executable, "-m", "flows.replay"])
     timed("dvc repro again", plain, [*DVC, "repro"])
-    timed("a new beta", plain, [*DVC, "exp", "run", "-S", "fit.decoupled.beta=[0.5,2,5,20]"])
+    timed(
+        "four new values of beta",
+        plain,
+        [*DVC, "exp", "run", "-S", "fit.decoupled.beta=[0.5,2,5,20]"],
+    )

@@ -1,4 +1,4 @@
-"""Time and memory of K-sample prediction, against plain PyTorch that draws one network at a time.
+"""Compare Monte Carlo prediction with a PyTorch loop that samples one network at a time.
 
 python benchmarks/prediction.py
 """
@@ -30,8 +30,8 @@ def plain(logits, draws):
 
 
 def measure(ours, rows, classes, draws):
-    """Seconds, and the most megabytes held above those at the start."""
-    warnings.simplefilter("ignore")  # eight rows leave most classes without a label
+    """Return a prediction's seconds, and its peak memory in megabytes above the initial use."""
+    warnings.simplefilter("ignore")  # With eight rows, most classes have no label.
     logits = np.random.default_rng(0).normal(size=(rows, classes))
     fitted = cb.DecoupledBNN((HIDDEN,), epochs=1).fit(logits[:100], logits[:100].argmax(axis=1))
     process, done = psutil.Process(), threading.Event()
@@ -49,7 +49,7 @@ def measure(ours, rows, classes, draws):
 
 
 if __name__ == "__main__":
-    print("| Rows | Classes | K | Seconds | Against plain | Extra MB | Plain's |")
+    print("| Rows | Classes | K | Seconds | Time relative to the loop | Extra MB | Loop's MB |")
     with ProcessPoolExecutor(1, max_tasks_per_child=1) as fresh:
         for case in CASES:
             ours, peer = (fresh.submit(measure, each, *case).result() for each in (True, False))

@@ -1,4 +1,4 @@
-"""Tables in Markdown, a row at a time."""
+"""Functions that print a Markdown table one row at a time."""
 
 
 def heading(*cells):

@@ -1,6 +1,6 @@
-"""Drifting streams, made from the tables that some public packages carry.
+"""Drifting streams that are built from the data sets included in public Python packages.
 
-Each is a model's scores, in time order, for the rows after those that it was trained on.
+Each stream holds a model's scores, in time order, for the rows that follow its training rows.
 """
 
 from importlib.util import find_spec
@@ -19,7 +19,7 @@ class Stream(NamedTuple):
     name: str
     probs: np.ndarray
     labels: np.ndarray
-    reference: int  # rows
+    reference: int  # The number of rows of reference data.
     window: int
 
 
@@ -28,7 +28,7 @@ def _table(package, file):
 
 
 def _scored(name, features, target, trained, reference, window):
-    """Gradient boosting where there are rows enough, and else logistic regression."""
+    """Return a stream scored by gradient boosting, or by logistic regression given few rows."""
     features, labels = np.asarray(features, float), np.unique(target, return_inverse=True)[1]
     model = make_pipeline(StandardScaler(), LogisticRegression(max_iter=1000))
     if trained >= 2000:
@@ -38,7 +38,7 @@ def _scored(name, features, target, trained, reference, window):
 
 
 def _forecast(name, series, classes, ahead, *sizes, change=True):
-    """From a series' last values, the class of its next change or level. Edges are quantiles."""
+    """Return a stream that predicts the quantile bin of a time series' next change or level."""
     series = pd.Series(series).interpolate().dropna().to_numpy()
     past = np.lib.stride_tricks.sliding_window_view(series[:-ahead], 6)
     target = series[5 + ahead :] - change * past[:, -1]

@@ -1,8 +1,8 @@
-"""Every calibrator and its peers on 13 sets of public predictions, with default settings.
+"""Compare all calibrators with other libraries on 13 public data sets, with default settings.
 
 python benchmarks/quality.py FOLDER
 
-FOLDER has a folder per set, with val.npz to fit on and test.npz to measure on.
+FOLDER contains one folder per data set, with val.npz for fitting and test.npz for evaluation.
 """
 
 import numpy as np
@@ -37,7 +37,7 @@ def results_of(name):
 
 
 shown = ("Uncalibrated", "probmetrics ts-mix", SMS, "`AnchoredBNN`")
-heading("Accuracy % / ECE % / NLL", *shown, "NLL / SMS's")
+heading("Accuracy % / ECE % / NLL", *shown, "NLL relative to SMS")
 results = []
 for name in SETS:
     results.append(found := results_of(name))
@@ -45,7 +45,15 @@ for name in SETS:
     row(name, *cells, f"{found[shown[-1]][2] / found[SMS][2]:.3f}")
 
 table = {method: np.array([found[method] for found in results]) for method in results[0]}
-heading("Method", "NLL", "ECE", "Worst NLL", "Worst accuracy", "NLL, 13 sets", "ECE, 13 sets")
+heading(
+    "Method",
+    "NLL",
+    "ECE",
+    "Worst NLL ratio",
+    "Worst change of accuracy",
+    "NLL, 13 data sets",
+    "ECE, 13 data sets",
+)
 for method, values in table.items():
     ratios = (values / table[SMS])[:, [2, 1]]
     worst = f"{ratios[:, 0].max():.3f}", f"{(values - table['Uncalibrated'])[:, 0].min():+.2f}"

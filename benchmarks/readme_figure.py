@@ -1,6 +1,6 @@
-"""The README's figure: test rows before and after `AnchoredBNN`.
+"""Draw the README's reliability diagrams of test rows before and after `AnchoredBNN`.
 
-python benchmarks/readme_figure.py FOLDER/cifar10_resnet50 docs/before-after.png
+python benchmarks/readme_figure.py FOLDER/cifar10_resnet50 docs/figures/before-after.png
 """
 
 import sys

@@ -1,9 +1,10 @@
-"""The deep ensembles paper's regression table: every set and split, and the default settings.
+"""Repeat the regression table of the deep ensembles paper, with the default settings.
 
 python benchmarks/regression.py FOLDER
 
-FOLDER has <name>.npz with X, y, train_idx and test_idx. The NLL is that of the Gaussian with the
-mixture's mean and variance, as in the paper.
+FOLDER contains a file <name>.npz for each data set, with the arrays X, y, train_idx and test_idx.
+As in the paper, the NLL is that of a Gaussian with the mean and the variance of the ensemble's
+mixture distribution.
 """
 
 import sys
@@ -15,7 +16,7 @@ from scipy.stats import norm, sem
 
 import calibayes as cb
 
-PAPER = {  # NLL and RMSE
+PAPER = {  # The NLL and the RMSE that the paper reports.
     "concrete": (3.06, 6.03),
     "energy": (1.38, 2.09),
     "kin8nm": (-1.20, 0.09),
@@ -35,7 +36,7 @@ def by_split(data):
         yield -norm.logpdf(y[test], mean, std).mean(), np.sqrt(np.mean((y[test] - mean) ** 2))
 
 
-heading("Set", "Splits", "Paper's NLL", "NLL", "Paper's RMSE", "RMSE")
+heading("Data set", "Splits", "Paper's NLL", "NLL", "Paper's RMSE", "RMSE")
 for name, (paper_nll, paper_rmse) in PAPER.items():
     data = np.load(Path(sys.argv[1], f"{name}.npz"))
     nll, rmse = np.transpose(list(by_split(data)))

@@ -1,6 +1,10 @@
-"""Prediction, a cold `fit` and `evaluate`'s memory, in turns with an earlier commit.
+"""Measure prediction time, the cost of `calibayes fit` and the memory of `calibayes evaluate`.
 
-python benchmarks/release.py SRC [PART ...]    # SRC is src/ of b6323c2; predict, fit, evaluate
+python benchmarks/release.py SRC [predict | fit | evaluate ...]
+
+SRC is the src/ folder of another checkout, such as an earlier release. That checkout is the
+baseline, and is timed alternately with this one. Pass this checkout's own src/ if you need only the
+absolute figures.
 """
 
 import json
@@ -34,7 +38,10 @@ print([float(1e6 * seconds(logits, 3) / len(logits)), float(1e3 * seconds(logits
 
 
 def run(source, code, line):
-    """Output, CPU-seconds and peak megabytes. A child counts this process, so it stays small."""
+    """Run Python code with the given source, and return its output, CPU-seconds and peak MB.
+
+    A child's peak memory includes that of its parent, so this script holds no large data itself.
+    """
     process = subprocess.Popen(
         [sys.executable, "-c", code, *line.split()],
         env=os.environ | {"PYTHONPATH": str(source), "PYTHONDONTWRITEBYTECODE": ""},
@@ -48,8 +55,8 @@ def run(source, code, line):
 
 
 def predict():
-    """The best of each, since a call this short takes twice as long while the machine is busy."""
-    heading("Classes", "Fitted by", "µs a row", "Times faster", "One row, ms", "Times faster")
+    """Print the best prediction times, because a busy machine can double such short times."""
+    heading("Classes", "Fitted by", "µs per row", "Speed-up", "Single row, ms", "Speed-up")
     old, new = SOURCES
     for classes in (10, 100, 1000):
         run(new, WRITE, f"rows.npz 2000 {classes}")
@@ -58,7 +65,7 @@ def predict():
         cases = (old, "old"), (new, "new"), (new, "old")
         turns = [[json.loads(run(s, PREDICT, model)[0]) for s, model in cases] for _ in range(3)]
         before, *others = np.min(turns, axis=0)
-        for name, (batch, one) in zip(("this commit", "the earlier one"), others, strict=True):
+        for name, (batch, one) in zip(("this checkout", "the baseline"), others, strict=True):
             gains = f"{before[0] / batch:.1f}", f"{before[1] / one:.1f}"
             row(f"{classes:,}", name, f"{batch:.3g}", gains[0], f"{one:.2f}", gains[1])
 
@@ -79,7 +86,7 @@ def fit():
 
 
 def evaluate():
-    heading("A million rows of 100 classes", "MB above the start", "Times the scores' 400 MB")
+    heading("A million rows of 100 classes", "Extra MB", "Multiple of the scores' size")
     run(SOURCES[1], WRITE, "few.npz 100 100")
     run(SOURCES[1], WRITE, "many.npz 1000000 100")
     for flags in ("", " --model model"):

@@ -1,4 +1,4 @@
-"""The test NLL of what the pipeline selects from the default candidates, over AnchoredBNN's.
+"""Compare the test NLL of the calibrator that the pipeline selects with that of AnchoredBNN.
 
 python benchmarks/selection.py FOLDER
 """
@@ -27,7 +27,7 @@ sys.argv[1] = str(Path(sys.argv[1]).resolve())
 
 
 def selected(rows, test):
-    """For each rule, the winner's method and its ratio."""
+    """Yield the selected method and its NLL relative to AnchoredBNN, for each selection rule."""
     anchored = ours(cb.AnchoredBNN, rows, test.scores, random_state=0)
     with TemporaryDirectory() as folder:
         os.chdir(folder)
@@ -42,7 +42,7 @@ def selected(rows, test):
             yield Results.load(Path("calibrators")).selected.method, ratio
 
 
-heading("Set", *(f"{size or 'All'} rows: {rule}" for size in SIZES for rule in RULES))
+heading("Data set", *(f"{size or 'All'} rows: {rule}" for size in SIZES for rule in RULES))
 table = []
 for name in SETS[:-1]:
     rows, test = load(name)

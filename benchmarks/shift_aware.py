@@ -1,8 +1,9 @@
-"""ShiftAware against the calibrator alone, on kinds of shift that were left out of its fit.
+"""Compare ShiftAware with its wrapped calibrator, on kinds of shift that it was not fitted on.
 
 python benchmarks/shift_aware.py DATA [OUTPUTS ...] [--picture FILE]
 
-DATA holds shifted/, streams/ and logits/. Each OUTPUTS is an image data set's folder in a project.
+DATA must contain shifted/, streams/ and logits/. Each OUTPUTS is the output folder of an image data
+set in a project.
 """
 
 import argparse
@@ -45,23 +46,27 @@ def of_classes(classes, given_classes, logits, labels):
 
 
 def skewed(calibrator, logits, labels):
-    """Return batches by their kind: of some true classes, and of some predicted classes."""
+    """Return batches that are restricted to some true or predicted classes, grouped by kind."""
     predicted, classes = calibrator.predict(logits), range(logits.shape[1])
 
     def some(size, count):
         return [random.choice(classes, size, replace=False) for _ in range(count)]
 
     return {
-        "only two classes": of_classes(combinations(classes, 2), labels, logits, labels),
-        "only three or five": of_classes(some(3, 5) + some(5, 5), labels, logits, labels),
-        "only one class": of_classes(classes, labels, logits, labels),
-        "one predicted class": of_classes(classes, predicted, logits, labels),
-        "two or three predicted": of_classes(some(2, 5) + some(3, 5), predicted, logits, labels),
+        "with two true classes": of_classes(combinations(classes, 2), labels, logits, labels),
+        "with three or five true classes": of_classes(
+            some(3, 5) + some(5, 5), labels, logits, labels
+        ),
+        "with one true class": of_classes(classes, labels, logits, labels),
+        "with one predicted class": of_classes(classes, predicted, logits, labels),
+        "with two or three predicted classes": of_classes(
+            some(2, 5) + some(3, 5), predicted, logits, labels
+        ),
     }
 
 
 def measure(aware, threshold, shifted, logits, labels):
-    """One batch's NLL, ECE, and errors of the estimates of its accuracy."""
+    """Return one batch's NLL and ECE, and the errors of the estimates of its accuracy."""
     plain, adapted = aware.calibrator_.predict_proba(logits), aware.adapt(logits)
     three = plain, shifted.predict_proba(logits), adapted.predict_proba(logits)
     accuracy, found = np.mean(plain.argmax(axis=1) == labels), adapted.adaptation_
@@ -99,7 +104,14 @@ def summarise(name, batches):
 
 def start(name):
     heading(
-        name, "NLL", "ECE %", "Ratios", "Worst", "Error of the accuracy", "Held, width", "Unknown"
+        name,
+        "NLL",
+        "ECE %",
+        "NLL and ECE ratios",
+        "Worst NLL ratio",
+        "Accuracy error",
+        "Coverage, width",
+        "No estimate",
     )
 
 
@@ -107,21 +119,27 @@ def fit(calibrator, clean, sets):
     temperature = cb.TemperatureScaling(scores=calibrator.scores).fit(
         *map(np.concatenate, zip(*sets, strict=True))
     )
-    # Garg et al.: the confidence that as many clean rows exceed as are right.
+    # Garg et al. choose the threshold so that the share of clean rows above it is the accuracy.
     known = calibrator.predict_proba(clean[0])
     threshold = np.quantile(known.max(axis=1), np.mean(known.argmax(axis=1) != clean[1]))
     return cb.ShiftAware(calibrator).fit(*clean, sets), threshold, temperature
 
 
 def left_out(name, clean, sets, test, tested):
-    """`sets` are (kind, logits, labels) to fit on, and `tested` has each kind's five severities."""
+    """Evaluate ShiftAware on each kind of corruption, after fitting it on the other kinds.
+
+    `sets` holds (kind, logits, labels) tuples for fitting. `tested` maps each kind to its test rows
+    at five severities.
+    """
     start(name)
     calibrator, found, others = cb.AnchoredBNN().fit(*clean), {}, defaultdict(list)
     for kind, levels in tested.items():
         fitted = fit(calibrator, clean, [rows for other, *rows in sets if other != kind])
         found[kind] = dict(enumerate((measure(*fitted, *each) for each in levels), start=1))
         for each in levels:
-            batches = {"and a new mix": [mixed(*each, rows=500)]} | skewed(calibrator, *each)
+            batches = {"with new class frequencies": [mixed(*each, rows=500)]} | skewed(
+                calibrator, *each
+            )
             for how, rows in batches.items():
                 others[how] += [measure(*fitted, *batch) for batch in rows]
     summarise("Unseen corruption", [x for levels in found.values() for x in levels.values()])
@@ -130,7 +148,7 @@ def left_out(name, clean, sets, test, tested):
     fitted = fit(calibrator, clean, [rows for _, *rows in sets])
     parts = np.array_split(random.permutation(len(test[1])), max(1, len(test[1]) // 1000))
     summarise("Clean", [measure(*fitted, test[0][each], test[1][each]) for each in parts])
-    summarise("and a new mix", [measure(*fitted, *mixed(*test)) for _ in range(30)])
+    summarise("with new class frequencies", [measure(*fitted, *mixed(*test)) for _ in range(30)])
     for how, rows in skewed(calibrator, *test).items():
         summarise(how, [measure(*fitted, *batch) for batch in rows])
     return {CLEAN: {0: measure(*fitted, *test)}} | found
@@ -176,16 +194,19 @@ def hospitals():
     home, *others = zip(np.split(file["probs"], 3), np.split(file["labels"], 3), strict=True)
     calibrator = cb.AnchoredBNN(scores="probabilities").fit(*home)
     for name, (seen, new) in (
-        ("The second, from the first", others),
-        ("The first, from the second", others[::-1]),
+        ("Fitted on the first, tested on the second", others),
+        ("Fitted on the second, tested on the first", others[::-1]),
     ):
         fitted, parts = fit(calibrator, home, [seen]), np.split(random.permutation(15_000), 15)
         summarise(name, [measure(*fitted, new[0][each], new[1][each]) for each in parts])
 
 
 def false_alarms():
-    """Whether a batch is taken for shifted does not depend on the shifted rows of the fit."""
-    heading("Clean batches of 1,000", "Taken for shifted", "With a new mix")
+    """Count the clean batches that ShiftAware reports as shifted.
+
+    That decision does not depend on the shifted training rows, so synthetic ones are used.
+    """
+    heading("Clean batches of 1,000", "Flagged as shifted", "Flagged, new class frequencies")
     totals = np.zeros(3, int)
     for folder in sorted((given.data / "logits").glob("[!n]*")):
         if "longtail" in folder.name:

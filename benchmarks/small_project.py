@@ -1,8 +1,9 @@
-"""The CPU time of a first `dvc repro` in a score project with two calibrators.
+"""Measure the CPU time of the first `dvc repro` in a project with scores and two calibrators.
 
 python benchmarks/small_project.py SRC...
 
-Each SRC is the src/ folder of a checkout, and the first is the peer. Medians of three, in turns.
+Each SRC is the src/ folder of a checkout, and the first SRC is the baseline. The checkouts are
+timed alternately, and each result is the median of three runs.
 """
 
 import os
@@ -34,7 +35,7 @@ def cpu_seconds(source):
             subprocess.run(command, cwd=folder, env=environment, check=True, capture_output=True)
             return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
 
-        run(sys.executable, "-m", "compileall", str(source))  # as an installation does
+        run(sys.executable, "-m", "compileall", str(source))  # pip would compile these too.
         before = run("calibayes", "init", ".", "--preset", "scores")
         Path(folder, "params.yaml").write_text(PARAMS)
         random = np.random.default_rng(0)

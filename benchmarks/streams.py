@@ -1,7 +1,8 @@
-"""Streams of real logits: 52 windows of 1,000 rows, half of them labelled two windows late.
+"""Simulated streams of real logits, with 52 windows of 1,000 rows each.
 
-A set's rows are split at random. The reference and the windows are drawn, with replacement, from
-60% of them. What is served is measured on the other 40%, which the monitor never sees.
+Half of each window's rows are labelled two windows later. The reference data and the windows are
+sampled with replacement from a random 60% of a data set's rows. The served calibrator is evaluated
+on the other 40%, which the monitor never sees.
 """
 
 import sys
@@ -31,7 +32,7 @@ class Window(NamedTuple):
 
 
 def split(name, random):
-    """The rows to draw from, and those to measure on."""
+    """Split a data set into the rows that the stream samples and the rows for evaluation."""
     files = [ScoreFile(Path(sys.argv[1], name, f"{each}.npz")).read() for each in ("val", "test")]
     logits = np.concatenate([each.logits for each in files])
     labels = np.concatenate([each.labels for each in files])
@@ -59,7 +60,7 @@ def biased(classes, random):
 
 def noisy_labels(classes, random):
     def change(rows):
-        """Four more copies of each row, with random labels, share a fifth of its weight."""
+        """Simulate 20% random labels with four weighted, randomly labelled copies of each row."""
         others = random.integers(classes, size=4 * len(rows.labels))
         weights = np.repeat([0.8, 0.05, 0.05, 0.05, 0.05], len(rows.labels))
         return Window(np.tile(rows.logits, (5, 1)), np.append(rows.labels, others), weights)
@@ -68,7 +69,7 @@ def noisy_labels(classes, random):
 
 
 class Stream:
-    """It changes at the window `onset`, counting from 1."""
+    """A simulated stream whose distribution changes at the window `onset`, counting from 1."""
 
     def __init__(self, name, seed, shift, onset):
         random = self.random = np.random.default_rng(seed)
@@ -85,7 +86,7 @@ class Stream:
         return [each[:LABELLED] for each in self.windows[window - DELAY]]
 
     def monitored(self, with_labels=True):
-        """Each window's check, and the champion that served the window."""
+        """Yield each window's check, and the champion that was served for that window."""
         state = cb.shift.start(self.calibrator, *self.reference, false_alarms=0.05)
         champion = state.champion
         for window, (logits, _) in self.windows.items():
@@ -98,7 +99,7 @@ class Stream:
                 champion = state.champion
 
     def nlls(self, served):
-        """Of each window, from the calibrator that served it."""
+        """Return each window's NLL under the calibrator that was served for that window."""
         known = {}
         for window, calibrator in enumerate(served, start=1):
             if (key := (id(calibrator), window >= self.onset)) not in known:

@@ -1,4 +1,4 @@
-"""What training with one draw a step, the default, does to test rows, beside two and ten.
+"""Compare the test metrics of decoupled networks trained with 1, 2 and 10 samples per step.
 
 python benchmarks/train_samples.py FOLDER
 """
@@ -11,7 +11,7 @@ import numpy as np
 import calibayes as cb
 
 SEEDS = range(5)
-CASES = (("cifar10_resnet50", 32, 100), ("cifar100_densenet121", 128, 10))  # hidden, beta
+CASES = (("cifar10_resnet50", 32, 100), ("cifar100_densenet121", 128, 10))  # Units, beta.
 
 
 def measures(fit, test, **settings):
@@ -20,7 +20,7 @@ def measures(fit, test, **settings):
     return cb.metrics.nll(probs, test["labels"]), 100 * cb.metrics.ece(probs, test["labels"])
 
 
-print("| Set | Draws | NLL | ECE % |\n|:--|--:|--:|--:|")
+print("| Data set | Samples per step | NLL | ECE % |\n|:--|--:|--:|--:|")
 for name, hidden, beta in CASES:
     data = [dict(np.load(Path(sys.argv[1], name, f"{split}.npz"))) for split in ("val", "test")]
     for draws in (1, 2, 10):

@@ -1,8 +1,9 @@
-"""Training throughput, beside a bare PyTorch loop over float tensors in memory.
+"""Compare the training throughput with a bare PyTorch loop over float tensors in memory.
 
 python benchmarks/training.py [DEVICE]
 
-Ours reads its images from disk, and crops and flips them. The loop does neither.
+The pipeline's training loop reads its images from disk, and crops and flips them. The bare loop
+does none of that work.
 """
 
 import sys
@@ -53,7 +54,7 @@ def seconds(epoch, number):
 
 
 print(
-    "| Stem | Pixels | Batch | Images per second | The loop's | Ratio |\n|:--|--:|--:|--:|--:|--:|"
+    "| Stem | Pixels | Batch | Images per second | Bare loop | Ratio |\n|:--|--:|--:|--:|--:|--:|"
 )
 for stem, size, batch_size, steps in CASES:
     count = batch_size * steps * (1 if DEVICE.type == "cpu" else 20)

@@ -1,9 +1,10 @@
-"""AnchoredBNN's test NLL on two classes, as a ratio to the best peer's and to the raw scores'.
+"""Compare AnchoredBNN's two-class test NLL with a baseline and with the uncalibrated scores.
 
 python benchmarks/two_classes.py FOLDER [FIRST_SEED]
 
-FOLDER holds binary/, streams/, choice/ and logits/. The best peer is the better of probmetrics'
-affine and quadratic scaling, for each set and size. The priors were chosen on seeds below 200.
+FOLDER must contain binary/, streams/, choice/ and logits/. The baseline is the better of
+probmetrics' affine and quadratic scaling, for each data set and size. The priors of AnchoredBNN
+were chosen on splits with seeds below 200.
 """
 
 import sys
@@ -22,11 +23,11 @@ FIRST_SEED = int(sys.argv[2]) if sys.argv[2:] else 200
 SPLITS = 20
 SIZES = (200, 500, 2000)
 PEERS = ("affine-scaling", "quadratic-scaling")
-MOST_TEST_ROWS = 10_000
+MAX_TEST_ROWS = 10_000
 
 
 def read(*paths):
-    """(n, 2) probabilities and the labels, of these files together."""
+    """Return the (n, 2) probabilities and the labels of the concatenated files."""
     files = [np.load(path) for path in paths]
     key = "probs" if "probs" in files[0] else "logits"
     scores, labels = (np.concat([file[name] for file in files]) for name in (key, "labels"))
@@ -37,12 +38,15 @@ def read(*paths):
 
 
 def nlls(probs, labels, size, seed):
-    """Ours, the raw scores' and each peer's. A small set keeps half its rows for the test."""
+    """Return the test NLL of AnchoredBNN, the uncalibrated scores and each baseline.
+
+    A small data set keeps at least half of its rows for testing.
+    """
     rng = np.random.default_rng([seed, size])
     size = min(size, len(labels) // 2) if len(labels) <= max(SIZES) else size
     fit = []
-    while len(set(labels[fit])) < 2:  # the peers refuse one label
-        fit, test = np.split(rng.permutation(len(labels))[: size + MOST_TEST_ROWS], [size])
+    while len(set(labels[fit])) < 2:  # The baselines cannot be fitted on a single class.
+        fit, test = np.split(rng.permutation(len(labels))[: size + MAX_TEST_ROWS], [size])
     methods = [cb.AnchoredBNN(scores="probabilities"), *map(get_calibrator, PEERS)]
     ours, *peers = (m.fit(probs[fit], labels[fit]).predict_proba(probs[test]) for m in methods)
     return [cb.metrics.nll(each, labels[test]) for each in (ours, probs[test], *peers)]
@@ -62,7 +66,14 @@ paths = [*sorted(FOLDER.glob("binary/*.npz")), *sorted(FOLDER.glob("streams/*.np
 sets = {path.stem: read(path) for path in [*paths, FOLDER / "choice/boolq_gpt4o.npz"]}
 sets["pneumonia_resnet50"] = read(*sorted(FOLDER.glob("logits/pneumonia_resnet50/*.npz")))
 
-heading("Set", *(f"To {other}, {size:,} rows" for other in ("the peer", "raw") for size in SIZES))
+heading(
+    "Data set",
+    *(
+        f"Relative to {other}, {size:,} rows"
+        for other in ("baseline", "uncalibrated")
+        for size in SIZES
+    ),
+)
 table = []
 for name, data in sets.items():
     table.append(np.transpose([ratios(data, size) for size in SIZES]).ravel())

@@ -1,4 +1,4 @@
-"""The verdict on real scores, and how often it is wrong where the truth is known.
+"""Print the verdicts on real scores, and measure their error rates on simulated labels.
 
 python benchmarks/verdicts.py DATA     # the folder that holds binary/, streams/ and choice/
 """
@@ -26,7 +26,7 @@ SETS = {file.stem: dict(np.load(file)) for file in FILES}
 
 
 def status(probs, labels, error_rate=ERROR_RATE):
-    """That of `cb.evaluate`, without the time that its intervals and pictures take."""
+    """Return the status that `cb.evaluate` would give, without computing its intervals."""
     data = Rows.checked(probs, labels, kind="probabilities")
     return Diagnosis.of(data, Scored.of(data), error_rate).status
 
@@ -38,7 +38,7 @@ def draw_labels(probs):
 
 
 def at_rate(probs, rate, rows):
-    """Some of the scores, with their odds scaled so that their mean is `rate`."""
+    """Return a sample of the probabilities, with their odds rescaled to a mean of `rate`."""
     probs = random.choice(probs, rows).astype(float).clip(1e-9, 1 - 1e-9)
     for _ in range(30):
         odds = probs / (1 - probs) * rate / probs.mean()
@@ -57,7 +57,7 @@ def interval(figure):
 
 
 def real_verdicts():
-    heading("Set", "Rows", "Observed / expected", "Slope", "AUC", "The model is")
+    heading("Data set", "Rows", "Observed / expected events", "Slope", "AUC", "The model is")
     for name, arrays in SETS.items():
         found = cb.evaluate(arrays["probs"], arrays["labels"])
         risk, headline = found.to_dict().get("risk", {}), repr(found).splitlines()[0]
@@ -71,7 +71,7 @@ def real_verdicts():
 
 
 def known_truths():
-    heading("Labels", "Miscalibrated", "Uninformative", "Hard to judge", "Calibrated")
+    heading("Simulated labels", "Miscalibrated", "Uninformative", "Hard to judge", "Calibrated")
     risks = [each["probs"] for each in SETS.values() if each["probs"].ndim == 1]
     ten = np.load(DATA / "logits/cifar10_resnet20/test.npz")["logits"].astype(float)
     rare, common = (
@@ -80,14 +80,14 @@ def known_truths():
     too_low = [at_rate(each, 0.015, 11_500) / 1.5 for each in risks]
     as_they_are = [each["probs"][:5000] for each in SETS.values()]
     cases = {
-        "From the scores: 1% events, 11,500 rows": (rare, draw_labels),
-        "From the scores: 1% events, 1,000 rows": ([each[:1000] for each in rare], draw_labels),
-        "From the scores: 30% events, 2,000 rows": (common, draw_labels),
-        "From the scores: 10 classes, 5,000 rows": ([softmax(ten), softmax(ten / 2)], draw_labels),
-        "From the scores: every set, up to 5,000 rows": (as_they_are, draw_labels),
-        "Half as many again as the 115 expected": (too_low, lambda p: draw_labels(1.5 * p)),
+        "Calibrated: 1% events, 11,500 rows": (rare, draw_labels),
+        "Calibrated: 1% events, 1,000 rows": ([each[:1000] for each in rare], draw_labels),
+        "Calibrated: 30% events, 2,000 rows": (common, draw_labels),
+        "Calibrated: 10 classes, 5,000 rows": ([softmax(ten), softmax(ten / 2)], draw_labels),
+        "Calibrated: every data set, up to 5,000 rows": (as_they_are, draw_labels),
+        "50% more events than the 115 expected": (too_low, lambda p: draw_labels(1.5 * p)),
         "No skill: 1% events, 11,500 rows": (rare, lambda p: random.permutation(draw_labels(p))),
-        "No skill: every set": (as_they_are, lambda p: random.permutation(draw_labels(p))),
+        "No skill: every data set": (as_they_are, lambda p: random.permutation(draw_labels(p))),
     }
     for name, (sets, labels_for) in cases.items():
         each = (sets[number % len(sets)] for number in range(DRAWS))
@@ -95,7 +95,9 @@ def known_truths():
 
 
 def segments():
-    heading("Labels from the scores", "Segments", "Any segment miscalibrated", "Or the whole")
+    heading(
+        "Data set", "Segments", "Any segment miscalibrated", "Any segment or all rows miscalibrated"
+    )
     for name, arrays in SETS.items():
         probs = arrays["probs"][:10_000]
         by = {key: arrays[key][:10_000] for key in arrays if key.startswith("by_")}

@@ -1,8 +1,8 @@
-"""What the robust loss buys when calibration labels are wrong, and costs when they are not.
+"""Measure the robust loss's gain with wrong calibration labels, and its cost with clean ones.
 
 python benchmarks/wrong_labels.py FOLDER
 
-A flipped label becomes any other class. Test labels stay as they are.
+A wrong label is a random other class. The test labels are not changed.
 """
 
 from dataclasses import replace
@@ -30,7 +30,7 @@ def result(rows, test, share, robustness):
 
 
 sets = [load(name) for name in SETS[:-1]]
-heading("Flipped", "`robustness`", "Accuracy %", "ECE %", "NLL")
+heading("Labels changed", "`robustness`", "Accuracy %", "ECE %", "NLL")
 for share in (0, 0.2):
     for robustness in (0, 0.25, 0.5, 1):
         accuracy, ece, nll = geometric_mean([result(*each, share, robustness) for each in sets])
