@@ -7,6 +7,7 @@ import sys
 import time
 import warnings
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -14,10 +15,15 @@ from printing import heading, row
 from sklearn.base import BaseEstimator, ClassifierMixin
 
 import calibayes as cb
-from calibayes.calibrators.temperature import identity_calibrator
+from calibayes.calibrators.base import calibrator_of
+from calibayes.calibrators.methods import fit_model, identity_model
 from calibayes.data.rows import Rows
-from calibayes.decisions.fitting import first_rules, fit_with_rules, renew_rules
-from calibayes.decisions.rules import rules_of, with_rules
+from calibayes.decisions.fitting import (
+    _with_thresholds,
+    fit_with_policies,
+    initial_policies,
+    set_thresholds,
+)
 from calibayes.decisions.settings import DecisionSettings
 from calibayes.io.reader import ScoreFile
 
@@ -68,7 +74,9 @@ def sets():
 
     methods = {
         "calibayes": ours,
-        "Uncalibrated": lambda rows, *rest: ours(rows, *rest, calibrator=identity_calibrator(rows)),
+        "Uncalibrated": lambda rows, *rest: ours(
+            rows, *rest, calibrator=calibrator_of(identity_model(rows))
+        ),
         **{f"MAPIE {x.upper()}": lambda *a, x=x: of_mapie(x, *a) for x in ("lac", "aps", "raps")},
         "calibayes, per class": lambda *a: ours(*a, per_class=True),
     }
@@ -107,33 +115,30 @@ def draws_of(name):
     logits, labels = np.concat([rows.logits, test.logits]), np.append(rows.labels, test.labels)
     everyone = Rows(logits, "logits", labels, rows.classes, np.ones(len(labels)))
     asked, found = DecisionSettings(coverage=0.95, max_error=0.02), []
-    by_class = first_rules(DecisionSettings(coverage=0.95, per_class=True), rows.classes, 0)
-    raw = identity_calibrator(everyone)
+    by_class = initial_policies(DecisionSettings(coverage=0.95, per_class=True), rows, 0)
+    raw = identity_model(everyone)
     raw_probs = everyone.probabilities
     own = np.arange(len(labels)), labels
 
-    def gate(rules, probs):
-        accepted = rules.outputs(probs)["accepted"]
+    def gate(model, probs):
+        accepted = model.decide(probs, logits)["accepted"]
         errors = np.sum(accepted & (probs.argmax(axis=1) != labels))
         return errors > 0.02 * accepted.sum(), accepted.mean()
 
     for seed in range(DRAWS):
         drawn = everyone.take(np.random.default_rng(seed).integers(len(labels), size=len(rows)))
-        calibrator, held = fit_with_rules(cb.AnchoredBNN(random_state=seed), drawn, asked, seed)
-        rules, probs = rules_of(calibrator), calibrator.predict_proba(logits)
-        each = renew_rules(calibrator, by_class, held, seed).outputs(probs)["in_set"][own]
-        figures = rules.outputs(probs)["in_set"][own].mean(), *gate(rules, probs)
-        on_raw = gate(raw_rules(raw, drawn, rules), raw_probs)
+        model, held = fit_with_policies(
+            partial(fit_model, "anchored", seed=seed), drawn, asked, seed
+        )
+        probs, per_class = model.predict(logits), model.with_policies(by_class)
+        each = set_thresholds(per_class, held, seed).decide(probs, logits)["in_set"][own]
+        figures = model.decide(probs, logits)["in_set"][own].mean(), *gate(model, probs)
+        # The same test on the raw scores gets all the rows, both to plan and to test.
+        unfitted = raw.with_policies(model.policies)
+        on_raw = gate(_with_thresholds(unfitted, drawn, drawn, len(drawn)), raw_probs)
         found.append([*figures, *on_raw, *(np.bincount(labels, each) / np.bincount(labels))])
     means = np.mean(found, axis=0)
     return [means[0], means[5:].min(), *means[1:5]]
-
-
-def raw_rules(raw, drawn, like):
-    """Return auto-accept thresholds for uncalibrated scores, chosen and tested on all rows."""
-    from calibayes.decisions.fitting import _thresholds
-
-    return _thresholds(raw, like, drawn, drawn, len(drawn))
 
 
 def draws():
@@ -192,7 +197,7 @@ def streams():
             each.set_params(scores="probabilities").fit(*first)
             for each in (cb.PredictionSets(0.95), cb.AutoAccept(0.1))
         ]
-        for model in (*models, with_rules(models[0].calibrator_, None)):
+        for model in (*models, calibrator_of(models[0].model_.with_policies([]))):
             state, served = cb.shift.start(model, *first), []
             windows = [slice(start, start + 500) for start in range(2000, len(labels), 500)]
             for number, rows in enumerate(windows, start=1):

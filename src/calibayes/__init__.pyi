@@ -3,7 +3,6 @@ from . import metrics as metrics
 from . import plots as plots
 from . import shift as shift
 from .calibrators.anchored.calibrator import AnchoredBNN as AnchoredBNN
-from .calibrators.aware.estimator import ShiftAware as ShiftAware
 from .calibrators.bbq import BBQ as BBQ
 from .calibrators.decoupled.calibrator import DecoupledBNN as DecoupledBNN
 from .calibrators.histogram import HistogramBinning as HistogramBinning
@@ -11,6 +10,7 @@ from .calibrators.isotonic import IsotonicCalibration as IsotonicCalibration
 from .calibrators.linear import MatrixScaling as MatrixScaling
 from .calibrators.linear import VectorScaling as VectorScaling
 from .calibrators.many import fit_many as fit_many
+from .calibrators.multilabel.calibrator import MultiLabel as MultiLabel
 from .calibrators.platt import PlattScaling as PlattScaling
 from .calibrators.temperature import TemperatureScaling as TemperatureScaling
 from .decisions.costs import decide as decide
@@ -23,6 +23,6 @@ from .loading import load as load
 from .report.comparison import compare as compare
 from .report.evaluation import evaluate as evaluate
 from .wrappers.classifier import CalibratedClassifier as CalibratedClassifier
-from .wrappers.multilabel.estimator import MultiLabel as MultiLabel
+from .wrappers.shift_aware import ShiftAware as ShiftAware
 
 __version__: str

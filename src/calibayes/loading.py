@@ -1,22 +1,37 @@
-"""`calibayes.load`, for every kind of estimator."""
+"""`calibayes.load`, which opens the file of any estimator."""
 
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from calibayes.calibrators import methods
-from calibayes.calibrators.aware.estimator import ShiftAware, wrap
-from calibayes.calibrators.base import Calibrator
+import calibayes.calibrators.methods  # noqa: F401 (The import registers every method's steps.)
+from calibayes.calibrators.base import calibrator_of
 from calibayes.decisions.estimators import as_estimator
 from calibayes.ensembles.base import ENSEMBLE_FILE, load_ensemble_file
 from calibayes.ensembles.classifier import DeepEnsembleClassifier
 from calibayes.ensembles.regressor import DeepEnsembleRegressor
+from calibayes.migrations.calibrators import read_model_tree
+from calibayes.model.model import MODEL_FILE, Model
 from calibayes.storage.model_file import reporting_damage
-from calibayes.wrappers.multilabel.estimator import MULTI_LABEL_FILE, MultiLabel, load_multi_label
+from calibayes.storage.tree import from_tree
+from calibayes.wrappers.shift_aware import ShiftAware
 
 
 def load(path: str | PathLike[str]) -> Any:
-    """Read any model that `save`, `calibayes fit` or the pipeline wrote. Nothing is unpickled.
+    """Load any model that `save`, `calibayes fit` or the pipeline wrote.
+
+    Nothing is unpickled, and no code from the file runs. Files of earlier releases are converted
+    as they are read.
+
+    Parameters
+    ----------
+    path : str or path
+        A safetensors file.
+
+    Returns
+    -------
+    estimator
+        A fitted estimator of the class that saved the file.
 
     Examples
     --------
@@ -27,14 +42,12 @@ def load(path: str | PathLike[str]) -> Any:
     """
     if ENSEMBLE_FILE.holds(file := Path(path).expanduser()):
         return load_ensemble_file(file, [DeepEnsembleClassifier, DeepEnsembleRegressor])
-    if MULTI_LABEL_FILE.holds(file):
-        return load_multi_label(file)
-    calibrator = methods.load(path)
+    model = load_model(file)
+    return ShiftAware.holding(model) if model.adapter else as_estimator(model)
+
+
+def load_model(path: Path) -> Model:
+    """Return the model in a calibrator's file, after checking its settings and its arrays."""
+    tree = read_model_tree(path, MODEL_FILE)
     with reporting_damage(path):
-        aware = wrap(calibrator)
-        return aware if isinstance(aware, ShiftAware) else as_estimator(aware)
-
-
-def load_for_scores(path: Path) -> Calibrator | MultiLabel:
-    """For the commands. A calibrator carries any decisions and any response to shift."""
-    return load_multi_label(path) if MULTI_LABEL_FILE.holds(path) else methods.load(path)
+        return calibrator_of(from_tree(tree)).model_.check()

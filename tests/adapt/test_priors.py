@@ -7,9 +7,9 @@ from scipy import optimize, stats
 from scipy.special import softmax
 
 import calibayes as cb
-from calibayes.calibrators.export import to_onnx
+from calibayes.adapt.priors import mix_test, most_likely_priors
 from calibayes.calibrators.methods import METHODS
-from calibayes.calibrators.priors import mix_test, most_likely_priors
+from calibayes.model.onnx import to_onnx
 from marks import slow_if_bayesian
 from synthetic import of_classes
 
@@ -39,8 +39,7 @@ def test_every_method_gains_most_of_what_bayes_rule_would(method, tmp_path):
     assert cb.load(tmp_path / "adapted").score(*MOVED) == adapted.score(*MOVED)
     assert adapted.adapt_priors(MOVED[0]).score(*MOVED) == adapted.score(*MOVED)
     assert adapted.adapt_priors(FIT[0]).score(*MOVED) == before == plain.score(*MOVED)
-    if adapted._traits.is_traceable:
-        assert to_onnx(adapted)[1] < 1e-5
+    assert to_onnx(adapted.model_).difference < 1e-5
 
 
 def test_em_finds_the_optimum_and_the_test_is_pearsons():
@@ -119,7 +118,7 @@ def test_a_kept_top_class_stays_kept():
         ({"priors": [1, 2]}, "8 classes, but 2"),
         ({"priors": [1, -1] * 4}, "not negative"),
         ({"priors": {"dgo": 1}}, "Did you mean 'dog'"),
-        ({"priors": {"dog": 1}}, "'cat' has none"),
+        ({"priors": {"dog": 1}}, "'cat' has no prior"),
     ],
 )
 def test_bad_arguments_are_named(arguments, message, fitted):
@@ -129,7 +128,7 @@ def test_bad_arguments_are_named(arguments, message, fitted):
 
 def test_a_file_of_the_first_format_needs_a_reference():
     old = cb.load(Path(__file__).parents[1] / "stored/temperature-v1.safetensors")
-    with pytest.raises(ValueError, match=r"version 1.*reference="):
+    with pytest.raises(ValueError, match=r"does not record.*reference="):
         old.adapt_priors(priors=[1, 1, 8])
     reference = of_classes(100, RANDOM, [1, 1, 1])
     assert old.adapt_priors(priors=[1, 1, 8], reference=reference).predict([[0, 0, 0]]) == ["bird"]

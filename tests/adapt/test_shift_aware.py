@@ -13,9 +13,8 @@ from scipy.special import softmax
 from sklearn.base import clone
 
 import calibayes as cb
-from calibayes.calibrators.aware import attaching, hedging
-from calibayes.calibrators.aware.training import loss_and_slopes
-from calibayes.calibrators.inputs import labelled_rows
+from calibayes.adapt import hedging
+from calibayes.adapt.training import loss_and_slopes, summarise_sets
 from calibayes.study.left_out import LeftOut
 from synthetic import faded
 
@@ -103,7 +102,7 @@ def test_clean_rows_in_any_mix_are_left_alone(aware, evenness):
 def test_a_small_batch_is_left_alone_with_a_note(aware, rows):
     logits = faded(0.8, rows=rows)[0]
     adapted = aware.adapt(logits)
-    assert f"takes 50 rows to judge, not {rows}" in adapted.adaptation_.reason
+    assert "fewer than 50 rows" in adapted.adaptation_.reason
     assert adapted.adaptation_.accuracy[1:] == (0, 1)
     assert (adapted.predict_proba(logits) == aware.calibrator_.predict_proba(logits)).all()
 
@@ -169,24 +168,20 @@ def test_unusable_shifted_rows_are_refused(aware, shifted, cause):
 
 
 def test_the_slopes_are_the_losss(aware):
-    clean, shifted = (labelled_rows(aware.calibrator_, *faded(fog)) for fog in (0, 0.6))
-    _, [[lesson, _]] = attaching.learn(aware.calibrator_, clean, [shifted])
+    clean, shifted = (aware.model_.input.rows(*faded(fog)) for fog in (0, 0.6))
+    _, [[batch, _]] = summarise_sets(aware.model_, clean, [shifted])
     head = np.array([0.4, 0.7])
-    expected = approx_fprime(head, lambda x: loss_and_slopes(lesson, x)[0])
-    np.testing.assert_allclose(loss_and_slopes(lesson, head)[1:], expected, atol=1e-5)
+    expected = approx_fprime(head, lambda x: loss_and_slopes(batch, x)[0])
+    np.testing.assert_allclose(loss_and_slopes(batch, head)[1:], expected, atol=1e-5)
 
 
 def test_a_kind_plays_no_part_in_its_own_figures(aware):
     def answer(kind, labels):
         sets = [("fog", rows(*faded(0.5, 1))), ("snow", rows(logits, labels))]
-        return (
-            LeftOut(aware.calibrator_, rows(*faded(0)), sets)
-            .adapt(kind, logits)
-            .predict_proba(logits)
-        )
+        return LeftOut(aware.model_, rows(*faded(0)), sets).adapt(kind, logits)[0].predict(logits)
 
     def rows(*pair):
-        return labelled_rows(aware.calibrator_, *pair)
+        return aware.model_.input.rows(*pair)
 
     logits, labels = faded(0.5, 2)
     assert (answer("snow", labels) == answer("snow", labels[::-1])).all()

@@ -11,16 +11,17 @@ from scipy.special import log_softmax, rel_entr, softmax
 from scipy.stats import entropy
 
 import calibayes as cb
+from calibayes.adapt.top_class import keep_top_class
 from calibayes.calibrators.anchored import training
-from calibayes.calibrators.anchored.gradient import MirroredDraws
+from calibayes.calibrators.anchored.gradient import MirroredSamples
 from calibayes.calibrators.anchored.inputs import training_inputs
 from calibayes.calibrators.anchored.visits import draw_epoch, visits_of
 from calibayes.calibrators.anchored.weights import Weights
-from calibayes.calibrators.top_class import keep_top_class
 from calibayes.data.rows import Rows
 from calibayes.gvi.losses import beta_loss
 from calibayes.gvi.posterior import MeanField
 from calibayes.gvi.training import TrainingRows
+from editing import with_last_step
 from synthetic import draw_labels, overconfident
 
 LOGITS, LABELS = overconfident(2000, 4)
@@ -73,11 +74,11 @@ def test_mends_a_binary_model_whose_classes_were_rebalanced():
 def one_draw(state, flat, logits):
     """docs/methods.md, for one row and one vector of weights, in torch for its gradient."""
     classes, flat = len(logits), torch.as_tensor(flat, dtype=torch.float64)
-    scaled = np.maximum((logits - logits.max()) / state["temperature"], -30)
+    scaled = np.maximum((logits - logits.max()) / state.anchor.temperature, -30)
     log_p, p = log_softmax(scaled), softmax(scaled)
     summary = -np.sort(scaled)[-2], p.max(), entropy(p), log_p.mean(), log_p.std()
-    summary = np.clip((summary - state["summary_means"]) / state["summary_spreads"], -4, 4)
-    x = np.clip((log_p - log_p.mean() - state["class_means"]) / state["spread"], -6, 6)
+    summary = np.clip((summary - state.summary_means) / state.summary_spreads, -4, 4)
+    x = np.clip((log_p - log_p.mean() - state.class_means) / state.spread, -6, 6)
     of_units = [[log_p[c] / 2 + 1.5, 2.5 * p[c], *(0.7 * summary), 0.7] for c in range(classes)]
     of_units, both, log_p, p, x = map(torch.tensor, (of_units, [*x, *p, 1], log_p, p, x))
 
@@ -98,7 +99,9 @@ def one_draw(state, flat, logits):
         part.reshape(shape) * start * log_scale.exp()
         for part, (shape, start), log_scale in zip(parts, groups, log_scales, strict=True)
     )
-    output = (float(state["slope"]) + sharpness) * log_p + bias + diagonal_x * x + diagonal_p * p
+    output = (
+        (float(state.anchor.slope) + sharpness) * log_p + bias + diagonal_x * x + diagonal_p * p
+    )
     output = output + hidden @ (hidden_input @ both).relu()
     output = output + torch.nn.functional.hardswish(of_units @ first.reshape(width, 8).T) @ shared
     return (output + matrices[0] @ x + matrices[1] @ p if matrices else output).softmax(dim=0)
@@ -108,16 +111,18 @@ ODD_ROWS = np.vstack([BIASED[:5], [900, 0, 0, -50], [3, 3, 0, 0]])
 
 
 def mirrored_draws(state, pairs):
-    noise = np.random.RandomState(0).standard_normal((pairs, len(state["mean"])))
+    noise = np.random.RandomState(0).standard_normal((pairs, len(state.mean)))
     noise[:, -(128 + 9) :] = 0  # the point estimates
-    weights = state["mean"] + np.exp(state["log_variance"] / 2.0) * np.vstack([noise, -noise])
-    return np.array([[one_draw(state, flat, row).numpy() for row in ODD_ROWS] for flat in weights])
+    weights = state.mean + np.exp(state.log_variance / 2.0) * np.vstack([noise, -noise])
+    return np.array(
+        [[one_draw(state.standardiser, flat, row).numpy() for row in ODD_ROWS] for flat in weights]
+    )
 
 
 def test_prediction_and_uncertainty_match_a_loop(fitted):
-    state = fitted._state
-    at_mean = np.array([one_draw(state, state["mean"], row).numpy() for row in ODD_ROWS])
-    probs = softmax(state["mean_scale"] * np.log(at_mean), axis=1) * 2000 / 2001 + 1 / 2001 / 4
+    state = fitted.model_.steps[-1]
+    at_mean = np.array([one_draw(state.standardiser, state.mean, row).numpy() for row in ODD_ROWS])
+    probs = softmax(state.mean_scale * np.log(at_mean), axis=1) * 2000 / 2001 + 1 / 2001 / 4
     np.testing.assert_allclose(fitted.predict_proba(ODD_ROWS), probs, atol=1e-12)
 
     total, aleatoric, epistemic = fitted.uncertainty(ODD_ROWS)
@@ -129,17 +134,15 @@ def test_prediction_and_uncertainty_match_a_loop(fitted):
 
 
 def test_the_mean_network_is_softened_towards_the_average(monkeypatch):
-    monkeypatch.setattr("calibayes.calibrators.anchored.prediction._LEAST_SCALE", 0.5)
+    monkeypatch.setattr("calibayes.calibrators.anchored.prediction._MIN_SCALE", 0.5)
     calibrator = cb.AnchoredBNN().fit(BIASED[:250], LABELS[:250])
-    drawing = copy.copy(calibrator)
-    drawing._state = {k: each for k, each in calibrator._state.items() if k != "mean_scale"}
-    average = drawing.predict_proba(BIASED[:250])
+    average = with_last_step(calibrator, mean_scale=None).predict_proba(BIASED[:250])
 
     def distance(scale):
-        drawing._state = {**calibrator._state, "mean_scale": np.array(scale)}
-        return rel_entr(average, drawing.predict_proba(BIASED[:250])).sum()
+        scaled = with_last_step(calibrator, mean_scale=scale)
+        return rel_entr(average, scaled.predict_proba(BIASED[:250])).sum()
 
-    scale = float(calibrator._state["mean_scale"])
+    scale = calibrator.model_.steps[-1].mean_scale
     assert distance(scale) < min(distance(1), distance(2 * scale - 1))
 
 
@@ -147,7 +150,7 @@ def test_the_mean_network_is_softened_towards_the_average(monkeypatch):
 def test_few_rows_or_many_samples_give_the_average_over_draws(rows, samples):
     calibrator = cb.AnchoredBNN().fit(BIASED[:rows], LABELS[:rows])
     calibrator.predict_proba(ODD_ROWS)  # what it keeps from this must not outlive the setting
-    average = mirrored_draws(calibrator._state, samples // 2).mean(axis=0)
+    average = mirrored_draws(calibrator.model_.steps[-1], samples // 2).mean(axis=0)
     probs = calibrator.set_params(samples=samples).predict_proba(ODD_ROWS)
     np.testing.assert_allclose(probs, (average * rows + 1 / 4) / (rows + 1), atol=1e-7)
 
@@ -166,13 +169,13 @@ def test_what_prediction_keeps_is_in_no_pickle_and_outlives_no_fit(fitted):
 @pytest.mark.parametrize("place", [np.asarray, torch.as_tensor])
 @pytest.mark.parametrize(("classes", "robustness"), [(3, 0), (3, 0.4), (41, 0)])
 def test_the_gradient_matches_autograd(classes, robustness, place, monkeypatch):
-    monkeypatch.setattr("calibayes.calibrators.anchored.gradient._FEWEST_ROWS", 3)
+    monkeypatch.setattr("calibayes.calibrators.anchored.gradient._MIN_ROWS", 3)
     monkeypatch.setattr("calibayes.calibrators.anchored.gradient._NUMBERS_AT_ONCE", 100)
     logits, labels = overconfident(200, classes)
     inputs, state = training_inputs(Rows.checked(logits, labels, kind="logits"))
     layout, weights = Weights(classes), np.arange(7.0)
     start = np.random.default_rng(1).normal([[0], [-2]], 0.7, (2, layout.size)).astype(np.float32)
-    data_term = MirroredDraws(state, 2, robustness, np.random.default_rng(0), place)
+    data_term = MirroredSamples(state, 2, robustness, np.random.default_rng(0), place)
     batch = TrainingRows.of(inputs[:7], labels[:7], weights, place)
     [loss], gradient = data_term(MeanField(*place(start[:, None])), batch, 3)
 

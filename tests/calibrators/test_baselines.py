@@ -105,10 +105,10 @@ def test_matrix_scaling_without_a_penalty_is_logistic_regression(classes):
 @pytest.mark.parametrize("method", [cb.VectorScaling, cb.MatrixScaling])
 def test_linear_methods_minimise_their_stated_objective(method):
     logits, labels, _, _ = halves(4, rows=200)
-    state = method(penalty=0.5).fit(logits, labels)._state
-    weight, bias = (torch.tensor(state[name], requires_grad=True) for name in ("weight", "bias"))
+    anchor, linear = method(penalty=0.5).fit(logits, labels).model_.steps
+    weight, bias = (torch.tensor(x, requires_grad=True) for x in (linear.weight, linear.bias))
     matrix = weight if weight.ndim == 2 else weight.diag()
-    x = torch.tensor((logits - logits.mean(axis=1, keepdims=True)) / state["temperature"])
+    x = torch.tensor((logits - logits.mean(axis=1, keepdims=True)) / anchor.temperature)
     nll = torch.nn.functional.cross_entropy(x @ matrix.T + bias, torch.tensor(labels))
     squares = (matrix - torch.eye(4)) ** 2 * (3 - 2 * torch.eye(4))
     (200 * nll + 0.5 * 4 * (squares.sum() + bias @ bias)).backward()

@@ -166,7 +166,7 @@ def test_an_unseen_class_gives_a_warning_and_is_never_ruled_out(calibrator):
         ((LOGITS, changed(LABELS, 4, 3)), "from 0 to 2, but row 4 has 3"),
         ((LOGITS, changed(LABELS, 5, 0.5)), "row 5 has 0.5"),
         ((LOGITS, changed(LABELS, 6, np.nan)), "row 6 has nan"),
-        ((LOGITS, [None, *LABELS[1:]]), "gaps, but row 0 is empty"),
+        ((LOGITS, [None, *LABELS[1:]]), "missing, but row 0 is empty"),
         ((LOGITS, NAMES[LABELS]), "class names in column order"),
         ((LOGITS, np.eye(3)[LABELS]), r"labels of the shape \(rows,\)"),
         ((softmax(LOGITS), LABELS), "look like probabilities"),

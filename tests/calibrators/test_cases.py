@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 import tracemalloc
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -16,6 +17,7 @@ from sklearn.neighbors import KNeighborsClassifier
 
 import calibayes as cb
 from calibayes.calibrators.methods import METHODS
+from editing import edited, with_last_step
 from marks import slow_if_bayesian
 from synthetic import overconfident
 
@@ -101,7 +103,7 @@ def test_any_scale_of_scores(calibrator, scale):
     probs = calibrator.fit(scale * logits, labels).predict_proba(scale * logits)
     distribution(probs, (300, 2))
     # The others bin probabilities, have a prior on them, or take the logits as they are.
-    if calibrator._traits.method not in ("histogram", "bbq", "decoupled"):
+    if calibrator.method not in ("histogram", "bbq", "decoupled"):
         np.testing.assert_allclose(probs, usual, atol=0.02)
 
 
@@ -118,16 +120,13 @@ def test_a_masked_class_does_not_spoil_the_others(method, mask):
 def test_eight_rows_of_many_classes_take_little_memory(calibrator):
     logits = np.random.default_rng(0).normal(size=(8, 2000))
     settings = {"anchored": {"epochs": 1}, "decoupled": {"hidden": (32,), "epochs": 1}}
-    if (
-        calibrator._traits.method == "matrix"
-    ):  # any weights will do, and a fit of four million is slow
+    if calibrator.method == "matrix":  # Any weights will do, and fitting four million is slow.
         small = calibrator.fit(logits[:, :2], [0, 1] * 4)
-        small._state |= {"weight": np.eye(2000), "bias": np.zeros(2000)}
-        small.classes_ = np.arange(2000)
+        wide = replace(small.model_.input, classes=np.arange(2000), width=2000)
+        small = with_last_step(small, weight=np.eye(2000), bias=np.zeros(2000))
+        calibrator = edited(small, input=wide)
     else:
-        calibrator.set_params(**settings.get(calibrator._traits.method, {})).fit(
-            logits, np.arange(8)
-        )
+        calibrator.set_params(**settings.get(calibrator.method, {})).fit(logits, np.arange(8))
 
     with torch.profiler.profile(profile_memory=True) as profile:
         tracemalloc.start()

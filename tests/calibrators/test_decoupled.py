@@ -43,7 +43,7 @@ def test_starts_as_the_thesis_does():
     grid = [
         DecoupledBNN(**still, **own) for own in ({}, {"alpha": 2}, {"initial_log_variance": -3})
     ]
-    kl, renyi, chosen = (each._state for each in fit_many(grid, LOGITS, LABELS))
+    kl, renyi, chosen = (vars(each.model_.steps[-1]) for each in fit_many(grid, LOGITS, LABELS))
     for values in (kl["mean"], kl["log_variance"], renyi["mean"]):
         assert (values.mean(), values.std()) == pytest.approx((0, 1), abs=0.07)
     np.testing.assert_allclose(renyi["log_variance"], -10)

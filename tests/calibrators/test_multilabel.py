@@ -12,10 +12,10 @@ from sklearn.base import clone
 from sklearn.metrics import log_loss
 
 import calibayes as cb
+from calibayes.calibrators.multilabel import training
+from calibayes.calibrators.multilabel.curves import positions
 from calibayes.data.rows import Rows
 from calibayes.data.tasks import MULTI_LABEL
-from calibayes.wrappers.multilabel import training
-from calibayes.wrappers.multilabel.curves import positions
 from synthetic import several_labels
 
 LOGITS, LABELS, TRUTH = several_labels(3000, 6)
@@ -48,9 +48,9 @@ def test_it_learns_how_far_the_labels_differ(spread):
 
 def test_the_fit_is_the_posteriors_mode():
     data = Rows.checked(LOGITS[:400, :3], LABELS[:400, :3], task=MULTI_LABEL, kind="logits")
-    (curves, scales), problem = training.fit_curves(data), training._Problem(data)
-    places, count = positions(data.scores, "logits").T, len(training._SHARED)
-    widths = np.append(training._SHARED, np.tile(scales, 3))
+    [curves], problem = training.fit_curves(data), training._Problem(data)
+    places, count = positions(data.scores).T, len(training._SHARED)
+    widths = np.append(training._SHARED, np.tile(curves.scales, 3))
 
     def log_odds(weights):
         return problem.log_odds(weights[:count], weights[count:].reshape(3, 2), places).T
@@ -60,7 +60,7 @@ def test_the_fit_is_the_posteriors_mode():
         return log_loss(data.labels.ravel(), probs.ravel(), normalize=False) + numbers @ numbers / 2
 
     mode = minimize(loss, 0 * widths, method="L-BFGS-B").x * widths
-    np.testing.assert_allclose(curves.log_odds(places.T), log_odds(mode), atol=0.03)
+    np.testing.assert_allclose(curves.heights(places.T), log_odds(mode), atol=0.03)
 
 
 @given(st.integers(0, 1000), st.integers(1, 30), st.sampled_from([0, 1e-3, 1, 1e4]))

@@ -1,5 +1,6 @@
 """Scores that lie far from 0, hold exact zeros, or mask an option."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -12,9 +13,13 @@ from sklearn.base import clone
 import calibayes as cb
 from calibayes.calibrators.affine import fit_affine
 from calibayes.calibrators.methods import METHODS
+from calibayes.calibrators.zeros import LiftZeros
 from calibayes.data.arrays import floor_masks
 from calibayes.data.rows import Rows
+from calibayes.model.steps import Rescale
 from calibayes.monitor.step.fits import refit
+from calibayes.storage.tree import to_tree
+from editing import edited
 from marks import slow_if_bayesian
 from synthetic import overconfident
 
@@ -67,8 +72,8 @@ def test_far_scores_of_a_rare_event():
 
 
 def test_ordinary_scores_are_taken_as_they_are(calibrator):
-    state = calibrator.fit(LOGITS + np.array([2, 0, 0, -1]), LABELS)._state
-    assert not {"offsets", "pseudo_share"} & state.keys()
+    tree = to_tree(calibrator.fit(LOGITS + np.array([2, 0, 0, -1]), LABELS).model_.steps)
+    assert not re.search("LiftZeros|'offsets': array", str(tree))
 
 
 def test_the_quick_affine_fit_minimises_its_objective():
@@ -107,11 +112,10 @@ def test_votes_of_many_classes_do_as_well_as_with_pseudo_counts(method, kind):
     assert -method(scores=kind).fit(scores, labels).score(scores, labels) < posterior + 0.01
 
 
-@pytest.mark.parametrize("name", ["offsets", "pseudo_share"])
-def test_a_file_with_an_impossible_array_is_damaged(name, tmp_path):
+@pytest.mark.parametrize("step", [Rescale(np.array(-1.0)), LiftZeros(-1.0)])
+def test_a_file_with_an_impossible_step_is_damaged(step, tmp_path):
     fitted = cb.VectorScaling().fit(LOGITS, LABELS)
-    fitted._state = {**fitted._state, name: np.array(-1.0)}
-    fitted.save(tmp_path / "model")
+    edited(fitted, steps=[step, *fitted.model_.steps]).save(tmp_path / "model")
     with pytest.raises(ValueError, match="damaged"):
         cb.load(tmp_path / "model")
 
@@ -164,8 +168,8 @@ def test_the_monitor_serves_and_refits_with_masks():
     assert check.status == "stable"
     np.testing.assert_array_equal(state.champion.predict_proba(logits) == 0, np.isinf(logits))
     for labels, rules_out in ((LABELS, True), (np.roll(LABELS, 1), False)):
-        again = refit(state.champion, "vector", floor_masks(logits), labels)
-        assert (again.predict_proba(MASKED).min() == 0) == rules_out
+        again = refit(state.champion.model_, "vector", floor_masks(logits), labels)
+        assert (again.predict(MASKED).min() == 0) == rules_out
 
 
 def test_logits_that_look_like_probabilities_are_read_as_fitted(calibrator):

@@ -18,11 +18,11 @@ import calibayes as cb
 from calibayes.calibrators.anchored.curve import posterior
 from calibayes.calibrators.anchored.curve.knots import Knots
 from calibayes.calibrators.anchored.curve.priors import PRIORS, Curves
-from calibayes.calibrators.export import to_onnx
-from calibayes.calibrators.saving import CALIBRATOR_FILE
 from calibayes.data.rows import Rows
 from calibayes.gvi import renyi_divergence
 from calibayes.gvi.losses import beta_loss
+from calibayes.model.model import MODEL_FILE
+from calibayes.storage.model_file import Format
 from synthetic import overconfident
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -198,11 +198,16 @@ def test_adapted_priors_multiply_the_odds():
 @pytest.mark.slow
 @pytest.mark.parametrize("preserve", [False, True])
 def test_the_exported_graph_keeps_the_order(preserve):
-    onnx = pytest.importorskip("calibayes.storage.onnx", exc_type=ValueError)
+    from onnxruntime import InferenceSession
+
+    from calibayes.model.onnx import to_onnx
+
     calibrator = cb.AnchoredBNN().fit(TRUTH + 3, LABELS).set_params(preserve_predictions=preserve)
     scores = EVERYWHERE[(np.abs(EVERYWHERE) < 1e38) | np.isinf(EVERYWHERE)].astype(np.float32)
     for each in (calibrator, calibrator.adapt_priors(priors=[1, 9])):
-        risks = onnx.run(to_onnx(each)[0], scores[:, None])["probs"][:, 1]
+        risks = InferenceSession(to_onnx(each.model_).content).run(
+            None, {"scores": scores[:, None]}
+        )[0][:, 1]
         assert (np.diff(risks) >= 0).all()
         np.testing.assert_allclose(risks, risk(each, scores), atol=1e-6)
 
@@ -333,7 +338,7 @@ def test_stored_networks_and_curves_still_give_their_answers(name):
 def test_a_curve_is_saved_whole_and_not_for_older_releases(tmp_path):
     calibrator = cb.AnchoredBNN().fit(TRUTH, LABELS)
     calibrator.save(tmp_path / "model")
-    assert CALIBRATOR_FILE.read(tmp_path / "model")[0]["format_version"] >= 3
+    assert MODEL_FILE.read(tmp_path / "model")[0]["format_version"] >= 3
     loaded = cb.load(tmp_path / "model")
     assert loaded.report_ == calibrator.report_
     np.testing.assert_array_equal(risk(loaded, NEW), risk(calibrator, NEW))
@@ -344,8 +349,8 @@ def test_a_curve_is_saved_whole_and_not_for_older_releases(tmp_path):
     [("heights", np.flip), ("knots", np.diff), ("reach", np.zeros_like), ("scales", np.diff)],
 )
 def test_a_curve_that_no_fit_gives_is_called_damaged(name, change, tmp_path):
-    header, arrays = CALIBRATOR_FILE.read(STORED / "anchored-v3-two-classes.safetensors")
-    CALIBRATOR_FILE.write(tmp_path / "model", header, arrays | {name: change(arrays[name])})
+    header, arrays = MODEL_FILE.read(STORED / "anchored-v3-two-classes.safetensors")
+    Format("calibrator", 3).write(tmp_path / "model", header, arrays | {name: change(arrays[name])})
     with pytest.raises(ValueError, match="damaged"):
         cb.load(tmp_path / "model")
 

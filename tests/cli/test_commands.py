@@ -70,7 +70,7 @@ def test_apply_keeps_ids_and_order_and_adds_its_columns(suffix, cli):
     np.testing.assert_allclose(out["uncertainty"], uncertainty.total)
     np.testing.assert_allclose(out["epistemic"], uncertainty.epistemic, atol=1e-12)
     np.testing.assert_array_equal(out["abstained"], probs.max(axis=1) < 0.7)
-    assert f"{sum(out['abstained'])} (" in result.out
+    assert f"{sum(out['abstained'])} rows (" in result.out
 
 
 @pytest.mark.parametrize("suffix", ["csv", "parquet", "npz"])
@@ -188,7 +188,7 @@ def test_npy_files_take_their_labels_from_flags(cli):
         ("fit bad.csv -o old.csv", "line 402, column '=cat'"),
         ("apply model bad.csv -o old.csv", "line 402, column '=cat'"),
         ("apply missing test.csv -o old.csv", "missing: No such file"),
-        ("apply test.csv model -o old.csv", "not a whole calibayes calibrator"),
+        ("apply test.csv model -o old.csv", "not a complete calibayes calibrator"),
         ("apply model old.csv -o old.csv", "is an input too"),
         ("apply model test.csv -o out.xlsx", "must end in .csv"),
         ("apply model test.csv -o old.csv --min-confidence 80", "<= 1"),
@@ -199,7 +199,7 @@ def test_npy_files_take_their_labels_from_flags(cli):
         ("fit fit.csv -o old.csv --method temprature", "temperature"),
         ("fit fit.csv -o old.csv --max-values 100", "raise --max-values"),
         ("fit fit.csv -o old.csv --encoding latin-99", "must name a text encoding"),
-        ("fit fit.csv -o old.csv --encoding utf-32", "as utf-32. See --encoding."),
+        ("fit fit.csv -o old.csv --encoding utf-32", "Give its encoding with --encoding."),
         ("fit fit.csv -o old.csv --id-column di", "--id-column: there is no column 'di'"),
         ("fit fit.csv -o old.csv --label-column=--scores", "no column '--scores'"),
         ("evaluate bad.csv --html old.csv", "line 402"),
@@ -256,7 +256,7 @@ def test_apply_corrects_for_the_files_own_mix_or_a_stated_one(cli):
         np.testing.assert_allclose(applied(f"moved.csv --priors {priors}")[0], expected)
     probs, said = applied("biased.csv --adapt-priors")
     np.testing.assert_array_equal(probs, applied("biased.csv")[0])
-    assert "left alone" in said
+    assert "left unchanged" in said
     assert "3 classes, but 2" in cli("apply model moved.csv --priors 1,1 -o out.npz", 2).err
 
     (fitted := cb.TemperatureScaling().fit(*of_classes(2000, random, [1] * 8))).save("model")

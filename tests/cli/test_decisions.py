@@ -129,7 +129,7 @@ def test_costs_alone_leave_the_calibrator_all_rows(cli):
     [
         ("--coverage 95", "", "--coverage: must be a share between 0 and 1, such as 0.95, not 95"),
         ("--max-error 2", "", "--max-error: must be a share"),
-        ("--per-class", "", "--per-class: it needs a coverage"),
+        ("--per-class", "", "--per-class: this setting needs a coverage"),
         ("--coverage 0.999 --per-class", "", "takes 999 rows of each class"),
         ("--costs costs.csv", "action,cat\na,0\nb,1\n", "has no cost for 'dog, big', '=fox'"),
         ("--costs costs.csv", "0,1,2\n1,0,2\n", "needs a header such as action,cat,dog"),

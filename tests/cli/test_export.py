@@ -16,7 +16,8 @@ from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 
 import calibayes as cb
-import calibayes.storage.onnx
+import calibayes.model.onnx
+from calibayes.model.steps import Temperature
 from synthetic import overconfident
 
 CALIBRATORS = {
@@ -28,6 +29,9 @@ CALIBRATORS = {
     "vector": cb.VectorScaling(),
     "matrix": cb.MatrixScaling(),
     "platt": cb.PlattScaling(),
+    "isotonic": cb.IsotonicCalibration(),
+    "histogram": cb.HistogramBinning(),
+    "bbq": cb.BBQ(),
 }
 FAR = np.array([0, 0, 0, 100])
 FORMS = {
@@ -43,7 +47,7 @@ NETWORKS, OTHERS = list(CALIBRATORS)[:4], list(CALIBRATORS)[4:]
 slow = partial(pytest.param, marks=pytest.mark.slow)
 CASES = [
     *product(OTHERS, list(FORMS)[:4]),
-    *(slow(*each) for each in product(["vector", "platt"], list(FORMS)[4:])),
+    *(slow(*each) for each in product(["vector", "platt", "histogram", "bbq"], list(FORMS)[4:])),
     *(slow(*each) for each in product(NETWORKS[::2], ["logits", "one probability"])),
     *(slow(*each) for each in product(NETWORKS[1::2], ["one logit", "rounded probabilities"])),
 ]
@@ -96,30 +100,28 @@ def test_python_exports_only_what_was_fitted(tmp_path):
 
 def test_a_graph_that_disagrees_is_not_written(cli, monkeypatch):
     cb.TemperatureScaling().fit(*overconfident()).save("model")
-    monkeypatch.setattr(cb.TemperatureScaling, "_trace", lambda self, z: self._predict(1.001 * z))
+    exact = Temperature.__call__
+    monkeypatch.setattr(
+        Temperature,
+        "__call__",
+        lambda self, z: exact(self, z if type(z) is np.ndarray else 1.001 * z),
+    )
     assert "differ from the calibrator's" in cli("export model -o model.onnx", status=2).err
     with pytest.raises(cb.DivergedError):
         cb.load("model").to_onnx("model.onnx")
     assert not Path("model.onnx").exists()
 
 
-@pytest.mark.parametrize(
-    ("calibrator", "message"),
-    [
-        (cb.IsotonicCalibration(), "isotonic cannot be exported. These can: anchored"),
-        (cb.DecoupledBNN((64, 64), epochs=1, samples=200_000), "draws are too many"),
-    ],
-)
-def test_what_cannot_be_exported_is_refused(calibrator, message, cli):
-    calibrator.fit(*overconfident()).save("model")
-    assert message in cli("export model -o model.onnx", status=2).err
+def test_a_network_with_too_many_samples_is_refused(cli):
+    cb.DecoupledBNN((64, 64), epochs=1, samples=200_000).fit(*overconfident()).save("model")
+    assert "samples are too many" in cli("export model -o model.onnx", status=2).err
 
 
 def test_a_missing_extra_is_named(cli, monkeypatch):
     cb.TemperatureScaling().fit(*overconfident()).save("model")
     monkeypatch.setitem(sys.modules, "ndonnx", None)
-    monkeypatch.delitem(sys.modules, "calibayes.storage.onnx")
-    monkeypatch.delattr(calibayes.storage, "onnx")
+    monkeypatch.delitem(sys.modules, "calibayes.model.onnx")
+    monkeypatch.delattr(calibayes.model, "onnx")
     assert "extra `onnx`" in cli("export model -o model.onnx", status=2).err
 
 
@@ -143,7 +145,7 @@ def test_the_torch_module_gives_the_calibrators_probabilities(name, form):
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(
     ("name", "classes", "strict"),
-    [*product(CALIBRATORS, [4], [False]), ("anchored", 2, False), ("anchored", 4, True)],
+    [*product(list(CALIBRATORS)[:-2], [4], [False]), ("anchored", 2, False), ("anchored", 4, True)],
 )
 def test_the_torch_module_survives_export_at_any_batch_size(name, classes, strict):
     logits, labels = overconfident(classes=classes)
@@ -178,5 +180,3 @@ def test_tracing_the_calibrator_itself_is_refused():
     calibrator = cb.TemperatureScaling().fit(logits, labels)
     with pytest.raises(ValueError, match="to_torch"):
         torch.jit.trace(lambda z: torch.tensor(calibrator.predict_proba(z)), torch.tensor(logits))
-    with pytest.raises(ValueError, match="isotonic cannot be exported"):
-        cb.IsotonicCalibration().fit(logits, labels).to_torch()

@@ -132,7 +132,7 @@ def test_the_export_gives_the_models_probabilities(cli, name, scores):
         ),
         (lambda x: x.join(table("logit_{}").filter(like="logit")), "fit", "Choose with --columns"),
         (lambda x: x.assign(target=1), "fit", "several labels a row, see --multi-label"),
-        (lambda x: x, "fit --coverage 0.9", "--coverage is not available with several labels"),
+        (lambda x: x, "fit --coverage 0.9", "need one true class per row"),
         (lambda x: x.drop(columns="prob_fog"), "apply", "needs a score for each of 'rain'"),
         (lambda x: table("logit_{}", scores=LOGITS), "apply", "fitted on probabilities"),
     ],

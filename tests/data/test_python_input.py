@@ -1,5 +1,7 @@
 """The containers, labels and argument names that Python users pass."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,6 +10,7 @@ from scipy import sparse
 from scipy.special import expit, softmax
 
 import calibayes as cb
+from editing import edited
 from synthetic import overconfident
 
 WIDE, WIDE_LABELS = overconfident(600, 12)
@@ -37,7 +40,7 @@ def test_numbered_columns_are_read_by_their_numbers(pattern, first, classes):
 def test_a_model_that_stored_its_columns_in_text_order_keeps_them():
     frame = in_text_order(WIDE, "logit_{}")
     fitted = cb.VectorScaling().fit(frame.to_numpy(), WIDE_LABELS)
-    fitted._columns = list(frame.columns)
+    fitted = edited(fitted, input=replace(fitted.model_.input, columns=list(frame.columns)))
     np.testing.assert_allclose(fitted.predict_proba(frame), fitted.predict_proba(frame.to_numpy()))
 
 

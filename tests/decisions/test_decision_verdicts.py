@@ -8,9 +8,8 @@ import pytest
 from scipy.special import expit
 
 import calibayes as cb
-from calibayes.decisions.acceptance import Ladder
+from calibayes.decisions.acceptance import ThresholdGrid
 from calibayes.decisions.checking import undercovered_classes
-from calibayes.decisions.rules import rules_of
 from synthetic import overconfident
 
 HEADLINE = "The prediction sets almost never cover the class '1'"
@@ -94,7 +93,7 @@ def test_the_commands_name_a_provable_rate(tmp_path, monkeypatch, run_cli):
     assert f"--max-error {rate}" in report["verdict"]
     assert report["decisions"]["auto_accept"]["provable_error"] == float(rate)
     run_cli(f"{fit} {rate}")
-    assert not rules_of(cb.load("model").calibrator_).accepts_none
+    assert cb.load("model").threshold_ <= 1
 
 
 def test_no_rate_is_named_where_most_predictions_are_wrong():
@@ -113,7 +112,7 @@ def test_a_named_rate_is_rarely_broken_although_the_rows_chose_it():
         return confidences, rng.random(rows) < 0.1 - 0.05 * confidences
 
     for _ in range(200):
-        ladder, held = Ladder.of(*draw(500)), draw(1000)
-        rate, _ = ladder.provable_error(*held, 0.03, 0.95)
-        broken.append(0.075 - 0.025 * ladder.lowest_proven(*held, rate, 0.95) > rate)
+        grid, held = ThresholdGrid.of(*draw(500)), draw(1000)
+        rate, _ = grid.provable_error(*held, 0.03, 0.95)
+        broken.append(0.075 - 0.025 * grid.lowest_proven(*held, rate, 0.95) > rate)
     assert np.mean(broken) <= 0.05

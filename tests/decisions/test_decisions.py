@@ -1,5 +1,5 @@
-import json
 import pickle
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -13,9 +13,10 @@ from sklearn.exceptions import NotFittedError
 
 import calibayes as cb
 from calibayes.decisions import acceptance, sets
-from calibayes.decisions.rules import rules_of
 from calibayes.metrics.decisions import NetBenefit
 from calibayes.metrics.events import Events
+from calibayes.model.policies import Costs
+from editing import edited
 from synthetic import draw_labels, overconfident
 
 LOGITS, LABELS = overconfident(3000, 4)
@@ -75,23 +76,23 @@ def test_a_threshold_is_the_highest_that_covers_enough_rows(seed, rows, coverage
     scores = np.random.default_rng(seed).random(rows).round(1)
     enough = [x for x in [0, *scores] if np.sum(scores >= x) >= round(coverage * (rows + 1), 9)]
     assert sets.threshold(scores, coverage) == pytest.approx(max(enough, default=0), rel=1e-4)
-    assert (rows >= sets.fewest_rows(coverage)) == bool(enough)
+    assert (rows >= sets.min_rows(coverage)) == bool(enough)
 
 
 def test_a_failed_test_loses_its_level_and_a_passed_one_hands_it_on():
     thresholds, shares = np.array([0.9, 0.8, 0.7, 0.6]), np.array([0.2, 0.4, 0.6, 1])
-    ladder = acceptance.Ladder(thresholds, shares, np.array([0, 0, 0, 0.1]))
+    grid = acceptance.ThresholdGrid(thresholds, shares, np.array([0, 0, 0, 0.1]))
     confidences = np.repeat(thresholds + 0.05, [400, 400, 400, 800])
 
     def proven(*errors):
         wrong = np.concatenate([np.arange(400) < each for each in (*errors, 0, 0)])
-        return ladder.lowest_proven(confidences, wrong, 0.02, 0.95)
+        return grid.lowest_proven(confidences, wrong, 0.02, 0.95)
 
     assert 0.025 < binom.cdf(15, 1200, 0.02) < 0.05 < binom.cdf(16, 1200, 0.02)
     assert proven(0, 0, 15) == proven(14, 0, 0) == 0.6
     assert proven(0, 0, 16) == 0.8
     assert proven(15, 0, 0) > 1
-    assert 0.98 ** acceptance.fewest_rows(0.02, 0.95) <= 0.05 < 0.98**148
+    assert 0.98 ** acceptance.min_rows(0.02, 0.95) <= 0.05 < 0.98**148
 
 
 def test_too_few_rows_accept_none_and_say_how_many_would_do():
@@ -171,13 +172,13 @@ def test_a_changed_calibrator_withdraws_its_thresholds(change):
         assert "withdrawn" in cb.evaluate(LOGITS[2000:], LABELS[2000:], model=fitted).verdict
 
 
-def test_damaged_decisions_are_refused():
+def test_damaged_decisions_are_refused(tmp_path):
     calibrator = cb.PredictionSets().fit(LOGITS[:300], LABELS[:300]).calibrator_
-    stored = json.loads(calibrator._state["decisions"].tobytes())
-    for damage in ({"least_probs": [0.1, 0.1]}, {"actions": ["a"]}, {"rows": -1}):
-        calibrator._state["decisions"] = np.frombuffer(json.dumps(stored | damage).encode(), "u1")
-        with pytest.raises(ValueError, match="The model's decisions"):
-            rules_of(calibrator)
+    [fitted] = calibrator.model_.policies
+    for damaged in (replace(fitted, thresholds=np.ones(2)), Costs(["a"], np.ones((2, 4)))):
+        edited(calibrator, policies=[damaged]).save(tmp_path / "model")
+        with pytest.raises(ValueError, match="damaged: its decisions"):
+            cb.load(tmp_path / "model")
 
 
 @pytest.mark.parametrize("estimator", ESTIMATORS, ids=repr)
@@ -207,7 +208,7 @@ def test_a_promise_is_called_broken_under_shift_and_rarely_without(estimator):
         (cb.AutoAccept(confidence=0.05), 300, "confidence: must be a share between 0.5 and 1"),
         (cb.PredictionSets(0.99), 60, "takes 99 rows besides the calibrator's, and there are 60"),
         (cb.PredictionSets(per_class=True), 70, r"19 rows of each class.*too few: \d has 1\d\."),
-        (cb.PredictionSets(calibrator="platt"), 300, "must be one of calibayes's"),
+        (cb.PredictionSets(calibrator="platt"), 300, "must be a fitted calibrator"),
     ],
 )
 def test_bad_settings_name_their_cause(estimator, rows, message):
@@ -262,7 +263,7 @@ def test_costs_may_be_named_in_any_order():
         ({"a": {"cat": 0}, "b": 1}, "no cost for 'dog'"),
         ({"a": [0, np.nan], "b": 1}, "missing or infinite"),
         ({"a": ["x", 1], "b": 1}, "must have numbers"),
-        ({"a": [0, 1]}, "takes two actions"),
+        ({"a": [0, 1]}, "takes at least two actions"),
         (pd.DataFrame([[0, 1], [1, 0]], index=["a", "a"]), "'a' appears twice"),
     ],
 )

@@ -7,12 +7,13 @@ import pandas as pd
 import pytest
 
 import calibayes as cb
-from calibayes.calibrators.adapting import with_repairs
-from calibayes.calibrators.inputs import rows_to_fit
+from calibayes.adapt import repairs
+from calibayes.calibrators.methods import fit_model
+from calibayes.data.rows import Rows
 from calibayes.decisions.estimators import as_estimator
-from calibayes.decisions.fitting import fit_with_rules
-from calibayes.decisions.rules import repair_keeping_rules, rules_of
+from calibayes.decisions.fitting import fit_with_policies
 from calibayes.decisions.settings import DecisionSettings
+from editing import with_repairs
 from synthetic import of_classes
 
 COSTS = {"pass": [0, 5, 5, 5], "ask": 1}
@@ -26,10 +27,10 @@ BOTH = {"coverage": 0.95, "max_error": 0.05}
 
 def models(**asked):
     """Return a model with decisions, and the same model with repairs."""
-    new = cb.TemperatureScaling()
-    data, layout = rows_to_fit(new, *of_classes(3000, np.random.default_rng(0)), None)
-    plain, _ = fit_with_rules(new, data, DecisionSettings(costs=COSTS, **asked), 0, layout)
-    return as_estimator(plain), as_estimator(repair_keeping_rules(plain, TABLE))
+    rows = Rows.checked(*of_classes(3000, np.random.default_rng(0)), kind="logits")
+    settings = DecisionSettings(costs=COSTS, **asked)
+    plain, _ = fit_with_policies(lambda x: fit_model("temperature", x), rows, settings, 0)
+    return as_estimator(plain), as_estimator(repairs.repaired(plain, TABLE))
 
 
 @pytest.mark.parametrize(
@@ -43,7 +44,7 @@ def test_a_repair_changes_neither_the_decisions_nor_the_predictions_that_they_co
 
     free = with_repairs(plain.calibrator_, TABLE).predict_proba(LOGITS)
     was, wanted = plain.calibrator_.predict(LOGITS), free.argmax(axis=1)
-    decided = rules_of(plain.calibrator_).outputs(plain.predict_proba(LOGITS))
+    decided = plain.model_.decide(plain.predict_proba(LOGITS), LOGITS)
     conflicts = decided.get("accepted", False) & (wanted != was)
     if "in_set" in decided:
         conflicts |= ~decided["in_set"][ROWS, wanted]
@@ -104,7 +105,7 @@ def test_exports_and_the_served_model_give_the_same_decisions(tmp_path):
     repaired.to_onnx(tmp_path / "model.onnx")
     session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
     exported, in_set, accepted = session.run(["probs", "in_set", "accepted"], {"scores": LOGITS})
-    decided = rules_of(plain.calibrator_).outputs(plain.predict_proba(LOGITS))
+    decided = plain.model_.decide(plain.predict_proba(LOGITS), LOGITS)
     np.testing.assert_equal([in_set, accepted], [decided["in_set"], decided["accepted"]])
     for each in (exported, repaired.calibrator_.to_torch()(torch.tensor(LOGITS)).numpy()):
         np.testing.assert_allclose(each, probs, atol=1e-6)
@@ -123,6 +124,7 @@ def test_thresholds_that_were_set_after_the_repairs_apply_to_the_repaired_probab
 
 def test_any_other_change_still_withdraws_the_thresholds():
     plain, repaired = (each.calibrator_ for each in models(**BOTH))
-    assert rules_of(with_repairs(repaired, None)) == rules_of(repaired) == rules_of(plain)
-    assert rules_of(repaired.adapt_priors(priors=[4, 3, 2, 1])).is_withdrawn
-    assert rules_of(with_repairs(repaired, TABLE)).is_withdrawn
+    assert with_repairs(repaired, None).model_.policies == repaired.model_.policies
+    assert repaired.model_.policies == plain.model_.policies
+    assert repaired.adapt_priors(priors=[4, 3, 2, 1]).model_.is_withdrawn
+    assert with_repairs(repaired, TABLE).model_.is_withdrawn

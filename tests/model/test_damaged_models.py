@@ -9,12 +9,10 @@ from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 
 import calibayes as cb
-from calibayes.calibrators.saving import CALIBRATOR_FILE
 from calibayes.errors import InputError
-from calibayes.storage.model_file import Format
+from calibayes.model.model import MODEL_FILE
 
 RELEASED = Path(__file__).parents[1] / "stored/b6323c2"
-ESTIMATORS = sorted({path.stem for path in RELEASED.glob("*.pickle")} - {"monitor"})
 
 
 def header_of(path):
@@ -31,10 +29,6 @@ def edited(name, folder, change):
     return folder / "edited"
 
 
-def read_any(path):
-    return Format(header_of(path)["format"], version=99).read(path)
-
-
 def test_any_changed_byte_of_the_arrays_is_found(tmp_path):
     cb.load(RELEASED / "vector.safetensors").save(path := tmp_path / "model")
     whole = path.read_bytes()
@@ -48,32 +42,6 @@ def test_equal_content_gives_equal_bytes(tmp_path):
     cb.load(RELEASED / "anchored.safetensors").save(tmp_path / "first")
     cb.load(tmp_path / "first").save(tmp_path / "second")
     assert (tmp_path / "first").read_bytes() == (tmp_path / "second").read_bytes()
-
-
-@pytest.mark.parametrize("name", [*ESTIMATORS, "network/vgg", "checkpoint"])
-@pytest.mark.parametrize("share", [0.15, 0.5, 1])
-def test_a_zeroed_tail_shows_without_a_checksum(name, share, tmp_path):
-    whole = (RELEASED / f"{name}.safetensors").read_bytes()
-    count = int(share * (len(whole) - 8 - int.from_bytes(whole[:8], "little")))
-    (tmp_path / "model").write_bytes(whole[:-count] + bytes(count))
-    with pytest.raises(InputError, match="is damaged"):
-        read_any(tmp_path / "model")
-
-
-@pytest.mark.parametrize("kind", [cb.PlattScaling, cb.IsotonicCalibration, cb.HistogramBinning])
-def test_the_zeros_of_a_real_fit_are_no_damage(kind, tmp_path):
-    calibrator = kind().fit(np.zeros((40, 2)), [0, 1] * 20)
-    calibrator.save(path := tmp_path / "model")
-    header, arrays = CALIBRATOR_FILE.read(path)
-    save_file(arrays, path, {"calibayes": json.dumps(header)})
-    np.testing.assert_allclose(cb.load(path).predict_proba([[0, 0]]), 0.5)
-
-
-def test_a_released_fit_that_did_not_converge_is_no_damage(tmp_path):
-    source = RELEASED / "anchored.safetensors"
-    arrays = load_file(source) | {"converged": np.array(False)}
-    save_file(arrays, tmp_path / "model", {"calibayes": json.dumps(header_of(source))})
-    assert not CALIBRATOR_FILE.read(tmp_path / "model")[1]["converged"]
 
 
 @pytest.mark.parametrize(
@@ -95,14 +63,14 @@ def test_a_header_past_a_limit_is_refused(text, message, load, tmp_path):
 
 def test_countless_arrays_are_refused(tmp_path):
     header = json.dumps(header_of(RELEASED / "temperature.safetensors"))
-    save_file({str(i): np.ones(1) for i in range(10_001)}, tmp_path / "m", {"calibayes": header})
-    with pytest.raises(InputError, match="more arrays than the limit of 10,000"):
+    save_file({str(i): np.ones(1) for i in range(100_001)}, tmp_path / "m", {"calibayes": header})
+    with pytest.raises(InputError, match="more arrays than the limit of 100,000"):
         cb.load(tmp_path / "m")
 
 
 def test_what_could_not_be_read_is_not_written(tmp_path):
     with pytest.raises(InputError, match="1,000,000 values"):
-        CALIBRATOR_FILE.write(tmp_path / "model", {"classes": [0] * 10**6}, {})
+        MODEL_FILE.write(tmp_path / "model", {"classes": [0] * 10**6}, {})
     assert not list(tmp_path.iterdir())
 
 

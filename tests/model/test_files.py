@@ -9,8 +9,8 @@ from safetensors.numpy import save_file
 
 import calibayes as cb
 from calibayes.calibrators.methods import METHODS
-from calibayes.calibrators.saving import CALIBRATOR_FILE
 from calibayes.io.reader import ScoreFile
+from calibayes.model.model import MODEL_FILE
 from calibayes.storage.atomic import replacing, write_bytes
 from calibayes.storage.cache import Cache
 from calibayes.storage.hashing import content_hash
@@ -45,9 +45,9 @@ def test_stored_decisions_and_labels_still_give_their_answers():
 
 def rewritten(header=(), arrays=(), version=1):
     def write(path):
-        old_header, old_arrays = CALIBRATOR_FILE.read(STORED / "decoupled-v1.safetensors")
+        old_header, old_arrays = MODEL_FILE.read(STORED / "decoupled-v1.safetensors")
         new_header = old_header | dict(header) | {"format_version": version}
-        CALIBRATOR_FILE.write(path, new_header, old_arrays | dict(arrays))
+        MODEL_FILE.write(path, new_header, old_arrays | dict(arrays))
 
     return write
 

@@ -7,7 +7,7 @@ import pytest
 from scipy import stats
 
 import calibayes as cb
-from calibayes.calibrators.priors import summary_features
+from calibayes.model.class_mix import summary_features
 from calibayes.monitor.step import evidence, gate, outputs, repairing
 from calibayes.shift import Labelled, State, start, step
 from synthetic import of_classes
@@ -131,7 +131,7 @@ def test_a_challenger_that_is_no_better_is_rejected_and_seen_rows_do_not_count(s
     state, _ = played(started(), 1)
     logits, labels = of_classes(2000, np.random.default_rng(5))
     rival = cb.TemperatureScaling().fit(scale * logits, labels)
-    state = State(gate.start_trial(state._memory, rival, after=1, rows=500))
+    state = State(gate.start_trial(state._memory, rival.model_, after=1, rows=500))
     state, check = step(state, labelled=Labelled(logits, labels, arrived=1))
     assert (check.challenger, "challenger_rows" in check.evidence) == ("waiting", False)
     after, checks = played(state, 7)

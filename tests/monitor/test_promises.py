@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 import calibayes as cb
-from calibayes.decisions.rules import rules_of
 from synthetic import of_classes
 
 
@@ -69,7 +68,7 @@ def test_a_refit_serves_only_with_thresholds_of_its_own():
     first = started(sets(), random := np.random.default_rng(0))
     steps = list(run(first, random, 10, scale=4))
     on_trial = next(state.challenger for state, *_ in steps if state.challenger)
-    assert rules_of(on_trial).is_withdrawn
+    assert on_trial.model_.is_withdrawn
     promoted = next(state for state, check, *_ in steps if check.challenger == "promoted").champion
     assert promoted.calibrator_.temperature_ > 3 * first.champion.calibrator_.temperature_
     assert 0 < promoted.threshold_ != first.champion.threshold_

@@ -6,8 +6,10 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
+import numpy as np
 import pytest
 
+import calibayes as cb
 from calibayes.monitor.ledger import VERSION, open_ledger
 from monitors import START, batch, fit_a_model, watch
 
@@ -115,11 +117,11 @@ def test_a_folder_of_version_2_migrates_or_recovers(damage, cli, monkeypatch):
     shutil.unpack_archive(STORED / "watched-v2.tar.xz", filter="data")
     monkeypatch.chdir("repairing")
     if damage:
-        served = (STATE / "models/4.safetensors").read_bytes()
-        CHAMPION.write_bytes(served)
+        shutil.copy(STATE / "models/4.safetensors", CHAMPION)
+        served = cb.load(CHAMPION).predict_proba(logits := 3 * np.eye(4))
         DAMAGE[damage]()
         cli("recover m")
-        assert CHAMPION.read_bytes() == served
+        np.testing.assert_array_equal(cb.load(CHAMPION).predict_proba(logits), served)
     found = watch(cli, batch(3, 300, scale=3))
     assert (found.number, found.evidence["labelled_rows"]) == (4, 300)
     with open_ledger(LEDGER) as ledger:

@@ -10,10 +10,10 @@ from scipy.optimize import minimize
 from scipy.special import expit, log_softmax, softmax
 
 import calibayes as cb
-from calibayes.calibrators.adapting import with_repairs
 from calibayes.monitor.step import migration, mixing, monitor, skill
 from calibayes.monitor.step.state import LabelledRows, Policy, Skill
 from calibayes.shift import Labelled, State, start, step
+from editing import with_repairs
 from synthetic import of_classes, overconfident
 
 EVEN, SKEWED = np.ones(8), np.array([20, 8, 3, 1, 1, 1, 1, 1])
@@ -86,7 +86,7 @@ def test_many_distinct_classes_get_a_new_mix_corrected_without_labels(recwarn):
     assert (checks[0].action, checks[-1].evidence["repair_share"]) == ("correct priors", 1)
     assert ratio < 0.85
     assert replay(reference, windows, labels=False, priors="never")[2] == 1
-    assert state._memory.calibrator.adapt_priors(windows[0][0]).adaptation_.applied
+    assert state.champion.adapt_priors(windows[0][0]).adaptation_.applied
     assert not recwarn.list
 
     jumping = [of_classes(500, random, np.roll(SKEWED, 3 * turn)) for turn in range(12)]
@@ -234,7 +234,7 @@ def test_a_bias_that_the_reference_had_too_raises_no_alarm_after_a_migration():
     random = np.random.default_rng(0)
     reference = risks(5000, random, truth=-2)
     memory = start(calibrator := cb.TemperatureScaling().fit(*reference), *reference)._memory
-    for normal in (memory.normal, migration._with_skill(memory.normal, calibrator)):
+    for normal in (memory.normal, migration._with_skill(memory.normal, calibrator.model_)):
         state = State(replace(memory, normal=normal))
         for rows in (risks(1000, random, truth=-2) for _ in range(2)):
             state, check = step(state, rows[0], Labelled(*rows))
@@ -277,7 +277,7 @@ def test_a_held_champion_is_served_as_it_was_and_its_alarm_stands():
     state, checks, _ = replay(reference := risks(3000, random), windows[:3])
     assert checks[-1].status == "harmful"
     memory, first = state._memory, cb.VectorScaling().fit(*reference)
-    state = State(monitor.hold(memory, first, memory.normal))
+    state = State(monitor.hold(memory, first.model_, memory.normal))
     assert step(state)[1].status == "harmful"
     patient = monitor.with_policy(state._memory, Policy(horizon=10**6))
     assert step(State(patient))[1].status == "harmful"

@@ -1,6 +1,5 @@
 """What users stored with a release opens whole."""
 
-import pickle
 import shutil
 
 import numpy as np
@@ -17,11 +16,7 @@ from calibayes.vision.training import Trainer
 from release import record
 
 
-def unpickle(path):
-    return pickle.loads(path.read_bytes())
-
-
-@pytest.mark.parametrize(("suffix", "read"), [("safetensors", cb.load), ("pickle", unpickle)])
+@pytest.mark.parametrize(("suffix", "read"), [("safetensors", cb.load), ("pickle", read_pickle)])
 def test_estimators_give_their_answers_and_can_be_saved_again(release, suffix, read, tmp_path):
     recorded = release["estimators"]
     inputs = np.array(recorded["inputs"])

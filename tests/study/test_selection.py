@@ -82,11 +82,11 @@ def test_a_truly_better_one_wins_and_is_fitted_on_all_rows(tmp_path, monkeypatch
     why, winner = study(logits, labels, temperature={}, vector={})
     assert "vector. On the 200 held-out validation rows it is significantly better" in why
     whole = cb.VectorScaling().fit(logits, labels).predict_proba(logits)
-    np.testing.assert_allclose(winner.predict_proba(logits), whole, atol=1e-6)
+    np.testing.assert_allclose(winner.predict(logits), whole, atol=1e-6)
 
     why, winner = study(logits, labels, "lowest", temperature={}, vector={})
     assert "with the lowest NLL" in why
-    assert np.abs(winner.predict_proba(logits) - whole).max() > 1e-3
+    assert np.abs(winner.predict(logits) - whole).max() > 1e-3
 
 
 def test_scores_that_nothing_beats_are_left_alone(tmp_path, monkeypatch):
@@ -94,4 +94,4 @@ def test_scores_that_nothing_beats_are_left_alone(tmp_path, monkeypatch):
     logits, labels = overconfident(1000, temperature=1)
     why, winner = study(logits, labels, vector={}, isotonic={})
     assert "The scores stay unchanged" in why
-    np.testing.assert_allclose(winner.predict_proba(logits), softmax(logits, axis=1), atol=1e-6)
+    np.testing.assert_allclose(winner.predict(logits), softmax(logits, axis=1), atol=1e-6)

@@ -111,7 +111,9 @@ def test_a_grid_may_be_meant_for_some_data_sets():
 def test_groups_fit_the_memory_budget_and_change_no_result(memory_mb, sizes, monkeypatch):
     def fitted(**budget):
         networks = [DecoupledBNN((200, 200), beta=beta, epochs=2) for beta in range(7)]
-        return [each._state["mean"] for each in fit_many(networks, *overconfident(20), **budget)]
+        return [
+            each.model_.steps[-1].mean for each in fit_many(networks, *overconfident(20), **budget)
+        ]
 
     expected, seen, real = fitted(), [], DecoupledBNN._fit_together
     spy = staticmethod(lambda group, data: seen.append(len(group)) or real(group, data))

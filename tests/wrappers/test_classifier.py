@@ -76,7 +76,7 @@ def test_a_frozen_estimator_is_not_fitted_again_and_keeps_its_classes():
         fitted = quick(FrozenEstimator(forest)).fit(X[rows], names[rows])
     assert fitted.classes_.tolist() == ["ant", "cat", "dog"]
     np.testing.assert_array_equal(fitted.predict(X), forest.predict(X))
-    with pytest.raises(ValueError, match="label 0 is none of the estimator's"):
+    with pytest.raises(ValueError, match="label 0 is not among the estimator's"):
         fitted.fit(X, Y)
 
 

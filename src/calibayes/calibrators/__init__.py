@@ -1,5 +1,4 @@
-"""The calibrators, one to a file. Import them from `calibayes`; these modules are private.
+"""The calibration methods. Each fits a chain of steps, behind a scikit-learn estimator.
 
-`base` says what a method provides. What is done with any calibrator is a function in `inputs`,
-`fitting`, `predicting`, `adapting`, `saving` or `export`, and other packages call only those.
+To add a method, subclass `base.Calibrator` in a new file, and import that file in `methods`.
 """

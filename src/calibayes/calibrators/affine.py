@@ -1,4 +1,4 @@
-"""A quick fit of softmax(slope * logits + bias), to judge how a method's input is best prepared."""
+"""A quick fit of softmax(slope * logits + bias), used to prepare a method's input."""
 
 from typing import Any, NamedTuple
 
@@ -11,19 +11,21 @@ from calibayes.data.rows import Rows
 
 _NUMBERS_IN_A_SAMPLE = 100_000
 _WORST_ROWS = 20
-_BIAS_DEVIATION = 3.0  # of its prior, in nats, so that a class with no label has a finite one
+_BIAS_DEVIATION = 3.0  # This prior standard deviation keeps the bias of an unseen class finite.
 
 
 class Affine(NamedTuple):
+    """The result of `fit_affine`."""
+
     slope: float
     bias: Floats  # (C,)
-    loss: float  # summed over the rows, in nats
+    loss: float  # The NLL in nats, summed over the rows.
 
 
 def fit_affine(logits: Floats, rows: Rows, has_bias: NDArray[Any], smoothing: float = 0) -> Affine:
-    """For (n, C) logits of about the size 1, and (C,) flags of the classes that get a bias.
+    """Fit a slope, and a bias for each class flagged in `has_bias`, to logits of about unit size.
 
-    The targets are the labels, mixed with that `smoothing` share of a uniform guess.
+    The targets are the one-hot labels, mixed with the share `smoothing` of a uniform distribution.
     """
     targets = np.full(logits.shape, smoothing / logits.shape[1])
     targets[np.arange(len(rows)), rows.labels] += 1 - smoothing
@@ -49,7 +51,7 @@ def fit_affine(logits: Floats, rows: Rows, has_bias: NDArray[Any], smoothing: fl
 
 
 def sample_rows(data: Rows) -> Rows:
-    """Some rows that stand for all, and with them those whose label lies furthest down."""
+    """Return a reweighted sample that includes the rows whose true class has the lowest logit."""
     step = data.scores.size // _NUMBERS_IN_A_SAMPLE + 1
     if step == 1 or len(data) < 10 * _WORST_ROWS:
         return data

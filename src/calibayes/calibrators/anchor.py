@@ -1,39 +1,38 @@
-"""Temperature scaling, as the centre of a prior or a penalty."""
+"""The anchor: a robust form of temperature scaling, used as the centre of a prior or a penalty."""
 
 import math
 import warnings
-from dataclasses import replace
-from typing import Any, NamedTuple, Self
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 from calibayes.calibrators.affine import sample_rows
-from calibayes.calibrators.offsets import OFFSETS, best_offsets, with_offsets
+from calibayes.calibrators.offsets import best_offsets
 from calibayes.calibrators.temperature import best_temperature
 from calibayes.data.arrays import Floats, namespace, softmax
 from calibayes.data.rows import Rows
-from calibayes.storage.model_file import Arrays
+from calibayes.model.steps import Rescale, Step, transformed
 
-_LOWEST_LOGIT = -30.0  # below a row's largest; a masked class would swamp every mean
-_LEAST_SPREAD = 0.5
-_KNEES = 8.0 ** np.arange(-2, 2)  # times the usual margin
-_LEAST_GAIN = 0.1
-_LEAST_NATS = 4
+_LOWEST_LOGIT = -30.0  # Without this floor below a row's top, a masked class would dominate means.
+_MIN_SPREAD = 0.5
+_KNEES = 8.0 ** np.arange(-2, 2)  # The candidate knees, as multiples of the median margin.
+_MIN_GAIN, _MIN_NATS = 0.1, 4  # A knee must lower the NLL by this share, and by this many nats.
 
 
-class Anchor(NamedTuple):
-    """Temperature scaling, made safe for odd logits: softmax(slope * scaled(logits)).
+@dataclass(frozen=True, eq=False)
+class Anchor(Step):
+    """Scale logits so that softmax(slope * scaled logits) is temperature scaling.
 
-    The slope is usually 1. But where the classes are so biased that the best temperature flattens
-    the logits, they still carry information, and a model that is to use it needs them at a
-    workable scale. Then `temperature` stops there, and the slope does the rest.
+    The slope is usually 1. If the classes are so biased that the best temperature flattens the
+    logits, the logits still carry information, which a later step needs at a usable scale. The
+    temperature then stops at that scale, and the slope does the rest.
 
-    The knee is usually infinite. But a few true classes that lie absurdly far below the top, as
-    with naive Bayes or exact zeros, would set the temperature alone. Then each distance d below
-    the top first becomes knee * log(1 + d / knee).
+    The knee is usually infinite. A few true classes that lie extremely far below the top class, as
+    with naive Bayes or exact zeros, would otherwise set the temperature alone. With a finite knee,
+    each distance d below the top class first becomes knee * log(1 + d / knee).
 
-    There are usually no offsets. But where a column lies far from the others, they come off first.
+    There are usually no offsets. If a column lies far from the others, they are subtracted first.
     """
 
     temperature: float
@@ -43,28 +42,26 @@ class Anchor(NamedTuple):
 
     @classmethod
     def of(cls, data: Rows) -> Self:
+        """Fit the anchor to labelled rows."""
         offsets = find_offsets(data)
-        data = with_offsets(data, offsets)
+        data = transformed(data, [] if offsets is None else [Rescale(offsets)])
         few = sample_rows(data)
         knee = _best_knee(few)[0]
         best = best_temperature(_compress_distances(data, knee))
-        logits = cls(best, knee=knee).scaled(few.logits)
+        logits = cls(best, knee=knee)(few.logits)
         logits -= logits.mean(axis=1, keepdims=True)
         spread = np.sqrt(logits.var(axis=0).mean())
         varies = spread > 1e-6 * np.abs(logits).max()
-        slope = min(1.0, float(spread) / _LEAST_SPREAD) if varies else 1.0
+        slope = min(1.0, float(spread) / _MIN_SPREAD) if varies else 1.0
         return cls(best * slope, slope, knee, offsets)
 
-    @classmethod
-    def stored_in(cls, state: Arrays) -> Self:
-        temperature, slope, knee = (float(state[name]) for name in cls._fields[:3])
-        return cls(temperature, slope, knee, state.get(OFFSETS))
+    def is_valid(self, classes: int) -> bool:
+        """Check that the temperature is positive, and that any offsets are valid."""
+        has_valid_offsets = self.offsets is None or Rescale(self.offsets).is_valid(classes)
+        return self.temperature > 0 and has_valid_offsets
 
-    def arrays(self) -> dict[str, NDArray[Any]]:
-        return {name: np.array(each) for name, each in self._asdict().items() if each is not None}
-
-    def scaled(self, logits: Floats) -> Floats:
-        """(n, C) logits over the temperature, from -30 to 0."""
+    def __call__(self, logits: Floats) -> Floats:
+        """Return the (n, C) scaled logits, which lie between -30 and 0."""
         logits = logits if self.offsets is None else logits - self.offsets
         scaled = _below_top(logits, self.knee) / self.temperature
         floored: Floats = namespace(logits).maximum(scaled, _LOWEST_LOGIT)
@@ -84,12 +81,12 @@ def _compress_distances(data: Rows, knee: float) -> Rows:
 
 
 def find_offsets(data: Rows) -> Floats | None:
-    """Offsets that do better than temperature scaling does, with or without a knee."""
+    """Return column offsets if they improve on temperature scaling, with or without a knee."""
     return best_offsets(data, lambda rows: _best_knee(rows)[1])
 
 
 def _best_knee(data: Rows) -> tuple[float, float]:
-    """The knee and its summed NLL. It is infinite, unless one gains much, and beyond chance."""
+    """Return the best knee and its summed NLL. The knee is infinite unless it clearly helps."""
 
     def loss(knee: float) -> float:
         bent = _compress_distances(data, knee)
@@ -103,5 +100,5 @@ def _best_knee(data: Rows) -> tuple[float, float]:
         return math.inf, plain
     knees = _KNEES * np.median(margins[np.isfinite(margins)])
     lowest, knee = min((loss(each), each) for each in knees.tolist())
-    is_better = plain - lowest > max(_LEAST_GAIN * plain, _LEAST_NATS)
+    is_better = plain - lowest > max(_MIN_GAIN * plain, _MIN_NATS)
     return (knee, lowest) if is_better else (math.inf, plain)

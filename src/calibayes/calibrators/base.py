@@ -1,116 +1,133 @@
-"""The interface of every calibrator, and what a method has to provide for it."""
+"""`Calibrator`, the base class of every calibration method."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from os import PathLike
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
+from dataclasses import replace
+from functools import partial
+from typing import Any, ClassVar, NamedTuple, Self, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils.validation import check_is_fitted
 
-from calibayes.calibrators import adapting, fitting, inputs, predicting, saving
-from calibayes.calibrators.offsets import check_offsets
-from calibayes.calibrators.priors import PRIOR_WEIGHTS, reweight
-from calibayes.calibrators.repairs import check_repairs
-from calibayes.calibrators.scikit_learn import in_callers_order, set_feature_names, takes_x_and_y
-from calibayes.calibrators.zeros import check_share
-from calibayes.data.arrays import Floats, ScoreKind
-from calibayes.data.containers import ArrayLike
+from calibayes.adapt.priors import adapt_priors
+from calibayes.calibrators.estimator import ModelEstimator
+from calibayes.calibrators.scikit_learn import takes_x_and_y
+from calibayes.data.arrays import ScoreKind
+from calibayes.data.column_matching import other_names
+from calibayes.data.containers import ArrayLike, as_table, feature_names, is_one_column
 from calibayes.data.rows import Rows
-from calibayes.errors import DivergedError, InputError
-from calibayes.metrics.scores import nll
-from calibayes.settings import settings_of
-from calibayes.storage.atomic import write_bytes
-from calibayes.storage.model_file import Arrays
+from calibayes.data.tasks import CLASSES, Task
+from calibayes.errors import DivergedError, InputError, quote, warn
+from calibayes.model.input import Input
+from calibayes.model.model import Model
+from calibayes.model.row_hashes import RowHashes
+from calibayes.model.steps import PerLabel, Step, Temperature
+from calibayes.settings import prediction_settings, schema_of, settings_of, validate
 
-if TYPE_CHECKING:
-    import torch
+Outcome: TypeAlias = Sequence[Step] | DivergedError
+
+#: Every calibrator class by its method's name and its task. Defining a class adds it here.
+CALIBRATORS: dict[tuple[str, Task], type["Calibrator"]] = {}
+
+_NOT_SAVED = {"scores", "classes", "device"}  # A model's `input` records the first two.
 
 
 class Cost(NamedTuple):
-    """Roughly what a fit takes on one core."""
+    """The approximate cost of a fit on one core."""
 
-    megabytes: float  # for each member of a group that is fitted together
-    seconds: float  # likewise
-    shared_seconds: float  # once for the group
+    megabytes: float  # For each member of a group that is fitted together.
+    seconds: float  # Also for each member.
+    shared_seconds: float  # Once for the whole group.
 
 
 class Traits(NamedTuple):
-    """A method's name, and what it can do."""
+    """What other code needs to know about a calibration method."""
 
-    method: str
-    is_traceable: bool = False  # `_trace` keeps to the array API, so it can be exported
-    counts_weights: bool = True  # weights are scaled to their effective number of rows
+    task: Task = CLASSES
+    counts_weights: bool = True  # Whether weights are scaled to their effective number of rows.
     fits_with_torch: bool = False
-    selects_samples: bool = False  # it averages K draws in torch, and has `select_samples`
-    #: The cost of a fit, from the settings and the numbers of rows and classes.
+    selects_samples: bool = False  # Whether it averages K samples and has `select_samples`.
+    #: The cost of a fit, given the settings and the numbers of rows and classes.
     fit_cost: Callable[[Any, int, int], Cost] = lambda _, n, c: Cost(1, 0, 0.1 + 5e-7 * n * c)
-    #: The seconds of one draw's prediction, from the same.
+    #: The seconds to predict with one sample of the weights, given the same three arguments.
     draw_seconds: Callable[[Mapping[str, Any], int, int], float] = lambda *_: 0
-    #: Settings for a quick trial on so many rows, where the defaults would take minutes.
+    #: Settings for a quick trial on that many rows, where the defaults would take minutes.
     trial_settings: Callable[[int], dict[str, Any]] = lambda _: {}
 
 
-def traits_of(calibrator: "Calibrator | type[Calibrator]") -> Traits:
-    return calibrator._traits
-
-
-class Calibrator(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
+class Calibrator(ModelEstimator, ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     """A map from a classifier's scores to calibrated probabilities.
 
-    A method's constructor only stores its arguments. Their annotations are the one statement of
-    what is valid, for `fit`, params.yaml and saved files alike. A fit is a set of named arrays:
-    `_fit_together` returns them, `save` writes them, and `_predict` reads them from `_state`.
+    A subclass states its name, as in `class Platt(Calibrator, method="platt")`, and implements
+    `_fit`. Its constructor only stores its arguments, whose annotations validate them in `fit`, in
+    params.yaml and in saved files.
     """
 
-    _traits: ClassVar[Traits]
-    _state: Arrays
-    _columns: list[str] | None
+    method: ClassVar[str]
+    traits: ClassVar[Traits] = Traits()
+    _model: Model
+    failure_: str | None
+    adaptation_: Any  # What `adapt_priors` or `ShiftAware.adapt` found.
 
-    classes_: NDArray[Any]
-    adaptation_: Any  # what `adapt_priors` or `ShiftAware.adapt` found
+    def __init_subclass__(cls, method: str | None = None, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if method:
+            cls.method, CALIBRATORS[method, cls.traits.task] = method, cls
 
     def __init__(self, *, scores: ScoreKind = "logits", classes: ArrayLike = None) -> None:
         self.scores = scores
         self.classes = classes
 
+    @property
+    def model_(self) -> Model:
+        """The fitted model. Its class is internal, and may change between releases."""
+        if not self.__sklearn_is_fitted__():
+            if failure := getattr(self, "failure_", None):
+                raise DivergedError(failure)
+            check_is_fitted(self)
+        settings, model = prediction_settings(self), self._model  # `set_params` may have changed.
+        if (saved := _saved(settings)) != model.settings or settings.scores != model.input.kind:
+            model = replace(model, input=replace(model.input, kind=settings.scores))
+            self._model = model.with_settings(saved)
+        return self._model
+
     @takes_x_and_y
     def fit(self, scores: ArrayLike, labels: ArrayLike, sample_weight: ArrayLike = None) -> Self:
-        """Learn from rows that the classifier was not trained on.
+        """Fit the calibrator on labelled rows that the classifier was not trained on.
 
-        Here and in `predict_proba`, `predict` and `score`, `X=` and `y=` do as well as the names.
+        Here and in `predict_proba`, `predict` and `score`, the arguments `scores` and `labels` may
+        also be passed as `X` and `y`.
 
         Parameters
         ----------
         scores : array of shape (n, C)
-            With two classes, one column will do: the second class's probability or log-odds.
+            With two classes, one column is enough: the second class's probability or log-odds.
         labels : array of shape (n,)
+            The true classes, as names or as column numbers.
         sample_weight : array of shape (n,), optional
-            Whole numbers count rows. Other weights are relative: their scale is ignored.
-        """
-        return fitting.fit_rows(self, *inputs.rows_to_fit(self, scores, labels, sample_weight))
+            Whole numbers count rows. Other weights are relative, so their scale is ignored.
 
-    @takes_x_and_y
-    def predict_proba(self, scores: ArrayLike) -> Floats:
-        """Calibrated (n, C) probabilities, in the order of `classes_`.
-
-        Only a class whose logit is -inf gets exactly 0, and not if one was a label in the fit.
+        Returns
+        -------
+        self
         """
-        return in_callers_order(self._probabilities(scores), self.classes_)
+        return fit_rows(self, *rows_to_fit(self, scores, labels, sample_weight))
 
     @takes_x_and_y
     def predict(self, scores: ArrayLike) -> NDArray[Any]:
-        """The most probable class of each row, shape (n,)."""
-        best = self._probabilities(scores).argmax(axis=1)
-        return np.asarray(self.classes_[best])
+        """Return each row's most probable class, or for multi-label scores its (n, L) flags."""
+        model = self.model_
+        return model.task.predicted(model.predict(model.input.logits(scores)), model.classes)
 
     @takes_x_and_y
     def score(self, scores: ArrayLike, labels: ArrayLike, sample_weight: ArrayLike = None) -> float:
-        """Return minus the NLL, which `GridSearchCV` maximises. Accuracy ignores calibration."""
-        rows = predicting.calibrate(self, inputs.labelled_rows(self, scores, labels))
-        return -nll(rows.scores, rows.labels, sample_weight=sample_weight)
+        """Return the mean log-likelihood of the labels, which `GridSearchCV` maximises.
+
+        This is minus the NLL. Accuracy, scikit-learn's usual score, would ignore calibration.
+        """
+        model = self.model_
+        return -model.calibrate(model.input.rows(scores, labels, sample_weight)).mean_loss()
 
     def adapt_priors(
         self,
@@ -119,24 +136,25 @@ class Calibrator(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
         priors: ArrayLike = None,
         reference: tuple[ArrayLike, ArrayLike] | None = None,
     ) -> Self:
-        """A new calibrator for a changed mix of classes. It replaces any earlier correction.
+        """Return a new calibrator for a changed mix of classes, without any earlier correction.
 
         Parameters
         ----------
-        scores
-            Unlabelled rows to estimate the mix from. Nothing is corrected if it has not moved
-            significantly. Nothing is corrected either, with a warning, if the scores changed in
-            some other way, or if the classes are too few to tell: five or fewer always are.
-        priors
-            Or the mix itself, which is not checked: shares or counts, as a dict by class or in the
-            order of `classes_`.
+        scores : array of shape (n, C), optional
+            Unlabelled rows from which the new mix is estimated. Nothing is corrected if the mix has
+            not changed significantly. Nothing is corrected either, and a warning is given, if the
+            scores changed in some other way or if there are too few distinct classes to rule that
+            out. Five or fewer classes are always too few.
+        priors : sequence or dict, optional
+            The new mix itself, in place of `scores`: shares or counts, by class name or in the
+            order of `classes_`. The mix is not checked against any data.
         reference : (scores, labels), optional
-            Rows of the old mix, for a calibrator from a file of format version 1.
+            Rows with the old mix, for a calibrator whose file does not record that mix.
 
         Returns
         -------
         calibrator
-            Its `adaptation_` has `applied`, the `reason` and the `priors` that it assumes.
+            Its `adaptation_` has `applied`, the `reason`, and the `priors` that it assumes.
 
         Examples
         --------
@@ -145,93 +163,127 @@ class Calibrator(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
         >>> calibrator.adapt_priors(priors=[9, 1]).predict_proba([[0.0, 0.0]]).round(2)
         array([[0.9, 0.1]])
         """
-        inputs.check_fitted(self)
+        model = self.model_
         if (scores is None) == (priors is None):
             raise InputError("adapt_priors takes either unlabelled scores, or priors.")
-        base = self
         if reference is not None:
-            base = fitting.with_source(self, inputs.labelled_rows(self, *reference))
-        logits = None if scores is None else inputs.masked_logits(self, scores)
-        return adapting.adapt(base, logits, priors)
-
-    def save(self, path: str | PathLike[str]) -> None:
-        """Write one safetensors file, which `calibayes.load` reads."""
-        saving.CALIBRATOR_FILE.write(Path(path).expanduser(), *saving.to_stored(self))
-
-    def to_onnx(self, path: str | PathLike[str]) -> None:
-        """Write an ONNX graph from float32 `scores` to `probs`, as `calibayes export` does.
-
-        It needs the extra `onnx`. ONNX Runtime first runs the graph on trial rows: if that differs
-        from `predict_proba` by more than 1e-5, `DivergedError` is raised and nothing is written.
-        """
-        from calibayes.calibrators.export import to_onnx  # it imports every method
-
-        write_bytes(Path(path).expanduser(), to_onnx(self)[0])
-
-    def to_torch(self) -> "torch.nn.Module":
-        """A module from scores, of the kind that was fitted, to probabilities.
-
-        It takes any leading axes, and answers in the scores' dtype. It can follow a model in
-        `nn.Sequential`, through `.to(device)` and into `torch.export`. It is a copy, and unlike
-        `predict_proba` it does not check the scores' values.
-
-        Examples
-        --------
-        >>> import calibayes as cb
-        >>> import torch
-        >>> calibrator = cb.TemperatureScaling().fit([-2.0, 1.0, -1.0, 2.0], [0, 0, 1, 1])
-        >>> calibrator.to_torch()(torch.zeros(1, 2))
-        tensor([[0.5000, 0.5000]])
-        """
-        from calibayes.calibrators.export import to_torch
-
-        return to_torch(self)
-
-    def _probabilities(self, scores: ArrayLike) -> Floats:
-        return predicting.predict_logits(self, inputs.masked_logits(self, scores))
+            model = model.with_class_mix(model.input.rows(*reference))
+        logits = None if scores is None else model.input.logits(scores)
+        return with_model(self, *adapt_priors(model, logits, priors))
 
     def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "_state")
-
-    # What a method provides. Only the first two have no default.
+        return "_model" in vars(self)
 
     @classmethod
-    @abstractmethod
-    def _fit_together(cls, settings: Sequence[Any], data: Rows) -> Sequence[Arrays | DivergedError]:
-        """Fit one model for each of the validated settings."""
+    def _fit(cls, settings: Any, rows: Rows) -> Sequence[Step]:
+        """Return the fitted steps for validated settings and finite scores. Methods define this."""
+        raise NotImplementedError
 
-    @abstractmethod
-    def _predict(self, logits: Floats) -> Floats:
-        """Map finite (n, C) logits to (n, C) probabilities."""
-
-    def _adopt(self, state: Arrays, layout: inputs.InputLayout) -> None:
-        """Take the arrays of a fit or a file. A method checks them, and sets its attributes."""
-        check_offsets(state, len(layout.classes))
-        check_share(state)
-        check_repairs(state, len(layout.classes))
-        self._state = state
-        self.classes_, self.n_features_in_, self._columns, names = layout
-        set_feature_names(self, names)
-        self.failure_: str | None = None
-        self.__dict__.pop("adaptation_", None)
+    @classmethod
+    def _fit_together(cls, settings: Sequence[Any], rows: Rows) -> Sequence[Outcome]:
+        """Fit once for each of the settings, which belong to calibrators with equal `_group`."""
+        try:
+            return [cls._fit(settings[0], rows)] * len(settings)
+        except DivergedError as error:
+            return [error] * len(settings)
 
     def _group(self) -> Hashable:
-        """A key that is equal among calibrators that `_fit_together` may get in one call."""
+        """Return a key that is equal among calibrators that `_fit_together` can fit in one call."""
         return tuple(settings_of(self).model_dump(exclude={"classes"}).items())
 
-    def _trace(self, logits: Floats) -> Floats:
-        """`_predict`, without a loop over rows or a branch on values."""
-        return self._predict(logits)
 
-    def _predict_roughly(self, logits: Floats) -> Floats:
-        """`_predict`, where only its mean over many rows matters."""
-        return self._predict(logits)
+C = TypeVar("C", bound=Calibrator)
 
-    def _constrain(self, changed: Floats, probs: Floats) -> Floats:
-        """A change to the method's own `probs`, held to whatever it promises of them."""
-        return changed
 
-    def _correct_priors(self, probs: Floats) -> Floats:
-        """Apply any correction that `adapt_priors` made. It keeps to the array API."""
-        weights = self._state.get(PRIOR_WEIGHTS)
-        return probs if weights is None else reweight(probs, weights)
+def rows_to_fit(
+    calibrator: Calibrator, scores: ArrayLike, labels: ArrayLike, weights: ArrayLike = None
+) -> tuple[Rows, Input]:
+    """Validate a user's rows against a calibrator's settings, and describe their columns."""
+    kind, classes, task = settings_of(calibrator).scores, calibrator.classes, calibrator.traits.task
+    scores = as_table(scores)
+    rows = Rows.checked(scores, labels, kind=kind, classes=classes, weights=weights, task=task)
+    width = 1 if task.is_exclusive and is_one_column(scores) else len(rows.classes)
+    names = other_names(scores, rows.classes.tolist()), feature_names(scores)
+    return rows, Input(task.name, kind, rows.classes, width, *names, classes is not None)
+
+
+def fit_rows(calibrator: C, rows: Rows, like: Input | None = None) -> C:
+    """Fit a calibrator in place on validated rows, for new scores `like` the given input."""
+    if failures := fit_group([calibrator], rows, like or Input.of(rows)):
+        raise failures[0]
+    return calibrator
+
+
+def fit_group(group: Sequence[Calibrator], rows: Rows, like: Input) -> list[DivergedError]:
+    """Fit calibrators that can train in one pass, and return the errors of any that diverged."""
+    method, settings = type(group[0]), list(map(settings_of, group))
+    rows = rows if rows.weights.all() else rows.take(rows.weights > 0)
+    rows = rows.with_count_weights() if method.traits.counts_weights else rows
+    if rows.task.is_exclusive:
+        _warn_of_unseen_classes(rows)
+    fit = method._fit_together if rows.task == method.traits.task else partial(_fit_labels, method)
+    outcomes = fit(settings, rows.with_finite_scores())
+    like, hashes = like.observing(rows), RowHashes.of(rows)
+    for member, own, outcome in zip(group, settings, outcomes, strict=True):
+        for name in ("_model", "adaptation_", "selection_"):
+            member.__dict__.pop(name, None)
+        member.failure_ = str(outcome) if isinstance(outcome, DivergedError) else None
+        if not isinstance(outcome, DivergedError):
+            model = Model(like, method.method, _saved(own), outcome, row_hashes=hashes)
+            member._model = model.with_class_mix(rows) if rows.task.is_exclusive else model
+    return [each for each in outcomes if isinstance(each, DivergedError)]
+
+
+def with_model(calibrator: C, model: Model, adaptation: object = None) -> C:
+    """Return a new calibrator with the given calibrator's settings and the given fitted model."""
+    new = type(calibrator)(**calibrator.get_params())
+    new._model, new.failure_ = model, None
+    if adaptation:
+        new.adaptation_ = adaptation
+    return new
+
+
+def calibrator_of(model: Model) -> Calibrator:
+    """Return a calibrator that holds the model and has the model's settings."""
+    method = calibrator_class(model.method, model.task)
+    settings = dict(validate(schema_of(method), model.settings, "settings"))
+    classes = model.classes.tolist() if model.input.has_given_classes else None
+    settings |= {"scores": model.input.kind, "classes": classes}
+    return with_model(method(**settings), model)
+
+
+def calibrator_class(method: str, task: Task) -> type[Calibrator]:
+    """Return the class that fits a method. A two-class method serves each label of several."""
+    if (found := CALIBRATORS.get((method, task), CALIBRATORS.get((method, CLASSES)))) is None:
+        raise InputError(f"It uses the unknown method {quote(method)}. Upgrade calibayes.")
+    return found
+
+
+def _fit_labels(method: type[Calibrator], settings: Sequence[Any], rows: Rows) -> list[Outcome]:
+    """Fit a method to each label of multi-label rows. A label that is never known is unchanged."""
+    if method.traits.fits_with_torch:
+        raise InputError(
+            f"The method {method.method} cannot be fitted on multi-label scores, because it would "
+            "train one network for each label. Use the method anchored."
+        )
+    rows = replace(rows, scores=rows.logits, kind="logits")
+    labels = map(rows.of_label, range(len(rows.classes)))
+    try:
+        chains = [method._fit(settings[0], x) if len(x) else [Temperature()] for x in labels]
+    except DivergedError as error:
+        return [error] * len(settings)
+    return [[PerLabel(chains)]] * len(settings)
+
+
+def _saved(settings: Any) -> dict[str, Any]:
+    return dict(settings.model_dump(mode="json", exclude=_NOT_SAVED))
+
+
+def _warn_of_unseen_classes(rows: Rows) -> None:
+    if unseen := np.delete(rows.classes, np.unique(rows.labels)).tolist():
+        warn(
+            f"{len(unseen)} of {len(rows.classes)} classes never appear as a label, such as "
+            f"{unseen[0]!r}. New rows are assumed to have the same mix of classes, so those "
+            "classes may get almost no probability. If they will be common, fit on rows that "
+            "include them, or state the mix with adapt_priors (--priors in calibayes apply)."
+        )

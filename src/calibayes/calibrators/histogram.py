@@ -1,32 +1,34 @@
 """Histogram binning."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from scipy.special import expit
+from scipy.special import logit
 
-from calibayes.calibrators.base import Traits
-from calibayes.calibrators.one_vs_rest import OneVsRest, Outcomes, step_function
-from calibayes.data.arrays import Floats, ScoreKind
+from calibayes.calibrators.one_vs_rest import Lookup, OneVsRest, Outcomes
+from calibayes.data.arrays import ScoreKind
 from calibayes.data.containers import ArrayLike
 from calibayes.metrics.bins import equal_width_edges
+from calibayes.model.steps import Step
 from calibayes.settings import Bins
 
 
-class HistogramBinning(OneVsRest):
-    """Each class's probability becomes the frequency in its bin, normalised over the classes.
+class HistogramBinning(OneVsRest, method="histogram"):
+    """Histogram binning: each class's probability becomes the frequency in its bin, normalised.
 
-    Bins have equal width and are closed on the right. An empty one gives its midpoint. The method
+    Bins have equal width and are closed on the right. An empty bin gives its midpoint. The method
     is from Zadrozny and Elkan, "Obtaining Calibrated Probability Estimates from Decision Trees and
     Naive Bayesian Classifiers".
 
     Parameters
     ----------
     bins : int
+        The number of bins for each class.
     scores : "logits" or "probabilities"
-        What the input is. Log-probabilities are logits.
+        The kind of scores that the calibrator takes. Log-probabilities count as logits.
     classes : sequence, optional
-        The names of the columns, in order.
+        The names of the classes, in the order of the columns of the scores.
 
     Examples
     --------
@@ -38,8 +40,6 @@ class HistogramBinning(OneVsRest):
     array([[0.8, 0.2]])
     """
 
-    _traits = Traits("histogram")
-
     def __init__(
         self, bins: Bins = 15, *, scores: ScoreKind = "logits", classes: ArrayLike = None
     ) -> None:
@@ -47,16 +47,13 @@ class HistogramBinning(OneVsRest):
         self.scores = scores
         self.classes = classes
 
-    @staticmethod
-    def _fit_curve(settings: Any, outcomes: Outcomes) -> Floats:
-        """A row per bin: its highest probability, and its frequency."""
-        edges = equal_width_edges(settings.bins)
-        index = np.searchsorted(edges, expit(outcomes.log_odds))
-        hits, totals = (np.bincount(index, each, settings.bins) for each in outcomes[1:])
-        midpoints = (np.arange(settings.bins) + 0.5) / settings.bins
-        frequencies = np.divide(hits, totals, out=midpoints, where=totals > 0)
-        return np.column_stack([[*edges, 1], frequencies])
-
-    @staticmethod
-    def _apply_curve(table: Floats, log_odds: Floats) -> Floats:
-        return step_function(table, expit(log_odds))
+    @classmethod
+    def _fit_curves(cls, settings: Any, outcomes: Sequence[Outcomes]) -> Step:
+        edges, tables = logit([*equal_width_edges(settings.bins), 1]), []
+        for log_odds, *weights in outcomes:
+            index = np.searchsorted(edges, log_odds)
+            hits, totals = (np.bincount(index, each, settings.bins) for each in weights)
+            midpoints = (np.arange(settings.bins) + 0.5) / settings.bins
+            frequencies = np.divide(hits, totals, out=midpoints, where=totals > 0)
+            tables.append(np.column_stack([edges, frequencies]))
+        return Lookup.of(tables)

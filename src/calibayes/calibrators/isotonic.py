@@ -1,17 +1,17 @@
 """Isotonic regression."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from scipy.optimize import isotonic_regression
 
-from calibayes.calibrators.base import Traits
-from calibayes.calibrators.one_vs_rest import OneVsRest, Outcomes
-from calibayes.data.arrays import Floats
+from calibayes.calibrators.one_vs_rest import Lookup, OneVsRest, Outcomes
+from calibayes.model.steps import Step
 
 
-class IsotonicCalibration(OneVsRest):
-    """The best rising curve for each class against the rest, normalised over the classes.
+class IsotonicCalibration(OneVsRest, method="isotonic"):
+    """Isotonic regression: the best increasing curve for each class against the rest, normalised.
 
     Between its flat pieces a curve is linear in the log-odds. The method is from Zadrozny and
     Elkan, "Transforming Classifier Scores into Accurate Multiclass Probability Estimates".
@@ -19,9 +19,9 @@ class IsotonicCalibration(OneVsRest):
     Parameters
     ----------
     scores : "logits" or "probabilities"
-        What the input is. Log-probabilities are logits.
+        The kind of scores that the calibrator takes. Log-probabilities count as logits.
     classes : sequence, optional
-        The names of the columns, in order.
+        The names of the classes, in the order of the columns of the scores.
 
     Examples
     --------
@@ -33,15 +33,11 @@ class IsotonicCalibration(OneVsRest):
     array([[0.8, 0.2]])
     """
 
-    _traits = Traits("isotonic")
-
-    @staticmethod
-    def _fit_curve(settings: Any, outcomes: Outcomes) -> Floats:
-        """A row for each end of a flat piece: its log-odds, and its frequency."""
-        fitted = isotonic_regression(outcomes.hits / outcomes.totals, weights=outcomes.totals)
-        ends = np.union1d(fitted.blocks[:-1], fitted.blocks[1:] - 1)
-        return np.column_stack([outcomes.log_odds[ends], fitted.x[ends]])
-
-    @staticmethod
-    def _apply_curve(table: Floats, log_odds: Floats) -> Floats:
-        return np.asarray(np.interp(log_odds, table[:, 0], table[:, 1]))
+    @classmethod
+    def _fit_curves(cls, settings: Any, outcomes: Sequence[Outcomes]) -> Step:
+        tables = []
+        for log_odds, hits, totals in outcomes:
+            fitted = isotonic_regression(hits / totals, weights=totals)
+            ends = np.union1d(fitted.blocks[:-1], fitted.blocks[1:] - 1)  # Of the flat pieces.
+            tables.append(np.column_stack([log_odds[ends], fitted.x[ends]]))
+        return Lookup.of(tables, interpolates=True)

@@ -6,9 +6,7 @@ from collections.abc import Hashable, Iterable, Sequence
 
 import numpy as np
 
-from calibayes.calibrators.base import Calibrator, Cost
-from calibayes.calibrators.fitting import C, fit_group
-from calibayes.calibrators.inputs import rows_to_fit
+from calibayes.calibrators.base import C, Calibrator, Cost, fit_group, rows_to_fit
 from calibayes.data.containers import ArrayLike
 from calibayes.errors import InputError, warn
 from calibayes.execution.runner import MEMORY_MB
@@ -27,14 +25,28 @@ def fit_many(
     *,
     memory_mb: float = MEMORY_MB,
 ) -> list[C]:
-    """Fit every calibrator on the same rows, in place, and return them in order.
+    """Fit several calibrators in place on the same rows, in one pass where that is possible.
 
-    Decoupled networks that differ only in `alpha`, `beta`, `initial_log_variance` or `samples`
-    train together if they have as many epochs, in groups that take about `memory_mb` beside the
-    rows. Each ends as it would have alone, up to rounding.
+    Decoupled networks train together if they have the same number of epochs and differ only in
+    `alpha`, `beta`, `initial_log_variance` or `samples`. Each network ends as it would have alone,
+    up to rounding.
 
-    One that diverges does not stop the others. It gives a warning, its `failure_` holds the
-    reason, and using it raises `DivergedError`.
+    A calibrator that diverges does not stop the others. It gives a warning, its `failure_` holds
+    the reason, and using it raises `DivergedError`.
+
+    Parameters
+    ----------
+    calibrators : iterable of calibrators
+        The calibrators to fit.
+    scores, labels, sample_weight
+        The rows, in the form that a calibrator's `fit` takes.
+    memory_mb : float
+        The approximate memory, beyond that of the rows, that one group of networks may use.
+
+    Returns
+    -------
+    list of calibrators
+        The given calibrators, in the same order.
 
     Examples
     --------
@@ -47,10 +59,10 @@ def fit_many(
     calibrators = list(calibrators)
     budget = validate(_Budget, {"memory_mb": memory_mb}, "").memory_mb
     for alike in _alike(calibrators):
-        data, layout = rows_to_fit(calibrators[alike[0]], scores, labels, sample_weight)
+        data, like = rows_to_fit(calibrators[alike[0]], scores, labels, sample_weight)
         members = [calibrators[index] for index in alike]
         for group in groups_of(members, len(data), len(data.classes), budget):
-            for failure in fit_group([members[index] for index in group], data, layout):
+            for failure in fit_group([members[index] for index in group], data, like):
                 warn(str(failure), RuntimeWarning)
     return calibrators
 
@@ -58,16 +70,17 @@ def fit_many(
 def groups_of(
     calibrators: Sequence[Calibrator], rows: int, classes: int, memory_mb: float
 ) -> list[list[int]]:
-    """The positions of those that train in one pass. One that exceeds the budget goes alone."""
+    """Group the positions of calibrators that can train in one pass within the memory budget."""
     groups = []
     for alike in _alike(calibrators):
-        most = max(1, memory_mb // fit_cost(calibrators[alike[0]], rows, classes).megabytes)
-        groups += [each.tolist() for each in np.array_split(alike, math.ceil(len(alike) / most))]
+        size = max(1, memory_mb // fit_cost(calibrators[alike[0]], rows, classes).megabytes)
+        groups += [each.tolist() for each in np.array_split(alike, math.ceil(len(alike) / size))]
     return groups
 
 
 def fit_cost(calibrator: Calibrator, rows: int, classes: int) -> Cost:
-    return calibrator._traits.fit_cost(settings_of(calibrator), rows, classes)
+    """Estimate the memory and the time that fitting the calibrator takes."""
+    return calibrator.traits.fit_cost(settings_of(calibrator), rows, classes)
 
 
 def _alike(calibrators: Sequence[Calibrator]) -> list[list[int]]:

@@ -1,41 +1,44 @@
-"""The table of methods, by the names that params.yaml and saved files use."""
+"""The calibration methods, by the names that commands, params.yaml and saved files use."""
 
-from collections.abc import Mapping
-from os import PathLike
-from pathlib import Path
+from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, TypeGuard
 
 from pydantic import AfterValidator
 
-from calibayes.calibrators.anchored.calibrator import AnchoredBNN
-from calibayes.calibrators.base import Calibrator
-from calibayes.calibrators.bbq import BBQ
+# Importing a calibrator's module registers its method.
+import calibayes.calibrators.anchored.calibrator
+import calibayes.calibrators.bbq
+import calibayes.calibrators.histogram
+import calibayes.calibrators.isotonic
+import calibayes.calibrators.linear
+import calibayes.calibrators.multilabel.calibrator
+import calibayes.calibrators.platt
+import calibayes.calibrators.temperature  # noqa: F401
+from calibayes.calibrators.base import CALIBRATORS, Calibrator, calibrator_class, fit_rows
 from calibayes.calibrators.decoupled.calibrator import DecoupledBNN
-from calibayes.calibrators.histogram import HistogramBinning
-from calibayes.calibrators.isotonic import IsotonicCalibration
-from calibayes.calibrators.linear import MatrixScaling, VectorScaling
-from calibayes.calibrators.platt import PlattScaling
-from calibayes.calibrators.saving import CALIBRATOR_FILE, from_stored
-from calibayes.calibrators.temperature import TemperatureScaling
 from calibayes.data.rows import Rows
-from calibayes.errors import InputError, quote
+from calibayes.data.tasks import CLASSES
+from calibayes.errors import InputError
+from calibayes.model.input import Input
+from calibayes.model.model import Model
+from calibayes.model.steps import PerLabel, Step, Temperature
 from calibayes.settings import schema_of
-from calibayes.storage.model_file import reporting_damage
 
-METHODS: dict[str, type[Calibrator]] = {
-    method._traits.method: method
-    for method in (
-        AnchoredBNN,
-        DecoupledBNN,
-        TemperatureScaling,
-        VectorScaling,
-        MatrixScaling,
-        PlattScaling,
-        HistogramBinning,
-        IsotonicCalibration,
-        BBQ,
-    )
-}
+
+class _Methods(Mapping[str, type[Calibrator]]):
+    """A live view of the registered single-label calibrators, in alphabetical order."""
+
+    def __getitem__(self, name: str) -> type[Calibrator]:
+        return CALIBRATORS[name, CLASSES]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(sorted(name for name, task in CALIBRATORS if task == CLASSES))
+
+    def __len__(self) -> int:
+        return len(list(iter(self)))
+
+
+METHODS = _Methods()
 
 
 def _is_method(name: str) -> str:
@@ -48,25 +51,47 @@ MethodName = Annotated[str, AfterValidator(_is_method)]
 
 
 def new_calibrator(
-    method: str, data: Rows, seed: int, settings: Mapping[str, Any], device: str = "cpu"
+    method: str, rows: Rows, seed: int, settings: Mapping[str, Any], device: str = "cpu"
 ) -> Calibrator:
-    """An unfitted calibrator for such scores, with the seed and the device if it needs them."""
-    fixed = {"scores": data.kind, "classes": data.classes.tolist(), "random_state": seed}
-    if METHODS[method]._traits.fits_with_torch:
-        fixed["device"] = device
-    fields = schema_of(METHODS[method]).model_fields
-    return METHODS[method](**{k: v for k, v in fixed.items() if k in fields} | dict(settings))
+    """Return an unfitted calibrator for the rows' task, classes and kind of scores."""
+    kind, defaults = calibrator_class(method, rows.task), METHODS[method]().get_params()
+    given = {"scores": rows.kind, "classes": rows.classes.tolist(), "random_state": seed}
+    given |= {"device": device if kind.traits.fits_with_torch else "cpu", **settings}
+    accepted = schema_of(kind).model_fields
+    for name in settings.keys() - accepted.keys():
+        if name not in defaults or settings[name] != defaults[name]:
+            raise InputError(f"For {rows.task.name} scores, {method} has no setting {name!r}.")
+    return kind(**{name: value for name, value in given.items() if name in accepted})
 
 
-def load(path: str | PathLike[str]) -> Calibrator:
-    """Read a calibrator that `save` wrote. Nothing is unpickled, and no code in the file runs."""
-    header, arrays = CALIBRATOR_FILE.read(Path(path).expanduser())
-    name = str(header.get("method"))
-    if name not in METHODS:
-        raise InputError(f"{path} holds the unknown method {quote(name)}. Upgrade calibayes.")
-    with reporting_damage(path):
-        return from_stored(METHODS[name], header, arrays)
+def fit_model(
+    method: str,
+    rows: Rows,
+    seed: int = 0,
+    settings: Mapping[str, Any] | None = None,
+    like: Input | None = None,
+) -> Model:
+    """Fit a method by its name. The model takes scores `like` the given input, or like the rows."""
+    calibrator = new_calibrator(method, rows, seed, settings or {})
+    calibrator.scores = like.kind if like else rows.kind
+    return fit_rows(calibrator, rows, like).model_
+
+
+def refit(model: Model, rows: Rows, method: str | None = None) -> Model:
+    """Fit a new model for the same input, with the same settings unless the method differs."""
+    settings = model.settings if method in (None, model.method) else {}
+    return fit_model(method or model.method, rows, settings=settings, like=model.input)
+
+
+def identity_model(rows: Rows) -> Model:
+    """Return a model that leaves scores like those of the rows uncalibrated."""
+    steps: list[Step] = [Temperature()]
+    model = Model(Input.of(rows).observing(rows), "temperature", {}, steps)
+    if rows.task.is_exclusive:
+        return model.with_class_mix(rows)
+    return Model(model.input, model.method, {}, [PerLabel([steps] * len(rows.classes))])
 
 
 def selects_samples(calibrator: Calibrator | None) -> TypeGuard[DecoupledBNN]:
-    return calibrator is not None and calibrator._traits.selects_samples
+    """Return whether the calibrator averages K samples of its weights, so that K can be chosen."""
+    return calibrator is not None and calibrator.traits.selects_samples

@@ -1,116 +1,153 @@
-"""Binary calibrators, applied to each class against the rest."""
+"""Two-class calibration methods, applied to each class against the rest."""
 
 from abc import abstractmethod
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from calibayes.calibrators.anchor import find_offsets
 from calibayes.calibrators.base import Calibrator
-from calibayes.calibrators.inputs import InputLayout
-from calibayes.calibrators.offsets import OFFSETS, with_offsets
-from calibayes.data.arrays import Floats, is_top, namespace
+from calibayes.data.arrays import Floats, Indices, is_top, namespace
 from calibayes.data.rows import Rows
-from calibayes.errors import InputError
-from calibayes.storage.model_file import Arrays
+from calibayes.model.steps import Rescale, Step, run
 
-_ONE_BIN = 0.1  # in probability
+_ONE_BIN = 0.1  # Probabilities that vary by less than this would all fall into about one bin.
 
 
 class Outcomes(NamedTuple):
-    """One class against the rest, at each distinct score in ascending order."""
+    """The labels of one class against the rest, at each distinct score in ascending order."""
 
     log_odds: Floats
-    hits: Floats  # the weight of the rows that belong to the class
-    totals: Floats  # the weight of all rows
+    hits: Floats  # The total weight of the rows that belong to the class.
+    totals: Floats  # The total weight of all rows.
 
     @classmethod
     def of(cls, log_odds: Floats, is_hit: Any, weights: Floats) -> Self:
+        """Group (n,) log-odds, flags and weights by distinct log-odds."""
         distinct, index = np.unique(log_odds, return_inverse=True)
         sums = (np.bincount(index, each).astype(np.float64) for each in (weights * is_hit, weights))
         return cls(distinct, *sums)
 
 
-class OneVsRest(Calibrator):
-    """A curve per class, from its log-odds to its probability. Two classes need only one.
+@dataclass(frozen=True, eq=False)
+class LogOdds(Step):
+    """Map logits to each class's log(p / (1 - p)), which stays exact where p rounds to 1."""
 
-    Curves can be 0, even all at once. So 1 / (n + 1) of a uniform guess is mixed in, for n fitted
-    rows, before each row is divided by its sum.
+    classes: int
 
-    A curve is a table of two columns, whose meaning is the method's. The tables are stored one
-    under the other.
+    def __call__(self, logits: Floats) -> Floats:
+        """Return (n, C) log-odds, or for two classes only the (n, 1) log-odds of the second."""
+        xp = namespace(logits)
+        logits = logits - xp.max(logits, axis=1, keepdims=True)
+        if self.classes == 2:
+            difference: Floats = logits[:, 1:] - logits[:, :1]
+            return difference
+        top, odds = is_top(logits), xp.exp(logits)
+        rest = xp.where(top, 1.0, xp.sum(odds, axis=1, keepdims=True) - odds)
+        others = xp.where(top, -xp.inf, logits)
+        second = xp.max(others, axis=1, keepdims=True)
+        against_top = second + xp.log(xp.sum(xp.exp(others - second), axis=1, keepdims=True))
+        log_odds: Floats = xp.where(top, -against_top, logits - xp.log(rest))
+        return log_odds
+
+
+@dataclass(frozen=True, eq=False)
+class Lookup(Step):
+    """Map each column of log-odds to probabilities through that column's table.
+
+    A table's rows are (log-odds, probability), in ascending order of log-odds. The tables of all
+    columns are stacked. Without interpolation, a row is a bin that is closed at its upper edge.
     """
 
-    @staticmethod
-    @abstractmethod
-    def _fit_curve(settings: Any, outcomes: Outcomes) -> Floats:
-        """One class's (k, 2) table."""
-
-    @staticmethod
-    @abstractmethod
-    def _apply_curve(table: Floats, log_odds: Floats) -> Floats:
-        """One class's (n,) probabilities."""
+    tables: Floats  # (rows of all tables, 2)
+    lengths: Indices  # The number of rows in each table.
+    interpolates: bool = False
 
     @classmethod
-    def _fit_together(cls, settings: Sequence[Any], data: Rows) -> list[Arrays]:
-        offsets = _offsets(data)
-        columns = _log_odds(with_offsets(data, offsets).logits, len(data.classes)).T
-        tables = [
-            cls._fit_curve(settings[0], Outcomes.of(column, data.labels == label, data.weights))
-            for label, column in enumerate(columns, start=len(data.classes) - len(columns))
-        ]
-        state = {
-            "tables": np.vstack(tables),
-            "lengths": np.array([len(table) for table in tables]),
-            "smoothing": np.array(1 / (data.weights.sum() + 1)),
-        }
-        if offsets is not None:
-            state[OFFSETS] = offsets
-        return [state] * len(settings)
+    def of(cls, tables: Sequence[Floats], interpolates: bool = False) -> Self:
+        """Stack one table for each column."""
+        return cls(np.vstack(tables), np.array(list(map(len, tables))), interpolates)
 
-    def _adopt(self, state: Arrays, layout: InputLayout) -> None:
-        lengths, classes = state["lengths"], len(layout.classes)
-        whole = state["tables"].shape == (lengths.sum(), 2) and 0 <= state["smoothing"] <= 1
-        if not whole or len(lengths) != (1 if classes == 2 else classes):
-            raise InputError(f"The curves do not fit {classes} classes.")
-        super()._adopt(state, layout)
+    def __call__(self, log_odds: Floats) -> Floats:
+        """Return each column's probabilities, which do not yet sum to 1."""
+        edges, values = self.tables.T
+        starts = self.lengths.cumsum() - self.lengths
+        found = self._find_rows(log_odds, starts)
+        if not self.interpolates:
+            return self._take(values, found)
+        widths, rises = np.diff(self.tables, axis=0, prepend=0).T
+        widths[starts], rises[starts] = 1, 0
+        below = (self._take(edges, found) - log_odds) / self._take(widths, found)
+        share: Floats = namespace(log_odds).clip(below, 0.0, 1.0)
+        return self._take(values, found) - share * self._take(rises, found)
 
-    def _predict(self, logits: Floats) -> Floats:
-        xp, classes = namespace(logits), len(self.classes_)
-        tables = np.split(self._state["tables"], self._state["lengths"].cumsum()[:-1])
-        logits = logits - self._state[OFFSETS] if OFFSETS in self._state else logits
-        log_odds = _log_odds(logits, classes)
-        curves = [self._apply_curve(table, log_odds[:, i]) for i, table in enumerate(tables)]
-        probs = xp.stack([1 - curves[0], *curves] if classes == 2 else curves, axis=1)
-        smoothing = float(self._state["smoothing"])
-        mixed: Floats = (1 - smoothing) * probs + smoothing / classes
+    def is_valid(self, classes: int) -> bool:
+        """Check that there is a table for each class, or a single table for two classes."""
+        is_whole = self.tables.shape == (self.lengths.sum(), 2) and self.lengths.min() > 0
+        return bool(is_whole and len(self.lengths) == (1 if classes == 2 else classes))
+
+    def _find_rows(self, log_odds: Floats, starts: Indices) -> Indices:
+        """Return the first row of each table whose edge is not below the log-odds, or its last."""
+        xp, edges, lasts = namespace(log_odds), self.tables[:, 0], starts + self.lengths - 1
+        if xp is np:
+            parts = zip(starts, lasts, log_odds.T, strict=True)
+            return np.column_stack([a + np.searchsorted(edges[a:b], x) for a, b, x in parts])
+        # ONNX has no search operator, so a traced graph runs a binary search in all tables at once.
+        found: Indices = xp.zeros_like(log_odds, dtype=xp.int64) + starts
+        for power in reversed(range(int(self.lengths.max()).bit_length())):
+            probe = xp.minimum(found + 2**power, xp.asarray(lasts))
+            found = xp.where(self._take(np.roll(edges, 1), probe) < log_odds, probe, found)
+        return found
+
+    def _take(self, values: Floats, rows: Indices) -> Floats:
+        xp = namespace(rows)
+        flat = xp.take(xp.asarray(values), xp.reshape(rows, (-1,)), axis=0)
+        taken: Floats = xp.reshape(flat, (-1, len(self.lengths)))
+        return taken
+
+
+@dataclass(frozen=True, eq=False)
+class Normalise(Step):
+    """Mix in a share of the uniform distribution, since all curves can be 0, and normalise rows."""
+
+    classes: int
+    smoothing: float
+
+    def __call__(self, probs: Floats) -> Floats:
+        """Return (n, C) probabilities that sum to 1."""
+        xp = namespace(probs)
+        probs = xp.concat([1 - probs, probs], axis=1) if self.classes == 2 else probs
+        mixed: Floats = (1 - self.smoothing) * probs + self.smoothing / self.classes
         mixed /= xp.sum(mixed, axis=1, keepdims=True)
         return mixed
 
-
-def step_function(table: Floats, inputs: Floats) -> Floats:
-    """Look up a table of (upper edge, value) rows. Each step is closed on the right."""
-    return np.asarray(table[np.searchsorted(table[:-1, 0], inputs), 1])
-
-
-def _offsets(data: Rows) -> Floats | None:
-    """A far column would be all of "the rest". With two classes it matters only to bins."""
-    is_spread = len(data.classes) == 2 and np.ptp(data.probabilities[:, 1]) > _ONE_BIN
-    return None if is_spread else find_offsets(data)
+    def is_valid(self, classes: int) -> bool:
+        """Check the number of classes and the range of the smoothing."""
+        return self.classes == classes and 0 <= self.smoothing <= 1
 
 
-def _log_odds(logits: Floats, classes: int) -> Floats:
-    """log(p / (1 - p)) of each class that has a curve, exact also where p rounds to 1."""
-    xp = namespace(logits)
-    logits = logits - xp.max(logits, axis=1, keepdims=True)
-    if classes == 2:
-        difference: Floats = logits[:, 1:] - logits[:, :1]
-        return difference
-    top, odds = is_top(logits), xp.exp(logits)
-    rest = xp.where(top, 1.0, xp.sum(odds, axis=1, keepdims=True) - odds)
-    others = xp.where(top, -xp.inf, logits)
-    second = xp.max(others, axis=1, keepdims=True)
-    against_top = second + xp.log(xp.sum(xp.exp(others - second), axis=1, keepdims=True))
-    log_odds: Floats = xp.where(top, -against_top, logits - xp.log(rest))
-    return log_odds
+class OneVsRest(Calibrator):
+    """A curve for each class, from its log-odds to its probability. Two classes need one curve."""
+
+    @classmethod
+    @abstractmethod
+    def _fit_curves(cls, settings: Any, outcomes: Sequence[Outcomes]) -> Step:
+        """Return the step that maps each column of log-odds to probabilities."""
+
+    @classmethod
+    def _fit(cls, settings: Any, rows: Rows) -> Sequence[Step]:
+        classes = len(rows.classes)
+        # A column that lies far above the others would be all of "the rest". With two classes, an
+        # offset matters only if it squeezes all rows into one bin.
+        is_spread = classes == 2 and np.ptp(rows.probabilities[:, 1]) > _ONE_BIN
+        offsets = None if is_spread else find_offsets(rows)
+        steps = [*([] if offsets is None else [Rescale(offsets)]), LogOdds(classes)]
+        columns = run(steps, rows.logits).T
+        outcomes = [
+            Outcomes.of(column, rows.labels == label, rows.weights)
+            for label, column in enumerate(columns, start=classes - len(columns))
+        ]
+        normalise = Normalise(classes, float(1 / (rows.weights.sum() + 1)))
+        return [*steps, cls._fit_curves(settings, outcomes), normalise]

@@ -1,22 +1,39 @@
 """Platt scaling."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from scipy.optimize import minimize
 from scipy.special import expit, logit
 
-from calibayes.calibrators.base import Traits
 from calibayes.calibrators.one_vs_rest import OneVsRest, Outcomes
-from calibayes.calibrators.zeros import fit_zeros, lift_zeros, with_lifted_zeros
+from calibayes.calibrators.zeros import fit_zeros
 from calibayes.data.arrays import Floats, namespace
 from calibayes.data.rows import Rows
-from calibayes.storage.model_file import Arrays
+from calibayes.model.steps import Step, transformed
 
 
-class PlattScaling(OneVsRest):
-    """sigmoid(a * log-odds + b) for each class against the rest, normalised over the classes.
+@dataclass(frozen=True, eq=False)
+class Sigmoids(Step):
+    """Map each column of log-odds to sigmoid(slope * log-odds + intercept)."""
+
+    lines: Floats  # (columns, 2): each column's slope and intercept.
+
+    def __call__(self, log_odds: Floats) -> Floats:
+        """Return each column's probabilities, which do not yet sum to 1."""
+        xp, (slopes, intercepts) = namespace(log_odds), self.lines.T
+        probs: Floats = 1 / (1 + xp.exp(-xp.maximum(log_odds * slopes + intercepts, -700.0)))
+        return probs
+
+    def is_valid(self, classes: int) -> bool:
+        """Check that there is a line for each class, or a single line for two classes."""
+        return self.lines.shape == (1 if classes == 2 else classes, 2)
+
+
+class PlattScaling(OneVsRest, method="platt"):
+    """Platt scaling: sigmoid(a * log-odds + b) for each class against the rest, then normalised.
 
     As in Platt, "Probabilistic Outputs for Support Vector Machines", the targets of p positive and
     q negative rows are (p + 1) / (p + 2) and 1 / (q + 2), so separable data has a finite fit.
@@ -24,9 +41,9 @@ class PlattScaling(OneVsRest):
     Parameters
     ----------
     scores : "logits" or "probabilities"
-        What the input is. Log-probabilities are logits.
+        The kind of scores that the calibrator takes. Log-probabilities count as logits.
     classes : sequence, optional
-        The names of the columns, in order.
+        The names of the classes, in the order of the columns of the scores.
 
     Examples
     --------
@@ -38,42 +55,34 @@ class PlattScaling(OneVsRest):
     array([[0.8, 0.2]])
     """
 
-    _traits = Traits("platt", is_traceable=True)
+    @classmethod
+    def _fit(cls, settings: Any, rows: Rows) -> Sequence[Step]:
+        steps = fit_zeros(rows, with_bias=True, always=True)
+        return [*steps, *super()._fit(settings, transformed(rows, steps))]
 
     @classmethod
-    def _fit_together(cls, settings: Sequence[Any], data: Rows) -> list[Arrays]:
-        zeros = fit_zeros(data, with_bias=True, always=True)
-        states = super()._fit_together(settings, with_lifted_zeros(data, zeros))
-        return [{**zeros, **state} for state in states]
+    def _fit_curves(cls, settings: Any, outcomes: Sequence[Outcomes]) -> Step:
+        return Sigmoids(np.array(list(map(_fit_line, outcomes))))
 
-    def _predict(self, logits: Floats) -> Floats:
-        return super()._predict(lift_zeros(logits, self._state))
 
-    @staticmethod
-    def _fit_curve(settings: Any, outcomes: Outcomes) -> Floats:
-        """One row, (a, b)."""
-        log_odds, hits, totals = outcomes
-        misses, shares = totals - hits, totals / totals.sum()
-        smoothed = hits * (hits.sum() + 1) / (hits.sum() + 2) + misses / (misses.sum() + 2)
-        targets = smoothed / totals
+def _fit_line(outcomes: Outcomes) -> tuple[float, float]:
+    """Return the slope and the intercept of one class's sigmoid."""
+    log_odds, hits, totals = outcomes
+    misses, shares = totals - hits, totals / totals.sum()
+    smoothed = hits * (hits.sum() + 1) / (hits.sum() + 2) + misses / (misses.sum() + 2)
+    targets = smoothed / totals
 
-        # Any scale of scores becomes 1. Quartiles, since a masked class has log-odds of -1e38.
-        low, centre, high = np.quantile(log_odds, [0.25, 0.5, 0.75], method="nearest")
-        spread = high - low or np.ptp(log_odds) or np.inf
-        scaled = np.clip((log_odds - centre) / spread, -1e6, 1e6)
-        inputs = np.column_stack([scaled, np.ones_like(scaled)])
+    # The scores are standardised by their quartiles, because single log-odds can be extreme.
+    low, centre, high = np.quantile(log_odds, [0.25, 0.5, 0.75], method="nearest")
+    spread = high - low or np.ptp(log_odds) or np.inf
+    scaled = np.clip((log_odds - centre) / spread, -1e6, 1e6)
+    inputs = np.column_stack([scaled, np.ones_like(scaled)])
 
-        def loss(line: Floats) -> tuple[float, Floats]:
-            outputs = inputs @ line
-            value = shares @ (np.logaddexp(0, outputs) - targets * outputs)
-            return value, shares * (expit(outputs) - targets) @ inputs
+    def loss(line: Floats) -> tuple[float, Floats]:
+        outputs = inputs @ line
+        value = shares @ (np.logaddexp(0, outputs) - targets * outputs)
+        return value, shares * (expit(outputs) - targets) @ inputs
 
-        start = [0, logit(shares @ targets)]
-        slope, intercept = minimize(loss, start, jac=True, method="BFGS", tol=1e-9).x
-        return np.array([[slope / spread, intercept - slope * centre / spread]])
-
-    @staticmethod
-    def _apply_curve(table: Floats, log_odds: Floats) -> Floats:
-        xp, [[slope, intercept]] = namespace(log_odds), table.tolist()
-        probs: Floats = 1 / (1 + xp.exp(-xp.maximum(slope * log_odds + intercept, -700.0)))
-        return probs
+    start = [0, logit(shares @ targets)]
+    slope, intercept = minimize(loss, start, jac=True, method="BFGS", tol=1e-9).x
+    return slope / spread, intercept - slope * centre / spread

@@ -1,11 +1,11 @@
-"""Where scikit-learn's habits differ from a calibrator's: arguments' names and classes' order."""
+"""Compatibility with scikit-learn's argument names, and with its assumption of sorted classes."""
 
 import functools
 import inspect
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from types import FrameType
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,9 +13,6 @@ from numpy.typing import NDArray
 from calibayes.data.arrays import Floats
 from calibayes.data.containers import short_list
 from calibayes.errors import InputError
-
-if TYPE_CHECKING:
-    from calibayes.calibrators.base import Calibrator
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
@@ -28,7 +25,7 @@ _FORWARDING = {"predict_proba", "predict_log_proba"}
 
 
 def takes_x_and_y(method: Method) -> Method:
-    """Let `X=` stand for `scores=`, and `y=` for `labels=`."""
+    """Decorate a method so that it accepts `X=` for `scores=`, and `y=` for `labels=`."""
     own = inspect.signature(method).parameters
 
     @functools.wraps(method)
@@ -43,35 +40,13 @@ def takes_x_and_y(method: Method) -> Method:
     return cast(Method, renaming)
 
 
-def set_feature_names(estimator: Any, names: Sequence[str] | None) -> None:
-    """Set `feature_names_in_`, or remove that of an earlier fit if the input had no names."""
-    estimator.__dict__.pop("feature_names_in_", None)
-    if names:
-        estimator.feature_names_in_ = np.array(names, dtype=object)
-
-
-class WrapsCalibrator:
-    """Gives an estimator scikit-learn's attributes about the input of its fitted `calibrator_`."""
-
-    calibrator_: "Calibrator"
-
-    @property
-    def feature_names_in_(self) -> NDArray[Any]:
-        """The columns' names in the fit. The attribute is absent if they had none."""
-        return np.asarray(self.calibrator_.feature_names_in_)
-
-    @property
-    def n_features_in_(self) -> int:
-        """The number of columns in the fit."""
-        return int(self.calibrator_.n_features_in_)
-
-
 def in_callers_order(probs: Floats, classes: NDArray[Any]) -> Floats:
     """Return (n, C) probabilities as they are, or sorted by class for scikit-learn's own metrics.
 
     Users get the columns in the order in which they gave them. scikit-learn's scorers and
     `cross_val_predict` ignore `classes_` and take the columns to be sorted, and they tell an
-    estimator nothing. The call stack is therefore the only way to recognise them.
+    estimator nothing. Without a look at the call stack, which happens only for unsorted classes,
+    they would silently report a wrong score.
     """
     if (classes[:-1] < classes[1:]).all() or (caller := _scikit_learn_caller()) is None:
         return probs

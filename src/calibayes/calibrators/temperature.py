@@ -1,46 +1,45 @@
 """Temperature scaling."""
 
+import warnings
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
+from scipy.optimize import brentq, root_scalar
 
-from calibayes.calibrators.base import Calibrator, Traits
-from calibayes.calibrators.fitting import with_source
-from calibayes.calibrators.inputs import InputLayout
-from calibayes.calibrators.predicting import trust_in_masks
-from calibayes.calibrators.zeros import fit_zeros, lift_zeros, with_lifted_zeros
-from calibayes.data.arrays import Floats, namespace, row_blocks, softmax
+from calibayes.calibrators.base import Calibrator
+from calibayes.calibrators.zeros import fit_zeros
+from calibayes.data.arrays import Floats, row_blocks
 from calibayes.data.rows import Rows
-from calibayes.errors import InputError, warn
-from calibayes.storage.model_file import Arrays
+from calibayes.errors import warn
+from calibayes.model.steps import Step, Temperature, transformed
 
-# Of the logits' spread: all but uniform, yet the classes keep their order.
+#: This multiple of the logits' spread makes the output nearly uniform, but keeps the class order.
 _HOTTEST = 1e6
 _ROWS_FOR_A_GUESS = 256
-_NUMBERS_AT_ONCE = 2**15  # so that a block stays in the cache
+_NUMBERS_AT_ONCE = 2**15  # A block of this size stays in the processor's cache.
 
 
-class TemperatureScaling(Calibrator):
-    """softmax(logits / T), with the T > 0 of highest likelihood. No row's top class changes.
+class TemperatureScaling(Calibrator, method="temperature"):
+    """Temperature scaling: softmax(logits / T), with the T > 0 of highest likelihood.
 
-    Two kinds of data have no such T, and give a warning. Where the scores are no better than
-    chance, T is made so large that the output is nearly uniform. Where all n rows are right,
-    T leaves the other classes 1 / (n + 1) of what a uniform guess would give them.
+    No row's top class changes. Two kinds of data have no best T, and give a warning. If the scores
+    are no better than chance, T is made so large that the output is nearly uniform. If all n rows
+    are classified correctly, T leaves the other classes 1 / (n + 1) of their uniform share.
 
-    Where probabilities hold exact zeros, as votes do, a small fitted share is first added to each.
+    If probabilities contain exact zeros, as votes do, a small fitted share is first added to each.
 
     Parameters
     ----------
     scores : "logits" or "probabilities"
-        What the input is. Log-probabilities are logits.
+        The kind of scores that the calibrator takes. Log-probabilities count as logits.
     classes : sequence, optional
-        The names of the columns, in order.
+        The names of the classes, in the order of the columns of the scores.
 
     Attributes
     ----------
-    temperature_ : float
     classes_ : array of shape (C,)
+        The names of the classes.
 
     Examples
     --------
@@ -52,46 +51,28 @@ class TemperatureScaling(Calibrator):
     array([[0.8, 0.2]])
     """
 
-    _traits = Traits("temperature", is_traceable=True)
+    @property
+    def temperature_(self) -> float:
+        """The fitted temperature T."""
+        return cast(Temperature, self.model_.steps[-1]).temperature
 
     @classmethod
-    def _fit_together(cls, settings: Sequence[Any], data: Rows) -> list[Arrays]:
-        zeros = fit_zeros(data, with_bias=False)
-        temperature = best_temperature(with_lifted_zeros(data, zeros))
-        return [{**zeros, "temperature": np.array(temperature)}] * len(settings)
-
-    def _adopt(self, state: Arrays, layout: InputLayout) -> None:
-        temperature = float(state["temperature"].item())
-        if not 0 < temperature < np.inf:
-            raise InputError(f"The temperature must be positive, not {temperature}.")
-        super()._adopt(state, layout)
-        self.temperature_ = temperature
-
-    def _predict(self, logits: Floats) -> Floats:
-        logits = lift_zeros(logits, self._state)
-        top = namespace(logits).max(logits, axis=1, keepdims=True)
-        return softmax((logits - top) / self.temperature_)
-
-
-def identity_calibrator(data: Rows) -> TemperatureScaling:
-    """A calibrator that leaves such scores as they are."""
-    identity = TemperatureScaling(scores=data.kind, classes=data.classes.tolist())
-    state = {"temperature": np.array(1.0), **trust_in_masks(data)}
-    identity._adopt(state, InputLayout(data.classes, len(data.classes)))
-    return with_source(identity, data)
+    def _fit(cls, settings: Any, rows: Rows) -> Sequence[Step]:
+        steps = fit_zeros(rows, with_bias=False)
+        return [*steps, Temperature(best_temperature(transformed(rows, steps)))]
 
 
 def best_temperature(data: Rows) -> float:
-    """The T that minimises the NLL.
+    """Return the temperature T that minimises the NLL.
 
     The NLL is convex in s = 1 / T, and its slope is the mean of E[z] - z[label], with the
-    expectation under softmax(s z). So T is the one root of a monotone function.
+    expectation under softmax(s z). So T is the only root of a monotone function.
     """
     logits = data.logits
     logits = logits - logits.max(axis=1, keepdims=True)
     shares = data.weights / data.weights.sum()
     at_uniform = float(shares @ logits.mean(axis=1))
-    if at_uniform == 0:  # every row is constant, and every T gives the same
+    if at_uniform == 0:  # Every row is constant, so the temperature makes no difference.
         return 1.0
     target = float(shares @ logits[np.arange(len(data)), data.labels])
     if target <= at_uniform * (1 - 1e-12):
@@ -102,52 +83,47 @@ def best_temperature(data: Rows) -> float:
         return -at_uniform * _HOTTEST
     statistic, guess = logits, np.log(-(target or at_uniform))
     if target == 0:
-        warn("Every row is classified correctly, so no temperature is best. It is smoothed.")
-        statistic = np.sign(logits)  # its expectation is minus the probability of an error
+        warn(
+            "Every row is classified correctly, so no temperature is best. A cautious one is used."
+        )
+        statistic = np.sign(logits)  # Its expectation is minus the probability of an error.
         target = float(shares @ statistic.mean(axis=1)) / (data.weights.sum() + 1)
 
     few = slice(None, None, len(data) // _ROWS_FOR_A_GUESS + 1)
     if few.step > 4 and shares[few].any():
-        guess = _root(logits[few], statistic[few], shares[few], target, guess, 1e-2, steps=6)
-    return float(np.exp(_root(logits, statistic, shares, target, guess, 1e-6, steps=200)))
+        guess = _newton(logits[few], statistic[few], shares[few], target, guess, 1e-2) or guess
+    root = _newton(logits, statistic, shares, target, guess, 1e-6) or brentq(
+        lambda at: _expectation(logits, statistic, shares, at)[0] - target, -700, 700
+    )
+    return float(np.exp(root))
 
 
-def _root(
-    logits: Floats,
-    statistic: Floats,
-    weights: Floats,
-    target: float,
-    guess: float,
-    tolerance: float,
-    steps: int,
-) -> float:
-    """The log T at which the statistic's expectation is `target`, by Newton's method.
+def _newton(
+    logits: Floats, statistic: Floats, weights: Floats, target: float, guess: float, xtol: float
+) -> float | None:
+    """Return the log T at which the statistic's expectation is `target`, or None on failure.
 
-    Both are negative, and the equation is solved between their logarithms, where it is nearly
-    linear. A step that leaves the known bracket bisects it. The error is about `tolerance`^2.
+    Both numbers are negative, and the equation between their logarithms is nearly linear in log T.
     """
-    low, high, reach = -np.inf, np.inf, 1.0
-    for _ in range(steps):
-        mean, slope = _expectation(logits, statistic, weights, guess)
-        low, high = (guess, high) if mean > target else (low, guess)
-        with np.errstate(all="ignore"):
-            step = np.log(target / mean) * mean / slope
-        if abs(step) < tolerance or high - low < tolerance**2:
-            return float(guess + step if abs(step) < tolerance else guess)
-        if not abs(step) <= reach:
-            step, reach = reach if mean > target else -reach, 2 * reach
-        guess = guess + step if low < guess + step < high else (low + high) / 2
-    return guess
+
+    def error(log_temperature: float) -> tuple[float, float]:
+        mean, slope = _expectation(logits, statistic, weights, log_temperature)
+        return np.log(mean / target), slope / mean
+
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+        found = root_scalar(error, x0=guess, fprime=True, xtol=xtol, maxiter=10)
+    return found.root if found.converged and abs(found.root) < 700 else None
 
 
 def _expectation(
     logits: Floats, statistic: Floats, weights: Floats, log_temperature: float
 ) -> Floats:
-    """The mean of E[statistic] under softmax(logits / T), and its derivative by log T."""
+    """Return the mean of E[statistic] under softmax(logits / T), and its derivative by log T."""
     totals = np.zeros(2)
-    ones = np.ones(logits.shape[1])  # a product sums short rows far faster than sum() does
+    ones = np.ones(logits.shape[1])  # A matrix product sums short rows far faster than `sum` does.
     for rows in row_blocks(logits, _NUMBERS_AT_ONCE):
-        scaled = np.maximum(logits[rows] * np.exp(-log_temperature), -1000)
+        with np.errstate(over="ignore"):
+            scaled = np.maximum(logits[rows] * np.exp(-log_temperature), -1000)
         odds = np.exp(scaled)
         norm, weighted = odds @ ones, odds * statistic[rows]
         mean = weighted @ ones / norm

@@ -2,34 +2,20 @@
 
 import json
 import sys
-from collections.abc import Callable, Sequence
-from functools import partial
-from operator import methodcaller
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
 
 from calibayes.cli.flags import Labelled
-from calibayes.cli.inputs import check_output, label_files, open_any, refuse_with_several_labels
-from calibayes.data.rows import Reference, Rows
-from calibayes.data.tasks import MULTI_LABEL
+from calibayes.cli.inputs import check_output, label_files, open_scores
+from calibayes.data.rows import Rows
+from calibayes.data.tasks import MULTI_LABEL, Task
 from calibayes.errors import InputError, explaining
 from calibayes.execution.progress import log
-from calibayes.io.reader import ScoreFile
-from calibayes.report.evaluation import EvaluationReport, describe_rows, measure, measure_labels
-from calibayes.report.findings import Report, print_report
-from calibayes.report.gates import Gate, failure_of_labels, parse_gate
-from calibayes.report.labels import LabelsReport
+from calibayes.report.evaluation import EvaluationReport, describe_rows, measure
+from calibayes.report.findings import print_report
+from calibayes.report.gates import parse_gate
 
 _FAILED_GATE = 1
-
-
-class _Model(NamedTuple):
-    """What --model names. Without it, nothing is known."""
-
-    fitted: Any = None
-    reference: Reference | None = None
-    name: str | None = None
-    has_several_labels: bool | None = None
 
 
 def evaluate(
@@ -49,31 +35,29 @@ def evaluate(
     check_output(html, path, labels, model)
     with explaining("--fail-if", InputError):
         gates = list(map(parse_gate, fail_if))
-    fitted, like, name, several = _open_model(model) if model else _Model()
-    if is_several and several is False:
-        raise InputError(f"--multi-label: {model} was fitted on one label a row.")
-    with open_any(path, flags, is_several or several, like, labels, by) as file:
-        if model and isinstance(file, ScoreFile):
-            file.require_raw_scores()
-        data = file.read_any() if isinstance(file, ScoreFile) and not model else file.read()
+    task: Task | None = MULTI_LABEL if is_several else None
+    fitted, like, name = None, None, None
+    if model:
+        from calibayes.loading import load_model  # This imports scikit-learn, which is slow.
 
-    report: Report
-    judge: Callable[[Gate], str | None]
-    if isinstance(data, Rows) and data.task == MULTI_LABEL:
-        refuse_with_several_labels({"--by": by, "--event": event})
-        of_labels = measure_labels(data, fitted, bins)
-        report = LabelsReport(of_labels, name, path.name)
-        judge = partial(failure_of_labels, effect=of_labels)
-    else:
-        assert isinstance(file, ScoreFile)
-        is_named = file.features == 1 or flags.classes  # then the second class is the event
-        if event is None and is_named and isinstance(data, Rows) and len(data.classes) == 2:
-            event = str(data.classes[1])
-        effect = measure(data, fitted, file.segments, event, bins)
-        report = EvaluationReport(effect, describe_rows(effect, name), path.name)
-        judge = methodcaller("failure", effect)
+        fitted = load_model(model)
+        if task not in (None, fitted.task):
+            raise InputError(f"--multi-label: {model} was fitted on one class per row.")
+        like, task = fitted.input.reference(str(model)), fitted.task
+        name = f"{model.name} ({fitted.method})"
+    with open_scores(path, flags, like, labels, by, task=task) as file:
+        if model:
+            file.require_raw_scores()
+        data = file.read() if model else file.read_any()
+
+    is_named = file.features == 1 or flags.classes  # The second class is then the event.
+    is_binary = isinstance(data, Rows) and data.task.is_exclusive and len(data.classes) == 2
+    if event is None and is_named and is_binary:
+        event = str(data.classes[1])
+    effect = measure(data, fitted, file.segments, event, bins)
+    report = EvaluationReport(effect, describe_rows(effect, name), path.name)
     with explaining("--fail-if", InputError):
-        failures = list(filter(None, map(judge, gates)))
+        failures = list(filter(None, (gate.failure(effect) for gate in gates)))
     if html:
         report.to_html(html)
         log.info(f"The report is {html}")
@@ -84,16 +68,3 @@ def evaluate(
     if failures:
         log.error(f"Failed: {'; '.join(failures)}.")
         sys.exit(_FAILED_GATE)
-
-
-def _open_model(path: Path) -> _Model:
-    from calibayes.calibrators.base import Calibrator, traits_of  # scikit-learn is slow to import
-    from calibayes.calibrators.inputs import reference_of
-    from calibayes.loading import load_for_scores
-
-    fitted = load_for_scores(path)
-    if isinstance(fitted, Calibrator):
-        name = f"{path.name} ({traits_of(fitted).method})"
-        return _Model(fitted, reference_of(fitted, str(path)), name, False)
-    reference = Reference(str(path), fitted.classes_, fitted.scores)
-    return _Model(fitted, reference, f"{path.name} (multi-label)", True)

@@ -2,42 +2,30 @@
 
 from pathlib import Path
 
-import numpy as np
-
 from calibayes.cli.inputs import check_output
-from calibayes.decisions.exporting import to_onnx
-from calibayes.decisions.rules import rules_of
 from calibayes.errors import InputError, warn
 from calibayes.execution.terminal import say
-from calibayes.loading import load_for_scores
+from calibayes.loading import load_model
 from calibayes.metrics.decisions import WITHDRAWN
 from calibayes.storage.atomic import write_bytes
-from calibayes.wrappers.multilabel import estimator as multilabel
-
-_OUTPUTS = {
-    "in_set": "bool (rows, {})",
-    "accepted": "bool (rows,)",
-    "action": "int64 (rows,), a place in the metadata's `actions`",
-    "expected_cost": "float32 (rows,)",
-}
 
 
-def export(model: Path, output: Path) -> None:
-    check_output(output, model)
+def export(model_path: Path, output: Path) -> None:
+    """Write a model as an ONNX graph, and print the graph's input and outputs."""
+    check_output(output, model_path)
     if output.suffix.lower() != ".onnx":
         raise InputError(f"{output}: the output's name must end in .onnx.")
-    fitted = load_for_scores(model)
-    if isinstance(fitted, multilabel.MultiLabel):
-        (content, difference), rules, whose = multilabel.to_onnx(fitted), None, ""
-    else:
-        (content, difference), rules = to_onnx(fitted), rules_of(fitted)
-        whose = f" of {fitted.classes_[1]}" if fitted.n_features_in_ == 1 else ""
+    model = load_model(model_path)
+    from calibayes.model.onnx import to_onnx
+
+    content, difference, outputs = to_onnx(model)
     write_bytes(output, content)
-    classes = len(fitted.classes_)
+    whose = f" of {model.classes[1]}" if model.input.width < len(model.classes) else ""
     say(f"Wrote {output}. ONNX Runtime agrees with the calibrator to {difference:.1g}.")
-    say(f"  input   scores: float32 (rows, {fitted.n_features_in_}), {fitted.scores}{whose}")
-    say(f"  output  probs: float32 (rows, {classes})")
-    for name in rules.outputs(np.empty((0, classes))) if rules else ():
-        say(f"  output  {name}: {_OUTPUTS[name].format(classes)}")
-    if rules and rules.is_withdrawn:
+    say(f"  input   scores: float32 (rows, {model.input.width}), {model.input.kind}{whose}")
+    for name, values in outputs.items():
+        shape = f"(rows, {values.shape[1]})" if values.ndim > 1 else "(rows,)"
+        meaning = ", an index into the metadata's `actions`" if name == "action" else ""
+        say(f"  output  {name}: {values.dtype} {shape}{meaning}")
+    if model.is_withdrawn:
         warn(WITHDRAWN)

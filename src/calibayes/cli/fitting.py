@@ -3,33 +3,26 @@
 import json
 import shlex
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from calibayes.calibrators.aware.attaching import attach, fit_response
-from calibayes.calibrators.fitting import fit_rows
-from calibayes.calibrators.inputs import InputLayout
-from calibayes.calibrators.methods import METHODS, new_calibrator
-from calibayes.calibrators.predicting import calibrate
+import numpy as np
+
+from calibayes.adapt.response import with_response
+from calibayes.calibrators.methods import METHODS, fit_model
 from calibayes.cli.flags import Deciding, Labelled
-from calibayes.cli.inputs import (
-    check_output,
-    keys_as_flags,
-    label_files,
-    open_any,
-    open_scores,
-    refuse_with_several_labels,
-)
-from calibayes.cli.several_labels import fit_to_labels
-from calibayes.data.rows import Reference, Rows
+from calibayes.cli.inputs import check_output, keys_as_flags, label_files, open_scores
+from calibayes.data.rows import Rows
 from calibayes.data.tasks import MULTI_LABEL
 from calibayes.decisions.checking import check_decisions
-from calibayes.decisions.fitting import fit_with_rules
+from calibayes.decisions.fitting import fit_with_policies
 from calibayes.decisions.settings import DecisionSettings
 from calibayes.errors import DivergedError, InputError
 from calibayes.execution.terminal import say
 from calibayes.io.costs import read_costs
-from calibayes.io.reader import ScoreFile
+from calibayes.model.input import Input
 from calibayes.report.decisions import describe_thresholds
 from calibayes.report.ranking import describe_trial
 from calibayes.report.tables import print_sentences
@@ -50,44 +43,36 @@ def fit(
     deciding: Deciding,
     flags: Labelled,
 ) -> None:
+    """Fit a model on a file, save it, and report how it does on held-out rows."""
     labels, *their_labels = label_files(flags, 1 + len(shifted))
     check_output(output, path, labels, deciding.costs, *shifted, *their_labels)
     given = dict(map(_parse_setting, settings))
     checked, asked = validate(schema_of(METHODS[method]), given, method), _decisions(deciding)
-    with open_any(path, flags, is_several or None, labels=labels) as file:
+    with open_scores(path, flags, labels=labels, task=MULTI_LABEL if is_several else None) as file:
         data = file.read()
-    if isinstance(data, Rows) and data.task == MULTI_LABEL:
-        others = {"--method": method != "anchored", "--set": settings, "--shifted": shifted}
-        decisions = {"--coverage": asked.coverage, "--max-error": asked.max_error}
-        refuse_with_several_labels(others | decisions | {"--costs": asked.costs})
-        fit_to_labels(data, output, seed)
-        _say_what_next(output)
-        return
-    assert isinstance(file, ScoreFile)
-    sets, like = [], Reference(str(path), data.classes, data.kind)
+    sets, like = [], replace(Input.of(data), width=file.features)
     for each, own_labels in zip(shifted, their_labels, strict=True):
-        with open_scores(each, flags, like, own_labels) as other:
+        with open_scores(
+            each, flags, like.reference(str(path)), own_labels, task=data.task
+        ) as other:
             sets.append(other.read())
     if deciding.costs:
-        costs = read_costs(deciding.costs, data.classes.tolist(), flags.encoding)
+        costs = read_costs(deciding.costs, data.task.outcomes(data.classes), flags.encoding)
         asked = asked.model_copy(update={"costs": costs})
 
     chosen = {key: getattr(checked, key) for key in given}
-    calibrator = new_calibrator(method, data, seed, chosen)
-    layout = InputLayout(data.classes, file.features)
-    if asked.is_empty:
-        calibrator, held = fit_rows(calibrator, data, layout), data.take(slice(0))
-    else:
-        calibrator, held = fit_with_rules(calibrator, data, asked, seed, layout)
-    saved = attach(calibrator, fit_response(calibrator, data, sets)) if sets else calibrator
-    saved.save(output)
+    fit_rows = partial(fit_model, method, seed=seed, settings=chosen, like=like)
+    model, held = fit_with_policies(fit_rows, data, asked, seed)
+    (with_response(model, data, sets) if sets else model).save(output)
     count = len(data) - len(held)
     say(f"Fitted {method} on {count:,} rows of {data.kind}, and saved it as {output}.")
     if sets:
-        say(f"It has learnt from {len(sets):,} shifted file(s). To use that, give `apply` --adapt.")
+        say(f"The model has learned from {len(sets):,} shifted file(s), for `apply --adapt`.")
+    if not data.task.is_exclusive:
+        _describe_labels(data)
     if len(held):
-        trial = trial_of(held, calibrate(calibrator, held).scores, data.labels)
-        figures = check_decisions(calibrator, held)
+        trial = trial_of(held, model.calibrate(held).scores, data.labels)
+        figures = check_decisions(model, held)
         if figures and figures.sets:
             print_sentences(figures.sets.describe_undercovered(), "bold")
         print_sentences([*describe_trial(trial), *describe_thresholds(figures)])
@@ -95,13 +80,19 @@ def fit(
         try:
             print_sentences(describe_trial(try_on_held_out(method, chosen, data, seed)))
         except (InputError, DivergedError) as error:
-            say(f"It could not be tried on held-out rows. {error}")
-    _say_what_next(output)
-
-
-def _say_what_next(output: Path) -> None:
-    say("For a verdict, use rows that it has not seen:")
+            say(f"The method could not be tried on held-out rows. {error}")
+    say("For a verdict, use rows that the model was not fitted on:")
     say(f"  calibayes evaluate OTHER_FILE --model {shlex.quote(str(output))}")
+
+
+def _describe_labels(data: Rows) -> None:
+    """Print how many labels of multi-label rows have no positive row, or no known value at all."""
+    is_known = ~np.isnan(data.labels).all(axis=0)
+    unseen = np.count_nonzero(is_known & ~(data.labels == 1).any(axis=0))
+    say(
+        f"The rows are multi-label, with {len(data.classes):,} labels. {unseen:,} label(s) have no "
+        f"positive row, and {np.count_nonzero(~is_known):,} are not known in any row."
+    )
 
 
 def _decisions(flags: Deciding) -> DecisionSettings:

@@ -5,13 +5,13 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from calibayes.calibrators.base import Calibrator
 from calibayes.cli.flags import Labelled
 from calibayes.cli.operating import find_host, started_host
 from calibayes.cli.watching import read_reference
 from calibayes.data.rows import Rows
 from calibayes.errors import InputError
 from calibayes.execution.terminal import say
+from calibayes.model.model import Model
 from calibayes.monitor import recovery
 from calibayes.monitor.damage import has_monitor
 from calibayes.monitor.driver import changing
@@ -23,7 +23,7 @@ def recover(folder: Path | None, reference: Path | None) -> None:
     if not has_monitor((host := find_host(folder)).paths.root):
         raise InputError(f"There is no monitor in {host.paths.root}, so nothing can be recovered.")
 
-    def reference_rows(monitor: Monitor, calibrator: Calibrator) -> Rows:
+    def reference_rows(monitor: Monitor, calibrator: Model) -> Rows:
         if reference:
             return read_reference(reference, calibrator, monitor.settings.read, Labelled())[0]
         latest, read_validation_rows = host.latest_classifier()

@@ -10,8 +10,6 @@ from typing import Any
 
 from filelock import Timeout
 
-from calibayes.calibrators.base import Calibrator, traits_of
-from calibayes.calibrators.inputs import reference_of
 from calibayes.cli.flags import Labelled
 from calibayes.cli.inputs import _as_flag, _split_list, keys_as_flags, label_files, open_scores
 from calibayes.cli.monitor_flags import Watching
@@ -23,7 +21,8 @@ from calibayes.io.faults import ReadFault, format_message, in_file
 from calibayes.io.options import ReadOptions
 from calibayes.io.plan import Plan
 from calibayes.io.tables import Limit, open_table
-from calibayes.loading import load_for_scores
+from calibayes.loading import load_model
+from calibayes.model.model import Model
 from calibayes.monitor.driver import changing, run_check
 from calibayes.monitor.folder import Watched, read_watched, require_unused_folder
 from calibayes.monitor.host import Host
@@ -35,7 +34,6 @@ from calibayes.monitor.status import exit_if_failed, format_entry, parse_statuse
 from calibayes.monitor.step.monitor import prepare_champion
 from calibayes.settings import validate
 from calibayes.storage.hashing import content_hash
-from calibayes.wrappers.multilabel.estimator import MultiLabel
 
 _LOCK_TIMEOUT = 120  # A check waits so many seconds for another process to unlock the monitor.
 _MAX_SLEEP = 60  # Sleeping in short steps lets a machine that was suspended notice a due check.
@@ -79,7 +77,7 @@ def watch(
 
 
 def read_reference(
-    path: Path, calibrator: Calibrator, options: ReadOptions, reading: Labelled
+    path: Path, calibrator: Model, options: ReadOptions, reading: Labelled
 ) -> tuple[Rows, Plan]:
     """Return the rows and columns of the reference file, which need not have a column of ids."""
     [labels] = label_files(reading, 1)
@@ -91,7 +89,7 @@ def read_reference(
         raise InputError(format_message(fault.args, _as_flag)) from None
     ids = tuple(name for name in options.id_columns if matching_column(name, columns))
     own = options.model_dump(exclude={"id_columns", "multi_label"})
-    like = reference_of(calibrator, "the model")
+    like = calibrator.input.reference("the model")
     with open_scores(path, replace(reading, id_column=ids, **own), like, labels) as file:
         return file.read(), file.plan
 
@@ -138,8 +136,8 @@ def _set_up(
         raise InputError("--labels belongs to --reference. Put the labels of batches in the inbox.")
     hashes = {"model": before.model, "reference": before.reference} if before else {}
     if model or reference:
-        calibrator = load_for_scores(model or paths.champion)
-        if isinstance(calibrator, MultiLabel):
+        calibrator = load_model(model or paths.champion)
+        if not calibrator.task.is_exclusive:
             raise InputError(f"{model} is for several labels a row, and the monitor takes one.")
     if model:
         hashes["model"] = content_hash(model)
@@ -167,7 +165,7 @@ def _set_up(
     with changing(host) as monitor:
         monitor.ledger.set_fact("watch", watched.as_json())
         monitor.store_columns(network, columns)
-        about = f"{traits_of(calibrator).method}, from {model.name}"
+        about = f"{calibrator.method}, from {model.name}"
         notes = " ".join(monitor.adopt(*champion, about=about, network=network).notes)
     log.info(f"{notes} Serve {paths.champion}, and put new batches in {paths.inbox}")
 

@@ -1,6 +1,7 @@
 """Array types, and operations on scores that NumPy, torch and the ONNX tracer can all run."""
 
 import math
+from collections.abc import Callable
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -10,15 +11,15 @@ from calibayes.data.containers import ArrayLike
 
 Floats: TypeAlias = NDArray[np.float64]
 Indices: TypeAlias = NDArray[np.int64]
-Array: TypeAlias = Any  # of any library that `namespace` knows
+Array: TypeAlias = Any  # An array of any library that `namespace` supports.
 ScoreKind: TypeAlias = Literal["logits", "probabilities"]
 
-#: Stands in for a probability of 0 wherever a logarithm is taken. It fits in float32.
+#: This number replaces a probability of 0 wherever a logarithm is taken. It fits in float32.
 PROBABILITY_FLOOR = 1e-30
 
 
 def namespace(array: ArrayLike) -> Any:
-    """NumPy, torch or the library that traces to ONNX, under the names of the array API."""
+    """Return the array API functions for an array of NumPy, of torch or of the ONNX tracer."""
     if type(array) is np.ndarray:
         return np
     if not hasattr(type(array), "__torch_function__"):
@@ -29,15 +30,29 @@ def namespace(array: ArrayLike) -> Any:
 
 
 def softmax(logits: Floats) -> Floats:
-    """exp(z) / sum(exp(z)) along the second axis, as in (n, C) logits."""
+    """Return exp(z) / sum(exp(z)) along the second axis, which is that of the classes."""
     xp = namespace(logits)
     odds: Floats = xp.exp(logits - xp.max(logits, axis=1, keepdims=True))
     odds /= xp.sum(odds, axis=1, keepdims=True)
     return odds
 
 
+def reweight(probs: Floats, weights: Floats) -> Floats:
+    """Multiply each class's probability by the class's weight, and renormalise each row."""
+    odds = probs * weights
+    shares: Floats = odds / namespace(odds).sum(odds, axis=1, keepdims=True)
+    return shares
+
+
+def floored_log(probs: Floats) -> Floats:
+    """Return the logarithms of probabilities, with `PROBABILITY_FLOOR` in place of 0."""
+    xp = namespace(probs)
+    logs: Floats = xp.log(xp.maximum(probs, PROBABILITY_FLOOR))
+    return logs
+
+
 def is_top(scores: Floats) -> NDArray[np.bool_]:
-    """(n, C) flags that mark each row's top class. A tie goes to the first."""
+    """Return (n, C) flags that mark each row's top class. A tie goes to the first class."""
     xp = namespace(scores)
     columns = xp.cumulative_sum(xp.ones_like(scores[:1, :], dtype=xp.int64), axis=1) - 1
     flags: NDArray[np.bool_] = columns == xp.argmax(scores, axis=1, keepdims=True)
@@ -45,22 +60,25 @@ def is_top(scores: Floats) -> NDArray[np.bool_]:
 
 
 def row_blocks(matrix: NDArray[Any], numbers: int) -> list[slice]:
-    """Runs of rows that hold about `numbers` entries each. An empty matrix has one."""
+    """Return slices of rows with about `numbers` entries each. An empty matrix has one slice."""
     size = max(1, numbers // matrix.shape[1])
     return [slice(start, start + size) for start in range(0, max(len(matrix), 1), size)]
 
 
+def by_blocks(function: Callable[[Floats], Floats], matrix: Floats, numbers: int) -> Floats:
+    """Apply a row-wise function in blocks that fit the cache, or at once if it is being traced."""
+    if namespace(matrix) is not np or matrix.size <= numbers:
+        return function(matrix)
+    return np.concat([function(matrix[rows]) for rows in row_blocks(matrix, numbers)])
+
+
 def to_logits(scores: Floats, kind: ScoreKind) -> Floats:
-    """(n, C) logits. Those of probabilities are finite, so -inf is always a masked class."""
-    if kind == "logits":
-        return scores
-    xp = namespace(scores)
-    logits: Floats = xp.log(xp.maximum(scores, PROBABILITY_FLOOR))
-    return logits
+    """Return (n, C) logits. Probabilities give finite logits, so -inf is always a masked class."""
+    return scores if kind == "logits" else floored_log(scores)
 
 
 def floor_masks(logits: Floats) -> Floats:
-    """Finite logits, as a method needs them. A masked class gets the floor, and stays last."""
+    """Replace each logit of -inf by a very low finite logit, so that its class still ranks last."""
     xp = namespace(logits)
     if xp is np and logits.min(initial=0) > -np.inf:
         return logits
@@ -72,7 +90,7 @@ def floor_masks(logits: Floats) -> Floats:
 
 
 def two_columns(second: Floats, kind: ScoreKind) -> Floats:
-    """Both classes' scores, from the (n, 1) scores of the second."""
+    """Return the (n, 2) scores of two classes, given the (n, 1) scores of the second class."""
     xp = namespace(second)
     first = 1 - second if kind == "probabilities" else xp.zeros_like(second)
     both: Floats = xp.concat([first, second], axis=1)

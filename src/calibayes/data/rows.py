@@ -118,7 +118,7 @@ class TopClass:
 
 
 class Reference(NamedTuple):
-    """What a file must agree with: a fitted calibrator, or another file."""
+    """The classes and the kind of scores, from a model or another file, that a file must match."""
 
     name: str
     classes: NDArray[Any]
@@ -127,9 +127,10 @@ class Reference(NamedTuple):
 
 
 def count_weights(weights: Floats) -> Floats:
-    """Weights that count rows, as priors and standard errors need.
+    """Return weights on the scale of row counts, as priors and standard errors need.
 
-    Whole numbers do. Any others are scaled to Kish's effective number, (sum w)^2 / sum w^2.
+    Whole numbers are counts already. Other weights are scaled so that they sum to Kish's effective
+    sample size, (sum w)^2 / sum w^2.
     """
     if (weights == weights.round()).all():
         return weights
@@ -138,6 +139,7 @@ def count_weights(weights: Floats) -> Floats:
 
 
 def checked_weights(weights: ArrayLike, rows: int) -> Floats:
+    """Validate one weight for each row. None gives every row the weight 1."""
     if weights is None:
         return np.ones(rows)
     checked = per_row(weights, "weights").astype(np.float64)

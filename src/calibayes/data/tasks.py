@@ -2,18 +2,21 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from calibayes.data import arrays, multilabel
 from calibayes.data.arrays import PROBABILITY_FLOOR, Floats, ScoreKind, namespace
-from calibayes.data.class_names import as_json_lists
-from calibayes.data.containers import ArrayLike
-from calibayes.data.scores import checked_rows
+from calibayes.data.class_names import as_json_lists, check_lone_column
+from calibayes.data.containers import ArrayLike, Table
+from calibayes.data.scores import checked_labels, checked_rows, scores_as_fitted
+from calibayes.errors import InputError
 
-_LARGEST_LOGIT = 1e30
+Names: TypeAlias = list[str] | None  # A fitted data frame's column names, by class.
+
+_MAX_LOGIT = 1e30
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,23 @@ class Task(ABC):
         """Validate a user's input, and return the scores, the labels and the column names."""
 
     @abstractmethod
+    def new_scores(
+        self, scores: ArrayLike, kind: ScoreKind, classes: NDArray[Any], columns: Names, width: int
+    ) -> Floats:
+        """Validate scores for a model that was fitted on `width` columns, and return a matrix."""
+
+    @abstractmethod
+    def new_labels(
+        self,
+        scores: Floats,
+        labels: ArrayLike,
+        kind: ScoreKind,
+        classes: NDArray[Any],
+        columns: Names,
+    ) -> NDArray[Any]:
+        """Validate the labels that go with the result of `new_scores`."""
+
+    @abstractmethod
     def logits(self, scores: Floats, kind: ScoreKind) -> Floats:
         """Return (n, C) logits for validated scores. Only the array API is used."""
 
@@ -41,6 +61,18 @@ class Task(ABC):
     @abstractmethod
     def losses(self, probs: Floats, labels: NDArray[Any]) -> tuple[Floats, Floats]:
         """Return each row's summed negative log-likelihood, and its number of known labels."""
+
+    @abstractmethod
+    def outcomes(self, classes: NDArray[Any]) -> list[Any]:
+        """Return the names of the outcomes, one of which comes true for each decision."""
+
+    @abstractmethod
+    def distributions(self, probs: Floats) -> Floats:
+        """Return the probabilities of the `outcomes` along a last axis, in the array API."""
+
+    @abstractmethod
+    def predicted(self, probs: Floats, classes: NDArray[Any]) -> NDArray[Any]:
+        """Return each row's prediction, in the form that a calibrator's `predict` returns."""
 
     @abstractmethod
     def predictions(self, probs: Floats, classes: NDArray[Any]) -> dict[str, NDArray[Any]]:
@@ -58,6 +90,32 @@ class Classification(Task):
         """Accept one column per class, or a single column for the second of two classes."""
         return checked_rows(scores, labels, kind, classes)
 
+    def new_scores(
+        self, scores: ArrayLike, kind: ScoreKind, classes: NDArray[Any], columns: Names, width: int
+    ) -> Floats:
+        """Match columns by name, and refuse a flat list that could be one row or one column."""
+        if width == 1 and isinstance(scores, Table) and len(scores.names) == 1:
+            if not scores.may_be_truncated or scores.names[0] not in map(str, classes):
+                check_lone_column(scores, classes.tolist())
+                scores = scores.values
+        elif width == len(classes) and _is_flat(scores, width):
+            raise InputError(
+                f"Scores must have the shape (rows, classes), not {(width,)}. "
+                "For one row, pass [row]; for one column, pass column[:, None]."
+            )
+        return scores_as_fitted(scores, kind, classes, columns)
+
+    def new_labels(
+        self,
+        scores: Floats,
+        labels: ArrayLike,
+        kind: ScoreKind,
+        classes: NDArray[Any],
+        columns: Names,
+    ) -> NDArray[Any]:
+        """Accept class names or column numbers."""
+        return checked_labels(scores, kind, labels, classes, columns)
+
     def logits(self, scores: Floats, kind: ScoreKind) -> Floats:
         """Return logits as they are, and the logarithms of probabilities."""
         return arrays.to_logits(scores, kind)
@@ -71,9 +129,21 @@ class Classification(Task):
         of_label = probs[np.arange(len(labels)), labels]
         return -np.log(np.maximum(of_label, PROBABILITY_FLOOR)), np.ones(len(labels))
 
+    def outcomes(self, classes: NDArray[Any]) -> list[Any]:
+        """Return the classes."""
+        return list(classes.tolist())
+
+    def distributions(self, probs: Floats) -> Floats:
+        """Return the (n, C) probabilities as they are."""
+        return probs
+
+    def predicted(self, probs: Floats, classes: NDArray[Any]) -> NDArray[Any]:
+        """Return the name of each row's most probable class."""
+        return np.asarray(classes[probs.argmax(axis=1)])
+
     def predictions(self, probs: Floats, classes: NDArray[Any]) -> dict[str, NDArray[Any]]:
         """Return the most probable class and its probability."""
-        return {"predicted": classes[probs.argmax(axis=1)], "confidence": probs.max(axis=1)}
+        return {"predicted": self.predicted(probs, classes), "confidence": probs.max(axis=1)}
 
 
 class MultiLabelClassification(Task):
@@ -87,13 +157,30 @@ class MultiLabelClassification(Task):
         """Accept one column of scores and one column of flags per label."""
         return multilabel.checked_label_rows(scores, labels, kind, classes)
 
+    def new_scores(
+        self, scores: ArrayLike, kind: ScoreKind, classes: NDArray[Any], columns: Names, width: int
+    ) -> Floats:
+        """Match columns by name."""
+        return multilabel.label_scores_as_fitted(scores, kind, classes, columns)
+
+    def new_labels(
+        self,
+        scores: Floats,
+        labels: ArrayLike,
+        kind: ScoreKind,
+        classes: NDArray[Any],
+        columns: Names,
+    ) -> NDArray[Any]:
+        """Accept one column of flags per label."""
+        return multilabel.checked_label_rows(scores, labels, kind, classes, is_sure=True)[1]
+
     def logits(self, scores: Floats, kind: ScoreKind) -> Floats:
         """Return each label's log-odds, which are always finite."""
         xp = namespace(scores)
         if kind == "probabilities":
             yes, no = (xp.maximum(each, PROBABILITY_FLOOR) for each in (scores, 1 - scores))
             scores = xp.log(yes) - xp.log(no)
-        clipped: Floats = xp.clip(scores, -_LARGEST_LOGIT, _LARGEST_LOGIT)
+        clipped: Floats = xp.clip(scores, -_MAX_LOGIT, _MAX_LOGIT)
         return clipped
 
     def probabilities(self, logits: Floats) -> Floats:
@@ -107,9 +194,28 @@ class MultiLabelClassification(Task):
         of_label, known = np.where(labels == 1, probs, 1 - probs), ~np.isnan(labels)
         return -np.vecdot(np.log(of_label.clip(PROBABILITY_FLOOR)), known), 1.0 * known.sum(axis=1)
 
+    def outcomes(self, classes: NDArray[Any]) -> list[Any]:
+        """Return 0 and 1: a decision about a label meets a row without or with that label."""
+        return [0, 1]
+
+    def distributions(self, probs: Floats) -> Floats:
+        """Return the (n, L, 2) probabilities that each label is absent and present."""
+        both: Floats = namespace(probs).stack([1 - probs, probs], axis=2)
+        return both
+
+    def predicted(self, probs: Floats, classes: NDArray[Any]) -> NDArray[Any]:
+        """Return (n, L) flags that mark the labels whose probability is above 0.5."""
+        return probs > 0.5
+
     def predictions(self, probs: Floats, classes: NDArray[Any]) -> dict[str, NDArray[Any]]:
-        """Return the labels whose probability is above 0.5, as a JSON list for each row."""
-        return {"predicted_labels": as_json_lists(probs > 0.5, classes)}
+        """Return the predicted labels as a JSON list for each row."""
+        return {"predicted_labels": as_json_lists(self.predicted(probs, classes), classes)}
+
+
+def _is_flat(scores: ArrayLike, length: int) -> bool:
+    if isinstance(scores, list | tuple):
+        return len(scores) == length and np.isscalar(scores[0])
+    return not isinstance(scores, Table) and np.shape(scores) == (length,)
 
 
 CLASSES, MULTI_LABEL = Classification(), MultiLabelClassification()

@@ -1,7 +1,7 @@
-"""torch under NumPy's names, so that one formula serves arrays and tensors. Private.
+"""torch functions under their array API names, so that one formula serves arrays and tensors.
 
-array-api-compat does the like, but it looks at shapes and types, and `torch.fx`, which traces a
-calibrator into a module, has neither. Names that agree already are passed through.
+The package array-api-compat does the same, but it inspects shapes and dtypes, which the proxies of
+`torch.fx` do not have. Any name that is not defined here is taken from torch.
 """
 
 from typing import Any
@@ -17,7 +17,7 @@ def __getattr__(name: str) -> Any:
 
 
 def asarray(values: Any, **like: Any) -> Tensor:
-    """An array is copied, since it may be read-only."""
+    """Return a tensor. A NumPy array is copied, because it may be read-only."""
     return values if isinstance(values, Tensor) else torch.tensor(values, **like)
 
 
@@ -70,7 +70,7 @@ def matrix_transpose(x: Tensor) -> Tensor:
 
 
 def take(x: Tensor, index: Tensor, axis: int) -> Tensor:
-    return x.index_select(axis, index)
+    return torch.index_select(x, axis, index)
 
 
 def take_along_axis(x: Tensor, index: Tensor, axis: int) -> Tensor:

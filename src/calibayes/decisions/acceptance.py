@@ -1,12 +1,13 @@
-"""The lowest confidence above which the error rate is proven to be small enough.
+"""The auto-accept threshold: the lowest confidence above which the error rate is provably small.
 
-Falling thresholds get a binomial test each (Angelopoulos, Bates, Candès, Jordan and Lei, "Learn
-then Test"). The level is shared among three starts. A test that passes hands its level on to the
-next, and one that fails loses it, so the chance of any wrong pass is at most their sum. The
-thresholds and the starts come from other rows than the tests do.
+Descending thresholds each get a binomial test, as in Angelopoulos, Bates, Candès, Jordan and Lei,
+"Learn then Test". The significance level is split among three starting thresholds. A test that
+passes hands its level on to the next test, and a test that fails loses it, so the probability of
+any wrong pass is at most the total level. The thresholds are chosen on other rows than the tests.
 """
 
 import math
+from dataclasses import replace
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -14,33 +15,58 @@ from numpy.typing import NDArray
 from scipy.special import bdtr, ndtri
 
 from calibayes.data.arrays import Floats, Indices
-from calibayes.decisions.sets import NEVER
+from calibayes.model.policies import NEVER, Acceptance
 
-MAX_ERROR_RATE = 0.5  # above it, most accepted rows could be wrong
+MAX_ERROR_RATE = 0.5  # With a higher rate, most accepted rows could be wrong.
 
 _STEPS = 200
-_SLACK = 1e-7  # so that no threshold lies on a confidence that many rows share
-_ROOM = 1.15  # a threshold's count of rows varies, and must still reach the fewest
+_SLACK = 1e-7  # No threshold may lie exactly on a confidence that many rows share.
+_ROOM = 1.15  # The number of rows above a threshold varies, and must still reach `min_rows`.
 _POWER = 0.8
-#: Each start, as a share of what the most promising threshold accepts, and its part of the level.
+#: Each starting threshold, as a share of the rows that the most promising threshold accepts, and
+#: the part of the significance level that it gets.
 _STARTS = {1 / 3: 0.2, 2 / 3: 0.3, 1: 0.5}
 
 
-def fewest_rows(max_error: float, confidence: float) -> int:
-    """The accepted rows that it takes, if none of them is wrong."""
+def min_rows(max_error: float, confidence: float) -> int:
+    """Return the number of accepted rows that proves the error rate if none of them is wrong."""
     return math.ceil(math.log1p(-confidence) / math.log1p(-max_error))
 
 
-class Ladder(NamedTuple):
-    """Falling thresholds, with what the calibrator expects of each."""
+def why_none_is_accepted(gate: Acceptance) -> str:
+    """Explain why the requested error rate was not proven, and name a rate that can be."""
+    target = f"an error rate of at most {100 * gate.max_error:g}%"
+    if gate.is_out_of_reach:
+        text = (
+            f"No row is accepted: even the most confident rows are not expected to have {target}, "
+            "so more rows are unlikely to prove it."
+        )
+    else:
+        text = (
+            f"No row is accepted, since {target} could not be proven. That would need about "
+            f"{gate.rows_needed:,} labelled rows."
+        )
+    if (rate := gate.provable_error) is not None:
+        return (
+            f"{text} The same labelled rows can prove an error rate of {100 * rate:g}%, which "
+            f"accepts {gate.provable_share:.1%} of rows: fit again with --max-error {rate:g} "
+            "(max_error in Python and params.yaml)."
+        )
+    if gate.provable_share == 0:
+        return f"{text} These rows support no other rate up to {MAX_ERROR_RATE:.0%}."
+    return text
+
+
+class ThresholdGrid(NamedTuple):
+    """Descending candidate thresholds, with the outcome that the calibrator expects of each."""
 
     thresholds: Floats
-    shares: Floats  # of the rows that reach it
-    errors: Floats  # their expected rate
+    shares: Floats  # The share of rows that reach each threshold.
+    errors: Floats  # The expected error rate among those rows.
 
     @classmethod
     def of(cls, confidences: Floats, wrong: NDArray[np.bool_]) -> Self:
-        """From rows that the tests will not use. Their errors scale what is expected."""
+        """Plan the grid on rows that the tests will not use, scaled to those rows' real errors."""
         falling, counts = np.sort(confidences)[::-1], np.arange(1, len(confidences) + 1)
         steps = np.unique(np.ceil(np.arange(1, _STEPS + 1) * len(falling) / _STEPS).astype(int) - 1)
         expected = np.cumsum(1 - falling)
@@ -48,10 +74,30 @@ class Ladder(NamedTuple):
         thresholds = np.append(falling[steps[:-1]] - _SLACK, 0)
         return cls(thresholds, counts[steps] / len(falling), rates[steps])
 
+    def fit(
+        self, gate: Acceptance, confidences: Floats, wrong: NDArray[np.bool_], total: int
+    ) -> Acceptance:
+        """Return the policy with the threshold that held-out rows prove, out of `total` rows."""
+        held, target = len(wrong), (gate.max_error, gate.confidence)
+        gate = replace(gate, threshold=self.lowest_proven(confidences, wrong, *target), rows=held)
+        if not gate.accepts_none:
+            return gate
+        fewest, likely = min_rows(*target), self.rows_to_prove(*target)
+        needed = max(likely or fewest, 1.5 * held) / max(held / total, 0.5)
+        unit = 10 ** max(0, math.floor(math.log10(needed)) - 1)  # Round up to two digits.
+        rate, share = self.provable_error(confidences, wrong, *target) or (None, 0)
+        return replace(
+            gate,
+            rows_needed=math.ceil(needed / unit) * unit,
+            is_out_of_reach=likely is None and held >= fewest,
+            provable_error=rate,
+            provable_share=share,
+        )
+
     def lowest_proven(
         self, confidences: Floats, wrong: NDArray[np.bool_], max_error: float, confidence: float
     ) -> float:
-        """`NEVER` if none is proven."""
+        """Return the lowest threshold whose error rate these rows prove, or else `NEVER`."""
         return self._run_tests(*self._count(confidences, wrong), max_error, confidence)
 
     def provable_error(
@@ -90,22 +136,20 @@ class Ladder(NamedTuple):
         return lowest
 
     def _starts(self, rows: int, max_error: float, confidence: float) -> Floats:
-        """Each threshold's part of the level. The very top has too few rows to prove anything."""
-        fewest = _ROOM * fewest_rows(max_error, confidence)
+        """Return each threshold's part of the level. The highest have too few rows to get any."""
+        fewest = _ROOM * min_rows(max_error, confidence)
         first = min(int(np.searchsorted(self.shares * rows, fewest)), len(self.shares) - 1)
-        margins = (max_error - self.errors) * np.sqrt(self.shares)  # in standard errors, roughly
+        margins = (max_error - self.errors) * np.sqrt(self.shares)  # Roughly in standard errors.
         best = self.shares[first + margins[first:].argmax()]
         places = np.searchsorted(self.shares, best * np.array(list(_STARTS))).clip(first)
         return np.asarray(np.bincount(places, list(_STARTS.values()), len(self.shares)), np.float64)
 
     def rows_to_prove(self, max_error: float, confidence: float) -> float | None:
-        """The rows at which some threshold would likely pass. None if none is expected to."""
+        """Return the rows with which a threshold would probably pass, or None if none would."""
         is_below = self.errors < max_error
         if not is_below.any():
             return None
         errors, spread = self.errors[is_below], math.sqrt(max_error * (1 - max_error))
         margin = ndtri(confidence) * spread + ndtri(_POWER) * np.sqrt(errors * (1 - errors))
-        accepted = np.maximum(
-            (margin / (max_error - errors)) ** 2, fewest_rows(max_error, confidence)
-        )
+        accepted = np.maximum((margin / (max_error - errors)) ** 2, min_rows(max_error, confidence))
         return float((accepted / self.shares[is_below]).min())

@@ -1,12 +1,12 @@
-"""The action with the lowest expected cost."""
+"""Reading cost tables, and `calibayes.decide`, which picks the action of lowest expected cost."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from calibayes.data.arrays import Floats, namespace
+from calibayes.data.arrays import Floats
 from calibayes.data.class_names import checked_classes, event_among
 from calibayes.data.column_matching import match_columns
 from calibayes.data.containers import (
@@ -22,44 +22,41 @@ from calibayes.data.containers import (
     to_numpy,
 )
 from calibayes.data.cost_axes import names_an_axis, rows_are_classes
+from calibayes.data.rows import Rows
 from calibayes.data.scores import checked_scores
 from calibayes.errors import InputError, explaining, quote, suggest
+from calibayes.model.policies import Costs
 
 _LAYOUT = "The table needs a row for each action, and a column for each class."
 _MAX_COSTS = 2_000_000
 
 
-class CostTable(NamedTuple):
-    actions: list[Any]
-    costs: Floats  # (actions, C), in the order of the classes
+def cost_policy(given: ArrayLike, rows: Rows) -> Costs:
+    """Return the policy for a user's cost table, with a column for each outcome of the rows."""
+    outcomes = rows.task.outcomes(rows.classes)
+    costs = _cost_table(
+        given, outcomes if rows.task.is_exclusive else _unnamed_classes(None, 2, given)
+    )
+    return Costs(list(map(str, costs.actions)), costs.costs)
 
-    @classmethod
-    def of(cls, given: ArrayLike, classes: Sequence[Any]) -> Self:
-        """From an array, a data frame or a dict by action. See `decide`."""
-        pairs = _rows_by_action(given, classes)
-        if len(pairs) < 2:
-            raise InputError(f"A choice takes two actions, and there are {len(pairs)}.")
-        if len(pairs) * len(classes) > _MAX_COSTS:
-            raise InputError(f"It has over {_MAX_COSTS:,} entries, which is the limit.")
-        actions = [action for action, _ in pairs]
-        refuse_repeats(map(str, actions))
-        names = list(map(str, classes))
-        if (order := match_columns(own := _named_classes(pairs), names)) is not None:
-            names = [own[place] for place in order]
-        return cls(actions, np.array([_row(action, row, names) for action, row in pairs]))
 
-    def cheapest(self, probs: Floats) -> tuple[NDArray[np.int64], Floats]:
-        """Each row's action, and its expected cost. A tie goes to the first action."""
-        xp = namespace(probs)
-        expected = probs @ xp.asarray(self.costs.T)
-        lowest = xp.min(expected, axis=1, keepdims=True)
-        # Rounding differs between batches, and must not break a tie.
-        is_lowest = expected <= lowest + 1e-12 * xp.abs(lowest)
-        return xp.argmax(xp.astype(is_lowest, xp.int64), axis=1), lowest[:, 0]
+def _cost_table(given: ArrayLike, classes: Sequence[Any]) -> Costs:
+    """Read costs from an array, a data frame or a dict by action, as `decide` describes."""
+    pairs = _rows_by_action(given, classes)
+    if len(pairs) < 2:
+        raise InputError(f"A choice takes at least two actions, and the table has {len(pairs)}.")
+    if len(pairs) * len(classes) > _MAX_COSTS:
+        raise InputError(f"The table has over {_MAX_COSTS:,} entries, which is the limit.")
+    actions = [action for action, _ in pairs]
+    refuse_repeats(map(str, actions))
+    names = list(map(str, classes))
+    if (order := match_columns(own := _named_classes(pairs), names)) is not None:
+        names = [own[place] for place in order]
+    return Costs(actions, np.array([_row(action, row, names) for action, row in pairs]))
 
 
 def decide(probs: ArrayLike, costs: ArrayLike, *, classes: ArrayLike = None) -> NDArray[Any]:
-    """The cheapest action for each row: the one with the lowest sum of probability times cost.
+    """Return the action with the lowest expected cost for each row.
 
     Parameters
     ----------
@@ -71,8 +68,9 @@ def decide(probs: ArrayLike, costs: ArrayLike, *, classes: ArrayLike = None) -> 
         way round, such as "true" and "predicted". A dict has the actions as keys, each with a dict
         or series by class, a list, or one number for every class.
     classes : sequence, optional
-        The names of `probs`' columns, in order. By default their own: a lone column is that of the
-        class which it is named after, or of "yes". Costs that name classes need such names.
+        The classes of the columns of `probs`. By default they are the columns' own names. A single
+        column belongs to the class that it is named after, or else to "yes". If the costs name
+        classes, the columns need names too.
 
     Returns
     -------
@@ -97,7 +95,7 @@ def decide(probs: ArrayLike, costs: ArrayLike, *, classes: ArrayLike = None) -> 
                 "Each row of probabilities lists the classes in its own order, so name the class "
                 "of each cost, or give the costs' order with classes=."
             )
-        table = CostTable.of(costs, names or _unnamed_classes(probs, matrix.shape[1], costs))
+        table = _cost_table(costs, names or _unnamed_classes(probs, matrix.shape[1], costs))
     is_mixed = len(set(map(type, table.actions))) > 1
     return np.asarray(
         np.array(table.actions, object if is_mixed else None)[table.cheapest(matrix)[0]]
@@ -105,17 +103,17 @@ def decide(probs: ArrayLike, costs: ArrayLike, *, classes: ArrayLike = None) -> 
 
 
 def _rows_by_action(given: ArrayLike, classes: Sequence[Any]) -> list[tuple[Any, Any]]:
-    """A row is a dict if it names its classes."""
+    """Return (action, costs) pairs. The costs are a dict if the table names their classes."""
     if hasattr(given, "columns"):
         return _rows_of_frame(given, classes)
     if isinstance(given, Mapping):
         return [(action, _series_as_dict(row)) for action, row in given.items()]
     if isinstance(given, list | tuple) and any(hasattr(row, "keys") for row in given):
         return list(enumerate(map(_series_as_dict, given)))
-    with explaining("It must be a table of numbers", TypeError, ValueError):
+    with explaining("The costs must be a table of numbers", TypeError, ValueError):
         matrix = to_numpy(given).astype(np.float64)
     if matrix.ndim != 2:
-        raise InputError(f"It must have the shape (actions, classes), not {matrix.shape}.")
+        raise InputError(f"The table must have the shape (actions, classes), not {matrix.shape}.")
     return list(enumerate(matrix))
 
 
@@ -139,13 +137,13 @@ def _rows_of_frame(frame: Any, classes: Sequence[Any]) -> list[tuple[Any, Any]]:
     if rows_are_classes(actions, names, row_title, getattr(frame.columns, "name", None)):
         actions, names, rows = names, actions, list(map(tuple, columns.values()))
     if names in ([*range(len(names))], [f"column_{place}" for place in range(len(names))]):
-        return list(zip(actions, rows, strict=True))  # pandas' and polars' default names
+        return list(zip(actions, rows, strict=True))  # The columns have only default names.
     refuse_repeats(map(str, names))
     return [(x, dict(zip(names, row, strict=True))) for x, row in zip(actions, rows, strict=True)]
 
 
 def _series_as_dict(row: Any) -> Any:
-    """The default index 0, 1, 2, ... names nothing."""
+    """Convert a pandas series to a dict, unless it has only the default index 0, 1, 2, ..."""
     if not hasattr(row, "to_dict") or list(row.index) == list(range(len(row))):
         return row
     refuse_repeats(map(str, row.index))
@@ -157,7 +155,7 @@ def _named_classes(pairs: list[tuple[Any, Any]]) -> list[str]:
 
 
 def _unnamed_classes(probs: ArrayLike, count: int, costs: ArrayLike) -> list[str]:
-    """The names that the costs have for the columns of `probs`, in their order."""
+    """Return the cost table's name for each column of `probs`, which has no names itself."""
     numbers, named = list(map(str, range(count))), _named_classes(_rows_by_action(costs, []))
     if not named or set(named) & set(numbers):
         return numbers
@@ -166,7 +164,7 @@ def _unnamed_classes(probs: ArrayLike, count: int, costs: ArrayLike) -> list[str
         return [named[1 - event], named[event]]
     numbered = column_numbers(named)
     if numbered is None or sorted(numbered) not in ([*range(count)], [*range(1, count + 1)]):
-        raise InputError("It names classes, so say which column each is, with classes=.")
+        raise InputError("The table names classes, so say which column is which, with classes=.")
     return [named[place] for place in own_order(named)]
 
 

@@ -1,7 +1,5 @@
 """`calibayes.PredictionSets` and `calibayes.AutoAccept`."""
 
-from os import PathLike
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -10,88 +8,60 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.utils.validation import check_is_fitted
 
 from calibayes.calibrators.anchored.calibrator import AnchoredBNN
-from calibayes.calibrators.base import Calibrator
-from calibayes.calibrators.inputs import labelled_rows, masked_logits, rows_to_fit
-from calibayes.calibrators.predicting import predict_logits
-from calibayes.calibrators.scikit_learn import WrapsCalibrator, takes_x_and_y
+from calibayes.calibrators.base import Calibrator, calibrator_of, fit_rows, rows_to_fit, with_model
+from calibayes.calibrators.estimator import ModelEstimator, model_of
+from calibayes.calibrators.scikit_learn import takes_x_and_y
 from calibayes.data.arrays import Floats, ScoreKind
 from calibayes.data.containers import ArrayLike
 from calibayes.decisions.checking import check_decisions
-from calibayes.decisions.exporting import to_onnx
-from calibayes.decisions.fitting import add_rules, fit_with_rules
-from calibayes.decisions.rules import Rules, rules_of, unrepaired_probs
+from calibayes.decisions.fitting import add_policies, fit_with_policies
 from calibayes.decisions.settings import DecisionSettings
 from calibayes.errors import InputError, warn
-from calibayes.metrics.decisions import WITHDRAWN
+from calibayes.model.model import Model, P
+from calibayes.model.policies import Acceptance, Sets
 from calibayes.settings import Seed, Settings, seed_of, validate
-from calibayes.storage.atomic import write_bytes
 
 
 class _Seeded(Settings):
     random_state: Seed | None
 
 
-class Decisions(WrapsCalibrator):
-    """A calibrator with its decisions, as `calibayes fit` or the pipeline saved them.
+class Decisions(ModelEstimator):
+    """A calibrator with several decisions or with costs, from `calibayes fit` or the pipeline.
 
     Attributes
     ----------
     calibrator_ : calibrator
-    classes_ : array of shape (C,)
+        The fitted calibrator.
     """
 
+    calibrator_: Calibrator
+
     @property
-    def classes_(self) -> NDArray[Any]:
-        return self.calibrator_.classes_
-
-    @takes_x_and_y
-    def predict_proba(self, scores: ArrayLike) -> Floats:
-        """`calibrator_`'s (n, C) probabilities."""
-        return self._fitted().predict_proba(scores)
-
-    def columns(self, scores: ArrayLike) -> dict[str, NDArray[Any]]:
-        """The (n,) columns that `calibayes apply` adds for the decisions, by their names."""
-        rules, (probs, unrepaired) = self._rules(), self._probabilities(scores)
-        return rules.columns(probs, self.classes_, unrepaired)
-
-    def save(self, path: str | PathLike[str]) -> None:
-        """Write one safetensors file, for `calibayes.load` and every command."""
-        self._fitted().save(path)
-
-    def to_onnx(self, path: str | PathLike[str]) -> None:
-        """As `calibayes export` does: the decisions are further outputs."""
-        write_bytes(Path(path).expanduser(), to_onnx(self._fitted())[0])
-
-    def _fitted(self) -> Calibrator:
-        return self.calibrator_
-
-    def _probabilities(self, scores: ArrayLike) -> tuple[Floats, Floats | None]:
-        """Return the served probabilities, and any others that the thresholds apply to."""
-        logits = masked_logits(calibrator := self._fitted(), scores)
-        return predict_logits(calibrator, logits), unrepaired_probs(calibrator, logits)
-
-    def _rules(self) -> Rules:
-        rules = rules_of(self._fitted())
-        if rules is None:
-            raise InputError(
-                "`calibrator_` was fitted again, which voids the decisions. Fit these."
-            )
-        if rules.is_withdrawn:
-            warn(WITHDRAWN)
-        return rules
+    def model_(self) -> Model:
+        """The fitted model. Its class is internal, and may change between releases."""
+        if not hasattr(self, "calibrator_"):
+            check_is_fitted(self)
+        return self.calibrator_.model_
 
 
 class _Thresholded(Decisions, BaseEstimator):  # type: ignore[misc]
-    calibrator: Calibrator | None
+    calibrator: ModelEstimator | None
 
     @takes_x_and_y
     def fit(self, scores: ArrayLike, labels: ArrayLike) -> Self:
-        """Learn from rows like those to come, which the classifier was not trained on.
+        """Fit on labelled rows like the future rows, which the classifier was not trained on.
 
         Parameters
         ----------
         scores : array of shape (n, C), or (n,) for the second of two classes
+            The classifier's scores.
         labels : array of shape (n,)
+            The true classes, as names or as column numbers.
+
+        Returns
+        -------
+        self
         """
         name, own = type(self).__name__, self.get_params(deep=False)
         asked = {key: own[key] for key in own.keys() & DecisionSettings.model_fields.keys()}
@@ -100,61 +70,72 @@ class _Thresholded(Decisions, BaseEstimator):  # type: ignore[misc]
             raise InputError(f"{name}: its first argument must be a number, not None.")
         seed = seed_of(validate(_Seeded, {"random_state": own["random_state"]}, name))
         given = AnchoredBNN(random_state=seed) if self.calibrator is None else self.calibrator
-        if not isinstance(given, Calibrator):
-            raise InputError(f"calibrator: must be one of calibayes's, not {type(given).__name__}.")
-        if given.__sklearn_is_fitted__():
-            if own["scores"] not in (None, given.scores):
-                raise InputError(f"scores: the calibrator was fitted on {given.scores}.")
-            if own["classes"] is not None and not np.array_equal(own["classes"], given.classes_):
-                raise InputError("classes: a fitted calibrator has its own. Leave this out.")
-            held = labelled_rows(given, scores, labels)
-            self.calibrator_ = add_rules(given, held, settings, seed)
-        else:
+        if isinstance(given, Calibrator) and not given.__sklearn_is_fitted__():
             stated = {key: own[key] for key in ("scores", "classes") if own[key] is not None}
             new = clone(given).set_params(**stated)
-            data, layout = rows_to_fit(new, scores, labels, None)
-            self.calibrator_, held = fit_with_rules(new, data, settings, seed, layout)
-        figures = check_decisions(self.calibrator_, held) if settings.coverage else None
+            rows, like = rows_to_fit(new, scores, labels)
+            model, held = fit_with_policies(
+                lambda some: fit_rows(new, some, like).model_, rows, settings, seed
+            )
+            self.calibrator_ = with_model(new, model)
+        else:
+            model = model_of(given, "calibrator")
+            if own["scores"] not in (None, model.input.kind):
+                raise InputError(f"scores: the calibrator was fitted on {model.input.kind}.")
+            if own["classes"] is not None and not np.array_equal(own["classes"], model.classes):
+                raise InputError(
+                    "classes: a fitted calibrator has its own. Leave this setting out."
+                )
+            model = add_policies(model, held := model.input.rows(scores, labels), settings, seed)
+            self.calibrator_ = calibrator_of(model)
+        figures = check_decisions(model, held) if settings.coverage else None
         if figures and figures.sets and (sentences := figures.sets.describe_undercovered()):
             warn(" ".join(sentences))
         return self
 
-    def _fitted(self) -> Calibrator:
-        check_is_fitted(self)
-        return self.calibrator_
+    def _policy(self, kind: type[P]) -> P:
+        if (policy := self._deciding_model().policy(kind)) is None:
+            raise InputError(
+                "`calibrator_` was fitted again, which removed its threshold. Call `fit` on this "
+                f"{type(self).__name__} instead."
+            )
+        return policy
 
-    def _output(self, scores: ArrayLike, name: str) -> NDArray[np.bool_]:
-        return np.asarray(self._rules().outputs(*self._probabilities(scores))[name])
+    def _decide(self, scores: ArrayLike, kind: type[P]) -> NDArray[np.bool_]:
+        self._policy(kind)
+        logits = (model := self.model_).input.logits(scores)
+        decisions = model.decide(model.predict(logits), logits)
+        return np.asarray(decisions["in_set" if kind is Sets else "accepted"])
 
 
 class PredictionSets(_Thresholded):
-    """For each row, a set of classes that holds the true one with the stated chance.
+    """Conformal prediction sets, which contain the true class with a guaranteed probability.
 
-    A third of the rows fit the calibrator, and the others set the threshold. The chance is over
-    those rows and the new one, if all are drawn alike. Shift voids it. If the sets often miss
-    some class, as they can when it is rare, `fit` warns and names the class.
+    A third of the rows fit the calibrator, and the other rows set the threshold. The probability is
+    taken over those rows and the new row, and assumes that all come from one distribution, so a
+    shift voids the guarantee. If the sets often miss some class, as they can when the class is
+    rare, `fit` warns and names the class.
 
     Parameters
     ----------
     coverage : float from 0.5 to below 1
+        The probability that a new row's set contains its true class.
     per_class : bool
-        Whether the chance holds within each true class. Each then needs 1 / (1 - coverage) - 1
-        rows, the sets are larger, and the calibrator gets a fifth of the rows.
+        Whether the coverage holds within each true class. Each class then needs
+        1 / (1 - coverage) - 1 rows, the sets are larger, and a fifth of the rows fit the
+        calibrator.
     calibrator : calibrator, optional
-        By default `AnchoredBNN()`. One that was fitted on other rows is used as it is, but
-        scikit-learn's `clone` undoes that fit.
+        The default is `AnchoredBNN()`. A calibrator or `ShiftAware` that was fitted on other rows
+        is used as it is, but scikit-learn's `clone` discards that fit.
     scores, classes : optional
-        As for a calibrator, in place of its own.
+        If given, these replace the calibrator's settings of the same names.
     random_state : int or None
-        Seeds the split, and the default calibrator.
+        The seed of the split and of the default calibrator.
 
     Attributes
     ----------
     calibrator_ : calibrator
-    classes_ : array of shape (C,)
-    threshold_ : float, or array of shape (C,)
-        The least probability of a member. The top class is always one, and if that is enough to
-        cover, this is infinite.
+        The fitted calibrator.
 
     Examples
     --------
@@ -170,7 +151,7 @@ class PredictionSets(_Thresholded):
         coverage: float = 0.95,
         *,
         per_class: bool = False,
-        calibrator: Calibrator | None = None,
+        calibrator: ModelEstimator | None = None,
         scores: ScoreKind | None = None,
         classes: ArrayLike = None,
         random_state: int | None = 0,
@@ -184,43 +165,41 @@ class PredictionSets(_Thresholded):
 
     @property
     def threshold_(self) -> float | Floats:
-        least = np.array(self._rules().least_probs)
-        least[least > 1] = np.inf
-        return float(least[0]) if len(least) == 1 else least
+        """The probability at which a class joins a set, with `per_class` one for each class.
+
+        The top class is always in the set. If that alone gives the coverage, this is infinite.
+        """
+        found = np.where((stored := self._policy(Sets).thresholds) > 1, np.inf, stored)
+        return float(found[0]) if len(found) == 1 else found
 
     @takes_x_and_y
     def predict(self, scores: ArrayLike) -> NDArray[np.bool_]:
-        """(n, C) flags, in the order of `classes_`. No row is empty."""
-        return self._output(scores, "in_set")
+        """Return (n, C) flags of the classes in each row's set. No set is empty."""
+        return self._decide(scores, Sets)
 
 
 class AutoAccept(_Thresholded):
-    """Accept as many rows as can be, with a proven error rate. The rest are for review.
+    """Accept as many predictions as possible at a guaranteed error rate, and leave the rest.
 
-    The prediction of an accepted row is `calibrator_.predict`'s. A third of the rows fit the
-    calibrator, and the others prove the threshold. With the stated confidence over those, the error
-    rate among all accepted rows that are drawn like them is at most `max_error`. Shift voids that.
-    If that rate cannot be proven, no row is accepted, and `fit` warns and names a rate that can.
+    The prediction of an accepted row is that of `calibrator_.predict`. A third of the rows fit the
+    calibrator, and the other rows prove the threshold. With the stated confidence, the error rate
+    among accepted rows from the same distribution is at most `max_error`. A shift voids the
+    guarantee. If the rate cannot be proven, no row is accepted, and `fit` warns and names a rate
+    that can be proven.
 
     Parameters
     ----------
     max_error : float above 0, and at most 0.5
+        The highest allowed share of wrong predictions among the accepted rows.
     confidence : float between 0.5 and 1
+        The confidence level of the guarantee, taken over the fitted rows.
     calibrator, scores, classes, random_state
-        As for `PredictionSets`.
+        These have the same meaning as for `PredictionSets`.
 
     Attributes
     ----------
     calibrator_ : calibrator
-    classes_ : array of shape (C,)
-    threshold_ : float
-        The least confidence of an accepted row, before any repairs by a monitor. It is infinite if
-        no row is accepted.
-    rows_needed_ : int
-        If none is, about how many labelled rows a proof would need. It is 0 if the proof held.
-    provable_error_, provable_share_ : float or None
-        If none is, a higher `max_error` that the same rows prove, and the share of them that it
-        accepts. Both are None if the proof held. They are None and 0 if no rate can be proven.
+        The fitted calibrator.
 
     Examples
     --------
@@ -236,7 +215,7 @@ class AutoAccept(_Thresholded):
         max_error: float = 0.02,
         confidence: float = 0.95,
         *,
-        calibrator: Calibrator | None = None,
+        calibrator: ModelEstimator | None = None,
         scores: ScoreKind | None = None,
         classes: ArrayLike = None,
         random_state: int | None = 0,
@@ -250,41 +229,45 @@ class AutoAccept(_Thresholded):
 
     @property
     def threshold_(self) -> float:
-        rules = self._rules()
-        return np.inf if rules.accepts_none else rules.least_confidence
+        """The lowest confidence of an accepted row, or infinity if no row is accepted.
+
+        The threshold applies to the probabilities before any repairs by a monitor.
+        """
+        return np.inf if (gate := self._policy(Acceptance)).accepts_none else gate.threshold
 
     @property
     def rows_needed_(self) -> int:
-        return self._rules().rows_needed
+        """About how many labelled rows a proof of `max_error` needs, or 0 if the proof held."""
+        return self._policy(Acceptance).rows_needed
 
     @property
     def provable_error_(self) -> float | None:
-        return self._rules().provable_error
+        """If no row is accepted, a higher `max_error` that the same rows prove, if there is one."""
+        return self._policy(Acceptance).provable_error
 
     @property
     def provable_share_(self) -> float | None:
-        return self._rules().provable_share
+        """The share of rows accepted at `provable_error_`; 0 if no rate can be proven.
+
+        It is None if the proof of `max_error` held.
+        """
+        return self._policy(Acceptance).provable_share
 
     @takes_x_and_y
     def predict(self, scores: ArrayLike) -> NDArray[np.bool_]:
-        """(n,) flags: whether each row is accepted."""
-        return self._output(scores, "accepted")
+        """Return (n,) flags that mark the accepted rows."""
+        return self._decide(scores, Acceptance)
 
 
-def as_estimator(calibrator: Calibrator) -> Calibrator | Decisions:
-    """What a file holds, as the class that would have saved it."""
-    if (rules := rules_of(calibrator)) is None:
-        return calibrator
-    asked, found = rules.settings, Decisions()
-    shared: dict[str, Any] = {"calibrator": clone(calibrator), "random_state": rules.seed}
-    if asked.coverage is not None and asked.max_error is None:
-        found = PredictionSets(asked.coverage, per_class=asked.per_class, **shared)
-    elif asked.max_error is not None and asked.coverage is None:
-        found = AutoAccept(asked.max_error, asked.confidence, **shared)
+def as_estimator(model: Model) -> Calibrator | Decisions:
+    """Return the public estimator whose `fit` makes a model with these policies."""
+    calibrator, found = calibrator_of(model), Decisions()
+    match model.thresholds:
+        case [Sets() as sets]:
+            shared: dict[str, Any] = {"calibrator": clone(calibrator), "random_state": sets.seed}
+            found = PredictionSets(sets.coverage, per_class=sets.per_class, **shared)
+        case [Acceptance() as gate]:
+            shared = {"calibrator": clone(calibrator), "random_state": gate.seed}
+            found = AutoAccept(gate.max_error, gate.confidence, **shared)
     found.calibrator_ = calibrator
-    return found
-
-
-def carrier_of(model: Any) -> Any:
-    """The calibrator that carries a model's decisions, or any other model as it is."""
-    return model._fitted() if isinstance(model, Decisions) else model
+    return found if model.policies else calibrator

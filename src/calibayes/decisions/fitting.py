@@ -1,194 +1,152 @@
-"""Making rules. No row that sets a threshold has any part in the calibrator."""
+"""Fitting a model's policies. No row that sets a threshold is used to fit the calibrator."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
-from numpy.typing import NDArray
 
-from calibayes.calibrators.base import Calibrator
-from calibayes.calibrators.fitted_rows import is_too_coarse_to_tell, share_fitted_on
-from calibayes.calibrators.fitting import C, fit_rows
-from calibayes.calibrators.inputs import InputLayout
-from calibayes.calibrators.predicting import predict_logits
 from calibayes.data.arrays import Floats, row_blocks
 from calibayes.data.rows import Rows
 from calibayes.decisions import acceptance, sets
-from calibayes.decisions.costs import CostTable
-from calibayes.decisions.rules import Rules, with_rules
+from calibayes.decisions.costs import cost_policy
 from calibayes.decisions.settings import DecisionSettings
 from calibayes.errors import InputError, explaining, warn
+from calibayes.model.model import Model
+from calibayes.model.policies import NEVER, Acceptance, Policy, Sets
 
-#: The calibrator's share of the rows. Thresholds gain more from a row than it does.
-_TO_FIT, _TO_FIT_PER_CLASS = 1 / 3, 1 / 5
-_TO_PLAN = 0.1  # of the rows order the tests, where the calibrator is fitted already
+#: The calibrator's share of the rows. The thresholds gain more from a row than the calibrator does.
+_FIT_SHARE, _FIT_SHARE_PER_CLASS = 1 / 3, 1 / 5
+_PLANNING_SHARE = 0.1  # With a fitted calibrator, this share of the rows orders the tests.
 
 
-def first_rules(settings: DecisionSettings, classes: NDArray[np.generic], seed: int) -> Rules:
-    """With the costs, and no thresholds yet."""
-    if settings.coverage is not None and settings.coverage < sets.MIN_COVERAGE:
+def initial_policies(settings: DecisionSettings, rows: Rows, seed: int) -> list[Policy]:
+    """Validate the requested decisions, and return their policies without any thresholds yet."""
+    if settings.has_thresholds and not rows.task.is_exclusive:
         raise InputError(
-            f"A coverage of {settings.coverage:g} would let most sets miss the true class. The "
-            f"coverage is 1 minus alpha: to miss at most {100 * settings.coverage:g}% of rows, ask "
-            f"for {1 - settings.coverage:g}."
+            "Prediction sets and auto-accept need one true class per row, and these rows are "
+            "multi-label. Use costs to get a decision for each label."
         )
-    if settings.max_error is not None and settings.max_error > acceptance.MAX_ERROR_RATE:
-        raise InputError(
-            f"An error rate of {settings.max_error:g} would let most accepted rows be wrong. For "
-            f"{100 * settings.max_error:g}% of them to be right, ask for a maximum error of "
-            f"{1 - settings.max_error:g}."
-        )
-    rules = Rules(settings=settings.model_copy(update={"costs": None}), seed=seed)
+    policies: list[Policy] = []
+    if (coverage := settings.coverage) is not None:
+        if coverage < sets.MIN_COVERAGE:
+            raise InputError(
+                f"A coverage of {coverage:g} would let most sets miss the true class. The coverage "
+                f"is 1 minus alpha: to miss at most {100 * coverage:g}% of rows, ask for "
+                f"{1 - coverage:g}."
+            )
+        policies.append(Sets(coverage, settings.per_class, seed=seed))
+    if (error := settings.max_error) is not None:
+        if error > acceptance.MAX_ERROR_RATE:
+            raise InputError(
+                f"An error rate of {error:g} would let most accepted rows be wrong. For "
+                f"{100 * error:g}% of them to be right, ask for a maximum error of {1 - error:g}."
+            )
+        policies.append(Acceptance(error, settings.confidence, seed=seed))
     if settings.costs is not None:
         with explaining("costs", InputError):
-            table = CostTable.of(settings.costs, classes.tolist())
-        rules.actions, rules.costs = list(map(str, table.actions)), table.costs.tolist()
-    return rules
+            policies.append(cost_policy(settings.costs, rows))
+    return policies
 
 
-def fit_with_rules(
-    calibrator: C,
-    data: Rows,
-    settings: DecisionSettings,
-    seed: int,
-    layout: InputLayout | None = None,
-) -> tuple[C, Rows]:
-    """Fit it, and return a copy that carries the rules, and the rows that it has not seen."""
-    rules = first_rules(settings, data.classes, seed)
+def fit_with_policies(
+    fit: Callable[[Rows], Model], rows: Rows, settings: DecisionSettings, seed: int
+) -> tuple[Model, Rows]:
+    """Fit a model and its policies, and return the model and the rows that `fit` did not get."""
+    policies = initial_policies(settings, rows, seed)
     if not settings.has_thresholds:
-        return with_rules(fit_rows(calibrator, data, layout), rules), data.take(slice(0))
-    fitted, held = split_rows(data, settings, seed)
-    rules = _thresholds(fit_rows(calibrator, fitted, layout), rules, fitted, held, len(data))
-    _warn_if_none_is_accepted(rules)
-    return with_rules(calibrator, rules), held
+        return fit(rows).with_policies(policies), rows.take(slice(0))
+    fitted, held = split_rows(rows, settings, seed)
+    model = _with_thresholds(fit(fitted).with_policies(policies), fitted, held, len(rows))
+    return _warn_if_none_is_accepted(model), held
 
 
-def add_rules(calibrator: C, data: Rows, settings: DecisionSettings, seed: int) -> C:
-    """For a calibrator that was fitted on other rows."""
-    rules = first_rules(settings, data.classes, seed)
-    if settings.has_thresholds:
-        if share_fitted_on(calibrator, data):
-            raise InputError(
-                "The calibrator was fitted on these rows, or on many of them, which would void the "
-                "guarantee. Give other rows, or a calibrator that is not fitted yet."
-            )
-        if is_too_coarse_to_tell(calibrator):
-            warn(
-                "These scores are too coarse to tell whether the calibrator was fitted on the same "
-                "rows. If it was, the guarantee is void."
-            )
-        _check_rows(data, data, settings)
-        _warn_if_none_is_accepted(rules := renew_rules(calibrator, rules, data, seed))
-    return with_rules(calibrator, rules)
+def add_policies(model: Model, rows: Rows, settings: DecisionSettings, seed: int) -> Model:
+    """Replace the policies of a model that was fitted on other rows than these."""
+    model = model.with_policies(initial_policies(settings, rows, seed))
+    if not settings.has_thresholds:
+        return model
+    if model.share_fitted_on(rows):
+        raise InputError(
+            "The calibrator was fitted on these rows, or on many of them, which would void the "
+            "guarantee. Give other rows, or a calibrator that is not fitted yet."
+        )
+    if model.row_hashes and model.row_hashes.is_too_coarse:
+        warn(
+            "These scores are too coarse to tell whether the calibrator was fitted on the same "
+            "rows. If it was, the guarantee is void."
+        )
+    _check_rows(rows, rows, settings)
+    return _warn_if_none_is_accepted(set_thresholds(model, rows, seed))
 
 
-def renew_rules(calibrator: Calibrator, rules: Rules, data: Rows, seed: int) -> Rules:
-    """From rows that it has not seen. Where they are too few, it promises by doing nothing."""
-    order = np.random.RandomState(seed).permutation(len(data))
-    count = 0 if rules.settings.max_error is None else math.ceil(_TO_PLAN * len(data))
-    planning, held = data.take(order[:count]), data.take(order[count:])
-    return _thresholds(calibrator, rules, planning, held, len(data))
+def set_thresholds(model: Model, rows: Rows, seed: int) -> Model:
+    """Set a model's thresholds on rows that it was not fitted on.
+
+    If the rows are too few, the guarantees are met by accepting no row and excluding no class.
+    """
+    order = rows.random_order(seed)
+    count = math.ceil(_PLANNING_SHARE * len(rows)) if model.policy(Acceptance) else 0
+    return _with_thresholds(model, rows.take(order[:count]), rows.take(order[count:]), len(rows))
 
 
-def split_rows(data: Rows, settings: DecisionSettings, seed: int) -> tuple[Rows, Rows]:
-    """At random: the rows for the calibrator, and those for the thresholds."""
-    order = np.random.RandomState(seed).permutation(len(data))
-    count = math.ceil(len(data) * (_TO_FIT_PER_CLASS if settings.per_class else _TO_FIT))
-    fewest = sets.fewest_rows(settings.coverage) if settings.coverage else 0
-    is_held = np.arange(len(data)) < max(len(data) - count, min(fewest, len(data) - 1))
-    if settings.per_class and settings.max_error is None:  # its rows need not be a fair mix
-        labels = data.labels[order]
-        for label in np.flatnonzero(np.bincount(labels, is_held) < fewest):
-            is_held[np.flatnonzero(labels == label)[:fewest]] = True
+def split_rows(rows: Rows, settings: DecisionSettings, seed: int) -> tuple[Rows, Rows]:
+    """Split the rows at random into those for the calibrator and those for the thresholds."""
+    order = rows.random_order(seed)
+    count = math.ceil(len(rows) * (_FIT_SHARE_PER_CLASS if settings.per_class else _FIT_SHARE))
+    needed = sets.min_rows(settings.coverage) if settings.coverage else 0
+    is_held = np.arange(len(rows)) < max(len(rows) - count, min(needed, len(rows) - 1))
+    # Per-class thresholds need no representative mix of classes, so rare classes are topped up.
+    if settings.per_class and settings.max_error is None:
+        labels = rows.labels[order]
+        for label in np.flatnonzero(np.bincount(labels, is_held) < needed):
+            is_held[np.flatnonzero(labels == label)[:needed]] = True
         is_held[-1] &= not is_held.all()
-    fitted, held = data.take(order[~is_held]), data.take(order[is_held])
-    _check_rows(data, held, settings)
+    fitted, held = rows.take(order[~is_held]), rows.take(order[is_held])
+    _check_rows(rows, held, settings)
     return fitted, held
 
 
-def _check_rows(data: Rows, held: Rows, settings: DecisionSettings) -> None:
+def _check_rows(rows: Rows, held: Rows, settings: DecisionSettings) -> None:
     if settings.coverage is None:
         return
-    fewest = sets.fewest_rows(settings.coverage)
-    need = f"A coverage of {settings.coverage:g} takes {fewest:,} rows"
-    if len(held) < fewest:
-        raise InputError(f"{need} besides the calibrator's, and there are {len(data):,} in all.")
-    counts = np.bincount(held.labels, minlength=len(data.classes))
-    if settings.per_class and (few := np.count_nonzero(counts < fewest)):
-        name, total = data.classes.tolist()[counts.argmin()], np.sum(data.labels == counts.argmin())
+    needed = sets.min_rows(settings.coverage)
+    need = f"A coverage of {settings.coverage:g} takes {needed:,} rows"
+    if len(held) < needed:
+        raise InputError(f"{need} besides the calibrator's, and there are {len(rows):,} in all.")
+    counts = np.bincount(held.labels, minlength=len(rows.classes))
+    if settings.per_class and (few := np.count_nonzero(counts < needed)):
+        name, total = rows.classes.tolist()[counts.argmin()], np.sum(rows.labels == counts.argmin())
         left = f", of which {counts.min()} are not the calibrator's" if counts.min() < total else ""
         raise InputError(
             f"{need} of each class, and {few:,} class(es) have too few: {name!r} has {total}"
-            f"{left}. Label more, lower the coverage, or ask for it over all classes together."
+            f"{left}. Label more rows, lower the coverage, or ask for it over all classes together."
         )
 
 
-def _thresholds(
-    calibrator: Calibrator, rules: Rules, planning: Rows, held: Rows, total: int
-) -> Rules:
-    settings, new = rules.settings, rules.withdrawn()
-    confidences, scores = _summaries(calibrator, held)
-    new.rows = len(held)
-    if settings.coverage is not None:
-        groups = [scores]
-        if settings.per_class:
-            groups = [scores[held.labels == label] for label in range(len(held.classes))]
-        new.set_rows = list(map(len, groups))
-        new.least_probs = [sets.threshold(each, settings.coverage) for each in groups]
-    if settings.max_error is not None:
-        target = settings.max_error, settings.confidence
-        planned, their_scores = _summaries(calibrator, planning)
-        ladder = acceptance.Ladder.of(planned, their_scores < sets.NEVER)
-        new.least_confidence = ladder.lowest_proven(confidences, scores < sets.NEVER, *target)
-        if new.accepts_none:
-            fewest, likely = acceptance.fewest_rows(*target), ladder.rows_to_prove(*target)
-            new.is_out_of_reach = likely is None and len(held) >= fewest
-            needed = max(likely or fewest, 1.5 * len(held)) / max(len(held) / total, 0.5)
-            new.rows_needed = _round_up(needed)
-            provable = ladder.provable_error(confidences, scores < sets.NEVER, *target)
-            new.provable_error, new.provable_share = provable or (None, 0)
-    return new
+def _with_thresholds(model: Model, planning: Rows, held: Rows, total: int) -> Model:
+    confidences, scores = _conformity(model, held)
+    policies = [each.withdrawn() for each in model.policies]
+    for place, each in enumerate(policies):
+        if isinstance(each, Sets):
+            policies[place] = sets.fit_sets(each, scores, held)
+        elif isinstance(each, Acceptance):
+            planned, planned_scores = _conformity(model, planning)
+            grid = acceptance.ThresholdGrid.of(planned, planned_scores < NEVER)
+            policies[place] = grid.fit(each, confidences, scores < NEVER, total)
+    return model.with_policies(policies)
 
 
-def _summaries(calibrator: Calibrator, data: Rows) -> tuple[Floats, Floats]:
-    """Each row's confidence, and its `label_scores`."""
-    confidences, scores = np.empty((2, len(data)))
-    for rows in row_blocks(data.scores, 2**20):
-        probs = predict_logits(calibrator, data.take(rows).logits)
-        confidences[rows] = probs.max(axis=1)
-        scores[rows] = sets.label_scores(probs, data.labels[rows])
+def _conformity(model: Model, rows: Rows) -> tuple[Floats, Floats]:
+    """Return each row's confidence and its conformal score, predicting in blocks to save memory."""
+    confidences, scores = np.empty((2, len(rows)))
+    for block in row_blocks(rows.scores, 2**20):
+        probs = model.predict(rows.take(block).logits)
+        confidences[block] = probs.max(axis=1)
+        scores[block] = sets.label_scores(probs, rows.labels[block])
     return confidences, scores
 
 
-def _round_up(count: float) -> int:
-    """To two digits."""
-    unit = 10 ** max(0, math.floor(math.log10(count)) - 1)
-    return int(math.ceil(count / unit) * unit)
-
-
-def why_none_is_accepted(rules: Rules) -> str:
-    """Explain why the requested error rate was not proven, and name a rate that can be."""
-    target = f"an error rate of at most {100 * (rules.settings.max_error or 0):g}%"
-    if rules.is_out_of_reach:
-        text = (
-            f"No row is accepted: even the most confident are not expected to have {target}, so "
-            "more rows are unlikely to prove it."
-        )
-    else:
-        text = (
-            f"No row is accepted, since {target} could not be proven. That would need about "
-            f"{rules.rows_needed:,} labelled rows."
-        )
-    if (rate := rules.provable_error) is not None:
-        return (
-            f"{text} The same labelled rows can prove an error rate of {100 * rate:g}%, which "
-            f"accepts {rules.provable_share:.1%} of rows: fit again with --max-error {rate:g} "
-            "(max_error in Python and params.yaml)."
-        )
-    if rules.provable_share == 0:
-        return f"{text} These rows support no other rate up to {acceptance.MAX_ERROR_RATE:.0%}."
-    return text
-
-
-def _warn_if_none_is_accepted(rules: Rules) -> None:
-    if rules.settings.max_error is not None and rules.accepts_none:
-        warn(why_none_is_accepted(rules))
+def _warn_if_none_is_accepted(model: Model) -> Model:
+    if (gate := model.policy(Acceptance)) and gate.accepts_none:
+        warn(acceptance.why_none_is_accepted(gate))
+    return model

@@ -1,47 +1,60 @@
-"""Prediction sets: the top class, and every class whose probability reaches a threshold.
+"""Thresholds for prediction sets, by split conformal prediction.
 
-This is the rule of Sadinle, Lei and Wasserman, "Least Ambiguous Set-Valued Classifiers with Bounded
-Error Levels", with a split-conformal threshold. A row's score is its label's probability, or
-`NEVER` if the label is its top class. Among n + 1 exchangeable rows, the last scores below the
-k-th lowest of the others with a chance of at most k / (n + 1).
+The sets are those of Sadinle, Lei and Wasserman, "Least Ambiguous Set-Valued Classifiers with
+Bounded Error Levels". A row's score is its label's probability, or `NEVER` if the label is its top
+class. Among n + 1 exchangeable rows, the last row scores below the k-th lowest of the other rows
+with a probability of at most k / (n + 1).
 """
 
 import math
+from dataclasses import replace
 
 import numpy as np
-from numpy.typing import NDArray
 
-from calibayes.data.arrays import Floats, Indices, is_top
+from calibayes.data.arrays import Floats, Indices
+from calibayes.data.rows import Rows
+from calibayes.model.policies import NEVER, Sets
 
-MIN_COVERAGE = 0.5  # a lower one is an alpha, typed in place of 1 - alpha
-NEVER = 2.0  # a threshold that no probability reaches
-_SLACK = 1e-5  # so that a row which ties with the threshold is not lost to rounding, as in float32
+MIN_COVERAGE = 0.5  # A lower coverage is almost certainly an alpha, typed in place of 1 - alpha.
+_SLACK = 1e-5  # A row that ties with the threshold must stay in the set after rounding to float32.
 
 
-def fewest_rows(coverage: float) -> int:
-    """With fewer, only the set of all classes is sure to cover."""
+def min_rows(coverage: float) -> int:
+    """Return the fewest rows with which a set smaller than all classes can have this coverage."""
     return math.ceil(1 / (1 - coverage) - 1 - 1e-9)
 
 
 def allowed_misses(rows: int, coverage: float) -> int:
-    """The k of the rule."""
+    """Return the largest k for which k / (rows + 1) is at most 1 - coverage."""
     return math.floor((1 - coverage) * (rows + 1) + 1e-9)
 
 
 def label_scores(probs: Floats, labels: Indices) -> Floats:
+    """Return each row's conformal score: the largest threshold at which its set holds its label."""
     return np.where(probs.argmax(axis=1) == labels, NEVER, probs[np.arange(len(labels)), labels])
 
 
 def threshold(scores: Floats, coverage: float) -> float:
-    """From held-out rows' `label_scores`. It is 0 if they are too few."""
+    """Return the threshold for held-out rows' `label_scores`, or 0 if the rows are too few."""
     misses = min(allowed_misses(len(scores), coverage), len(scores))
     return float(np.sort(scores)[misses - 1]) * (1 - _SLACK) if misses else 0.0
 
 
-def members(probs: Floats, thresholds: Floats) -> NDArray[np.bool_]:
-    """(n, C) flags, from one threshold or one for each class. It keeps to the array API.
+def fit_sets(sets: Sets, scores: Floats, held: Rows) -> Sets:
+    """Return the policy with thresholds from held-out rows and their `label_scores`."""
+    groups = [scores]
+    if sets.per_class:
+        groups = [scores[held.labels == label] for label in range(len(held.classes))]
+    thresholds = np.array([threshold(each, sets.coverage) for each in groups])
+    return replace(
+        sets, thresholds=thresholds, counts=np.array([*map(len, groups)]), rows=len(held)
+    )
 
-    A row of NaN, which only an exported graph can be given, rules out no class.
+
+def miss_rates(sets: Sets) -> tuple[Indices, Indices]:
+    """Return the two parameters of the Beta distribution of each threshold's true miss rate.
+
+    A threshold is an order statistic, so its miss rate varies from fit to fit by that distribution.
     """
-    flags: NDArray[np.bool_] = ~(probs < thresholds) | is_top(probs)
-    return flags
+    misses = np.array([max(1, allowed_misses(each, sets.coverage)) for each in sets.counts])
+    return misses, np.maximum(sets.counts + 1 - misses, 1)

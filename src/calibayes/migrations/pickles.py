@@ -1,18 +1,79 @@
-"""Reading pickles that name classes which have since been moved."""
+"""`calibayes upgrade FILE`: conversion of pickles that name classes which have since moved."""
 
 import pickle
+import shutil
+import sys
+from collections import namedtuple
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from pkgutil import resolve_name
+from types import ModuleType
 from typing import Any
 
-_MOVED_MODULES = {"calibayes.shift.state": "calibayes.monitor.step.state"}
+import fsspec
+import joblib
+
+from calibayes.errors import InputError, explaining
+from calibayes.storage.atomic import replacing
+
+_MONITOR_CLASSES = (
+    "Baseline Check LabelledRows Memory Normal Policy Promises Repairs Rows Skill State Trial"
+)
+
+#: The modules of earlier releases. Each class maps to its present name, or to a stand-in.
+_MOVED: dict[str, dict[str, Any]] = {
+    "calibayes.calibrators.aware.estimator": {
+        "ShiftAware": "calibayes.wrappers.shift_aware:ShiftAware"
+    },
+    "calibayes.calibrators.aware.response": {
+        "Finding": "calibayes.adapt.response:Finding",
+        "Response": "calibayes.adapt.response:Response",
+    },
+    "calibayes.calibrators.aware.signs": {"Clean": "calibayes.adapt.statistics:CleanRows"},
+    "calibayes.calibrators.priors": {"Adaptation": "calibayes.adapt.priors:Adaptation"},
+    "calibayes.wrappers.multilabel.curves": {"Curves": namedtuple("Curves", "knots levels slopes")},
+    "calibayes.wrappers.multilabel.estimator": {"MultiLabel": "calibayes:MultiLabel"},
+    "calibayes.shift.state": {
+        name: f"calibayes.monitor.step.state:{name}" for name in _MONITOR_CLASSES.split()
+    },
+}
 
 
-class _Unpickler(pickle.Unpickler):
-    def find_class(self, module: str, name: str) -> Any:
-        return super().find_class(_MOVED_MODULES.get(module, module), name)
+def upgrade_pickle(path: Path) -> str:
+    """Rewrite a pickle or joblib file for this release, and return a sentence that reports it.
+
+    The result is a plain pickle, which joblib reads too. The original file is kept beside it.
+    """
+    content = read_pickle(path)
+    original = path.with_name(f"{path.name}.before-upgrade")
+    compression = fsspec.utils.infer_compression(str(path))
+    with replacing(path) as partial:
+        with fsspec.open(partial, "wb", compression=compression) as file:
+            pickle.dump(content, file)
+        if not original.exists():
+            shutil.copy2(path, original)
+    return f"Upgraded {path}. The original file is kept as {original}."
 
 
 def read_pickle(path: Path) -> Any:
-    """Return the object in a pickle of any release. Like `pickle.load`, this can run any code."""
-    with path.open("rb") as file:
-        return _Unpickler(file).load()
+    """Return the object in a pickle or joblib file of any release. This can run any code."""
+    if path.suffix == ".safetensors":
+        raise InputError(f"{path} is not a pickle. A saved model opens without an upgrade.")
+    with _old_modules(), explaining(f"{path} cannot be read as a pickle or joblib file", Exception):
+        return joblib.load(path)
+
+
+@contextmanager
+def _old_modules() -> Iterator[None]:
+    """Make the modules of earlier releases importable for the duration of the block."""
+    for name, classes in _MOVED.items():
+        sys.modules[name] = module = ModuleType(name)
+        vars(module).update(
+            {k: resolve_name(v) if type(v) is str else v for k, v in classes.items()}
+        )
+    try:
+        yield
+    finally:
+        for name in _MOVED:
+            del sys.modules[name]

@@ -5,8 +5,6 @@ from functools import partial
 
 import numpy as np
 
-from calibayes.calibrators.base import traits_of
-from calibayes.calibrators.inputs import reference_of
 from calibayes.data.arrays import Floats, Indices
 from calibayes.io.plan import Plan
 from calibayes.monitor.host import Host
@@ -42,7 +40,7 @@ def record_check(host: Host, monitor: Monitor, inbox: Inbox, notes: list[str]) -
         Rows that came from score files get NaN if another classifier produced their scores.
         """
         numbers = np.unique(np.concatenate(groups))
-        logits = np.full((len(numbers), len(memory.calibrator.classes_)), np.nan)
+        logits = np.full((len(numbers), len(memory.calibrator.classes)), np.nan)
         if (is_image := store.are_images(numbers)).any():
             logits[is_image] = host.score_images(model, store, numbers[is_image])
         if model.network == champion.network and not is_image.all():
@@ -76,7 +74,7 @@ def record_check(host: Host, monitor: Monitor, inbox: Inbox, notes: list[str]) -
 
 def batch_reader(host: Host, monitor: Monitor, model: ModelRecord, memory: Memory) -> BatchReader:
     """Return a reader that accepts only batches which match the reference file of a model."""
-    like = reference_of(memory.calibrator, "the champion")
+    like = memory.calibrator.input.reference("the champion")
     # If the reference had only one column of logits, the state stores zeros in the first column.
     has_two_logits = like.kind == "logits" and memory.normal.logits[:, 0].any()
     inferred = Plan(has_each_class=bool(len(like.classes) > 2 or has_two_logits))
@@ -118,7 +116,7 @@ def _update_models(monitor: Monitor, entry: Entry, check: Check, memory: Memory)
     if not memory.trial:
         entry.challenger = None
     elif check.action == "refit":
-        about = f"{traits_of(memory.trial.calibrator).method}, refitted at check {check.number}"
+        about = f"{memory.trial.calibrator.method}, refitted at check {check.number}"
         entry.challenger = store(memory.trial.calibrator, about=about).number
     if entry.is_held:
         release = monitor.paths.command("release")

@@ -7,7 +7,6 @@ stopped, and would repair the calibrator accordingly.
 import numpy as np
 from scipy.special import pdtr
 
-from calibayes.calibrators.predicting import predict_logits
 from calibayes.monitor.ledger import Ledger
 from calibayes.monitor.maturity import Maturity
 from calibayes.monitor.rows import RowStore
@@ -47,7 +46,7 @@ def find_provisional(
     if not len(suspects := np.flatnonzero(is_full[batch] & (arrived > since))):
         return None
     sample = suspects[:: len(suspects) // most_rows(memory.normal.logits) + 1]
-    probs = predict_logits(memory.calibrator, store.contents(numbers[sample]))
+    probs = memory.calibrator.predict(store.contents(numbers[sample]))
     expected = len(suspects) * (1 - probs[:, skill.commonest].mean())
     found = is_event[suspects].sum()
     is_plausible = found > _MAX_EVENTS * expected or pdtr(found, expected) > _MAX_P_VALUE

@@ -13,11 +13,10 @@ from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
-from calibayes.calibrators.adapting import repairs_of, with_repairs
-from calibayes.calibrators.base import Calibrator
-from calibayes.calibrators.methods import load
 from calibayes.data.rows import Rows
 from calibayes.errors import InputError
+from calibayes.loading import load_model
+from calibayes.model.model import Model
 from calibayes.monitor import salvage
 from calibayes.monitor.check import batch_reader
 from calibayes.monitor.damage import belongs_to_project
@@ -35,7 +34,7 @@ from calibayes.monitor.step.state import Baseline, Memory, load_memory, save_mem
 _T = TypeVar("_T")
 
 #: Such a function reads reference rows for a calibrator, if no stored state has the baseline.
-ReadReference = Callable[[Monitor, Calibrator], Rows]
+ReadReference = Callable[[Monitor, Model], Rows]
 
 
 def is_intact(paths: MonitorPaths) -> bool:
@@ -111,13 +110,13 @@ def _recover_models(host: Host, monitor: Monitor, entry: Entry, reference: ReadR
     if not memory and first:
         memory = _restart(monitor, entry, champion, first.normal)
     elif not memory:
-        unrepaired = with_repairs(champion, None)
+        unrepaired = champion.with_correction(None)
         _, baseline = step.prepare_champion(unrepaired, reference(monitor, unrepaired))
         memory = _restart(monitor, entry, champion, baseline)
     entry.is_held = memory.is_held
     if not first:
         save_memory(paths.first_state(base), memory)
-    if not _if_readable(load, paths.calibrator(base)):
+    if not _if_readable(load_model, paths.calibrator(base)):
         memory.calibrator.save(paths.calibrator(base))
     if base not in known:
         ledger.add(model.model_copy(update={"number": base, "base": None}))
@@ -132,18 +131,16 @@ def _recover_models(host: Host, monitor: Monitor, entry: Entry, reference: ReadR
     return memory
 
 
-def _recover_champion(
-    host: Host, monitor: Monitor, entry: Entry, memory: Memory | None
-) -> Calibrator:
+def _recover_champion(host: Host, monitor: Monitor, entry: Entry, memory: Memory | None) -> Model:
     """Return the served calibrator, and make the entry refer to an intact stored copy of it."""
     paths, ledger, file = monitor.paths, monitor.ledger, monitor.paths.calibrator(entry.champion)
     is_known = entry.champion in salvage.stored_numbers(ledger, "models")
-    stored = _if_readable(load, file) if is_known else None
+    stored = _if_readable(load_model, file) if is_known else None
     # If the last entry was lost, the served file may be newer than the champion of its placeholder.
     is_newer = stored and monitor.head.notes == [salvage.LOST] and paths.champion.exists()
     if stored and not (is_newer and paths.champion.read_bytes() != file.read_bytes()):
         return stored
-    served = _if_readable(load, paths.champion) or (memory and memory.champion) or stored
+    served = _if_readable(load_model, paths.champion) or (memory and memory.champion) or stored
     if not served:
         raise InputError(
             f"Every copy of the calibrator is damaged. Restore {paths.champion} first."
@@ -155,14 +152,14 @@ def _recover_champion(
     last_file = max(salvage.file_numbers(file.parent.glob("*.safetensors")), default=0)
     numbered = entry.model_copy(update={"number": max(entry.number, last_file + 1)})
     store = partial(monitor.store_model, numbered, network=like.network, shape=like.shape)
-    entry.champion = base = store(with_repairs(served, None), about="recovered").number
+    entry.champion = base = store(served.with_correction(None), about="recovered").number
     entry.promoted = [*entry.promoted, base]
-    if repairs_of(served) is not None:
+    if served.correction is not None:
         entry.champion = store(served, about=f"model {base}, repaired", base=base).number
     return served
 
 
-def _restart(monitor: Monitor, entry: Entry, champion: Calibrator, baseline: Baseline) -> Memory:
+def _restart(monitor: Monitor, entry: Entry, champion: Model, baseline: Baseline) -> Memory:
     """Return a state that has no evidence yet, but continues the numbering of the checks."""
     head, last = monitor.head, monitor.ledger.last_of("check")
     query = "SELECT max(ifnull(max(arrived), 0), ifnull(max(labelled), 0)) FROM rows"
@@ -170,7 +167,7 @@ def _restart(monitor: Monitor, entry: Entry, champion: Calibrator, baseline: Bas
     checks = max(
         monitor.ledger.value(query), lost + (last.check.number if last and last.check else 0)
     )
-    memory = Memory.new(monitor.settings.policy, with_repairs(champion, None), baseline)
+    memory = Memory.new(monitor.settings.policy, champion.with_correction(None), baseline)
     memory = step.hold(replace(memory, checks=checks), champion, baseline)
     entry.add_note("The evidence for the alarms was lost, and is gathered again from new rows.")
     if memory.is_repaired and not entry.is_held:  # The next check would otherwise drop the repairs.
@@ -186,7 +183,7 @@ def _unusable_models(monitor: Monitor) -> set[int]:
         base = model.base or number
         if not is_pruned and not (
             base in models.keys() - lost
-            and _if_readable(load, paths.calibrator(number))
+            and _if_readable(load_model, paths.calibrator(number)) is not None
             and (not was_served or _if_readable(load_memory, paths.first_state(base)))
         ):
             lost.add(number)

@@ -10,10 +10,10 @@ from typing import Any
 from filelock import FileLock
 from pydantic import BaseModel
 
-from calibayes.calibrators.base import Calibrator
-from calibayes.calibrators.methods import load
 from calibayes.errors import InputError
 from calibayes.io.plan import Plan
+from calibayes.loading import load_model
+from calibayes.model.model import Model
 from calibayes.monitor.damage import reading_state
 from calibayes.monitor.ledger import Ledger, open_ledger
 from calibayes.monitor.records import Entry, ModelRecord
@@ -62,10 +62,10 @@ class Monitor:
         with reading_state(self.paths.root):
             return load_memory(path)
 
-    def read_calibrator(self, model: int) -> Calibrator:
+    def read_calibrator(self, model: int) -> Model:
         """Load the calibrator with this model number, and report a failure as damage."""
         with reading_state(self.paths.root):
-            return load(self.paths.calibrator(model))
+            return load_model(self.paths.calibrator(model))
 
     def verify_models(self, entry: Entry) -> None:
         """Raise InputError unless the champion and the challenger of an entry can be read."""
@@ -90,7 +90,7 @@ class Monitor:
         """Store the columns of a classifier's reference file, which later batches must match."""
         self.ledger.set_fact(f"columns {network}", columns.model_dump(mode="json"))
 
-    def store_model(self, entry: Entry, calibrator: Calibrator, **fields: Any) -> ModelRecord:
+    def store_model(self, entry: Entry, calibrator: Model, **fields: Any) -> ModelRecord:
         """Store a calibrator that an entry creates, under a free number, and return its record."""
         model = ModelRecord(number=self.ledger.free_model_number(entry), **fields)
         calibrator.save(self.paths.calibrator(model.number))
@@ -113,11 +113,11 @@ class Monitor:
         save_memory(self.paths.state(entry.number), memory)
         self.ledger.add(entry)
 
-    def adopt(self, calibrator: Calibrator, baseline: Baseline, **fields: Any) -> Entry:
+    def adopt(self, calibrator: Model, baseline: Baseline, **fields: Any) -> Entry:
         """Make a calibrator the champion without a trial. `fields` are those of its record."""
         if self.ledger.latest(1):
             entry, memory = self.head.next("adoption"), self.memory()
-            are_alike = calibrator.classes_.tolist() == memory.calibrator.classes_.tolist()
+            are_alike = calibrator.classes.tolist() == memory.calibrator.classes.tolist()
             if not are_alike or fields.get("shape", ()) != self.champion.shape:
                 raise InputError(
                     "The new model has other classes or another image size than the monitored "

@@ -1,7 +1,6 @@
 """`calibayes.evaluate`, whose report the command prints too."""
 
 from collections.abc import Mapping
-from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
@@ -11,25 +10,22 @@ from calibayes.data.arrays import ScoreKind
 from calibayes.data.class_names import usual_event
 from calibayes.data.containers import ArrayLike, as_table, is_one_column, per_row, to_numpy
 from calibayes.data.rows import Rows
-from calibayes.data.tasks import MULTI_LABEL
+from calibayes.data.tasks import CLASSES, MULTI_LABEL
 from calibayes.errors import InputError, suggest
 from calibayes.metrics.effect import Effect
 from calibayes.metrics.groups import BINS
-from calibayes.metrics.labels import LabelsEffect
 from calibayes.metrics.rows import AnyPredictions, changed
 from calibayes.metrics.segments import SegmentColumns, checked_segments
 from calibayes.report import evaluation_tables as tables
 from calibayes.report.decisions import decisions_table
 from calibayes.report.evaluation_json import effect_as_json
 from calibayes.report.findings import Report
-from calibayes.report.labels import LabelsReport
 from calibayes.report.tables import print_sentences
 from calibayes.report.verdict import verdict
 from calibayes.settings import Count, Settings, validate
 
 if TYPE_CHECKING:
-    from calibayes.calibrators.base import Calibrator
-    from calibayes.wrappers.multilabel.estimator import MultiLabel
+    from calibayes.model.model import Model
 
 _SEGMENTS_TO_PRINT = 20
 
@@ -114,76 +110,45 @@ def evaluate(
     ('miscalibrated', 2.0)
     """
     probs, labels = as_table(probs), as_table(labels)
-    if _is_several(labels):
-        if by is not None or event is not None:
-            raise InputError("With several labels a row, `by` and `event` are not available.")
-        return _evaluate_labels(probs, labels, model, scores, classes, bins)
+    task = MULTI_LABEL if _is_several(labels) else CLASSES
     is_lone = is_one_column(probs)
     if is_lone and model is None and classes is None and isinstance(event, str):
         others = set(per_row(labels, "labels").tolist()) - {event}
         classes = [*others, event] if len(others) == 1 and isinstance(min(others), str) else None
-    if model is None:
-        options = validate(_Options, {"scores": scores or "probabilities", "bins": bins}, "")
-        data = Rows.checked(probs, labels, kind=options.scores, classes=classes)
+    options = validate(_Options, {"scores": scores or "probabilities", "bins": bins}, "")
+    fitted = None if model is None else _checked_model(model, scores, classes)
+    if fitted is None:
+        data = Rows.checked(probs, labels, kind=options.scores, classes=classes, task=task)
+    elif task == MULTI_LABEL != fitted.task:
+        raise InputError(
+            "The labels are multi-label, but the model was fitted on one class per row."
+        )
     else:
-        from calibayes.calibrators.inputs import labelled_rows  # imports scikit-learn
-        from calibayes.decisions.estimators import carrier_of
-
-        _check_model(model := carrier_of(model), scores, classes)
-        options = validate(_Options, {"scores": model.scores, "bins": bins}, "")
-        data = labelled_rows(model, probs, labels)
-    if event is None and is_lone:
+        data = fitted.input.rows(probs, labels)
+    if event is None and is_lone and data.task.is_exclusive:
         event = data.classes.tolist()[1]
-    effect = measure(data, model, checked_segments(by, len(data)), event, options.bins)
-    return EvaluationReport(effect, describe_rows(effect, type(model).__name__ if model else None))
+    effect = measure(data, fitted, checked_segments(by, len(data)), event, options.bins)
+    return EvaluationReport(effect, describe_rows(effect, type(model).__name__ if fitted else None))
 
 
 def measure(
-    data: AnyPredictions, model: "Calibrator | None", by: SegmentColumns, event: object, bins: int
+    data: AnyPredictions, model: "Model | None", by: SegmentColumns, event: object, bins: int
 ) -> Effect:
     column = _event_column(data, event)
     if model is None:
         return Effect.of(data, None, bins, by, column)
-    from calibayes.calibrators.fitted_rows import share_fitted_on
-    from calibayes.calibrators.predicting import calibrate
     from calibayes.decisions.checking import check_decisions
 
     assert isinstance(data, Rows)
-    effect = Effect.of(data, changed(data, partial(calibrate, model)), bins, by, column)
-    effect.fitted_on, effect.decisions = share_fitted_on(model, data), check_decisions(model, data)
+    effect = Effect.of(data, changed(data, model.calibrate), bins, by, column)
+    effect.fitted_on, effect.decisions = model.share_fitted_on(data), check_decisions(model, data)
     return effect
-
-
-def measure_labels(data: Rows, model: "MultiLabel | None", bins: int) -> LabelsEffect:
-    if model is None:
-        return LabelsEffect.of(data, None, bins)
-    from calibayes.wrappers.multilabel.estimator import was_fitted_on
-
-    effect = LabelsEffect.of(data, data.with_probabilities(model.predict_proba(data.scores)), bins)
-    effect.fitted_on = was_fitted_on(model, data)
-    return effect
-
-
-def _evaluate_labels(
-    probs: ArrayLike, labels: ArrayLike, model: Any, kind: Any, classes: ArrayLike, bins: int
-) -> LabelsReport:
-    options = validate(_Options, {"scores": kind or "probabilities", "bins": bins}, "")
-    if model is None:
-        data = Rows.checked(probs, labels, task=MULTI_LABEL, kind=options.scores, classes=classes)
-        return LabelsReport(measure_labels(data, None, options.bins), None)
-    from calibayes.wrappers.multilabel.estimator import MultiLabel, labelled_rows
-
-    if not isinstance(model, MultiLabel):
-        raise InputError(f"Several labels a row take a MultiLabel, not a {type(model).__name__}.")
-    if kind not in (None, model.scores):
-        raise InputError(f"The model takes {model.scores}, not {kind}.")
-    data = labelled_rows(model, probs, labels)
-    return LabelsReport(measure_labels(data, model, options.bins), "MultiLabel")
 
 
 def describe_rows(effect: Effect, model: str | None) -> str:
+    what = "labels" if effect.labels else "classes"
     how = f"before and after {model}" if model else "as they are"
-    return f"{effect.rows:,} rows of {effect.classes:,} classes, {how}."
+    return f"{effect.rows:,} rows of {effect.classes:,} {what}, {how}."
 
 
 def _print_evaluation(effect: Effect, about: str) -> None:
@@ -199,6 +164,8 @@ def _print_evaluation(effect: Effect, about: str) -> None:
     if effect.decisions:
         print()
         decisions_table(effect.decisions).print()
+    if effect.labels:
+        tables.segments_table(effect.labels[:_SEGMENTS_TO_PRINT]).print()
     if effect.segments:
         print()
         tables.segments_table(effect.segments[:_SEGMENTS_TO_PRINT]).print()
@@ -211,20 +178,24 @@ def _is_several(labels: ArrayLike) -> bool:
     return len(shape := to_numpy(first).shape) == 2 and shape[1] > 1
 
 
-def _check_model(model: "Calibrator", scores: ScoreKind | None, classes: ArrayLike) -> None:
-    from calibayes.calibrators.base import Calibrator
-    from calibayes.calibrators.inputs import check_fitted
+def _checked_model(estimator: object, scores: ScoreKind | None, classes: ArrayLike) -> "Model":
+    from calibayes.calibrators.estimator import model_of
 
-    if not isinstance(model, Calibrator):
-        raise InputError(f"model must be a fitted calibrator, not a {type(model).__name__}.")
-    check_fitted(model)
-    if scores not in (None, model.scores):
-        raise InputError(f"The model takes {model.scores}, not {scores}.")
-    if classes is not None and not np.array_equal(classes, model.classes_):
+    model = model_of(estimator, "model")
+    if scores not in (None, model.input.kind):
+        raise InputError(f"The model takes {model.input.kind}, not {scores}.")
+    if classes is not None and not np.array_equal(classes, model.classes):
         raise InputError("With a model, the classes are its own. Leave `classes` out.")
+    return model
 
 
 def _event_column(data: AnyPredictions, event: object) -> int:
+    if isinstance(data, Rows) and not data.task.is_exclusive:
+        if event is not None:
+            raise InputError(
+                "With multi-label rows every label is an event, so none can be chosen."
+            )
+        return 1
     if event is None:
         return usual_event(data.classes, data.labels)
     if not isinstance(data, Rows) or len(data.classes) != 2:

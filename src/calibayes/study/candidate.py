@@ -33,10 +33,9 @@ class Candidate(Settings):
 
     @property
     def traits(self) -> "Traits":
-        from calibayes.calibrators.base import traits_of  # a report needs no scikit-learn
         from calibayes.calibrators.methods import METHODS
 
-        return traits_of(METHODS[self.method])
+        return METHODS[self.method].traits
 
     @property
     def file_name(self) -> str:

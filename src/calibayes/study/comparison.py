@@ -9,10 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from calibayes.calibrators.base import traits_of
-from calibayes.calibrators.fitting import fit_rows
-from calibayes.calibrators.methods import METHODS, new_calibrator
-from calibayes.calibrators.predicting import calibrate
+from calibayes.calibrators.methods import METHODS, fit_model
 from calibayes.data.arrays import Floats, Indices
 from calibayes.data.class_names import usual_event
 from calibayes.data.rows import Rows
@@ -74,7 +71,7 @@ def compare(methods: Sequence[str], data: Rows, test: Rows | None, seed: int) ->
     if test is None:
         _check_folds(data)
     methods = list(dict.fromkeys(methods))
-    if has_torch() and any(traits_of(METHODS[method]).fits_with_torch for method in methods):
+    if has_torch() and any(METHODS[method].traits.fits_with_torch for method in methods):
         import torch  # noqa: F401  (so that the import is in no method's time)
 
     before, after = data if test is None else test, None
@@ -107,13 +104,18 @@ def compare(methods: Sequence[str], data: Rows, test: Rows | None, seed: int) ->
 def try_on_held_out(method: str, settings: Mapping[str, Any], data: Rows, seed: int) -> Trial:
     """Cross-validate, but stop once enough rows were held out, or after one slow fit."""
     _check_folds(data)
-    is_slow = bool(traits_of(METHODS[method]).trial_settings(len(data)))
+    is_slow = bool(METHODS[method].traits.trial_settings(len(data)))
     count = 1 if is_slow else min(FOLDS, math.ceil(FOLDS * _SCORES_TO_HOLD_OUT / data.scores.size))
-    folds, probs = fold_numbers(data.labels, seed), np.empty_like(data.scores)
+    folds = (
+        fold_numbers(data.labels, seed)
+        if data.task.is_exclusive
+        else data.random_order(seed) % FOLDS
+    )
+    probs = np.empty_like(data.scores)
     for held_out in (folds == fold for fold in range(count)):
         with warnings.catch_warnings(action="ignore"):  # the fit on all rows has given them
-            fitted = fit_rows(new_calibrator(method, data, seed, settings), data.take(~held_out))
-        probs[held_out] = calibrate(fitted, data.take(held_out)).scores
+            fitted = fit_model(method, data.take(~held_out), seed, settings)
+        probs[held_out] = fitted.calibrate(data.take(held_out)).scores
     return trial_of(data.take(folds < count), probs[folds < count], data.labels)
 
 
@@ -121,13 +123,14 @@ def trial_of(held_out: Rows, probs: Floats, all_labels: Indices) -> Trial:
     before, after = Scored.of(held_out), Scored.of(held_out.with_probabilities(probs))
     measured = resample([before, after], Options(resamples=500))
     errors = max((1 - each.forecasts.correct).sum() for each in (before, after))
+    known = all_labels[~np.isnan(all_labels)].astype(np.int64)
     return Trial(
-        rows=len(before),
+        rows=len(held_out),
         before=measured[0].metrics["nll"].value,
         after=measured[1].metrics["nll"].value,
         change=measured[1].minus(measured[0])["nll"],
         changed=float(np.mean(before.predicted != after.predicted)),
-        errors=int(min(errors, len(all_labels) - np.bincount(all_labels).max())),
+        errors=int(min(errors, len(known) - np.bincount(known).max())),
     )
 
 
@@ -137,13 +140,13 @@ def _check_folds(data: Rows) -> None:
 
 
 def _try_method(method: str, data: Rows, test: Rows | None, seed: int) -> tuple[_Outcome, Rows]:
-    settings, seconds = traits_of(METHODS[method]).trial_settings(len(data)), []
+    settings, seconds = METHODS[method].traits.trial_settings(len(data)), []
 
     def fit_and_predict(rows: Rows, others: Rows) -> Rows:
         start = time.perf_counter()
-        fitted = fit_rows(new_calibrator(method, rows, seed, settings), rows)
+        fitted = fit_model(method, rows, seed, settings)
         seconds.append(time.perf_counter() - start)
-        return calibrate(fitted, others)
+        return fitted.calibrate(others)
 
     if test is not None:
         result = fit_and_predict(data, test)

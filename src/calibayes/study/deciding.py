@@ -1,11 +1,12 @@
 """The selected calibrator's decisions."""
 
+from functools import partial
 from pathlib import Path
 
-from calibayes.calibrators.methods import load
-from calibayes.calibrators.temperature import identity_calibrator
-from calibayes.decisions.fitting import add_rules, fit_with_rules
+from calibayes.calibrators.methods import identity_model, refit
+from calibayes.decisions.fitting import add_policies, fit_with_policies
 from calibayes.decisions.settings import DecisionSettings
+from calibayes.loading import load_model
 from calibayes.study.procedures import Splits
 from calibayes.study.records import Results
 
@@ -22,13 +23,13 @@ def add_decisions(
     """Into its file. Thresholds need rows that it has not seen, so it may be refitted."""
     record, rows, seed = results.selected, splits.validation, splits.seed
     file = selected_file(results, folder)
-    calibrator = load(file) if record.candidate else identity_calibrator(rows)
+    calibrator = load_model(file) if record.candidate else identity_model(rows)
     if not (
         settings.has_thresholds and record.candidate and record.candidate.fit_on == "validation"
     ):
-        add_rules(calibrator, rows, settings, seed).save(file)
+        add_policies(calibrator, rows, settings, seed).save(file)
         return
-    calibrator, held = fit_with_rules(calibrator, rows, settings, seed)
+    calibrator, held = fit_with_policies(partial(refit, calibrator), rows, settings, seed)
     calibrator.save(file)
     assert results.choice  # it has just been made
     record.fit_rows = results.choice.refit_rows = len(rows) - len(held)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from calibayes.calibrators.base import Calibrator, traits_of
+from calibayes.calibrators.base import Calibrator
 from calibayes.calibrators.many import fit_cost, fit_many, groups_of
 from calibayes.calibrators.methods import new_calibrator
 from calibayes.data.rows import Rows
@@ -83,7 +83,7 @@ def _tasks(
                 about=[entries[index] for index in group],
                 argument=partial(_copy_group, fit_on, members),
                 seconds=cost.shared_seconds + len(group) * cost.seconds,
-                uses_torch=traits_of(members[0]).fits_with_torch,
+                uses_torch=members[0].traits.fits_with_torch,
             )
 
 

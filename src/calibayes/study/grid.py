@@ -8,7 +8,6 @@ from typing import Any, NamedTuple, get_origin
 
 from pydantic import create_model
 
-from calibayes.calibrators.base import traits_of
 from calibayes.calibrators.methods import METHODS
 from calibayes.errors import InputError, quote, shorten, suggest
 from calibayes.settings import Draws, Seed, Settings, schema_of, validate
@@ -84,7 +83,7 @@ def expand(grid: str, block: object, where: str) -> list[Candidate]:
     candidates = {}
     for point in checked:
         name = " ".join([grid, *(f"{key}={format_setting(point[key])}" for key in varying)])
-        has_k = traits_of(METHODS[method]).selects_samples
+        has_k = METHODS[method].traits.selects_samples
         selects_k = has_k and point["samples"] is None
         own = ("method", "fit_on", "seed", *(["samples"] if selects_k else []))
         candidates[name] = Candidate(  # by name, so that a repeated value counts once
@@ -107,7 +106,7 @@ def _schema(method: str) -> type[Settings]:
     fields: dict[str, Any] = {
         name: (field.annotation, field) for name, field in own.items() if name not in _NOT_IN_PARAMS
     }
-    if traits_of(METHODS[method]).selects_samples:  # here its default is not a number, but K*
+    if METHODS[method].traits.selects_samples:  # here its default is not a number, but K*
         fields["samples"] = (Draws | None, None)
     if "random_state" in own:
         fields["seed"] = (Seed | None, None)

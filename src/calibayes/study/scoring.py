@@ -8,20 +8,21 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from calibayes import metrics
-from calibayes.calibrators.base import Calibrator
+from calibayes.calibrators.base import Calibrator, calibrator_of
 from calibayes.calibrators.decoupled.calibrator import SAMPLE_GRID, Criterion
-from calibayes.calibrators.methods import load, selects_samples
-from calibayes.calibrators.temperature import identity_calibrator
+from calibayes.calibrators.methods import identity_model, selects_samples
 from calibayes.data.arrays import Floats, Indices
 from calibayes.data.class_names import usual_event
 from calibayes.data.rows import Rows
 from calibayes.execution.runner import Runner, Task
+from calibayes.loading import load_model
 from calibayes.metrics.bins import calibration_forecasts
 from calibayes.metrics.bootstrap import mean_intervals
 from calibayes.metrics.effect import Effect
 from calibayes.metrics.groups import BINS, Groups
 from calibayes.metrics.scores import checked_probs, nll_by_row
 from calibayes.metrics.segments import SegmentColumns
+from calibayes.model.model import Model
 from calibayes.settings import Draws, Settings
 from calibayes.storage.cache import Cache
 from calibayes.storage.hashing import content_hash
@@ -99,8 +100,8 @@ def evaluate_records(
         record.add(**result)
 
 
-def effect_of(calibrator: Calibrator | None, test: Rows, by: SegmentColumns) -> Effect:
-    after = calibrator and test.with_probabilities(_probabilities(calibrator, test))
+def effect_of(model: Model | None, test: Rows, by: SegmentColumns) -> Effect:
+    after = test.with_probabilities(_probabilities(calibrator_of(model), test)) if model else None
     return Effect.of(test, after, by=by, event=usual_event(test.classes, test.labels))
 
 
@@ -137,25 +138,25 @@ def _identity(record: Record, folder: Path) -> object:
 
 
 def stored_calibrator(record: Record, folder: Path, device: str) -> Calibrator | None:
-    calibrator = load(folder / record.candidate.file_name) if record.candidate else None
+    calibrator = (
+        calibrator_of(load_model(folder / record.candidate.file_name)) if record.candidate else None
+    )
     if selects_samples(calibrator):
         calibrator.device = device
     return calibrator
 
 
-def load_selected(results: Results, folder: Path) -> Calibrator | None:
+def load_selected(results: Results, folder: Path) -> Model | None:
     """With any decisions. None if the raw scores won, and there are none."""
-    if best := stored_calibrator(results.selected, folder, "cpu"):
-        return best
     file = selected_file(results, folder)
-    return load(file) if file.exists() else None
+    return load_model(file) if file.exists() else None
 
 
-def selected_calibrator(outputs: Path) -> Calibrator:
+def selected_calibrator(outputs: Path) -> Model:
     """A data set's best calibrator or, if none beat the raw scores, one that leaves them alone."""
     folder = outputs / "calibrators"
     best = load_selected(Results.load(folder), folder)
-    return best or identity_calibrator(read_split(outputs / "logits" / "validation.npz"))
+    return best or identity_model(read_split(outputs / "logits" / "validation.npz"))
 
 
 def _load_record(record: Record, folder: Path, device: str) -> LoadedRecord:

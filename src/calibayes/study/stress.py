@@ -12,7 +12,6 @@ from sklearn.metrics import roc_auc_score
 
 from calibayes import metrics
 from calibayes.calibrators.base import Calibrator
-from calibayes.calibrators.predicting import predict_logits
 from calibayes.data.arrays import Floats, Indices
 from calibayes.data.rows import Rows
 from calibayes.ensembles.pooling import pooled
@@ -128,13 +127,13 @@ def _predict(calibrator: Calibrator | None, _: str, logits: Floats) -> tuple[Flo
         return softmax(logits, axis=1), {}
     if calibrator.scores == "logits":
         return predict_quickly(calibrator, logits), {}
-    return predict_logits(calibrator, logits), {}
+    return calibrator.model_.predict(logits), {}
 
 
 def _predict_aware(aware: LeftOut, kind: str, logits: Floats) -> tuple[Floats, Measures]:
-    adapted = aware.adapt(kind, logits)
-    estimate = dict(zip(ESTIMATE, adapted.adaptation_.accuracy, strict=True))
-    return predict_logits(adapted, logits), estimate
+    adapted, found = aware.adapt(kind, logits)
+    estimate = dict(zip(ESTIMATE, found.accuracy, strict=True))
+    return adapted.predict(logits), estimate
 
 
 def against_members(probs: Floats, labels: Indices) -> Curves:

@@ -1,1 +1,1 @@
-"""Calibrators around other things: a scikit-learn classifier, and several labels a row."""
+"""Estimators that wrap a calibrator: `CalibratedClassifier` and `ShiftAware`."""

@@ -13,7 +13,7 @@ from calibayes.data.arrays import Floats, ScoreKind, softmax, to_logits
 
 #: The root mean square change, in the scores' standard deviations, below which they are left alone.
 _MIN_CHANGE = 0.2
-_MIN_PROBABILITY = 1e-3  # so that exact zeros do not decide the scale
+_MIN_PROBABILITY = 1e-3  # Without this floor, exact zeros would decide the scale.
 
 
 class Alignment(NamedTuple):
@@ -23,7 +23,7 @@ class Alignment(NamedTuple):
     offsets: Floats  # (C,)
 
     def apply(self, scores: Floats, kind: ScoreKind) -> Floats:
-        """Return (n, C) scores of the same kind. A class that was ruled out stays so."""
+        """Return (n, C) scores of the same kind. A class that was ruled out stays ruled out."""
         if kind == "logits":
             return self.factor * scores + self.offsets
         return softmax(np.where(scores > 0, self.apply(to_logits(scores, kind), "logits"), -np.inf))

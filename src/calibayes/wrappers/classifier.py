@@ -1,4 +1,4 @@
-"""A scikit-learn classifier with a calibrator behind it."""
+"""`calibayes.CalibratedClassifier`: a scikit-learn classifier followed by a calibrator."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -25,11 +25,8 @@ from sklearn.utils.metadata_routing import (
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d, has_fit_parameter
 
-from calibayes.calibrators.base import Calibrator
-from calibayes.calibrators.fitting import fit_rows
+from calibayes.calibrators.base import Calibrator, fit_rows
 from calibayes.calibrators.methods import METHODS, new_calibrator
-from calibayes.calibrators.predicting import predict_logits
-from calibayes.calibrators.scikit_learn import set_feature_names
 from calibayes.data.arrays import Floats, Indices, ScoreKind, to_logits
 from calibayes.data.containers import ArrayLike
 from calibayes.data.rows import Rows, checked_weights
@@ -43,7 +40,7 @@ _MAX_ROWS_TO_ALIGN = 1000
 
 
 class _Params(NamedTuple):
-    """What goes to the splitter, to the estimator's `fit`, and to that through `cross_validate`."""
+    """The keyword arguments for the splitter, the estimator's `fit` and `cross_validate`."""
 
     split: dict[str, Any]
     fit: dict[str, Any]
@@ -59,7 +56,7 @@ class _Fold(NamedTuple):
 
 
 class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
-    """Stands where scikit-learn's `CalibratedClassifierCV` would.
+    """A drop-in replacement for scikit-learn's `CalibratedClassifierCV`.
 
     One calibrator is fitted on the held-out scores of all the folds together: those of
     `decision_function` if the estimator has one, and else those of `predict_proba`. If the folds'
@@ -69,26 +66,30 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
     Parameters
     ----------
     estimator : classifier, optional
-        By default `LogisticRegression()`. One in a `FrozenEstimator` is not fitted again, and the
-        calibrator gets all rows, or those that `cv` holds out. It must not have seen them.
+        The default is `LogisticRegression()`. A classifier in a `FrozenEstimator` is not fitted
+        again. The calibrator then gets all rows, or those that `cv` holds out, and the classifier
+        must not have been trained on them.
     method : str or calibrator
         A method's name, such as "temperature", "sigmoid" or "isotonic", or an unfitted calibrator.
     cv : int, splitter or iterable of splits, optional
-        As in `cross_validate`. By default five stratified folds.
+        The folds, as in `cross_validate`. The default is five stratified folds.
     n_jobs : int, optional
-        The folds to fit at once.
+        The number of folds to fit in parallel.
     ensemble : bool or "auto"
         Whether to average the folds' estimators, or to fit one more on all rows. "auto" averages,
-        except on a precomputed kernel. Only those that know every class are averaged.
+        except on a precomputed kernel. Only estimators that have seen every class are averaged.
     random_state : int, RandomState or None
-        For a calibrator that is given by its name.
+        The seed of a calibrator that is given by its name.
 
     Attributes
     ----------
     classes_ : array of shape (C,)
+        The names of the classes.
     estimators_ : list of classifiers
+        The fitted classifiers whose calibrated probabilities are averaged.
     calibrator_ : calibrator
-        It can be saved and exported alone. The whole needs pickle, as the estimator does.
+        The fitted calibrator, which can be saved and exported alone. Storing the whole
+        `CalibratedClassifier` needs pickle, as storing its estimator does.
 
     Examples
     --------
@@ -100,8 +101,8 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
     array([[1., 0., 0.]])
     """
 
-    __metadata_request__fit: ClassVar = {"groups": UNUSED}  # the splitter asks for them
-    #: By position in `estimators_`, for those whose scores need one. Older pickles have none.
+    __metadata_request__fit: ClassVar = {"groups": UNUSED}  # The splitter requests the groups.
+    #: The alignment of each estimator that needs one, by its position in `estimators_`.
     _alignments: Mapping[int, Alignment] = MappingProxyType({})
 
     def __init__(
@@ -129,7 +130,11 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
         groups: ArrayLike = None,
         **fit_params: Any,
     ) -> Self:
-        """Weights go to the estimator and the calibrator, `groups` to `cv`, the rest to `fit`."""
+        """Fit the estimator on each fold, and one calibrator on all the held-out scores.
+
+        `sample_weight` goes to the estimator and to the calibrator, and `groups` goes to `cv`. Any
+        other arguments go to the estimator's `fit`.
+        """
         self._check_settings()
         estimator, y = self._estimator(), column_or_1d(y, warn=True)
         check_classification_targets(y)
@@ -139,7 +144,9 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
             check_is_fitted(estimator)
         self.classes_ = np.asarray(estimator.classes_) if is_frozen else np.unique(y)
         if len(self.classes_) < 2:
-            raise InputError(f"It needs two classes, and there are {len(self.classes_)} class(es).")
+            raise InputError(
+                f"The labels need two classes, and have {len(self.classes_)} class(es)."
+            )
         weights = checked_weights(sample_weight, len(y))
         given = {"sample_weight": None if sample_weight is None else weights, "groups": groups}
         params = self._route(estimator, given, fit_params, is_frozen)
@@ -152,34 +159,34 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
             rows, scores = self._fit_folds(estimator, X, y, weights, params)
         held_out = Rows(scores, self._kind(), labels[rows], self.classes_, weights[rows])
         self.calibrator_ = fit_rows(self._new_calibrator(held_out), _merge_alike(held_out))
-        self.__dict__.pop("n_features_in_", None)
+        for name in ("n_features_in_", "feature_names_in_"):
+            self.__dict__.pop(name, None)
         if hasattr(self.estimators_[0], "n_features_in_"):
             self.n_features_in_ = self.estimators_[0].n_features_in_
         # A pipeline that starts with "passthrough" does not record the names itself.
         names = getattr(self.estimators_[0], "feature_names_in_", getattr(X, "columns", ()))
-        set_feature_names(
-            self, list(names) if all(isinstance(each, str) for each in names) else None
-        )
+        if len(names) and all(isinstance(each, str) for each in names):
+            self.feature_names_in_ = np.array(names, dtype=object)
         return self
 
     def predict_proba(self, X: ArrayLike) -> Floats:
-        """Calibrated (n, C) probabilities, in the order of `classes_`."""
+        """Return calibrated (n, C) probabilities, in the order of `classes_`."""
         check_is_fitted(self, "calibrator_")
         kind, total = self._kind(), np.zeros(())
         for place, fitted in enumerate(self.estimators_):
             scores = self._scores(fitted, X)
             if alignment := self._alignments.get(place):
                 scores = alignment.apply(scores, kind)
-            total = total + predict_logits(self.calibrator_, to_logits(scores, kind))
+            total = total + self.calibrator_.model_.predict(to_logits(scores, kind))
         return np.asarray(total / len(self.estimators_))
 
     def predict(self, X: ArrayLike) -> NDArray[Any]:
-        """The most probable class of each row, after calibration."""
+        """Return the most probable class of each row, after calibration."""
         best = self.predict_proba(X).argmax(axis=1)
         return np.asarray(self.classes_[best])
 
     def get_metadata_routing(self) -> MetadataRouter:
-        """Where the arguments of `fit` go, if scikit-learn's metadata routing is on."""
+        """Return how the arguments of `fit` are routed if metadata routing is enabled."""
         router = MetadataRouter(owner=type(self).__name__).add_self_request(self)
         router.add(estimator=self._estimator(), method_mapping=_from_fit_to("fit"))
         return router.add(splitter=self.cv, method_mapping=_from_fit_to("split"))
@@ -202,7 +209,9 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
     def _check_settings(self) -> None:
         names = [*METHODS, *_SCIKIT_LEARNS_NAMES]
         if not isinstance(self.method, Calibrator) and self.method not in names:
-            raise InputError(f"method: {quote(self.method)} is none. {suggest(self.method, names)}")
+            raise InputError(
+                f"method: {quote(self.method)} is unknown. {suggest(self.method, names)}"
+            )
         if self.ensemble not in (True, False, "auto"):
             raise InputError(
                 f"ensemble: must be True, False or 'auto', not {quote(self.ensemble)}."
@@ -222,7 +231,7 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
         return _Params({"groups": own.get("groups")}, others, others)
 
     def _splits(self, X: ArrayLike, y: ArrayLike, params: _Params) -> list[tuple[Indices, Indices]]:
-        """As numbers of rows, where `cv` may give masks."""
+        """Return each fold's training and held-out row numbers, even if `cv` gives masks."""
         numbers, splitter = np.arange(len(y)), check_cv(self.cv, y, classifier=True)
         return [(numbers[a], numbers[b]) for a, b in splitter.split(X, y, **params.split)]
 
@@ -291,11 +300,11 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
         return _kind_of(self.estimators_[0])
 
     def _scores(self, fitted: Any, X: ArrayLike) -> Floats:
-        """(n, C). A class that a fold's estimator never saw is ruled out."""
+        """Return an estimator's (n, C) scores, in which a class that it never saw is ruled out."""
         kind = self._kind()
         columns = _columns_of(fitted.classes_, self.classes_)
         if len(columns) > 2 and _scores_pairs(fitted):
-            raise InputError("It needs a score for each class: set decision_function_shape='ovr'.")
+            raise InputError("Each class needs its own score: set decision_function_shape='ovr'.")
         given = fitted.decision_function(X) if kind == "logits" else fitted.predict_proba(X)
         if len(columns) > 1:
             given = checked_scores(given, kind, range(len(columns)), is_sure=True)
@@ -344,7 +353,7 @@ def _no_score(estimator: Any, X: ArrayLike, y: ArrayLike) -> float:
 
 
 def _weighing(estimator: Any, weights: Floats) -> dict[str, Floats]:
-    """The argument of `fit` that takes the weights: in a pipeline, the last step's."""
+    """Return the weights as a keyword argument of `fit`, which in a pipeline is the last step's."""
     if has_fit_parameter(estimator, "sample_weight"):
         return {"sample_weight": weights}
     if isinstance(estimator, Pipeline):
@@ -358,15 +367,15 @@ def _columns_of(labels: NDArray[Any], classes: NDArray[Any]) -> NDArray[np.int64
     distinct, index = np.unique(labels, return_inverse=True)
     places = {name: column for column, name in enumerate(classes.tolist())}
     if unknown := [name for name in distinct.tolist() if name not in places]:
-        raise InputError(f"The label {quote(unknown[0])} is none of the estimator's classes.")
+        raise InputError(f"The label {quote(unknown[0])} is not among the estimator's classes.")
     return np.array([places[name] for name in distinct.tolist()])[index]
 
 
 def _merge_alike(data: Rows) -> Rows:
-    """Rows that agree in float32 become one, in a fixed order.
+    """Merge rows that are equal in float32 into one weighted row, and sort the rows.
 
-    So a weight of 2 gives exactly the fit of a row twice, as scikit-learn expects. Weights that are
-    no counts stay apart, since their evenness says how many rows they are worth.
+    A weight of 2 then gives exactly the same fit as a repeated row, which scikit-learn expects.
+    Rows with fractional weights are not merged, which would change the effective sample size.
     """
     if (data.weights != data.weights.round()).any():
         return data

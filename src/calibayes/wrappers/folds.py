@@ -1,4 +1,4 @@
-"""Folds whose training rows lack a class."""
+"""Handling of cross-validation folds whose training rows lack a class."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from calibayes.data.arrays import Indices
 from calibayes.errors import InputError, quote, warn
 
-_FEW_ROWS = 5  # of a class, which may go uncalibrated
+_FEW_ROWS = 5  # A class with fewer rows than this may be absent from the calibrator's rows.
 
 
 def without_unseen_labels(

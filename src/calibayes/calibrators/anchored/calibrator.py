@@ -1,44 +1,32 @@
-"""The estimator."""
+"""`calibayes.AnchoredBNN`."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
-from weakref import WeakKeyDictionary
-
-import numpy as np
-from scipy.special import entr
+from dataclasses import replace
+from typing import Any, NamedTuple, cast
 
 from calibayes.calibrators.anchored.constraint import warn_if_costly
-from calibayes.calibrators.anchored.curve.prediction import Curve, reweight_in_order
-from calibayes.calibrators.anchored.curve.training import SCALES, fitted_curve
-from calibayes.calibrators.anchored.prediction import MEAN_SCALE, Predictor
-from calibayes.calibrators.anchored.training import fitted_state
-from calibayes.calibrators.anchored.weights import Weights
-from calibayes.calibrators.base import Traits
+from calibayes.calibrators.anchored.curve.training import fit_curve
+from calibayes.calibrators.anchored.step import AnchoredStep
+from calibayes.calibrators.anchored.training import fit_network
 from calibayes.calibrators.bayesian import BayesianCalibrator, LossRobustness
-from calibayes.calibrators.inputs import InputLayout
-from calibayes.calibrators.priors import PRIOR_WEIGHTS, SourceSummary, stratified_sample
-from calibayes.calibrators.top_class import keep_top_class
-from calibayes.data.arrays import Floats, ScoreKind
+from calibayes.data.arrays import ScoreKind
 from calibayes.data.containers import ArrayLike
 from calibayes.data.rows import Rows
-from calibayes.errors import DivergedError, InputError
 from calibayes.execution.devices import Device
 from calibayes.execution.threads import one_blas_thread
-from calibayes.settings import Draws, Epochs, Positive, Seed, prediction_settings, settings_of
-from calibayes.storage.model_file import Arrays
-
-#: Kept here, they stay out of pickles and copies.
-_PREDICTORS: "WeakKeyDictionary[AnchoredBNN, Predictor]" = WeakKeyDictionary()
+from calibayes.model.class_mix import stratified_sample
+from calibayes.model.steps import Step
+from calibayes.settings import Draws, Epochs, Positive, Seed
 
 
 class FitReport(NamedTuple):
-    """What happened in a fit of `AnchoredBNN`."""
+    """A summary of one fit of `AnchoredBNN`."""
 
-    converged: bool  # the last gradients promised little more gain
+    converged: bool  # Whether the last gradients promised little further gain.
     epochs: int
-    temperature: float  # at the centre of the prior; with two classes, of the curve as a whole
-    scales: dict[str, float]  # each group of weights' learned prior standard deviation
-    changed: float  # the share of the fitted rows (of 10,000 at most) with another top class
+    temperature: float  # The temperature at the prior's centre, or of a two-class curve overall.
+    scales: dict[str, float]  # The learned prior standard deviation of each group of weights.
+    changed: float  # The share of up to 10,000 fitted rows whose top class changed.
 
     def __str__(self) -> str:
         scales = ", ".join(f"{name} {scale:.2g}" for name, scale in self.scales.items())
@@ -50,51 +38,50 @@ class FitReport(NamedTuple):
         )
 
 
-class AnchoredBNN(BayesianCalibrator):
+class AnchoredBNN(BayesianCalibrator, method="anchored"):
     """The recommended calibrator: a Bayesian network whose prior is centred on temperature scaling.
 
-    It learns from the rows how far to leave that centre, so it needs no tuning: with few rows it
-    stays close, and with many it also corrects the shape of the confidence, and biased or confused
-    classes. Fit it on rows that the classifier was not trained on.
+    The network learns from the rows how far to move from that centre, so it needs no tuning. With
+    few rows it stays close to temperature scaling. With many rows it also corrects the shape of the
+    confidence, and classes that are biased or confused with each other.
 
-    With two classes it is a rising curve of the log-odds: a higher score gets a higher probability,
-    so the ranking and the AUC stay as they are. Scores that run against the labels get a nearly
-    flat curve, and a warning.
+    With two classes the model is an increasing curve of the log-odds, so the ranking of the rows
+    and the AUC do not change. Scores that run against the labels get a nearly flat curve, and a
+    warning.
 
     Parameters
     ----------
     alpha : float > 0
-        The order of Rényi's divergence from the prior. 1 is the KL divergence.
+        The order of the Rényi divergence from the prior. 1 gives the KL divergence.
     robustness : float from 0 to 1
-        Above 0, the beta-divergence loss takes the NLL's place, and wrong labels pull less.
+        Above 0, the beta-divergence loss replaces the NLL, so wrong labels have less influence.
     preserve_predictions : bool
-        If true, no row's top class changes. It can be set after fitting. `fit` warns if that costs
-        much.
+        If true, no row's top class changes. It can be set after fitting. `fit` warns if keeping the
+        top classes raises the NLL by much.
     epochs : int, optional
-        By default enough for 200 to 400 steps, and three times that if those do not converge.
-        With two classes, the most Newton steps.
+        By default there are enough epochs for 200 to 400 steps, and three times as many if the fit
+        does not converge. With two classes, this is the maximum number of Newton steps.
     samples : int
-        Draws of the weights for `uncertainty`. `predict_proba` averages them if they are more than
-        16, or if the fit had under 200 rows. Otherwise it takes the posterior's mean, which does as
-        well. It can be set later. No effect with two classes, where the fit stores the average.
+        The number of samples of the weights that `uncertainty` uses. `predict_proba` averages over
+        the samples if there are more than 16, or if the fit had fewer than 200 rows. Otherwise it
+        uses the posterior mean, which does as well. This can be set after fitting, and has no
+        effect with two classes.
     scores : "logits" or "probabilities"
-        What the input is. Log-probabilities are logits.
+        The kind of scores that the calibrator takes. Log-probabilities count as logits.
     classes : sequence, optional
-        The names of the columns, in order.
+        The names of the classes, in the order of the columns of the scores.
     random_state : int or None
-        Seeds the start, the batches and all draws. None takes a new seed at each fit.
+        The seed of the initial weights, the batches and all samples. None gives a new seed per fit.
     device : "cpu", "cuda", "mps" or "auto"
-        Where it trains; auto is the CPU, and a GPU needs torch. It predicts on the CPU, and a saved
-        file does not name a device. No effect with two classes.
+        The device for training; "auto" means the CPU, and a GPU needs torch. Prediction always runs
+        on the CPU, and a saved file names no device. This has no effect with two classes.
 
     Attributes
     ----------
     classes_ : array of shape (C,)
-    report_ : named tuple
-        `converged`, `epochs`, `temperature`, the learned `scales`, and the share of the fitted
-        rows whose top class `changed`. Print it.
+        The names of the classes.
     history_ : dict of arrays of shape (epochs,)
-        "nll", the expected loss per training row (the robust one, if used), and "divergence".
+        "nll" is the expected training loss per row, and "divergence" that from the prior.
 
     Examples
     --------
@@ -105,8 +92,6 @@ class AnchoredBNN(BayesianCalibrator):
     >>> calibrator.predict_proba([[4.0, 0.0]]).round(1)
     array([[0.8, 0.2]])
     """
-
-    _traits = Traits("anchored", is_traceable=True)
 
     def __init__(
         self,
@@ -131,88 +116,21 @@ class AnchoredBNN(BayesianCalibrator):
         self.random_state = random_state
         self.device = device
 
-    @classmethod
-    def _fit_together(cls, settings: Sequence[Any], data: Rows) -> list[Arrays | DivergedError]:
-        try:
-            with one_blas_thread():
-                return [cls._fit_one(settings[0], data)] * len(settings)
-        except DivergedError as error:
-            return [error] * len(settings)
+    @property
+    def report_(self) -> FitReport:
+        """A printable summary of the fit.
+
+        It has `converged`, `epochs`, `temperature`, the learned prior `scales`, and the share of
+        the fitted rows whose top class `changed`.
+        """
+        step, changed = cast(AnchoredStep, self.model_.steps[-1]), self.model_.changed_share
+        return FitReport(step.converged, len(step.history_nll), *step.learned_prior(), changed)
 
     @classmethod
-    def _fit_one(cls, settings: Any, data: Rows) -> Arrays:
-        """Only files of format version 1 or 2 have a network for two classes."""
-        fitted = cls(**dict(settings))
-        fitted._state = (fitted_curve if len(data.classes) == 2 else fitted_state)(settings, data)
-        rows = stratified_sample(data)  # on many, predicting would take as long as training
-        probs = fitted._predict(logits := rows.logits)
-        if fitted.preserve_predictions:
-            free = fitted.set_params(preserve_predictions=False)._predict(logits)
-            warn_if_costly(rows, free, probs)
-        changed = np.average(probs.argmax(axis=1) != logits.argmax(axis=1), weights=rows.weights)
-        source = SourceSummary.of(rows, probs)._asdict()
-        return {**fitted._state, **source, "changed": np.array(changed)}
-
-    def _adopt(self, state: Arrays, layout: InputLayout) -> None:
-        classes = len(layout.classes)
-        if curve := Curve.stored_in(state):
-            curve.check(classes)
-            temperature = state["temperature"]
-            scales = dict(zip(SCALES, state["scales"].tolist(), strict=True))
-        else:
-            weights = Weights(classes)
-            shapes = [state[name].shape for name in ("mean", "log_variance", "class_means")]
-            if shapes != [(weights.size,), (weights.size,), (classes,)]:
-                raise InputError(f"The weights do not fit {classes} classes.")
-            if not 0 < float(state.get(MEAN_SCALE, 1)) <= 1:
-                raise InputError(f"{MEAN_SCALE} must be above 0, and at most 1.")
-            temperature = state["temperature"] / state["slope"]
-            scales = weights.scales(state["mean"])
-        super()._adopt(state, layout)
-        self.report_ = FitReport(
-            converged=bool(state["converged"]),
-            epochs=len(state["history_nll"]),
-            temperature=float(temperature),
-            scales=scales,
-            changed=float(state["changed"]),
-        )
-
-    def _predict(self, logits: Floats) -> Floats:
-        settings = prediction_settings(self)
-        if curve := Curve.stored_in(self._state):
-            return curve.probabilities(logits, settings.preserve_predictions)
-        probs = self._predictor(settings.samples).probabilities(logits)
-        return self._smooth(probs, logits, settings.preserve_predictions)
-
-    def _predict_with_epistemic(self, logits: Floats) -> tuple[Floats, Floats]:
-        if curve := Curve.stored_in(self._state):
-            entropy = entr(curve.probabilities(logits)).sum(axis=1)
-            return self._predict(logits), entropy * curve.epistemic_share(logits)
-        predictor = self._predictor(settings_of(self).samples)
-        average, mean_entropy = predictor.average(logits, entropy=True)
-        epistemic = entr(average).sum(axis=1) - mean_entropy
-        probs = predictor.probabilities(logits) if predictor.is_at_mean else average
-        return self._smooth(probs, logits, settings_of(self).preserve_predictions), epistemic
-
-    def _predictor(self, samples: int) -> Predictor:
-        kept = _PREDICTORS.get(self)
-        if kept is None or kept.state is not self._state or kept.samples != samples:
-            kept = _PREDICTORS[self] = Predictor(self._state, samples)
-        return kept
-
-    def _constrain(self, changed: Floats, probs: Floats) -> Floats:
-        return keep_top_class(changed, probs) if settings_of(self).preserve_predictions else changed
-
-    def _correct_priors(self, probs: Floats) -> Floats:
-        if PRIOR_WEIGHTS not in self._state:
-            return probs
-        keeps_top = settings_of(self).preserve_predictions
-        if Curve.stored_in(self._state):
-            return reweight_in_order(probs, self._state[PRIOR_WEIGHTS], keeps_top)
-        return self._constrain(super()._correct_priors(probs), probs)
-
-    def _smooth(self, probs: Floats, logits: Floats, keeps_top: bool) -> Floats:
-        smoothing = float(self._state["smoothing"])
-        probs *= 1 - smoothing
-        probs += smoothing / len(self._state["class_means"])
-        return keep_top_class(probs, logits) if keeps_top else probs
+    def _fit(cls, settings: Any, rows: Rows) -> Sequence[Step]:
+        with one_blas_thread():
+            step = (fit_curve if len(rows.classes) == 2 else fit_network)(settings, rows)
+        if step.preserve_predictions:
+            few, free = stratified_sample(rows), replace(step, preserve_predictions=False)
+            warn_if_costly(few, free(few.logits), step(few.logits))
+        return [step]

@@ -1,4 +1,4 @@
-"""What `preserve_predictions` costs."""
+"""The warning for a fit in which `preserve_predictions` costs much likelihood."""
 
 import numpy as np
 
@@ -6,18 +6,18 @@ from calibayes.data.arrays import PROBABILITY_FLOOR, Floats
 from calibayes.data.rows import Rows
 from calibayes.errors import warn
 
-_MOST_COST = 0.05  # as a share of the NLL
-_LEAST_NATS = 4  # over all rows; a few rows can cost a large share by chance
+_MAX_COST = 0.05  # As a share of the NLL.
+_MIN_NATS = 4  # In a few rows, a smaller total cost can be a large share of the NLL by chance.
 
 
 def warn_if_costly(rows: Rows, free: Floats, kept: Floats) -> None:
-    """From these rows' (n, C) probabilities without the constraint, and with it."""
+    """Warn if the probabilities that keep the top class are much worse than the `free` ones."""
     total = rows.weights.sum()
     without, with_it = (
         -rows.weights @ np.log(probs[np.arange(len(rows)), rows.labels] + PROBABILITY_FLOOR) / total
         for probs in (free, kept)
     )
-    if with_it - without <= max(_MOST_COST * without, _LEAST_NATS / total):
+    if with_it - without <= max(_MAX_COST * without, _MIN_NATS / total):
         return
     predicted = rows.weights @ kept / total
     observed = np.bincount(rows.labels, rows.weights, len(rows.classes)) / total

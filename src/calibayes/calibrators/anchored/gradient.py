@@ -1,6 +1,6 @@
 """The expected loss of a batch and its gradient by the posterior, by reparameterisation.
 
-A random weight is w = scale * (mean + deviation * noise). With g = dL/dw, summed over the draws,
+A random weight is w = scale * (mean + deviation * noise). With g = dL/dw, summed over the samples,
 
     dL/d mean = g scale,   dL/d log variance = g scale deviation noise / 2,   dL/d log scale = g w.
 """
@@ -13,43 +13,43 @@ from typing import Any
 
 import numpy as np
 
-from calibayes.calibrators.anchored.inputs import Inputs
+from calibayes.calibrators.anchored.inputs import Inputs, Standardiser
 from calibayes.calibrators.anchored.network import Network
 from calibayes.calibrators.anchored.weights import SUMMARY, Weights
 from calibayes.data.arrays import Array, namespace
 from calibayes.gvi.losses import beta_loss, beta_loss_gradient_
 from calibayes.gvi.posterior import MeanField
 from calibayes.gvi.training import TrainingRows
-from calibayes.storage.model_file import Arrays
 
-_NUMBERS_AT_ONCE, _FEWEST_ROWS = 2**15, 64
+_NUMBERS_AT_ONCE, _MIN_ROWS = 2**15, 64
 
 
-class MirroredDraws:
-    """A `DataTerm`, from some `pairs` of draws and their mirror images that all rows share."""
+class MirroredSamples:
+    """A `DataTerm` estimated from antithetic `pairs` of weight samples, shared by all rows."""
 
     def __init__(
         self,
-        state: Arrays,
+        standardiser: Standardiser,
         pairs: int,
         robustness: float,
         random: np.random.Generator,
         place: Callable[[Any], Array],
     ) -> None:
-        """`place` takes a NumPy array to the device."""
+        """Prepare the data term. The function `place` moves a NumPy array to the device."""
         self._pairs, self._robustness, self._random, self._place = pairs, robustness, random, place
-        self._slope, self._spread = float(state["slope"]), float(state["spread"])
-        self._layout = Weights(len(state["class_means"]))
+        self._slope, self._spread = standardiser.anchor.slope, standardiser.spread
+        self._layout = Weights(len(standardiser.class_means))
         starts, groups = self._layout.starts()
         members = groups == np.arange(len(starts))[:, None]
         self._class_means, self._starts, self._members = (
             place(each.astype(np.float32))
-            for each in (state["class_means"][:, None], starts, members)
+            for each in (standardiser.class_means[:, None], starts, members)
         )
 
     def __call__(
         self, posterior: MeanField, batch: TrainingRows, scale: float
     ) -> tuple[Array, MeanField]:
+        """Return the batch's expected loss, and its scaled gradient by the posterior."""
         xp, layout, random = namespace(posterior.mean), self._layout, self._layout.random
         [mean], [log_variance] = posterior
         noise = self._place(self._random.standard_normal((self._pairs, random), np.float32))
@@ -61,7 +61,7 @@ class MirroredDraws:
         # On the CPU, the rows go in blocks whose activations fit the cache.
         rows = len(batch.labels)
         numbers = rows * len(self._class_means) if xp is np else 1
-        count = min(math.ceil(numbers / _NUMBERS_AT_ONCE), math.ceil(rows / _FEWEST_ROWS))
+        count = min(math.ceil(numbers / _NUMBERS_AT_ONCE), math.ceil(rows / _MIN_ROWS))
         blocks = (slice(rows * i // count, rows * (i + 1) // count) for i in range(count))
         parts = (self._through(network, batch, block, scale) for block in blocks)
         loss, by_weights, by_shared_input = reduce(lambda a, b: tuple(map(iadd, a, b)), parts)
@@ -76,18 +76,20 @@ class MirroredDraws:
     def _through(
         self, network: Network, batch: TrainingRows, rows: slice, scale: float
     ) -> tuple[Array, ...]:
-        """The rows' loss, and its scaled gradient by the (S, random) weights and `shared_input`."""
-        xp, labels, draws = namespace(batch.inputs), batch.labels[rows], 2 * self._pairs
-        columns = batch.inputs[rows].T.reshape(-1).reshape(-1, len(labels))  # a copy, rows last
+        """Return the rows' loss, and its scaled gradients by the weights and by `shared_input`."""
+        xp, labels, samples = namespace(batch.inputs), batch.labels[rows], 2 * self._pairs
+        columns = (
+            batch.inputs[rows].T.reshape(-1).reshape(-1, len(labels))
+        )  # A copy with rows last.
         inputs = Inputs.of(columns[:-SUMMARY], columns[-SUMMARY:], self._class_means, self._spread)
         logits, kept = network.forward(inputs)
         logits -= xp.max(logits, axis=0)
         logits -= xp.log(xp.sum(xp.exp(logits), axis=0))
-        shares = batch.weights[rows] / draws
+        shares = batch.weights[rows] / samples
         loss = xp.sum(beta_loss(logits[None], labels, self._robustness) @ shares, axis=1)
         [by_logits] = beta_loss_gradient_(logits[None], labels, self._robustness)
         by_logits *= scale * shares
 
         by_group, by_shared_input = network.backward(inputs, kept, by_logits)
-        flat = [by_group[name].reshape(draws, -1) for name in self._layout.groups]
+        flat = [by_group[name].reshape(samples, -1) for name in self._layout.groups]
         return loss, xp.concat(flat, axis=1), by_shared_input

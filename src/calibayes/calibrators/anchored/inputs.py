@@ -1,9 +1,10 @@
-"""From logits to what the network takes. Nothing here changes if a constant is added to a row.
+"""The anchored network's inputs, which do not change if a constant is added to a row of logits.
 
-The rows are the last axis, since with few classes no other is long enough to vectorise along.
+Rows are the last axis, because with few classes no other axis is long enough to vectorise along.
 """
 
-from typing import Any, NamedTuple, Self
+from dataclasses import dataclass
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,37 +13,62 @@ from calibayes.calibrators.anchor import Anchor
 from calibayes.calibrators.anchored.weights import SUMMARY
 from calibayes.data.arrays import Array, Floats, namespace, row_blocks
 from calibayes.data.rows import Rows
-from calibayes.storage.model_file import Arrays
+from calibayes.storage.tree import Stored
 
 _NUMBERS_AT_ONCE = 2**16
-_OUT_OF_THE_WAY = 100  # further down than any scaled logit
+_OUT_OF_THE_WAY = 100  # Subtracting this puts the top class below every scaled logit.
 
 
 class Inputs(NamedTuple):
-    own: Array  # (C, 4, n): each class's log-probability, probability, x and a 1
-    both: Array  # (2C + 1, n): every x, every probability and a 1
-    summary: Array  # (6, n)
+    """The arrays that the network's layers multiply by their weights."""
+
+    own: Array  # (C, 4, n): each class's log-probability, its probability, its x, and a 1.
+    both: Array  # (2C + 1, n): every x, every probability, and a 1.
+    summary: Array  # (6, n): the standardised summary of each row, and a 1.
 
     @classmethod
     def of(cls, log_probs: Array, summary: Array, class_means: Array, spread: float) -> Self:
-        """From (C, n) log-probabilities, their standardised summary, and (C, 1) means."""
+        """Build the inputs from (C, n) log-probabilities, their summary, and (C, 1) class means."""
         xp = namespace(log_probs)
         x = log_probs - xp.sum(log_probs, axis=0) / len(class_means)
         x -= class_means
         x /= spread
-        x, probs = xp.clip(x, -6.0, 6.0), xp.exp(log_probs)  # no odd row is extrapolated to
+        x, probs = xp.clip(x, -6.0, 6.0), xp.exp(log_probs)  # The clip prevents extrapolation.
         own = [each[:, None, :] for each in (log_probs, probs, x, xp.ones_like(x))]
         return cls(xp.concat(own, axis=1), xp.concat([x, probs, summary[-1:, :]]), summary)
 
 
-def features(logits: Floats, anchor: Anchor, classes: int) -> tuple[Floats, Floats]:
-    """From (n, C) logits to (C, n) log-probabilities under the anchor, and a (5, n) summary.
+@dataclass(frozen=True, eq=False)
+class Standardiser(Stored):
+    """The anchor, and the means and spreads of the fitted rows that standardise the inputs."""
 
-    That is each row's margin, confidence and entropy, and its log-probabilities' mean and spread.
+    anchor: Anchor
+    class_means: Floats  # (C,)
+    spread: float
+    summary_means: Floats  # (5,)
+    summary_spreads: Floats  # (5,)
+
+    def inputs(self, logits: Floats) -> Inputs:
+        """Return the network's inputs for (n, C) logits."""
+        log_probs, summary = _features(logits, self.anchor, len(self.class_means))
+        return Inputs.of(log_probs, self.summary(summary), self.class_means[:, None], self.spread)
+
+    def summary(self, raw: Floats) -> Floats:
+        """Standardise a (5, n) summary, clip it to prevent extrapolation, and append a row of 1."""
+        xp, centred = namespace(raw), raw - self.summary_means[:, None]
+        clipped = xp.clip(centred / self.summary_spreads[:, None], -4.0, 4.0)
+        with_one: Floats = xp.concat([clipped, xp.ones_like(clipped[:1, :])])
+        return with_one
+
+
+def _features(logits: Floats, anchor: Anchor, classes: int) -> tuple[Floats, Floats]:
+    """Return the (C, n) log-probabilities under the anchor, and a (5, n) summary of each row.
+
+    The summary is the margin, confidence and entropy, and the log-probabilities' mean and spread.
     """
     xp = namespace(logits)
-    scaled = xp.matrix_transpose(anchor.scaled(logits))
-    odds, ones = xp.exp(scaled), xp.asarray(np.ones(classes))  # a product is the quickest sum
+    scaled = xp.matrix_transpose(anchor(logits))
+    odds, ones = xp.exp(scaled), xp.asarray(np.ones(classes))  # A product is the quickest sum.
     is_top = xp.floor(odds)
     second = xp.max(scaled - _OUT_OF_THE_WAY * is_top, axis=0)
     margin = xp.where(ones @ is_top == 1, -second, 0.0)
@@ -54,32 +80,21 @@ def features(logits: Floats, anchor: Anchor, classes: int) -> tuple[Floats, Floa
     return scaled - log_total, xp.concat([each[None, :] for each in summary])
 
 
-def standardise(summary: Floats, state: Arrays) -> Floats:
-    """(6, n): the summary, clipped so that no odd row is extrapolated to, and a 1."""
-    xp, means, spreads = namespace(summary), state["summary_means"], state["summary_spreads"]
-    summary = xp.clip((summary - means[:, None]) / spreads[:, None], -4.0, 4.0)
-    with_one: Floats = xp.concat([summary, xp.ones_like(summary[:1, :])])
-    return with_one
-
-
-def training_inputs(data: Rows) -> tuple[NDArray[np.float32], dict[str, NDArray[Any]]]:
-    """(n, C + 6) log-probabilities and summaries, and the numbers that made them."""
+def training_inputs(data: Rows) -> tuple[NDArray[np.float32], Standardiser]:
+    """Return each row's C log-probabilities and 6 summary values, and the fitted standardiser."""
     anchor, (count, classes) = Anchor.of(data), data.scores.shape
     shares = data.weights / data.weights.sum()
     inputs, summary = np.empty((count, classes + SUMMARY), np.float32), np.empty((5, count))
     class_means = np.zeros(classes)
     for rows in row_blocks(inputs, _NUMBERS_AT_ONCE):
         logits = np.asfortranarray(data.take(rows).logits)
-        log_probs, summary[:, rows] = features(logits, anchor, classes)
+        log_probs, summary[:, rows] = _features(logits, anchor, classes)
         inputs[rows, :classes] = log_probs.T
         class_means += log_probs @ shares[rows]
 
     means, within_classes = summary @ shares, summary[-1] ** 2 @ shares - class_means.var()
-    state = anchor.arrays() | {
-        "class_means": class_means - class_means.mean(),
-        "spread": np.array(np.sqrt(max(within_classes, 0)) + 0.1),
-        "summary_means": means,
-        "summary_spreads": np.sqrt((summary - means[:, None]) ** 2 @ shares) + 0.01,
-    }
-    inputs[:, classes:] = standardise(summary, state).T
-    return inputs, state
+    spread = float(np.sqrt(max(within_classes, 0)) + 0.1)
+    spreads = np.sqrt((summary - means[:, None]) ** 2 @ shares) + 0.01
+    standardiser = Standardiser(anchor, class_means - class_means.mean(), spread, means, spreads)
+    inputs[:, classes:] = standardiser.summary(summary).T
+    return inputs, standardiser

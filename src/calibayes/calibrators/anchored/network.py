@@ -1,4 +1,4 @@
-"""The network, forwards and back, for S draws of its weights at once.
+"""The forward and backward passes of the anchored network, for S samples of its weights at once.
 
 Nearly all the work is in matrix products. Logits are (C, S, n), so that a sum over the classes adds
 long runs of numbers.
@@ -14,17 +14,19 @@ from calibayes.data.arrays import Array, namespace
 
 
 class Activations(NamedTuple):
-    """What `backward` needs of a pass."""
+    """The intermediate values of a forward pass that the backward pass needs."""
 
-    sums: Array  # (C, units, n), what goes into the units of `shared`
-    gates: Array  # the same plus 3, clipped to 0..6
-    units: Array  # their product, which is six times the hardswish
-    hidden: Array  # (S, 16, n), after the ReLU
+    sums: Array  # (C, units, n), the inputs of the units of `shared`.
+    gates: Array  # The sums plus 3, clipped to the range from 0 to 6.
+    units: Array  # The sums times the gates, which is six times the hardswish activation.
+    hidden: Array  # (S, 16, n), the hidden layer after its ReLU.
 
 
 class Network:
+    """The network at S samples of its weights."""
+
     def __init__(self, w: dict[str, Array], shared_input: Array, slope: float) -> None:
-        """From each group's (S, ...) weights, which include their scales."""
+        """Take each group's (S, ...) weights, which are already multiplied by their scales."""
         xp, classes = namespace(shared_input), w["bias"].shape[1]
         # A unit takes log p / 2 + 1.5, 2.5 p and 0.7 times the summary, all of about the size 1.
         of_log, of_prob, of_row = shared_input[:, :1], shared_input[:, 1:2], shared_input[:, 2:]
@@ -43,8 +45,8 @@ class Network:
             self._matrix = matrix.reshape(-1, 2 * classes)
 
     def forward(self, inputs: Inputs) -> tuple[Array, Activations]:
-        """(C, S, n) logits. For tracing, the weights may be NumPy's while the inputs are not."""
-        xp, (draws, classes, width) = namespace(inputs.own), self._hidden.shape
+        """Return (C, S, n) logits. In a trace, only the weights are NumPy arrays."""
+        xp, (samples, classes, width) = namespace(inputs.own), self._hidden.shape
         sums = xp.asarray(self._by_score) @ inputs.own[:, :2, :]
         sums += xp.asarray(self._by_row) @ inputs.summary
         gates = xp.clip(sums, -3.0, 3.0)
@@ -54,19 +56,19 @@ class Network:
         logits += xp.asarray(self._by_class) @ inputs.own
 
         hidden = xp.asarray(self._hidden_input) @ inputs.both
-        hidden = xp.clip(hidden, 0.0, math.inf)  # NumPy's maximum takes twice as long
-        hidden = xp.reshape(hidden, (draws, width, -1))
+        hidden = xp.clip(hidden, 0.0, math.inf)  # NumPy's `maximum` takes twice as long.
+        hidden = xp.reshape(hidden, (samples, width, -1))
         logits += _swap(xp.asarray(self._hidden) @ hidden)
         if self._matrix is not None:
             mixed = xp.asarray(self._matrix) @ inputs.both[:-1, :]
-            logits += xp.reshape(mixed, (classes, draws, -1))
+            logits += xp.reshape(mixed, (classes, samples, -1))
         return logits, Activations(sums, gates, units, hidden)
 
     def backward(
         self, inputs: Inputs, kept: Activations, by_logits: Array
     ) -> tuple[dict[str, Array], Array]:
-        """From a gradient by the logits to that by each group's weights, and by `shared_input`."""
-        xp, (classes, draws, rows) = namespace(by_logits), by_logits.shape
+        """Return the gradients by each group's weights and by `shared_input`, given `by_logits`."""
+        xp, (classes, samples, rows) = namespace(by_logits), by_logits.shape
         by_class = _swap(_over_rows(by_logits, inputs.own))
         by = {
             "shared": xp.sum(_over_rows(by_logits, kept.units), axis=0)[:, None] / 6,
@@ -80,7 +82,7 @@ class Network:
         by_hidden = self._hidden.mT @ _swap(by_logits)
         by_hidden *= kept.hidden > 0
         by_input = by_hidden.reshape(-1, rows) @ inputs.both.mT
-        by["hidden_input"] = by_input.reshape(draws, -1, 2 * classes + 1)
+        by["hidden_input"] = by_input.reshape(samples, -1, 2 * classes + 1)
         if self._matrix is not None:
             by_matrix = _swap(by_logits) @ inputs.both[:-1].mT
             by["matrix_x"], by["matrix_p"] = by_matrix[:, :, :classes], by_matrix[:, :, classes:]
@@ -95,12 +97,12 @@ class Network:
 
 
 def _over_rows(first: Array, second: Array) -> Array:
-    """`first @ second.mT`. For such thin matrices, NumPy's dot products are quicker."""
+    """Return `first @ second.mT`. For such thin matrices, NumPy's dot products are quicker."""
     if namespace(first) is np:
         return np.vecdot(first[:, :, None], second[:, None])
     return first @ second.mT
 
 
 def _swap(array: Array) -> Array:
-    """Between (S, C, ...) and (C, S, ...)."""
+    """Swap the first two axes, between the orders (S, C, ...) and (C, S, ...)."""
     return namespace(array).permute_dims(array, (1, 0, 2))

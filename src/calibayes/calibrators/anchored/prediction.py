@@ -1,54 +1,102 @@
-"""Predicting: at the posterior's mean, or as an average over draws."""
+"""The anchored network as a step, which predicts at the posterior mean or averages over samples."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 from numpy.random import RandomState
+from scipy.special import entr
 
-from calibayes.calibrators.anchor import Anchor
-from calibayes.calibrators.anchored.inputs import Inputs, features, standardise
+from calibayes.adapt.top_class import keep_top_class
+from calibayes.calibrators.anchored.inputs import Inputs, Standardiser
 from calibayes.calibrators.anchored.network import Network
+from calibayes.calibrators.anchored.step import AnchoredStep
 from calibayes.calibrators.anchored.weights import Weights
+from calibayes.calibrators.bayesian import MAX_SAMPLES
 from calibayes.data.arrays import Floats, namespace, row_blocks, softmax
 from calibayes.execution.threads import one_blas_thread
-from calibayes.storage.model_file import Arrays
 
-#: In the state of a fit whose mean network stands in for the average: the factor for its logits.
-MEAN_SCALE = "mean_scale"
+SAMPLES_AT_ONCE = 16  # This is even, so that no sample is separated from its mirror image.
 
-_DRAWS_AT_ONCE = 16  # even, so that no draw is parted from its mirror image
-_LEAST_SCALE = 0.98  # a softer average was too unsure on held-out rows
-_NUMBERS_AT_ONCE, _FEWEST_ROWS = 2**14, 32  # of a block's logits; half as many with draws
+_MIN_SCALE = 0.98  # A softer average was underconfident on held-out rows.
+_NUMBERS_AT_ONCE, _MIN_ROWS = 2**14, 32  # The size of a block of logits; half that with samples.
 
 
-class Predictor:
-    """Drawing the weights takes longer than predicting a row, so it keeps up to 16 draws."""
+@dataclass(frozen=True, eq=False)
+class AnchoredNetwork(AnchoredStep):
+    """A Gaussian posterior over the weights of the anchored network."""
 
-    def __init__(self, state: Arrays, samples: int) -> None:
-        self.state, self.samples, self._anchor = state, samples, Anchor.stored_in(state)
-        self.is_at_mean = MEAN_SCALE in state and samples <= _DRAWS_AT_ONCE
+    standardiser: Standardiser
+    mean: Floats  # (P,), in the layout of `Weights`.
+    log_variance: Floats  # (P,)
+    seed: int
+    samples: int
+    smoothing: float  # The share of a uniform distribution that is mixed into every prediction.
+    #: If this is set, the network at the posterior mean, with its logits multiplied by this factor,
+    #: replaces an average over at most 16 samples.
+    mean_scale: float | None = None
 
-    def probabilities(self, logits: Floats) -> Floats:
-        """From (n, C) logits to (n, C) probabilities."""
-        if namespace(logits) is not np:  # a graph has no number of rows to divide
-            return self._in_one_block(logits)
-        if not self.is_at_mean:
-            return self.average(logits, entropy=False)[0]
-        if len(logits) == 1:
-            return self._in_one_block(logits)
+    def __call__(self, logits: Floats) -> Floats:
+        """Return the probabilities."""
+        # A traced graph has no number of rows that could be divided into blocks.
+        if namespace(logits) is not np or (self._uses_mean and len(logits) == 1):
+            return self._smoothed(self._in_one_block(logits), logits)
+        if not self._uses_mean:
+            return self._smoothed(self._average(logits, entropy=False)[0], logits)
         probs = np.empty(logits.shape)
         for rows in _blocks(logits, _NUMBERS_AT_ONCE):
             probs[rows] = self._in_one_block(np.asfortranarray(logits[rows]))
-        return probs
+        return self._smoothed(probs, logits)
 
-    def average(self, logits: Floats, entropy: bool) -> tuple[Floats, Floats]:
-        """The mean over the draws of the probabilities and, if asked, of their (n,) entropy."""
+    def with_epistemic(self, logits: Floats) -> tuple[Floats, Floats]:
+        """Return the probabilities, and the entropy of the samples' mean minus the mean entropy."""
+        average, mean_entropy = self._average(logits, entropy=True)
+        epistemic = entr(average).sum(axis=1) - mean_entropy
+        return self(logits) if self._uses_mean else self._smoothed(average, logits), epistemic
+
+    def learned_prior(self) -> tuple[float, dict[str, float]]:
+        """Return the anchor's temperature, and the prior scale of each group of weights."""
+        anchor = self.standardiser.anchor
+        return anchor.temperature / anchor.slope, self._layout.scales(self.mean)
+
+    def is_valid(self, classes: int) -> bool:
+        """Check the shapes of the weights, the anchor, and the ranges of the settings."""
+        shapes = self.mean.shape, self.log_variance.shape, self.standardiser.class_means.shape
+        size, scale = Weights(classes).size, 1 if self.mean_scale is None else self.mean_scale
+        is_whole = shapes == ((size,), (size,), (classes,)) and 0 < self.samples <= MAX_SAMPLES
+        return is_whole and 0 < scale <= 1 and self.standardiser.anchor.is_valid(classes)
+
+    def best_mean_scale(self, logits: Floats, weights: Floats) -> float:
+        """Return the s for which softmax(s z) is nearest to the average over samples.
+
+        Here z is the output of the network at the posterior mean. An average is slightly less
+        confident than its centre, so s is just under 1. One Newton step on the KL divergence gives
+        s = 1 - (E_p z - E_average z) / Var_p z, with p = softmax(z).
+        """
+        outputs = self._at_mean(self.standardiser.inputs(np.asfortranarray(logits)))
+        probs, average = softmax(outputs), self._average(logits, entropy=False)[0]
+        outputs -= np.vecdot(probs, outputs)[:, None]
+        slope, curvature = np.vecdot(average, outputs), np.vecdot(probs, outputs**2)
+        return float(np.clip(1 + weights @ slope / (weights @ curvature + 1e-300), _MIN_SCALE, 1))
+
+    @property
+    def _uses_mean(self) -> bool:
+        return self.mean_scale is not None and self.samples <= SAMPLES_AT_ONCE
+
+    def _smoothed(self, probs: Floats, logits: Floats) -> Floats:
+        probs *= 1 - self.smoothing
+        probs += self.smoothing / len(self.standardiser.class_means)
+        return keep_top_class(probs, logits) if self.preserve_predictions else probs
+
+    def _average(self, logits: Floats, entropy: bool) -> tuple[Floats, Floats]:
+        """Return the mean over samples of the probabilities and, if asked, of their entropies."""
         total, entropies = np.zeros(logits.shape), np.zeros(len(logits))
-        for network in self._draws():
+        for network in self._networks():
             for rows in _blocks(logits, _NUMBERS_AT_ONCE // 2):
-                outputs = network.forward(self._inputs(np.asfortranarray(logits[rows])))[0]
+                inputs = self.standardiser.inputs(np.asfortranarray(logits[rows]))
+                outputs = network.forward(inputs)[0]
                 outputs -= outputs.max(axis=0)
                 odds = np.exp(outputs, out=None if entropy else outputs)
                 shares = 1 / odds.sum(axis=0)
@@ -59,70 +107,56 @@ class Predictor:
         total /= self.samples
         return total, entropies / self.samples
 
-    def mean_scale(self, logits: Floats, weights: Floats) -> float:
-        """The s for which softmax(s z), with z the mean network's logits, is nearest the average.
-
-        An average is a little less sure than its centre, so s is just under 1. One Newton step on
-        their KL divergence finds it: 1 - (E_p z - E_average z) / Var_p z, with p = softmax(z).
-        """
-        outputs = self._at_mean(self._inputs(np.asfortranarray(logits)))
-        probs, average = softmax(outputs), self.average(logits, entropy=False)[0]
-        outputs -= np.vecdot(probs, outputs)[:, None]
-        slope, curvature = np.vecdot(average, outputs), np.vecdot(probs, outputs**2)
-        return float(np.clip(1 + weights @ slope / (weights @ curvature + 1e-300), _LEAST_SCALE, 1))
-
     def _in_one_block(self, logits: Floats) -> Floats:
-        xp, inputs = namespace(logits), self._inputs(logits)
-        if self.is_at_mean:
-            return softmax(float(self.state[MEAN_SCALE]) * self._at_mean(inputs))
-        each = (xp.permute_dims(some.forward(inputs)[0], (1, 0, 2)) for some in self._draws())
+        xp, inputs = namespace(logits), self.standardiser.inputs(logits)
+        if self.mean_scale and self._uses_mean:
+            return softmax(self.mean_scale * self._at_mean(inputs))
+        each = (xp.permute_dims(some.forward(inputs)[0], (1, 0, 2)) for some in self._networks())
         total = sum(xp.sum(softmax(outputs), axis=0) for outputs in each)
         mean: Floats = xp.matrix_transpose(total) / self.samples
         return mean
 
     def _at_mean(self, inputs: Inputs) -> Floats:
-        logits = self._mean.forward(inputs)[0][:, 0, :]
+        logits = self._mean_network.forward(inputs)[0][:, 0, :]
         by_row: Floats = namespace(logits).matrix_transpose(logits)
         return by_row
 
-    def _inputs(self, logits: Floats) -> Inputs:
-        means, spread = self.state["class_means"], float(self.state["spread"])
-        log_probs, summary = features(logits, self._anchor, len(means))
-        return Inputs.of(log_probs, standardise(summary, self.state), means[:, None], spread)
-
-    def _draws(self) -> Iterable[Network]:
-        return self._few if self.samples <= _DRAWS_AT_ONCE else _draws(self.state, self.samples)
+    def _networks(self) -> Iterable[Network]:
+        """Return the sampled networks. Up to 16 are cached, because sampling is slow."""
+        return self._few_networks if self.samples <= SAMPLES_AT_ONCE else self._sample_networks()
 
     @cached_property
-    def _few(self) -> list[Network]:
-        return list(_draws(self.state, self.samples))
+    def _few_networks(self) -> list[Network]:
+        return list(self._sample_networks())
 
     @cached_property
-    def _mean(self) -> Network:
-        return _network(self.state, np.zeros((1, 1)))
+    def _mean_network(self) -> Network:
+        return self._network(np.zeros((1, 1)))
+
+    @cached_property
+    def _layout(self) -> Weights:
+        return Weights(len(self.standardiser.class_means))
+
+    def _sample_networks(self) -> Iterator[Network]:
+        """Yield samples in mirrored pairs, which cancels most of the sampling error.
+
+        NumPy keeps the stream of `RandomState` fixed, so an upgrade changes no saved model.
+        """
+        stream, size = RandomState(self.seed), len(self.mean)
+        for done in range(0, self.samples, SAMPLES_AT_ONCE):
+            noise = stream.standard_normal((SAMPLES_AT_ONCE // 2, 1, size)) * [[1], [-1]]
+            yield self._network(noise.reshape(-1, size)[: self.samples - done])
+
+    def _network(self, noise: Floats) -> Network:
+        """Return the networks that lie (S, P) standard deviations from the posterior mean."""
+        layout, mean = self._layout, self.mean.astype(np.float64)
+        deviations = np.exp(self.log_variance.astype(np.float64) / 2)
+        scales = np.repeat(list(layout.scales(mean).values()), layout.sizes)
+        weights = layout.matrices((mean + noise * deviations)[:, : layout.random] * scales)
+        return Network(weights, layout.shared_input(mean), self.standardiser.anchor.slope)
 
 
 def _blocks(logits: Floats, numbers: int) -> Iterator[slice]:
-    blocks = row_blocks(logits, max(numbers, _FEWEST_ROWS * logits.shape[1]))
+    blocks = row_blocks(logits, max(numbers, _MIN_ROWS * logits.shape[1]))
     with one_blas_thread() if len(blocks) > 1 else nullcontext():
         yield from blocks
-
-
-def _draws(state: Arrays, samples: int) -> Iterator[Network]:
-    """Each draw is followed by its mirror image, which cancels most of the sampling error.
-
-    They come from NumPy's RandomState, whose stream is frozen: a saved model outlives upgrades.
-    """
-    stream, size = RandomState(int(state["seed"])), len(state["mean"])
-    for done in range(0, samples, _DRAWS_AT_ONCE):
-        noise = stream.standard_normal((_DRAWS_AT_ONCE // 2, 1, size)) * [[1], [-1]]
-        yield _network(state, noise.reshape(-1, size)[: samples - done])
-
-
-def _network(state: Arrays, noise: Floats) -> Network:
-    """At (S, P) deviations from the posterior's mean."""
-    layout = Weights(len(state["class_means"]))
-    mean, log_variance = (state[name].astype(np.float64) for name in ("mean", "log_variance"))
-    scales = np.repeat(list(layout.scales(mean).values()), layout.sizes)
-    weights = (mean + noise * np.exp(log_variance / 2))[:, : layout.random] * scales
-    return Network(layout.matrices(weights), layout.shared_input(mean), float(state["slope"]))

@@ -1,15 +1,16 @@
-"""The one recipe by which every `AnchoredBNN` is trained."""
+"""Training of the anchored network, with one recipe for all data."""
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from calibayes.calibrators.anchored.gradient import MirroredDraws
-from calibayes.calibrators.anchored.inputs import training_inputs
-from calibayes.calibrators.anchored.prediction import MEAN_SCALE, Predictor
+from calibayes.calibrators.anchored.gradient import MirroredSamples
+from calibayes.calibrators.anchored.inputs import Standardiser, training_inputs
+from calibayes.calibrators.anchored.prediction import SAMPLES_AT_ONCE, AnchoredNetwork
 from calibayes.calibrators.anchored.visits import draw_epoch, visits_of
 from calibayes.calibrators.anchored.weights import SUMMARY, Weights
 from calibayes.data.arrays import Array, namespace
@@ -20,41 +21,39 @@ from calibayes.execution.devices import resolve_device, to_device
 from calibayes.gvi.posterior import MeanField
 from calibayes.gvi.training import Objective, TrainingRows, train
 from calibayes.settings import seed_of
-from calibayes.storage.model_file import Arrays
 
 _STEPS = 200
-_NUMBERS_FOR_FREE = 8000  # in a step's logits; below that, a step is all overhead
-_ROWS_FOR_THE_MEAN = 200  # with 30, the mean network loses up to 6% of NLL to the average
+_NUMBERS_FOR_FREE = 8000  # With fewer logits than this, the time of a step is all overhead.
+_ROWS_FOR_THE_MEAN = 200  # With 30 rows, the mean network's NLL is up to 6% above the average's.
 _ROWS_FOR_ITS_SCALE = 400
-_MOST_SLACK = 0.02  # nats per row; a fit that is further from an optimum has not converged
+_MAX_SLACK = 0.02  # A fit that is more nats per row from an optimum has not converged.
 
 
-def fitted_state(settings: Any, data: Rows) -> Arrays:
-    """Raises DivergedError, and warns if the fit has not converged."""
-    inputs, state = training_inputs(data)
+def fit_network(settings: Any, data: Rows) -> AnchoredNetwork:
+    """Train the network. Warn if it has not converged, and raise DivergedError if it overflows."""
+    inputs, standardiser = training_inputs(data)
     batch_size, usual = _schedule(*data.scores.shape)
     for epochs in [settings.epochs] if settings.epochs else [usual, 3 * usual]:
-        state |= _train(state, settings, data, inputs, batch_size, epochs)
-        if state["converged"]:
+        if (step := _train(standardiser, settings, data, inputs, batch_size, epochs)).converged:
             break
     else:
         warn(f"AnchoredBNN has not converged after {epochs} epoch(s). Raise `epochs`.")
-    count = data.weights.sum()
-    if count >= _ROWS_FOR_THE_MEAN:
-        few = data.take(np.random.default_rng(0).permutation(len(data))[:_ROWS_FOR_ITS_SCALE])
-        state[MEAN_SCALE] = np.array(Predictor(state, 16).mean_scale(few.logits, few.weights))
-    return state | {"smoothing": np.array(1 / (count + 1))}
+    if data.weights.sum() < _ROWS_FOR_THE_MEAN:
+        return step
+    few = data.take(np.random.default_rng(0).permutation(len(data))[:_ROWS_FOR_ITS_SCALE])
+    scale = replace(step, samples=SAMPLES_AT_ONCE).best_mean_scale(few.logits, few.weights)
+    return replace(step, mean_scale=scale)
 
 
 def _placement(device: str) -> Callable[[Any], Array]:
-    """The CPU works in NumPy. So does auto: importing torch takes longer than most fits."""
-    if device in ("cpu", "auto"):
+    """Return the function that moves an array to the device on which the network trains."""
+    if device in ("cpu", "auto"):  # Importing torch would take longer than most fits in NumPy.
         return np.asarray
     return partial(to_device, device=resolve_device(device))
 
 
 def _schedule(rows: int, classes: int) -> tuple[int, int]:
-    """The batch size and the number of epochs. Both steps and batches grow slowly with the rows."""
+    """Return the batch size and the epochs. Steps and batch size grow slowly with the rows."""
     size = max(1, rows / 5000)
     batch_size = math.ceil(np.clip(15_000 / classes, 128, 400) * size**0.5)
     steps = _STEPS * min(size**0.25, 2)
@@ -62,12 +61,12 @@ def _schedule(rows: int, classes: int) -> tuple[int, int]:
 
 
 def _learning_rate(done: float) -> float:
-    """It rises for a tenth of the steps, holds, and falls to 0 over the last 60%."""
+    """Return a rate that rises over the first 10% of training and falls to 0 over the last 60%."""
     return 0.12 * min(done / 0.1, 1, (1 - done) / 0.6)
 
 
 def _start(layout: Weights, rows: float, random: np.random.Generator) -> MeanField:
-    """A posterior whose mean is temperature scaling: only the input layers are not zero.
+    """Return an initial posterior whose mean is temperature scaling.
 
     A group whose weights start as noise, or whose units bend in the wrong places, has its scale
     shrunk before it can learn. So the variances start lower with more rows, and the units of
@@ -86,9 +85,9 @@ def _start(layout: Weights, rows: float, random: np.random.Generator) -> MeanFie
 
 
 def _slack(posterior: MeanField, gradient: MeanField, layout: Weights) -> float:
-    """How many nats of the objective a natural-gradient step on the random weights would gain.
+    """Return the nats of the objective that a natural-gradient step on the weights would gain.
 
-    It is 0 at an optimum, where a variance is one over its weight's curvature.
+    The gain is 0 at an optimum, where each variance is the reciprocal of its weight's curvature.
     """
     variance = namespace(posterior.mean).exp(posterior.log_variance)
     gains = gradient.mean**2 * variance / 2 + gradient.log_variance**2
@@ -96,17 +95,22 @@ def _slack(posterior: MeanField, gradient: MeanField, layout: Weights) -> float:
 
 
 def _train(
-    state: Arrays, settings: Any, data: Rows, inputs: Array, batch_size: int, epochs: int
-) -> Arrays:
+    standardiser: Standardiser,
+    settings: Any,
+    data: Rows,
+    inputs: Array,
+    batch_size: int,
+    epochs: int,
+) -> AnchoredNetwork:
     seed, classes = seed_of(settings), len(data.classes)
     place, count = _placement(settings.device), float(data.weights.sum())
     layout, random = Weights(classes), np.random.default_rng(seed)
     visits = visits_of(inputs[np.arange(len(data)), data.labels], data.weights, batch_size)
-    with np.errstate(over="ignore"):  # weights beyond float32 end as a divergence
+    with np.errstate(over="ignore"):  # Weights too large for float32 are reported as a divergence.
         rows = TrainingRows.of(inputs, data.labels, data.weights / visits, place)
     posterior = MeanField(*map(place, _start(layout, count, random)))
     pairs = int(np.clip(_NUMBERS_FOR_FREE // (min(batch_size, len(rows.labels)) * classes), 1, 8))
-    data_term = MirroredDraws(state, pairs, settings.robustness, random, place)
+    data_term = MirroredSamples(standardiser, pairs, settings.robustness, random, place)
     history = train(
         posterior,
         Objective(data_term, [settings.alpha], [1], posterior.mean),
@@ -120,11 +124,21 @@ def _train(
     if history.diverged[0]:
         raise DivergedError(
             f"AnchoredBNN(alpha={settings.alpha}) diverged: its objective or gradient overflowed. "
-            f"Bring alpha, and the sample weights, which reach {data.weights.max():.3g}, nearer 1."
+            f"Use an alpha nearer to 1, or scale down the sample weights, which reach "
+            f"{data.weights.max():.3g}."
         )
-    slack = _slack(posterior, history.gradient, layout) / count
-    names = "mean", "log_variance", "history_nll", "history_divergence"
     parts = *posterior, history.loss / count, history.divergence
-    arrays = (to_numpy(each[0]).astype(np.float32) for each in parts)
-    found = dict(zip(names, arrays, strict=True))
-    return found | {"seed": np.array(seed), "converged": np.array(slack < _MOST_SLACK)}
+    arrays: list[Array] = [to_numpy(each[0]).astype(np.float32) for each in parts]
+    mean, log_variance, nll, divergence = arrays
+    return AnchoredNetwork(
+        standardiser,
+        mean,
+        log_variance,
+        seed,
+        settings.samples,
+        smoothing=1 / (count + 1),
+        history_nll=nll,
+        history_divergence=divergence,
+        converged=_slack(posterior, history.gradient, layout) / count < _MAX_SLACK,
+        preserve_predictions=settings.preserve_predictions,
+    )

@@ -1,8 +1,9 @@
-"""The layout of the flat vector of weights. Saved calibrators rely on it, and on these constants.
+"""The layout of the flat vector of weights. Saved models depend on it and on these constants.
 
-It holds each group's matrix, row by row, and then the point estimates: `shared`'s input layer, and
-the logarithm of each group's scale over its start. A random weight is its group's scale times its
-number. Every number has the prior N(0, 1), so one optimiser and one divergence serve all.
+The vector holds each group's matrix, row by row, and then the point estimates: the input layer of
+`shared`, and the logarithm of each group's scale divided by its initial scale. A random weight is
+its entry times its group's scale. Every entry has the prior N(0, 1), so one optimiser and one
+divergence serve all entries.
 """
 
 import math
@@ -13,22 +14,24 @@ import numpy as np
 
 from calibayes.data.arrays import Array, Floats, Indices
 
-SUMMARY = 6  # numbers per row, the last of them 1
+SUMMARY = 6  # The length of a row's summary, whose last entry is always 1.
 _HIDDEN_UNITS = 16
-_FEW_CLASSES = 40  # with more, `shared` is narrower, and `hidden` stands in for the matrices
+_FEW_CLASSES = 40  # With more classes, `shared` is narrower and `hidden` replaces the matrices.
 
 
 class Group(NamedTuple):
     """Weights that share a prior scale."""
 
     shape: tuple[int, int]
-    scale: float  # where it starts
+    scale: float  # The initial prior standard deviation.
 
 
 class Weights:
+    """The groups of weights, and their places in the flat vector, for a number of classes."""
+
     def __init__(self, classes: int) -> None:
         few = classes <= _FEW_CLASSES
-        self.units = 16 if few else 8  # of `shared`
+        self.units = 16 if few else 8  # The width of `shared`.
         self.groups = {
             "hidden_input": Group((_HIDDEN_UNITS, 2 * classes + 1), classes**-0.5),
             "hidden": Group((classes, _HIDDEN_UNITS), 0.3 / classes),
@@ -47,12 +50,12 @@ class Weights:
         self.size = self.random + sum(self.points)
 
     def scales(self, mean: Floats) -> dict[str, float]:
-        """Each group's prior standard deviation, from the posterior's (P,) mean."""
+        """Return each group's prior standard deviation, given the (P,) posterior mean."""
         pairs = zip(self.groups.items(), mean[-len(self.groups) :].tolist(), strict=True)
         return {name: group.scale * math.exp(log_ratio) for (name, group), log_ratio in pairs}
 
     def starts(self) -> tuple[Floats, Indices]:
-        """Each group's starting scale, and the group of each random weight."""
+        """Return each group's initial scale, and the group number of each random weight."""
         scales = np.array([group.scale for group in self.groups.values()])
         return scales, np.repeat(np.arange(len(scales)), self.sizes)
 
@@ -65,5 +68,5 @@ class Weights:
         }
 
     def shared_input(self, mean: Array) -> Array:
-        """The (units, 2 + SUMMARY) input layer of `shared`, from the posterior's (P,) mean."""
+        """Return the (units, 2 + SUMMARY) input layer of `shared`, from the posterior mean."""
         return mean[self.random : -len(self.groups)].reshape(self.units, -1)

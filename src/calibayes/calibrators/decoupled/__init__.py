@@ -1,4 +1,4 @@
 """The decoupled Bayesian neural network of the thesis.
 
-torch is imported where it is used: checking params or loading a file should not wait for it.
+torch is imported only where it is used, so validating params or loading a file does not load it.
 """

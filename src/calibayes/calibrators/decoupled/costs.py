@@ -1,4 +1,4 @@
-"""Roughly what a decoupled network costs on one core. The rates were fitted on an AMD EPYC."""
+"""Estimates of a decoupled network's time and memory on one core, fitted on an AMD EPYC."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -7,8 +7,8 @@ from typing import Any
 
 from calibayes.calibrators.base import Cost
 
-_STEP_PER_LAYER = 2.5e-4  # seconds, shared by a group
-_PRODUCT = 2.5e-11  # seconds for a multiplication and an addition within a matrix product
+_STEP_PER_LAYER = 2.5e-4  # All five rates are in seconds. A group of networks shares this one.
+_PRODUCT = 2.5e-11  # One multiplication and addition within a matrix product.
 _ACTIVATION = 4e-9
 _WEIGHT = 1.2e-8
 _DRAW = 1.5e-8
@@ -16,17 +16,21 @@ _TRIAL_STEPS = 2000
 
 
 def epochs_of(settings: Any) -> int:
+    """Return the number of epochs, which by default depends on the divergence."""
     return int(settings.epochs or (1000 if settings.alpha == 1 else 2000))
 
 
 def training_cost(settings: Any, rows: int, classes: int) -> Cost:
+    """Estimate the memory and the time of training one network."""
     widths = (classes, *settings.hidden, classes)
     steps = epochs_of(settings) * math.ceil(rows / settings.batch_size)
     batch = min(rows, settings.batch_size)
     weights, samples = weight_count(widths), settings.train_samples
     first, activations = weight_count(widths[:2]), sum(widths[1:]) * samples * batch
     products = batch * (4 * first + 6 * samples * (weights - first))
-    copies = 14 + (3 * samples if settings.sampling == "weights" else 0)  # Adam's, gradients, ...
+    copies = 14 + (
+        3 * samples if settings.sampling == "weights" else 0
+    )  # Arrays of the weights' size.
     return Cost(
         megabytes=4 * (copies * weights + 8 * activations) / 1e6,
         seconds=steps * (products * _PRODUCT + activations * _ACTIVATION + weights * _WEIGHT),
@@ -35,14 +39,17 @@ def training_cost(settings: Any, rows: int, classes: int) -> Cost:
 
 
 def draw_seconds(settings: Mapping[str, Any], rows: int, classes: int) -> float:
+    """Estimate the seconds to predict all rows with one sample of the weights."""
     widths = (classes, *settings["hidden"], classes)
     per_row = weight_count(widths) * _PRODUCT + sum(widths[1:]) * _ACTIVATION / 4
     return rows * per_row + weight_count(widths) * _DRAW
 
 
 def trial_settings(rows: int) -> dict[str, Any]:
+    """Return settings that limit training to about 2,000 steps."""
     return {"epochs": min(1000, math.ceil(_TRIAL_STEPS / (rows / 100)))}
 
 
 def weight_count(widths: Sequence[int]) -> int:
+    """Return the number of weights and biases in a network with layers of these widths."""
     return sum((inputs + 1) * outputs for inputs, outputs in pairwise(widths))

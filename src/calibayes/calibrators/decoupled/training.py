@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from calibayes.calibrators.decoupled.costs import epochs_of, training_cost
+from calibayes.calibrators.decoupled.prediction import DecoupledNetwork
 from calibayes.data.rows import Rows
 from calibayes.errors import DivergedError, InputError
 from calibayes.execution.devices import resolve_device, to_device
@@ -16,19 +17,18 @@ from calibayes.gvi.network import ReluNetwork
 from calibayes.gvi.posterior import MeanField
 from calibayes.gvi.training import DataTerm, Objective, TrainingRows, train
 from calibayes.settings import seed_of
-from calibayes.storage.model_file import Arrays
 
-_MOST_MEGABYTES = 100_000
+_MAX_MEGABYTES = 100_000
 
 
-@torch.inference_mode(False)  # callers often hold logits inside that mode
-def fitted_states(group: Sequence[Any], data: Rows) -> list[Arrays | DivergedError]:
+@torch.inference_mode(False)  # Callers often compute their logits in inference mode.
+def fit_networks(group: Sequence[Any], data: Rows) -> list[DecoupledNetwork | DivergedError]:
     """Train networks whose settings differ only in alpha, beta and the starting variance."""
     shared = group[0]
-    if (needed := training_cost(shared, *data.logits.shape).megabytes) > _MOST_MEGABYTES:
+    if (needed := training_cost(shared, *data.logits.shape).megabytes) > _MAX_MEGABYTES:
         raise InputError(
             f"DecoupledBNN would need about {needed / 1000:,.0f} GB to train, and the limit is "
-            f"{_MOST_MEGABYTES // 1000} GB. Lower hidden, train_samples or batch_size."
+            f"{_MAX_MEGABYTES // 1000} GB. Lower hidden, train_samples or batch_size."
         )
     seed = seed_of(shared)
     generator = torch.Generator().manual_seed(seed)
@@ -65,14 +65,15 @@ def fitted_states(group: Sequence[Any], data: Rows) -> list[Arrays | DivergedErr
     return [
         _divergence_error(settings, data)
         if history.diverged[model]
-        else {
-            "widths": np.array(network.widths),
-            "seed": np.array(seed),
-            "mean": mean[model].copy(),
-            "log_variance": log_variance[model].copy(),
-            "history_nll": loss[model].copy(),
-            "history_divergence": divergence[model].copy(),
-        }
+        else DecoupledNetwork(
+            np.array(network.widths),
+            mean[model].copy(),
+            log_variance[model].copy(),
+            seed,
+            settings.samples,
+            history_nll=loss[model].copy(),
+            history_divergence=divergence[model].copy(),
+        )
         for model, settings in enumerate(group)
     ]
 

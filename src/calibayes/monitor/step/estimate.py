@@ -7,8 +7,7 @@ estimation (CBPE). The estimates raise no alarm and change nothing.
 
 import numpy as np
 
-from calibayes.calibrators.aware.response import Response
-from calibayes.calibrators.predicting import predict_logits
+from calibayes.adapt.response import Response
 from calibayes.data.arrays import Floats
 from calibayes.data.class_names import usual_event
 from calibayes.metrics.discrimination import auc_and_precision
@@ -36,7 +35,7 @@ def estimate_accuracy(memory: Memory, logits: Floats, found: Findings) -> None:
         _add_shift_aware_accuracy(memory, response, logits[:MAX_ROWS], found)
         if not has_two_classes:
             return
-    probs = predict_logits(memory.champion, logits if has_two_classes else logits[:MAX_ROWS])
+    probs = memory.champion.predict(logits if has_two_classes else logits[:MAX_ROWS])
     if not response:
         accuracy = probs.max(axis=1).mean()
         found.add(
@@ -51,7 +50,7 @@ def estimate_accuracy(memory: Memory, logits: Floats, found: Findings) -> None:
 def _add_shift_aware_accuracy(
     memory: Memory, response: Response, logits: Floats, found: Findings
 ) -> None:
-    _, finding = response.correct(logits, predict_logits(memory.calibrator, logits), hedged=False)
+    _, finding = response.correct(logits, memory.calibrator.predict(logits), hedged=False)
     value, low, high = finding.accuracy
     found.add(
         f"Without labels, the new rows' accuracy is estimated at {value:.1%}, and is very likely "
@@ -67,7 +66,7 @@ def _add_shift_aware_accuracy(
 
 def _add_event_estimates(memory: Memory, probs: Floats, found: Findings) -> None:
     """Add the AUC, and the precision and recall of predicting the more probable of two classes."""
-    classes = memory.calibrator.classes_
+    classes = memory.calibrator.classes
     event = usual_event(classes, np.array([memory.normal.skill.commonest]))
     name, chances = classes.tolist()[event], probs[:, event]
     flagged = chances[probs.argmax(axis=1) == event]

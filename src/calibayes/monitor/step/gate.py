@@ -4,9 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from calibayes.calibrators.base import Calibrator
-from calibayes.calibrators.predicting import predict_logits
 from calibayes.data.arrays import Floats
+from calibayes.model.model import Model
 from calibayes.monitor.step.evidence import LARGEST_LOSS, alarm_level, log_wealth, losses
 from calibayes.monitor.step.findings import Findings
 from calibayes.monitor.step.state import FEWEST_ROWS, Baseline, LabelledRows, Memory, Trial, Verdict
@@ -17,7 +16,7 @@ _NOT_WORTH_IT = 0.2  # of the tolerance
 
 
 def start_trial(
-    memory: Memory, calibrator: Calibrator, after: int, rows: int, normal: Baseline | None = None
+    memory: Memory, calibrator: Model, after: int, rows: int, normal: Baseline | None = None
 ) -> Memory:
     """Put one on trial that saw so many `rows`, up to those of the check `after`."""
     attempt = memory.attempts + 1
@@ -48,7 +47,7 @@ def judge_challenger(
     logits = new.logits if trial.normal is None else rival
     logits = np.full_like(new.logits, np.nan) if logits is None else logits
     if (usable := is_later & ~np.isnan(logits).any(axis=1)).any():
-        rows, probs = new.take(usable), predict_logits(trial.calibrator, logits[usable])
+        rows, probs = new.take(usable), trial.calibrator.predict(logits[usable])
         gains = losses(rows.served, rows.labels) - losses(probs, rows.labels)
         is_ripe = is_ripe and (trial.started is None or gains.sum() > 0)
         trial = replace(

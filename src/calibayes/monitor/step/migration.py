@@ -5,11 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from calibayes.calibrators.adapting import source_of
-from calibayes.calibrators.predicting import predict_logits
-from calibayes.calibrators.priors import reweight
-from calibayes.calibrators.repairs import BIASES, no_repairs
-from calibayes.data.arrays import PROBABILITY_FLOOR
+from calibayes.adapt.repairs import BIASES, no_repairs
+from calibayes.data.arrays import PROBABILITY_FLOOR, reweight
 from calibayes.monitor.step.mixing import draw_labels
 from calibayes.monitor.step.repairing import PRIORS
 from calibayes.monitor.step.skill import measure_skill
@@ -29,7 +26,7 @@ def from_version_2(fields: dict[str, Any]) -> Memory:
     fields = dict(fields)
     unused, early = fields.pop("unlabelled").clip(0), fields["early"]
     positions = early.arrived - fields["checks"] - 1 + len(unused)
-    batches = Batches.without_scores(unused, unused, len(fields["calibrator"].classes_))
+    batches = Batches.without_scores(unused, unused, len(fields["calibrator"].classes))
     waiting = np.bincount(positions[positions >= 0], minlength=len(unused))
     fields["policy"] = Policy(**vars(fields["policy"]))
     return Memory(**fields, batches=replace(batches, waiting=waiting))
@@ -39,13 +36,13 @@ def from_version_1(fields: dict[str, Any]) -> Memory:
     """It serves what it served, until its next check."""
     fields = dict(fields)
     calibrator, old, trial = fields["calibrator"], fields["labelled"], fields["trial"]
-    corrections, classes = fields.pop("corrections"), len(calibrator.classes_)
+    corrections, classes = fields.pop("corrections"), len(calibrator.classes)
     del fields["corrected_rows"]
     fields["policy"] = Policy(**vars(fields["policy"]))
     fields["normal"] = _with_skill(fields["normal"], calibrator)
     if trial and trial.normal:
         fields["trial"] = replace(trial, normal=_with_skill(trial.normal, trial.calibrator))
-    plain = predict_logits(calibrator, old.logits)
+    plain = calibrator.predict(old.logits)
     fields["labelled"] = LabelledRows(old.logits, old.labels, old.arrived, old.served, plain)
 
     memory = Memory.new(fields["policy"], calibrator, fields["normal"])
@@ -65,9 +62,9 @@ def _with_skill(old: Baseline, calibrator: Any) -> Baseline:
 
     Labels drawn from its probabilities, moved to those counts, stand in, with twice the errors.
     """
-    probs, source = predict_logits(calibrator, old.logits), source_of(calibrator)
+    probs, source = calibrator.predict(old.logits), calibrator.class_mix
     assert source  # `prepare_champion` or a fit made it
-    moved, shares = probs, (source.source_counts + 0.5) / (source.source_counts + 0.5).sum()
+    moved, shares = probs, (source.counts + 0.5) / (source.counts + 0.5).sum()
     for _ in range(100):
         moved = reweight(moved, shares / moved.mean(axis=0))
     skill = measure_skill(probs, draw_labels(moved))

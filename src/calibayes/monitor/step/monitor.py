@@ -5,17 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from calibayes.calibrators.adapting import repairs_of, source_of, with_repairs
-from calibayes.calibrators.aware.attaching import detach
-from calibayes.calibrators.aware.estimator import ShiftAware, unwrap
-from calibayes.calibrators.base import Calibrator
-from calibayes.calibrators.fitting import with_source
-from calibayes.calibrators.inputs import checked_logits, labelled_rows
+from calibayes.adapt.repairs import repairs_of
+from calibayes.adapt.response import Response
+from calibayes.calibrators.estimator import ModelEstimator, model_of
 from calibayes.data.arrays import Floats, Indices, floor_masks
 from calibayes.data.containers import ArrayLike, to_numpy
 from calibayes.data.rows import Rows
-from calibayes.decisions.estimators import Decisions, carrier_of
 from calibayes.errors import InputError
+from calibayes.model.model import Model
 from calibayes.monitor.step import (
     gate,
     promises,
@@ -59,7 +56,7 @@ class Labelled(NamedTuple):
 
 
 def start(
-    calibrator: Calibrator | ShiftAware | Decisions,
+    calibrator: ModelEstimator,
     scores: ArrayLike,
     labels: ArrayLike,
     *,
@@ -94,8 +91,8 @@ def start(
     given = {"false_alarms": false_alarms, "horizon": horizon, "tolerance": tolerance}
     actions = {"method": method, "priors": priors, "alert_only": alert_only}
     policy = validate(Policy, given | actions, "")
-    reference = labelled_rows(calibrator := unwrap(carrier_of(calibrator)), scores, labels)
-    return State(Memory.new(policy, *prepare_champion(calibrator, reference)))
+    model = model_of(calibrator, "calibrator")
+    return State(Memory.new(policy, *prepare_champion(model, model.input.rows(scores, labels))))
 
 
 def step(
@@ -123,7 +120,7 @@ def step(
     """
     memory = state._memory
     none = memory.labelled.logits[:0]
-    new = none if scores is None or not len(scores) else checked_logits(memory.calibrator, scores)
+    new = none if scores is None or not len(scores) else memory.calibrator.input.logits(scores)
     rows, corrections = (_checked(memory, each) for each in (labelled, corrected))
     memory, check = advance(memory, new, *rows, corrected=corrections)
     return State(memory), check
@@ -134,7 +131,7 @@ def _checked(memory: Memory, given: Labelled | None) -> tuple[Floats, Indices, I
     if given is None or not len(given.scores) + len(given.labels):
         none = memory.labelled.take(slice(0))
         return none.logits, none.labels, none.arrived
-    data = labelled_rows(memory.calibrator, given.scores, given.labels, is_selection=True)
+    data = memory.calibrator.input.rows(given.scores, given.labels, is_selection=True)
     now = memory.checks + 1
     arrived = to_numpy(now if given.arrived is None else given.arrived)
     is_check = arrived.dtype.kind in "iu" and ((arrived >= 1) & (arrived <= now)).all()
@@ -143,23 +140,26 @@ def _checked(memory: Memory, given: Labelled | None) -> tuple[Floats, Indices, I
     return data.logits, data.labels, np.broadcast_to(arrived, data.labels.shape).astype(np.int64)
 
 
-def prepare_champion(calibrator: Calibrator, reference: Rows) -> tuple[Calibrator, Baseline]:
+def prepare_champion(calibrator: Model, reference: Rows) -> tuple[Model, Baseline]:
     if len(reference) < _FEWEST_FOR_A_REFERENCE:
         raise InputError(
             f"The reference has {len(reference)} rows, and a monitor needs "
             f"{_FEWEST_FOR_A_REFERENCE}. Thousands are better."
         )
-    if repairs_of(calibrator) is not None:
+    if not calibrator.task.is_exclusive:
+        raise InputError("The model is multi-label, and the monitor takes one class per row.")
+    if calibrator.correction:
         raise InputError("The monitor makes its own repairs. Start it with no correction.")
-    calibrator, response = detach(calibrator)
-    if source_of(calibrator) is None:
-        calibrator = with_source(calibrator, reference)
+    calibrator, response = replace(calibrator, adapter=None), calibrator.adapter
+    assert response is None or isinstance(response, Response)
+    if calibrator.class_mix is None:
+        calibrator = calibrator.with_class_mix(reference)
     return calibrator, replace(measure_baseline(calibrator, reference), response=response)
 
 
-def hold(memory: Memory, calibrator: Calibrator, normal: Baseline) -> Memory:
+def hold(memory: Memory, calibrator: Model, normal: Baseline) -> Memory:
     """Serve an earlier champion as it was, until `release`. A rollback clears no alarm."""
-    new = memory.with_champion(with_repairs(calibrator, None), normal)
+    new = memory.with_champion(calibrator.with_correction(None), normal)
     names = [f"{name}_evidence" for name in watching.Alarms._fields]
     names += ["is_shifted", "is_miscounted", "harmed_at", "harmful_checks"]
     standing = {name: getattr(memory, name) for name in names}

@@ -8,8 +8,9 @@ import numpy as np
 from scipy.special import kolmogorov
 from scipy.stats import ks_2samp
 
-from calibayes.calibrators.priors import mix_test, summary_features
+from calibayes.adapt.priors import mix_test
 from calibayes.data.arrays import Floats, softmax
+from calibayes.model.class_mix import summary_features
 
 
 def p_value(first: Floats, second: Floats) -> float:

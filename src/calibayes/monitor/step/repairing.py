@@ -10,19 +10,17 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import rel_entr
 
-from calibayes.calibrators.adapting import source_of
-from calibayes.calibrators.predicting import finish_prediction, predict_logits
-from calibayes.calibrators.priors import can_tell_a_new_mix, estimate_adaptation, reweight
-from calibayes.calibrators.repairs import (
+from calibayes.adapt.priors import can_tell_a_new_mix, estimate_adaptation
+from calibayes.adapt.repairs import (
     BIASES,
     INPUT_SCALE,
     SCALE,
     SHARE,
     each_repair,
     mix_repairs,
+    repaired,
 )
-from calibayes.data.arrays import PROBABILITY_FLOOR, Floats, Indices
-from calibayes.decisions.rules import repair_keeping_rules
+from calibayes.data.arrays import PROBABILITY_FLOOR, Floats, Indices, reweight
 from calibayes.monitor.step import mixing
 from calibayes.monitor.step.findings import Findings
 from calibayes.monitor.step.state import Action, LabelledRows, Memory, Repairs
@@ -42,12 +40,11 @@ _MIMIC_WEIGHT = 10.0  # of a row, so that the ridge does not hold that head back
 
 def served_rows(memory: Memory, logits: Floats, labels: Indices, arrived: Indices) -> LabelledRows:
     """With the probabilities that were served when each row was new."""
-    plain = predict_logits(memory.calibrator, logits)
+    plain = memory.calibrator.predict(logits)
     served = plain.copy()
     for check in np.unique(arrived):
         rows, table = arrived == check, memory.repairs_before(check).served
-        repaired = repair_keeping_rules(memory.calibrator, table)
-        served[rows] = finish_prediction(repaired, plain[rows], logits[rows])
+        served[rows] = repaired(memory.calibrator, table).finish(plain[rows], logits[rows])
     return LabelledRows(logits, labels, arrived, served, plain)
 
 
@@ -82,7 +79,7 @@ def repair(memory: Memory, has_labels: bool, found: Findings) -> tuple[Memory, A
         candidates[RESCALED, INPUT_SCALE] = _input_scale(memory)
     if has_outputs and (response := memory.normal.response):
         latest = memory.recent[-_ROWS_TO_SOFTEN_BY:]
-        probs = predict_logits(memory.calibrator, latest)
+        probs = memory.calibrator.predict(latest)
         [candidates[SOFTENED]], _ = response.correct(latest, probs, hedged=False)
     if has_labels:
         _fit_heads(memory.labelled, candidates)
@@ -110,11 +107,11 @@ def with_way_back(new: Memory, old: Memory) -> Memory:
     pass. It is a head, fitted to labels that are drawn from that calibrator's probabilities.
     """
     logits, former = old.normal.logits, old.repairs[-1].candidates[[FORMER]]
-    [first] = each_repair(old.calibrator, former, logits, predict_logits(old.calibrator, logits))
+    [first] = each_repair(old.calibrator, former, logits, old.calibrator.predict(logits))
     labels = mixing.draw_labels(first)
     candidates, weights = new.repairs[0].candidates.copy(), np.full(len(labels), _MIMIC_WEIGHT)
     head = candidates[FORMER, SCALE:]
-    head[:] = mixing.fit_head(predict_logits(new.calibrator, logits), labels, weights, head)
+    head[:] = mixing.fit_head(new.calibrator.predict(logits), labels, weights, head)
     return replace(new, repairs=[replace(new.repairs[0], candidates=candidates)])
 
 
@@ -125,15 +122,15 @@ def repair_share(memory: Memory) -> float:
 
 def _estimate_priors(memory: Memory, found: Findings) -> tuple[Memory, Floats, bool]:
     """The biases of a new mix of classes, and whether they may be served with no labels."""
-    source, policy = source_of(memory.calibrator), memory.policy
+    source, policy = memory.calibrator.class_mix, memory.policy
     assert source  # `prepare_champion` or a fit made it
-    biases, old = 0 * source.source_priors, memory.repairs[-1].candidates[PRIORS, BIASES]
+    biases, old = 0 * source.priors, memory.repairs[-1].candidates[PRIORS, BIASES]
     if policy.priors == "never" or not (memory.is_shifted or old.any()):
         return replace(memory, priors_gain=_PRIORS_DISCOUNT * memory.priors_gain), biases, False
-    probs = predict_logits(memory.calibrator, memory.recent)
+    probs = memory.calibrator.predict(memory.recent)
     outcome = estimate_adaptation(source, probs, memory.recent)
     if is_moved := memory.is_shifted and outcome.applied:
-        biases = np.log(np.maximum(outcome.priors / source.source_priors, PROBABILITY_FLOOR))
+        biases = np.log(np.maximum(outcome.priors / source.priors, PROBABILITY_FLOOR))
 
     # What the last estimate gains, if the latest is right. A mix that keeps jumping loses by it.
     truth, guess = (reweight(probs, np.exp(each)) for each in (biases, old))
@@ -147,7 +144,7 @@ def _estimate_priors(memory: Memory, found: Findings) -> tuple[Memory, Floats, b
         doubt = "other drift would look the same"
     elif policy.priors == "auto" and memory.priors_gain < -memory.tolerance / 5:
         doubt = "the mix keeps changing"
-    moved = np.abs(outcome.priors - source.source_priors).sum() / 2
+    moved = np.abs(outcome.priors - source.priors).sum() / 2
     unless = f" That is not corrected without labels, since {doubt}." if doubt else ""
     found.add(f"The mix of classes seems to have moved by {moved:.1%}.{unless}", mix_moved=moved)
     return memory, biases, not doubt
@@ -191,7 +188,7 @@ def _differs(memory: Memory, new: Floats | None, old: Floats | None) -> bool:
     logits = np.concatenate([memory.labelled.logits, memory.recent])[-_ROWS_TO_COMPARE:]
     if not len(logits):
         return False
-    plain = predict_logits(memory.calibrator, logits)
+    plain = memory.calibrator.predict(logits)
     better, worse = (mix_repairs(memory.calibrator, each, logits, plain) for each in (new, old))
     return bool(rel_entr(better, worse).sum(axis=1).mean() > _WORTH_A_CHANGE * memory.tolerance)
 

@@ -12,14 +12,14 @@ import numpy as np
 from pydantic import Field
 from scipy.special import entr
 
-from calibayes.calibrators.aware.response import Response
-from calibayes.calibrators.aware.signs import Clean
-from calibayes.calibrators.base import Calibrator
+from calibayes.adapt.repairs import no_repairs, repaired
+from calibayes.adapt.response import Response
+from calibayes.adapt.statistics import CleanRows
+from calibayes.calibrators.base import Calibrator, calibrator_of
 from calibayes.calibrators.methods import MethodName
-from calibayes.calibrators.repairs import no_repairs
 from calibayes.data.arrays import Floats, Indices
 from calibayes.decisions.estimators import as_estimator
-from calibayes.decisions.rules import repair_keeping_rules
+from calibayes.model.model import Model
 from calibayes.monitor.step import storage
 from calibayes.monitor.step.evidence import initial_change_evidence, initial_wealth
 from calibayes.settings import Count, Positive, Settings
@@ -181,7 +181,7 @@ class Baseline:
 class Trial:
     """A frozen challenger, and how it has done on rows that arrived `after` those it saw."""
 
-    calibrator: Calibrator
+    calibrator: Model
     after: int
     seen_rows: int
     attempt: int
@@ -205,7 +205,7 @@ class Promises:
 @dataclass(frozen=True)
 class Memory:
     policy: Policy
-    calibrator: Calibrator  # the champion, before any repairs
+    calibrator: Model  # the champion, before any repairs
     normal: Baseline
     waiting: Floats  # new logits, too few to test yet
     recent: Floats  # the latest logits since they last changed
@@ -235,8 +235,8 @@ class Memory:
     promises: Promises = Promises()
 
     @classmethod
-    def new(cls, policy: Policy, calibrator: Calibrator, normal: Baseline) -> Self:
-        none = LabelledRows.none(classes := len(calibrator.classes_))
+    def new(cls, policy: Policy, calibrator: Model, normal: Baseline) -> Self:
+        none = LabelledRows.none(classes := len(calibrator.classes))
         return cls(
             policy,
             calibrator,
@@ -252,9 +252,9 @@ class Memory:
             batches=Batches.without_scores(none.arrived, none.arrived, classes),
         )
 
-    def with_champion(self, calibrator: Calibrator, normal: Baseline) -> Self:
+    def with_champion(self, calibrator: Model, normal: Baseline) -> Self:
         """With another champion. Only the counts of checks, attempts and rows carry over."""
-        new, classes = self.new(self.policy, calibrator, normal), len(calibrator.classes_)
+        new, classes = self.new(self.policy, calibrator, normal), len(calibrator.classes)
         return replace(
             new,
             checks=self.checks,
@@ -264,8 +264,8 @@ class Memory:
         )
 
     @property
-    def champion(self) -> Calibrator:
-        return repair_keeping_rules(self.calibrator, self.repairs[-1].served)
+    def champion(self) -> Model:
+        return repaired(self.calibrator, self.repairs[-1].served)
 
     @property
     def is_repaired(self) -> bool:
@@ -301,10 +301,10 @@ class Memory:
 
 
 #: The classes by their names in a stored file. Pickles of a state use those names too.
-_STORED_TYPES: dict[str, type] = {"Normal": Baseline, "Rows": LabelledRows}
+_STORED_TYPES: dict[str, Any] = {"Normal": Baseline, "Rows": LabelledRows, "Clean": CleanRows}
 _STORED_TYPES |= {
     each.__name__: each
-    for each in (Batches, Clean, Memory, Policy, Promises, Response, Repairs, Skill, Trial)
+    for each in (Baseline, Batches, LabelledRows, Policy, Promises, Repairs, Skill, Trial)
 }
 Normal, Rows = Baseline, LabelledRows
 
@@ -325,7 +325,7 @@ class State:
 
     @property
     def challenger(self) -> Calibrator | None:
-        return trial.calibrator if (trial := self._memory.trial) else None
+        return calibrator_of(trial.calibrator) if (trial := self._memory.trial) else None
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write one safetensors file. It holds up to 65,000 rows of scores, and some labels."""
@@ -337,7 +337,7 @@ class State:
 
 
 def save_memory(path: Path, memory: Memory) -> None:
-    storage.write(path, memory, _STORED_TYPES)
+    storage.write(path, memory)
 
 
 def load_memory(path: Path) -> Memory:
@@ -345,6 +345,10 @@ def load_memory(path: Path) -> Memory:
 
 
 def _memory_of(**fields: Any) -> Memory:
+    if isinstance(fields["calibrator"], Calibrator):  # A pickle of a release holds estimators.
+        fields["calibrator"] = fields["calibrator"].model_
+        if trial := fields["trial"]:
+            fields["trial"] = replace(trial, calibrator=trial.calibrator.model_)
     if "batches" in fields:
         return Memory(**fields)
     from calibayes.monitor.step import migration

@@ -25,9 +25,9 @@ def describe_labelled(memory: Memory, rows: LabelledRows, found: Findings) -> No
         baseline_loss=memory.normal.loss,
         loss_limit=limit,
     )
-    if len(classes := memory.calibrator.classes_.tolist()) > 2:
+    if len(classes := memory.calibrator.classes.tolist()) > 2:
         return
-    event = usual_event(memory.calibrator.classes_, np.array([memory.normal.skill.commonest]))
+    event = usual_event(memory.calibrator.classes, np.array([memory.normal.skill.commonest]))
     events = skill.events_of(rows.served, rows.labels, event)
     observed, expected = events.happened.sum(), events.probs.sum()
     auc = auc_and_precision(events)[0]
@@ -74,12 +74,12 @@ def _describe_harm(memory: Memory, alarms: watching.Alarms, found: Findings) -> 
             "often than the model expects, by more than the tolerated factor of "
             f"{memory.policy.events_factor:.3g}."
         )
-        if max(alarms.loss, alarms.shadow) < 1 or len(memory.calibrator.classes_) == 2:
+        if max(alarms.loss, alarms.shadow) < 1 or len(memory.calibrator.classes) == 2:
             often = "more" if more else "less"
             found.harm = f"the class {name!r} comes up far {often} often than the model expects"
     if alarms.skill >= 1:
         known, place = memory.normal.skill, memory.skill_evidence.max(axis=1).argmax()
-        name = memory.calibrator.classes_.tolist()[known.watched[place]]
+        name = memory.calibrator.classes.tolist()[known.watched[place]]
         found.add(
             f"In recent labelled rows, the AUC of the class {name!r} has fallen from "
             f"{known.aucs[place]:.2f} to below "
@@ -94,4 +94,4 @@ def _miscounted_class(memory: Memory) -> tuple[object, bool]:
     if len(evidence) == 2:
         evidence[memory.normal.skill.commonest] = -np.inf
     column, bet = np.unravel_index(evidence.argmax(), evidence.shape)
-    return memory.calibrator.classes_.tolist()[column], bool(skill.OFFSETS[bet] > 0)
+    return memory.calibrator.classes.tolist()[column], bool(skill.OFFSETS[bet] > 0)

@@ -3,7 +3,6 @@
 import numpy as np
 from scipy.special import pdtrc
 
-from calibayes.calibrators.predicting import predict_logits
 from calibayes.data.arrays import Floats
 from calibayes.monitor.step import skill, waiting
 from calibayes.monitor.step.findings import Findings
@@ -32,7 +31,7 @@ def describe_waiting(memory: Memory, found: Findings) -> None:
         cause = "it is too early to tell whether they are a fair sample"
     elif sample.has_other_counts and sample.fair_evidence < 0:
         favoured = int((sample.residual / np.sqrt(sample.information + 1))[:-1].argmax())
-        cause = f"they favour the class {memory.calibrator.classes_.tolist()[favoured]!r}"
+        cause = f"they favour the class {memory.calibrator.classes.tolist()[favoured]!r}"
         _estimate_rates(memory, rows, favoured, found)
     else:
         cause = "the labelled rows have other scores than the rest"
@@ -55,12 +54,12 @@ def proven_surplus(memory: Memory, found: Findings) -> str:
     if not (counts > limits).any():
         return ""
     if len(recent := memory.recent[-_ROWS_TO_COMPARE:]):  # A repair may already expect more.
-        served, plain = (predict_logits(x, recent) for x in (memory.champion, memory.calibrator))
+        served, plain = (x.predict(recent) for x in (memory.champion, memory.calibrator))
         limits *= np.maximum(1, served.sum(axis=0) / plain.sum(axis=0))
     p_values = np.where(counts > 0, pdtrc(counts - 1, limits), 1)
     if p_values.min() * len(counts) > 1 / memory.policy.threshold:
         return ""
-    name = memory.calibrator.classes_.tolist()[at := p_values.argmin()]
+    name = memory.calibrator.classes.tolist()[at := p_values.argmin()]
     found.add(
         f"{counts[at]:,} of {size:,.0f} recent rows already have the label {name!r}, where the "
         f"model expected {expected[at]:,.0f}. The missing labels can only add to that."
@@ -99,7 +98,7 @@ def _estimate_rates(memory: Memory, rows: LabelledRows, favoured: int, found: Fi
     first, second = rates.clip(max=1)
     found.add(
         f"About {first:.0%} of the rows of the class "
-        f"{memory.calibrator.classes_.tolist()[favoured]!r} have a label, against {second:.0%} of "
+        f"{memory.calibrator.classes.tolist()[favoured]!r} have a label, against {second:.0%} of "
         f"the other rows. If only the class decides which rows are labelled, the class makes up "
         f"about {share:.1%} of all rows, where the model expects {expected[favoured] / size:.1%}.",
         favoured_labelling_rate=first,

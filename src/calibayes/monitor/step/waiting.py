@@ -11,7 +11,6 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from calibayes.calibrators.predicting import predict_logits
 from calibayes.data.arrays import Floats, Indices
 from calibayes.monitor.step.fairness import Sample, end_of_bias, features_of, is_fair, is_refuted
 from calibayes.monitor.step.state import Batches, LabelledRows, Memory
@@ -32,7 +31,7 @@ _DISCOUNT = 0.95  # of the partial batches that were used, at each later use
 def add_batch(memory: Memory, logits: Floats) -> Memory:
     """Note the number and the scores of this check's new rows."""
     old = memory.batches
-    probs = predict_logits(memory.calibrator, logits) if len(logits) else logits
+    probs = memory.calibrator.predict(logits) if len(logits) else logits
     sums = _sums(probs)
     kept = slice(-int(np.clip(_MAX_BATCH_NUMBERS // sums.size, 100, _MAX_BATCHES)), None)
     batches = replace(

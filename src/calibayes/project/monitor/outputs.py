@@ -1,19 +1,20 @@
 """Handing the calibrator and the classifier that a pipeline run produced over to the monitor."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from calibayes.calibrators.aware.attaching import attach, detach
-from calibayes.calibrators.base import Calibrator, traits_of
-from calibayes.calibrators.methods import load
 from calibayes.errors import InputError
 from calibayes.io.plan import Plan
+from calibayes.loading import load_model
+from calibayes.model.model import Model
 from calibayes.monitor.session import Monitor
 from calibayes.monitor.step.monitor import prepare_champion
 from calibayes.monitor.step.state import Baseline
 from calibayes.storage.atomic import write_bytes
 from calibayes.storage.hashing import content_hash
 from calibayes.storage.splits import AWARE_FILE, DataSummary, read_split
+from calibayes.storage.tree import to_tree
 from calibayes.study.scoring import selected_calibrator
 from calibayes.vision.images import Images
 from calibayes.vision.summaries import NetworkSummary
@@ -36,23 +37,23 @@ def describe_classifier(outputs: Path) -> dict[str, Any]:
     return {"network": content_hash([keys, network.draws]), "shape": tuple(shape)}
 
 
-def take(
-    monitor: Monitor, outputs: Path, about: str
-) -> tuple[Calibrator, Baseline, dict[str, Any]]:
+def take(monitor: Monitor, outputs: Path, about: str) -> tuple[Model, Baseline, dict[str, Any]]:
     """Return the pipeline's selected calibrator, its baseline, and the fields of its record.
 
     The network is copied to the monitor's folder, because a later pipeline run may replace it.
     """
     calibrator, fields = selected_calibrator(outputs), describe_classifier(outputs)
     if (aware := outputs / "shift" / AWARE_FILE).exists():
-        plain, response = detach(load(aware))
-        # The two calibrators differ if the stage `shift` has not run since the last selection.
-        if response and content_hash(plain._state) == content_hash(calibrator._state):
-            calibrator = attach(calibrator, response)
+        adapted = load_model(aware)
+        # The stage `shift` may not yet have run again for a newly selected calibrator.
+        if content_hash(to_tree(replace(adapted, adapter=None))) == content_hash(
+            to_tree(calibrator)
+        ):
+            calibrator = adapted
     for file in (outputs / "network").iterdir() if fields["shape"] else ():
         write_bytes(monitor.paths.network(fields["network"]) / file.name, file.read_bytes())
     store_columns(monitor, outputs, fields["network"])
-    fields["about"] = f"{traits_of(calibrator).method}, {about}"
+    fields["about"] = f"{calibrator.method}, {about}"
     return *prepare_champion(calibrator, read_split(outputs / "logits" / "validation.npz")), fields
 
 

@@ -11,8 +11,6 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from ruamel.yaml import YAML
 
-from calibayes.calibrators.base import Calibrator
-from calibayes.calibrators.inputs import reference_of
 from calibayes.data.arrays import Floats, Indices
 from calibayes.errors import InputError, explaining, full_disk_as_transient
 from calibayes.io.batches import NO_LABEL, BatchFile, read_batch
@@ -20,6 +18,7 @@ from calibayes.io.ids import match_ids, other_spellings
 from calibayes.io.requests import Reading
 from calibayes.io.source import ScoreSource
 from calibayes.io.tables import Limit, open_table
+from calibayes.model.model import Model
 from calibayes.monitor.pruning import files_under
 from calibayes.monitor.records import Entry, Request
 from calibayes.monitor.session import Monitor
@@ -63,9 +62,9 @@ def add_test_labels(params: Params, monitor: Monitor, request: Request, folder: 
     """
     ids, rows = training_rows.withheld_rows(monitor, request, folder / LABELLED)
     source, champion = _source(params), monitor.read_calibrator(monitor.head.champion)
-    like = reference_of(champion, "the champion")
-    reading = Reading.of(source, champion.classes_.tolist(), folder)
-    column, labels = source.read.label_column, pa.array(champion.classes_[rows.labels].tolist())
+    like = champion.input.reference("the champion")
+    reading = Reading.of(source, champion.classes.tolist(), folder)
+    column, labels = source.read.label_column, pa.array(champion.classes[rows.labels].tolist())
     settings = (yaml := YAML()).load(folder / "params.yaml")
     own, copies = settings["datasets"][monitor.paths.dataset], []
     for member, file in enumerate(source.scores.under(folder)["test"]):
@@ -114,7 +113,7 @@ def judge(params: Params, monitor: Monitor, entry: Entry, request: Request, fold
     """Promote or reject the model that was retrained in `folder`, and return the new state."""
     results, memory = folder / "outputs" / monitor.paths.dataset, monitor.memory()
     test = read_split(results / "logits" / "test.npz")
-    if test.classes.tolist() != memory.calibrator.classes_.tolist():
+    if test.classes.tolist() != memory.calibrator.classes.tolist():
         raise InputError("The new model has other classes than the champion, or another order.")
     _, rows = training_rows.withheld_rows(monitor, request, folder / LABELLED)
     if len(rows.labels) != len(test.labels):
@@ -138,7 +137,7 @@ def judge(params: Params, monitor: Monitor, entry: Entry, request: Request, fold
 
 
 def run_trial(
-    memory: Memory, calibrator: Calibrator, baseline: Baseline, served: LabelledRows, rival: Floats
+    memory: Memory, calibrator: Model, baseline: Baseline, served: LabelledRows, rival: Floats
 ) -> tuple[Memory, Verdict, list[str]]:
     """Compare a retrained model with the champion, and return the state, verdict and reasons.
 

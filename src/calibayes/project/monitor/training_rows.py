@@ -94,7 +94,7 @@ def write_labelled(monitor: Monitor, request: Request, fair: list[int], path: Pa
     )
     split_of = dict(zip(rows.numbers[order].tolist(), splits.tolist(), strict=True))
     biased = set(recent.numbers.tolist()) - split_of.keys()
-    classes = monitor.read_calibrator(monitor.head.champion).classes_.tolist()
+    classes = monitor.read_calibrator(monitor.head.champion).classes.tolist()
     table = csv.writer(text := StringIO(), lineterminator="\n")
     table.writerow(["id", "label", "split", "recent"])
     for number, name, label in store.all_labels():

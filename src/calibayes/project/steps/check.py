@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from calibayes.calibrators.aware.training import FEWEST_ROWS
+from calibayes.adapt.training import MIN_ROWS
 from calibayes.data.rows import Rows
 from calibayes.errors import InputError, explaining
 from calibayes.execution.devices import resolve_device
@@ -129,9 +129,9 @@ def _check_data(name: str, source: DataSource, params: Params, data: Path) -> st
         splits, _, _, segments = source.load(*folders())
         list(rows_by_segment(segments))
         for kind, rows in source.load_shifted(splits, *folders()):
-            if min(len(rows), len(splits["validation"])) < FEWEST_ROWS:
+            if min(len(rows), len(splits["validation"])) < MIN_ROWS:
                 raise InputError(
-                    f"shifted.{kind}: it and the validation file each need {FEWEST_ROWS} rows."
+                    f"shifted.{kind}: it and the validation file each need {MIN_ROWS} rows."
                 )
         Splits(splits.get("train"), splits["validation"], params.seed)
         has_train = "train" in splits
@@ -143,8 +143,8 @@ def _check_data(name: str, source: DataSource, params: Params, data: Path) -> st
 
 def _try_decisions(params: Params, validation: Rows) -> None:
     """Raise InputError if the `decisions` block cannot be applied to the validation rows."""
-    from calibayes.decisions.fitting import first_rules, split_rows  # It imports scikit-learn.
+    from calibayes.decisions.fitting import initial_policies, split_rows
 
     with explaining("decisions", InputError):
-        first_rules(params.decisions, validation.classes, params.seed)
+        initial_policies(params.decisions, validation, params.seed)
         split_rows(validation, params.decisions, params.seed)

@@ -1,10 +1,10 @@
 from pathlib import Path
 
-from calibayes.calibrators.methods import load
 from calibayes.decisions.settings import DecisionSettings
 from calibayes.errors import InputError, explaining
 from calibayes.execution.progress import log
 from calibayes.execution.runner import Compute
+from calibayes.loading import load_model
 from calibayes.project.compute import runner_and_cache
 from calibayes.study.deciding import add_decisions
 from calibayes.study.fitting import REFITTED, refit
@@ -38,9 +38,8 @@ def select_k(
             ready = fitted / REFITTED / name
             if whole := ready if ready.exists() else refit(record, splits, *where):
                 record.fit_rows = choice.refit_rows = len(splits.validation)
-        calibrator = load(whole or fitted / name)
-        calibrator.set_params(**{"samples": record.k} if record.k else {})
-        calibrator.save(into / name)
+        model = load_model(whole or fitted / name)
+        model.with_settings({"samples": record.k} if record.k else {}).save(into / name)
     if not decisions.is_empty:
         with explaining("decisions", InputError):
             add_decisions(results, into, splits, decisions)

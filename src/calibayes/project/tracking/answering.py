@@ -7,52 +7,42 @@ import numpy as np
 import pandas as pd
 from mlflow.exceptions import MlflowException
 
-from calibayes.calibrators.aware import attaching
-from calibayes.calibrators.aware.estimator import unwrap
-from calibayes.calibrators.base import Calibrator
-from calibayes.calibrators.inputs import masked_logits, reference_of
-from calibayes.calibrators.predicting import predict_logits
 from calibayes.data.arrays import Floats
 from calibayes.data.containers import short_list
-from calibayes.decisions.estimators import carrier_of
-from calibayes.decisions.rules import rules_of, unrepaired_probs
 from calibayes.errors import InputError
 from calibayes.io.requests import Reading
+from calibayes.model.model import Model
 
 
-def answer(model: Any, request: Any, reading: Mapping[str, Any]) -> Floats | pd.DataFrame:
+def answer(estimator: Any, request: Any, reading: Mapping[str, Any]) -> Floats | pd.DataFrame:
     """Columns with names are read by name, as the validation file was, and arrays by position.
 
     A shift-aware model adapts to the request. One with decisions answers with `apply`'s columns.
     """
-    calibrator, response = attaching.detach(unwrap(carrier_of(model)))
+    model = estimator.model_
     try:
         if (named := _named_columns(request)) is None:
-            logits = masked_logits(calibrator, request)
-            if np.shape(request) != logits.shape:  # one column could be either class's
-                classes = short_list(calibrator.classes_.tolist())
+            logits = model.input.logits(request)
+            if np.shape(request) != logits.shape:  # A single column could be either class's.
+                classes = short_list(model.classes.tolist())
                 raise InputError(f"Without names, each row needs a score for each of {classes}.")
         else:
             logits = Reading.model_validate(reading).logits(
-                named, reference_of(calibrator, "the model")
+                named, model.input.reference("the model")
             )
-        if response:
-            calibrator = attaching.adapt(calibrator, response, logits)
-        probs = predict_logits(calibrator, logits)
-        return as_answer(calibrator, probs, unrepaired_probs(calibrator, logits))
+        return as_answer(model.adapter.adapt(model, logits)[0] if model.adapter else model, logits)
     except InputError as error:  # MLflow's server hides the message of any other class
         raise MlflowException.invalid_parameter_value(str(error)) from None
 
 
-def as_answer(
-    calibrator: Calibrator, probs: Floats, unrepaired: Floats | None = None
-) -> Floats | pd.DataFrame:
-    if (rules := rules_of(calibrator)) is None:
+def as_answer(model: Model, logits: Floats) -> Floats | pd.DataFrame:
+    """Return the probabilities, or for a model with decisions the columns that `apply` writes."""
+    probs = model.predict(logits)
+    if not model.policies:
         return probs
-    classes = calibrator.classes_
-    frame = pd.DataFrame(probs, columns=[f"prob_{name}" for name in classes])
-    own = {"predicted": classes[probs.argmax(axis=1)], "confidence": probs.max(axis=1)}
-    return frame.assign(**own, **rules.columns(probs, classes, unrepaired))
+    frame = pd.DataFrame(probs, columns=[f"prob_{name}" for name in model.classes])
+    added = model.task.predictions(probs, model.classes) | model.decision_columns(probs, logits)
+    return pd.concat([frame, pd.DataFrame(added)], axis=1)
 
 
 def has_names(request: Any) -> bool:

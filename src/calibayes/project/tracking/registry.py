@@ -17,9 +17,9 @@ from mlflow.models import ModelSignature, infer_signature
 from mlflow.types import Schema, TensorSpec
 
 import calibayes
-from calibayes.calibrators.base import Calibrator, traits_of
-from calibayes.calibrators.methods import load
-from calibayes.decisions.rules import rules_of
+from calibayes.calibrators.methods import METHODS
+from calibayes.loading import load_model
+from calibayes.model.model import Model
 from calibayes.project.tracking.answering import as_answer
 from calibayes.project.tracking.publish import Outputs
 from calibayes.project.tracking.store import connect, mlflow_errors
@@ -35,7 +35,7 @@ _FOR_IMAGES = ("pillow", "torch", "torchvision")
 
 
 class Servable(NamedTuple):
-    calibrator: Calibrator
+    calibrator: Model
     reading: Mapping[str, Any]  # a `Reading`
     network: Mapping[Path, Path] = {}  # its files and folders, by their paths in the artifact
     shape: tuple[int, ...] = ()  # of the images, if it is ours
@@ -49,7 +49,7 @@ def register(run: str, outputs: Outputs) -> list[str]:
     client, name = connect().client, model_name(outputs.name)
     calibrators = {"selected": partial(selected_calibrator, outputs.folder)}
     if (file := outputs.folder / "shift" / AWARE_FILE).exists():
-        calibrators["shift-aware"] = partial(load, file)
+        calibrators["shift-aware"] = partial(load_model, file)
     tags = {"calibrator": outputs.results.selected.name, "data_hash": outputs.data.hash}
     uris, is_experiment = [], "DVC_EXP_BASELINE_REV" in os.environ
     with mlflow_errors():
@@ -81,7 +81,7 @@ def new_version(dataset: str, run: str, place: str, model: Servable, tags: dict[
     except MlflowException as error:
         if error.error_code != "RESOURCE_ALREADY_EXISTS":
             raise
-    tags = {"scores": model.calibrator.scores, **tags}
+    tags = {"scores": model.calibrator.input.kind, **tags}
     # A runs:/ address, unlike a path, still holds after the project has moved.
     return str(client.create_model_version(name, f"runs:/{run}/{place}", run, tags).version)
 
@@ -99,12 +99,15 @@ def _save_model(model: Servable, folder: Path) -> Path:
             shutil.copytree(source, target, dirs_exist_ok=True)
         else:
             shutil.copy(source, target)
-    classes, needs_torch = calibrator.classes_.tolist(), traits_of(calibrator).selects_samples
+    classes, needs_torch = (
+        calibrator.classes.tolist(),
+        METHODS[calibrator.method].traits.selects_samples,
+    )
     needed = [*_NEEDED, *(_FOR_IMAGES if shape else ["torch"] if needs_torch else [])]
     # With a schema of the inputs, MLflow would drop names and columns, and refuse integers.
     outputs = Schema([TensorSpec(np.dtype(np.float64), (-1, len(classes)))])
-    if rules_of(calibrator):
-        example = as_answer(calibrator, np.full((1, len(classes)), 1 / len(classes)))
+    if calibrator.policies:
+        example = as_answer(calibrator, np.zeros((1, len(classes))))
         outputs = infer_signature(example).inputs
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*input example")  # it would publish users' rows
@@ -116,6 +119,6 @@ def _save_model(model: Servable, folder: Path) -> Path:
             code_paths=[str(Path(calibayes.__file__).parent)],
             pip_requirements=[f"{each}=={version(each).partition('+')[0]}" for each in needed],
             signature=ModelSignature(outputs=outputs),
-            metadata={"classes": classes, "scores": calibrator.scores},
+            metadata={"classes": classes, "scores": calibrator.input.kind},
         )
     return folder / "model"

@@ -1,6 +1,6 @@
-"""`AnchoredBNN` for two classes: a rising curve from the score's log-odds to calibrated log-odds.
+"""`AnchoredBNN` for two classes: an increasing curve from raw log-odds to calibrated log-odds.
 
-`knots` counts the rows at a few scores, `priors` says which curves are plausible there, `posterior`
-fits each prior, `training` averages them, and `prediction` reads the resulting table. None of it
-needs torch.
+`knots` reduces the rows to counts at a few scores, `priors` defines several priors over curves,
+`posterior` fits a posterior under each prior, `training` averages the posteriors into one table,
+and `prediction` interpolates that table. None of these modules needs torch.
 """

@@ -1,4 +1,4 @@
-"""The rows as counts at a few scores, so that the rest of a fit does not grow with them."""
+"""Reduction of the rows to counts at a few scores, so a fit's cost is independent of n."""
 
 from typing import NamedTuple, Self
 
@@ -9,20 +9,23 @@ from calibayes.data.arrays import Floats
 from calibayes.data.rows import Rows
 
 _KNOTS = 64
-_WIDE_GAP = 5.0  # in log-odds
+_WIDE_GAP = (
+    5.0  # A gap between neighbouring log-odds that is narrower than this is never shortened.
+)
 
 
 class Knots(NamedTuple):
-    """K scores, and a point at each end for the rows that rule a class out."""
+    """Counts at K scores, and at one further point at each end for rows that rule a class out."""
 
-    scores: Floats  # (K,), rising log-odds
-    reach: float  # the widest that a gap between neighbours counts, and the gap to each end
-    positions: Floats  # (K + 2,), the log-odds with wide gaps closed to `reach`
-    ranks: Floats  # (K + 2,), from 0 to 1: half by position, half by the rows below
-    counts: Floats  # (2, K + 2), each label's weight
+    scores: Floats  # (K,), ascending log-odds.
+    reach: float  # Wider gaps between neighbours, and the gap to each end, count as this distance.
+    positions: Floats  # (K + 2,), the log-odds with wide gaps shortened to `reach`.
+    ranks: Floats  # (K + 2,), from 0 to 1: the mean of relative position and share of rows below.
+    counts: Floats  # (2, K + 2), the total weight of each label at each point.
 
     @classmethod
     def of(cls, data: Rows) -> Self:
+        """Choose the knots for two-class rows, and count the rows at each knot."""
         log_odds = log_odds_of(data.logits)
         values = _distinct(log_odds[np.abs(log_odds) < CERTAIN])
         lowest, lower, upper, highest = np.quantile(values, [0, 0.25, 0.75, 1])
@@ -36,7 +39,7 @@ class Knots(NamedTuple):
         below = shares.cumsum() - shares / 2
         ranks = (_from_0_to_1(below) + _from_0_to_1(positions[1:-1])) / 2
         ranks = np.concat([[0], ranks, [1]])
-        # Both sides of each level, so that no piece of the curve has rows across a wide gap.
+        # Both sides of a wide gap get a knot, so that no piece of the curve spans such a gap.
         above = np.searchsorted(ranks, np.linspace(0, 1, _KNOTS)[1:-1])
         before_gaps = above[np.diff(values)[above - 1] > reach] - 1
         last = len(values) - 1
@@ -46,14 +49,14 @@ class Knots(NamedTuple):
 
 
 def balanced_shares(counts: Floats) -> Floats:
-    """Each point's share of the rows, if both labels were as common. Rare events then count."""
+    """Return each point's share of the rows, after weighting both labels equally."""
     totals = counts.sum(axis=1, keepdims=True)
     shares: Floats = np.mean(counts / np.where(totals > 0, totals, 1), axis=0)
     return shares
 
 
 def _distinct(log_odds: Floats) -> Floats:
-    """The values, rising. A curve needs two, so one or none is given neighbours."""
+    """Return the sorted distinct log-odds, with added neighbours if there is only one value."""
     values = np.unique(log_odds)
     if len(values) > 1:
         return values
@@ -68,7 +71,7 @@ def _from_0_to_1(rising: Floats) -> Floats:
 
 
 def _count_at(points: Floats, log_odds: Floats, data: Rows) -> Floats:
-    """(2, points). A row between two points is shared between them, most to the nearer."""
+    """Return (2, points) counts. A row between two points is split between them by distance."""
     size = len(points)
     left = np.minimum(np.searchsorted(points, log_odds, side="right") - 1, size - 2)
     to_right = (log_odds - points[left]) / np.diff(points)[left]

@@ -1,4 +1,4 @@
-"""A Gaussian posterior under each prior, from Newton's method."""
+"""A Gaussian posterior over two-class curves under each prior, found by Newton's method."""
 
 from typing import NamedTuple
 
@@ -10,23 +10,23 @@ from calibayes.calibrators.anchored.curve.priors import PRIORS, Curves
 from calibayes.data.arrays import Floats
 
 _STEP_SIZES = np.append(0.5 ** np.arange(12), 0)[:, None]
-_LONGEST_STEP = 5.0  # in the prior's standard deviations
-_LEAST_GAIN = 1e-3  # nats; a step that gains less ends the fit
+_LONGEST_STEP = 5.0  # The limit of one Newton step, in standard deviations of the prior.
+_MIN_GAIN = 1e-3  # A step that gains fewer nats than this ends the fit.
 
 
 class Mode(NamedTuple):
-    """Each of the M priors' most probable weights, and the way there."""
+    """The posterior mode under each of the M priors, and the history of the optimisation."""
 
     weights: Floats  # (M, 1, D)
-    curvatures: Floats  # (M, D), of the loss, along the axes
-    axes: Floats  # (M, D, D), in columns
+    curvatures: Floats  # (M, D), the eigenvalues of the loss's Hessian.
+    axes: Floats  # (M, D, D), the matching eigenvectors as columns.
     losses: Floats  # (steps, M)
-    penalties: Floats  # (steps, M), half the weights' squared length
+    penalties: Floats  # (steps, M), half the squared norm of the weights.
     converged: NDArray[np.bool_]  # (M,)
 
 
 def total_loss(heights: Floats, counts: Floats, robustness: float) -> Floats:
-    """The NLL, or `gvi.losses.beta_loss`, summed over the rows, of (..., K + 2) log-odds."""
+    """Return the summed NLL of (..., K + 2) log-odds, or their beta loss if `robustness` > 0."""
     total = np.zeros(heights.shape[:-1])
     for log_probs, rows in zip((log_expit(-heights), log_expit(heights)), counts, strict=True):
         if robustness == 0:
@@ -39,18 +39,18 @@ def total_loss(heights: Floats, counts: Floats, robustness: float) -> Floats:
 
 
 def loss_derivatives(heights: Floats, counts: Floats, robustness: float) -> tuple[Floats, Floats]:
-    """The loss's slope by each height, and its curvature if the probabilities are right."""
+    """Return the loss's first derivative by each height, and its expected second derivative."""
     p, q = expit(heights), expit(-heights)
     damping = p**robustness * q + q**robustness * p
     return damping * (counts[0] * p - counts[1] * q), damping * counts.sum(axis=0) * p * q
 
 
-def find_mode(curves: Curves, counts: Floats, robustness: float, most_steps: int) -> Mode:
-    """Gauss-Newton steps from the priors' centres, each of the best of several lengths."""
+def find_mode(curves: Curves, counts: Floats, robustness: float, max_steps: int) -> Mode:
+    """Find the posterior mode under each prior, by Gauss-Newton steps with a line search."""
     each = np.arange(len(PRIORS))
     weights = np.zeros((len(PRIORS), 1, curves.size))
     losses, penalties = [], []
-    for _ in range(most_steps):
+    for _ in range(max_steps):
         gradient, curvatures, axes = _local_shape(curves, counts, robustness, weights)
         step = (gradient @ axes / (1 + curvatures[:, None])) @ axes.mT
         step /= np.maximum(np.abs(step).max(axis=2, keepdims=True) / _LONGEST_STEP, 1)
@@ -63,7 +63,7 @@ def find_mode(curves: Curves, counts: Floats, robustness: float, most_steps: int
         losses.append(loss[each, best])
         penalties.append(penalty[each, best])
         gain = objective[:, -1] - objective[each, best]
-        converged = gain < _LEAST_GAIN + 1e-7 * objective[:, -1]
+        converged = gain < _MIN_GAIN + 1e-7 * objective[:, -1]
         if converged.all():
             break
     _, curvatures, axes = _local_shape(curves, counts, robustness, weights)
@@ -73,7 +73,7 @@ def find_mode(curves: Curves, counts: Floats, robustness: float, most_steps: int
 def _local_shape(
     curves: Curves, counts: Floats, robustness: float, weights: Floats
 ) -> tuple[Floats, Floats, Floats]:
-    """The objective's gradient, and the eigenvalues and eigenvectors of the loss's curvature."""
+    """Return the objective's gradient, and the eigendecomposition of the loss's Hessian."""
     slopes, bends = loss_derivatives(curves.heights(weights), counts, robustness)
     jacobian = curves.jacobian(weights)
     curvatures, axes = np.linalg.eigh((jacobian.mT * bends) @ jacobian)
@@ -82,16 +82,17 @@ def _local_shape(
 
 
 def log_evidence(mode: Mode) -> Floats:
-    """(M,): how well each prior explains the labels, by Laplace's approximation."""
+    """Return the log marginal likelihood under each of the M priors, by Laplace's method."""
     narrowing = np.log1p(mode.curvatures).sum(axis=1) / 2
     evidence: Floats = -(mode.losses[-1] + mode.penalties[-1] + narrowing)
     return evidence
 
 
 def variances(curvatures: Floats, alpha: float) -> Floats:
-    """Along an axis of curvature h, the v that minimises h v / 2 + D_alpha(N(0, v) || N(0, 1)).
+    """Return the variance v that minimises h v / 2 + D_alpha(N(0, v) || N(0, 1)) at curvature h.
 
-    It is the root of h (1 - alpha) v^2 + (h alpha + 1) v = 1, so 1 / (1 + h) at alpha = 1.
+    The variance is the root of h (1 - alpha) v^2 + (h alpha + 1) v = 1. At alpha = 1 that root is
+    1 / (1 + h).
     """
     pull = alpha * curvatures
     best: Floats = 2 / (pull + 1 + np.hypot(pull - 1, 2 * np.sqrt(curvatures)))

@@ -1,28 +1,30 @@
-"""The curve as it predicts. It keeps to the array API.
+"""The two-class curve as a step.
 
-Each step only ever rises with the score, also after rounding: there is no matrix product, and no
-quotient of two terms that both move.
+Every operation is monotone in the score even after rounding, so the curve never reorders two rows.
+For that reason the code has no matrix product, and no quotient of two terms that both vary.
 """
 
 import math
-from typing import NamedTuple, Self
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import entr
 
-from calibayes.data.arrays import PROBABILITY_FLOOR, Floats, namespace, row_blocks
-from calibayes.errors import InputError
-from calibayes.storage.model_file import Arrays
+from calibayes.calibrators.anchored.step import AnchoredStep
+from calibayes.data.arrays import PROBABILITY_FLOOR, Floats, by_blocks, namespace
 
-CERTAIN = 1e200  # the log-odds of a row that rules a class out: beyond any other, but finite
+CERTAIN = 1e200  # The finite log-odds of a row that rules one class out, beyond any other row's.
+SCALES = ("level", "slope", "shape")
+
 _LARGEST = 1e100
-_MOST_KNOTS = 1000
+_MAX_KNOTS = 1000
 _ROWS_AT_ONCE = 256
-_LEAST_LEAD, _LEAD_PER_RANK = 2e-6, 1e-3  # of a kept top class, in log-odds
+_MIN_LEAD, _LEAD_PER_RANK = 2e-6, 1e-3  # The margin of a preserved top class, in log-odds.
 
 
 def log_odds_of(logits: Floats) -> Floats:
-    """From (n, 2) logits to the second class's (n,) log-odds."""
+    """Return the second class's (n,) log-odds, given (n, 2) logits."""
     xp, floor = namespace(logits), math.log(PROBABILITY_FLOOR)
     log_odds = 2 * xp.clip(logits[:, 1] / 2 - logits[:, 0] / 2, -_LARGEST, _LARGEST)
     # A probability of 0 or a logit of -inf arrives as the floor, which finite logits can pass.
@@ -32,57 +34,70 @@ def log_odds_of(logits: Floats) -> Floats:
     return found
 
 
-class Curve(NamedTuple):
-    """Straight between K knots. Beyond them it levels off, towards its heights at ± infinity."""
+@dataclass(frozen=True, eq=False)
+class Curve(AnchoredStep):
+    """A curve that is linear between K knots, and levels off beyond the outermost knots."""
 
-    knots: Floats  # (K,), rising log-odds of the input
-    reach: Floats  # (), how far beyond the last knot a tail has made half of its rise
-    heights: Floats  # (K + 2,), the calibrated log-odds at -infinity, the knots and +infinity
-    epistemic: Floats  # (K + 2,), the share of the entropy there that more labels would remove
+    knots: Floats  # (K,), ascending raw log-odds.
+    reach: float  # The distance beyond the last knot at which a tail has made half of its rise.
+    heights: (
+        Floats  # (K + 2,), the calibrated log-odds at -infinity, at the knots and at +infinity.
+    )
+    epistemic: Floats  # (K + 2,), the share of the entropy there that more labels would remove.
+    temperature: float  # The reciprocal of the curve's overall slope.
+    scales: Floats  # The learned prior standard deviations, in the order of `SCALES`.
 
-    @classmethod
-    def stored_in(cls, state: Arrays) -> Self | None:
-        return cls(*(state[name] for name in cls._fields)) if "knots" in state else None
-
-    def check(self, classes: int) -> None:
-        if classes != 2:
-            raise InputError(f"A curve does not fit {classes} classes.")
-        count = self.knots.size
-        if count > _MOST_KNOTS:
-            raise InputError(f"The curve has {count:,} knots. The limit is {_MOST_KNOTS:,}.")
-        if count < 2 or [each.shape for each in self] != [(count,), (), *[(count + 2,)] * 2]:
-            raise InputError("The curve's arrays do not fit its knots.")
-        rises = np.concat([np.diff(self.knots), np.diff(self.heights), self.reach[None]])
-        if not (all(np.isfinite(each).all() for each in self) and (rises > 0).all()):
-            raise InputError("The curve does not rise.")
-
-    def probabilities(self, logits: Floats, keep_top: bool = False) -> Floats:
-        """From (n, 2) logits to (n, 2) probabilities."""
+    def __call__(self, logits: Floats) -> Floats:
+        """Return (n, 2) probabilities."""
         xp, log_odds = namespace(logits), log_odds_of(logits)
-        calibrated = self._read(self.heights, log_odds)
-        if keep_top:
-            rank = self._read(np.linspace(0, 1, len(self.heights)), log_odds)
+        calibrated = self._interpolate(self.heights, log_odds)
+        if self.preserve_predictions:
+            rank = self._interpolate(np.linspace(0, 1, len(self.heights)), log_odds)
             is_second = log_odds > 0
             calibrated = _keep_side(calibrated, is_second, xp.where(is_second, rank, 1 - rank))
         return _both_classes(calibrated)
 
-    def epistemic_share(self, logits: Floats) -> Floats:
-        return self._read(self.epistemic, log_odds_of(logits))
+    def with_epistemic(self, logits: Floats) -> tuple[Floats, Floats]:
+        """Return the probabilities, and the part of their entropy that more labels would remove."""
+        log_odds = log_odds_of(logits)
+        entropy = entr(_both_classes(self._interpolate(self.heights, log_odds))).sum(axis=1)
+        return self(logits), entropy * self._interpolate(self.epistemic, log_odds)
 
-    def _read(self, values: Floats, log_odds: Floats) -> Floats:
+    def reweight(self, probs: Floats, weights: Floats) -> Floats:
+        """Apply new priors in log-odds, so that rounding cannot swap the order of two rows."""
+        xp = namespace(probs)
+        log_probs = xp.log(xp.maximum(probs, 1e-200))  # A masked class has the probability 0.
+        log_odds = log_probs[:, 1] - log_probs[:, 0]
+        moved = log_odds + math.log(weights[1] / weights[0])
+        if self.preserve_predictions:
+            moved = _keep_side(moved, log_odds > 0, xp.abs(log_odds))
+        return _both_classes(moved)
+
+    def learned_prior(self) -> tuple[float, dict[str, float]]:
+        """Return the curve's overall temperature, and the scales of its level, slope and shape."""
+        return self.temperature, dict(zip(SCALES, self.scales.tolist(), strict=True))
+
+    def is_valid(self, classes: int) -> bool:
+        """Check that the curve is finite and increasing, and has a height for each knot."""
+        count, parts = self.knots.size, (self.knots, self.heights, self.epistemic)
+        is_whole = [each.shape for each in parts] == [(count,), (count + 2,), (count + 2,)]
+        if not (is_whole and classes == 2 and 2 <= count <= _MAX_KNOTS and len(self.scales) == 3):
+            return False
+        rises = np.concat([np.diff(self.knots), np.diff(self.heights), [self.reach]])
+        return bool(np.isfinite(np.concat([*parts, rises])).all() and rises.min() > 0)
+
+    def _interpolate(self, values: Floats, log_odds: Floats) -> Floats:
         """Interpolate (K + 2,) values at (n,) log-odds."""
-        xp, rises, column = namespace(log_odds), np.diff(values), log_odds[:, None]
-        # A graph has no number of rows to divide.
-        blocks = (
-            [column[rows] for rows in row_blocks(column, _ROWS_AT_ONCE)] if xp is np else [column]
+        xp, rises = namespace(log_odds), np.diff(values)
+        return float(values[0]) + by_blocks(
+            lambda rows: xp.sum(self._passed(rows) * rises, axis=1),
+            log_odds[:, None],
+            _ROWS_AT_ONCE,
         )
-        risen = xp.concat([xp.sum(self._passed(each) * rises, axis=1) for each in blocks])
-        read: Floats = float(values[0]) + risen
-        return read
 
     def _passed(self, column: Floats) -> Floats:
-        """(n, K + 1): how much of each piece, from 0 to 1, lies below each of (n, 1) log-odds."""
-        xp, reach, widths = namespace(column), float(self.reach), np.diff(self.knots)
+        """Return the (n, K + 1) share of each piece that lies below each of (n, 1) log-odds."""
+        xp, reach, widths = namespace(column), self.reach, np.diff(self.knots)
         beyond = column - self.knots
         first = reach / (reach - xp.minimum(beyond[:, :1], 0.0))
         inner = xp.minimum(xp.maximum(beyond[:, :-1], 0.0), xp.asarray(widths)) / widths
@@ -91,18 +106,9 @@ class Curve(NamedTuple):
         return passed
 
 
-def reweight_in_order(probs: Floats, weights: Floats, keep_top: bool) -> Floats:
-    """`priors.reweight` for (n, 2) probabilities, such that rounding cannot swap two rows."""
-    xp = namespace(probs)
-    log_probs = xp.log(xp.maximum(probs, 1e-200))  # a masked class has 0
-    log_odds = log_probs[:, 1] - log_probs[:, 0]
-    moved = log_odds + math.log(weights[1] / weights[0])
-    return _both_classes(_keep_side(moved, log_odds > 0, xp.abs(log_odds)) if keep_top else moved)
-
-
 def _keep_side(log_odds: Floats, is_second: NDArray[np.bool_], rank: Floats) -> Floats:
-    """Log-odds that crossed 0 stop just short of it. A `rank` away from 0 keeps them in order."""
-    xp, lead = namespace(log_odds), _LEAST_LEAD + _LEAD_PER_RANK * rank
+    """Stop log-odds that crossed 0 just short of it, in an order that follows their `rank`."""
+    xp, lead = namespace(log_odds), _MIN_LEAD + _LEAD_PER_RANK * rank
     kept: Floats = xp.where(is_second, xp.maximum(log_odds, lead), xp.minimum(log_odds, -lead))
     return kept
 

@@ -1,7 +1,7 @@
-"""Which rising curves are plausible: a few priors, each a map from N(0, 1) weights to a curve.
+"""Several priors over increasing curves. Each prior maps N(0, 1) weights to a curve.
 
-A curve is its level at a pivot, and a rise over each piece between knots. The logarithms of the
-rises are linear in the weights, so every draw rises.
+A curve consists of its level at a pivot, and a rise over each piece between knots. The logarithms
+of the rises are linear in the weights, so every sampled curve is increasing.
 """
 
 from typing import NamedTuple
@@ -12,28 +12,28 @@ from calibayes.calibrators.anchored.curve.knots import Knots, balanced_shares
 from calibayes.data.arrays import Floats
 
 _WAVES = 8
-_MOST_TILT = 2.5
+_MAX_TILT = 2.5
 _LARGEST_EXPONENT = 30.0
 
 
 class Prior(NamedTuple):
-    """A centre, and standard deviations around it."""
+    """One prior over curves: a straight line as its centre, and standard deviations around it."""
 
-    odds: float  # against the other priors, before any row is seen
-    #: The centre's rise over one standard deviation of the scores. None leaves them as they are.
+    odds: float  # The weight of this prior among the priors, before any row is seen.
+    #: The centre's rise over one standard deviation of the scores. None means the identity line.
     steepness: float | None
-    level: float  # of the log-odds at the pivot
-    slope: float  # of the logarithm of all rises together
-    shape: float  # of their logarithms apart
+    level: float  # The standard deviation of the log-odds at the pivot.
+    slope: float  # The standard deviation of the logarithm of the overall slope.
+    shape: float  # The standard deviation of each piece's log slope around the overall one.
 
 
 PRIORS = (
-    Prior(1.5, None, 0.07, 0.05, 0.02),  # the scores are calibrated
-    Prior(2.0, None, 0.7, 0.4, 0.1),  # they are a little off
-    Prior(1.0, None, 1.0, 0.7, 0.5),  # and bent
-    Prior(2.0, 2.5, 2.5, 0.8, 0.03),  # their scale means nothing, but a straight line will do
-    Prior(2.0, 2.5, 2.5, 0.8, 0.7),  # only their order means much
-    Prior(0.3, 0.1, 2.5, 1.0, 0.3),  # they have next to no skill
+    Prior(1.5, None, 0.07, 0.05, 0.02),  # The scores are calibrated.
+    Prior(2.0, None, 0.7, 0.4, 0.1),  # The scores are slightly miscalibrated.
+    Prior(1.0, None, 1.0, 0.7, 0.5),  # The scores are miscalibrated, and the curve bends.
+    Prior(2.0, 2.5, 2.5, 0.8, 0.03),  # The scale is arbitrary, but a straight line fits.
+    Prior(2.0, 2.5, 2.5, 0.8, 0.7),  # Only the order of the scores is informative.
+    Prior(0.3, 0.1, 2.5, 1.0, 0.3),  # The scores have almost no skill.
 )
 
 
@@ -45,7 +45,7 @@ class Curves:
         rows = knots.counts.sum(axis=0)
         centred = positions - np.average(positions, weights=rows)
         spread = np.sqrt(np.average(centred**2, weights=rows))
-        if spread < 1e-9 * knots.reach:  # constant scores, which say nothing of their scale
+        if spread < 1e-9 * knots.reach:  # Constant scores say nothing about their scale.
             spread = knots.reach
 
         slopes = [1 if each.steepness is None else each.steepness / spread for each in PRIORS]
@@ -63,13 +63,13 @@ class Curves:
         self.size = self._design.shape[2]
 
     def heights(self, weights: Floats) -> Floats:
-        """From (M, S, D) weights to (M, S, K + 2) log-odds."""
+        """Return the (M, S, K + 2) calibrated log-odds for (M, S, D) weights."""
         levels = self._levels + self._level_scales * weights[:, :, 0]
         heights: Floats = levels[:, :, None] + self._rises_at(weights) @ self._from_pivot.T
         return heights
 
     def jacobian(self, weights: Floats) -> Floats:
-        """(M, K + 2, D): the heights' derivatives at (M, 1, D) weights."""
+        """Return the (M, K + 2, D) derivatives of the heights at (M, 1, D) weights."""
         jacobian: Floats = self._from_pivot @ (self._rises_at(weights).mT * self._design)
         jacobian[:, :, 0] = self._level_scales
         return jacobian
@@ -82,7 +82,7 @@ class Curves:
 
 
 def _pivot(knots: Knots) -> int:
-    """The middle of where the labels overlap. There the level is nearly independent of the rest."""
+    """Return the knot in the middle of the labels' overlap, where level and slope decorrelate."""
     others, events = knots.counts
     overlap = np.minimum(events.cumsum(), others[::-1].cumsum()[::-1])
     mass = overlap * np.gradient(knots.positions)
@@ -91,12 +91,12 @@ def _pivot(knots: Knots) -> int:
 
 
 def _shapes(knots: Knots, standardised: Floats) -> Floats:
-    """(K + 1, D - 2) ways to bend: confident scores flatten, one end steepens, or waves."""
+    """Return (K + 1, D - 2) basis functions for the log slope: flatter tails, a tilt, cosines."""
     positions, tilt, ranks = (
         (each[1:] + each[:-1]) / 2 for each in (knots.positions, standardised, knots.ranks)
     )
     flattening = -np.log(np.hypot(1, positions / 2))
-    flattening -= np.median(flattening)  # or it would stand in for the slope, far from 0
+    flattening -= np.median(flattening)  # Far from 0, this would otherwise duplicate the slope.
     orders = np.arange(1, _WAVES + 1)
     waves = np.cos(np.pi * np.outer(ranks, orders)) / orders
-    return np.column_stack([flattening, tilt.clip(-_MOST_TILT, _MOST_TILT), waves])
+    return np.column_stack([flattening, tilt.clip(-_MAX_TILT, _MAX_TILT), waves])

@@ -1,0 +1,112 @@
+"""Learning from shifted, labelled rows how much to soften the probabilities of a shifted batch.
+
+With p the calibrator's probabilities, d the batch's distance from clean rows, and m the lesser of d
+and the batch's skew, the softened probabilities are
+
+    softmax(exp(-a d - b m) log p - (c d + e m) excess)
+
+The model has only these four weights, because a few kinds of shift say little about the next kind.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy.optimize import minimize
+from scipy.special import log_softmax
+
+from calibayes.adapt.statistics import CleanRows, ShiftStatistics
+from calibayes.data.arrays import Floats, Indices, floor_masks, floored_log
+from calibayes.data.rows import Rows
+from calibayes.errors import InputError
+from calibayes.model.model import Model
+
+MIN_ROWS = 50  # A smaller batch is too noisy to compare with the clean rows.
+
+_MAX_COMPARED_ROWS, _MAX_FITTED_ROWS = 10_000, 2000  # Of each shifted set.
+_MAX_NUMBERS = 2_000_000
+_REMIXED_WEIGHT = 0.5  # The weight of a set's subsample with another mix of classes.
+_RIDGE = 1e-3
+
+
+class ShiftedBatch(NamedTuple):
+    """One batch of shifted, labelled rows, reduced to what the fit needs."""
+
+    shift: ShiftStatistics
+    log_probs: Floats
+    labels: Indices
+    accuracy: float
+    is_remixed: bool
+
+
+def summarise_sets(
+    model: Model, clean: Rows, shifted: Sequence[Rows]
+) -> tuple[CleanRows, list[list[ShiftedBatch]]]:
+    """Return the summary of the clean rows, and the training batches from each shifted set."""
+    if not model.task.is_exclusive:
+        raise InputError("Adapting to a shift needs one class per row, not multi-label scores.")
+    if model.correction:
+        raise InputError("The calibrator is already adapted or repaired. Pass the original one.")
+    if not shifted:
+        raise InputError("The fit needs at least one set of shifted rows, with their labels.")
+    for place, each in enumerate([clean, *shifted]):
+        if len(each) < MIN_ROWS:
+            which = f"Shifted set {place}" if place else "The clean set"
+            raise InputError(f"{which} has {len(each)} rows, and needs {MIN_ROWS}.")
+    clean, *shifted = (each.take(sample_of(each.scores)) for each in [clean, *shifted])
+    summary = CleanRows.of(clean, model.predict(clean.logits))
+    return summary, [list(_batches(summary, model, each, len(shifted))) for each in shifted]
+
+
+def sample_of(scores: Floats) -> Indices:
+    """Return the numbers of enough randomly chosen rows to compare a batch with the clean rows."""
+    count = max(1000, min(_MAX_COMPARED_ROWS, _MAX_NUMBERS // scores.shape[1]))
+    return np.sort(np.random.RandomState(0).permutation(len(scores))[:count])
+
+
+def _batches(clean: CleanRows, model: Model, rows: Rows, sets: int) -> Iterator[ShiftedBatch]:
+    """Yield the set, and a subsample with another mix of classes, so a mix is not seen as shift."""
+    logits, probs, labels = floor_masks(rows.logits), model.predict(rows.logits), rows.labels
+    random, (count, classes) = np.random.RandomState(0), probs.shape
+    keys = random.exponential(size=count) / random.dirichlet(np.ones(classes))[labels]
+    size = int(np.clip(_MAX_NUMBERS // (sets * classes), 100, _MAX_FITTED_ROWS))
+    for is_remixed, part in ((False, np.arange(count)), (True, keys.argsort()[: count // 3])):
+        if len(part) >= MIN_ROWS:
+            some = part[random.permutation(len(part))[:size]]
+            shift = clean.compare(logits[part], probs[part])
+            accuracy = float(np.mean(probs[part].argmax(axis=1) == labels[part]))
+            yield ShiftedBatch(shift, floored_log(probs[some]), labels[some], accuracy, is_remixed)
+
+
+def shift_features(shift: ShiftStatistics) -> Floats:
+    """Return d and m of the softening formula, scaled by the certainty that the shift is real."""
+    return np.array([shift.distance, min(shift.distance, shift.skew)]) * shift.certainty
+
+
+def fit_weights(batches: Sequence[ShiftedBatch]) -> Floats:
+    """Return the (2, 2) weights of the softening formula that minimise the batches' NLL."""
+    inputs = np.array([shift_features(each.shift) for each in batches])
+    units = inputs.max(axis=0).clip(1e-6)
+    shares = np.array([_REMIXED_WEIGHT if each.is_remixed else 1 for each in batches])
+    shares = shares / shares.sum()
+
+    def loss(flat: Floats) -> tuple[float, Floats]:
+        amounts = inputs / units @ flat.reshape(2, 2)
+        found = np.array([loss_and_slopes(*pair) for pair in zip(batches, amounts, strict=True)])
+        slopes = (inputs / units).T @ (shares[:, None] * found[:, 1:])
+        return shares @ found[:, 0] + _RIDGE * flat @ flat / 2, slopes.ravel() + _RIDGE * flat
+
+    options = {"ftol": 1e-6, "maxiter": 50}
+    best = minimize(loss, np.zeros(4), jac=True, bounds=[(0, None)] * 4, options=options).x
+    return np.asarray(best.reshape(2, 2) / units[:, None])
+
+
+def loss_and_slopes(batch: ShiftedBatch, amounts: Floats) -> tuple[float, float, float]:
+    """Return a batch's NLL, and its derivatives by the two `amounts`, a d + b m and c d + e m."""
+    scaled = np.exp(-amounts[0]) * batch.log_probs
+    labelled = np.arange(len(batch.labels)), batch.labels
+    answers = log_softmax(scaled - amounts[1] * batch.shift.excess, axis=1)
+    errors = np.exp(answers)
+    errors[labelled] -= 1
+    slopes = -np.vecdot(errors, scaled).mean(), -errors.mean(axis=0) @ batch.shift.excess
+    return -answers[labelled].mean(), *slopes

@@ -1,0 +1,138 @@
+"""The methods that every public estimator gets from its fitted `Model`."""
+
+from abc import ABC, abstractmethod
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from calibayes.calibrators.scikit_learn import in_callers_order, takes_x_and_y
+from calibayes.data.arrays import Floats
+from calibayes.data.containers import ArrayLike
+from calibayes.errors import InputError, warn
+from calibayes.extras import require_torch
+from calibayes.metrics.decisions import WITHDRAWN
+from calibayes.migrations.calibrators import upgrade_attributes
+from calibayes.model.model import MODEL_FILE, Model
+from calibayes.storage.atomic import write_bytes
+from calibayes.storage.model_file import check_version
+from calibayes.storage.tree import Stored, from_tree, to_tree
+
+if TYPE_CHECKING:
+    import torch
+
+
+class ModelEstimator(ABC):
+    """An estimator whose fit produces a `Model`."""
+
+    @property
+    @abstractmethod
+    def model_(self) -> Model:
+        """The fitted model. Its class is internal, and may change between releases."""
+
+    @property
+    def classes_(self) -> NDArray[Any]:
+        """The names of the classes, in the order of the columns of `predict_proba`."""
+        return self.model_.classes
+
+    @property
+    def n_features_in_(self) -> int:
+        """The number of columns of scores in the fit."""
+        return self.model_.input.width
+
+    @property
+    def feature_names_in_(self) -> NDArray[Any]:
+        """The names of the columns of scores in the fit. It is absent if they had no names."""
+        if not (names := self.model_.input.feature_names):
+            raise AttributeError("The fitted scores had no column names.")
+        return np.array(names, dtype=object)
+
+    @takes_x_and_y
+    def predict_proba(self, scores: ArrayLike) -> Floats:
+        """Return calibrated probabilities. A row gets the same answer alone and in any batch.
+
+        Parameters
+        ----------
+        scores : array of shape (n, C)
+            Scores of the same kind as in the fit. Columns with names are matched by name.
+
+        Returns
+        -------
+        probs : array of shape (n, C)
+            The columns are in the order of `classes_`. A probability is exactly 0 only for a class
+            whose logit is -inf, and only if no fitted row had its label on such a class.
+        """
+        probs = (model := self.model_).predict(model.input.logits(scores))
+        return in_callers_order(probs, model.classes) if model.task.is_exclusive else probs
+
+    def columns(self, scores: ArrayLike) -> dict[str, NDArray[Any]]:
+        """Return the decision columns that `calibayes apply` writes, as (n,) arrays by name.
+
+        The result is empty if the model has no prediction sets, auto-accept threshold or costs.
+        """
+        logits = (model := self._deciding_model()).input.logits(scores)
+        return model.decision_columns(model.predict(logits), logits)
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write one safetensors file, which `calibayes.load` and every command can read."""
+        self.model_.save(Path(path).expanduser())
+
+    def to_onnx(self, path: str | PathLike[str]) -> None:
+        """Write an ONNX graph from float32 `scores` to `probs` and any decisions.
+
+        This needs the extra `onnx`. ONNX Runtime first runs the graph on trial rows. If its result
+        differs from `predict_proba` by more than 1e-5, `DivergedError` is raised and no file is
+        written.
+        """
+        from calibayes.model.onnx import to_onnx
+
+        write_bytes(Path(path).expanduser(), to_onnx(self._deciding_model()).content)
+
+    def to_torch(self) -> "torch.nn.Module":
+        """Return a torch module from scores, of the kind that was fitted, to probabilities.
+
+        The module accepts any leading axes, and returns the dtype of the scores. It works in
+        `nn.Sequential`, with `.to(device)` and with `torch.export`. It is a copy of the model, and
+        unlike `predict_proba` it does not validate the values of the scores.
+
+        Examples
+        --------
+        >>> import calibayes as cb
+        >>> import torch
+        >>> calibrator = cb.TemperatureScaling().fit([-2.0, 1.0, -1.0, 2.0], [0, 0, 1, 1])
+        >>> calibrator.to_torch()(torch.zeros(1, 2))
+        tensor([[0.5000, 0.5000]])
+        """
+        require_torch("to_torch")
+        from calibayes.model.torch_module import Traced
+
+        return Traced(self.model_)
+
+    def _deciding_model(self) -> Model:
+        """Return the model, with a warning if its thresholds are withdrawn."""
+        if (model := self.model_).is_withdrawn:
+            warn(WITHDRAWN)
+        return model
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Fitted parts are pickled in the versioned form of a saved file, which names no module.
+        trees = {name: to_tree(x) for name, x in vars(self).items() if isinstance(x, Stored)}
+        others = {name: each for name, each in vars(self).items() if name not in trees}
+        return others | {"_stored": (MODEL_FILE.version, trees)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        attributes = upgrade_attributes(state, type(self).__name__)
+        version, trees = attributes.pop("_stored")
+        check_version("The pickle", version, MODEL_FILE.version)
+        vars(self).update(attributes | {name: from_tree(each) for name, each in trees.items()})
+
+
+def model_of(estimator: object, argument: str) -> Model:
+    """Return the fitted model of a user's estimator, which was passed as the named argument."""
+    if not isinstance(estimator, ModelEstimator):
+        raise InputError(
+            f"{argument} must be a fitted calibrator, not a {type(estimator).__name__}."
+        )
+    return estimator.model_

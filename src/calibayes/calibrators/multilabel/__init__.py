@@ -1,0 +1,1 @@
+"""`MultiLabel`: an increasing calibration curve for each label, pooled across all labels."""

@@ -1,0 +1,118 @@
+"""`Input`: the description of the scores that a model takes, and the validation of new scores."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from calibayes.data.arrays import PROBABILITY_FLOOR, Floats, ScoreKind, floor_masks, namespace
+from calibayes.data.containers import ArrayLike, as_table, is_one_column
+from calibayes.data.rows import Reference, Rows, checked_weights
+from calibayes.data.score_kinds import refuse_percentages, refuse_probabilities, share_in_unit_range
+from calibayes.data.tasks import TASKS, Task
+from calibayes.storage.tree import Stored
+
+
+@dataclass(frozen=True, eq=False)
+class Input(Stored):
+    """The scores that a model was fitted on, which new scores must resemble."""
+
+    task_name: str
+    kind: ScoreKind
+    classes: NDArray[Any]
+    width: int  # The number of columns: C, or 1 for the second of two classes alone.
+    columns: list[str] | None = None  # A data frame's names by class, unless they are the classes.
+    feature_names: list[str] | None = None  # A data frame's names in its own order.
+    has_given_classes: bool = True  # Whether the calibrator's `classes` argument was set.
+    plan: dict[str, Any] | None = None  # How the columns of the fitted file were read.
+    trusts_masks: bool = False  # Whether a logit of -inf rules its class out.
+    unit_share: float = 0.0  # The share of the fitted log-odds that lay in [0, 1].
+    spread: float | None = None  # The largest mean, by class, of a row's deviation of logits.
+
+    @classmethod
+    def of(cls, rows: Rows) -> Self:
+        """Describe scores that have one column for each class of the rows."""
+        return cls(rows.task.name, rows.kind, rows.classes, len(rows.classes))
+
+    @property
+    def task(self) -> Task:
+        """The task that gives the scores their meaning."""
+        return TASKS[self.task_name]
+
+    def reference(self, name: str) -> Reference:
+        """Return what a file of new scores must agree with. Messages call the model `name`."""
+        return Reference(name, self.classes, self.kind, self.columns)
+
+    def observing(self, rows: Rows) -> Self:
+        """Return this description with what the fitted rows show about masks and score ranges."""
+        if not self.task.is_exclusive:
+            return replace(self, unit_share=share_in_unit_range(rows.scores))
+        is_binary = rows.kind == "logits" and len(rows.classes) == 2
+        share = share_in_unit_range(rows.scores[:, 1] - rows.scores[:, 0]) if is_binary else 0.0
+        return replace(self, trusts_masks=not _has_a_masked_label(rows), unit_share=share)
+
+    def logits(self, scores: ArrayLike) -> Floats:
+        """Validate new scores, and return (n, C) logits in which -inf marks a masked class."""
+        return self.task.logits(self._checked(scores), self.kind)
+
+    def rows(
+        self,
+        scores: ArrayLike,
+        labels: ArrayLike,
+        weights: ArrayLike = None,
+        *,
+        is_selection: bool = False,
+    ) -> Rows:
+        """Validate new labelled rows.
+
+        If the rows are a selection by score, a single column of log-odds may lie wholly in [0, 1],
+        so it is not mistaken for probabilities.
+        """
+        matrix, task = self._checked(scores, is_selection), self.task
+        labels = task.new_labels(matrix, labels, self.kind, self.classes, self.columns)
+        weights = checked_weights(weights, len(labels))
+        return Rows(matrix, self.kind, labels, self.classes, weights, task)
+
+    def may_mask(self, logits: Floats) -> bool:
+        """Return whether the logits may rule out a class. While tracing, they always may."""
+        is_traced = namespace(logits) is not np
+        return self.trusts_masks and (is_traced or logits.min(initial=0) == -np.inf)
+
+    def masked(self, probs: Floats, logits: Floats) -> Floats:
+        """Return the probabilities conditional on the label not being a masked class."""
+        if not self.may_mask(logits):
+            return probs
+        xp = namespace(probs)
+        left = xp.where(logits == -xp.inf, 0.0, xp.maximum(probs, PROBABILITY_FLOOR))
+        shares = left / xp.sum(left, axis=1, keepdims=True)
+        given: Floats = xp.where(xp.min(logits, axis=1, keepdims=True) == -xp.inf, shares, probs)
+        return given
+
+    def _checked(self, scores: ArrayLike, is_selection: bool = False) -> Floats:
+        scores, is_exclusive = as_table(scores), self.task.is_exclusive
+        matrix = self.task.new_scores(scores, self.kind, self.classes, self.columns, self.width)
+        if self.kind != "logits":
+            return matrix
+        if is_exclusive and len(self.classes) == 2 and is_one_column(scores):
+            if not is_selection:
+                refuse_probabilities(matrix[:, 1:], self.unit_share, are_exclusive=False)
+            return matrix
+        refuse_probabilities(matrix, self.unit_share, are_exclusive=is_exclusive)
+        if self.spread is not None:
+            refuse_percentages(matrix, self.spread)
+        return matrix
+
+
+def _has_a_masked_label(rows: Rows) -> bool:
+    """Return whether any row's true class was masked.
+
+    The monitor refits on logits whose masks were replaced by a floor, so a label whose logit lies
+    exactly at that floor counts as masked too.
+    """
+    of_labels = rows.scores[np.arange(len(rows)), rows.labels]
+    deep = rows.take(of_labels <= rows.scores.max(axis=1) + math.log(PROBABILITY_FLOOR))
+    labelled, masked = (np.arange(len(deep)), deep.labels), deep.scores.copy()
+    masked[labelled] = -np.inf
+    return bool(np.any(floor_masks(masked)[labelled] == floor_masks(deep.scores)[labelled]))

@@ -1,0 +1,199 @@
+"""`Model`: what every calibrator, wrapper, command and monitor predicts with."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import entr
+
+from calibayes.data.arrays import PROBABILITY_FLOOR, Floats, floor_masks, namespace
+from calibayes.data.rows import Rows
+from calibayes.data.tasks import Task
+from calibayes.errors import InputError
+from calibayes.model.class_mix import ClassMix, stratified_sample
+from calibayes.model.input import Input
+from calibayes.model.policies import Policy, Threshold
+from calibayes.model.row_hashes import RowHashes
+from calibayes.model.steps import Step, check_steps, run
+from calibayes.storage.model_file import Format
+from calibayes.storage.tree import Stored, to_tree, write_tree
+
+MODEL_FILE = Format("calibrator", version=4)
+
+P = TypeVar("P", bound=Policy)
+
+
+class Correction(Stored, ABC):
+    """A final step for changed data, which may use the raw logits and rerun the other steps."""
+
+    @abstractmethod
+    def __call__(self, probs: Floats, logits: Floats, model: "Model") -> Floats:
+        """Correct the probabilities that the model's steps gave, using only the array API."""
+
+    @abstractmethod
+    def is_valid(self, classes: int) -> bool:
+        """Return whether fields that were read from a file suit a model of that many classes."""
+
+
+class Adapter(Stored, ABC):
+    """A fitted rule that chooses a `Correction` for a batch of unlabelled rows."""
+
+    @abstractmethod
+    def adapt(self, model: "Model", logits: Floats) -> tuple["Model", Any]:
+        """Return the model corrected for this batch, and a report of what was found."""
+
+
+@dataclass(frozen=True, eq=False)
+class Model(Stored):
+    """A fitted chain of steps from scores to probabilities, with policies that decide on them.
+
+    A model is immutable. A method that changes the probabilities returns a model whose thresholds
+    are withdrawn, because a threshold's guarantee holds only for the probabilities it was set on.
+    """
+
+    input: Input
+    method: str
+    settings: dict[str, Any]  # The calibrator's arguments as JSON, except those about the input.
+    steps: Sequence[Step]
+    correction: Correction | None = None
+    policies: Sequence[Policy] = ()
+    decides_before_correction: bool = (
+        False  # Whether thresholds apply to uncorrected probabilities.
+    )
+    adapter: Adapter | None = None
+    class_mix: ClassMix | None = None
+    row_hashes: RowHashes | None = None
+    changed_share: float = 0.0  # The share of fitted rows whose top class the steps changed.
+
+    @property
+    def task(self) -> Task:
+        """The task that gives the scores their meaning."""
+        return self.input.task
+
+    @property
+    def classes(self) -> NDArray[Any]:
+        """The names of the classes or labels, in the order of the output's columns."""
+        return self.input.classes
+
+    @property
+    def thresholds(self) -> list[Threshold]:
+        """The policies that carry a guarantee: prediction sets and auto-accept."""
+        return [each for each in self.policies if isinstance(each, Threshold)]
+
+    @property
+    def is_withdrawn(self) -> bool:
+        """Whether the model has thresholds that no longer hold."""
+        return any(each.is_withdrawn for each in self.thresholds)
+
+    def policy(self, kind: type[P]) -> P | None:
+        """Return the model's policy of the given class, if it has one."""
+        return next((each for each in self.policies if isinstance(each, kind)), None)
+
+    def predict(self, logits: Floats) -> Floats:
+        """Return (n, C) probabilities for validated logits. Exports trace this method."""
+        return self.finish(run(self.steps, floor_masks(logits)), logits)
+
+    def finish(self, probs: Floats, logits: Floats) -> Floats:
+        """Apply the correction and the masks to what the steps returned for these logits.
+
+        The steps see a very low logit in place of -inf. Only a masked class ends at exactly 0.
+        """
+        xp = namespace(probs)
+        if xp is np and math.isnan(probs.sum()):
+            row = np.isnan(probs).any(axis=1).argmax()
+            raise InputError(f"The scores of row {row} are too large to work with.")
+        if self.correction:
+            probs = self.correction(probs, logits, self)
+        finished: Floats = xp.maximum(self.input.masked(probs, logits), PROBABILITY_FLOOR)
+        if self.input.may_mask(logits):
+            finished = xp.where(logits == -xp.inf, 0.0, finished)
+        return finished
+
+    def last_inputs(self, logits: Floats) -> Floats:
+        """Return the values that the last step gets for these logits."""
+        return run(self.steps[:-1], floor_masks(logits))
+
+    def predict_with_uncertainty(self, logits: Floats) -> tuple[Floats, dict[str, Floats]]:
+        """Return the probabilities, each row's entropy and, if known, its epistemic part."""
+        raw, epistemic = self.steps[-1].with_epistemic(self.last_inputs(logits))
+        probs = self.finish(raw, logits)
+        if not self.task.is_exclusive:
+            return probs, {}
+        found = {"uncertainty": entr(probs).sum(axis=1)}
+        if epistemic is not None:
+            found["epistemic"] = np.clip(epistemic, 0, found["uncertainty"])
+        return probs, found
+
+    def calibrate(self, rows: Rows) -> Rows:
+        """Return the rows with calibrated probabilities as their scores."""
+        return rows.with_probabilities(self.predict(rows.logits))
+
+    def decide(self, probs: Floats, logits: Floats) -> dict[str, Any]:
+        """Return every policy's outputs, given `probs = predict(logits)`. Exports trace this."""
+        parts = (each.outputs(x, self.task) for each, x in self._policy_inputs(probs, logits))
+        return {name: values for part in parts for name, values in part.items()}
+
+    def decision_columns(self, probs: Floats, logits: Floats) -> dict[str, NDArray[Any]]:
+        """Return every policy's decisions as (n,) columns, given `probs = predict(logits)`."""
+        pairs = self._policy_inputs(probs, logits)
+        parts = (each.columns(x, self.task, self.classes) for each, x in pairs)
+        return {name: values for part in parts for name, values in part.items()}
+
+    def share_fitted_on(self, rows: Rows) -> float:
+        """Estimate the share of the rows that the model was fitted on, or return 0 if unknown."""
+        return self.row_hashes.overlap(rows) if self.row_hashes else 0
+
+    def with_policies(self, policies: Sequence[Policy]) -> Self:
+        """Return the model with policies that were fitted on its present probabilities."""
+        return replace(self, policies=policies, decides_before_correction=False)
+
+    def with_correction(self, correction: Correction | None) -> Self:
+        """Return the model with this correction in place of any earlier correction."""
+        if correction is None and (self.correction is None or self.decides_before_correction):
+            return replace(self, correction=None, decides_before_correction=False)
+        return replace(self, correction=correction)._withdrawn()
+
+    def with_settings(self, settings: Mapping[str, Any]) -> Self:
+        """Return the model with new settings, which the steps' fields of the same names follow."""
+        new, steps = replace(self, settings={**self.settings, **settings}), []
+        for step in self.steps:
+            names = {each.name for each in fields(step)} & settings.keys()  # type: ignore[arg-type]
+            changes = {x: settings[x] for x in names if settings[x] != self.settings.get(x)}
+            steps.append(replace(step, **changes) if changes else step)  # type: ignore[type-var]
+        return new if steps == list(self.steps) else replace(new, steps=steps)._withdrawn()
+
+    def with_class_mix(self, rows: Rows) -> Self:
+        """Return the model with a summary of these rows, against which a new mix is detected."""
+        logits = (rows := stratified_sample(rows)).logits
+        probs = self.input.masked(self.steps[-1].approximate(self.last_inputs(logits)), logits)
+        mix = ClassMix.of(rows, np.maximum(probs, PROBABILITY_FLOOR))
+        changed = np.average(probs.argmax(axis=1) != logits.argmax(axis=1), weights=rows.weights)
+        described = replace(self.input, spread=float(mix.means[:, -1].max()))
+        return replace(self, input=described, class_mix=mix, changed_share=float(changed))
+
+    def check(self) -> Self:
+        """Return the model, or raise InputError if its parts, read from a file, do not agree."""
+        check_steps(self.steps, classes := len(self.classes))
+        if self.correction and not self.correction.is_valid(classes):
+            raise InputError(f"its correction is not valid for {classes} classes.")
+        if not all(each.is_valid(self.task, self.classes) for each in self.policies):
+            raise InputError(f"its decisions are not valid for {classes} classes.")
+        return self
+
+    def save(self, path: Path) -> None:
+        """Write the model as one safetensors file."""
+        write_tree(MODEL_FILE, path, {"model": to_tree(self)})
+
+    def _withdrawn(self) -> Self:
+        return self.with_policies([each.withdrawn() for each in self.policies])
+
+    def _policy_inputs(self, probs: Floats, logits: Floats) -> Iterator[tuple[Policy, Floats]]:
+        """Yield each policy with the probabilities that it decides on."""
+        is_plain = not self.decides_before_correction
+        uncorrected = probs if is_plain else self.with_correction(None).predict(logits)
+        return ((x, uncorrected if isinstance(x, Threshold) else probs) for x in self.policies)

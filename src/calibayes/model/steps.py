@@ -1,0 +1,122 @@
+"""`Step`, the unit of a fitted model, and the steps that several calibration methods share."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from calibayes.data.arrays import Floats, namespace, reweight, softmax, two_columns
+from calibayes.data.rows import Rows
+from calibayes.errors import InputError
+from calibayes.storage.tree import Stored
+
+
+class Step(Stored, ABC):
+    """A frozen dataclass of fitted arrays, with one call that transforms a matrix row by row.
+
+    A model's first step gets finite logits, and its last step returns probabilities. The call takes
+    its functions from `namespace(values)` and branches on no value or shape, so the same code runs
+    in NumPy and is traced to ONNX and torch. A field that is named after a constructor argument of
+    the calibrator follows that argument when the user changes it after the fit.
+
+    The methods other than `__call__` have defaults, and most apply only to a model's last step.
+    """
+
+    @abstractmethod
+    def __call__(self, values: Floats, /) -> Floats:
+        """Transform an (n, C) matrix, without changing the given matrix."""
+
+    def is_valid(self, classes: int) -> bool:
+        """Return whether fields that were read from a file suit a model of that many classes."""
+        return True
+
+    def approximate(self, values: Floats) -> Floats:
+        """Return probabilities whose mean over many rows is right, at a lower cost if possible."""
+        return self(values)
+
+    def with_epistemic(self, values: Floats) -> tuple[Floats, Floats | None]:
+        """Return the probabilities and, for a Bayesian step, each row's epistemic uncertainty."""
+        return self(values), None
+
+    def constrain(self, corrected: Floats, probs: Floats) -> Floats:
+        """Return a correction of this step's `probs` that keeps what the step guarantees."""
+        return corrected
+
+    def reweight(self, probs: Floats, weights: Floats) -> Floats:
+        """Return this step's `probs` after multiplying each class's odds by its weight."""
+        return self.constrain(reweight(probs, weights), probs)
+
+
+def run(steps: Iterable[Step], values: Floats) -> Floats:
+    """Apply the steps in order."""
+    for step in steps:
+        values = step(values)
+    return values
+
+
+def transformed(rows: Rows, steps: Sequence[Step]) -> Rows:
+    """Return the rows after steps that map logits to logits, for fitting the next step."""
+    return replace(rows, scores=run(steps, rows.logits), kind="logits") if steps else rows
+
+
+def check_steps(steps: Sequence[Step], classes: int) -> None:
+    """Raise InputError if steps that were read from a file cannot have come from a fit."""
+    for step in steps:
+        if not step.is_valid(classes):
+            raise InputError(f"its step {type(step).__name__} is not valid for {classes} classes.")
+
+
+@dataclass(frozen=True, eq=False)
+class Rescale(Step):
+    """Subtract an offset from each column of logits, and optionally divide each by a unit."""
+
+    offsets: Floats  # (C,)
+    units: Floats | None = None  # (C,)
+
+    def __call__(self, logits: Floats) -> Floats:
+        """Return the rescaled logits."""
+        return logits - self.offsets if self.units is None else (logits - self.offsets) / self.units
+
+    def is_valid(self, classes: int) -> bool:
+        """Check that each class has a finite offset and a positive unit."""
+        units = np.ones(classes) if self.units is None else self.units
+        is_whole = self.offsets.shape == units.shape == (classes,)
+        return bool(is_whole and np.isfinite(self.offsets).all() and units.min() > 0)
+
+
+@dataclass(frozen=True, eq=False)
+class Temperature(Step):
+    """Return the softmax of the logits divided by a temperature."""
+
+    temperature: float = 1.0
+
+    def __call__(self, logits: Floats) -> Floats:
+        """Return the probabilities."""
+        top = namespace(logits).max(logits, axis=1, keepdims=True)
+        return softmax((logits - top) / self.temperature)
+
+    def is_valid(self, classes: int) -> bool:
+        """Check that the temperature is positive and finite."""
+        return 0 < self.temperature < np.inf
+
+
+@dataclass(frozen=True, eq=False)
+class PerLabel(Step):
+    """Calibrate each label of a multi-label task with its own chain of two-class steps."""
+
+    chains: Sequence[Sequence[Step]]
+
+    def __call__(self, log_odds: Floats) -> Floats:
+        """Return each label's probability."""
+        probs = [
+            run(chain, two_columns(log_odds[:, label : label + 1], "logits"))[:, 1:]
+            for label, chain in enumerate(self.chains)
+        ]
+        joined: Floats = namespace(log_odds).concat(probs, axis=1)
+        return joined
+
+    def is_valid(self, classes: int) -> bool:
+        """Check that each label has a valid chain."""
+        is_whole = len(self.chains) == classes
+        return is_whole and all(step.is_valid(2) for chain in self.chains for step in chain)

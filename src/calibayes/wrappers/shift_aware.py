@@ -1,0 +1,138 @@
+"""`calibayes.ShiftAware`."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Self
+
+from sklearn.base import BaseEstimator, clone
+from sklearn.exceptions import NotFittedError
+from sklearn.utils.validation import check_is_fitted
+
+from calibayes.adapt.response import with_response
+from calibayes.calibrators.anchored.calibrator import AnchoredBNN
+from calibayes.calibrators.base import Calibrator, calibrator_of, with_model
+from calibayes.calibrators.estimator import ModelEstimator, model_of
+from calibayes.data.arrays import ScoreKind
+from calibayes.data.containers import ArrayLike
+from calibayes.errors import InputError, explaining
+from calibayes.model.model import Model
+
+
+class ShiftAware(ModelEstimator, BaseEstimator):  # type: ignore[misc]
+    """Soften a calibrator for a batch whose inputs have shifted, and estimate the batch's accuracy.
+
+    Only `adapt` looks at a batch as a whole. `predict_proba`, `calibayes.evaluate` and the exports
+    use the calibrator for clean rows, so they give a row the same answer in any batch.
+
+    Parameters
+    ----------
+    calibrator : calibrator, PredictionSets or AutoAccept, optional
+        The default is `AnchoredBNN()`. A fitted estimator is used as it is. Otherwise a copy is
+        fitted on the clean rows. Thresholds hold only for a batch that `adapt` leaves unchanged.
+    scores, classes, random_state : optional
+        If given, these replace the settings of the same names in that copy.
+
+    Attributes
+    ----------
+    calibrator_ : calibrator
+        The fitted calibrator for clean rows.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import calibayes as cb
+    >>> random = np.random.default_rng(0)
+    >>> def rows(fog):
+    ...     labels = random.integers(4, size=1000)
+    ...     signal = (1 - fog) * 3 * np.eye(4)[labels] + [2 * fog, 0, 0, 0]
+    ...     return signal + random.normal(size=signal.shape), labels
+    >>> aware = cb.ShiftAware(cb.TemperatureScaling())
+    >>> aware = aware.fit(*rows(0), shifted=[rows(0.3), rows(0.8)])
+    >>> logits, labels = rows(0.6)
+    >>> value, low, high = aware.adapt(logits).adaptation_.accuracy
+    >>> bool(low < np.mean(logits.argmax(axis=1) == labels) < high and value < 0.6)
+    True
+    """
+
+    def __init__(
+        self,
+        calibrator: ModelEstimator | None = None,
+        *,
+        scores: ScoreKind | None = None,
+        classes: ArrayLike = None,
+        random_state: int | None = None,
+    ) -> None:
+        self.calibrator = calibrator
+        self.scores = scores
+        self.classes = classes
+        self.random_state = random_state
+
+    @classmethod
+    def holding(cls, model: Model) -> Self:
+        """Return a fitted `ShiftAware` that holds a loaded model with an adapter."""
+        aware = cls(calibrator := calibrator_of(replace(model, adapter=None)))
+        aware.calibrator_, aware._response = calibrator, model.adapter
+        return aware
+
+    @property
+    def model_(self) -> Model:
+        """The fitted model. Its class is internal, and may change between releases."""
+        check_is_fitted(self)
+        return replace(self.calibrator_.model_, adapter=self._response)
+
+    def fit(
+        self, scores: ArrayLike, labels: ArrayLike, shifted: Iterable[tuple[ArrayLike, ArrayLike]]
+    ) -> Self:
+        """Fit on clean rows and on shifted rows, none of which the classifier was trained on.
+
+        Parameters
+        ----------
+        scores, labels
+            The clean rows, in the form that a calibrator's `fit` takes.
+        shifted : iterable of (scores, labels)
+            One set of at least 50 rows for each kind and strength of shift.
+
+        Returns
+        -------
+        self
+        """
+        given = AnchoredBNN() if self.calibrator is None else self.calibrator
+        with explaining("shifted: must be a list of (scores, labels)", TypeError, ValueError):
+            pairs = [(some, theirs) for some, theirs in shifted]
+        try:
+            model = model_of(given, "calibrator")
+        except NotFittedError:
+            own = {k: v for k, v in self.get_params(deep=False).items() if v is not None}
+            new = clone(given)
+            names = (own.keys() & new.get_params().keys()) - {"calibrator"}
+            model = new.set_params(**{key: own[key] for key in names}).fit(scores, labels).model_
+        if self.scores not in (None, model.input.kind):
+            raise InputError(f"scores: the calibrator was fitted on {model.input.kind}.")
+        sets = []
+        for place, pair in enumerate(pairs, start=1):
+            with explaining(f"Shifted set {place}", InputError):
+                sets.append(model.input.rows(*pair))
+        self._response = with_response(model, model.input.rows(scores, labels), sets).adapter
+        self.calibrator_ = calibrator_of(replace(model, adapter=None))
+        return self
+
+    def adapt(self, scores: ArrayLike) -> Calibrator:
+        """Return an ordinary calibrator for one unlabelled batch, with unchanged top classes.
+
+        Parameters
+        ----------
+        scores : array of shape (n, C)
+            The scores of the whole batch.
+
+        Returns
+        -------
+        calibrator
+            Its `adaptation_` has `applied`, the `reason`, and the batch's estimated `accuracy`,
+            which has a `value` and the bounds `low` and `high` of a 95% interval. The interval runs
+            from 0 to 1 if the batch has fewer than 50 rows, or if `is_familiar` is false. That
+            means that the batch is unlike every set in the fit, or that it was selected by
+            confidence or by predicted class.
+        """
+        model = self.model_
+        assert model.adapter  # Every fit sets one.
+        return with_model(self.calibrator_, *model.adapter.adapt(model, model.input.logits(scores)))
