@@ -112,7 +112,7 @@ def test_a_served_schedule_checks_and_announces(served, client, monkeypatch):
     with open_monitor(load_params().monitor, load_params().monitor_paths) as monitor:
         state = load_memory(monitor.paths.state(monitor.head.number))
     assert state.policy.horizon == 52 * 7 * 86_400 // 15
-    name = served.printed(r"deployment (calibayes-retrain/a-project-mine-\w{8})\.")[1]
+    name = served.printed(r"deployment (calibayes-retrain/a-project-mine-\w{8}),")[1]
     deployment = client.read_deployment_by_name(name)
     client.pause_deployment(deployment.id)  # or its checks slow the other tests
 

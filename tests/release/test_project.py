@@ -81,7 +81,10 @@ def test_an_upgraded_project_keeps_its_runs_models_and_monitor_history(release, 
     record.write_batch(project / "monitor/mine/inbox/new.csv", 5, scale=18)
     run(project, sys.executable, "-m", "flows.retrain")
     *history, last = json.loads(run_cli("status --json").out)["history"]
-    assert history == release["status"]["history"]
+    for entry, stored in zip(history, release["status"]["history"], strict=True):
+        if stored["check"]:  # The checks of release 0.1.0 have gained a summary.
+            stored["check"].setdefault("summary", entry["check"]["summary"])
+        assert entry == stored
     checked = last["check"]
     assert (checked["number"], checked["action"]) == (3, "refit")
     assert checked["evidence"]["new_rows"] == 300
