@@ -62,7 +62,7 @@ Whole = Annotated[int, BeforeValidator(_whole)]
 Number = Annotated[float, BeforeValidator(_no_bool), Field(allow_inf_nan=False)]
 Count = Annotated[Whole, Field(ge=1, le=10**15)]
 # The following counts have upper limits, because they determine the run time or memory use.
-Draws = Annotated[Whole, Field(ge=1, le=200_000)]  # Monte Carlo samples of the weights.
+SampleCount = Annotated[Whole, Field(ge=1, le=200_000)]  # Monte Carlo samples of the weights.
 Epochs = Annotated[Whole, Field(ge=1, le=100_000)]
 Members = Annotated[Whole, Field(ge=1, le=1000)]
 Processes = Annotated[Whole, Field(ge=1, le=1024)]

@@ -10,7 +10,7 @@ from pydantic import create_model
 
 from calibayes.calibrators.methods import METHODS
 from calibayes.errors import InputError, quote, shorten, suggest
-from calibayes.settings import Draws, Seed, Settings, schema_of, validate
+from calibayes.settings import SampleCount, Seed, Settings, schema_of, validate
 from calibayes.study.candidate import (
     MOST_DATASETS,
     SELECTED,
@@ -107,7 +107,7 @@ def _schema(method: str) -> type[Settings]:
         name: (field.annotation, field) for name, field in own.items() if name not in _NOT_IN_PARAMS
     }
     if METHODS[method].traits.selects_samples:  # here its default is not a number, but K*
-        fields["samples"] = (Draws | None, None)
+        fields["samples"] = (SampleCount | None, None)
     if "random_state" in own:
         fields["seed"] = (Seed | None, None)
     return create_model(

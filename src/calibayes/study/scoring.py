@@ -23,7 +23,7 @@ from calibayes.metrics.groups import BINS, Groups
 from calibayes.metrics.scores import checked_probs, nll_by_row
 from calibayes.metrics.segments import SegmentColumns
 from calibayes.model.model import Model
-from calibayes.settings import Draws, Settings
+from calibayes.settings import SampleCount, Settings
 from calibayes.storage.cache import Cache
 from calibayes.storage.hashing import content_hash
 from calibayes.storage.splits import read_split
@@ -49,7 +49,7 @@ class Selection(Settings):
 class Evaluation(Settings):
     """The `evaluate` block of params.yaml."""
 
-    large_k: Draws = 20_000
+    large_k: SampleCount = 20_000
 
 
 def validate_records(

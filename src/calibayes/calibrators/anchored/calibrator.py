@@ -16,7 +16,7 @@ from calibayes.execution.devices import Device
 from calibayes.execution.threads import one_blas_thread
 from calibayes.model.class_mix import stratified_sample
 from calibayes.model.steps import Step
-from calibayes.settings import Draws, Epochs, Positive, Seed
+from calibayes.settings import Epochs, Positive, SampleCount, Seed
 
 
 class FitReport(NamedTuple):
@@ -100,7 +100,7 @@ class AnchoredBNN(BayesianCalibrator, method="anchored"):
         robustness: LossRobustness = 0.0,
         preserve_predictions: bool = False,
         epochs: Epochs | None = None,
-        samples: Draws = 16,
+        samples: SampleCount = 16,
         scores: ScoreKind = "logits",
         classes: ArrayLike = None,
         random_state: Seed | None = 0,

@@ -23,11 +23,11 @@ from calibayes.metrics import ece, nll
 from calibayes.model.steps import transformed
 from calibayes.settings import (
     Count,
-    Draws,
     Epochs,
     NonNegative,
     Number,
     Positive,
+    SampleCount,
     Seed,
     Whole,
     Widths,
@@ -124,7 +124,7 @@ class DecoupledBNN(BayesianCalibrator, method="decoupled"):
         batch_size: Count = 100,
         learning_rate: Positive = 0.01,
         train_samples: Annotated[Whole, Field(ge=1, le=10_000)] = 1,
-        samples: Draws = 500,
+        samples: SampleCount = 500,
         sampling: Literal["activations", "weights"] = "activations",
         initial_log_variance: Number | None = None,
         scores: ScoreKind = "logits",

@@ -9,8 +9,6 @@ from functools import partial
 from pathlib import Path
 from typing import IO, Self
 
-from charset_normalizer import from_bytes
-
 from calibayes.errors import InputError
 from calibayes.io.faults import ENCODING, Message, ReadFault
 from calibayes.io.tables.compression import open_bytes, uncompressed_size
@@ -94,6 +92,10 @@ def _detect_encoding(path: Path) -> str:
             pass
         while not sample[-2:].isascii() and len(sample) < 2**17 and (more := file.read(4)):
             sample += more  # The sample must not end in the middle of a character.
+    if not sample:  # The whole file is ASCII.
+        return "utf_8"
+    from charset_normalizer import from_bytes
+
     matches = from_bytes(sample, cp_isolation=_ENCODINGS, threshold=math.inf)
     texts = {m.encoding: str(m) for m in matches if 100 * str(m).count("\0") <= len(str(m))}
     if not texts:
