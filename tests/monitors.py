@@ -20,8 +20,8 @@ START = "watch m --model model.safetensors --reference reference.csv"
 
 
 def score_project(folder):
-    """Call `run_stages(UP_TO_SELECTION)` in it."""
-    from projects import new_project  # with MLflow, which the tests of `watch` do without
+    """Create a project of score files. The caller must run `run_stages(UP_TO_SELECTION)` in it."""
+    from projects import new_project  # This imports MLflow, which `watch` does not need.
 
     new_project(folder, fit="{temperature: {}}", monitor="{method: vector, priors: always}")
     for seed, split in enumerate(("validation", "test")):
@@ -46,7 +46,7 @@ def settle(path):
 
 
 def drop(name, frame):
-    """Into the inbox of the project that this runs in, or else of the folder m."""
+    """Write a batch into the inbox of the current project, or else of the folder m."""
     inbox = Path("m/inbox")
     if Path("params.yaml").exists():
         from calibayes.project.params import load_params
@@ -62,13 +62,13 @@ def drop(name, frame):
 
 
 def fit_a_model(cli, reference=None, flags=""):
-    """The files that START names."""
+    """Write the model and the reference file that the command START names."""
     (batch(0, 1000) if reference is None else reference).to_csv("reference.csv", index=False)
     cli(f"fit reference.csv -o model.safetensors --method temperature {flags}")
 
 
 def watch(cli, frame=None, flags="", status=0):
-    """One check of the folder m, as JSON, with the check's own keys at the top too."""
+    """Run one check of the folder m, and return its JSON output merged with the check's keys."""
     if frame is not None:
         drop("batch.csv", frame)
     ran = cli(f"watch m --json {flags}", status)
@@ -79,7 +79,7 @@ def watch(cli, frame=None, flags="", status=0):
 
 @contextmanager
 def webhook():
-    """A server on loopback. It keeps each message, unless `is_down` is set."""
+    """Run a webhook server on loopback, which stores each message unless `is_down` is set."""
     hook = SimpleNamespace(messages=[], is_down=False)
 
     class Handler(BaseHTTPRequestHandler):

@@ -15,7 +15,7 @@ def cli(run_cli, tmp_path, monkeypatch, request):
 
 @pytest.fixture
 def started(cli):
-    """With a monitor in the folder m, which has had one check of nothing."""
+    """Run commands next to the folder m, whose monitor has had one check of an empty inbox."""
     fit_a_model(cli)
     cli(f"{START} --method vector")
     return cli

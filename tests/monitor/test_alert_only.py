@@ -51,7 +51,7 @@ def test_a_full_disk_is_a_transient_error(started, monkeypatch):
     assert watch(started).evidence["new_rows"] == 400
 
 
-def test_only_fair_labels_reach_a_retraining(started):
+def test_a_retraining_gets_only_unbiased_samples_of_labels(started):
     for number, rows in enumerate(map(batch, (1, 2, 3, 4)), start=1):
         is_labelled = [True, rows.index % 2 == 0, rows.label == "cat", rows.label == "cat"]
         kept = pd.Series(is_labelled[number - 1], rows.index)

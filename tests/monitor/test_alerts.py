@@ -24,7 +24,7 @@ def metrics(path="m/metrics.prom"):
     }
 
 
-def test_one_message_for_a_change_and_none_for_a_lull(started):
+def test_a_change_of_status_sends_one_message_and_an_empty_check_none(started):
     with webhook() as hook:
         flags = f"--notify {hook.url}"
         found = [watch(started, rows, flags).status for rows in (batch(1), None, batch(2))]
@@ -40,7 +40,7 @@ def test_one_message_for_a_change_and_none_for_a_lull(started):
     assert not [x for x in Path("m").rglob("*") if x.is_file() and b"s3cr3t" in x.read_bytes()]
 
 
-def test_each_url_is_tried_until_it_has_every_change_once(started, monkeypatch):
+def test_each_url_is_retried_until_it_has_received_every_change_once(started, monkeypatch):
     with webhook() as good, webhook() as bad:
         monkeypatch.setenv("CALIBAYES_NOTIFY", f"{good.url} {bad.url}")
         bad.is_down = True
@@ -54,7 +54,7 @@ def test_each_url_is_tried_until_it_has_every_change_once(started, monkeypatch):
         assert statuses(good) == statuses(bad) == ["shifted, harm unknown", "harmful"]
 
 
-def test_a_new_url_hears_only_the_present_and_a_forgotten_one_is_missed(started):
+def test_a_new_url_gets_only_the_current_status_and_an_omitted_url_causes_a_warning(started):
     with webhook() as early, webhook() as late:
         watch(started, flags=f"--notify {early.url}")
         assert "nobody was notified" in watch(started, batch(1, scale=9).drop(columns="label")).err
@@ -108,7 +108,7 @@ def test_labels_that_are_held_back_are_mentioned_once(started):
         assert hook.messages[0]["type"] == "info"
 
 
-def test_the_metrics_follow_the_ledger(started):
+def test_the_prometheus_metrics_match_the_ledger(started):
     drop("bad.csv", "nothing")
     found = watch(started, batch(1))
     values = metrics()

@@ -1,4 +1,4 @@
-"""A bad row costs only itself, a cut file loses nothing, and neither passes for stable."""
+"""Bad rows are rejected singly, truncated files lose no row, and the status reports both."""
 
 import json
 import subprocess
@@ -41,7 +41,7 @@ def read(path, like=RISKS):
 
 
 def stored():
-    """Each row's label and last logit less its first, by id."""
+    """Return the label and the log-odds of each row in the ledger, by id."""
     with open_ledger(Path("m/state/ledger.db")) as ledger:
         rows = ledger.execute("SELECT id, label, content FROM rows").fetchall()
     return {int(id_): (label, np.diff(np.frombuffer(scores))[0]) for id_, label, scores in rows}
@@ -72,7 +72,9 @@ def binary(cli):
         ("id", [None, "", "1.2E+17"]),
     ],
 )
-def test_the_other_rows_keep_their_own_scores_and_labels(column, values, suffix, tmp_path):
+def test_rejecting_bad_rows_does_not_change_the_scores_and_labels_of_other_rows(
+    column, values, suffix, tmp_path
+):
     good, bad, path = risks(), [0, 150, 299], tmp_path / f"batch{suffix}"
     frame = spoil(good, column, bad, values)
     if suffix == ".jsonl":
@@ -87,7 +89,7 @@ def test_the_other_rows_keep_their_own_scores_and_labels(column, values, suffix,
     assert lines == [row + (1 if suffix == ".jsonl" else 2) for row in bad]
 
 
-def test_gaps_and_markers_among_logits_in_parquet(tmp_path):
+def test_parquet_rows_with_missing_or_placeholder_logits_are_rejected(tmp_path):
     frame = batch(1)
     frame.loc[:99, "logit_cat"] = np.nan
     frame.iloc[200:203, :4] = -999
@@ -97,7 +99,7 @@ def test_gaps_and_markers_among_logits_in_parquet(tmp_path):
 
 
 @pytest.mark.parametrize("odd", ["5,0", "5,0,0.3,9", '5,"0,0.3', "Connection reset"])
-def test_a_ragged_line_is_kept_as_it_was(odd, tmp_path):
+def test_a_line_with_the_wrong_number_of_cells_is_reported_verbatim(odd, tmp_path):
     lines = spoil(risks(), "prob_1", [200], ["x"]).to_csv(index=False).splitlines()
     (path := tmp_path / "batch.csv").write_text("\n".join([*lines[:9], odd, *lines[9:], ""]))
     found = read(path)
@@ -109,7 +111,7 @@ def test_a_ragged_line_is_kept_as_it_was(odd, tmp_path):
     ] == [True] * 2
 
 
-def test_a_broken_json_line_and_a_bad_list_of_classes(tmp_path):
+def test_a_broken_json_line_and_a_bad_list_of_classes_are_rejected_as_rows(tmp_path):
     def line(number, other="dog"):
         scores = [{"label": "cat", "score": 0.25}, {"label": other, "score": 0.75}]
         return json.dumps({"id": number, "scores": scores if number != 30 else None})
@@ -130,7 +132,7 @@ def test_a_broken_json_line_and_a_bad_list_of_classes(tmp_path):
         (lambda x: x.assign(label=x.label.replace(1, "chargeback")), "Labels must"),
     ],
 )
-def test_a_fault_of_the_whole_file_is_not_put_down_to_some_rows(change, cause, tmp_path):
+def test_an_error_in_the_whole_file_rejects_the_file_and_not_single_rows(change, cause, tmp_path):
     change(risks()).to_csv(path := tmp_path / "batch.csv", index=False)
     with pytest.raises(InputError, match=cause):
         UsableRows(path, ReadOptions(), RISKS, Plan(scores=["prob_1"]))
@@ -177,7 +179,7 @@ def test_a_longer_file_whose_ids_start_again_is_rejected_whole(tmp_path):
             store.add_batch(rows(300))
 
 
-def test_lost_input_is_never_stable_and_never_hides_harm(started):
+def test_a_check_that_rejects_input_is_not_stable_and_still_reports_harm(started):
     drop("bad.csv", "nothing")
     assert watch(started, batch(1)).status == "unusable input"
     drop("_SUCCESS", "")
@@ -192,7 +194,7 @@ def test_lost_input_is_never_stable_and_never_hides_harm(started):
 
 @pytest.mark.parametrize("checks_between", [0, 1, 3])
 @pytest.mark.parametrize("length", [0, 1, 2, 3, 5])
-def test_a_file_cut_in_a_score_is_completed_by_its_copy(length, checks_between, binary):
+def test_a_file_truncated_in_a_score_is_completed_by_its_full_copy(length, checks_between, binary):
     rows = risks(1, 120)
     text = rows.to_csv(index=False)
     drop("cut.csv", text[: text.rindex(",") + 1 + length])
@@ -203,7 +205,7 @@ def test_a_file_cut_in_a_score_is_completed_by_its_copy(length, checks_between, 
 
 
 @pytest.mark.parametrize("columns", [["prob_1", "label", "id"], ["label", "id"]])
-def test_a_cut_id_makes_no_row_and_gives_no_row_its_label(columns, binary):
+def test_a_truncated_id_neither_adds_a_row_nor_labels_another_row(columns, binary):
     other, rows = risks(2, 1).assign(id=1011, label=0), risks(1, 120)
     rows.loc[119, "label"] = 1
     watch(binary, other if "prob_1" in columns else pd.concat([other, rows.assign(label=None)]))
@@ -213,7 +215,7 @@ def test_a_cut_id_makes_no_row_and_gives_no_row_its_label(columns, binary):
     assert_stored(pd.concat([other, rows]))
 
 
-def test_a_cut_label_that_is_another_class_is_not_used(cli):
+def test_a_truncated_label_that_spells_another_class_is_not_used(cli):
     def table(number):
         logits = np.random.default_rng(number).normal(scale=4, size=(400, 11))
         frame = pd.DataFrame(logits).add_prefix("logit_")
@@ -256,7 +258,7 @@ def test_notes_for_other_services_hold_no_id_cell_or_file_name(binary):
 
 @pytest.mark.parametrize("own_rules", [None, "*.log"])
 def test_git_ignores_the_folder(own_rules, started):
-    Path("m/.gitignore").unlink()  # as in a folder of an earlier release
+    Path("m/.gitignore").unlink()  # Folders of earlier releases have no such file.
     if own_rules:
         Path("m/.gitignore").write_text(own_rules)
     drop("bad.csv", "nothing")

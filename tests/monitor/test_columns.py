@@ -18,7 +18,7 @@ from synthetic import of_classes
 
 
 def table(columns, number=0, rows=200):
-    """A lone column holds the second class's probability."""
+    """Return a labelled batch. A single score column holds the second class's probability."""
     random = np.random.default_rng(number)
     logits, labels = of_classes(rows, random, [1] * max(2, len(columns)))
     scores = logits if columns[1:] else expit((logits[:, 1:] - logits[:, :1]) / 4)
@@ -27,7 +27,7 @@ def table(columns, number=0, rows=200):
 
 
 def spoilt(rows, columns):
-    """Each way to lose, gain or swap a column."""
+    """Yield copies of a batch in which a score column is missing, added or replaced."""
     *_, last = columns
     noise = np.random.default_rng(0).random(len(rows))
     yield rows.rename(columns={last: "amount"})
@@ -51,7 +51,7 @@ def spoilt(rows, columns):
     ],
     ids=" ".join,
 )
-def test_a_batch_with_other_columns_is_set_aside(columns, cli):
+def test_a_batch_with_other_columns_is_rejected(columns, cli):
     fit_a_model(cli, table(columns))
     cli(START)
     for number, rows in enumerate(spoilt(table(columns, 1), columns)):
@@ -80,7 +80,7 @@ def test_reordered_columns_follow_the_reference_when_the_classes_are_only_number
     assert watch(cli, table(columns, 1).iloc[:, ::-1]).evidence["accuracy"] > 0.8
 
 
-def test_a_batch_with_all_but_its_score_is_no_file_of_labels(cli):
+def test_a_batch_that_lost_its_score_column_is_not_taken_for_a_label_file(cli):
     reference, rows = (table(["score"], number).assign(age=40.5) for number in (0, 1))
     fit_a_model(cli, reference)
     cli(START)
@@ -100,7 +100,7 @@ def test_a_batch_with_all_but_its_score_is_no_file_of_labels(cli):
         (["logit_1"], 2, "one for each"),
     ],
 )
-def test_a_reference_of_arrays_holds_batches_to_its_classes(columns, classes, fault, tmp_path):
+def test_batches_must_match_the_classes_of_a_reference_of_arrays(columns, classes, fault, tmp_path):
     table(columns).to_csv(path := tmp_path / "batch.csv", index=False)
     like = Reference("the champion", np.arange(classes), "logits")
     arguments = path, ReadOptions(), like, Plan(has_each_class=True)

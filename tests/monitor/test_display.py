@@ -60,8 +60,8 @@ def test_the_timeline_shows_events_and_the_share_of_labels(cli):
     }
 
 
-def test_the_timeline_leaves_out_charts_without_figures(started):
-    assert list(charts()) == ["Warning signs"]  # after one check of nothing
+def test_the_timeline_leaves_out_charts_without_data(started):
+    assert list(charts()) == ["Warning signs"]  # The only check had an empty inbox.
     watch(started, batch(1).drop(columns="label"))
     assert not {"Observed and expected events", "Prediction error (lower is better)"} & {*charts()}
     signs = [name for name in charts()["Warning signs"] if not name.startswith("_")]

@@ -48,7 +48,9 @@ def test_a_horizon_that_the_user_chose_stays(chosen, started, scheduled):
 
 
 @pytest.mark.parametrize(("seconds", "expected"), [(3600, 52 * 7 * 24), (5, 52)])
-def test_the_users_own_cron_is_measured_but_a_replay_is_not(seconds, expected, started):
+def test_the_interval_of_an_external_schedule_is_measured_but_not_that_of_a_replay(
+    seconds, expected, started
+):
     for _ in range(3):
         watch(started)
     with open_ledger(LEDGER) as ledger:

@@ -26,7 +26,7 @@ LEDGER = Path("m/state/ledger.db")
 
 @pytest.fixture
 def passed(monkeypatch):
-    """What each step got: its labels, their rows' checks, and its corrected labels."""
+    """Record the labels, their rows' check numbers and the corrections that each step receives."""
     steps, advance = [], checking.advance
 
     def record(memory, new, logits, labels, arrived, rival, corrected):
@@ -51,7 +51,7 @@ def let_days_pass(days):
             ledger.execute("UPDATE entries SET json = ? WHERE number = ?", values)
 
 
-def test_one_correction_does_not_cost_the_labels_that_show_harm(started, passed):
+def test_one_corrected_label_does_not_reject_the_other_labels_of_its_file(started, passed):
     old, new = batch(1), batch(2, 3000)
     watch(started, old)
     watch(started, new.drop(columns="label"))
@@ -101,7 +101,9 @@ def test_files_that_a_kill_left_in_the_inbox_change_nothing(started, monkeypatch
     assert watch(started).status == "unusable input"
 
 
-def test_a_label_waits_for_the_stated_maturity_and_goes_once_in_its_last_value(started, passed):
+def test_a_label_waits_for_the_stated_maturity_and_is_used_once_with_its_last_value(
+    started, passed
+):
     rows = batch(1)
     found = watch(started, rows.assign(label="dog"), "--label-maturity 30d")
     assert "400 label(s) are maturing: they wait until their rows are 30 day(s)" in found.notes
@@ -156,7 +158,7 @@ def test_provisional_labels_without_drift_never_change_what_is_served(delays, cl
 
 
 def delay_after(tmp_path, corrections, checks):
-    """Each check gets 200 rows, half of each class, and the corrections of a function."""
+    """Return the estimated label delay after checks of 200 rows with the given corrections."""
     with open_ledger(tmp_path / "ledger.db") as ledger, ledger.atomically():
         for number in range(1, checks + 1):
             store, ids = (
@@ -232,7 +234,7 @@ main()
 
 
 @pytest.mark.slow
-def test_kill_9_passes_each_label_once(started):
+def test_each_label_is_used_once_although_checks_are_killed(started):
     watch(started, batch(1), "--label-maturity 1d")
     let_days_pass(2)
     drop("a.csv", batch(2).assign(label=["cow", *batch(2).label[1:]]))

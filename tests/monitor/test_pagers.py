@@ -66,7 +66,7 @@ def test_a_recovery_resolves_the_incident_and_opens_none(started, pager):
     assert actions(pager) == [("trigger", problem), ("resolve", problem)]
 
 
-def test_a_url_that_always_triggers_hears_of_no_recovery(started, pager):
+def test_a_url_that_always_triggers_an_incident_gets_no_message_on_recovery(started, pager):
     shift_and_recover(started, "pagerduty://key@token?action=trigger")
     assert [action for action, _ in actions(pager)] == ["trigger"]
 
@@ -77,7 +77,7 @@ def test_opsgenie_closes_the_alert_that_an_earlier_check_opened(started, pager):
 
 
 @pytest.mark.parametrize("own_key", ["", "?dedup=a-b-mine"])
-def test_fixed_input_does_not_resolve_the_harm(own_key, started, pager):
+def test_fixing_the_input_does_not_resolve_the_incident_for_harm(own_key, started, pager):
     flags = f"--notify pagerduty://key@token{own_key}"
     for number in (1, 2):
         watch(started, without_skill(number), flags)

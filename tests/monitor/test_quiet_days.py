@@ -1,4 +1,4 @@
-"""An export without rows is no fault, unless the check got nothing else."""
+"""An exported table without rows is not an error, unless the check has no other input."""
 
 import pytest
 
@@ -20,6 +20,6 @@ def test_a_table_without_rows_beside_a_batch_raises_no_alarm(started, name):
 
 
 @pytest.mark.parametrize("text", ["", "id,lab", "abc,cat\n"])
-def test_a_cut_header_or_a_lone_row_is_still_rejected(started, text):
+def test_a_truncated_header_or_a_row_without_a_header_is_still_rejected(started, text):
     drop("labels.csv", text)
     assert "Rejected labels.csv" in watch(started, batch(1)).notes

@@ -1,4 +1,4 @@
-"""Damaged state is named as such, never replaces the champion, and can be recovered."""
+"""Damaged state is reported as damage, never replaces the champion, and can be recovered."""
 
 import json
 import shutil
@@ -61,7 +61,7 @@ DAMAGE = {
 
 
 @pytest.mark.parametrize("damage", DAMAGE)
-def test_damage_is_named_and_recovered(damage, repaired):
+def test_damage_is_reported_and_recovered(damage, repaired):
     served, before = CHAMPION.read_bytes(), status(repaired)["champion"]
     DAMAGE[damage]()
     for command in ("watch m", START, f"{START} --adopt", "status m", "prune m"):
@@ -103,7 +103,7 @@ def test_a_damaged_earlier_model_is_never_served(repaired):
     assert CHAMPION.read_bytes() == Path("model.safetensors").read_bytes()
 
 
-def test_a_start_that_was_killed_is_no_damage(started):
+def test_a_start_that_was_killed_is_not_reported_as_damage(started):
     for name in ("champion.safetensors", "metrics.prom"):
         Path("m", name).unlink()
     for table in ("entries", "models", "facts"):

@@ -29,7 +29,7 @@ def files():
 
 @pytest.fixture
 def champions(started):
-    """What was served under each number, as the model was repaired, refitted and repaired again."""
+    """Return the served file by model number, through a repair, a refit and another repair."""
     found = {1: served()}
     for number, scale in enumerate([9, 9, 9, 9, 2, 2, 2, 1], start=1):
         model = watch(started, batch(number, scale=scale)).champion["number"]
@@ -37,7 +37,7 @@ def champions(started):
     return found
 
 
-def test_every_version_comes_back_as_it_was_served(started, champions):
+def test_a_rollback_restores_every_version_exactly_as_it_was_served(started, champions):
     versions = status(started)["versions"]
     assert champions.keys() <= {each["number"] for each in versions}
     assert {bool(each["base"]) for each in versions if each["number"] > 1} == {True, False}
@@ -48,7 +48,7 @@ def test_every_version_comes_back_as_it_was_served(started, champions):
     assert "Nothing was changed" in started("rollback --folder m", 2).err
 
 
-def test_a_rollback_holds_until_it_is_released_and_leaves_the_alarm(started):
+def test_a_rollback_holds_until_it_is_released_and_does_not_clear_the_alarm(started):
     for number in (1, 2, 3):
         found = watch(started, without_skill(number))
     assert (found.status, found.held) == ("harmful", False)
@@ -68,7 +68,7 @@ def test_a_rollback_holds_until_it_is_released_and_leaves_the_alarm(started):
     assert served() != first
 
 
-def test_pruning_keeps_the_young_and_a_dry_run_keeps_all(started, champions):
+def test_pruning_keeps_recent_data_and_a_dry_run_changes_nothing(started, champions):
     before = files()
     assert "Nothing is older" in started("prune m").out
     planned = started("prune m --keep-days 0 --keep-models 0 --dry-run").out
@@ -83,7 +83,7 @@ def test_pruning_keeps_the_young_and_a_dry_run_keeps_all(started, champions):
     assert "Nothing is older" in started("prune m --keep-days 0 --keep-models 0").out
 
 
-def test_what_is_kept_can_be_served_and_old_ids_still_count_once(started, champions):
+def test_after_pruning_kept_models_can_be_served_and_old_ids_are_recognised(started, champions):
     started("prune m --keep-days 0 --keep-models 1")
     kept = [each["number"] for each in status(started)["versions"]]
     plain = [each["number"] for each in status(started)["versions"] if not each["base"]]
@@ -107,7 +107,9 @@ def test_a_challenger_keeps_its_file_and_the_rows_that_will_judge_it(started):
 
 
 @pytest.mark.parametrize("is_asked_for", [True, False])
-def test_a_retraining_keeps_the_labelled_images_and_mlflow_the_models(is_asked_for, champions):
+def test_pruning_keeps_images_for_a_retraining_and_models_that_mlflow_lacks(
+    is_asked_for, champions
+):
     settings = read_watched(Path("m")).settings
     paths = MonitorPaths(Path("m"), settings)
     paths.in_project = True  # MLflow has then received none of the entries.
@@ -122,7 +124,7 @@ def test_a_retraining_keeps_the_labelled_images_and_mlflow_the_models(is_asked_f
     assert all(paths.calibrator(number).exists() for number in champions)
 
 
-def test_a_broken_promise_gets_new_thresholds_which_a_rollback_takes_back(cli):
+def test_a_broken_promise_gets_new_thresholds_which_a_rollback_undoes(cli):
     def coverage(rows):
         rows.to_csv("rows.csv", index=False)
         found = json.loads(cli("evaluate rows.csv --model m/champion.safetensors --json").out)

@@ -1,4 +1,4 @@
-"""Folders with a ledger and a state of version 2 open whole, and go on."""
+"""Folders with a ledger and a state of version 2 can be opened, and their monitors continue."""
 
 import json
 import shutil
@@ -14,20 +14,20 @@ STORED = Path(__file__).parents[1] / "stored"
 
 
 def unpack(name, monkeypatch):
-    """Each has checked two batches of 300 rows, whose logits were three times too large."""
+    """Unpack a monitor that has checked two batches whose logits were three times too large."""
     shutil.unpack_archive(STORED / "watched-v2.tar.xz", filter="data")
     monkeypatch.chdir(name)
 
 
 @pytest.mark.parametrize("name", ["repairing", "promising"])
-def test_the_state_serves_what_it_did(name, cli, monkeypatch):
+def test_a_stored_state_gives_its_recorded_probabilities(name, cli, monkeypatch):
     unpack(name, monkeypatch)
     expected = json.loads((STORED / "watched-v2.json").read_text())
     state = cb.shift.State.load("m/state/states/4.safetensors")
     np.testing.assert_allclose(state.champion.predict_proba(expected["logits"]), expected[name])
 
 
-def test_a_repair_goes_on_and_can_be_rolled_back(cli, monkeypatch):
+def test_a_stored_repair_continues_and_can_be_rolled_back(cli, monkeypatch):
     unpack("repairing", monkeypatch)
     assert "repaired at check 3" in cli("status m").out
     found = watch(cli, batch(3, 300, scale=3))

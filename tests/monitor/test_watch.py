@@ -1,4 +1,4 @@
-"""`calibayes watch`: starting, going on, and surviving a kill."""
+"""`calibayes watch`: starting, continuing, and surviving a kill."""
 
 import json
 import shutil
@@ -21,7 +21,7 @@ def entries():
 
 
 @pytest.mark.slow
-def test_a_checks_sentence_comes_first_and_no_heavy_tool_is_imported(cli):
+def test_a_checks_summary_is_printed_first_and_no_heavy_tool_is_imported(cli):
     fit_a_model(cli)
     drop("1.csv", batch(1))
     script = (
@@ -39,7 +39,7 @@ def test_a_checks_sentence_comes_first_and_no_heavy_tool_is_imported(cli):
     assert f"<h2>{first[:20]}" in Path("m/timeline.html").read_text()
 
 
-def test_it_serves_what_the_pure_step_serves(started):
+def test_watch_serves_the_same_calibrator_as_the_python_api(started):
     def arrays(frame):
         return frame.filter(like="logit").to_numpy(), frame.label.to_numpy()
 
@@ -74,12 +74,12 @@ def test_another_model_is_refused_until_it_is_adopted(started):
     for flags in ("--model model.safetensors", "--reference reference.csv", START[8:]):
         assert "--adopt" in started(f"watch m {flags}", 2).err
     assert len(entries()) == 3
-    for number in (1, 2):  # the second has nothing to adopt
+    for number in (1, 2):  # The second call has nothing new to adopt.
         assert watch(started, batch(number, scale=9), f"{START[8:]} --adopt").status == "stable"
     assert [each.kind for each in entries()].count("adoption") == 2
 
 
-def test_files_in_the_folder_itself_are_named_and_left_alone(cli, monkeypatch):
+def test_tables_next_to_the_inbox_are_reported_and_not_read(cli, monkeypatch):
     fit_a_model(cli)
     batch(1).to_csv("monday.csv")
     text = cli(START.replace(" m ", " . ")).text
@@ -112,7 +112,7 @@ def test_files_in_the_folder_itself_are_named_and_left_alone(cli, monkeypatch):
         ("rollback", "--folder"),
     ],
 )
-def test_a_mistake_names_its_flag_and_leaves_nothing(line, cause, cli):
+def test_an_invalid_flag_is_named_and_no_file_is_written(line, cause, cli):
     fit_a_model(cli)
     error = cli(line, 2).err
     assert cause in error
@@ -120,7 +120,7 @@ def test_a_mistake_names_its_flag_and_leaves_nothing(line, cause, cli):
     assert sorted(map(str, Path().iterdir())) == ["model.safetensors", "reference.csv"]
 
 
-def test_it_takes_no_file_of_the_users_for_its_own(started):
+def test_watch_refuses_to_move_or_replace_the_users_files(started):
     assert "Name the folder above" in started(START.replace(" m ", " m/inbox "), 2).err
     shutil.copy("reference.csv", "m/inbox")
     assert "lies in the inbox" in started("watch m --reference m/inbox/reference.csv", 2).err
@@ -128,7 +128,7 @@ def test_it_takes_no_file_of_the_users_for_its_own(started):
     assert "needs the name" in started(START.replace(" m ", " . "), 2).err
 
 
-def test_a_model_past_repair_is_for_the_user_to_retrain_and_fails_the_gate(started):
+def test_a_model_that_cannot_be_repaired_asks_for_retraining_and_triggers_fail_if(started):
     notes = [watch(started, without_skill(number)).notes for number in range(1, 8)]
     assert "--adopt" in notes[-1]
     assert "dvc" not in " ".join(notes)
@@ -197,7 +197,7 @@ def test_kill_9_at_any_step_loses_no_row_and_counts_none_twice(cli):
     for number in (1, 2):
         drop(f"{number}.csv", batch(number, scale=9))
     line = [sys.executable, "-c", KILLED, *START.split(), "--method", "vector"]
-    assert subprocess.run(line, capture_output=True).returncode > 20  # the kills
+    assert subprocess.run(line, capture_output=True).returncode > 20  # This counts the kills.
     checks = [each.check.evidence for each in entries() if each.check]
     assert [sum(x[key] for x in checks) for key in ("new_rows", "labelled_rows")] == [800, 800]
     assert [each.kind for each in entries()].count("adoption") == 1

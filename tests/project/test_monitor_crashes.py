@@ -76,7 +76,7 @@ def test_kill_9_loses_no_row_and_promotes_once(kills, monitored):
     assert np.sum([counts(each) for each in entries[1:]], axis=0).tolist() == [1200, 1200]
     assert [each.check.challenger for each in entries[1:]].count("promoted") == 1
     assert aliases() == {"champion": 2}
-    assert len(tracking(monitored).search_model_versions()) == 3  # one is a repair
+    assert len(tracking(monitored).search_model_versions()) == 3  # One version is a repair.
     assert [each.info.status for each in monitor_runs()] == ["FINISHED"] * len(entries)
     assert len(list(ROOT.glob("done/*/*.csv"))) == 4
 

@@ -19,7 +19,7 @@ from projects import REPOSITORY
 pytestmark = pytest.mark.slow
 
 
-def test_prune_takes_the_cache_but_not_from_a_running_pipeline(monitored, run_cli):
+def test_prune_removes_the_cache_unless_a_pipeline_is_running(monitored, run_cli):
     cached = list(Path(".calibayes/cache").iterdir())
     assert "Nothing is older" in run_cli("prune").out
     with FileLock(".calibayes/run.lock"):
@@ -51,7 +51,7 @@ def test_a_checks_queries_do_not_grow_with_the_history(monitored):
     assert last < 1.1 * first
 
 
-def test_a_stored_monitor_still_opens_and_goes_on(monitored, run_cli):
+def test_a_monitor_of_version_1_opens_and_continues(monitored, run_cli):
     shutil.rmtree(ROOT)
     shutil.copytree(REPOSITORY / "tests/stored/monitor-v1", ROOT / "state")
     with closing(sqlite3.connect(ROOT / "state/ledger.db")) as database:

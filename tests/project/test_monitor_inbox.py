@@ -89,7 +89,7 @@ def test_files_that_are_being_written_wait(monitored):
     assert counts(check()) == (800, 800)
 
 
-def test_batches_are_held_to_the_columns_of_the_validation_file(tmp_path, monkeypatch):
+def test_batches_must_have_the_columns_of_the_validation_file(tmp_path, monkeypatch):
     def rows(number):
         return batch(number, mix=(1, 1, 0, 0)).drop(columns=["logit_bird", "logit_fish"])
 

@@ -67,7 +67,7 @@ def test_a_refit_moves_the_aliases_and_one_command_rolls_it_back(monitored):
     assert aliases() == {"champion": 2}
 
 
-def test_the_registry_keeps_the_latest_repairs_and_a_rollback_brings_one_back(
+def test_the_registry_keeps_the_latest_repairs_and_a_rollback_registers_one_again(
     monitored, run_cli, monkeypatch
 ):
     monkeypatch.setattr(tracked, "_MAX_REPAIRED", 1)
@@ -100,7 +100,7 @@ def test_alerts_that_fail_are_tried_again_and_fail_no_check(monitored):
     assert [each["title"] for each in hook.messages] == ["calibayes mine: shifted, harm unknown"]
 
 
-def test_with_scores_alone_it_asks_for_a_model_and_adopts_it(monitored):
+def test_with_only_scores_the_monitor_asks_for_a_new_model_and_adopts_it(monitored):
     for number in range(1, 5):
         rows = batch(number)
         drop("rows.csv", rows.assign(label=np.roll(rows.label, 1)))
@@ -112,7 +112,7 @@ def test_with_scores_alone_it_asks_for_a_model_and_adopts_it(monitored):
     assert check().check.status == "stable"
 
 
-def test_images_are_scored_and_a_retrained_network_moves_with_its_calibrator(
+def test_images_are_scored_and_a_retrained_network_is_served_with_its_calibrator(
     tmp_path, monkeypatch, run_cli
 ):
     blocks = {
@@ -127,7 +127,7 @@ def test_images_are_scored_and_a_retrained_network_moves_with_its_calibrator(
     flipped = np.concatenate([each.pixels(slice(None))[:, ::-1, :, 0] for each in splits])
     labels, params, entries = np.concatenate([each.labels for each in splits]), load_params(), []
     for number, rows in enumerate(np.split(np.arange(1050), 5)):
-        for row in rows:  # in class folders, or else labelled by name
+        for row in rows:  # The first batch is in class folders, and the others have label files.
             folder = params.monitor_paths.inbox / f"{number}/{'any' if number else labels[row]}"
             folder.mkdir(parents=True, exist_ok=True)
             Image.fromarray(flipped[row]).save(path := folder / f"{row}.png")

@@ -98,7 +98,7 @@ def test_a_served_schedule_checks_and_announces(served, client, monkeypatch):
     monkeypatch.chdir(served.project)
     wait_until(lambda: time.sleep(1) or "action.refit" in events(served, "mine"))
     assert served.printed("A check is due")
-    for number in (2, 3):  # a refit has to win twice
+    for number in (2, 3):  # A refitted calibrator must win in two checks.
         path = drop(f"{number}.csv", batch(number, scale=9))
         wait_until(lambda path=path: not path.exists())
     wait_until(lambda: time.sleep(1) or "challenger.promoted" in events(served, "mine"))
@@ -114,7 +114,7 @@ def test_a_served_schedule_checks_and_announces(served, client, monkeypatch):
     assert state.policy.horizon == 52 * 7 * 86_400 // 15
     name = served.printed(r"deployment (calibayes-retrain/a-project-mine-\w{8}),")[1]
     deployment = client.read_deployment_by_name(name)
-    client.pause_deployment(deployment.id)  # or its checks slow the other tests
+    client.pause_deployment(deployment.id)  # Its checks would slow the other tests.
 
 
 def test_one_check_fails_on_request(client, tmp_path, monkeypatch, run_cli):
@@ -234,7 +234,7 @@ def test_a_restart_keeps_the_phase_and_takes_a_new_schedule(served, restart):
     assert restart(cron="0 6 * * 1").schedule.cron == "0 6 * * 1"
 
 
-def test_the_checks_that_were_missed_become_one(served, restart):
+def test_missed_checks_are_replaced_by_a_single_check(served, restart):
     deployment = restart(interval="1d")
     week = {"start_time": (datetime.now(UTC) - timedelta(days=7)).isoformat(), "min_runs": 7}
     served.api.post(f"/deployments/{deployment.id}/schedule", json=week).raise_for_status()
@@ -266,7 +266,7 @@ def test_projects_with_one_folder_name_have_their_own_deployments(tmp_path):
     shutil.copytree(tmp_path / "a", tmp_path / "copy")
     assert name("a") == first
     assert len({first, name("b"), name("copy")}) == 3
-    shutil.rmtree(tmp_path / "a")  # as on another machine, at the same path
+    shutil.rmtree(tmp_path / "a")  # This imitates the same path on another machine.
     assert name("a") != first
 
 

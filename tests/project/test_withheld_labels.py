@@ -22,7 +22,7 @@ LABELS = (RANDOM.random(1400) < SCORES).astype(int)
 
 
 def as_columns(path, rows, **options):
-    """As the documented script does. The empty cells have made pandas' labels floats."""
+    """Write scores as the documented script does. Empty cells make pandas' labels floats."""
     table = pd.DataFrame({"p_0.0": 1 - SCORES[rows.index], "p_1.0": SCORES[rows.index]}, rows.index)
     table.assign(label=rows.label).to_csv(path, **options)
 
@@ -47,7 +47,7 @@ def as_two_files(path, rows):
 
 @pytest.fixture
 def retrain(run_cli, tmp_path, monkeypatch):
-    """Play a user's stage on the rows that a monitor gives it, and read what the pipeline would."""
+    """Imitate a user's training stage, and return the test rows as the pipeline reads them."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("calibayes.monitor.driver.write_timeline", lambda *_: None)
     table = pd.DataFrame({"id": np.arange(1400), "score": SCORES, "label": LABELS})

@@ -25,7 +25,7 @@ def record_check(host: Host, monitor: Monitor, inbox: Inbox, notes: list[str]) -
     `notes` are added to the check's entry, and are not sent to other services.
     """
     entry, memory, champion = monitor.head.next("check"), monitor.memory(), monitor.champion
-    store = RowStore(monitor.ledger, memory.checks + 1, champion.network)
+    store = RowStore(monitor.ledger, memory.checks + 1, champion.network, memory.calibrator.task)
     entry.notes += notes
     files = inbox.read(store, batch_reader(host, monitor, champion, memory), entry)
     store.finish()
@@ -77,7 +77,8 @@ def batch_reader(host: Host, monitor: Monitor, model: ModelRecord, memory: Memor
     like = memory.calibrator.input.reference("the champion")
     # If the reference had only one column of logits, the state stores zeros in the first column.
     has_two_logits = like.kind == "logits" and memory.normal.logits[:, 0].any()
-    inferred = Plan(has_each_class=bool(len(like.classes) > 2 or has_two_logits))
+    has_each_class = bool(len(like.classes) > 2 or has_two_logits)
+    inferred = Plan(task=memory.calibrator.task.name, has_each_class=has_each_class)
     expected = monitor.reference_columns(model.network) or inferred
     return BatchReader(monitor.settings.read, like, expected, partial(host.read_image, model))
 

@@ -7,6 +7,7 @@ stopped, and would repair the calibrator accordingly.
 import numpy as np
 from scipy.special import pdtr
 
+from calibayes.monitor.labels import decode_labels
 from calibayes.monitor.ledger import Ledger
 from calibayes.monitor.maturity import Maturity
 from calibayes.monitor.rows import RowStore
@@ -26,28 +27,31 @@ def find_provisional(
 ) -> Maturity | None:
     """Return a maturity that holds back the latest batches if they are labelled but lack events.
 
-    An event is any class except the most common class of the reference rows.
+    An event is any class except the most common class of the reference rows. For a multi-label
+    model, an event is the rarer of the two values of each label.
     """
-    skill = memory.normal.skill
-    if (rate := 1 - skill.shares[skill.commonest]) > 0.5:
+    task = memory.calibrator.task
+    shares = np.atleast_2d(task.distributions(memory.normal.skill.shares[None])[0])
+    usual, rates = shares.argmax(axis=1), 1 - shares.max(axis=1)  # These have one value per label.
+    if rates.max() > 0.5:
         return None
-    query = (
-        "SELECT number, arrived, label NOTNULL, ifnull(label != ?1, 0) FROM rows WHERE number IN"
-        " (SELECT number FROM rows ORDER BY arrived DESC LIMIT ?2)"
-        " AND network = ?3 AND length(content)"
-    )
-    latest = ledger.execute(query, [skill.commonest, _MAX_ROWS, network]).fetchall()
-    numbers, arrived, has_label, is_event = np.array(latest, np.int64).reshape(-1, 4).T
+    latest = "SELECT number FROM rows ORDER BY arrived DESC LIMIT ?"
+    query = f"SELECT number, arrived, label FROM rows WHERE number IN ({latest}) AND network = ?"
+    rows = ledger.execute(f"{query} AND length(content)", [_MAX_ROWS, network]).fetchall()
+    numbers, arrived = np.array([row[:2] for row in rows], np.int64).reshape(-1, 2).T
+    labels, known = np.full((len(rows), len(usual)), np.nan), [x[2] is not None for x in rows]
+    labels[known] = decode_labels([x[2] for x in rows if x[2] is not None]).reshape(-1, len(usual))
+    is_missing, events = np.isnan(labels), (np.abs(labels - usual) > 0).sum(axis=1)
     checks, batch, sizes = np.unique(arrived, return_inverse=True, return_counts=True)
-    labelled, events = np.bincount(batch, has_label), np.bincount(batch, is_event)
     # In a batch that lacks many labels, the labels of the events may simply be late.
-    is_full = sizes - labelled < rate * sizes / 2
-    since = checks[is_full & (events > _MAX_EVENTS * rate * sizes)].max(initial=0)
+    is_full = np.bincount(batch, is_missing.sum(axis=1)) < rates.sum() * sizes / 2
+    has_events = np.bincount(batch, events) > _MAX_EVENTS * rates.sum() * sizes
+    since = checks[is_full & has_events].max(initial=0)
     if not len(suspects := np.flatnonzero(is_full[batch] & (arrived > since))):
         return None
     sample = suspects[:: len(suspects) // most_rows(memory.normal.logits) + 1]
-    probs = memory.calibrator.predict(store.contents(numbers[sample]))
-    expected = len(suspects) * (1 - probs[:, skill.commonest].mean())
-    found = is_event[suspects].sum()
+    probs = task.distributions(memory.calibrator.predict(store.contents(numbers[sample])))
+    of_usual = probs.mean(axis=0).reshape(shares.shape)[np.arange(len(usual)), usual]
+    expected, found = len(suspects) * (1 - of_usual).sum(), events[suspects].sum()
     is_plausible = found > _MAX_EVENTS * expected or pdtr(found, expected) > _MAX_P_VALUE
     return None if is_plausible else Maturity(int(since), _CAUSE)

@@ -183,7 +183,7 @@ def _unusable_models(monitor: Monitor) -> set[int]:
         base = model.base or number
         if not is_pruned and not (
             base in models.keys() - lost
-            and _if_readable(load_model, paths.calibrator(number)) is not None
+            and _if_readable(load_model, paths.calibrator(number))
             and (not was_served or _if_readable(load_memory, paths.first_state(base)))
         ):
             lost.add(number)
@@ -203,7 +203,7 @@ def _read_batches_again(host: Host, monitor: Monitor, entry: Entry, memory: Memo
     for number in sorted(salvage.file_numbers(monitor.paths.root.glob("done/*"))):
         known = ledger.entry(number).check if number <= head else None
         check = known.number if known else min(memory.checks, memory.checks - head + number)
-        store = RowStore(ledger, max(1, check), champion.network)
+        store = RowStore(ledger, max(1, check), champion.network, memory.calibrator.task)
         folder = monitor.paths.root / "done" / str(number)
         files = sorted(files_in(folder), key=lambda each: each.lstat().st_mtime_ns)
         for path in files if number >= since else ():

@@ -117,11 +117,11 @@ class Monitor:
         """Make a calibrator the champion without a trial. `fields` are those of its record."""
         if self.ledger.latest(1):
             entry, memory = self.head.next("adoption"), self.memory()
-            are_alike = calibrator.classes.tolist() == memory.calibrator.classes.tolist()
-            if not are_alike or fields.get("shape", ()) != self.champion.shape:
+            new, old = ((x.task, x.classes.tolist()) for x in (calibrator, memory.calibrator))
+            if new != old or fields.get("shape", ()) != self.champion.shape:
                 raise InputError(
-                    "The new model has other classes or another image size than the monitored "
-                    f"model. To start a new monitor, move {self.paths.root} away."
+                    "The new model differs from the monitored model in its task, its classes or "
+                    f"its image size. To start a new monitor, move {self.paths.root} away."
                 )
             memory = memory.with_champion(calibrator, baseline)
         else:

@@ -45,11 +45,9 @@ def take(monitor: Monitor, outputs: Path, about: str) -> tuple[Model, Baseline, 
     calibrator, fields = selected_calibrator(outputs), describe_classifier(outputs)
     if (aware := outputs / "shift" / AWARE_FILE).exists():
         adapted = load_model(aware)
-        # The stage `shift` may not yet have run again for a newly selected calibrator.
-        if content_hash(to_tree(replace(adapted, adapter=None))) == content_hash(
-            to_tree(calibrator)
-        ):
-            calibrator = adapted
+        # The two calibrators differ if the stage `shift` has not run since the last selection.
+        old, new = (content_hash(to_tree(replace(x, adapter=None))) for x in (adapted, calibrator))
+        calibrator = adapted if old == new else calibrator
     for file in (outputs / "network").iterdir() if fields["shape"] else ():
         write_bytes(monitor.paths.network(fields["network"]) / file.name, file.read_bytes())
     store_columns(monitor, outputs, fields["network"])

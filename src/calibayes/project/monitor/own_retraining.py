@@ -7,18 +7,21 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 from ruamel.yaml import YAML
 
 from calibayes.data.arrays import Floats, Indices
 from calibayes.errors import InputError, explaining, full_disk_as_transient
-from calibayes.io.batches import NO_LABEL, BatchFile, read_batch
+from calibayes.io.batches import BatchFile, read_batch
 from calibayes.io.ids import match_ids, other_spellings
+from calibayes.io.plan import Plan
 from calibayes.io.requests import Reading
 from calibayes.io.source import ScoreSource
 from calibayes.io.tables import Limit, open_table
 from calibayes.model.model import Model
+from calibayes.monitor.labels import encode_labels
 from calibayes.monitor.pruning import files_under
 from calibayes.monitor.records import Entry, Request
 from calibayes.monitor.session import Monitor
@@ -64,25 +67,32 @@ def add_test_labels(params: Params, monitor: Monitor, request: Request, folder: 
     source, champion = _source(params), monitor.read_calibrator(monitor.head.champion)
     like = champion.input.reference("the champion")
     reading = Reading.of(source, champion.classes.tolist(), folder)
-    column, labels = source.read.label_column, pa.array(champion.classes[rows.labels].tolist())
     settings = (yaml := YAML()).load(folder / "params.yaml")
     own, copies = settings["datasets"][monitor.paths.dataset], []
     for member, file in enumerate(source.scores.under(folder)["test"]):
         with explaining("The new model cannot be judged on its test file", InputError):
             batch = BatchFile(file, reading.options, like, reading.columns)
             places = _places(ids, batch.read().ids)
-        table = open_table(file, Limit(), source.read.encoding)
-        scores = table.read([x for x in table.names if x != batch.label_column]).take(places)
-        if not source.labels:
-            scores = scores.append_column(batch.label_column or column or "label", labels)
+            if not batch.scores:
+                raise InputError("The file has no scores.")
+        plan, name = batch.scores.plan, batch.label_column or source.read.label_column or "label"
+        names = np.array(plan.label_names or like.classes)
+        labels = training_rows.label_columns(names, rows.labels, name)
+        if rows.labels.ndim == 2 and plan.layout == "arrays":  # The scores are lists too.
+            labels = {name: rows.labels.tolist()}
+        table, blank = open_table(file, Limit(), source.read.encoding), {name, *plan.labels}
+        scores = table.read([x for x in table.names if x not in blank]).take(places)
+        for column in () if source.labels else labels:
+            scores = scores.append_column(column, pa.array(labels[column]))
         copies.append(_write(scores, folder, f"test-{member}"))
     own["scores"]["test"] = copies
     if source.labels:
-        own["labels"]["test"] = _write(pa.table({column or "label": labels}), folder, "labels")
+        own["labels"]["test"] = _write(pa.table(labels), folder, "labels")
         own.pop("by", None)  # The segment columns may have been in the replaced file of labels.
+    task = Plan(task=champion.task.name)
     for name, file in source.shifted.items():  # A set made from the test rows has no labels.
         with suppress(InputError):
-            if (read_batch(folder / file, source.read, like).labels == NO_LABEL).any():
+            if None in encode_labels(read_batch(folder / file, source.read, like, task).labels):
                 own["shifted"].pop(name, None)
     with replacing(folder / "params.yaml") as temporary:
         yaml.dump(settings, temporary)

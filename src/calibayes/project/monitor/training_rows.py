@@ -11,11 +11,14 @@ from collections.abc import Iterator
 from io import StringIO
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from calibayes.data.arrays import Indices
 from calibayes.errors import InputError
+from calibayes.monitor.labels import decode_labels
 from calibayes.monitor.records import Request
 from calibayes.monitor.rows import RowStore, StoredRows, image_id
 from calibayes.monitor.session import Monitor
@@ -94,16 +97,26 @@ def write_labelled(monitor: Monitor, request: Request, fair: list[int], path: Pa
     )
     split_of = dict(zip(rows.numbers[order].tolist(), splits.tolist(), strict=True))
     biased = set(recent.numbers.tolist()) - split_of.keys()
-    classes = monitor.read_calibrator(monitor.head.champion).classes.tolist()
+    kept = [row for row in store.all_labels() if row[0] not in biased]
+    classes = monitor.read_calibrator(monitor.head.champion).classes
+    labels = label_columns(classes, decode_labels([label for *_, label in kept]))
     table = csv.writer(text := StringIO(), lineterminator="\n")
-    table.writerow(["id", "label", "split", "recent"])
-    for number, name, label in store.all_labels():
-        if number not in biased:
-            split = split_of.get(number, "train")
-            table.writerow(
-                [name, "" if split == "test" else classes[label], split, number in split_of]
-            )
+    table.writerow(["id", *labels, "split", "recent"])
+    for (number, name, _), *cells in zip(kept, *labels.values(), strict=True):
+        split = split_of.get(number, "train")
+        shown = [None] * len(cells) if split == "test" else cells
+        table.writerow([name, *shown, split, number in split_of])
     write_text(path, text.getvalue())
+
+
+def label_columns(
+    classes: NDArray[Any], labels: NDArray[Any], name: str = "label"
+) -> dict[str, list[Any]]:
+    """Return one column of class names, or for multi-label rows a column of 1, 0 or None each."""
+    if labels.ndim == 1:
+        return {name: classes[labels].tolist()}
+    flags = ([None if np.isnan(x) else int(x) for x in column] for column in labels.T)
+    return {f"label_{label}": column for label, column in zip(classes, flags, strict=True)}
 
 
 def withheld_rows(monitor: Monitor, request: Request, path: Path) -> tuple[list[str], StoredRows]:
