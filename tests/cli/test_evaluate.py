@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from scipy.special import expit, logit
+from scipy.special import expit, logit, softmax
 
 import calibayes as cb
-from synthetic import overconfident
+from synthetic import overconfident, several_labels
 
 RANDOM = np.random.default_rng(0)
 RISKS = expit(RANDOM.normal(-2, 1.3, 4000))
@@ -126,3 +126,53 @@ def test_scores_on_another_scale_can_be_fitted_but_need_a_model_to_be_evaluated(
         cli("evaluate odd.csv --scores logits")
         cli("fit odd.csv -o model --method platt")
         cli("evaluate odd.csv --model model")
+
+
+def test_multi_label_rows_have_segments_gates_and_costs(cli):
+    rng, names = np.random.default_rng(0), ["rain", "wind", "fog"]
+    probs = expit(rng.normal(-1, 1.5, (4000, 3)))
+    labels = rng.random((4000, 3)) < probs * np.where(
+        SITES[:, None] == 3, [1, 1, 0.5], [1, 1, 1.05]
+    )
+    columns = [f"{role}_{name}" for role in ("prob", "label") for name in names]
+    rows = pd.DataFrame(np.c_[probs, labels], columns=columns).assign(site=SITES)
+    rows.to_parquet("labels.parquet")
+
+    ran = cli("evaluate labels.parquet --by site --json --fail-if miscalibrated", status=1)
+    found = json.loads(ran.out)
+    assert found == cb.evaluate(probs, labels, classes=names, by=rows.site).to_dict()
+    assert "the model is miscalibrated in 1 segment(s)" in ran.err
+    assert "Where site is '3', the model is miscalibrated" in found["verdict"]
+    assert [each["miscalibrated_labels"] for each in found["segments"]] == [["fog"], [], []]
+    assert "for 3 label(s)" in cli("evaluate labels.parquet --fail-if auc<0.9", status=1).err
+    assert "multi-label" in cli("evaluate labels.parquet --event fog", status=2).err
+
+    Path("costs.csv").write_text("action,no,yes\nignore,0,4\nwarn,1,0\n")
+    cli("fit labels.parquet -o model --costs costs.csv")
+    line = "evaluate labels.parquet --model model --by site"
+    costs = json.loads(cli(f"{line} --json").out)["decisions"]["costs"]
+    expected = np.where(probs > 0.2, ~labels, 4 * labels).sum(axis=1).mean()
+    assert costs["before"]["value"] == pytest.approx(expected)
+    text, page = cli(f"{line} --html page.html").text, Path("page.html").read_text("utf-8")
+    for words in ("Cost after calibration", "site = 3", "wind"):
+        assert words in text
+        assert words in page
+
+
+def test_long_tables_of_labels_are_cut_short_in_the_terminal(cli):
+    logits, labels, _ = several_labels(100, 23)
+    np.savez("many.npz", logits=logits, labels=labels)
+    assert "to see the other 3." in cli("evaluate many.npz").text
+
+
+def test_top_class_rows_have_segments_with_the_errors_of_the_full_scores(cli):
+    logits, labels = overconfident(4000, 4)
+    probs = softmax(logits, axis=1)
+    top = {"label": labels, "predicted": probs.argmax(1), "confidence": probs.max(1), "site": SITES}
+    pd.DataFrame(top).to_csv("top.csv", index=False)
+    found = json.loads(cli("evaluate top.csv --by site --json").out)["segments"]
+    assert len(found) == 3
+    for segment in found:
+        rows = int(segment["value"]) == SITES
+        ece = cb.metrics.ece(probs[rows], labels[rows])
+        assert segment["metrics"]["ece"]["value"] == pytest.approx(ece)

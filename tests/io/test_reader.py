@@ -222,7 +222,7 @@ def test_a_file_of_top_classes_can_be_measured_but_not_fitted(write):
     data = file.read_any()
     np.testing.assert_array_equal(data.classes[data.predicted], top["pred_label"])
     np.testing.assert_array_equal(data.classes[data.labels], top["true_label"])
-    np.testing.assert_allclose(data.confidence, PROBS.max(axis=1))
+    np.testing.assert_allclose(data.task.top_class(data.scores)[1], PROBS.max(axis=1))
     with pytest.raises(ValueError, match="needs the scores of all classes"):
         file.read()
 

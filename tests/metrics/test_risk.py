@@ -9,7 +9,8 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import average_precision_score, cohen_kappa_score, roc_auc_score
 
 import calibayes as cb
-from calibayes.data.rows import Rows, TopClass
+from calibayes.calibrators.methods import fit_model
+from calibayes.data.rows import Rows
 from calibayes.metrics import discrimination
 from calibayes.metrics.events import Events
 from calibayes.metrics.risk import Risk, RiskCurve
@@ -39,9 +40,22 @@ def test_the_skill_of_many_classes_is_their_weighted_auc_or_kappa():
     data, probs = Rows.checked(logits, labels, kind="logits"), softmax(logits, axis=1)
     expected = roc_auc_score(labels, probs, multi_class="ovr", average="weighted")
     assert discrimination.skill_of_classes(data).value == pytest.approx(expected)
-    top = TopClass(labels, probs.argmax(axis=1), probs.max(axis=1), data.classes)
-    kappa = cohen_kappa_score(labels, top.predicted)
-    assert discrimination.skill_of_top_class(top).value == pytest.approx((1 + kappa) / 2)
+    top = Rows.of_top_class(labels, probs.argmax(axis=1), probs.max(axis=1), data.classes)
+    kappa = cohen_kappa_score(labels, data.predicted)
+    assert discrimination.skill_of_top_class(labels, top.predicted).value == pytest.approx(
+        (1 + kappa) / 2
+    )
+
+
+def test_top_class_rows_cannot_be_fitted():
+    top = Rows.of_top_class(np.arange(3), np.zeros(3, int), np.full(3, 0.6), np.arange(3))
+    with pytest.raises(ValueError, match="needs the scores of all classes"):
+        fit_model("temperature", top, 0, {})
+
+
+def test_a_probability_that_was_rounded_to_just_above_one_is_certain():
+    risk = cb.evaluate([1 + 5e-7, 0.6, 0.2, 0.1], [1, 0, 1, 0]).to_dict()["risk"]
+    assert (risk["expected"], risk["auc"]["value"]) == pytest.approx((1.9, 0.75))
 
 
 def test_the_intervals_have_their_nominal_coverage():

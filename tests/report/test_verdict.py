@@ -157,7 +157,7 @@ def test_a_segment_with_one_wrong_score_is_named():
 
 def test_a_marker_among_probabilities_is_not_taken_for_a_logit():
     probs = np.where(np.arange(100) % 10 == 3, -1, np.linspace(0, 1, 100))
-    with pytest.raises(ValueError, match="marker for no score, but row 3 has -1"):
+    with pytest.raises(ValueError, match="marker for a missing score, but row 3 has -1"):
         cb.PlattScaling().fit(probs, probs > 0.5)
 
 
@@ -227,7 +227,7 @@ def test_any_rows_give_a_verdict_in_strict_json(rows, classes):
         ({"by": ["a", "b"] * 1000}, "must name its columns"),
         ({"by": {"a": [1, 2]}}, r"shape \(2000,\), not \(2,\)"),
         ({"by": {"id": np.arange(2000)}}, "2,000 values, and the limit is 1,000"),
-        ({"event": "yes"}, "'yes' is no class"),
+        ({"event": "yes"}, "'yes' is not a class"),
         ({"bins": 10**9}, "bins: must be less"),
         ({"model": "model.safetensors"}, "must be a fitted calibrator"),
     ],

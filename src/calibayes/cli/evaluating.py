@@ -1,4 +1,4 @@
-"""`calibayes evaluate`."""
+"""The work of the command `calibayes evaluate`."""
 
 import json
 import sys
@@ -7,15 +7,19 @@ from pathlib import Path
 
 from calibayes.cli.flags import Labelled
 from calibayes.cli.inputs import check_output, label_files, open_scores
-from calibayes.data.rows import Rows
-from calibayes.data.tasks import MULTI_LABEL, Task
+from calibayes.data.tasks import CLASSES, MULTI_LABEL, Task
 from calibayes.errors import InputError, explaining
+from calibayes.execution.printing import print_sentences, print_table
 from calibayes.execution.progress import log
-from calibayes.report.evaluation import EvaluationReport, describe_rows, measure
-from calibayes.report.findings import print_report
+from calibayes.metrics.effect import Effect
+from calibayes.report import evaluation_tables as tables
+from calibayes.report.decisions import decisions_table
+from calibayes.report.evaluation import EvaluationReport, describe_rows, evaluate_rows
 from calibayes.report.gates import parse_gate
+from calibayes.report.verdict import verdict
 
-_FAILED_GATE = 1
+_FAILED_GATE = 1  # The exit status if a condition of --fail-if holds.
+_MAX_TABLE_ROWS = 20  # The terminal shows only this many of the worst labels or segments.
 
 
 def evaluate(
@@ -31,6 +35,7 @@ def evaluate(
     is_several: bool,
     flags: Labelled,
 ) -> None:
+    """Print the evaluation of a score file. Exit with status 1 if a --fail-if condition holds."""
     [labels] = label_files(flags, 1)
     check_output(html, path, labels, model)
     with explaining("--fail-if", InputError):
@@ -51,20 +56,39 @@ def evaluate(
         data = file.read() if model else file.read_any()
 
     is_named = file.features == 1 or flags.classes  # The second class is then the event.
-    is_binary = isinstance(data, Rows) and data.task.is_exclusive and len(data.classes) == 2
-    if event is None and is_named and is_binary:
+    if event is None and is_named and data.task == CLASSES and len(data.classes) == 2:
         event = str(data.classes[1])
-    effect = measure(data, fitted, file.segments, event, bins)
-    report = EvaluationReport(effect, describe_rows(effect, name), path.name)
+    effect = evaluate_rows(data, fitted, event, bins)
+    report = EvaluationReport(effect, about := describe_rows(effect, name), path.name)
     with explaining("--fail-if", InputError):
         failures = list(filter(None, (gate.failure(effect) for gate in gates)))
     if html:
         report.to_html(html)
-        log.info(f"The report is {html}")
+        log.info(f"Wrote the report to {html}.")
     if as_json:
         print(json.dumps(report.to_dict(), indent=2))
     else:
-        print_report(report)
+        _print_report(effect, about)
     if failures:
         log.error(f"Failed: {'; '.join(failures)}.")
         sys.exit(_FAILED_GATE)
+
+
+def _print_report(effect: Effect, about: str) -> None:
+    headline, *rest = verdict(effect)
+    print_sentences([headline], "bold")
+    print_sentences([*rest, "", about])
+    if risk := tables.risk_table(effect):
+        print_table(risk)
+        print()
+    print_table(tables.measures_table(effect))
+    if risk:
+        print_sentences([tables.BRIER_NOTE])
+    if effect.decisions:
+        print()
+        print_table(decisions_table(effect.decisions))
+    for parts in filter(None, (effect.labels, effect.segments)):
+        print()
+        print_table(tables.segments_table(parts[:_MAX_TABLE_ROWS]))
+        if (more := len(parts) - _MAX_TABLE_ROWS) > 0:
+            print(f"This table shows the worst. Use --json or --html to see the other {more:,}.")

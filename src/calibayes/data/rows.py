@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from calibayes.data.arrays import Floats, Indices, ScoreKind, floor_masks, two_columns
 from calibayes.data.containers import ArrayLike, per_row, refuse_rows
-from calibayes.data.tasks import CLASSES, Task
+from calibayes.data.tasks import CLASSES, TOP_CLASS, Task
 from calibayes.errors import InputError
 
 
@@ -39,6 +39,14 @@ class Rows:
         """Validate a user's input. An InputError names the offending row or the cause."""
         matrix, labels, names = task.checked(scores, labels, kind, classes)
         return cls(matrix, kind, labels, names, checked_weights(weights, len(matrix)), task)
+
+    @classmethod
+    def of_top_class(
+        cls, labels: Indices, predicted: Indices, confidence: Floats, classes: NDArray[Any]
+    ) -> Self:
+        """Return rows that have only a predicted class and its confidence, and no other scores."""
+        scores = np.column_stack([predicted, confidence])
+        return cls(scores, "probabilities", labels, classes, np.ones(len(labels)), TOP_CLASS)
 
     def __len__(self) -> int:
         """Return the number of rows."""
@@ -81,6 +89,11 @@ class Rows:
         return self.scores if self.kind == "probabilities" else self.task.probabilities(self.scores)
 
     @property
+    def predicted(self) -> Indices:
+        """The column number of each row's most probable class."""
+        return self.task.top_class(self.scores)[0]
+
+    @property
     def label_names(self) -> NDArray[Any]:
         """The name of each row's true class."""
         return np.asarray(self.classes[self.labels])
@@ -105,16 +118,6 @@ class Rows:
             classes=np.array([f"not {self.classes[column]}", str(self.classes[column])]),
             task=CLASSES,
         )
-
-
-@dataclass(frozen=True)
-class TopClass:
-    """Only each row's label, predicted label and confidence: enough to measure, not to fit."""
-
-    labels: Indices  # (n,), numbers into `classes`
-    predicted: Indices
-    confidence: Floats
-    classes: NDArray[Any]
 
 
 class Reference(NamedTuple):

@@ -1,4 +1,4 @@
-"""Tasks: what a model's scores mean, how they are validated, and the loss of a row."""
+"""Tasks: what a model's scores mean, their validation, a row's loss, and the events to test."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -8,13 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from calibayes.data import arrays, multilabel
-from calibayes.data.arrays import PROBABILITY_FLOOR, Floats, ScoreKind, namespace
+from calibayes.data.arrays import PROBABILITY_FLOOR, Floats, Indices, ScoreKind, namespace
 from calibayes.data.class_names import as_json_lists, check_lone_column
 from calibayes.data.containers import ArrayLike, Table
 from calibayes.data.scores import checked_labels, checked_rows, scores_as_fitted
 from calibayes.errors import InputError
 
 Names: TypeAlias = list[str] | None  # A fitted data frame's column names, by class.
+Event: TypeAlias = tuple[Floats, Floats]  # The log-odds of a yes/no event, and its 0/1 outcomes.
 
 _MAX_LOGIT = 1e30
 
@@ -61,6 +62,15 @@ class Task(ABC):
     @abstractmethod
     def losses(self, probs: Floats, labels: NDArray[Any]) -> tuple[Floats, Floats]:
         """Return each row's summed negative log-likelihood, and its number of known labels."""
+
+    @abstractmethod
+    def event(self, scores: Floats, kind: ScoreKind, labels: NDArray[Any], column: int) -> Event:
+        """Return the yes/no event that a verdict tests. `column` selects a class or a label."""
+
+    def top_class(self, probs: Floats) -> tuple[Indices, Floats]:
+        """Return the column number and the probability of each row's most probable class."""
+        predicted = probs.argmax(axis=1)
+        return predicted, probs[np.arange(len(probs)), predicted]
 
     @abstractmethod
     def outcomes(self, classes: NDArray[Any]) -> list[Any]:
@@ -129,6 +139,15 @@ class Classification(Task):
         of_label = probs[np.arange(len(labels)), labels]
         return -np.log(np.maximum(of_label, PROBABILITY_FLOOR)), np.ones(len(labels))
 
+    def event(self, scores: Floats, kind: ScoreKind, labels: NDArray[Any], column: int) -> Event:
+        """Test the class in `column` if there are two, and else that the top class is correct."""
+        if scores.shape[1] > 2:
+            probs = scores if kind == "probabilities" else self.probabilities(scores)
+            return _top_class_event(*self.top_class(probs), labels)
+        yes, no = scores[:, column], scores[:, 1 - column]
+        with np.errstate(over="ignore"):
+            return yes - no if kind == "logits" else _log_odds(yes, no), 1.0 * (labels == column)
+
     def outcomes(self, classes: NDArray[Any]) -> list[Any]:
         """Return the classes."""
         return list(classes.tolist())
@@ -144,6 +163,27 @@ class Classification(Task):
     def predictions(self, probs: Floats, classes: NDArray[Any]) -> dict[str, NDArray[Any]]:
         """Return the most probable class and its probability."""
         return {"predicted": self.predicted(probs, classes), "confidence": probs.max(axis=1)}
+
+
+class TopClassOnly(Classification):
+    """Only each row's predicted class and its confidence are known: enough to evaluate, not to fit.
+
+    The scores are (n, 2): the number of the predicted class, and then the confidence.
+    """
+
+    name = "top class"
+
+    def logits(self, scores: Floats, kind: ScoreKind) -> Floats:
+        """Raise InputError, because the logits of the other classes are unknown."""
+        raise InputError("A calibrator needs the scores of all classes, not only the top class's.")
+
+    def top_class(self, probs: Floats) -> tuple[Indices, Floats]:
+        """Return the stored predictions and confidences."""
+        return probs[:, 0].astype(np.int64), probs[:, 1]
+
+    def event(self, scores: Floats, kind: ScoreKind, labels: NDArray[Any], column: int) -> Event:
+        """Test that the predicted class is correct."""
+        return _top_class_event(*self.top_class(scores), labels)
 
 
 class MultiLabelClassification(Task):
@@ -194,6 +234,12 @@ class MultiLabelClassification(Task):
         of_label, known = np.where(labels == 1, probs, 1 - probs), ~np.isnan(labels)
         return -np.vecdot(np.log(of_label.clip(PROBABILITY_FLOOR)), known), 1.0 * known.sum(axis=1)
 
+    def event(self, scores: Floats, kind: ScoreKind, labels: NDArray[Any], column: int) -> Event:
+        """Test the label in `column`, on the rows in which that label is known."""
+        known = ~np.isnan(labels[:, column])
+        own = scores[known, column].clip(-_MAX_LOGIT, _MAX_LOGIT)
+        return own if kind == "logits" else _log_odds(own, 1 - own), labels[known, column]
+
     def outcomes(self, classes: NDArray[Any]) -> list[Any]:
         """Return 0 and 1: a decision about a label meets a row without or with that label."""
         return [0, 1]
@@ -212,11 +258,21 @@ class MultiLabelClassification(Task):
         return {"predicted_labels": as_json_lists(self.predicted(probs, classes), classes)}
 
 
+def _top_class_event(predicted: Indices, confidence: Floats, labels: Indices) -> Event:
+    return _log_odds(confidence, 1 - confidence), 1.0 * (predicted == labels)
+
+
+def _log_odds(yes: Floats, no: Floats) -> Floats:
+    """Return log(yes / no). A probability that rounding has made negative counts as 0."""
+    with np.errstate(divide="ignore"):
+        return np.asarray(np.log(yes.clip(0)) - np.log(no.clip(0)))
+
+
 def _is_flat(scores: ArrayLike, length: int) -> bool:
     if isinstance(scores, list | tuple):
         return len(scores) == length and np.isscalar(scores[0])
     return not isinstance(scores, Table) and np.shape(scores) == (length,)
 
 
-CLASSES, MULTI_LABEL = Classification(), MultiLabelClassification()
-TASKS = {task.name: task for task in (CLASSES, MULTI_LABEL)}
+CLASSES, MULTI_LABEL, TOP_CLASS = Classification(), MultiLabelClassification(), TopClassOnly()
+TASKS = {task.name: task for task in (CLASSES, MULTI_LABEL)}  # The tasks that can be fitted.

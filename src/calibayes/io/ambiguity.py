@@ -9,7 +9,7 @@ import numpy as np
 
 from calibayes.data.arrays import Floats, Indices
 from calibayes.data.containers import short_list
-from calibayes.data.rows import Rows, TopClass
+from calibayes.data.rows import Rows
 from calibayes.data.score_kinds import sums_to_one
 from calibayes.errors import InputError
 from calibayes.io import cells, events, names
@@ -189,7 +189,7 @@ def not_a_confidence(column: str) -> ReadFault:
     return ReadFault(f"{cause} If it is the event's probability, {Setting('columns', column)}.")
 
 
-def check_spelled_alike(data: TopClass) -> None:
+def check_spelled_alike(data: Rows) -> None:
     """Refuse predictions that are mostly wrong only because they name the classes differently."""
     count, is_right = len(data.classes), data.labels == data.predicted
     if len(is_right) < _MIN_ROWS_TO_TEST or is_right.mean() > 0.5:
@@ -211,7 +211,7 @@ def check_spelled_alike(data: TopClass) -> None:
         )
 
 
-def check_not_misspelled(data: TopClass) -> None:
+def check_not_misspelled(data: Rows) -> None:
     """Refuse a rare third label that resembles one of the model's two classes."""
     predicted, sizes = np.unique(data.predicted), np.bincount(data.labels)
     if len(predicted) != 2 or len(data.classes) > 5:

@@ -8,7 +8,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from calibayes.data.arrays import Floats, Indices, softmax
-from calibayes.data.rows import TopClass
+from calibayes.data.rows import Rows
 from calibayes.errors import BadRow, InputError
 from calibayes.io import cells, events, names
 from calibayes.io.classes import as_class_names, distinct_labels
@@ -118,7 +118,7 @@ def event_probabilities(confidence: Floats, predicted: Indices) -> Floats:
 
 def top_class(
     labels: NDArray[Any], predicted: NDArray[Any], confidence: Floats, notes: list[Message]
-) -> TopClass:
+) -> Rows:
     """Return the labels and predictions as positions in one list of classes.
 
     Spellings such as Cat and cat are merged, unless the predictions distinguish between them.
@@ -137,7 +137,7 @@ def top_class(
         pair = f"{spellings[first[apart[0]]]!r} and {spellings[apart[0]]!r}"
         notes.append((f"Read {pair} as two classes, because the predictions distinguish them.",))
     classes, numbers = np.unique(np.array(spellings)[kept], return_inverse=True)
-    return TopClass(numbers[truth], numbers[guesses], confidence, classes)
+    return Rows.of_top_class(numbers[truth], numbers[guesses], confidence, classes)
 
 
 def _spelled_as_labels(predicted: NDArray[Any], labels: NDArray[Any]) -> NDArray[Any]:

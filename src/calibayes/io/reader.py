@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from calibayes.data import tasks
 from calibayes.data.arrays import Floats, Indices, ScoreKind
 from calibayes.data.multilabel import checked_label_rows
-from calibayes.data.rows import Reference, Rows, TopClass
+from calibayes.data.rows import Reference, Rows
 from calibayes.errors import InputError
 from calibayes.io import ambiguity, cells, confidence, events, kinds
 from calibayes.io.agreement import follow_plan
@@ -143,11 +143,11 @@ class ScoreFile:
     def read(self) -> Rows:
         """Read all rows with their labels. The result's `task` says what the labels mean."""
         with self._reading():
-            if isinstance(data := self._read(), TopClass):
+            if (data := self._read()).task == tasks.TOP_CLASS:
                 raise InputError(_ONLY_TOP_CLASSES)
         return data
 
-    def read_any(self) -> Rows | TopClass:
+    def read_any(self) -> Rows:
         """Read rows that will be evaluated as they are, without a calibrator.
 
         Unlike `read`, this accepts a predicted class and its confidence for many classes, and it
@@ -205,13 +205,13 @@ class ScoreFile:
                     raise InputError(cause) from None
                 raise
 
-    def _read(self) -> Rows | TopClass:
+    def _read(self) -> Rows:
         if not self.task.is_exclusive:
-            data: Rows | TopClass = self._multi_label_rows()
+            data = self._multi_label_rows()
         else:
             found = self._read_cells(None)
             data = self._top_class(found) if self.plan.predicted else self._class_rows(found)
-        return replace(data, features=self.segments) if isinstance(data, Rows) else data
+        return replace(data, features=self.segments)
 
     def _read_cells(self, flags_of: Sequence[Any] | None) -> _Cells:
         """Read the scores, labels and segments in one pass. `flags_of` names multi-label flags."""
@@ -338,7 +338,7 @@ class ScoreFile:
         choice = f"The event is {str(pair[1])!r}, and not {str(pair[0])!r}."
         self.table.notes.append((f"{choice} To change that, use {CLASSES}.",))
 
-    def _top_class(self, found: _Cells) -> Rows | TopClass:
+    def _top_class(self, found: _Cells) -> Rows:
         """Read predicted classes and confidences. With two classes they give both probabilities."""
         name, [column], notes = str(self.plan.predicted), self.plan.scores, self.table.notes
         predicted = parse_labels(self.table, found.others, [name])

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from pydantic import BaseModel
 
 from calibayes.data.arrays import Floats
-from calibayes.data.rows import TopClass
+from calibayes.data.tasks import TOP_CLASS
 from calibayes.metrics.bins import EDGE_TOLERANCE
 from calibayes.metrics.bootstrap import Interval, Z
 from calibayes.metrics.discrimination import (
@@ -98,9 +98,9 @@ class Diagnosis(BaseModel):
         if scored.is_binary:
             return cls.of_event(events, error_rate)
         minority = len(scored) - np.bincount(data.labels).max()
-        if isinstance(data, TopClass):
-            return cls._from_tests(events, skill_of_top_class(data), minority, error_rate)
-        assert scored.counts is not None
+        if data.task == TOP_CLASS:
+            skill = skill_of_top_class(data.labels, scored.predicted)
+            return cls._from_tests(events, skill, minority, error_rate)
         classes, tails = Counts(*scored.counts[:, :-1]), Counts(*scored.counts[:, -1:])
         errors = len(scored) - events.happened.sum()
         tests = [

@@ -8,10 +8,9 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from calibayes.data.arrays import Floats, Indices
-from calibayes.data.rows import Rows, TopClass
 from calibayes.metrics.bootstrap import Interval, share_interval
 from calibayes.metrics.events import Events
-from calibayes.metrics.rows import Deferred
+from calibayes.metrics.rows import AnyPredictions
 
 _MAX_SCORES = 2**20  # With more multi-class scores than this, the AUC uses a sample of the rows.
 
@@ -38,7 +37,7 @@ def skill_of_event(events: Events) -> Skill:
     return Skill.of_rows(terms / max(rate * (1 - rate), 1e-12))
 
 
-def skill_of_classes(data: Rows | Deferred) -> Skill:
+def skill_of_classes(data: AnyPredictions) -> Skill:
     """Return the one-vs-rest AUC of each class, averaged with the class frequencies as weights."""
     rows: Indices | slice = slice(None)
     if len(data) * len(data.classes) > _MAX_SCORES:
@@ -52,14 +51,12 @@ def skill_of_classes(data: Rows | Deferred) -> Skill:
     return Skill.of_rows(terms)
 
 
-def skill_of_top_class(data: TopClass) -> Skill:
+def skill_of_top_class(labels: Indices, predicted: Indices) -> Skill:
     """Return (1 + Cohen's kappa) / 2 for predicted classes, which has the scale of the AUC."""
-    true, guessed = (
-        np.bincount(each, minlength=len(data.classes)) / len(each)
-        for each in (data.labels, data.predicted)
-    )
+    count = max(labels.max(), predicted.max()) + 1
+    true, guessed = (np.bincount(each, minlength=count) / len(each) for each in (labels, predicted))
     chance = float(true @ guessed)
-    terms = (data.labels == data.predicted) - guessed[data.labels] - true[data.predicted] + chance
+    terms = (labels == predicted) - guessed[labels] - true[predicted] + chance
     return Skill.of_rows(terms / 2 / max(1 - chance, 1e-12))
 
 

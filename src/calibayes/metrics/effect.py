@@ -18,7 +18,7 @@ from calibayes.metrics.events import Events
 from calibayes.metrics.groups import BINS, Groups, Thresholds
 from calibayes.metrics.multilabel import diagnose_labels, label_tests
 from calibayes.metrics.risk import Risk, RiskCurve
-from calibayes.metrics.rows import AnyPredictions, Scored, event_of, subset
+from calibayes.metrics.rows import AnyPredictions, Scored, subset
 from calibayes.metrics.segments import SegmentColumns, rows_by_segment
 
 # Segments and labels get a cheaper bootstrap, because there may be thousands of them.
@@ -109,7 +109,7 @@ class Effect(Findings):
     @classmethod
     def of(
         cls,
-        before: AnyPredictions,
+        before: Rows,
         after: AnyPredictions | None = None,
         bins: int = BINS,
         by: SegmentColumns | None = None,
@@ -120,11 +120,11 @@ class Effect(Findings):
         Each value of each column of `by` is a segment. By default, these columns are the features
         of the rows. With two classes, `event` is the column of the positive class.
         """
-        parts = list(rows_by_segment(by or getattr(before, "features", {})))
+        parts = list(rows_by_segment(by or before.features))
         parts = [part for part in parts if not np.isnan(before.labels[part[2]]).all()]
         sides: list[Any] = [before] if after is None else [before, after]
         cheap = Options.of(bins=bins, **_CHEAP_BOOTSTRAP)
-        if isinstance(before, Rows) and before.task == MULTI_LABEL:
+        if before.task == MULTI_LABEL:
             labels = _each_label(sides, cheap)
             unlabelled = before.classes[np.isnan(before.labels).all(axis=0)].astype(str).tolist()
             whole = _label_findings(sides, ERROR_RATE, labels)
@@ -211,4 +211,4 @@ def _label_findings(
 
 
 def _events(data: Rows, column: int) -> Events:
-    return Events(*event_of(data.of_label(column), 1))
+    return Events(*data.task.event(data.scores, data.kind, data.labels, column))

@@ -6,11 +6,10 @@ from typing import Any, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import logit
 
 from calibayes.data.arrays import Floats, Indices, two_columns
-from calibayes.data.rows import Rows, TopClass
-from calibayes.data.tasks import MULTI_LABEL
+from calibayes.data.rows import Rows
+from calibayes.data.tasks import CLASSES, MULTI_LABEL, Event, Task
 from calibayes.metrics.bins import Forecasts, calibration_forecasts
 from calibayes.metrics.scores import brier_by_row, nll_by_row
 
@@ -26,13 +25,14 @@ class Deferred:
     labels: Indices
     classes: NDArray[Any]
     take: Callable[[Indices | slice], Rows]
+    task: Task = CLASSES
 
     def __len__(self) -> int:
         """Return the number of rows."""
         return len(self.labels)
 
 
-AnyPredictions: TypeAlias = Rows | Deferred | TopClass
+AnyPredictions: TypeAlias = Rows | Deferred
 
 
 def changed(data: Rows, change: Callable[[Rows], Rows]) -> AnyPredictions:
@@ -44,17 +44,13 @@ def changed(data: Rows, change: Callable[[Rows], Rows]) -> AnyPredictions:
 
 def subset(data: AnyPredictions, rows: Indices) -> AnyPredictions:
     """Return the rows with the given numbers, deferred if their scores may be large."""
-    if isinstance(data, TopClass):
-        return TopClass(
-            data.labels[rows], data.predicted[rows], data.confidence[rows], data.classes
-        )
     if not _is_large(data):
         return data.take(rows)
     return Deferred(data.labels[rows], data.classes, lambda some: data.take(rows[some]))
 
 
-def _is_large(data: Rows | Deferred) -> bool:
-    is_multi_class = len(data.classes) > 2 and data.labels.ndim == 1
+def _is_large(data: AnyPredictions) -> bool:
+    is_multi_class = data.task == CLASSES and len(data.classes) > 2
     return is_multi_class and len(data) * len(data.classes) > 8 * _BLOCK_SIZE
 
 
@@ -66,16 +62,6 @@ def pool_labels(data: Rows) -> Rows:
     return Rows(scores, "probabilities", data.labels[known].astype(np.int64), classes, weights)
 
 
-def event_of(data: Rows, column: int) -> tuple[Floats, Floats]:
-    """Return the log-odds and the outcomes of the yes/no event that the verdict tests."""
-    if len(data.classes) > 2:
-        probs = data.probabilities
-        return logit(probs.max(axis=1).clip(max=1)), 1.0 * (probs.argmax(axis=1) == data.labels)
-    with np.errstate(divide="ignore", over="ignore"):
-        logits = np.log(data.scores) if data.kind == "probabilities" else data.scores
-        return logits[:, column] - logits[:, 1 - column], 1.0 * (data.labels == column)
-
-
 @dataclass(frozen=True)
 class Scored:
     """The prediction, the confidence and the losses of each row, without the full score matrix.
@@ -85,44 +71,41 @@ class Scored:
 
     forecasts: Forecasts  # the forecasts that the top class is correct
     calibration: Forecasts  # the forecasts that the ECE measures: see `calibration_forecasts`
-    event: tuple[Floats, Floats]  # the log-odds and the outcomes of the event that a verdict tests
+    event: Event  # the log-odds and the outcomes of the event that a verdict tests
     predicted: Indices  # the column number of the top class
     row_numbers: Indices  # Entries with the same number are resampled together.
     classes: NDArray[Any]
     losses: dict[str, Floats]  # "nll" and "brier", if the probability of every class is known
     #: The fields of `Counts` as a (4, C + 1) array, with a column for each class and a last column
-    #: for the tails. It is None unless the probability of every class is known.
-    counts: Floats | None = None
+    #: for the tails. It is all 0 unless the probability of every class is known.
+    counts: Floats
 
     @classmethod
     def of(cls, data: AnyPredictions, event: int = 1) -> Self:
         """Compute the per-row values. With two classes, `event` is the positive class's column."""
-        numbers = np.arange(len(data.labels))
-        if isinstance(data, TopClass):
-            correct = 1.0 * (data.predicted == data.labels)
-            forecasts = Forecasts(data.confidence, correct, np.ones(len(correct)))
-            own = logit(np.minimum(data.confidence, 1)), correct
-            return cls(forecasts, forecasts, own, data.predicted, numbers, data.classes, {})
+        numbers = np.arange(len(data))
         if isinstance(data, Rows) and data.task == MULTI_LABEL:
             known = np.count_nonzero(~np.isnan(data.labels), axis=1)
             data, numbers = pool_labels(data), ((known > 0).cumsum() - 1).repeat(known)
-        size = _BLOCK_SIZE // len(data.classes) + 1
+        task, size = data.task, _BLOCK_SIZE // len(data.classes) + 1
         counts, predicted = np.zeros((4, len(data.classes) + 1)), np.empty(len(data), np.int64)
         confidence, weights, nll, brier, log_odds, happened = np.empty((6, len(data)))
         for rows in (slice(start, start + size) for start in range(0, len(data), size)):
             raw = data.take(rows)
             block = raw.with_probabilities(probs := raw.probabilities)
-            predicted[rows], confidence[rows] = probs.argmax(axis=1), probs.max(axis=1)
+            (predicted[rows], confidence[rows]), weights[rows] = task.top_class(probs), raw.weights
             # Two-class logits keep their order even where their probabilities round to 1.
-            log_odds[rows], happened[rows] = event_of(raw if probs.shape[1] == 2 else block, event)
-            nll[rows], brier[rows] = nll_by_row(block), brier_by_row(block)
-            weights[rows] = block.weights
-            counts += _counts(probs, block.labels)
-        calibration = forecasts = Forecasts(confidence, 1.0 * (predicted == data.labels), weights)
-        if len(data.classes) == 2:
+            own = raw if probs.shape[1] == 2 else block
+            log_odds[rows], happened[rows] = task.event(own.scores, own.kind, own.labels, event)
+            if task == CLASSES:
+                nll[rows], brier[rows] = nll_by_row(block), brier_by_row(block)
+                counts += _counts(probs, block.labels)
+        calibration = top = Forecasts(confidence, 1.0 * (predicted == data.labels), weights)
+        if task == CLASSES and len(data.classes) == 2:
             calibration = calibration_forecasts(data.take(slice(None)), event)
-        losses, own = {"nll": nll, "brier": brier}, (log_odds, happened)
-        return cls(forecasts, calibration, own, predicted, numbers, data.classes, losses, counts)
+        losses = {"nll": nll, "brier": brier} if task == CLASSES else {}
+        tested = log_odds, happened
+        return cls(top, calibration, tested, predicted, numbers, data.classes, losses, counts)
 
     def __len__(self) -> int:
         """Return the number of entries in each array."""

@@ -1,7 +1,10 @@
-"""`calibayes.evaluate`, whose report the command prints too."""
+"""`calibayes.evaluate`, and the evaluation of validated rows that the command shares with it."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Annotated, Any
+from dataclasses import replace
+from os import PathLike
+from pathlib import Path
+from typing import Annotated, Any
 
 import numpy as np
 from pydantic import Field
@@ -10,24 +13,17 @@ from calibayes.data.arrays import ScoreKind
 from calibayes.data.class_names import usual_event
 from calibayes.data.containers import ArrayLike, as_table, is_one_column, per_row, to_numpy
 from calibayes.data.rows import Rows
-from calibayes.data.tasks import CLASSES, MULTI_LABEL
+from calibayes.data.tasks import CLASSES, MULTI_LABEL, Task
 from calibayes.errors import InputError, suggest
 from calibayes.metrics.effect import Effect
 from calibayes.metrics.groups import BINS
-from calibayes.metrics.rows import AnyPredictions, changed
-from calibayes.metrics.segments import SegmentColumns, checked_segments
-from calibayes.report import evaluation_tables as tables
-from calibayes.report.decisions import decisions_table
+from calibayes.metrics.rows import changed
+from calibayes.metrics.segments import checked_segments
+from calibayes.model.model import Model
 from calibayes.report.evaluation_json import effect_as_json
-from calibayes.report.findings import Report
-from calibayes.report.tables import print_sentences
 from calibayes.report.verdict import verdict
 from calibayes.settings import Count, Settings, validate
-
-if TYPE_CHECKING:
-    from calibayes.model.model import Model
-
-_SEGMENTS_TO_PRINT = 20
+from calibayes.storage.atomic import write_text
 
 
 class _Options(Settings):
@@ -35,30 +31,44 @@ class _Options(Settings):
     bins: Annotated[Count, Field(le=1000)]
 
 
-class EvaluationReport(Report):
-    """What `calibayes.evaluate` found. A notebook shows it as a page.
+class EvaluationReport:
+    """The result of `calibayes.evaluate`. A notebook displays it as an HTML page with diagrams.
 
     Attributes
     ----------
-    status : "calibrated", "miscalibrated", "uninformative" or "hard to judge"
-        Of all the rows together and, with a model, after it.
+    status : {"calibrated", "miscalibrated", "uninformative", "hard to judge"}
+        The status of all rows together, after calibration if a model was given. For multi-label
+        rows, this is the status of the worst label, or "miscalibrated" if the labels together are.
     verdict : str
-        What is wrong, how large that is, and what to do next.
+        A few sentences that say what is wrong, how large the problem is, and what to do next.
     """
 
     def __init__(self, effect: Effect, about: str, title: str = "Calibration") -> None:
         self._effect, self._about, self._title = effect, about, title
-        super().__init__(effect.status, verdict(effect))
+        self.status, self.verdict = effect.status, " ".join(verdict(effect))
 
     def to_dict(self) -> dict[str, Any]:
-        """What `calibayes evaluate --json` prints."""
+        """Return the report as a dict, with the keys that `calibayes evaluate --json` prints."""
         return effect_as_json(self._effect)
 
-    def _print(self) -> None:
-        _print_evaluation(self._effect, self._about)
+    def to_html(self, path: str | PathLike[str]) -> None:
+        """Write the report as a single HTML file, which needs no network and no script.
+
+        Parameters
+        ----------
+        path : str or path-like
+            The file to write.
+        """
+        write_text(Path(path).expanduser(), self._page(is_whole=True))
+
+    def __repr__(self) -> str:
+        return "\n".join(verdict(self._effect))
+
+    def _repr_html_(self) -> str:
+        return self._page(is_whole=False)
 
     def _page(self, is_whole: bool) -> str:
-        from calibayes.report.page import render_page  # matplotlib takes a second to import
+        from calibayes.report.page import render_page  # matplotlib is slow to import
 
         return render_page(self._title, self._about, self._effect, is_whole=is_whole)
 
@@ -73,33 +83,39 @@ def evaluate(
     classes: ArrayLike = None,
     event: object = None,
     bins: int = BINS,
-) -> Report:
-    """Say whether a classifier's scores can be trusted as probabilities.
+) -> EvaluationReport:
+    """Test whether a classifier's scores can be trusted as probabilities.
 
     Parameters
     ----------
-    probs : array of shape (n, C), or (n,) for the second of two classes
-    labels : array of shape (n,)
-        Or (n, C) for several labels a row, as `MultiLabel` takes them. Each then gets a verdict.
-    by : dict or data frame of (n,) columns, optional
-        Each value of each column is a segment, and gets a verdict of its own.
-    model : calibrator, optional
-        One that was fitted on other rows. The report compares the scores before and after it,
-        and checks the promises of a `PredictionSets` or an `AutoAccept`.
-    scores : "logits" or "probabilities"
-        What `probs` holds. By default probabilities, or what the model takes.
+    probs : array-like of shape (n, C) or (n,)
+        The classifier's scores. A single column is the score of the second of two classes.
+    labels : array-like of shape (n,) or (n, C)
+        The true classes, as column numbers or as class names. A matrix of 1, 0 and NaN (unknown)
+        marks multi-label data, in which each label also gets its own verdict.
+    by : dict or data frame of columns of shape (n,), optional
+        Columns that split the rows into segments. Each distinct value of each column is a segment,
+        and gets its own verdict. The tests are corrected for the number of segments.
+    model : fitted calibrator, optional
+        A calibrator that was fitted on other rows. The report then compares the scores before and
+        after calibration, and checks the model's prediction sets, accepted rows and costs.
+    scores : {"logits", "probabilities"}, optional
+        The kind of scores in `probs`. By default, the kind that `model` was fitted on, or
+        "probabilities" if there is no model.
     classes : sequence, optional
-        The names of the columns, in order. By default the model's.
-    event : optional
-        With two classes, the one that the report is about. By default that of a lone column,
-        or "yes" or the like, or a named class that is rare, or else the second.
-    bins : int
-        For the ECE.
+        The class name of each column of `probs`. By default, the classes of `model`.
+    event : class name, optional
+        With two classes, the positive class, whose probability the report describes. The default
+        is the class that a single column scores, or else a class named like "yes", or else a named
+        class that is rare, or else the second class.
+    bins : int, default=15
+        The number of bins for the expected calibration error (ECE).
 
     Returns
     -------
-    report
-        It has `status`, `verdict`, `to_dict()` and `to_html(path)`.
+    EvaluationReport
+        The report, with the attributes `status` and `verdict` and the methods `to_dict` and
+        `to_html`.
 
     Examples
     --------
@@ -110,98 +126,76 @@ def evaluate(
     ('miscalibrated', 2.0)
     """
     probs, labels = as_table(probs), as_table(labels)
-    task = MULTI_LABEL if _is_several(labels) else CLASSES
-    is_lone = is_one_column(probs)
-    if is_lone and model is None and classes is None and isinstance(event, str):
+    task = MULTI_LABEL if is_label_matrix(labels) else CLASSES
+    is_one_score = task == CLASSES and is_one_column(probs)
+    if is_one_score and model is None and classes is None and isinstance(event, str):
         others = set(per_row(labels, "labels").tolist()) - {event}
         classes = [*others, event] if len(others) == 1 and isinstance(min(others), str) else None
     options = validate(_Options, {"scores": scores or "probabilities", "bins": bins}, "")
-    fitted = None if model is None else _checked_model(model, scores, classes)
+    fitted = None if model is None else _checked_model(model, task, scores, classes)
     if fitted is None:
-        data = Rows.checked(probs, labels, kind=options.scores, classes=classes, task=task)
-    elif task == MULTI_LABEL != fitted.task:
-        raise InputError(
-            "The labels are multi-label, but the model was fitted on one class per row."
-        )
+        rows = Rows.checked(probs, labels, kind=options.scores, classes=classes, task=task)
     else:
-        data = fitted.input.rows(probs, labels)
-    if event is None and is_lone and data.task.is_exclusive:
-        event = data.classes.tolist()[1]
-    effect = measure(data, fitted, checked_segments(by, len(data)), event, options.bins)
+        rows = fitted.input.rows(probs, labels)
+    if event is None and is_one_score:
+        event = rows.classes.item(1)
+    rows = replace(rows, features=checked_segments(by, len(rows)))
+    effect = evaluate_rows(rows, fitted, event, options.bins)
     return EvaluationReport(effect, describe_rows(effect, type(model).__name__ if fitted else None))
 
 
-def measure(
-    data: AnyPredictions, model: "Model | None", by: SegmentColumns, event: object, bins: int
-) -> Effect:
-    column = _event_column(data, event)
-    if model is None:
-        return Effect.of(data, None, bins, by, column)
-    from calibayes.decisions.checking import check_decisions
+def evaluate_rows(rows: Rows, model: Model | None, event: object, bins: int) -> Effect:
+    """Evaluate rows of any task, and each segment of their features, before and after a model."""
+    after = model and changed(rows, model.calibrate)
+    effect = Effect.of(rows, after, bins, event=_event_column(rows, event))
+    if model:
+        from calibayes.decisions.checking import check_decisions  # scipy.stats is slow to import
 
-    assert isinstance(data, Rows)
-    effect = Effect.of(data, changed(data, model.calibrate), bins, by, column)
-    effect.fitted_on, effect.decisions = model.share_fitted_on(data), check_decisions(model, data)
+        effect.decisions = check_decisions(model, rows)
+        effect.fitted_on = model.share_fitted_on(rows)
     return effect
 
 
 def describe_rows(effect: Effect, model: str | None) -> str:
+    """Return a report's subtitle, which gives the size of the data and the name of any model."""
     what = "labels" if effect.labels else "classes"
-    how = f"before and after {model}" if model else "as they are"
-    return f"{effect.rows:,} rows of {effect.classes:,} {what}, {how}."
+    how = f"before and after calibration with {model}" if model else "without a calibrator"
+    return f"{effect.rows:,} rows with {effect.classes:,} {what}, {how}."
 
 
-def _print_evaluation(effect: Effect, about: str) -> None:
-    headline, *rest = verdict(effect)
-    print_sentences([headline], "bold")
-    print_sentences([*rest, "", about])
-    if risk := tables.risk_table(effect):
-        risk.print()
-        print()
-    tables.measures_table(effect).print()
-    if risk:
-        print_sentences([tables.BRIER_NOTE])
-    if effect.decisions:
-        print()
-        decisions_table(effect.decisions).print()
-    if effect.labels:
-        tables.segments_table(effect.labels[:_SEGMENTS_TO_PRINT]).print()
-    if effect.segments:
-        print()
-        tables.segments_table(effect.segments[:_SEGMENTS_TO_PRINT]).print()
-    if (more := len(effect.segments) - _SEGMENTS_TO_PRINT) > 0:
-        print(f"The worst come first. The JSON and the HTML report have the other {more:,}.")
-
-
-def _is_several(labels: ArrayLike) -> bool:
+def is_label_matrix(labels: ArrayLike) -> bool:
+    """Return whether a user's labels have several columns, as multi-label data has."""
     first = labels[:1] if isinstance(labels, list | tuple) else labels
     return len(shape := to_numpy(first).shape) == 2 and shape[1] > 1
 
 
-def _checked_model(estimator: object, scores: ScoreKind | None, classes: ArrayLike) -> "Model":
-    from calibayes.calibrators.estimator import model_of
+def _checked_model(given: object, task: Task, kind: ScoreKind | None, classes: ArrayLike) -> Model:
+    """Return the model of a user's calibrator, if it agrees with the other arguments."""
+    from calibayes.calibrators.estimator import model_of  # scikit-learn is slow to import
 
-    model = model_of(estimator, "model")
-    if scores not in (None, model.input.kind):
-        raise InputError(f"The model takes {model.input.kind}, not {scores}.")
+    model = model_of(given, "model")
+    if task == MULTI_LABEL != model.task:
+        raise InputError("The labels are multi-label, but the model expects one class per row.")
+    if kind not in (None, model.input.kind):
+        raise InputError(f"The model was fitted on {model.input.kind}, but `scores` is {kind!r}.")
     if classes is not None and not np.array_equal(classes, model.classes):
-        raise InputError("With a model, the classes are its own. Leave `classes` out.")
+        raise InputError("`classes` differs from the model's classes. Leave `classes` out.")
     return model
 
 
-def _event_column(data: AnyPredictions, event: object) -> int:
-    if isinstance(data, Rows) and not data.task.is_exclusive:
+def _event_column(rows: Rows, event: object) -> int:
+    """Return the column of the positive class, which `event` names unless it is None."""
+    if rows.task != CLASSES or len(rows.classes) != 2:
         if event is not None:
             raise InputError(
-                "With multi-label rows every label is an event, so none can be chosen."
+                "The event must be one of two classes. It cannot be chosen for multi-label rows, "
+                "for more than two classes, or for rows with only a top class's confidence."
             )
         return 1
     if event is None:
-        return usual_event(data.classes, data.labels)
-    if not isinstance(data, Rows) or len(data.classes) != 2:
-        raise InputError(f"An event is one of two classes, and there are {len(data.classes):,}.")
-    names = data.classes.tolist()
+        return usual_event(rows.classes, rows.labels)
+    names = rows.classes.tolist()
     for column, name in enumerate(names):
         if name == event or str(name) == str(event):
             return column
-    raise InputError(f"The event {event!r} is no class. {suggest(event, map(str, names))}")
+    raise InputError(f"The event {event!r} is not a class. {suggest(event, map(str, names))}")

@@ -72,11 +72,6 @@ def _broken_promise(found: DecisionFigures | None) -> str | None:
     return "the promised coverage or error rate is not met" if found.is_broken else None
 
 
-def failure_of_labels(gate: Gate, effect: Effect) -> str | None:
-    """Return the reason why a multi-label evaluation fails a gate, or None if it passes."""
-    return gate.failure(effect)
-
-
 def parse_gate(given: str) -> Gate:
     """Parse a condition such as "miscalibrated" or "ece>3%". Raise InputError if it is invalid."""
     text = " ".join(given.lower().split())
