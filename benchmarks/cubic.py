@@ -61,4 +61,4 @@ for axis, (title, some), nll in zip(axes, fits.items(), nlls, strict=True):
     parts = nll[:, inside], nll[:, ~inside], [std[[0, -1]] for *_, std in some]
     row(title, *(f"{np.median(np.mean(each, axis=1)):.1f}" for each in parts))
 figures.legend_below(figure)
-figures.save(figure, Path(sys.argv[1]))
+Path(sys.argv[1]).write_bytes(figures.as_png(figure))

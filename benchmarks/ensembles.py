@@ -132,4 +132,4 @@ if sys.argv[3:]:
     left.plot([], [], color="0.3", label="single network")
     right.set(xlabel="Entropy on the unfamiliar letters (nats)", ylabel="Share")
     figures.legend_below(figure)
-    figures.save(figure, Path(sys.argv[3]))
+    Path(sys.argv[3]).write_bytes(figures.as_png(figure))

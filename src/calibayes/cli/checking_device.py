@@ -15,6 +15,7 @@ from calibayes.calibrators.anchored.calibrator import AnchoredBNN
 from calibayes.calibrators.decoupled.calibrator import DecoupledBNN
 from calibayes.ensembles.classifier import DeepEnsembleClassifier
 from calibayes.execution.devices import Device, resolve_device
+from calibayes.execution.printing import print_table
 from calibayes.execution.progress import log
 from calibayes.report.tables import TextTable
 from calibayes.settings import Settings, validate
@@ -49,7 +50,7 @@ def check(name: str) -> None:
             rows.append([path.name, *cells, "ok" if is_right else "FAILED"])
             has_failed |= not is_right
     print(f"{device} ({about}) against the CPU, with torch {torch.__version__}:")
-    TextTable(["Path", "CPU, s", f"{device}, s", "Difference", "Allowed", ""], rows).print()
+    print_table(TextTable(["Path", "CPU, s", f"{device}, s", "Difference", "Allowed", ""], rows))
     sys.exit(int(has_failed))
 
 

@@ -20,12 +20,12 @@ from calibayes.decisions.checking import check_decisions
 from calibayes.decisions.fitting import fit_with_policies
 from calibayes.decisions.settings import DecisionSettings
 from calibayes.errors import DivergedError, InputError
+from calibayes.execution.printing import print_sentences
 from calibayes.execution.terminal import say
 from calibayes.io.costs import read_costs
 from calibayes.model.input import Input
 from calibayes.report.decisions import describe_thresholds
 from calibayes.report.ranking import describe_trial
-from calibayes.report.tables import print_sentences
 from calibayes.settings import schema_of, validate
 from calibayes.study.comparison import trial_of, try_on_held_out
 

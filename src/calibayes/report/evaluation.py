@@ -146,7 +146,7 @@ def evaluate(
 
 def evaluate_rows(rows: Rows, model: Model | None, event: object, bins: int) -> Effect:
     """Evaluate rows of any task, and each segment of their features, before and after a model."""
-    after = model and changed(rows, model.calibrate)
+    after = changed(rows, model.calibrate) if model else None
     effect = Effect.of(rows, after, bins, event=_event_column(rows, event))
     if model:
         from calibayes.decisions.checking import check_decisions  # scipy.stats is slow to import
