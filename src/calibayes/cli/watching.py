@@ -158,10 +158,8 @@ def _set_up(
             with open_monitor(host.settings, paths) as monitor:
                 monitor.ledger.set_fact("watch", watched.as_json())
         return
-    champion, network = (
-        prepare_champion(calibrator, rows),
-        watched.model[:8] + watched.reference[:8],
-    )
+    champion = prepare_champion(calibrator, rows)
+    network = watched.model[:8] + watched.reference[:8]
     with changing(host) as monitor:
         monitor.ledger.set_fact("watch", watched.as_json())
         monitor.store_columns(network, columns)

@@ -1,10 +1,10 @@
 """The charts of a monitor's timeline. A chart is left out if no check has data for it."""
 
-import math
 from collections.abc import Callable, Sequence
 from itertools import groupby
 from typing import Any, NamedTuple
 
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
@@ -87,13 +87,10 @@ def draw_charts(entries: Sequence[Entry]) -> tuple[Figure, list[str]]:
 def _plot(axis: Axes, checks: Sequence[Check], key: str, label: str, **style: Any) -> None:
     """Plot one statistic by check, with a gap in the line at each check that lacks it."""
     if points := {x.number: x.evidence[key] for x in checks if key in x.evidence}:
-        numbers, cap = (
-            range(min(points), max(points) + 1),
-            _MAX_ALARM if key in _ALARMS else math.inf,
-        )
-        axis.plot(
-            numbers, [min(points.get(x, math.nan), cap) for x in numbers], label=label, **style
-        )
+        numbers = range(min(points), max(points) + 1)
+        values = [points.get(each, np.nan) for each in numbers]
+        cap = _MAX_ALARM if key in _ALARMS else np.inf
+        axis.plot(numbers, np.minimum(values, cap), label=label, **style)
 
 
 def _draw_events(axis: Axes, checks: Sequence[Check]) -> None:

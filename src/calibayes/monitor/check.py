@@ -12,6 +12,7 @@ from calibayes.monitor.inbox import BatchReader, Inbox
 from calibayes.monitor.maturity import find_maturity
 from calibayes.monitor.provisional import find_provisional
 from calibayes.monitor.records import Entry, ModelRecord
+from calibayes.monitor.rollback import held_note
 from calibayes.monitor.rows import RowStore
 from calibayes.monitor.session import Monitor
 from calibayes.monitor.step import promises
@@ -120,8 +121,7 @@ def _update_models(monitor: Monitor, entry: Entry, check: Check, memory: Memory)
         about = f"{memory.trial.calibrator.method}, refitted at check {check.number}"
         entry.challenger = store(memory.trial.calibrator, about=about).number
     if entry.is_held:
-        release = monitor.paths.command("release")
-        entry.add_note(f"Model {entry.champion} is held: no check replaces it until {release}.")
+        entry.add_note(held_note(monitor.paths, entry.champion))
     elif not memory.is_repaired and not promises.is_renewed(memory.calibrator):
         entry.champion = unrepaired.number
     elif memory.has_new_repairs or before == unrepaired.number:

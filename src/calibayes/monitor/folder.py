@@ -20,9 +20,7 @@ class Watched(Settings):
     settings: Monitoring = Monitoring()
     model: str = ""  # A hash of the file that --model named.
     reference: str = ""  # A hash of the rows that --reference named.
-    files: tuple[
-        str, ...
-    ] = ()  # The names of the files that flags have named. They are not batches.
+    files: tuple[str, ...] = ()  # The files that flags have named, which are not batches.
 
     def as_json(self) -> dict[str, Any]:
         """Return the flags as JSON data, without the notification URLs, which contain secrets."""

@@ -116,9 +116,7 @@ class Inbox:
         if more := len(notes[_MAX_NAMED_FILES:]):
             entry.notes.append(f"Rejected all or part of {more:,} more file(s).")
         if left := self._count - len(self._stamps):
-            entry.add_note(
-                f"{left:,} file(s) are still being written, and wait for the next check."
-            )
+            entry.add_note(f"{left:,} file(s) are still being written, and will be read later.")
         self._store_unmoved()
         return sum(path in self._stamps and not _is_marker(path) for path in queue[:count])
 

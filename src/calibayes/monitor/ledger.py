@@ -185,9 +185,7 @@ class Ledger:
         try:
             return parse(self.value(f"SELECT CAST((SELECT {selection} = ?) AS BLOB)", key) or b"")
         except ValueError:
-            cause = (
-                f"the record {key!r} of the {selection.split()[2]} in {self._path} is unreadable"
-            )
+            cause = f"record {key!r} of the {selection.split()[2]} in {self._path} cannot be read"
             raise damage_error(self._path.parent.parent, cause) from None
 
 

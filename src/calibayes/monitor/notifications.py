@@ -134,9 +134,8 @@ def _send(monitor: Monitor, url: str, before: _Delivered, entry: Entry) -> bool:
     service = Service(url, monitor.paths.private / "incidents")
     if not service.is_pager:
         kind = "success" if topics == ["stable"] else "info"
-        return service.send(
-            Message(title, body, next(map(_PROBLEMS.get, now.problems), "") or kind)
-        )
+        kind = _PROBLEMS[now.problems[0]] if now.problems else kind
+        return service.send(Message(title, body, kind))
     kinds = {each: _PROBLEMS[each] for each in now.problems if each not in before.problems}
     if not (now.problems and service.has_one_incident):
         kinds |= {each: "success" for each in before.problems if each not in now.problems}

@@ -59,12 +59,10 @@ def prune(monitor: Monitor, keep: Keep) -> list[Removed]:
 
     files = [file(number) for number in unneeded for file in (paths.calibrator, paths.first_state)]
     networks = {stored[x].model.network for x in unneeded} - {stored[x].model.network for x in kept}
-    batches = [
-        x for x in paths.root.glob("done/*") if x.name.isdecimal() and int(x.name) <= last_old
-    ]
+    done = (each for each in paths.root.glob("done/*") if each.name.isdecimal())
     retrainings = [] if is_retraining else (paths.private / "retraining").glob("*")
     removed = [
-        remove("folder(s) of batches in done/", batches, keep),
+        remove("folder(s) of batches in done/", (x for x in done if int(x.name) <= last_old), keep),
         Removed("labelled row(s) in the ledger", labelled[0], int(labelled[1])),
         Removed("unlabelled row(s), whose labels then cannot be used", waiting[0], int(waiting[1])),
         remove("model(s)", files, keep)._replace(number=len(lost)),
@@ -129,10 +127,8 @@ def _old_rows(monitor: Monitor, last: int, is_retraining: bool) -> str:
     if request := monitor.head.request:
         last = min(last, request.since - 1)
     # A label that is maturing has not been used yet, and a missing label may still arrive.
-    is_over = (
-        f"labelled NOTNULL OR label ISNULL AND arrived <= {_last_overdue(monitor, memory.checks)}"
-    )
-    where = f"arrived <= {last} AND length(content) AND ({is_over})"
+    overdue = f"label ISNULL AND arrived <= {_last_overdue(monitor, memory.checks)}"
+    where = f"arrived <= {last} AND length(content) AND (labelled NOTNULL OR {overdue})"
     return f"{where} AND (network NOTNULL OR label ISNULL)" if is_retraining else where
 
 

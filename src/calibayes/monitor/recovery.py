@@ -142,9 +142,7 @@ def _recover_champion(host: Host, monitor: Monitor, entry: Entry, memory: Memory
         return stored
     served = _if_readable(load_model, paths.champion) or (memory and memory.champion) or stored
     if not served:
-        raise InputError(
-            f"Every copy of the calibrator is damaged. Restore {paths.champion} first."
-        )
+        raise InputError(f"No copy of the calibrator is intact. Restore {paths.champion} first.")
     if is_known and not stored:
         served.save(file)
         return served
@@ -164,9 +162,8 @@ def _restart(monitor: Monitor, entry: Entry, champion: Model, baseline: Baseline
     head, last = monitor.head, monitor.ledger.last_of("check")
     query = "SELECT max(ifnull(max(arrived), 0), ifnull(max(labelled), 0)) FROM rows"
     lost = head.number - (last.number if last else 1) if head.notes == [salvage.LOST] else 0
-    checks = max(
-        monitor.ledger.value(query), lost + (last.check.number if last and last.check else 0)
-    )
+    recorded = last.check.number if last and last.check else 0
+    checks = max(monitor.ledger.value(query), recorded + lost)
     memory = Memory.new(monitor.settings.policy, champion.with_correction(None), baseline)
     memory = step.hold(replace(memory, checks=checks), champion, baseline)
     entry.add_note("The evidence for the alarms was lost, and is gathered again from new rows.")
@@ -192,11 +189,8 @@ def _unusable_models(monitor: Monitor) -> set[int]:
 
 def _read_batches_again(host: Host, monitor: Monitor, entry: Entry, memory: Memory) -> None:
     """Restore the rows of the batches in done/ that the champion's classifier has scored."""
-    ledger, head, champion = (
-        monitor.ledger,
-        monitor.head.number,
-        monitor.ledger.model(entry.champion),
-    )
+    ledger, head = monitor.ledger, monitor.head.number
+    champion = ledger.model(entry.champion)
     reader, models = batch_reader(host, monitor, champion, memory), ledger.models()
     own = [number for number, each in models.items() if each.model.network == champion.network]
     since = 0 if len(own) == len(models) else min(own)

@@ -4,6 +4,7 @@ from calibayes.errors import InputError
 from calibayes.monitor.ledger import Ledger
 from calibayes.monitor.records import Entry, ModelRecord
 from calibayes.monitor.session import Monitor
+from calibayes.monitor.settings import MonitorPaths
 from calibayes.monitor.step import monitor as step
 
 _MAX_LISTED = 5  # So many repaired models are listed, and so many unrepaired models.
@@ -24,15 +25,18 @@ def roll_back(monitor: Monitor, version: int | None) -> Entry:
         entry.add_note(f"The champion is {target} again, in place of {monitor.champion}.")
     if entry.challenger:
         entry.add_note(f"The trial of model {entry.challenger} ends without a verdict.")
-    entry.add_note(
-        f"Model {version} is held: no check replaces it until {paths.command('release')}."
-    )
+    entry.add_note(held_note(paths, version))
     if monitor.ledger.status() == "harmful":
         entry.add_note("The status remains harmful until new labels show otherwise.")
     entry.champion, entry.challenger, entry.request, entry.is_held = version, None, None, True
     baseline = monitor.read_state(paths.first_state(unrepaired)).normal
     monitor.record(entry, step.hold(monitor.memory(), monitor.read_calibrator(version), baseline))
     return entry
+
+
+def held_note(paths: MonitorPaths, model: int) -> str:
+    """Return the sentence which says that checks may not replace a model, and how to end that."""
+    return f"Model {model} is held: no check replaces it until {paths.command('release')}."
 
 
 def release(monitor: Monitor) -> Entry | None:
@@ -54,9 +58,8 @@ def rollback_targets(ledger: Ledger) -> list[ModelRecord]:
 def list_targets(ledger: Ledger) -> list[str]:
     """Return lines that list the latest repaired and unrepaired models that a rollback accepts."""
     models, versions = rollback_targets(ledger), ledger.mlflow_versions()
-    shown = [x for x in models if x.base][:_MAX_LISTED] + [x for x in models if not x.base][
-        :_MAX_LISTED
-    ]
+    repaired, unrepaired = [x for x in models if x.base], [x for x in models if not x.base]
+    shown = repaired[:_MAX_LISTED] + unrepaired[:_MAX_LISTED]
     in_mlflow = {number: f"; MLflow's version {version}" for number, version in versions.items()}
     lines = [f"{x.number:>6}  {x.about}{in_mlflow.get(x.number, '')}" for x in models if x in shown]
     if more := len(models) - len(lines):

@@ -84,9 +84,7 @@ class RowStore:
         self._insert(key := image_id(pixels), None, pixels.tobytes())
         taken = self._execute("SELECT id FROM names WHERE name = ?", names[:1]).fetchone()
         if label is None and taken and taken[0] != key:
-            self.counts[
-                "image(s) have an earlier image's name, so labels cannot use that name"
-            ] += 1
+            self.counts["image(s) reuse an earlier image's name, so labels cannot use it"] += 1
         for name in names:  # A name that two different images share refers to neither of them.
             upsert = "INSERT INTO names VALUES (?1, ?2) ON CONFLICT DO UPDATE SET id = NULL"
             self._execute(f"{upsert} WHERE id != ?2", [name, key])

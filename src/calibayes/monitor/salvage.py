@@ -35,9 +35,8 @@ def salvage_ledger(paths: MonitorPaths, new: Ledger, old: Path) -> bool:
                 new.execute(f"DELETE FROM {table} WHERE number = ?", [number])
     with suppress(OSError, ValueError):
         checkpoint = Checkpoint.model_validate_json(paths.checkpoint.read_text())
-        new.database.executemany(
-            "INSERT OR IGNORE INTO facts VALUES (?, ?)", checkpoint.facts.items()
-        )
+        for fact in checkpoint.facts.items():
+            new.execute("INSERT OR IGNORE INTO facts VALUES (?, ?)", fact)
         records: list[Entry | ModelRecord] = [*checkpoint.models, checkpoint.head]
         for record in records:
             with suppress(sqlite3.IntegrityError):  # The ledger still has this record.

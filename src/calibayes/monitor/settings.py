@@ -12,9 +12,8 @@ from calibayes.errors import InputError, quote, suggest
 from calibayes.io.options import ReadOptions
 from calibayes.monitor.step.state import Policy
 
-NOTIFY_FILE = Path(
-    ".calibayes/notify"
-)  # A project lists its alert URLs here. Git ignores the file.
+#: A project lists its alert URLs in this file, which git ignores.
+NOTIFY_FILE = Path(".calibayes/notify")
 
 # A Path keeps only one slash of "s3://", and fsspec chains its protocols with "::".
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+:[/:]")

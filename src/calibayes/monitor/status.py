@@ -26,9 +26,8 @@ def format_entry(entry: Entry, with_evidence: bool = True) -> str:
     lines = [entry.check.summary] if entry.check else []
     lines.append(f"{'  ' * len(lines)}{entry.when}  {entry.outcome}")
     for sentence in entry.details if with_evidence else entry.notes:
-        lines += (
-            f"  {x}" for x in textwrap.wrap(printable(sentence), width, break_long_words=False)
-        )
+        wrapped = textwrap.fill(printable(sentence), width, break_long_words=False)
+        lines.append(textwrap.indent(wrapped, "  "))
     return printable(redact("\n".join(lines)))
 
 

@@ -96,9 +96,8 @@ class ProjectHost(Host):
         if entry.request:
             return f"The retraining that check {entry.request.until} requested has not ended yet."
         request = Request(since=memory.harmed_at or 0, until=memory.checks)
-        recent = training_rows.store_of(monitor, request).labelled_since(
-            request.since, bool(has_images)
-        )
+        store = training_rows.store_of(monitor, request)
+        recent = store.labelled_since(request.since, images=bool(has_images))
         fair = training_rows.fair_batches(monitor, memory, request)
         rows, what = int(np.isin(recent.arrived, fair).sum()), "images" if has_images else "rows"
         minimum = training_rows.MIN_ROWS if has_images else _MIN_SCORE_ROWS

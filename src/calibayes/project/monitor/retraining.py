@@ -141,9 +141,8 @@ def _record_outcome(
 def _start_trial(monitor: Monitor, entry: Entry, request: Request, folder: Path) -> Memory:
     """Make the network that was retrained in `folder` the challenger, and return the new state."""
     about = f"on a network retrained at check {request.until}"
-    calibrator, baseline, fields = outputs.take(
-        monitor, folder / "outputs" / monitor.paths.dataset, about
-    )
+    results = folder / "outputs" / monitor.paths.dataset
+    calibrator, baseline, fields = outputs.take(monitor, results, about)
     if entry.challenger:
         entry.add_note(f"The trial of model {entry.challenger} ends without a verdict.")
     entry.challenger = (model := monitor.store_model(entry, calibrator, **fields)).number

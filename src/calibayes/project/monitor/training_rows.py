@@ -45,10 +45,9 @@ def fair_batches(monitor: Monitor, memory: Memory, request: Request) -> list[int
 
     That holds if all rows of the check are labelled, or if the monitor has used all their labels.
     """
-    query = (
-        "SELECT arrived, count(*), total(labelled <= ?2) FROM rows WHERE arrived BETWEEN ?1 AND ?2"
-    )
-    found = monitor.ledger.execute(f"{query} GROUP BY arrived", [request.since, request.until])
+    counts = "SELECT arrived, count(*), total(labelled <= ?2) FROM rows"
+    query = f"{counts} WHERE arrived BETWEEN ?1 AND ?2 GROUP BY arrived"
+    found = monitor.ledger.execute(query, [request.since, request.until])
     checks, rows, labelled = np.array(found.fetchall(), np.int64).reshape(-1, 3).T
     used = rows - of_batches(memory, memory.batches.unused, checks)
     return list(map(int, checks[(labelled == rows) | (labelled == used)]))
@@ -92,9 +91,8 @@ def write_labelled(monitor: Monitor, request: Request, fair: list[int], path: Pa
     rows = recent.take(np.isin(recent.arrived, fair))
     _require_enough(count := len(rows.numbers), "rows")
     order = np.lexsort([np.random.default_rng(0).random(count), rows.arrived])
-    splits = np.repeat(
-        ["train", "validation", "test"], np.diff([0, count // 2, 3 * count // 4, count])
-    )
+    sizes = np.diff([0, count // 2, 3 * count // 4, count])
+    splits = np.repeat(["train", "validation", "test"], sizes)
     split_of = dict(zip(rows.numbers[order].tolist(), splits.tolist(), strict=True))
     biased = set(recent.numbers.tolist()) - split_of.keys()
     kept = [row for row in store.all_labels() if row[0] not in biased]

@@ -43,10 +43,8 @@ def _log_undelivered(monitor: Monitor) -> None:
         with runs.ending(run):
             _log(run, entry.for_other_services(), paths.dataset)
             # After an outage of MLflow, old repairs would be registered only to be deleted again.
-            is_old = (
-                entry.number <= head.number - _MAX_REPAIRED and ledger.model(entry.champion).base
-            )
-            if _may_register(monitor, entry) and not is_old:
+            is_old = entry.number <= head.number - _MAX_REPAIRED
+            if _may_register(monitor, entry) and not (is_old and ledger.model(entry.champion).base):
                 _set_aliases(run, entry, monitor)
     is_known = ledger.mlflow_versions().keys() >= {head.champion, head.challenger or head.champion}
     if _may_register(monitor, head) and not is_known:
@@ -78,26 +76,23 @@ def _set_aliases(run: str, entry: Entry, monitor: Monitor) -> None:
             return str(found[0].version)
         tags = {_MODEL: key, "calibrator": str(model), "network": model.network}
         tags |= {_REPAIRS: str(model.base)} if model.base else {}
-        made = new_version(
-            paths.dataset, run, f"model-{model.number}", _servable(model, monitor), tags
-        )
+        servable = _servable(model, monitor)
+        made = new_version(paths.dataset, run, f"model-{model.number}", servable, tags)
         about = f"The monitor's {model}. To go back to it: calibayes rollback {model.number}"
         client.update_model_version(name, made, about)
         return made
 
-    client.set_registered_model_alias(name, "champion", version_of(ledger.model(entry.champion)))
-    if entry.challenger:
-        version = version_of(ledger.model(entry.challenger))
-        client.set_registered_model_alias(name, "challenger", version)
-    elif "challenger" in client.get_registered_model(name).aliases:
-        client.delete_registered_model_alias(name, "challenger")
+    for alias, number in (("champion", entry.champion), ("challenger", entry.challenger)):
+        if number:
+            client.set_registered_model_alias(name, alias, version_of(ledger.model(number)))
+        elif alias in client.get_registered_model(name).aliases:
+            client.delete_registered_model_alias(name, alias)
 
 
 def _servable(model: ModelRecord, monitor: Monitor) -> Servable:
     """Return a model for the registry, which reads requests as the monitor reads batches."""
-    reading = Reading(
-        options=monitor.settings.read, columns=monitor.reference_columns(model.network)
-    )
+    columns = monitor.reference_columns(model.network)
+    reading = Reading(options=monitor.settings.read, columns=columns)
     folder = monitor.paths.network(model.network)
     # A user's stages may also write features or labels, so only declared files are uploaded.
     declared = [Path()] if model.shape else monitor.settings.model_files
@@ -123,9 +118,7 @@ def _review_versions(monitor: str, name: str, ledger: Ledger) -> None:
     for number in set(repaired[:-_MAX_REPAIRED]) - named:
         old = versions.pop(number)
         client.delete_model_version(name, str(number))
-        with suppress(
-            Exception
-        ):  # Each artifact store has its own errors, and may forbid deletion.
+        with suppress(Exception):  # Each store has its own errors, and may forbid deletion.
             place = client.get_run(str(old.run_id)).info.artifact_uri
             folder = str(old.source).rpartition("/")[2]
             get_artifact_repository(place).delete_artifacts(folder)  # type: ignore[no-untyped-call]
