@@ -77,7 +77,7 @@ def new_project(folder, **blocks):
 
 @cache
 def empty_mlflow_store():
-    """Return an empty MLflow database. Creating one takes seconds, so all projects copy this one."""
+    """Return an empty MLflow database. Creating one takes seconds, so projects copy this one."""
     from calibayes.project.tracking.store import _create
 
     with TemporaryDirectory() as folder:

@@ -3,7 +3,6 @@ import json
 import subprocess
 import sys
 from pathlib import Path
-from typing import get_args
 
 import numpy as np
 import pandas as pd
@@ -12,7 +11,6 @@ from scipy.special import softmax
 
 import calibayes as cb
 from calibayes.calibrators.methods import METHODS
-from calibayes.cli.flags import Method
 from calibayes.io.cells import is_number
 from calibayes.study.procedures import fold_numbers
 from synthetic import of_classes, overconfident
@@ -147,7 +145,7 @@ def test_compare_ranks_every_method_on_the_test_file(cli, monkeypatch):
     monkeypatch.setattr("calibayes.calibrators.decoupled.costs._TRIAL_STEPS", 60)
     found = json.loads(cli("compare fit.csv test.csv --json --html out.html").out)
     entries = {each["method"]: each for each in found["methods"]}
-    assert set(entries) == {*METHODS, "uncalibrated"} == {*get_args(Method), "uncalibrated"}
+    assert set(entries) == {*METHODS, "uncalibrated"}
     losses = [each["metrics"]["nll"]["value"] for each in found["methods"]]
     assert losses == sorted(losses)
     probs = cb.load("model").predict_proba(TEST[0])
@@ -277,3 +275,10 @@ def test_a_file_in_another_encoding_keeps_its_names(cli):
     cli("fit russian.csv -o m --method temperature --encoding cp1251")
     cli("apply m russian.csv -o out.csv --encoding cp1251")
     assert set(pd.read_csv("out.csv").predicted) == {"пёс", "'=cat", "bird"}
+
+
+@pytest.mark.parametrize("command", ["fit a.csv -o m", "compare a.csv --method bbq", "watch a"])
+def test_an_unknown_method_is_refused_with_the_names_of_all_methods(command, run_cli):
+    panel = run_cli(f"{command} --method isotnic", status=2).err
+    message = " ".join(panel.replace("│", "").split())
+    assert f"Did you mean 'isotonic'? The choices are: {', '.join(METHODS)}." in message

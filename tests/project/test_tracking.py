@@ -1,5 +1,6 @@
 """The stage scripts in this process, against a real MLflow store."""
 
+import json
 import shutil
 import sqlite3
 import sys
@@ -16,13 +17,17 @@ from scipy.special import softmax
 
 import calibayes as cb
 from calibayes.errors import InputError, TransientError
+from calibayes.loading import load_model
 from calibayes.project.params import load_params
 from calibayes.project.stage import report_if_stopped
 from calibayes.project.tracking import runs
+from calibayes.project.tracking.registry import Servable, new_version
 from calibayes.report.results_table import as_markdown
 from calibayes.study.records import Results
 from calibayes.study.scoring import selected_calibrator
+from calibayes.vision.images import Images
 from projects import (
+    REPOSITORY,
     logged,
     new_project,
     refusing_port,
@@ -209,7 +214,9 @@ def test_the_registered_model_answers_as_the_selected_calibrator(project):
     assert not list(project.glob("mlruns/**/*.pkl"))
     logits, selected = np.load("test.npz")["logits"], selected_calibrator(Path("outputs/mine"))
     np.testing.assert_allclose(
-        registered(project, "selected", logits), selected.predict_proba(logits), atol=1e-9
+        registered(project, "selected", logits),
+        selected.predict(selected.input.logits(logits)),
+        atol=1e-9,
     )
 
 
@@ -253,3 +260,15 @@ def test_an_error_in_a_users_file_is_not_quoted_in_mlflow(project):
     [failed] = logged(project, "pipeline", "FAILED")
     assert failed.data.tags["stage"] == "download@mine"
     assert "ann@x.org" not in str(failed.data.tags)
+
+
+def test_a_registered_network_takes_pixels_or_scores(project):
+    stored = REPOSITORY / "tests/stored/e4c8bce"
+    file, images = stored / "temperature.safetensors", Images(stored / "images.npz")
+    model = Servable(load_model(file), {}, {Path(): stored / "network"}, images.shape)
+    version = new_version("mine", runs.start("pair", {"kind": "test"}), "pair", model, {})
+    tracking(project).set_registered_model_alias("calibayes-mine", "pair", version)
+    logits = json.loads((stored / "network.json").read_text())
+    for request in (images.pixels(slice(3))[..., 0], logits):
+        predicted = registered(project, "pair", request)
+        np.testing.assert_allclose(predicted, cb.load(file).predict_proba(logits), atol=1e-5)

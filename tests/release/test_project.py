@@ -103,7 +103,7 @@ def without_its_code(folder):
     return folder
 
 
-def test_a_registered_network_is_served_by_a_process_that_imported_calibayes(release, project):
+def test_a_released_models_network_is_served_by_a_process_that_imported_calibayes(release, project):
     calibrator = release.folder / "temperature.safetensors"
     mlflow.pyfunc.save_model(
         "model",

@@ -10,7 +10,7 @@ from typing import Annotated
 from cyclopts import App, Parameter, validators
 
 import calibayes
-from calibayes.cli.flags import EMPTY, Deciding, Labelled, Method, Output, Reading
+from calibayes.cli.flags import EMPTY, Deciding, Labelled, Method, Methods, Output, Reading
 from calibayes.cli.monitor_flags import Watching
 from calibayes.execution.terminal import run_command, say
 from calibayes.extras import require_pipeline
@@ -108,7 +108,8 @@ def fit(
     output
         The file to save the calibrator in, such as calibrator.safetensors.
     method
-        The calibration method. The default method needs no tuning.
+        The calibration method, such as temperature or isotonic. The default needs no tuning. An
+        unknown name, as in `--method list`, prints the names of all methods.
     settings
         A setting of the method as KEY=VALUE, such as preserve_predictions=true. Repeat the flag for
         more settings.
@@ -175,7 +176,7 @@ def compare(
     test_file: Path | None = None,
     /,
     *,
-    method: Annotated[tuple[Method, ...], EMPTY] = (),
+    method: Methods = (),
     json: bool = False,
     html: Path | None = None,
     seed: Seed = 0,

@@ -1,13 +1,27 @@
 """The flags that several commands share. `--help` imports this module, so it must stay light."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_origin
 
-from cyclopts import Group, Parameter
+from cyclopts import Group, Parameter, Token
 
-_Scaling = Literal["temperature", "vector", "matrix", "platt"]
-Method = Literal["anchored", "decoupled", _Scaling, "histogram", "isotonic", "bbq"]
+from calibayes.errors import quote, suggest
+
+
+def _parse_methods(hint: object, tokens: Sequence[Token]) -> str | tuple[str, ...]:
+    """Return the value of --method, or raise ValueError if it names no calibration method."""
+    from calibayes.calibrators.methods import METHODS  # `--help` does not wait for this import.
+
+    for name in (names := tuple(token.value for token in tokens)):
+        if name not in METHODS:
+            raise ValueError(f"There is no method {quote(name)}. {suggest(name, METHODS)}")
+    return names if get_origin(hint) is tuple else names[0]
+
+
+Method = Annotated[str, Parameter(converter=_parse_methods)]
+Methods = Annotated[tuple[str, ...], Parameter(converter=_parse_methods, show_default=False)]
 Output = Annotated[Path, Parameter(name=("--output", "-o"))]
 EMPTY = Parameter(show_default=False)
 

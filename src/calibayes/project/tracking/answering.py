@@ -1,12 +1,18 @@
-"""A served model's answer to scores. Registered models import `answer`, so it has to stay."""
+"""Predicting for the requests that a registered MLflow model receives.
+
+Models in users' registries import `Served`, `answer` and `has_names`, so those names cannot change.
+"""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from mlflow.exceptions import MlflowException
+from mlflow.pyfunc.model import PythonModel
 
+import calibayes
 from calibayes.data.arrays import Floats
 from calibayes.data.containers import short_list
 from calibayes.errors import InputError
@@ -14,10 +20,50 @@ from calibayes.io.requests import Reading
 from calibayes.model.model import Model
 
 
-def answer(estimator: Any, request: Any, reading: Mapping[str, Any]) -> Floats | pd.DataFrame:
-    """Columns with names are read by name, as the validation file was, and arrays by position.
+class Served(PythonModel):
+    """A calibrator as an MLflow model, with the pipeline's network if it was trained on images.
 
-    A shift-aware model adapts to the request. One with decisions answers with `apply`'s columns.
+    A request holds (n, classes) scores, or (n, height, width[, channels]) pixels for a network.
+    """
+
+    def load_context(self, context: Any) -> None:
+        """Load the calibrator and any network from the model's artifacts."""
+        self.calibrator = calibayes.load(context.artifacts["calibrator"])
+        self.shape = tuple(context.model_config["shape"])
+        if self.shape:
+            from calibayes.vision.summaries import load_ensemble
+
+            self.network = load_ensemble(Path(context.artifacts["network"]), "auto")
+
+    # Arrays, lists and dicts work too. MLflow would enforce any other type hint, or warn about it.
+    def predict(self, context: Any, model_input: pd.DataFrame, params: Any = None) -> Any:
+        """Return the calibrated probabilities for a request, with any decisions."""
+        if self.shape and not has_names(model_input) and np.ndim(model_input) > 2:
+            model_input = self._score_images(model_input)
+        reading = {} if self.shape else context.model_config["reading"]
+        return answer(self.calibrator, model_input, reading)
+
+    def _score_images(self, pixels: Any) -> Floats:
+        """Return the network's logits for images. Only these imports need Pillow."""
+        from calibayes.ensembles.pooling import pooled
+        from calibayes.vision.data.unlabelled import as_pixels
+        from calibayes.vision.images import in_batches
+
+        images = np.asarray(pixels).astype(np.uint8)
+        if not np.array_equal(images, pixels):
+            message = "Pixels must be whole numbers from 0 to 255."
+            raise MlflowException.invalid_parameter_value(message)
+        images = images[..., None] if images.ndim == 3 else images
+        parts = in_batches(np.arange(len(images)), self.shape)
+        batches = (as_pixels(list(images[rows]), self.shape) for rows in parts)
+        return pooled(self.network.logits(batches, len(images)).astype(np.float64), "logits")
+
+
+def answer(estimator: Any, request: Any, reading: Mapping[str, Any]) -> Floats | pd.DataFrame:
+    """Return a fitted estimator's predictions for a request of scores.
+
+    Named columns are matched by name, as `reading` describes, and arrays are read by position. A
+    shift-aware model first adapts to the request's rows.
     """
     model = estimator.model_
     try:
@@ -31,7 +77,7 @@ def answer(estimator: Any, request: Any, reading: Mapping[str, Any]) -> Floats |
                 named, model.input.reference("the model")
             )
         return as_answer(model.adapter.adapt(model, logits)[0] if model.adapter else model, logits)
-    except InputError as error:  # MLflow's server hides the message of any other class
+    except InputError as error:  # MLflow's server hides the message of any other exception.
         raise MlflowException.invalid_parameter_value(str(error)) from None
 
 
@@ -46,6 +92,7 @@ def as_answer(model: Model, logits: Floats) -> Floats | pd.DataFrame:
 
 
 def has_names(request: Any) -> bool:
+    """Return whether a request names its columns, as a data frame, a dict or a list of dicts."""
     if isinstance(request, pd.DataFrame):
         return list(request.columns) != list(range(request.shape[1]))
     is_records = isinstance(request, list) and request and isinstance(request[0], Mapping)
@@ -53,13 +100,14 @@ def has_names(request: Any) -> bool:
 
 
 def _named_columns(request: Any) -> Mapping[str, Any] | None:
+    """Return a request's columns by name, or None if the request is a plain array."""
     if not has_names(request):
         return None
     if isinstance(request, list):
         if not all(isinstance(row, Mapping) for row in request):
-            raise InputError("The request has rows with names and rows without.")
+            raise InputError("The request mixes rows that have column names with rows that do not.")
         names = dict.fromkeys(name for row in request for name in row)
         return {str(x): [np.asarray(row.get(x)).tolist() for row in request] for x in names}
     if isinstance(request, pd.DataFrame) and request.columns.has_duplicates:
-        raise InputError("The request has two columns of one name.")
+        raise InputError("The request has two columns with the same name.")
     return {str(name): values for name, values in request.items()}

@@ -1,4 +1,4 @@
-"""Calibrators, alone or with their networks, in MLflow's model registry."""
+"""Registering calibrators, alone or with their networks, in MLflow's model registry."""
 
 import os
 import shutil
@@ -27,24 +27,26 @@ from calibayes.project.workspace import model_name
 from calibayes.storage.splits import AWARE_FILE
 from calibayes.study.scoring import selected_calibrator
 
-_NEEDED = (
+_REQUIREMENTS = (
     *("charset-normalizer", "filelock", "fsspec", "lazy-loader", "numpy", "pandas", "pyarrow"),
     *("pydantic", "safetensors", "scikit-learn", "scipy", "threadpoolctl"),
 )
-_FOR_IMAGES = ("pillow", "torch", "torchvision")
+_IMAGE_REQUIREMENTS = ("pillow", "torch", "torchvision")
 
 
 class Servable(NamedTuple):
+    """Everything that a registered model needs in order to answer requests."""
+
     calibrator: Model
-    reading: Mapping[str, Any]  # a `Reading`
-    network: Mapping[Path, Path] = {}  # its files and folders, by their paths in the artifact
-    shape: tuple[int, ...] = ()  # of the images, if it is ours
+    reading: Mapping[str, Any]  # How to read named columns: a `Reading` as JSON.
+    network: Mapping[Path, Path] = {}  # The network's files, keyed by their paths in the artifact.
+    shape: tuple[int, ...] = ()  # The shape of an image, if the pipeline trained the network.
 
 
 def register(run: str, outputs: Outputs) -> list[str]:
-    """Make this run's versions if they are missing, and return their URIs.
+    """Register a run's selected and shift-aware calibrators, unless they are registered already.
 
-    An experiment moves no alias.
+    Return their URIs. The aliases are moved to these versions, except under `dvc exp run`.
     """
     client, name = connect().client, model_name(outputs.name)
     calibrators = {"selected": partial(selected_calibrator, outputs.folder)}
@@ -66,13 +68,13 @@ def register(run: str, outputs: Outputs) -> list[str]:
                 client.set_registered_model_alias(name, role, number)
                 uris.append(f"models:/{name}@{role}")
         aliases = () if is_experiment else client.get_registered_model(name).aliases
-        if "shift-aware" in aliases and "shift-aware" not in calibrators:  # an earlier model's
+        if "shift-aware" in aliases and "shift-aware" not in calibrators:
             client.delete_registered_model_alias(name, "shift-aware")
     return uris
 
 
 def new_version(dataset: str, run: str, place: str, model: Servable, tags: dict[str, str]) -> str:
-    """Store the model at `place` among the run's artifacts, and register it."""
+    """Store a model at `place` among a run's artifacts, register it and return its version."""
     client, name = connect().client, model_name(dataset)
     with TemporaryDirectory() as folder:
         client.log_artifacts(run, str(_save_model(model, Path(folder))), place)
@@ -82,38 +84,35 @@ def new_version(dataset: str, run: str, place: str, model: Servable, tags: dict[
         if error.error_code != "RESOURCE_ALREADY_EXISTS":
             raise
     tags = {"scores": model.calibrator.input.kind, **tags}
-    # A runs:/ address, unlike a path, still holds after the project has moved.
+    # A runs:/ address, unlike a path, remains valid after the project has moved.
     return str(client.create_model_version(name, f"runs:/{run}/{place}", run, tags).version)
 
 
 def _save_model(model: Servable, folder: Path) -> Path:
-    """The model carries the library's code, so that it needs no package by the name calibayes."""
+    """Save an MLflow model under `folder`, with a copy of calibayes. Return the model's path."""
     calibrator, reading, network, shape = model
     calibrator.save(file := folder / "calibrator.safetensors")
-    artifacts = {"calibrator": str(file)} | (
-        {"network": str(folder / "network")} if network else {}
-    )
+    artifacts = {"calibrator": str(file)}
     for name, source in network.items():
+        artifacts["network"] = str(folder / "network")
         (target := folder / "network" / name).parent.mkdir(parents=True, exist_ok=True)
         if source.is_dir():
             shutil.copytree(source, target, dirs_exist_ok=True)
         else:
             shutil.copy(source, target)
-    classes, needs_torch = (
-        calibrator.classes.tolist(),
-        METHODS[calibrator.method].traits.selects_samples,
-    )
-    needed = [*_NEEDED, *(_FOR_IMAGES if shape else ["torch"] if needs_torch else [])]
-    # With a schema of the inputs, MLflow would drop names and columns, and refuse integers.
+    classes = calibrator.classes.tolist()
+    needs_torch = METHODS[calibrator.method].traits.selects_samples
+    needed = [*_REQUIREMENTS, *(_IMAGE_REQUIREMENTS if shape else ["torch"] if needs_torch else [])]
+    # The signature has no input schema, with which MLflow would drop columns and refuse integers.
     outputs = Schema([TensorSpec(np.dtype(np.float64), (-1, len(classes)))])
     if calibrator.policies:
         example = as_answer(calibrator, np.zeros((1, len(classes))))
         outputs = infer_signature(example).inputs
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".*input example")  # it would publish users' rows
+        warnings.filterwarnings("ignore", ".*input example")  # An example would publish user data.
         pyfunc.save_model(
             folder / "model",
-            python_model=str(Path(__file__).with_name("served_pair.py" if shape else "served.py")),
+            python_model=str(Path(__file__).with_name("served.py")),
             artifacts=artifacts,
             model_config={"shape": list(shape), "reading": dict(reading)},
             code_paths=[str(Path(calibayes.__file__).parent)],

@@ -1,22 +1,11 @@
-"""A calibrator as an MLflow model. MLflow stores this file and runs it, so nothing is pickled."""
+"""The script that MLflow stores with a registered model and runs to load it, instead of a pickle.
 
-from typing import Any
+A process that has already imported calibayes runs this script against its own release, so the
+script imports just one name, which later releases must keep.
+"""
 
-import pandas as pd
 from mlflow.models import set_model
-from mlflow.pyfunc.model import PythonModel
 
-import calibayes
-from calibayes.project.tracking.answering import answer
-
-
-class Served(PythonModel):
-    def load_context(self, context: Any) -> None:
-        self.calibrator = calibayes.load(context.artifacts["calibrator"])
-
-    # It takes arrays, lists and dicts too. MLflow would enforce another hint, or warn of it.
-    def predict(self, context: Any, model_input: pd.DataFrame, params: Any = None) -> Any:
-        return answer(self.calibrator, model_input, context.model_config["reading"])
-
+from calibayes.project.tracking.answering import Served
 
 set_model(Served())
