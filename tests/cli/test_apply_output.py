@@ -9,9 +9,9 @@ from scipy.special import softmax
 
 import calibayes as cb
 from calibayes.data.rows import Reference
-from calibayes.io.agreement import ReferenceColumns
 from calibayes.io.batches import read_batch
 from calibayes.io.options import ReadOptions
+from calibayes.io.plan import Plan
 from calibayes.io.reader import ScoreFile
 from synthetic import overconfident
 
@@ -44,7 +44,7 @@ def test_raw_scores_come_last_and_are_not_read_again(name, suffix, cli):
     calibrated = model.predict_proba(data.scores if model.n_features_in_ > 1 else data.scores[:, 1])
     np.testing.assert_allclose(ScoreFile(path).read().scores, calibrated)
     like = Reference("it", model.classes_, "probabilities")
-    batch = read_batch(path, ReadOptions(), like, ReferenceColumns(is_calibrated=True))
+    batch = read_batch(path, ReadOptions(), like, Plan(is_calibrated=True))
     np.testing.assert_allclose(softmax(batch.logits, axis=1), calibrated)
 
 

@@ -19,7 +19,7 @@ from synthetic import several_labels
 NAMES = ["rain", "wind", "fog"]
 LOGITS, WHOLE, _ = several_labels(200, 3, level=-1)
 PROBS, FLAGS = expit(LOGITS), np.where(np.arange(600).reshape(200, 3) % 7, WHOLE, np.nan)
-MODEL = Reference("the model", np.array(NAMES), "probabilities")
+MODEL = Reference("the model", np.array(NAMES), "probabilities", task=MULTI_LABEL)
 SCORES = pd.DataFrame(PROBS, columns=NAMES).add_prefix("prob_").assign(id=range(200))
 LABELS = pd.DataFrame(FLAGS, columns=NAMES).assign(id=range(200))
 TABLE = SCORES.join(LABELS[NAMES].add_prefix("label_"))

@@ -13,9 +13,9 @@ import pytest
 from scipy.special import softmax
 
 from calibayes.data.rows import Reference
-from calibayes.io.agreement import ReferenceColumns
 from calibayes.io.batches import read_batch
 from calibayes.io.options import ReadOptions
+from calibayes.io.plan import Plan
 from calibayes.io.reader import ScoreFile
 from calibayes.io.source import ScoreSource
 from calibayes.monitor import inbox
@@ -150,7 +150,7 @@ def test_the_monitor_reads_each_part_and_ignores_bookkeeping_files(tmp_path, mon
     monkeypatch.setattr(inbox, "SECONDS_TO_SETTLE", 0)
     parts(tmp_path / "day")
     (tmp_path / "day/part.12.parquet").unlink()  # The monitor would reject this empty part.
-    reader = inbox.BatchReader(ReadOptions(), MODEL, ReferenceColumns())
+    reader = inbox.BatchReader(ReadOptions(), MODEL, Plan())
     paths, entry = (
         SimpleNamespace(root=tmp_path, inbox=tmp_path / "day"),
         Entry(monitor="m", kind="check"),

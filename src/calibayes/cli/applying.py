@@ -55,7 +55,7 @@ def apply(
             totals.update({x: int(rows.added[x].sum()) for x in _COUNTED if x in rows.added})
             progress.update(count)
 
-    with open_scores(path, flags, model.input.reference(str(model_path)), task=model.task) as file:
+    with open_scores(path, flags, model.input.reference(str(model_path))) as file:
         file.require_raw_scores()
         if follows_shift and model.adapter:
             model, finding = model.adapter.adapt(model, _sample(file, len(model.classes)))

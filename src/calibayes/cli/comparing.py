@@ -8,6 +8,7 @@ from calibayes.calibrators.methods import METHODS
 from calibayes.cli.flags import Labelled
 from calibayes.cli.inputs import check_output, label_files, open_scores
 from calibayes.data.rows import Reference
+from calibayes.data.tasks import CLASSES
 from calibayes.execution.progress import log
 from calibayes.io.ambiguity import check_apart
 from calibayes.report import ranking
@@ -26,7 +27,7 @@ def compare(
 ) -> None:
     labels = label_files(flags, len(paths))
     check_output(html, *paths, *labels)
-    with open_scores(paths[0], flags, labels=labels[0]) as file:
+    with open_scores(paths[0], flags, labels=labels[0], task=CLASSES) as file:
         data, test = file.read(), None
     if len(paths) == 2:
         like = Reference(str(paths[0]), data.classes, data.kind)

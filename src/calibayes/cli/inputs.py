@@ -3,21 +3,19 @@
 import os
 import re
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 from calibayes.cli.flags import Labelled, Reading
 from calibayes.data.rows import Reference
-from calibayes.data.tasks import CLASSES, MULTI_LABEL, Task
+from calibayes.data.tasks import Task
 from calibayes.errors import InputError
 from calibayes.execution.progress import log
 from calibayes.io.faults import ReadFault, Setting, format_message
 from calibayes.io.options import ReadOptions
 from calibayes.io.parts import PARQUET
-from calibayes.io.plan import Plan
 from calibayes.io.reader import ScoreFile
-from calibayes.io.several_labels import SeveralLabelsFile
 from calibayes.io.tables import Limit
 from calibayes.settings import validate
 
@@ -35,8 +33,7 @@ def open_scores(
     labels: Path | None = None,
     by: Sequence[str] = (),
     *,
-    task: Task | None = CLASSES,
-    fitted: Plan | None = None,
+    task: Task | None = None,
 ) -> Iterator[ScoreFile]:
     """Open a score file as the flags say, and log afterwards how it was read.
 
@@ -47,36 +44,13 @@ def open_scores(
     options = validate(ReadOptions, given | {"id_columns": flags.id_column}, "")
     limit, file = Limit(flags.max_values, _OVER_THE_LIMIT), None
     try:
-        file = ScoreFile(
-            path, options, like=like, task=task, fitted=fitted, labels=labels, limit=limit, by=by
-        )
+        file = ScoreFile(path, options, like=like, task=task, labels=labels, limit=limit, by=by)
         yield file
     except ReadFault as error:
         raise InputError(format_message(error.args, _as_flag)) from None
     finally:
         if file and (notes := file.notes(_as_flag)):
             log.info(f"{path}: {notes}")
-
-
-@contextmanager
-def open_any(
-    path: Path,
-    flags: Reading,
-    is_several: bool | None,
-    like: Reference | None = None,
-    labels: Path | None = None,
-    by: Sequence[str] = (),
-) -> Iterator[ScoreFile | SeveralLabelsFile]:
-    """Open a score file of either task. If `is_several` is None, the task is inferred."""
-    task = None if is_several is None else MULTI_LABEL if is_several else CLASSES
-    with open_scores(path, flags, like, labels, by, task=task) as file:
-        yield file if file.task == CLASSES else SeveralLabelsFile(file, has_model=bool(like))
-
-
-def refuse_with_several_labels(flags: Mapping[str, object]) -> None:
-    """Raise InputError if any of these flags, which a multi-label task does not support, is set."""
-    if given := [flag for flag, value in flags.items() if value]:
-        raise InputError(f"{given[0]} is not available with several labels a row.")
 
 
 def _as_flag(setting: Setting) -> str:

@@ -127,6 +127,8 @@ class Reference(NamedTuple):
     classes: NDArray[Any]
     kind: ScoreKind
     columns: list[str] | None = None  # the fitted frame's names, unless they are the classes
+    task: Task = CLASSES
+    plan: dict[str, Any] | None = None  # how the file that a model was fitted on was read
 
 
 def count_weights(weights: Floats) -> Floats:

@@ -23,8 +23,6 @@ from calibayes.io.plan import Plan
 from calibayes.io.roles import assign_roles
 from calibayes.io.tables import Table
 
-ReferenceColumns = Plan  # the name under which the monitor imports it
-
 _ABOUT_A_LABEL = re.compile("weight|time|date|_at$")
 
 
@@ -57,7 +55,7 @@ def follow_plan(
     wanted = [*plan.scores, *filter(None, [plan.predicted])]
     found = list(dict.fromkeys(filter(None, matching_columns(wanted, free))))
     is_stated = table.scores or options.columns
-    if len(found) < len(wanted) or is_stated or _is_output(plan, table, columns):
+    if len(found) < len(wanted) or is_stated or _is_output(plan.task, table, columns):
         return options
     numeric = [each for each in new if each.is_numeric and not each.is_id]
     known, stem = set(map(names.key, classes)), found[0].stem
@@ -77,9 +75,9 @@ def _new_columns(plan: Plan, columns: Sequence[Column]) -> list[Column]:
     return [each for each in columns if each.key not in old]
 
 
-def _is_output(plan: Plan, table: Table, columns: Sequence[Column]) -> bool:
-    """Return whether `apply` wrote the table, with a model of the plan's task."""
-    if plan.task == MULTI_LABEL.name:
+def _is_output(task: str, table: Table, columns: Sequence[Column]) -> bool:
+    """Return whether `apply` wrote the table, with a model of the named task."""
+    if task == MULTI_LABEL.name:
         return has_calibrated_labels(table)
     return bool(candidates.calibrated_columns(table, columns))
 
@@ -123,7 +121,7 @@ def agreeing_options(
     wanted, classes = expected.named_scores, like.classes.tolist()
     # A reference with a column called uncertainty was itself written by `apply`.
     needs_raw = not expected.is_calibrated and "uncertainty" not in expected.others
-    if needs_raw and not options.columns and _is_output(expected, table, columns):
+    if needs_raw and not options.columns and _is_output(like.task.name, table, columns):
         present = set(table.names)
         wanted = [f"input_{name}" if f"input_{name}" in present else name for name in wanted]
         if not wanted or expected.predicted or not set(wanted) <= present:
@@ -139,7 +137,7 @@ def agreeing_options(
     is_bare = len(found) > 1 and all(each and each.stem is None for each in shared)
     if not (is_bare and any(x.content == "numbers" for x in _new_columns(expected, columns))):
         follow_plan(expected, table, columns, options, classes)
-    if expected.task == MULTI_LABEL.name:
+    if not like.task.is_exclusive:
         return options
     if len(found) == 1 and not table.scores and expected.predicted in ("", *table.names):
         # A few rows cannot show whether a single score is a confidence, but the reference did.

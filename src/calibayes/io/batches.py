@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 from calibayes.data.arrays import Floats, Indices
 from calibayes.data.containers import short_list
 from calibayes.data.rows import Reference
-from calibayes.data.tasks import CLASSES, MULTI_LABEL, TASKS
 from calibayes.errors import BadRow, InputError
 from calibayes.io import cells, names
 from calibayes.io.agreement import agreeing_options, has_scores, may_have_lost_scores
@@ -58,8 +57,8 @@ def read_batch(
 class BatchFile:
     """An open batch file whose columns have been checked against the monitor's reference file.
 
-    `expected` is the plan of the reference file, and determines the task. If a `table` is given,
-    its rows are read instead of the file at `path`.
+    `expected` is the plan of the reference file, or by default the plan of the model's fit. If a
+    `table` is given, its rows are read instead of the file at `path`.
     """
 
     def __init__(
@@ -70,8 +69,8 @@ class BatchFile:
         expected: Plan | None = None,
         table: Table | None = None,
     ) -> None:
-        expected = expected or Plan(task=(MULTI_LABEL if options.multi_label else CLASSES).name)
-        self.task, self.like, self._path = TASKS[expected.task], like, path
+        expected = expected or Plan(**like.plan or {})
+        self.task, self.like, self._path = like.task, like, path
         with in_file(path):
             table = table or open_table(path, LIMIT, options.encoding)
             self.table = table = with_class_columns(table, options.columns)
@@ -98,9 +97,7 @@ class BatchFile:
         self.options = options
         self._may_lack_scores = not is_scored and may_have_lost_scores(others, expected)
         #: The reader of the score columns, or None if the file has only labels.
-        self.scores = (
-            ScoreFile(path, options, like=like, task=self.task, table=table) if is_scored else None
-        )
+        self.scores = ScoreFile(path, options, like=like, table=table) if is_scored else None
 
     def classes(self) -> Classes:
         """Return the batch's classes, matched to those of the reference file."""

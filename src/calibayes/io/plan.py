@@ -58,6 +58,10 @@ class Plan(BaseModel, frozen=True):
         }
         return cls.model_validate(found | fields)
 
+    def as_json(self) -> dict[str, Any]:
+        """Return the plan as a JSON-compatible dict, from which `Plan(**dict)` restores it."""
+        return self.model_dump(mode="json", exclude_defaults=True)
+
     @property
     def named_scores(self) -> list[str]:
         """The score columns, if each holds one score under a name that the user chose."""

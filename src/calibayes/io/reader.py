@@ -67,11 +67,10 @@ class ScoreFile:
     options : ReadOptions
         What the user has stated about the file.
     like : Reference, optional
-        The model or other file whose classes and kind of scores this file must have.
+        The model or other file whose task, classes and kind of scores this file must have. If it
+        has a plan, the plan's columns are used wherever this file has them.
     task : Task, optional
-        The task of the rows. By default, it is inferred from the file unless `like` is given.
-    fitted : Plan, optional
-        The plan of the file that a model was fitted on. Its columns are used if this file has them.
+        The task of the rows. By default, it comes from `like` or is inferred from the file.
     labels : Path, optional
         A separate file that holds the labels.
     limit : Limit
@@ -91,7 +90,6 @@ class ScoreFile:
         *,
         like: Reference | None = None,
         task: tasks.Task | None = None,
-        fitted: Plan | None = None,
         labels: Path | None = None,
         limit: Limit = Limit(),
         table: Table | None = None,
@@ -109,8 +107,7 @@ class ScoreFile:
         file = LabelFile(labels, table, options, limit, elsewhere) if labels else None
         own = options.model_copy(update={"label_column": None} if labels else {})
         known = like.classes.tolist() if like else []
-        task = task or (tasks.MULTI_LABEL if options.multi_label else None)
-        task = task or (tasks.CLASSES if like else None)
+        task = task or (like.task if like else tasks.MULTI_LABEL if options.multi_label else None)
         self._requires_classes = task == tasks.CLASSES
         with self._reading():
             for name in by:
@@ -118,8 +115,10 @@ class ScoreFile:
                     find_column(name, columns, BY)
             if not task and not labels and is_multi_label(table, columns, options, apart):
                 task = tasks.MULTI_LABEL
-            if fitted:
-                own = follow_plan(fitted, table, columns, own, known, apart, bool(labels))
+            if like and like.plan:
+                own = follow_plan(
+                    Plan(**like.plan), table, columns, own, known, apart, bool(labels)
+                )
             assign = assign_pairs if task == tasks.MULTI_LABEL else assign_roles
             self.plan = assign(table, columns, own, known, apart, bool(labels))
         self.values = ScoreValues(table, self.plan, options, like)

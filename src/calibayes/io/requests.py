@@ -12,7 +12,6 @@ from calibayes.data.arrays import Floats
 from calibayes.data.containers import short_list
 from calibayes.data.named_rows import named_scores
 from calibayes.data.rows import Reference
-from calibayes.data.tasks import TASKS
 from calibayes.errors import InputError, explaining
 from calibayes.io.agreement import agreeing_options
 from calibayes.io.classes import Classes
@@ -35,7 +34,7 @@ class Reading(BaseModel):
     columns: Plan | None = None
 
     @classmethod
-    def of(cls, source: ScoreSource, classes: list[Any], *folders: Path) -> Self:
+    def of(cls, source: ScoreSource, *folders: Path) -> Self:
         """Return the options and columns with which a data set's validation file is read."""
         options = source.read.model_copy(update={"label_column": None} if source.labels else {})
         return cls(options=options, columns=source.open_validation(*folders).plan)
@@ -47,7 +46,7 @@ class Reading(BaseModel):
                 named = {name: [np.asarray(each).tolist()] for name, each in named.items()}
             batch = pa.record_batch({name: _as_list(each) for name, each in named.items()})
         options = self.options.model_copy(update={"label_column": None, "id_columns": ()})
-        expected = self.columns or Plan()
+        expected = self.columns or Plan(**like.plan or {})
         is_text = "label" in named and pa.types.is_string(batch["label"].type)
         if is_text and set(named) == {"label", "score"} and expected.named_scores != ["score"]:
             # A request contains no true labels, so "label" must be the predicted class.
@@ -56,7 +55,7 @@ class Reading(BaseModel):
             table = Table(lambda: iter([batch] if len(batch) else []), len(batch))
             table = with_class_columns(table, options.columns)
             options = agreeing_options(table, describe_columns(table), options, like, expected)
-        file = ScoreFile(_REQUEST, options, like=like, task=TASKS[expected.task], table=table)
+        file = ScoreFile(_REQUEST, options, like=like, table=table)
         kind, batches = file.stream()
         scores, raw = zip(*((each.scores, each.raw) for each in batches), strict=True)
         names = list(raw[0])

@@ -82,10 +82,9 @@ class ScoreSource(Settings):
         """Open one of the data set's files. It must agree with the validation rows `like`."""
         from calibayes.io.reader import ScoreFile  # Most stages do not need to import pyarrow.
 
-        if like:
-            reference = Reference("the validation file", like.classes, like.kind)
-            settings |= {"like": reference, "task": like.task}
-        return ScoreFile(path, self.read, skip=self.by, **settings)
+        name = "the validation file"
+        reference = Reference(name, like.classes, like.kind, task=like.task) if like else None
+        return ScoreFile(path, self.read, like=reference, skip=self.by, **settings)
 
     def open_validation(self, *folders: Path) -> "ScoreFile":
         """Open the first validation file, whose plan later batches and requests must follow."""

@@ -10,7 +10,6 @@ import numpy as np
 import pyarrow as pa
 
 from calibayes.data.rows import Reference
-from calibayes.data.tasks import MULTI_LABEL
 from calibayes.errors import InputError
 from calibayes.io import bad_rows, cells, names
 from calibayes.io.batches import LIMIT, BatchFile, Ending, ProductionBatch
@@ -93,8 +92,8 @@ class UsableRows:
             self.batch = file.read()
         except InputError:
             if _is_empty_export(path, options):
-                is_multi = expected and expected.task == MULTI_LABEL.name
-                labels = np.zeros((0, len(like.classes))) if is_multi else np.zeros(0, np.int64)
+                flags = np.zeros((0, len(like.classes)))
+                labels = np.zeros(0, np.int64) if like.task.is_exclusive else flags
                 self.batch = ProductionBatch([], None, labels)
                 return
             file = self._without_bad_rows()

@@ -43,7 +43,7 @@ class Input(Stored):
 
     def reference(self, name: str) -> Reference:
         """Return what a file of new scores must agree with. Messages call the model `name`."""
-        return Reference(name, self.classes, self.kind, self.columns)
+        return Reference(name, self.classes, self.kind, self.columns, self.task, self.plan)
 
     def observing(self, rows: Rows) -> Self:
         """Return this description with what the fitted rows show about masks and score ranges."""

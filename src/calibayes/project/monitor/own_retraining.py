@@ -66,7 +66,7 @@ def add_test_labels(params: Params, monitor: Monitor, request: Request, folder: 
     ids, rows = training_rows.withheld_rows(monitor, request, folder / LABELLED)
     source, champion = _source(params), monitor.read_calibrator(monitor.head.champion)
     like = champion.input.reference("the champion")
-    reading = Reading.of(source, champion.classes.tolist(), folder)
+    reading = Reading.of(source, folder)
     settings = (yaml := YAML()).load(folder / "params.yaml")
     own, copies = settings["datasets"][monitor.paths.dataset], []
     for member, file in enumerate(source.scores.under(folder)["test"]):

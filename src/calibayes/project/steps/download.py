@@ -31,7 +31,7 @@ def download(source: ImageSource | ScoreSource, *, seed: int, into: Path) -> Non
         write_members(into, members)
         write_splits(into, splits := scores, segments)
         write_shifted(into, source.load_shifted(scores, *folders()))
-        reading = Reading.of(source, splits["test"].classes.tolist(), *folders())
+        reading = Reading.of(source, *folders())
         log.info("\n".join(notes))
     else:
         from calibayes.vision.data.preparation import prepare  # score files need no Pillow
