@@ -77,7 +77,7 @@ def cost(name, grid):
 
     if grid == "uncalibrated":
         return trainings[name], seconds(scores)
-    files = {r.name: r.candidate.file_name for r in results.succeeded if r.grid == grid}
+    files = {r.name: r.file_name for r in results.succeeded if r.grid == grid}
     fitted = {key: cb.load(outputs / name / "calibrators" / file) for key, file in files.items()}
     rows = read_splits(outputs / name / "logits", params.seed).for_fitting("validation")
     fitting = seconds(cb.fit_many, list(map(clone, fitted.values())), rows.scores, rows.labels)

@@ -32,7 +32,7 @@ def selected(rows, test):
     with TemporaryDirectory() as folder:
         os.chdir(folder)
         paths = {"seed": 0, "logits": Path("logits"), "compute": Compute(workers=1)}
-        write_splits(Path("logits"), {"validation": rows}, {})
+        write_splits(Path("logits"), {"validation": rows})
         fit(PARAMS.fit, into=Path("fitted"), **paths)
         for rule in RULES:
             settings = Selection(winner=rule)

@@ -22,7 +22,7 @@ from calibayes.report.figures import save
 from calibayes.report.robustness import confidence_figure
 from calibayes.storage.splits import CLEAN, read_shifted, read_split
 from calibayes.study.robustness import Robustness
-from calibayes.study.stress import ordeal_of_images
+from calibayes.study.stress import ShiftedSets
 
 warnings.simplefilter("ignore")
 parser = argparse.ArgumentParser()
@@ -181,8 +181,10 @@ def project(outputs):
     clean, test = (read_split(outputs / f"logits/{x}.npz") for x in ("validation", "test"))
     sets = [(kind, x.logits, x.labels) for kind, x in read_shifted(outputs / "corrupted")]
     tested = {
-        kind: [(pooled(members.astype(float), "logits"), y) for members, y in levels.values()]
-        for kind, levels in ordeal_of_images(test, outputs / "corrupted").shifts.items()
+        kind: [
+            (pooled(members.astype(float), "logits"), y.labels) for members, y in levels.values()
+        ]
+        for kind, levels in ShiftedSets.of_images(test, outputs / "corrupted").shifts.items()
         if kind != CLEAN
     }
     left_out(outputs.name, (clean.logits, clean.labels), sets, (test.logits, test.labels), tested)

@@ -15,7 +15,7 @@ from sklearn.base import clone
 import calibayes as cb
 from calibayes.adapt import hedging
 from calibayes.adapt.training import loss_and_slopes, summarise_sets
-from calibayes.study.left_out import LeftOut
+from calibayes.study.stress import LeftOut
 from synthetic import faded
 
 

@@ -10,7 +10,9 @@ from scipy.special import expit
 from sklearn.calibration import calibration_curve
 
 import calibayes as cb
-from calibayes.study.scoring import measures
+from calibayes.metrics.rows import Scored
+from calibayes.metrics.scores import checked_probs
+from calibayes.study.records import measures
 
 
 def class_weighted(rows=20_000, seed=0):
@@ -46,7 +48,7 @@ def test_every_view_of_the_ece_agrees():
     assert cb.metrics.intervals(RISKS, LABELS)["ece"].value == pytest.approx(ECE)
     assert cb.metrics.intervals(RISKS, LABELS)["ece"].low > 0.28
     assert ECE < cb.metrics.debiased_ece(RISKS, LABELS) < MCE
-    assert measures(np.c_[1 - RISKS, RISKS], LABELS)["ece"] == pytest.approx(ECE)
+    assert measures(Scored.of(checked_probs(RISKS, LABELS)))["ece"] == pytest.approx(ECE)
     other = RISKS / 6
     change = cb.metrics.differences(other, RISKS, LABELS)["ece"]
     assert change.value == pytest.approx(oracle(other, LABELS)[0] - ECE)

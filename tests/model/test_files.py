@@ -89,7 +89,7 @@ def test_scores_survive_a_round_trip(dtype, tmp_path):
     ids = np.array([object()] * 20)  # pickled, but never opened
     logits = LOGITS.astype(dtype)
     np.savez(tmp_path / "in.npz", logits=logits, labels=names[LABELS], classes=names, ids=ids)
-    write_splits(tmp_path, {"test": ScoreFile(tmp_path / "in.npz").read()}, {})
+    write_splits(tmp_path, {"test": ScoreFile(tmp_path / "in.npz").read()})
     data = read_split(tmp_path / "test.npz")
     np.testing.assert_array_equal(data.scores, logits)
     np.testing.assert_array_equal(data.labels, LABELS)

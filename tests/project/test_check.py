@@ -33,7 +33,7 @@ def test_a_changed_score_file_changes_the_fingerprint(folder):
 @pytest.mark.parametrize(
     ("split", "arrays", "message"),
     [
-        ("test", {"logits": np.tile(LOGITS, 2)}, "test.npz: It has 6 classes"),
+        ("test", {"logits": np.tile(LOGITS, 2)}, "test.npz: The file has 6 classes"),
         ("test", {"probs": softmax(LOGITS)}, "same kind of scores.*`read.scores: probabilities`"),
         ("test", {"logits": LOGITS, "labels": LABELS + 1}, "set `read.first_label: 1`"),
         ("validation", {"logits": LOGITS[:4], "labels": LABELS[:4]}, "has 4 rows"),

@@ -5,7 +5,7 @@ import pytest
 from calibayes.calibrators.methods import METHODS
 from calibayes.errors import InputError
 from calibayes.project.params import load_params
-from calibayes.study.procedures import candidates_for
+from calibayes.study.grid import candidates_for
 from projects import REPOSITORY, write_params
 
 SHIPPED = [REPOSITORY / "params.yaml", *sorted((REPOSITORY / "presets").glob("*.yaml"))]

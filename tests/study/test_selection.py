@@ -1,4 +1,4 @@
-"""Which calibrator a study selects, and what it registers."""
+"""Tests of which calibrator a study selects and saves."""
 
 from pathlib import Path
 
@@ -16,7 +16,7 @@ from calibayes.storage.splits import write_splits
 from calibayes.study.grid import expand
 from calibayes.study.records import Record, Results
 from calibayes.study.scoring import Selection, selected_calibrator
-from calibayes.study.selection import choose, favourite_of, is_beyond_noise
+from calibayes.study.selection import choose, favourite_of, is_significant
 from synthetic import overconfident
 
 
@@ -26,7 +26,7 @@ def candidates(**grids):
 
 def records(accuracy=0.8, **grids):
     every = [None, *candidates(**grids)]
-    return [Record(candidate=each, holdout={"accuracy": accuracy}) for each in every]
+    return [Record(candidate=each, errors=round(200 * (1 - accuracy))) for each in every]
 
 
 @pytest.mark.parametrize(
@@ -37,12 +37,12 @@ def records(accuracy=0.8, **grids):
         ({"vector": {}, "anchored": {"fit_on": "train"}}, "uncalibrated"),
     ],
 )
-def test_the_favourite_is_a_trusted_method_at_its_plainest(grids, expected):
+def test_the_favourite_is_a_trusted_method_with_the_fewest_changed_settings(grids, expected):
     assert favourite_of(records(**grids)).name == expected
 
 
 @pytest.mark.parametrize(("accuracy", "winner"), [(0.8, "vector"), (0.99, "anchored")])
-def test_a_few_errors_are_no_reason_to_prefer_another(accuracy, winner):
+def test_the_favourite_wins_if_there_are_too_few_errors_to_rank(accuracy, winner):
     losses, rows = (
         [np.full(200, each) for each in (0.5, 0.3, 0.1)],
         records(accuracy, anchored={}, vector={}),
@@ -52,21 +52,21 @@ def test_a_few_errors_are_no_reason_to_prefer_another(accuracy, winner):
 
 
 @pytest.mark.parametrize("rows", [20, 200])
-def test_noise_and_bold_rivals_beat_a_true_favourite_in_at_most_one_study_of_twenty(rows):
+def test_rivals_beat_a_calibrated_favourite_in_at_most_one_study_of_twenty(rows):
     random, fooled, lowest = np.random.default_rng(0), 0, 0
     for _ in range(400):
         logits = random.normal(scale=4, size=(rows, 3))
         labels = (logits + random.gumbel(size=logits.shape)).argmax(axis=1)
         rivals = logits * random.uniform(0.7, 3, (15, 1, 1)) + random.normal(0, 0.2, (15, 1, 3))
         gains = (log_softmax(rivals, axis=2) - log_softmax(logits, axis=1))[:, range(rows), labels]
-        fooled += any(is_beyond_noise(each, len(gains)) for each in gains)
+        fooled += any(is_significant(each, len(gains)) for each in gains)
         lowest += gains.sum(axis=1).max() > 0
     assert fooled <= 20 < 100 < lowest
 
 
 def study(logits, labels, rule="recommended", **grids):
     rows = Rows.checked(logits, labels, kind="logits")
-    write_splits(Path("logits"), {"validation": rows}, {})
+    write_splits(Path("logits"), {"validation": rows})
     shared = {"seed": 0, "logits": Path("logits"), "compute": Compute(workers=1)}
     fit(candidates(**grids), into=Path("fitted"), **shared)
     select_k(Selection(winner=rule), fitted=Path("fitted"), into=Path("calibrators"), **shared)
@@ -75,7 +75,7 @@ def study(logits, labels, rule="recommended", **grids):
     )
 
 
-def test_a_truly_better_one_wins_and_is_fitted_on_all_rows(tmp_path, monkeypatch):
+def test_a_significantly_better_calibrator_wins_and_is_refitted_on_all_rows(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     logits, labels = overconfident(1000)
     logits = logits + np.array([6, 0, -6])
@@ -89,7 +89,7 @@ def test_a_truly_better_one_wins_and_is_fitted_on_all_rows(tmp_path, monkeypatch
     assert np.abs(winner.predict(logits) - whole).max() > 1e-3
 
 
-def test_scores_that_nothing_beats_are_left_alone(tmp_path, monkeypatch):
+def test_scores_that_nothing_beats_stay_unchanged(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     logits, labels = overconfident(1000, temperature=1)
     why, winner = study(logits, labels, vector={}, isotonic={})

@@ -26,7 +26,7 @@ def test_each_severity_changes_the_images_more(name, shape, tmp_path):
 def test_the_curve_over_members_matches_scikit_learn():
     random = np.random.default_rng(0)
     probs, labels = softmax(random.normal(size=(3, 200, 8)), axis=2), random.integers(8, size=200)
-    curves = against_members(probs, labels)
+    curves = against_members(probs, checked_probs(probs[0], labels))
     pairs = [probs[list(each)].mean(axis=0) for each in ((0, 1), (1, 2), (2, 0))]
     assert curves["nll"][1] == pytest.approx(np.mean([log_loss(labels, each) for each in pairs]))
     for name, k in (("error", 1), ("top5_error", 5)):

@@ -13,8 +13,8 @@ from calibayes.metrics.effect import Effect
 from calibayes.report.results_text import explain_results
 from calibayes.storage.cache import Cache
 from calibayes.study.fitting import fit_candidates
-from calibayes.study.grid import expand
-from calibayes.study.procedures import Splits, candidates_for
+from calibayes.study.grid import candidates_for, expand
+from calibayes.study.procedures import Splits
 from calibayes.study.records import Record, Results
 from calibayes.study.scoring import Evaluation, Selection, evaluate_records, validate_records
 from synthetic import overconfident
@@ -36,7 +36,7 @@ def test_only_a_list_of_lists_makes_a_grid_of_topologies(hidden, expected):
     assert [each.settings["hidden"] for each in grid(hidden=hidden)] == expected
 
 
-def test_names_hold_what_varies_and_a_repeated_value_counts_once():
+def test_names_show_the_varied_settings_and_a_repeated_value_counts_once():
     candidates = grid(hidden=[[], [8, 4]], alpha=[0.5], beta=[1, 1.0, "1e-3"])
     assert [each.name for each in candidates] == [
         "decoupled hidden=none beta=1",
@@ -65,16 +65,16 @@ def test_without_a_train_split_a_grid_may_shrink_but_not_vanish():
 
 
 def studied(candidates, splits, test, folder):
-    """Each one's record after all three steps, and its calibrator."""
+    """Fit, validate and test the candidates, and return each record with its calibrator."""
     where = Runner(), Cache(folder, None)
     fits = fit_candidates(candidates, splits, *where)
     for record, file in fits:
-        shutil.copy(file, folder / record.candidate.file_name)
+        shutil.copy(file, folder / record.file_name)
     records = [record for record, _ in fits]
     validate_records(records, folder, splits, Selection(), *where)
     calibrators = [load(file).set_params(samples=record.k) for record, file in fits]
     for record, calibrator in zip(records, calibrators, strict=True):
-        calibrator.save(folder / record.candidate.file_name)
+        calibrator.save(folder / record.file_name)
     evaluate_records(records, folder, test, Evaluation(large_k=20_000), *where)
     return zip(records, calibrators, strict=True)
 
@@ -134,16 +134,15 @@ def test_the_winner_has_the_lowest_holdout_nll_whatever_ece_and_the_test_rows_sa
     assert Results(records=records[:2]).selected.name == "uncalibrated"
 
 
-def test_samples_of_an_anchored_network_are_no_k_to_choose():
+def test_the_samples_of_an_anchored_network_are_not_chosen_by_the_study():
     [candidate] = expand("anchored", {}, "fit.anchored")
     assert (candidate.selects_k, candidate.settings["samples"]) == (False, 16)
 
 
 def ranked(losses, accuracy):
-    """The notes on the uncalibrated model and two calibrators with these holdout losses."""
-    test = {"ece": 0.02, "ece_floor": 0.01}
+    """Return the tied records and the notes, for three models with these holdout losses."""
     records = [
-        Record(candidate=each, holdout={"nll": loss.mean(), "accuracy": accuracy}, test=test)
+        Record(candidate=each, holdout={"nll": loss.mean()}, errors=round(400 * (1 - accuracy)))
         for each, loss in zip([None, *grid(beta=[1, 2])], losses, strict=True)
     ]
     for record, behind in zip(
@@ -159,9 +158,9 @@ def ranked(losses, accuracy):
     return [each.name for each in results.within_noise], " ".join(explain_results(results))
 
 
-def test_the_notes_tell_a_lead_from_noise():
+def test_the_notes_say_whether_a_lead_is_significant():
     best, noise = np.random.default_rng(0).exponential(size=(2, 400))
-    level, worse = best + noise - noise.mean() + 0.01, best + 0.01 * noise  # only pairing tells
+    level, worse = best + noise - noise.mean() + 0.01, best + 0.01 * noise  # Pairing matters.
 
     close, text = ranked([worse, best, level], accuracy=0.8)
     assert close == ["decoupled beta=2"]

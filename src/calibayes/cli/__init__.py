@@ -180,6 +180,7 @@ def compare(
     json: bool = False,
     html: Path | None = None,
     seed: Seed = 0,
+    multi_label: bool = False,
     flags: Labelled = Labelled(),
 ) -> None:
     """Rank the calibration methods by their results on rows that they were not fitted on.
@@ -199,11 +200,13 @@ def compare(
         Also write an HTML report with the best method's reliability diagrams to this file.
     seed
         The random seed for the cross-validation folds and for fitting.
+    multi_label
+        Read the files as multi-label data, even if each of the first rows has exactly one label.
     """
     from calibayes.cli import comparing
 
     paths = [fit_file, test_file] if test_file else [fit_file]
-    comparing.compare(paths, method, seed, json, html, flags)
+    comparing.compare(paths, method, seed, json, html, multi_label, flags)
 
 
 @app.command(sort_key=4)

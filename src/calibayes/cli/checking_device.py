@@ -1,4 +1,4 @@
-"""`calibayes check-device`: each accelerated path, on made-up data, there and on the CPU."""
+"""The command `calibayes check-device`, which checks a GPU against the CPU on synthetic data."""
 
 import sys
 import time
@@ -33,11 +33,15 @@ class _Options(Settings):
 
 class _Path(NamedTuple):
     name: str
-    run: Callable[[str], Any]  # from a device's name to an array of answers
-    tolerance: float  # of their mean difference. Training lets rounding grow.
+    run: Callable[[str], Any]  # takes a device's name, and returns an array of results
+    tolerance: float  # the largest allowed mean difference between the CPU's and device's results
 
 
 def check(name: str) -> None:
+    """Run each GPU code path on the named device and on the CPU, and compare the results.
+
+    The process exits with status 1 if any difference is too large.
+    """
     device = resolve_device(validate(_Options, {"device": name}, "").device)
     if device.type == "cpu":
         log.warning("Warning: no GPU is used, so this compares the CPU with itself.")
@@ -58,9 +62,9 @@ def _compare(path: _Path, device: str) -> tuple[list[str], bool]:
     expected, on_cpu = _timed(path, "cpu")
     try:
         if device != "cpu":
-            path.run(device)  # the first call loads and tunes its kernels
+            path.run(device)  # A warm-up call loads and tunes the device's kernels.
         found, there = _timed(path, device)
-    except Exception as error:  # the other paths still have something to tell
+    except Exception as error:  # One failure should not stop the remaining checks.
         log.error(f"{path.name}: {type(error).__name__}: {error}")
         return [f"{on_cpu:.2f}", "", "an error", ""], False
     difference = float(np.abs(found - expected).mean())
@@ -69,13 +73,13 @@ def _compare(path: _Path, device: str) -> tuple[list[str], bool]:
 
 
 def _timed(path: _Path, device: str) -> tuple[Any, float]:
-    """The answers come back to the CPU, so the device has finished."""
+    """Return a code path's results and its duration, which includes copying them to the CPU."""
     start = time.perf_counter()
     return np.asarray(path.run(device)), time.perf_counter() - start
 
 
 def _of_scores() -> Iterator[_Path]:
-    """The answers are the probabilities of the labels."""
+    """Yield the code paths that work on scores. Each returns the true classes' probabilities."""
     random = np.random.default_rng(0)
     honest = 3 * random.standard_normal((_ROWS, _CLASSES))
     logits, labels = 2 * honest, (honest + random.gumbel(size=honest.shape)).argmax(axis=1)
@@ -85,14 +89,12 @@ def _of_scores() -> Iterator[_Path]:
         return method(device=device).fit(logits, labels).predict_proba(logits)[labelled]
 
     decoupled = partial(DecoupledBNN, epochs=20, samples=32, learning_rate=0.05)
+    by_weights = partial(decoupled, sampling="weights")
+    ensemble = partial(DeepEnsembleClassifier, epochs=5)
     yield _Path("AnchoredBNN.fit", partial(fit, AnchoredBNN), 2e-3)
     yield _Path("DecoupledBNN.fit", partial(fit, decoupled), 1e-2)
-    yield _Path(
-        "the same, drawing weights", partial(fit, partial(decoupled, sampling="weights")), 1e-2
-    )
-    yield _Path(
-        "DeepEnsembleClassifier.fit", partial(fit, partial(DeepEnsembleClassifier, epochs=5)), 1e-2
-    )
+    yield _Path("DecoupledBNN.fit, sampling weights", partial(fit, by_weights), 1e-2)
+    yield _Path("DeepEnsembleClassifier.fit", partial(fit, ensemble), 1e-2)
 
     fitted, module = decoupled().fit(logits, labels), AnchoredBNN().fit(logits, labels).to_torch()
 
@@ -107,7 +109,7 @@ def _of_scores() -> Iterator[_Path]:
 
 
 def _of_images(folder: Path) -> Iterator[_Path]:
-    """The answers are logits, and the NLL of an epoch."""
+    """Yield the code paths that work on images. Each returns logits or one epoch's NLL."""
     random, shape = np.random.default_rng(0), (32, 32, 3)
     labels, colours = np.arange(_IMAGES) % _CLASSES, random.integers(128, size=(_CLASSES, 1, 1, 3))
     classes = np.arange(_CLASSES).astype(str)

@@ -1,19 +1,18 @@
-"""`calibayes compare`."""
+"""The command `calibayes compare`."""
 
 import json
 from collections.abc import Sequence
 from pathlib import Path
 
-from calibayes.calibrators.methods import METHODS
 from calibayes.cli.flags import Labelled
 from calibayes.cli.inputs import check_output, label_files, open_scores
 from calibayes.data.rows import Reference
-from calibayes.data.tasks import CLASSES
+from calibayes.data.tasks import MULTI_LABEL
+from calibayes.execution.printing import print_sentences, print_table
 from calibayes.execution.progress import log
 from calibayes.io.ambiguity import check_apart
 from calibayes.report import ranking
 from calibayes.report.comparison import ComparisonReport
-from calibayes.report.tables import print_sentences
 from calibayes.study import comparison
 
 
@@ -23,27 +22,30 @@ def compare(
     seed: int,
     as_json: bool,
     html: Path | None,
+    is_multi_label: bool,
     flags: Labelled,
 ) -> None:
+    """Rank the calibration methods on one score file or on two, and print the ranking."""
     labels = label_files(flags, len(paths))
     check_output(html, *paths, *labels)
-    with open_scores(paths[0], flags, labels=labels[0], task=CLASSES) as file:
+    task = MULTI_LABEL if is_multi_label else None
+    with open_scores(paths[0], flags, labels=labels[0], task=task) as file:
         data, test = file.read(), None
     if len(paths) == 2:
         like = Reference(str(paths[0]), data.classes, data.kind)
-        with open_scores(paths[1], flags, like, labels[1]) as file:
+        with open_scores(paths[1], flags, like, labels[1], task=data.task) as file:
             test = file.read()
         check_apart({"fit": data, "test": test})
 
-    result = comparison.compare(methods or list(METHODS), data, test, seed)
+    result = comparison.compare(methods, data, test, seed)
     report = ComparisonReport(result, paths[-1].name)
     if html:
         report.to_html(html)
-        log.info(f"The report is {html}")
+        log.info(f"Wrote the HTML report to {html}")
     if as_json:
         print(json.dumps(report.to_dict(), indent=2))
         return
     headline, *rest = ranking.as_sentences(result)
     print_sentences([headline], "bold")
     print_sentences([*rest, ""])
-    ranking.as_table(result).print()
+    print_table(ranking.as_table(result))

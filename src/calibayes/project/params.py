@@ -16,7 +16,7 @@ from calibayes.io.source import ScoreSource
 from calibayes.project.workspace import home, model_name
 from calibayes.project.yaml_file import keys_in_use, read_yaml
 from calibayes.settings import Seed, Settings, validate
-from calibayes.study.candidate import MOST_DATASETS, Candidate
+from calibayes.study.candidate import MAX_DATASETS, Candidate
 from calibayes.vision.data.source import ImageSource
 from calibayes.vision.recipe import Recipe
 
@@ -64,9 +64,9 @@ class Params:
     @cached_property
     def datasets(self) -> dict[str, DataSource]:
         """The source of each data set, keyed by the data set's name."""
-        if isinstance(block := self._required("datasets"), Mapping) and len(block) > MOST_DATASETS:
+        if isinstance(block := self._required("datasets"), Mapping) and len(block) > MAX_DATASETS:
             raise InputError(
-                f"datasets: {len(block):,} entries exceed the limit of {MOST_DATASETS:,}."
+                f"datasets: {len(block):,} entries exceed the limit of {MAX_DATASETS:,}."
             )
         return _by_name("datasets", block, _source)
 

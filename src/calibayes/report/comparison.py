@@ -1,18 +1,21 @@
-"""`calibayes.compare`, whose report the command prints too."""
+"""`calibayes.compare` and its report, which the command `calibayes compare` also prints."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from calibayes.calibrators.methods import METHODS, MethodName
+from calibayes.calibrators.methods import MethodName
 from calibayes.data.arrays import ScoreKind
 from calibayes.data.column_matching import other_names
 from calibayes.data.containers import ArrayLike, as_table
 from calibayes.data.rows import Rows
-from calibayes.data.scores import scores_as_fitted
+from calibayes.data.tasks import CLASSES, MULTI_LABEL
 from calibayes.io.ambiguity import check_apart
+from calibayes.model.input import Input
 from calibayes.report import ranking
+from calibayes.report.evaluation import is_label_matrix
 from calibayes.report.score_kinds import refuse_probabilities_as_logits
 from calibayes.settings import Seed, Settings, validate
 from calibayes.storage.atomic import write_text
@@ -26,14 +29,14 @@ class _Options(Settings):
 
 
 class ComparisonReport:
-    """What `calibayes.compare` found. A notebook shows it as a page.
+    """The result of `calibayes.compare`. A notebook displays it as an HTML page.
 
     Attributes
     ----------
     best : str
-        The method with the lowest NLL, which may be "uncalibrated".
+        The name of the method with the lowest NLL, which may be "uncalibrated".
     verdict : str
-        How sure that is.
+        Sentences that name the best method and say whether its lead is statistically significant.
     """
 
     def __init__(self, result: comparison.Comparison, title: str = "Calibrators") -> None:
@@ -42,11 +45,23 @@ class ComparisonReport:
         self.verdict = " ".join(ranking.as_sentences(result))
 
     def to_dict(self) -> dict[str, Any]:
-        """What `calibayes compare --json` prints."""
+        """Return the ranking as the object that `calibayes compare --json` prints.
+
+        Returns
+        -------
+        dict
+            The keys are "rows", "folds", "best", "verdict", "methods" and "failures".
+        """
         return ranking.as_json(self._result)
 
     def to_html(self, path: str | PathLike[str]) -> None:
-        """Write one page with the ranking and the winner's diagrams."""
+        """Write an HTML page with the ranking and the best method's diagrams.
+
+        Parameters
+        ----------
+        path : str or path-like
+            The file to write. The page needs no network access and runs no script.
+        """
         write_text(Path(path).expanduser(), self._page(is_whole=True))
 
     def __repr__(self) -> str:
@@ -57,7 +72,7 @@ class ComparisonReport:
         return self._page(is_whole=False)
 
     def _page(self, is_whole: bool) -> str:
-        from calibayes.report.page import Ranking, render_page  # matplotlib is slow to import
+        from calibayes.report.page import Ranking, render_page  # This import loads matplotlib.
 
         result = self._result
         about = f"The best method, {self.best}, on {ranking.describe_rows(result)}."
@@ -75,45 +90,49 @@ def compare(
     classes: ArrayLike = None,
     random_state: int = 0,
 ) -> ComparisonReport:
-    """Rank the calibrators, and the scores as they are, on rows that they were not fitted on.
+    """Rank the calibration methods and the uncalibrated scores by their NLL on held-out rows.
 
     Parameters
     ----------
-    logits : array of shape (n, C), or (n,) for the second of two classes
-    labels : array of shape (n,)
-    test : (scores, labels), optional
-        The rows to rank on. Without them, the others are cross-validated in five folds.
+    logits : array-like of shape (n, C) or (n,)
+        The classifier's scores. A single column holds the scores of the second of two classes.
+    labels : array-like of shape (n,) or (n, C)
+        The true classes. For multi-label data, give one column per label with 1, 0 or NaN
+        (unknown). The metrics are then computed over all known labels.
+    test : tuple of (scores, labels), optional
+        The rows on which the methods are ranked. By default, the methods are ranked by five-fold
+        cross-validation on `logits` and `labels`.
     methods : sequence of str, optional
-        Such as "anchored" and "temperature". By default all.
-    scores : "logits" or "probabilities"
-        What the input is.
+        The methods to compare, such as "anchored" and "temperature". The default is all methods,
+        except that "decoupled" does not support multi-label data.
+    scores : {"logits", "probabilities"}, default="logits"
+        The kind of scores that `logits` and `test` hold.
     classes : sequence, optional
-        The names of the columns, in order.
-    random_state : int
-        For the folds, and the methods that are random.
+        The name of each column of scores. By default, the column names of a data frame.
+    random_state : int, default=0
+        The seed for the cross-validation folds and for the methods that use randomness.
 
     Returns
     -------
-    report
-        It has `best`, `verdict`, `to_dict()` and `to_html(path)`.
+    ComparisonReport
+        A report with the attributes `best` and `verdict`, and the methods `to_dict` and `to_html`.
 
     Examples
     --------
     >>> import calibayes as cb
-    >>> logits = [[4.0, 0.0]] * 50 + [[0.0, 4.0]] * 50  # 98% sure
-    >>> labels = [0] * 40 + [1] * 10 + [1] * 40 + [0] * 10  # and 80% right
+    >>> logits = [[4.0, 0.0]] * 50 + [[0.0, 4.0]] * 50  # 98% confident
+    >>> labels = [0] * 40 + [1] * 10 + [1] * 40 + [0] * 10  # but only 80% correct
     >>> cb.compare(logits, labels, methods=["temperature"]).best
     'temperature'
     """
-    names = [methods] if isinstance(methods, str) else list(methods or METHODS)
+    names = [methods] if isinstance(methods, str) else list(methods or ())
     validate(_Options, {"methods": names, "scores": scores, "random_state": random_state}, "")
-    logits = as_table(logits)
-    data, others = Rows.checked(logits, labels, kind=scores, classes=classes), None
+    logits, labels, others = as_table(logits), as_table(labels), None
+    task = MULTI_LABEL if is_label_matrix(labels) else CLASSES
+    data = Rows.checked(logits, labels, kind=scores, classes=classes, task=task)
     refuse_probabilities_as_logits(data)
     if test is not None:
-        columns = other_names(logits, data.classes.tolist())
-        matrix = scores_as_fitted(test[0], scores, data.classes, columns)
-        others = Rows.checked(matrix, test[1], kind=scores, classes=data.classes)
-        refuse_probabilities_as_logits(others)
+        like = replace(Input.of(data), columns=other_names(logits, data.classes.tolist()))
+        refuse_probabilities_as_logits(others := like.rows(*test))
         check_apart({"fit": data, "test": others})
     return ComparisonReport(comparison.compare(names, data, others, random_state))

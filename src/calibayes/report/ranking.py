@@ -1,37 +1,40 @@
-"""A ranking of the methods: in sentences, as a table, and as JSON, whose keys are public."""
+"""A ranking of calibration methods as sentences, as a table, and as JSON with public keys."""
 
 from typing import Any
 
 from calibayes.metrics.bootstrap import ERRORS_TO_RANK
 from calibayes.report.evaluation_json import intervals_as_json
 from calibayes.report.tables import HEADINGS, TextTable, format_measure, with_interval
-from calibayes.report.verdict import describe_ranking
+from calibayes.report.verdict import describe_outcome, describe_ranking
 from calibayes.study.candidate import UNCALIBRATED
 from calibayes.study.comparison import Comparison, Trial
 
 
 def describe_rows(result: Comparison) -> str:
+    """Return a phrase for the rows that the methods were ranked on, such as "400 test rows"."""
     how = "test rows" if result.folds == 1 else f"held-out rows ({result.folds} folds)"
     return f"{result.effect.rows:,} {how}"
 
 
 def as_sentences(result: Comparison) -> list[str]:
+    """Return sentences that name the best method and say how certain that result is."""
     best, *others = result.entries
     close = [each.method for each in others if each.within_noise]
     return [
-        f"The lowest NLL on {describe_rows(result)} is that of {best.method} (*).",
+        f"The method with the lowest NLL on {describe_rows(result)} is {best.method} (*).",
         describe_ranking(result.errors, len(close), UNCALIBRATED in close),
         *(
             f"{each.method} ran for {each.settings['epochs']} epochs, with no search over beta. "
-            "The pipeline makes that search."
+            "The DVC pipeline can search over beta."
             for each in result.entries
             if each.settings
         ),
-        *(f"Not ranked: {failure}" for failure in result.failures.values()),
+        *(f"A method could not be ranked: {failure}" for failure in result.failures.values()),
     ]
 
 
 def as_table(result: Comparison) -> TextTable:
+    """Return the ranking as a table. The best method is marked *, and statistical ties with ~."""
     rows = [
         [
             each.method + (" *" if rank == 0 else " ~" if each.within_noise else ""),
@@ -47,6 +50,7 @@ def as_table(result: Comparison) -> TextTable:
 
 
 def as_json(result: Comparison) -> dict[str, Any]:
+    """Return the ranking as the object that `calibayes compare --json` prints."""
     methods = [
         vars(each) | {key: intervals_as_json(vars(each)[key]) for key in ("metrics", "behind")}
         for each in result.entries
@@ -62,22 +66,15 @@ def as_json(result: Comparison) -> dict[str, Any]:
 
 
 def describe_trial(trial: Trial) -> list[str]:
-    """What a user should know of a new calibrator."""
+    """Return sentences that say how a newly fitted calibrator performed on held-out rows."""
+    outcome = describe_outcome(trial.change)
     if trial.errors < ERRORS_TO_RANK:
-        outcome = (
-            "There are too few errors, or rows of the rarer class, to say whether that is luck."
-        )
-    elif trial.change.high < 0:
-        outcome = "The calibrator helps."
-    elif trial.change.low > 0:
-        outcome = "The calibrator makes the probabilities worse: leave the scores alone."
-    else:
-        outcome = "That is within noise: leaving the scores alone would do as well."
+        outcome = "There are too few errors, or rows of the rarer class, to judge the calibrator."
     _, low, high = trial.change
-    moved = f"the top class of {trial.changed:.2%} of them" if trial.changed else "no top class"
+    changed = f"{trial.changed:.2%}" if trial.changed else "none"
     return [
         f"On {trial.rows:,} held-out rows, the loss (NLL) is {trial.before:.4f} before and "
-        f"{trial.after:.4f} after (95% interval of the change: {low:+.4f} to {high:+.4f}). "
-        f"It changes {moved}.",
+        f"{trial.after:.4f} after calibration (95% interval of the change: {low:+.4f} to "
+        f"{high:+.4f}). The calibrator changes {changed} of the predictions.",
         outcome,
     ]

@@ -1,18 +1,12 @@
 """The results table of a pipeline run, with exact numbers for files and rounded ones to read."""
 
 import json
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from calibayes.report.results_text import (
-    explain_results,
-    explain_selection,
-    explain_test_results,
-    warnings_of,
-)
-from calibayes.report.tables import TextTable, as_plain_markdown, format_measure, print_sentences
+from calibayes.report.results_text import explain_results
+from calibayes.report.tables import TextTable, as_plain_markdown, format_measure
 from calibayes.storage.spreadsheets import frame_as_csv
 from calibayes.study.candidate import format_setting
 from calibayes.study.records import Record, Results
@@ -79,7 +73,7 @@ def as_markdown(dataset: str, results: Results) -> str:
     """Return the content of results.md: the rounded results table and its explanation."""
     table = TextTable(*_cells(results, results.records, tuple(_HEADINGS))).markdown()
     notes = map(as_plain_markdown, explain_results(results))
-    return "\n\n".join([f"# {_title(dataset, results)}", table, *notes]) + "\n"
+    return "\n\n".join([f"# {title_of(dataset, results)}", table, *notes]) + "\n"
 
 
 def as_text(results: Results) -> TextTable:
@@ -91,17 +85,8 @@ def as_text(results: Results) -> TextTable:
     return TextTable(headings, rows, shown.index(results.selected))
 
 
-def print_table(dataset: str, results: Results, calibrators: Path | None) -> None:
-    """Print the test verdict, the results table, and why the selected calibrator was chosen."""
-    print_sentences([_title(dataset, results)], "bold")
-    print_sentences(explain_test_results(results))
-    as_text(results).print()
-    print_sentences([*explain_selection(results), *warnings_of(results)])
-    if calibrators and (candidate := results.selected.candidate):
-        print(f'Use it: calibayes.load("{calibrators / candidate.file_name}")')
-
-
-def _title(dataset: str, results: Results) -> str:
+def title_of(dataset: str, results: Results) -> str:
+    """Return the heading of a data set's results table."""
     return f"{dataset}: results on {results.test_rows:,} test rows"
 
 

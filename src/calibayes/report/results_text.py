@@ -18,7 +18,7 @@ def explain_selection(results: Results) -> list[str]:
     if not choice or not choice.favourite:
         return [
             f"Selected (*): {name}, with the lowest NLL on {holdout}.",
-            describe_ranking(results.holdout_errors, len(close), results.records[0] in close),
+            describe_ranking(results.selected.errors, len(close), results.records[0] in close),
             *_explain_refit(choice),
         ]
     rivals = len(results.succeeded) - 1
@@ -28,8 +28,8 @@ def explain_selection(results: Results) -> list[str]:
             f"On {holdout} it is significantly better than {choice.favourite}, after correcting "
             f"for {rivals:,} comparison(s)."
         )
-    elif choice.errors < ERRORS_TO_RANK:
-        why = f"{default}: {choice.errors} error(s) on {holdout} are too few to rank calibrators."
+    elif (errors := results.selected.errors) < ERRORS_TO_RANK:
+        why = f"{default}: {errors} error(s) on {holdout} are too few to rank calibrators."
     else:
         why = f"{default}: none of the {rivals:,} other(s) is significantly better on {holdout}."
     tied = ["Calibrators marked ~ are not significantly worse on the held-out rows."] * bool(close)

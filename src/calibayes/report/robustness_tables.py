@@ -1,10 +1,10 @@
 """Tables of the results on shifted data and of the results by ensemble size."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import pandas as pd
 
-from calibayes.report.tables import HEADINGS, TextTable, format_measure, print_sentences
+from calibayes.report.tables import HEADINGS, TextTable, format_measure
 from calibayes.storage.splits import CLEAN
 from calibayes.study.records import Curves, Results
 from calibayes.study.robustness import (
@@ -19,15 +19,14 @@ from calibayes.study.robustness import (
 _OF_MEMBERS = {"error": "Error %", "top5_error": "Top-5 error %", "nll": "NLL", "brier": "Brier"}
 
 
-def print_robustness(results: Results, shift: RobustnessResults) -> None:
-    """Print the results by ensemble size and the NLL under shift, if there are any."""
+def summary_tables(results: Results, shift: RobustnessResults) -> Iterator[tuple[str, TextTable]]:
+    """Yield a title and a table for the results by ensemble size and for the NLL under shift."""
     if sizes := shift.by_members:
-        print_sentences(["Uncalibrated results by the number of ensemble members"], "bold")
-        members_table(sizes).print()
+        yield "Uncalibrated results by the number of ensemble members", members_table(sizes)
     if shift.subjects:
         about = "each shifted file" if shift.are_files else f"{shift.rows:,} test images"
-        print_sentences([f"NLL under shift, on {about}"], "bold")
-        severity_table(leaders_of(results, shift), "nll", shift.are_files).print()
+        table = severity_table(leaders_of(results, shift), "nll", shift.are_files)
+        yield f"NLL under shift, on {about}", table
 
 
 def leaders_of(results: Results, shift: RobustnessResults) -> dict[str, Robustness]:

@@ -4,6 +4,7 @@ Their rows were validated when the user's files were read, and their layout is f
 """
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from pydantic import Field
 
 from calibayes.data.arrays import ScoreKind
 from calibayes.data.rows import Rows
+from calibayes.data.tasks import MULTI_LABEL
 from calibayes.storage.atomic import write_npz
 from calibayes.storage.json_file import JsonFile
 
@@ -38,38 +40,32 @@ class DataSummary(JsonFile):
     reading: dict[str, Any] = Field(default_factory=dict)  # A `Reading`, for score files.
 
 
-def write_splits(
-    folder: Path, splits: Mapping[str, Rows], segments: Mapping[str, NDArray[Any]]
-) -> None:
-    """Write one .npz file per split, and store the segment columns with the test split.
+def write_splits(folder: Path, splits: Mapping[str, Rows]) -> None:
+    """Write one .npz file per split, with the rows' scores, labels and segment columns.
 
     A missing train split becomes a file without arrays, as DVC has no optional dependencies.
     """
     for split in SPLITS:
-        arrays = _arrays_of(splits[split]) if split in splits else {}
-        if split == "test":
-            arrays |= {_SEGMENTS + name: cells.astype(str) for name, cells in segments.items()}
-        write_npz(folder / f"{split}.npz", **arrays)
+        write_npz(folder / f"{split}.npz", **_arrays_of(splits[split]) if split in splits else {})
 
 
 def _arrays_of(data: Rows) -> dict[str, NDArray[Any]]:
     narrow = data.scores.astype(np.float32)
     scores = narrow if np.array_equal(narrow, data.scores) else data.scores
-    return {_ARRAYS[data.kind]: scores, "labels": data.label_names, "classes": data.classes}
+    labels = data.label_names if data.task.is_exclusive else data.labels
+    segments = {_SEGMENTS + name: cells.astype(str) for name, cells in data.features.items()}
+    return {_ARRAYS[data.kind]: scores, "labels": labels, "classes": data.classes, **segments}
 
 
 def read_split(path: Path) -> Rows:
-    """Return the scores and labels in the .npz file of one data split."""
+    """Return the rows in the .npz file of one data split, with any segments as their features."""
     with np.load(path, allow_pickle=False) as file:
         [(kind, name)] = (pair for pair in _ARRAYS.items() if pair[1] in file)
-        return Rows.checked(file[name], file["labels"], kind=kind, classes=file["classes"])
-
-
-def read_segments(path: Path) -> dict[str, NDArray[Any]]:
-    """Return the segment columns in the .npz file of the test split, by column name."""
-    with np.load(path, allow_pickle=False) as file:
-        names = (name for name in file if name.startswith(_SEGMENTS))
-        return {name.removeprefix(_SEGMENTS): file[name] for name in names}
+        scores, labels, classes = file[name].astype(np.float64), file["labels"], file["classes"]
+        segments = {x.removeprefix(_SEGMENTS): file[x] for x in file if x.startswith(_SEGMENTS)}
+    if labels.ndim == 2:  # Multi-label rows have a column of flags for each label.
+        return Rows(scores, kind, labels, classes, np.ones(len(labels)), MULTI_LABEL, segments)
+    return replace(Rows.checked(scores, labels, kind=kind, classes=classes), features=segments)
 
 
 def write_members(folder: Path, scores: NDArray[Any]) -> None:

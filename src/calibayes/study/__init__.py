@@ -1,1 +1,1 @@
-"""Grids of calibrators: fitting them, choosing among them and scoring them. Private."""
+"""Studies of many calibrators: fitting grids of them, selecting one, and measuring them all."""

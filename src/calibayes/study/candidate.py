@@ -1,49 +1,37 @@
-"""A calibrator that a study tries, and the names of the rows that every study has."""
+"""The description of one calibrator that a study tries."""
 
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from calibayes.settings import Settings
-
-if TYPE_CHECKING:
-    from calibayes.calibrators.base import Traits
 
 FitOn: TypeAlias = Literal["train", "validation"]
 
 UNCALIBRATED = "uncalibrated"
 SELECTED = "selected"
 
-MOST_DATASETS = 1000
+MAX_DATASETS = 1000
 
 
 class Candidate(Settings):
-    """One point of a grid."""
+    """One point of a grid: a calibration method with all of its settings."""
 
-    name: str  # the grid's name, and the settings that vary within it
+    name: str  # the grid's name, followed by the settings that vary within the grid
     grid: str
     method: str
     fit_on: FitOn
     settings: dict[str, Any]  # the constructor's arguments, with defaults filled in
-    selects_k: bool  # it averages K draws, and params.yaml leaves its `samples` open
-    fixes_k: bool = False  # it does so, and params.yaml gives them
-    seed: int | None = None  # if not the top-level one
-    datasets: list[str] | None = None  # if not all
+    selects_k: bool  # whether the study chooses the number of weight samples, K
+    fixes_k: bool = False  # whether params.yaml sets the number of weight samples
+    seed: int | None = None  # None means the top-level seed of params.yaml
+    datasets: list[str] | None = None  # None means every data set
 
     def seed_or(self, default: int) -> int:
+        """Return the candidate's own seed, or `default` if it has none."""
         return default if self.seed is None else self.seed
-
-    @property
-    def traits(self) -> "Traits":
-        from calibayes.calibrators.methods import METHODS
-
-        return METHODS[self.method].traits
-
-    @property
-    def file_name(self) -> str:
-        return f"{self.name.replace(' ', '_')}.safetensors"
 
 
 def format_setting(value: object) -> str:
-    """A setting in a form that suits names and tables: 450, 0.5, 32x32, none, true."""
+    """Format a setting's value for names and tables, such as 450, 0.5, 32x32, none or true."""
     if isinstance(value, list):
         return "x".join(map(str, value)) or "none"
     if value is None:

@@ -1,4 +1,4 @@
-"""Every method with its default settings, ranked on rows that it was not fitted on."""
+"""Ranking calibration methods, with their default settings, on rows they were not fitted on."""
 
 import math
 import time
@@ -8,122 +8,121 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from calibayes.calibrators.methods import METHODS, fit_model
-from calibayes.data.arrays import Floats, Indices
+from calibayes.data.arrays import Floats
 from calibayes.data.class_names import usual_event
 from calibayes.data.rows import Rows
-from calibayes.errors import DivergedError, InputError
+from calibayes.errors import DivergedError
 from calibayes.execution.progress import Progress
 from calibayes.extras import NotInstalledError, has_torch
 from calibayes.metrics.bootstrap import ERRORS_TO_RANK, Interval, Options, resample
 from calibayes.metrics.effect import Effect
 from calibayes.metrics.rows import Scored
 from calibayes.study.candidate import UNCALIBRATED
-from calibayes.study.procedures import FOLDS, fold_numbers
+from calibayes.study.grid import supports
+from calibayes.study.procedures import FOLDS, fold_masks
+from calibayes.study.records import count_errors
 
-_SCORES_TO_HOLD_OUT = 20_000
+_SCORES_TO_HOLD_OUT = 20_000  # A quick trial stops cross-validating after this many scores.
 
 
 @dataclass(frozen=True)
 class MethodResult:
+    """One method's row in a ranking. The field names are public as JSON keys."""
+
     method: str
-    settings: dict[str, Any]  # those that are not the defaults
-    fit_seconds: float  # of one fit
+    settings: dict[str, Any]  # the settings that differ from the method's defaults
+    fit_seconds: float  # the median duration of one fit
     metrics: dict[str, Interval]
-    behind: dict[str, Interval]  # its metrics minus the winner's, paired by row
-    within_noise: bool  # of the winner's NLL
+    behind: dict[str, Interval]  # this method's metrics minus the best method's, paired by row
+    within_noise: bool  # whether the NLL is not significantly worse than the best method's
 
 
 @dataclass(frozen=True)
 class Comparison:
-    entries: list[MethodResult]  # by NLL, the winner first
-    failures: dict[str, str]
-    folds: int  # 1 if there is a test file
-    errors: int  # the winner's
-    effect: Effect  # of the winner
+    """A ranking of calibration methods and of the uncalibrated scores."""
 
-
-class _Outcome(NamedTuple):
-    method: str
-    settings: dict[str, Any]
-    fit_seconds: float
-    rows: Scored
-
-    @property
-    def nll(self) -> float:
-        return float(self.rows.losses["nll"].mean())
+    entries: list[MethodResult]  # sorted by NLL, with the best method first
+    failures: dict[str, str]  # the error message of each method that could not be fitted
+    folds: int  # the number of cross-validation folds, or 1 with separate test rows
+    errors: int  # the best method's number of wrong predictions
+    effect: Effect  # the evaluation of the best method
 
 
 class Trial(NamedTuple):
-    """A method's NLL on rows that it was not fitted on."""
+    """The NLL before and after one calibrator, on rows that the calibrator was not fitted on."""
 
     rows: int
     before: float
     after: float
     change: Interval
-    changed: float  # the share of rows with another top class
-    errors: int  # or, if they are fewer, the labels of other classes than the commonest
+    changed: float  # the share of the predictions that the calibrator changes
+    errors: int  # the wrong predictions or, if fewer, the labels outside the most common class
 
 
 def compare(methods: Sequence[str], data: Rows, test: Rows | None, seed: int) -> Comparison:
-    """Without `test`, each row is predicted by a fit to the other stratified folds."""
-    if test is None:
-        _check_folds(data)
-    methods = list(dict.fromkeys(methods))
+    """Fit each method on `data`, and rank the methods by their NLL on `test`.
+
+    Without `test`, the methods are cross-validated on `data`. Without `methods`, every method that
+    supports the rows' task is compared.
+    """
+    folds = fold_masks(data, seed) if test is None else []
+    methods = list(dict.fromkeys(methods or (x for x in METHODS if supports(x, data.task))))
     if has_torch() and any(METHODS[method].traits.fits_with_torch for method in methods):
-        import torch  # noqa: F401  (so that the import is in no method's time)
+        import torch  # noqa: F401  (Importing torch now keeps its import out of the timings.)
 
     before, after = data if test is None else test, None
-    trials, failures = [_Outcome(UNCALIBRATED, {}, 0, Scored.of(before))], {}
+    scored, seconds, failures = {UNCALIBRATED: Scored.of(before)}, {UNCALIBRATED: 0.0}, {}
+    settings = {method: METHODS[method].traits.trial_settings(len(data)) for method in methods}
+
+    def nll(method: str) -> float:
+        return float(scored[method].losses["nll"].mean())
+
     progress = Progress("Method", len(methods))
     for done, method in enumerate(methods, start=1):
         try:
-            trial, calibrated = _try_method(method, data, test, seed)
-            if trial.nll < min(each.nll for each in trials):
-                after = calibrated  # only the best is kept, since each is as large as the scores
-            trials.append(trial)
+            rows, seconds[method] = _out_of_fold(method, settings[method], data, seed, folds, test)
+            scored[method] = Scored.of(rows)
+            # Only the best method's probabilities are kept, since they are as large as the scores.
+            after = rows if min(scored, key=nll) == method else after
         except (DivergedError, NotInstalledError) as error:
             failures[method] = str(error)
         progress.update(done)
 
-    trials.sort(key=lambda trial: trial.nll)
-    best, measured = trials[0].rows, resample([each.rows for each in trials], Options())
-    errors = int((1 - best.forecasts.correct).sum())
-    entries = []
-    for trial, measures in zip(trials, measured, strict=True):
-        behind = measures.minus(measured[0])
-        if trial is trials[0]:
-            behind = dict.fromkeys(behind, Interval(0, 0, 0))
+    ranked = sorted(scored, key=nll)
+    measured = resample([scored[method] for method in ranked], Options())
+    errors, entries = count_errors(scored[ranked[0]]), list[MethodResult]()
+    for method, each in zip(ranked, measured, strict=True):
+        behind = each.minus(measured[0])
+        behind = behind if entries else dict.fromkeys(behind, Interval(0, 0, 0))
         is_close = errors < ERRORS_TO_RANK or behind["nll"].low <= 0
-        entries.append(MethodResult(*trial[:3], measures.intervals(), behind, is_close))
+        about = method, settings.get(method, {}), seconds[method]
+        entries.append(MethodResult(*about, each.intervals(), behind, is_close))
     effect = Effect.of(before, after, event=usual_event(data.classes, data.labels))
-    return Comparison(entries, failures, FOLDS if test is None else 1, errors, effect)
+    return Comparison(entries, failures, len(folds) or 1, errors, effect)
 
 
 def try_on_held_out(method: str, settings: Mapping[str, Any], data: Rows, seed: int) -> Trial:
-    """Cross-validate, but stop once enough rows were held out, or after one slow fit."""
-    _check_folds(data)
+    """Cross-validate one method, using only as many folds as a reliable estimate needs.
+
+    A method that is slow to fit gets a single fold.
+    """
     is_slow = bool(METHODS[method].traits.trial_settings(len(data)))
-    count = 1 if is_slow else min(FOLDS, math.ceil(FOLDS * _SCORES_TO_HOLD_OUT / data.scores.size))
-    folds = (
-        fold_numbers(data.labels, seed)
-        if data.task.is_exclusive
-        else data.random_order(seed) % FOLDS
-    )
-    probs = np.empty_like(data.scores)
-    for held_out in (folds == fold for fold in range(count)):
-        with warnings.catch_warnings(action="ignore"):  # the fit on all rows has given them
-            fitted = fit_model(method, data.take(~held_out), seed, settings)
-        probs[held_out] = fitted.calibrate(data.take(held_out)).scores
-    return trial_of(data.take(folds < count), probs[folds < count], data.labels)
+    count = 1 if is_slow else math.ceil(FOLDS * _SCORES_TO_HOLD_OUT / data.scores.size)
+    folds = fold_masks(data, seed)[:count]
+    with warnings.catch_warnings(action="ignore"):  # The fit on all rows gave the same warnings.
+        calibrated, _ = _out_of_fold(method, settings, data, seed, folds)
+    return trial_of(data.take(np.any(folds, axis=0)), calibrated.scores, data.labels)
 
 
-def trial_of(held_out: Rows, probs: Floats, all_labels: Indices) -> Trial:
+def trial_of(held_out: Rows, probs: Floats, all_labels: NDArray[Any]) -> Trial:
+    """Compare held-out rows with their calibrated `probs`. `all_labels` include the fitted rows."""
     before, after = Scored.of(held_out), Scored.of(held_out.with_probabilities(probs))
     measured = resample([before, after], Options(resamples=500))
-    errors = max((1 - each.forecasts.correct).sum() for each in (before, after))
     known = all_labels[~np.isnan(all_labels)].astype(np.int64)
+    errors = max(count_errors(before), count_errors(after))
     return Trial(
         rows=len(held_out),
         before=measured[0].metrics["nll"].value,
@@ -134,25 +133,29 @@ def trial_of(held_out: Rows, probs: Floats, all_labels: Indices) -> Trial:
     )
 
 
-def _check_folds(data: Rows) -> None:
-    if len(data) < FOLDS:
-        raise InputError(f"There are {len(data)} rows, and {FOLDS} folds need at least as many.")
+def _out_of_fold(
+    method: str,
+    settings: Mapping[str, Any],
+    data: Rows,
+    seed: int,
+    folds: Sequence[NDArray[np.bool_]],
+    test: Rows | None = None,
+) -> tuple[Rows, float]:
+    """Return calibrated rows that no fit has seen, and the median seconds that one fit takes.
 
+    These are the `test` rows or, without those, the rows that `folds` hold out, in their own order.
+    """
+    seconds = []
 
-def _try_method(method: str, data: Rows, test: Rows | None, seed: int) -> tuple[_Outcome, Rows]:
-    settings, seconds = METHODS[method].traits.trial_settings(len(data)), []
-
-    def fit_and_predict(rows: Rows, others: Rows) -> Rows:
+    def predict(fitted_on: Rows, others: Rows) -> Rows:
         start = time.perf_counter()
-        fitted = fit_model(method, rows, seed, settings)
+        model = fit_model(method, fitted_on, seed, settings)
         seconds.append(time.perf_counter() - start)
-        return fitted.calibrate(others)
+        return model.calibrate(others)
 
     if test is not None:
-        result = fit_and_predict(data, test)
-    else:
-        folds, probs = fold_numbers(data.labels, seed), np.empty_like(data.scores)
-        for held_out in (folds == fold for fold in range(FOLDS)):
-            probs[held_out] = fit_and_predict(data.take(~held_out), data.take(held_out)).scores
-        result = data.with_probabilities(probs)
-    return _Outcome(method, settings, float(np.median(seconds)), Scored.of(result)), result
+        return predict(data, test), seconds[0]
+    probs = np.empty_like(data.scores)
+    for held_out in folds:
+        probs[held_out] = predict(data.take(~held_out), data.take(held_out)).scores
+    return data.with_probabilities(probs).take(np.any(folds, axis=0)), float(np.median(seconds))

@@ -1,4 +1,4 @@
-"""Fitting a grid. What is in the cache is not fitted again."""
+"""Fitting the candidates of a study, in parallel. A fit that is already cached is not repeated."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from copy import copy
@@ -8,19 +8,21 @@ from pathlib import Path
 
 import numpy as np
 
-from calibayes.calibrators.base import Calibrator
-from calibayes.calibrators.many import fit_cost, fit_many, groups_of
+from calibayes.calibrators.base import Calibrator, fit_group
+from calibayes.calibrators.many import fit_cost, groups_of
 from calibayes.calibrators.methods import new_calibrator
 from calibayes.data.rows import Rows
+from calibayes.errors import warn
 from calibayes.execution.progress import log
 from calibayes.execution.runner import Runner, Task
+from calibayes.model.input import Input
 from calibayes.storage.cache import Cache, CacheEntry
 from calibayes.storage.hashing import content_hash
 from calibayes.study.candidate import Candidate, FitOn
 from calibayes.study.procedures import Splits
 from calibayes.study.records import Curves, Record
 
-REFITTED = "all_rows"  # the folder, among the fits, of one that has no holdout
+REFITTED = "all_rows"  # the subfolder for a calibrator that was fitted on all validation rows
 
 _CURVE_POINTS = 100
 
@@ -28,7 +30,10 @@ _CURVE_POINTS = 100
 def fit_candidates(
     candidates: Sequence[Candidate], splits: Splits, runner: Runner, cache: Cache
 ) -> list[tuple[Record, Path]]:
-    """Each one's record, and its file in the cache. One that diverged has a failure and no file."""
+    """Fit each candidate, and return its record with the path of its model in the cache.
+
+    If a fit diverged, its record has a `failure`, and its model file does not exist.
+    """
     rows = {fit_on: splits.for_fitting(fit_on) for fit_on in {each.fit_on for each in candidates}}
     hashes = {fit_on: content_hash(data.content()) for fit_on, data in rows.items()}
     entries = [
@@ -54,7 +59,10 @@ def fit_candidates(
 
 
 def refit(record: Record, splits: Splits, runner: Runner, cache: Cache) -> Path | None:
-    """The file of a fit on all validation rows. None if it takes other rows, or diverged."""
+    """Fit a record's candidate on the whole validation split, and return the model's file.
+
+    The result is None if the candidate is fitted on the train split, or if the fit diverged.
+    """
     if not record.candidate or record.candidate.fit_on != "validation":
         return None
     whole = replace(splits, holds_out=False)
@@ -68,7 +76,10 @@ def _tasks(
     seed: int,
     runner: Runner,
 ) -> Iterator[Task[list[CacheEntry]]]:
-    """The groups do not depend on the workers, whose number would then show in the rounding."""
+    """Yield one task for each group of calibrators that can be trained together.
+
+    The groups do not depend on the number of workers, because grouping affects rounding.
+    """
     for fit_on, data in sorted(rows.items()):
         own = {entry: each for entry, each in missing.items() if each.fit_on == fit_on}
         entries, size = list(own), (len(data), len(data.classes))
@@ -88,17 +99,19 @@ def _tasks(
 
 
 def _copy_group(fit_on: FitOn, members: Sequence[Calibrator]) -> tuple[FitOn, list[Calibrator]]:
-    """So that a task does not keep its fitted weights alive."""
+    """Copy a task's unfitted calibrators, so that the task keeps no fitted weights in memory."""
     return fit_on, list(map(copy, members))
 
 
 def _fit(rows: Mapping[FitOn, Rows], group: tuple[FitOn, list[Calibrator]]) -> list[Calibrator]:
-    data = rows[group[0]]
-    return fit_many(group[1], data.scores, data.label_names, memory_mb=1e12)  # it is one group
+    fit_on, calibrators = group
+    for failure in fit_group(calibrators, rows[fit_on], Input.of(rows[fit_on])):
+        warn(str(failure), RuntimeWarning)
+    return calibrators
 
 
 def _history(calibrator: Calibrator) -> Curves:
-    """The training curves, thinned. The calibrator's own file keeps every epoch."""
+    """Return a calibrator's training curves at up to 100 epochs. Its own file keeps all epochs."""
     history = getattr(calibrator, "history_", None)
     if history is None:
         return {}

@@ -1,18 +1,20 @@
-"""From the `fit` block of params.yaml to candidates. A setting that is a list makes a grid."""
+"""Expanding the `fit` block of params.yaml into candidates. A list of values makes a grid."""
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from functools import cache
 from itertools import product
 from typing import Any, NamedTuple, get_origin
 
 from pydantic import create_model
 
-from calibayes.calibrators.methods import METHODS
-from calibayes.errors import InputError, quote, shorten, suggest
+from calibayes.calibrators.methods import METHODS, new_calibrator
+from calibayes.data.rows import Rows
+from calibayes.data.tasks import Task
+from calibayes.errors import InputError, explaining, quote, shorten, suggest
 from calibayes.settings import SampleCount, Seed, Settings, schema_of, validate
 from calibayes.study.candidate import (
-    MOST_DATASETS,
+    MAX_DATASETS,
     SELECTED,
     UNCALIBRATED,
     Candidate,
@@ -20,14 +22,14 @@ from calibayes.study.candidate import (
     format_setting,
 )
 
-MOST_CANDIDATES = 10_000  # in all grids together; the thesis has about 700
+MAX_CANDIDATES = 10_000  # the limit for all grids together
 
-# The data and the top-level keys decide these.
+# These calibrator arguments come from the data or from the top-level keys of params.yaml.
 _NOT_IN_PARAMS = ("scores", "classes", "random_state", "device")
 
 
 class Grid(NamedTuple):
-    """A block of `fit`. Its size is known before any of its candidates is made."""
+    """One entry of the `fit` block, with the list of values for each of its settings."""
 
     name: str
     method: str
@@ -36,13 +38,14 @@ class Grid(NamedTuple):
 
     @property
     def size(self) -> int:
+        """The number of candidates in the grid, which is known without creating them."""
         return math.prod(map(len, self.axes.values()))
 
 
 def read_grid(grid: str, block: object, where: str) -> Grid:
-    """`where` is the block's key."""
+    """Validate one entry of the `fit` block. `where` is the entry's key, for error messages."""
     if grid.lower() in (UNCALIBRATED, SELECTED):
-        raise InputError(f"{where}: that name is taken by a row that every run has. Remove it.")
+        raise InputError(f"{where}: that name is taken by a built-in row of results. Rename it.")
     if not isinstance(block, Mapping | None):
         raise InputError(
             f"{where}: must be a block of `key: value` lines or {{}}, not {quote(block)}."
@@ -58,22 +61,23 @@ def read_grid(grid: str, block: object, where: str) -> Grid:
         )
 
     axes = {key: _axis(_schema(method), key, value, where) for key, value in given.items()}
-    # One point first, so that an unknown key is not copied into thousands.
+    # Validating one point first reports an unknown key before a large grid is expanded.
     validate(_schema(method), {key: values[0] for key, values in axes.items()}, where)
     return Grid(grid, method, axes, datasets)
 
 
 def check_size(grids: Collection[Grid]) -> None:
-    if (total := sum(grid.size for grid in grids)) > MOST_CANDIDATES:
+    """Raise InputError if the grids together have too many candidates."""
+    if (total := sum(grid.size for grid in grids)) > MAX_CANDIDATES:
         largest = max(grids, key=lambda grid: grid.size)
         raise InputError(
             f"fit: the grids have {total:,} candidates in all, and the limit is "
-            f"{MOST_CANDIDATES:,}. The largest is fit.{largest.name}, with {largest.size:,}."
+            f"{MAX_CANDIDATES:,}. The largest is fit.{largest.name}, with {largest.size:,}."
         )
 
 
 def expand(grid: str, block: object, where: str) -> list[Candidate]:
-    """Every combination of the block's lists, validated."""
+    """Return a validated candidate for every combination of the values in one entry of `fit`."""
     _, method, axes, datasets = read_grid(grid, block, where)
     schema = _schema(method)
     points = [dict(zip(axes, values, strict=True)) for values in product(*axes.values())]
@@ -86,7 +90,7 @@ def expand(grid: str, block: object, where: str) -> list[Candidate]:
         has_k = METHODS[method].traits.selects_samples
         selects_k = has_k and point["samples"] is None
         own = ("method", "fit_on", "seed", *(["samples"] if selects_k else []))
-        candidates[name] = Candidate(  # by name, so that a repeated value counts once
+        candidates[name] = Candidate(  # Keyed by name, so a repeated value counts once.
             name=name,
             grid=grid,
             method=method,
@@ -100,13 +104,53 @@ def expand(grid: str, block: object, where: str) -> list[Candidate]:
     return list(candidates.values())
 
 
+def candidates_for(
+    candidates: Sequence[Candidate], dataset: str, has_train: bool, like: Rows | None = None
+) -> list[Candidate]:
+    """Return the candidates that are meant for a data set and can be fitted on it.
+
+    `like` holds any rows of the data set. If they are multi-label, methods that need one class per
+    row are skipped, and a setting that has no meaning for multi-label rows raises InputError.
+    """
+    candidates = [each for each in candidates if dataset in (each.datasets or [dataset])]
+    if not candidates:
+        raise InputError("No entry of `fit` lists this data set under `datasets`.")
+    if like and not like.task.is_exclusive:
+        candidates = [_for_task(x, like) for x in candidates if supports(x.method, like.task)]
+        if not candidates:
+            raise InputError("No method in `fit` supports multi-label rows. Add `anchored: {}`.")
+    kept = [each for each in candidates if has_train or each.fit_on == "validation"]
+    if lost := sorted({each.grid for each in candidates} - {each.grid for each in kept}):
+        raise InputError(
+            f"fit.{lost[0]}.fit_on: the value is 'train', but the data set has no train split. "
+            "Add a train split, or choose 'validation'."
+        )
+    return kept
+
+
+def supports(method: str, task: Task) -> bool:
+    """Return whether a method can be fitted on rows of a task.
+
+    A method that trains with torch is too slow to fit once for each label of multi-label rows.
+    """
+    return task.is_exclusive or not METHODS[method].traits.fits_with_torch
+
+
+def _for_task(candidate: Candidate, like: Rows) -> Candidate:
+    """Return the candidate with only the settings that its method has for the rows' task."""
+    with explaining(f"fit.{candidate.grid}", InputError):
+        known = new_calibrator(candidate.method, like, 0, candidate.settings).get_params()
+    settings = {key: value for key, value in candidate.settings.items() if key in known}
+    return candidate.model_copy(update={"settings": settings})
+
+
 @cache
 def _schema(method: str) -> type[Settings]:
     own = schema_of(METHODS[method]).model_fields
     fields: dict[str, Any] = {
         name: (field.annotation, field) for name, field in own.items() if name not in _NOT_IN_PARAMS
     }
-    if METHODS[method].traits.selects_samples:  # here its default is not a number, but K*
+    if METHODS[method].traits.selects_samples:  # In a study, the default is to choose `samples`.
         fields["samples"] = (SampleCount | None, None)
     if "random_state" in own:
         fields["seed"] = (Seed | None, None)
@@ -120,8 +164,8 @@ def _datasets(given: object, where: str) -> list[str] | None:
         return None
     if not (names := given if isinstance(given, list) else [given]):
         raise InputError(f"{where}.datasets: the list is empty. Name one, or remove the key.")
-    if len(names) > MOST_DATASETS:
-        raise InputError(f"{where}.datasets: has {len(names):,}. The limit is {MOST_DATASETS:,}.")
+    if len(names) > MAX_DATASETS:
+        raise InputError(f"{where}.datasets: has {len(names):,}. The limit is {MAX_DATASETS:,}.")
     return [shorten(str(name)) for name in names]
 
 

@@ -1,110 +1,137 @@
-"""What is known of each candidate. fit, select_k and evaluate each add to it."""
+"""The results of a study, which the stages `fit`, `select_k` and `evaluate` fill in one by one."""
 
 from pydantic import BaseModel
 
 from calibayes.metrics.bootstrap import ERRORS_TO_RANK, Interval
 from calibayes.metrics.effect import Effect
-from calibayes.metrics.groups import Groups
+from calibayes.metrics.groups import BINS, Groups
+from calibayes.metrics.rows import Scored
 from calibayes.storage.json_file import JsonFile
 from calibayes.study.candidate import SELECTED, UNCALIBRATED, Candidate
 
-_MOST_SHOWN = 40
+_MAX_SHOWN = 40
 
-Measures = dict[str, float]  # accuracy, ece, mce, nll and brier; on test rows also ece_floor
-Curves = dict[str, list[float]]  # columns of equal length
+Measures = dict[str, float]  # metrics by name, such as accuracy, ece, mce, nll and brier
+Curves = dict[str, list[float]]  # named columns of equal length
+
+
+def measures(scored: Scored) -> Measures:
+    """Return a study's five metrics. For multi-label rows, each one is over all known labels."""
+    shares, gaps = scored.calibration.gaps(BINS)
+    calibration = {"ece": float(shares @ gaps), "mce": float(gaps.max())}
+    losses = {name: float(each.mean()) for name, each in scored.losses.items()}
+    return {"accuracy": float(scored.forecasts.correct.mean()), **calibration, **losses}
+
+
+def count_errors(scored: Scored) -> int:
+    """Return the number of wrong predictions. For multi-label rows, each known label counts."""
+    return int((1 - scored.forecasts.correct).sum())
 
 
 class Record(BaseModel):
-    """One row of the results. The uncalibrated model has one too, without a candidate."""
+    """One row of the results table. The uncalibrated model's record has no candidate."""
 
     candidate: Candidate | None = None
     failure: str | None = None
     fit_rows: int | None = None
-    history: Curves = {}  # epoch, nll, divergence
-    k: int | None = None  # K*, or the K that params.yaml fixes
-    selection: Curves = {}  # samples, ece, nll
+    history: Curves = {}  # the training curves: epoch, nll and divergence
+    k: int | None = None  # the number of weight samples, as chosen (K*) or as set in params.yaml
+    selection: Curves = {}  # the ECE and the NLL for each number of samples that was tried
     holdout: Measures = {}
-    behind: Interval | None = None  # its holdout NLL minus the selected calibrator's
-    test: Measures = {}  # at k
+    errors: int = 0  # the number of wrong predictions on the holdout
+    behind: Interval | None = None  # this record's holdout NLL minus the selected record's
+    test: Measures = {}  # measured with `k` weight samples
     test_large_k: Measures = {}
     reliability: Groups | None = None
 
     def add(self, **fields: object) -> None:
+        """Validate the given fields, and set them on the record."""
         checked = Record.model_validate(fields)
         for name in fields:
             setattr(self, name, getattr(checked, name))
 
     @property
     def name(self) -> str:
+        """The name of the candidate, or "uncalibrated"."""
         return self.candidate.name if self.candidate else UNCALIBRATED
 
     @property
     def grid(self) -> str:
+        """The name of the grid that the candidate belongs to, or "uncalibrated"."""
         return self.candidate.grid if self.candidate else UNCALIBRATED
 
     @property
     def selects_samples(self) -> bool:
-        """Whether it averages K draws, as the networks of the thesis's study do."""
-        return bool(
-            self.candidate and (self.candidate.selects_k or self.candidate.fixes_k or self.k)
-        )
+        """Whether the calibrator averages K weight samples, as a decoupled network does."""
+        return bool(self.candidate and (self.candidate.selects_k or self.candidate.fixes_k))
+
+    @property
+    def file_name(self) -> str:
+        """The name of the model's file. The uncalibrated model has a file only with decisions."""
+        return f"{self.name.replace(' ', '_')}.safetensors"
 
     @property
     def method(self) -> str:
+        """The name of the calibration method, or "uncalibrated"."""
         return self.candidate.method if self.candidate else UNCALIBRATED
 
 
 class Choice(BaseModel):
-    """The selected record, and why. Under the thesis's rule there is no favourite."""
+    """The name of the selected record, and how the record was selected and refitted.
+
+    `favourite` names the default choice that the other calibrators had to beat. It is None under
+    the rule "lowest", which simply takes the lowest holdout NLL.
+    """
 
     winner: str
     favourite: str | None = None
-    errors: int = 0  # the favourite's, on the holdout
-    refit_rows: int = 0  # of validation, if the winner was fitted again: all but the next
-    threshold_rows: int = 0  # that were kept for the thresholds of its decisions
+    refit_rows: int = 0  # the validation rows that the winner was refitted on, if it was refitted
+    threshold_rows: int = 0  # the validation rows that were reserved for decision thresholds
 
 
 class Results(JsonFile):
-    """The records of one data set, the uncalibrated model's first."""
+    """The records of one data set. The uncalibrated model's record comes first."""
 
     records: list[Record]
     choice: Choice | None = None
     holdout_rows: int = 0
     test_rows: int = 0
     large_k: int = 0
-    effect: Effect | None = None  # of the selected calibrator, on test rows
+    effect: Effect | None = None  # the evaluation of the selected calibrator on the test rows
 
     @property
     def succeeded(self) -> list[Record]:
+        """The records whose fit did not fail, including the uncalibrated model's record."""
         return [record for record in self.records if record.failure is None]
 
     @property
     def selected(self) -> Record:
-        if self.choice is None:  # the outputs of a frozen stage may be of a release without it
+        """The selected record or, if no choice is stored, the one with the lowest holdout NLL."""
+        if self.choice is None:
             return min(self.succeeded, key=lambda record: record.holdout["nll"])
         return next(record for record in self.records if record.name == self.choice.winner)
 
     @property
     def shown(self) -> list[Record]:
-        """All, or of a large study only the best of each grid."""
-        if len(self.records) <= _MOST_SHOWN:
+        """The records to display: all of them or, in a large study, the best of each grid."""
+        if len(self.records) <= _MAX_SHOWN:
             return self.records
         leaders = self.leaders()
         return [record for record in self.records if record is leaders.get(record.grid)]
 
     @property
-    def holdout_errors(self) -> int:
-        return round(self.holdout_rows * (1 - self.selected.holdout["accuracy"]))
-
-    @property
     def within_noise(self) -> list[Record]:
-        """The others that the holdout cannot tell from the selected one."""
-        selected, too_few = self.selected, self.holdout_errors < ERRORS_TO_RANK
+        """The records that are not significantly worse than the selected one on the holdout."""
+        selected, too_few = self.selected, self.selected.errors < ERRORS_TO_RANK
         others = (record for record in self.succeeded if record is not selected)
         return [each for each in others if too_few or not each.behind or each.behind.low <= 0]
 
     def leaders(self) -> dict[str, Record]:
-        """The selected one, and each other grid's lowest holdout NLL. ECE rewards a collapse."""
+        """Return the best record of each grid, and the selected record under the key "selected".
+
+        Records are compared by holdout NLL, because the ECE favours a model that predicts the same
+        probabilities for every row. The selected record always represents its own grid.
+        """
         leaders = {SELECTED: self.selected, self.selected.grid: self.selected}
         for record in sorted(self.succeeded, key=lambda record: record.holdout["nll"]):
             leaders.setdefault(record.grid, record)

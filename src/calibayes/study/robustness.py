@@ -1,7 +1,4 @@
-"""How calibrators and ensembles fare on corrupted and on unfamiliar inputs."""
-
-from pathlib import Path
-from typing import Self
+"""The stored results of calibrators and ensembles on shifted data and on unfamiliar images."""
 
 import pandas as pd
 from pydantic import BaseModel, Field
@@ -9,35 +6,36 @@ from pydantic import BaseModel, Field
 from calibayes.storage.json_file import JsonFile
 from calibayes.study.records import Curves, Measures
 
-SINGLE = "single member"  # an ensemble's first, uncalibrated
-AWARE = "selected, shift-aware"  # no grid has such a name
-ESTIMATE = ("estimate", "estimate_low", "estimate_high")  # of the accuracy, among its measures
+SINGLE = "single member"  # the name of an ensemble's first member, uncalibrated
+AWARE = "selected, shift-aware"  # the name of `ShiftAware`, which no grid's name can equal
+ESTIMATE = ("estimate", "estimate_low", "estimate_high")  # `ShiftAware`'s estimate of the accuracy
 MEASURES = ("accuracy", "ece", "nll", "brier")
 
 
 class Unfamiliar(BaseModel):
-    """Inputs of no known class, against the clean test rows."""
+    """A model's uncertainty on images of no known class, compared with the clean test images."""
 
-    auroc: float  # of the entropy, as a score for "unknown"
-    known_entropy: float  # the mean, in nats
+    auroc: float  # how well the entropy separates unfamiliar from known images
+    known_entropy: float  # the mean entropy on known images, in nats
     unknown_entropy: float
-    histogram: Curves  # entropy (each bin's upper edge), and the shares known and unknown
-    mixed: Curves  # threshold, coverage and accuracy on an even mix, where unknown rows are errors
+    histogram: Curves  # each entropy bin's upper edge, and its share of known and unknown images
+    mixed: Curves  # accuracy by confidence threshold, counting an equal unfamiliar half as errors
 
 
 class Robustness(BaseModel):
-    """One calibrator's figures."""
+    """One model's measures on every shifted test set."""
 
-    networks: int  # forward passes for each image
-    corrupted: dict[str, dict[int, Measures]]  # by corruption and severity
+    networks: int  # the number of forward passes for each image
+    corrupted: dict[str, dict[int, Measures]]  # the measures by corruption and severity
     unfamiliar: Unfamiliar | None = None
 
     def by_severity(self) -> Curves:
-        """Each measure's mean over the corruptions, from severity 0."""
+        """Return each measure's mean over the corruptions, for each severity from 0 (clean)."""
         means = self.frame().groupby("severity")[list(MEASURES)].mean().reset_index()
         return {name: means[name].tolist() for name in means}
 
     def frame(self) -> pd.DataFrame:
+        """Return the measures as a data frame with one row per corruption and severity."""
         return pd.DataFrame(
             {"corruption": name, "severity": severity, **measures}
             for name, levels in self.corrupted.items()
@@ -46,16 +44,11 @@ class Robustness(BaseModel):
 
 
 class RobustnessResults(JsonFile):
-    """Whatever does not apply to a data set is empty."""
+    """The results of the `shift` stage. Fields that do not apply to a data set are empty."""
 
     rows: int = 0
     unfamiliar_rows: int = 0
-    are_files: bool = False  # the shifts are a user's files, each at severity 1
+    are_files: bool = False  # whether the shifts are the user's files, each at severity 1
     subjects: dict[str, Robustness] = Field(default_factory=dict)
-    #: Members, error, nll, brier and, of many classes, top5_error.
+    #: The error, NLL, Brier score and any top-5 error for each number of ensemble members.
     by_members: Curves = Field(default_factory=dict)
-
-    @classmethod
-    def load(cls, folder: Path | None) -> Self:
-        """A project whose dvc.yaml lacks the stage `shift` has no such folder."""
-        return super().load(folder) if folder and folder.is_dir() else cls()

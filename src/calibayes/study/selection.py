@@ -1,4 +1,8 @@
-"""Which calibrator wins. A holdout is small, so the lowest NLL on it is often luck."""
+"""Selecting a study's best calibrator.
+
+The holdout is small, so the lowest NLL on it is often due to chance. A trusted default therefore
+wins unless another calibrator is significantly better.
+"""
 
 from collections.abc import Sequence
 from typing import Literal, TypeAlias
@@ -13,12 +17,16 @@ from calibayes.study.records import Choice, Record
 
 Rule: TypeAlias = Literal["recommended", "lowest"]
 
-_ERROR_RATE = 0.05  # for all rivals together
-_TRUSTED = ("anchored", "temperature")  # in this order
+_ERROR_RATE = 0.05  # the chance that any rival beats a perfectly calibrated favourite
+_TRUSTED = ("anchored", "temperature")  # the default methods, in order of preference
 
 
 def favourite_of(records: Sequence[Record]) -> Record:
-    """What wins unless it is beaten: a trusted method at its plainest, or else the first record."""
+    """Return the record that is selected unless another record is significantly better.
+
+    This is the anchored network, or else temperature scaling, with the settings closest to the
+    defaults. Without either method it is the first record, the uncalibrated model.
+    """
     for method in _TRUSTED:
         fitted = [(each, each.candidate) for each in records if each.method == method]
         defaults = METHODS[method]().get_params()
@@ -33,25 +41,26 @@ def favourite_of(records: Sequence[Record]) -> Record:
 
 
 def choose(records: Sequence[Record], losses: Sequence[Floats], rule: Rule) -> Choice:
-    """`losses` has each record's NLL on each row of the holdout."""
+    """Select a record by the given rule. `losses` holds each record's NLL on each holdout row."""
     by_name = {record.name: each for record, each in zip(records, losses, strict=True)}
     ranked = sorted(by_name, key=lambda name: by_name[name].mean())
     if rule == "lowest":
         return Choice(winner=ranked[0])
     favourite = favourite_of(records)
     own, rivals = by_name[favourite.name], len(records) - 1
-    errors = round(len(own) * (1 - favourite.holdout["accuracy"]))
-    better = (name for name in ranked if is_beyond_noise(own - by_name[name], rivals))
-    winner = next(better, favourite.name) if errors >= ERRORS_TO_RANK else favourite.name
-    return Choice(winner=winner, favourite=favourite.name, errors=errors)
+    better = (name for name in ranked if is_significant(own - by_name[name], rivals))
+    winner = next(better, favourite.name) if favourite.errors >= ERRORS_TO_RANK else favourite.name
+    return Choice(winner=winner, favourite=favourite.name)
 
 
-def is_beyond_noise(gains: Floats, rivals: int) -> bool:
-    """Whether a rival's gain in NLL, row by row, passes two tests at Bonferroni's level.
+def is_significant(gains: Floats, rivals: int) -> bool:
+    """Return whether a rival's per-row gains in NLL over the favourite are significant.
 
-    A bold rival gains a little on most rows and loses much on a few. If the holdout lacks those,
-    the t-test is fooled. The likelihood ratio is not: where the favourite's probabilities are true,
-    it exceeds 1 / level with a chance of at most that level.
+    The gains must pass a t-test and a likelihood-ratio test, both with Bonferroni's correction for
+    the number of rivals. An overconfident rival gains a little on most rows and loses a lot on a
+    few, which misleads the t-test if the holdout lacks those few rows. The likelihood ratio is not
+    misled: if the favourite's probabilities are true, the ratio exceeds 1 / level with a
+    probability of at most that level.
     """
     level, rows = _ERROR_RATE / max(rivals, 1), len(gains)
     if gains.sum() <= -np.log(level):

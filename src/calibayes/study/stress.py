@@ -1,108 +1,145 @@
-"""Measuring calibrators and ensembles on corrupted and on unfamiliar inputs."""
+"""Measuring calibrators and ensembles on shifted data and on unfamiliar images."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.special import entr, softmax
+from scipy.special import entr
 from sklearn.metrics import roc_auc_score
 
-from calibayes import metrics
+from calibayes.adapt.response import Finding, Response
+from calibayes.adapt.training import summarise_sets
 from calibayes.calibrators.base import Calibrator
-from calibayes.data.arrays import Floats, Indices
+from calibayes.data.arrays import Floats
 from calibayes.data.rows import Rows
 from calibayes.ensembles.pooling import pooled
 from calibayes.execution.progress import Progress
 from calibayes.metrics.bins import Forecasts, top_class
+from calibayes.metrics.rows import Scored
 from calibayes.metrics.selective import curve_of
+from calibayes.model.model import Model
 from calibayes.storage.splits import CLEAN, read_arrays
-from calibayes.study.left_out import LeftOut
-from calibayes.study.records import Curves, Measures, Results
-from calibayes.study.robustness import (
-    AWARE,
-    ESTIMATE,
-    SINGLE,
-    Robustness,
-    RobustnessResults,
-    Unfamiliar,
-)
-from calibayes.study.scoring import measures, predict_quickly, stored_calibrator
+from calibayes.study import robustness
+from calibayes.study.records import Curves, Measures, Results, measures
+from calibayes.study.robustness import Robustness, RobustnessResults, Unfamiliar
+from calibayes.study.scoring import calibrated, stored_calibrator
 
 _ENTROPY_BINS = 20
 _THRESHOLDS = np.arange(20) / 20
 
 
-class Ordeal(NamedTuple):
-    """Scores to measure on. Each has (M, n, C) members' logits, and (n,) labels."""
+class ShiftedSets(NamedTuple):
+    """The shifted test sets that calibrators are measured on, and any unfamiliar images."""
 
-    shifts: dict[str, dict[int, tuple[Floats, Indices]]]  # by kind and severity, CLEAN first
-    unfamiliar: Floats | None = None
-    are_files: bool = False
+    #: The members' (M, n, C) logits and the labelled rows, by kind of shift and by severity. The
+    #: clean test rows come first.
+    shifts: dict[str, dict[int, tuple[Floats, Rows]]]
+    unfamiliar: Floats | None = None  # the members' logits for images of no known class
+    are_files: bool = False  # whether the sets are the user's files, and not corrupted images
+
+    @classmethod
+    def of_images(cls, test: Rows, corrupted: Path) -> "ShiftedSets":
+        """Read the scores of corrupted test images from the folder of the `corrupt` stage."""
+        if not (clean := read_arrays(corrupted / f"{CLEAN}.npz")):
+            return cls({})
+        rows = test.take(clean["rows"])
+        shifts = {CLEAN: {0: (clean["members"], rows)}}
+        for name in clean["corruptions"].tolist():
+            levels = read_arrays(corrupted / f"{name}.npz").items()
+            shifts[name] = {int(severity): (logits, rows) for severity, logits in levels}
+        return cls(shifts, read_arrays(corrupted / "unfamiliar.npz").get("members"))
+
+    @classmethod
+    def of_files(cls, test: Rows, files: Sequence[tuple[str, Rows]]) -> "ShiftedSets":
+        """Use the rows of each of the user's shifted files as one kind of shift, at severity 1."""
+        shifts = {name: {1: (rows.logits[None], rows)} for name, rows in files}
+        return cls({CLEAN: {0: (test.logits[None], test)}} | shifts, are_files=True)
 
 
-def ordeal_of_images(test: Rows, corrupted: Path) -> Ordeal:
-    """From the files that the stage `corrupt` wrote."""
-    if not (clean := read_arrays(corrupted / f"{CLEAN}.npz")):
-        return Ordeal({})
-    labels = test.labels[clean["rows"]]
-    shifts = {CLEAN: {0: (clean["members"], labels)}}
-    for name in clean["corruptions"].tolist():
-        levels = read_arrays(corrupted / f"{name}.npz").items()
-        shifts[name] = {int(severity): (logits, labels) for severity, logits in levels}
-    return Ordeal(shifts, read_arrays(corrupted / "unfamiliar.npz").get("members"))
+class LeftOut:
+    """`ShiftAware` fits that each leave out one kind of shift, so that it can be tested fairly."""
 
+    def __init__(self, model: Model, clean: Rows, shifted: Sequence[tuple[str, Rows]]) -> None:
+        self._model, self.kinds = model, [kind for kind, _ in shifted]
+        self._clean, self._batches = summarise_sets(model, clean, [x for _, x in shifted])
+        self._responses: dict[str | None, Response] = {}
 
-def ordeal_of_files(test: Rows, files: Sequence[tuple[str, Rows]]) -> Ordeal:
-    shifts = {name: {1: (data.logits[None], data.labels)} for name, data in files}
-    return Ordeal({CLEAN: {0: (test.logits[None], test.labels)}} | shifts, are_files=True)
+    def fitted_on_all(self) -> Model:
+        """Return the model with an adapter that was fitted on every kind of shift."""
+        return replace(self._model, adapter=self._without(None))
+
+    def adapt(self, kind: str, logits: Floats) -> tuple[Model, Finding]:
+        """Adapt the model to a batch, with an adapter that was not fitted on this kind of shift."""
+        return self._without(kind if kind in self.kinds else None).adapt(self._model, logits)
+
+    def _without(self, kind: str | None) -> Response:
+        if kind not in self._responses:
+            pairs = zip(self.kinds, self._batches, strict=True)
+            batches = [batch for name, some in pairs if name != kind for batch in some]
+            self._responses[kind] = Response.of(self._clean, batches)
+        return self._responses[kind]
 
 
 def measure_robustness(
-    ordeal: Ordeal, calibrators: Path, device: str, aware: LeftOut | None
+    sets: ShiftedSets, calibrators: Path, device: str, aware: LeftOut | None
 ) -> RobustnessResults:
-    if not ordeal.shifts:
+    """Measure the calibrators in a folder, one ensemble member, and `ShiftAware` on every set."""
+    if not sets.shifts:
         return RobustnessResults()
-    size, rows, _ = ordeal.shifts[CLEAN][0][0].shape
-    found = RobustnessResults(rows=rows, are_files=ordeal.are_files)
-    found.unfamiliar_rows = 0 if ordeal.unfamiliar is None else ordeal.unfamiliar.shape[1]
+    size, rows, _ = sets.shifts[CLEAN][0][0].shape
+    found = RobustnessResults(rows=rows, are_files=sets.are_files)
+    found.unfamiliar_rows = 0 if sets.unfamiliar is None else sets.unfamiliar.shape[1]
     records = [each for each in Results.load(calibrators).shown if not each.failure]
     models = [(record.name, size, record) for record in records]
     if size > 1:
-        models.insert(0, (SINGLE, 1, records[0]))
+        models.insert(0, (robustness.SINGLE, 1, records[0]))
     progress = Progress("Calibrator", len(models))
     for name, networks, record in models:
         predict = partial(_predict, stored_calibrator(record, calibrators, device))
-        found.subjects[name] = _measure(ordeal, networks, predict)
+        found.subjects[name] = _measure(sets, networks, predict)
         progress.update(len(found.subjects))
-    if aware and len(set(aware.kinds)) > 1:  # or there is nothing to fit on, once one is left out
-        found.subjects[AWARE] = _measure(ordeal, size, partial(_predict_aware, aware))
+    if aware and len(set(aware.kinds)) > 1:  # Leaving out the only kind would leave nothing to fit.
+        found.subjects[robustness.AWARE] = _measure(sets, size, partial(_predict_aware, aware))
     return found
 
 
 def _measure(
-    ordeal: Ordeal, networks: int, predict: Callable[[str, Floats], tuple[Floats, Measures]]
+    sets: ShiftedSets, networks: int, predict: Callable[[str, Rows], tuple[Rows, Measures]]
 ) -> Robustness:
-    def answer(kind: str, members: Floats) -> tuple[Floats, Measures]:
-        logits = members[:networks].astype(np.float64)
-        return predict(kind, pooled(logits, "logits") if networks > 1 else logits[0])
+    """Measure one model, applied to the pooled logits of the first `networks` members."""
 
-    found = Robustness(networks=networks, corrupted={kind: {} for kind in ordeal.shifts})
-    for kind, levels in ordeal.shifts.items():
-        for severity, (members, labels) in levels.items():
-            probs, more = answer(kind, members)
-            more["confidence"] = float(probs.max(axis=1).mean())
-            found.corrupted[kind][severity] = measures(probs, labels) | more
-            if kind == CLEAN and ordeal.unfamiliar is not None:
-                known = Rows.checked(probs, labels, kind="probabilities")
-                found.unfamiliar = measure_unfamiliar(known, answer(CLEAN, ordeal.unfamiliar)[0])
+    def answer(kind: str, members: Floats, like: Rows) -> tuple[Rows, Measures]:
+        logits = pooled(members[:networks].astype(np.float64), "logits")
+        return predict(kind, replace(like, scores=logits, kind="logits"))
+
+    found = Robustness(networks=networks, corrupted={kind: {} for kind in sets.shifts})
+    for kind, levels in sets.shifts.items():
+        for severity, (members, labelled) in levels.items():
+            rows, estimate = answer(kind, members, labelled)
+            confidence = {"confidence": (scored := Scored.of(rows)).forecasts.confidence.mean()}
+            found.corrupted[kind][severity] = measures(scored) | estimate | confidence
+            if kind == CLEAN and sets.unfamiliar is not None:
+                # Unfamiliar images have no labels, and predicting reads only the rows' scores.
+                unknown = answer(CLEAN, sets.unfamiliar, labelled)[0].scores
+                found.unfamiliar = measure_unfamiliar(rows, unknown)
     return found
 
 
+def _predict(calibrator: Calibrator | None, _: str, rows: Rows) -> tuple[Rows, Measures]:
+    return calibrated(calibrator, rows), {}
+
+
+def _predict_aware(aware: LeftOut, kind: str, rows: Rows) -> tuple[Rows, Measures]:
+    adapted, found = aware.adapt(kind, rows.logits)
+    return adapted.calibrate(rows), dict(zip(robustness.ESTIMATE, found.accuracy, strict=True))
+
+
 def measure_unfamiliar(known: Rows, unknown: Floats) -> Unfamiliar:
-    """From labelled probabilities, and (m, C) others."""
+    """Compare the probabilities of labelled rows with the (m, C) probabilities of unknown ones."""
     entropies = [entr(probs).sum(axis=1) for probs in (known.scores, unknown)]
     edges = np.linspace(0, np.log(unknown.shape[1]), _ENTROPY_BINS + 1)
     shares = [np.histogram(x.clip(0, edges[-1]), edges)[0] / len(x) for x in entropies]
@@ -122,40 +159,29 @@ def measure_unfamiliar(known: Rows, unknown: Floats) -> Unfamiliar:
     )
 
 
-def _predict(calibrator: Calibrator | None, _: str, logits: Floats) -> tuple[Floats, Measures]:
-    if calibrator is None:
-        return softmax(logits, axis=1), {}
-    if calibrator.scores == "logits":
-        return predict_quickly(calibrator, logits), {}
-    return calibrator.model_.predict(logits), {}
+def against_members(members: Floats, test: Rows) -> Curves:
+    """Return the test measures of ensembles of 1 to M members, given their (M, n, C) scores.
 
-
-def _predict_aware(aware: LeftOut, kind: str, logits: Floats) -> tuple[Floats, Measures]:
-    adapted, found = aware.adapt(kind, logits)
-    estimate = dict(zip(ESTIMATE, found.accuracy, strict=True))
-    return adapted.predict(logits), estimate
-
-
-def against_members(probs: Floats, labels: Indices) -> Curves:
-    """The measures of 1 to M of the (M, n, C) members, pooled.
-
-    Each size is the mean over M ensembles, which start at each member in turn and wrap around. So
-    the curve does not hang on the luck of the first.
+    The result for each size is the mean over M ensembles, which start at each member in turn and
+    wrap around. The curve therefore does not depend on which member happens to come first.
     """
-    count, rows = len(probs), []
+    probs = [replace(test, scores=each.astype(np.float64)).probabilities for each in members]
+    count, table = len(probs), []
     for start in range(count):
         total = np.zeros_like(probs[0])
         for size in range(1, count + 1):
             total += probs[(start + size - 1) % count]
-            rows.append({"members": size, **_of_an_ensemble(total / size, labels)})
-    means = pd.DataFrame(rows).groupby("members").mean().reset_index()
+            table.append({"members": size, **_errors(test.with_probabilities(total / size))})
+    means = pd.DataFrame(table).groupby("members").mean().reset_index()
     return {name: means[name].tolist() for name in means}
 
 
-def _of_an_ensemble(probs: Floats, labels: Indices) -> Mapping[str, float]:
-    own = np.take_along_axis(probs, labels[:, None], axis=1)
-    is_earlier = np.arange(probs.shape[1]) < labels[:, None]  # a tie goes to the first class
-    rank = ((probs > own) | ((probs == own) & is_earlier)).sum(axis=1)
-    scores = {"nll": metrics.nll(probs, labels), "brier": metrics.brier(probs, labels)}
-    top5 = {"top5_error": np.mean(rank >= 5)} if probs.shape[1] > 5 else {}
-    return {"error": np.mean(rank >= 1), **top5, **scores}
+def _errors(rows: Rows) -> Measures:
+    """Return the error rate, the NLL, the Brier score and, above five classes, the top-5 error."""
+    found, top5 = measures(Scored.of(rows)), {}
+    if rows.task.is_exclusive and len(rows.classes) > 5:
+        probs, labels = rows.scores, rows.labels[:, None]
+        own = np.take_along_axis(probs, labels, axis=1)
+        wins_tie = (probs == own) & (np.arange(probs.shape[1]) < labels)  # The first class wins.
+        top5 = {"top5_error": np.mean(((probs > own) | wins_tie).sum(axis=1) >= 5)}
+    return {"error": 1 - found["accuracy"], **top5, "nll": found["nll"], "brier": found["brier"]}

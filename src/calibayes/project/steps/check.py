@@ -34,7 +34,8 @@ from calibayes.redaction import redact_settings
 from calibayes.storage.atomic import write_text
 from calibayes.storage.hashing import content_hash
 from calibayes.storage.splits import DataSummary
-from calibayes.study.procedures import Splits, candidates_for
+from calibayes.study.grid import candidates_for
+from calibayes.study.procedures import Splits
 from calibayes.vision.data.unlabelled import files_of, some_images
 from calibayes.vision.own_code import sources_of
 
@@ -124,20 +125,20 @@ def _check_data(name: str, source: DataSource, params: Params, data: Path) -> st
         log.warning(f"Warning: '{name}' has no raw files here, so its splits in {data} are used.")
         candidates_for(params.fit, name, has_train="train" in summary.rows)
         return summary.raw
-    has_train = True
+    has_train, rows = True, None
     if isinstance(source, ScoreSource):
         splits, _, _, segments = source.load(*folders())
         list(rows_by_segment(segments))
-        for kind, rows in source.load_shifted(splits, *folders()):
-            if min(len(rows), len(splits["validation"])) < MIN_ROWS:
+        for kind, shifted in source.load_shifted(splits, *folders()):
+            if min(len(shifted), len(splits["validation"])) < MIN_ROWS:
                 raise InputError(
                     f"shifted.{kind}: it and the validation file each need {MIN_ROWS} rows."
                 )
         Splits(splits.get("train"), splits["validation"], params.seed)
-        has_train = "train" in splits
+        has_train, rows = "train" in splits, splits["validation"]
         if not params.decisions.is_empty:
             _try_decisions(params, splits["validation"])
-    candidates_for(params.fit, name, has_train)
+    candidates_for(params.fit, name, has_train, rows)
     return hash_raw_files(source)
 
 

@@ -1,3 +1,5 @@
+"""The `download` stage, which reads or fetches a data set and stores its splits."""
+
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -18,23 +20,23 @@ if TYPE_CHECKING:
 
 
 def download(source: ImageSource | ScoreSource, *, seed: int, into: Path) -> None:
-    """Write a data set's splits, whether images or scores, as {train,validation,test}.npz."""
+    """Write a data set's images or scores as train.npz, validation.npz and test.npz."""
     if pulled := pulled_copy(source, seed, into):
         for file in pulled.iterdir():
             write_bytes(into / file.name, file.read_bytes())
-        log.info("The raw files are not here, so the splits stay as they were")
+        log.info("The raw files are missing, so the existing splits are kept")
         return
 
     splits: Mapping[str, Images | Rows]
     if isinstance(source, ScoreSource):
-        scores, notes, members, segments = source.load(*folders())
+        scores, notes, members, _ = source.load(*folders())
         write_members(into, members)
-        write_splits(into, splits := scores, segments)
+        write_splits(into, splits := scores)
         write_shifted(into, source.load_shifted(scores, *folders()))
         reading = Reading.of(source, *folders())
         log.info("\n".join(notes))
     else:
-        from calibayes.vision.data.preparation import prepare  # score files need no Pillow
+        from calibayes.vision.data.preparation import prepare  # This import loads Pillow.
 
         splits, reading = prepare(source, home(), seed, into), Reading()
 
@@ -47,5 +49,6 @@ def download(source: ImageSource | ScoreSource, *, seed: int, into: Path) -> Non
         reading=reading.model_dump(mode="json", exclude_defaults=True),
     )
     summary.save(into)
+    columns = "classes" if splits["test"].labels.ndim == 1 else "labels"
     sizes = ", ".join(f"{rows:,} {split}" for split, rows in summary.rows.items())
-    log.info(f"{sizes} rows of {summary.classes} classes")
+    log.info(f"{sizes} rows of {summary.classes} {columns}")

@@ -1,15 +1,20 @@
+"""The `evaluate` stage, which measures every calibrator on the test split."""
+
 import json
 from pathlib import Path
 
+from calibayes.data.class_names import usual_event
 from calibayes.decisions.checking import check_decisions
 from calibayes.execution.progress import log
 from calibayes.execution.runner import Compute
+from calibayes.loading import load_model
+from calibayes.metrics.effect import Effect
 from calibayes.project.compute import runner_and_cache
 from calibayes.report.evaluation_json import effect_as_json
 from calibayes.storage.atomic import write_text
-from calibayes.storage.splits import read_segments, read_split
+from calibayes.storage.splits import read_split
 from calibayes.study.records import Results
-from calibayes.study.scoring import Evaluation, effect_of, evaluate_records, load_selected
+from calibayes.study.scoring import Evaluation, calibrated, evaluate_records, stored_calibrator
 
 
 def evaluate(
@@ -22,21 +27,25 @@ def evaluate(
     device: str = "auto",
     compute: Compute | None = None,
 ) -> None:
-    """Score everything on the test split. Every choice has been made by now."""
+    """Measure every calibrator on the test split, and write the selected one's verdict.
+
+    The test split plays no part in any choice, because the earlier stages have made them all.
+    """
     data = read_split(test)
     results = Results.load(calibrators)
     results.test_rows, results.large_k = len(data), settings.large_k
     where = runner_and_cache("evaluate", compute, device)
     evaluate_records(results.succeeded, calibrators, data, settings, *where)
-    selected = load_selected(results, calibrators)
-    changing = selected if results.selected.candidate else None
-    results.effect = effect_of(changing, data, read_segments(test))
-    if selected and (decisions := check_decisions(selected, data)):
+    selected = stored_calibrator(results.selected, calibrators, "cpu")
+    after = calibrated(selected, data) if selected else None
+    results.effect = Effect.of(data, after, event=usual_event(data.classes, data.labels))
+    file = calibrators / results.selected.file_name
+    if file.exists() and (decisions := check_decisions(load_model(file), data)):
         results.effect.decisions = decisions
         results.selected.test |= decisions.as_measures()
     write_text(into / "verdict.json", json.dumps(effect_as_json(results.effect), indent=2) + "\n")
     results.save(into)
     log.info(f"Scored {len(results.succeeded):,} model(s) on {len(data):,} test rows")
-    # A file per grid, so that the names outlast a new beta.
+    # The files are named after grids, so DVC can compare runs whose best settings differ.
     for name, record in results.leaders().items():
         write_text(metrics / f"{name}.json", json.dumps(record.test, indent=2) + "\n")

@@ -1,3 +1,5 @@
+"""The `fit` stage, which fits every calibrator that the `fit` block of params.yaml describes."""
+
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -8,7 +10,8 @@ from calibayes.project.compute import runner_and_cache
 from calibayes.storage.atomic import write_bytes
 from calibayes.study.candidate import Candidate
 from calibayes.study.fitting import REFITTED, fit_candidates, refit
-from calibayes.study.procedures import candidates_for, read_splits
+from calibayes.study.grid import candidates_for
+from calibayes.study.procedures import read_splits
 from calibayes.study.records import Record, Results
 from calibayes.study.selection import favourite_of
 
@@ -22,23 +25,23 @@ def fit(
     device: str = "auto",
     compute: Compute | None = None,
 ) -> None:
-    """Fit and save every candidate. Some may diverge, but not all."""
+    """Fit and save every candidate. Raises DivergedError only if every fit diverged."""
     splits, dataset = read_splits(logits, seed), into.parent.name
-    kept = candidates_for(candidates, dataset, has_train=splits.train is not None)
+    kept = candidates_for(candidates, dataset, splits.train is not None, splits.validation)
     if skipped := len(candidates_for(candidates, dataset, has_train=True)) - len(kept):
-        log.info(f"There is no train split, so {skipped} calibrator(s) are left out")
+        log.info(f"Skipping {skipped} calibrator(s) that need a train split or one class per row")
 
     where = runner_and_cache("fit", compute, device)
     fits = fit_candidates(kept, splits, *where)
     if all(record.failure for record, _ in fits):
         raise DivergedError(f"No calibrator could be fitted. {fits[0][0].failure}")
-    for candidate, (record, file) in zip(kept, fits, strict=True):
+    for record, file in fits:
         if not record.failure:
-            write_bytes(into / candidate.file_name, file.read_bytes())
+            write_bytes(into / record.file_name, file.read_bytes())
     results = Results(records=[Record(), *(record for record, _ in fits)])
-    # The likely winner's last fit is made here, where torch is imported already.
+    # The likely winner is refitted on all validation rows now, while the libraries are loaded.
     favourite = favourite_of(results.succeeded)
-    if favourite.candidate and (whole := refit(favourite, splits, *where)):
-        write_bytes(into / REFITTED / favourite.candidate.file_name, whole.read_bytes())
+    if whole := refit(favourite, splits, *where):
+        write_bytes(into / REFITTED / favourite.file_name, whole.read_bytes())
     results.save(into)
     log.info(f"Fitted {len(results.succeeded) - 1:,} calibrator(s)")

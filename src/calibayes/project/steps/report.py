@@ -27,8 +27,8 @@ def report(
     evaluation: Path,
     network: Path,
     into: Path,
-    shift: Path | None = None,
-    headline: Path | None = None,
+    shift: Path,
+    headline: Path,
 ) -> None:
     """Write the results tables, the figures and the HTML report of one data set."""
     results, shifted = Results.load(evaluation), RobustnessResults.load(shift)
@@ -37,7 +37,8 @@ def report(
     about = f"{results.test_rows:,} test rows. Selected calibrator: {results.selected.name}."
     notes = [*explain_selection(results), *warnings_of(results)]
     ranking = Ranking(results_table.as_text(results), notes)
-    tables = exact_tables(shifted.subjects, {dataset: x} if (x := shifted.by_members) else {})
+    sizes = shifted.by_members
+    tables = exact_tables(shifted.subjects, {dataset: sizes} if sizes else {})
     files = {
         "results.csv": results_table.as_csv(results),
         "results.md": results_table.as_markdown(dataset, results),
@@ -48,12 +49,12 @@ def report(
     }
     for name, text in files.items():
         write_text(into / name, text)
-    if headline:
-        write_text(headline, results_table.headline_json(results))
+    write_text(headline, results_table.headline_json(results))
 
     members = NetworkSummary.load(network).members
     of_run = all_figures(dataset, results, members[0].history if members else {})
-    of_shift = [(x.get_label(), x) for each in sections for x in each.parts if type(x) is Figure]
+    parts = (part for each in sections for part in each.parts)
+    of_shift = [(str(part.get_label()), part) for part in parts if isinstance(part, Figure)]
     for name, figure in chain(of_run, bar_charts(dataset, results), of_shift):
         save(figure, into / "figures" / f"{name}.png")
     log.info(f"Tables and figures are in {into}")

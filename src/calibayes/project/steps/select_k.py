@@ -1,15 +1,19 @@
+"""The `select_k` stage, which compares the fitted calibrators and selects one."""
+
+from functools import partial
 from pathlib import Path
 
+from calibayes.calibrators import methods
+from calibayes.decisions.fitting import add_policies, fit_with_policies
 from calibayes.decisions.settings import DecisionSettings
 from calibayes.errors import InputError, explaining
 from calibayes.execution.progress import log
 from calibayes.execution.runner import Compute
 from calibayes.loading import load_model
 from calibayes.project.compute import runner_and_cache
-from calibayes.study.deciding import add_decisions
 from calibayes.study.fitting import REFITTED, refit
-from calibayes.study.procedures import read_splits
-from calibayes.study.records import Results
+from calibayes.study.procedures import Splits, read_splits
+from calibayes.study.records import Choice, Record, Results
 from calibayes.study.scoring import Selection, validate_records
 
 
@@ -24,17 +28,19 @@ def select_k(
     device: str = "auto",
     compute: Compute | None = None,
 ) -> None:
-    """Compare all on the holdout, and save each with its K*: the winner as fitted on all rows."""
-    splits = read_splits(logits, seed)
-    results = Results.load(fitted)
+    """Compare the calibrators on the holdout, select one, and save all of them into a folder.
+
+    Each decoupled network is saved with its chosen number of weight samples, K*. Under the default
+    rule, the selected calibrator is refitted on the whole validation split.
+    """
+    splits, results = read_splits(logits, seed), Results.load(fitted)
     results.holdout_rows = len(splits.holdout)
     where = runner_and_cache("select_k", compute, device)
     results.choice = choice = validate_records(results.succeeded, fitted, splits, settings, *where)
-    for record in results.succeeded:
-        if not record.candidate:
-            continue
-        name, whole = record.candidate.file_name, None
-        if record is results.selected and choice.favourite:
+    selected = results.selected
+    for record in results.succeeded[1:]:  # The first record is the uncalibrated model's.
+        name, whole = record.file_name, None
+        if record is selected and choice.favourite:
             ready = fitted / REFITTED / name
             if whole := ready if ready.exists() else refit(record, splits, *where):
                 record.fit_rows = choice.refit_rows = len(splits.validation)
@@ -42,6 +48,24 @@ def select_k(
         model.with_settings({"samples": record.k} if record.k else {}).save(into / name)
     if not decisions.is_empty:
         with explaining("decisions", InputError):
-            add_decisions(results, into, splits, decisions)
+            _add_decisions(selected, choice, into / selected.file_name, splits, decisions)
     results.save(into)
     log.info(f"Selected: {choice.winner}")
+
+
+def _add_decisions(
+    record: Record, choice: Choice, file: Path, splits: Splits, settings: DecisionSettings
+) -> None:
+    """Add the decision rules to the selected calibrator's file.
+
+    Thresholds need rows that the calibrator has not seen, so it may be refitted on fewer rows.
+    """
+    rows, seed = splits.validation, splits.seed
+    model = load_model(file) if record.candidate else methods.identity_model(rows)
+    if settings.has_thresholds and record.candidate and record.candidate.fit_on == "validation":
+        model, held = fit_with_policies(partial(methods.refit, model), rows, settings, seed)
+        record.fit_rows = choice.refit_rows = len(rows) - len(held)
+        choice.threshold_rows = len(held)
+    else:
+        model = add_policies(model, rows, settings, seed)
+    model.save(file)

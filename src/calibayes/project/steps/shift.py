@@ -1,35 +1,32 @@
+"""The `shift` stage, which measures the calibrators on shifted data."""
+
 from pathlib import Path
 
-import numpy as np
-
-from calibayes.data.arrays import softmax
 from calibayes.execution.progress import log
 from calibayes.storage.json_file import JsonFile
 from calibayes.storage.splits import AWARE_FILE, CLEAN, read_arrays, read_shifted, read_split
 
 
 def shift(*, logits: Path, corrupted: Path, calibrators: Path, into: Path, device: str) -> None:
-    """Fit `ShiftAware`, measure all calibrators under shift, and the ensemble against its size."""
+    """Fit `ShiftAware`, measure every calibrator under shift, and measure each ensemble size.
+
+    `ShiftAware` needs one class per row, so it is not fitted on multi-label data.
+    """
     members, files = read_arrays(logits / "members.npz").get("members"), read_shifted(logits)
     if members is None and not files and not read_arrays(corrupted / f"{CLEAN}.npz"):
-        JsonFile().save(into)  # which loads as empty results, and saves importing the calibrators
+        JsonFile().save(into)  # This loads as empty results, and avoids the slow imports below.
         return
-    from calibayes.study import stress
-    from calibayes.study.left_out import LeftOut
     from calibayes.study.scoring import selected_calibrator
+    from calibayes.study.stress import LeftOut, ShiftedSets, against_members, measure_robustness
 
     test, aware = read_split(logits / "test.npz"), None
-    if shifted := files or read_shifted(corrupted):
+    if test.task.is_exclusive and (shifted := files or read_shifted(corrupted)):
         selected = selected_calibrator(calibrators.parent)
         aware = LeftOut(selected, read_split(logits / "validation.npz"), shifted)
         aware.fitted_on_all().save(into / AWARE_FILE)
-    ordeal = (
-        stress.ordeal_of_files(test, files) if files else stress.ordeal_of_images(test, corrupted)
-    )
-    found = stress.measure_robustness(ordeal, calibrators, device, aware)
+    sets = ShiftedSets.of_files(test, files) if files else ShiftedSets.of_images(test, corrupted)
+    found = measure_robustness(sets, calibrators, device, aware)
     if members is not None:
-        members = members.astype(np.float64)
-        probs = members if test.kind == "probabilities" else np.stack(list(map(softmax, members)))
-        found.by_members = stress.against_members(probs, test.labels)
+        found.by_members = against_members(members, test)
     found.save(into)
     log.info(f"Measured {len(found.subjects)} model(s) under shift")

@@ -3,14 +3,15 @@
 import os
 from pathlib import Path
 
+from calibayes.execution.printing import print_sentences, print_table
 from calibayes.execution.terminal import say
 from calibayes.project.params import Params
 from calibayes.project.tracking.publish import Outputs, publish
 from calibayes.project.tracking.registry import register
 from calibayes.project.tracking.store import where_to_look
 from calibayes.project.workspace import RETRAINING_VARIABLE, home
-from calibayes.report.results_table import print_table
-from calibayes.report.robustness_tables import print_robustness
+from calibayes.report import results_table, results_text
+from calibayes.report.robustness_tables import summary_tables
 from calibayes.report.side_by_side import comparison_files
 from calibayes.storage.atomic import write_text
 
@@ -20,8 +21,7 @@ def track(params: Params, *, outputs: Path) -> None:
     datasets = [Outputs.load(name, outputs / name) for name in params.datasets]
     is_retraining = RETRAINING_VARIABLE in os.environ  # A retraining's folder is temporary.
     for each in datasets:
-        print_table(each.name, each.results, None if is_retraining else each.folder / "calibrators")
-        print_robustness(each.results, each.shift)
+        _print_results(each, has_files=not is_retraining)
     results = {each.name: (each.results, each.shift) for each in datasets}
     comparison = []
     for name, text in comparison_files(results).items():
@@ -46,3 +46,18 @@ def track(params: Params, *, outputs: Path) -> None:
     say("  figures  dvc plots show")
     say("  model    " + "\n           ".join(models))
     say(f"  tables   {', '.join(str(each.folder / 'report') for each in datasets)}")
+
+
+def _print_results(outputs: Outputs, has_files: bool) -> None:
+    """Print a data set's verdict and tables, and how to load the selected calibrator."""
+    results = outputs.results
+    print_sentences([results_table.title_of(outputs.name, results)], "bold")
+    print_sentences(results_text.explain_test_results(results))
+    print_table(results_table.as_text(results))
+    print_sentences([*results_text.explain_selection(results), *results_text.warnings_of(results)])
+    if has_files and results.selected.candidate:
+        file = outputs.folder / "calibrators" / results.selected.file_name
+        print(f'Use it: calibayes.load("{file}")')
+    for title, table in summary_tables(results, outputs.shift):
+        print_sentences([title], "bold")
+        print_table(table)

@@ -209,7 +209,7 @@ def _log_children(parent: str, outputs: Outputs, seed: int) -> Iterator[str]:
         runs.write_curves(run, record.selection, x="samples", prefix="by_k_")
         client.log_text(run, reliability_csv(record), "reliability.csv")
         if record.candidate:
-            file = outputs.folder / "calibrators" / record.candidate.file_name
+            file = outputs.folder / "calibrators" / record.file_name
             client.log_artifact(run, str(file))
 
 
