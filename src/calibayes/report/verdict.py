@@ -147,6 +147,8 @@ def _advice(effect: Effect) -> str | None:
         )
     if found.faults and effect.after:
         return "Fit the calibrator again on more rows, or on rows that are more like these."
+    if found.faults and "nll" not in effect.final.metrics:
+        return "Export the scores of all classes, and fit a calibrator on them (calibayes fit)."
     if found.faults:
         return "Before you use the scores as probabilities, fit a calibrator (calibayes fit)."
     worst = effect.labels[0] if effect.labels else effect
