@@ -18,8 +18,9 @@ from printing import heading, row
 import calibayes as cb
 from calibayes.ensembles.pooling import pooled
 from calibayes.io.reader import ScoreFile
-from calibayes.report.figures import save
+from calibayes.report.figures import as_png
 from calibayes.report.robustness import confidence_figure
+from calibayes.storage.atomic import write_bytes
 from calibayes.storage.splits import CLEAN, read_shifted, read_split
 from calibayes.study.robustness import Robustness
 from calibayes.study.stress import ShiftedSets
@@ -174,7 +175,7 @@ def small_cnn():
             )
             for i in (0, 1)
         )
-        save(confidence_figure(adapted, alone), given.picture)
+        write_bytes(given.picture, as_png(confidence_figure(adapted, alone)))
 
 
 def project(outputs):

@@ -4,14 +4,11 @@ import io
 import math
 from collections.abc import Mapping, Sequence
 from itertools import cycle
-from pathlib import Path
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
-
-from calibayes.storage.atomic import write_bytes
 
 Numbers = Sequence[float]
 Line = tuple[Numbers, Numbers]
@@ -145,8 +142,3 @@ def as_png(figure: Figure) -> bytes:
     """Return a figure as the content of a PNG file."""
     figure.savefig(content := io.BytesIO(), format="png", dpi=110)
     return content.getvalue()
-
-
-def save(figure: Figure, path: Path) -> None:
-    """Write a figure to a PNG file."""
-    write_bytes(path, as_png(figure))

@@ -4,8 +4,6 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from calibayes.execution.printing import print_sentences as print_sentences
-from calibayes.execution.printing import print_table
 from calibayes.metrics.bootstrap import Interval
 
 HEADINGS = {"accuracy": "Accuracy %", "ece": "ECE %", "nll": "NLL", "brier": "Brier"}
@@ -23,10 +21,6 @@ class TextTable(NamedTuple):
         rule = [":--", *["--:"] * (len(self.headings) - 1)]
         lines = [[each.replace("\n", " ").strip() for each in self.headings], rule, *self.rows]
         return "\n".join(f"| {' | '.join(line)} |" for line in lines)
-
-    def print(self) -> None:
-        """Print the table to standard output."""
-        print_table(self)
 
 
 def as_plain_markdown(sentence: str) -> str:

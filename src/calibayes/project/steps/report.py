@@ -7,14 +7,14 @@ from matplotlib.figure import Figure
 
 from calibayes.execution.progress import log
 from calibayes.report import results_table
-from calibayes.report.figures import save
+from calibayes.report.figures import as_png
 from calibayes.report.page import Ranking, render_page
 from calibayes.report.results_figures import all_figures
 from calibayes.report.results_text import explain_selection, warnings_of
 from calibayes.report.robustness import robustness_sections
 from calibayes.report.robustness_tables import exact_tables
 from calibayes.report.study_pages import bar_charts, study_files
-from calibayes.storage.atomic import write_text
+from calibayes.storage.atomic import write_bytes, write_text
 from calibayes.storage.spreadsheets import frame_as_csv
 from calibayes.study.records import Results
 from calibayes.study.robustness import RobustnessResults
@@ -56,5 +56,5 @@ def report(
     parts = (part for each in sections for part in each.parts)
     of_shift = [(str(part.get_label()), part) for part in parts if isinstance(part, Figure)]
     for name, figure in chain(of_run, bar_charts(dataset, results), of_shift):
-        save(figure, into / "figures" / f"{name}.png")
+        write_bytes(into / "figures" / f"{name}.png", as_png(figure))
     log.info(f"Tables and figures are in {into}")
