@@ -96,9 +96,11 @@ def test_a_gate_that_could_never_fail_is_refused(line, message, cli):
     assert message in cli(f"evaluate {line}", status=2).err
 
 
-def test_fit_says_whether_the_scores_could_be_left_alone(cli):
-    assert "would do as well" in cli("fit good.csv -o model --method temperature").text
-    assert "leave the scores alone" in cli("fit good.csv -o m --method histogram --set bins=2").text
+def test_fit_says_whether_the_scores_need_a_calibrator(cli):
+    needless = cli("fit good.csv -o model --method temperature").text
+    assert "no statistically significant difference. Use the scores without" in needless
+    harmful = cli("fit good.csv -o m --method histogram --set bins=2").text
+    assert "makes the probabilities worse. Use the scores without" in harmful
     text = cli("fit high.csv --id-column site -o model").text
     assert "The calibrator helps." in text
     before = cb.metrics.nll(expit(logit(RISKS) + 1), LABELS)

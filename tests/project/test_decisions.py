@@ -29,7 +29,7 @@ def test_the_params_reach_the_model_the_report_and_mlflow(tmp_path):
     for seed, split in enumerate(("validation", "test"), start=1):
         logits, labels = overconfident(1500, seed=seed)
         np.savez(tmp_path / f"{split}.npz", logits=logits, labels=labels)
-    assert "The sets hold the true class in" in " ".join(run(tmp_path, *DVC, "repro").split())
+    assert "The prediction sets have" in " ".join(run(tmp_path, *DVC, "repro").split())
     outputs = tmp_path / "outputs/mine"
     assert "<h2>Decisions" in (outputs / "report/report.html").read_text(encoding="utf-8")
     found = json.loads((outputs / "evaluation/verdict.json").read_text())["decisions"]
@@ -58,10 +58,10 @@ def test_the_params_reach_the_model_the_report_and_mlflow(tmp_path):
     ("block", "message"),
     [
         ("{coverage: 95}", "decisions.coverage: must be a share"),
-        ("{per_class: true}", "decisions.per_class: it needs a coverage"),
+        ("{per_class: true}", "decisions.per_class: this setting needs a coverage"),
         ("{coverage: 0.999}", "decisions: A coverage of 0.999 takes 999 rows"),
         ("{costs: {a: [0, 1], b: 1}}", "decisions: costs: The action 'a' has 2 cost"),
-        ("{costs: costs.csv}", "decisions: costs: It must be a table"),
+        ("{costs: costs.csv}", "decisions: costs: The costs must be a table"),
     ],
 )
 def test_bad_decisions_stop_the_run_before_any_work(block, message, tmp_path, monkeypatch):

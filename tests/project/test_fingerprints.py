@@ -12,7 +12,7 @@ from calibayes.project import launcher
 from calibayes.project.fingerprints import STAGES, hash_code
 from projects import REPOSITORY, WORKING_STAGES, run, wait_until
 
-CALIBRATING = {"fit", "select_k", "evaluate", "shift", "report"}
+CALIBRATING = {"fit", "select_k", "evaluate", "shift"}
 
 
 @pytest.fixture
@@ -34,13 +34,13 @@ def test_every_stage_that_may_be_skipped_has_a_fingerprint():
     [
         ("calibrators/decoupled/training.py", CALIBRATING),
         ("gvi/training.py", CALIBRATING),
-        ("metrics/scores.py", CALIBRATING),
-        ("metrics/bins.py", CALIBRATING),
+        ("metrics/scores.py", CALIBRATING | {"report"}),
+        ("metrics/bins.py", CALIBRATING | {"report"}),
         ("vision/backbones.py", {"train", "logits", "corrupt", "report"}),
         ("vision/augmentation.py", {"train"}),
         ("vision/data/folders.py", {"download", "corrupt"}),
         ("vision/corruptions.py", {"corrupt"}),
-        ("ensembles/objectives.py", {"train"}),
+        ("ensembles/objectives.py", {"train", "select_k", "evaluate", "shift"}),
         ("execution/torchrun.py", {"train"}),
         ("data/scores.py", STAGES - {"train"}),
         ("settings.py", STAGES - {"logits"}),

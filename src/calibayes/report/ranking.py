@@ -5,7 +5,7 @@ from typing import Any
 from calibayes.metrics.bootstrap import ERRORS_TO_RANK
 from calibayes.report.evaluation_json import intervals_as_json
 from calibayes.report.tables import HEADINGS, TextTable, format_measure, with_interval
-from calibayes.report.verdict import describe_outcome, describe_ranking
+from calibayes.report.verdict import HELPS, describe_outcome, describe_ranking
 from calibayes.study.candidate import UNCALIBRATED
 from calibayes.study.comparison import Comparison, Trial
 
@@ -70,6 +70,8 @@ def describe_trial(trial: Trial) -> list[str]:
     outcome = describe_outcome(trial.change)
     if trial.errors < ERRORS_TO_RANK:
         outcome = "There are too few errors, or rows of the rarer class, to judge the calibrator."
+    elif outcome != HELPS:
+        outcome += " Use the scores without the calibrator."
     _, low, high = trial.change
     changed = f"{trial.changed:.2%}" if trial.changed else "none"
     return [

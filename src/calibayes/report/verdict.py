@@ -7,6 +7,8 @@ from calibayes.metrics.effect import Assessment, Effect, Findings, Segment
 from calibayes.report.decisions import decision_headlines, describe_decisions
 from calibayes.report.faults import describe_evidence, describe_state
 
+HELPS = "The calibrator helps."
+
 _MIN_OUTCOMES = 100  # A verdict usually needs about this many rows of the rarer outcome.
 _MAX_NAMED = 3  # the number of miscalibrated segments or labels that the verdict describes
 
@@ -47,7 +49,7 @@ def segment_verdict(found: Findings) -> list[str]:
 def describe_outcome(nll: Interval) -> str:
     """Return a sentence on whether a calibrator helps, given the change in NLL that it causes."""
     if nll.high < 0:
-        return "The calibrator helps."
+        return HELPS
     if nll.low > 0:
         return "The calibrator makes the probabilities worse."
     return "The calibrator makes no statistically significant difference."
