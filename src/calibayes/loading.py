@@ -6,15 +6,10 @@ from typing import Any
 
 import calibayes.calibrators.methods  # noqa: F401 (The import registers every method's steps.)
 from calibayes.calibrators.base import calibrator_of
-from calibayes.decisions.estimators import as_estimator
-from calibayes.ensembles.base import ENSEMBLE_FILE, load_ensemble_file
-from calibayes.ensembles.classifier import DeepEnsembleClassifier
-from calibayes.ensembles.regressor import DeepEnsembleRegressor
 from calibayes.migrations.calibrators import read_model_tree
 from calibayes.model.model import MODEL_FILE, Model
 from calibayes.storage.model_file import reporting_damage
 from calibayes.storage.tree import from_tree
-from calibayes.wrappers.shift_aware import ShiftAware
 
 
 def load(path: str | PathLike[str]) -> Any:
@@ -40,6 +35,13 @@ def load(path: str | PathLike[str]) -> Any:
     >>> cb.load("model.safetensors")
     PlattScaling()
     """
+    # Commands call only `load_model`, and start sooner without these imports.
+    from calibayes.decisions.estimators import as_estimator
+    from calibayes.ensembles.base import ENSEMBLE_FILE, load_ensemble_file
+    from calibayes.ensembles.classifier import DeepEnsembleClassifier
+    from calibayes.ensembles.regressor import DeepEnsembleRegressor
+    from calibayes.wrappers.shift_aware import ShiftAware
+
     if ENSEMBLE_FILE.holds(file := Path(path).expanduser()):
         return load_ensemble_file(file, [DeepEnsembleClassifier, DeepEnsembleRegressor])
     model = load_model(file)

@@ -75,7 +75,7 @@ Share = Annotated[Number, Field(gt=0, lt=1)]
 Widths = Annotated[tuple[_Width, ...], BeforeValidator(_as_widths), AfterValidator(_not_too_large)]
 
 
-class Settings(BaseModel):
+class Settings(BaseModel, defer_build=True):
     """An immutable block of settings that rejects unknown keys."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, arbitrary_types_allowed=True)

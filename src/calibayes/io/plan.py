@@ -11,7 +11,7 @@ from calibayes.io.columns import Column, names_of
 from calibayes.io.tables import Table
 
 
-class Plan(BaseModel, frozen=True):
+class Plan(BaseModel, defer_build=True, frozen=True):
     """The task of a score file and the role of each column, inferred before its rows are read.
 
     Fitted models and monitors store a plan as JSON, so that later files are read in the same way.

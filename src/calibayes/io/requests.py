@@ -27,7 +27,7 @@ from calibayes.io.tables import Table
 _REQUEST = Path("The request")
 
 
-class Reading(BaseModel):
+class Reading(BaseModel, defer_build=True):
     """The options and columns of the validation file, with which later requests are read too."""
 
     options: ReadOptions = ReadOptions()

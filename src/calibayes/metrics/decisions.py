@@ -24,7 +24,7 @@ _THRESHOLDS = 100  # the number of points on a net benefit curve
 _ALMOST_NEVER = 0.25  # A class with a lower coverage than this is "almost never" covered.
 
 
-class SetFigures(BaseModel):
+class SetFigures(BaseModel, defer_build=True):
     """The coverage and the size of prediction sets, and whether they keep their promise."""
 
     promised: float
@@ -53,7 +53,7 @@ class SetFigures(BaseModel):
         ]
 
 
-class AcceptFigures(BaseModel):
+class AcceptFigures(BaseModel, defer_build=True):
     """The share and the error rate of automatically accepted rows, against the promised rate."""
 
     max_error: float
@@ -68,7 +68,7 @@ class AcceptFigures(BaseModel):
     provable_share: float | None = None
 
 
-class CostFigures(BaseModel):
+class CostFigures(BaseModel, defer_build=True):
     """The mean cost per row of decisions based on the raw and on the calibrated scores."""
 
     before: Interval
@@ -77,7 +77,7 @@ class CostFigures(BaseModel):
     actions: dict[str, float]  # the share of decisions that choose each action
 
 
-class DecisionFigures(BaseModel):
+class DecisionFigures(BaseModel, defer_build=True):
     """The outcomes of each decision policy that a model has."""
 
     sets: SetFigures | None = None
@@ -107,7 +107,7 @@ class DecisionFigures(BaseModel):
         return found
 
 
-class NetBenefit(BaseModel):
+class NetBenefit(BaseModel, defer_build=True):
     """The net benefit per row of acting on the rows whose probability reaches a threshold t.
 
     The net benefit is `true positives - false positives * t / (1 - t)` (Vickers and Elkin,

@@ -48,7 +48,7 @@ _MAX_CHANCE_SKILL, _MAX_NEGLIGIBLE_SKILL = 0.1, 0.02
 _MIN_MINORITY_LABELS = 10  # "Uninformative" needs this many labels outside the majority class.
 
 
-class Fault(BaseModel):
+class Fault(BaseModel, defer_build=True):
     """A miscalibration that a test found. All kinds except "slope" compare counts of events."""
 
     kind: FaultKind
@@ -69,7 +69,7 @@ class _Test(NamedTuple):
     misplaced: float = 0  # the number of rows that would have to move to another class
 
 
-class Diagnosis(BaseModel):
+class Diagnosis(BaseModel, defer_build=True):
     """The status and the faults of a set of predictions, with the statistics behind them.
 
     With two classes, the tested event is the positive class. With more classes, the event is that

@@ -26,7 +26,7 @@ _CHEAP_BOOTSTRAP = {"resamples": 500, "max_groups": 1000}
 _MAX_LABEL_CURVES = 12
 
 
-class Assessment(BaseModel):
+class Assessment(BaseModel, defer_build=True):
     """The metrics and the diagnosis of one set of predictions."""
 
     #: "accuracy", "ece", "nll" and "brier". Top-class rows have only the first two, and multi-label
@@ -39,7 +39,7 @@ class Assessment(BaseModel):
     risk: Risk | None = None  # for two classes only
 
 
-class Diagrams(BaseModel):
+class Diagrams(BaseModel, defer_build=True):
     """The data that the report plots for one set of predictions."""
 
     bins: Groups
@@ -61,7 +61,7 @@ class Diagrams(BaseModel):
         )
 
 
-class Findings(BaseModel):
+class Findings(BaseModel, defer_build=True):
     """The assessment of some rows before calibration and, if there is a calibrator, after it."""
 
     rows: int

@@ -17,7 +17,7 @@ _MIN_ROWS = 30  # The threshold curve ends where fewer rows remain, as their acc
 _THRESHOLDS = np.append(np.linspace(0, 0.99, 100), 0.999)
 
 
-class Groups(BaseModel):
+class Groups(BaseModel, defer_build=True):
     """Accuracy and mean confidence in each probability bin, or in each predicted class."""
 
     names: list[str] = []
@@ -66,7 +66,7 @@ class Groups(BaseModel):
         return cls.model_validate({key: [each[i] for i in order] for key, each in columns.items()})
 
 
-class Thresholds(BaseModel):
+class Thresholds(BaseModel, defer_build=True):
     """Confidence thresholds, with the share and the accuracy of the rows that reach each one."""
 
     threshold: list[float]

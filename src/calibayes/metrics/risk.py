@@ -20,7 +20,7 @@ _EVEN_EDGES = np.linspace(0, 1, 41)
 _LOG_ODDS_EDGES = expit(np.linspace(-_MAX_LOG_ODDS, _MAX_LOG_ODDS, 85))
 
 
-class Risk(BaseModel):
+class Risk(BaseModel, defer_build=True):
     """Calibration and discrimination metrics of the positive class, which is called the event.
 
     The fields are the public JSON object `risk`. A metric that the rows do not determine is None.
@@ -51,7 +51,7 @@ class Risk(BaseModel):
         )
 
 
-class RiskCurve(BaseModel):
+class RiskCurve(BaseModel, defer_build=True):
     """The observed rate of an event against its predicted probability, with a histogram."""
 
     predicted: list[float]

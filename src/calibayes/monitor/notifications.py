@@ -25,7 +25,7 @@ _BAD_INPUT = "unusable input"
 _PROBLEMS = {"harmful": "failure", _BAD_INPUT: "warning", "shifted, harm unknown": "warning"}
 
 
-class _Delivered(BaseModel):
+class _Delivered(BaseModel, defer_build=True):
     """What the recipient at one URL knows from the messages up to an entry of the ledger."""
 
     entry: int

@@ -11,7 +11,7 @@ from calibayes.monitor.step.state import Check, Verdict
 _STATE = {"monitor", "champion", "challenger", "promoted", "is_held", "request", "requested_rows"}
 
 
-class ModelRecord(BaseModel):
+class ModelRecord(BaseModel, defer_build=True):
     """The description of a stored calibrator, and of the classifier whose scores it calibrates."""
 
     number: int  # The number of the entry that created the model, or else the next free number.
@@ -24,14 +24,14 @@ class ModelRecord(BaseModel):
         return f"model {self.number} ({self.about})"
 
 
-class Request(BaseModel):
+class Request(BaseModel, defer_build=True):
     """A request to retrain the classifier on the rows that arrived between two checks."""
 
     since: int  # The first check after the data changed.
     until: int  # The check that made the request. Labels that arrive later are not used.
 
 
-class Entry(BaseModel):
+class Entry(BaseModel, defer_build=True):
     """One event in the monitor's history, such as a check, and the models in use after it."""
 
     monitor: str  # A random id, which is the same in all entries of a ledger.

@@ -26,7 +26,7 @@ _MAX_ROLLBACKS = 50
 _OWN_NAMES = "inbox done rejected state model champion.safetensors timeline.html metrics.prom"
 
 
-class Checkpoint(BaseModel):
+class Checkpoint(BaseModel, defer_build=True):
     """A copy of the records that `calibayes recover` needs if the ledger is lost."""
 
     head: Entry

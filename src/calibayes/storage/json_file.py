@@ -8,7 +8,7 @@ from pydantic import BaseModel
 from calibayes.storage.atomic import write_text
 
 
-class JsonFile(BaseModel):
+class JsonFile(BaseModel, defer_build=True):
     """A pydantic model that is stored as a JSON file with a fixed name."""
 
     file_name: ClassVar[str] = "results.json"

@@ -28,7 +28,7 @@ def count_errors(scored: Scored) -> int:
     return int((1 - scored.forecasts.correct).sum())
 
 
-class Record(BaseModel):
+class Record(BaseModel, defer_build=True):
     """One row of the results table. The uncalibrated model's record has no candidate."""
 
     candidate: Candidate | None = None
@@ -76,7 +76,7 @@ class Record(BaseModel):
         return self.candidate.method if self.candidate else UNCALIBRATED
 
 
-class Choice(BaseModel):
+class Choice(BaseModel, defer_build=True):
     """The name of the selected record, and how the record was selected and refitted.
 
     `favourite` names the default choice that the other calibrators had to beat. It is None under

@@ -12,7 +12,7 @@ ESTIMATE = ("estimate", "estimate_low", "estimate_high")  # `ShiftAware`'s estim
 MEASURES = ("accuracy", "ece", "nll", "brier")
 
 
-class Unfamiliar(BaseModel):
+class Unfamiliar(BaseModel, defer_build=True):
     """A model's uncertainty on images of no known class, compared with the clean test images."""
 
     auroc: float  # how well the entropy separates unfamiliar from known images
@@ -22,7 +22,7 @@ class Unfamiliar(BaseModel):
     mixed: Curves  # accuracy by confidence threshold, counting an equal unfamiliar half as errors
 
 
-class Robustness(BaseModel):
+class Robustness(BaseModel, defer_build=True):
     """One model's measures on every shifted test set."""
 
     networks: int  # the number of forward passes for each image

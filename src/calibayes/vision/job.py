@@ -14,7 +14,7 @@ from calibayes.vision.recipe import Recipe
 from calibayes.vision.training import EpochMeasures, Trainer
 
 
-class TrainingJob(BaseModel):
+class TrainingJob(BaseModel, defer_build=True):
     """A description of one network's training that can be sent to other processes as JSON."""
 
     train: Path

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from calibayes.vision.network import Ensemble
 
 
-class Member(BaseModel):
+class Member(BaseModel, defer_build=True):
     """The cache key, settings and training curves of one trained network."""
 
     key: str  # a hash of the settings, data and code that produced the network
