@@ -12,7 +12,7 @@ from calibayes.metrics.groups import Groups, Thresholds
 from calibayes.metrics.risk import RiskCurve
 from calibayes.metrics.rows import Scored
 from calibayes.metrics.scores import checked_probs
-from calibayes.report import diagrams, risk_diagram
+from calibayes.report import diagrams
 
 __all__ = [
     "accuracy_by_threshold",
@@ -107,7 +107,7 @@ def risk_curve(
     if len(data.classes) != 2:
         raise InputError(f"risk_curve needs two classes, but there are {len(data.classes)}.")
     curve = RiskCurve.of(Events(*Scored.of(data).event))
-    risk_diagram.draw_curve(ax := _axis(ax), curve, risk_diagram.limits_of([curve]), color)
+    diagrams.draw_risk_curve(ax := _axis(ax), curve, diagrams.limits_of([curve]), color)
     return ax
 
 

@@ -1,4 +1,4 @@
-"""Removing passwords and tokens from whatever is printed or logged.
+"""Removal of passwords and tokens from all text that is printed or logged.
 
 A secret is recognised by its context: it is part of a URL, or the value of a name such as
 `password`. A secret that was recognised in the environment or in a project's YAML files is also
@@ -151,10 +151,8 @@ def _hide_by_context(text: str, hide: Callable[[str], str]) -> str:
         pieces, position = [], 0
         for found in pattern.finditer(text):
             if found.start() >= position and _holds_a_secret(found):
-                pieces += [
-                    text[position : found.start("secret")],
-                    hide(found["secret"].strip("'\"")),
-                ]
+                secret = found["secret"].strip("'\"")
+                pieces += [text[position : found.start("secret")], hide(secret)]
                 position = found.end("secret")
         text = "".join([*pieces, text[position:]])
     return text

@@ -299,15 +299,12 @@ def _group_sums(side: Scored, groups: Indices, bins: int) -> sparse.sparray:
 def _metrics(
     losses: Sequence[str], observed: Floats, resampled: Floats, unseen: Floats
 ) -> dict[str, _Resampled]:
+    """Return each metric's bootstrap samples, from the means of the rows of `_group_sums`."""
     one_more_wrong, first_bin = resampled[0] * (1 - unseen), 1 + len(losses)
-    return {
-        "accuracy": _Resampled(float(observed[0]), one_more_wrong, one_more_wrong + unseen),
-        "ece": _ece(observed[first_bin:, None], resampled[first_bin:], unseen),
-        **{
-            name: _Resampled(float(observed[i]), resampled[i], resampled[i])
-            for i, name in enumerate(losses, start=1)
-        },
-    }
+    accuracy = _Resampled(float(observed[0]), one_more_wrong, one_more_wrong + unseen)
+    ece = _ece(observed[first_bin:, None], resampled[first_bin:], unseen)
+    means = map(_Resampled, observed[1:].tolist(), resampled[1:], resampled[1:])
+    return {"accuracy": accuracy, "ece": ece, **dict(zip(losses, means, strict=False))}
 
 
 def _ece(gaps: Floats, resampled: Floats, unseen: Floats) -> _Resampled:

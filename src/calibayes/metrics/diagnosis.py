@@ -12,16 +12,11 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel
 
-from calibayes.data.arrays import Floats
 from calibayes.data.tasks import TOP_CLASS
+from calibayes.metrics import discrimination
 from calibayes.metrics.bins import EDGE_TOLERANCE
 from calibayes.metrics.bootstrap import Interval, Z
-from calibayes.metrics.discrimination import (
-    Skill,
-    skill_of_classes,
-    skill_of_event,
-    skill_of_top_class,
-)
+from calibayes.metrics.discrimination import Skill
 from calibayes.metrics.events import Counts, Events
 from calibayes.metrics.rows import AnyPredictions, Scored
 
@@ -99,21 +94,22 @@ class Diagnosis(BaseModel, defer_build=True):
             return cls.of_event(events, error_rate)
         minority = len(scored) - np.bincount(data.labels).max()
         if data.task == TOP_CLASS:
-            skill = skill_of_top_class(data.labels, scored.predicted)
+            skill = discrimination.skill_of_top_class(data.labels, scored.predicted)
             return cls._from_tests(events, skill, minority, error_rate)
         classes, tails = Counts(*scored.counts[:, :-1]), Counts(*scored.counts[:, -1:])
         errors = len(scored) - events.happened.sum()
         tests = [
-            _test_counts("class", classes, NEGLIGIBLE, names=data.classes),
+            _test_counts("class", classes, NEGLIGIBLE, name=data.classes.astype(str)),
             _test_counts("tail", tails, _MIN_SHARE_OF_PART, _MIN_SHARE_OF_ALL * errors),
         ]
-        return cls._from_tests(events, skill_of_classes(data), minority, error_rate, tests)
+        skill = discrimination.skill_of_classes(data)
+        return cls._from_tests(events, skill, minority, error_rate, tests)
 
     @classmethod
     def of_event(cls, events: Events, error_rate: float) -> Self:
         """Diagnose the predictions of a single yes/no event."""
         minority = min(events.happened.sum(), (1 - events.happened).sum())
-        return cls._from_tests(events, skill_of_event(events), minority, error_rate)
+        return cls._from_tests(events, discrimination.skill_of_event(events), minority, error_rate)
 
     @classmethod
     def _from_tests(
@@ -180,9 +176,8 @@ class Diagnosis(BaseModel, defer_build=True):
         Diagnoses with a fault are ordered by its size. Without a fault the size is mostly noise,
         so the others are ordered by their status and their p-value.
         """
-        return (
-            (0, -self.size) if self.faults else (get_args(Status).index(self.status), self.p_value)
-        )
+        severity = get_args(Status).index(self.status)
+        return (0, -self.size) if self.faults else (severity, self.p_value)
 
 
 def _test_bands(bands: Counts, min_gap: float) -> _Test:
@@ -194,36 +189,24 @@ def _test_bands(bands: Counts, min_gap: float) -> _Test:
     numbers = np.arange(len(bands.rows))
     within = (first[:, None] <= numbers) & (numbers <= last[:, None])
     runs, limits = Counts(*(within @ each for each in bands)), _BANDS[np.c_[first, last + 1]]
-    return _test_counts("band", runs, _MIN_SHARE_OF_PART, min_gap, limits=limits)
+    return _test_counts("band", runs, _MIN_SHARE_OF_PART, min_gap, band=limits)
 
 
 def _test_counts(
-    kind: FaultKind,
-    counts: Counts,
-    min_share: float,
-    min_gap: float = 0,
-    names: NDArray[Any] | None = None,
-    limits: Floats | None = None,
+    kind: FaultKind, counts: Counts, min_share: float, min_gap: float = 0, **about: NDArray[Any]
 ) -> _Test:
     """Test the observed against the expected events in each group, and report the worst group.
 
     A group's gap matters if it exceeds both `min_gap` events and `min_share` of the group's rarer
-    outcome, or if it is gross.
+    outcome, or if it is gross. `about` has each group's value of further fields of `Fault`.
     """
     p_values = np.minimum(1, counts.p_values() * len(counts.rows))  # Bonferroni's correction
     is_large = counts.gaps > np.maximum(min_share * counts.rarer, max(min_gap, _MIN_GAP))
     large = np.where(is_large | _is_gross(counts), p_values, 1)
     worst = np.lexsort((-counts.gaps / np.sqrt(counts.variance + 1), large))[0]
-    fault = Fault(
-        kind=kind,
-        is_gross=_is_gross(counts)[worst],
-        rows=counts.rows[worst],
-        observed=counts.observed[worst],
-        expected=counts.expected[worst],
-        name="" if names is None else str(names[worst]),
-        band=(0, 1) if limits is None else tuple(limits[worst]),
-    )
-    misplaced = 0 if names is None else float(counts.gaps.sum()) / 2
+    columns = {**counts._asdict(), "is_gross": _is_gross(counts), **about}
+    fault = Fault(kind=kind, **{k: v[worst] for k, v in columns.items() if k != "variance"})
+    misplaced = float(counts.gaps.sum()) / 2 if kind == "class" else 0
     return _Test(fault, float(large[worst]), float(p_values.min()), misplaced)
 
 

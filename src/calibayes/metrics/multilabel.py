@@ -8,9 +8,7 @@ from calibayes.data.rows import Rows
 from calibayes.metrics.diagnosis import NEGLIGIBLE, Diagnosis, Fault
 from calibayes.metrics.events import Counts
 
-_TOTAL_SHARE = (
-    0.2  # The test of the sum gets this share of the error rate, and the labels the rest.
-)
+_TOTAL_SHARE = 0.2  # The test of the sum gets this share of the error rate; labels get the rest.
 _MIN_GAP = 10  # Smaller gaps in the sum are ignored, because one unusual row can have many labels.
 
 

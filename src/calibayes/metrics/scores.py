@@ -87,8 +87,7 @@ def nll(
     >>> round(metrics.nll([[0.5, 0.5]], [0]), 3)
     0.693
     """
-    data = checked_probs(probs, labels, classes, sample_weight)
-    return float(np.average(nll_by_row(data), weights=data.weights))
+    return checked_probs(probs, labels, classes, sample_weight).mean_loss()
 
 
 def brier(

@@ -1,8 +1,7 @@
 """Sentences and a table on the outcomes of prediction sets, auto-accept and cost-based actions."""
 
-from calibayes.metrics.bootstrap import Interval
 from calibayes.metrics.decisions import WITHDRAWN, DecisionFigures
-from calibayes.report.tables import TextTable
+from calibayes.report.tables import TextTable, format_interval, percent
 
 _OUTCOMES = {
     "kept": "That keeps the promise of {}.",
@@ -84,24 +83,16 @@ def decisions_table(found: DecisionFigures) -> TextTable:
     if sets := found.sets:
         promise = [f"at least {100 * sets.promised:g}", sets.status]
         worst = f"Coverage % of {' '.join(sets.worst_class.split())!r}, the worst class"
-        rows.append(["Coverage %", _percent(sets.coverage), *promise[: 1 if sets.per_class else 2]])
-        rows.append([worst, _percent(sets.worst_coverage), *(promise if sets.per_class else [])])
-        rows.append(["Set size", _plain(sets.size)])
+        rows.append(["Coverage %", percent(sets.coverage), *promise[: 1 if sets.per_class else 2]])
+        rows.append([worst, percent(sets.worst_coverage), *(promise if sets.per_class else [])])
+        rows.append(["Set size", format_interval(sets.size)])
     if accept := found.auto_accept:
         promise = [f"at most {100 * accept.max_error:g}", accept.status]
-        rows.append(["Accepted %", _percent(accept.accepted)])
-        rows.append(["Errors in accepted rows %", _percent(accept.error), *promise])
+        rows.append(["Accepted %", percent(accept.accepted)])
+        rows.append(["Errors in accepted rows %", percent(accept.error), *promise])
     if costs := found.costs:
-        rows.append(["Cost before calibration", _plain(costs.before)])
-        rows.append(["Cost after calibration", _plain(costs.after)])
-        rows.append(["Change in cost", _plain(costs.change)])
+        rows.append(["Cost before calibration", format_interval(costs.before)])
+        rows.append(["Cost after calibration", format_interval(costs.after)])
+        rows.append(["Change in cost", format_interval(costs.change)])
     headings = ["Decisions", "Value [95% interval]", "Promise", "Status"][: max(map(len, rows))]
     return TextTable(headings, [[*row, "", ""][: len(headings)] for row in rows])
-
-
-def _percent(figure: Interval | None) -> str:
-    return "{:.2f} [{:.2f}, {:.2f}]".format(*(100 * each for each in figure)) if figure else "none"
-
-
-def _plain(figure: Interval) -> str:
-    return "{:.4g} [{:.4g}, {:.4g}]".format(*figure)

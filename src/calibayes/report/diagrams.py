@@ -1,14 +1,23 @@
-"""Reliability diagrams and related plots. Each function draws on given matplotlib axes."""
+"""Calibration curves and related plots. Each function draws on given matplotlib axes."""
+
+from collections.abc import Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import PercentFormatter
+from matplotlib.axis import Axis
+from matplotlib.ticker import FixedLocator, NullLocator, PercentFormatter
+from scipy.special import expit, logit
 
+from calibayes.metrics.decisions import NetBenefit
 from calibayes.metrics.groups import Groups, Thresholds
+from calibayes.metrics.risk import RiskCurve
 
 BEFORE, AFTER = "#c2571a", "#1f6fb2"  # These colours are also distinct for colour-blind readers.
 _GUIDE = "0.45"
 _MAX_NAME_LENGTH = 24
+_MIN_PROBABILITY = 1e-5  # Log-odds axes get no closer than this to 0 and to 1.
+_LOW_TICKS = np.array([1e-5, 1e-4, 1e-3, 1e-2, 0.1])
+_FINER_TICKS = np.concatenate([_LOW_TICKS, 3 * _LOW_TICKS])
 
 
 def draw_reliability(axis: Axes, bins: Groups, colour: str = AFTER) -> None:
@@ -23,7 +32,6 @@ def draw_reliability(axis: Axes, bins: Groups, colour: str = AFTER) -> None:
     axis.scatter(bins.confidence, bins.accuracy, s=sizes, color=colour, clip_on=False, zorder=3)
     axis.set(xlim=(0, 1), ylim=(0, 1), ylabel="Accuracy" if bins.event is None else "Observed rate")
     _label_predictions(axis, bins)
-    _in_percent(axis)
 
 
 def draw_histogram(axis: Axes, bins: Groups, count: int, colour: str = AFTER) -> None:
@@ -32,20 +40,16 @@ def draw_histogram(axis: Axes, bins: Groups, count: int, colour: str = AFTER) ->
     # With two classes, rows on a bin edge can belong to the upper bin, so two bins can map to one
     # bar. Their shares are added, so that neither hides the other.
     numbers, index = np.unique(numbers, return_inverse=True)
-    axis.bar(
-        (numbers + 0.5) / count, np.bincount(index, bins.share), width=0.9 / count, color=colour
-    )
+    heights = np.bincount(index, bins.share)
+    axis.bar((numbers + 0.5) / count, heights, width=0.9 / count, color=colour)
     axis.set(xlim=(0, 1), ylabel="Rows")
     _label_predictions(axis, bins)
-    _in_percent(axis)
 
 
 def draw_thresholds(axis: Axes, curve: Thresholds, colour: str = AFTER, name: str = "") -> None:
     """Draw the accuracy and the share of the rows that reach each confidence threshold."""
-    for what, values, style in (
-        ("accuracy", curve.accuracy, "-"),
-        ("rows kept", curve.coverage, ":"),
-    ):
+    lines = ("accuracy", curve.accuracy, "-"), ("rows kept", curve.coverage, ":")
+    for what, values, style in lines:
         label = f"{name}: {what}" if name else what.capitalize()
         axis.plot(curve.threshold, values, style, color=colour, label=label, clip_on=False)
     axis.set(xlim=(0, 1), ylim=(0, 1), xlabel="Confidence threshold")
@@ -68,10 +72,10 @@ def draw_classes(axis: Axes, groups: Groups, colour: str = AFTER) -> None:
 
 
 def _label_predictions(axis: Axes, bins: Groups) -> None:
-    label = "Confidence"
-    if bins.event is not None:
-        label = f"Probability of the class {short_name(bins.event)!r}"
+    name = bins.event
+    label = "Confidence" if name is None else f"Probability of the class {short_name(name)!r}"
     axis.set_xlabel(label, parse_math=False, usetex=False)
+    _in_percent(axis)
 
 
 def _in_percent(axis: Axes) -> None:
@@ -83,3 +87,71 @@ def short_name(name: str) -> str:
     """Return a class name that fits in a figure: printable, and shortened in the middle if long."""
     name = "".join(letter if letter.isprintable() else " " for letter in name)
     return name if len(name) <= _MAX_NAME_LENGTH else f"{name[:12]}…{name[-11:]}"
+
+
+def limits_of(curves: Sequence[RiskCurve]) -> tuple[float, float]:
+    """Return one axis range that fits all the curves. Linear axes always span 0 to 1."""
+    if not curves[0].is_rare:
+        return 0, 1
+    points = np.concatenate([[*each.predicted, *each.observed] for each in curves])
+    # The axes stop near a rate of one event in all rows, because lower rates cannot be measured.
+    nearest = max(_MIN_PROBABILITY, 1 / (sum(curves[0].events) + sum(curves[0].others) + 10))
+    log_odds = logit(points.clip(nearest, 1 - nearest))
+    return float(expit(log_odds.min() - 0.7)), float(expit(log_odds.max() + 0.7))
+
+
+def draw_risk_curve(axis: Axes, curve: RiskCurve, limits: tuple[float, float], colour: str) -> None:
+    """Draw a calibration curve with its 95% band. Values outside `limits` are clipped to them."""
+    x, y, low, high = np.clip([curve.predicted, curve.observed, curve.low, curve.high], *limits)
+    axis.plot(limits, limits, color=_GUIDE, linestyle="--", linewidth=1)
+    if curve.has_few_scores:
+        axis.errorbar(x, y, [y - low, high - y], fmt="o", color=colour, clip_on=False)
+    else:
+        axis.fill_between(x, low, high, color=colour, alpha=0.18, linewidth=0)
+        axis.plot(x, y, color=colour, linewidth=1.8, clip_on=False)
+    if curve.is_rare:
+        axis.set(xscale="logit", yscale="logit")
+    for each in (axis.xaxis, axis.yaxis):
+        _set_ticks(each, limits, curve.is_rare)
+    axis.set(xlim=limits, ylim=limits, xlabel="Predicted probability", ylabel="Observed rate")
+
+
+def draw_benefit(axis: Axes, curves: Sequence[tuple[str, NetBenefit, str]]) -> None:
+    """Draw (name, net benefit, colour) curves, and the baselines of always and never acting."""
+    first = curves[0][1]
+    thresholds, top = np.array(first.threshold), 100 * max(first.rate, 1e-4)
+    on_all = first.rate - (1 - first.rate) * thresholds / (1 - thresholds)
+    axis.plot(thresholds, 100 * on_all, "--", color=_GUIDE, linewidth=1, label="Act on every row")
+    axis.axhline(0, color=_GUIDE, linewidth=1, label="Never act")
+    for name, curve, colour in curves:
+        axis.plot(thresholds, 100 * np.array(curve.benefit), color=colour, label=name or "Model")
+    limits = thresholds[0], thresholds[-1]
+    axis.set_xscale("logit" if first.is_rare else "linear")
+    _set_ticks(axis.xaxis, limits, first.is_rare)
+    axis.set(xlim=limits, ylim=(-0.3 * top, 1.05 * top), xlabel="Decision threshold")
+    axis.set_ylabel("Net benefit (positives per 100 rows)")
+    axis.legend(loc="upper right", frameon=False)
+
+
+def draw_scores(axis: Axes, curve: RiskCurve, limits: tuple[float, float], colour: str) -> None:
+    """Draw the scores of positive rows upwards and of negative rows downwards, each rescaled."""
+    every = np.array(curve.edges)
+    edges = np.array([limits[0], *every[(every > limits[0]) & (every < limits[1])], limits[1]])
+    centres = ((every[:-1] + every[1:]) / 2).clip(*limits)
+    for counts, sign, fill in ((curve.events, 1, colour), (curve.others, -1, "0.6")):
+        heights = np.histogram(centres, edges, weights=counts)[0]
+        axis.stairs(sign * heights / max(heights.max(), 1), edges, fill=True, color=fill)
+    axis.set(ylim=(-1.05, 1.05), xlabel="Predicted probability")
+    axis.set_yticks([0.5, -0.5], ["Positive", "Negative"])
+
+
+def _set_ticks(axis: Axis, limits: tuple[float, float], is_log_odds: bool) -> None:
+    """Label an axis in percent, with only as many ticks as have room for their labels."""
+    ticks = [0, 0.2, 0.4, 0.6, 0.8, 1]
+    if is_log_odds:
+        span = float(np.ptp(logit(limits)))
+        lower = _FINER_TICKS if span < 5 else _LOW_TICKS if span < 14 else _LOW_TICKS[1::2]
+        ticks = sorted([*lower, 0.5, *(1 - lower)])
+    axis.set_major_locator(FixedLocator(ticks))
+    axis.set_minor_locator(NullLocator())
+    axis.set_major_formatter(lambda share, _: f"{100 * share:.6g}%")

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from calibayes.metrics.effect import Effect
-from calibayes.report import diagrams, figures, risk_diagram
+from calibayes.report import diagrams, figures
 
 T = TypeVar("T")
 
@@ -19,10 +19,9 @@ def calibration(effect: Effect) -> Iterator[tuple[str, Figure]]:
         figure = Figure(figsize=(4.4, 5.0), layout="constrained")
         curve, histogram = figure.subplots(2, sharex=True, height_ratios=(3.6, 1))
         if data.risk:
-            risk_diagram.draw_curve(
-                curve, data.risk, limits := risk_diagram.limits_of(risks), colour
-            )
-            risk_diagram.draw_histogram(histogram, data.risk, limits, colour)
+            limits = diagrams.limits_of(risks)
+            diagrams.draw_risk_curve(curve, data.risk, limits, colour)
+            diagrams.draw_scores(histogram, data.risk, limits, colour)
         else:
             diagrams.draw_reliability(curve, data.bins, colour)
             diagrams.draw_histogram(histogram, data.bins, effect.bins, colour)
@@ -37,13 +36,12 @@ def label_curves(effect: Effect) -> Figure:
     shown = [each for each in effect.labels if each.curves]
     title = "The worst labels" if len(shown) < len(effect.labels) else "Each label"
     title += ", before (orange) and after (blue) calibration" if effect.after else ""
-    figure, axes = figures.panels(
-        len(shown), title, across=3, size=(max(3.4, 6.8 / len(shown)), 3.3)
-    )
+    width = max(3.4, 6.8 / len(shown))
+    figure, axes = figures.panels(len(shown), title, across=3, size=(width, 3.3))
     for axis, label in zip(axes, shown, strict=True):
-        limits, scale = risk_diagram.limits_of(label.curves), {"is_rare": label.curves[0].is_rare}
+        limits, scale = diagrams.limits_of(label.curves), {"is_rare": label.curves[0].is_rare}
         for _, curve, colour in _named(label.curves):
-            risk_diagram.draw_curve(axis, curve.model_copy(update=scale), limits, colour)
+            diagrams.draw_risk_curve(axis, curve.model_copy(update=scale), limits, colour)
         axis.set_title(diagrams.short_name(label.value), parse_math=False, usetex=False)
     return figure
 
@@ -51,7 +49,7 @@ def label_curves(effect: Effect) -> Figure:
 def benefit(effect: Effect) -> Figure:
     """Return the net benefit at each decision threshold, for two classes."""
     figure, axis = _single_axis()
-    risk_diagram.draw_benefit(axis, _named([x.benefit for x in effect.diagrams if x.benefit]))
+    diagrams.draw_benefit(axis, _named([x.benefit for x in effect.diagrams if x.benefit]))
     return figure
 
 

@@ -5,7 +5,14 @@ from calibayes.metrics.effect import Effect, Segment
 from calibayes.metrics.groups import Groups
 from calibayes.metrics.risk import Risk
 from calibayes.report.faults import format_count, format_ratio, name_fault
-from calibayes.report.tables import HEADINGS, TextTable, format_measure, with_interval
+from calibayes.report.tables import (
+    HEADINGS,
+    TextTable,
+    format_interval,
+    format_measure,
+    percent,
+    with_interval,
+)
 
 BRIER_NOTE = (
     "The Brier score sums over the classes, so with two classes it is twice scikit-learn's."
@@ -49,7 +56,7 @@ def classes_table(groups: Groups, rows: int) -> TextTable:
     accuracies = map(Interval, groups.accuracy, groups.low, groups.high)
     columns = groups.names, groups.share, groups.confidence, accuracies
     cells = [
-        [name, f"{share * rows:,.0f}", f"{100 * confidence:.2f}", with_interval("accuracy", right)]
+        [name, f"{share * rows:,.0f}", f"{100 * confidence:.2f}", percent(right)]
         for name, share, confidence, right in zip(*columns, strict=True)
     ]
     return TextTable(["Predicted", "Rows", "Confidence %", "Accuracy % [95% interval]"], cells)
@@ -80,9 +87,5 @@ def _segment_cells(segment: Segment) -> dict[str, str]:
 
 
 def _risk_cell(risk: Risk, name: str) -> str:
-    if (figure := getattr(risk, name)) is None:
-        return "none"
-    if name in ("ratio", "slope"):
-        return "{} [{}, {}]".format(*map(format_ratio, figure))
-    form = "{:.2f} [{:.2f}, {:.2f}]" if name == "rate" else "{:.3f} [{:.3f}, {:.3f}]"
-    return form.format(*(100 * each if name == "rate" else each for each in figure))
+    form = format_ratio if name in ("ratio", "slope") else "{:.3f}".format
+    return percent(risk.rate) if name == "rate" else format_interval(getattr(risk, name), form)

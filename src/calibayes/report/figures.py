@@ -1,11 +1,15 @@
 """Building blocks for figures. They avoid pyplot, so they open no window and keep no state."""
 
+import base64
 import io
 import math
+import warnings
 from collections.abc import Mapping, Sequence
 from itertools import cycle
+from typing import Any
 
 import numpy as np
+from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
@@ -33,26 +37,14 @@ def panels(
     columns = math.ceil(count / rows)
     figure = Figure(figsize=(size[0] * columns, size[1] * rows), layout="constrained")
     figure.suptitle(title)
-    axes = [figure.add_subplot(rows, columns, place + 1) for place in range(count)]
-    for axis in axes:
-        tidy(axis)
-    return figure, axes
+    return figure, [figure.add_subplot(rows, columns, place + 1) for place in range(count)]
 
 
 def stacked(count: int, title: str, width: float) -> tuple[Figure, list[Axes]]:
     """Return a figure with `count` axes that are stacked vertically and share their x axis."""
     figure = Figure(figsize=(width, 2.4 * count), layout="constrained")
     figure.suptitle(title)
-    for axis in figure.subplots(count, sharex=True, squeeze=False).flat:
-        tidy(axis)
-    return figure, figure.axes
-
-
-def tidy(axis: Axes) -> None:
-    """Give an axis the style of the reports: a light grid, and no top or right border."""
-    axis.spines[["top", "right"]].set_visible(False)
-    axis.grid(alpha=0.25)
-    axis.set_axisbelow(True)
+    return figure, list(figure.subplots(count, sharex=True, squeeze=False).flat)
 
 
 def draw_lines(
@@ -97,9 +89,8 @@ def draw_bars(
     axis.set_xticks(places, ticks)
     _draw_levels(axis, measure, levels)
     if measure == "nll" and (cap := 3 * max(levels.values())) < axis.get_ylim()[1]:
-        axis.set(
-            ylim=(0, cap), ylabel="NLL (nats), truncated"
-        )  # An outlier would flatten all bars.
+        # Without the cap, one outlier would flatten all other bars.
+        axis.set(ylim=(0, cap), ylabel="NLL (nats), truncated")
 
 
 def _draw_levels(axis: Axes, measure: str, levels: Mapping[str, float]) -> None:
@@ -140,5 +131,23 @@ def legend_below(figure: Figure) -> None:
 
 def as_png(figure: Figure) -> bytes:
     """Return a figure as the content of a PNG file."""
-    figure.savefig(content := io.BytesIO(), format="png", dpi=110)
+    return _render(figure, format="png", dpi=110)
+
+
+def as_data_url(figure: Figure) -> str:
+    """Return a figure as an SVG data URL. Text stays text, so the browser can draw any script."""
+    reproducible = rc_context({"svg.fonttype": "none", "svg.hashsalt": "calibayes"})
+    with reproducible, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        svg = _render(figure, format="svg", metadata={"Date": None, "Creator": None})
+    return f"data:image/svg+xml;base64,{base64.b64encode(svg).decode()}"
+
+
+def _render(figure: Figure, **options: Any) -> bytes:
+    """Return a figure's image in the reports' style: a light grid, and no top or right border."""
+    for axis in figure.axes:
+        axis.spines[["top", "right"]].set_visible(False)
+        axis.grid(alpha=0.25)
+        axis.set_axisbelow(True)
+    figure.savefig(content := io.BytesIO(), **options)
     return content.getvalue()

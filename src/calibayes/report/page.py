@@ -1,12 +1,8 @@
 """HTML reports. Each page is a single file that needs no script and no network."""
 
-import base64
-import io
-import warnings
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import matplotlib
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
 
@@ -15,9 +11,17 @@ from calibayes.metrics.effect import Effect
 from calibayes.report import evaluation_figures
 from calibayes.report import evaluation_tables as tables
 from calibayes.report.decisions import decisions_table
-from calibayes.report.figures import tidy
+from calibayes.report.figures import as_data_url
 from calibayes.report.tables import TextTable
 from calibayes.report.verdict import verdict
+
+_TEMPLATES = Environment(
+    loader=PackageLoader("calibayes.report", "."),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+)
+_TEMPLATES.filters["data_url"] = as_data_url
 
 
 class Ranking(NamedTuple):
@@ -66,23 +70,4 @@ def render_sections(
 
 
 def _render(template: str, **values: object) -> str:
-    environment = Environment(
-        loader=PackageLoader("calibayes.report", "."),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-    )
-    environment.filters["data_url"] = _as_data_url
-    return printable(environment.get_template(template).render(values))
-
-
-def _as_data_url(figure: Figure) -> str:
-    """Return a figure as an SVG data URL. Text stays text, so the browser can draw any script."""
-    for axis in figure.axes:
-        tidy(axis)
-    svg = io.BytesIO()
-    reproducible = {"svg.fonttype": "none", "svg.hashsalt": "calibayes"}
-    with matplotlib.rc_context(reproducible), warnings.catch_warnings():  # type: ignore[arg-type]
-        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-        figure.savefig(svg, format="svg", metadata={"Date": None, "Creator": None})
-    return f"data:image/svg+xml;base64,{base64.b64encode(svg.getvalue()).decode()}"
+    return printable(_TEMPLATES.get_template(template).render(values))

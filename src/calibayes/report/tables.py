@@ -1,7 +1,7 @@
 """Tables of formatted numbers, which the terminal, Markdown and HTML reports share."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from calibayes.metrics.bootstrap import Interval
@@ -36,4 +36,14 @@ def format_measure(name: str, value: float, sign: str = "") -> str:
 
 def with_interval(name: str, interval: Interval, sign: str = "") -> str:
     """Format a metric and its confidence interval as "value [low, high]"."""
-    return "{} [{}, {}]".format(*(format_measure(name, each, sign) for each in interval))
+    return format_interval(interval, lambda each: format_measure(name, each, sign))
+
+
+def format_interval(figure: Interval | None, form: Callable[[float], str] = "{:.4g}".format) -> str:
+    """Format an interval as "value [low, high]", or as "none" if it is unknown."""
+    return "{} [{}, {}]".format(*map(form, figure)) if figure else "none"
+
+
+def percent(interval: Interval | None) -> str:
+    """Format a rate and its confidence interval in percent, without the percent sign."""
+    return format_interval(interval, lambda rate: f"{100 * rate:.2f}")

@@ -76,14 +76,11 @@ def write_members(folder: Path, scores: NDArray[Any]) -> None:
 
 def write_shifted(folder: Path, sets: Sequence[tuple[str, Rows]]) -> None:
     """Write sets of shifted rows to one file, each with the name of its kind of shift."""
-    arrays = {
-        "kinds": np.array([name for name, _ in sets]),
-        "sizes": np.array([len(x) for _, x in sets]),
-    }
     if sets:
-        rows = [_arrays_of(data) for _, data in sets]
+        kinds, rows = [name for name, _ in sets], [_arrays_of(data) for _, data in sets]
         joined = {key: np.concatenate([each[key] for each in rows]) for key in rows[0]}
-        write_npz(folder / SHIFTED, **joined | arrays | {"classes": rows[0]["classes"]})
+        joined["classes"] = rows[0]["classes"]
+        write_npz(folder / SHIFTED, **joined, kinds=kinds, sizes=[len(data) for _, data in sets])
 
 
 def read_shifted(folder: Path) -> list[tuple[str, Rows]]:
