@@ -103,6 +103,15 @@ def without_its_code(folder):
     return folder
 
 
+def test_a_released_model_reads_named_columns(project):
+    [file] = project.glob("mlruns/*/artifacts/model-1/MLmodel")
+    model, (logits, _) = mlflow.pyfunc.load_model(without_its_code(file.parent)), record.rows(6, 5)
+    if not model.model_config:
+        pytest.skip("The models of that release read columns only by position.")
+    named = pd.DataFrame(logits, columns=[f"logit_{name}" for name in record.CLASSES])
+    np.testing.assert_allclose(model.predict(named.iloc[:, ::-1]), model.predict(logits))
+
+
 def test_a_released_models_network_is_served_by_a_process_that_imported_calibayes(release, project):
     calibrator = release.folder / "temperature.safetensors"
     mlflow.pyfunc.save_model(

@@ -132,7 +132,8 @@ def _check_data(name: str, source: DataSource, params: Params, data: Path) -> st
         for kind, shifted in source.load_shifted(splits, *folders()):
             if min(len(shifted), len(splits["validation"])) < MIN_ROWS:
                 raise InputError(
-                    f"shifted.{kind}: it and the validation file each need {MIN_ROWS} rows."
+                    f"shifted.{kind}: this file and the validation file each need at least "
+                    f"{MIN_ROWS} rows."
                 )
         Splits(splits.get("train"), splits["validation"], params.seed)
         has_train, rows = "train" in splits, splits["validation"]
