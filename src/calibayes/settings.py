@@ -4,7 +4,7 @@ import inspect
 import re
 import secrets
 from collections.abc import Mapping
-from functools import cache, lru_cache
+from functools import cache
 from itertools import pairwise
 from numbers import Integral
 from typing import Annotated, Any, TypeVar, get_args
@@ -24,7 +24,6 @@ from pydantic_core import ErrorDetails
 from calibayes.errors import InputError, first_faults, quote, shorten, suggest
 
 _MAX_LAYERS, _MAX_WEIGHTS = 100, 100_000_000  # Published networks have up to 5 million weights.
-_PLAIN = (str, int, float, type(None))
 
 
 def _no_bool(value: object) -> object:
@@ -95,29 +94,12 @@ def schema_of(estimator: type) -> type[Settings]:
 def settings_of(estimator: Any) -> Any:
     """Validate and return the current constructor arguments of an estimator."""
     kind: type = type(estimator)
-    return _validated(kind, *(getattr(estimator, name) for name in _names_of(kind)))
-
-
-def prediction_settings(calibrator: Any) -> Any:
-    """Return a calibrator's validated settings, except `classes`, which only `fit` uses.
-
-    The result is cached, because validation would take a fifth of the time to predict one row.
-    """
-    kind: type = type(calibrator)
-    given = [None if name == "classes" else getattr(calibrator, name) for name in _names_of(kind)]
-    is_plain = all(isinstance(each, _PLAIN) for each in given)
-    return _validated_once(kind, *given) if is_plain else _validated(kind, *given)
-
-
-def _validated(kind: type, *given: Any) -> Any:
-    return validate(schema_of(kind), dict(zip(_names_of(kind), given, strict=True)), kind.__name__)
-
-
-_validated_once = lru_cache(maxsize=256, typed=True)(_validated)
+    given = {name: getattr(estimator, name) for name in names_of(kind)}
+    return validate(schema_of(kind), given, kind.__name__)
 
 
 @cache
-def _names_of(estimator: type) -> list[str]:
+def names_of(estimator: type) -> list[str]:
     """Return the names of an estimator's settings, which is faster than calling `get_params`."""
     return list(schema_of(estimator).model_fields)
 

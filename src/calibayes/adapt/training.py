@@ -80,7 +80,8 @@ def _batches(clean: CleanRows, model: Model, rows: Rows, sets: int) -> Iterator[
 
 def shift_features(shift: ShiftStatistics) -> Floats:
     """Return d and m of the softening formula, scaled by the certainty that the shift is real."""
-    return np.array([shift.distance, min(shift.distance, shift.skew)]) * shift.certainty
+    distance = shift.certainty * shift.distance
+    return np.array([distance, min(distance, shift.certainty * shift.skew)])
 
 
 def fit_weights(batches: Sequence[ShiftedBatch]) -> Floats:

@@ -23,7 +23,7 @@ from calibayes.model.input import Input
 from calibayes.model.model import Model
 from calibayes.model.row_hashes import RowHashes
 from calibayes.model.steps import PerLabel, Step, Temperature
-from calibayes.settings import prediction_settings, schema_of, settings_of, validate
+from calibayes.settings import names_of, schema_of, settings_of, validate
 
 Outcome: TypeAlias = Sequence[Step] | DivergedError
 
@@ -31,6 +31,7 @@ Outcome: TypeAlias = Sequence[Step] | DivergedError
 CALIBRATORS: dict[tuple[str, Task], type["Calibrator"]] = {}
 
 _NOT_SAVED = {"scores", "classes", "device"}  # A model's `input` records the first two.
+_PLAIN = int, float, str, type(None)
 
 
 class Cost(NamedTuple):
@@ -86,10 +87,11 @@ class Calibrator(ModelEstimator, ClassifierMixin, BaseEstimator):  # type: ignor
             if failure := getattr(self, "failure_", None):
                 raise DivergedError(failure)
             check_is_fitted(self)
-        settings, model = prediction_settings(self), self._model  # `set_params` may have changed.
-        if (saved := _saved(settings)) != model.settings or settings.scores != model.input.kind:
-            model = replace(model, input=replace(model.input, kind=settings.scores))
-            self._model = model.with_settings(saved)
+        if not self._matches(model := self._model):  # The user has called `set_params`.
+            settings = settings_of(self)
+            if _saved(settings) != model.settings or settings.scores != model.input.kind:
+                model = replace(model, input=replace(model.input, kind=settings.scores))
+                self._model = model.with_settings(_saved(settings))
         return self._model
 
     @takes_x_and_y
@@ -173,6 +175,15 @@ class Calibrator(ModelEstimator, ClassifierMixin, BaseEstimator):  # type: ignor
 
     def __sklearn_is_fitted__(self) -> bool:
         return "_model" in vars(self)
+
+    def _matches(self, model: Model) -> bool:
+        """Return whether the settings are plainly the model's, which is quicker than validating."""
+        return self.scores == model.input.kind and all(
+            isinstance(value := getattr(self, name), _PLAIN)
+            and value == model.settings.get(name, ...)
+            for name in names_of(type(self))
+            if name not in _NOT_SAVED
+        )
 
     @classmethod
     def _fit(cls, settings: Any, rows: Rows) -> Sequence[Step]:

@@ -21,6 +21,8 @@ MAX_SAMPLES = 200_000  # The limit of the setting `samples`, which also holds fo
 class BayesianStep(Step):
     """A last step that was trained by variational inference, with its training curves."""
 
+    takes_all_rows = True
+
     history_nll: Floats  # (epochs,)
     history_divergence: Floats  # (epochs,)
 

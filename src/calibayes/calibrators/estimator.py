@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+import calibayes.adapt.response  # noqa: F401 (Reading a pickle needs the corrections' classes.)
 from calibayes.calibrators.scikit_learn import in_callers_order, takes_x_and_y
 from calibayes.data.arrays import Floats
 from calibayes.data.containers import ArrayLike

@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -72,34 +73,37 @@ class Lookup(Step):
 
     def __call__(self, log_odds: Floats) -> Floats:
         """Return each column's probabilities, which do not yet sum to 1."""
-        edges, values = self.tables.T
-        starts = self.lengths.cumsum() - self.lengths
-        found = self._find_rows(log_odds, starts)
-        if not self.interpolates:
-            return self._take(values, found)
-        widths, rises = np.diff(self.tables, axis=0, prepend=0).T
-        widths[starts], rises[starts] = 1, 0
-        below = (self._take(edges, found) - log_odds) / self._take(widths, found)
-        share: Floats = namespace(log_odds).clip(below, 0.0, 1.0)
-        return self._take(values, found) - share * self._take(rises, found)
+        if namespace(log_odds) is not np:
+            return self._trace(log_odds)
+        columns = [
+            np.interp(x, edges, values) if self.interpolates else values[edges[:-1].searchsorted(x)]
+            for x, (edges, values) in zip(log_odds.T, self._each_table, strict=True)
+        ]
+        return np.array(columns).T
 
     def is_valid(self, classes: int) -> bool:
         """Check that there is a table for each class, or a single table for two classes."""
         is_whole = self.tables.shape == (self.lengths.sum(), 2) and self.lengths.min() > 0
         return bool(is_whole and len(self.lengths) == (1 if classes == 2 else classes))
 
-    def _find_rows(self, log_odds: Floats, starts: Indices) -> Indices:
-        """Return the first row of each table whose edge is not below the log-odds, or its last."""
-        xp, edges, lasts = namespace(log_odds), self.tables[:, 0], starts + self.lengths - 1
-        if xp is np:
-            parts = zip(starts, lasts, log_odds.T, strict=True)
-            return np.column_stack([a + np.searchsorted(edges[a:b], x) for a, b, x in parts])
-        # ONNX has no search operator, so a traced graph runs a binary search in all tables at once.
-        found: Indices = xp.zeros_like(log_odds, dtype=xp.int64) + starts
+    @cached_property
+    def _each_table(self) -> list[Floats]:
+        return [each.T.copy() for each in np.split(self.tables, self.lengths.cumsum()[:-1])]
+
+    def _trace(self, log_odds: Floats) -> Floats:
+        """Look up all columns at once by binary search, because ONNX has no search operator."""
+        xp, (edges, values), ends = namespace(log_odds), self.tables.T, self.lengths.cumsum()
+        found = xp.zeros_like(log_odds, dtype=xp.int64) + (starts := ends - self.lengths)
         for power in reversed(range(int(self.lengths.max()).bit_length())):
-            probe = xp.minimum(found + 2**power, xp.asarray(lasts))
+            probe = xp.minimum(found + 2**power, xp.asarray(ends - 1))
             found = xp.where(self._take(np.roll(edges, 1), probe) < log_odds, probe, found)
-        return found
+        if not self.interpolates:
+            return self._take(values, found)
+        widths, rises = np.diff(self.tables, axis=0, prepend=0).T
+        widths[starts], rises[starts] = 1, 0
+        below = (self._take(edges, found) - log_odds) / self._take(widths, found)
+        share: Floats = xp.clip(below, 0.0, 1.0)
+        return self._take(values, found) - share * self._take(rises, found)
 
     def _take(self, values: Floats, rows: Indices) -> Floats:
         xp = namespace(rows)

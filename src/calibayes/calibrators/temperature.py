@@ -1,11 +1,9 @@
 """Temperature scaling."""
 
-import warnings
 from collections.abc import Sequence
 from typing import Any, cast
 
 import numpy as np
-from scipy.optimize import brentq, root_scalar
 
 from calibayes.calibrators.base import Calibrator
 from calibayes.calibrators.zeros import fit_zeros
@@ -91,28 +89,37 @@ def best_temperature(data: Rows) -> float:
 
     few = slice(None, None, len(data) // _ROWS_FOR_A_GUESS + 1)
     if few.step > 4 and shares[few].any():
-        guess = _newton(logits[few], statistic[few], shares[few], target, guess, 1e-2) or guess
-    root = _newton(logits, statistic, shares, target, guess, 1e-6) or brentq(
-        lambda at: _expectation(logits, statistic, shares, at)[0] - target, -700, 700
-    )
-    return float(np.exp(root))
+        guess = _root(logits[few], statistic[few], shares[few], target, guess, 1e-2, steps=6)
+    return float(np.exp(_root(logits, statistic, shares, target, guess, 1e-6, steps=200)))
 
 
-def _newton(
-    logits: Floats, statistic: Floats, weights: Floats, target: float, guess: float, xtol: float
-) -> float | None:
-    """Return the log T at which the statistic's expectation is `target`, or None on failure.
+def _root(
+    logits: Floats,
+    statistic: Floats,
+    weights: Floats,
+    target: float,
+    guess: float,
+    tolerance: float,
+    steps: int,
+) -> float:
+    """Return the log T at which the statistic's expectation is `target`, to about `tolerance`^2.
 
     Both numbers are negative, and the equation between their logarithms is nearly linear in log T.
     """
-
-    def error(log_temperature: float) -> tuple[float, float]:
-        mean, slope = _expectation(logits, statistic, weights, log_temperature)
-        return np.log(mean / target), slope / mean
-
-    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
-        found = root_scalar(error, x0=guess, fprime=True, xtol=xtol, maxiter=10)
-    return found.root if found.converged and abs(found.root) < 700 else None
+    # This is Newton's method within a bracket, which SciPy lacks. Its plain method diverges on
+    # real logits, and its bracketing methods need several times as many passes over the rows.
+    low, high, reach = -np.inf, np.inf, 1.0
+    for _ in range(steps):
+        mean, slope = _expectation(logits, statistic, weights, guess)
+        low, high = (guess, high) if mean > target else (low, guess)
+        with np.errstate(all="ignore"):
+            step = np.log(target / mean) * mean / slope
+        if abs(step) < tolerance or high - low < tolerance**2:
+            return float(guess + step if abs(step) < tolerance else guess)
+        if not abs(step) <= reach:
+            step, reach = reach if mean > target else -reach, 2 * reach
+        guess = guess + step if low < guess + step < high else (low + high) / 2
+    return guess
 
 
 def _expectation(
@@ -122,8 +129,7 @@ def _expectation(
     totals = np.zeros(2)
     ones = np.ones(logits.shape[1])  # A matrix product sums short rows far faster than `sum` does.
     for rows in row_blocks(logits, _NUMBERS_AT_ONCE):
-        with np.errstate(over="ignore"):
-            scaled = np.maximum(logits[rows] * np.exp(-log_temperature), -1000)
+        scaled = np.maximum(logits[rows] * np.exp(-log_temperature), -1000)
         odds = np.exp(scaled)
         norm, weighted = odds @ ones, odds * statistic[rows]
         mean = weighted @ ones / norm

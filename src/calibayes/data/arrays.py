@@ -69,7 +69,13 @@ def by_blocks(function: Callable[[Floats], Floats], matrix: Floats, numbers: int
     """Apply a row-wise function in blocks that fit the cache, or at once if it is being traced."""
     if namespace(matrix) is not np or matrix.size <= numbers:
         return function(matrix)
-    return np.concat([function(matrix[rows]) for rows in row_blocks(matrix, numbers)])
+    first, *others = row_blocks(matrix, numbers)
+    start = function(matrix[first])
+    result = np.empty((len(matrix), *start.shape[1:]))
+    result[first] = start
+    for rows in others:
+        result[rows] = function(matrix[rows])
+    return result
 
 
 def to_logits(scores: Floats, kind: ScoreKind) -> Floats:

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 from scipy import sparse
 
-from calibayes.data.arrays import Floats, floor_masks
+from calibayes.data.arrays import PROBABILITY_FLOOR, Floats, by_blocks, floor_masks
 from calibayes.data.rows import Rows
 from calibayes.storage.tree import Stored
 
@@ -25,10 +25,13 @@ class ClassMix(Stored):
     @classmethod
     def of(cls, rows: Rows, probs: Floats) -> Self:
         """Summarise labelled rows and the model's probabilities for them."""
-        counts, sums = sums_by_label(rows, values := summary_features(rows.logits))
+        values = by_blocks(summary_features, rows.logits, 2**15)
+        counts, sums = sums_by_label(rows, values)
         means = np.tile(values.mean(axis=0), (len(counts), 1))
         np.divide(sums, counts[:, None], out=means, where=counts[:, None] > 0)
-        return cls(rows.weights @ probs / counts.sum(), counts, means)
+        return cls(
+            np.maximum(rows.weights @ probs / counts.sum(), PROBABILITY_FLOOR), counts, means
+        )
 
 
 def sums_by_label(rows: Rows, values: Floats) -> tuple[Floats, Floats]:

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import entr
 
-from calibayes.data.arrays import PROBABILITY_FLOOR, Floats, floor_masks, namespace
+from calibayes.data.arrays import PROBABILITY_FLOOR, Floats, by_blocks, floor_masks, namespace
 from calibayes.data.rows import Rows
 from calibayes.data.tasks import Task
 from calibayes.errors import InputError
@@ -24,6 +24,8 @@ from calibayes.storage.model_file import Format
 from calibayes.storage.tree import Stored, to_tree, write_tree
 
 MODEL_FILE = Format("calibrator", version=4)
+
+_NUMBERS_AT_ONCE, _MIN_ROWS_AT_ONCE = 2**14, 256  # Small blocks stay in the processor's cache.
 
 P = TypeVar("P", bound=Policy)
 
@@ -96,23 +98,19 @@ class Model(Stored):
 
     def predict(self, logits: Floats) -> Floats:
         """Return (n, C) probabilities for validated logits. Exports trace this method."""
-        return self.finish(run(self.steps, floor_masks(logits)), logits)
+        probs = self._by_blocks(lambda z: self.finish(run(self.steps, floor_masks(z)), z), logits)
+        return _without_nan(probs)
 
     def finish(self, probs: Floats, logits: Floats) -> Floats:
         """Apply the correction and the masks to what the steps returned for these logits.
 
         The steps see a very low logit in place of -inf. Only a masked class ends at exactly 0.
         """
-        xp = namespace(probs)
-        if xp is np and math.isnan(probs.sum()):
-            row = np.isnan(probs).any(axis=1).argmax()
-            raise InputError(f"The scores of row {row} are too large to work with.")
-        if self.correction:
-            probs = self.correction(probs, logits, self)
-        finished: Floats = xp.maximum(self.input.masked(probs, logits), PROBABILITY_FLOOR)
-        if self.input.may_mask(logits):
-            finished = xp.where(logits == -xp.inf, 0.0, finished)
-        return finished
+        xp, may_mask = namespace(probs), self.input.may_mask(logits)
+        probs = self.correction(probs, logits, self) if self.correction else probs
+        probs = self.input.masked(probs, logits) if may_mask else probs
+        floored: Floats = xp.maximum(probs, PROBABILITY_FLOOR)
+        return xp.where(logits == -xp.inf, 0.0, floored) if may_mask else floored
 
     def last_inputs(self, logits: Floats) -> Floats:
         """Return the values that the last step gets for these logits."""
@@ -121,7 +119,7 @@ class Model(Stored):
     def predict_with_uncertainty(self, logits: Floats) -> tuple[Floats, dict[str, Floats]]:
         """Return the probabilities, each row's entropy and, if known, its epistemic part."""
         raw, epistemic = self.steps[-1].with_epistemic(self.last_inputs(logits))
-        probs = self.finish(raw, logits)
+        probs = _without_nan(self.finish(raw, logits))
         if not self.task.is_exclusive:
             return probs, {}
         found = {"uncertainty": entr(probs).sum(axis=1)}
@@ -169,9 +167,11 @@ class Model(Stored):
 
     def with_class_mix(self, rows: Rows) -> Self:
         """Return the model with a summary of these rows, against which a new mix is detected."""
-        logits = (rows := stratified_sample(rows)).logits
-        probs = self.input.masked(self.steps[-1].approximate(self.last_inputs(logits)), logits)
-        mix = ClassMix.of(rows, np.maximum(probs, PROBABILITY_FLOOR))
+        logits, plain = (rows := stratified_sample(rows)).logits, self.with_correction(None)
+        probs = self._by_blocks(
+            lambda z: plain.finish(self.steps[-1].approximate(self.last_inputs(z)), z), logits
+        )
+        mix = ClassMix.of(rows, probs)
         changed = np.average(probs.argmax(axis=1) != logits.argmax(axis=1), weights=rows.weights)
         described = replace(self.input, spread=float(mix.means[:, -1].max()))
         return replace(self, input=described, class_mix=mix, changed_share=float(changed))
@@ -189,6 +189,12 @@ class Model(Stored):
         """Write the model as one safetensors file."""
         write_tree(MODEL_FILE, path, {"model": to_tree(self)})
 
+    def _by_blocks(self, function: Callable[[Floats], Floats], logits: Floats) -> Floats:
+        size = max(_NUMBERS_AT_ONCE, _MIN_ROWS_AT_ONCE * len(self.classes))
+        return (
+            function(logits) if self.steps[-1].takes_all_rows else by_blocks(function, logits, size)
+        )
+
     def _withdrawn(self) -> Self:
         return self.with_policies([each.withdrawn() for each in self.policies])
 
@@ -197,3 +203,10 @@ class Model(Stored):
         is_plain = not self.decides_before_correction
         uncorrected = probs if is_plain else self.with_correction(None).predict(logits)
         return ((x, uncorrected if isinstance(x, Threshold) else probs) for x in self.policies)
+
+
+def _without_nan(probs: Floats) -> Floats:
+    if namespace(probs) is np and math.isnan(probs.sum()):
+        row = np.isnan(probs).any(axis=1).argmax()
+        raise InputError(f"The scores of row {row} are too large to work with.")
+    return probs

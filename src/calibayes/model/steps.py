@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from typing import ClassVar
 
 import numpy as np
 
@@ -22,6 +23,9 @@ class Step(Stored, ABC):
 
     The methods other than `__call__` have defaults, and most apply only to a model's last step.
     """
+
+    #: Whether a call has a large fixed cost, so that the step should get all rows at once.
+    takes_all_rows: ClassVar[bool] = False
 
     @abstractmethod
     def __call__(self, values: Floats, /) -> Floats:

@@ -67,7 +67,7 @@ def _features(logits: Floats, anchor: Anchor, classes: int) -> tuple[Floats, Flo
     The summary is the margin, confidence and entropy, and the log-probabilities' mean and spread.
     """
     xp = namespace(logits)
-    scaled = xp.matrix_transpose(anchor(logits))
+    scaled = anchor(logits).mT
     odds, ones = xp.exp(scaled), xp.asarray(np.ones(classes))  # A product is the quickest sum.
     is_top = xp.floor(odds)
     second = xp.max(scaled - _OUT_OF_THE_WAY * is_top, axis=0)

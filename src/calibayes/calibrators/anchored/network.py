@@ -47,11 +47,15 @@ class Network:
     def forward(self, inputs: Inputs) -> tuple[Array, Activations]:
         """Return (C, S, n) logits. In a trace, only the weights are NumPy arrays."""
         xp, (samples, classes, width) = namespace(inputs.own), self._hidden.shape
-        sums = xp.asarray(self._by_score) @ inputs.own[:, :2, :]
+        into: list[dict[str, Array]] = [{}] * 3
+        if xp is np:  # Three separate arrays of this size would be paged in again for every block.
+            shape = 3, classes, len(self._by_score), inputs.own.shape[2]
+            into = [{"out": each} for each in np.empty(shape, inputs.own.dtype)]
+        sums = xp.matmul(xp.asarray(self._by_score), inputs.own[:, :2, :], **into[0])
         sums += xp.asarray(self._by_row) @ inputs.summary
-        gates = xp.clip(sums, -3.0, 3.0)
+        gates = xp.clip(sums, -3.0, 3.0, **into[1])
         gates += 3
-        units = sums * gates
+        units = xp.multiply(sums, gates, **into[2])
         logits = xp.asarray(self._shared) @ units
         logits += xp.asarray(self._by_class) @ inputs.own
 

@@ -117,8 +117,7 @@ class AnchoredNetwork(AnchoredStep):
         return mean
 
     def _at_mean(self, inputs: Inputs) -> Floats:
-        logits = self._mean_network.forward(inputs)[0][:, 0, :]
-        by_row: Floats = namespace(logits).matrix_transpose(logits)
+        by_row: Floats = self._mean_network.forward(inputs)[0][:, 0, :].mT
         return by_row
 
     def _networks(self) -> Iterable[Network]:

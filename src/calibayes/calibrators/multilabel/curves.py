@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from calibayes.data.arrays import Floats, by_blocks, namespace
+from calibayes.data.arrays import Floats, namespace
 from calibayes.data.tasks import MULTI_LABEL
 from calibayes.model.steps import Step
 
@@ -32,9 +32,7 @@ class LabelCurves(Step):
 
     def __call__(self, log_odds: Floats) -> Floats:
         """Return each label's probability."""
-        return by_blocks(
-            lambda block: MULTI_LABEL.probabilities(self.heights(positions(block))), log_odds, 2**16
-        )
+        return MULTI_LABEL.probabilities(self.heights(positions(log_odds)))
 
     def heights(self, places: Floats) -> Floats:
         """Return the calibrated log-odds at (n, L) positions."""
