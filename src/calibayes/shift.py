@@ -1,10 +1,208 @@
-"""Watch a calibrator in production, and take the smallest action that repairs it.
+"""Monitor a calibrator in production, and take the smallest action that repairs it.
 
-`step` is pure: a state and new rows go in, and a new state and a `Check` come out. The caller owns
-the loop, the rows and the storage.
+`step` is a pure function: it takes a state and new rows, and returns a new state and a `Check`. The
+caller runs the loop, supplies the rows and stores the state.
 """
 
-from calibayes.monitor.step.monitor import Labelled, start, step
-from calibayes.monitor.step.state import Check, State
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from calibayes.calibrators.base import Calibrator, calibrator_of
+from calibayes.calibrators.estimator import ModelEstimator, model_of
+from calibayes.data.arrays import Floats, Indices
+from calibayes.data.containers import ArrayLike, to_numpy
+from calibayes.decisions.estimators import as_estimator
+from calibayes.errors import InputError
+from calibayes.migrations.monitor_state import pickled_state
+from calibayes.monitor.step.findings import Check
+from calibayes.monitor.step.labelled import Labels
+from calibayes.monitor.step.monitor import advance, prepare_champion
+from calibayes.monitor.step.settings import StepSettings
+from calibayes.monitor.step.state import (
+    MONITOR_FILE,
+    MonitorState,
+    load_state,
+    save_state,
+    state_of,
+)
+from calibayes.settings import validate
+from calibayes.storage.model_file import check_version
+from calibayes.storage.tree import to_tree
 
 __all__ = ["Check", "Labelled", "State", "start", "step"]
+
+
+class Labelled(NamedTuple):
+    """Rows whose labels have just arrived. Pass each row to `step` only once.
+
+    Attributes
+    ----------
+    scores : array of shape (n, C)
+        The same scores that `step` received for these rows.
+    labels : array of shape (n,), or (n, L) for a multi-label model
+        The labels, in any form that the calibrator's `fit` accepts. A multi-label row in which no
+        label is known is ignored, and may be passed again later.
+    arrived : int or array of shape (n,), optional
+        The `Check.number` of the step that received the scores. The default is the current step.
+    """
+
+    scores: ArrayLike
+    labels: ArrayLike
+    arrived: ArrayLike = None
+
+
+@dataclass(frozen=True)
+class State:
+    """The state of a monitor between two checks, which `start` and `step` return."""
+
+    _memory: MonitorState
+
+    @property
+    def champion(self) -> Any:
+        """The calibrator to serve, including its repairs. Any check may change it.
+
+        A monitor that was started with `PredictionSets` or `AutoAccept` returns the same class.
+        """
+        return as_estimator(self._memory.champion)
+
+    @property
+    def challenger(self) -> Calibrator | None:
+        """The refitted calibrator that is on trial, or None if there is no trial."""
+        return calibrator_of(trial.calibrator) if (trial := self._memory.trial) else None
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write the state as one safetensors file, with up to 65,000 rows of scores and labels."""
+        save_state(Path(path).expanduser(), self._memory)
+
+    @classmethod
+    def load(cls, path: str | PathLike[str]) -> Self:
+        """Read a state that `save` wrote, in this or an earlier release."""
+        return cls(load_state(Path(path).expanduser()))
+
+    def __getstate__(self) -> dict[str, Any]:
+        # The state is pickled in the versioned form of a saved file, which names no module.
+        return {"_stored": (MONITOR_FILE.version, to_tree(self._memory))}
+
+    def __setstate__(self, attributes: dict[str, Any]) -> None:
+        version, tree = pickled_state(attributes)
+        check_version("The pickle", version, MONITOR_FILE.version)
+        vars(self).update(_memory=state_of(tree, version))
+
+
+def start(
+    calibrator: ModelEstimator,
+    scores: ArrayLike,
+    labels: ArrayLike,
+    *,
+    false_alarms: float = 0.05,
+    horizon: int = 52,
+    tolerance: float = 0.05,
+    method: str = "anchored",
+    priors: str = "auto",
+    alert_only: bool = False,
+) -> State:
+    """Start to monitor a fitted calibrator.
+
+    Parameters
+    ----------
+    calibrator : estimator
+        Any fitted calibrator, including `MultiLabel`. For `PredictionSets` and `AutoAccept`, the
+        monitor also tests the guarantee and renews the threshold. `ShiftAware` adds a repair that
+        needs no labels, and a better estimate of the accuracy.
+    scores, labels : arrays
+        The reference data: at least 50 rows like those of production while the model works well.
+        The classifier must not have been trained on these rows, but the calibrator may have been.
+    false_alarms : float
+        The highest probability of any alarm within `horizon` checks, if nothing has changed.
+    horizon : int
+        The number of checks to which `false_alarms` applies.
+    tolerance : float
+        The rise of the negative log-likelihood, in nats, that counts as harmless. For a multi-label
+        model, it applies to the mean over the labels. It is reduced for a model with little skill.
+    method : str
+        The calibration method for refits. If it is the calibrator's own, its settings are kept.
+    priors : "auto", "always" or "never"
+        Whether new class frequencies are corrected without labels. "auto" corrects them only if
+        they can be distinguished from other drift, which needs six or more distinct classes. This
+        argument has no effect on a multi-label model.
+    alert_only : bool
+        If true, the monitor only reports, and never changes the champion.
+
+    Returns
+    -------
+    state : State
+        The state to pass to the first call of `step`.
+    """
+    given = {"false_alarms": false_alarms, "horizon": horizon, "tolerance": tolerance}
+    actions = {"method": method, "priors": priors, "alert_only": alert_only}
+    settings, model = (
+        validate(StepSettings, given | actions, ""),
+        model_of(calibrator, "calibrator"),
+    )
+    reference = model.input.rows(scores, labels)
+    return State(MonitorState.new(settings, *prepare_champion(model, reference)))
+
+
+def step(
+    state: State,
+    scores: ArrayLike = None,
+    labelled: Labelled | None = None,
+    corrected: Labelled | None = None,
+) -> tuple[State, Check]:
+    """Run one check on the new scores and on the rows whose labels have arrived.
+
+    The same arguments always give the same result, and `state` is not changed.
+
+    Parameters
+    ----------
+    state : State
+        The state from `start` or from the previous step.
+    scores : array of shape (n, C), optional
+        The scores of the rows that are new since the previous step.
+    labelled : Labelled, optional
+        The rows whose labels have arrived since the previous step. A new row that comes with its
+        label belongs in both `scores` and `labelled`.
+    corrected : Labelled, optional
+        Rows that an earlier step received with other labels. Give all labels of a multi-label row.
+
+    Returns
+    -------
+    state : State
+        The state to pass to the next step.
+    check : Check
+        What this check found, and what it did.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import calibayes as cb
+    >>> logits = np.linspace(-4, 4, 400)
+    >>> labels = logits > np.random.default_rng(0).logistic(size=400)
+    >>> state = cb.shift.start(cb.TemperatureScaling().fit(logits, labels), logits, labels)
+    >>> cb.shift.step(state, logits)[1].status
+    'stable'
+    >>> cb.shift.step(state, 3 * logits)[1].status
+    'shifted, harm unknown'
+    """
+    old = state._memory
+    is_empty = scores is None or not len(scores)
+    new = old.labelled.logits[:0] if is_empty else old.calibrator.input.logits(scores)
+    after, check = advance(old, new, *_checked(old, labelled), corrected=_checked(old, corrected))
+    return State(after), check
+
+
+def _checked(state: MonitorState, given: Labelled | None) -> tuple[Floats, Labels, Indices]:
+    """Validate labelled rows, and return their logits, labels and checks of arrival."""
+    if given is None or not len(given.scores) + len(given.labels):
+        return state.labelled.logits[:0], state.labelled.labels[:0], state.labelled.arrived[:0]
+    rows = state.calibrator.input.rows(given.scores, given.labels, is_selection=True)
+    now = state.checks + 1
+    arrived = to_numpy(now if given.arrived is None else given.arrived)
+    is_check = arrived.dtype.kind in "iu" and ((arrived >= 1) & (arrived <= now)).all()
+    if not is_check or arrived.shape not in ((), (len(rows),)):
+        raise InputError(f"arrived: must be a check's number from 1 to {now}, or one per row.")
+    return rows.logits, rows.labels, np.broadcast_to(arrived, len(rows)).astype(np.int64)

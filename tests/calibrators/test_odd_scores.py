@@ -17,7 +17,7 @@ from calibayes.calibrators.zeros import LiftZeros
 from calibayes.data.arrays import floor_masks
 from calibayes.data.rows import Rows
 from calibayes.model.steps import Rescale
-from calibayes.monitor.step.fits import refit
+from calibayes.monitor.step.baseline import refit
 from calibayes.storage.tree import to_tree
 from editing import edited
 from marks import slow_if_bayesian

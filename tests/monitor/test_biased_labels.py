@@ -5,8 +5,9 @@ import pytest
 from scipy.special import expit, softmax
 
 import calibayes as cb
+from calibayes.data.tasks import CLASSES
 from calibayes.monitor.step import waiting
-from calibayes.monitor.step.fairness import Sample, features_of, is_fair
+from calibayes.monitor.step.fairness import Sample, features_of, is_representative
 from calibayes.shift import Labelled, State, start, step
 from synthetic import of_classes
 
@@ -85,7 +86,7 @@ def test_reviewed_log_odds_between_0_and_1_are_not_taken_for_probabilities():
 def test_a_bias_does_not_pass_in_small_batches(share, windows, rows):
     state, checks, ratios = replay(events_first(share, NEVER), windows=windows, rows=rows)
     assert ratios.mean() < 1.005
-    assert len(state._memory.labelled) < len(state._memory.early) / 3
+    assert len(state._memory.labelled) < len(state._memory.waiting.rows) / 3
     assert "harmful" not in {each.status for each in checks}
 
 
@@ -107,7 +108,7 @@ def test_labels_that_were_used_without_proof_are_dropped_once_a_bias_shows():
     ways = iter([events_first(0.8, NEVER)] + [events_first(0.1, NEVER)] * 2)
     state, checks, _ = replay(delays_of, windows=3, rows=300)
     assert "loss" in checks[1].evidence
-    assert len(state._memory.labelled) == len(state._memory.records) == 0
+    assert len(state._memory.labelled) == len(state._memory.repairs.records) == 0
 
 
 def test_more_known_events_than_all_rows_should_have_are_harmful_at_once():
@@ -128,9 +129,9 @@ def test_each_class_gets_its_labelling_rate_with_or_without_drift(drift):
 
 
 def test_labels_beyond_the_states_room_are_thinned_without_a_bias(monkeypatch):
-    monkeypatch.setattr(waiting, "_MAX_WAITING_ROWS", 400)
+    monkeypatch.setattr(waiting, "_MAX_ROWS", 400)
     state, checks, _ = replay(events_first(0.1, 4), windows=20)
-    assert len(state._memory.early) < 500
+    assert len(state._memory.waiting.rows) < 500
     assert state._memory.labelled.labels.mean() == pytest.approx(0.13, abs=0.02)
     assert {each.status for each in checks} == {"stable"}
 
@@ -139,7 +140,7 @@ def test_waiting_labels_survive_saving(tmp_path):
     state = replay(events_first(0.1, NEVER), windows=3)[0]
     state.save(tmp_path / "state")
     assert step(State.load(tmp_path / "state"))[1] == step(state)[1]
-    assert step(state)[1].evidence["waiting_labels"] == len(state._memory.early) > 300
+    assert step(state)[1].evidence["waiting_labels"] == len(state._memory.waiting.rows) > 300
 
 
 def sample(random, rates, drift=0.0, spread=1.5, rows=1000):
@@ -165,7 +166,12 @@ def test_the_formulas_match_a_simulation():
 def test_the_test_keeps_its_error_rates_for_weak_and_strong_models(spread):
     random, nothing = np.random.default_rng(0), Sample(*np.zeros((8, 3)))
     fair, biased = (
-        np.mean([is_fair(sample(random, rates, spread=spread), nothing) for _ in range(300)])
+        np.mean(
+            [
+                is_representative(sample(random, rates, spread=spread), nothing, CLASSES)
+                for _ in range(300)
+            ]
+        )
         for rates in ([0.2, 0.2], [0.2, 1])
     )
     assert fair > 0.97
@@ -180,12 +186,12 @@ def test_corrected_labels_replace_the_used_and_the_waiting_ones():
     right, corrected = (step(state, first, Labelled(first, each))[0] for each in (labels, wrong))
     corrected = step(corrected, corrected=Labelled(first[:50], labels[:50], 1))[0]
     np.testing.assert_array_equal(corrected._memory.labelled.labels, right._memory.labelled.labels)
-    np.testing.assert_allclose(corrected._memory.records, right._memory.records)
+    np.testing.assert_allclose(corrected._memory.repairs.records, right._memory.repairs.records)
 
     events = second[others == 1]
     state = step(state, second, Labelled(events, np.ones(len(events), int)))[0]
     state = step(state, corrected=Labelled(events[:3], [0, 0, 0], 1))[0]
-    assert state._memory.early.labels.sum() == len(events) - 3
+    assert state._memory.waiting.rows.labels.sum() == len(events) - 3
 
 
 def test_a_monitor_that_only_alerts_changes_nothing():

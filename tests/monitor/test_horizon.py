@@ -7,7 +7,7 @@ import pytest
 
 from calibayes.cli import watching
 from calibayes.monitor.ledger import open_ledger
-from calibayes.monitor.step.state import load_memory
+from calibayes.monitor.step.state import load_state
 from monitors import watch
 
 LEDGER = Path("m/state/ledger.db")
@@ -15,7 +15,7 @@ LEDGER = Path("m/state/ledger.db")
 
 def horizon():
     [state] = Path("m/state/states").iterdir()
-    return load_memory(state).policy.horizon
+    return load_state(state).settings.horizon
 
 
 @pytest.fixture

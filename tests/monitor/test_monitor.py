@@ -7,8 +7,9 @@ import pytest
 from scipy import stats
 
 import calibayes as cb
+from calibayes.data.tasks import CLASSES
 from calibayes.model.class_mix import summary_features
-from calibayes.monitor.step import evidence, gate, outputs, repairing
+from calibayes.monitor.step import evidence, outputs, repairs
 from calibayes.shift import Labelled, State, start, step
 from synthetic import of_classes
 
@@ -50,10 +51,10 @@ def test_the_bets_are_fair_and_the_sum_keeps_its_level():
     np.testing.assert_allclose(fair, 1)
     random, alarms = np.random.default_rng(0), []
     for chance in [0.25] * 300 + [0.35] * 20:
-        summed, highest = evidence.initial_change_evidence(), 0
+        summed, highest = None, 0
         for _ in range(20):
             won = evidence.log_wealth(4.0 * (random.random(20) < chance) - 1, 1)
-            summed = evidence.update_change_evidence(summed, won, 20 / 0.2)
+            summed = evidence.accumulate(summed, won, 20 / 0.2)
             highest = max(highest, evidence.alarm_level(summed, 20 / 0.2))
         alarms.append(highest >= 1)
     assert 0 < np.mean(alarms[:300]) <= 0.2 < 0.8 < np.mean(alarms[300:])
@@ -62,7 +63,7 @@ def test_the_bets_are_fair_and_the_sum_keeps_its_level():
 def test_the_outputs_test_keeps_its_level_and_is_kolmogorovs_on_the_worst_feature():
     random = np.random.default_rng(0)
     pairs = [[of_classes(rows, random)[0].round() for rows in (100, 400)] for _ in range(300)]
-    assert np.mean([outputs.p_value(*pair) < 0.05 for pair in pairs]) <= 0.05
+    assert np.mean([outputs.p_value(*pair, CLASSES) < 0.05 for pair in pairs]) <= 0.05
     first, second = (
         summary_features(each * [1, 1, 1, scale])
         for each, scale in zip(pairs[0], (1, 3), strict=True)
@@ -71,7 +72,9 @@ def test_the_outputs_test_keeps_its_level_and_is_kolmogorovs_on_the_worst_featur
         abs((first <= x).mean(0) - (second <= x).mean(0)).max() for x in [*first, *second]
     )
     limit = stats.kstwobign.sf(distance * np.sqrt(100 * 400 / 500))
-    assert outputs.p_value(pairs[0][0], pairs[0][1] * [1, 1, 1, 3]) == pytest.approx(2 * 6 * limit)
+    assert outputs.p_value(pairs[0][0], pairs[0][1] * [1, 1, 1, 3], CLASSES) == pytest.approx(
+        2 * 6 * limit
+    )
 
 
 @pytest.mark.slow
@@ -131,7 +134,7 @@ def test_a_challenger_that_is_no_better_is_rejected_and_seen_rows_do_not_count(s
     state, _ = played(started(), 1)
     logits, labels = of_classes(2000, np.random.default_rng(5))
     rival = cb.TemperatureScaling().fit(scale * logits, labels)
-    state = State(gate.start_trial(state._memory, rival.model_, after=1, rows=500))
+    state = State(state._memory.with_trial(rival.model_, after=1, rows=500))
     state, check = step(state, labelled=Labelled(logits, labels, arrived=1))
     assert (check.challenger, "challenger_rows" in check.evidence) == ("waiting", False)
     after, checks = played(state, 7)
@@ -188,8 +191,8 @@ def test_few_rows_add_up_and_the_state_stays_small(tmp_path, monkeypatch):
         state, check = step(state, of_classes(rows, random)[0])
         statuses.append(check.status)
     assert statuses == ["too little data", "too little data", "stable"]
-    monkeypatch.setattr(repairing, "_MOST_HISTORY", 10)
-    monkeypatch.setattr(repairing, "_MOST_RECORDS", 5000)
+    monkeypatch.setattr(repairs, "_MAX_HISTORY", 10)
+    monkeypatch.setattr(repairs, "_MAX_RECORDS", 5000)
     for name in ("early", "late"):
         state, _ = played(state, 15)
         state.save(tmp_path / name)

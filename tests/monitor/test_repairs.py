@@ -1,7 +1,6 @@
 """What the monitor serves by itself, and the harm that it sees at 1% events."""
 
 import pickle
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,9 +9,14 @@ from scipy.optimize import minimize
 from scipy.special import expit, log_softmax, softmax
 
 import calibayes as cb
-from calibayes.monitor.step import migration, mixing, monitor, skill
-from calibayes.monitor.step.state import LabelledRows, Policy, Skill
+from calibayes.data.tasks import CLASSES
+from calibayes.monitor.step import mixing
+from calibayes.monitor.step.labelled import LabelledRows
+from calibayes.monitor.step.settings import StepSettings
+from calibayes.monitor.step.skill import BaselineSkill
+from calibayes.monitor.step.state import state_of
 from calibayes.shift import Labelled, State, start, step
+from calibayes.storage.tree import node, to_tree
 from editing import with_repairs
 from synthetic import of_classes, overconfident
 
@@ -47,7 +51,7 @@ def test_a_head_is_the_penalised_maximum_of_the_likelihood():
         log_probs = log_softmax(head[0] * logits + head[1:], axis=1)[np.arange(400), labels]
         return -weights @ log_probs + 5 * np.sum((head - none) ** 2)
 
-    found = mixing.fit_head(softmax(logits, axis=1), labels, weights, none)
+    found = mixing.fit_recalibration(CLASSES, softmax(logits, axis=1), labels, weights, none)
     assert loss(found) == pytest.approx(minimize(loss, none).fun, abs=0.01)
 
 
@@ -58,7 +62,7 @@ def test_a_steady_gain_earns_its_share_and_an_erratic_or_short_one_does_not():
         """Of a repair that says 70% where the default says 50%."""
         happened = np.concatenate([random.random(500) < rate for rate in rates])
         records = np.c_[np.full(len(happened), 0.5), np.where(happened, 0.7, 0.3)]
-        return mixing.earned_shares(records, np.arange(len(rates)).repeat(500), default=0)[1]
+        return mixing.mixture_weights(records, np.arange(len(rates)).repeat(500), default=0)[1]
 
     assert share([0.7] * 8) > 0.85
     assert 0 < share([0.7]) < 0.3
@@ -233,9 +237,15 @@ def test_more_events_that_were_repaired_need_no_retraining_but_none_at_all_stay_
 def test_a_bias_that_the_reference_had_too_raises_no_alarm_after_a_migration():
     random = np.random.default_rng(0)
     reference = risks(5000, random, truth=-2)
-    memory = start(calibrator := cb.TemperatureScaling().fit(*reference), *reference)._memory
-    for normal in (memory.normal, migration._with_skill(memory.normal, calibrator.model_)):
-        state = State(replace(memory, normal=normal))
+    measured = start(cb.TemperatureScaling().fit(*reference), *reference)._memory
+    tree = to_tree(measured)  # Version 1 had these fields, and no skill in its baseline.
+    old = {name: tree["fields"][name] for name in ("calibrator", "labelled", "checks", "trial")}
+    old["normal"] = node(
+        "Normal", **{x: getattr(measured.baseline, x) for x in ("logits", "loss", "error")}
+    )
+    empty = dict.fromkeys(("waiting", "recent"), measured.outputs.recent)
+    flat = node("Memory", policy=node("Policy"), corrections=[], changed_at=0, **old, **empty)
+    for state in State(measured), State(state_of(flat, version=1)):
         for rows in (risks(1000, random, truth=-2) for _ in range(2)):
             state, check = step(state, rows[0], Labelled(*rows))
             assert check.evidence["events_alarm"] < 0.3
@@ -252,20 +262,20 @@ def test_a_check_reports_the_events_figures():
 
 
 def test_the_bets_on_counts_and_skill_are_fair_at_the_edge_of_what_is_tolerated():
-    random, policy = np.random.default_rng(0), Policy()
-    known = Skill(
+    random, policy = np.random.default_rng(0), StepSettings()
+    known = BaselineSkill(
         np.ones(2) / 2, np.zeros(2), np.zeros(2), np.array([1]), np.array([0.9]), np.zeros(1)
     )
     on_counts, on_skill = [], []
     for _ in range(3000):
-        log_odds, labels = risks(12, random, centre=-1, truth=np.log(policy.events_factor))
+        log_odds, labels = risks(12, random, centre=-1, truth=np.log(policy.tolerated_odds_ratio))
         probs = expit(np.c_[-log_odds, log_odds])
         rows = LabelledRows(probs, labels, labels, probs, probs)
-        on_counts.append(skill.bet_on_miscounts(rows, known, policy)[1, :2])
+        on_counts.append(known.bet_on_counts(rows, policy)[1, :2])
         log_odds = random.normal(size=12) + 1.1902 * labels  # an AUC of 0.8
         probs = expit(np.c_[-log_odds, log_odds])
         rows = LabelledRows(probs, labels, labels, probs, probs)
-        on_skill.append(skill.bet_on_lost_skill(rows, known, policy)[0, 2:])
+        on_skill.append(known.bet_on_aucs(rows, policy)[0, 2:])
     for won in (on_counts, on_skill):
         np.testing.assert_allclose(np.exp(won).mean(axis=0), 1, atol=0.04)
         assert np.std(won, axis=0)[0] > 0.2
@@ -277,15 +287,15 @@ def test_a_held_champion_is_served_as_it_was_and_its_alarm_stands():
     state, checks, _ = replay(reference := risks(3000, random), windows[:3])
     assert checks[-1].status == "harmful"
     memory, first = state._memory, cb.VectorScaling().fit(*reference)
-    state = State(monitor.hold(memory, first.model_, memory.normal))
+    state = State(memory.rolled_back(first.model_, memory.baseline))
     assert step(state)[1].status == "harmful"
-    patient = monitor.with_policy(state._memory, Policy(horizon=10**6))
+    patient = state._memory.with_settings(StepSettings(horizon=10**6))
     assert step(State(patient))[1].status == "harmful"
     for rows in windows[3:]:
         state, check = step(state, rows[0], Labelled(*rows))
         assert (check.status, check.action) == ("harmful", "nothing")
     assert state.champion.score(*rows) == first.score(*rows)
-    state, _ = step(State(monitor.release(state._memory)), rows[0], Labelled(*rows))
+    state, _ = step(State(state._memory.released()), rows[0], Labelled(*rows))
     assert state.challenger
 
 

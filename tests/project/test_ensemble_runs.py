@@ -11,7 +11,7 @@ import pytest
 from scipy.special import softmax
 
 import calibayes as cb
-from calibayes.monitor.step.state import load_memory
+from calibayes.monitor.step.state import load_state
 from calibayes.project.monitor import checking
 from calibayes.project.params import load_params
 from projects import (
@@ -152,7 +152,7 @@ def test_shifted_files_give_a_shift_aware_model_that_is_measured_and_registered(
     expected = aware.adapt(logits).predict_proba(logits)
     np.testing.assert_allclose(registered(tmp_path, "shift-aware", logits), expected)
     checking.check(load_params())
-    assert load_memory(next(Path("monitor/mine/state/states").iterdir())).normal.response
+    assert load_state(next(Path("monitor/mine/state/states").iterdir())).baseline.response
 
     write_params(tmp_path, fit="{temperature: {}}")
     work()

@@ -16,7 +16,6 @@ from scipy.special import softmax
 import calibayes as cb
 from calibayes.errors import InputError
 from calibayes.monitor.session import open_monitor
-from calibayes.monitor.step.repairing import served_rows
 from calibayes.project.flow import stage_graph
 from calibayes.project.monitor import checking, own_retraining, retraining, training_rows
 from calibayes.project.params import load_params
@@ -275,9 +274,9 @@ def test_a_model_that_is_not_shown_to_be_better_is_rejected(project, drifted):
         _, judging = training_rows.withheld_rows(monitor, request, Path("rows.csv"))
         assert CLASSES[judging.labels].tolist() == truth[is_test].tolist()
         logits = training_rows.store_of(monitor, request).contents(judging.numbers)
-        served = served_rows(memory, logits, judging.labels, judging.arrived)
+        served = memory.repairs.serve(memory.calibrator, logits, judging.labels, judging.arrived)
         after, verdict, _ = own_retraining.run_trial(
-            memory, memory.calibrator, memory.normal, served, np.zeros_like(logits)
+            memory, memory.calibrator, memory.baseline, served, np.zeros_like(logits)
         )
         assert (verdict, after.attempts) == ("rejected", memory.attempts + 1)
 

@@ -26,7 +26,7 @@ from calibayes.monitor.ledger import open_ledger
 from calibayes.monitor.records import Entry
 from calibayes.monitor.session import open_monitor
 from calibayes.monitor.settings import Monitoring
-from calibayes.monitor.step.state import load_memory
+from calibayes.monitor.step.state import load_state
 from calibayes.project.monitor import announcing
 from calibayes.project.monitor.checking import INTERVAL_VARIABLE
 from calibayes.project.monitor.scheduling import (
@@ -110,8 +110,8 @@ def test_a_served_schedule_checks_and_announces(served, client, monkeypatch):
     assert any("promoted" in each for each in artifacts(served, "mine"))
     assert any(each["auto_scheduled"] and each["run_count"] for each in find(served, "flow_runs"))
     with open_monitor(load_params().monitor, load_params().monitor_paths) as monitor:
-        state = load_memory(monitor.paths.state(monitor.head.number))
-    assert state.policy.horizon == 52 * 7 * 86_400 // 15
+        state = load_state(monitor.paths.state(monitor.head.number))
+    assert state.settings.horizon == 52 * 7 * 86_400 // 15
     name = served.printed(r"deployment (calibayes-retrain/a-project-mine-\w{8}),")[1]
     deployment = client.read_deployment_by_name(name)
     client.pause_deployment(deployment.id)  # Its checks would slow the other tests.

@@ -15,11 +15,8 @@ import fsspec
 import joblib
 
 from calibayes.errors import InputError, explaining
+from calibayes.migrations.monitor_state import STAND_INS
 from calibayes.storage.atomic import replacing
-
-_MONITOR_CLASSES = (
-    "Baseline Check LabelledRows Memory Normal Policy Promises Repairs Rows Skill State Trial"
-)
 
 #: The modules of earlier releases. Each class maps to its present name, or to a stand-in.
 _MOVED: dict[str, dict[str, Any]] = {
@@ -34,9 +31,7 @@ _MOVED: dict[str, dict[str, Any]] = {
     "calibayes.calibrators.priors": {"Adaptation": "calibayes.adapt.priors:Adaptation"},
     "calibayes.wrappers.multilabel.curves": {"Curves": namedtuple("Curves", "knots levels slopes")},
     "calibayes.wrappers.multilabel.estimator": {"MultiLabel": "calibayes:MultiLabel"},
-    "calibayes.shift.state": {
-        name: f"calibayes.monitor.step.state:{name}" for name in _MONITOR_CLASSES.split()
-    },
+    "calibayes.shift.state": STAND_INS | {x: f"calibayes.shift:{x}" for x in ("Check", "State")},
 }
 
 

@@ -11,7 +11,7 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from calibayes.monitor.records import Entry
-from calibayes.monitor.step.state import Check
+from calibayes.monitor.step.findings import Check
 from calibayes.report import figures
 
 _SHADES = {

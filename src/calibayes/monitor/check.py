@@ -16,8 +16,9 @@ from calibayes.monitor.rollback import held_note
 from calibayes.monitor.rows import RowStore
 from calibayes.monitor.session import Monitor
 from calibayes.monitor.step import promises
+from calibayes.monitor.step.findings import Check
 from calibayes.monitor.step.monitor import advance
-from calibayes.monitor.step.state import Check, Memory
+from calibayes.monitor.step.state import MonitorState
 
 
 def record_check(host: Host, monitor: Monitor, inbox: Inbox, notes: list[str]) -> Entry:
@@ -49,7 +50,7 @@ def record_check(host: Host, monitor: Monitor, inbox: Inbox, notes: list[str]) -
         return [logits[np.searchsorted(numbers, each)] for each in groups]
 
     labelled, corrected, rival = store.newly_labelled(), store.corrected(), None
-    if entry.challenger and memory.trial and memory.trial.normal:
+    if entry.challenger and memory.trial and memory.trial.baseline:
         [rival] = score(monitor.ledger.model(entry.challenger), labelled.numbers)
     new, logits, changed = score(champion, store.new(), labelled.numbers, corrected.numbers)
     corrections = changed, corrected.labels, corrected.arrived
@@ -67,24 +68,26 @@ def record_check(host: Host, monitor: Monitor, inbox: Inbox, notes: list[str]) -
     _update_models(monitor, entry, check, memory)
     if check.action == "retrain":
         entry.add_note(host.request_retraining(monitor, entry, memory))
-    elif memory.harmed_at is None:
+    elif memory.harm.since is None:
         entry.requested_rows = 0
     monitor.record(entry, memory)
     return entry
 
 
-def batch_reader(host: Host, monitor: Monitor, model: ModelRecord, memory: Memory) -> BatchReader:
+def batch_reader(
+    host: Host, monitor: Monitor, model: ModelRecord, memory: MonitorState
+) -> BatchReader:
     """Return a reader that accepts only batches which match the reference file of a model."""
     like = memory.calibrator.input.reference("the champion")
     # If the reference had only one column of logits, the state stores zeros in the first column.
-    has_two_logits = like.kind == "logits" and memory.normal.logits[:, 0].any()
+    has_two_logits = like.kind == "logits" and memory.baseline.logits[:, 0].any()
     has_each_class = bool(len(like.classes) > 2 or has_two_logits)
     inferred = Plan(task=memory.calibrator.task.name, has_each_class=has_each_class)
     expected = monitor.reference_columns(model.network) or inferred
     return BatchReader(monitor.settings.read, like, expected, partial(host.read_image, model))
 
 
-def _release_labels(monitor: Monitor, store: RowStore, entry: Entry, memory: Memory) -> bool:
+def _release_labels(monitor: Monitor, store: RowStore, entry: Entry, memory: MonitorState) -> bool:
     """Release the mature labels, and return whether others wait because they seem provisional."""
     ledger, provisional = monitor.ledger, None
     maturity = find_maturity(ledger, monitor.settings.label_maturity, memory.checks + 1, entry.time)
@@ -109,7 +112,7 @@ def _with_input_problem(check: Check, problem: str) -> Check:
     return replace(check, status="unusable input", summary=summary, reasons=reasons)
 
 
-def _update_models(monitor: Monitor, entry: Entry, check: Check, memory: Memory) -> None:
+def _update_models(monitor: Monitor, entry: Entry, check: Check, memory: MonitorState) -> None:
     """Store the calibrators that a check has fitted or repaired, and name them in its entry."""
     if entry.challenger and check.challenger == "promoted":
         monitor.promote(entry, entry.challenger, memory)

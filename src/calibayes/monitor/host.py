@@ -15,7 +15,7 @@ from calibayes.monitor.records import Entry, ModelRecord
 from calibayes.monitor.rows import RowStore
 from calibayes.monitor.session import Monitor
 from calibayes.monitor.settings import Monitoring, MonitorPaths
-from calibayes.monitor.step.state import Memory
+from calibayes.monitor.step.state import MonitorState
 
 
 @dataclass
@@ -42,7 +42,7 @@ class Host:
         """Return the logits of a model's network for stored images, or NaN without a network."""
         return np.full((len(numbers), 1), np.nan)
 
-    def request_retraining(self, monitor: Monitor, entry: Entry, memory: Memory) -> str:
+    def request_retraining(self, monitor: Monitor, entry: Entry, memory: MonitorState) -> str:
         """React to a check that calls for a retrained classifier, and return a note about it."""
         return (
             "Retrain the model yourself. Then fit a calibrator to the new model's scores, and give "

@@ -16,7 +16,7 @@ from calibayes.errors import InputError, TransientError
 from calibayes.migrations.ledger import convert_ledger
 from calibayes.monitor.damage import damage_error, has_started
 from calibayes.monitor.records import Entry, ModelRecord
-from calibayes.monitor.step.state import Status
+from calibayes.monitor.step.findings import Status
 from calibayes.storage.model_file import check_version
 
 VERSION = 3

@@ -7,7 +7,7 @@ from prometheus_client import CollectorRegistry, Gauge, write_to_textfile
 from calibayes.errors import printable
 from calibayes.execution.progress import log
 from calibayes.monitor.session import Monitor
-from calibayes.monitor.step.state import Status
+from calibayes.monitor.step.findings import Status
 
 
 def write_metrics(monitor: Monitor, undelivered: int) -> None:

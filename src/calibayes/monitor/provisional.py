@@ -11,7 +11,8 @@ from calibayes.monitor.labels import decode_labels
 from calibayes.monitor.ledger import Ledger
 from calibayes.monitor.maturity import Maturity
 from calibayes.monitor.rows import RowStore
-from calibayes.monitor.step.state import Memory, most_rows
+from calibayes.monitor.step.labelled import max_rows
+from calibayes.monitor.step.state import MonitorState
 
 _MAX_ROWS = 20_000  # Only so many of the latest rows are examined.
 _MAX_EVENTS = 0.05  # Real drift leaves more than this share of the expected events.
@@ -23,7 +24,7 @@ _CAUSE = (
 
 
 def find_provisional(
-    ledger: Ledger, store: RowStore, memory: Memory, network: str
+    ledger: Ledger, store: RowStore, memory: MonitorState, network: str
 ) -> Maturity | None:
     """Return a maturity that holds back the latest batches if they are labelled but lack events.
 
@@ -31,7 +32,7 @@ def find_provisional(
     model, an event is the rarer of the two values of each label.
     """
     task = memory.calibrator.task
-    shares = np.atleast_2d(task.distributions(memory.normal.skill.shares[None])[0])
+    shares = np.atleast_2d(task.distributions(memory.baseline.skill.shares[None])[0])
     usual, rates = shares.argmax(axis=1), 1 - shares.max(axis=1)  # These have one value per label.
     if rates.max() > 0.5:
         return None
@@ -49,7 +50,7 @@ def find_provisional(
     since = checks[is_full & has_events].max(initial=0)
     if not len(suspects := np.flatnonzero(is_full[batch] & (arrived > since))):
         return None
-    sample = suspects[:: len(suspects) // most_rows(memory.normal.logits) + 1]
+    sample = suspects[:: len(suspects) // max_rows(memory.baseline.logits) + 1]
     probs = task.distributions(memory.calibrator.predict(store.contents(numbers[sample])))
     of_usual = probs.mean(axis=0).reshape(shares.shape)[np.arange(len(usual)), usual]
     expected, found = len(suspects) * (1 - of_usual).sum(), events[suspects].sum()

@@ -122,8 +122,8 @@ def _old_rows(monitor: Monitor, last: int, is_retraining: bool) -> str:
     memory = monitor.memory()
     if memory.trial:  # The later rows will judge the challenger when their labels arrive.
         last = min(last, memory.trial.after)
-    if memory.harmed_at is not None and (monitor.settings.retrain or monitor.champion.shape):
-        last = min(last, memory.harmed_at - 1)  # A retraining is likely to need the later rows.
+    if memory.harm.since is not None and (monitor.settings.retrain or monitor.champion.shape):
+        last = min(last, memory.harm.since - 1)  # A retraining is likely to need the later rows.
     if request := monitor.head.request:
         last = min(last, request.since - 1)
     # A label that is maturing has not been used yet, and a missing label may still arrive.

@@ -5,7 +5,7 @@ from typing import Literal, Self
 
 from pydantic import BaseModel, Field
 
-from calibayes.monitor.step.state import Check, Verdict
+from calibayes.monitor.step.findings import Check, Verdict
 
 #: The fields of an entry that describe the monitor's state, and so carry over to the next entry.
 _STATE = {"monitor", "champion", "challenger", "promoted", "is_held", "request", "requested_rows"}

@@ -29,7 +29,8 @@ from calibayes.monitor.rows import RowStore
 from calibayes.monitor.session import Monitor
 from calibayes.monitor.settings import Monitoring, MonitorPaths
 from calibayes.monitor.step import monitor as step
-from calibayes.monitor.step.state import Baseline, Memory, load_memory, save_memory
+from calibayes.monitor.step.baseline import Baseline
+from calibayes.monitor.step.state import MonitorState, load_state, save_state
 
 _T = TypeVar("_T")
 
@@ -99,23 +100,25 @@ def _with_stored_settings(monitor: Monitor, entry: Entry) -> Monitor:
     return monitor
 
 
-def _recover_models(host: Host, monitor: Monitor, entry: Entry, reference: ReadReference) -> Memory:
+def _recover_models(
+    host: Host, monitor: Monitor, entry: Entry, reference: ReadReference
+) -> MonitorState:
     """Restore the files of the champion and the challenger, and return a state that fits them."""
     paths, ledger = monitor.paths, monitor.ledger
-    memory = _if_readable(load_memory, paths.state(monitor.head.number))
+    memory = _if_readable(load_state, paths.state(monitor.head.number))
     champion = _recover_champion(host, monitor, entry, memory)
     entry.add_note(f"The champion is still {(model := ledger.model(entry.champion))}.")
     base, known = model.base or model.number, salvage.stored_numbers(ledger, "models")
-    first = _if_readable(load_memory, paths.first_state(base))
+    first = _if_readable(load_state, paths.first_state(base))
     if not memory and first:
-        memory = _restart(monitor, entry, champion, first.normal)
+        memory = _restart(monitor, entry, champion, first.baseline)
     elif not memory:
         unrepaired = champion.with_correction(None)
         _, baseline = step.prepare_champion(unrepaired, reference(monitor, unrepaired))
         memory = _restart(monitor, entry, champion, baseline)
     entry.is_held = memory.is_held
     if not first:
-        save_memory(paths.first_state(base), memory)
+        save_state(paths.first_state(base), memory)
     if not _if_readable(load_model, paths.calibrator(base)):
         memory.calibrator.save(paths.calibrator(base))
     if base not in known:
@@ -131,7 +134,9 @@ def _recover_models(host: Host, monitor: Monitor, entry: Entry, reference: ReadR
     return memory
 
 
-def _recover_champion(host: Host, monitor: Monitor, entry: Entry, memory: Memory | None) -> Model:
+def _recover_champion(
+    host: Host, monitor: Monitor, entry: Entry, memory: MonitorState | None
+) -> Model:
     """Return the served calibrator, and make the entry refer to an intact stored copy of it."""
     paths, ledger, file = monitor.paths, monitor.ledger, monitor.paths.calibrator(entry.champion)
     is_known = entry.champion in salvage.stored_numbers(ledger, "models")
@@ -157,20 +162,20 @@ def _recover_champion(host: Host, monitor: Monitor, entry: Entry, memory: Memory
     return served
 
 
-def _restart(monitor: Monitor, entry: Entry, champion: Model, baseline: Baseline) -> Memory:
+def _restart(monitor: Monitor, entry: Entry, champion: Model, baseline: Baseline) -> MonitorState:
     """Return a state that has no evidence yet, but continues the numbering of the checks."""
     head, last = monitor.head, monitor.ledger.last_of("check")
     query = "SELECT max(ifnull(max(arrived), 0), ifnull(max(labelled), 0)) FROM rows"
     lost = head.number - (last.number if last else 1) if head.notes == [salvage.LOST] else 0
     recorded = last.check.number if last and last.check else 0
     checks = max(monitor.ledger.value(query), recorded + lost)
-    memory = Memory.new(monitor.settings.policy, champion.with_correction(None), baseline)
-    memory = step.hold(replace(memory, checks=checks), champion, baseline)
+    memory = MonitorState.new(monitor.settings.of_step, champion.with_correction(None), baseline)
+    memory = replace(memory, checks=checks).rolled_back(champion, baseline)
     entry.add_note("The evidence for the alarms was lost, and is gathered again from new rows.")
     if memory.is_repaired and not entry.is_held:  # The next check would otherwise drop the repairs.
         entry.is_held = True
         entry.add_note(f"The champion is held until {monitor.paths.command('release')}.")
-    return memory if entry.is_held else step.release(memory)
+    return memory if entry.is_held else memory.released()
 
 
 def _unusable_models(monitor: Monitor) -> set[int]:
@@ -181,13 +186,13 @@ def _unusable_models(monitor: Monitor) -> set[int]:
         if not is_pruned and not (
             base in models.keys() - lost
             and _if_readable(load_model, paths.calibrator(number))
-            and (not was_served or _if_readable(load_memory, paths.first_state(base)))
+            and (not was_served or _if_readable(load_state, paths.first_state(base)))
         ):
             lost.add(number)
     return lost
 
 
-def _read_batches_again(host: Host, monitor: Monitor, entry: Entry, memory: Memory) -> None:
+def _read_batches_again(host: Host, monitor: Monitor, entry: Entry, memory: MonitorState) -> None:
     """Restore the rows of the batches in done/ that the champion's classifier has scored."""
     ledger, head = monitor.ledger, monitor.head.number
     champion = ledger.model(entry.champion)

@@ -5,7 +5,6 @@ from calibayes.monitor.ledger import Ledger
 from calibayes.monitor.records import Entry, ModelRecord
 from calibayes.monitor.session import Monitor
 from calibayes.monitor.settings import MonitorPaths
-from calibayes.monitor.step import monitor as step
 
 _MAX_LISTED = 5  # So many repaired models are listed, and so many unrepaired models.
 
@@ -29,8 +28,8 @@ def roll_back(monitor: Monitor, version: int | None) -> Entry:
     if monitor.ledger.status() == "harmful":
         entry.add_note("The status remains harmful until new labels show otherwise.")
     entry.champion, entry.challenger, entry.request, entry.is_held = version, None, None, True
-    baseline = monitor.read_state(paths.first_state(unrepaired)).normal
-    monitor.record(entry, step.hold(monitor.memory(), monitor.read_calibrator(version), baseline))
+    baseline = monitor.read_state(paths.first_state(unrepaired)).baseline
+    monitor.record(entry, monitor.memory().rolled_back(monitor.read_calibrator(version), baseline))
     return entry
 
 
@@ -45,7 +44,7 @@ def release(monitor: Monitor) -> Entry | None:
         return None
     entry.is_held = False
     entry.add_note(f"Model {entry.champion} is released, so the next check may replace it.")
-    monitor.record(entry, step.release(monitor.memory()))
+    monitor.record(entry, monitor.memory().released())
     return entry
 
 

@@ -18,8 +18,8 @@ from calibayes.monitor.damage import reading_state
 from calibayes.monitor.ledger import Ledger, open_ledger
 from calibayes.monitor.records import Entry, ModelRecord
 from calibayes.monitor.settings import Monitoring, MonitorPaths
-from calibayes.monitor.step.monitor import with_policy
-from calibayes.monitor.step.state import Baseline, Memory, load_memory, save_memory
+from calibayes.monitor.step.baseline import Baseline
+from calibayes.monitor.step.state import MonitorState, load_state, save_state
 from calibayes.storage.atomic import write_bytes, write_text
 
 _MAX_ROLLBACKS = 50
@@ -52,15 +52,15 @@ class Monitor:
         """The record of the model that is currently served."""
         return self.ledger.model(self.head.champion)
 
-    def memory(self) -> Memory:
+    def memory(self) -> MonitorState:
         """Return the statistical state after the last entry, with the current settings."""
         stored = self.read_state(self.paths.state(self.head.number))
-        return with_policy(stored, self.settings.policy)
+        return stored.with_settings(self.settings.of_step)
 
-    def read_state(self, path: Path) -> Memory:
+    def read_state(self, path: Path) -> MonitorState:
         """Load a stored statistical state, and report a failure as damage to the monitor."""
         with reading_state(self.paths.root):
-            return load_memory(path)
+            return load_state(path)
 
     def read_calibrator(self, model: int) -> Model:
         """Load the calibrator with this model number, and report a failure as damage."""
@@ -97,20 +97,20 @@ class Monitor:
         self.ledger.add(model)
         return model
 
-    def promote(self, entry: Entry, model: int, memory: Memory) -> None:
+    def promote(self, entry: Entry, model: int, memory: MonitorState) -> None:
         """Make a stored model the entry's champion, and keep its state for a later rollback."""
-        save_memory(self.paths.first_state(model), memory)
+        save_state(self.paths.first_state(model), memory)
         entry.promoted = [*entry.promoted[-_MAX_ROLLBACKS:], model]
         entry.champion, entry.challenger, entry.is_held = model, None, False
         entry.add_note(f"The champion is now {self.ledger.model(model)}.")
 
-    def record(self, entry: Entry, memory: Memory) -> None:
+    def record(self, entry: Entry, memory: MonitorState) -> None:
         """Store the state after an entry, and then add the entry to the ledger.
 
         This order is safe against a kill: a state file that no entry refers to is never read.
         """
         self.verify_models(entry)
-        save_memory(self.paths.state(entry.number), memory)
+        save_state(self.paths.state(entry.number), memory)
         self.ledger.add(entry)
 
     def adopt(self, calibrator: Model, baseline: Baseline, **fields: Any) -> Entry:
@@ -126,7 +126,7 @@ class Monitor:
             memory = memory.with_champion(calibrator, baseline)
         else:
             entry = Entry(monitor=uuid.uuid4().hex, number=1, kind="adoption")
-            memory = Memory.new(self.settings.policy, calibrator, baseline)
+            memory = MonitorState.new(self.settings.of_step, calibrator, baseline)
         entry.request, entry.requested_rows = None, 0
         self.promote(entry, self.store_model(entry, calibrator, **fields).number, memory)
         self.record(entry, memory)

@@ -10,7 +10,7 @@ from pydantic import AfterValidator, BeforeValidator, SecretStr
 
 from calibayes.errors import InputError, quote, suggest
 from calibayes.io.options import ReadOptions
-from calibayes.monitor.step.state import Policy
+from calibayes.monitor.step.settings import StepSettings
 
 #: A project lists its alert URLs in this file, which git ignores.
 NOTIFY_FILE = Path(".calibayes/notify")
@@ -79,7 +79,7 @@ _ProjectPath = Annotated[Path, AfterValidator(_is_in_project)]
 _LocalPath = Annotated[Path, AfterValidator(_is_local)]
 
 
-class Monitoring(Policy):
+class Monitoring(StepSettings):
     """All settings of a monitor: those of its statistical tests, its input and its alerts."""
 
     dataset: str | None = None
@@ -92,9 +92,9 @@ class Monitoring(Policy):
     prometheus: Annotated[_LocalPath, AfterValidator(_is_for_prometheus)] | None = None
 
     @property
-    def policy(self) -> Policy:
+    def of_step(self) -> StepSettings:
         """The subset of the settings that the monitor's statistical step takes."""
-        return Policy(**self.model_dump(include=set(Policy.model_fields)))
+        return StepSettings(**self.model_dump(include=set(StepSettings.model_fields)))
 
     def paths(self, project: Path, datasets: Collection[str]) -> "MonitorPaths":
         """Return the paths of the monitor of a project that has these data sets."""

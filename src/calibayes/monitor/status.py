@@ -12,7 +12,7 @@ from calibayes.execution.progress import log
 from calibayes.monitor.records import Entry, ModelRecord
 from calibayes.monitor.rollback import list_targets, rollback_targets
 from calibayes.monitor.session import Monitor
-from calibayes.monitor.step.state import Status
+from calibayes.monitor.step.findings import Status
 from calibayes.redaction import redact
 
 _FAILED_GATE = 1

@@ -1,74 +1,102 @@
-"""What to do when repairs are not enough: refit, or ask for a retrained model."""
+"""Deciding what to do if repairs are not enough: refit the calibrator, or request a retraining."""
 
 from dataclasses import replace
 
 import numpy as np
 
-from calibayes.errors import DivergedError
-from calibayes.monitor.step import gate, promises, watching
-from calibayes.monitor.step.evidence import losses
-from calibayes.monitor.step.findings import Findings
-from calibayes.monitor.step.fits import refit
-from calibayes.monitor.step.state import Action, LabelledRows, Memory, Status, most_rows
+from calibayes.errors import DivergedError, InputError
+from calibayes.monitor.step.baseline import refit
+from calibayes.monitor.step.findings import Action, Report, Status
+from calibayes.monitor.step.labelled import MIN_ROWS, LabelledRows, max_rows
+from calibayes.monitor.step.state import MonitorState
 
-_ROWS_FOR_A_REFIT = (200, 1500)
+_REFIT_ROWS = (200, 1500)  # The lowest and the highest number of rows that a refit waits for.
 _ROWS_PER_CLASS, _ROWS_PER_NAT = 5, 200
-_LASTING = 8  # harmful checks with labels
-_GROWTH = 4  # of the labelled rows, at which a refit is tried again
+_LASTING_CHECKS = 8  # Harm counts as lasting after so many harmful checks with labels.
+_GROWTH = 4  # A refit is repeated once the labelled rows have grown by this factor.
+_MIN_STEP = 3.5  # A change of the loss by so many standard errors is a change point.
 
 
-def choose_action(memory: Memory, status: Status, found: Findings) -> tuple[Memory, Action]:
-    onset, is_lasting = watching.onset(memory), memory.harmful_checks >= _LASTING
-    rows = memory.labelled.take(memory.labelled.arrived >= onset)
-    if is_lasting and len(rows) < _rows_for_a_refit(memory, rows):  # the drift never rests
-        rows = memory.labelled.take(slice(-_ROWS_FOR_A_REFIT[1], None))
-    alarms = watching.alarms(memory)
-    is_too_high = status == "harmful" and _loss(rows) > watching.loss_limit(memory)
-    is_too_high, shadow_wins = is_too_high or alarms.skill >= 1, alarms.shadow >= 1
-    was_tried = memory.judged_after is not None and onset <= memory.judged_after
-    is_beyond = is_too_high and (was_tried or (is_lasting and memory.judged_after is not None))
+def choose_action(
+    state: MonitorState, status: Status, found: Report
+) -> tuple[MonitorState, Action]:
+    """Put a refitted calibrator on trial if that may help, or request a retraining if it failed."""
+    rows = state.labelled.since(start := onset(state))
+    is_lasting, judged_after = state.harm.checks >= _LASTING_CHECKS, state.harm.judged_after
+    if is_lasting and len(rows) < _rows_for_a_refit(state, rows):  # The data keep drifting.
+        rows = state.labelled.take(slice(-_REFIT_ROWS[1], None))
+    alarms = {name for name, level in state.alarms.levels(state.settings).items() if level >= 1}
+    is_too_high = "skill" in alarms or (
+        status == "harmful" and _loss(state, rows) > state.loss_limit
+    )
+    was_tried = judged_after is not None and start <= judged_after
+    needs_retraining = is_too_high and (was_tried or (is_lasting and judged_after is not None))
 
-    # A refit is cheap and the gate guards its promotion, so it need not wait for proof of harm.
-    why, last = None, memory.refit_rows
-    if (is_too_high or shadow_wins or alarms.events >= 1) and not was_tried:
+    # A refit is cheap and must pass a trial, so it need not wait for proof of harm.
+    why, last, method = None, state.refit_rows, state.settings.method
+    if (is_too_high or alarms & {"shadow", "events"}) and not was_tried:
         why = "to repair the harm"
-    elif 0 < last < len(rows) >= min(_GROWTH * last, most_rows(rows.logits)) and not is_beyond:
-        why = f"because the last one had only {last:,}"
+    elif (
+        0 < last < len(rows) >= min(_GROWTH * last, max_rows(rows.logits)) and not needs_retraining
+    ):
+        why = f"because the previous refit had only {last:,}"
     elif status == "shifted, harm unknown" and len(rows) and not last:
         why = "in case the change does harm"
-    if why and not memory.trial:
-        if len(rows) >= (needed := _rows_for_a_refit(memory, rows)):
-            return _refit_challenger(memory, rows, why, found), "refit"
+    if why and not state.trial:
+        if len(rows) >= (needed := _rows_for_a_refit(state, rows)):
+            return _with_challenger(replace(state, refit_rows=len(rows)), rows, why, found), "refit"
         found.add(
-            f"A new calibrator needs {needed:,} labelled rows since the change. "
-            f"There are {len(rows):,}."
+            f"A new calibrator needs {needed:,} labelled rows since the change, and there are "
+            f"{len(rows):,}."
         )
-    if shadow_wins and was_tried and memory.policy.method not in ("anchored", "vector", "matrix"):
-        found.add(f"The method {memory.policy.method} cannot fix this. Vector scaling would help.")
-    if is_beyond and not (memory.trial and memory.trial.normal):
+    if "shadow" in alarms and was_tried and method not in ("anchored", "vector", "matrix"):
+        found.add(f"The method {method} cannot fix this miscalibration. Vector scaling would help.")
+    if needs_retraining and not (state.trial and state.trial.baseline):
         found.add("A new calibrator did not fix the harm, so the model needs retraining.")
-        return memory, "retrain"
-    return memory, "nothing"
+        return state, "retrain"
+    return state, "nothing"
 
 
-def _loss(rows: LabelledRows) -> float:
-    return float(losses(rows.served, rows.labels).mean()) if len(rows) else -np.inf
+def onset(state: MonitorState) -> int:
+    """Return the check at which the scores or the loss last changed.
+
+    The labelled rows are split where the losses before and after the split differ most. That is
+    repeated on the later rows for as long as the difference is statistically significant.
+    """
+    start = state.outputs.changed_at
+    while len(rows := state.labelled.since(start)) >= 2 * MIN_ROWS:
+        # The unrepaired loss is used, so that a new repair does not look like a change of the data.
+        losses = state.baseline.row_losses(rows.plain, rows.labels)
+        checks, before = np.unique(rows.arrived, return_index=True)
+        after, steps = len(rows) - before, np.append(0, (losses - losses.mean()).cumsum())[before]
+        sizes = np.abs(steps) / np.sqrt(np.maximum(before * after, 1) / len(rows))
+        sizes[np.minimum(before, after) < MIN_ROWS] = 0
+        if not sizes.max() > _MIN_STEP * losses.std() + 1e-9:
+            break
+        start = int(checks[sizes.argmax()])
+    return start
 
 
-def _rows_for_a_refit(memory: Memory, rows: LabelledRows) -> int:
-    """A fit's own error falls as 1 / rows, and should be small beside the excess that it mends."""
-    excess = _loss(rows) - memory.normal.loss
-    needed = np.clip(_ROWS_PER_NAT / max(excess, 1e-9), *_ROWS_FOR_A_REFIT)
-    return int(min(max(needed, _ROWS_PER_CLASS * rows.logits.shape[1]), most_rows(rows.logits)))
+def _loss(state: MonitorState, rows: LabelledRows) -> float:
+    return state.baseline.row_losses(rows.served, rows.labels).mean() if len(rows) else -np.inf
 
 
-def _refit_challenger(memory: Memory, rows: LabelledRows, why: str, found: Findings) -> Memory:
-    memory = replace(memory, refit_rows=len(rows))
+def _rows_for_a_refit(state: MonitorState, rows: LabelledRows) -> int:
+    """Return the number of rows at which a fit's error is small compared with the excess loss."""
+    excess = _loss(state, rows) - state.baseline.loss
+    needed = np.clip(_ROWS_PER_NAT / max(excess, 1e-9), *_REFIT_ROWS)
+    return int(min(max(needed, _ROWS_PER_CLASS * rows.logits.shape[1]), max_rows(rows.logits)))
+
+
+def _with_challenger(
+    state: MonitorState, rows: LabelledRows, why: str, found: Report
+) -> MonitorState:
+    """Refit the calibrator, and put it on trial with the champion's policies but no thresholds."""
     try:
-        calibrator = refit(memory.calibrator, memory.policy.method, rows.logits, rows.labels)
-    except DivergedError as error:
+        model = refit(state.calibrator, state.settings.method, rows.logits, rows.labels)
+    except (DivergedError, InputError) as error:
         found.add(f"The fit of a new calibrator failed. {error}")
-        return memory
+        return state
     found.add(f"A new calibrator was fitted on {len(rows):,} labelled rows, {why}.")
-    calibrator = promises.inherit_rules(calibrator, memory.calibrator)
-    return gate.start_trial(memory, calibrator, int(rows.arrived.max()), len(rows))
+    model = model.with_policies([each.withdrawn() for each in state.calibrator.policies])
+    return state.with_trial(model, int(rows.arrived.max()), len(rows))

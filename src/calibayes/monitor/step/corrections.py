@@ -1,4 +1,4 @@
-"""Replace labels that the monitor has already been given."""
+"""Replacing labels that the monitor has already received."""
 
 from collections import defaultdict
 from dataclasses import replace
@@ -6,19 +6,23 @@ from dataclasses import replace
 import numpy as np
 
 from calibayes.data.arrays import Floats, Indices, floor_masks
-from calibayes.monitor.step import repairing
-from calibayes.monitor.step.state import LabelledRows, Memory
+from calibayes.monitor.step.labelled import LabelledRows, Labels, count_known
+from calibayes.monitor.step.state import MonitorState
+from calibayes.monitor.step.waiting import max_missing_share
 
 
-def correct_labels(memory: Memory, logits: Floats, labels: Indices, arrived: Indices) -> Memory:
-    """Give rows their new labels, so that later fits and repairs use those.
+def correct_labels(
+    state: MonitorState, logits: Floats, labels: Labels, arrived: Indices
+) -> MonitorState:
+    """Give rows their new labels, so that later fits and repairs use the new labels.
 
     A row is recognised by its scores and the check at which it arrived. A row that the state no
-    longer holds needs no correction. The alarms' evidence stays, and fades with later labels.
+    longer holds needs no correction. The alarms keep their evidence, which later labels outweigh.
+
+    In multi-label rows that are already in use, unknown labels are filled in only if that makes the
+    label complete in its batch, because a partial correction may list only the events.
     """
-    if not len(labels):
-        return memory
-    wanted = defaultdict[tuple[int, bytes], list[int]](list)
+    wanted = defaultdict[tuple[int, bytes], list[Labels]](list)
     for row, label, check in zip(floor_masks(logits), labels, arrived, strict=True):
         wanted[check, row.tobytes()].append(label)
 
@@ -26,19 +30,21 @@ def correct_labels(memory: Memory, logits: Floats, labels: Indices, arrived: Ind
         new = rows.labels.copy()
         for at in np.flatnonzero(np.isin(rows.arrived, arrived)):
             pending = wanted[rows.arrived[at], rows.logits[at].tobytes()]
-            if pending and pending[-1] != new[at]:  # Rows with equal scores are interchangeable.
+            # Rows with equal scores are interchangeable.
+            if pending and not np.array_equal(pending[-1], new[at], equal_nan=True):
                 new[at] = pending.pop()
         return replace(rows, labels=new)
 
-    early, used = corrected(memory.early), corrected(memory.labelled)
-    # The repairs' records of the affected batches are made again from the corrected rows.
-    changed = np.unique(used.arrived[used.labels != memory.labelled.labels])
-    is_kept = ~np.isin(memory.recorded_at, changed)
-    memory = replace(
-        memory,
-        early=early,
-        labelled=used,
-        records=memory.records[is_kept],
-        recorded_at=memory.recorded_at[is_kept],
-    )
-    return repairing.keep_records(memory, used.take(np.isin(used.arrived, changed)))
+    waiting = replace(state.waiting, rows=corrected(state.waiting.rows))
+    used, changed = corrected(state.labelled), []
+    for check in np.unique(arrived):
+        rows = used.arrived == check
+        old, new = state.labelled.labels[rows], used.labels[rows]
+        if np.isnan(old).any():
+            is_partial = count_known(new) < (1 - max_missing_share(state)) * len(new)
+            used.labels[rows] = new = np.where(np.isnan(old) & is_partial, np.nan, new)
+        changed += [] if np.array_equal(old, new, equal_nan=True) else [check]
+    # The repairs are scored again on the batches whose labels have changed.
+    repairs = state.repairs.without_records(np.array(changed))
+    repairs = repairs.with_records(state.calibrator, used.take(np.isin(used.arrived, changed)))
+    return replace(state, waiting=waiting, labelled=used, repairs=repairs)

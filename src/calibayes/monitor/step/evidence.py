@@ -1,56 +1,44 @@
 """Sequential tests that a mean exceeds a limit, by betting on each row.
 
-While the mean of x is at most m, and x >= m - r always, a stake of s / r with s < 1 multiplies the
-wealth by 1 + s (x - m) / r, whose expectation is at most 1. That needs no other assumption, and
-holds however often one looks. Waudby-Smith and Ramdas, "Estimating means of bounded random
-variables by betting"; Podkopaev and Ramdas, "Tracking the risk of a deployed model and detecting
-harmful distribution shifts".
+Suppose that the mean of x is at most m, and that x is never below m - r. A stake of s / r with
+s < 1 then multiplies the wealth by 1 + s (x - m) / r, whose expectation is at most 1. The test
+needs no other assumption, and remains valid however often its result is read. See Waudby-Smith and
+Ramdas, "Estimating means of bounded random variables by betting", and Podkopaev and Ramdas,
+"Tracking the risk of a deployed model and detecting harmful distribution shifts".
 
-Evidence is the logarithm of the wealth at each of several stakes. Their mean wealth is tested.
+A test's *evidence* is the logarithm of its wealth at each of several stakes. The test rejects when
+the mean of those wealths reaches a threshold. By Ville's inequality, a wealth that starts at 1 ever
+reaches 1 / alpha with a probability of at most alpha.
 """
 
 import numpy as np
 from scipy.special import logsumexp
 
-from calibayes.data.arrays import Floats, Indices
+from calibayes.data.arrays import Floats
 
-LARGEST_LOSS = 10.0  # nats. A bound lets a challenger's gain be bet on.
+STAKES = 0.95 / 2.0 ** np.arange(7)
 
-_STAKES = 0.95 / 2.0 ** np.arange(7)
-_MOST_SURPLUS = 3.0  # nats of evidence beyond an alarm, so that the alarm ends soon after its cause
-
-
-def losses(probs: Floats, labels: Indices) -> Floats:
-    """Each row's NLL, up to `LARGEST_LOSS`."""
-    own = probs[np.arange(len(labels)), labels]
-    return np.asarray(-np.log(own.clip(np.exp(-LARGEST_LOSS), 1)))
+_MAX_SURPLUS = 3.0  # Evidence stops this many nats above an alarm, so that the alarm can end soon.
 
 
-def log_wealth(excess: Floats, reach: float) -> Floats:
-    """The log wealth from rows' x - m, which is never below -`reach`."""
-    return np.asarray(np.log1p(_STAKES[:, None] * excess / reach).sum(axis=1))
+def log_wealth(excess: Floats, bound: float) -> Floats:
+    """Return the log wealth at each stake, for rows whose excess x - m is at least `-bound`."""
+    return np.asarray(np.log1p(STAKES[:, None] * excess / bound).sum(axis=1))
 
 
-def initial_wealth() -> Floats:
-    """A wealth of 1. It ever reaches 1 / alpha with a chance of at most alpha (Ville)."""
-    return np.zeros(len(_STAKES))
+def accumulate(evidence: Floats | None, won: Floats, threshold: float) -> Floats:
+    """Update the Shiryaev-Roberts sum R <- (R + 1) * wealth, which starts a new bet at each check.
 
-
-def initial_change_evidence() -> Floats:
-    """The start of `update_change_evidence`."""
-    return np.full(len(_STAKES), -np.inf)
-
-
-def update_change_evidence(evidence: Floats, won: Floats, threshold: float) -> Floats:
-    """The Shiryaev-Roberts sum R <- (R + 1) * wealth, of bets that start at every check.
-
-    `won` is the log wealth from the new rows. A quiet spell builds no debt. Within h checks, R
-    reaches h / alpha with a chance of at most alpha.
+    `evidence` is log R, or None before the first update, and `won` is the new rows' log wealth. A
+    long stable period does not delay a later alarm. If nothing has changed, R reaches h / alpha
+    within h checks with a probability of at most alpha.
     """
-    grown = np.logaddexp(evidence, 0) + won
-    return np.asarray(np.minimum(grown, np.log(threshold * grown.size) + _MOST_SURPLUS))
+    grown = won if evidence is None else np.logaddexp(evidence, 0) + won
+    return np.asarray(np.minimum(grown, np.log(threshold * grown.size) + _MAX_SURPLUS))
 
 
-def alarm_level(evidence: Floats, threshold: float) -> float:
-    """log wealth / log threshold, and no less than 0. From 1, the test has rejected."""
+def alarm_level(evidence: Floats | None, threshold: float) -> float:
+    """Return log(wealth) / log(threshold), or 0 if that is negative. An alarm starts at 1."""
+    if evidence is None:
+        return 0.0
     return max(0.0, float(logsumexp(evidence, b=1 / evidence.size) / np.log(threshold)))

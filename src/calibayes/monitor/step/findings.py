@@ -1,50 +1,95 @@
-"""Collect what a check has to say: its evidence, and a summary for whoever is on call."""
+"""The result of a check: its status, its action, its evidence and its sentences."""
 
 from dataclasses import dataclass, field
+from typing import Literal, TypeAlias
 
-from calibayes.monitor.step.state import Action, Status, Verdict
+Status: TypeAlias = Literal[
+    "too little data",
+    "stable",
+    "shifted, harm unknown",
+    "shifted but benign",
+    "harmful",
+    "unusable input",  # Only a monitor that reads files gives this status.
+]
+Action: TypeAlias = Literal[
+    "nothing", "correct priors", "repair", "renew thresholds", "refit", "retrain"
+]
+Verdict: TypeAlias = Literal["waiting", "promoted", "rejected"]
 
 _STATES: dict[Status, str] = {
-    "too little data": "Too few new rows have come to say how the model is doing",
-    "stable": "No alarm: nothing shows so far that the model has become worse",
+    "too little data": "Too few new rows have arrived to say how the model is doing",
+    "stable": "No alarm: there is no evidence so far that the model has become worse",
     "shifted, harm unknown": "The model's scores have changed, and it takes more labels to say "
     "whether that does harm",
     "shifted but benign": "The model's scores have changed, but its probabilities are still good",
 }
+_STABLE_WITHOUT_LABELS = (
+    "No alarm: the model's scores have not changed, but no labels could be used to test them"
+)
 _OUTCOMES: dict[str, str] = {
     "promoted": "a better replacement has taken over",
     "retrain": "the model needs retraining",
     "refit": "a replacement is on trial",
-    "correct priors": "the calibrator was adjusted to the mix of classes",
+    "correct priors": "the calibrator was adjusted to the new class frequencies",
     "renew thresholds": "the thresholds were renewed on recent rows",
     "repair": "the calibrator was adjusted to recent rows",
 }
 
 
+@dataclass(frozen=True)
+class Check:
+    """What one call of `step` found, and what it did.
+
+    Attributes
+    ----------
+    number : int
+        The number of this check. The first check after `start` has the number 1.
+    status : str
+        "too little data", "stable", "shifted, harm unknown", "shifted but benign" or "harmful".
+    action : str
+        "nothing", "correct priors", "repair", "renew thresholds", "refit" or "retrain". The action
+        "retrain" asks the caller to train a new classifier.
+    challenger : str or None
+        "waiting", "promoted" or "rejected", if a challenger was on trial during this check.
+    evidence : dict of str to float
+        The measured values by name. A value whose name ends in `_alarm` is an alarm from 1 upwards.
+    reasons : list of str
+        The summary, followed by sentences that describe the evidence.
+    summary : str
+        A short statement of the status and the action.
+    """
+
+    number: int
+    status: Status
+    action: Action
+    challenger: Verdict | None
+    evidence: dict[str, float]
+    reasons: list[str]
+    summary: str = ""
+
+
 @dataclass
-class Findings:
-    """What one check has found so far."""
+class Report:
+    """The evidence and the sentences that a running check has collected so far."""
 
     evidence: dict[str, float] = field(default_factory=dict)
     reasons: list[str] = field(default_factory=list)
-    harm: str = ""  # the harm in plain words, if there is an alarm
-    waiting: str = ""  # the reason why some labels are not used
+    harm: str = ""  # A clause that describes the harm, if there is an alarm.
+    waiting: str = ""  # A clause that explains why some labels are held back.
 
     def add(self, reason: str | None = None, **evidence: float) -> None:
+        """Add a sentence, and the measured values that it describes."""
         self.evidence |= {name: float(value) for name, value in evidence.items()}
         self.reasons += [reason] if reason else []
 
     def summary(
         self, status: Status, action: Action, verdict: Verdict | None, restraint: str
     ) -> str:
-        """Return the state and what was done. `restraint` says why the monitor may not act."""
+        """Summarise the status and the action. `restraint` says why the monitor may not act."""
         state = f"Needs attention: {self.harm}" if status == "harmful" else _STATES[status]
         has_labels = "loss" in self.evidence
         if status == "stable" and not has_labels:
-            state = (
-                "No alarm: the model's scores look as they did, but no labels could be used to "
-                "test them"
-            )
+            state = _STABLE_WITHOUT_LABELS
         on_trial = "refit" if verdict == "waiting" and action == "nothing" else action
         outcome = _OUTCOMES.get("promoted" if verdict == "promoted" else on_trial)
         if self.evidence["skill_alarm"] >= 1 and action != "retrain" and outcome:

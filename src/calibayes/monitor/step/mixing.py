@@ -1,94 +1,114 @@
-"""Fitting a repair to recent labels, and weighing several repairs by their record."""
+"""Fitting a recalibration to recent labels, and weighting repairs by their past predictions."""
 
 import numpy as np
 from scipy.optimize import minimize
 
-from calibayes.data.arrays import PROBABILITY_FLOOR, Floats, Indices, softmax
+from calibayes.data.arrays import PROBABILITY_FLOOR, Floats, Indices, floored_log
+from calibayes.data.tasks import Task
+from calibayes.monitor.step.labelled import Labels, label_probs, where_known
 
-_RIDGE = 10.0  # towards no change
-_LEAST_SCALE = 0.01  # so that the scores keep their order
-_ROWS_FOR_A_WINDOW = 50  # checks with fewer labels age the earlier ones in proportion
+DISCOUNT = 0.92  # Each later window multiplies the weight of a scored row by this factor.
 
-DISCOUNT = 0.92  # of a record, for each later window
-_VOTES = 5  # rows' worth, for the default
-_DOUBT = 3.0  # a gain of t standard errors is served to the share 1 - _DOUBT / t^2
-_SPREAD_OF_ONE_WINDOW = 0.25  # of its squared gain, assumed while there is no other to compare
+_RIDGE = 10.0  # The strength of the penalty that pulls a recalibration towards the identity.
+_MIN_SCALE = 0.01  # A positive scale keeps the order of the scores.
+_WINDOW_ROWS = 50  # A check with fewer labelled rows counts as a fraction of a window.
+_PRIOR_LABELS = 5  # The prior in favour of the default repair is worth this many labels.
+_SHRINKAGE = 3.0  # If the gain is t standard errors, the mixture gets the weight 1 - this / t^2.
+_PRIOR_VARIANCE = 0.25  # The assumed variance of one window's gain, relative to its square.
 
 
 def ages(arrived: Indices) -> Floats:
-    """How many windows of labelled rows came after each row."""
+    """Return the number of windows of labelled rows that arrived after each row."""
     _, window, sizes = np.unique(arrived, return_inverse=True, return_counts=True)
-    lengths = np.minimum(1, sizes / _ROWS_FOR_A_WINDOW)
+    lengths = np.minimum(1, sizes / _WINDOW_ROWS)
     return np.asarray((lengths.sum() - lengths.cumsum())[window])
 
 
-def draw_labels(probs: Floats) -> Indices:
-    noise = np.random.default_rng(0).gumbel(size=probs.shape)
-    return np.asarray((np.log(np.maximum(probs, PROBABILITY_FLOOR)) + noise).argmax(axis=1))
+def sample_labels(task: Task, probs: Floats) -> Labels:
+    """Return labels that are sampled from the probabilities with a fixed seed."""
+    logs = floored_log(task.distributions(probs))
+    return np.asarray((logs + np.random.default_rng(0).gumbel(size=logs.shape)).argmax(axis=-1))
 
 
-def fit_head(probs: Floats, labels: Indices, weights: Floats, start: Floats) -> Floats:
-    """The scale and the C biases of softmax(scale * log probs + biases), searched from `start`."""
-    inputs = np.log(np.maximum(probs, PROBABILITY_FLOOR), dtype=np.float32)
-    inputs -= inputs.max(axis=1, keepdims=True)
-    rows, ones = np.arange(len(labels)), np.ones(probs.shape[1], np.float32)
-    no_change, weights = np.eye(len(start))[0], weights.astype(np.float32)
+def fit_recalibration(
+    task: Task, probs: Floats, labels: Labels, weights: Floats, start: Floats
+) -> Floats:
+    """Return the scale and the C biases that best recalibrate `probs`, searching from `start`.
 
-    def answers(head: Floats) -> Floats:
-        return softmax(float(head[0]) * inputs + head[1:].astype(np.float32))
+    The recalibrated probabilities are softmax(scale * log(probs) + biases), or for a multi-label
+    task sigmoid(scale * logit(probs) + biases).
+    """
+    rows, identity = np.arange(len(labels)), np.eye(len(start))[0]
+    if task.is_exclusive:
+        inputs = np.log(np.maximum(probs, PROBABILITY_FLOOR), dtype=np.float32)
+        inputs -= inputs.max(axis=1, keepdims=True)
+    else:  # Single precision would round the probability of a label's absence to 0.
+        inputs = task.logits(probs, "probabilities")
+    weights, ones = weights.astype(inputs.dtype), np.ones(probs.shape[1], inputs.dtype)
+    events = (rows, labels) if task.is_exclusive else np.nonzero(labels == 1)
 
-    # L-BFGS works in units of the curvature at the start, and then needs only a few steps.
-    first = answers(start)
-    spread = np.vecdot(first, inputs**2) - np.vecdot(first, inputs) ** 2
+    def predict(point: Floats) -> Floats:
+        logits = float(point[0]) * inputs + point[1:].astype(inputs.dtype)
+        return where_known(task.probabilities(logits), labels)
+
+    # In units of the curvature at the start, L-BFGS needs only a few steps.
+    first = predict(start)
+    squared_mean = (
+        np.vecdot(first, inputs) ** 2 if task.is_exclusive else np.vecdot(first**2, inputs**2)
+    )
+    spread = np.vecdot(first, inputs**2) - squared_mean
     unit = (np.append(weights @ spread, weights @ (first * (1 - first))).clip(0) + _RIDGE) ** -0.5
 
     def loss(step: Floats) -> tuple[float, Floats]:
-        head = start + step * unit
-        errors, change = answers(head), head - no_change
-        value = -np.log(errors[rows, labels].astype(float) + 1e-45) @ weights
-        errors[rows, labels] -= 1
+        point = start + step * unit
+        errors, change = predict(point), point - identity
+        value = -np.nansum(np.log(label_probs(errors, labels).astype(float) + 1e-45), 1) @ weights
+        errors[events] -= 1
         gradient = np.append(weights @ ((errors * inputs) @ ones), weights @ errors)
         return value + _RIDGE * change @ change / 2, (gradient + _RIDGE * change) * unit
 
-    bounds = [((_LEAST_SCALE - start[0]) / unit[0], None), *[(None, None)] * len(ones)]
+    bounds = [((_MIN_SCALE - start[0]) / unit[0], None), *[(None, None)] * len(ones)]
     options = {"gtol": 0.03, "ftol": 1e-7, "maxiter": 50}
     found = minimize(loss, 0 * start, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
     return np.asarray(start + found.x * unit)
 
 
-def earned_shares(records: Floats, arrived: Indices, default: int) -> Floats:
-    """The (K,) shares, from the (n, K) probabilities that the repairs gave the labels in advance.
+def mixture_weights(records: Floats, arrived: Indices, default: int, labels: int = 1) -> Floats:
+    """Return the weights of K repairs, from the (n, K) likelihoods that they gave n later rows.
 
-    They maximise the mixture's discounted log score. Then they fall back towards the `default` as
-    far as the gain over it could be luck, among the rows or from one window to the next.
+    The weights maximise the mixture's discounted log score. They are then shrunk towards the
+    `default` repair, as far as the variation between rows or windows could explain the gain.
+
+    If a row has several `labels`, its likelihood is the geometric mean over them. That mean is
+    concave, so the maximised score is a lower bound on the score of the mixture that is served.
     """
     only_default: Floats = np.eye(records.shape[1])[default]
     if not len(records):
         return only_default
     odds, weights = records / records[:, [default]], DISCOUNT ** ages(arrived)
-    total = weights.sum() + _VOTES
+    total = weights.sum() + (prior := _PRIOR_LABELS / labels)
 
     def loss(shares: Floats) -> tuple[float, Floats]:
-        """Its minimum has shares that sum to 1, so they need only be positive."""
+        """Return a loss whose minimum over positive weights has weights that sum to 1."""
         mixed = odds @ shares
-        score = weights @ np.log(mixed) + _VOTES * np.log(shares[default])
-        gradient = (weights / mixed) @ odds + _VOTES * only_default / shares[default]
+        score = weights @ np.log(mixed) + prior * np.log(shares[default])
+        gradient = (weights / mixed) @ odds + prior * only_default / shares[default]
         return shares.sum() - score / total, 1 - gradient / total
 
-    start, bounds = np.full(len(only_default), 1 / len(only_default)), 1e-9 * only_default
-    options = {"ftol": 1e-10, "gtol": 1e-7}
-    bounded = [(least, None) for least in bounds]
-    shares = minimize(loss, start, jac=True, method="L-BFGS-B", bounds=bounded, options=options).x
+    start = np.full(len(only_default), 1 / len(only_default))
+    bounds, options = [(1e-9 * each, None) for each in only_default], {"ftol": 1e-10, "gtol": 1e-7}
+    shares = minimize(loss, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options).x
     shares /= shares.sum()
     trust = _trust(np.log(odds @ shares), weights, arrived)
     return np.asarray(trust * shares + (1 - trust) * only_default)
 
 
 def _trust(gains: Floats, weights: Floats, arrived: Indices) -> float:
-    """From 0 to 1, as James and Stein shrink a mean.
+    """Return the James-Stein shrinkage factor, from 0 to 1, of the mixture's mean gain.
 
-    A window should gain in proportion to how far the mixture departed from the default in it. So
-    the quiet windows before a change are not held against the repair, but bold ones that lost are.
+    A window is expected to gain in proportion to how far the mixture differed from the default
+    repair in that window. So the stable windows before a change do not count against a repair, but
+    windows in which the repair differed and lost do.
     """
     if (gain := weights @ gains) <= 0:
         return 0
@@ -96,6 +116,6 @@ def _trust(gains: Floats, weights: Floats, arrived: Indices) -> float:
     departures = np.bincount(window, weights * gains**2)
     parts = departures / departures.sum()
     residuals, windows = np.bincount(window, weights * gains) - gain * parts, 1 / (parts @ parts)
-    between = residuals @ residuals + _SPREAD_OF_ONE_WINDOW * (gain / windows) ** 2
+    between = residuals @ residuals + _PRIOR_VARIANCE * (gain / windows) ** 2
     within = np.square(weights * (gains - gain / weights.sum())).sum()
-    return float(max(0, 1 - _DOUBT * max(within, between) / gain**2))
+    return float(max(0, 1 - _SHRINKAGE * max(within, between) / gain**2))

@@ -1,286 +1,187 @@
-"""Run one check: test the rows, judge the challenger, and take the smallest action that helps."""
+"""One check: test the new rows, judge the challenger, and take the smallest action that helps."""
 
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
+from scipy.special import ndtri
 
-from calibayes.adapt.repairs import repairs_of
 from calibayes.adapt.response import Response
-from calibayes.calibrators.estimator import ModelEstimator, model_of
 from calibayes.data.arrays import Floats, Indices, floor_masks
-from calibayes.data.containers import ArrayLike, to_numpy
 from calibayes.data.rows import Rows
 from calibayes.errors import InputError
 from calibayes.model.model import Model
-from calibayes.monitor.step import (
-    gate,
-    promises,
-    repairing,
-    statuses,
-    unfair_labels,
-    waiting,
-    watching,
-)
-from calibayes.monitor.step.actions import choose_action
+from calibayes.monitor.step.actions import choose_action, onset
+from calibayes.monitor.step.baseline import Baseline
+from calibayes.monitor.step.biased_labels import describe_waiting, proven_surplus
 from calibayes.monitor.step.corrections import correct_labels
-from calibayes.monitor.step.estimate import estimate_accuracy
-from calibayes.monitor.step.findings import Findings
-from calibayes.monitor.step.fits import measure_baseline
-from calibayes.monitor.step.state import (
-    FEWEST_ROWS,
-    Action,
-    Baseline,
-    Check,
-    Memory,
-    Policy,
-    State,
-    Trial,
-    Verdict,
-)
-from calibayes.settings import validate
+from calibayes.monitor.step.findings import Action, Check, Report, Status, Verdict
+from calibayes.monitor.step.labelled import MIN_ROWS, LabelledRows, Labels, count_known
+from calibayes.monitor.step.performance import describe_labelled, estimate_performance
+from calibayes.monitor.step.state import Harm, MonitorState
 
-_FEWEST_FOR_A_REFERENCE = 50
-
-
-class Labelled(NamedTuple):
-    """Rows whose labels have just come. Pass each row once.
-
-    `arrived` is the `Check.number` of the step that got their scores, for all or for each row. By
-    default that is the present step.
-    """
-
-    scores: ArrayLike
-    labels: ArrayLike
-    arrived: ArrayLike = None
-
-
-def start(
-    calibrator: ModelEstimator,
-    scores: ArrayLike,
-    labels: ArrayLike,
-    *,
-    false_alarms: float = 0.05,
-    horizon: int = 52,
-    tolerance: float = 0.05,
-    method: str = "anchored",
-    priors: str = "auto",
-    alert_only: bool = False,
-) -> State:
-    """Start to watch a fitted calibrator. A `ShiftAware` adds a repair, and a better estimate.
-
-    Of a `PredictionSets` or an `AutoAccept`, the promise is watched too, and the threshold renewed.
-
-    Parameters
-    ----------
-    scores, labels
-        The reference: rows like those of production while all is well. The classifier must not have
-        been trained on them. The calibrator may have been.
-    false_alarms, horizon
-        The most chance of any alarm within `horizon` checks, if nothing has changed.
-    tolerance
-        The rise of the NLL, in nats, that does no harm. A model with little skill gets less.
-    method
-        That of a refit. If it is the calibrator's own, its settings are kept.
-    priors : "auto", "always" or "never"
-        Whether a new mix of classes is corrected without labels. "auto" does it only where that
-        can be told from other drift, which takes six or more distinct classes.
-    alert_only
-        Whether the monitor only reports, and never changes the champion.
-    """
-    given = {"false_alarms": false_alarms, "horizon": horizon, "tolerance": tolerance}
-    actions = {"method": method, "priors": priors, "alert_only": alert_only}
-    policy = validate(Policy, given | actions, "")
-    model = model_of(calibrator, "calibrator")
-    return State(Memory.new(policy, *prepare_champion(model, model.input.rows(scores, labels))))
-
-
-def step(
-    state: State,
-    scores: ArrayLike = None,
-    labelled: Labelled | None = None,
-    corrected: Labelled | None = None,
-) -> tuple[State, Check]:
-    """One check, on the `scores` that are new since the last and the rows that got their labels.
-
-    A row that comes with its label belongs in both. `corrected` has rows that an earlier step got
-    with another label. The same arguments give the same result, and `state` is left as it was.
-
-    Examples
-    --------
-    >>> import numpy as np
-    >>> import calibayes as cb
-    >>> logits = np.linspace(-4, 4, 400)
-    >>> labels = logits > np.random.default_rng(0).logistic(size=400)
-    >>> state = cb.shift.start(cb.TemperatureScaling().fit(logits, labels), logits, labels)
-    >>> cb.shift.step(state, logits)[1].status
-    'stable'
-    >>> cb.shift.step(state, 3 * logits)[1].status
-    'shifted, harm unknown'
-    """
-    memory = state._memory
-    none = memory.labelled.logits[:0]
-    new = none if scores is None or not len(scores) else memory.calibrator.input.logits(scores)
-    rows, corrections = (_checked(memory, each) for each in (labelled, corrected))
-    memory, check = advance(memory, new, *rows, corrected=corrections)
-    return State(memory), check
-
-
-def _checked(memory: Memory, given: Labelled | None) -> tuple[Floats, Indices, Indices]:
-    """Return the rows' logits, their labels, and the check at which each row arrived."""
-    if given is None or not len(given.scores) + len(given.labels):
-        none = memory.labelled.take(slice(0))
-        return none.logits, none.labels, none.arrived
-    data = memory.calibrator.input.rows(given.scores, given.labels, is_selection=True)
-    now = memory.checks + 1
-    arrived = to_numpy(now if given.arrived is None else given.arrived)
-    is_check = arrived.dtype.kind in "iu" and ((arrived >= 1) & (arrived <= now)).all()
-    if not is_check or arrived.shape not in ((), data.labels.shape):
-        raise InputError(f"arrived: must be a check's number from 1 to {now}, or one per row.")
-    return data.logits, data.labels, np.broadcast_to(arrived, data.labels.shape).astype(np.int64)
+_MIN_REFERENCE_ROWS = 50
 
 
 def prepare_champion(calibrator: Model, reference: Rows) -> tuple[Model, Baseline]:
-    if len(reference) < _FEWEST_FOR_A_REFERENCE:
+    """Return the calibrator in the form that a monitor keeps, and its baseline on the reference."""
+    if (known := count_known(reference.labels)).min() < _MIN_REFERENCE_ROWS:
+        name = calibrator.classes.tolist()[known.argmin()]
+        which = f" in which the label {name!r} is known" if known.ndim else ""
         raise InputError(
-            f"The reference has {len(reference)} rows, and a monitor needs "
-            f"{_FEWEST_FOR_A_REFERENCE}. Thousands are better."
+            f"The reference data has {known.min()} rows{which}, and a monitor needs at least "
+            f"{_MIN_REFERENCE_ROWS}. Thousands of rows are better."
         )
-    if not calibrator.task.is_exclusive:
-        raise InputError("The model is multi-label, and the monitor takes one class per row.")
     if calibrator.correction:
-        raise InputError("The monitor makes its own repairs. Start it with no correction.")
+        raise InputError(
+            "The monitor makes its own repairs, so start it with a calibrator that has no "
+            "correction from adapt_priors, adapt or an earlier monitor."
+        )
     calibrator, response = replace(calibrator, adapter=None), calibrator.adapter
     assert response is None or isinstance(response, Response)
-    if calibrator.class_mix is None:
+    if calibrator.class_mix is None and calibrator.task.is_exclusive:
         calibrator = calibrator.with_class_mix(reference)
-    return calibrator, replace(measure_baseline(calibrator, reference), response=response)
-
-
-def hold(memory: Memory, calibrator: Model, normal: Baseline) -> Memory:
-    """Serve an earlier champion as it was, until `release`. A rollback clears no alarm."""
-    new = memory.with_champion(calibrator.with_correction(None), normal)
-    names = [f"{name}_evidence" for name in watching.Alarms._fields]
-    names += ["is_shifted", "is_miscounted", "harmed_at", "harmful_checks"]
-    standing = {name: getattr(memory, name) for name in names}
-    if len(normal.skill.watched) != len(memory.normal.skill.watched):
-        standing["skill_evidence"] = np.atleast_2d(memory.skill_evidence).max(axis=0, keepdims=True)
-    repairs = [replace(new.repairs[0], served=repairs_of(calibrator))]
-    return replace(new, is_held=True, repairs=repairs, **standing)
-
-
-def with_policy(memory: Memory, policy: Policy) -> Memory:
-    """Return the memory under other settings. A higher threshold ends no present alarm."""
-    rise = max(0, np.log(policy.threshold / memory.policy.threshold))
-    standing = [
-        f"{name}_evidence" for name, x in watching.alarms(memory)._asdict().items() if x >= 1
-    ]
-    return replace(memory, policy=policy, **{k: getattr(memory, k) + rise for k in standing})
-
-
-def release(memory: Memory) -> Memory:
-    return replace(memory, is_held=False)
+    return calibrator, replace(Baseline.of(calibrator, reference), response=response)
 
 
 def advance(
-    memory: Memory,
+    state: MonitorState,
     new: Floats,
     logits: Floats,
-    labels: Indices,
+    labels: Labels,
     arrived: Indices,
     rival: Floats | None = None,
-    corrected: tuple[Floats, Indices, Indices] | None = None,
-) -> tuple[Memory, Check]:
-    """`step`, for checked logits. `rival` has a challenging network's, for the labelled rows.
+    corrected: tuple[Floats, Labels, Indices] | None = None,
+) -> tuple[MonitorState, Check]:
+    """Run one check on validated arrays, and return the next state and the check's result.
 
-    `corrected` has the logits, the new labels and the arrivals of rows whose labels have changed.
+    `new` has the logits of the new rows. `logits`, `labels` and `arrived` describe the newly
+    labelled rows, and `rival` has a retrained classifier's logits for those rows. `corrected` has
+    the logits, the new labels and the checks of arrival of rows whose labels have changed.
     """
-    if corrected:
-        memory = correct_labels(memory, *corrected)
-    memory, found = replace(memory, checks=memory.checks + 1), Findings()
-    found.add(new_rows=len(new), labelled_rows=len(labels))
-    # Keeping the latest rows cuts through a batch, which may be sorted by class.
-    random = np.random.default_rng(memory.checks)
-    new, order = random.permutation(floor_masks(new)), random.permutation(len(labels))
-    logits, labels, arrived = floor_masks(logits)[order], labels[order], arrived[order]
-    rival = None if rival is None else rival[order]
-    memory = watching.watch_outputs(waiting.add_batch(memory, new), new, found)
-    estimate_accuracy(memory, new, estimates := Findings())
-    rows = tested = memory.labelled.take(slice(0))
-    before, waited = memory, set(memory.early.arrived.tolist())
-    if len(labels):
-        given = repairing.served_rows(memory, logits, labels, arrived)
-        memory, rows, origins = waiting.admit_labels(memory, given)
-        if rival is not None:  # The challenger has no scores for the rows that waited.
-            rival = np.vstack([rival, np.full_like(rival[:1], np.nan)])[origins]
-    if len(rows):
-        is_straggler = waiting.are_stragglers(before, memory, rows)
-        if len(tested := rows.take(~is_straggler)):
-            statuses.describe_labelled(memory, tested, found)
-        memory = watching.watch_labels(memory, tested)
-        if is_straggler.any():
-            memory = replace(memory, labelled=memory.labelled.latest_with(rows.take(is_straggler)))
-        memory = repairing.keep_records(memory, rows, waited)
-    unfair_labels.describe_waiting(memory, found)
-    memory, broken = promises.watch_promises(memory, tested, found)
-    status = statuses.status_of(memory, found)
+    is_filled_in = False  # Filling in unknown labels may complete a batch that is waiting.
+    if corrected and len(corrected[1]):
+        is_filled_in = bool(np.isnan(state.waiting.rows.labels).any())
+        state = correct_labels(state, *corrected)
+    state, found = replace(state, checks=state.checks + 1), Report()
+    # A batch may be sorted by class, and the state may keep only a part of it, so it is shuffled.
+    random, model = np.random.default_rng(state.checks), state.calibrator
+    new = random.permutation(floor_masks(new))
+    order = random.permutation(np.unique(np.nonzero(~np.isnan(labels))[0]))  # Rows with any label.
+    logits, rival = floor_masks(logits)[order], None if rival is None else rival[order]
+    found.add(new_rows=len(new), labelled_rows=len(order))
+    plain, labelled_plain = _predict_once(model, new, logits)
+
+    outputs = state.outputs.updated(state, new, found)
+    waiting = replace(state.waiting, batches=state.waiting.batches.with_batch(state.checks, plain))
+    refit_rows = 0 if outputs.changed_at == state.checks else state.refit_rows
+    state = replace(state, outputs=outputs, waiting=waiting, refit_rows=refit_rows)
+    estimates = estimate_performance(state, state.champion, new, plain)
+    rows = tested = LabelledRows.empty(model)
+    if len(order):
+        rows = state.repairs.serve(model, logits, labels[order], arrived[order], labelled_plain)
+    if len(order) or is_filled_in:
+        state, rows, tested, origins = _use_labels(state, rows, found)
+        if rival is not None:  # The challenger has no scores for the rows that have waited.
+            rival = np.vstack([rival, np.full(rival.shape[1], np.nan)])[origins]
+    describe_waiting(state, found)
+    promises, broken = state.promises.updated(state, tested, found)
+    state, status = replace(state, promises=promises), _status(state, found)
     if status == "harmful":
-        since = watching.onset(memory) if memory.harmed_at is None else memory.harmed_at
-        count = memory.harmful_checks + bool(len(rows))
-        memory = replace(memory, harmed_at=since, harmful_checks=count)
+        since = onset(state) if state.harm.since is None else state.harm.since
+        checks = state.harm.checks + bool(len(rows))
+        state = replace(state, harm=replace(state.harm, since=since, checks=checks))
     elif len(rows):
-        memory = replace(memory, harmed_at=None, harmful_checks=0, judged_after=None)
+        state = replace(state, harm=Harm())
 
-    action: Action = "nothing"
-    verdict: Verdict | None = None
-    restraint = "while a rollback holds" if memory.is_held else ""
-    restraint = "because the monitor only alerts" if memory.policy.alert_only else restraint
-    if memory.trial and not memory.policy.alert_only:
-        trial, verdict = gate.judge_challenger(memory.trial, memory, rows, rival, found)
-        memory = replace(memory, trial=trial if verdict == "waiting" else None)
-        if verdict != "waiting" and status == "harmful":
-            memory = replace(memory, judged_after=trial.after)
-        if verdict == "promoted":
-            memory = _promote(memory, trial)
-    if verdict != "promoted" and not restraint:
-        memory, repair = repairing.repair(memory, len(rows) > 0, found)
-        memory, action = choose_action(memory, status, found)
-        action = repair if action == "nothing" else action
-    if not restraint:
-        memory, is_renewed = promises.renew_thresholds(memory, found)
-        if is_renewed and action not in ("refit", "retrain"):
-            action = "renew thresholds"
-    if harm := broken or unfair_labels.proven_surplus(memory, found):
+    state, action, verdict = _act(state, status, rows, rival, found)
+    if harm := broken or proven_surplus(state, found):
         status, found.harm = "harmful", harm
-    found.add(repair_share=repairing.repair_share(memory))
-    found.evidence |= estimates.evidence
-    summary = found.summary(status, action, verdict, restraint)
-    # A pager cuts a long message, so the estimates come last.
+    found.add(None, repair_share=state.repairs.served_share, **estimates.evidence)
+    summary = found.summary(status, action, verdict, _restraint(state))
+    # A pager truncates a long message, so the estimates come last.
     reasons = [summary, *found.reasons, *estimates.reasons]
-    return memory, Check(memory.checks, status, action, verdict, found.evidence, reasons, summary)
+    return state, Check(state.checks, status, action, verdict, found.evidence, reasons, summary)
 
 
-def _promote(memory: Memory, trial: Trial) -> Memory:
-    """A refit keeps the baseline's loss, so that what it cannot recover still counts as harm."""
-    if trial.normal:
-        return memory.with_champion(trial.calibrator, trial.normal)
-    is_enough = memory.is_shifted and len(memory.recent) >= FEWEST_ROWS
-    normal = replace(memory.normal, logits=memory.recent) if is_enough else memory.normal
-    new = replace(
-        memory.with_champion(trial.calibrator, replace(normal, response=None)),  # the old one's
-        waiting=memory.waiting,
-        changed_at=memory.changed_at,
-        harmed_at=memory.harmed_at,
-        harmful_checks=memory.harmful_checks,
-        judged_after=memory.judged_after,
-        refit_rows=memory.refit_rows,
-    )
-    new = repairing.with_way_back(new, memory)
-    batches = replace(new.batches, waiting=memory.batches.waiting, used=memory.batches.used)
-    if len(early := memory.early):
-        early = repairing.served_rows(new, early.logits, early.labels, early.arrived)
-    new = replace(new, early=early, batches=batches)
-    unseen = memory.labelled.take(memory.labelled.arrived > trial.after)
-    rows = repairing.served_rows(new, unseen.logits, unseen.labels, unseen.arrived)
-    # The order of the scores is the same, so what was known of the skill still holds.
-    return replace(watching.watch_labels(new, rows), skill_evidence=memory.skill_evidence)
+def _predict_once(model: Model, new: Floats, labelled: Floats) -> list[Floats]:
+    """Return the probabilities of both sets of logits, predicting each distinct row only once."""
+    both = np.ascontiguousarray(np.concatenate([new, labelled]))
+    keys = both.view(f"V{both.itemsize * both.shape[1]}").ravel()
+    _, first, inverse = np.unique(keys, return_index=True, return_inverse=True)
+    return np.split(model.predict(both[first])[inverse] if len(both) else both, [len(new)])
+
+
+def _use_labels(
+    state: MonitorState, given: LabelledRows, found: Report
+) -> tuple[MonitorState, LabelledRows, LabelledRows, Indices]:
+    """Pass the labels that may be used to the harm detector and to the repairs.
+
+    Return the new state, the rows that are newly in use, those of them that were tested for harm,
+    and the positions in `given` that `WaitingLabels.admit` returned.
+    """
+    before, labelled, repairs = state.waiting, state.labelled, state.repairs
+    waiting, rows, origins, is_in_doubt = before.admit(state, given)
+    if is_in_doubt:  # Drop the used labels of partial batches, and any repair based on them.
+        labelled = labelled.take(~np.isin(labelled.arrived, before.batches.incomplete))
+        repairs = repairs.without_records(before.batches.incomplete)
+    held_back = set(before.rows.since(state.outputs.changed_at).arrived.tolist())
+    repairs = repairs.with_records(state.calibrator, rows, held_back)
+    state = replace(state, waiting=waiting, labelled=labelled, repairs=repairs)
+    is_straggler = waiting.are_stragglers(state, before.batches, rows)
+    if len(tested := rows.take(~is_straggler)):
+        describe_labelled(state, tested, found)
+    state = state.with_labels(tested)
+    labelled = state.labelled.latest_with(rows.take(is_straggler))
+    return replace(state, labelled=labelled), rows, tested, origins
+
+
+def _status(state: MonitorState, found: Report) -> Status:
+    """Return the status that the two detectors give, and report the reasons for it."""
+    if state.alarms.describe(state, found):
+        return "harmful"
+    if not state.outputs.is_shifted:
+        has_labels = "loss" in found.evidence and found.evidence["labelled_rows"] >= MIN_ROWS
+        return "stable" if has_labels or "outputs_p_value" in found.evidence else "too little data"
+    if len(rows := state.labelled.since(state.outputs.changed_at)) < MIN_ROWS:
+        found.add("Too few rows since the change have usable labels to say whether it does harm.")
+        return "shifted, harm unknown"
+    losses = state.baseline.row_losses(rows.served, rows.labels)
+    error = np.hypot(losses.std() / np.sqrt(len(losses)), state.baseline.error)
+    excess = losses.mean() - state.baseline.loss * state.base_loss_growth
+    bound = excess - ndtri(state.settings.false_alarms) * error
+    text = f"Since the change, the loss has risen by {max(bound, 0):.3f} at most."
+    found.add(text, most_excess=bound)
+    return "shifted but benign" if bound < state.tolerance else "shifted, harm unknown"
+
+
+def _restraint(state: MonitorState) -> str:
+    """Return a clause that says why the monitor may not change the champion, or "" if it may."""
+    if state.settings.alert_only:
+        return "because the monitor only alerts"
+    return "while a rollback holds" if state.is_held else ""
+
+
+def _act(
+    state: MonitorState, status: Status, rows: LabelledRows, rival: Floats | None, found: Report
+) -> tuple[MonitorState, Action, Verdict | None]:
+    """Judge the challenger, update the repairs, start a refit and renew thresholds, as needed."""
+    action: Action = "nothing"
+    verdict, may_act = None, not _restraint(state)
+    if state.trial and not state.settings.alert_only:
+        trial, verdict = state.trial.updated(state, state.outputs, rows, rival, found)
+        state = replace(state, trial=trial if verdict == "waiting" else None)
+        if verdict != "waiting" and status == "harmful":
+            state = replace(state, harm=replace(state.harm, judged_after=trial.after))
+        if verdict == "promoted":
+            state = state.promoted(trial)
+    if may_act and verdict != "promoted":
+        repairs, repair = state.repairs.updated(state, state.outputs, len(rows) > 0, found)
+        at = state.repaired_at if repair == "nothing" else state.checks
+        state, action = choose_action(
+            replace(state, repairs=repairs, repaired_at=at), status, found
+        )
+        action = repair if action == "nothing" else action
+    if may_act and (renewal := state.promises.renewed(state, found)):
+        state = replace(state, promises=renewal[0], calibrator=renewal[1], repaired_at=state.checks)
+        action = action if action in ("refit", "retrain") else "renew thresholds"
+    return state, action, verdict

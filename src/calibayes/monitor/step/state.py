@@ -1,368 +1,195 @@
-"""What a monitor remembers between checks, and what a check says. None of it grows with time.
+"""`MonitorState`: everything that a monitor keeps between checks. Its size is bounded.
 
-The fields' names are those of the stored format: renaming one needs a migration.
+Class and field names are part of the stored format, so renaming one needs a migration.
 """
 
-from dataclasses import dataclass, field, replace
-from os import PathLike
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, TypeAlias, cast
+from typing import Self, cast
 
 import numpy as np
-from pydantic import Field
-from scipy.special import entr
 
-from calibayes.adapt.repairs import no_repairs, repaired
-from calibayes.adapt.response import Response
-from calibayes.adapt.statistics import CleanRows
-from calibayes.calibrators.base import Calibrator, calibrator_of
-from calibayes.calibrators.methods import MethodName
-from calibayes.data.arrays import Floats, Indices
-from calibayes.decisions.estimators import as_estimator
+from calibayes.adapt.repairs import repaired, repairs_of
+from calibayes.calibrators.methods import METHODS
+from calibayes.data.arrays import Floats
+from calibayes.data.tasks import CLASSES
+from calibayes.errors import InputError
+from calibayes.migrations.monitor_state import upgrade_state
 from calibayes.model.model import Model
-from calibayes.monitor.step import storage
-from calibayes.monitor.step.evidence import initial_change_evidence, initial_wealth
-from calibayes.settings import Count, Positive, Settings
+from calibayes.monitor.step.alarms import HarmDetector
+from calibayes.monitor.step.baseline import Baseline, Context
+from calibayes.monitor.step.batches import Batches
+from calibayes.monitor.step.fairness import Sample
+from calibayes.monitor.step.labelled import LabelledRows
+from calibayes.monitor.step.mixing import sample_labels
+from calibayes.monitor.step.outputs import OutputDetector
+from calibayes.monitor.step.promises import Promises
+from calibayes.monitor.step.repairs import Repairs
+from calibayes.monitor.step.settings import StepSettings
+from calibayes.monitor.step.skill import BaselineSkill
+from calibayes.monitor.step.trial import ChallengerTrial
+from calibayes.monitor.step.waiting import WaitingLabels
+from calibayes.storage.model_file import Format, reporting_damage
+from calibayes.storage.tree import Stored, Tree, from_tree, to_tree, with_arrays, write_tree
 
-Status: TypeAlias = Literal[
-    "too little data",
-    "stable",
-    "shifted, harm unknown",
-    "shifted but benign",
-    "harmful",
-    "unusable input",  # Only a monitor that reads files gives this status.
-]
-Action: TypeAlias = Literal[
-    "nothing", "correct priors", "repair", "renew thresholds", "refit", "retrain"
-]
-Verdict: TypeAlias = Literal["waiting", "promoted", "rejected"]
-
-FEWEST_ROWS = 100  # to test
-CANDIDATES = 8  # repairs, which `repairing` names
-_USUAL_TOLERANCE = 0.05
-_MOST_ROWS, _MOST_NUMBERS = 5000, 2_000_000
-
-
-class Policy(Settings):
-    false_alarms: Annotated[Positive, Field(le=0.5)] = 0.05
-    horizon: Count = 52
-    tolerance: Annotated[Positive, Field(le=5)] = _USUAL_TOLERANCE
-    method: MethodName = "anchored"
-    priors: Literal["auto", "always", "never"] = "auto"
-    alert_only: bool = False
-
-    @property
-    def share(self) -> float:
-        """The false-alarm rate of each of five tests, and of three bounds on the reference."""
-        return self.false_alarms / 8
-
-    @property
-    def skill_share(self) -> float:
-        """How much of a model's skill may go. A tolerance above the usual one loosens it too."""
-        return 0.25 * max(1, self.tolerance / _USUAL_TOLERANCE)
-
-    @property
-    def events_factor(self) -> float:
-        """By how much a class's odds may be off, either way."""
-        return float(1.5 ** max(1, self.tolerance / _USUAL_TOLERANCE))
-
-    @property
-    def threshold(self) -> float:
-        return self.horizon / self.share
+MONITOR_FILE = Format("monitor", version=3)
 
 
 @dataclass(frozen=True)
-class Check:
-    """What one step found and did.
+class Harm(Stored):
+    """The current period of harm, which ends at the first check that has labels and no alarm."""
 
-    `summary` says it in one plain sentence. `evidence` has numbers by name, and `reasons` the
-    summary and then the evidence in sentences. `challenger` is what became of the one that was on
-    trial, if there was one.
-    """
-
-    number: int
-    status: Status
-    action: Action
-    challenger: Verdict | None
-    evidence: dict[str, float]
-    reasons: list[str]
-    summary: str = ""
+    since: int | None = None  # The estimated first check of the harm, or None if there is no harm.
+    checks: int = 0  # The number of checks with labels during the harm.
+    judged_after: int | None = None  # The `after` of the last trial that ended during the harm.
 
 
 @dataclass(frozen=True)
-class LabelledRows:
-    """Rows that have their label, with what was served for them."""
+class MonitorState(Context):
+    """The champion and its baseline, with the state of each part of the monitor."""
 
-    logits: Floats
-    labels: Indices
-    arrived: Indices  # the check at which each was new
-    served: Floats  # the champion's probabilities
-    plain: Floats = field(default_factory=lambda: np.empty(0))  # and without its repairs
-
-    @classmethod
-    def none(cls, classes: int) -> Self:
-        scores, numbers = np.empty((0, classes)), np.empty(0, np.int64)
-        return cls(scores, numbers, numbers, scores, scores)
-
-    def __len__(self) -> int:
-        return len(self.labels)
-
-    def take(self, rows: Indices | slice | np.ndarray[tuple[int], np.dtype[np.bool_]]) -> Self:
-        return type(self)(*(column[rows] for column in vars(self).values()))
-
-    def followed_by(self, others: Self) -> Self:
-        pairs = zip(vars(self).values(), vars(others).values(), strict=True)
-        return type(self)(*(np.concatenate(pair) for pair in pairs))
-
-    def latest_with(self, others: Self) -> Self:
-        both = self.followed_by(others)
-        return both.take(np.argsort(both.arrived, kind="stable")[-most_rows(both.logits) :])
-
-
-@dataclass(frozen=True)
-class Batches:
-    """The rows that were new at each of the latest checks, to compare their labelled rows with."""
-
-    rows: Indices  # (k,), how many
-    unused: Indices  # (k,), how many have no label in use
-    waiting: Indices  # (k,), how many of the unused rows have a label that waits
-    sums: Floats  # (k, 2, C + 1), of the unused rows' features and their squares; NaN if unknown
-    used: Floats  # (8, C + 1), a `fairness.Sample` of the used labels of partial batches
-
-    @classmethod
-    def without_scores(cls, rows: Indices, unused: Indices, classes: int) -> Self:
-        sums = np.full((len(rows), 2, classes + 1), np.nan)
-        return cls(rows, unused, 0 * rows, sums, np.zeros((8, classes + 1)))
-
-
-@dataclass(frozen=True)
-class Skill:
-    """What the reference's labels showed of a model's skill, and of each class's count."""
-
-    shares: Floats  # (C,), of the labels
-    offsets: Floats  # (C,), how far each class's log-odds were too low
-    offset_errors: Floats
-    watched: Indices  # (k,), the rarest classes. The AUC of each against the rest follows.
-    aucs: Floats
-    auc_errors: Floats
-
-    @property
-    def base_loss(self) -> float:
-        """Of knowing only the classes' shares."""
-        return float(entr(self.shares).sum())
-
-    @property
-    def commonest(self) -> int:
-        return int(self.shares.argmax())
-
-
-@dataclass(frozen=True)
-class Repairs:
-    """What a check left for the next rows. Each table is as in `calibrators.repairs`."""
-
-    check: int
-    candidates: Floats
-    served: Floats | None
-    uses_priors: bool = False  # with no labels
-
-
-@dataclass(frozen=True)
-class Baseline:
-    """What a network's outputs and its loss were like when all was well."""
-
-    logits: Floats
-    loss: float
-    error: float  # the loss's standard error
-    skill: Skill = None  # type: ignore[assignment]  # only while format version 1 is read
-    response: Response | None = None  # of a shift-aware calibrator
-
-
-@dataclass(frozen=True)
-class Trial:
-    """A frozen challenger, and how it has done on rows that arrived `after` those it saw."""
-
-    calibrator: Model
-    after: int
-    seen_rows: int
-    attempt: int
-    normal: Baseline | None = None  # if it is for another network's scores
-    started: int | None = None  # the check that fitted it, if it is a refit
-    later_rows: int = 0  # with any that it cannot score
-    evidence: Floats = field(default_factory=initial_wealth)
-    sums: Floats = field(default_factory=lambda: np.zeros(3))  # of 1, the gain and its square
-
-
-@dataclass(frozen=True)
-class Promises:
-    """The evidence against the champion's thresholds, and the rows that renew them."""
-
-    coverage: Floats | None = None
-    error: Floats | None = None
-    since: int | None = None  # the check from which rows count. None while the first ones stand.
-    rows: int = 0  # that set the present ones
-
-
-@dataclass(frozen=True)
-class Memory:
-    policy: Policy
-    calibrator: Model  # the champion, before any repairs
-    normal: Baseline
-    waiting: Floats  # new logits, too few to test yet
-    recent: Floats  # the latest logits since they last changed
-    labelled: LabelledRows
-    repairs: list[Repairs]  # the latest, for labels that come late
-    records: Floats  # (n, CANDIDATES), the probability that each gave a row's label
-    recorded_at: Indices  # (n,), the check at which that row was new
-    events_evidence: Floats
-    early: LabelledRows  # whose labels wait, since they may be no fair sample
-    batches: Batches
-    checks: int = 0
-    attempts: int = 0
-    changed_at: int = 0  # the check at which `recent` starts
-    is_shifted: bool = False
-    is_miscounted: bool = False  # the alarm of the counts stands
-    is_held: bool = False  # by a rollback, so that nothing is changed
-    repaired_at: int = -1  # the last check that changed the repairs that are served
-    priors_gain: float = 0  # what corrections without labels seem to have gained lately
-    skill_evidence: Floats = field(default_factory=initial_change_evidence)
-    loss_evidence: Floats = field(default_factory=initial_change_evidence)
-    shadow_evidence: Floats = field(default_factory=initial_change_evidence)
-    harmed_at: int | None = None  # the estimated start of the present harm
-    harmful_checks: int = 0  # with labels, during the present harm
-    judged_after: int | None = None  # the `after` of the last refit that was judged during it
-    refit_rows: int = 0  # of the last refit since the outputs changed
-    trial: Trial | None = None
+    outputs: OutputDetector
+    repairs: Repairs
+    waiting: WaitingLabels
+    alarms: HarmDetector = HarmDetector()
+    harm: Harm = Harm()
     promises: Promises = Promises()
+    trial: ChallengerTrial | None = None
+    attempts: int = 0  # The number of challengers that have been put on trial.
+    refit_rows: int = 0  # The number of rows in the last refit since the scores changed.
+    repaired_at: int = -1  # The last check that changed the served repairs or thresholds.
+    is_held: bool = False  # Whether a rollback forbids checks to change the champion.
 
     @classmethod
-    def new(cls, policy: Policy, calibrator: Model, normal: Baseline) -> Self:
-        none = LabelledRows.none(classes := len(calibrator.classes))
-        return cls(
-            policy,
-            calibrator,
-            normal,
-            waiting=none.logits,
-            recent=none.logits,
-            labelled=none,
-            repairs=[Repairs(0, no_repairs(classes, CANDIDATES), None)],
-            records=np.empty((0, CANDIDATES)),
-            recorded_at=none.arrived,
-            events_evidence=np.full((classes, 1), -np.inf),
-            early=none,
-            batches=Batches.without_scores(none.arrived, none.arrived, classes),
-        )
-
-    def with_champion(self, calibrator: Model, normal: Baseline) -> Self:
-        """With another champion. Only the counts of checks, attempts and rows carry over."""
-        new, classes = self.new(self.policy, calibrator, normal), len(calibrator.classes)
-        return replace(
-            new,
-            checks=self.checks,
-            attempts=self.attempts,
-            changed_at=self.checks,
-            batches=Batches.without_scores(self.batches.rows, self.batches.unused, classes),
-        )
+    def new(cls, settings: StepSettings, calibrator: Model, baseline: Baseline) -> Self:
+        """Return the state of a monitor that has not yet run a check."""
+        if not calibrator.task.is_exclusive and METHODS[settings.method].traits.fits_with_torch:
+            raise InputError(f"method: {settings.method} cannot refit a multi-label model.")
+        empty, columns = LabelledRows.empty(calibrator), len(calibrator.classes)
+        batches = Batches.without_scores(0, empty.arrived, empty.arrived, columns)
+        waiting = WaitingLabels(empty, batches, np.zeros((len(Sample._fields), columns + 1)))
+        outputs, repairs = OutputDetector(empty.logits, empty.logits, 0), Repairs.new(calibrator)
+        return cls(settings, calibrator, baseline, empty, 0, outputs, repairs, waiting)
 
     @property
     def champion(self) -> Model:
-        return repaired(self.calibrator, self.repairs[-1].served)
+        """The model to serve, which is the calibrator with its current repairs."""
+        return repaired(self.calibrator, self.repairs.latest.served)
 
     @property
     def is_repaired(self) -> bool:
-        return self.repairs[-1].served is not None
+        """Whether the champion has any repairs."""
+        return self.repairs.latest.served is not None
 
     @property
     def has_new_repairs(self) -> bool:
-        """Whether the last check changed what is served, other than by a promotion."""
+        """Whether the last check changed the champion's repairs or thresholds."""
         return self.repaired_at == self.checks
 
-    @property
-    def tolerance(self) -> float:
-        """In nats. Unless the user raised it, it is less for a model with little skill."""
-        skill, most = self.normal.skill.base_loss - self.normal.loss, self.policy.tolerance
-        if most > _USUAL_TOLERANCE:
-            return most
-        return float(np.clip(self.policy.skill_share * skill, most / 50, most))
+    def with_labels(self, new: LabelledRows) -> Self:
+        """Test newly labelled rows for harm, and keep them for later fits."""
+        if not len(new):
+            return self
+        alarms = self.alarms.updated(self, new, self.repairs.latest.uses_priors)
+        return replace(self, alarms=alarms, labelled=self.labelled.latest_with(new))
 
-    @property
-    def base_loss_growth(self) -> float:
-        """At least 1: how much harder the latest labels' mix is to predict than the reference's."""
-        if len(labels := self.labelled.labels) < FEWEST_ROWS:
-            return 1
-        now = float(entr(np.bincount(labels) / len(labels)).sum())
-        return max(1, now / max(self.normal.skill.base_loss, 1e-3))
+    def with_settings(self, settings: StepSettings) -> Self:
+        """Return the state under other settings. A higher threshold ends no active alarm."""
+        return replace(
+            self, settings=settings, alarms=self.alarms.rescaled(self.settings, settings)
+        )
 
-    def repairs_before(self, check: int) -> Repairs:
-        """Those that served the rows of that check, or else the oldest that are remembered."""
-        return next((x for x in reversed(self.repairs) if x.check < check), self.repairs[0])
+    def with_trial(
+        self, calibrator: Model, after: int, rows: int, baseline: Baseline | None = None
+    ) -> Self:
+        """Start the trial of a challenger that was fitted on `rows` rows up to the check `after`.
 
-    def __setstate__(self, fields: dict[str, Any]) -> None:
-        vars(self).update(vars(_memory_of(**fields)))
-
-
-#: The classes by their names in a stored file. Pickles of a state use those names too.
-_STORED_TYPES: dict[str, Any] = {"Normal": Baseline, "Rows": LabelledRows, "Clean": CleanRows}
-_STORED_TYPES |= {
-    each.__name__: each
-    for each in (Baseline, Batches, LabelledRows, Policy, Promises, Repairs, Skill, Trial)
-}
-Normal, Rows = Baseline, LabelledRows
-
-
-@dataclass(frozen=True)
-class State:
-    """A monitor between two checks. `start` makes the first, and `step` each next one."""
-
-    _memory: Memory
-
-    @property
-    def champion(self) -> Any:
-        """The calibrator to serve, with its repairs. Any check may change it.
-
-        If the monitor was started with decisions, it has them as `calibayes.load` would give them.
+        A challenger with a retrained classifier has its own `baseline`.
         """
-        return as_estimator(self._memory.champion)
+        attempt, started = self.attempts + 1, None if baseline else self.checks
+        trial = ChallengerTrial(calibrator, after, rows, attempt, baseline, started)
+        return replace(self, attempts=attempt, trial=trial)
 
-    @property
-    def challenger(self) -> Calibrator | None:
-        return calibrator_of(trial.calibrator) if (trial := self._memory.trial) else None
+    def with_champion(self, calibrator: Model, baseline: Baseline) -> Self:
+        """Start again with another champion, keeping only the counts of checks, trials and rows."""
+        new, old = self.new(self.settings, calibrator, baseline), self.waiting.batches
+        batches = Batches.without_scores(self.checks, old.rows, old.unused, len(calibrator.classes))
+        outputs, waiting = (
+            replace(new.outputs, changed_at=self.checks),
+            replace(new.waiting, batches=batches),
+        )
+        return replace(
+            new, checks=self.checks, attempts=self.attempts, outputs=outputs, waiting=waiting
+        )
 
-    def save(self, path: str | PathLike[str]) -> None:
-        """Write one safetensors file. It holds up to 65,000 rows of scores, and some labels."""
-        save_memory(Path(path).expanduser(), self._memory)
+    def promoted(self, trial: ChallengerTrial) -> Self:
+        """Make the challenger the champion.
 
-    @classmethod
-    def load(cls, path: str | PathLike[str]) -> Self:
-        return cls(load_memory(Path(path).expanduser()))
+        A refitted calibrator keeps the baseline loss, so a loss that it cannot recover still counts
+        as harm. It also keeps the evidence on the AUC, because the classifier is the same.
+        """
+        if trial.baseline:
+            return self.with_champion(trial.calibrator, trial.baseline)
+        model, outputs, old = trial.calibrator, self.outputs, self.waiting
+        logits = (
+            outputs.recent if outputs.is_shifted and len(outputs.recent) else self.baseline.logits
+        )
+        new = self.with_champion(model, replace(self.baseline, logits=logits, response=None))
+        held, unseen = (
+            new.repairs.serve(model, rows.logits, rows.labels, rows.arrived)
+            for rows in (old.rows, self.labelled.since(trial.after + 1))
+        )
+        batches = replace(new.waiting.batches, waiting=old.batches.waiting)
+        new = replace(
+            new,
+            outputs=OutputDetector(outputs.pending, outputs.recent[:0], outputs.changed_at),
+            repairs=self.repairs.after_promotion(self, model),
+            waiting=WaitingLabels(held, batches, old.used),
+            harm=self.harm,
+            refit_rows=self.refit_rows,
+        ).with_labels(unseen)
+        return replace(new, alarms=replace(new.alarms, skill=self.alarms.skill))
+
+    def rolled_back(self, champion: Model, baseline: Baseline) -> Self:
+        """Serve an earlier champion unchanged until its release, without clearing any alarm."""
+        new, alarms = self.with_champion(champion.with_correction(None), baseline), self.alarms
+        if alarms.skill is not None and len(baseline.skill.watched) != len(
+            self.baseline.skill.watched
+        ):
+            alarms = replace(alarms, skill=np.atleast_2d(alarms.skill).max(axis=0, keepdims=True))
+        outputs = replace(new.outputs, is_shifted=self.outputs.is_shifted)
+        repairs, harm = (
+            Repairs.new(champion, repairs_of(champion)),
+            replace(self.harm, judged_after=None),
+        )
+        return replace(
+            new, outputs=outputs, repairs=repairs, alarms=alarms, harm=harm, is_held=True
+        )
+
+    def released(self) -> Self:
+        """Let checks change the champion again after a rollback."""
+        return replace(self, is_held=False)
 
 
-def save_memory(path: Path, memory: Memory) -> None:
-    storage.write(path, memory)
+def save_state(path: Path, state: MonitorState) -> None:
+    """Write a monitor's state, including its models, as one safetensors file."""
+    write_tree(MONITOR_FILE, path, {"memory": to_tree(state)})
 
 
-def load_memory(path: Path) -> Memory:
-    return cast(Memory, storage.read(path, _STORED_TYPES | {"Memory": _memory_of}))
+def load_state(path: Path) -> MonitorState:
+    """Read a monitor's state from a file of any format version."""
+    header, arrays = MONITOR_FILE.read(path)
+    with reporting_damage(path):
+        return state_of(with_arrays(header["memory"], arrays), header["format_version"])
 
 
-def _memory_of(**fields: Any) -> Memory:
-    if isinstance(fields["calibrator"], Calibrator):  # A pickle of a release holds estimators.
-        fields["calibrator"] = fields["calibrator"].model_
-        if trial := fields["trial"]:
-            fields["trial"] = replace(trial, calibrator=trial.calibrator.model_)
-    if "batches" in fields:
-        return Memory(**fields)
-    from calibayes.monitor.step import migration
+def state_of(tree: Tree, version: int) -> MonitorState:
+    """Return the state that a tree of the given format version describes."""
 
-    return (migration.from_version_1 if "corrections" in fields else migration.from_version_2)(
-        fields
-    )
+    def predict(model: Tree, logits: Floats) -> Floats:
+        return cast(Model, from_tree(model)).predict(logits)
 
+    def simulate_skill(probs: Floats, truth: Floats) -> Tree:
+        return to_tree(BaselineSkill.of(probs, sample_labels(CLASSES, truth)))
 
-def most_rows(logits: Floats) -> int:
-    return min(_MOST_ROWS, max(10 * FEWEST_ROWS, _MOST_NUMBERS // logits.shape[1]))
-
-
-def subsample(logits: Floats) -> Floats:
-    """No more rows than a state keeps. A stride would be fooled by rows in a repeating order."""
-    rows = np.random.default_rng(0).permutation(len(logits))[: most_rows(logits)]
-    return logits[np.sort(rows)]
+    return cast(MonitorState, from_tree(upgrade_state(tree, version, predict, simulate_skill)))

@@ -23,7 +23,7 @@ from calibayes.monitor.records import Entry, ModelRecord, Request
 from calibayes.monitor.rows import RowStore
 from calibayes.monitor.session import Monitor
 from calibayes.monitor.settings import NOTIFY_FILE
-from calibayes.monitor.step.state import Memory
+from calibayes.monitor.step.state import MonitorState
 from calibayes.project.monitor import outputs, training_rows
 from calibayes.project.params import Params
 from calibayes.project.workspace import home, only_run_here
@@ -85,7 +85,7 @@ class ProjectHost(Host):
         members = network.logits(training_rows.images(store, numbers, model.shape), len(numbers))
         return pooled(members.astype(np.float64), "logits")
 
-    def request_retraining(self, monitor: Monitor, entry: Entry, memory: Memory) -> str:
+    def request_retraining(self, monitor: Monitor, entry: Entry, memory: MonitorState) -> str:
         """Request a retraining if there are enough labelled rows, and return a note about it."""
         if not (has_images := monitor.champion.shape) and not self.settings.retrain:
             return (
@@ -95,7 +95,7 @@ class ProjectHost(Host):
             )
         if entry.request:
             return f"The retraining that check {entry.request.until} requested has not ended yet."
-        request = Request(since=memory.harmed_at or 0, until=memory.checks)
+        request = Request(since=memory.harm.since or 0, until=memory.checks)
         store = training_rows.store_of(monitor, request)
         recent = store.labelled_since(request.since, images=bool(has_images))
         fair = training_rows.fair_batches(monitor, memory, request)

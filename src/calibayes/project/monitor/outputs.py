@@ -9,8 +9,8 @@ from calibayes.io.plan import Plan
 from calibayes.loading import load_model
 from calibayes.model.model import Model
 from calibayes.monitor.session import Monitor
+from calibayes.monitor.step.baseline import Baseline
 from calibayes.monitor.step.monitor import prepare_champion
-from calibayes.monitor.step.state import Baseline
 from calibayes.storage.atomic import write_bytes
 from calibayes.storage.hashing import content_hash
 from calibayes.storage.splits import AWARE_FILE, DataSummary, read_split

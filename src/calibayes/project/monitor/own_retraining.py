@@ -25,10 +25,10 @@ from calibayes.monitor.labels import encode_labels
 from calibayes.monitor.pruning import files_under
 from calibayes.monitor.records import Entry, Request
 from calibayes.monitor.session import Monitor
-from calibayes.monitor.step import gate, repairing
-from calibayes.monitor.step.findings import Findings
-from calibayes.monitor.step.fits import measure_baseline
-from calibayes.monitor.step.state import Baseline, LabelledRows, Memory, Verdict
+from calibayes.monitor.step.baseline import Baseline
+from calibayes.monitor.step.findings import Report, Verdict
+from calibayes.monitor.step.labelled import LabelledRows
+from calibayes.monitor.step.state import MonitorState
 from calibayes.project.monitor import outputs, training_rows
 from calibayes.project.own_stages import open_pipeline, retrained_stages
 from calibayes.project.params import Params
@@ -119,7 +119,9 @@ def keep_model_files(params: Params, project: Path, into: Path) -> None:
     partial.rename(into)
 
 
-def judge(params: Params, monitor: Monitor, entry: Entry, request: Request, folder: Path) -> Memory:
+def judge(
+    params: Params, monitor: Monitor, entry: Entry, request: Request, folder: Path
+) -> MonitorState:
     """Promote or reject the model that was retrained in `folder`, and return the new state."""
     results, memory = folder / "outputs" / monitor.paths.dataset, monitor.memory()
     test = read_split(results / "logits" / "test.npz")
@@ -129,13 +131,13 @@ def judge(params: Params, monitor: Monitor, entry: Entry, request: Request, fold
     if len(rows.labels) != len(test.labels):
         raise InputError("Some of the rows that judge the new model were pruned meanwhile.")
     logits = training_rows.store_of(monitor, request).contents(rows.numbers)
-    served = repairing.served_rows(memory, logits, rows.labels, rows.arrived)
+    served = memory.repairs.serve(memory.calibrator, logits, rows.labels, rows.arrived)
 
     about = f"on a model retrained at check {request.until}"
     calibrator, baseline, fields = outputs.take(monitor, results, about)
     model = monitor.store_model(entry, calibrator, **fields)
     # The user's stage saw the validation labels, so only the test rows give an unbiased loss.
-    baseline = replace(measure_baseline(calibrator, test), response=baseline.response)
+    baseline = replace(Baseline.of(calibrator, test), response=baseline.response)
     memory, entry.judged, reasons = run_trial(memory, calibrator, baseline, served, test.logits)
     for reason in reasons:
         entry.add_note(reason)
@@ -147,16 +149,16 @@ def judge(params: Params, monitor: Monitor, entry: Entry, request: Request, fold
 
 
 def run_trial(
-    memory: Memory, calibrator: Model, baseline: Baseline, served: LabelledRows, rival: Floats
-) -> tuple[Memory, Verdict, list[str]]:
+    memory: MonitorState, calibrator: Model, baseline: Baseline, served: LabelledRows, rival: Floats
+) -> tuple[MonitorState, Verdict, list[str]]:
     """Compare a retrained model with the champion, and return the state, verdict and reasons.
 
     `rival` has the retrained model's logits for the `served` rows. No more rows will be scored by
     both models, so the trial has no patience, and ends with these rows.
     """
-    tried, found = gate.start_trial(memory, calibrator, 0, 0, baseline), Findings()
+    tried, found = memory.with_trial(calibrator, 0, 0, baseline), Report()
     assert tried.trial
-    _, verdict = gate.judge_challenger(tried.trial, tried, served, rival, found)
+    _, verdict = tried.trial.updated(tried, tried.outputs, served, rival, found)
     if verdict == "promoted":
         return tried.with_champion(calibrator, baseline), verdict, found.reasons
     return replace(memory, attempts=tried.attempts), verdict, found.reasons

@@ -18,8 +18,7 @@ from calibayes.monitor.ledger import open_ledger
 from calibayes.monitor.records import Entry, Request
 from calibayes.monitor.session import Monitor, open_monitor
 from calibayes.monitor.status import format_entry
-from calibayes.monitor.step.gate import start_trial
-from calibayes.monitor.step.state import Memory
+from calibayes.monitor.step.state import MonitorState
 from calibayes.project.flow import reproduce
 from calibayes.project.monitor import outputs, own_retraining, training_rows
 from calibayes.project.monitor.checking import Announce, ProjectHost
@@ -138,7 +137,7 @@ def _record_outcome(
     print(format_entry(entry))
 
 
-def _start_trial(monitor: Monitor, entry: Entry, request: Request, folder: Path) -> Memory:
+def _start_trial(monitor: Monitor, entry: Entry, request: Request, folder: Path) -> MonitorState:
     """Make the network that was retrained in `folder` the challenger, and return the new state."""
     about = f"on a network retrained at check {request.until}"
     results = folder / "outputs" / monitor.paths.dataset
@@ -147,4 +146,4 @@ def _start_trial(monitor: Monitor, entry: Entry, request: Request, folder: Path)
         entry.add_note(f"The trial of model {entry.challenger} ends without a verdict.")
     entry.challenger = (model := monitor.store_model(entry, calibrator, **fields)).number
     entry.add_note(f"The challenger is {model}. It will be judged on later labelled images.")
-    return start_trial(monitor.memory(), calibrator, request.until, entry.requested_rows, baseline)
+    return monitor.memory().with_trial(calibrator, request.until, entry.requested_rows, baseline)

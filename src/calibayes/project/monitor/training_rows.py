@@ -22,8 +22,7 @@ from calibayes.monitor.labels import decode_labels
 from calibayes.monitor.records import Request
 from calibayes.monitor.rows import RowStore, StoredRows, image_id
 from calibayes.monitor.session import Monitor
-from calibayes.monitor.step.state import Memory
-from calibayes.monitor.step.waiting import of_batches
+from calibayes.monitor.step.state import MonitorState
 from calibayes.storage.atomic import write_text
 from calibayes.vision.images import Images, Pixels, Shape, in_batches, writing_images
 
@@ -40,7 +39,7 @@ def images(store: RowStore, numbers: Indices, shape: Shape) -> Iterator[Pixels]:
     return (store.contents(x, "u1").reshape(-1, *shape) for x in in_batches(numbers, shape))
 
 
-def fair_batches(monitor: Monitor, memory: Memory, request: Request) -> list[int]:
+def fair_batches(monitor: Monitor, memory: MonitorState, request: Request) -> list[int]:
     """Return the checks since the change whose labelled rows are an unbiased sample of their rows.
 
     That holds if all rows of the check are labelled, or if the monitor has used all their labels.
@@ -49,7 +48,7 @@ def fair_batches(monitor: Monitor, memory: Memory, request: Request) -> list[int
     query = f"{counts} WHERE arrived BETWEEN ?1 AND ?2 GROUP BY arrived"
     found = monitor.ledger.execute(query, [request.since, request.until])
     checks, rows, labelled = np.array(found.fetchall(), np.int64).reshape(-1, 3).T
-    used = rows - of_batches(memory, memory.batches.unused, checks)
+    used = rows - memory.waiting.batches.lookup(memory.waiting.batches.unused, checks)
     return list(map(int, checks[(labelled == rows) | (labelled == used)]))
 
 

@@ -1,0 +1,129 @@
+"""The champion's baseline on the reference data, and the context that all parts of a check read."""
+
+import warnings
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from scipy.special import entr, ndtri
+
+from calibayes.adapt.response import Response
+from calibayes.calibrators import methods
+from calibayes.data.arrays import Floats, floor_masks
+from calibayes.data.rows import Rows
+from calibayes.model.model import Model
+from calibayes.monitor.step.labelled import (
+    MIN_ROWS,
+    LabelledRows,
+    Labels,
+    count_events,
+    count_known,
+    label_losses,
+    row_losses,
+    subsample,
+)
+from calibayes.monitor.step.settings import DEFAULT_TOLERANCE, StepSettings
+from calibayes.monitor.step.skill import BaselineSkill
+from calibayes.storage.tree import Stored
+
+_FOLDS = 5
+
+
+@dataclass(frozen=True)
+class Baseline(Stored):
+    """A classifier's scores, loss and skill on reference data from a period without problems."""
+
+    logits: Floats  # A sample of the reference rows.
+    losses: Floats  # (1,) the mean loss, or for a multi-label model (L,) each label's mean loss.
+    error: float  # The standard error of `loss`.
+    skill: BaselineSkill
+    response: Response | None = None  # The fitted response of a `ShiftAware` calibrator.
+
+    @classmethod
+    def of(cls, calibrator: Model, reference: Rows) -> Self:
+        """Measure a calibrator on the reference data.
+
+        The calibrator may have been fitted on these rows. The baseline loss is therefore the larger
+        of the calibrator's own loss and the loss in a five-fold cross-validation.
+        """
+        logits, labels = floor_masks(reference.logits), reference.labels
+        own = label_losses(probs := calibrator.predict(logits), labels)
+        crossed, folds = np.empty_like(own), np.random.default_rng(0).permutation(len(own)) % _FOLDS
+        for held in folds == np.arange(_FOLDS)[:, None]:
+            fitted = refit(calibrator, calibrator.method, logits[~held], labels[~held])
+            crossed[held] = label_losses(fitted.predict(logits[held]), labels[held])
+        worse = max(own, crossed, key=lambda each: np.nanmean(each, axis=0).mean())
+        losses = np.nanmean(worse, axis=0)
+        by_row = (np.nan_to_num(worse - losses) / count_known(labels)).mean(axis=1)
+        skill = BaselineSkill.of(probs, labels)
+        return cls(subsample(logits), losses, float(np.linalg.norm(by_row)), skill)
+
+    @property
+    def loss(self) -> float:
+        """The mean loss of a row of the reference data."""
+        return float(self.losses.mean())
+
+    def row_losses(self, probs: Floats, labels: Labels) -> Floats:
+        """Return losses that are comparable with `loss`, whichever labels of a row are unknown."""
+        return row_losses(probs, labels, if_unknown=self.losses)
+
+
+@dataclass(frozen=True)
+class Context(Stored):
+    """The fields of the monitor's state that every detector and repair may read."""
+
+    settings: StepSettings
+    calibrator: Model  # The champion without its repairs.
+    baseline: Baseline
+    labelled: LabelledRows  # The latest rows whose labels are in use.
+    checks: int  # The number of checks so far, including a check that is running.
+
+    @property
+    def tolerance(self) -> float:
+        """The harmless rise of the loss in nats, which by default is lower for a weak model."""
+        if (given := self.settings.tolerance) > DEFAULT_TOLERANCE:
+            return given
+        skill = self._base_loss(self.baseline.skill.shares) - self.baseline.loss
+        return float(np.clip(self.settings.tolerated_skill_loss * skill, given / 50, given))
+
+    @property
+    def base_loss_growth(self) -> float:
+        """The factor, at least 1, by which the loss of predicting the base rates has grown."""
+        labels, old = self.labelled.labels, self.baseline.skill.shares
+        known = count_known(labels)
+        new = np.where(known < MIN_ROWS, old, count_events(labels, len(old)) / known.clip(1))
+        return max(1, self._base_loss(new) / max(self._base_loss(old), 1e-3))
+
+    @property
+    def loss_limit(self) -> float:
+        """An upper confidence bound on the baseline loss, plus the tolerance.
+
+        More events raise the loss of any model, so the bound is multiplied by `base_loss_growth`.
+        """
+        bound = self.baseline.loss - ndtri(self.settings.level) * self.baseline.error
+        return float(bound * self.base_loss_growth + self.tolerance)
+
+    @property
+    def has_two_classes(self) -> bool:
+        """Whether each row belongs to exactly one of two classes."""
+        return self.calibrator.task.is_exclusive and len(self.calibrator.classes) == 2
+
+    def name_of(self, column: int | np.intp) -> str:
+        """Return a phrase for messages, such as "the class 'cat'" or "the label 'cat'"."""
+        noun = "class" if self.calibrator.task.is_exclusive else "label"
+        return f"the {noun} {self.calibrator.classes.tolist()[column]!r}"
+
+    def _base_loss(self, shares: Floats) -> float:
+        """Return the loss of a model that predicts the given base rates for every row."""
+        return float(entr(self.calibrator.task.distributions(shares[None])).sum(axis=-1).mean())
+
+
+def as_rows(model: Model, logits: Floats, labels: Labels) -> Rows:
+    """Return validated logits and labels as `Rows` with the model's classes and task."""
+    return Rows(logits, "logits", labels, model.classes, np.ones(len(labels)), model.task)
+
+
+def refit(like: Model, method: str, logits: Floats, labels: Labels) -> Model:
+    """Fit a model for the same input as `like`, with its settings if the method is the same."""
+    with warnings.catch_warnings(action="ignore"):  # For example, a class may have no rows.
+        return methods.refit(like, as_rows(like, logits, labels), method)

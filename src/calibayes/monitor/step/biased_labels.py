@@ -1,0 +1,112 @@
+"""Reporting why labels are held back, and what those labels prove although they may be biased."""
+
+import numpy as np
+from scipy.special import pdtrc
+
+from calibayes.data.arrays import Floats
+from calibayes.monitor.step.batches import Batches
+from calibayes.monitor.step.findings import Report
+from calibayes.monitor.step.labelled import LabelledRows, count_events, event_flags
+from calibayes.monitor.step.state import MonitorState
+from calibayes.monitor.step.waiting import TESTED_BATCHES
+
+_MIN_ROWS_FOR_A_RATE = 30
+_MAX_RELATIVE_ERROR = 0.15  # A less precise estimate of a class's frequency is not reported.
+_ROWS_TO_COMPARE = 1000
+
+
+def describe_waiting(state: MonitorState, found: Report) -> None:
+    """Report the share of the latest rows that have labels, and why any labels are held back."""
+    batches, task = state.waiting.batches, state.calibrator.task
+    if len(latest := np.flatnonzero(batches.rows)[-TESTED_BATCHES:]):
+        missing = (batches.unused - batches.waiting)[latest].clip(0).sum()
+        found.add(labelled_share=1 - missing / batches.rows[latest].sum())
+    if not len(state.waiting.rows):
+        return
+    count = max(batches.waiting.sum(), len(state.waiting.rows))
+    if not len(rows := state.waiting.latest):
+        text = f"{count:,} label(s) of older batches are still held back. Newer labels are in use."
+        found.add(text, waiting_labels=count)
+        return
+    if not (sample := batches.sample(rows)).has_other_scores:
+        found.waiting = "it is too early to tell whether they are a representative sample"
+    elif sample.has_other_counts and sample.evidence(task) < 0:
+        errors = sample.standard_residuals
+        column = int((errors if task.is_exclusive else np.abs(errors)).argmax())
+        found.waiting = f"they {'favour' if errors[column] > 0 else 'omit'} {state.name_of(column)}"
+        _estimate_rates(state, rows, column, found)
+    else:
+        found.waiting = "the labelled rows have other scores than the rest"
+    found.add(
+        f"{count:,} label(s) are not used yet, because {found.waiting}. They are used once their "
+        "batches are fully labelled, or once the labelled rows prove to be a random sample.",
+        waiting_labels=count,
+    )
+
+
+def proven_surplus(state: MonitorState, found: Report) -> str:
+    """Describe the harm if a class has more waiting labels than all rows should have, or return "".
+
+    A class has at least as many rows as labels, so this test is valid however labels were chosen.
+    """
+    rows, size, expected = _with_their_batches(state.waiting.batches, state.waiting.latest)
+    counts = count_events(rows.labels, len(expected))
+    limits = expected * np.exp(state.baseline.skill.tolerated_offsets(state.settings)[1])
+    if not (counts > limits).any():
+        return ""
+    if len(recent := state.outputs.recent[-_ROWS_TO_COMPARE:]):  # A repair may expect more events.
+        plain = state.calibrator.predict(recent)
+        limits *= np.maximum(
+            1, state.champion.finish(plain, recent).sum(axis=0) / plain.sum(axis=0)
+        )
+    p_values = np.where(counts > 0, pdtrc(counts - 1, limits), 1)
+    if p_values.min() * len(counts) > 1 / state.settings.threshold:
+        return ""
+    name = state.name_of(at := p_values.argmin())
+    found.add(
+        f"{counts[at]:,} of {size:,.0f} recent rows are already known to have {name}, where the "
+        f"model expected {expected[at]:,.0f}. The missing labels can only add to that."
+    )
+    return f"{name} comes up far more often than the model expects"
+
+
+def _with_their_batches(batches: Batches, rows: LabelledRows) -> tuple[LabelledRows, float, Floats]:
+    """Return the rows whose batches have known scores, and those batches' size and event counts.
+
+    The event counts are those that the unrepaired model expects.
+    """
+    checks = np.unique(groups := batches.groups(rows.arrived))
+    sums = batches.group_sums(batches.sums, checks)[:, 0, :-1]
+    is_known = ~np.isnan(sums).any(axis=1)
+    size = float(batches.group_sums(batches.unused, checks[is_known]).sum())
+    return rows.take(np.isin(groups, checks[is_known])), size, sums[is_known].sum(axis=0).clip(0)
+
+
+def _estimate_rates(state: MonitorState, rows: LabelledRows, column: int, found: Report) -> None:
+    """Estimate a class's true frequency and its labelling rate, if the scores are sharp enough.
+
+    The batches' mean probability of the class is a mixture of its mean in the class's rows and its
+    mean in the other rows. The labelled rows give those two means, even if the model has drifted.
+    """
+    rows, size, expected = _with_their_batches(batches := state.waiting.batches, rows)
+    own, rest = (rows.plain[event_flags(rows.labels, column) == side, column] for side in (1, 0))
+    if min(len(own), len(rest)) < _MIN_ROWS_FOR_A_RATE or (gap := own.mean() - rest.mean()) <= 0:
+        return
+    share = (expected[column] / size - rest.mean()) / gap
+    error = np.sqrt(share**2 * own.var() / len(own) + (1 - share) ** 2 * rest.var() / len(rest))
+    if error / gap > _MAX_RELATIVE_ERROR * min(share, 1 - share):
+        return
+    labelled = batches.lookup(batches.waiting, np.unique(rows.arrived)).sum()
+    rates = np.array([len(own) / share, len(rest) / (1 - share)]) / len(rows) * labelled / size
+    if rates.max() > 1 + 2 * _MAX_RELATIVE_ERROR:  # Then the labelling depends on the scores too.
+        return
+    first, second = rates.clip(max=1)
+    found.add(
+        f"About {first:.0%} of the rows with {state.name_of(column)} are labelled, against "
+        f"{second:.0%} of the other rows. If nothing else decides which rows are labelled, such "
+        f"rows make up about {share:.1%} of all rows, where the model expects "
+        f"{expected[column] / size:.1%}.",
+        favoured_labelling_rate=first,
+        other_labelling_rate=second,
+        estimated_favoured_share=share,
+    )

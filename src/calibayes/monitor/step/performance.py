@@ -1,0 +1,125 @@
+"""The figures of the champion's performance that a check reports. They raise no alarm.
+
+The performance on labelled rows is measured. The performance on new rows is estimated: if a row's
+probability p is right, the row counts as p events and 1 - p non-events. That gives an expected
+confusion matrix and ROC curve, as in NannyML's confidence-based performance estimation (CBPE).
+"""
+
+import numpy as np
+
+from calibayes.data.arrays import Floats
+from calibayes.data.class_names import usual_event
+from calibayes.metrics.discrimination import auc_and_precision
+from calibayes.metrics.events import Events
+from calibayes.model.model import Model
+from calibayes.monitor.step.alarms import AUC_SCALE
+from calibayes.monitor.step.baseline import Context
+from calibayes.monitor.step.findings import Report
+from calibayes.monitor.step.labelled import MIN_ROWS, LabelledRows
+from calibayes.monitor.step.skill import events_of
+
+_MAX_ROWS = 1000  # This many rows estimate the accuracy. The estimates for a rare event use all.
+_ASSUMPTION = (
+    "This assumes that the probabilities are still right, so that 30% still means 30 times in 100; "
+    "if that has changed, the model may be doing much worse, and only labels can show it."
+)
+
+
+def describe_labelled(context: Context, rows: LabelledRows, found: Report) -> None:
+    """Report how well the served probabilities did on rows whose labels are newly in use."""
+    baseline, limit = context.baseline, context.loss_limit
+    loss = baseline.row_losses(rows.served, rows.labels).mean()
+    is_right = context.calibrator.task.distributions(rows.served).argmax(axis=-1) == rows.labels
+    accuracy = is_right[~np.isnan(rows.labels)].mean()
+    unit = "" if context.calibrator.task.is_exclusive else "the known labels of "
+    found.add(
+        f"The model was right in {accuracy:.1%} of {unit}{len(rows):,} newly labelled rows. The "
+        f"loss of its probabilities was {loss:.3f}, where lower is better: {baseline.loss:.3f} is "
+        f"usual, and a loss that stays above {limit:.3f} raises an alarm.",
+        accuracy=accuracy,
+        loss=loss,
+        baseline_loss=baseline.loss,
+        loss_limit=limit,
+    )
+    if not context.has_two_classes:
+        return
+    events = events_of(rows.served, rows.labels, event := _event_column(context))
+    observed, expected, auc = (
+        events.happened.sum(),
+        events.probs.sum(),
+        auc_and_precision(events)[0],
+    )
+    found.add(
+        f"{observed:,.0f} of those rows had {context.name_of(event)}, where the model expected "
+        f"{expected:,.0f}.{f' The AUC is {auc.value:.2f}, {AUC_SCALE}.' if auc else ''}",
+        observed_events=observed,
+        expected_events=expected,
+        event_rate=observed / len(rows),
+        observed_over_expected=observed / expected,
+        **({"auc": auc.value} if auc else {}),
+    )
+
+
+def estimate_performance(
+    context: Context, champion: Model, logits: Floats, plain: Floats
+) -> Report:
+    """Estimate the accuracy of new rows, and for two classes also the AUC, precision and recall.
+
+    The rows must be in a random order, and `plain` holds their unrepaired probabilities.
+    """
+    found, rows = Report(), slice(None if context.has_two_classes else _MAX_ROWS)
+    if len(logits) < MIN_ROWS:
+        return found
+    if response := context.baseline.response:
+        _, finding = response.correct(logits[:_MAX_ROWS], plain[:_MAX_ROWS], hedged=False)
+        value, low, high = finding.accuracy
+        found.add(
+            f"Without labels, the new rows' accuracy is estimated at {value:.1%}, and is very "
+            f"likely between {low:.0%} and {high:.0%}."
+            if finding.is_familiar
+            else "The new rows are unlike any that the calibrator was fitted on, so their accuracy "
+            "cannot be estimated without labels.",
+            estimated_accuracy=value,
+            estimated_accuracy_low=low,
+            estimated_accuracy_high=high,
+        )
+        if not context.has_two_classes:
+            return found
+    probs = champion.finish(plain[rows], logits[rows])
+    if not response:
+        accuracy = champion.task.distributions(probs).max(axis=-1).mean()
+        text = f"Without labels, the new rows' accuracy is estimated at {accuracy:.1%}."
+        found.add(text, estimated_accuracy=accuracy)
+    if context.has_two_classes:
+        _estimate_event_metrics(context, probs, found)
+    found.add(_ASSUMPTION)
+    return found
+
+
+def _estimate_event_metrics(context: Context, probs: Floats, found: Report) -> None:
+    """Estimate the AUC, and the precision and recall of predicting the more probable class."""
+    name, chances = context.name_of(event := _event_column(context)), probs[:, event]
+    if len(flagged := chances[probs.argmax(axis=1) == event]):
+        precision, recall = flagged.mean(), flagged.sum() / chances.sum()
+        found.add(
+            f"The model predicts {name} for the {len(flagged):,} new row(s) where its probability "
+            f"is above 50%. An estimated {precision:.0%} of those predictions are right "
+            f"(precision), and they find {recall:.0%} of the rows of that class (recall).",
+            estimated_precision=precision,
+            estimated_recall=recall,
+        )
+    else:
+        found.add(
+            f"The model predicts {name} for no new row, because its probability is never above "
+            f"50%. About {chances.sum():,.1f} of the rows are expected to be of that class, and "
+            "the predictions find none of them.",
+            estimated_recall=0,
+        )
+    # The AUC depends only on the order of the scores, so the scores need not be log-odds.
+    if auc := auc_and_precision(Events(chances, chances))[0]:
+        found.add(f"The estimated AUC is {auc.value:.3f}, {AUC_SCALE}.", estimated_auc=auc.value)
+
+
+def _event_column(context: Context) -> int:
+    """Return the column of the class that a report on two classes treats as the event."""
+    return usual_event(context.calibrator.classes, np.array([context.baseline.skill.commonest]))
