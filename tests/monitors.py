@@ -15,6 +15,7 @@ import pandas as pd
 from synthetic import of_classes
 
 CLASSES = ["dog", "cat", "bird", "fish"]
+FLAGS = ["label_fog", "label_rain", "label_wind"]
 UP_TO_SELECTION = ("download", "train", "logits", "fit", "select_k")
 START = "watch m --model model.safetensors --reference reference.csv"
 
@@ -34,6 +35,15 @@ def batch(number, rows=400, scale=1, mix=(1, 1, 1, 1)):
     logits, labels = of_classes(rows, np.random.default_rng([7, number]), mix)
     frame = pd.DataFrame(2 * scale * logits, columns=[f"logit_{name}" for name in CLASSES])
     return frame.assign(id=1000 * number + np.arange(rows), label=np.array(CLASSES)[labels])
+
+
+def multi_label_batch(number, rows=500, scale=1):
+    """Return rows with three labels, whose log-odds are `2 * scale` times too large."""
+    random = np.random.default_rng([8, number])
+    honest = random.normal([-2, -1, -1.5], 1.5, (rows, 3))
+    scores = pd.DataFrame(2 * scale * honest, columns=[x.replace("label", "logit") for x in FLAGS])
+    flags = pd.DataFrame(1 * (honest > random.logistic(size=honest.shape)), columns=FLAGS)
+    return scores.join(flags).assign(id=10_000 * number + np.arange(rows))
 
 
 def without_skill(number):

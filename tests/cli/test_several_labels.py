@@ -163,7 +163,6 @@ def test_labels_that_are_each_too_rare_to_judge_are_judged_together(cli):
     [
         ("compare rows.csv", "has several labels a row, but this command takes one"),
         ("evaluate rows.csv --model one", "has several labels a row, but one takes one"),
-        ("watch m --model several --reference rows.csv", "the monitor takes one"),
     ],
 )
 def test_what_takes_one_label_a_row_says_so(cli, line, message):

@@ -61,7 +61,7 @@ def test_a_retraining_gets_only_unbiased_samples_of_labels(started):
 
         def write(since):
             request = Request(since=since, until=5)
-            fair = fair_batches(monitor, monitor.memory(), request)
+            fair = fair_batches(monitor, monitor.state(), request)
             write_labelled(monitor, request, fair, Path("rows.csv"))
             return pd.read_csv("rows.csv")
 

@@ -118,7 +118,7 @@ def test_pruning_keeps_images_for_a_retraining_and_models_that_mlflow_lacks(
         store.add_image(np.ones((2, 2, 1), np.uint8), ["a.png"], 0)
         entry = monitor.head.next("retraining")
         entry.request = Request(since=1, until=1) if is_asked_for else None
-        monitor.record(entry, monitor.memory())
+        monitor.record(entry, monitor.state())
         prune(monitor, Keep(days=0, models=0))
         assert len(store.labelled_since(0, images=True).numbers) == is_asked_for
     assert all(paths.calibrator(number).exists() for number in champions)

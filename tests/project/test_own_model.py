@@ -257,7 +257,7 @@ def test_drift_makes_the_monitor_retrain_the_model_and_promote_it(retrained, run
 
 def test_a_model_that_is_not_shown_to_be_better_is_rejected(project, drifted):
     with open_monitor(load_params().monitor, load_params().monitor_paths) as monitor:
-        memory, request = monitor.memory(), drifted.request
+        memory, request = monitor.state(), drifted.request
         fair = training_rows.fair_batches(monitor, memory, request)
         training_rows.write_labelled(monitor, request, fair, Path("rows.csv"))
         rows = pd.read_csv("rows.csv")

@@ -89,8 +89,8 @@ def read_reference(
         raise InputError(format_message(fault.args, _as_flag)) from None
     ids = tuple(name for name in options.id_columns if matching_column(name, columns))
     own = options.model_dump(exclude={"id_columns", "multi_label"})
-    like = calibrator.input.reference("the model")
-    with open_scores(path, replace(reading, id_column=ids, **own), like, labels) as file:
+    flags, like = replace(reading, id_column=ids, **own), calibrator.input.reference("the model")
+    with open_scores(path, flags, like, labels, task=calibrator.task) as file:
         return file.read(), file.plan
 
 
@@ -137,8 +137,6 @@ def _set_up(
     hashes = {"model": before.model, "reference": before.reference} if before else {}
     if model or reference:
         calibrator = load_model(model or paths.champion)
-        if not calibrator.task.is_exclusive:
-            raise InputError(f"{model} is for several labels a row, and the monitor takes one.")
     if model:
         hashes["model"] = content_hash(model)
     if reference:

@@ -26,13 +26,13 @@ def record_check(host: Host, monitor: Monitor, inbox: Inbox, notes: list[str]) -
 
     `notes` are added to the check's entry, and are not sent to other services.
     """
-    entry, memory, champion = monitor.head.next("check"), monitor.memory(), monitor.champion
-    store = RowStore(monitor.ledger, memory.checks + 1, champion.network, memory.calibrator.task)
+    entry, state, champion = monitor.head.next("check"), monitor.state(), monitor.champion
+    store = RowStore(monitor.ledger, state.checks + 1, champion.network, state.calibrator.task)
     entry.notes += notes
-    files = inbox.read(store, batch_reader(host, monitor, champion, memory), entry)
+    files = inbox.read(store, batch_reader(host, monitor, champion, state), entry)
     store.finish()
     has_nothing_new = files > 0 and not store.has_new_input()
-    are_provisional = _release_labels(monitor, store, entry, memory)
+    are_provisional = _release_labels(monitor, store, entry, state)
     for note in store.notes():
         entry.add_note(note)
 
@@ -42,7 +42,7 @@ def record_check(host: Host, monitor: Monitor, inbox: Inbox, notes: list[str]) -
         Rows that came from score files get NaN if another classifier produced their scores.
         """
         numbers = np.unique(np.concatenate(groups))
-        logits = np.full((len(numbers), len(memory.calibrator.classes)), np.nan)
+        logits = np.full((len(numbers), len(state.calibrator.classes)), np.nan)
         if (is_image := store.are_images(numbers)).any():
             logits[is_image] = host.score_images(model, store, numbers[is_image])
         if model.network == champion.network and not is_image.all():
@@ -50,12 +50,12 @@ def record_check(host: Host, monitor: Monitor, inbox: Inbox, notes: list[str]) -
         return [logits[np.searchsorted(numbers, each)] for each in groups]
 
     labelled, corrected, rival = store.newly_labelled(), store.corrected(), None
-    if entry.challenger and memory.trial and memory.trial.baseline:
+    if entry.challenger and state.trial and state.trial.baseline:
         [rival] = score(monitor.ledger.model(entry.challenger), labelled.numbers)
     new, logits, changed = score(champion, store.new(), labelled.numbers, corrected.numbers)
     corrections = changed, corrected.labels, corrected.arrived
-    memory, check = advance(
-        memory, new, logits, labelled.labels, labelled.arrived, rival, corrected=corrections
+    state, check = advance(
+        state, new, logits, labelled.labels, labelled.arrived, rival, corrected=corrections
     )
     problem = None
     if entry.rejections:
@@ -65,34 +65,34 @@ def record_check(host: Host, monitor: Monitor, inbox: Inbox, notes: list[str]) -
     elif are_provisional and not len(labelled.labels):
         problem = "the latest labels show almost no events, so they are not used until corrected"
     entry.check = _with_input_problem(check, problem) if problem else check
-    _update_models(monitor, entry, check, memory)
+    _update_models(monitor, entry, check, state)
     if check.action == "retrain":
-        entry.add_note(host.request_retraining(monitor, entry, memory))
-    elif memory.harm.since is None:
+        entry.add_note(host.request_retraining(monitor, entry, state))
+    elif state.harm.since is None:
         entry.requested_rows = 0
-    monitor.record(entry, memory)
+    monitor.record(entry, state)
     return entry
 
 
 def batch_reader(
-    host: Host, monitor: Monitor, model: ModelRecord, memory: MonitorState
+    host: Host, monitor: Monitor, model: ModelRecord, state: MonitorState
 ) -> BatchReader:
     """Return a reader that accepts only batches which match the reference file of a model."""
-    like = memory.calibrator.input.reference("the champion")
+    like = state.calibrator.input.reference("the champion")
     # If the reference had only one column of logits, the state stores zeros in the first column.
-    has_two_logits = like.kind == "logits" and memory.baseline.logits[:, 0].any()
+    has_two_logits = like.kind == "logits" and state.baseline.logits[:, 0].any()
     has_each_class = bool(len(like.classes) > 2 or has_two_logits)
-    inferred = Plan(task=memory.calibrator.task.name, has_each_class=has_each_class)
+    inferred = Plan(task=state.calibrator.task.name, has_each_class=has_each_class)
     expected = monitor.reference_columns(model.network) or inferred
     return BatchReader(monitor.settings.read, like, expected, partial(host.read_image, model))
 
 
-def _release_labels(monitor: Monitor, store: RowStore, entry: Entry, memory: MonitorState) -> bool:
+def _release_labels(monitor: Monitor, store: RowStore, entry: Entry, state: MonitorState) -> bool:
     """Release the mature labels, and return whether others wait because they seem provisional."""
     ledger, provisional = monitor.ledger, None
-    maturity = find_maturity(ledger, monitor.settings.label_maturity, memory.checks + 1, entry.time)
+    maturity = find_maturity(ledger, monitor.settings.label_maturity, state.checks + 1, entry.time)
     if not maturity.cause:
-        provisional = find_provisional(ledger, store, memory, monitor.champion.network)
+        provisional = find_provisional(ledger, store, state, monitor.champion.network)
     last_mature, cause = provisional or maturity
     entry.corrections = store.labels.count_corrections()
     entry.maturing = store.labels.release_mature(last_mature)
@@ -112,25 +112,25 @@ def _with_input_problem(check: Check, problem: str) -> Check:
     return replace(check, status="unusable input", summary=summary, reasons=reasons)
 
 
-def _update_models(monitor: Monitor, entry: Entry, check: Check, memory: MonitorState) -> None:
+def _update_models(monitor: Monitor, entry: Entry, check: Check, state: MonitorState) -> None:
     """Store the calibrators that a check has fitted or repaired, and name them in its entry."""
     if entry.challenger and check.challenger == "promoted":
-        monitor.promote(entry, entry.challenger, memory)
+        monitor.promote(entry, entry.challenger, state)
     before, unrepaired = entry.champion, monitor.ledger.model(entry.promoted[-1])
     store = partial(monitor.store_model, entry, network=unrepaired.network, shape=unrepaired.shape)
-    if not memory.trial:
+    if not state.trial:
         entry.challenger = None
     elif check.action == "refit":
-        about = f"{memory.trial.calibrator.method}, refitted at check {check.number}"
-        entry.challenger = store(memory.trial.calibrator, about=about).number
+        about = f"{state.trial.calibrator.method}, refitted at check {check.number}"
+        entry.challenger = store(state.trial.calibrator, about=about).number
     if entry.is_held:
         entry.add_note(held_note(monitor.paths, entry.champion))
-    elif not memory.is_repaired and not promises.is_renewed(memory.calibrator):
+    elif not state.is_repaired and not promises.is_renewed(state.calibrator):
         entry.champion = unrepaired.number
-    elif memory.has_new_repairs or before == unrepaired.number:
+    elif state.has_new_repairs or before == unrepaired.number:
         change = "with thresholds from" if "threshold_rows" in check.evidence else "repaired at"
         about = f"model {unrepaired.number}, {change} check {check.number}"
         base = unrepaired.base or unrepaired.number
-        entry.champion = store(memory.champion, about=about, base=base).number
+        entry.champion = store(state.champion, about=about, base=base).number
     if entry.champion != before:
         entry.add_note(f"The champion is now {monitor.ledger.model(entry.champion)}.")

@@ -42,7 +42,7 @@ class Host:
         """Return the logits of a model's network for stored images, or NaN without a network."""
         return np.full((len(numbers), 1), np.nan)
 
-    def request_retraining(self, monitor: Monitor, entry: Entry, memory: MonitorState) -> str:
+    def request_retraining(self, monitor: Monitor, entry: Entry, state: MonitorState) -> str:
         """React to a check that calls for a retrained classifier, and return a note about it."""
         return (
             "Retrain the model yourself. Then fit a calibrator to the new model's scores, and give "

@@ -24,15 +24,15 @@ _CAUSE = (
 
 
 def find_provisional(
-    ledger: Ledger, store: RowStore, memory: MonitorState, network: str
+    ledger: Ledger, store: RowStore, state: MonitorState, network: str
 ) -> Maturity | None:
     """Return a maturity that holds back the latest batches if they are labelled but lack events.
 
     An event is any class except the most common class of the reference rows. For a multi-label
     model, an event is the rarer of the two values of each label.
     """
-    task = memory.calibrator.task
-    shares = np.atleast_2d(task.distributions(memory.baseline.skill.shares[None])[0])
+    task = state.calibrator.task
+    shares = np.atleast_2d(task.distributions(state.baseline.skill.shares[None])[0])
     usual, rates = shares.argmax(axis=1), 1 - shares.max(axis=1)  # These have one value per label.
     if rates.max() > 0.5:
         return None
@@ -50,8 +50,8 @@ def find_provisional(
     since = checks[is_full & has_events].max(initial=0)
     if not len(suspects := np.flatnonzero(is_full[batch] & (arrived > since))):
         return None
-    sample = suspects[:: len(suspects) // max_rows(memory.baseline.logits) + 1]
-    probs = task.distributions(memory.calibrator.predict(store.contents(numbers[sample])))
+    sample = suspects[:: len(suspects) // max_rows(state.baseline.logits) + 1]
+    probs = task.distributions(state.calibrator.predict(store.contents(numbers[sample])))
     of_usual = probs.mean(axis=0).reshape(shares.shape)[np.arange(len(usual)), usual]
     expected, found = len(suspects) * (1 - of_usual).sum(), events[suspects].sum()
     is_plausible = found > _MAX_EVENTS * expected or pdtr(found, expected) > _MAX_P_VALUE

@@ -119,15 +119,15 @@ def _is_retraining(monitor: Monitor) -> bool:
 
 def _old_rows(monitor: Monitor, last: int, is_retraining: bool) -> str:
     """Return an SQL condition for the rows up to the check `last` whose content can be removed."""
-    memory = monitor.memory()
-    if memory.trial:  # The later rows will judge the challenger when their labels arrive.
-        last = min(last, memory.trial.after)
-    if memory.harm.since is not None and (monitor.settings.retrain or monitor.champion.shape):
-        last = min(last, memory.harm.since - 1)  # A retraining is likely to need the later rows.
+    state = monitor.state()
+    if state.trial:  # The later rows will judge the challenger when their labels arrive.
+        last = min(last, state.trial.after)
+    if state.harm.since is not None and (monitor.settings.retrain or monitor.champion.shape):
+        last = min(last, state.harm.since - 1)  # A retraining is likely to need the later rows.
     if request := monitor.head.request:
         last = min(last, request.since - 1)
     # A label that is maturing has not been used yet, and a missing label may still arrive.
-    overdue = f"label ISNULL AND arrived <= {_last_overdue(monitor, memory.checks)}"
+    overdue = f"label ISNULL AND arrived <= {_last_overdue(monitor, state.checks)}"
     where = f"arrived <= {last} AND length(content) AND (labelled NOTNULL OR {overdue})"
     return f"{where} AND (network NOTNULL OR label ISNULL)" if is_retraining else where
 

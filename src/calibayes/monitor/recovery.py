@@ -67,10 +67,10 @@ def recover(host: Host, read_reference: ReadReference) -> list[str]:
         if lost:
             entry.add_note(f"{lost:,} entries of the history were lost.")
         monitor = monitor if paths.in_project else _with_stored_settings(monitor, entry)
-        memory = _recover_models(host, monitor, entry, read_reference)
+        state = _recover_models(host, monitor, entry, read_reference)
         if has_lost_rows:
-            _read_batches_again(host, monitor, entry, memory)
-        monitor.record(entry, memory)
+            _read_batches_again(host, monitor, entry, state)
+        monitor.record(entry, state)
     kept = paths.private / "damaged" / f"{datetime.now(UTC):%Y-%m-%d-%H%M%S-%f}"
     salvage.copy_ledger(paths.ledger, kept / paths.ledger.name)
     for suffix in ("-shm", "-wal"):
@@ -105,37 +105,37 @@ def _recover_models(
 ) -> MonitorState:
     """Restore the files of the champion and the challenger, and return a state that fits them."""
     paths, ledger = monitor.paths, monitor.ledger
-    memory = _if_readable(load_state, paths.state(monitor.head.number))
-    champion = _recover_champion(host, monitor, entry, memory)
+    state = _if_readable(load_state, paths.state(monitor.head.number))
+    champion = _recover_champion(host, monitor, entry, state)
     entry.add_note(f"The champion is still {(model := ledger.model(entry.champion))}.")
     base, known = model.base or model.number, salvage.stored_numbers(ledger, "models")
     first = _if_readable(load_state, paths.first_state(base))
-    if not memory and first:
-        memory = _restart(monitor, entry, champion, first.baseline)
-    elif not memory:
+    if not state and first:
+        state = _restart(monitor, entry, champion, first.baseline)
+    elif not state:
         unrepaired = champion.with_correction(None)
         _, baseline = step.prepare_champion(unrepaired, reference(monitor, unrepaired))
-        memory = _restart(monitor, entry, champion, baseline)
-    entry.is_held = memory.is_held
+        state = _restart(monitor, entry, champion, baseline)
+    entry.is_held = state.is_held
     if not first:
-        save_state(paths.first_state(base), memory)
+        save_state(paths.first_state(base), state)
     if not _if_readable(load_model, paths.calibrator(base)):
-        memory.calibrator.save(paths.calibrator(base))
+        state.calibrator.save(paths.calibrator(base))
     if base not in known:
         ledger.add(model.model_copy(update={"number": base, "base": None}))
-    if memory.trial and entry.challenger and entry.challenger in known:
-        memory.trial.calibrator.save(paths.calibrator(entry.challenger))
+    if state.trial and entry.challenger and entry.challenger in known:
+        state.trial.calibrator.save(paths.calibrator(entry.challenger))
     else:
-        memory, entry.challenger = replace(memory, trial=None), None
+        state, entry.challenger = replace(state, trial=None), None
     entry.promoted = [number for number in entry.promoted if number in known | {base}]
     if lost := _unusable_models(monitor):  # They are marked as pruned, so no rollback takes them.
         ledger.database.executemany("UPDATE models SET pruned = 1 WHERE number = ?", zip(lost))
         entry.add_note(f"{len(lost):,} earlier model(s) can no longer be rolled back to.")
-    return memory
+    return state
 
 
 def _recover_champion(
-    host: Host, monitor: Monitor, entry: Entry, memory: MonitorState | None
+    host: Host, monitor: Monitor, entry: Entry, state: MonitorState | None
 ) -> Model:
     """Return the served calibrator, and make the entry refer to an intact stored copy of it."""
     paths, ledger, file = monitor.paths, monitor.ledger, monitor.paths.calibrator(entry.champion)
@@ -145,7 +145,7 @@ def _recover_champion(
     is_newer = stored and monitor.head.notes == [salvage.LOST] and paths.champion.exists()
     if stored and not (is_newer and paths.champion.read_bytes() != file.read_bytes()):
         return stored
-    served = _if_readable(load_model, paths.champion) or (memory and memory.champion) or stored
+    served = _if_readable(load_model, paths.champion) or (state and state.champion) or stored
     if not served:
         raise InputError(f"No copy of the calibrator is intact. Restore {paths.champion} first.")
     if is_known and not stored:
@@ -169,13 +169,13 @@ def _restart(monitor: Monitor, entry: Entry, champion: Model, baseline: Baseline
     lost = head.number - (last.number if last else 1) if head.notes == [salvage.LOST] else 0
     recorded = last.check.number if last and last.check else 0
     checks = max(monitor.ledger.value(query), recorded + lost)
-    memory = MonitorState.new(monitor.settings.of_step, champion.with_correction(None), baseline)
-    memory = replace(memory, checks=checks).rolled_back(champion, baseline)
+    state = MonitorState.new(monitor.settings.of_step, champion.with_correction(None), baseline)
+    state = replace(state, checks=checks).rolled_back(champion, baseline)
     entry.add_note("The evidence for the alarms was lost, and is gathered again from new rows.")
-    if memory.is_repaired and not entry.is_held:  # The next check would otherwise drop the repairs.
+    if state.is_repaired and not entry.is_held:  # The next check would otherwise drop the repairs.
         entry.is_held = True
         entry.add_note(f"The champion is held until {monitor.paths.command('release')}.")
-    return memory if entry.is_held else memory.released()
+    return state if entry.is_held else state.released()
 
 
 def _unusable_models(monitor: Monitor) -> set[int]:
@@ -192,17 +192,17 @@ def _unusable_models(monitor: Monitor) -> set[int]:
     return lost
 
 
-def _read_batches_again(host: Host, monitor: Monitor, entry: Entry, memory: MonitorState) -> None:
+def _read_batches_again(host: Host, monitor: Monitor, entry: Entry, state: MonitorState) -> None:
     """Restore the rows of the batches in done/ that the champion's classifier has scored."""
     ledger, head = monitor.ledger, monitor.head.number
     champion = ledger.model(entry.champion)
-    reader, models = batch_reader(host, monitor, champion, memory), ledger.models()
+    reader, models = batch_reader(host, monitor, champion, state), ledger.models()
     own = [number for number, each in models.items() if each.model.network == champion.network]
     since = 0 if len(own) == len(models) else min(own)
     for number in sorted(salvage.file_numbers(monitor.paths.root.glob("done/*"))):
         known = ledger.entry(number).check if number <= head else None
-        check = known.number if known else min(memory.checks, memory.checks - head + number)
-        store = RowStore(ledger, max(1, check), champion.network, memory.calibrator.task)
+        check = known.number if known else min(state.checks, state.checks - head + number)
+        store = RowStore(ledger, max(1, check), champion.network, state.calibrator.task)
         folder = monitor.paths.root / "done" / str(number)
         files = sorted(files_in(folder), key=lambda each: each.lstat().st_mtime_ns)
         for path in files if number >= since else ():
@@ -210,7 +210,7 @@ def _read_batches_again(host: Host, monitor: Monitor, entry: Entry, memory: Moni
                 reader.read(path, path.relative_to(folder), store)
         store.finish()
     if monitor.settings.label_maturity:  # Labels that are newer than the state were still maturing.
-        last_used = max([0, *memory.labelled.arrived.tolist()])
+        last_used = max([0, *state.labelled.arrived.tolist()])
         ledger.execute("UPDATE rows SET labelled = NULL WHERE arrived > ?", [last_used])
     count = ledger.value("SELECT count(*) FROM rows")
     entry.add_note(f"The ledger has {count:,} rows, after the batches in done/ were read again.")

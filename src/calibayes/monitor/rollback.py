@@ -29,7 +29,7 @@ def roll_back(monitor: Monitor, version: int | None) -> Entry:
         entry.add_note("The status remains harmful until new labels show otherwise.")
     entry.champion, entry.challenger, entry.request, entry.is_held = version, None, None, True
     baseline = monitor.read_state(paths.first_state(unrepaired)).baseline
-    monitor.record(entry, monitor.memory().rolled_back(monitor.read_calibrator(version), baseline))
+    monitor.record(entry, monitor.state().rolled_back(monitor.read_calibrator(version), baseline))
     return entry
 
 
@@ -44,7 +44,7 @@ def release(monitor: Monitor) -> Entry | None:
         return None
     entry.is_held = False
     entry.add_note(f"Model {entry.champion} is released, so the next check may replace it.")
-    monitor.record(entry, monitor.memory().released())
+    monitor.record(entry, monitor.state().released())
     return entry
 
 

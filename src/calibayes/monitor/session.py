@@ -52,7 +52,7 @@ class Monitor:
         """The record of the model that is currently served."""
         return self.ledger.model(self.head.champion)
 
-    def memory(self) -> MonitorState:
+    def state(self) -> MonitorState:
         """Return the statistical state after the last entry, with the current settings."""
         stored = self.read_state(self.paths.state(self.head.number))
         return stored.with_settings(self.settings.of_step)
@@ -97,39 +97,39 @@ class Monitor:
         self.ledger.add(model)
         return model
 
-    def promote(self, entry: Entry, model: int, memory: MonitorState) -> None:
+    def promote(self, entry: Entry, model: int, state: MonitorState) -> None:
         """Make a stored model the entry's champion, and keep its state for a later rollback."""
-        save_state(self.paths.first_state(model), memory)
+        save_state(self.paths.first_state(model), state)
         entry.promoted = [*entry.promoted[-_MAX_ROLLBACKS:], model]
         entry.champion, entry.challenger, entry.is_held = model, None, False
         entry.add_note(f"The champion is now {self.ledger.model(model)}.")
 
-    def record(self, entry: Entry, memory: MonitorState) -> None:
+    def record(self, entry: Entry, state: MonitorState) -> None:
         """Store the state after an entry, and then add the entry to the ledger.
 
         This order is safe against a kill: a state file that no entry refers to is never read.
         """
         self.verify_models(entry)
-        save_state(self.paths.state(entry.number), memory)
+        save_state(self.paths.state(entry.number), state)
         self.ledger.add(entry)
 
     def adopt(self, calibrator: Model, baseline: Baseline, **fields: Any) -> Entry:
         """Make a calibrator the champion without a trial. `fields` are those of its record."""
         if self.ledger.latest(1):
-            entry, memory = self.head.next("adoption"), self.memory()
-            new, old = ((x.task, x.classes.tolist()) for x in (calibrator, memory.calibrator))
+            entry, state = self.head.next("adoption"), self.state()
+            new, old = ((x.task, x.classes.tolist()) for x in (calibrator, state.calibrator))
             if new != old or fields.get("shape", ()) != self.champion.shape:
                 raise InputError(
                     "The new model differs from the monitored model in its task, its classes or "
                     f"its image size. To start a new monitor, move {self.paths.root} away."
                 )
-            memory = memory.with_champion(calibrator, baseline)
+            state = state.with_champion(calibrator, baseline)
         else:
             entry = Entry(monitor=uuid.uuid4().hex, number=1, kind="adoption")
-            memory = MonitorState.new(self.settings.of_step, calibrator, baseline)
+            state = MonitorState.new(self.settings.of_step, calibrator, baseline)
         entry.request, entry.requested_rows = None, 0
-        self.promote(entry, self.store_model(entry, calibrator, **fields).number, memory)
-        self.record(entry, memory)
+        self.promote(entry, self.store_model(entry, calibrator, **fields).number, state)
+        self.record(entry, state)
         return entry
 
 

@@ -85,7 +85,7 @@ class ProjectHost(Host):
         members = network.logits(training_rows.images(store, numbers, model.shape), len(numbers))
         return pooled(members.astype(np.float64), "logits")
 
-    def request_retraining(self, monitor: Monitor, entry: Entry, memory: MonitorState) -> str:
+    def request_retraining(self, monitor: Monitor, entry: Entry, state: MonitorState) -> str:
         """Request a retraining if there are enough labelled rows, and return a note about it."""
         if not (has_images := monitor.champion.shape) and not self.settings.retrain:
             return (
@@ -95,10 +95,10 @@ class ProjectHost(Host):
             )
         if entry.request:
             return f"The retraining that check {entry.request.until} requested has not ended yet."
-        request = Request(since=memory.harm.since or 0, until=memory.checks)
+        request = Request(since=state.harm.since or 0, until=state.checks)
         store = training_rows.store_of(monitor, request)
         recent = store.labelled_since(request.since, images=bool(has_images))
-        fair = training_rows.fair_batches(monitor, memory, request)
+        fair = training_rows.fair_batches(monitor, state, request)
         rows, what = int(np.isin(recent.arrived, fair).sum()), "images" if has_images else "rows"
         minimum = training_rows.MIN_ROWS if has_images else _MIN_SCORE_ROWS
         if rows < (needed := max(minimum, 2 * entry.requested_rows)):

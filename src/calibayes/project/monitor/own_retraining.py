@@ -123,45 +123,45 @@ def judge(
     params: Params, monitor: Monitor, entry: Entry, request: Request, folder: Path
 ) -> MonitorState:
     """Promote or reject the model that was retrained in `folder`, and return the new state."""
-    results, memory = folder / "outputs" / monitor.paths.dataset, monitor.memory()
+    results, state = folder / "outputs" / monitor.paths.dataset, monitor.state()
     test = read_split(results / "logits" / "test.npz")
-    if test.classes.tolist() != memory.calibrator.classes.tolist():
+    if test.classes.tolist() != state.calibrator.classes.tolist():
         raise InputError("The new model has other classes than the champion, or another order.")
     _, rows = training_rows.withheld_rows(monitor, request, folder / LABELLED)
     if len(rows.labels) != len(test.labels):
         raise InputError("Some of the rows that judge the new model were pruned meanwhile.")
     logits = training_rows.store_of(monitor, request).contents(rows.numbers)
-    served = memory.repairs.serve(memory.calibrator, logits, rows.labels, rows.arrived)
+    served = state.repairs.serve(state.calibrator, logits, rows.labels, rows.arrived)
 
     about = f"on a model retrained at check {request.until}"
     calibrator, baseline, fields = outputs.take(monitor, results, about)
     model = monitor.store_model(entry, calibrator, **fields)
     # The user's stage saw the validation labels, so only the test rows give an unbiased loss.
     baseline = replace(Baseline.of(calibrator, test), response=baseline.response)
-    memory, entry.judged, reasons = run_trial(memory, calibrator, baseline, served, test.logits)
+    state, entry.judged, reasons = run_trial(state, calibrator, baseline, served, test.logits)
     for reason in reasons:
         entry.add_note(reason)
     if entry.judged == "promoted":
         keep_model_files(params, folder, monitor.paths.network(model.network))
-        monitor.promote(entry, model.number, memory)
+        monitor.promote(entry, model.number, state)
         entry.add_note(f"From now on, scores must come from the model in {monitor.paths.own_model}")
-    return memory
+    return state
 
 
 def run_trial(
-    memory: MonitorState, calibrator: Model, baseline: Baseline, served: LabelledRows, rival: Floats
+    state: MonitorState, calibrator: Model, baseline: Baseline, served: LabelledRows, rival: Floats
 ) -> tuple[MonitorState, Verdict, list[str]]:
     """Compare a retrained model with the champion, and return the state, verdict and reasons.
 
     `rival` has the retrained model's logits for the `served` rows. No more rows will be scored by
     both models, so the trial has no patience, and ends with these rows.
     """
-    tried, found = memory.with_trial(calibrator, 0, 0, baseline), Report()
+    tried, found = state.with_trial(calibrator, 0, 0, baseline), Report()
     assert tried.trial
     _, verdict = tried.trial.updated(tried, tried.outputs, served, rival, found)
     if verdict == "promoted":
         return tried.with_champion(calibrator, baseline), verdict, found.reasons
-    return replace(memory, attempts=tried.attempts), verdict, found.reasons
+    return replace(state, attempts=tried.attempts), verdict, found.reasons
 
 
 def _places(wanted: list[str], given: list[str]) -> Indices:

@@ -53,7 +53,7 @@ def retrain(params: Params, log: Callable[[str], None], announce: Announce | Non
         try:
             if not (prepared := folder / STATE / "prepared").exists():
                 with open_monitor(params.monitor, paths) as locked:
-                    fair = training_rows.fair_batches(locked, locked.memory(), request)
+                    fair = training_rows.fair_batches(locked, locked.state(), request)
                 shutil.rmtree(folder.parent, ignore_errors=True)
                 create_project(folder, "default")
                 fill = own_retraining.fill_project if params.monitor.retrain else _fill_project
@@ -121,7 +121,7 @@ def _record_outcome(
 ) -> None:
     """Record and print the end of a retraining: its finished project, or its error."""
     with changing(ProjectHost(params, announce)) as monitor:
-        entry, memory = monitor.head.next("retraining"), monitor.memory()
+        entry, state = monitor.head.next("retraining"), monitor.state()
         is_wanted = entry.request == request
         if not is_wanted:
             entry.add_note("The champion was replaced meanwhile, so the new model is discarded.")
@@ -129,11 +129,11 @@ def _record_outcome(
             entry.notes.append(f"The retraining failed. {outcome}")
             entry.public_notes.append("The retraining failed. `calibayes status` shows why.")
         elif params.monitor.retrain:
-            memory = own_retraining.judge(params, monitor, entry, request, outcome)
+            state = own_retraining.judge(params, monitor, entry, request, outcome)
         else:
-            memory = _start_trial(monitor, entry, request, outcome)
+            state = _start_trial(monitor, entry, request, outcome)
         entry.request = None if is_wanted else entry.request
-        monitor.record(entry, memory)
+        monitor.record(entry, state)
     print(format_entry(entry))
 
 
@@ -146,4 +146,4 @@ def _start_trial(monitor: Monitor, entry: Entry, request: Request, folder: Path)
         entry.add_note(f"The trial of model {entry.challenger} ends without a verdict.")
     entry.challenger = (model := monitor.store_model(entry, calibrator, **fields)).number
     entry.add_note(f"The challenger is {model}. It will be judged on later labelled images.")
-    return monitor.memory().with_trial(calibrator, request.until, entry.requested_rows, baseline)
+    return monitor.state().with_trial(calibrator, request.until, entry.requested_rows, baseline)

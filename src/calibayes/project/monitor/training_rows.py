@@ -39,7 +39,7 @@ def images(store: RowStore, numbers: Indices, shape: Shape) -> Iterator[Pixels]:
     return (store.contents(x, "u1").reshape(-1, *shape) for x in in_batches(numbers, shape))
 
 
-def fair_batches(monitor: Monitor, memory: MonitorState, request: Request) -> list[int]:
+def fair_batches(monitor: Monitor, state: MonitorState, request: Request) -> list[int]:
     """Return the checks since the change whose labelled rows are an unbiased sample of their rows.
 
     That holds if all rows of the check are labelled, or if the monitor has used all their labels.
@@ -48,7 +48,7 @@ def fair_batches(monitor: Monitor, memory: MonitorState, request: Request) -> li
     query = f"{counts} WHERE arrived BETWEEN ?1 AND ?2 GROUP BY arrived"
     found = monitor.ledger.execute(query, [request.since, request.until])
     checks, rows, labelled = np.array(found.fetchall(), np.int64).reshape(-1, 3).T
-    used = rows - memory.waiting.batches.lookup(memory.waiting.batches.unused, checks)
+    used = rows - state.waiting.batches.lookup(state.waiting.batches.unused, checks)
     return list(map(int, checks[(labelled == rows) | (labelled == used)]))
 
 
