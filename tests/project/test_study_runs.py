@@ -119,7 +119,7 @@ def test_workers_and_a_cluster_that_loses_one_give_the_same_tables(cluster, monk
     assert Path("scheduler/log.txt").read_text().count("Remove worker") == 1
 
     monkeypatch.setattr(launcher, "hash_code", lambda _: "edited")
-    with pytest.raises(InputError, match="another calibayes"):
+    with pytest.raises(InputError, match="another version of calibayes"):
         study(compute=f"{{scheduler: '{address}'}}")
 
 

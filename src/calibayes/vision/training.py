@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -138,7 +139,8 @@ class Trainer:
             inputs = self._objective.inputs(self.network, inputs, labels, self._noise)
         if self.network.masks is not self._noise:
             self.network.train().masks = self._noise
-        with torch.autocast(device.type, self._dtype, enabled=self._dtype != torch.float32):
+        is_mixed = self._dtype != torch.float32
+        with torch.autocast(device.type, self._dtype) if is_mixed else nullcontext():
             logits = self._model(inputs).float()
         nll = cross_entropy(logits.detach()[: len(rows)], labels, reduction="sum")
         return self._objective.losses(logits, labels).sum(), nll
