@@ -139,10 +139,8 @@ def start(
     """
     given = {"false_alarms": false_alarms, "horizon": horizon, "tolerance": tolerance}
     actions = {"method": method, "priors": priors, "alert_only": alert_only}
-    settings, model = (
-        validate(StepSettings, given | actions, ""),
-        model_of(calibrator, "calibrator"),
-    )
+    settings = validate(StepSettings, given | actions, "")
+    model = model_of(calibrator, "calibrator")
     reference = model.input.rows(scores, labels)
     return State(MonitorState.new(settings, *prepare_champion(model, reference)))
 

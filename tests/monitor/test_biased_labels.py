@@ -1,4 +1,4 @@
-"""The monitor's step with labels that are no random sample, and with corrected labels."""
+"""Tests of the monitor's step with biased labels and with corrected labels."""
 
 import numpy as np
 import pytest
@@ -52,7 +52,7 @@ def at_random(share):
 
 BIASES = {
     "events first": (events_first(0.1, 4), "favour the class 1"),
-    "events for good": (events_first(0.1, NEVER), "favour the class 1"),
+    "events mostly": (events_first(0.1, NEVER), "favour the class 1"),
     "events mildly": (events_first(0.5, NEVER), "favour the class 1"),
     "only events": (events_first(0, NEVER), "favour the class 1"),
     "no events": (lambda _, labels, __: 1 + NEVER * labels, "favour the class 0"),
@@ -128,7 +128,7 @@ def test_each_class_gets_its_labelling_rate_with_or_without_drift(drift):
     assert evidence["labelled_share"] == pytest.approx((share + 0.1 * (1 - share)) * 11 / 12, 0.05)
 
 
-def test_labels_beyond_the_states_room_are_thinned_without_a_bias(monkeypatch):
+def test_labels_that_exceed_the_row_limit_are_subsampled_without_a_bias(monkeypatch):
     monkeypatch.setattr(waiting, "_MAX_ROWS", 400)
     state, checks, _ = replay(events_first(0.1, 4), windows=20)
     assert len(state._memory.waiting.rows) < 500
@@ -163,7 +163,7 @@ def test_the_formulas_match_a_simulation():
 
 
 @pytest.mark.parametrize("spread", [0.3, 0.6, 1.5])
-def test_the_test_keeps_its_error_rates_for_weak_and_strong_models(spread):
+def test_the_bias_test_keeps_its_error_rates_for_weak_and_strong_models(spread):
     random, nothing = np.random.default_rng(0), Sample(*np.zeros((8, 3)))
     fair, biased = (
         np.mean(
@@ -224,7 +224,7 @@ def test_a_random_sample_is_used_soon_after_a_bias_ends():
     assert ratios[-1] < 0.9
 
 
-def test_labels_that_wait_for_good_do_not_keep_an_alarm_that_has_passed():
+def test_labels_that_wait_forever_do_not_prolong_an_alarm():
     random = np.random.default_rng(0)
     state = start(cb.VectorScaling().fit(*(reference := risks(5000, random))), *reference)
     scores, labels = risks(1000, random, drift=2)
@@ -242,6 +242,6 @@ def test_the_estimates_come_after_what_the_labels_show():
     assert step(state, scores, Labelled(scores, labels))[1].reasons[-1].startswith("This assumes")
 
 
-def test_a_batch_beyond_the_states_room_keeps_its_share_of_events():
+def test_a_batch_that_exceeds_the_row_limit_keeps_its_share_of_events():
     state = replay(events_first(0.1, 1), windows=3, rows=12_000)[0]
     assert state._memory.labelled.labels.mean() == pytest.approx(0.13, abs=0.02)

@@ -1,4 +1,4 @@
-"""What a check estimates of new rows before their labels arrive."""
+"""Tests of the performance that a check estimates for new rows before their labels arrive."""
 
 import numpy as np
 import pytest
@@ -72,7 +72,7 @@ def test_a_rare_event_that_is_never_predicted_has_no_precision():
     assert any("for no new row" in each for each in check.reasons)
 
 
-def test_more_classes_get_only_an_accuracy_and_few_rows_get_nothing():
+def test_more_classes_get_only_an_accuracy_and_few_rows_get_no_estimate():
     state = start(*(rows := of_classes(500, np.random.default_rng(0))))
     assert list(estimates(cb.shift.step(state, rows[0])[1])) == ["accuracy"]
     assert not estimates(cb.shift.step(state, rows[0][:99])[1])

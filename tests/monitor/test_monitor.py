@@ -1,4 +1,4 @@
-"""The pure step, on streams whose right answer is known."""
+"""Tests of the monitor's pure step, on simulated streams whose correct outcome is known."""
 
 import itertools
 
@@ -9,6 +9,7 @@ from scipy import stats
 import calibayes as cb
 from calibayes.data.tasks import CLASSES
 from calibayes.model.class_mix import summary_features
+from calibayes.model.model import Model
 from calibayes.monitor.step import evidence, outputs, repairs
 from calibayes.shift import Labelled, State, start, step
 from synthetic import of_classes
@@ -21,7 +22,7 @@ def started(seed=0, rows=2000, **settings):
 
 
 def played(state, windows, change=lambda *rows: rows, mix=(1, 1, 1, 1), labels=True, seed=0):
-    """Windows of 500 rows, whose labels come one window late."""
+    """Run checks on windows of 500 rows whose labels arrive one window late."""
     random, checks, late = np.random.default_rng([seed, 1, state._memory.checks]), [], None
     for _ in range(windows):
         rows = change(*of_classes(500, random, mix))
@@ -43,8 +44,8 @@ def actions(checks):
     return [each.action for each in checks if each.action != "nothing"]
 
 
-def test_the_bets_are_fair_and_the_sum_keeps_its_level():
-    """At the edge of the null: the excess is -1 or 3, with a mean of exactly 0."""
+def test_the_bets_are_fair_and_the_sequential_test_keeps_its_level():
+    """Bet at the boundary of the null hypothesis: the excess is -1 or 3, and its mean is 0."""
     fair = 0.75 * np.exp(evidence.log_wealth(np.array([-1]), 1)) + 0.25 * np.exp(
         evidence.log_wealth(np.array([3]), 1)
     )
@@ -60,7 +61,7 @@ def test_the_bets_are_fair_and_the_sum_keeps_its_level():
     assert 0 < np.mean(alarms[:300]) <= 0.2 < 0.8 < np.mean(alarms[300:])
 
 
-def test_the_outputs_test_keeps_its_level_and_is_kolmogorovs_on_the_worst_feature():
+def test_the_outputs_test_keeps_its_level_and_matches_kolmogorov_smirnov_on_the_worst_feature():
     random = np.random.default_rng(0)
     pairs = [[of_classes(rows, random)[0].round() for rows in (100, 400)] for _ in range(300)]
     assert np.mean([outputs.p_value(*pair, CLASSES) < 0.05 for pair in pairs]) <= 0.05
@@ -84,7 +85,7 @@ def test_quiet_streams_stay_stable():
         assert {(each.status, each.challenger) for each in checks} == {("stable", None)}
 
 
-def test_a_new_mix_is_corrected_without_labels_and_then_undone():
+def test_new_class_frequencies_are_corrected_without_labels_until_they_end():
     first, mix = started(priors="always"), (12, 5, 2, 1)
     state, checks = played(first, 6, mix=mix, labels=False)
     assert {each.status for each in checks} == {"shifted, harm unknown"}
@@ -109,7 +110,7 @@ def test_sharpened_logits_are_repaired(quiet):
     assert state.champion.score(*doubled(*rows)) > first.champion.score(*rows) - 0.02
 
 
-def test_what_no_repair_can_mend_gets_a_refit_that_is_judged_on_rows_that_it_could_serve():
+def test_harm_that_no_repair_can_fix_gets_a_refit_that_is_judged_on_later_rows():
     def swapped(logits, labels):
         return logits[:, [1, 0, 2, 3]], labels
 
@@ -121,7 +122,7 @@ def test_what_no_repair_can_mend_gets_a_refit_that_is_judged_on_rows_that_it_cou
     assert state.champion.score(*swapped(*rows)) > first.champion.score(*swapped(*rows)) + 1
 
 
-def test_wrong_labels_end_in_retraining_and_the_alarm_ends_with_them():
+def test_wrong_labels_request_a_retraining_and_the_alarm_ends_when_they_stop():
     state, checks = played(started(), 8, mislabelled)
     assert max(each.evidence["outputs_alarm"] for each in checks) < 1
     assert [each for each in actions(checks) if each != "repair"][:2] == ["refit", "retrain"]
@@ -153,7 +154,7 @@ def test_batches_that_are_sorted_by_class_raise_no_alarm():
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("change", "windows"), [(doubled, 2), (doubled, 3), (mislabelled, 1)])
-def test_a_change_that_passes_asks_for_no_retraining(change, windows):
+def test_a_temporary_change_requests_no_retraining(change, windows):
     for seed in range(5):
         state = first = started(seed)
         random, late, checks = np.random.default_rng(seed), None, []
@@ -177,7 +178,7 @@ def test_a_method_that_is_too_weak_is_named_and_not_tried_again_and_again():
     assert "temperature cannot fix" in " ".join(" ".join(each.reasons) for each in checks)
 
 
-def test_a_drift_that_never_rests_is_still_acted_on():
+def test_a_continual_drift_still_leads_to_a_refit_and_a_retraining():
     levels = itertools.cycle([2, 4, 8])
     _, checks = played(
         started(), 20, lambda logits, labels: mislabelled(next(levels) * logits, labels)
@@ -185,7 +186,7 @@ def test_a_drift_that_never_rests_is_still_acted_on():
     assert {"refit", "retrain"} <= set(actions(checks))
 
 
-def test_few_rows_add_up_and_the_state_stays_small(tmp_path, monkeypatch):
+def test_small_batches_accumulate_and_the_state_stays_bounded(tmp_path, monkeypatch):
     state, random, statuses = started(), np.random.default_rng(0), []
     for rows in (0, 60, 60):
         state, check = step(state, of_classes(rows, random)[0])
@@ -210,7 +211,17 @@ def test_a_step_is_pure_and_a_saved_state_continues_alike(tmp_path):
         state = runs[0][0]
 
 
-def test_bad_input_is_named():
+def test_a_row_that_arrives_with_its_label_is_predicted_once(monkeypatch):
+    state, (logits, labels) = started(), of_classes(500, np.random.default_rng(0))
+    sizes, predict = [], Model.predict
+    monkeypatch.setattr(
+        Model, "predict", lambda *args: sizes.append(len(args[1])) or predict(*args)
+    )
+    assert step(state, logits, Labelled(logits, labels))[1].status == "stable"
+    assert sizes == [500]
+
+
+def test_bad_input_gets_a_clear_error():
     state, rows = started(), of_classes(60, np.random.default_rng(0))
     for call, message in (
         (lambda: started(false_alarms=5), "false_alarms: must be less"),

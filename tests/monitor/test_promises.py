@@ -1,4 +1,4 @@
-"""The monitor, on a champion with thresholds."""
+"""Tests of the monitor's step on a champion with prediction sets or auto-accept."""
 
 import numpy as np
 import pytest
@@ -13,7 +13,7 @@ def started(estimator, random):
 
 
 def run(state, random, checks, noise=0.0, scale=1.0):
-    """Each window, with the champion that served it, and the check that followed."""
+    """Yield the state, the check, the served decisions and the labels of each window."""
     for _ in range(checks):
         logits, labels = of_classes(500, random)
         logits, served = scale * (logits + random.normal(0, noise, logits.shape)), state.champion

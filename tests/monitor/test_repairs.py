@@ -1,4 +1,4 @@
-"""What the monitor serves by itself, and the harm that it sees at 1% events."""
+"""Tests of the monitor's automatic repairs, and of its alarms when only 1% of rows are events."""
 
 import pickle
 from pathlib import Path
@@ -24,7 +24,7 @@ EVEN, SKEWED = np.ones(8), np.array([20, 8, 3, 1, 1, 1, 1, 1])
 
 
 def replay(reference, windows, labels=True, delay=1, **settings):
-    """The last state, the checks, and the loss of what was served over that of doing nothing."""
+    """Return the last state, the checks, and the served loss relative to doing nothing."""
     first = cb.VectorScaling().fit(*reference)
     state, checks, losses = start(first, *reference, **settings), [], []
     for number, rows in enumerate(windows, start=1):
@@ -38,12 +38,12 @@ def replay(reference, windows, labels=True, delay=1, **settings):
 
 
 def risks(rows, random, centre=0.0, truth=0.0):
-    """Log-odds, whose labels follow them plus `truth`."""
+    """Return log-odds, and labels that follow the log-odds plus `truth`."""
     log_odds = random.normal(centre, 1.5, rows)
     return log_odds, (random.random(rows) < expit(log_odds + truth)).astype(int)
 
 
-def test_a_head_is_the_penalised_maximum_of_the_likelihood():
+def test_a_recalibration_maximises_the_penalised_likelihood():
     logits, labels = overconfident(400)
     weights, none = np.linspace(0.1, 1, 400), np.array([1.0, 0, 0, 0])
 
@@ -55,11 +55,11 @@ def test_a_head_is_the_penalised_maximum_of_the_likelihood():
     assert loss(found) == pytest.approx(minimize(loss, none).fun, abs=0.01)
 
 
-def test_a_steady_gain_earns_its_share_and_an_erratic_or_short_one_does_not():
+def test_a_repair_gets_a_large_weight_only_for_a_steady_and_lasting_gain():
     random = np.random.default_rng(0)
 
     def share(rates):
-        """Of a repair that says 70% where the default says 50%."""
+        """Return the weight of a repair that predicts 70% where the default predicts 50%."""
         happened = np.concatenate([random.random(500) < rate for rate in rates])
         records = np.c_[np.full(len(happened), 0.5), np.where(happened, 0.7, 0.3)]
         return mixing.mixture_weights(records, np.arange(len(rates)).repeat(500), default=0)[1]
@@ -69,8 +69,8 @@ def test_a_steady_gain_earns_its_share_and_an_erratic_or_short_one_does_not():
     assert share([0.5] * 8) == share([0.9, 0.25] * 4) == 0
 
 
-def test_a_season_is_not_taken_for_a_new_mix_unless_that_is_asked_for():
-    """The scores move as a new mix would move them, but stay calibrated."""
+def test_a_seasonal_shift_is_not_corrected_as_label_shift_by_default():
+    """The scores move as they would under label shift, but stay calibrated."""
     random = np.random.default_rng(0)
     reference, windows = risks(3000, random), [risks(500, random, centre=1) for _ in range(5)]
     _, checks, ratio = replay(reference, windows, labels=False)
@@ -82,7 +82,7 @@ def test_a_season_is_not_taken_for_a_new_mix_unless_that_is_asked_for():
         cb.VectorScaling().fit(*reference).adapt_priors(windows[0][0])
 
 
-def test_many_distinct_classes_get_a_new_mix_corrected_without_labels(recwarn):
+def test_many_distinct_classes_get_label_shift_corrected_without_labels(recwarn):
     random = np.random.default_rng(0)
     reference = of_classes(3000, random, EVEN)
     windows = [of_classes(500, random, SKEWED) for _ in range(4)]
@@ -98,7 +98,7 @@ def test_many_distinct_classes_get_a_new_mix_corrected_without_labels(recwarn):
     assert careful < 1.05 < 1.2 < bold
 
 
-def test_a_gain_too_small_for_a_trial_is_taken_and_dropped_when_it_ends():
+def test_a_gain_too_small_for_a_trial_is_served_as_a_repair_until_it_ends():
     random = np.random.default_rng(0)
     windows = [risks(1000, random, truth=0.35 * (number < 10)) for number in range(24)]
     state, checks, ratio = replay(risks(5000, random), windows)
@@ -133,7 +133,7 @@ def test_a_repaired_calibrator_is_the_mixture_and_is_saved_like_any_other(tmp_pa
 
 @pytest.mark.slow
 @pytest.mark.parametrize("classes", [2, 3])
-def test_a_repaired_calibrator_is_exported_and_keeps_its_promise(classes, tmp_path):
+def test_a_repaired_calibrator_is_exported_and_keeps_the_top_class(classes, tmp_path):
     onnxruntime = pytest.importorskip("onnxruntime")
     logits, labels = overconfident(classes=classes)
     plain = cb.AnchoredBNN(preserve_predictions=True, samples=2).fit(logits, labels)
@@ -172,7 +172,7 @@ def test_harm_is_seen_at_one_percent_events(change, words):
 
 
 @pytest.mark.parametrize(("changed", "delay"), [(range(4, 7), 1), (range(3, 7), 4)])
-def test_a_change_that_has_passed_promotes_no_refit(changed, delay):
+def test_a_change_that_has_ended_promotes_no_refit(changed, delay):
     random = np.random.default_rng(0)
     windows = [risks(500, random, truth=3 * (number in changed)) for number in range(18)]
     _, checks, ratio = replay(risks(3000, random), windows, delay=delay)
@@ -224,7 +224,7 @@ def test_a_rare_class_among_common_ones_can_lose_its_skill():
     assert "AUC of the class 2" in " ".join(checks[-1].reasons)
 
 
-def test_more_events_that_were_repaired_need_no_retraining_but_none_at_all_stay_harmful():
+def test_more_events_that_were_repaired_need_no_retraining_but_a_lack_of_events_stays_harmful():
     random = np.random.default_rng(0)
     reference, more = rare(random, rows=20_000), [rare(random, np.log(3)) for _ in range(14)]
     checks = replay(reference, more)[1]
@@ -281,7 +281,7 @@ def test_the_bets_on_counts_and_skill_are_fair_at_the_edge_of_what_is_tolerated(
         assert np.std(won, axis=0)[0] > 0.2
 
 
-def test_a_held_champion_is_served_as_it_was_and_its_alarm_stands():
+def test_a_held_champion_is_served_unchanged_and_its_alarm_remains():
     random = np.random.default_rng(0)
     windows = [risks(1000, random, truth=1.5) for _ in range(9)]
     state, checks, _ = replay(reference := risks(3000, random), windows[:3])

@@ -1,4 +1,4 @@
-"""What users stored with a release opens whole."""
+"""Files that users stored with an earlier release open without any loss."""
 
 import shutil
 
@@ -34,7 +34,7 @@ def test_estimators_give_their_answers_and_can_be_saved_again(release, suffix, r
 @pytest.mark.parametrize(
     ("suffix", "read"), [("safetensors", cb.shift.State.load), ("pickle", read_pickle)]
 )
-def test_a_monitors_state_goes_on_with_its_trial(release, suffix, read, tmp_path):
+def test_a_monitors_state_continues_its_trial(release, suffix, read, tmp_path):
     read(release.folder / f"monitor.{suffix}").save(tmp_path / "again")
     check, expected = (
         record.next_check(cb.shift.State.load(tmp_path / "again")),

@@ -94,17 +94,15 @@ def _from_version_2(old: dict[str, Tree]) -> Tree:
     positions = old["early"]["fields"]["arrived"] - old["checks"] - 1 + len(unused)
     waiting = np.bincount(positions[positions >= 0], minlength=len(unused))
     sums = np.full((len(unused), 2, features), np.nan)
-    batches = node(
-        "Batches", last=old["checks"], rows=unused, unused=unused, waiting=waiting, sums=sums
-    )
+    counts = {"rows": unused, "unused": unused, "waiting": waiting}
+    batches = node("Batches", last=old["checks"], sums=sums, **counts)
     evidence = {name: f"{name}_evidence" for name in ("loss", "shadow", "skill", "events")}
+    outputs = take("recent", "changed_at", "is_shifted", pending="waiting")
     return node(
         "MonitorState",
         **take("calibrator", "baseline", "labelled", "checks", "promises", settings="policy"),
         **take("trial", "attempts", "refit_rows", "repaired_at", "is_held"),
-        outputs=node(
-            "OutputDetector", **take("recent", "changed_at", "is_shifted", pending="waiting")
-        ),
+        outputs=node("OutputDetector", **outputs),
         repairs=node("Repairs", **take("records", "recorded_at", "priors_gain", history="repairs")),
         waiting=node(
             "WaitingLabels", rows=old["early"], batches=batches, used=np.zeros((8, features))
@@ -124,18 +122,14 @@ def _from_version_1(old: dict[str, Tree], predict: Predict, simulate: SimulateSk
     repairs = []
     for check, weights in [(0, None), *old["corrections"]]:
         # A table's columns are the share, the input scale, the scale, and a bias for each class.
-        table, uses_priors = (
-            np.zeros((_CANDIDATES, 3 + old["recent"].shape[1])),
-            weights is not None,
-        )
+        table = np.zeros((_CANDIDATES, 3 + old["recent"].shape[1]))
+        uses_priors = weights is not None
         table[:, 1:3], table[int(uses_priors), 0] = 1, 1
         table[1, 3:] = 0 if weights is None else floored_log(weights)
         tables = {"candidates": table, "served": table[[1]] if uses_priors else None}
         repairs.append(node("RepairTables", check=check, uses_priors=uses_priors, **tables))
-    early, no_checks = (
-        node("LabelledRows", **{k: v[:0] for k, v in rows.items()}),
-        rows["arrived"][:0],
-    )
+    early = node("LabelledRows", **{k: v[:0] for k, v in rows.items()})
+    no_checks = rows["arrived"][:0]
     records = {"records": np.empty((0, _CANDIDATES)), "recorded_at": no_checks}
     return old | records | {"repairs": repairs, "early": early, "unlabelled": no_checks}
 

@@ -26,19 +26,16 @@ def choose_action(
     if is_lasting and len(rows) < _rows_for_a_refit(state, rows):  # The data keep drifting.
         rows = state.labelled.take(slice(-_REFIT_ROWS[1], None))
     alarms = {name for name, level in state.alarms.levels(state.settings).items() if level >= 1}
-    is_too_high = "skill" in alarms or (
-        status == "harmful" and _loss(state, rows) > state.loss_limit
-    )
+    exceeds_limit = status == "harmful" and _loss(state, rows) > state.loss_limit
+    is_too_high = exceeds_limit or "skill" in alarms
     was_tried = judged_after is not None and start <= judged_after
-    needs_retraining = is_too_high and (was_tried or (is_lasting and judged_after is not None))
+    refit_failed = is_too_high and (was_tried or (is_lasting and judged_after is not None))
 
     # A refit is cheap and must pass a trial, so it need not wait for proof of harm.
     why, last, method = None, state.refit_rows, state.settings.method
     if (is_too_high or alarms & {"shadow", "events"}) and not was_tried:
         why = "to repair the harm"
-    elif (
-        0 < last < len(rows) >= min(_GROWTH * last, max_rows(rows.logits)) and not needs_retraining
-    ):
+    elif 0 < last < len(rows) >= min(_GROWTH * last, max_rows(rows.logits)) and not refit_failed:
         why = f"because the previous refit had only {last:,}"
     elif status == "shifted, harm unknown" and len(rows) and not last:
         why = "in case the change does harm"
@@ -51,7 +48,7 @@ def choose_action(
         )
     if "shadow" in alarms and was_tried and method not in ("anchored", "vector", "matrix"):
         found.add(f"The method {method} cannot fix this miscalibration. Vector scaling would help.")
-    if needs_retraining and not (state.trial and state.trial.baseline):
+    if refit_failed and not (state.trial and state.trial.baseline):
         found.add("A new calibrator did not fix the harm, so the model needs retraining.")
         return state, "retrain"
     return state, "nothing"

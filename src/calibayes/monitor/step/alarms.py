@@ -69,9 +69,8 @@ class HarmDetector(Stored):
             won["shadow"] = log_wealth(excess, MAX_LOSS + context.tolerance)
         threshold = settings.threshold
         grown: dict[str, Any] = {x: accumulate(getattr(self, x), won[x], threshold) for x in won}
-        if alarm_level(events := grown["events"], threshold) >= 1 and (
-            uses_priors or alarm_level(self.events, threshold) >= 1
-        ):
+        events, was_alarm = grown["events"], alarm_level(self.events, threshold) >= 1
+        if alarm_level(events, threshold) >= 1 and (was_alarm or uses_priors):
             events = _without_repaired(events, context.labelled.latest_with(new), uses_priors)
         return replace(self, **grown, is_miscounted=alarm_level(events, threshold) >= 1)
 
@@ -83,11 +82,7 @@ class HarmDetector(Stored):
 
     def describe(self, context: Context, found: Report) -> bool:
         """Report each alarm and the most specific cause of harm. Return whether there is any."""
-        settings, skill, levels = (
-            context.settings,
-            context.baseline.skill,
-            self.levels(context.settings),
-        )
+        skill, levels = context.baseline.skill, self.levels(settings := context.settings)
         found.add(None, **{f"{name}_alarm": level for name, level in levels.items()})
         found.harm = "the model's probabilities have become clearly worse"
         if levels["loss"] >= 1:

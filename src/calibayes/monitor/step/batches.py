@@ -44,11 +44,9 @@ class Batches(Stored):
 
     def without(self, used: LabelledRows) -> Self:
         """Remove newly used rows from their batches, so later labels are compared with the rest."""
-        counts, sums, positions = (
-            self.count(used.arrived),
-            self.sums.copy(),
-            self._positions(used.arrived),
-        )
+        counts = self.count(used.arrived)
+        sums = self.sums.copy()
+        positions = self._positions(used.arrived)
         for at in np.flatnonzero(counts):
             is_whole = counts[at] == self.waiting[at]  # Otherwise only a subsample was kept.
             sums[at] -= _sums(used.plain[positions == at]) if is_whole else np.nan

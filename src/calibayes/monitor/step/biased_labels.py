@@ -55,10 +55,8 @@ def proven_surplus(state: MonitorState, found: Report) -> str:
     if not (counts > limits).any():
         return ""
     if len(recent := state.outputs.recent[-_ROWS_TO_COMPARE:]):  # A repair may expect more events.
-        plain = state.calibrator.predict(recent)
-        limits *= np.maximum(
-            1, state.champion.finish(plain, recent).sum(axis=0) / plain.sum(axis=0)
-        )
+        served = state.champion.finish(plain := state.calibrator.predict(recent), recent)
+        limits *= np.maximum(1, served.sum(axis=0) / plain.sum(axis=0))
     p_values = np.where(counts > 0, pdtrc(counts - 1, limits), 1)
     if p_values.min() * len(counts) > 1 / state.settings.threshold:
         return ""

@@ -53,10 +53,9 @@ def fit_recalibration(
 
     # In units of the curvature at the start, L-BFGS needs only a few steps.
     first = predict(start)
-    squared_mean = (
-        np.vecdot(first, inputs) ** 2 if task.is_exclusive else np.vecdot(first**2, inputs**2)
-    )
-    spread = np.vecdot(first, inputs**2) - squared_mean
+    # The classes of a row share one distribution, whereas each label has its own.
+    means = np.vecdot(first, inputs)[:, None] if task.is_exclusive else first * inputs
+    spread = np.vecdot(first, inputs**2) - np.vecdot(means, means)
     unit = (np.append(weights @ spread, weights @ (first * (1 - first))).clip(0) + _RIDGE) ** -0.5
 
     def loss(step: Floats) -> tuple[float, Floats]:

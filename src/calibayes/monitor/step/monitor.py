@@ -176,10 +176,8 @@ def _act(
             state = state.promoted(trial)
     if may_act and verdict != "promoted":
         repairs, repair = state.repairs.updated(state, state.outputs, len(rows) > 0, found)
-        at = state.repaired_at if repair == "nothing" else state.checks
-        state, action = choose_action(
-            replace(state, repairs=repairs, repaired_at=at), status, found
-        )
+        state = state if repair == "nothing" else replace(state, repaired_at=state.checks)
+        state, action = choose_action(replace(state, repairs=repairs), status, found)
         action = repair if action == "nothing" else action
     if may_act and (renewal := state.promises.renewed(state, found)):
         state = replace(state, promises=renewal[0], calibrator=renewal[1], repaired_at=state.checks)

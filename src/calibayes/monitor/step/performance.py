@@ -44,11 +44,9 @@ def describe_labelled(context: Context, rows: LabelledRows, found: Report) -> No
     if not context.has_two_classes:
         return
     events = events_of(rows.served, rows.labels, event := _event_column(context))
-    observed, expected, auc = (
-        events.happened.sum(),
-        events.probs.sum(),
-        auc_and_precision(events)[0],
-    )
+    observed = events.happened.sum()
+    expected = events.probs.sum()
+    auc = auc_and_precision(events)[0]
     found.add(
         f"{observed:,.0f} of those rows had {context.name_of(event)}, where the model expected "
         f"{expected:,.0f}.{f' The AUC is {auc.value:.2f}, {AUC_SCALE}.' if auc else ''}",

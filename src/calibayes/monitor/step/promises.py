@@ -93,11 +93,9 @@ def _bets(model: Model, new: LabelledRows, level: float, found: Report) -> dict[
         limits = betaincinv(*miss_rates(sets), 1 - level / len(sets.counts))
         groups = new.labels if len(limits) > 1 else np.zeros(len(new))
         bets = [log_wealth(got["missed"][groups == at] - x, x) for at, x in enumerate(limits)]
-        won["coverage"], coverage, size = (
-            np.array(bets),
-            1 - got["missed"].mean(),
-            got["size"].mean(),
-        )
+        won["coverage"] = np.array(bets)
+        coverage = 1 - got["missed"].mean()
+        size = got["size"].mean()
         text = (
             f"The prediction set contains the true class for {coverage:.1%} of the newly labelled "
             f"rows, and lists {size:.2f} classes on average."

@@ -166,10 +166,8 @@ class Repairs(Stored):
         table = self.latest.candidates[[_ORIGINAL]]
         [original] = each_repair(model, table, logits, model.predict(logits))
         labels, probs = mixing.sample_labels(model.task, original), successor.predict(logits)
-        point, weights = (
-            new.latest.candidates[_ORIGINAL, SCALE:],
-            np.full(len(logits), _IMITATION_WEIGHT),
-        )
+        point = new.latest.candidates[_ORIGINAL, SCALE:]
+        weights = np.full(len(logits), _IMITATION_WEIGHT)
         point[:] = mixing.fit_recalibration(model.task, probs, labels, weights, point)
         return new
 
@@ -258,9 +256,8 @@ def _is_worth_serving(
     """Return whether new repairs differ enough to justify saving and deploying a new calibrator."""
     if new is None:
         return old is not None
-    if not len(
-        logits := np.concatenate([context.labelled.logits, outputs.recent])[-_ROWS_TO_COMPARE:]
-    ):
+    logits = np.concatenate([context.labelled.logits, outputs.recent])[-_ROWS_TO_COMPARE:]
+    if not len(logits):
         return False
     plain = (model := context.calibrator).predict(logits)
     both = (model.task.distributions(mix_repairs(model, x, logits, plain)) for x in (new, old))

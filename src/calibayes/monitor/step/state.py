@@ -95,9 +95,8 @@ class MonitorState(Context):
 
     def with_settings(self, settings: StepSettings) -> Self:
         """Return the state under other settings. A higher threshold ends no active alarm."""
-        return replace(
-            self, settings=settings, alarms=self.alarms.rescaled(self.settings, settings)
-        )
+        alarms = self.alarms.rescaled(self.settings, settings)
+        return replace(self, settings=settings, alarms=alarms)
 
     def with_trial(
         self, calibrator: Model, after: int, rows: int, baseline: Baseline | None = None
@@ -114,13 +113,9 @@ class MonitorState(Context):
         """Start again with another champion, keeping only the counts of checks, trials and rows."""
         new, old = self.new(self.settings, calibrator, baseline), self.waiting.batches
         batches = Batches.without_scores(self.checks, old.rows, old.unused, len(calibrator.classes))
-        outputs, waiting = (
-            replace(new.outputs, changed_at=self.checks),
-            replace(new.waiting, batches=batches),
-        )
-        return replace(
-            new, checks=self.checks, attempts=self.attempts, outputs=outputs, waiting=waiting
-        )
+        outputs = replace(new.outputs, changed_at=self.checks)
+        new = replace(new, outputs=outputs, waiting=replace(new.waiting, batches=batches))
+        return replace(new, checks=self.checks, attempts=self.attempts)
 
     def promoted(self, trial: ChallengerTrial) -> Self:
         """Make the challenger the champion.
@@ -131,9 +126,8 @@ class MonitorState(Context):
         if trial.baseline:
             return self.with_champion(trial.calibrator, trial.baseline)
         model, outputs, old = trial.calibrator, self.outputs, self.waiting
-        logits = (
-            outputs.recent if outputs.is_shifted and len(outputs.recent) else self.baseline.logits
-        )
+        has_new_scores = outputs.is_shifted and len(outputs.recent)
+        logits = outputs.recent if has_new_scores else self.baseline.logits
         new = self.with_champion(model, replace(self.baseline, logits=logits, response=None))
         held, unseen = (
             new.repairs.serve(model, rows.logits, rows.labels, rows.arrived)
@@ -153,18 +147,13 @@ class MonitorState(Context):
     def rolled_back(self, champion: Model, baseline: Baseline) -> Self:
         """Serve an earlier champion unchanged until its release, without clearing any alarm."""
         new, alarms = self.with_champion(champion.with_correction(None), baseline), self.alarms
-        if alarms.skill is not None and len(baseline.skill.watched) != len(
-            self.baseline.skill.watched
-        ):
+        is_other_shape = len(baseline.skill.watched) != len(self.baseline.skill.watched)
+        if is_other_shape and alarms.skill is not None:
             alarms = replace(alarms, skill=np.atleast_2d(alarms.skill).max(axis=0, keepdims=True))
         outputs = replace(new.outputs, is_shifted=self.outputs.is_shifted)
-        repairs, harm = (
-            Repairs.new(champion, repairs_of(champion)),
-            replace(self.harm, judged_after=None),
-        )
-        return replace(
-            new, outputs=outputs, repairs=repairs, alarms=alarms, harm=harm, is_held=True
-        )
+        new = replace(new, repairs=Repairs.new(champion, repairs_of(champion)), is_held=True)
+        harm = replace(self.harm, judged_after=None)
+        return replace(new, outputs=outputs, alarms=alarms, harm=harm)
 
     def released(self) -> Self:
         """Let checks change the champion again after a rollback."""

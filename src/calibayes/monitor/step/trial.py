@@ -14,9 +14,7 @@ from calibayes.monitor.step.labelled import MAX_LOSS, MIN_ROWS, LabelledRows, ro
 from calibayes.monitor.step.outputs import OutputDetector
 from calibayes.storage.tree import Stored
 
-_PATIENCE = (
-    5  # A trial lasts for at most this many times the rows that the challenger was fitted on.
-)
+_PATIENCE = 5  # A trial ends after this many times the rows that the challenger was fitted on.
 _MAX_TRIAL_ROWS = 20_000
 _MIN_GAIN = 0.2  # A trial ends early if the gain is clearly below this share of the tolerance.
 
@@ -56,15 +54,12 @@ class ChallengerTrial(Stored):
         if not self.baseline and outputs.changed_at > self.after and not outputs.is_shifted:
             found.add("The scores are back to normal, so the new calibrator is rejected.")
             return self, "rejected"
-        is_later, latest = (
-            new.arrived > max(self.after, self.started or 0),
-            new.arrived.max(initial=0),
-        )
+        is_later = new.arrived > max(self.after, self.started or 0)
+        latest = new.arrived.max(initial=0)
         has_lasted = self.started is None or latest - self.started > max(1, context.checks - latest)
         trial = replace(self, later_rows=self.later_rows + int(is_later.sum()))
-        is_over = has_lasted and trial.later_rows >= min(
-            _PATIENCE * self.seen_rows, _MAX_TRIAL_ROWS
-        )
+        row_limit = min(_PATIENCE * self.seen_rows, _MAX_TRIAL_ROWS)
+        is_over = has_lasted and trial.later_rows >= row_limit
         logits = rival if self.baseline else new.logits
         if logits is not None and (usable := is_later & ~np.isnan(logits).any(axis=1)).any():
             rows, probs = new.take(usable), self.calibrator.predict(logits[usable])

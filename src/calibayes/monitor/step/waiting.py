@@ -54,13 +54,10 @@ class WaitingLabels(Stored):
         is_kept = random.random(len(new)) < self._kept_shares(new.arrived)
         rows = new.take(is_kept).followed_by(self.rows)
         origins = np.append(np.flatnonzero(is_kept), np.full(len(self.rows), len(new)))
-        batches = replace(
-            self.batches, waiting=self.batches.waiting + self.batches.count(new.arrived)
-        )
+        counts = self.batches.waiting + self.batches.count(new.arrived)
+        batches = replace(self.batches, waiting=counts)
 
-        unused, waiting = (
-            batches.group_sums(x, rows.arrived) for x in (batches.unused, batches.waiting)
-        )
+        unused, waiting = (batches.group_sums(x, rows.arrived) for x in (batches.unused, counts))
         whole = waiting * _lowest_known_shares(rows.labels, batches.groups(rows.arrived))
         is_used = unused - whole <= max_missing_share(context) * unused
         earlier, summed, is_in_doubt = Sample(*self.used), self.used, False
@@ -131,10 +128,8 @@ def _pools(batches: Batches, rows: LabelledRows, is_waiting: Mask, shares: Float
     because with late labels the older batches may be representative while the newest are not.
     """
     is_latest, shares = _is_latest(rows.arrived, is_waiting), np.nan_to_num(shares)
-    samples, fullest = (
-        batches.samples(rows.take(is_latest)),
-        shares.max(initial=0, where=is_waiting),
-    )
+    samples = batches.samples(rows.take(is_latest))
+    fullest = shares.max(initial=0, where=is_waiting)
     end = end_of_bias(list(samples.values()))
     after_bias = [] if end is None else [is_latest & (rows.arrived >= list(samples)[end])]
     pools = (is_waiting & (shares >= each * fullest) for each in _SHARES_OF_FULLEST)
