@@ -4,7 +4,6 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-import calibayes.adapt.response  # The import registers the classes of corrections and adapters.
 import calibayes.calibrators.methods  # noqa: F401 (The import registers every method's steps.)
 from calibayes.calibrators.base import calibrator_of
 from calibayes.migrations.calibrators import read_model_tree

@@ -15,7 +15,7 @@ from calibayes.adapt.top_class import keep_top_class
 from calibayes.calibrators.anchored import training
 from calibayes.calibrators.anchored.gradient import MirroredSamples
 from calibayes.calibrators.anchored.inputs import training_inputs
-from calibayes.calibrators.anchored.visits import draw_epoch, visits_of
+from calibayes.calibrators.anchored.training import sample_epoch, visits_of
 from calibayes.calibrators.anchored.weights import Weights
 from calibayes.data.rows import Rows
 from calibayes.gvi.losses import beta_loss
@@ -195,7 +195,9 @@ def test_the_gradient_matches_autograd(classes, robustness, place, monkeypatch):
 def test_visiting_rows_unevenly_leaves_each_its_weight():
     random, weights = np.random.default_rng(0), np.arange(1.0, 21)
     visits = visits_of(-np.geomspace(1e-6, 5, 20), weights, batch_size=4)
-    counts = np.array([np.bincount(draw_epoch(visits, random), minlength=20) for _ in range(4000)])
+    counts = np.array(
+        [np.bincount(sample_epoch(visits, random), minlength=20) for _ in range(4000)]
+    )
     assert visits[-1] / weights[-1] > 10 * visits[0] / weights[0]
     assert np.abs(counts - visits).max() < 1
     np.testing.assert_allclose(counts.mean(axis=0), visits, atol=0.03)

@@ -12,7 +12,11 @@ from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 
 import calibayes as cb
+from calibayes.calibrators.methods import identity_model
+from calibayes.data.rows import Rows
+from calibayes.data.tasks import MULTI_LABEL
 from calibayes.decisions import acceptance, sets
+from calibayes.decisions.checking import check_decisions
 from calibayes.metrics.decisions import NetBenefit
 from calibayes.metrics.events import Events
 from calibayes.model.policies import Costs
@@ -301,3 +305,13 @@ def test_likely_mix_ups_are_named():
         cb.AutoAccept(0.95, calibrator=fitted).fit(*rows)
     with pytest.raises(ValueError, match="a fitted calibrator has its own"):
         cb.PredictionSets(calibrator=fitted, classes=NAMES).fit(*rows)
+
+
+def test_unknown_labels_count_neither_in_the_costs_nor_in_the_actions():
+    logits, labels = np.tile([3.0, -3.0], (40, 1)), np.tile([1.0, 0.0], (40, 1))
+    labels[10:, 1] = np.nan
+    rows = Rows.checked(logits, labels, kind="logits", task=MULTI_LABEL)
+    policy = Costs(["skip", "tag"], np.array([[1.0, 9.0], [9.0, 2.0]]))
+    costs = check_decisions(identity_model(rows).with_policies([policy]), rows).costs
+    assert costs.actions == pytest.approx({"skip": 10 / 50, "tag": 40 / 50})
+    assert costs.after.value == pytest.approx((10 * 1 + 40 * 2) / 40)

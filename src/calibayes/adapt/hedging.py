@@ -22,7 +22,7 @@ from calibayes.data.arrays import PROBABILITY_FLOOR, Floats, Indices, softmax
 
 _LIMITS = 1.01, 1.05  # The largest allowed ratios of NLL, at the severities 0 and 1.
 _CLASSES_IN_PAIRS, _CLASSES_IN_TRIPLES = 7, 4  # Scenarios combine this many most-predicted classes.
-_SCENARIO_SOFTNESS = 0.6  # The share of the softening that is real in a batch of all classes.
+_SCENARIO_SOFTNESS = 0.6  # A scenario with all classes keeps this share of the softening.
 _ABSENT = -1e4  # The bias of a class that a scenario rules out.
 _MATCHING_STEPS = 25
 _MIN_SHARE = 1e-4

@@ -25,7 +25,7 @@ _LEVEL = 0.01  # The significance level of each test.
 #: The mismatch that a new mix may leave, in standard deviations, over all rows and within one
 #: class. An imperfect calibrator leaves EM slightly off, however many rows there are.
 _SLACK, _CLASS_SLACK = 0.1, 0.3
-_SURGE = 0.25  # Only a class whose share grew by more than this could be a biased logit instead.
+_SURGE = 0.25  # A class whose share grew by more than this is also checked for a biased logit.
 _MAX_GROWTH = 1.2  # The factor by which all logits together may have grown or shrunk.
 _MIN_DIRECTIONS = 4.5  # The effective rank of the class means; C classes have at most C - 1.
 _AMBIGUOUS = (
@@ -166,9 +166,8 @@ def _stated_priors(priors: ArrayLike, classes: NDArray[Any]) -> Floats:
     if isinstance(priors, Mapping) or _is_named_series(priors, names):
         given = {str(name): share for name, share in priors.items()}
         if unknown := [name for name in given if name not in names]:
-            raise InputError(
-                f"priors: there is no class {unknown[0]!r}. {suggest(unknown[0], names)}"
-            )
+            hint = suggest(unknown[0], names)
+            raise InputError(f"priors: there is no class {unknown[0]!r}. {hint}")
         if missing := [name for name in names if name not in given]:
             raise InputError(
                 f"priors: the class {missing[0]!r} has no prior. Give 0 if it no longer occurs."

@@ -17,7 +17,7 @@ import numpy as np
 
 from calibayes.adapt.priors import NewPriors
 from calibayes.adapt.top_class import keep_top_class
-from calibayes.data.arrays import Floats, floor_masks, is_top, namespace
+from calibayes.data.arrays import Array, Floats, floor_masks, is_top, namespace
 from calibayes.model.model import Correction, Model
 from calibayes.model.policies import NEVER, Acceptance, Sets
 from calibayes.model.steps import run
@@ -38,13 +38,13 @@ class Repair(Correction):
     #: given, the top class is kept wherever a change would contradict the row's decisions.
     thresholds: Floats | None = None
 
-    def __call__(self, plain: Floats, logits: Floats, model: Model) -> Floats:
+    def __call__(self, plain: Floats, logits: Floats, model: Model) -> Array:
         """Return the repaired probabilities."""
         probs = mix_repairs(model, self.table, floor_masks(logits), plain)
         if not self.keeps_top and self.thresholds is None:
             return probs
         xp, masked = namespace(plain), model.input.masked(plain, logits)
-        kept: Floats = (1 - _TIE_BREAK) * keep_top_class(probs, masked) + _TIE_BREAK * plain
+        kept = (1 - _TIE_BREAK) * keep_top_class(probs, masked) + _TIE_BREAK * plain
         if self.thresholds is not None:
             is_accepted = xp.max(masked, axis=1, keepdims=True) >= float(self.thresholds[0])
             is_ruled_out = (is_accepted | (masked < self.thresholds[1:])) & ~is_top(masked)
@@ -99,10 +99,9 @@ def each_repair(model: Model, table: Floats, logits: Floats, plain: Floats) -> I
         yield model.steps[-1].constrain(model.task.probabilities(scaled), plain)
 
 
-def mix_repairs(model: Model, table: Floats | None, logits: Floats, plain: Floats) -> Floats:
+def mix_repairs(model: Model, table: Floats | None, logits: Floats, plain: Floats) -> Array:
     """Return the mixture of the repairs' probabilities, or `plain` if there is no table."""
     if table is None:
         return plain
     parts = zip(table[:, SHARE].tolist(), each_repair(model, table, logits, plain), strict=True)
-    mixed: Floats = reduce(add, (share * probs for share, probs in parts))
-    return mixed
+    return reduce(add, (share * probs for share, probs in parts))

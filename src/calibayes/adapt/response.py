@@ -28,7 +28,7 @@ _REACH = 1.5  # A correction extrapolates to this multiple of the largest distan
 _MIN_SKEW = 0.05
 _FULL_PULL = 0.2  # With this learned strength of the biases, the clean mix is restored entirely.
 _MAX_NUMBERS = 100_000  # The size of the sample of a batch on which the scenarios are computed.
-_UNFAMILIAR = 0.7  # The root mean square difference of statistics from every shift in the fit.
+_UNFAMILIAR = 0.7  # A batch is unfamiliar if its statistics are this far from all training shifts.
 #: The prior for the error of the estimated accuracy far from clean rows, and its weight in sets.
 _PRIOR_ERROR, _PRIOR_SETS = 0.15, 2
 _SETS_PER_KIND = 5  # The severities of one kind of shift have similar errors.
@@ -44,10 +44,9 @@ class Finding(NamedTuple):
 
     def __str__(self) -> str:
         value, low, high = self.accuracy
-        estimate = (
-            f" Its accuracy is estimated at {value:.0%} (95% interval {low:.0%} to {high:.0%})."
-        )
-        return self.reason + (estimate if high - low < 1 else "")
+        estimate = f"{value:.0%} (95% interval {low:.0%} to {high:.0%})"
+        text = f"{self.reason} Its accuracy is estimated at {estimate}."
+        return text if high - low < 1 else self.reason
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,9 +54,9 @@ class Response(Adapter):
     """The fitted response to shift: how much to soften a batch, given its shift statistics."""
 
     clean: CleanRows
-    weights: Floats  # (2, 2): the weights a and c of the softening formula, and then b and e.
+    weights: Floats  # [[a, c], [b, e]] of the softening formula in `adapt.training`.
     seen: Floats  # (k, 4): the `_outline` of each training batch.
-    error: Floats  # The typical distance, and the half-width of the interval far beyond it.
+    error: Floats  # The median training distance, and the accuracy's margin for a severe shift.
 
     @classmethod
     def of(cls, clean: CleanRows, batches: Sequence[ShiftedBatch]) -> Self:
@@ -79,10 +78,8 @@ class Response(Adapter):
         """Return the model softened for this batch, with the same top classes, and the finding."""
         if not len(logits):
             raise InputError("There are no rows.")
-        plain, logits = (
-            replace(model.with_correction(None), adapter=None),
-            logits[sample_of(logits)],
-        )
+        plain = replace(model.with_correction(None), adapter=None)
+        logits = logits[sample_of(logits)]
         table, found = self.correct(floor_masks(logits), plain.predict(logits))
         repair = Repair(table, keeps_top=True) if found.applied else None
         return plain.with_correction(repair), found
@@ -90,7 +87,7 @@ class Response(Adapter):
     def correct(
         self, logits: Floats, probs: Floats, *, hedged: bool = True
     ) -> tuple[Floats, Finding]:
-        """Return a table of repairs for this batch, and what was found.
+        """Return a table of repairs for this batch, and the `Finding` that explains the table.
 
         If `hedged` is false, the table has only the repair that is best for a batch with the clean
         mix of classes. Only a caller that tests that repair on labels should pass false.
@@ -133,13 +130,9 @@ class Response(Adapter):
         highest = max(confidence, hedging.highest_accuracy(log_probs, scenarios))
         high = max(value + half, highest + 1 / np.sqrt(len(probs)))
         accuracy = _interval(value, (value - half) * (1 - shift.skew), high)
-        if is_applied:
-            reason = "The batch has shifted, and its probabilities are softened."
-        else:
-            reason = (
-                "The batch has shifted, but the fit gave no reason to change its probabilities."
-            )
-        return table, Finding(is_applied, reason, accuracy)
+        unchanged = "but the fit gave no reason to change its probabilities"
+        outcome = "and its probabilities are softened" if is_applied else unchanged
+        return table, Finding(is_applied, f"The batch has shifted, {outcome}.", accuracy)
 
     def _balanced_repair(self, shift: ShiftStatistics, log_probs: Floats) -> tuple[float, Floats]:
         """Return the scale, and biases that also move the batch towards the clean mix of classes.
@@ -167,9 +160,8 @@ class Response(Adapter):
     def _repair(self, shift: ShiftStatistics) -> tuple[float, Floats]:
         """Return the scale and the biases, for at most 1.5 times the fit's largest distance."""
         limit = _REACH * self.seen[:, 0].max() if self._is_skewed(shift) else 0
-        softness, pull = (
-            shift_features(shift._replace(distance=min(shift.distance, limit))) @ self.weights
-        )
+        capped = shift._replace(distance=min(shift.distance, limit))
+        softness, pull = shift_features(capped) @ self.weights
         return float(np.exp(-softness)), -pull * shift.excess
 
     def _estimate(self, shift: ShiftStatistics, log_probs: Floats) -> float:
@@ -193,9 +185,8 @@ class Response(Adapter):
         units = np.sqrt(np.square(self.seen).mean(axis=0)) + 0.1
         own, seen = _outline(shift) / units, self.seen / units
         along = (seen @ own / np.square(seen).sum(axis=1).clip(1e-12)).clip(0, _REACH)
-        return bool(
-            np.sqrt(np.square(own - along[:, None] * seen).mean(axis=1)).min() < _UNFAMILIAR
-        )
+        distances = np.sqrt(np.square(own - along[:, None] * seen).mean(axis=1))
+        return bool(distances.min() < _UNFAMILIAR)
 
 
 def with_response(model: Model, clean: Rows, shifted: Sequence[Rows]) -> Model:

@@ -16,9 +16,9 @@ _MAX_DEPTH = 40.0  # Logits that lie further below a row's largest logit are tre
 _SLACK = 0.02  # An imperfect calibrator leaves this distance, however many rows there are.
 #: The squared distances, as multiples of the noise, between which certainty rises from 0 to 1.
 _QUIET, _CLEAR = 2.5, 7.5
-_MAX_FILTER_WIDTH = 0.85  # A filter that lets a larger share of clean rows through is not detected.
-_DOMINANT = 0.8  # Classes with this total prior may account for all predictions without a filter.
-_NEAR_TIE, _MAX_NEAR_TIES = 0.25, 10  # In standard deviations of the margins, and in rows.
+_MAX_FILTER_WIDTH = 0.85  # A confidence filter that keeps a larger share of rows is not detected.
+_DOMINANT = 0.8  # A batch is not filtered by class if its predicted classes have this total prior.
+_NEAR_TIE, _MAX_NEAR_TIES = 0.25, 10  # A near tie's margin in standard deviations, and a count.
 _MIN_SHARE = 0.01  # A class counts as absent once its share falls to this fraction of its prior.
 
 

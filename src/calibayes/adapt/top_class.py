@@ -1,11 +1,11 @@
 """Changing probabilities without changing the predicted class."""
 
-from calibayes.data.arrays import Floats, is_top, namespace
+from calibayes.data.arrays import Array, Floats, is_top, namespace
 
 _LEAD = 1e-6  # The relative margin of a restored top class over the classes that had overtaken it.
 
 
-def keep_top_class(probs: Floats, scores: Floats) -> Floats:
+def keep_top_class(probs: Floats, scores: Floats) -> Array:
     """Return the probabilities nearest to `probs` in KL divergence with the top class of `scores`.
 
     That class shares its probability equally with the classes that overtook it, plus a tiny lead.
@@ -17,5 +17,4 @@ def keep_top_class(probs: Floats, scores: Floats) -> Floats:
     pools = xp.cumulative_sum(xp.concat([own, ranked], axis=1), axis=1)
     sizes = xp.cumulative_sum(xp.ones_like(probs), axis=1)
     others = xp.minimum(others, xp.max(pools / sizes, axis=1, keepdims=True) * (1 - _LEAD))
-    kept: Floats = xp.where(top, 1 - xp.sum(others, axis=1, keepdims=True), others)
-    return kept
+    return xp.where(top, 1 - xp.sum(others, axis=1, keepdims=True), others)

@@ -23,7 +23,7 @@ from calibayes.model.model import Model
 
 MIN_ROWS = 50  # A smaller batch is too noisy to compare with the clean rows.
 
-_MAX_COMPARED_ROWS, _MAX_FITTED_ROWS = 10_000, 2000  # Of each shifted set.
+_MAX_COMPARED_ROWS, _MAX_FITTED_ROWS = 10_000, 2000  # These limits apply to each shifted set.
 _MAX_NUMBERS = 2_000_000
 _REMIXED_WEIGHT = 0.5  # The weight of a set's subsample with another mix of classes.
 _RIDGE = 1e-3
@@ -79,7 +79,7 @@ def _batches(clean: CleanRows, model: Model, rows: Rows, sets: int) -> Iterator[
 
 
 def shift_features(shift: ShiftStatistics) -> Floats:
-    """Return d and m of the softening formula, scaled by the certainty that the shift is real."""
+    """Return a batch's distance, and the lesser of distance and skew, times their certainty."""
     distance = shift.certainty * shift.distance
     return np.array([distance, min(distance, shift.certainty * shift.skew)])
 

@@ -7,10 +7,9 @@ from typing import Self
 
 import numpy as np
 
-from calibayes.calibrators.affine import sample_rows
-from calibayes.calibrators.offsets import best_offsets
+from calibayes.calibrators.affine import fit_affine, sample_rows
 from calibayes.calibrators.temperature import best_temperature
-from calibayes.data.arrays import Floats, namespace, softmax
+from calibayes.data.arrays import Array, Floats, namespace, softmax
 from calibayes.data.rows import Rows
 from calibayes.model.steps import Rescale, Step, transformed
 
@@ -18,6 +17,12 @@ _LOWEST_LOGIT = -30.0  # Without this floor below a row's top, a masked class wo
 _MIN_SPREAD = 0.5
 _KNEES = 8.0 ** np.arange(-2, 2)  # The candidate knees, as multiples of the median margin.
 _MIN_GAIN, _MIN_NATS = 0.1, 4  # A knee must lower the NLL by this share, and by this many nats.
+#: A column is far, or very far, if its median lies this many standard deviations from the middle
+#: column's. The methods' own biases cannot make up for a very far column.
+_FAR, _VERY_FAR = 3.0, 10.0
+_MIN_SLOPE = 0.25  # Without this bound, scores with no skill would be moved without limit.
+_MIN_OFFSET_NATS = 2.0  # Offsets must lower the summed NLL by this, plus one nat for each.
+_MIN_OFFSET_GAIN = 0.02  # Offsets must also lower the NLL by this share, unless very far.
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,12 +65,11 @@ class Anchor(Step):
         has_valid_offsets = self.offsets is None or Rescale(self.offsets).is_valid(classes)
         return self.temperature > 0 and has_valid_offsets
 
-    def __call__(self, logits: Floats) -> Floats:
+    def __call__(self, logits: Array) -> Array:
         """Return the (n, C) scaled logits, which lie between -30 and 0."""
         logits = logits if self.offsets is None else logits - self.offsets
         scaled = _below_top(logits, self.knee) / self.temperature
-        floored: Floats = namespace(logits).maximum(scaled, _LOWEST_LOGIT)
-        return floored
+        return namespace(logits).maximum(scaled, _LOWEST_LOGIT)
 
 
 def _below_top(logits: Floats, knee: float) -> Floats:
@@ -78,11 +82,6 @@ def _compress_distances(data: Rows, knee: float) -> Rows:
     if knee == math.inf:
         return data
     return replace(data, scores=_below_top(data.logits, knee), kind="logits")
-
-
-def find_offsets(data: Rows) -> Floats | None:
-    """Return column offsets if they improve on temperature scaling, with or without a knee."""
-    return best_offsets(data, lambda rows: _best_knee(rows)[1])
 
 
 def _best_knee(data: Rows) -> tuple[float, float]:
@@ -102,3 +101,46 @@ def _best_knee(data: Rows) -> tuple[float, float]:
     lowest, knee = min((loss(each), each) for each in knees.tolist())
     is_better = plain - lowest > max(_MIN_GAIN * plain, _MIN_NATS)
     return (knee, lowest) if is_better else (math.inf, plain)
+
+
+def find_offsets(data: Rows) -> Floats | None:
+    """Return (C,) offsets for columns that lie far from the others, if the offsets lower the NLL.
+
+    A temperature can only flatten scores with a column at 100 instead of 0, and a penalised bias
+    cannot reach that far.
+
+    The offsets come from the best softmax(slope * (logits - offsets)), with a free offset either
+    for each far column or for every column.
+    """
+    few = sample_rows(data)
+    logits = few.logits.clip(-1e30, 1e30)
+    logits -= np.median(logits, axis=1, keepdims=True)
+    medians = np.median(logits, axis=0)
+    medians -= np.quantile(medians, 0.5, method="lower")
+    spread = _spread(logits - medians)
+    is_far = np.abs(medians) > _FAR * spread
+    if spread == 0 or not is_far.any():
+        return None
+
+    plain, noise = _best_knee(few)[1], len(data) / len(few)  # A sampled row counts this often.
+    is_very_far = np.abs(medians).max() > _VERY_FAR * spread
+    gain = max(_MIN_OFFSET_NATS * noise, 0 if is_very_far else _MIN_OFFSET_GAIN * plain)
+    lowest, best = plain - gain, None
+    for is_free in [is_far] if len(medians) == 2 else [is_far, np.ones_like(is_far)]:
+        centred = (logits - medians * is_free) / spread
+        centred -= np.median(centred, axis=1, keepdims=True)
+        slope, bias, _ = fit_affine(centred.clip(-30, 30), few, is_free)
+        offsets: Floats = medians * is_free - spread * bias / max(slope, _MIN_SLOPE)
+        cost = _best_knee(transformed(few, [Rescale(offsets)]))[1] + noise * is_free.sum()
+        if cost < lowest:
+            lowest, best = cost, offsets
+    return best
+
+
+def _spread(logits: Floats) -> float:
+    """Return the standard deviation of the logits within a row, ignoring rare extreme values."""
+    sizes = np.abs(logits - np.median(logits, axis=1, keepdims=True))
+    if sizes.max() <= 1e-9 * np.abs(logits).max():
+        return 0
+    limit = np.quantile(sizes[sizes > 0], 0.99)
+    return float(np.sqrt(np.mean(np.minimum(sizes, limit) ** 2)))

@@ -37,13 +37,13 @@ _PLAIN = int, float, str, type(None)
 class Cost(NamedTuple):
     """The approximate cost of a fit on one core."""
 
-    megabytes: float  # For each member of a group that is fitted together.
-    seconds: float  # Also for each member.
-    shared_seconds: float  # Once for the whole group.
+    megabytes: float  # The memory of each calibrator in a group that is fitted together.
+    seconds: float  # The time of each calibrator in the group.
+    shared_seconds: float  # The time that the whole group takes once.
 
 
 class Traits(NamedTuple):
-    """What other code needs to know about a calibration method."""
+    """The capabilities and the costs of a calibration method, which commands and studies use."""
 
     task: Task = CLASSES
     counts_weights: bool = True  # Whether weights are scaled to their effective number of rows.
@@ -69,7 +69,7 @@ class Calibrator(ModelEstimator, ClassifierMixin, BaseEstimator):  # type: ignor
     traits: ClassVar[Traits] = Traits()
     _model: Model
     failure_: str | None
-    adaptation_: Any  # What `adapt_priors` or `ShiftAware.adapt` found.
+    adaptation_: Any  # The outcome of `adapt_priors` or of `ShiftAware.adapt`.
 
     def __init_subclass__(cls, method: str | None = None, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -193,10 +193,7 @@ class Calibrator(ModelEstimator, ClassifierMixin, BaseEstimator):  # type: ignor
     @classmethod
     def _fit_together(cls, settings: Sequence[Any], rows: Rows) -> Sequence[Outcome]:
         """Fit once for each of the settings, which belong to calibrators with equal `_group`."""
-        try:
-            return [cls._fit(settings[0], rows)] * len(settings)
-        except DivergedError as error:
-            return [error] * len(settings)
+        return [cls._fit(settings[0], rows)] * len(settings)
 
     def _group(self) -> Hashable:
         """Return a key that is equal among calibrators that `_fit_together` can fit in one call."""
@@ -233,7 +230,10 @@ def fit_group(group: Sequence[Calibrator], rows: Rows, like: Input) -> list[Dive
     if rows.task.is_exclusive:
         _warn_of_unseen_classes(rows)
     fit = method._fit_together if rows.task == method.traits.task else partial(_fit_labels, method)
-    outcomes = fit(settings, rows.with_finite_scores())
+    try:
+        outcomes = fit(settings, rows.with_finite_scores())
+    except DivergedError as error:
+        outcomes = [error] * len(group)
     like, hashes = like.observing(rows), RowHashes.of(rows)
     for member, own, outcome in zip(group, settings, outcomes, strict=True):
         for name in ("_model", "adaptation_", "selection_"):
@@ -264,7 +264,7 @@ def calibrator_of(model: Model) -> Calibrator:
 
 
 def calibrator_class(method: str, task: Task) -> type[Calibrator]:
-    """Return the class that fits a method. A two-class method serves each label of several."""
+    """Return a method's class for the task, or else its class for rows with one label each."""
     if (found := CALIBRATORS.get((method, task), CALIBRATORS.get((method, CLASSES)))) is None:
         raise InputError(f"It uses the unknown method {quote(method)}. Upgrade calibayes.")
     return found
@@ -279,10 +279,7 @@ def _fit_labels(method: type[Calibrator], settings: Sequence[Any], rows: Rows) -
         )
     rows = replace(rows, scores=rows.logits, kind="logits")
     labels = map(rows.of_label, range(len(rows.classes)))
-    try:
-        chains = [method._fit(settings[0], x) if len(x) else [Temperature()] for x in labels]
-    except DivergedError as error:
-        return [error] * len(settings)
+    chains = [method._fit(settings[0], x) if len(x) else [Temperature()] for x in labels]
     return [[PerLabel(chains)]] * len(settings)
 
 

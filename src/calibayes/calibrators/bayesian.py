@@ -1,10 +1,12 @@
-"""What the Bayesian calibrators share: a training history, and a decomposition of uncertainty."""
+"""Base classes of the Bayesian calibrators, which have training curves and an uncertainty."""
 
+from abc import abstractmethod
 from dataclasses import dataclass
 from typing import Annotated, cast
 
 from pydantic import Field
 
+from calibayes.adapt.top_class import keep_top_class
 from calibayes.calibrators.base import Calibrator
 from calibayes.data.arrays import Floats
 from calibayes.data.containers import ArrayLike
@@ -25,6 +27,22 @@ class BayesianStep(Step):
 
     history_nll: Floats  # (epochs,)
     history_divergence: Floats  # (epochs,)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class AnchoredStep(BayesianStep):
+    """The fitted step of an `AnchoredBNN`: a network, or a curve for two classes."""
+
+    converged: bool
+    preserve_predictions: bool
+
+    @abstractmethod
+    def learned_prior(self) -> tuple[float, dict[str, float]]:
+        """Return the temperature at the prior's centre, and the learned prior scales by name."""
+
+    def constrain(self, corrected: Floats, probs: Floats) -> Floats:
+        """Restore the top class of `probs` if predictions are to be preserved."""
+        return keep_top_class(corrected, probs) if self.preserve_predictions else corrected
 
 
 class BayesianCalibrator(Calibrator):

@@ -130,10 +130,18 @@ class ModelEstimator(ABC):
         vars(self).update(attributes | {name: from_tree(each) for name, each in trees.items()})
 
 
-def model_of(estimator: object, argument: str) -> Model:
-    """Return the fitted model of a user's estimator, which was passed as the named argument."""
+def model_of(
+    estimator: object, argument: str, kind: str | None = None, classes: ArrayLike = None
+) -> Model:
+    """Return the fitted model of a user's estimator, which was passed as the named argument.
+
+    If the user also stated the `kind` of scores or the `classes`, they must be the model's.
+    """
     if not isinstance(estimator, ModelEstimator):
-        raise InputError(
-            f"{argument} must be a fitted calibrator, not a {type(estimator).__name__}."
-        )
-    return estimator.model_
+        given = type(estimator).__name__
+        raise InputError(f"{argument} must be a fitted calibrator, not a {given}.")
+    if kind not in (None, (model := estimator.model_).input.kind):
+        raise InputError(f"scores: the {argument} was fitted on {model.input.kind}, not on {kind}.")
+    if classes is not None and not np.array_equal(classes, model.classes):
+        raise InputError("classes: a fitted calibrator has its own classes, so leave this out.")
+    return model

@@ -44,8 +44,7 @@ class HistogramBinning(OneVsRest, method="histogram"):
         self, bins: Bins = 15, *, scores: ScoreKind = "logits", classes: ArrayLike = None
     ) -> None:
         self.bins = bins
-        self.scores = scores
-        self.classes = classes
+        super().__init__(scores=scores, classes=classes)
 
     @classmethod
     def _fit_curves(cls, settings: Any, outcomes: Sequence[Outcomes]) -> Step:

@@ -10,7 +10,7 @@ from scipy.optimize import minimize
 from calibayes.calibrators.anchor import Anchor
 from calibayes.calibrators.base import Calibrator
 from calibayes.calibrators.zeros import fit_zeros
-from calibayes.data.arrays import Floats, ScoreKind, namespace, softmax
+from calibayes.data.arrays import Array, Floats, ScoreKind, namespace, softmax
 from calibayes.data.containers import ArrayLike
 from calibayes.data.rows import Rows
 from calibayes.errors import DivergedError
@@ -43,8 +43,7 @@ class _LinearScaling(Calibrator):
         self, penalty: NonNegative = 1.0, *, scores: ScoreKind = "logits", classes: ArrayLike = None
     ) -> None:
         self.penalty = penalty
-        self.scores = scores
-        self.classes = classes
+        super().__init__(scores=scores, classes=classes)
 
     @classmethod
     def _fit(cls, settings: Any, rows: Rows) -> Sequence[Step]:
@@ -150,9 +149,8 @@ class MatrixScaling(_LinearScaling, method="matrix"):
     _weight_dimensions = 2
 
 
-def _centred(inputs: Floats) -> Floats:
-    centred: Floats = inputs - namespace(inputs).mean(inputs, axis=1, keepdims=True)
-    return centred
+def _centred(inputs: Array) -> Array:
+    return inputs - namespace(inputs).mean(inputs, axis=1, keepdims=True)
 
 
 def _outputs(inputs: Floats, weight: Floats, bias: Floats) -> Floats:

@@ -10,7 +10,7 @@ import numpy as np
 
 from calibayes.calibrators.anchor import find_offsets
 from calibayes.calibrators.base import Calibrator
-from calibayes.data.arrays import Floats, Indices, is_top, namespace
+from calibayes.data.arrays import Array, Floats, Indices, is_top, namespace
 from calibayes.data.rows import Rows
 from calibayes.model.steps import Rescale, Step, run
 
@@ -38,20 +38,18 @@ class LogOdds(Step):
 
     classes: int
 
-    def __call__(self, logits: Floats) -> Floats:
+    def __call__(self, logits: Array) -> Array:
         """Return (n, C) log-odds, or for two classes only the (n, 1) log-odds of the second."""
         xp = namespace(logits)
         logits = logits - xp.max(logits, axis=1, keepdims=True)
         if self.classes == 2:
-            difference: Floats = logits[:, 1:] - logits[:, :1]
-            return difference
+            return logits[:, 1:] - logits[:, :1]
         top, odds = is_top(logits), xp.exp(logits)
         rest = xp.where(top, 1.0, xp.sum(odds, axis=1, keepdims=True) - odds)
         others = xp.where(top, -xp.inf, logits)
         second = xp.max(others, axis=1, keepdims=True)
         against_top = second + xp.log(xp.sum(xp.exp(others - second), axis=1, keepdims=True))
-        log_odds: Floats = xp.where(top, -against_top, logits - xp.log(rest))
-        return log_odds
+        return xp.where(top, -against_top, logits - xp.log(rest))
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,7 +69,7 @@ class Lookup(Step):
         """Stack one table for each column."""
         return cls(np.vstack(tables), np.array(list(map(len, tables))), interpolates)
 
-    def __call__(self, log_odds: Floats) -> Floats:
+    def __call__(self, log_odds: Array) -> Array:
         """Return each column's probabilities, which do not yet sum to 1."""
         if namespace(log_odds) is not np:
             return self._trace(log_odds)
@@ -90,7 +88,7 @@ class Lookup(Step):
     def _each_table(self) -> list[Floats]:
         return [each.T.copy() for each in np.split(self.tables, self.lengths.cumsum()[:-1])]
 
-    def _trace(self, log_odds: Floats) -> Floats:
+    def _trace(self, log_odds: Array) -> Array:
         """Look up all columns at once by binary search, because ONNX has no search operator."""
         xp, (edges, values), ends = namespace(log_odds), self.tables.T, self.lengths.cumsum()
         found = xp.zeros_like(log_odds, dtype=xp.int64) + (starts := ends - self.lengths)
@@ -102,14 +100,13 @@ class Lookup(Step):
         widths, rises = np.diff(self.tables, axis=0, prepend=0).T
         widths[starts], rises[starts] = 1, 0
         below = (self._take(edges, found) - log_odds) / self._take(widths, found)
-        share: Floats = xp.clip(below, 0.0, 1.0)
+        share = xp.clip(below, 0.0, 1.0)
         return self._take(values, found) - share * self._take(rises, found)
 
-    def _take(self, values: Floats, rows: Indices) -> Floats:
+    def _take(self, values: Array, rows: Indices) -> Array:
         xp = namespace(rows)
         flat = xp.take(xp.asarray(values), xp.reshape(rows, (-1,)), axis=0)
-        taken: Floats = xp.reshape(flat, (-1, len(self.lengths)))
-        return taken
+        return xp.reshape(flat, (-1, len(self.lengths)))
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,7 +10,7 @@ from scipy.special import expit, logit
 
 from calibayes.calibrators.one_vs_rest import OneVsRest, Outcomes
 from calibayes.calibrators.zeros import fit_zeros
-from calibayes.data.arrays import Floats, namespace
+from calibayes.data.arrays import Array, Floats, namespace
 from calibayes.data.rows import Rows
 from calibayes.model.steps import Step, transformed
 
@@ -21,11 +21,10 @@ class Sigmoids(Step):
 
     lines: Floats  # (columns, 2): each column's slope and intercept.
 
-    def __call__(self, log_odds: Floats) -> Floats:
+    def __call__(self, log_odds: Array) -> Array:
         """Return each column's probabilities, which do not yet sum to 1."""
         xp, (slopes, intercepts) = namespace(log_odds), self.lines.T
-        probs: Floats = 1 / (1 + xp.exp(-xp.maximum(log_odds * slopes + intercepts, -700.0)))
-        return probs
+        return 1 / (1 + xp.exp(-xp.maximum(log_odds * slopes + intercepts, -700.0)))
 
     def is_valid(self, classes: int) -> bool:
         """Check that there is a line for each class, or a single line for two classes."""

@@ -1,6 +1,7 @@
 """Temperature scaling."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, cast
 
 import numpy as np
@@ -13,7 +14,7 @@ from calibayes.errors import warn
 from calibayes.model.steps import Step, Temperature, transformed
 
 #: This multiple of the logits' spread makes the output nearly uniform, but keeps the class order.
-_HOTTEST = 1e6
+_MAX_TEMPERATURE = 1e6
 _ROWS_FOR_A_GUESS = 256
 _NUMBERS_AT_ONCE = 2**15  # A block of this size stays in the processor's cache.
 
@@ -78,7 +79,7 @@ def best_temperature(data: Rows) -> float:
             "At any temperature the scores are no better than chance, so temperature scaling makes "
             "them uniform. If they are offset from 0, use AnchoredBNN, which also fits a bias."
         )
-        return -at_uniform * _HOTTEST
+        return -at_uniform * _MAX_TEMPERATURE
     statistic, guess = logits, np.log(-(target or at_uniform))
     if target == 0:
         warn(
@@ -89,20 +90,16 @@ def best_temperature(data: Rows) -> float:
 
     few = slice(None, None, len(data) // _ROWS_FOR_A_GUESS + 1)
     if few.step > 4 and shares[few].any():
-        guess = _root(logits[few], statistic[few], shares[few], target, guess, 1e-2, steps=6)
-    return float(np.exp(_root(logits, statistic, shares, target, guess, 1e-6, steps=200)))
+        sampled = partial(_expectation, logits[few], statistic[few], shares[few])
+        guess = _root(sampled, target, guess, tolerance=1e-2, steps=6)
+    exact = partial(_expectation, logits, statistic, shares)
+    return float(np.exp(_root(exact, target, guess, tolerance=1e-6, steps=200)))
 
 
 def _root(
-    logits: Floats,
-    statistic: Floats,
-    weights: Floats,
-    target: float,
-    guess: float,
-    tolerance: float,
-    steps: int,
+    mean_at: Callable[[float], Floats], target: float, guess: float, tolerance: float, steps: int
 ) -> float:
-    """Return the log T at which the statistic's expectation is `target`, to about `tolerance`^2.
+    """Return the log T at which `mean_at` gives the mean `target`, to about `tolerance`^2.
 
     Both numbers are negative, and the equation between their logarithms is nearly linear in log T.
     """
@@ -110,7 +107,7 @@ def _root(
     # real logits, and its bracketing methods need several times as many passes over the rows.
     low, high, reach = -np.inf, np.inf, 1.0
     for _ in range(steps):
-        mean, slope = _expectation(logits, statistic, weights, guess)
+        mean, slope = mean_at(guess)
         low, high = (guess, high) if mean > target else (low, guess)
         with np.errstate(all="ignore"):
             step = np.log(target / mean) * mean / slope

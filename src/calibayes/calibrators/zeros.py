@@ -12,7 +12,7 @@ import numpy as np
 from scipy.optimize import minimize_scalar
 
 from calibayes.calibrators.affine import fit_affine, sample_rows
-from calibayes.data.arrays import PROBABILITY_FLOOR, Floats, namespace
+from calibayes.data.arrays import PROBABILITY_FLOOR, Array, Floats, namespace
 from calibayes.data.rows import Rows
 from calibayes.model.steps import Step
 
@@ -26,11 +26,10 @@ class LiftZeros(Step):
 
     share: float
 
-    def __call__(self, logits: Floats) -> Floats:
+    def __call__(self, logits: Array) -> Array:
         """Return the lifted logits."""
         xp = namespace(logits)
-        lifted: Floats = xp.log(xp.exp(logits - xp.max(logits, axis=1, keepdims=True)) + self.share)
-        return lifted
+        return xp.log(xp.exp(logits - xp.max(logits, axis=1, keepdims=True)) + self.share)
 
     def is_valid(self, classes: int) -> bool:
         """Check that the share lies between 0 and 1."""

@@ -21,7 +21,7 @@ MAX_ERROR_RATE = 0.5  # With a higher rate, most accepted rows could be wrong.
 
 _STEPS = 200
 _SLACK = 1e-7  # No threshold may lie exactly on a confidence that many rows share.
-_ROOM = 1.15  # The number of rows above a threshold varies, and must still reach `min_rows`.
+_ROWS_MARGIN = 1.15  # Tests start at this multiple of `min_rows`, as the accepted count varies.
 _POWER = 0.8
 #: Each starting threshold, as a share of the rows that the most promising threshold accepts, and
 #: the part of the significance level that it gets.
@@ -120,7 +120,7 @@ class ThresholdGrid(NamedTuple):
         return None
 
     def _count(self, confidences: Floats, wrong: NDArray[np.bool_]) -> tuple[Indices, Indices]:
-        """Return the errors and the rows that reach each threshold. All rows reach the last."""
+        """Count the wrong rows and all rows whose confidence reaches each threshold."""
         order = np.argsort(-confidences)
         counts = np.searchsorted(-confidences[order], -self.thresholds, side="right")
         return np.append(0, wrong[order].cumsum())[counts], counts
@@ -136,8 +136,8 @@ class ThresholdGrid(NamedTuple):
         return lowest
 
     def _starts(self, rows: int, max_error: float, confidence: float) -> Floats:
-        """Return each threshold's part of the level. The highest have too few rows to get any."""
-        fewest = _ROOM * min_rows(max_error, confidence)
+        """Split the significance level among the starting thresholds that accept enough rows."""
+        fewest = _ROWS_MARGIN * min_rows(max_error, confidence)
         first = min(int(np.searchsorted(self.shares * rows, fewest)), len(self.shares) - 1)
         margins = (max_error - self.errors) * np.sqrt(self.shares)  # Roughly in standard errors.
         best = self.shares[first + margins[first:].argmax()]
@@ -145,7 +145,7 @@ class ThresholdGrid(NamedTuple):
         return np.asarray(np.bincount(places, list(_STARTS.values()), len(self.shares)), np.float64)
 
     def rows_to_prove(self, max_error: float, confidence: float) -> float | None:
-        """Return the rows with which a threshold would probably pass, or None if none would."""
+        """Return the number of rows with which some threshold would probably pass, or None."""
         is_below = self.errors < max_error
         if not is_below.any():
             return None

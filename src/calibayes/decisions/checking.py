@@ -65,9 +65,8 @@ def _of_sets(sets: Sets, missed: Indices, sizes: Indices, rows: Rows) -> SetFigu
     counts, misses = (np.bincount(rows.labels, x, len(rows.classes)) for x in (None, missed))
     by_class = betabinom.sf(misses - 1, counts, *miss_rates(sets))
     undercovered = undercovered_classes(counts, misses, 0 if sets.per_class else sets.coverage)
-    worst = [*undercovered, *np.lexsort([-misses / np.maximum(counts, 1), counts == 0, by_class])][
-        0
-    ]
+    by_significance = np.lexsort([-misses / np.maximum(counts, 1), counts == 0, by_class])
+    worst = (undercovered if len(undercovered) else by_significance)[0]
     overall = share_interval(1 - float(missed.mean()), len(missed))
     if sets.per_class:
         p_value = by_class[worst] * np.count_nonzero(counts)  # Bonferroni's correction
@@ -116,14 +115,17 @@ def _of_accepted(gate: Acceptance, wrong: Indices, rows: int) -> AcceptFigures:
 
 
 def _of_costs(costs: Costs, actions: Indices, rows: Rows) -> CostFigures:
-    """Compare each row's cost under the raw scores' actions and under the calibrated `actions`."""
+    """Compare each row's cost under the raw scores' actions and under the calibrated `actions`.
+
+    The unknown labels of multi-label rows count neither in the costs nor in the actions' shares.
+    """
     is_known, labels = ~np.isnan(rows.labels), np.nan_to_num(rows.labels).astype(np.int64)
     raw = costs.cheapest(rows.task.distributions(rows.probabilities))[0]
     before, after = (
         (costs.costs[each, labels] * is_known).reshape(len(rows), -1).sum(axis=1)
         for each in (raw, actions)
     )
-    shares = np.bincount(actions.ravel(), minlength=len(costs.actions)) / actions.size
+    shares = np.bincount(actions[is_known], minlength=len(costs.actions)) / is_known.sum()
     return CostFigures(
         before=normal_interval(before),
         after=normal_interval(after),

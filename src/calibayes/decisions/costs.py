@@ -34,9 +34,8 @@ _MAX_COSTS = 2_000_000
 def cost_policy(given: ArrayLike, rows: Rows) -> Costs:
     """Return the policy for a user's cost table, with a column for each outcome of the rows."""
     outcomes = rows.task.outcomes(rows.classes)
-    costs = _cost_table(
-        given, outcomes if rows.task.is_exclusive else _unnamed_classes(None, 2, given)
-    )
+    names = outcomes if rows.task.is_exclusive else _unnamed_classes(None, 2, given)
+    costs = _cost_table(given, names)
     return Costs(list(map(str, costs.actions)), costs.costs)
 
 
@@ -97,9 +96,8 @@ def decide(probs: ArrayLike, costs: ArrayLike, *, classes: ArrayLike = None) -> 
             )
         table = _cost_table(costs, names or _unnamed_classes(probs, matrix.shape[1], costs))
     is_mixed = len(set(map(type, table.actions))) > 1
-    return np.asarray(
-        np.array(table.actions, object if is_mixed else None)[table.cheapest(matrix)[0]]
-    )
+    actions = np.array(table.actions, object if is_mixed else None)
+    return np.asarray(actions[table.cheapest(matrix)[0]])
 
 
 def _rows_by_action(given: ArrayLike, classes: Sequence[Any]) -> list[tuple[Any, Any]]:

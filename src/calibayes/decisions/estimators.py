@@ -1,4 +1,4 @@
-"""`calibayes.PredictionSets` and `calibayes.AutoAccept`."""
+"""The estimators that make decisions: `calibayes.PredictionSets` and `calibayes.AutoAccept`."""
 
 from typing import Any, Self
 
@@ -79,13 +79,7 @@ class _Thresholded(Decisions, BaseEstimator):  # type: ignore[misc]
             )
             self.calibrator_ = with_model(new, model)
         else:
-            model = model_of(given, "calibrator")
-            if own["scores"] not in (None, model.input.kind):
-                raise InputError(f"scores: the calibrator was fitted on {model.input.kind}.")
-            if own["classes"] is not None and not np.array_equal(own["classes"], model.classes):
-                raise InputError(
-                    "classes: a fitted calibrator has its own. Leave this setting out."
-                )
+            model = model_of(given, "calibrator", own["scores"], own["classes"])
             model = add_policies(model, held := model.input.rows(scores, labels), settings, seed)
             self.calibrator_ = calibrator_of(model)
         figures = check_decisions(model, held) if settings.coverage else None
@@ -237,19 +231,19 @@ class AutoAccept(_Thresholded):
 
     @property
     def rows_needed_(self) -> int:
-        """About how many labelled rows a proof of `max_error` needs, or 0 if the proof held."""
+        """The approximate number of rows needed to guarantee `max_error`, or 0 if it is met."""
         return self._policy(Acceptance).rows_needed
 
     @property
     def provable_error_(self) -> float | None:
-        """If no row is accepted, a higher `max_error` that the same rows prove, if there is one."""
+        """A higher `max_error` that the rows can guarantee if no row is accepted, or else None."""
         return self._policy(Acceptance).provable_error
 
     @property
     def provable_share_(self) -> float | None:
         """The share of rows accepted at `provable_error_`; 0 if no rate can be proven.
 
-        It is None if the proof of `max_error` held.
+        It is None if the requested `max_error` could be guaranteed.
         """
         return self._policy(Acceptance).provable_share
 
@@ -262,12 +256,11 @@ class AutoAccept(_Thresholded):
 def as_estimator(model: Model) -> Calibrator | Decisions:
     """Return the public estimator whose `fit` makes a model with these policies."""
     calibrator, found = calibrator_of(model), Decisions()
+    own: dict[str, Any] = {"calibrator": clone(calibrator)} if model.thresholds else {}
     match model.thresholds:
-        case [Sets() as sets]:
-            shared: dict[str, Any] = {"calibrator": clone(calibrator), "random_state": sets.seed}
-            found = PredictionSets(sets.coverage, per_class=sets.per_class, **shared)
-        case [Acceptance() as gate]:
-            shared = {"calibrator": clone(calibrator), "random_state": gate.seed}
-            found = AutoAccept(gate.max_error, gate.confidence, **shared)
+        case [Sets(coverage, per_class, seed=seed)]:
+            found = PredictionSets(coverage, per_class=per_class, random_state=seed, **own)
+        case [Acceptance(max_error, confidence, seed=seed)]:
+            found = AutoAccept(max_error, confidence, random_state=seed, **own)
     found.calibrator_ = calibrator
     return found if model.policies else calibrator

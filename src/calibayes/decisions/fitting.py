@@ -16,7 +16,7 @@ from calibayes.model.policies import NEVER, Acceptance, Policy, Sets
 
 #: The calibrator's share of the rows. The thresholds gain more from a row than the calibrator does.
 _FIT_SHARE, _FIT_SHARE_PER_CLASS = 1 / 3, 1 / 5
-_PLANNING_SHARE = 0.1  # With a fitted calibrator, this share of the rows orders the tests.
+_PLANNING_SHARE = 0.1  # With a fitted calibrator, this share of rows chooses the `ThresholdGrid`.
 
 
 def initial_policies(settings: DecisionSettings, rows: Rows, seed: int) -> list[Policy]:

@@ -46,9 +46,8 @@ def fit_sets(sets: Sets, scores: Floats, held: Rows) -> Sets:
     if sets.per_class:
         groups = [scores[held.labels == label] for label in range(len(held.classes))]
     thresholds = np.array([threshold(each, sets.coverage) for each in groups])
-    return replace(
-        sets, thresholds=thresholds, counts=np.array([*map(len, groups)]), rows=len(held)
-    )
+    counts = np.array(list(map(len, groups)))
+    return replace(sets, thresholds=thresholds, counts=counts, rows=len(held))
 
 
 def miss_rates(sets: Sets) -> tuple[Indices, Indices]:

@@ -74,7 +74,7 @@ class CostFigures(BaseModel, defer_build=True):
     before: Interval
     after: Interval
     change: Interval
-    actions: dict[str, float]  # the share of decisions that choose each action
+    actions: dict[str, float]  # each action's share of the decisions whose true label is known
 
 
 class DecisionFigures(BaseModel, defer_build=True):

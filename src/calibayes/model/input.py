@@ -29,7 +29,7 @@ class Input(Stored):
     plan: dict[str, Any] | None = None  # How the columns of the fitted file were read.
     trusts_masks: bool = False  # Whether a logit of -inf rules its class out.
     unit_share: float = 0.0  # The share of the fitted log-odds that lay in [0, 1].
-    spread: float | None = None  # The largest mean, by class, of a row's deviation of logits.
+    spread: float | None = None  # The standard deviation within a row, for the widest class.
 
     @classmethod
     def of(cls, rows: Rows) -> Self:
@@ -42,11 +42,11 @@ class Input(Stored):
         return TASKS[self.task_name]
 
     def reference(self, name: str) -> Reference:
-        """Return what a file of new scores must agree with. Messages call the model `name`."""
+        """Return the classes and kind that a new file must have. `name` is used in messages."""
         return Reference(name, self.classes, self.kind, self.columns, self.task, self.plan)
 
     def observing(self, rows: Rows) -> Self:
-        """Return this description with what the fitted rows show about masks and score ranges."""
+        """Return a copy whose `trusts_masks` and `unit_share` are measured on the fitted rows."""
         if not self.task.is_exclusive:
             return replace(self, unit_share=share_in_unit_range(rows.scores))
         is_binary = rows.kind == "logits" and len(rows.classes) == 2

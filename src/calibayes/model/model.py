@@ -1,4 +1,4 @@
-"""`Model`: what every calibrator, wrapper, command and monitor predicts with."""
+"""`Model`, the fitted object with which every estimator, command and monitor predicts."""
 
 import math
 from abc import ABC, abstractmethod
@@ -19,7 +19,7 @@ from calibayes.model.class_mix import ClassMix, stratified_sample
 from calibayes.model.input import Input
 from calibayes.model.policies import Policy, Threshold
 from calibayes.model.row_hashes import RowHashes
-from calibayes.model.steps import Step, check_steps, run
+from calibayes.model.steps import Step, run
 from calibayes.storage.model_file import Format
 from calibayes.storage.tree import Stored, to_tree, write_tree
 
@@ -64,9 +64,8 @@ class Model(Stored):
     steps: Sequence[Step]
     correction: Correction | None = None
     policies: Sequence[Policy] = ()
-    decides_before_correction: bool = (
-        False  # Whether thresholds apply to uncorrected probabilities.
-    )
+    #: Whether the thresholds apply to the probabilities before the correction.
+    decides_before_correction: bool = False
     adapter: Adapter | None = None
     class_mix: ClassMix | None = None
     row_hashes: RowHashes | None = None
@@ -113,7 +112,7 @@ class Model(Stored):
         return xp.where(logits == -xp.inf, 0.0, floored) if may_mask else floored
 
     def last_inputs(self, logits: Floats) -> Floats:
-        """Return the values that the last step gets for these logits."""
+        """Return the input of the model's last step for these logits."""
         return run(self.steps[:-1], floor_masks(logits))
 
     def predict_with_uncertainty(self, logits: Floats) -> tuple[Floats, dict[str, Floats]]:
@@ -157,7 +156,7 @@ class Model(Stored):
         return replace(self, correction=correction)._withdrawn()
 
     def with_settings(self, settings: Mapping[str, Any]) -> Self:
-        """Return the model with new settings, which the steps' fields of the same names follow."""
+        """Return the model with new settings, also copied to each step's field of the same name."""
         new, steps = replace(self, settings={**self.settings, **settings}), []
         for step in self.steps:
             names = {each.name for each in fields(step)} & settings.keys()  # type: ignore[arg-type]
@@ -178,9 +177,12 @@ class Model(Stored):
 
     def check(self) -> Self:
         """Return the model, or raise InputError if its parts, read from a file, do not agree."""
-        check_steps(self.steps, classes := len(self.classes))
-        if self.correction and not self.correction.is_valid(classes):
-            raise InputError(f"its correction is not valid for {classes} classes.")
+        classes = len(self.classes)
+        steps: list[Step | Correction] = [*self.steps, *filter(None, [self.correction])]
+        for step in steps:
+            if not step.is_valid(classes):
+                name = type(step).__name__
+                raise InputError(f"its step {name} is not valid for {classes} classes.")
         if not all(each.is_valid(self.task, self.classes) for each in self.policies):
             raise InputError(f"its decisions are not valid for {classes} classes.")
         return self

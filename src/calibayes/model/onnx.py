@@ -31,8 +31,8 @@ class Graph(NamedTuple):
     """An ONNX graph that agrees with its model on trial rows."""
 
     content: bytes
-    difference: float  # The largest difference between the probabilities of the two.
-    outputs: Mapping[str, NDArray[Any]]  # What the graph returned for the trial rows.
+    difference: float  # The largest difference between the graph's and the model's probabilities.
+    outputs: Mapping[str, NDArray[Any]]  # The graph's outputs for the trial rows.
 
 
 def to_onnx(model: Model) -> Graph:

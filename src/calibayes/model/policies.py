@@ -27,7 +27,7 @@ class Policy(Stored, ABC):
         return self.outputs(probs, task)
 
     def withdrawn(self) -> Self:
-        """Return the policy without whatever holds only for the probabilities it was fitted on."""
+        """Return the policy without its fitted thresholds, for a model that has changed."""
         return self
 
     def is_valid(self, task: Task, classes: NDArray[Any]) -> bool:

@@ -7,9 +7,8 @@ from typing import ClassVar
 
 import numpy as np
 
-from calibayes.data.arrays import Floats, namespace, reweight, softmax, two_columns
+from calibayes.data.arrays import Array, Floats, namespace, reweight, softmax, two_columns
 from calibayes.data.rows import Rows
-from calibayes.errors import InputError
 from calibayes.storage.tree import Stored
 
 
@@ -64,13 +63,6 @@ def transformed(rows: Rows, steps: Sequence[Step]) -> Rows:
     return replace(rows, scores=run(steps, rows.logits), kind="logits") if steps else rows
 
 
-def check_steps(steps: Sequence[Step], classes: int) -> None:
-    """Raise InputError if steps that were read from a file cannot have come from a fit."""
-    for step in steps:
-        if not step.is_valid(classes):
-            raise InputError(f"its step {type(step).__name__} is not valid for {classes} classes.")
-
-
 @dataclass(frozen=True, eq=False)
 class Rescale(Step):
     """Subtract an offset from each column of logits, and optionally divide each by a unit."""
@@ -111,14 +103,13 @@ class PerLabel(Step):
 
     chains: Sequence[Sequence[Step]]
 
-    def __call__(self, log_odds: Floats) -> Floats:
+    def __call__(self, log_odds: Array) -> Array:
         """Return each label's probability."""
         probs = [
             run(chain, two_columns(log_odds[:, label : label + 1], "logits"))[:, 1:]
             for label, chain in enumerate(self.chains)
         ]
-        joined: Floats = namespace(log_odds).concat(probs, axis=1)
-        return joined
+        return namespace(log_odds).concat(probs, axis=1)
 
     def is_valid(self, classes: int) -> bool:
         """Check that each label has a valid chain."""

@@ -37,7 +37,7 @@ class Traced(nn.Module):
             rows = rows if rows.ndim > 1 else rows[:, None]
             rows = self.widen(rows.reshape(-1, 1)).reshape(*rows.shape[:-1], self.columns)
         if rows.ndim == 0 or rows.shape[-1] != self.columns:
-            raise InputError(f"Expected {self.columns} scores a row, not {tuple(scores.shape)}.")
+            raise InputError(f"Expected {self.columns} scores per row, not {tuple(scores.shape)}.")
         probs: Tensor = self.steps(rows.reshape(-1, self.columns)).reshape(rows.shape)
         dtype = scores.dtype if scores.is_floating_point() else torch.float32
         return probs.to(dtype).to(scores.device)

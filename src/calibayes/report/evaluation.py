@@ -6,7 +6,6 @@ from os import PathLike
 from pathlib import Path
 from typing import Annotated, Any
 
-import numpy as np
 from pydantic import Field
 
 from calibayes.data.arrays import ScoreKind
@@ -173,13 +172,10 @@ def _checked_model(given: object, task: Task, kind: ScoreKind | None, classes: A
     """Return the model of a user's calibrator, if it agrees with the other arguments."""
     from calibayes.calibrators.estimator import model_of  # scikit-learn is slow to import
 
-    model = model_of(given, "model")
+    model = model_of(given, "model", kind, classes)
     if task == MULTI_LABEL != model.task:
         raise InputError("The labels are multi-label, but the model expects one class per row.")
-    if kind not in (None, model.input.kind):
-        raise InputError(f"The model was fitted on {model.input.kind}, but `scores` is {kind!r}.")
-    if classes is not None and not np.array_equal(classes, model.classes):
-        raise InputError("`classes` differs from the model's classes. Leave `classes` out.")
+
     return model
 
 

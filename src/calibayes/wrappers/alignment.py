@@ -11,7 +11,7 @@ import numpy as np
 
 from calibayes.data.arrays import Floats, ScoreKind, softmax, to_logits
 
-#: The root mean square change, in the scores' standard deviations, below which they are left alone.
+#: Scores are aligned only if that moves them by at least this many standard deviations (RMS).
 _MIN_CHANGE = 0.2
 _MIN_PROBABILITY = 1e-3  # Without this floor, exact zeros would decide the scale.
 

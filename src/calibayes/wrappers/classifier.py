@@ -15,13 +15,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import check_cv, cross_validate
 from sklearn.pipeline import Pipeline
 from sklearn.utils import _safe_indexing, check_random_state, get_tags, indexable
-from sklearn.utils.metadata_routing import (
-    UNUSED,
-    MetadataRouter,
-    MethodMapping,
-    get_routing_for_object,
-    process_routing,
-)
+from sklearn.utils import metadata_routing as routing
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d, has_fit_parameter
 
@@ -101,7 +95,9 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
     array([[1., 0., 0.]])
     """
 
-    __metadata_request__fit: ClassVar = {"groups": UNUSED}  # The splitter requests the groups.
+    __metadata_request__fit: ClassVar = {
+        "groups": routing.UNUSED
+    }  # The splitter requests the groups.
     #: The alignment of each estimator that needs one, by its position in `estimators_`.
     _alignments: Mapping[int, Alignment] = MappingProxyType({})
 
@@ -144,9 +140,8 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
             check_is_fitted(estimator)
         self.classes_ = np.asarray(estimator.classes_) if is_frozen else np.unique(y)
         if len(self.classes_) < 2:
-            raise InputError(
-                f"The labels need two classes, and have {len(self.classes_)} class(es)."
-            )
+            count = len(self.classes_)
+            raise InputError(f"The labels need two classes, and have {count} class(es).")
         weights = checked_weights(sample_weight, len(y))
         given = {"sample_weight": None if sample_weight is None else weights, "groups": groups}
         params = self._route(estimator, given, fit_params, is_frozen)
@@ -185,9 +180,9 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
         best = self.predict_proba(X).argmax(axis=1)
         return np.asarray(self.classes_[best])
 
-    def get_metadata_routing(self) -> MetadataRouter:
+    def get_metadata_routing(self) -> routing.MetadataRouter:
         """Return how the arguments of `fit` are routed if metadata routing is enabled."""
-        router = MetadataRouter(owner=type(self).__name__).add_self_request(self)
+        router = routing.MetadataRouter(owner=type(self).__name__).add_self_request(self)
         router.add(estimator=self._estimator(), method_mapping=_from_fit_to("fit"))
         return router.add(splitter=self.cv, method_mapping=_from_fit_to("split"))
 
@@ -207,27 +202,23 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
         return isinstance(self.cv, str) and self.cv == "prefit"
 
     def _check_settings(self) -> None:
-        names = [*METHODS, *_SCIKIT_LEARNS_NAMES]
-        if not isinstance(self.method, Calibrator) and self.method not in names:
-            raise InputError(
-                f"method: {quote(self.method)} is unknown. {suggest(self.method, names)}"
-            )
-        if self.ensemble not in (True, False, "auto"):
-            raise InputError(
-                f"ensemble: must be True, False or 'auto', not {quote(self.ensemble)}."
-            )
+        method, ensemble, names = self.method, self.ensemble, [*METHODS, *_SCIKIT_LEARNS_NAMES]
+        if not isinstance(method, Calibrator) and method not in names:
+            raise InputError(f"method: {quote(method)} is unknown. {suggest(method, names)}")
+        if ensemble not in (True, False, "auto"):
+            raise InputError(f"ensemble: must be True, False or 'auto', not {quote(ensemble)}.")
 
     def _route(
         self, estimator: Any, own: dict[str, Any], others: dict[str, Any], is_frozen: bool
     ) -> _Params:
         own = {name: each for name, each in own.items() if each is not None}
         if get_config()["enable_metadata_routing"]:
-            routed, given = process_routing(self, "fit", **own, **others), own | others
-            taken = get_routing_for_object(estimator).consumes("fit", given)
+            routed, given = routing.process_routing(self, "fit", **own, **others), own | others
+            taken = routing.get_routing_for_object(estimator).consumes("fit", given)
             unrouted = {name: given[name] for name in taken}
             return _Params(routed.splitter.split, routed.estimator.fit, unrouted)
         if "sample_weight" in own and not is_frozen:
-            others = others | _weighing(estimator, own["sample_weight"])
+            others = others | _weight_argument(estimator, own["sample_weight"])
         return _Params({"groups": own.get("groups")}, others, others)
 
     def _splits(self, X: ArrayLike, y: ArrayLike, params: _Params) -> list[tuple[Indices, Indices]]:
@@ -244,51 +235,37 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
         self, estimator: Any, X: ArrayLike, y: ArrayLike, weights: Floats, params: _Params
     ) -> tuple[Indices, Floats]:
         """Set `estimators_`, and return the held-out rows and their scores."""
-        splits, is_kernel = self._splits(X, y, params), get_tags(estimator).input_tags.pairwise
-        splits = without_unseen_labels(splits, y)
-        fitted = cross_validate(
-            estimator,
-            X,
-            y,
-            cv=splits,
-            n_jobs=self.n_jobs,
-            params=params.cross_validate,
-            scoring=_no_score,
-            error_score="raise",
-            return_estimator=True,
-        )["estimator"]
-        kind = _kind_of(fitted[0])
+        splits = without_unseen_labels(self._splits(X, y, params), y)
+        options = {"cv": splits, "n_jobs": self.n_jobs, "params": params.cross_validate}
+        only_fits = {"scoring": _no_score, "error_score": "raise", "return_estimator": True}
+        fitted = cross_validate(estimator, X, y, **options, **only_fits)["estimator"]
+        _kind_of(fitted[0])  # This refuses an estimator without scores, such as a regressor.
         folds = [_Fold(each, *split) for each, split in zip(fitted, splits, strict=True)]
         kept = [fold for fold in folds if len(fold.estimator.classes_) == len(self.classes_)]
-        if is_kernel or not self.ensemble or not kept:
+        if get_tags(estimator).input_tags.pairwise or not self.ensemble or not kept:
             everything = np.arange(len(y))
             kept = [_Fold(clone(estimator).fit(X, y, **params.fit), everything, everything[:0])]
         self.estimators_ = [fold.estimator for fold in kept]
-        alignments, scores = self._align(folds, kept[-1], X, weights), []
-        for fold, alignment in zip(folds, alignments, strict=True):
-            held_out = self._scores_of_rows(fold, X, fold.test)
-            scores.append(alignment.apply(held_out, kind) if alignment else held_out)
-        places = {id(each): place for place, each in enumerate(self.estimators_)}
-        self._alignments = {
-            places[id(fold.estimator)]: alignment
-            for fold, alignment in zip(folds, alignments, strict=True)
-            if alignment and id(fold.estimator) in places
-        }
+        scores = self._aligned_scores(folds, kept[-1], X, weights)
         return np.concatenate([fold.test for fold in folds]), np.concatenate(scores)
 
-    def _align(
+    def _aligned_scores(
         self, folds: list[_Fold], target: _Fold, X: ArrayLike, weights: Floats
-    ) -> list[Alignment | None]:
-        """Return the map from each fold's scores to the target's scale, where one is needed."""
+    ) -> list[Floats]:
+        """Return each fold's held-out scores on the target's scale, and set `_alignments`."""
         rows = np.sort(np.random.default_rng(0).permutation(len(weights))[:_MAX_ROWS_TO_ALIGN])
-        wanted, alignments = self._scores_of_rows(target, X, rows), []
+        wanted, kind = self._scores_of_rows(target, X, rows), self._kind()
+        scores, by_id = [], {}
         for fold in folds:
             # A model is surer of its training rows, so both or neither must have seen a row.
             is_alike = np.isin(rows, fold.train) == np.isin(rows, target.train)
             shares = weights[rows] * is_alike if is_alike.any() else weights[rows]
-            given = self._scores_of_rows(fold, X, rows)
-            alignments.append(find_alignment(given, wanted, self._kind(), shares))
-        return alignments
+            given, held_out = (self._scores_of_rows(fold, X, each) for each in (rows, fold.test))
+            by_id[id(fold.estimator)] = alignment = find_alignment(given, wanted, kind, shares)
+            scores.append(alignment.apply(held_out, kind) if alignment else held_out)
+        own = enumerate(by_id.get(id(each)) for each in self.estimators_)
+        self._alignments = {place: alignment for place, alignment in own if alignment}
+        return scores
 
     def _scores_of_rows(self, fold: _Fold, X: ArrayLike, rows: Indices) -> Floats:
         features = _safe_indexing(X, rows)
@@ -323,8 +300,8 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
         return new_calibrator(method, data, int(seed), {})
 
 
-def _from_fit_to(method: str) -> MethodMapping:
-    return MethodMapping().add(caller="fit", callee=method)
+def _from_fit_to(method: str) -> routing.MethodMapping:
+    return routing.MethodMapping().add(caller="fit", callee=method)
 
 
 def _kind_of(estimator: Any) -> ScoreKind:
@@ -352,13 +329,13 @@ def _no_score(estimator: Any, X: ArrayLike, y: ArrayLike) -> float:
     return 0
 
 
-def _weighing(estimator: Any, weights: Floats) -> dict[str, Floats]:
+def _weight_argument(estimator: Any, weights: Floats) -> dict[str, Floats]:
     """Return the weights as a keyword argument of `fit`, which in a pipeline is the last step's."""
     if has_fit_parameter(estimator, "sample_weight"):
         return {"sample_weight": weights}
     if isinstance(estimator, Pipeline):
         name, last = estimator.steps[-1]
-        return {f"{name}__{key}": each for key, each in _weighing(last, weights).items()}
+        return {f"{name}__{key}": each for key, each in _weight_argument(last, weights).items()}
     warn(f"{type(estimator).__name__} takes no sample_weight, so only the calibrator is weighted.")
     return {}
 

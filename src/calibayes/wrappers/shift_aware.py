@@ -1,4 +1,4 @@
-"""`calibayes.ShiftAware`."""
+"""The estimator `calibayes.ShiftAware`, which adapts a calibrator to a shifted batch."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -100,14 +100,14 @@ class ShiftAware(ModelEstimator, BaseEstimator):  # type: ignore[misc]
         with explaining("shifted: must be a list of (scores, labels)", TypeError, ValueError):
             pairs = [(some, theirs) for some, theirs in shifted]
         try:
-            model = model_of(given, "calibrator")
+            model = model_of(given, "calibrator", self.scores)
         except NotFittedError:
             own = {k: v for k, v in self.get_params(deep=False).items() if v is not None}
             new = clone(given)
             names = (own.keys() & new.get_params().keys()) - {"calibrator"}
-            model = new.set_params(**{key: own[key] for key in names}).fit(scores, labels).model_
-        if self.scores not in (None, model.input.kind):
-            raise InputError(f"scores: the calibrator was fitted on {model.input.kind}.")
+            new.set_params(**{key: own[key] for key in names}).fit(scores, labels)
+            model = model_of(new, "calibrator", self.scores)
+
         sets = []
         for place, pair in enumerate(pairs, start=1):
             with explaining(f"Shifted set {place}", InputError):

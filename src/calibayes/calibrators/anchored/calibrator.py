@@ -1,28 +1,32 @@
-"""`calibayes.AnchoredBNN`."""
+"""The estimator `calibayes.AnchoredBNN`, and the report of its fit."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, cast
 
-from calibayes.calibrators.anchored.constraint import warn_if_costly
+import numpy as np
+
 from calibayes.calibrators.anchored.curve.training import fit_curve
-from calibayes.calibrators.anchored.step import AnchoredStep
 from calibayes.calibrators.anchored.training import fit_network
-from calibayes.calibrators.bayesian import BayesianCalibrator, LossRobustness
+from calibayes.calibrators.bayesian import AnchoredStep, BayesianCalibrator, LossRobustness
 from calibayes.data.arrays import ScoreKind
 from calibayes.data.containers import ArrayLike
 from calibayes.data.rows import Rows
+from calibayes.errors import warn
 from calibayes.execution.devices import Device
 from calibayes.execution.threads import one_blas_thread
 from calibayes.model.class_mix import stratified_sample
 from calibayes.model.steps import Step
 from calibayes.settings import Epochs, Positive, SampleCount, Seed
 
+_MAX_COST = 0.05  # A warning is given if keeping the top classes raises the NLL by this share.
+_MIN_NATS = 4  # In a few rows, a smaller total cost can be a large share of the NLL by chance.
+
 
 class FitReport(NamedTuple):
     """A summary of one fit of `AnchoredBNN`."""
 
-    converged: bool  # Whether the last gradients promised little further gain.
+    converged: bool  # Whether further training would lower the loss by very little.
     epochs: int
     temperature: float  # The temperature at the prior's centre, or of a two-class curve overall.
     scales: dict[str, float]  # The learned prior standard deviation of each group of weights.
@@ -131,6 +135,23 @@ class AnchoredBNN(BayesianCalibrator, method="anchored"):
         with one_blas_thread():
             step = (fit_curve if len(rows.classes) == 2 else fit_network)(settings, rows)
         if step.preserve_predictions:
-            few, free = stratified_sample(rows), replace(step, preserve_predictions=False)
-            warn_if_costly(few, free(few.logits), step(few.logits))
+            _warn_if_costly(step, stratified_sample(rows))
         return [step]
+
+
+def _warn_if_costly(step: AnchoredStep, rows: Rows) -> None:
+    """Warn if `preserve_predictions` makes the step's NLL on the rows much higher."""
+    free, kept = replace(step, preserve_predictions=False)(rows.logits), step(rows.logits)
+    without, with_it = (rows.with_probabilities(each).mean_loss() for each in (free, kept))
+    total = rows.weights.sum()
+    if with_it - without <= max(_MAX_COST * without, _MIN_NATS / total):
+        return
+    predicted = rows.weights @ kept / total
+    observed = np.bincount(rows.labels, rows.weights, len(rows.classes)) / total
+    worst = np.argmax((predicted - observed) ** 2 / (predicted + observed))
+    warn(
+        f"preserve_predictions=True costs much here. On the fitted rows the NLL is {with_it:.3g} "
+        f"with it and {without:.3g} without, and the class {rows.classes.tolist()[worst]!r} gets a "
+        f"mean probability of {predicted[worst]:.1%} where {observed[worst]:.1%} are observed. "
+        "Turn it off, and take the decisions that must not change from the raw scores."
+    )

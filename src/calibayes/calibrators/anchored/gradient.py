@@ -78,9 +78,8 @@ class MirroredSamples:
     ) -> tuple[Array, ...]:
         """Return the rows' loss, and its scaled gradients by the weights and by `shared_input`."""
         xp, labels, samples = namespace(batch.inputs), batch.labels[rows], 2 * self._pairs
-        columns = (
-            batch.inputs[rows].T.reshape(-1).reshape(-1, len(labels))
-        )  # A copy with rows last.
+        # Flattening the transpose makes a contiguous copy whose last axis is the rows.
+        columns = batch.inputs[rows].T.reshape(-1).reshape(-1, len(labels))
         inputs = Inputs.of(columns[:-SUMMARY], columns[-SUMMARY:], self._class_means, self._spread)
         logits, kept = network.forward(inputs)
         logits -= xp.max(logits, axis=0)

@@ -16,7 +16,7 @@ from calibayes.data.rows import Rows
 from calibayes.storage.tree import Stored
 
 _NUMBERS_AT_ONCE = 2**16
-_OUT_OF_THE_WAY = 100  # Subtracting this puts the top class below every scaled logit.
+_TOP_CLASS_PENALTY = 100  # Subtracting this puts the top class below every scaled logit.
 
 
 class Inputs(NamedTuple):
@@ -53,12 +53,11 @@ class Standardiser(Stored):
         log_probs, summary = _features(logits, self.anchor, len(self.class_means))
         return Inputs.of(log_probs, self.summary(summary), self.class_means[:, None], self.spread)
 
-    def summary(self, raw: Floats) -> Floats:
+    def summary(self, raw: Array) -> Array:
         """Standardise a (5, n) summary, clip it to prevent extrapolation, and append a row of 1."""
         xp, centred = namespace(raw), raw - self.summary_means[:, None]
         clipped = xp.clip(centred / self.summary_spreads[:, None], -4.0, 4.0)
-        with_one: Floats = xp.concat([clipped, xp.ones_like(clipped[:1, :])])
-        return with_one
+        return xp.concat([clipped, xp.ones_like(clipped[:1, :])])
 
 
 def _features(logits: Floats, anchor: Anchor, classes: int) -> tuple[Floats, Floats]:
@@ -70,7 +69,7 @@ def _features(logits: Floats, anchor: Anchor, classes: int) -> tuple[Floats, Flo
     scaled = anchor(logits).mT
     odds, ones = xp.exp(scaled), xp.asarray(np.ones(classes))  # A product is the quickest sum.
     is_top = xp.floor(odds)
-    second = xp.max(scaled - _OUT_OF_THE_WAY * is_top, axis=0)
+    second = xp.max(scaled - _TOP_CLASS_PENALTY * is_top, axis=0)
     margin = xp.where(ones @ is_top == 1, -second, 0.0)
     total, mean = ones @ odds, ones @ scaled / classes
     log_total = xp.log(total)

@@ -12,15 +12,14 @@ from scipy.special import entr
 from calibayes.adapt.top_class import keep_top_class
 from calibayes.calibrators.anchored.inputs import Inputs, Standardiser
 from calibayes.calibrators.anchored.network import Network
-from calibayes.calibrators.anchored.step import AnchoredStep
 from calibayes.calibrators.anchored.weights import Weights
-from calibayes.calibrators.bayesian import MAX_SAMPLES
-from calibayes.data.arrays import Floats, namespace, row_blocks, softmax
+from calibayes.calibrators.bayesian import MAX_SAMPLES, AnchoredStep
+from calibayes.data.arrays import Array, Floats, namespace, row_blocks, softmax
 from calibayes.execution.threads import one_blas_thread
 
 SAMPLES_AT_ONCE = 16  # This is even, so that no sample is separated from its mirror image.
 
-_MIN_SCALE = 0.98  # A softer average was underconfident on held-out rows.
+_MIN_SCALE = 0.98  # A lower `mean_scale` makes predictions underconfident on held-out rows.
 _NUMBERS_AT_ONCE, _MIN_ROWS = 2**14, 32  # The size of a block of logits; half that with samples.
 
 
@@ -107,18 +106,16 @@ class AnchoredNetwork(AnchoredStep):
         total /= self.samples
         return total, entropies / self.samples
 
-    def _in_one_block(self, logits: Floats) -> Floats:
+    def _in_one_block(self, logits: Array) -> Array:
         xp, inputs = namespace(logits), self.standardiser.inputs(logits)
         if self.mean_scale and self._uses_mean:
             return softmax(self.mean_scale * self._at_mean(inputs))
         each = (xp.permute_dims(some.forward(inputs)[0], (1, 0, 2)) for some in self._networks())
         total = sum(xp.sum(softmax(outputs), axis=0) for outputs in each)
-        mean: Floats = xp.matrix_transpose(total) / self.samples
-        return mean
+        return xp.matrix_transpose(total) / self.samples
 
-    def _at_mean(self, inputs: Inputs) -> Floats:
-        by_row: Floats = self._mean_network.forward(inputs)[0][:, 0, :].mT
-        return by_row
+    def _at_mean(self, inputs: Inputs) -> Array:
+        return self._mean_network.forward(inputs)[0][:, 0, :].mT
 
     def _networks(self) -> Iterable[Network]:
         """Return the sampled networks. Up to 16 are cached, because sampling is slow."""

@@ -1,4 +1,4 @@
-"""Training of the anchored network, with one recipe for all data."""
+"""Training of the anchored network, with a schedule that needs no tuning."""
 
 import math
 from collections.abc import Callable
@@ -11,9 +11,8 @@ import numpy as np
 from calibayes.calibrators.anchored.gradient import MirroredSamples
 from calibayes.calibrators.anchored.inputs import Standardiser, training_inputs
 from calibayes.calibrators.anchored.prediction import SAMPLES_AT_ONCE, AnchoredNetwork
-from calibayes.calibrators.anchored.visits import draw_epoch, visits_of
 from calibayes.calibrators.anchored.weights import SUMMARY, Weights
-from calibayes.data.arrays import Array, namespace
+from calibayes.data.arrays import Array, Floats, Indices, namespace
 from calibayes.data.containers import to_numpy
 from calibayes.data.rows import Rows
 from calibayes.errors import DivergedError, warn
@@ -23,24 +22,25 @@ from calibayes.gvi.training import Objective, TrainingRows, train
 from calibayes.settings import seed_of
 
 _STEPS = 200
-_NUMBERS_FOR_FREE = 8000  # With fewer logits than this, the time of a step is all overhead.
-_ROWS_FOR_THE_MEAN = 200  # With 30 rows, the mean network's NLL is up to 6% above the average's.
-_ROWS_FOR_ITS_SCALE = 400
-_MAX_SLACK = 0.02  # A fit that is more nats per row from an optimum has not converged.
+_MIN_LOGITS_PER_STEP = 8000  # A smaller training step is no faster, so it gets more samples.
+_MIN_ROWS_FOR_MEAN = 200  # With fewer rows, averaging over samples beats the posterior mean.
+_ROWS_FOR_MEAN_SCALE = 400
+_MAX_GAIN = 0.02  # A fit that is more nats per row from an optimum has not converged.
+_EVEN_SHARE = 0.3  # Every row gets this share of the mean priority, in case it only seems easy.
 
 
 def fit_network(settings: Any, data: Rows) -> AnchoredNetwork:
     """Train the network. Warn if it has not converged, and raise DivergedError if it overflows."""
     inputs, standardiser = training_inputs(data)
-    batch_size, usual = _schedule(*data.scores.shape)
+    usual = _schedule(*data.scores.shape)[1]
     for epochs in [settings.epochs] if settings.epochs else [usual, 3 * usual]:
-        if (step := _train(standardiser, settings, data, inputs, batch_size, epochs)).converged:
+        if (step := _train(standardiser, settings, data, inputs, epochs)).converged:
             break
     else:
         warn(f"AnchoredBNN has not converged after {epochs} epoch(s). Raise `epochs`.")
-    if data.weights.sum() < _ROWS_FOR_THE_MEAN:
+    if data.weights.sum() < _MIN_ROWS_FOR_MEAN:
         return step
-    few = data.take(np.random.default_rng(0).permutation(len(data))[:_ROWS_FOR_ITS_SCALE])
+    few = data.take(np.random.default_rng(0).permutation(len(data))[:_ROWS_FOR_MEAN_SCALE])
     scale = replace(step, samples=SAMPLES_AT_ONCE).best_mean_scale(few.logits, few.weights)
     return replace(step, mean_scale=scale)
 
@@ -84,7 +84,7 @@ def _start(layout: Weights, rows: float, random: np.random.Generator) -> MeanFie
     return MeanField(mean[None], log_variance[None])
 
 
-def _slack(posterior: MeanField, gradient: MeanField, layout: Weights) -> float:
+def _remaining_gain(posterior: MeanField, gradient: MeanField, layout: Weights) -> float:
     """Return the nats of the objective that a natural-gradient step on the weights would gain.
 
     The gain is 0 at an optimum, where each variance is the reciprocal of its weight's curvature.
@@ -95,21 +95,20 @@ def _slack(posterior: MeanField, gradient: MeanField, layout: Weights) -> float:
 
 
 def _train(
-    standardiser: Standardiser,
-    settings: Any,
-    data: Rows,
-    inputs: Array,
-    batch_size: int,
-    epochs: int,
+    standardiser: Standardiser, settings: Any, data: Rows, inputs: Array, epochs: int
 ) -> AnchoredNetwork:
+    """Train the network from its initial weights for the given number of epochs."""
     seed, classes = seed_of(settings), len(data.classes)
+    batch_size = _schedule(len(data), classes)[0]
     place, count = _placement(settings.device), float(data.weights.sum())
     layout, random = Weights(classes), np.random.default_rng(seed)
     visits = visits_of(inputs[np.arange(len(data)), data.labels], data.weights, batch_size)
     with np.errstate(over="ignore"):  # Weights too large for float32 are reported as a divergence.
         rows = TrainingRows.of(inputs, data.labels, data.weights / visits, place)
     posterior = MeanField(*map(place, _start(layout, count, random)))
-    pairs = int(np.clip(_NUMBERS_FOR_FREE // (min(batch_size, len(rows.labels)) * classes), 1, 8))
+    pairs = int(
+        np.clip(_MIN_LOGITS_PER_STEP // (min(batch_size, len(rows.labels)) * classes), 1, 8)
+    )
     data_term = MirroredSamples(standardiser, pairs, settings.robustness, random, place)
     history = train(
         posterior,
@@ -118,7 +117,7 @@ def _train(
         epochs=epochs,
         batch_size=batch_size,
         learning_rate=_learning_rate,
-        shuffle=lambda: place(draw_epoch(visits, random)),
+        shuffle=lambda: place(sample_epoch(visits, random)),
         second_moment_decay=0.99,
     )
     if history.diverged[0]:
@@ -139,6 +138,27 @@ def _train(
         smoothing=1 / (count + 1),
         history_nll=nll,
         history_divergence=divergence,
-        converged=_slack(posterior, history.gradient, layout) / count < _MAX_SLACK,
+        converged=_remaining_gain(posterior, history.gradient, layout) / count < _MAX_GAIN,
         preserve_predictions=settings.preserve_predictions,
     )
+
+
+def visits_of(log_probs: Floats, weights: Floats, batch_size: int) -> Floats:
+    """Return each row's expected visits per epoch, from the log-probability of its label.
+
+    This is importance sampling. Most rows are classified correctly with high confidence, and have
+    almost no gradient, so an epoch visits the other rows more often. Dividing a row's weight by its
+    visits keeps the gradient unbiased.
+    """
+    if len(weights) <= 2 * batch_size:  # With so few rows, visiting each once has less noise.
+        return np.ones(len(weights))
+    misses = 1e-3 - np.expm1(log_probs.astype(np.float64))
+    needs: Floats = weights * (misses + _EVEN_SHARE * np.average(misses, weights=weights))
+    return needs / float(needs.mean())
+
+
+def sample_epoch(visits: Floats, random: np.random.Generator) -> Indices:
+    """Return n shuffled row numbers, in which each row occurs its `visits`, rounded up or down."""
+    order = random.permutation(len(visits))
+    points = np.arange(len(visits)) + random.random()
+    return random.permutation(order[np.searchsorted(np.cumsum(visits[order][:-1]), points)])

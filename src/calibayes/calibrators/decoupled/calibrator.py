@@ -1,4 +1,4 @@
-"""`calibayes.DecoupledBNN`."""
+"""The estimator `calibayes.DecoupledBNN`, and the selection of its number of samples."""
 
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from itertools import pairwise
@@ -12,15 +12,13 @@ from calibayes.calibrators.base import Outcome, Traits
 from calibayes.calibrators.bayesian import BayesianCalibrator, LossRobustness
 from calibayes.calibrators.decoupled import costs
 from calibayes.calibrators.decoupled.prediction import DecoupledNetwork
-from calibayes.calibrators.decoupled.scaling import find_scaling
 from calibayes.data.arrays import Floats, ScoreKind
 from calibayes.data.containers import ArrayLike
 from calibayes.data.rows import Rows
-from calibayes.errors import DivergedError, InputError, quote, suggest
+from calibayes.errors import InputError, quote, suggest
 from calibayes.execution.devices import Device, resolve_device
 from calibayes.extras import require_torch
 from calibayes.metrics import ece, nll
-from calibayes.model.steps import transformed
 from calibayes.settings import (
     Count,
     Epochs,
@@ -36,7 +34,7 @@ from calibayes.settings import (
     validate,
 )
 
-#: The thesis's candidates for K*.
+#: The numbers of weight samples among which `select_samples` chooses, as in the original method.
 SAMPLE_GRID: tuple[int, ...] = tuple(int(k) for k in np.logspace(1, 4, 25))
 
 Criterion: TypeAlias = Literal["ece", "nll"]
@@ -157,8 +155,8 @@ class DecoupledBNN(BayesianCalibrator, method="decoupled"):
         classes can tie, and the two methods may then predict different classes.
         """
         counts = list(samples)
-        whole = all(isinstance(count, Integral) for count in counts)
-        if not counts or not whole or any(a >= b for a, b in pairwise([0, *counts])):
+        is_whole = all(isinstance(count, Integral) for count in counts)
+        if not counts or not is_whole or any(a >= b for a, b in pairwise([0, *counts])):
             raise InputError(
                 f"samples must be ascending whole numbers above 0, not {quote(counts)}."
             )
@@ -181,8 +179,8 @@ class DecoupledBNN(BayesianCalibrator, method="decoupled"):
     ) -> Self:
         """Set `samples` to K*, the K with the lowest `criterion` on rows that `fit` did not see.
 
-        The defaults are the thesis's. ECE can favour a K so small that the NLL suffers:
-        `selection_` keeps both for every K, under "samples", "ece" and "nll".
+        The defaults are those of Álvarez Balanya. The ECE can favour a K so small that the NLL
+        suffers, so `selection_` keeps both metrics for every K, under "samples", "ece" and "nll".
         """
         if criterion not in ("ece", "nll"):
             raise InputError(f"criterion: {suggest(criterion, ('ece', 'nll'))}")
@@ -199,8 +197,7 @@ class DecoupledBNN(BayesianCalibrator, method="decoupled"):
         require_torch("DecoupledBNN")
         from calibayes.calibrators.decoupled.training import fit_networks
 
-        networks = fit_networks(settings, transformed(rows, steps := find_scaling(rows)))
-        return [each if isinstance(each, DivergedError) else [*steps, each] for each in networks]
+        return fit_networks(settings, rows)
 
     def _group(self) -> Hashable:
         settings = settings_of(self)

@@ -7,11 +7,12 @@ from typing import Any
 
 from calibayes.calibrators.base import Cost
 
-_STEP_PER_LAYER = 2.5e-4  # All five rates are in seconds. A group of networks shares this one.
+# The next five constants are durations in seconds.
+_STEP_PER_LAYER = 2.5e-4  # The overhead of one layer in a training step, for a whole group.
 _PRODUCT = 2.5e-11  # One multiplication and addition within a matrix product.
 _ACTIVATION = 4e-9
 _WEIGHT = 1.2e-8
-_DRAW = 1.5e-8
+_SAMPLED_WEIGHT = 1.5e-8
 _TRIAL_STEPS = 2000
 
 
@@ -28,9 +29,8 @@ def training_cost(settings: Any, rows: int, classes: int) -> Cost:
     weights, samples = weight_count(widths), settings.train_samples
     first, activations = weight_count(widths[:2]), sum(widths[1:]) * samples * batch
     products = batch * (4 * first + 6 * samples * (weights - first))
-    copies = 14 + (
-        3 * samples if settings.sampling == "weights" else 0
-    )  # Arrays of the weights' size.
+    # Training holds this many arrays of the weights' size.
+    copies = 14 + (3 * samples if settings.sampling == "weights" else 0)
     return Cost(
         megabytes=4 * (copies * weights + 8 * activations) / 1e6,
         seconds=steps * (products * _PRODUCT + activations * _ACTIVATION + weights * _WEIGHT),
@@ -42,7 +42,7 @@ def draw_seconds(settings: Mapping[str, Any], rows: int, classes: int) -> float:
     """Estimate the seconds to predict all rows with one sample of the weights."""
     widths = (classes, *settings["hidden"], classes)
     per_row = weight_count(widths) * _PRODUCT + sum(widths[1:]) * _ACTIVATION / 4
-    return rows * per_row + weight_count(widths) * _DRAW
+    return rows * per_row + weight_count(widths) * _SAMPLED_WEIGHT
 
 
 def trial_settings(rows: int) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from scipy.special import entr
 
 from calibayes.calibrators.bayesian import MAX_SAMPLES, BayesianStep
 from calibayes.calibrators.decoupled.costs import weight_count
-from calibayes.data.arrays import Floats, Indices, namespace, softmax
+from calibayes.data.arrays import Array, Floats, Indices, namespace, softmax
 from calibayes.errors import InputError
 from calibayes.extras import require_torch
 
@@ -30,13 +30,12 @@ class DecoupledNetwork(BayesianStep):
     seed: int
     samples: int
 
-    def __call__(self, logits: Floats) -> Floats:
+    def __call__(self, logits: Array) -> Array:
         """Return the probabilities. Arrays go through torch for speed, and traces do not."""
         if namespace(logits) is np:
             return next(self.running_average(logits, [self.samples]))[0]
         total = sum(_sum_over_samples(layers, logits) for layers in self._sampled_layers())
-        mean: Floats = namespace(logits).matrix_transpose(total) / self.samples
-        return mean
+        return namespace(logits).matrix_transpose(total) / self.samples
 
     def approximate(self, logits: Floats) -> Floats:
         """Return the average over at most 32 samples, in float32."""
@@ -94,10 +93,9 @@ class DecoupledNetwork(BayesianStep):
             yield list(zip(views[::2], views[1::2], strict=True))
 
 
-def _sum_over_samples(layers: Sequence[tuple[Floats, Floats]], logits: Floats) -> Floats:
+def _sum_over_samples(layers: Sequence[tuple[Floats, Floats]], logits: Floats) -> Array:
     """Return the (C, n) sum of the sampled networks' probabilities for (n, C) logits."""
     xp, values = namespace(logits), logits.T
     for depth, (weight, bias) in enumerate(layers):
         values = xp.asarray(weight) @ (xp.maximum(values, 0.0) if depth else values) + bias
-    total: Floats = xp.sum(softmax(values), axis=0)
-    return total
+    return xp.sum(softmax(values), axis=0)

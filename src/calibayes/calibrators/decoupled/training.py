@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from calibayes.calibrators.anchor import find_offsets
+from calibayes.calibrators.base import Outcome
 from calibayes.calibrators.decoupled.costs import epochs_of, training_cost
 from calibayes.calibrators.decoupled.prediction import DecoupledNetwork
 from calibayes.data.rows import Rows
@@ -16,15 +18,19 @@ from calibayes.gvi.backprop import LocalReparameterisation, by_autograd
 from calibayes.gvi.network import ReluNetwork
 from calibayes.gvi.posterior import MeanField
 from calibayes.gvi.training import DataTerm, Objective, TrainingRows, train
+from calibayes.model.steps import Rescale, Step, transformed
 from calibayes.settings import seed_of
 
 _MAX_MEGABYTES = 100_000
+# A range is the distance from a row's smallest logit to its largest.
+_USUAL_RANGE, _MIN_RANGE, _MAX_RANGE = 8.0, 0.1, 200.0
+_MAX_UNIT = 1e12
 
 
 @torch.inference_mode(False)  # Callers often compute their logits in inference mode.
-def fit_networks(group: Sequence[Any], data: Rows) -> list[DecoupledNetwork | DivergedError]:
+def fit_networks(group: Sequence[Any], data: Rows) -> list[Outcome]:
     """Train networks whose settings differ only in alpha, beta and the starting variance."""
-    shared = group[0]
+    shared, data = group[0], transformed(data, scaling := _find_scaling(data))
     if (needed := training_cost(shared, *data.logits.shape).megabytes) > _MAX_MEGABYTES:
         raise InputError(
             f"DecoupledBNN would need about {needed / 1000:,.0f} GB to train, and the limit is "
@@ -61,21 +67,15 @@ def fit_networks(group: Sequence[Any], data: Rows) -> list[DecoupledNetwork | Di
         shuffle=lambda: place(torch.randperm(len(data), generator=generator)),
     )
     parts = *posterior, history.loss / rows.weights.sum(), history.divergence
-    mean, log_variance, loss, divergence = (each.cpu().numpy() for each in parts)
-    return [
-        _divergence_error(settings, data)
-        if history.diverged[model]
-        else DecoupledNetwork(
-            np.array(network.widths),
-            mean[model].copy(),
-            log_variance[model].copy(),
-            seed,
-            settings.samples,
-            history_nll=loss[model].copy(),
-            history_divergence=divergence[model].copy(),
-        )
-        for model, settings in enumerate(group)
-    ]
+    widths = np.array(network.widths)
+    outcomes: list[Outcome] = []
+    for model, settings in enumerate(group):
+        mean, log_variance, nll, divergence = (each[model].cpu().numpy().copy() for each in parts)
+        curves = {"history_nll": nll, "history_divergence": divergence}
+        last = DecoupledNetwork(widths, mean, log_variance, seed, settings.samples, **curves)
+        steps = [*scaling, last]
+        outcomes.append(_divergence_error(settings, data) if history.diverged[model] else steps)
+    return outcomes
 
 
 def _divergence_error(settings: Any, data: Rows) -> DivergedError:
@@ -85,3 +85,16 @@ def _divergence_error(settings: Any, data: Rows) -> DivergedError:
         f"DecoupledBNN({listed}) diverged: its objective or gradient overflowed. Lower "
         f"learning_rate or beta, or scale the logits, which reach {np.abs(data.logits).max():.3g}."
     )
+
+
+def _find_scaling(rows: Rows) -> list[Step]:
+    """Return a step that brings unusual logits to the size that the network's prior assumes."""
+    logits, classes = rows.logits, len(rows.classes)
+    if (offsets := find_offsets(rows)) is not None:  # This network also sees a row's overall level.
+        offsets = offsets + np.median(logits - offsets)
+    typical = float(np.median(np.ptp(logits if offsets is None else logits - offsets, axis=1)))
+    unit = typical / _USUAL_RANGE
+    if _MIN_RANGE <= typical <= _MAX_RANGE or not 1 / _MAX_UNIT < unit < _MAX_UNIT:
+        return [] if offsets is None else [Rescale(offsets)]
+    offsets = np.full(classes, np.median(logits)) if offsets is None else offsets
+    return [Rescale(offsets, np.full(classes, unit))]

@@ -1,4 +1,4 @@
-"""`calibayes.MultiLabel`."""
+"""The estimator `calibayes.MultiLabel`, for rows that can have several labels."""
 
 from collections.abc import Sequence
 from typing import Any, cast
@@ -58,8 +58,7 @@ class MultiLabel(Calibrator, method="anchored"):
         classes: ArrayLike = None,
         random_state: Seed | None = 0,
     ) -> None:
-        self.scores = scores
-        self.classes = classes
+        super().__init__(scores=scores, classes=classes)
         self.random_state = random_state
 
     @property

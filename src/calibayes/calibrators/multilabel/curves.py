@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from calibayes.data.arrays import Floats, namespace
+from calibayes.data.arrays import Array, Floats, namespace
 from calibayes.data.tasks import MULTI_LABEL
 from calibayes.model.steps import Step
 
@@ -13,12 +13,11 @@ _STRAIGHT = 12.0  # Beyond these log-odds, a position grows only logarithmically
 _MAX_KNOTS = 100
 
 
-def positions(log_odds: Floats) -> Floats:
+def positions(log_odds: Array) -> Array:
     """Compress extreme log-odds, so that a probability of 0 lies at -16 instead of at -69."""
     xp = namespace(log_odds)
     beyond = xp.log(1 + xp.maximum(xp.abs(log_odds) - _STRAIGHT, 0.0))
-    found: Floats = xp.clip(log_odds, -_STRAIGHT, _STRAIGHT) + xp.sign(log_odds) * beyond
-    return found
+    return xp.clip(log_odds, -_STRAIGHT, _STRAIGHT) + xp.sign(log_odds) * beyond
 
 
 @dataclass(frozen=True, eq=False)

@@ -22,28 +22,20 @@ def candidate_scalings(data: Rows) -> list[Rescale]:
     """
     known = data.weights @ ~np.isnan(data.labels)
     level = logit(((data.weights @ (data.labels == 1)).sum() + 1) / (known.sum() + 2))
-    rows = data.take(
-        np.flatnonzero(data.weights)[:: np.count_nonzero(data.weights) // _MAX_ROWS + 1]
-    )
+    used = np.flatnonzero(data.weights)
+    rows = data.take(used[:: len(used) // _MAX_ROWS + 1])
     log_odds = rows.logits
     limit = 1e30 if data.kind == "logits" else -np.log(PROBABILITY_FLOOR) - 1
     is_finite = np.abs(log_odds) < limit  # A probability of 0 or 1 says nothing about the scale.
     weights = np.where(is_finite | ~is_finite.any(axis=0), rows.weights[:, None], 0)
-    lowest, low, middle, high, highest = np.quantile(
-        np.where(is_finite, log_odds, 0),
-        [0, 0.1, 0.5, 0.9, 1],
-        axis=0,
-        weights=weights,
-        method="inverted_cdf",
-    )
+    finite, shares = np.where(is_finite, log_odds, 0), [0, 0.1, 0.5, 0.9, 1]
+    quantiles = np.quantile(finite, shares, axis=0, weights=weights, method="inverted_cdf")
+    lowest, low, middle, high, highest = quantiles
     units = np.where(high > low, high - low, highest - lowest) / _USUAL_SPREAD
     varies = units > 1e-30
     if not varies.any():
         return []
     shared = np.full_like(units, np.median(units[varies]))
-    choices = (
-        (np.median(middle), shared),
-        (middle, shared),
-        (middle, np.where(varies, units, shared)),
-    )
+    own = np.where(varies, units, shared)
+    choices = (np.median(middle), shared), (middle, shared), (middle, own)
     return [Rescale(centre - level * unit, unit) for centre, unit in choices]

@@ -36,9 +36,8 @@ class _Problem:
     """The regression on rows that have been reduced to (L, cells) counts."""
 
     def __init__(self, data: Rows) -> None:
-        ends = positions(
-            data.task.logits(np.array([data.scores.min(), data.scores.max()]), data.kind)
-        )
+        extremes = np.array([data.scores.min(), data.scores.max()])
+        ends = positions(data.task.logits(extremes, data.kind))
         self.grid = grid = np.linspace(ends[0], max(ends[1], ends[0] + 1e-6), _CELLS)
         scored, self.rows, self.events = _counts(data, grid)
         doubt = scored * (expit(grid) * expit(-grid) + 1e-12)
@@ -56,11 +55,8 @@ class _Problem:
     def design_at(self, places: Floats) -> Floats:
         """Return the design at (L, m) positions: the shared columns, then a label's own two."""
         ones, (first, middle, last) = np.ones_like(places), self.knots
-        bends = (
-            np.maximum(first - places, 0),
-            np.abs(places - middle) / 2,
-            np.maximum(places - last, 0),
-        )
+        below, above = np.maximum(first - places, 0), np.maximum(places - last, 0)
+        bends = below, np.abs(places - middle) / 2, above
         traits = (ones * each[:, None] for each in self._traits.T)
         own = ones, places - self.pivots[:, None]
         return np.stack([ones, places - middle, *bends, *traits, *own], axis=2)
@@ -69,10 +65,10 @@ class _Problem:
         """Return the (L, m) calibrated log-odds at the given positions, or else at the cells."""
         design = self.design if places is None else self.design_at(places)
         weights = np.hstack([np.broadcast_to(shared, (len(own), len(shared))), own])
-        found: Floats = (self.grid if places is None else places) + np.matvec(design, weights)
-        return found
+        return np.asarray((self.grid if places is None else places) + np.matvec(design, weights))
 
     def loss(self, shared: Floats, own: Floats, variances: Floats) -> float:
+        """Return the summed NLL plus the negative log prior of the weights."""
         log_odds = self.log_odds(shared, own)
         nll = np.sum(self.rows * np.logaddexp(0, log_odds) - self.events * log_odds)
         return float(nll + np.sum((shared / _SHARED) ** 2) / 2 + np.sum(own**2 / variances) / 2)
@@ -120,7 +116,7 @@ def _fit(data: Rows) -> tuple[LabelCurves, float]:
         step, own_step, own_variances = problem.newton(shared, own, variances)
         before = problem.loss(shared, own, variances)
         if not np.isfinite(before + step.sum()):
-            raise DivergedError("MultiLabel diverged. Bring the sample weights nearer 1.")
+            raise DivergedError("MultiLabel diverged. Rescale the sample weights to about 1.")
         while problem.loss(shared - step, own - own_step, variances) > before * (1 + 1e-12):
             step, own_step = step / 2, own_step / 2
         shared, own, last = shared - step, own - own_step, variances

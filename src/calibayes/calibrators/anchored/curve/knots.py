@@ -9,9 +9,7 @@ from calibayes.data.arrays import Floats
 from calibayes.data.rows import Rows
 
 _KNOTS = 64
-_WIDE_GAP = (
-    5.0  # A gap between neighbouring log-odds that is narrower than this is never shortened.
-)
+_WIDE_GAP = 5.0  # A narrower gap between neighbouring log-odds is never shortened.
 
 
 class Knots(NamedTuple):
@@ -51,8 +49,7 @@ class Knots(NamedTuple):
 def balanced_shares(counts: Floats) -> Floats:
     """Return each point's share of the rows, after weighting both labels equally."""
     totals = counts.sum(axis=1, keepdims=True)
-    shares: Floats = np.mean(counts / np.where(totals > 0, totals, 1), axis=0)
-    return shares
+    return np.asarray(np.mean(counts / np.where(totals > 0, totals, 1), axis=0))
 
 
 def _distinct(log_odds: Floats) -> Floats:
@@ -66,8 +63,7 @@ def _distinct(log_odds: Floats) -> Floats:
 
 
 def _from_0_to_1(rising: Floats) -> Floats:
-    scaled: Floats = (rising - rising[0]) / (rising[-1] - rising[0] or 1)
-    return scaled
+    return np.asarray((rising - rising[0]) / (rising[-1] - rising[0] or 1))
 
 
 def _count_at(points: Floats, log_odds: Floats, data: Rows) -> Floats:

@@ -10,7 +10,7 @@ from calibayes.calibrators.anchored.curve.priors import PRIORS, Curves
 from calibayes.data.arrays import Floats
 
 _STEP_SIZES = np.append(0.5 ** np.arange(12), 0)[:, None]
-_LONGEST_STEP = 5.0  # The limit of one Newton step, in standard deviations of the prior.
+_MAX_STEP = 5.0  # The limit of one Newton step, in standard deviations of the prior.
 _MIN_GAIN = 1e-3  # A step that gains fewer nats than this ends the fit.
 
 
@@ -53,7 +53,7 @@ def find_mode(curves: Curves, counts: Floats, robustness: float, max_steps: int)
     for _ in range(max_steps):
         gradient, curvatures, axes = _local_shape(curves, counts, robustness, weights)
         step = (gradient @ axes / (1 + curvatures[:, None])) @ axes.mT
-        step /= np.maximum(np.abs(step).max(axis=2, keepdims=True) / _LONGEST_STEP, 1)
+        step /= np.maximum(np.abs(step).max(axis=2, keepdims=True) / _MAX_STEP, 1)
         trials = weights - _STEP_SIZES * step
         loss = total_loss(curves.heights(trials), counts, robustness)
         penalty = np.vecdot(trials, trials) / 2
@@ -84,8 +84,7 @@ def _local_shape(
 def log_evidence(mode: Mode) -> Floats:
     """Return the log marginal likelihood under each of the M priors, by Laplace's method."""
     narrowing = np.log1p(mode.curvatures).sum(axis=1) / 2
-    evidence: Floats = -(mode.losses[-1] + mode.penalties[-1] + narrowing)
-    return evidence
+    return np.asarray(-(mode.losses[-1] + mode.penalties[-1] + narrowing))
 
 
 def variances(curvatures: Floats, alpha: float) -> Floats:
@@ -95,5 +94,4 @@ def variances(curvatures: Floats, alpha: float) -> Floats:
     1 / (1 + h).
     """
     pull = alpha * curvatures
-    best: Floats = 2 / (pull + 1 + np.hypot(pull - 1, 2 * np.sqrt(curvatures)))
-    return best
+    return np.asarray(2 / (pull + 1 + np.hypot(pull - 1, 2 * np.sqrt(curvatures))))

@@ -11,27 +11,26 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import entr
 
-from calibayes.calibrators.anchored.step import AnchoredStep
-from calibayes.data.arrays import PROBABILITY_FLOOR, Floats, by_blocks, namespace
+from calibayes.calibrators.bayesian import AnchoredStep
+from calibayes.data.arrays import PROBABILITY_FLOOR, Array, Floats, by_blocks, namespace
 
 CERTAIN = 1e200  # The finite log-odds of a row that rules one class out, beyond any other row's.
 SCALES = ("level", "slope", "shape")
 
-_LARGEST = 1e100
+_MAX_LOG_ODDS = 1e100
 _MAX_KNOTS = 1000
 _ROWS_AT_ONCE = 256
 _MIN_LEAD, _LEAD_PER_RANK = 2e-6, 1e-3  # The margin of a preserved top class, in log-odds.
 
 
-def log_odds_of(logits: Floats) -> Floats:
+def log_odds_of(logits: Array) -> Array:
     """Return the second class's (n,) log-odds, given (n, 2) logits."""
     xp, floor = namespace(logits), math.log(PROBABILITY_FLOOR)
-    log_odds = 2 * xp.clip(logits[:, 1] / 2 - logits[:, 0] / 2, -_LARGEST, _LARGEST)
+    log_odds = 2 * xp.clip(logits[:, 1] / 2 - logits[:, 0] / 2, -_MAX_LOG_ODDS, _MAX_LOG_ODDS)
     # A probability of 0 or a logit of -inf arrives as the floor, which finite logits can pass.
     was_zero = xp.abs(xp.min(logits, axis=1) - floor) < 1e-12
     was_infinite = xp.abs(xp.abs(log_odds) + floor) < 1e-9
-    found: Floats = xp.where(was_zero | was_infinite, xp.sign(log_odds) * CERTAIN, log_odds)
-    return found
+    return xp.where(was_zero | was_infinite, xp.sign(log_odds) * CERTAIN, log_odds)
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,14 +39,12 @@ class Curve(AnchoredStep):
 
     knots: Floats  # (K,), ascending raw log-odds.
     reach: float  # The distance beyond the last knot at which a tail has made half of its rise.
-    heights: (
-        Floats  # (K + 2,), the calibrated log-odds at -infinity, at the knots and at +infinity.
-    )
-    epistemic: Floats  # (K + 2,), the share of the entropy there that more labels would remove.
+    heights: Floats  # (K + 2,), the calibrated log-odds at the knots and at both infinities.
+    epistemic: Floats  # (K + 2,), the share of the entropy that more labels would remove.
     temperature: float  # The reciprocal of the curve's overall slope.
     scales: Floats  # The learned prior standard deviations, in the order of `SCALES`.
 
-    def __call__(self, logits: Floats) -> Floats:
+    def __call__(self, logits: Array) -> Array:
         """Return (n, 2) probabilities."""
         xp, log_odds = namespace(logits), log_odds_of(logits)
         calibrated = self._interpolate(self.heights, log_odds)
@@ -63,7 +60,7 @@ class Curve(AnchoredStep):
         entropy = entr(_both_classes(self._interpolate(self.heights, log_odds))).sum(axis=1)
         return self(logits), entropy * self._interpolate(self.epistemic, log_odds)
 
-    def reweight(self, probs: Floats, weights: Floats) -> Floats:
+    def reweight(self, probs: Floats, weights: Floats) -> Array:
         """Apply new priors in log-odds, so that rounding cannot swap the order of two rows."""
         xp = namespace(probs)
         log_probs = xp.log(xp.maximum(probs, 1e-200))  # A masked class has the probability 0.
@@ -89,31 +86,28 @@ class Curve(AnchoredStep):
     def _interpolate(self, values: Floats, log_odds: Floats) -> Floats:
         """Interpolate (K + 2,) values at (n,) log-odds."""
         xp, rises = namespace(log_odds), np.diff(values)
-        return float(values[0]) + by_blocks(
-            lambda rows: xp.sum(self._passed(rows) * rises, axis=1),
-            log_odds[:, None],
-            _ROWS_AT_ONCE,
-        )
 
-    def _passed(self, column: Floats) -> Floats:
+        def total_rise(column: Floats) -> Array:
+            return xp.sum(self._passed(column) * rises, axis=1)
+
+        return float(values[0]) + by_blocks(total_rise, log_odds[:, None], _ROWS_AT_ONCE)
+
+    def _passed(self, column: Array) -> Array:
         """Return the (n, K + 1) share of each piece that lies below each of (n, 1) log-odds."""
         xp, reach, widths = namespace(column), self.reach, np.diff(self.knots)
         beyond = column - self.knots
         first = reach / (reach - xp.minimum(beyond[:, :1], 0.0))
         inner = xp.minimum(xp.maximum(beyond[:, :-1], 0.0), xp.asarray(widths)) / widths
         last = 1 - reach / (reach + xp.maximum(beyond[:, -1:], 0.0))
-        passed: Floats = xp.concat([first, inner, last], axis=1)
-        return passed
+        return xp.concat([first, inner, last], axis=1)
 
 
-def _keep_side(log_odds: Floats, is_second: NDArray[np.bool_], rank: Floats) -> Floats:
+def _keep_side(log_odds: Floats, is_second: NDArray[np.bool_], rank: Floats) -> Array:
     """Stop log-odds that crossed 0 just short of it, in an order that follows their `rank`."""
     xp, lead = namespace(log_odds), _MIN_LEAD + _LEAD_PER_RANK * rank
-    kept: Floats = xp.where(is_second, xp.maximum(log_odds, lead), xp.minimum(log_odds, -lead))
-    return kept
+    return xp.where(is_second, xp.maximum(log_odds, lead), xp.minimum(log_odds, -lead))
 
 
-def _both_classes(log_odds: Floats) -> Floats:
+def _both_classes(log_odds: Array) -> Array:
     xp = namespace(log_odds)
-    probs: Floats = 1 / (1 + xp.exp(xp.stack([log_odds, -log_odds], axis=1)))
-    return probs
+    return 1 / (1 + xp.exp(xp.stack([log_odds, -log_odds], axis=1)))

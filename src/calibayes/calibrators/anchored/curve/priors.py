@@ -13,7 +13,7 @@ from calibayes.data.arrays import Floats
 
 _WAVES = 8
 _MAX_TILT = 2.5
-_LARGEST_EXPONENT = 30.0
+_MAX_EXPONENT = 30.0
 
 
 class Prior(NamedTuple):
@@ -65,8 +65,7 @@ class Curves:
     def heights(self, weights: Floats) -> Floats:
         """Return the (M, S, K + 2) calibrated log-odds for (M, S, D) weights."""
         levels = self._levels + self._level_scales * weights[:, :, 0]
-        heights: Floats = levels[:, :, None] + self._rises_at(weights) @ self._from_pivot.T
-        return heights
+        return np.asarray(levels[:, :, None] + self._rises_at(weights) @ self._from_pivot.T)
 
     def jacobian(self, weights: Floats) -> Floats:
         """Return the (M, K + 2, D) derivatives of the heights at (M, 1, D) weights."""
@@ -75,10 +74,8 @@ class Curves:
         return jacobian
 
     def _rises_at(self, weights: Floats) -> Floats:
-        rises: Floats = self._rises * np.exp(
-            np.minimum(weights @ self._design.mT, _LARGEST_EXPONENT)
-        )
-        return rises
+        exponents = np.minimum(weights @ self._design.mT, _MAX_EXPONENT)
+        return np.asarray(self._rises * np.exp(exponents))
 
 
 def _pivot(knots: Knots) -> int:

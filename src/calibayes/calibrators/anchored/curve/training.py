@@ -19,7 +19,7 @@ _MIRRORED_PAIRS = 256  # The number of antithetic pairs of samples from each pos
 _EXTRA_ROWS = 0.1  # This pseudo-count of each label keeps every probability away from 0 and 1.
 _MIN_RISE = 1e-4  # This rise in log-odds from knot to knot keeps different scores from tying.
 _MAX_WEIGHT = 1e30
-_CLEARLY = 2.5  # An AUC this many standard errors below 0.5 gives a warning.
+_MIN_Z = 2.5  # An AUC this many standard errors below 0.5 gives a warning.
 
 
 def fit_curve(settings: Any, data: Rows) -> Curve:
@@ -85,7 +85,7 @@ def _warn_if_reversed(counts: Floats) -> None:
     if not (others and events):
         return
     auc = (counts[0].cumsum() - counts[0] / 2) @ counts[1] / (others * events)
-    if auc < 0.5 - _CLEARLY * np.sqrt((others + events + 1) / (12 * others * events)):
+    if auc < 0.5 - _MIN_Z * np.sqrt((others + events + 1) / (12 * others * events)):
         warn(
             f"Higher scores go with fewer rows of the second class (AUC {auc:.2f}). AnchoredBNN "
             "keeps the scores' order, so it gives all rows nearly the same probability. Are the "
