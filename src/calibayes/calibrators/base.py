@@ -52,7 +52,7 @@ class Traits(NamedTuple):
     #: The cost of a fit, given the settings and the numbers of rows and classes.
     fit_cost: Callable[[Any, int, int], Cost] = lambda _, n, c: Cost(1, 0, 0.1 + 5e-7 * n * c)
     #: The seconds to predict with one sample of the weights, given the same three arguments.
-    draw_seconds: Callable[[Mapping[str, Any], int, int], float] = lambda *_: 0
+    sample_seconds: Callable[[Mapping[str, Any], int, int], float] = lambda *_: 0
     #: Settings for a quick trial on that many rows, where the defaults would take minutes.
     trial_settings: Callable[[int], dict[str, Any]] = lambda _: {}
 

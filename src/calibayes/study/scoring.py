@@ -170,7 +170,7 @@ def _run(
 
 
 def _sample_seconds(candidate: Candidate, rows: int, classes: int) -> float:
-    return METHODS[candidate.method].traits.draw_seconds(candidate.settings, rows, classes)
+    return METHODS[candidate.method].traits.sample_seconds(candidate.settings, rows, classes)
 
 
 def _validate(shared: tuple[Splits, Selection], subject: LoadedRecord) -> dict[str, Any]:

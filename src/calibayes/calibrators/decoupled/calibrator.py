@@ -107,7 +107,7 @@ class DecoupledBNN(BayesianCalibrator, method="decoupled"):
         fits_with_torch=True,
         selects_samples=True,
         fit_cost=costs.training_cost,
-        draw_seconds=costs.draw_seconds,
+        sample_seconds=costs.sample_seconds,
         trial_settings=costs.trial_settings,
     )
 

@@ -38,7 +38,7 @@ def training_cost(settings: Any, rows: int, classes: int) -> Cost:
     )
 
 
-def draw_seconds(settings: Mapping[str, Any], rows: int, classes: int) -> float:
+def sample_seconds(settings: Mapping[str, Any], rows: int, classes: int) -> float:
     """Estimate the seconds to predict all rows with one sample of the weights."""
     widths = (classes, *settings["hidden"], classes)
     per_row = weight_count(widths) * _PRODUCT + sum(widths[1:]) * _ACTIVATION / 4
