@@ -95,7 +95,7 @@ class Stream:
                 labelled = cb.shift.Labelled(*self.labelled_at(window), arrived=window - DELAY)
             state, check = cb.shift.step(state, logits, labelled)
             yield check, champion
-            if check.challenger == "promoted" or state._memory.has_new_repairs:
+            if check.challenger == "promoted" or check.action != "nothing":
                 champion = state.champion
 
     def nlls(self, served):

@@ -81,7 +81,7 @@ def test_the_output_test_keeps_its_level_and_sees_a_shift_of_one_or_all_labels()
 
 @pytest.mark.parametrize("change", [{"bias": 1.5}, {"bias": [0, 0, 2, 0]}, {"scale": 4}], ids=str)
 def test_a_miscalibration_is_harmful_and_the_served_loss_recovers(first, change):
-    state, checks, ratios = replay(first, stream(8, **change))
+    state, checks, ratios = replay(first, stream(13, **change))
     assert "harmful" in {each.status for each in checks[:3]}
     assert {"repair", "refit"} <= {each.action for each in checks} <= {"repair", "refit", "nothing"}
     assert checks[-1].status != "harmful"
