@@ -185,7 +185,7 @@ def _unusable_models(monitor: Monitor) -> set[int]:
         base = model.base or number
         if not is_pruned and not (
             base in models.keys() - lost
-            and _if_readable(load_model, paths.calibrator(number))
+            and _if_readable(load_model, paths.calibrator(number)) is not None
             and (not was_served or _if_readable(load_state, paths.first_state(base)))
         ):
             lost.add(number)
