@@ -34,7 +34,8 @@ def on_page_content(content, **_):
 
     def to_mathml(match):
         display = "block" if match["tag"] == "div" else "inline"
-        return convert(html.unescape(match["latex"]), display=display)
+        latex = html.unescape(match["latex"]).replace(r"\log ", r"\log\,")  # MathML adds no space.
+        return convert(latex, display=display)
 
     formula = r'<(?P<tag>span|div) class="arithmatex">\\[(\[](?P<latex>.*?)\\[)\]]</(?P=tag)>'
     return re.sub(formula, to_mathml, content, flags=re.DOTALL)
