@@ -81,7 +81,7 @@ def test_the_researchers_tutorial_trains_its_network_once(tmp_path):
 
 def test_the_api_reference_lists_every_public_name():
     pages = (page.read_text(encoding="utf-8") for page in (REPOSITORY / "docs/api").glob("*.md"))
-    assert set(re.findall(r"::: calibayes\.(\w+)", "\n".join(pages))) == set(cb.__all__)
+    assert set(re.findall(r"(?m)^::: calibayes\.(\w+)$", "\n".join(pages))) == set(cb.__all__)
 
 
 @pytest.mark.slow
@@ -98,6 +98,13 @@ def test_the_ensemble_example_gives_intervals_that_cover_the_targets(tmp_path, m
     [example] = blocks("docs/ensembles.md", "python")
     exec(example, names := {})
     assert 0.9 < (abs(names["y_new"] - names["mean"]) < 2 * names["std"]).mean() < 0.99
+
+
+def test_the_multi_label_example_calibrates_every_label():
+    [example] = blocks("docs/multi-label.md", "python")
+    exec(example, names := {})
+    for probs, labels in zip(names["probs"].T, names["labels"][3000:].T, strict=True):
+        assert metrics.ece(probs, labels) < 0.05  # Before calibration, about 0.09.
 
 
 def test_the_monitors_example_repairs_its_stream(tmp_path, monkeypatch):
