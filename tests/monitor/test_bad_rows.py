@@ -85,7 +85,7 @@ def test_rejecting_bad_rows_does_not_change_the_scores_and_labels_of_other_rows(
     assert found.batch.ids == rest.id.astype(str).tolist()
     assert found.batch.labels.tolist() == rest.label.tolist()
     np.testing.assert_allclose(np.diff(found.batch.logits)[:, 0], logit(rest.prob_1))
-    lines = sorted(int(x.reason[0].split("line ")[1].split(",")[0]) for x in found.rejected)
+    lines = sorted(int(x.reason.split("line ")[1].split(",")[0]) for x in found.rejected)
     assert lines == [row + (1 if suffix == ".jsonl" else 2) for row in bad]
 
 
@@ -106,8 +106,8 @@ def test_a_line_with_the_wrong_number_of_cells_is_reported_verbatim(odd, tmp_pat
     assert found.batch.ids == risks().id.drop(200).astype(str).tolist()
     assert found.rejected[0].cells == {"unparsed_line": odd}
     assert [
-        "Line 10 " in found.rejected[0].reason[0],
-        "line 203" in found.rejected[1].reason[0],
+        "Line 10 " in found.rejected[0].reason,
+        "line 203" in found.rejected[1].reason,
     ] == [True] * 2
 
 

@@ -47,7 +47,7 @@ def open_scores(
         file = ScoreFile(path, options, like=like, task=task, labels=labels, limit=limit, by=by)
         yield file
     except ReadFault as error:
-        raise InputError(format_message(error.args, _as_flag)) from None
+        raise InputError(format_message(error, _as_flag)) from None
     finally:
         if file and (notes := file.notes(_as_flag)):
             log.info(f"{path}: {notes}")

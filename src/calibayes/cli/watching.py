@@ -86,7 +86,7 @@ def read_reference(
             table = open_table(path, Limit(reading.max_values), options.encoding)
             columns = describe_columns(table)
     except ReadFault as fault:
-        raise InputError(format_message(fault.args, _as_flag)) from None
+        raise InputError(format_message(fault, _as_flag)) from None
     ids = tuple(name for name in options.id_columns if matching_column(name, columns))
     own = options.model_dump(exclude={"id_columns", "multi_label"})
     flags, like = replace(reading, id_column=ids, **own), calibrator.input.reference("the model")

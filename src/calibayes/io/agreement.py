@@ -6,59 +6,49 @@ problem, or a feature could be read in place of the lost score.
 """
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from fnmatch import fnmatchcase
-from typing import Any
 
 from calibayes.data.containers import short_list
 from calibayes.data.rows import Reference
 from calibayes.data.tasks import MULTI_LABEL
 from calibayes.io import candidates, names
 from calibayes.io.classes import Classes
-from calibayes.io.columns import Column, given_ids, matching_column, matching_columns, names_of
+from calibayes.io.columns import Column, matching_column, matching_columns, names_of
 from calibayes.io.faults import CLASSES, COLUMNS, ReadFault
 from calibayes.io.label_pairs import has_calibrated_labels
 from calibayes.io.options import ReadOptions
 from calibayes.io.plan import Plan
 from calibayes.io.roles import assign_roles
-from calibayes.io.tables import Table
+from calibayes.io.survey import Survey
 
 _ABOUT_A_LABEL = re.compile("weight|time|date|_at$")
 
 
-def follow_plan(
-    plan: Plan,
-    table: Table,
-    columns: Sequence[Column],
-    options: ReadOptions,
-    classes: Sequence[Any],
-    segments: Collection[str] = (),
-    has_label_file: bool = False,
-) -> ReadOptions:
-    """Make the table use the plan's score columns, and return options with its label column.
+def follow_plan(plan: Plan, survey: Survey) -> Survey:
+    """Make the table use the plan's score columns, and return a survey with its label column.
 
     The user's own options take precedence. The columns are left to be inferred if the table lacks
     some of the plan's columns, or if it has a new column that would change their meaning, such as
     logit_3 beside logit_0 to logit_2.
     """
+    table, options, has_label_file = survey.table, survey.options, survey.has_label_file
     if plan.predicted is None or plan.layout == "positions" or not table.named:
-        return options
-    taken = {*given_ids(columns, options), *segments}
-    free = [each for each in columns if each.name not in taken]
-    new = _new_columns(plan, free)
+        return survey
+    new = _new_columns(plan, free := survey.free)
     has_new_labels = any(each.key in names.LABELS | names.MAYBE_LABELS for each in new)
     label = matching_column(plan.label_column, free) if plan.label_column else None
     is_label_stated = options.label_column or has_label_file
     if label and label.name not in options.columns and not (is_label_stated or has_new_labels):
-        options = options.model_copy(update={"label_column": label.name})
+        survey = survey.with_options(label_column=label.name)
 
     wanted = [*plan.scores, *filter(None, [plan.predicted])]
     found = list(dict.fromkeys(filter(None, matching_columns(wanted, free))))
     is_stated = table.scores or options.columns
-    if len(found) < len(wanted) or is_stated or _is_output(plan.task, table, columns):
-        return options
+    if len(found) < len(wanted) or is_stated or _is_output(plan.task, survey):
+        return survey
     numeric = [each for each in new if each.is_numeric and not each.is_id]
-    known, stem = set(map(names.key, classes)), found[0].stem
+    known, stem = set(map(names.key, survey.classes)), found[0].stem
     is_extended = any((stem is not None and x.stem == stem) or x.key in known for x in numeric)
     # Beside a new column of predictions, a single score may be the confidence in the prediction.
     has_predictions = any(x.key in names.PREDICTED or names.is_predicted(x.name) for x in new)
@@ -67,7 +57,7 @@ def follow_plan(
         table.scores = names_of(found[: len(plan.scores)])
         table.predicted = found[-1].name if plan.predicted else None
         candidates.note_ignored(table, numeric)
-    return options
+    return survey
 
 
 def _new_columns(plan: Plan, columns: Sequence[Column]) -> list[Column]:
@@ -75,16 +65,14 @@ def _new_columns(plan: Plan, columns: Sequence[Column]) -> list[Column]:
     return [each for each in columns if each.key not in old]
 
 
-def _is_output(task: str, table: Table, columns: Sequence[Column]) -> bool:
+def _is_output(task: str, survey: Survey) -> bool:
     """Return whether `apply` wrote the table, with a model of the named task."""
     if task == MULTI_LABEL.name:
-        return has_calibrated_labels(table)
-    return bool(candidates.calibrated_columns(table, columns))
+        return has_calibrated_labels(survey.table)
+    return bool(candidates.calibrated_columns(survey.table, survey.columns))
 
 
-def has_scores(
-    columns: list[Column], options: ReadOptions, like: Reference, expected: Plan, has_labels: bool
-) -> bool:
+def has_scores(survey: Survey, columns: list[Column], expected: Plan, has_labels: bool) -> bool:
     """Return whether a batch holds scores, given its columns other than the ids and the labels.
 
     Beside labels, one or two numeric columns are assumed to be weights or times, unless they are
@@ -92,7 +80,7 @@ def has_scores(
     """
     if any(matching_columns(expected.named_scores, columns)):
         return True
-    known = _score_names(like)
+    known = _score_names(survey)
     columns = candidates.with_hidden_scores(columns, known)
     numeric = [each for each in columns if each.content not in ("text", "nothing")]
     return any(
@@ -100,7 +88,7 @@ def has_scores(
         or len(numeric) > 2
         or each.content == "lists"
         or _is_named_as_a_score(each, known)
-        or any(fnmatchcase(each.name, pattern) for pattern in options.columns)
+        or any(fnmatchcase(each.name, pattern) for pattern in survey.options.columns)
         for each in numeric
     ) or any(each.content == "nothing" and _is_named_as_a_score(each, known) for each in columns)
 
@@ -114,20 +102,18 @@ def may_have_lost_scores(columns: list[Column], expected: Plan) -> bool:
     return any(len(each.head.unique()) > 1 for each in numbers)
 
 
-def agreeing_options(
-    table: Table, columns: list[Column], options: ReadOptions, like: Reference, expected: Plan
-) -> ReadOptions:
+def agreeing_options(survey: Survey, like: Reference, expected: Plan) -> ReadOptions:
     """Return the options that read a batch like the reference, or raise if its columns differ."""
-    wanted, classes = expected.named_scores, like.classes.tolist()
+    table, columns, wanted = survey.table, survey.columns, expected.named_scores
     # A reference with a column called uncertainty was itself written by `apply`.
     needs_raw = not expected.is_calibrated and "uncertainty" not in expected.others
-    if needs_raw and not options.columns and _is_output(like.task.name, table, columns):
+    if needs_raw and not survey.options.columns and _is_output(like.task.name, survey):
         present = set(table.names)
         wanted = [f"input_{name}" if f"input_{name}" in present else name for name in wanted]
         if not wanted or expected.predicted or not set(wanted) <= present:
             raise candidates.calibrated_twice(table)
-        options = options.model_copy(update={"columns": _in_class_order(wanted)})
-    shared = matching_columns(wanted, columns)
+        survey = survey.with_options(columns=_in_class_order(wanted))
+    options, shared = survey.options, matching_columns(wanted, columns)
     found = [each.name for each in shared if each]
     if found and len(found) < len(shared):
         lost = short_list([name for name, each in zip(wanted, shared, strict=True) if not each])
@@ -136,13 +122,13 @@ def agreeing_options(
     # If the columns are named only after the classes, a new numeric column may be a new class.
     is_bare = len(found) > 1 and all(each and each.stem is None for each in shared)
     if not (is_bare and any(x.content == "numbers" for x in _new_columns(expected, columns))):
-        follow_plan(expected, table, columns, options, classes)
+        follow_plan(expected, survey)
     if not like.task.is_exclusive:
         return options
     if len(found) == 1 and not table.scores and expected.predicted in ("", *table.names):
         # A few rows cannot show whether a single score is a confidence, but the reference did.
         table.scores, table.predicted = found, expected.predicted or None
-    plan = assign_roles(table, columns, options, classes)
+    plan = assign_roles(survey)
     if found:
         if set(found) != set(plan.scores):
             raise _other_columns(plan, expected)
@@ -151,10 +137,10 @@ def agreeing_options(
     if not plan.has_each_class and expected.has_each_class:
         raise ReadFault(
             f"The batch's only score is {plan.scores[0]!r}, but the reference has one for each of "
-            f"the {len(classes)} classes."
+            f"the {len(like.classes)} classes."
         )
     if plan.named_scores and not options.columns:
-        _require_the_classes(plan, columns, options, like, expected)
+        _require_the_classes(plan, survey, like, expected)
     return options
 
 
@@ -164,14 +150,12 @@ def _in_class_order(columns: list[str]) -> tuple[str, ...]:
     return tuple(columns[place] for place in order)
 
 
-def _require_the_classes(
-    plan: Plan, columns: list[Column], options: ReadOptions, like: Reference, expected: Plan
-) -> None:
+def _require_the_classes(plan: Plan, survey: Survey, like: Reference, expected: Plan) -> None:
     """Refuse score columns whose names match neither the reference's columns nor its classes."""
-    classes = like.classes.tolist()
+    classes, options = survey.classes, survey.options
     if len(plan.scores) == 1:
-        [column] = (each for each in columns if each.name == plan.scores[0])
-        if expected.named_scores or not _is_named_as_a_score(column, _score_names(like)):
+        [column] = (each for each in survey.columns if each.name == plan.scores[0])
+        if expected.named_scores or not _is_named_as_a_score(column, _score_names(survey)):
             raise _other_columns(plan, expected)
         return
     if len(expected.named_scores) == 1:
@@ -202,8 +186,8 @@ def _other_columns(plan: Plan, expected: Plan) -> ReadFault:
     return ReadFault(f"{cause} Name the score columns with {COLUMNS}.")
 
 
-def _score_names(like: Reference) -> set[str]:
-    return {*names.SCORES, *names.CONFIDENCE, *map(names.key, like.classes.tolist())}
+def _score_names(survey: Survey) -> set[str]:
+    return {*names.SCORES, *names.CONFIDENCE, *map(names.key, survey.classes)}
 
 
 def _is_named_as_a_score(column: Column, known: set[str]) -> bool:

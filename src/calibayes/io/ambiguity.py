@@ -14,15 +14,7 @@ from calibayes.data.score_kinds import sums_to_one
 from calibayes.errors import InputError
 from calibayes.io import cells, events, names
 from calibayes.io.columns import Column, names_of
-from calibayes.io.faults import (
-    CLASSES,
-    COLUMNS,
-    ID_COLUMNS,
-    LABEL_COLUMN,
-    Message,
-    ReadFault,
-    Setting,
-)
+from calibayes.io.faults import CLASSES, COLUMNS, ID_COLUMNS, LABEL_COLUMN, ReadFault, Setting
 
 _MIN_ROWS_TO_TEST, _MIN_ROWS_TO_COMPARE = 30, 10
 _MAX_CLASSES_TO_REORDER = 2_000
@@ -91,7 +83,7 @@ def check_labels_start_at_zero(scores: Floats, labels: Indices, numbering: Indic
 
 
 def choose_label_order(
-    scores: Floats, labels: Indices, numbering: Indices, notes: list[Message]
+    scores: Floats, labels: Indices, numbering: Indices, notes: list[str]
 ) -> Indices:
     """Return numeric labels read in the file's class order or the model's, whichever fits."""
     numbers, top = np.argsort(numbering)[labels], scores.argmax(axis=1)
@@ -102,12 +94,12 @@ def choose_label_order(
         cause = "The labels are numbers, and the columns are in another order than the model's."
         raise ReadFault(f"{cause} {_LIST_THE_CLASSES}")
     order = "that the model was fitted on" if gain > 0 else "of this file's columns"
-    notes.append((f"The scores show that the labels number the classes in the order {order}.",))
+    notes.append(f"The scores show that the labels number the classes in the order {order}.")
     return numbers if gain > 0 else labels
 
 
 def check_scores_follow_labels(
-    data: Rows, notes: list[Message], *, is_certain: bool, order: LabelOrder
+    data: Rows, notes: list[str], *, is_certain: bool, order: LabelOrder
 ) -> None:
     """Refuse an interpretation of the file under which the scores contradict the labels.
 
@@ -130,7 +122,7 @@ def check_scores_follow_labels(
     if order == "unknown" and evidence < 4:
         raise ReadFault(f"{unknown} {_LIST_THE_CLASSES}")
     if evidence < 2:
-        notes.append(("Warning: the scores do not predict the labels. Check the columns.",))
+        notes.append("Warning: the scores do not predict the labels. Check the columns.")
 
 
 def _standard_errors(terms: Floats) -> float:

@@ -5,7 +5,7 @@ twice. An error that concerns the whole file, such as percentages or labels that
 reported here. The reader then rejects the file for it.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 import numpy as np
@@ -15,18 +15,19 @@ from calibayes.data.arrays import Floats, Indices, ScoreKind
 from calibayes.errors import BadRow
 from calibayes.io import cells, kinds
 from calibayes.io.batches import BatchFile, parse_batch_labels
-from calibayes.io.faults import ReadFault, Setting
+from calibayes.io.classes import START_AT_ONE
+from calibayes.io.faults import ReadFault
 from calibayes.io.ids import parse_ids, refuse_rounded_ids
 from calibayes.io.tables import Table
 from calibayes.io.values import ScoreValues
 
 MAX_OUT_OF_RANGE = 0.05  # If a larger share of rows is out of range, the file has another scale.
-MAX_KINDS_OF_FAULT = 200  # the most distinct unknown labels or markers to search for
-MIN_ROWS_OF_A_CLASS = 3  # An unknown label this frequent may be a missing class, renamed.
+MAX_KINDS_OF_FAULT = 200  # At most this many distinct unknown labels or markers are searched for.
+MIN_ROWS_OF_A_CLASS = 3  # An unknown label in this many rows may be a class under a new name.
 
 _SAMPLE = 200
 
-Faults = dict[int, ReadFault]  # maps the number of a row to its error
+Faults = dict[int, str]  # Maps the number of each invalid row to its error message.
 
 
 def bad_ids(file: BatchFile, rows: pa.RecordBatch) -> Faults:
@@ -80,7 +81,7 @@ def unknown_labels(file: BatchFile, rows: pa.RecordBatch) -> Faults:
             try:
                 labels = parse_batch_labels(column.take(left), classes, first)
             except BadRow as bad:
-                if Setting("first_label", 1) in bad.advice:
+                if START_AT_ONE in bad.advice:
                     break
                 is_alike = spellings[left] == spellings[left[bad.row]]
                 found |= _located(file.table, [name], left[is_alike], bad)
@@ -95,24 +96,21 @@ def unknown_labels(file: BatchFile, rows: pa.RecordBatch) -> Faults:
 def _failing_rows(check: Callable[[int, int], object], count: int) -> Faults:
     """Return the error of each row that fails the check. Raise the first one if most rows fail."""
 
-    def search(start: int, stop: int) -> Iterator[tuple[int, ReadFault]]:
+    def search(start: int, stop: int) -> Faults:
         try:
             check(start, stop)
         except ReadFault as fault:
             if stop - start == 1:
-                yield start, ReadFault(*fault.args)
-                return
-        else:
-            return
-        yield from search(start, middle := (start + stop) // 2)
-        yield from search(middle, stop)
+                return {start: str(fault)}
+            return search(start, middle := (start + stop) // 2) | search(middle, stop)
+        return {}
 
     if count > 2 * _SAMPLE:
         sample = np.linspace(0, count - 1, _SAMPLE).astype(int).tolist()
-        faults = [fault for row in sample for _, fault in search(row, row + 1)]
+        faults = [fault for row in sample for fault in search(row, row + 1).values()]
         if len(faults) > 0.75 * _SAMPLE:
-            raise faults[0]
-    return dict(search(0, count))
+            raise ReadFault(faults[0])
+    return search(0, count)
 
 
 def _usual_width(values: ScoreValues, rows: pa.RecordBatch) -> int | None:
@@ -140,11 +138,4 @@ def _markers(values: ScoreValues, raw: Floats, known: list[int]) -> Faults:
 
 def _located(table: Table, columns: Sequence[str], rows: Indices, bad: BadRow) -> Faults:
     """Return an error that names the line for each of several rows with the same invalid cell."""
-    faults = {}
-    for row in rows.tolist():
-        try:
-            with table.locating(columns, row):
-                raise BadRow(bad.rule, 0, bad.found, bad.column, *bad.advice)
-        except ReadFault as fault:
-            faults[row] = ReadFault(*fault.args)
-    return faults
+    return {row: table.describe_error(bad, columns, row) for row in rows.tolist()}

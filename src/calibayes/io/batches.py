@@ -14,15 +14,15 @@ from calibayes.errors import BadRow, InputError
 from calibayes.io import cells, names
 from calibayes.io.agreement import agreeing_options, has_scores, may_have_lost_scores
 from calibayes.io.classes import Classes, parse_names
-from calibayes.io.columns import Column, describe_columns, find_column, names_of
+from calibayes.io.columns import find_column, names_of, without
 from calibayes.io.faults import ID_COLUMNS, ReadFault, in_file
 from calibayes.io.ids import parse_ids, refuse_rounded_ids
 from calibayes.io.label_pairs import flag_columns
 from calibayes.io.labels import check_label_count, only_label_column, parse_flags
-from calibayes.io.named_columns import with_class_columns
 from calibayes.io.options import ReadOptions
 from calibayes.io.plan import Plan
 from calibayes.io.reader import ScoreFile
+from calibayes.io.survey import Survey
 from calibayes.io.tables import Limit, Table, open_table
 
 NO_LABEL = -1
@@ -69,35 +69,28 @@ class BatchFile:
         expected: Plan | None = None,
         table: Table | None = None,
     ) -> None:
-        expected = expected or Plan(**like.plan or {})
+        expected, is_exclusive = expected or Plan(**like.plan or {}), like.task.is_exclusive
         self.task, self.like, self._path = like.task, like, path
         with in_file(path):
-            table = table or open_table(path, LIMIT, options.encoding)
-            self.table = table = with_class_columns(table, options.columns)
-            columns = describe_columns(table)
-            self.id_column = _id_column(columns, options)
+            survey = Survey.of(table or open_table(path, LIMIT, options.encoding), options, like)
+            self.table, self.id_column = survey.table, _id_column(survey)
             #: The label column of a single-label batch, if it has one.
-            self.label_column: str | None = None
-            if self.task.is_exclusive:
-                self.label_column = _label_column(columns, options, expected)
-                self._labels = [self.label_column]
-            else:
-                self._labels = _flag_columns(columns, options, like, expected)
-            used = {self.id_column, *self._labels}
-            others = [each for each in columns if each.name not in used]
-            is_scored = has_scores(others, options, like, expected, has_labels=any(self._labels))
+            self.label_column = _label_column(survey, expected) if is_exclusive else None
+            self._labels = [self.label_column] if is_exclusive else _flag_columns(survey, expected)
+            others = without(survey.columns, [self.id_column, *self._labels])
+            is_scored = has_scores(survey, others, expected, has_labels=any(self._labels))
             if not is_scored and not any(self._labels):
-                given = short_list(table.names)
+                given = short_list(self.table.names)
                 raise InputError(f"The batch has neither scores nor labels. It has: {given}.")
-            LIMIT.check(table.rows * len(like.classes))
+            LIMIT.check(self.table.rows * len(like.classes))
             if is_scored:
-                own: dict[str, Any] = {"id_columns": (*options.id_columns, self.id_column)}
-                options = options.model_copy(update=own | {"label_column": self.label_column})
-                options = agreeing_options(table, columns, options, like, expected)
+                ids = (*options.id_columns, self.id_column)
+                survey = survey.with_options(id_columns=ids, label_column=self.label_column)
+                options = agreeing_options(survey, like, expected)
         self.options = options
         self._may_lack_scores = not is_scored and may_have_lost_scores(others, expected)
         #: The reader of the score columns, or None if the file has only labels.
-        self.scores = ScoreFile(path, options, like=like, table=table) if is_scored else None
+        self.scores = ScoreFile(path, options, like=like, table=self.table) if is_scored else None
 
     def classes(self) -> Classes:
         """Return the batch's classes, matched to those of the reference file."""
@@ -147,40 +140,39 @@ class BatchFile:
         return np.where(flags == -1, 0 if is_signed else np.nan, flags)
 
 
-def _id_column(columns: list[Column], options: ReadOptions) -> str:
-    if options.id_columns:
-        return find_column(options.id_columns[0], columns, ID_COLUMNS).name
+def _id_column(survey: Survey) -> str:
+    """Return the column that identifies each row: the user's first choice, or a usual name."""
+    if given := survey.options.id_columns:
+        return find_column(given[0], survey.columns, ID_COLUMNS).name
     # A pandas index cannot serve as the id, because it restarts at 0 in every file.
-    found = [each for each in columns if each.is_id and not names.is_index(each.name)]
+    found = [each for each in survey.columns if each.is_id and not names.is_index(each.name)]
     found = [each for each in found if each.key not in names.LABELS | names.MAYBE_LABELS]
     found = [each for each in found if each.key in ("id", "ids")] or found
     if len(found) != 1:
-        given = short_list(names_of(columns))
-        lack = f"The batch needs one id column, so that no row counts twice. It has: {given}."
+        listed = short_list(survey.table.names)
+        lack = f"The batch needs one id column, so that no row counts twice. It has: {listed}."
         raise ReadFault(f"{lack} Call the column id, or give its name with {ID_COLUMNS}.")
     return found[0].name
 
 
-def _label_column(columns: list[Column], options: ReadOptions, expected: Plan) -> str | None:
+def _label_column(survey: Survey, expected: Plan) -> str | None:
     """Return the column of true labels: the user's choice, the reference's, or a usual name."""
+    columns, given = survey.columns, survey.options.label_column
     if set(expected.scores) <= set(names_of(columns)):  # transformers calls its prediction "label".
-        columns = [each for each in columns if each.name != expected.predicted]
-    name = options.label_column or expected.label_column
-    usual = [] if options.label_column else [names.LABELS, names.MAYBE_LABELS]
+        columns = without(columns, [expected.predicted])
+    name = given or expected.label_column
+    usual = [] if given else [names.LABELS, names.MAYBE_LABELS]
     for keys in ([names.key(name)] if name else [], *usual):
         if found := [each for each in columns if each.key in keys]:
             return only_label_column(found)
     return None
 
 
-def _flag_columns(
-    columns: list[Column], options: ReadOptions, like: Reference, expected: Plan
-) -> list[str | None]:
+def _flag_columns(survey: Survey, expected: Plan) -> list[str | None]:
     """Return each label's flag column or None, by the model's names or else the reference's."""
-    found = flag_columns(columns, like.classes.tolist(), options)
-    is_unnamed = Classes.in_order(like.classes).are_numbered
-    if is_unnamed and expected.label_names and not any(found):
-        return flag_columns(columns, expected.label_names, options)
+    found = flag_columns(survey.columns, survey.classes, survey.options)
+    if Classes.in_order(survey.classes).are_numbered and expected.label_names and not any(found):
+        return flag_columns(survey.columns, expected.label_names, survey.options)
     return found
 
 

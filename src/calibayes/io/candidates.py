@@ -44,7 +44,7 @@ def two_choices(first: str, second: str) -> ReadFault:
 def note_ignored(table: Table, columns: Sequence[Column]) -> None:
     """Add a note to the table that lists the numeric columns which are not read as scores."""
     if ignored := short_list([each.name for each in columns if each.is_numeric]):
-        table.notes.append((f"Numeric columns not read as scores: {ignored}. See {COLUMNS}.",))
+        table.notes.append(f"Numeric columns not read as scores: {ignored}. See {COLUMNS}.")
 
 
 def with_hidden_scores(columns: list[Column], known: set[str]) -> list[Column]:

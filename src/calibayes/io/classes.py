@@ -15,8 +15,10 @@ from calibayes.data.spellings import NEGATIONS
 from calibayes.errors import BadRow
 from calibayes.io import events, names
 from calibayes.io.cells import as_number, label_key
-from calibayes.io.faults import CLASSES, COLUMNS, Message, ReadFault, Setting
+from calibayes.io.faults import CLASSES, COLUMNS, ReadFault, Setting
 from calibayes.io.limits import Maximum
+
+START_AT_ONE = f" The labels seem to start at 1. If so, {Setting('first_label', 1)}."
 
 
 @dataclass(frozen=True)
@@ -162,23 +164,23 @@ class Classes:
             return by_side[index], False
 
         bad_names, bad_numbers = (by_name < 0)[index], ~in_range[index]
-        advice: Message = ()
+        rule, bad, advice = f"among the classes {self._listed}", bad_names, ""
+        are_names = own_numbers or (bad_names.sum() < bad_numbers.sum() and not counting)
         if self.are_numbered and (usual := _usual_labels(distinct, index, count)):
             rule = f"among {short_list(usual)}, as there are scores for {count} classes"
             bad = (positions(distinct, np.array(usual, dtype=object)) < 0)[index]
-        elif own_numbers or (bad_names.sum() < bad_numbers.sum() and not counting):
-            rule, bad = f"among the classes {self._listed}", bad_names
-        elif not self.are_numbered and np.isnan(numbers).all():
-            rule, bad = f"among the classes {self._listed}", bad_names
-            advice = (" Name each column of scores after its label.",)
-        else:
-            start = first or 0
-            rule, bad = f"whole numbers from {start} to {start + count - 1}", bad_numbers
-            advice = (f" If the labels are names, list them in the scores' order with {CLASSES}.",)
+        elif not are_names and not self.are_numbered and np.isnan(numbers).all():
+            advice = " Name each column of scores after its label."
+        elif not are_names:
+            rule, bad = (
+                f"whole numbers from {first or 0} to {(first or 0) + count - 1}",
+                bad_numbers,
+            )
+            advice = f" If the labels are names, list them in the scores' order with {CLASSES}."
             if first is None and np.isin(numbers - 1, np.arange(count)).all():
-                advice = " The labels seem to start at 1. If so, ", Setting("first_label", 1), "."
+                advice = START_AT_ONE
         row = int(bad.argmax())
-        raise BadRow(f"Labels must be {rule}", row, distinct[index[row]], None, *advice)
+        raise BadRow(f"Labels must be {rule}", row, distinct[index[row]], None, advice)
 
 
 def _mentioned_in(column: str, known: Sequence[Any]) -> list[Any]:

@@ -1,6 +1,6 @@
 """Descriptions of a table's columns, based on the header and the first rows."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -10,8 +10,7 @@ import pyarrow as pa
 from calibayes.data.arrays import ScoreKind
 from calibayes.errors import InputError, suggest
 from calibayes.io import cells, names
-from calibayes.io.faults import ID_COLUMNS, ReadFault, Setting
-from calibayes.io.options import ReadOptions
+from calibayes.io.faults import ReadFault, Setting
 from calibayes.io.tables import Table
 
 
@@ -95,9 +94,10 @@ def find_column(name: str, columns: Sequence[Column], setting: Setting) -> Colum
     raise ReadFault(f"{setting}: there is no column {name!r}. {hint}")
 
 
-def given_ids(columns: Sequence[Column], options: ReadOptions) -> list[str]:
-    """Return the names of the columns that the user declared as ids."""
-    return [find_column(name, columns, ID_COLUMNS).name for name in options.id_columns]
+def without(columns: Sequence[Column], taken: Iterable[str | None]) -> list[Column]:
+    """Return the columns whose names are not among the `taken` ones."""
+    taken = set(taken)
+    return [each for each in columns if each.name not in taken]
 
 
 def names_of(columns: Sequence[Column]) -> list[str]:

@@ -13,7 +13,7 @@ from calibayes.errors import BadRow, InputError
 from calibayes.io import cells, events, names
 from calibayes.io.classes import as_class_names, distinct_labels
 from calibayes.io.columns import Column
-from calibayes.io.faults import Message, ReadFault, Setting
+from calibayes.io.faults import ReadFault, Setting
 from calibayes.io.tables import Table
 
 _MIN_ROWS = 30
@@ -117,7 +117,7 @@ def event_probabilities(confidence: Floats, predicted: Indices) -> Floats:
 
 
 def top_class(
-    labels: NDArray[Any], predicted: NDArray[Any], confidence: Floats, notes: list[Message]
+    labels: NDArray[Any], predicted: NDArray[Any], confidence: Floats, notes: list[str]
 ) -> Rows:
     """Return the labels and predictions as positions in one list of classes.
 
@@ -135,7 +135,7 @@ def top_class(
     kept = np.where(is_apart, np.arange(len(group)), first)
     if len(apart := np.flatnonzero(kept != first)):
         pair = f"{spellings[first[apart[0]]]!r} and {spellings[apart[0]]!r}"
-        notes.append((f"Read {pair} as two classes, because the predictions distinguish them.",))
+        notes.append(f"Read {pair} as two classes, because the predictions distinguish them.")
     classes, numbers = np.unique(np.array(spellings)[kept], return_inverse=True)
     return Rows.of_top_class(numbers[truth], numbers[guesses], confidence, classes)
 

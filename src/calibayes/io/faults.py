@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeAlias
 
 from calibayes.errors import InputError
 
@@ -32,18 +31,15 @@ class Setting:
         return self.as_key("read")
 
 
-Message: TypeAlias = tuple[str | Setting, ...]
-
 CLASSES, COLUMNS, ENCODING = Setting("classes"), Setting("columns"), Setting("encoding")
 ID_COLUMNS, LABEL_COLUMN = Setting("id_columns"), Setting("label_column")
 BY, MULTI_LABEL_OPTION = Setting("by"), Setting("multi_label")
 
 
 class ReadFault(InputError):
-    """An error in a score file. The exception's arguments are the parts of its message."""
+    """An error in a score file, whose message may name the settings that resolve it."""
 
-    def __str__(self) -> str:
-        return str(InputError(format_message(self.args)))
+    row: int | None = None  # The number of the invalid row, if the error concerns a single row.
 
 
 class NoRows(InputError):
@@ -54,10 +50,9 @@ class NoRows(InputError):
         super().__init__(f"There are no rows{' under the header' if self.header else ''}.")
 
 
-def format_message(message: Iterable[object], spell: Callable[[Setting], str] = str) -> str:
-    """Join the parts of a message, and write each setting that it mentions with `spell`."""
-    text = "".join(map(str, message))
-    return _WRITTEN_SETTING.sub(lambda x: spell(Setting(x[1] or x[3] or x[4], x[2])), text)
+def format_message(message: object, spell: Callable[[Setting], str]) -> str:
+    """Return the text of an error or a note, with each setting in it written by `spell`."""
+    return _WRITTEN_SETTING.sub(lambda x: spell(Setting(x[1] or x[3] or x[4], x[2])), str(message))
 
 
 @contextmanager

@@ -16,7 +16,7 @@ from calibayes.data.score_kinds import (
     sums_to_one,
 )
 from calibayes.errors import BadRow, InputError
-from calibayes.io.faults import COLUMNS, Message, ReadFault, Setting
+from calibayes.io.faults import COLUMNS, ReadFault, Setting
 
 _LOGITS, _PERCENTAGES = Setting("scores", "logits"), Setting("scores", "percentages")
 _EITHER = f"{Setting('scores', 'probabilities')}; if they are logits, {_LOGITS}."
@@ -163,12 +163,12 @@ def refuse_percentages(scores: Floats) -> None:
         raise BadRow(rule, row, scores.item(row), None, f" For percentages, {_PERCENTAGES}.")
 
 
-def normalise(raw: Floats, notes: list[Message]) -> Floats:
+def normalise(raw: Floats, notes: list[str]) -> Floats:
     """Divide each row of probabilities by its sum. Invalid rows are left for the later check."""
     with np.errstate(invalid="ignore"):
         sums = raw.sum(axis=1, keepdims=True)
         if not (~sums_to_one(raw) & (raw >= 0).all(axis=1)).any():
             return raw
-    notes.append(("Divided each row of scores by its sum.",))
+    notes.append("Divided each row of scores by its sum.")
     usable = (sums > 0) & (sums < np.inf) & (raw >= 0)
     return np.asarray(np.divide(raw, sums, out=raw.copy(), where=usable))

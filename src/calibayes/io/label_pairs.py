@@ -5,7 +5,7 @@ A flag is 1 if the row has the label, 0 if it does not, and empty if that is unk
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -18,10 +18,11 @@ from calibayes.data.tasks import MULTI_LABEL
 from calibayes.errors import InputError, quote
 from calibayes.io import cells, names
 from calibayes.io.candidates import two_choices
-from calibayes.io.columns import Column, find_column, given_ids
+from calibayes.io.columns import Column, find_column
 from calibayes.io.faults import ID_COLUMNS, LABEL_COLUMN, MULTI_LABEL_OPTION, ReadFault
 from calibayes.io.options import ReadOptions
 from calibayes.io.plan import Plan
+from calibayes.io.survey import Survey
 from calibayes.io.tables import Table
 
 PREDICTED = "predicted_labels"  # `apply` adds this column after the calibrated probabilities.
@@ -39,14 +40,13 @@ _ENDS = re.compile(rf"(.+?)[\s_.-]({_WORDS})", re.IGNORECASE | re.DOTALL)
 _Group = dict[str, tuple[str, Column]]
 
 
-def is_multi_label(
-    table: Table, columns: Sequence[Column], options: ReadOptions, segments: Collection[str] = ()
-) -> bool:
+def is_multi_label(survey: Survey) -> bool:
     """Return whether the first rows have a flag for each score, and the flags are not one-hot."""
+    table, columns = survey.table, survey.columns
     plain = {each.key for each in columns if each.content != "lists"}
-    has_one_label = bool(plain & {*names.LABELS, names.key(options.label_column)})
+    has_one_label = bool(plain & {*names.LABELS, names.key(survey.options.label_column)})
     try:
-        if (plan := _find_pairs(table, columns, options, None, segments)) is None:
+        if (plan := _find_pairs(survey, None)) is None:
             return False
         flags = as_numbers(cells.flag_cells(table.head.select(plan.labels).columns))
         scores = cells.matrix(table.head.select(plan.scores).columns)
@@ -59,7 +59,7 @@ def is_multi_label(
     if not are_flags or not is_several or sums_to_one(scores).all():
         return False
     if has_one_label:
-        table.notes.append((f"If the file has several labels a row, see {MULTI_LABEL_OPTION}.",))
+        table.notes.append(f"If the file has several labels a row, see {MULTI_LABEL_OPTION}.")
     return not has_one_label
 
 
@@ -71,23 +71,12 @@ def _may_be_one_hot(columns: Sequence[Column]) -> bool:
     return not heads or bool((as_numbers(cells.flag_cells(heads)).sum(axis=1) == 1).all())
 
 
-def assign_pairs(
-    table: Table,
-    columns: Sequence[Column],
-    options: ReadOptions,
-    known: Sequence[Any],
-    segments: Collection[str] = (),
-    has_label_file: bool = False,
-) -> Plan:
-    """Infer the score column and the flag column of each label.
-
-    `known` holds the labels of a fitted model, if there is one. The columns named in `segments`
-    are taken neither for scores nor for flags.
-    """
-    wanted = known if known or has_label_file else None
-    if plan := _find_pairs(table, columns, options, wanted, segments):
+def assign_pairs(survey: Survey) -> Plan:
+    """Infer the score column and the flag column of each label."""
+    known = survey.classes
+    if plan := _find_pairs(survey, known if known or survey.has_label_file else None):
         return plan
-    found = f"Its columns are {short_list(table.names)}."
+    found = f"Its columns are {short_list(survey.table.names)}."
     if known:
         raise InputError(f"The file needs a score for each of {short_list(known)}. {found}")
     raise InputError(
@@ -121,19 +110,12 @@ def has_calibrated_labels(table: Table) -> bool:
     return table.names[table.names.index(PREDICTED) - 1].startswith("prob")
 
 
-def _find_pairs(
-    table: Table,
-    columns: Sequence[Column],
-    options: ReadOptions,
-    known: Sequence[Any] | None,
-    segments: Collection[str],
-) -> Plan | None:
+def _find_pairs(survey: Survey, known: Sequence[Any] | None) -> Plan | None:
     """Return the multi-label plan, or None if no group of columns fits.
 
-    If `known` is None, the table must hold the flags as well as the scores.
+    `known` holds a fitted model's labels. If it is None, the table must also hold the flags.
     """
-    ids = given_ids(columns, options)
-    free = [each for each in columns if each.name not in (*ids, *segments)]
+    table, options, free = survey.table, survey.options, survey.free
     stated = (() if table.predicted else table.scores) or options.columns
     chosen = _chosen_columns(free, stated or ["*"])
     is_calibrated = not options.columns and has_calibrated_labels(table)
@@ -151,7 +133,7 @@ def _find_pairs(
     if scores and len(flags) <= 1 and (flags or known is not None):
         if len(scores) > 1:
             raise two_choices(scores[0].name, scores[1].name)
-        return Plan.of(table, ids, scores, flags, **fields)
+        return survey.plan(scores, flags, **fields)
 
     # A stored plan fixes the order of the scores, in case the model's labels have no names.
     place = {name: at for at, name in enumerate(table.scores)}
@@ -182,7 +164,7 @@ def _find_pairs(
             f"the column, which may be empty, or exclude the score with {ID_COLUMNS}."
         )
     fields |= {"label_names": [group[key][0] for key in keys], "declared": _OF_SCORES.get(word)}
-    return Plan.of(table, ids, [group[key][1] for key in keys], flags, **fields)
+    return survey.plan([group[key][1] for key in keys], flags, **fields)
 
 
 def _groups(columns: Sequence[Column]) -> dict[str, _Group]:

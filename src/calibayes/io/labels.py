@@ -13,24 +13,22 @@ from calibayes.data.containers import short_list
 from calibayes.data.multilabel import checked_flags
 from calibayes.errors import InputError
 from calibayes.io import cells, names
-from calibayes.io.columns import Column, describe_columns, find_column, names_of
+from calibayes.io.columns import Column, describe_columns, find_column, names_of, without
 from calibayes.io.faults import LABEL_COLUMN, ReadFault, in_file
 from calibayes.io.ids import match_ids, parse_ids, refuse_rounded_ids
 from calibayes.io.label_pairs import flag_columns
 from calibayes.io.limits import Maximum
-from calibayes.io.options import ReadOptions
 from calibayes.io.segments import segment_columns
+from calibayes.io.survey import Survey
 from calibayes.io.tables import Limit, Table, open_table
 
 _LABEL_NAMES = names.LABELS | names.MAYBE_LABELS
 
 
-def parse_labels(
-    table: Table, rows: pa.Table, columns: Sequence[str], file: Path | None = None
-) -> NDArray[Any]:
+def parse_labels(table: Table, rows: pa.Table, columns: Sequence[str]) -> NDArray[Any]:
     """Return each row's label as it is written, from one column or from several one-hot columns."""
     arrays = [rows[name].combine_chunks() for name in columns]
-    with table.locating(columns[:1], file=file):
+    with table.locating(columns[:1]):
         if len(columns) == 1:
             check_label_count(cells.count_distinct(arrays[0]), columns[0])
             return cells.labels(arrays[0])
@@ -39,16 +37,14 @@ def parse_labels(
     return np.array(names.shortest_names(columns), dtype=object).take(hot)
 
 
-def parse_flags(
-    table: Table, rows: pa.Table, columns: Sequence[str], start: int = 0, file: Path | None = None
-) -> Floats:
+def parse_flags(table: Table, rows: pa.Table, columns: Sequence[str], start: int = 0) -> Floats:
     """Return the (n, L) flags of a multi-label file as 1, 0, -1 or NaN.
 
     The caller decides whether -1 means "no" or "unknown", because that depends on all the rows.
     """
     parts = []
     for batch in filter(len, rows.select(columns).to_batches()):
-        with table.locating(columns, start, file):
+        with table.locating(columns, start):
             parts.append(checked_flags(cells.flag_cells(batch.columns)))
         start += len(batch)
     return np.concat(parts)
@@ -68,16 +64,17 @@ def only_label_column(found: Sequence[Column]) -> str:
 
 
 class LabelFile:
-    """An open file that holds the labels for the rows of the table `scores`."""
+    """An open file that holds the labels for the rows of a surveyed score file."""
 
-    def __init__(
-        self, path: Path, scores: Table, options: ReadOptions, limit: Limit, by: Sequence[str]
-    ) -> None:
+    def __init__(self, path: Path, survey: Survey, limit: Limit, by: Sequence[str]) -> None:
+        scores, options = survey.table, survey.options
         self.path, self._scores, self._options = path, scores, options
         with in_file(path):
             self.table = table = open_table(path, limit, options.encoding)
             self._columns = describe_columns(table)
             self.by = segment_columns(by, table, self._columns)
+        place = table.place
+        table.place = lambda row: f"{place(row)} of {path}"
         own = {names.key(name): name for name in table.names if table.named and scores.named}
         # An index that pandas wrote is no id, because it may start from 0 again in each file.
         given = options.id_columns
@@ -89,7 +86,7 @@ class LabelFile:
 
     def label_columns(self, flags_of: Sequence[Any] | None) -> list[str]:
         """Return the label column, or the flag columns of the multi-label names `flags_of`."""
-        free = [each for each in self._columns if each.name not in self.by.values()]
+        free = without(self._columns, self.by.values())
         with in_file(self.path):
             if flags_of is None and (given := self._options.label_column):
                 return [find_column(given, self._columns, LABEL_COLUMN).name]
@@ -101,19 +98,20 @@ class LabelFile:
                 raise InputError(f"The file needs a column for each of {short_list(flags_of)}.")
         return list(map(str, found))
 
-    def order(self, scored: pa.Table, labelled: pa.Table, count: int) -> Indices | None:
-        """Return the label row of each scored row, or None if both files have the same order."""
-        if self.id_in_scores:
-            with self._scores.locating(self.id_in_scores):
-                wanted = parse_ids(scored[self.id_in_scores[0]])
-            with self.table.locating(self.id_in_labels, file=self.path):
-                if wanted == (given := parse_ids(labelled[self.id_in_labels[0]])):
-                    return None
-                refuse_rounded_ids(given)
-            with self._scores.locating(self.id_in_scores):
-                refuse_rounded_ids(wanted)
-            return match_ids(wanted, given, self.id_in_scores[0], self.path)
-        if (own := len(labelled)) != count:
+    def order(self, scored: pa.Table, labelled: pa.Table, count: int) -> Indices | slice:
+        """Return the row of this file that holds the label of each of `count` scored rows."""
+        if not self.id_in_scores:
+            if (own := len(labelled)) == count:
+                return slice(None)
             hint = " If its first line is a header, call the column label." * (own == count + 1)
             raise InputError(f"The score file has {count} rows, but {self.path} has {own}.{hint}")
-        return None
+        with self._scores.locating(self.id_in_scores):
+            wanted = parse_ids(scored[self.id_in_scores[0]])
+            with self.table.locating(self.id_in_labels):
+                if wanted == (given := parse_ids(labelled[self.id_in_labels[0]])):
+                    return slice(None)
+                refuse_rounded_ids(given)
+            refuse_rounded_ids(wanted)
+        order = match_ids(wanted, given, self.id_in_scores[0], self.path)
+        self._scores.notes.append("Matched the labels to the rows by their ids.")
+        return order

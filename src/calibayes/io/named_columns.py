@@ -62,7 +62,7 @@ def with_class_columns(table: Table, chosen: Sequence[str]) -> Table:
             yield pa.record_batch([*batch.select(kept).columns, *new], [*renamed, *added])
 
     what = "Read only the top class from" if is_top_only else "Matched the classes by name in"
-    table.notes.append((f"{what} each row's {used[-1]!r}.",))
+    table.notes.append(f"{what} each row's {used[-1]!r}.")
     return replace(
         table,
         batches=batches,

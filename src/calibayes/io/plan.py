@@ -1,14 +1,11 @@
 """`Plan`: what each column of a score file holds."""
 
-from collections.abc import Sequence
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
 from pydantic import BaseModel
 
 from calibayes.data.arrays import ScoreKind
 from calibayes.data.tasks import CLASSES
-from calibayes.io.columns import Column, names_of
-from calibayes.io.tables import Table
 
 
 class Plan(BaseModel, defer_build=True, frozen=True):
@@ -33,30 +30,6 @@ class Plan(BaseModel, defer_build=True, frozen=True):
     has_each_class: bool = False  # false if a single score stands for two classes
     is_guessed: bool = False  # the score columns were chosen only because they hold numbers
     is_calibrated: bool = False  # the scores are the probabilities that `apply` wrote
-
-    @classmethod
-    def of(
-        cls,
-        table: Table,
-        ids: Sequence[str],
-        scores: Sequence[Column],
-        labels: Sequence[Column],
-        **fields: Any,
-    ) -> Self:
-        """Return the plan for a table whose ids, scores and labels have been identified."""
-        used, is_vector = {*names_of([*scores, *labels]), *ids}, any(x.is_vector for x in scores)
-        layout = "arrays" if table.of_arrays or is_vector else "columns"
-        found = {
-            "scores": names_of(scores),
-            "layout": layout if table.named else "positions",
-            "declared": scores[0].declared,
-            "labels": names_of(labels),
-            "predicted": "",
-            "ids": ids,
-            "others": [name for name in table.names if name not in used],
-            "has_each_class": len(scores) > 1 or is_vector,
-        }
-        return cls.model_validate(found | fields)
 
     def as_json(self) -> dict[str, Any]:
         """Return the plan as a JSON-compatible dict, from which `Plan(**dict)` restores it."""

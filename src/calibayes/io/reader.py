@@ -19,15 +19,15 @@ from calibayes.io import ambiguity, cells, confidence, events, kinds
 from calibayes.io.agreement import follow_plan
 from calibayes.io.candidates import calibrated_twice
 from calibayes.io.classes import Classes, as_class_names, distinct_labels, parse_names, positions
-from calibayes.io.columns import describe_columns, find_column
+from calibayes.io.columns import find_column, names_of, without
 from calibayes.io.faults import BY, CLASSES, ENCODING, Setting, format_message, in_file
 from calibayes.io.label_pairs import assign_pairs, is_multi_label
 from calibayes.io.labels import LabelFile, parse_flags, parse_labels
-from calibayes.io.named_columns import with_class_columns
 from calibayes.io.options import ReadOptions
 from calibayes.io.plan import Plan
 from calibayes.io.roles import assign_roles
 from calibayes.io.segments import Segments, read_segments, segment_columns
+from calibayes.io.survey import Survey
 from calibayes.io.tables import Limit, Table, open_table
 from calibayes.io.values import ScoreValues
 
@@ -99,28 +99,23 @@ class ScoreFile:
         self.path, self._options, self._like, self._limit = path, options, like, limit
         with in_file(path):
             table = table or open_table(path, limit, options.encoding)
-            self.table = table = with_class_columns(table, options.columns)
-            self._columns = columns = describe_columns(table)
-            self._by = segment_columns(by, table, columns)
-            apart = {*self._by.values(), *segment_columns(skip, table, columns).values()}
+            survey = Survey.of(table, options, like, task)
+            self.table = table = survey.table
+            self._by = segment_columns(by, table, survey.columns)
+            apart = segment_columns([*by, *skip], table, survey.columns).values()
+        self._survey = survey = replace(survey, segments=apart, has_label_file=bool(labels))
         elsewhere = [name for name in (*by, *skip) if name not in self._by]
-        file = LabelFile(labels, table, options, limit, elsewhere) if labels else None
-        own = options.model_copy(update={"label_column": None} if labels else {})
-        known = like.classes.tolist() if like else []
-        task = task or (like.task if like else tasks.MULTI_LABEL if options.multi_label else None)
-        self._requires_classes = task == tasks.CLASSES
+        file = LabelFile(labels, survey, limit, elsewhere) if labels else None
+        survey = survey.with_options(label_column=None) if labels else survey
         with self._reading():
             for name in by:
                 if name not in self._by and not (file and name in file.by):
-                    find_column(name, columns, BY)
-            if not task and not labels and is_multi_label(table, columns, options, apart):
-                task = tasks.MULTI_LABEL
+                    find_column(name, survey.columns, BY)
+            is_multi = survey.task == tasks.MULTI_LABEL
+            is_multi |= not survey.task and not labels and is_multi_label(survey)
             if like and like.plan:
-                own = follow_plan(
-                    Plan(**like.plan), table, columns, own, known, apart, bool(labels)
-                )
-            assign = assign_pairs if task == tasks.MULTI_LABEL else assign_roles
-            self.plan = assign(table, columns, own, known, apart, bool(labels))
+                survey = follow_plan(Plan(**like.plan), survey)
+            self.plan = assign_pairs(survey) if is_multi else assign_roles(survey)
         self.values = ScoreValues(table, self.plan, options, like)
         self.task, self._label_file, self._label_columns = self.values.task, file, self.plan.labels
         self.segments: Segments = {}
@@ -173,8 +168,7 @@ class ScoreFile:
                 if not confidence.could_be_confidence(values.confidence(raw, 0), guesses):
                     raise ambiguity.not_a_confidence(plan.scores[0])
             self._describe(classes, kind, has_labels=False)
-        scored = set(plan.scores)
-        others = [name for name in table.names if name not in scored]
+        others = names_of(without(self._survey.columns, plan.scores))
 
         def batches() -> Iterator[ScoredBatch]:
             with self._reading():
@@ -197,8 +191,7 @@ class ScoreFile:
             try:
                 yield
             except InputError:
-                table, columns = self.table, self._columns
-                if self._requires_classes and is_multi_label(table, columns, self._options):
+                if self._survey.task == tasks.CLASSES and is_multi_label(self._survey):
                     taker = self._like.name if self._like else "this command"
                     cause = f"The file has several labels a row, but {taker} takes one label a row."
                     raise InputError(cause) from None
@@ -220,8 +213,7 @@ class ScoreFile:
         elif not plan.labels and flags_of:
             raise InputError("There are no labels. Each label needs a column such as label_cat.")
         elif not plan.labels:
-            scored = set(plan.scores)
-            unused = [each for each in self._columns if each.name not in scored]
+            unused = without(self._survey.columns, plan.scores)
             raise ambiguity.no_labels(unused, 100 if plan.predicted else max(width, 2))
         wanted = {*(file.id_in_scores if file else plan.labels), plan.predicted, *self._by.values()}
         kept, parts = [name for name in table.names if name in wanted], []
@@ -239,16 +231,12 @@ class ScoreFile:
         order: Indices | slice = slice(None)
         if file:
             labelled = file.table.read(list({*columns, *file.id_in_labels, *file.by.values()}))
-            if (by_id := file.order(others, labelled, len(raw))) is not None:
-                table.notes.append(("Matched the labels to the rows by their ids.",))
-                order = by_id
+            order = file.order(others, labelled, len(raw))
             for name, values in read_segments(file.by, file.table, labelled).items():
                 self.segments[name] = values[order]
-            notes = [x for x in file.table.notes if str(ENCODING) in format_message(x)]
-            table.notes += [(f"{file.path}: ", *note) for note in notes]
-        source, path = (file.table, file.path) if file else (table, None)
+            table.notes += [f"{file.path}: {x}" for x in file.table.notes if str(ENCODING) in x]
         parse = parse_flags if flags_of else parse_labels
-        return _Cells(raw, others, parse(source, labelled, columns, file=path), order)
+        return _Cells(raw, others, parse(file.table if file else table, labelled, columns), order)
 
     def _multi_label_rows(self) -> Rows:
         classes = self.values.classes()
@@ -259,7 +247,7 @@ class ScoreFile:
         if flags.shape != scores.shape:
             raise InputError(f"The scores have the shape {scores.shape}, the labels {flags.shape}.")
         if (flags == -1).any() and (flags == 0).any():
-            self.table.notes.append(("A label of -1 is read as unknown.",))
+            self.table.notes.append("A label of -1 is read as unknown.")
         self._describe(classes, kind, has_labels=False)
         flags = checked_label_rows(scores, flags[:, classes.order], kind, None, is_sure=True)[1]
         self.features = len(classes.names)
@@ -285,7 +273,7 @@ class ScoreFile:
         kind, is_stated = values.kind(raw), plan.declared or self._like or options.scores
         if kind == "logits" and not is_stated and kinds.is_on_another_scale(raw):
             self._is_on_another_scale = True
-            notes.append(("The scores do not seem to be log-odds, but a fit accepts any scale.",))
+            notes.append("The scores do not seem to be log-odds, but a fit accepts any scale.")
         scores = values.checked(raw, 0, kind, classes)
         if are_numbers and options.first_label is None:
             ambiguity.check_labels_start_at_zero(scores, labels, classes.numbering)
@@ -303,9 +291,7 @@ class ScoreFile:
 
     def _labels(self, found: _Cells, classes: Classes) -> tuple[Indices, bool]:
         """Return each row's class, and whether the labels were positions rather than names."""
-        file = self._label_file
-        source, path = (file.table, file.path) if file else (self.table, None)
-        with source.locating(self._label_columns[:1], file=path):
+        with (self._label_file or self).table.locating(self._label_columns[:1]):
             labels, are_numbers = classes.columns_of(found.labels, self._options.first_label)
         return labels[found.order], are_numbers
 
@@ -335,7 +321,7 @@ class ScoreFile:
 
     def _note_event(self, pair: list[Any]) -> None:
         choice = f"The event is {str(pair[1])!r}, and not {str(pair[0])!r}."
-        self.table.notes.append((f"{choice} To change that, use {CLASSES}.",))
+        self.table.notes.append(f"{choice} To change that, use {CLASSES}.")
 
     def _top_class(self, found: _Cells) -> Rows:
         """Read predicted classes and confidences. With two classes they give both probabilities."""
@@ -353,7 +339,7 @@ class ScoreFile:
             if not is_pair and (stated or len(scores) >= _MIN_ROWS_TO_REFUSE):
                 raise ambiguity.not_a_confidence(column)
         if not is_pair:
-            notes.insert(0, (f"Read {column!r} as the confidence in {name!r}.",))
+            notes.insert(0, f"Read {column!r} as the confidence in {name!r}.")
             return top
 
         if self._labels_name_classes(classes := self.values.classes()):
@@ -382,4 +368,4 @@ class ScoreFile:
         elif self.values.width == 1:
             what = f"{kind} of the class {classes.names[classes.order.argmax()].item()!r}"
         labels = f", and {self._label_columns[0]!r} as labels" if has_labels else ""
-        self.table.notes.insert(0, (f"Read {where} as {what}{labels}.",))
+        self.table.notes.insert(0, f"Read {where} as {what}{labels}.")

@@ -15,13 +15,12 @@ from calibayes.data.rows import Reference
 from calibayes.errors import InputError, explaining
 from calibayes.io.agreement import agreeing_options
 from calibayes.io.classes import Classes
-from calibayes.io.columns import describe_columns
 from calibayes.io.faults import in_file
-from calibayes.io.named_columns import with_class_columns
 from calibayes.io.options import ReadOptions
 from calibayes.io.plan import Plan
 from calibayes.io.reader import ScoreFile
 from calibayes.io.source import ScoreSource
+from calibayes.io.survey import Survey
 from calibayes.io.tables import Table
 
 _REQUEST = Path("The request")
@@ -53,9 +52,9 @@ class Reading(BaseModel, defer_build=True):
             batch = batch.select(["label", "score"]).rename_columns(["predicted", "confidence"])
         with in_file(_REQUEST):
             table = Table(lambda: iter([batch] if len(batch) else []), len(batch))
-            table = with_class_columns(table, options.columns)
-            options = agreeing_options(table, describe_columns(table), options, like, expected)
-        file = ScoreFile(_REQUEST, options, like=like, table=table)
+            survey = Survey.of(table, options, like)
+            options = agreeing_options(survey, like, expected)
+        file = ScoreFile(_REQUEST, options, like=like, table=survey.table)
         kind, batches = file.stream()
         scores, raw = zip(*((each.scores, each.raw) for each in batches), strict=True)
         names = list(raw[0])

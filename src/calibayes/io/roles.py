@@ -1,57 +1,43 @@
 """Inferring the plan of a table in which each row belongs to exactly one class."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from functools import partial
-from typing import Any
 
 from calibayes.data.containers import short_list
 from calibayes.io import ambiguity, candidates, cells, confidence, names
-from calibayes.io.columns import Column, find_column, given_ids, names_of
+from calibayes.io.columns import Column, find_column, names_of, without
 from calibayes.io.faults import COLUMNS, LABEL_COLUMN, ReadFault
 from calibayes.io.labels import check_label_count
-from calibayes.io.options import ReadOptions
 from calibayes.io.plan import Plan
+from calibayes.io.survey import Survey
 from calibayes.io.tables import Table
 
 _NO_SCORES = names.CONFIDENCE | names.DERIVED | names.LABELS | (names.MAYBE_LABELS - {"y"})
 
 
-def assign_roles(
-    table: Table,
-    columns: Sequence[Column],
-    options: ReadOptions,
-    classes: Sequence[Any],
-    segments: Collection[str] = (),
-    has_label_file: bool = False,
-) -> Plan:
-    """Infer which columns hold the labels and which hold the scores.
-
-    `classes` are the classes of a fitted model, if there is one. The columns named in `segments`
-    are taken neither for scores nor for labels.
-    """
-    ids = given_ids(columns, options)
+def assign_roles(survey: Survey) -> Plan:
+    """Infer which columns hold the labels and which hold the scores."""
+    table, columns, options, classes = survey.table, survey.columns, survey.options, survey.classes
+    free = without(survey.free, [table.predicted])
     given = _match_patterns(table.scores or options.columns, columns)
-    free = [each for each in columns if each.name not in (*ids, *segments, table.predicted)]
     if not table.named and not given:
         free = candidates.with_hidden_scores(free, set())
         if sum(each.is_numeric for each in free) == len(classes) > 2 and len(table.head) <= 5:
             # In so few rows, scores can be whole numbers by chance. The model needs every column.
             free = [replace(each, content="numbers") if each.is_numeric else each for each in free]
     if options.label_column is None:
-        taken = set() if "*" in options.columns else set(given)
-        labels = _label_columns(table, [each for each in free if each not in taken])
-        if has_label_file and labels == [_scored_label(free)]:
+        taken = [] if "*" in options.columns else names_of(given)
+        labels = _label_columns(table, without(free, taken))
+        if survey.has_label_file and labels == [_scored_label(free)]:
             labels = []
         if labels and not given and not table.of_arrays:
             ambiguity.check_labels_are_true(labels[0], free, options.classes or classes)
     else:
         labels = [find_column(options.label_column, columns, LABEL_COLUMN)]
-    used = {*names_of(labels), *ids}
-    free = [each for each in free if each.name not in used]
-    plan_with = partial(Plan.of, table, ids, labels=labels)
+    free, plan_with = without(free, names_of(labels)), partial(survey.plan, labels=labels)
 
     seen = labels[0].distinct if len(labels) == 1 else set()
     if seen:
@@ -63,7 +49,7 @@ def assign_roles(
     known = {names.key(each) for each in (*classes, *options.classes, *seen)}
     if not table.named:  # Without a header, a column's name is its position and not a class.
         known = {each for each in known if not names.is_whole(each)}
-    predicted = _predicted_column([each for each in columns if each.name not in used], known)
+    predicted = _predicted_column(without(columns, [*names_of(labels), *survey.ids]), known)
 
     numeric, is_guessed = [], False
     if options.columns:
@@ -89,8 +75,7 @@ def assign_roles(
             and confidence.is_confidence(table, predicted, scores[0], known, count)
         ):
             return plan_with(scores, declared="probabilities", predicted=predicted.name)
-    chosen = set(scores)
-    candidates.note_ignored(table, [each for each in numeric if each not in chosen])
+    candidates.note_ignored(table, without(numeric, names_of(scores)))
     return plan_with(scores, is_guessed=is_guessed)
 
 

@@ -110,22 +110,20 @@ class ScoreSource(Settings):
         if any(len(files) not in (1, sizes["test"]) for files in labels.values()):
             raise InputError("`labels` needs one file for a split, or one for each member.")
         members: dict[str, list[Rows]] = {split: [] for split in paths}
-        notes, like, segments = [], None, {}
+        notes, like = [], None
         for split in sorted(paths, key=lambda split: split != "validation"):
             for path, own_labels in zip(paths[split], cycle(labels.get(split) or [None])):
                 # An ensemble's files hold the same rows, so only the first one's segments are read.
                 by = self.by if split == "test" and not members[split] else ()
                 file = self.open(path, like, labels=own_labels, by=by)
                 members[split].append(data := file.read())
-                if by:
-                    segments = file.segments
                 like = like or data
                 notes.append(f"{path.name}: {file.notes()}")
         for each in zip(*members.values(), strict=True):
             check_apart(dict(zip(members, each, strict=True)))
         splits = {split: _pool_members(members[split], paths[split]) for split in paths}
         test_scores = np.stack([each.scores for each in members["test"]])
-        return ScoreSplits(splits, notes, test_scores, segments)
+        return ScoreSplits(splits, notes, test_scores, dict(splits["test"].features))
 
 
 def _pool_members(members: Sequence[Rows], paths: Sequence[Path]) -> Rows:

@@ -13,10 +13,10 @@ from calibayes.data.rows import Reference
 from calibayes.errors import InputError
 from calibayes.io import bad_rows, cells, names
 from calibayes.io.batches import LIMIT, BatchFile, Ending, ProductionBatch
-from calibayes.io.faults import Message, NoRows, ReadFault, in_file
-from calibayes.io.named_columns import with_class_columns
+from calibayes.io.faults import NoRows, ReadFault, in_file
 from calibayes.io.options import ReadOptions
 from calibayes.io.plan import Plan
+from calibayes.io.survey import Survey
 from calibayes.io.tables import Table, open_table
 from calibayes.io.tables.odd_lines import lacks_final_newline, open_without_odd_lines
 
@@ -34,7 +34,7 @@ class RejectedRow(NamedTuple):
     """An invalid row of a batch, with the reason why it cannot be used."""
 
     cells: dict[str, object]  # by column; a line that cannot be parsed has only "unparsed_line"
-    reason: Message
+    reason: str
 
 
 class _Rows:
@@ -45,28 +45,26 @@ class _Rows:
         LIMIT.check(self._source.rows * len(self._source.names))
         self.data = _all_rows(self._source)
         self._positions = np.arange(len(self.data))
-        self.rejected = [RejectedRow({"unparsed_line": x.text}, (x.reason,)) for x in odd]
-        self.located = -1  # the row that the most recent error message named
+        self.rejected = [RejectedRow({"unparsed_line": x.text}, x.reason) for x in odd]
 
     def table(self) -> Table:
         """Return the remaining rows as a table whose errors name the original line numbers."""
         data, positions, size = self.data, self._positions, len(self._source.head)
 
         def place(row: int) -> str:
-            self.located = row
             return self._source.place(int(positions[row]))
 
         parts = [data[start : start + size] for start in range(0, len(data), size)]
         return replace(self._source, batches=parts.__iter__, rows=len(data), place=place, notes=[])
 
-    def reject(self, faults: Mapping[int, InputError]) -> None:
+    def reject(self, faults: Mapping[int, str]) -> None:
         """Move the given rows to `rejected`. Raise if most of the file is then rejected."""
         if not (rows := sorted(faults)):
             return
         taken = self.data.take(rows)
         for row, *values in zip(rows, *map(cells.in_python, taken.columns), strict=True):
             named = dict(zip(taken.schema.names, values, strict=True))
-            self.rejected.append(RejectedRow(named, faults[row].args))
+            self.rejected.append(RejectedRow(named, faults[row]))
         kept = np.setdiff1d(np.arange(len(self.data)), rows)
         self.data, self._positions = self.data.take(kept), self._positions[kept]
         self.require_majority()
@@ -76,7 +74,7 @@ class _Rows:
         if (bad := len(self.rejected)) > len(self.data):
             total = bad + len(self.data)
             share = f" The file is rejected: {bad:,} of its {total:,} rows are invalid."
-            raise ReadFault(*self.rejected[0].reason, share if total > 1 else "")
+            raise ReadFault(self.rejected[0].reason + (share if total > 1 else ""))
 
 
 class UsableRows:
@@ -104,7 +102,7 @@ class UsableRows:
     def reject(self, reasons: Mapping[int, str]) -> None:
         """Add rows of the `batch` to the rejected ones. Raise if most rows are then rejected."""
         if reasons:
-            self._rows.reject({row: InputError(reason) for row, reason in reasons.items()})
+            self._rows.reject(reasons)
 
     @cached_property
     def _rows(self) -> _Rows:
@@ -130,14 +128,13 @@ class UsableRows:
     def _reject_bad_lists(self) -> None:
         """Reject the rows that do not list the classes as the other rows of the file do."""
         for _ in range(bad_rows.MAX_KINDS_OF_FAULT):
-            self._rows.located = -1
             try:
-                list(with_class_columns(self._rows.table(), self._options.columns).batches())
+                list(Survey.of(self._rows.table(), self._options, self._like).table.batches())
                 return
             except ReadFault as fault:
-                if self._rows.located < 0:
+                if fault.row is None:
                     raise
-                self._rows.reject({self._rows.located: fault})
+                self._rows.reject({fault.row: str(fault)})
 
     def _with_ending(self, file: BatchFile) -> ProductionBatch:
         """Return the batch with its `ending`, which says whether the last cell looks truncated."""
@@ -156,9 +153,8 @@ class UsableRows:
             ending = "doubtful" if is_prefix else ending
         elif file.scores and name in file.scores.plan.scores:
             if others and last.endswith(".") and not any(each.endswith(".") for each in others):
-                self.reject(
-                    {len(others): f"The file ends within a number, {last!r}, so it was cut short."}
-                )
+                reason = f"The file ends within a number, {last!r}, so it was cut short."
+                self.reject({len(others): reason})
                 logits = None if batch.logits is None else batch.logits[:-1]
                 return batch._replace(ids=batch.ids[:-1], logits=logits, labels=batch.labels[:-1])
             is_short = bool(others) and np.mean(lengths <= len(last)) < 0.05

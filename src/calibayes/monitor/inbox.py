@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from calibayes.data.rows import Reference
 from calibayes.errors import InputError
 from calibayes.execution.progress import log
-from calibayes.io.faults import ReadFault, Setting, format_message
+from calibayes.io.faults import Setting, format_message
 from calibayes.io.options import ReadOptions
 from calibayes.io.plan import Plan
 from calibayes.io.usable_rows import RejectedRow, UsableRows
@@ -142,8 +142,7 @@ class Inbox:
         self._ledger.set_fact(_UNMOVED, unmoved)
 
     def _reject_file(self, path: Path, error: Exception, entry: Entry) -> str:
-        parts = error.args if isinstance(error, ReadFault) else (str(error),)
-        reason = _as_text(format_message(parts, self._name_setting))
+        reason = _as_text(format_message(error, self._name_setting))
         reason = reason.removeprefix(_as_text(f"{path}: "))
         self._targets[path] = f"rejected/{entry.number}"
         self._write_report(path, entry, "reason.txt", reason + "\n")

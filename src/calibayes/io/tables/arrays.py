@@ -159,7 +159,7 @@ def _table_of_named(arrays: dict[str, _Array], limit: Limit, encoding: str | Non
 
     kept = {n: a for n, a in wanted.items() if n in needed or a.dtype.kind in _PLAIN_KINDS}
     table = _table(kept, encoding)
-    table.notes += [(f"The array {name!r} was ignored. {_NO_PICKLES}",) for name in pickled]
+    table.notes += [f"The array {name!r} was ignored. {_NO_PICKLES}" for name in pickled]
     if shapes.get("names") == shapes[scores[0]][1:] and arrays["names"].dtype.kind in "SU":
         _check_sizes({"names": arrays["names"]})
         table.list_names = _decode(arrays["names"].load(), encoding)
@@ -209,7 +209,7 @@ def _decode(array: NDArray[Any], encoding: str | None) -> NDArray[Any]:
         return np.char.decode(array, encoding or "utf-8") if array.dtype.kind == "S" else array
     except UnicodeDecodeError as error:
         cause = f"The bytes {error.object[:40]!r} cannot be decoded as {error.encoding}."
-        raise ReadFault(f"{cause} Give their encoding with ", ENCODING, ".") from None
+        raise ReadFault(f"{cause} Give their encoding with {ENCODING}.") from None
 
 
 def _column(array: NDArray[Any]) -> pa.Array:

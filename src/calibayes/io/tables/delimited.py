@@ -63,7 +63,7 @@ class _Rows:
                 cause = self._first_malformed_row() or f"The text cannot be parsed ({error})."
                 raise InputError(cause) from None
         if empty:
-            self.layout.notes.append((f"Skipped {empty:,} row(s) of empty cells.",))
+            self.layout.notes.append(f"Skipped {empty:,} row(s) of empty cells.")
 
     def place(self, row: int) -> str:
         return f"line {next(islice(self._data_rows(), row, None)).line}"

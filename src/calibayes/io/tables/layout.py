@@ -10,7 +10,7 @@ from typing import NamedTuple
 from calibayes.errors import InputError
 from calibayes.io import names
 from calibayes.io.cells import is_number, is_score
-from calibayes.io.faults import Message, NoRows
+from calibayes.io.faults import NoRows
 from calibayes.io.limits import Maximum
 from calibayes.storage.spreadsheets import unescape_formula
 
@@ -31,7 +31,7 @@ class TextLayout(NamedTuple):
     columns: list[str]
     named: bool  # False if the file has no header.
     first: Row  # The first row of data.
-    notes: list[Message]
+    notes: list[str]
 
 
 def layout_of(lines: Sequence[str], delimiter: str = "", has_header: bool = False) -> TextLayout:
@@ -48,9 +48,9 @@ def layout_of(lines: Sequence[str], delimiter: str = "", has_header: bool = Fals
         width = len(header.cells)
 
     columns = _column_names(header.cells, width) if header else list(map(str, range(1, width + 1)))
-    notes: list[Message] = [] if header else [("The file has no header.",)]
+    notes = [] if header else ["The file has no header."]
     if (top := header or rows[start]) is not rows[0]:
-        notes.append((f"Skipped the text above line {top.line} as a title.",))
+        notes.append(f"Skipped the text above line {top.line} as a title.")
     return TextLayout(delimiter, columns, bool(header), rows[start], notes)
 
 

@@ -50,7 +50,7 @@ def open_parts(folder: Path) -> Table:
                 yield batch
 
     note = f"Read {len(parts):,} Parquet part(s) as one table."
-    return Table(lambda: _joined(batches()), rows, notes=[(note,)])
+    return Table(lambda: _joined(batches()), rows, notes=[note])
 
 
 @contextmanager

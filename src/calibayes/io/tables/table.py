@@ -6,14 +6,13 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import chain
-from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 from numpy.typing import NDArray
 
 from calibayes.errors import BadRow, InputError
-from calibayes.io.faults import Message, NoRows, ReadFault
+from calibayes.io.faults import NoRows, ReadFault
 from calibayes.io.limits import Maximum
 
 
@@ -59,7 +58,7 @@ class Table:
     scores: Sequence[str] = ()  # The names of the score columns, if they are already known.
     predicted: str | None = None  # The column of predicted labels, if `scores` is their confidence.
     #: Remarks for the user on how the file was read. Reading the rows may add more.
-    notes: list[Message] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         batches = self.batches()
@@ -86,9 +85,7 @@ class Table:
         return pa.Table.from_batches([batch.select(columns) for _, batch in self.numbered()])
 
     @contextmanager
-    def locating(
-        self, columns: Sequence[str], start: int = 0, file: Path | None = None
-    ) -> Iterator[None]:
+    def locating(self, columns: Sequence[str], start: int = 0) -> Iterator[None]:
         """Add the line and column to any BadRow error that the block raises.
 
         The block works on the given `columns`, and its row 0 is row `start` of the table.
@@ -96,8 +93,14 @@ class Table:
         try:
             yield
         except BadRow as bad:
-            place = self.place(start + bad.row) + (f" of {file}" if file else "")
-            if len(columns) == 1 or bad.column is not None:
-                name = columns[bad.column or 0] if len(columns) > 1 else columns[0]
-                place += f", column {name!r}," if self.named else f", column {name},"
-            raise ReadFault(bad.at(place), *bad.advice) from None
+            fault = ReadFault(self.describe_error(bad, columns, start + bad.row))
+            fault.row = start + bad.row
+            raise fault from None
+
+    def describe_error(self, bad: BadRow, columns: Sequence[str], row: int) -> str:
+        """Return the message for an invalid value in the given row of one of the `columns`."""
+        place = self.place(row)
+        if len(columns) == 1 or bad.column is not None:
+            name = columns[bad.column or 0] if len(columns) > 1 else columns[0]
+            place += f", column {name!r}," if self.named else f", column {name},"
+        return bad.at(place) + "".join(map(str, bad.advice))

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import IO, Self
 
 from calibayes.errors import InputError
-from calibayes.io.faults import ENCODING, Message, ReadFault
+from calibayes.io.faults import ENCODING, ReadFault
 from calibayes.io.tables.compression import open_bytes, uncompressed_size
 
 MAX_LINE_LENGTH = 2**21  # The limit is in characters.
@@ -26,18 +26,18 @@ class Text:
     open_bytes: Callable[[], AbstractContextManager[io.BufferedReader]]
     size: int  # The size in bytes, which is an estimate for a large compressed file.
     encoding: str
-    notes: list[Message]
+    notes: list[str]
 
     @classmethod
     def of_file(cls, path: Path, given: str | None) -> Self:
         """Return the text of a file, and detect its encoding unless one is `given`."""
         size, encoding = uncompressed_size(path), given or _detect_encoding(path)
-        note = "It is not UTF-8, and was read as Windows-1252: see ", ENCODING, "."
+        note = f"It is not UTF-8, and was read as Windows-1252: see {ENCODING}."
         is_assumed = encoding == "cp1252" and not given
         return cls(partial(open_bytes, path), size, encoding, [note] if is_assumed else [])
 
     @classmethod
-    def of_string(cls, text: str, notes: list[Message]) -> Self:
+    def of_string(cls, text: str, notes: list[str]) -> Self:
         """Return a `Text` for a string that is already in memory."""
         content = text.encode()
         return cls(lambda: io.BufferedReader(io.BytesIO(content)), len(content), "utf-8", notes)
@@ -53,7 +53,7 @@ class Text:
                     yield text
         except UnicodeError:
             cause = f"The text cannot be decoded as {self.encoding}."
-            raise ReadFault(f"{cause} Give its encoding with ", ENCODING, ".") from None
+            raise ReadFault(f"{cause} Give its encoding with {ENCODING}.") from None
 
     def lines(self) -> Iterator[str]:
         """Yield the lines of the text, with their line endings."""
@@ -100,7 +100,7 @@ def _detect_encoding(path: Path) -> str:
     texts = {m.encoding: str(m) for m in matches if 100 * str(m).count("\0") <= len(str(m))}
     if not texts:
         cause = "The file is not text in UTF-8, UTF-16 or Windows-1252."
-        raise ReadFault(f"{cause} Give its encoding with ", ENCODING, ".")
+        raise ReadFault(f"{cause} Give its encoding with {ENCODING}.")
     # The library's `best()` prefers whatever resembles prose, and so misreads a table of numbers
     # with a label such as "°C". A table is mostly ASCII when it is decoded correctly.
     shares = {name: len(x.encode("ascii", "ignore")) / (len(x) or 1) for name, x in texts.items()}

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 from calibayes.errors import InputError
-from calibayes.io.faults import Message
 from calibayes.io.limits import Maximum, check_unpacked
 from calibayes.io.tables.delimited import open_delimited
 from calibayes.io.tables.table import Table
@@ -36,7 +35,7 @@ def open_workbook(path: Path, has_header: bool) -> Table:
     return open_delimited(Text.of_string(text.getvalue(), notes), ",", has_header)
 
 
-def _first_filled_sheet(path: Path) -> tuple[_Rows, list[Message]]:
+def _first_filled_sheet(path: Path) -> tuple[_Rows, list[str]]:
     """Return the rows of the first visible sheet with numbers, or else of the first with text."""
     from openpyxl import load_workbook
 
@@ -55,7 +54,7 @@ def _first_filled_sheet(path: Path) -> tuple[_Rows, list[Message]]:
                 break
             if not any(rows):
                 title, rows = sheet.title, found
-    return rows, [(f"Read the sheet {title!r}.",)] if len(sheets) > 1 else []
+    return rows, [f"Read the sheet {title!r}."] if len(sheets) > 1 else []
 
 
 def _rows(sheet: Any) -> _Rows:

@@ -1,0 +1,66 @@
+"""`Survey`: everything that is known about an open table before its columns are given roles."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+from calibayes.data.rows import Reference
+from calibayes.data.tasks import MULTI_LABEL, Task
+from calibayes.io.columns import Column, describe_columns, find_column, names_of, without
+from calibayes.io.faults import ID_COLUMNS
+from calibayes.io.named_columns import with_class_columns
+from calibayes.io.options import ReadOptions
+from calibayes.io.plan import Plan
+from calibayes.io.tables import Table
+
+
+@dataclass(frozen=True)
+class Survey:
+    """A table, its described columns, and what the user or a fitted model has stated about it."""
+
+    table: Table
+    columns: list[Column]
+    options: ReadOptions
+    task: Task | None  # The task that the rows must have, or None if it is to be inferred.
+    classes: list[Any]  # The classes of a fitted model or of another file, if there is one.
+    segments: Collection[str] = ()  # The names of the columns that hold segments.
+    has_label_file: bool = False  # True if the labels are in a separate file.
+
+    @classmethod
+    def of(
+        cls, table: Table, options: ReadOptions, like: Reference | None, task: Task | None = None
+    ) -> Self:
+        """Describe a table. If its rows list classes with scores, each class gets a column."""
+        task = task or (like.task if like else MULTI_LABEL if options.multi_label else None)
+        table = with_class_columns(table, options.columns)
+        classes = like.classes.tolist() if like else []
+        return cls(table, describe_columns(table), options, task, classes)
+
+    def with_options(self, **changes: Any) -> Self:
+        """Return a copy of this survey in which the given reading options are changed."""
+        return replace(self, options=self.options.model_copy(update=changes))
+
+    @cached_property
+    def ids(self) -> list[str]:
+        """The names of the columns that the user declared as ids."""
+        return [find_column(x, self.columns, ID_COLUMNS).name for x in self.options.id_columns]
+
+    @cached_property
+    def free(self) -> list[Column]:
+        """The columns that may hold scores or labels, which excludes ids and segments."""
+        return without(self.columns, [*self.ids, *self.segments])
+
+    def plan(self, scores: Sequence[Column], labels: Sequence[Column], **fields: Any) -> Plan:
+        """Return the plan with the given score and label columns, and any other `fields`."""
+        is_vector = any(each.is_vector for each in scores)
+        is_array = self.table.of_arrays or is_vector
+        return Plan(
+            scores=names_of(scores),
+            layout="positions" if not self.table.named else "arrays" if is_array else "columns",
+            labels=names_of(labels),
+            ids=self.ids,
+            others=names_of(without(self.columns, [*names_of([*scores, *labels]), *self.ids])),
+            has_each_class=len(scores) > 1 or is_vector,
+            **{"declared": scores[0].declared, "predicted": ""} | fields,
+        )
