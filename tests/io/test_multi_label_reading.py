@@ -102,3 +102,39 @@ def test_only_the_invalid_rows_of_a_batch_are_rejected(plan, save):
 def test_a_request_is_matched_to_the_labels_by_name(plan):
     request = dict(SCORES.iloc[:2, ::-1].items())
     np.testing.assert_allclose(Reading(columns=plan).logits(request, MODEL), logit(PROBS[:2]))
+
+
+def numbered_table(rows, no, yes):
+    """Return a table in which most rows have exactly one of two labels, like a top-2 list."""
+    flags = np.tile([[1, 0], [0, 1], [1, 0], [0, 1], [1, 1]], (40, 1))[:rows]
+    scores = {"score_1": PROBS[:rows, 0], "score_2": PROBS[:rows, 1]}
+    words = pd.DataFrame(np.where(flags, yes, no), columns=["label_1", "label_2"])
+    return words.assign(**scores), flags
+
+
+@pytest.mark.parametrize("words", [("no", "yes"), ("N", "Y"), ("negative", "positive")])
+@pytest.mark.parametrize("name", ["rows.csv", "rows.parquet"])
+def test_numbered_yes_and_no_columns_are_not_taken_for_a_ranking(words, name, save):
+    table, flags = numbered_table(200, *words)
+    rows = ScoreFile(save(table, name)).read()
+    assert (rows.task, rows.classes.tolist()) == (MULTI_LABEL, [1, 2])
+    np.testing.assert_allclose(rows.scores, PROBS[:, :2])
+    np.testing.assert_array_equal(rows.labels, flags)
+
+
+def test_a_multi_label_model_reads_numbered_flags_that_never_repeat_in_a_row(save):
+    table, flags = numbered_table(2, "no", "yes")
+    rows = ScoreFile(save(table), like=MODEL._replace(classes=np.array([1, 2]))).read()
+    np.testing.assert_allclose(rows.scores, PROBS[:2, :2])
+    np.testing.assert_array_equal(rows.labels, flags)
+
+
+def test_a_ranking_of_the_classes_yes_and_no_is_still_read_by_name(save):
+    yes, truth = PROBS[:, 0], np.where(WHOLE[:, 0], "yes", "no")
+    first, second = np.where(yes > 0.5, "yes", "no"), np.where(yes > 0.5, "no", "yes")
+    top = np.maximum(yes, 1 - yes)
+    table = pd.DataFrame({"label_1": first, "score_1": top, "label_2": second, "score_2": 1 - top})
+    np.testing.assert_allclose(ScoreFile(save(table.assign(y_true=truth))).read().scores[:, 1], yes)
+    table.loc[7, "label_2"] = first[7]
+    with pytest.raises(ValueError, match="name each class once, but line 9"):
+        ScoreFile(save(table.assign(y_true=truth)))

@@ -2,17 +2,18 @@
 
 import json
 import re
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from calibayes.data.arrays import Floats, Indices, ScoreKind, softmax
 from calibayes.data.column_matching import are_numbered, event_position, match_columns
 from calibayes.data.containers import (
     ArrayLike,
     Table,
-    column_names,
-    lone_column_name,
+    as_table,
     per_row,
     refuse_repeats,
     refuse_rows,
@@ -23,6 +24,7 @@ from calibayes.errors import InputError, quote, suggest
 
 _ABOUT_SCORES = re.compile(r"\b(p|y|prob|proba|probability|score|logit|risk|pred|is|of) ")
 _STANDARD_ERRORS = 3
+_CELLS_TO_CHECK_NUMBERING = 2**20
 _GIVE_CLASSES = "Give the class names in column order as `classes`."
 
 
@@ -35,7 +37,7 @@ def checked_classes(classes: ArrayLike) -> NDArray[Any]:
 
 def implied_classes(scores: ArrayLike, width: int, labels: NDArray[Any]) -> ArrayLike:
     """Return the class names that the column names or the labels imply, or else None."""
-    columns = (column_names(scores) or []) if width > 1 else []
+    columns = scores.names if isinstance(scores, Table) and width > 1 else []
     if labels.dtype.kind in "biuf":
         return _classes_of_numbers(scores, width, labels)
     distinct = sorted(set(labels.tolist()))
@@ -56,7 +58,8 @@ def implied_classes(scores: ArrayLike, width: int, labels: NDArray[Any]) -> Arra
 
 
 def _classes_of_numbers(scores: ArrayLike, width: int, labels: NDArray[Any]) -> ArrayLike:
-    columns = (column_names(scores) or []) if width > 1 else []
+    """Return the class names that numeric labels and the column names imply, or else None."""
+    columns = scores.names if isinstance(scores, Table) and width > 1 else []
     bare = without_affixes(columns) if columns else []
     if bare and all(re.fullmatch(r"-?[0-9]{1,18}(\.0)?", name) for name in bare):
         numbers = sorted(int(name.removesuffix(".0")) for name in bare)
@@ -93,29 +96,6 @@ def check_lone_column(scores: ArrayLike, classes: list[Any]) -> None:
         )
 
 
-def refuse_other_numbering(
-    probs: NDArray[np.float64], labels: NDArray[Any], names: list[str], given: list[str]
-) -> None:
-    """Refuse labels that were read as positions in `names`, but evidently count in another order.
-
-    The other orders are the sorted one, which LabelEncoder uses, and that of the `given` columns.
-    The statistic is the mean gain in the label's probability. Each class's mean probability is
-    subtracted first, so that a model's bias towards one class is no evidence.
-    """
-    centred, rows = probs - probs.mean(axis=0), np.arange(len(labels))
-    position = {name: place for place, name in enumerate(names)}
-    for other in (sorted(names), given):
-        columns = np.array([position[name] for name in other])
-        gains = centred[rows, columns[labels]] - centred[rows, labels]
-        if gains.sum() > _STANDARD_ERRORS * np.sqrt(gains @ gains) + 1e-9:
-            raise InputError(
-                f"The labels are numbers, which were read as positions in {short_list(names)}. "
-                f"But they match the scores far better in the order {short_list(other)}"
-                f"{'' if other is given else ', which LabelEncoder and cross_val_predict use'}. "
-                "Pass names as labels, or put the columns and `classes` in that order."
-            )
-
-
 def usual_event(classes: NDArray[Any], labels: NDArray[Any] | None = None) -> int:
     """Return the column of the event, which is the class that a two-class report describes.
 
@@ -132,6 +112,12 @@ def event_among(pair: list[str], title: str) -> int | None:
     """Return which of two classes a single column scores: the one its title names, or "yes"."""
     named = _named_class(pair, title)
     return yes_position(pair) if named is None else named
+
+
+def lone_column_name(scores: ArrayLike) -> str:
+    """Return the name of a series or of a table's only column, or an empty string."""
+    table = as_table(scores)
+    return table.names[0] if isinstance(table, Table) else str(getattr(scores, "name", "") or "")
 
 
 def _named_class(pair: list[str], title: str) -> int | None:
@@ -153,7 +139,64 @@ def _no_and_yes(labels: NDArray[Any]) -> list[Any] | None:
     return pair if yes_position(pair[:3]) == 1 else None
 
 
-def label_columns(labels: NDArray[Any], names: NDArray[Any] | None, columns: int) -> NDArray[Any]:
+def checked_labels(
+    scores: Floats,
+    kind: ScoreKind,
+    labels: ArrayLike,
+    classes: NDArray[Any] | None,
+    columns: list[str] | None,
+    given: Sequence[str] = (),
+) -> Indices:
+    """Return the labels of validated scores as column numbers.
+
+    Numeric labels are refused if the scores show that the numbers follow another class order.
+    `columns` has the column names in the order of the classes, and `given` in their original order.
+    """
+    labels = per_row(labels, "labels")
+    if len(scores) == 0:
+        raise InputError("There are no rows.")
+    if len(labels) != len(scores):
+        raise InputError(f"There are {len(scores)} rows of scores but {len(labels)} labels.")
+    numbers = _label_columns(labels, classes, scores.shape[1])
+    names = columns if columns and not are_numbered(columns) else None
+    if classes is not None and classes.dtype.kind == "U":
+        names = classes.tolist()
+    if labels.dtype.kind not in "iuf" or not names:
+        return numbers
+    name_of = dict(zip(columns or (), names, strict=False))
+    as_given = [name_of[column] for column in given] if given and not are_numbered(given) else names
+    if names != sorted(names) or names != as_given:
+        count = min(len(scores), max(2000, _CELLS_TO_CHECK_NUMBERING // len(names)))
+        some = np.random.default_rng(0).choice(len(scores), count, replace=False)
+        probs = scores[some] if kind == "probabilities" else softmax(scores[some])
+        _refuse_other_numbering(probs, numbers[some], names, as_given)
+    return numbers
+
+
+def _refuse_other_numbering(
+    probs: Floats, labels: Indices, names: list[str], given: list[str]
+) -> None:
+    """Refuse labels that were read as positions in `names`, but evidently count in another order.
+
+    The other orders are the sorted one, which LabelEncoder uses, and that of the `given` columns.
+    The statistic is the mean gain in the label's probability. Each class's mean probability is
+    subtracted first, so that a model's bias towards one class is no evidence.
+    """
+    centred, rows = probs - probs.mean(axis=0), np.arange(len(labels))
+    position = {name: place for place, name in enumerate(names)}
+    for other in (sorted(names), given):
+        columns = np.array([position[name] for name in other])
+        gains = centred[rows, columns[labels]] - centred[rows, labels]
+        if gains.sum() > _STANDARD_ERRORS * np.sqrt(gains @ gains) + 1e-9:
+            raise InputError(
+                f"The labels are numbers, which were read as positions in {short_list(names)}. "
+                f"But they match the scores far better in the order {short_list(other)}"
+                f"{'' if other is given else ', which LabelEncoder and cross_val_predict use'}. "
+                "Pass names as labels, or put the columns and `classes` in that order."
+            )
+
+
+def _label_columns(labels: NDArray[Any], names: NDArray[Any] | None, columns: int) -> Indices:
     """Return each label's column. Numeric labels are positions, unless the classes are numbers."""
     numeric = labels.dtype.kind in "biuf"
     if numeric and (names is None or names.dtype.kind not in "biuf"):

@@ -9,15 +9,17 @@ from typing import Any, TypeAlias
 from unicodedata import normalize
 
 import numpy as np
+from numpy.typing import NDArray
 
-from calibayes.data.containers import Table, column_numbers, own_order, refuse_repeats, short_list
+from calibayes.data.containers import Table, refuse_repeats, short_list
 from calibayes.data.named_rows import complete_rows
 from calibayes.data.spellings import NEGATIONS, folded, yes_position
 from calibayes.errors import InputError, explaining, quote
 
 Words: TypeAlias = tuple[str, ...]
 
-#: The shortest likeness that counts, in bytes: one Chinese character, but not one Latin letter.
+#: A column resembles a class only if their names share this many bytes of UTF-8, which is one
+#: Chinese character or three Latin letters.
 _MIN_LIKENESS = 3
 # A word is a signed number, a run of letters, or a symbol such as those in "<=50K" and "A-".
 _WORD = re.compile(r"(?:(?<![^\W_])-)?\d+(?:\.\d+)?|[^\W\d_]+|[^\w\s.:()\[\]-]|-$")
@@ -72,12 +74,14 @@ def column_order(table: Table, classes: Iterable[Any]) -> list[int]:
     return order
 
 
-def fitted_names(table: Table, classes: Sequence[Any], columns: list[str] | None) -> Sequence[Any]:
-    """Return the names to match new scores against: a model's classes, or the columns of its fit.
+def fitted_names(table: object, fitted: NDArray[Any], columns: list[str] | None) -> Any:
+    """Return the names to match new scores against: the `fitted` classes or the fit's `columns`.
 
     Raise InputError if both the new columns and the model have names, and these do not match.
     """
-    given = table.names
+    if not isinstance(table, Table):
+        return fitted
+    given, classes = table.names, fitted.tolist()
     known: list[Sequence[Any]] = [columns, classes] if columns else [classes]
     for names in known[::-1]:
         if set(given) <= set(map(str, names)):
@@ -103,9 +107,9 @@ def other_names(scores: object, classes: Sequence[Any]) -> list[str] | None:
     return [scores.names[place] for place in order]
 
 
-def completed(table: Table, classes: Iterable[Any] | None, *, sums_to_one: bool) -> Table:
-    """Fill in the missing scores of a table whose rows list only their top classes."""
-    if not table.may_be_truncated:
+def completed(table: Any, classes: Iterable[Any] | None, *, sums_to_one: bool) -> Any:
+    """Fill in the missing scores if rows list only their top classes. Other input is unchanged."""
+    if not isinstance(table, Table) or not table.may_be_truncated:
         return table
     given, names = table.names, [] if classes is None else list(map(str, classes))
     absent = sorted(set(names) - set(given)) if set(given) <= set(names) else []
@@ -117,6 +121,24 @@ def completed(table: Table, classes: Iterable[Any] | None, *, sums_to_one: bool)
     values = np.pad(table.values, ((0, 0), (0, len(absent))), constant_values=np.nan)
     values = complete_rows([*given, *absent], values, are_probabilities=sums_to_one)
     return Table([*given, *absent], values, is_ordered=table.is_ordered and not absent)
+
+
+def column_numbers(columns: Sequence[str]) -> list[int] | None:
+    """Return each column's number if the names differ only in it, as logit_0 and logit_10 do."""
+    parts = [re.split(r"([0-9]{1,18})", name) for name in columns]
+    if len(set(map(len, parts))) != 1:
+        return None
+    varying = [at for at, texts in enumerate(zip(*parts, strict=True)) if len(set(texts)) > 1]
+    if len(varying) != 1 or varying[0] % 2 == 0:  # re.split puts the numbers at odd positions.
+        return None
+    numbers = [int(each[varying[0]]) for each in parts]
+    return numbers if len(set(numbers)) == len(numbers) else None
+
+
+def own_order(columns: Sequence[str]) -> list[int]:
+    """Return the order of columns by the numbers in their names, or else their given order."""
+    numbers = column_numbers(columns)
+    return list(range(len(columns))) if numbers is None else np.argsort(numbers).tolist()
 
 
 def are_numbered(names: Iterable[Any]) -> bool:

@@ -1,7 +1,6 @@
 """Converting lists, tensors, data frames and sparse matrices to arrays with column names."""
 
 import math
-import re
 import sys
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -230,28 +229,3 @@ def is_one_column(scores: ArrayLike) -> bool:
     table = as_table(scores)
     first = table[:1] if isinstance(table, list | tuple) else table
     return np.shape(first.values if isinstance(first, Table) else first)[1:] in ((), (1,))
-
-
-def lone_column_name(scores: ArrayLike) -> str:
-    """Return the name of a series or of a table's only column, or an empty string."""
-    return str((column_names(scores) or [getattr(scores, "name", None) or ""])[0])
-
-
-def column_numbers(columns: Sequence[str]) -> list[int] | None:
-    """Return each column's number if the names differ only in it, as logit_0 and logit_10 do."""
-    parts = [re.split(r"([0-9]{1,18})", name) for name in columns]
-    if len(set(map(len, parts))) != 1:
-        return None
-    varying = [
-        (at, texts) for at, texts in enumerate(zip(*parts, strict=True)) if len({*texts}) > 1
-    ]
-    if len(varying) != 1 or varying[0][0] % 2 == 0:  # re.split puts the numbers at odd positions.
-        return None
-    numbers = list(map(int, varying[0][1]))
-    return numbers if len(set(numbers)) == len(numbers) else None
-
-
-def own_order(columns: Sequence[str]) -> list[int]:
-    """Return the order of columns by the numbers in their names, or else their given order."""
-    numbers = column_numbers(columns)
-    return list(range(len(columns))) if numbers is None else np.argsort(numbers).tolist()

@@ -8,18 +8,9 @@ from numpy.typing import NDArray
 
 from calibayes.data.arrays import Floats, ScoreKind
 from calibayes.data.class_names import checked_classes
-from calibayes.data.column_matching import column_order, completed
-from calibayes.data.containers import (
-    ArrayLike,
-    Table,
-    as_table,
-    column_names,
-    own_order,
-    refuse_rows,
-    to_numpy,
-)
-from calibayes.data.score_kinds import check_declared_logits
-from calibayes.data.scores import as_floats, check_range, with_fitted_names
+from calibayes.data.column_matching import column_order, completed, own_order
+from calibayes.data.containers import ArrayLike, Table, as_table, refuse_rows, to_numpy
+from calibayes.data.score_kinds import as_floats, check_declared_logits, check_range
 from calibayes.data.spellings import SIDES
 from calibayes.errors import InputError, explaining
 
@@ -44,7 +35,7 @@ def checked_label_rows(
     own = (None if is_unordered else _label_names(scores)) or _label_names(labels)
     names = None if own is None else np.array(own)[own_order(own)]
     names = names if classes is None else checked_classes(classes)
-    matrix, flags = checked_label_scores(scores, kind, names, is_sure), as_flags(labels)
+    matrix, flags = checked_label_scores(scores, kind, names, is_sure), _as_flags(labels)
     if flags.shape != matrix.shape:
         raise InputError(f"The scores have the shape {matrix.shape}, but the labels {flags.shape}.")
     flags = flags[:, _order_of(labels, names)]
@@ -59,9 +50,7 @@ def checked_label_scores(
     scores: ArrayLike, kind: ScoreKind, names: ArrayLike, is_sure: bool = True
 ) -> Floats:
     """Return the scores as a validated (n, L) matrix, with named columns ordered as `names`."""
-    scores = as_table(_events_of_outputs(scores, kind))
-    if isinstance(scores, Table):
-        scores = completed(scores, names, sums_to_one=False)
+    scores = completed(as_table(_events_of_outputs(scores, kind)), names, sums_to_one=False)
     matrix = as_floats(scores)
     if matrix.ndim != 2 or matrix.shape[1] == 0:
         raise InputError(f"Scores must have the shape (rows, labels), not {matrix.shape}.")
@@ -73,14 +62,6 @@ def checked_label_scores(
     elif not is_sure:
         check_declared_logits(matrix.reshape(-1, 1))
     return matrix[:, _order_of(scores, names)]
-
-
-def label_scores_as_fitted(
-    scores: ArrayLike, kind: ScoreKind, classes: NDArray[Any], columns: list[str] | None
-) -> Floats:
-    """Return new scores as an (n, L) matrix, matched to the labels or the columns of a fit."""
-    scores, names = with_fitted_names(scores, classes, columns)
-    return checked_label_scores(scores, kind, names)
 
 
 def _events_of_outputs(scores: ArrayLike, kind: ScoreKind) -> ArrayLike:
@@ -102,13 +83,13 @@ def _events_of_outputs(scores: ArrayLike, kind: ScoreKind) -> ArrayLike:
 
 def _label_names(frame: ArrayLike) -> list[str] | None:
     """Return a frame's column names, without a word such as prob_ or _true that all share."""
-    if (given := column_names(frame)) is None:
+    if not isinstance(frame, Table):
         return None
     for pattern in (rf"{_ROLE}[\s_.-](.+)", rf"(.+?)[\s_.-]{_ROLE}"):
-        found = [re.fullmatch(pattern, name, re.IGNORECASE) for name in given]
-        if len({each[1] for each in found if each}) == len(given):
+        found = [re.fullmatch(pattern, name, re.IGNORECASE) for name in frame.names]
+        if len({each[1] for each in found if each}) == len(found):
             return [each[1] for each in found if each]
-    return given
+    return frame.names
 
 
 def _order_of(table: ArrayLike, names: ArrayLike) -> list[int] | slice:
@@ -117,7 +98,7 @@ def _order_of(table: ArrayLike, names: ArrayLike) -> list[int] | slice:
     return column_order(table, names)
 
 
-def as_flags(labels: ArrayLike) -> Floats:
+def _as_flags(labels: ArrayLike) -> Floats:
     """Return (n, L) labels as 1, 0 and NaN. A -1 means unknown if there are zeros, and else 0."""
     if isinstance(labels, np.ma.MaskedArray):
         labels = np.where(np.ma.getmaskarray(labels), np.nan, labels.data)

@@ -19,7 +19,7 @@ class Rows:
 
     scores: Floats  # (n, C)
     kind: ScoreKind
-    labels: NDArray[Any]  # in the form that the task defines
+    labels: NDArray[Any]  # Each task defines the shape and the type of its labels.
     classes: NDArray[Any]  # (C,) column names
     weights: Floats  # (n,)
     task: Task = CLASSES
@@ -126,7 +126,7 @@ class Reference(NamedTuple):
     name: str
     classes: NDArray[Any]
     kind: ScoreKind
-    columns: list[str] | None = None  # the fitted frame's names, unless they are the classes
+    columns: list[str] | None = None  # The fitted frame's column names, if not the class names.
     task: Task = CLASSES
     plan: dict[str, Any] | None = None  # how the file that a model was fitted on was read
 

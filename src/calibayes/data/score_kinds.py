@@ -1,4 +1,4 @@
-"""Recognising probabilities among scores that are supposed to be logits.
+"""Checking that the values of scores fit their declared kind: logits or probabilities.
 
 Valid logits can lie in [0, 1] too, so scores are refused only when chance cannot explain them.
 """
@@ -6,13 +6,14 @@ Valid logits can lie in [0, 1] too, so scores are refused only when chance canno
 import numpy as np
 from numpy.typing import NDArray
 
-from calibayes.data.arrays import Floats
-from calibayes.data.containers import refuse_rows
-from calibayes.errors import InputError
+from calibayes.data.arrays import Floats, ScoreKind
+from calibayes.data.containers import ArrayLike, refuse_rows, to_numpy
+from calibayes.errors import InputError, explaining
 
-MAX_PROBABILITY = 1 + 1e-6  # This leaves room for rounding errors.
-MIN_VALUES = 30  # Fewer logits can all lie in [0, 1] by chance.
+MAX_PROBABILITY = 1 + 1e-6  # A probability may exceed 1 slightly because of rounding errors.
+MIN_VALUES = 30  # A smaller number of logits could all lie in [0, 1] by chance.
 
+_OR_LOGITS = " Are these logits?"
 _MAX_CHANCE = 1e-9
 _MIN_DISTINCT = 5
 _EXACT_SUM = 2e-6  # A softmax in float32 sums to 1 within this tolerance.
@@ -36,6 +37,46 @@ def look_like_probabilities(matrix: Floats) -> bool:
     return bool((one_column or sums_to_one(matrix).all()) and not np.isin(matrix, (0, 1)).all())
 
 
+def as_floats(scores: ArrayLike) -> Floats:
+    """Return the scores as a float64 array, or raise InputError if they are not numbers."""
+    with explaining("Scores must be numbers, in rows of equal length", TypeError, ValueError):
+        return to_numpy(scores).astype(np.float64, copy=False)
+
+
+def checked_matrix(scores: ArrayLike, kind: ScoreKind, is_sure: bool) -> Floats:
+    """Return the scores of exclusive classes as a matrix whose values are valid for their kind.
+
+    Logits that look like probabilities are refused, unless the caller `is_sure` of their kind.
+    """
+    matrix = as_floats(scores)
+    if matrix.ndim == 1:
+        matrix = matrix[:, None]
+    if matrix.ndim != 2 or matrix.shape[1] == 0:
+        raise InputError(f"Scores must have the shape (rows, classes), not {matrix.shape}.")
+    if not matrix.max(initial=0) < np.inf:
+        refuse_rows(~(matrix < np.inf), matrix, "Scores cannot be NaN or +inf")
+    is_one_column = matrix.shape[1] == 1
+    if kind == "probabilities":
+        check_range(matrix)
+        rule = "Each row of probabilities must have a sum of 1"
+        refuse_rows(~(is_one_column | sums_to_one(matrix)), matrix.sum(axis=1), rule, _OR_LOGITS)
+    elif not is_one_column and matrix.min(initial=0) == -np.inf:
+        best = matrix.max(axis=1)
+        refuse_rows(np.isneginf(best), best, "A row's largest logit must be finite")
+    elif not is_sure:
+        if is_one_column:
+            _refuse_marker(matrix)
+        check_declared_logits(matrix)
+    return matrix
+
+
+def check_range(probs: Floats) -> None:
+    """Raise BadRow for the first probability that lies outside [0, 1]."""
+    if probs.min(initial=0) < 0 or probs.max(initial=0) > MAX_PROBABILITY:
+        outside = (probs < 0) | (probs > MAX_PROBABILITY)
+        refuse_rows(outside, probs, "Probabilities must lie in [0, 1]", _OR_LOGITS)
+
+
 def check_declared_logits(matrix: Floats) -> None:
     """Raise InputError if (n, C) scores that were declared as logits look like probabilities."""
     if look_like_probabilities(matrix):
@@ -46,7 +87,7 @@ def check_declared_logits(matrix: Floats) -> None:
         )
 
 
-def refuse_marker(column: Floats) -> None:
+def _refuse_marker(column: Floats) -> None:
     """Raise BadRow for a marker such as -1 or -999 in an (n, 1) column of probabilities."""
     outside = (column < 0) | (column > 1)
     markers, inside = np.unique(column[outside]), column[~outside][:, None]

@@ -2,22 +2,31 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from calibayes.data import arrays, multilabel
 from calibayes.data.arrays import PROBABILITY_FLOOR, Floats, Indices, ScoreKind, namespace
-from calibayes.data.class_names import as_json_lists, check_lone_column
-from calibayes.data.containers import ArrayLike, Table
-from calibayes.data.scores import checked_labels, checked_rows, scores_as_fitted
+from calibayes.data.class_names import as_json_lists, check_lone_column, checked_labels
+from calibayes.data.column_matching import fitted_names
+from calibayes.data.containers import ArrayLike, Table, as_table
+from calibayes.data.scores import checked_rows, scores_as_fitted
 from calibayes.errors import InputError
 
-Names: TypeAlias = list[str] | None  # A fitted data frame's column names, by class.
 Event: TypeAlias = tuple[Floats, Floats]  # The log-odds of a yes/no event, and its 0/1 outcomes.
 
 _MAX_LOGIT = 1e30
+
+
+class Fitted(NamedTuple):
+    """The form of the scores that a model was fitted on, which new scores must also have."""
+
+    kind: ScoreKind
+    classes: NDArray[Any]
+    columns: list[str] | None  # The fitted data frame's column names, in the order of the classes.
+    width: int  # The number of columns: C, or 1 if only the second of two classes was scored.
 
 
 @dataclass(frozen=True)
@@ -35,20 +44,11 @@ class Task(ABC):
         """Validate a user's input, and return the scores, the labels and the column names."""
 
     @abstractmethod
-    def new_scores(
-        self, scores: ArrayLike, kind: ScoreKind, classes: NDArray[Any], columns: Names, width: int
-    ) -> Floats:
-        """Validate scores for a model that was fitted on `width` columns, and return a matrix."""
+    def new_scores(self, scores: ArrayLike, fit: Fitted) -> Floats:
+        """Validate scores for a fitted model, and return them as an (n, C) matrix."""
 
     @abstractmethod
-    def new_labels(
-        self,
-        scores: Floats,
-        labels: ArrayLike,
-        kind: ScoreKind,
-        classes: NDArray[Any],
-        columns: Names,
-    ) -> NDArray[Any]:
+    def new_labels(self, scores: Floats, labels: ArrayLike, fit: Fitted) -> NDArray[Any]:
         """Validate the labels that go with the result of `new_scores`."""
 
     @abstractmethod
@@ -74,11 +74,11 @@ class Task(ABC):
 
     @abstractmethod
     def outcomes(self, classes: NDArray[Any]) -> list[Any]:
-        """Return the names of the outcomes, one of which comes true for each decision."""
+        """Return the names of the true states that a cost table needs a column for."""
 
     @abstractmethod
     def distributions(self, probs: Floats) -> Floats:
-        """Return the probabilities of the `outcomes` along a last axis, in the array API."""
+        """Return the probability of each of the `outcomes` along a new or existing last axis."""
 
     @abstractmethod
     def predicted(self, probs: Floats, classes: NDArray[Any]) -> NDArray[Any]:
@@ -97,13 +97,12 @@ class Classification(Task):
     def checked(
         self, scores: ArrayLike, labels: ArrayLike, kind: ScoreKind, classes: ArrayLike
     ) -> tuple[Floats, NDArray[Any], NDArray[Any]]:
-        """Accept one column per class, or a single column for the second of two classes."""
+        """Validate scores with one column per class, or one column for the second of two."""
         return checked_rows(scores, labels, kind, classes)
 
-    def new_scores(
-        self, scores: ArrayLike, kind: ScoreKind, classes: NDArray[Any], columns: Names, width: int
-    ) -> Floats:
-        """Match columns by name, and refuse a flat list that could be one row or one column."""
+    def new_scores(self, scores: ArrayLike, fit: Fitted) -> Floats:
+        """Match score columns to classes. Refuse a flat list that may be a row or a column."""
+        kind, classes, columns, width = fit
         if width == 1 and isinstance(scores, Table) and len(scores.names) == 1:
             if not scores.may_be_truncated or scores.names[0] not in map(str, classes):
                 check_lone_column(scores, classes.tolist())
@@ -115,16 +114,9 @@ class Classification(Task):
             )
         return scores_as_fitted(scores, kind, classes, columns)
 
-    def new_labels(
-        self,
-        scores: Floats,
-        labels: ArrayLike,
-        kind: ScoreKind,
-        classes: NDArray[Any],
-        columns: Names,
-    ) -> NDArray[Any]:
-        """Accept class names or column numbers."""
-        return checked_labels(scores, kind, labels, classes, columns)
+    def new_labels(self, scores: Floats, labels: ArrayLike, fit: Fitted) -> NDArray[Any]:
+        """Return labels, given as class names or as column numbers, as column numbers."""
+        return checked_labels(scores, fit.kind, labels, fit.classes, fit.columns)
 
     def logits(self, scores: Floats, kind: ScoreKind) -> Floats:
         """Return logits as they are, and the logarithms of probabilities."""
@@ -140,7 +132,7 @@ class Classification(Task):
         return -np.log(np.maximum(of_label, PROBABILITY_FLOOR)), np.ones(len(labels))
 
     def event(self, scores: Floats, kind: ScoreKind, labels: NDArray[Any], column: int) -> Event:
-        """Test the class in `column` if there are two, and else that the top class is correct."""
+        """Return the event of class `column` if there are two, or else of a correct top class."""
         if scores.shape[1] > 2:
             probs = scores if kind == "probabilities" else self.probabilities(scores)
             return _top_class_event(*self.top_class(probs), labels)
@@ -149,7 +141,7 @@ class Classification(Task):
             return yes - no if kind == "logits" else _log_odds(yes, no), 1.0 * (labels == column)
 
     def outcomes(self, classes: NDArray[Any]) -> list[Any]:
-        """Return the classes."""
+        """Return the class names, since each row's true state is one of the classes."""
         return list(classes.tolist())
 
     def distributions(self, probs: Floats) -> Floats:
@@ -182,7 +174,7 @@ class TopClassOnly(Classification):
         return probs[:, 0].astype(np.int64), probs[:, 1]
 
     def event(self, scores: Floats, kind: ScoreKind, labels: NDArray[Any], column: int) -> Event:
-        """Test that the predicted class is correct."""
+        """Return the event that the predicted class is correct."""
         return _top_class_event(*self.top_class(scores), labels)
 
 
@@ -194,25 +186,17 @@ class MultiLabelClassification(Task):
     def checked(
         self, scores: ArrayLike, labels: ArrayLike, kind: ScoreKind, classes: ArrayLike
     ) -> tuple[Floats, NDArray[Any], NDArray[Any]]:
-        """Accept one column of scores and one column of flags per label."""
+        """Validate multi-label input, which has a score column and a 0/1 column per label."""
         return multilabel.checked_label_rows(scores, labels, kind, classes)
 
-    def new_scores(
-        self, scores: ArrayLike, kind: ScoreKind, classes: NDArray[Any], columns: Names, width: int
-    ) -> Floats:
-        """Match columns by name."""
-        return multilabel.label_scores_as_fitted(scores, kind, classes, columns)
+    def new_scores(self, scores: ArrayLike, fit: Fitted) -> Floats:
+        """Validate multi-label scores, and match any named columns to the fitted labels."""
+        names = fitted_names(scores := as_table(scores), fit.classes, fit.columns)
+        return multilabel.checked_label_scores(scores, fit.kind, names)
 
-    def new_labels(
-        self,
-        scores: Floats,
-        labels: ArrayLike,
-        kind: ScoreKind,
-        classes: NDArray[Any],
-        columns: Names,
-    ) -> NDArray[Any]:
-        """Accept one column of flags per label."""
-        return multilabel.checked_label_rows(scores, labels, kind, classes, is_sure=True)[1]
+    def new_labels(self, scores: Floats, labels: ArrayLike, fit: Fitted) -> NDArray[Any]:
+        """Return multi-label targets as an (n, L) array of 1, 0 and NaN."""
+        return multilabel.checked_label_rows(scores, labels, fit.kind, fit.classes, is_sure=True)[1]
 
     def logits(self, scores: Floats, kind: ScoreKind) -> Floats:
         """Return each label's log-odds, which are always finite."""
@@ -235,13 +219,13 @@ class MultiLabelClassification(Task):
         return -np.vecdot(np.log(of_label.clip(PROBABILITY_FLOOR)), known), 1.0 * known.sum(axis=1)
 
     def event(self, scores: Floats, kind: ScoreKind, labels: NDArray[Any], column: int) -> Event:
-        """Test the label in `column`, on the rows in which that label is known."""
+        """Return the event that a row has the label in `column`, for rows where that is known."""
         known = ~np.isnan(labels[:, column])
         own = scores[known, column].clip(-_MAX_LOGIT, _MAX_LOGIT)
         return own if kind == "logits" else _log_odds(own, 1 - own), labels[known, column]
 
     def outcomes(self, classes: NDArray[Any]) -> list[Any]:
-        """Return 0 and 1: a decision about a label meets a row without or with that label."""
+        """Return 0 and 1, which mean that a row lacks the label or has it."""
         return [0, 1]
 
     def distributions(self, probs: Floats) -> Floats:

@@ -4,6 +4,7 @@ The package array-api-compat does the same, but it inspects shapes and dtypes, w
 `torch.fx` do not have. Any name that is not defined here is taken from torch.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -21,24 +22,13 @@ def asarray(values: Any, **like: Any) -> Tensor:
     return values if isinstance(values, Tensor) else torch.tensor(values, **like)
 
 
-def sum(x: Tensor, axis: int | tuple[int, ...], keepdims: bool = False) -> Tensor:
-    return torch.sum(x, axis, keepdims)
+def _reduction(function: Any) -> Callable[..., Tensor]:
+    """Return a torch reduction that takes the array API's arguments `axis` and `keepdims`."""
+    return lambda x, axis, keepdims=False: function(x, axis, keepdims)
 
 
-def mean(x: Tensor, axis: int, keepdims: bool = False) -> Tensor:
-    return torch.mean(x, axis, keepdims)
-
-
-def max(x: Tensor, axis: int, keepdims: bool = False) -> Tensor:
-    return torch.amax(x, axis, keepdims)
-
-
-def min(x: Tensor, axis: int, keepdims: bool = False) -> Tensor:
-    return torch.amin(x, axis, keepdims)
-
-
-def argmax(x: Tensor, axis: int, keepdims: bool = False) -> Tensor:
-    return torch.argmax(x, axis, keepdims)
+sum, mean, argmax = map(_reduction, (torch.sum, torch.mean, torch.argmax))
+max, min = map(_reduction, (torch.amax, torch.amin))
 
 
 def maximum(x: Tensor, least: Any) -> Tensor:

@@ -7,16 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from calibayes.data.arrays import Floats
-from calibayes.data.class_names import checked_classes, event_among
-from calibayes.data.column_matching import match_columns
+from calibayes.data.class_names import checked_classes, event_among, lone_column_name
+from calibayes.data.column_matching import column_numbers, match_columns, own_order
 from calibayes.data.containers import (
     ArrayLike,
     Table,
     as_table,
     column_names,
-    column_numbers,
-    lone_column_name,
-    own_order,
     refuse_repeats,
     short_list,
     to_numpy,

@@ -162,7 +162,7 @@ def _require_the_classes(plan: Plan, survey: Survey, like: Reference, expected: 
         raise _other_columns(plan, expected)
     own = Classes.of_columns(plan.scores, classes)
     if len(own.names) != len(classes) or own.positions_of(like.classes, like.columns) is not None:
-        return  # The reader reports a wrong number of columns.
+        return  # Either the classes match, or the reader will report that their number differs.
     if expected.named_scores:
         raise _other_columns(plan, expected)
     if options.classes or not Classes.in_order(like.classes).are_numbered:

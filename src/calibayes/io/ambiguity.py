@@ -168,7 +168,7 @@ def check_labels_are_true(
             is_doubtful = len(values) >= _MIN_ROWS_TO_COMPARE and 0 < given[:, 0].mean() < 1
             is_doubtful &= bool((values[:, 0] >= values[:, 1]).all())
             what = "each row's classes, best first. If so, rename it to classes"
-    except InputError:  # The columns do not have either of these two layouts.
+    except InputError:  # Cells that are not numbers give no reason to doubt the labels.
         return
     if is_doubtful:
         cause = f"The column {labels.name!r} may hold {what}. If it holds the true labels, "

@@ -93,6 +93,10 @@ def unknown_labels(file: BatchFile, rows: pa.RecordBatch) -> Faults:
     return faults
 
 
+#: Each search assumes that the rows which the earlier searches found have been removed.
+SEARCHES = bad_ids, unreadable_scores, impossible_scores, unknown_labels
+
+
 def _failing_rows(check: Callable[[int, int], object], count: int) -> Faults:
     """Return the error of each row that fails the check. Raise the first one if most rows fail."""
 

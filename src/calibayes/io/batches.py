@@ -39,7 +39,7 @@ class ProductionBatch(NamedTuple):
     """The ids, logits and labels of the rows in one batch file of a monitor."""
 
     ids: list[str]
-    logits: Floats | None  # This is None for a file that contains only labels.
+    logits: Floats | None  # A file that contains only labels has no logits.
     #: Each row's class index, or NO_LABEL if its label is not known yet. A multi-label batch has
     #: an (n, L) array of 1, 0 and NaN instead.
     labels: NDArray[Any]

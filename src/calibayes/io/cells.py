@@ -70,8 +70,12 @@ def _sample_of_numbers(column: pa.Array) -> Floats | None:
 
 
 def _sample_of_text(column: pa.Array) -> list[str]:
-    cells = (str(each).strip() for each in in_python(column[:_SAMPLE]) if each is not None)
-    return [cell for cell in cells if cell not in _GAPS]
+    return [str(cell).strip() for cell in in_python(column[:_SAMPLE]) if not is_gap(cell)]
+
+
+def is_gap(cell: object) -> bool:
+    """Return whether a cell is empty, or holds a word for a missing value such as NA."""
+    return cell is None or str(cell).strip() in _GAPS
 
 
 def in_python(column: pa.Array) -> list[Any]:
@@ -207,9 +211,14 @@ def labels(column: pa.Array) -> NDArray[Any]:
         raise BadRow("A label cannot be missing", pc.index(gaps, True).as_py(), None)
     if not pa.types.is_string(column.type):
         return np.asarray(column.to_numpy())
-    encoded = column.dictionary_encode()
-    if pc.all(pc.match_substring_regex(encoded.dictionary, _ONE_HOT)).as_py():
+    if pc.all(pc.match_substring_regex(column.unique(), _ONE_HOT)).as_py():
         return hot_columns(numbers(column))
+    return as_objects(column)
+
+
+def as_objects(strings: pa.Array) -> NDArray[Any]:
+    """Return text cells as an array of objects in which equal cells share one Python string."""
+    encoded = strings.dictionary_encode()
     distinct = np.array(encoded.dictionary.to_pylist(), dtype=object)
     return np.asarray(distinct[encoded.indices.to_numpy()])
 

@@ -74,7 +74,7 @@ class Classes:
                 return cls.in_order(parse_names([str(other), str(named[0])]))
             are_names = any(as_number(each) is None for each in known)
             is_plain = name in ("", column) or bare in names.NO_CLASS or bare in ("0", "1")
-            is_plain = is_plain or names.suffix_of(column) == "score"  # as in credit_score
+            is_plain = is_plain or names.suffix_of(column) == "score"  # For example, credit_score.
             if are_names and not (is_plain or are_given or events.by_convention(known)):
                 raise ReadFault(
                     f"The one column of scores, {column!r}, names neither of {short_list(known)}. "
@@ -149,9 +149,9 @@ class Classes:
 
     def columns_of(self, labels: NDArray[Any], first: int | None) -> tuple[Indices, bool]:
         """Return each label's class, and whether the labels were positions rather than names."""
-        distinct, index = distinct_labels(labels)
+        (distinct, index), start = distinct_labels(labels), first or 0
         by_name, count = positions(distinct, self.names), len(self.names)
-        numbers = np.array([as_number(each) for each in distinct], dtype=float) - (first or 0)
+        numbers = np.array([as_number(each) for each in distinct], dtype=float) - start
         in_range = np.isin(numbers, np.arange(count))
         counting = first is not None or np.array_equal(self.names, np.arange(count))
         if (by_name >= 0).all() and not (counting and in_range.any()):
@@ -172,10 +172,7 @@ class Classes:
         elif not are_names and not self.are_numbered and np.isnan(numbers).all():
             advice = " Name each column of scores after its label."
         elif not are_names:
-            rule, bad = (
-                f"whole numbers from {first or 0} to {(first or 0) + count - 1}",
-                bad_numbers,
-            )
+            rule, bad = f"whole numbers from {start} to {start + count - 1}", bad_numbers
             advice = f" If the labels are names, list them in the scores' order with {CLASSES}."
             if first is None and np.isin(numbers - 1, np.arange(count)).all():
                 advice = START_AT_ONE

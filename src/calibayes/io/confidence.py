@@ -17,7 +17,7 @@ from calibayes.io.faults import ReadFault, Setting
 from calibayes.io.tables import Table
 
 _MIN_ROWS = 30
-_HALF = 0.49  # This is 0.5 with room for rounding.
+_HALF = 0.49  # With two classes a confidence is at least 0.5, apart from rounding errors.
 
 
 def is_confidence(
@@ -93,7 +93,7 @@ def could_be_confidence(scores: Floats, predicted: Indices) -> bool:
     if not len(first) or not len(second):
         return bool(scores.min() >= _HALF)
     are_separated = first.max() < second.min() or second.max() < first.min()
-    if scores.min() >= _HALF:  # A few rows can be separated by chance.
+    if scores.min() >= _HALF:  # With few rows, a threshold may separate them by chance.
         return not (are_separated and len(np.unique(scores)) >= _MIN_ROWS)
     return bool(first.min() + second.min() >= 2 * _HALF and not are_separated)
 

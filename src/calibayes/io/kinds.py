@@ -25,6 +25,11 @@ _LIKE_PERCENTAGES = (
     f"The scores lie in [0, 100], like percentages. If they are percentages, {_PERCENTAGES}; if "
     f"they are log-odds, {_LOGITS}."
 )
+NOT_LOG_ODDS = (
+    "These scores seem to be neither probabilities nor log-odds, so their calibration cannot be "
+    "evaluated directly. Fit a calibrator, which accepts scores on any scale, and evaluate with "
+    f"--model. If the scores are log-odds, {_LOGITS}."
+)
 _NINES = (999, 999.9, 9999, 99_999, 999_999)
 
 
@@ -46,7 +51,8 @@ def kind_of(
     if kind == "logits" and look_like_probabilities(scores):
         if not like:
             raise ReadFault(_CALLED_LOGITS)
-        try:  # This stricter test lets a few rows pass that were typed by hand.
+        # A model that takes logits must accept a few hand-typed rows that happen to lie in [0, 1].
+        try:
             refuse_probabilities(scores, 0.5, are_exclusive=scores.shape[1] > 1)
         except InputError:
             raise ReadFault(_CALLED_LOGITS) from None
@@ -67,15 +73,6 @@ def multi_label_kind(
     if like and kind != like.kind:
         raise InputError(f"The file holds {kind}, but {like.name} was fitted on {like.kind}.")
     return kind
-
-
-def not_log_odds() -> ReadFault:
-    """Return the error for evaluating scores that are neither probabilities nor log-odds."""
-    return ReadFault(
-        "These scores seem to be neither probabilities nor log-odds, so their calibration cannot "
-        "be evaluated directly. Fit a calibrator, which accepts scores on any scale, and evaluate "
-        f"with --model. If the scores are log-odds, {_LOGITS}."
-    )
 
 
 def is_on_another_scale(scores: Floats) -> bool:

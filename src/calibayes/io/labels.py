@@ -1,4 +1,4 @@
-"""Reading the true labels, from the score file itself or from a separate file of labels."""
+"""Reading the true labels and the segments, from the score file itself or from a separate file."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from calibayes.data.arrays import Floats, Indices
@@ -18,7 +19,6 @@ from calibayes.io.faults import LABEL_COLUMN, ReadFault, in_file
 from calibayes.io.ids import match_ids, parse_ids, refuse_rounded_ids
 from calibayes.io.label_pairs import flag_columns
 from calibayes.io.limits import Maximum
-from calibayes.io.segments import segment_columns
 from calibayes.io.survey import Survey
 from calibayes.io.tables import Limit, Table, open_table
 
@@ -50,6 +50,20 @@ def parse_flags(table: Table, rows: pa.Table, columns: Sequence[str], start: int
     return np.concat(parts)
 
 
+def read_segments(found: dict[str, str], table: Table, rows: pa.Table) -> dict[str, NDArray[Any]]:
+    """Return the (n,) text values of each segment column that `segment_columns` has `found`."""
+    segments = {}
+    for given, name in found.items():
+        title = name.removeprefix("by_") if len(name) == len(f"by_{given}") else name
+        with table.locating([name]):
+            text = cells.text(rows[name].combine_chunks()).fill_null("")
+        # A segment's name must not depend on the file's format, so 7.0 is written as 7.
+        text = pc.replace_substring_regex(text, r"^(-?\d+)\.0+$", r"\1")
+        is_blank = pc.is_in(text, pa.array(["", "nan", "NaN"]))
+        segments[title] = cells.as_objects(pc.if_else(is_blank, "(missing)", text))
+    return segments
+
+
 def check_label_count(count: int, column: str) -> None:
     """Raise InputError if a label column has more distinct values than the limit allows."""
     Maximum.LABELS.check(count, f" Does the column {column!r} hold ids or measurements?")
@@ -72,7 +86,7 @@ class LabelFile:
         with in_file(path):
             self.table = table = open_table(path, limit, options.encoding)
             self._columns = describe_columns(table)
-            self.by = segment_columns(by, table, self._columns)
+            self.by = Survey(table, self._columns, options).segment_columns(by)
         place = table.place
         table.place = lambda row: f"{place(row)} of {path}"
         own = {names.key(name): name for name in table.names if table.named and scores.named}

@@ -14,13 +14,13 @@ class Maximum(Enum):
 
     # `apply` writes two columns per class, and ImageNet-21k has 21,843 classes.
     COLUMNS = 48_000, "columns"
-    CLASSES = 300_000, "classes"  # This is enough for the vocabulary of a language model.
+    CLASSES = 300_000, "classes"  # The vocabulary of a language model fits this limit.
     LABELS = 100_000, "different labels"
     NAME = 1_000, "characters in the name of a class"
     ARRAY_TEXT = 500_000_000, "bytes in arrays of text"
     PARQUET_ROW = 10_000_000, "values in a row"
     WORKBOOK = 500_000_000, "bytes once unpacked"
-    SHEET_ROWS = 2**20, "rows in a sheet"  # Excel has the same limit.
+    SHEET_ROWS = 2**20, "rows in a sheet"  # Excel allows no more rows in a sheet either.
     SHEET_CELLS = 20_000_000, "cells in a sheet, counting empty ones"
     SHEET_TEXT = 200_000_000, "characters in a sheet"
 

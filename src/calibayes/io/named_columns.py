@@ -10,8 +10,9 @@ import pyarrow as pa
 
 from calibayes.data.arrays import Floats
 from calibayes.data.named_rows import complete_rows, has_fixed_order, stack_named_rows
+from calibayes.data.spellings import SIDES
 from calibayes.errors import BadRow
-from calibayes.io import events, names
+from calibayes.io import cells, events, names
 from calibayes.io.candidates import two_choices
 from calibayes.io.columns import describe_columns
 from calibayes.io.limits import Maximum
@@ -19,10 +20,11 @@ from calibayes.io.named_lists import Fields, NamedList, find_named_lists, nested
 from calibayes.io.tables import Table
 
 _MAX_PROBABILITY = 1 + 2e-5  # fastText and BlazingText add 1e-5 to every probability.
+_MAX_MISTAKES = 0.05  # Up to this share of a ranking's rows may repeat a class by mistake.
 _TOP_CLASS = ["predicted", "confidence"]
 
 
-def with_class_columns(table: Table, chosen: Sequence[str]) -> Table:
+def with_class_columns(table: Table, chosen: Sequence[str], is_multi_label: bool) -> Table:
     """Return the table with a column of scores for each class, if its rows name their classes.
 
     Rows that list only their best classes give the predicted class and its confidence instead.
@@ -30,11 +32,11 @@ def with_class_columns(table: Table, chosen: Sequence[str]) -> Table:
     """
     if table.scores or not (fields := nested_fields(table.head)):
         return table
-    if not (source := _choose(table, fields, chosen)):
+    source = _choose(table, fields, chosen)
+    if not source or _are_flags(table, fields[source.fields[0]], is_multi_label):
         return table
     fields = {field: fields[field] for field in source.fields}
-    used = [name for group in fields.values() for name in group]
-    word = _word_for_scores(source)
+    used, word = [name for group in fields.values() for name in group], source.word
 
     def named_rows(batch: pa.RecordBatch) -> list[Any]:
         return [source.in_row(row) for row in rows_of(batch, fields)]
@@ -50,7 +52,7 @@ def with_class_columns(table: Table, chosen: Sequence[str]) -> Table:
         classes = events.by_convention(classes) or sorted(classes)
     added = _TOP_CLASS if is_top_only else [f"{word}_{name}" for name in classes]
     # An object that contains the lists may also hold data such as an id, which `apply` must keep.
-    dropped = set(used) if len(source.path) + bool(source.keys) == 1 else set()
+    dropped = set() if source.is_nested else set(used)
     kept = [name for name in table.names if name not in dropped]
     renamed = [f"input_{name}" if name in added else name for name in kept]
 
@@ -84,18 +86,30 @@ def _choose(table: Table, fields: Fields, chosen: Sequence[str]) -> NamedList | 
 
 
 def _is_chosen(source: NamedList, columns: Sequence[str], chosen: Sequence[str]) -> bool:
-    is_nested = len(source.path) + bool(source.keys) > 1
+    """Return whether one of the user's patterns selects the list's columns or its inner key."""
     return any(
         fnmatchcase(name, pattern) or names.key(name) == names.key(pattern)
-        for name in ([source.title] if is_nested else []) + list(columns)
+        for name in ([source.title] if source.is_nested else []) + list(columns)
         for pattern in chosen
     )
 
 
-def _word_for_scores(source: NamedList) -> str:
-    """Return logit, prob or score as the prefix of the new columns, following the list's name."""
-    kind = names.SCORES.get(names.key(source.title).rstrip("_").rpartition("_")[2])
-    return {"logits": "logit", "probabilities": "prob", None: "score"}[kind]
+def _are_flags(table: Table, columns: Sequence[str], is_multi_label: bool) -> bool:
+    """Return whether columns such as label_1 and label_2 say yes or no for several labels.
+
+    The alternative is a ranking of the two classes "yes" and "no", in which no row repeats a word.
+    """
+    if len(columns) < 2:
+        return False
+    sample = zip(*(cells.in_python(table.head[name][:200]) for name in columns), strict=True)
+    rows = [[cells.label_key(x) for x in row if not cells.is_gap(x)] for row in sample]
+    words = {word for row in rows for word in row}
+    if not words <= SIDES.keys():
+        return False
+    if is_multi_label and not any(word.startswith(("pos", "neg")) for word in words):
+        return True  # Only "positive" and "negative" could be the names of labels.
+    repeats = [len(set(row)) < len(row) for row in rows if len(row) > 1]
+    return sum(repeats) > max(1, _MAX_MISTAKES * len(repeats))
 
 
 def _has_other_scores(table: Table, used: Sequence[str], is_complete: bool) -> bool:

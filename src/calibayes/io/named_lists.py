@@ -31,7 +31,7 @@ class NamedList(NamedTuple):
     """The location of the class names and their scores within each row of a table."""
 
     path: tuple[str, ...]  # the keys that lead to the records, or to the object with both lists
-    keys: tuple[str, ...] = ()  # the keys of the names and of the scores, unless there are records
+    keys: tuple[str, ...] = ()  # The keys of the name list and the score list; empty for records.
 
     @property
     def fields(self) -> tuple[str, ...]:
@@ -42,6 +42,17 @@ class NamedList(NamedTuple):
     def title(self) -> str:
         """The innermost key, which is the name under which the scores are stored."""
         return (*self.path, *self.keys)[-1]
+
+    @property
+    def is_nested(self) -> bool:
+        """Whether the names and scores lie inside an object that may hold other data too."""
+        return len(self.path) + bool(self.keys) > 1
+
+    @property
+    def word(self) -> str:
+        """The prefix for each class's column, which follows the title: logit, prob or score."""
+        kind = names.SCORES.get(_split(self.title)[1])
+        return {"logits": "logit", "probabilities": "prob", None: "score"}[kind]
 
     def in_row(self, row: Mapping[str, Any]) -> Any:
         """Return a row's names and scores in a form that `named_scores` reads, or else None."""

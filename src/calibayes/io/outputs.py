@@ -44,11 +44,12 @@ def writer_for(path: Path) -> Callable[[Iterable[OutputRows], NDArray[Any]], Non
     return write
 
 
-def _columns(rows: OutputRows, classes: NDArray[Any], raw: dict[str, Any]) -> dict[str, pa.Array]:
+def _columns(rows: OutputRows, classes: NDArray[Any], as_lists: bool) -> dict[str, pa.Array]:
+    """Return the output columns: the input's other columns, the model's, and the raw scores."""
     probs = dict(zip((f"prob_{name}" for name in classes), rows.probs.T.copy(), strict=True))
     ours = {name: pa.array(values) for name, values in (probs | rows.added).items()}
     columns = _input_columns(rows, ours) | ours
-    return columns | _renamed(raw, columns)
+    return columns | _renamed(_raw_columns(rows.raw, as_lists), columns)
 
 
 def _input_columns(rows: OutputRows, taken: Collection[str]) -> dict[str, pa.Array]:
@@ -66,31 +67,24 @@ def _renamed(columns: dict[str, Any], taken: Collection[str]) -> dict[str, Any]:
     return found
 
 
-def _raw_as_columns(raw: dict[str, Floats]) -> dict[str, pa.Array]:
-    """Return the raw scores as plain columns. A column of lists becomes numbered columns."""
+def _raw_columns(raw: dict[str, Floats], as_lists: bool) -> dict[str, pa.Array]:
+    """Return the raw scores as columns. A matrix gives one column of lists, or numbered columns."""
     columns = {}
     for name, values in raw.items():
         if values.ndim == 1:
             columns[name] = pa.array(values)
+        elif as_lists:
+            columns[name] = pa.FixedSizeListArray.from_arrays(values.ravel(), values.shape[1])
         else:
             columns |= {f"{name}_{place}": pa.array(each) for place, each in enumerate(values.T)}
     return columns
-
-
-def _raw_as_lists(raw: dict[str, Floats]) -> dict[str, pa.Array]:
-    return {
-        name: pa.array(values)
-        if values.ndim == 1
-        else pa.FixedSizeListArray.from_arrays(values.ravel(), values.shape[1])
-        for name, values in raw.items()
-    }
 
 
 def _csv(path: Path, batches: Iterable[OutputRows], classes: NDArray[Any]) -> None:
     with path.open("wb") as file:
         for number, rows in enumerate(batches):
             kept = pa.record_batch(list(map(_with_all_digits, rows.kept)), rows.kept.schema.names)
-            columns = _columns(rows._replace(kept=kept), classes, _raw_as_columns(rows.raw))
+            columns = _columns(rows._replace(kept=kept), classes, as_lists=False)
             batch = pa.record_batch({escape_formula(k): _as_text(v) for k, v in columns.items()})
             pyarrow.csv.write_csv(batch, file, pyarrow.csv.WriteOptions(include_header=not number))
 
@@ -124,7 +118,7 @@ def _parquet(path: Path, batches: Iterable[OutputRows], classes: NDArray[Any]) -
     with ExitStack() as stack:
         writer = None
         for rows in batches:
-            batch = pa.record_batch(_columns(rows, classes, _raw_as_lists(rows.raw)))
+            batch = pa.record_batch(_columns(rows, classes, as_lists=True))
             writer = writer or stack.enter_context(
                 ParquetWriter(path, batch.schema, use_dictionary=["predicted"])
             )
@@ -138,7 +132,7 @@ def _npz(path: Path, batches: Iterable[OutputRows], classes: NDArray[Any]) -> No
     """
     with TemporaryFile(dir=path.parent) as spool, zipfile.ZipFile(path, "w") as archive:
         pieces, shapes, count = defaultdict(list), {}, 0
-        fits_floats: dict[str, bool] = {}  # This has an entry for each integer column.
+        fits_floats: dict[str, bool] = {}  # Whether float64 holds each integer column exactly.
         for rows in batches:
             ours = {"probs": rows.probs, **rows.added}
             kept = {}

@@ -20,14 +20,14 @@ class Plan(BaseModel, defer_build=True, frozen=True):
     #: Whether the scores are in named columns, in arrays or lists, or in a file without a header.
     layout: Literal["columns", "arrays", "positions"] = "columns"
     declared: ScoreKind | None = None  # the kind of scores, if the column names state it
-    labels: list[str] = []  # several columns for one-hot labels or for a multi-label task
+    labels: list[str] = []  # The label columns. One-hot and multi-label files have several.
     label_names: list[str] = []  # for a multi-label task, the label of each score column
     #: The column of predicted classes whose confidence the only score column holds. It is "" if
     #: the scores are not confidences, and None if that is unknown.
     predicted: str | None = None
     ids: list[str] = []
     others: list[str] = []  # the columns that hold neither scores, labels nor ids
-    has_each_class: bool = False  # false if a single score stands for two classes
+    has_each_class: bool = False  # False if one score column describes both of two classes.
     is_guessed: bool = False  # the score columns were chosen only because they hold numbers
     is_calibrated: bool = False  # the scores are the probabilities that `apply` wrote
 

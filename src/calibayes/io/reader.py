@@ -22,11 +22,10 @@ from calibayes.io.classes import Classes, as_class_names, distinct_labels, parse
 from calibayes.io.columns import find_column, names_of, without
 from calibayes.io.faults import BY, CLASSES, ENCODING, Setting, format_message, in_file
 from calibayes.io.label_pairs import assign_pairs, is_multi_label
-from calibayes.io.labels import LabelFile, parse_flags, parse_labels
+from calibayes.io.labels import LabelFile, parse_flags, parse_labels, read_segments
 from calibayes.io.options import ReadOptions
 from calibayes.io.plan import Plan
 from calibayes.io.roles import assign_roles
-from calibayes.io.segments import Segments, read_segments, segment_columns
 from calibayes.io.survey import Survey
 from calibayes.io.tables import Limit, Table, open_table
 from calibayes.io.values import ScoreValues
@@ -101,8 +100,8 @@ class ScoreFile:
             table = table or open_table(path, limit, options.encoding)
             survey = Survey.of(table, options, like, task)
             self.table = table = survey.table
-            self._by = segment_columns(by, table, survey.columns)
-            apart = segment_columns([*by, *skip], table, survey.columns).values()
+            self._by = survey.segment_columns(by)
+            apart = survey.segment_columns([*by, *skip]).values()
         self._survey = survey = replace(survey, segments=apart, has_label_file=bool(labels))
         elsewhere = [name for name in (*by, *skip) if name not in self._by]
         file = LabelFile(labels, survey, limit, elsewhere) if labels else None
@@ -118,7 +117,8 @@ class ScoreFile:
             self.plan = assign_pairs(survey) if is_multi else assign_roles(survey)
         self.values = ScoreValues(table, self.plan, options, like)
         self.task, self._label_file, self._label_columns = self.values.task, file, self.plan.labels
-        self.segments: Segments = {}
+        #: After `read`, the (n,) text values of each column that `by` names.
+        self.segments: dict[str, NDArray[Any]] = {}
         #: After `read`, the number of score columns that a calibrator of these rows takes.
         #: It is 1 if the file holds only the score of the second of two classes.
         self.features = 1
@@ -150,7 +150,7 @@ class ScoreFile:
         with self._reading():
             data = self._read()
             if self._is_on_another_scale:
-                raise kinds.not_log_odds()
+                raise InputError(kinds.NOT_LOG_ODDS)
         return data
 
     def stream(self) -> tuple[ScoreKind, Iterator[ScoredBatch]]:
@@ -291,7 +291,8 @@ class ScoreFile:
 
     def _labels(self, found: _Cells, classes: Classes) -> tuple[Indices, bool]:
         """Return each row's class, and whether the labels were positions rather than names."""
-        with (self._label_file or self).table.locating(self._label_columns[:1]):
+        source = self._label_file.table if self._label_file else self.table
+        with source.locating(self._label_columns[:1]):
             labels, are_numbers = classes.columns_of(found.labels, self._options.first_label)
         return labels[found.order], are_numbers
 

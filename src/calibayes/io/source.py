@@ -52,7 +52,7 @@ def _find(path: Path, folders: Sequence[Path]) -> Path:
 class ScoreSplits(NamedTuple):
     """The rows that were read from the score files of a data set."""
 
-    splits: dict[str, Rows]  # pooled over the members, in the validation file's class order
+    splits: dict[str, Rows]  # Averaged over the ensemble, in the validation file's class order.
     notes: list[str]  # how each file was read
     members: Floats  # (M, n, C), each member's scores for the test rows
     segments: dict[str, NDArray[Any]]  # for each column in `by`, the test rows' values as str

@@ -5,10 +5,19 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
+import pyarrow as pa
+
 from calibayes.data.rows import Reference
 from calibayes.data.tasks import MULTI_LABEL, Task
-from calibayes.io.columns import Column, describe_columns, find_column, names_of, without
-from calibayes.io.faults import ID_COLUMNS
+from calibayes.io.columns import (
+    Column,
+    describe_columns,
+    find_column,
+    matching_column,
+    names_of,
+    without,
+)
+from calibayes.io.faults import BY, ID_COLUMNS, ReadFault
 from calibayes.io.named_columns import with_class_columns
 from calibayes.io.options import ReadOptions
 from calibayes.io.plan import Plan
@@ -22,8 +31,8 @@ class Survey:
     table: Table
     columns: list[Column]
     options: ReadOptions
-    task: Task | None  # The task that the rows must have, or None if it is to be inferred.
-    classes: list[Any]  # The classes of a fitted model or of another file, if there is one.
+    task: Task | None = None  # The task that the rows must have, or None to infer the task.
+    classes: Sequence[Any] = ()  # The classes of a fitted model or of another file, if any.
     segments: Collection[str] = ()  # The names of the columns that hold segments.
     has_label_file: bool = False  # True if the labels are in a separate file.
 
@@ -33,7 +42,7 @@ class Survey:
     ) -> Self:
         """Describe a table. If its rows list classes with scores, each class gets a column."""
         task = task or (like.task if like else MULTI_LABEL if options.multi_label else None)
-        table = with_class_columns(table, options.columns)
+        table = with_class_columns(table, options.columns, is_multi_label=task == MULTI_LABEL)
         classes = like.classes.tolist() if like else []
         return cls(table, describe_columns(table), options, task, classes)
 
@@ -51,10 +60,23 @@ class Survey:
         """The columns that may hold scores or labels, which excludes ids and segments."""
         return without(self.columns, [*self.ids, *self.segments])
 
+    def segment_columns(self, by: Sequence[str]) -> dict[str, str]:
+        """Map each name in `by` to its column, if there is one. The array by_sex matches sex."""
+        found, columns, of_arrays = {}, self.columns, self.table.of_arrays
+        for name in by:
+            column = matching_column(name, columns)
+            column = column or (matching_column(f"by_{name}", columns) if of_arrays else None)
+            if column and pa.types.is_nested(column.head.type):
+                raise ReadFault(f"{BY}: the column {column.name!r} must hold one value per row.")
+            if column:
+                found[name] = column.name
+        return found
+
     def plan(self, scores: Sequence[Column], labels: Sequence[Column], **fields: Any) -> Plan:
         """Return the plan with the given score and label columns, and any other `fields`."""
         is_vector = any(each.is_vector for each in scores)
         is_array = self.table.of_arrays or is_vector
+        fields = {"declared": scores[0].declared, "predicted": "", **fields}
         return Plan(
             scores=names_of(scores),
             layout="positions" if not self.table.named else "arrays" if is_array else "columns",
@@ -62,5 +84,5 @@ class Survey:
             ids=self.ids,
             others=names_of(without(self.columns, [*names_of([*scores, *labels]), *self.ids])),
             has_each_class=len(scores) > 1 or is_vector,
-            **{"declared": scores[0].declared, "predicted": ""} | fields,
+            **fields,
         )

@@ -22,13 +22,6 @@ from calibayes.io.tables.odd_lines import lacks_final_newline, open_without_odd_
 
 MIN_WHOLE_SCORE = 8  # A score that is truncated after this many characters is nearly exact.
 
-_SEARCHES = (
-    bad_rows.bad_ids,
-    bad_rows.unreadable_scores,
-    bad_rows.impossible_scores,
-    bad_rows.unknown_labels,
-)
-
 
 class RejectedRow(NamedTuple):
     """An invalid row of a batch, with the reason why it cannot be used."""
@@ -45,7 +38,7 @@ class _Rows:
         LIMIT.check(self._source.rows * len(self._source.names))
         self.data = _all_rows(self._source)
         self._positions = np.arange(len(self.data))
-        self.rejected = [RejectedRow({"unparsed_line": x.text}, x.reason) for x in odd]
+        self.rejected = [RejectedRow({"unparsed_line": line}, reason) for line, reason in odd]
 
     def table(self) -> Table:
         """Return the remaining rows as a table whose errors name the original line numbers."""
@@ -118,7 +111,7 @@ class UsableRows:
             self._rows.require_majority()
             self._reject_bad_lists()
         file = self._open()
-        for search in _SEARCHES:
+        for search in bad_rows.SEARCHES:
             with in_file(self._path):
                 faults = search(file, _all_rows(file.table))
                 self._rows.reject(faults)

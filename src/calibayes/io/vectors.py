@@ -1,6 +1,7 @@
 """Parsing cells that hold all of a row's scores: Spark vectors, and lists written as text."""
 
 import re
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -8,18 +9,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from calibayes.data.arrays import Floats
+from calibayes.data.containers import refuse_rows
 from calibayes.errors import BadRow
 from calibayes.io.limits import Maximum
 
 _SPARSE, _DENSE = 0, 1
-_SPARK = pa.struct(
-    {
-        "type": pa.int64(),
-        "size": pa.int64(),
-        "indices": pa.list_(pa.int64()),
-        "values": pa.list_(pa.float64()),
-    }
-)
+_INDICES, _VALUES = pa.list_(pa.int64()), pa.list_(pa.float64())
+_SPARK = pa.struct({"type": pa.int64(), "size": pa.int64(), "indices": _INDICES, "values": _VALUES})
 _LIST = r"\[([-+\d\s.,einfaINFA]*+)\]"
 # This matches [0.1, 0.9] from JSON, [0.1 0.9] from NumPy, and Spark's (size, [indices], [values]).
 _WRITTEN = re.compile(rf"{_LIST}|\((\d{{1,18}}), *{_LIST}, *{_LIST}\)")
@@ -41,22 +37,15 @@ def from_text(column: pa.Array) -> pa.Array:
     return pa.array([_parse(cell, row) for row, cell in enumerate(column.to_pylist())], _SPARK)
 
 
-def _parse(cell: str, row: int) -> dict[str, Any]:
-    try:
+def _parse(cell: str, row: int) -> tuple[Any, ...]:
+    """Return the type, size, indices and values of the Spark vector that a text cell spells."""
+    with suppress(ValueError, OverflowError):
         if match := _WRITTEN.fullmatch(cell.strip()):
-            dense, size, indices, values = (
-                each and each.replace(",", " ").split() for each in match.groups()
-            )
+            dense, size, indices, values = (x.replace(",", " ").split() for x in match.groups(""))
             if not size:
-                return {"type": _DENSE, "values": list(map(float, dense))}
-            return {
-                "type": _SPARSE,
-                "size": int(size[0]),
-                "indices": np.array(list(map(int, indices)), np.int64),
-                "values": list(map(float, values)),
-            }
-    except (ValueError, OverflowError):
-        pass
+                return _DENSE, None, None, list(map(float, dense))
+            places = np.array(list(map(int, indices)), np.int64)
+            return _SPARSE, int(size[0]), places, list(map(float, values))
     raise BadRow("A list of scores must hold numbers", row, cell[:60])
 
 
@@ -91,7 +80,5 @@ def common_length(lengths: np.ndarray, width: int | None) -> int:
     Maximum.CLASSES.check(width)
     if width < 1:
         raise BadRow("A list of scores cannot be empty", 0, None)
-    if (odd := lengths != width).any():
-        row = int(odd.argmax())
-        raise BadRow(f"Every list must have {width} values", row, int(lengths[row]))
+    refuse_rows(lengths != width, lengths, f"Every list must have {width} values")
     return width

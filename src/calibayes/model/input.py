@@ -11,7 +11,7 @@ from calibayes.data.arrays import PROBABILITY_FLOOR, Floats, ScoreKind, floor_ma
 from calibayes.data.containers import ArrayLike, as_table, is_one_column
 from calibayes.data.rows import Reference, Rows, checked_weights
 from calibayes.data.score_kinds import refuse_percentages, refuse_probabilities, share_in_unit_range
-from calibayes.data.tasks import TASKS, Task
+from calibayes.data.tasks import TASKS, Fitted, Task
 from calibayes.storage.tree import Stored
 
 
@@ -71,7 +71,7 @@ class Input(Stored):
         so it is not mistaken for probabilities.
         """
         matrix, task = self._checked(scores, is_selection), self.task
-        labels = task.new_labels(matrix, labels, self.kind, self.classes, self.columns)
+        labels = task.new_labels(matrix, labels, self._fitted)
         weights = checked_weights(weights, len(labels))
         return Rows(matrix, self.kind, labels, self.classes, weights, task)
 
@@ -90,9 +90,13 @@ class Input(Stored):
         given: Floats = xp.where(xp.min(logits, axis=1, keepdims=True) == -xp.inf, shares, probs)
         return given
 
+    @property
+    def _fitted(self) -> Fitted:
+        return Fitted(self.kind, self.classes, self.columns, self.width)
+
     def _checked(self, scores: ArrayLike, is_selection: bool = False) -> Floats:
         scores, is_exclusive = as_table(scores), self.task.is_exclusive
-        matrix = self.task.new_scores(scores, self.kind, self.classes, self.columns, self.width)
+        matrix = self.task.new_scores(scores, self._fitted)
         if self.kind != "logits":
             return matrix
         if is_exclusive and len(self.classes) == 2 and is_one_column(scores):

@@ -15,8 +15,9 @@ from calibayes.io.tables.workbook import open_workbook
 
 __all__ = ["Limit", "Table", "open_table"]
 
-DELIMITED, JSON_LINES = (".csv", ".tsv", ".txt"), (".jsonl", ".ndjson")
-_WORKBOOKS, _TENSORS = (".xlsx", ".xlsm"), (".pt", ".pth")
+DELIMITED, _WORKBOOKS = (".csv", ".tsv", ".txt"), (".xlsx", ".xlsm")
+TEXT = *DELIMITED, ".jsonl", ".ndjson", ".json"
+_ARRAYS = {".npz": open_npz, ".npy": open_npy, ".pt": open_tensors, ".pth": open_tensors}
 
 
 def open_table(
@@ -34,26 +35,19 @@ def open_table(
     if path.stat().st_size == 0:
         raise InputError("The file is empty.")
     suffix, inner_suffix = path.suffix.lower(), text_suffix(path)
-    if inner_suffix in DELIMITED:
-        return open_delimited(Text.of_file(path, encoding), has_header=has_header)
-    if inner_suffix in JSON_LINES:
-        return open_json_lines(Text.of_file(path, encoding))
-    if inner_suffix == ".json":
-        return open_json(Text.of_file(path, encoding), limit)
+    if inner_suffix in TEXT:
+        text = Text.of_file(path, encoding)
+        if inner_suffix in DELIMITED:
+            return open_delimited(text, has_header=has_header)
+        return open_json(text, limit) if inner_suffix == ".json" else open_json_lines(text)
     if suffix in PARQUET:
         return open_parquet(path)
     if suffix in _WORKBOOKS:
         return open_workbook(path, has_header)
-    if suffix in _TENSORS:
-        return open_tensors(path, limit, encoding)
-    if suffix == ".npy":
-        return open_npy(path, limit, encoding)
-    if suffix == ".npz" or _may_be_npz(path):
-        return open_npz(path, limit, encoding)
-    text = [*DELIMITED, *JSON_LINES, ".json"]
-    others = [*PARQUET, *_WORKBOOKS, ".npz", ".npy", *_TENSORS]
+    if suffix in _ARRAYS or _may_be_npz(path):
+        return _ARRAYS.get(suffix, open_npz)(path, limit, encoding)
     raise InputError(
-        f"The file name must end in one of {', '.join(others + text)}. "
+        f"The file name must end in one of {', '.join([*PARQUET, *_WORKBOOKS, *_ARRAYS, *TEXT])}. "
         f"The suffix of a text format may be followed by {', '.join(COMPRESSIONS)}."
     )
 

@@ -75,7 +75,7 @@ def rows_of(lines: Iterable[str], delimiter: str) -> Iterator[Row]:
 
 
 def _delimiter_score(lines: Sequence[str], delimiter: str) -> tuple[float, bool]:
-    """Return the fraction of the text that a delimiter splits into numbers, and if it splits."""
+    """Rank a delimiter by the share of text that it splits into numbers, then by any split."""
     try:
         rows = list(rows_of(lines[-20:], delimiter))
     except InputError:

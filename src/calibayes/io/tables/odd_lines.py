@@ -4,10 +4,9 @@ import csv
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
 
 from calibayes.errors import InputError
-from calibayes.io.tables import DELIMITED, JSON_LINES, Limit, Table, open_table, text_suffix
+from calibayes.io.tables import DELIMITED, TEXT, Limit, Table, open_table, text_suffix
 from calibayes.io.tables.delimited import UNCLOSED_QUOTE, WRONG_WIDTH, open_delimited
 from calibayes.io.tables.jsonlines import has_a_row_on_each_line, open_json_lines, parse_line
 from calibayes.io.tables.layout import layout_of, squeeze_spaces
@@ -16,32 +15,23 @@ from calibayes.io.tables.text import Text
 _CHARACTERS_AT_ONCE = 2**20
 
 
-class OddLine(NamedTuple):
-    """A line of text that cannot be parsed as a row, and the reason why."""
-
-    text: str
-    reason: str
-
-
 #: Pairs of a line number and the reason why that line is malformed, or None if it starts a row.
 _Verdicts = Iterator[tuple[int, str | None]]
 
 
 def open_without_odd_lines(
     path: Path, limit: Limit, encoding: str | None
-) -> tuple[Table, list[OddLine]]:
-    """Return a table of the lines of a file that can be parsed, and a list of the other lines."""
+) -> tuple[Table, list[tuple[str, str]]]:
+    """Return a table of a file's well-formed lines, and each other line with its error."""
     suffix = text_suffix(path)
-    if suffix not in (*DELIMITED, *JSON_LINES, ".json") or not path.stat().st_size:
-        return open_table(path, limit, encoding), []
-    text = Text.of_file(path, encoding)
-    if suffix == ".json" and not has_a_row_on_each_line(text):
+    text = Text.of_file(path, encoding) if suffix in TEXT and path.stat().st_size else None
+    if not text or (suffix == ".json" and not has_a_row_on_each_line(text)):
         return open_table(path, limit, encoding), []
     lines, is_json = list(text.lines()), suffix not in DELIMITED
     verdicts = list(_json_lines(lines) if is_json else _delimited_lines(lines, text))
-    odd = [OddLine(lines[at - 1].rstrip("\r\n"), reason) for at, reason in verdicts if reason]
+    odd = [(lines[at - 1].rstrip("\r\n"), reason) for at, reason in verdicts if reason]
     if not (starts := [at for at, reason in verdicts if not reason]):
-        raise InputError(odd[0].reason if odd else "The file has no rows.")
+        raise InputError(odd[0][1] if odd else "The file has no rows.")
     skipped = {at for at, reason in verdicts if reason}
     content = "".join(x for at, x in enumerate(lines, 1) if at not in skipped)
     text = Text.of_string(content, text.notes)

@@ -105,12 +105,9 @@ def _common_schema(schemas: dict[str, pa.Schema]) -> pa.Schema:
 
 def _joined(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
     """Merge small batches, because the first batch must have enough rows to infer column roles."""
-    waiting, size = [], 0
-    for batch in batches:
-        waiting.append(batch)
-        size += batch.nbytes
-        if size > 2**21:
-            yield from pa.Table.from_batches(waiting).combine_chunks().to_batches()
-            waiting, size = [], 0
-    if waiting:
-        yield from pa.Table.from_batches(waiting).combine_chunks().to_batches()
+    for first in batches:
+        group, size = [first], first.nbytes
+        while size <= 2**21 and (batch := next(batches, None)) is not None:
+            group.append(batch)
+            size += batch.nbytes
+        yield from pa.Table.from_batches(group).combine_chunks().to_batches()

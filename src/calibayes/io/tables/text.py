@@ -13,7 +13,7 @@ from calibayes.errors import InputError
 from calibayes.io.faults import ENCODING, ReadFault
 from calibayes.io.tables.compression import open_bytes, uncompressed_size
 
-MAX_LINE_LENGTH = 2**21  # The limit is in characters.
+MAX_LINE_LENGTH = 2**21  # The maximum number of characters in one line of a text file.
 
 _MIN_SAMPLE_LINES, _MAX_SAMPLE_LINES, _SAMPLE_CHARACTERS = 8, 100, 2**20
 _ENCODINGS = ["utf_8", "cp1252", *(f"utf_{n}{end}" for n in (16, 32) for end in ("", "_le", "_be"))]
