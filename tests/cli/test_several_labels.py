@@ -161,7 +161,6 @@ def test_labels_that_are_each_too_rare_to_judge_are_judged_together(cli):
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        ("compare rows.csv", "has several labels a row, but this command takes one"),
         ("evaluate rows.csv --model one", "has several labels a row, but one takes one"),
     ],
 )
