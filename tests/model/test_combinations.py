@@ -1,0 +1,213 @@
+"""Every task and kind of model, against every basic operation."""
+
+import json
+import os
+import pickle
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import pandas as pd
+import pytest
+import torch
+from mlflow import pyfunc
+
+import calibayes as cb
+from calibayes.calibrators.base import CALIBRATORS, Calibrator
+from calibayes.calibrators.methods import METHODS
+from calibayes.data.arrays import softmax
+from calibayes.data.tasks import CLASSES
+from calibayes.model.steps import Step
+from calibayes.monitor import driver
+from calibayes.project.tracking import served
+from synthetic import overconfident, several_labels
+
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
+
+ROWS = 600
+TASKS = {
+    "two classes": overconfident(2 * ROWS, 2),
+    "classes": overconfident(2 * ROWS, 4),
+    "multi-label": several_labels(2 * ROWS, 3, level=-1)[:2],
+}
+#: The flags of `calibayes fit` for each kind of model.
+KINDS = {method: f"--method {method}" for method in [*METHODS, "toy"]} | {
+    "decoupled": "--method decoupled --set epochs=5 --set samples=8",
+    "prediction sets": "--method vector --coverage 0.9",
+    "auto-accept": "--method vector --max-error 0.3",
+    "costs": "--method vector --costs costs.csv",
+    "shift-aware": "--method vector --shifted shifted.npz",
+    "everything": "--method platt --coverage 0.9 --max-error 0.3 --costs costs.csv "
+    "--shifted shifted.npz",
+}
+#: The combinations that make no sense, with the reason that `fit` gives.
+REFUSED = {
+    ("multi-label", "decoupled"): "one network for each label",
+    ("multi-label", "prediction sets"): "need one true class per row",
+    ("multi-label", "auto-accept"): "need one true class per row",
+    ("multi-label", "everything"): "need one true class per row",
+    ("multi-label", "shift-aware"): "needs one class per row",
+}
+CASES = [(task, kind) for task in TASKS for kind in KINDS]
+
+
+@pytest.fixture(autouse=True)
+def _toy_calibrator():
+    """Define a new method, with all the code that its file would hold."""
+
+    @dataclass(frozen=True, eq=False)
+    class Blend(Step):
+        frequencies: np.ndarray
+
+        def __call__(self, logits):
+            return 0.8 * softmax(logits) + 0.2 * self.frequencies
+
+    class Toy(Calibrator, method="toy"):
+        @classmethod
+        def _fit(cls, settings, rows):
+            counts = 1 + np.bincount(rows.labels, rows.weights, len(rows.classes))
+            return [Blend(counts / counts.sum())]
+
+    yield
+    del CALIBRATORS["toy", CLASSES]
+
+
+@dataclass
+class Fitted:
+    """A model in the file `model`, with held-out rows that are also in `test.npz`."""
+
+    model: object
+    logits: np.ndarray
+    labels: np.ndarray
+    cli: object
+
+    @property
+    def probs(self):
+        return self.model.predict_proba(self.logits)
+
+
+def save(fitted):
+    fitted.model.save("again")
+    assert Path("again").read_bytes() == Path("model").read_bytes()
+    copies = [cb.load("again")]
+    if fitted.model.model_.method != "toy":  # Its class is local, so pickle cannot name it.
+        copies.append(pickle.loads(pickle.dumps(fitted.model)))
+    for each in copies:
+        assert type(each) is type(fitted.model)
+        np.testing.assert_array_equal(each.predict_proba(fitted.logits), fitted.probs)
+        np.testing.assert_equal(each.columns(fitted.logits), fitted.model.columns(fitted.logits))
+
+
+def apply(fitted):
+    fitted.cli("apply model test.npz -o out.parquet")
+    written = pd.read_parquet("out.parquet")
+    np.testing.assert_allclose(written.filter(like="prob_"), fitted.probs, atol=1e-6)
+    for name, column in fitted.model.columns(fitted.logits).items():
+        assert written[name].tolist() == pytest.approx(column.tolist(), abs=1e-6)
+
+
+def evaluate(fitted):
+    by = {"site": np.resize(["north", "south"], ROWS)}
+    found = cb.evaluate(fitted.logits, fitted.labels, model=fitted.model, by=by).to_dict()
+    assert {each["value"] for each in found["segments"]} == {"north", "south"}
+    assert bool(found.get("decisions")) == bool(fitted.model.model_.policies)
+    printed = json.loads(fitted.cli("evaluate test.npz --model model --by site --json").out)
+    assert printed["metrics"]["nll"]["value"] == pytest.approx(found["metrics"]["nll"]["value"])
+    assert len(printed["segments"]) == 2
+
+
+def export_to_onnx(fitted):
+    fitted.model.to_onnx("model.onnx")
+    session = onnxruntime.InferenceSession("model.onnx")
+    names = [each.name for each in session.get_outputs()]
+    found = dict(zip(names, session.run(None, {"scores": fitted.logits}), strict=True))
+    expected = {"probs": fitted.probs, **fitted.model.model_.decide(fitted.probs, fitted.logits)}
+    assert found.keys() == expected.keys()
+    for name, values in expected.items():
+        np.testing.assert_allclose(found[name], values, atol=1e-5, err_msg=name)
+
+
+def export_to_torch(fitted):
+    probs = fitted.model.to_torch()(torch.tensor(fitted.logits))
+    np.testing.assert_allclose(probs, fitted.probs, atol=1e-6)
+
+
+def serve(fitted):
+    pyfunc.save_model(
+        "served",
+        python_model=served.__file__,
+        artifacts={"calibrator": "model"},
+        model_config={"reading": {}, "shape": []},
+        pip_requirements=[],
+        signature=False,
+    )
+    answer, model = pyfunc.load_model("served").predict(fitted.logits), fitted.model
+    model = model.adapt(fitted.logits) if isinstance(model, cb.ShiftAware) else model
+    columns = model.columns(fitted.logits)
+    probs = answer.filter(like="prob_") if columns else answer
+    np.testing.assert_allclose(probs, model.predict_proba(fitted.logits))
+    for name, column in columns.items():
+        np.testing.assert_array_equal(answer[name], column)
+
+
+def watch(fitted):
+    Path("live/inbox").mkdir(parents=True)
+    np.savez("live/inbox/batch.npz", id=np.arange(ROWS), logits=fitted.logits, labels=fitted.labels)
+    os.utime("live/inbox/batch.npz", (0, 0))
+    printed = fitted.cli("watch live --model model --reference fit.npz --alert-only --json").out
+    check = json.loads(printed)["history"][-1]["check"]
+    assert (check["status"], check["evidence"]["labelled_rows"]) == ("stable", ROWS)
+    champion = cb.load("live/champion.safetensors")
+    np.testing.assert_allclose(champion.predict_proba(fitted.logits), fitted.probs)
+    np.testing.assert_equal(champion.columns(fitted.logits), fitted.model.columns(fitted.logits))
+
+
+@pytest.mark.parametrize(("task", "kind"), CASES)
+def test_a_model_works_everywhere_or_is_refused(
+    task, kind, run_cli, tmp_path, monkeypatch, subtests
+):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(driver, "write_timeline", lambda *_: None)  # Drawing takes a second.
+    logits, labels = TASKS[task]
+    logits, sites = logits.astype(np.float32), np.resize(["north", "south"], ROWS)
+    np.savez("fit.npz", logits=logits[:ROWS], labels=labels[:ROWS])
+    np.savez(
+        "shifted.npz", logits=logits[:ROWS] / 3 + np.eye(logits.shape[1])[0], labels=labels[:ROWS]
+    )
+    np.savez("test.npz", logits=logits[ROWS:], labels=labels[ROWS:], site=sites)
+    outcomes = range(4 if task == "classes" else 2)
+    costs = {"pass": [5 * bool(each) for each in outcomes], "review": [1] * len(outcomes)}
+    pd.DataFrame(costs).T.to_csv("costs.csv", index_label="action")
+
+    fit = f"fit fit.npz -o model {KINDS[kind]}"
+    if reason := REFUSED.get((task, kind)):
+        assert reason in " ".join(run_cli(fit, status=2).err.split())
+        assert not Path("model").exists()
+        return
+    run_cli(fit)
+    fitted = Fitted(cb.load("model"), logits[ROWS:], labels[ROWS:], run_cli)
+    for operation in (save, apply, evaluate, export_to_onnx, export_to_torch, serve, watch):
+        with subtests.test(operation.__name__):
+            operation(fitted)
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_a_new_method_is_compared_and_can_refit_a_monitor(task):
+    logits, labels = TASKS[task]
+    assert "toy" in repr(cb.compare(logits, labels, methods=["toy"]))
+    model = (cb.MultiLabel() if task == "multi-label" else cb.VectorScaling()).fit(logits, labels)
+    assert cb.shift.start(model, logits, labels, method="toy").champion.classes_.size > 1
+
+
+def test_shift_aware_and_thresholds_wrap_each_other():
+    logits, labels = TASKS["classes"]
+    first, second = (logits[:ROWS], labels[:ROWS]), (logits[ROWS:], labels[ROWS:])
+    shifted = [(first[0] / 3 + [3, 0, 0, 0], first[1])]
+    outer = cb.ShiftAware(cb.PredictionSets(0.9)).fit(*first, shifted)
+    inner = cb.PredictionSets(0.9, calibrator=cb.ShiftAware().fit(*first, shifted)).fit(*second)
+    assert inner.model_.adapter is not None
+    assert outer.adapt(second[0]).columns(second[0])["set_size"].mean() < 3
+    with pytest.warns(UserWarning, match="withdrawn"):
+        sizes = outer.adapt(second[0] / 3 + [3, 0, 0, 0]).columns(second[0])["set_size"]
+    assert (sizes == 4).all()
