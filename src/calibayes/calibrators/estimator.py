@@ -14,9 +14,9 @@ from calibayes.data.arrays import Floats
 from calibayes.data.containers import ArrayLike
 from calibayes.errors import InputError, warn
 from calibayes.extras import require_torch
-from calibayes.metrics.decisions import WITHDRAWN
 from calibayes.migrations.calibrators import upgrade_attributes
 from calibayes.model.model import MODEL_FILE, Model
+from calibayes.model.policies import WITHDRAWN
 from calibayes.storage.atomic import write_bytes
 from calibayes.storage.model_file import check_version
 from calibayes.storage.tree import Stored, from_tree, to_tree

@@ -16,8 +16,8 @@ from calibayes.execution.terminal import say
 from calibayes.io.outputs import OutputRows, writer_for
 from calibayes.io.reader import ScoreFile
 from calibayes.loading import load_model
-from calibayes.metrics.decisions import WITHDRAWN
 from calibayes.model.model import Model
+from calibayes.model.policies import WITHDRAWN
 
 _MAX_ROWS, _MAX_NUMBERS = 50_000, 5_000_000  # The size of the sample that a model adapts to.
 _COUNTED = "abstained", "accepted", "set_size"

@@ -6,7 +6,7 @@ from calibayes.cli.inputs import check_output
 from calibayes.errors import InputError, warn
 from calibayes.execution.terminal import say
 from calibayes.loading import load_model
-from calibayes.metrics.decisions import WITHDRAWN
+from calibayes.model.policies import WITHDRAWN
 from calibayes.storage.atomic import write_bytes
 
 

@@ -14,11 +14,6 @@ from calibayes.metrics.risk import RARE
 #: significant. A promise is "withdrawn" if the calibrator changed after its threshold was set.
 PromiseStatus: TypeAlias = Literal["kept", "within noise", "broken", "withdrawn"]
 
-WITHDRAWN = (
-    "The decision thresholds are withdrawn, because the calibrator changed after they were set. "
-    "No row is accepted, and each prediction set contains every class. To get new thresholds, fit "
-    "again on labelled rows that are like the current data."
-)
 
 _THRESHOLDS = 100  # the number of points on a net benefit curve
 _ALMOST_NEVER = 0.25  # A class with a lower coverage than this is "almost never" covered.

@@ -13,6 +13,11 @@ from calibayes.data.tasks import Task
 from calibayes.storage.tree import Stored
 
 NEVER = 2.0  # A threshold that no probability reaches.
+WITHDRAWN = (
+    "The decision thresholds are withdrawn, because the calibrator changed after they were set. "
+    "No row is accepted, and each prediction set contains every class. To get new thresholds, fit "
+    "again on labelled rows that are like the current data."
+)
 
 
 class Policy(Stored, ABC):

@@ -1,6 +1,7 @@
 """Sentences and a table on the outcomes of prediction sets, auto-accept and cost-based actions."""
 
-from calibayes.metrics.decisions import WITHDRAWN, DecisionFigures
+from calibayes.metrics.decisions import DecisionFigures
+from calibayes.model.policies import WITHDRAWN
 from calibayes.report.tables import TextTable, format_interval, percent
 
 _OUTCOMES = {
