@@ -43,7 +43,7 @@ def is_private(name):
 
 
 def foreign_private_names(modules):
-    """Return each use of a private name that another of our packages defines, but not the user's."""
+    """Return each use of a private name that is defined only in another of our packages."""
     defined = {}
     for module, tree in modules.items():
         for node in ast.walk(tree):
@@ -60,9 +60,12 @@ def foreign_private_names(modules):
                     node.attr, [package_of(module)]
                 ):
                     found.append((module, node.attr))
-            elif isinstance(node, ast.ImportFrom) and node.module in modules:
-                if package_of(node.module) != package_of(module):
-                    found += [(module, each.name) for each in node.names if is_private(each.name)]
+            elif (
+                isinstance(node, ast.ImportFrom)
+                and node.module in modules
+                and package_of(node.module) != package_of(module)
+            ):
+                found += [(module, each.name) for each in node.names if is_private(each.name)]
     return found
 
 
