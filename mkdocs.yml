@@ -88,7 +88,7 @@ plugins:
           options:
             docstring_style: numpy
             docstring_section_style: list
-            filters: ["!^_"]
+            filters: ["!^_", "!^(model_|holding)$"]  # Those two members are internal.
             inherited_members: true
             members_order: source
             merge_init_into_class: true
