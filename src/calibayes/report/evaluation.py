@@ -98,7 +98,7 @@ def evaluate(
     model : fitted calibrator, optional
         A calibrator that was fitted on other rows. The report then compares the scores before and
         after calibration, and checks the model's prediction sets, accepted rows and costs.
-    scores : {"logits", "probabilities"}, optional
+    scores : "logits" or "probabilities", optional
         The kind of scores in `probs`. By default, the kind that `model` was fitted on, or
         "probabilities" if there is no model.
     classes : sequence, optional
