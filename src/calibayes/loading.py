@@ -4,6 +4,8 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from sklearn.base import BaseEstimator, clone
+
 import calibayes.calibrators.methods  # noqa: F401 (The import registers every method's steps.)
 from calibayes.calibrators.base import calibrator_of
 from calibayes.migrations.calibrators import read_model_tree
@@ -44,8 +46,11 @@ def load(path: str | PathLike[str]) -> Any:
 
     if ENSEMBLE_FILE.holds(file := Path(path).expanduser()):
         return load_ensemble_file(file, [DeepEnsembleClassifier, DeepEnsembleRegressor])
-    model = load_model(file)
-    return ShiftAware.holding(model) if model.adapter else as_estimator(model)
+    estimator = as_estimator(model := load_model(file))
+    if not model.adapter:
+        return estimator
+    can_fit = isinstance(estimator, BaseEstimator)  # A model with several decisions cannot.
+    return ShiftAware.holding(model, clone(estimator if can_fit else calibrator_of(model)))
 
 
 def load_model(path: Path) -> Model:

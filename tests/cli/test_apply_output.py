@@ -13,7 +13,7 @@ from calibayes.io.batches import read_batch
 from calibayes.io.options import ReadOptions
 from calibayes.io.plan import Plan
 from calibayes.io.reader import ScoreFile
-from synthetic import overconfident
+from synthetic import overconfident, several_labels
 
 LOGITS, LABELS = overconfident(200)
 PROBS, NAMES = softmax(LOGITS, axis=1), np.array(["dog", "cat", "bird"])
@@ -85,3 +85,23 @@ def test_the_output_cannot_join_a_folder_of_parts(cli):
     pd.DataFrame({"score": RISK, "label": EVENT}).to_parquet("parts", partition_cols=["label"])
     cli("fit parts -o model --method temperature")
     assert "would become a part" in cli("apply model parts -o parts/out.parquet", 2).err
+
+
+@pytest.mark.parametrize("is_multi_label", [False, True])
+def test_an_array_file_with_another_class_order_keeps_its_labels_aligned(is_multi_label, cli):
+    logits, labels = several_labels(400, 3, level=-1)[:2] if is_multi_label else overconfident()
+    names, order = np.array(["dog", "cat", "bird"]), np.array([2, 0, 1])
+    np.savez("fit.npz", logits=logits, labels=labels, classes=names)
+    moved = labels[:, order] if is_multi_label else np.argsort(order)[labels]
+    np.savez("moved.npz", logits=logits[:, order], labels=moved, classes=names[order])
+    cli("fit fit.npz -o model --method platt")
+    for name in ("fit", "moved"):
+        cli(f"apply model {name}.npz -o {name}-out.npz")
+    np.testing.assert_equal(dict(np.load("moved-out.npz")), dict(np.load("fit-out.npz")))
+
+
+def test_a_cost_table_with_a_column_per_label_is_refused_with_the_right_layout(cli):
+    logits, labels, _ = several_labels(100, 3, level=-1)
+    np.savez("fit.npz", logits=logits, labels=labels, classes=["dog", "cat", "bird"])
+    Path("costs.csv").write_text("action,dog,cat,bird\npass,1,2,3\nask,1,1,1\n")
+    assert "no and yes" in cli("fit fit.npz -o model --costs costs.csv", status=2).err

@@ -126,11 +126,15 @@ def export_to_onnx(fitted):
     assert found.keys() == expected.keys()
     for name, values in expected.items():
         np.testing.assert_allclose(found[name], values, atol=1e-5, err_msg=name)
+    invalid = session.run(None, {"scores": np.full_like(fitted.logits[:1], np.nan)})
+    assert np.isnan(invalid[0]).all()
+    assert "accepted" not in names or not invalid[names.index("accepted")].any()
 
 
 def export_to_torch(fitted):
-    probs = fitted.model.to_torch()(torch.tensor(fitted.logits))
-    np.testing.assert_allclose(probs, fitted.probs, atol=1e-6)
+    module, rows = fitted.model.to_torch(), torch.tensor(fitted.logits)
+    np.testing.assert_allclose(module(rows), fitted.probs, atol=1e-6)
+    assert module(rows * torch.nan).isnan().all()
 
 
 def serve(fitted):
@@ -211,3 +215,21 @@ def test_shift_aware_and_thresholds_wrap_each_other():
     with pytest.warns(UserWarning, match="withdrawn"):
         sizes = outer.adapt(second[0] / 3 + [3, 0, 0, 0]).columns(second[0])["set_size"]
     assert (sizes == 4).all()
+    with pytest.raises(ValueError, match=r"ShiftAware\(PredictionSets\(\)\)"):
+        cb.PredictionSets(calibrator=cb.ShiftAware()).fit(*first)
+
+
+def test_a_loaded_shift_aware_model_is_fitted_afresh(tmp_path):
+    logits, labels = TASKS["classes"]
+    aware = cb.ShiftAware(cb.PredictionSets(0.9, calibrator=cb.TemperatureScaling()))
+    aware.fit(logits, labels, [(logits / 2, labels)]).save(tmp_path / "model")
+    rows = 5 * logits, np.roll(labels, 1), [(logits, labels)]
+    expected = aware.fit(*rows).columns(logits)
+    np.testing.assert_equal(cb.load(tmp_path / "model").fit(*rows).columns(logits), expected)
+
+
+def test_the_calibrator_of_a_wrapper_exports_only_probabilities(tmp_path):
+    sets = cb.PredictionSets(calibrator=cb.TemperatureScaling()).fit(*TASKS["classes"])
+    sets.calibrator_.to_onnx(tmp_path / "model.onnx")
+    [output] = onnxruntime.InferenceSession(tmp_path / "model.onnx").get_outputs()
+    assert output.name == "probs"

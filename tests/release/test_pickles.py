@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import lzma
 import pickle
 import shutil
 import subprocess
@@ -37,12 +38,22 @@ def test_most_pickles_load_as_they_are_and_all_load_after_an_upgrade(release, ru
             np.testing.assert_allclose(output(np.array(recorded["inputs"])), expected["output"])
 
 
-def test_a_compressed_file_stays_compressed(run_cli, tmp_path):
-    (path := tmp_path / "model.pkl.gz").write_bytes(
-        gzip.compress((RELEASE / "shift-aware.pickle").read_bytes())
-    )
+@pytest.mark.parametrize("opener", [open, gzip.open, lzma.open])
+def test_a_file_keeps_its_compression_and_all_of_its_objects(opener, run_cli, tmp_path):
+    with opener(path := tmp_path / "model.pkl", "wb") as file:
+        file.write((RELEASE / "shift-aware.pickle").read_bytes() + pickle.dumps({"threshold": 0.3}))
     run_cli(f"upgrade {path}")
-    assert isinstance(pickle.loads(gzip.decompress(path.read_bytes())), cb.ShiftAware)
+    with opener(path, "rb") as file:
+        assert isinstance(pickle.load(file), cb.ShiftAware)
+        assert pickle.load(file) == {"threshold": 0.3}
+
+
+@pytest.mark.parametrize("compress", [0, 3, "gzip"])
+def test_a_joblib_file_keeps_its_arrays(compress, run_cli, tmp_path):
+    weights = np.random.default_rng(0).normal(size=50_000)
+    joblib.dump({"weights": weights}, path := tmp_path / "model.joblib", compress=compress)
+    run_cli(f"upgrade {path}")
+    np.testing.assert_array_equal(joblib.load(path)["weights"], weights)
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import calibayes as cb
-from calibayes.migrations.pickles import read_pickle
+from calibayes.migrations.pickles import read_pickles
 from release import record
 
 
@@ -23,7 +23,7 @@ def test_wrappers_give_their_answers_from_pickles_and_files(release):
     recorded = release["wrappers"]
     inputs = np.array(recorded["inputs"])
     for name, answers in recorded["answers"].items():
-        stored = [read_pickle(release.folder / f"{name}.pickle")]
+        stored = [read_pickles(release.folder / f"{name}.pickle")[0]]
         stored += map(cb.load, release.folder.glob(f"{name}.safetensors"))
         for each, method in ((each, method) for each in stored for method in answers):
             expected = np.array(answers[method])

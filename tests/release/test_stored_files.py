@@ -8,7 +8,7 @@ import torch
 from sklearn.base import clone
 
 import calibayes as cb
-from calibayes.migrations.pickles import read_pickle
+from calibayes.migrations.pickles import read_pickles
 from calibayes.vision.images import Images
 from calibayes.vision.network import Network
 from calibayes.vision.recipe import Recipe
@@ -16,7 +16,11 @@ from calibayes.vision.training import Trainer
 from release import record
 
 
-@pytest.mark.parametrize(("suffix", "read"), [("safetensors", cb.load), ("pickle", read_pickle)])
+def unpickle(path):
+    return read_pickles(path)[0]
+
+
+@pytest.mark.parametrize(("suffix", "read"), [("safetensors", cb.load), ("pickle", unpickle)])
 def test_estimators_give_their_answers_and_can_be_saved_again(release, suffix, read, tmp_path):
     recorded = release["estimators"]
     inputs = np.array(recorded["inputs"])
@@ -32,7 +36,7 @@ def test_estimators_give_their_answers_and_can_be_saved_again(release, suffix, r
 
 
 @pytest.mark.parametrize(
-    ("suffix", "read"), [("safetensors", cb.shift.State.load), ("pickle", read_pickle)]
+    ("suffix", "read"), [("safetensors", cb.shift.State.load), ("pickle", unpickle)]
 )
 def test_a_monitors_state_continues_its_trial(release, suffix, read, tmp_path):
     read(release.folder / f"monitor.{suffix}").save(tmp_path / "again")

@@ -67,6 +67,7 @@ class Calibrator(ModelEstimator, ClassifierMixin, BaseEstimator):  # type: ignor
 
     method: ClassVar[str]
     traits: ClassVar[Traits] = Traits()
+    _exports_decisions = False  # The `calibrator_` of a wrapper exports only probabilities.
     _model: Model
     failure_: str | None
     adaptation_: Any  # The outcome of `adapt_priors` or of `ShiftAware.adapt`.

@@ -1,6 +1,7 @@
 """The methods that every public estimator gets from its fitted `Model`."""
 
 from abc import ABC, abstractmethod
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 
 import calibayes.adapt.response  # noqa: F401 (Reading a pickle needs the corrections' classes.)
 from calibayes.calibrators.scikit_learn import in_callers_order, takes_x_and_y
-from calibayes.data.arrays import Floats
+from calibayes.data.arrays import Floats, two_columns
 from calibayes.data.containers import ArrayLike
 from calibayes.errors import InputError, warn
 from calibayes.extras import require_torch
@@ -27,6 +28,8 @@ if TYPE_CHECKING:
 
 class ModelEstimator(ABC):
     """An estimator whose fit produces a `Model`."""
+
+    _exports_decisions = True
 
     @property
     @abstractmethod
@@ -89,7 +92,8 @@ class ModelEstimator(ABC):
         """
         from calibayes.model.onnx import to_onnx
 
-        write_bytes(Path(path).expanduser(), to_onnx(self._deciding_model()).content)
+        model = self._deciding_model() if self._exports_decisions else self.model_.with_policies([])
+        write_bytes(Path(path).expanduser(), to_onnx(model).content)
 
     def to_torch(self) -> "torch.nn.Module":
         """Return a torch module from scores, of the kind that was fitted, to probabilities.
@@ -107,9 +111,13 @@ class ModelEstimator(ABC):
         tensor([[0.5000, 0.5000]])
         """
         require_torch("to_torch")
-        from calibayes.model.torch_module import Traced
+        from calibayes.storage.torch_module import Traced
 
-        return Traced(self.model_)
+        model, kind, columns = self.model_, self.model_.input.kind, len(self.classes_)
+        widen = (
+            partial(two_columns, kind=kind) if model.task.is_exclusive and columns == 2 else None
+        )
+        return Traced(lambda scores: model.predict(model.task.logits(scores, kind)), columns, widen)
 
     def _deciding_model(self) -> Model:
         """Return the model, with a warning if its thresholds are withdrawn."""

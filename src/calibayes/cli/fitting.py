@@ -87,10 +87,10 @@ def _describe_labels(data: Rows) -> None:
     """Print how many labels of multi-label rows have no positive row, or no known value at all."""
     is_known = ~np.isnan(data.labels).all(axis=0)
     unseen = np.count_nonzero(is_known & ~(data.labels == 1).any(axis=0))
-    say(
-        f"The rows are multi-label, with {len(data.classes):,} labels. {unseen:,} label(s) have no "
-        f"positive row, and {np.count_nonzero(~is_known):,} are not known in any row."
-    )
+    if unseen:
+        say(f"{unseen:,} label(s) are not present in any row, so their calibration is uncertain.")
+    if unknown := np.count_nonzero(~is_known):
+        say(f"{unknown:,} label(s) are unknown in every row, so their calibration is uncertain.")
 
 
 def _decisions(flags: Deciding) -> DecisionSettings:

@@ -25,14 +25,22 @@ from calibayes.errors import InputError, explaining, quote, suggest
 from calibayes.model.policies import Costs
 
 _LAYOUT = "The table needs a row for each action, and a column for each class."
+_MULTI_LABEL_LAYOUT = (
+    "For multi-label rows, one table applies to every label. It needs a row for each action, and "
+    "the two columns no and yes, with the action's cost if a label is absent and if it is present."
+)
 _MAX_COSTS = 2_000_000
 
 
 def cost_policy(given: ArrayLike, rows: Rows) -> Costs:
     """Return the policy for a user's cost table, with a column for each outcome of the rows."""
     outcomes = rows.task.outcomes(rows.classes)
-    names = outcomes if rows.task.is_exclusive else _unnamed_classes(None, 2, given)
-    costs = _cost_table(given, names)
+    if not rows.task.is_exclusive:
+        try:
+            outcomes = _unnamed_classes(None, 2, given)
+        except InputError:
+            raise InputError(_MULTI_LABEL_LAYOUT) from None
+    costs = _cost_table(given, outcomes)
     return Costs(list(map(str, costs.actions)), costs.costs)
 
 

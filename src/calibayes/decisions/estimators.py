@@ -5,6 +5,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, clone
+from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_is_fitted
 
 from calibayes.calibrators.anchored.calibrator import AnchoredBNN
@@ -16,7 +17,7 @@ from calibayes.data.containers import ArrayLike
 from calibayes.decisions.checking import check_decisions
 from calibayes.decisions.fitting import add_policies, fit_with_policies
 from calibayes.decisions.settings import DecisionSettings
-from calibayes.errors import InputError, warn
+from calibayes.errors import InputError, explaining, warn
 from calibayes.model.model import Model, P
 from calibayes.model.policies import Acceptance, Sets
 from calibayes.settings import Seed, Settings, seed_of, validate
@@ -44,8 +45,12 @@ class Decisions(ModelEstimator):
             check_is_fitted(self)
         return self.calibrator_.model_
 
+    def __repr__(self) -> str:
+        return f"Decisions({self.calibrator_!r})"
+
 
 class _Thresholded(Decisions, BaseEstimator):  # type: ignore[misc]
+    __repr__ = BaseEstimator.__repr__
     calibrator: ModelEstimator | None
 
     @takes_x_and_y
@@ -79,7 +84,9 @@ class _Thresholded(Decisions, BaseEstimator):  # type: ignore[misc]
             )
             self.calibrator_ = with_model(new, model)
         else:
-            model = model_of(given, "calibrator", own["scores"], own["classes"])
+            cause = f"Fit the calibrator first, or nest the other way, as in ShiftAware({name}())"
+            with explaining(cause, NotFittedError):
+                model = model_of(given, "calibrator", own["scores"], own["classes"])
             model = add_policies(model, held := model.input.rows(scores, labels), settings, seed)
             self.calibrator_ = calibrator_of(model)
         figures = check_decisions(model, held) if settings.coverage else None

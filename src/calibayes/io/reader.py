@@ -43,7 +43,7 @@ class ScoredBatch(NamedTuple):
     """A batch of rows from a score file, with the scores separated from the other columns."""
 
     scores: Floats  # (n, C), validated and in the order of the classes
-    raw: dict[str, Floats]  # each score column as it is in the file: (n,), or (n, C) for lists
+    raw: dict[str, Floats]  # each score column, unvalidated: (n,), or (n, C) for lists
     others: pa.RecordBatch  # ids, labels and every other column
 
 
@@ -178,11 +178,29 @@ class ScoreFile:
                         scores = values.of_both_classes(raw, batch, start, classes)
                     else:
                         scores = values.checked(raw, start, kind, classes)
+                    if table.of_arrays and (np.diff(classes.order) < 0).any() and values.width > 1:
+                        raw, batch = raw[:, classes.order], self._in_class_order(batch, classes)
                     parts = raw.T if len(plan.scores) == values.width else [raw]
                     by_name = dict(zip(plan.scores, parts, strict=True))
                     yield ScoredBatch(scores, by_name, batch.select(others))
 
         return kind, batches()
+
+    def _in_class_order(self, batch: pa.RecordBatch, classes: Classes) -> pa.RecordBatch:
+        """Renumber an array file's labels, which refer to its columns, for the model's order."""
+        for name in self.plan.labels:
+            column, count = batch[name], len(classes.order)
+            if pa.types.is_fixed_size_list(column.type) and column.type.list_size == count:
+                places = np.arange(len(column))[:, None] * count + classes.order
+                flags = column.flatten().take(places.ravel())
+                column = pa.FixedSizeListArray.from_arrays(flags, count)
+            elif pa.types.is_primitive(column.type) and classes.names.dtype.kind == "U":
+                first, old = self._options.first_label or 0, column.to_numpy(zero_copy_only=False)
+                is_label, new = np.isin(old, first + np.arange(count)), old.copy()
+                new[is_label] = first + np.argsort(classes.order)[old[is_label].astype(int) - first]
+                column = pa.array(new)
+            batch = batch.set_column(batch.schema.get_field_index(name), name, column)
+        return batch
 
     @contextmanager
     def _reading(self) -> Iterator[None]:
@@ -363,7 +381,7 @@ class ScoreFile:
         where = f"the columns {first!r} to {rest[-1]!r}" if rest else repr(first)
         what = f"{kind} of {self.values.width:,} classes"
         if not self.task.is_exclusive:
-            what = f"{kind} of {self.values.width:,} labels, several to a row"
+            what = f"multi-label {kind} of {self.values.width:,} labels"
         elif self.plan.predicted:
             what = f"the confidence in {self.plan.predicted!r}"
         elif self.values.width == 1:

@@ -1,5 +1,9 @@
 """`calibayes upgrade FILE`: conversion of pickles that name classes which have since moved."""
 
+import bz2
+import gzip
+import io
+import lzma
 import pickle
 import shutil
 import sys
@@ -11,7 +15,6 @@ from pkgutil import resolve_name
 from types import ModuleType
 from typing import Any
 
-import fsspec
 import joblib
 
 from calibayes.errors import InputError, explaining
@@ -33,6 +36,8 @@ _MOVED: dict[str, dict[str, Any]] = {
     "calibayes.wrappers.multilabel.estimator": {"MultiLabel": "calibayes:MultiLabel"},
     "calibayes.shift.state": STAND_INS | {x: f"calibayes.shift:{x}" for x in ("Check", "State")},
 }
+#: The compressors that users of `pickle` apply themselves, by the first two bytes of their files.
+_OPENERS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"BZ": bz2.open, b"\xfd7": lzma.open}
 
 
 def upgrade_pickle(path: Path) -> str:
@@ -40,23 +45,33 @@ def upgrade_pickle(path: Path) -> str:
 
     The result is a plain pickle, which joblib reads too. The original file is kept beside it.
     """
-    content = read_pickle(path)
-    original = path.with_name(f"{path.name}.before-upgrade")
-    compression = fsspec.utils.infer_compression(str(path))
+    objects, original = read_pickles(path), path.with_name(f"{path.name}.before-upgrade")
     with replacing(path) as partial:
-        with fsspec.open(partial, "wb", compression=compression) as file:
-            pickle.dump(content, file)
+        with _opener(path)(partial, "wb") as file:
+            for each in objects:
+                pickle.dump(each, file)
         if not original.exists():
             shutil.copy2(path, original)
-    return f"Upgraded {path}. The original file is kept as {original}."
+    return f"Rewrote {path} for this release. The original file is kept as {original}."
 
 
-def read_pickle(path: Path) -> Any:
-    """Return the object in a pickle or joblib file of any release. This can run any code."""
+def read_pickles(path: Path) -> list[Any]:
+    """Return every object in a pickle or joblib file of any release. This can run any code."""
     if path.suffix == ".safetensors":
         raise InputError(f"{path} is not a pickle. A saved model opens without an upgrade.")
-    with _old_modules(), explaining(f"{path} cannot be read as a pickle or joblib file", Exception):
-        return joblib.load(path)
+    unreadable = explaining(f"{path} cannot be read as a pickle or joblib file", Exception)
+    with _opener(path)(path, "rb") as file, _old_modules(), unreadable:
+        rest, objects = file.read(), list[Any]()
+        while rest or not objects:
+            objects.append(joblib.load(stream := io.BytesIO(rest)))
+            is_zlib = rest.startswith(b"x")  # joblib's own compression holds a single object.
+            rest = b"" if is_zlib else rest[stream.tell() :]
+    return objects
+
+
+def _opener(path: Path) -> Any:
+    with path.open("rb") as file:
+        return _OPENERS.get(file.read(2), open)
 
 
 @contextmanager

@@ -98,7 +98,7 @@ class Model(Stored):
     def predict(self, logits: Floats) -> Floats:
         """Return (n, C) probabilities for validated logits. Exports trace this method."""
         probs = self._by_blocks(lambda z: self.finish(run(self.steps, floor_masks(z)), z), logits)
-        return _without_nan(probs)
+        return self.checked(probs, logits)
 
     def finish(self, probs: Floats, logits: Floats) -> Floats:
         """Apply the correction and the masks to what the steps returned for these logits.
@@ -111,6 +111,22 @@ class Model(Stored):
         floored: Floats = xp.maximum(probs, PROBABILITY_FLOOR)
         return xp.where(logits == -xp.inf, 0.0, floored) if may_mask else floored
 
+    def checked(self, probs: Floats, logits: Floats) -> Floats:
+        """Raise InputError if any probability is NaN. A traced graph cannot, and returns NaN.
+
+        A graph does not validate its scores, and a step such as a table lookup can turn NaN or
+        +inf into a confident answer.
+        """
+        if (xp := namespace(probs)) is not np:
+            is_invalid = ~(logits < xp.inf)
+            if self.task.is_exclusive:
+                is_invalid = xp.any(is_invalid, axis=1, keepdims=True)
+            probs = xp.where(is_invalid, xp.nan, probs)
+        elif math.isnan(probs.sum()):
+            row = np.isnan(probs).any(axis=1).argmax()
+            raise InputError(f"The scores of row {row} are too large to work with.")
+        return probs
+
     def last_inputs(self, logits: Floats) -> Floats:
         """Return the input of the model's last step for these logits."""
         return run(self.steps[:-1], floor_masks(logits))
@@ -118,7 +134,7 @@ class Model(Stored):
     def predict_with_uncertainty(self, logits: Floats) -> tuple[Floats, dict[str, Floats]]:
         """Return the probabilities, each row's entropy and, if known, its epistemic part."""
         raw, epistemic = self.steps[-1].with_epistemic(self.last_inputs(logits))
-        probs = _without_nan(self.finish(raw, logits))
+        probs = self.checked(self.finish(raw, logits), logits)
         if not self.task.is_exclusive:
             return probs, {}
         found = {"uncertainty": entr(probs).sum(axis=1)}
@@ -177,6 +193,8 @@ class Model(Stored):
 
     def check(self) -> Self:
         """Return the model, or raise InputError if its parts, read from a file, do not agree."""
+        if not self.steps:
+            raise InputError("its model has no steps.")
         classes = len(self.classes)
         steps: list[Step | Correction] = [*self.steps, *filter(None, [self.correction])]
         for step in steps:
@@ -205,10 +223,3 @@ class Model(Stored):
         is_plain = not self.decides_before_correction
         uncorrected = probs if is_plain else self.with_correction(None).predict(logits)
         return ((x, uncorrected if isinstance(x, Threshold) else probs) for x in self.policies)
-
-
-def _without_nan(probs: Floats) -> Floats:
-    if namespace(probs) is np and math.isnan(probs.sum()):
-        row = np.isnan(probs).any(axis=1).argmax()
-        raise InputError(f"The scores of row {row} are too large to work with.")
-    return probs

@@ -26,6 +26,8 @@ class Stored:
     """A dataclass that can be saved. Renaming the class or a field needs a migration."""
 
     def __init_subclass__(cls) -> None:
+        if STORED_TYPES.get(cls.__name__, cls).__module__ != cls.__module__:
+            raise TypeError(f"Another module already defines a stored class named {cls.__name__}.")
         STORED_TYPES[cls.__name__] = cls
 
 

@@ -68,10 +68,11 @@ class ShiftAware(ModelEstimator, BaseEstimator):  # type: ignore[misc]
         self.random_state = random_state
 
     @classmethod
-    def holding(cls, model: Model) -> Self:
-        """Return a fitted `ShiftAware` that holds a loaded model with an adapter."""
-        aware = cls(calibrator := calibrator_of(replace(model, adapter=None)))
-        aware.calibrator_, aware._response = calibrator, model.adapter
+    def holding(cls, model: Model, unfitted: ModelEstimator) -> Self:
+        """Return a `ShiftAware` with a loaded model, whose next `fit` starts from `unfitted`."""
+        aware = cls(unfitted)
+        aware.calibrator_ = calibrator_of(replace(model, adapter=None))
+        aware._response = model.adapter
         return aware
 
     @property

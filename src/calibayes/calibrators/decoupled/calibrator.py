@@ -166,7 +166,7 @@ class DecoupledBNN(BayesianCalibrator, method="decoupled"):
         # The sums need float64, which MPS lacks.
         device = str(resolve_device(settings_of(self).device)).replace("mps", "cpu")
         averages = step.running_average(inputs.astype(np.float32), counts, device=device)
-        return (model.finish(probs, logits) for probs, _ in averages)
+        return (model.checked(model.finish(probs, logits), logits) for probs, _ in averages)
 
     def select_samples(
         self,

@@ -201,8 +201,8 @@ class Repairs(Stored):
             doubt = "the frequencies keep changing"
         moved = np.abs(outcome.priors - source.priors).sum() / 2
         caveat = f" That is not corrected without labels, since {doubt}." if doubt else ""
-        text = f"The class frequencies seem to have moved by {moved:.1%}.{caveat}"
-        found.add(text, mix_moved=moved)
+        text = f"The scores alone suggest that the class frequencies have moved by {moved:.1%}."
+        found.add(text + caveat, mix_moved=moved)
         return biases, not doubt, gain
 
 
@@ -275,5 +275,5 @@ def _describe(candidates: Floats) -> str:
         "softening for the shift": shares[_SOFTENED],
         "no change": 1 - shares.sum(),
     }
-    listed = ", ".join(f"{share:.0%} {name}" for name, share in parts.items() if share >= 0.005)
-    return f"The served probabilities are now a blend: {listed}."
+    listed = ", ".join(f"{share:.0%} for {name}" for name, share in parts.items() if share >= 0.005)
+    return f"The served probabilities are now a weighted average, with these weights: {listed}."

@@ -1,4 +1,4 @@
-"""Export of a model as a torch module, by tracing its array API code with `torch.fx`."""
+"""A torch module that is traced from array API code. Users' saved networks name this module."""
 
 from collections.abc import Callable
 from typing import Any, Self
@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor, fx, nn
 
-from calibayes.data.arrays import two_columns
 from calibayes.errors import InputError
-from calibayes.model.model import Model
+
+_Function = Callable[[Any], Any]
 
 
 class Traced(nn.Module):
@@ -22,20 +22,19 @@ class Traced(nn.Module):
 
     place: Tensor
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, function: _Function, columns: int, widen: _Function | None) -> None:
+        """Trace `function`, and `widen`, which turns a single column of scores into all columns."""
         super().__init__()
-        kind, self.columns = model.input.kind, len(model.classes)
-        self.steps = _trace(lambda scores: model.predict(model.task.logits(scores, kind)))
-        takes_one_column = model.task.is_exclusive and self.columns == 2
-        self.widen = _trace(lambda scores: two_columns(scores, kind)) if takes_one_column else None
+        self.columns, self.steps = columns, _trace(function)
+        self.lone = _trace(widen) if widen else None
         self.register_buffer("place", torch.zeros((), dtype=torch.float64), persistent=False)
 
     def forward(self, scores: Tensor) -> Tensor:
         """Return the calibrated probabilities. For two classes, one column of scores is enough."""
         rows = scores.to(self.place.device).double()
-        if self.widen is not None and (rows.ndim == 1 or rows.shape[-1] == 1):
+        if self.lone is not None and (rows.ndim == 1 or rows.shape[-1] == 1):
             rows = rows if rows.ndim > 1 else rows[:, None]
-            rows = self.widen(rows.reshape(-1, 1)).reshape(*rows.shape[:-1], self.columns)
+            rows = self.lone(rows.reshape(-1, 1)).reshape(*rows.shape[:-1], self.columns)
         if rows.ndim == 0 or rows.shape[-1] != self.columns:
             raise InputError(f"Expected {self.columns} scores per row, not {tuple(scores.shape)}.")
         probs: Tensor = self.steps(rows.reshape(-1, self.columns)).reshape(rows.shape)
@@ -58,9 +57,9 @@ class _Tracer(fx.Tracer):
         return super().create_arg(a)
 
 
-def _trace(function: Callable[[Any], Any]) -> fx.GraphModule:
+def _trace(function: _Function) -> fx.GraphModule:
     """Return the function's graph, which depends on no device and no number of rows."""
     tracer = _Tracer()
     with torch.inference_mode(False):
-        graph = tracer.trace(function)
+        graph = tracer.trace(lambda scores: function(scores))
     return fx.GraphModule(tracer.root, graph)
