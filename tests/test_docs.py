@@ -61,7 +61,8 @@ def test_the_operators_tutorial_promotes_and_rolls_back(tmp_path, monkeypatch):
     exec(write_batches, {})
     for batch in tmp_path.glob("*.csv"):
         os.utime(batch, (0, 0))  # The monitor skips files that were modified a moment ago.
-    _, normal, drifted, _ = run_shell_blocks(page, tmp_path)
+    started, normal, drifted, _ = run_shell_blocks(page, tmp_path)
+    assert "The calibrator helps" in started
     assert "stable" in normal
     assert "harmful" in drifted
     assert "promoted" in drifted
@@ -120,8 +121,9 @@ def test_the_monitors_example_repairs_its_stream(tmp_path, monkeypatch):
 @pytest.mark.slow
 def test_the_shift_example_lowers_the_loss_of_its_batch(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    [example] = blocks("docs/shift.md", "python")
-    exec(example, names := {})
+    exec("".join(blocks("docs/shift.md", "python")), names := {})
+    assert names["clean_columns"]["set_size"].mean() < 2
+    assert set(names["shifted_columns"]["set_size"]) == {5}
     before = metrics.nll(names["aware"].predict_proba(names["batch"]), names["labels"])
     assert metrics.nll(names["probs"], names["labels"]) < 0.8 * before
 

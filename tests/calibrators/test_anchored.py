@@ -72,7 +72,7 @@ def test_mends_a_binary_model_whose_classes_were_rebalanced():
 
 
 def one_draw(state, flat, logits):
-    """docs/methods.md, for one row and one vector of weights, in torch for its gradient."""
+    """Compute the formula of docs/methods/calibrators.md for one row, in differentiable torch."""
     classes, flat = len(logits), torch.as_tensor(flat, dtype=torch.float64)
     scaled = np.maximum((logits - logits.max()) / state.anchor.temperature, -30)
     log_p, p = log_softmax(scaled), softmax(scaled)
