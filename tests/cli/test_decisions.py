@@ -47,7 +47,7 @@ def test_apply_adds_the_decisions_of_the_estimators(cli, output):
     guarded = np.char.replace(actions, "=", "'=") if output == "out.csv" else actions
     assert list(found["action"]) == guarded.tolist()
     assert len(set(actions)) == 3
-    assert "2,000 rows of 3 classes" in cli(f"evaluate {output}").out
+    assert "as far as 2,000 rows can show" in cli(f"evaluate {output}").out
 
 
 def test_evaluate_checks_the_promises(cli):

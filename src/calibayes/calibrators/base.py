@@ -34,6 +34,10 @@ _NOT_SAVED = {"scores", "classes", "device"}  # A model's `input` records the fi
 _PLAIN = int, float, str, type(None)
 
 
+class _NoModelError(DivergedError, AttributeError):
+    """The error from using a calibrator whose fit diverged, for which `hasattr` returns False."""
+
+
 class Cost(NamedTuple):
     """The approximate cost of a fit on one core."""
 
@@ -86,7 +90,7 @@ class Calibrator(ModelEstimator, ClassifierMixin, BaseEstimator):  # type: ignor
         """The fitted model. Its class is internal, and may change between releases."""
         if not self.__sklearn_is_fitted__():
             if failure := getattr(self, "failure_", None):
-                raise DivergedError(failure)
+                raise _NoModelError(failure)
             check_is_fitted(self)
         if not self._matches(model := self._model):  # The user has called `set_params`.
             settings = settings_of(self)
