@@ -181,7 +181,7 @@ def test_damaged_decisions_are_refused(tmp_path):
     [fitted] = calibrator.model_.policies
     for damaged in (replace(fitted, thresholds=np.ones(2)), Costs(["a"], np.ones((2, 4)))):
         edited(calibrator, policies=[damaged]).save(tmp_path / "model")
-        with pytest.raises(ValueError, match="damaged: its decisions"):
+        with pytest.raises(ValueError, match="damaged: the model's decisions"):
             cb.load(tmp_path / "model")
 
 

@@ -230,7 +230,11 @@ def vectors(*rows):
         ("a.jsonl", text("[" * 100_000), "Line 1 must be"),
         ("a.jsonl", text('{"p": 0.5, "y": 0}\n\n{"y": 1}'), "missing, but line 3, column 'p'"),
         ("a", lambda path: path.mkdir(), "no file whose name ends in .parquet"),
-        ("a", two_tables, "z.parquet and the first part differ in the column 'id'"),
+        (
+            "a",
+            two_tables,
+            "z.parquet and the folder's first Parquet file differ in the column 'id'",
+        ),
         ("a.parquet", vectors(HUGE | {"size": 3}), "indices must lie from 0 to 2, but row 0"),
         ("a.parquet", vectors(HUGE | {"size": 6}, HUGE), "must have 6 values, but row 1"),
         ("a.csv", text('p,y\n"[0.5,0.5]",0\n"[0.5,0.5",1\n"[1,0]",0'), "numbers, but line 3"),

@@ -271,7 +271,7 @@ def calibrator_of(model: Model) -> Calibrator:
 def calibrator_class(method: str, task: Task) -> type[Calibrator]:
     """Return a method's class for the task, or else its class for rows with one label each."""
     if (found := CALIBRATORS.get((method, task), CALIBRATORS.get((method, CLASSES)))) is None:
-        raise InputError(f"It uses the unknown method {quote(method)}. Upgrade calibayes.")
+        raise InputError(f"the model uses the unknown method {quote(method)}. Upgrade calibayes.")
     return found
 
 

@@ -91,8 +91,10 @@ def choose_label_order(
         return labels
     gain = _gain(numbers == top, labels == top)
     if abs(gain) <= 3:
-        cause = "The labels are numbers, and the columns are in another order than the model's."
-        raise ReadFault(f"{cause} {_LIST_THE_CLASSES}")
+        raise ReadFault(
+            "The labels are numbers, and the score columns are in another order than the model's, "
+            f"so it is unclear which class each number means. {_LIST_THE_CLASSES}"
+        )
     order = "that the model was fitted on" if gain > 0 else "of this file's columns"
     notes.append(f"The scores show that the labels number the classes in the order {order}.")
     return numbers if gain > 0 else labels

@@ -158,7 +158,7 @@ def _steps(header: Mapping[str, Any], arrays: Arrays) -> list[Tree]:
                 "Lookup", tables=tables, lengths=lengths, interpolates=method == "isotonic"
             )
         case _:
-            raise InputError(f"It uses the unknown method {quote(method)}.")
+            raise InputError(f"the model uses the unknown method {quote(method)}.")
     normalise = node("Normalise", classes=classes, **take("smoothing"))
     return [*steps, *rescale, node("LogOdds", classes=classes), curves, normalise]
 

@@ -194,15 +194,15 @@ class Model(Stored):
     def check(self) -> Self:
         """Return the model, or raise InputError if its parts, read from a file, do not agree."""
         if not self.steps:
-            raise InputError("its model has no steps.")
+            raise InputError("the model has no steps.")
         classes = len(self.classes)
         steps: list[Step | Correction] = [*self.steps, *filter(None, [self.correction])]
         for step in steps:
             if not step.is_valid(classes):
                 name = type(step).__name__
-                raise InputError(f"its step {name} is not valid for {classes} classes.")
+                raise InputError(f"the model's step {name} is not valid for {classes} classes.")
         if not all(each.is_valid(self.task, self.classes) for each in self.policies):
-            raise InputError(f"its decisions are not valid for {classes} classes.")
+            raise InputError(f"the model's decisions are not valid for {classes} classes.")
         return self
 
     def save(self, path: Path) -> None:

@@ -137,7 +137,9 @@ def _check_arrays(checksum: object, arrays: Arrays) -> None:
     if any(side > _MAX_VALUES for each in arrays.values() if not each.size for side in each.shape):
         raise InputError(f"an empty array has a side longer than the limit of {_MAX_VALUES:,}.")
     if checksum not in (None, _checksum(arrays)):
-        raise InputError("its arrays do not match their checksum. Copy it again, or fit again.")
+        raise InputError(
+            "the arrays do not match their checksum. Copy the file again, or fit again."
+        )
 
 
 def check_version(path: object, version: object, newest: int) -> None:

@@ -55,7 +55,7 @@ def from_tree(tree: Tree, types: Mapping[str, Callable[..., Any]] = STORED_TYPES
     if "json" in tree:
         return tree["json"]
     if tree["type"] not in types:
-        raise InputError(f"It holds a {quote(tree['type'])}, which this calibayes does not know.")
+        raise InputError(f"the file holds an object of the unknown class {quote(tree['type'])}.")
     return types[tree["type"]](**{k: from_tree(v, types) for k, v in tree["fields"].items()})
 
 

@@ -98,7 +98,9 @@ def _common_schema(schemas: dict[str, pa.Schema]) -> pa.Schema:
     wanted = set(next(iter(schemas.values())).names)
     for subject, schema in schemas.items():
         if odd := wanted.symmetric_difference(schema.names):
-            raise InputError(f"{subject} and the first part differ in the column {min(odd)!r}.")
+            raise InputError(
+                f"{subject} and the folder's first Parquet file differ in the column {min(odd)!r}."
+            )
     with explaining("The Parquet parts have incompatible column types", pa.ArrowException):
         return pa.unify_schemas(list(schemas.values()), promote_options="permissive")
 
