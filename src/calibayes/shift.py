@@ -63,7 +63,7 @@ class State:
 
     @property
     def champion(self) -> Any:
-        """The calibrator to serve, including its repairs. Any check may change it.
+        """The calibrator to serve, with the monitor's adjustments. Any `step` may change it.
 
         A monitor that was started with `PredictionSets` or `AutoAccept` returns the same class.
         """
@@ -71,7 +71,7 @@ class State:
 
     @property
     def challenger(self) -> Calibrator | None:
-        """The refitted calibrator that is on trial, or None if there is no trial."""
+        """The refitted calibrator that the monitor is testing as a replacement, or None."""
         return calibrator_of(trial.calibrator) if (trial := self._memory.trial) else None
 
     def save(self, path: str | PathLike[str]) -> None:
@@ -151,7 +151,7 @@ def step(
     labelled: Labelled | None = None,
     corrected: Labelled | None = None,
 ) -> tuple[State, Check]:
-    """Run one check on the new scores and on the rows whose labels have arrived.
+    """Run one monitor check on the new scores and on the rows whose labels have arrived.
 
     The same arguments always give the same result, and `state` is not changed.
 
@@ -194,7 +194,7 @@ def step(
 
 
 def _checked(state: MonitorState, given: Labelled | None) -> tuple[Floats, Labels, Indices]:
-    """Validate labelled rows, and return their logits, labels and checks of arrival."""
+    """Validate labelled rows, and return their logits, labels and monitor check numbers."""
     if given is None or not len(given.scores) + len(given.labels):
         return state.labelled.logits[:0], state.labelled.labels[:0], state.labelled.arrived[:0]
     rows = state.calibrator.input.rows(given.scores, given.labels, is_selection=True)

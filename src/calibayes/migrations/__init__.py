@@ -1,1 +1,1 @@
-"""Conversion of files and pickles that earlier releases wrote. No other package knows of them."""
+"""Conversion of the files and pickles that earlier releases of calibayes wrote."""

@@ -1,4 +1,4 @@
-"""Conversion of the calibrators of earlier releases to the tree of a `Model`.
+"""Conversion of calibrators that earlier releases saved to the serialised form of a `Model`.
 
 Format versions 1 to 3, and the pickles of the same releases, hold one flat dict of named arrays.
 Version 2 added the mix of classes and `adapt_priors`. Version 3 added the two-class curve, offsets,
@@ -35,7 +35,7 @@ _METHODS_BY_CLASS = {
 
 
 def read_model_tree(path: Path, model_file: Format) -> Tree:
-    """Return the tree of the model in a calibrator's file of any format version."""
+    """Read a calibrator file of any format version, and return its model as nested dicts."""
     is_multi_label = _MULTI_LABEL_FILE.holds(path)
     header, arrays = (_MULTI_LABEL_FILE if is_multi_label else model_file).read(path)
     with reporting_damage(path):
@@ -46,7 +46,7 @@ def read_model_tree(path: Path, model_file: Format) -> Tree:
 
 
 def upgrade_attributes(state: Mapping[str, Any], class_name: str) -> dict[str, Any]:
-    """Return the attributes of a pickled estimator of any release, with its fit under `_stored`."""
+    """Convert an estimator's pickled attributes from any calibayes version to today's layout."""
     if "_stored" in state or not state.keys() & {"_state", "_curves"}:
         return {"_stored": (4, {}), **state}
     late = {x: state[x] for x in ("samples", "preserve_predictions") if x in state}
@@ -69,7 +69,7 @@ def upgrade_attributes(state: Mapping[str, Any], class_name: str) -> dict[str, A
 
 
 def calibrator_tree(header: Mapping[str, Any], arrays: Arrays) -> Tree:
-    """Return the tree of a model, from the header and the arrays of format version 1, 2 or 3."""
+    """Convert the header and arrays of a calibrator file of format 1 to 3 to nested dicts."""
     parts = {"changed_share": float(arrays.get("changed", 0))}
     described: dict[str, Any] = {"trusts_masks": bool(arrays.get("trusts_masks", False))}
     if "source_priors" in arrays:
@@ -122,7 +122,7 @@ def _steps(header: Mapping[str, Any], arrays: Arrays) -> list[Tree]:
     method, settings, classes = header["method"], header["settings"], len(header["classes"])
 
     def take(*names: str) -> dict[str, Tree]:
-        """Return the named arrays that exist, with a number in place of each scalar array."""
+        """Return those named arrays that the old calibrator has, with scalars as numbers."""
         return {x: arrays[x] if arrays[x].ndim else arrays[x].item() for x in names if x in arrays}
 
     steps = [node("LiftZeros", share=share) for share in take("pseudo_share").values()]
@@ -164,9 +164,10 @@ def _steps(header: Mapping[str, Any], arrays: Arrays) -> list[Tree]:
 
 
 def _policies(settings: Mapping[str, Any], arrays: Arrays) -> list[Tree]:
-    """Convert the decisions, which were JSON with a hash of the calibrator that they were set for.
+    """Convert the JSON decision rules in an old calibrator file to the current stored format.
 
-    If that hash differs from the stored calibrator's, the thresholds are withdrawn.
+    The JSON holds a hash of the calibrator that the rules were set for. If that hash differs from
+    the stored calibrator's, the thresholds are withdrawn.
     """
     if "decisions" not in arrays:
         return []

@@ -40,7 +40,7 @@ UPDATE entries SET json = json_set(json,
 
 
 def convert_ledger(database: sqlite3.Connection, version: int) -> None:
-    """Convert the contents of a ledger of an earlier version, in the caller's transaction.
+    """Convert a monitor's SQLite ledger from an older format, in the caller's transaction.
 
     The caller must first create the tables of the current version that the ledger lacks. The
     version 0 stands for a new ledger, which needs no conversion.

@@ -1,4 +1,4 @@
-"""Conversion of the monitor states of earlier releases to the tree of a `MonitorState`.
+"""Conversion of monitor states that earlier releases saved to a serialised `MonitorState`.
 
 Versions 1 and 2 store one flat record, which holds calibrators in their old format. Version 2 added
 the repairs, the baseline's skill, the waiting labels and the promises. Version 3 nests the parts.
@@ -45,7 +45,7 @@ STAND_INS = {
 
 
 def pickled_state(attributes: dict[str, Any]) -> tuple[int, Tree]:
-    """Return the format version and the tree in the pickled attributes of a `shift.State`."""
+    """Return the format version and the serialised data of a pickled `shift.State`."""
 
     def tree_of(value: Any) -> Tree:
         if isinstance(value, _StandIn):
@@ -61,7 +61,7 @@ def pickled_state(attributes: dict[str, Any]) -> tuple[int, Tree]:
 
 
 def upgrade_state(tree: Tree, version: int, predict: Predict, simulate: SimulateSkill) -> Tree:
-    """Return the tree of a `MonitorState`, given the tree of a state of any format version."""
+    """Convert a serialised monitor state of any format version to the current format."""
     if version >= 3:
         return tree
     fields = _renamed(tree)["fields"]
@@ -69,7 +69,7 @@ def upgrade_state(tree: Tree, version: int, predict: Predict, simulate: Simulate
 
 
 def _renamed(tree: Tree) -> Tree:
-    """Convert the calibrators in a tree, and give its classes and fields their current names."""
+    """Update the calibrators, class names and field names in an old serialised monitor state."""
     match tree:
         case list():
             return list(map(_renamed, tree))
@@ -84,7 +84,10 @@ def _renamed(tree: Tree) -> Tree:
 
 
 def _from_version_2(old: dict[str, Tree]) -> Tree:
-    """Nest the flat fields. Version 2 counted each batch's unused rows, but kept no score sums."""
+    """Convert a monitor state from the flat fields of format version 2 to nested parts.
+
+    Version 2 counted each batch's unused rows, but kept no score sums.
+    """
 
     def take(*same_names: str, **old_names: str) -> dict[str, Tree]:
         names = {name: name for name in same_names} | old_names
@@ -113,7 +116,10 @@ def _from_version_2(old: dict[str, Tree]) -> Tree:
 
 
 def _from_version_1(old: dict[str, Tree], predict: Predict, simulate: SimulateSkill) -> Tree:
-    """Add the fields of version 2. Each correction of the priors becomes a table of repairs."""
+    """Convert a monitor state from format version 1 to 2, adding the fields that it lacks.
+
+    Each correction of the class priors becomes a table of repairs.
+    """
     for owner in [old, *([old["trial"]["fields"]] if old["trial"] else [])]:
         if owner["baseline"]:
             _add_skill(owner["baseline"]["fields"], owner["calibrator"], predict, simulate)
@@ -135,7 +141,7 @@ def _from_version_1(old: dict[str, Tree], predict: Predict, simulate: SimulateSk
 
 
 def _add_skill(baseline: Tree, model: Tree, predict: Predict, simulate: SimulateSkill) -> None:
-    """Add the skill to the fields of a baseline of version 1, which did not keep its labels.
+    """Add the reference AUCs to a monitor baseline of format version 1, which has no labels.
 
     The calibrator knows how many rows each class had. Labels are simulated from its probabilities
     after adjusting those to these counts, and the standard errors are doubled.

@@ -56,7 +56,7 @@ def upgrade_pickle(path: Path) -> str:
 
 
 def read_pickles(path: Path) -> list[Any]:
-    """Return every object in a pickle or joblib file of any release. This can run any code."""
+    """Load every object in a pickle or joblib file of any release. Unpickling can run code."""
     if path.suffix == ".safetensors":
         raise InputError(f"{path} is not a pickle. A saved model opens without an upgrade.")
     unreadable = explaining(f"{path} cannot be read as a pickle or joblib file", Exception)
@@ -76,7 +76,7 @@ def _opener(path: Path) -> Any:
 
 @contextmanager
 def _old_modules() -> Iterator[None]:
-    """Make the modules of earlier releases importable for the duration of the block."""
+    """Make the module names of earlier calibayes releases importable in the `with` block."""
     for name, classes in _MOVED.items():
         sys.modules[name] = module = ModuleType(name)
         vars(module).update(

@@ -26,7 +26,7 @@ RETIRED_ENTRIES = (("evaluate", "metrics", "outputs/${key}/metrics"), ("track", 
 
 
 def key_in_release_0_1(settings: Mapping[str, Any], files: list[object], code: str) -> str:
-    """Return the key under which release 0.1.0 stored a network.
+    """Return the cache key under which calibayes 0.1.0 stored a trained network.
 
     `files` holds the training images, the validation images and any starting weights.
     """
@@ -36,7 +36,7 @@ def key_in_release_0_1(settings: Mapping[str, Any], files: list[object], code: s
 
 
 def move_networks_into_cache(state: Path, cache: Path) -> None:
-    """Move the networks and checkpoints that release 0.1.0 kept in `state` into the cache."""
+    """Move the networks and checkpoints of calibayes 0.1.0 from `state` to the cache folder."""
     for file in state.glob("checkpoints/*/last.safetensors"):
         (folder := cache / file.parent.name).mkdir(parents=True, exist_ok=True)
         file.replace(folder / "checkpoint.safetensors")

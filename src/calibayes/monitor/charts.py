@@ -1,4 +1,4 @@
-"""The charts of a monitor's timeline. A chart is left out if no check has data for it."""
+"""The charts on a monitor's HTML page. A chart is left out if no monitor check has its data."""
 
 from collections.abc import Callable, Sequence
 from itertools import groupby
@@ -85,7 +85,7 @@ def draw_charts(entries: Sequence[Entry]) -> tuple[Figure, list[str]]:
 
 
 def _plot(axis: Axes, checks: Sequence[Check], key: str, label: str, **style: Any) -> None:
-    """Plot one statistic by check, with a gap in the line at each check that lacks it."""
+    """Plot one statistic over the monitor's checks, with gaps where it was not measured."""
     if points := {x.number: x.evidence[key] for x in checks if key in x.evidence}:
         numbers = range(min(points), max(points) + 1)
         values = [points.get(each, np.nan) for each in numbers]
@@ -136,7 +136,7 @@ def _draw_alarms(axis: Axes, checks: Sequence[Check]) -> None:
 
 
 def _marks(entries: Sequence[Entry], check: int) -> list[tuple[float, str]]:
-    """Return the position and name of each event. Other entries lie halfway between checks."""
+    """Return the x position and name of each monitor event, such as a refit, for the chart."""
     marks = []
     for entry in entries:
         if not entry.check and entry.number == 1:

@@ -1,4 +1,4 @@
-"""The transaction of one check: read the inbox, run the statistical step, and record the result."""
+"""One monitor check as a transaction: read new files, run the tests, and record the result."""
 
 from dataclasses import replace
 from functools import partial
@@ -22,7 +22,7 @@ from calibayes.monitor.step.state import MonitorState
 
 
 def record_check(host: Host, monitor: Monitor, inbox: Inbox, notes: list[str]) -> Entry:
-    """Run one check and add it to the ledger, in the caller's transaction.
+    """Run one monitor check and record it in the SQLite ledger, in the caller's transaction.
 
     `notes` are added to the check's entry, and are not sent to other services.
     """
@@ -77,7 +77,7 @@ def record_check(host: Host, monitor: Monitor, inbox: Inbox, notes: list[str]) -
 def batch_reader(
     host: Host, monitor: Monitor, model: ModelRecord, state: MonitorState
 ) -> BatchReader:
-    """Return a reader that accepts only batches which match the reference file of a model."""
+    """Return a reader that accepts only batch files with the columns of the reference data."""
     like = state.calibrator.input.reference("the champion")
     # If the reference had only one column of logits, the state stores zeros in the first column.
     has_two_logits = like.kind == "logits" and state.baseline.logits[:, 0].any()
@@ -88,7 +88,7 @@ def batch_reader(
 
 
 def _release_labels(monitor: Monitor, store: RowStore, entry: Entry, state: MonitorState) -> bool:
-    """Release the mature labels, and return whether others wait because they seem provisional."""
+    """Let the tests use labels old enough to be final. Return whether others seem provisional."""
     ledger, provisional = monitor.ledger, None
     maturity = find_maturity(ledger, monitor.settings.label_maturity, state.checks + 1, entry.time)
     if not maturity.cause:
@@ -104,7 +104,7 @@ def _release_labels(monitor: Monitor, store: RowStore, entry: Entry, state: Moni
 
 
 def _with_input_problem(check: Check, problem: str) -> Check:
-    """Return the check with the status "unusable input", unless its status is "harmful"."""
+    """Give a monitor check's result the status "unusable input", unless it is "harmful"."""
     if check.status == "harmful":
         return check
     summary = f"Needs attention: {problem}."
@@ -113,7 +113,7 @@ def _with_input_problem(check: Check, problem: str) -> Check:
 
 
 def _update_models(monitor: Monitor, entry: Entry, check: Check, state: MonitorState) -> None:
-    """Store the calibrators that a check has fitted or repaired, and name them in its entry."""
+    """Store the calibrators that a monitor check refitted or repaired, and log their numbers."""
     if entry.challenger and check.challenger == "promoted":
         monitor.promote(entry, entry.challenger, state)
     before, unrepaired = entry.champion, monitor.ledger.model(entry.promoted[-1])

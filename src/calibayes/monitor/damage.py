@@ -41,7 +41,7 @@ def has_monitor(root: Path) -> bool:
 
 
 def has_started(root: Path) -> bool:
-    """Return whether the files in a folder prove that a monitor has recorded an entry there.
+    """Return whether a folder's files prove that a monitor has already recorded history there.
 
     A start that was killed leaves only the first model and the first state. Those files are no
     proof, so that the start can be repeated.

@@ -11,20 +11,20 @@ from calibayes.monitor.ledger import Ledger
 
 
 class DeferredRows:
-    """The possibly truncated rows in the ledger. Each waits one check for a complete copy."""
+    """The possibly truncated last rows of files, which wait one monitor check for a full copy."""
 
     def __init__(self, ledger: Ledger, check: int, network: str) -> None:
         self._execute, self._check, self._network = ledger.execute, check, network
 
     def add_last_row(self, batch: ProductionBatch) -> None:
-        """Defer the last row of a batch. The id of the preceding row helps to find its copy."""
+        """Hold back a file's last row, which may be truncated, until a complete copy arrives."""
         *_, previous, name = ["", *batch.ids[-2:]]
         content = None if batch.logits is None else batch.logits[-1].astype("<f8").tobytes()
         row = name, previous, self._check, self._network, content, *encode_labels(batch.labels[-1:])
         self._execute("REPLACE INTO deferred_rows VALUES (?, ?, ?, ?, ?, ?)", row)
 
     def drop_completed(self, batch: ProductionBatch) -> None:
-        """Forget each deferred row that the batch contains, under its id or a completion of it."""
+        """Forget each held-back, possibly truncated row of which a new batch has a full copy."""
         query = "SELECT id, previous_id FROM deferred_rows WHERE (content IS NULL) = ?"
         if not (waiting := self._execute(query, [batch.logits is None]).fetchall()):
             return
@@ -37,7 +37,7 @@ class DeferredRows:
                 self._execute("DELETE FROM deferred_rows WHERE id = ?", [name])
 
     def take_overdue(self) -> Iterator[ProductionBatch]:
-        """Remove and yield the rows that earlier checks deferred and no copy has replaced."""
+        """Remove and yield the possibly truncated rows for which no full copy came in time."""
         query = "SELECT id, network, content, label FROM deferred_rows WHERE received < ?"
         rows = self._execute(query, [self._check]).fetchall()
         self._execute("DELETE FROM deferred_rows WHERE received < ?", [self._check])

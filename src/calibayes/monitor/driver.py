@@ -24,7 +24,7 @@ from calibayes.storage.atomic import write_bytes, write_text
 def run_check(
     host: Host, timeout: float, describe: Callable[[Monitor], str] = lambda x: format_entry(x.head)
 ) -> Entry:
-    """Check the inbox once, print the text that `describe` returns, and return the new entry.
+    """Run one monitor check, print the text from `describe`, and return the new history entry.
 
     Raise filelock's Timeout if another process keeps the monitor locked for `timeout` seconds.
     """
@@ -61,7 +61,7 @@ def _locked(host: Host, timeout: float) -> Iterator[Monitor]:
 
 
 def _serve_champion(monitor: Monitor) -> None:
-    """Point the link `model` at the user's model files, and replace the served calibrator."""
+    """Update the served calibrator file, and point the link `model` at the user's model files."""
     paths, champion, link = monitor.paths, monitor.champion, monitor.paths.own_model
     if not champion.shape and (files := paths.network(champion.network)).exists():
         (new := paths.private / "link").unlink(missing_ok=True)

@@ -53,7 +53,7 @@ def require_unused_folder(paths: MonitorPaths) -> None:
 
 
 def note_on_stray_files(monitor: Monitor) -> list[str]:
-    """Return a note that lists tables which lie next to the inbox instead of in it, if any do."""
+    """Return a note that lists data files which lie beside the monitor's inbox, not in it."""
     paths, known = monitor.paths, monitor.ledger.fact("watch").get("files", ())
     files = (x for x in sorted(paths.root.iterdir()) if x.is_file() and x.name[0] != ".")
     tables = (x.name for x in files if set(map(str.lower, x.suffixes[-2:])) & {*_TABLES.split()})

@@ -1,4 +1,4 @@
-"""`Host`: the parts of a check that differ between `calibayes watch` and a project."""
+"""`Host`: the parts of a monitor check that differ between `calibayes watch` and a project."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ from calibayes.monitor.step.state import MonitorState
 
 @dataclass
 class Host:
-    """The environment in which a monitor runs. This class is the plain folder of `watch`.
+    """The environment in which a monitor runs. This base class serves `calibayes watch`.
 
     A project passes a subclass to the driver, which adds images, DVC, MLflow and Prefect.
     """
@@ -31,11 +31,11 @@ class Host:
     name_setting: Callable[[Setting], str] = str  # This spells a setting in an error message.
 
     def before_check(self, monitor: Monitor) -> list[str]:
-        """Prepare a locked monitor for a check, and return notes to add to the check's entry."""
+        """Prepare a locked monitor for a check, and return notes for that check's report."""
         return note_on_stray_files(monitor)
 
     def read_image(self, model: ModelRecord, path: Path) -> NDArray[np.uint8] | None:
-        """Return a file's pixels for a model's network, or None if the file is to be a table."""
+        """Return an image file's pixels, or None if the file should be read as a table."""
         return None
 
     def score_images(self, model: ModelRecord, store: RowStore, numbers: Indices) -> Floats:
@@ -43,15 +43,15 @@ class Host:
         return np.full((len(numbers), 1), np.nan)
 
     def request_retraining(self, monitor: Monitor, entry: Entry, state: MonitorState) -> str:
-        """React to a check that calls for a retrained classifier, and return a note about it."""
+        """Handle a monitor's request to retrain the classifier, and return a note to the user."""
         return (
             "Retrain the model yourself. Then fit a calibrator to the new model's scores, and give "
             "the calibrator to `calibayes watch` with --model, --reference and --adopt."
         )
 
     def publish(self, monitor: Monitor) -> None:
-        """Send new entries of the ledger to tracking services. A plain folder uses none."""
+        """Send the monitor's new history to MLflow and Prefect. This base class does nothing."""
 
     def latest_classifier(self) -> tuple[ModelRecord, Callable[[], Rows] | None]:
-        """Return a record for a champion whose record is lost, and a reader of reference rows."""
+        """Describe the classifier for a monitor's recovery, with a reader of reference rows."""
         return ModelRecord(number=1, about="recovered", network="recovered"), None

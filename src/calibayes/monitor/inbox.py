@@ -41,7 +41,7 @@ _MAX_NAME_BYTES = 235  # A file name of this length leaves room for the suffix o
 
 
 class BatchReader(NamedTuple):
-    """The settings and the reference with which the files in the inbox are read."""
+    """The read options and the expected columns for the batch files in a monitor's inbox."""
 
     options: ReadOptions
     like: Reference
@@ -87,7 +87,7 @@ class Inbox:
                 self._targets[path] = known[1]
 
     def read(self, store: RowStore, reader: BatchReader, entry: Entry) -> int:
-        """Store the rows of all files, note the rejections, and return the number of files read.
+        """Store the rows of all inbox files, note any rejections, and return the file count.
 
         A file that an earlier check read but did not move is not read again.
         """
@@ -121,7 +121,7 @@ class Inbox:
         return sum(path in self._stamps and not _is_marker(path) for path in queue[:count])
 
     def clear(self) -> None:
-        """Move the files that were read to done/ or rejected/, after the check is recorded."""
+        """Move the inbox files that a recorded monitor check has read to done/ or rejected/."""
         for path, folder in list(self._targets.items()):
             target = self._root / folder / self._name(path)
             try:
@@ -161,7 +161,10 @@ class Inbox:
         return f"Rejected {len(rows):,} row(s) of {self._name(path)}. The first: {lines[1][-1]}"
 
     def _write_report(self, path: Path, entry: Entry, suffix: str, text: str) -> None:
-        """Write the reasons for a rejection before the check is recorded, so a kill loses none."""
+        """Write a report under rejected/ that says why a file or some rows were rejected.
+
+        The report is written before the check is recorded, so a killed process loses no reason.
+        """
         name = os.fsdecode(os.fsencode(path.name)[:_MAX_NAME_BYTES])
         folder = self._root / "rejected" / str(entry.number) / self._name(path).parent
         write_text(folder / f"{name}.{suffix}", _as_text(text))
@@ -179,7 +182,7 @@ def files_in(folder: Path) -> Iterator[Path]:
 
 
 def _completely_written(files: Sequence[Path]) -> dict[Path, list[int]]:
-    """Return the stamp of each file that has stopped changing and is not open for writing.
+    """Return the size and times of each file that has stopped changing and has no open writer.
 
     The oldest file comes first, so that a later label corrects an earlier one. Only the open files
     that this user can see on this machine are known.

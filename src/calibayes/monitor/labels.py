@@ -41,28 +41,28 @@ def decode_labels(stored: Sequence[Any]) -> NDArray[Any]:
 
 
 def outcomes(label: Label | None) -> set[int]:
-    """Return what a stored label asserts: its class, or 2 j + flag for each known label j."""
+    """Return a stored label as a set: its class, or 2 j + (0 or 1) for each known label j."""
     if isinstance(label, bytes):
         return {2 * column + flag for column, flag in enumerate(label) if flag != _UNKNOWN}
     return set() if label is None else {label}
 
 
 class KnownLabel(NamedTuple):
-    """What the ledger knows about the label of one row."""
+    """What the monitor's database holds about the label of one row."""
 
     key: str  # The row's id in the ledger.
     label: Label | None
     arrived: int | None  # The check that read the row's scores, or None if they have not come.
 
     def updated_with(self, new: Label) -> Label:
-        """Return the label after an update. Flags that the update leaves blank keep their value."""
+        """Return a row's label after an update. Blank multi-label values keep their old value."""
         if isinstance(new, bytes) and isinstance(self.label, bytes):
             return bytes(a if b == _UNKNOWN else b for a, b in zip(self.label, new, strict=True))
         return new
 
 
 class LabelStore:
-    """The labels in the ledger during one check. `counts` tallies unusual labels for the notes."""
+    """Access to the stored labels during one monitor check. `counts` tallies unusual labels."""
 
     def __init__(self, ledger: Ledger, check: int, counts: Counter[str]) -> None:
         self._ledger, self._execute = ledger, ledger.execute
@@ -111,18 +111,18 @@ class LabelStore:
             self._execute("INSERT OR IGNORE INTO label_delays VALUES (?, ?)", delay)
 
     def attach_early(self, name: str, key: str) -> None:
-        """Give the new row `key` the label that came earlier under `name`, if there is one."""
+        """Give the new row `key` any label that arrived before the row did, under `name`."""
         if (label := self._early(name)) is not None:
             self._execute("DELETE FROM early_labels WHERE id = ?", [name])
             self.receive(key, label)
 
     def count_corrections(self) -> int:
-        """Return the number of rows whose label the current check has corrected."""
+        """Return the number of rows whose label the running monitor check has corrected."""
         query = "SELECT count(DISTINCT id) FROM corrections WHERE received = ?"
         return int(self._ledger.value(query, self._check))
 
     def release_mature(self, last_mature: int) -> int:
-        """Release the labels of rows that arrived up to a check, and count the labels that wait."""
+        """Mark labels as usable if their rows came by check `last_mature`, and count the rest."""
         values = self._check, last_mature
         self._execute("UPDATE rows SET labelled = NULL WHERE labelled = ? AND +arrived > ?", values)
         maturing, where = "rows INDEXED BY maturing", "label IS NOT NULL AND labelled IS NULL"

@@ -1,4 +1,4 @@
-"""The ledger: the SQLite file that holds a monitor's history, its models' records and its rows.
+"""The ledger: the SQLite file that holds a monitor's history, model descriptions and rows.
 
 Every query of a check uses an index, so the cost of a check does not grow with the history.
 """
@@ -52,7 +52,7 @@ _T = TypeVar("_T")
 
 
 class StoredModel(NamedTuple):
-    """A model's record, together with the model's history in the ledger."""
+    """The description of a monitor's model, with whether it was ever served or was pruned."""
 
     model: ModelRecord
     entry: int  # The number of the entry that created the model.
@@ -61,7 +61,7 @@ class StoredModel(NamedTuple):
 
 
 class Ledger:
-    """An open connection to a monitor's ledger."""
+    """An open connection to a monitor's ledger, the SQLite file of its history and rows."""
 
     def __init__(self, database: sqlite3.Connection, path: Path) -> None:
         self.database, self.execute, self._path = database, database.execute, path
@@ -84,7 +84,7 @@ class Ledger:
         self.execute("RELEASE block")
 
     def add(self, record: Entry | ModelRecord) -> None:
-        """Store an entry or a model's record. Add a model before the entry that creates it."""
+        """Store a monitor's history entry or model description. Add a model before its entry."""
         values = record.number, record.model_dump_json()
         if isinstance(record, ModelRecord):
             entry = "(SELECT ifnull(max(number), 0) + 1 FROM entries)"
@@ -95,53 +95,53 @@ class Ledger:
             self.execute("UPDATE models SET served = 1 WHERE number IN (?, ?)", served)
 
     def entry(self, number: int) -> Entry:
-        """Return the entry with this number. Entries are numbered from 1."""
+        """Return the entry of the monitor's history with this number, counting from 1."""
         return self._read("json FROM entries WHERE number", number, Entry.model_validate_json)
 
     def latest(self, count: int) -> list[Entry]:
-        """Return the last `count` entries, oldest first."""
+        """Return the last `count` entries of the monitor's history, oldest first."""
         query = "SELECT number FROM entries ORDER BY number DESC LIMIT ?"
         return [self.entry(number) for (number,) in self.execute(query, [count])][::-1]
 
     def last_of(self, *kinds: str) -> Entry | None:
-        """Return the latest entry of one of these kinds, or None if there is no such entry."""
+        """Return the latest history entry of the given kinds, such as "check", or else None."""
         entries = map(self.entry, range(self._count(), 0, -1))
         return next((each for each in entries if each.kind in kinds), None)
 
     def current_check(self) -> Entry | None:
-        """Return the last check's entry, or None if no check has run since the last adoption."""
+        """Return the last monitor check's entry, or None if a model was adopted since then."""
         last = self.last_of("check", "adoption")
         return last if last and last.check else None
 
     def status(self) -> Status:
-        """Return the last check's status. An adoption resets the status; a rollback does not."""
+        """Return the monitor's latest status. Adopting a model resets it; a rollback does not."""
         last = self.current_check()
         return last.check.status if last and last.check else "too little data"
 
     def entries_before(self, time: datetime) -> int:
-        """Return the number of entries that were recorded before a time."""
+        """Return how many entries of the monitor's history were recorded before a time."""
         return bisect_left(range(1, self._count() + 1), time, key=lambda x: self.entry(x).time)
 
     def last_check_before(self, time: datetime) -> int:
-        """Return the number of the last check that ran before a time, or 0 if none did."""
+        """Return the number of the last monitor check before a time, or 0 if there was none."""
         return self._checks_until(self.entries_before(time))
 
     def time_of_check(self, check: int) -> datetime:
-        """Return the time of a check, or of the last entry if the check is not recorded yet."""
+        """Return the time of a monitor check, or the last recorded time if it has not ended."""
         numbers = range(1, self._count())
         return self.entry(1 + bisect_left(numbers, check, key=self._checks_until)).time
 
     def model(self, number: int) -> ModelRecord:
-        """Return the record of the model with this number."""
+        """Return the stored description of the monitor's model with this number."""
         return self._read("json FROM models WHERE number", number, ModelRecord.model_validate_json)
 
     def models(self) -> dict[int, StoredModel]:
-        """Return every model by its number, oldest first, including those that were pruned."""
+        """Return all of the monitor's models by number, oldest first, even the pruned ones."""
         rows = self.execute("SELECT number, entry, served, pruned FROM models ORDER BY number")
         return {number: StoredModel(self.model(number), *rest) for number, *rest in rows}
 
     def free_model_number(self, entry: Entry) -> int:
-        """Return the entry's number for a new model, or the next free number if that is taken."""
+        """Return a number for a new model: that of its history entry, or the next free one."""
         return max(entry.number, int(self.value("SELECT max(number) FROM models") or 0) + 1)
 
     def fact(self, name: str, default: Any = None) -> Any:
@@ -162,7 +162,7 @@ class Ledger:
         return dict(self.fact("mlflow versions", []))
 
     def undelivered(self, service: Literal["mlflow", "prefect"]) -> Iterator[tuple[Entry, bool]]:
-        """Yield each entry that a service has not received, and whether it was attempted before.
+        """Yield each history entry not yet sent to a service, and whether sending was tried.
 
         An entry is recorded as delivered when the caller asks for the next one.
         """
@@ -176,7 +176,7 @@ class Ledger:
         return int(self.value("SELECT max(number) FROM entries") or 0)
 
     def _checks_until(self, entry: int) -> int:
-        """Return the number of the last check at or before an entry, or 0 if there is none."""
+        """Return the number of the last monitor check up to a history entry, or 0 if none ran."""
         checks = (self.entry(number).check for number in range(entry, 0, -1))
         return next((each.number for each in checks if each), 0)
 
@@ -204,7 +204,7 @@ def open_ledger(path: Path) -> Iterator[Ledger]:
 
 @contextmanager
 def open_database(path: Path) -> Iterator[Ledger]:
-    """Open or create a ledger in the current format, without comparing it with other files."""
+    """Open or create a monitor's SQLite ledger, without testing whether history was lost."""
     path.parent.mkdir(parents=True, exist_ok=True)
     try:
         with closing(sqlite3.connect(path, timeout=60, isolation_level=None)) as database:

@@ -38,7 +38,7 @@ class _Correction(NamedTuple):
 
 
 def find_maturity(ledger: Ledger, seconds: float | None, check: int, now: datetime) -> Maturity:
-    """Return which labels a check may use. `seconds` is the label maturity that the user set."""
+    """Return which labels are old enough to be final. `seconds` is the age that the user set."""
     if seconds:
         last = ledger.last_check_before(now - timedelta(seconds=seconds))
         return Maturity(last, f"until their rows are {_as_duration(seconds)} old")
@@ -57,7 +57,7 @@ def find_maturity(ledger: Ledger, seconds: float | None, check: int, now: dateti
 
 
 def _systematic_delay(ledger: Ledger, check: int) -> int:
-    """Return how many checks corrections take, or 0 if they would not bias the recent labels."""
+    """Return how many monitor checks label corrections take, or 0 if they cause no bias."""
     if not (found := _latest_corrections(ledger)):
         return 0
     since = check - 3 * _delay(found) - _GRACE_CHECKS
@@ -71,7 +71,7 @@ def _systematic_delay(ledger: Ledger, check: int) -> int:
 
 
 def _delay(found: Sequence[_Correction]) -> int:
-    """Return the number of checks within which nearly all of the corrections arrived."""
+    """Return the delay, in monitor checks, within which 99% of the label corrections arrived."""
     delays = [each.received - each.arrived for each in found]
     return int(np.quantile(delays, _DELAY_QUANTILE, method="higher"))
 
@@ -87,7 +87,7 @@ def _latest_corrections(ledger: Ledger) -> list[_Correction]:
 
 
 def _favour_one_class(found: Sequence[_Correction]) -> bool:
-    """Return whether a sign test shows that corrections favour or disfavour some class."""
+    """Return whether a sign test shows that label corrections favour or disfavour some class."""
     gains = Counter(x for each in found for x in outcomes(each.new) - outcomes(each.old))
     losses = Counter(x for each in found for x in outcomes(each.old) - outcomes(each.new))
     p_values = [bdtrc(max(gains[x], losses[x]) - 1, n, 0.5) for x, n in (gains + losses).items()]
@@ -95,7 +95,7 @@ def _favour_one_class(found: Sequence[_Correction]) -> bool:
 
 
 def _change_many_labels(ledger: Ledger, found: Sequence[_Correction]) -> bool:
-    """Return whether corrections clearly changed a class's count in the batches they affected."""
+    """Return whether label corrections clearly changed a class's count in their batches."""
     query = (
         "SELECT label, ifnull("
         "(SELECT old FROM corrections WHERE id = rows.id ORDER BY number LIMIT 1), label) "

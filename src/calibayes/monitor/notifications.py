@@ -26,7 +26,7 @@ _PROBLEMS = {"harmful": "failure", _BAD_INPUT: "warning", "shifted, harm unknown
 
 
 class _Delivered(BaseModel, defer_build=True):
-    """What the recipient at one URL knows from the messages up to an entry of the ledger."""
+    """What the alerts sent so far have told the recipient at one URL about the monitor."""
 
     entry: int
     status: str = "stable"
@@ -35,12 +35,15 @@ class _Delivered(BaseModel, defer_build=True):
 
     @property
     def problems(self) -> list[str]:
-        """The problems that are still open, the worst first."""
+        """The problems that the alert's recipient still regards as open, the worst first."""
         current = self.status, _BAD_INPUT if self.has_rejections else ""
         return [each for each in _PROBLEMS if each in current]
 
     def after(self, entry: Entry) -> "_Delivered":
-        """Return what the recipient knows after an entry. "Too little data" changes no status."""
+        """Return what an alert's recipient knows once told of one more monitor event.
+
+        A check with "too little data" leaves the known status unchanged.
+        """
         if not (check := entry.check):
             return self.model_copy(update={"entry": entry.number})
         has_input = any(check.evidence.get(key) for key in ("new_rows", "labelled_rows"))
@@ -53,7 +56,10 @@ class _Delivered(BaseModel, defer_build=True):
         )
 
     def topics(self, entry: Entry) -> list[str]:
-        """Return an entry's topics that are new to the recipient. Every rejected file is new."""
+        """Return the topics of a monitor event that are news to an alert's recipient.
+
+        A rejected file is always news.
+        """
         now = self.after(entry)
         is_fixed = self.has_rejections > now.has_rejections and now.status == self.status
         is_rejecting = bool(entry.rejected_files) or now.has_rejections > self.has_rejections
@@ -103,7 +109,7 @@ def _urls(settings: Monitoring) -> dict[str, str]:
 
 
 def _catch_up(monitor: Monitor, last: Entry, url: str) -> bool:
-    """Send one URL its messages in order, and return whether it is then up to date.
+    """Send one alert URL its pending messages in order, and return whether it is up to date.
 
     After a failure, only the newest message is tried. If that message arrives, it replaces the
     earlier ones, so a message that the service always refuses does not block later messages.
@@ -125,7 +131,7 @@ def _catch_up(monitor: Monitor, last: Entry, url: str) -> bool:
 
 
 def _send(monitor: Monitor, url: str, before: _Delivered, entry: Entry) -> bool:
-    """Send the message for an entry. An on-call service gets one incident per open problem."""
+    """Send the alert for a monitor event. An on-call service gets one incident per problem."""
     entry, now, topics = entry.for_other_services(), before.after(entry), before.topics(entry)
     was = f" The previous status was {before.status}." if now.status != before.status else ""
     lines = [entry.headline, f"{entry.when}  {entry.outcome}{was}", *entry.details]
@@ -144,7 +150,7 @@ def _send(monitor: Monitor, url: str, before: _Delivered, entry: Entry) -> bool:
 
 
 def _warn_of_forgotten_urls(monitor: Monitor) -> None:
-    """Warn if the status has changed and this call has no alert URL, although earlier calls had."""
+    """Warn if the monitor's status changed and no alert URL is given, although one used to be."""
     query = "SELECT json_extract(value, '$.status') FROM facts WHERE name LIKE 'notified %'"
     known = monitor.ledger.value(f"{query} ORDER BY json_extract(value, '$.entry') DESC")
     if known and monitor.ledger.status() not in (known, "too little data") and monitor.head.check:

@@ -26,7 +26,7 @@ _CAUSE = (
 def find_provisional(
     ledger: Ledger, store: RowStore, state: MonitorState, network: str
 ) -> Maturity | None:
-    """Return a maturity that holds back the latest batches if they are labelled but lack events.
+    """Hold back the latest labels if they seem provisional, because almost none is an event.
 
     An event is any class except the most common class of the reference rows. For a multi-label
     model, an event is the rarer of the two values of each label.

@@ -30,7 +30,7 @@ class Keep(NamedTuple):
 
     @property
     def since(self) -> datetime:
-        """The time from which everything is kept."""
+        """The time after which `calibayes prune` keeps everything."""
         return datetime.now(UTC) - timedelta(days=self.days)
 
 
@@ -95,7 +95,7 @@ def files_under(path: Path) -> Iterator[Path]:
 def _models_to_keep(
     monitor: Monitor, stored: dict[int, StoredModel], last_old: int, count: int
 ) -> set[int]:
-    """Return the numbers of the recent models, the last `count` champions and their base models."""
+    """Return the models that pruning keeps: recent ones, `count` past champions, their bases."""
     head, ledger = monitor.head, monitor.ledger
     kept = {number for number, each in stored.items() if each.entry > last_old}
     kept |= set(head.promoted[-count - 1 :])
@@ -104,7 +104,7 @@ def _models_to_keep(
     first = min(registered + 1, last_old) if monitor.paths.in_project else last_old
     for entry in map(ledger.entry, range(max(1, first), head.number + 1)):
         kept |= {entry.champion, entry.challenger or entry.champion}
-    kept |= {stored[number].model.base or number for number in kept}  # A rollback needs the base.
+    kept |= {stored[number].model.base or number for number in kept}  # Rollbacks need base models.
     return {number for number in kept if not stored[number].is_pruned}
 
 
@@ -118,7 +118,7 @@ def _is_retraining(monitor: Monitor) -> bool:
 
 
 def _old_rows(monitor: Monitor, last: int, is_retraining: bool) -> str:
-    """Return an SQL condition for the rows up to the check `last` whose content can be removed."""
+    """Return an SQL condition for the prunable rows that arrived by the monitor check `last`."""
     state = monitor.state()
     if state.trial:  # The later rows will judge the challenger when their labels arrive.
         last = min(last, state.trial.after)
@@ -133,7 +133,7 @@ def _old_rows(monitor: Monitor, last: int, is_retraining: bool) -> str:
 
 
 def _last_overdue(monitor: Monitor, checks: int) -> int:
-    """Return the last check whose missing labels are already later than any label has been.
+    """Return the last monitor check whose rows have waited longer than any label has taken.
 
     The delay is measured both in checks and in time, because the schedule may have changed.
     """

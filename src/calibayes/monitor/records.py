@@ -1,4 +1,4 @@
-"""The records in the monitor's ledger. Their field names are part of the stored format."""
+"""The data classes that the monitor's SQLite ledger stores. Their field names must not change."""
 
 from datetime import UTC, datetime
 from typing import Literal, Self
@@ -25,7 +25,7 @@ class ModelRecord(BaseModel, defer_build=True):
 
 
 class Request(BaseModel, defer_build=True):
-    """A request to retrain the classifier on the rows that arrived between two checks."""
+    """A request to retrain the classifier on the rows that came between two monitor checks."""
 
     since: int  # The first check after the data changed.
     until: int  # The check that made the request. Labels that arrive later are not used.
@@ -54,7 +54,7 @@ class Entry(BaseModel, defer_build=True):
     requested_rows: int = 0  # The labelled rows at the last request, while the status is harmful.
 
     def next(self, kind: str) -> Self:
-        """Return the entry that follows this one, with the same models and no notes or counts."""
+        """Return the monitor's next history entry, with the same models and no notes."""
         new = {"kind": kind, "number": self.number + 1}
         return self.model_validate(self.model_dump(include=_STATE) | new)
 
@@ -64,22 +64,22 @@ class Entry(BaseModel, defer_build=True):
         self.public_notes.append(text)
 
     def for_other_services(self) -> Self:
-        """Return a copy of the entry without the notes that may quote the user's data."""
+        """Return a copy of this history entry without notes that may quote the user's data."""
         return self.model_copy(update={"notes": self.public_notes})
 
     @property
     def when(self) -> str:
-        """The time of the event as text, in UTC."""
+        """The time of this event in the monitor's history, as text in UTC."""
         return f"{self.time:%Y-%m-%d %H:%M} UTC"
 
     @property
     def verdict(self) -> Verdict | None:
-        """The outcome of the challenger's trial at this event, if there was a challenger."""
+        """Whether this event promoted, rejected or kept testing a replacement model, if any."""
         return self.check.challenger if self.check else self.judged
 
     @property
     def outcome(self) -> str:
-        """One line with the kind of event, a check's status and action, and the trial's verdict."""
+        """One line with a monitor event's kind, status, action and verdict on any challenger."""
         verdict = f" Challenger: {self.verdict}." if self.verdict else ""
         if (check := self.check) is None:
             return self.kind.capitalize() + (verdict and f".{verdict}")
@@ -93,18 +93,18 @@ class Entry(BaseModel, defer_build=True):
 
     @property
     def headline(self) -> str:
-        """The first line of a report on the event. For a check, this is the check's summary."""
+        """The first line of a report on a monitor event. For a check, this is its summary."""
         if self.check and self.rejections and self.check.status != "unusable input":
             return f"{self.check.summary} {self.rejections} could not be used."
         return self.check.summary if self.check else self.outcome
 
     @property
     def details(self) -> list[str]:
-        """The sentences of a check's evidence, followed by the entry's notes."""
+        """The sentences that give a monitor check's findings, followed by any further notes."""
         reasons = [x for x in self.check.reasons if x != self.check.summary] if self.check else []
         return reasons + self.notes
 
     @property
     def sentences(self) -> list[str]:
-        """All sentences of a report on the event that follow the headline."""
+        """All sentences that follow the headline in the report on a monitor event."""
         return [self.outcome, *self.details] if self.check else self.details

@@ -39,7 +39,7 @@ ReadReference = Callable[[Monitor, Model], Rows]
 
 
 def is_intact(paths: MonitorPaths) -> bool:
-    """Return whether every record, model and state that the monitor may need can be read."""
+    """Return whether all of a monitor's history, stored models and states can still be read."""
     with suppress(InputError, FileNotFoundError), open_ledger(paths.ledger) as ledger:
         monitor = Monitor(Monitoring(), paths, ledger)
         if ledger.latest(-1):  # This reads all entries, and raises if one is damaged.
@@ -103,7 +103,7 @@ def _with_stored_settings(monitor: Monitor, entry: Entry) -> Monitor:
 def _recover_models(
     host: Host, monitor: Monitor, entry: Entry, reference: ReadReference
 ) -> MonitorState:
-    """Restore the files of the champion and the challenger, and return a state that fits them."""
+    """Restore the files of the served and the trial model, and return a matching state."""
     paths, ledger = monitor.paths, monitor.ledger
     state = _if_readable(load_state, paths.state(monitor.head.number))
     champion = _recover_champion(host, monitor, entry, state)
@@ -137,7 +137,7 @@ def _recover_models(
 def _recover_champion(
     host: Host, monitor: Monitor, entry: Entry, state: MonitorState | None
 ) -> Model:
-    """Return the served calibrator, and make the entry refer to an intact stored copy of it."""
+    """Return a damaged monitor's served calibrator, and make sure an intact copy is stored."""
     paths, ledger, file = monitor.paths, monitor.ledger, monitor.paths.calibrator(entry.champion)
     is_known = entry.champion in salvage.stored_numbers(ledger, "models")
     stored = _if_readable(load_model, file) if is_known else None
@@ -163,7 +163,7 @@ def _recover_champion(
 
 
 def _restart(monitor: Monitor, entry: Entry, champion: Model, baseline: Baseline) -> MonitorState:
-    """Return a state that has no evidence yet, but continues the numbering of the checks."""
+    """Return a monitor state whose tests start afresh, but whose check numbers continue."""
     head, last = monitor.head, monitor.ledger.last_of("check")
     query = "SELECT max(ifnull(max(arrived), 0), ifnull(max(labelled), 0)) FROM rows"
     lost = head.number - (last.number if last else 1) if head.notes == [salvage.LOST] else 0
@@ -193,7 +193,7 @@ def _unusable_models(monitor: Monitor) -> set[int]:
 
 
 def _read_batches_again(host: Host, monitor: Monitor, entry: Entry, state: MonitorState) -> None:
-    """Restore the rows of the batches in done/ that the champion's classifier has scored."""
+    """Restore a damaged monitor's rows by reading the processed batch files in done/ again."""
     ledger, head = monitor.ledger, monitor.head.number
     champion = ledger.model(entry.champion)
     reader, models = batch_reader(host, monitor, champion, state), ledger.models()

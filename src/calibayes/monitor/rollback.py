@@ -1,4 +1,4 @@
-"""Serving an earlier model again, and holding it until the user releases it."""
+"""Serving an earlier model again, and keeping it in use until `calibayes release` is run."""
 
 from calibayes.errors import InputError
 from calibayes.monitor.ledger import Ledger
@@ -10,7 +10,7 @@ _MAX_LISTED = 5  # So many repaired models are listed, and so many unrepaired mo
 
 
 def roll_back(monitor: Monitor, version: int | None) -> Entry:
-    """Serve and hold the model `version`. None undoes the last promotion and any later repairs."""
+    """Serve the earlier model `version`, and freeze it. None undoes the last model promotion."""
     entry, paths = monitor.head.next("rollback"), monitor.paths
     if version is None:
         if entry.promoted == [entry.champion]:
@@ -34,12 +34,12 @@ def roll_back(monitor: Monitor, version: int | None) -> Entry:
 
 
 def held_note(paths: MonitorPaths, model: int) -> str:
-    """Return the sentence which says that checks may not replace a model, and how to end that."""
+    """Return the message that a rolled-back model is frozen, and which command unfreezes it."""
     return f"Model {model} is held: no check replaces it until {paths.command('release')}."
 
 
 def release(monitor: Monitor) -> Entry | None:
-    """Let checks change the champion again after a rollback. Return None if it was not held."""
+    """Let the monitor replace a rolled-back model again. Return None if no model was frozen."""
     if not (entry := monitor.head.next("release")).is_held:
         return None
     entry.is_held = False
@@ -67,7 +67,7 @@ def list_targets(ledger: Ledger) -> list[str]:
 
 
 def mlflow_caution(ledger: Ledger, version: int) -> str:
-    """Return a caution if MLflow's registry uses this version number for a different model."""
+    """Return a warning if a rollback's model number means another model in MLflow's registry."""
     model = {number: model for model, number in ledger.mlflow_versions().items()}.get(version)
     if model in (None, version):
         return ""
@@ -78,7 +78,7 @@ def mlflow_caution(ledger: Ledger, version: int) -> str:
 
 
 def _target(ledger: Ledger, version: int) -> ModelRecord:
-    """Return the record of the model to roll back to, or raise if it cannot be served."""
+    """Return the description of the model to roll back to, or raise if it cannot be served."""
     if (stored := ledger.models().get(version)) is None:
         cause = f"There is no model {version}."
     elif not stored.was_served:

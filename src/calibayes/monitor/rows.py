@@ -33,19 +33,19 @@ class NoScores(InputError):
 
 
 class StoredRows(NamedTuple):
-    """Some rows of the ledger, without their scores or pixels."""
+    """Some rows from the monitor's database, without their scores or pixels."""
 
     numbers: Indices
     arrived: Indices  # The number of the check that read each row.
     labels: NDArray[Any]
 
     def take(self, rows: NDArray[Any]) -> "StoredRows":
-        """Return the rows that a mask or an index array selects."""
+        """Return the rows that a boolean array or an index array selects."""
         return StoredRows(*(column[rows] for column in self))
 
 
 class RowStore:
-    """The rows in the ledger during one check. New logits are attributed to `network`."""
+    """Access to the stored rows during one monitor check. New logits belong to `network`."""
 
     def __init__(self, ledger: Ledger, check: int, network: str, task: Task = CLASSES) -> None:
         self._ledger, self._execute, self._value = ledger, ledger.execute, ledger.value
@@ -93,14 +93,14 @@ class RowStore:
             self.labels.receive(key, label)
 
     def finish(self) -> None:
-        """Finish reading the inbox, and add the deferred rows whose complete copy did not come."""
+        """Finish reading the inbox, and store possibly truncated rows that got no full copy."""
         for batch in self._deferred.take_overdue():
             self.add_batch(batch)
         for name in self._reused:
             self._ledger.mark("reused id", name)
 
     def has_new_input(self) -> bool:
-        """Return whether the current check has read a row, a label or a correction to use."""
+        """Return whether this monitor check has read a new row, label or label correction."""
         query = (
             f"SELECT 1 FROM rows WHERE labelled = ?1 AND {_IS_USABLE}"
             " UNION ALL SELECT 1 FROM rows WHERE arrived = ?1"
@@ -110,7 +110,7 @@ class RowStore:
         return bool(self._value(query, self._check, self._network) or self.counts[EARLY])
 
     def notes(self) -> list[str]:
-        """Return sentences that count the rows and labels which the current check cannot use."""
+        """Return sentences that count the rows and labels which this monitor check cannot use."""
         labelled = "SELECT count(*) FROM rows WHERE labelled = ?1 AND"
         counts = self.counts | Counter({
             "label(s) are for rows that were pruned, and were not used":
@@ -123,23 +123,23 @@ class RowStore:
         return [f"{count:,} {phrase}." for phrase, count in counts.items()]
 
     def new(self) -> Indices:
-        """Return the numbers of the rows whose scores or images the current check has read."""
+        """Return the numbers of the rows whose scores or images this monitor check has read."""
         query = "SELECT number FROM rows WHERE arrived = ? ORDER BY +id"
         return np.array(self._execute(query, [self._check]).fetchall(), np.int64).ravel()
 
     def newly_labelled(self) -> StoredRows:
-        """Return the usable rows whose labels the current check passes to the statistical tests."""
+        """Return the rows whose labels this monitor check newly passes to its tests."""
         return self._select(f"labelled = ?1 AND {_IS_USABLE}", *self._scope)
 
     def corrected(self) -> StoredRows:
-        """Return the rows whose label an earlier check used and the current check has changed."""
+        """Return the rows whose label was already in use and this monitor check has corrected."""
         first = "SELECT id, old, min(number) FROM corrections WHERE received = ?1 GROUP BY id"
         changed = f"SELECT rows.number FROM ({first}) CROSS JOIN rows USING (id) WHERE label != old"
         where = f"number IN ({changed}) AND +labelled < ?1 AND {_IS_USABLE}"
         return self._select(where, *self._scope)
 
     def labelled_since(self, check: int, images: bool = False) -> StoredRows:
-        """Return the labelled images, or labelled rows of scores, that arrived from a check on."""
+        """Return the labelled images or score rows that arrived since the given monitor check."""
         where = "network IS ?2 AND arrived >= ?3 AND +labelled <= ?1 AND length(content)"
         return self._select(where, self._check, None if images else self._network, check)
 
@@ -174,7 +174,7 @@ class RowStore:
         return bool(self._value(query, name))
 
     def _respelled(self, name: str, table: str, taken: Collection[str]) -> str | None:
-        """Return the table's only id that differs from `name` in leading zeros, unless `taken`."""
+        """Return the one stored id that equals `name` but for leading zeros, unless `taken`."""
         if not (spellings := other_spellings(name)):
             return None
         query = f"SELECT id FROM {table} WHERE id IN ({', '.join('?' * len(spellings))})"
@@ -188,7 +188,7 @@ class RowStore:
         return is_new
 
     def _with_other_scores(self, batch: ProductionBatch) -> dict[int, str]:
-        """Return the rows whose id belongs to another row, in the ledger or earlier in the batch.
+        """Return a rejection reason for each row whose id was already seen with other scores.
 
         The complete copy of a truncated row is not such a row: it replaces the stored scores.
         """

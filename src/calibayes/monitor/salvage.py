@@ -1,4 +1,4 @@
-"""Copying the readable parts of a damaged ledger into a new ledger."""
+"""Copying the readable parts of a monitor's damaged SQLite ledger into a new ledger."""
 
 import shutil
 import sqlite3
@@ -45,7 +45,7 @@ def salvage_ledger(paths: MonitorPaths, new: Ledger, old: Path) -> bool:
 
 
 def fill_lost_entries(paths: MonitorPaths, ledger: Ledger, champion: int) -> int:
-    """Add a placeholder for each entry that was lost, and return the number of placeholders."""
+    """Add a placeholder for each lost entry of a monitor's history, and return their count."""
     known = stored_numbers(ledger, "entries")
     last = max([*known, _last_entry_in_files(paths)])
     entry = Entry(monitor=uuid.uuid4().hex, kind="adoption", champion=champion, promoted=[champion])
@@ -69,7 +69,7 @@ def copy_ledger(source: Path, target: Path) -> None:
 
 
 def stored_numbers(ledger: Ledger, table: str) -> set[int]:
-    """Return the numbers of all records in the ledger's table of entries or of models."""
+    """Return the ids in the monitor database's table of history entries or of models."""
     return {number for (number,) in ledger.execute(f"SELECT number FROM {table}")}
 
 
@@ -79,7 +79,10 @@ def file_numbers(files: Iterable[Path]) -> list[int]:
 
 
 def _last_entry_in_files(paths: MonitorPaths) -> int:
-    """Return the last entry that the files prove. Of two states, the later may be unrecorded."""
+    """Return the number of a monitor's last history entry, as inferred from its file names.
+
+    If there are two state files, the later one may belong to an entry that was never recorded.
+    """
     state = min(file_numbers(paths.private.glob("states/*.safetensors")), default=1)
     return max([state, *file_numbers(paths.root.glob("done/*"))])
 

@@ -1,4 +1,4 @@
-"""When checks are due, and how many checks the false-alarm budget must cover.
+"""When monitor checks are due, and over how many checks the false-alarm probability applies.
 
 `calibayes watch --interval` and a project's Prefect deployment follow the same schedule.
 """
@@ -22,7 +22,7 @@ _MEASURED_ENTRIES, _MIN_MEASURED_GAPS = 15, 3
 
 
 def next_check_time(paths: MonitorPaths, interval: float) -> float:
-    """Return the Unix time at which the next check is due, with `interval` seconds between checks.
+    """Return the Unix time of the next monitor check, with `interval` seconds between checks.
 
     The time is in the past if a check was missed, or if the champion has not been checked yet.
     """
@@ -33,7 +33,7 @@ def next_check_time(paths: MonitorPaths, interval: float) -> float:
 
 
 def with_yearly_horizon(monitor: Monitor, interval: float | None) -> Monitor:
-    """Set the `horizon` to the number of checks in 52 weeks, unless the user has chosen a horizon.
+    """Apply the false-alarm probability to a year of checks, unless the user set `horizon`.
 
     `interval` is the time between checks in seconds, if this process knows its schedule. Otherwise
     that time is measured from the latest checks, or is taken from the last known schedule.
@@ -48,7 +48,7 @@ def with_yearly_horizon(monitor: Monitor, interval: float | None) -> Monitor:
 
 
 def _measured_interval(ledger: Ledger) -> float | None:
-    """Return the median number of seconds between the latest checks, rounded to whole minutes.
+    """Return the median seconds between the latest monitor checks, rounded to whole minutes.
 
     Checks that are only seconds apart are a replay of old batches, and do not show a schedule.
     """

@@ -52,7 +52,7 @@ class Service:
         self.has_one_incident = self._sets(str(self._parameter))
 
     def send(self, message: Message, incident: str = "") -> bool:
-        """Send a message, and return whether it arrived. A "success" resolves the `incident`."""
+        """Send an alert, and return whether it arrived. The kind "success" closes `incident`."""
         from apprise import Apprise
 
         plugin = self.configured(incident)

@@ -27,7 +27,7 @@ _OWN_NAMES = "inbox done rejected state model champion.safetensors timeline.html
 
 
 class Checkpoint(BaseModel, defer_build=True):
-    """A copy of the records that `calibayes recover` needs if the ledger is lost."""
+    """A backup of the latest history entry and models, which `calibayes recover` reads."""
 
     head: Entry
     models: list[ModelRecord]  # Only the models that the last entry refers to.
@@ -36,7 +36,7 @@ class Checkpoint(BaseModel, defer_build=True):
 
 @dataclass(frozen=True)
 class Monitor:
-    """A monitor with an open ledger. Use `open_monitor` to get one that may be changed."""
+    """A monitor with its database open. Use `open_monitor` to get one that may be changed."""
 
     settings: Monitoring
     paths: MonitorPaths
@@ -44,16 +44,16 @@ class Monitor:
 
     @property
     def head(self) -> Entry:
-        """The last entry of the ledger."""
+        """The latest entry of the monitor's history."""
         return self.ledger.latest(1)[0]
 
     @property
     def champion(self) -> ModelRecord:
-        """The record of the model that is currently served."""
+        """The stored description of the model that the monitor currently serves."""
         return self.ledger.model(self.head.champion)
 
     def state(self) -> MonitorState:
-        """Return the statistical state after the last entry, with the current settings."""
+        """Return the monitor's latest statistical state, with the current settings applied."""
         stored = self.read_state(self.paths.state(self.head.number))
         return stored.with_settings(self.settings.of_step)
 
@@ -63,17 +63,17 @@ class Monitor:
             return load_state(path)
 
     def read_calibrator(self, model: int) -> Model:
-        """Load the calibrator with this model number, and report a failure as damage."""
+        """Load the monitor's calibrator with this number. Report a failure as a damaged file."""
         with reading_state(self.paths.root):
             return load_model(self.paths.calibrator(model))
 
     def verify_models(self, entry: Entry) -> None:
-        """Raise InputError unless the champion and the challenger of an entry can be read."""
+        """Raise InputError unless a history entry's served and trial calibrators can be read."""
         for number in filter(None, [entry.champion, entry.challenger]):
             self.read_calibrator(self.ledger.model(number).number)
 
     def verify(self) -> None:
-        """Raise InputError if files that a check needs are damaged. This needs no lock."""
+        """Raise InputError if files that a monitor check needs are damaged. No lock is needed."""
         self.verify_models(head := self.head)
         try:
             self.read_state(self.paths.state(head.number))
@@ -82,7 +82,7 @@ class Monitor:
                 raise
 
     def reference_columns(self, network: str) -> Plan | None:
-        """Return the columns of the reference file of a classifier, if the ledger has them."""
+        """Return the column layout of a classifier's reference data, or None if not stored."""
         stored = self.ledger.fact(f"columns {network}")
         return None if stored is None else Plan(**stored)
 
@@ -91,21 +91,21 @@ class Monitor:
         self.ledger.set_fact(f"columns {network}", columns.model_dump(mode="json"))
 
     def store_model(self, entry: Entry, calibrator: Model, **fields: Any) -> ModelRecord:
-        """Store a calibrator that an entry creates, under a free number, and return its record."""
+        """Save a new calibrator under a free model number, and return its description."""
         model = ModelRecord(number=self.ledger.free_model_number(entry), **fields)
         calibrator.save(self.paths.calibrator(model.number))
         self.ledger.add(model)
         return model
 
     def promote(self, entry: Entry, model: int, state: MonitorState) -> None:
-        """Make a stored model the entry's champion, and keep its state for a later rollback."""
+        """Make a stored model the served one, and save the monitor's state for a rollback."""
         save_state(self.paths.first_state(model), state)
         entry.promoted = [*entry.promoted[-_MAX_ROLLBACKS:], model]
         entry.champion, entry.challenger, entry.is_held = model, None, False
         entry.add_note(f"The champion is now {self.ledger.model(model)}.")
 
     def record(self, entry: Entry, state: MonitorState) -> None:
-        """Store the state after an entry, and then add the entry to the ledger.
+        """Save the monitor's state, and then add the matching entry to the monitor's history.
 
         This order is safe against a kill: a state file that no entry refers to is never read.
         """
@@ -114,7 +114,7 @@ class Monitor:
         self.ledger.add(entry)
 
     def adopt(self, calibrator: Model, baseline: Baseline, **fields: Any) -> Entry:
-        """Make a calibrator the champion without a trial. `fields` are those of its record."""
+        """Serve a calibrator without testing it against the old one. `fields` describe it."""
         if self.ledger.latest(1):
             entry, state = self.head.next("adoption"), self.state()
             new, old = ((x.task, x.classes.tolist()) for x in (calibrator, state.calibrator))
@@ -137,7 +137,7 @@ class Monitor:
 def open_monitor(
     settings: Monitoring, paths: MonitorPaths, timeout: float = -1
 ) -> Iterator[Monitor]:
-    """Lock and open a monitor, and write its checkpoint when the `with` block has succeeded.
+    """Lock and open a monitor, and write its recovery backup if the `with` block succeeds.
 
     Raise filelock's Timeout if another process keeps the lock for `timeout` seconds.
     """

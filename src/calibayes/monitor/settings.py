@@ -42,7 +42,7 @@ def _duration_in_seconds(text: str) -> float | None:
 
 
 def _as_maturity(given: object) -> float | None:
-    """Convert a duration to seconds. Zero gives None, so that a flag can clear a stored value."""
+    """Convert a duration to seconds, or zero to None, so that a flag can clear the setting."""
     if (seconds := _duration_in_seconds("0" if given is None else str(given))) is None:
         raise ValueError("must be a duration such as 12h, 30d or 4w")
     return seconds or None
@@ -71,7 +71,7 @@ def _as_list(given: object) -> list[object]:
 
 
 def _as_urls(given: object) -> list[str]:
-    """Convert any value to a list of URLs. This never raises, as the error would show a secret."""
+    """Convert a setting to a list of alert URLs. It never raises, as an error would show them."""
     return [str(each) for each in _as_list(given) if each]
 
 
@@ -141,7 +141,7 @@ class MonitorPaths:
         return f"`calibayes {words}{folder}`"
 
     def state(self, entry: int) -> Path:
-        """Return the path of the monitor's statistical state after an entry of the ledger."""
+        """Return the file of the monitor's statistical state after a given history entry."""
         return self.private / "states" / f"{entry}.safetensors"
 
     def calibrator(self, model: int) -> Path:
@@ -149,7 +149,7 @@ class MonitorPaths:
         return self.private / "models" / f"{model}.safetensors"
 
     def first_state(self, model: int) -> Path:
-        """Return the path of the state when a model became the champion, for a later rollback."""
+        """Return the file of the monitor's state when a model was first served, for rollbacks."""
         return self.private / "models" / f"{model}-state.safetensors"
 
     def network(self, key: str) -> Path:

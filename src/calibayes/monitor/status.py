@@ -21,7 +21,7 @@ _ROLES = {"champion": "which is in use", "challenger": "which is on trial to rep
 
 
 def format_entry(entry: Entry, with_evidence: bool = True) -> str:
-    """Return an entry as text. A check's summary is the first line, and is never wrapped."""
+    """Format a monitor's history entry as text. A check's summary comes first, unwrapped."""
     width = min(shutil.get_terminal_size((100, 0)).columns, 100) - 2
     lines = [entry.check.summary] if entry.check else []
     lines.append(f"{'  ' * len(lines)}{entry.when}  {entry.outcome}")

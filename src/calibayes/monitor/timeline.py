@@ -9,7 +9,7 @@ _MAX_DRAWN, _MAX_LISTED = 200, 20  # Only the latest entries are shown, so the c
 
 
 def render_timeline(monitor: Monitor) -> str:
-    """Return the HTML page with the current state, the charts and the latest entries."""
+    """Return the monitor's HTML page, with its current state, its charts and recent history."""
     entries = monitor.ledger.latest(_MAX_DRAWN)
     sections = [
         Section(x.headline, f"{x.when}. {x.outcome}" if x.check else x.when, x.details)

@@ -1,4 +1,4 @@
-"""The workers that run a stage's tasks, and the cache that keeps their results."""
+"""The workers that run a pipeline stage's parallel jobs, and the cache for the jobs' results."""
 
 from functools import partial
 
@@ -10,7 +10,7 @@ from calibayes.storage.cache import Cache
 
 
 def runner_and_cache(stage: str, compute: Compute | None, device: str) -> tuple[Runner, Cache]:
-    """Return the runner for a stage's tasks, and the cache for their results."""
+    """Return the runner for a pipeline stage's parallel jobs, and the cache for their results."""
     cache = stage_cache(stage)
     return Runner(compute or Compute(), device, partial(_require_code, stage, cache.context)), cache
 

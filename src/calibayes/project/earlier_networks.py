@@ -53,7 +53,7 @@ class NetworkCache:
         self._others = [weights, *([sources] if sources else [])]
 
     def entry(self, settings: Mapping[str, Any]) -> CacheEntry:
-        """Return a network's entry, which is an earlier release's if that release trained it."""
+        """Return a network's cache entry, reusing one that an earlier calibayes release trained."""
         entry = self._entry(settings, self._splits, self._cache.context)
         if self._cache.is_forced or _has_network(entry):
             return entry
@@ -78,19 +78,19 @@ class NetworkCache:
 
     @cached_property
     def _equivalent_splits(self) -> list[dict[str, str]]:
-        """The hashes of these splits, and of earlier splits that differ only in repeated images."""
+        """The hashes of the data splits, and of older ones that differ only in duplicate images."""
         files = (home() / _EARLIER_SPLITS / _hash_distinct_images(self._data)).glob("*.json")
         return [self._splits, *(json.loads(file.read_bytes()) for file in sorted(files))]
 
 
 def earlier_training_code(code: object) -> list[str]:
-    """Return the hashes of the earlier training code whose networks are kept under `code`."""
+    """Return the hashes of older training code whose networks stay valid for the hash `code`."""
     recorded = Release.load(home()).training_code
     return recorded[1:] if recorded[:1] == [code] else []
 
 
 def cache_output_networks() -> None:
-    """Copy the networks under outputs/ into the cache, and record which splits lie beside them.
+    """Copy the networks under outputs/ into the cache, and record their data splits' hashes.
 
     DVC deletes a stage's outputs before it runs the stage again, and a clone that pulled its
     networks has no other copy of them.
@@ -121,7 +121,7 @@ def _hash_splits(data: Path) -> dict[str, str]:
 
 
 def _hash_distinct_images(data: Path) -> str:
-    """Hash a data set's splits, leaving out each image that a held-out split has too.
+    """Hash a data set's splits, ignoring images that are duplicated in a held-out split.
 
     `download` removes those images, which releases before 0.3.0 kept. This hash is the same either
     way, and differs after any other change to the images, their labels or the splits.

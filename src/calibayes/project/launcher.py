@@ -1,4 +1,4 @@
-"""The DVC process that started a stage: the stage ends with it, and reads its --force flag."""
+"""Finding the DVC process that started a stage, to read its flags and to exit when it does."""
 
 import os
 import re

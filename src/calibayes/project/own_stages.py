@@ -32,7 +32,7 @@ def open_pipeline(folder: Path | None = None) -> Iterator[Repo]:
 
 
 def score_writers(repo: Repo, sources: Iterable[DataSource]) -> list[Any]:
-    """Return the stages with an output that is a score file, contains one or is a part of one."""
+    """Return the DVC stages that write a score file, a folder around one, or a part of one."""
     scored = (each for each in sources if isinstance(each, ScoreSource))
     paths = [path.resolve() for each in scored for path in each.paths(Path(repo.root_dir))]
     return [
@@ -56,7 +56,7 @@ def outs(stage: Any) -> list[Path]:
 
 
 def with_upstream(repo: Repo, writers: list[Any]) -> list[Any]:
-    """Return the `writers` and every stage that they depend on, with dependencies first."""
+    """Return the DVC stages in `writers` and all that they depend on, dependencies first."""
     needed = set(writers).union(*(descendants(repo.index.graph, each) for each in writers))
     if any(address(stage) == "check" for stage in needed):
         raise InputError(
@@ -81,7 +81,7 @@ def retrained_stages(repo: Repo, name: str, source: DataSource) -> list[Any]:
 
 
 def require_model_files(stages: list[Any], declared: Iterable[Path]) -> None:
-    """Raise InputError if no retrained stage writes an entry of `monitor.model_files`."""
+    """Raise InputError if a path in `monitor.model_files` is no retraining stage's output."""
     written = [
         Path(out.fs_path).relative_to(x.repo.root_dir)
         for x in stages
@@ -97,7 +97,7 @@ def require_model_files(stages: list[Any], declared: Iterable[Path]) -> None:
 
 
 def refuse_stale_files(stages: list[Any], sources: Mapping[str, DataSource]) -> None:
-    """Raise InputError if shifted or training scores would not be rewritten for a new model."""
+    """Raise InputError if the user's stages rewrite only some of a data set's score files."""
 
     def is_written(path: Path) -> bool:
         real = path.expanduser().resolve()
@@ -130,7 +130,7 @@ def params_of(stages: Iterable[Any]) -> dict[str, Any]:
 
 
 def run_first(repo: Repo, stages: list[Any]) -> None:
-    """Bring the user's stages up to date from within `check`.
+    """Run the user's outdated DVC stages from within the pipeline's `check` stage.
 
     The DVC process that started `check` later restores these stages from its run cache.
     """

@@ -72,7 +72,7 @@ class Params:
 
     @cached_property
     def train(self) -> Recipe:
-        """The recipe for training the networks."""
+        """The settings for training the networks, from the `train` block of params.yaml."""
         return validate(Recipe, self._required("train", "{}"), "train")
 
     @cached_property
@@ -145,7 +145,7 @@ class Params:
         return paths
 
     def _required(self, key: str, default: str = "") -> Any:
-        """Return a block that must be present, because DVC refuses a stage with missing params."""
+        """Return a block of params.yaml, or raise if it is missing, since DVC requires it."""
         if key not in self.given:
             advice = f" For the defaults, write `{key}: {default}`." if default else ""
             raise InputError(f"{key}: this key is required.{advice}")

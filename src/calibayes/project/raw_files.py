@@ -1,4 +1,4 @@
-"""Hashing a data set's raw files, and running without them in a clone that pulled its splits."""
+"""Hashing a data set's raw files, and running without them on splits that `dvc pull` fetched."""
 
 import hashlib
 import os
@@ -48,7 +48,7 @@ def hash_settings(source: ImageSource | ScoreSource, seed: int) -> str:
 
 
 def pulled_copy(source: ImageSource | ScoreSource, seed: int, data: Path) -> Path | None:
-    """Return a folder with a data set's pulled splits, if the raw files are missing.
+    """Return a folder with a data set's splits from `dvc pull`, if the raw files are missing.
 
     The folder is a copy of `data`, because DVC deletes `data` before it runs `download` again.
     Return None if the raw files are available, or if the splits were made with other settings.

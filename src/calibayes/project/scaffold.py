@@ -29,7 +29,7 @@ _IGNORED = b"__pycache__/ /.venv/ /.calibayes/ /outputs/ /dvc_plots/ /mlflow.db*
 
 @dataclass
 class Release:
-    """The record of the release that wrote a project's scripts. It is committed with the project.
+    """The file, kept in git, that says which calibayes version wrote a project's scripts.
 
     Attributes
     ----------
@@ -48,13 +48,13 @@ class Release:
 
     @classmethod
     def installed(cls) -> Self:
-        """Return the record of the installed release."""
+        """Return the version and the script hashes of the installed calibayes."""
         files = sorted(map(hash_script, pipeline_files().values()))
         return cls(calibayes.__version__, files, [hash_code("train")])
 
     @classmethod
     def load(cls, project: Path) -> Self:
-        """Read a project's record, or return an empty record if the project has none."""
+        """Read a project's .calibayes-release file, or return empty values if it has none."""
         if not (file := project / RELEASE_FILE).exists():
             return cls()
         advice = f"{file} is damaged. Restore it from git, or delete it and run `calibayes upgrade`"
@@ -62,12 +62,15 @@ class Release:
             return cls(**json.loads(file.read_bytes()))
 
     def save(self, project: Path) -> None:
-        """Write this record into a project."""
+        """Write the calibayes version and script hashes to a project's .calibayes-release."""
         write_text(project / RELEASE_FILE, json.dumps(asdict(self), indent=2) + "\n")
 
 
 def create_project(folder: Path, preset: str) -> bool:
-    """Copy the pipeline into `folder` without replacing a file. Return whether it was committed."""
+    """Copy the project template into `folder`, and return whether a git commit was made.
+
+    No existing file is replaced.
+    """
     presets = {"default": _TEMPLATE / "params.yaml"}
     presets |= {path.stem: path for path in sorted((_TEMPLATE / "presets").glob("*.yaml"))}
     if preset not in presets:
@@ -121,7 +124,7 @@ def exit_if_outdated(project: Path) -> None:
     with plain_errors():
         if (project / RELEASE_FILE).exists():
             is_current = Release.load(project).version == calibayes.__version__
-        else:  # The repository of calibayes is a project too, and it has no record.
+        else:  # The calibayes repository is a project too, and it has no .calibayes-release.
             is_current = hash_script(main) == hash_script(_TEMPLATE / "stages/__main__.py")
         if not is_current:
             raise InputError(

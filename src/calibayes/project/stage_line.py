@@ -1,4 +1,4 @@
-"""Showing a flow's stage as one line in the terminal, with its full output in a log file."""
+"""Showing a running DVC stage as one line in the terminal, with its full output in a log file."""
 
 import time
 from collections import deque

@@ -48,7 +48,7 @@ def upgrade_project() -> list[str]:
         last_run = [file.read_text()[:16] for file in FINGERPRINTS.glob("code/train")]
         earlier = [*last_run, *old.training_code, *released.RELEASED_TRAINING_CODE]
         new.training_code = list(dict.fromkeys([*new.training_code, *earlier]))
-        replace(old, version="").save(here)  # The project refuses to run until it is complete.
+        replace(old, version="").save(here)  # No stage runs until the upgrade is complete.
         released.move_networks_into_cache(STATE, CACHE)
         cache_output_networks()
         changes = [_renew(path, content, unedited) for path, content in contents.items()]
@@ -101,10 +101,10 @@ def _merge_stages(path: Path, template: bytes) -> bytes:
 
 
 def _merge_entries(name: str, stage: Any, wanted: Any) -> None:
-    """Remove a stage's retired entries, and add the `wanted` entries that it lacks."""
+    """Remove a dvc.yaml stage's obsolete inputs and outputs, and add the `wanted` ones."""
 
     def path_of(entry: Any) -> Any:
-        return entry if isinstance(entry, str) else next(iter(entry))  # It may have options.
+        return entry if isinstance(entry, str) else next(iter(entry))  # A path may have options.
 
     for key in ("params", "deps", "outs", "metrics", "plots"):
         entries = stage.get(key) or []

@@ -38,7 +38,7 @@ def folders() -> tuple[Path, Path]:
 
 
 def reads_raw_rows(stage: str) -> bool:
-    """Return whether a stage reads the user's own files, so that its errors may quote a row."""
+    """Return whether a DVC stage reads the user's own files, so its errors may quote a row."""
     return stage.partition("@")[0] not in {*STAGES, "track"} - {"download"}
 
 
@@ -62,7 +62,7 @@ def only_run_here() -> Iterator[None]:
         return
     STATE.mkdir(exist_ok=True)
     try:
-        # The stage of a killed run needs a moment to notice that its launcher is gone, and exit.
+        # A killed run's stage needs a moment to notice that DVC or the flow has ended, and exit.
         held = FileLock(STATE / "run.lock").acquire(timeout=2)
     except Timeout:
         raise InputError(

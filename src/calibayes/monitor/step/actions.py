@@ -1,4 +1,4 @@
-"""Deciding what to do if repairs are not enough: refit the calibrator, or request a retraining."""
+"""Deciding whether the monitor refits the calibrator or asks for the classifier's retraining."""
 
 from dataclasses import replace
 
@@ -20,7 +20,7 @@ _MIN_STEP = 3.5  # A change of the loss by so many standard errors is a change p
 def choose_action(
     state: MonitorState, status: Status, found: Report
 ) -> tuple[MonitorState, Action]:
-    """Put a refitted calibrator on trial if that may help, or request a retraining if it failed."""
+    """Start testing a refitted calibrator if that may help, or else ask to retrain the model."""
     rows = state.labelled.since(start := onset(state))
     is_lasting, judged_after = state.harm.checks >= _LASTING_CHECKS, state.harm.judged_after
     if is_lasting and len(rows) < _rows_for_a_refit(state, rows):  # The data keep drifting.
@@ -55,7 +55,7 @@ def choose_action(
 
 
 def onset(state: MonitorState) -> int:
-    """Return the check at which the scores or the loss last changed.
+    """Return the number of the monitor check at which the scores or the loss last changed.
 
     The labelled rows are split where the losses before and after the split differ most. That is
     repeated on the later rows for as long as the difference is statistically significant.
@@ -79,7 +79,7 @@ def _loss(state: MonitorState, rows: LabelledRows) -> float:
 
 
 def _rows_for_a_refit(state: MonitorState, rows: LabelledRows) -> int:
-    """Return the number of rows at which a fit's error is small compared with the excess loss."""
+    """Return how many labelled rows a calibrator refit needs: fewer if the loss rose more."""
     excess = _loss(state, rows) - state.baseline.loss
     needed = np.clip(_ROWS_PER_NAT / max(excess, 1e-9), *_REFIT_ROWS)
     return int(min(max(needed, _ROWS_PER_CLASS * rows.logits.shape[1]), max_rows(rows.logits)))
@@ -88,7 +88,10 @@ def _rows_for_a_refit(state: MonitorState, rows: LabelledRows) -> int:
 def _with_challenger(
     state: MonitorState, rows: LabelledRows, why: str, found: Report
 ) -> MonitorState:
-    """Refit the calibrator, and put it on trial with the champion's policies but no thresholds."""
+    """Refit the calibrator on recent labels, and start testing it against the served one.
+
+    The new calibrator gets the served one's decision policies, but not their thresholds.
+    """
     try:
         model = refit(state.calibrator, state.settings.method, rows.logits, rows.labels)
     except (DivergedError, InputError) as error:

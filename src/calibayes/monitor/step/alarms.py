@@ -1,4 +1,4 @@
-"""The detector of harm, which runs four sequential tests on labelled rows.
+"""The detector of harmful drift, which runs four sequential tests on labelled rows.
 
 - "loss" tests whether the loss exceeds the baseline loss by more than the tolerance.
 - "shadow" tests whether a calibrator that was fitted on recent labels beats the champion. It
@@ -39,7 +39,7 @@ _MAX_ERROR_AFTER_REPAIR = 0.3  # A count is repaired if less than this share of 
 
 @dataclass(frozen=True)
 class HarmDetector(Stored):
-    """The evidence of each of the four tests on labelled rows, or None before a test has run."""
+    """The running statistics of the four sequential tests for harmful drift, None at first."""
 
     loss: Floats | None = None
     shadow: Floats | None = None
@@ -48,12 +48,12 @@ class HarmDetector(Stored):
     is_miscounted: bool = False  # Whether the "events" test has an alarm that no repair has ended.
 
     def levels(self, settings: StepSettings) -> dict[str, float]:
-        """Return each test's alarm level by name. A level of 1 or more is an alarm."""
+        """Return each drift test's alarm level by name. A level of 1 or more is an alarm."""
         found = {name: alarm_level(getattr(self, name), settings.threshold) for name in _TESTS}
         return found | {"events": 0} if found["events"] >= 1 and not self.is_miscounted else found
 
     def updated(self, context: Context, new: LabelledRows, uses_priors: bool) -> Self:
-        """Add the evidence of newly labelled rows, which `context.labelled` does not yet contain.
+        """Update the tests for harmful drift with labelled rows that are not yet in `context`.
 
         A wrong event count is reported at least once, even if a repair has already corrected it,
         unless that repair needed no labels (`uses_priors`).
@@ -75,13 +75,13 @@ class HarmDetector(Stored):
         return replace(self, **grown, is_miscounted=alarm_level(events, threshold) >= 1)
 
     def rescaled(self, old: StepSettings, new: StepSettings) -> Self:
-        """Return the evidence for new settings, so that a higher threshold ends no active alarm."""
+        """Adjust the test statistics to new settings, so a higher threshold ends no alarm."""
         rise = max(0, np.log(new.threshold / old.threshold))
         active = [name for name, level in self.levels(old).items() if level >= 1]
         return replace(self, **{name: getattr(self, name) + rise for name in active})
 
     def describe(self, context: Context, found: Report) -> bool:
-        """Report each alarm and the most specific cause of harm. Return whether there is any."""
+        """Report each drift alarm and its most specific cause. Return whether there is any."""
         skill, levels = context.baseline.skill, self.levels(settings := context.settings)
         found.add(None, **{f"{name}_alarm": level for name, level in levels.items()})
         found.harm = "the model's probabilities have become clearly worse"
@@ -122,7 +122,7 @@ def _gains_of_shadow(context: Context, new: LabelledRows) -> Floats:
 
 
 def _without_repaired(evidence: Floats, rows: LabelledRows, uses_priors: bool) -> Floats:
-    """Return the evidence on event counts, without the classes whose counts have been repaired."""
+    """Reset the class-count test's statistics for classes whose predicted counts were fixed."""
     counts = count_events(rows.labels, len(evidence))
     before, after = (where_known(x, rows.labels).sum(axis=0) for x in (rows.plain, rows.served))
     is_repaired = np.abs(counts - after) < _MAX_ERROR_AFTER_REPAIR * np.abs(counts - before)

@@ -1,4 +1,4 @@
-"""The champion's baseline on the reference data, and the context that all parts of a check read."""
+"""The served calibrator's performance on reference data, and the inputs of the monitor's tests."""
 
 import warnings
 from dataclasses import dataclass
@@ -31,7 +31,7 @@ _FOLDS = 5
 
 @dataclass(frozen=True)
 class Baseline(Stored):
-    """A classifier's scores, loss and skill on reference data from a period without problems."""
+    """A classifier's scores, loss and AUCs on reference data from a period without problems."""
 
     logits: Floats  # A sample of the reference rows.
     losses: Floats  # (1,) the mean loss, or for a multi-label model (L,) each label's mean loss.
@@ -64,13 +64,13 @@ class Baseline(Stored):
         return float(self.losses.mean())
 
     def row_losses(self, probs: Floats, labels: Labels) -> Floats:
-        """Return losses that are comparable with `loss`, whichever labels of a row are unknown."""
+        """Return each row's loss, using the reference data's mean loss for an unknown label."""
         return row_losses(probs, labels, if_unknown=self.losses)
 
 
 @dataclass(frozen=True)
 class Context(Stored):
-    """The fields of the monitor's state that every detector and repair may read."""
+    """The fields of the monitor's state that every drift test and recalibration may read."""
 
     settings: StepSettings
     calibrator: Model  # The champion without its repairs.
@@ -96,7 +96,7 @@ class Context(Stored):
 
     @property
     def loss_limit(self) -> float:
-        """An upper confidence bound on the baseline loss, plus the tolerance.
+        """The loss above which drift is harmful: a bound on the reference loss plus tolerance.
 
         More events raise the loss of any model, so the bound is multiplied by `base_loss_growth`.
         """

@@ -1,4 +1,4 @@
-"""Counts and score summaries of the latest batches. A batch is the new rows of one check."""
+"""Counts and score summaries of the latest batches. A batch is the new rows of a monitor check."""
 
 from dataclasses import dataclass, replace
 from typing import Self
@@ -16,7 +16,7 @@ _MIN_GROUP_ROWS = 100
 
 @dataclass(frozen=True)
 class Batches(Stored):
-    """One entry for each of the latest k checks, to compare a batch with its labelled rows."""
+    """Row counts and score sums of the last k batches, to test whether their labels are biased."""
 
     last: int  # The number of the check that the last entry describes.
     rows: Indices  # (k,), the number of rows in each batch.
@@ -26,16 +26,16 @@ class Batches(Stored):
 
     @classmethod
     def without_scores(cls, last: int, rows: Indices, unused: Indices, columns: int) -> Self:
-        """Return batches whose scores are unknown, and that have no labels held back."""
+        """Return batch summaries that have row counts, but no score sums or held-back labels."""
         return cls(last, rows, unused, 0 * rows, np.full((len(rows), 2, columns + 1), np.nan))
 
     @property
     def incomplete(self) -> Indices:
-        """The checks whose batches still have rows without a label in use."""
+        """The numbers of the monitor checks whose batches still have rows with no used label."""
         return np.flatnonzero(self.unused > 0) + self.last + 1 - len(self.rows)
 
     def with_batch(self, check: int, probs: Floats) -> Self:
-        """Add the batch of the next check, given its rows' unrepaired probabilities."""
+        """Add the summary of a new batch, given its rows' probabilities before any repair."""
         old = self.rows, self.unused, self.waiting, self.sums
         new = len(probs), len(probs), 0, (sums := _sums(probs))
         count = int(np.clip(_MAX_NUMBERS // sums.size, 100, _MAX_BATCHES))
@@ -43,7 +43,7 @@ class Batches(Stored):
         return type(self)(check, *columns)
 
     def without(self, used: LabelledRows) -> Self:
-        """Remove newly used rows from their batches, so later labels are compared with the rest."""
+        """Subtract rows whose labels are now in use from the summaries of their batches."""
         counts = self.count(used.arrived)
         sums = self.sums.copy()
         positions = self._positions(used.arrived)
@@ -55,17 +55,17 @@ class Batches(Stored):
         return replace(self, unused=unused, waiting=self.waiting - taken, sums=sums)
 
     def count(self, arrived: Indices) -> Indices:
-        """Return the number of the given rows in each batch, from the checks of their arrival."""
+        """Count rows per batch, given the monitor check at which each row arrived."""
         positions = self._positions(arrived)
         return np.bincount(positions[positions >= 0], minlength=len(self.rows))
 
     def lookup(self, values: Floats | Indices, checks: Indices) -> Floats:
-        """Return some checks' entries in an array by batch. A check that is too old gets NaN."""
+        """Look up a per-batch array by monitor check number. A forgotten batch gets NaN."""
         padded = np.concatenate([np.full((1, *values.shape[1:]), np.nan), values])
         return np.asarray(padded[(self._positions(checks) + 1).clip(0)])
 
     def groups(self, checks: Indices) -> Indices:
-        """Return the first check of the group of batches that each of the checks belongs to.
+        """Group small consecutive batches, and return the first check of each check's group.
 
         A large batch is a group of its own, and consecutive small batches form one group.
         Otherwise a batch of one row would be complete as soon as a biased label for it arrived.
@@ -75,13 +75,13 @@ class Batches(Stored):
         return np.where(positions >= 0, checks - positions + first, checks)
 
     def group_sums(self, values: Floats | Indices, checks: Indices) -> Floats:
-        """Return the sum of an array by batch over the group that each of the checks belongs to."""
+        """Sum a per-batch array over the group of batches that each given check belongs to."""
         starts, totals = self._group_starts(), np.zeros(values.shape)
         totals[starts] = np.add.reduceat(values, starts)
         return self.lookup(totals, self.groups(checks))
 
     def samples(self, rows: LabelledRows) -> dict[int, Sample]:
-        """Compare each group's labelled rows with its unused rows. The keys are from `groups`."""
+        """Return the statistics that compare labelled with all rows, for each batch group."""
         checks = np.unique(groups := self.groups(rows.arrived))
         sizes, sums = (self.group_sums(each, checks) for each in (self.unused, self.sums))
         return {
@@ -90,7 +90,7 @@ class Batches(Stored):
         }
 
     def sample(self, rows: LabelledRows) -> Sample:
-        """Return the sum of the `samples` of some labelled rows, of which there must be any."""
+        """Return the label-bias statistics of one or more rows, summed over their batches."""
         return Sample(*np.sum(list(self.samples(rows).values()), axis=0))
 
     def _group_starts(self) -> Indices:

@@ -45,7 +45,7 @@ def describe_waiting(state: MonitorState, found: Report) -> None:
 
 
 def proven_surplus(state: MonitorState, found: Report) -> str:
-    """Describe the harm if a class has more waiting labels than all rows should have, or return "".
+    """Report a class whose held-back labels alone exceed its expected count, or return "".
 
     A class has at least as many rows as labels, so this test is valid however labels were chosen.
     """
@@ -69,7 +69,7 @@ def proven_surplus(state: MonitorState, found: Report) -> str:
 
 
 def _with_their_batches(batches: Batches, rows: LabelledRows) -> tuple[LabelledRows, float, Floats]:
-    """Return the rows whose batches have known scores, and those batches' size and event counts.
+    """Return the rows whose batch scores are known, with the batches' size and class counts.
 
     The event counts are those that the unrepaired model expects.
     """
@@ -81,7 +81,7 @@ def _with_their_batches(batches: Batches, rows: LabelledRows) -> tuple[LabelledR
 
 
 def _estimate_rates(state: MonitorState, rows: LabelledRows, column: int, found: Report) -> None:
-    """Estimate a class's true frequency and its labelling rate, if the scores are sharp enough.
+    """Estimate a class's true frequency and how often it gets labelled, if the scores allow.
 
     The batches' mean probability of the class is a mixture of its mean in the class's rows and its
     mean in the other rows. The labelled rows give those two means, even if the model has drifted.

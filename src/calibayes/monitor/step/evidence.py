@@ -18,16 +18,16 @@ from calibayes.data.arrays import Floats
 
 STAKES = 0.95 / 2.0 ** np.arange(7)
 
-_MAX_SURPLUS = 3.0  # Evidence stops this many nats above an alarm, so that the alarm can end soon.
+_MAX_SURPLUS = 3.0  # The log statistic is capped this far above an alarm, so alarms can end soon.
 
 
 def log_wealth(excess: Floats, bound: float) -> Floats:
-    """Return the log wealth at each stake, for rows whose excess x - m is at least `-bound`."""
+    """Return a betting test's log gain at each bet size, for values of at least `-bound`."""
     return np.asarray(np.log1p(STAKES[:, None] * excess / bound).sum(axis=1))
 
 
 def accumulate(evidence: Floats | None, won: Floats, threshold: float) -> Floats:
-    """Update the Shiryaev-Roberts sum R <- (R + 1) * wealth, which starts a new bet at each check.
+    """Update the Shiryaev-Roberts change statistic R <- (R + 1) * G, for a new bet's gain G.
 
     `evidence` is log R, or None before the first update, and `won` is the new rows' log wealth. A
     long stable period does not delay a later alarm. If nothing has changed, R reaches h / alpha
@@ -38,7 +38,7 @@ def accumulate(evidence: Floats | None, won: Floats, threshold: float) -> Floats
 
 
 def alarm_level(evidence: Floats | None, threshold: float) -> float:
-    """Return log(wealth) / log(threshold), or 0 if that is negative. An alarm starts at 1."""
+    """Return log(test statistic) / log(threshold), or 0 if negative. An alarm starts at 1."""
     if evidence is None:
         return 0.0
     return max(0.0, float(logsumexp(evidence, b=1 / evidence.size) / np.log(threshold)))

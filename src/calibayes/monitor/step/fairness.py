@@ -35,25 +35,25 @@ _SUSPECT_SHARE = 2 / 3  # A label is suspect if its count deviates this much, re
 
 
 def features_of(probs: Floats) -> Floats:
-    """Return the (n, C + 1) features that the test compares: the probabilities and the entropy."""
+    """Return the (n, C + 1) features of the label-bias test: the probabilities and entropy."""
     return np.column_stack([probs, entr(probs).sum(axis=1)])
 
 
 class Sample(NamedTuple):
-    """Sums over labelled rows, with one entry per feature. The sums of several batches add up."""
+    """The sums that test whether labelled rows represent their batch, with a value per feature."""
 
-    difference: Floats  # D
+    difference: Floats  # D, the labelled rows' summed difference from their batch's mean.
     variance: Floats  # The variance of D in a representative sample.
     deviations: Floats  # The number of labelled rows times the feature's standard deviation.
     if_biased: Floats  # The expected D if the labels favour some classes and nothing has drifted.
-    residual: Floats  # R
+    residual: Floats  # R, the observed minus the expected count of the class.
     information: Floats  # The variance of R if nothing has drifted.
     rows: Floats  # The number of labelled rows.
     batch_rows: Floats  # The number of rows in the batches of the labelled rows.
 
     @classmethod
     def of(cls, probs: Floats, labels: Labels, batch_size: int, batch_sums: Floats) -> Self:
-        """Summarise one batch's labelled rows.
+        """Compute the statistics that compare a batch's labelled rows with the whole batch.
 
         `batch_sums` holds the sums of the features and of their squares over the whole batch. If
         those sums are NaN, the sample gives no evidence about the scores.
@@ -82,7 +82,7 @@ class Sample(NamedTuple):
 
     @property
     def standard_residuals(self) -> Floats:
-        """Each class's R in standard deviations."""
+        """Each class's observed minus expected count of labels, in standard deviations."""
         return np.asarray(self.residual / np.sqrt(self.information + 1))[:-1]
 
     @property
@@ -98,7 +98,7 @@ class Sample(NamedTuple):
         return _is_significant(excess, self.information, _COUNTS_LEVEL)
 
     def evidence(self, task: Task) -> float:
-        """Return the log likelihood ratio of random labels with drift to biased labels without.
+        """Return the log likelihood ratio of real drift against a biased choice of labels.
 
         The labels of a multi-label row are dependent, and each may be selected in its own way. So
         their ratios are not multiplied, and the lowest ratio among the suspect labels counts.
@@ -111,7 +111,7 @@ class Sample(NamedTuple):
 
 
 def is_representative(new: Sample, earlier: Sample, task: Task) -> bool:
-    """Return whether new labelled rows may be used, given the partial batches used `earlier`.
+    """Return whether newly labelled rows pass as a random sample, given `earlier` samples.
 
     Rows that agree with the model change nothing, so they need no proof. Rows that contradict the
     model need strong evidence of being representative. The earlier rows are tested too, so that a
@@ -127,14 +127,14 @@ def is_representative(new: Sample, earlier: Sample, task: Task) -> bool:
 
 
 def casts_doubt(new: Sample, earlier: Sample, task: Task) -> bool:
-    """Return whether new rows show a bias that the earlier rows, used without proof, may share."""
+    """Return whether new labels show a selection bias that labels already in use may share."""
     both = Sample(*np.add(new, earlier))
     is_biased = both.has_other_counts and both.evidence(task) < -_STRONG_EVIDENCE
     return is_biased and earlier.evidence(task) < _STRONG_EVIDENCE and bool(earlier.rows[-1])
 
 
 def end_of_bias(samples: Sequence[Sample]) -> int | None:
-    """Return the position of the first batch that no longer shows an earlier bias, if any."""
+    """Return the index of the first batch whose labels no longer show a selection bias, if any."""
     sums = np.cumsum(samples, axis=0)
     found, largest = None, 0.0
     for position in range(1, len(samples)):
@@ -165,6 +165,6 @@ def _is_sampled_as_before(new: Sample, earlier: Sample) -> bool:
 
 
 def _is_significant(excess: Floats, variance: Floats, level: float) -> bool:
-    """Return whether any excess is above a two-sided normal bound with Bonferroni's correction."""
+    """Return whether any value exceeds its Bonferroni-corrected two-sided normal bound."""
     tests = max(1, len(excess) - 2)  # The three features of two classes amount to about one test.
     return bool((excess > -ndtri(level / 2 / tests) * np.sqrt(variance) + 1e-6).any())

@@ -1,4 +1,4 @@
-"""The result of a check: its status, its action, its evidence and its sentences."""
+"""The result of a monitor check: its status, its action, its measurements and its explanation."""
 
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
@@ -38,7 +38,7 @@ _OUTCOMES: dict[str, str] = {
 
 @dataclass(frozen=True)
 class Check:
-    """What one call of `step` found, and what it did.
+    """What one monitor check, which is a call of `shift.step`, found and what it did.
 
     Attributes
     ----------
@@ -70,7 +70,7 @@ class Check:
 
 @dataclass
 class Report:
-    """The evidence and the sentences that a running check has collected so far."""
+    """The measurements and explanatory sentences that a monitor check has collected so far."""
 
     evidence: dict[str, float] = field(default_factory=dict)
     reasons: list[str] = field(default_factory=list)
@@ -78,14 +78,14 @@ class Report:
     waiting: str = ""  # A clause that explains why some labels are held back.
 
     def add(self, reason: str | None = None, **evidence: float) -> None:
-        """Add a sentence, and the measured values that it describes."""
+        """Add a sentence to a monitor check's report, with the values that it describes."""
         self.evidence |= {name: float(value) for name, value in evidence.items()}
         self.reasons += [reason] if reason else []
 
     def summary(
         self, status: Status, action: Action, verdict: Verdict | None, restraint: str
     ) -> str:
-        """Summarise the status and the action. `restraint` says why the monitor may not act."""
+        """Summarise a monitor check's status and action. `restraint` says why it may not act."""
         state = f"Needs attention: {self.harm}" if status == "harmful" else _STATES[status]
         has_labels = "loss" in self.evidence
         if status == "stable" and not has_labels:

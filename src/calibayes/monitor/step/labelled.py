@@ -27,7 +27,7 @@ _MAX_ROWS, _MAX_NUMBERS = 5000, 2_000_000
 
 @dataclass(frozen=True)
 class LabelledRows(Stored):
-    """Labelled rows, with the probabilities that the champion gave them when they arrived."""
+    """Labelled rows, with the probabilities that the served calibrator gave them on arrival."""
 
     logits: Floats
     labels: Labels
@@ -45,11 +45,11 @@ class LabelledRows(Stored):
         return len(self.labels)
 
     def take(self, rows: Indices | slice | Mask) -> Self:
-        """Return the rows that an index array, a slice or a mask selects."""
+        """Return the rows that an index array, a slice or a boolean array selects."""
         return type(self)(*(column[rows] for column in vars(self).values()))
 
     def since(self, check: int) -> Self:
-        """Return the rows that arrived at the given check or later."""
+        """Return the rows that arrived at the given monitor check or later."""
         return self.take(self.arrived >= check)
 
     def followed_by(self, others: Self) -> Self:
@@ -64,7 +64,7 @@ class LabelledRows(Stored):
 
 
 def max_rows(logits: Floats) -> int:
-    """Return the number of rows of this width that one window of the monitor's state may hold."""
+    """Return how many rows of logits a monitor's buffer may hold, given the number of classes."""
     return min(_MAX_ROWS, max(10 * MIN_ROWS, _MAX_NUMBERS // logits.shape[1]))
 
 
@@ -75,7 +75,7 @@ def subsample(logits: Floats) -> Floats:
 
 
 def event_flags(labels: Labels, column: int) -> Floats:
-    """Return 1 for each row with the column's event, 0 for other rows, and NaN if it is unknown."""
+    """Return 1 for each row with the class or label `column`, 0 for others, NaN if unknown."""
     return np.asarray(1.0 * (labels == column) if labels.ndim == 1 else labels[:, column])
 
 

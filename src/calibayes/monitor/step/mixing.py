@@ -1,4 +1,4 @@
-"""Fitting a recalibration to recent labels, and weighting repairs by their past predictions."""
+"""Fitting a recalibration to recent labels, and weighting several by their past log scores."""
 
 import numpy as np
 from scipy.optimize import minimize
@@ -7,7 +7,7 @@ from calibayes.data.arrays import PROBABILITY_FLOOR, Floats, Indices, floored_lo
 from calibayes.data.tasks import Task
 from calibayes.monitor.step.labelled import Labels, label_probs, where_known
 
-DISCOUNT = 0.92  # Each later window multiplies the weight of a scored row by this factor.
+DISCOUNT = 0.92  # Each later labelled batch multiplies the weight of a scored row by this factor.
 
 _RIDGE = 10.0  # The strength of the penalty that pulls a recalibration towards the identity.
 _MIN_SCALE = 0.01  # A positive scale keeps the order of the scores.
@@ -18,7 +18,7 @@ _PRIOR_VARIANCE = 0.25  # The assumed variance of one window's gain, relative to
 
 
 def ages(arrived: Indices) -> Floats:
-    """Return the number of windows of labelled rows that arrived after each row."""
+    """Return each row's age, as the number of later labelled batches. Small ones count less."""
     _, window, sizes = np.unique(arrived, return_inverse=True, return_counts=True)
     lengths = np.minimum(1, sizes / _WINDOW_ROWS)
     return np.asarray((lengths.sum() - lengths.cumsum())[window])
@@ -73,7 +73,7 @@ def fit_recalibration(
 
 
 def mixture_weights(records: Floats, arrived: Indices, default: int, labels: int = 1) -> Floats:
-    """Return the weights of K repairs, from the (n, K) likelihoods that they gave n later rows.
+    """Return mixture weights for K recalibrations, from their (n, K) likelihoods on n rows.
 
     The weights maximise the mixture's discounted log score. They are then shrunk towards the
     `default` repair, as far as the variation between rows or windows could explain the gain.
@@ -88,7 +88,7 @@ def mixture_weights(records: Floats, arrived: Indices, default: int, labels: int
     total = weights.sum() + (prior := _PRIOR_LABELS / labels)
 
     def loss(shares: Floats) -> tuple[float, Floats]:
-        """Return a loss whose minimum over positive weights has weights that sum to 1."""
+        """Return the loss and gradient of mixture weights. At its minimum, they sum to 1."""
         mixed = odds @ shares
         score = weights @ np.log(mixed) + prior * np.log(shares[default])
         gradient = (weights / mixed) @ odds + prior * only_default / shares[default]
@@ -103,7 +103,7 @@ def mixture_weights(records: Floats, arrived: Indices, default: int, labels: int
 
 
 def _trust(gains: Floats, weights: Floats, arrived: Indices) -> float:
-    """Return the James-Stein shrinkage factor, from 0 to 1, of the mixture's mean gain.
+    """Return the James-Stein factor, from 0 to 1, that shrinks a mixture's log-score gain.
 
     A window is expected to gain in proportion to how far the mixture differed from the default
     repair in that window. So the stable windows before a change do not count against a repair, but

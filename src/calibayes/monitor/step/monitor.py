@@ -1,4 +1,4 @@
-"""One check: test the new rows, judge the challenger, and take the smallest action that helps."""
+"""One monitor check: test new rows, judge any replacement model, and act as little as needed."""
 
 from dataclasses import replace
 
@@ -23,7 +23,7 @@ _MIN_REFERENCE_ROWS = 50
 
 
 def prepare_champion(calibrator: Model, reference: Rows) -> tuple[Model, Baseline]:
-    """Return the calibrator in the form that a monitor keeps, and its baseline on the reference."""
+    """Return a calibrator in the form that a monitor keeps, and its reference performance."""
     if (known := count_known(reference.labels)).min() < _MIN_REFERENCE_ROWS:
         name = calibrator.classes.tolist()[known.argmin()]
         which = f" in which the label {name!r} is known" if known.ndim else ""
@@ -52,7 +52,7 @@ def advance(
     rival: Floats | None = None,
     corrected: tuple[Floats, Labels, Indices] | None = None,
 ) -> tuple[MonitorState, Check]:
-    """Run one check on validated arrays, and return the next state and the check's result.
+    """Run one monitor check on validated arrays, and return the next state and the result.
 
     `new` has the logits of the new rows. `logits`, `labels` and `arrived` describe the newly
     labelled rows, and `rival` has a retrained classifier's logits for those rows. `corrected` has
@@ -114,7 +114,7 @@ def _predict_once(model: Model, new: Floats, labelled: Floats) -> list[Floats]:
 def _use_labels(
     state: MonitorState, given: LabelledRows, found: Report
 ) -> tuple[MonitorState, LabelledRows, LabelledRows, Indices]:
-    """Pass the labels that may be used to the harm detector and to the repairs.
+    """Pass the labels that seem unbiased to the tests for harmful drift and to the repairs.
 
     Return the new state, the rows that are newly in use, those of them that were tested for harm,
     and the positions in `given` that `WaitingLabels.admit` returned.
@@ -136,7 +136,7 @@ def _use_labels(
 
 
 def _status(state: MonitorState, found: Report) -> Status:
-    """Return the status that the two detectors give, and report the reasons for it."""
+    """Return the monitor's status from its tests of scores and labels, and report the reasons."""
     if state.alarms.describe(state, found):
         return "harmful"
     if not state.outputs.is_shifted:
@@ -155,7 +155,7 @@ def _status(state: MonitorState, found: Report) -> Status:
 
 
 def _restraint(state: MonitorState) -> str:
-    """Return a clause that says why the monitor may not change the champion, or "" if it may."""
+    """Return a clause on why the monitor may not change the served model, or "" if it may."""
     if state.settings.alert_only:
         return "because the monitor only alerts"
     return "while a rollback holds" if state.is_held else ""
@@ -164,7 +164,7 @@ def _restraint(state: MonitorState) -> str:
 def _act(
     state: MonitorState, status: Status, rows: LabelledRows, rival: Floats | None, found: Report
 ) -> tuple[MonitorState, Action, Verdict | None]:
-    """Judge the challenger, update the repairs, start a refit and renew thresholds, as needed."""
+    """Judge any replacement model, then adjust or refit the calibrator and its thresholds."""
     action: Action = "nothing"
     verdict, may_act = None, not _restraint(state)
     if state.trial and not state.settings.alert_only:

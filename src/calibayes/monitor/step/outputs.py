@@ -31,7 +31,7 @@ class OutputDetector(Stored):
     is_shifted: bool = False
 
     def updated(self, context: Context, logits: Floats, found: Report) -> Self:
-        """Compare the new rows with the recent rows, and then the recent rows with the reference.
+        """Test new scores for a shift from recent ones, and recent ones from the reference.
 
         Successive checks share rows, so their evidence is not multiplied. Each test of each check
         gets its own part of the false-alarm probability instead.

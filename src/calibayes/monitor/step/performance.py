@@ -1,4 +1,4 @@
-"""The figures of the champion's performance that a check reports. They raise no alarm.
+"""The served model's performance figures, which a monitor check reports but never alarms on.
 
 The performance on labelled rows is measured. The performance on new rows is estimated: if a row's
 probability p is right, the row counts as p events and 1 - p non-events. That gives an expected
@@ -119,5 +119,5 @@ def _estimate_event_metrics(context: Context, probs: Floats, found: Report) -> N
 
 
 def _event_column(context: Context) -> int:
-    """Return the column of the class that a report on two classes treats as the event."""
+    """Return the column of the positive class, such as fraud, in a two-class model."""
     return usual_event(context.calibrator.classes, np.array([context.baseline.skill.commonest]))

@@ -32,7 +32,7 @@ _BREACHES = {
 
 @dataclass(frozen=True)
 class Promises(Stored):
-    """The evidence against the champion's guarantees, and which rows renew its thresholds."""
+    """The state of the tests of the coverage and error guarantees, and of threshold renewal."""
 
     coverage: Floats | None = None
     error: Floats | None = None
@@ -40,7 +40,7 @@ class Promises(Stored):
     rows: int = 0  # The number of rows that set the renewed thresholds.
 
     def updated(self, context: Context, new: LabelledRows, found: Report) -> tuple[Self, str]:
-        """Test each guarantee on new rows. Also return a description of a broken one, or ""."""
+        """Test the coverage and error guarantees on new labels, and describe any broken one."""
         model, threshold, broken = context.calibrator, context.settings.threshold, ""
         if not model.thresholds or model.is_withdrawn:
             return self, ""
@@ -58,7 +58,7 @@ class Promises(Stored):
         return after, broken
 
     def renewed(self, context: Context, found: Report) -> tuple[Self, Model] | None:
-        """Return new promises and the calibrator with new thresholds, if a renewal is due."""
+        """Renew a calibrator's decision thresholds on recent labels. Return None if not due."""
         model = context.calibrator
         if not model.thresholds or (self.since is None and not model.is_withdrawn):
             return None
@@ -81,12 +81,12 @@ class Promises(Stored):
 
 
 def is_renewed(calibrator: Model) -> bool:
-    """Return whether the monitor has replaced the calibrator's first thresholds."""
+    """Return whether the monitor has replaced the calibrator's original decision thresholds."""
     return any(each.is_renewed for each in calibrator.thresholds)
 
 
 def _bets(model: Model, new: LabelledRows, level: float, found: Report) -> dict[str, Floats]:
-    """Report the decisions on the new rows, and return the log wealth against each guarantee."""
+    """Report the coverage and auto-accept error of new rows, and each test's log gain on them."""
     got, won = outcomes(model, new.plain, new.logits, new.labels), {}
     if sets := model.policy(Sets):
         # A fitted threshold's miss rate varies by chance, so the test allows for that variation.

@@ -1,4 +1,4 @@
-"""Repairs: cheap corrections of the champion, served as a mixture weighted by past performance.
+"""Repairs: small adjustments of the served probabilities, mixed by their past performance.
 
 Each candidate repair is scored on a window of rows with the parameters that it had when the window
 arrived, so before it saw the window's labels. One candidate changes nothing, and the other
@@ -37,7 +37,7 @@ _NO_CHANGE, _PRIORS, _RESCALED, _ORIGINAL, _RECALIBRATIONS, _SOFTENED = 0, 1, 2,
 _CANDIDATES = 8
 
 _HALF_LIVES = (1, 4, 16)  # The half-life of a row's weight in each recalibration, in windows.
-_MIN_ROW_WEIGHT = 0.03  # A row with a lower weight is neither fitted on nor kept as a record.
+_MIN_ROW_WEIGHT = 0.03  # A row with a lower weight is not used to fit or to score the repairs.
 _MAX_RECORDS, _MAX_HISTORY = 50_000, 100
 _MIN_SHARE = 0.001  # A repair with a lower weight is left out of the served mixture.
 _MIN_CHANGE = 0.02  # A new mixture is served if it is expected to gain this share of the tolerance.
@@ -48,7 +48,7 @@ _IMITATION_WEIGHT = 10.0  # This row weight lets the imitation of a calibrator o
 
 @dataclass(frozen=True)
 class RepairTables(Stored):
-    """The repairs as one check left them, which apply to the rows of the following checks."""
+    """The parameters of the probability adjustments after one monitor check, for later rows."""
 
     check: int
     candidates: Floats
@@ -58,7 +58,7 @@ class RepairTables(Stored):
 
 @dataclass(frozen=True)
 class Repairs(Stored):
-    """The candidate repairs of the champion, and the record of how well each has predicted."""
+    """The candidate adjustments of the served probabilities, and how well each has predicted."""
 
     history: list[RepairTables]  # The tables of the latest checks, to score labels that come late.
     records: Floats  # (n, candidates), the likelihood that each candidate gave each labelled row.
@@ -67,23 +67,23 @@ class Repairs(Stored):
 
     @classmethod
     def new(cls, model: Model, served: Floats | None = None) -> Self:
-        """Return candidates that change nothing and have no record, while `served` is served."""
+        """Return probability adjustments that start as the identity, while `served` is in use."""
         tables = RepairTables(0, no_repairs(len(model.classes), _CANDIDATES), served)
         return cls([tables], np.empty((0, _CANDIDATES)), np.empty(0, np.int64))
 
     @property
     def latest(self) -> RepairTables:
-        """The tables that apply to the next rows."""
+        """The parameters of the probability adjustments that apply to the next rows."""
         return self.history[-1]
 
     @property
     def served_share(self) -> float:
-        """The total weight of the served repairs that change the probabilities."""
+        """The total mixture weight of the served adjustments that change the probabilities."""
         table = self.latest.served
         return 0 if table is None else float(table[_is_change(table), SHARE].sum())
 
     def at_arrival(self, check: int) -> RepairTables:
-        """Return the tables that applied to a check's rows, or else the oldest tables kept."""
+        """Return the adjustments in force when a check's rows arrived, or the oldest ones kept."""
         return next((x for x in reversed(self.history) if x.check < check), self.history[0])
 
     def serve(
@@ -105,7 +105,7 @@ class Repairs(Stored):
     def with_records(
         self, model: Model, new: LabelledRows, held_back: Collection[int] = ()
     ) -> Self:
-        """Score each candidate on newly labelled rows.
+        """Record the likelihood that each candidate adjustment gave newly labelled rows.
 
         The rows of the checks in `held_back` waited for their last labels. The latest candidates
         have not seen those labels either, so the latest candidates are scored on those rows.
@@ -124,14 +124,14 @@ class Repairs(Stored):
         return replace(self, records=every[kept], recorded_at=when[kept])
 
     def without_records(self, checks: Indices) -> Self:
-        """Drop the records of the rows that arrived at the given checks."""
+        """Forget the adjustments' likelihoods on the rows of the given monitor checks."""
         kept = ~np.isin(self.recorded_at, checks)
         return replace(self, records=self.records[kept], recorded_at=self.recorded_at[kept])
 
     def updated(
         self, context: Context, outputs: OutputDetector, has_labels: bool, found: Report
     ) -> tuple[Self, Action]:
-        """Refit the candidates, and serve the mixture of them that their records support."""
+        """Refit the candidate probability adjustments, and mix them by their past log scores."""
         model, last, gain = context.calibrator, self.latest, self.priors_gain
         table, uses_priors = last.candidates.copy(), last.uses_priors
         if has_outputs := "outputs_p_value" in found.evidence:
@@ -157,7 +157,7 @@ class Repairs(Stored):
         return new, "correct priors" if is_priors else "repair"
 
     def after_promotion(self, context: Context, successor: Model) -> Self:
-        """Return the first repairs of a refitted calibrator that replaces the champion.
+        """Return the initial probability adjustments for a newly promoted refitted calibrator.
 
         The change in the data may be temporary, so one candidate imitates the original calibrator.
         That candidate is fitted to labels sampled from the original calibrator's probabilities.
@@ -227,7 +227,7 @@ def _input_scale(context: Context, outputs: OutputDetector) -> float:
 
 
 def _fit_recalibrations(context: Context, table: Floats) -> None:
-    """Refit the recalibrations in the table of candidates, in place, on the labelled rows."""
+    """Refit the scale-and-bias recalibrations in `table`, in place, on recent labelled rows."""
     task, rows = context.calibrator.task, context.labelled
     ages = mixing.ages(rows.arrived)
     for candidate, half_life in zip(_RECALIBRATIONS, _HALF_LIVES, strict=True):
@@ -238,13 +238,13 @@ def _fit_recalibrations(context: Context, table: Floats) -> None:
 
 
 def _is_change(table: Floats) -> Mask:
-    """Return which repairs of a table change the probabilities."""
+    """Return which rows of a table of probability adjustments are not the identity."""
     scales = table[:, [INPUT_SCALE, SCALE]]
     return np.asarray((scales != 1).any(axis=1) | table[:, BIASES].any(axis=1))
 
 
 def _simplified(candidates: Floats) -> Floats | None:
-    """Return the repairs whose weight is not negligible, or None if those change nothing."""
+    """Drop probability adjustments of negligible weight. Return None if the rest do nothing."""
     table = candidates[candidates[:, SHARE] >= _MIN_SHARE]
     table[:, SHARE] /= table[:, SHARE].sum()
     return table if _is_change(table).any() else None
@@ -253,7 +253,7 @@ def _simplified(candidates: Floats) -> Floats | None:
 def _is_worth_serving(
     context: Context, outputs: OutputDetector, new: Floats | None, old: Floats | None
 ) -> bool:
-    """Return whether new repairs differ enough to justify saving and deploying a new calibrator."""
+    """Return whether new adjustments change the probabilities enough to be worth deploying."""
     if new is None:
         return old is not None
     logits = np.concatenate([context.labelled.logits, outputs.recent])[-_ROWS_TO_COMPARE:]
@@ -265,7 +265,7 @@ def _is_worth_serving(
 
 
 def _describe(candidates: Floats) -> str:
-    """Return a sentence that lists the weight of each kind of repair."""
+    """Return a sentence with the mixture weight of each adjustment of the probabilities."""
     shares = candidates[:, SHARE] * _is_change(candidates)
     parts = {
         "a fit to recent labels": shares[_RECALIBRATIONS].sum(),

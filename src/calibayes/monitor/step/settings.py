@@ -1,4 +1,4 @@
-"""The settings of the monitor's statistical tests and of its repairs."""
+"""The settings of the monitor's statistical tests and of its automatic recalibration."""
 
 from typing import Annotated, Literal
 
@@ -23,17 +23,17 @@ class StepSettings(Settings, Stored):
 
     @property
     def level(self) -> float:
-        """The false-alarm probability of each of five tests and three confidence bounds."""
+        """The false-alarm probability of each of the monitor's five tests and three bounds."""
         return self.false_alarms / 8
 
     @property
     def threshold(self) -> float:
-        """The wealth at which a sequential test raises an alarm."""
+        """The value of a sequential test's statistic at which the monitor raises an alarm."""
         return self.horizon / self.level
 
     @property
     def tolerated_skill_loss(self) -> float:
-        """The share of its skill that a model may lose. A higher tolerance raises this share."""
+        """The share of its advantage over guessing that a model may lose without an alarm."""
         return 0.25 * max(1, self.tolerance / DEFAULT_TOLERANCE)
 
     @property

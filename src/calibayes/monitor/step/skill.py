@@ -1,4 +1,4 @@
-"""Tests of each class's AUC and event count, which detect harm that the loss is too small to show.
+"""Tests of each class's AUC and frequency, which detect drift that barely changes the loss.
 
 If 1% of the rows are events, the whole loss is only about 0.05 nats, so a tolerance in nats would
 never be exceeded. For a multi-label model, each label takes the place of a class. Every bet uses
@@ -47,7 +47,7 @@ class BaselineSkill(Stored):
 
     @classmethod
     def of(cls, probs: Floats, labels: Labels) -> Self:
-        """Measure the skill of a model's probabilities on labelled rows."""
+        """Measure a model's class frequencies, log-odds biases and AUCs on labelled rows."""
         columns, is_exclusive, known = probs.shape[1], labels.ndim == 1, where_known(probs, labels)
         is_event = labels[:, None] == np.arange(columns) if is_exclusive else labels == 1
         counts, offsets = is_event.sum(axis=0), np.zeros(columns)
@@ -75,7 +75,7 @@ class BaselineSkill(Stored):
         return int(self.shares.argmax())
 
     def min_aucs(self, settings: StepSettings) -> Floats:
-        """Return the lowest AUCs that are tolerated, or that the reference's noise can explain."""
+        """Return the AUC of each monitored class below which a drop counts as harmful."""
         tolerated = self.aucs - settings.tolerated_skill_loss * (self.aucs - 0.5)
         margins = -ndtri(settings.level / len(self.watched)) * self.auc_errors
         return np.asarray(np.minimum(tolerated, self.aucs - margins))
@@ -88,12 +88,12 @@ class BaselineSkill(Stored):
         return np.minimum(low, -limit).clip(min=-50), np.maximum(high, limit).clip(max=50)
 
     def bet_on_aucs(self, new: LabelledRows, settings: StepSettings) -> Floats:
-        """Return the (k, stakes) log wealth of bets that a watched class's AUC is too low."""
+        """Return the log gains of betting tests that a rare class's AUC is below its limit."""
         pairs = zip(self.watched, self.min_aucs(settings), strict=True)
         return np.stack([_bet_on_ranks(events_of(new.plain, new.labels, k), x) for k, x in pairs])
 
     def bet_on_counts(self, new: LabelledRows, settings: StepSettings) -> Floats:
-        """Return the (C, 6) log wealth of bets that a class has too many or too few events.
+        """Return the (C, 6) log likelihood ratios that a class is over- or underpredicted.
 
         Each bet is a likelihood ratio between the furthest tolerated offset of the class's log-odds
         and an offset beyond it. The bets use the unrepaired probabilities, because a repair would
@@ -122,7 +122,7 @@ def _with_offsets(probs: Floats, offsets: Floats) -> Floats:
 
 
 def _bet_on_ranks(events: Events, limit: float) -> Floats:
-    """Return the log wealth of a bet that the AUC of randomly ordered rows is below `limit`.
+    """Return the log gain of a betting test that the AUC of shuffled rows is below `limit`.
 
     Each row with the rarer outcome is ranked within its own group of rows with the other outcome,
     so that the ranks are independent.

@@ -37,16 +37,16 @@ MONITOR_FILE = Format("monitor", version=3)
 
 @dataclass(frozen=True)
 class Harm(Stored):
-    """The current period of harm, which ends at the first check that has labels and no alarm."""
+    """The monitor's current period of harmful drift, which ends once labels raise no alarm."""
 
     since: int | None = None  # The estimated first check of the harm, or None if there is no harm.
     checks: int = 0  # The number of checks with labels during the harm.
-    judged_after: int | None = None  # The `after` of the last trial that ended during the harm.
+    judged_after: int | None = None  # The `after` of the last challenger judged during the harm.
 
 
 @dataclass(frozen=True)
 class MonitorState(Context):
-    """The champion and its baseline, with the state of each part of the monitor."""
+    """A monitor's served calibrator, its reference performance, and the state of every test."""
 
     outputs: OutputDetector
     repairs: Repairs
@@ -73,21 +73,21 @@ class MonitorState(Context):
 
     @property
     def champion(self) -> Model:
-        """The model to serve, which is the calibrator with its current repairs."""
+        """The model to serve: the calibrator with the monitor's current adjustments."""
         return repaired(self.calibrator, self.repairs.latest.served)
 
     @property
     def is_repaired(self) -> bool:
-        """Whether the champion has any repairs."""
+        """Whether the monitor currently adjusts the served calibrator's probabilities."""
         return self.repairs.latest.served is not None
 
     @property
     def has_new_repairs(self) -> bool:
-        """Whether the last check changed the champion's repairs or thresholds."""
+        """Whether the last monitor check changed the served adjustments or thresholds."""
         return self.repaired_at == self.checks
 
     def with_labels(self, new: LabelledRows) -> Self:
-        """Test newly labelled rows for harm, and keep them for later fits."""
+        """Test newly labelled rows for harmful drift, and keep them for later refits."""
         if not len(new):
             return self
         alarms = self.alarms.updated(self, new, self.repairs.latest.uses_priors)
@@ -101,7 +101,7 @@ class MonitorState(Context):
     def with_trial(
         self, calibrator: Model, after: int, rows: int, baseline: Baseline | None = None
     ) -> Self:
-        """Start the trial of a challenger that was fitted on `rows` rows up to the check `after`.
+        """Start testing a replacement calibrator, fitted on `rows` rows up to the check `after`.
 
         A challenger with a retrained classifier has its own `baseline`.
         """
@@ -110,7 +110,7 @@ class MonitorState(Context):
         return replace(self, attempts=attempt, trial=trial)
 
     def with_champion(self, calibrator: Model, baseline: Baseline) -> Self:
-        """Start again with another champion, keeping only the counts of checks, trials and rows."""
+        """Restart the monitor's tests with another served calibrator, keeping only its counters."""
         new, old = self.new(self.settings, calibrator, baseline), self.waiting.batches
         batches = Batches.without_scores(self.checks, old.rows, old.unused, len(calibrator.classes))
         outputs = replace(new.outputs, changed_at=self.checks)
@@ -118,7 +118,7 @@ class MonitorState(Context):
         return replace(new, checks=self.checks, attempts=self.attempts)
 
     def promoted(self, trial: ChallengerTrial) -> Self:
-        """Make the challenger the champion.
+        """Return the monitor's state after the tested replacement becomes the served model.
 
         A refitted calibrator keeps the baseline loss, so a loss that it cannot recover still counts
         as harm. It also keeps the evidence on the AUC, because the classifier is the same.
@@ -145,7 +145,7 @@ class MonitorState(Context):
         return replace(new, alarms=replace(new.alarms, skill=self.alarms.skill))
 
     def rolled_back(self, champion: Model, baseline: Baseline) -> Self:
-        """Serve an earlier champion unchanged until its release, without clearing any alarm."""
+        """Serve an earlier calibrator, frozen until the user releases it. Alarms stay active."""
         new, alarms = self.with_champion(champion.with_correction(None), baseline), self.alarms
         is_other_shape = len(baseline.skill.watched) != len(self.baseline.skill.watched)
         if is_other_shape and alarms.skill is not None:
@@ -156,7 +156,7 @@ class MonitorState(Context):
         return replace(new, outputs=outputs, alarms=alarms, harm=harm)
 
     def released(self) -> Self:
-        """Let checks change the champion again after a rollback."""
+        """Let the monitor change the served calibrator again after a rollback."""
         return replace(self, is_held=False)
 
 
@@ -173,7 +173,7 @@ def load_state(path: Path) -> MonitorState:
 
 
 def state_of(tree: Tree, version: int) -> MonitorState:
-    """Return the state that a tree of the given format version describes."""
+    """Rebuild a monitor's state from its serialised data of the given format version."""
 
     def predict(model: Tree, logits: Floats) -> Floats:
         return cast(Model, from_tree(model)).predict(logits)

@@ -1,4 +1,4 @@
-"""The promotion test, which compares a fixed challenger with the champion on later rows."""
+"""The test that compares a replacement model (the challenger) with the served one on new rows."""
 
 from dataclasses import dataclass, field, replace
 from typing import Self
@@ -21,7 +21,7 @@ _MIN_GAIN = 0.2  # A trial ends early if the gain is clearly below this share of
 
 @dataclass(frozen=True)
 class ChallengerTrial(Stored):
-    """A challenger, and its performance on rows that arrived after the rows it was fitted on."""
+    """A replacement model under test, and its performance on rows newer than its training rows."""
 
     calibrator: Model
     after: int  # The last check whose rows the challenger was fitted on.
@@ -41,7 +41,7 @@ class ChallengerTrial(Stored):
         rival: Floats | None,
         found: Report,
     ) -> tuple[Self, Verdict]:
-        """Judge the challenger on newly labelled rows, and return the trial and its verdict.
+        """Test a replacement model on new labels, and decide to promote it, reject it or wait.
 
         `rival` has a retrained classifier's logits for the same rows, or NaN where it has none.
         The k-th trial gets 1 / (k (k + 1)) of the false-alarm probability, and these sum to 1.

@@ -23,8 +23,8 @@ _MAX_ROWS, _MAX_NUMBERS = 50_000, 1_000_000
 _MAX_MISSING = 0.1  # A complete batch lacks labels for at most this share of the rarest class.
 _OUTDATING_LABELS = 500  # Waiting labels are outdated once so many later labels are in use.
 _STRAGGLER_DEVIATIONS = 3  # Chance may raise a class's count by so many standard deviations.
-_SHARES_OF_FULLEST = 0, 0.8, 0.95  # Pools of batches at least this full, relative to the fullest.
-_DISCOUNT = 0.95  # Each use of a partial batch multiplies the weight of earlier ones by this.
+_SHARES_OF_FULLEST = 0, 0.8, 0.95  # Batches this fully labelled, relative to the best, are pooled.
+_DISCOUNT = 0.95  # Using a partly labelled batch multiplies earlier batches' weights by this.
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class WaitingLabels(Stored):
 
     @property
     def latest(self) -> LabelledRows:
-        """The waiting rows of the latest batches, unless many later labels are already in use."""
+        """The held-back labelled rows of the latest batches, unless newer labels supersede them."""
         used = self.batches.rows - self.batches.unused
         later = self.batches.lookup(used.sum() - used.cumsum(), self.rows.arrived)
         return self.rows.take(_is_latest(self.rows.arrived, ~(later >= _OUTDATING_LABELS)))
@@ -45,7 +45,7 @@ class WaitingLabels(Stored):
     def admit(
         self, context: Context, new: LabelledRows
     ) -> tuple[Self, LabelledRows, Indices, bool]:
-        """Add newly labelled rows to the waiting rows, and release the rows that may be used.
+        """Add new labels to the held-back ones, and return those that seem unbiased enough to use.
 
         Return the new state, the released rows, each released row's position in `new` (or
         `len(new)` if it has waited), and whether the partial batches used so far are now in doubt.
@@ -79,7 +79,7 @@ class WaitingLabels(Stored):
         return after, used.take(order), origins[order], is_in_doubt
 
     def are_stragglers(self, context: Context, before: Batches, used: LabelledRows) -> Mask:
-        """Return which newly used rows are the last few rows of batches that were already in use.
+        """Return which rows are the last few to be labelled in batches whose labels are in use.
 
         Such rows may all be of one class, as late chargebacks are, and would raise an alarm on
         their own. They count as stragglers only if no class has enough of them to put the batch's
@@ -96,7 +96,7 @@ class WaitingLabels(Stored):
         return is_last
 
     def _kept_shares(self, checks: Indices) -> Floats:
-        """Return the share of each check's waiting labels that the state had room to keep.
+        """Return the share of each batch's held-back labels that the monitor had room to keep.
 
         A batch's later labels are subsampled to the same share, or they would outweigh the first.
         """
@@ -112,7 +112,7 @@ def max_missing_share(context: Context) -> float:
 
 
 def _lowest_known_shares(labels: Labels, groups: Indices) -> Floats:
-    """Return for each row the share of its group's rows in which the least known label is known."""
+    """Return for each multi-label row the lowest share of known values of a label in its group."""
     shares = np.ones(len(labels))
     for group in np.unique(groups[np.nonzero(np.isnan(labels))[0]]):
         rows = groups == group
@@ -121,7 +121,7 @@ def _lowest_known_shares(labels: Labels, groups: Indices) -> Floats:
 
 
 def _pools(batches: Batches, rows: LabelledRows, is_waiting: Mask, shares: Floats) -> list[Mask]:
-    """Return the sets of waiting rows to test in turn, given the labelled share of their batches.
+    """Return the subsets of held-back labelled rows to test for selection bias, in order.
 
     If a bias has ended, the rows after it come first, because the biased labels would hold them
     back forever. Then come the latest rows, and then the rows of the most fully labelled batches,
@@ -137,7 +137,7 @@ def _pools(batches: Batches, rows: LabelledRows, is_waiting: Mask, shares: Float
 
 
 def _is_latest(arrived: Indices, among: Mask) -> Mask:
-    """Return which of the rows marked by `among` belong to the latest batches that are tested."""
+    """Return which rows marked by `among` are recent enough for the test of label bias."""
     checks, sizes = (each[::-1] for each in np.unique(arrived[among], return_counts=True))
     count = max(TESTED_BATCHES, int(np.searchsorted(sizes.cumsum(), _TESTED_ROWS)) + 1)
     return among & np.isin(arrived, checks[:count])

@@ -1,4 +1,4 @@
-"""Sending an entry of the monitor's ledger to Prefect, as an artifact and as events."""
+"""Sending an entry of the monitor's history to Prefect, as an artifact and as events."""
 
 import asyncio
 import json
@@ -20,7 +20,7 @@ _SECONDS_TO_DELIVER = 30  # This limit covers all attempts of Prefect's client t
 
 
 def announce(entry: Entry, dataset: str) -> None:
-    """Send an entry to Prefect, and raise TransientError unless the server accepts all of it.
+    """Send a monitor's history entry to Prefect. Raise TransientError if it is not accepted.
 
     An event that is sent a second time has the same id, so that automations can ignore it.
     """

@@ -28,7 +28,10 @@ def prune_cache(keep: Keep) -> Removed:
 
 
 def _is_live(marker: Path) -> bool:
-    """Return whether a marker's stage is running. Experiments share the cache but not the lock."""
+    """Return whether the pipeline stage that wrote a marker file is still running.
+
+    The project's lock does not show this, because DVC experiments share the cache but not the lock.
+    """
     try:
         return not has_ended(json.loads(marker.read_bytes())["process"])
     except FileNotFoundError:  # The stage has just ended, and the next stage is about to start.

@@ -1,4 +1,4 @@
-"""Running a project's monitor: the host that adds images, retraining, MLflow and Prefect."""
+"""Running the monitor in a pipeline project, which adds images, retraining, MLflow and Prefect."""
 
 import os
 from collections.abc import Callable
@@ -43,7 +43,7 @@ _MIN_SCORE_ROWS = 500  # A user's own model is retrained only with so many label
 
 
 class ProjectHost(Host):
-    """The environment of a project's monitor."""
+    """The monitor's environment in a pipeline project, with images, retraining and MLflow."""
 
     def __init__(self, params: Params, announce: Announce | None = None) -> None:
         interval = float(os.environ.get(INTERVAL_VARIABLE) or 0)
@@ -53,7 +53,7 @@ class ProjectHost(Host):
         self._outputs = home() / "outputs" / self.paths.dataset
 
     def adopt(self, monitor: Monitor) -> Entry:
-        """Make the pipeline's selected calibrator the champion, without a trial."""
+        """Make the monitor serve the pipeline's selected calibrator, without testing it first."""
         with only_run_here():
             outputs.require(self._outputs)
             calibrator, baseline, fields = outputs.take(monitor, self._outputs, "from the pipeline")
@@ -62,7 +62,7 @@ class ProjectHost(Host):
         return entry
 
     def before_check(self, monitor: Monitor) -> list[str]:
-        """Adopt the pipeline's selected calibrator if this is the monitor's first check."""
+        """Start serving the pipeline's selected calibrator if this is the monitor's first run."""
         if monitor.ledger.latest(1):
             self._keep_model_details(monitor)
         else:
@@ -109,7 +109,7 @@ class ProjectHost(Host):
         return f"The model will be retrained, with {rows:,} labelled {what} since the change."
 
     def publish(self, monitor: Monitor) -> None:
-        """Send MLflow and Prefect the entries that they lack. A failure is only a warning."""
+        """Send the monitor's new history to MLflow and Prefect. A failure is only a warning."""
         from calibayes.project.tracking.monitor import log_entries  # MLflow is slow to import.
 
         log_entries(monitor)
@@ -121,7 +121,7 @@ class ProjectHost(Host):
                 log.warning(f"Warning: {error} The next check tries again.")
 
     def latest_classifier(self) -> tuple[ModelRecord, Callable[[], Rows] | None]:
-        """Return a record of the pipeline's classifier, and a reader of its validation rows."""
+        """Return a description of the pipeline's classifier, and a reader of validation rows."""
         unknown, _ = super().latest_classifier()
         with suppress(InputError, OSError):
             record = unknown.model_copy(update=outputs.describe_classifier(self._outputs))
@@ -129,7 +129,7 @@ class ProjectHost(Host):
         return unknown, None
 
     def _keep_model_details(self, monitor: Monitor) -> None:
-        """Store the champion's reference columns and model files, if the pipeline has them."""
+        """Give the monitor the served model's column layout and files, from pipeline outputs."""
         network, files = monitor.champion.network, self.paths.network(monitor.champion.network)
         lacks_files = self.settings.retrain and not files.exists()
         if monitor.reference_columns(network) and not lacks_files:
@@ -144,7 +144,7 @@ class ProjectHost(Host):
 
 
 def check(params: Params, announce: Announce | None = None) -> Entry | None:
-    """Check the project's inbox once, and return the entry, or None if another check is running."""
+    """Run one check of the project's monitor. Return its history entry, or None if it is busy."""
     require_usable_urls(params.monitor, str(NOTIFY_FILE))
     try:
         return run_check(ProjectHost(params, announce), timeout=0)
@@ -154,7 +154,7 @@ def check(params: Params, announce: Announce | None = None) -> Entry | None:
 
 
 def adopt(params: Params) -> Entry:
-    """Make the pipeline's selected calibrator the champion of the project's monitor."""
+    """Make the project's monitor serve the calibrator that the pipeline selected."""
     outputs.require(home() / "outputs" / params.monitor_paths.dataset)
     with changing(host := ProjectHost(params)) as monitor:
         return host.adopt(monitor)

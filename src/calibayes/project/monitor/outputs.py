@@ -27,7 +27,7 @@ def require(outputs: Path) -> None:
 
 
 def describe_classifier(outputs: Path) -> dict[str, Any]:
-    """Return the `network` hash and the image `shape` for a record of the pipeline's classifier.
+    """Return the hash (`network`) and the input image `shape` of the pipeline's classifier.
 
     The hash covers the trained networks, or the score files if the pipeline trained no network.
     """
@@ -38,7 +38,7 @@ def describe_classifier(outputs: Path) -> dict[str, Any]:
 
 
 def take(monitor: Monitor, outputs: Path, about: str) -> tuple[Model, Baseline, dict[str, Any]]:
-    """Return the pipeline's selected calibrator, its baseline, and the fields of its record.
+    """Return the pipeline's selected calibrator, its reference performance and its description.
 
     The network is copied to the monitor's folder, because a later pipeline run may replace it.
     """

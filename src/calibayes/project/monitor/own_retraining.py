@@ -46,7 +46,7 @@ _NOT_COPIED = (".git", ".dvc", "dvc.lock", "outputs", "monitor", "mlruns", "mlfl
 def fill_project(
     params: Params, monitor: Monitor, request: Request, fair: list[int], folder: Path
 ) -> None:
-    """Copy the user's project into `folder`, with only the monitored data set and one method."""
+    """Copy the user's project into `folder` for retraining, with one data set and one method."""
     cause, name = "The project cannot be copied for the retraining", monitor.paths.dataset
     with explaining(cause, OSError), full_disk_as_transient():
         _copy(home(), folder, {monitor.paths.inbox.resolve(), *(home() / x for x in _NOT_COPIED)})
@@ -59,7 +59,7 @@ def fill_project(
 
 
 def add_test_labels(params: Params, monitor: Monitor, request: Request, folder: Path) -> None:
-    """Give the pipeline labelled copies of the test files, after the user's stages have ended.
+    """Write labelled copies of a retrained model's test files, once its training has ended.
 
     The copies hold only the rows that judge the new model, in the order of `withheld_rows`.
     """
@@ -151,7 +151,7 @@ def judge(
 def run_trial(
     state: MonitorState, calibrator: Model, baseline: Baseline, served: LabelledRows, rival: Floats
 ) -> tuple[MonitorState, Verdict, list[str]]:
-    """Compare a retrained model with the champion, and return the state, verdict and reasons.
+    """Test a retrained model against the served one, and return the state, verdict and reasons.
 
     `rival` has the retrained model's logits for the `served` rows. No more rows will be scored by
     both models, so the trial has no patience, and ends with these rows.

@@ -36,13 +36,13 @@ _STAGES = (*_UP_TO_SELECTION, "evaluate", "corrupt", "shift", "report")
 
 
 def is_asked_for(params: Params) -> bool:
-    """Return whether a check has requested a retraining. With `alert_only`, the request waits."""
+    """Return whether the monitor has requested a retraining, and `alert_only` is off."""
     with open_ledger(params.monitor_paths.ledger) as ledger:
         return not params.monitor.alert_only and any(entry.request for entry in ledger.latest(1))
 
 
 def retrain(params: Params, log: Callable[[str], None], announce: Announce | None = None) -> None:
-    """Retrain the classifier if a check has requested that, unless another process is doing so."""
+    """Retrain the classifier if the monitor requested that, unless another process is doing so."""
     paths = params.monitor_paths
     lock = FileLock(paths.private / "retraining.lock", timeout=0)
     with suppress(Timeout), lock, open_ledger(paths.ledger) as ledger:
@@ -138,7 +138,7 @@ def _record_outcome(
 
 
 def _start_trial(monitor: Monitor, entry: Entry, request: Request, folder: Path) -> MonitorState:
-    """Make the network that was retrained in `folder` the challenger, and return the new state."""
+    """Start testing the network retrained in `folder` against the served one. Return the state."""
     about = f"on a network retrained at check {request.until}"
     results = folder / "outputs" / monitor.paths.dataset
     calibrator, baseline, fields = outputs.take(monitor, results, about)

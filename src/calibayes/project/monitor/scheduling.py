@@ -1,4 +1,4 @@
-"""The command `python -m flows.retrain`, which runs one check or serves checks on a schedule."""
+"""The command `python -m flows.retrain`, which runs the monitor once or on a schedule."""
 
 import asyncio
 import os
@@ -94,7 +94,7 @@ def parse_schedule(cron: str | None, interval: str | None) -> Schedule | None:
 
 
 def mean_interval(schedule: Schedule) -> float:
-    """Return the mean number of seconds between the checks of a schedule."""
+    """Return the mean number of seconds between the runs of a Prefect schedule."""
     if schedule.interval:
         return schedule.interval.total_seconds()
     from prefect.server.schemas.schedules import CronSchedule  # Only this class can list dates.

@@ -1,4 +1,4 @@
-"""Choosing and writing the rows of the ledger on which a classifier is retrained.
+"""Choosing and writing the production rows, stored by the monitor, for retraining a classifier.
 
 The monitor cannot run a user's own model, so it cannot score later rows with the retrained model.
 The latest labelled rows judge that model instead: the user's stage gets their ids to score, but
@@ -30,17 +30,17 @@ MIN_ROWS = 200  # A quarter of these rows must be enough for the new model's ref
 
 
 def store_of(monitor: Monitor, request: Request) -> RowStore:
-    """Return the ledger's rows with the labels that had arrived when retraining was requested."""
+    """Return the monitor's rows with the labels that had come when retraining was requested."""
     return RowStore(monitor.ledger, request.until, monitor.champion.network)
 
 
 def images(store: RowStore, numbers: Indices, shape: Shape) -> Iterator[Pixels]:
-    """Yield the pixels of images in the ledger, in batches that a network can score at once."""
+    """Yield the pixels of the monitor's stored images, in batches for a network to score."""
     return (store.contents(x, "u1").reshape(-1, *shape) for x in in_batches(numbers, shape))
 
 
 def fair_batches(monitor: Monitor, state: MonitorState, request: Request) -> list[int]:
-    """Return the checks since the change whose labelled rows are an unbiased sample of their rows.
+    """Return the numbers of the batches since the drift whose labels are an unbiased sample.
 
     That holds if all rows of the check are labelled, or if the monitor has used all their labels.
     """
@@ -55,7 +55,7 @@ def fair_batches(monitor: Monitor, state: MonitorState, request: Request) -> lis
 def write_images(
     monitor: Monitor, request: Request, fair: list[int], data: Path, into: Path, seed: int
 ) -> None:
-    """Write the splits for retraining a network, from the pipeline's `data` and the ledger.
+    """Write the splits for retraining a network, from its old `data` and the monitor's images.
 
     A third of the new images of the `fair` checks is the validation split. All other new images
     are added to the old training split, and the test split is unchanged.
@@ -109,7 +109,7 @@ def write_labelled(monitor: Monitor, request: Request, fair: list[int], path: Pa
 def label_columns(
     classes: NDArray[Any], labels: NDArray[Any], name: str = "label"
 ) -> dict[str, list[Any]]:
-    """Return one column of class names, or for multi-label rows a column of 1, 0 or None each."""
+    """Return labels as table columns: one of class names, or one of 1, 0 or None per label."""
     if labels.ndim == 1:
         return {name: classes[labels].tolist()}
     flags = ([None if np.isnan(x) else int(x) for x in column] for column in labels.T)

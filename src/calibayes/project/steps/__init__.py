@@ -1,1 +1,1 @@
-"""What each stage does, from paths to paths. A module each, so that each is hashed alone."""
+"""The code of the pipeline's stages. Each stage has its own module, which is hashed separately."""

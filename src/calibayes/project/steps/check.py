@@ -1,4 +1,4 @@
-"""The `check` stage, which validates the inputs and writes the fingerprints that DVC watches."""
+"""The `check` stage, which validates the inputs and writes hashes that tell DVC what to rerun."""
 
 import json
 import os
@@ -41,7 +41,7 @@ from calibayes.vision.own_code import sources_of
 
 
 def check(params: Params, *, into: Path) -> None:
-    """Refuse unusable data before any work starts, then write the fingerprints."""
+    """Refuse unusable data before any work starts, then write the hashes that DVC depends on."""
     own_params = _run_own_stages(params) if has_own_stages() or params.monitor.retrain else {}
     for name, source in params.datasets.items():
         model_name(name)  # An invalid name is refused now, and not by `track` after all the work.
@@ -103,7 +103,7 @@ def _own_recipe(source: DataSource, params: Params) -> str:
 
 
 def _check_shift(params: Params) -> str:
-    """Validate the unfamiliar images, and return a hash of them and of the `shift` block."""
+    """Validate the out-of-distribution images, and hash them with the `shift` settings."""
     if (settings := params.shift) is None:
         return "none"
     with explaining("shift.unfamiliar", InputError):

@@ -1,4 +1,4 @@
-"""The `corrupt` stage, which scores corrupted and unfamiliar images."""
+"""The `corrupt` stage, which scores corrupted and out-of-distribution images."""
 
 from itertools import product
 from pathlib import Path
@@ -35,7 +35,7 @@ def corrupt(
     into: Path,
     device: str,
 ) -> None:
-    """Score the test images under each corruption, and score any unfamiliar images.
+    """Score the test images under each corruption, and score any out-of-distribution images.
 
     `<corruption>.npz` holds every member's logits at each severity, and `unfamiliar.npz` holds
     their logits for images of no known class. `shifted.npz` holds the ensemble's logits for
@@ -81,7 +81,7 @@ def corrupt(
 def _shifted_sets(
     validation: Images, ensemble: "Ensemble", count: int, seed: int, mapping: Map
 ) -> list[tuple[str, Rows]]:
-    """Score a random sample of validation images for each corruption and fitted severity."""
+    """Score a sample of validation images per corruption and severity, to fit `ShiftAware` on."""
     from calibayes.ensembles.pooling import pooled
     from calibayes.vision.corruptions import CORRUPTIONS, FITTED_SEVERITIES, corrupt_batches
 

@@ -27,7 +27,7 @@ def evaluate(
     device: str = "auto",
     compute: Compute | None = None,
 ) -> None:
-    """Measure every calibrator on the test split, and write the selected one's verdict.
+    """Measure every calibrator on the test split, and write a summary of the selected one.
 
     The test split plays no part in any choice, because the earlier stages have made them all.
     """

@@ -25,7 +25,7 @@ def fit(
     device: str = "auto",
     compute: Compute | None = None,
 ) -> None:
-    """Fit and save every candidate. Raises DivergedError only if every fit diverged."""
+    """Fit and save every configured calibrator. Raise DivergedError only if all fits diverge."""
     splits, dataset = read_splits(logits, seed), into.parent.name
     kept = candidates_for(candidates, dataset, splits.train is not None, splits.validation)
     if skipped := len(candidates_for(candidates, dataset, has_train=True)) - len(kept):

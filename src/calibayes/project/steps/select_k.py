@@ -56,7 +56,7 @@ def select_k(
 def _add_decisions(
     record: Record, choice: Choice, file: Path, splits: Splits, settings: DecisionSettings
 ) -> None:
-    """Add the decision rules to the selected calibrator's file.
+    """Add prediction sets, auto-accept and cost rules to the selected calibrator's file.
 
     Thresholds need rows that the calibrator has not seen, so it may be refitted on fewer rows.
     """

@@ -60,7 +60,7 @@ class Served(PythonModel):
 
 
 def answer(estimator: Any, request: Any, reading: Mapping[str, Any]) -> Floats | pd.DataFrame:
-    """Return a fitted estimator's predictions for a request of scores.
+    """Return a fitted estimator's predictions for the scores in an MLflow serving request.
 
     Named columns are matched by name, as `reading` describes, and arrays are read by position. A
     shift-aware model first adapts to the request's rows.
@@ -82,7 +82,7 @@ def answer(estimator: Any, request: Any, reading: Mapping[str, Any]) -> Floats |
 
 
 def as_answer(model: Model, logits: Floats) -> Floats | pd.DataFrame:
-    """Return the probabilities, or for a model with decisions the columns that `apply` writes."""
+    """Return a served model's probabilities, in a data frame with its decisions if it has any."""
     probs = model.predict(logits)
     if not model.policies:
         return probs

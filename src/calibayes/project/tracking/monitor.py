@@ -1,4 +1,4 @@
-"""Logging a monitor to MLflow: one run per entry of its ledger, and its registered models."""
+"""Logging a monitor to MLflow: one run per event in its history, and its registered models."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -23,7 +23,7 @@ _MAX_REPAIRED = 10  # The registry keeps so many repaired versions. Each has a c
 
 
 def log_entries(monitor: Monitor) -> None:
-    """Log the entries that MLflow lacks. A failure is a warning, and the next call tries again."""
+    """Log the monitor events that MLflow lacks. A failure is a warning, and is retried later."""
     try:
         with runs.optional():
             _log_undelivered(monitor)
@@ -52,7 +52,7 @@ def _log_undelivered(monitor: Monitor) -> None:
 
 
 def _may_register(monitor: Monitor, entry: Entry) -> bool:
-    """Return whether an entry may change the registry. With `alert_only`, only commands may."""
+    """Return whether a monitor event may change MLflow's registry, which `alert_only` limits."""
     is_command = entry.kind in ("rollback", "adoption", "recovery") and entry.number > 1
     return is_command or not monitor.settings.alert_only
 
@@ -90,7 +90,7 @@ def _set_aliases(run: str, entry: Entry, monitor: Monitor) -> None:
 
 
 def _servable(model: ModelRecord, monitor: Monitor) -> Servable:
-    """Return a model for the registry, which reads requests as the monitor reads batches."""
+    """Package a monitor's model for MLflow's registry, with the options for reading its input."""
     columns = monitor.reference_columns(model.network)
     reading = Reading(options=monitor.settings.read, columns=columns)
     folder = monitor.paths.network(model.network)
@@ -105,7 +105,7 @@ def _servable(model: ModelRecord, monitor: Monitor) -> Servable:
 
 
 def _review_versions(monitor: str, name: str, ledger: Ledger) -> None:
-    """Store each model's MLflow version in the ledger, and delete the older repaired versions.
+    """Record each model's MLflow version, and delete older versions of adjusted calibrators.
 
     During drift, nearly every check adds a repaired version. A rollback to a deleted version
     registers that version again.

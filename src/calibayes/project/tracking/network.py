@@ -9,7 +9,7 @@ from calibayes.vision.summaries import Member
 
 
 def network_run(parent: str, dataset: str, network: Member) -> str:
-    """Return the id of the parent run's child for this network, creating the child if needed."""
+    """Return the id of a network's MLflow run under `parent`, creating the run if needed."""
     tags = {runs.PARENT: parent, "kind": "network", "dataset": dataset, "network": network.key}
     if existing := runs.find(tags=tags):
         return str(existing[0].info.run_id)

@@ -118,7 +118,7 @@ def _own_params() -> dict[str, Any]:
 
 
 def _discard_waiting_runs() -> None:
-    """Delete this folder's unfinished runs, whose results duplicate a run that MLflow has."""
+    """Delete this folder's unfinished MLflow runs, whose results a finished run already has."""
     for parent in runs.open_parents("SCHEDULED"):
         children = [child.info.run_id for child in runs.find(tags={runs.PARENT: parent})]
         for run in (*children, parent):
@@ -214,7 +214,7 @@ def _log_children(parent: str, outputs: Outputs, seed: int) -> Iterator[str]:
 
 
 def _log_shift(run: str, subject: Robustness | None) -> None:
-    """Log a model's metrics on corrupted and on unfamiliar images, if they were measured."""
+    """Log a model's metrics on corrupted and out-of-distribution images, if they were measured."""
     if subject is None:
         return
     runs.write_curves(run, subject.by_severity(), x="severity", prefix="shift_")

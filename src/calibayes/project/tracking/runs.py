@@ -99,7 +99,7 @@ def write_curves(run: str, curves: Mapping[str, list[float]], x: str, prefix: st
 
 
 def open_parents(status: str, folder: Path | None = None) -> list[str]:
-    """Return the ids of the parent runs with that status in `folder`, or the working directory."""
+    """Return the ids of the MLflow parent runs with `status` that belong to a project folder."""
     return [run.info.run_id for run in find(status, _folder_tag(folder))]
 
 
@@ -112,7 +112,7 @@ def mark_dead_runs() -> None:
 
 @contextmanager
 def working_on(stage: str, then: str = "SCHEDULED") -> Iterator[str]:
-    """Yield the parent run's id. Its status is RUNNING during the block, and `then` afterwards."""
+    """Yield the parent MLflow run's id. The run is RUNNING in the block, and `then` after it."""
     with mlflow_errors():
         mark_dead_runs()
         run = _claim_parent(stage, identity(), Path.cwd())
@@ -135,7 +135,7 @@ def log_stop(stage: str, process: str, folder: str, error: BaseException | None)
 
 
 def _claim_parent(stage: str, process: str, folder: Path) -> str:
-    """Assign the folder's SCHEDULED parent run, or a new one, to a stage. Return the run's id."""
+    """Give a stage the folder's waiting parent MLflow run, or a new one, and return its id."""
     waiting = open_parents("SCHEDULED", folder)
     run = waiting[0] if waiting else start("pipeline", {"kind": "pipeline", **_folder_tag(folder)})
     write(run, tags={_PROCESS: process, "stage": stage, "mlflow.runName": f"at {stage}"})
