@@ -49,7 +49,8 @@ def load(path: str | PathLike[str]) -> Any:
     estimator = as_estimator(model := load_model(file))
     if not model.adapter:
         return estimator
-    can_fit = isinstance(estimator, BaseEstimator)  # A model with several decisions cannot.
+    # A model with several decision rules cannot be refitted.
+    can_fit = isinstance(estimator, BaseEstimator)
     return ShiftAware.holding(model, clone(estimator if can_fit else calibrator_of(model)))
 
 

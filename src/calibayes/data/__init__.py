@@ -1,1 +1,1 @@
-"""Validated rows, the tasks that give them meaning, and class names."""
+"""Validated rows of scores and labels, the types of classification problem, and class names."""

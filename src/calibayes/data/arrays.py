@@ -60,7 +60,7 @@ def is_top(scores: Floats) -> NDArray[np.bool_]:
 
 
 def row_blocks(matrix: NDArray[Any], numbers: int) -> list[slice]:
-    """Return slices of rows with about `numbers` entries each. An empty matrix has one slice."""
+    """Split a matrix's rows into slices of about `numbers` values each, and at least one slice."""
     size = max(1, numbers // matrix.shape[1])
     return [slice(start, start + size) for start in range(0, max(len(matrix), 1), size)]
 
@@ -79,7 +79,7 @@ def by_blocks(function: Callable[[Floats], Floats], matrix: Floats, numbers: int
 
 
 def to_logits(scores: Floats, kind: ScoreKind) -> Floats:
-    """Return (n, C) logits. Probabilities give finite logits, so -inf is always a masked class."""
+    """Return (n, C) logits. A probability of 0 becomes a finite logit; a logit of -inf is kept."""
     return scores if kind == "logits" else floored_log(scores)
 
 

@@ -82,7 +82,7 @@ def _classes_of_numbers(scores: ArrayLike, width: int, labels: NDArray[Any]) -> 
 
 
 def check_lone_column(scores: ArrayLike, classes: list[Any]) -> None:
-    """Refuse a single score column named after the first class: it must be the second class's."""
+    """Refuse a single score column that is named after the first of two classes, not the second."""
     title, pair = lone_column_name(scores), list(map(str, classes))
     if not title or pair == ["0", "1"]:  # logit_0 is a usual name for a network's only output
         return
@@ -97,7 +97,7 @@ def check_lone_column(scores: ArrayLike, classes: list[Any]) -> None:
 
 
 def usual_event(classes: NDArray[Any], labels: NDArray[Any] | None = None) -> int:
-    """Return the column of the event, which is the class that a two-class report describes.
+    """Return the column of the positive class, which a two-class report describes.
 
     The event is a class such as "yes". Failing that, it is a named class that is clearly rarer
     among the `labels`, or else the second class.
@@ -109,7 +109,7 @@ def usual_event(classes: NDArray[Any], labels: NDArray[Any] | None = None) -> in
 
 
 def event_among(pair: list[str], title: str) -> int | None:
-    """Return which of two classes a single column scores: the one its title names, or "yes"."""
+    """Return which of two classes a single score column is for: the one it names, or "yes"."""
     named = _named_class(pair, title)
     return yes_position(pair) if named is None else named
 
@@ -176,7 +176,7 @@ def checked_labels(
 def _refuse_other_numbering(
     probs: Floats, labels: Indices, names: list[str], given: list[str]
 ) -> None:
-    """Refuse labels that were read as positions in `names`, but evidently count in another order.
+    """Refuse numeric labels that fit the scores far better if the classes are ordered differently.
 
     The other orders are the sorted one, which LabelEncoder uses, and that of the `given` columns.
     The statistic is the mean gain in the label's probability. Each class's mean probability is

@@ -50,7 +50,7 @@ def match_columns(given: Sequence[str], wanted: Iterable[Any]) -> list[int] | No
 
 
 def column_order(table: Table, classes: Iterable[Any]) -> list[int]:
-    """Return the position of each class's column, for classes that the caller stated.
+    """Return, for each class that the caller named, the position of its score column.
 
     Columns whose names say nothing about the classes keep their own order.
     """
@@ -75,7 +75,7 @@ def column_order(table: Table, classes: Iterable[Any]) -> list[int]:
 
 
 def fitted_names(table: object, fitted: NDArray[Any], columns: list[str] | None) -> Any:
-    """Return the names to match new scores against: the `fitted` classes or the fit's `columns`.
+    """Return the names that new score columns must match: a model's classes or its fitted columns.
 
     Raise InputError if both the new columns and the model have names, and these do not match.
     """
@@ -98,7 +98,7 @@ def fitted_names(table: object, fitted: NDArray[Any], columns: list[str] | None)
 
 
 def other_names(scores: object, classes: Sequence[Any]) -> list[str] | None:
-    """Return a table's column names in the order of the classes, unless they are the classes."""
+    """Return a table's column names in class order, or None if they equal the class names."""
     if not isinstance(scores, Table) or len(scores.names) != len(classes):
         return None
     if set(scores.names) == set(map(str, classes)):
@@ -136,7 +136,7 @@ def column_numbers(columns: Sequence[str]) -> list[int] | None:
 
 
 def own_order(columns: Sequence[str]) -> list[int]:
-    """Return the order of columns by the numbers in their names, or else their given order."""
+    """Return the order of columns by the numbers in their names, or as given if they have none."""
     numbers = column_numbers(columns)
     return list(range(len(columns))) if numbers is None else np.argsort(numbers).tolist()
 
@@ -161,7 +161,7 @@ def _words(name: str) -> Words:
 
 
 def _cores(names: Iterable[Words]) -> list[Words]:
-    """Return each name without the words that all of them start or end with."""
+    """Return each name without the leading or trailing words that all of the names share."""
     rest = list(names)
     while len(rest) > 1 and all(rest) and len({words[0] for words in rest}) == 1:
         rest = [words[1:] for words in rest]

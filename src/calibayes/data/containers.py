@@ -57,7 +57,7 @@ def as_table(values: ArrayLike) -> ArrayLike:
 
 
 def _as_record(row: Any) -> Any:
-    """Return a series or named tuple as a dict, or the list of scores in a service's response."""
+    """Convert a series or named tuple to a dict, or extract the scores of a service's response."""
     if isinstance(row, Mapping) and not named_scores(row):
         inner = [each for each in row.values() if isinstance(each, list) and named_scores(each)]
         return inner[0] if len(inner) == 1 else row
@@ -70,7 +70,7 @@ def _as_record(row: Any) -> Any:
 
 
 def _is_one_answer(records: list[Any]) -> bool:
-    """Return whether records list one row's classes, and not the top classes of several rows."""
+    """Return whether label-score dicts list one row's classes, not several rows' top classes."""
     keys = name_and_score_keys(tuple(records[0])) if isinstance(records[0], Mapping) else None
     if not keys or not isinstance(records[0][keys[0]], str) or not (row := named_scores(records)):
         return False
@@ -220,7 +220,10 @@ def column_names(scores: ArrayLike) -> list[str] | None:
 
 
 def feature_names(table: ArrayLike) -> list[str] | None:
-    """Return a Table's names for `feature_names_in_`, or None if its rows listed their classes."""
+    """Return a table's column names for `feature_names_in_`, or None if they are not fixed.
+
+    The names are not fixed if each row listed its own classes.
+    """
     return table.names if isinstance(table, Table) and not table.may_be_truncated else None
 
 

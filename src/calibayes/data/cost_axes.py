@@ -44,7 +44,7 @@ def names_an_axis(title: object) -> bool:
 
 
 def _axes_in(title: object) -> list[str]:
-    """Return "classes" or "actions" for each word of the title that means one of them."""
+    """Return "classes" or "actions" for each word in a cost table's heading that means either."""
     return [_AXES[word] for word in _words(title) if word in _AXES]
 
 

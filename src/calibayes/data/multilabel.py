@@ -99,7 +99,7 @@ def _order_of(table: ArrayLike, names: ArrayLike) -> list[int] | slice:
 
 
 def _as_flags(labels: ArrayLike) -> Floats:
-    """Return (n, L) labels as 1, 0 and NaN. A -1 means unknown if there are zeros, and else 0."""
+    """Return (n, L) labels as 1, 0 and NaN. A -1 means unknown if zeros occur, and otherwise 0."""
     if isinstance(labels, np.ma.MaskedArray):
         labels = np.where(np.ma.getmaskarray(labels), np.nan, labels.data)
     with explaining("Labels must be 0 or 1, in rows of equal length", TypeError, ValueError):

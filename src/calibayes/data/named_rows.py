@@ -52,7 +52,7 @@ def named_scores(row: object) -> tuple[list[Any], list[Any]] | None:
 
 @lru_cache(maxsize=256)
 def name_and_score_keys(keys: tuple[Any, ...]) -> tuple[Any, Any] | None:
-    """Return which of a record's keys hold the class names and the scores, if it has both."""
+    """Return the keys under which a dict holds class names and scores, if it has both."""
     spelled = {str(key).lower().replace("_", ""): key for key in keys}
 
     def find(words: Sequence[str]) -> Any:
@@ -107,7 +107,7 @@ def has_fixed_order(rows: Sequence[Any], matrix: NDArray[np.float64]) -> bool:
 def complete_rows(
     names: Sequence[str], matrix: NDArray[np.float64], *, are_probabilities: bool
 ) -> NDArray[np.float64]:
-    """Fill the NaN that `stack_named_rows` left, or raise BadRow for a row that was truncated.
+    """Fill in the scores of classes that a row did not list, or raise BadRow if they are unknown.
 
     Only probabilities of exclusive classes can be completed, because they sum to 1. A single
     missing class gets the remainder, provided that this ranks it last, as in a top-k list. Several

@@ -67,11 +67,11 @@ class Rows:
         return (numbers == fold for fold in range(count))
 
     def with_count_weights(self) -> Self:
-        """Return the rows with weights that sum to the effective sample size."""
+        """Return the rows with their weights rescaled to sum to the effective sample size."""
         return replace(self, weights=count_weights(self.weights))
 
     def with_finite_scores(self) -> Self:
-        """Return the rows with a very low score in place of each masked (-inf) score."""
+        """Return the rows with each logit of -inf replaced by a very low finite value."""
         return replace(self, scores=floor_masks(self.scores)) if self.task.is_exclusive else self
 
     def with_probabilities(self, probs: Floats) -> Self:
@@ -99,7 +99,7 @@ class Rows:
         return np.asarray(self.classes[self.labels])
 
     def content(self) -> list[Any]:
-        """Return everything that a fit depends on, in a form that `content_hash` accepts."""
+        """Return the rows' scores, labels, weights and other inputs of a fit, for hashing."""
         return [self.scores, self.kind, self.labels, self.classes, self.weights, self.task.name]
 
     def mean_loss(self) -> float:
@@ -108,7 +108,7 @@ class Rows:
         return float(self.weights @ losses / (self.weights @ counts))
 
     def of_label(self, column: int) -> "Rows":
-        """Return one label of multi-label rows as a two-class problem, where the label is known."""
+        """Return one label of multi-label rows as two-class rows, omitting unknown targets."""
         alone = replace(self, scores=self.scores[:, column, None], labels=self.labels[:, column])
         known = alone.take(~np.isnan(alone.labels))
         return replace(
@@ -121,7 +121,10 @@ class Rows:
 
 
 class Reference(NamedTuple):
-    """The classes and the kind of scores, from a model or another file, that a file must match."""
+    """The classes and score kind (logits or probabilities) that a new file must match.
+
+    They come from a fitted model or from another file.
+    """
 
     name: str
     classes: NDArray[Any]
@@ -132,7 +135,7 @@ class Reference(NamedTuple):
 
 
 def count_weights(weights: Floats) -> Floats:
-    """Return weights on the scale of row counts, as priors and standard errors need.
+    """Rescale row weights so that they act as row counts, as priors and standard errors need.
 
     Whole numbers are counts already. Other weights are scaled so that they sum to Kish's effective
     sample size, (sum w)^2 / sum w^2.

@@ -88,7 +88,7 @@ def check_declared_logits(matrix: Floats) -> None:
 
 
 def _refuse_marker(column: Floats) -> None:
-    """Raise BadRow for a marker such as -1 or -999 in an (n, 1) column of probabilities."""
+    """Raise BadRow for a missing-score value such as -1 or -999 in a column of probabilities."""
     outside = (column < 0) | (column > 1)
     markers, inside = np.unique(column[outside]), column[~outside][:, None]
     is_marked = len(markers) == 1 and markers[0].is_integer() and len(np.unique(inside)) > 2

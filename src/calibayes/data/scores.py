@@ -53,7 +53,7 @@ def checked_scores(
 def scores_as_fitted(
     scores: ArrayLike, kind: ScoreKind, classes: NDArray[Any], columns: list[str] | None
 ) -> Floats:
-    """Return new scores as an (n, C) matrix, matched to the classes or the columns of a fit."""
+    """Return new scores as an (n, C) matrix whose columns are in the order that a model expects."""
     names = fitted_names(scores := as_table(scores), classes, columns)
     return checked_scores(scores, kind, names, is_sure=True)
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from os.path import commonprefix
 from unicodedata import normalize
 
-#: Pairs of lower-case labels in which the second label is clearly the event.
+#: Pairs of lower-case labels in which the second label is clearly the positive class.
 NO_AND_YES = {("-1", "1"), ("-1.0", "1.0"), ("0", "1"), ("false", "true"), ("f", "t")}
 NO_AND_YES |= {("no", "yes"), ("n", "y"), ("neg", "pos"), ("negative", "positive")}
 #: Maps a lower-case label to 0 if it means "no", and to 1 if it means "yes". Files may also use

@@ -1,4 +1,4 @@
-"""Tasks: what a model's scores mean, their validation, a row's loss, and the events to test."""
+"""Types of classification problem, each with its own input validation, loss and predictions."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -31,7 +31,7 @@ class Fitted(NamedTuple):
 
 @dataclass(frozen=True)
 class Task(ABC):
-    """The meaning of a row's scores and labels. A task has no state."""
+    """A stateless type of prediction problem, which defines what a row's scores and labels mean."""
 
     name: ClassVar[str]
     #: Whether exactly one column is true in each row, so that the probabilities sum to 1.
@@ -49,7 +49,7 @@ class Task(ABC):
 
     @abstractmethod
     def new_labels(self, scores: Floats, labels: ArrayLike, fit: Fitted) -> NDArray[Any]:
-        """Validate the labels that go with the result of `new_scores`."""
+        """Validate the true labels that accompany new scores for a fitted model."""
 
     @abstractmethod
     def logits(self, scores: Floats, kind: ScoreKind) -> Floats:
@@ -65,7 +65,10 @@ class Task(ABC):
 
     @abstractmethod
     def event(self, scores: Floats, kind: ScoreKind, labels: NDArray[Any], column: int) -> Event:
-        """Return the yes/no event that a verdict tests. `column` selects a class or a label."""
+        """Return the log-odds and 0/1 outcomes of the yes/no event whose calibration is tested.
+
+        `column` selects a class or a label.
+        """
 
     def top_class(self, probs: Floats) -> tuple[Indices, Floats]:
         """Return the column number and the probability of each row's most probable class."""
@@ -74,11 +77,11 @@ class Task(ABC):
 
     @abstractmethod
     def outcomes(self, classes: NDArray[Any]) -> list[Any]:
-        """Return the names of the true states that a cost table needs a column for."""
+        """Return the names of a row's possible true outcomes, which a cost table must cover."""
 
     @abstractmethod
     def distributions(self, probs: Floats) -> Floats:
-        """Return the probability of each of the `outcomes` along a new or existing last axis."""
+        """Return the probability of each possible true outcome of a row, along the last axis."""
 
     @abstractmethod
     def predicted(self, probs: Floats, classes: NDArray[Any]) -> NDArray[Any]:
@@ -132,7 +135,10 @@ class Classification(Task):
         return -np.log(np.maximum(of_label, PROBABILITY_FLOOR)), np.ones(len(labels))
 
     def event(self, scores: Floats, kind: ScoreKind, labels: NDArray[Any], column: int) -> Event:
-        """Return the event of class `column` if there are two, or else of a correct top class."""
+        """Return log-odds and 0/1 outcomes: of class `column` of two, or else of being correct.
+
+        With more than two classes, the outcome is whether the most probable class is the true one.
+        """
         if scores.shape[1] > 2:
             probs = scores if kind == "probabilities" else self.probabilities(scores)
             return _top_class_event(*self.top_class(probs), labels)
@@ -145,7 +151,7 @@ class Classification(Task):
         return list(classes.tolist())
 
     def distributions(self, probs: Floats) -> Floats:
-        """Return the (n, C) probabilities as they are."""
+        """Return the (n, C) probabilities unchanged, as the possible outcomes are the classes."""
         return probs
 
     def predicted(self, probs: Floats, classes: NDArray[Any]) -> NDArray[Any]:
@@ -166,7 +172,7 @@ class TopClassOnly(Classification):
     name = "top class"
 
     def logits(self, scores: Floats, kind: ScoreKind) -> Floats:
-        """Raise InputError, because the logits of the other classes are unknown."""
+        """Raise InputError, because a predicted class and its confidence do not give logits."""
         raise InputError("A calibrator needs the scores of all classes, not only the top class's.")
 
     def top_class(self, probs: Floats) -> tuple[Indices, Floats]:
@@ -174,7 +180,7 @@ class TopClassOnly(Classification):
         return probs[:, 0].astype(np.int64), probs[:, 1]
 
     def event(self, scores: Floats, kind: ScoreKind, labels: NDArray[Any], column: int) -> Event:
-        """Return the event that the predicted class is correct."""
+        """Return the log-odds of each confidence, and whether each predicted class is correct."""
         return _top_class_event(*self.top_class(scores), labels)
 
 
@@ -219,13 +225,13 @@ class MultiLabelClassification(Task):
         return -np.vecdot(np.log(of_label.clip(PROBABILITY_FLOOR)), known), 1.0 * known.sum(axis=1)
 
     def event(self, scores: Floats, kind: ScoreKind, labels: NDArray[Any], column: int) -> Event:
-        """Return the event that a row has the label in `column`, for rows where that is known."""
+        """Return the log-odds and 0/1 outcomes of the label in `column`, where it is known."""
         known = ~np.isnan(labels[:, column])
         own = scores[known, column].clip(-_MAX_LOGIT, _MAX_LOGIT)
         return own if kind == "logits" else _log_odds(own, 1 - own), labels[known, column]
 
     def outcomes(self, classes: NDArray[Any]) -> list[Any]:
-        """Return 0 and 1, which mean that a row lacks the label or has it."""
+        """Return the two outcomes of a label: 0 if a row lacks it, and 1 if the row has it."""
         return [0, 1]
 
     def distributions(self, probs: Floats) -> Floats:
@@ -259,4 +265,5 @@ def _is_flat(scores: ArrayLike, length: int) -> bool:
 
 
 CLASSES, MULTI_LABEL, TOP_CLASS = Classification(), MultiLabelClassification(), TopClassOnly()
-TASKS = {task.name: task for task in (CLASSES, MULTI_LABEL)}  # The tasks that can be fitted.
+#: The types of problem that a calibrator can be fitted on.
+TASKS = {task.name: task for task in (CLASSES, MULTI_LABEL)}

@@ -1,4 +1,4 @@
-"""Running the tasks of a study in this process, on the local cores or on a Dask cluster.
+"""Running a study's fits and measurements in this process, on local cores or on a Dask cluster.
 
 Every task uses one thread wherever it runs, so its result is the same in all three places.
 """
@@ -51,7 +51,7 @@ class Task(Generic[T]):
 
 @dataclass(frozen=True)
 class Runner:
-    """Runs tasks in parallel, in the place that the `compute` settings choose."""
+    """Runs jobs in parallel, locally or on a Dask cluster, as the `compute` settings say."""
 
     compute: Compute = Compute()
     device: str = "cpu"
@@ -61,7 +61,9 @@ class Runner:
     def run(
         self, what: str, function: Callable[[Any, Any], Any], shared: Any, tasks: Sequence[Task[T]]
     ) -> Iterator[tuple[T, Any]]:
-        """Yield each task's `about` and `function(shared, argument)` as the task finishes.
+        """Run jobs in parallel, and yield each one's identifier and result as it finishes.
+
+        The identifier is the task's `about`, and the result is `function(shared, argument)`.
 
         The longest tasks start first. Tasks that use a GPU run one at a time, unless
         `compute.workers` is set. If a task fails, its error is raised after the other tasks of
@@ -94,7 +96,7 @@ class Runner:
     def _map(
         self, what: str, function: Any, shared: Any, tasks: Sequence[Task[T]], on_gpu: bool
     ) -> Iterator[Any]:
-        """Log the expected duration of the tasks, and return their outcomes as they finish."""
+        """Log the expected duration of parallel jobs, and return their outcomes as they finish."""
         seconds = [task.seconds for task in tasks]
 
         def log_estimate(workers: int) -> None:

@@ -26,7 +26,10 @@ _MARK = "calibayes: "  # This prefix separates our results from other libraries'
 
 
 def run_in_group(module: str, job: str, count: int, kind: str) -> Iterator[Any]:
-    """Run `module`, which must call `work_in_group`, on `count` devices, and yield its results."""
+    """Run a Python module under torchrun on `count` devices, and yield its results.
+
+    The module must call `work_in_group`.
+    """
     defaults = {"OMP_NUM_THREADS": str(max(1, torch.get_num_threads() // count))}
     defaults["GLOO_SOCKET_IFNAME"] = "lo" if sys.platform == "linux" else "lo0"
     # The processes coordinate through files, as torchrun's TCP store listens on every interface.

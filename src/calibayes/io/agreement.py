@@ -1,4 +1,4 @@
-"""Reading a new file with the plan of an earlier one: a model's fit or a monitor's reference.
+"""Reading a new score file with the column roles of a model's fit or a monitor's reference file.
 
 The reader accepts any plausible layout. A production batch is checked more strictly, because a
 batch that has lost a column could otherwise be mistaken for a file of labels or for a binary
@@ -26,7 +26,7 @@ _ABOUT_A_LABEL = re.compile("weight|time|date|_at$")
 
 
 def follow_plan(plan: Plan, survey: Survey) -> Survey:
-    """Make the table use the plan's score columns, and return a survey with its label column.
+    """Return `survey` set to read the score and label columns that an earlier file's `plan` names.
 
     The user's own options take precedence. The columns are left to be inferred if the table lacks
     some of the plan's columns, or if it has a new column that would change their meaning, such as
@@ -66,7 +66,7 @@ def _new_columns(plan: Plan, columns: Sequence[Column]) -> list[Column]:
 
 
 def _is_output(task: str, survey: Survey) -> bool:
-    """Return whether `apply` wrote the table, with a model of the named task."""
+    """Return whether a table is the output of `calibayes apply` for a model of the given task."""
     if task == MULTI_LABEL.name:
         return has_calibrated_labels(survey.table)
     return bool(candidates.calibrated_columns(survey.table, survey.columns))
@@ -94,7 +94,7 @@ def has_scores(survey: Survey, columns: list[Column], expected: Plan, has_labels
 
 
 def may_have_lost_scores(columns: list[Column], expected: Plan) -> bool:
-    """Return whether the other `columns` of a label file suggest a batch that lost its scores."""
+    """Return whether a batch with only labels has other columns that suggest lost scores."""
     others = {name for name in expected.others if not names.is_id(name)}
     if expected.named_scores and others and others <= set(names_of(columns)):
         return True
@@ -103,7 +103,7 @@ def may_have_lost_scores(columns: list[Column], expected: Plan) -> bool:
 
 
 def agreeing_options(survey: Survey, like: Reference, expected: Plan) -> ReadOptions:
-    """Return the options that read a batch like the reference, or raise if its columns differ."""
+    """Return options that read a batch like the monitor's reference file, or raise on mismatch."""
     table, columns, wanted = survey.table, survey.columns, expected.named_scores
     # A reference with a column called uncertainty was itself written by `apply`.
     needs_raw = not expected.is_calibrated and "uncertainty" not in expected.others
@@ -126,7 +126,8 @@ def agreeing_options(survey: Survey, like: Reference, expected: Plan) -> ReadOpt
     if not like.task.is_exclusive:
         return options
     if len(found) == 1 and not table.scores and expected.predicted in ("", *table.names):
-        # A few rows cannot show whether a single score is a confidence, but the reference did.
+        # A few rows cannot show whether a single score is a confidence, so the reference file
+        # decides.
         table.scores, table.predicted = found, expected.predicted or None
     plan = assign_roles(survey)
     if found:
@@ -151,7 +152,7 @@ def _in_class_order(columns: list[str]) -> tuple[str, ...]:
 
 
 def _require_the_classes(plan: Plan, survey: Survey, like: Reference, expected: Plan) -> None:
-    """Refuse score columns whose names match neither the reference's columns nor its classes."""
+    """Refuse score columns whose names match neither a reference file's columns nor its classes."""
     classes, options = survey.classes, survey.options
     if len(plan.scores) == 1:
         [column] = (each for each in survey.columns if each.name == plan.scores[0])
@@ -167,7 +168,8 @@ def _require_the_classes(plan: Plan, survey: Survey, like: Reference, expected: 
         raise _other_columns(plan, expected)
     if options.classes or not Classes.in_order(like.classes).are_numbered:
         return
-    # The reference's classes are positions. Names may replace them, but other numbers may not.
+    # The reference file's classes are only positions, such as 0 and 1. A batch may use class names
+    # instead, but not other numbers.
     is_shifted = options.first_label == 1 and own.are_numbered
     has_numbers = any(names.is_whole(str(each)) for each in own.names.tolist())
     if (has_numbers and not is_shifted) or plan.is_guessed:

@@ -47,7 +47,7 @@ def check_scores_are_alike(raw: Floats, columns: Sequence[str]) -> None:
 
 
 def check_all_are_scores(raw: Floats, labelled: Indices, columns: Sequence[str]) -> None:
-    """Refuse a column that was chosen only because it is numeric, if it seems to be a feature."""
+    """Refuse a column that was read as scores only for being numeric, if it resembles a feature."""
     with np.errstate(all="ignore"):
         if max(sums_to_one(each).mean() for each in (raw, np.exp(raw))) >= 0.5:
             return
@@ -154,12 +154,13 @@ def _fits_another_order(above_usual: Floats, labels: Indices) -> bool:
 def check_labels_are_true(
     labels: Column, columns: Sequence[Column], classes: Sequence[Any]
 ) -> None:
-    """Refuse a supposed label column if the scores suggest that it holds predictions."""
+    """Refuse a supposed column of true labels if the scores suggest that it holds predictions."""
     if not (scores := [each for each in columns if each.key in ("score", "scores")]):
         return
     try:
         if labels.key == "label" and labels.content == "text" and scores[0].is_numeric:
-            # If every row has the event as its label, both readings give the same probabilities.
+            # If every row is labelled as the positive class, a score means the same whether it is a
+            # confidence or that class's probability.
             event = set(map(cells.label_key, classes[1:]))
             others = (x for x in labels.distinct if cells.label_key(x) not in event)
             is_doubtful = len(labels.distinct) <= 2 and any(events.side_of(x) != 1 for x in others)
@@ -188,7 +189,8 @@ def check_spelled_alike(data: Rows) -> None:
     count, is_right = len(data.classes), data.labels == data.predicted
     if len(is_right) < _MIN_ROWS_TO_TEST or is_right.mean() > 0.5:
         return
-    # The first half of the rows pairs each prediction with a label, and the other half tests that.
+    # The first half of the rows pairs each predicted name with a label, and the second half tests
+    # those pairs.
     pairs, sizes = np.unique(data.predicted[::2] * count + data.labels[::2], return_counts=True)
     usual, pairs = np.arange(count), pairs[np.argsort(sizes)]
     usual[pairs // count] = pairs % count

@@ -1,4 +1,4 @@
-"""Finding every invalid row of a batch, whereas the reader stops at the first one.
+"""Finding every invalid row of a monitor's batch file. The normal reader stops at the first.
 
 Each search runs the reader's own checks on ever smaller ranges of rows, so no rule is written
 twice. An error that concerns the whole file, such as percentages or labels that start at 1, is not
@@ -49,7 +49,7 @@ def unreadable_scores(file: BatchFile, rows: pa.RecordBatch) -> Faults:
 
 
 def impossible_scores(file: BatchFile, rows: pa.RecordBatch) -> Faults:
-    """Return the rows with NaN, a probability outside [0, 1], or a marker for a missing score."""
+    """Return the rows with NaN, a probability outside [0, 1], or a placeholder such as -999."""
     if not file.scores:
         return {}
     raw, stated = (values := file.scores.values).raw(rows, 0, None), file.options.scores
@@ -93,12 +93,12 @@ def unknown_labels(file: BatchFile, rows: pa.RecordBatch) -> Faults:
     return faults
 
 
-#: Each search assumes that the rows which the earlier searches found have been removed.
+#: Each search for invalid rows assumes that the rows found by earlier searches have been removed.
 SEARCHES = bad_ids, unreadable_scores, impossible_scores, unknown_labels
 
 
 def _failing_rows(check: Callable[[int, int], object], count: int) -> Faults:
-    """Return the error of each row that fails the check. Raise the first one if most rows fail."""
+    """Return the error of each row that fails a validation. Raise the first if most rows fail."""
 
     def search(start: int, stop: int) -> Faults:
         try:
@@ -126,7 +126,7 @@ def _usual_width(values: ScoreValues, rows: pa.RecordBatch) -> int | None:
 
 
 def _markers(values: ScoreValues, raw: Floats, known: list[int]) -> Faults:
-    """Return the rows, other than the `known` bad ones, that hold a marker such as -999."""
+    """Return the rows, besides the `known` bad ones, with a missing-score value such as -999."""
     faults, left = Faults(), np.setdiff1d(np.arange(len(raw)), known)
     with suppress(ReadFault):
         for _ in range(MAX_KINDS_OF_FAULT if len(left) else 0):

@@ -93,7 +93,7 @@ class BatchFile:
         self.scores = ScoreFile(path, options, like=like, table=self.table) if is_scored else None
 
     def classes(self) -> Classes:
-        """Return the batch's classes, matched to those of the reference file."""
+        """Return a batch file's classes, matched to those of the monitor's reference file."""
         if self.scores:
             return self.scores.values.classes()
         if not (given := self.options.classes):
@@ -156,7 +156,7 @@ def _id_column(survey: Survey) -> str:
 
 
 def _label_column(survey: Survey, expected: Plan) -> str | None:
-    """Return the column of true labels: the user's choice, the reference's, or a usual name."""
+    """Return a batch's label column, named by the user, by the reference file or by convention."""
     columns, given = survey.columns, survey.options.label_column
     if set(expected.scores) <= set(names_of(columns)):  # transformers calls its prediction "label".
         columns = without(columns, [expected.predicted])
@@ -169,7 +169,7 @@ def _label_column(survey: Survey, expected: Plan) -> str | None:
 
 
 def _flag_columns(survey: Survey, expected: Plan) -> list[str | None]:
-    """Return each label's flag column or None, by the model's names or else the reference's."""
+    """Return each label's 0/1 column in a multi-label batch, or None where the batch lacks it."""
     found = flag_columns(survey.columns, survey.classes, survey.options)
     if Classes.in_order(survey.classes).are_numbered and expected.label_names and not any(found):
         return flag_columns(survey.columns, expected.label_names, survey.options)

@@ -14,7 +14,7 @@ from calibayes.io.tables import Table
 
 
 def calibrated_columns(table: Table, columns: Sequence[Column]) -> list[Column]:
-    """Return the columns of calibrated probabilities if `apply` wrote the table, or else none."""
+    """Return a table's columns of calibrated probabilities, if `calibayes apply` wrote it."""
     if not {"predicted", "confidence", "uncertainty"} <= set(table.names):
         return []
     if table.of_arrays:
@@ -25,7 +25,7 @@ def calibrated_columns(table: Table, columns: Sequence[Column]) -> list[Column]:
 
 
 def calibrated_twice(table: Table) -> ReadFault:
-    """Return the error for giving a calibrator the probabilities that `apply` wrote."""
+    """Return the error for trying to calibrate probabilities that are already calibrated."""
     raw = "input_prob*" if any(x.startswith("input_prob") for x in table.names) else "logit*"
     return ReadFault(
         "`apply` wrote this file, so its probabilities are calibrated already. Use the original "
@@ -48,7 +48,7 @@ def note_ignored(table: Table, columns: Sequence[Column]) -> None:
 
 
 def with_hidden_scores(columns: list[Column], known: set[str]) -> list[Column]:
-    """Return the columns, with text such as 12% or [0.1, 0.9] marked as numeric if it is a score.
+    """Return the columns, treating text such as 12% or [0.1, 0.9] as numeric if it is a score.
 
     Such text may also be a feature. It counts as a score only if the column is named as one, or if
     the table has no other numbers. `known` holds the normalised names of the classes.
@@ -65,7 +65,7 @@ def with_hidden_scores(columns: list[Column], known: set[str]) -> list[Column]:
 
 
 def is_named_as_a_score(column: Column, known: set[str]) -> bool:
-    """Return whether a column is named after one of the `known` classes, or as scores are."""
+    """Return whether a column's name is one of the `known` classes or a usual name for scores."""
     is_of_a_class = column.key in known or names.key(column.class_name) in known
     is_list = column.content == "lists" and column.key in names.PREDICTED
     return is_of_a_class or is_list or column.key in names.SCORES or bool(column.prefix)
@@ -92,7 +92,8 @@ def score_columns(
     numbered = [group for stem, group in groups.items() if stem not in names.SCORES and group[1:]]
     single = [each for each in columns if each.key in names.SCORES or each.key in names.PREDICTED]
     grouped = set(single).union(*numbered, *declared)
-    # Columns with no word for scores may be features, so they win only if there is no other choice.
+    # Columns whose names lack a word such as prob or logit may be features, so they are read as
+    # scores only if there is no other choice.
     unsure = [[each] for each in lists if each not in grouped] + numbered
     rest = [each for each in plain if each.content == "numbers" and each not in grouped]
     if unsure and len(rest) > 1:

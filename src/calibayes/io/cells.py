@@ -35,7 +35,7 @@ def is_score(text: str) -> bool:
 
 
 def content_of(column: pa.Array) -> Content:
-    """Return what most of a column's first cells hold. A single bad cell does not change this."""
+    """Return the type, such as numbers or text, of most of a column's first cells."""
     if pa.types.is_nested(column.type):
         return "lists" if _is_list(column) else "text"
     if (found := _sample_of_numbers(column)) is None:
@@ -89,7 +89,7 @@ def in_python(column: pa.Array) -> list[Any]:
 
 
 def matrix(columns: Sequence[pa.Array], width: int | None = None) -> Floats:
-    """Return a matrix from several numeric columns, or from one column of lists of `width`."""
+    """Return a matrix from several numeric columns, or from one column of `width`-long lists."""
     if len(columns) == 1:
         return numbers(columns[0], width)
     places: dict[pa.DataType, list[int]] = {}
@@ -105,7 +105,7 @@ def matrix(columns: Sequence[pa.Array], width: int | None = None) -> Floats:
 
 @contextmanager
 def _joined(columns: Sequence[pa.Array], places: Sequence[int]) -> Iterator[pa.Array]:
-    """Yield the columns at `places` as one array, and trace a bad cell back to its own column."""
+    """Yield the selected columns concatenated, and attribute a bad cell to its original column."""
     try:
         yield pa.concat_arrays([columns[place] for place in places])
     except BadRow as bad:
@@ -124,7 +124,7 @@ def scores(columns: Sequence[pa.Array], width: int | None, trusts_points: bool) 
 def refuse_thousands(
     columns: Sequence[pa.Array], *, trusts_points: bool, min_whole_digits: int
 ) -> None:
-    """Raise BadRow for text such as 1.500 or 1,500, unless other cells show what its mark means.
+    """Raise BadRow for text such as 1.500 if its separator could mean thousands or decimals.
 
     A cell such as 0.125 or 2.5 shows that the point is a decimal point. Without such a cell, 1.500
     is ambiguous beside a decimal comma, or beside a whole number of at least `min_whole_digits`
@@ -243,7 +243,7 @@ def text(column: pa.Array) -> pa.Array:
 
 
 def flag_cells(columns: Sequence[pa.Array]) -> NDArray[Any]:
-    """Return the (n, L) flags as they are written, from L columns or from one column of lists."""
+    """Return (n, L) multi-label targets as written, from L columns or from one column of lists."""
     if len(columns) == 1 and _is_list(lists := columns[0]):
         width = vectors.common_length(pc.list_value_length(lists).fill_null(0).to_numpy(), None)
         return np.asarray(lists.flatten().to_numpy(zero_copy_only=False)).reshape(-1, width)

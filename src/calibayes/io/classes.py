@@ -44,7 +44,7 @@ class Classes:
 
     @classmethod
     def of_columns(cls, columns: Sequence[str], known: Sequence[Any]) -> Self:
-        """Return the classes that the column names spell, preferring `known` labels or classes.
+        """Return the classes that score columns are named after, preferring the `known` names.
 
         Numbered columns are sorted by their numbers.
         """
@@ -63,7 +63,10 @@ class Classes:
 
     @classmethod
     def of_one_column(cls, column: str, known: Sequence[Any], are_given: bool) -> Self:
-        """Return two classes for a single column, which scores the class it names or the second."""
+        """Return the two classes of a file with one score column, which is for one of them.
+
+        The column scores the class that it is named after, or else the second class.
+        """
         column = column.removeprefix("input_")  # `apply` adds this prefix to a raw score.
         name, known = names.class_in(column), events.without_respellings(known)
         bare = label_key(names.bare_class_in(column))
@@ -116,7 +119,7 @@ class Classes:
     def like(
         self, wanted: NDArray[Any], whose: str | Setting, columns: Sequence[str] | None = None
     ) -> Self:
-        """Return these classes renamed and reordered to match the `wanted` classes of `whose`.
+        """Return a file's classes, renamed and reordered to match a model's or another file's.
 
         Classes are matched by name, or by position if the names on either side are only numbers.
         """
@@ -148,7 +151,7 @@ class Classes:
         return replace(named, numbering=np.arange(len(given)))
 
     def columns_of(self, labels: NDArray[Any], first: int | None) -> tuple[Indices, bool]:
-        """Return each label's class, and whether the labels were positions rather than names."""
+        """Return each label's class index, and whether the labels were class numbers, not names."""
         (distinct, index), start = distinct_labels(labels), first or 0
         by_name, count = positions(distinct, self.names), len(self.names)
         numbers = np.array([as_number(each) for each in distinct], dtype=float) - start
@@ -181,7 +184,7 @@ class Classes:
 
 
 def _mentioned_in(column: str, known: Sequence[Any]) -> list[Any]:
-    """Return the one class that a column's name mentions, as churn_risk does, or nothing."""
+    """Return the one class that a column's name mentions, such as churn in churn_risk, if any."""
     words = f"_{names.key(column)}_"
     plain = [x for x in known if as_number(x) is None and events.side_of(x) is None]
     found = sorted((x for x in plain if f"_{label_key(x)}_" in words), key=lambda x: -len(str(x)))
@@ -209,7 +212,7 @@ def parse_names(given: Sequence[str]) -> list[Any]:
 
 
 def positions(wanted: Sequence[Any], among: NDArray[Any]) -> Indices:
-    """Return the position of each wanted name, or -1. Case matters only if classes differ in it."""
+    """Return each wanted name's index among the classes, or -1. Ignore case unless ambiguous."""
     exact = {str(name): place for place, name in enumerate(among.tolist())}
     loose = {label_key(name): place for place, name in enumerate(among.tolist())}
     loose = loose if len(loose) == len(among) else {}

@@ -16,14 +16,14 @@ from calibayes.io.tables import Table
 
 @dataclass(frozen=True, eq=False)
 class Column:
-    """What a column's name and first cells reveal, before the column is given a role."""
+    """What the name and first cells of a table's column reveal about the column's content."""
 
     name: str
     key: str  # the name as `names.key` normalises it
     is_id: bool  # whether the name is a usual one for row ids
     prefix: str | None  # the word for scores that starts the name, such as logit in logit_cat
     score_word: str | None  # the word for scores that starts or ends the name
-    class_name: str  # the name without its word for scores
+    class_name: str  # the column's name without a word such as prob or logit
     content: cells.Content
     head: pa.Array  # the cells of the table's first batch
 
@@ -46,7 +46,7 @@ class Column:
 
     @property
     def declared(self) -> ScoreKind | None:
-        """The kind of scores that the column's name states, if it states one."""
+        """The kind of scores, logits or probabilities, that the column's name states, if any."""
         return names.SCORES.get(self.key, names.SCORES.get(self.score_word or ""))
 
     @property

@@ -23,7 +23,7 @@ _HALF = 0.49  # With two classes a confidence is at least 0.5, apart from roundi
 def is_confidence(
     table: Table, predicted: Column, score: Column, known: set[str], classes: int
 ) -> bool:
-    """Return whether a single score column belongs to the predicted class rather than the event.
+    """Return whether a single score is the predicted class's probability, not the positive's.
 
     `known` holds the normalised names of the classes. `classes` is their number, or 0 if unknown.
     """
@@ -59,7 +59,7 @@ def is_confidence(
 
 
 def _sample(table: Table, predicted: str, score: str) -> tuple[list[str], Indices, Floats]:
-    """Return the distinct predictions, each row's position among them, and the scores of a sample.
+    """Return sampled rows' distinct predicted classes, each row's index in them, and its score.
 
     The sample is the first batch. If the file is sorted by class, it also includes the first batch
     that has another prediction.
@@ -93,13 +93,14 @@ def could_be_confidence(scores: Floats, predicted: Indices) -> bool:
     if not len(first) or not len(second):
         return bool(scores.min() >= _HALF)
     are_separated = first.max() < second.min() or second.max() < first.min()
-    if scores.min() >= _HALF:  # With few rows, a threshold may separate them by chance.
+    # With few rows, a threshold on the scores may separate the two predicted classes by chance.
+    if scores.min() >= _HALF:
         return not (are_separated and len(np.unique(scores)) >= _MIN_ROWS)
     return bool(first.min() + second.min() >= 2 * _HALF and not are_separated)
 
 
 def is_top_score(confidence: Column, scores: Sequence[Column]) -> bool:
-    """Return whether the confidence equals the largest of the scores, or of their softmax."""
+    """Return whether a confidence column equals each row's largest score or softmax probability."""
     try:
         found = cells.matrix([each.head[:50] for each in scores])
         stated = cells.numbers(confidence.head[:50])
@@ -111,7 +112,10 @@ def is_top_score(confidence: Column, scores: Sequence[Column]) -> bool:
 
 
 def event_probabilities(confidence: Floats, predicted: Indices) -> Floats:
-    """Return the second class's (n, 1) probabilities. A confidence of 0.5 keeps its prediction."""
+    """Return the (n, 1) probabilities of class 1, given two-class predictions and confidences.
+
+    A confidence of exactly 0.5 is raised slightly, so that the predicted class stays the same.
+    """
     above_half = np.where(confidence == 0.5, np.nextafter(0.5, 1), confidence)
     return np.where(predicted == 1, above_half, 1 - confidence)[:, None]
 
@@ -153,7 +157,10 @@ def _spelled_as_labels(predicted: NDArray[Any], labels: NDArray[Any]) -> NDArray
 
 
 def _are_distinguished(truth: Indices, guesses: Indices, group: Indices) -> NDArray[np.bool_]:
-    """Return, for each group of spellings, whether Cohen's kappa within the group exceeds 0.5."""
+    """Return, for each group of similar labels, whether the model tells its members apart.
+
+    The members count as different classes if Cohen's kappa within the group exceeds 0.5.
+    """
     within = group[truth] == group[guesses]
     truth, guesses, groups = truth[within], guesses[within], group.max() + 1
     rows = np.bincount(group[truth], minlength=groups)

@@ -21,7 +21,7 @@ _LIMIT = Limit(2_000_000)
 def read_costs(
     path: Path, classes: Sequence[Any], encoding: str | None
 ) -> dict[str, dict[str, float]]:
-    """Return the costs by action and then by class.
+    """Read a cost table from a file, and return the costs keyed by action and then by class.
 
     Class names are matched as loosely as labels are, and columns of remarks are ignored. The table
     has a row for each action, unless its headings say that the rows are the true classes.

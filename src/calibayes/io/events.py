@@ -1,4 +1,4 @@
-"""Deciding which of two labels is the event: the second class, which a single score is for."""
+"""Deciding which of two labels is the positive class, the one that a single score column is for."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -26,7 +26,7 @@ def without_respellings(labels: Sequence[Any]) -> list[Any]:
 
 
 def by_convention(labels: Sequence[Any]) -> list[Any] | None:
-    """Return two labels with the event second if their names show it, as no and yes do."""
+    """Return two labels with the positive class second, if names such as no and yes identify it."""
     if len(labels) != 2:
         return None
     for other, event in (labels, labels[::-1]):
@@ -47,7 +47,7 @@ def by_scores(labels: Sequence[Any], is_second: np.ndarray, scores: Floats) -> l
 
 
 def by_rarity(labels: Sequence[Any], counts: Indices) -> list[Any]:
-    """Return two labels with the higher number second, or for names, the rarer label second."""
+    """Order two labels so that the likely positive is second: the higher number or rarer name."""
     numbers = [number for each in labels if (number := as_number(each)) is not None]
     is_in_order = numbers[0] < numbers[1] if len(numbers) == 2 else counts[0] >= counts[1]
     return list(labels if is_in_order else labels[::-1])

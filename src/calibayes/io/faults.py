@@ -23,7 +23,7 @@ class Setting:
     value: object = None
 
     def as_key(self, block: str) -> str:
-        """Return the setting as it is written under the given block of params.yaml."""
+        """Return the reading option as it is written under the given block of params.yaml."""
         key = self.name if self.name in ("labels", "by") else f"{block}.{self.name}"
         return f"`{key}`" if self.value is None else f"set `{key}: {self.value}`"
 
@@ -51,7 +51,7 @@ class NoRows(InputError):
 
 
 def format_message(message: object, spell: Callable[[Setting], str]) -> str:
-    """Return the text of an error or a note, with each setting in it written by `spell`."""
+    """Return the text of an error or a note, with each option it names formatted by `spell`."""
     return _WRITTEN_SETTING.sub(lambda x: spell(Setting(x[1] or x[3] or x[4], x[2])), str(message))
 
 

@@ -36,7 +36,9 @@ _NINES = (999, 999.9, 9999, 99_999, 999_999)
 def kind_of(
     scores: Floats, declared: ScoreKind | None, is_array: bool, like: Reference | None
 ) -> ScoreKind:
-    """Return the kind of (n, k) class scores, or raise if it is ambiguous or differs from `like`.
+    """Return whether (n, k) scores are logits or probabilities, or raise if that is unclear.
+
+    The result must also equal the kind of `like`, a fitted model or another file, if one is given.
 
     `declared` is the kind that the column names state. An array's name is trusted over its values.
     """
@@ -62,7 +64,7 @@ def kind_of(
 def multi_label_kind(
     scores: Floats, declared: ScoreKind | None, like: Reference | None
 ) -> ScoreKind:
-    """Return the kind of (n, L) multi-label scores. A few bad cells do not change the result."""
+    """Return whether multi-label scores are logits or probabilities, despite a few bad cells."""
     is_inside, is_many = share_in_unit_range(scores) > 0.9, scores.size >= MIN_VALUES
     if declared == "logits" and not like and look_like_probabilities(scores.reshape(-1, 1)):
         raise ReadFault(_CALLED_LOGITS)
@@ -76,13 +78,13 @@ def multi_label_kind(
 
 
 def is_on_another_scale(scores: Floats) -> bool:
-    """Return whether a single column looks like a point score or a linear regression's output."""
+    """Return whether a score column looks like scorecard points or a linear regression's output."""
     is_lone = scores.shape[1] == 1 and len(scores) >= MIN_VALUES
     return is_lone and bool(scores.min() >= 0 or np.mean((scores > -0.2) & (scores < 1.2)) > 0.95)
 
 
 def _by_values(scores: Floats, declared: ScoreKind | None, fitted: ScoreKind | None) -> ScoreKind:
-    """Return the kind that most rows suggest, so that a bad cell is later reported as such."""
+    """Return "logits" or "probabilities" as most rows suggest, so that a bad cell cannot decide."""
     lowest = scores.min(axis=1)
     inside = (lowest >= 0) & (scores.max(axis=1) <= MAX_PROBABILITY)
     if scores.shape[1] == 1:
@@ -129,7 +131,7 @@ def _refuse_markers(scores: Floats, are_logits: bool) -> None:
 
 
 def _outliers_of_a_range(scores: Floats, is_flat: np.ndarray) -> np.ndarray:
-    """Mark the rows of whole numbers that lie outside a table of probabilities or percentages."""
+    """Mark the rows filled with a value such as -1 in a table of probabilities or percentages."""
     for top, min_distinct in ((MAX_PROBABILITY, 2), (100, 10)):
         outside = (scores.min(axis=1) < 0) | (scores.max(axis=1) > top)
         markers = np.unique(scores[outside, 0])
@@ -161,7 +163,7 @@ def refuse_percentages(scores: Floats) -> None:
 
 
 def normalise(raw: Floats, notes: list[str]) -> Floats:
-    """Divide each row of probabilities by its sum. Invalid rows are left for the later check."""
+    """Divide each row of probabilities by its sum, leaving invalid rows for validation to find."""
     with np.errstate(invalid="ignore"):
         sums = raw.sum(axis=1, keepdims=True)
         if not (~sums_to_one(raw) & (raw >= 0).all(axis=1)).any():

@@ -1,4 +1,4 @@
-"""Inferring the plan of a multi-label table, which pairs a score with a flag for each label.
+"""Inferring which score column and which 0/1 column belong to each label of a multi-label table.
 
 A flag is 1 if the row has the label, 0 if it does not, and empty if that is unknown.
 """
@@ -41,7 +41,7 @@ _Group = dict[str, tuple[str, Column]]
 
 
 def is_multi_label(survey: Survey) -> bool:
-    """Return whether the first rows have a flag for each score, and the flags are not one-hot."""
+    """Return whether a table's first rows have a 0/1 label for each score and are not one-hot."""
     table, columns = survey.table, survey.columns
     plain = {each.key for each in columns if each.content != "lists"}
     has_one_label = bool(plain & {*names.LABELS, names.key(survey.options.label_column)})
@@ -72,7 +72,7 @@ def _may_be_one_hot(columns: Sequence[Column]) -> bool:
 
 
 def assign_pairs(survey: Survey) -> Plan:
-    """Infer the score column and the flag column of each label."""
+    """Infer the score column and the 0/1 target column of each label in a multi-label table."""
     known = survey.classes
     if plan := _find_pairs(survey, known if known or survey.has_label_file else None):
         return plan
@@ -88,7 +88,7 @@ def assign_pairs(survey: Survey) -> Plan:
 def flag_columns(
     columns: Sequence[Column], labels: Sequence[Any], options: ReadOptions
 ) -> list[str | None]:
-    """Return the flag column of each label or None, or else one column of lists for all labels."""
+    """Return each label's 0/1 target column or None, or else one list column for all labels."""
     usual = {*names.LABELS, names.key(options.label_column)}
     if lists := [each.name for each in columns if each.content == "lists" and each.key in usual]:
         return [lists[0]]
@@ -111,7 +111,7 @@ def has_calibrated_labels(table: Table) -> bool:
 
 
 def _find_pairs(survey: Survey, known: Sequence[Any] | None) -> Plan | None:
-    """Return the multi-label plan, or None if no group of columns fits.
+    """Return the score and target columns of a multi-label table, or None if no columns fit.
 
     `known` holds a fitted model's labels. If it is None, the table must also hold the flags.
     """
@@ -135,13 +135,15 @@ def _find_pairs(survey: Survey, known: Sequence[Any] | None) -> Plan | None:
             raise two_choices(scores[0].name, scores[1].name)
         return survey.plan(scores, flags, **fields)
 
-    # A stored plan fixes the order of the scores, in case the model's labels have no names.
+    # The column roles stored with a model fix the order of the scores, in case the model's labels
+    # have no names.
     place = {name: at for at, name in enumerate(table.scores)}
     groups = _groups(sorted(free, key=lambda each: place.get(each.name, len(place))))
     truths, choices = [group for word, group in groups.items() if word in _OF_TRUTH], []
     for word, whole in list(groups.items()):
         group = {key: each for key, each in whole.items() if each[1] in chosen}
-        # Whole numbers are predictions or flags, unless the name or the user says otherwise.
+        # Columns of whole numbers are predictions or 0/1 targets, unless their name or the user
+        # says that they are scores.
         is_numeric = any(column.content == "numbers" for _, column in group.values())
         if word not in _OF_TRUTH and (_OF_SCORES.get(word) or stated or is_numeric):
             others = [*truths, groups[""]] if word else truths
@@ -150,7 +152,7 @@ def _find_pairs(survey: Survey, known: Sequence[Any] | None) -> Plan | None:
                 choices.append((word, group, truth, keys))
     if len(choices) > 1 and PREDICTED in table.names:
         choices = [each for each in choices if each[0] == "prob"]
-    # Beside columns such as prob_cat, a column called cat holds the flags and not the scores.
+    # Beside columns such as prob_cat, a column called cat holds the 0/1 targets and not the scores.
     if not (choices := [each for each in choices if each[0]] or choices):
         return None
     if len(choices) > 1:
@@ -188,11 +190,11 @@ def _groups(columns: Sequence[Column]) -> dict[str, _Group]:
 def _label_keys(
     group: _Group, truth: _Group, known: Sequence[Any] | None, is_bare: bool
 ) -> list[str]:
-    """Return the normalised label names in order, or none if the group does not hold the scores."""
+    """Return the ordered label names of a group of columns, or [] if it does not hold scores."""
     if known is None:
         paired = [key for key in group if key in truth]
         keys = (paired if is_bare else list(group)) if len(paired) > 1 else []
-    elif not known:  # The flags are in another file.
+    elif not known:  # The 0/1 targets are in another file.
         keys = [key for key, (_, x) in group.items() if not is_bare or x.content == "numbers"]
     elif all(names.key(each) in group for each in known):
         return [names.key(each) for each in known]

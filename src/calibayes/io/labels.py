@@ -38,7 +38,7 @@ def parse_labels(table: Table, rows: pa.Table, columns: Sequence[str]) -> NDArra
 
 
 def parse_flags(table: Table, rows: pa.Table, columns: Sequence[str], start: int = 0) -> Floats:
-    """Return the (n, L) flags of a multi-label file as 1, 0, -1 or NaN.
+    """Return the (n, L) targets of a multi-label file as 1, 0, -1 or NaN.
 
     The caller decides whether -1 means "no" or "unknown", because that depends on all the rows.
     """
@@ -51,7 +51,7 @@ def parse_flags(table: Table, rows: pa.Table, columns: Sequence[str], start: int
 
 
 def read_segments(found: dict[str, str], table: Table, rows: pa.Table) -> dict[str, NDArray[Any]]:
-    """Return the (n,) text values of each segment column that `segment_columns` has `found`."""
+    """Return the (n,) text values of each column, such as region, by which rows are grouped."""
     segments = {}
     for given, name in found.items():
         title = name.removeprefix("by_") if len(name) == len(f"by_{given}") else name
@@ -70,7 +70,7 @@ def check_label_count(count: int, column: str) -> None:
 
 
 def only_label_column(found: Sequence[Column]) -> str:
-    """Return the name of the only candidate for the label column, or ask the user to choose."""
+    """Return the name of the only column that could hold the labels, or raise to ask the user."""
     if len(found) != 1:
         among = short_list(names_of(found))
         raise ReadFault(f"Use {LABEL_COLUMN} to say which of {among} holds the labels.")
@@ -78,7 +78,7 @@ def only_label_column(found: Sequence[Column]) -> str:
 
 
 class LabelFile:
-    """An open file that holds the labels for the rows of a surveyed score file."""
+    """An open file that holds the true labels for the rows of a separate score file."""
 
     def __init__(self, path: Path, survey: Survey, limit: Limit, by: Sequence[str]) -> None:
         scores, options = survey.table, survey.options
@@ -99,7 +99,7 @@ class LabelFile:
         self.id_in_scores, self.id_in_labels = ids[:1], [own[names.key(x)] for x in ids[:1]]
 
     def label_columns(self, flags_of: Sequence[Any] | None) -> list[str]:
-        """Return the label column, or the flag columns of the multi-label names `flags_of`."""
+        """Return a label file's label column, or its 0/1 column for each name in `flags_of`."""
         free = without(self._columns, self.by.values())
         with in_file(self.path):
             if flags_of is None and (given := self._options.label_column):
@@ -113,7 +113,7 @@ class LabelFile:
         return list(map(str, found))
 
     def order(self, scored: pa.Table, labelled: pa.Table, count: int) -> Indices | slice:
-        """Return the row of this file that holds the label of each of `count` scored rows."""
+        """Return, for each of `count` rows of scores, the matching row of the label file."""
         if not self.id_in_scores:
             if (own := len(labelled)) == count:
                 return slice(None)

@@ -25,7 +25,7 @@ class Maximum(Enum):
     SHEET_TEXT = 200_000_000, "characters in a sheet"
 
     def check(self, count: float, advice: str = "") -> None:
-        """Raise InputError, ending with the `advice`, if the count exceeds this limit."""
+        """Raise InputError, ending with the `advice`, if a count exceeds this file size limit."""
         limit, what = self.value
         if count > limit:
             cause = f"The file has {count:,.0f} {what}, and the limit is {limit:,}."

@@ -86,7 +86,7 @@ def _choose(table: Table, fields: Fields, chosen: Sequence[str]) -> NamedList | 
 
 
 def _is_chosen(source: NamedList, columns: Sequence[str], chosen: Sequence[str]) -> bool:
-    """Return whether one of the user's patterns selects the list's columns or its inner key."""
+    """Return whether the user's column patterns select a given list of class names and scores."""
     return any(
         fnmatchcase(name, pattern) or names.key(name) == names.key(pattern)
         for name in ([source.title] if source.is_nested else []) + list(columns)
@@ -113,7 +113,7 @@ def _are_flags(table: Table, columns: Sequence[str], is_multi_label: bool) -> bo
 
 
 def _has_other_scores(table: Table, used: Sequence[str], is_complete: bool) -> bool:
-    """Return whether ordinary columns hold the scores, so that the lists can be ignored."""
+    """Return whether plain columns hold the scores, so lists of named scores can be ignored."""
     others = [each for each in describe_columns(table) if each.name not in used]
     numbers = [each for each in others if each.content == "numbers"]
     if sum(bool(each.prefix) for each in numbers) > 1:
@@ -141,7 +141,7 @@ def _are_probabilities(matrix: Floats, word: str) -> bool:
 
 
 def _lists_only_top_classes(classes: Sequence[str], matrix: Floats, word: str) -> bool:
-    """Return whether most rows omit classes whose scores cannot be derived from the listed ones."""
+    """Return whether most rows list only their top classes, so that other scores are unknown."""
     listed = (~np.isnan(matrix)).sum(axis=1)
     if not _are_probabilities(matrix, word):
         return False

@@ -1,4 +1,4 @@
-"""Finding the cells in which a table's rows name their own classes.
+"""Finding the cells of a table that list class names with scores, as text classifiers write.
 
 Text classifiers and prediction services return each row's classes best first. One rule covers their
 formats: a row holds, at any depth, either a list of records with a name and a score, or a list of
@@ -40,7 +40,7 @@ class NamedList(NamedTuple):
 
     @property
     def title(self) -> str:
-        """The innermost key, which is the name under which the scores are stored."""
+        """The innermost key of a nested row, under which the row's scores are stored."""
         return (*self.path, *self.keys)[-1]
 
     @property
@@ -50,12 +50,12 @@ class NamedList(NamedTuple):
 
     @property
     def word(self) -> str:
-        """The prefix for each class's column, which follows the title: logit, prob or score."""
+        """The prefix, logit, prob or score, of the column that is created for each listed class."""
         kind = names.SCORES.get(_split(self.title)[1])
         return {"logits": "logit", "probabilities": "prob", None: "score"}[kind]
 
     def in_row(self, row: Mapping[str, Any]) -> Any:
-        """Return a row's names and scores in a form that `named_scores` reads, or else None."""
+        """Return one row's class names and scores in a form that `named_scores` reads, or None."""
         value: Any = row
         for key in self.path:
             value = _decoded(value.get(key)) if isinstance(value, Mapping) else None
@@ -100,7 +100,7 @@ def find_named_lists(head: pa.RecordBatch, fields: Fields) -> list[NamedList]:
 
 
 def _find_rankings(rows: Sequence[Mapping[str, Any]]) -> list[NamedList]:
-    """Return a list of descending scores, paired with a list that seems to rank the classes."""
+    """Find a field with descending scores, paired with a field that lists the ranked classes."""
     columns = {key: [_decoded(row[key]) for row in rows] for key in rows[0]}
     lists = {key: each for key, each in columns.items() if all(map(_is_flat_list, each))}
     return [
@@ -118,7 +118,7 @@ def _is_descending(scores: list[Any]) -> bool:
 
 
 def _is_ranking(key: str, rows: Sequence[list[Any]], scores: Sequence[list[Any]]) -> bool:
-    """Return whether the rows hold class indices, or the same names in different orders."""
+    """Return whether lists rank the classes: they hold class indices, or names in varying order."""
     orders = [tuple(map(str, row)) for row in rows]
     if any(not len(set(x)) == len(x) == len(y) for x, y in zip(orders, scores, strict=True)):
         return False
@@ -160,7 +160,7 @@ def _is_scored(key: str, value: Any) -> bool:
         if _holds_scores(keys[1]) and found[0] != list(first):
             return True
     if any(_holds_scores(str(name)) for name in found[0]):
-        return False  # The names are the keys of a record, and not classes.
+        return False  # The names are fields such as "score", and not classes.
     return _holds_scores(key) or names.key(key) in names.PREDICTED
 
 

@@ -94,7 +94,7 @@ def is_predicted(name: str) -> bool:
 
 
 def prefix_among(name: str, prefixes: frozenset[str] = _SCORE_WORDS) -> str | None:
-    """Return the longest of the prefixes that starts a longer name, as in prob_cat or logit2."""
+    """Return the longest given prefix that starts a column's name, such as prob in prob_cat."""
     found = _any_prefix(prefixes).match(key(name))
     return found[1] if found else None
 
@@ -111,7 +111,7 @@ def suffix_of(name: str) -> str | None:
 
 
 def class_in(column: str) -> str:
-    """Return a column's name without its word for scores, such as cat for logit_cat."""
+    """Return a column's name without a word such as prob or logit: cat for logit_cat."""
     if key(column) in SCORES or key(column).removeprefix("y_pred_") in SCORES:
         return ""
     if prefix := prefix_among(column):

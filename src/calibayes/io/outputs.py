@@ -23,7 +23,7 @@ from calibayes.storage.spreadsheets import FORMULA, SIGNED_NUMBER, escape_formul
 
 
 class OutputRows(NamedTuple):
-    """One batch of the rows that `apply` writes."""
+    """One batch of the output rows that `calibayes apply` writes."""
 
     kept: pa.RecordBatch  # The input's other columns, such as ids and labels.
     probs: Floats  # The calibrated probabilities, of shape (rows, classes).
@@ -32,7 +32,7 @@ class OutputRows(NamedTuple):
 
 
 def writer_for(path: Path) -> Callable[[Iterable[OutputRows], NDArray[Any]], None]:
-    """Return a function `write(batches, classes)` that replaces `path` after the last batch."""
+    """Return a function `write(batches, classes)` that atomically writes the output of `apply`."""
     writers = {".csv": _csv, ".parquet": _parquet, ".npz": _npz}
     if path.suffix.lower() not in writers:
         raise InputError(f"{path}: the output file's name must end in {', '.join(writers)}.")
@@ -45,7 +45,7 @@ def writer_for(path: Path) -> Callable[[Iterable[OutputRows], NDArray[Any]], Non
 
 
 def _columns(rows: OutputRows, classes: NDArray[Any], as_lists: bool) -> dict[str, pa.Array]:
-    """Return the output columns: the input's other columns, the model's, and the raw scores."""
+    """Return the columns that `apply` writes: kept input columns, model outputs and raw scores."""
     probs = dict(zip((f"prob_{name}" for name in classes), rows.probs.T.copy(), strict=True))
     ours = {name: pa.array(values) for name, values in (probs | rows.added).items()}
     columns = _input_columns(rows, ours) | ours
@@ -57,7 +57,7 @@ def _input_columns(rows: OutputRows, taken: Collection[str]) -> dict[str, pa.Arr
 
 
 def _renamed(columns: dict[str, Any], taken: Collection[str]) -> dict[str, Any]:
-    """Return the columns, with the prefix input_ added to each name until it is not `taken`."""
+    """Return the columns, prefixing input_ to any name that another column has already `taken`."""
     found = {}
     for given, values in columns.items():
         name = given

@@ -32,12 +32,12 @@ class Plan(BaseModel, defer_build=True, frozen=True):
     is_calibrated: bool = False  # the scores are the probabilities that `apply` wrote
 
     def as_json(self) -> dict[str, Any]:
-        """Return the plan as a JSON-compatible dict, from which `Plan(**dict)` restores it."""
+        """Return a file's column roles as a JSON-compatible dict, which `Plan(**dict)` restores."""
         return self.model_dump(mode="json", exclude_defaults=True)
 
     @property
     def named_scores(self) -> list[str]:
-        """The score columns, if each holds one score under a name that the user chose."""
+        """The names of the score columns, if the file has a header and one score per column."""
         return self.scores if self.layout == "columns" else []
 
     @property

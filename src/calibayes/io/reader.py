@@ -57,7 +57,7 @@ class _Cells(NamedTuple):
 
 
 class ScoreFile:
-    """An open score file. Opening it infers its `plan`, and every error message names its path.
+    """An open score file, whose column roles are inferred on opening. Its errors name its path.
 
     Parameters
     ----------
@@ -142,7 +142,7 @@ class ScoreFile:
         return data
 
     def read_any(self) -> Rows:
-        """Read rows that will be evaluated as they are, without a calibrator.
+        """Read a score file's rows for evaluation as they are, without a calibrator.
 
         Unlike `read`, this accepts a predicted class and its confidence for many classes, and it
         refuses scores that are neither probabilities nor log-odds.
@@ -154,7 +154,10 @@ class ScoreFile:
         return data
 
     def stream(self) -> tuple[ScoreKind, Iterator[ScoredBatch]]:
-        """Return the kind of the scores, and the rows in batches. No labels are needed."""
+        """Return whether a file holds logits or probabilities, and its rows in batches.
+
+        The file needs no labels.
+        """
         table, plan, values = self.table, self.plan, self.values
         with self._reading():
             if plan.predicted and self._class_count() != 2:
@@ -187,7 +190,7 @@ class ScoreFile:
         return kind, batches()
 
     def _in_class_order(self, batch: pa.RecordBatch, classes: Classes) -> pa.RecordBatch:
-        """Renumber an array file's labels, which refer to its columns, for the model's order."""
+        """Renumber the labels in an array file from the file's column order to the model's."""
         for name in self.plan.labels:
             column, count = batch[name], len(classes.order)
             if pa.types.is_fixed_size_list(column.type) and column.type.list_size == count:
@@ -204,7 +207,7 @@ class ScoreFile:
 
     @contextmanager
     def _reading(self) -> Iterator[None]:
-        """Name the file in errors, and say so if the real cause is that it is multi-label."""
+        """Add the file's path to errors, and explain those caused by the file being multi-label."""
         with in_file(self.path):
             try:
                 yield
@@ -224,7 +227,10 @@ class ScoreFile:
         return replace(data, features=self.segments)
 
     def _read_cells(self, flags_of: Sequence[Any] | None) -> _Cells:
-        """Read the scores, labels and segments in one pass. `flags_of` names multi-label flags."""
+        """Read a file's scores, labels and segment columns in one pass.
+
+        For a multi-label file, `flags_of` names the labels whose 0/1 columns are read.
+        """
         table, plan, file, width = self.table, self.plan, self._label_file, self.values.width
         if file:
             self._label_columns = file.label_columns(flags_of)
@@ -308,7 +314,7 @@ class ScoreFile:
         return data
 
     def _labels(self, found: _Cells, classes: Classes) -> tuple[Indices, bool]:
-        """Return each row's class, and whether the labels were positions rather than names."""
+        """Return each row's class index, and whether the labels were class numbers, not names."""
         source = self._label_file.table if self._label_file else self.table
         with source.locating(self._label_columns[:1]):
             labels, are_numbers = classes.columns_of(found.labels, self._options.first_label)
@@ -322,7 +328,7 @@ class ScoreFile:
     def _pair_of_labels(
         self, classes: Classes, distinct: list[Any], index: Indices, raw: Floats
     ) -> list[Any] | None:
-        """Return the two labels with the event second, if they supply the names of the classes."""
+        """Return a file's two labels, positive class second, if they supply the class names."""
         pair = events.without_respellings(distinct) if self._labels_name_classes(classes) else []
         if len(pair) != 2:
             return None
@@ -376,7 +382,7 @@ class ScoreFile:
         return len(self._like.classes) if self._like else len(self._options.classes) or None
 
     def _describe(self, classes: Classes, kind: ScoreKind, has_labels: bool = True) -> None:
-        """Add the first note, which tells the user how the score columns were interpreted."""
+        """Add a note that tells the user how the file's score columns were interpreted."""
         first, *rest = self.plan.scores
         where = f"the columns {first!r} to {rest[-1]!r}" if rest else repr(first)
         what = f"{kind} of {self.values.width:,} classes"

@@ -27,7 +27,7 @@ _REQUEST = Path("The request")
 
 
 class Reading(BaseModel, defer_build=True):
-    """The options and columns of the validation file, with which later requests are read too."""
+    """How a model's validation file was read, so that prediction requests are read the same way."""
 
     options: ReadOptions = ReadOptions()
     columns: Plan | None = None
@@ -83,7 +83,7 @@ def _as_list(values: Any) -> list[Any]:
 
 
 def _has_an_order(names: list[str], options: ReadOptions, like: Reference) -> bool:
-    """Return whether the class of each named score column is known, whatever their order."""
+    """Return whether each score column of a request can be matched to a class by its name."""
     own = Classes.of_columns(names, like.classes.tolist())
     are_classes = own.positions_of(like.classes, like.columns) is not None
     return bool(set(names) == set(options.columns) or own.are_numbered or are_classes)

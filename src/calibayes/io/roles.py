@@ -1,4 +1,4 @@
-"""Inferring the plan of a table in which each row belongs to exactly one class."""
+"""Inferring the score and label columns of a table in which each row has exactly one class."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -119,7 +119,7 @@ def _label_columns(table: Table, columns: Sequence[Column]) -> list[Column]:
 
 
 def _scored_label(columns: Sequence[Column]) -> Column | None:
-    """Return a text column such as `label` that has a matching `score`, as transformers writes."""
+    """Return a text column such as `label` that is paired with a `score`, as in transformers."""
     keys = {each.key for each in columns if each.content == "numbers"}
     texts = (each for each in columns if each.content == "text" and each.key.endswith("label"))
     return next((each for each in texts if f"{each.key.removesuffix('label')}score" in keys), None)
@@ -150,7 +150,7 @@ def _predicted_column(columns: Sequence[Column], known: set[str]) -> Column | No
 
 
 def _may_be_score(column: Column) -> bool:
-    """Return False for a numeric column that is empty, or whose name gives it another role."""
+    """Return False if a numeric column is empty or is named as something other than a score."""
     if column.key in names.PREDICTED:
         return column.content in ("numbers", "lists")
     is_empty = column.content == "nothing" and not column.prefix

@@ -39,7 +39,7 @@ class ScorePaths(Settings):
     test: _Paths
 
     def under(self, *folders: Path) -> dict[str, list[Path]]:
-        """Return the paths of each split, each resolved in the first folder that has it."""
+        """Return each data split's file paths, resolved in the first folder that contains them."""
         return {split: [_find(x, folders) for x in paths] for split, paths in self if paths}
 
 
@@ -74,12 +74,12 @@ class ScoreSource(Settings):
         return [*named, *(_find(path, folders) for path in self.shifted.values())]
 
     def files(self, *folders: Path) -> list[Path]:
-        """Return every file that is read. A folder is replaced by its Parquet parts."""
+        """Return every file that a data set reads, with a folder replaced by its Parquet files."""
         named = self.paths(*folders)
         return [file for path in named for file in (parts_of(path) if path.is_dir() else [path])]
 
     def open(self, path: Path, like: Rows | None = None, **settings: Any) -> "ScoreFile":
-        """Open one of the data set's files. It must agree with the validation rows `like`."""
+        """Open a data set's score file, whose classes and kind of scores must match `like`."""
         from calibayes.io.reader import ScoreFile  # Most stages do not need to import pyarrow.
 
         name = "the validation file"
@@ -87,12 +87,12 @@ class ScoreSource(Settings):
         return ScoreFile(path, self.read, like=reference, skip=self.by, **settings)
 
     def open_validation(self, *folders: Path) -> "ScoreFile":
-        """Open the first validation file, whose plan later batches and requests must follow."""
+        """Open the first validation file, whose columns later batches and requests must match."""
         labels = self.labels.under(*folders)["validation"][0] if self.labels else None
         return self.open(self.scores.under(*folders)["validation"][0], labels=labels)
 
     def load_shifted(self, splits: Mapping[str, Rows], *folders: Path) -> list[tuple[str, Rows]]:
-        """Read each shifted file, and return its name with its rows."""
+        """Read each of the user's files of distribution-shifted data, as a name and its rows."""
         sets = []
         for name, path in self.shifted.items():
             data = self.open(_find(path, folders), splits["validation"]).read()

@@ -1,4 +1,4 @@
-"""`Survey`: everything that is known about an open table before its columns are given roles."""
+"""`Survey`: what is known about an open table before its score and label columns are chosen."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
@@ -40,14 +40,14 @@ class Survey:
     def of(
         cls, table: Table, options: ReadOptions, like: Reference | None, task: Task | None = None
     ) -> Self:
-        """Describe a table. If its rows list classes with scores, each class gets a column."""
+        """Describe a table's columns. Lists of classes with scores become one column per class."""
         task = task or (like.task if like else MULTI_LABEL if options.multi_label else None)
         table = with_class_columns(table, options.columns, is_multi_label=task == MULTI_LABEL)
         classes = like.classes.tolist() if like else []
         return cls(table, describe_columns(table), options, task, classes)
 
     def with_options(self, **changes: Any) -> Self:
-        """Return a copy of this survey in which the given reading options are changed."""
+        """Return a copy of this table description with the given reading options changed."""
         return replace(self, options=self.options.model_copy(update=changes))
 
     @cached_property
@@ -61,7 +61,7 @@ class Survey:
         return without(self.columns, [*self.ids, *self.segments])
 
     def segment_columns(self, by: Sequence[str]) -> dict[str, str]:
-        """Map each name in `by` to its column, if there is one. The array by_sex matches sex."""
+        """Map each grouping name in `by` to its column, if any. An array by_sex matches sex."""
         found, columns, of_arrays = {}, self.columns, self.table.of_arrays
         for name in by:
             column = matching_column(name, columns)
@@ -73,7 +73,7 @@ class Survey:
         return found
 
     def plan(self, scores: Sequence[Column], labels: Sequence[Column], **fields: Any) -> Plan:
-        """Return the plan with the given score and label columns, and any other `fields`."""
+        """Return a `Plan` of the table's column roles, with the given score and label columns."""
         is_vector = any(each.is_vector for each in scores)
         is_array = self.table.of_arrays or is_vector
         fields = {"declared": scores[0].declared, "predicted": "", **fields}

@@ -41,7 +41,7 @@ class _Rows:
         self.rejected = [RejectedRow({"unparsed_line": line}, reason) for line, reason in odd]
 
     def table(self) -> Table:
-        """Return the remaining rows as a table whose errors name the original line numbers."""
+        """Return the rows not yet rejected, as a table whose errors give original line numbers."""
         data, positions, size = self.data, self._positions, len(self._source.head)
 
         def place(row: int) -> str:
@@ -130,7 +130,7 @@ class UsableRows:
                 self._rows.reject({fault.row: str(fault)})
 
     def _with_ending(self, file: BatchFile) -> ProductionBatch:
-        """Return the batch with its `ending`, which says whether the last cell looks truncated."""
+        """Return a batch whose `ending` says whether the file's last cell looks truncated."""
         name, batch = file.table.names[-1], self.batch
         column = pa.chunked_array([each[name] for each in file.table.batches()]).combine_chunks()
         *others, last = cells.text(column).to_pylist()

@@ -25,7 +25,7 @@ from calibayes.io.tables import Table
 
 @dataclass(frozen=True)
 class ScoreValues:
-    """The parser of a table's score columns, which also determines their kind and their classes.
+    """The parser of a table's score columns, which finds their classes and whether they are logits.
 
     In each method, `start` is the number of the first row given, so that errors can name the line.
     """
@@ -37,7 +37,7 @@ class ScoreValues:
 
     @property
     def task(self) -> Task:
-        """The task that the plan names."""
+        """The type of prediction problem, such as multi-label, that was inferred for the file."""
         return TASKS[self.plan.task]
 
     @cached_property
@@ -46,7 +46,10 @@ class ScoreValues:
         return int(self.raw(self.table.head[:1], 0, None).shape[1])
 
     def raw(self, batch: pa.RecordBatch, start: int, width: int | None) -> Floats:
-        """Return the (n, width) scores as written. If `width` is None, the first row sets it."""
+        """Return the (n, width) scores as written, before they are validated.
+
+        If `width` is None, the first row sets it.
+        """
         with self.table.locating(self.plan.scores, start):
             columns = batch.select(self.plan.scores).columns
             return cells.scores(columns, width, self.table.trusts_points)
@@ -96,7 +99,7 @@ class ScoreValues:
         return classes.like(like.classes, like.name, like.columns) if like else classes
 
     def _label_names(self, given: list[Any]) -> Classes:
-        """Return a multi-label file's own labels, unless the `given` names replace all of them."""
+        """Return a multi-label file's label names, unless the user's `given` names replace them."""
         stored = self.table.list_names if self.table.classes is None else self.table.classes
         own = self.plan.label_names or ([] if stored is None else list(map(str, stored)))
         classes = Classes.in_order(parse_names(own) or range(self.width))

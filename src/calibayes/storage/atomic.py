@@ -15,7 +15,7 @@ import numpy as np
 
 from calibayes.errors import InputError
 
-_MAX_IDLE_SECONDS = 24 * 3600  # A temporary file that is unchanged for so long has no writer.
+_MAX_IDLE_SECONDS = 24 * 3600  # A temporary file that is unchanged for this long is abandoned.
 
 
 @contextmanager

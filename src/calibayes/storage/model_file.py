@@ -30,13 +30,13 @@ _MAX_PADDED_CHARACTERS = 50_000_000  # NumPy pads each name in an array to the l
 
 @dataclass(frozen=True)
 class Format:
-    """A kind of file, and the newest version of that kind which this release writes and reads."""
+    """A type of model file, and the newest format version of it that calibayes writes and reads."""
 
     kind: str
     version: int
 
     def write(self, path: Path, header: Mapping[str, Any], arrays: Arrays) -> None:
-        """Write a file atomically. Content that `read` would refuse raises InputError instead."""
+        """Write a model file atomically, or raise InputError if it could not be read back."""
         contiguous = {name: np.asarray(array, order="C") for name, array in arrays.items()}
         header = {"format": self.kind, "format_version": self.version, **header}
         text = json.dumps(header | {"checksum": _checksum(contiguous)})
@@ -69,7 +69,7 @@ class Format:
             ) from None
 
     def holds(self, path: Path) -> bool:
-        """Return whether the file at `path` is of this kind."""
+        """Return whether the header of the file at `path` declares this type of model file."""
         try:
             with _open(path) as file:
                 return _header_of(path, file).get("format") == self.kind
@@ -84,7 +84,7 @@ def _open(path: Path) -> Any:
 
 
 def _check_length(path: Path, start: bytes, size: int) -> None:
-    """Refuse a header that is too long. The first eight bytes of the file give its length."""
+    """Refuse a model file whose header is too long, as stated by the file's first eight bytes."""
     if _MAX_HEADER_BYTES < (length := int.from_bytes(start, "little")) < size:
         raise InputError(
             f"{path} has a header of {length:,} bytes. The limit is {_MAX_HEADER_BYTES:,}."
@@ -133,7 +133,7 @@ def _checksum(arrays: Arrays) -> str:
 
 
 def _check_arrays(checksum: object, arrays: Arrays) -> None:
-    """Refuse arrays that do not match the header's checksum, if the header has a checksum."""
+    """Refuse a model file's arrays if they do not match the checksum in its header, if any."""
     if any(side > _MAX_VALUES for each in arrays.values() if not each.size for side in each.shape):
         raise InputError(f"an empty array has a side longer than the limit of {_MAX_VALUES:,}.")
     if checksum not in (None, _checksum(arrays)):
@@ -143,7 +143,7 @@ def _check_arrays(checksum: object, arrays: Arrays) -> None:
 
 
 def check_version(path: object, version: object, newest: int) -> None:
-    """Raise InputError unless this release can read a file with the given format version."""
+    """Raise InputError unless this version of calibayes can read the file's format version."""
     if version not in range(1, newest + 1):
         raise InputError(
             f"{path} has format version {quote(version)}, and this calibayes reads up to version "

@@ -75,7 +75,7 @@ def write_members(folder: Path, scores: NDArray[Any]) -> None:
 
 
 def write_shifted(folder: Path, sets: Sequence[tuple[str, Rows]]) -> None:
-    """Write sets of shifted rows to one file, each with the name of its kind of shift."""
+    """Write distribution-shifted data sets to one file, each with the name of its shift."""
     if sets:
         kinds, rows = [name for name, _ in sets], [_arrays_of(data) for _, data in sets]
         joined = {key: np.concatenate([each[key] for each in rows]) for key in rows[0]}
@@ -84,7 +84,7 @@ def write_shifted(folder: Path, sets: Sequence[tuple[str, Rows]]) -> None:
 
 
 def read_shifted(folder: Path) -> list[tuple[str, Rows]]:
-    """Return the named sets of shifted rows that `write_shifted` stored in the folder, if any."""
+    """Return the named distribution-shifted data sets that are stored in a folder, if any."""
     if not (arrays := read_arrays(folder / SHIFTED)):
         return []
     rows, ends = read_split(folder / SHIFTED), arrays["sizes"].cumsum()

@@ -1,4 +1,4 @@
-"""A torch module that is traced from array API code. Users' saved networks name this module."""
+"""A calibrator traced into a torch module. Saved networks import this file by name."""
 
 from collections.abc import Callable
 from typing import Any, Self
@@ -23,7 +23,7 @@ class Traced(nn.Module):
     place: Tensor
 
     def __init__(self, function: _Function, columns: int, widen: _Function | None) -> None:
-        """Trace `function`, and `widen`, which turns a single column of scores into all columns."""
+        """Trace `function` into a torch graph, and `widen`, which expands a single score column."""
         super().__init__()
         self.columns, self.steps = columns, _trace(function)
         self.lone = _trace(widen) if widen else None
@@ -42,7 +42,7 @@ class Traced(nn.Module):
         return probs.to(dtype).to(scores.device)
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
-        """Follow a change of device by `to`, `cuda` and similar methods, but not one of dtype."""
+        """Move the module when `to` or `cuda` changes its device, but ignore a change of dtype."""
         device = fn(torch.empty(0, device=self.place.device)).device
         device = torch.device("cpu") if device.type == "mps" else device
         super()._apply(lambda tensor: tensor.to(device), recurse)  # type: ignore[no-untyped-call]
@@ -58,7 +58,7 @@ class _Tracer(fx.Tracer):
 
 
 def _trace(function: _Function) -> fx.GraphModule:
-    """Return the function's graph, which depends on no device and no number of rows."""
+    """Trace a function into a torch graph that works on any device and any number of rows."""
     tracer = _Tracer()
     with torch.inference_mode(False):
         graph = tracer.trace(lambda scores: function(scores))

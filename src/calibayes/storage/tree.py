@@ -1,4 +1,4 @@
-"""Conversion between nested dataclasses and trees of plain data, and the files of such trees.
+"""Converting nested dataclasses to plain lists, dicts and arrays (a tree), and storing them.
 
 A tree consists of lists, scalars, NumPy arrays and two kinds of dict. `{"type": name, "fields":
 {...}}` stands for a dataclass or a pydantic model, and `{"json": value}` stands for a dict.
@@ -18,12 +18,12 @@ from calibayes.storage.model_file import Arrays, Format, json_names
 
 Tree: TypeAlias = Any
 
-#: The only classes that reading a tree may construct, by the names that files use.
+#: The only classes that loading a stored object may construct, keyed by their names in files.
 STORED_TYPES: dict[str, Callable[..., Any]] = {}
 
 
 class Stored:
-    """A dataclass that can be saved. Renaming the class or a field needs a migration."""
+    """A dataclass that can be saved. Renaming it or a field needs a migration for older files."""
 
     def __init_subclass__(cls) -> None:
         if STORED_TYPES.get(cls.__name__, cls).__module__ != cls.__module__:
@@ -32,12 +32,12 @@ class Stored:
 
 
 def node(type_name: str, /, **values: Tree) -> Tree:
-    """Return the tree of one object, from the name of its class and the trees of its fields."""
+    """Return the serialised form of one object, from its class name and its serialised fields."""
     return {"type": type_name, "fields": values}
 
 
 def to_tree(value: Any) -> Tree:
-    """Return the tree of an object. The tree shares the object's arrays."""
+    """Serialise an object to nested lists, dicts and arrays, without copying its arrays."""
     if isinstance(value, BaseModel) or is_dataclass(value):
         names = vars(value) if isinstance(value, BaseModel) else [x.name for x in fields(value)]
         return node(type(value).__name__, **{x: to_tree(getattr(value, x)) for x in names})
@@ -49,7 +49,7 @@ def to_tree(value: Any) -> Tree:
 
 
 def from_tree(tree: Tree, types: Mapping[str, Callable[..., Any]] = STORED_TYPES) -> Any:
-    """Return the object that a tree describes, constructing only the given `types`."""
+    """Rebuild an object from its serialised form, constructing only the given `types`."""
     if not isinstance(tree, dict):
         return [from_tree(each, types) for each in tree] if isinstance(tree, list) else tree
     if "json" in tree:
@@ -60,7 +60,7 @@ def from_tree(tree: Tree, types: Mapping[str, Callable[..., Any]] = STORED_TYPES
 
 
 def write_tree(file_format: Format, path: Path, trees: Mapping[str, Tree]) -> None:
-    """Write named trees as one file. Floats are stored as arrays, so the checksum covers them."""
+    """Write serialised objects to a file, storing floats as arrays, which the checksum covers."""
     arrays = {}
 
     def extract(tree: Tree, place: str) -> object:
@@ -80,7 +80,7 @@ def write_tree(file_format: Format, path: Path, trees: Mapping[str, Tree]) -> No
 
 
 def with_arrays(stored: Any, arrays: Arrays) -> Tree:
-    """Return the tree that `write_tree` wrote, from its header entry and the file's arrays."""
+    """Return a serialised object from a file's header, with array references replaced by arrays."""
     match stored:
         case list():
             return [with_arrays(each, arrays) for each in stored]

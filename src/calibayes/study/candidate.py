@@ -13,7 +13,7 @@ MAX_DATASETS = 1000
 
 
 class Candidate(Settings):
-    """One point of a grid: a calibration method with all of its settings."""
+    """A calibration method with one combination of settings from a hyperparameter grid."""
 
     name: str  # the grid's name, followed by the settings that vary within the grid
     grid: str
@@ -26,7 +26,7 @@ class Candidate(Settings):
     datasets: list[str] | None = None  # None means every data set
 
     def seed_or(self, default: int) -> int:
-        """Return the candidate's own seed, or `default` if it has none."""
+        """Return this calibrator configuration's own seed, or `default` if it has none."""
         return default if self.seed is None else self.seed
 
 

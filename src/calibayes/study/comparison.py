@@ -25,12 +25,12 @@ from calibayes.study.grid import supports
 from calibayes.study.procedures import FOLDS, fold_masks
 from calibayes.study.records import count_errors
 
-_SCORES_TO_HOLD_OUT = 20_000  # A quick trial stops cross-validating after this many scores.
+_SCORES_TO_HOLD_OUT = 20_000  # `try_on_held_out` stops cross-validating after this many scores.
 
 
 @dataclass(frozen=True)
 class MethodResult:
-    """One method's row in a ranking. The field names are public as JSON keys."""
+    """One calibration method's results in a ranking. The field names are public as JSON keys."""
 
     method: str
     settings: dict[str, Any]  # the settings that differ from the method's defaults
@@ -59,7 +59,8 @@ class Trial(NamedTuple):
     after: float
     change: Interval
     changed: float  # the share of the predictions that the calibrator changes
-    errors: int  # the wrong predictions or, if fewer, the labels outside the most common class
+    #: The number of wrong predictions, or of rows outside the most common class if that is smaller.
+    errors: int
 
 
 def compare(methods: Sequence[str], data: Rows, test: Rows | None, seed: int) -> Comparison:
@@ -118,7 +119,10 @@ def try_on_held_out(method: str, settings: Mapping[str, Any], data: Rows, seed: 
 
 
 def trial_of(held_out: Rows, probs: Floats, all_labels: NDArray[Any]) -> Trial:
-    """Compare held-out rows with their calibrated `probs`. `all_labels` include the fitted rows."""
+    """Return the NLL of held-out rows before and after calibration, given the calibrated `probs`.
+
+    `all_labels` holds the labels of both the held-out rows and the rows that were fitted on.
+    """
     before, after = Scored.of(held_out), Scored.of(held_out.with_probabilities(probs))
     measured = resample([before, after], Options(resamples=500))
     known = all_labels[~np.isnan(all_labels)].astype(np.int64)
@@ -141,7 +145,7 @@ def _out_of_fold(
     folds: Sequence[NDArray[np.bool_]],
     test: Rows | None = None,
 ) -> tuple[Rows, float]:
-    """Return calibrated rows that no fit has seen, and the median seconds that one fit takes.
+    """Return out-of-fold calibrated rows, and the median seconds that one fit takes.
 
     These are the `test` rows or, without those, the rows that `folds` hold out, in their own order.
     """

@@ -1,4 +1,4 @@
-"""Fitting the candidates of a study, in parallel. A fit that is already cached is not repeated."""
+"""Fitting a study's calibrators in parallel. A fit that is already cached is not repeated."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from copy import copy
@@ -30,7 +30,7 @@ _CURVE_POINTS = 100
 def fit_candidates(
     candidates: Sequence[Candidate], splits: Splits, runner: Runner, cache: Cache
 ) -> list[tuple[Record, Path]]:
-    """Fit each candidate, and return its record with the path of its model in the cache.
+    """Fit each calibrator of a study, and return its result record and its cached model's path.
 
     If a fit diverged, its record has a `failure`, and its model file does not exist.
     """
@@ -59,7 +59,7 @@ def fit_candidates(
 
 
 def refit(record: Record, splits: Splits, runner: Runner, cache: Cache) -> Path | None:
-    """Fit a record's candidate on the whole validation split, and return the model's file.
+    """Refit a study's calibrator on the whole validation split, and return the model's file.
 
     The result is None if the candidate is fitted on the train split, or if the fit diverged.
     """
@@ -76,7 +76,7 @@ def _tasks(
     seed: int,
     runner: Runner,
 ) -> Iterator[Task[list[CacheEntry]]]:
-    """Yield one task for each group of calibrators that can be trained together.
+    """Yield one parallel job for each group of calibrators that can be trained together.
 
     The groups do not depend on the number of workers, because grouping affects rounding.
     """
@@ -99,7 +99,7 @@ def _tasks(
 
 
 def _copy_group(fit_on: FitOn, members: Sequence[Calibrator]) -> tuple[FitOn, list[Calibrator]]:
-    """Copy a task's unfitted calibrators, so that the task keeps no fitted weights in memory."""
+    """Copy a group of unfitted calibrators, so that the originals never hold fitted weights."""
     return fit_on, list(map(copy, members))
 
 
@@ -111,7 +111,7 @@ def _fit(rows: Mapping[FitOn, Rows], group: tuple[FitOn, list[Calibrator]]) -> l
 
 
 def _history(calibrator: Calibrator) -> Curves:
-    """Return a calibrator's training curves at up to 100 epochs. Its own file keeps all epochs."""
+    """Return a calibrator's training curves, thinned to at most 100 epochs for the results file."""
     history = getattr(calibrator, "history_", None)
     if history is None:
         return {}

@@ -1,4 +1,4 @@
-"""Expanding the `fit` block of params.yaml into candidates. A list of values makes a grid."""
+"""Expanding the `fit` block of params.yaml into one calibrator per combination of settings."""
 
 import math
 from collections.abc import Collection, Mapping, Sequence
@@ -29,7 +29,7 @@ _NOT_IN_PARAMS = ("scores", "classes", "random_state", "device")
 
 
 class Grid(NamedTuple):
-    """One entry of the `fit` block, with the list of values for each of its settings."""
+    """One entry of the `fit` block of params.yaml, with the values to try for each setting."""
 
     name: str
     method: str
@@ -38,12 +38,12 @@ class Grid(NamedTuple):
 
     @property
     def size(self) -> int:
-        """The number of candidates in the grid, which is known without creating them."""
+        """The number of combinations of settings in the grid, computed without creating them."""
         return math.prod(map(len, self.axes.values()))
 
 
 def read_grid(grid: str, block: object, where: str) -> Grid:
-    """Validate one entry of the `fit` block. `where` is the entry's key, for error messages."""
+    """Validate one entry of the `fit` block of params.yaml, which errors refer to as `where`."""
     if grid.lower() in (UNCALIBRATED, SELECTED):
         raise InputError(f"{where}: that name is taken by a built-in row of results. Rename it.")
     if not isinstance(block, Mapping | None):
@@ -61,13 +61,14 @@ def read_grid(grid: str, block: object, where: str) -> Grid:
         )
 
     axes = {key: _axis(_schema(method), key, value, where) for key, value in given.items()}
-    # Validating one point first reports an unknown key before a large grid is expanded.
+    # Validating one combination of settings first reports an unknown key before a large grid is
+    # expanded.
     validate(_schema(method), {key: values[0] for key, values in axes.items()}, where)
     return Grid(grid, method, axes, datasets)
 
 
 def check_size(grids: Collection[Grid]) -> None:
-    """Raise InputError if the grids together have too many candidates."""
+    """Raise InputError if the hyperparameter grids together define too many calibrators."""
     if (total := sum(grid.size for grid in grids)) > MAX_CANDIDATES:
         largest = max(grids, key=lambda grid: grid.size)
         raise InputError(
@@ -77,7 +78,7 @@ def check_size(grids: Collection[Grid]) -> None:
 
 
 def expand(grid: str, block: object, where: str) -> list[Candidate]:
-    """Return a validated candidate for every combination of the values in one entry of `fit`."""
+    """Return a calibrator configuration for each combination of settings in one `fit` entry."""
     _, method, axes, datasets = read_grid(grid, block, where)
     schema = _schema(method)
     points = [dict(zip(axes, values, strict=True)) for values in product(*axes.values())]
@@ -107,7 +108,7 @@ def expand(grid: str, block: object, where: str) -> list[Candidate]:
 def candidates_for(
     candidates: Sequence[Candidate], dataset: str, has_train: bool, like: Rows | None = None
 ) -> list[Candidate]:
-    """Return the candidates that are meant for a data set and can be fitted on it.
+    """Return the calibrator configurations that apply to a data set and can be fitted on it.
 
     `like` holds any rows of the data set. If they are multi-label, methods that need one class per
     row are skipped, and a setting that has no meaning for multi-label rows raises InputError.
@@ -129,7 +130,7 @@ def candidates_for(
 
 
 def supports(method: str, task: Task) -> bool:
-    """Return whether a method can be fitted on rows of a task.
+    """Return whether a calibration method supports a type of problem, such as multi-label.
 
     A method that trains with torch is too slow to fit once for each label of multi-label rows.
     """
@@ -137,7 +138,7 @@ def supports(method: str, task: Task) -> bool:
 
 
 def _for_task(candidate: Candidate, like: Rows) -> Candidate:
-    """Return the candidate with only the settings that its method has for the rows' task."""
+    """Return a calibrator configuration without the settings that the rows' problem type lacks."""
     with explaining(f"fit.{candidate.grid}", InputError):
         known = new_calibrator(candidate.method, like, 0, candidate.settings).get_params()
     settings = {key: value for key, value in candidate.settings.items() if key in known}

@@ -25,23 +25,24 @@ FOLDS = 5
 
 @dataclass(frozen=True)
 class Splits:
-    """The rows that a study may use before the test split is opened."""
+    """The train and validation rows of a study of calibrators. The test rows are not included."""
 
     train: Rows | None
     validation: Rows
     seed: int
-    holds_out: bool = True  # False fits on the whole validation split, as for the selected model.
+    #: If False, calibrators are fitted on the whole validation split, as the selected model is.
+    holds_out: bool = True
 
     def __post_init__(self) -> None:
         fold_masks(self.validation, self.seed, "The validation split")
 
     @property
     def holdout(self) -> Rows:
-        """The fifth of the validation split on which the candidates are compared."""
+        """The fifth of the validation split that is held out to compare a study's calibrators."""
         return self.validation.take(fold_masks(self.validation, self.seed)[-1])
 
     def for_fitting(self, fit_on: FitOn) -> Rows:
-        """Return the rows that a candidate with this `fit_on` setting is fitted on."""
+        """Return the rows on which a calibrator with the given `fit_on` setting is fitted."""
         if fit_on == "validation":
             is_held_out = fold_masks(self.validation, self.seed)[-1]
             return self.validation.take(~is_held_out) if self.holds_out else self.validation
@@ -50,7 +51,7 @@ class Splits:
         return self.train
 
     def for_choosing_k(self, fit_on: FitOn) -> Rows:
-        """Return the rows on which a candidate's number of weight samples is chosen."""
+        """Return the rows on which a Bayesian calibrator's number of weight samples is chosen."""
         return self.validation if fit_on == "train" else self.holdout
 
 

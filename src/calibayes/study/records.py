@@ -29,7 +29,7 @@ def count_errors(scored: Scored) -> int:
 
 
 class Record(BaseModel, defer_build=True):
-    """One row of the results table. The uncalibrated model's record has no candidate."""
+    """One calibrator's results in a study. For the uncalibrated model, `candidate` is None."""
 
     candidate: Candidate | None = None
     failure: str | None = None
@@ -39,25 +39,25 @@ class Record(BaseModel, defer_build=True):
     selection: Curves = {}  # the ECE and the NLL for each number of samples that was tried
     holdout: Measures = {}
     errors: int = 0  # the number of wrong predictions on the holdout
-    behind: Interval | None = None  # this record's holdout NLL minus the selected record's
+    behind: Interval | None = None  # this calibrator's holdout NLL minus the selected one's
     test: Measures = {}  # measured with `k` weight samples
     test_large_k: Measures = {}
     reliability: Groups | None = None
 
     def add(self, **fields: object) -> None:
-        """Validate the given fields, and set them on the record."""
+        """Validate the given fields, and set them on this calibrator's result record."""
         checked = Record.model_validate(fields)
         for name in fields:
             setattr(self, name, getattr(checked, name))
 
     @property
     def name(self) -> str:
-        """The name of the candidate, or "uncalibrated"."""
+        """The calibrator's name in a study's results, or "uncalibrated"."""
         return self.candidate.name if self.candidate else UNCALIBRATED
 
     @property
     def grid(self) -> str:
-        """The name of the grid that the candidate belongs to, or "uncalibrated"."""
+        """The name of the hyperparameter grid that the calibrator comes from, or "uncalibrated"."""
         return self.candidate.grid if self.candidate else UNCALIBRATED
 
     @property
@@ -67,7 +67,7 @@ class Record(BaseModel, defer_build=True):
 
     @property
     def file_name(self) -> str:
-        """The name of the model's file. The uncalibrated model has a file only with decisions."""
+        """The calibrator's file name. The uncalibrated model has a file only for decision rules."""
         return f"{self.name.replace(' ', '_')}.safetensors"
 
     @property
@@ -77,7 +77,7 @@ class Record(BaseModel, defer_build=True):
 
 
 class Choice(BaseModel, defer_build=True):
-    """The name of the selected record, and how the record was selected and refitted.
+    """Which calibrator a study selected, and how that calibrator was selected and refitted.
 
     `favourite` names the default choice that the other calibrators had to beat. It is None under
     the rule "lowest", which simply takes the lowest holdout NLL.
@@ -90,7 +90,7 @@ class Choice(BaseModel, defer_build=True):
 
 
 class Results(JsonFile):
-    """The records of one data set. The uncalibrated model's record comes first."""
+    """A study's results on one data set: the uncalibrated model's, then each calibrator's."""
 
     records: list[Record]
     choice: Choice | None = None
@@ -101,19 +101,22 @@ class Results(JsonFile):
 
     @property
     def succeeded(self) -> list[Record]:
-        """The records whose fit did not fail, including the uncalibrated model's record."""
+        """The results of the calibrators whose fit did not fail, and of the uncalibrated model."""
         return [record for record in self.records if record.failure is None]
 
     @property
     def selected(self) -> Record:
-        """The selected record or, if no choice is stored, the one with the lowest holdout NLL."""
+        """The selected calibrator's results, or if none is stored, those with the lowest NLL.
+
+        The NLL is the one on the holdout.
+        """
         if self.choice is None:
             return min(self.succeeded, key=lambda record: record.holdout["nll"])
         return next(record for record in self.records if record.name == self.choice.winner)
 
     @property
     def shown(self) -> list[Record]:
-        """The records to display: all of them or, in a large study, the best of each grid."""
+        """The calibrator results to display: all or, in a large study, the best of each grid."""
         if len(self.records) <= _MAX_SHOWN:
             return self.records
         leaders = self.leaders()
@@ -121,13 +124,13 @@ class Results(JsonFile):
 
     @property
     def within_noise(self) -> list[Record]:
-        """The records that are not significantly worse than the selected one on the holdout."""
+        """The results of calibrators whose holdout NLL is not significantly above the winner's."""
         selected, too_few = self.selected, self.selected.errors < ERRORS_TO_RANK
         others = (record for record in self.succeeded if record is not selected)
         return [each for each in others if too_few or not each.behind or each.behind.low <= 0]
 
     def leaders(self) -> dict[str, Record]:
-        """Return the best record of each grid, and the selected record under the key "selected".
+        """Return the results of each grid's best calibrator, and the winner's as "selected".
 
         Records are compared by holdout NLL, because the ECE favours a model that predicts the same
         probabilities for every row. The selected record always represents its own grid.

@@ -19,23 +19,25 @@ class Unfamiliar(BaseModel, defer_build=True):
     known_entropy: float  # the mean entropy on known images, in nats
     unknown_entropy: float
     histogram: Curves  # each entropy bin's upper edge, and its share of known and unknown images
-    mixed: Curves  # accuracy by confidence threshold, counting an equal unfamiliar half as errors
+    #: The accuracy by confidence threshold on an equal mix of known and unfamiliar images, in which
+    #: every unfamiliar image counts as an error.
+    mixed: Curves
 
 
 class Robustness(BaseModel, defer_build=True):
-    """One model's measures on every shifted test set."""
+    """One model's metrics on every test set with a distribution shift."""
 
     networks: int  # the number of forward passes for each image
     corrupted: dict[str, dict[int, Measures]]  # the measures by corruption and severity
     unfamiliar: Unfamiliar | None = None
 
     def by_severity(self) -> Curves:
-        """Return each measure's mean over the corruptions, for each severity from 0 (clean)."""
+        """Return each metric's mean over image corruptions, for each severity from 0 (clean)."""
         means = self.frame().groupby("severity")[list(MEASURES)].mean().reset_index()
         return {name: means[name].tolist() for name in means}
 
     def frame(self) -> pd.DataFrame:
-        """Return the measures as a data frame with one row per corruption and severity."""
+        """Return a model's metrics as a data frame with one row per corruption and severity."""
         return pd.DataFrame(
             {"corruption": name, "severity": severity, **measures}
             for name, levels in self.corrupted.items()
@@ -44,7 +46,7 @@ class Robustness(BaseModel, defer_build=True):
 
 
 class RobustnessResults(JsonFile):
-    """The results of the `shift` stage. Fields that do not apply to a data set are empty."""
+    """The pipeline's results under distribution shift. Fields that do not apply are empty."""
 
     rows: int = 0
     unfamiliar_rows: int = 0

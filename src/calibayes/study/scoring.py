@@ -28,7 +28,7 @@ from calibayes.study.procedures import Splits
 from calibayes.study.records import Choice, Record, Results, count_errors, measures
 from calibayes.study.selection import Rule, choose
 
-#: A record and its calibrator. The calibrator is None for the uncalibrated model.
+#: A study's result record and its calibrator, which is None for the uncalibrated model.
 LoadedRecord: TypeAlias = tuple[Record, Calibrator | None]
 
 # Above this many weight samples, predictions use float32. Ties between classes are then too rare to
@@ -37,7 +37,7 @@ _MAX_EXACT_SAMPLES = 1000
 
 
 class Selection(Settings):
-    """The `select_k` block of params.yaml."""
+    """The `select_k` block of params.yaml, which controls how a study selects its calibrator."""
 
     criterion: Criterion = "ece"
     winner: Rule = "recommended"
@@ -57,7 +57,7 @@ def validate_records(
     runner: Runner,
     cache: Cache,
 ) -> Choice:
-    """Measure each calibrator on the holdout, add the results to its record, and select the best.
+    """Measure a study's calibrators on held-out rows, record the results, and select the best.
 
     This also chooses K*, the number of weight samples, for each decoupled network.
     """
@@ -90,7 +90,7 @@ def evaluate_records(
     runner: Runner,
     cache: Cache,
 ) -> None:
-    """Measure each calibrator on the test rows, and add the results to its record.
+    """Measure a study's calibrators on the test rows, and add the metrics to their results.
 
     A decoupled network is measured with its chosen number of weight samples and with `large_k`.
     """
@@ -105,7 +105,7 @@ def evaluate_records(
 
 
 def stored_calibrator(record: Record, folder: Path, device: str) -> Calibrator | None:
-    """Load a record's calibrator from a folder, or return None for the uncalibrated model."""
+    """Load one of a study's fitted calibrators, or return None for the uncalibrated model."""
     if not record.candidate:
         return None
     calibrator = calibrator_of(load_model(folder / record.file_name))
@@ -126,7 +126,7 @@ def selected_calibrator(outputs: Path) -> Model:
 
 
 def calibrated(calibrator: Calibrator | None, rows: Rows) -> Rows:
-    """Return the rows with the calibrator's probabilities, or with their own if it is None."""
+    """Return the rows with calibrated probabilities, or raw ones if the calibrator is None."""
     if calibrator is None:
         return rows.with_probabilities(rows.probabilities)
     is_same_kind = calibrator.scores == rows.kind
@@ -147,7 +147,7 @@ def _run(
     runner: Runner,
     cache: Cache,
 ) -> list[dict[str, Any]]:
-    """Return `function(shared, loaded record)` for each record, computing only uncached results.
+    """Apply `function` to each calibrator of a study, computing only the results not yet cached.
 
     `inputs` is everything in `shared` that affects a result. `seconds` estimates a task's duration.
     """

@@ -17,12 +17,12 @@ from calibayes.study.records import Choice, Record
 
 Rule: TypeAlias = Literal["recommended", "lowest"]
 
-_ERROR_RATE = 0.05  # the chance that any rival beats a perfectly calibrated favourite
+_ERROR_RATE = 0.05  # the chance of replacing the default choice although it is perfectly calibrated
 _TRUSTED = ("anchored", "temperature")  # the default methods, in order of preference
 
 
 def favourite_of(records: Sequence[Record]) -> Record:
-    """Return the record that is selected unless another record is significantly better.
+    """Return the calibrator result that a study selects unless another is significantly better.
 
     This is the anchored network, or else temperature scaling, with the settings closest to the
     defaults. Without either method it is the first record, the uncalibrated model.
@@ -41,7 +41,7 @@ def favourite_of(records: Sequence[Record]) -> Record:
 
 
 def choose(records: Sequence[Record], losses: Sequence[Floats], rule: Rule) -> Choice:
-    """Select a record by the given rule. `losses` holds each record's NLL on each holdout row."""
+    """Select a study's calibrator by the given rule, from each one's NLL on each holdout row."""
     by_name = {record.name: each for record, each in zip(records, losses, strict=True)}
     ranked = sorted(by_name, key=lambda name: by_name[name].mean())
     if rule == "lowest":
@@ -54,7 +54,7 @@ def choose(records: Sequence[Record], losses: Sequence[Floats], rule: Rule) -> C
 
 
 def is_significant(gains: Floats, rivals: int) -> bool:
-    """Return whether a rival's per-row gains in NLL over the favourite are significant.
+    """Return whether a calibrator's per-row NLL gains over the default choice are significant.
 
     The gains must pass a t-test and a likelihood-ratio test, both with Bonferroni's correction for
     the number of rivals. An overconfident rival gains a little on most rows and loses a lot on a

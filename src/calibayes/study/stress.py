@@ -33,7 +33,7 @@ _THRESHOLDS = np.arange(20) / 20
 
 
 class ShiftedSets(NamedTuple):
-    """The shifted test sets that calibrators are measured on, and any unfamiliar images."""
+    """Distribution-shifted test sets for measuring calibrators, and images of unknown classes."""
 
     #: The members' (M, n, C) logits and the labelled rows, by kind of shift and by severity. The
     #: clean test rows come first.
@@ -69,11 +69,11 @@ class LeftOut:
         self._responses: dict[str | None, Response] = {}
 
     def fitted_on_all(self) -> Model:
-        """Return the model with an adapter that was fitted on every kind of shift."""
+        """Return the model with a shift correction that was fitted on every kind of shift."""
         return replace(self._model, adapter=self._without(None))
 
     def adapt(self, kind: str, logits: Floats) -> tuple[Model, Finding]:
-        """Adapt the model to a batch, with an adapter that was not fitted on this kind of shift."""
+        """Adapt the model to a batch, with a correction not fitted on the batch's kind of shift."""
         return self._without(kind if kind in self.kinds else None).adapt(self._model, logits)
 
     def _without(self, kind: str | None) -> Response:
@@ -87,7 +87,7 @@ class LeftOut:
 def measure_robustness(
     sets: ShiftedSets, calibrators: Path, device: str, aware: LeftOut | None
 ) -> RobustnessResults:
-    """Measure the calibrators in a folder, one ensemble member, and `ShiftAware` on every set."""
+    """Measure a study's calibrators, one ensemble member and `ShiftAware` on each shifted set."""
     if not sets.shifts:
         return RobustnessResults()
     size, rows, _ = sets.shifts[CLEAN][0][0].shape
@@ -102,7 +102,8 @@ def measure_robustness(
         predict = partial(_predict, stored_calibrator(record, calibrators, device))
         found.subjects[name] = _measure(sets, networks, predict)
         progress.update(len(found.subjects))
-    if aware and len(set(aware.kinds)) > 1:  # Leaving out the only kind would leave nothing to fit.
+    # Leaving out the only kind of shift would leave nothing to fit.
+    if aware and len(set(aware.kinds)) > 1:
         found.subjects[robustness.AWARE] = _measure(sets, size, partial(_predict_aware, aware))
     return found
 
@@ -110,7 +111,7 @@ def measure_robustness(
 def _measure(
     sets: ShiftedSets, networks: int, predict: Callable[[str, Rows], tuple[Rows, Measures]]
 ) -> Robustness:
-    """Measure one model, applied to the pooled logits of the first `networks` members."""
+    """Measure one calibrator on shifted data, using the first `networks` members of an ensemble."""
 
     def answer(kind: str, members: Floats, like: Rows) -> tuple[Rows, Measures]:
         logits = pooled(members[:networks].astype(np.float64), "logits")
@@ -139,7 +140,7 @@ def _predict_aware(aware: LeftOut, kind: str, rows: Rows) -> tuple[Rows, Measure
 
 
 def measure_unfamiliar(known: Rows, unknown: Floats) -> Unfamiliar:
-    """Compare the probabilities of labelled rows with the (m, C) probabilities of unknown ones."""
+    """Compare a model's uncertainty on labelled rows with that on m rows of unknown classes."""
     entropies = [entr(probs).sum(axis=1) for probs in (known.scores, unknown)]
     edges = np.linspace(0, np.log(unknown.shape[1]), _ENTROPY_BINS + 1)
     shares = [np.histogram(x.clip(0, edges[-1]), edges)[0] / len(x) for x in entropies]
@@ -160,7 +161,7 @@ def measure_unfamiliar(known: Rows, unknown: Floats) -> Unfamiliar:
 
 
 def against_members(members: Floats, test: Rows) -> Curves:
-    """Return the test measures of ensembles of 1 to M members, given their (M, n, C) scores.
+    """Return the test metrics of ensembles of 1 to M members, given their (M, n, C) scores.
 
     The result for each size is the mean over M ensembles, which start at each member in turn and
     wrap around. The curve therefore does not depend on which member happens to come first.

@@ -167,7 +167,7 @@ def _table_of_named(arrays: dict[str, _Array], limit: Limit, encoding: str | Non
 
 
 def _table(arrays: dict[str, _Array], encoding: str | None) -> Table:
-    """Return the arrays as a table. The first holds the scores, and one may name the classes."""
+    """Return named arrays as a table. The first array holds the scores; one may list classes."""
     _check_sizes(arrays)
     classes = [_decode(arrays.pop(name).load(), encoding) for name in _CLASSES if name in arrays]
     (first, scores), *_ = arrays.items()
@@ -180,7 +180,7 @@ def _table(arrays: dict[str, _Array], encoding: str | None) -> Table:
             raise InputError(f"The array {name!r} must hold plain numbers or text, not {dtype}.")
         if shape[0] != (rows := scores.shape[0]):
             raise InputError(f"The array {first!r} has {rows} rows, but {name!r} has {shape[0]}.")
-    # In the size of a batch, every eight bytes of text count as one value.
+    # When the size of a batch is computed, every eight bytes of text count as one value.
     width = sum(math.prod(x.shape[1:]) * max(1, x.dtype.itemsize // 8) for x in arrays.values())
     size = values_at_once(len(arrays)) // width + 1
     streams = [each.stream or partial(_slices, each.load()) for each in arrays.values()]

@@ -35,7 +35,7 @@ class TextLayout(NamedTuple):
 
 
 def layout_of(lines: Sequence[str], delimiter: str = "", has_header: bool = False) -> TextLayout:
-    """Infer the layout of delimited text from its first lines, unless parts of it are given."""
+    """Infer the delimiter, header and first data row of a CSV file, unless they are given."""
     delimiter = delimiter or max(_DELIMITERS, key=partial(_delimiter_score, lines))
     rows = list(rows_of(lines, delimiter))
     if not rows:
@@ -75,7 +75,7 @@ def rows_of(lines: Iterable[str], delimiter: str) -> Iterator[Row]:
 
 
 def _delimiter_score(lines: Sequence[str], delimiter: str) -> tuple[float, bool]:
-    """Rank a delimiter by the share of text that it splits into numbers, then by any split."""
+    """Rate a possible CSV delimiter, mainly by how much of the text it splits into numbers."""
     try:
         rows = list(rows_of(lines[-20:], delimiter))
     except InputError:
@@ -94,13 +94,13 @@ def _usual_width(rows: Sequence[Row]) -> int:
 
 
 def _first_full_row(rows: Sequence[Row]) -> tuple[Row, int]:
-    """Return the first row that has more cells than a title, and the index of the next row."""
+    """Return the first CSV row with too many cells to be a title, and the next row's index."""
     first = next((index for index, row in enumerate(rows) if any(row.cells[1:])), 0)
     return rows[first], first + 1
 
 
 def _header_and_start(rows: Sequence[Row], width: int) -> tuple[Row | None, int]:
-    """Return the header, or None, and the index of the first data row. Earlier rows are a title."""
+    """Return a CSV file's header or None, and the index of its first data row, after any title."""
     # The header may be shorter than rows that end in empty cells or start with R's row names.
     min_width = min(width - 1, max(_filled_width(row.cells) for row in rows))
 
@@ -152,7 +152,7 @@ def _are_names(cells: Sequence[str]) -> bool:
 
 
 def _repeats(row: Row, later: Sequence[Row]) -> bool:
-    """Return whether a supposed column name recurs below, as a class called "target" does."""
+    """Return whether a supposed column name recurs in later rows, and so is data, not a header."""
     usual = [(i, cell) for i, cell in enumerate(row.cells) if names.key(cell) in names.USUAL]
     others = (each.cells for each in later if each.cells != row.cells)
     return any(cells[i : i + 1] == [cell] for cells in others for i, cell in usual)

@@ -82,7 +82,7 @@ def _batches(path: Path, subject: str) -> Iterator[pa.RecordBatch]:
 
 
 def _partition(part: Path, folder: Path, own: pa.Schema) -> dict[str, str | None]:
-    """Return the column values that a part has only in its folder names, such as region=north/."""
+    """Return the column values that a Parquet file's folder names encode, as in region=north/."""
     pairs = (map(unquote, name.partition("=")) for name in part.relative_to(folder).parent.parts)
     return {
         key: None if value == _NO_PARTITION else value
@@ -92,7 +92,7 @@ def _partition(part: Path, folder: Path, own: pa.Schema) -> dict[str, str | None
 
 
 def _common_schema(schemas: dict[str, pa.Schema]) -> pa.Schema:
-    """Return a schema that fits all parts. A column may be integer in one and float in another."""
+    """Return one schema for several Parquet files, even if a column is integer in only some."""
     if not schemas:
         raise InputError("The Parquet files in the folder have no rows.")
     wanted = set(next(iter(schemas.values())).names)

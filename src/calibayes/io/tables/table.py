@@ -73,7 +73,10 @@ class Table:
         self._first_pass: Iterator[pa.RecordBatch] | None = chain([self.head], batches)
 
     def numbered(self, most_rows: int = 2**31) -> Iterator[tuple[int, pa.RecordBatch]]:
-        """Yield each batch with the index of its first row. The first call reuses `head`."""
+        """Yield each batch of the table with the index of its first row.
+
+        The first call reuses `head`, the batch that was read when the table was opened.
+        """
         start, batches, self._first_pass = 0, self._first_pass or self.batches(), None
         for batch in batches:
             for row in range(0, len(batch), most_rows):

@@ -61,7 +61,7 @@ class Text:
             yield from lines_of(file)
 
     def first_lines(self) -> list[str]:
-        """Return enough lines to infer the layout from: 100, or fewer if the lines are long."""
+        """Return a text's first 100 lines, or fewer if they are long, to infer the CSV layout."""
         lines, length = [], 0
         for line in self.lines():
             lines.append(line)
