@@ -1,4 +1,4 @@
-"""Limit the harm that a correction does to a batch whose mix of classes is skewed.
+"""Limit the harm of a shift correction if the batch only has unusual class frequencies.
 
 A shift makes a model over-predict a few classes. A batch that truly consists of those classes has
 much the same scores, and no test on the scores tells the two cases apart reliably. Each skewed mix
@@ -21,15 +21,17 @@ from calibayes.adapt.repairs import BIASES, SCALE, SHARE, no_repairs
 from calibayes.data.arrays import PROBABILITY_FLOOR, Floats, Indices, softmax
 
 _LIMITS = 1.01, 1.05  # The largest allowed ratios of NLL, at the severities 0 and 1.
-_CLASSES_IN_PAIRS, _CLASSES_IN_TRIPLES = 7, 4  # Scenarios combine this many most-predicted classes.
-_SCENARIO_SOFTNESS = 0.6  # A scenario with all classes keeps this share of the softening.
+# Pairs and triples of classes are formed among this many of the most predicted classes.
+_CLASSES_IN_PAIRS, _CLASSES_IN_TRIPLES = 7, 4
+# A scenario with all classes keeps this share of the correction's log scale.
+_SCENARIO_SOFTNESS = 0.6
 _ABSENT = -1e4  # The bias of a class that a scenario rules out.
 _MATCHING_STEPS = 25
 _MIN_SHARE = 1e-4
 
 
 def biases_for_mix(logits: Floats, mix: Floats) -> Floats:
-    """Return the (C,) biases that give softmax(logits + biases) the mean `mix` (Sinkhorn)."""
+    """Find the biases that give softmax(logits + biases) the mean `mix`, by Sinkhorn scaling."""
     probs, weights = softmax(logits) + 1e-30, np.ones(len(mix))
     for _ in range(_MATCHING_STEPS):
         weights = (mix + 1e-30) / (np.reciprocal(probs @ weights) @ probs)
@@ -38,7 +40,7 @@ def biases_for_mix(logits: Floats, mix: Floats) -> Floats:
 
 
 def skewed_scenarios(log_probs: Floats, priors: Floats, scale: float, severity: float) -> Floats:
-    """Return a table with one row for each skewed mix of classes that could explain a batch.
+    """Return a table of scenarios: skewed class frequencies that could explain a batch's scores.
 
     Parameters
     ----------
@@ -66,7 +68,10 @@ def skewed_scenarios(log_probs: Floats, priors: Floats, scale: float, severity: 
 
 
 def hedge(log_probs: Floats, correction: Floats, scenarios: Floats, severity: float) -> Floats:
-    """Mix a correction with the unchanged model and the scenarios, to limit its worst harm."""
+    """Blend a shift correction with other predictions, to bound the NLL if it is mistaken.
+
+    The other predictions are those of the unchanged model and of the skewed `scenarios`.
+    """
     (rows, classes), limit = log_probs.shape, np.interp(severity, (0, 1), _LIMITS)
     table = np.vstack([correction, no_repairs(classes), scenarios])
     answers = answers_of(table, log_probs).reshape(len(table), -1)
@@ -104,18 +109,18 @@ def hedge(log_probs: Floats, correction: Floats, scenarios: Floats, severity: fl
 
 
 def highest_accuracy(log_probs: Floats, scenarios: Floats) -> float:
-    """Return the expected accuracy of the predictions in the most favourable scenario."""
+    """Return a batch's highest expected accuracy over the candidate class distributions."""
     tops = answers_of(scenarios, log_probs)[:, np.arange(len(log_probs)), log_probs.argmax(axis=1)]
     return float(tops.mean(axis=1).max())
 
 
 def answers_of(table: Floats, log_probs: Floats) -> Floats:
-    """Return the (K, rows, C) probabilities under each repair in a table."""
+    """Return the (K, rows, C) probabilities under each of K scale-and-bias adjustments."""
     return np.stack([softmax(row[SCALE] * log_probs + row[BIASES]) for row in table])
 
 
 def _subsets(ranked: Indices) -> Iterator[Indices]:
-    """Yield pairs and triples of the most predicted classes, then all classes, half, and so on."""
+    """Yield subsets of the most predicted classes: pairs, triples, all classes, half, and so on."""
     for size, among in ((2, _CLASSES_IN_PAIRS), (3, _CLASSES_IN_TRIPLES)):
         if size < len(ranked):
             yield from map(np.array, combinations(ranked[:among], size))
@@ -126,7 +131,7 @@ def _subsets(ranked: Indices) -> Iterator[Indices]:
 
 
 def _capped(mix: Floats, priors: Floats, severity: float) -> Floats:
-    """Move a mix towards the priors until its largest class has a plausible share."""
+    """Move class frequencies towards the priors until the largest frequency is plausible."""
     usual, top = priors / priors.sum(), mix.argmax()
     cap = 1 - severity * (1 - max(0.5, 0.2 + 0.8 * usual[top]))
     if mix[top] <= cap:

@@ -35,7 +35,7 @@ _AMBIGUOUS = (
 
 
 class Adaptation(NamedTuple):
-    """The outcome of `adapt_priors`."""
+    """The outcome of `adapt_priors`: whether new class priors were applied, and why."""
 
     applied: bool
     reason: str
@@ -50,18 +50,18 @@ class NewPriors(Correction):
     weights: Floats  # (C,)
 
     def __call__(self, probs: Floats, logits: Floats, model: Model) -> Floats:
-        """Return the reweighted probabilities."""
+        """Return the probabilities, reweighted for the new class priors."""
         return model.steps[-1].reweight(model.input.masked(probs, logits), self.weights)
 
     def is_valid(self, classes: int) -> bool:
-        """Check that each class has a positive weight."""
+        """Check that each class has a positive ratio of new prior to old prior."""
         return self.weights.shape == (classes,) and bool(self.weights.min() > 0)
 
 
 def adapt_priors(
     model: Model, logits: Floats | None, stated: ArrayLike = None
 ) -> tuple[Model, Adaptation]:
-    """Correct a model for the mix of classes in unlabelled rows, or else for the `stated` mix."""
+    """Correct a model for new class frequencies, `stated` or estimated from unlabelled rows."""
     plain = model.with_correction(None)
     if not model.task.is_exclusive:
         raise InputError("A multi-label model has no mix of classes whose priors could be adapted.")
@@ -103,7 +103,7 @@ def estimate_adaptation(mix: ClassMix, probs: Floats, logits: Floats) -> Adaptat
 
 
 def can_tell_a_new_mix(mix: ClassMix) -> bool:
-    """Return whether the classes' mean logits span enough directions to expose other drift.
+    """Return whether the classes' mean logits differ enough to tell label shift from other drift.
 
     With two classes, or with classes that lie on one scale, any drift along that scale looks
     exactly like a new mix of classes.
@@ -124,7 +124,10 @@ def mix_test(first: Floats, rows: float, second: Floats, other_rows: float) -> t
 
 
 def most_likely_priors(probs: Floats, old: Floats, strength: float) -> Floats:
-    """Return the priors that maximise sum_i log(p_i . new / old) + strength old . log new."""
+    """Estimate new class priors by EM, with a Dirichlet prior centred on the `old` priors.
+
+    The result maximises sum_i log(p_i . new / old) + strength old . log new.
+    """
     ratios, new = probs / old, old  # The iterations below are expectation maximisation.
     for _ in range(2000):
         counts = new * (np.reciprocal(ratios @ new) @ ratios) + strength * old
@@ -135,7 +138,7 @@ def most_likely_priors(probs: Floats, old: Floats, strength: float) -> Floats:
 
 
 def _explains(fitted: ClassMix, corrected: Floats, values: Floats) -> bool:
-    """Return whether the fitted rows, reweighted to the new mix, have the new rows' mean features.
+    """Return whether a change of class frequencies alone explains the new rows' mean logits.
 
     All logits may also have grown or shrunk a little together, which favours no class. A large bias
     of one logit can have the same means as a new mix, so a class whose share has surged is also
@@ -161,7 +164,7 @@ def _explains(fitted: ClassMix, corrected: Floats, values: Floats) -> bool:
 
 
 def _stated_priors(priors: ArrayLike, classes: NDArray[Any]) -> Floats:
-    """Return (C,) shares, from shares or counts that are listed in class order or given by name."""
+    """Return (C,) class priors from a user's shares or counts, in class order or by class name."""
     names = list(map(str, classes))
     if isinstance(priors, Mapping) or _is_named_series(priors, names):
         given = {str(name): share for name, share in priors.items()}

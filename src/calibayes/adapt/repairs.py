@@ -1,4 +1,4 @@
-"""Repairs: cheap corrections that a monitor or `ShiftAware` applies after a model's steps.
+"""Repairs: scale-and-bias adjustments of probabilities, applied by a monitor or `ShiftAware`.
 
 With p(z) the model's probabilities for the logits z, a repaired model returns the mixture
 
@@ -30,7 +30,7 @@ _TIE_BREAK = 1e-4  # This share of the unrepaired probabilities keeps pooled row
 
 @dataclass(frozen=True, eq=False)
 class Repair(Correction):
-    """A mixture of repairs, which may have to keep the unrepaired top class of some rows."""
+    """A weighted mixture of scale-and-bias adjustments, which can preserve each row's top class."""
 
     table: Floats
     keeps_top: bool = False  # Whether the top class is kept in all rows.
@@ -39,7 +39,7 @@ class Repair(Correction):
     thresholds: Floats | None = None
 
     def __call__(self, plain: Floats, logits: Floats, model: Model) -> Array:
-        """Return the repaired probabilities."""
+        """Return the probabilities after the mixture of scale-and-bias adjustments."""
         probs = mix_repairs(model, self.table, floor_masks(logits), plain)
         if not self.keeps_top and self.thresholds is None:
             return probs
@@ -53,14 +53,14 @@ class Repair(Correction):
         return kept
 
     def is_valid(self, classes: int) -> bool:
-        """Check that the table is finite, has a bias per class, and has shares that sum to 1."""
+        """Check that the adjustments are finite, with a bias per class and a total weight of 1."""
         table = self.table
         is_whole = table.shape[1:] == (3 + classes,) and 0 < len(table) <= _MAX_REPAIRS
         return bool(is_whole and np.isfinite(table).all() and np.isclose(table[:, SHARE].sum(), 1))
 
 
 def repaired(model: Model, table: Floats | None) -> Model:
-    """Return the model with a monitor's repairs, and with the same sets and accepted rows.
+    """Apply a monitor's probability adjustments, keeping the prediction sets and accepted rows.
 
     The thresholds continue to apply to the unrepaired probabilities. No repair changes the
     prediction of an accepted row, or moves a prediction outside its prediction set.
@@ -75,7 +75,7 @@ def repaired(model: Model, table: Floats | None) -> Model:
 
 
 def repairs_of(model: Model) -> Floats | None:
-    """Return the model's correction as a table of repairs, or None if the model has none."""
+    """Return the model's correction as a table of scales and biases, or None if it has none."""
     if isinstance(model.correction, NewPriors):
         table = no_repairs(len(model.classes))
         table[0, BIASES] = np.log(model.correction.weights)
@@ -84,14 +84,17 @@ def repairs_of(model: Model) -> Floats | None:
 
 
 def no_repairs(classes: int, count: int = 1) -> Floats:
-    """Return a table of `count` repairs that change nothing. All weight is on the first."""
+    """Return `count` scale-and-bias adjustments that change nothing; the first has weight 1."""
     table = np.zeros((count, 3 + classes))
     table[:, [INPUT_SCALE, SCALE]], table[0, SHARE] = 1, 1
     return table
 
 
 def each_repair(model: Model, table: Floats, logits: Floats, plain: Floats) -> Iterator[Floats]:
-    """Yield each repair's probabilities, given finite logits and the unrepaired probabilities."""
+    """Yield the probabilities under each scale-and-bias adjustment in the table.
+
+    The logits must be finite, and `plain` holds the unadjusted probabilities.
+    """
     for repair in table:
         input_scale = float(repair[INPUT_SCALE])
         probs = plain if input_scale == 1 else run(model.steps, input_scale * logits)
@@ -100,7 +103,7 @@ def each_repair(model: Model, table: Floats, logits: Floats, plain: Floats) -> I
 
 
 def mix_repairs(model: Model, table: Floats | None, logits: Floats, plain: Floats) -> Array:
-    """Return the mixture of the repairs' probabilities, or `plain` if there is no table."""
+    """Return the weighted mean of the adjusted probabilities, or `plain` without adjustments."""
     if table is None:
         return plain
     parts = zip(table[:, SHARE].tolist(), each_repair(model, table, logits, plain), strict=True)

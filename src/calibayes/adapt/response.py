@@ -26,7 +26,8 @@ from calibayes.model.model import Adapter, Model
 
 _REACH = 1.5  # A correction extrapolates to this multiple of the largest distance in the fit.
 _MIN_SKEW = 0.05
-_FULL_PULL = 0.2  # With this learned strength of the biases, the clean mix is restored entirely.
+# If the fitted biases are this strong, the clean class frequencies are fully restored.
+_FULL_PULL = 0.2
 _MAX_NUMBERS = 100_000  # The size of the sample of a batch on which the scenarios are computed.
 _UNFAMILIAR = 0.7  # A batch is unfamiliar if its statistics are this far from all training shifts.
 #: The prior for the error of the estimated accuracy far from clean rows, and its weight in sets.
@@ -35,7 +36,7 @@ _SETS_PER_KIND = 5  # The severities of one kind of shift have similar errors.
 
 
 class Finding(NamedTuple):
-    """The outcome of `ShiftAware.adapt`."""
+    """The outcome of `ShiftAware.adapt`: whether a batch was corrected, why, and its accuracy."""
 
     applied: bool
     reason: str
@@ -51,16 +52,17 @@ class Finding(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Response(Adapter):
-    """The fitted response to shift: how much to soften a batch, given its shift statistics."""
+    """A fitted rule for how much to lower a batch's confidence, given how far it has shifted."""
 
     clean: CleanRows
     weights: Floats  # [[a, c], [b, e]] of the softening formula in `adapt.training`.
-    seen: Floats  # (k, 4): the `_outline` of each training batch.
+    # (k, 4): each training batch's distance, skew, and rises in confidence and spread.
+    seen: Floats
     error: Floats  # The median training distance, and the accuracy's margin for a severe shift.
 
     @classmethod
     def of(cls, clean: CleanRows, batches: Sequence[ShiftedBatch]) -> Self:
-        """Fit the response, and the error of its accuracy estimates, on shifted batches."""
+        """Fit the shift correction, and the error of its accuracy estimates, on shifted batches."""
         seen = np.array([_outline(each.shift) for each in batches])
         plain = [each for each in batches if not each.is_remixed]
         typical = np.median([max(x.shift.distance, x.shift.noise) for x in plain])
@@ -75,7 +77,10 @@ class Response(Adapter):
         return cls(clean, fitted.weights, seen, np.array([typical, width]))
 
     def adapt(self, model: Model, logits: Floats) -> tuple[Model, Finding]:
-        """Return the model softened for this batch, with the same top classes, and the finding."""
+        """Return the model with its confidence lowered for a shifted batch, and a report.
+
+        No row's top class changes.
+        """
         if not len(logits):
             raise InputError("There are no rows.")
         plain = replace(model.with_correction(None), adapter=None)
@@ -87,7 +92,7 @@ class Response(Adapter):
     def correct(
         self, logits: Floats, probs: Floats, *, hedged: bool = True
     ) -> tuple[Floats, Finding]:
-        """Return a table of repairs for this batch, and the `Finding` that explains the table.
+        """Return the scale-and-bias adjustments for a shifted batch, and a report on the batch.
 
         If `hedged` is false, the table has only the repair that is best for a batch with the clean
         mix of classes. Only a caller that tests that repair on labels should pass false.
@@ -135,7 +140,7 @@ class Response(Adapter):
         return table, Finding(is_applied, f"The batch has shifted, {outcome}.", accuracy)
 
     def _balanced_repair(self, shift: ShiftStatistics, log_probs: Floats) -> tuple[float, Floats]:
-        """Return the scale, and biases that also move the batch towards the clean mix of classes.
+        """Return a logit scale, and biases that move a batch towards the clean class frequencies.
 
         The mix is restored entirely only if the fit learned to lower over-predicted classes.
         """
@@ -148,7 +153,7 @@ class Response(Adapter):
         return scale, biases + hedging.biases_for_mix(logits, mix / mix.sum())
 
     def _severity(self, shift: ShiftStatistics) -> float:
-        """Return from 0 to 1 how clearly the distance exceeds what a skewed mix would explain.
+        """Rate from 0 to 1 how clearly a batch's shift exceeds what label shift would explain.
 
         A skewed mix inflates the distance of a mild shift, and a severe shift of an even batch
         moves the distance further than the skew.
@@ -158,30 +163,39 @@ class Response(Adapter):
         return float(np.clip(min(beyond_mix, beyond_skew), 0, 1))
 
     def _repair(self, shift: ShiftStatistics) -> tuple[float, Floats]:
-        """Return the scale and the biases, for at most 1.5 times the fit's largest distance."""
+        """Return the logit scale and biases that correct a shift, limiting any extrapolation.
+
+        The shift's distance is capped at 1.5 times the largest distance in the fit.
+        """
         limit = _REACH * self.seen[:, 0].max() if self._is_skewed(shift) else 0
         capped = shift._replace(distance=min(shift.distance, limit))
         softness, pull = shift_features(capped) @ self.weights
         return float(np.exp(-softness)), -pull * shift.excess
 
     def _estimate(self, shift: ShiftStatistics, log_probs: Floats) -> float:
-        """Estimate the accuracy as the mean softened probability of the original top class."""
+        """Estimate a batch's accuracy as the mean corrected probability of each row's top class."""
         scale, biases = self._repair(shift)
         tops = softmax(scale * log_probs + biases)[np.arange(len(log_probs)), log_probs.argmax(1)]
         return float(shift.certainty * tops.mean() + (1 - shift.certainty) * shift.accuracy)
 
     def _size(self, shift: ShiftStatistics) -> float:
-        """Return the shift's size from 0 to 1, to which the estimate's error is proportional."""
+        """Return a shift's size from 0 to 1, which scales the error of the accuracy estimate."""
         distance = np.hypot(shift.distance, shift.noise)
         return float(distance / (distance + self.error[0]))
 
     def _is_skewed(self, shift: ShiftStatistics) -> bool:
-        """Return whether the predicted mix moved as much as in training shifts of this distance."""
+        """Return whether the predicted class frequencies moved as much as in the fitted shifts.
+
+        The comparison allows for each shift's distance from the clean rows.
+        """
         steepest = (self.seen[:, 0] / (self.seen[:, 1] + _MIN_SKEW)).max()
         return bool(shift.distance <= _REACH * steepest * (shift.skew + _MIN_SKEW))
 
     def _is_familiar(self, shift: ShiftStatistics) -> bool:
-        """Return whether the shift resembles a training shift, at a lower or similar strength."""
+        """Return whether a batch's shift resembles one that `ShiftAware` was fitted on.
+
+        The batch's shift may be weaker than the fitted shift, or of similar strength.
+        """
         units = np.sqrt(np.square(self.seen).mean(axis=0)) + 0.1
         own, seen = _outline(shift) / units, self.seen / units
         along = (seen @ own / np.square(seen).sum(axis=1).clip(1e-12)).clip(0, _REACH)
@@ -190,7 +204,7 @@ class Response(Adapter):
 
 
 def with_response(model: Model, clean: Rows, shifted: Sequence[Rows]) -> Model:
-    """Return the model with an adapter that is fitted on clean rows and on sets of shifted rows."""
+    """Return the model with a shift correction rule, fitted on clean and on shifted rows."""
     summary, sets = summarise_sets(model, clean, shifted)
     return replace(model, adapter=Response.of(summary, [x for batches in sets for x in batches]))
 
@@ -204,6 +218,6 @@ def _outline(shift: ShiftStatistics) -> Floats:
 
 
 def _some_rows(probs: Floats) -> Floats:
-    """Return a random sample of rows, small enough to hold every scenario's probabilities."""
+    """Return a random sample of a batch's probabilities, to bound the memory of later steps."""
     count = np.clip(_MAX_NUMBERS // probs.shape[1], 300, 2000)
     return probs[np.random.RandomState(0).permutation(len(probs))[:count]]

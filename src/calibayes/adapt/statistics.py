@@ -1,4 +1,4 @@
-"""Statistics of how a batch differs from clean rows, beyond what a new mix of classes explains."""
+"""Statistics of how a batch differs from unshifted rows, beyond what label shift explains."""
 
 from dataclasses import dataclass
 from typing import NamedTuple, Self
@@ -23,7 +23,7 @@ _MIN_SHARE = 0.01  # A class counts as absent once its share falls to this fract
 
 
 class ShiftStatistics(NamedTuple):
-    """How one batch differs from the clean rows."""
+    """Statistics of how one batch of scores differs from the clean (unshifted) rows."""
 
     distance: float  # The distance from the nearest mix of clean rows, in standard deviations.
     noise: float  # The distance that sampling noise alone could produce in a batch of this size.
@@ -39,7 +39,7 @@ class ShiftStatistics(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class CleanRows(Stored):
-    """Each class's mean of some features of clean rows, mostly random Fourier features of logits.
+    """A summary of unshifted rows: each class's mean of random Fourier features of the logits.
 
     The distance between such means approximates the maximum mean discrepancy for a Gaussian kernel.
     See Rahimi and Recht, "Random Features for Large-Scale Kernel Machines".
@@ -73,7 +73,7 @@ class CleanRows(Stored):
         """Measure how a batch differs from the clean rows, from finite logits and probabilities."""
         rows, priors = len(probs), self.priors
         repeats = max(0, _collisions(logits) - 2 * float(self.collisions))
-        distinct = rows / (1 + (rows - 1) * repeats)  # A repeated row adds no evidence.
+        distinct = rows / (1 + (rows - 1) * repeats)  # A repeated row adds no information.
         remixed = reweight(probs, most_likely_priors(probs, priors, strength=1) / priors)
         residuals = _features(self.waves, logits, probs) - remixed @ self.means
         units = self.counts @ self.variances / self.counts.sum()
@@ -107,9 +107,10 @@ def _confidences(logits: Floats, probs: Floats) -> Floats:
 
 
 def _fills_a_range(values: Floats, quantiles: Floats) -> bool:
-    """Return whether the values' ranks among clean rows are uniform over part of the full range.
+    """Return whether a batch's confidences look like clean rows cut to a range of confidence.
 
-    A filter on confidence produces such ranks. Under a real shift the ranks thin out gradually.
+    The test is whether their ranks among the clean rows are uniform over part of the full range. A
+    filter on confidence produces such ranks. Under a real shift the ranks thin out gradually.
     """
     ranks = np.sort(np.interp(values, quantiles, np.linspace(0, 1, len(quantiles))))
     unevenness = np.abs(ranks - np.linspace(ranks[0], ranks[-1], len(ranks))).max()

@@ -6,7 +6,7 @@ _LEAD = 1e-6  # The relative margin of a restored top class over the classes tha
 
 
 def keep_top_class(probs: Floats, scores: Floats) -> Array:
-    """Return the probabilities nearest to `probs` in KL divergence with the top class of `scores`.
+    """Return the probabilities nearest to `probs` (in KL) that keep the top class of `scores`.
 
     That class shares its probability equally with the classes that overtook it, plus a tiny lead.
     """

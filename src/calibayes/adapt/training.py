@@ -1,4 +1,4 @@
-"""Learning from shifted, labelled rows how much to soften the probabilities of a shifted batch.
+"""Learning from shifted, labelled rows how much to lower the confidence on a shifted batch.
 
 With p the calibrator's probabilities, d the batch's distance from clean rows, and m the lesser of d
 and the batch's skew, the softened probabilities are
@@ -30,7 +30,7 @@ _RIDGE = 1e-3
 
 
 class ShiftedBatch(NamedTuple):
-    """One batch of shifted, labelled rows, reduced to what the fit needs."""
+    """One batch of shifted, labelled rows, reduced to what fitting `ShiftAware` needs."""
 
     shift: ShiftStatistics
     log_probs: Floats
@@ -42,7 +42,7 @@ class ShiftedBatch(NamedTuple):
 def summarise_sets(
     model: Model, clean: Rows, shifted: Sequence[Rows]
 ) -> tuple[CleanRows, list[list[ShiftedBatch]]]:
-    """Return the summary of the clean rows, and the training batches from each shifted set."""
+    """Summarise the unshifted rows, and make `ShiftAware`'s training batches from shifted sets."""
     if not model.task.is_exclusive:
         raise InputError("Adapting to a shift needs one class per row, not multi-label scores.")
     if model.correction:
@@ -59,13 +59,16 @@ def summarise_sets(
 
 
 def sample_of(scores: Floats) -> Indices:
-    """Return the numbers of enough randomly chosen rows to compare a batch with the clean rows."""
+    """Return the indices of a random sample of a batch's rows, large enough to measure a shift."""
     count = max(1000, min(_MAX_COMPARED_ROWS, _MAX_NUMBERS // scores.shape[1]))
     return np.sort(np.random.RandomState(0).permutation(len(scores))[:count])
 
 
 def _batches(clean: CleanRows, model: Model, rows: Rows, sets: int) -> Iterator[ShiftedBatch]:
-    """Yield the set, and a subsample with another mix of classes, so a mix is not seen as shift."""
+    """Yield two training batches from shifted rows: all rows, and a class-imbalanced subsample.
+
+    The subsample keeps the fit from mistaking new class frequencies for a shift of the inputs.
+    """
     logits, probs, labels = floor_masks(rows.logits), model.predict(rows.logits), rows.labels
     random, (count, classes) = np.random.RandomState(0), probs.shape
     keys = random.exponential(size=count) / random.dirichlet(np.ones(classes))[labels]
@@ -79,13 +82,16 @@ def _batches(clean: CleanRows, model: Model, rows: Rows, sets: int) -> Iterator[
 
 
 def shift_features(shift: ShiftStatistics) -> Floats:
-    """Return a batch's distance, and the lesser of distance and skew, times their certainty."""
+    """Return the two features of a batch's shift from which its confidence correction is computed.
+
+    They are the distance, and the lesser of distance and skew, each times the shift's certainty.
+    """
     distance = shift.certainty * shift.distance
     return np.array([distance, min(distance, shift.certainty * shift.skew)])
 
 
 def fit_weights(batches: Sequence[ShiftedBatch]) -> Floats:
-    """Return the (2, 2) weights of the softening formula that minimise the batches' NLL."""
+    """Fit the four weights of the confidence correction, by minimising the shifted batches' NLL."""
     inputs = np.array([shift_features(each.shift) for each in batches])
     units = inputs.max(axis=0).clip(1e-6)
     shares = np.array([_REMIXED_WEIGHT if each.is_remixed else 1 for each in batches])
@@ -103,7 +109,10 @@ def fit_weights(batches: Sequence[ShiftedBatch]) -> Floats:
 
 
 def loss_and_slopes(batch: ShiftedBatch, amounts: Floats) -> tuple[float, float, float]:
-    """Return a batch's NLL, and its derivatives by the two `amounts`, a d + b m and c d + e m."""
+    """Return a corrected batch's NLL, and its derivatives by the two strengths of the correction.
+
+    The strengths, `amounts`, are a d + b m and c d + e m in this module's formula.
+    """
     scaled = np.exp(-amounts[0]) * batch.log_probs
     labelled = np.arange(len(batch.labels)), batch.labels
     answers = log_softmax(scaled - amounts[1] * batch.shift.excess, axis=1)

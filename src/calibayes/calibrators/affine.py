@@ -1,4 +1,4 @@
-"""A quick fit of softmax(slope * logits + bias), used to prepare a method's input."""
+"""A quick fit of softmax(slope * logits + bias), used to preprocess a calibrator's input."""
 
 from typing import Any, NamedTuple
 
@@ -15,7 +15,7 @@ _BIAS_DEVIATION = 3.0  # This prior standard deviation keeps the bias of an unse
 
 
 class Affine(NamedTuple):
-    """The result of `fit_affine`."""
+    """The slope, biases and NLL of a fitted softmax(slope * logits + bias)."""
 
     slope: float
     bias: Floats  # (C,)
@@ -23,9 +23,10 @@ class Affine(NamedTuple):
 
 
 def fit_affine(logits: Floats, rows: Rows, has_bias: NDArray[Any], smoothing: float = 0) -> Affine:
-    """Fit a slope, and a bias for each class flagged in `has_bias`, to logits of about unit size.
+    """Fit softmax(slope * logits + bias), with a bias only for the classes flagged in `has_bias`.
 
-    The targets are the one-hot labels, mixed with the share `smoothing` of a uniform distribution.
+    The logits should be of about unit size. The targets are the one-hot labels, mixed with the
+    share `smoothing` of a uniform distribution.
     """
     targets = np.full(logits.shape, smoothing / logits.shape[1])
     targets[np.arange(len(rows)), rows.labels] += 1 - smoothing
@@ -51,7 +52,7 @@ def fit_affine(logits: Floats, rows: Rows, has_bias: NDArray[Any], smoothing: fl
 
 
 def sample_rows(data: Rows) -> Rows:
-    """Return a reweighted sample that includes the rows whose true class has the lowest logit."""
+    """Return a reweighted subsample of the rows that always includes the worst-predicted rows."""
     step = data.scores.size // _NUMBERS_IN_A_SAMPLE + 1
     if step == 1 or len(data) < 10 * _WORST_ROWS:
         return data

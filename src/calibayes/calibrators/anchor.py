@@ -1,4 +1,4 @@
-"""The anchor: a robust form of temperature scaling, used as the centre of a prior or a penalty."""
+"""The anchor: a robust form of temperature scaling, towards which other methods are regularised."""
 
 import math
 import warnings
@@ -15,7 +15,8 @@ from calibayes.model.steps import Rescale, Step, transformed
 
 _LOWEST_LOGIT = -30.0  # Without this floor below a row's top, a masked class would dominate means.
 _MIN_SPREAD = 0.5
-_KNEES = 8.0 ** np.arange(-2, 2)  # The candidate knees, as multiples of the median margin.
+# The candidate logit gaps beyond which to compress, as multiples of the median margin.
+_KNEES = 8.0 ** np.arange(-2, 2)
 _MIN_GAIN, _MIN_NATS = 0.1, 4  # A knee must lower the NLL by this share, and by this many nats.
 #: A column is far, or very far, if its median lies this many standard deviations from the middle
 #: column's. The methods' own biases cannot make up for a very far column.
@@ -27,11 +28,12 @@ _MIN_OFFSET_GAIN = 0.02  # Offsets must also lower the NLL by this share, unless
 
 @dataclass(frozen=True, eq=False)
 class Anchor(Step):
-    """Scale logits so that softmax(slope * scaled logits) is temperature scaling.
+    """A robust temperature scaling of logits, towards which richer calibrators are regularised.
 
-    The slope is usually 1. If the classes are so biased that the best temperature flattens the
-    logits, the logits still carry information, which a later step needs at a usable scale. The
-    temperature then stops at that scale, and the slope does the rest.
+    The calibrated probabilities are softmax(slope * scaled logits). The slope is usually 1. If the
+    classes are so biased that the best temperature flattens the logits, the logits still carry
+    information, which a later step needs at a usable scale. The temperature then stops at that
+    scale, and the slope does the rest.
 
     The knee is usually infinite. A few true classes that lie extremely far below the top class, as
     with naive Bayes or exact zeros, would otherwise set the temperature alone. With a finite knee,
@@ -47,7 +49,7 @@ class Anchor(Step):
 
     @classmethod
     def of(cls, data: Rows) -> Self:
-        """Fit the anchor to labelled rows."""
+        """Fit the robust temperature scaling (the anchor) to labelled rows."""
         offsets = find_offsets(data)
         data = transformed(data, [] if offsets is None else [Rescale(offsets)])
         few = sample_rows(data)
@@ -61,12 +63,12 @@ class Anchor(Step):
         return cls(best * slope, slope, knee, offsets)
 
     def is_valid(self, classes: int) -> bool:
-        """Check that the temperature is positive, and that any offsets are valid."""
+        """Check that the temperature is positive, and that any per-class offsets are finite."""
         has_valid_offsets = self.offsets is None or Rescale(self.offsets).is_valid(classes)
         return self.temperature > 0 and has_valid_offsets
 
     def __call__(self, logits: Array) -> Array:
-        """Return the (n, C) scaled logits, which lie between -30 and 0."""
+        """Return (n, C) temperature-scaled logits, shifted and clipped to lie from -30 to 0."""
         logits = logits if self.offsets is None else logits - self.offsets
         scaled = _below_top(logits, self.knee) / self.temperature
         return namespace(logits).maximum(scaled, _LOWEST_LOGIT)
@@ -85,7 +87,10 @@ def _compress_distances(data: Rows, knee: float) -> Rows:
 
 
 def _best_knee(data: Rows) -> tuple[float, float]:
-    """Return the best knee and its summed NLL. The knee is infinite unless it clearly helps."""
+    """Return the best logit gap (knee) beyond which to compress logits, and its summed NLL.
+
+    The knee is infinite unless compression clearly helps.
+    """
 
     def loss(knee: float) -> float:
         bent = _compress_distances(data, knee)
@@ -104,7 +109,7 @@ def _best_knee(data: Rows) -> tuple[float, float]:
 
 
 def find_offsets(data: Rows) -> Floats | None:
-    """Return (C,) offsets for columns that lie far from the others, if the offsets lower the NLL.
+    """Return (C,) offsets for logit columns far from the others, if that lowers the NLL.
 
     A temperature can only flatten scores with a column at 100 instead of 0, and a penalised bias
     cannot reach that far.

@@ -30,16 +30,17 @@ Outcome: TypeAlias = Sequence[Step] | DivergedError
 #: Every calibrator class by its method's name and its task. Defining a class adds it here.
 CALIBRATORS: dict[tuple[str, Task], type["Calibrator"]] = {}
 
-_NOT_SAVED = {"scores", "classes", "device"}  # A model's `input` records the first two.
+# A model's `input` already stores the score kind and classes.
+_NOT_SAVED = {"scores", "classes", "device"}
 _PLAIN = int, float, str, type(None)
 
 
 class _NoModelError(DivergedError, AttributeError):
-    """The error from using a calibrator whose fit diverged, for which `hasattr` returns False."""
+    """The error from using a calibrator whose fit diverged; it is also an AttributeError."""
 
 
 class Cost(NamedTuple):
-    """The approximate cost of a fit on one core."""
+    """The approximate memory and time that fitting a calibrator takes on one core."""
 
     megabytes: float  # The memory of each calibrator in a group that is fitted together.
     seconds: float  # The time of each calibrator in the group.
@@ -57,7 +58,7 @@ class Traits(NamedTuple):
     fit_cost: Callable[[Any, int, int], Cost] = lambda _, n, c: Cost(1, 0, 0.1 + 5e-7 * n * c)
     #: The seconds to predict with one sample of the weights, given the same three arguments.
     sample_seconds: Callable[[Mapping[str, Any], int, int], float] = lambda *_: 0
-    #: Settings for a quick trial on that many rows, where the defaults would take minutes.
+    #: Settings for a quick fit on a given number of rows, where the defaults would take minutes.
     trial_settings: Callable[[int], dict[str, Any]] = lambda _: {}
 
 
@@ -182,7 +183,7 @@ class Calibrator(ModelEstimator, ClassifierMixin, BaseEstimator):  # type: ignor
         return "_model" in vars(self)
 
     def _matches(self, model: Model) -> bool:
-        """Return whether the settings are plainly the model's, which is quicker than validating."""
+        """Check quickly, without validation, whether the settings equal the fitted model's."""
         return self.scores == model.input.kind and all(
             isinstance(value := getattr(self, name), _PLAIN)
             and value == model.settings.get(name, ...)
@@ -192,16 +193,22 @@ class Calibrator(ModelEstimator, ClassifierMixin, BaseEstimator):  # type: ignor
 
     @classmethod
     def _fit(cls, settings: Any, rows: Rows) -> Sequence[Step]:
-        """Return the fitted steps for validated settings and finite scores. Methods define this."""
+        """Fit the calibration method, and return its steps. Each subclass implements this.
+
+        The settings are validated, and the scores are finite.
+        """
         raise NotImplementedError
 
     @classmethod
     def _fit_together(cls, settings: Sequence[Any], rows: Rows) -> Sequence[Outcome]:
-        """Fit once for each of the settings, which belong to calibrators with equal `_group`."""
+        """Fit several compatible calibrators on the same rows, and return each one's steps.
+
+        The settings belong to calibrators with equal `_group`.
+        """
         return [cls._fit(settings[0], rows)] * len(settings)
 
     def _group(self) -> Hashable:
-        """Return a key that is equal among calibrators that `_fit_together` can fit in one call."""
+        """Return a key that is equal for calibrators that can be fitted together in one call."""
         return tuple(settings_of(self).model_dump(exclude={"classes"}).items())
 
 
@@ -221,7 +228,7 @@ def rows_to_fit(
 
 
 def fit_rows(calibrator: C, rows: Rows, like: Input | None = None) -> C:
-    """Fit a calibrator in place on validated rows, for new scores `like` the given input."""
+    """Fit a calibrator in place on validated rows. `like` describes the scores it will take."""
     if failures := fit_group([calibrator], rows, like or Input.of(rows)):
         raise failures[0]
     return calibrator
@@ -269,14 +276,14 @@ def calibrator_of(model: Model) -> Calibrator:
 
 
 def calibrator_class(method: str, task: Task) -> type[Calibrator]:
-    """Return a method's class for the task, or else its class for rows with one label each."""
+    """Return a named method's calibrator class for a problem type, or its single-label class."""
     if (found := CALIBRATORS.get((method, task), CALIBRATORS.get((method, CLASSES)))) is None:
         raise InputError(f"the model uses the unknown method {quote(method)}. Upgrade calibayes.")
     return found
 
 
 def _fit_labels(method: type[Calibrator], settings: Sequence[Any], rows: Rows) -> list[Outcome]:
-    """Fit a method to each label of multi-label rows. A label that is never known is unchanged."""
+    """Fit a calibrator to each label of multi-label rows, skipping labels that are never known."""
     if method.traits.fits_with_torch:
         raise InputError(
             f"The method {method.method} cannot be fitted on multi-label scores, because it would "

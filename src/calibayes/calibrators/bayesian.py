@@ -21,7 +21,7 @@ MAX_SAMPLES = 200_000  # The limit of the setting `samples`, which also holds fo
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class BayesianStep(Step):
-    """A last step that was trained by variational inference, with its training curves."""
+    """A model's final step that was trained by variational inference, with its training curves."""
 
     takes_all_rows = True
 
@@ -41,12 +41,12 @@ class AnchoredStep(BayesianStep):
         """Return the temperature at the prior's centre, and the learned prior scales by name."""
 
     def constrain(self, corrected: Floats, probs: Floats) -> Floats:
-        """Restore the top class of `probs` if predictions are to be preserved."""
+        """Undo a correction's changes of the top class, if `preserve_predictions` is set."""
         return keep_top_class(corrected, probs) if self.preserve_predictions else corrected
 
 
 class BayesianCalibrator(Calibrator):
-    """A calibrator whose last step is a `BayesianStep`."""
+    """A calibrator that is trained by variational inference, and can report its uncertainty."""
 
     @property
     def history_(self) -> dict[str, Floats]:

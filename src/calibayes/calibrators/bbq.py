@@ -46,7 +46,7 @@ class BBQ(OneVsRest, method="bbq"):
 
 
 def _average_histograms(outcomes: Outcomes) -> Floats:
-    """Return the posterior mean of one class's histograms, as a table for `Lookup`."""
+    """Return one class's calibration table: a posterior-weighted average of histograms."""
     before = np.pad(np.cumsum(outcomes[1:], axis=1), ((0, 0), (1, 0)))
     root = np.cbrt(before[1, -1])
     max_bins = max(1, min(int(10 * root), int(before[1, -1]), 1000))
@@ -62,10 +62,10 @@ def _average_histograms(outcomes: Outcomes) -> Floats:
 
 
 def _histogram(log_odds: Floats, before: Floats, bins: int) -> tuple[Floats, float]:
-    """Return a table of up to `bins` bins that never separate equal scores, and its log evidence.
+    """Return an equal-mass histogram of one class's rate, and its log marginal likelihood.
 
-    `before` has the shape (2, distinct scores + 1). It holds the cumulative weights of the class's
-    rows and of all rows.
+    It has up to `bins` bins, which never separate equal scores. `before` has the shape (2, distinct
+    scores + 1). It holds the cumulative weights of the class's rows and of all rows.
     """
     # Each cut goes to the nearest gap, since the next gap up could lie beyond many equal scores.
     middles = (before[1, :-1] + before[1, 1:]) / 2

@@ -43,12 +43,12 @@ class ModelEstimator(ABC):
 
     @property
     def n_features_in_(self) -> int:
-        """The number of columns of scores in the fit."""
+        """The number of score columns that the estimator was fitted on."""
         return self.model_.input.width
 
     @property
     def feature_names_in_(self) -> NDArray[Any]:
-        """The names of the columns of scores in the fit. It is absent if they had no names."""
+        """The names of the fitted score columns. The attribute is absent if they had no names."""
         if not (names := self.model_.input.feature_names):
             raise AttributeError("The fitted scores had no column names.")
         return np.array(names, dtype=object)
@@ -120,7 +120,7 @@ class ModelEstimator(ABC):
         return Traced(lambda scores: model.predict(model.task.logits(scores, kind)), columns, widen)
 
     def _deciding_model(self) -> Model:
-        """Return the model, with a warning if its thresholds are withdrawn."""
+        """Return the fitted model, and warn if its decision thresholds are no longer valid."""
         if (model := self.model_).is_withdrawn:
             warn(WITHDRAWN)
         return model

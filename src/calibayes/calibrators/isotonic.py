@@ -38,6 +38,7 @@ class IsotonicCalibration(OneVsRest, method="isotonic"):
         tables = []
         for log_odds, hits, totals in outcomes:
             fitted = isotonic_regression(hits / totals, weights=totals)
-            ends = np.union1d(fitted.blocks[:-1], fitted.blocks[1:] - 1)  # Of the flat pieces.
+            # The first and last point of each flat piece.
+            ends = np.union1d(fitted.blocks[:-1], fitted.blocks[1:] - 1)
             tables.append(np.column_stack([log_odds[ends], fitted.x[ends]]))
         return Lookup.of(tables, interpolates=True)

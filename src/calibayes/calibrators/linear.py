@@ -28,11 +28,11 @@ class Linear(Step):
     bias: Floats  # (C,)
 
     def __call__(self, logits: Floats) -> Floats:
-        """Return the probabilities."""
+        """Return the probabilities after vector or matrix scaling."""
         return softmax(_outputs(_centred(logits), self.weight, self.bias))
 
     def is_valid(self, classes: int) -> bool:
-        """Check the shapes of the weight and the bias."""
+        """Check that the weights and biases of vector or matrix scaling suit the class count."""
         return self.bias.shape == (classes,) and self.weight.shape in ((classes,), (classes,) * 2)
 
 
@@ -59,7 +59,7 @@ class _LinearScaling(Calibrator):
             return flat[:-classes].reshape(identity.shape), flat[-classes:]
 
         def backpropagate(outputs: Floats, inputs: Floats) -> Floats:
-            """Return the gradient by the weights and the bias, given that by the (n, C) outputs."""
+            """Return the gradient by the weights and bias, given the gradient by the outputs."""
             outputs = outputs * rows.weights[:, None]
             by_weight = outputs.T @ inputs if identity.ndim == 2 else (outputs * inputs).sum(axis=0)
             return np.append(by_weight, outputs.sum(axis=0))

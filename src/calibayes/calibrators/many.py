@@ -1,4 +1,4 @@
-"""Fitting many calibrators, together where they can be."""
+"""Fitting many calibrators on the same rows, in one pass where their settings allow it."""
 
 import math
 from collections import defaultdict
@@ -70,7 +70,7 @@ def fit_many(
 def groups_of(
     calibrators: Sequence[Calibrator], rows: int, classes: int, memory_mb: float
 ) -> list[list[int]]:
-    """Group the positions of calibrators that can train in one pass within the memory budget."""
+    """Return groups of indices of calibrators that can train together within the memory budget."""
     groups = []
     for alike in _alike(calibrators):
         size = max(1, memory_mb // fit_cost(calibrators[alike[0]], rows, classes).megabytes)

@@ -53,7 +53,7 @@ MethodName = Annotated[str, AfterValidator(_is_method)]
 def new_calibrator(
     method: str, rows: Rows, seed: int, settings: Mapping[str, Any], device: str = "cpu"
 ) -> Calibrator:
-    """Return an unfitted calibrator for the rows' task, classes and kind of scores."""
+    """Return an unfitted calibrator for the rows' problem type, classes and kind of scores."""
     kind, defaults = calibrator_class(method, rows.task), METHODS[method]().get_params()
     given = {"scores": rows.kind, "classes": rows.classes.tolist(), "random_state": seed}
     given |= {"device": device if kind.traits.fits_with_torch else "cpu", **settings}
@@ -71,20 +71,20 @@ def fit_model(
     settings: Mapping[str, Any] | None = None,
     like: Input | None = None,
 ) -> Model:
-    """Fit a method by its name. The model takes scores `like` the given input, or like the rows."""
+    """Fit the named calibration method on the rows. `like` describes the scores it will take."""
     calibrator = new_calibrator(method, rows, seed, settings or {})
     calibrator.scores = like.kind if like else rows.kind
     return fit_rows(calibrator, rows, like).model_
 
 
 def refit(model: Model, rows: Rows, method: str | None = None) -> Model:
-    """Fit a new model for the same input, with the same settings unless the method differs."""
+    """Refit a model on new rows, keeping its settings unless another method is requested."""
     settings = model.settings if method in (None, model.method) else {}
     return fit_model(method or model.method, rows, settings=settings, like=model.input)
 
 
 def identity_model(rows: Rows) -> Model:
-    """Return a model that leaves scores like those of the rows uncalibrated."""
+    """Return a model that applies no calibration, for the rows' classes and kind of scores."""
     steps: list[Step] = [Temperature()]
     model = Model(Input.of(rows).observing(rows), "temperature", {}, steps)
     if rows.task.is_exclusive:

@@ -18,7 +18,7 @@ _ONE_BIN = 0.1  # Probabilities that vary by less than this would all fall into 
 
 
 class Outcomes(NamedTuple):
-    """The labels of one class against the rest, at each distinct score in ascending order."""
+    """The counts of one class's rows and of all rows, at each distinct score in ascending order."""
 
     log_odds: Floats
     hits: Floats  # The total weight of the rows that belong to the class.
@@ -26,7 +26,7 @@ class Outcomes(NamedTuple):
 
     @classmethod
     def of(cls, log_odds: Floats, is_hit: Any, weights: Floats) -> Self:
-        """Group (n,) log-odds, flags and weights by distinct log-odds."""
+        """Sum the weights of one class's rows and of all rows, for each distinct log-odds."""
         distinct, index = np.unique(log_odds, return_inverse=True)
         sums = (np.bincount(index, each).astype(np.float64) for each in (weights * is_hit, weights))
         return cls(distinct, *sums)
@@ -54,7 +54,7 @@ class LogOdds(Step):
 
 @dataclass(frozen=True, eq=False)
 class Lookup(Step):
-    """Map each column of log-odds to probabilities through that column's table.
+    """Map each class's log-odds to a probability through a fitted lookup table.
 
     A table's rows are (log-odds, probability), in ascending order of log-odds. The tables of all
     columns are stacked. Without interpolation, a row is a bin that is closed at its upper edge.
@@ -66,11 +66,11 @@ class Lookup(Step):
 
     @classmethod
     def of(cls, tables: Sequence[Floats], interpolates: bool = False) -> Self:
-        """Stack one table for each column."""
+        """Create the lookup step from one table of (log-odds, probability) for each class."""
         return cls(np.vstack(tables), np.array(list(map(len, tables))), interpolates)
 
     def __call__(self, log_odds: Array) -> Array:
-        """Return each column's probabilities, which do not yet sum to 1."""
+        """Look up each class's probability from its log-odds. Rows do not yet sum to 1."""
         if namespace(log_odds) is not np:
             return self._trace(log_odds)
         columns = [
@@ -80,7 +80,7 @@ class Lookup(Step):
         return np.array(columns).T
 
     def is_valid(self, classes: int) -> bool:
-        """Check that there is a table for each class, or a single table for two classes."""
+        """Check that there is a lookup table for each class, or a single one for two classes."""
         is_whole = self.tables.shape == (self.lengths.sum(), 2) and self.lengths.min() > 0
         return bool(is_whole and len(self.lengths) == (1 if classes == 2 else classes))
 
@@ -89,7 +89,7 @@ class Lookup(Step):
         return [each.T.copy() for each in np.split(self.tables, self.lengths.cumsum()[:-1])]
 
     def _trace(self, log_odds: Array) -> Array:
-        """Look up all columns at once by binary search, because ONNX has no search operator."""
+        """Look up probabilities by an explicit binary search, as ONNX has no search operator."""
         xp, (edges, values), ends = namespace(log_odds), self.tables.T, self.lengths.cumsum()
         found = xp.zeros_like(log_odds, dtype=xp.int64) + (starts := ends - self.lengths)
         for power in reversed(range(int(self.lengths.max()).bit_length())):
@@ -111,13 +111,13 @@ class Lookup(Step):
 
 @dataclass(frozen=True, eq=False)
 class Normalise(Step):
-    """Mix in a share of the uniform distribution, since all curves can be 0, and normalise rows."""
+    """Smooth one-vs-rest probabilities, which can all be 0, and normalise each row to sum to 1."""
 
     classes: int
     smoothing: float
 
     def __call__(self, probs: Floats) -> Floats:
-        """Return (n, C) probabilities that sum to 1."""
+        """Return the one-vs-rest probabilities, smoothed and normalised to sum to 1 in each row."""
         xp = namespace(probs)
         probs = xp.concat([1 - probs, probs], axis=1) if self.classes == 2 else probs
         mixed: Floats = (1 - self.smoothing) * probs + self.smoothing / self.classes
@@ -125,17 +125,17 @@ class Normalise(Step):
         return mixed
 
     def is_valid(self, classes: int) -> bool:
-        """Check the number of classes and the range of the smoothing."""
+        """Check that the stored class count is right, and that the smoothing lies from 0 to 1."""
         return self.classes == classes and 0 <= self.smoothing <= 1
 
 
 class OneVsRest(Calibrator):
-    """A curve for each class, from its log-odds to its probability. Two classes need one curve."""
+    """A calibrator with one curve per class, from log-odds to probability (one for two classes)."""
 
     @classmethod
     @abstractmethod
     def _fit_curves(cls, settings: Any, outcomes: Sequence[Outcomes]) -> Step:
-        """Return the step that maps each column of log-odds to probabilities."""
+        """Fit each class's calibration curve, and return the step that applies the curves."""
 
     @classmethod
     def _fit(cls, settings: Any, rows: Rows) -> Sequence[Step]:

@@ -22,12 +22,12 @@ class Sigmoids(Step):
     lines: Floats  # (columns, 2): each column's slope and intercept.
 
     def __call__(self, log_odds: Array) -> Array:
-        """Return each column's probabilities, which do not yet sum to 1."""
+        """Return each class's Platt-scaled probability. Rows do not yet sum to 1."""
         xp, (slopes, intercepts) = namespace(log_odds), self.lines.T
         return 1 / (1 + xp.exp(-xp.maximum(log_odds * slopes + intercepts, -700.0)))
 
     def is_valid(self, classes: int) -> bool:
-        """Check that there is a line for each class, or a single line for two classes."""
+        """Check that each class has a slope and an intercept; two classes share one pair."""
         return self.lines.shape == (1 if classes == 2 else classes, 2)
 
 
@@ -65,7 +65,7 @@ class PlattScaling(OneVsRest, method="platt"):
 
 
 def _fit_line(outcomes: Outcomes) -> tuple[float, float]:
-    """Return the slope and the intercept of one class's sigmoid."""
+    """Fit Platt scaling for one class, and return the sigmoid's slope and intercept."""
     log_odds, hits, totals = outcomes
     misses, shares = totals - hits, totals / totals.sum()
     smoothed = hits * (hits.sum() + 1) / (hits.sum() + 2) + misses / (misses.sum() + 2)

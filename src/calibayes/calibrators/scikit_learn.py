@@ -41,7 +41,7 @@ def takes_x_and_y(method: Method) -> Method:
 
 
 def in_callers_order(probs: Floats, classes: NDArray[Any]) -> Floats:
-    """Return (n, C) probabilities as they are, or sorted by class for scikit-learn's own metrics.
+    """Return the probabilities, with columns sorted by class if scikit-learn's scorers call this.
 
     Users get the columns in the order in which they gave them. scikit-learn's scorers and
     `cross_val_predict` ignore `classes_` and take the columns to be sorted, and they tell an
@@ -72,7 +72,7 @@ def in_callers_order(probs: Floats, classes: NDArray[Any]) -> Floats:
 
 
 def _scikit_learn_caller() -> FrameType | None:
-    """Return the scorer's or `cross_val_predict`'s frame, if the result goes straight to it."""
+    """Return the stack frame of a calling scikit-learn scorer or `cross_val_predict`, if any."""
     for frame, _ in traceback.walk_stack(inspect.currentframe()):
         module, _ = place = _place(frame)
         if place in (_SCORER, _CROSS_VAL_PREDICT):

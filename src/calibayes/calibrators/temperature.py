@@ -99,7 +99,7 @@ def best_temperature(data: Rows) -> float:
 def _root(
     mean_at: Callable[[float], Floats], target: float, guess: float, tolerance: float, steps: int
 ) -> float:
-    """Return the log T at which `mean_at` gives the mean `target`, to about `tolerance`^2.
+    """Solve `mean_at(log T) = target` for the log temperature, to about `tolerance` squared.
 
     Both numbers are negative, and the equation between their logarithms is nearly linear in log T.
     """

@@ -17,34 +17,36 @@ from calibayes.data.rows import Rows
 from calibayes.model.steps import Step
 
 _DEPTH = -math.log(PROBABILITY_FLOOR)
-_MIN_GAIN = 1.0  # In nats, summed over the rows.
+_MIN_GAIN = 1.0  # Lifting zeros must lower the summed NLL by this many nats.
 
 
 @dataclass(frozen=True, eq=False)
 class LiftZeros(Step):
-    """Map logits to log(p / the row's largest p + share)."""
+    """Replace zero probabilities with small ones: map logits to log(p / largest p + share)."""
 
     share: float
 
     def __call__(self, logits: Array) -> Array:
-        """Return the lifted logits."""
+        """Return the logits after adding a small amount to every probability, so none is zero."""
         xp = namespace(logits)
         return xp.log(xp.exp(logits - xp.max(logits, axis=1, keepdims=True)) + self.share)
 
     def is_valid(self, classes: int) -> bool:
-        """Check that the share lies between 0 and 1."""
+        """Check that the amount that is added to each probability lies between 0 and 1."""
         return 0 < self.share < 1
 
 
 def fit_zeros(rows: Rows, *, with_bias: bool, always: bool = False) -> list[Step]:
-    """Return the step that lifts zeros best for softmax(a * logits + b), or no step if none helps.
+    """Fit a step that replaces zero probabilities with small ones, or return none if useless.
 
-    Zeros that are masks or underflowed numbers, and that were never the label, do not move the
-    maximum of the likelihood, so they get no step. A method with smoothed targets passes `always`.
+    The step is the best one for a later softmax(a * logits + b). Zeros that are masks or
+    underflowed numbers, and that were never the label, do not move the maximum of the likelihood,
+    so they get no step. A method with smoothed targets passes `always`.
     """
     logits = rows.logits
     at_floor = logits == np.log(PROBABILITY_FLOOR)
-    zeros = at_floor | (logits == logits.max(axis=1, keepdims=True) - _DEPTH)  # Or floored masks.
+    # The zeros include logits of -inf that were replaced by a finite floor.
+    zeros = at_floor | (logits == logits.max(axis=1, keepdims=True) - _DEPTH)
     if not zeros.any():
         return []
     are_votes = at_floor.any() and logits[~zeros].min() > -_DEPTH / 2

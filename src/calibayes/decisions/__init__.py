@@ -1,1 +1,1 @@
-"""Fitting and checking the policies of a model: prediction sets, auto-accept and costs."""
+"""Fitting and checking a model's decision policies: prediction sets, auto-accept and costs."""

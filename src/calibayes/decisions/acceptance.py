@@ -29,12 +29,12 @@ _STARTS = {1 / 3: 0.2, 2 / 3: 0.3, 1: 0.5}
 
 
 def min_rows(max_error: float, confidence: float) -> int:
-    """Return the number of accepted rows that proves the error rate if none of them is wrong."""
+    """Return the fewest accepted rows that can guarantee `max_error`, if none of them is wrong."""
     return math.ceil(math.log1p(-confidence) / math.log1p(-max_error))
 
 
 def why_none_is_accepted(gate: Acceptance) -> str:
-    """Explain why the requested error rate was not proven, and name a rate that can be."""
+    """Explain why auto-accept cannot guarantee the requested error rate, and name one it can."""
     target = f"an error rate of at most {100 * gate.max_error:g}%"
     if gate.is_out_of_reach:
         text = (
@@ -58,7 +58,7 @@ def why_none_is_accepted(gate: Acceptance) -> str:
 
 
 class ThresholdGrid(NamedTuple):
-    """Descending candidate thresholds, with the outcome that the calibrator expects of each."""
+    """Candidate auto-accept thresholds, with the expected acceptance and error rate of each."""
 
     thresholds: Floats
     shares: Floats  # The share of rows that reach each threshold.
@@ -66,7 +66,10 @@ class ThresholdGrid(NamedTuple):
 
     @classmethod
     def of(cls, confidences: Floats, wrong: NDArray[np.bool_]) -> Self:
-        """Plan the grid on rows that the tests will not use, scaled to those rows' real errors."""
+        """Choose candidate auto-accept thresholds, on rows that are not used to test them.
+
+        The expected error rates are scaled to match the real errors on those rows.
+        """
         falling, counts = np.sort(confidences)[::-1], np.arange(1, len(confidences) + 1)
         steps = np.unique(np.ceil(np.arange(1, _STEPS + 1) * len(falling) / _STEPS).astype(int) - 1)
         expected = np.cumsum(1 - falling)
@@ -77,7 +80,10 @@ class ThresholdGrid(NamedTuple):
     def fit(
         self, gate: Acceptance, confidences: Floats, wrong: NDArray[np.bool_], total: int
     ) -> Acceptance:
-        """Return the policy with the threshold that held-out rows prove, out of `total` rows."""
+        """Return the auto-accept policy with the lowest threshold that held-out rows validate.
+
+        `total` is the number of all labelled rows, including those that are not held out.
+        """
         held, target = len(wrong), (gate.max_error, gate.confidence)
         gate = replace(gate, threshold=self.lowest_proven(confidences, wrong, *target), rows=held)
         if not gate.accepts_none:
@@ -97,13 +103,13 @@ class ThresholdGrid(NamedTuple):
     def lowest_proven(
         self, confidences: Floats, wrong: NDArray[np.bool_], max_error: float, confidence: float
     ) -> float:
-        """Return the lowest threshold whose error rate these rows prove, or else `NEVER`."""
+        """Return the lowest confidence threshold that guarantees `max_error`, or else `NEVER`."""
         return self._run_tests(*self._count(confidences, wrong), max_error, confidence)
 
     def provable_error(
         self, confidences: Floats, wrong: NDArray[np.bool_], above: float, confidence: float
     ) -> tuple[float, float] | None:
-        """Return a low error rate that `lowest_proven` proves, and the share that it accepts.
+        """Return a low error rate that auto-accept can guarantee, and the share of rows accepted.
 
         The rates tried lie between `above` and `MAX_ERROR_RATE`. They have two significant digits,
         so the rate that a message shows is exactly the rate that was tested. The first rate
@@ -136,7 +142,7 @@ class ThresholdGrid(NamedTuple):
         return lowest
 
     def _starts(self, rows: int, max_error: float, confidence: float) -> Floats:
-        """Split the significance level among the starting thresholds that accept enough rows."""
+        """Split the significance level among the thresholds at which the sequential tests start."""
         fewest = _ROWS_MARGIN * min_rows(max_error, confidence)
         first = min(int(np.searchsorted(self.shares * rows, fewest)), len(self.shares) - 1)
         margins = (max_error - self.errors) * np.sqrt(self.shares)  # Roughly in standard errors.
@@ -145,7 +151,7 @@ class ThresholdGrid(NamedTuple):
         return np.asarray(np.bincount(places, list(_STARTS.values()), len(self.shares)), np.float64)
 
     def rows_to_prove(self, max_error: float, confidence: float) -> float | None:
-        """Return the number of rows with which some threshold would probably pass, or None."""
+        """Estimate how many rows auto-accept needs to guarantee `max_error`; None if hopeless."""
         is_below = self.errors < max_error
         if not is_below.any():
             return None

@@ -27,7 +27,7 @@ _COVERAGE_GAP = 0.2  # A class is undercovered if its coverage is this far below
 
 
 def check_decisions(model: Model, rows: Rows) -> DecisionFigures | None:
-    """Measure the model's decisions on labelled rows, or return None if it has no policies."""
+    """Measure the model's decisions on labelled rows, or return None if it makes no decisions."""
     if not model.policies:
         return None
     blocks = [
@@ -87,7 +87,7 @@ def _of_sets(sets: Sets, missed: Indices, sizes: Indices, rows: Rows) -> SetFigu
 
 
 def undercovered_classes(counts: Indices, misses: Indices, coverage: float) -> Indices:
-    """Return the classes that are covered less than promised, and far less than all rows together.
+    """Return the classes that prediction sets cover less than promised, and far below average.
 
     Each class with rows gets a one-sided binomial test, with Bonferroni's correction. The class
     with the lowest coverage comes first.

@@ -33,7 +33,7 @@ _MAX_COSTS = 2_000_000
 
 
 def cost_policy(given: ArrayLike, rows: Rows) -> Costs:
-    """Return the policy for a user's cost table, with a column for each outcome of the rows."""
+    """Return the decision policy that minimises the expected cost under a user's cost table."""
     outcomes = rows.task.outcomes(rows.classes)
     if not rows.task.is_exclusive:
         try:
@@ -106,7 +106,7 @@ def decide(probs: ArrayLike, costs: ArrayLike, *, classes: ArrayLike = None) -> 
 
 
 def _rows_by_action(given: ArrayLike, classes: Sequence[Any]) -> list[tuple[Any, Any]]:
-    """Return (action, costs) pairs. The costs are a dict if the table names their classes."""
+    """Split a user's cost table into (action, costs) pairs, with a dict if classes are named."""
     if hasattr(given, "columns"):
         return _rows_of_frame(given, classes)
     if isinstance(given, Mapping):
@@ -121,7 +121,10 @@ def _rows_by_action(given: ArrayLike, classes: Sequence[Any]) -> list[tuple[Any,
 
 
 def _rows_of_frame(frame: Any, classes: Sequence[Any]) -> list[tuple[Any, Any]]:
-    """Return the rows by action of a pandas, polars or Arrow table, following its axes' titles."""
+    """Split a pandas, polars or Arrow cost table into (action, costs) pairs.
+
+    The titles of the table's axes decide whether its rows or its columns are the actions.
+    """
     titles = list(getattr(frame, "column_names", frame.columns))
     refuse_repeats(map(str, titles))
     columns = {title: to_numpy(frame[title]).tolist() for title in titles}
@@ -158,7 +161,7 @@ def _named_classes(pairs: list[tuple[Any, Any]]) -> list[str]:
 
 
 def _unnamed_classes(probs: ArrayLike, count: int, costs: ArrayLike) -> list[str]:
-    """Return the cost table's name for each column of `probs`, which has no names itself."""
+    """Match the unnamed columns of `probs` to the cost table's classes, and return their names."""
     numbers, named = list(map(str, range(count))), _named_classes(_rows_by_action(costs, []))
     if not named or set(named) & set(numbers):
         return numbers

@@ -28,7 +28,7 @@ class _Seeded(Settings):
 
 
 class Decisions(ModelEstimator):
-    """A calibrator with several decisions or with costs, from `calibayes fit` or the pipeline.
+    """A fitted calibrator with costs or several decision rules, as `calibayes fit` saves it.
 
     Attributes
     ----------
@@ -55,7 +55,9 @@ class _Thresholded(Decisions, BaseEstimator):  # type: ignore[misc]
 
     @takes_x_and_y
     def fit(self, scores: ArrayLike, labels: ArrayLike) -> Self:
-        """Fit on labelled rows like the future rows, which the classifier was not trained on.
+        """Fit the calibrator and its threshold on labelled rows that the classifier has not seen.
+
+        The rows must be like the future rows.
 
         Parameters
         ----------
@@ -166,21 +168,22 @@ class PredictionSets(_Thresholded):
 
     @property
     def threshold_(self) -> float | Floats:
-        """The probability at which a class joins a set, with `per_class` one for each class.
+        """The probability at which a class joins a prediction set.
 
-        The top class is always in the set. If that alone gives the coverage, this is infinite.
+        With `per_class`, this is an array with one threshold for each class. The top class is
+        always in the set. If that alone gives the coverage, this is infinite.
         """
         found = np.where((stored := self._policy(Sets).thresholds) > 1, np.inf, stored)
         return float(found[0]) if len(found) == 1 else found
 
     @takes_x_and_y
     def predict(self, scores: ArrayLike) -> NDArray[np.bool_]:
-        """Return (n, C) flags of the classes in each row's set. No set is empty."""
+        """Return (n, C) flags of the classes in each row's prediction set. No set is empty."""
         return self._decide(scores, Sets)
 
 
 class AutoAccept(_Thresholded):
-    """Accept as many predictions as possible at a guaranteed error rate, and leave the rest.
+    """Accept as many predictions as possible at a guaranteed error rate, and defer the rest.
 
     The prediction of an accepted row is that of `calibrator_.predict`. A third of the rows fit the
     calibrator, and the other rows prove the threshold. With the stated confidence, the error rate
@@ -248,20 +251,21 @@ class AutoAccept(_Thresholded):
 
     @property
     def provable_share_(self) -> float | None:
-        """The share of rows accepted at `provable_error_`; 0 if no rate can be proven.
+        """The share of rows that auto-accept would accept at the error rate `provable_error_`.
 
-        It is None if the requested `max_error` could be guaranteed.
+        It is 0 if no rate can be proven. It is None if the requested `max_error` could be
+        guaranteed.
         """
         return self._policy(Acceptance).provable_share
 
     @takes_x_and_y
     def predict(self, scores: ArrayLike) -> NDArray[np.bool_]:
-        """Return (n,) flags that mark the accepted rows."""
+        """Return (n,) flags that mark the rows whose prediction is accepted automatically."""
         return self._decide(scores, Acceptance)
 
 
 def as_estimator(model: Model) -> Calibrator | Decisions:
-    """Return the public estimator whose `fit` makes a model with these policies."""
+    """Wrap a model in the public estimator for its decision policies, such as `AutoAccept`."""
     calibrator, found = calibrator_of(model), Decisions()
     own: dict[str, Any] = {"calibrator": clone(calibrator)} if model.thresholds else {}
     match model.thresholds:

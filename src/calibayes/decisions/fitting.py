@@ -1,4 +1,4 @@
-"""Fitting a model's policies. No row that sets a threshold is used to fit the calibrator."""
+"""Fitting a model's decision policies. Thresholds are set on rows the calibrator has not seen."""
 
 import math
 from collections.abc import Callable
@@ -16,7 +16,8 @@ from calibayes.model.policies import NEVER, Acceptance, Policy, Sets
 
 #: The calibrator's share of the rows. The thresholds gain more from a row than the calibrator does.
 _FIT_SHARE, _FIT_SHARE_PER_CLASS = 1 / 3, 1 / 5
-_PLANNING_SHARE = 0.1  # With a fitted calibrator, this share of rows chooses the `ThresholdGrid`.
+# For a fitted calibrator, this share of the rows chooses the candidate auto-accept thresholds.
+_PLANNING_SHARE = 0.1
 
 
 def initial_policies(settings: DecisionSettings, rows: Rows, seed: int) -> list[Policy]:
@@ -51,7 +52,7 @@ def initial_policies(settings: DecisionSettings, rows: Rows, seed: int) -> list[
 def fit_with_policies(
     fit: Callable[[Rows], Model], rows: Rows, settings: DecisionSettings, seed: int
 ) -> tuple[Model, Rows]:
-    """Fit a model and its policies, and return the model and the rows that `fit` did not get."""
+    """Fit a calibrator and its decision policies, and return the model and the held-out rows."""
     policies = initial_policies(settings, rows, seed)
     if not settings.has_thresholds:
         return fit(rows).with_policies(policies), rows.take(slice(0))
@@ -61,7 +62,7 @@ def fit_with_policies(
 
 
 def add_policies(model: Model, rows: Rows, settings: DecisionSettings, seed: int) -> Model:
-    """Replace the policies of a model that was fitted on other rows than these."""
+    """Fit new decision policies for a fitted model, on rows that its calibrator has not seen."""
     model = model.with_policies(initial_policies(settings, rows, seed))
     if not settings.has_thresholds:
         return model
@@ -80,7 +81,7 @@ def add_policies(model: Model, rows: Rows, settings: DecisionSettings, seed: int
 
 
 def set_thresholds(model: Model, rows: Rows, seed: int) -> Model:
-    """Set a model's thresholds on rows that it was not fitted on.
+    """Set a model's prediction-set and auto-accept thresholds, on rows it was not fitted on.
 
     If the rows are too few, the guarantees are met by accepting no row and excluding no class.
     """
@@ -90,7 +91,7 @@ def set_thresholds(model: Model, rows: Rows, seed: int) -> Model:
 
 
 def split_rows(rows: Rows, settings: DecisionSettings, seed: int) -> tuple[Rows, Rows]:
-    """Split the rows at random into those for the calibrator and those for the thresholds."""
+    """Split rows at random into those that fit the calibrator and those that set its thresholds."""
     order = rows.random_order(seed)
     count = math.ceil(len(rows) * (_FIT_SHARE_PER_CLASS if settings.per_class else _FIT_SHARE))
     needed = sets.min_rows(settings.coverage) if settings.coverage else 0

@@ -20,28 +20,31 @@ _SLACK = 1e-5  # A row that ties with the threshold must stay in the set after r
 
 
 def min_rows(coverage: float) -> int:
-    """Return the fewest rows with which a set smaller than all classes can have this coverage."""
+    """Return the fewest held-out rows with which prediction sets can exclude any class."""
     return math.ceil(1 / (1 - coverage) - 1 - 1e-9)
 
 
 def allowed_misses(rows: int, coverage: float) -> int:
-    """Return the largest k for which k / (rows + 1) is at most 1 - coverage."""
+    """Return how many held-out rows the prediction sets may miss at the given coverage.
+
+    That is the largest k for which k / (rows + 1) is at most 1 - coverage.
+    """
     return math.floor((1 - coverage) * (rows + 1) + 1e-9)
 
 
 def label_scores(probs: Floats, labels: Indices) -> Floats:
-    """Return each row's conformal score: the largest threshold at which its set holds its label."""
+    """Return each row's conformal score: the largest threshold that keeps its label in its set."""
     return np.where(probs.argmax(axis=1) == labels, NEVER, probs[np.arange(len(labels)), labels])
 
 
 def threshold(scores: Floats, coverage: float) -> float:
-    """Return the threshold for held-out rows' `label_scores`, or 0 if the rows are too few."""
+    """Return the prediction-set threshold for held-out conformal scores; 0 if there are too few."""
     misses = min(allowed_misses(len(scores), coverage), len(scores))
     return float(np.sort(scores)[misses - 1]) * (1 - _SLACK) if misses else 0.0
 
 
 def fit_sets(sets: Sets, scores: Floats, held: Rows) -> Sets:
-    """Return the policy with thresholds from held-out rows and their `label_scores`."""
+    """Return the prediction-set policy with thresholds from held-out rows' conformal scores."""
     groups = [scores]
     if sets.per_class:
         groups = [scores[held.labels == label] for label in range(len(held.classes))]
@@ -51,7 +54,7 @@ def fit_sets(sets: Sets, scores: Floats, held: Rows) -> Sets:
 
 
 def miss_rates(sets: Sets) -> tuple[Indices, Indices]:
-    """Return the two parameters of the Beta distribution of each threshold's true miss rate.
+    """Return the Beta distribution's parameters for the true miss rate of the prediction sets.
 
     A threshold is an order statistic, so its miss rate varies from fit to fit by that distribution.
     """

@@ -33,11 +33,14 @@ class DecisionSettings(Settings):
 
     @property
     def is_empty(self) -> bool:
-        """Whether no decision is requested."""
+        """Whether the user requests no prediction sets, no auto-accept and no costs."""
         return not self.has_thresholds and self.costs is None
 
     def checked(self, prefix: str = "") -> Self:
-        """Return the settings, or refuse `per_class` or `confidence` without their guarantee."""
+        """Return the settings, or refuse a `per_class` or `confidence` that would be unused.
+
+        `per_class` needs `coverage`, and `confidence` needs `max_error`.
+        """
         if self.per_class and self.coverage is None:
             raise InputError(f"{prefix}per_class: this setting needs a coverage.")
         if self.confidence != 0.95 and self.max_error is None:

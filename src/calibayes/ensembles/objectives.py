@@ -22,7 +22,7 @@ Forward: TypeAlias = Callable[[Tensor], Tensor]
 
 
 class Score(NamedTuple):
-    """A loss, and the KL divergence between two predictions that goes with that loss."""
+    """A training loss, with the matching KL divergence for virtual adversarial training."""
 
     loss: Callable[[Tensor, Tensor], Tensor]  # takes a network's outputs and the targets
     divergence: Callable[[Tensor, Tensor], Tensor]  # KL(first outputs || second outputs)
@@ -47,7 +47,7 @@ class AdversarialObjective:
     step: Tensor | float  # the size of the perturbation, in the units of each input
 
     def inputs(self, model: Forward, clean: Tensor, targets: Tensor, random: Generator) -> Tensor:
-        """Return the clean rows, followed by their perturbed copies if there is an adversary.
+        """Return a batch's inputs, followed by perturbed copies if training is adversarial.
 
         The output of `model` for one row must not depend on the other rows.
         """
@@ -57,7 +57,7 @@ class AdversarialObjective:
         return torch.cat([clean, moved], dim=targets.ndim - 1)
 
     def losses(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        """Return one loss per target, given the model's outputs for the rows from `inputs`."""
+        """Return each row's training loss, given the outputs for its clean and perturbed inputs."""
         if self.adversary == "none":
             return self.score.loss(outputs, targets)
         clean, moved = outputs.chunk(2, dim=targets.ndim - 1)
@@ -68,7 +68,7 @@ class AdversarialObjective:
     def _direction(
         self, model: Forward, clean: Tensor, targets: Tensor, random: Generator
     ) -> Tensor:
-        """Return the direction in which each row is perturbed.
+        """Return the direction of each row's adversarial perturbation.
 
         The entries of a row have a mean square of 1, except that they are 0 where the gradient is
         0.

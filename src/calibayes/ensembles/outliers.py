@@ -12,7 +12,7 @@ from calibayes.data.containers import refuse_rows
 
 
 def find_limits(values: Floats) -> Floats | None:
-    """Return (2, features) lower and upper limits, or None if no feature has extreme outliers.
+    """Return each feature's lower and upper outlier limits, or None without extreme outliers.
 
     The limits lie beyond the 5% and 95% quantiles by the distance between those two quantiles. Both
     limits are 0 for a feature without extreme outliers.

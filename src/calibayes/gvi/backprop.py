@@ -31,7 +31,7 @@ _NUMBERS_IN_THE_CACHE = 2**17  # the number of values in one layer's activations
 
 
 class _Layer(NamedTuple):
-    """Views of one layer's means, variances and gradients, for a group of models."""
+    """Views of one layer's weight means, variances and gradients, for networks trained together."""
 
     mean: Linear
     variance: Linear

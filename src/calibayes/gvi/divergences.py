@@ -90,7 +90,7 @@ def renyi_divergence(
 
 
 def unchecked_renyi(shift: Array, var: Array, prior_var: Array, alpha: Array) -> Array:
-    """Return Rényi's divergence for the difference of means `shift`, without validation.
+    """Return Rényi's divergence of two Gaussians whose means differ by `shift`, without checks.
 
     No array value is read on the CPU, so the CPU never has to wait for a GPU.
     """

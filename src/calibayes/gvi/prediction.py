@@ -17,7 +17,7 @@ _NUMBERS_AT_ONCE = 2**19  # limits the size of a block's activations and sampled
 
 
 class Average(NamedTuple):
-    """The probabilities and the entropy of each row, averaged over samples of the weights."""
+    """Each row's probabilities and entropy, averaged over samples of a network's weights."""
 
     probs: Tensor  # (rows, classes)
     entropy: Tensor  # (rows,), the mean entropy over the samples; zero unless it was requested

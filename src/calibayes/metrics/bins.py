@@ -23,7 +23,7 @@ class Forecasts(NamedTuple):
     event: str | None = None  # the name of the forecast class, in a two-class problem
 
     def bin_numbers(self, bins: int, binning: Binning = "width") -> Indices:
-        """Return the bin number of each row.
+        """Return the index of the probability bin that each row falls into.
 
         Equal probabilities share a bin, so binning by "mass" can leave bins empty. Bins are closed
         on the right. With two classes, the bins are those of the class that is predicted to be
@@ -54,7 +54,7 @@ class Forecasts(NamedTuple):
         return weight / weight.sum(), np.abs(gap) / weight
 
     def _is_majority_class(self) -> bool:
-        """Return whether the mean predicted probability of the event is above one half.
+        """Return whether the positive class has a mean predicted probability above one half.
 
         A tie is broken by further statistics that also change sign when the classes are swapped.
         """
@@ -66,7 +66,7 @@ class Forecasts(NamedTuple):
 
 
 def calibration_forecasts(data: Rows, event: int = 1) -> Forecasts:
-    """Return the forecasts that a calibration error measures.
+    """Return the probabilities and outcomes on which a calibration error is computed.
 
     With two classes, these are the probabilities of the class in column `event`. With more, they
     are the probabilities of each row's top class. The top class would hide a bias between two

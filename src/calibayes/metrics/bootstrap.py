@@ -64,7 +64,7 @@ def normal_interval(sums: ArrayLike, counts: Floats | None = None) -> Interval:
 
 
 def mean_losses(before: Rows, after: Rows | None = None) -> dict[str, Interval]:
-    """Return the mean NLL of a known label "before" and "after" calibration, and its "change".
+    """Return the mean NLL per known label "before" and "after" calibration, and its "change".
 
     The labels of one row may be correlated, so the 95% intervals treat rows as the samples.
     """
@@ -86,7 +86,7 @@ class Options(Settings):
 
     @classmethod
     def of(cls, **given: object) -> Self:
-        """Validate the given settings, and raise InputError for an invalid one."""
+        """Validate the bootstrap's settings, and raise InputError for an invalid one."""
         return validate(cls, given, "")
 
 
@@ -119,7 +119,10 @@ class Measured(NamedTuple):
         return {k: v.interval(self.level, 0, _MAX_VALUES[k]) for k, v in self.metrics.items()}
 
     def minus(self, other: "Measured") -> dict[str, Interval]:
-        """Return paired differences from `other`, which must come from the same `resample` call."""
+        """Return each metric minus that of `other`, with a paired bootstrap interval.
+
+        `other` must come from the same `resample` call.
+        """
         return {k: v.minus(other.metrics[k]).interval(self.level) for k, v in self.metrics.items()}
 
 
@@ -273,7 +276,10 @@ def resample(sides: Sequence[Scored], options: Options) -> list[Measured]:
 def _resampled_means(
     sums: ArrayLike, weights: Floats, options: Options, sizes: Floats
 ) -> tuple[Floats, Floats]:
-    """Return (k, resamples) means of (k, groups) sums, and the weights of one extra row."""
+    """Return Bayesian bootstrap samples of k means, and random weights for one unseen row.
+
+    `sums` has the shape (k, groups), and the means (k, resamples).
+    """
     generator = np.random.default_rng(options.random_state)
     at_once = max(1, _BLOCK_SIZE // len(sizes))
     means = []
@@ -289,7 +295,10 @@ def _resampled_means(
 
 
 def _group_sums(side: Scored, groups: Indices, bins: int) -> sparse.sparray:
-    """Return (k, groups) sums: correct predictions, each loss, and observed - predicted per bin."""
+    """Sum the correct predictions, losses and per-bin calibration gaps over each group of rows.
+
+    The result has the shape (k, groups). A gap is observed minus predicted.
+    """
     rows = side.calibration
     totals = [np.bincount(groups, each) for each in (side.forecasts.correct, *side.losses.values())]
     gaps = rows.correct - rows.confidence, (rows.bin_numbers(bins), groups)
@@ -299,7 +308,10 @@ def _group_sums(side: Scored, groups: Indices, bins: int) -> sparse.sparray:
 def _metrics(
     losses: Sequence[str], observed: Floats, resampled: Floats, unseen: Floats
 ) -> dict[str, _Resampled]:
-    """Return each metric's bootstrap samples, from the means of the rows of `_group_sums`."""
+    """Convert bootstrapped means into bootstrap samples of the accuracy, ECE and losses.
+
+    The means are those of the rows of `_group_sums`.
+    """
     one_more_wrong, first_bin = resampled[0] * (1 - unseen), 1 + len(losses)
     accuracy = _Resampled(float(observed[0]), one_more_wrong, one_more_wrong + unseen)
     ece = _ece(observed[first_bin:, None], resampled[first_bin:], unseen)

@@ -20,7 +20,7 @@ _ALMOST_NEVER = 0.25  # A class with a lower coverage than this is "almost never
 
 
 class SetFigures(BaseModel, defer_build=True):
-    """The coverage and the size of prediction sets, and whether they keep their promise."""
+    """The measured coverage and size of prediction sets, and whether their guarantee holds."""
 
     promised: float
     per_class: bool
@@ -33,7 +33,7 @@ class SetFigures(BaseModel, defer_build=True):
     undercovered: list[str] = []
 
     def describe_undercovered(self) -> list[str]:
-        """Return sentences on any classes that are covered far less often than the average."""
+        """Return sentences on any classes that the prediction sets miss far more than average."""
         if not self.undercovered:
             return []
         how = "almost never cover" if self.worst_coverage.value < _ALMOST_NEVER else "often miss"
@@ -73,7 +73,7 @@ class CostFigures(BaseModel, defer_build=True):
 
 
 class DecisionFigures(BaseModel, defer_build=True):
-    """The outcomes of each decision policy that a model has."""
+    """The measured results of a model's prediction sets, auto-accept and cost-based actions."""
 
     sets: SetFigures | None = None
     auto_accept: AcceptFigures | None = None
@@ -86,11 +86,14 @@ class DecisionFigures(BaseModel, defer_build=True):
 
     @property
     def is_withdrawn(self) -> bool:
-        """Whether a threshold is withdrawn, because the calibrator changed after it was set."""
+        """Whether a decision threshold is invalid, as the calibrator changed after it was set."""
         return any(each and each.status == "withdrawn" for each in (self.sets, self.auto_accept))
 
     def as_measures(self) -> dict[str, float]:
-        """Return the outcomes as flat metrics. The error rate is 0 if no row is accepted."""
+        """Return the coverage, acceptance, error rate and costs as a flat dict of metrics.
+
+        The error rate is 0 if no row is accepted.
+        """
         found: dict[str, float] = {}
         if sets := self.sets:
             found |= {"coverage": sets.coverage.value, "set_size": sets.size.value}
@@ -117,7 +120,7 @@ class NetBenefit(BaseModel, defer_build=True):
 
     @classmethod
     def of(cls, events: Events) -> Self:
-        """Compute the curve. For a rare event, the thresholds are evenly spaced in log-odds."""
+        """Compute the net benefit curve, with thresholds even in log-odds if the event is rare."""
         count, rate = len(events.happened), float(events.happened.mean())
         thresholds = np.linspace(0.01, 0.99, _THRESHOLDS)
         if is_rare := 0 < rate < RARE:

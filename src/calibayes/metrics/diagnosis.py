@@ -1,4 +1,4 @@
-"""The statistical tests behind a verdict, which together have a fixed false alarm rate.
+"""The statistical tests for miscalibration, which together have a fixed false alarm rate.
 
 A fault must be statistically significant and also large enough to matter, because on very many
 rows any deviation is significant. The status "calibrated" needs evidence too: the scores must beat
@@ -44,7 +44,10 @@ _MIN_MINORITY_LABELS = 10  # "Uninformative" needs this many labels outside the 
 
 
 class Fault(BaseModel, defer_build=True):
-    """A miscalibration that a test found. All kinds except "slope" compare counts of events."""
+    """A miscalibration that a statistical test found, such as a biased class or a wrong slope.
+
+    All kinds except "slope" compare counts of events.
+    """
 
     kind: FaultKind
     is_gross: bool = False  # A gross fault counts even if it affects few rows.
@@ -56,7 +59,7 @@ class Fault(BaseModel, defer_build=True):
 
 
 class _Test(NamedTuple):
-    """The result of one test. Both p-values are corrected for the number of groups tested."""
+    """The result of one miscalibration test, with p-values corrected for multiple comparisons."""
 
     fault: Fault  # the most significant deviation that is large enough to matter
     p_value: float  # the p-value of `fault`
@@ -65,7 +68,7 @@ class _Test(NamedTuple):
 
 
 class Diagnosis(BaseModel, defer_build=True):
-    """The status and the faults of a set of predictions, with the statistics behind them.
+    """Whether a set of predictions is calibrated, with any faults and the statistics behind them.
 
     With two classes, the tested event is the positive class. With more classes, the event is that
     the top class is correct. For multi-label rows, the counts are summed over all labels.
@@ -88,7 +91,7 @@ class Diagnosis(BaseModel, defer_build=True):
 
     @classmethod
     def of(cls, data: AnyPredictions, scored: Scored, error_rate: float) -> Self:
-        """Diagnose rows that have one true class each. `scored` must be computed from `data`."""
+        """Test single-label predictions for miscalibration. `scored` must come from `data`."""
         events = Events(*scored.event)
         if scored.is_binary:
             return cls.of_event(events, error_rate)
@@ -107,7 +110,7 @@ class Diagnosis(BaseModel, defer_build=True):
 
     @classmethod
     def of_event(cls, events: Events, error_rate: float) -> Self:
-        """Diagnose the predictions of a single yes/no event."""
+        """Test the predicted probabilities of a single yes/no event for miscalibration."""
         minority = min(events.happened.sum(), (1 - events.happened).sum())
         return cls._from_tests(events, discrimination.skill_of_event(events), minority, error_rate)
 
@@ -115,9 +118,10 @@ class Diagnosis(BaseModel, defer_build=True):
     def _from_tests(
         cls, events: Events, skill: Skill, minority: int, rate: float, more: Sequence[_Test] = ()
     ) -> Self:
-        """Test the event's total, slope and bands, which share the error `rate` with `more` tests.
+        """Test an event's total count, calibration slope and probability bands for miscalibration.
 
-        `minority` is the number of labels outside the most frequent class.
+        These tests and those in `more` share the false alarm `rate`. `minority` is the number of
+        labels outside the most frequent class.
         """
         bands, (slope, slope_p_value) = events.counts(_BANDS[1:-1] + EDGE_TOLERANCE), events.slope
         total = Counts(*(each.sum(keepdims=True) for each in bands))
@@ -167,11 +171,11 @@ class Diagnosis(BaseModel, defer_build=True):
 
     @property
     def is_reversed(self) -> bool:
-        """Whether there is a fault, and higher scores go with significantly fewer events."""
+        """Whether the scores are miscalibrated, with an AUC significantly below 0.5."""
         return bool(self.faults) and _beats_chance(1 - self.skill.value, self.skill.error)
 
     def rank(self) -> tuple[int, float]:
-        """Return a sort key that puts the worst diagnosis first.
+        """Return a sort key that puts the most miscalibrated set of predictions first.
 
         Diagnoses with a fault are ordered by its size. Without a fault the size is mostly noise,
         so the others are ordered by their status and their p-value.
@@ -181,7 +185,10 @@ class Diagnosis(BaseModel, defer_build=True):
 
 
 def _test_bands(bands: Counts, min_gap: float) -> _Test:
-    """Test the event count in every run of adjacent probability bands, except the run of all."""
+    """Compare observed and expected events in every range of adjacent probability bands.
+
+    The range of all bands is left out, because the test of the total covers it.
+    """
     used = np.flatnonzero(bands.rows)
     first, last = (used[each] for each in np.triu_indices(len(used)))
     is_part = (first > used[0]) | (last < used[-1]) | (len(used) == 1)
@@ -211,7 +218,7 @@ def _test_counts(
 
 
 def _is_uninformative(skill: Skill, bands: Counts) -> bool:
-    """Return whether the AUC is near chance and no band has an event rate far from the base rate.
+    """Return whether the AUC is near 0.5, and no score range has an unusual event rate.
 
     The bands are checked because a useful rule that flags only a few rows hardly changes the AUC.
     """

@@ -26,7 +26,7 @@ class Skill(NamedTuple):
 
     @classmethod
     def of_rows(cls, terms: Floats) -> Self:
-        """Return the skill and its standard error, from each row's contribution above chance."""
+        """Return an AUC-like score and its standard error, from each row's term above 0.5."""
         return cls(0.5 + float(terms.mean()), float(terms.std() / np.sqrt(len(terms))))
 
 

@@ -1,4 +1,4 @@
-"""The result of an evaluation for any task, before and after calibration. It converts to JSON."""
+"""The result of evaluating scores before and after calibration, which converts to JSON."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -27,7 +27,7 @@ _MAX_LABEL_CURVES = 12
 
 
 class Assessment(BaseModel, defer_build=True):
-    """The metrics and the diagnosis of one set of predictions."""
+    """The metrics and the calibration test results of one set of predictions."""
 
     #: "accuracy", "ece", "nll" and "brier". Top-class rows have only the first two, and multi-label
     #: rows have only "nll". The fields below `diagnosis` do not apply to multi-label rows.
@@ -62,7 +62,7 @@ class Diagrams(BaseModel, defer_build=True):
 
 
 class Findings(BaseModel, defer_build=True):
-    """The assessment of some rows before calibration and, if there is a calibrator, after it."""
+    """The metrics and calibration tests of some rows, before and after any calibration."""
 
     rows: int
     before: Assessment
@@ -72,22 +72,22 @@ class Findings(BaseModel, defer_build=True):
 
     @property
     def sides(self) -> list[Assessment]:
-        """The assessment before calibration, followed by any assessment after it."""
+        """The metrics and test results before calibration, followed by any after calibration."""
         return [self.before, self.after] if self.after else [self.before]
 
     @property
     def final(self) -> Assessment:
-        """The assessment after calibration if there is a calibrator, and otherwise before it."""
+        """The metrics and test results after calibration, or before it without a calibrator."""
         return self.after or self.before
 
     @property
     def status(self) -> Status:
-        """The status of the final assessment."""
+        """The status, such as "miscalibrated", after calibration if there is a calibrator."""
         return self.final.diagnosis.status
 
 
 class Segment(Findings):
-    """The findings for the rows in which `column` has `value`, or for the label named `value`."""
+    """The evaluation of one segment (rows where `column` has `value`), or of the label `value`."""
 
     column: str | None = None
     value: str
@@ -95,7 +95,7 @@ class Segment(Findings):
 
 
 class Effect(Findings):
-    """The findings for all rows, with the data of their diagrams, their segments and labels."""
+    """The complete evaluation of all rows, with the diagram data and each segment and label."""
 
     classes: int
     bins: int
@@ -151,7 +151,7 @@ def _class_findings(
     event: int = 1,
     scored: Sequence[Scored] = (),
 ) -> Findings:
-    """Measure and diagnose rows that have one true class each."""
+    """Compute the metrics and the calibration tests for rows that have one true class each."""
     scored = scored or [Scored.of(each, event) for each in sides]
     measured = resample(scored, options)
     before, *after = (
@@ -188,7 +188,7 @@ def _each_label(sides: Sequence[Rows], options: Options) -> list[Segment]:
 def _label_findings(
     sides: Sequence[Any], rate: float, labels: Sequence[Segment] = (), whole: Findings | None = None
 ) -> Findings:
-    """Measure and diagnose multi-label rows, with the false alarm `rate`.
+    """Compute the NLL and the calibration tests of multi-label rows, at the false alarm `rate`.
 
     For all rows, `labels` are the findings for each label. For a segment, `whole` are the findings
     for all rows, and the labels are only tested, which is much faster than measuring them.

@@ -66,7 +66,7 @@ class Events:
         return type(self)(-self.log_odds, 1 - self.happened)
 
     def counts(self, edges: Floats) -> Counts:
-        """Count the events in each probability band. Bands end at `edges`, inclusively."""
+        """Count observed and expected events in probability bands with the upper limits `edges`."""
         band, probs = np.searchsorted(edges, self.probs), self.probs
         columns = np.ones_like(probs), self.happened, probs, probs * (1 - probs)
         return Counts(*(np.bincount(band, each, len(edges) + 1).astype(float) for each in columns))

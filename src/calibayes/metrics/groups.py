@@ -31,7 +31,7 @@ class Groups(BaseModel, defer_build=True):
 
     @classmethod
     def of(cls, rows: Forecasts, index: Indices, names: Sequence[str] = ()) -> Self:
-        """Summarise the forecasts by group. `index` has the group number of each row."""
+        """Compute each group's accuracy and mean confidence. `index` has each row's group."""
         count, confidence, right = rows.bin_sums(index, rows.confidence, rows.correct)
         low, high = share_bounds(right, count)
         return cls(
@@ -75,7 +75,7 @@ class Thresholds(BaseModel, defer_build=True):
 
     @classmethod
     def of(cls, rows: Forecasts) -> Self:
-        """Compute the curve on a fixed grid of thresholds, as far as enough rows remain."""
+        """Compute accuracy and coverage at fixed confidence thresholds that keep enough rows."""
         curve = curve_of(rows, _THRESHOLDS)
         enough = curve.coverage >= min(_MIN_ROWS / len(rows.correct), 0.5)
         return cls(**{name: values[enough].tolist() for name, values in curve._asdict().items()})

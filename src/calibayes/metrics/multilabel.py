@@ -1,4 +1,4 @@
-"""The diagnosis of multi-label rows: a test of each label, and a test of the sum of all labels."""
+"""Calibration tests for multi-label rows: one for each label, and one for the sum of all labels."""
 
 from collections.abc import Mapping
 
@@ -13,7 +13,7 @@ _MIN_GAP = 10  # Smaller gaps in the sum are ignored, because one unusual row ca
 
 
 def label_tests(data: Rows, error_rate: float) -> tuple[dict[str, int], float]:
-    """Return the column of each label that is known in some row, and each label's error rate."""
+    """Return the column of each label with known values, and the false alarm rate of its test."""
     columns = np.flatnonzero(~np.isnan(data.labels).all(axis=0)).tolist()
     rate = (1 - _TOTAL_SHARE) * error_rate / len(columns)
     return {str(data.classes[at]): at for at in columns}, rate
@@ -22,7 +22,7 @@ def label_tests(data: Rows, error_rate: float) -> tuple[dict[str, int], float]:
 def diagnose_labels(
     data: Rows, labels: Mapping[str, Diagnosis], error_rate: float, dispersion: float | None
 ) -> Diagnosis:
-    """Combine the diagnoses of the `labels` with a test of the number of positive labels in total.
+    """Combine each label's calibration tests with a test of the total number of positive labels.
 
     The total can reveal a bias even if each label is too rare to judge. The labels of one row may
     be correlated, so the variance of the total is estimated from the differences between rows. A

@@ -37,7 +37,7 @@ class Risk(BaseModel, defer_build=True):
 
     @classmethod
     def of(cls, events: Events, name: object) -> Self:
-        """Compute the metrics of an event. `name` is the name of the positive class."""
+        """Compute the calibration and ranking metrics of the positive class, called `name`."""
         auc, precision = auc_and_precision(events)
         return cls(
             event=name if isinstance(name, int | float) else str(name),

@@ -20,7 +20,7 @@ _BLOCK_SIZE = 2**19  # the number of scores that are processed at once
 
 @dataclass(frozen=True)
 class Deferred:
-    """Rows whose scores are too large to copy. `take` computes the requested rows on demand."""
+    """Rows whose score matrix is too large to copy, so `take` computes blocks of it on demand."""
 
     labels: Indices
     classes: NDArray[Any]
@@ -36,14 +36,14 @@ AnyPredictions: TypeAlias = Rows | Deferred
 
 
 def changed(data: Rows, change: Callable[[Rows], Rows]) -> AnyPredictions:
-    """Return `change(data)`, deferred if the rows are large. `change` must work row by row."""
+    """Apply the row-wise function `change` to the rows, lazily if their score matrix is large."""
     if not _is_large(data):
         return change(data)
     return Deferred(data.labels, data.classes, lambda rows: change(data.take(rows)))
 
 
 def subset(data: AnyPredictions, rows: Indices) -> AnyPredictions:
-    """Return the rows with the given numbers, deferred if their scores may be large."""
+    """Return the rows at the given indices, lazily if their score matrix may be large."""
     if not _is_large(data):
         return data.take(rows)
     return Deferred(data.labels[rows], data.classes, lambda some: data.take(rows[some]))
@@ -82,7 +82,10 @@ class Scored:
 
     @classmethod
     def of(cls, data: AnyPredictions, event: int = 1) -> Self:
-        """Compute the per-row values. With two classes, `event` is the positive class's column."""
+        """Compute each row's prediction, confidence and losses.
+
+        With two classes, `event` is the column of the positive class.
+        """
         numbers = np.arange(len(data))
         if isinstance(data, Rows) and data.task == MULTI_LABEL:
             known = np.count_nonzero(~np.isnan(data.labels), axis=1)
@@ -108,7 +111,7 @@ class Scored:
         return cls(top, calibration, tested, predicted, numbers, data.classes, losses, counts)
 
     def __len__(self) -> int:
-        """Return the number of entries in each array."""
+        """Return the number of scored rows, or of known labels for multi-label data."""
         return len(self.predicted)
 
     @property
@@ -118,7 +121,10 @@ class Scored:
 
 
 def _counts(probs: Floats, labels: Indices) -> Floats:
-    """Return the observed and expected labels of each class and of the tails, as in `Scored`."""
+    """Return observed and expected label counts for each class, and for all unlikely classes.
+
+    The layout is that of `Scored.counts`.
+    """
     count, classes = probs.shape
     probs = probs / probs.sum(axis=1, keepdims=True)  # Rounded probabilities need not sum to 1.
     observed, variance = np.bincount(labels, minlength=classes), (probs * (1 - probs)).sum(axis=0)

@@ -10,7 +10,7 @@ from calibayes.data.rows import Rows
 def checked_probs(
     probs: ArrayLike, labels: ArrayLike, classes: ArrayLike = None, sample_weight: ArrayLike = None
 ) -> Rows:
-    """Validate the arguments of a metric, and return rows whose weights count observations."""
+    """Validate a metric's arguments, and return rows whose weights act as repeat counts."""
     return Rows.checked(
         probs, labels, kind="probabilities", classes=classes, weights=sample_weight
     ).with_count_weights()

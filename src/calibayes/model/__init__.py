@@ -1,1 +1,1 @@
-"""`Model`: a fitted chain of steps with decision policies, which is saved and exported one way."""
+"""`Model`: a fitted chain of calibration steps with decision policies, and its file formats."""

@@ -1,4 +1,4 @@
-"""A summary of the fitted rows by class, from which a change in the mix of classes is detected."""
+"""A per-class summary of a model's fitting rows, used to detect changed class frequencies."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -16,7 +16,7 @@ _MAX_ROWS, _MAX_NUMBERS = 10_000, 10_000_000
 
 @dataclass(frozen=True, eq=False)
 class ClassMix(Stored):
-    """The mix of classes in the rows that a model was fitted on, and their typical logits."""
+    """The class frequencies of a model's fitting rows, and each class's mean logits."""
 
     priors: Floats  # (C,), the model's mean prediction.
     counts: Floats  # (C,), the effective number of rows with each label.

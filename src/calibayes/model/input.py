@@ -17,36 +17,39 @@ from calibayes.storage.tree import Stored
 
 @dataclass(frozen=True, eq=False)
 class Input(Stored):
-    """The scores that a model was fitted on, which new scores must resemble."""
+    """A description of the scores that a model was fitted on, which new scores must match."""
 
     task_name: str
     kind: ScoreKind
     classes: NDArray[Any]
     width: int  # The number of columns: C, or 1 for the second of two classes alone.
-    columns: list[str] | None = None  # A data frame's names by class, unless they are the classes.
-    feature_names: list[str] | None = None  # A data frame's names in its own order.
+    # A data frame's column name for each class, unless the column names are the class names.
+    columns: list[str] | None = None
+    feature_names: list[str] | None = None  # A data frame's column names, in the frame's own order.
     has_given_classes: bool = True  # Whether the calibrator's `classes` argument was set.
-    plan: dict[str, Any] | None = None  # How the columns of the fitted file were read.
+    # Which columns of the fitted file were read as scores and labels.
+    plan: dict[str, Any] | None = None
     trusts_masks: bool = False  # Whether a logit of -inf rules its class out.
     unit_share: float = 0.0  # The share of the fitted log-odds that lay in [0, 1].
-    spread: float | None = None  # The standard deviation within a row, for the widest class.
+    # The mean standard deviation of a row's logits, in the class where it is largest.
+    spread: float | None = None
 
     @classmethod
     def of(cls, rows: Rows) -> Self:
-        """Describe scores that have one column for each class of the rows."""
+        """Describe the model input for rows whose scores have one column for each class."""
         return cls(rows.task.name, rows.kind, rows.classes, len(rows.classes))
 
     @property
     def task(self) -> Task:
-        """The task that gives the scores their meaning."""
+        """The kind of prediction problem, such as multi-class or multi-label."""
         return TASKS[self.task_name]
 
     def reference(self, name: str) -> Reference:
-        """Return the classes and kind that a new file must have. `name` is used in messages."""
+        """Return the classes and score kind that new files must match; messages use `name`."""
         return Reference(name, self.classes, self.kind, self.columns, self.task, self.plan)
 
     def observing(self, rows: Rows) -> Self:
-        """Return a copy whose `trusts_masks` and `unit_share` are measured on the fitted rows."""
+        """Return a copy that records how the fitted rows use -inf logits and the range [0, 1]."""
         if not self.task.is_exclusive:
             return replace(self, unit_share=share_in_unit_range(rows.scores))
         is_binary = rows.kind == "logits" and len(rows.classes) == 2
@@ -54,7 +57,7 @@ class Input(Stored):
         return replace(self, trusts_masks=not _has_a_masked_label(rows), unit_share=share)
 
     def logits(self, scores: ArrayLike) -> Floats:
-        """Validate new scores, and return (n, C) logits in which -inf marks a masked class."""
+        """Validate new scores, and return (n, C) logits in which -inf rules a class out."""
         return self.task.logits(self._checked(scores), self.kind)
 
     def rows(
@@ -65,7 +68,7 @@ class Input(Stored):
         *,
         is_selection: bool = False,
     ) -> Rows:
-        """Validate new labelled rows.
+        """Validate new scores and labels against those that the model was fitted on.
 
         If the rows are a selection by score, a single column of log-odds may lie wholly in [0, 1],
         so it is not mistaken for probabilities.
@@ -76,12 +79,15 @@ class Input(Stored):
         return Rows(matrix, self.kind, labels, self.classes, weights, task)
 
     def may_mask(self, logits: Floats) -> bool:
-        """Return whether the logits may rule out a class. While tracing, they always may."""
+        """Return whether any class may need the probability 0, because its logit is -inf.
+
+        While an export is traced the values are unknown, so only `trusts_masks` decides.
+        """
         is_traced = namespace(logits) is not np
         return self.trusts_masks and (is_traced or logits.min(initial=0) == -np.inf)
 
     def masked(self, probs: Floats, logits: Floats) -> Floats:
-        """Return the probabilities conditional on the label not being a masked class."""
+        """Give 0 to each class whose logit is -inf, and renormalise the other probabilities."""
         if not self.may_mask(logits):
             return probs
         xp = namespace(probs)
@@ -110,7 +116,7 @@ class Input(Stored):
 
 
 def _has_a_masked_label(rows: Rows) -> bool:
-    """Return whether any row's true class was masked.
+    """Return whether any row's true class was masked, that is, had a logit of -inf.
 
     The monitor refits on logits whose masks were replaced by a floor, so a label whose logit lies
     exactly at that floor counts as masked too.

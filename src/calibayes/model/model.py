@@ -31,28 +31,31 @@ P = TypeVar("P", bound=Policy)
 
 
 class Correction(Stored, ABC):
-    """A final step for changed data, which may use the raw logits and rerun the other steps."""
+    """A final adjustment of a model's probabilities, for data that changed after the fit.
+
+    A correction may use the raw logits, and may rerun the model's steps.
+    """
 
     @abstractmethod
     def __call__(self, probs: Floats, logits: Floats, model: "Model") -> Floats:
-        """Correct the probabilities that the model's steps gave, using only the array API."""
+        """Correct the model's calibrated probabilities, using only array API functions."""
 
     @abstractmethod
     def is_valid(self, classes: int) -> bool:
-        """Return whether fields that were read from a file suit a model of that many classes."""
+        """Return whether a correction loaded from a file suits a model with `classes` classes."""
 
 
 class Adapter(Stored, ABC):
-    """A fitted rule that chooses a `Correction` for a batch of unlabelled rows."""
+    """A fitted rule that chooses how to correct a model for a batch of unlabelled rows."""
 
     @abstractmethod
     def adapt(self, model: "Model", logits: Floats) -> tuple["Model", Any]:
-        """Return the model corrected for this batch, and a report of what was found."""
+        """Return the model corrected for an unlabelled batch, and a report on the batch's shift."""
 
 
 @dataclass(frozen=True, eq=False)
 class Model(Stored):
-    """A fitted chain of steps from scores to probabilities, with policies that decide on them.
+    """A fitted chain of steps from scores to probabilities, with any decision policies.
 
     A model is immutable. A method that changes the probabilities returns a model whose thresholds
     are withdrawn, because a threshold's guarantee holds only for the probabilities it was set on.
@@ -60,7 +63,8 @@ class Model(Stored):
 
     input: Input
     method: str
-    settings: dict[str, Any]  # The calibrator's arguments as JSON, except those about the input.
+    # The calibrator's arguments as JSON, except `scores`, `classes` and `device`.
+    settings: dict[str, Any]
     steps: Sequence[Step]
     correction: Correction | None = None
     policies: Sequence[Policy] = ()
@@ -73,7 +77,7 @@ class Model(Stored):
 
     @property
     def task(self) -> Task:
-        """The task that gives the scores their meaning."""
+        """The kind of prediction problem, such as multi-class or multi-label."""
         return self.input.task
 
     @property
@@ -83,25 +87,25 @@ class Model(Stored):
 
     @property
     def thresholds(self) -> list[Threshold]:
-        """The policies that carry a guarantee: prediction sets and auto-accept."""
+        """The decision policies that carry a guarantee: prediction sets and auto-accept."""
         return [each for each in self.policies if isinstance(each, Threshold)]
 
     @property
     def is_withdrawn(self) -> bool:
-        """Whether the model has thresholds that no longer hold."""
+        """Whether the decision thresholds are invalid, because the probabilities have changed."""
         return any(each.is_withdrawn for each in self.thresholds)
 
     def policy(self, kind: type[P]) -> P | None:
-        """Return the model's policy of the given class, if it has one."""
+        """Return the model's decision policy of the type `kind`, or None if it has none."""
         return next((each for each in self.policies if isinstance(each, kind)), None)
 
     def predict(self, logits: Floats) -> Floats:
-        """Return (n, C) probabilities for validated logits. Exports trace this method."""
+        """Return (n, C) probabilities for validated logits. ONNX and torch exports run this too."""
         probs = self._by_blocks(lambda z: self.finish(run(self.steps, floor_masks(z)), z), logits)
         return self.checked(probs, logits)
 
     def finish(self, probs: Floats, logits: Floats) -> Floats:
-        """Apply the correction and the masks to what the steps returned for these logits.
+        """Apply any correction to calibrated probabilities, and zero classes with -inf logits.
 
         The steps see a very low logit in place of -inf. Only a masked class ends at exactly 0.
         """
@@ -112,7 +116,7 @@ class Model(Stored):
         return xp.where(logits == -xp.inf, 0.0, floored) if may_mask else floored
 
     def checked(self, probs: Floats, logits: Floats) -> Floats:
-        """Raise InputError if any probability is NaN. A traced graph cannot, and returns NaN.
+        """Raise InputError if a probability is NaN. In an exported graph, return NaN instead.
 
         A graph does not validate its scores, and a step such as a table lookup can turn NaN or
         +inf into a confident answer.
@@ -128,11 +132,11 @@ class Model(Stored):
         return probs
 
     def last_inputs(self, logits: Floats) -> Floats:
-        """Return the input of the model's last step for these logits."""
+        """Run logits through all calibration steps but the last, and return the result."""
         return run(self.steps[:-1], floor_masks(logits))
 
     def predict_with_uncertainty(self, logits: Floats) -> tuple[Floats, dict[str, Floats]]:
-        """Return the probabilities, each row's entropy and, if known, its epistemic part."""
+        """Return the probabilities, each row's entropy and, if known, its epistemic uncertainty."""
         raw, epistemic = self.steps[-1].with_epistemic(self.last_inputs(logits))
         probs = self.checked(self.finish(raw, logits), logits)
         if not self.task.is_exclusive:
@@ -147,12 +151,15 @@ class Model(Stored):
         return rows.with_probabilities(self.predict(rows.logits))
 
     def decide(self, probs: Floats, logits: Floats) -> dict[str, Any]:
-        """Return every policy's outputs, given `probs = predict(logits)`. Exports trace this."""
+        """Return each decision policy's output arrays, given `probs = predict(logits)`.
+
+        The ONNX export traces this method.
+        """
         parts = (each.outputs(x, self.task) for each, x in self._policy_inputs(probs, logits))
         return {name: values for part in parts for name, values in part.items()}
 
     def decision_columns(self, probs: Floats, logits: Floats) -> dict[str, NDArray[Any]]:
-        """Return every policy's decisions as (n,) columns, given `probs = predict(logits)`."""
+        """Return each policy's decisions as table columns, given `probs = predict(logits)`."""
         pairs = self._policy_inputs(probs, logits)
         parts = (each.columns(x, self.task, self.classes) for each, x in pairs)
         return {name: values for part in parts for name, values in part.items()}
@@ -162,17 +169,17 @@ class Model(Stored):
         return self.row_hashes.overlap(rows) if self.row_hashes else 0
 
     def with_policies(self, policies: Sequence[Policy]) -> Self:
-        """Return the model with policies that were fitted on its present probabilities."""
+        """Return the model with decision policies that were fitted on its current probabilities."""
         return replace(self, policies=policies, decides_before_correction=False)
 
     def with_correction(self, correction: Correction | None) -> Self:
-        """Return the model with this correction in place of any earlier correction."""
+        """Return the model with a new correction for changed data, replacing any earlier one."""
         if correction is None and (self.correction is None or self.decides_before_correction):
             return replace(self, correction=None, decides_before_correction=False)
         return replace(self, correction=correction)._withdrawn()
 
     def with_settings(self, settings: Mapping[str, Any]) -> Self:
-        """Return the model with new settings, also copied to each step's field of the same name."""
+        """Return the model with new settings, copied into any step's field of the same name."""
         new, steps = replace(self, settings={**self.settings, **settings}), []
         for step in self.steps:
             names = {each.name for each in fields(step)} & settings.keys()  # type: ignore[arg-type]
@@ -181,7 +188,7 @@ class Model(Stored):
         return new if steps == list(self.steps) else replace(new, steps=steps)._withdrawn()
 
     def with_class_mix(self, rows: Rows) -> Self:
-        """Return the model with a summary of these rows, against which a new mix is detected."""
+        """Return the model with a per-class summary of the rows, for detecting label shift."""
         logits, plain = (rows := stratified_sample(rows)).logits, self.with_correction(None)
         probs = self._by_blocks(
             lambda z: plain.finish(self.steps[-1].approximate(self.last_inputs(z)), z), logits
@@ -192,7 +199,7 @@ class Model(Stored):
         return replace(self, input=described, class_mix=mix, changed_share=float(changed))
 
     def check(self) -> Self:
-        """Return the model, or raise InputError if its parts, read from a file, do not agree."""
+        """Return a loaded model, or raise InputError if its steps or policies are inconsistent."""
         if not self.steps:
             raise InputError("the model has no steps.")
         classes = len(self.classes)
@@ -219,7 +226,7 @@ class Model(Stored):
         return self.with_policies([each.withdrawn() for each in self.policies])
 
     def _policy_inputs(self, probs: Floats, logits: Floats) -> Iterator[tuple[Policy, Floats]]:
-        """Yield each policy with the probabilities that it decides on."""
+        """Yield each decision policy with its input: the corrected or uncorrected probabilities."""
         is_plain = not self.decides_before_correction
         uncorrected = probs if is_plain else self.with_correction(None).predict(logits)
         return ((x, uncorrected if isinstance(x, Threshold) else probs) for x in self.policies)

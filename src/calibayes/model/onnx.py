@@ -28,15 +28,15 @@ _MAX_TIED_SHARE = 0.02  # Rounding may settle a tie between two decisions the ot
 
 
 class Graph(NamedTuple):
-    """An ONNX graph that agrees with its model on trial rows."""
+    """An exported ONNX graph that was verified against its model on synthetic scores."""
 
     content: bytes
     difference: float  # The largest difference between the graph's and the model's probabilities.
-    outputs: Mapping[str, NDArray[Any]]  # The graph's outputs for the trial rows.
+    outputs: Mapping[str, NDArray[Any]]  # The graph's outputs for the synthetic scores.
 
 
 def to_onnx(model: Model) -> Graph:
-    """Return the model as a graph, or raise DivergedError if ONNX Runtime gives other answers."""
+    """Export the model to ONNX, or raise DivergedError if ONNX Runtime gives other answers."""
     rows = _trial_rows(model)
     content = _trace(model, _outputs(model, rows[:0].astype(np.float64)))
     expected = _outputs(model, rows.astype(np.float64))
@@ -64,7 +64,10 @@ def _outputs(model: Model, scores: Any) -> dict[str, Any]:
 
 
 def _trace(model: Model, like: Mapping[str, NDArray[Any]]) -> bytes:
-    """Return a graph that takes float32 scores, works in float64, and has outputs `like` these."""
+    """Return an ONNX graph that takes float32 scores and has the output shapes of `like`.
+
+    The graph computes in float64.
+    """
     scores = ndonnx.argument(shape=("rows", model.input.width), dtype=ndonnx.float32)
     outputs = {
         name: each.astype(ndonnx.float32) if like[name].dtype.kind == "f" else each
@@ -94,7 +97,7 @@ def _metadata(model: Model) -> dict[str, str]:
 
 
 def _trial_rows(model: Model) -> NDArray[np.float32]:
-    """Return scores that range from uncertain to extreme, including a tie and a masked class."""
+    """Return synthetic scores for testing an export, including extremes, a tie and a -inf logit."""
     scales = np.geomspace(0.01, 300, 200)[:, None]
     logits = scales * np.random.default_rng(0).standard_normal((200, len(model.classes)))
     logits[0], logits[1::50, -1] = 0, -np.inf

@@ -21,7 +21,7 @@ _MIN_SHARE = 0.15
 
 @dataclass(frozen=True, eq=False)
 class RowHashes(Stored):
-    """A fixed-size sketch of a set of rows."""
+    """A fixed-size sample of row hashes, which estimates the overlap of two sets of rows."""
 
     total: int  # A hash of all the rows together.
     sample: NDArray[np.int64]  # The smallest hashes, which are a random sample of distinct rows.
@@ -31,7 +31,7 @@ class RowHashes(Stored):
 
     @classmethod
     def of(cls, rows: Rows) -> Self:
-        """Return the sketch of the rows."""
+        """Hash the rows, and keep a fixed-size sample of the hashes."""
         hashes = _hashes(rows)
         distinct, counts = np.unique(hashes, return_counts=True)
         repeated = float(1 - np.sum(counts == 1) / len(hashes))
@@ -39,11 +39,11 @@ class RowHashes(Stored):
 
     @property
     def is_too_coarse(self) -> bool:
-        """Whether most new rows would equal a fitted row by chance, as a forest's votes do."""
+        """Whether the scores have so few values that most new rows equal a fitted row by chance."""
         return self.repeated > 0.5
 
     def overlap(self, rows: Rows) -> float:
-        """Estimate the share of `rows` that were fitted. A small or uncertain share gives 0."""
+        """Estimate the share of `rows` that the model was fitted on, or 0 if small or uncertain."""
         hashes = _hashes(rows)
         if _total(rows, hashes) == self.total:
             return 1
@@ -65,7 +65,7 @@ def _total(rows: Rows, hashes: NDArray[np.int64]) -> int:
 
 
 def _hashes(rows: Rows) -> NDArray[np.int64]:
-    """Hash each row's label and three of its scores, in float32, which every file format keeps."""
+    """Hash each row's label and three scores, in float32 so that file formats do not matter."""
     columns = rows.labels if rows.task.is_exclusive else np.argmax(rows.labels == 1, axis=1)
     hashes = columns.astype(np.uint64)
     for block in row_blocks(rows.scores, 2**20):

@@ -1,4 +1,4 @@
-"""`Step`, the unit of a fitted model, and the steps that several calibration methods share."""
+"""`Step`, one transformation in a calibration model, and the steps that several methods share."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
@@ -13,12 +13,13 @@ from calibayes.storage.tree import Stored
 
 
 class Step(Stored, ABC):
-    """A frozen dataclass of fitted arrays, with one call that transforms a matrix row by row.
+    """One fitted transformation in a calibration model, which maps a matrix row by row.
 
-    A model's first step gets finite logits, and its last step returns probabilities. The call takes
-    its functions from `namespace(values)` and branches on no value or shape, so the same code runs
-    in NumPy and is traced to ONNX and torch. A field that is named after a constructor argument of
-    the calibrator follows that argument when the user changes it after the fit.
+    A step is a frozen dataclass of fitted arrays. A model's first step gets finite logits, and its
+    last step returns probabilities. The call takes its functions from `namespace(values)` and
+    branches on no value or shape, so the same code runs in NumPy and is traced to ONNX and torch. A
+    field that is named after a constructor argument of the calibrator follows that argument when
+    the user changes it after the fit.
 
     The methods other than `__call__` have defaults, and most apply only to a model's last step.
     """
@@ -31,11 +32,11 @@ class Step(Stored, ABC):
         """Transform an (n, C) matrix, without changing the given matrix."""
 
     def is_valid(self, classes: int) -> bool:
-        """Return whether fields that were read from a file suit a model of that many classes."""
+        """Return whether a step loaded from a file suits a model with `classes` classes."""
         return True
 
     def approximate(self, values: Floats) -> Floats:
-        """Return probabilities whose mean over many rows is right, at a lower cost if possible."""
+        """Return cheaper, approximate probabilities whose mean over many rows is still accurate."""
         return self(values)
 
     def with_epistemic(self, values: Floats) -> tuple[Floats, Floats | None]:
@@ -43,39 +44,39 @@ class Step(Stored, ABC):
         return self(values), None
 
     def constrain(self, corrected: Floats, probs: Floats) -> Floats:
-        """Return a correction of this step's `probs` that keeps what the step guarantees."""
+        """Make `corrected` keep what this step guarantees of `probs`, such as the top class."""
         return corrected
 
     def reweight(self, probs: Floats, weights: Floats) -> Floats:
-        """Return this step's `probs` after multiplying each class's odds by its weight."""
+        """Multiply each class's probability by its weight and renormalise, as for new priors."""
         return self.constrain(reweight(probs, weights), probs)
 
 
 def run(steps: Iterable[Step], values: Floats) -> Floats:
-    """Apply the steps in order."""
+    """Apply a model's calibration steps to a matrix, in order."""
     for step in steps:
         values = step(values)
     return values
 
 
 def transformed(rows: Rows, steps: Sequence[Step]) -> Rows:
-    """Return the rows after steps that map logits to logits, for fitting the next step."""
+    """Return the rows with their logits transformed by `steps`, to fit the next step on."""
     return replace(rows, scores=run(steps, rows.logits), kind="logits") if steps else rows
 
 
 @dataclass(frozen=True, eq=False)
 class Rescale(Step):
-    """Subtract an offset from each column of logits, and optionally divide each by a unit."""
+    """Subtract an offset from each column of logits, and optionally divide each by a scale."""
 
     offsets: Floats  # (C,)
     units: Floats | None = None  # (C,)
 
     def __call__(self, logits: Floats) -> Floats:
-        """Return the rescaled logits."""
+        """Return the logits minus their class's offset, divided by any scale for the class."""
         return logits - self.offsets if self.units is None else (logits - self.offsets) / self.units
 
     def is_valid(self, classes: int) -> bool:
-        """Check that each class has a finite offset and a positive unit."""
+        """Check that each class has a finite logit offset and a positive scale."""
         units = np.ones(classes) if self.units is None else self.units
         is_whole = self.offsets.shape == units.shape == (classes,)
         return bool(is_whole and np.isfinite(self.offsets).all() and units.min() > 0)
@@ -88,7 +89,7 @@ class Temperature(Step):
     temperature: float = 1.0
 
     def __call__(self, logits: Floats) -> Floats:
-        """Return the probabilities."""
+        """Return the temperature-scaled probabilities."""
         top = namespace(logits).max(logits, axis=1, keepdims=True)
         return softmax((logits - top) / self.temperature)
 
@@ -104,7 +105,7 @@ class PerLabel(Step):
     chains: Sequence[Sequence[Step]]
 
     def __call__(self, log_odds: Array) -> Array:
-        """Return each label's probability."""
+        """Return each label's calibrated probability, given multi-label log-odds."""
         probs = [
             run(chain, two_columns(log_odds[:, label : label + 1], "logits"))[:, 1:]
             for label, chain in enumerate(self.chains)
@@ -112,6 +113,6 @@ class PerLabel(Step):
         return namespace(log_odds).concat(probs, axis=1)
 
     def is_valid(self, classes: int) -> bool:
-        """Check that each label has a valid chain."""
+        """Check that each label has its own valid chain of two-class calibration steps."""
         is_whole = len(self.chains) == classes
         return is_whole and all(step.is_valid(2) for chain in self.chains for step in chain)

@@ -1,1 +1,1 @@
-"""Verdicts, tables, figures and HTML pages. These are returned, and callers write or print them."""
+"""Verdicts, tables, figures and HTML pages, which are returned for the caller to write or print."""

@@ -13,7 +13,7 @@ _MAX_NAMED_ACTIONS = 10
 
 
 def decision_headlines(found: DecisionFigures | None) -> list[str]:
-    """Return the warnings about decisions that must come before the rest of a verdict."""
+    """Return the warnings about unmet coverage or error guarantees, which open a verdict."""
     lines = ["The promised coverage or error rate is not met."] if found and found.is_broken else []
     return lines + (found.sets.describe_undercovered() if found and found.sets else [])
 
@@ -63,7 +63,7 @@ def _describe_promises(found: DecisionFigures) -> list[str]:
 
 
 def describe_thresholds(found: DecisionFigures | None) -> list[str]:
-    """Describe the decisions on the rows that set their thresholds.
+    """Describe the prediction sets and the accepted share on the rows that set the thresholds.
 
     The coverage and the error rate are left out, because they are too optimistic on these rows.
     """
@@ -79,7 +79,7 @@ def describe_thresholds(found: DecisionFigures | None) -> list[str]:
 
 
 def decisions_table(found: DecisionFigures) -> TextTable:
-    """Return a table of the coverage, the accepted rows and the costs, with any promises."""
+    """Return a table of the coverage, accepted rows and costs, beside any guaranteed values."""
     rows = []
     if sets := found.sets:
         promise = [f"at least {100 * sets.promised:g}", sets.status]

@@ -134,7 +134,7 @@ def draw_benefit(axis: Axes, curves: Sequence[tuple[str, NetBenefit, str]]) -> N
 
 
 def draw_scores(axis: Axes, curve: RiskCurve, limits: tuple[float, float], colour: str) -> None:
-    """Draw the scores of positive rows upwards and of negative rows downwards, each rescaled."""
+    """Draw mirrored histograms of the scores: positive rows upwards, negative rows downwards."""
     every = np.array(curve.edges)
     edges = np.array([limits[0], *every[(every > limits[0]) & (every < limits[1])], limits[1]])
     centres = ((every[:-1] + every[1:]) / 2).clip(*limits)

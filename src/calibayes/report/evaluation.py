@@ -1,4 +1,4 @@
-"""`calibayes.evaluate`, and the evaluation of validated rows that the command shares with it."""
+"""`calibayes.evaluate`, and the evaluation code that it shares with the `evaluate` command."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -144,7 +144,7 @@ def evaluate(
 
 
 def evaluate_rows(rows: Rows, model: Model | None, event: object, bins: int) -> Effect:
-    """Evaluate rows of any task, and each segment of their features, before and after a model."""
+    """Evaluate the rows and each of their segments, before and after calibration by `model`."""
     after = changed(rows, model.calibrate) if model else None
     effect = Effect.of(rows, after, bins, event=_event_column(rows, event))
     if model:
@@ -169,7 +169,7 @@ def is_label_matrix(labels: ArrayLike) -> bool:
 
 
 def _checked_model(given: object, task: Task, kind: ScoreKind | None, classes: ArrayLike) -> Model:
-    """Return the model of a user's calibrator, if it agrees with the other arguments."""
+    """Return a calibrator's fitted model, after checking its score kind, classes and labels."""
     from calibayes.calibrators.estimator import model_of  # scikit-learn is slow to import
 
     model = model_of(given, "model", kind, classes)

@@ -47,14 +47,14 @@ def label_curves(effect: Effect) -> Figure:
 
 
 def benefit(effect: Effect) -> Figure:
-    """Return the net benefit at each decision threshold, for two classes."""
+    """Return a figure of the net benefit at each decision threshold, for two classes."""
     figure, axis = _single_axis()
     diagrams.draw_benefit(axis, _named([x.benefit for x in effect.diagrams if x.benefit]))
     return figure
 
 
 def thresholds(effect: Effect) -> Figure:
-    """Return the accuracy and the share of the rows that reach each confidence threshold."""
+    """Return a figure of the accuracy and the share of rows above each confidence threshold."""
     figure, axis = _single_axis()
     for name, data, colour in _named(effect.diagrams):
         diagrams.draw_thresholds(axis, data.thresholds, colour, name)
@@ -62,14 +62,14 @@ def thresholds(effect: Effect) -> Figure:
 
 
 def worst_classes(effect: Effect) -> Figure:
-    """Return the confidence and the accuracy of the most miscalibrated predicted classes."""
+    """Return a figure of the confidence and accuracy of the most miscalibrated classes."""
     figure, axis = _single_axis()
     diagrams.draw_classes(axis, effect.diagrams[-1].worst_classes)
     return figure
 
 
 def _named(sides: Sequence[T]) -> list[tuple[str, T, str]]:
-    """Attach a name and a colour to the data before calibration, and to any data after it."""
+    """Attach a legend name and a colour to the plot data before and after calibration."""
     if len(sides) == 1:
         return [("", sides[0], diagrams.AFTER)]
     return [("Before", sides[0], diagrams.BEFORE), ("After", sides[1], diagrams.AFTER)]

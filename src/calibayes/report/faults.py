@@ -10,7 +10,7 @@ _SLIGHT = 0.1  # A fault is slight if its size and the slope's distance from 1 a
 
 
 def describe_state(measures: Assessment) -> str:
-    """Return the words that complete the sentence "The model is ..."."""
+    """Return a phrase on a model's calibration that completes the sentence "The model is ..."."""
     found, risk = measures.diagnosis, measures.risk
     if found.labels:
         return _describe_labels(measures)
@@ -75,7 +75,7 @@ def name_fault(fault: Fault, measures: Assessment) -> str:
 
 
 def describe_evidence(measures: Assessment) -> list[str]:
-    """Return sentences on the observed and expected events, each fault, and any lack of skill."""
+    """Return sentences on the observed and expected events, each miscalibration, and a low AUC."""
     found = measures.diagnosis
     if found.is_reversed or found.has_one_label or found.labels:
         return _describe_totals(measures)
@@ -106,7 +106,7 @@ def _with_range(figure: Interval) -> str:
 
 
 def _gross_bands(faults: list[Fault]) -> list[Fault]:
-    """Return the gross faults of single probability bands, unless an overall bias explains them."""
+    """Return the large miscalibrations within a probability range, unless a bias explains them."""
     if any(each.kind == "total" for each in faults):
         return []
     return [each for each in faults if each.kind == "band" and each.is_gross]

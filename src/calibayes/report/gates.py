@@ -21,14 +21,14 @@ _COMPARISON = re.compile(r"([a-z_]+) ?(>=|<=|>|<) ?(-?(?:\d+\.?\d*|\.\d+)(?:e-?\
 
 
 class Gate(NamedTuple):
-    """A named condition such as "miscalibrated", or a comparison of a metric with a limit."""
+    """A `--fail-if` condition: a status such as "miscalibrated", or a limit on a metric."""
 
     name: str
     sign: str = ""  # empty for a named condition
     limit: float = 0
 
     def failure(self, effect: Effect) -> str | None:
-        """Return the reason why an evaluation fails this gate, or None if it passes.
+        """Return why an evaluation triggers this `--fail-if` condition, or None if it does not.
 
         A multi-label evaluation fails if any label does. Only the conditions "miscalibrated" and
         "uninformative" also apply to segments, because some segment is usually too small to judge.

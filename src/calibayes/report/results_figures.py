@@ -13,7 +13,7 @@ _MAX_LINES = 12
 
 
 def all_figures(dataset: str, results: Results, history: Curves) -> Iterator[tuple[str, Figure]]:
-    """Yield the name and the figure of each plot for which the results have data.
+    """Yield the name and the figure of each plot for which a pipeline run's results have data.
 
     `history` holds the training curves of the data set's first network, and may be empty.
     """
@@ -41,7 +41,7 @@ def _reliability(dataset: str, results: Results) -> Figure:
 
 
 def _beta_sweeps(results: Results) -> dict[str, dict[float, Record]]:
-    """Return the groups of records that differ only in beta, keyed by their name without beta."""
+    """Group the results of calibrators that differ only in beta, by their name without beta."""
     sweeps: dict[str, dict[float, Record]] = defaultdict(dict)
     for record in results.succeeded:
         if record.candidate and "beta" in record.candidate.settings:

@@ -1,4 +1,4 @@
-"""The results table of a pipeline run, with exact numbers for files and rounded ones to read."""
+"""The results table of a pipeline run: exact numbers for CSV files, rounded ones for display."""
 
 import json
 from typing import Any
@@ -16,7 +16,7 @@ _LARGE_K_MEASURES = ("accuracy", "ece", "nll")
 
 
 def settings_of(record: Record) -> dict[str, Any]:
-    """Return a record's method, settings and number of training rows as flat table columns."""
+    """Return a fitted calibrator's method, settings and training rows as results table columns."""
     candidate = record.candidate
     if candidate is None:
         return {"method": record.method}
@@ -34,7 +34,7 @@ def settings_of(record: Record) -> dict[str, Any]:
 
 
 def measures_of(record: Record) -> dict[str, float]:
-    """Return all measures of a record, under the names that results.csv and MLflow share."""
+    """Return a fitted calibrator's metrics, under the names that results.csv and MLflow share."""
     parts = {"test": record.test, "large_k": record.test_large_k, "holdout": record.holdout}
     measures = {f"{at}_{name}": value for at in parts for name, value in parts[at].items()}
     if record.behind:
@@ -63,7 +63,7 @@ def headline_json(results: Results) -> str:
 
 
 def reliability_csv(record: Record) -> str:
-    """Return the bins of a record's reliability diagram as CSV text."""
+    """Return the bins of one calibrator's reliability diagram as CSV text."""
     bins = record.reliability
     columns = bins.model_dump(exclude={"names", "event"}) if bins else {}
     return frame_as_csv(pd.DataFrame(columns))
@@ -77,7 +77,7 @@ def as_markdown(dataset: str, results: Results) -> str:
 
 
 def as_text(results: Results) -> TextTable:
-    """Return the rounded results table. For a large study it shows only the best of each grid."""
+    """Return the rounded results table; in a large study, only the best of each search grid."""
     shown = results.shown
     headings, rows = _cells(results, shown, ("accuracy", "ece", "nll", "brier"))
     if len(shown) < len(results.records):

@@ -7,7 +7,7 @@ from calibayes.study.records import Choice, Record, Results
 
 
 def explain_results(results: Results) -> list[str]:
-    """Return the verdict on the test rows, the reason for the selection, and any warnings."""
+    """Return the verdict on the test rows, why the calibrator was selected, and any warnings."""
     return [*explain_test_results(results), *explain_selection(results), *warnings_of(results)]
 
 
@@ -50,7 +50,7 @@ def _explain_refit(choice: Choice | None) -> list[str]:
 
 
 def warnings_of(results: Results) -> list[str]:
-    """Return a warning for each failed fit, and one if the choice of K harmed the NLL."""
+    """Return warnings for failed fits, and for a number of weight samples that harmed the NLL."""
     lines = [f"Failed ({each.name}): {each.failure}" for each in results.records if each.failure]
     if hurt := sum(map(_k_costs_nll, results.records)):
         lines.append(
@@ -69,7 +69,7 @@ def explain_test_results(results: Results) -> list[str]:
 
 
 def _k_costs_nll(record: Record) -> bool:
-    """Return whether the NLL at the chosen K is over 25% higher than at the largest K tried."""
+    """Return whether the chosen number of weight samples has over 25% more NLL than the largest."""
     curve = record.selection
     nll = dict(zip(curve.get("samples", ()), curve.get("nll", ()), strict=True))
     return record.k in nll and nll[record.k] > 1.25 * nll[max(nll)]

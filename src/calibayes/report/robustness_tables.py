@@ -30,7 +30,7 @@ def summary_tables(results: Results, shift: RobustnessResults) -> Iterator[tuple
 
 
 def leaders_of(results: Results, shift: RobustnessResults) -> dict[str, Robustness]:
-    """Return the results under shift for the best calibrator of each grid.
+    """Return the results on shifted data for the best calibrator of each hyperparameter grid.
 
     The results of a single ensemble member and of `ShiftAware` are included if they exist.
     """
@@ -39,7 +39,7 @@ def leaders_of(results: Results, shift: RobustnessResults) -> dict[str, Robustne
 
 
 def with_unfamiliar(subjects: Mapping[str, Robustness]) -> dict[str, Unfamiliar]:
-    """Return the results on unfamiliar images, for the models that have such results."""
+    """Return the results on out-of-distribution images, for the models that have such results."""
     return {name: each.unfamiliar for name, each in subjects.items() if each.unfamiliar}
 
 
@@ -115,7 +115,7 @@ def members_table(sizes: Curves, name: str = "") -> TextTable:
 
 
 def unfamiliar_table(found: Mapping[str, Unfamiliar]) -> TextTable:
-    """Return a table of how well each model's entropy detects unfamiliar images."""
+    """Return a table of how well each model's entropy detects out-of-distribution images."""
     rows = [
         [name, *(f"{x:.3f}" for x in (each.auroc, each.known_entropy, each.unknown_entropy))]
         for name, each in found.items()

@@ -1,4 +1,7 @@
-"""The tables and bar charts of the study of decoupled networks, as in Álvarez Balanya's thesis."""
+"""Tables and bar charts of a hyperparameter study of `DecoupledBNN`, as in its original thesis.
+
+The thesis is Álvarez Balanya's.
+"""
 
 from collections.abc import Iterator
 
@@ -20,7 +23,7 @@ _MEASURES = {"accuracy": "Acc %", "ece": "ECE %", "nll": "NLL"}
 
 
 def study_files(dataset: str, results: Results) -> dict[str, str]:
-    """Return the study's files by name: an exact CSV per table, and all tables in study.md."""
+    """Return the `DecoupledBNN` study's files by name: a CSV per table, and study.md with all."""
     frame, uncalibrated = tables.networks(results), results.records[0].test["accuracy"]
     parts = {
         "comparison": ("Best on the held-out rows (*)", tables.comparison(results)),
@@ -39,7 +42,7 @@ def study_files(dataset: str, results: Results) -> dict[str, str]:
 
 
 def bar_charts(dataset: str, results: Results) -> Iterator[tuple[str, Figure]]:
-    """Yield a named bar chart for each sweep over beta and each sweep over the divergence.
+    """Yield a named bar chart of `DecoupledBNN`'s metrics for each sweep over beta or alpha.
 
     These correspond to figures 5.2 to 5.6 of the thesis.
     """

@@ -1,4 +1,4 @@
-"""The tables of the study of decoupled networks. Table numbers are those of the thesis.
+"""The tables of a hyperparameter study of `DecoupledBNN`, numbered as in the original thesis.
 
 The thesis is Álvarez Balanya's, on calibrating classifiers with Bayesian neural networks.
 """
@@ -17,7 +17,7 @@ _SUCCESS = 0.8  # a fit succeeds if it keeps this fraction of the uncalibrated a
 
 
 def networks(results: Results) -> pd.DataFrame:
-    """Return a data frame with the settings and measures of each decoupled network.
+    """Return a data frame with the settings and metrics of each fitted `DecoupledBNN`.
 
     The measures are missing for a network whose training diverged.
     """
@@ -26,7 +26,7 @@ def networks(results: Results) -> pd.DataFrame:
 
 
 def appendix(frame: pd.DataFrame) -> pd.DataFrame:
-    """Return each configuration's mean measures over its seeds (appendices A to C).
+    """Return each network configuration's metrics, averaged over seeds (thesis appendices A-C).
 
     With several seeds, the standard deviations are included too.
     """
@@ -40,9 +40,10 @@ def appendix(frame: pd.DataFrame) -> pd.DataFrame:
 
 
 def success_rates(frame: pd.DataFrame, uncalibrated_accuracy: float) -> pd.DataFrame:
-    """Return the fraction of fits that keep 80% of the uncalibrated accuracy at the chosen K.
+    """Return the fraction of `DecoupledBNN` fits that keep 80% of the uncalibrated accuracy.
 
-    This corresponds to tables 5.1, 5.2, 5.4 and 5.5 of the thesis.
+    The accuracy is that at the chosen number of weight samples. This corresponds to tables 5.1,
+    5.2, 5.4 and 5.5 of the thesis.
     """
     kept = frame.assign(succeeded=frame.test_accuracy >= _SUCCESS * uncalibrated_accuracy)
     groups = kept.groupby(["grid", "divergence", "hidden"], sort=False).succeeded
@@ -50,9 +51,10 @@ def success_rates(frame: pd.DataFrame, uncalibrated_accuracy: float) -> pd.DataF
 
 
 def influence_of_k(frame: pd.DataFrame) -> pd.DataFrame:
-    """Return the measures at the chosen K and the large K, averaged over beta and alpha.
+    """Compare the mean metrics at the chosen and at a large number of weight samples.
 
-    K is the number of weight samples. This corresponds to table 5.3 of the thesis.
+    The means are over beta and alpha. K is the number of weight samples. This corresponds to table
+    5.3 of the thesis.
     """
     groups = frame.groupby(["grid", "divergence", "fit_on", "hidden"], sort=False)
     return groups[MEASURES].mean().reset_index()

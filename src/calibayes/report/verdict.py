@@ -95,7 +95,7 @@ def _faulty(parts: list[Segment]) -> list[Segment]:
 
 
 def _describe_parts(kind: str, parts: list[Segment]) -> list[str]:
-    """Count the statuses of the segments or labels, and describe the worst faulty ones."""
+    """Return sentences that count the segments or labels by status, and describe the worst."""
     if not parts:
         return []
     counts = Counter(each.status for each in parts)

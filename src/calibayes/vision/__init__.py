@@ -1,1 +1,1 @@
-"""Image data sets, image classifiers, their training, and image corruptions. All are private."""
+"""Internal modules for image data sets, image classifiers, their training, and corruptions."""

@@ -35,7 +35,7 @@ _Corruptions = Annotated[
 
 
 class CorruptionSettings(Settings):
-    """The `shift` block of params.yaml."""
+    """The settings for testing on corrupted images: the `shift` block of params.yaml."""
 
     corruptions: _Corruptions = CORRUPTIONS[:7]
     rows: Count = 10_000  # the maximum number of test images, and of unfamiliar images
@@ -67,7 +67,7 @@ def _corrupt_batch(name: Corruption, severity: int, seed: int, batch: tuple[int,
 
 
 def _impulse(images: Floats, share: float, random: _Random) -> Floats:
-    """Turn a fraction `share` of the pixels black or white."""
+    """Turn a fraction `share` of an image's pixels black or white (salt-and-pepper noise)."""
     draws = random.random((*images.shape[:3], 1))
     return np.where(draws < share, draws < share / 2, images)
 

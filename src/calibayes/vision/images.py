@@ -62,7 +62,7 @@ def in_batches(rows: Indices, shape: Shape) -> list[Indices]:
 def writing_images(
     path: Path, labels: Indices, classes: NDArray[np.str_], shape: Shape
 ) -> Iterator[Callable[[Pixels], object]]:
-    """Open an image file for writing, and yield a function that appends a batch of pixels.
+    """Open a split's .npz file for writing, and yield a function that appends a batch of images.
 
     The caller must append exactly one image for each label.
     """

@@ -47,12 +47,12 @@ class TrainingJob(BaseModel, defer_build=True):
         trainer.network.save(into, Images(self.train).classes)
 
     def trainer(self, device: torch.device) -> Trainer:
-        """Create the `Trainer` for this job on a device."""
+        """Create the `Trainer` that trains this job's image network on a device."""
         splits = Images(self.train), Images(self.validation)
         return Trainer(*splits, self.recipe, self.seed, self.checkpoint, device, self.weights)
 
     def epochs_in_parallel(self, device: torch.device) -> Iterator[EpochMeasures]:
-        """Run the remaining epochs in `recipe.processes` processes, and yield their measures.
+        """Run the remaining epochs in several processes, and yield each epoch's metrics.
 
         On CUDA, each process uses its own GPU.
         """

@@ -25,7 +25,7 @@ _MAX_SIDE = 100_000
 
 
 class Design(NamedTuple):
-    """The description of a network that its file stores together with the weights."""
+    """An image network's architecture and input shape, as stored in the file with its weights."""
 
     architecture: str
     stem: str

@@ -53,7 +53,7 @@ class Recipe(Settings):
     processes: Processes = 1
 
     def seeds(self, seed: int) -> list[int]:
-        """Return a seed for each network to train. Adding members keeps the existing seeds."""
+        """Return a seed for each network of an ensemble. Adding networks keeps earlier seeds."""
         others = range(1, 1 if self.mc_dropout else self.members)
         return [seed, *(int(SeedSequence([seed, each]).generate_state(1)[0]) for each in others)]
 
@@ -85,7 +85,7 @@ class Recipe(Settings):
         return path
 
     def for_images(self, count: int, height: int, width: int) -> Self:
-        """Return the recipe with DenseNet's first layer (the stem) chosen for this image size.
+        """Return the training settings with DenseNet's first layer chosen for this image size.
 
         Raises InputError if the recipe cannot be used for `count` images of this size.
         """

@@ -79,7 +79,7 @@ class Trainer:
             self._rank, self._processes = distributed.get_rank(), distributed.get_world_size()
 
     def epochs(self) -> Iterator[EpochMeasures]:
-        """Run the remaining epochs, and yield each one's measures once its checkpoint is saved."""
+        """Run the remaining epochs, and yield each one's metrics once its checkpoint is saved."""
         while len(self.history) < self._recipe.epochs:
             try:
                 measures = {"train_nll": self.run_epoch(len(self.history)), **self._validate()}

@@ -1,4 +1,4 @@
-"""Bringing the scores of the folds' estimators to one scale, so that one calibrator fits them all.
+"""Bringing the scores of cross-validation folds to one scale, so that one calibrator fits all.
 
 An estimator's scores depend on its training rows. A strongly regularised model's margins grow with
 their number, and its intercept follows their mix of classes. Two estimators are compared by their
@@ -17,13 +17,13 @@ _MIN_PROBABILITY = 1e-3  # Without this floor, exact zeros would decide the scal
 
 
 class Alignment(NamedTuple):
-    """The map from logits z to factor * z + offsets."""
+    """The map from logits z to factor * z + offsets, which puts two estimators on one scale."""
 
     factor: float
     offsets: Floats  # (C,)
 
     def apply(self, scores: Floats, kind: ScoreKind) -> Floats:
-        """Return (n, C) scores of the same kind. A class that was ruled out stays ruled out."""
+        """Rescale (n, C) logits or probabilities. A class with probability 0 keeps it."""
         if kind == "logits":
             return self.factor * scores + self.offsets
         return softmax(np.where(scores > 0, self.apply(to_logits(scores, kind), "logits"), -np.inf))

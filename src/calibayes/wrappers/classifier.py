@@ -222,7 +222,7 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
         return _Params({"groups": own.get("groups")}, others, others)
 
     def _splits(self, X: ArrayLike, y: ArrayLike, params: _Params) -> list[tuple[Indices, Indices]]:
-        """Return each fold's training and held-out row numbers, even if `cv` gives masks."""
+        """Return each fold's training and held-out row indices, even if `cv` yields booleans."""
         numbers, splitter = np.arange(len(y)), check_cv(self.cv, y, classifier=True)
         return [(numbers[a], numbers[b]) for a, b in splitter.split(X, y, **params.split)]
 
@@ -234,7 +234,10 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
     def _fit_folds(
         self, estimator: Any, X: ArrayLike, y: ArrayLike, weights: Floats, params: _Params
     ) -> tuple[Indices, Floats]:
-        """Set `estimators_`, and return the held-out rows and their scores."""
+        """Fit an estimator on each fold, and return the held-out row indices and their scores.
+
+        This also sets `estimators_`.
+        """
         splits = without_unseen_labels(self._splits(X, y, params), y)
         options = {"cv": splits, "n_jobs": self.n_jobs, "params": params.cross_validate}
         only_fits = {"scoring": _no_score, "error_score": "raise", "return_estimator": True}
@@ -252,7 +255,10 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
     def _aligned_scores(
         self, folds: list[_Fold], target: _Fold, X: ArrayLike, weights: Floats
     ) -> list[Floats]:
-        """Return each fold's held-out scores on the target's scale, and set `_alignments`."""
+        """Return each fold's held-out scores, rescaled to match the `target` fold's estimator.
+
+        This also sets `_alignments`.
+        """
         rows = np.sort(np.random.default_rng(0).permutation(len(weights))[:_MAX_ROWS_TO_ALIGN])
         wanted, kind = self._scores_of_rows(target, X, rows), self._kind()
         scores, by_id = [], {}
@@ -314,7 +320,7 @@ def _kind_of(estimator: Any) -> ScoreKind:
 
 
 def _scores_pairs(estimator: Any) -> bool:
-    """Return whether `decision_function` scores pairs of classes, also through any wrapper."""
+    """Return whether an estimator's `decision_function` is one-vs-one, looking inside wrappers."""
     if isinstance(estimator, Pipeline):
         return _scores_pairs(estimator[-1])
     if isinstance(estimator, FrozenEstimator):
@@ -330,7 +336,7 @@ def _no_score(estimator: Any, X: ArrayLike, y: ArrayLike) -> float:
 
 
 def _weight_argument(estimator: Any, weights: Floats) -> dict[str, Floats]:
-    """Return the weights as a keyword argument of `fit`, which in a pipeline is the last step's."""
+    """Return sample weights as a keyword argument for `fit`, or for a pipeline's last step."""
     if has_fit_parameter(estimator, "sample_weight"):
         return {"sample_weight": weights}
     if isinstance(estimator, Pipeline):

@@ -14,7 +14,7 @@ _FEW_ROWS = 5  # A class with fewer rows than this may be absent from the calibr
 def without_unseen_labels(
     splits: list[tuple[Indices, Indices]], y: NDArray[Any]
 ) -> list[tuple[Indices, Indices]]:
-    """Leave out each held-out row whose class its fold's estimator will not know.
+    """Drop from each cross-validation fold the held-out rows whose class it never trains on.
 
     From such rows a calibrator would learn that the lowest scores mean that class, and then
     predict it everywhere.

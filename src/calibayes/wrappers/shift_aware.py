@@ -19,7 +19,7 @@ from calibayes.model.model import Model
 
 
 class ShiftAware(ModelEstimator, BaseEstimator):  # type: ignore[misc]
-    """Soften a calibrator for a batch whose inputs have shifted, and estimate the batch's accuracy.
+    """Lower a calibrator's confidence on a shifted batch, and estimate the batch's accuracy.
 
     Only `adapt` looks at a batch as a whole. `predict_proba`, `calibayes.evaluate` and the exports
     use the calibrator for clean rows, so they give a row the same answer in any batch.
@@ -69,7 +69,7 @@ class ShiftAware(ModelEstimator, BaseEstimator):  # type: ignore[misc]
 
     @classmethod
     def holding(cls, model: Model, unfitted: ModelEstimator) -> Self:
-        """Return a `ShiftAware` with a loaded model, whose next `fit` starts from `unfitted`."""
+        """Wrap a loaded model in a `ShiftAware`, which uses `unfitted` if it is fitted again."""
         aware = cls(unfitted)
         aware.calibrator_ = calibrator_of(replace(model, adapter=None))
         aware._response = model.adapter
@@ -118,7 +118,7 @@ class ShiftAware(ModelEstimator, BaseEstimator):  # type: ignore[misc]
         return self
 
     def adapt(self, scores: ArrayLike) -> Calibrator:
-        """Return an ordinary calibrator for one unlabelled batch, with unchanged top classes.
+        """Return a calibrator adapted to one unlabelled batch, which changes no row's top class.
 
         Parameters
         ----------
@@ -135,5 +135,5 @@ class ShiftAware(ModelEstimator, BaseEstimator):  # type: ignore[misc]
             confidence or by predicted class.
         """
         model = self.model_
-        assert model.adapter  # Every fit sets one.
+        assert model.adapter  # Every fit of `ShiftAware` sets the adapter.
         return with_model(self.calibrator_, *model.adapter.adapt(model, model.input.logits(scores)))

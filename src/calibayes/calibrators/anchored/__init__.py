@@ -1,4 +1,4 @@
-"""The anchored network: temperature scaling, plus corrections that start at zero.
+"""`AnchoredBNN`'s network: temperature scaling, plus learned corrections that start at zero.
 
 With l a row's log-probabilities, p = exp(l), and x the centred and standardised l:
 

@@ -122,7 +122,7 @@ class AnchoredBNN(BayesianCalibrator, method="anchored"):
 
     @property
     def report_(self) -> FitReport:
-        """A printable summary of the fit.
+        """A printable summary of how the calibrator's training went.
 
         It has `converged`, `epochs`, `temperature`, the learned prior `scales`, and the share of
         the fitted rows whose top class `changed`.
@@ -140,7 +140,7 @@ class AnchoredBNN(BayesianCalibrator, method="anchored"):
 
 
 def _warn_if_costly(step: AnchoredStep, rows: Rows) -> None:
-    """Warn if `preserve_predictions` makes the step's NLL on the rows much higher."""
+    """Warn if keeping each row's top class (`preserve_predictions`) raises the NLL by much."""
     free, kept = replace(step, preserve_predictions=False)(rows.logits), step(rows.logits)
     without, with_it = (rows.with_probabilities(each).mean_loss() for each in (free, kept))
     total = rows.weights.sum()

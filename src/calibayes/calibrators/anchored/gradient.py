@@ -1,4 +1,4 @@
-"""The expected loss of a batch and its gradient by the posterior, by reparameterisation.
+"""A Bayesian network's expected loss on a batch, and its gradient by reparameterisation.
 
 A random weight is w = scale * (mean + deviation * noise). With g = dL/dw, summed over the samples,
 
@@ -25,7 +25,10 @@ _NUMBERS_AT_ONCE, _MIN_ROWS = 2**15, 64
 
 
 class MirroredSamples:
-    """A `DataTerm` estimated from antithetic `pairs` of weight samples, shared by all rows."""
+    """An estimator of a batch's expected loss, from antithetic pairs of weight samples.
+
+    An instance is a `DataTerm`. All rows share the same samples.
+    """
 
     def __init__(
         self,
@@ -35,7 +38,7 @@ class MirroredSamples:
         random: np.random.Generator,
         place: Callable[[Any], Array],
     ) -> None:
-        """Prepare the data term. The function `place` moves a NumPy array to the device."""
+        """Prepare the loss estimator. The function `place` moves a NumPy array to the device."""
         self._pairs, self._robustness, self._random, self._place = pairs, robustness, random, place
         self._slope, self._spread = standardiser.anchor.slope, standardiser.spread
         self._layout = Weights(len(standardiser.class_means))
@@ -49,7 +52,7 @@ class MirroredSamples:
     def __call__(
         self, posterior: MeanField, batch: TrainingRows, scale: float
     ) -> tuple[Array, MeanField]:
-        """Return the batch's expected loss, and its scaled gradient by the posterior."""
+        """Return the batch's expected loss, and `scale` times its gradient by the posterior."""
         xp, layout, random = namespace(posterior.mean), self._layout, self._layout.random
         [mean], [log_variance] = posterior
         noise = self._place(self._random.standard_normal((self._pairs, random), np.float32))
@@ -76,7 +79,10 @@ class MirroredSamples:
     def _through(
         self, network: Network, batch: TrainingRows, rows: slice, scale: float
     ) -> tuple[Array, ...]:
-        """Return the rows' loss, and its scaled gradients by the weights and by `shared_input`."""
+        """Run a block of rows forward and backward, and return its loss and scaled gradients.
+
+        The gradients are by the random weights and by `shared_input`.
+        """
         xp, labels, samples = namespace(batch.inputs), batch.labels[rows], 2 * self._pairs
         # Flattening the transpose makes a contiguous copy whose last axis is the rows.
         columns = batch.inputs[rows].T.reshape(-1).reshape(-1, len(labels))

@@ -1,4 +1,4 @@
-"""The anchored network's inputs, which do not change if a constant is added to a row of logits.
+"""The input features of `AnchoredBNN`'s network, which ignore a constant added to a row's logits.
 
 Rows are the last axis, because with few classes no other axis is long enough to vectorise along.
 """
@@ -20,7 +20,7 @@ _TOP_CLASS_PENALTY = 100  # Subtracting this puts the top class below every scal
 
 
 class Inputs(NamedTuple):
-    """The arrays that the network's layers multiply by their weights."""
+    """The input features of `AnchoredBNN`'s network for a batch of rows."""
 
     own: Array  # (C, 4, n): each class's log-probability, its probability, its x, and a 1.
     both: Array  # (2C + 1, n): every x, every probability, and a 1.
@@ -28,7 +28,10 @@ class Inputs(NamedTuple):
 
     @classmethod
     def of(cls, log_probs: Array, summary: Array, class_means: Array, spread: float) -> Self:
-        """Build the inputs from (C, n) log-probabilities, their summary, and (C, 1) class means."""
+        """Build the network's input features from (C, n) log-probabilities and row statistics.
+
+        `class_means` has the shape (C, 1).
+        """
         xp = namespace(log_probs)
         x = log_probs - xp.sum(log_probs, axis=0) / len(class_means)
         x -= class_means
@@ -40,7 +43,7 @@ class Inputs(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Standardiser(Stored):
-    """The anchor, and the means and spreads of the fitted rows that standardise the inputs."""
+    """The fitted temperature scaling, means and spreads that standardise the network's inputs."""
 
     anchor: Anchor
     class_means: Floats  # (C,)
@@ -54,14 +57,14 @@ class Standardiser(Stored):
         return Inputs.of(log_probs, self.summary(summary), self.class_means[:, None], self.spread)
 
     def summary(self, raw: Array) -> Array:
-        """Standardise a (5, n) summary, clip it to prevent extrapolation, and append a row of 1."""
+        """Standardise and clip (5, n) row statistics, and append a constant 1 for the bias."""
         xp, centred = namespace(raw), raw - self.summary_means[:, None]
         clipped = xp.clip(centred / self.summary_spreads[:, None], -4.0, 4.0)
         return xp.concat([clipped, xp.ones_like(clipped[:1, :])])
 
 
 def _features(logits: Floats, anchor: Anchor, classes: int) -> tuple[Floats, Floats]:
-    """Return the (C, n) log-probabilities under the anchor, and a (5, n) summary of each row.
+    """Return the (C, n) temperature-scaled log-probabilities, and a (5, n) summary of each row.
 
     The summary is the margin, confidence and entropy, and the log-probabilities' mean and spread.
     """
@@ -80,7 +83,10 @@ def _features(logits: Floats, anchor: Anchor, classes: int) -> tuple[Floats, Flo
 
 
 def training_inputs(data: Rows) -> tuple[NDArray[np.float32], Standardiser]:
-    """Return each row's C log-probabilities and 6 summary values, and the fitted standardiser."""
+    """Return `AnchoredBNN`'s input features for the training rows, and the fitted standardiser.
+
+    Each row has C log-probabilities and 6 summary values.
+    """
     anchor, (count, classes) = Anchor.of(data), data.scores.shape
     shares = data.weights / data.weights.sum()
     inputs, summary = np.empty((count, classes + SUMMARY), np.float32), np.empty((5, count))

@@ -23,10 +23,10 @@ class Activations(NamedTuple):
 
 
 class Network:
-    """The network at S samples of its weights."""
+    """`AnchoredBNN`'s network, evaluated for S samples of its weights at once."""
 
     def __init__(self, w: dict[str, Array], shared_input: Array, slope: float) -> None:
-        """Take each group's (S, ...) weights, which are already multiplied by their scales."""
+        """Build the network from S samples of each weight group, already scaled by its prior."""
         xp, classes = namespace(shared_input), w["bias"].shape[1]
         # A unit takes log p / 2 + 1.5, 2.5 p and 0.7 times the summary, all of about the size 1.
         of_log, of_prob, of_row = shared_input[:, :1], shared_input[:, 1:2], shared_input[:, 2:]
@@ -45,7 +45,10 @@ class Network:
             self._matrix = matrix.reshape(-1, 2 * classes)
 
     def forward(self, inputs: Inputs) -> tuple[Array, Activations]:
-        """Return (C, S, n) logits. In a trace, only the weights are NumPy arrays."""
+        """Return the network's (C, S, n) logits, and the activations for the backward pass.
+
+        While an export is traced, only the weights are NumPy arrays.
+        """
         xp, (samples, classes, width) = namespace(inputs.own), self._hidden.shape
         into: list[dict[str, Array]] = [{}] * 3
         if xp is np:  # Three separate arrays of this size would be paged in again for every block.
@@ -71,7 +74,10 @@ class Network:
     def backward(
         self, inputs: Inputs, kept: Activations, by_logits: Array
     ) -> tuple[dict[str, Array], Array]:
-        """Return the gradients by each group's weights and by `shared_input`, given `by_logits`."""
+        """Backpropagate the gradient of the logits to each group of the network's weights.
+
+        The second result is the gradient by `shared_input`.
+        """
         xp, (classes, samples, rows) = namespace(by_logits), by_logits.shape
         by_class = _swap(_over_rows(by_logits, inputs.own))
         by = {

@@ -1,4 +1,4 @@
-"""The anchored network as a step, which predicts at the posterior mean or averages over samples."""
+"""Prediction with `AnchoredBNN`'s network, at the posterior mean or averaged over samples."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
@@ -25,7 +25,7 @@ _NUMBERS_AT_ONCE, _MIN_ROWS = 2**14, 32  # The size of a block of logits; half t
 
 @dataclass(frozen=True, eq=False)
 class AnchoredNetwork(AnchoredStep):
-    """A Gaussian posterior over the weights of the anchored network."""
+    """A Gaussian posterior over the weights of `AnchoredBNN`'s network."""
 
     standardiser: Standardiser
     mean: Floats  # (P,), in the layout of `Weights`.
@@ -38,7 +38,7 @@ class AnchoredNetwork(AnchoredStep):
     mean_scale: float | None = None
 
     def __call__(self, logits: Floats) -> Floats:
-        """Return the probabilities."""
+        """Return the calibrated probabilities, at the posterior mean or averaged over samples."""
         # A traced graph has no number of rows that could be divided into blocks.
         if namespace(logits) is not np or (self._uses_mean and len(logits) == 1):
             return self._smoothed(self._in_one_block(logits), logits)
@@ -50,29 +50,30 @@ class AnchoredNetwork(AnchoredStep):
         return self._smoothed(probs, logits)
 
     def with_epistemic(self, logits: Floats) -> tuple[Floats, Floats]:
-        """Return the probabilities, and the entropy of the samples' mean minus the mean entropy."""
+        """Return the probabilities, and each row's epistemic uncertainty (mutual information)."""
         average, mean_entropy = self._average(logits, entropy=True)
         epistemic = entr(average).sum(axis=1) - mean_entropy
         return self(logits) if self._uses_mean else self._smoothed(average, logits), epistemic
 
     def learned_prior(self) -> tuple[float, dict[str, float]]:
-        """Return the anchor's temperature, and the prior scale of each group of weights."""
+        """Return the temperature at the prior's centre, and each weight group's prior scale."""
         anchor = self.standardiser.anchor
         return anchor.temperature / anchor.slope, self._layout.scales(self.mean)
 
     def is_valid(self, classes: int) -> bool:
-        """Check the shapes of the weights, the anchor, and the ranges of the settings."""
+        """Check a loaded network's weight shapes, its temperature, and its settings' ranges."""
         shapes = self.mean.shape, self.log_variance.shape, self.standardiser.class_means.shape
         size, scale = Weights(classes).size, 1 if self.mean_scale is None else self.mean_scale
         is_whole = shapes == ((size,), (size,), (classes,)) and 0 < self.samples <= MAX_SAMPLES
         return is_whole and 0 < scale <= 1 and self.standardiser.anchor.is_valid(classes)
 
     def best_mean_scale(self, logits: Floats, weights: Floats) -> float:
-        """Return the s for which softmax(s z) is nearest to the average over samples.
+        """Return the logit scale s with which the mean network best mimics the sample average.
 
-        Here z is the output of the network at the posterior mean. An average is slightly less
-        confident than its centre, so s is just under 1. One Newton step on the KL divergence gives
-        s = 1 - (E_p z - E_average z) / Var_p z, with p = softmax(z).
+        The scaled network predicts softmax(s z). Here z is the output of the network at the
+        posterior mean. An average is slightly less confident than its centre, so s is just under 1.
+        One Newton step on the KL divergence gives s = 1 - (E_p z - E_average z) / Var_p z, with
+        p = softmax(z).
         """
         outputs = self._at_mean(self.standardiser.inputs(np.asfortranarray(logits)))
         probs, average = softmax(outputs), self._average(logits, entropy=False)[0]
@@ -90,7 +91,7 @@ class AnchoredNetwork(AnchoredStep):
         return keep_top_class(probs, logits) if self.preserve_predictions else probs
 
     def _average(self, logits: Floats, entropy: bool) -> tuple[Floats, Floats]:
-        """Return the mean over samples of the probabilities and, if asked, of their entropies."""
+        """Average the probabilities and, if asked, their entropies over samples of the weights."""
         total, entropies = np.zeros(logits.shape), np.zeros(len(logits))
         for network in self._networks():
             for rows in _blocks(logits, _NUMBERS_AT_ONCE // 2):
@@ -118,7 +119,7 @@ class AnchoredNetwork(AnchoredStep):
         return self._mean_network.forward(inputs)[0][:, 0, :].mT
 
     def _networks(self) -> Iterable[Network]:
-        """Return the sampled networks. Up to 16 are cached, because sampling is slow."""
+        """Return networks sampled from the posterior. Up to 16 are cached, as sampling is slow."""
         return self._few_networks if self.samples <= SAMPLES_AT_ONCE else self._sample_networks()
 
     @cached_property
@@ -134,7 +135,7 @@ class AnchoredNetwork(AnchoredStep):
         return Weights(len(self.standardiser.class_means))
 
     def _sample_networks(self) -> Iterator[Network]:
-        """Yield samples in mirrored pairs, which cancels most of the sampling error.
+        """Yield networks with weights sampled in antithetic pairs, which lowers sampling error.
 
         NumPy keeps the stream of `RandomState` fixed, so an upgrade changes no saved model.
         """
@@ -144,7 +145,7 @@ class AnchoredNetwork(AnchoredStep):
             yield self._network(noise.reshape(-1, size)[: self.samples - done])
 
     def _network(self, noise: Floats) -> Network:
-        """Return the networks that lie (S, P) standard deviations from the posterior mean."""
+        """Return S networks whose weights lie `noise` standard deviations from their means."""
         layout, mean = self._layout, self.mean.astype(np.float64)
         deviations = np.exp(self.log_variance.astype(np.float64) / 2)
         scales = np.repeat(list(layout.scales(mean).values()), layout.sizes)

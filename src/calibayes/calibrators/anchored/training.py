@@ -1,4 +1,4 @@
-"""Training of the anchored network, with a schedule that needs no tuning."""
+"""Training of `AnchoredBNN`'s network, with a schedule that needs no tuning."""
 
 import math
 from collections.abc import Callable
@@ -53,7 +53,7 @@ def _placement(device: str) -> Callable[[Any], Array]:
 
 
 def _schedule(rows: int, classes: int) -> tuple[int, int]:
-    """Return the batch size and the epochs. Steps and batch size grow slowly with the rows."""
+    """Return the batch size and the number of epochs for a training set of the given size."""
     size = max(1, rows / 5000)
     batch_size = math.ceil(np.clip(15_000 / classes, 128, 400) * size**0.5)
     steps = _STEPS * min(size**0.25, 2)
@@ -61,12 +61,12 @@ def _schedule(rows: int, classes: int) -> tuple[int, int]:
 
 
 def _learning_rate(done: float) -> float:
-    """Return a rate that rises over the first 10% of training and falls to 0 over the last 60%."""
+    """Return the learning rate: it rises for 10% of training, and falls to 0 in the last 60%."""
     return 0.12 * min(done / 0.1, 1, (1 - done) / 0.6)
 
 
 def _start(layout: Weights, rows: float, random: np.random.Generator) -> MeanField:
-    """Return an initial posterior whose mean is temperature scaling.
+    """Return an initial posterior over the weights, whose mean network is temperature scaling.
 
     A group whose weights start as noise, or whose units bend in the wrong places, has its scale
     shrunk before it can learn. So the variances start lower with more rows, and the units of
@@ -85,7 +85,7 @@ def _start(layout: Weights, rows: float, random: np.random.Generator) -> MeanFie
 
 
 def _remaining_gain(posterior: MeanField, gradient: MeanField, layout: Weights) -> float:
-    """Return the nats of the objective that a natural-gradient step on the weights would gain.
+    """Estimate how far training is from an optimum, as the nats a natural-gradient step gains.
 
     The gain is 0 at an optimum, where each variance is the reciprocal of its weight's curvature.
     """
@@ -144,11 +144,12 @@ def _train(
 
 
 def visits_of(log_probs: Floats, weights: Floats, batch_size: int) -> Floats:
-    """Return each row's expected visits per epoch, from the log-probability of its label.
+    """Return how often an epoch should sample each row, which is more often for harder rows.
 
-    This is importance sampling. Most rows are classified correctly with high confidence, and have
-    almost no gradient, so an epoch visits the other rows more often. Dividing a row's weight by its
-    visits keeps the gradient unbiased.
+    `log_probs` holds each label's log-probability. The method is importance sampling. Most
+    rows are classified correctly with high confidence, and have almost no gradient, so an epoch
+    visits the other rows more often. Dividing a row's weight by its visits keeps the gradient
+    unbiased.
     """
     if len(weights) <= 2 * batch_size:  # With so few rows, visiting each once has less noise.
         return np.ones(len(weights))
@@ -158,7 +159,7 @@ def visits_of(log_probs: Floats, weights: Floats, batch_size: int) -> Floats:
 
 
 def sample_epoch(visits: Floats, random: np.random.Generator) -> Indices:
-    """Return n shuffled row numbers, in which each row occurs its `visits`, rounded up or down."""
+    """Return one epoch's shuffled row indices, in which row i occurs about `visits[i]` times."""
     order = random.permutation(len(visits))
     points = np.arange(len(visits)) + random.random()
     return random.permutation(order[np.searchsorted(np.cumsum(visits[order][:-1]), points)])

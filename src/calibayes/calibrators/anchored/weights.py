@@ -1,4 +1,4 @@
-"""The layout of the flat vector of weights. Saved models depend on it and on these constants.
+"""The layout of `AnchoredBNN`'s flat weight vector. Saved models depend on these constants.
 
 The vector holds each group's matrix, row by row, and then the point estimates: the input layer of
 `shared`, and the logarithm of each group's scale divided by its initial scale. A random weight is
@@ -20,14 +20,14 @@ _FEW_CLASSES = 40  # With more classes, `shared` is narrower and `hidden` replac
 
 
 class Group(NamedTuple):
-    """Weights that share a prior scale."""
+    """A group of network weights that share one prior standard deviation."""
 
     shape: tuple[int, int]
     scale: float  # The initial prior standard deviation.
 
 
 class Weights:
-    """The groups of weights, and their places in the flat vector, for a number of classes."""
+    """The groups of `AnchoredBNN`'s weights, and their positions in one flat vector."""
 
     def __init__(self, classes: int) -> None:
         few = classes <= _FEW_CLASSES
@@ -50,17 +50,17 @@ class Weights:
         self.size = self.random + sum(self.points)
 
     def scales(self, mean: Floats) -> dict[str, float]:
-        """Return each group's prior standard deviation, given the (P,) posterior mean."""
+        """Return each weight group's prior standard deviation, given the (P,) posterior mean."""
         pairs = zip(self.groups.items(), mean[-len(self.groups) :].tolist(), strict=True)
         return {name: group.scale * math.exp(log_ratio) for (name, group), log_ratio in pairs}
 
     def starts(self) -> tuple[Floats, Indices]:
-        """Return each group's initial scale, and the group number of each random weight."""
+        """Return each weight group's initial prior scale, and the group of each random weight."""
         scales = np.array([group.scale for group in self.groups.values()])
         return scales, np.repeat(np.arange(len(scales)), self.sizes)
 
     def matrices(self, weights: Array) -> dict[str, Array]:
-        """View (S, random) numbers as each group's (S, ...) matrices."""
+        """Split S flat samples of the weights into views of each weight group's matrices."""
         ends = pairwise(accumulate(self.sizes, initial=0))
         return {
             name: weights[:, start:stop].reshape(-1, *group.shape)
@@ -68,5 +68,8 @@ class Weights:
         }
 
     def shared_input(self, mean: Array) -> Array:
-        """Return the (units, 2 + SUMMARY) input layer of `shared`, from the posterior mean."""
+        """Return the input weights of the subnetwork that all classes share, from the posterior.
+
+        The result is a (units, 2 + SUMMARY) view of the posterior mean.
+        """
         return mean[self.random : -len(self.groups)].reshape(self.units, -1)

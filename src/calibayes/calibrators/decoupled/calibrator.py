@@ -1,4 +1,4 @@
-"""The estimator `calibayes.DecoupledBNN`, and the selection of its number of samples."""
+"""The estimator `calibayes.DecoupledBNN`, and the selection of its number of weight samples."""
 
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from itertools import pairwise
@@ -149,10 +149,11 @@ class DecoupledBNN(BayesianCalibrator, method="decoupled"):
     def staged_predict_proba(
         self, scores: ArrayLike, samples: Iterable[int] = SAMPLE_GRID
     ) -> Iterator[Floats]:
-        """Yield (n, C) probabilities for each K in the ascending `samples`, in one pass.
+        """Yield the probabilities averaged over K weight samples, for each K in `samples`.
 
-        The networks run in float32, for speed, and `predict_proba` in float64. At a small K two
-        classes can tie, and the two methods may then predict different classes.
+        `samples` must be ascending. Each result is (n, C), and one pass serves every K. The
+        networks run in float32, for speed, and `predict_proba` in float64. At a small K two classes
+        can tie, and the two methods may then predict different classes.
         """
         counts = list(samples)
         is_whole = all(isinstance(count, Integral) for count in counts)
@@ -177,10 +178,11 @@ class DecoupledBNN(BayesianCalibrator, method="decoupled"):
         samples: Iterable[int] = SAMPLE_GRID,
         bins: int = 15,
     ) -> Self:
-        """Set `samples` to K*, the K with the lowest `criterion` on rows that `fit` did not see.
+        """Set `samples` to the number of weight samples with the best ECE or NLL on held-out rows.
 
-        The defaults are those of Álvarez Balanya. The ECE can favour a K so small that the NLL
-        suffers, so `selection_` keeps both metrics for every K, under "samples", "ece" and "nll".
+        That number is called K*. The rows must not have been given to `fit`. The defaults are those
+        of Álvarez Balanya. The ECE can favour a K so small that the NLL suffers, so `selection_`
+        keeps both metrics for every K, under "samples", "ece" and "nll".
         """
         if criterion not in ("ece", "nll"):
             raise InputError(f"criterion: {suggest(criterion, ('ece', 'nll'))}")

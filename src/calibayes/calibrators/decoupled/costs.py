@@ -1,4 +1,4 @@
-"""Estimates of a decoupled network's time and memory on one core, fitted on an AMD EPYC."""
+"""Estimates of `DecoupledBNN`'s time and memory on one core, from timings on an AMD EPYC."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -17,7 +17,7 @@ _TRIAL_STEPS = 2000
 
 
 def epochs_of(settings: Any) -> int:
-    """Return the number of epochs, which by default depends on the divergence."""
+    """Return the number of training epochs: by default 1,000 for KL, and 2,000 otherwise."""
     return int(settings.epochs or (1000 if settings.alpha == 1 else 2000))
 
 

@@ -1,4 +1,4 @@
-"""The decoupled network as a step, which averages the softmax over K samples of the weights."""
+"""Prediction with `DecoupledBNN`, which averages the softmax over K samples of the weights."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -31,24 +31,24 @@ class DecoupledNetwork(BayesianStep):
     samples: int
 
     def __call__(self, logits: Array) -> Array:
-        """Return the probabilities. Arrays go through torch for speed, and traces do not."""
+        """Return calibrated probabilities, computed in torch unless an export is being traced."""
         if namespace(logits) is np:
             return next(self.running_average(logits, [self.samples]))[0]
         total = sum(_sum_over_samples(layers, logits) for layers in self._sampled_layers())
         return namespace(logits).matrix_transpose(total) / self.samples
 
     def approximate(self, logits: Floats) -> Floats:
-        """Return the average over at most 32 samples, in float32."""
+        """Return approximate probabilities, averaged over at most 32 weight samples in float32."""
         samples = min(self.samples, _SAMPLES_FOR_A_MEAN)
         return next(self.running_average(logits.astype(np.float32), [samples]))[0]
 
     def with_epistemic(self, logits: Floats) -> tuple[Floats, Floats]:
-        """Return the probabilities, and their entropy minus the mean entropy of the samples."""
+        """Return the probabilities, and each row's epistemic uncertainty (mutual information)."""
         probs, mean_entropy = next(self.running_average(logits, [self.samples], entropy=True))
         return probs, entr(probs).sum(axis=1) - mean_entropy
 
     def is_valid(self, classes: int) -> bool:
-        """Check that the weights fill a network from the classes to the classes."""
+        """Check that the weights match the layer widths, with one input and output per class."""
         widths = self.widths.tolist()
         is_whole = self.mean.shape == self.log_variance.shape == (weight_count(widths),)
         has_ends = widths[0] == widths[-1] == classes and min(widths) > 0
@@ -61,7 +61,7 @@ class DecoupledNetwork(BayesianStep):
         entropy: bool = False,
         device: str = "cpu",
     ) -> Iterator[tuple[Floats, Floats]]:
-        """Yield the mean probabilities and mean entropy over the first K samples, for each K."""
+        """Yield the probabilities and entropy, averaged over each number of weight samples."""
         require_torch("DecoupledBNN")
         import torch
 
@@ -76,7 +76,10 @@ class DecoupledNetwork(BayesianStep):
         return ((each.probs.cpu().numpy(), each.entropy.cpu().numpy()) for each in averages)
 
     def _sampled_layers(self) -> Iterator[list[tuple[Floats, Floats]]]:
-        """Yield every layer's (S, outputs, inputs) weights and (S, outputs, 1) biases."""
+        """Yield batches of S sampled networks, as each layer's weights and biases.
+
+        The weights are (S, outputs, inputs), and the biases (S, outputs, 1).
+        """
         mean, log_variance = self.mean.astype(np.float64), self.log_variance.astype(np.float64)
         if self.samples * mean.size > _MAX_EXPORTED_NUMBERS:
             raise InputError(

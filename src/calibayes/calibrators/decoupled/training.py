@@ -1,4 +1,4 @@
-"""Training a group of decoupled networks in one pass."""
+"""Training several `DecoupledBNN` networks together in one pass."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -88,7 +88,7 @@ def _divergence_error(settings: Any, data: Rows) -> DivergedError:
 
 
 def _find_scaling(rows: Rows) -> list[Step]:
-    """Return a step that brings unusual logits to the size that the network's prior assumes."""
+    """Return a rescaling of unusually large, small or offset logits to suit the network's prior."""
     logits, classes = rows.logits, len(rows.classes)
     if (offsets := find_offsets(rows)) is not None:  # This network also sees a row's overall level.
         offsets = offsets + np.median(logits - offsets)

@@ -63,7 +63,10 @@ class MultiLabel(Calibrator, method="anchored"):
 
     @property
     def scales_(self) -> dict[str, float]:
-        """The learned standard deviations of a label's "bias" and "slope" from the shared curve."""
+        """The learned spread of the labels' "bias" and "slope" around their shared curve.
+
+        Both values are standard deviations.
+        """
         scales = cast(LabelCurves, self.model_.steps[-1]).scales.tolist()
         return dict(zip(("bias", "slope"), scales, strict=True))
 

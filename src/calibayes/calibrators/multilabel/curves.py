@@ -22,7 +22,7 @@ def positions(log_odds: Array) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class LabelCurves(Step):
-    """For each label, calibrated log-odds that are linear between and beyond K shared knots."""
+    """A piecewise linear calibration curve in log-odds for each label, with K shared knots."""
 
     knots: Floats  # (K,), ascending positions.
     levels: Floats  # (L,), the calibrated log-odds at the first knot.
@@ -30,11 +30,11 @@ class LabelCurves(Step):
     scales: Floats  # The learned standard deviations of the labels' own biases and own slopes.
 
     def __call__(self, log_odds: Floats) -> Floats:
-        """Return each label's probability."""
+        """Return each label's calibrated probability, given multi-label log-odds."""
         return MULTI_LABEL.probabilities(self.heights(positions(log_odds)))
 
     def heights(self, places: Floats) -> Floats:
-        """Return the calibrated log-odds at (n, L) positions."""
+        """Evaluate each label's calibration curve at (n, L) compressed log-odds."""
         xp, knots = namespace(places), self.knots.tolist()
         total: Floats = xp.minimum(places - knots[0], 0.0) * self.slopes[0] + self.levels
         for start, stop, slopes in zip(knots, [*knots[1:], math.inf], self.slopes[1:], strict=True):
@@ -42,7 +42,7 @@ class LabelCurves(Step):
         return total
 
     def is_valid(self, classes: int) -> bool:
-        """Check that each label has a finite, increasing curve."""
+        """Check that each label has a finite, increasing calibration curve."""
         count, parts = self.knots.size, (self.knots, self.levels, self.slopes)
         is_whole = [each.shape for each in parts] == [(count,), (classes,), (count + 1, classes)]
         is_finite = all(np.isfinite(each).all() for each in parts)

@@ -1,4 +1,4 @@
-"""Offsets and units that bring scores of any size to the range of ordinary log-odds.
+"""Offsets and scales that bring multi-label scores to the range of ordinary log-odds.
 
 The curves' priors assume that a score is roughly a log-odds. A support vector machine's margins or
 a scorecard's points can be a thousand times larger or smaller, and far from 0.
@@ -16,7 +16,7 @@ _USUAL_SPREAD = 5.0  # The typical distance from the first to the last decile of
 
 
 def candidate_scalings(data: Rows) -> list[Rescale]:
-    """Return three rescalings: one for all labels, one with per-label offsets, one fully per label.
+    """Return three ways to rescale multi-label scores: jointly, with own offsets, or per label.
 
     Each rescaling moves the median score to the log-odds of the overall rate of events.
     """

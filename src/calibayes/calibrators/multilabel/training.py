@@ -28,12 +28,13 @@ _SHARED = np.array([3, 1, *[0.15] * _KNOTS, 0.2, 0.2])
 _OWN = np.array([0.4, 0.1])  # The initial prior standard deviations of b and s.
 _PRIOR_LABELS = 2  # Those initial values count as much as this many labels.
 _MIN_SLOPE = 0.01
-_MIN_GAIN = 5.0  # The scores are rescaled only if that gains this much log evidence.
+# The scores are rescaled only if that raises the log marginal likelihood by this much.
+_MIN_GAIN = 5.0
 _MAX_STEPS, _STEPS_AT_FIRST_WIDTHS = 200, 4
 
 
 class _Problem:
-    """The regression on rows that have been reduced to (L, cells) counts."""
+    """The multi-label logistic regression, on rows that are binned by score for each label."""
 
     def __init__(self, data: Rows) -> None:
         extremes = np.array([data.scores.min(), data.scores.max()])
@@ -53,7 +54,7 @@ class _Problem:
         self.design = self.design_at(np.broadcast_to(grid, scored.shape))
 
     def design_at(self, places: Floats) -> Floats:
-        """Return the design at (L, m) positions: the shared columns, then a label's own two."""
+        """Return the regression's design matrix at (L, m) scores, with the shared columns first."""
         ones, (first, middle, last) = np.ones_like(places), self.knots
         below, above = np.maximum(first - places, 0), np.maximum(places - last, 0)
         bends = below, np.abs(places - middle) / 2, above
@@ -62,7 +63,7 @@ class _Problem:
         return np.stack([ones, places - middle, *bends, *traits, *own], axis=2)
 
     def log_odds(self, shared: Floats, own: Floats, places: Floats | None = None) -> Floats:
-        """Return the (L, m) calibrated log-odds at the given positions, or else at the cells."""
+        """Return each label's calibrated log-odds at the given scores, or at each score bin."""
         design = self.design if places is None else self.design_at(places)
         weights = np.hstack([np.broadcast_to(shared, (len(own), len(shared))), own])
         return np.asarray((self.grid if places is None else places) + np.matvec(design, weights))
@@ -76,7 +77,7 @@ class _Problem:
     def newton(
         self, shared: Floats, own: Floats, variances: Floats
     ) -> tuple[Floats, Floats, Floats]:
-        """Return Newton steps for the shared and per-label weights, and the latter's variances.
+        """Return Newton steps for the shared and per-label weights, and the per-label variances.
 
         Labels interact only through the shared weights, so a Schur complement takes O(L) time.
         """
@@ -95,9 +96,10 @@ class _Problem:
 
 
 def fit_curves(data: Rows) -> list[Step]:
-    """Return the steps that apply the curves at the mode of the posterior.
+    """Fit a calibration curve for each label, and return the model steps that apply the curves.
 
-    The scores are rescaled first if the labels clearly favour that, as with very large margins.
+    The curves are those at the mode of the posterior. The scores are rescaled first if the labels
+    clearly favour that, as with very large margins.
     """
     curves, best = _fit(data)
     steps: list[Step] = [curves]
@@ -109,7 +111,10 @@ def fit_curves(data: Rows) -> list[Step]:
 
 
 def _fit(data: Rows) -> tuple[LabelCurves, float]:
-    """Return the curves, and Laplace's approximation of the log evidence up to a constant."""
+    """Fit each label's calibration curve, and return the curves and the log marginal likelihood.
+
+    The likelihood is Laplace's approximation, up to a constant.
+    """
     problem = _Problem(data)
     shared, own, variances = np.zeros(len(_SHARED)), np.zeros((len(data.classes), 2)), _OWN**2
     for done in range(_MAX_STEPS):
@@ -131,7 +136,7 @@ def _fit(data: Rows) -> tuple[LabelCurves, float]:
 
 
 def _counts(data: Rows, grid: Floats) -> tuple[Floats, Floats, Floats]:
-    """Return the (L, cells) weights of all rows, of rows with a known label, and of positives."""
+    """Count all rows, rows with a known label and positive rows, for each label and score bin."""
     labels, spacing = len(data.classes), (grid[-1] - grid[0]) / (_CELLS - 1)
     counts = np.zeros((3, labels * _CELLS))
     for rows in map(data.take, row_blocks(data.scores, 2**20)):
@@ -145,7 +150,10 @@ def _counts(data: Rows, grid: Floats) -> tuple[Floats, Floats, Floats]:
 
 
 def _increasing(problem: _Problem, shared: Floats, own: Floats, scales: Floats) -> LabelCurves:
-    """Return the curves with any decreasing piece flattened, and the height at each pivot kept."""
+    """Return the labels' calibration curves, with any decreasing piece made nearly flat.
+
+    Each curve keeps its height at its label's pivot.
+    """
     knots, pivots = np.unique(problem.knots), problem.pivots[:, None]
     points = np.array([knots[0] - 1, *knots, knots[-1] + 1])
     heights = problem.log_odds(shared, own, np.broadcast_to(points, (len(own), len(points))))

@@ -1,4 +1,4 @@
-"""Labelled images that are not yet decoded, which the reader of every layout returns."""
+"""Labelled images that are not yet decoded: the common result of all image data set readers."""
 
 import os
 import re
@@ -30,7 +30,7 @@ class Collection:
 
     @classmethod
     def of_names(cls, items: Callable[[], Iterable[Item]], names: Sequence[str]) -> Self:
-        """Create a collection from the class name of each image.
+        """Create a labelled image collection from the class name of each image.
 
         The classes are sorted by name, and numeric names are sorted by value.
         """

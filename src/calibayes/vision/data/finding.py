@@ -1,4 +1,4 @@
-"""Locating the files of an image data set, and reading them in whichever layout they have."""
+"""Locating an image data set, and reading it from folders, Parquet files or official files."""
 
 import zipfile
 from itertools import chain
@@ -50,7 +50,10 @@ def folder_of(source: ImageSource, project: Path) -> Path | None:
 
 
 def find_images(source: ImageSource, project: Path) -> ImageSplits:
-    """Return the splits that a data set has, all labelled with the same list of classes."""
+    """Return an image data set's train, validation and test splits, as far as it has them.
+
+    All splits are labelled with the same list of classes.
+    """
     folder, known = folder_of(source, project), CATALOG.get(source.images)
     if folder is None and known is None:
         return _digits()
@@ -76,7 +79,7 @@ def find_images(source: ImageSource, project: Path) -> ImageSplits:
 
 
 def _read_stored(files: list[Path]) -> ImageSplits:
-    """Read splits that the `download` stage wrote, or that the monitor wrote for retraining."""
+    """Read the .npz image splits that the `download` stage or the monitor's retraining wrote."""
     by_name = {path.name: path for path in files}
     if not all(f"{split}.npz" in by_name for split in SPLITS):
         return {}

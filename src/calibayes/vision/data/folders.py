@@ -12,7 +12,7 @@ from calibayes.vision.data.decoding import UNREADABLE_SUFFIXES, is_image
 
 
 def read_folders(files: Sequence[Path]) -> ImageSplits:
-    """Return the splits of a data set of class folders, or nothing if no file is an image."""
+    """Read an image data set with one folder per class, or return nothing if it has no images."""
     images = list(filter(is_image, files))
     if not images:
         return {}
@@ -44,7 +44,7 @@ def read_folders(files: Sequence[Path]) -> ImageSplits:
 
 
 def _report_skipped(others: Sequence[Path], images: Sequence[Path]) -> None:
-    """Log the files that are not readable images, or raise InputError if a class needs them."""
+    """Log skipped non-image files, or raise InputError if a class would lose unreadable images."""
     if not others:
         return
     classes, readable = _parents(images), {path.with_suffix("") for path in images}

@@ -89,7 +89,7 @@ def read_mat(path: Path, *names: str) -> list[NDArray[Any]]:
 def of_arrays(
     pixels: NDArray[np.uint8], labels: NDArray[Any], classes: Sequence[str], source: object
 ) -> Collection:
-    """Create a collection from arrays of pixels and labels, after checking that they match."""
+    """Create an image collection from arrays of pixels and labels, after checking they match."""
     if labels.shape != pixels.shape[:1] or labels.max(initial=0) >= len(classes):
         raise InputError(f"The labels in {source} do not match its {len(pixels):,} images.")
     return Collection(lambda: pixels, labels.astype(np.int64), classes)

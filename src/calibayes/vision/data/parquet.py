@@ -23,7 +23,7 @@ _LABELS = ("label", "fine_label", "labels", "class", "target", "category")
 
 
 def read_parquet(files: Sequence[Path], label_column: str | None) -> ImageSplits:
-    """Return the splits in Parquet files with an image column, or nothing if there are none."""
+    """Read an image data set's splits from Parquet files, or return nothing if none has images."""
     shards = defaultdict(list)
     for path in filter(_has_images, files):
         shards[split_named(path.stem) or split_named(path.parent.name)].append(path)

@@ -1,4 +1,4 @@
-"""Decoding an image data set once, into the three split files that training reads."""
+"""Decoding an image data set once, into the train, validation and test files for training."""
 
 import math
 from collections.abc import Iterator, Mapping

@@ -19,7 +19,7 @@ _MIN_IMAGES = 5  # the minimum size of a split, because a study holds out a fift
 def plan_splits(
     found: ImageSplits, source: ImageSource, seed: int
 ) -> dict[str, tuple[str, Indices]]:
-    """Return, for each final split, the source split that its images come from and their rows.
+    """Assign images to train, validation and test, and return each one's source split and rows.
 
     The seed changes which images are used for validation, but never the test images.
     """

@@ -17,7 +17,7 @@ from calibayes.vision.images import Pixels, Shape
 
 
 def files_of(name: str, project: Path) -> list[Path]:
-    """Return the files that a data set name, a folder or a file name refers to.
+    """Return the image files that a data set name, a folder or a file name refers to.
 
     The list is empty for a data set that has no local copy.
     """

@@ -1,4 +1,4 @@
-"""Reduction of the rows to counts at a few scores, so a fit's cost is independent of n."""
+"""Reduction of two-class rows to label counts at a few scores, so a fit's cost is bounded."""
 
 from typing import NamedTuple, Self
 
@@ -13,7 +13,7 @@ _WIDE_GAP = 5.0  # A narrower gap between neighbouring log-odds is never shorten
 
 
 class Knots(NamedTuple):
-    """Counts at K scores, and at one further point at each end for rows that rule a class out."""
+    """Label counts at K scores (the knots of a curve), and at the log-odds of -inf and +inf."""
 
     scores: Floats  # (K,), ascending log-odds.
     reach: float  # Wider gaps between neighbours, and the gap to each end, count as this distance.
@@ -23,7 +23,7 @@ class Knots(NamedTuple):
 
     @classmethod
     def of(cls, data: Rows) -> Self:
-        """Choose the knots for two-class rows, and count the rows at each knot."""
+        """Choose a calibration curve's knots for two-class rows, and count the rows at each."""
         log_odds = log_odds_of(data.logits)
         values = _distinct(log_odds[np.abs(log_odds) < CERTAIN])
         lowest, lower, upper, highest = np.quantile(values, [0, 0.25, 0.75, 1])
@@ -47,7 +47,7 @@ class Knots(NamedTuple):
 
 
 def balanced_shares(counts: Floats) -> Floats:
-    """Return each point's share of the rows, after weighting both labels equally."""
+    """Return the share of rows at each knot of a curve, with both classes weighted equally."""
     totals = counts.sum(axis=1, keepdims=True)
     return np.asarray(np.mean(counts / np.where(totals > 0, totals, 1), axis=0))
 
@@ -67,7 +67,7 @@ def _from_0_to_1(rising: Floats) -> Floats:
 
 
 def _count_at(points: Floats, log_odds: Floats, data: Rows) -> Floats:
-    """Return (2, points) counts. A row between two points is split between them by distance."""
+    """Return (2, knots) class counts, splitting each row between its two nearest knots."""
     size = len(points)
     left = np.minimum(np.searchsorted(points, log_odds, side="right") - 1, size - 2)
     to_right = (log_odds - points[left]) / np.diff(points)[left]

@@ -1,4 +1,4 @@
-"""A Gaussian posterior over two-class curves under each prior, found by Newton's method."""
+"""A Gaussian posterior over two-class calibration curves, found by Newton's method."""
 
 from typing import NamedTuple
 
@@ -15,7 +15,7 @@ _MIN_GAIN = 1e-3  # A step that gains fewer nats than this ends the fit.
 
 
 class Mode(NamedTuple):
-    """The posterior mode under each of the M priors, and the history of the optimisation."""
+    """The most probable calibration curve under each of M priors, and the optimiser's history."""
 
     weights: Floats  # (M, 1, D)
     curvatures: Floats  # (M, D), the eigenvalues of the loss's Hessian.
@@ -26,7 +26,10 @@ class Mode(NamedTuple):
 
 
 def total_loss(heights: Floats, counts: Floats, robustness: float) -> Floats:
-    """Return the summed NLL of (..., K + 2) log-odds, or their beta loss if `robustness` > 0."""
+    """Return the summed NLL of a curve's log-odds at its knots, or a robust loss if requested.
+
+    With `robustness` > 0, the loss is the beta-divergence loss. `heights` is (..., K + 2).
+    """
     total = np.zeros(heights.shape[:-1])
     for log_probs, rows in zip((log_expit(-heights), log_expit(heights)), counts, strict=True):
         if robustness == 0:
@@ -39,14 +42,14 @@ def total_loss(heights: Floats, counts: Floats, robustness: float) -> Floats:
 
 
 def loss_derivatives(heights: Floats, counts: Floats, robustness: float) -> tuple[Floats, Floats]:
-    """Return the loss's first derivative by each height, and its expected second derivative."""
+    """Return the loss's first and expected second derivatives by the log-odds at each knot."""
     p, q = expit(heights), expit(-heights)
     damping = p**robustness * q + q**robustness * p
     return damping * (counts[0] * p - counts[1] * q), damping * counts.sum(axis=0) * p * q
 
 
 def find_mode(curves: Curves, counts: Floats, robustness: float, max_steps: int) -> Mode:
-    """Find the posterior mode under each prior, by Gauss-Newton steps with a line search."""
+    """Find the most probable calibration curve under each prior, by Gauss-Newton steps."""
     each = np.arange(len(PRIORS))
     weights = np.zeros((len(PRIORS), 1, curves.size))
     losses, penalties = [], []

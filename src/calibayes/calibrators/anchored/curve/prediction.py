@@ -1,4 +1,4 @@
-"""The two-class curve as a step.
+"""Prediction with the calibration curve that `AnchoredBNN` fits for two classes.
 
 Every operation is monotone in the score even after rounding, so the curve never reorders two rows.
 For that reason the code has no matrix product, and no quotient of two terms that both vary.
@@ -35,7 +35,7 @@ def log_odds_of(logits: Array) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class Curve(AnchoredStep):
-    """A curve that is linear between K knots, and levels off beyond the outermost knots."""
+    """A two-class calibration curve that is linear between K knots, and levels off beyond them."""
 
     knots: Floats  # (K,), ascending raw log-odds.
     reach: float  # The distance beyond the last knot at which a tail has made half of its rise.
@@ -45,7 +45,7 @@ class Curve(AnchoredStep):
     scales: Floats  # The learned prior standard deviations, in the order of `SCALES`.
 
     def __call__(self, logits: Array) -> Array:
-        """Return (n, 2) probabilities."""
+        """Return the (n, 2) calibrated probabilities of both classes."""
         xp, log_odds = namespace(logits), log_odds_of(logits)
         calibrated = self._interpolate(self.heights, log_odds)
         if self.preserve_predictions:
@@ -61,7 +61,7 @@ class Curve(AnchoredStep):
         return self(logits), entropy * self._interpolate(self.epistemic, log_odds)
 
     def reweight(self, probs: Floats, weights: Floats) -> Array:
-        """Apply new priors in log-odds, so that rounding cannot swap the order of two rows."""
+        """Apply new class priors in log-odds, so that rounding cannot reorder two rows."""
         xp = namespace(probs)
         log_probs = xp.log(xp.maximum(probs, 1e-200))  # A masked class has the probability 0.
         log_odds = log_probs[:, 1] - log_probs[:, 0]
@@ -71,11 +71,11 @@ class Curve(AnchoredStep):
         return _both_classes(moved)
 
     def learned_prior(self) -> tuple[float, dict[str, float]]:
-        """Return the curve's overall temperature, and the scales of its level, slope and shape."""
+        """Return the curve's temperature, and the prior widths of its level, slope and shape."""
         return self.temperature, dict(zip(SCALES, self.scales.tolist(), strict=True))
 
     def is_valid(self, classes: int) -> bool:
-        """Check that the curve is finite and increasing, and has a height for each knot."""
+        """Check that the calibration curve is finite and increasing, with a value at each knot."""
         count, parts = self.knots.size, (self.knots, self.heights, self.epistemic)
         is_whole = [each.shape for each in parts] == [(count,), (count + 2,), (count + 2,)]
         if not (is_whole and classes == 2 and 2 <= count <= _MAX_KNOTS and len(self.scales) == 3):
@@ -84,7 +84,7 @@ class Curve(AnchoredStep):
         return bool(np.isfinite(np.concat([*parts, rises])).all() and rises.min() > 0)
 
     def _interpolate(self, values: Floats, log_odds: Floats) -> Floats:
-        """Interpolate (K + 2,) values at (n,) log-odds."""
+        """Interpolate (K + 2,) values at the calibration curve's knots, at each row's log-odds."""
         xp, rises = namespace(log_odds), np.diff(values)
 
         def total_rise(column: Floats) -> Array:
@@ -93,7 +93,10 @@ class Curve(AnchoredStep):
         return float(values[0]) + by_blocks(total_rise, log_odds[:, None], _ROWS_AT_ONCE)
 
     def _passed(self, column: Array) -> Array:
-        """Return the (n, K + 1) share of each piece that lies below each of (n, 1) log-odds."""
+        """Return the fraction of each segment of the curve that lies below each row's log-odds.
+
+        `column` has the shape (n, 1), and the result (n, K + 1).
+        """
         xp, reach, widths = namespace(column), self.reach, np.diff(self.knots)
         beyond = column - self.knots
         first = reach / (reach - xp.minimum(beyond[:, :1], 0.0))
@@ -103,7 +106,7 @@ class Curve(AnchoredStep):
 
 
 def _keep_side(log_odds: Floats, is_second: NDArray[np.bool_], rank: Floats) -> Array:
-    """Stop log-odds that crossed 0 just short of it, in an order that follows their `rank`."""
+    """Keep calibrated log-odds on the same side of 0 as the raw ones, and in the same order."""
     xp, lead = namespace(log_odds), _MIN_LEAD + _LEAD_PER_RANK * rank
     return xp.where(is_second, xp.maximum(log_odds, lead), xp.minimum(log_odds, -lead))
 

@@ -1,4 +1,4 @@
-"""Several priors over increasing curves. Each prior maps N(0, 1) weights to a curve.
+"""Several priors over increasing calibration curves. Each maps N(0, 1) weights to a curve.
 
 A curve consists of its level at a pivot, and a rise over each piece between knots. The logarithms
 of the rises are linear in the weights, so every sampled curve is increasing.
@@ -17,7 +17,7 @@ _MAX_EXPONENT = 30.0
 
 
 class Prior(NamedTuple):
-    """One prior over curves: a straight line as its centre, and standard deviations around it."""
+    """One prior over calibration curves: a straight line, and standard deviations around it."""
 
     odds: float  # The weight of this prior among the priors, before any row is seen.
     #: The centre's rise over one standard deviation of the scores. None means the identity line.
@@ -38,7 +38,7 @@ PRIORS = (
 
 
 class Curves:
-    """The curves of the M priors, at the K + 2 points of `Knots`, from D weights each."""
+    """The map from D weights to a calibration curve's values at its knots, for each of M priors."""
 
     def __init__(self, knots: Knots) -> None:
         positions, pivot = knots.positions, _pivot(knots)
@@ -57,18 +57,24 @@ class Curves:
         self._design = np.array(  # (M, K + 1, D); the first weight is the level's
             [np.column_stack([0 * ones, each.slope * ones, each.shape * shapes]) for each in PRIORS]
         )
-        # Summed outwards from the pivot, so that a huge rise far away costs it no precision.
+        # Rises are summed outwards from the pivot, so a huge distant rise costs no precision.
         is_below = np.tri(len(positions), len(shapes), -1)
         self._from_pivot = is_below - is_below[pivot]
         self.size = self._design.shape[2]
 
     def heights(self, weights: Floats) -> Floats:
-        """Return the (M, S, K + 2) calibrated log-odds for (M, S, D) weights."""
+        """Return each curve's log-odds at its knots, of shape (M, S, K + 2), from its weights.
+
+        The weights have the shape (M, S, D).
+        """
         levels = self._levels + self._level_scales * weights[:, :, 0]
         return np.asarray(levels[:, :, None] + self._rises_at(weights) @ self._from_pivot.T)
 
     def jacobian(self, weights: Floats) -> Floats:
-        """Return the (M, K + 2, D) derivatives of the heights at (M, 1, D) weights."""
+        """Return the derivatives of each curve's log-odds at its knots by the curve's weights.
+
+        The weights have the shape (M, 1, D), and the result (M, K + 2, D).
+        """
         jacobian: Floats = self._from_pivot @ (self._rises_at(weights).mT * self._design)
         jacobian[:, :, 0] = self._level_scales
         return jacobian
@@ -79,7 +85,7 @@ class Curves:
 
 
 def _pivot(knots: Knots) -> int:
-    """Return the knot in the middle of the labels' overlap, where level and slope decorrelate."""
+    """Return the knot where the two classes overlap, so a curve's level and slope decorrelate."""
     others, events = knots.counts
     overlap = np.minimum(events.cumsum(), others[::-1].cumsum()[::-1])
     mass = overlap * np.gradient(knots.positions)
@@ -88,7 +94,10 @@ def _pivot(knots: Knots) -> int:
 
 
 def _shapes(knots: Knots, standardised: Floats) -> Floats:
-    """Return (K + 1, D - 2) basis functions for the log slope: flatter tails, a tilt, cosines."""
+    """Return basis functions for a calibration curve's log slope: flatter tails, a tilt, cosines.
+
+    The result has the shape (K + 1, D - 2).
+    """
     positions, tilt, ranks = (
         (each[1:] + each[:-1]) / 2 for each in (knots.positions, standardised, knots.ranks)
     )

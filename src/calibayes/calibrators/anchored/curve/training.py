@@ -1,4 +1,4 @@
-"""Fitting the two-class curve, which is a table of the posterior's mean prediction."""
+"""Fitting the two-class calibration curve, stored as a table of posterior mean predictions."""
 
 from typing import Any
 
@@ -23,7 +23,10 @@ _MIN_Z = 2.5  # An AUC this many standard errors below 0.5 gives a warning.
 
 
 def fit_curve(settings: Any, data: Rows) -> Curve:
-    """Fit the curve. Warn if it has not converged, or if the scores run against the labels."""
+    """Fit the two-class calibration curve. Warn if it does not converge, or if the AUC is low.
+
+    The AUC is low if it is significantly below 0.5.
+    """
     if data.weights.max() > _MAX_WEIGHT:
         raise DivergedError(
             "AnchoredBNN cannot count so many rows. Scale down the sample weights, which reach "
@@ -59,7 +62,10 @@ def fit_curve(settings: Any, data: Rows) -> Curve:
 
 
 def _average(samples: Floats, shares: Floats, rows: float) -> tuple[Floats, Floats]:
-    """Return the mean prediction's log-odds and epistemic share, from (M, S, K + 2) samples."""
+    """Average sampled calibration curves, and return the log-odds and epistemic uncertainty.
+
+    The samples are (M, S, K + 2). The uncertainty is a share of each knot's entropy.
+    """
     probs = expit(np.stack([-samples, samples]))
     mean = shares @ probs.mean(axis=2)
     information = entr(mean).sum(axis=0) - shares @ entr(probs).sum(axis=0).mean(axis=1)
@@ -70,7 +76,10 @@ def _average(samples: Floats, shares: Floats, rows: float) -> tuple[Floats, Floa
 
 
 def _overall_temperature(knots: Knots, heights: Floats) -> float:
-    """Return the reciprocal slope of the line that best fits the curve where it is uncertain."""
+    """Return a calibration curve's overall temperature: 1 / the slope of its best-fitting line.
+
+    The line is fitted where the predictions are uncertain.
+    """
     # A tiny weight at every knot gives constant scores a slope too.
     weights = (knots.counts.sum(axis=0) + 1e-6) * expit(heights) * expit(-heights)
     centred = knots.positions - np.average(knots.positions, weights=weights)
