@@ -186,7 +186,7 @@ def _unusable_models(monitor: Monitor) -> set[int]:
         if not is_pruned and not (
             base in models.keys() - lost
             and _if_readable(load_model, paths.calibrator(number)) is not None
-            and (not was_served or _if_readable(load_state, paths.first_state(base)))
+            and (not was_served or _if_readable(load_state, paths.first_state(base)) is not None)
         ):
             lost.add(number)
     return lost
