@@ -80,7 +80,7 @@ def find_host(folder: Path | None) -> Host:
 
 
 def started_host(folder: Path | None) -> Host:
-    """Return the host of a monitor with its stored settings. Raise unless it has started."""
+    """Return the `Host` that runs a started monitor's checks, with the stored settings."""
     if not (paths := (host := find_host(folder)).paths).in_project:
         if not (watched := read_watched(paths.root)):
             raise InputError(f"There is no monitor in {paths.root}. `calibayes watch` starts one.")

@@ -1,4 +1,4 @@
-"""`Monitor`: access to the ledger, the stored calibrators and the stored states of one monitor."""
+"""`Monitor`: access to one monitor's history database, stored calibrators and stored states."""
 
 import uuid
 from collections.abc import Iterator

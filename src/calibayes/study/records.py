@@ -130,7 +130,7 @@ class Results(JsonFile):
         return [each for each in others if too_few or not each.behind or each.behind.low <= 0]
 
     def leaders(self) -> dict[str, Record]:
-        """Return the results of each grid's best calibrator, and the winner's as "selected".
+        """Return the best result of each hyperparameter grid, and the winner as "selected".
 
         Records are compared by holdout NLL, because the ECE favours a model that predicts the same
         probabilities for every row. The selected record always represents its own grid.

@@ -111,7 +111,7 @@ class Sample(NamedTuple):
 
 
 def is_representative(new: Sample, earlier: Sample, task: Task) -> bool:
-    """Return whether newly labelled rows pass as a random sample, given `earlier` samples.
+    """Return whether new labels pass as a random sample, given a summary of `earlier` labels.
 
     Rows that agree with the model change nothing, so they need no proof. Rows that contradict the
     model need strong evidence of being representative. The earlier rows are tested too, so that a
