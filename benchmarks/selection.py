@@ -37,7 +37,7 @@ def selected(rows, test):
         for rule in RULES:
             settings = Selection(winner=rule)
             select_k(settings, fitted=Path("fitted"), into=Path("calibrators"), **paths)
-            probs = selected_calibrator(Path()).predict_proba(test.scores)
+            probs = selected_calibrator(Path()).predict(test.logits)
             ratio = cb.metrics.nll(probs, test.labels) / cb.metrics.nll(anchored, test.labels)
             yield Results.load(Path("calibrators")).selected.method, ratio
 

@@ -170,7 +170,7 @@ def test_the_torch_module_is_at_home_in_a_model():
     assert module(rows.bfloat16()).dtype == torch.bfloat16
     torch.testing.assert_close(module(rows.view(30, 10, 3)), module(rows).view(30, 10, 3))
     assert torch.autograd.gradcheck(module, rows[:2].requires_grad_())
-    with pytest.raises(ValueError, match=r"Expected 3 scores a row, not \(300, 2\)"):
+    with pytest.raises(ValueError, match=r"Expected 3 scores per row, not \(300, 2\)"):
         module(rows[:, :2])
 
 

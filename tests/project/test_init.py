@@ -27,7 +27,7 @@ def test_a_project_made_from_the_wheel_runs_without_activation(tmp_path):
     venv.create(tmp_path / "bare", symlinks=True)
     path = {"PATH": f"{tmp_path}/bare/bin:/usr/bin:/bin"}  # a python3 that has no calibayes
     output = run(project, python, "-m", "dvc", "repro", env=path)
-    assert "There is no train split" in output
+    assert "that need a train split" in output
     assert "WARNING" not in output
     assert [each.info.status for each in logged(project)] == ["FINISHED"] * 3
 
