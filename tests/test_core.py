@@ -111,8 +111,8 @@ def test_notifications_name_their_extra(without_torch, run_cli):
 
 def test_compare_ranks_the_methods_that_need_no_torch(without_torch, run_cli):
     text = run_cli("compare rows.npz --method decoupled --method anchored").text
-    assert "Not ranked: DecoupledBNN needs torch" in text
-    assert "that of anchored" in text
+    assert "could not be ranked: DecoupledBNN needs torch" in text
+    assert "is anchored (*)" in text
 
 
 @pytest.mark.slow
