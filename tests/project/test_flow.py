@@ -1,5 +1,6 @@
 """Which failures the flow retries, on toy stages under the real DVC."""
 
+import logging
 import os
 import signal
 import socket
@@ -9,7 +10,7 @@ import psutil
 import pytest
 
 from calibayes.execution.processes import is_alive
-from calibayes.project.flow import is_transient, reproduce, stage_graph
+from calibayes.project.flow import is_transient, reproduce, run_from_terminal, stage_graph
 from projects import FLOW, new_project, refusing_port, run, started, wait_until
 
 pytestmark = pytest.mark.slow
@@ -91,3 +92,11 @@ def test_the_graph_comes_from_dvc_yaml_with_parents_first(project):
     assert graph["fit@mine"] == ["check", "logits@mine"]
     order = list(graph)
     assert all(order.index(p) < order.index(name) for name in graph for p in graph[name])
+
+
+def test_hiding_the_log_of_prefect_leaves_other_handlers_alone(project, caplog):
+    (project / "params.yaml").write_text("unknown: 1")  # The flow then ends before a server starts.
+    with pytest.raises(SystemExit):
+        run_from_terminal(pytest.fail)
+    logging.getLogger("users_code").warning("This line is kept.")
+    assert "This line is kept." in caplog.messages

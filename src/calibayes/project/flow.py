@@ -12,6 +12,7 @@ from graphlib import TopologicalSorter
 from pathlib import Path
 
 from prefect.exceptions import PrefectHTTPStatusError
+from prefect.logging.handlers import PrefectConsoleHandler
 
 from calibayes.errors import InputError, TransientError
 from calibayes.execution.terminal import TRY_AGAIN, plain_errors, redact_logs_and_tracebacks
@@ -55,7 +56,7 @@ def run_from_terminal(
     # Prefect's log is hidden in the terminal. It still reaches the server, whose UI shows it.
     for name in ("", "prefect", "prefect.flow_runs", "prefect.task_runs"):
         for handler in logging.getLogger(name).handlers:
-            if isinstance(handler, logging.StreamHandler):
+            if isinstance(handler, PrefectConsoleHandler):
                 handler.setLevel(logging.CRITICAL)
     with plain_errors():
         load_params()
