@@ -126,7 +126,7 @@ def _map_locally(workers: int, function: Any, jobs: Iterable[Any]) -> Iterator[A
     try:
         with warnings.catch_warnings():
             # joblib replaces a worker whose memory has grown, as it does when torch is imported.
-            # Its warning about that, and its advice when the caller stops early, concern no user.
+            # Users need neither that warning nor joblib's advice when the caller stops early.
             warnings.filterwarnings("ignore", "A worker stopped while|.*adjusting the input task")
             yield from parallel(map(delayed(function), jobs))
     except BrokenExecutor:

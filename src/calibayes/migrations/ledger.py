@@ -16,8 +16,8 @@ UPDATE models SET json = json_set(json, '$.base', (
 )) WHERE json_extract(json, '$.about') LIKE 'model % with the priors of check %';
 """
 # Version 2 had three tables for what has been delivered to other services, which are facts now.
-# It stored the default horizon of 52 like one that the user had chosen. Its entries had other
-# names for two counts, and the checks that it inherited from version 1 had no summary.
+# Version 2 also stored the default horizon of 52 as if the user had chosen that value. Two counts
+# in each entry had other names, and the checks inherited from version 1 had no summary.
 _FROM_VERSION_2 = """
 INSERT INTO facts SELECT 'delivered to ' || reader, json_array(begun, done) FROM told;
 INSERT INTO facts

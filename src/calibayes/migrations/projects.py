@@ -30,7 +30,7 @@ def key_in_release_0_1(settings: Mapping[str, Any], files: list[object], code: s
 
     `files` holds the training images, the validation images and any starting weights.
     """
-    # That release had no setting `deterministic`, and trained as `deterministic: false` does.
+    # The old release had no setting `deterministic`, and trained as `deterministic: false` does.
     known = {name: value for name, value in settings.items() if value or name != "deterministic"}
     return content_hash([known, [content_hash(list(filter(None, files))), code]])
 
