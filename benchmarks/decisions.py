@@ -18,6 +18,7 @@ import calibayes as cb
 from calibayes.calibrators.base import calibrator_of
 from calibayes.calibrators.methods import fit_model, identity_model
 from calibayes.data.rows import Rows
+from calibayes.data.sampling import Sampling
 from calibayes.decisions.fitting import (
     _with_thresholds,
     fit_with_policies,
@@ -113,7 +114,7 @@ def draws_of(name):
     """
     rows, test = load(name)
     logits, labels = np.concat([rows.logits, test.logits]), np.append(rows.labels, test.labels)
-    everyone = Rows(logits, "logits", labels, rows.classes, np.ones(len(labels)))
+    everyone = Rows(logits, "logits", labels, rows.classes, Sampling.independent(len(labels)))
     asked, found = DecisionSettings(coverage=0.95, max_error=0.02), []
     by_class = initial_policies(DecisionSettings(coverage=0.95, per_class=True), rows, 0)
     raw = identity_model(everyone)

@@ -77,7 +77,7 @@ def test_ordinary_scores_are_taken_as_they_are(calibrator):
 
 
 def test_the_quick_affine_fit_minimises_its_objective():
-    rows = Rows.checked(LOGITS, LABELS, kind="logits", weights=np.arange(600) % 3)
+    rows = Rows.checked(LOGITS, LABELS, kind="logits").with_weights(np.arange(600.0) % 3)
     has_bias = np.array([True, False, True, False])
 
     def loss(point):

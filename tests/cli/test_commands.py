@@ -13,7 +13,7 @@ import calibayes as cb
 from calibayes.calibrators.methods import METHODS
 from calibayes.data.rows import Rows
 from calibayes.io.cells import is_number
-from calibayes.study.procedures import fold_masks
+from calibayes.study.procedures import checked_folds
 from synthetic import of_classes, overconfident
 
 NAMES = np.array(["dog", "=cat", "bird"])
@@ -163,7 +163,7 @@ def test_compare_ranks_every_method_on_the_test_file(cli, monkeypatch):
 
 def test_compare_cross_validates_one_file(cli):
     (logits, labels), probs = FIT, np.empty((600, 3))
-    for held in fold_masks(Rows.checked(logits, labels, kind="logits"), seed=0):
+    for _, held in checked_folds(Rows.checked(logits, labels, kind="logits"), seed=0)[1]:
         fitted = cb.IsotonicCalibration().fit(logits[~held], labels[~held])
         probs[held] = fitted.predict_proba(logits[held])
     text = cli("compare fit.csv --method isotonic").text

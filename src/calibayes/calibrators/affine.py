@@ -59,5 +59,4 @@ def sample_rows(data: Rows) -> Rows:
     logits = data.logits
     order = np.argsort(logits[np.arange(len(data)), data.labels] - logits.max(axis=1))
     few = data.take(np.append(order[:_WORST_ROWS], order[_WORST_ROWS + step // 2 :: step]))
-    few.weights[_WORST_ROWS:] *= step
-    return few
+    return few.with_weights(few.weights * np.where(np.arange(len(few)) < _WORST_ROWS, 1, step))

@@ -16,6 +16,8 @@ from calibayes.calibrators.scikit_learn import takes_x_and_y
 from calibayes.data.arrays import ScoreKind
 from calibayes.data.column_matching import other_names
 from calibayes.data.containers import ArrayLike, as_table, feature_names, is_one_column
+from calibayes.data.dependence import as_independent, with_sampling
+from calibayes.data.row_columns import checked_weights
 from calibayes.data.rows import Rows
 from calibayes.data.tasks import CLASSES, Task
 from calibayes.errors import DivergedError, InputError, quote, warn
@@ -51,7 +53,6 @@ class Traits(NamedTuple):
     """The capabilities and the costs of a calibration method, which commands and studies use."""
 
     task: Task = CLASSES
-    counts_weights: bool = True  # Whether weights are scaled to their effective number of rows.
     fits_with_torch: bool = False
     selects_samples: bool = False  # Whether it averages K samples and has `select_samples`.
     #: The cost of a fit, given the settings and the numbers of rows and classes.
@@ -101,7 +102,15 @@ class Calibrator(ModelEstimator, ClassifierMixin, BaseEstimator):  # type: ignor
         return self._model
 
     @takes_x_and_y
-    def fit(self, scores: ArrayLike, labels: ArrayLike, sample_weight: ArrayLike = None) -> Self:
+    def fit(
+        self,
+        scores: ArrayLike,
+        labels: ArrayLike,
+        sample_weight: ArrayLike = None,
+        groups: ArrayLike = None,
+        *,
+        times: ArrayLike = None,
+    ) -> Self:
         """Fit the calibrator on labelled rows that the classifier was not trained on.
 
         Here and in `predict_proba`, `predict` and `score`, the arguments `scores` and `labels` may
@@ -114,13 +123,20 @@ class Calibrator(ModelEstimator, ClassifierMixin, BaseEstimator):  # type: ignor
         labels : array of shape (n,)
             The true classes, as names or as column numbers.
         sample_weight : array of shape (n,), optional
-            Whole numbers count rows. Other weights are relative, so their scale is ignored.
+            How much each row matters. The scale of the weights is ignored, unless the rows are a
+            table of counts, in which each score occurs with several labels.
+        groups : array of shape (n,), optional
+            The patient, user or other unit that each row belongs to. The rows of a group may depend
+            on each other. Without groups, duplicated rows and serial dependence are detected.
+        times : array of shape (n,), optional
+            Each row's date, time or number in a sequence. Rows that are close in time may depend on
+            each other.
 
         Returns
         -------
         self
         """
-        return fit_rows(self, *rows_to_fit(self, scores, labels, sample_weight))
+        return fit_rows(self, *rows_to_fit(self, scores, labels, sample_weight, groups, times))
 
     @takes_x_and_y
     def predict(self, scores: ArrayLike) -> NDArray[Any]:
@@ -135,7 +151,8 @@ class Calibrator(ModelEstimator, ClassifierMixin, BaseEstimator):  # type: ignor
         This is minus the NLL. Accuracy, scikit-learn's usual score, would ignore calibration.
         """
         model = self.model_
-        return -model.calibrate(model.input.rows(scores, labels, sample_weight)).mean_loss()
+        rows = model.calibrate(model.input.rows(scores, labels))
+        return -rows.with_weights(checked_weights(sample_weight, len(rows))).mean_loss()
 
     def adapt_priors(
         self,
@@ -216,12 +233,18 @@ C = TypeVar("C", bound=Calibrator)
 
 
 def rows_to_fit(
-    calibrator: Calibrator, scores: ArrayLike, labels: ArrayLike, weights: ArrayLike = None
+    calibrator: Calibrator,
+    scores: ArrayLike,
+    labels: ArrayLike,
+    weights: ArrayLike = None,
+    groups: ArrayLike = None,
+    times: ArrayLike = None,
 ) -> tuple[Rows, Input]:
     """Validate a user's rows against a calibrator's settings, and describe their columns."""
     kind, classes, task = settings_of(calibrator).scores, calibrator.classes, calibrator.traits.task
     scores = as_table(scores)
-    rows = Rows.checked(scores, labels, kind=kind, classes=classes, weights=weights, task=task)
+    rows = Rows.checked(scores, labels, kind=kind, classes=classes, task=task)
+    rows = with_sampling(rows, weights, groups, times)
     width = 1 if task.is_exclusive and is_one_column(scores) else len(rows.classes)
     names = other_names(scores, rows.classes.tolist()), feature_names(scores)
     return rows, Input(task.name, kind, rows.classes, width, *names, classes is not None)
@@ -238,7 +261,7 @@ def fit_group(group: Sequence[Calibrator], rows: Rows, like: Input) -> list[Dive
     """Fit calibrators that can train in one pass, and return the errors of any that diverged."""
     method, settings = type(group[0]), list(map(settings_of, group))
     rows = rows if rows.weights.all() else rows.take(rows.weights > 0)
-    rows = rows.with_count_weights() if method.traits.counts_weights else rows
+    rows = as_independent(rows)
     if rows.task.is_exclusive:
         _warn_of_unseen_classes(rows)
     fit = method._fit_together if rows.task == method.traits.task else partial(_fit_labels, method)

@@ -22,7 +22,9 @@ def fit_many(
     scores: ArrayLike,
     labels: ArrayLike,
     sample_weight: ArrayLike = None,
+    groups: ArrayLike = None,
     *,
+    times: ArrayLike = None,
     memory_mb: float = MEMORY_MB,
 ) -> list[C]:
     """Fit several calibrators in place on the same rows, in one pass where that is possible.
@@ -38,7 +40,7 @@ def fit_many(
     ----------
     calibrators : iterable of calibrators
         The calibrators to fit.
-    scores, labels, sample_weight
+    scores, labels, sample_weight, groups, times
         The rows, in the form that a calibrator's `fit` takes.
     memory_mb : float
         The approximate memory, beyond that of the rows, that one group of networks may use.
@@ -59,7 +61,9 @@ def fit_many(
     calibrators = list(calibrators)
     budget = validate(_Budget, {"memory_mb": memory_mb}, "").memory_mb
     for alike in _alike(calibrators):
-        data, like = rows_to_fit(calibrators[alike[0]], scores, labels, sample_weight)
+        data, like = rows_to_fit(
+            calibrators[alike[0]], scores, labels, sample_weight, groups, times
+        )
         members = [calibrators[index] for index in alike]
         for group in groups_of(members, len(data), len(data.classes), budget):
             for failure in fit_group([members[index] for index in group], data, like):

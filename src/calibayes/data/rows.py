@@ -1,6 +1,6 @@
-"""`Rows`: a model's scores with their labels, weights and features, validated once."""
+"""`Rows`: a model's scores with their labels, sampling and features, validated once."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from calibayes.data.arrays import Floats, Indices, ScoreKind, floor_masks, two_columns
-from calibayes.data.containers import ArrayLike, per_row, refuse_rows
+from calibayes.data.containers import ArrayLike
+from calibayes.data.sampling import Sampling, Selection
 from calibayes.data.tasks import CLASSES, TOP_CLASS, Task
-from calibayes.errors import InputError
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Rows:
     kind: ScoreKind
     labels: NDArray[Any]  # Each task defines the shape and the type of its labels.
     classes: NDArray[Any]  # (C,) column names
-    weights: Floats  # (n,)
+    sampling: Sampling  # the weights, groups and times
     task: Task = CLASSES
     features: Mapping[str, NDArray[Any]] = field(default_factory=dict)  # other (n,) columns
 
@@ -33,12 +33,14 @@ class Rows:
         *,
         kind: ScoreKind,
         classes: ArrayLike = None,
-        weights: ArrayLike = None,
         task: Task = CLASSES,
     ) -> Self:
-        """Validate a user's input. An InputError names the offending row or the cause."""
+        """Validate a user's scores and labels, and return them as independent rows.
+
+        An InputError names the offending row or the cause. `with_sampling` adds weights and groups.
+        """
         matrix, labels, names = task.checked(scores, labels, kind, classes)
-        return cls(matrix, kind, labels, names, checked_weights(weights, len(matrix)), task)
+        return cls(matrix, kind, labels, names, Sampling.independent(len(matrix)), task)
 
     @classmethod
     def of_top_class(
@@ -46,29 +48,27 @@ class Rows:
     ) -> Self:
         """Return rows that have only a predicted class and its confidence, and no other scores."""
         scores = np.column_stack([predicted, confidence])
-        return cls(scores, "probabilities", labels, classes, np.ones(len(labels)), TOP_CLASS)
+        return cls(
+            scores, "probabilities", labels, classes, Sampling.independent(len(labels)), TOP_CLASS
+        )
 
     def __len__(self) -> int:
         """Return the number of rows."""
         return len(self.labels)
 
-    def take(self, rows: NDArray[Any] | slice) -> Self:
+    def take(self, rows: Selection) -> Self:
         """Return the rows that an index array, a mask or a slice selects."""
-        parts = {name: getattr(self, name)[rows] for name in ("scores", "labels", "weights")}
-        return replace(self, **parts, features={k: v[rows] for k, v in self.features.items()})
+        return replace(
+            self,
+            scores=self.scores[rows],
+            labels=self.labels[rows],
+            sampling=self.sampling.take(rows),
+            features={name: values[rows] for name, values in self.features.items()},
+        )
 
-    def random_order(self, seed: int) -> Indices:
-        """Return a permutation of the row numbers. Random splits of rows start from this order."""
-        return np.random.RandomState(seed).permutation(len(self))
-
-    def folds(self, count: int, seed: int) -> Iterator[NDArray[np.bool_]]:
-        """Yield a mask of the held-out rows for each of `count` cross-validation folds."""
-        numbers = self.random_order(seed) % count
-        return (numbers == fold for fold in range(count))
-
-    def with_count_weights(self) -> Self:
-        """Return the rows with their weights rescaled to sum to the effective sample size."""
-        return replace(self, weights=count_weights(self.weights))
+    def with_weights(self, counts: Floats) -> Self:
+        """Return the same rows, with each one counting as the given number of independent rows."""
+        return replace(self, sampling=Sampling(counts))
 
     def with_finite_scores(self) -> Self:
         """Return the rows with each logit of -inf replaced by a very low finite value."""
@@ -77,6 +77,11 @@ class Rows:
     def with_probabilities(self, probs: Floats) -> Self:
         """Return the same rows with `probs` as their scores."""
         return replace(self, scores=probs, kind="probabilities")
+
+    @property
+    def weights(self) -> Floats:
+        """The weight of each row."""
+        return self.sampling.weights
 
     @property
     def logits(self) -> Floats:
@@ -100,7 +105,10 @@ class Rows:
 
     def content(self) -> list[Any]:
         """Return the rows' scores, labels, weights and other inputs of a fit, for hashing."""
-        return [self.scores, self.kind, self.labels, self.classes, self.weights, self.task.name]
+        own = [self.scores, self.kind, self.labels, self.classes, self.weights, self.task.name]
+        if (sampling := self.sampling).is_independent:
+            return own
+        return [*own, sampling.are_counts, sampling.units, sampling.inflation]
 
     def mean_loss(self) -> float:
         """Return the weighted mean negative log-likelihood of a known label."""
@@ -132,29 +140,3 @@ class Reference(NamedTuple):
     columns: list[str] | None = None  # The fitted frame's column names, if not the class names.
     task: Task = CLASSES
     plan: dict[str, Any] | None = None  # how the file that a model was fitted on was read
-
-
-def count_weights(weights: Floats) -> Floats:
-    """Rescale row weights so that they act as row counts, as priors and standard errors need.
-
-    Whole numbers are counts already. Other weights are scaled so that they sum to Kish's effective
-    sample size, (sum w)^2 / sum w^2.
-    """
-    if (weights == weights.round()).all():
-        return weights
-    shares: Floats = weights / weights.sum()
-    return shares / float(shares @ shares)
-
-
-def checked_weights(weights: ArrayLike, rows: int) -> Floats:
-    """Validate one weight for each row. None gives every row the weight 1."""
-    if weights is None:
-        return np.ones(rows)
-    checked = per_row(weights, "weights").astype(np.float64)
-    if len(checked) != rows:
-        raise InputError(f"There are {rows} rows of scores but {len(checked)} weights.")
-    bad = ~np.isfinite(checked) | (checked < 0)
-    refuse_rows(bad, checked, "Weights must be finite and not negative")
-    if not checked.any():
-        raise InputError("All weights are zero.")
-    return checked

@@ -29,6 +29,16 @@ class Fitted(NamedTuple):
     width: int  # The number of columns: C, or 1 if only the second of two classes was scored.
 
 
+class Summary(NamedTuple):
+    """One or two numbers for each row, as its probabilities expect them and as its label has them.
+
+    Both arrays have the shape (k, n). The first number is a yes/no event.
+    """
+
+    expected: Floats
+    observed: Floats
+
+
 @dataclass(frozen=True)
 class Task(ABC):
     """A stateless type of prediction problem, which defines what a row's scores and labels mean."""
@@ -69,6 +79,10 @@ class Task(ABC):
 
         `column` selects a class or a label.
         """
+
+    @abstractmethod
+    def summary(self, probs: Floats, labels: NDArray[Any]) -> Summary:
+        """Summarise each row's prediction and label, to measure the dependence between rows."""
 
     def top_class(self, probs: Floats) -> tuple[Indices, Floats]:
         """Return the column number and the probability of each row's most probable class."""
@@ -146,6 +160,14 @@ class Classification(Task):
         with np.errstate(over="ignore"):
             return yes - no if kind == "logits" else _log_odds(yes, no), 1.0 * (labels == column)
 
+    def summary(self, probs: Floats, labels: NDArray[Any]) -> Summary:
+        """Summarise the second of two classes, or else being correct and the class's number."""
+        if probs.shape[1] == 2:
+            return Summary(probs[None, :, 1], 1.0 * labels[None])
+        (predicted, confidence), places = self.top_class(probs), np.linspace(0, 1, probs.shape[1])
+        expected = np.stack([confidence, probs @ places])
+        return Summary(expected, np.stack([predicted == labels, places[labels]]))
+
     def outcomes(self, classes: NDArray[Any]) -> list[Any]:
         """Return the class names, since each row's true state is one of the classes."""
         return list(classes.tolist())
@@ -182,6 +204,11 @@ class TopClassOnly(Classification):
     def event(self, scores: Floats, kind: ScoreKind, labels: NDArray[Any], column: int) -> Event:
         """Return the log-odds of each confidence, and whether each predicted class is correct."""
         return _top_class_event(*self.top_class(scores), labels)
+
+    def summary(self, probs: Floats, labels: NDArray[Any]) -> Summary:
+        """Summarise whether each predicted class is correct."""
+        predicted, confidence = self.top_class(probs)
+        return Summary(confidence[None], 1.0 * (predicted == labels)[None])
 
 
 class MultiLabelClassification(Task):
@@ -229,6 +256,12 @@ class MultiLabelClassification(Task):
         known = ~np.isnan(labels[:, column])
         own = scores[known, column].clip(-_MAX_LOGIT, _MAX_LOGIT)
         return own if kind == "logits" else _log_odds(own, 1 - own), labels[known, column]
+
+    def summary(self, probs: Floats, labels: NDArray[Any]) -> Summary:
+        """Summarise whether a row has any of its known labels, and the share that it has."""
+        known, present = probs * ~np.isnan(labels), labels == 1
+        expected = np.stack([1 - np.prod(1 - known, axis=1), known.mean(axis=1)])
+        return Summary(expected, np.stack([present.any(axis=1), present.mean(axis=1)]))
 
     def outcomes(self, classes: NDArray[Any]) -> list[Any]:
         """Return the two outcomes of a label: 0 if a row lacks it, and 1 if the row has it."""

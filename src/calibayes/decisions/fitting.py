@@ -85,14 +85,14 @@ def set_thresholds(model: Model, rows: Rows, seed: int) -> Model:
 
     If the rows are too few, the guarantees are met by accepting no row and excluding no class.
     """
-    order = rows.random_order(seed)
+    order = np.random.RandomState(seed).permutation(len(rows))
     count = math.ceil(_PLANNING_SHARE * len(rows)) if model.policy(Acceptance) else 0
     return _with_thresholds(model, rows.take(order[:count]), rows.take(order[count:]), len(rows))
 
 
 def split_rows(rows: Rows, settings: DecisionSettings, seed: int) -> tuple[Rows, Rows]:
     """Split rows at random into those that fit the calibrator and those that set its thresholds."""
-    order = rows.random_order(seed)
+    order = np.random.RandomState(seed).permutation(len(rows))
     count = math.ceil(len(rows) * (_FIT_SHARE_PER_CLASS if settings.per_class else _FIT_SHARE))
     needed = sets.min_rows(settings.coverage) if settings.coverage else 0
     is_held = np.arange(len(rows)) < max(len(rows) - count, min(needed, len(rows) - 1))

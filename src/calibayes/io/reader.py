@@ -14,6 +14,7 @@ from calibayes.data import tasks
 from calibayes.data.arrays import Floats, Indices, ScoreKind
 from calibayes.data.multilabel import checked_label_rows
 from calibayes.data.rows import Reference, Rows
+from calibayes.data.sampling import Sampling
 from calibayes.errors import InputError
 from calibayes.io import ambiguity, cells, confidence, events, kinds
 from calibayes.io.agreement import follow_plan
@@ -275,7 +276,9 @@ class ScoreFile:
         self._describe(classes, kind, has_labels=False)
         flags = checked_label_rows(scores, flags[:, classes.order], kind, None, is_sure=True)[1]
         self.features = len(classes.names)
-        return Rows(scores, kind, flags, classes.names, np.ones(len(scores)), self.task)
+        return Rows(
+            scores, kind, flags, classes.names, Sampling.independent(len(scores)), self.task
+        )
 
     def _class_rows(self, found: _Cells) -> Rows:
         """Return the rows of a file with class scores, after checking for likely misreadings."""
@@ -305,7 +308,7 @@ class ScoreFile:
             labels = ambiguity.choose_label_order(scores, labels, classes.numbering, notes)
         self._describe(classes, kind)
         self.features = 1 if values.width == 1 and classes.order[1] == 1 else len(classes.names)
-        data = Rows(scores, kind, labels, classes.names, np.ones(len(scores)))
+        data = Rows(scores, kind, labels, classes.names, Sampling.independent(len(scores)))
         order: ambiguity.LabelOrder = "known"
         if are_numbers and not (is_certain or classes.are_numbered):
             has_event = events.by_convention(classes.names.tolist()) == classes.names.tolist()
@@ -375,7 +378,7 @@ class ScoreFile:
         rows = pa.record_batch({name: found.others[name].combine_chunks()})
         both = self.values.of_both_classes(found.scores, rows, 0, classes)
         self._describe(classes, kind)
-        return Rows(both, kind, labels, classes.names, np.ones(len(both)))
+        return Rows(both, kind, labels, classes.names, Sampling.independent(len(both)))
 
     def _class_count(self) -> int | None:
         """Return the number of classes, if a model, another file or the user has stated it."""

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from calibayes.data.arrays import Floats, Indices, two_columns
 from calibayes.data.rows import Rows
+from calibayes.data.sampling import Sampling
 from calibayes.data.tasks import CLASSES, MULTI_LABEL, Event, Task
 from calibayes.metrics.bins import Forecasts, calibration_forecasts
 from calibayes.metrics.scores import brier_by_row, nll_by_row
@@ -59,7 +60,9 @@ def pool_labels(data: Rows) -> Rows:
     known = ~np.isnan(data.labels)
     scores = two_columns(data.probabilities[known, None].clip(max=1), "probabilities")
     weights, classes = data.weights.repeat(known.sum(axis=1)), np.array(["absent", "present"])
-    return Rows(scores, "probabilities", data.labels[known].astype(np.int64), classes, weights)
+    return Rows(
+        scores, "probabilities", data.labels[known].astype(np.int64), classes, Sampling(weights)
+    )
 
 
 @dataclass(frozen=True)

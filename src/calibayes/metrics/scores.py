@@ -4,16 +4,16 @@ import numpy as np
 
 from calibayes.data.arrays import Floats
 from calibayes.data.containers import ArrayLike
+from calibayes.data.row_columns import checked_weights
 from calibayes.data.rows import Rows
 
 
 def checked_probs(
     probs: ArrayLike, labels: ArrayLike, classes: ArrayLike = None, sample_weight: ArrayLike = None
 ) -> Rows:
-    """Validate a metric's arguments, and return rows whose weights act as repeat counts."""
-    return Rows.checked(
-        probs, labels, kind="probabilities", classes=classes, weights=sample_weight
-    ).with_count_weights()
+    """Validate a metric's arguments, and return the weighted rows."""
+    rows = Rows.checked(probs, labels, kind="probabilities", classes=classes)
+    return rows.with_weights(checked_weights(sample_weight, len(rows)))
 
 
 def accuracy(

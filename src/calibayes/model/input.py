@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 from calibayes.data.arrays import PROBABILITY_FLOOR, Floats, ScoreKind, floor_masks, namespace
 from calibayes.data.containers import ArrayLike, as_table, is_one_column
-from calibayes.data.rows import Reference, Rows, checked_weights
+from calibayes.data.rows import Reference, Rows
+from calibayes.data.sampling import Sampling
 from calibayes.data.score_kinds import refuse_percentages, refuse_probabilities, share_in_unit_range
 from calibayes.data.tasks import TASKS, Fitted, Task
 from calibayes.storage.tree import Stored
@@ -64,19 +65,19 @@ class Input(Stored):
         self,
         scores: ArrayLike,
         labels: ArrayLike,
-        weights: ArrayLike = None,
         *,
         is_selection: bool = False,
     ) -> Rows:
-        """Validate new scores and labels against those that the model was fitted on.
+        """Validate new scores and labels against the fitted ones, and return independent rows.
 
         If the rows are a selection by score, a single column of log-odds may lie wholly in [0, 1],
         so it is not mistaken for probabilities.
         """
         matrix, task = self._checked(scores, is_selection), self.task
         labels = task.new_labels(matrix, labels, self._fitted)
-        weights = checked_weights(weights, len(labels))
-        return Rows(matrix, self.kind, labels, self.classes, weights, task)
+        return Rows(
+            matrix, self.kind, labels, self.classes, Sampling.independent(len(labels)), task
+        )
 
     def may_mask(self, logits: Floats) -> bool:
         """Return whether any class may need the probability 0, because its logit is -inf.

@@ -14,6 +14,7 @@ from pydantic import Field
 
 from calibayes.data.arrays import ScoreKind
 from calibayes.data.rows import Rows
+from calibayes.data.sampling import Sampling
 from calibayes.data.tasks import MULTI_LABEL
 from calibayes.storage.atomic import write_npz
 from calibayes.storage.json_file import JsonFile
@@ -64,7 +65,9 @@ def read_split(path: Path) -> Rows:
         scores, labels, classes = file[name].astype(np.float64), file["labels"], file["classes"]
         segments = {x.removeprefix(_SEGMENTS): file[x] for x in file if x.startswith(_SEGMENTS)}
     if labels.ndim == 2:  # Multi-label rows have a column of flags for each label.
-        return Rows(scores, kind, labels, classes, np.ones(len(labels)), MULTI_LABEL, segments)
+        return Rows(
+            scores, kind, labels, classes, Sampling.independent(len(labels)), MULTI_LABEL, segments
+        )
     return replace(Rows.checked(scores, labels, kind=kind, classes=classes), features=segments)
 
 

@@ -14,6 +14,7 @@ from calibayes.calibrators.methods import METHODS, fit_model
 from calibayes.data.arrays import Floats
 from calibayes.data.class_names import usual_event
 from calibayes.data.rows import Rows
+from calibayes.data.splitting import Fold
 from calibayes.errors import DivergedError
 from calibayes.execution.progress import Progress
 from calibayes.extras import NotInstalledError, has_torch
@@ -22,7 +23,7 @@ from calibayes.metrics.effect import Effect
 from calibayes.metrics.rows import Scored
 from calibayes.study.candidate import UNCALIBRATED
 from calibayes.study.grid import supports
-from calibayes.study.procedures import FOLDS, fold_masks
+from calibayes.study.procedures import FOLDS, checked_folds
 from calibayes.study.records import count_errors
 
 _SCORES_TO_HOLD_OUT = 20_000  # `try_on_held_out` stops cross-validating after this many scores.
@@ -69,17 +70,19 @@ def compare(methods: Sequence[str], data: Rows, test: Rows | None, seed: int) ->
     Without `test`, the methods are cross-validated on `data`. Without `methods`, every method that
     supports the rows' task is compared.
     """
-    folds = fold_masks(data, seed) if test is None else []
+    data, folds = checked_folds(data, seed) if test is None else (data, [])
     methods = list(dict.fromkeys(methods or (x for x in METHODS if supports(x, data.task))))
     if has_torch() and any(METHODS[method].traits.fits_with_torch for method in methods):
         import torch  # noqa: F401  (Importing torch now keeps its import out of the timings.)
 
-    before, after = data if test is None else test, None
+    before, after = data.take(_held_out(folds)) if test is None else test, None
     scored, seconds, failures = {UNCALIBRATED: Scored.of(before)}, {UNCALIBRATED: 0.0}, {}
     settings = {method: METHODS[method].traits.trial_settings(len(data)) for method in methods}
 
     def nll(method: str) -> float:
-        return float(scored[method].losses["nll"].mean())
+        return float(
+            np.average(scored[method].losses["nll"], weights=scored[method].forecasts.weights)
+        )
 
     progress = Progress("Method", len(methods))
     for done, method in enumerate(methods, start=1):
@@ -112,10 +115,11 @@ def try_on_held_out(method: str, settings: Mapping[str, Any], data: Rows, seed: 
     """
     is_slow = bool(METHODS[method].traits.trial_settings(len(data)))
     count = 1 if is_slow else math.ceil(FOLDS * _SCORES_TO_HOLD_OUT / data.scores.size)
-    folds = fold_masks(data, seed)[:count]
+    data, folds = checked_folds(data, seed)
+    folds = folds[-count:]
     with warnings.catch_warnings(action="ignore"):  # The fit on all rows gave the same warnings.
         calibrated, _ = _out_of_fold(method, settings, data, seed, folds)
-    return trial_of(data.take(np.any(folds, axis=0)), calibrated.scores, data.labels)
+    return trial_of(data.take(_held_out(folds)), calibrated.scores, data.labels)
 
 
 def trial_of(held_out: Rows, probs: Floats, all_labels: NDArray[Any]) -> Trial:
@@ -142,7 +146,7 @@ def _out_of_fold(
     settings: Mapping[str, Any],
     data: Rows,
     seed: int,
-    folds: Sequence[NDArray[np.bool_]],
+    folds: Sequence[Fold],
     test: Rows | None = None,
 ) -> tuple[Rows, float]:
     """Return out-of-fold calibrated rows, and the median seconds that one fit takes.
@@ -160,6 +164,11 @@ def _out_of_fold(
     if test is not None:
         return predict(data, test), seconds[0]
     probs = np.empty_like(data.scores)
-    for held_out in folds:
-        probs[held_out] = predict(data.take(~held_out), data.take(held_out)).scores
-    return data.with_probabilities(probs).take(np.any(folds, axis=0)), float(np.median(seconds))
+    for fold in folds:
+        probs[fold.held] = predict(data.take(fold.fitted), data.take(fold.held)).scores
+    return data.with_probabilities(probs).take(_held_out(folds)), float(np.median(seconds))
+
+
+def _held_out(folds: Sequence[Fold]) -> NDArray[np.bool_]:
+    """Return a mask of the rows that any of the folds holds out."""
+    return np.asarray(np.any([fold.held for fold in folds], axis=0))

@@ -13,9 +13,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
 
 from calibayes.data.rows import Rows
+from calibayes.data.splitting import Fold, folds_of
 from calibayes.errors import InputError
 from calibayes.storage.splits import read_split
 from calibayes.study.candidate import FitOn
@@ -34,18 +34,19 @@ class Splits:
     holds_out: bool = True
 
     def __post_init__(self) -> None:
-        fold_masks(self.validation, self.seed, "The validation split")
+        checked_folds(self.validation, self.seed, "The validation split")
 
     @property
     def holdout(self) -> Rows:
         """The fifth of the validation split that is held out to compare a study's calibrators."""
-        return self.validation.take(fold_masks(self.validation, self.seed)[-1])
+        rows, folds = checked_folds(self.validation, self.seed)
+        return rows.take(folds[-1].held)
 
     def for_fitting(self, fit_on: FitOn) -> Rows:
         """Return the rows on which a calibrator with the given `fit_on` setting is fitted."""
         if fit_on == "validation":
-            is_held_out = fold_masks(self.validation, self.seed)[-1]
-            return self.validation.take(~is_held_out) if self.holds_out else self.validation
+            rows, folds = checked_folds(self.validation, self.seed)
+            return rows.take(folds[-1].fitted) if self.holds_out else self.validation
         if self.train is None:
             raise InputError("There is no train split to fit on.")
         return self.train
@@ -55,24 +56,20 @@ class Splits:
         return self.validation if fit_on == "train" else self.holdout
 
 
-def fold_masks(rows: Rows, seed: int, name: str = "The data") -> list[NDArray[np.bool_]]:
-    """Return a mask of the held-out rows for each of the five cross-validation folds.
+def checked_folds(rows: Rows, seed: int, name: str = "The data") -> tuple[Rows, list[Fold]]:
+    """Return the rows with their cross-validation folds, as `folds_of` does for five parts.
 
-    If each row has one class, the folds are stratified by class, even for rare classes. Raises
-    InputError, with `name` as its subject, if a fold would have no labelled row.
+    Raises InputError, with `name` as its subject, if a fold would have no labelled row.
     """
-    if rows.task.is_exclusive:
-        order = np.lexsort((np.random.RandomState(seed).random_sample(len(rows)), rows.labels))
-        numbers = np.argsort(order) % FOLDS
-        masks = [numbers == fold for fold in range(FOLDS)]
-    else:
-        masks = list(rows.folds(FOLDS, seed))
-    if any(np.isnan(rows.labels[mask]).all() for mask in masks):
+    divided, folds = folds_of(rows, FOLDS, seed)
+    if any(np.isnan(divided.labels[mask]).all() for fold in folds for mask in fold):
+        sampling = rows.sampling
+        units = "" if sampling.groups is None else f" in {sampling.units.max() + 1:,} group(s)"
         raise InputError(
-            f"{name} has {len(rows):,} rows, too few for each of {FOLDS} cross-validation folds to "
-            "hold a labelled row."
+            f"{name} has {len(rows):,} rows{units}, too few for each of {FOLDS} cross-validation "
+            "folds to hold a labelled row."
         )
-    return masks
+    return divided, folds
 
 
 def read_splits(folder: Path, seed: int) -> Splits:

@@ -23,7 +23,9 @@ from calibayes.calibrators.base import Calibrator, fit_rows
 from calibayes.calibrators.methods import METHODS, new_calibrator
 from calibayes.data.arrays import Floats, Indices, ScoreKind, to_logits
 from calibayes.data.containers import ArrayLike
-from calibayes.data.rows import Rows, checked_weights
+from calibayes.data.row_columns import checked_weights
+from calibayes.data.rows import Rows
+from calibayes.data.sampling import Sampling
 from calibayes.data.scores import checked_scores
 from calibayes.errors import InputError, quote, suggest, warn
 from calibayes.wrappers.alignment import Alignment, find_alignment
@@ -152,7 +154,7 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
             scores = self._scores(estimator, X)[rows]
         else:
             rows, scores = self._fit_folds(estimator, X, y, weights, params)
-        held_out = Rows(scores, self._kind(), labels[rows], self.classes_, weights[rows])
+        held_out = Rows(scores, self._kind(), labels[rows], self.classes_, Sampling(weights[rows]))
         self.calibrator_ = fit_rows(self._new_calibrator(held_out), _merge_alike(held_out))
         for name in ("n_features_in_", "feature_names_in_"):
             self.__dict__.pop(name, None)
@@ -361,8 +363,10 @@ def _merge_alike(data: Rows) -> Rows:
     Rows with fractional weights are not merged, which would change the effective sample size.
     """
     if (data.weights != data.weights.round()).any():
-        return data
+        return replace(data, sampling=Sampling(data.weights, are_counts=False))
     rounded = data.scores.clip(max=1e38).astype(np.float32)
     rows, index = np.unique(np.column_stack([rounded, data.labels]), axis=0, return_inverse=True)
     labels, weights = rows[:, -1].astype(np.int64), np.bincount(index.ravel(), data.weights)
-    return replace(data, scores=rows[:, :-1], labels=labels, weights=weights.astype(float))
+    return replace(
+        data, scores=rows[:, :-1], labels=labels, sampling=Sampling(weights.astype(float))
+    )

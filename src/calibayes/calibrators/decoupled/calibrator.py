@@ -103,7 +103,6 @@ class DecoupledBNN(BayesianCalibrator, method="decoupled"):
     """
 
     traits = Traits(
-        counts_weights=False,  # The scale of the weights acts as 1 / beta.
         fits_with_torch=True,
         selects_samples=True,
         fit_cost=costs.training_cost,

@@ -11,6 +11,7 @@ from calibayes.adapt.response import Response
 from calibayes.calibrators import methods
 from calibayes.data.arrays import Floats, floor_masks
 from calibayes.data.rows import Rows
+from calibayes.data.sampling import Sampling
 from calibayes.model.model import Model
 from calibayes.monitor.step.labelled import (
     MIN_ROWS,
@@ -120,7 +121,9 @@ class Context(Stored):
 
 def as_rows(model: Model, logits: Floats, labels: Labels) -> Rows:
     """Return validated logits and labels as `Rows` with the model's classes and task."""
-    return Rows(logits, "logits", labels, model.classes, np.ones(len(labels)), model.task)
+    return Rows(
+        logits, "logits", labels, model.classes, Sampling.independent(len(labels)), model.task
+    )
 
 
 def refit(like: Model, method: str, logits: Floats, labels: Labels) -> Model:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from calibayes.data.rows import Rows
+from calibayes.data.sampling import Sampling
 from calibayes.execution.devices import resolve_device
 from calibayes.execution.progress import log
 from calibayes.execution.workers import Map, mapping_ahead
@@ -94,5 +95,7 @@ def _shifted_sets(
         batches = corrupt_batches(validation.batches(rows), name, severity, own_seed, mapping)
         logits = pooled(ensemble.logits(batches, len(rows)).astype(np.float64), "logits")
         labels, classes = validation.labels[rows], validation.classes
-        sets.append((name, Rows(logits, "logits", labels, classes, np.ones(len(rows)))))
+        sets.append(
+            (name, Rows(logits, "logits", labels, classes, Sampling.independent(len(rows))))
+        )
     return sets

@@ -1,0 +1,118 @@
+"""Telling copies of a row from rows whose coarse scores are equal by chance.
+
+Copies always have the same label. Independent rows with the same score have different labels about
+as often as rows with similar scores do. A whole-number weight is judged as that many equal rows.
+"""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from calibayes.data.arrays import Floats, Indices, row_blocks
+
+_MIN_DISTINCT = 20  # Fewer distinct scores than this are always coarse scores.
+_NEIGHBOURS = 10  # An outcome's chance is estimated from this many distinct scores on each side.
+_MIN_CHANCE, _MAX_CHANCE = 0.05, 0.8  # Agreement on a likelier outcome is no evidence of copies.
+_MIN_EVIDENCE, _MAX_EVIDENCE_OF_ONE = 7.0, 8.0  # These are logarithms of likelihood ratios.
+_MIN_CELLS, _MIN_SINGLE_CELLS = 30, 10  # A common divisor of fewer counts may be a round number.
+_MAX_IMBALANCE = 0.2
+
+
+def row_keys(matrix: NDArray[Any]) -> NDArray[np.uint64]:
+    """Return a 64-bit hash of each row of numbers, which is equal for rows that are equal."""
+    matrix = matrix.reshape(len(matrix), -1)
+    factors = np.random.default_rng(0).integers(2**63, size=matrix.shape[1], dtype=np.uint64)
+    keys, half = np.empty(len(matrix), np.uint64), np.uint64(32)
+    for rows in row_blocks(matrix, 2**16):
+        bits = (matrix[rows] + 0.0).astype(np.float64, copy=False).view(np.uint64)
+        keys[rows] = (bits ^ (bits >> half)) @ (2 * factors + 1)
+    return keys
+
+
+def numbered(*keys: NDArray[Any]) -> Indices:
+    """Return a number from 0 for each row, which is equal for rows that agree in all keys."""
+    numbers = np.unique(keys[0], return_inverse=True)[1]
+    for key in keys[1:]:
+        numbers = np.unique(numbers * len(key) + numbered(key), return_inverse=True)[1]
+    return numbers
+
+
+class Ties:
+    """Rows arranged in ties, which share their scores, and in cells, which share a label too.
+
+    `chances` and `happened` are each row's probability and 0/1 outcome of a yes/no event.
+    """
+
+    def __init__(
+        self, scores: NDArray[Any], labels: NDArray[Any], chances: Floats, happened: Floats
+    ) -> None:
+        self.ties = numbered(scores)
+        self.cells = numbered(self.ties, labels)
+        self._first = np.unique(self.ties, return_index=True)[1]
+        self._tie_of_cell = self.ties[np.unique(self.cells, return_index=True)[1]]
+        self._is_pure = np.bincount(self._tie_of_cell) == 1
+        self._chances, self._happened = chances, happened
+
+    def are_counts(self, weights: Floats) -> bool:
+        """Return whether whole-number weights count independent rows, as in an aggregated table.
+
+        Such a table lists a score with each of its labels about equally often, and the weights say
+        which label is common. In a weighted sample, the number of rows says so.
+        """
+        if self._is_pure.all() or self._copies(weights):
+            return False
+        rows = np.bincount(self.cells)
+        in_weights = self._imbalance(np.bincount(self.cells, weights) / rows)
+        return self._imbalance(rows) <= min(_MAX_IMBALANCE, in_weights)
+
+    def duplicates(self) -> Indices | None:
+        """Return a number that the copies of a row share, or None if the rows are not copies.
+
+        A cell with more rows than any row has copies, such as that of a saturated score of 1,
+        holds several distinct rows.
+        """
+        sizes = np.bincount(self.cells)
+        copies = int(np.gcd.reduce(sizes))
+        if copies == 1 or len(sizes) < _MIN_CELLS or np.sum(sizes == copies) < _MIN_SINGLE_CELLS:
+            copies = self._copies(np.ones(len(self.cells)))
+        if not copies:
+            return None
+        place_in_cell = np.argsort(np.argsort(self.cells, kind="stable"))
+        place_in_cell -= (sizes.cumsum() - sizes)[self.cells]
+        return numbered(self.cells, place_in_cell // copies)
+
+    def _copies(self, weights: Floats) -> int:
+        """Return the highest number of copies of a row, or 0 if chance explains the ties.
+
+        The likelihood ratio compares independent labels with the hypothesis that half of the ties
+        are copies.
+        """
+        if len(self._first) < _MIN_DISTINCT:
+            return 0
+        sizes, chances = np.bincount(self.ties, weights), self._chance_of_first_outcome
+        is_telling = (sizes > 1) & (chances <= _MAX_CHANCE)
+        surprises = (1 - sizes) * np.log(chances.clip(_MIN_CHANCE))
+        ratios = np.logaddexp(0, np.where(self._is_pure, surprises, -np.inf)) - np.log(2)
+        if ratios.clip(max=_MAX_EVIDENCE_OF_ONE)[is_telling].sum() < _MIN_EVIDENCE:
+            return 0
+        return int(sizes[is_telling & self._is_pure].max())
+
+    @cached_property
+    def _chance_of_first_outcome(self) -> Floats:
+        """The chance of each tie's first outcome, by its scores or by the neighbouring ties."""
+        stated, happened = self._chances[self._first], self._happened[self._first] == 1
+        order = np.argsort(stated, kind="stable")
+        rates = (np.bincount(self.ties, self._happened) / np.bincount(self.ties))[order]
+        window = 1.0 * (np.arange(-_NEIGHBOURS, _NEIGHBOURS + 1) != 0)
+        events, rows = (
+            np.convolve(each, window)[_NEIGHBOURS:-_NEIGHBOURS] for each in (rates, rates * 0 + 1)
+        )
+        both = np.stack([stated, (events / rows)[np.argsort(order)]])
+        return np.asarray(np.where(happened, both, 1 - both).max(axis=0))
+
+    def _imbalance(self, amounts: NDArray[Any]) -> float:
+        """Return how unevenly the cells of a tie share an amount, where 0 means evenly."""
+        means = np.bincount(self._tie_of_cell, amounts) / np.bincount(self._tie_of_cell)
+        return float(np.abs(amounts - means[self._tie_of_cell]).sum() / amounts.sum())
