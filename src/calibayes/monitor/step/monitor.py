@@ -16,6 +16,7 @@ from calibayes.monitor.step.biased_labels import describe_waiting, proven_surplu
 from calibayes.monitor.step.corrections import correct_labels
 from calibayes.monitor.step.findings import Action, Check, Report, Status, Verdict
 from calibayes.monitor.step.labelled import MIN_ROWS, LabelledRows, Labels, count_known
+from calibayes.monitor.step.origins import Origins
 from calibayes.monitor.step.performance import describe_labelled, estimate_performance
 from calibayes.monitor.step.state import Harm, MonitorState
 
@@ -51,12 +52,15 @@ def advance(
     arrived: Indices,
     rival: Floats | None = None,
     corrected: tuple[Floats, Labels, Indices] | None = None,
+    new_origins: Origins | None = None,
+    labelled_origins: Origins | None = None,
 ) -> tuple[MonitorState, Check]:
     """Run one monitor check on validated arrays, and return the next state and the result.
 
     `new` has the logits of the new rows. `logits`, `labels` and `arrived` describe the newly
     labelled rows, and `rival` has a retrained classifier's logits for those rows. `corrected` has
-    the logits, the new labels and the checks of arrival of rows whose labels have changed.
+    the logits, the new labels and the checks of arrival of rows whose labels have changed. The
+    origins give the weights, groups and times of the new rows and of the newly labelled rows.
     """
     is_filled_in = False  # Filling in unknown labels may complete a batch that is waiting.
     if corrected and len(corrected[1]):
