@@ -11,7 +11,7 @@ from calibayes.metrics.events import Events
 from calibayes.metrics.groups import Groups, Thresholds
 from calibayes.metrics.risk import RiskCurve
 from calibayes.metrics.rows import Scored
-from calibayes.metrics.scores import checked_probs
+from calibayes.metrics.scores import sampled_probs
 from calibayes.report import diagrams
 
 __all__ = [
@@ -30,6 +30,9 @@ def reliability(
     ax: Axes | None = None,
     bins: int = 15,
     classes: ArrayLike = None,
+    sample_weight: ArrayLike = None,
+    groups: ArrayLike = None,
+    times: ArrayLike = None,
     color: str = diagrams.AFTER,
 ) -> Axes:
     """Draw a reliability diagram from the bins of `metrics.ece`, with a 95% confidence band.
@@ -50,6 +53,8 @@ def reliability(
         The number of probability bins.
     classes : sequence, optional
         The class name of each column of `probs`. By default, the column names of a data frame.
+    sample_weight, groups, times : array-like of shape (n,), optional
+        Each row's weight, its group and its time, as for `calibayes.evaluate`.
     color : str, optional
         The matplotlib colour of the plotted data.
 
@@ -66,8 +71,10 @@ def reliability(
     >>> _ = plots.reliability([0.9, 0.8, 0.6, 0.3], [1, 1, 0, 0], ax=figure.add_subplot())
     >>> figure.savefig("reliability.png")
     """
-    groups = Groups.by_confidence(_rows(probs, labels, classes).calibration, bins)
-    diagrams.draw_reliability(ax := _axis(ax), groups, color)
+    found = Groups.by_confidence(
+        _rows(probs, labels, classes, sample_weight, groups, times).calibration, bins
+    )
+    diagrams.draw_reliability(ax := _axis(ax), found, color)
     return ax
 
 
@@ -77,6 +84,9 @@ def risk_curve(
     *,
     ax: Axes | None = None,
     classes: ArrayLike = None,
+    sample_weight: ArrayLike = None,
+    groups: ArrayLike = None,
+    times: ArrayLike = None,
     color: str = diagrams.AFTER,
 ) -> Axes:
     """Draw a smoothed calibration curve for two classes, with a 95% confidence band.
@@ -95,6 +105,8 @@ def risk_curve(
         The axes to draw on. By default, the current axes of pyplot.
     classes : sequence, optional
         The class name of each column of `probs`. By default, the column names of a data frame.
+    sample_weight, groups, times : array-like of shape (n,), optional
+        Each row's weight, its group and its time, as for `calibayes.evaluate`.
     color : str, optional
         The matplotlib colour of the plotted data.
 
@@ -103,10 +115,10 @@ def risk_curve(
     matplotlib.axes.Axes
         The axes that were drawn on.
     """
-    data = checked_probs(probs, labels, classes)
+    data = sampled_probs(probs, labels, classes, sample_weight, groups, times)
     if len(data.classes) != 2:
         raise InputError(f"risk_curve needs two classes, but there are {len(data.classes)}.")
-    curve = RiskCurve.of(Events(*Scored.of(data).event))
+    curve = RiskCurve.of(Events.of(Scored.of(data)))
     diagrams.draw_risk_curve(ax := _axis(ax), curve, diagrams.limits_of([curve]), color)
     return ax
 
@@ -118,6 +130,9 @@ def confidence_histogram(
     ax: Axes | None = None,
     bins: int = 15,
     classes: ArrayLike = None,
+    sample_weight: ArrayLike = None,
+    groups: ArrayLike = None,
+    times: ArrayLike = None,
     color: str = diagrams.AFTER,
 ) -> Axes:
     """Draw the share of rows in each bin of the reliability diagram.
@@ -134,6 +149,8 @@ def confidence_histogram(
         The number of probability bins.
     classes : sequence, optional
         The class name of each column of `probs`. By default, the column names of a data frame.
+    sample_weight, groups, times : array-like of shape (n,), optional
+        Each row's weight, its group and its time, as for `calibayes.evaluate`.
     color : str, optional
         The matplotlib colour of the plotted data.
 
@@ -142,8 +159,10 @@ def confidence_histogram(
     matplotlib.axes.Axes
         The axes that were drawn on.
     """
-    groups = Groups.by_confidence(_rows(probs, labels, classes).calibration, bins)
-    diagrams.draw_histogram(ax := _axis(ax), groups, bins, color)
+    found = Groups.by_confidence(
+        _rows(probs, labels, classes, sample_weight, groups, times).calibration, bins
+    )
+    diagrams.draw_histogram(ax := _axis(ax), found, bins, color)
     return ax
 
 
@@ -154,6 +173,9 @@ def accuracy_by_threshold(
     ax: Axes | None = None,
     label: str = "",
     classes: ArrayLike = None,
+    sample_weight: ArrayLike = None,
+    groups: ArrayLike = None,
+    times: ArrayLike = None,
     color: str = diagrams.AFTER,
 ) -> Axes:
     """Draw the accuracy and the share of the rows that reach each confidence threshold.
@@ -170,6 +192,8 @@ def accuracy_by_threshold(
         The name of the model in the legend.
     classes : sequence, optional
         The class name of each column of `probs`. By default, the column names of a data frame.
+    sample_weight, groups, times : array-like of shape (n,), optional
+        Each row's weight, its group and its time, as for `calibayes.evaluate`.
     color : str, optional
         The matplotlib colour of the plotted data.
 
@@ -178,7 +202,7 @@ def accuracy_by_threshold(
     matplotlib.axes.Axes
         The axes that were drawn on.
     """
-    curve = Thresholds.of(_rows(probs, labels, classes).forecasts)
+    curve = Thresholds.of(_rows(probs, labels, classes, sample_weight, groups, times).forecasts)
     diagrams.draw_thresholds(ax := _axis(ax), curve, color, label)
     return ax
 
@@ -190,6 +214,9 @@ def worst_classes(
     ax: Axes | None = None,
     count: int = 10,
     classes: ArrayLike = None,
+    sample_weight: ArrayLike = None,
+    groups: ArrayLike = None,
+    times: ArrayLike = None,
     color: str = diagrams.AFTER,
 ) -> Axes:
     """Draw the mean confidence and the accuracy of the most miscalibrated predicted classes.
@@ -209,6 +236,8 @@ def worst_classes(
         The number of classes to show.
     classes : sequence, optional
         The class name of each column of `probs`. By default, the column names of a data frame.
+    sample_weight, groups, times : array-like of shape (n,), optional
+        Each row's weight, its group and its time, as for `calibayes.evaluate`.
     color : str, optional
         The matplotlib colour of the plotted data.
 
@@ -217,13 +246,13 @@ def worst_classes(
     matplotlib.axes.Axes
         The axes that were drawn on.
     """
-    groups = Groups.worst_classes(_rows(probs, labels, classes), count)
-    diagrams.draw_classes(ax := _axis(ax), groups, color)
+    found = Groups.worst_classes(_rows(probs, labels, classes, sample_weight, groups, times), count)
+    diagrams.draw_classes(ax := _axis(ax), found, color)
     return ax
 
 
-def _rows(probs: ArrayLike, labels: ArrayLike, classes: ArrayLike) -> Scored:
-    return Scored.of(checked_probs(probs, labels, classes))
+def _rows(probs: ArrayLike, labels: ArrayLike, classes: ArrayLike, *sampling: ArrayLike) -> Scored:
+    return Scored.of(sampled_probs(probs, labels, classes, *sampling))
 
 
 def _axis(given: Axes | None) -> Axes:

@@ -69,7 +69,7 @@ def fit(
     if not data.task.is_exclusive:
         _describe_labels(data)
     if len(held):
-        trial = trial_of(held, model.calibrate(held).scores, data.labels)
+        trial = trial_of(held, model.calibrate(held).scores, data)
         figures = check_decisions(model, held)
         if figures and figures.sets:
             print_sentences(figures.sets.describe_undercovered(), "bold")

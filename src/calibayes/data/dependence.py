@@ -12,10 +12,11 @@ from calibayes.data.arrays import Floats, Indices, row_blocks
 from calibayes.data.repeats import Ties, numbered, row_keys
 from calibayes.data.row_columns import checked_groups, checked_times, checked_weights
 from calibayes.data.rows import Rows
-from calibayes.data.sampling import Sampling
+from calibayes.data.sampling import Sampling, Unit
 from calibayes.data.tasks import Summary
 
 _SCORE_RANGES, _ROWS_PER_RANGE = 10, 50
+_MIN_BLOCKS = 7
 _PRIOR_SQUARE = 0.25  # A fit's design effect assumes one more unit with this squared residual.
 
 
@@ -69,6 +70,21 @@ def as_independent(rows: Rows) -> Rows:
     return rows.with_weights((sampling.weights / max(effects)).astype(np.float32).astype(float))
 
 
+def sampling_of_part(whole: Sampling, rows: Indices, residuals: Floats) -> Sampling:
+    """Describe some of the rows, such as a segment. `residuals` has a value for every row.
+
+    A part that covers only a short time has too few of the whole series' blocks to be judged. It
+    gets blocks that suit the dependence among its own rows.
+    """
+    part = whole.take(rows)
+    if part.unit != "blocks" or part.size >= _MIN_BLOCKS:
+        return part
+    unit: Unit = "rows" if part.inner is None else "groups"
+    part = Sampling(part.weights, part.are_counts, part.inner, unit, part.times)
+    series = np.array([x - part.mean(x) for x in (residuals[rows], residuals[rows] ** 2)])
+    return _in_blocks(part, series, serial.Z_FOR_TIMES) or part
+
+
 def summarise(rows: Rows) -> Summary:
     """Return `Task.summary` for all rows, computed in blocks to bound the memory use."""
     plain = replace(rows, features={})
@@ -98,7 +114,7 @@ class _Evidence:
     @cached_property
     def series(self) -> Floats:
         """The rows' centred residuals and squared errors, as (k, n) series."""
-        residuals = self.summary.observed - self.summary.expected
+        residuals = self.summary.residuals
         series, sampling = np.vstack([residuals, residuals[0] ** 2]), self._rows.sampling
         centred = series - (series @ sampling.weights / sampling.total)[:, None]
         return np.asarray(centred * (np.ptp(series, axis=1, keepdims=True) > 1e-12))
@@ -171,7 +187,8 @@ def _in_blocks(sampling: Sampling, series: Floats, min_z: float) -> Sampling | N
     if blocks is None:
         return None
     numbers = np.argsort(order) * (len(order) // blocks.length) // len(order)
-    return replace(sampling.grouped(numbers[sampling.units], "blocks"), inflation=blocks.inflation)
+    joined = sampling.grouped(numbers[sampling.units], "blocks")
+    return replace(joined, inflation=blocks.inflation, inner=sampling.groups)
 
 
 def time_order(sampling: Sampling) -> Indices:

@@ -1,5 +1,6 @@
 """`Sampling`: the weights of rows and their dependence, from which every standard error follows."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal, Self, TypeAlias
@@ -15,6 +16,8 @@ Unit: TypeAlias = Literal["rows", "duplicates", "groups", "blocks"]
 Selection: TypeAlias = NDArray[Any] | slice
 
 Z = 1.959963984540054  # A 95% normal interval extends this many standard errors to each side.
+
+_NOUNS = {"duplicates": "distinct rows", "blocks": "blocks of time"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +37,7 @@ class Sampling:
     #: (n,) dates or floats that the user gave, or integer row numbers if only the order is known.
     times: NDArray[Any] | None = None
     inflation: float = 1.0  # The factor by which dependence between the units raises a variance.
+    inner: Indices | None = None  # (n,), the groups or duplicates that were joined into blocks
 
     @classmethod
     def independent(cls, rows: int) -> Self:
@@ -46,8 +50,8 @@ class Sampling:
 
     def take(self, rows: Selection) -> Self:
         """Describe the rows that an index array, a mask or a slice selects."""
-        groups, times = (None if each is None else each[rows] for each in (self.groups, self.times))
-        return replace(self, weights=self.weights[rows], groups=groups, times=times)
+        columns = {name: getattr(self, name) for name in ("weights", "groups", "times", "inner")}
+        return replace(self, **{name: x[rows] for name, x in columns.items() if x is not None})
 
     def grouped(self, groups: Indices, unit: Unit = "groups") -> Self:
         """Describe the same rows, with those that share a number in `groups` as one unit."""
@@ -113,7 +117,7 @@ class Sampling:
         sums = self.sums(terms)
         return self.inflation * max(alone, float(sums @ sums))
 
-    def design_effect(self, terms: Floats) -> float:
+    def design_effect(self, terms: NDArray[Any]) -> float:
         """Return how much weight is worth one independent row, for a sum of zero-mean terms.
 
         A count of events that is divided by this number behaves like a count of independent rows.
@@ -123,6 +127,52 @@ class Sampling:
             return 1.0
         squares = float(self.weights @ terms**2)
         return self.variance(terms) / squares if squares > 1e-200 else self.unit_weight
+
+    def effects_in_cells(
+        self, terms: NDArray[Any], cells: Indices, mixes: Floats | None = None
+    ) -> Floats:
+        """Return the design effect of the sum of the terms in each cell, such as a bin.
+
+        With (k, cells) `mixes`, return it for each of k linear combinations of those sums.
+        """
+        count = int(cells.max()) + 1 if mixes is None else mixes.shape[1]
+        if self.is_independent:
+            return np.ones(count if mixes is None else len(mixes))
+        from scipy import sparse  # SciPy takes a while to import.
+
+        weighted = self.weights * terms
+        squares, heavy = (
+            np.bincount(cells, weighted * x, count).astype(float) for x in (terms, weighted)
+        )
+        sums = sparse.csr_array((weighted, (self.units, cells)), (self.units.max() + 1, count))
+        if mixes is None:
+            return self._effects((sums * sums).sum(axis=0), heavy, squares)
+        clustered = np.vecdot(mixes @ (sums.T @ sums).toarray(), mixes)
+        return self._effects(clustered, mixes**2 @ heavy, mixes**2 @ squares)
+
+    def effects_in_columns(self, terms_of: Callable[[Indices], Floats], at_once: int) -> Floats:
+        """Return the design effect of each column of the terms that `terms_of(rows)` gives."""
+        order, totals = np.argsort(self.units, kind="stable"), np.zeros((3, 1))
+        is_start, unfinished = np.diff(self.units[order], prepend=-1) > 0, np.zeros(1)
+        for start in range(0, len(order), at_once):
+            terms = terms_of(rows := order[start : start + at_once])
+            weighted = self.weights[rows, None] * terms
+            ends = 1 + np.flatnonzero(is_start[start : start + at_once])
+            sums = np.add.reduceat(np.vstack([unfinished + 0 * terms[0], weighted]), [0, *ends])
+            products = sums[:-1] ** 2, weighted**2, weighted * terms
+            totals, unfinished = totals + [each.sum(axis=0) for each in products], sums[-1]
+        return self._effects(totals[0] + unfinished**2, *totals[1:])
+
+    def _effects(self, clustered: Floats, heavy: Floats, squares: Floats) -> Floats:
+        """Return design effects, given the sums of (unit totals)^2, (w t)^2 and w t^2.
+
+        A few rows can lack the rare outcome, whose rows may be the heavy ones. The effect of the
+        weights therefore allows for one more row of a typical weight.
+        """
+        weight = float(self.weights @ self.weights / self.total)
+        alone = 1.0 + 0 * squares if self.are_counts else (heavy + weight**2) / (squares + weight)
+        together = 0 if self.groups is None else clustered / np.maximum(squares, 1e-200)
+        return np.asarray(self.inflation * np.maximum(alone, together))
 
     @cached_property
     def widening(self) -> float:
@@ -146,19 +196,25 @@ class Sampling:
         """Return how many independent rows would give the values' mean an equally wide interval."""
         return self.total / self.design_effect(values - self.mean(values)) / self.widening
 
+    @property
+    def name(self) -> str:
+        """The amount of evidence as a phrase for messages, such as "200 groups"."""
+        if self.groups is not None:
+            return f"{self.units.max() + 1:,} {_NOUNS.get(self.unit, 'groups')}"
+        return f"{self.total:,.0f} rows" if self.are_counts else f"{len(self):,} weighted rows"
+
     def describe(self) -> list[str]:
         """Return sentences that say how the rows are counted, unless they are plain rows."""
-        sentences, count = [], self.units.max(initial=-1) + 1
-        if not self.is_plain and self.are_counts and (self.weights != 1).any():
-            sentences.append(f"The weights are counts of {self.total:,.0f} rows in total.")
-        elif not self.are_counts:
-            sentences.append("The weights say how much each row matters, and are not counts.")
+        sentences = []
+        if not self.are_counts:
+            sentences.append("The weights say how much each row matters, and do not count rows.")
+        elif (self.weights != 1).any():
+            sentences.append(f"The weights are counts, of {self.total:,.0f} rows in total.")
         if self.times is not None and self.times.dtype.kind == "i":
-            sentences.append("Neighbouring rows are alike, so their order is taken as time order.")
-        units = {"duplicates": "distinct rows", "groups": "groups", "blocks": "blocks of time"}
-        if self.unit in units:
             sentences.append(
-                f"The {len(self):,} rows are not independent, so the evidence comes from their "
-                f"{count:,} {units[self.unit]}."
+                "Neighbouring rows resemble each other, so their order is taken as time order. If "
+                "the rows are only sorted, and new rows will be of the same mix, shuffle them."
             )
+        if self.groups is not None:
+            sentences.append(f"The {len(self):,} rows count as evidence from {self.name}.")
         return sentences

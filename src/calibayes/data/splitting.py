@@ -4,6 +4,7 @@ A split keeps each unit of the rows' `Sampling` whole, and holds out later rows 
 order in time. A row that counts many independent rows is divided between the parts.
 """
 
+import math
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -12,8 +13,11 @@ from numpy.typing import NDArray
 from calibayes.data.arrays import Floats, Indices
 from calibayes.data.dependence import time_order
 from calibayes.data.rows import Rows
+from calibayes.data.sampling import Sampling
 
 Mask: TypeAlias = NDArray[np.bool_]
+
+_LATEST_SHARES = 0.1, 0.15, 0.2, 0.25, 1 / 3, 0.5, 1
 
 
 class Fold(NamedTuple):
@@ -23,7 +27,7 @@ class Fold(NamedTuple):
     held: Mask
 
 
-def hold_out(rows: Rows, count: int, seed: int) -> tuple[Rows, Mask]:
+def hold_out(rows: Rows, count: float, seed: int) -> tuple[Rows, Mask]:
     """Return the rows in a new order, and a mask that holds out about `count` of them.
 
     The held-out rows come first, and at least one unit is not held out.
@@ -32,7 +36,7 @@ def hold_out(rows: Rows, count: int, seed: int) -> tuple[Rows, Mask]:
         share = count / len(rows)
         rows, parts = _divided(rows, np.array([share, 1 - share]), seed)
         return rows, parts == 0
-    sampling = rows.sampling
+    sampling, count = rows.sampling, int(count + 1e-6)
     sizes = np.bincount(sampling.units)
     order = np.random.RandomState(seed).permutation(len(sizes))
     order = order if sampling.times is None else time_order(sampling)[::-1]
@@ -59,6 +63,14 @@ def folds_of(rows: Rows, count: int, seed: int) -> tuple[Rows, list[Fold]]:
     else:
         parts = (random.permutation(sampling.units.max() + 1) % count)[sampling.units]
     return rows, [Fold(parts != each, parts == each) for each in range(count)]
+
+
+def latest_rows(sampling: Sampling) -> list[Indices]:
+    """Return the latest tenth of the rows and ever longer periods, or nothing without times."""
+    if sampling.times is None:
+        return []
+    order = np.argsort(sampling.times, kind="stable")
+    return [order[-math.ceil(share * len(order)) :] for share in _LATEST_SHARES]
 
 
 def _is_table(rows: Rows) -> bool:

@@ -38,6 +38,11 @@ class Summary(NamedTuple):
     expected: Floats
     observed: Floats
 
+    @property
+    def residuals(self) -> Floats:
+        """The observed minus the expected numbers."""
+        return self.observed - self.expected
+
 
 @dataclass(frozen=True)
 class Task(ABC):

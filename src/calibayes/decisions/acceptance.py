@@ -4,6 +4,9 @@ Descending thresholds each get a binomial test, as in Angelopoulos, Bates, CandÃ
 "Learn then Test". The significance level is split among three starting thresholds. A test that
 passes hands its level on to the next test, and a test that fails loses it, so the probability of
 any wrong pass is at most the total level. The thresholds are chosen on other rows than the tests.
+
+Weighted or dependent rows are tested at their effective number. For rows in time order, a threshold
+must also keep the error rate in each of the latest periods.
 """
 
 import math
@@ -12,9 +15,10 @@ from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import bdtr, ndtri
+from scipy.special import ndtri
 
-from calibayes.data.arrays import Floats, Indices
+from calibayes.data.arrays import Floats
+from calibayes.decisions.tally import Predictions, Tally
 from calibayes.model.policies import NEVER, Acceptance
 
 MAX_ERROR_RATE = 0.5  # With a higher rate, most accepted rows could be wrong.
@@ -36,7 +40,9 @@ def min_rows(max_error: float, confidence: float) -> int:
 def why_none_is_accepted(gate: Acceptance) -> str:
     """Explain why auto-accept cannot guarantee the requested error rate, and name one it can."""
     target = f"an error rate of at most {100 * gate.max_error:g}%"
-    if gate.is_out_of_reach:
+    if gate.is_refuted:
+        text = f"No row is accepted, because the latest rows do not have {target}."
+    elif gate.is_out_of_reach:
         text = (
             f"No row is accepted: even the most confident rows are not expected to have {target}, "
             "so more rows are unlikely to prove it."
@@ -65,49 +71,59 @@ class ThresholdGrid(NamedTuple):
     errors: Floats  # The expected error rate among those rows.
 
     @classmethod
-    def of(cls, confidences: Floats, wrong: NDArray[np.bool_]) -> Self:
+    def of(cls, rows: Predictions) -> Self:
         """Choose candidate auto-accept thresholds, on rows that are not used to test them.
 
         The expected error rates are scaled to match the real errors on those rows.
         """
-        falling, counts = np.sort(confidences)[::-1], np.arange(1, len(confidences) + 1)
+        if not len(order := np.argsort(-rows.confidences)):
+            return cls(np.zeros(1), np.ones(1), np.zeros(1))
+        falling, weights = rows.confidences[order], rows.sampling.weights[order]
         steps = np.unique(np.ceil(np.arange(1, _STEPS + 1) * len(falling) / _STEPS).astype(int) - 1)
-        expected = np.cumsum(1 - falling)
-        rates = expected / counts * (wrong.sum() + 2) / (expected[-1] + 2)
+        counts, expected = weights.cumsum(), np.cumsum(weights * (1 - falling))
+        prior = 2 if rows.sampling.are_counts else 2 * weights.mean()
+        rates = expected / counts * (weights @ rows.wrong[order] + prior) / (expected[-1] + prior)
         thresholds = np.append(falling[steps[:-1]] - _SLACK, 0)
-        return cls(thresholds, counts[steps] / len(falling), rates[steps])
+        return cls(thresholds, counts[steps] / counts[-1], rates[steps])
 
-    def fit(
-        self, gate: Acceptance, confidences: Floats, wrong: NDArray[np.bool_], total: int
-    ) -> Acceptance:
-        """Return the auto-accept policy with the lowest threshold that held-out rows validate.
-
-        `total` is the number of all labelled rows, including those that are not held out.
-        """
-        held, target = len(wrong), (gate.max_error, gate.confidence)
-        gate = replace(gate, threshold=self.lowest_proven(confidences, wrong, *target), rows=held)
+    def fit(self, gate: Acceptance, every: Predictions, is_held: NDArray[np.bool_]) -> Acceptance:
+        """Return the auto-accept policy with the lowest threshold that held-out rows validate."""
+        tally, target = Tally.of(self.thresholds, every, is_held), (gate.max_error, gate.confidence)
+        gate = replace(gate, threshold=self.lowest_proven(tally, *target), rows=len(tally.sampling))
         if not gate.accepts_none:
             return gate
         fewest, likely = min_rows(*target), self.rows_to_prove(*target)
-        needed = max(likely or fewest, 1.5 * held) / max(held / total, 0.5)
+        held = tally.rows[-1] / tally.effects(gate.max_error)[-1]
+        total = every.sampling.total if every.sampling.are_counts else len(is_held)
+        per_row = max(tally.rows[-1] / every.sampling.total, 0.5)
+        if not every.sampling.is_independent and held:
+            per_row = held / total
+        needed = max(likely or fewest, 1.5 * held) / per_row
         unit = 10 ** max(0, math.floor(math.log10(needed)) - 1)  # Round up to two digits.
-        rate, share = self.provable_error(confidences, wrong, *target) or (None, 0)
+        rate, share = self.provable_error(tally, *target) or (None, 0)
+        timeless = tally._replace(latest_rates=0 * tally.latest_rates)
         return replace(
             gate,
             rows_needed=math.ceil(needed / unit) * unit,
-            is_out_of_reach=likely is None and held >= fewest,
+            is_out_of_reach=bool(likely is None and held >= fewest),
+            is_refuted=self.lowest_proven(timeless, *target) < NEVER,
             provable_error=rate,
             provable_share=share,
         )
 
-    def lowest_proven(
-        self, confidences: Floats, wrong: NDArray[np.bool_], max_error: float, confidence: float
-    ) -> float:
+    def lowest_proven(self, tally: Tally, max_error: float, confidence: float) -> float:
         """Return the lowest confidence threshold that guarantees `max_error`, or else `NEVER`."""
-        return self._run_tests(*self._count(confidences, wrong), max_error, confidence)
+        rows = tally.rows[-1] / tally.effects(max_error)[-1]
+        p_values, parts = tally.p_values(max_error), self._starts(rows, max_error, confidence)
+        is_passed, level = np.zeros(len(parts), bool), 0.0
+        for step, (p_value, part) in enumerate(zip(p_values.tolist(), parts.tolist(), strict=True)):
+            level += part * (1 - confidence)
+            is_passed[step], level = (True, level) if 0 < level >= p_value else (False, 0)
+        is_passed &= tally.latest_rates <= max_error
+        return float(self.thresholds[is_passed].min(initial=NEVER))
 
     def provable_error(
-        self, confidences: Floats, wrong: NDArray[np.bool_], above: float, confidence: float
+        self, tally: Tally, above: float, confidence: float
     ) -> tuple[float, float] | None:
         """Return a low error rate that auto-accept can guarantee, and the share of rows accepted.
 
@@ -115,33 +131,16 @@ class ThresholdGrid(NamedTuple):
         so the rate that a message shows is exactly the rate that was tested. The first rate
         to pass would often pass by luck, so a rate must also pass at half the significance level.
         """
-        counts = self._count(confidences, wrong)
         powers = range(math.floor(math.log10(above)) - 1, -1)
         for rate in (float(f"{digits}e{power}") for power in powers for digits in range(10, 100)):
             if not above < rate <= MAX_ERROR_RATE:
                 continue
-            threshold = self._run_tests(*counts, rate, confidence)
-            if threshold < NEVER and self._run_tests(*counts, rate, (1 + confidence) / 2) < NEVER:
-                return rate, float(np.mean(confidences >= threshold))
+            threshold = self.lowest_proven(tally, rate, confidence)
+            if threshold < NEVER and self.lowest_proven(tally, rate, (1 + confidence) / 2) < NEVER:
+                return rate, float(tally.rows[self.thresholds == threshold][0] / tally.rows[-1])
         return None
 
-    def _count(self, confidences: Floats, wrong: NDArray[np.bool_]) -> tuple[Indices, Indices]:
-        """Count the wrong rows and all rows whose confidence reaches each threshold."""
-        order = np.argsort(-confidences)
-        counts = np.searchsorted(-confidences[order], -self.thresholds, side="right")
-        return np.append(0, wrong[order].cumsum())[counts], counts
-
-    def _run_tests(
-        self, errors: Indices, counts: Indices, max_error: float, confidence: float
-    ) -> float:
-        p_values = bdtr(errors, counts, max_error)
-        lowest, level, parts = NEVER, 0.0, self._starts(int(counts[-1]), max_error, confidence)
-        for threshold, p_value, part in zip(self.thresholds.tolist(), p_values, parts, strict=True):
-            level += part * (1 - confidence)
-            lowest, level = (threshold, level) if 0 < level >= p_value else (lowest, 0)
-        return lowest
-
-    def _starts(self, rows: int, max_error: float, confidence: float) -> Floats:
+    def _starts(self, rows: float, max_error: float, confidence: float) -> Floats:
         """Split the significance level among the thresholds at which the sequential tests start."""
         fewest = _ROWS_MARGIN * min_rows(max_error, confidence)
         first = min(int(np.searchsorted(self.shares * rows, fewest)), len(self.shares) - 1)

@@ -4,14 +4,16 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import bdtr, bdtrc
+from scipy.special import bdtr
 from scipy.stats import betabinom
 
 from calibayes.data.arrays import Floats, Indices, row_blocks
 from calibayes.data.rows import Rows
+from calibayes.data.sampling import Sampling
 from calibayes.decisions.acceptance import why_none_is_accepted
 from calibayes.decisions.sets import miss_rates
-from calibayes.metrics.bootstrap import normal_interval, share_bounds, share_interval
+from calibayes.decisions.tally import at_most
+from calibayes.metrics.bootstrap import normal_interval, rate_interval, share_bounds, share_interval
 from calibayes.metrics.decisions import (
     AcceptFigures,
     CostFigures,
@@ -39,7 +41,7 @@ def check_decisions(model: Model, rows: Rows) -> DecisionFigures | None:
     if sets := model.policy(Sets):
         figures.sets = _of_sets(sets, found["missed"], found["size"], rows)
     if gate := model.policy(Acceptance):
-        figures.auto_accept = _of_accepted(gate, found["wrong"][found["accepted"]], len(rows))
+        figures.auto_accept = _of_accepted(gate, found["wrong"], found["accepted"], rows.sampling)
     if costs := model.policy(Costs):
         figures.costs = _of_costs(costs, found["action"], rows)
     return figures
@@ -62,28 +64,40 @@ def outcomes(
 
 
 def _of_sets(sets: Sets, missed: Indices, sizes: Indices, rows: Rows) -> SetFigures:
-    counts, misses = (np.bincount(rows.labels, x, len(rows.classes)) for x in (None, missed))
+    sampling, rate = rows.sampling, 1 - sets.coverage
+    weights, lost = (
+        np.bincount(rows.labels, rows.weights * x, len(rows.classes)) for x in (1, missed)
+    )
+    effects = np.resize(sampling.effects_in_cells(missed - rate, rows.labels), len(weights))
+    counts, misses = _whole(weights / effects, lost / effects)
     by_class = betabinom.sf(misses - 1, counts, *miss_rates(sets))
     undercovered = undercovered_classes(counts, misses, 0 if sets.per_class else sets.coverage)
     by_significance = np.lexsort([-misses / np.maximum(counts, 1), counts == 0, by_class])
     worst = (undercovered if len(undercovered) else by_significance)[0]
-    overall = share_interval(1 - float(missed.mean()), len(missed))
+    overall = rate_interval(1 - missed, sampling)
     if sets.per_class:
         p_value = by_class[worst] * np.count_nonzero(counts)  # Bonferroni's correction
         lowest = share_bounds((counts - misses).astype(float), counts.astype(float))[0].min()
     else:
-        [p_value] = betabinom.sf(misses.sum() - 1, len(missed), *miss_rates(sets))
+        effect = sampling.design_effect(missed - rate)
+        trials, total = _whole(weights.sum() / effect, lost.sum() / effect)
+        [p_value] = betabinom.sf(total - 1, trials, *miss_rates(sets))
         lowest = overall.low
     return SetFigures(
         promised=sets.coverage,
         per_class=sets.per_class,
         status=_status(sets, is_broken=p_value < _LEVEL, is_kept=lowest >= sets.coverage),
         coverage=overall,
-        size=normal_interval(sizes),
+        size=normal_interval(sizes, sampling),
         worst_class=str(rows.classes[worst]),
-        worst_coverage=share_interval(float(1 - misses[worst] / counts[worst]), counts[worst]),
+        worst_coverage=share_interval(float(1 - lost[worst] / weights[worst]), counts[worst]),
         undercovered=[str(rows.classes[each]) for each in undercovered],
     )
+
+
+def _whole(rows: Floats, misses: Floats) -> tuple[Indices, Indices]:
+    """Round effective numbers of rows and of misses, in favour of the promise."""
+    return np.ceil(rows - 1e-9).astype(np.int64), np.floor(misses + 1e-9).astype(np.int64)
 
 
 def undercovered_classes(counts: Indices, misses: Indices, coverage: float) -> Indices:
@@ -98,16 +112,22 @@ def undercovered_classes(counts: Indices, misses: Indices, coverage: float) -> I
     return found[np.argsort(-misses[found] / counts[found], kind="stable")]
 
 
-def _of_accepted(gate: Acceptance, wrong: Indices, rows: int) -> AcceptFigures:
-    errors, count = int(wrong.sum()), len(wrong)
-    is_broken = errors > 0 and bdtrc(errors - 1, count, gate.max_error) < _LEVEL
-    is_kept = gate.accepts_none or bdtr(errors, count, gate.max_error) < _LEVEL
+def _of_accepted(
+    gate: Acceptance, wrong: NDArray[np.bool_], accepted: NDArray[np.bool_], sampling: Sampling
+) -> AcceptFigures:
+    error, is_broken, is_kept = None, False, gate.accepts_none
+    if accepted.any():
+        wrong, own = wrong[accepted], sampling.take(accepted)
+        count = np.array(own.total / own.design_effect(wrong - gate.max_error))
+        error = rate_interval(wrong, own)
+        is_broken = bool(at_most(count * (1 - error.value), count, 1 - gate.max_error) < _LEVEL)
+        is_kept = bool(at_most(count * error.value, count, gate.max_error) < _LEVEL)
     return AcceptFigures(
         max_error=gate.max_error,
         confidence=gate.confidence,
         status=_status(gate, is_broken, is_kept),
-        accepted=share_interval(count / rows, rows),
-        error=share_interval(errors / count, count) if count else None,
+        accepted=rate_interval(accepted, sampling),
+        error=error,
         reason=why_none_is_accepted(gate) if gate.rows_needed else None,
         provable_error=gate.provable_error,
         provable_share=gate.provable_share,
@@ -125,11 +145,12 @@ def _of_costs(costs: Costs, actions: Indices, rows: Rows) -> CostFigures:
         (costs.costs[each, labels] * is_known).reshape(len(rows), -1).sum(axis=1)
         for each in (raw, actions)
     )
-    shares = np.bincount(actions[is_known], minlength=len(costs.actions)) / is_known.sum()
+    weights = rows.weights[np.nonzero(is_known)[0]]
+    shares = np.bincount(actions[is_known], weights / weights.sum(), len(costs.actions))
     return CostFigures(
-        before=normal_interval(before),
-        after=normal_interval(after),
-        change=normal_interval(after - before),
+        before=normal_interval(before, rows.sampling),
+        after=normal_interval(after, rows.sampling),
+        change=normal_interval(after - before, rows.sampling),
         actions=dict(zip(costs.actions, shares.tolist(), strict=True)),
     )
 

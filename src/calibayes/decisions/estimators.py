@@ -14,6 +14,7 @@ from calibayes.calibrators.estimator import ModelEstimator, model_of
 from calibayes.calibrators.scikit_learn import takes_x_and_y
 from calibayes.data.arrays import Floats, ScoreKind
 from calibayes.data.containers import ArrayLike
+from calibayes.data.dependence import with_sampling
 from calibayes.decisions.checking import check_decisions
 from calibayes.decisions.fitting import add_policies, fit_with_policies
 from calibayes.decisions.settings import DecisionSettings
@@ -54,7 +55,15 @@ class _Thresholded(Decisions, BaseEstimator):  # type: ignore[misc]
     calibrator: ModelEstimator | None
 
     @takes_x_and_y
-    def fit(self, scores: ArrayLike, labels: ArrayLike) -> Self:
+    def fit(
+        self,
+        scores: ArrayLike,
+        labels: ArrayLike,
+        sample_weight: ArrayLike = None,
+        groups: ArrayLike = None,
+        *,
+        times: ArrayLike = None,
+    ) -> Self:
         """Fit the calibrator and its threshold on labelled rows that the classifier has not seen.
 
         The rows must be like the future rows.
@@ -65,6 +74,9 @@ class _Thresholded(Decisions, BaseEstimator):  # type: ignore[misc]
             The classifier's scores.
         labels : array of shape (n,)
             The true classes, as names or as column numbers.
+        sample_weight, groups, times : array of shape (n,), optional
+            Each row's weight, its group and its time, as for a calibrator. The guarantee then holds
+            for the weighted rows of new groups. With times, the later rows set the threshold.
 
         Returns
         -------
@@ -80,7 +92,7 @@ class _Thresholded(Decisions, BaseEstimator):  # type: ignore[misc]
         if isinstance(given, Calibrator) and not given.__sklearn_is_fitted__():
             stated = {key: own[key] for key in ("scores", "classes") if own[key] is not None}
             new = clone(given).set_params(**stated)
-            rows, like = rows_to_fit(new, scores, labels)
+            rows, like = rows_to_fit(new, scores, labels, sample_weight, groups, times)
             model, held = fit_with_policies(
                 lambda some: fit_rows(new, some, like).model_, rows, settings, seed
             )
@@ -89,7 +101,8 @@ class _Thresholded(Decisions, BaseEstimator):  # type: ignore[misc]
             cause = f"Fit the calibrator first, or nest the other way, as in ShiftAware({name}())"
             with explaining(cause, NotFittedError):
                 model = model_of(given, "calibrator", own["scores"], own["classes"])
-            model = add_policies(model, held := model.input.rows(scores, labels), settings, seed)
+            held = with_sampling(model.input.rows(scores, labels), sample_weight, groups, times)
+            model = add_policies(model, held, settings, seed)
             self.calibrator_ = calibrator_of(model)
         figures = check_decisions(model, held) if settings.coverage else None
         if figures and figures.sets and (sentences := figures.sets.describe_undercovered()):

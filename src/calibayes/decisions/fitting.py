@@ -1,15 +1,17 @@
 """Fitting a model's decision policies. Thresholds are set on rows the calibrator has not seen."""
 
-import math
 from collections.abc import Callable
 
 import numpy as np
 
 from calibayes.data.arrays import Floats, row_blocks
 from calibayes.data.rows import Rows
+from calibayes.data.sampling import Sampling
+from calibayes.data.splitting import Mask, hold_out
 from calibayes.decisions import acceptance, sets
 from calibayes.decisions.costs import cost_policy
 from calibayes.decisions.settings import DecisionSettings
+from calibayes.decisions.tally import Predictions
 from calibayes.errors import InputError, explaining, warn
 from calibayes.model.model import Model
 from calibayes.model.policies import NEVER, Acceptance, Policy, Sets
@@ -56,9 +58,9 @@ def fit_with_policies(
     policies = initial_policies(settings, rows, seed)
     if not settings.has_thresholds:
         return fit(rows).with_policies(policies), rows.take(slice(0))
-    fitted, held = split_rows(rows, settings, seed)
-    model = _with_thresholds(fit(fitted).with_policies(policies), fitted, held, len(rows))
-    return _warn_if_none_is_accepted(model), held
+    rows, is_held = split_rows(rows, settings, seed)
+    model = _with_thresholds(fit(rows.take(~is_held)).with_policies(policies), rows, is_held)
+    return _warn_if_none_is_accepted(model, rows), rows.take(is_held)
 
 
 def add_policies(model: Model, rows: Rows, settings: DecisionSettings, seed: int) -> Model:
@@ -77,7 +79,7 @@ def add_policies(model: Model, rows: Rows, settings: DecisionSettings, seed: int
             "rows. If it was, the guarantee is void."
         )
     _check_rows(rows, rows, settings)
-    return _warn_if_none_is_accepted(set_thresholds(model, rows, seed))
+    return _warn_if_none_is_accepted(set_thresholds(model, rows, seed), rows)
 
 
 def set_thresholds(model: Model, rows: Rows, seed: int) -> Model:
@@ -85,38 +87,58 @@ def set_thresholds(model: Model, rows: Rows, seed: int) -> Model:
 
     If the rows are too few, the guarantees are met by accepting no row and excluding no class.
     """
-    order = np.random.RandomState(seed).permutation(len(rows))
-    count = math.ceil(_PLANNING_SHARE * len(rows)) if model.policy(Acceptance) else 0
-    return _with_thresholds(model, rows.take(order[:count]), rows.take(order[count:]), len(rows))
+    if not model.policy(Acceptance):
+        return _with_thresholds(model, rows, np.ones(len(rows), bool))
+    return _with_thresholds(model, *hold_out(rows, (1 - _PLANNING_SHARE) * len(rows), seed))
 
 
-def split_rows(rows: Rows, settings: DecisionSettings, seed: int) -> tuple[Rows, Rows]:
-    """Split rows at random into those that fit the calibrator and those that set its thresholds."""
-    order = np.random.RandomState(seed).permutation(len(rows))
-    count = math.ceil(len(rows) * (_FIT_SHARE_PER_CLASS if settings.per_class else _FIT_SHARE))
+def split_rows(rows: Rows, settings: DecisionSettings, seed: int) -> tuple[Rows, Mask]:
+    """Return the rows, and a mask of those that set the thresholds. The rest fit the calibrator."""
+    share = 1 - (_FIT_SHARE_PER_CLASS if settings.per_class else _FIT_SHARE)
     needed = sets.min_rows(settings.coverage) if settings.coverage else 0
-    is_held = np.arange(len(rows)) < max(len(rows) - count, min(needed, len(rows) - 1))
+    share = max(share, min(needed / _units(rows.sampling), 1 - 1e-5))
+    rows, is_held = hold_out(rows, share * len(rows), seed)
     # Per-class thresholds need no representative mix of classes, so rare classes are topped up.
     if settings.per_class and settings.max_error is None:
-        labels = rows.labels[order]
-        for label in np.flatnonzero(np.bincount(labels, is_held) < needed):
-            is_held[np.flatnonzero(labels == label)[:needed]] = True
-        is_held[-1] &= not is_held.all()
-    fitted, held = rows.take(order[~is_held]), rows.take(order[is_held])
-    _check_rows(rows, held, settings)
-    return fitted, held
+        units = rows.sampling.units
+        for label in np.flatnonzero(_units_by_class(rows.take(is_held)) < needed):
+            own = list(dict.fromkeys(units[rows.labels == label].tolist()))
+            is_held |= np.isin(units, own[:needed])
+        is_held &= (units != units[-1]) | (not is_held.all())
+    _check_rows(rows, rows.take(is_held), settings)
+    return rows, is_held
+
+
+def _units(sampling: Sampling) -> float:
+    """Return how many independent rows or groups there are to set a prediction-set threshold."""
+    if sampling.unit == "blocks" or not len(sampling):
+        return len(sampling)
+    return sampling.size + 1e-9
+
+
+def _units_by_class(rows: Rows) -> Floats:
+    if rows.sampling.is_independent:
+        return np.bincount(rows.labels, rows.weights, len(rows.classes)).astype(float)
+    parts = (rows.sampling.take(rows.labels == each) for each in range(len(rows.classes)))
+    return np.array(list(map(_units, parts)))
 
 
 def _check_rows(rows: Rows, held: Rows, settings: DecisionSettings) -> None:
     if settings.coverage is None:
         return
-    needed = sets.min_rows(settings.coverage)
-    need = f"A coverage of {settings.coverage:g} takes {needed:,} rows"
-    if len(held) < needed:
-        raise InputError(f"{need} besides the calibrator's, and there are {len(rows):,} in all.")
-    counts = np.bincount(held.labels, minlength=len(rows.classes))
-    if settings.per_class and (few := np.count_nonzero(counts < needed)):
-        name, total = rows.classes.tolist()[counts.argmin()], np.sum(rows.labels == counts.argmin())
+    needed, total = sets.min_rows(settings.coverage), int(_units(rows.sampling))
+    what = "rows" if rows.sampling.is_independent else "independent rows or groups"
+    need = f"A coverage of {settings.coverage:g} takes {needed:,} {what}"
+    if _units(held.sampling) < needed:
+        raise InputError(f"{need} besides the calibrator's, and there are {total:,} in all.")
+    if not settings.per_class:
+        return
+    counts = _units_by_class(held).astype(int)
+    if few := np.count_nonzero(counts < needed):
+        name, total = (
+            rows.classes.tolist()[counts.argmin()],
+            int(_units_by_class(rows)[counts.argmin()]),
+        )
         left = f", of which {counts.min()} are not the calibrator's" if counts.min() < total else ""
         raise InputError(
             f"{need} of each class, and {few:,} class(es) have too few: {name!r} has {total}"
@@ -124,16 +146,17 @@ def _check_rows(rows: Rows, held: Rows, settings: DecisionSettings) -> None:
         )
 
 
-def _with_thresholds(model: Model, planning: Rows, held: Rows, total: int) -> Model:
-    confidences, scores = _conformity(model, held)
+def _with_thresholds(model: Model, rows: Rows, is_held: Mask) -> Model:
+    """Set the thresholds on the held-out rows. The other rows choose the candidates to test."""
+    confidences, scores = _conformity(model, rows)
     policies = [each.withdrawn() for each in model.policies]
     for place, each in enumerate(policies):
         if isinstance(each, Sets):
-            policies[place] = sets.fit_sets(each, scores, held)
+            policies[place] = sets.fit_sets(each, scores[is_held], rows.take(is_held))
         elif isinstance(each, Acceptance):
-            planned, planned_scores = _conformity(model, planning)
-            grid = acceptance.ThresholdGrid.of(planned, planned_scores < NEVER)
-            policies[place] = grid.fit(each, confidences, scores < NEVER, total)
+            every = Predictions(confidences, scores < NEVER, rows.sampling)
+            grid = acceptance.ThresholdGrid.of(every.take(~is_held))
+            policies[place] = grid.fit(each, every, is_held)
     return model.with_policies(policies)
 
 
@@ -147,7 +170,7 @@ def _conformity(model: Model, rows: Rows) -> tuple[Floats, Floats]:
     return confidences, scores
 
 
-def _warn_if_none_is_accepted(model: Model) -> Model:
+def _warn_if_none_is_accepted(model: Model, rows: Rows) -> Model:
     if (gate := model.policy(Acceptance)) and gate.accepts_none:
-        warn(acceptance.why_none_is_accepted(gate))
+        warn(" ".join([acceptance.why_none_is_accepted(gate), *rows.sampling.describe()]))
     return model

@@ -4,6 +4,9 @@ The sets are those of Sadinle, Lei and Wasserman, "Least Ambiguous Set-Valued Cl
 Bounded Error Levels". A row's score is its label's probability, or `NEVER` if the label is its top
 class. Among n + 1 exchangeable rows, the last row scores below the k-th lowest of the other rows
 with a probability of at most k / (n + 1).
+
+For groups of rows, the new row's place in that argument goes to a whole new group, as in Lee,
+Barber and Willett, "Distribution-free inference with hierarchical data".
 """
 
 import math
@@ -13,10 +16,13 @@ import numpy as np
 
 from calibayes.data.arrays import Floats, Indices
 from calibayes.data.rows import Rows
+from calibayes.data.sampling import Sampling
+from calibayes.data.splitting import latest_rows
 from calibayes.model.policies import NEVER, Sets
 
 MIN_COVERAGE = 0.5  # A lower coverage is almost certainly an alpha, typed in place of 1 - alpha.
 _SLACK = 1e-5  # A row that ties with the threshold must stay in the set after rounding to float32.
+_MAX_Z = 1.28  # The latest rows may miss this many standard errors more often than promised.
 
 
 def min_rows(coverage: float) -> int:
@@ -37,19 +43,44 @@ def label_scores(probs: Floats, labels: Indices) -> Floats:
     return np.where(probs.argmax(axis=1) == labels, NEVER, probs[np.arange(len(labels)), labels])
 
 
-def threshold(scores: Floats, coverage: float) -> float:
-    """Return the prediction-set threshold for held-out conformal scores; 0 if there are too few."""
-    misses = min(allowed_misses(len(scores), coverage), len(scores))
-    return float(np.sort(scores)[misses - 1]) * (1 - _SLACK) if misses else 0.0
+def threshold(scores: Floats, sampling: Sampling, coverage: float) -> tuple[float, int]:
+    """Return the threshold for held-out conformal scores, and their effective number.
+
+    The threshold is 0 if there are too few scores. For rows in time order, it is low enough for the
+    latest rows not to refute the coverage.
+    """
+    if not len(scores):
+        return 0.0, 0
+    rate, unit = 1 - coverage, sampling.unit_weight
+    if sampling.unit == "blocks":  # A block is far longer than the runs in which misses occur.
+        is_missed = scores < _quantile(scores, sampling.weights, rate * sampling.total)
+        unit = (
+            sampling.design_effect(is_missed - sampling.mean(is_missed)) if is_missed.any() else 1
+        )
+    found = _quantile(scores, sampling.weights, rate * (sampling.total + unit) - unit)
+    for rows in latest_rows(sampling):
+        weights = sampling.weights[rows]
+        allowed = (rate + _MAX_Z * math.sqrt(rate * coverage / len(weights))) * weights.sum()
+        found = min(found, _quantile(scores[rows], weights, allowed))
+    return found * (1 - _SLACK), round(sampling.total / unit)
+
+
+def _quantile(scores: Floats, weights: Floats, missed: float) -> float:
+    """Return the highest score below which lies at most the weight `missed`, or 0 if negative."""
+    order = np.argsort(scores)
+    count = np.searchsorted(
+        weights[order].cumsum() - weights[order], missed + 1e-9 * weights.max(), "right"
+    )
+    return float(scores[order[count - 1]]) if count else 0.0
 
 
 def fit_sets(sets: Sets, scores: Floats, held: Rows) -> Sets:
     """Return the prediction-set policy with thresholds from held-out rows' conformal scores."""
-    groups = [scores]
+    parts = [np.ones(len(held), bool)]
     if sets.per_class:
-        groups = [scores[held.labels == label] for label in range(len(held.classes))]
-    thresholds = np.array([threshold(each, sets.coverage) for each in groups])
-    counts = np.array(list(map(len, groups)))
+        parts = [held.labels == label for label in range(len(held.classes))]
+    found = [threshold(scores[each], held.sampling.take(each), sets.coverage) for each in parts]
+    thresholds, counts = map(np.array, zip(*found, strict=True))
     return replace(sets, thresholds=thresholds, counts=counts, rows=len(held))
 
 

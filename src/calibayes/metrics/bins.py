@@ -6,6 +6,7 @@ import numpy as np
 
 from calibayes.data.arrays import Floats, Indices
 from calibayes.data.rows import Rows
+from calibayes.data.sampling import Sampling
 from calibayes.errors import InputError, suggest
 
 Binning: TypeAlias = Literal["width", "mass"]
@@ -19,8 +20,13 @@ class Forecasts(NamedTuple):
 
     confidence: Floats  # (n,)
     correct: Floats  # (n,), 0 or 1
-    weights: Floats  # (n,)
+    sampling: Sampling
     event: str | None = None  # the name of the forecast class, in a two-class problem
+
+    @property
+    def weights(self) -> Floats:
+        """The weight of each row."""
+        return self.sampling.weights
 
     def bin_numbers(self, bins: int, binning: Binning = "width") -> Indices:
         """Return the index of the probability bin that each row falls into.
@@ -34,7 +40,7 @@ class Forecasts(NamedTuple):
         if binning not in get_args(Binning):
             raise InputError(f"binning: {suggest(binning, get_args(Binning))}")
         if self.event is not None and self._is_majority_class():
-            other = Forecasts(1 - self.confidence, 1 - self.correct, self.weights)
+            other = Forecasts(1 - self.confidence, 1 - self.correct, self.sampling)
             return bins - 1 - other.bin_numbers(bins, binning)
         if binning == "width":
             return np.searchsorted(equal_width_edges(bins), self.confidence)
@@ -47,6 +53,15 @@ class Forecasts(NamedTuple):
         weight = np.bincount(index, self.weights)
         sums = [np.bincount(index, self.weights * column) for column in columns]
         return [each[weight > 0].astype(np.float64) for each in (weight, *sums)]
+
+    def bin_effects(self, index: Indices, values: Floats) -> Floats:
+        """Return the design effect of the mean of the values in each non-empty bin."""
+        weight = np.bincount(index, self.weights)
+        if self.sampling.is_independent:
+            return np.ones(np.count_nonzero(weight))
+        means = np.bincount(index, self.weights * values) / np.where(weight > 0, weight, 1)
+        # The tiny offset makes a unit's rows count once in a bin whose values are all equal.
+        return self.sampling.effects_in_cells(values - means[index] + 1e-9, index)[weight > 0]
 
     def gaps(self, bins: int, binning: Binning = "width") -> tuple[Floats, Floats]:
         """Return each non-empty bin's share of the rows, and its |observed - predicted| rate."""
@@ -77,14 +92,14 @@ def calibration_forecasts(data: Rows, event: int = 1) -> Forecasts:
         return top_class(data)
     probs = data.probabilities
     risks = probs[:, event] / probs.sum(axis=1)  # rounded columns need not sum to 1
-    return Forecasts(risks, 1.0 * (data.labels == event), data.weights, str(data.classes[event]))
+    return Forecasts(risks, 1.0 * (data.labels == event), data.sampling, str(data.classes[event]))
 
 
 def top_class(data: Rows) -> Forecasts:
     """Return each row's largest probability, as a forecast that the prediction is correct."""
     probs = data.probabilities
     correct = probs.argmax(axis=1) == data.labels
-    return Forecasts(probs.max(axis=1), correct.astype(np.float64), data.weights)
+    return Forecasts(probs.max(axis=1), correct.astype(np.float64), data.sampling)
 
 
 def equal_width_edges(bins: int) -> Floats:

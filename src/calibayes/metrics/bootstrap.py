@@ -1,10 +1,12 @@
 """Confidence intervals for the metrics, and for their differences between two methods.
 
-The Bayesian bootstrap (Rubin) gives each row a random exponential weight. Every metric is a
-function of a few weighted means, so one matrix product resamples all metrics.
+The Bayesian bootstrap (Rubin) gives each independent unit, such as a row or a group of rows, a
+random exponential weight. Every metric is a function of a few weighted means, so one matrix product
+resamples all metrics.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Annotated, NamedTuple, Self
 
 import numpy as np
@@ -16,16 +18,16 @@ from calibayes.data.arrays import Floats, Indices
 from calibayes.data.column_matching import other_names
 from calibayes.data.containers import ArrayLike, Table, as_table
 from calibayes.data.rows import Rows
+from calibayes.data.sampling import Sampling, Z
 from calibayes.data.scores import scores_as_fitted
 from calibayes.errors import InputError
 from calibayes.metrics.rows import Scored
-from calibayes.metrics.scores import checked_probs, nll_by_row
+from calibayes.metrics.scores import checked_probs, nll_by_row, sampled_probs
 from calibayes.settings import Bins, Count, Seed, Settings, Share, validate
 
 #: Methods are ranked only on at least this many prediction errors. With fewer, an overconfident
 #: method can have the lowest NLL by luck, which a bootstrap cannot detect.
 ERRORS_TO_RANK = 10
-Z = 1.959963984540054  # A 95% normal interval extends this many standard errors to each side.
 
 _BLOCK_SIZE = 2**21  # the number of random weights that are generated at once
 _MIN_Z_FOR_SIGN = 3.0  # A bin's gap has a known sign if it is this many standard errors from 0.
@@ -52,27 +54,36 @@ def share_interval(share: float, trials: float) -> Interval:
     return Interval(share, *map(float, share_bounds(np.array(share * trials), np.array(trials))))
 
 
-def normal_interval(sums: ArrayLike, counts: Floats | None = None) -> Interval:
-    """Return a mean with its 95% normal interval.
+def rate_interval(flags: ArrayLike, sampling: Sampling) -> Interval:
+    """Return the weighted share of true flags, with an interval for their effective number.
+
+    The interval is that of Korn and Graubard, "Confidence Intervals for Proportions with Small
+    Expected Number of Positive Counts Estimated from Survey Data".
+    """
+    return share_interval(min(1, sampling.mean(flags)), sampling.effective_rows(flags))
+
+
+def normal_interval(sums: ArrayLike, sampling: Sampling, counts: Floats | None = None) -> Interval:
+    """Return a weighted mean with its 95% normal interval.
 
     With `counts`, each entry of `sums` is the sum of that many values, which may be correlated.
     """
     counts = np.ones(len(sums)) if counts is None else counts
-    mean = float(sums.sum() / counts.sum())
-    reach = Z * float(np.linalg.norm(sums - mean * counts) / counts.sum())
+    mean = sampling.mean(sums) / sampling.mean(counts)
+    reach = Z * sampling.standard_error(sums - mean * counts) / sampling.mean(counts)
     return Interval(mean, mean - reach, mean + reach)
 
 
 def mean_losses(before: Rows, after: Rows | None = None) -> dict[str, Interval]:
     """Return the mean NLL per known label "before" and "after" calibration, and its "change".
 
-    The labels of one row may be correlated, so the 95% intervals treat rows as the samples.
+    The labels of one row may be correlated, so the 95% intervals never separate them.
     """
     losses, counts = before.task.losses(before.probabilities, before.labels)
     sums = {"before": losses}
     if after is not None:
         sums |= {"after": (calibrated := nll_by_row(after)), "change": calibrated - losses}
-    return {name: normal_interval(values, counts) for name, values in sums.items()}
+    return {name: normal_interval(values, before.sampling, counts) for name, values in sums.items()}
 
 
 class Options(Settings):
@@ -82,7 +93,7 @@ class Options(Settings):
     level: Share = 0.95
     resamples: Annotated[Count, Field(le=100_000)] = 2000
     random_state: Seed | None = 0
-    max_groups: Count = 20_000  # More rows than this are resampled in random groups.
+    max_groups: Count = 20_000  # More units than this are resampled in random sets.
 
     @classmethod
     def of(cls, **given: object) -> Self:
@@ -136,6 +147,8 @@ def intervals(
     random_state: int | None = 0,
     classes: ArrayLike = None,
     sample_weight: ArrayLike = None,
+    groups: ArrayLike = None,
+    times: ArrayLike = None,
 ) -> dict[str, Interval]:
     """Compute bootstrap confidence intervals for the accuracy, ECE, NLL and Brier score.
 
@@ -159,8 +172,8 @@ def intervals(
         The seed of the bootstrap samples.
     classes : sequence, optional
         The class name of each column of `probs`. By default, the column names of a data frame.
-    sample_weight : array-like of shape (n,), optional
-        Non-negative row weights. A whole number counts as that many copies of the row.
+    sample_weight, groups, times : array-like of shape (n,), optional
+        Each row's weight, its group and its time, as for `calibayes.evaluate`.
 
     Returns
     -------
@@ -175,7 +188,7 @@ def intervals(
     [0.7, 0.6, 0.8]
     """
     options = Options.of(bins=bins, level=level, resamples=resamples, random_state=random_state)
-    data = checked_probs(probs, labels, classes, sample_weight)
+    data = sampled_probs(probs, labels, classes, sample_weight, groups, times)
     return resample([Scored.of(data)], options)[0].intervals()
 
 
@@ -190,6 +203,8 @@ def differences(
     random_state: int | None = 0,
     classes: ArrayLike = None,
     sample_weight: ArrayLike = None,
+    groups: ArrayLike = None,
+    times: ArrayLike = None,
 ) -> dict[str, Interval]:
     """Compute each metric of `probs` minus that of `baseline`, with paired bootstrap intervals.
 
@@ -216,8 +231,8 @@ def differences(
         The seed of the bootstrap samples.
     classes : sequence, optional
         The class name of each column of `probs`. By default, the column names of a data frame.
-    sample_weight : array-like of shape (n,), optional
-        Non-negative row weights. A whole number counts as that many copies of the row.
+    sample_weight, groups, times : array-like of shape (n,), optional
+        Each row's weight, its group and its time, as for `calibayes.evaluate`.
 
     Returns
     -------
@@ -233,11 +248,13 @@ def differences(
     """
     options = Options.of(bins=bins, level=level, resamples=resamples, random_state=random_state)
     probs, baseline = as_table(probs), as_table(baseline)
-    data = checked_probs(probs, labels, classes, sample_weight)
+    data = sampled_probs(probs, labels, classes, sample_weight, groups, times)
     if isinstance(probs, Table) and isinstance(baseline, Table) and len(baseline.names) > 1:
         columns, classes = other_names(probs, data.classes.tolist()), data.classes
         baseline = scores_as_fitted(baseline, "probabilities", classes, columns)
-    sides = [Scored.of(data), Scored.of(checked_probs(baseline, labels, classes, sample_weight))]
+    other = checked_probs(baseline, labels, classes, sample_weight)
+    other = replace(other.take(other.weights > 0), sampling=data.sampling)
+    sides = [Scored.of(data), Scored.of(other)]
     first, second = (len(side.classes) for side in sides)
     if first != second:
         raise InputError(f"probs has {first} classes, but baseline has {second}.")
@@ -245,11 +262,13 @@ def differences(
     return ours.minus(theirs)
 
 
-def mean_intervals(values: Floats, seed: int) -> list[Interval]:
-    """Return the mean of each column of (n, k) values, with its 95% bootstrap interval."""
-    options, ones = Options.of(random_state=seed), np.ones(len(values))
-    resampled = _resampled_means(values.T, ones, options, ones)[0]
-    pairs = zip(values.mean(axis=0).tolist(), resampled, strict=True)
+def mean_intervals(values: Floats, seed: int, sampling: Sampling | None = None) -> list[Interval]:
+    """Return the weighted mean of each column of (n, k) values, with its 95% bootstrap interval."""
+    options, sampling = Options.of(random_state=seed), sampling or Sampling.independent(len(values))
+    units = _Units.of(sampling, np.arange(len(values)), options)
+    sums = np.array([np.bincount(units.numbers, units.weights * each) for each in values.T])
+    means, resampled = units.means(sums, options, np.random.default_rng(seed))
+    pairs = zip(means.tolist(), resampled, strict=True)
     return [_Resampled(mean, each, each).interval(options.level) for mean, each in pairs]
 
 
@@ -258,50 +277,69 @@ def resample(sides: Sequence[Scored], options: Options) -> list[Measured]:
 
     All sets get the same random weights, and so do all labels of one multi-label row.
     """
-    weights, groups = sides[0].forecasts.weights, sides[0].row_numbers
-    if (count := groups[-1] + 1) > options.max_groups and (weights == 1).all():
-        # Resampling random groups of rows gives a mean the same variance, at a bounded cost.
-        groups = (np.random.default_rng(0).permutation(count) % options.max_groups)[groups]
-    sums = sparse.vstack([_group_sums(side, groups, options.bins) for side in sides], "csr")
-    sizes = np.bincount(groups).astype(np.float64)
-    group_weights = np.bincount(groups, weights) / sizes
-    means, unseen = _resampled_means(sums, group_weights, options, sizes)
-    observed = np.split(sums @ group_weights / weights.sum(), len(sides))
-    return [
-        Measured(_metrics(list(side.losses), value, resampled, unseen), options.level)
-        for side, value, resampled in zip(sides, observed, np.split(means, len(sides)), strict=True)
-    ]
-
-
-def _resampled_means(
-    sums: ArrayLike, weights: Floats, options: Options, sizes: Floats
-) -> tuple[Floats, Floats]:
-    """Return Bayesian bootstrap samples of k means, and random weights for one unseen row.
-
-    `sums` has the shape (k, groups), and the means (k, resamples).
-    """
-    generator = np.random.default_rng(options.random_state)
-    at_once = max(1, _BLOCK_SIZE // len(sizes))
-    means = []
-    for start in range(0, options.resamples, at_once):
-        shape = len(sizes), min(at_once, options.resamples - start)
-        sampled = generator.standard_gamma(weights[:, None], shape)
-        means.append(sums @ sampled / (sizes @ sampled))
+    sampling, generator = sides[0].forecasts.sampling, np.random.default_rng(options.random_state)
+    units = _Units.of(sampling, sides[0].row_numbers, options)
+    sums = sparse.vstack([_unit_sums(side, units, options.bins) for side in sides], "csr")
+    observed, means = (np.split(x, len(sides)) for x in units.means(sums, options, generator))
 
     # A bootstrap cannot produce an outcome that the sample lacks, such as an error among 50 correct
     # rows. Each bound therefore allows for one extra unfavourable row. For accuracy, this gives the
     # Clopper-Pearson interval.
-    return np.hstack(means), generator.beta(1, weights @ sizes, options.resamples)
+    rows = sampling.effective_rows(sides[0].forecasts.correct)
+    unseen = generator.beta(1, rows, options.resamples)
+    return [
+        Measured(_metrics(list(side.losses), value, resampled, unseen), options.level)
+        for side, value, resampled in zip(sides, observed, means, strict=True)
+    ]
 
 
-def _group_sums(side: Scored, groups: Indices, bins: int) -> sparse.sparray:
-    """Sum the correct predictions, losses and per-bin calibration gaps over each group of rows.
+class _Units(NamedTuple):
+    """The sets of rows that share one random weight in a bootstrap."""
 
-    The result has the shape (k, groups). A gap is observed minus predicted.
+    numbers: Indices  # (n,), the set that each row belongs to
+    weights: Floats  # (n,), the weight of each row within its set
+    copies: Floats  # how many independent copies of each set there are
+    stretch: float  # This factor on the samples' deviations allows for few or correlated units.
+
+    @classmethod
+    def of(cls, sampling: Sampling, row_numbers: Indices, options: Options) -> Self:
+        """Choose the sets to resample. Entries that share a row number always stay together."""
+        if sampling.is_independent and not sampling.is_plain:
+            counts = np.bincount(row_numbers, sampling.weights) / np.bincount(row_numbers)
+            return cls(row_numbers, np.ones(len(sampling)), counts, 1)
+        # A single group cannot be resampled, but the stretch makes its interval very wide.
+        numbers = (
+            sampling.units if sampling.groups is not None and sampling.units.any() else row_numbers
+        )
+        if (count := numbers.max() + 1) > options.max_groups:
+            # Resampling random sets of units gives a mean the same variance, at a bounded cost.
+            numbers = (np.random.default_rng(0).permutation(count) % options.max_groups)[numbers]
+        factor = sampling.inflation * sampling.widening * (1 + 1 / sampling.size)
+        stretch = 1 if sampling.is_plain else np.sqrt(factor)
+        return cls(numbers, sampling.weights, np.ones(numbers.max() + 1), stretch)
+
+    def means(
+        self, sums: ArrayLike, options: Options, generator: np.random.Generator
+    ) -> tuple[Floats, Floats]:
+        """Return k weighted means and their (k, resamples) samples, from (k, sets) sums."""
+        sizes, means = np.bincount(self.numbers, self.weights), []
+        at_once = max(1, _BLOCK_SIZE // len(sizes))
+        for start in range(0, options.resamples, at_once):
+            shape = len(sizes), min(at_once, options.resamples - start)
+            sampled = generator.standard_gamma(self.copies[:, None], shape)
+            means.append(sums @ sampled / (sizes @ sampled))
+        observed = sums @ self.copies / (sizes @ self.copies)
+        return observed, observed[:, None] + self.stretch * (np.hstack(means) - observed[:, None])
+
+
+def _unit_sums(side: Scored, units: _Units, bins: int) -> sparse.sparray:
+    """Sum the correct predictions, losses and per-bin calibration gaps over each set of rows.
+
+    The result has the shape (k, sets). A gap is observed minus predicted.
     """
-    rows = side.calibration
-    totals = [np.bincount(groups, each) for each in (side.forecasts.correct, *side.losses.values())]
-    gaps = rows.correct - rows.confidence, (rows.bin_numbers(bins), groups)
+    rows, columns = side.calibration, (side.forecasts.correct, *side.losses.values())
+    totals = [np.bincount(units.numbers, units.weights * each) for each in columns]
+    gaps = units.weights * (rows.correct - rows.confidence), (rows.bin_numbers(bins), units.numbers)
     return sparse.vstack([sparse.csr_array(totals), sparse.csr_array(gaps, (bins, len(totals[0])))])
 
 
@@ -310,7 +348,7 @@ def _metrics(
 ) -> dict[str, _Resampled]:
     """Convert bootstrapped means into bootstrap samples of the accuracy, ECE and losses.
 
-    The means are those of the rows of `_group_sums`.
+    The means are those of the rows of `_unit_sums`.
     """
     one_more_wrong, first_bin = resampled[0] * (1 - unseen), 1 + len(losses)
     accuracy = _Resampled(float(observed[0]), one_more_wrong, one_more_wrong + unseen)

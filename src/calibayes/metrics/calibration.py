@@ -4,9 +4,11 @@ import numpy as np
 from scipy.special import gammaln, xlog1py, xlogy
 
 from calibayes.data.containers import ArrayLike
+from calibayes.data.repeats import row_keys
+from calibayes.data.sampling import Sampling
 from calibayes.data.scores import checked_scores
 from calibayes.metrics.bins import Binning, Forecasts, calibration_forecasts
-from calibayes.metrics.scores import checked_probs
+from calibayes.metrics.scores import checked_probs, sampled_probs
 
 
 def ece(
@@ -39,7 +41,7 @@ def ece(
     classes : sequence, optional
         The class name of each column of `probs`. By default, the column names of a data frame.
     sample_weight : array-like of shape (n,), optional
-        Non-negative row weights. A whole number counts as that many copies of the row.
+        Non-negative row weights.
 
     Returns
     -------
@@ -80,7 +82,7 @@ def mce(
     classes : sequence, optional
         The class name of each column of `probs`. By default, the column names of a data frame.
     sample_weight : array-like of shape (n,), optional
-        Non-negative row weights. A whole number counts as that many copies of the row.
+        Non-negative row weights.
 
     Returns
     -------
@@ -119,7 +121,7 @@ def classwise_ece(
     classes : sequence, optional
         The class name of each column of `probs`. By default, the column names of a data frame.
     sample_weight : array-like of shape (n,), optional
-        Non-negative row weights. A whole number counts as that many copies of the row.
+        Non-negative row weights.
 
     Returns
     -------
@@ -128,7 +130,7 @@ def classwise_ece(
     """
     data = checked_probs(probs, labels, classes, sample_weight)
     by_class = (
-        Forecasts(column, 1.0 * (data.labels == label), data.weights)
+        Forecasts(column, 1.0 * (data.labels == label), data.sampling)
         for label, column in enumerate(data.scores.T)
     )
     return float(np.mean([np.dot(*each.gaps(bins, binning)) for each in by_class]))
@@ -142,6 +144,8 @@ def debiased_ece(
     binning: Binning = "width",
     classes: ArrayLike = None,
     sample_weight: ArrayLike = None,
+    groups: ArrayLike = None,
+    times: ArrayLike = None,
 ) -> float:
     """Compute the root mean square calibration error, corrected for sampling noise.
 
@@ -163,20 +167,24 @@ def debiased_ece(
         Whether the bins have equal widths or equal numbers of rows.
     classes : sequence, optional
         The class name of each column of `probs`. By default, the column names of a data frame.
-    sample_weight : array-like of shape (n,), optional
-        Non-negative row weights. A whole number counts as that many copies of the row.
+    sample_weight, groups, times : array-like of shape (n,), optional
+        Each row's weight, its group and its time, as for `calibayes.evaluate`.
 
     Returns
     -------
     float
         The debiased calibration error, from 0 to 1. Lower is better.
     """
-    rows = calibration_forecasts(checked_probs(probs, labels, classes, sample_weight))
-    errors = rows.correct - rows.confidence
-    count, total, squares = rows.bin_sums(rows.bin_numbers(bins, binning), errors, errors**2)
-    # The expected product of the errors of two different rows in a bin is the bin's squared gap.
-    sums = np.divide(total**2 - squares, count - 1, out=np.zeros_like(count), where=count > 1)
-    return float(np.sqrt(max(0, sums.sum() / count.sum())))
+    rows = calibration_forecasts(
+        sampled_probs(probs, labels, classes, sample_weight, groups, times)
+    )
+    errors, index = rows.correct - rows.confidence, rows.bin_numbers(bins, binning)
+    weight, total, squares = rows.bin_sums(index, errors, errors**2)
+    count = weight / rows.bin_effects(index, errors)
+    # The expected product of the errors of two independent rows in a bin is the bin's squared gap.
+    excess = count * total**2 / weight - squares
+    sums = np.divide(excess, count - 1, out=np.zeros_like(count), where=count > 1 + 1e-9)
+    return float(np.sqrt(max(0, sums.sum() / weight.sum())))
 
 
 def ece_floor(
@@ -202,7 +210,7 @@ def ece_floor(
     binning : {"width", "mass"}, default="width"
         Whether the bins have equal widths or equal numbers of rows.
     sample_weight : array-like of shape (n,), optional
-        Non-negative row weights. A whole number counts as that many copies of the row.
+        Non-negative row weights.
 
     Returns
     -------
@@ -211,6 +219,13 @@ def ece_floor(
     """
     matrix = checked_scores(probs, "probabilities")
     data = checked_probs(matrix, np.zeros(len(matrix)), None, sample_weight)
+    weights, distinct = data.weights, len(np.unique(row_keys(matrix)))
+    # In a table of counts, a score has a row for each label.
+    are_counts = (weights == weights.round()).all() and (
+        distinct < 0.75 * len(data) or (weights <= 1).all()
+    )
+    if not are_counts:
+        data = data.with_weights(weights / Sampling(weights, are_counts=False).unit_weight)
     return floor_of(calibration_forecasts(data), bins, binning)
 
 
@@ -218,10 +233,12 @@ def floor_of(rows: Forecasts, bins: int, binning: Binning = "width") -> float:
     """Return the ECE that sampling noise alone gives to validated forecasts. See `ece_floor`."""
     confidence = np.minimum(rows.confidence, 1)
     index = rows.bin_numbers(bins, binning)
-    n, right, variance = rows.bin_sums(index, confidence, confidence * (1 - confidence))
+    sums = rows.bin_sums(index, confidence, confidence * (1 - confidence))
+    effects = rows.bin_effects(index, rows.correct - confidence)
+    (n, right, variance), total = sums / effects, sums[0].sum()
     uncertain = (right > 0) & (right < n)
-    n, right, variance, total = *(each[uncertain] for each in (n, right, variance)), n.sum()
+    n, right, variance, effects = (each[uncertain] for each in (n, right, variance, effects))
     p, k = right / n, np.floor(right) + 1
     ways = gammaln(n + 1) - gammaln(k + 1) - gammaln(n - k + 1)
     distance = 2 * k * np.exp(ways + xlogy(k, p) + xlog1py(n - k + 1, -p))
-    return float(distance @ np.sqrt(variance / (right * (1 - p))) / total)
+    return float((distance * effects) @ np.sqrt(variance / (right * (1 - p))) / total)

@@ -121,13 +121,14 @@ class NetBenefit(BaseModel, defer_build=True):
     @classmethod
     def of(cls, events: Events) -> Self:
         """Compute the net benefit curve, with thresholds even in log-odds if the event is rare."""
-        count, rate = len(events.happened), float(events.happened.mean())
+        sampling, rate = events.sampling, events.sampling.mean(events.happened)
         thresholds = np.linspace(0.01, 0.99, _THRESHOLDS)
         if is_rare := 0 < rate < RARE:
             thresholds = expit(np.linspace(logit(rate / 10), logit(0.9), _THRESHOLDS))
         passed = np.searchsorted(thresholds, events.probs, side="right")
+        shares = sampling.weights / sampling.total
         hits, misses = (
-            np.bincount(passed, each, _THRESHOLDS + 1)[::-1].cumsum()[::-1][1:] / count
+            np.bincount(passed, shares * each, _THRESHOLDS + 1)[::-1].cumsum()[::-1][1:]
             for each in (events.happened, 1 - events.happened)
         )
         benefit = hits - misses * thresholds / (1 - thresholds)

@@ -12,13 +12,14 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel
 
+from calibayes.data.sampling import Z
 from calibayes.data.tasks import TOP_CLASS
 from calibayes.metrics import discrimination
 from calibayes.metrics.bins import EDGE_TOLERANCE
-from calibayes.metrics.bootstrap import Interval, Z
+from calibayes.metrics.bootstrap import Interval
 from calibayes.metrics.discrimination import Skill
 from calibayes.metrics.events import Counts, Events
-from calibayes.metrics.rows import AnyPredictions, Scored
+from calibayes.metrics.rows import AnyPredictions, Scored, count_effects
 
 Status: TypeAlias = Literal["miscalibrated", "uninformative", "hard to judge", "calibrated"]
 FaultKind: TypeAlias = Literal["total", "slope", "class", "band", "tail", "label"]
@@ -28,6 +29,7 @@ ERROR_RATE, SEGMENTS_ERROR_RATE = 0.03, 0.02
 NEGLIGIBLE = 0.05  # An event count or a slope with a smaller relative error is not a fault.
 
 _BANDS = np.array([0, 0.001, 0.01, 0.03, *np.arange(1, 10) / 10, 0.97, 0.99, 0.999, 1])
+_EDGES = _BANDS[1:-1] + EDGE_TOLERANCE
 # A gap in a band or in the tails must exceed these shares of its own events and of all events.
 _MIN_SHARE_OF_PART, _MIN_SHARE_OF_ALL = 0.15, 0.02
 _MIN_GAP = 2.5  # Smaller gaps are ignored, because one or two surprises may be wrong labels.
@@ -76,7 +78,9 @@ class Diagnosis(BaseModel, defer_build=True):
 
     status: Status
     faults: list[Fault]
-    rows: int
+    rows: float  # the total weight of the rows, to which `observed` and `expected` refer
+    evidence: str = ""  # the independent units that the tests rest on, such as "200 groups"
+    effect: float = 1  # the design effect of `observed`
     observed: float
     expected: float
     size: float  # the events in the wrong band or class, as a share of the rarer outcome
@@ -92,47 +96,61 @@ class Diagnosis(BaseModel, defer_build=True):
     @classmethod
     def of(cls, data: AnyPredictions, scored: Scored, error_rate: float) -> Self:
         """Test single-label predictions for miscalibration. `scored` must come from `data`."""
-        events = Events(*scored.event)
+        events = Events.of(scored)
         if scored.is_binary:
             return cls.of_event(events, error_rate)
-        minority = len(scored) - np.bincount(data.labels).max()
+        sampling, is_minority = (
+            data.sampling,
+            data.labels != np.bincount(data.labels, data.sampling.weights).argmax(),
+        )
         if data.task == TOP_CLASS:
-            skill = discrimination.skill_of_top_class(data.labels, scored.predicted)
-            return cls._from_tests(events, skill, minority, error_rate)
-        classes, tails = Counts(*scored.counts[:, :-1]), Counts(*scored.counts[:, -1:])
-        errors = len(scored) - events.happened.sum()
+            skill = discrimination.skill_of_top_class(data.labels, scored.predicted, sampling)
+            return cls._from_tests(events, skill, is_minority, error_rate)
+        counts = np.vstack([scored.counts, count_effects(data)])
+        classes, tails = Counts(*counts[:, :-1]), Counts(*counts[:, -1:])
+        errors = sampling.total - events.observed
         tests = [
             _test_counts("class", classes, NEGLIGIBLE, name=data.classes.astype(str)),
             _test_counts("tail", tails, _MIN_SHARE_OF_PART, _MIN_SHARE_OF_ALL * errors),
         ]
         skill = discrimination.skill_of_classes(data)
-        return cls._from_tests(events, skill, minority, error_rate, tests)
+        return cls._from_tests(events, skill, is_minority, error_rate, tests)
 
     @classmethod
     def of_event(cls, events: Events, error_rate: float) -> Self:
         """Test the predicted probabilities of a single yes/no event for miscalibration."""
-        minority = min(events.happened.sum(), (1 - events.happened).sum())
-        return cls._from_tests(events, discrimination.skill_of_event(events), minority, error_rate)
+        is_minority = events.happened == (2 * events.observed < events.sampling.total)
+        return cls._from_tests(
+            events, discrimination.skill_of_event(events), is_minority, error_rate
+        )
 
     @classmethod
     def _from_tests(
-        cls, events: Events, skill: Skill, minority: int, rate: float, more: Sequence[_Test] = ()
+        cls,
+        events: Events,
+        skill: Skill,
+        is_minority: NDArray[np.bool_],
+        rate: float,
+        more: Sequence[_Test] = (),
     ) -> Self:
         """Test an event's total count, calibration slope and probability bands for miscalibration.
 
-        These tests and those in `more` share the false alarm `rate`. `minority` is the number of
-        labels outside the most frequent class.
+        These tests and those in `more` share the false alarm `rate`. `is_minority` marks the rows
+        outside the most frequent class.
         """
-        bands, (slope, slope_p_value) = events.counts(_BANDS[1:-1] + EDGE_TOLERANCE), events.slope
-        total = Counts(*(each.sum(keepdims=True) for each in bands))
-        rows, observed, expected, _ = (float(each[0]) for each in total)
+        bands, (slope, slope_p_value) = events.counts(_EDGES), events.slope
+        [effect] = events.effects(_EDGES, np.ones((1, len(bands.rows))))
+        total = Counts(*(each.sum(keepdims=True) for each in bands[:4]))._replace(effect=effect)
+        rows, observed, expected = (float(each[0]) for each in total[:3])
+        sampling = events.sampling
+        minority = sampling.mean(is_minority) * sampling.effective_rows(is_minority)
         outcomes = (min(observed, rows - observed) + min(expected, rows - expected)) / 2
         slope_is_off = slope is not None and abs(slope.value - 1) > NEGLIGIBLE
         tests = [
             _test_counts("total", total, NEGLIGIBLE),
             _Test(Fault(kind="slope"), slope_p_value if slope_is_off else 1, slope_p_value),
             *more,
-            _test_bands(bands, _MIN_SHARE_OF_ALL * outcomes),
+            _test_bands(events, bands, _MIN_SHARE_OF_ALL * outcomes),
         ]
         level = rate / len(tests)
         faults = [each.fault for each in tests if each.p_value < level]
@@ -144,7 +162,7 @@ class Diagnosis(BaseModel, defer_build=True):
 
         status: Status = "miscalibrated" if faults else "hard to judge"
         is_near_one = _is_near_one(ratio, _MAX_RATIO) and _is_near_one(slope, _MAX_SLOPE)
-        if minority >= _MIN_MINORITY_LABELS and _is_uninformative(skill, bands):
+        if round(minority) >= _MIN_MINORITY_LABELS and _is_uninformative(skill, bands, effect):
             status = "uninformative"
         elif not faults and is_near_one and _beats_chance(*skill):
             status = "calibrated"
@@ -154,7 +172,9 @@ class Diagnosis(BaseModel, defer_build=True):
             has_one_label=not minority,
             faults=faults,
             has_small_faults=not faults and any(each.any_p_value < level for each in tests),
-            rows=int(rows),
+            rows=rows,
+            evidence=sampling.name,
+            effect=effect,
             observed=observed,
             expected=expected,
             ratio=ratio,
@@ -184,7 +204,7 @@ class Diagnosis(BaseModel, defer_build=True):
         return (0, -self.size) if self.faults else (severity, self.p_value)
 
 
-def _test_bands(bands: Counts, min_gap: float) -> _Test:
+def _test_bands(events: Events, bands: Counts, min_gap: float) -> _Test:
     """Compare observed and expected events in every range of adjacent probability bands.
 
     The range of all bands is left out, because the test of the total covers it.
@@ -195,7 +215,9 @@ def _test_bands(bands: Counts, min_gap: float) -> _Test:
     first, last = first[is_part], last[is_part]
     numbers = np.arange(len(bands.rows))
     within = (first[:, None] <= numbers) & (numbers <= last[:, None])
-    runs, limits = Counts(*(within @ each for each in bands)), _BANDS[np.c_[first, last + 1]]
+    runs = Counts(*(within @ each for each in bands[:4]))
+    runs = runs._replace(effect=events.effects(_EDGES, 1.0 * within))
+    limits = _BANDS[np.c_[first, last + 1]]
     return _test_counts("band", runs, _MIN_SHARE_OF_PART, min_gap, band=limits)
 
 
@@ -208,16 +230,19 @@ def _test_counts(
     outcome, or if it is gross. `about` has each group's value of further fields of `Fault`.
     """
     p_values = np.minimum(1, counts.p_values() * len(counts.rows))  # Bonferroni's correction
-    is_large = counts.gaps > np.maximum(min_share * counts.rarer, max(min_gap, _MIN_GAP))
+    is_large = counts.gaps > np.maximum(
+        min_share * counts.rarer, np.maximum(min_gap, _MIN_GAP * counts.effect)
+    )
     large = np.where(is_large | _is_gross(counts), p_values, 1)
     worst = np.lexsort((-counts.gaps / np.sqrt(counts.variance + 1), large))[0]
-    columns = {**counts._asdict(), "is_gross": _is_gross(counts), **about}
-    fault = Fault(kind=kind, **{k: v[worst] for k, v in columns.items() if k != "variance"})
+    columns = dict(zip(("rows", "observed", "expected"), counts[:3], strict=True))
+    columns |= {"is_gross": _is_gross(counts), **about}
+    fault = Fault(kind=kind, **{name: values[worst] for name, values in columns.items()})
     misplaced = float(counts.gaps.sum()) / 2 if kind == "class" else 0
     return _Test(fault, float(large[worst]), float(p_values.min()), misplaced)
 
 
-def _is_uninformative(skill: Skill, bands: Counts) -> bool:
+def _is_uninformative(skill: Skill, bands: Counts, effect: float) -> bool:
     """Return whether the AUC is near 0.5, and no score range has an unusual event rate.
 
     The bands are checked because a useful rule that flags only a few rows hardly changes the AUC.
@@ -225,13 +250,14 @@ def _is_uninformative(skill: Skill, bands: Counts) -> bool:
     distance = abs(skill.value - 0.5)
     limit = _MAX_CHANCE_SKILL if distance <= 3 * skill.error else _MAX_NEGLIGIBLE_SKILL
     rows, rate = bands.rows, bands.observed.sum() / bands.rows.sum()
-    by_chance = Counts(rows, bands.observed, rate * rows, rate * (1 - rate) * rows)
+    by_chance = Counts(rows, bands.observed, rate * rows, rate * (1 - rate) * rows, effect)
     is_unusual = _is_gross(by_chance) & (by_chance.p_values() < 1e-5)
     return bool(distance + Z * skill.error < limit and not is_unusual.any())
 
 
 def _is_gross(counts: Counts) -> NDArray[np.bool_]:
-    return np.asarray(counts.gaps > np.maximum(_MIN_GROSS_FACTOR * counts.rarer, _MIN_GROSS_GAP))
+    limits = np.maximum(_MIN_GROSS_FACTOR * counts.rarer, _MIN_GROSS_GAP * counts.effect)
+    return np.asarray(counts.gaps > limits)
 
 
 def _beats_chance(auc: float, standard_error: float) -> bool:

@@ -8,6 +8,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from calibayes.data.arrays import Floats, Indices
+from calibayes.data.sampling import Sampling
 from calibayes.metrics.bootstrap import Interval, share_interval
 from calibayes.metrics.events import Events
 from calibayes.metrics.rows import AnyPredictions
@@ -25,16 +26,16 @@ class Skill(NamedTuple):
     error: float
 
     @classmethod
-    def of_rows(cls, terms: Floats) -> Self:
+    def of_rows(cls, terms: Floats, sampling: Sampling) -> Self:
         """Return an AUC-like score and its standard error, from each row's term above 0.5."""
-        return cls(0.5 + float(terms.mean()), float(terms.std() / np.sqrt(len(terms))))
+        return cls(0.5 + sampling.mean(terms), sampling.standard_error(terms))
 
 
 def skill_of_event(events: Events) -> Skill:
     """Return the area under the ROC curve (AUC) of a yes/no event."""
-    rate = float(events.happened.mean())
-    terms = (events.happened - rate) * _centred_ranks(events.log_odds)
-    return Skill.of_rows(terms / max(rate * (1 - rate), 1e-12))
+    rate = events.sampling.mean(events.happened)
+    terms = (events.happened - rate) * _centred_ranks(events.log_odds, events.sampling)
+    return Skill.of_rows(terms / max(rate * (1 - rate), 1e-12), events.sampling)
 
 
 def skill_of_classes(data: AnyPredictions) -> Skill:
@@ -46,18 +47,21 @@ def skill_of_classes(data: AnyPredictions) -> Skill:
     data = data.take(rows)
     probs, terms = data.probabilities, np.zeros(len(data))
     for label in np.unique(data.labels):
-        share = np.mean(is_label := data.labels == label)
-        terms += (is_label - share) * _centred_ranks(probs[:, label]) / max(1 - share, 1e-12)
-    return Skill.of_rows(terms)
+        share = data.sampling.mean(is_label := data.labels == label)
+        ranks = _centred_ranks(probs[:, label], data.sampling)
+        terms += (is_label - share) * ranks / max(1 - share, 1e-12)
+    return Skill.of_rows(terms, data.sampling)
 
 
-def skill_of_top_class(labels: Indices, predicted: Indices) -> Skill:
+def skill_of_top_class(labels: Indices, predicted: Indices, sampling: Sampling) -> Skill:
     """Return (1 + Cohen's kappa) / 2 for predicted classes, which has the scale of the AUC."""
     count = max(labels.max(), predicted.max()) + 1
-    true, guessed = (np.bincount(each, minlength=count) / len(each) for each in (labels, predicted))
+    true, guessed = (
+        np.bincount(x, sampling.weights / sampling.total, count) for x in (labels, predicted)
+    )
     chance = float(true @ guessed)
     terms = (labels == predicted) - guessed[labels] - true[predicted] + chance
-    return Skill.of_rows(terms / 2 / max(1 - chance, 1e-12))
+    return Skill.of_rows(terms / 2 / max(1 - chance, 1e-12), sampling)
 
 
 def auc_and_precision(events: Events) -> tuple[Interval | None, Interval | None]:
@@ -65,10 +69,10 @@ def auc_and_precision(events: Events) -> tuple[Interval | None, Interval | None]
 
     Both 95% intervals are binomial intervals. For the AUC, the number of trials is chosen to match
     DeLong's variance. For the average precision, it is the number of events (Boyd, Eng and Page,
-    "Area under the Precision-Recall Curve").
+    "Area under the Precision-Recall Curve"). Both numbers are divided by their design effects.
     """
-    index = _tie_groups(events.log_odds)
-    hits, misses = (np.bincount(index, each) for each in (events.happened, 1 - events.happened))
+    index, sampling, happened = _tie_groups(events.log_odds), events.sampling, events.happened
+    hits, misses = (np.bincount(index, sampling.weights * x) for x in (happened, 1 - happened))
     positives, negatives = float(hits.sum()), float(misses.sum())
     if not positives or not negatives:
         return None, None
@@ -79,9 +83,21 @@ def auc_and_precision(events: Events) -> tuple[Interval | None, Interval | None]
     variance += misses @ (hits_above - auc) ** 2 / negatives**2
     trials = auc * (1 - auc) / variance if variance > 1e-15 else min(positives, negatives)
 
-    precisions = hits[::-1].cumsum() / (hits + misses)[::-1].cumsum()
-    precision = min(1, float(hits[::-1] @ precisions / positives))
-    of_auc = share_interval(auc, min(trials, positives * negatives))
+    flagged = (hits + misses)[::-1].cumsum()[::-1]
+    precisions = hits[::-1].cumsum()[::-1] / flagged
+    precision = min(1, float(hits @ precisions / positives))
+
+    def effect(of_hit: Floats, of_miss: Floats) -> float:
+        """Return a statistic's design effect, from the influence of an event and of another row."""
+        if sampling.is_independent:
+            return 1
+        influence = np.where(happened, of_hit[index], of_miss[index])
+        return sampling.design_effect(influence) * sampling.widening
+
+    ranking = effect((misses_below - auc) / positives, (hits_above - auc) / negatives)
+    of_auc = share_interval(auc, min(trials, positives * negatives) / ranking)
+    rises, falls = ((hits * each / flagged).cumsum() for each in (1 - precisions, precisions))
+    positives /= effect(precisions - precision + rises, -falls)
     if len(hits) == 1:
         of_auc = Interval(auc, auc, auc)
     return of_auc, share_interval(precision, positives)
@@ -91,7 +107,7 @@ def _tie_groups(scores: Floats) -> Indices:
     return np.unique(scores, return_inverse=True)[1]
 
 
-def _centred_ranks(scores: Floats) -> Floats:
+def _centred_ranks(scores: Floats, sampling: Sampling) -> Floats:
     """Return the ranks of the scores, scaled to (-0.5, 0.5). Ties share their mean rank."""
-    sizes = np.bincount(index := _tie_groups(scores))
-    return np.asarray(((sizes.cumsum() - sizes / 2) / len(scores) - 0.5)[index])
+    sizes = np.bincount(index := _tie_groups(scores), sampling.weights)
+    return np.asarray(((sizes.cumsum() - sizes / 2) / sampling.total - 0.5)[index])

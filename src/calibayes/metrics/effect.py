@@ -8,6 +8,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from calibayes.data.arrays import PROBABILITY_FLOOR
+from calibayes.data.dependence import sampling_of_part, summarise
 from calibayes.data.rows import Rows
 from calibayes.data.tasks import MULTI_LABEL
 from calibayes.metrics.bootstrap import Interval, Options, mean_losses, resample
@@ -20,6 +21,7 @@ from calibayes.metrics.multilabel import diagnose_labels, label_tests
 from calibayes.metrics.risk import Risk, RiskCurve
 from calibayes.metrics.rows import AnyPredictions, Scored, subset
 from calibayes.metrics.segments import SegmentColumns, rows_by_segment
+from calibayes.metrics.timeline import Period
 
 # Segments and labels get a cheaper bootstrap, because there may be thousands of them.
 _CHEAP_BOOTSTRAP = {"resamples": 500, "max_groups": 1000}
@@ -51,7 +53,7 @@ class Diagrams(BaseModel, defer_build=True):
     @classmethod
     def of(cls, rows: Scored, bins: int) -> Self:
         """Compute the data of every diagram that applies to the rows."""
-        events = Events(*rows.event)
+        events = Events.of(rows)
         return cls(
             bins=Groups.by_confidence(rows.calibration, bins),
             thresholds=Thresholds.of(rows.forecasts),
@@ -99,6 +101,8 @@ class Effect(Findings):
 
     classes: int
     bins: int
+    sampling: list[str] = []  # sentences on how weighted or dependent rows are counted
+    periods: list[list[Period]] = []  # for rows in time order, one list per assessment
     diagrams: list[Diagrams] = []  # one entry per assessment, except for multi-label rows
     segments: list[Segment] = []  # the worst first
     labels: list[Segment] = []  # the findings for each label of multi-label rows, the worst first
@@ -130,14 +134,22 @@ class Effect(Findings):
             whole = _label_findings(sides, ERROR_RATE, labels)
             details: dict[str, Any] = {"labels": labels, "unlabelled": unlabelled}
             evaluate = partial(_label_findings, whole=whole)
+            scored = [] if before.sampling.times is None else list(map(Scored.of, sides))
         else:
             scored = [Scored.of(each, event) for each in sides]
             whole = _class_findings(sides, ERROR_RATE, Options(bins=bins), event, scored)
             details = {"diagrams": [Diagrams.of(each, bins) for each in scored]}
             evaluate = partial(_class_findings, options=cheap, event=event)
-        segments = []
+        periods = [Period.all_of(each.calibration) for each in scored]
+        details |= {"sampling": before.sampling.describe(), "periods": list(filter(None, periods))}
+        segments, residuals = [], np.empty(0)
+        if parts and before.sampling.unit == "blocks":
+            residuals = summarise(before).residuals[0]
         for column, value, rows in parts:
-            found = evaluate([subset(x, rows) for x in sides], SEGMENTS_ERROR_RATE / len(parts))
+            own = sampling_of_part(before.sampling, rows, residuals)
+            found = evaluate(
+                [subset(x, rows, own) for x in sides], SEGMENTS_ERROR_RATE / len(parts)
+            )
             segments.append(Segment(**dict(found), column=column, value=value))
         segments.sort(key=lambda each: each.final.diagnosis.rank())
         details |= {"segments": segments, "classes": len(before.classes), "bins": bins}
@@ -158,17 +170,17 @@ def _class_findings(
         Assessment(
             metrics=metrics.intervals(),
             diagnosis=Diagnosis.of(data, rows, error_rate),
-            confidence=float(rows.forecasts.confidence.mean()),
+            confidence=data.sampling.mean(rows.forecasts.confidence),
             ece_floor=floor_of(rows.calibration, options.bins),
             ruled_out=int(np.sum(rows.losses.get("nll", 0) >= -np.log(PROBABILITY_FLOOR))),
-            risk=Risk.of(Events(*rows.event), data.classes.item(event)) if rows.is_binary else None,
+            risk=Risk.of(Events.of(rows), data.classes.item(event)) if rows.is_binary else None,
         )
         for data, rows, metrics in zip(sides, scored, measured, strict=True)
     )
     found = Findings(rows=len(scored[0]), before=before)
     if after:
         found.after, found.change = after[0], measured[1].minus(measured[0])
-        found.changed = float(np.mean(scored[0].predicted != scored[1].predicted))
+        found.changed = sides[0].sampling.mean(scored[0].predicted != scored[1].predicted)
     return found
 
 
@@ -206,9 +218,10 @@ def _label_findings(
     if len(sides) > 1:
         found.after, found.change = assessments[1], {"nll": nll["change"]}
         is_changed = (sides[0].probabilities > 0.5) != (sides[1].probabilities > 0.5)
-        found.changed = float(is_changed.any(axis=1).mean())
+        found.changed = sides[0].sampling.mean(is_changed.any(axis=1))
     return found
 
 
 def _events(data: Rows, column: int) -> Events:
-    return Events(*data.task.event(data.scores, data.kind, data.labels, column))
+    sampling = data.sampling.take(~np.isnan(data.labels[:, column]))
+    return Events(*data.task.event(data.scores, data.kind, data.labels, column), sampling)

@@ -2,7 +2,8 @@
 
 The statistics follow Van Calster and others, "Calibration: the Achilles heel of predictive
 analytics". The null hypothesis of each test is that every event occurs with its predicted
-probability.
+probability. For weighted or dependent rows, a test divides its counts by their design effect, as in
+Rao and Scott, "The Analysis of Categorical Data from Complex Sample Surveys".
 """
 
 from dataclasses import dataclass
@@ -13,7 +14,9 @@ import numpy as np
 from scipy.special import chdtrc, expit, gammainc, gammaincinv, logit
 
 from calibayes.data.arrays import Floats
-from calibayes.metrics.bootstrap import Interval, Z
+from calibayes.data.sampling import Sampling, Z
+from calibayes.metrics.bootstrap import Interval
+from calibayes.metrics.rows import Scored
 
 _MAX_LOG_ODDS = 36  # Larger log-odds round to a probability of 1.
 _MIN_VARIANCE = 5  # If the event count varies less, the chi-square test of the slope is unreliable.
@@ -27,6 +30,9 @@ class Counts(NamedTuple):
     observed: Floats
     expected: Floats
     variance: Floats  # the variance of the observed count, which is the sum of p (1 - p)
+    effect: Floats | float = (
+        1.0  # the design effect, or the weight that one independent row is worth
+    )
 
     @property
     def gaps(self) -> Floats:
@@ -45,8 +51,8 @@ class Counts(NamedTuple):
         mean by the gap. No sum of Bernoulli variables is more skewed than that, so the test is
         valid even when less than one event is expected, where a normal approximation fails.
         """
-        variance = np.maximum(self.variance, 1e-300)
-        return np.asarray(np.minimum(1, 2 * gammainc(variance + self.gaps, variance)))
+        variance, gaps = np.maximum(self.variance / self.effect, 1e-300), self.gaps / self.effect
+        return np.asarray(np.minimum(1, 2 * gammainc(variance + gaps, variance)))
 
 
 @dataclass(frozen=True)
@@ -55,6 +61,12 @@ class Events:
 
     log_odds: Floats  # (n,), infinite for a probability of 0 or 1
     happened: Floats  # (n,), 0 or 1
+    sampling: Sampling
+
+    @classmethod
+    def of(cls, rows: Scored) -> Self:
+        """Return the event that a verdict tests: the positive class, or a correct prediction."""
+        return cls(rows.log_odds, rows.happened, rows.forecasts.sampling)
 
     @cached_property
     def probs(self) -> Floats:
@@ -63,13 +75,27 @@ class Events:
 
     def opposite(self) -> Self:
         """Return the predictions and outcomes of the complementary event."""
-        return type(self)(-self.log_odds, 1 - self.happened)
+        return type(self)(-self.log_odds, 1 - self.happened, self.sampling)
+
+    @cached_property
+    def observed(self) -> float:
+        """The weighted number of events."""
+        return float(self.sampling.weights @ self.happened)
 
     def counts(self, edges: Floats) -> Counts:
         """Count observed and expected events in probability bands with the upper limits `edges`."""
-        band, probs = np.searchsorted(edges, self.probs), self.probs
-        columns = np.ones_like(probs), self.happened, probs, probs * (1 - probs)
-        return Counts(*(np.bincount(band, each, len(edges) + 1).astype(float) for each in columns))
+        band, probs, weights = np.searchsorted(edges, self.probs), self.probs, self.sampling.weights
+        columns = 1, self.happened, probs, probs * (1 - probs)
+        return Counts(
+            *(np.bincount(band, weights * x, len(edges) + 1).astype(float) for x in columns)
+        )
+
+    def effects(self, edges: Floats, runs: Floats) -> Floats:
+        """Return the design effect of the count in each run of bands, from (k, bands) flags."""
+        if self.sampling.is_independent:
+            return np.ones(len(runs))
+        band = np.searchsorted(edges, self.probs)
+        return self.sampling.effects_in_cells(self.happened - self.probs, band, runs)
 
     def ratio(self) -> Interval | None:
         """Return the ratio of observed to expected events, or None if no event is expected.
@@ -77,13 +103,16 @@ class Events:
         The 95% interval is Garwood's interval for a Poisson count with the same relative variance.
         It is therefore narrower when the scores predict the outcomes well.
         """
-        observed, expected = float(self.happened.sum()), float(self.probs.sum())
-        if expected < 1e-100:
+        sampling, observed = self.sampling, self.observed
+        if (expected := float(sampling.weights @ self.probs)) < 1e-100:
             return None
         ratio = observed / expected
         if not observed:
-            return Interval(0, 0, float(gammaincinv(1, 0.975)) / expected)
-        count = observed**2 / max(float(np.square(self.happened - ratio * self.probs).sum()), 1)
+            effect = sampling.weight_of_units(self.probs > 0)
+            return Interval(0, 0, effect * float(gammaincinv(1, 0.975)) / expected)
+        variance = sampling.variance(self.happened - ratio * self.probs) * sampling.widening
+        one_event = 1 if sampling.are_counts else sampling.weights[self.happened > 0].mean()
+        count = max(observed**2 / max(variance, one_event**2), 1e-3)
         low, high = gammaincinv([count, count + 1], [0.025, 0.975]) * ratio / count
         return Interval(ratio, float(low), float(high))
 
@@ -98,40 +127,56 @@ class Events:
         """
         finite = np.isfinite(self.log_odds)
         log_odds = self.log_odds[finite].clip(-_MAX_LOG_ODDS, _MAX_LOG_ODDS)
-        happened = self.happened[finite]
+        happened, sampling = self.happened[finite], self.sampling.take(finite)
         if not 0 < happened.sum() < len(happened) or np.ptp(log_odds) < 1e-9:
             return None, 1
-        inputs = np.stack([np.ones_like(log_odds), log_odds - log_odds.mean()])
-        weights, loss, curvature = _logistic_fit(inputs, happened, np.zeros_like(log_odds))
-        slope, error = float(weights[1]), float(np.sqrt(np.linalg.inv(curvature)[1, 1]))
-        if not error < _MAX_SLOPE_ERROR:
+        inputs = np.stack([np.ones_like(log_odds), log_odds - sampling.mean(log_odds)])
+        free = _logistic_fit(inputs, happened, sampling, np.zeros_like(log_odds))
+        covariance, slope = np.linalg.inv(free.curvature), float(free.coefficients[1])
+        effect = sampling.design_effect(covariance[1] @ inputs * (happened - free.probs))
+        if not (error := np.sqrt(covariance[1, 1] * effect * sampling.widening)) < _MAX_SLOPE_ERROR:
             return None, 1
-        interval = Interval(slope, slope - Z * error, slope + Z * error)
-        if self.probs @ (1 - self.probs) < _MIN_VARIANCE:
+        interval = Interval(slope, float(slope - Z * error), float(slope + Z * error))
+        if self.sampling.weights @ (self.probs * (1 - self.probs)) < _MIN_VARIANCE * effect:
             return interval, 1
-        loss_at_one = _logistic_fit(inputs[:1], happened, inputs[1])[1]
-        return interval, float(chdtrc(1, max(0, 2 * (loss_at_one - loss))))
+        fixed = _logistic_fit(inputs[:1], happened, sampling, inputs[1])
+        if not sampling.is_independent:
+            pivot = np.average(
+                inputs[1], weights=sampling.weights * fixed.probs * (1 - fixed.probs) + 1e-300
+            )
+            at_one = sampling.design_effect((inputs[1] - pivot) * (happened - fixed.probs))
+            effect = max(effect * sampling.widening, at_one)
+        return interval, float(chdtrc(1, max(0, 2 * (fixed.loss - free.loss) / effect)))
 
 
-def _logistic_fit(inputs: Floats, happened: Floats, offset: Floats) -> tuple[Floats, float, Floats]:
-    """Fit a logistic regression, and return its weights, its summed loss and the loss's Hessian.
+class _Logistic(NamedTuple):
+    """A fitted logistic regression."""
 
-    `inputs` has the shape (k, n), and its first row is all ones, for the intercept.
-    """
+    coefficients: Floats
+    loss: float  # the weighted sum of the rows' losses
+    curvature: Floats  # the Hessian of the loss
+    probs: Floats
 
-    def loss_of(weights: Floats) -> float:
-        outputs = weights @ inputs + offset
-        return float(np.logaddexp(0, outputs).sum() - happened @ outputs)
 
-    weights = np.eye(len(inputs))[0] * logit(happened.mean())
-    loss = loss_of(weights)
+def _logistic_fit(
+    inputs: Floats, happened: Floats, sampling: Sampling, offset: Floats
+) -> _Logistic:
+    """Fit a weighted logistic regression to (k, n) inputs, whose first row is all ones."""
+    weights, ridge = sampling.weights, 1e-9 * np.eye(len(inputs))
+
+    def loss_of(point: Floats) -> float:
+        outputs = point @ inputs + offset
+        return float(weights @ (np.logaddexp(0, outputs) - happened * outputs))
+
+    point = np.eye(len(inputs))[0] * logit(np.clip(sampling.mean(happened), 1e-12, 1 - 1e-12))
+    loss = loss_of(point)
     for _ in range(50):  # Newton's method. Each step is halved until it lowers the loss.
-        probs = expit(weights @ inputs + offset)
-        curvature = (inputs * probs * (1 - probs)) @ inputs.T + 1e-9 * np.eye(len(inputs))
-        step = np.linalg.solve(curvature, gradient := inputs @ (happened - probs))
-        if step @ gradient < 1e-7:
+        probs = expit(point @ inputs + offset)
+        curvature = (inputs * (weights * probs * (1 - probs))) @ inputs.T + ridge
+        step = np.linalg.solve(curvature, gradient := inputs @ (weights * (happened - probs)))
+        if step @ gradient < 1e-7 * weights.mean():
             break
-        while (lower := loss_of(weights + step)) > loss:
+        while (lower := loss_of(point + step)) > loss:
             step /= 2
-        weights, loss = weights + step, lower
-    return weights, loss, curvature
+        point, loss = point + step, lower
+    return _Logistic(point, loss, curvature, probs)

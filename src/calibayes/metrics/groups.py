@@ -33,7 +33,8 @@ class Groups(BaseModel, defer_build=True):
     def of(cls, rows: Forecasts, index: Indices, names: Sequence[str] = ()) -> Self:
         """Compute each group's accuracy and mean confidence. `index` has each row's group."""
         count, confidence, right = rows.bin_sums(index, rows.confidence, rows.correct)
-        low, high = share_bounds(right, count)
+        effects = rows.bin_effects(index, rows.correct) * rows.sampling.widening
+        low, high = share_bounds(right / effects, count / effects)
         return cls(
             names=list(names),
             event=rows.event,
@@ -77,5 +78,5 @@ class Thresholds(BaseModel, defer_build=True):
     def of(cls, rows: Forecasts) -> Self:
         """Compute accuracy and coverage at fixed confidence thresholds that keep enough rows."""
         curve = curve_of(rows, _THRESHOLDS)
-        enough = curve.coverage >= min(_MIN_ROWS / len(rows.correct), 0.5)
+        enough = curve.coverage >= min(_MIN_ROWS / max(len(rows.correct), rows.sampling.size), 0.5)
         return cls(**{name: values[enough].tolist() for name, values in curve._asdict().items()})

@@ -32,23 +32,27 @@ def diagnose_labels(
     known = ~np.isnan(data.labels)
     probs = known * data.probabilities.clip(max=1)
     observed, expected = (data.labels == 1).sum(axis=1), probs.sum(axis=1)
-    residuals, independent = observed - expected, max(np.vdot(probs, 1 - probs), 1e-300)
-    variance = max(independent, len(data) * np.var(residuals))
+    residuals, sampling, weights = observed - expected, data.sampling, data.weights
+    independent = max(weights @ np.vecdot(probs, 1 - probs), 1e-300)
+    variance = max(independent, weights @ (residuals - sampling.mean(residuals)) ** 2)
     if dispersion is not None:
-        variance = max(dispersion * independent, residuals @ residuals)
-    total = Counts(*np.array([[known.sum()], [observed.sum()], [expected.sum()], [variance]]))
+        variance = max(dispersion * independent, weights @ residuals**2)
+    [effect] = sampling.effects_in_cells(residuals, np.zeros(len(data), np.int64))
+    sums = np.array([known.sum(axis=1), observed, expected]) @ weights
+    total = Counts(*np.append(sums, [variance, effect])[:, None])
     is_large = total.gaps > np.maximum(NEGLIGIBLE * total.rarer, _MIN_GAP)
     p_value = np.where(is_large, total.p_values(), 1).item()
     is_biased = p_value < _TOTAL_SHARE * error_rate
 
     labels = dict(sorted(labels.items(), key=lambda item: item[1].rank()))
     worst = next(iter(labels.values()))
-    bias = Fault(kind="total", observed=observed.sum(), expected=expected.sum())
+    bias = Fault(kind="total", observed=sums[1], expected=sums[2])
     faults = [Fault(kind="label", name=name) for name, each in labels.items() if each.faults]
     return Diagnosis(
         status="miscalibrated" if is_biased else worst.status,
         faults=[bias, *faults] if is_biased else faults,
-        rows=len(data),
+        rows=sampling.total,
+        evidence=sampling.name,
         observed=bias.observed,
         expected=bias.expected,
         size=max(total.gaps.item() / (total.rarer.item() + 1), worst.size if faults else 0),

@@ -7,7 +7,7 @@ from pydantic import BaseModel
 from scipy.special import expit
 
 from calibayes.data.arrays import Floats, Indices
-from calibayes.metrics.bootstrap import Interval, share_bounds, share_interval
+from calibayes.metrics.bootstrap import Interval, rate_interval, share_bounds
 from calibayes.metrics.discrimination import auc_and_precision
 from calibayes.metrics.events import Events
 
@@ -27,7 +27,7 @@ class Risk(BaseModel, defer_build=True):
     """
 
     event: bool | int | float | str
-    observed: int
+    observed: int | float  # the number of events, which is whole unless the weights are not
     expected: float
     rate: Interval
     ratio: Interval | None
@@ -41,9 +41,9 @@ class Risk(BaseModel, defer_build=True):
         auc, precision = auc_and_precision(events)
         return cls(
             event=name if isinstance(name, int | float) else str(name),
-            observed=int(events.happened.sum()),
-            expected=float(events.probs.sum()),
-            rate=share_interval(float(events.happened.mean()), len(events.happened)),
+            observed=int(events.observed) if events.observed.is_integer() else events.observed,
+            expected=float(events.sampling.weights @ events.probs),
+            rate=rate_interval(events.happened, events.sampling),
             ratio=events.ratio(),
             slope=events.slope[0],
             auc=auc,
@@ -74,18 +74,21 @@ class RiskCurve(BaseModel, defer_build=True):
         log_odds = events.log_odds.clip(-_MAX_LOG_ODDS, _MAX_LOG_ODDS)
         span = max(float(np.ptp(log_odds)), 1e-9)
         cell = ((log_odds - log_odds.min()) / span * (_CELLS - 1)).round().astype(int)
-        columns = np.ones(len(cell)), events.probs, events.happened
-        sums = np.stack([np.bincount(cell, each, _CELLS) for each in columns])
+        columns, sampling = (1, events.probs, events.happened), events.sampling
+        sums = np.stack([np.bincount(cell, sampling.weights * each, _CELLS) for each in columns])
         if has_few_scores := int(np.count_nonzero(sums[0])) <= _MAX_POINT_SCORES:
             kernel = np.eye(_CELLS)[sums[0] > 0]
         else:
-            kernel = _kernel(*sums)
+            kernel = _kernel(*sums / sampling.design_effect(events.happened - events.probs))
             kernel = kernel[_increasing_points(kernel @ sums[1] / (kernel @ sums[0]))]
         weight, predicted, observed = sums @ kernel.T
         rate, trials = (observed / weight).clip(0, 1), weight**2 / (kernel**2 @ sums[0])
+        if not sampling.is_independent:
+            residuals = events.happened - (rate @ kernel / kernel.sum(axis=0).clip(1e-12))[cell]
+            trials /= sampling.effects_in_cells(residuals + 1e-9, cell, kernel) * sampling.widening
         low, high = share_bounds(rate * trials, trials)
 
-        is_rare = not RARE <= events.happened.mean() <= 1 - RARE
+        is_rare = not RARE <= sampling.mean(events.happened) <= 1 - RARE
         edges = _LOG_ODDS_EDGES if is_rare else _EVEN_EDGES
         bars = events.counts(edges[1:-1])
         return cls(

@@ -1,7 +1,7 @@
 """The per-row values that the metrics need, computed in blocks to bound the memory use."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self, TypeAlias
 
 import numpy as np
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from calibayes.data.arrays import Floats, Indices, two_columns
 from calibayes.data.rows import Rows
 from calibayes.data.sampling import Sampling
-from calibayes.data.tasks import CLASSES, MULTI_LABEL, Event, Task
+from calibayes.data.tasks import CLASSES, MULTI_LABEL, Task
 from calibayes.metrics.bins import Forecasts, calibration_forecasts
 from calibayes.metrics.scores import brier_by_row, nll_by_row
 
@@ -25,6 +25,7 @@ class Deferred:
 
     labels: Indices
     classes: NDArray[Any]
+    sampling: Sampling
     take: Callable[[Indices | slice], Rows]
     task: Task = CLASSES
 
@@ -40,14 +41,18 @@ def changed(data: Rows, change: Callable[[Rows], Rows]) -> AnyPredictions:
     """Apply the row-wise function `change` to the rows, lazily if their score matrix is large."""
     if not _is_large(data):
         return change(data)
-    return Deferred(data.labels, data.classes, lambda rows: change(data.take(rows)))
+    return Deferred(data.labels, data.classes, data.sampling, lambda rows: change(data.take(rows)))
 
 
-def subset(data: AnyPredictions, rows: Indices) -> AnyPredictions:
-    """Return the rows at the given indices, lazily if their score matrix may be large."""
+def subset(data: AnyPredictions, rows: Indices, sampling: Sampling) -> AnyPredictions:
+    """Return some rows with their own `sampling`, lazily if their score matrix may be large."""
+
+    def take(some: Indices | slice) -> Rows:
+        return replace(data.take(rows[some]), sampling=sampling.take(some))
+
     if not _is_large(data):
-        return data.take(rows)
-    return Deferred(data.labels[rows], data.classes, lambda some: data.take(rows[some]))
+        return take(slice(None))
+    return Deferred(data.labels[rows], data.classes, sampling, take)
 
 
 def _is_large(data: AnyPredictions) -> bool:
@@ -59,10 +64,8 @@ def pool_labels(data: Rows) -> Rows:
     """Return multi-label rows as one two-class problem, with a row for each known label."""
     known = ~np.isnan(data.labels)
     scores = two_columns(data.probabilities[known, None].clip(max=1), "probabilities")
-    weights, classes = data.weights.repeat(known.sum(axis=1)), np.array(["absent", "present"])
-    return Rows(
-        scores, "probabilities", data.labels[known].astype(np.int64), classes, Sampling(weights)
-    )
+    sampling, classes = data.sampling.take(np.nonzero(known)[0]), np.array(["absent", "present"])
+    return Rows(scores, "probabilities", data.labels[known].astype(np.int64), classes, sampling)
 
 
 @dataclass(frozen=True)
@@ -74,13 +77,14 @@ class Scored:
 
     forecasts: Forecasts  # the forecasts that the top class is correct
     calibration: Forecasts  # the forecasts that the ECE measures: see `calibration_forecasts`
-    event: Event  # the log-odds and the outcomes of the event that a verdict tests
+    log_odds: Floats  # the log-odds of the event that a verdict tests
+    happened: Floats  # whether that event happened
     predicted: Indices  # the column number of the top class
     row_numbers: Indices  # Entries with the same number are resampled together.
     classes: NDArray[Any]
     losses: dict[str, Floats]  # "nll" and "brier", if the probability of every class is known
-    #: The fields of `Counts` as a (4, C + 1) array, with a column for each class and a last column
-    #: for the tails. It is all 0 unless the probability of every class is known.
+    #: The first four fields of `Counts` as a (4, C + 1) array, with a column for each class and a
+    #: last column for the tails. It is all 0 unless the probability of every class is known.
     counts: Floats
 
     @classmethod
@@ -95,23 +99,23 @@ class Scored:
             data, numbers = pool_labels(data), ((known > 0).cumsum() - 1).repeat(known)
         task, size = data.task, _BLOCK_SIZE // len(data.classes) + 1
         counts, predicted = np.zeros((4, len(data.classes) + 1)), np.empty(len(data), np.int64)
-        confidence, weights, nll, brier, log_odds, happened = np.empty((6, len(data)))
+        confidence, nll, brier, log_odds, happened = np.empty((5, len(data)))
         for rows in (slice(start, start + size) for start in range(0, len(data), size)):
             raw = data.take(rows)
             block = raw.with_probabilities(probs := raw.probabilities)
-            (predicted[rows], confidence[rows]), weights[rows] = task.top_class(probs), raw.weights
+            predicted[rows], confidence[rows] = task.top_class(probs)
             # Two-class logits keep their order even where their probabilities round to 1.
             own = raw if probs.shape[1] == 2 else block
             log_odds[rows], happened[rows] = task.event(own.scores, own.kind, own.labels, event)
             if task == CLASSES:
                 nll[rows], brier[rows] = nll_by_row(block), brier_by_row(block)
-                counts += _counts(probs, block.labels)
-        calibration = top = Forecasts(confidence, 1.0 * (predicted == data.labels), weights)
+                counts += _counts(probs, block.labels, block.weights)
+        calibration = top = Forecasts(confidence, 1.0 * (predicted == data.labels), data.sampling)
         if task == CLASSES and len(data.classes) == 2:
             calibration = calibration_forecasts(data.take(slice(None)), event)
         losses = {"nll": nll, "brier": brier} if task == CLASSES else {}
         tested = log_odds, happened
-        return cls(top, calibration, tested, predicted, numbers, data.classes, losses, counts)
+        return cls(top, calibration, *tested, predicted, numbers, data.classes, losses, counts)
 
     def __len__(self) -> int:
         """Return the number of scored rows, or of known labels for multi-label data."""
@@ -123,15 +127,28 @@ class Scored:
         return self.calibration.event is not None
 
 
-def _counts(probs: Floats, labels: Indices) -> Floats:
+def count_effects(data: AnyPredictions) -> Floats:
+    """Return the design effect of each column of `Scored.counts`."""
+
+    def residuals(rows: Indices) -> Floats:
+        probs = (block := data.take(rows)).probabilities
+        gaps = (block.labels[:, None] == np.arange(probs.shape[1])) - probs
+        return np.column_stack([gaps, np.vecdot(gaps, probs < UNLIKELY)])
+
+    if data.sampling.is_independent:
+        return np.ones(len(data.classes) + 1)
+    return data.sampling.effects_in_columns(residuals, _BLOCK_SIZE // len(data.classes) + 1)
+
+
+def _counts(probs: Floats, labels: Indices, weights: Floats) -> Floats:
     """Return observed and expected label counts for each class, and for all unlikely classes.
 
     The layout is that of `Scored.counts`.
     """
-    count, classes = probs.shape
+    total, classes = weights.sum(), probs.shape[1]
     probs = probs / probs.sum(axis=1, keepdims=True)  # Rounded probabilities need not sum to 1.
-    observed, variance = np.bincount(labels, minlength=classes), (probs * (1 - probs)).sum(axis=0)
-    by_class = np.array([np.full(classes, count), observed, probs.sum(axis=0), variance])
+    observed, variance = np.bincount(labels, weights, classes), weights @ (probs * (1 - probs))
+    by_class = np.array([np.full(classes, total), observed, weights @ probs, variance])
     tail = np.vecdot(probs, is_unlikely := probs < UNLIKELY).clip(max=1)
-    in_tail = is_unlikely[np.arange(count), labels].sum()
-    return np.column_stack([by_class, [count, in_tail, tail.sum(), tail @ (1 - tail)]])
+    of_tail = np.array([is_unlikely[np.arange(len(labels)), labels], tail, tail * (1 - tail)])
+    return np.column_stack([by_class, [total, *of_tail @ weights]])

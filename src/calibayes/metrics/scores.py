@@ -4,6 +4,7 @@ import numpy as np
 
 from calibayes.data.arrays import Floats
 from calibayes.data.containers import ArrayLike
+from calibayes.data.dependence import with_sampling
 from calibayes.data.row_columns import checked_weights
 from calibayes.data.rows import Rows
 
@@ -14,6 +15,15 @@ def checked_probs(
     """Validate a metric's arguments, and return the weighted rows."""
     rows = Rows.checked(probs, labels, kind="probabilities", classes=classes)
     return rows.with_weights(checked_weights(sample_weight, len(rows)))
+
+
+def sampled_probs(
+    probs: ArrayLike, labels: ArrayLike, classes: ArrayLike, *sampling: ArrayLike
+) -> Rows:
+    """Validate the arguments of a statistic that depends on the rows' weights, groups and times."""
+    return with_sampling(
+        Rows.checked(probs, labels, kind="probabilities", classes=classes), *sampling
+    )
 
 
 def accuracy(
@@ -36,7 +46,7 @@ def accuracy(
     classes : sequence, optional
         The class name of each column of `probs`. By default, the column names of a data frame.
     sample_weight : array-like of shape (n,), optional
-        Non-negative row weights. A whole number counts as that many copies of the row.
+        Non-negative row weights.
 
     Returns
     -------
@@ -74,7 +84,7 @@ def nll(
     classes : sequence, optional
         The class name of each column of `probs`. By default, the column names of a data frame.
     sample_weight : array-like of shape (n,), optional
-        Non-negative row weights. A whole number counts as that many copies of the row.
+        Non-negative row weights.
 
     Returns
     -------
@@ -111,7 +121,7 @@ def brier(
     classes : sequence, optional
         The class name of each column of `probs`. By default, the column names of a data frame.
     sample_weight : array-like of shape (n,), optional
-        Non-negative row weights. A whole number counts as that many copies of the row.
+        Non-negative row weights.
 
     Returns
     -------

@@ -52,7 +52,7 @@ def threshold_curve(
     classes : sequence, optional
         The class name of each column of `probs`. By default, the column names of a data frame.
     sample_weight : array-like of shape (n,), optional
-        Non-negative row weights. A whole number counts as that many copies of the row.
+        Non-negative row weights.
 
     Returns
     -------

@@ -92,6 +92,7 @@ class Acceptance(Threshold):
     # The remaining fields explain a fit that could accept no row.
     rows_needed: int = 0  # About how many labelled rows would be needed to guarantee `max_error`.
     is_out_of_reach: bool = False  # Whether even the most confident rows are wrong too often.
+    is_refuted: bool = False  # Whether only the errors of the latest rows prevent a threshold.
     provable_error: float | None = None  # A higher error rate that the same rows can guarantee.
     provable_share: float | None = None  # The share accepted at that rate, or 0 if there is none.
 

@@ -10,8 +10,10 @@ from calibayes.calibrators.methods import MethodName
 from calibayes.data.arrays import ScoreKind
 from calibayes.data.column_matching import other_names
 from calibayes.data.containers import ArrayLike, as_table
+from calibayes.data.dependence import with_sampling
 from calibayes.data.rows import Rows
 from calibayes.data.tasks import CLASSES, MULTI_LABEL
+from calibayes.errors import InputError
 from calibayes.io.ambiguity import check_apart
 from calibayes.model.input import Input
 from calibayes.report import ranking
@@ -84,11 +86,14 @@ def compare(
     logits: ArrayLike,
     labels: ArrayLike,
     *,
-    test: tuple[ArrayLike, ArrayLike] | None = None,
+    test: tuple[ArrayLike, ...] | None = None,
     methods: Sequence[str] | None = None,
     scores: ScoreKind = "logits",
     classes: ArrayLike = None,
     random_state: int = 0,
+    sample_weight: ArrayLike = None,
+    groups: ArrayLike = None,
+    times: ArrayLike = None,
 ) -> ComparisonReport:
     """Rank the calibration methods and the uncalibrated scores by their NLL on held-out rows.
 
@@ -101,7 +106,8 @@ def compare(
         (unknown). The metrics are then computed over all known labels.
     test : tuple of (scores, labels), optional
         The rows on which the methods are ranked. By default, the methods are ranked by five-fold
-        cross-validation on `logits` and `labels`.
+        cross-validation on `logits` and `labels`. The tuple may continue with the test rows'
+        weights, groups and times, of which any may be None.
     methods : sequence of str, optional
         The methods to compare, such as "anchored" and "temperature". The default is all methods,
         except that "decoupled" does not support multi-label data.
@@ -111,6 +117,9 @@ def compare(
         The name of each column of scores. By default, the column names of a data frame.
     random_state : int, default=0
         The seed for the cross-validation folds and for the methods that use randomness.
+    sample_weight, groups, times : array-like of shape (n,), optional
+        Each row's weight, its group and its time, as for `calibayes.evaluate`.
+        A fold keeps each group whole, and is later than the rows that its methods are fitted on.
 
     Returns
     -------
@@ -131,8 +140,15 @@ def compare(
     task = MULTI_LABEL if is_label_matrix(labels) else CLASSES
     data = Rows.checked(logits, labels, kind=scores, classes=classes, task=task)
     refuse_probabilities_as_logits(data)
+    data = with_sampling(data, sample_weight, groups, times)
     if test is not None:
         like = replace(Input.of(data), columns=other_names(logits, data.classes.tolist()))
-        refuse_probabilities_as_logits(others := like.rows(*test))
+        refuse_probabilities_as_logits(others := like.rows(*test[:2]))
+        if sample_weight is not None and len(test) < 3:
+            raise InputError(
+                "The rows have weights, so the test rows need them too. Pass test=(scores, labels, "
+                "weights), with None as the weights if the test rows are a plain sample."
+            )
+        others = with_sampling(others, *test[2:])
         check_apart({"fit": data, "test": others})
     return ComparisonReport(comparison.compare(names, data, others, random_state))

@@ -1,6 +1,7 @@
 """Calibration curves and related plots. Each function draws on given matplotlib axes."""
 
 from collections.abc import Sequence
+from datetime import datetime
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -11,6 +12,7 @@ from scipy.special import expit, logit
 from calibayes.metrics.decisions import NetBenefit
 from calibayes.metrics.groups import Groups, Thresholds
 from calibayes.metrics.risk import RiskCurve
+from calibayes.metrics.timeline import Period
 
 BEFORE, AFTER = "#c2571a", "#1f6fb2"  # These colours are also distinct for colour-blind readers.
 _GUIDE = "0.45"
@@ -69,6 +71,26 @@ def draw_classes(axis: Axes, groups: Groups, colour: str = AFTER) -> None:
     axis.xaxis.set_major_formatter(lambda share, _: f"{100 * share:g}%")
     axis.locator_params(axis="x", nbins=5)
     axis.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, frameon=False)
+
+
+def draw_periods(
+    axis: Axes, sides: Sequence[tuple[str, list[Period], str]], predicted: str, observed: str
+) -> None:
+    """Draw each (name, periods, colour)'s predictions, and the last one's observed rates."""
+    periods = sides[-1][1]
+    starts, ends = np.array([[each.start, each.end] for each in periods]).T
+    middles = starts + (ends - starts) / 2
+    value, low, high = np.transpose([each.observed for each in periods])
+    axis.fill_between(middles, low, high, color=_GUIDE, alpha=0.2, linewidth=0)
+    axis.plot(middles, value, "ko-", markersize=3, linewidth=1, label=observed)
+    for name, own, colour in sides:
+        label = f"{predicted} {name.lower()}".strip()
+        axis.plot(middles, [each.predicted for each in own], color=colour, label=label)
+    if isinstance(periods[0].start, datetime):
+        axis.tick_params(axis="x", labelrotation=30)
+    axis.set_xlabel("Row" if isinstance(periods[0].start, int) else "Time")
+    axis.yaxis.set_major_formatter(lambda share, _: f"{100 * share:g}%")
+    axis.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, frameon=False)
 
 
 def _label_predictions(axis: Axes, bins: Groups) -> None:

@@ -11,6 +11,7 @@ from pydantic import Field
 from calibayes.data.arrays import ScoreKind
 from calibayes.data.class_names import usual_event
 from calibayes.data.containers import ArrayLike, as_table, is_one_column, per_row, to_numpy
+from calibayes.data.dependence import with_sampling
 from calibayes.data.rows import Rows
 from calibayes.data.tasks import CLASSES, MULTI_LABEL, Task
 from calibayes.errors import InputError, suggest
@@ -82,6 +83,9 @@ def evaluate(
     classes: ArrayLike = None,
     event: object = None,
     bins: int = BINS,
+    sample_weight: ArrayLike = None,
+    groups: ArrayLike = None,
+    times: ArrayLike = None,
 ) -> EvaluationReport:
     """Test whether a classifier's scores can be trusted as probabilities.
 
@@ -109,6 +113,16 @@ def evaluate(
         class that is rare, or else the second class.
     bins : int, default=15
         The number of bins for the expected calibration error (ECE).
+    sample_weight : array-like of shape (n,), optional
+        How much each row matters, such as a survey weight, or 10 for a class of which a tenth was
+        kept. Whole numbers count rows only in a table that lists each score with several labels.
+    groups : array-like of shape (n,), optional
+        The patient, user or other unit that each row belongs to. Intervals and tests allow for any
+        dependence within a group. Without groups, duplicated rows and serial dependence in the
+        order of the rows are detected.
+    times : array-like of shape (n,), optional
+        Each row's date, time or number in a sequence. Intervals and tests allow for dependence
+        between rows that are close in time, and the report shows calibration over time.
 
     Returns
     -------
@@ -139,6 +153,7 @@ def evaluate(
     if event is None and is_one_score:
         event = rows.classes.item(1)
     rows = replace(rows, features=checked_segments(by, len(rows)))
+    rows = with_sampling(rows, sample_weight, groups, times)
     effect = evaluate_rows(rows, fitted, event, options.bins)
     return EvaluationReport(effect, describe_rows(effect, type(model).__name__ if fitted else None))
 

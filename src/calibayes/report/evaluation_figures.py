@@ -46,6 +46,15 @@ def label_curves(effect: Effect) -> Figure:
     return figure
 
 
+def over_time(effect: Effect) -> Figure:
+    """Return a figure of the predicted and the observed rate in consecutive periods."""
+    figure = Figure(figsize=(7.2, 3.4), layout="constrained")
+    is_rate = bool(effect.final.risk or effect.labels)
+    names = ("Predicted rate", "Observed rate") if is_rate else ("Confidence", "Accuracy")
+    diagrams.draw_periods(figure.add_subplot(), _named(effect.periods), *names)
+    return figure
+
+
 def benefit(effect: Effect) -> Figure:
     """Return a figure of the net benefit at each decision threshold, for two classes."""
     figure, axis = _single_axis()

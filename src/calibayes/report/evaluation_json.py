@@ -18,6 +18,13 @@ def effect_as_json(effect: Effect) -> dict[str, Any]:
     content: dict[str, Any] = {"classes": effect.classes, **_findings(effect, verdict(effect))}
     if effect.after:
         content["fitted_on"] = effect.fitted_on > 0
+    if effect.sampling:
+        content["evidence"] = effect.final.diagnosis.evidence
+    if effect.periods:
+        content["periods"] = [
+            x.model_dump(mode="json") | {"observed": x.observed._asdict()}
+            for x in effect.periods[-1]
+        ]
     if effect.decisions:
         content["decisions"] = {name: intervals_as_json(x) for name, x in effect.decisions if x}
     if effect.labels:

@@ -73,7 +73,7 @@ def _segment_cells(segment: Segment) -> dict[str, str]:
     name = segment.value if segment.column is None else f"{segment.column} = {segment.value}"
     cells = {kind: " ".join(name.split()), "Status": segment.status, "Rows": f"{segment.rows:,}"}
     if risk := final.risk:
-        cells["Positives"] = f"{risk.observed:,}"
+        cells["Positives"] = f"{risk.observed:,.0f}"
         cells |= {_RISK_HEADINGS[name]: _risk_cell(risk, name) for name in ("ratio", "slope")}
         return cells | {"AUC": f"{risk.auc.value:.3f}" if risk.auc else "none"}
     if found.labels:

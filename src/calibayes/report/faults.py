@@ -17,9 +17,9 @@ def describe_state(measures: Assessment) -> str:
     if found.status == "calibrated" and found.has_small_faults:
         return "calibrated, apart from deviations that are too small to matter"
     if found.status == "calibrated":
-        return f"calibrated, as far as {found.rows:,} rows can show"
+        return f"calibrated, as far as {found.evidence} can show"
     if found.status == "hard to judge":
-        return f"hard to judge on {found.rows:,} rows"
+        return f"hard to judge on {found.evidence}"
     if found.status == "uninformative":
         totals = [name_fault(each, measures) for each in found.faults if each.kind == "total"]
         besides = f", and they are also {totals[0]}" if totals else ""
@@ -49,7 +49,7 @@ def _describe_labels(measures: Assessment) -> str:
         too = name_fault(found.faults[0], measures)
         return f"miscalibrated: summed over all labels, its probabilities are {too}"
     if found.status == "calibrated":
-        return f"calibrated for every label, as far as {found.rows:,} rows can show"
+        return f"calibrated for every label, as far as {found.evidence} can show"
     names = [name for name, status in found.labels.items() if status == found.status]
     share = f"{len(names):,} of its {len(found.labels):,} labels"
     return f"{found.status} for {share} ({short_list(names, 3)})"

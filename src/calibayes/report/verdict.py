@@ -32,6 +32,7 @@ def verdict(effect: Effect) -> list[str]:
         *decision_headlines(effect.decisions),
         *opening,
         *describe_evidence(final),
+        *filter(None, [" ".join(effect.sampling)]),
         *_describe_parts("label", effect.labels),
         *_describe_parts("segment", effect.segments),
         *_caveats(effect),
@@ -160,6 +161,10 @@ def _advice(effect: Effect) -> str | None:
 def _ask_for_more_rows(measures: Assessment) -> str:
     found = measures.diagnosis
     rarer = max(min(each, found.rows - each) for each in (found.observed, found.expected))
+    if found.effect != 1:
+        return (
+            "The tests neither confirm nor rule out a miscalibration. Label more independent rows."
+        )
     if rarer >= _MIN_OUTCOMES:
         return "The tests neither confirm nor rule out a miscalibration. Label more rows."
     needed = float(f"{found.rows * _MIN_OUTCOMES / max(rarer, 1):.2g}")

@@ -80,9 +80,7 @@ def compare(methods: Sequence[str], data: Rows, test: Rows | None, seed: int) ->
     settings = {method: METHODS[method].traits.trial_settings(len(data)) for method in methods}
 
     def nll(method: str) -> float:
-        return float(
-            np.average(scored[method].losses["nll"], weights=scored[method].forecasts.weights)
-        )
+        return scored[method].forecasts.sampling.mean(scored[method].losses["nll"])
 
     progress = Progress("Method", len(methods))
     for done, method in enumerate(methods, start=1):
@@ -119,25 +117,29 @@ def try_on_held_out(method: str, settings: Mapping[str, Any], data: Rows, seed: 
     folds = folds[-count:]
     with warnings.catch_warnings(action="ignore"):  # The fit on all rows gave the same warnings.
         calibrated, _ = _out_of_fold(method, settings, data, seed, folds)
-    return trial_of(data.take(_held_out(folds)), calibrated.scores, data.labels)
+    return trial_of(data.take(_held_out(folds)), calibrated.scores, data)
 
 
-def trial_of(held_out: Rows, probs: Floats, all_labels: NDArray[Any]) -> Trial:
+def trial_of(held_out: Rows, probs: Floats, every: Rows) -> Trial:
     """Return the NLL of held-out rows before and after calibration, given the calibrated `probs`.
 
-    `all_labels` holds the labels of both the held-out rows and the rows that were fitted on.
+    `every` holds both the held-out rows and the rows that were fitted on.
     """
     before, after = Scored.of(held_out), Scored.of(held_out.with_probabilities(probs))
     measured = resample([before, after], Options(resamples=500))
-    known = all_labels[~np.isnan(all_labels)].astype(np.int64)
+    is_known, counts = (
+        ~np.isnan(every.labels),
+        every.weights if every.sampling.are_counts else np.ones(len(every)),
+    )
+    sizes = np.bincount(every.labels[is_known].astype(np.int64), counts[np.nonzero(is_known)[0]])
     errors = max(count_errors(before), count_errors(after))
     return Trial(
         rows=len(held_out),
         before=measured[0].metrics["nll"].value,
         after=measured[1].metrics["nll"].value,
         change=measured[1].minus(measured[0])["nll"],
-        changed=float(np.mean(before.predicted != after.predicted)),
-        errors=int(min(errors, len(known) - np.bincount(known).max())),
+        changed=before.forecasts.sampling.mean(before.predicted != after.predicted),
+        errors=int(min(errors, sizes.sum() - sizes.max())),
     )
 
 

@@ -16,6 +16,7 @@ from calibayes.adapt.training import summarise_sets
 from calibayes.calibrators.base import Calibrator
 from calibayes.data.arrays import Floats
 from calibayes.data.rows import Rows
+from calibayes.data.sampling import Sampling
 from calibayes.ensembles.pooling import pooled
 from calibayes.execution.progress import Progress
 from calibayes.metrics.bins import Forecasts, top_class
@@ -148,7 +149,7 @@ def measure_unfamiliar(known: Rows, unknown: Floats) -> Unfamiliar:
     mix = Forecasts(
         np.concatenate([known.scores.max(axis=1), unknown.max(axis=1)]),
         np.concatenate([top_class(known).correct, np.zeros(len(unknown))]),
-        np.repeat(np.reciprocal(sizes, dtype=float), sizes),
+        Sampling(np.repeat(np.reciprocal(sizes, dtype=float), sizes), are_counts=False),
     )
     curve = curve_of(mix, _THRESHOLDS)
     return Unfamiliar(

@@ -9,6 +9,7 @@ import numpy as np
 
 from calibayes.data.arrays import Floats
 from calibayes.data.class_names import usual_event
+from calibayes.data.sampling import Sampling
 from calibayes.metrics.discrimination import auc_and_precision
 from calibayes.metrics.events import Events
 from calibayes.model.model import Model
@@ -114,7 +115,7 @@ def _estimate_event_metrics(context: Context, probs: Floats, found: Report) -> N
             estimated_recall=0,
         )
     # The AUC depends only on the order of the scores, so the scores need not be log-odds.
-    if auc := auc_and_precision(Events(chances, chances))[0]:
+    if auc := auc_and_precision(Events(chances, chances, Sampling.independent(len(chances))))[0]:
         found.add(f"The estimated AUC is {auc.value:.3f}, {AUC_SCALE}.", estimated_auc=auc.value)
 
 

@@ -12,6 +12,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from calibayes.data.arrays import Floats, Indices, floored_log
+from calibayes.data.sampling import Sampling
 from calibayes.metrics.discrimination import auc_and_precision
 from calibayes.metrics.events import Events
 from calibayes.monitor.step.evidence import log_wealth
@@ -112,7 +113,8 @@ def events_of(probs: Floats, labels: Labels, column: int) -> Events:
     own, flags = probs[:, column], event_flags(labels, column)
     rest = np.delete(probs, column, axis=1).sum(axis=1) if labels.ndim == 1 else 1 - own
     is_known = ~np.isnan(flags)
-    return Events((floored_log(own) - floored_log(rest))[is_known], flags[is_known])
+    log_odds = (floored_log(own) - floored_log(rest))[is_known]
+    return Events(log_odds, flags[is_known], Sampling.independent(len(log_odds)))
 
 
 def _with_offsets(probs: Floats, offsets: Floats) -> Floats:
