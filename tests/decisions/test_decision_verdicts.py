@@ -8,8 +8,10 @@ import pytest
 from scipy.special import expit
 
 import calibayes as cb
+from calibayes.data.sampling import Sampling
 from calibayes.decisions.acceptance import ThresholdGrid
 from calibayes.decisions.checking import undercovered_classes
+from calibayes.decisions.tally import Predictions, Tally
 from synthetic import overconfident
 
 HEADLINE = "The prediction sets almost never cover the class '1'"
@@ -109,10 +111,12 @@ def test_a_named_rate_is_rarely_broken_although_the_rows_chose_it():
     def draw(rows):
         """Return confidences, and errors whose rate rises evenly from 5% to 10% as they fall."""
         confidences = rng.random(rows)
-        return confidences, rng.random(rows) < 0.1 - 0.05 * confidences
+        wrong = rng.random(rows) < 0.1 - 0.05 * confidences
+        return Predictions(confidences, wrong, Sampling.independent(rows))
 
     for _ in range(200):
-        grid, held = ThresholdGrid.of(*draw(500)), draw(1000)
-        rate, _ = grid.provable_error(*held, 0.03, 0.95)
-        broken.append(0.075 - 0.025 * grid.lowest_proven(*held, rate, 0.95) > rate)
+        grid = ThresholdGrid.of(draw(500))
+        held = Tally.of(grid.thresholds, draw(1000), np.ones(1000, bool))
+        rate, _ = grid.provable_error(held, 0.03, 0.95)
+        broken.append(0.075 - 0.025 * grid.lowest_proven(held, rate, 0.95) > rate)
     assert np.mean(broken) <= 0.05

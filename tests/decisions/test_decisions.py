@@ -14,9 +14,11 @@ from sklearn.exceptions import NotFittedError
 import calibayes as cb
 from calibayes.calibrators.methods import identity_model
 from calibayes.data.rows import Rows
+from calibayes.data.sampling import Sampling
 from calibayes.data.tasks import MULTI_LABEL
 from calibayes.decisions import acceptance, sets
 from calibayes.decisions.checking import check_decisions
+from calibayes.decisions.tally import Predictions, Tally
 from calibayes.metrics.decisions import NetBenefit
 from calibayes.metrics.events import Events
 from calibayes.model.policies import Costs
@@ -79,7 +81,8 @@ def test_the_error_target_is_rarely_broken_and_rows_are_accepted():
 def test_a_threshold_is_the_highest_that_covers_enough_rows(seed, rows, coverage):
     scores = np.random.default_rng(seed).random(rows).round(1)
     enough = [x for x in [0, *scores] if np.sum(scores >= x) >= round(coverage * (rows + 1), 9)]
-    assert sets.threshold(scores, coverage) == pytest.approx(max(enough, default=0), rel=1e-4)
+    found, _ = sets.threshold(scores, Sampling.independent(rows), coverage)
+    assert found == pytest.approx(max(enough, default=0), rel=1e-4)
     assert (rows >= sets.min_rows(coverage)) == bool(enough)
 
 
@@ -90,7 +93,8 @@ def test_a_failed_test_loses_its_level_and_a_passed_one_hands_it_on():
 
     def proven(*errors):
         wrong = np.concatenate([np.arange(400) < each for each in (*errors, 0, 0)])
-        return grid.lowest_proven(confidences, wrong, 0.02, 0.95)
+        rows = Predictions(confidences, wrong, Sampling.independent(2000))
+        return grid.lowest_proven(Tally.of(thresholds, rows, np.ones(2000, bool)), 0.02, 0.95)
 
     assert 0.025 < binom.cdf(15, 1200, 0.02) < 0.05 < binom.cdf(16, 1200, 0.02)
     assert proven(0, 0, 15) == proven(14, 0, 0) == 0.6
@@ -280,7 +284,7 @@ def test_bad_costs_name_their_cause(costs, message):
 def test_net_benefit_matches_its_definition(offset):
     rng = np.random.default_rng(0)
     log_odds = rng.normal(offset, 2, 500)
-    events = Events(log_odds, 1.0 * (log_odds > rng.logistic(size=500)))
+    events = Events(log_odds, 1.0 * (log_odds > rng.logistic(size=500)), Sampling.independent(500))
     found = NetBenefit.of(events)
     for threshold, benefit in zip(found.threshold, found.benefit, strict=True):
         acted = events.happened[events.probs >= threshold]

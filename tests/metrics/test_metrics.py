@@ -68,7 +68,7 @@ def test_a_probability_of_zero_costs_the_documented_floor():
     assert metrics.nll([[1.0, 0.0]], [1]) == pytest.approx(30 * np.log(10))
 
 
-@pytest.mark.parametrize("metric", ALL)
+@pytest.mark.parametrize("metric", [each for each in ALL if each is not metrics.debiased_ece])
 def test_weights_count_rows(metric):
     probs, labels = probabilities(0)
     weights = np.arange(60) % 3

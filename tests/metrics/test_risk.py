@@ -11,6 +11,7 @@ from sklearn.metrics import average_precision_score, cohen_kappa_score, roc_auc_
 import calibayes as cb
 from calibayes.calibrators.methods import fit_model
 from calibayes.data.rows import Rows
+from calibayes.data.sampling import Sampling
 from calibayes.metrics import discrimination
 from calibayes.metrics.events import Events
 from calibayes.metrics.risk import Risk, RiskCurve
@@ -20,7 +21,8 @@ from synthetic import overconfident
 def simulated(rows, seed, centre=-3.0, slope=1.0, shift=0.0):
     random = np.random.default_rng(seed)
     log_odds = random.normal(centre, 1.5, rows).round(1)  # Rounding creates ties.
-    return Events(log_odds, 1.0 * (random.random(rows) < expit(slope * log_odds + shift)))
+    happened = random.random(rows) < expit(slope * log_odds + shift)
+    return Events(log_odds, 1.0 * happened, Sampling.independent(rows))
 
 
 def test_the_metrics_match_scikit_learn():
@@ -42,9 +44,9 @@ def test_the_skill_of_many_classes_is_their_weighted_auc_or_kappa():
     assert discrimination.skill_of_classes(data).value == pytest.approx(expected)
     top = Rows.of_top_class(labels, probs.argmax(axis=1), probs.max(axis=1), data.classes)
     kappa = cohen_kappa_score(labels, data.predicted)
-    assert discrimination.skill_of_top_class(labels, top.predicted).value == pytest.approx(
-        (1 + kappa) / 2
-    )
+    assert discrimination.skill_of_top_class(
+        labels, top.predicted, top.sampling
+    ).value == pytest.approx((1 + kappa) / 2)
 
 
 def test_top_class_rows_cannot_be_fitted():
@@ -69,7 +71,8 @@ def test_the_intervals_have_their_nominal_coverage():
 @pytest.mark.parametrize(("rows", "chance"), [(10, 0.001), (500, 0.002), (40, 0.5), (300, 0.99)])
 def test_the_count_test_is_at_least_as_conservative_as_the_binomial_test(rows, chance):
     counts = np.arange(rows + 1)
-    samples = (Events(np.full(rows, logit(chance)), 1.0 * (counts[1:] <= k)) for k in counts)
+    plain = Sampling.independent(rows)
+    samples = (Events(np.full(rows, logit(chance)), 1.0 * (counts[1:] <= k), plain) for k in counts)
     p_values = np.array([each.counts(np.array([])).p_values().item() for each in samples])
     for level in (0.01, 1e-4):
         assert stats.binom.pmf(counts, rows, chance)[p_values < level].sum() <= level

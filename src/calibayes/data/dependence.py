@@ -31,10 +31,11 @@ def with_sampling(rows: Rows, weights: Any = None, groups: Any = None, times: An
         groups=checked_groups(groups, len(rows)),
         times=checked_times(times, len(rows)),
     )
-    rows = replace(rows, sampling=given)
-    rows = rows if given.weights.all() else rows.take(given.weights > 0)
-    found = _Evidence(rows)
-    sampling = _with_units(_with_kind_of_weights(rows.sampling, found), found)
+    found = _Evidence(replace(rows, sampling=given))
+    rows = replace(rows, sampling=_with_kind_of_weights(given, found))
+    if not given.weights.all():
+        found = _Evidence(rows := rows.take(given.weights > 0))
+    sampling = _with_units(rows.sampling, found)
     is_table = sampling.are_counts and sampling.total > len(rows)
     if times is not None:
         sampling = _in_time(sampling, found)
@@ -103,11 +104,12 @@ class _Evidence:
     def summary(self) -> Summary:
         return summarise(self._rows)
 
+    @property
+    def has_ties(self) -> bool:
+        return not np.diff(np.sort(self._keys)).all()
+
     @cached_property
-    def ties(self) -> Ties | None:
-        """The rows that share their scores, or None if all scores are distinct."""
-        if np.diff(np.sort(self._keys)).all():
-            return None
+    def ties(self) -> Ties:
         expected, observed = self.summary
         return Ties(self._keys, row_keys(self._rows.labels), expected[0], observed[0])
 
@@ -131,12 +133,17 @@ class _Evidence:
 
 def _with_kind_of_weights(sampling: Sampling, found: _Evidence) -> Sampling:
     """Decide whether the weights are counts. Other weights get a mean of at least 1."""
-    if ((weights := sampling.weights) == 1).all():
+    weights = sampling.weights
+    if (weights == (weights > 0)).all():
         return sampling
-    if (weights == weights.round()).all() and found.ties and found.ties.are_counts(weights):
+    if (
+        (weights == weights.round()).all()
+        and weights.max() < 2**53
+        and found.ties.are_counts(weights)
+    ):
         return sampling
     shares = weights / weights.max()
-    if (shares == 1).all():
+    if (shares == (shares > 0)).all():
         return replace(sampling, weights=shares)
     is_in_rows = weights.mean() >= 1 and weights.max() < 2**53
     weights = weights if is_in_rows else shares / shares.mean()
@@ -149,7 +156,7 @@ def _with_units(sampling: Sampling, found: _Evidence) -> Sampling:
     if sampling.groups is not None:
         has_repeats = is_table or sampling.units.max() + 1 < len(sampling)
         return replace(sampling, unit="groups") if has_repeats else replace(sampling, groups=None)
-    copies = found.ties.duplicates() if found.ties and not is_table else None
+    copies = found.ties.duplicates() if found.has_ties and not is_table else None
     return sampling if copies is None else sampling.grouped(copies, "duplicates")
 
 

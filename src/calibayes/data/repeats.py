@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 
 from calibayes.data.arrays import Floats, Indices, row_blocks
 
-_MIN_DISTINCT = 20  # Fewer distinct scores than this are always coarse scores.
+MIN_DISTINCT = 20  # Fewer distinct scores than this are always coarse scores.
+_MANY = 100  # Coarse scores with this many values would have both labels at some of them.
 _NEIGHBOURS = 10  # An outcome's chance is estimated from this many distinct scores on each side.
 _MIN_CHANCE, _MAX_CHANCE = 0.05, 0.8  # Agreement on a likelier outcome is no evidence of copies.
 _MIN_EVIDENCE, _MAX_EVIDENCE_OF_ONE = 7.0, 8.0  # These are logarithms of likelihood ratios.
@@ -61,7 +62,11 @@ class Ties:
         Such a table lists a score with each of its labels about equally often, and the weights say
         which label is common. In a weighted sample, the number of rows says so.
         """
-        if self._is_pure.all() or self._copies(weights):
+        if self._is_pure.all():
+            chances = np.where(self._happened, self._chances, 1 - self._chances).clip(_MIN_CHANCE)
+            surprise = (1 - weights).clip(max=0) @ np.log(chances)
+            return bool(len(self._first) < MIN_DISTINCT and surprise < _MIN_EVIDENCE)
+        if self._copies(weights):
             return False
         rows = np.bincount(self.cells)
         in_weights = self._imbalance(np.bincount(self.cells, weights) / rows)
@@ -77,6 +82,8 @@ class Ties:
         copies = int(np.gcd.reduce(sizes))
         if copies == 1 or len(sizes) < _MIN_CELLS or np.sum(sizes == copies) < _MIN_SINGLE_CELLS:
             copies = self._copies(np.ones(len(self.cells)))
+        if not copies and self._is_pure.all() and len(sizes) >= _MANY and np.median(sizes) > 1:
+            copies = int(np.quantile(sizes, 0.9))  # A model without errors gives no other evidence.
         if not copies:
             return None
         place_in_cell = np.argsort(np.argsort(self.cells, kind="stable"))
@@ -89,7 +96,7 @@ class Ties:
         The likelihood ratio compares independent labels with the hypothesis that half of the ties
         are copies.
         """
-        if len(self._first) < _MIN_DISTINCT:
+        if len(self._first) < MIN_DISTINCT:
             return 0
         sizes, chances = np.bincount(self.ties, weights), self._chance_of_first_outcome
         is_telling = (sizes > 1) & (chances <= _MAX_CHANCE)

@@ -4,7 +4,7 @@ import numpy as np
 from scipy.special import gammaln, xlog1py, xlogy
 
 from calibayes.data.containers import ArrayLike
-from calibayes.data.repeats import row_keys
+from calibayes.data.repeats import MIN_DISTINCT, row_keys
 from calibayes.data.sampling import Sampling
 from calibayes.data.scores import checked_scores
 from calibayes.metrics.bins import Binning, Forecasts, calibration_forecasts
@@ -220,10 +220,8 @@ def ece_floor(
     matrix = checked_scores(probs, "probabilities")
     data = checked_probs(matrix, np.zeros(len(matrix)), None, sample_weight)
     weights, distinct = data.weights, len(np.unique(row_keys(matrix)))
-    # In a table of counts, a score has a row for each label.
-    are_counts = (weights == weights.round()).all() and (
-        distinct < 0.75 * len(data) or (weights <= 1).all()
-    )
+    is_coarse = distinct < max(MIN_DISTINCT, 0.75 * len(data))  # A table has a row for each label.
+    are_counts = is_coarse and (weights == weights.round()).all()
     if not are_counts:
         data = data.with_weights(weights / Sampling(weights, are_counts=False).unit_weight)
     return floor_of(calibration_forecasts(data), bins, binning)
