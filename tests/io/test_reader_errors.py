@@ -45,9 +45,9 @@ def test_an_event_probability_called_confidence_is_refused(write):
     [
         (frame(label=LABELS + 1), "start at 1.*read.first_label: 1", {"first_label": 1}),
         (
-            frame(label=LABELS, weight=np.arange(200) / 2),
-            "'weight'.*read.id_columns",
-            {"id_columns": ["weight"]},
+            frame(label=LABELS, height=np.arange(200) / 2),
+            "'height'.*read.id_columns",
+            {"id_columns": ["height"]},
         ),
         (frame(label=LABELS, target=0), "read.label_column", {"label_column": "LABEL"}),
         (frame(answer=LABELS), "no labels.*read.label_column", {"label_column": "answer"}),

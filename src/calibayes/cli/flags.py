@@ -60,6 +60,14 @@ class Labelled(Reading):
     """A separate file of true labels, as .npy scores need. Give one for each file of scores."""
     first_label: Literal[0, 1] | None = None
     """The label of the first class, if the labels are numbers that count from 0 or from 1."""
+    weight_column: str | None = None
+    """The column of sample weights or counts, or none. By default, sample_weight is used."""
+    group_column: str | None = None
+    """The column that dependent rows share, such as a patient's id, or none. By default, an id
+    column that repeats is used."""
+    time_column: str | None = None
+    """The column of each row's date or time, or none. By default, a column of dates with a name
+    such as timestamp is used."""
 
 
 @Parameter(name="*", group=Group("Decision rules, which `apply` adds as columns", sort_key=0))

@@ -14,7 +14,7 @@ from calibayes.data.rows import Reference
 from calibayes.data.tasks import MULTI_LABEL
 from calibayes.io import candidates, names
 from calibayes.io.classes import Classes
-from calibayes.io.columns import Column, matching_column, matching_columns, names_of
+from calibayes.io.columns import Column, matching_column, matching_columns, names_of, without
 from calibayes.io.faults import CLASSES, COLUMNS, ReadFault
 from calibayes.io.label_pairs import has_calibrated_labels
 from calibayes.io.options import ReadOptions
@@ -81,7 +81,7 @@ def has_scores(survey: Survey, columns: list[Column], expected: Plan, has_labels
     if any(matching_columns(expected.named_scores, columns)):
         return True
     known = _score_names(survey)
-    columns = candidates.with_hidden_scores(columns, known)
+    columns = candidates.with_hidden_scores(without(columns, survey.sampling.apart), known)
     numeric = [each for each in columns if each.content not in ("text", "nothing")]
     return any(
         not has_labels
@@ -121,7 +121,8 @@ def agreeing_options(survey: Survey, like: Reference, expected: Plan) -> ReadOpt
         raise ReadFault(f"The batch lacks {lost} of the reference's score columns, {all_of}.")
     # If the columns are named only after the classes, a new numeric column may be a new class.
     is_bare = len(found) > 1 and all(each and each.stem is None for each in shared)
-    if not (is_bare and any(x.content == "numbers" for x in _new_columns(expected, columns))):
+    new = _new_columns(expected, without(columns, survey.sampling.apart))
+    if not (is_bare and any(each.content == "numbers" for each in new)):
         follow_plan(expected, survey)
     if not like.task.is_exclusive:
         return options

@@ -1,6 +1,7 @@
 """Checks that detect a misread score file. Each error names the option that resolves it."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from difflib import get_close_matches
 from itertools import combinations
 from typing import Any, Literal, TypeAlias
@@ -9,15 +10,18 @@ import numpy as np
 
 from calibayes.data.arrays import Floats, Indices
 from calibayes.data.containers import short_list
+from calibayes.data.repeats import numbered, row_keys
 from calibayes.data.rows import Rows
+from calibayes.data.sampling import Sampling, Selection
 from calibayes.data.score_kinds import sums_to_one
 from calibayes.errors import InputError
 from calibayes.io import cells, events, names
 from calibayes.io.columns import Column, names_of
+from calibayes.io.counts import expanded
 from calibayes.io.faults import CLASSES, COLUMNS, ID_COLUMNS, LABEL_COLUMN, ReadFault, Setting
 
 _MIN_ROWS_TO_TEST, _MIN_ROWS_TO_COMPARE = 30, 10
-_MAX_CLASSES_TO_REORDER = 2_000
+_MAX_CLASSES_TO_REORDER, _MAX_VALUES = 2_000, 2**20
 _LIST_THE_CLASSES = f"List the class names in the order of the numeric labels with {CLASSES}."
 
 #: How certain the reader is about which class each numeric label refers to.
@@ -83,13 +87,13 @@ def check_labels_start_at_zero(scores: Floats, labels: Indices, numbering: Indic
 
 
 def choose_label_order(
-    scores: Floats, labels: Indices, numbering: Indices, notes: list[str]
+    scores: Floats, labels: Indices, numbering: Indices, rows: Selection, notes: list[str]
 ) -> Indices:
-    """Return numeric labels read in the file's class order or the model's, whichever fits."""
+    """Return numeric labels in the file's class order or the model's, whichever fits the `rows`."""
     numbers, top = np.argsort(numbering)[labels], scores.argmax(axis=1)
     if np.array_equal(numbers, labels):
         return labels
-    gain = _gain(numbers == top, labels == top)
+    gain = _gain((numbers == top)[rows], (labels == top)[rows])
     if abs(gain) <= 3:
         raise ReadFault(
             "The labels are numbers, and the score columns are in another order than the model's, "
@@ -108,17 +112,17 @@ def check_scores_follow_labels(
     If the order of the classes `is_certain`, such scores come from a bad model and are accepted.
     """
     unknown = "The labels are numbers, but each row lists its classes in its own order."
-    if len(data) < _MIN_ROWS_TO_TEST:
+    if len(data := _as_single_rows(data)) < _MIN_ROWS_TO_TEST:
         if order == "unknown":
             raise ReadFault(f"{unknown} {_LIST_THE_CLASSES}")
         return
-    some = data.take(slice(None, None, data.scores.size // 2**20 + 1))
+    some = data.take(slice(None, None, data.scores.size // _MAX_VALUES + 1))
     above_usual = some.probabilities - some.probabilities.mean(axis=0)
-    evidence = _standard_errors(above_usual[np.arange(len(some)), some.labels])
-    if evidence < -4 and not is_certain:
+    evidence = _standard_errors(terms := above_usual[np.arange(len(some)), some.labels])
+    if evidence < -4 * _dependence(terms, some.sampling) and not is_certain:
         cause = "The scores go against the labels: the true class scores lower than by chance."
         raise ReadFault(f"{cause} Check {CLASSES}, {COLUMNS} and {LABEL_COLUMN}.")
-    if order != "known" and _fits_another_order(above_usual, some.labels):
+    if order != "known" and _fits_another_order(above_usual, some.labels, some.sampling):
         cause = "The labels are numbers, and they fit the scores far better in another order than"
         raise ReadFault(f"{cause} {short_list(data.classes.tolist())}. {_LIST_THE_CLASSES}")
     if order == "unknown" and evidence < 4:
@@ -132,23 +136,35 @@ def _standard_errors(terms: Floats) -> float:
     return float(terms.sum() / (np.sqrt(terms @ terms) + 1e-300))
 
 
-def _fits_another_order(above_usual: Floats, labels: Indices) -> bool:
+def _as_single_rows(data: Rows) -> Rows:
+    """Return rows of the weight 1, in which the rows of a table recur as often as they count."""
+    if data.sampling.are_counts and data.sampling.total > len(data):
+        data = data.take(expanded(data.weights, data.scores.shape[1]))
+    return replace(data, sampling=replace(data.sampling, weights=np.ones(len(data))))
+
+
+def _dependence(terms: Floats, sampling: Sampling) -> float:
+    """Return the factor by which dependence between rows raises the standard error of a sum."""
+    return float(np.sqrt(sampling.design_effect(terms - terms.mean())))
+
+
+def _fits_another_order(above_usual: Floats, labels: Indices, sampling: Sampling) -> bool:
     """Return whether another pairing of labels and classes fits significantly better.
 
-    The pairing is chosen on half of the rows, and tested on the other half.
+    The pairing is chosen on half of the independent units, and tested on the other half.
     """
     count = above_usual.shape[1]
     if count > _MAX_CLASSES_TO_REORDER:
         return False
-    totals = np.zeros((count, count))
-    np.add.at(totals, labels[::2], above_usual[::2])
-    if (totals.argmax(axis=1) == np.arange(count)).all():
+    totals, is_first = np.zeros((count, count)), sampling.units % 2 == 0
+    np.add.at(totals, labels[is_first], above_usual[is_first])
+    if is_first.all() or (totals.argmax(axis=1) == np.arange(count)).all():
         return False
     from scipy.optimize import linear_sum_assignment  # SciPy takes a while to import
 
-    best, rows = linear_sum_assignment(totals, maximize=True)[1], np.arange(1, len(labels), 2)
+    best, rows = linear_sum_assignment(totals, maximize=True)[1], np.flatnonzero(~is_first)
     gains = above_usual[rows, best[labels[rows]]] - above_usual[rows, labels[rows]]
-    return _standard_errors(gains) > 4
+    return _standard_errors(gains) > 4 * _dependence(gains, sampling.take(rows))
 
 
 def check_labels_are_true(
@@ -186,19 +202,21 @@ def not_a_confidence(column: str) -> ReadFault:
 
 def check_spelled_alike(data: Rows) -> None:
     """Refuse predictions that are mostly wrong only because they name the classes differently."""
+    data = _as_single_rows(data)
     count, is_right = len(data.classes), data.labels == data.predicted
-    if len(is_right) < _MIN_ROWS_TO_TEST or is_right.mean() > 0.5:
+    is_first = data.sampling.units % 2 == 0
+    if len(is_right) < _MIN_ROWS_TO_TEST or is_right.mean() > 0.5 or is_first.all():
         return
-    # The first half of the rows pairs each predicted name with a label, and the second half tests
-    # those pairs.
-    pairs, sizes = np.unique(data.predicted[::2] * count + data.labels[::2], return_counts=True)
+    # Half of the units pair each predicted name with a label, and the other half tests the pairs.
+    pairs, sizes = np.unique((data.predicted * count + data.labels)[is_first], return_counts=True)
     usual, pairs = np.arange(count), pairs[np.argsort(sizes)]
     usual[pairs // count] = pairs % count
-    labels, guesses = data.labels[1::2], data.predicted[1::2]
+    labels, guesses = data.labels[~is_first], data.predicted[~is_first]
     is_paired, is_commonest = usual[guesses] == labels, labels == np.bincount(labels).argmax()
     is_far_better = is_paired.mean() > 2 * is_right.mean()
-    if is_far_better and min(_gain(is_paired, is_right[1::2]), _gain(is_paired, is_commonest)) > 3:
-        row = int((is_paired & ~is_right[1::2]).argmax())
+    gain = min(_gain(is_paired, is_right[~is_first]), _gain(is_paired, is_commonest))
+    if is_far_better and gain > 3 * _dependence(1.0 * is_paired, data.sampling.take(~is_first)):
+        row = int((is_paired & ~is_right[~is_first]).argmax())
         guess, label = data.classes[[guesses[row], labels[row]]].tolist()
         raise ReadFault(
             "The predictions and the labels seem to name the classes differently: the prediction "
@@ -251,8 +269,18 @@ def check_apart(files: Mapping[str, Rows]) -> None:
 
 def _overlap(first: Rows, second: Rows) -> bool:
     if np.array_equal(first.scores, second.scores):
-        return True
-    rows = [{hash(row.tobytes()) for row in data.scores} for data in (first, second)]
+        # Two tables of counts may list the same scores, with other counts.
+        are_tables = all(
+            x.sampling.are_counts and x.sampling.total > len(x) for x in (first, second)
+        )
+        return not are_tables or np.array_equal(first.weights, second.weights)
+    keys = [row_keys(data.scores) for data in (first, second)]
+    rows = [np.unique(each) for each in keys]
     # Coarse scores, such as a random forest's votes, repeat by chance within and across files.
-    all_differ = len(rows[0]) + len(rows[1]) > 0.99 * (len(first) + len(second))
-    return all_differ and len(rows[0] & rows[1]) > min(map(len, rows)) / 2
+    # The copies of a row within one unit are no such repeats.
+    count = sum(
+        each.total if each.is_independent else numbered(each.units, own).max() + 1
+        for each, own in zip((first.sampling, second.sampling), keys, strict=True)
+    )
+    all_differ = len(rows[0]) + len(rows[1]) > 0.99 * count
+    return all_differ and len(np.intersect1d(rows[0], rows[1])) > min(map(len, rows)) / 2

@@ -78,6 +78,11 @@ def is_gap(cell: object) -> bool:
     return cell is None or str(cell).strip() in _GAPS
 
 
+def gaps(texts: pa.Array) -> NDArray[np.bool_]:
+    """Return, for each cell of trimmed text, whether it is empty or a word such as NA."""
+    return np.asarray(pc.is_in(texts.fill_null(""), pa.array([*_GAPS, "None", "NaT"])))
+
+
 def in_python(column: pa.Array) -> list[Any]:
     """Return the cells as Python objects. A time with nanoseconds becomes text without pandas."""
     try:
@@ -119,6 +124,16 @@ def scores(columns: Sequence[pa.Array], width: int | None, trusts_points: bool) 
     if np.abs(found).max(initial=0) >= 10:  # Logits are rarely so large, but point scores are.
         refuse_thousands(columns, trusts_points=trusts_points, min_whole_digits=2)
     return found
+
+
+def quantities(column: pa.Array, what: str, trusts_points: bool = True) -> Floats:
+    """Return (n,) numbers, which are written like scores. An error calls each number a `what`."""
+    try:
+        return scores([column], 1, trusts_points)[:, 0]
+    except BadRow as bad:
+        raise BadRow(bad.rule.replace("A score", f"A {what}"), *bad.args[1:]) from None
+    except InputError:
+        raise InputError(f"A {what} must be a number, not {column.type}.") from None
 
 
 def refuse_thousands(

@@ -33,6 +33,8 @@ class Setting:
 
 CLASSES, COLUMNS, ENCODING = Setting("classes"), Setting("columns"), Setting("encoding")
 ID_COLUMNS, LABEL_COLUMN = Setting("id_columns"), Setting("label_column")
+WEIGHT_COLUMN, GROUP_COLUMN = Setting("weight_column"), Setting("group_column")
+TIME_COLUMN = Setting("time_column")
 BY, MULTI_LABEL_OPTION = Setting("by"), Setting("multi_label")
 
 

@@ -2,9 +2,12 @@
 
 import re
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from calibayes.data.arrays import Indices
 from calibayes.errors import BadRow, InputError
@@ -31,6 +34,17 @@ def parse_ids(column: pa.Array) -> list[str]:
             text = np.format_float_scientific(cell, trim="-")
         ids.append(whole[1] if (whole := _WHOLE_WITH_POINT.fullmatch(text)) else text)
     return ids
+
+
+def parse_group_ids(is_required: bool, column: pa.Array) -> NDArray[Any]:
+    """Return the id of each row's group as text. A missing id is empty, unless it is required."""
+    if pa.types.is_floating(column.type):  # Arrow would write 12300000000.0 as 1.23e+10.
+        column = pa.array(map(str, column.to_pylist()), pa.string())
+    missing = cells.gaps(texts := cells.text(column))
+    if is_required and missing.any():
+        raise BadRow("A group cannot be missing", int(missing.argmax()), None)
+    texts = pc.replace_substring_regex(texts, f"^{_WHOLE_WITH_POINT.pattern}$", r"\1")
+    return cells.as_objects(pc.if_else(missing, "", texts))
 
 
 def max_exact_integer(kind: pa.DataType) -> int:

@@ -14,11 +14,19 @@ from calibayes.data.containers import short_list
 from calibayes.data.multilabel import checked_flags
 from calibayes.errors import InputError
 from calibayes.io import cells, names
-from calibayes.io.columns import Column, describe_columns, find_column, names_of, without
+from calibayes.io.columns import (
+    Column,
+    describe_columns,
+    find_column,
+    matching_column,
+    names_of,
+    without,
+)
 from calibayes.io.faults import LABEL_COLUMN, ReadFault, in_file
 from calibayes.io.ids import match_ids, parse_ids, refuse_rounded_ids
 from calibayes.io.label_pairs import flag_columns
 from calibayes.io.limits import Maximum
+from calibayes.io.sampling_columns import names_a_subject
 from calibayes.io.survey import Survey
 from calibayes.io.tables import Limit, Table, open_table
 
@@ -86,21 +94,28 @@ class LabelFile:
         with in_file(path):
             self.table = table = open_table(path, limit, options.encoding)
             self._columns = describe_columns(table)
-            self.by = Survey(table, self._columns, options).segment_columns(by)
+            alone = Survey(table, self._columns, options, earlier=survey.earlier)
+            self.by, self._apart = alone.segment_columns(by), alone.sampling.apart
+        #: The columns that the score file lacks, which may hold weights, groups or times.
+        self.others = [x for x in self._columns if not matching_column(x.name, survey.columns)]
         place = table.place
         table.place = lambda row: f"{place(row)} of {path}"
         own = {names.key(name): name for name in table.names if table.named and scores.named}
         # An index that pandas wrote is no id, because it may start from 0 again in each file.
         given = options.id_columns
         ids = [x for x in scores.names if (names.is_id(x) or x in given) and not names.is_index(x)]
-        ids = [name for name in ids if names.key(name) in own.keys() - _LABEL_NAMES]
-        ids.sort(key=lambda name: (name not in given, names.key(name) != "id"))
+        # A label file with one outcome for each group is joined by the group, as a last choice.
+        groups = [x for x in scores.names if names_a_subject(x) or x == options.group_column]
+        ids = [x for x in dict.fromkeys(ids + groups) if names.key(x) in own.keys() - _LABEL_NAMES]
+        ids.sort(key=lambda name: (name not in given, names.key(name) != "id", name in groups))
         #: The name of the shared id column in each file. Both lists are empty if there is none.
         self.id_in_scores, self.id_in_labels = ids[:1], [own[names.key(x)] for x in ids[:1]]
 
     def label_columns(self, flags_of: Sequence[Any] | None) -> list[str]:
         """Return a label file's label column, or its 0/1 column for each name in `flags_of`."""
         free = without(self._columns, self.by.values())
+        if any(not each.is_id for each in without(free, self._apart)):
+            free = without(free, self._apart)
         with in_file(self.path):
             if flags_of is None and (given := self._options.label_column):
                 return [find_column(given, self._columns, LABEL_COLUMN).name]

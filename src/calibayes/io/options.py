@@ -20,13 +20,18 @@ def _checked_encoding(name: str) -> str:
 
 
 Names = Annotated[tuple[str, ...], BeforeValidator(_as_names)]
+_Name = Annotated[str | None, Field(coerce_numbers_to_str=True)]
 
 
 class ReadOptions(Settings):
     """Options for reading an ambiguous score file. An error message says when one is needed."""
 
     scores: Literal["logits", "probabilities", "percentages"] | None = None
-    label_column: Annotated[str | None, Field(coerce_numbers_to_str=True)] = None
+    label_column: _Name = None
+    # Each of these three columns is inferred by default, and the value "none" switches that off.
+    weight_column: _Name = None
+    group_column: _Name = None
+    time_column: _Name = None
     id_columns: Names = ()
     columns: Names = ()
     classes: Names = ()

@@ -27,6 +27,11 @@ class Plan(BaseModel, defer_build=True, frozen=True):
     predicted: str | None = None
     ids: list[str] = []
     others: list[str] = []  # the columns that hold neither scores, labels nor ids
+    #: Those of the `others`, or of a label file's columns, that gave the weights, groups and times.
+    #: A value is "none" if the user said that no column has the role.
+    weight_column: str | None = None
+    group_column: str | None = None
+    time_column: str | None = None
     has_each_class: bool = False  # False if one score column describes both of two classes.
     is_guessed: bool = False  # the score columns were chosen only because they hold numbers
     is_calibrated: bool = False  # the scores are the probabilities that `apply` wrote
@@ -34,6 +39,10 @@ class Plan(BaseModel, defer_build=True, frozen=True):
     def as_json(self) -> dict[str, Any]:
         """Return a file's column roles as a JSON-compatible dict, which `Plan(**dict)` restores."""
         return self.model_dump(mode="json", exclude_defaults=True)
+
+    def without_groups(self) -> "Plan":
+        """Return the same column roles, but with the column of groups left to be inferred."""
+        return self.model_copy(update={"group_column": None})
 
     @property
     def named_scores(self) -> list[str]:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -21,12 +22,15 @@ from calibayes.io.agreement import follow_plan
 from calibayes.io.candidates import calibrated_twice
 from calibayes.io.classes import Classes, as_class_names, distinct_labels, parse_names, positions
 from calibayes.io.columns import find_column, names_of, without
+from calibayes.io.counts import expanded, is_aggregated
 from calibayes.io.faults import BY, CLASSES, ENCODING, Setting, format_message, in_file
+from calibayes.io.groups import NamedGroups
 from calibayes.io.label_pairs import assign_pairs, is_multi_label
 from calibayes.io.labels import LabelFile, parse_flags, parse_labels, read_segments
 from calibayes.io.options import ReadOptions
 from calibayes.io.plan import Plan
 from calibayes.io.roles import assign_roles
+from calibayes.io.sampling_values import Chosen, Part, Sampled, SamplingValues
 from calibayes.io.survey import Survey
 from calibayes.io.tables import Limit, Table, open_table
 from calibayes.io.values import ScoreValues
@@ -55,6 +59,9 @@ class _Cells(NamedTuple):
     others: pa.Table  # the columns of labels, predicted labels, ids and segments
     labels: NDArray[Any]  # in the order of the file that holds them
     order: Indices | slice  # the position in `labels` for each row of scores
+    sampling: SamplingValues
+    weights: Chosen | None
+    typical: Indices | slice  # all rows, or the rows of an aggregated table as often as they count
 
 
 class ScoreFile:
@@ -81,6 +88,8 @@ class ScoreFile:
         Segment columns, in either file. Their values become the `features` of the rows.
     skip : sequence of str
         Columns that are neither scores nor labels, and that may be absent.
+    first_member : ScoreFile, optional
+        An ensemble's first file, already read, whose weights, groups and times these rows share.
     """
 
     def __init__(
@@ -95,7 +104,9 @@ class ScoreFile:
         table: Table | None = None,
         by: Sequence[str] = (),
         skip: Sequence[str] = (),
+        first_member: "ScoreFile | None" = None,
     ) -> None:
+        self._first_member = first_member
         self.path, self._options, self._like, self._limit = path, options, like, limit
         with in_file(path):
             table = table or open_table(path, limit, options.encoding)
@@ -106,7 +117,9 @@ class ScoreFile:
         self._survey = survey = replace(survey, segments=apart, has_label_file=bool(labels))
         elsewhere = [name for name in (*by, *skip) if name not in self._by]
         file = LabelFile(labels, survey, limit, elsewhere) if labels else None
-        survey = survey.with_options(label_column=None) if labels else survey
+        if file:
+            self._survey = survey = replace(survey, beside=file.others)
+            survey = survey.with_options(label_column=None)
         with self._reading():
             for name in by:
                 if name not in self._by and not (file and name in file.by):
@@ -123,6 +136,9 @@ class ScoreFile:
         #: After `read`, the number of score columns that a calibrator of these rows takes.
         #: It is 1 if the file holds only the score of the second of two classes.
         self.features = 1
+        #: After `read`, the user's names of the rows' groups, if a column holds them.
+        self.groups: NamedGroups | None = None
+        self._sampled: Sampled | None = None
         self._is_on_another_scale = False
 
     def notes(self, spell: Callable[[Setting], str] = str) -> str:
@@ -221,11 +237,24 @@ class ScoreFile:
 
     def _read(self) -> Rows:
         if not self.task.is_exclusive:
-            data = self._multi_label_rows()
-        else:
-            found = self._read_cells(None)
-            data = self._top_class(found) if self.plan.predicted else self._class_rows(found)
-        return replace(data, features=self.segments)
+            return self._multi_label_rows()
+        found = self._read_cells(None)
+        return self._top_class(found) if self.plan.predicted else self._class_rows(found)
+
+    def _with_sampling(self, data: Rows, found: _Cells) -> Rows:
+        """Return the rows with their segments and their `Sampling`, and record its columns."""
+        data = replace(data, features=self.segments)
+        if (first := self._first_member) and (sampled := first._sampled):
+            if len(data) != len(sampled.kept):
+                raise InputError(
+                    f"The file has {len(data):,} rows, but {first.path} has {len(sampled.kept):,}. "
+                    "An ensemble's files must hold the same rows, in the same order."
+                )
+            return replace(data.take(sampled.kept), sampling=sampled.rows.sampling)
+        self._sampled = sampled = found.sampling.sampled(data, found.weights)
+        self.plan = self.plan.model_copy(update=sampled.columns)
+        self.segments, self.groups = dict(sampled.rows.features), sampled.groups
+        return sampled.rows
 
     def _read_cells(self, flags_of: Sequence[Any] | None) -> _Cells:
         """Read a file's scores, labels and segment columns in one pass.
@@ -241,6 +270,7 @@ class ScoreFile:
             unused = without(self._survey.columns, plan.scores)
             raise ambiguity.no_labels(unused, 100 if plan.predicted else max(width, 2))
         wanted = {*(file.id_in_scores if file else plan.labels), plan.predicted, *self._by.values()}
+        wanted.update(of_sampling := self._survey.sampling.names)
         kept, parts = [name for name in table.names if name in wanted], []
         self._limit.check(table.rows * width)
         raw = np.empty((0, width))
@@ -255,13 +285,25 @@ class ScoreFile:
         self.segments, columns = read_segments(self._by, table, others), self._label_columns
         order: Indices | slice = slice(None)
         if file:
-            labelled = file.table.read(list({*columns, *file.id_in_labels, *file.by.values()}))
+            more = {*file.by.values(), *set(of_sampling).intersection(file.table.names)}
+            labelled = file.table.read(list({*columns, *file.id_in_labels, *more}))
             order = file.order(others, labelled, len(raw))
             for name, values in read_segments(file.by, file.table, labelled).items():
                 self.segments[name] = values[order]
             table.notes += [f"{file.path}: {x}" for x in file.table.notes if str(ENCODING) in x]
         parse = parse_flags if flags_of else parse_labels
-        return _Cells(raw, others, parse(file.table if file else table, labelled, columns), order)
+        source = Part(file.table if file else table, labelled, order)
+        labels = parse(source.table, labelled, columns)
+        sampling = SamplingValues(self._survey, Part(table, others), source)
+
+        @cache
+        def is_table() -> bool:
+            guesses = [parse_labels(table, others, [plan.predicted])] if plan.predicted else []
+            return is_aggregated(raw, labels[order], *guesses)
+
+        weights = None if self._first_member else sampling.weights_or_counts(is_table)
+        typical = expanded(weights.values, width) if weights and is_table() else slice(None)
+        return _Cells(raw, others, labels, order, sampling, weights, typical)
 
     def _multi_label_rows(self) -> Rows:
         classes = self.values.classes()
@@ -276,9 +318,8 @@ class ScoreFile:
         self._describe(classes, kind, has_labels=False)
         flags = checked_label_rows(scores, flags[:, classes.order], kind, None, is_sure=True)[1]
         self.features = len(classes.names)
-        return Rows(
-            scores, kind, flags, classes.names, Sampling.independent(len(scores)), self.task
-        )
+        data = Rows(scores, kind, flags, classes.names, Sampling.independent(len(flags)), self.task)
+        return self._with_sampling(data, found)
 
     def _class_rows(self, found: _Cells) -> Rows:
         """Return the rows of a file with class scores, after checking for likely misreadings."""
@@ -287,7 +328,10 @@ class ScoreFile:
         values.check_alike(raw)
         distinct, index = distinct_labels(found.labels)
         classes, is_certain = values.classes(distinct), is_array or bool(options.classes)
-        if pair := self._pair_of_labels(classes, distinct, index[found.order], raw):
+        typical = found.typical
+        if pair := self._pair_of_labels(
+            classes, distinct, index[found.order][typical], raw[typical]
+        ):
             classes = self._with_event(classes, pair)
             is_certain = is_certain and classes.names.tolist() == [0, 1]
         elif not self._like and not options.classes and values.width == 2:
@@ -303,12 +347,15 @@ class ScoreFile:
             notes.append("The scores do not seem to be log-odds, but a fit accepts any scale.")
         scores = values.checked(raw, 0, kind, classes)
         if are_numbers and options.first_label is None:
-            ambiguity.check_labels_start_at_zero(scores, labels, classes.numbering)
+            ambiguity.check_labels_start_at_zero(
+                scores[typical], labels[typical], classes.numbering
+            )
         if are_numbers and not is_array and not options.classes:
-            labels = ambiguity.choose_label_order(scores, labels, classes.numbering, notes)
+            labels = ambiguity.choose_label_order(scores, labels, classes.numbering, typical, notes)
         self._describe(classes, kind)
         self.features = 1 if values.width == 1 and classes.order[1] == 1 else len(classes.names)
         data = Rows(scores, kind, labels, classes.names, Sampling.independent(len(scores)))
+        data = self._with_sampling(data, found)
         order: ambiguity.LabelOrder = "known"
         if are_numbers and not (is_certain or classes.are_numbered):
             has_event = events.by_convention(classes.names.tolist()) == classes.names.tolist()
@@ -357,8 +404,6 @@ class ScoreFile:
         predicted = parse_labels(self.table, found.others, [name])
         scores = self.values.confidence(found.scores, 0)
         top = confidence.top_class(found.labels[found.order], predicted, scores, notes)
-        if not self._options.classes:
-            ambiguity.check_spelled_alike(top)
         if not (stated := self._class_count()):
             ambiguity.check_not_misspelled(top)
         is_pair = (stated or len(top.classes)) == 2
@@ -368,17 +413,22 @@ class ScoreFile:
                 raise ambiguity.not_a_confidence(column)
         if not is_pair:
             notes.insert(0, f"Read {column!r} as the confidence in {name!r}.")
+            top = self._with_sampling(top, found)
+        if not self._options.classes:
+            ambiguity.check_spelled_alike(top.take(found.typical) if is_pair else top)
+        if not is_pair:
             return top
 
         if self._labels_name_classes(classes := self.values.classes()):
-            pair, counts = top.classes.tolist(), np.bincount(top.labels, minlength=2)
+            pair, counts = top.classes.tolist(), np.bincount(top.labels[found.typical], minlength=2)
             pair = events.by_convention(pair) or events.by_rarity(pair, counts)
             classes = self._with_event(classes, pair)
         kind, labels = self.values.kind(found.scores), self._labels(found, classes)[0]
         rows = pa.record_batch({name: found.others[name].combine_chunks()})
         both = self.values.of_both_classes(found.scores, rows, 0, classes)
         self._describe(classes, kind)
-        return Rows(both, kind, labels, classes.names, Sampling.independent(len(both)))
+        data = Rows(both, kind, labels, classes.names, Sampling.independent(len(both)))
+        return self._with_sampling(data, found)
 
     def _class_count(self) -> int | None:
         """Return the number of classes, if a model, another file or the user has stated it."""

@@ -49,7 +49,8 @@ def assign_roles(survey: Survey) -> Plan:
     known = {names.key(each) for each in (*classes, *options.classes, *seen)}
     if not table.named:  # Without a header, a column's name is its position and not a class.
         known = {each for each in known if not names.is_whole(each)}
-    predicted = _predicted_column(without(columns, [*names_of(labels), *survey.ids]), known)
+    taken = [*names_of(labels), *survey.ids, *survey.sampling.apart]
+    predicted = _predicted_column(without(columns, taken), known)
 
     numeric, is_guessed = [], False
     if options.columns:

@@ -1,7 +1,7 @@
 """`Survey`: what is known about an open table before its score and label columns are chosen."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -21,6 +21,7 @@ from calibayes.io.faults import BY, ID_COLUMNS, ReadFault
 from calibayes.io.named_columns import with_class_columns
 from calibayes.io.options import ReadOptions
 from calibayes.io.plan import Plan
+from calibayes.io.sampling_columns import SamplingColumns
 from calibayes.io.tables import Table
 
 
@@ -35,6 +36,8 @@ class Survey:
     classes: Sequence[Any] = ()  # The classes of a fitted model or of another file, if any.
     segments: Collection[str] = ()  # The names of the columns that hold segments.
     has_label_file: bool = False  # True if the labels are in a separate file.
+    beside: Sequence[Column] = ()  # The label file's columns, except those that this table has.
+    earlier: Plan = field(default_factory=Plan)  # How a model's or a reference's file was read.
 
     @classmethod
     def of(
@@ -44,7 +47,8 @@ class Survey:
         task = task or (like.task if like else MULTI_LABEL if options.multi_label else None)
         table = with_class_columns(table, options.columns, is_multi_label=task == MULTI_LABEL)
         classes = like.classes.tolist() if like else []
-        return cls(table, describe_columns(table), options, task, classes)
+        earlier = Plan(**like.plan or {}) if like else Plan()
+        return cls(table, describe_columns(table), options, task, classes, earlier=earlier)
 
     def with_options(self, **changes: Any) -> Self:
         """Return a copy of this table description with the given reading options changed."""
@@ -56,9 +60,17 @@ class Survey:
         return [find_column(x, self.columns, ID_COLUMNS).name for x in self.options.id_columns]
 
     @cached_property
+    def sampling(self) -> SamplingColumns:
+        """The columns, here or in the label file, that may hold weights, groups or times."""
+        # Without a header, a column's position may differ from that in the earlier file.
+        earlier = self.earlier if self.table.named else Plan()
+        columns = [*self.columns, *self.beside]
+        return SamplingColumns.of(columns, self.options, earlier, self.classes)
+
+    @cached_property
     def free(self) -> list[Column]:
-        """The columns that may hold scores or labels, which excludes ids and segments."""
-        return without(self.columns, [*self.ids, *self.segments])
+        """The columns that may hold scores or labels, unlike ids, segments, weights and times."""
+        return without(self.columns, [*self.ids, *self.segments, *self.sampling.apart])
 
     def segment_columns(self, by: Sequence[str]) -> dict[str, str]:
         """Map each grouping name in `by` to its column, if any. An array by_sex matches sex."""

@@ -137,6 +137,11 @@ def _is_needed(name: str) -> bool:
     return name in _CLASSES or names.key(name) in _NEEDED
 
 
+def _is_plain(name: str, dtype: np.dtype[Any]) -> bool:
+    """Return whether an array holds numbers or text, or holds dates beside the scores."""
+    return dtype.kind in _PLAIN_KINDS or (dtype.kind == "M" and not _is_needed(name))
+
+
 def _table_of_named(arrays: dict[str, _Array], limit: Limit, encoding: str | None) -> Table:
     """Return a table of the scores, the labels and each other array that has a value per row."""
     shapes = {name: array.shape for name, array in arrays.items()}
@@ -157,7 +162,7 @@ def _table_of_named(arrays: dict[str, _Array], limit: Limit, encoding: str | Non
         raise InputError(f"The array {unreadable[0]!r} cannot be read. {_NO_PICKLES}")
     limit.check(sum(math.prod(each.shape) for each in wanted.values()))
 
-    kept = {n: a for n, a in wanted.items() if n in needed or a.dtype.kind in _PLAIN_KINDS}
+    kept = {n: a for n, a in wanted.items() if n in needed or _is_plain(n, a.dtype)}
     table = _table(kept, encoding)
     table.notes += [f"The array {name!r} was ignored. {_NO_PICKLES}" for name in pickled]
     if shapes.get("names") == shapes[scores[0]][1:] and arrays["names"].dtype.kind in "SU":
@@ -176,7 +181,7 @@ def _table(arrays: dict[str, _Array], encoding: str | None) -> Table:
             raise InputError(
                 f"The array {name!r} must have the shape (rows, classes) or (rows,), not {shape}."
             )
-        if dtype.kind not in _PLAIN_KINDS:
+        if not _is_plain(name, dtype):
             raise InputError(f"The array {name!r} must hold plain numbers or text, not {dtype}.")
         if shape[0] != (rows := scores.shape[0]):
             raise InputError(f"The array {first!r} has {rows} rows, but {name!r} has {shape[0]}.")
@@ -193,7 +198,7 @@ def _table(arrays: dict[str, _Array], encoding: str | None) -> Table:
 
 
 def _check_sizes(arrays: Mapping[str, _Array]) -> None:
-    text = [each for each in arrays.values() if each.dtype.kind not in "biuf"]
+    text = [each for each in arrays.values() if each.dtype.kind not in "biufM"]
     size = sum(math.prod(each.shape) * each.dtype.itemsize for each in text)
     Maximum.ARRAY_TEXT.check(size, " NumPy pads every string to the longest, so prefer Parquet.")
     for name, array in arrays.items():
@@ -215,6 +220,8 @@ def _decode(array: NDArray[Any], encoding: str | None) -> NDArray[Any]:
 def _column(array: NDArray[Any]) -> pa.Array:
     if array.dtype.kind == "f" and array.itemsize not in (4, 8):
         array = array.astype(np.float64)
+    elif array.dtype.kind == "M" and np.datetime_data(array.dtype)[0] not in ("D", "s", "ns"):
+        array = array.astype("datetime64[us]")  # Arrow has no unit such as months or hours.
     values = np.ravel(array).astype(array.dtype.newbyteorder("="), copy=False)
     with explaining("The text in an array is damaged", UnicodeError, pa.ArrowInvalid):
         flat = pa.array(values)
