@@ -17,6 +17,7 @@ from calibayes.calibrators.anchored.gradient import MirroredSamples
 from calibayes.calibrators.anchored.inputs import training_inputs
 from calibayes.calibrators.anchored.training import sample_epoch, visits_of
 from calibayes.calibrators.anchored.weights import Weights
+from calibayes.calibrators.base import fit_rows
 from calibayes.data.rows import Rows
 from calibayes.gvi.losses import beta_loss
 from calibayes.gvi.posterior import MeanField
@@ -269,8 +270,9 @@ def test_the_default_trains_longer_where_it_must(monkeypatch):
 
 
 def test_an_overflow_is_an_error():
+    rows = Rows.checked(LOGITS, LABELS, kind="logits").with_weights(np.full(2000, 1e38))
     with pytest.raises(cb.DivergedError, match=r"weights, which reach 1e\+38"):
-        cb.AnchoredBNN().fit(LOGITS, LABELS, np.full(2000, 1e38))
+        fit_rows(cb.AnchoredBNN(), rows)
 
 
 def test_preserved_predictions_keep_every_top_class_and_most_of_the_gain(fitted):

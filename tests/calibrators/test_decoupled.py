@@ -109,12 +109,19 @@ def test_fit_many_equals_fitting_alone_even_beside_a_failure():
         np.testing.assert_allclose(together.predict_proba(LOGITS), alone, atol=1e-4)
 
 
-def test_a_weight_of_two_is_half_the_beta():
-    doubled = DecoupledBNN(beta=8, epochs=5).fit(LOGITS, LABELS, np.full(len(LABELS), 2))
-    halved = DecoupledBNN(beta=4, epochs=5).fit(LOGITS, LABELS)
-    np.testing.assert_allclose(
-        doubled.predict_proba(LOGITS), halved.predict_proba(LOGITS), atol=1e-4
-    )
+def test_the_scale_of_the_weights_does_not_change_the_effect_of_beta():
+    weights = 1 + (LABELS == 0)
+    small, large = (DecoupledBNN(epochs=5).fit(LOGITS, LABELS, x * weights) for x in (1, 1000))
+    np.testing.assert_allclose(small.predict_proba(LOGITS), large.predict_proba(LOGITS), atol=1e-4)
+
+
+def test_the_number_of_samples_is_selected_on_weighted_rows():
+    fitted, weights = DecoupledBNN(epochs=5).fit(LOGITS, LABELS), np.arange(len(LABELS)) % 3
+    fitted.select_samples(LOGITS, LABELS, weights, np.arange(len(LABELS)) // 5, samples=[2, 9])
+    stages = list(fitted.staged_predict_proba(LOGITS.repeat(weights, axis=0), [2, 9]))
+    for name in ("ece", "nll"):
+        expected = [getattr(metrics, name)(each, LABELS.repeat(weights)) for each in stages]
+        np.testing.assert_allclose(fitted.selection_[name], expected, rtol=1e-5)
 
 
 @pytest.mark.parametrize("seeds", [(0, 1), (None, None)])

@@ -122,7 +122,7 @@ def test_it_keeps_the_calibrators_contract(tmp_path):
 
 
 def test_a_weight_of_two_is_a_row_twice():
-    weights = 1 + LABELS[:300, 0]
+    weights = 1 + np.arange(300) % 2
     weighted = cb.MultiLabel().fit(LOGITS[:300], LABELS[:300], weights)
     repeated = cb.MultiLabel().fit(
         *(each[:300].repeat(weights, axis=0) for each in (LOGITS, LABELS))

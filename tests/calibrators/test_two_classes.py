@@ -138,7 +138,7 @@ def test_a_weight_of_three_is_a_row_three_times():
     np.testing.assert_allclose(risk(weighted, NEW), risk(copied, NEW), atol=1e-4)
     assert excess(risk(weighted, NEW), NEW + np.log(3)) < 0.002
     with pytest.raises(cb.DivergedError, match=r"weights, which reach 1e\+38"):
-        cb.AnchoredBNN().fit(TRUTH, LABELS, np.full(2000, 1e38))
+        cb.AnchoredBNN().fit([-1.0, -1, 1, 1], [0, 1, 0, 1], [1e38, 3e37, 3e37, 1e38])
 
 
 def test_scores_against_the_labels_get_a_flat_curve_and_a_warning():

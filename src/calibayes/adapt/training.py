@@ -17,6 +17,7 @@ from scipy.special import log_softmax
 
 from calibayes.adapt.statistics import CleanRows, ShiftStatistics
 from calibayes.data.arrays import Floats, Indices, floor_masks, floored_log
+from calibayes.data.dependence import as_independent
 from calibayes.data.rows import Rows
 from calibayes.errors import InputError
 from calibayes.model.model import Model
@@ -49,6 +50,7 @@ def summarise_sets(
         raise InputError("The calibrator is already adapted or repaired. Pass the original one.")
     if not shifted:
         raise InputError("The fit needs at least one set of shifted rows, with their labels.")
+    clean, *shifted = map(_evenly_weighted, [clean, *shifted])
     for place, each in enumerate([clean, *shifted]):
         if len(each) < MIN_ROWS:
             which = f"Shifted set {place}" if place else "The clean set"
@@ -56,6 +58,20 @@ def summarise_sets(
     clean, *shifted = (each.take(sample_of(each.scores)) for each in [clean, *shifted])
     summary = CleanRows.of(clean, model.predict(clean.logits))
     return summary, [list(_batches(summary, model, each, len(shifted))) for each in shifted]
+
+
+def _evenly_weighted(rows: Rows) -> Rows:
+    """Resample rows in proportion to their weights, so that they resemble an unweighted batch.
+
+    The new rows share one weight, and are worth as many independent rows as the given ones.
+    """
+    if rows.sampling.is_plain:
+        return rows
+    rows = as_independent(rows)
+    total = rows.sampling.total
+    count = max(len(rows), min(int(total), _MAX_COMPARED_ROWS))
+    chosen = np.searchsorted(rows.weights.cumsum(), (np.arange(count) + 0.5) * total / count)
+    return rows.take(chosen).with_weights(np.full(count, min(1, total / count), float))
 
 
 def sample_of(scores: Floats) -> Indices:

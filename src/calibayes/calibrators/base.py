@@ -17,7 +17,7 @@ from calibayes.data.arrays import ScoreKind
 from calibayes.data.column_matching import other_names
 from calibayes.data.containers import ArrayLike, as_table, feature_names, is_one_column
 from calibayes.data.dependence import as_independent, with_sampling
-from calibayes.data.row_columns import checked_weights
+from calibayes.data.row_columns import SAMPLING_REQUESTS, checked_weights
 from calibayes.data.rows import Rows
 from calibayes.data.tasks import CLASSES, Task
 from calibayes.errors import DivergedError, InputError, quote, warn
@@ -73,6 +73,7 @@ class Calibrator(ModelEstimator, ClassifierMixin, BaseEstimator):  # type: ignor
 
     method: ClassVar[str]
     traits: ClassVar[Traits] = Traits()
+    __metadata_request__fit: ClassVar = SAMPLING_REQUESTS
     _exports_decisions = False  # The `calibrator_` of a wrapper exports only probabilities.
     _model: Model
     failure_: str | None
@@ -260,8 +261,8 @@ def fit_rows(calibrator: C, rows: Rows, like: Input | None = None) -> C:
 def fit_group(group: Sequence[Calibrator], rows: Rows, like: Input) -> list[DivergedError]:
     """Fit calibrators that can train in one pass, and return the errors of any that diverged."""
     method, settings = type(group[0]), list(map(settings_of, group))
-    rows = rows if rows.weights.all() else rows.take(rows.weights > 0)
-    rows = as_independent(rows)
+    given = rows if rows.weights.all() else rows.take(rows.weights > 0)
+    rows = as_independent(given)
     if rows.task.is_exclusive:
         _warn_of_unseen_classes(rows)
     fit = method._fit_together if rows.task == method.traits.task else partial(_fit_labels, method)
@@ -269,7 +270,7 @@ def fit_group(group: Sequence[Calibrator], rows: Rows, like: Input) -> list[Dive
         outcomes = fit(settings, rows.with_finite_scores())
     except DivergedError as error:
         outcomes = [error] * len(group)
-    like, hashes = like.observing(rows), RowHashes.of(rows)
+    like, hashes = like.observing(rows), RowHashes.of(given, merged=rows)
     for member, own, outcome in zip(group, settings, outcomes, strict=True):
         for name in ("_model", "adaptation_", "selection_"):
             member.__dict__.pop(name, None)

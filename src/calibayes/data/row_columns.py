@@ -10,6 +10,9 @@ from calibayes.data.arrays import Floats, Indices
 from calibayes.data.containers import ArrayLike, per_row, refuse_rows
 from calibayes.errors import BadRow, InputError, explaining
 
+#: With scikit-learn's metadata routing, every estimator asks for the groups and times by default.
+SAMPLING_REQUESTS = {"groups": True, "times": True}
+
 
 def checked_weights(weights: ArrayLike, rows: int) -> Floats:
     """Validate one weight for each row. None gives every row the weight 1."""

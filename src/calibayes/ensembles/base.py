@@ -13,6 +13,8 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from calibayes.data.arrays import Floats, row_blocks
 from calibayes.data.containers import ArrayLike, to_numpy
+from calibayes.data.row_columns import SAMPLING_REQUESTS
+from calibayes.data.sampling import Sampling
 from calibayes.ensembles.options import Adversary, Epsilon, HeldOut
 from calibayes.ensembles.outliers import compress, find_limits
 from calibayes.errors import InputError
@@ -42,6 +44,7 @@ class DeepEnsemble(BaseEstimator):  # type: ignore[misc]
     Prediction runs in NumPy, so only `fit` needs torch.
     """
 
+    __metadata_request__fit: ClassVar = SAMPLING_REQUESTS
     _task: ClassVar[str]
     _state: Arrays
 
@@ -101,7 +104,7 @@ class DeepEnsemble(BaseEstimator):  # type: ignore[misc]
         self.__dict__.pop("_state", None)  # so that a failed fit leaves the estimator unfitted
         return validate_data(self, *map(_without_tensors, (X, y)), dtype=np.float64, **checks)
 
-    def _train(self, X: Floats, targets: NDArray[Any], outputs: int) -> Arrays:
+    def _train(self, X: Floats, targets: NDArray[Any], sampling: Sampling, outputs: int) -> Arrays:
         """Standardise the features, train the members, and return the fitted arrays."""
         from calibayes.ensembles.training import train
 
@@ -109,7 +112,7 @@ class DeepEnsemble(BaseEstimator):  # type: ignore[misc]
         scaler = StandardScaler().fit(X)
         # The weights of a constant feature are never trained, so that feature is multiplied by 0.
         factor = (np.ptp(X, axis=0) > 0) / scaler.scale_
-        state = train((X - scaler.mean_) * factor, targets, outputs, settings_of(self))
+        state = train((X - scaler.mean_) * factor, targets, sampling, outputs, settings_of(self))
         state |= {} if limits is None else {"limits": limits}
         return {"centre": scaler.mean_, "factor": factor, **state}
 

@@ -12,6 +12,7 @@ from calibayes.data.arrays import Floats
 from calibayes.data.containers import ArrayLike
 from calibayes.ensembles.base import DeepEnsemble
 from calibayes.ensembles.pooling import split_entropy
+from calibayes.ensembles.sampling import sample_rows
 from calibayes.errors import InputError
 from calibayes.metrics.uncertainty import Uncertainty
 
@@ -66,7 +67,15 @@ class DeepEnsembleClassifier(ClassifierMixin, DeepEnsemble):  # type: ignore[mis
 
     _task = "classification"
 
-    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+    def fit(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike = None,
+        groups: ArrayLike = None,
+        *,
+        times: ArrayLike = None,
+    ) -> Self:
         """Train every network of the ensemble on labelled rows.
 
         Parameters
@@ -75,6 +84,13 @@ class DeepEnsembleClassifier(ClassifierMixin, DeepEnsemble):  # type: ignore[mis
             The features, which must be finite numbers.
         y : array-like of shape (n_samples,)
             The class of each row.
+        sample_weight : array-like of shape (n_samples,), optional
+            How much each row matters. The scale of the weights is ignored.
+        groups : array-like of shape (n_samples,), optional
+            The patient, user or other unit that each row belongs to. Early stopping holds out whole
+            groups. Without groups, rows that are copies of each other are held out together.
+        times : array-like of shape (n_samples,), optional
+            Each row's date, time or number in a sequence. Early stopping holds out the latest rows.
 
         Returns
         -------
@@ -83,10 +99,11 @@ class DeepEnsembleClassifier(ClassifierMixin, DeepEnsemble):  # type: ignore[mis
         """
         X, y = self._start_fit(X, y)
         check_classification_targets(y)
-        self.classes_, labels = np.unique(y, return_inverse=True)
+        rows, sampling = sample_rows(X, y, sample_weight, groups, times)
+        self.classes_, labels = np.unique(y[rows], return_inverse=True)
         if len(self.classes_) < 2:
             raise InputError("The labels have only one class, but a classifier needs two or more.")
-        self._adopt(self._train(X, labels, len(self.classes_)))
+        self._adopt(self._train(X[rows], labels, sampling, len(self.classes_)))
         return self
 
     def predict_proba(self, X: ArrayLike) -> Floats:

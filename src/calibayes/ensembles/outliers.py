@@ -7,7 +7,7 @@ equal.
 import numpy as np
 from numpy.typing import NDArray
 
-from calibayes.data.arrays import Floats
+from calibayes.data.arrays import Floats, Indices
 from calibayes.data.containers import refuse_rows
 
 
@@ -38,14 +38,14 @@ def compress(values: Floats, limits: Floats | None) -> Floats:
     return values
 
 
-def refuse_outlying_target(targets: Floats) -> None:
-    """Raise InputError if a regression target is an extreme outlier.
+def refuse_outlying_target(targets: Floats, used: Indices) -> None:
+    """Raise InputError if the regression target of one of the `used` rows is an extreme outlier.
 
     Targets are not compressed as features are, because that would bias the predicted mean.
     """
-    low, high, has_outliers = _central_range(targets)
+    low, high, has_outliers = _central_range(targets[used])
     if has_outliers:
-        distances = np.abs(targets - low)
+        distances = np.abs(targets - low) * np.isin(np.arange(len(targets)), used)
         rule = f"The target lies mostly from {low:.3g} to {high:.3g}"
         advice = " Such outliers distort the fit. Remove them, or fit the target's logarithm."
         refuse_rows(distances == distances.max(), targets, rule, advice)

@@ -12,6 +12,7 @@ from calibayes.ensembles.base import DeepEnsemble
 from calibayes.ensembles.options import MIN_VARIANCE
 from calibayes.ensembles.outliers import refuse_outlying_target
 from calibayes.ensembles.pooling import split_variance
+from calibayes.ensembles.sampling import sample_rows
 from calibayes.metrics.uncertainty import Uncertainty
 
 
@@ -68,7 +69,15 @@ class DeepEnsembleRegressor(RegressorMixin, DeepEnsemble):  # type: ignore[misc]
 
     _task = "regression"
 
-    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+    def fit(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike = None,
+        groups: ArrayLike = None,
+        *,
+        times: ArrayLike = None,
+    ) -> Self:
         """Train every network of the ensemble on rows with numeric targets.
 
         Parameters
@@ -77,6 +86,13 @@ class DeepEnsembleRegressor(RegressorMixin, DeepEnsemble):  # type: ignore[misc]
             The features, which must be finite numbers.
         y : array-like of shape (n_samples,)
             The target of each row. An extreme outlier raises an error that names its row.
+        sample_weight : array-like of shape (n_samples,), optional
+            How much each row matters. The scale of the weights is ignored.
+        groups : array-like of shape (n_samples,), optional
+            The patient, user or other unit that each row belongs to. Early stopping holds out whole
+            groups. Without groups, rows that are copies of each other are held out together.
+        times : array-like of shape (n_samples,), optional
+            Each row's date, time or number in a sequence. Early stopping holds out the latest rows.
 
         Returns
         -------
@@ -85,12 +101,14 @@ class DeepEnsembleRegressor(RegressorMixin, DeepEnsemble):  # type: ignore[misc]
         """
         X, y = self._start_fit(X, y, y_numeric=True)
         y = y.astype(np.float64)
-        refuse_outlying_target(y)
+        rows, sampling = sample_rows(X, y, sample_weight, groups, times)
+        refuse_outlying_target(y, rows)
+        X, y = X[rows], y[rows]
         scaler = StandardScaler()
         targets = scaler.fit_transform(y[:, None])[:, 0]
         [centre], [scale] = scaler.mean_, scaler.scale_ * (np.ptp(y) > 0)
         target = np.array([centre, scale, scale**2 * (self.loss == "nll")])
-        self._adopt({**self._train(X, targets, 2), "target": target})
+        self._adopt({**self._train(X, targets, sampling, 2), "target": target})
         return self
 
     def predict(self, X: ArrayLike, return_std: bool = False) -> Floats | tuple[Floats, Floats]:

@@ -12,8 +12,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from calibayes.data.arrays import Floats, Indices
+from calibayes.data.sampling import Sampling
 from calibayes.ensembles import objectives
 from calibayes.ensembles.options import MIN_VARIANCE
+from calibayes.ensembles.sampling import split_members
 from calibayes.errors import DivergedError, InputError, quote, suggest
 from calibayes.execution.devices import resolve_device, to_device
 from calibayes.settings import seed_of
@@ -22,12 +24,13 @@ _EPOCHS, _MIN_STEPS, _MAX_STEPS = 40, 3000, 30_000
 # How often the held-out loss is measured. Most measurements come early in training, because a small
 # data set is overfitted quickly.
 _VALIDATIONS = 80
-_MIN_HELD_OUT, _MAX_HELD_OUT = 15, 2000
 _MAX_VALUES = 10**9  # the limit on the weights and one batch's activations, over all members
 _AVERAGE_DECAY = 0.98  # the decay rate of the moving average of the weights
 
 
-def train(X: Floats, y: NDArray[Any], n_outputs: int, settings: Any) -> dict[str, NDArray[Any]]:
+def train(
+    X: Floats, y: NDArray[Any], sampling: Sampling, n_outputs: int, settings: Any
+) -> dict[str, NDArray[Any]]:
     """Train M networks on standardised features, and return their weights as named arrays.
 
     `y` holds class numbers, or standardised floats for regression. The result has `weight.<layer>`
@@ -44,6 +47,7 @@ def train(X: Floats, y: NDArray[Any], n_outputs: int, settings: Any) -> dict[str
     device, random = resolve_device(settings.device), np.random.default_rng(seed)
     inputs = torch.tensor(X, dtype=torch.float32, device=device)
     targets = torch.tensor(y, dtype=torch.float32 if is_regression else None, device=device)
+    importance = torch.tensor(sampling.weights, dtype=torch.float32, device=device)
     widths = [inputs.shape[1], *settings.hidden, n_outputs]
     shapes = [shape for a, b in pairwise(widths) for shape in ((a, b), (1, b))]
     activations = min(settings.batch_size, len(inputs)) * sum(widths)
@@ -52,7 +56,7 @@ def train(X: Floats, y: NDArray[Any], n_outputs: int, settings: Any) -> dict[str
             f"The ensemble would hold {size:,} weights and activations, and the limit is "
             f"{_MAX_VALUES:,}. Lower members, hidden or batch_size."
         )
-    fitted, held = _split(len(inputs), settings, random)
+    fitted, held = split_members(sampling, settings.members, settings.validation_share, random)
     per_epoch = math.ceil(fitted.shape[1] / settings.batch_size)
     steps = int(np.clip(_EPOCHS * per_epoch, _MIN_STEPS, _MAX_STEPS))
     steps = settings.epochs * per_epoch if settings.epochs else steps
@@ -72,7 +76,7 @@ def train(X: Floats, y: NDArray[Any], n_outputs: int, settings: Any) -> dict[str
         model = partial(_forward, _parts(weights, shapes), is_regression)
         outputs = model(objective.inputs(model, inputs[rows], targets[rows], noise))
         optimiser.zero_grad()
-        objective.losses(outputs, targets[rows]).mean(dim=1).sum().backward()
+        (objective.losses(outputs, targets[rows]) * importance[rows]).mean(dim=1).sum().backward()
         done = (step - 1) / steps
         optimiser.param_groups[0]["lr"] = settings.learning_rate * math.cos(math.pi * done / 2) ** 2
         optimiser.step()
@@ -80,7 +84,7 @@ def train(X: Floats, y: NDArray[Any], n_outputs: int, settings: Any) -> dict[str
         if held.size and step in checks:
             rows = to_device(held, device)
             outputs = _forward(_parts(average, shapes), is_regression, inputs[rows])
-            loss = score.loss(outputs, targets[rows]).mean(dim=1)
+            loss = (score.loss(outputs, targets[rows]) * importance[rows]).mean(dim=1)
             better = loss < lowest
             # Indexing with a mask instead of `where` would make the CPU wait for the GPU.
             best = torch.where(better[:, None], average, best)
@@ -92,19 +96,6 @@ def train(X: Floats, y: NDArray[Any], n_outputs: int, settings: Any) -> dict[str
     names = [f"{part}.{layer}" for layer in range(len(widths) - 1) for part in ("weight", "bias")]
     layers = {k: part.cpu().numpy() for k, part in zip(names, _parts(best, shapes), strict=True)}
     return layers | {"epochs": stopped.cpu().numpy().astype(np.float64) / per_epoch}
-
-
-def _split(rows: int, settings: Any, random: np.random.Generator) -> tuple[Indices, Indices]:
-    """Return each member's training rows and held-out rows, as two arrays with a row per member.
-
-    The members hold out different rows, as far as the number of rows allows.
-    """
-    count = int(np.clip(settings.validation_share * rows, _MIN_HELD_OUT, _MAX_HELD_OUT))
-    count = min(count, max(rows // 3, int(settings.validation_share * rows)))
-    count *= settings.validation_share > 0
-    order = random.permutation(rows)
-    orders = np.stack([np.roll(order, -member * count) for member in range(settings.members)])
-    return orders[:, count:], orders[:, :count]
 
 
 def _batches(rows: Indices, per_epoch: int, random: np.random.Generator) -> Iterator[Indices]:

@@ -30,11 +30,16 @@ class RowHashes(Stored):
     repeated: float
 
     @classmethod
-    def of(cls, rows: Rows) -> Self:
-        """Hash the rows, and keep a fixed-size sample of the hashes."""
+    def of(cls, rows: Rows, merged: Rows) -> Self:
+        """Hash the rows, and keep a fixed-size sample of the hashes.
+
+        `merged` holds the same rows with one row for all copies, which are not equal by chance.
+        """
         hashes = _hashes(rows)
-        distinct, counts = np.unique(hashes, return_counts=True)
-        repeated = float(1 - np.sum(counts == 1) / len(hashes))
+        distinct, counts = np.unique(
+            hashes if len(merged) == len(rows) else _hashes(merged), return_counts=True
+        )
+        repeated = float(1 - np.sum(counts == 1) / len(merged))
         return cls(_total(rows, hashes), distinct[:_SAMPLE_SIZE], repeated)
 
     @property
@@ -50,7 +55,8 @@ class RowHashes(Stored):
         if self.is_too_coarse:
             return 0
         distinct, counts = np.unique(hashes[hashes <= self.sample.max()], return_counts=True)
-        matches = np.isin(distinct[counts == 1], self.sample)
+        # A hash that occurs more often than is usual in these rows matches by chance.
+        matches = np.isin(distinct[counts <= np.median(counts if len(counts) else 1)], self.sample)
         if matches.sum() < _MIN_MATCHES:
             return 0
         share = float((matches.mean() - self.repeated) / (1 - self.repeated))

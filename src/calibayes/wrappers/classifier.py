@@ -17,30 +17,30 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils import _safe_indexing, check_random_state, get_tags, indexable
 from sklearn.utils import metadata_routing as routing
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_is_fitted, column_or_1d, has_fit_parameter
+from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from calibayes.calibrators.base import Calibrator, fit_rows
 from calibayes.calibrators.methods import METHODS, new_calibrator
 from calibayes.data.arrays import Floats, Indices, ScoreKind, to_logits
 from calibayes.data.containers import ArrayLike
-from calibayes.data.row_columns import checked_weights
+from calibayes.data.feature_copies import find_copies
+from calibayes.data.row_columns import (
+    SAMPLING_REQUESTS,
+    checked_groups,
+    checked_times,
+    checked_weights,
+)
 from calibayes.data.rows import Rows
 from calibayes.data.sampling import Sampling
 from calibayes.data.scores import checked_scores
 from calibayes.errors import InputError, quote, suggest, warn
 from calibayes.wrappers.alignment import Alignment, find_alignment
-from calibayes.wrappers.folds import without_unseen_labels
+from calibayes.wrappers.folds import Split, dependent_splits, without_unseen_labels
+from calibayes.wrappers.held_out import class_weights, held_out_rows
+from calibayes.wrappers.routing import Params, from_fit_to, route
 
 _SCIKIT_LEARNS_NAMES = {"sigmoid": "platt"}
 _MAX_ROWS_TO_ALIGN = 1000
-
-
-class _Params(NamedTuple):
-    """The keyword arguments for the splitter, the estimator's `fit` and `cross_validate`."""
-
-    split: dict[str, Any]
-    fit: dict[str, Any]
-    cross_validate: dict[str, Any]
 
 
 class _Fold(NamedTuple):
@@ -68,12 +68,15 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
     method : str or calibrator
         A method's name, such as "temperature", "sigmoid" or "isotonic", or an unfitted calibrator.
     cv : int, splitter or iterable of splits, optional
-        The folds, as in `cross_validate`. The default is five stratified folds.
+        The folds, as in `cross_validate`. The default is five stratified folds. The default and a
+        number keep each group and the copies of each row in one fold, and hold out later rows if
+        `fit` gets `times`.
     n_jobs : int, optional
         The number of folds to fit in parallel.
     ensemble : bool or "auto"
         Whether to average the folds' estimators, or to fit one more on all rows. "auto" averages,
-        except on a precomputed kernel. Only estimators that have seen every class are averaged.
+        except on a precomputed kernel or with `times`. Only estimators that have seen every class
+        are averaged.
     random_state : int, RandomState or None
         The seed of a calibrator that is given by its name.
 
@@ -97,9 +100,7 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
     array([[1., 0., 0.]])
     """
 
-    __metadata_request__fit: ClassVar = {
-        "groups": routing.UNUSED
-    }  # The splitter requests the groups.
+    __metadata_request__fit: ClassVar = SAMPLING_REQUESTS
     #: The alignment of each estimator that needs one, by its position in `estimators_`.
     _alignments: Mapping[int, Alignment] = MappingProxyType({})
 
@@ -126,12 +127,30 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
         y: ArrayLike,
         sample_weight: ArrayLike = None,
         groups: ArrayLike = None,
+        *,
+        times: ArrayLike = None,
         **fit_params: Any,
     ) -> Self:
         """Fit the estimator on each fold, and one calibrator on all the held-out scores.
 
-        `sample_weight` goes to the estimator and to the calibrator, and `groups` goes to `cv`. Any
-        other arguments go to the estimator's `fit`.
+        Parameters
+        ----------
+        X, y
+            The features and the labels, in the form that the estimator takes.
+        sample_weight : array of shape (n,), optional
+            How much each row matters, to the estimator and to the calibrator. If the estimator
+            takes no weights, the calibrator makes up for their effect on the mix of classes.
+        groups : array of shape (n,), optional
+            The patient, user or other unit that each row belongs to, for `cv` and the calibrator.
+            Without groups, rows of `X` that are copies of each other form a group.
+        times : array of shape (n,), optional
+            Each row's date, time or number in a sequence.
+        **fit_params
+            Further arguments for the estimator's `fit`.
+
+        Returns
+        -------
+        self
         """
         self._check_settings()
         estimator, y = self._estimator(), column_or_1d(y, warn=True)
@@ -144,18 +163,21 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
         if len(self.classes_) < 2:
             count = len(self.classes_)
             raise InputError(f"The labels need two classes, and have {count} class(es).")
-        weights = checked_weights(sample_weight, len(y))
-        given = {"sample_weight": None if sample_weight is None else weights, "groups": groups}
-        params = self._route(estimator, given, fit_params, is_frozen)
-        labels = _columns_of(y, self.classes_)
+        given = self._unscored_rows(X, y, sample_weight, groups, times)
+        weights = None if sample_weight is None else given.weights
+        own = {"sample_weight": weights, "groups": groups, "times": times}
+        params = route(self, estimator, own, fit_params)
         self._alignments = {}
         if is_frozen:
-            self.estimators_, rows = [estimator], self._rows_for_frozen(X, y, params)
-            scores = self._scores(estimator, X)[rows]
+            self.estimators_, numbers = [estimator], self._rows_for_frozen(X, y, given, params)
+            scores = self._scores(estimator, X)[numbers]
         else:
-            rows, scores = self._fit_folds(estimator, X, y, weights, params)
-        held_out = Rows(scores, self._kind(), labels[rows], self.classes_, Sampling(weights[rows]))
-        self.calibrator_ = fit_rows(self._new_calibrator(held_out), _merge_alike(held_out))
+            numbers, scores = self._fit_folds(estimator, X, y, given, params)
+        if params.lacks_weights and not is_frozen:
+            self.calibrator_ = self._reweighting_calibrator(given, numbers, scores)
+        else:
+            rows = held_out_rows(given, numbers, scores, self._kind())
+            self.calibrator_ = fit_rows(self._new_calibrator(rows), rows)
         for name in ("n_features_in_", "feature_names_in_"):
             self.__dict__.pop(name, None)
         if hasattr(self.estimators_[0], "n_features_in_"):
@@ -185,8 +207,8 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
     def get_metadata_routing(self) -> routing.MetadataRouter:
         """Return how the arguments of `fit` are routed if metadata routing is enabled."""
         router = routing.MetadataRouter(owner=type(self).__name__).add_self_request(self)
-        router.add(estimator=self._estimator(), method_mapping=_from_fit_to("fit"))
-        return router.add(splitter=self.cv, method_mapping=_from_fit_to("split"))
+        router.add(estimator=self._estimator(), method_mapping=from_fit_to("fit"))
+        return router.add(splitter=self.cv, method_mapping=from_fit_to("split"))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -210,49 +232,78 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
         if ensemble not in (True, False, "auto"):
             raise InputError(f"ensemble: must be True, False or 'auto', not {quote(ensemble)}.")
 
-    def _route(
-        self, estimator: Any, own: dict[str, Any], others: dict[str, Any], is_frozen: bool
-    ) -> _Params:
-        own = {name: each for name, each in own.items() if each is not None}
-        if get_config()["enable_metadata_routing"]:
-            routed, given = routing.process_routing(self, "fit", **own, **others), own | others
-            taken = routing.get_routing_for_object(estimator).consumes("fit", given)
-            unrouted = {name: given[name] for name in taken}
-            return _Params(routed.splitter.split, routed.estimator.fit, unrouted)
-        if "sample_weight" in own and not is_frozen:
-            others = others | _weight_argument(estimator, own["sample_weight"])
-        return _Params({"groups": own.get("groups")}, others, others)
+    def _unscored_rows(
+        self, X: ArrayLike, y: ArrayLike, weights: ArrayLike, groups: ArrayLike, times: ArrayLike
+    ) -> Rows:
+        """Return the labels, weights, groups and times as rows that have no scores yet."""
+        count, labels = len(y), _columns_of(y, self.classes_)
+        sampling = Sampling(checked_weights(weights, count), times=checked_times(times, count))
+        if (units := checked_groups(groups, count)) is not None:
+            sampling = sampling.grouped(units)
+        elif (units := find_copies(X, labels)) is not None:
+            sampling = sampling.grouped(units, "duplicates")
+        return Rows(np.empty((count, 0)), "logits", labels, self.classes_, sampling)
 
-    def _splits(self, X: ArrayLike, y: ArrayLike, params: _Params) -> list[tuple[Indices, Indices]]:
+    def _splits(self, X: ArrayLike, y: ArrayLike, given: Rows, params: Params) -> list[Split]:
         """Return each fold's training and held-out row indices, even if `cv` yields booleans."""
+        is_dependent = given.sampling.groups is not None or given.sampling.times is not None
+        if is_dependent and (self.cv is None or isinstance(self.cv, Integral)):
+            return dependent_splits(given, None if self.cv is None else int(self.cv))
         numbers, splitter = np.arange(len(y)), check_cv(self.cv, y, classifier=True)
         return [(numbers[a], numbers[b]) for a, b in splitter.split(X, y, **params.split)]
 
-    def _rows_for_frozen(self, X: ArrayLike, y: ArrayLike, params: _Params) -> Indices:
+    def _rows_for_frozen(self, X: ArrayLike, y: ArrayLike, given: Rows, params: Params) -> Indices:
         if self.cv is None or isinstance(self.cv, Integral | str):
             return np.arange(len(y))
-        return np.unique(np.concatenate([test for _, test in self._splits(X, y, params)]))
+        return np.unique(np.concatenate([test for _, test in self._splits(X, y, given, params)]))
 
     def _fit_folds(
-        self, estimator: Any, X: ArrayLike, y: ArrayLike, weights: Floats, params: _Params
+        self, estimator: Any, X: ArrayLike, y: ArrayLike, given: Rows, params: Params
     ) -> tuple[Indices, Floats]:
         """Fit an estimator on each fold, and return the held-out row indices and their scores.
 
         This also sets `estimators_`.
         """
-        splits = without_unseen_labels(self._splits(X, y, params), y)
+        is_kernel = get_tags(estimator).input_tags.pairwise
+        # An estimator without weights would learn from the rows of weight 0, so they are removed.
+        is_used = (given.weights > 0) | (is_kernel or not params.lacks_weights)
+        splits = [(a[is_used[a]], b) for a, b in self._splits(X, y, given, params)]
+        folds = self._fitted_folds(estimator, X, y, without_unseen_labels(splits, y), params)
+        _kind_of(folds[0].estimator)  # This refuses an estimator without scores.
+        kept = [fold for fold in folds if len(fold.estimator.classes_) == len(self.classes_)]
+        # No fold of rows in time order has been trained on the latest rows.
+        is_outdated = self.ensemble == "auto" and given.sampling.times is not None
+        if is_kernel or is_outdated or not self.ensemble or not kept:
+            used = np.flatnonzero(is_used)
+            kept = self._fitted_folds(estimator, X, y, [(used, used[:1])], params)
+        self.estimators_ = [fold.estimator for fold in kept]
+        scores = self._aligned_scores(folds, kept[-1], X, given.weights)
+        return np.concatenate([fold.test for fold in folds]), np.concatenate(scores)
+
+    def _fitted_folds(
+        self, estimator: Any, X: ArrayLike, y: ArrayLike, splits: list[Split], params: Params
+    ) -> list[_Fold]:
         options = {"cv": splits, "n_jobs": self.n_jobs, "params": params.cross_validate}
         only_fits = {"scoring": _no_score, "error_score": "raise", "return_estimator": True}
         fitted = cross_validate(estimator, X, y, **options, **only_fits)["estimator"]
-        _kind_of(fitted[0])  # This refuses an estimator without scores, such as a regressor.
-        folds = [_Fold(each, *split) for each, split in zip(fitted, splits, strict=True)]
-        kept = [fold for fold in folds if len(fold.estimator.classes_) == len(self.classes_)]
-        if get_tags(estimator).input_tags.pairwise or not self.ensemble or not kept:
-            everything = np.arange(len(y))
-            kept = [_Fold(clone(estimator).fit(X, y, **params.fit), everything, everything[:0])]
-        self.estimators_ = [fold.estimator for fold in kept]
-        scores = self._aligned_scores(folds, kept[-1], X, weights)
-        return np.concatenate([fold.test for fold in folds]), np.concatenate(scores)
+        return [_Fold(each, *split) for each, split in zip(fitted, splits, strict=True)]
+
+    def _reweighting_calibrator(self, given: Rows, numbers: Indices, scores: Floats) -> Calibrator:
+        """Calibrate an unweighted estimator on its own mix of classes, and then correct the mix.
+
+        A weighted fit alone is not enough, because a method such as temperature scaling cannot
+        change the mix of classes.
+        """
+        last = self.estimators_[0]
+        name = type(last[-1] if isinstance(last, Pipeline) else last).__name__
+        warn(f"{name} takes no sample_weight, so the calibrator applies the weights in its place.")
+        factors = class_weights(given)
+        evened = replace(given.sampling, weights=given.weights / factors[given.labels])
+        rows = held_out_rows(replace(given, sampling=evened), numbers, scores, self._kind())
+        calibrator = fit_rows(self._new_calibrator(rows), rows)
+        mix = calibrator.model_.class_mix
+        assert mix  # Every fit on rows of one class each records the mix.
+        return calibrator.adapt_priors(priors=mix.priors * factors)
 
     def _aligned_scores(
         self, folds: list[_Fold], target: _Fold, X: ArrayLike, weights: Floats
@@ -308,10 +359,6 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
         return new_calibrator(method, data, int(seed), {})
 
 
-def _from_fit_to(method: str) -> routing.MethodMapping:
-    return routing.MethodMapping().add(caller="fit", callee=method)
-
-
 def _kind_of(estimator: Any) -> ScoreKind:
     if hasattr(estimator, "decision_function"):
         return "logits"
@@ -337,36 +384,9 @@ def _no_score(estimator: Any, X: ArrayLike, y: ArrayLike) -> float:
     return 0
 
 
-def _weight_argument(estimator: Any, weights: Floats) -> dict[str, Floats]:
-    """Return sample weights as a keyword argument for `fit`, or for a pipeline's last step."""
-    if has_fit_parameter(estimator, "sample_weight"):
-        return {"sample_weight": weights}
-    if isinstance(estimator, Pipeline):
-        name, last = estimator.steps[-1]
-        return {f"{name}__{key}": each for key, each in _weight_argument(last, weights).items()}
-    warn(f"{type(estimator).__name__} takes no sample_weight, so only the calibrator is weighted.")
-    return {}
-
-
 def _columns_of(labels: NDArray[Any], classes: NDArray[Any]) -> NDArray[np.int64]:
     distinct, index = np.unique(labels, return_inverse=True)
     places = {name: column for column, name in enumerate(classes.tolist())}
     if unknown := [name for name in distinct.tolist() if name not in places]:
         raise InputError(f"The label {quote(unknown[0])} is not among the estimator's classes.")
     return np.array([places[name] for name in distinct.tolist()])[index]
-
-
-def _merge_alike(data: Rows) -> Rows:
-    """Merge rows that are equal in float32 into one weighted row, and sort the rows.
-
-    A weight of 2 then gives exactly the same fit as a repeated row, which scikit-learn expects.
-    Rows with fractional weights are not merged, which would change the effective sample size.
-    """
-    if (data.weights != data.weights.round()).any():
-        return replace(data, sampling=Sampling(data.weights, are_counts=False))
-    rounded = data.scores.clip(max=1e38).astype(np.float32)
-    rows, index = np.unique(np.column_stack([rounded, data.labels]), axis=0, return_inverse=True)
-    labels, weights = rows[:, -1].astype(np.int64), np.bincount(index.ravel(), data.weights)
-    return replace(
-        data, scores=rows[:, :-1], labels=labels, sampling=Sampling(weights.astype(float))
-    )

@@ -1,8 +1,8 @@
 """The estimator `calibayes.ShiftAware`, which adapts a calibrator to a shifted batch."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import Self
+from typing import ClassVar, NamedTuple, Self
 
 from sklearn.base import BaseEstimator, clone
 from sklearn.exceptions import NotFittedError
@@ -14,8 +14,18 @@ from calibayes.calibrators.base import Calibrator, calibrator_of, with_model
 from calibayes.calibrators.estimator import ModelEstimator, model_of
 from calibayes.data.arrays import ScoreKind
 from calibayes.data.containers import ArrayLike
+from calibayes.data.dependence import with_sampling
+from calibayes.data.row_columns import SAMPLING_REQUESTS
 from calibayes.errors import InputError, explaining
 from calibayes.model.model import Model
+
+
+class _ShiftedSet(NamedTuple):
+    scores: ArrayLike
+    labels: ArrayLike
+    sample_weight: ArrayLike = None
+    groups: ArrayLike = None
+    times: ArrayLike = None
 
 
 class ShiftAware(ModelEstimator, BaseEstimator):  # type: ignore[misc]
@@ -54,6 +64,8 @@ class ShiftAware(ModelEstimator, BaseEstimator):  # type: ignore[misc]
     True
     """
 
+    __metadata_request__fit: ClassVar = SAMPLING_REQUESTS
+
     def __init__(
         self,
         calibrator: ModelEstimator | None = None,
@@ -82,7 +94,14 @@ class ShiftAware(ModelEstimator, BaseEstimator):  # type: ignore[misc]
         return replace(self.calibrator_.model_, adapter=self._response)
 
     def fit(
-        self, scores: ArrayLike, labels: ArrayLike, shifted: Iterable[tuple[ArrayLike, ArrayLike]]
+        self,
+        scores: ArrayLike,
+        labels: ArrayLike,
+        shifted: Iterable[Sequence[ArrayLike]],
+        sample_weight: ArrayLike = None,
+        groups: ArrayLike = None,
+        *,
+        times: ArrayLike = None,
     ) -> Self:
         """Fit on clean rows and on shifted rows, none of which the classifier was trained on.
 
@@ -91,7 +110,10 @@ class ShiftAware(ModelEstimator, BaseEstimator):  # type: ignore[misc]
         scores, labels
             The clean rows, in the form that a calibrator's `fit` takes.
         shifted : iterable of (scores, labels)
-            One set of at least 50 rows for each kind and strength of shift.
+            One set of at least 50 rows for each kind and strength of shift. A set may continue with
+            its own weights, groups and times, as in `(scores, labels, sample_weight)`.
+        sample_weight, groups, times : array of shape (n,), optional
+            How the clean rows were sampled, as in a calibrator's `fit`.
 
         Returns
         -------
@@ -99,21 +121,25 @@ class ShiftAware(ModelEstimator, BaseEstimator):  # type: ignore[misc]
         """
         given = AnchoredBNN() if self.calibrator is None else self.calibrator
         with explaining("shifted: must be a list of (scores, labels)", TypeError, ValueError):
-            pairs = [(some, theirs) for some, theirs in shifted]
+            parts = [_ShiftedSet(*each) for each in shifted]
+        sampling = {"sample_weight": sample_weight, "groups": groups, "times": times}
         try:
             model = model_of(given, "calibrator", self.scores)
         except NotFittedError:
             own = {k: v for k, v in self.get_params(deep=False).items() if v is not None}
             new = clone(given)
             names = (own.keys() & new.get_params().keys()) - {"calibrator"}
-            new.set_params(**{key: own[key] for key in names}).fit(scores, labels)
+            new.set_params(**{key: own[key] for key in names})
+            new.fit(scores, labels, **{k: v for k, v in sampling.items() if v is not None})
             model = model_of(new, "calibrator", self.scores)
 
+        clean = with_sampling(model.input.rows(scores, labels), sample_weight, groups, times)
         sets = []
-        for place, pair in enumerate(pairs, start=1):
+        for place, part in enumerate(parts, start=1):
             with explaining(f"Shifted set {place}", InputError):
-                sets.append(model.input.rows(*pair))
-        self._response = with_response(model, model.input.rows(scores, labels), sets).adapter
+                rows = model.input.rows(part.scores, part.labels)
+                sets.append(with_sampling(rows, part.sample_weight, part.groups, part.times))
+        self._response = with_response(model, clean, sets).adapter
         self.calibrator_ = calibrator_of(replace(model, adapter=None))
         return self
 

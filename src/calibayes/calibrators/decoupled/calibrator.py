@@ -1,6 +1,7 @@
 """The estimator `calibayes.DecoupledBNN`, and the selection of its number of weight samples."""
 
 from collections.abc import Hashable, Iterable, Iterator, Sequence
+from functools import partial
 from itertools import pairwise
 from numbers import Integral
 from typing import Annotated, Any, Literal, Self, TypeAlias, cast
@@ -14,6 +15,7 @@ from calibayes.calibrators.decoupled import costs
 from calibayes.calibrators.decoupled.prediction import DecoupledNetwork
 from calibayes.data.arrays import Floats, ScoreKind
 from calibayes.data.containers import ArrayLike
+from calibayes.data.dependence import with_sampling
 from calibayes.data.rows import Rows
 from calibayes.errors import InputError, quote, suggest
 from calibayes.execution.devices import Device, resolve_device
@@ -47,9 +49,10 @@ class DecoupledBNN(BayesianCalibrator, method="decoupled"):
 
         (N / batch) * sum over the batch of E_q[NLL]  +  beta * D_alpha(q || prior)
 
-    and a prediction averages the softmax over K samples of the weights. The method and defaults
-    are those of Álvarez Balanya, "Técnicas expresivas de calibración para clasificadores
-    multiclase". `beta` needs a search on held-out rows, and a row's top class can change.
+    and a prediction averages the softmax over K samples of the weights. N is the number of
+    independent rows that the weighted or grouped rows are worth. The method and defaults are those
+    of Álvarez Balanya, "Técnicas expresivas de calibración para clasificadores multiclase". `beta`
+    needs a search on held-out rows, and a row's top class can change.
 
     Parameters
     ----------
@@ -154,14 +157,16 @@ class DecoupledBNN(BayesianCalibrator, method="decoupled"):
         networks run in float32, for speed, and `predict_proba` in float64. At a small K two classes
         can tie, and the two methods may then predict different classes.
         """
-        counts = list(samples)
+        return self._stages(self.model_.input.logits(scores), list(samples))
+
+    def _stages(self, logits: Floats, counts: list[int]) -> Iterator[Floats]:
         is_whole = all(isinstance(count, Integral) for count in counts)
         if not counts or not is_whole or any(a >= b for a, b in pairwise([0, *counts])):
             raise InputError(
                 f"samples must be ascending whole numbers above 0, not {quote(counts)}."
             )
         validate(schema_of(type(self)), {"samples": counts[-1]}, type(self).__name__)
-        logits = (model := self.model_).input.logits(scores)
+        model = self.model_
         step, inputs = cast(DecoupledNetwork, model.steps[-1]), model.last_inputs(logits)
         # The sums need float64, which MPS lacks.
         device = str(resolve_device(settings_of(self).device)).replace("mps", "cpu")
@@ -172,7 +177,10 @@ class DecoupledBNN(BayesianCalibrator, method="decoupled"):
         self,
         scores: ArrayLike,
         labels: ArrayLike,
+        sample_weight: ArrayLike = None,
+        groups: ArrayLike = None,
         *,
+        times: ArrayLike = None,
         criterion: Criterion = "ece",
         samples: Iterable[int] = SAMPLE_GRID,
         bins: int = 15,
@@ -181,14 +189,17 @@ class DecoupledBNN(BayesianCalibrator, method="decoupled"):
 
         That number is called K*. The rows must not have been given to `fit`. The defaults are those
         of Álvarez Balanya. The ECE can favour a K so small that the NLL suffers, so `selection_`
-        keeps both metrics for every K, under "samples", "ece" and "nll".
+        keeps both metrics for every K, under "samples", "ece" and "nll". `sample_weight`, `groups`
+        and `times` are as in `fit`, and both metrics are weighted.
         """
         if criterion not in ("ece", "nll"):
             raise InputError(f"criterion: {suggest(criterion, ('ece', 'nll'))}")
         counts = list(samples)
-        stages = self.staged_predict_proba(scores, counts)
-        rows = self.model_.input.rows(scores, labels)
-        curve = np.array([(ece(p, rows.labels, bins), nll(p, rows.labels)) for p in stages])
+        rows = with_sampling(self.model_.input.rows(scores, labels), sample_weight, groups, times)
+        metrics = partial(ece, bins=bins), nll
+        weighted = {"labels": rows.labels, "sample_weight": rows.weights}
+        stages = self._stages(rows.logits, counts)
+        curve = np.array([[metric(probs, **weighted) for metric in metrics] for probs in stages])
         self.selection_ = {"samples": np.array(counts), "ece": curve[:, 0], "nll": curve[:, 1]}
         self.samples = int(counts[self.selection_[criterion].argmin()])
         return self
