@@ -29,9 +29,9 @@ def passed(monkeypatch):
     """Record the labels, their rows' check numbers and the corrections that each step receives."""
     steps, advance = [], checking.advance
 
-    def record(memory, new, logits, labels, arrived, rival, corrected):
+    def record(memory, new, logits, labels, arrived, rival, corrected, **origins):
         steps.append((labels.tolist(), arrived.tolist(), corrected[1].tolist()))
-        return advance(memory, new, logits, labels, arrived, rival, corrected=corrected)
+        return advance(memory, new, logits, labels, arrived, rival, corrected=corrected, **origins)
 
     monkeypatch.setattr(checking, "advance", record)
     return steps

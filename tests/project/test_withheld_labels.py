@@ -46,18 +46,18 @@ def as_two_files(path, rows):
 
 
 @pytest.fixture
-def retrain(run_cli, tmp_path, monkeypatch):
+def retrain(run_cli, tmp_path, monkeypatch, request):
     """Imitate a user's training stage, and return the test rows as the pipeline reads them."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("calibayes.monitor.driver.write_timeline", lambda *_: None)
     table = pd.DataFrame({"id": np.arange(1400), "score": SCORES, "label": LABELS})
     fit_a_model(run_cli, table[:1000])
     run_cli(START)
-    watch(run_cli, table[1000:])
+    watch(run_cli, table.assign(**getattr(request, "param", {}))[1000:])
     paths = MonitorPaths(Path("m"), Monitoring())
     monkeypatch.setattr(Params, "monitor_paths", paths)
 
-    def run(write, suffix, dropped=0):
+    def run(write, suffix, dropped=0, split="test"):
         files = f"{{validation: validation{suffix}, test: test{suffix}}}"
         labels = f", labels: {files.replace(': ', ': labels-')}" if write is as_two_files else ""
         Path("params.yaml").write_text(f"datasets: {{m: {{scores: {files}{labels}}}}}")
@@ -68,8 +68,8 @@ def retrain(run_cli, tmp_path, monkeypatch):
             write(f"validation{suffix}", rows[rows.split == "validation"])
             write(f"test{suffix}", rows[rows.split == "test"][dropped:][::-1])
             own_retraining.add_test_labels(Params(), monitor, REQUEST, tmp_path)
-            ids, _ = training_rows.withheld_rows(monitor, REQUEST, own_retraining.LABELLED)
-        return list(map(int, ids)), Params().datasets["m"].load(tmp_path).splits["test"]
+            ids, _ = training_rows.withheld_rows(monitor, REQUEST, own_retraining.LABELLED, split)
+        return list(map(int, ids)), Params().datasets["m"].load(tmp_path).splits[split]
 
     return run
 
@@ -94,3 +94,22 @@ def test_each_test_row_gets_its_own_label(write, suffix, retrain):
 def test_a_test_file_that_lacks_a_row_is_refused(retrain):
     with pytest.raises(InputError, match="lacks 1 of the 100 ids"):
         retrain(as_columns, ".csv", dropped=1)
+
+
+PATIENTS, WEIGHTS = RANDOM.integers(200, size=1400), np.where(LABELS, 1.0, 2.5)
+
+
+@pytest.mark.parametrize("split", ["validation", "test"])
+@pytest.mark.parametrize(
+    "retrain", [{"patient_id": PATIENTS, "sample_weight": WEIGHTS}], indirect=True
+)
+def test_held_out_rows_keep_their_weights_and_share_no_group_with_other_splits(split, retrain):
+    ids, held = retrain(as_one_score, ".parquet", split=split)
+    rows = pd.read_csv(own_retraining.LABELLED)
+    assert rows.groupby(PATIENTS[rows.id]).split.nunique().max() == 1
+    assert rows.groupby("group_id").ngroups == len(set(PATIENTS[1000:]))
+    assert (len(rows), 100 <= len(ids) < 110) == (400, True)
+    shown = np.where(rows.split == "test", np.nan, WEIGHTS[rows.id])
+    np.testing.assert_array_equal(rows.sample_weight, shown)
+    np.testing.assert_array_equal(held.weights, WEIGHTS[ids])
+    assert held.sampling.units.max() + 1 == len(set(PATIENTS[ids]))

@@ -20,6 +20,7 @@ from calibayes.io.columns import describe_columns, matching_column
 from calibayes.io.faults import ReadFault, format_message, in_file
 from calibayes.io.options import ReadOptions
 from calibayes.io.plan import Plan
+from calibayes.io.sampling_columns import SETTINGS
 from calibayes.io.tables import Limit, open_table
 from calibayes.loading import load_model
 from calibayes.model.model import Model
@@ -143,6 +144,8 @@ def _set_up(
         rows, columns = read_reference(reference, calibrator, host.settings.read, reading)
         hashes["reference"] = content_hash([rows.logits, rows.labels])
     changed = [f"--{key}" for key in hashes if not before or hashes[key] != getattr(before, key)]
+    if before and adopt and _has_other_sampling(host, columns):
+        changed.append("--reference")
     if before and changed and not adopt:
         raise InputError(
             f"The monitor in {paths.root} was started with another {' and '.join(changed)}, so "
@@ -164,6 +167,13 @@ def _set_up(
         about = f"{calibrator.method}, from {model.name}"
         notes = " ".join(monitor.adopt(*champion, about=about, network=network).notes)
     log.info(f"{notes} Serve {paths.champion}, and put new batches in {paths.inbox}")
+
+
+def _has_other_sampling(host: Host, columns: Plan) -> bool:
+    """Return whether the monitor's reference was read with other weights, groups or times."""
+    with open_monitor(host.settings, host.paths) as monitor:
+        stored = monitor.reference_columns(monitor.champion.network) or Plan()
+    return any(getattr(stored, each) != getattr(columns, each) for each in SETTINGS)
 
 
 def _check(host: Host, as_json: bool, failing: set[str]) -> None:

@@ -40,6 +40,14 @@ def bad_ids(file: BatchFile, rows: pa.RecordBatch) -> Faults:
     return _failing_rows(check, len(rows))
 
 
+def bad_origins(file: BatchFile, rows: pa.RecordBatch) -> Faults:
+    """Return the rows whose weight, group or time is invalid."""
+    table = pa.table(rows)
+    return _failing_rows(
+        lambda start, stop: file.origins.parse(table[start:stop], start), len(rows)
+    )
+
+
 def unreadable_scores(file: BatchFile, rows: pa.RecordBatch) -> Faults:
     """Return the rows whose scores are not numbers, or that have too few or too many scores."""
     if not file.scores:
@@ -94,7 +102,7 @@ def unknown_labels(file: BatchFile, rows: pa.RecordBatch) -> Faults:
 
 
 #: Each search for invalid rows assumes that the rows found by earlier searches have been removed.
-SEARCHES = bad_ids, unreadable_scores, impossible_scores, unknown_labels
+SEARCHES = bad_ids, bad_origins, unreadable_scores, impossible_scores, unknown_labels
 
 
 def _failing_rows(check: Callable[[int, int], object], count: int) -> Faults:

@@ -1,5 +1,7 @@
 """Reading a monitor's batch file, which has an id for each row, with scores, labels or both."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeAlias
 
@@ -13,15 +15,17 @@ from calibayes.data.rows import Reference
 from calibayes.errors import BadRow, InputError
 from calibayes.io import cells, names
 from calibayes.io.agreement import agreeing_options, has_scores, may_have_lost_scores
+from calibayes.io.batch_columns import BatchColumns, Origin, OriginReader, find_id_column
 from calibayes.io.classes import Classes, parse_names
-from calibayes.io.columns import find_column, names_of, without
-from calibayes.io.faults import ID_COLUMNS, ReadFault, in_file
+from calibayes.io.columns import Column, names_of, without
+from calibayes.io.faults import in_file
 from calibayes.io.ids import parse_ids, refuse_rounded_ids
 from calibayes.io.label_pairs import flag_columns
 from calibayes.io.labels import check_label_count, only_label_column, parse_flags
 from calibayes.io.options import ReadOptions
 from calibayes.io.plan import Plan
 from calibayes.io.reader import ScoreFile
+from calibayes.io.sampling_columns import SETTINGS, is_none
 from calibayes.io.survey import Survey
 from calibayes.io.tables import Limit, Table, open_table
 
@@ -36,7 +40,7 @@ _NO_LABEL_YET = ("", "nan", "na", "n/a", "<na>", "null", "none", "-1", "-1.0")
 
 
 class ProductionBatch(NamedTuple):
-    """The ids, logits and labels of the rows in one batch file of a monitor."""
+    """The ids, logits, labels, weights, groups and times of the rows in a monitor's batch file."""
 
     ids: list[str]
     logits: Floats | None  # A file that contains only labels has no logits.
@@ -45,6 +49,12 @@ class ProductionBatch(NamedTuple):
     labels: NDArray[Any]
     may_lack_scores: bool = False  # True if the score columns may have been lost in the export.
     ending: Ending = "whole"
+    origins: Sequence[Origin] = ()  # This is empty if the file has no weights, groups or times.
+    columns: BatchColumns = BatchColumns()
+
+    def origin(self, row: int) -> Origin:
+        """Return the weight, group and time of a row."""
+        return self.origins[row] if self.origins else Origin()
 
 
 def read_batch(
@@ -73,7 +83,11 @@ class BatchFile:
         self.task, self.like, self._path = like.task, like, path
         with in_file(path):
             survey = Survey.of(table or open_table(path, LIMIT, options.encoding), options, like)
-            self.table, self.id_column = survey.table, _id_column(survey)
+            # A role that the user switched off for the fit stays off.
+            off = {x: y for x in SETTINGS if is_none(y := getattr(survey.earlier, x))}
+            off = {x: y for x, y in off.items() if not getattr(expected, x)}
+            survey = replace(survey, earlier=expected.model_copy(update=off))
+            self.table, self.id_column = survey.table, (ids := find_id_column(survey)).name
             #: The label column of a single-label batch, if it has one.
             self.label_column = _label_column(survey, expected) if is_exclusive else None
             self._labels = [self.label_column] if is_exclusive else _flag_columns(survey, expected)
@@ -83,12 +97,14 @@ class BatchFile:
                 given = short_list(self.table.names)
                 raise InputError(f"The batch has neither scores nor labels. It has: {given}.")
             LIMIT.check(self.table.rows * len(like.classes))
+            self.columns = columns = BatchColumns.of(survey, ids, self._labels, is_scored)
+            self.origins = OriginReader(survey, columns, is_scored)
             if is_scored:
-                ids = (*options.id_columns, self.id_column)
-                survey = survey.with_options(id_columns=ids, label_column=self.label_column)
+                apart = (*options.id_columns, self.id_column, *columns.names)
+                survey = survey.with_options(id_columns=apart, label_column=self.label_column)
                 options = agreeing_options(survey, like, expected)
         self.options = options
-        self._may_lack_scores = not is_scored and may_have_lost_scores(others, expected)
+        self._may_lack_scores = not is_scored and _may_lack_scores(others, columns, expected)
         #: The reader of the score columns, or None if the file has only labels.
         self.scores = ScoreFile(path, options, like=like, table=self.table) if is_scored else None
 
@@ -101,10 +117,15 @@ class BatchFile:
         classes = Classes.unnamed(len(self.like.classes)).renamed_to(parse_names(given))
         return classes.like(self.like.classes, self.like.name)
 
+    def ids(self) -> list[str]:
+        """Read only the ids of the rows."""
+        with in_file(self._path), self.table.locating([self.id_column]):
+            return parse_ids(self.table.read([self.id_column])[self.id_column])
+
     def read(self) -> ProductionBatch:
-        """Read the ids, logits and labels of all rows, or raise for the first invalid row."""
+        """Read all rows of the batch file, or raise for the first invalid row."""
         table, name, logits, rows = self.table, self.label_column, None, None
-        kept = list({self.id_column, *filter(None, self._labels)})
+        kept = list({self.id_column, *filter(None, self._labels), *self.columns.names})
         if self.scores:
             kind, batches = self.scores.stream()
             scores, parts = zip(*((b.scores, b.others.select(kept)) for b in batches), strict=True)
@@ -119,7 +140,11 @@ class BatchFile:
                 with table.locating([name]):
                     column = rows[name].combine_chunks()
                     labels = parse_batch_labels(column, classes, self.options.first_label)
-        return ProductionBatch(ids, logits, labels, self._may_lack_scores)
+            is_labelled = labels != NO_LABEL if labels.ndim == 1 else ~np.isnan(labels).all(axis=1)
+            origins = self.origins.read(rows, np.asarray(is_labelled))
+        return ProductionBatch(
+            ids, logits, labels, self._may_lack_scores, "whole", origins, self.columns
+        )
 
     def flags(self, rows: pa.Table, start: int) -> Floats:
         """Return a multi-label batch's (n, L) labels as 1, 0, or NaN if they have not arrived.
@@ -140,19 +165,11 @@ class BatchFile:
         return np.where(flags == -1, 0 if is_signed else np.nan, flags)
 
 
-def _id_column(survey: Survey) -> str:
-    """Return the column that identifies each row: the user's first choice, or a usual name."""
-    if given := survey.options.id_columns:
-        return find_column(given[0], survey.columns, ID_COLUMNS).name
-    # A pandas index cannot serve as the id, because it restarts at 0 in every file.
-    found = [each for each in survey.columns if each.is_id and not names.is_index(each.name)]
-    found = [each for each in found if each.key not in names.LABELS | names.MAYBE_LABELS]
-    found = [each for each in found if each.key in ("id", "ids")] or found
-    if len(found) != 1:
-        listed = short_list(survey.table.names)
-        lack = f"The batch needs one id column, so that no row counts twice. It has: {listed}."
-        raise ReadFault(f"{lack} Call the column id, or give its name with {ID_COLUMNS}.")
-    return found[0].name
+def _may_lack_scores(others: list[Column], columns: BatchColumns, expected: Plan) -> bool:
+    """Return whether a batch with only labels may have lost its scores, apart from its weights."""
+    features = [name for name in expected.others if name not in columns.names]
+    plan = expected.model_copy(update={"others": features})
+    return may_have_lost_scores(without(others, columns.names), plan)
 
 
 def _label_column(survey: Survey, expected: Plan) -> str | None:

@@ -133,11 +133,15 @@ class UsableRows:
         """Return a batch whose `ending` says whether the file's last cell looks truncated."""
         name, batch = file.table.names[-1], self.batch
         column = pa.chunked_array([each[name] for each in file.table.batches()]).combine_chunks()
-        *others, last = cells.text(column).to_pylist()
+        *others, last = cells.text(column).fill_null("").to_pylist()
         lengths = np.array([len(each) for each in others])
         ending: Ending = "whole"
-        if name == file.id_column and others:
+        if name in (file.id_column, *file.columns.names) and others:
             ending = "doubtful" if len(last) < max(np.median(lengths), lengths[-1]) else ending
+            if name == file.columns.weight and any(
+                x != last and x.startswith(last) for x in others
+            ):
+                ending = "doubtful"
         elif name == file.label_column and last:
             spellings = {*others, *map(str, self._like.classes.tolist())}
             spellings |= set(map(str, range(len(self._like.classes))))
@@ -149,7 +153,8 @@ class UsableRows:
                 reason = f"The file ends within a number, {last!r}, so it was cut short."
                 self.reject({len(others): reason})
                 logits = None if batch.logits is None else batch.logits[:-1]
-                return batch._replace(ids=batch.ids[:-1], logits=logits, labels=batch.labels[:-1])
+                ids, labels, origins = batch.ids[:-1], batch.labels[:-1], batch.origins[:-1]
+                return batch._replace(ids=ids, logits=logits, labels=labels, origins=origins)
             is_short = bool(others) and np.mean(lengths <= len(last)) < 0.05
             ending = "doubtful" if is_short and len(last) < MIN_WHOLE_SCORE else "unterminated"
         return batch._replace(ending=ending)

@@ -33,6 +33,7 @@ def record_check(host: Host, monitor: Monitor, inbox: Inbox, notes: list[str]) -
     store.finish()
     has_nothing_new = files > 0 and not store.has_new_input()
     are_provisional = _release_labels(monitor, store, entry, state)
+    entry.notes += store.origins.new_notes()
     for note in store.notes():
         entry.add_note(note)
 
@@ -50,12 +51,22 @@ def record_check(host: Host, monitor: Monitor, inbox: Inbox, notes: list[str]) -
         return [logits[np.searchsorted(numbers, each)] for each in groups]
 
     labelled, corrected, rival = store.newly_labelled(), store.corrected(), None
+    origins, arrivals = store.origins.of(labelled.numbers), store.new()
     if entry.challenger and state.trial and state.trial.baseline:
         [rival] = score(monitor.ledger.model(entry.challenger), labelled.numbers)
-    new, logits, changed = score(champion, store.new(), labelled.numbers, corrected.numbers)
-    corrections = changed, corrected.labels, corrected.arrived
+        # A retrained network is not judged on the groups that it has learnt from.
+        rival[np.isin(origins.groups, store.origins.groups_labelled_by(state.trial.after))] = np.nan
+    new, logits, changed = score(champion, arrivals, labelled.numbers, corrected.numbers)
     state, check = advance(
-        state, new, logits, labelled.labels, labelled.arrived, rival, corrected=corrections
+        state,
+        new,
+        logits,
+        labelled.labels,
+        labelled.arrived,
+        rival,
+        corrected=(changed, corrected.labels, corrected.arrived),
+        new_origins=store.origins.of(arrivals, are_labelled=False),
+        labelled_origins=origins,
     )
     problem = None
     if entry.rejections:

@@ -1,13 +1,16 @@
 """Deferring the last row of a file that may be truncated, in case a complete copy follows."""
 
+import json
 from collections.abc import Iterator
 from itertools import pairwise
 
 import numpy as np
 
+from calibayes.io.batch_columns import Origin
 from calibayes.io.batches import ProductionBatch
 from calibayes.monitor.labels import decode_labels, encode_labels
 from calibayes.monitor.ledger import Ledger
+from calibayes.monitor.shared_ids import id_of
 
 
 class DeferredRows:
@@ -21,7 +24,8 @@ class DeferredRows:
         *_, previous, name = ["", *batch.ids[-2:]]
         content = None if batch.logits is None else batch.logits[-1].astype("<f8").tobytes()
         row = name, previous, self._check, self._network, content, *encode_labels(batch.labels[-1:])
-        self._execute("REPLACE INTO deferred_rows VALUES (?, ?, ?, ?, ?, ?)", row)
+        origin = json.dumps(batch.origin(-1))
+        self._execute("REPLACE INTO deferred_rows VALUES (?, ?, ?, ?, ?, ?, ?)", [*row, origin])
 
     def drop_completed(self, batch: ProductionBatch) -> None:
         """Forget each held-back, possibly truncated row of which a new batch has a full copy."""
@@ -33,17 +37,19 @@ class DeferredRows:
         given = {name for name, label in rows if batch.logits is not None or label is not None}
         for name, previous in waiting:
             completed = following.get(previous, "")
-            if name in given or (completed in given and completed.startswith(name)):
+            if name in given or (completed in given and completed.startswith(id_of(name))):
                 self._execute("DELETE FROM deferred_rows WHERE id = ?", [name])
 
     def take_overdue(self) -> Iterator[ProductionBatch]:
         """Remove and yield the possibly truncated rows for which no full copy came in time."""
-        query = "SELECT id, network, content, label FROM deferred_rows WHERE received < ?"
+        query = "SELECT id, network, content, label, origin FROM deferred_rows WHERE received < ?"
         rows = self._execute(query, [self._check]).fetchall()
         self._execute("DELETE FROM deferred_rows WHERE received < ?", [self._check])
-        for name, network, content, label in rows:
+        for name, network, content, label, origin in rows:
+            origins = [Origin(*json.loads(origin))]
+            batch = ProductionBatch([name], None, decode_labels([label]), origins=origins)
             if not content:
-                yield ProductionBatch([name], None, decode_labels([label]))
+                yield batch
             elif network == self._network:
                 logits = np.frombuffer(content, "<f8")[None]
-                yield ProductionBatch([name], logits, decode_labels([label]), ending="unterminated")
+                yield batch._replace(logits=logits, ending="unterminated")

@@ -60,6 +60,10 @@ class KnownLabel(NamedTuple):
             return bytes(a if b == _UNKNOWN else b for a, b in zip(self.label, new, strict=True))
         return new
 
+    def is_contradicted_by(self, new: Label | None) -> bool:
+        """Return whether a new label would change a known value, and not only fill in a blank."""
+        return new is not None and not outcomes(self.label) <= outcomes(self.updated_with(new))
+
 
 class LabelStore:
     """Access to the stored labels during one monitor check. `counts` tallies unusual labels."""
@@ -88,8 +92,11 @@ class LabelStore:
         former = self._execute("SELECT old FROM corrections WHERE id = ?", [known.key])
         return any(outcomes(old) & outcomes(label) - outcomes(known.label) for (old,) in former)
 
-    def receive(self, name: str, label: Label, may_undo: bool = False) -> None:
-        """Store a row's label. A label that undoes a correction is ignored, unless `may_undo`."""
+    def receive(self, name: str, label: Label, may_undo: bool = False, column: str = "") -> None:
+        """Store a row's label. A label that undoes a correction is ignored, unless `may_undo`.
+
+        `column` is the name of the column that holds `name` in the label's file.
+        """
         known = self.find(name)
         if (label := known.updated_with(label)) == known.label:
             return
@@ -100,7 +107,7 @@ class LabelStore:
             values = known.key, known.label, label, known.arrived, self._check
             self._execute("INSERT INTO corrections VALUES (NULL, ?, ?, ?, ?, ?)", values)
         if known.arrived is None:
-            self._execute("REPLACE INTO early_labels VALUES (?, ?)", [name, label])
+            self._execute("REPLACE INTO early_labels VALUES (?, ?, ?)", [name, label, column])
             self._counts[EARLY] += 1
             return
         # A corrected label that is still maturing keeps its NULL in `labelled`.
@@ -110,11 +117,17 @@ class LabelStore:
             delay = known.arrived, self._check
             self._execute("INSERT OR IGNORE INTO label_delays VALUES (?, ?)", delay)
 
-    def attach_early(self, name: str, key: str) -> None:
-        """Give the new row `key` any label that arrived before the row did, under `name`."""
+    def take_early(self, name: str) -> Label | None:
+        """Remove and return any label that arrived under `name` before its row did."""
         if (label := self._early(name)) is not None:
             self._execute("DELETE FROM early_labels WHERE id = ?", [name])
-            self.receive(key, label)
+        return label
+
+    def drop_early(self, column: str) -> int:
+        """Remove the early labels whose file had this id column, and return their number."""
+        ids = "SELECT id FROM early_labels WHERE keyed_by = ?"
+        self._execute(f"DELETE FROM origins WHERE id IN ({ids})", [column])
+        return self._execute("DELETE FROM early_labels WHERE keyed_by = ?", [column]).rowcount
 
     def count_corrections(self) -> int:
         """Return the number of rows whose label the running monitor check has corrected."""
@@ -129,5 +142,8 @@ class LabelStore:
         self._execute(f"UPDATE {maturing} SET labelled = ? WHERE {where} AND arrived <= ?", values)
         return int(self._ledger.value(f"SELECT count(*) FROM {maturing} WHERE {where}"))
 
-    def _early(self, name: str) -> Any:
-        return self._ledger.value("SELECT label FROM early_labels WHERE id = ?", name)
+    def _early(self, name: str) -> Label | None:
+        label: Label | None = self._ledger.value(
+            "SELECT label FROM early_labels WHERE id = ?", name
+        )
+        return label

@@ -24,6 +24,8 @@ VERSION = 3
 # `arrived` is the number of the check that read a row's scores, and `received` the number of the
 # check that read its label or a correction. `rows.labelled` is the check that passed the label to
 # the statistical tests, and is NULL while the label matures. A label is stored as `labels.Label`.
+# `origins` has a row's weight, group and time if it came with any, and the weight of its label.
+# `early_labels.keyed_by` is the name of the id column in the label's file.
 # `facts` holds JSON values by name, and `marks` holds named sets of ids and of file hashes.
 _SCHEMA = """
 TABLE entries (number INTEGER PRIMARY KEY, json TEXT NOT NULL);
@@ -37,14 +39,17 @@ INDEX by_arrival ON rows (arrived);
 INDEX by_labelling ON rows (labelled);
 INDEX maturing ON rows (arrived) WHERE label IS NOT NULL AND labelled IS NULL;
 TABLE names (name TEXT PRIMARY KEY, id TEXT) WITHOUT ROWID;
-TABLE early_labels (id TEXT PRIMARY KEY, label INTEGER NOT NULL) WITHOUT ROWID;
+TABLE origins (id TEXT PRIMARY KEY, weight REAL, label_weight REAL, group_key INTEGER, time REAL)
+    WITHOUT ROWID;
+INDEX by_group ON origins (group_key) WHERE group_key IS NOT NULL;
+TABLE early_labels (id TEXT PRIMARY KEY, label INTEGER NOT NULL, keyed_by TEXT) WITHOUT ROWID;
 TABLE corrections (number INTEGER PRIMARY KEY, id TEXT NOT NULL, old INTEGER NOT NULL,
     new INTEGER NOT NULL, arrived INTEGER, received INTEGER NOT NULL);
 INDEX corrections_by_id ON corrections (id);
 INDEX corrections_by_receipt ON corrections (received);
 TABLE label_delays (arrived INTEGER, received INTEGER, PRIMARY KEY (arrived, received));
 TABLE deferred_rows (id TEXT PRIMARY KEY, previous_id TEXT NOT NULL, received INTEGER NOT NULL,
-    network TEXT NOT NULL, content BLOB, label INTEGER)
+    network TEXT NOT NULL, content BLOB, label INTEGER, origin TEXT NOT NULL)
 """
 _TRANSIENT_ERRORS = sqlite3.SQLITE_BUSY, sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR
 _DAMAGE_ERRORS = sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR
@@ -156,6 +161,10 @@ class Ledger:
     def mark(self, kind: str, key: str) -> bool:
         """Add a key to the stored set called `kind`, and return whether the key is new to it."""
         return bool(self.execute("INSERT OR IGNORE INTO marks VALUES (?, ?)", [kind, key]).rowcount)
+
+    def is_marked(self, kind: str, key: str) -> bool:
+        """Return whether a key is in the stored set called `kind`."""
+        return bool(self.value("SELECT 1 FROM marks WHERE kind = ? AND key = ?", kind, key))
 
     def mlflow_versions(self) -> dict[int, int]:
         """Return the version in MLflow's registry of each registered model, by model number."""

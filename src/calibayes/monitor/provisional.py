@@ -12,6 +12,7 @@ from calibayes.monitor.ledger import Ledger
 from calibayes.monitor.maturity import Maturity
 from calibayes.monitor.rows import RowStore
 from calibayes.monitor.step.labelled import max_rows
+from calibayes.monitor.step.origins import NO_GROUP
 from calibayes.monitor.step.state import MonitorState
 
 _MAX_ROWS = 20_000  # Only so many of the latest rows are examined.
@@ -53,6 +54,9 @@ def find_provisional(
     sample = suspects[:: len(suspects) // max_rows(state.baseline.logits) + 1]
     probs = task.distributions(state.calibrator.predict(store.contents(numbers[sample])))
     of_usual = probs.mean(axis=0).reshape(shares.shape)[np.arange(len(usual)), usual]
-    expected, found = len(suspects) * (1 - of_usual).sum(), events[suspects].sum()
+    # The rows of a group may share their outcome, so each group counts as one row.
+    groups = store.origins.of(numbers[suspects]).groups
+    units = np.sum(groups == NO_GROUP) + len(np.unique(groups[groups != NO_GROUP]))
+    expected, found = units * (1 - of_usual).sum(), units * events[suspects].mean()
     is_plausible = found > _MAX_EVENTS * expected or pdtr(found, expected) > _MAX_P_VALUE
     return None if is_plausible else Maturity(int(since), _CAUSE)

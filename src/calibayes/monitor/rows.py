@@ -15,17 +15,35 @@ from numpy.typing import NDArray
 from calibayes.data.arrays import Floats, Indices
 from calibayes.data.tasks import CLASSES, Task
 from calibayes.errors import InputError
+from calibayes.io.batch_columns import BatchColumns
 from calibayes.io.batches import ProductionBatch
+from calibayes.io.faults import GROUP_COLUMN
 from calibayes.io.ids import other_spellings
+from calibayes.io.names import key as column_key
 from calibayes.monitor.deferred import DeferredRows
 from calibayes.monitor.labels import EARLY, Label, LabelStore, decode_labels, encode_labels
 from calibayes.monitor.ledger import Ledger
+from calibayes.monitor.rounding import are_different_rows
+from calibayes.monitor.shared_ids import SharedIds, id_of
+from calibayes.monitor.stored_origins import OriginStore
 from calibayes.storage.hashing import content_hash
 
 _FIRST_ROWS = 20  # If most of a file's first rows reuse known ids, its numbering has restarted.
-_MAX_DIFFERENCE, _MAX_LOG_RATIO = 0.02, 0.1  # Two copies of a row may differ so much by rounding.
 # This SQL condition selects the rows that are not pruned and that the current network can score.
 _IS_USABLE = "ifnull(network, ?2) = ?2 AND length(content)"
+# Rows are passed on in time order, or else in the order of their files. The files of images are
+# often sorted by class, so images are sorted by their hash.
+_IN_ORDER = (
+    "ORDER BY +arrived, (SELECT time FROM origins WHERE id = rows.id), "
+    "iif(network ISNULL, id, number)"
+)
+_OF_A_GROUP = (
+    "label(s) came early under the id of a group, and were not used. Send them again under the "
+    "ids of their rows"
+)
+_UNWEIGHTED = (
+    "label(s) came early, and neither they nor their rows have a weight. Send them again with one"
+)
 
 
 class NoScores(InputError):
@@ -52,6 +70,8 @@ class RowStore:
         self._check, self._network, self._task = check, network, task
         self.counts = Counter[str]()  # The keys are phrases about unusual rows, for the notes.
         self.labels = LabelStore(ledger, check, self.counts)
+        self.origins = OriginStore(ledger)
+        self._shared_ids = SharedIds(ledger, network, task)
         self._deferred = DeferredRows(ledger, check, network)
         self._reused = set[str]()  # These ids must survive the rollback of a rejected file.
 
@@ -60,6 +80,9 @@ class RowStore:
 
         `file_hash` identifies the batch's file, so that an old file cannot undo later corrections.
         """
+        self._refuse_labels_of_groups(batch)
+        keys, rejected = self._shared_ids.keys(batch)
+        batch = batch._replace(ids=keys)
         are_known = (self._is_known(x) or self._respelled(x, "rows", ()) for x in batch.ids)
         if batch.may_lack_scores and not any(are_known):
             raise NoScores(
@@ -67,9 +90,11 @@ class RowStore:
                 "names of the reference file. If it holds early labels, keep only ids and labels."
             )
         self._deferred.drop_completed(batch)
-        rejected, encoded = self._with_other_scores(batch), enumerate(encode_labels(batch.labels))
+        rejected |= self._with_other_scores(batch)
+        encoded = enumerate(encode_labels(batch.labels))
         labels = {row: label for row, label in encoded if label is not None and row not in rejected}
         rejected = _with_conflicting_labels(batch.ids, labels) | rejected
+        rejected = self._without_weights(batch, labels) | rejected
         rows = [row for row in range(len(batch.ids)) if row not in rejected]
         if batch.ending == "doubtful" and len(batch.ids) - 1 not in rejected:
             self._deferred.add_last_row(batch)
@@ -88,7 +113,7 @@ class RowStore:
         for name in names:  # A name that two different images share refers to neither of them.
             upsert = "INSERT INTO names VALUES (?1, ?2) ON CONFLICT DO UPDATE SET id = NULL"
             self._execute(f"{upsert} WHERE id != ?2", [name, key])
-            self.labels.attach_early(name, key)
+            self._attach_early(name, key, BatchColumns())
         if label is not None:
             self.labels.receive(key, label)
 
@@ -124,7 +149,7 @@ class RowStore:
 
     def new(self) -> Indices:
         """Return the numbers of the rows whose scores or images this monitor check has read."""
-        query = "SELECT number FROM rows WHERE arrived = ? ORDER BY +id"
+        query = f"SELECT number FROM rows WHERE arrived = ? {_IN_ORDER}"
         return np.array(self._execute(query, [self._check]).fetchall(), np.int64).ravel()
 
     def newly_labelled(self) -> StoredRows:
@@ -144,7 +169,7 @@ class RowStore:
         return self._select(where, self._check, None if images else self._network, check)
 
     def all_labels(self) -> Iterable[tuple[int, str, Label]]:
-        """Return the number, id and label of every labelled row of scores, even if it is pruned."""
+        """Return the number, key and label of every labelled row of scores, even a pruned one."""
         query = "SELECT number, id, label FROM rows WHERE network IS NOT NULL AND labelled <= ?"
         return self._execute(query, [self._check])
 
@@ -163,8 +188,7 @@ class RowStore:
         return self._check, self._network
 
     def _select(self, where: str, *values: object) -> StoredRows:
-        # Rows are sorted by id, so the order of the files and of their rows makes no difference.
-        query = f"SELECT number, arrived, label FROM rows WHERE {where} ORDER BY +id"
+        query = f"SELECT number, arrived, label FROM rows WHERE {where} {_IN_ORDER}"
         rows = self._execute(query, values).fetchall()
         numbers, arrived = np.array([row[:2] for row in rows], np.int64).reshape(-1, 2).T
         return StoredRows(numbers, arrived, decode_labels([row[2] for row in rows]))
@@ -212,10 +236,11 @@ class RowStore:
             return {}
         rows, before = np.array(list(known)), np.stack(list(known.values()))
         probs = map(self._task.probabilities, (before, logits[rows]))
-        others = rows[_are_different_rows(*probs)].tolist()
+        others = rows[are_different_rows(*probs)].tolist()
         self._reused |= {batch.ids[x] for x in (known if 2 * len(others) > len(known) else others)}
         rule = (
-            "An id must identify the same row forever, and ids must not start again in each file."
+            "An id must identify the same row forever, and ids must not start again in each file. "
+            f"If the column names groups of rows, such as patients, say so with {GROUP_COLUMN}."
         )
         reasons = {
             x: f"The id {batch.ids[x]!r} came before, with other scores. {rule}" for x in others
@@ -224,18 +249,66 @@ class RowStore:
             raise InputError(reasons[others[0]])
         return reasons
 
+    def _refuse_labels_of_groups(self, batch: ProductionBatch) -> None:
+        """Keep labels that are keyed by a group's id from being joined to the ids of rows."""
+        own, group = column_key(batch.columns.id), column_key(batch.columns.group or "")
+        if batch.logits is None and self._ledger.is_marked("beside the id", own):
+            raise InputError(
+                f"The labels are keyed by {batch.columns.id!r}, but the rows have ids of their own "
+                "in another column, and a group can have several rows. Add the ids of the rows."
+            )
+        if batch.logits is not None and group == own:
+            self._execute("DELETE FROM marks WHERE kind = 'beside the id' AND key = ?", [own])
+        elif batch.logits is not None and group and self._ledger.mark("beside the id", group):
+            self.counts[_OF_A_GROUP] += self.labels.drop_early(group)
+
+    def _without_weights(self, batch: ProductionBatch, labelled: Iterable[int]) -> dict[int, str]:
+        """Return a reason to reject each row or label that needs a weight and has none."""
+        if not (column := batch.columns.weight or batch.columns.needed_weight):
+            return {}
+        if any(each.weight is not None for each in batch.origins):
+            blank = (row for row, each in enumerate(batch.origins) if each.weight is None)
+            return dict.fromkeys(blank, f"The row has no weight in the column {column!r}.")
+        reason = f"A label needs a weight, in a column {column!r} beside it or beside the scores."
+        keys = {x: self._key_of(batch, x) for x in labelled if not batch.origin(x).has_weight}
+        return {
+            row: reason for row, key in keys.items() if key and not self.origins.has_weight(key)
+        }
+
+    def _key_of(self, batch: ProductionBatch, row: int) -> str | None:
+        """Return the key of a batch's row, or None for a label whose row has not arrived."""
+        if batch.logits is not None or self._is_known(name := batch.ids[row]):
+            image = self._value("SELECT id FROM names WHERE name = ?", batch.ids[row])
+            return str(image or batch.ids[row])
+        return self._respelled(name, "rows", ())
+
     def _add_scores(self, batch: ProductionBatch, logits: Floats, rows: Sequence[int]) -> None:
-        has_early_labels, ids = self._value("SELECT 1 FROM early_labels"), set(batch.ids)
+        has_early_labels = self._value("SELECT 1 FROM early_labels")
+        sizes = Counter(map(id_of, batch.ids))
+        self.origins.add({batch.ids[row]: batch.origin(row) for row in rows[::-1]}, batch.columns)
         for row in rows:
-            name = batch.ids[row]
-            if not self._insert(name, self._network, logits[row].astype("<f8").tobytes()):
+            key = batch.ids[row]
+            if not self._insert(key, self._network, logits[row].astype("<f8").tobytes()):
                 continue
             if batch.ending == "unterminated" and row == len(logits) - 1:
-                self._ledger.mark("unterminated row", name)
-            if has_early_labels:
-                self.labels.attach_early(name, name)
-                if early := self._respelled(name, "early_labels", ids):
-                    self.labels.attach_early(early, name)
+                self._ledger.mark("unterminated row", key)
+            if not has_early_labels:
+                continue
+            name = id_of(key)
+            for early in filter(None, [name, self._respelled(name, "early_labels", sizes)]):
+                if key != name and sizes[name] > 1:
+                    self.counts[_OF_A_GROUP] += self.labels.take_early(early) is not None
+                else:
+                    self._attach_early(early, key, batch.columns)
+
+    def _attach_early(self, name: str, key: str, columns: BatchColumns) -> None:
+        """Give the new row `key` any label that arrived before the row did, under `name`."""
+        if (label := self.labels.take_early(name)) is not None:
+            self.origins.rename(name, key)
+            if columns.needed_weight and not self.origins.has_weight(key):
+                self.counts[_UNWEIGHTED] += 1
+            else:
+                self.labels.receive(key, label)
 
     def _add_labels(
         self, batch: ProductionBatch, labels: Mapping[int, Label], file_hash: str
@@ -243,6 +316,7 @@ class RowStore:
         """Store labels, given by row number, and return the reason for each rejected label."""
         ids, lacks_scores = set(batch.ids), batch.logits is None
         rejected, changes, has_new, has_repeats = dict[int, str](), [], False, False
+        origins = {}
         for row, label in labels.items():
             if not self._is_known(name := batch.ids[row]):
                 name = self._respelled(name, "rows", ids) or name
@@ -261,15 +335,18 @@ class RowStore:
             else:
                 has_new |= not self.labels.undoes_correction(known, label)
                 changes.append((name, label))
+            if lacks_scores and row not in rejected:  # A label's time need not be its row's time.
+                origins[known.key] = batch.origin(row)._replace(time=None)
+        self.origins.add(origins, batch.columns._replace(time=None, needed_weight=None))
         # A file that only repeats labels which the ledger has seen is old, even in a new format.
         is_new = lacks_scores and bool(file_hash) and self._ledger.mark("label file", file_hash)
+        may_undo, column = is_new and (has_new or not has_repeats), column_key(batch.columns.id)
         for name, label in changes:
-            self.labels.receive(name, label, may_undo=is_new and (has_new or not has_repeats))
+            self.labels.receive(name, label, may_undo, column)
         return rejected
 
     def _is_reused(self, name: str) -> bool:
-        query = "SELECT 1 FROM marks WHERE kind = 'reused id' AND key = ?"
-        return name in self._reused or bool(self._value(query, name))
+        return name in self._reused or self._ledger.is_marked("reused id", name)
 
 
 def image_id(pixels: NDArray[np.uint8]) -> str:
@@ -283,19 +360,5 @@ def _with_conflicting_labels(ids: Sequence[str], labels: Mapping[int, Label]) ->
     for row, label in labels.items():
         by_id[ids[row]].add(label)
     reason = "The id {!r} has different labels in this file. Send only the correct label again."
-    return {row: reason.format(x) for row, x in enumerate(ids) if len(by_id.get(x, ())) > 1}
-
-
-def _are_different_rows(known: Floats, given: Floats) -> NDArray[np.bool_]:
-    """Return for each pair of rows of probabilities whether they differ by more than rounding.
-
-    A confident model gives nearly the same probabilities to most rows. Small differences therefore
-    count too, if most of the pairs have a difference that rounding does not explain.
-    """
-    is_far = np.abs(known - given).max(axis=1) > _MAX_DIFFERENCE
-    rests = 1 - np.stack([known.max(axis=1), given.max(axis=1)])
-    differs = rests.max(axis=0) > np.exp(_MAX_LOG_RATIO) * rests.min(axis=0) + 1e-6
-    for unit in 10.0 ** -np.arange(2, 6):
-        is_on_grid = (np.abs(rests / unit - np.round(rests / unit)) < 1e-3).any(axis=0)
-        differs &= ~(is_on_grid & (np.abs(rests[0] - rests[1]) <= 0.51 * unit))
-    return np.asarray(is_far | differs if (is_far | differs).mean() > 0.5 else is_far)
+    clashes = ((row, key) for row, key in enumerate(ids) if len(by_id.get(key, ())) > 1)
+    return {row: reason.format(id_of(key)) for row, key in clashes}

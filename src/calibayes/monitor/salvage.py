@@ -41,7 +41,7 @@ def salvage_ledger(paths: MonitorPaths, new: Ledger, old: Path) -> bool:
         for record in records:
             with suppress(sqlite3.IntegrityError):  # The ledger still has this record.
                 new.add(record)
-    return is_behind or not is_complete["rows"]
+    return is_behind or not (is_complete["rows"] and is_complete["origins"])
 
 
 def fill_lost_entries(paths: MonitorPaths, ledger: Ledger, champion: int) -> int:

@@ -61,7 +61,8 @@ def fill_project(
 def add_test_labels(params: Params, monitor: Monitor, request: Request, folder: Path) -> None:
     """Write labelled copies of a retrained model's test files, once its training has ended.
 
-    The copies hold only the rows that judge the new model, in the order of `withheld_rows`.
+    The copies hold only the rows that judge the new model, in the order of `withheld_rows`, with
+    their weights and groups. Validation files that lack those columns get them too.
     """
     ids, rows = training_rows.withheld_rows(monitor, request, folder / LABELLED)
     source, champion = _source(params), monitor.read_calibrator(monitor.head.champion)
@@ -69,10 +70,12 @@ def add_test_labels(params: Params, monitor: Monitor, request: Request, folder: 
     reading = Reading.of(source, folder)
     settings = (yaml := YAML()).load(folder / "params.yaml")
     own, copies = settings["datasets"][monitor.paths.dataset], []
+    origins = training_rows.store_of(monitor, request).origins.of(rows.numbers)
+    weights, groups = training_rows.sampling_columns(monitor, origins)
     for member, file in enumerate(source.scores.under(folder)["test"]):
         with explaining("The new model cannot be judged on its test file", InputError):
             batch = BatchFile(file, reading.options, like, reading.columns)
-            places = _places(ids, batch.read().ids)
+            places = _places(ids, batch.ids())
             if not batch.scores:
                 raise InputError("The file has no scores.")
         plan, name = batch.scores.plan, batch.label_column or source.read.label_column or "label"
@@ -81,11 +84,13 @@ def add_test_labels(params: Params, monitor: Monitor, request: Request, folder: 
         if rows.labels.ndim == 2 and plan.layout == "arrays":  # The scores are lists too.
             labels = {name: rows.labels.tolist()}
         table, blank = open_table(file, Limit(), source.read.encoding), {name, *plan.labels}
-        scores = table.read([x for x in table.names if x not in blank]).take(places)
-        for column in () if source.labels else labels:
-            scores = scores.append_column(column, pa.array(labels[column]))
+        scores = table.read([x for x in table.names if x not in {*blank, *weights}]).take(places)
+        scores = _with_columns(scores, weights | groups | ({} if source.labels else labels))
         copies.append(_write(scores, folder, f"test-{member}"))
     own["scores"]["test"] = copies
+    if weights or groups:
+        with suppress(InputError):  # The stage may validate on rows that the monitor never saw.
+            own["scores"]["validation"] = _sampled_validation(params, monitor, request, folder)
     if source.labels:
         own["labels"]["test"] = _write(pa.table(labels), folder, "labels")
         own.pop("by", None)  # The segment columns may have been in the replaced file of labels.
@@ -96,6 +101,33 @@ def add_test_labels(params: Params, monitor: Monitor, request: Request, folder: 
                 own["shifted"].pop(name, None)
     with replacing(folder / "params.yaml") as temporary:
         yaml.dump(settings, temporary)
+
+
+def _sampled_validation(
+    params: Params, monitor: Monitor, request: Request, folder: Path
+) -> list[str]:
+    """Write copies of the validation files with the rows' weights and groups, and list them."""
+    ids, rows = training_rows.withheld_rows(monitor, request, folder / LABELLED, "validation")
+    origins = training_rows.store_of(monitor, request).origins.of(rows.numbers)
+    like = monitor.read_calibrator(monitor.head.champion).input.reference("the champion")
+    source, copies = _source(params), []
+    reading = Reading.of(source, folder)
+    for member, file in enumerate(source.scores.under(folder)["validation"]):
+        given = BatchFile(file, reading.options, like, reading.columns).ids()
+        own = origins.take(match_ids(given, ids, "id", file))
+        weights, groups = training_rows.sampling_columns(monitor, own)
+        if (table := open_table(file, Limit(), source.read.encoding)).classes is not None:
+            raise InputError("A copy would lose the names of the classes.")
+        scores = _with_columns(table.read(table.names), weights | groups)
+        copies.append(_write(scores, folder, f"validation-{member}"))
+    return copies
+
+
+def _with_columns(table: pa.Table, columns: training_rows.Columns) -> pa.Table:
+    """Return a table with those of the columns appended that it lacks."""
+    for name in [each for each in columns if each not in table.column_names]:
+        table = table.append_column(name, pa.array(columns[name]))
+    return table
 
 
 def stages_to_run(params: Params, folder: Path) -> list[Any]:

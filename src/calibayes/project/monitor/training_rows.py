@@ -2,31 +2,44 @@
 
 The monitor cannot run a user's own model, so it cannot score later rows with the retrained model.
 The latest labelled rows judge that model instead: the user's stage gets their ids to score, but
-never their labels.
+never their labels or their weights, which may reveal the labels. The rows that judge a model share
+no group with the rows that it learns from.
 """
 
 import csv
 import shutil
+from collections import Counter
 from collections.abc import Iterator
 from io import StringIO
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from calibayes.data.arrays import Indices
+from calibayes.data.arrays import Floats, Indices
+from calibayes.data.rows import Rows
+from calibayes.data.sampling import Sampling
+from calibayes.data.splitting import Mask, hold_out
 from calibayes.errors import InputError
+from calibayes.io import names
+from calibayes.io.plan import Plan
 from calibayes.monitor.labels import decode_labels
 from calibayes.monitor.records import Request
 from calibayes.monitor.rows import RowStore, StoredRows, image_id
 from calibayes.monitor.session import Monitor
+from calibayes.monitor.shared_ids import id_of
+from calibayes.monitor.step.origins import NO_GROUP, Origins
 from calibayes.monitor.step.state import MonitorState
 from calibayes.storage.atomic import write_text
 from calibayes.vision.images import Images, Pixels, Shape, in_batches, writing_images
 
+Columns: TypeAlias = dict[str, list[Any]]
+
 MIN_ROWS = 200  # A quarter of these rows must be enough for the new model's reference.
+
+_MAX_SHARED = 0.05  # Up to this share of the rows may be left out because their ids are ambiguous.
 
 
 def store_of(monitor: Monitor, request: Request) -> RowStore:
@@ -57,8 +70,8 @@ def write_images(
 ) -> None:
     """Write the splits for retraining a network, from its old `data` and the monitor's images.
 
-    A third of the new images of the `fair` checks is the validation split. All other new images
-    are added to the old training split, and the test split is unchanged.
+    A third of the new images of the `fair` checks is the validation split. The new images of all
+    other groups are added to the old training split, and the test split is unchanged.
     """
     old, test = (Images(data / f"{split}.npz") for split in ("train", "test"))
     if old.shape != monitor.champion.shape:
@@ -69,9 +82,10 @@ def write_images(
     is_new = np.array([image_id(each) not in known for each in stored])
     recent = np.flatnonzero(is_new & np.isin(found.arrived, fair))
     _require_enough(len(recent), "images that are in neither the train nor the test split")
-    is_held = np.zeros_like(is_new)
-    is_held[np.random.default_rng(seed).permutation(recent)[: len(recent) // 3]] = True
-    for split, rows, first in (("train", is_new & ~is_held, [old]), ("validation", is_held, [])):
+    groups, is_held = _groups(store.origins.of(found.numbers)), np.zeros_like(is_new)
+    is_held[recent] = _held_out(groups[recent], None, len(recent) // 3, seed)
+    is_learnt = is_new & ~np.isin(groups, groups[is_held])
+    for split, rows, first in (("train", is_learnt, [old]), ("validation", is_held, [])):
         labels = np.concatenate([*(each.labels for each in first), found.labels[rows]])
         new = images(store, found.numbers[rows], old.shape)
         with writing_images(into / f"{split}.npz", labels, old.classes, old.shape) as write:
@@ -83,32 +97,92 @@ def write_images(
 def write_labelled(monitor: Monitor, request: Request, fair: list[int], path: Path) -> None:
     """Write a CSV file of each labelled row's id, label and split, for the user's training stage.
 
-    Of the rows since the change, only those of the `fair` checks are written. Their first half is
-    for training, the next quarter for calibration, and the rest is the test split, without labels.
+    Of the rows since the change, only those of the `fair` checks are written. The first half of
+    their groups is for training, the next quarter for calibration, and the rest is the test split,
+    without labels. Earlier rows are for training, unless their group is in another split.
     """
-    recent = (store := store_of(monitor, request)).labelled_since(request.since)
-    rows = recent.take(np.isin(recent.arrived, fair))
-    _require_enough(count := len(rows.numbers), "rows")
-    order = np.lexsort([np.random.default_rng(0).random(count), rows.arrived])
-    sizes = np.diff([0, count // 2, 3 * count // 4, count])
-    splits = np.repeat(["train", "validation", "test"], sizes)
-    split_of = dict(zip(rows.numbers[order].tolist(), splits.tolist(), strict=True))
-    biased = set(recent.numbers.tolist()) - split_of.keys()
-    kept = [row for row in store.all_labels() if row[0] not in biased]
+    store = store_of(monitor, request)
+    stored, since = list(store.all_labels()), store.labelled_since(request.since)
+    numbers, ids = np.array([row[0] for row in stored], np.int64), [id_of(x[1]) for x in stored]
+    origins, sizes = store.origins.of(numbers), Counter(ids)
+    arrived = dict(zip(since.numbers.tolist(), since.arrived.tolist(), strict=True))
+    checks = np.array([arrived.get(number, 0) for number in numbers.tolist()], np.int64)
+    is_recent, is_shared = np.isin(checks, fair), np.array([sizes[x] > 1 for x in ids], bool)
+    if (shared := np.sum(is_recent & is_shared)) > _MAX_SHARED * is_recent.sum():
+        raise InputError(
+            f"Your stage looks up rows by their ids, but {shared:,} labelled rows share their id "
+            "with other rows. Give each row of a batch an id of its own in a column called id."
+        )
+    is_usable = (is_recent | (checks == 0)) & ~is_shared & (origins.weights > 0)
+    _require_enough(len(recent := np.flatnonzero(is_recent & is_usable)), "rows")
+    times = checks if np.isnan(origins.times[recent]).any() else origins.times
+    splits = _splits(_groups(origins), times.astype(float), recent)
+    kept = np.flatnonzero(is_usable & (is_recent | (splits == "train")))
     classes = monitor.read_calibrator(monitor.head.champion).classes
-    labels = label_columns(classes, decode_labels([label for *_, label in kept]))
+    secret = label_columns(classes, decode_labels([stored[row][2] for row in kept]))
+    weights, groups = sampling_columns(monitor, origins.take(kept))
     table = csv.writer(text := StringIO(), lineterminator="\n")
-    table.writerow(["id", *labels, "split", "recent"])
-    for (number, name, _), *cells in zip(kept, *labels.values(), strict=True):
-        split = split_of.get(number, "train")
-        shown = [None] * len(cells) if split == "test" else cells
-        table.writerow([name, *shown, split, number in split_of])
+    table.writerow(["id", *secret, *weights, "split", "recent", *groups])
+    hidden = zip(*secret.values(), *weights.values(), strict=True)
+    for place, (row, cells) in enumerate(zip(kept, hidden, strict=True)):
+        shown = [None] * len(cells) if splits[row] == "test" else cells
+        group = [each[place] for each in groups.values()]
+        table.writerow([ids[row], *shown, splits[row], is_recent[row], *group])
     write_text(path, text.getvalue())
 
 
-def label_columns(
-    classes: NDArray[Any], labels: NDArray[Any], name: str = "label"
-) -> dict[str, list[Any]]:
+def _splits(groups: Indices, times: Floats, recent: Indices) -> NDArray[np.str_]:
+    """Return the split of each row's group. The latest of the `recent` rows are held out."""
+    splits, count = np.full(len(groups), "train", "U10"), len(recent)
+    for name, size in (
+        ("test", count - 3 * count // 4),
+        ("validation", 3 * count // 4 - count // 2),
+    ):
+        is_held = _held_out(groups[recent], times[recent], size, 0)
+        splits[np.isin(groups, groups[recent[is_held]])] = name
+        recent = recent[~is_held]
+    return splits
+
+
+def _groups(origins: Origins) -> Indices:
+    """Return a key for each row's group. A row without one gets an even number, unlike any hash."""
+    return np.where(origins.groups == NO_GROUP, 2 * np.arange(len(origins.groups)), origins.groups)
+
+
+def _held_out(groups: Indices, times: Floats | None, count: int, seed: int) -> Mask:
+    """Return a mask of about `count` rows in whole groups, which are the latest if times exist."""
+    places, sampling = (
+        np.arange(len(groups)),
+        Sampling(np.ones(len(groups)), True, groups, times=times),
+    )
+    rows, is_held = hold_out(
+        Rows(np.empty((len(groups), 0)), "logits", places, places[:0], sampling), count, seed
+    )
+    if not is_held.any():
+        raise InputError("Retraining needs labelled rows of several groups, to hold some out.")
+    return np.isin(places, rows.labels[is_held])
+
+
+def sampling_columns(monitor: Monitor, origins: Origins) -> tuple[Columns, Columns]:
+    """Return a column of weights and one of hashed groups, if the rows or the reference have them.
+
+    The columns have the same names as in the reference file.
+    """
+    plan, read = (
+        monitor.reference_columns(monitor.champion.network) or Plan(),
+        monitor.settings.read,
+    )
+    weight, group = read.weight_column or plan.weight_column, read.group_column or plan.group_column
+    group = None if group and names.key(group) == "id" else group
+    has_weights, has_groups = (origins.weights != 1).any(), (origins.groups != NO_GROUP).any()
+    hashes = [f"g{key % 2**64:016x}" for key in _groups(origins).tolist()]
+    return (
+        {weight or "sample_weight": origins.weights.tolist()} if weight or has_weights else {},
+        {group or "group_id": hashes} if group or has_groups else {},
+    )
+
+
+def label_columns(classes: NDArray[Any], labels: NDArray[Any], name: str = "label") -> Columns:
     """Return labels as table columns: one of class names, or one of 1, 0 or None per label."""
     if labels.ndim == 1:
         return {name: classes[labels].tolist()}
@@ -116,12 +190,14 @@ def label_columns(
     return {f"label_{label}": column for label, column in zip(classes, flags, strict=True)}
 
 
-def withheld_rows(monitor: Monitor, request: Request, path: Path) -> tuple[list[str], StoredRows]:
-    """Return the ids and the rows of the test split in a file that `write_labelled` wrote."""
+def withheld_rows(
+    monitor: Monitor, request: Request, path: Path, split: str = "test"
+) -> tuple[list[str], StoredRows]:
+    """Return the ids and the rows of a held-out split in a file that `write_labelled` wrote."""
     with path.open(encoding="utf-8", newline="") as file:
-        wanted = {row["id"] for row in csv.DictReader(file) if row["split"] == "test"}
+        wanted = {row["id"] for row in csv.DictReader(file) if row["split"] == split}
     recent = (store := store_of(monitor, request)).labelled_since(request.since)
-    ids = {number: name for number, name, _ in store.all_labels() if name in wanted}
+    ids = {number: id_of(key) for number, key, _ in store.all_labels() if id_of(key) in wanted}
     rows = recent.take(np.isin(recent.numbers, list(ids)))
     return [ids[number] for number in rows.numbers.tolist()], rows
 
