@@ -144,6 +144,7 @@ def serve_a_batch(number):
     ids = np.arange(500) + 1500 + 500 * number
     batch = pd.DataFrame(model.predict_proba(FEATURES.loc[ids]), ids, [f"p_{x}" for x in CLASSES])
     (inbox := Path("monitor/churn/inbox")).mkdir(parents=True, exist_ok=True)
+    batch = batch.assign(customer_id=ids // 2, sample_weight=1 + ids % 2 / 10)
     batch.assign(label=labels_of(ids, drift=1)).to_csv(inbox / "new.csv", index_label="id")
     os.utime(inbox / "new.csv", (0, 0))
     return checking.check(load_params())
@@ -269,7 +270,9 @@ def test_a_model_that_is_not_shown_to_be_better_is_rejected(project, drifted):
         truth = np.concatenate([labels_of(x, 1) for x in np.split(rows.id.to_numpy(), 4)])
         is_test = rows.split == "test"
         assert (rows.label == truth)[~is_test].all()
-        assert rows.label[is_test].isna().all()
+        assert rows[is_test][["label", "sample_weight"]].isna().all(axis=None)
+        assert (rows.sample_weight == 1 + rows.id % 2 / 10)[~is_test].all()
+        assert rows.groupby("group_id").split.agg(["size", "nunique"]).eq([2, 1]).all(axis=None)
 
         _, judging = training_rows.withheld_rows(monitor, request, Path("rows.csv"))
         assert CLASSES[judging.labels].tolist() == truth[is_test].tolist()

@@ -18,6 +18,7 @@ from calibayes.io.batches import BatchFile, read_batch
 from calibayes.io.ids import match_ids, other_spellings
 from calibayes.io.plan import Plan
 from calibayes.io.requests import Reading
+from calibayes.io.sampling_columns import SETTINGS
 from calibayes.io.source import ScoreSource
 from calibayes.io.tables import Limit, open_table
 from calibayes.model.model import Model
@@ -168,6 +169,7 @@ def judge(
     about = f"on a model retrained at check {request.until}"
     calibrator, baseline, fields = outputs.take(monitor, results, about)
     model = monitor.store_model(entry, calibrator, **fields)
+    _keep_batch_columns(monitor, model.network)
     # The user's stage saw the validation labels, so only the test rows give an unbiased loss.
     baseline = replace(Baseline.of(calibrator, test), response=baseline.response)
     state, entry.judged, reasons = run_trial(state, calibrator, baseline, served, test.logits)
@@ -178,6 +180,17 @@ def judge(
         monitor.promote(entry, model.number, state)
         entry.add_note(f"From now on, scores must come from the model in {monitor.paths.own_model}")
     return state
+
+
+def _keep_batch_columns(monitor: Monitor, network: str) -> None:
+    """Expect the same weights, groups and times in a retrained model's batches as before.
+
+    The retrained model's validation file has columns that the monitor added, and batches do not.
+    """
+    old, new = map(monitor.reference_columns, (monitor.champion.network, network))
+    if new:
+        kept = (old or Plan()).model_dump(include={*SETTINGS, "others"})
+        monitor.store_columns(network, new.model_copy(update=kept))
 
 
 def run_trial(
