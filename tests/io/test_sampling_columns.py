@@ -9,10 +9,10 @@ from scipy.special import expit, softmax
 
 from calibayes.data.rows import Reference
 from calibayes.io.ambiguity import check_apart
-from calibayes.io.groups import separate_groups
 from calibayes.io.options import ReadOptions
 from calibayes.io.reader import ScoreFile
 from calibayes.io.requests import Reading
+from calibayes.io.shared_groups import GroupedRows, separate_groups
 
 N = 400
 WEIGHTS = np.random.default_rng(1).uniform(1, 5, N).round(2)
@@ -281,25 +281,29 @@ def test_an_overlap_is_found_among_duplicated_rows_but_not_among_tables_of_count
 
 
 def separated(opened, *frames):
-    files = {
-        name: opened(x, f"{name}.csv") for name, x in zip(("fit", "test"), frames, strict=True)
-    }
-    rows = {name: file.read() for name, file in files.items()}
-    kept, notes = separate_groups(rows, {name: file.groups for name, file in files.items()})
-    return [set(file.groups.ids[kept[name]]) for name, file in files.items()], notes
+    files = [opened(each, f"{place}.csv") for place, each in enumerate(frames)]
+    parts = [GroupedRows("some", file.read(), file.subjects) for file in files]
+    kept, notes = separate_groups(*parts)
+    return [set(x.subjects.ids[mask]) for x, mask in zip(files, kept, strict=True)], notes
 
 
-def test_a_group_that_two_files_share_stays_in_one(opened):
-    frame = scored(PATIENTS, patient_id=PATIENTS)
-    (fitted, tested), [note] = separated(opened, frame[:200], frame[200:])
+@pytest.mark.parametrize("visits", [2, 5])
+def test_a_group_that_two_files_share_stays_in_one(opened, visits):
+    frame = scored(patients := np.arange(N) // visits, patient_id=patients)
+    (fitted, tested), [note] = separated(opened, frame[::2], frame[1::2])
     assert not fitted & tested
-    assert len(fitted | tested) == 80
-    assert min(len(fitted), len(tested)) > 35
+    assert len(fitted) == len(tested) == N / visits / 2
     assert "groups of 'patient_id'" in note
 
 
-def test_ids_that_count_from_0_in_each_file_and_later_visits_are_not_shared(opened):
-    frames = (scored(PATIENTS, seed, patient_id=PATIENTS) for seed in range(2))
-    assert separated(opened, *frames)[1] == []
+@pytest.mark.parametrize("sort_by", ["patient_id", "label", "prob"])
+def test_ids_that_count_from_0_in_each_file_are_not_shared(opened, sort_by):
+    for seed in range(5):
+        frames = [scored(PATIENTS, 2 * seed + x, patient_id=PATIENTS) for x in range(2)]
+        frames = [each.sort_values(sort_by).assign(patient_id=np.arange(N) // 5) for each in frames]
+        assert separated(opened, *frames)[1] == []
+
+
+def test_later_visits_of_the_same_patients_are_a_fair_test(opened):
     frame = scored(PATIENTS, patient_id=PATIENTS, date=TIMES)
     assert separated(opened, frame[:200], frame[200:])[1] == []

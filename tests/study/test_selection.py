@@ -8,6 +8,7 @@ from scipy.special import log_softmax, softmax
 
 import calibayes as cb
 from calibayes.data.rows import Rows
+from calibayes.data.sampling import Sampling
 from calibayes.execution.runner import Compute
 from calibayes.project.steps.fit import fit
 from calibayes.project.steps.select_k import select_k
@@ -47,21 +48,37 @@ def test_the_favourite_wins_if_there_are_too_few_errors_to_rank(accuracy, winner
         [np.full(200, each) for each in (0.5, 0.3, 0.1)],
         records(accuracy, anchored={}, vector={}),
     )
-    assert choose(rows, losses, "recommended").winner == winner
-    assert choose(rows, losses, "lowest").winner == "vector"
+    assert choose(rows, losses, "recommended", Sampling.independent(200)).winner == winner
+    assert choose(rows, losses, "lowest", Sampling.independent(200)).winner == "vector"
 
 
+@pytest.mark.parametrize("copies", [1, 10])
 @pytest.mark.parametrize("rows", [20, 200])
-def test_rivals_beat_a_calibrated_favourite_in_at_most_one_study_of_twenty(rows):
+def test_rivals_beat_a_calibrated_favourite_in_at_most_one_study_of_twenty(rows, copies):
     random, fooled, lowest = np.random.default_rng(0), 0, 0
+    groups, sampling = np.arange(rows).repeat(copies), Sampling.independent(rows)
+    if copies > 1:
+        sampling = Sampling(random.uniform(500, 1500, len(groups)), False).grouped(groups)
     for _ in range(400):
         logits = random.normal(scale=4, size=(rows, 3))
         labels = (logits + random.gumbel(size=logits.shape)).argmax(axis=1)
         rivals = logits * random.uniform(0.7, 3, (15, 1, 1)) + random.normal(0, 0.2, (15, 1, 3))
         gains = (log_softmax(rivals, axis=2) - log_softmax(logits, axis=1))[:, range(rows), labels]
-        fooled += any(is_significant(each, len(gains)) for each in gains)
+        fooled += any(is_significant(each[groups], len(gains), sampling) for each in gains)
         lowest += gains.sum(axis=1).max() > 0
     assert fooled <= 20 < 100 < lowest
+
+
+def test_copies_and_counts_are_as_significant_as_the_rows_that_they_stand_for():
+    random, outcomes = np.random.default_rng(0), set()
+    for gain in np.linspace(0, 0.5, 30):
+        gains, counts = random.normal(gain, size=100), random.integers(1, 5, 100)
+        outcomes.add(expected := is_significant(gains, 3, Sampling.independent(100)))
+        copies = Sampling.independent(1000).grouped(np.arange(100).repeat(10))
+        assert is_significant(gains.repeat(10), 3, copies) == expected
+        single = is_significant(gains.repeat(counts), 3, Sampling.independent(counts.sum()))
+        assert is_significant(gains, 3, Sampling(1.0 * counts)) == single
+    assert outcomes == {True, False}
 
 
 def study(logits, labels, rule="recommended", **grids):

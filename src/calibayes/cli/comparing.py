@@ -11,6 +11,7 @@ from calibayes.data.tasks import MULTI_LABEL
 from calibayes.execution.printing import print_sentences, print_table
 from calibayes.execution.progress import log
 from calibayes.io.ambiguity import check_apart
+from calibayes.io.shared_groups import GroupedRows, separate_groups
 from calibayes.report import ranking
 from calibayes.report.comparison import ComparisonReport
 from calibayes.study import comparison
@@ -33,9 +34,14 @@ def compare(
         data, test = file.read(), None
     if len(paths) == 2:
         like = Reference(str(paths[0]), data.classes, data.kind)
+        fitted = GroupedRows("fit", data, file.subjects)
         with open_scores(paths[1], flags, like, labels[1], task=data.task) as file:
             test = file.read()
         check_apart({"fit": data, "test": test})
+        kept, notes = separate_groups(fitted, GroupedRows("test", test, file.subjects))
+        if notes:
+            log.info(" ".join(notes))
+            data, test = data.take(kept[0]), test.take(kept[1])
 
     result = comparison.compare(methods, data, test, seed)
     report = ComparisonReport(result, paths[-1].name)
@@ -47,5 +53,5 @@ def compare(
         return
     headline, *rest = ranking.as_sentences(result)
     print_sentences([headline], "bold")
-    print_sentences([*rest, ""])
+    print_sentences([*rest, *(test or data).sampling.describe(), ""])
     print_table(ranking.as_table(result))

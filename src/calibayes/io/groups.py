@@ -1,4 +1,4 @@
-"""Choosing the id column whose repeats are the groups of rows, and keeping groups in one file."""
+"""Choosing the id column whose repeats are the groups of rows."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import replace
@@ -20,7 +20,6 @@ _MIN_GROUPS = 5  # Fewer values are categories, unless the column's name says ot
 _SIGNIFICANCE = 0.01
 _MIN_GAIN = 1.2  # A less likely column must have a design effect that is larger by this factor.
 _HARDLY_REPEATED = 0.9  # An id with more groups per row than this explains little dependence.
-_MIN_Z_TO_SHARE = 3.0
 
 
 class NamedGroups(NamedTuple):
@@ -45,7 +44,7 @@ def choose_groups(
     `rows` have the sampling that is inferred without groups. `candidates` holds each column's group
     numbers, the likeliest column first, and `segments` names the columns that are judged apart.
     """
-    sampling, terms = rows.sampling, _residuals(rows)
+    sampling, terms = rows.sampling, residuals_of(rows)
     is_serial = sampling.unit == "blocks"
     alone = replace(sampling, inflation=1, groups=None if is_serial else sampling.groups)
     classes = [row_keys(rows.labels), *([rows.predicted] if rows.task.is_exclusive else [])]
@@ -73,7 +72,7 @@ def _may_be_few_groups(name: str, count: int) -> bool:
     return not may_name_a_category(name) and count >= (2 if names_a_subject(name) else _MIN_GROUPS)
 
 
-def _residuals(rows: Rows) -> Floats:
+def residuals_of(rows: Rows) -> Floats:
     """Return the rows' residuals without the bias and the overconfidence that all rows share."""
     expected, observed = summarise(rows)
     chances, roots = expected[0].clip(1e-9, 1 - 1e-9), np.sqrt(rows.weights)
@@ -105,60 +104,3 @@ def _differ(groups: Indices, within: Sampling, terms: Floats) -> bool:
         variances = np.bincount(group_of_cell, cells.sums(terms) ** 2)
     statistic = np.sum(within.grouped(groups).sums(terms) ** 2 / (variances + 1e-12))
     return bool(chdtrc(len(variances) - 1, statistic) < _SIGNIFICANCE)
-
-
-def separate_groups(
-    rows: Mapping[str, Rows], groups: Mapping[str, NamedGroups | None]
-) -> tuple[dict[str, NDArray[np.bool_]], list[str]]:
-    """Return a mask for each file that leaves every group in one file only, and notes on that.
-
-    The files are given in the order of their use, with the test file last. A shared group leaves
-    the earlier file, until that file has lost half of its groups.
-    """
-    kept, notes = {name: np.ones(len(each), bool) for name, each in rows.items()}, []
-    named = {name: each for name, each in groups.items() if each and name in rows}
-    order = [name for name in rows if name in named]
-    for first, second in ((a, b) for at, a in enumerate(order) for b in order[at + 1 :]):
-        pair = first, second
-        ids = [named[each].ids[kept[each]] for each in pair]
-        shared = _shared_groups([rows[each].take(kept[each]) for each in pair], ids)
-        if not shared:
-            continue
-        shuffled = np.random.default_rng(0).permutation(len(shared))
-        lost = []
-        for name, part in zip(pair, np.split(shuffled, [len(set(ids[0])) // 2]), strict=True):
-            leaving = {shared[each] for each in part}
-            is_left = kept[name] & [each in leaving for each in named[name].ids]
-            kept[name] = kept[name] & ~is_left
-            lost.append(f"{is_left.sum():,} {name} rows")
-        notes.append(
-            f"The {first} and {second} files share {len(shared):,} groups of "
-            f"{named[second].column!r}, which would make the result look too good. Each group "
-            f"stays in one file, so {' and '.join(lost)} are left out."
-        )
-    return kept, notes
-
-
-def _shared_groups(rows: list[Rows], ids: list[NDArray[Any]]) -> list[str]:
-    """Return the ids that name the same groups in two files, unless the second file is later.
-
-    Ids that merely count from 0 in each file are equal too. The ids name the same groups only if
-    the groups' mean residuals in the two files have a significant rank correlation.
-    """
-    shared = sorted(set(ids[0]).intersection(ids[1]) - {""})
-    if len(shared) <= _MIN_Z_TO_SHARE**2 or _is_later(rows[1].sampling, rows[0].sampling):
-        return []
-    places, ranks = {each: at for at, each in enumerate(shared)}, []
-    for data, own in zip(rows, ids, strict=True):
-        numbers = np.array([places.get(each, len(shared)) for each in own])
-        means = (np.bincount(numbers, _residuals(data)) / np.bincount(numbers))[: len(shared)]
-        rank = numbered(means)
-        ranks.append((rank - rank.mean()) / (rank.std() or 1))
-    return shared if ranks[0] @ ranks[1] > _MIN_Z_TO_SHARE * np.sqrt(len(shared) - 1) else []
-
-
-def _is_later(late: Sampling, early: Sampling) -> bool:
-    """Return whether the user's times put one file after another, as when a model is served."""
-    if early.times is None or late.times is None or early.times.dtype != late.times.dtype:
-        return False
-    return bool(early.times.dtype.kind != "i" and early.times.max() <= late.times.min())

@@ -138,6 +138,8 @@ class ScoreFile:
         self.features = 1
         #: After `read`, the user's names of the rows' groups, if a column holds them.
         self.groups: NamedGroups | None = None
+        #: After `read`, those groups, or else unique ids of people, which another file may share.
+        self.subjects: NamedGroups | None = None
         self._sampled: Sampled | None = None
         self._is_on_another_scale = False
 
@@ -254,6 +256,7 @@ class ScoreFile:
         self._sampled = sampled = found.sampling.sampled(data, found.weights)
         self.plan = self.plan.model_copy(update=sampled.columns)
         self.segments, self.groups = dict(sampled.rows.features), sampled.groups
+        self.subjects = self.groups or found.sampling.subjects(sampled.kept)
         return sampled.rows
 
     def _read_cells(self, flags_of: Sequence[Any] | None) -> _Cells:

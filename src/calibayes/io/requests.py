@@ -33,10 +33,13 @@ class Reading(BaseModel, defer_build=True):
     columns: Plan | None = None
 
     @classmethod
-    def of(cls, source: ScoreSource, *folders: Path) -> Self:
-        """Return the options and columns with which a data set's validation file is read."""
+    def of(cls, source: ScoreSource, *folders: Path, plan: Plan | None = None) -> Self:
+        """Return the options and columns with which a data set's validation file is read.
+
+        That file is read again, unless its `plan` is given.
+        """
         options = source.read.model_copy(update={"label_column": None} if source.labels else {})
-        return cls(options=options, columns=source.open_validation(*folders).plan)
+        return cls(options=options, columns=plan or source.validation_plan(*folders))
 
     def logits(self, named: Mapping[str, Any], like: Reference) -> Floats:
         """Return logits of shape (rows, classes) from named columns, which may be in any order."""

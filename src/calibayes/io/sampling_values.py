@@ -20,7 +20,7 @@ from calibayes.io.columns import Column, find_column, names_of
 from calibayes.io.faults import GROUP_COLUMN, TIME_COLUMN, WEIGHT_COLUMN, ReadFault, Setting
 from calibayes.io.groups import NamedGroups, choose_groups, numbers_of
 from calibayes.io.ids import parse_group_ids
-from calibayes.io.sampling_columns import NONE, SETTINGS, is_none, names_a_date
+from calibayes.io.sampling_columns import NONE, SETTINGS, is_none, names_a_date, names_a_subject
 from calibayes.io.survey import Survey
 from calibayes.io.tables import Table
 from calibayes.io.times import parse_times
@@ -131,6 +131,11 @@ class SamplingValues:
         if not kept.all():
             self._note(f"Left out {np.sum(~kept):,} row(s) with the weight 0.")
         return Sampled(result, kept, group, columns)
+
+    def subjects(self, kept: NDArray[np.bool_]) -> NamedGroups | None:
+        """Return the kept rows' ids in a column such as patient_id, even if no id repeats."""
+        found = (each for each in self.groups().items() if names_a_subject(each[0]))
+        return next((NamedGroups(name, ids[kept]) for name, ids in found), None)
 
     def _grouped(
         self, kept: NDArray[np.bool_], sample: Callable[..., Rows]

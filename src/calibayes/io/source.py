@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 from pydantic import BeforeValidator
 
 from calibayes.data.arrays import Floats
@@ -16,6 +15,8 @@ from calibayes.errors import InputError
 from calibayes.io.ambiguity import check_apart
 from calibayes.io.options import Names, ReadOptions
 from calibayes.io.parts import parts_of
+from calibayes.io.plan import Plan
+from calibayes.io.shared_groups import GroupedRows, separate_groups, shared_groups
 from calibayes.settings import Settings
 
 if TYPE_CHECKING:
@@ -55,7 +56,7 @@ class ScoreSplits(NamedTuple):
     splits: dict[str, Rows]  # Averaged over the ensemble, in the validation file's class order.
     notes: list[str]  # how each file was read
     members: Floats  # (M, n, C), each member's scores for the test rows
-    segments: dict[str, NDArray[Any]]  # for each column in `by`, the test rows' values as str
+    plan: Plan  # how the first validation file was read
 
 
 class ScoreSource(Settings):
@@ -86,10 +87,11 @@ class ScoreSource(Settings):
         reference = Reference(name, like.classes, like.kind, task=like.task) if like else None
         return ScoreFile(path, self.read, like=reference, skip=self.by, **settings)
 
-    def open_validation(self, *folders: Path) -> "ScoreFile":
-        """Open the first validation file, whose columns later batches and requests must match."""
+    def validation_plan(self, *folders: Path) -> Plan:
+        """Read the first validation file, whose columns later batches and requests must match."""
         labels = self.labels.under(*folders)["validation"][0] if self.labels else None
-        return self.open(self.scores.under(*folders)["validation"][0], labels=labels)
+        (file := self.open(self.scores.under(*folders)["validation"][0], labels=labels)).read()
+        return file.plan
 
     def load_shifted(self, splits: Mapping[str, Rows], *folders: Path) -> list[tuple[str, Rows]]:
         """Read each of the user's files of distribution-shifted data, as a name and its rows."""
@@ -100,8 +102,12 @@ class ScoreSource(Settings):
             sets.append((name, data))
         return sets
 
-    def load(self, *folders: Path) -> ScoreSplits:
-        """Read all splits, and check that they agree in their classes and share no rows."""
+    def load(self, *folders: Path, may_share_groups: bool = False) -> ScoreSplits:
+        """Read all splits, and check that they agree in their classes and share no rows.
+
+        A group that is in both the validation and the test split is kept in only one of them,
+        unless the splits `may_share_groups`.
+        """
         paths = self.scores.under(*folders)
         labels = self.labels.under(*folders) if self.labels else {}
         sizes = {split: len(files) for split, files in paths.items()}
@@ -110,20 +116,43 @@ class ScoreSource(Settings):
         if any(len(files) not in (1, sizes["test"]) for files in labels.values()):
             raise InputError("`labels` needs one file for a split, or one for each member.")
         members: dict[str, list[Rows]] = {split: [] for split in paths}
+        firsts: dict[str, ScoreFile] = {}
         notes, like = [], None
         for split in sorted(paths, key=lambda split: split != "validation"):
             for path, own_labels in zip(paths[split], cycle(labels.get(split) or [None])):
-                # An ensemble's files hold the same rows, so only the first one's segments are read.
+                # An ensemble's files hold the same rows, so the first file describes the rows.
                 by = self.by if split == "test" and not members[split] else ()
-                file = self.open(path, like, labels=own_labels, by=by)
+                file = self.open(
+                    path, like, labels=own_labels, by=by, first_member=firsts.get(split)
+                )
                 members[split].append(data := file.read())
+                firsts.setdefault(split, file)
                 like = like or data
                 notes.append(f"{path.name}: {file.notes()}")
         for each in zip(*members.values(), strict=True):
             check_apart(dict(zip(members, each, strict=True)))
         splits = {split: _pool_members(members[split], paths[split]) for split in paths}
         test_scores = np.stack([each.scores for each in members["test"]])
-        return ScoreSplits(splits, notes, test_scores, dict(splits["test"].features))
+        if not may_share_groups:
+            grouped = {x: GroupedRows(x, splits[x], firsts[x].subjects) for x in splits}
+            notes += _warnings_about_training(grouped)
+            kept, said = separate_groups(grouped["validation"], grouped["test"])
+            if said:
+                splits["validation"] = splits["validation"].take(kept[0])
+                splits["test"], test_scores = splits["test"].take(kept[1]), test_scores[:, kept[1]]
+                notes += said
+        return ScoreSplits(splits, notes, test_scores, firsts["validation"].plan)
+
+
+def _warnings_about_training(splits: Mapping[str, GroupedRows]) -> list[str]:
+    """Return a warning for each held-out split with groups that the user's model was trained on."""
+    held_out = [splits["validation"], splits["test"]] if "train" in splits else []
+    return [
+        f"Warning: the model was trained on {len(shared):,} groups of the {each.name} split, so it "
+        "may do worse on new groups. Split the rows by group before you train the model."
+        for each in held_out
+        if (shared := shared_groups(splits["train"], each))
+    ]
 
 
 def _pool_members(members: Sequence[Rows], paths: Sequence[Path]) -> Rows:

@@ -4,7 +4,7 @@ Their rows were validated when the user's files were read, and their layout is f
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +26,8 @@ CLEAN = "none"  # The name of the uncorrupted images in a list of corruptions.
 
 _SEGMENTS = "by_"  # The name of each array of segment values starts with this prefix.
 _ARRAYS: dict[ScoreKind, str] = {"logits": "logits", "probabilities": "probs"}
+#: The array for each field of `Sampling`. The names let the commands read a split too.
+_SAMPLING = {each.name: each.name for each in fields(Sampling)} | {"weights": "sample_weight"}
 
 
 class DataSummary(JsonFile):
@@ -42,12 +44,14 @@ class DataSummary(JsonFile):
 
 
 def write_splits(folder: Path, splits: Mapping[str, Rows]) -> None:
-    """Write one .npz file per split, with the rows' scores, labels and segment columns.
+    """Write one .npz file per split, with the rows' scores, labels, sampling and segment columns.
 
     A missing train split becomes a file without arrays, as DVC has no optional dependencies.
     """
     for split in SPLITS:
-        write_npz(folder / f"{split}.npz", **_arrays_of(splits[split]) if split in splits else {})
+        data = splits.get(split)
+        arrays = {} if data is None else _arrays_of(data) | _sampling_arrays(data.sampling)
+        write_npz(folder / f"{split}.npz", **arrays)
 
 
 def _arrays_of(data: Rows) -> dict[str, NDArray[Any]]:
@@ -58,17 +62,31 @@ def _arrays_of(data: Rows) -> dict[str, NDArray[Any]]:
     return {_ARRAYS[data.kind]: scores, "labels": labels, "classes": data.classes, **segments}
 
 
+def _sampling_arrays(sampling: Sampling, prefix: str = "") -> dict[str, NDArray[Any]]:
+    """Return the arrays of a `Sampling`, whose groups are only numbers. Plain rows need none."""
+    if sampling.is_plain and sampling.times is None:
+        return {}
+    values = {prefix + name: getattr(sampling, field) for field, name in _SAMPLING.items()}
+    return {name: np.asarray(each) for name, each in values.items() if each is not None}
+
+
+def _sampling_in(arrays: Mapping[str, NDArray[Any]], rows: int, prefix: str = "") -> Sampling:
+    found = {field: arrays[prefix + x] for field, x in _SAMPLING.items() if prefix + x in arrays}
+    values: dict[str, Any] = {field: x if x.ndim else x.item() for field, x in found.items()}
+    return replace(Sampling.independent(rows), **values)
+
+
 def read_split(path: Path) -> Rows:
     """Return the rows in the .npz file of one data split, with any segments as their features."""
     with np.load(path, allow_pickle=False) as file:
         [(kind, name)] = (pair for pair in _ARRAYS.items() if pair[1] in file)
         scores, labels, classes = file[name].astype(np.float64), file["labels"], file["classes"]
         segments = {x.removeprefix(_SEGMENTS): file[x] for x in file if x.startswith(_SEGMENTS)}
+        sampling = _sampling_in(file, len(labels))
     if labels.ndim == 2:  # Multi-label rows have a column of flags for each label.
-        return Rows(
-            scores, kind, labels, classes, Sampling.independent(len(labels)), MULTI_LABEL, segments
-        )
-    return replace(Rows.checked(scores, labels, kind=kind, classes=classes), features=segments)
+        return Rows(scores, kind, labels, classes, sampling, MULTI_LABEL, segments)
+    rows = Rows.checked(scores, labels, kind=kind, classes=classes)
+    return replace(rows, sampling=sampling, features=segments)
 
 
 def write_members(folder: Path, scores: NDArray[Any]) -> None:
@@ -83,6 +101,8 @@ def write_shifted(folder: Path, sets: Sequence[tuple[str, Rows]]) -> None:
         kinds, rows = [name for name, _ in sets], [_arrays_of(data) for _, data in sets]
         joined = {key: np.concatenate([each[key] for each in rows]) for key in rows[0]}
         joined["classes"] = rows[0]["classes"]
+        for place, (_, data) in enumerate(sets):
+            joined |= _sampling_arrays(data.sampling, f"{place}_")
         write_npz(folder / SHIFTED, **joined, kinds=kinds, sizes=[len(data) for _, data in sets])
 
 
@@ -92,7 +112,10 @@ def read_shifted(folder: Path) -> list[tuple[str, Rows]]:
         return []
     rows, ends = read_split(folder / SHIFTED), arrays["sizes"].cumsum()
     parts = map(rows.take, np.split(np.arange(len(rows)), ends[:-1]))
-    return list(zip(arrays["kinds"].tolist(), parts, strict=True))
+    sets = (
+        replace(x, sampling=_sampling_in(arrays, len(x), f"{at}_")) for at, x in enumerate(parts)
+    )
+    return list(zip(arrays["kinds"].tolist(), sets, strict=True))
 
 
 def read_arrays(path: Path) -> dict[str, NDArray[Any]]:

@@ -1,7 +1,9 @@
 """The results of a study, which the stages `fit`, `select_k` and `evaluate` fill in one by one."""
 
+import numpy as np
 from pydantic import BaseModel
 
+from calibayes.data.rows import Rows
 from calibayes.metrics.bootstrap import ERRORS_TO_RANK, Interval
 from calibayes.metrics.effect import Effect
 from calibayes.metrics.groups import BINS, Groups
@@ -19,13 +21,24 @@ def measures(scored: Scored) -> Measures:
     """Return a study's five metrics. For multi-label rows, each one is over all known labels."""
     shares, gaps = scored.calibration.gaps(BINS)
     calibration = {"ece": float(shares @ gaps), "mce": float(gaps.max())}
-    losses = {name: float(each.mean()) for name, each in scored.losses.items()}
-    return {"accuracy": float(scored.forecasts.correct.mean()), **calibration, **losses}
+    mean = scored.forecasts.sampling.mean
+    losses = {name: mean(each) for name, each in scored.losses.items()}
+    return {"accuracy": mean(scored.forecasts.correct), **calibration, **losses}
 
 
 def count_errors(scored: Scored) -> int:
-    """Return the number of wrong predictions. For multi-label rows, each known label counts."""
-    return int((1 - scored.forecasts.correct).sum())
+    """Return the number of wrong predictions, or of groups with one if the rows are dependent.
+
+    For independent multi-label rows, each known label counts.
+    """
+    sampling = scored.forecasts.sampling
+    errors = sampling.sums(1 - scored.forecasts.correct)
+    return int(errors.sum() if sampling.is_independent else np.count_nonzero(errors))
+
+
+def count_rows(rows: Rows) -> int:
+    """Return the number of rows, which in a table of counts is the sum of the counts."""
+    return round(rows.sampling.total) if rows.sampling.are_counts else len(rows)
 
 
 class Record(BaseModel, defer_build=True):

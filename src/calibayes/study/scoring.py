@@ -67,16 +67,20 @@ def validate_records(
         rows = len(holdout) + len(splits.for_choosing_k(each.fit_on))
         return SAMPLE_GRID[-1] * _sample_seconds(each, rows, len(holdout.classes))
 
-    about = "Validating", [splits.validation.content(), splits.seed, settings.criterion]
+    about = (
+        "Validating",
+        [splits.validation.content(), holdout.content(), splits.seed, settings.criterion],
+    )
     results = _run(*about, _validate, (splits, settings), seconds, records, folder, runner, cache)
     losses = np.array([each.pop("losses") for each in results])
     for record, result in zip(records, results, strict=True):
         record.add(**result)
-    choice = choose(records, list(losses), settings.winner)
+    choice = choose(records, list(losses), settings.winner, holdout.sampling)
     winner = losses[[record.name for record in records].index(choice.winner)]
     # A row's loss is summed over its known labels, but the reported NLL is a mean over labels.
-    labels_per_row = np.count_nonzero(~np.isnan(holdout.labels)) / len(holdout)
-    gaps = mean_intervals((losses - winner).T / labels_per_row, splits.seed)
+    known = (~np.isnan(holdout.labels)).reshape(len(holdout), -1).sum(axis=1)
+    labels_per_row = holdout.sampling.mean(known)
+    gaps = mean_intervals((losses - winner).T / labels_per_row, splits.seed, holdout.sampling)
     for record, behind in zip(records, gaps, strict=True):
         record.behind = behind
     return choice

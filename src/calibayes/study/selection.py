@@ -12,6 +12,7 @@ from scipy.special import stdtrit
 
 from calibayes.calibrators.methods import METHODS
 from calibayes.data.arrays import Floats
+from calibayes.data.sampling import Sampling
 from calibayes.metrics.bootstrap import ERRORS_TO_RANK
 from calibayes.study.records import Choice, Record
 
@@ -40,29 +41,34 @@ def favourite_of(records: Sequence[Record]) -> Record:
     return records[0]
 
 
-def choose(records: Sequence[Record], losses: Sequence[Floats], rule: Rule) -> Choice:
+def choose(
+    records: Sequence[Record], losses: Sequence[Floats], rule: Rule, sampling: Sampling
+) -> Choice:
     """Select a study's calibrator by the given rule, from each one's NLL on each holdout row."""
     by_name = {record.name: each for record, each in zip(records, losses, strict=True)}
-    ranked = sorted(by_name, key=lambda name: by_name[name].mean())
+    ranked = sorted(by_name, key=lambda name: sampling.mean(by_name[name]))
     if rule == "lowest":
         return Choice(winner=ranked[0])
     favourite = favourite_of(records)
     own, rivals = by_name[favourite.name], len(records) - 1
-    better = (name for name in ranked if is_significant(own - by_name[name], rivals))
+    better = (name for name in ranked if is_significant(own - by_name[name], rivals, sampling))
     winner = next(better, favourite.name) if favourite.errors >= ERRORS_TO_RANK else favourite.name
     return Choice(winner=winner, favourite=favourite.name)
 
 
-def is_significant(gains: Floats, rivals: int) -> bool:
+def is_significant(gains: Floats, rivals: int, sampling: Sampling) -> bool:
     """Return whether a calibrator's per-row NLL gains over the default choice are significant.
 
     The gains must pass a t-test and a likelihood-ratio test, both with Bonferroni's correction for
     the number of rivals. An overconfident rival gains a little on most rows and loses a lot on a
     few, which misleads the t-test if the holdout lacks those few rows. The likelihood ratio is not
     misled: if the favourite's probabilities are true, the ratio exceeds 1 / level with a
-    probability of at most that level.
+    probability of at most that level. For weighted or dependent rows, the logarithm of the ratio is
+    divided by the design effect, and the t-test counts independent units.
     """
-    level, rows = _ERROR_RATE / max(rivals, 1), len(gains)
-    if gains.sum() <= -np.log(level):
+    level, mean, units = _ERROR_RATE / max(rivals, 1), sampling.mean(gains), sampling.size
+    total = mean * sampling.total
+    if units < 2 or total <= -np.log(level) * sampling.design_effect(gains):
         return False
-    return bool(gains.mean() > stdtrit(rows - 1, 1 - level) * gains.std(ddof=1) / np.sqrt(rows))
+    error = np.sqrt(sampling.variance(gains - mean) * units / (units - 1))
+    return bool(total > stdtrit(units - 1, 1 - level) * error)

@@ -122,7 +122,8 @@ def _measure(
     for kind, levels in sets.shifts.items():
         for severity, (members, labelled) in levels.items():
             rows, estimate = answer(kind, members, labelled)
-            confidence = {"confidence": (scored := Scored.of(rows)).forecasts.confidence.mean()}
+            top = (scored := Scored.of(rows)).forecasts
+            confidence = {"confidence": top.sampling.mean(top.confidence)}
             found.corrupted[kind][severity] = measures(scored) | estimate | confidence
             if kind == CLEAN and sets.unfamiliar is not None:
                 # Unfamiliar images have no labels, and predicting reads only the rows' scores.
@@ -185,5 +186,5 @@ def _errors(rows: Rows) -> Measures:
         probs, labels = rows.scores, rows.labels[:, None]
         own = np.take_along_axis(probs, labels, axis=1)
         wins_tie = (probs == own) & (np.arange(probs.shape[1]) < labels)  # The first class wins.
-        top5 = {"top5_error": np.mean(((probs > own) | wins_tie).sum(axis=1) >= 5)}
+        top5 = {"top5_error": rows.sampling.mean(((probs > own) | wins_tie).sum(axis=1) >= 5)}
     return {"error": 1 - found["accuracy"], **top5, "nll": found["nll"], "brier": found["brier"]}

@@ -127,8 +127,8 @@ def _check_data(name: str, source: DataSource, params: Params, data: Path) -> st
         return summary.raw
     has_train, rows = True, None
     if isinstance(source, ScoreSource):
-        splits, _, _, segments = source.load(*folders())
-        list(rows_by_segment(segments))
+        splits = source.load(*folders()).splits
+        list(rows_by_segment(splits["test"].features))
         for kind, shifted in source.load_shifted(splits, *folders()):
             if min(len(shifted), len(splits["validation"])) < MIN_ROWS:
                 raise InputError(

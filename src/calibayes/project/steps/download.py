@@ -1,5 +1,6 @@
 """The `download` stage, which reads or fetches a data set and stores its splits."""
 
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -9,7 +10,7 @@ from calibayes.execution.progress import log
 from calibayes.io.requests import Reading
 from calibayes.io.source import ScoreSource
 from calibayes.project.raw_files import hash_raw_files, hash_settings, pulled_copy
-from calibayes.project.workspace import folders, home
+from calibayes.project.workspace import RETRAINING_VARIABLE, folders, home
 from calibayes.storage.atomic import write_bytes
 from calibayes.storage.hashing import content_hash
 from calibayes.storage.splits import SPLITS, DataSummary, write_members, write_shifted, write_splits
@@ -29,11 +30,13 @@ def download(source: ImageSource | ScoreSource, *, seed: int, into: Path) -> Non
 
     splits: Mapping[str, Images | Rows]
     if isinstance(source, ScoreSource):
-        scores, notes, members, _ = source.load(*folders())
+        # A monitor chooses the test rows of a retraining, and needs a result for each of them.
+        is_retraining = RETRAINING_VARIABLE in os.environ
+        scores, notes, members, plan = source.load(*folders(), may_share_groups=is_retraining)
         write_members(into, members)
         write_splits(into, splits := scores)
         write_shifted(into, source.load_shifted(scores, *folders()))
-        reading = Reading.of(source, *folders())
+        reading = Reading.of(source, plan=plan)
         log.info("\n".join(notes))
     else:
         from calibayes.vision.data.preparation import prepare  # This import loads Pillow.
