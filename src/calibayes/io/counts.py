@@ -33,4 +33,4 @@ def expanded(counts: Floats, width: int) -> Indices:
     `width` is the number of scores in a row, which limits the number of rows.
     """
     size = int(max(min(counts.sum(), _MAX_EXPANDED, 2**20 // width), len(counts)))
-    return np.searchsorted(counts.cumsum(), (np.arange(size) + 0.5) * counts.sum() / size)
+    return np.asarray(counts.cumsum().searchsorted((np.arange(size) + 0.5) * counts.sum() / size))

@@ -183,7 +183,12 @@ def _validate(shared: tuple[Splits, Selection], subject: LoadedRecord) -> dict[s
     if record.candidate and selects_samples(calibrator):
         if record.candidate.selects_k:
             rows = splits.for_choosing_k(record.candidate.fit_on)
-            calibrator.select_samples(rows.scores, rows.label_names, criterion=settings.criterion)
+            calibrator.select_samples(
+                rows.scores,
+                rows.label_names,
+                criterion=settings.criterion,
+                sample_weight=rows.weights,
+            )
             entry["selection"] = {k: curve.tolist() for k, curve in calibrator.selection_.items()}
         entry["k"] = calibrator.samples
     rows = calibrated(calibrator, splits.holdout)
