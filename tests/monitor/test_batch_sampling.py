@@ -1,5 +1,6 @@
 """Weights, groups and times get from batch files to the tests, even if ids repeat."""
 
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -63,10 +64,8 @@ def passed(monkeypatch):
 
 
 @pytest.mark.parametrize("has_times", [False, True])
-@pytest.mark.parametrize("is_recovered", [False, True])
-def test_late_labels_get_the_weight_group_and_order_of_their_rows(
-    has_times, is_recovered, cli, passed
-):
+@pytest.mark.parametrize("lost", [None, "ledger", "state"])
+def test_late_labels_get_the_weight_group_and_order_of_their_rows(has_times, lost, cli, passed):
     def table(number):
         rows = visits(number).assign(w=np.linspace(1, 2, 300).round(3))
         times = pd.to_datetime("2024-03-01") + pd.to_timedelta(rows.id, "min")
@@ -76,16 +75,16 @@ def test_late_labels_get_the_weight_group_and_order_of_their_rows(
     cli(START)
     found = watch(cli, (rows := table(1)).drop(columns="label"))
     assert ["'w'" in found.notes, "'patient_id'" in found.notes] == [True, True]
-    if is_recovered:
-        Path("m/state/ledger.db").unlink()
-        cli("recover m")
+    if lost:
+        shutil.rmtree("m/state") if lost == "state" else Path("m/state/ledger.db").unlink()
+        cli("recover m --reference reference.csv")
     found = watch(cli, rows[["id", "label"]].sort_values("label"))
     rows = rows.sort_values("timestamp") if has_times else rows
     assert passed["labels"] == rows.label.tolist()
     assert passed["labelled"].weights.tolist() == rows.w.tolist()
     assert passed["labelled"].groups.tolist() == keys(rows.patient_id)
     assert (np.diff(passed["labelled"].times) > 0).all() == has_times
-    assert is_recovered or found.notes == ""
+    assert lost or found.notes == ""
 
 
 @pytest.mark.parametrize("labels_come", ["early", "late", "with the scores"])
@@ -220,3 +219,24 @@ def test_a_truncated_row_of_a_patient_is_completed_by_its_full_copy(cut, last, c
     start(cli, table(0))
     drop("cut.csv", (text := table(1).to_csv(index=False))[:-cut])
     assert sum(counts(watch(cli, each))[0] for each in (None, text, None)) == 300
+
+
+def test_adopting_the_same_files_with_other_columns_reads_the_reference_again(cli):
+    start(cli, weighted(0, "w"))
+    assert watch(cli, flags=f"{START[8:]} --adopt").champion["number"] == 1
+    assert watch(cli, flags=f"{START[8:]} --adopt --weight-column w").champion["number"] > 1
+
+
+def test_a_group_may_come_with_the_label(cli, passed):
+    start(cli, visits(0).drop(columns="patient_id"))
+    watch(cli, (rows := visits(1))[["id", "prob_1"]])
+    watch(cli, rows.drop(columns="prob_1").assign(annotator_id=np.arange(300) % 40)[::-1])
+    assert passed["labelled"].groups.tolist() == keys(rows.patient_id)
+
+
+def test_the_id_with_more_values_identifies_the_rows(cli, passed):
+    rows = [visits(number).rename(columns={"id": "visit_id"}) for number in (0, 1)]
+    start(cli, rows[0])
+    watch(cli, rows[1].drop(columns="label"))
+    watch(cli, rows[1][["visit_id", "label"]])
+    assert passed["labelled"].groups.tolist() == keys(rows[1].patient_id)

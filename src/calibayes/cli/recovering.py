@@ -11,6 +11,7 @@ from calibayes.cli.watching import read_reference
 from calibayes.data.rows import Rows
 from calibayes.errors import InputError
 from calibayes.execution.terminal import say
+from calibayes.io.plan import Plan
 from calibayes.model.model import Model
 from calibayes.monitor import recovery
 from calibayes.monitor.damage import has_monitor
@@ -23,13 +24,13 @@ def recover(folder: Path | None, reference: Path | None) -> None:
     if not has_monitor((host := find_host(folder)).paths.root):
         raise InputError(f"There is no monitor in {host.paths.root}, so nothing can be recovered.")
 
-    def reference_rows(monitor: Monitor, calibrator: Model) -> Rows:
+    def reference_rows(monitor: Monitor, calibrator: Model) -> tuple[Rows, Plan | None]:
         if reference:
-            return read_reference(reference, calibrator, monitor.settings.read, Labelled())[0]
+            return read_reference(reference, calibrator, monitor.settings.read, Labelled())
         latest, read_validation_rows = host.latest_classifier()
         with suppress(InputError, OSError):
             if read_validation_rows and latest.network == monitor.champion.network:
-                return read_validation_rows()
+                return read_validation_rows(), None
         raise InputError(
             "Every stored state is damaged, so the monitor has lost its baseline. Run this again "
             "with --reference, a file of scores and labels from a period without problems."

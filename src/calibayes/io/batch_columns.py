@@ -65,7 +65,7 @@ class BatchColumns(NamedTuple):
     def of(
         cls, survey: Survey, id_column: Column, labels: Sequence[str | None], is_scored: bool
     ) -> "BatchColumns":
-        """Choose the columns. In a file of labels, only a named group column is about the rows."""
+        """Choose the columns. Beside only labels, an id such as annotator_id names no group."""
         given, options = survey.sampling.given, survey.options
         group, time = given.get(GROUP_COLUMN.name), given.get(TIME_COLUMN.name)
         is_row_id = id_column.key in names.IDS or bool(_OF_ONE_ROW.fullmatch(id_column.key))
@@ -74,7 +74,8 @@ class BatchColumns(NamedTuple):
         # The id of a reference file's rows may have repeated only because a join copied the rows.
         is_known = bool(group and (options.group_column or not is_row_id or group is not id_column))
         if not group and not is_off:
-            others = without(survey.sampling.groups, [*labels, id_column.name]) if is_scored else []
+            others = without(survey.sampling.groups, [*labels, id_column.name])
+            others = [each for each in others if is_scored or names_a_subject(each.name)]
             group = _likely_group(survey, others, id_column if is_shared else None)
         if not time and not is_none(_setting(survey, TIME_COLUMN)):
             time = next(iter(survey.sampling.times), None)

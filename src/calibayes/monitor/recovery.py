@@ -15,6 +15,7 @@ from typing import TypeVar
 
 from calibayes.data.rows import Rows
 from calibayes.errors import InputError
+from calibayes.io.plan import Plan
 from calibayes.loading import load_model
 from calibayes.model.model import Model
 from calibayes.monitor import salvage
@@ -34,8 +35,9 @@ from calibayes.monitor.step.state import MonitorState, load_state, save_state
 
 _T = TypeVar("_T")
 
-#: Such a function reads reference rows for a calibrator, if no stored state has the baseline.
-ReadReference = Callable[[Monitor, Model], Rows]
+#: Such a function reads reference rows for a calibrator, if no stored state has the baseline. It
+#: also returns the columns of the reference file, if the user has named one.
+ReadReference = Callable[[Monitor, Model], tuple[Rows, Plan | None]]
 
 
 def is_intact(paths: MonitorPaths) -> bool:
@@ -114,7 +116,10 @@ def _recover_models(
         state = _restart(monitor, entry, champion, first.baseline)
     elif not state:
         unrepaired = champion.with_correction(None)
-        _, baseline = step.prepare_champion(unrepaired, reference(monitor, unrepaired))
+        rows, columns = reference(monitor, unrepaired)
+        _, baseline = step.prepare_champion(unrepaired, rows)
+        if columns:
+            monitor.store_columns(model.network, columns)
         state = _restart(monitor, entry, champion, baseline)
     entry.is_held = state.is_held
     if not first:

@@ -12,6 +12,7 @@ from PIL import Image
 from calibayes.data.arrays import Indices
 from calibayes.errors import InputError
 from calibayes.execution.terminal import say
+from calibayes.io.sampling_columns import is_none
 from calibayes.monitor.ledger import open_ledger
 from calibayes.monitor.records import Entry
 from calibayes.monitor.session import Monitor
@@ -42,7 +43,7 @@ def replay(params: Params, run_pipeline: Callable[[], None], run_check: Callable
 
     def drop_and_check(story: str, images: Pixels, known: NDArray[np.str_] | None) -> Entry:
         print(f"\n--- Batch {(number := next(numbers))}: {story}", flush=True)
-        _drop(paths.inbox / f"batch-{number}", images, known)
+        _drop(paths.inbox / f"batch-{number}", images, known, params.monitor.read.weight_column)
         run_check()
         with open_ledger(paths.ledger) as ledger:
             return ledger.latest(1)[0]
@@ -64,10 +65,14 @@ def replay(params: Params, run_pipeline: Callable[[], None], run_check: Callable
         say(f"\n{format_status(Monitor(params.monitor, paths, ledger), 0)}")
 
 
-def _drop(folder: Path, images: Pixels, labels: NDArray[np.str_] | None) -> None:
+def _drop(
+    folder: Path, images: Pixels, labels: NDArray[np.str_] | None, weight_column: str | None
+) -> None:
     folder.mkdir(parents=True)
     names = [f"{folder.name}-{row}.png" for row in range(len(images))]
     for name, image in zip(names, images, strict=True):
         Image.fromarray(image.squeeze(2) if image.shape[2] == 1 else image).save(folder / name)
     if labels is not None:
-        pd.DataFrame({"id": names, "label": labels}).to_csv(folder / "labels.csv", index=False)
+        weights = {weight_column: 1} if weight_column and not is_none(weight_column) else {}
+        table = pd.DataFrame({"id": names, "label": labels, **weights})
+        table.to_csv(folder / "labels.csv", index=False)
