@@ -48,7 +48,8 @@ def questions():
     values, low, high = np.moveaxis(np.reshape(found, (10, 10, 2, len(names), 3)), -1, 0)
     spread = np.sqrt(values[:, :, 0].var(axis=1, ddof=1).mean(axis=0))
     heading("Standard error / spread", *names)
-    for name, errors in zip(("By question", "Independent rows"), (high - low).mean((0, 1)) / 2 / Z):
+    both = (high - low).mean(axis=(0, 1)) / 2 / Z
+    for name, errors in zip(("By question", "Independent rows"), both, strict=True):
         row(name, *(f"{each:.2f}" for each in errors / spread))
 
 
@@ -61,12 +62,14 @@ def weights():
             continue
         rows, test = (ScoreFile(folder / f"{split}.npz").read() for split in ("val", "test"))
         draws = []
-        for _ in range(5):
+        for _ in range(10):
             few = random.permutation(len(rows))[:500]
             uneven = random.permutation(few.repeat(random.integers(1, 20, len(few))))
             survey = {"sample_weight": random.integers(500, 1501, len(few))}
             plain, *others = (
-                loss((rows.scores[own], rows.labels[own]), (test.scores, test.labels), rows.kind, **x)
+                loss(
+                    (rows.scores[own], rows.labels[own]), (test.scores, test.labels), rows.kind, **x
+                )
                 for own, x in ((few, {}), (few, survey), (few.repeat(10), {}), (uneven, {}))
             )
             draws.append(np.divide(others, plain))
@@ -77,7 +80,7 @@ def weights():
 
 
 def negatives():
-    """Keep a tenth of the negatives, and count how often intervals cover the full sample's value."""
+    """Keep a tenth of the negatives, and count the intervals that cover the full value."""
     heading("Table", "Ratio covered", "Slope covered", "Ratio covered without weights")
     for file in sorted(DATA.glob("tables/*.parquet")):
         table, covered = pd.read_parquet(file), []
@@ -95,7 +98,14 @@ def negatives():
 
 def streams():
     """Fit on 2,000 rows and judge on the next 2,000, with and without regard to their order."""
-    names = "NLL / ignoring order", "Worst", "Broken", "ignoring order", "Accepted", "ignoring order"
+    names = (
+        "NLL / ignoring order",
+        "Worst",
+        "Broken",
+        "ignoring order",
+        "Accepted",
+        "ignoring order",
+    )
     heading("Stream", "Windows", *names)
     for file in sorted(DATA.glob("streams/*.npz")):
         data, ratios, gates = dict(np.load(file)), [], []

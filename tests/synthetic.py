@@ -1,7 +1,8 @@
 """Scores whose right calibration is known."""
 
 import numpy as np
-from scipy.special import expit, softmax
+from scipy.signal import lfilter
+from scipy.special import expit, ndtr, softmax
 
 
 def overconfident(rows=300, classes=3, temperature=3.0, seed=0):
@@ -36,3 +37,21 @@ def several_labels(rows, count, level=-3.0, spread=0.3):
     honest = rng.normal(level + rng.normal(size=count) / 2, 1.5, (rows, count))
     truth = honest + spread * rng.normal(size=count)
     return 2 * honest + 1, (truth > rng.logistic(size=truth.shape)).astype(int), expit(truth)
+
+
+def visits(people, each, seed, shift=0.0):
+    """Risks, labels and people, whose rows have similar risks and share the luck of the outcome.
+
+    The risks are calibrated if `shift` is 0.
+    """
+    random, ids = np.random.default_rng(seed), np.arange(people).repeat(each)
+    log_odds = 2.4 * random.normal(size=people)[ids] + 0.7 * random.normal(size=len(ids)) - 1
+    return expit(log_odds), 1 * (random.random(people)[ids] < expit(log_odds + shift)), ids
+
+
+def series(rows, seed, correlation=0.9):
+    """Calibrated risks and their labels, both with a first-order serial correlation."""
+    shocks = np.random.default_rng(seed).normal(size=(2, rows + 200))
+    scores, luck = lfilter([(1 - correlation**2) ** 0.5], [1, -correlation], shocks)[:, 200:]
+    risks = expit(2.5 * scores - 1)
+    return risks, 1 * (ndtr(luck) < risks)

@@ -14,9 +14,11 @@ from calibayes.data.row_columns import checked_groups, checked_times, checked_we
 from calibayes.data.rows import Rows
 from calibayes.data.sampling import Sampling, Unit
 from calibayes.data.tasks import Summary
+from calibayes.data.trimming import trimmed
 
 _SCORE_RANGES, _ROWS_PER_RANGE = 10, 50
 _MIN_BLOCKS = 7
+_MAX_RUNS_PER_UNIT = 1.5
 _PRIOR_SQUARE = 0.25  # A fit's design effect assumes one more unit with this squared residual.
 
 
@@ -44,7 +46,7 @@ def with_sampling(rows: Rows, weights: Any = None, groups: Any = None, times: An
     return replace(rows, sampling=sampling)
 
 
-def as_independent(rows: Rows) -> Rows:
+def as_independent(rows: Rows, trims_weights: bool = False) -> Rows:
     """Return rows for a fit, whose weights sum to the number of independent rows they are worth.
 
     The copies of a row within a unit are merged, so duplicated rows give the fit of the originals.
@@ -56,8 +58,11 @@ def as_independent(rows: Rows) -> Rows:
         first = np.sort(np.unique(cells, return_index=True)[1])
         weights = np.bincount(cells, sampling.weights)[cells[first]].astype(float)
         rows = rows.take(first)
-        sampling = replace(rows.sampling, weights=weights, are_counts=sampling.are_counts)
-    expected, observed = summarise(rows)
+        are_counts = sampling.are_counts and not (sampling.weights == 1).all()
+        sampling = replace(rows.sampling, weights=weights, are_counts=are_counts)
+    expected, observed = summary = summarise(rows)
+    if trims_weights and not sampling.are_counts:
+        sampling = replace(sampling, weights=trimmed(sampling.weights, rows.labels, summary))
     count = min(_SCORE_RANGES, len(rows) // _ROWS_PER_RANGE + 1)
     prior, effects = _PRIOR_SQUARE * sampling.total / len(rows), []
     for chances, outcomes in zip(expected, observed, strict=True):
@@ -162,6 +167,8 @@ def _with_units(sampling: Sampling, found: _Evidence) -> Sampling:
 
 def _in_order(sampling: Sampling, found: _Evidence) -> Sampling:
     """Take the order of the rows as time order if neighbouring rows depend on each other."""
+    if np.count_nonzero(np.diff(units := sampling.units)) > _MAX_RUNS_PER_UNIT * units.max():
+        return sampling  # Copies of a row that lie all over the file have no place in its order.
     ordered = replace(sampling, times=np.arange(len(sampling)))
     blocked = _in_blocks(ordered, found.series, serial.Z_FOR_ORDER)
     return sampling if blocked is None or found.is_sorted else blocked
@@ -181,6 +188,8 @@ def _in_time(sampling: Sampling, found: _Evidence) -> Sampling:
     if not (crossed := _in_blocks(ungrouped, found.series, serial.Z_FOR_TIMES)):
         return nested
     both = sampling.grouped(numbered(nested.units, crossed.units))
+    if both.units.max() < 2 * nested.units.max():  # Most units lie within one block of time.
+        return nested
     first, second, shared = (each.variance(found.series[0]) for each in (nested, crossed, both))
     best = nested if first >= second else crossed
     factor = (first + second - shared) / max(first, second, 1e-300)

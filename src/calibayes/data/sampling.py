@@ -207,7 +207,9 @@ class Sampling:
         """Return sentences that say how the rows are counted, unless they are plain rows."""
         sentences = []
         if not self.are_counts:
-            sentences.append("The weights say how much each row matters, and do not count rows.")
+            sentences.append(
+                "The weights say how much each row matters, so all totals are weighted sums."
+            )
         elif (self.weights != 1).any():
             sentences.append(f"The weights are counts, of {self.total:,.0f} rows in total.")
         if self.times is not None and self.times.dtype.kind == "i":

@@ -8,6 +8,7 @@ import numpy as np
 
 from calibayes.calibrators.anchored.curve.training import fit_curve
 from calibayes.calibrators.anchored.training import fit_network
+from calibayes.calibrators.base import Traits
 from calibayes.calibrators.bayesian import AnchoredStep, BayesianCalibrator, LossRobustness
 from calibayes.data.arrays import ScoreKind
 from calibayes.data.containers import ArrayLike
@@ -96,6 +97,8 @@ class AnchoredBNN(BayesianCalibrator, method="anchored"):
     >>> calibrator.predict_proba([[4.0, 0.0]]).round(1)
     array([[0.8, 0.2]])
     """
+
+    traits = Traits(trims_weights=True)
 
     def __init__(
         self,
