@@ -15,6 +15,7 @@ from calibayes.calibrators.base import Calibrator, calibrator_of
 from calibayes.calibrators.estimator import ModelEstimator, model_of
 from calibayes.data.arrays import Floats, Indices
 from calibayes.data.containers import ArrayLike, to_numpy
+from calibayes.data.training_rows import refuse_training_rows
 from calibayes.decisions.estimators import as_estimator
 from calibayes.errors import InputError
 from calibayes.migrations.monitor_state import pickled_state
@@ -104,6 +105,7 @@ def start(
     method: str = "anchored",
     priors: str = "auto",
     alert_only: bool = False,
+    held_out: bool = False,
 ) -> State:
     """Start to monitor a fitted calibrator.
 
@@ -131,6 +133,9 @@ def start(
         argument has no effect on a multi-label model.
     alert_only : bool
         If true, the monitor only reports, and never changes the champion.
+    held_out : bool, default=False
+        Confirm that the classifier was not trained on these rows. Otherwise, scores that look
+        like those of its training rows are refused.
 
     Returns
     -------
@@ -142,6 +147,7 @@ def start(
     settings = validate(StepSettings, given | actions, "")
     model = model_of(calibrator, "calibrator")
     reference = model.input.rows(scores, labels)
+    refuse_training_rows(reference, held_out)
     return State(MonitorState.new(settings, *prepare_champion(model, reference)))
 
 

@@ -18,6 +18,7 @@ import calibayes as cb
 from calibayes.calibrators.anchored.curve import posterior
 from calibayes.calibrators.anchored.curve.knots import Knots
 from calibayes.calibrators.anchored.curve.priors import PRIORS, Curves
+from calibayes.calibrators.base import fit_rows
 from calibayes.data.rows import Rows
 from calibayes.gvi import renyi_divergence
 from calibayes.gvi.losses import beta_loss
@@ -137,8 +138,9 @@ def test_a_weight_of_three_is_a_row_three_times():
     copied = cb.AnchoredBNN().fit(TRUTH.repeat(weights), LABELS.repeat(weights))
     np.testing.assert_allclose(risk(weighted, NEW), risk(copied, NEW), atol=1e-4)
     assert excess(risk(weighted, NEW), NEW + np.log(3)) < 0.002
+    rows = Rows.checked(TRUTH, LABELS, kind="logits")
     with pytest.raises(cb.DivergedError, match=r"weights, which reach 1e\+38"):
-        cb.AnchoredBNN().fit([-1.0, -1, 1, 1], [0, 1, 0, 1], [1e38, 3e37, 3e37, 1e38])
+        fit_rows(cb.AnchoredBNN(), rows.with_weights(np.full(len(rows), 1e38)))
 
 
 def test_scores_against_the_labels_get_a_flat_curve_and_a_warning():

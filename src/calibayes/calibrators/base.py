@@ -20,6 +20,7 @@ from calibayes.data.dependence import as_independent, with_sampling
 from calibayes.data.row_columns import SAMPLING_REQUESTS, checked_weights
 from calibayes.data.rows import Rows
 from calibayes.data.tasks import CLASSES, Task
+from calibayes.data.training_rows import refuse_training_rows
 from calibayes.errors import DivergedError, InputError, quote, warn
 from calibayes.model.input import Input
 from calibayes.model.model import Model
@@ -112,6 +113,7 @@ class Calibrator(ModelEstimator, ClassifierMixin, BaseEstimator):  # type: ignor
         groups: ArrayLike = None,
         *,
         times: ArrayLike = None,
+        held_out: bool = False,
     ) -> Self:
         """Fit the calibrator on labelled rows that the classifier was not trained on.
 
@@ -133,12 +135,16 @@ class Calibrator(ModelEstimator, ClassifierMixin, BaseEstimator):  # type: ignor
         times : array of shape (n,), optional
             Each row's date, time or number in a sequence. Rows that are close in time may depend on
             each other.
+        held_out : bool, default=False
+            Confirm that the classifier was not trained on these rows. Otherwise, scores that look
+            like those of its training rows are refused.
 
         Returns
         -------
         self
         """
-        return fit_rows(self, *rows_to_fit(self, scores, labels, sample_weight, groups, times))
+        rows, like = rows_to_fit(self, scores, labels, sample_weight, groups, times, held_out)
+        return fit_rows(self, rows, like)
 
     @takes_x_and_y
     def predict(self, scores: ArrayLike) -> NDArray[Any]:
@@ -241,12 +247,14 @@ def rows_to_fit(
     weights: ArrayLike = None,
     groups: ArrayLike = None,
     times: ArrayLike = None,
+    held_out: bool = False,
 ) -> tuple[Rows, Input]:
     """Validate a user's rows against a calibrator's settings, and describe their columns."""
     kind, classes, task = settings_of(calibrator).scores, calibrator.classes, calibrator.traits.task
     scores = as_table(scores)
     rows = Rows.checked(scores, labels, kind=kind, classes=classes, task=task)
     rows = with_sampling(rows, weights, groups, times)
+    refuse_training_rows(rows, held_out)
     width = 1 if task.is_exclusive and is_one_column(scores) else len(rows.classes)
     names = other_names(scores, rows.classes.tolist()), feature_names(scores)
     return rows, Input(task.name, kind, rows.classes, width, *names, classes is not None)

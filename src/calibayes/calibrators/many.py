@@ -25,6 +25,7 @@ def fit_many(
     groups: ArrayLike = None,
     *,
     times: ArrayLike = None,
+    held_out: bool = False,
     memory_mb: float = MEMORY_MB,
 ) -> list[C]:
     """Fit several calibrators in place on the same rows, in one pass where that is possible.
@@ -40,7 +41,7 @@ def fit_many(
     ----------
     calibrators : iterable of calibrators
         The calibrators to fit.
-    scores, labels, sample_weight, groups, times
+    scores, labels, sample_weight, groups, times, held_out
         The rows, in the form that a calibrator's `fit` takes.
     memory_mb : float
         The approximate memory, beyond that of the rows, that one group of networks may use.
@@ -62,7 +63,7 @@ def fit_many(
     budget = validate(_Budget, {"memory_mb": memory_mb}, "").memory_mb
     for alike in _alike(calibrators):
         data, like = rows_to_fit(
-            calibrators[alike[0]], scores, labels, sample_weight, groups, times
+            calibrators[alike[0]], scores, labels, sample_weight, groups, times, held_out
         )
         members = [calibrators[index] for index in alike]
         for group in groups_of(members, len(data), len(data.classes), budget):

@@ -68,6 +68,8 @@ class Labelled(Reading):
     time_column: str | None = None
     """The column of each row's date or time, or none. By default, a column of dates with a name
     such as timestamp is used."""
+    held_out: bool = False
+    """Confirm that the model was not trained on these rows, if their scores look as if it was."""
 
 
 @Parameter(name="*", group=Group("Decision rules, which `apply` adds as columns", sort_key=0))

@@ -89,7 +89,7 @@ def read_reference(
     except ReadFault as fault:
         raise InputError(format_message(fault, _as_flag)) from None
     ids = tuple(name for name in options.id_columns if matching_column(name, columns))
-    own = options.model_dump(exclude={"id_columns", "multi_label"})
+    own = options.model_dump(exclude={"id_columns", "multi_label", "held_out"})
     flags, like = replace(reading, id_column=ids, **own), calibrator.input.reference("the model")
     with open_scores(path, flags, like, labels, task=calibrator.task) as file:
         return file.read(), file.plan
@@ -100,6 +100,7 @@ def _settings(before: Monitoring, flags: Watching, reading: Labelled) -> Monitor
     read: dict[str, Any] = {key: getattr(reading, key, None) for key in ReadOptions.model_fields}
     read |= {key: _split_list(read[key]) for key in ("columns", "classes")}
     read["id_columns"] = reading.id_column
+    del read["held_out"]  # The confirmation applies only to the reference file of this call.
     given, read = ({k: v for k, v in x.items() if v not in (None, ())} for x in (vars(flags), read))
     given |= {k: v.resolve() for k, v in given.items() if isinstance(v, Path) and not is_url(v)}
     given = before.model_dump(exclude_unset=True) | given

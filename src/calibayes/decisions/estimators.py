@@ -15,6 +15,7 @@ from calibayes.calibrators.scikit_learn import takes_x_and_y
 from calibayes.data.arrays import Floats, ScoreKind
 from calibayes.data.containers import ArrayLike
 from calibayes.data.dependence import with_sampling
+from calibayes.data.training_rows import refuse_training_rows
 from calibayes.decisions.checking import check_decisions
 from calibayes.decisions.fitting import add_policies, fit_with_policies
 from calibayes.decisions.settings import DecisionSettings
@@ -63,6 +64,7 @@ class _Thresholded(Decisions, BaseEstimator):  # type: ignore[misc]
         groups: ArrayLike = None,
         *,
         times: ArrayLike = None,
+        held_out: bool = False,
     ) -> Self:
         """Fit the calibrator and its threshold on labelled rows that the classifier has not seen.
 
@@ -77,6 +79,9 @@ class _Thresholded(Decisions, BaseEstimator):  # type: ignore[misc]
         sample_weight, groups, times : array of shape (n,), optional
             Each row's weight, its group and its time, as for a calibrator. The guarantee then holds
             for the weighted rows of new groups. With times, the later rows set the threshold.
+        held_out : bool, default=False
+            Confirm that the classifier was not trained on these rows. Otherwise, scores that look
+            like those of its training rows are refused.
 
         Returns
         -------
@@ -92,7 +97,7 @@ class _Thresholded(Decisions, BaseEstimator):  # type: ignore[misc]
         if isinstance(given, Calibrator) and not given.__sklearn_is_fitted__():
             stated = {key: own[key] for key in ("scores", "classes") if own[key] is not None}
             new = clone(given).set_params(**stated)
-            rows, like = rows_to_fit(new, scores, labels, sample_weight, groups, times)
+            rows, like = rows_to_fit(new, scores, labels, sample_weight, groups, times, held_out)
             model, held = fit_with_policies(
                 lambda some: fit_rows(new, some, like).model_, rows, settings, seed
             )
@@ -102,6 +107,7 @@ class _Thresholded(Decisions, BaseEstimator):  # type: ignore[misc]
             with explaining(cause, NotFittedError):
                 model = model_of(given, "calibrator", own["scores"], own["classes"])
             held = with_sampling(model.input.rows(scores, labels), sample_weight, groups, times)
+            refuse_training_rows(held, held_out)
             model = add_policies(model, held, settings, seed)
             self.calibrator_ = calibrator_of(model)
         figures = check_decisions(model, held) if settings.coverage else None

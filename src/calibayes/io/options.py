@@ -38,3 +38,4 @@ class ReadOptions(Settings):
     first_label: Annotated[Whole, Field(ge=0, le=1)] | None = None
     encoding: Annotated[str, AfterValidator(_checked_encoding)] | None = None
     multi_label: bool = False
+    held_out: bool = False  # This confirms scores that look like the model's own training rows.

@@ -16,6 +16,7 @@ from calibayes.data.arrays import Floats, Indices, ScoreKind
 from calibayes.data.multilabel import checked_label_rows
 from calibayes.data.rows import Reference, Rows
 from calibayes.data.sampling import Sampling
+from calibayes.data.training_rows import refuse_training_rows
 from calibayes.errors import InputError
 from calibayes.io import ambiguity, cells, confidence, events, kinds
 from calibayes.io.agreement import follow_plan
@@ -153,11 +154,15 @@ class ScoreFile:
             with in_file(self.path):
                 raise calibrated_twice(self.table)
 
-    def read(self) -> Rows:
-        """Read all rows with their labels. The result's `task` says what the labels mean."""
+    def read(self, *, is_train_split: bool = False) -> Rows:
+        """Read all rows with their labels. The result's `task` says what the labels mean.
+
+        Only a project's train split may look like the model's own training rows.
+        """
         with self._reading():
             if (data := self._read()).task == tasks.TOP_CLASS:
                 raise InputError(_ONLY_TOP_CLASSES)
+            refuse_training_rows(data, is_train_split or self._options.held_out)
         return data
 
     def read_any(self) -> Rows:
@@ -170,6 +175,7 @@ class ScoreFile:
             data = self._read()
             if self._is_on_another_scale:
                 raise InputError(kinds.NOT_LOG_ODDS)
+            refuse_training_rows(data, self._options.held_out)
         return data
 
     def stream(self) -> tuple[ScoreKind, Iterator[ScoredBatch]]:

@@ -125,7 +125,7 @@ class ScoreSource(Settings):
                 file = self.open(
                     path, like, labels=own_labels, by=by, first_member=firsts.get(split)
                 )
-                members[split].append(data := file.read())
+                members[split].append(data := file.read(is_train_split=split == "train"))
                 firsts.setdefault(split, file)
                 like = like or data
                 notes.append(f"{path.name}: {file.notes()}")

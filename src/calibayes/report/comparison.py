@@ -13,6 +13,7 @@ from calibayes.data.containers import ArrayLike, as_table
 from calibayes.data.dependence import with_sampling
 from calibayes.data.rows import Rows
 from calibayes.data.tasks import CLASSES, MULTI_LABEL
+from calibayes.data.training_rows import refuse_training_rows
 from calibayes.errors import InputError
 from calibayes.io.ambiguity import check_apart
 from calibayes.model.input import Input
@@ -94,6 +95,7 @@ def compare(
     sample_weight: ArrayLike = None,
     groups: ArrayLike = None,
     times: ArrayLike = None,
+    held_out: bool = False,
 ) -> ComparisonReport:
     """Rank the calibration methods and the uncalibrated scores by their NLL on held-out rows.
 
@@ -120,6 +122,9 @@ def compare(
     sample_weight, groups, times : array-like of shape (n,), optional
         Each row's weight, its group and its time, as for `calibayes.evaluate`.
         A fold keeps each group whole, and is later than the rows that its methods are fitted on.
+    held_out : bool, default=False
+        Confirm that the classifier was not trained on these rows. Otherwise, scores that look
+        like those of its training rows are refused.
 
     Returns
     -------
@@ -141,6 +146,7 @@ def compare(
     data = Rows.checked(logits, labels, kind=scores, classes=classes, task=task)
     refuse_probabilities_as_logits(data)
     data = with_sampling(data, sample_weight, groups, times)
+    refuse_training_rows(data, held_out)
     if test is not None:
         like = replace(Input.of(data), columns=other_names(logits, data.classes.tolist()))
         refuse_probabilities_as_logits(others := like.rows(*test[:2]))
@@ -150,5 +156,6 @@ def compare(
                 "weights), with None as the weights if the test rows are a plain sample."
             )
         others = with_sampling(others, *test[2:])
+        refuse_training_rows(others, held_out)
         check_apart({"fit": data, "test": others})
     return ComparisonReport(comparison.compare(names, data, others, random_state))

@@ -14,6 +14,7 @@ from calibayes.data.containers import ArrayLike, as_table, is_one_column, per_ro
 from calibayes.data.dependence import with_sampling
 from calibayes.data.rows import Rows
 from calibayes.data.tasks import CLASSES, MULTI_LABEL, Task
+from calibayes.data.training_rows import refuse_training_rows
 from calibayes.errors import InputError, suggest
 from calibayes.metrics.effect import Effect
 from calibayes.metrics.groups import BINS
@@ -86,6 +87,7 @@ def evaluate(
     sample_weight: ArrayLike = None,
     groups: ArrayLike = None,
     times: ArrayLike = None,
+    held_out: bool = False,
 ) -> EvaluationReport:
     """Test whether a classifier's scores can be trusted as probabilities.
 
@@ -123,6 +125,9 @@ def evaluate(
     times : array-like of shape (n,), optional
         Each row's date, time or number in a sequence. Intervals and tests allow for dependence
         between rows that are close in time, and the report shows calibration over time.
+    held_out : bool, default=False
+        Confirm that the classifier was not trained on these rows. Otherwise, scores that look
+        like those of its training rows are refused.
 
     Returns
     -------
@@ -154,6 +159,7 @@ def evaluate(
         event = rows.classes.item(1)
     rows = replace(rows, features=checked_segments(by, len(rows)))
     rows = with_sampling(rows, sample_weight, groups, times)
+    refuse_training_rows(rows, held_out)
     effect = evaluate_rows(rows, fitted, event, options.bins)
     return EvaluationReport(effect, describe_rows(effect, type(model).__name__ if fitted else None))
 

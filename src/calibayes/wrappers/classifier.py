@@ -33,6 +33,7 @@ from calibayes.data.row_columns import (
 from calibayes.data.rows import Rows
 from calibayes.data.sampling import Sampling
 from calibayes.data.scores import checked_scores
+from calibayes.data.training_rows import refuse_training_rows
 from calibayes.errors import InputError, quote, suggest, warn
 from calibayes.wrappers.alignment import Alignment, find_alignment
 from calibayes.wrappers.folds import Split, dependent_splits, without_unseen_labels
@@ -129,6 +130,7 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
         groups: ArrayLike = None,
         *,
         times: ArrayLike = None,
+        held_out: bool = False,
         **fit_params: Any,
     ) -> Self:
         """Fit the estimator on each fold, and one calibrator on all the held-out scores.
@@ -145,6 +147,9 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
             Without groups, rows of `X` that are copies of each other form a group.
         times : array of shape (n,), optional
             Each row's date, time or number in a sequence.
+        held_out : bool, default=False
+            Confirm that a frozen estimator was not trained on these rows. Otherwise, scores that
+            look like those of its training rows are refused.
         **fit_params
             Further arguments for the estimator's `fit`.
 
@@ -177,6 +182,7 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
             self.calibrator_ = self._reweighting_calibrator(given, numbers, scores)
         else:
             rows = held_out_rows(given, numbers, scores, self._kind())
+            refuse_training_rows(rows, held_out or not is_frozen)
             self.calibrator_ = fit_rows(self._new_calibrator(rows), rows)
         for name in ("n_features_in_", "feature_names_in_"):
             self.__dict__.pop(name, None)

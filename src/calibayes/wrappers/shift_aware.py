@@ -16,6 +16,7 @@ from calibayes.data.arrays import ScoreKind
 from calibayes.data.containers import ArrayLike
 from calibayes.data.dependence import with_sampling
 from calibayes.data.row_columns import SAMPLING_REQUESTS
+from calibayes.data.training_rows import refuse_training_rows
 from calibayes.errors import InputError, explaining
 from calibayes.model.model import Model
 
@@ -102,6 +103,7 @@ class ShiftAware(ModelEstimator, BaseEstimator):  # type: ignore[misc]
         groups: ArrayLike = None,
         *,
         times: ArrayLike = None,
+        held_out: bool = False,
     ) -> Self:
         """Fit on clean rows and on shifted rows, none of which the classifier was trained on.
 
@@ -114,6 +116,9 @@ class ShiftAware(ModelEstimator, BaseEstimator):  # type: ignore[misc]
             its own weights, groups and times, as in `(scores, labels, sample_weight)`.
         sample_weight, groups, times : array of shape (n,), optional
             How the clean rows were sampled, as in a calibrator's `fit`.
+        held_out : bool, default=False
+            Confirm that the classifier was not trained on these rows. Otherwise, scores that look
+            like those of its training rows are refused.
 
         Returns
         -------
@@ -122,7 +127,6 @@ class ShiftAware(ModelEstimator, BaseEstimator):  # type: ignore[misc]
         given = AnchoredBNN() if self.calibrator is None else self.calibrator
         with explaining("shifted: must be a list of (scores, labels)", TypeError, ValueError):
             parts = [_ShiftedSet(*each) for each in shifted]
-        sampling = {"sample_weight": sample_weight, "groups": groups, "times": times}
         try:
             model = model_of(given, "calibrator", self.scores)
         except NotFittedError:
@@ -130,10 +134,11 @@ class ShiftAware(ModelEstimator, BaseEstimator):  # type: ignore[misc]
             new = clone(given)
             names = (own.keys() & new.get_params().keys()) - {"calibrator"}
             new.set_params(**{key: own[key] for key in names})
-            new.fit(scores, labels, **{k: v for k, v in sampling.items() if v is not None})
+            new.fit(scores, labels, sample_weight, groups, times=times, held_out=held_out)
             model = model_of(new, "calibrator", self.scores)
 
         clean = with_sampling(model.input.rows(scores, labels), sample_weight, groups, times)
+        refuse_training_rows(clean, held_out)
         sets = []
         for place, part in enumerate(parts, start=1):
             with explaining(f"Shifted set {place}", InputError):
