@@ -51,6 +51,8 @@ def test_only_the_pipelines_test_file_needs_the_segments(tmp_path):
         (table if split == "train" else table.join(GROUPS)).to_csv(tmp_path / f"{split}.csv")
     paths = {split: f"{split}.csv" for split in ("test", "train", "validation")}
     found = ScoreSource(scores=paths, by=["region", "class"]).load(tmp_path)
-    assert {name: values.tolist() for name, values in found.segments.items()} == SEGMENTS
+    assert {
+        name: values.tolist() for name, values in found.splits["test"].features.items()
+    } == SEGMENTS
     with pytest.raises(ValueError, match="no column 'region'"):
         ScoreSource(scores=paths | {"test": "train.csv"}, by="region").load(tmp_path)

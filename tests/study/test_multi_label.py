@@ -12,6 +12,7 @@ from sklearn.metrics import log_loss
 import calibayes as cb
 from calibayes.calibrators.methods import METHODS
 from calibayes.data.rows import Rows
+from calibayes.data.splitting import folds_of
 from calibayes.data.tasks import MULTI_LABEL
 from calibayes.study.grid import candidates_for, expand
 from synthetic import several_labels
@@ -46,7 +47,7 @@ def test_compare_ranks_every_method_that_supports_multi_label_rows(tmp_path):
 
 def test_compare_cross_validates_whole_rows():
     probs = np.empty_like(LOGITS)
-    for held in ROWS.folds(5, seed=0):
+    for _, held in folds_of(ROWS, 5, seed=0)[1]:
         probs[held] = cb.MultiLabel().fit(LOGITS[~held], LABELS[~held]).predict_proba(LOGITS[held])
     ranking = cb.compare(LOGITS, LABELS, methods=["anchored"]).to_dict()
     assert (ranking["rows"], ranking["folds"]) == (600, 5)

@@ -66,13 +66,14 @@ class SamplingValues:
             raise ReadFault(f"{cause} Name the right one with {WEIGHT_COLUMN}.")
         return self._weights_in(found[0]) if found else None
 
-    def groups(self) -> dict[str, NDArray[Any]]:
+    def groups(self, is_wanted: Callable[[Column], bool] = bool) -> dict[str, NDArray[Any]]:
         """Return the ids, as text, in the column that was named, or else in each possible column.
 
         A missing id is empty, and is an error only in a column that the user has named.
         """
         found, is_stated = {}, bool(self.survey.options.group_column)
-        for column in self._columns(GROUP_COLUMN, self.survey.sampling.groups):
+        possible = list(filter(is_wanted, self.survey.sampling.groups))
+        for column in self._columns(GROUP_COLUMN, possible):
             try:
                 found[column.name] = self._parse(column, partial(parse_group_ids, is_stated))
             except InputError:
@@ -134,14 +135,22 @@ class SamplingValues:
 
     def subjects(self, kept: NDArray[np.bool_]) -> NamedGroups | None:
         """Return the kept rows' ids in a column such as patient_id, even if no id repeats."""
-        found = (each for each in self.groups().items() if names_a_subject(each[0]))
-        return next((NamedGroups(name, ids[kept]) for name, ids in found), None)
+        found = self.groups(lambda column: names_a_subject(column.name))
+        return next((NamedGroups(name, ids[kept]) for name, ids in found.items()), None)
+
+    def _may_repeat(self, column: Column) -> bool:
+        """Return False for unique ids, which are common and take long to parse."""
+        _, rows, order = self._part(column)
+        return not isinstance(order, slice) or cells.count_distinct(rows[column.name]) < len(rows)
 
     def _grouped(
         self, kept: NDArray[np.bool_], sample: Callable[..., Rows]
     ) -> tuple[NamedGroups | None, Rows]:
         """Choose the column of groups, and return it with the rows that `sample` then gives."""
-        ids, given = self.groups(), self.survey.sampling.given.get(GROUP_COLUMN.name)
+        ids, given = (
+            self.groups(self._may_repeat),
+            self.survey.sampling.given.get(GROUP_COLUMN.name),
+        )
         numbers = {name: numbers_of(each) for name, each in ids.items()}
         if self.survey.options.group_column:
             name = next(iter(ids), None)
