@@ -20,6 +20,7 @@ nav:
       - commands.md
       - files.md
       - library.md
+      - samples.md
       - decisions.md
       - multi-label.md
       - shift.md
@@ -47,6 +48,7 @@ nav:
       - methods/calibrators.md
       - methods/selection.md
       - methods/metrics.md
+      - methods/samples.md
       - methods/decisions.md
       - methods/shift.md
       - methods/monitor.md
@@ -55,6 +57,7 @@ nav:
       - benchmarks/calibrators.md
       - benchmarks/decisions.md
       - benchmarks/verdicts.md
+      - benchmarks/samples.md
       - benchmarks/thesis.md
       - benchmarks/ensembles.md
       - benchmarks/shift.md
