@@ -5,6 +5,7 @@ from . import shift as shift
 from .calibrators.anchored.calibrator import AnchoredBNN as AnchoredBNN
 from .calibrators.bbq import BBQ as BBQ
 from .calibrators.decoupled.calibrator import DecoupledBNN as DecoupledBNN
+from .calibrators.features.calibrator import FeatureAware as FeatureAware
 from .calibrators.histogram import HistogramBinning as HistogramBinning
 from .calibrators.isotonic import IsotonicCalibration as IsotonicCalibration
 from .calibrators.linear import MatrixScaling as MatrixScaling

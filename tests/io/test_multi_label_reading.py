@@ -44,14 +44,14 @@ def test_the_task_is_inferred_and_segments_become_features(save):
     assert (rows.task, rows.classes.tolist()) == (MULTI_LABEL, NAMES)
     np.testing.assert_allclose(rows.scores, PROBS)
     np.testing.assert_array_equal(rows.labels, FLAGS)
-    assert rows.features["site"].tolist() == ["a", "b"] * 100
+    assert rows.segments["site"].tolist() == ["a", "b"] * 100
 
 
 def test_labels_and_segments_may_be_in_another_file_in_another_order(save):
     labels = save(LABELS.assign(site=["a", "b"] * 100).iloc[::-1, ::-1], "labels.csv")
     rows = ScoreFile(save(SCORES), ReadOptions(multi_label=True), labels=labels, by=["site"]).read()
     np.testing.assert_array_equal(rows.labels, FLAGS)
-    assert rows.features["site"].tolist() == ["a", "b"] * 100
+    assert rows.segments["site"].tolist() == ["a", "b"] * 100
 
 
 def test_the_pipeline_averages_the_probabilities_of_each_label(save, tmp_path):

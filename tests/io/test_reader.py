@@ -173,7 +173,7 @@ def test_one_column_may_name_its_class(column, like, write):
 def test_a_calibrator_takes_one_column_only_if_that_is_the_second_class(content, features, write):
     file = ScoreFile(write(content))
     np.testing.assert_allclose(file.read().scores[:, 1], BINARY.score, atol=1e-12)
-    assert file.features == features
+    assert file.width == features
 
 
 @pytest.mark.parametrize("form", ["LABEL_{}", "grade {}", "{} risk", "class_{}"])

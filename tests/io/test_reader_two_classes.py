@@ -30,7 +30,7 @@ def scores(tmp_path):
 def assert_every_reader_gives(classes, columns, scores, risk=RISK, event=EVENT):
     """Check the rows as `fit`, `evaluate --model`, `apply` and the monitor read them."""
     data = (file := scores(columns)).read()
-    assert (data.classes.tolist(), file.features) == (classes, 1)
+    assert (data.classes.tolist(), file.width) == (classes, 1)
     model = Reference("the model", data.classes, data.kind)
     for each in (data, scores(columns, model).read()):
         np.testing.assert_allclose(each.scores[:, 1], risk, atol=1e-12)

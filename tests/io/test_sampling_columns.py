@@ -152,7 +152,7 @@ def test_rows_of_weight_0_leave_with_their_segments(opened):
     weights = WEIGHTS * (np.arange(N) % 4 > 0)
     rows = opened(scored(sample_weight=weights, site=np.arange(N) % 4), by=["site"]).read()
     assert len(rows) == 300
-    assert set(rows.features["site"]) == {"1", "2", "3"}
+    assert set(rows.segments["site"]) == {"1", "2", "3"}
 
 
 @pytest.mark.parametrize("column", ["patient_id", "PatientID"])

@@ -96,7 +96,7 @@ def test_the_verdict_names_the_miscalibrated_segment(shift, words):
     shifts = (region == "south")[:, None] * shift
     data = simulate(rng.normal(-1.5, 1.5, (len(region), 5)), rng, 0.3, shifts)
     data.labels[region == "unknown"] = np.nan
-    found = effect_as_json(Effect.of(replace(data, features={"region": region})))
+    found = effect_as_json(Effect.of(replace(data, segments={"region": region})))
     worst, *others = found["segments"]
     assert (worst["value"], worst["status"], worst["rows"]) == ("south", "miscalibrated", 500)
     assert {x["value"]: x["status"] for x in others} == {

@@ -17,6 +17,7 @@ from calibayes.data.arrays import ScoreKind
 from calibayes.data.column_matching import other_names
 from calibayes.data.containers import ArrayLike, as_table, feature_names, is_one_column
 from calibayes.data.dependence import as_independent, with_sampling
+from calibayes.data.features import checked_features
 from calibayes.data.row_columns import SAMPLING_REQUESTS, checked_weights
 from calibayes.data.rows import Rows
 from calibayes.data.tasks import CLASSES, Task
@@ -147,19 +148,26 @@ class Calibrator(ModelEstimator, ClassifierMixin, BaseEstimator):  # type: ignor
         return fit_rows(self, rows, like)
 
     @takes_x_and_y
-    def predict(self, scores: ArrayLike) -> NDArray[Any]:
+    def predict(self, scores: ArrayLike, *, features: ArrayLike = None) -> NDArray[Any]:
         """Return each row's most probable class, or for multi-label scores its (n, L) flags."""
-        model = self.model_
-        return model.task.predicted(model.predict(model.input.logits(scores)), model.classes)
+        logits = (model := self.model_).input.logits(scores, features)
+        return model.task.predicted(model.predict(logits), model.classes)
 
     @takes_x_and_y
-    def score(self, scores: ArrayLike, labels: ArrayLike, sample_weight: ArrayLike = None) -> float:
+    def score(
+        self,
+        scores: ArrayLike,
+        labels: ArrayLike,
+        sample_weight: ArrayLike = None,
+        *,
+        features: ArrayLike = None,
+    ) -> float:
         """Return the mean log-likelihood of the labels, which `GridSearchCV` maximises.
 
         This is minus the NLL. Accuracy, scikit-learn's usual score, would ignore calibration.
         """
         model = self.model_
-        rows = model.calibrate(model.input.rows(scores, labels))
+        rows = model.calibrate(model.input.rows(scores, labels, features=features))
         return -rows.with_weights(checked_weights(sample_weight, len(rows))).mean_loss()
 
     def adapt_priors(
@@ -168,6 +176,7 @@ class Calibrator(ModelEstimator, ClassifierMixin, BaseEstimator):  # type: ignor
         *,
         priors: ArrayLike = None,
         reference: tuple[ArrayLike, ArrayLike] | None = None,
+        features: ArrayLike = None,
     ) -> Self:
         """Return a new calibrator for a changed mix of classes, without any earlier correction.
 
@@ -183,6 +192,8 @@ class Calibrator(ModelEstimator, ClassifierMixin, BaseEstimator):  # type: ignor
             order of `classes_`. The mix is not checked against any data.
         reference : (scores, labels), optional
             Rows with the old mix, for a calibrator whose file does not record that mix.
+        features : data frame or dict of columns, optional
+            The features of the rows in `scores`, for a `FeatureAware`.
 
         Returns
         -------
@@ -200,12 +211,20 @@ class Calibrator(ModelEstimator, ClassifierMixin, BaseEstimator):  # type: ignor
         if (scores is None) == (priors is None):
             raise InputError("adapt_priors takes either unlabelled scores, or priors.")
         if reference is not None:
-            model = model.with_class_mix(model.input.rows(*reference))
-        logits = None if scores is None else model.input.logits(scores)
+            model = model.with_class_mix(model.input.prepared(model.input.rows(*reference)))
+        logits = None if scores is None else model.input.logits(scores, features)
         return with_model(self, *adapt_priors(model, logits, priors))
 
     def __sklearn_is_fitted__(self) -> bool:
         return "_model" in vars(self)
+
+    def _of_scores(self) -> "Calibrator":
+        """Return the calibrator whose settings say which scores this one takes."""
+        return self
+
+    def _fit_rows(self, rows: Rows, like: Input) -> None:
+        if failures := fit_group([self], rows, like):
+            raise failures[0]
 
     def _matches(self, model: Model) -> bool:
         """Check quickly, without validation, whether the settings equal the fitted model's."""
@@ -248,11 +267,14 @@ def rows_to_fit(
     groups: ArrayLike = None,
     times: ArrayLike = None,
     held_out: bool = False,
+    features: ArrayLike = None,
 ) -> tuple[Rows, Input]:
     """Validate a user's rows against a calibrator's settings, and describe their columns."""
+    calibrator = calibrator._of_scores()
     kind, classes, task = settings_of(calibrator).scores, calibrator.classes, calibrator.traits.task
     scores = as_table(scores)
     rows = Rows.checked(scores, labels, kind=kind, classes=classes, task=task)
+    rows = replace(rows, features=checked_features(features, len(rows)))
     rows = with_sampling(rows, weights, groups, times)
     refuse_training_rows(rows, held_out)
     width = 1 if task.is_exclusive and is_one_column(scores) else len(rows.classes)
@@ -262,8 +284,7 @@ def rows_to_fit(
 
 def fit_rows(calibrator: C, rows: Rows, like: Input | None = None) -> C:
     """Fit a calibrator in place on validated rows. `like` describes the scores it will take."""
-    if failures := fit_group([calibrator], rows, like or Input.of(rows)):
-        raise failures[0]
+    calibrator._fit_rows(rows, like or Input.of(rows))
     return calibrator
 
 
@@ -292,7 +313,7 @@ def fit_group(group: Sequence[Calibrator], rows: Rows, like: Input) -> list[Dive
 
 def with_model(calibrator: C, model: Model, adaptation: object = None) -> C:
     """Return a new calibrator with the given calibrator's settings and the given fitted model."""
-    new = type(calibrator)(**calibrator.get_params())
+    new = type(calibrator)(**calibrator.get_params(deep=False))
     new._model, new.failure_ = model, None
     if adaptation:
         new.adaptation_ = adaptation

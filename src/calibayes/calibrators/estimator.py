@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-import calibayes.adapt.response  # noqa: F401 (Reading a pickle needs the corrections' classes.)
+import calibayes.adapt.response
+import calibayes.model.features  # noqa: F401 (It also needs the classes of feature tables.)
 from calibayes.calibrators.scikit_learn import in_callers_order, takes_x_and_y
 from calibayes.data.arrays import Floats, two_columns
 from calibayes.data.containers import ArrayLike
@@ -54,13 +55,15 @@ class ModelEstimator(ABC):
         return np.array(names, dtype=object)
 
     @takes_x_and_y
-    def predict_proba(self, scores: ArrayLike) -> Floats:
+    def predict_proba(self, scores: ArrayLike, *, features: ArrayLike = None) -> Floats:
         """Return calibrated probabilities. A row gets the same answer alone and in any batch.
 
         Parameters
         ----------
         scores : array of shape (n, C)
             Scores of the same kind as in the fit. Columns with names are matched by name.
+        features : data frame or dict of columns of shape (n,), optional
+            The rows' features, for a model that was fitted with some. Other columns are ignored.
 
         Returns
         -------
@@ -68,15 +71,15 @@ class ModelEstimator(ABC):
             The columns are in the order of `classes_`. A probability is exactly 0 only for a class
             whose logit is -inf, and only if no fitted row had its label on such a class.
         """
-        probs = (model := self.model_).predict(model.input.logits(scores))
+        probs = (model := self.model_).predict(model.input.logits(scores, features))
         return in_callers_order(probs, model.classes) if model.task.is_exclusive else probs
 
-    def columns(self, scores: ArrayLike) -> dict[str, NDArray[Any]]:
+    def columns(self, scores: ArrayLike, *, features: ArrayLike = None) -> dict[str, NDArray[Any]]:
         """Return the decision columns that `calibayes apply` writes, as (n,) arrays by name.
 
         The result is empty if the model has no prediction sets, auto-accept threshold or costs.
         """
-        logits = (model := self._deciding_model()).input.logits(scores)
+        logits = (model := self._deciding_model()).input.logits(scores, features)
         return model.decision_columns(model.predict(logits), logits)
 
     def save(self, path: str | PathLike[str]) -> None:

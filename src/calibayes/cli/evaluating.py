@@ -55,7 +55,7 @@ def evaluate(
             file.require_raw_scores()
         data = file.read() if model else file.read_any()
 
-    is_named = file.features == 1 or flags.classes  # The second class is then the event.
+    is_named = file.width == 1 or flags.classes  # The second class is then the event.
     if event is None and is_named and data.task == CLASSES and len(data.classes) == 2:
         event = str(data.classes[1])
     effect = evaluate_rows(data, fitted, event, bins)

@@ -51,7 +51,7 @@ def fit(
     checked, asked = validate(schema_of(METHODS[method]), given, method), _decisions(deciding)
     with open_scores(path, flags, labels=labels, task=MULTI_LABEL if is_several else None) as file:
         data = file.read()
-    sets, like = [], replace(Input.of(data), width=file.features, plan=file.plan.as_json())
+    sets, like = [], replace(Input.of(data), width=file.width, plan=file.plan.as_json())
     for each, own_labels in zip(shifted, their_labels, strict=True):
         with open_scores(each, flags, like.reference(str(path)), own_labels) as other:
             sets.append(other.read())

@@ -93,7 +93,7 @@ def sampling_of_part(whole: Sampling, rows: Indices, residuals: Floats) -> Sampl
 
 def summarise(rows: Rows) -> Summary:
     """Return `Task.summary` for all rows, computed in blocks to bound the memory use."""
-    plain = replace(rows, features={})
+    plain = replace(rows, segments={}, features={})
     blocks = map(plain.take, row_blocks(rows.scores, 2**16))
     parts = [rows.task.summary(each.probabilities, each.labels) for each in blocks]
     return Summary(*map(np.hstack, zip(*parts, strict=True)))

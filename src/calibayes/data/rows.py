@@ -1,6 +1,5 @@
 """`Rows`: a model's scores with their labels, sampling and features, validated once."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
@@ -9,6 +8,7 @@ from numpy.typing import NDArray
 
 from calibayes.data.arrays import Floats, Indices, ScoreKind, floor_masks, two_columns
 from calibayes.data.containers import ArrayLike
+from calibayes.data.features import Features
 from calibayes.data.sampling import Sampling, Selection
 from calibayes.data.tasks import CLASSES, TOP_CLASS, Task
 
@@ -23,7 +23,10 @@ class Rows:
     classes: NDArray[Any]  # (C,) column names
     sampling: Sampling  # the weights, groups and times
     task: Task = CLASSES
-    features: Mapping[str, NDArray[Any]] = field(default_factory=dict)  # other (n,) columns
+    segments: Features = field(default_factory=dict)  # text columns by which the rows are judged
+    features: Features = field(
+        default_factory=dict
+    )  # columns that a calibrator or a search may use
 
     @classmethod
     def checked(
@@ -63,6 +66,7 @@ class Rows:
             scores=self.scores[rows],
             labels=self.labels[rows],
             sampling=self.sampling.take(rows),
+            segments={name: values[rows] for name, values in self.segments.items()},
             features={name: values[rows] for name, values in self.features.items()},
         )
 

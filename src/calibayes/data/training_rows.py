@@ -78,7 +78,7 @@ def refuse_training_rows(rows: Rows, held_out: bool = False) -> None:
 
 def looks_like_training_rows(rows: Rows) -> bool:
     """Return whether the rows are separated more cleanly than held-out rows would be."""
-    rows = replace(rows, features={})
+    rows = replace(rows, segments={}, features={})
     if not len(rows) or np.mean(_margins(_sample(rows, _FIRST_ROWS)) <= 0) > _MAX_FIRST_ERRORS:
         return False
     rows = _sample(rows, int(np.clip(_MAX_NUMBERS // len(rows.classes), 2000, _MAX_ROWS)))

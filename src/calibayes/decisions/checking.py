@@ -34,7 +34,7 @@ def check_decisions(model: Model, rows: Rows) -> DecisionFigures | None:
         return None
     blocks = [
         outcomes(model, model.predict(each.logits), each.logits, each.labels)
-        for each in map(rows.take, row_blocks(rows.scores, 2**19))
+        for each in map(model.input.prepared, map(rows.take, row_blocks(rows.scores, 2**19)))
     ]
     found = {name: np.concatenate([each[name] for each in blocks]) for name in blocks[0]}
     figures = DecisionFigures()

@@ -9,8 +9,9 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_is_fitted
 
 from calibayes.calibrators.anchored.calibrator import AnchoredBNN
-from calibayes.calibrators.base import Calibrator, calibrator_of, fit_rows, rows_to_fit, with_model
+from calibayes.calibrators.base import Calibrator, fit_rows, rows_to_fit, with_model
 from calibayes.calibrators.estimator import ModelEstimator, model_of
+from calibayes.calibrators.features.calibrator import estimator_of
 from calibayes.calibrators.scikit_learn import takes_x_and_y
 from calibayes.data.arrays import Floats, ScoreKind
 from calibayes.data.containers import ArrayLike
@@ -63,6 +64,7 @@ class _Thresholded(Decisions, BaseEstimator):  # type: ignore[misc]
         sample_weight: ArrayLike = None,
         groups: ArrayLike = None,
         *,
+        features: ArrayLike = None,
         times: ArrayLike = None,
         held_out: bool = False,
     ) -> Self:
@@ -79,6 +81,8 @@ class _Thresholded(Decisions, BaseEstimator):  # type: ignore[misc]
         sample_weight, groups, times : array of shape (n,), optional
             Each row's weight, its group and its time, as for a calibrator. The guarantee then holds
             for the weighted rows of new groups. With times, the later rows set the threshold.
+        features : data frame or dict of columns of shape (n,), optional
+            The rows' features, if the calibrator is a `FeatureAware`.
         held_out : bool, default=False
             Confirm that the classifier was not trained on these rows. Otherwise, scores that look
             like those of its training rows are refused.
@@ -97,7 +101,9 @@ class _Thresholded(Decisions, BaseEstimator):  # type: ignore[misc]
         if isinstance(given, Calibrator) and not given.__sklearn_is_fitted__():
             stated = {key: own[key] for key in ("scores", "classes") if own[key] is not None}
             new = clone(given).set_params(**stated)
-            rows, like = rows_to_fit(new, scores, labels, sample_weight, groups, times, held_out)
+            rows, like = rows_to_fit(
+                new, scores, labels, sample_weight, groups, times, held_out, features
+            )
             model, held = fit_with_policies(
                 lambda some: fit_rows(new, some, like).model_, rows, settings, seed
             )
@@ -106,10 +112,12 @@ class _Thresholded(Decisions, BaseEstimator):  # type: ignore[misc]
             cause = f"Fit the calibrator first, or nest the other way, as in ShiftAware({name}())"
             with explaining(cause, NotFittedError):
                 model = model_of(given, "calibrator", own["scores"], own["classes"])
-            held = with_sampling(model.input.rows(scores, labels), sample_weight, groups, times)
+            held = with_sampling(
+                model.input.rows(scores, labels, features=features), sample_weight, groups, times
+            )
             refuse_training_rows(held, held_out)
             model = add_policies(model, held, settings, seed)
-            self.calibrator_ = calibrator_of(model)
+            self.calibrator_ = estimator_of(model)
         figures = check_decisions(model, held) if settings.coverage else None
         if figures and figures.sets and (sentences := figures.sets.describe_undercovered()):
             warn(" ".join(sentences))
@@ -123,9 +131,9 @@ class _Thresholded(Decisions, BaseEstimator):  # type: ignore[misc]
             )
         return policy
 
-    def _decide(self, scores: ArrayLike, kind: type[P]) -> NDArray[np.bool_]:
+    def _decide(self, scores: ArrayLike, features: ArrayLike, kind: type[P]) -> NDArray[np.bool_]:
         self._policy(kind)
-        logits = (model := self.model_).input.logits(scores)
+        logits = (model := self.model_).input.logits(scores, features)
         decisions = model.decide(model.predict(logits), logits)
         return np.asarray(decisions["in_set" if kind is Sets else "accepted"])
 
@@ -196,9 +204,9 @@ class PredictionSets(_Thresholded):
         return float(found[0]) if len(found) == 1 else found
 
     @takes_x_and_y
-    def predict(self, scores: ArrayLike) -> NDArray[np.bool_]:
+    def predict(self, scores: ArrayLike, *, features: ArrayLike = None) -> NDArray[np.bool_]:
         """Return (n, C) flags of the classes in each row's prediction set. No set is empty."""
-        return self._decide(scores, Sets)
+        return self._decide(scores, features, Sets)
 
 
 class AutoAccept(_Thresholded):
@@ -278,14 +286,14 @@ class AutoAccept(_Thresholded):
         return self._policy(Acceptance).provable_share
 
     @takes_x_and_y
-    def predict(self, scores: ArrayLike) -> NDArray[np.bool_]:
+    def predict(self, scores: ArrayLike, *, features: ArrayLike = None) -> NDArray[np.bool_]:
         """Return (n,) flags that mark the rows whose prediction is accepted automatically."""
-        return self._decide(scores, Acceptance)
+        return self._decide(scores, features, Acceptance)
 
 
 def as_estimator(model: Model) -> Calibrator | Decisions:
     """Wrap a model in the public estimator for its decision policies, such as `AutoAccept`."""
-    calibrator, found = calibrator_of(model), Decisions()
+    calibrator, found = estimator_of(model), Decisions()
     own: dict[str, Any] = {"calibrator": clone(calibrator)} if model.thresholds else {}
     match model.thresholds:
         case [Sets(coverage, per_class, seed=seed)]:

@@ -164,7 +164,7 @@ def _conformity(model: Model, rows: Rows) -> tuple[Floats, Floats]:
     """Return each row's confidence and its conformal score, predicting in blocks to save memory."""
     confidences, scores = np.empty((2, len(rows)))
     for block in row_blocks(rows.scores, 2**20):
-        probs = model.predict(rows.take(block).logits)
+        probs = model.calibrate(rows.take(block)).scores
         confidences[block] = probs.max(axis=1)
         scores[block] = sets.label_scores(probs, rows.labels[block])
     return confidences, scores

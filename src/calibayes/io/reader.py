@@ -86,7 +86,7 @@ class ScoreFile:
     table : Table, optional
         The file's table, if it is already open.
     by : sequence of str
-        Segment columns, in either file. Their values become the `features` of the rows.
+        Segment columns, in either file. Their values become the `segments` of the rows.
     skip : sequence of str
         Columns that are neither scores nor labels, and that may be absent.
     first_member : ScoreFile, optional
@@ -136,7 +136,7 @@ class ScoreFile:
         self.segments: dict[str, NDArray[Any]] = {}
         #: After `read`, the number of score columns that a calibrator of these rows takes.
         #: It is 1 if the file holds only the score of the second of two classes.
-        self.features = 1
+        self.width = 1
         #: After `read`, the user's names of the rows' groups, if a column holds them.
         self.groups: NamedGroups | None = None
         #: After `read`, those groups, or else unique ids of people, which another file may share.
@@ -251,7 +251,7 @@ class ScoreFile:
 
     def _with_sampling(self, data: Rows, found: _Cells) -> Rows:
         """Return the rows with their segments and their `Sampling`, and record its columns."""
-        data = replace(data, features=self.segments)
+        data = replace(data, segments=self.segments)
         if (first := self._first_member) and (sampled := first._sampled):
             if len(data) != len(sampled.kept):
                 raise InputError(
@@ -261,7 +261,7 @@ class ScoreFile:
             return replace(data.take(sampled.kept), sampling=sampled.rows.sampling)
         self._sampled = sampled = found.sampling.sampled(data, found.weights)
         self.plan = self.plan.model_copy(update=sampled.columns)
-        self.segments, self.groups = dict(sampled.rows.features), sampled.groups
+        self.segments, self.groups = dict(sampled.rows.segments), sampled.groups
         self.subjects = self.groups or found.sampling.subjects(sampled.kept)
         return sampled.rows
 
@@ -326,7 +326,7 @@ class ScoreFile:
             self.table.notes.append("A label of -1 is read as unknown.")
         self._describe(classes, kind, has_labels=False)
         flags = checked_label_rows(scores, flags[:, classes.order], kind, None, is_sure=True)[1]
-        self.features = len(classes.names)
+        self.width = len(classes.names)
         data = Rows(scores, kind, flags, classes.names, Sampling.independent(len(flags)), self.task)
         return self._with_sampling(data, found)
 
@@ -362,7 +362,7 @@ class ScoreFile:
         if are_numbers and not is_array and not options.classes:
             labels = ambiguity.choose_label_order(scores, labels, classes.numbering, typical, notes)
         self._describe(classes, kind)
-        self.features = 1 if values.width == 1 and classes.order[1] == 1 else len(classes.names)
+        self.width = 1 if values.width == 1 and classes.order[1] == 1 else len(classes.names)
         data = Rows(scores, kind, labels, classes.names, Sampling.independent(len(scores)))
         data = self._with_sampling(data, found)
         order: ambiguity.LabelOrder = "known"

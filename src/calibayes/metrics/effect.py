@@ -121,10 +121,10 @@ class Effect(Findings):
     ) -> Self:
         """Evaluate rows `before` calibration and, optionally, the same rows `after` it.
 
-        Each value of each column of `by` is a segment. By default, these columns are the features
+        Each value of each column of `by` is a segment. By default, these columns are the segments
         of the rows. With two classes, `event` is the column of the positive class.
         """
-        parts = list(rows_by_segment(by or before.features))
+        parts = list(rows_by_segment(by or before.segments))
         parts = [part for part in parts if not np.isnan(before.labels[part[2]]).all()]
         sides: list[Any] = [before] if after is None else [before, after]
         cheap = Options.of(bins=bins, **_CHEAP_BOOTSTRAP)

@@ -8,12 +8,12 @@ from numpy.typing import NDArray
 
 from calibayes.data.arrays import Indices
 from calibayes.data.containers import ArrayLike, to_numpy
+from calibayes.data.features import as_text, named_columns
 from calibayes.errors import InputError
 
 #: Maps the name of each segment column to its (n,) values, which are strings.
 SegmentColumns: TypeAlias = Mapping[str, NDArray[Any]]
 
-MISSING = "(missing)"
 _MAX_SEGMENTS, _MAX_NAME_LENGTH = 1000, 200
 
 
@@ -42,23 +42,4 @@ def checked_segments(by: ArrayLike, rows: int) -> SegmentColumns:
 
     The text is the same as when the columns are read from a file, so 7.0 becomes "7".
     """
-    if by is None:
-        return {}
-    if len(getattr(by, "shape", ())) == 1 and getattr(by, "name", None) is not None:
-        by = {by.name: by}
-    if not isinstance(by, Mapping) and not hasattr(by, "columns"):
-        raise InputError('The argument `by` must name its columns, as in by={"region": regions}.')
-    columns = {}
-    for name in by if isinstance(by, Mapping) else getattr(by, "column_names", by.columns):
-        if (cells := to_numpy(by[name])).shape != (rows,):
-            raise InputError(f"by[{name!r}] must have the shape ({rows},), not {cells.shape}.")
-        values = cells.astype(str) if cells.dtype.kind in "fmM" else cells
-        columns[str(name)] = np.array(list(map(_as_text, values.tolist())), dtype=object)
-    return columns
-
-
-def _as_text(cell: object) -> str:
-    text = str(cell).strip()
-    if cell is None or text in ("", "nan", "<NA>", "NaT"):
-        return MISSING
-    return text.removesuffix(".0") if text.lstrip("-").removesuffix(".0").isdigit() else text
+    return {name: as_text(to_numpy(x)) for name, x in named_columns(by, rows, "by").items()}

@@ -1,19 +1,49 @@
 """`Input`: the description of the scores that a model takes, and the validation of new scores."""
 
 import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from calibayes.data.arrays import PROBABILITY_FLOOR, Floats, ScoreKind, floor_masks, namespace
+from calibayes.data.arrays import (
+    PROBABILITY_FLOOR,
+    Array,
+    Floats,
+    ScoreKind,
+    floor_masks,
+    namespace,
+)
 from calibayes.data.containers import ArrayLike, as_table, is_one_column
+from calibayes.data.features import Cut, Features, checked_features
 from calibayes.data.rows import Reference, Rows
 from calibayes.data.sampling import Sampling
 from calibayes.data.score_kinds import refuse_percentages, refuse_probabilities, share_in_unit_range
 from calibayes.data.tasks import TASKS, Fitted, Task
 from calibayes.storage.tree import Stored
+
+
+class Front(Stored, ABC):
+    """A fitted stage that combines a row's raw logits and its features into new logits.
+
+    Everything after that stage, such as a repair or a decision, needs only those logits.
+    """
+
+    @property
+    @abstractmethod
+    def cuts(self) -> Sequence[Cut]:
+        """The ways in which the stage cuts the feature columns into cells."""
+
+    @abstractmethod
+    def __call__(self, logits: Array, cells: Sequence[Array]) -> Array:
+        """Return new logits, given each row's cell in each cut. Only the array API is used."""
+
+    @abstractmethod
+    def is_valid(self, classes: int) -> bool:
+        """Return whether a stage loaded from a file suits a model with `classes` classes."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +64,7 @@ class Input(Stored):
     unit_share: float = 0.0  # The share of the fitted log-odds that lay in [0, 1].
     # The mean standard deviation of a row's logits, in the class where it is largest.
     spread: float | None = None
+    front: Front | None = None  # This is set if the model also takes features.
 
     @classmethod
     def of(cls, rows: Rows) -> Self:
@@ -57,15 +88,39 @@ class Input(Stored):
         share = share_in_unit_range(rows.scores[:, 1] - rows.scores[:, 0]) if is_binary else 0.0
         return replace(self, trusts_masks=not _has_a_masked_label(rows), unit_share=share)
 
-    def logits(self, scores: ArrayLike) -> Floats:
-        """Validate new scores, and return (n, C) logits in which -inf rules a class out."""
-        return self.task.logits(self._checked(scores), self.kind)
+    @property
+    def feature_columns(self) -> list[str]:
+        """The names of the feature columns that the model needs."""
+        return list(dict.fromkeys(cut.name for cut in self.front.cuts)) if self.front else []
+
+    def logits(self, scores: ArrayLike, features: ArrayLike = None) -> Floats:
+        """Validate new rows, and return the (n, C) logits that the model's steps take.
+
+        A logit of -inf rules its class out. Features that the model does not need are ignored.
+        """
+        logits = self.task.logits(self._checked(scores), self.kind)
+        if self.front is None:
+            return logits
+        return self.combined(logits, checked_features(features, len(logits), self.feature_columns))
+
+    def combined(self, logits: Floats, features: Features) -> Floats:
+        """Return the logits that the model's steps take, given raw logits and the features."""
+        if self.front is None:
+            return logits
+        return np.asarray(self.front(logits, [cut.cells(features) for cut in self.front.cuts]))
+
+    def prepared(self, rows: Rows) -> Rows:
+        """Return raw rows with the logits that the model's steps take as their scores."""
+        if self.front is None:
+            return rows
+        return replace(rows, scores=self.combined(rows.logits, rows.features), kind="logits")
 
     def rows(
         self,
         scores: ArrayLike,
         labels: ArrayLike,
         *,
+        features: ArrayLike = None,
         is_selection: bool = False,
     ) -> Rows:
         """Validate new scores and labels against the fitted ones, and return independent rows.
@@ -75,9 +130,10 @@ class Input(Stored):
         """
         matrix, task = self._checked(scores, is_selection), self.task
         labels = task.new_labels(matrix, labels, self._fitted)
-        return Rows(
+        rows = Rows(
             matrix, self.kind, labels, self.classes, Sampling.independent(len(labels)), task
         )
+        return replace(rows, features=checked_features(features, len(rows)))
 
     def may_mask(self, logits: Floats) -> bool:
         """Return whether any class may need the probability 0, because its logit is -inf.

@@ -16,7 +16,7 @@ from calibayes.data.rows import Rows
 from calibayes.data.tasks import Task
 from calibayes.errors import InputError
 from calibayes.model.class_mix import ClassMix, stratified_sample
-from calibayes.model.input import Input
+from calibayes.model.input import Front, Input
 from calibayes.model.policies import Policy, Threshold
 from calibayes.model.row_hashes import RowHashes
 from calibayes.model.steps import Step, run
@@ -100,7 +100,7 @@ class Model(Stored):
         return next((each for each in self.policies if isinstance(each, kind)), None)
 
     def predict(self, logits: Floats) -> Floats:
-        """Return (n, C) probabilities for validated logits. ONNX and torch exports run this too."""
+        """Return (n, C) probabilities for the logits that `Input` gives. Exports run this too."""
         probs = self._by_blocks(lambda z: self.finish(run(self.steps, floor_masks(z)), z), logits)
         return self.checked(probs, logits)
 
@@ -148,7 +148,7 @@ class Model(Stored):
 
     def calibrate(self, rows: Rows) -> Rows:
         """Return the rows with calibrated probabilities as their scores."""
-        return rows.with_probabilities(self.predict(rows.logits))
+        return rows.with_probabilities(self.predict(self.input.prepared(rows).logits))
 
     def decide(self, probs: Floats, logits: Floats) -> dict[str, Any]:
         """Return each decision policy's output arrays, given `probs = predict(logits)`.
@@ -203,7 +203,8 @@ class Model(Stored):
         if not self.steps:
             raise InputError("the model has no steps.")
         classes = len(self.classes)
-        steps: list[Step | Correction] = [*self.steps, *filter(None, [self.correction])]
+        steps: list[Step | Correction | Front] = [*self.steps]
+        steps += filter(None, [self.correction, self.input.front])
         for step in steps:
             if not step.is_valid(classes):
                 name = type(step).__name__

@@ -12,6 +12,7 @@ from calibayes.data.arrays import ScoreKind
 from calibayes.data.class_names import usual_event
 from calibayes.data.containers import ArrayLike, as_table, is_one_column, per_row, to_numpy
 from calibayes.data.dependence import with_sampling
+from calibayes.data.features import checked_features
 from calibayes.data.rows import Rows
 from calibayes.data.tasks import CLASSES, MULTI_LABEL, Task
 from calibayes.data.training_rows import refuse_training_rows
@@ -79,6 +80,7 @@ def evaluate(
     labels: ArrayLike,
     *,
     by: Mapping[str, ArrayLike] | None = None,
+    features: ArrayLike = None,
     model: Any = None,
     scores: ScoreKind | None = None,
     classes: ArrayLike = None,
@@ -101,6 +103,8 @@ def evaluate(
     by : dict or data frame of columns of shape (n,), optional
         Columns that split the rows into segments. Each distinct value of each column is a segment,
         and gets its own verdict. The tests are corrected for the number of segments.
+    features : dict or data frame of columns of shape (n,), optional
+        Other numeric and categorical columns, including any that `model` needs.
     model : fitted calibrator, optional
         A calibrator that was fitted on other rows. The report then compares the scores before and
         after calibration, and checks the model's prediction sets, accepted rows and costs.
@@ -157,7 +161,8 @@ def evaluate(
         rows = fitted.input.rows(probs, labels)
     if event is None and is_one_score:
         event = rows.classes.item(1)
-    rows = replace(rows, features=checked_segments(by, len(rows)))
+    rows = replace(rows, segments=checked_segments(by, len(rows)))
+    rows = replace(rows, features=checked_features(features, len(rows)))
     rows = with_sampling(rows, sample_weight, groups, times)
     refuse_training_rows(rows, held_out)
     effect = evaluate_rows(rows, fitted, event, options.bins)

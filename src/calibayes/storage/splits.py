@@ -58,7 +58,7 @@ def _arrays_of(data: Rows) -> dict[str, NDArray[Any]]:
     narrow = data.scores.astype(np.float32)
     scores = narrow if np.array_equal(narrow, data.scores) else data.scores
     labels = data.label_names if data.task.is_exclusive else data.labels
-    segments = {_SEGMENTS + name: cells.astype(str) for name, cells in data.features.items()}
+    segments = {_SEGMENTS + name: cells.astype(str) for name, cells in data.segments.items()}
     return {_ARRAYS[data.kind]: scores, "labels": labels, "classes": data.classes, **segments}
 
 
@@ -86,7 +86,7 @@ def read_split(path: Path) -> Rows:
     if labels.ndim == 2:  # Multi-label rows have a column of flags for each label.
         return Rows(scores, kind, labels, classes, sampling, MULTI_LABEL, segments)
     rows = Rows.checked(scores, labels, kind=kind, classes=classes)
-    return replace(rows, sampling=sampling, features=segments)
+    return replace(rows, sampling=sampling, segments=segments)
 
 
 def write_members(folder: Path, scores: NDArray[Any]) -> None:

@@ -128,7 +128,7 @@ def _check_data(name: str, source: DataSource, params: Params, data: Path) -> st
     has_train, rows = True, None
     if isinstance(source, ScoreSource):
         splits = source.load(*folders()).splits
-        list(rows_by_segment(splits["test"].features))
+        list(rows_by_segment(splits["test"].segments))
         for kind, shifted in source.load_shifted(splits, *folders()):
             if min(len(shifted), len(splits["validation"])) < MIN_ROWS:
                 raise InputError(

@@ -1,0 +1,1 @@
+"""Calibration within the segments that feature columns define."""

@@ -1,0 +1,162 @@
+"""Feature columns, and the ways to cut one into cells: ranges of numbers, and categories."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from calibayes.data.arrays import Floats, Indices
+from calibayes.data.containers import ArrayLike, refuse_repeats, to_numpy
+from calibayes.errors import BadRow, InputError, suggest
+
+#: Maps each column's name to its (n,) values. Numbers are floats, with NaN for a missing one. Other
+#: values are strings in an array of objects, with `MISSING` for a missing one.
+Features: TypeAlias = Mapping[str, NDArray[Any]]
+
+MISSING = "(missing)"
+
+
+def named_columns(given: ArrayLike, rows: int, argument: str) -> dict[str, ArrayLike]:
+    """Return the columns of a dict, a data frame or a named series. Errors name the `argument`."""
+    if given is None:
+        return {}
+    if len(getattr(given, "shape", ())) == 1 and getattr(given, "name", None) is not None:
+        given = {given.name: given}
+    if not isinstance(given, Mapping) and not hasattr(given, "columns"):
+        example = f'{argument}={{"region": regions}}'
+        raise InputError(f"The argument `{argument}` must name its columns, as in {example}.")
+    names = list(
+        given if isinstance(given, Mapping) else getattr(given, "column_names", given.columns)
+    )
+    refuse_repeats(map(str, names))
+    for name in names:
+        if (shape := getattr(given[name], "shape", None) or to_numpy(given[name]).shape) != (rows,):
+            raise InputError(f"{argument}[{name!r}] must have the shape ({rows},), not {shape}.")
+    return {str(name): given[name] for name in names}
+
+
+def checked_features(
+    given: ArrayLike, rows: int, wanted: Collection[str] | None = None
+) -> Features:
+    """Validate a user's feature columns, or only the `wanted` ones if all of those are given.
+
+    A pandas column of the type "category" is never numeric.
+    """
+    columns = named_columns(given, rows, "features")
+    names = wanted if wanted is not None and set(wanted) <= set(columns) else columns
+    return {name: _typed(columns[name]) for name in names}
+
+
+def _typed(column: ArrayLike) -> NDArray[Any]:
+    cells = np.array(column, object) if isinstance(column, list | tuple) else to_numpy(column)
+    if str(getattr(column, "dtype", "")) == "category":
+        return as_text(cells)
+    if cells.dtype.kind in "iuf":
+        return cells.astype(np.float64)
+    if cells.dtype != object or any(isinstance(each, str | bool | np.bool_) for each in cells):
+        return as_text(cells)
+    try:
+        return as_numbers(as_text(cells), "")
+    except InputError:
+        return as_text(cells)
+
+
+def as_text(cells: NDArray[Any]) -> NDArray[np.object_]:
+    """Return a column's values as the text that a file would give, so that 7.0 becomes "7"."""
+    values = (cells.astype(str) if cells.dtype.kind in "fmM" else cells).tolist()
+    known = {each: _cell_as_text(each) for each in set(map(str, values))}
+    return np.array([MISSING if x is None else known[str(x)] for x in values], dtype=object)
+
+
+def _cell_as_text(cell: str) -> str:
+    if (text := cell.strip()) in ("", "nan", "<NA>", "NaT"):
+        return MISSING
+    return text.removesuffix(".0") if text.lstrip("-").removesuffix(".0").isdigit() else text
+
+
+def as_numbers(cells: NDArray[Any], name: str) -> Floats:
+    """Return a feature column as floats, or raise BadRow for a value that is not a number."""
+    if cells.dtype != object:
+        return cells
+    numbers = np.full(len(cells), np.nan)
+    for row in np.flatnonzero(cells != MISSING).tolist():
+        try:
+            numbers[row] = float(cells[row])
+        except ValueError:
+            raise BadRow(f"The feature {name!r} must be a number", row, cells[row]) from None
+    return numbers
+
+
+def column_of(features: Features, name: str) -> NDArray[Any]:
+    """Return the feature column that a model needs, or raise InputError if it was not given."""
+    if name not in features:
+        hint = suggest(name, features) if features else "Pass it with features=."
+        raise InputError(f"The model needs the feature {name!r}. {hint}")
+    return features[name]
+
+
+@dataclass(frozen=True, eq=False)
+class Ranges:
+    """A numeric column cut at ascending edges. An edge belongs to the range above it.
+
+    The last cell holds the missing values.
+    """
+
+    name: str
+    edges: Floats
+
+    @property
+    def size(self) -> int:
+        """The number of cells."""
+        return len(self.edges) + 2
+
+    def cells(self, features: Features) -> Indices:
+        """Return the number of the range that each row's value lies in."""
+        values = as_numbers(column_of(features, self.name), self.name)
+        return np.where(np.isnan(values), self.size - 1, self.edges.searchsorted(values, "right"))
+
+    def describe(self, cell: int) -> str:
+        """Return the condition that defines a cell, such as "30 <= age < 40"."""
+        if cell == self.size - 1:
+            return f"{self.name} = {MISSING}"
+        low = f"{self.edges[cell - 1]:.10g} <= " if cell else ""
+        high = f" < {self.edges[cell]:.10g}" if cell < len(self.edges) else ""
+        return f"{low}{self.name}{high}" if high or not cell else f"{self.name} >= {low[:-4]}"
+
+
+@dataclass(frozen=True, eq=False)
+class Categories:
+    """A column whose listed values each have a cell. The last cell holds all other values."""
+
+    name: str
+    values: NDArray[Any]  # Distinct strings, or distinct floats for a column of numeric codes.
+
+    @property
+    def size(self) -> int:
+        """The number of cells."""
+        return len(self.values) + 1
+
+    def cells(self, features: Features) -> Indices:
+        """Return the position of each row's value among the categories."""
+        column, places = (
+            column_of(features, self.name),
+            {x: at for at, x in enumerate(self.values.tolist())},
+        )
+        if self.values.dtype.kind == "f":
+            column = as_numbers(column, self.name)
+        elif column.dtype != object:
+            column = as_text(column)
+        other = len(places)
+        return np.fromiter(
+            (places.get(each, other) for each in column.tolist()), np.int64, len(column)
+        )
+
+    def describe(self, cell: int) -> str:
+        """Return the condition that defines a cell, such as "region = north"."""
+        value = as_text(self.values[cell : cell + 1])[0] if cell < len(self.values) else "(other)"
+        return f"{self.name} = {value}"
+
+
+Cut: TypeAlias = Ranges | Categories
