@@ -13,6 +13,13 @@ from scipy.signal import lfilter
 from scipy.special import expit, ndtr, softmax
 
 import calibayes as cb
+from calibayes.data.dependence import with_sampling
+from calibayes.data.rows import Rows
+from calibayes.metrics.bootstrap import Options, resample
+from calibayes.metrics.diagnosis import ERROR_RATE, Diagnosis
+from calibayes.metrics.events import Events
+from calibayes.metrics.risk import Risk
+from calibayes.metrics.rows import Scored
 
 warnings.simplefilter("ignore")
 DRAWS = int(sys.argv[1]) if len(sys.argv) > 1 else 400
@@ -31,15 +38,14 @@ def people(count, size, shared, is_named=True):
     return partial(noise, shared), partial(noise, 1), named
 
 
-def series(count, of_scores, of_labels, is_named=False):
-    """Return two first-order autoregressive noises, and the times."""
+def series(count, of_scores, of_labels):
+    """Return two first-order autoregressive noises, whose order the rows keep."""
 
     def noise(correlation):
         shocks = (1 - correlation**2) ** 0.5 * random.normal(size=count)
         return lfilter([1], [1, -correlation], shocks, zi=[correlation * random.normal()])[0]
 
-    named = {"times": np.arange(count)} if is_named else {}
-    return partial(noise, of_scores), partial(noise, of_labels), named
+    return partial(noise, of_scores), partial(noise, of_labels), {}
 
 
 def draw(design, classes=2, shift=0):
@@ -52,27 +58,35 @@ def draw(design, classes=2, shift=0):
     return probs, (probs.cumsum(axis=1)[:, :-1] < ndtr(chance())[:, None]).sum(axis=1)
 
 
-def figures(report):
-    found = report.to_dict()
-    return {k: v for k, v in (found["metrics"] | found.get("risk", {})).items() if k in FIGURES}
+def judged(probs, labels, named):
+    """Return whether `cb.evaluate` would say "miscalibrated", and the rows that it would test."""
+    rows = with_sampling(Rows.checked(probs, labels, kind="probabilities"), **named)
+    scored = Scored.of(rows)
+    return Diagnosis.of(rows, scored, ERROR_RATE).status == "miscalibrated", scored
+
+
+def intervals(scored):
+    found = resample([scored], Options(resamples=500, max_groups=1000))[0].intervals()
+    found |= dict(Risk.of(Events.of(scored), 1)) if scored.is_binary else {}
+    return {name: each for name, each in found.items() if name in FIGURES}
 
 
 def measure(design, classes):
     """Return the rates of false verdicts and of broken promises, the coverage, and the power."""
-    future = draw(people(200_000, 1, 1), classes)
-    truth, named = figures(cb.evaluate(*future)), design[2]
-    future, results, covered = [each[:20_000] for each in future], [], []
+    future = draw(people(300_000, 1, 1), classes)
+    truth, named = intervals(judged(*future, {})[1]), design[2]
+    risks, results, covered = future[0][:20_000], [], []
+    gate = cb.AutoAccept(0.1, calibrator=cb.TemperatureScaling(scores="probabilities"))
     for _ in range(DRAWS):
-        probs, labels = draw(design, classes)
-        found = figures(report := cb.evaluate(probs, labels, **named))
-        covered.append([x["low"] <= truth[k]["value"] <= x["high"] for k, x in found.items()])
-        results.append([report.status == "miscalibrated"])
+        is_false, scored = judged(*(rows := draw(design, classes)), named)
+        found = intervals(scored)
+        covered.append([x.low <= truth[name].value <= x.high for name, x in found.items()])
+        results.append([is_false])
         if classes == 2:
-            gate = cb.AutoAccept(0.1, scores="probabilities").fit(probs, labels, **named)
-            accepted, risks = gate.predict(future[0]), future[0]
-            errors = np.where(gate.calibrator_.predict(risks), 1 - risks, risks)[accepted]
-            faulty = cb.evaluate(*draw(design, shift=0.5), **named).status == "miscalibrated"
-            results[-1] += [errors.sum() > 0.1 * len(errors), accepted.mean(), faulty]
+            accepted = gate.fit(*rows, **named, held_out=True).predict(risks)
+            errors = np.minimum(risks, 1 - risks)[accepted]
+            is_found = judged(*draw(design, shift=0.5), named)[0]
+            results[-1] += [errors.sum() > 0.1 * len(errors), accepted.mean(), is_found]
     coverage = np.mean(covered, axis=0)
     false, *others = (f"{each:.1%}" for each in np.mean(results, axis=0))
     worst = f"{coverage.min():.1%} ({list(found)[coverage.argmin()]})"
@@ -81,17 +95,16 @@ def measure(design, classes):
 
 DESIGNS = {
     "400 independent rows": people(400, 1, 1, is_named=False),
-    "400 people, 5 equal rows each": people(400, 5, 1),
     "400 people, 20 equal rows each": people(400, 20, 1),
     "400 people, 5 similar rows each": people(400, 5, 0.8),
     "400 people, 20 similar rows each": people(400, 20, 0.8),
     "The same, in order and without ids": people(400, 20, 0.8, is_named=False),
+    "50 independent rows": people(50, 1, 1, is_named=False),
     "50 people, 20 similar rows each": people(50, 20, 0.8),
     "4,000 rows, labels' correlation 0.5": series(4000, 0, 0.5),
     "4,000 rows, labels' correlation 0.9": series(4000, 0, 0.9),
     "4,000 rows, scores' correlation 0.9": series(4000, 0.9, 0),
     "4,000 rows, both 0.9": series(4000, 0.9, 0.9),
-    "4,000 rows, both 0.9, with times": series(4000, 0.9, 0.9, is_named=True),
     "4,000 rows, both 0.98": series(4000, 0.98, 0.98),
 }
 
