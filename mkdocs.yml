@@ -21,6 +21,7 @@ nav:
       - files.md
       - library.md
       - samples.md
+      - features.md
       - decisions.md
       - multi-label.md
       - shift.md
@@ -49,6 +50,7 @@ nav:
       - methods/selection.md
       - methods/metrics.md
       - methods/samples.md
+      - methods/features.md
       - methods/decisions.md
       - methods/shift.md
       - methods/monitor.md
@@ -58,6 +60,7 @@ nav:
       - benchmarks/decisions.md
       - benchmarks/verdicts.md
       - benchmarks/samples.md
+      - benchmarks/features.md
       - benchmarks/thesis.md
       - benchmarks/ensembles.md
       - benchmarks/shift.md
