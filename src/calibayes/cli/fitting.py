@@ -28,7 +28,6 @@ from calibayes.report.decisions import describe_thresholds
 from calibayes.report.ranking import describe_trial
 from calibayes.settings import schema_of, validate
 from calibayes.study.comparison import trial_of, try_on_held_out
-from calibayes.study.records import count_rows
 
 _OWN_FLAGS = {"scores": "--scores", "classes": "--classes", "random_state": "--seed"}
 
@@ -63,7 +62,7 @@ def fit(
     fit_rows = partial(fit_model, method, seed=seed, settings=chosen, like=like)
     model, held = fit_with_policies(fit_rows, data, asked, seed)
     (with_response(model, data, sets) if sets else model).save(output)
-    count = count_rows(data) - count_rows(held)
+    count = data.sampling.rows - held.sampling.rows
     say(f"Fitted {method} on {count:,} rows of {data.kind}, and saved it as {output}.")
     print_sentences(data.sampling.describe())
     if sets:

@@ -72,6 +72,11 @@ class Sampling:
         """The sum of the weights."""
         return float(self.weights.sum())
 
+    @property
+    def rows(self) -> int:
+        """The number of rows to report, which for a table of counts is the sum of the counts."""
+        return round(self.total) if self.are_counts else len(self)
+
     @cached_property
     def units(self) -> Indices:
         """The number of each row's unit, counted from 0 without gaps."""

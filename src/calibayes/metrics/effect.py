@@ -177,7 +177,7 @@ def _class_findings(
         )
         for data, rows, metrics in zip(sides, scored, measured, strict=True)
     )
-    found = Findings(rows=len(scored[0]), before=before)
+    found = Findings(rows=sides[0].sampling.rows, before=before)
     if after:
         found.after, found.change = after[0], measured[1].minus(measured[0])
         found.changed = sides[0].sampling.mean(scored[0].predicted != scored[1].predicted)
@@ -214,7 +214,7 @@ def _label_findings(
         dispersion = whole.sides[side].diagnosis.dispersion if whole else None
         diagnosis = diagnose_labels(data, each_label, rate, dispersion)
         assessments.append(Assessment(metrics={"nll": loss}, diagnosis=diagnosis))
-    found = Findings(rows=len(sides[0]), before=assessments[0])
+    found = Findings(rows=sides[0].sampling.rows, before=assessments[0])
     if len(sides) > 1:
         found.after, found.change = assessments[1], {"nll": nll["change"]}
         is_changed = (sides[0].probabilities > 0.5) != (sides[1].probabilities > 0.5)

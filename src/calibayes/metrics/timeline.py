@@ -38,7 +38,7 @@ class Period(BaseModel, defer_build=True):
                 cls(
                     start=times[own].min().item(),
                     end=times[own].max().item(),
-                    rows=len(own),
+                    rows=sampling.rows,
                     predicted=sampling.mean(rows.confidence[own]),
                     observed=rate_interval(rows.correct[own], sampling),
                 )

@@ -134,7 +134,7 @@ def trial_of(held_out: Rows, probs: Floats, every: Rows) -> Trial:
     sizes = np.bincount(every.labels[is_known].astype(np.int64), counts[np.nonzero(is_known)[0]])
     errors = max(count_errors(before), count_errors(after))
     return Trial(
-        rows=len(held_out),
+        rows=held_out.sampling.rows,
         before=measured[0].metrics["nll"].value,
         after=measured[1].metrics["nll"].value,
         change=measured[1].minus(measured[0])["nll"],

@@ -20,7 +20,7 @@ from calibayes.storage.cache import Cache, CacheEntry
 from calibayes.storage.hashing import content_hash
 from calibayes.study.candidate import Candidate, FitOn
 from calibayes.study.procedures import Splits
-from calibayes.study.records import Curves, Record, count_rows
+from calibayes.study.records import Curves, Record
 
 REFITTED = "all_rows"  # the subfolder for a calibrator that was fitted on all validation rows
 
@@ -54,7 +54,7 @@ def fit_candidates(
             entry.write({"failure": calibrator.failure_, "history": _history(calibrator)})
     return [
         (
-            Record(candidate=each, fit_rows=count_rows(rows[each.fit_on]), **entry.read()),
+            Record(candidate=each, fit_rows=rows[each.fit_on].sampling.rows, **entry.read()),
             entry.model,
         )
         for entry, each in pairs

@@ -3,7 +3,6 @@
 import numpy as np
 from pydantic import BaseModel
 
-from calibayes.data.rows import Rows
 from calibayes.metrics.bootstrap import ERRORS_TO_RANK, Interval
 from calibayes.metrics.effect import Effect
 from calibayes.metrics.groups import BINS, Groups
@@ -34,11 +33,6 @@ def count_errors(scored: Scored) -> int:
     sampling = scored.forecasts.sampling
     errors = sampling.sums(1 - scored.forecasts.correct)
     return int(errors.sum() if sampling.is_independent else np.count_nonzero(errors))
-
-
-def count_rows(rows: Rows) -> int:
-    """Return the number of rows, which in a table of counts is the sum of the counts."""
-    return round(rows.sampling.total) if rows.sampling.are_counts else len(rows)
 
 
 class Record(BaseModel, defer_build=True):

@@ -13,7 +13,7 @@ from calibayes.project.compute import runner_and_cache
 from calibayes.report.evaluation_json import effect_as_json
 from calibayes.storage.atomic import write_text
 from calibayes.storage.splits import read_split
-from calibayes.study.records import Results, count_rows
+from calibayes.study.records import Results
 from calibayes.study.scoring import Evaluation, calibrated, evaluate_records, stored_calibrator
 
 
@@ -33,7 +33,7 @@ def evaluate(
     """
     data = read_split(test)
     results = Results.load(calibrators)
-    results.test_rows, results.large_k = count_rows(data), settings.large_k
+    results.test_rows, results.large_k = data.sampling.rows, settings.large_k
     where = runner_and_cache("evaluate", compute, device)
     evaluate_records(results.succeeded, calibrators, data, settings, *where)
     selected = stored_calibrator(results.selected, calibrators, "cpu")

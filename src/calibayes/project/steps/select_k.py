@@ -13,7 +13,7 @@ from calibayes.loading import load_model
 from calibayes.project.compute import runner_and_cache
 from calibayes.study.fitting import REFITTED, refit
 from calibayes.study.procedures import Splits, read_splits
-from calibayes.study.records import Choice, Record, Results, count_rows
+from calibayes.study.records import Choice, Record, Results
 from calibayes.study.scoring import Selection, validate_records
 
 
@@ -34,7 +34,7 @@ def select_k(
     rule, the selected calibrator is refitted on the whole validation split.
     """
     splits, results = read_splits(logits, seed), Results.load(fitted)
-    results.holdout_rows = count_rows(splits.holdout)
+    results.holdout_rows = splits.holdout.sampling.rows
     where = runner_and_cache("select_k", compute, device)
     results.choice = choice = validate_records(results.succeeded, fitted, splits, settings, *where)
     selected = results.selected
@@ -43,7 +43,7 @@ def select_k(
         if record is selected and choice.favourite:
             ready = fitted / REFITTED / name
             if whole := ready if ready.exists() else refit(record, splits, *where):
-                record.fit_rows = choice.refit_rows = count_rows(splits.validation)
+                record.fit_rows = choice.refit_rows = splits.validation.sampling.rows
         model = load_model(whole or fitted / name)
         model.with_settings({"samples": record.k} if record.k else {}).save(into / name)
     if not decisions.is_empty:
@@ -64,8 +64,8 @@ def _add_decisions(
     model = load_model(file) if record.candidate else methods.identity_model(rows)
     if settings.has_thresholds and record.candidate and record.candidate.fit_on == "validation":
         model, held = fit_with_policies(partial(methods.refit, model), rows, settings, seed)
-        record.fit_rows = choice.refit_rows = count_rows(rows) - count_rows(held)
-        choice.threshold_rows = count_rows(held)
+        record.fit_rows = choice.refit_rows = rows.sampling.rows - held.sampling.rows
+        choice.threshold_rows = held.sampling.rows
     else:
         model = add_policies(model, rows, settings, seed)
     model.save(file)
