@@ -113,6 +113,11 @@ class ModelEstimator(ABC):
         >>> calibrator.to_torch()(torch.zeros(1, 2))
         tensor([[0.5000, 0.5000]])
         """
+        if needed := self.model_.input.feature_columns:
+            raise InputError(
+                f"A torch module takes only scores, and this model also needs the feature "
+                f"{needed[0]!r}. Use to_onnx or to_sql, which take features."
+            )
         require_torch("to_torch")
         from calibayes.storage.torch_module import Traced
 

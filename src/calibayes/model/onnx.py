@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from calibayes.data.arrays import two_columns
-from calibayes.errors import DivergedError
+from calibayes.errors import DivergedError, InputError
 from calibayes.extras import NotInstalledError
 from calibayes.model.model import Model
 from calibayes.model.policies import Acceptance, Costs, Sets
@@ -37,6 +37,8 @@ class Graph(NamedTuple):
 
 def to_onnx(model: Model) -> Graph:
     """Export the model to ONNX, or raise DivergedError if ONNX Runtime gives other answers."""
+    if model.input.front:
+        raise InputError("A model that takes features cannot be exported to ONNX.")
     rows = _trial_rows(model)
     content = _trace(model, _outputs(model, rows[:0].astype(np.float64)))
     expected = _outputs(model, rows.astype(np.float64))
