@@ -13,6 +13,7 @@ from sklearn.ensemble import RandomForestClassifier
 from sklearn.metrics import log_loss
 from sklearn.model_selection import GroupKFold, KFold, RepeatedKFold, cross_validate
 from sklearn.naive_bayes import GaussianNB
+from sklearn.pipeline import make_pipeline
 
 import calibayes as cb
 from calibayes.data.feature_copies import find_copies
@@ -79,6 +80,13 @@ def test_with_times_each_fold_trains_on_earlier_rows_and_the_last_fit_on_all():
     assert [len(each.seen_) for each in model.fit(x, Y[:600], times=times).estimators_] == [600]
     folds = model.set_params(ensemble=True).fit(x, Y[:600], times=times).estimators_
     assert [sorted(each.seen_) for each in folds] == [list(range(x)) for x in range(100, 600, 100)]
+
+
+def test_a_pipeline_routes_times_to_the_default_folds():
+    model = cb.CalibratedClassifier(GaussianNB(), method="platt")
+    with sklearn.config_context(enable_metadata_routing=True):
+        make_pipeline(model).fit(X[:300], Y[:300], times=np.arange(300), held_out=True)
+    assert len(model.estimators_) == 1
 
 
 def test_a_row_that_is_held_out_repeatedly_counts_once():

@@ -32,7 +32,7 @@ _MIN_SPREAD = 1.0  # Label smoothing leaves a narrower range between the margins
 #: A forest with 99.9% accuracy on held-out rows has about this many rows at or below each
 #: probability of the true class, for each error that it expects.
 _CLOSE_CALLS = {0.5: 0.02, 0.55: 0.045, 0.6: 0.1, 0.65: 0.19, 0.7: 0.3}
-_MAX_FACTOR, _MAX_RATE = 10, 0.45  # The rates of a rare class are higher, up to these limits.
+_MAX_FACTOR, _MAX_RATE = 4, 0.45  # The rates of a rare class are higher, up to these limits.
 _SURELY_WRONG, _MAX_SURELY_WRONG = -0.85, 0.001  # a margin, and a share of the rows
 _LEVEL, _MAX_RATIO = 0.01, 1 / 3  # A shortfall must be significant, and large too.
 

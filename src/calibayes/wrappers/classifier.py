@@ -101,7 +101,7 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
     array([[1., 0., 0.]])
     """
 
-    __metadata_request__fit: ClassVar = SAMPLING_REQUESTS
+    __metadata_request__fit: ClassVar = SAMPLING_REQUESTS | {"held_out": True}
     #: The alignment of each estimator that needs one, by its position in `estimators_`.
     _alignments: Mapping[int, Alignment] = MappingProxyType({})
 
@@ -128,9 +128,6 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
         y: ArrayLike,
         sample_weight: ArrayLike = None,
         groups: ArrayLike = None,
-        *,
-        times: ArrayLike = None,
-        held_out: bool = False,
         **fit_params: Any,
     ) -> Self:
         """Fit the estimator on each fold, and one calibrator on all the held-out scores.
@@ -145,19 +142,17 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
         groups : array of shape (n,), optional
             The patient, user or other unit that each row belongs to, for `cv` and the calibrator.
             Without groups, rows of `X` that are copies of each other form a group.
-        times : array of shape (n,), optional
-            Each row's date, time or number in a sequence.
-        held_out : bool, default=False
-            Confirm that a frozen estimator was not trained on these rows. Otherwise, scores that
-            look like those of its training rows are refused.
         **fit_params
-            Further arguments for the estimator's `fit`.
+            `times` gives each row's date, time or number in a sequence. `held_out=True` confirms
+            that a frozen estimator was not trained on these rows, if their scores look as if it
+            was. All other arguments go to the estimator's `fit`.
 
         Returns
         -------
         self
         """
         self._check_settings()
+        times, held_out = fit_params.pop("times", None), fit_params.pop("held_out", False)
         estimator, y = self._estimator(), column_or_1d(y, warn=True)
         check_classification_targets(y)
         X, y = indexable(X, y)
