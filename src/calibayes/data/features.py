@@ -121,6 +121,8 @@ class Ranges:
         """Return the condition that defines a cell, such as "30 <= age < 40"."""
         if cell == self.size - 1:
             return f"{self.name} = {MISSING}"
+        if not len(self.edges):
+            return f"{self.name} is not missing"
         low = f"{self.edges[cell - 1]:.10g} <= " if cell else ""
         high = f" < {self.edges[cell]:.10g}" if cell < len(self.edges) else ""
         return f"{low}{self.name}{high}" if high or not cell else f"{self.name} >= {low[:-4]}"

@@ -29,6 +29,7 @@ class Term(Stored):
     values: Floats  # (cells, K) or (cells, 1), the posterior means
     errors: Floats  # the posterior standard deviations of the values
     is_slope: bool = False  # Whether the values multiply the log-odds, and are not just added.
+    shares: Floats | None = None  # (cells,), the share of the fitted rows in each cell
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +39,7 @@ class FeatureTables(Front):
     calibrator: Model
     feature_cuts: Sequence[Cut]
     terms: Sequence[Term]
+    typical_log_odds: Floats | None = None  # (K,), the log-odds at which effects are reported
 
     @property
     def cuts(self) -> Sequence[Cut]:

@@ -15,6 +15,7 @@ from calibayes.data.arrays import ScoreKind
 from calibayes.data.containers import ArrayLike
 from calibayes.data.rows import Rows
 from calibayes.errors import InputError
+from calibayes.model.feature_effects import FeatureEffect, ranked_effects
 from calibayes.model.features import FeatureTables
 from calibayes.model.input import Input
 from calibayes.model.model import Model
@@ -39,6 +40,10 @@ class FeatureAware(Calibrator):
     ----------
     classes_ : array of shape (C,)
         The names of the classes.
+    effects_ : list of FeatureEffect
+        What the correction learned, with the most important effect first. Each one prints as a
+        line such as "region = north: odds x1.3 [1.1, 1.5]", and has the attributes `segment`,
+        `factor`, `low`, `high`, `is_slope`, `outcome` and `share`.
 
     Examples
     --------
@@ -76,6 +81,11 @@ class FeatureAware(Calibrator):
     def calibrator_(self) -> Calibrator:
         """The fitted calibrator of the scores alone."""
         return calibrator_of(_tables_of(self.model_).calibrator)
+
+    @property
+    def effects_(self) -> list[FeatureEffect]:
+        """The segments whose odds the correction changes, with the most important first."""
+        return ranked_effects(_tables_of(self.model_))
 
     @takes_x_and_y
     def fit(
