@@ -52,7 +52,7 @@ def test_only_the_pipelines_test_file_needs_the_segments(tmp_path):
     paths = {split: f"{split}.csv" for split in ("test", "train", "validation")}
     found = ScoreSource(scores=paths, by=["region", "class"]).load(tmp_path)
     assert {
-        name: values.tolist() for name, values in found.splits["test"].features.items()
+        name: values.tolist() for name, values in found.splits["test"].segments.items()
     } == SEGMENTS
     with pytest.raises(ValueError, match="no column 'region'"):
         ScoreSource(scores=paths | {"test": "train.csv"}, by="region").load(tmp_path)

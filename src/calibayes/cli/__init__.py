@@ -33,6 +33,7 @@ def evaluate(
     *,
     model: Path | None = None,
     by: Annotated[tuple[str, ...], EMPTY] = (),
+    features: Annotated[tuple[str, ...], EMPTY] = (),
     event: str | None = None,
     fail_if: Annotated[tuple[str, ...], EMPTY] = (),
     json: bool = False,
@@ -53,6 +54,10 @@ def evaluate(
     by
         A column that splits the rows into segments, such as a region. Each segment gets its own
         verdict. Repeat the flag for more columns.
+    features
+        Columns in which to search for the worst-calibrated segments, as comma-separated names or
+        patterns. '*' means every column that has no other role. A model's own features are always
+        read.
     event
         With two classes, the positive class, whose probability the report describes. The default is
         the class of the score column if there is only one, or else the rarer class.
@@ -75,6 +80,7 @@ def evaluate(
         file,
         model=model,
         by=by,
+        features=features,
         event=event,
         fail_if=fail_if,
         bins=bins,

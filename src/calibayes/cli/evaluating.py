@@ -27,6 +27,7 @@ def evaluate(
     *,
     model: Path | None,
     by: Sequence[str],
+    features: Sequence[str],
     event: str | None,
     fail_if: Sequence[str],
     bins: int,
@@ -50,7 +51,7 @@ def evaluate(
             raise InputError(f"--multi-label: {model} was fitted on one class per row.")
         like, task = fitted.input.reference(str(model)), fitted.task
         name = f"{model.name} ({fitted.method})"
-    with open_scores(path, flags, like, labels, by, task=task) as file:
+    with open_scores(path, flags, like, labels, by, task=task, features=features) as file:
         if model:
             file.require_raw_scores()
         data = file.read() if model else file.read_any()

@@ -6,6 +6,7 @@ import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from calibayes.cli.flags import Labelled, Reading
 from calibayes.data.rows import Reference
@@ -34,6 +35,7 @@ def open_scores(
     by: Sequence[str] = (),
     *,
     task: Task | None = None,
+    features: Sequence[str] = (),
 ) -> Iterator[ScoreFile]:
     """Open a score file as the flags say, and log afterwards how it was read.
 
@@ -43,8 +45,9 @@ def open_scores(
     given |= {key: _split_list(given[key]) for key in ("columns", "classes")}
     options = validate(ReadOptions, given | {"id_columns": flags.id_column}, "")
     limit, file = Limit(flags.max_values, _OVER_THE_LIMIT), None
+    columns: dict[str, Any] = {"by": by, "features": _split_list(features)}
     try:
-        file = ScoreFile(path, options, like=like, task=task, labels=labels, limit=limit, by=by)
+        file = ScoreFile(path, options, like=like, task=task, labels=labels, limit=limit, **columns)
         yield file
     except ReadFault as error:
         raise InputError(format_message(error, _as_flag)) from None

@@ -1,7 +1,12 @@
 """Feature columns, and the ways to cut one into cells: ranges of numbers, and categories."""
 
+import re
+from collections import Counter
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -16,6 +21,13 @@ from calibayes.errors import BadRow, InputError, suggest
 Features: TypeAlias = Mapping[str, NDArray[Any]]
 
 MISSING = "(missing)"
+#: The ways in which programs write a missing value. pandas also reads these words as missing.
+MISSING_WORDS = frozenset(
+    ["", "nan", "NaN", "NA", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "None", "NaT", MISSING]
+)
+
+_FLAGS = {"false": "0", "true": "1"}
+_ISO_TIME = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d")
 
 
 def named_columns(given: ArrayLike, rows: int, argument: str) -> dict[str, ArrayLike]:
@@ -64,16 +76,33 @@ def _typed(column: ArrayLike) -> NDArray[Any]:
 
 
 def as_text(cells: NDArray[Any]) -> NDArray[np.object_]:
-    """Return a column's values as the text that a file would give, so that 7.0 becomes "7"."""
+    """Return a column's values as text that does not depend on the format they came in.
+
+    For example, 7.0 becomes "7", TRUE becomes "true", and a time at midnight becomes its date.
+    """
     values = (cells.astype(str) if cells.dtype.kind in "fmM" else cells).tolist()
     known = {each: _cell_as_text(each) for each in set(map(str, values))}
     return np.array([MISSING if x is None else known[str(x)] for x in values], dtype=object)
 
 
 def _cell_as_text(cell: str) -> str:
-    if (text := cell.strip()) in ("", "nan", "<NA>", "NaT"):
+    if (text := cell.strip()) in MISSING_WORDS:
         return MISSING
+    if text.lower() in _FLAGS:
+        return text.lower()
+    if _ISO_TIME.match(text):
+        with suppress(ValueError, OverflowError):
+            time = datetime.fromisoformat(text)
+            time = time.astimezone(UTC).replace(tzinfo=None) if time.tzinfo else time
+            return str(time).removesuffix(" 00:00:00")
     return text.removesuffix(".0") if text.lstrip("-").removesuffix(".0").isdigit() else text
+
+
+def _as_converted(category: str) -> str:
+    """Return a category as it reads after a program has taken it for a number: 7 for 007."""
+    if re.fullmatch(r"\d{1,15}(\.\d+)?", category):
+        return _cell_as_text(str(float(category)))
+    return _FLAGS.get(category, category)
 
 
 def as_numbers(cells: NDArray[Any], name: str) -> Floats:
@@ -83,7 +112,7 @@ def as_numbers(cells: NDArray[Any], name: str) -> Floats:
     numbers = np.full(len(cells), np.nan)
     for row in np.flatnonzero(cells != MISSING).tolist():
         try:
-            numbers[row] = float(cells[row])
+            numbers[row] = float(_FLAGS.get(cells[row], cells[row]))
         except ValueError:
             raise BadRow(f"The feature {name!r} must be a number", row, cells[row]) from None
     return numbers
@@ -142,18 +171,23 @@ class Categories:
 
     def cells(self, features: Features) -> Indices:
         """Return the position of each row's value among the categories."""
-        column, places = (
-            column_of(features, self.name),
-            {x: at for at, x in enumerate(self.values.tolist())},
-        )
+        column = column_of(features, self.name)
         if self.values.dtype.kind == "f":
             column = as_numbers(column, self.name)
         elif column.dtype != object:
             column = as_text(column)
-        other = len(places)
+        places, other = self._places, len(self.values)
         return np.fromiter(
             (places.get(each, other) for each in column.tolist()), np.int64, len(column)
         )
+
+    @cached_property
+    def _places(self) -> dict[Any, int]:
+        """Each value's position. A code such as 007 is also found as 7, unless that is unclear."""
+        places = {x: at for at, x in enumerate(self.values.tolist())}
+        converted = {x: _as_converted(x) for x in places if isinstance(x, str)}
+        counts = Counter(converted.values())
+        return {new: places[x] for x, new in converted.items() if counts[new] == 1} | places
 
     def describe(self, cell: int) -> str:
         """Return the condition that defines a cell, such as "region = north"."""
@@ -162,3 +196,13 @@ class Categories:
 
 
 Cut: TypeAlias = Ranges | Categories
+
+
+def is_numeric(cut: Cut) -> bool:
+    """Return whether a cut takes its column as numbers, and not as text."""
+    return isinstance(cut, Ranges) or cut.values.dtype.kind == "f"
+
+
+def numeric_columns(features: Features) -> dict[str, bool]:
+    """Return for each feature whether it holds numbers, and not text."""
+    return {name: column.dtype != object for name, column in features.items()}

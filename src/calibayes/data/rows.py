@@ -144,3 +144,5 @@ class Reference(NamedTuple):
     columns: list[str] | None = None  # The fitted frame's column names, if not the class names.
     task: Task = CLASSES
     plan: dict[str, Any] | None = None  # how the file that a model was fitted on was read
+    #: The feature columns that the new file must have, and whether each one holds numbers.
+    features: dict[str, bool] | None = None

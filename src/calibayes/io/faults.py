@@ -12,7 +12,7 @@ from pathlib import Path
 
 from calibayes.errors import InputError
 
-_WRITTEN_SETTING = re.compile(r"set `read\.(\w+): ([^`]*)`|`read\.(\w+)`|`(labels|by)`")
+_WRITTEN_SETTING = re.compile(r"set `read\.(\w+): ([^`]*)`|`read\.(\w+)`|`(labels|by|features)`")
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Setting:
 
     def as_key(self, block: str) -> str:
         """Return the reading option as it is written under the given block of params.yaml."""
-        key = self.name if self.name in ("labels", "by") else f"{block}.{self.name}"
+        key = self.name if self.name in ("labels", "by", "features") else f"{block}.{self.name}"
         return f"`{key}`" if self.value is None else f"set `{key}: {self.value}`"
 
     def __str__(self) -> str:
@@ -34,7 +34,7 @@ class Setting:
 CLASSES, COLUMNS, ENCODING = Setting("classes"), Setting("columns"), Setting("encoding")
 ID_COLUMNS, LABEL_COLUMN = Setting("id_columns"), Setting("label_column")
 WEIGHT_COLUMN, GROUP_COLUMN = Setting("weight_column"), Setting("group_column")
-TIME_COLUMN = Setting("time_column")
+TIME_COLUMN, FEATURES = Setting("time_column"), Setting("features")
 BY, MULTI_LABEL_OPTION = Setting("by"), Setting("multi_label")
 
 

@@ -1,6 +1,7 @@
 """Reading the true labels and the segments, from the score file itself or from a separate file."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -94,7 +95,8 @@ class LabelFile:
         with in_file(path):
             self.table = table = open_table(path, limit, options.encoding)
             self._columns = describe_columns(table)
-            alone = Survey(table, self._columns, options, earlier=survey.earlier)
+            alone = replace(survey, table=table, columns=self._columns)
+            self._features = alone.feature_columns
             self.by, self._apart = alone.segment_columns(by), alone.sampling.apart
         #: The columns that the score file lacks, which may hold weights, groups or times.
         self.others = [x for x in self._columns if not matching_column(x.name, survey.columns)]
@@ -113,7 +115,7 @@ class LabelFile:
 
     def label_columns(self, flags_of: Sequence[Any] | None) -> list[str]:
         """Return a label file's label column, or its 0/1 column for each name in `flags_of`."""
-        free = without(self._columns, self.by.values())
+        free = without(self._columns, [*self.by.values(), *self._features])
         if any(not each.is_id for each in without(free, self._apart)):
             free = without(free, self._apart)
         with in_file(self.path):

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from calibayes.data import tasks
 from calibayes.data.arrays import Floats, Indices, ScoreKind
+from calibayes.data.features import Features
 from calibayes.data.multilabel import checked_label_rows
 from calibayes.data.rows import Reference, Rows
 from calibayes.data.sampling import Sampling
@@ -25,6 +26,13 @@ from calibayes.io.classes import Classes, as_class_names, distinct_labels, parse
 from calibayes.io.columns import find_column, names_of, without
 from calibayes.io.counts import expanded, is_aggregated
 from calibayes.io.faults import BY, CLASSES, ENCODING, Setting, format_message, in_file
+from calibayes.io.feature_values import (
+    FeatureValues,
+    batch_features,
+    check_features,
+    check_scores_remain,
+    possible_features,
+)
 from calibayes.io.groups import NamedGroups
 from calibayes.io.label_pairs import assign_pairs, is_multi_label
 from calibayes.io.labels import LabelFile, parse_flags, parse_labels, read_segments
@@ -51,6 +59,7 @@ class ScoredBatch(NamedTuple):
     scores: Floats  # (n, C), validated and in the order of the classes
     raw: dict[str, Floats]  # each score column, unvalidated: (n,), or (n, C) for lists
     others: pa.RecordBatch  # ids, labels and every other column
+    features: Features  # the features that were named, or that the model needs
 
 
 class _Cells(NamedTuple):
@@ -61,6 +70,7 @@ class _Cells(NamedTuple):
     labels: NDArray[Any]  # in the order of the file that holds them
     order: Indices | slice  # the position in `labels` for each row of scores
     sampling: SamplingValues
+    features: FeatureValues
     weights: Chosen | None
     typical: Indices | slice  # all rows, or the rows of an aggregated table as often as they count
 
@@ -87,6 +97,9 @@ class ScoreFile:
         The file's table, if it is already open.
     by : sequence of str
         Segment columns, in either file. Their values become the `segments` of the rows.
+    features : sequence of str
+        Names or patterns of columns, in either file, that become the `features` of the rows, as do
+        the features of `like`. The pattern * selects every column that has no other role.
     skip : sequence of str
         Columns that are neither scores nor labels, and that may be absent.
     first_member : ScoreFile, optional
@@ -104,6 +117,7 @@ class ScoreFile:
         limit: Limit = Limit(),
         table: Table | None = None,
         by: Sequence[str] = (),
+        features: Sequence[str] = (),
         skip: Sequence[str] = (),
         first_member: "ScoreFile | None" = None,
     ) -> None:
@@ -115,7 +129,8 @@ class ScoreFile:
             self.table = table = survey.table
             self._by = survey.segment_columns(by)
             apart = survey.segment_columns([*by, *skip]).values()
-        self._survey = survey = replace(survey, segments=apart, has_label_file=bool(labels))
+        survey = replace(survey, segments=apart, asked_features=features)
+        self._survey = survey = replace(survey, has_label_file=bool(labels))
         elsewhere = [name for name in (*by, *skip) if name not in self._by]
         file = LabelFile(labels, survey, limit, elsewhere) if labels else None
         if file:
@@ -125,11 +140,13 @@ class ScoreFile:
             for name in by:
                 if name not in self._by and not (file and name in file.by):
                     find_column(name, survey.columns, BY)
+            check_features(self._survey, like.name if like else None)
             is_multi = survey.task == tasks.MULTI_LABEL
             is_multi |= not survey.task and not labels and is_multi_label(survey)
             if like and like.plan:
                 survey = follow_plan(Plan(**like.plan), survey)
             self.plan = assign_pairs(survey) if is_multi else assign_roles(survey)
+            check_scores_remain(survey, self.plan)
         self.values = ScoreValues(table, self.plan, options, like)
         self.task, self._label_file, self._label_columns = self.values.task, file, self.plan.labels
         #: After `read`, the (n,) text values of each column that `by` names.
@@ -210,7 +227,8 @@ class ScoreFile:
                         raw, batch = raw[:, classes.order], self._in_class_order(batch, classes)
                     parts = raw.T if len(plan.scores) == values.width else [raw]
                     by_name = dict(zip(plan.scores, parts, strict=True))
-                    yield ScoredBatch(scores, by_name, batch.select(others))
+                    features = batch_features(self._survey, batch, start)
+                    yield ScoredBatch(scores, by_name, batch.select(others), features)
 
         return kind, batches()
 
@@ -250,7 +268,7 @@ class ScoreFile:
         return self._top_class(found) if self.plan.predicted else self._class_rows(found)
 
     def _with_sampling(self, data: Rows, found: _Cells) -> Rows:
-        """Return the rows with their segments and their `Sampling`, and record its columns."""
+        """Return the rows with their segments, features and `Sampling`, and record the columns."""
         data = replace(data, segments=self.segments)
         if (first := self._first_member) and (sampled := first._sampled):
             if len(data) != len(sampled.kept):
@@ -263,7 +281,11 @@ class ScoreFile:
         self.plan = self.plan.model_copy(update=sampled.columns)
         self.segments, self.groups = dict(sampled.rows.segments), sampled.groups
         self.subjects = self.groups or found.sampling.subjects(sampled.kept)
-        return sampled.rows
+        plan, file = self.plan, self._label_file
+        taken = [*plan.scores, *self._label_columns, *plan.labels, *plan.ids, plan.predicted]
+        taken += [*sampled.columns.values(), *(file.id_in_scores if file else ())]
+        features = {name: x[sampled.kept] for name, x in found.features.read(taken).items()}
+        return replace(sampled.rows, features=features)
 
     def _read_cells(self, flags_of: Sequence[Any] | None) -> _Cells:
         """Read a file's scores, labels and segment columns in one pass.
@@ -279,7 +301,8 @@ class ScoreFile:
             unused = without(self._survey.columns, plan.scores)
             raise ambiguity.no_labels(unused, 100 if plan.predicted else max(width, 2))
         wanted = {*(file.id_in_scores if file else plan.labels), plan.predicted, *self._by.values()}
-        wanted.update(of_sampling := self._survey.sampling.names)
+        features = names_of(without(possible_features(self._survey), plan.scores))
+        wanted.update(of_rows := [*self._survey.sampling.names, *features])
         kept, parts = [name for name in table.names if name in wanted], []
         self._limit.check(table.rows * width)
         raw = np.empty((0, width))
@@ -294,7 +317,7 @@ class ScoreFile:
         self.segments, columns = read_segments(self._by, table, others), self._label_columns
         order: Indices | slice = slice(None)
         if file:
-            more = {*file.by.values(), *set(of_sampling).intersection(file.table.names)}
+            more = {*file.by.values(), *set(of_rows).intersection(file.table.names)}
             labelled = file.table.read(list({*columns, *file.id_in_labels, *more}))
             order = file.order(others, labelled, len(raw))
             for name, values in read_segments(file.by, file.table, labelled).items():
@@ -303,7 +326,8 @@ class ScoreFile:
         parse = parse_flags if flags_of else parse_labels
         source = Part(file.table if file else table, labelled, order)
         labels = parse(source.table, labelled, columns)
-        sampling = SamplingValues(self._survey, Part(table, others), source)
+        read = self._survey, Part(table, others), source
+        sampling = SamplingValues(*read)
 
         @cache
         def is_table() -> bool:
@@ -312,7 +336,7 @@ class ScoreFile:
 
         weights = None if self._first_member else sampling.weights_or_counts(is_table)
         typical = expanded(weights.values, width) if weights and is_table() else slice(None)
-        return _Cells(raw, others, labels, order, sampling, weights, typical)
+        return _Cells(raw, others, labels, order, sampling, FeatureValues(*read), weights, typical)
 
     def _multi_label_rows(self) -> Rows:
         classes = self.values.classes()

@@ -49,7 +49,7 @@ def assign_roles(survey: Survey) -> Plan:
     known = {names.key(each) for each in (*classes, *options.classes, *seen)}
     if not table.named:  # Without a header, a column's name is its position and not a class.
         known = {each for each in known if not names.is_whole(each)}
-    taken = [*names_of(labels), *survey.ids, *survey.sampling.apart]
+    taken = [*names_of(labels), *survey.ids, *survey.feature_columns, *survey.sampling.apart]
     predicted = _predicted_column(without(columns, taken), known)
 
     numeric, is_guessed = [], False
@@ -57,7 +57,7 @@ def assign_roles(survey: Survey) -> Plan:
         allowed, by_name = set(free), set(options.columns)
         scores = [c for c in given if c in allowed and (c.name in by_name or not c.is_id)]
         if not scores:
-            raise ReadFault(f"{COLUMNS} matches only columns of ids, labels or segments.")
+            raise ReadFault(f"{COLUMNS} matches only columns of ids, labels, segments or features.")
     elif scores := candidates.calibrated_columns(table, free):
         return plan_with(scores, declared="probabilities", is_calibrated=True)
     else:

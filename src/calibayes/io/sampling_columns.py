@@ -4,8 +4,8 @@ Whether a possible column is used can depend on all rows, which `sampling_values
 """
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pyarrow as pa
@@ -93,6 +93,20 @@ class SamplingColumns:
             counts,
             [x for x in groups if x in words and x.is_discrete and x not in times],
             times,
+        )
+
+    def beside(self, features: Collection[Column]) -> "SamplingColumns":
+        """Return the columns that remain possible if the given ones are features.
+
+        A feature such as weight or count is a measurement. New rows share the values of a feature
+        such as store_id, so its values are not a sample of groups. A feature that identifies people
+        or holds times keeps that role too, because the rows depend on each other all the same.
+        """
+        return replace(
+            self,
+            maybe_weights=[each for each in self.maybe_weights if each not in features],
+            counts=[each for each in self.counts if each not in features],
+            groups=[x for x in self.groups if x not in features or names_a_subject(x.name)],
         )
 
     @property

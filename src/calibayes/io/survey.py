@@ -1,6 +1,6 @@
 """`Survey`: what is known about an open table before its score and label columns are chosen."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
@@ -18,6 +18,7 @@ from calibayes.io.columns import (
     without,
 )
 from calibayes.io.faults import BY, ID_COLUMNS, ReadFault
+from calibayes.io.feature_columns import match_features
 from calibayes.io.named_columns import with_class_columns
 from calibayes.io.options import ReadOptions
 from calibayes.io.plan import Plan
@@ -38,6 +39,9 @@ class Survey:
     has_label_file: bool = False  # True if the labels are in a separate file.
     beside: Sequence[Column] = ()  # The label file's columns, except those that this table has.
     earlier: Plan = field(default_factory=Plan)  # How a model's or a reference's file was read.
+    asked_features: Sequence[str] = ()  # The names and patterns of the features that the user gave.
+    #: The features that a model or another file has, and whether each one holds numbers.
+    needed_features: Mapping[str, bool] = field(default_factory=dict)
 
     @classmethod
     def of(
@@ -48,7 +52,8 @@ class Survey:
         table = with_class_columns(table, options.columns, is_multi_label=task == MULTI_LABEL)
         classes = like.classes.tolist() if like else []
         earlier = Plan(**like.plan or {}) if like else Plan()
-        return cls(table, describe_columns(table), options, task, classes, earlier=earlier)
+        columns, needed = describe_columns(table), (like and like.features) or {}
+        return cls(table, columns, options, task, classes, earlier=earlier, needed_features=needed)
 
     def with_options(self, **changes: Any) -> Self:
         """Return a copy of this table description with the given reading options changed."""
@@ -60,17 +65,30 @@ class Survey:
         return [find_column(x, self.columns, ID_COLUMNS).name for x in self.options.id_columns]
 
     @cached_property
+    def features(self) -> dict[str, Column]:
+        """The column, here or in the label file, of each feature that is named and present."""
+        columns, of_arrays = [*self.columns, *self.beside], self.table.of_arrays
+        return match_features(self.asked_features, self.needed_features, columns, of_arrays)
+
+    @property
+    def feature_columns(self) -> list[str]:
+        """The names of the columns that hold those features."""
+        return [each.name for each in self.features.values()]
+
+    @cached_property
     def sampling(self) -> SamplingColumns:
         """The columns, here or in the label file, that may hold weights, groups or times."""
         # Without a header, a column's position may differ from that in the earlier file.
         earlier = self.earlier if self.table.named else Plan()
         columns = [*self.columns, *self.beside]
-        return SamplingColumns.of(columns, self.options, earlier, self.classes)
+        found = SamplingColumns.of(columns, self.options, earlier, self.classes)
+        return found.beside(self.features.values())
 
     @cached_property
     def free(self) -> list[Column]:
-        """The columns that may hold scores or labels, unlike ids, segments, weights and times."""
-        return without(self.columns, [*self.ids, *self.segments, *self.sampling.apart])
+        """The columns that may hold scores or labels, unlike ids, features, weights and times."""
+        taken = [*self.ids, *self.segments, *self.feature_columns, *self.sampling.apart]
+        return without(self.columns, taken)
 
     def segment_columns(self, by: Sequence[str]) -> dict[str, str]:
         """Map each grouping name in `by` to its column, if any. An array by_sex matches sex."""

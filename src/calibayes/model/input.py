@@ -18,7 +18,7 @@ from calibayes.data.arrays import (
     namespace,
 )
 from calibayes.data.containers import ArrayLike, as_table, is_one_column
-from calibayes.data.features import Cut, Features, checked_features
+from calibayes.data.features import Cut, Features, checked_features, is_numeric
 from calibayes.data.rows import Reference, Rows
 from calibayes.data.sampling import Sampling
 from calibayes.data.score_kinds import refuse_percentages, refuse_probabilities, share_in_unit_range
@@ -78,7 +78,9 @@ class Input(Stored):
 
     def reference(self, name: str) -> Reference:
         """Return the classes and score kind that new files must match; messages use `name`."""
-        return Reference(name, self.classes, self.kind, self.columns, self.task, self.plan)
+        features = {cut.name: is_numeric(cut) for cut in self.front.cuts} if self.front else {}
+        given = self.classes, self.kind, self.columns, self.task, self.plan
+        return Reference(name, *given, features)
 
     def observing(self, rows: Rows) -> Self:
         """Return a copy that records how the fitted rows use -inf logits and the range [0, 1]."""
