@@ -15,6 +15,7 @@ from calibayes.calibrators.base import Calibrator, calibrator_of
 from calibayes.calibrators.estimator import ModelEstimator, model_of
 from calibayes.data.arrays import Floats, Indices
 from calibayes.data.containers import ArrayLike, to_numpy
+from calibayes.data.dependence import with_sampling
 from calibayes.data.training_rows import refuse_training_rows
 from calibayes.decisions.estimators import as_estimator
 from calibayes.errors import InputError
@@ -22,6 +23,7 @@ from calibayes.migrations.monitor_state import pickled_state
 from calibayes.monitor.step.findings import Check
 from calibayes.monitor.step.labelled import Labels
 from calibayes.monitor.step.monitor import advance, prepare_champion
+from calibayes.monitor.step.origins import NO_GROUP, Origins
 from calibayes.monitor.step.settings import StepSettings
 from calibayes.monitor.step.state import (
     MONITOR_FILE,
@@ -49,11 +51,18 @@ class Labelled(NamedTuple):
         label is known is ignored, and may be passed again later.
     arrived : int or array of shape (n,), optional
         The `Check.number` of the step that received the scores. The default is the current step.
+    sample_weight, groups, times : arrays of shape (n,), optional
+        The same values that `step` received for these rows. If only a sample of the rows is
+        labelled, `sample_weight` may instead say how many rows each labelled row stands for.
+        Without `times`, list the rows in the order in which `step` received them.
     """
 
     scores: ArrayLike
     labels: ArrayLike
     arrived: ArrayLike = None
+    sample_weight: ArrayLike = None
+    groups: ArrayLike = None
+    times: ArrayLike = None
 
 
 @dataclass(frozen=True)
@@ -99,6 +108,9 @@ def start(
     scores: ArrayLike,
     labels: ArrayLike,
     *,
+    sample_weight: ArrayLike = None,
+    groups: ArrayLike = None,
+    times: ArrayLike = None,
     false_alarms: float = 0.05,
     horizon: int = 52,
     tolerance: float = 0.05,
@@ -118,6 +130,9 @@ def start(
     scores, labels : arrays
         The reference data: at least 50 rows like those of production while the model works well.
         The classifier must not have been trained on these rows, but the calibrator may have been.
+    sample_weight, groups, times : arrays of shape (n,), optional
+        The weight, the group (such as a patient) and the time of each reference row. Duplicated
+        rows and serial dependence in the order of the rows are detected without these arguments.
     false_alarms : float
         The highest probability of any alarm within `horizon` checks, if nothing has changed.
     horizon : int
@@ -146,7 +161,7 @@ def start(
     actions = {"method": method, "priors": priors, "alert_only": alert_only}
     settings = validate(StepSettings, given | actions, "")
     model = model_of(calibrator, "calibrator")
-    reference = model.input.rows(scores, labels)
+    reference = with_sampling(model.input.rows(scores, labels), sample_weight, groups, times)
     refuse_training_rows(reference, held_out)
     return State(MonitorState.new(settings, *prepare_champion(model, reference)))
 
@@ -156,6 +171,10 @@ def step(
     scores: ArrayLike = None,
     labelled: Labelled | None = None,
     corrected: Labelled | None = None,
+    *,
+    sample_weight: ArrayLike = None,
+    groups: ArrayLike = None,
+    times: ArrayLike = None,
 ) -> tuple[State, Check]:
     """Run one monitor check on the new scores and on the rows whose labels have arrived.
 
@@ -172,6 +191,9 @@ def step(
         label belongs in both `scores` and `labelled`.
     corrected : Labelled, optional
         Rows that an earlier step received with other labels. Give all labels of a multi-label row.
+    sample_weight, groups, times : arrays of shape (n,), optional
+        The weight, the group and the time of each row of `scores`. Use the same scale of weights
+        and the same names of groups in every step. The state stores only hashes of the names.
 
     Returns
     -------
@@ -195,8 +217,29 @@ def step(
     old = state._memory
     is_empty = scores is None or not len(scores)
     new = old.labelled.logits[:0] if is_empty else old.calibrator.input.logits(scores)
-    after, check = advance(old, new, *_checked(old, labelled), corrected=_checked(old, corrected))
+    scored = Origins.checked(len(new), sample_weight, groups, times)
+    logits, labels, arrived = _checked(old, labelled)
+    origins = _origins(old, scored, labelled, arrived) if labelled and len(labels) else None
+    changes = _checked(old, corrected)
+    after, check = advance(old, new, logits, labels, arrived, None, changes, scored, origins)
     return State(after), check
+
+
+def _origins(state: MonitorState, new: Origins, given: Labelled, arrived: Indices) -> Origins:
+    """Validate labelled rows' weights, groups and times, and refuse to let any be forgotten."""
+    batches, is_new = state.waiting.batches, arrived > state.checks
+    mean_weights = batches.lookup(batches.weights / batches.rows.clip(1), arrived[~is_new])
+    is_weighted = (abs(mean_weights - 1) > 1e-9).any() or (
+        is_new.any() and (new.weights != 1).any()
+    )
+    keys = new.groups if is_new.any() else state.score_history.groups
+    has_groups = len(keys) > 0 and (keys != NO_GROUP).all()
+    for name, is_needed in ("sample_weight", is_weighted), ("groups", has_groups):
+        if is_needed and getattr(given, name) is None:
+            raise InputError(
+                f"The scores of the labelled rows came with {name}, so pass {name} to Labelled too."
+            )
+    return Origins.checked(len(arrived), given.sample_weight, given.groups, given.times)
 
 
 def _checked(state: MonitorState, given: Labelled | None) -> tuple[Floats, Labels, Indices]:

@@ -17,6 +17,7 @@ from scipy import special
 
 from calibayes.data.arrays import PROBABILITY_FLOOR, Floats, reweight
 from calibayes.data.containers import ArrayLike, to_numpy
+from calibayes.data.copies import rows_per_copy
 from calibayes.errors import InputError, explaining, suggest, warn
 from calibayes.model.class_mix import ClassMix, summary_features
 from calibayes.model.model import Correction, Model
@@ -73,7 +74,7 @@ def adapt_priors(
     if logits is None:
         found = Adaptation(True, "The priors were stated.", _stated_priors(stated, model.classes))
     elif len(logits):
-        found = estimate_adaptation(mix, plain.predict(logits), logits)
+        found = estimate_adaptation(mix, plain.predict(logits), logits, rows_per_copy(logits))
     else:
         raise InputError("There are no rows.")
     if found.applied and logits is not None and not can_tell_a_new_mix(mix):
@@ -84,15 +85,20 @@ def adapt_priors(
     return plain.with_correction(NewPriors(weights) if found.applied else None), found
 
 
-def estimate_adaptation(mix: ClassMix, probs: Floats, logits: Floats) -> Adaptation:
-    """Estimate the mix of classes from unlabelled rows' uncorrected probabilities and logits."""
+def estimate_adaptation(
+    mix: ClassMix, probs: Floats, logits: Floats, effect: float = 1
+) -> Adaptation:
+    """Estimate the mix of classes from unlabelled rows' uncorrected probabilities and logits.
+
+    `effect` is the number of rows that are worth as much as one independent row.
+    """
     old, rows = mix.priors, len(probs)
-    statistic, p_value = mix_test(probs.mean(axis=0), rows, old, mix.counts.sum())
+    statistic, p_value = mix_test(probs.mean(axis=0), rows / effect, old, mix.counts.sum())
     if p_value > _LEVEL:
         return Adaptation(False, "The mix of classes has not changed significantly.", old)
     # The Dirichlet prior is centred on the old mix, and is as wide as the statistic suggests.
     new = most_likely_priors(probs, old, strength=rows / max(statistic / (len(old) - 1) - 1, 1e-3))
-    if not _explains(mix, reweight(probs, new / old), summary_features(logits)):
+    if not _explains(mix, reweight(probs, new / old), summary_features(logits), effect):
         reason = (
             "The scores have changed in a way that no mix of classes explains, so the priors were "
             "left unchanged."
@@ -137,7 +143,7 @@ def most_likely_priors(probs: Floats, old: Floats, strength: float) -> Floats:
     return new
 
 
-def _explains(fitted: ClassMix, corrected: Floats, values: Floats) -> bool:
+def _explains(fitted: ClassMix, corrected: Floats, values: Floats, effect: float) -> bool:
     """Return whether a change of class frequencies alone explains the new rows' mean logits.
 
     All logits may also have grown or shrunk a little together, which favours no class. A large bias
@@ -153,7 +159,7 @@ def _explains(fitted: ClassMix, corrected: Floats, values: Floats) -> bool:
         weighted = (corrected * is_included).sum(axis=1, keepdims=True) * values
         shares = mix * is_included
         of_fitted = within**2 * np.sum(shares**2 / np.maximum(fitted.counts, 0.1))
-        error = np.sqrt(weighted.var(axis=0) / len(values) + of_fitted)
+        error = np.sqrt(effect * weighted.var(axis=0) / len(values) + of_fitted)
         allowed = -special.ndtri(_LEVEL / 2 / values.shape[1]) * error
         residuals = weighted.mean(axis=0) - shares @ means
         return bool((np.abs(residuals) <= allowed + slack * shares.sum() * within).all())

@@ -19,6 +19,7 @@ from calibayes.adapt.training import (
     summarise_sets,
 )
 from calibayes.data.arrays import Floats, floor_masks, floored_log, softmax
+from calibayes.data.copies import rows_per_copy
 from calibayes.data.rows import Rows
 from calibayes.errors import InputError
 from calibayes.metrics.bootstrap import Interval
@@ -109,7 +110,8 @@ class Response(Adapter):
             )
             return table, Finding(False, reason, Interval(confidence, 0, 1), is_familiar=False)
         value = self._estimate(shift, floored_log(probs))
-        of_rows = value * (1 - value) * (1 / len(probs) + 1 / self.clean.counts.sum())
+        rows = len(probs) / rows_per_copy(logits)
+        of_rows = value * (1 - value) * (1 / rows + 1 / self.clean.counts.sum())
         half = np.sqrt(4 * of_rows + (self.error[1] * self._size(shift)) ** 2)
         if not shift.certainty:
             reason = "The batch looks like clean rows, in some mix of classes, and is unchanged."
@@ -133,7 +135,7 @@ class Response(Adapter):
         # The estimate assumes the clean mix. A batch of the over-predicted classes is more
         # accurate than that, and a batch of the other classes is less accurate.
         highest = max(confidence, hedging.highest_accuracy(log_probs, scenarios))
-        high = max(value + half, highest + 1 / np.sqrt(len(probs)))
+        high = max(value + half, highest + 1 / np.sqrt(rows))
         accuracy = _interval(value, (value - half) * (1 - shift.skew), high)
         unchanged = "but the fit gave no reason to change its probabilities"
         outcome = "and its probabilities are softened" if is_applied else unchanged

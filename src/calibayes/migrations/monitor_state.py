@@ -10,6 +10,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from calibayes.data.arrays import Floats, floored_log, reweight
+from calibayes.data.copies import tie_rate
+from calibayes.data.repeats import row_keys
 from calibayes.migrations.calibrators import calibrator_tree
 from calibayes.storage.tree import Tree, node, to_tree
 
@@ -79,8 +81,16 @@ def _renamed(tree: Tree) -> Tree:
             fields = {"baseline" if k == "normal" else k: _renamed(v) for k, v in parts.items()}
             if (name := _RENAMED.get(name, name)) == "Baseline":
                 fields["losses"] = np.array([fields.pop("loss")])
+                fields["dependence"] = _no_dependence(fields["logits"])
             return node(name, **fields)
     return tree
+
+
+def _no_dependence(logits: Floats) -> Tree:
+    """Describe reference rows as independent, which is what earlier releases assumed."""
+    chance = tie_rate(row_keys(logits), np.arange(len(logits)))
+    none = {"factors": np.ones(5), "is_serial": np.zeros(5, bool), "has_groups": False}
+    return node("UsualDependence", rows=0, tie_rate=chance, **none)
 
 
 def _from_version_2(old: dict[str, Tree]) -> Tree:
@@ -98,15 +108,18 @@ def _from_version_2(old: dict[str, Tree]) -> Tree:
     waiting = np.bincount(positions[positions >= 0], minlength=len(unused))
     sums = np.full((len(unused), 2, features), np.nan)
     counts = {"rows": unused, "unused": unused, "waiting": waiting}
+    counts |= dict.fromkeys(("weights", "unused_weights"), 1.0 * unused)
     batches = node("Batches", last=old["checks"], sums=sums, **counts)
     evidence = {name: f"{name}_evidence" for name in ("loss", "shadow", "skill", "events")}
     outputs = take("recent", "changed_at", "is_shifted", pending="waiting")
+    outputs["pending_weights"] = np.ones(len(old["waiting"]))
+    repairs = take("records", "recorded_at", "priors_gain", history="repairs")
     return node(
         "MonitorState",
         **take("calibrator", "baseline", "labelled", "checks", "promises", settings="policy"),
         **take("trial", "attempts", "refit_rows", "repaired_at", "is_held"),
         outputs=node("OutputDetector", **outputs),
-        repairs=node("Repairs", **take("records", "recorded_at", "priors_gain", history="repairs")),
+        repairs=node("Repairs", counts=np.ones(len(old["records"])), **repairs),
         waiting=node(
             "WaitingLabels", rows=old["early"], batches=batches, used=np.zeros((8, features))
         ),

@@ -24,7 +24,7 @@ def choose_action(
     rows = state.labelled.since(start := onset(state))
     is_lasting, judged_after = state.harm.checks >= _LASTING_CHECKS, state.harm.judged_after
     if is_lasting and len(rows) < _rows_for_a_refit(state, rows):  # The data keep drifting.
-        rows = state.labelled.take(slice(-_REFIT_ROWS[1], None))
+        rows = state.labelled.latest(_REFIT_ROWS[1])
     alarms = {name for name, level in state.alarms.levels(state.settings).items() if level >= 1}
     exceeds_limit = status == "harmful" and _loss(state, rows) > state.loss_limit
     is_too_high = exceeds_limit or "skill" in alarms
@@ -64,25 +64,32 @@ def onset(state: MonitorState) -> int:
     while len(rows := state.labelled.since(start)) >= 2 * MIN_ROWS:
         # The unrepaired loss is used, so that a new repair does not look like a change of the data.
         losses = state.baseline.row_losses(rows.plain, rows.labels)
-        checks, before = np.unique(rows.arrived, return_index=True)
-        after, steps = len(rows) - before, np.append(0, (losses - losses.mean()).cumsum())[before]
-        sizes = np.abs(steps) / np.sqrt(np.maximum(before * after, 1) / len(rows))
-        sizes[np.minimum(before, after) < MIN_ROWS] = 0
-        if not sizes.max() > _MIN_STEP * losses.std() + 1e-9:
+        checks, first = np.unique(rows.arrived, return_index=True)
+        counts, total = rows.loss_counts, rows.loss_counts.sum()
+        losses = losses - counts @ losses / total
+        before, steps = (np.append(0, x.cumsum())[first] for x in (counts, counts * losses))
+        sizes = np.abs(steps) / np.sqrt(np.maximum(before * (total - before), 1) / total)
+        sizes[np.minimum(first, len(rows) - first) < MIN_ROWS] = 0
+        if not sizes.max() > _MIN_STEP * np.sqrt(counts @ losses**2 / total) + 1e-9:
             break
         start = int(checks[sizes.argmax()])
     return start
 
 
 def _loss(state: MonitorState, rows: LabelledRows) -> float:
-    return state.baseline.row_losses(rows.served, rows.labels).mean() if len(rows) else -np.inf
+    return rows.mean(state.baseline.row_losses(rows.served, rows.labels)) if len(rows) else -np.inf
 
 
 def _rows_for_a_refit(state: MonitorState, rows: LabelledRows) -> int:
-    """Return how many labelled rows a calibrator refit needs: fewer if the loss rose more."""
+    """Return how many labelled rows a calibrator refit needs.
+
+    A refit needs fewer rows if the loss rose more, and more rows if they are dependent.
+    """
     excess = _loss(state, rows) - state.baseline.loss
     needed = np.clip(_ROWS_PER_NAT / max(excess, 1e-9), *_REFIT_ROWS)
-    return int(min(max(needed, _ROWS_PER_CLASS * rows.logits.shape[1]), max_rows(rows.logits)))
+    needed = max(needed, _ROWS_PER_CLASS * rows.logits.shape[1])
+    effect = len(rows) / rows.size if len(rows) else 1
+    return int(min(needed * effect, max_rows(rows.logits)))
 
 
 def _with_challenger(
@@ -93,10 +100,12 @@ def _with_challenger(
     The new calibrator gets the served one's decision policies, but not their thresholds.
     """
     try:
-        model = refit(state.calibrator, state.settings.method, rows.logits, rows.labels)
+        model = refit(
+            state.calibrator, state.settings.method, rows.logits, rows.labels, rows.counts
+        )
     except (DivergedError, InputError) as error:
         found.add(f"The fit of a new calibrator failed. {error}")
         return state
     found.add(f"A new calibrator was fitted on {len(rows):,} labelled rows, {why}.")
     model = model.with_policies([each.withdrawn() for each in state.calibrator.policies])
-    return state.with_trial(model, int(rows.arrived.max()), len(rows))
+    return state.with_trial(model, int(rows.arrived.max()), round(rows.size))

@@ -59,14 +59,15 @@ class HarmDetector(Stored):
         unless that repair needed no labels (`uses_priors`).
         """
         settings, skill, limit = context.settings, context.baseline.skill, context.loss_limit
+        losses = context.baseline.row_losses(new.served, new.labels)
         won = {
-            "loss": log_wealth(context.baseline.row_losses(new.served, new.labels) - limit, limit),
+            "loss": log_wealth(losses - limit, limit, new.loss_counts),
             "skill": skill.bet_on_aucs(new, settings),
             "events": skill.bet_on_counts(new, settings),
         }
         if len(context.labelled) >= MIN_ROWS:
             excess = _gains_of_shadow(context, new) - context.tolerance
-            won["shadow"] = log_wealth(excess, MAX_LOSS + context.tolerance)
+            won["shadow"] = log_wealth(excess, MAX_LOSS + context.tolerance, new.counts)
         threshold = settings.threshold
         grown: dict[str, Any] = {x: accumulate(getattr(self, x), won[x], threshold) for x in won}
         events, was_alarm = grown["events"], alarm_level(self.events, threshold) >= 1
@@ -114,17 +115,17 @@ class HarmDetector(Stored):
 
 def _gains_of_shadow(context: Context, new: LabelledRows) -> Floats:
     """Return how much each new row's loss falls under vector scaling fitted on earlier rows."""
-    model, earlier = context.calibrator, context.labelled.take(slice(-_SHADOW_ROWS, None))
+    model, earlier = context.calibrator, context.labelled.latest(_SHADOW_ROWS)
     before, after = (model.task.logits(each.served, "probabilities") for each in (earlier, new))
     with warnings.catch_warnings(action="ignore"):
-        shadow = fit_model("vector", as_rows(model, before, earlier.labels))
+        shadow = fit_model("vector", as_rows(model, before, earlier.labels, earlier.counts))
     return row_losses(new.served, new.labels) - row_losses(shadow.predict(after), new.labels)
 
 
 def _without_repaired(evidence: Floats, rows: LabelledRows, uses_priors: bool) -> Floats:
     """Reset the class-count test's statistics for classes whose predicted counts were fixed."""
-    counts = count_events(rows.labels, len(evidence))
-    before, after = (where_known(x, rows.labels).sum(axis=0) for x in (rows.plain, rows.served))
+    counts = count_events(rows.labels, len(evidence), rows.weights)
+    before, after = (rows.weights @ where_known(x, rows.labels) for x in (rows.plain, rows.served))
     is_repaired = np.abs(counts - after) < _MAX_ERROR_AFTER_REPAIR * np.abs(counts - before)
     is_repaired &= uses_priors | (counts > 0)  # A class that has vanished may mean a broken feed.
     return np.where(is_repaired[:, None], -np.inf, evidence)

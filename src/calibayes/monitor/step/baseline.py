@@ -1,7 +1,7 @@
 """The served calibrator's performance on reference data, and the inputs of the monitor's tests."""
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -12,7 +12,9 @@ from calibayes.calibrators import methods
 from calibayes.data.arrays import Floats, floor_masks
 from calibayes.data.rows import Rows
 from calibayes.data.sampling import Sampling
+from calibayes.data.splitting import folds_of
 from calibayes.model.model import Model
+from calibayes.monitor.step.history import UsualDependence
 from calibayes.monitor.step.labelled import (
     MIN_ROWS,
     LabelledRows,
@@ -27,17 +29,19 @@ from calibayes.monitor.step.settings import DEFAULT_TOLERANCE, StepSettings
 from calibayes.monitor.step.skill import BaselineSkill
 from calibayes.storage.tree import Stored
 
-_FOLDS = 5
+FOLDS = 5
 
 
 @dataclass(frozen=True)
 class Baseline(Stored):
     """A classifier's scores, loss and AUCs on reference data from a period without problems."""
 
-    logits: Floats  # A sample of the reference rows.
+    logits: Floats  # An equally weighted sample of the reference rows.
     losses: Floats  # (1,) the mean loss, or for a multi-label model (L,) each label's mean loss.
     error: float  # The standard error of `loss`.
     skill: BaselineSkill
+    dependence: UsualDependence
+    effect: float = 1.0  # The number of rows of `logits` that equal one independent row.
     response: Response | None = None  # The fitted response of a `ShiftAware` calibrator.
 
     @classmethod
@@ -47,17 +51,23 @@ class Baseline(Stored):
         The calibrator may have been fitted on these rows. The baseline loss is therefore the larger
         of the calibrator's own loss and the loss in a five-fold cross-validation.
         """
-        logits, labels = floor_masks(reference.logits), reference.labels
-        own = label_losses(probs := calibrator.predict(logits), labels)
-        crossed, folds = np.empty_like(own), np.random.default_rng(0).permutation(len(own)) % _FOLDS
-        for held in folds == np.arange(_FOLDS)[:, None]:
-            fitted = refit(calibrator, calibrator.method, logits[~held], labels[~held])
-            crossed[held] = label_losses(fitted.predict(logits[held]), labels[held])
-        worse = max(own, crossed, key=lambda each: np.nanmean(each, axis=0).mean())
-        losses = np.nanmean(worse, axis=0)
-        by_row = (np.nan_to_num(worse - losses) / count_known(labels)).mean(axis=1)
-        skill = BaselineSkill.of(probs, labels)
-        return cls(subsample(logits), losses, float(np.linalg.norm(by_row)), skill)
+        logits, sampling = floor_masks(reference.logits), reference.sampling
+        probs = calibrator.predict(logits)
+        dependence, effect = UsualDependence.of(reference, logits, probs)
+        sample, effect = subsample(logits, sampling.weights, effect)
+        sampling = dependence.completing(sampling)
+        skill = BaselineSkill.of(probs, reference.labels, sampling)
+        own = _mean_losses(label_losses(probs, reference.labels), sampling)
+
+        # Every fold must be held out once, so blocks of time are split like groups.
+        rows = as_rows(calibrator, logits, reference.labels)
+        rows, folds = folds_of(replace(rows, sampling=replace(sampling, times=None)), FOLDS, 0)
+        crossed = np.empty((len(rows), len(own[0])))
+        for fitted, held in (each for each in folds if each.held.any()):
+            model = _refit(calibrator, calibrator.method, rows.take(fitted))
+            crossed[held] = label_losses(model.predict(rows.scores[held]), rows.labels[held])
+        losses, error = max(own, _mean_losses(crossed, rows.sampling), key=lambda x: x[0].mean())
+        return cls(sample, losses, error, skill, dependence, effect)
 
     @property
     def loss(self) -> float:
@@ -90,9 +100,10 @@ class Context(Stored):
     @property
     def base_loss_growth(self) -> float:
         """The factor, at least 1, by which the loss of predicting the base rates has grown."""
-        labels, old = self.labelled.labels, self.baseline.skill.shares
-        known = count_known(labels)
-        new = np.where(known < MIN_ROWS, old, count_events(labels, len(old)) / known.clip(1))
+        rows, old = self.labelled, self.baseline.skill.shares
+        shares = count_events(rows.labels, len(old), rows.weights)
+        shares /= count_known(rows.labels, rows.weights).clip(1e-300)
+        new = np.where(count_known(rows.labels) < MIN_ROWS, old, shares)
         return max(1, self._base_loss(new) / max(self._base_loss(old), 1e-3))
 
     @property
@@ -119,14 +130,27 @@ class Context(Stored):
         return float(entr(self.calibrator.task.distributions(shares[None])).sum(axis=-1).mean())
 
 
-def as_rows(model: Model, logits: Floats, labels: Labels) -> Rows:
-    """Return validated logits and labels as `Rows` with the model's classes and task."""
-    return Rows(
-        logits, "logits", labels, model.classes, Sampling.independent(len(labels)), model.task
-    )
+def as_rows(model: Model, logits: Floats, labels: Labels, counts: Floats | None = None) -> Rows:
+    """Return validated logits, labels and effective counts as `Rows` for the model's task."""
+    sampling = Sampling.independent(len(labels)) if counts is None else Sampling(counts)
+    return Rows(logits, "logits", labels, model.classes, sampling, model.task)
 
 
-def refit(like: Model, method: str, logits: Floats, labels: Labels) -> Model:
+def refit(
+    like: Model, method: str, logits: Floats, labels: Labels, counts: Floats | None = None
+) -> Model:
     """Fit a model for the same input as `like`, with its settings if the method is the same."""
+    return _refit(like, method, as_rows(like, logits, labels, counts))
+
+
+def _refit(like: Model, method: str, rows: Rows) -> Model:
     with warnings.catch_warnings(action="ignore"):  # For example, a class may have no rows.
-        return methods.refit(like, as_rows(like, logits, labels), method)
+        return methods.refit(like, rows, method)
+
+
+def _mean_losses(losses: Floats, sampling: Sampling) -> tuple[Floats, float]:
+    """Return the weighted mean of each column's known losses, and their mean's standard error."""
+    known = count_known(losses, sampling.weights)
+    means = sampling.weights @ np.nan_to_num(losses) / known
+    by_row = (np.nan_to_num(losses - means) / known).mean(axis=1)
+    return means, float(np.sqrt(sampling.variance(by_row) * sampling.widening))

@@ -23,21 +23,25 @@ class Batches(Stored):
     unused: Indices  # (k,), the number of rows that have no label in use.
     waiting: Indices  # (k,), the number of unused rows whose label is held back.
     sums: Floats  # (k, 2, C + 1), the unused rows' summed features and squares, or NaN if unknown.
+    weights: Floats  # (k,), the total weight of each batch. The `sums` are weighted too.
+    unused_weights: Floats  # (k,), the total weight of the unused rows.
 
     @classmethod
     def without_scores(cls, last: int, rows: Indices, unused: Indices, columns: int) -> Self:
         """Return batch summaries that have row counts, but no score sums or held-back labels."""
-        return cls(last, rows, unused, 0 * rows, np.full((len(rows), 2, columns + 1), np.nan))
+        sums = np.full((len(rows), 2, columns + 1), np.nan)
+        return cls(last, rows, unused, 0 * rows, sums, 1.0 * rows, 1.0 * unused)
 
     @property
     def incomplete(self) -> Indices:
         """The numbers of the monitor checks whose batches still have rows with no used label."""
         return np.flatnonzero(self.unused > 0) + self.last + 1 - len(self.rows)
 
-    def with_batch(self, check: int, probs: Floats) -> Self:
+    def with_batch(self, check: int, probs: Floats, weights: Floats) -> Self:
         """Add the summary of a new batch, given its rows' probabilities before any repair."""
-        old = self.rows, self.unused, self.waiting, self.sums
-        new = len(probs), len(probs), 0, (sums := _sums(probs))
+        old = self.rows, self.unused, self.waiting, self.sums, self.weights, self.unused_weights
+        sums, total = _sums(probs, weights), weights.sum()
+        new = len(probs), len(probs), 0, sums, total, total
         count = int(np.clip(_MAX_NUMBERS // sums.size, 100, _MAX_BATCHES))
         columns = (np.concatenate([x, [y]])[-count:] for x, y in zip(old, new, strict=True))
         return type(self)(check, *columns)
@@ -45,14 +49,23 @@ class Batches(Stored):
     def without(self, used: LabelledRows) -> Self:
         """Subtract rows whose labels are now in use from the summaries of their batches."""
         counts = self.count(used.arrived)
-        sums = self.sums.copy()
+        sums, left = self.sums.copy(), self.unused_weights.copy()
         positions = self._positions(used.arrived)
         for at in np.flatnonzero(counts):
-            is_whole = counts[at] == self.waiting[at]  # Otherwise only a subsample was kept.
-            sums[at] -= _sums(used.plain[positions == at]) if is_whole else np.nan
+            rows, kept = positions == at, counts[at] / max(self.waiting[at], 1)
+            left[at] -= used.weights[rows].sum() / kept
+            # Only a subsample may have been kept, or labels may outweigh their whole batch.
+            is_known = kept == 1 and left[at] >= -1e-9 * self.weights[at]
+            sums[at] -= _sums(used.plain[rows], used.weights[rows]) if is_known else np.nan
         taken = np.where(counts > 0, self.waiting, 0)
         unused = (self.unused - taken).clip(0)
-        return replace(self, unused=unused, waiting=self.waiting - taken, sums=sums)
+        return replace(
+            self,
+            unused=unused,
+            waiting=self.waiting - taken,
+            sums=sums,
+            unused_weights=left.clip(0),
+        )
 
     def count(self, arrived: Indices) -> Indices:
         """Count rows per batch, given the monitor check at which each row arrived."""
@@ -83,11 +96,19 @@ class Batches(Stored):
     def samples(self, rows: LabelledRows) -> dict[int, Sample]:
         """Return the statistics that compare labelled with all rows, for each batch group."""
         checks = np.unique(groups := self.groups(rows.arrived))
-        sizes, sums = (self.group_sums(each, checks) for each in (self.unused, self.sums))
-        return {
-            check: Sample.of(rows.plain[groups == check], rows.labels[groups == check], int(n), own)
-            for check, n, own in zip(checks.tolist(), np.nan_to_num(sizes), sums, strict=True)
-        }
+        columns = self.unused, self.unused_weights, self.sums
+        sizes, totals, sums = (self.group_sums(each, checks) for each in columns)
+        found = {}
+        for check, size, total, own in zip(checks, np.nan_to_num(sizes), totals, sums, strict=True):
+            part = rows.take(groups == check)
+            own, effect = (
+                own * (size / total if total else np.nan),
+                part.size / part.score_counts.sum(),
+            )
+            found[int(check)] = Sample.of(
+                part.plain, part.labels, int(size), own, part.counts, effect
+            )
+        return found
 
     def sample(self, rows: LabelledRows) -> Sample:
         """Return the label-bias statistics of one or more rows, summed over their batches."""
@@ -101,6 +122,6 @@ class Batches(Stored):
         return checks - self.last - 1 + len(self.rows)
 
 
-def _sums(probs: Floats) -> Floats:
+def _sums(probs: Floats, weights: Floats) -> Floats:
     features = features_of(probs)
-    return np.stack([features.sum(axis=0), np.square(features).sum(axis=0)])
+    return np.stack([weights @ features, weights @ np.square(features)])

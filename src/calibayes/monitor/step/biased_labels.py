@@ -1,7 +1,7 @@
 """Reporting why labels are held back, and what those labels prove although they may be biased."""
 
 import numpy as np
-from scipy.special import pdtrc
+from scipy.special import gammainc
 
 from calibayes.data.arrays import Floats
 from calibayes.monitor.step.batches import Batches
@@ -50,33 +50,35 @@ def proven_surplus(state: MonitorState, found: Report) -> str:
     A class has at least as many rows as labels, so this test is valid however labels were chosen.
     """
     rows, size, expected = _with_their_batches(state.waiting.batches, state.waiting.latest)
-    counts = count_events(rows.labels, len(expected))
+    counts = count_events(rows.labels, len(expected), rows.weights)
     limits = expected * np.exp(state.baseline.skill.tolerated_offsets(state.settings)[1])
     if not (counts > limits).any():
         return ""
     if len(recent := state.outputs.recent[-_ROWS_TO_COMPARE:]):  # A repair may expect more events.
         served = state.champion.finish(plain := state.calibrator.predict(recent), recent)
         limits *= np.maximum(1, served.sum(axis=0) / plain.sum(axis=0))
-    p_values = np.where(counts > 0, pdtrc(counts - 1, limits), 1)
+    squares = count_events(rows.labels, len(expected), rows.weights**2 * rows.dependence)
+    effects = np.where(counts > 0, squares / counts.clip(1e-300), 1)
+    p_values = np.where(counts > 0, gammainc(counts / effects, limits / effects), 1)
     if p_values.min() * len(counts) > 1 / state.settings.threshold:
         return ""
     name = state.name_of(at := p_values.argmin())
     found.add(
-        f"{counts[at]:,} of {size:,.0f} recent rows are already known to have {name}, where the "
+        f"{counts[at]:,.0f} of {size:,.0f} recent rows are already known to have {name}, where the "
         f"model expected {expected[at]:,.0f}. The missing labels can only add to that."
     )
     return f"{name} comes up far more often than the model expects"
 
 
 def _with_their_batches(batches: Batches, rows: LabelledRows) -> tuple[LabelledRows, float, Floats]:
-    """Return the rows whose batch scores are known, with the batches' size and class counts.
+    """Return the rows whose batch scores are known, with the batches' weight and class counts.
 
     The event counts are those that the unrepaired model expects.
     """
     checks = np.unique(groups := batches.groups(rows.arrived))
     sums = batches.group_sums(batches.sums, checks)[:, 0, :-1]
     is_known = ~np.isnan(sums).any(axis=1)
-    size = float(batches.group_sums(batches.unused, checks[is_known]).sum())
+    size = float(batches.group_sums(batches.unused_weights, checks[is_known]).sum())
     return rows.take(np.isin(groups, checks[is_known])), size, sums[is_known].sum(axis=0).clip(0)
 
 
@@ -87,15 +89,22 @@ def _estimate_rates(state: MonitorState, rows: LabelledRows, column: int, found:
     mean in the other rows. The labelled rows give those two means, even if the model has drifted.
     """
     rows, size, expected = _with_their_batches(batches := state.waiting.batches, rows)
-    own, rest = (rows.plain[event_flags(rows.labels, column) == side, column] for side in (1, 0))
-    if min(len(own), len(rest)) < _MIN_ROWS_FOR_A_RATE or (gap := own.mean() - rest.mean()) <= 0:
+    sides = [rows.take(event_flags(rows.labels, column) == side) for side in (1, 0)]
+    sizes = np.array([each.score_counts.sum() for each in sides])
+    if sizes.min() < _MIN_ROWS_FOR_A_RATE:
         return
-    share = (expected[column] / size - rest.mean()) / gap
-    error = np.sqrt(share**2 * own.var() / len(own) + (1 - share) ** 2 * rest.var() / len(rest))
-    if error / gap > _MAX_RELATIVE_ERROR * min(share, 1 - share):
+    own, rest = (each.mean(each.plain[:, column]) for each in sides)
+    if (gap := own - rest) <= 0:
+        return
+    share = (expected[column] / size - rest) / gap
+    variances = [
+        x.mean((x.plain[:, column] - m) ** 2) for x, m in zip(sides, (own, rest), strict=True)
+    ]
+    shares = np.array([share, 1 - share])
+    if np.sqrt(shares**2 @ (variances / sizes)) / gap > _MAX_RELATIVE_ERROR * shares.min():
         return
     labelled = batches.lookup(batches.waiting, np.unique(rows.arrived)).sum()
-    rates = np.array([len(own) / share, len(rest) / (1 - share)]) / len(rows) * labelled / size
+    rates = np.array([each.weights.sum() for each in sides]) / shares / len(rows) * labelled / size
     if rates.max() > 1 + 2 * _MAX_RELATIVE_ERROR:  # Then the labelling depends on the scores too.
         return
     first, second = rates.clip(max=1)

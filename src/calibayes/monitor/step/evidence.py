@@ -9,6 +9,10 @@ Ramdas, "Estimating means of bounded random variables by betting", and Podkopaev
 A test's *evidence* is the logarithm of its wealth at each of several stakes. The test rejects when
 the mean of those wealths reaches a threshold. By Ville's inequality, a wealth that starts at 1 ever
 reaches 1 / alpha with a probability of at most alpha.
+
+Each row's factor is raised to the power of the row's effective count. For a group of m rows with
+the count 1 / m, the product is at most the mean of the m factors, so the bet stays fair however the
+rows depend on each other. With an estimated design effect, it is fair to the second order.
 """
 
 import numpy as np
@@ -21,9 +25,9 @@ STAKES = 0.95 / 2.0 ** np.arange(7)
 _MAX_SURPLUS = 3.0  # The log statistic is capped this far above an alarm, so alarms can end soon.
 
 
-def log_wealth(excess: Floats, bound: float) -> Floats:
+def log_wealth(excess: Floats, bound: float, counts: Floats | float = 1) -> Floats:
     """Return a betting test's log gain at each bet size, for values of at least `-bound`."""
-    return np.asarray(np.log1p(STAKES[:, None] * excess / bound).sum(axis=1))
+    return np.asarray((counts * np.log1p(STAKES[:, None] * excess / bound)).sum(axis=1))
 
 
 def accumulate(evidence: Floats | None, won: Floats, threshold: float) -> Floats:

@@ -48,36 +48,50 @@ class Sample(NamedTuple):
     if_biased: Floats  # The expected D if the labels favour some classes and nothing has drifted.
     residual: Floats  # R, the observed minus the expected count of the class.
     information: Floats  # The variance of R if nothing has drifted.
-    rows: Floats  # The number of labelled rows.
-    batch_rows: Floats  # The number of rows in the batches of the labelled rows.
+    rows: Floats  # The effective number of labelled rows.
+    batch_rows: Floats  # The rows of their batches, in the same proportion.
 
     @classmethod
-    def of(cls, probs: Floats, labels: Labels, batch_size: int, batch_sums: Floats) -> Self:
+    def of(
+        cls,
+        probs: Floats,
+        labels: Labels,
+        batch_size: int,
+        batch_sums: Floats,
+        counts: Floats | None = None,
+        score_effect: float = 1,
+    ) -> Self:
         """Compute the statistics that compare a batch's labelled rows with the whole batch.
 
         `batch_sums` holds the sums of the features and of their squares over the whole batch. If
-        those sums are NaN, the sample gives no evidence about the scores.
+        those sums are NaN, the sample gives no evidence about the scores. All sums over labelled
+        rows use the rows' effective `counts`, and the variance of D is `score_effect` times that of
+        so many independent rows.
         """
+        counts = np.ones(len(labels)) if counts is None else counts
         known, columns = where_known(probs, labels), probs.shape[1]
-        rows = np.append(count_known(labels) * np.ones(columns), len(labels))
-        residual = np.append(count_events(labels, columns) - known.sum(axis=0), 0)
-        information = np.append((known * (1 - known)).sum(axis=0), 0)
-        if np.isnan(batch_sums).any() or batch_size < len(labels) or batch_size <= rows.min():
+        given, rows = (
+            np.append(count_known(labels, each) * np.ones(columns), each.sum())
+            for each in (np.ones(len(labels)), counts)
+        )
+        residual = np.append(count_events(labels, columns, counts) - counts @ known, 0)
+        information = np.append(counts @ (known * (1 - known)), 0)
+        if np.isnan(batch_sums).any() or batch_size < len(labels) or batch_size <= given.min():
             unknown = np.zeros(columns + 1)
             return cls(unknown, unknown, unknown, unknown, residual, information, unknown, unknown)
-        residual[rows == batch_size] = 0  # A label that is known in every row cannot be biased.
+        residual[given == batch_size] = 0  # A label that is known in every row cannot be biased.
         mean, square = batch_sums / batch_size
         spread = (square - mean**2).clip(0)
         explained = (spread / (mean * (1 - mean)).clip(1e-12)).clip(max=_MAX_EXPLAINED)
         return cls(
-            difference=np.append(known.sum(axis=0), entr(probs).sum()) - rows * mean,
-            variance=spread * rows * (batch_size - rows) / max(batch_size - 1, 1),
+            difference=np.append(counts @ known, counts @ entr(probs).sum(axis=1)) - rows * mean,
+            variance=score_effect * spread * rows * (batch_size - given) / max(batch_size - 1, 1),
             deviations=rows * np.sqrt(spread),
             if_biased=residual * explained / (1 - explained),
             residual=residual,
             information=information,
             rows=rows,
-            batch_rows=np.full(columns + 1, batch_size, float),
+            batch_rows=np.full(columns + 1, batch_size * counts.mean()),
         )
 
     @property

@@ -6,7 +6,7 @@ has a given label. The functions here accept both forms, so that the monitor's t
 once. A row has one loss however many labels it has, because the labels of a row are dependent.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self, TypeAlias
 
 import numpy as np
@@ -25,15 +25,38 @@ MAX_LOSS = 10.0  # The loss is capped at this many nats, because betting needs a
 _MAX_ROWS, _MAX_NUMBERS = 5000, 2_000_000
 
 
+def _no_rows() -> NDArray[Any]:
+    return np.empty(0, np.int64)
+
+
 @dataclass(frozen=True)
 class LabelledRows(Stored):
-    """Labelled rows, with the probabilities that the served calibrator gave them on arrival."""
+    """Labelled rows, with the probabilities that the served calibrator gave them on arrival.
+
+    A row's *effective count* is the number of independent rows that it is worth: its weight divided
+    by a design effect. `History.with_labels` sets the counts. By default, rows are independent.
+    """
 
     logits: Floats
     labels: Labels
     arrived: Indices  # The number of the check that received each row's scores.
     served: Floats  # The champion's probabilities, including its repairs.
     plain: Floats  # The champion's probabilities without its repairs.
+    weights: Floats = field(default_factory=_no_rows)  # The weights that the user gave.
+    #: The effective counts for statistics of the calibration, of the loss, and of the scores.
+    counts: Floats = field(default_factory=_no_rows)
+    loss_counts: Floats = field(default_factory=_no_rows)
+    score_counts: Floats = field(default_factory=_no_rows)
+    #: The factor by which dependence alone, without the weights, raises the variance of errors.
+    dependence: Floats = field(default_factory=_no_rows)
+    groups: Indices = field(default_factory=_no_rows)  # The keys of the named groups.
+    places: Indices = field(default_factory=_no_rows)  # Numbers that restore the order in time.
+
+    def __post_init__(self) -> None:
+        if len(self.weights) != len(self):
+            ones = "weights", "counts", "loss_counts", "score_counts", "dependence"
+            vars(self).update(dict.fromkeys(ones, np.ones(len(self))))
+            vars(self).update(dict.fromkeys(("groups", "places"), np.zeros(len(self), np.int64)))
 
     @classmethod
     def empty(cls, model: Model) -> Self:
@@ -44,6 +67,20 @@ class LabelledRows(Stored):
     def __len__(self) -> int:
         return len(self.labels)
 
+    @property
+    def size(self) -> float:
+        """The number of independent rows that these rows are worth, for fitting a calibrator."""
+        return float(self.counts.sum())
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether the rows are independent and all have the weight 1."""
+        return bool((self.weights == 1).all() and (self.dependence == 1).all())
+
+    def mean(self, values: NDArray[Any]) -> float:
+        """Return the weighted mean of one value for each row."""
+        return float(np.average(values, weights=self.weights))
+
     def take(self, rows: Indices | slice | Mask) -> Self:
         """Return the rows that an index array, a slice or a boolean array selects."""
         return type(self)(*(column[rows] for column in vars(self).values()))
@@ -51,6 +88,10 @@ class LabelledRows(Stored):
     def since(self, check: int) -> Self:
         """Return the rows that arrived at the given monitor check or later."""
         return self.take(self.arrived >= check)
+
+    def latest(self, size: float) -> Self:
+        """Return the last rows that are together worth `size` independent rows, or all rows."""
+        return self.take(self.counts[::-1].cumsum()[::-1] - self.counts < size)
 
     def followed_by(self, others: Self) -> Self:
         """Return these rows and then the other rows."""
@@ -68,10 +109,23 @@ def max_rows(logits: Floats) -> int:
     return min(_MAX_ROWS, max(10 * MIN_ROWS, _MAX_NUMBERS // logits.shape[1]))
 
 
-def subsample(logits: Floats) -> Floats:
-    """Return at most `max_rows` rows, chosen at random because rows may repeat in a pattern."""
-    rows = np.random.default_rng(0).permutation(len(logits))[: max_rows(logits)]
-    return logits[np.sort(rows)]
+def subsample(logits: Floats, weights: Floats, effect: float) -> tuple[Floats, float]:
+    """Return at most `max_rows` equally weighted rows that represent weighted rows.
+
+    `effect` is the number of the given rows that equal one independent row. The same number is
+    returned for the sample. Rows are chosen at random, because they may repeat in a pattern.
+    """
+    order, count = np.random.default_rng(0).permutation(len(logits)), max_rows(logits)
+    count = min(count, len(logits))
+    share = count / len(logits)
+    if weights.min() == weights.max():
+        return logits[np.sort(order[:count])], 1 + (effect - 1) * share
+    # Systematic resampling in the order of the scores adds hardly any noise.
+    order = order[np.argsort((logits[:, -1] - logits[:, 0])[order], kind="stable")]
+    rows = np.searchsorted(
+        weights[order].cumsum(), (np.arange(count) + 0.5) * weights.sum() / count
+    )
+    return logits[np.sort(order[rows])], max(1, effect * share)
 
 
 def event_flags(labels: Labels, column: int) -> Floats:
@@ -79,14 +133,15 @@ def event_flags(labels: Labels, column: int) -> Floats:
     return np.asarray(1.0 * (labels == column) if labels.ndim == 1 else labels[:, column])
 
 
-def count_events(labels: Labels, columns: int) -> Indices:
-    """Return the number of rows of each class, or the number of rows that have each label."""
-    return np.bincount(labels, minlength=columns) if labels.ndim == 1 else (labels == 1).sum(axis=0)
+def count_events(labels: Labels, columns: int, weights: Floats) -> Floats:
+    """Return the total weight of the rows of each class, or of the rows that have each label."""
+    sums = np.bincount(labels, weights, columns) if labels.ndim == 1 else weights @ (labels == 1)
+    return np.asarray(sums, float)
 
 
-def count_known(labels: Labels) -> Indices:
-    """Return the number of rows, or for multi-label rows each label's number of known values."""
-    return np.asarray((~np.isnan(labels)).sum(axis=0))
+def count_known(labels: Labels, weights: Floats | None = None) -> Floats:
+    """Return the weight of all rows, or for multi-label rows that of each label's known values."""
+    return np.asarray((np.ones(len(labels)) if weights is None else weights) @ ~np.isnan(labels))
 
 
 def where_known(probs: Floats, labels: Labels) -> Floats:

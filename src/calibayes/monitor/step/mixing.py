@@ -72,11 +72,14 @@ def fit_recalibration(
     return np.asarray(start + found.x * unit)
 
 
-def mixture_weights(records: Floats, arrived: Indices, default: int, labels: int = 1) -> Floats:
+def mixture_weights(
+    records: Floats, arrived: Indices, default: int, labels: int = 1, counts: Floats | float = 1
+) -> Floats:
     """Return mixture weights for K recalibrations, from their (n, K) likelihoods on n rows.
 
     The weights maximise the mixture's discounted log score. They are then shrunk towards the
     `default` repair, as far as the variation between rows or windows could explain the gain.
+    Each row enters with its effective count.
 
     If a row has several `labels`, its likelihood is the geometric mean over them. That mean is
     concave, so the maximised score is a lower bound on the score of the mixture that is served.
@@ -84,7 +87,8 @@ def mixture_weights(records: Floats, arrived: Indices, default: int, labels: int
     only_default: Floats = np.eye(records.shape[1])[default]
     if not len(records):
         return only_default
-    odds, weights = records / records[:, [default]], DISCOUNT ** ages(arrived)
+    odds, discounts = records / records[:, [default]], DISCOUNT ** ages(arrived)
+    weights = discounts * counts
     total = weights.sum() + (prior := _PRIOR_LABELS / labels)
 
     def loss(shares: Floats) -> tuple[float, Floats]:
@@ -98,11 +102,11 @@ def mixture_weights(records: Floats, arrived: Indices, default: int, labels: int
     bounds, options = [(1e-9 * each, None) for each in only_default], {"ftol": 1e-10, "gtol": 1e-7}
     shares = minimize(loss, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options).x
     shares /= shares.sum()
-    trust = _trust(np.log(odds @ shares), weights, arrived)
+    trust = _trust(np.log(odds @ shares), weights, discounts, arrived)
     return np.asarray(trust * shares + (1 - trust) * only_default)
 
 
-def _trust(gains: Floats, weights: Floats, arrived: Indices) -> float:
+def _trust(gains: Floats, weights: Floats, discounts: Floats, arrived: Indices) -> float:
     """Return the James-Stein factor, from 0 to 1, that shrinks a mixture's log-score gain.
 
     A window is expected to gain in proportion to how far the mixture differed from the default
@@ -116,5 +120,5 @@ def _trust(gains: Floats, weights: Floats, arrived: Indices) -> float:
     parts = departures / departures.sum()
     residuals, windows = np.bincount(window, weights * gains) - gain * parts, 1 / (parts @ parts)
     between = residuals @ residuals + _PRIOR_VARIANCE * (gain / windows) ** 2
-    within = np.square(weights * (gains - gain / weights.sum())).sum()
+    within = (weights * discounts) @ np.square(gains - gain / weights.sum())
     return float(max(0, 1 - _SHRINKAGE * max(within, between) / gain**2))

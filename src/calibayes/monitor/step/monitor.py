@@ -7,11 +7,12 @@ from scipy.special import ndtri
 
 from calibayes.adapt.response import Response
 from calibayes.data.arrays import Floats, Indices, floor_masks
+from calibayes.data.dependence import as_independent
 from calibayes.data.rows import Rows
 from calibayes.errors import InputError
 from calibayes.model.model import Model
 from calibayes.monitor.step.actions import choose_action, onset
-from calibayes.monitor.step.baseline import Baseline
+from calibayes.monitor.step.baseline import FOLDS, Baseline
 from calibayes.monitor.step.biased_labels import describe_waiting, proven_surplus
 from calibayes.monitor.step.corrections import correct_labels
 from calibayes.monitor.step.findings import Action, Check, Report, Status, Verdict
@@ -25,12 +26,19 @@ _MIN_REFERENCE_ROWS = 50
 
 def prepare_champion(calibrator: Model, reference: Rows) -> tuple[Model, Baseline]:
     """Return a calibrator in the form that a monitor keeps, and its reference performance."""
-    if (known := count_known(reference.labels)).min() < _MIN_REFERENCE_ROWS:
+    sampling = reference.sampling
+    known = count_known(reference.labels, sampling.weights if sampling.are_counts else None)
+    if known.min() < _MIN_REFERENCE_ROWS:
         name = calibrator.classes.tolist()[known.argmin()]
         which = f" in which the label {name!r} is known" if known.ndim else ""
         raise InputError(
-            f"The reference data has {known.min()} rows{which}, and a monitor needs at least "
+            f"The reference data has {known.min():.0f} rows{which}, and a monitor needs at least "
             f"{_MIN_REFERENCE_ROWS}. Thousands of rows are better."
+        )
+    if sampling.groups is not None and sampling.units.max() + 1 < FOLDS:
+        raise InputError(
+            f"The reference data has {sampling.name}, and a monitor needs at least {FOLDS}. "
+            "Hundreds of groups are better."
         )
     if calibrator.correction:
         raise InputError(
@@ -40,7 +48,7 @@ def prepare_champion(calibrator: Model, reference: Rows) -> tuple[Model, Baselin
     calibrator, response = replace(calibrator, adapter=None), calibrator.adapter
     assert response is None or isinstance(response, Response)
     if calibrator.class_mix is None and calibrator.task.is_exclusive:
-        calibrator = calibrator.with_class_mix(reference)
+        calibrator = calibrator.with_class_mix(as_independent(reference))
     return calibrator, replace(Baseline.of(calibrator, reference), response=response)
 
 
@@ -67,26 +75,34 @@ def advance(
         is_filled_in = bool(np.isnan(state.waiting.rows.labels).any())
         state = correct_labels(state, *corrected)
     state, found = replace(state, checks=state.checks + 1), Report()
-    # A batch may be sorted by class, and the state may keep only a part of it, so it is shuffled.
-    random, model = np.random.default_rng(state.checks), state.calibrator
-    new = random.permutation(floor_masks(new))
-    order = random.permutation(np.unique(np.nonzero(~np.isnan(labels))[0]))  # Rows with any label.
-    logits, rival = floor_masks(logits)[order], None if rival is None else rival[order]
-    found.add(new_rows=len(new), labelled_rows=len(order))
+    model, usual = state.calibrator, state.baseline.dependence
+    scored = Origins.checked(len(new)) if new_origins is None else new_origins
+    given = Origins.checked(len(labels)) if labelled_origins is None else labelled_origins
+    new, scored = floor_masks(new)[scored.weights > 0], scored.take(scored.weights > 0)
+    kept = np.unique(np.nonzero(~np.isnan(labels))[0])  # These rows have any label.
+    kept = kept[given.weights[kept] > 0]
+    logits = floor_masks(logits)[kept]
+    found.add(new_rows=len(new), labelled_rows=len(kept))
     plain, labelled_plain = _predict_once(model, new, logits)
 
-    outputs = state.outputs.updated(state, new, found)
-    waiting = replace(state.waiting, batches=state.waiting.batches.with_batch(state.checks, plain))
-    refit_rows = 0 if outputs.changed_at == state.checks else state.refit_rows
-    state = replace(state, outputs=outputs, waiting=waiting, refit_rows=refit_rows)
-    estimates = estimate_performance(state, state.champion, new, plain)
+    # The order of the rows shows serial dependence. After that is measured, the rows are shuffled,
+    # because a batch may be sorted by class, and the state may keep only a part of it.
+    state = replace(state, score_history=state.score_history.with_scores(usual, new, plain, scored))
+    random = np.random.default_rng(state.checks)
+    order = random.permutation(len(new))
+    state, estimates = _use_scores(state, new[order], plain[order], scored.weights[order], found)
     rows = tested = LabelledRows.empty(model)
-    if len(order):
-        rows = state.repairs.serve(model, logits, labels[order], arrived[order], labelled_plain)
-    if len(order) or is_filled_in:
-        state, rows, tested, origins = _use_labels(state, rows, found)
+    order = random.permutation(len(kept))
+    if len(kept):
+        rows = state.repairs.serve(model, logits, labels[kept], arrived[kept], labelled_plain)
+        history, rows = state.label_history.with_labels(usual, model.task, rows, given.take(kept))
+        state, rows = replace(state, label_history=history), rows.take(order)
+    if len(kept) or is_filled_in:
+        state, rows, tested, positions = _use_labels(state, rows, found)
         if rival is not None:  # The challenger has no scores for the rows that have waited.
-            rival = np.vstack([rival, np.full(rival.shape[1], np.nan)])[origins]
+            rival = np.vstack([rival[kept[order]], np.full(rival.shape[1], np.nan)])[positions]
+    elif rival is not None:
+        rival = rival[:0]
     describe_waiting(state, found)
     promises, broken = state.promises.updated(state, tested, found)
     state, status = replace(state, promises=promises), _status(state, found)
@@ -115,6 +131,18 @@ def _predict_once(model: Model, new: Floats, labelled: Floats) -> list[Floats]:
     return np.split(model.predict(both[first])[inverse] if len(both) else both, [len(new)])
 
 
+def _use_scores(
+    state: MonitorState, logits: Floats, plain: Floats, weights: Floats, found: Report
+) -> tuple[MonitorState, Report]:
+    """Test a batch's shuffled scores for a shift. Return the new state and label-free estimates."""
+    outputs = state.outputs.updated(state, logits, weights, state.score_history, found)
+    batches = state.waiting.batches.with_batch(state.checks, plain, weights)
+    refit_rows = 0 if outputs.changed_at == state.checks else state.refit_rows
+    waiting = replace(state.waiting, batches=batches)
+    state = replace(state, outputs=outputs, waiting=waiting, refit_rows=refit_rows)
+    return state, estimate_performance(state, state.champion, logits, plain, weights)
+
+
 def _use_labels(
     state: MonitorState, given: LabelledRows, found: Report
 ) -> tuple[MonitorState, LabelledRows, LabelledRows, Indices]:
@@ -124,19 +152,20 @@ def _use_labels(
     and the positions in `given` that `WaitingLabels.admit` returned.
     """
     before, labelled, repairs = state.waiting, state.labelled, state.repairs
-    waiting, rows, origins, is_in_doubt = before.admit(state, given)
+    waiting, rows, positions, is_in_doubt = before.admit(state, given)
     if is_in_doubt:  # Drop the used labels of partial batches, and any repair based on them.
         labelled = labelled.take(~np.isin(labelled.arrived, before.batches.incomplete))
         repairs = repairs.without_records(before.batches.incomplete)
     held_back = set(before.rows.since(state.outputs.changed_at).arrived.tolist())
     repairs = repairs.with_records(state.calibrator, rows, held_back)
+    repairs = replace(repairs, budget=repairs.budget.updated(rows))
     state = replace(state, waiting=waiting, labelled=labelled, repairs=repairs)
     is_straggler = waiting.are_stragglers(state, before.batches, rows)
     if len(tested := rows.take(~is_straggler)):
         describe_labelled(state, tested, found)
     state = state.with_labels(tested)
     labelled = state.labelled.latest_with(rows.take(is_straggler))
-    return replace(state, labelled=labelled), rows, tested, origins
+    return replace(state, labelled=labelled), rows, tested, positions
 
 
 def _status(state: MonitorState, found: Report) -> Status:
@@ -150,8 +179,9 @@ def _status(state: MonitorState, found: Report) -> Status:
         found.add("Too few rows since the change have usable labels to say whether it does harm.")
         return "shifted, harm unknown"
     losses = state.baseline.row_losses(rows.served, rows.labels)
-    error = np.hypot(losses.std() / np.sqrt(len(losses)), state.baseline.error)
-    excess = losses.mean() - state.baseline.loss * state.base_loss_growth
+    variance = rows.mean((losses - rows.mean(losses)) ** 2) / rows.loss_counts.sum()
+    error = np.hypot(np.sqrt(variance), state.baseline.error)
+    excess = rows.mean(losses) - state.baseline.loss * state.base_loss_growth
     bound = excess - ndtri(state.settings.false_alarms) * error
     text = f"Since the change, the loss has risen by {max(bound, 0):.3f} at most."
     found.add(text, most_excess=bound)
@@ -179,7 +209,8 @@ def _act(
         if verdict == "promoted":
             state = state.promoted(trial)
     if may_act and verdict != "promoted":
-        repairs, repair = state.repairs.updated(state, state.outputs, len(rows) > 0, found)
+        has_labels, is_serial = len(rows) > 0, state.label_history.has_serial_errors
+        repairs, repair = state.repairs.updated(state, state.outputs, has_labels, is_serial, found)
         state = state if repair == "nothing" else replace(state, repaired_at=state.checks)
         state, action = choose_action(replace(state, repairs=repairs), status, found)
         action = repair if action == "nothing" else action

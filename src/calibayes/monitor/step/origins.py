@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from calibayes.data.arrays import Floats, Indices
 from calibayes.data.containers import ArrayLike, per_row
+from calibayes.data.repeats import numbered
 from calibayes.data.row_columns import checked_groups, checked_times, checked_weights
 
 NO_GROUP = 0  # The key of a row whose group was not named.
@@ -48,3 +49,8 @@ def group_keys(names: NDArray[Any]) -> Indices:
     texts = (each.removesuffix(".0").encode(errors="replace") for each in distinct.tolist())
     digests = b"".join(blake2b(each, digest_size=8).digest() for each in texts)
     return (np.frombuffer(digests, "<i8").astype(np.int64) | 1)[index]
+
+
+def units_of(keys: Indices) -> Indices:
+    """Return numbers from 0 for the groups' keys. A row without a group gets its own number."""
+    return numbered(keys, np.where(keys == NO_GROUP, np.arange(len(keys)), -1))

@@ -16,7 +16,7 @@ from calibayes.model.model import Model
 from calibayes.monitor.step.alarms import AUC_SCALE
 from calibayes.monitor.step.baseline import Context
 from calibayes.monitor.step.findings import Report
-from calibayes.monitor.step.labelled import MIN_ROWS, LabelledRows
+from calibayes.monitor.step.labelled import MIN_ROWS, LabelledRows, count_known, subsample
 from calibayes.monitor.step.skill import events_of
 
 _MAX_ROWS = 1000  # This many rows estimate the accuracy. The estimates for a rare event use all.
@@ -29,9 +29,9 @@ _ASSUMPTION = (
 def describe_labelled(context: Context, rows: LabelledRows, found: Report) -> None:
     """Report how well the served probabilities did on rows whose labels are newly in use."""
     baseline, limit = context.baseline, context.loss_limit
-    loss = baseline.row_losses(rows.served, rows.labels).mean()
+    loss = rows.mean(baseline.row_losses(rows.served, rows.labels))
     is_right = context.calibrator.task.distributions(rows.served).argmax(axis=-1) == rows.labels
-    accuracy = is_right[~np.isnan(rows.labels)].mean()
+    accuracy = (rows.weights @ is_right).sum() / count_known(rows.labels, rows.weights).sum()
     unit = "" if context.calibrator.task.is_exclusive else "the known labels of "
     found.add(
         f"The model was right in {accuracy:.1%} of {unit}{len(rows):,} newly labelled rows. The "
@@ -42,25 +42,28 @@ def describe_labelled(context: Context, rows: LabelledRows, found: Report) -> No
         baseline_loss=baseline.loss,
         loss_limit=limit,
     )
+    if not rows.is_plain:
+        text = f"Those rows are weighted or dependent, and are worth {rows.size:,.0f} rows."
+        found.add(text, effective_rows=rows.size)
     if not context.has_two_classes:
         return
-    events = events_of(rows.served, rows.labels, event := _event_column(context))
-    observed = events.happened.sum()
-    expected = events.probs.sum()
-    auc = auc_and_precision(events)[0]
+    sampling = Sampling(rows.weights, are_counts=False)
+    events = events_of(rows.served, rows.labels, event := _event_column(context), sampling)
+    observed, expected = events.observed, rows.weights @ events.probs
+    auc, unit = auc_and_precision(events)[0], "" if (rows.weights == 1).all() else "By weight, "
     found.add(
-        f"{observed:,.0f} of those rows had {context.name_of(event)}, where the model expected "
-        f"{expected:,.0f}.{f' The AUC is {auc.value:.2f}, {AUC_SCALE}.' if auc else ''}",
+        f"{unit}{observed:,.0f} of those rows had {context.name_of(event)}, where the model "
+        f"expected {expected:,.0f}.{f' The AUC is {auc.value:.2f}, {AUC_SCALE}.' if auc else ''}",
         observed_events=observed,
         expected_events=expected,
-        event_rate=observed / len(rows),
+        event_rate=observed / sampling.total,
         observed_over_expected=observed / expected,
         **({"auc": auc.value} if auc else {}),
     )
 
 
 def estimate_performance(
-    context: Context, champion: Model, logits: Floats, plain: Floats
+    context: Context, champion: Model, logits: Floats, plain: Floats, weights: Floats
 ) -> Report:
     """Estimate the accuracy of new rows, and for two classes also the AUC, precision and recall.
 
@@ -70,7 +73,8 @@ def estimate_performance(
     if len(logits) < MIN_ROWS:
         return found
     if response := context.baseline.response:
-        _, finding = response.correct(logits[:_MAX_ROWS], plain[:_MAX_ROWS], hedged=False)
+        sample, _ = subsample(logits[:_MAX_ROWS], weights[:_MAX_ROWS], 1)
+        _, finding = response.correct(sample, context.calibrator.predict(sample), hedged=False)
         value, low, high = finding.accuracy
         found.add(
             f"Without labels, the new rows' accuracy is estimated at {value:.1%}, and is very "
@@ -86,20 +90,25 @@ def estimate_performance(
             return found
     probs = champion.finish(plain[rows], logits[rows])
     if not response:
-        accuracy = champion.task.distributions(probs).max(axis=-1).mean()
+        accuracy = np.average(
+            champion.task.distributions(probs).max(axis=-1), 0, weights[rows]
+        ).mean()
         text = f"Without labels, the new rows' accuracy is estimated at {accuracy:.1%}."
         found.add(text, estimated_accuracy=accuracy)
     if context.has_two_classes:
-        _estimate_event_metrics(context, probs, found)
+        _estimate_event_metrics(context, probs, weights, found)
     found.add(_ASSUMPTION)
     return found
 
 
-def _estimate_event_metrics(context: Context, probs: Floats, found: Report) -> None:
+def _estimate_event_metrics(
+    context: Context, probs: Floats, weights: Floats, found: Report
+) -> None:
     """Estimate the AUC, and the precision and recall of predicting the more probable class."""
     name, chances = context.name_of(event := _event_column(context)), probs[:, event]
-    if len(flagged := chances[probs.argmax(axis=1) == event]):
-        precision, recall = flagged.mean(), flagged.sum() / chances.sum()
+    if len(flagged := np.flatnonzero(probs.argmax(axis=1) == event)):
+        hits = weights[flagged] @ chances[flagged]
+        precision, recall = hits / weights[flagged].sum(), hits / (weights @ chances)
         found.add(
             f"The model predicts {name} for the {len(flagged):,} new row(s) where its probability "
             f"is above 50%. An estimated {precision:.0%} of those predictions are right "
@@ -110,12 +119,12 @@ def _estimate_event_metrics(context: Context, probs: Floats, found: Report) -> N
     else:
         found.add(
             f"The model predicts {name} for no new row, because its probability is never above "
-            f"50%. About {chances.sum():,.1f} of the rows are expected to be of that class, and "
-            "the predictions find none of them.",
+            f"50%. About {weights @ chances / weights.mean():,.1f} of the rows are expected to be "
+            "of that class, and the predictions find none of them.",
             estimated_recall=0,
         )
     # The AUC depends only on the order of the scores, so the scores need not be log-odds.
-    if auc := auc_and_precision(Events(chances, chances, Sampling.independent(len(chances))))[0]:
+    if auc := auc_and_precision(Events(chances, chances, Sampling(weights)))[0]:
         found.add(f"The estimated AUC is {auc.value:.3f}, {AUC_SCALE}.", estimated_auc=auc.value)
 
 

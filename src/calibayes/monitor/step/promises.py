@@ -12,6 +12,9 @@ import numpy as np
 from scipy.special import betaincinv
 
 from calibayes.data.arrays import Floats
+from calibayes.data.dependence import with_sampling
+from calibayes.data.rows import Rows
+from calibayes.data.sampling import Sampling
 from calibayes.decisions.acceptance import why_none_is_accepted
 from calibayes.decisions.checking import outcomes
 from calibayes.decisions.fitting import set_thresholds
@@ -21,7 +24,8 @@ from calibayes.model.policies import Acceptance, Sets, Threshold
 from calibayes.monitor.step.baseline import Context, as_rows
 from calibayes.monitor.step.evidence import accumulate, alarm_level, log_wealth
 from calibayes.monitor.step.findings import Report
-from calibayes.monitor.step.labelled import LabelledRows
+from calibayes.monitor.step.labelled import LabelledRows, Mask
+from calibayes.monitor.step.origins import NO_GROUP, units_of
 from calibayes.storage.tree import Stored
 
 _BREACHES = {
@@ -44,7 +48,7 @@ class Promises(Stored):
         model, threshold, broken = context.calibrator, context.settings.threshold, ""
         if not model.thresholds or model.is_withdrawn:
             return self, ""
-        won = _bets(model, new, context.settings.level, found) if len(new) else {}
+        won = _bets(context, new, found) if len(new) else {}
         grown: dict[str, Any] = {x: accumulate(getattr(self, x), won[x], threshold) for x in won}
         after, sets, gate = replace(self, **grown), model.policy(Sets), model.policy(Acceptance)
         for name, rate in ("coverage", sets and sets.coverage), ("error", gate and gate.max_error):
@@ -69,7 +73,7 @@ class Promises(Stored):
                     "is accepted automatically, and every prediction set lists all classes."
                 )
             return None
-        model = set_thresholds(model, as_rows(model, rows.logits, rows.labels), context.checks)
+        model = set_thresholds(model, _as_sampled(model, rows), context.checks)
         policies = [
             replace(x, is_renewed=True) if isinstance(x, Threshold) else x for x in model.policies
         ]
@@ -85,29 +89,51 @@ def is_renewed(calibrator: Model) -> bool:
     return any(each.is_renewed for each in calibrator.thresholds)
 
 
-def _bets(model: Model, new: LabelledRows, level: float, found: Report) -> dict[str, Floats]:
+def _as_sampled(model: Model, rows: LabelledRows) -> Rows:
+    """Return labelled rows with their weights, groups and order, for setting thresholds."""
+    plain = as_rows(model, rows.logits, rows.labels)
+    if rows.is_plain:
+        return plain
+    groups = units_of(rows.groups) if (rows.groups != NO_GROUP).any() else None
+    return with_sampling(
+        plain, rows.weights, groups, np.argsort(np.lexsort((rows.places, rows.arrived)))
+    )
+
+
+def _bets(context: Context, new: LabelledRows, found: Report) -> dict[str, Floats]:
     """Report the coverage and auto-accept error of new rows, and each test's log gain on them."""
-    got, won = outcomes(model, new.plain, new.logits, new.labels), {}
+    # The design effect of unequal weights is measured on earlier rows too, as a batch may be tiny.
+    model, rows = context.calibrator, new if new.is_plain else context.labelled.followed_by(new)
+    every, is_new = (
+        outcomes(model, rows.plain, rows.logits, rows.labels),
+        np.arange(len(rows)) >= len(rows) - len(new),
+    )
+    got, won = {name: values[is_new] for name, values in every.items()}, {}
+
+    def bet(failed: Mask, among: Mask, limit: float) -> Floats:
+        excess, counts = failed - limit, rows.weights / rows.dependence
+        counts /= Sampling(rows.weights[among], are_counts=False).design_effect(excess[among])
+        return log_wealth(excess[among & is_new], limit, counts[among & is_new])
+
     if sets := model.policy(Sets):
         # A fitted threshold's miss rate varies by chance, so the test allows for that variation.
-        limits = betaincinv(*miss_rates(sets), 1 - level / len(sets.counts))
-        groups = new.labels if len(limits) > 1 else np.zeros(len(new))
-        bets = [log_wealth(got["missed"][groups == at] - x, x) for at, x in enumerate(limits)]
+        limits = betaincinv(*miss_rates(sets), 1 - context.settings.level / len(sets.counts))
+        parts = rows.labels if len(limits) > 1 else np.zeros(len(rows))
+        bets = [bet(every["missed"], parts == at, limit) for at, limit in enumerate(limits)]
         won["coverage"] = np.array(bets)
-        coverage = 1 - got["missed"].mean()
-        size = got["size"].mean()
+        coverage, size = 1 - new.mean(got["missed"]), new.mean(got["size"])
         text = (
             f"The prediction set contains the true class for {coverage:.1%} of the newly labelled "
             f"rows, and lists {size:.2f} classes on average."
         )
         found.add(text, coverage=coverage, set_size=size)
     if gate := model.policy(Acceptance):
-        wrong = got["wrong"][got["accepted"]]
-        won["error"] = log_wealth(wrong.astype(float) - gate.max_error, gate.max_error)
+        won["error"] = bet(every["wrong"], every["accepted"], gate.max_error)
+        is_accepted, is_wrong = got["accepted"], got["accepted"] & got["wrong"]
         text = (
-            f"{len(wrong):,} of the newly labelled rows are accepted automatically, and "
-            f"{wrong.sum():,} of those predictions are wrong."
+            f"{is_accepted.sum():,} of the newly labelled rows are accepted automatically, and "
+            f"{is_wrong.sum():,} of those predictions are wrong."
         )
-        error = wrong.sum() / max(len(wrong), 1)
-        found.add(text, accepted=len(wrong) / len(new), accepted_error=error)
+        accepted = new.mean(is_accepted)
+        found.add(text, accepted=accepted, accepted_error=new.mean(is_wrong) / (accepted or 1))
     return won

@@ -6,7 +6,7 @@ candidates have to beat it. `calibayes.adapt.repairs` defines the tables of repa
 """
 
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
@@ -27,6 +27,7 @@ from calibayes.data.arrays import PROBABILITY_FLOOR, Floats, Indices, floored_lo
 from calibayes.model.model import Model
 from calibayes.monitor.step import mixing
 from calibayes.monitor.step.baseline import Context
+from calibayes.monitor.step.budget import RepairBudget
 from calibayes.monitor.step.findings import Action, Report
 from calibayes.monitor.step.labelled import LabelledRows, Labels, Mask, label_probs, row_losses
 from calibayes.monitor.step.outputs import OutputDetector
@@ -63,13 +64,15 @@ class Repairs(Stored):
     history: list[RepairTables]  # The tables of the latest checks, to score labels that come late.
     records: Floats  # (n, candidates), the likelihood that each candidate gave each labelled row.
     recorded_at: Indices  # (n,), the check at which each of those rows arrived.
+    counts: Floats  # (n,), the effective count of each of those rows.
     priors_gain: float = 0  # The estimated recent gain of correcting the priors without labels.
+    budget: RepairBudget = field(default_factory=RepairBudget)
 
     @classmethod
     def new(cls, model: Model, served: Floats | None = None) -> Self:
         """Return probability adjustments that start as the identity, while `served` is in use."""
         tables = RepairTables(0, no_repairs(len(model.classes), _CANDIDATES), served)
-        return cls([tables], np.empty((0, _CANDIDATES)), np.empty(0, np.int64))
+        return cls([tables], np.empty((0, _CANDIDATES)), np.empty(0, np.int64), np.empty(0))
 
     @property
     def latest(self) -> RepairTables:
@@ -102,6 +105,11 @@ class Repairs(Stored):
             served[rows] = repaired(model, table).finish(plain[rows], logits[rows])
         return LabelledRows(logits, labels, arrived, served, plain)
 
+    def serve_again(self, model: Model, rows: LabelledRows) -> LabelledRows:
+        """Return labelled rows with the probabilities that another model would have served."""
+        new = self.serve(model, rows.logits, rows.labels, rows.arrived)
+        return replace(rows, served=new.served, plain=new.plain)
+
     def with_records(
         self, model: Model, new: LabelledRows, held_back: Collection[int] = ()
     ) -> Self:
@@ -111,27 +119,43 @@ class Repairs(Stored):
         have not seen those labels either, so the latest candidates are scored on those rows.
         Otherwise a repair would take twice as long as the labels take to arrive.
         """
-        records, arrived = [self.records], [self.recorded_at]
+        records, arrived, counts = [self.records], [self.recorded_at], [self.counts]
         for check in np.unique(new.arrived):
             table = (self.latest if check in held_back else self.at_arrival(check)).candidates
             rows = new.take(new.arrived == check)
             answers = each_repair(model, table, rows.logits, rows.plain)
             records.append(np.column_stack([_likelihoods(each, rows.labels) for each in answers]))
             arrived.append(rows.arrived)
+            counts.append(rows.counts)
         every, when = np.concatenate(records).clip(PROBABILITY_FLOOR), np.concatenate(arrived)
         latest = np.argsort(when, kind="stable")[-_MAX_RECORDS:]
         kept = latest[mixing.DISCOUNT ** mixing.ages(when[latest]) >= _MIN_ROW_WEIGHT]
-        return replace(self, records=every[kept], recorded_at=when[kept])
+        return replace(
+            self, records=every[kept], recorded_at=when[kept], counts=np.concatenate(counts)[kept]
+        )
 
     def without_records(self, checks: Indices) -> Self:
         """Forget the adjustments' likelihoods on the rows of the given monitor checks."""
         kept = ~np.isin(self.recorded_at, checks)
-        return replace(self, records=self.records[kept], recorded_at=self.recorded_at[kept])
+        return replace(
+            self,
+            records=self.records[kept],
+            recorded_at=self.recorded_at[kept],
+            counts=self.counts[kept],
+        )
 
     def updated(
-        self, context: Context, outputs: OutputDetector, has_labels: bool, found: Report
+        self,
+        context: Context,
+        outputs: OutputDetector,
+        has_labels: bool,
+        is_serial: bool,
+        found: Report,
     ) -> tuple[Self, Action]:
-        """Refit the candidate probability adjustments, and mix them by their past log scores."""
+        """Refit the candidate probability adjustments, and mix them by their past log scores.
+
+        If the stream's errors are serially dependent (`is_serial`), the budget limits the mixture.
+        """
         model, last, gain = context.calibrator, self.latest, self.priors_gain
         table, uses_priors = last.candidates.copy(), last.uses_priors
         if has_outputs := "outputs_p_value" in found.evidence:
@@ -146,8 +170,22 @@ class Repairs(Stored):
             return self, "nothing"
 
         default, labels = _PRIORS if uses_priors else _NO_CHANGE, len(context.baseline.losses)
-        table[:, SHARE] = mixing.mixture_weights(self.records, self.recorded_at, default, labels)
-        is_new = _is_worth_serving(context, outputs, proposed := _simplified(table), last.served)
+        table[:, SHARE] = mixing.mixture_weights(
+            self.records, self.recorded_at, default, labels, self.counts
+        )
+        logits = np.concatenate([context.labelled.logits, outputs.recent])[-_ROWS_TO_COMPARE:]
+        share = 1.0
+        if is_serial and self.budget.weight and len(logits) and table[default, SHARE] < 1:
+            only_default = table[[default]]
+            only_default[:, SHARE] = 1
+            both = _distributions(model, logits, only_default, _simplified(table))
+            share = self.budget.affordable_share(context.checks, *both)
+            table[:, SHARE] *= share
+            table[default, SHARE] += 1 - share
+        # A repair that the budget has shrunk must be served, or it could never earn a larger share.
+        min_change = _MIN_CHANGE * context.tolerance * share**2
+        proposed = _simplified(table)
+        is_new = _is_worth_serving(model, logits, proposed, last.served, min_change)
         now = RepairTables(context.checks, table, proposed if is_new else last.served, uses_priors)
         new = replace(self, history=[*self.history[-_MAX_HISTORY:], now], priors_gain=gain)
         if not is_new:
@@ -169,7 +207,7 @@ class Repairs(Stored):
         point = new.latest.candidates[_ORIGINAL, SCALE:]
         weights = np.full(len(logits), _IMITATION_WEIGHT)
         point[:] = mixing.fit_recalibration(model.task, probs, labels, weights, point)
-        return new
+        return replace(new, budget=self.budget)
 
     def _new_priors(
         self, context: Context, outputs: OutputDetector, found: Report
@@ -184,7 +222,7 @@ class Repairs(Stored):
         if source is None or mode == "never" or not (outputs.is_shifted or old.any()):
             return biases, False, gain
         probs = context.calibrator.predict(outputs.recent)
-        outcome = estimate_adaptation(source, probs, outputs.recent)
+        outcome = estimate_adaptation(source, probs, outputs.recent, outputs.effect)
         if has_moved := outputs.is_shifted and outcome.applied:
             biases = floored_log(outcome.priors / source.priors)
 
@@ -234,7 +272,9 @@ def _fit_recalibrations(context: Context, table: Floats) -> None:
         weights, point = 0.5 ** (ages / half_life), table[candidate, SCALE:]
         kept = weights >= _MIN_ROW_WEIGHT
         probs, labels = rows.plain[kept], rows.labels[kept]
-        point[:] = mixing.fit_recalibration(task, probs, labels, weights[kept], point)
+        point[:] = mixing.fit_recalibration(
+            task, probs, labels, (weights * rows.counts)[kept], point
+        )
 
 
 def _is_change(table: Floats) -> Mask:
@@ -251,17 +291,20 @@ def _simplified(candidates: Floats) -> Floats | None:
 
 
 def _is_worth_serving(
-    context: Context, outputs: OutputDetector, new: Floats | None, old: Floats | None
+    model: Model, logits: Floats, new: Floats | None, old: Floats | None, min_change: float
 ) -> bool:
     """Return whether new adjustments change the probabilities enough to be worth deploying."""
     if new is None:
         return old is not None
-    logits = np.concatenate([context.labelled.logits, outputs.recent])[-_ROWS_TO_COMPARE:]
     if not len(logits):
         return False
-    plain = (model := context.calibrator).predict(logits)
-    both = (model.task.distributions(mix_repairs(model, x, logits, plain)) for x in (new, old))
-    return bool(rel_entr(*both).sum(axis=-1).mean() > _MIN_CHANGE * context.tolerance)
+    return bool(rel_entr(*_distributions(model, logits, new, old)).sum(axis=-1).mean() > min_change)
+
+
+def _distributions(model: Model, logits: Floats, *tables: Floats | None) -> list[Floats]:
+    """Return the rows' predicted distributions under each table of adjustments."""
+    plain = model.predict(logits)
+    return [model.task.distributions(mix_repairs(model, each, logits, plain)) for each in tables]
 
 
 def _describe(candidates: Floats) -> str:

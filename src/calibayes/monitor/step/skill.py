@@ -47,23 +47,27 @@ class BaselineSkill(Stored):
     is_exclusive: bool = True  # Whether the last class follows from the other classes.
 
     @classmethod
-    def of(cls, probs: Floats, labels: Labels) -> Self:
+    def of(cls, probs: Floats, labels: Labels, sampling: Sampling) -> Self:
         """Measure a model's class frequencies, log-odds biases and AUCs on labelled rows."""
         columns, is_exclusive, known = probs.shape[1], labels.ndim == 1, where_known(probs, labels)
         is_event = labels[:, None] == np.arange(columns) if is_exclusive else labels == 1
-        counts, offsets = is_event.sum(axis=0), np.zeros(columns)
+        weights = sampling.weights
+        row_weight = Sampling(weights, sampling.are_counts).unit_weight
+        events, offsets = weights @ is_event, np.zeros(columns)
         for _ in range(_NEWTON_STEPS):
             moved = _with_offsets(known, offsets)
-            curvature = (moved * (1 - moved)).sum(axis=0) + 1
-            offsets += np.clip((counts - moved.sum(axis=0)) / curvature, -1, 1)
-        by_rarity = np.argsort(counts, kind="stable")[: columns - is_exclusive]
+            curvature = weights @ (moved * (1 - moved)) + row_weight
+            offsets += np.clip((events - weights @ moved) / curvature, -1, 1)
+        variances = np.array([sampling.variance(each) for each in (is_event - moved).T])
+        counts = events if sampling.are_counts else is_event.sum(axis=0)
+        by_rarity = np.argsort(events, kind="stable")[: columns - is_exclusive]
         enough = by_rarity[counts[by_rarity] >= _MIN_EVENTS_FOR_AN_AUC]
         watched = (enough if len(enough) else by_rarity)[:_MAX_WATCHED]
-        aucs = [auc_and_precision(events_of(probs, labels, each))[0] for each in watched]
+        aucs = [auc_and_precision(events_of(probs, labels, each, sampling))[0] for each in watched]
         return cls(
-            shares=counts / count_known(labels),
+            shares=events / count_known(labels, weights),
             offsets=offsets,
-            offset_errors=np.sqrt(np.square(is_event - moved).sum(axis=0) + 1) / curvature,
+            offset_errors=np.sqrt(variances * sampling.widening + row_weight**2) / curvature,
             watched=watched,
             aucs=np.array([auc.value if auc else 0.5 for auc in aucs]),
             auc_errors=np.array([(auc.value - auc.low) / 2 if auc else 0.5 for auc in aucs]),
@@ -91,7 +95,9 @@ class BaselineSkill(Stored):
     def bet_on_aucs(self, new: LabelledRows, settings: StepSettings) -> Floats:
         """Return the log gains of betting tests that a rare class's AUC is below its limit."""
         pairs = zip(self.watched, self.min_aucs(settings), strict=True)
-        return np.stack([_bet_on_ranks(events_of(new.plain, new.labels, k), x) for k, x in pairs])
+        sampling = Sampling(new.weights, are_counts=False)
+        won = [_bet_on_ranks(events_of(new.plain, new.labels, k, sampling), x) for k, x in pairs]
+        return np.asarray(np.stack(won) / new.dependence.mean())
 
     def bet_on_counts(self, new: LabelledRows, settings: StepSettings) -> Floats:
         """Return the (C, 6) log likelihood ratios that a class is over- or underpredicted.
@@ -101,20 +107,19 @@ class BaselineSkill(Stored):
         otherwise stop the evidence from growing before the alarm is raised.
         """
         (low, high), probs = self.tolerated_offsets(settings), where_known(new.plain, new.labels)
-        counts, won = count_events(new.labels, len(high)), []
+        counts, won = count_events(new.labels, len(high), new.counts), []
         for offset in OFFSETS:
             at_limit = _with_offsets(probs, high if offset > 0 else low)
-            won.append(offset * counts - np.log1p(np.expm1(offset) * at_limit).sum(axis=0))
+            won.append(offset * counts - new.counts @ np.log1p(np.expm1(offset) * at_limit))
         return np.stack(won, axis=1)
 
 
-def events_of(probs: Floats, labels: Labels, column: int) -> Events:
+def events_of(probs: Floats, labels: Labels, column: int, sampling: Sampling) -> Events:
     """Return the log-odds and the outcomes of one class or label, where the outcome is known."""
     own, flags = probs[:, column], event_flags(labels, column)
     rest = np.delete(probs, column, axis=1).sum(axis=1) if labels.ndim == 1 else 1 - own
-    is_known = ~np.isnan(flags)
-    log_odds = (floored_log(own) - floored_log(rest))[is_known]
-    return Events(log_odds, flags[is_known], Sampling.independent(len(log_odds)))
+    is_known, log_odds = ~np.isnan(flags), floored_log(own) - floored_log(rest)
+    return Events(log_odds[is_known], flags[is_known], sampling.take(is_known))
 
 
 def _with_offsets(probs: Floats, offsets: Floats) -> Floats:
@@ -127,13 +132,16 @@ def _bet_on_ranks(events: Events, limit: float) -> Floats:
     """Return the log gain of a betting test that the AUC of shuffled rows is below `limit`.
 
     Each row with the rarer outcome is ranked within its own group of rows with the other outcome,
-    so that the ranks are independent.
+    so that the ranks are independent. A pair of rows has the product of their weights.
     """
-    few, many = (events.log_odds[events.happened == side] for side in (1, 0))
+    few, many = (np.flatnonzero(events.happened == side) for side in (1, 0))
+    scores, weights = events.log_odds, events.sampling.weights
     if len(few) > len(many):
-        few, many = -many, -few
+        few, many, scores = many, few, -scores
     if not len(few) or limit <= 0.5:  # With such a limit, the model had no proven skill to lose.
         return log_wealth(np.empty(0), 1)
     groups = many[: len(many) // len(few) * len(few)].reshape(len(few), -1)
-    ranks = (1 + np.sign(few[:, None] - groups).mean(axis=1)) / 2
-    return log_wealth(limit - ranks, 1 - limit)
+    signs = np.sign(scores[few, None] - scores[groups])
+    ranks = (1 + np.average(signs, axis=1, weights=weights[groups])) / 2
+    pairs = Sampling(weights[few] * weights[groups].mean(axis=1), are_counts=False)
+    return log_wealth(limit - ranks, 1 - limit, pairs.weights / pairs.unit_weight)

@@ -3,7 +3,7 @@
 Class and field names are part of the stored format, so renaming one needs a migration.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self, cast
 
@@ -12,6 +12,7 @@ import numpy as np
 from calibayes.adapt.repairs import repaired, repairs_of
 from calibayes.calibrators.methods import METHODS
 from calibayes.data.arrays import Floats
+from calibayes.data.sampling import Sampling
 from calibayes.data.tasks import CLASSES
 from calibayes.errors import InputError
 from calibayes.migrations.monitor_state import upgrade_state
@@ -20,6 +21,7 @@ from calibayes.monitor.step.alarms import HarmDetector
 from calibayes.monitor.step.baseline import Baseline, Context
 from calibayes.monitor.step.batches import Batches
 from calibayes.monitor.step.fairness import Sample
+from calibayes.monitor.step.history import History
 from calibayes.monitor.step.labelled import LabelledRows
 from calibayes.monitor.step.mixing import sample_labels
 from calibayes.monitor.step.outputs import OutputDetector
@@ -51,6 +53,8 @@ class MonitorState(Context):
     outputs: OutputDetector
     repairs: Repairs
     waiting: WaitingLabels
+    score_history: History = field(default_factory=lambda: History.empty(is_labelled=False))
+    label_history: History = field(default_factory=lambda: History.empty(is_labelled=True))
     alarms: HarmDetector = HarmDetector()
     harm: Harm = Harm()
     promises: Promises = Promises()
@@ -127,16 +131,20 @@ class MonitorState(Context):
             return self.with_champion(trial.calibrator, trial.baseline)
         model, outputs, old = trial.calibrator, self.outputs, self.waiting
         has_new_scores = outputs.is_shifted and len(outputs.recent)
-        logits = outputs.recent if has_new_scores else self.baseline.logits
-        new = self.with_champion(model, replace(self.baseline, logits=logits, response=None))
+        baseline = replace(self.baseline, response=None)
+        if has_new_scores:
+            baseline = replace(baseline, logits=outputs.recent, effect=outputs.effect)
+        new = self.with_champion(model, baseline)
         held, unseen = (
-            new.repairs.serve(model, rows.logits, rows.labels, rows.arrived)
+            new.repairs.serve_again(model, rows)
             for rows in (old.rows, self.labelled.since(trial.after + 1))
         )
         batches = replace(new.waiting.batches, waiting=old.batches.waiting)
         new = replace(
             new,
-            outputs=OutputDetector(outputs.pending, outputs.recent[:0], outputs.changed_at),
+            outputs=replace(outputs, recent=outputs.recent[:0], is_shifted=False),
+            score_history=self.score_history,
+            label_history=self.label_history,
             repairs=self.repairs.after_promotion(self, model),
             waiting=WaitingLabels(held, batches, old.used),
             harm=self.harm,
@@ -179,6 +187,8 @@ def state_of(tree: Tree, version: int) -> MonitorState:
         return cast(Model, from_tree(model)).predict(logits)
 
     def simulate_skill(probs: Floats, truth: Floats) -> Tree:
-        return to_tree(BaselineSkill.of(probs, sample_labels(CLASSES, truth)))
+        return to_tree(
+            BaselineSkill.of(probs, sample_labels(CLASSES, truth), Sampling.independent(len(probs)))
+        )
 
     return cast(MonitorState, from_tree(upgrade_state(tree, version, predict, simulate_skill)))

@@ -25,13 +25,15 @@ class ChallengerTrial(Stored):
 
     calibrator: Model
     after: int  # The last check whose rows the challenger was fitted on.
-    seen_rows: int  # The number of rows that the challenger was fitted on.
+    seen_rows: int  # The effective number of rows that the challenger was fitted on.
     attempt: int  # The number of this trial among all trials of the monitor.
     baseline: Baseline | None = None  # This is set if the challenger has a retrained classifier.
     started: int | None = None  # The check that fitted the challenger, if it is a refit.
-    later_rows: int = 0  # This count includes the rows that the challenger could not score.
+    later_rows: float = (
+        0  # This effective count includes the rows that the challenger could not score.
+    )
     evidence: Floats = field(default_factory=lambda: np.zeros(len(STAKES)))
-    sums: Floats = field(default_factory=lambda: np.zeros(3))  # The sums of 1, gain and gain^2.
+    sums: Floats = field(default_factory=lambda: np.zeros(3))  # Of 1, gain and gain^2, by count.
 
     def updated(
         self,
@@ -57,16 +59,19 @@ class ChallengerTrial(Stored):
         is_later = new.arrived > max(self.after, self.started or 0)
         latest = new.arrived.max(initial=0)
         has_lasted = self.started is None or latest - self.started > max(1, context.checks - latest)
-        trial = replace(self, later_rows=self.later_rows + int(is_later.sum()))
+        counts = new.loss_counts if self.baseline else new.counts
+        trial = replace(self, later_rows=self.later_rows + float(counts @ is_later))
         row_limit = min(_PATIENCE * self.seen_rows, _MAX_TRIAL_ROWS)
         is_over = has_lasted and trial.later_rows >= row_limit
         logits = rival if self.baseline else new.logits
         if logits is not None and (usable := is_later & ~np.isnan(logits).any(axis=1)).any():
             rows, probs = new.take(usable), self.calibrator.predict(logits[usable])
             gains = row_losses(rows.served, rows.labels) - row_losses(probs, rows.labels)
-            has_lasted = has_lasted and (self.started is None or gains.sum() > 0)
-            sums = self.sums + np.array([len(gains), gains.sum(), gains @ gains])
-            trial = replace(trial, evidence=self.evidence + log_wealth(gains, MAX_LOSS), sums=sums)
+            counts = counts[usable]
+            has_lasted = has_lasted and (self.started is None or counts @ gains > 0)
+            sums = self.sums + np.array([counts.sum(), counts @ gains, counts @ gains**2])
+            evidence = self.evidence + log_wealth(gains, MAX_LOSS, counts)
+            trial = replace(trial, evidence=evidence, sums=sums)
         if not (count := trial.sums[0]) and is_over:
             found.add(f"The {name} is rejected, because no labelled images arrived to judge it.")
             return trial, "rejected"
@@ -82,9 +87,12 @@ class ChallengerTrial(Stored):
         undecided: Verdict = "rejected" if is_over or is_futile else "waiting"
         verdict: Verdict = "promoted" if proof >= 1 and has_lasted else undecided
         outcome = {"promoted": "takes over", "rejected": "is rejected", "waiting": "stays on trial"}
+        rows_name = f"{count:,.0f} later rows"
+        if not context.labelled.is_plain or not new.is_plain:
+            rows_name = f"later rows that are worth {count:,.0f} independent rows,"
         lower = f"lower than the champion's, which {'is not' if proof >= 1 else 'may be'} chance"
         found.add(
-            f"The {name} {outcome[verdict]}. On {count:,.0f} later rows its loss is "
+            f"The {name} {outcome[verdict]}. On {rows_name} its loss is "
             f"{abs(gain):.3f} {lower if gain > 0 else 'higher'}."
             f"{' The gain must last for more checks.' if proof >= 1 and not has_lasted else ''}",
             challenger_rows=count,

@@ -53,7 +53,7 @@ class WaitingLabels(Stored):
         random, task = np.random.default_rng(context.checks), context.calibrator.task
         is_kept = random.random(len(new)) < self._kept_shares(new.arrived)
         rows = new.take(is_kept).followed_by(self.rows)
-        origins = np.append(np.flatnonzero(is_kept), np.full(len(self.rows), len(new)))
+        positions = np.append(np.flatnonzero(is_kept), np.full(len(self.rows), len(new)))
         counts = self.batches.waiting + self.batches.count(new.arrived)
         batches = replace(self.batches, waiting=counts)
 
@@ -70,13 +70,13 @@ class WaitingLabels(Stored):
             if is_in_doubt := casts_doubt(sample, earlier, task):
                 summed = 0 * summed
                 break
-        used, held, origins = rows.take(is_used), rows.take(~is_used), origins[is_used]
+        used, held, positions = rows.take(is_used), rows.take(~is_used), positions[is_used]
         if len(held) > (limit := min(_MAX_ROWS, _MAX_NUMBERS // rows.plain.shape[1])):
             held = held.take(random.random(len(held)) < limit / len(held))
         # The state may keep only a part of a batch, which must not be the labels that came first.
-        order = random.permutation(len(used)) if (origins == len(new)).any() else slice(None)
+        order = random.permutation(len(used)) if (positions == len(new)).any() else slice(None)
         after = type(self)(held, batches.without(used), summed)
-        return after, used.take(order), origins[order], is_in_doubt
+        return after, used.take(order), positions[order], is_in_doubt
 
     def are_stragglers(self, context: Context, before: Batches, used: LabelledRows) -> Mask:
         """Return which rows are the last few to be labelled in batches whose labels are in use.
@@ -89,10 +89,12 @@ class WaitingLabels(Stored):
         size, was_unused, unused = (before.group_sums(each, used.arrived) for each in columns)
         is_last = (was_unused <= size / 2) & (unused <= _MAX_MISSING * was_unused)
         groups, excess = before.groups(used.arrived), context.settings.tolerated_odds_ratio - 1
+        totals = before.group_sums(before.weights, used.arrived)
         for rows in groups == np.unique(groups[is_last])[:, None]:
-            usual = context.baseline.skill.shares * size[rows][0]
-            limits = excess * usual + _STRAGGLER_DEVIATIONS * np.sqrt(usual)
-            is_last[rows] = (count_events(used.labels[rows], len(usual)) <= limits).all()
+            usual, last = context.baseline.skill.shares * totals[rows][0], used.take(rows)
+            deviations = np.sqrt(usual * last.weights.sum() / last.size)
+            limits = excess * usual + _STRAGGLER_DEVIATIONS * deviations
+            is_last[rows] = (count_events(last.labels, len(usual), last.weights) <= limits).all()
         return is_last
 
     def _kept_shares(self, checks: Indices) -> Floats:

@@ -28,6 +28,7 @@ from calibayes.monitor.records import Entry, Request
 from calibayes.monitor.session import Monitor
 from calibayes.monitor.step.baseline import Baseline
 from calibayes.monitor.step.findings import Report, Verdict
+from calibayes.monitor.step.history import History
 from calibayes.monitor.step.labelled import LabelledRows
 from calibayes.monitor.step.state import MonitorState
 from calibayes.project.monitor import outputs, training_rows
@@ -163,8 +164,12 @@ def judge(
     _, rows = training_rows.withheld_rows(monitor, request, folder / LABELLED)
     if len(rows.labels) != len(test.labels):
         raise InputError("Some of the rows that judge the new model were pruned meanwhile.")
-    logits = training_rows.store_of(monitor, request).contents(rows.numbers)
+    store, history = training_rows.store_of(monitor, request), History.empty(is_labelled=True)
+    logits, origins = store.contents(rows.numbers), store.origins.of(rows.numbers)
     served = state.repairs.serve(state.calibrator, logits, rows.labels, rows.arrived)
+    _, served = history.with_labels(
+        state.baseline.dependence, state.calibrator.task, served, origins
+    )
 
     about = f"on a model retrained at check {request.until}"
     calibrator, baseline, fields = outputs.take(monitor, results, about)
