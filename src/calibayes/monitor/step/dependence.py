@@ -19,6 +19,9 @@ _FEW_UNITS, _FEW_ROWS = 10, 1000  # So few units and rows cannot show how alike 
 _MEDIAN_SQUARE = 0.455  # The median of a squared standard normal variable.
 _MAX_SQUARE, _MEAN_BELOW_MAX = 6.25, 0.911  # Larger squares are trimmed, which leaves this mean.
 _MAX_GROWTH = 4  # The Allan variance of a random walk grows by this factor if the length doubles.
+_REACH = 4  # A block should be this many times as long as the design effect.
+#: A variance from n effective rows is uncertain, so it is multiplied by 1 + _WIDENING / n.
+_WIDENING, _MAX_WIDENING = 20, 3
 
 
 def variance_factors(
@@ -57,9 +60,14 @@ def _serial_covariance(series: Floats, segments: Indices, is_expected: bool) -> 
         variances += [each @ each for each in sums]
     if (far := serial.find_blocks(series[None], serial.Z_FOR_TIMES)) and far.length > 1:
         half, whole = (_allan_variance(series, far.length // each) for each in (2, 1))
-        # A variance that still grows with the length shows dependence beyond that length.
-        variances += [len(series) * whole * np.clip(whole / (half + 1e-300), 1, _MAX_GROWTH)]
-    return float(max(variances) - variances[0])
+        # Blocks are too short if the dependence reaches far, and their variance then still grows.
+        reach = min(1, _REACH * whole * len(series) / variances[0] / far.length)
+        growth = np.clip(whole / (half + 1e-300), 1, _MAX_GROWTH)
+        variances += [len(series) * whole * growth**reach]
+    if (variance := max(variances)) == variances[0]:
+        return 0
+    widening = min(1 + _WIDENING * variance / variances[0] / len(series), _MAX_WIDENING)
+    return float(variance * widening - variances[0])
 
 
 def _allan_variance(series: Floats, length: int) -> float:
