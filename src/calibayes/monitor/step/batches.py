@@ -30,7 +30,7 @@ class Batches(Stored):
     def without_scores(cls, last: int, rows: Indices, unused: Indices, columns: int) -> Self:
         """Return batch summaries that have row counts, but no score sums or held-back labels."""
         sums = np.full((len(rows), 2, columns + 1), np.nan)
-        return cls(last, rows, unused, 0 * rows, sums, 1.0 * rows, 1.0 * unused)
+        return cls(last, rows, unused, 0 * rows, sums, rows.astype(float), unused.astype(float))
 
     @property
     def incomplete(self) -> Indices:

@@ -19,6 +19,7 @@ _FEW_UNITS, _FEW_ROWS = 10, 1000  # So few units and rows cannot show how alike 
 _MEDIAN_SQUARE = 0.455  # The median of a squared standard normal variable.
 _MAX_SQUARE, _MEAN_BELOW_MAX = 6.25, 0.911  # Larger squares are trimmed, which leaves this mean.
 _MAX_GROWTH = 4  # The Allan variance of a random walk grows by this factor if the length doubles.
+_MANY_BLOCKS = 30  # So many blocks reveal any correlation between them.
 _REACH = 4  # A block should be this many times as long as the design effect.
 #: A variance from n effective rows is uncertain, so it is multiplied by 1 + _WIDENING / n.
 _WIDENING, _MAX_WIDENING = 20, 3
@@ -53,15 +54,16 @@ def _serial_covariance(series: Floats, segments: Indices, is_expected: bool) -> 
     near = serial.find_blocks(local[None], serial.Z_FOR_ORDER)
     if near is None and not is_expected:
         return 0
-    variances = [series @ series]
+    variances = [float(series @ series)]
     if near:  # This estimate includes rare runs of events, which the trimming below would drop.
         lengths = 2 ** np.arange(near.length.bit_length())
         sums = (np.add.reduceat(local, np.arange(0, len(local), each)) for each in lengths)
-        variances += [each @ each for each in sums]
+        variances += [float(each @ each) for each in sums]
     if (far := serial.find_blocks(series[None], serial.Z_FOR_TIMES)) and far.length > 1:
         half, whole = (_allan_variance(series, far.length // each) for each in (2, 1))
         # Blocks are too short if the dependence reaches far, and their variance then still grows.
         reach = min(1, _REACH * whole * len(series) / variances[0] / far.length)
+        reach *= len(series) < _MANY_BLOCKS * far.length
         growth = np.clip(whole / (half + 1e-300), 1, _MAX_GROWTH)
         variances += [len(series) * whole * growth**reach]
     if (variance := max(variances)) == variances[0]:

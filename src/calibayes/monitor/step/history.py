@@ -28,6 +28,7 @@ from calibayes.storage.tree import Stored
 _RESIDUALS, _ERRORS, _SCORES = slice(2), slice(3), slice(-2, None)
 _TERMS = 5
 _MAX_ROWS = 7000
+_MEMORY_ROWS = 2500  # Serial dependence falls by a factor of e at most within so many rows.
 _CLEARLY_SERIAL = 0.5  # Serial dependence that adds this share to a variance is expected to last.
 _RUNS_PER_BLOCK, _MIN_BLOCKS = 8, 10
 _MAX_SPREAD = 0.3  # The long runs of a file that is sorted in parts vary less than this in length.
@@ -154,7 +155,7 @@ class History(Stored):
         batches = batches + self.batches.max(initial=0) + 1
         old = self.terms, self.weights, self.groups, self.keys, self.batches
         new = terms, origins.weights, origins.groups, row_keys(logits).view(np.int64), batches
-        columns = [np.concatenate([x, y[order]]) for x, y in zip(old, new, strict=True)]
+        columns: list[Any] = [np.concatenate([x, y[order]]) for x, y in zip(old, new, strict=True)]
         terms, weights, groups, keys, batches = columns
         if has_groups := (groups != NO_GROUP).any():
             units: Indices | None = units_of(groups)
@@ -164,6 +165,10 @@ class History(Stored):
         centred = _centred(terms, sampling)
         is_expected = (self.serial_parts > _CLEARLY_SERIAL) | usual.is_serial[own]
         factors, parts = variance_factors(centred, sampling, batches, is_expected)
+        # The estimates are noisy, and a single low one could raise an alarm, so they fall slowly.
+        earlier = self.serial_parts * np.exp(-len(order) / _MEMORY_ROWS)
+        raised = np.maximum(parts, earlier * (earlier > _CLEARLY_SERIAL))
+        factors, parts = factors + raised - parts, raised
         if (rows := self.rows + len(order)) < usual.rows or (usual.has_groups and not has_groups):
             factors = np.maximum(factors, usual.factors[own])
             parts = np.maximum(parts, usual.is_serial[own])

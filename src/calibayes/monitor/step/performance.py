@@ -49,7 +49,7 @@ def describe_labelled(context: Context, rows: LabelledRows, found: Report) -> No
         return
     sampling = Sampling(rows.weights, are_counts=False)
     events = events_of(rows.served, rows.labels, event := _event_column(context), sampling)
-    observed, expected = events.observed, rows.weights @ events.probs
+    observed, expected = events.observed, float(rows.weights @ events.probs)
     auc, unit = auc_and_precision(events)[0], "" if (rows.weights == 1).all() else "By weight, "
     found.add(
         f"{unit}{observed:,.0f} of those rows had {context.name_of(event)}, where the model "
@@ -107,8 +107,8 @@ def _estimate_event_metrics(
     """Estimate the AUC, and the precision and recall of predicting the more probable class."""
     name, chances = context.name_of(event := _event_column(context)), probs[:, event]
     if len(flagged := np.flatnonzero(probs.argmax(axis=1) == event)):
-        hits = weights[flagged] @ chances[flagged]
-        precision, recall = hits / weights[flagged].sum(), hits / (weights @ chances)
+        hits = float(weights[flagged] @ chances[flagged])
+        precision, recall = hits / weights[flagged].sum(), hits / float(weights @ chances)
         found.add(
             f"The model predicts {name} for the {len(flagged):,} new row(s) where its probability "
             f"is above 50%. An estimated {precision:.0%} of those predictions are right "

@@ -111,7 +111,7 @@ def _bets(context: Context, new: LabelledRows, found: Report) -> dict[str, Float
     got, won = {name: values[is_new] for name, values in every.items()}, {}
 
     def bet(failed: Mask, among: Mask, limit: float) -> Floats:
-        excess, counts = failed - limit, rows.weights / rows.dependence
+        excess, counts = failed.astype(float) - limit, rows.weights / rows.dependence
         counts /= Sampling(rows.weights[among], are_counts=False).design_effect(excess[among])
         return log_wealth(excess[among & is_new], limit, counts[among & is_new])
 
