@@ -16,7 +16,6 @@ from calibayes.monitor.step.labelled import LabelledRows, row_losses
 from calibayes.storage.tree import Stored
 
 _MAX_RELATIVE_LOSS = 0.004  # The repairs may lose this share of the unrepaired loss.
-_MIN_RISK = 0.0002  # A repair may always risk so many nats per row, so that it can recover.
 _REVERSAL = 0.5  # The labels may turn against a repair by so many standard deviations per row.
 _STEPS = 0.8 ** np.arange(30)
 
@@ -52,7 +51,7 @@ class RepairBudget(Stored):
         """
         labelled, exposed = self.last - self.first + 1, check - self.last + 1
         total = _MAX_RELATIVE_LOSS * self.loss * (labelled + exposed) + self.gain * labelled
-        allowed = max(total / self.weight / exposed, _MIN_RISK)
+        allowed = total / self.weight / exposed
         for share in _STEPS:
             losses = floored_log(default) - floored_log(default + share * (repaired - default))
             means = np.vecdot(default, losses)

@@ -36,9 +36,11 @@ def variance_factors(
     sizes = np.bincount(batches := numbered(batches))
     is_start = np.diff((sizes.cumsum() - sizes) // _SEGMENT_ROWS, prepend=-1) > 0
     segments = (is_start | (sizes >= _SEGMENT_ROWS)).cumsum()[batches]
-    runs = np.flatnonzero(np.diff(sampling.units, prepend=-1))  # Adjacent rows of a unit are one.
-    segments, weighted = numbered(segments[runs]), terms * sampling.weights
-    series = zip(np.add.reduceat(weighted, runs, axis=1), is_expected, strict=True)
+    # The rows of a unit within a segment become one value, at the place of the first of them.
+    cells = numbered(segments, sampling.units)
+    first = np.sort(np.unique(cells, return_index=True)[1])
+    segments, weighted = numbered(segments[first]), terms * sampling.weights
+    series = zip((np.bincount(cells, x)[cells[first]] for x in weighted), is_expected, strict=True)
     added = np.array([_serial_covariance(each, segments, known) for each, known in series])
     alone = np.vecdot(weighted, weighted).clip(1e-300)
     variances = alone if sampling.groups is None else np.array(list(map(sampling.variance, terms)))
