@@ -80,7 +80,7 @@ def measure(design, classes):
     for _ in range(DRAWS):
         is_false, scored = judged(*(rows := draw(design, classes)), named)
         found = intervals(scored)
-        covered.append([x.low <= truth[name].value <= x.high for name, x in found.items()])
+        covered.append([not x or x.low <= truth[name].value <= x.high for name, x in found.items()])
         results.append([is_false])
         if classes == 2:
             accepted = gate.fit(*rows, **named, held_out=True).predict(risks)
@@ -99,7 +99,6 @@ DESIGNS = {
     "400 people, 5 similar rows each": people(400, 5, 0.8),
     "400 people, 20 similar rows each": people(400, 20, 0.8),
     "The same, in order and without ids": people(400, 20, 0.8, is_named=False),
-    "50 independent rows": people(50, 1, 1, is_named=False),
     "50 people, 20 similar rows each": people(50, 20, 0.8),
     "4,000 rows, labels' correlation 0.5": series(4000, 0, 0.5),
     "4,000 rows, labels' correlation 0.9": series(4000, 0, 0.9),

@@ -184,3 +184,12 @@ def test_a_table_of_counts_is_divided_between_the_folds():
     held = [np.bincount(rows.labels[x.held], rows.weights[x.held]) for x in folds]
     assert np.sum(held, axis=0).tolist() == [800, 1200]
     assert np.abs(np.subtract(held, [160, 240])).max() < 50
+
+
+def test_a_model_without_errors_has_copies_only_if_its_scores_are_continuous():
+    random = np.random.default_rng(0)
+    labels = random.integers(2, size=3000)
+    risks = np.abs(labels - random.beta(1, 6, 3000).clip(max=0.45))
+    assert sampled((300 * risks).round() / 300, labels).sampling.is_plain
+    rows = random.permutation(np.arange(3000).repeat(random.integers(1, 5, 3000)))
+    assert sampled(risks[rows], labels[rows]).sampling.name == "3,000 distinct rows"

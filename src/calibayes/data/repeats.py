@@ -82,13 +82,20 @@ class Ties:
         copies = int(np.gcd.reduce(sizes))
         if copies == 1 or len(sizes) < _MIN_CELLS or np.sum(sizes == copies) < _MIN_SINGLE_CELLS:
             copies = self._copies(np.ones(len(self.cells)))
-        if not copies and self._is_pure.all() and len(sizes) >= _MANY and np.median(sizes) > 1:
+        if not copies and self._is_pure.all() and np.median(sizes) > 1 and self._are_continuous():
             copies = int(np.quantile(sizes, 0.9))  # A model without errors gives no other evidence.
         if not copies:
             return None
         place_in_cell = np.argsort(np.argsort(self.cells, kind="stable"))
         place_in_cell -= (sizes.cumsum() - sizes)[self.cells]
         return numbered(self.cells, place_in_cell // copies)
+
+    def _are_continuous(self) -> bool:
+        """Return whether there are many distinct scores, which lie on no grid as votes do."""
+        if len(self._first) < _MANY:
+            return False
+        small, usual = np.quantile(np.diff(np.sort(self._chances[self._first])), [0.1, 0.5])
+        return bool(small <= usual / 3)
 
     def _copies(self, weights: Floats) -> int:
         """Return the highest number of copies of a row, or 0 if chance explains the ties.
