@@ -38,6 +38,7 @@ def load(path: str | PathLike[str]) -> Any:
     PlattScaling()
     """
     # Commands call only `load_model`, and start sooner without these imports.
+    from calibayes.calibrators.features.calibrator import estimator_of
     from calibayes.decisions.estimators import as_estimator
     from calibayes.ensembles.base import ENSEMBLE_FILE, load_ensemble_file
     from calibayes.ensembles.classifier import DeepEnsembleClassifier
@@ -51,7 +52,7 @@ def load(path: str | PathLike[str]) -> Any:
         return estimator
     # A model with several decision rules cannot be refitted.
     can_fit = isinstance(estimator, BaseEstimator)
-    return ShiftAware.holding(model, clone(estimator if can_fit else calibrator_of(model)))
+    return ShiftAware.holding(model, clone(estimator if can_fit else estimator_of(model)))
 
 
 def load_model(path: Path) -> Model:

@@ -69,7 +69,9 @@ def repaired(model: Model, table: Floats | None) -> Model:
     if table is None or not model.thresholds:
         return model.with_correction(None if table is None else Repair(table))
     gate, sets = model.policy(Acceptance), model.policy(Sets)
-    thresholds = np.append(gate.threshold if gate else NEVER, sets.thresholds if sets else 0.0)
+    # A repair does not know a row's segment, so it respects the decisions of every segment.
+    lowest = gate.table.min() if gate else NEVER
+    thresholds = np.append(lowest, sets.table.max(axis=0) if sets else 0.0)
     repair = Repair(table, thresholds=thresholds)
     return replace(model, correction=repair, decides_before_correction=True)
 

@@ -43,14 +43,14 @@ class ShiftedBatch(NamedTuple):
 def summarise_sets(
     model: Model, clean: Rows, shifted: Sequence[Rows]
 ) -> tuple[CleanRows, list[list[ShiftedBatch]]]:
-    """Summarise the unshifted rows, and make `ShiftAware`'s training batches from shifted sets."""
+    """Summarise the raw unshifted rows, and make training batches from the raw shifted sets."""
     if not model.task.is_exclusive:
         raise InputError("Adapting to a shift needs one class per row, not multi-label scores.")
     if model.correction:
         raise InputError("The calibrator is already adapted or repaired. Pass the original one.")
     if not shifted:
         raise InputError("The fit needs at least one set of shifted rows, with their labels.")
-    clean, *shifted = map(_evenly_weighted, [clean, *shifted])
+    clean, *shifted = map(_evenly_weighted, map(model.input.prepared, [clean, *shifted]))
     for place, each in enumerate([clean, *shifted]):
         if len(each) < MIN_ROWS:
             which = f"Shifted set {place}" if place else "The clean set"

@@ -150,7 +150,7 @@ class Calibrator(ModelEstimator, ClassifierMixin, BaseEstimator):  # type: ignor
     @takes_x_and_y
     def predict(self, scores: ArrayLike, *, features: ArrayLike = None) -> NDArray[Any]:
         """Return each row's most probable class, or for multi-label scores its (n, L) flags."""
-        logits = (model := self.model_).input.logits(scores, features)
+        logits = (model := self.model_).input.logits(scores, self._used(features))
         return model.task.predicted(model.predict(logits), model.classes)
 
     @takes_x_and_y
@@ -167,7 +167,7 @@ class Calibrator(ModelEstimator, ClassifierMixin, BaseEstimator):  # type: ignor
         This is minus the NLL. Accuracy, scikit-learn's usual score, would ignore calibration.
         """
         model = self.model_
-        rows = model.calibrate(model.input.rows(scores, labels, features=features))
+        rows = model.calibrate(model.input.rows(scores, labels, features=self._used(features)))
         return -rows.with_weights(checked_weights(sample_weight, len(rows))).mean_loss()
 
     def adapt_priors(
@@ -175,7 +175,7 @@ class Calibrator(ModelEstimator, ClassifierMixin, BaseEstimator):  # type: ignor
         scores: ArrayLike = None,
         *,
         priors: ArrayLike = None,
-        reference: tuple[ArrayLike, ArrayLike] | None = None,
+        reference: Sequence[ArrayLike] | None = None,
         features: ArrayLike = None,
     ) -> Self:
         """Return a new calibrator for a changed mix of classes, without any earlier correction.
@@ -190,7 +190,7 @@ class Calibrator(ModelEstimator, ClassifierMixin, BaseEstimator):  # type: ignor
         priors : sequence or dict, optional
             The new mix itself, in place of `scores`: shares or counts, by class name or in the
             order of `classes_`. The mix is not checked against any data.
-        reference : (scores, labels), optional
+        reference : (scores, labels) or (scores, labels, features), optional
             Rows with the old mix, for a calibrator whose file does not record that mix.
         features : data frame or dict of columns, optional
             The features of the rows in `scores`, for a `FeatureAware`.
@@ -211,8 +211,9 @@ class Calibrator(ModelEstimator, ClassifierMixin, BaseEstimator):  # type: ignor
         if (scores is None) == (priors is None):
             raise InputError("adapt_priors takes either unlabelled scores, or priors.")
         if reference is not None:
-            model = model.with_class_mix(model.input.prepared(model.input.rows(*reference)))
-        logits = None if scores is None else model.input.logits(scores, features)
+            old = model.input.rows(*reference[:2], features=(*reference, None)[2])
+            model = model.with_class_mix(model.input.prepared(old))
+        logits = None if scores is None else model.input.logits(scores, self._used(features))
         return with_model(self, *adapt_priors(model, logits, priors))
 
     def __sklearn_is_fitted__(self) -> bool:

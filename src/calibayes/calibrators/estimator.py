@@ -71,7 +71,7 @@ class ModelEstimator(ABC):
             The columns are in the order of `classes_`. A probability is exactly 0 only for a class
             whose logit is -inf, and only if no fitted row had its label on such a class.
         """
-        probs = (model := self.model_).predict(model.input.logits(scores, features))
+        probs = (model := self.model_).predict(model.input.logits(scores, self._used(features)))
         return in_callers_order(probs, model.classes) if model.task.is_exclusive else probs
 
     def columns(self, scores: ArrayLike, *, features: ArrayLike = None) -> dict[str, NDArray[Any]]:
@@ -79,8 +79,8 @@ class ModelEstimator(ABC):
 
         The result is empty if the model has no prediction sets, auto-accept threshold or costs.
         """
-        logits = (model := self._deciding_model()).input.logits(scores, features)
-        return model.decision_columns(model.predict(logits), logits)
+        model = self._deciding_model()
+        return model.decision_columns(*model.decision_inputs(scores, self._used(features)))
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write one safetensors file, which `calibayes.load` and every command can read."""
@@ -126,6 +126,18 @@ class ModelEstimator(ABC):
             partial(two_columns, kind=kind) if model.task.is_exclusive and columns == 2 else None
         )
         return Traced(lambda scores: model.predict(model.task.logits(scores, kind)), columns, widen)
+
+    def _used(self, features: ArrayLike) -> ArrayLike:
+        """Return a user's features, and warn if the model has no use for any.
+
+        This is not an error, because a pipeline may select a model with or without features.
+        """
+        if features is not None and not self.model_.takes_features:
+            warn(
+                "The model was fitted without features, so it ignores `features`. To calibrate by "
+                "features, fit a FeatureAware."
+            )
+        return features
 
     def _deciding_model(self) -> Model:
         """Return the fitted model, and warn if its decision thresholds are no longer valid."""

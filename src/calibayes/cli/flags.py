@@ -85,6 +85,8 @@ class Deciding:
     """Accept only predictions so confident that their error rate is at most this, such as 0.02."""
     confidence: float = 0.95
     """The confidence level of the guarantee that --max-error gives."""
+    within: str | None = None
+    """Guarantee --coverage and --max-error separately for each value of this column."""
     costs: Path | None = None
     """A table of costs, from which each row gets the action with the lowest expected cost. The
     table has a header such as action,cat,dog, and one row of costs for each action."""

@@ -30,7 +30,7 @@ _FLAGS = {"false": "0", "true": "1"}
 _ISO_TIME = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d")
 
 
-def named_columns(given: ArrayLike, rows: int, argument: str) -> dict[str, ArrayLike]:
+def named_columns(given: ArrayLike, rows: int | None, argument: str) -> dict[str, ArrayLike]:
     """Return the columns of a dict, a data frame or a named series. Errors name the `argument`."""
     if given is None:
         return {}
@@ -43,7 +43,7 @@ def named_columns(given: ArrayLike, rows: int, argument: str) -> dict[str, Array
         given if isinstance(given, Mapping) else getattr(given, "column_names", given.columns)
     )
     refuse_repeats(map(str, names))
-    for name in names:
+    for name in names if rows is not None else ():
         if (shape := getattr(given[name], "shape", None) or to_numpy(given[name]).shape) != (rows,):
             raise InputError(f"{argument}[{name!r}] must have the shape ({rows},), not {shape}.")
     return {str(name): given[name] for name in names}

@@ -10,6 +10,7 @@ must also keep the error rate in each of the latest periods.
 """
 
 import math
+from collections import defaultdict
 from dataclasses import replace
 from typing import NamedTuple, Self
 
@@ -24,6 +25,7 @@ from calibayes.model.policies import NEVER, Acceptance
 MAX_ERROR_RATE = 0.5  # With a higher rate, most accepted rows could be wrong.
 
 _STEPS = 200
+_MAX_NAMED = 8
 _SLACK = 1e-7  # No threshold may lie exactly on a confidence that many rows share.
 _ROWS_MARGIN = 1.15  # Tests start at this multiple of `min_rows`, as the accepted count varies.
 _POWER = 0.8
@@ -37,8 +39,39 @@ def min_rows(max_error: float, confidence: float) -> int:
     return math.ceil(math.log1p(-confidence) / math.log1p(-max_error))
 
 
+def rounded_up(rows: float) -> int:
+    """Round a number of rows up to two significant digits."""
+    unit: int = 10 ** max(0, math.floor(math.log10(rows)) - 1)
+    return math.ceil(rows / unit) * unit
+
+
+def listed(names: list[str]) -> str:
+    """Join the first few names of segments for a message, and count the others."""
+    more = len(names) - _MAX_NAMED
+    return "; ".join(names[:_MAX_NAMED]) + (f"; and {more:,} more" if more > 0 else "")
+
+
+def describe_unproven(gate: Acceptance) -> list[str]:
+    """Return sentences that name the segments in which no row is accepted, and give the reasons."""
+    target, reasons = f"an error rate of at most {100 * gate.max_error:g}%", defaultdict(list)
+    for cell, part in enumerate(gate.parts):
+        if not (gate.within and part.accepts_none):
+            continue
+        name = gate.within.describe(cell)
+        if part.is_refuted:
+            reasons[f"whose latest rows do not have {target}"].append(name)
+        elif part.is_out_of_reach:
+            reasons[f"whose most confident rows are not expected to have {target}"].append(name)
+        else:
+            needs = f"{name} (needs {part.rows_needed:,} labelled rows or more)"
+            reasons[f"which have too few rows to prove {target}"].append(needs)
+    return [f"No row is accepted in these segments, {x}: {listed(reasons[x])}." for x in reasons]
+
+
 def why_none_is_accepted(gate: Acceptance) -> str:
     """Explain why auto-accept cannot guarantee the requested error rate, and name one it can."""
+    if gate.within:
+        return " ".join(describe_unproven(gate))
     target = f"an error rate of at most {100 * gate.max_error:g}%"
     if gate.is_refuted:
         text = f"No row is accepted, because the latest rows do not have {target}."
@@ -86,7 +119,14 @@ class ThresholdGrid(NamedTuple):
         thresholds = np.append(falling[steps[:-1]] - _SLACK, 0)
         return cls(thresholds, counts[steps] / counts[-1], rates[steps])
 
-    def fit(self, gate: Acceptance, every: Predictions, is_held: NDArray[np.bool_]) -> Acceptance:
+    def fit(
+        self,
+        gate: Acceptance,
+        every: Predictions,
+        is_held: NDArray[np.bool_],
+        *,
+        suggests_a_rate: bool = True,
+    ) -> Acceptance:
         """Return the auto-accept policy with the lowest threshold that held-out rows validate."""
         tally, target = Tally.of(self.thresholds, every, is_held), (gate.max_error, gate.confidence)
         gate = replace(gate, threshold=self.lowest_proven(tally, *target), rows=len(tally.sampling))
@@ -99,12 +139,13 @@ class ThresholdGrid(NamedTuple):
         if not every.sampling.is_independent and held:
             per_row = held / total
         needed = max(likely or fewest, 1.5 * held) / per_row
-        unit = 10 ** max(0, math.floor(math.log10(needed)) - 1)  # Round up to two digits.
-        rate, share = self.provable_error(tally, *target) or (None, 0)
+        rate, share = None, None
+        if suggests_a_rate:
+            rate, share = self.provable_error(tally, *target) or (None, 0)
         timeless = tally._replace(latest_rates=0 * tally.latest_rates)
         return replace(
             gate,
-            rows_needed=math.ceil(needed / unit) * unit,
+            rows_needed=rounded_up(needed),
             is_out_of_reach=bool(likely is None and held >= fewest),
             is_refuted=self.lowest_proven(timeless, *target) < NEVER,
             provable_error=rate,

@@ -1,6 +1,8 @@
 """Checking on labelled rows whether a model's decisions keep their guarantees."""
 
-from typing import Any
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,13 +10,16 @@ from scipy.special import bdtr
 from scipy.stats import betabinom
 
 from calibayes.data.arrays import Floats, Indices, row_blocks
+from calibayes.data.features import as_text
 from calibayes.data.rows import Rows
 from calibayes.data.sampling import Sampling
 from calibayes.decisions.acceptance import why_none_is_accepted
+from calibayes.decisions.segments import rows_by_segment
 from calibayes.decisions.sets import miss_rates
 from calibayes.decisions.tally import at_most
 from calibayes.metrics.bootstrap import normal_interval, rate_interval, share_bounds, share_interval
 from calibayes.metrics.decisions import (
+    OTHER,
     AcceptFigures,
     CostFigures,
     DecisionFigures,
@@ -27,35 +32,48 @@ from calibayes.model.policies import Acceptance, Costs, Sets, Threshold
 _LEVEL = 0.025  # One side of a 95% interval.
 _COVERAGE_GAP = 0.2  # A class is undercovered if its coverage is this far below that of all rows.
 
+T = TypeVar("T", bound=Threshold)
+F = TypeVar("F", SetFigures, AcceptFigures)
+
 
 def check_decisions(model: Model, rows: Rows) -> DecisionFigures | None:
     """Measure the model's decisions on labelled rows, or return None if it makes no decisions."""
     if not model.policies:
         return None
     blocks = [
-        outcomes(model, model.predict(each.logits), each.logits, each.labels)
+        outcomes(
+            model,
+            model.predict(each.logits),
+            each.logits,
+            each.labels,
+            model.segments(each.features),
+        )
         for each in map(model.input.prepared, map(rows.take, row_blocks(rows.scores, 2**19)))
     ]
     found = {name: np.concatenate([each[name] for each in blocks]) for name in blocks[0]}
     figures = DecisionFigures()
     if sets := model.policy(Sets):
-        figures.sets = _of_sets(sets, found["missed"], found["size"], rows)
+        figures.sets = _check_sets(sets, found["missed"], found["size"], rows)
     if gate := model.policy(Acceptance):
-        figures.auto_accept = _of_accepted(gate, found["wrong"], found["accepted"], rows.sampling)
+        figures.auto_accept = _check_gate(gate, found["wrong"], found["accepted"], rows)
     if costs := model.policy(Costs):
         figures.costs = _of_costs(costs, found["action"], rows)
     return figures
 
 
 def outcomes(
-    model: Model, probs: Floats, logits: Floats, labels: NDArray[Any]
+    model: Model,
+    probs: Floats,
+    logits: Floats,
+    labels: NDArray[Any],
+    segments: Indices | None = None,
 ) -> dict[str, NDArray[Any]]:
     """Return the model's decisions for labelled rows, and how those decisions turned out.
 
     With prediction sets, `missed` flags a row whose set lacks its label, and `size` is the size of
     the set. With auto-accept, `wrong` flags a row whose top class is not its label.
     """
-    found = model.decide(probs, logits)
+    found = model.decide(probs, logits, segments)
     if "accepted" in found:
         found["wrong"] = probs.argmax(axis=1) != labels
     if (in_set := found.pop("in_set", None)) is not None:
@@ -63,7 +81,53 @@ def outcomes(
     return found
 
 
-def _of_sets(sets: Sets, missed: Indices, sizes: Indices, rows: Rows) -> SetFigures:
+def _check_sets(sets: Sets, missed: Indices, sizes: Indices, rows: Rows) -> SetFigures:
+    """Test the coverage over all rows, or in each segment at one shared significance level."""
+    parts = list(_segments(sets, rows))
+    level = _LEVEL / max(1, sum(part.thresholds.any() for _, part, _ in parts))
+    found = {
+        name: _of_sets(part, missed[own], sizes[own], rows.take(own), level)
+        for name, part, own in parts
+    }
+    return _with_segments(_of_sets(sets, missed, sizes, rows, _LEVEL), sets, found)
+
+
+def _check_gate(
+    gate: Acceptance, wrong: NDArray[np.bool_], accepted: NDArray[np.bool_], rows: Rows
+) -> AcceptFigures:
+    """Test the error rate over all rows, or in each segment at one shared significance level."""
+    parts = list(_segments(gate, rows))
+    level = _LEVEL / max(1, sum(accepted[own].any() for _, _, own in parts))
+    found = {
+        name: _of_accepted(part, wrong[own], accepted[own], rows.sampling.take(own), level)
+        for name, part, own in parts
+    }
+    return _with_segments(_of_accepted(gate, wrong, accepted, rows.sampling, _LEVEL), gate, found)
+
+
+def _segments(policy: T, rows: Rows) -> Iterator[tuple[str, T, Indices]]:
+    """Yield the value, the policy and the row numbers of each segment that has any rows."""
+    if (cut := policy.within) is None or policy.is_withdrawn:
+        return
+    names, members = (
+        [*as_text(cut.values), OTHER],
+        rows_by_segment(cut.cells(rows.features), cut.size),
+    )
+    for name, part, own in zip(names, policy.of_segments, members, strict=True):
+        if len(own):  # A segment that had no rows to set a threshold is not withdrawn.
+            yield name, replace(part, rows=policy.rows), own
+
+
+def _with_segments(overall: F, policy: Threshold, found: dict[str, F]) -> F:
+    """Add the figures of any segments, whose statuses then decide the status of the promise."""
+    if policy.within:
+        statuses = {each.status for each in found.values()}
+        overall.within, overall.segments = policy.within.name, found
+        overall.status = _status(policy, "broken" in statuses, statuses == {"kept"})
+    return overall
+
+
+def _of_sets(sets: Sets, missed: Indices, sizes: Indices, rows: Rows, level: float) -> SetFigures:
     sampling, rate = rows.sampling, 1 - sets.coverage
     weights, lost = (
         np.bincount(rows.labels, rows.weights * x, len(rows.classes)) for x in (1, missed)
@@ -86,7 +150,7 @@ def _of_sets(sets: Sets, missed: Indices, sizes: Indices, rows: Rows) -> SetFigu
     return SetFigures(
         promised=sets.coverage,
         per_class=sets.per_class,
-        status=_status(sets, is_broken=p_value < _LEVEL, is_kept=lowest >= sets.coverage),
+        status=_status(sets, p_value < level, lowest >= sets.coverage or not sets.table.any()),
         coverage=overall,
         size=normal_interval(sizes, sampling),
         worst_class=str(rows.classes[worst]),
@@ -113,14 +177,18 @@ def undercovered_classes(counts: Indices, misses: Indices, coverage: float) -> I
 
 
 def _of_accepted(
-    gate: Acceptance, wrong: NDArray[np.bool_], accepted: NDArray[np.bool_], sampling: Sampling
+    gate: Acceptance,
+    wrong: NDArray[np.bool_],
+    accepted: NDArray[np.bool_],
+    sampling: Sampling,
+    level: float,
 ) -> AcceptFigures:
     error, is_broken, is_kept = None, False, gate.accepts_none
     if accepted.any():
         wrong, own = wrong[accepted], sampling.take(accepted)
         count = np.array(own.total / own.design_effect(wrong - gate.max_error))
         error = rate_interval(wrong, own)
-        is_broken = bool(at_most(count * (1 - error.value), count, 1 - gate.max_error) < _LEVEL)
+        is_broken = bool(at_most(count * (1 - error.value), count, 1 - gate.max_error) < level)
         is_kept = bool(at_most(count * error.value, count, gate.max_error) < _LEVEL)
     return AcceptFigures(
         max_error=gate.max_error,
@@ -128,7 +196,7 @@ def _of_accepted(
         status=_status(gate, is_broken, is_kept),
         accepted=rate_interval(accepted, sampling),
         error=error,
-        reason=why_none_is_accepted(gate) if gate.rows_needed else None,
+        reason=why_none_is_accepted(gate) if any(x.rows_needed for x in gate.of_segments) else None,
         provable_error=gate.provable_error,
         provable_share=gate.provable_share,
     )

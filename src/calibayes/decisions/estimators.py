@@ -1,6 +1,7 @@
 """The estimators that make decisions: `calibayes.PredictionSets` and `calibayes.AutoAccept`."""
 
-from typing import Any, Self
+from collections.abc import Callable
+from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,22 +9,27 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_is_fitted
 
-from calibayes.calibrators.anchored.calibrator import AnchoredBNN
 from calibayes.calibrators.base import Calibrator, fit_rows, rows_to_fit, with_model
 from calibayes.calibrators.estimator import ModelEstimator, model_of
 from calibayes.calibrators.features.calibrator import estimator_of
+from calibayes.calibrators.features.choice import calibrator_for
 from calibayes.calibrators.scikit_learn import takes_x_and_y
 from calibayes.data.arrays import Floats, ScoreKind
 from calibayes.data.containers import ArrayLike
 from calibayes.data.dependence import with_sampling
+from calibayes.data.features import as_text
+from calibayes.data.row_columns import SAMPLING_REQUESTS
 from calibayes.data.training_rows import refuse_training_rows
 from calibayes.decisions.checking import check_decisions
 from calibayes.decisions.fitting import add_policies, fit_with_policies
 from calibayes.decisions.settings import DecisionSettings
 from calibayes.errors import InputError, explaining, warn
 from calibayes.model.model import Model, P
-from calibayes.model.policies import Acceptance, Sets
+from calibayes.model.policies import Acceptance, Sets, Threshold
 from calibayes.settings import Seed, Settings, seed_of, validate
+
+T = TypeVar("T", bound=Threshold)
+V = TypeVar("V")
 
 
 class _Seeded(Settings):
@@ -54,6 +60,9 @@ class Decisions(ModelEstimator):
 
 class _Thresholded(Decisions, BaseEstimator):  # type: ignore[misc]
     __repr__ = BaseEstimator.__repr__
+    __metadata_request__fit: ClassVar = SAMPLING_REQUESTS | {"features": True}
+    __metadata_request__predict: ClassVar = {"features": True}
+    __metadata_request__predict_proba: ClassVar = {"features": True}
     calibrator: ModelEstimator | None
 
     @takes_x_and_y
@@ -82,7 +91,7 @@ class _Thresholded(Decisions, BaseEstimator):  # type: ignore[misc]
             Each row's weight, its group and its time, as for a calibrator. The guarantee then holds
             for the weighted rows of new groups. With times, the later rows set the threshold.
         features : data frame or dict of columns of shape (n,), optional
-            The rows' features, if the calibrator is a `FeatureAware`.
+            The columns for a `FeatureAware` calibrator, and the column that `within` names.
         held_out : bool, default=False
             Confirm that the classifier was not trained on these rows. Otherwise, scores that look
             like those of its training rows are refused.
@@ -97,7 +106,7 @@ class _Thresholded(Decisions, BaseEstimator):  # type: ignore[misc]
         if not settings.has_thresholds:
             raise InputError(f"{name}: its first argument must be a number, not None.")
         seed = seed_of(validate(_Seeded, {"random_state": own["random_state"]}, name))
-        given = AnchoredBNN(random_state=seed) if self.calibrator is None else self.calibrator
+        given = calibrator_for(self.calibrator, features, settings.within, seed)
         if isinstance(given, Calibrator) and not given.__sklearn_is_fitted__():
             stated = {key: own[key] for key in ("scores", "classes") if own[key] is not None}
             new = clone(given).set_params(**stated)
@@ -131,10 +140,18 @@ class _Thresholded(Decisions, BaseEstimator):  # type: ignore[misc]
             )
         return policy
 
+    def _by_segment(self, kind: type[T], value_of: Callable[[T], V]) -> V | dict[str, V]:
+        """Return a value of the fitted policy, or with `within` a dict of each segment's value."""
+        if (policy := self._policy(kind)).within is None:
+            return value_of(policy)
+        names = as_text(policy.within.values).tolist()
+        return dict(zip(names, map(value_of, policy.of_segments[:-1]), strict=True))
+
     def _decide(self, scores: ArrayLike, features: ArrayLike, kind: type[P]) -> NDArray[np.bool_]:
         self._policy(kind)
-        logits = (model := self.model_).input.logits(scores, features)
-        decisions = model.decide(model.predict(logits), logits)
+        decisions = (model := self.model_).decide(
+            *model.decision_inputs(scores, self._used(features))
+        )
         return np.asarray(decisions["in_set" if kind is Sets else "accepted"])
 
 
@@ -154,9 +171,14 @@ class PredictionSets(_Thresholded):
         Whether the coverage holds within each true class. Each class then needs
         1 / (1 - coverage) - 1 rows, the sets are larger, and a fifth of the rows fit the
         calibrator.
+    within : str, optional
+        The name of a column of `features`. Each of its values gets its own threshold, so that the
+        guarantee holds in each of those segments. A row gets every class if its segment had too
+        few rows, or if its value is new. `fit` warns of such segments.
     calibrator : calibrator, optional
-        The default is `AnchoredBNN()`. A calibrator or `ShiftAware` that was fitted on other rows
-        is used as it is, but scikit-learn's `clone` discards that fit.
+        The default is `AnchoredBNN()`, or `FeatureAware()` if `fit` gets any features besides the
+        column `within`. A calibrator or `ShiftAware` that was fitted on other rows is used as it
+        is, but scikit-learn's `clone` discards that fit.
     scores, classes : optional
         If given, these replace the calibrator's settings of the same names.
     random_state : int or None
@@ -181,6 +203,7 @@ class PredictionSets(_Thresholded):
         coverage: float = 0.95,
         *,
         per_class: bool = False,
+        within: str | None = None,
         calibrator: ModelEstimator | None = None,
         scores: ScoreKind | None = None,
         classes: ArrayLike = None,
@@ -188,20 +211,26 @@ class PredictionSets(_Thresholded):
     ) -> None:
         self.coverage = coverage
         self.per_class = per_class
+        self.within = within
         self.calibrator = calibrator
         self.scores = scores
         self.classes = classes
         self.random_state = random_state
 
     @property
-    def threshold_(self) -> float | Floats:
+    def threshold_(self) -> float | Floats | dict[str, float | Floats]:
         """The probability at which a class joins a prediction set.
 
         With `per_class`, this is an array with one threshold for each class. The top class is
-        always in the set. If that alone gives the coverage, this is infinite.
+        always in the set. If that alone gives the coverage, this is infinite. With `within`, this
+        is a dict that maps each segment's value, as text, to its thresholds.
         """
-        found = np.where((stored := self._policy(Sets).thresholds) > 1, np.inf, stored)
-        return float(found[0]) if len(found) == 1 else found
+
+        def thresholds(sets: Sets) -> float | Floats:
+            found = np.where(sets.thresholds > 1, np.inf, sets.thresholds)
+            return float(found[0]) if len(found) == 1 else found
+
+        return self._by_segment(Sets, thresholds)
 
     @takes_x_and_y
     def predict(self, scores: ArrayLike, *, features: ArrayLike = None) -> NDArray[np.bool_]:
@@ -224,6 +253,10 @@ class AutoAccept(_Thresholded):
         The highest allowed share of wrong predictions among the accepted rows.
     confidence : float between 0.5 and 1
         The confidence level of the guarantee, taken over the fitted rows.
+    within : str, optional
+        The name of a column of `features`. Each of its values gets its own threshold. With the
+        stated confidence, the error rate then holds in all of those segments at once. A row is not
+        accepted if the rate could not be proven in its segment, or if its value is new.
     calibrator, scores, classes, random_state
         These have the same meaning as for `PredictionSets`.
 
@@ -246,6 +279,7 @@ class AutoAccept(_Thresholded):
         max_error: float = 0.02,
         confidence: float = 0.95,
         *,
+        within: str | None = None,
         calibrator: ModelEstimator | None = None,
         scores: ScoreKind | None = None,
         classes: ArrayLike = None,
@@ -253,27 +287,35 @@ class AutoAccept(_Thresholded):
     ) -> None:
         self.max_error = max_error
         self.confidence = confidence
+        self.within = within
         self.calibrator = calibrator
         self.scores = scores
         self.classes = classes
         self.random_state = random_state
 
     @property
-    def threshold_(self) -> float:
+    def threshold_(self) -> float | dict[str, float]:
         """The lowest confidence of an accepted row, or infinity if no row is accepted.
 
-        The threshold applies to the probabilities before any repairs by a monitor.
+        The threshold applies to the probabilities before any repairs by a monitor. With `within`,
+        this is a dict that maps each segment's value, as text, to its threshold.
         """
-        return np.inf if (gate := self._policy(Acceptance)).accepts_none else gate.threshold
+        return self._by_segment(Acceptance, lambda x: np.inf if x.accepts_none else x.threshold)
 
     @property
-    def rows_needed_(self) -> int:
-        """The approximate number of rows needed to guarantee `max_error`, or 0 if it is met."""
-        return self._policy(Acceptance).rows_needed
+    def rows_needed_(self) -> int | dict[str, int]:
+        """The approximate number of rows needed to guarantee `max_error`, or 0 if it is met.
+
+        With `within`, this is a dict with the number for each segment.
+        """
+        return self._by_segment(Acceptance, lambda gate: gate.rows_needed)
 
     @property
     def provable_error_(self) -> float | None:
-        """A higher `max_error` that the rows can guarantee if no row is accepted, or else None."""
+        """A higher `max_error` that the rows can guarantee if no row is accepted, or else None.
+
+        No such rate is sought with `within`.
+        """
         return self._policy(Acceptance).provable_error
 
     @property
@@ -295,6 +337,7 @@ def as_estimator(model: Model) -> Calibrator | Decisions:
     """Wrap a model in the public estimator for its decision policies, such as `AutoAccept`."""
     calibrator, found = estimator_of(model), Decisions()
     own: dict[str, Any] = {"calibrator": clone(calibrator)} if model.thresholds else {}
+    own["within"] = model.within.name if model.within else None
     match model.thresholds:
         case [Sets(coverage, per_class, seed=seed)]:
             found = PredictionSets(coverage, per_class=per_class, random_state=seed, **own)

@@ -8,7 +8,7 @@ from calibayes.data.arrays import Floats, row_blocks
 from calibayes.data.rows import Rows
 from calibayes.data.sampling import Sampling
 from calibayes.data.splitting import Mask, hold_out
-from calibayes.decisions import acceptance, sets
+from calibayes.decisions import acceptance, segments, sets
 from calibayes.decisions.costs import cost_policy
 from calibayes.decisions.settings import DecisionSettings
 from calibayes.decisions.tally import Predictions
@@ -30,6 +30,7 @@ def initial_policies(settings: DecisionSettings, rows: Rows, seed: int) -> list[
             "multi-label. Use costs to get a decision for each label."
         )
     policies: list[Policy] = []
+    within = None if settings.within is None else segments.segments_of(settings.within, rows)
     if (coverage := settings.coverage) is not None:
         if coverage < sets.MIN_COVERAGE:
             raise InputError(
@@ -37,14 +38,14 @@ def initial_policies(settings: DecisionSettings, rows: Rows, seed: int) -> list[
                 f"is 1 minus alpha: to miss at most {100 * coverage:g}% of rows, ask for "
                 f"{1 - coverage:g}."
             )
-        policies.append(Sets(coverage, settings.per_class, seed=seed))
+        policies.append(Sets(coverage, settings.per_class, seed=seed, within=within))
     if (error := settings.max_error) is not None:
         if error > acceptance.MAX_ERROR_RATE:
             raise InputError(
                 f"An error rate of {error:g} would let most accepted rows be wrong. For "
                 f"{100 * error:g}% of them to be right, ask for a maximum error of {1 - error:g}."
             )
-        policies.append(Acceptance(error, settings.confidence, seed=seed))
+        policies.append(Acceptance(error, settings.confidence, seed=seed, within=within))
     if settings.costs is not None:
         with explaining("costs", InputError):
             policies.append(cost_policy(settings.costs, rows))
@@ -59,8 +60,9 @@ def fit_with_policies(
     if not settings.has_thresholds:
         return fit(rows).with_policies(policies), rows.take(slice(0))
     rows, is_held = split_rows(rows, settings, seed)
-    model = _with_thresholds(fit(rows.take(~is_held)).with_policies(policies), rows, is_held)
-    return _warn_if_none_is_accepted(model, rows), rows.take(is_held)
+    model = fit(rows.take(~is_held)).with_policies(policies)
+    model = _with_thresholds(model, model.input.prepared(rows), is_held)
+    return _warn_of_gaps(model, rows), rows.take(is_held)
 
 
 def add_policies(model: Model, rows: Rows, settings: DecisionSettings, seed: int) -> Model:
@@ -79,12 +81,13 @@ def add_policies(model: Model, rows: Rows, settings: DecisionSettings, seed: int
             "rows. If it was, the guarantee is void."
         )
     _check_rows(rows, rows, settings)
-    return _warn_if_none_is_accepted(set_thresholds(model, rows, seed), rows)
+    return _warn_of_gaps(set_thresholds(model, model.input.prepared(rows), seed), rows)
 
 
 def set_thresholds(model: Model, rows: Rows, seed: int) -> Model:
     """Set a model's prediction-set and auto-accept thresholds, on rows it was not fitted on.
 
+    The rows have passed `Input.prepared`, and their features include the column of `Model.within`.
     If the rows are too few, the guarantees are met by accepting no row and excluding no class.
     """
     if not model.policy(Acceptance):
@@ -149,12 +152,22 @@ def _check_rows(rows: Rows, held: Rows, settings: DecisionSettings) -> None:
 def _with_thresholds(model: Model, rows: Rows, is_held: Mask) -> Model:
     """Set the thresholds on the held-out rows. The other rows choose the candidates to test."""
     confidences, scores = _conformity(model, rows)
+    every, cells = (
+        Predictions(confidences, scores < NEVER, rows.sampling),
+        model.segments(rows.features),
+    )
     policies = [each.withdrawn() for each in model.policies]
     for place, each in enumerate(policies):
         if isinstance(each, Sets):
-            policies[place] = sets.fit_sets(each, scores[is_held], rows.take(is_held))
+            held = scores[is_held], rows.take(is_held)
+            policies[place] = (
+                sets.fit_sets(each, *held)
+                if cells is None
+                else segments.fit_sets(each, *held, cells[is_held])
+            )
+        elif isinstance(each, Acceptance) and cells is not None:
+            policies[place] = segments.fit_gate(each, every, is_held, cells)
         elif isinstance(each, Acceptance):
-            every = Predictions(confidences, scores < NEVER, rows.sampling)
             grid = acceptance.ThresholdGrid.of(every.take(~is_held))
             policies[place] = grid.fit(each, every, is_held)
     return model.with_policies(policies)
@@ -164,13 +177,17 @@ def _conformity(model: Model, rows: Rows) -> tuple[Floats, Floats]:
     """Return each row's confidence and its conformal score, predicting in blocks to save memory."""
     confidences, scores = np.empty((2, len(rows)))
     for block in row_blocks(rows.scores, 2**20):
-        probs = model.calibrate(rows.take(block)).scores
+        probs = model.predict(rows.take(block).logits)
         confidences[block] = probs.max(axis=1)
         scores[block] = sets.label_scores(probs, rows.labels[block])
     return confidences, scores
 
 
-def _warn_if_none_is_accepted(model: Model, rows: Rows) -> Model:
-    if (gate := model.policy(Acceptance)) and gate.accepts_none:
-        warn(" ".join([acceptance.why_none_is_accepted(gate), *rows.sampling.describe()]))
+def _warn_of_gaps(model: Model, rows: Rows) -> Model:
+    """Warn if the fit could not set a useful threshold, in all rows or in some segments."""
+    sentences = [x for each in model.thresholds for x in segments.describe_gaps(each, rows)]
+    if not model.within and (gate := model.policy(Acceptance)) and gate.accepts_none:
+        sentences.append(acceptance.why_none_is_accepted(gate))
+    if sentences:
+        warn(" ".join([*sentences, *rows.sampling.describe()]))
     return model

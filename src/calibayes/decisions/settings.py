@@ -24,6 +24,7 @@ class DecisionSettings(Settings):
     per_class: bool = False
     max_error: Annotated[Number, _share(0, 1, 0.02)] | None = None
     confidence: Annotated[Number, _share(0.5, 1, 0.95)] = 0.95
+    within: str | None = None  # The feature column in whose segments the guarantees must hold.
     costs: Any = None  # The costs are validated once the classes are known.
 
     @property
@@ -37,12 +38,16 @@ class DecisionSettings(Settings):
         return not self.has_thresholds and self.costs is None
 
     def checked(self, prefix: str = "") -> Self:
-        """Return the settings, or refuse a `per_class` or `confidence` that would be unused.
+        """Return the settings, or refuse one that would be unused.
 
-        `per_class` needs `coverage`, and `confidence` needs `max_error`.
+        `per_class` needs `coverage`, `confidence` needs `max_error`, and `within` needs either.
         """
         if self.per_class and self.coverage is None:
             raise InputError(f"{prefix}per_class: this setting needs a coverage.")
         if self.confidence != 0.95 and self.max_error is None:
             raise InputError(f"{prefix}confidence: this setting needs a maximum error rate.")
+        if self.within is not None and not self.has_thresholds:
+            raise InputError(
+                f"{prefix}within: this setting needs a coverage or a maximum error rate."
+            )
         return self

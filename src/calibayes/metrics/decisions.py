@@ -14,6 +14,7 @@ from calibayes.metrics.risk import RARE
 #: significant. A promise is "withdrawn" if the calibrator changed after its threshold was set.
 PromiseStatus: TypeAlias = Literal["kept", "within noise", "broken", "withdrawn"]
 
+OTHER = "(other)"  # The name of the segment of all values that the fitted rows did not have.
 
 _THRESHOLDS = 100  # the number of points on a net benefit curve
 _ALMOST_NEVER = 0.25  # A class with a lower coverage than this is "almost never" covered.
@@ -31,6 +32,8 @@ class SetFigures(BaseModel, defer_build=True):
     worst_coverage: Interval
     #: The classes whose coverage is significantly far below that of all rows, the lowest first.
     undercovered: list[str] = []
+    within: str | None = None  # the column in each of whose segments the coverage is promised
+    segments: dict[str, "SetFigures"] = {}  # the figures for each value of that column
 
     def describe_undercovered(self) -> list[str]:
         """Return sentences on any classes that the prediction sets miss far more than average."""
@@ -61,6 +64,8 @@ class AcceptFigures(BaseModel, defer_build=True):
     reason: str | None = None
     provable_error: float | None = None
     provable_share: float | None = None
+    within: str | None = None  # the column in each of whose segments the error rate is promised
+    segments: dict[str, "AcceptFigures"] = {}  # the figures for each value of that column
 
 
 class CostFigures(BaseModel, defer_build=True):

@@ -8,6 +8,7 @@ import numpy as np
 
 from calibayes.data.arrays import Array, Floats, floored_log, namespace, two_columns
 from calibayes.data.features import Categories, Cut, Ranges
+from calibayes.data.rows import Rows
 from calibayes.data.tasks import Task
 from calibayes.model.input import Front
 from calibayes.model.model import Model
@@ -65,6 +66,10 @@ class FeatureTables(Front):
             total = two_columns(total, "logits")
         is_masked = self.calibrator.input.may_mask(logits)
         return xp.where(logits == -xp.inf, -xp.inf, total) if is_masked else total
+
+    def share_fitted_on(self, rows: Rows) -> float:
+        """Estimate the share of the raw rows that the calibrator of the scores was fitted on."""
+        return self.calibrator.share_fitted_on(rows)
 
     def is_valid(self, classes: int) -> bool:
         """Check the calibrator, and that each term has a finite row for each of its cells."""

@@ -42,6 +42,10 @@ class Front(Stored, ABC):
         """Return new logits, given each row's cell in each cut. Only the array API is used."""
 
     @abstractmethod
+    def share_fitted_on(self, rows: Rows) -> float:
+        """Estimate the share of the raw rows that any calibrator inside the stage was fitted on."""
+
+    @abstractmethod
     def is_valid(self, classes: int) -> bool:
         """Return whether a stage loaded from a file suits a model with `classes` classes."""
 
@@ -92,7 +96,7 @@ class Input(Stored):
 
     @property
     def feature_columns(self) -> list[str]:
-        """The names of the feature columns that the model needs."""
+        """The columns that the probabilities need. `Model.feature_columns` names all columns."""
         return list(dict.fromkeys(cut.name for cut in self.front.cuts)) if self.front else []
 
     def logits(self, scores: ArrayLike, features: ArrayLike = None) -> Floats:

@@ -11,8 +11,18 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import entr
 
-from calibayes.data.arrays import PROBABILITY_FLOOR, Floats, by_blocks, floor_masks, namespace
-from calibayes.data.rows import Rows
+from calibayes.data.arrays import (
+    PROBABILITY_FLOOR,
+    Array,
+    Floats,
+    Indices,
+    by_blocks,
+    floor_masks,
+    namespace,
+)
+from calibayes.data.containers import ArrayLike
+from calibayes.data.features import Categories, Features, checked_features, is_numeric
+from calibayes.data.rows import Reference, Rows
 from calibayes.data.tasks import Task
 from calibayes.errors import InputError
 from calibayes.model.class_mix import ClassMix, stratified_sample
@@ -95,6 +105,40 @@ class Model(Stored):
         """Whether the decision thresholds are invalid, because the probabilities have changed."""
         return any(each.is_withdrawn for each in self.thresholds)
 
+    @property
+    def within(self) -> Categories | None:
+        """The segments that each have their own thresholds, or None if all rows share them."""
+        return next((each.within for each in self.thresholds), None)
+
+    @property
+    def feature_columns(self) -> list[str]:
+        """The names of all the feature columns that the probabilities and the decisions need."""
+        of_decisions = [self.within.name] if self.within else []
+        return list(dict.fromkeys(self.input.feature_columns + of_decisions))
+
+    @property
+    def takes_features(self) -> bool:
+        """Whether the model was fitted with features, even if none of them proved useful."""
+        return bool(self.input.front or self.within)
+
+    def reference(self, name: str) -> Reference:
+        """Return what a new file must match to get decisions, which includes `feature_columns`."""
+        found = self.input.reference(name)
+        own = {self.within.name: is_numeric(self.within)} if self.within else {}
+        return found._replace(features=own | dict(found.features or {}))
+
+    def segments(self, features: Features) -> Indices | None:
+        """Return each row's cell in `within`, which `decide` takes, or None without segments."""
+        return self.within.cells(features) if self.within else None
+
+    def decision_inputs(
+        self, scores: ArrayLike, features: ArrayLike = None
+    ) -> tuple[Floats, Floats, Indices | None]:
+        """Validate a user's new rows, and return the three arguments that `decide` takes."""
+        logits = self.input.logits(scores, features)
+        given = checked_features(features, len(logits), [self.within.name]) if self.within else {}
+        return self.predict(logits), logits, self.segments(given)
+
     def policy(self, kind: type[P]) -> P | None:
         """Return the model's decision policy of the type `kind`, or None if it has none."""
         return next((each for each in self.policies if isinstance(each, kind)), None)
@@ -150,23 +194,27 @@ class Model(Stored):
         """Return the rows with calibrated probabilities as their scores."""
         return rows.with_probabilities(self.predict(self.input.prepared(rows).logits))
 
-    def decide(self, probs: Floats, logits: Floats) -> dict[str, Any]:
+    def decide(self, probs: Floats, logits: Floats, segments: Array = None) -> dict[str, Any]:
         """Return each decision policy's output arrays, given `probs = predict(logits)`.
 
-        The ONNX export traces this method.
+        A model with `within` also needs the rows' `segments`. The exports trace this method.
         """
-        parts = (each.outputs(x, self.task) for each, x in self._policy_inputs(probs, logits))
+        pairs = self._policy_inputs(probs, logits)
+        parts = (each.outputs(x, self.task, segments) for each, x in pairs)
         return {name: values for part in parts for name, values in part.items()}
 
-    def decision_columns(self, probs: Floats, logits: Floats) -> dict[str, NDArray[Any]]:
-        """Return each policy's decisions as table columns, given `probs = predict(logits)`."""
+    def decision_columns(
+        self, probs: Floats, logits: Floats, segments: Indices | None = None
+    ) -> dict[str, NDArray[Any]]:
+        """Return each policy's decisions as table columns, given the arguments of `decide`."""
         pairs = self._policy_inputs(probs, logits)
-        parts = (each.columns(x, self.task, self.classes) for each, x in pairs)
+        parts = (each.columns(x, self.task, self.classes, segments) for each, x in pairs)
         return {name: values for part in parts for name, values in part.items()}
 
     def share_fitted_on(self, rows: Rows) -> float:
         """Estimate the share of the rows that the model was fitted on, or return 0 if unknown."""
-        return self.row_hashes.overlap(rows) if self.row_hashes else 0
+        own = self.row_hashes.overlap(rows) if self.row_hashes else 0
+        return max(own, self.input.front.share_fitted_on(rows)) if self.input.front else own
 
     def with_policies(self, policies: Sequence[Policy]) -> Self:
         """Return the model with decision policies that were fitted on its current probabilities."""

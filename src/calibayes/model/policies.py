@@ -1,15 +1,18 @@
 """Policies, which turn probabilities into decisions. `calibayes.decisions` fits them."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from calibayes.data.arrays import Floats, Indices, is_top, namespace
+from calibayes.data.arrays import Array, Floats, Indices, is_top, namespace
 from calibayes.data.class_names import as_json_lists
+from calibayes.data.features import Categories
 from calibayes.data.tasks import Task
+from calibayes.errors import InputError
 from calibayes.storage.tree import Stored
 
 NEVER = 2.0  # A probability threshold above 1, which no row reaches.
@@ -24,12 +27,17 @@ class Policy(Stored, ABC):
     """A frozen dataclass that turns each row's probabilities into one kind of decision."""
 
     @abstractmethod
-    def outputs(self, probs: Floats, task: Task) -> dict[str, Any]:
-        """Return the decisions as named arrays of numbers or flags, using only the array API."""
+    def outputs(self, probs: Floats, task: Task, segments: Array = None) -> dict[str, Any]:
+        """Return the decisions as named arrays of numbers or flags, using only the array API.
 
-    def columns(self, probs: Floats, task: Task, classes: NDArray[Any]) -> dict[str, NDArray[Any]]:
+        `segments` holds each row's cell in `Threshold.within`, for a policy that has segments.
+        """
+
+    def columns(
+        self, probs: Floats, task: Task, classes: NDArray[Any], segments: Array = None
+    ) -> dict[str, NDArray[Any]]:
         """Return the decisions as the named (n,) columns of a table."""
-        return self.outputs(probs, task)
+        return self.outputs(probs, task, segments)
 
     def withdrawn(self) -> Self:
         """Return the decision policy without its thresholds, which a changed model invalidates."""
@@ -47,11 +55,41 @@ class Threshold(Policy):
     seed: int = 0  # The seed of the split between the calibrator's rows and the threshold's rows.
     rows: int = 0  # The number of rows that set the threshold.
     is_renewed: bool = False  # Whether a monitor has replaced the first threshold.
+    within: Categories | None = None  # The segments in each of which the guarantee holds.
+    #: A policy without segments for each value of `within`, unless the thresholds are withdrawn.
+    parts: Sequence[Self] = ()
 
     @property
     def is_withdrawn(self) -> bool:
         """Whether the threshold is missing, because the probabilities changed after it was set."""
         return not self.rows
+
+    @property
+    def of_segments(self) -> list[Self]:
+        """The policy of each cell of `within`, or just this policy if there are no segments.
+
+        The last cell holds the unseen values, and its policy has no threshold.
+        """
+        if self.within is None:
+            return [self]
+        blank = replace(self.withdrawn(), within=None)
+        return [*(self.parts or [blank] * (self.within.size - 1)), blank]
+
+    def is_valid(self, task: Task, classes: NDArray[Any]) -> bool:
+        """Check that each segment has a valid policy of the same kind."""
+        count = self.within.size - 1 if self.within and not self.is_withdrawn else 0
+        return len(self.parts) == count and all(
+            type(each) is type(self) and not each.within and each.is_valid(task, classes)
+            for each in self.parts
+        )
+
+    def _of_rows(self, table: Floats, segments: Array) -> Array:
+        """Look up each row's thresholds in a table that has one row for each of `of_segments`."""
+        if segments is None:
+            name = self.within and self.within.name
+            raise InputError(f"The thresholds depend on the column {name!r}, which was not given.")
+        xp = namespace(segments)
+        return xp.take(xp.asarray(table), segments, axis=0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,22 +102,31 @@ class Sets(Threshold):
     thresholds: Floats = field(default_factory=lambda: np.zeros(1))
     counts: Indices = field(default_factory=lambda: np.zeros(1, np.int64))
 
-    def outputs(self, probs: Floats, task: Task) -> dict[str, Any]:
-        """Flag the classes in each row's prediction set. A row of NaN gets every class."""
-        return {"in_set": ~(probs < self.thresholds) | is_top(probs)}
+    @property
+    def table(self) -> Floats:
+        """The (segments, 1) or (segments, C) thresholds, with one row for each of `of_segments`."""
+        return np.array(np.broadcast_arrays(*(each.thresholds for each in self.of_segments)))
 
-    def columns(self, probs: Floats, task: Task, classes: NDArray[Any]) -> dict[str, NDArray[Any]]:
+    def outputs(self, probs: Floats, task: Task, segments: Array = None) -> dict[str, Any]:
+        """Flag the classes in each row's prediction set. A row of NaN gets every class."""
+        lowest = self._of_rows(self.table, segments) if self.within else self.thresholds
+        return {"in_set": ~(probs < lowest) | is_top(probs)}
+
+    def columns(
+        self, probs: Floats, task: Task, classes: NDArray[Any], segments: Array = None
+    ) -> dict[str, NDArray[Any]]:
         """Return each row's prediction set as a JSON list, and the size of the set."""
-        in_set = self.outputs(probs, task)["in_set"]
+        in_set = self.outputs(probs, task, segments)["in_set"]
         return {"prediction_set": as_json_lists(in_set, classes), "set_size": in_set.sum(axis=1)}
 
     def withdrawn(self) -> Self:
         """Return a policy without thresholds, whose prediction sets contain every class."""
-        return type(self)(self.coverage, self.per_class, seed=self.seed)
+        return type(self)(self.coverage, self.per_class, seed=self.seed, within=self.within)
 
     def is_valid(self, task: Task, classes: NDArray[Any]) -> bool:
         """Check that the prediction sets have one threshold, or one for each class."""
-        return len(self.thresholds) == len(self.counts) in (1, len(classes))
+        is_whole = len(self.thresholds) == len(self.counts) in (1, len(classes))
+        return is_whole and super().is_valid(task, classes)
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,17 +144,23 @@ class Acceptance(Threshold):
     provable_share: float | None = None  # The share accepted at that rate, or 0 if there is none.
 
     @property
-    def accepts_none(self) -> bool:
-        """Whether the auto-accept threshold is above 1, so that no row is accepted."""
-        return self.threshold > 1
+    def table(self) -> Floats:
+        """The threshold of each of `of_segments`."""
+        return np.array([each.threshold for each in self.of_segments])
 
-    def outputs(self, probs: Floats, task: Task) -> dict[str, Any]:
+    @property
+    def accepts_none(self) -> bool:
+        """Whether every auto-accept threshold is above 1, so that no row is accepted."""
+        return bool(self.table.min() > 1)
+
+    def outputs(self, probs: Floats, task: Task, segments: Array = None) -> dict[str, Any]:
         """Return (n,) flags that mark the rows whose prediction is accepted automatically."""
-        return {"accepted": namespace(probs).max(probs, axis=1) >= self.threshold}
+        lowest = self._of_rows(self.table, segments) if self.within else self.threshold
+        return {"accepted": namespace(probs).max(probs, axis=1) >= lowest}
 
     def withdrawn(self) -> Self:
         """Return an auto-accept policy without a threshold, which accepts no row."""
-        return type(self)(self.max_error, self.confidence, seed=self.seed)
+        return type(self)(self.max_error, self.confidence, seed=self.seed, within=self.within)
 
 
 @dataclass(frozen=True, eq=False)
@@ -126,16 +179,18 @@ class Costs(Policy):
         is_lowest = expected <= lowest + 1e-12 * xp.abs(lowest)
         return xp.argmax(xp.astype(is_lowest, xp.int64), axis=-1), lowest[..., 0]
 
-    def outputs(self, probs: Floats, task: Task) -> dict[str, Any]:
+    def outputs(self, probs: Floats, task: Task, segments: Array = None) -> dict[str, Any]:
         """Return the indices of the cheapest actions, and each row's total expected cost."""
         xp, (action, cost) = namespace(probs), self.cheapest(task.distributions(probs))
         # An exported graph cannot refuse a row of NaN, so such a row gets an invalid action.
         action = xp.where(xp.isnan(cost), len(self.actions), action)
         return {"action": action, "expected_cost": xp.sum(cost, axis=1) if cost.ndim > 1 else cost}
 
-    def columns(self, probs: Floats, task: Task, classes: NDArray[Any]) -> dict[str, NDArray[Any]]:
+    def columns(
+        self, probs: Floats, task: Task, classes: NDArray[Any], segments: Array = None
+    ) -> dict[str, NDArray[Any]]:
         """Return the cheapest actions by name, in one column or in one column for each label."""
-        found = self.outputs(probs, task)
+        found = self.outputs(probs, task, segments)
         names = np.array(self.actions, dtype=object)[found.pop("action")]
         if names.ndim == 1:
             return {"action": names, **found}

@@ -1,6 +1,9 @@
 """Sentences and a table on the outcomes of prediction sets, auto-accept and cost-based actions."""
 
-from calibayes.metrics.decisions import DecisionFigures
+from collections.abc import Callable
+from typing import TypeVar
+
+from calibayes.metrics.decisions import OTHER, AcceptFigures, DecisionFigures, SetFigures
 from calibayes.model.policies import WITHDRAWN
 from calibayes.report.tables import TextTable, format_interval, percent
 
@@ -10,12 +13,67 @@ _OUTCOMES = {
     "broken": "That breaks the promise of {}.",
 }
 _MAX_NAMED_ACTIONS = 10
+_MAX_NAMED_SEGMENTS, _MAX_LISTED_SEGMENTS = 5, 20
+_STATUS_ORDER = ["broken", "within noise", "kept"]
+
+F = TypeVar("F", SetFigures, AcceptFigures)
 
 
 def decision_headlines(found: DecisionFigures | None) -> list[str]:
     """Return the warnings about unmet coverage or error guarantees, which open a verdict."""
-    lines = ["The promised coverage or error rate is not met."] if found and found.is_broken else []
-    return lines + (found.sets.describe_undercovered() if found and found.sets else [])
+    if found is None:
+        return []
+    names = dict.fromkeys(_broken(found.sets) if found.sets else ())
+    names |= dict.fromkeys(_broken(found.auto_accept) if found.auto_accept else ())
+    where = f" where {_some(list(names))}" if names else ""
+    lines = [f"The promised coverage or error rate is not met{where}."] if found.is_broken else []
+    return lines + (found.sets.describe_undercovered() if found.sets else [])
+
+
+def _worst_first(found: F) -> dict[str, F]:
+    """Return the figures of each segment by its condition, starting with any broken promises."""
+
+    def rank(pair: tuple[str, F]) -> tuple[int, float]:
+        _, each = pair
+        if isinstance(each, SetFigures):
+            rate = (each.worst_coverage if each.per_class else each.coverage).value
+        else:
+            rate = 1 - each.error.value if each.error else 2
+        return _STATUS_ORDER.index(each.status), rate
+
+    return {f"{found.within} = {x}": each for x, each in sorted(found.segments.items(), key=rank)}
+
+
+def _broken(found: F) -> dict[str, F]:
+    return {name: each for name, each in _worst_first(found).items() if each.status == "broken"}
+
+
+def _some(texts: list[str]) -> str:
+    more = len(texts) - _MAX_NAMED_SEGMENTS
+    return "; ".join(texts[:_MAX_NAMED_SEGMENTS]) + (f"; and {more:,} more" if more > 0 else "")
+
+
+def _coverage_of(sets: SetFigures) -> str:
+    if sets.per_class:
+        return f"{sets.worst_coverage.value:.1%} for the class {sets.worst_class!r}"
+    return f"{sets.coverage.value:.1%}"
+
+
+def _describe_segments(found: F, what: str, figure: Callable[[F], str]) -> str:
+    """Return a sentence on the segments that break a promise, or else on the worst segment."""
+    shown = _broken(found) or dict(list(_worst_first(found).items())[:1])
+    texts = [f"{figure(each)} where {name}" for name, each in shown.items()]
+    return f" The {what} is {_some(texts)}." if texts else ""
+
+
+def _describe_unseen(found: DecisionFigures) -> list[str]:
+    """Return a sentence on the rows whose segment has no thresholds, because its value is new."""
+    return [
+        f"Some rows have a value of {each.within!r} that is in none of the fitted segments. Such "
+        "rows are never accepted, and their prediction sets contain every class."
+        for each in (found.sets, found.auto_accept)
+        if each and OTHER in each.segments
+    ][:1]
 
 
 def describe_decisions(found: DecisionFigures | None) -> list[str]:
@@ -46,20 +104,30 @@ def _describe_promises(found: DecisionFigures) -> list[str]:
         if sets.per_class:
             promise += " for each class"
             worst = f" The class {sets.worst_class!r} has {sets.worst_coverage.value:.1%} coverage."
+        if sets.within:
+            promise += f" in each segment of {sets.within!r}"
+            worst = _describe_segments(sets, "coverage", _coverage_of)
         lines.append(
             f"The prediction sets have {sets.size.value:.2f} classes on average, and contain the "
             f"true class in {sets.coverage.value:.1%} of the rows.{worst} "
             + _OUTCOMES[sets.status].format(promise)
         )
     if (accept := found.auto_accept) and accept.error:
+        promise, worst = f"at most {100 * accept.max_error:g}% errors", ""
+        if accept.within:
+            promise += f" in each segment of {accept.within!r}"
+            worst = _describe_segments(
+                accept, "error rate", lambda x: f"{x.error.value if x.error else 0:.2%}"
+            )
         lines.append(
             f"{accept.accepted.value:.1%} of the rows are accepted automatically, and "
-            f"{accept.error.value:.2%} of the accepted rows are wrong. "
-            + _OUTCOMES[accept.status].format(f"at most {100 * accept.max_error:g}% errors")
+            f"{accept.error.value:.2%} of the accepted rows are wrong.{worst} "
+            + _OUTCOMES[accept.status].format(promise)
         )
+        lines += [accept.reason] if accept.reason else []
     elif accept:
         lines.append(accept.reason or "No row is confident enough to be accepted automatically.")
-    return lines
+    return lines + _describe_unseen(found)
 
 
 def describe_thresholds(found: DecisionFigures | None) -> list[str]:
@@ -83,17 +151,32 @@ def decisions_table(found: DecisionFigures) -> TextTable:
     rows = []
     if sets := found.sets:
         promise = [f"at least {100 * sets.promised:g}", sets.status]
-        worst = f"Coverage % of {' '.join(sets.worst_class.split())!r}, the worst class"
+        worst = f"Coverage % of {_one_line(sets.worst_class)!r}, the worst class"
         rows.append(["Coverage %", percent(sets.coverage), *promise[: 1 if sets.per_class else 2]])
         rows.append([worst, percent(sets.worst_coverage), *(promise if sets.per_class else [])])
         rows.append(["Set size", format_interval(sets.size)])
+        for name, each in list(_worst_first(sets).items())[:_MAX_LISTED_SEGMENTS]:
+            of_class = f" of {each.worst_class!r}" if sets.per_class else ""
+            value = percent(each.worst_coverage if sets.per_class else each.coverage)
+            rows.append(
+                [_one_line(f"Coverage %{of_class} where {name}"), value, promise[0], each.status]
+            )
     if accept := found.auto_accept:
         promise = [f"at most {100 * accept.max_error:g}", accept.status]
         rows.append(["Accepted %", percent(accept.accepted)])
         rows.append(["Errors in accepted rows %", percent(accept.error), *promise])
+        for name, part in list(_worst_first(accept).items())[:_MAX_LISTED_SEGMENTS]:
+            where = _one_line(f"where {name}")
+            rows.append([f"Accepted % {where}", percent(part.accepted)])
+            if part.error:
+                rows.append([f"Errors % {where}", percent(part.error), promise[0], part.status])
     if costs := found.costs:
         rows.append(["Cost before calibration", format_interval(costs.before)])
         rows.append(["Cost after calibration", format_interval(costs.after)])
         rows.append(["Change in cost", format_interval(costs.change)])
     headings = ["Decisions", "Value [95% interval]", "Promise", "Status"][: max(map(len, rows))]
     return TextTable(headings, [[*row, "", ""][: len(headings)] for row in rows])
+
+
+def _one_line(text: str) -> str:
+    return " ".join(text.split())

@@ -26,7 +26,7 @@ def effect_as_json(effect: Effect) -> dict[str, Any]:
             for x in effect.periods[-1]
         ]
     if effect.decisions:
-        content["decisions"] = {name: intervals_as_json(x) for name, x in effect.decisions if x}
+        content["decisions"] = {name: _decision(x) for name, x in effect.decisions if x}
     if effect.labels:
         content["labels"] = [{"name": each.value, **_findings(each)} for each in effect.labels]
         content["unlabelled"] = effect.unlabelled
@@ -34,6 +34,13 @@ def effect_as_json(effect: Effect) -> dict[str, Any]:
         segment = {"column": each.column, "value": each.value, **_findings(each)}
         content.setdefault("segments", []).append(segment)
     return content
+
+
+def _decision(figures: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+    content = intervals_as_json(figures)
+    within, segments = content.pop("within", None), content.pop("segments", {})
+    parts = {value: _decision(each) for value, each in segments.items()}
+    return content | {"within": within, "segments": parts} if within else content
 
 
 def _findings(found: Findings, sentences: list[str] | None = None) -> dict[str, Any]:

@@ -73,8 +73,9 @@ class LeftOut:
         """Return the model with a shift correction that was fitted on every kind of shift."""
         return replace(self._model, adapter=self._without(None))
 
-    def adapt(self, kind: str, logits: Floats) -> tuple[Model, Finding]:
+    def adapt(self, kind: str, rows: Rows) -> tuple[Model, Finding]:
         """Adapt the model to a batch, with a correction not fitted on the batch's kind of shift."""
+        logits = self._model.input.prepared(rows).logits
         return self._without(kind if kind in self.kinds else None).adapt(self._model, logits)
 
     def _without(self, kind: str | None) -> Response:
@@ -137,7 +138,7 @@ def _predict(calibrator: Calibrator | None, _: str, rows: Rows) -> tuple[Rows, M
 
 
 def _predict_aware(aware: LeftOut, kind: str, rows: Rows) -> tuple[Rows, Measures]:
-    adapted, found = aware.adapt(kind, rows.logits)
+    adapted, found = aware.adapt(kind, rows)
     return adapted.calibrate(rows), dict(zip(robustness.ESTIMATE, found.accuracy, strict=True))
 
 

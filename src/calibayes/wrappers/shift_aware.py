@@ -1,6 +1,6 @@
 """The estimator `calibayes.ShiftAware`, which adapts a calibrator to a shifted batch."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import ClassVar, NamedTuple, Self
 
@@ -9,9 +9,10 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_is_fitted
 
 from calibayes.adapt.response import with_response
-from calibayes.calibrators.anchored.calibrator import AnchoredBNN
-from calibayes.calibrators.base import Calibrator, calibrator_of, with_model
+from calibayes.calibrators.base import Calibrator, with_model
 from calibayes.calibrators.estimator import ModelEstimator, model_of
+from calibayes.calibrators.features.calibrator import estimator_of
+from calibayes.calibrators.features.choice import calibrator_for
 from calibayes.data.arrays import ScoreKind
 from calibayes.data.containers import ArrayLike
 from calibayes.data.dependence import with_sampling
@@ -27,6 +28,7 @@ class _ShiftedSet(NamedTuple):
     sample_weight: ArrayLike = None
     groups: ArrayLike = None
     times: ArrayLike = None
+    features: ArrayLike = None
 
 
 class ShiftAware(ModelEstimator, BaseEstimator):  # type: ignore[misc]
@@ -38,8 +40,9 @@ class ShiftAware(ModelEstimator, BaseEstimator):  # type: ignore[misc]
     Parameters
     ----------
     calibrator : calibrator, PredictionSets or AutoAccept, optional
-        The default is `AnchoredBNN()`. A fitted estimator is used as it is. Otherwise a copy is
-        fitted on the clean rows. Thresholds hold only for a batch that `adapt` leaves unchanged.
+        The default is `AnchoredBNN()`, or `FeatureAware()` if `fit` gets features. A fitted
+        estimator is used as it is. Otherwise a copy is fitted on the clean rows. Thresholds hold
+        only for a batch that `adapt` leaves unchanged.
     scores, classes, random_state : optional
         If given, these replace the settings of the same names in that copy.
 
@@ -65,7 +68,7 @@ class ShiftAware(ModelEstimator, BaseEstimator):  # type: ignore[misc]
     True
     """
 
-    __metadata_request__fit: ClassVar = SAMPLING_REQUESTS
+    __metadata_request__fit: ClassVar = SAMPLING_REQUESTS | {"features": True}
 
     def __init__(
         self,
@@ -84,7 +87,7 @@ class ShiftAware(ModelEstimator, BaseEstimator):  # type: ignore[misc]
     def holding(cls, model: Model, unfitted: ModelEstimator) -> Self:
         """Wrap a loaded model in a `ShiftAware`, which uses `unfitted` if it is fitted again."""
         aware = cls(unfitted)
-        aware.calibrator_ = calibrator_of(replace(model, adapter=None))
+        aware.calibrator_ = estimator_of(replace(model, adapter=None))
         aware._response = model.adapter
         return aware
 
@@ -98,10 +101,11 @@ class ShiftAware(ModelEstimator, BaseEstimator):  # type: ignore[misc]
         self,
         scores: ArrayLike,
         labels: ArrayLike,
-        shifted: Iterable[Sequence[ArrayLike]],
+        shifted: Iterable[Sequence[ArrayLike] | Mapping[str, ArrayLike]],
         sample_weight: ArrayLike = None,
         groups: ArrayLike = None,
         *,
+        features: ArrayLike = None,
         times: ArrayLike = None,
         held_out: bool = False,
     ) -> Self:
@@ -113,9 +117,13 @@ class ShiftAware(ModelEstimator, BaseEstimator):  # type: ignore[misc]
             The clean rows, in the form that a calibrator's `fit` takes.
         shifted : iterable of (scores, labels)
             One set of at least 50 rows for each kind and strength of shift. A set may continue with
-            its own weights, groups and times, as in `(scores, labels, sample_weight)`.
+            its own weights, groups and times, as in `(scores, labels, sample_weight)`. A set may
+            also be a dict with this method's argument names as keys, which is how it gets
+            features, as in `{"scores": scores, "labels": labels, "features": frame}`.
         sample_weight, groups, times : array of shape (n,), optional
             How the clean rows were sampled, as in a calibrator's `fit`.
+        features : data frame or dict of columns of shape (n,), optional
+            The clean rows' features, for a `FeatureAware` or for thresholds with `within`.
         held_out : bool, default=False
             Confirm that the classifier was not trained on these rows. Otherwise, scores that look
             like those of its training rows are refused.
@@ -124,9 +132,11 @@ class ShiftAware(ModelEstimator, BaseEstimator):  # type: ignore[misc]
         -------
         self
         """
-        given = AnchoredBNN() if self.calibrator is None else self.calibrator
+        given = calibrator_for(self.calibrator, features)
         with explaining("shifted: must be a list of (scores, labels)", TypeError, ValueError):
-            parts = [_ShiftedSet(*each) for each in shifted]
+            parts = [
+                _ShiftedSet(**x) if isinstance(x, Mapping) else _ShiftedSet(*x) for x in shifted
+            ]
         try:
             model = model_of(given, "calibrator", self.scores)
         except NotFittedError:
@@ -134,27 +144,36 @@ class ShiftAware(ModelEstimator, BaseEstimator):  # type: ignore[misc]
             new = clone(given)
             names = (own.keys() & new.get_params().keys()) - {"calibrator"}
             new.set_params(**{key: own[key] for key in names})
-            new.fit(scores, labels, sample_weight, groups, times=times, held_out=held_out)
+            extra = {} if features is None else {"features": features}
+            new.fit(scores, labels, sample_weight, groups, times=times, held_out=held_out, **extra)
             model = model_of(new, "calibrator", self.scores)
 
-        clean = with_sampling(model.input.rows(scores, labels), sample_weight, groups, times)
+        clean = model.input.rows(scores, labels, features=features)
+        clean = with_sampling(clean, sample_weight, groups, times)
         refuse_training_rows(clean, held_out)
         sets = []
         for place, part in enumerate(parts, start=1):
             with explaining(f"Shifted set {place}", InputError):
-                rows = model.input.rows(part.scores, part.labels)
+                rows = model.input.rows(part.scores, part.labels, features=part.features)
+                if missing := [x for x in model.input.feature_columns if x not in rows.features]:
+                    raise InputError(
+                        f"The model needs the feature {missing[0]!r}. Give the set as a dict with "
+                        'the keys "scores", "labels" and "features".'
+                    )
                 sets.append(with_sampling(rows, part.sample_weight, part.groups, part.times))
         self._response = with_response(model, clean, sets).adapter
-        self.calibrator_ = calibrator_of(replace(model, adapter=None))
+        self.calibrator_ = estimator_of(replace(model, adapter=None))
         return self
 
-    def adapt(self, scores: ArrayLike) -> Calibrator:
+    def adapt(self, scores: ArrayLike, *, features: ArrayLike = None) -> Calibrator:
         """Return a calibrator adapted to one unlabelled batch, which changes no row's top class.
 
         Parameters
         ----------
         scores : array of shape (n, C)
             The scores of the whole batch.
+        features : data frame or dict of columns of shape (n,), optional
+            The batch's features, if the calibrator is a `FeatureAware`.
 
         Returns
         -------
@@ -167,4 +186,5 @@ class ShiftAware(ModelEstimator, BaseEstimator):  # type: ignore[misc]
         """
         model = self.model_
         assert model.adapter  # Every fit of `ShiftAware` sets the adapter.
-        return with_model(self.calibrator_, *model.adapter.adapt(model, model.input.logits(scores)))
+        logits = model.input.logits(scores, self._used(features))
+        return with_model(self.calibrator_, *model.adapter.adapt(model, logits))

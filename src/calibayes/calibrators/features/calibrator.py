@@ -1,7 +1,7 @@
 """The estimator `calibayes.FeatureAware`, which calibrates within the segments of other columns."""
 
 from dataclasses import replace
-from typing import Self
+from typing import ClassVar, Self
 
 from sklearn.base import clone
 from sklearn.utils.validation import check_is_fitted
@@ -13,12 +13,15 @@ from calibayes.calibrators.methods import identity_model
 from calibayes.calibrators.scikit_learn import takes_x_and_y
 from calibayes.data.arrays import ScoreKind
 from calibayes.data.containers import ArrayLike
+from calibayes.data.dependence import as_independent
+from calibayes.data.row_columns import SAMPLING_REQUESTS
 from calibayes.data.rows import Rows
 from calibayes.errors import InputError
 from calibayes.model.feature_effects import FeatureEffect, ranked_effects
 from calibayes.model.features import FeatureTables
 from calibayes.model.input import Input
 from calibayes.model.model import Model
+from calibayes.model.row_hashes import RowHashes
 
 
 class FeatureAware(Calibrator):
@@ -57,6 +60,11 @@ class FeatureAware(Calibrator):
     >>> aware.predict_proba([0.2, 0.2], features={"region": ["north", "south"]})[:, 1].round(1)
     array([0.3, 0.1])
     """
+
+    __metadata_request__fit: ClassVar = SAMPLING_REQUESTS | {"features": True}
+    __metadata_request__predict: ClassVar = {"features": True}
+    __metadata_request__predict_proba: ClassVar = {"features": True}
+    __metadata_request__score: ClassVar = {"features": True}
 
     def __init__(
         self,
@@ -145,7 +153,7 @@ def with_features(calibrator: Model, rows: Rows) -> Model:
     tables = fit_tables(replace(calibrator.with_policies([]), adapter=None), rows)
     described = replace(calibrator.input, front=tables)
     model = identity_model(described.prepared(rows))
-    return replace(model, input=described, row_hashes=calibrator.row_hashes)
+    return replace(model, input=described, row_hashes=RowHashes.of(rows, as_independent(rows)))
 
 
 def estimator_of(model: Model) -> Calibrator:
