@@ -118,6 +118,15 @@ def as_numbers(cells: NDArray[Any], name: str) -> Floats:
     return numbers
 
 
+def numbered_values(column: NDArray[Any]) -> tuple[NDArray[Any], Indices]:
+    """Return a feature column's distinct values in sorted order, and each row's place among them."""
+    if column.dtype != object:
+        return np.unique(column, return_inverse=True)
+    values = column.tolist()
+    places = {value: at for at, value in enumerate(sorted(set(values)))}
+    return np.array(list(places), object), np.fromiter(map(places.get, values), np.int64)
+
+
 def column_of(features: Features, name: str) -> NDArray[Any]:
     """Return the feature column that a model needs, or raise InputError if it was not given."""
     if name not in features:

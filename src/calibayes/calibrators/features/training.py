@@ -1,31 +1,97 @@
-"""Fitting the look-up tables that adjust a calibrator's log-odds by features."""
+"""Fitting the look-up tables that adjust a calibrator's log-odds by features.
+
+The fit is variational Bayes by backfitting. Each table in turn moves towards its posterior mean
+given the others, and the tables of one kind learn from each other how common effects are.
+"""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from calibayes.data.features import Categories, Cut, Ranges
+from calibayes.calibrators.features.columns import Column, column_axes
+from calibayes.calibrators.features.evidence import Evidence
+from calibayes.calibrators.features.interactions import Interactions
+from calibayes.calibrators.features.likelihood import Likelihood
+from calibayes.calibrators.features.posterior import SCALES, Table
+from calibayes.calibrators.features.refusals import refuse_ids_and_leaks
+from calibayes.calibrators.features.terms import stored_tables
+from calibayes.data.arrays import Floats
 from calibayes.data.rows import Rows
-from calibayes.model.features import FeatureTables, Term
+from calibayes.model.features import FeatureTables, log_odds
 from calibayes.model.model import Model
 
-_PRIOR_PRECISION = 10.0
+_SWEEPS = 10
+_PAIR_SWEEPS, _TRIPLE_SWEEPS = (3, 5), (6,)  # Interactions are screened before these sweeps.
+_FULL_SWEEPS = 0, 1, 2, 4, 7  # The other sweeps skip the tables that are 0.
+_MAX_VALUES = 2**19  # A table has at most this many values, for all classes together.
+
+#: The prior chance that a table is not 0, before the other tables of its kind are seen.
+_INCLUSION = {"category": 0.3, "smooth": 0.3, "rough": 0.15, "code": 0.15, "slope": 0.15}
+_OTHER_INCLUSION = 0.1
+_PRIOR_TABLES = 4.0  # That prior counts as much as this many tables.
+_SLAB = np.array([0, 2, 3, 3, 3, 2, 1, 0.5, 0.2])  # The relative prior chance of each scale.
 
 
 def fit_tables(calibrator: Model, rows: Rows) -> FeatureTables:
-    """Fit one table for each feature of the rows, by a Newton step from the calibrator."""
-    probs, labels = calibrator.predict(rows.logits), rows.labels
-    targets = np.eye(len(rows.classes))[labels] if rows.task.is_exclusive else labels
-    if rows.task.is_exclusive and len(rows.classes) == 2:
-        probs, targets = probs[:, 1:], targets[:, 1:]
-    cuts: list[Cut] = []
-    terms: list[Term] = []
-    for name, column in rows.features.items():
-        if column.dtype == object:
-            cuts.append(Categories(name, np.unique(column.astype(str))))
-        else:
-            cuts.append(Ranges(name, np.unique(np.nanquantile(column, [0.25, 0.5, 0.75]))))
-        slopes, curvatures = np.zeros((2, cuts[-1].size, probs.shape[1]))
-        np.add.at(slopes, cells := cuts[-1].cells(rows.features), np.nan_to_num(targets - probs))
-        np.add.at(curvatures, cells, probs * (1 - probs))
-        precisions = curvatures + _PRIOR_PRECISION
-        terms.append(Term([len(terms)], slopes / precisions, precisions**-0.5))
-    return FeatureTables(calibrator, cuts, terms)
+    """Fit tables that correct a calibrator by the rows' features.
+
+    Features without an effect are left out. An InputError names a feature that is an id, or that
+    gives away the label.
+    """
+    probs = calibrator.predict(rows.logits)
+    refuse_ids_and_leaks(rows, probs)
+    start = log_odds(rows.task, probs, len(rows.classes))
+    max_cells = _MAX_VALUES // start.shape[1]
+    columns = [
+        x for name in rows.features if (x := column_axes(name, rows.features[name], max_cells))
+    ]
+    evidence = Evidence(rows.sampling, rows.task.summary(probs, rows.labels), columns)
+    del probs
+    likelihood = Likelihood(rows, start, evidence.weights)
+    likelihood.trust_overall_errors(evidence.overall)
+    tables = [table for column in columns for table in _tables_of(column)]
+    tables.sort(key=lambda each: list(_INCLUSION).index(each.kind))
+    interactions = Interactions(columns, evidence, min(max_cells // 8, max(len(rows), 100)))
+    for sweep in range(_SWEEPS):
+        likelihood.refit_overall()
+        if sweep in _PAIR_SWEEPS:
+            tables += interactions.pairs(tables, likelihood)
+        if sweep in _TRIPLE_SWEEPS:
+            tables += interactions.triples(tables, likelihood)
+        counts, totals = Counter(each.kind for each in tables), _chances_by_kind(tables)
+        for table in tables:
+            if table.size or table.is_new or sweep in _FULL_SWEEPS:
+                others = totals[table.kind] - table.chances
+                screened = max(interactions.count(table.kind) - counts[table.kind], 0)
+                table.update(likelihood, evidence, _prior(table.kind, others, screened))
+                totals[table.kind] = others + table.chances
+    likelihood.refit_overall()
+    return stored_tables(calibrator, tables, likelihood, rows.weights)
+
+
+def _tables_of(column: Column) -> Iterator[Table]:
+    """Yield the candidates that use only one feature."""
+    if column.exact:
+        yield Table("code" if column.smooth else "category", [column.exact])
+    if column.smooth:
+        yield Table("smooth", [column.smooth])
+    if column.rough and column.rough.cut.size > 4:
+        yield Table("rough", [column.rough])
+    if axis := column.coarse or column.exact:
+        yield Table("slope", [axis], is_slope=True)
+
+
+def _chances_by_kind(tables: Sequence[Table]) -> dict[str, Floats]:
+    totals = {each.kind: np.zeros(len(SCALES)) for each in tables}
+    for table in tables:
+        totals[table.kind] += table.chances
+    return totals
+
+
+def _prior(kind: str, others: Floats, screened_out: int) -> Floats:
+    """Return the chance of each scale, given the summed chances of the kind's other tables."""
+    inclusion = _INCLUSION.get(kind, _OTHER_INCLUSION)
+    counts = _PRIOR_TABLES * inclusion * _SLAB / _SLAB.sum() + others.clip(0)
+    counts[0] += _PRIOR_TABLES * (1 - inclusion) + screened_out
+    return np.asarray(counts / counts.sum())

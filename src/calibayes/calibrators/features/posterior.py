@@ -1,0 +1,181 @@
+"""The spike-and-slab posterior of one table, given all the other tables."""
+
+import math
+from collections.abc import Sequence
+from functools import reduce
+from typing import NamedTuple
+
+import numpy as np
+
+from calibayes.calibrators.features.columns import MAX_DENSE_CELLS, Axis
+from calibayes.calibrators.features.evidence import Evidence
+from calibayes.calibrators.features.likelihood import MAX_STEP, Derivatives, Likelihood, centred
+from calibayes.data.arrays import Floats, Indices
+
+#: The prior standard deviations of a table. The first one is the spike.
+SCALES = np.array([0, 0.025, 0.05, 0.1, 0.2, 0.4, 0.8, 1.6, 3.2])
+SLOPE_SCALE = 0.5  # A slope's prior is this much narrower than that of a bias.
+_DAMPING = 0.8
+_MIN_SIZE = 0.01  # A smaller table, or change of a table, is skipped. See `Table.size`.
+_MAX_CURVATURE_CHANGE = 0.3  # After a larger change, a table's directions are computed again.
+_MAX_COEFFICIENTS = 40
+_MAX_NUMBERS = 2**19  # The directions of one table hold at most this many numbers.
+
+
+class _Directions(NamedTuple):
+    """Tables that are independent under both the prior and the likelihood, for each column."""
+
+    vectors: Floats | None  # (K, cells, r), or None if the cells themselves are the directions
+    curvature: Floats  # (K, r)
+    design_effects: Floats  # (K, r)
+    cell_curvature: Floats  # (cells, K), from which the directions were computed
+
+    def project(self, table: Floats) -> Floats:
+        return table.T if self.vectors is None else (table.T[:, None] @ self.vectors)[:, 0]
+
+    def expand(self, coefficients: Floats, power: int = 1) -> Floats:
+        if self.vectors is None:
+            return coefficients.T
+        return (self.vectors**power @ coefficients[:, :, None])[:, :, 0].T
+
+
+def joint_cells(axes: Sequence[Axis]) -> Indices:
+    """Return each row's place in a table over the axes."""
+    cells = axes[0].cells.astype(np.int64)
+    for axis in axes[1:]:
+        cells *= axis.cut.size
+        cells += axis.cells
+    return cells
+
+
+def log_evidence(gradient: Floats, curvature: Floats, is_slope: bool) -> Floats:
+    """Return the (scales, K) log Bayes factors against no table, from (K, r) derivatives.
+
+    A coefficient with the prior N(0, v) contributes (g^2 / (h + 1 / v) - log(1 + h v)) / 2.
+    """
+    variances = _variances(is_slope)
+    ratios = 1 + curvature * variances
+    return np.asarray((gradient**2 * variances / ratios - np.log(ratios)).sum(axis=2) / 2)
+
+
+def pooled(evidence: Floats) -> tuple[Floats, Floats]:
+    """Return each scale's log Bayes factor for all columns, and each column's chance to take part.
+
+    With several classes or labels, either all of them have the effect, or about one does.
+    """
+    if (count := evidence.shape[1]) == 1:
+        return evidence[:, 0], np.ones_like(evidence)
+    each = np.logaddexp(evidence - math.log(count), math.log(1 - 1 / count))
+    few, every = each.sum(axis=1), evidence.sum(axis=1)
+    total = np.logaddexp(few, every)
+    in_few = np.exp((few - total)[:, None] + evidence - math.log(count) - each)
+    return total - math.log(2), np.exp(every - total)[:, None] + in_few
+
+
+def _variances(is_slope: bool) -> Floats:
+    return (SCALES[:, None, None] * (SLOPE_SCALE if is_slope else 1)) ** 2
+
+
+class Table:
+    """A candidate term: its axes, its kind of prior, and its current posterior."""
+
+    def __init__(self, kind: str, axes: Sequence[Axis], is_slope: bool = False) -> None:
+        self.kind, self.axes, self.is_slope = kind, axes, is_slope
+        self.cell_count = math.prod(each.cut.size for each in axes)
+        self.values: Floats = np.zeros((1, 1))  # the posterior mean, of the shape (cells, K)
+        self.chances = np.eye(len(SCALES))[0]  # the posterior probability of each scale
+        self.size = 0.0  # The sum over the rows of their curvature times their squared value.
+        self._directions: _Directions | None = None
+
+    def update(self, likelihood: Likelihood, evidence: Evidence, prior: Floats) -> None:
+        """Move the table towards its posterior mean, given the prior chance of each scale."""
+        cells = joint_cells(self.axes)
+        found = likelihood.derivatives(cells, self.cell_count, self.is_slope)
+        directions = self._directions_for(found, cells, evidence)
+        now = centred(self.values + 0 * found.gradient, found.curvature)
+        gradient = found.gradient + found.curvature * now
+        gradient -= found.overlap * np.vecdot(found.overlap, now, axis=0)
+        self._gradient = directions.project(gradient) / directions.design_effects
+        factors, parts = pooled(log_evidence(self._gradient, directions.curvature, self.is_slope))
+        self.chances = prior * np.exp(factors - factors.max())
+        self.chances /= self.chances.sum()
+        self._mixture = self.chances[:, None] * parts
+        mean = (self._mixture[:, :, None] * self._spreads(directions)).sum(axis=0) * self._gradient
+        target = centred(directions.expand(mean), found.curvature)
+        size = float(np.vdot(found.curvature, target**2))
+        limit = MAX_STEP / (3 if self.is_slope else 1)
+        if size >= _MIN_SIZE:
+            change = (_DAMPING * (target - now)).clip(-limit, limit)
+            if np.vdot(found.curvature, change**2) < _MIN_SIZE / 10:
+                return
+        elif self.size:
+            change = -self.values
+        else:
+            return
+        likelihood.add(cells, change, self.is_slope, found)
+        self.values, self.size = self.values + change, size * (size >= _MIN_SIZE)
+
+    @property
+    def is_new(self) -> bool:
+        """Whether the table has never been updated."""
+        return self._directions is None
+
+    @property
+    def curvature(self) -> Floats:
+        """The (cells, K) curvatures, by which a table's mean is weighted."""
+        assert self._directions is not None
+        return self._directions.cell_curvature
+
+    def variance(self) -> Floats:
+        """Return the posterior variance of each value, which includes the doubt about the scale."""
+        assert (directions := self._directions) is not None
+        spreads, mixture = self._spreads(directions), self._mixture[:, :, None]
+        within = directions.expand((mixture * spreads).sum(axis=0), power=2)
+        means = np.array([directions.expand(each * self._gradient) for each in spreads])
+        first, second = ((mixture.swapaxes(1, 2) * means**x).sum(axis=0) for x in (1, 2))
+        return np.asarray(within + (second - first**2).clip(0))
+
+    def _spreads(self, directions: _Directions) -> Floats:
+        """Return the (scales, K, r) posterior variances of the coefficients."""
+        variances = _variances(self.is_slope)
+        return variances / (1 + directions.curvature * variances)
+
+    def _directions_for(
+        self, found: Derivatives, cells: Indices, evidence: Evidence
+    ) -> _Directions:
+        curvature = found.curvature
+        if (old := self._directions) is None:
+            self._basis = self._prior_basis(curvature)
+            self._effects = evidence.design_effects(cells, self.cell_count, self._basis)
+        elif self._basis is not None:
+            change = abs(curvature - old.cell_curvature) / (1 + old.cell_curvature)
+            if change.max() < _MAX_CURVATURE_CHANGE:
+                return old
+        if self._basis is None:
+            effects = self._effects[None]
+            self._directions = _Directions(None, curvature.T / effects, effects, curvature)
+            return self._directions
+        shares = curvature.T / (curvature.sum(axis=0)[:, None] + 1e-300)
+        basis = self._basis - (shares @ self._basis)[:, None]
+        overlap = found.overlap.T[:, None] @ basis
+        sizes, rotation = np.linalg.eigh(
+            (basis.mT * curvature.T[:, None]) @ basis - overlap.mT @ overlap
+        )
+        vectors = basis @ rotation
+        weights = vectors**2 * shares[:, :, None] + 1e-300
+        effects = self._effects @ weights / weights.sum(axis=1)
+        self._directions = _Directions(vectors, sizes.clip(0) / effects, effects, curvature)
+        return self._directions
+
+    def _prior_basis(self, curvature: Floats) -> Floats | None:
+        """Return the product of the axes' bases, or None for a large table of independent cells."""
+        if all(each.basis is None for each in self.axes):
+            is_small = self.cell_count <= MAX_DENSE_CELLS
+            basis = np.eye(self.cell_count) if is_small else None
+        else:
+            bases = (np.eye(x.cut.size) if x.basis is None else x.basis for x in self.axes)
+            basis = reduce(np.kron, bases)
+            if len(self.axes) > 1:
+                sizes = curvature.sum(axis=1) @ basis**2
+                basis = basis[:, np.argsort(-sizes, kind="stable")[:_MAX_COEFFICIENTS]]
+        return None if basis is None or basis.size * curvature.shape[1] > _MAX_NUMBERS else basis
