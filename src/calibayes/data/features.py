@@ -119,7 +119,7 @@ def as_numbers(cells: NDArray[Any], name: str) -> Floats:
 
 
 def numbered_values(column: NDArray[Any]) -> tuple[NDArray[Any], Indices]:
-    """Return a feature column's distinct values in sorted order, and each row's place among them."""
+    """Return a column's distinct values in sorted order, and each row's place among them."""
     if column.dtype != object:
         return np.unique(column, return_inverse=True)
     values = column.tolist()

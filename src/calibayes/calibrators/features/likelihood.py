@@ -64,7 +64,7 @@ class Likelihood:
         self._ignored = [self._overall(is_slope)[0] for is_slope in (False, True)]
 
     def trust_overall_errors(self, design_effect: float) -> None:
-        """Let the overall bias and slope correct the calibrator, as far as the evidence is strong."""
+        """Let the overall bias and slope correct the calibrator where the evidence is strong."""
         for is_slope in (False, True):
             gradient, curvature = self._overall(is_slope)
             chi_square = gradient**2 / (curvature + 1) / design_effect

@@ -128,7 +128,8 @@ class Table:
 
     def variance(self) -> Floats:
         """Return the posterior variance of each value, which includes the doubt about the scale."""
-        assert (directions := self._directions) is not None
+        directions = self._directions
+        assert directions is not None
         spreads, mixture = self._spreads(directions), self._mixture[:, :, None]
         within = directions.expand((mixture * spreads).sum(axis=0), power=2)
         means = np.array([directions.expand(each * self._gradient) for each in spreads])

@@ -85,8 +85,8 @@ def _id_message(name: str, distinct: NDArray[Any]) -> str:
     if isinstance(first := distinct[0], str) and first[:4].isdigit() and first[4:8:3] == "--":
         remedy = "Give it as the rows' times, or derive features from it such as the weekday."
     return (
-        f"The feature {quote(name)} is an id: its values identify the rows or their groups, so they "
-        f"say nothing about new ones. {remedy}"
+        f"The feature {quote(name)} is an id: its values identify the rows or their groups, so "
+        f"they say nothing about new ones. {remedy}"
     )
 
 
