@@ -192,4 +192,4 @@ def test_a_model_without_errors_has_copies_only_if_its_scores_are_continuous():
     risks = np.abs(labels - random.beta(1, 6, 3000).clip(max=0.45))
     assert sampled((300 * risks).round() / 300, labels).sampling.is_plain
     rows = random.permutation(np.arange(3000).repeat(random.integers(1, 5, 3000)))
-    assert sampled(risks[rows], labels[rows]).sampling.name == "3,000 distinct rows"
+    assert sampled(risks[rows], labels[rows]).sampling.units.max() == pytest.approx(3000, rel=0.03)

@@ -119,12 +119,13 @@ class Ties:
         stated, happened = self._chances[self._first], self._happened[self._first] == 1
         order = np.argsort(stated, kind="stable")
         rates = (np.bincount(self.ties, self._happened) / np.bincount(self.ties))[order]
-        window = 1.0 * (np.arange(-_NEIGHBOURS, _NEIGHBOURS + 1) != 0)
-        events, rows = (
-            np.convolve(each, window)[_NEIGHBOURS:-_NEIGHBOURS] for each in (rates, rates * 0 + 1)
-        )
-        both = np.stack([stated, (events / rows)[np.argsort(order)]])
-        return np.asarray(np.where(happened, both, 1 - both).max(axis=0))
+        # Each side is judged alone, as the classes may be separated exactly at this score.
+        totals, places = np.append(0, rates.cumsum()), np.argsort(order)
+        starts = np.clip([places - _NEIGHBOURS, places + 1], 0, len(rates))
+        ends = np.clip([places, places + 1 + _NEIGHBOURS], 0, len(rates))
+        sides = (totals[ends] - totals[starts] + 1e-9 * stated) / (ends - starts + 1e-9)
+        estimates = np.vstack([stated, sides])
+        return np.asarray(np.where(happened, estimates, 1 - estimates).max(axis=0))
 
     def _imbalance(self, amounts: NDArray[Any]) -> float:
         """Return how unevenly the cells of a tie share an amount, where 0 means evenly."""
