@@ -178,7 +178,8 @@ def test_the_slopes_are_the_losss(aware):
 def test_a_kind_plays_no_part_in_its_own_figures(aware):
     def answer(kind, labels):
         sets = [("fog", rows(*faded(0.5, 1))), ("snow", rows(logits, labels))]
-        return LeftOut(aware.model_, rows(*faded(0)), sets).adapt(kind, logits)[0].predict(logits)
+        adapted, _ = LeftOut(aware.model_, rows(*faded(0)), sets).adapt(kind, rows(logits, labels))
+        return adapted.predict(logits)
 
     def rows(*pair):
         return aware.model_.input.rows(*pair)
