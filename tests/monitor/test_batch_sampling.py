@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from scipy.special import expit
+from scipy.special import expit, logit
 
 from calibayes.monitor import check as checking
 from calibayes.monitor.step.origins import NO_GROUP, group_keys
@@ -240,3 +240,25 @@ def test_the_id_with_more_values_identifies_the_rows(cli, passed):
     watch(cli, rows[1].drop(columns="label"))
     watch(cli, rows[1][["visit_id", "label"]])
     assert passed["labelled"].groups.tolist() == keys(rows[1].patient_id)
+
+
+@pytest.mark.parametrize(("each", "dropped"), [(5, []), (20, ["id"])])
+def test_several_rows_a_person_raise_no_alarm(each, dropped, cli):
+    start(cli, visits(0, 200, each).drop(columns=dropped))
+    found = [watch(cli, visits(x, 1000 // each, each).drop(columns=dropped)) for x in range(1, 9)]
+    assert {x.status for x in found} <= {"stable", "too little data"}
+    assert sum("form a group" in x.notes for x in found) == 1
+
+
+@pytest.mark.parametrize(("bias", "is_harmful"), [(0, False), (1.5, True)])
+def test_down_sampled_labels_with_weights_are_used_at_once(bias, is_harmful, cli):
+    start(cli, visits(0, 3000, 1).drop(columns="patient_id"))
+    for number in (1, 2, 3):
+        rows = visits(number, 3000, 1)
+        labels = rows[(rows.label == 1) | (rows.id % 5 == 0)][["id", "label"]]
+        drop("labels.csv", labels.assign(sample_weight=5 - 4 * labels.label))
+        found = watch(
+            cli, rows[["id"]].assign(prob_1=expit(logit(rows.prob_1) + bias)), "--alert-only"
+        )
+        assert not found.evidence.get("waiting_labels")
+    assert found.status == ("harmful" if is_harmful else "stable")
