@@ -179,3 +179,21 @@ def test_top_class_rows_have_segments_with_the_errors_of_the_full_scores(cli):
         rows = int(segment["value"]) == SITES
         ece = cb.metrics.ece(probs[rows], labels[rows])
         assert segment["metrics"]["ece"]["value"] == pytest.approx(ece)
+
+
+def test_a_found_segment_fails_the_gate_and_the_headlines_say_so(cli):
+    line = "evaluate all.csv --features site --fail-if miscalibrated --html page.html"
+    text, page = cli(line, status=1).text, Path("page.html").read_text("utf-8")
+    headline = "Failed: the model is miscalibrated in 1 segment(s)."
+    assert text.startswith(headline)
+    assert re.search(f'"verdict failing">\\s*<p>{re.escape(headline)}', page)
+    for words in ("Where site = 3, the model", "fit --features site", "Rows flagged"):
+        assert words in text
+        assert words in page
+
+
+def test_the_terminal_shows_what_a_model_with_features_learned(cli):
+    aware = cb.FeatureAware(cb.PlattScaling(scores="probabilities"))
+    aware.fit(RISKS, LABELS, features={"site": SITES}).save("model")
+    text = cli("evaluate all.csv --model model").text
+    assert re.search(r"The calibrator learned.* site (=|>=) 3 odds x0\.", text)

@@ -16,10 +16,11 @@ from calibayes.report import evaluation_tables as tables
 from calibayes.report.decisions import decisions_table
 from calibayes.report.evaluation import EvaluationReport, describe_rows, evaluate_rows
 from calibayes.report.gates import parse_gate
-from calibayes.report.verdict import verdict
+from calibayes.report.verdict import describe_failures, verdict
 
 _FAILED_GATE = 1  # The exit status if a condition of --fail-if holds.
 _MAX_TABLE_ROWS = 20  # The terminal shows only this many of the worst labels or segments.
+_MAX_LEARNED = 10
 
 
 def evaluate(
@@ -60,23 +61,23 @@ def evaluate(
     if event is None and is_named and data.task == CLASSES and len(data.classes) == 2:
         event = str(data.classes[1])
     effect = evaluate_rows(data, fitted, event, bins)
-    report = EvaluationReport(effect, about := describe_rows(effect, name), path.name)
     with explaining("--fail-if", InputError):
         failures = list(filter(None, (gate.failure(effect) for gate in gates)))
+    report = EvaluationReport(effect, about := describe_rows(effect, name), path.name, failures)
     if html:
         report.to_html(html)
         log.info(f"Wrote the report to {html}.")
     if as_json:
         print(json.dumps(report.to_dict(), indent=2))
     else:
-        _print_report(effect, about)
+        _print_report(effect, about, failures)
     if failures:
-        log.error(f"Failed: {'; '.join(failures)}.")
+        log.error(describe_failures(failures))
         sys.exit(_FAILED_GATE)
 
 
-def _print_report(effect: Effect, about: str) -> None:
-    headline, *rest = verdict(effect)
+def _print_report(effect: Effect, about: str, failures: Sequence[str]) -> None:
+    headline, *rest = verdict(effect, failures)
     print_sentences([headline], "bold")
     print_sentences([*rest, "", about])
     if risk := tables.risk_table(effect):
@@ -85,6 +86,9 @@ def _print_report(effect: Effect, about: str) -> None:
     print_table(tables.measures_table(effect))
     if risk:
         print_sentences([tables.BRIER_NOTE])
+    if thresholds := tables.thresholds_table(effect):
+        print()
+        print_table(thresholds)
     if effect.decisions:
         print()
         print_table(decisions_table(effect.decisions))
@@ -93,3 +97,10 @@ def _print_report(effect: Effect, about: str) -> None:
         print_table(tables.segments_table(parts[:_MAX_TABLE_ROWS]))
         if (more := len(parts) - _MAX_TABLE_ROWS) > 0:
             print(f"This table shows the worst. Use --json or --html to see the other {more:,}.")
+    if effect.learned:
+        print()
+        print_table(tables.learned_table(effect.learned[:_MAX_LEARNED]))
+        if (more := len(effect.learned) - _MAX_LEARNED) > 0:
+            print(f"These adjustments matter most. Use --json to see the other {more:,}.")
+    elif effect.learned is not None:
+        print_sentences(["", tables.NOTHING_LEARNED])

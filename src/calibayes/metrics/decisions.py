@@ -6,7 +6,8 @@ import numpy as np
 from pydantic import BaseModel
 from scipy.special import expit, logit
 
-from calibayes.metrics.bootstrap import Interval
+from calibayes.metrics.bins import EDGE_TOLERANCE
+from calibayes.metrics.bootstrap import Interval, rate_interval
 from calibayes.metrics.events import Events
 from calibayes.metrics.risk import RARE
 
@@ -17,6 +18,9 @@ PromiseStatus: TypeAlias = Literal["kept", "within noise", "broken", "withdrawn"
 OTHER = "(other)"  # The name of the segment of all values that the fitted rows did not have.
 
 _THRESHOLDS = 100  # the number of points on a net benefit curve
+_LOW = [float(f"{digit}e-{power}") for power in (5, 4, 3, 2) for digit in (1, 2, 5)]
+_ROUND_THRESHOLDS = np.array([*_LOW, *np.arange(1, 10) / 10, *(1 - np.array(_LOW[::-1])).round(5)])
+_REACH = np.log(12)  # Thresholds below 10% or above 90% must lie this near the rate's log-odds.
 _ALMOST_NEVER = 0.25  # A class with a lower coverage than this is "almost never" covered.
 
 
@@ -140,3 +144,38 @@ class NetBenefit(BaseModel, defer_build=True):
         return cls(
             rate=rate, is_rare=is_rare, threshold=thresholds.tolist(), benefit=benefit.tolist()
         )
+
+
+class Flagged(BaseModel, defer_build=True):
+    """The rows whose probability of the event reaches a threshold. The fields are JSON keys."""
+
+    threshold: float
+    rows: float  # their total weight
+    share: float  # their share of all rows
+    precision: Interval  # the share of the flagged rows that have the event
+    recall: Interval | None  # the share of all events that are flagged, if there is any event
+
+    @classmethod
+    def all_of(cls, events: Events) -> list[Self]:
+        """Apply round thresholds that suit the event's rate. Omit those that flag no other rows."""
+        sampling, is_event = events.sampling, events.happened > 0
+        log_odds = logit(_ROUND_THRESHOLDS)
+        centre = logit(np.clip(sampling.mean(events.happened), 1e-5, 1 - 1e-5))
+        is_shown = (log_odds >= min(centre - _REACH, -2.2)) & (
+            log_odds <= max(centre + _REACH, 2.2)
+        )
+        of_events, found = sampling.take(is_event), dict[int, Self]()
+        for threshold in _ROUND_THRESHOLDS[is_shown].tolist():
+            flags = events.probs >= threshold * (1 - EDGE_TOLERANCE)
+            if count := int(flags.sum()):
+                own = sampling.take(flags)
+                found[count] = cls(
+                    threshold=threshold,
+                    rows=own.total,
+                    share=own.total / sampling.total,
+                    precision=rate_interval(events.happened[flags], own),
+                    recall=rate_interval(1.0 * flags[is_event], of_events)
+                    if is_event.any()
+                    else None,
+                )
+        return list(found.values())

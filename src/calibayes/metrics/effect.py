@@ -1,5 +1,7 @@
 """The result of evaluating scores before and after calibration, which converts to JSON."""
 
+# ruff: noqa: RUF012  (pydantic copies a field's default for each instance)
+
 from collections.abc import Sequence
 from functools import partial
 from typing import Any, Self
@@ -8,37 +10,27 @@ import numpy as np
 from pydantic import BaseModel
 
 from calibayes.data.arrays import PROBABILITY_FLOOR
-from calibayes.data.dependence import sampling_of_part, summarise
 from calibayes.data.rows import Rows
 from calibayes.data.tasks import MULTI_LABEL
-from calibayes.metrics.bootstrap import Interval, Options, mean_losses, resample
+from calibayes.metrics.bootstrap import Options, mean_losses, resample
 from calibayes.metrics.calibration import floor_of
-from calibayes.metrics.decisions import DecisionFigures, NetBenefit
-from calibayes.metrics.diagnosis import ERROR_RATE, SEGMENTS_ERROR_RATE, Diagnosis, Status
+from calibayes.metrics.decisions import DecisionFigures, Flagged, NetBenefit
+from calibayes.metrics.diagnosis import ERROR_RATE, Diagnosis
 from calibayes.metrics.events import Events
+from calibayes.metrics.findings import Assessment, Findings, Segment
 from calibayes.metrics.groups import BINS, Groups, Thresholds
 from calibayes.metrics.multilabel import diagnose_labels, label_tests
+from calibayes.metrics.ratios import Ratios
 from calibayes.metrics.risk import Risk, RiskCurve
-from calibayes.metrics.rows import AnyPredictions, Scored, subset
+from calibayes.metrics.rows import AnyPredictions, Scored
+from calibayes.metrics.search.selection import Searched
+from calibayes.metrics.segment_findings import evaluate_segments
 from calibayes.metrics.segments import SegmentColumns, rows_by_segment
 from calibayes.metrics.timeline import Period
 
 # Segments and labels get a cheaper bootstrap, because there may be thousands of them.
 _CHEAP_BOOTSTRAP = {"resamples": 500, "max_groups": 1000}
 _MAX_LABEL_CURVES = 12
-
-
-class Assessment(BaseModel, defer_build=True):
-    """The metrics and the calibration test results of one set of predictions."""
-
-    #: "accuracy", "ece", "nll" and "brier". Top-class rows have only the first two, and multi-label
-    #: rows have only "nll". The fields below `diagnosis` do not apply to multi-label rows.
-    metrics: dict[str, Interval]
-    diagnosis: Diagnosis
-    confidence: float = 0  # the mean probability of the top class
-    ece_floor: float = 0
-    ruled_out: int = 0  # the number of rows whose true class has a probability of 0
-    risk: Risk | None = None  # for two classes only
 
 
 class Diagrams(BaseModel, defer_build=True):
@@ -49,6 +41,7 @@ class Diagrams(BaseModel, defer_build=True):
     worst_classes: Groups
     risk: RiskCurve | None  # for two classes only
     benefit: NetBenefit | None = None  # for two classes only
+    flagged: list[Flagged] = []  # for two classes only
 
     @classmethod
     def of(cls, rows: Scored, bins: int) -> Self:
@@ -60,40 +53,8 @@ class Diagrams(BaseModel, defer_build=True):
             worst_classes=Groups.worst_classes(rows),
             risk=RiskCurve.of(events) if rows.is_binary else None,
             benefit=NetBenefit.of(events) if rows.is_binary else None,
+            flagged=Flagged.all_of(events) if rows.is_binary else [],
         )
-
-
-class Findings(BaseModel, defer_build=True):
-    """The metrics and calibration tests of some rows, before and after any calibration."""
-
-    rows: int
-    before: Assessment
-    after: Assessment | None = None
-    change: dict[str, Interval] = {}  # each metric after calibration minus before it, paired by row
-    changed: float = 0  # the share of rows whose prediction the calibrator changes
-
-    @property
-    def sides(self) -> list[Assessment]:
-        """The metrics and test results before calibration, followed by any after calibration."""
-        return [self.before, self.after] if self.after else [self.before]
-
-    @property
-    def final(self) -> Assessment:
-        """The metrics and test results after calibration, or before it without a calibrator."""
-        return self.after or self.before
-
-    @property
-    def status(self) -> Status:
-        """The status, such as "miscalibrated", after calibration if there is a calibrator."""
-        return self.final.diagnosis.status
-
-
-class Segment(Findings):
-    """The evaluation of one segment (rows where `column` has `value`), or of the label `value`."""
-
-    column: str | None = None
-    value: str
-    curves: list[RiskCurve] = []  # one curve per assessment, for the worst labels only
 
 
 class Effect(Findings):
@@ -105,10 +66,21 @@ class Effect(Findings):
     periods: list[list[Period]] = []  # for rows in time order, one list per assessment
     diagrams: list[Diagrams] = []  # one entry per assessment, except for multi-label rows
     segments: list[Segment] = []  # the worst first
+    ratios: Ratios | None = None  # those of all rows, if there are segments to compare them with
+    searched: Searched | None = None  # for rows with features
     labels: list[Segment] = []  # the findings for each label of multi-label rows, the worst first
     unlabelled: list[str] = []  # the labels that are not known in any row
     fitted_on: float = 0  # the share of the rows that the calibrator was fitted on
     decisions: DecisionFigures | None = None
+    features: list[str] = []  # the feature columns that the calibrator uses
+    #: For a model with features, each segment that it adjusts, and the adjustment in words.
+    learned: list[tuple[str, str]] | None = None
+
+    @property
+    def has_faults(self) -> bool:
+        """Whether all rows or any segment are miscalibrated in the end, or a promise is broken."""
+        is_broken = self.decisions is not None and self.decisions.is_broken
+        return is_broken or any(each.final.diagnosis.faults for each in [self, *self.segments])
 
     @classmethod
     def of(
@@ -122,7 +94,8 @@ class Effect(Findings):
         """Evaluate rows `before` calibration and, optionally, the same rows `after` it.
 
         Each value of each column of `by` is a segment. By default, these columns are the segments
-        of the rows. With two classes, `event` is the column of the positive class.
+        of the rows. Any features of the rows are searched for further segments. With two classes,
+        `event` is the column of the positive class.
         """
         parts = list(rows_by_segment(by or before.segments))
         parts = [part for part in parts if not np.isnan(before.labels[part[2]]).all()]
@@ -142,18 +115,8 @@ class Effect(Findings):
             evaluate = partial(_class_findings, options=cheap, event=event)
         periods = [Period.all_of(each.calibration) for each in scored]
         details |= {"sampling": before.sampling.describe(), "periods": list(filter(None, periods))}
-        segments, residuals = [], np.empty(0)
-        if parts and before.sampling.unit == "blocks":
-            residuals = summarise(before).residuals[0]
-        for column, value, rows in parts:
-            own = sampling_of_part(before.sampling, rows, residuals)
-            found = evaluate(
-                [subset(x, rows, own) for x in sides], SEGMENTS_ERROR_RATE / len(parts)
-            )
-            segments.append(Segment(**dict(found), column=column, value=value))
-        segments.sort(key=lambda each: each.final.diagnosis.rank())
-        details |= {"segments": segments, "classes": len(before.classes), "bins": bins}
-        return cls(**dict(whole), **details)
+        details |= evaluate_segments(sides, parts, evaluate, event)
+        return cls(**dict(whole), **details, classes=len(before.classes), bins=bins)
 
 
 def _class_findings(

@@ -131,7 +131,7 @@ class Events:
         if not 0 < happened.sum() < len(happened) or np.ptp(log_odds) < 1e-9:
             return None, 1
         inputs = np.stack([np.ones_like(log_odds), log_odds - sampling.mean(log_odds)])
-        free = _logistic_fit(inputs, happened, sampling, np.zeros_like(log_odds))
+        free = logistic_fit(inputs, happened, sampling, np.zeros_like(log_odds))
         covariance, slope = np.linalg.inv(free.curvature), float(free.coefficients[1])
         effect = sampling.design_effect(covariance[1] @ inputs * (happened - free.probs))
         if not (error := np.sqrt(covariance[1, 1] * effect * sampling.widening)) < _MAX_SLOPE_ERROR:
@@ -139,7 +139,7 @@ class Events:
         interval = Interval(slope, float(slope - Z * error), float(slope + Z * error))
         if self.sampling.weights @ (self.probs * (1 - self.probs)) < _MIN_VARIANCE * effect:
             return interval, 1
-        fixed = _logistic_fit(inputs[:1], happened, sampling, inputs[1])
+        fixed = logistic_fit(inputs[:1], happened, sampling, inputs[1])
         if not sampling.is_independent:
             pivot = np.average(
                 inputs[1], weights=sampling.weights * fixed.probs * (1 - fixed.probs) + 1e-300
@@ -149,7 +149,7 @@ class Events:
         return interval, float(chdtrc(1, max(0, 2 * (fixed.loss - free.loss) / effect)))
 
 
-class _Logistic(NamedTuple):
+class Logistic(NamedTuple):
     """A fitted logistic regression."""
 
     coefficients: Floats
@@ -158,9 +158,7 @@ class _Logistic(NamedTuple):
     probs: Floats
 
 
-def _logistic_fit(
-    inputs: Floats, happened: Floats, sampling: Sampling, offset: Floats
-) -> _Logistic:
+def logistic_fit(inputs: Floats, happened: Floats, sampling: Sampling, offset: Floats) -> Logistic:
     """Fit a weighted logistic regression to (k, n) inputs, whose first row is all ones."""
     weights, ridge = sampling.weights, 1e-9 * np.eye(len(inputs))
 
@@ -179,4 +177,4 @@ def _logistic_fit(
         while (lower := loss_of(point + step)) > loss:
             step /= 2
         point, loss = point + step, lower
-    return _Logistic(point, loss, curvature, probs)
+    return Logistic(point, loss, curvature, probs)

@@ -1,5 +1,6 @@
 """Calibration curves and related plots. Each function draws on given matplotlib axes."""
 
+import textwrap
 from collections.abc import Sequence
 from datetime import datetime
 
@@ -9,6 +10,7 @@ from matplotlib.axis import Axis
 from matplotlib.ticker import FixedLocator, NullLocator, PercentFormatter
 from scipy.special import expit, logit
 
+from calibayes.metrics.bootstrap import Interval
 from calibayes.metrics.decisions import NetBenefit
 from calibayes.metrics.groups import Groups, Thresholds
 from calibayes.metrics.risk import RiskCurve
@@ -17,6 +19,8 @@ from calibayes.metrics.timeline import Period
 BEFORE, AFTER = "#c2571a", "#1f6fb2"  # These colours are also distinct for colour-blind readers.
 _GUIDE = "0.45"
 _MAX_NAME_LENGTH = 24
+_LINE_LENGTH = 40
+_MAX_RATIO = 100  # The axis of observed over expected events spans at most this factor from 1.
 _MIN_PROBABILITY = 1e-5  # Log-odds axes get no closer than this to 0 and to 1.
 _LOW_TICKS = np.array([1e-5, 1e-4, 1e-3, 1e-2, 0.1])
 _FINER_TICKS = np.concatenate([_LOW_TICKS, 3 * _LOW_TICKS])
@@ -73,6 +77,44 @@ def draw_classes(axis: Axes, groups: Groups, colour: str = AFTER) -> None:
     axis.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, frameon=False)
 
 
+def draw_ratios(
+    axis: Axes, names: Sequence[str], sides: Sequence[tuple[str, Sequence[Interval | None], str]]
+) -> None:
+    """Draw (name, ratios, colour) with 95% intervals on a log scale, on one line for each name.
+
+    A ratio beyond the axis, such as 0, is drawn as a triangle at its end.
+    """
+    ratios = np.array([[x or [np.nan] * 3 for x in own] for _, own, _ in sides], float)
+    values, ends = (x[x > 0] for x in (ratios[..., 0], ratios[..., 1:]))
+    # A wide interval may leave the axis, so that it does not squeeze the other ones.
+    left = max(ends.min(initial=0.8), values.min(initial=1) / 2, 1 / _MAX_RATIO) / 1.1
+    right = min(ends.max(initial=1.25), values.max(initial=1) * 2, _MAX_RATIO) * 1.1
+    axis.axvline(1, color=_GUIDE, linestyle="--", linewidth=1)
+    for at, ((name, _, colour), own) in enumerate(zip(sides, ratios, strict=True)):
+        places = np.arange(len(names)) + 0.32 * (at - (len(sides) - 1) / 2)
+        value, low, high = own.clip(left, right).T
+        axis.hlines(places, low, high, color=colour, linewidth=1.5)
+        markers = np.select([value == left, value == right], ["<", ">"], "o")
+        for marker in "o<>":
+            points = value[markers == marker], places[markers == marker]
+            label = name if marker == "o" else None
+            axis.plot(*points, marker, color=colour, markersize=5, label=label, clip_on=False)
+    axis.set(xscale="log", xlim=(left, right), ylim=(len(names) - 0.5, -0.5))
+    axis.set_yticks(range(len(names)), names, fontsize=9, parse_math=False, usetex=False)
+    ticks = [0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30, 100]
+    if right / left < 100:
+        ticks = [0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 20, 50]
+    if right / left < 12:
+        ticks = [0.1, 0.2, 0.3, 0.5, 0.7, 1, 1.5, 2, 3, 5, 10]
+    if right / left < 3:
+        ticks = [0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1, 1.1, 1.25, 1.5, 1.75, 2]
+    axis.xaxis.set_major_locator(FixedLocator(ticks))
+    axis.xaxis.set_minor_locator(NullLocator())
+    axis.xaxis.set_major_formatter(lambda ratio, _: f"{ratio:g}")
+    if len(sides) > 1:
+        axis.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, frameon=False)
+
+
 def draw_periods(
     axis: Axes, sides: Sequence[tuple[str, list[Period], str]], predicted: str, observed: str
 ) -> None:
@@ -105,10 +147,15 @@ def _in_percent(axis: Axes) -> None:
     axis.yaxis.set_major_formatter(PercentFormatter(1))
 
 
-def short_name(name: str) -> str:
+def short_name(name: str, length: int = _MAX_NAME_LENGTH) -> str:
     """Return a class name that fits in a figure: printable, and shortened in the middle if long."""
     name = "".join(letter if letter.isprintable() else " " for letter in name)
-    return name if len(name) <= _MAX_NAME_LENGTH else f"{name[:12]}…{name[-11:]}"
+    return name if len(name) <= length else f"{name[: length // 2]}…{name[1 - length // 2 :]}"
+
+
+def wrapped(name: str) -> str:
+    """Return a segment's name on a few short lines, shortened in the middle if it is long."""
+    return textwrap.fill(short_name(name, 2 * _LINE_LENGTH - 6), _LINE_LENGTH)
 
 
 def limits_of(curves: Sequence[RiskCurve]) -> tuple[float, float]:

@@ -1,6 +1,6 @@
 """`calibayes.evaluate`, and the evaluation code that it shares with the `evaluate` command."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -21,6 +21,8 @@ from calibayes.metrics.effect import Effect
 from calibayes.metrics.groups import BINS
 from calibayes.metrics.rows import changed
 from calibayes.metrics.segments import checked_segments
+from calibayes.model.feature_effects import ranked_effects
+from calibayes.model.features import FeatureTables
 from calibayes.model.model import Model
 from calibayes.report.evaluation_json import effect_as_json
 from calibayes.report.verdict import verdict
@@ -45,8 +47,10 @@ class EvaluationReport:
         A few sentences that say what is wrong, how large the problem is, and what to do next.
     """
 
-    def __init__(self, effect: Effect, about: str, title: str = "Calibration") -> None:
-        self._effect, self._about, self._title = effect, about, title
+    def __init__(
+        self, effect: Effect, about: str, title: str = "Calibration", failures: Sequence[str] = ()
+    ) -> None:
+        self._effect, self._about, self._title, self._failures = effect, about, title, failures
         self.status, self.verdict = effect.status, " ".join(verdict(effect))
 
     def to_dict(self) -> dict[str, Any]:
@@ -72,7 +76,8 @@ class EvaluationReport:
     def _page(self, is_whole: bool) -> str:
         from calibayes.report.page import render_page  # matplotlib is slow to import
 
-        return render_page(self._title, self._about, self._effect, is_whole=is_whole)
+        content = self._title, self._about, self._effect
+        return render_page(*content, is_whole=is_whole, failures=self._failures)
 
 
 def evaluate(
@@ -104,7 +109,9 @@ def evaluate(
         Columns that split the rows into segments. Each distinct value of each column is a segment,
         and gets its own verdict. The tests are corrected for the number of segments.
     features : dict or data frame of columns of shape (n,), optional
-        Other numeric and categorical columns, including any that `model` needs.
+        Other numeric and categorical columns, including any that `model` needs. Their categories,
+        ranges and pairs are searched for the most miscalibrated segments. For calibrated scores,
+        the search reports a segment in at most 2% of samples.
     model : fitted calibrator, optional
         A calibrator that was fitted on other rows. The report then compares the scores before and
         after calibration, and checks the model's prediction sets, accepted rows and costs.
@@ -172,12 +179,18 @@ def evaluate(
 def evaluate_rows(rows: Rows, model: Model | None, event: object, bins: int) -> Effect:
     """Evaluate the rows and each of their segments, before and after calibration by `model`."""
     after = changed(rows, model.calibrate) if model else None
-    effect = Effect.of(rows, after, bins, event=_event_column(rows, event))
+    effect = Effect.of(rows, after, bins, event=(column := _event_column(rows, event)))
     if model:
         from calibayes.decisions.checking import check_decisions  # scipy.stats is slow to import
 
         effect.decisions = check_decisions(model, rows)
         effect.fitted_on = model.share_fitted_on(rows)
+        if isinstance(tables := model.input.front, FeatureTables):
+            effect.features = model.input.feature_columns
+            # With two classes the odds are those of the second, which may not be the event.
+            named: dict[str, Any] = {} if column else {"outcome": str(rows.classes[1])}
+            learned = (replace(each, **named) for each in ranked_effects(tables))
+            effect.learned = [(each.segment, each.change) for each in learned]
     return effect
 
 

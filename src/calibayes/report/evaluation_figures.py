@@ -55,6 +55,25 @@ def over_time(effect: Effect) -> Figure:
     return figure
 
 
+def by_segment(effect: Effect) -> Figure:
+    """Return a figure of observed over expected events in all rows and in the worst segments."""
+    shown = [(each.name, each.ratios) for each in effect.segments if each.ratios]
+    shown = [("All rows", effect.ratios), *shown] if effect.ratios else shown
+    kind = "label" if effect.labels else "class"
+    names = [
+        diagrams.wrapped(name) + (f"\n({kind} {diagrams.short_name(x.name)!r})" if x.name else "")
+        for name, x in shown
+    ]
+    lines = max(1.6, *(name.count("\n") + 1.3 for name in names))
+    figure = Figure(figsize=(8, 1.0 + 0.15 * lines * len(names)), layout="constrained")
+    sides = list(zip(*(each.values for _, each in shown), strict=True))
+    diagrams.draw_ratios(axis := figure.add_subplot(), names, _named(sides))
+    what = "positives" if effect.final.risk else "positive labels" if effect.labels else "errors"
+    other = f", or the {kind} in brackets" if any(each.name for _, each in shown) else ""
+    axis.set_xlabel(f"Observed / expected ({what}{other})")
+    return figure
+
+
 def benefit(effect: Effect) -> Figure:
     """Return a figure of the net benefit at each decision threshold, for two classes."""
     figure, axis = _single_axis()

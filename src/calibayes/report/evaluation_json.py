@@ -4,7 +4,8 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from calibayes.metrics.bootstrap import Interval
-from calibayes.metrics.effect import Assessment, Effect, Findings
+from calibayes.metrics.effect import Effect
+from calibayes.metrics.findings import Assessment, Findings
 from calibayes.report.verdict import segment_verdict, verdict
 
 
@@ -31,8 +32,19 @@ def effect_as_json(effect: Effect) -> dict[str, Any]:
         content["labels"] = [{"name": each.value, **_findings(each)} for each in effect.labels]
         content["unlabelled"] = effect.unlabelled
     for each in effect.segments:
-        segment = {"column": each.column, "value": each.value, **_findings(each)}
-        content.setdefault("segments", []).append(segment)
+        segment: dict[str, Any] = {"name": each.name, "column": each.column, "value": each.value}
+        if each.conditions:
+            segment["conditions"] = [x.model_dump(exclude_none=True) for x in each.conditions]
+        content.setdefault("segments", []).append(segment | _findings(each))
+    if effect.searched:
+        content["search"] = effect.searched.model_dump()
+        content.setdefault("segments", [])
+    if effect.learned is not None:
+        content["learned"] = [{"segment": name, "change": x} for name, x in effect.learned]
+    if effect.final.risk:
+        sides = [content["before"], content] if effect.after else [content]
+        for side, data in zip(sides, effect.diagrams, strict=True):
+            side["thresholds"] = list(map(intervals_as_json, data.flagged))
     return content
 
 

@@ -1,7 +1,8 @@
 """The tables of an evaluation, for the terminal and for the HTML page."""
 
 from calibayes.metrics.bootstrap import Interval
-from calibayes.metrics.effect import Effect, Segment
+from calibayes.metrics.effect import Effect
+from calibayes.metrics.findings import Segment
 from calibayes.metrics.groups import Groups
 from calibayes.metrics.risk import Risk
 from calibayes.report.faults import format_count, format_ratio, name_fault
@@ -18,6 +19,9 @@ BRIER_NOTE = (
     "The Brier score sums over the classes, so with two classes it is twice scikit-learn's."
 )
 
+NOTHING_LEARNED = "The calibrator found no segment that needs a significant adjustment of its own."
+
+_MAX_NAME_LENGTH = 300
 _RISK_HEADINGS = {
     "rate": "Rate %",
     "ratio": "Observed / expected",
@@ -51,6 +55,29 @@ def segments_table(segments: list[Segment]) -> TextTable:
     return TextTable(list(cells[0]), [list(each.values()) for each in cells])
 
 
+def thresholds_table(effect: Effect) -> TextTable | None:
+    """Return the precision and recall at round thresholds, or None unless there are two classes."""
+    if not (flagged := effect.diagrams[-1].flagged if effect.diagrams else []):
+        return None
+    rows = [
+        [
+            f"{100 * x.threshold:.6g}%",
+            f"{x.rows:,.0f}",
+            f"{100 * x.share:.2f}",
+            *map(percent, (x.precision, x.recall)),
+        ]
+        for x in flagged
+    ]
+    first = "Calibrated threshold" if effect.after else "Threshold"
+    return TextTable([first, "Rows flagged", "Flagged %", "Precision %", "Recall %"], rows)
+
+
+def learned_table(learned: list[tuple[str, str]]) -> TextTable:
+    """Return the segments that a model with features adjusts, and its adjustment of each."""
+    rows = [list(map(_one_line, each)) for each in learned]
+    return TextTable(["The calibrator learned", "Adjustment [95% interval]"], rows)
+
+
 def classes_table(groups: Groups, rows: int) -> TextTable:
     """Return the mean confidence and the accuracy of each predicted class in `groups`."""
     accuracies = map(Interval, groups.accuracy, groups.low, groups.high)
@@ -62,6 +89,11 @@ def classes_table(groups: Groups, rows: int) -> TextTable:
     return TextTable(["Predicted", "Rows", "Confidence %", "Accuracy % [95% interval]"], cells)
 
 
+def _one_line(name: str) -> str:
+    text = " ".join(name.split())
+    return text if len(text) <= _MAX_NAME_LENGTH else f"{text[: _MAX_NAME_LENGTH - 1]}…"
+
+
 def _side_headings(effect: Effect) -> list[str]:
     paired = ["Before [95% interval]", "After", "Change"]
     return paired if effect.after else ["Value [95% interval]"]
@@ -70,8 +102,10 @@ def _side_headings(effect: Effect) -> list[str]:
 def _segment_cells(segment: Segment) -> dict[str, str]:
     final, found = segment.final, segment.final.diagnosis
     kind = "Label" if segment.column is None else "Segment"
-    name = segment.value if segment.column is None else f"{segment.column} = {segment.value}"
-    cells = {kind: " ".join(name.split()), "Status": segment.status, "Rows": f"{segment.rows:,}"}
+    cells = {kind: _one_line(segment.name)}
+    if segment.after and segment.column is not None:
+        cells["Before"] = segment.before.diagnosis.status
+    cells |= {"Status": segment.status, "Rows": f"{segment.rows:,}"}
     if risk := final.risk:
         cells["Positives"] = f"{risk.observed:,.0f}"
         cells |= {_RISK_HEADINGS[name]: _risk_cell(risk, name) for name in ("ratio", "slope")}

@@ -3,7 +3,7 @@
 from calibayes.data.containers import short_list
 from calibayes.metrics.bootstrap import Interval
 from calibayes.metrics.diagnosis import Diagnosis, Fault
-from calibayes.metrics.effect import Assessment
+from calibayes.metrics.findings import Assessment
 from calibayes.metrics.rows import UNLIKELY
 
 _SLIGHT = 0.1  # A fault is slight if its size and the slope's distance from 1 are both below this.

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from calibayes.errors import InputError, suggest
 from calibayes.metrics.decisions import DecisionFigures
-from calibayes.metrics.effect import Assessment, Effect
+from calibayes.metrics.effect import Effect
+from calibayes.metrics.findings import Assessment
 
 _NAMED_CONDITIONS = ("miscalibrated", "uninformative", "hard to judge", "broken promise")
 _SIGNS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}

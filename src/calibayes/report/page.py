@@ -46,13 +46,16 @@ def render_page(
     ranking: Ranking | None = None,
     sections: Sequence[Section] = (),
     is_whole: bool = True,
+    failures: Sequence[str] = (),
 ) -> str:
     """Return the HTML report of an evaluation, followed by any further `sections`.
 
     `about` is the subtitle. Unless `is_whole` is true, the result is a fragment for a notebook.
+    `failures` are the reasons why any `--fail-if` conditions hold.
     """
     page = {"title": title, "about": about, "sections": sections, "is_whole": is_whole}
-    content = {"effect": effect, "verdict": verdict(effect), "ranking": ranking}
+    content = {"effect": effect, "verdict": verdict(effect, failures), "ranking": ranking}
+    page["is_failing"] = bool(failures) or effect.has_faults
     helpers = {"tables": tables, "figures": evaluation_figures, "decisions_table": decisions_table}
     return _render("calibration.html", **page, **content, **helpers)
 

@@ -1,9 +1,13 @@
 """The verdict of an evaluation: what is wrong, how large the problem is, and what to do next."""
 
+import shlex
 from collections import Counter
+from collections.abc import Sequence
 
+from calibayes.data.containers import short_list
 from calibayes.metrics.bootstrap import ERRORS_TO_RANK, Interval
-from calibayes.metrics.effect import Assessment, Effect, Findings, Segment
+from calibayes.metrics.effect import Effect
+from calibayes.metrics.findings import Assessment, Findings, Segment
 from calibayes.report.decisions import decision_headlines, describe_decisions
 from calibayes.report.faults import describe_evidence, describe_state
 
@@ -13,33 +17,51 @@ _MIN_OUTCOMES = 100  # A verdict usually needs about this many rows of the rarer
 _MAX_NAMED = 3  # the number of miscalibrated segments or labels that the verdict describes
 
 
-def verdict(effect: Effect) -> list[str]:
-    """Return the paragraphs of the verdict. The first one serves as the headline."""
+def verdict(effect: Effect, failures: Sequence[str] = ()) -> list[str]:
+    """Return the paragraphs of the verdict. The first one serves as the headline.
+
+    `failures` are the reasons why any `--fail-if` conditions hold.
+    """
     final, state = effect.final, describe_state(effect.final)
     opening, changes = [f"The model is {state}."], []
-    if _faulty(effect.segments) and not final.diagnosis.faults:
+    if (faulty := _faulty(effect.segments)) and not final.diagnosis.faults:
         opening = [f"The model is miscalibrated in some segments. Overall, it is {state}."]
+    elif faulty:
+        opening = [f"{opening[0]} The miscalibration shows in {_count(faulty)}."]
     if effect.after:
         before = describe_state(effect.before)
         states = [f"Before calibration, the model is {before}."]
         states.append(f"After calibration, the model is {state}.")
         if before == state:
             states = [f"Both before and after calibration, the model is {state}."]
-        opening = [*_warn_of_fitted_rows(effect), describe_outcome(effect.change["nll"]), *states]
+        outcome = describe_outcome(effect.change["nll"])
+        if faulty:
+            outcome = (
+                f"After calibration, the model is miscalibrated in {_count(faulty)}. {outcome}"
+            )
+        opening = [*_warn_of_fitted_rows(effect), outcome, *states]
         share = f"{effect.changed:.2%} of the rows" if effect.changed else "none of the rows"
         changes = [f"The calibrator changes the prediction for {share}."]
     return [
+        *([describe_failures(failures)] if failures else []),
         *decision_headlines(effect.decisions),
         *opening,
         *describe_evidence(final),
         *filter(None, [" ".join(effect.sampling)]),
         *_describe_parts("label", effect.labels),
+        *_describe_search(effect),
         *_describe_parts("segment", effect.segments),
+        *_describe_repaired(effect.segments),
         *_caveats(effect),
         *changes,
         *filter(None, [_advice(effect)]),
         *describe_decisions(effect.decisions),
     ]
+
+
+def describe_failures(failures: Sequence[str]) -> str:
+    """Return a sentence that says why the `--fail-if` conditions hold."""
+    return f"Failed: {'; '.join(failures)}."
 
 
 def segment_verdict(found: Findings) -> list[str]:
@@ -95,6 +117,46 @@ def _faulty(parts: list[Segment]) -> list[Segment]:
     return [each for each in parts if each.final.diagnosis.faults]
 
 
+def _count(segments: list[Segment]) -> str:
+    return f"{len(segments):,} segment{'s' if len(segments) > 1 else ''}"
+
+
+def _describe_search(effect: Effect) -> list[str]:
+    """Return a paragraph on the columns that were searched for segments or skipped."""
+    if (searched := effect.searched) is None:
+        return []
+    sentences, found = [], [each for each in _faulty(effect.segments) if each.conditions]
+    if searched.columns:
+        columns = f"{len(searched.columns):,} feature column(s)"
+        result = (
+            _count(found) if found else "no further segment" if effect.segments else "no segment"
+        )
+        when = " after calibration" if effect.after else ""
+        verb = "are" if len(found) > 1 else "is"
+        sentences.append(
+            f"A search of {columns} found {result} that {verb} significantly worse than the other "
+            f"rows{when}."
+        )
+    if not searched.is_complete:
+        sentences.append("The search stopped at its limit, so there may be more.")
+    skipped = list(searched.skipped.items())
+    for name, reason in skipped[:_MAX_NAMED]:
+        sentences.append(f"The column {name!r} was not searched, because it {reason}.")
+    if others := [name for name, _ in skipped[_MAX_NAMED:]]:
+        sentences.append(f"These columns were not searched either: {short_list(others, 10)}.")
+    return [" ".join(sentences)]
+
+
+def _describe_repaired(segments: list[Segment]) -> list[str]:
+    names = [x.name for x in segments if x.before.diagnosis.faults and not x.final.diagnosis.faults]
+    if not names:
+        return []
+    return [
+        f"{len(names):,} segment(s) were miscalibrated before calibration, and show no fault after "
+        f"it: {short_list(names, _MAX_NAMED)}."
+    ]
+
+
 def _describe_parts(kind: str, parts: list[Segment]) -> list[str]:
     """Return sentences that count the segments or labels by status, and describe the worst."""
     if not parts:
@@ -103,11 +165,13 @@ def _describe_parts(kind: str, parts: list[Segment]) -> list[str]:
     tally = ", ".join(f"{count:,} {status}" for status, count in counts.items())
     lines = [f"Status of the {kind}s: {tally}."]
     for each in _faulty(parts)[:_MAX_NAMED]:
-        where = f"Where {each.column} is" if kind == "segment" else "For the label"
-        state = describe_state(each.final)
+        where, state = f"Where {each.column} is {each.value!r}", describe_state(each.final)
         if kind == "label":
+            where = f"For the label {each.value!r}"
             state = state.replace(f" for the class {each.value!r}", "")
-        lines.append(f"{where} {each.value!r}, the model is {state}.")
+        elif each.conditions:
+            where = f"Where {each.name}"
+        lines.append(f"{where}, the model is {state}.")
     return lines
 
 
@@ -143,11 +207,9 @@ def _advice(effect: Effect) -> str | None:
         return "Use the uncalibrated scores, or fit the calibrator again on rows like these."
     faults = [fault for each in effect.segments for fault in each.final.diagnosis.faults]
     directions = {fault.observed > fault.expected for fault in faults if fault.kind == "total"}
-    if len(directions) == 2 or (faults and not found.faults):
-        return (
-            "One calibrator for all rows cannot fix differences between segments. Fit a separate "
-            "calibrator for each miscalibrated segment."
-        )
+    was_found = any(each.conditions for each in _faulty(effect.segments))
+    if len(directions) == 2 or was_found or (faults and not found.faults):
+        return _advise_features(effect)
     if found.faults and effect.after:
         return "Fit the calibrator again on more rows, or on rows that are more like these."
     if found.faults and "nll" not in effect.final.metrics:
@@ -156,6 +218,23 @@ def _advice(effect: Effect) -> str | None:
         return "Before you use the scores as probabilities, fit a calibrator (calibayes fit)."
     worst = effect.labels[0] if effect.labels else effect
     return _ask_for_more_rows(worst.final) if found.status == "hard to judge" else None
+
+
+def _advise_features(effect: Effect) -> str:
+    """Return the advice to fit a calibrator on the columns of the miscalibrated segments."""
+    wrong = [name for each in _faulty(effect.segments) for name in each.columns]
+    if effect.features and set(wrong) <= set(effect.features):
+        return (
+            "The calibrator already uses the columns of these segments. Fit it again on more rows, "
+            "or on rows that are more like these."
+        )
+    columns = shlex.quote(",".join(dict.fromkeys([*effect.features, *wrong])))
+    first = "Fit" if "nll" in effect.final.metrics else "Export the scores of all classes, and fit"
+    return (
+        f"A calibrator of the scores alone cannot fix differences between segments. {first} one "
+        f"that also uses their columns (calibayes fit --features {columns}, or FeatureAware in "
+        "Python)."
+    )
 
 
 def _ask_for_more_rows(measures: Assessment) -> str:

@@ -1,0 +1,1 @@
+"""The search of feature columns for the segments in which scores are the most miscalibrated."""

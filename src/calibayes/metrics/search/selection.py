@@ -1,0 +1,140 @@
+"""Choosing a few distinct segments among the many candidates that are significant."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel
+
+from calibayes.data import serial
+from calibayes.data.dependence import summarise
+from calibayes.data.rows import Rows
+from calibayes.data.sampling import Sampling
+from calibayes.metrics.diagnosis import SEGMENTS_ERROR_RATE
+from calibayes.metrics.rows import AnyPredictions
+from calibayes.metrics.search.candidates import MIN_ROWS, Column, Condition, Mask, rows_of
+from calibayes.metrics.search.outcomes import outcomes_of
+from calibayes.metrics.search.scan import Candidate, Scan
+
+MAX_SEGMENTS = 10
+
+_MAX_ROUNDS = 15  # A round that only extends or refines a segment adds none.
+_MAX_OVERLAP = 0.5  # Two segments are near-duplicates if they share more of their joint rows.
+
+
+class Searched(BaseModel, defer_build=True):
+    """The feature columns that were searched for segments. The fields are public JSON keys."""
+
+    columns: list[str] = []
+    skipped: dict[str, str] = {}  # the reason why each other column was not searched
+    is_complete: bool = True  # false if the search stopped at its limit on the segments
+
+
+class Found(NamedTuple):
+    """A miscalibrated segment that the search found."""
+
+    conditions: list[Condition]
+    rows: Mask
+
+
+class Search:
+    """A search of the rows' feature columns, at the false alarm rate `SEGMENTS_ERROR_RATE`."""
+
+    def __init__(self, data: Rows) -> None:
+        self.searched, self._columns = Searched(), list[Column]()
+        for name, values in data.features.items():
+            column = Column.of(name, values, data.sampling)
+            if reason := column.reason_to_skip(data.labels):
+                self.searched.skipped[name] = reason
+            else:
+                self.searched.columns.append(name)
+                self._columns.append(column)
+        self.sampling = _without_sorting(data)
+
+    def worst_segments(self, sides: Sequence[AnyPredictions], event: int = 1) -> list[Found]:
+        """Search the last of the predictions, and then add the segments that only others have."""
+        found = list[Found]()
+        for data in reversed(sides if self._columns else []):
+            chosen = self._search(data, event)
+            if data is sides[-1]:
+                self.searched.is_complete = len(chosen) < MAX_SEGMENTS
+            new = [Found([x.condition() for x in c.spans], rows_of(c.spans)) for c in chosen]
+            found += [x for x in new if not any(_are_alike(x.rows, y.rows) for y in found)]
+        return found
+
+    def _search(self, data: AnyPredictions, event: int) -> list[Candidate]:
+        """Choose the strongest candidate, adjust the baseline for it, and repeat."""
+        scans, chosen, known = list[Scan](), list[Candidate](), list[Mask]()
+        for events, *share in outcomes_of(data, event):
+            own = replace(self.sampling, weights=events.sampling.weights)
+            scan = Scan(replace(events, sampling=own), self._columns, SEGMENTS_ERROR_RATE, *share)
+            scans += [scan] if scan.signs else []
+        while len(chosen) < MAX_SEGMENTS and len(known) < _MAX_ROUNDS:
+            if (best := _strongest(scans, known)) is None:
+                break
+            known.append(rows_of(best.spans))
+            chosen = _with_candidate(chosen, best)
+        # If one half is too high and the other too low, the baseline explains one by the other.
+        columns = [span.column for each in chosen for span in each.spans]
+        lone = [x for x in chosen if len(x.spans) == 1 == columns.count(x.spans[0].column)]
+        return [*chosen, *filter(None, (each.scan.opposite(each) for each in lone))][:MAX_SEGMENTS]
+
+
+def _strongest(scans: Sequence[Scan], known: Sequence[Mask]) -> Candidate | None:
+    """Return the candidate with the most evidence. A pair must say more than its parts."""
+    candidates = [each for scan in scans for each in scan.candidates(known)]
+    best = max(candidates, key=lambda each: each.evidence, default=None)
+    singles = [each for each in candidates if len(each.spans) == 1]
+    if best and singles and len(best.spans) > 1 and not best.scan.interacts(best, known):
+        return max(singles, key=lambda each: each.evidence)
+    return best
+
+
+def _with_candidate(chosen: list[Candidate], new: Candidate) -> list[Candidate]:
+    """Add a segment, unless it repeats an earlier one or extends its range."""
+    for at, old in enumerate(chosen):
+        is_same_fault = old.scan is new.scan and old.direction == new.direction
+        both = old.spans[0].joined(new.spans[0]) if len(old.spans) == len(new.spans) == 1 else None
+        if is_same_fault and both and not both.rows().all():
+            return [*chosen[:at], old._replace(spans=(both,)), *chosen[at + 1 :]]
+        first, second = rows_of(old.spans), rows_of(new.spans)
+        has_same_columns = {x.column for x in new.spans} <= {x.column for x in old.spans}
+        if _are_alike(first, second) or (
+            is_same_fault and has_same_columns and first[second].mean() > _MAX_OVERLAP
+        ):
+            return chosen
+    return [*chosen, new]
+
+
+def _are_alike(first: Mask, second: Mask) -> bool:
+    return bool(np.sum(first & second) > _MAX_OVERLAP * np.sum(first | second))
+
+
+def _without_sorting(data: Rows) -> Sampling:
+    """Return the rows' sampling, without blocks that only reflect a file sorted by a feature.
+
+    In a file that is sorted by region, a miscalibrated region makes neighbouring rows resemble each
+    other. The rows are independent if no correlation remains within the regions.
+    """
+    sampling = data.sampling
+    is_inferred = sampling.times is not None and sampling.times.dtype.kind == "i"
+    if sampling.unit != "blocks" or not is_inferred or sampling.inner is not None:
+        return sampling
+    residuals = summarise(data).residuals
+    for runs in filter(len, map(_runs_if_sorted, data.features.values())):
+        sizes = np.bincount(runs, data.weights)
+        centred = [x - (np.bincount(runs, data.weights * x) / sizes)[runs] for x in residuals]
+        if serial.find_blocks(data.weights * np.array(centred), serial.Z_FOR_TIMES) is None:
+            return Sampling(sampling.weights, sampling.are_counts)
+    return sampling
+
+
+def _runs_if_sorted(values: NDArray[Any]) -> NDArray[np.int64]:
+    """Return the number of each row's run of equal values, if each value has one long run."""
+    values = values if values.dtype == object else np.nan_to_num(values, nan=np.inf)
+    starts = np.append(True, values[1:] != values[:-1])
+    count = starts.sum()
+    is_sorted = 1 < count <= len(values) / MIN_ROWS and len(set(values[starts])) == count
+    return starts.cumsum() - 1 if is_sorted else np.empty(0, np.int64)

@@ -1,0 +1,97 @@
+"""Evaluating the segments that a user named, and those that a search of the features finds."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from calibayes.data.arrays import Indices
+from calibayes.data.dependence import sampling_of_part, summarise
+from calibayes.data.sampling import Sampling
+from calibayes.metrics.diagnosis import SEGMENTS_ERROR_RATE, Fault, Status
+from calibayes.metrics.findings import Findings, Segment
+from calibayes.metrics.ratios import Ratios
+from calibayes.metrics.rows import subset
+from calibayes.metrics.search.candidates import Condition
+from calibayes.metrics.search.selection import Search
+
+_MAX_PLOTTED_SEGMENTS = 20
+
+
+def evaluate_segments(
+    sides: Sequence[Any],
+    parts: Sequence[tuple[str, str, Indices]],
+    evaluate: Callable[[Sequence[Any], float], Findings],
+    event: int,
+) -> dict[str, Any]:
+    """Evaluate the named `parts` and any that a search finds, and return fields of `Effect`."""
+    before, fields = sides[0], dict[str, Any]()
+    is_in_blocks = before.sampling.unit == "blocks" and bool(parts or before.features)
+    residuals = summarise(before).residuals[0] if is_in_blocks else np.empty(0)
+    segments = list[tuple[Segment, Indices, Sampling]]()
+
+    def evaluated(rows: Indices, whole: Sampling, count: int, **about: Any) -> Any:
+        own = sampling_of_part(whole, rows, residuals)
+        found = evaluate([subset(x, rows, own) for x in sides], SEGMENTS_ERROR_RATE / count)
+        return Segment(**dict(found), **about), rows, own
+
+    for column, value, rows in parts:
+        segments.append(evaluated(rows, before.sampling, len(parts), column=column, value=value))
+    if before.features:
+        search = Search(before)
+        found, fields["searched"] = search.worst_segments(sides, event), search.searched
+        for conditions, flags in found:
+            new = evaluated(np.flatnonzero(flags), search.sampling, len(found), **_keys(conditions))
+            if _is_confirmed(new[0]):
+                # A named segment without a fault gives way to the same segment with one.
+                twins = [each for each in segments if each[0].name == new[0].name]
+                if not any(each[0].final.diagnosis.faults for each in twins):
+                    segments = [each for each in segments if each[0].name != new[0].name] + [new]
+    segments.sort(key=lambda each: _rank(each[0]))
+    for segment, rows, own in segments[:_MAX_PLOTTED_SEGMENTS]:
+        faults = segment.final.diagnosis.faults or segment.before.diagnosis.faults
+        segment.ratios = Ratios.of([subset(x, rows, own) for x in sides], event, faults)
+    fields["ratios"] = Ratios.of(sides, event, []) if segments else None
+    return fields | {"segments": [each[0] for each in segments]}
+
+
+def _keys(conditions: list[Condition]) -> dict[str, Any]:
+    """Return the fields that identify a segment which the search found."""
+    value = conditions[0].value if len(conditions) == 1 else None
+    column, name = ", ".join(x.column for x in conditions), " and ".join(map(str, conditions))
+    return {"column": column, "value": value or name, "conditions": conditions}
+
+
+def _is_confirmed(segment: Segment) -> bool:
+    """Return whether a found segment's own tests show a fault, and make that fault its status.
+
+    Scores may hardly vary within a narrow segment, which does not make the model uninformative.
+    """
+    for found in (each.diagnosis for each in segment.sides):
+        found.status = _status_by_faults(found.status, bool(found.faults))
+        found.faults = _with_main_fault_first(found.faults)
+        wrong = {each.name for each in found.faults}
+        found.labels = {x: _status_by_faults(y, x in wrong) for x, y in found.labels.items()}
+    return any(each.diagnosis.faults for each in segment.sides)
+
+
+def _with_main_fault_first(faults: list[Fault]) -> list[Fault]:
+    """Put a biased class first if it is clearer than a wrong total, which it may have caused."""
+    scores = {
+        x.kind: (x.observed - x.expected) ** 2 / (min(x.expected, x.rows - x.expected) + 1)
+        for x in faults
+    }
+    is_class = scores.get("class", 0) > scores.get("total", 0)
+    return sorted(faults, key=lambda each: each.kind != "class") if is_class else faults
+
+
+def _status_by_faults(status: Status, has_faults: bool) -> Status:
+    if has_faults:
+        return "miscalibrated"
+    return "hard to judge" if status == "uninformative" else status
+
+
+def _rank(segment: Segment) -> tuple[Any, ...]:
+    """Return a sort key: miscalibrated segments, then those that were so before, then others."""
+    wrong = [each.diagnosis for each in reversed(segment.sides) if each.diagnosis.faults]
+    return not segment.final.diagnosis.faults, (wrong or [segment.final.diagnosis])[0].rank()
