@@ -32,6 +32,9 @@ _MIN_SPREAD = 1.0  # Label smoothing leaves a narrower range between the margins
 #: A forest with 99.9% accuracy on held-out rows has about this many rows at or below each
 #: probability of the true class, for each error that it expects.
 _CLOSE_CALLS = {0.5: 0.02, 0.55: 0.045, 0.6: 0.1, 0.65: 0.19, 0.7: 0.3}
+#: On real held-out rows, a forest makes at least a tenth of the errors that it expects. It then
+#: makes none of so many in about one sample of 20.
+_MAX_EXPECTED_WITHOUT_ERROR = 30
 _MAX_FACTOR, _MAX_RATE = 4, 0.45  # The rates of a rare class are higher, up to these limits.
 _SURELY_WRONG, _MAX_SURELY_WRONG = -0.85, 0.001  # a margin, and a share of the rows
 _LEVEL, _MAX_RATIO = 0.01, 1 / 3  # A shortfall must be significant, and large too.
@@ -94,7 +97,8 @@ def looks_like_training_rows(rows: Rows) -> bool:
         # A forest is biased against a rare class, which therefore has more close calls.
         factor = np.clip((rare.mean_doubt / every.mean_doubt) ** 2, 1, _MAX_FACTOR)
         lacks = _lacks_close_calls(every) or (factor > 2 and _lacks_close_calls(rare, factor))
-        return bool(lacks and not has_blunders)
+        is_spotless = values.min() > 0 and every.expected_errors > _MAX_EXPECTED_WITHOUT_ERROR
+        return bool(is_spotless or (lacks and not has_blunders))
     is_flawless = values.min() > 0 and round(counts.sum()) >= _MIN_FLAWLESS
     return bool(is_flawless and (_are_hard(rows) or _end_abruptly(every)))
 
