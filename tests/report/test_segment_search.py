@@ -187,6 +187,12 @@ def test_a_named_segment_is_not_listed_twice():
     assert len(names(found)) == 4
 
 
+def test_a_named_segment_that_differs_from_a_shared_fault_gets_the_advice_to_use_its_column():
+    for shift, is_advised in ((0.5, False), (0.5 + NORTH, True)):
+        found = cb.evaluate(RISKS, labels_with(shift), by={"my region": PEOPLE.region})
+        assert ("fit --features 'my region'" in found.verdict) == is_advised
+
+
 def test_the_advice_names_the_columns_and_following_it_repairs_the_segment():
     labels, first, rest = labels_with(1.5 * NORTH), slice(4000), slice(4000, None)
     plain = cb.PlattScaling(scores="probabilities").fit(RISKS[first], labels[first])

@@ -42,11 +42,12 @@ def evaluate_segments(
         found, fields["searched"] = search.worst_segments(sides, event), search.searched
         for conditions, flags in found:
             new = evaluated(np.flatnonzero(flags), search.sampling, len(found), **_keys(conditions))
-            if _is_confirmed(new[0]):
-                # A named segment without a fault gives way to the same segment with one.
-                twins = [each for each in segments if each[0].name == new[0].name]
-                if not any(each[0].final.diagnosis.faults for each in twins):
-                    segments = [each for each in segments if each[0].name != new[0].name] + [new]
+            twins = [each[0] for each in segments if np.array_equal(each[1], new[1])]
+            if _is_confirmed(new[0]) and not twins:
+                segments.append(new)
+            elif twins and new[0].final.diagnosis.faults and not twins[0].final.diagnosis.faults:
+                # The search has its own error rate, so it may find what `by` does not.
+                twins[0].before, twins[0].after = new[0].before, new[0].after
     segments.sort(key=lambda each: _rank(each[0]))
     for segment, rows, own in segments[:_MAX_PLOTTED_SEGMENTS]:
         faults = segment.final.diagnosis.faults or segment.before.diagnosis.faults

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from calibayes.data.arrays import Indices
 from calibayes.data.containers import ArrayLike, to_numpy
-from calibayes.data.features import as_text, named_columns
+from calibayes.data.features import MISSING, named_columns
 from calibayes.errors import InputError
 
 #: Maps the name of each segment column to its (n,) values, which are strings.
@@ -42,4 +42,17 @@ def checked_segments(by: ArrayLike, rows: int) -> SegmentColumns:
 
     The text is the same as when the columns are read from a file, so 7.0 becomes "7".
     """
-    return {name: as_text(to_numpy(x)) for name, x in named_columns(by, rows, "by").items()}
+    return {name: _as_names(to_numpy(x)) for name, x in named_columns(by, rows, "by").items()}
+
+
+def _as_names(cells: NDArray[Any]) -> NDArray[np.object_]:
+    """Return values as segment names, which keep their spelling, unlike a feature's categories."""
+    values = (cells.astype(str) if cells.dtype.kind in "fmM" else cells).tolist()
+    known = {each: _as_name(each.strip()) for each in set(map(str, values))}
+    return np.array([MISSING if x is None else known[str(x)] for x in values], dtype=object)
+
+
+def _as_name(text: str) -> str:
+    if text in ("", "nan", "<NA>", "NaT"):
+        return MISSING
+    return text.removesuffix(".0") if text.lstrip("-").removesuffix(".0").isdigit() else text

@@ -2,11 +2,12 @@
 
 import textwrap
 from collections.abc import Sequence
-from datetime import datetime
+from datetime import date
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
+from matplotlib.dates import ConciseDateFormatter
 from matplotlib.ticker import FixedLocator, NullLocator, PercentFormatter
 from scipy.special import expit, logit
 
@@ -19,7 +20,7 @@ from calibayes.metrics.timeline import Period
 BEFORE, AFTER = "#c2571a", "#1f6fb2"  # These colours are also distinct for colour-blind readers.
 _GUIDE = "0.45"
 _MAX_NAME_LENGTH = 24
-_LINE_LENGTH = 40
+_LINE_LENGTH = 44
 _MAX_RATIO = 100  # The axis of observed over expected events spans at most this factor from 1.
 _MIN_PROBABILITY = 1e-5  # Log-odds axes get no closer than this to 0 and to 1.
 _LOW_TICKS = np.array([1e-5, 1e-4, 1e-3, 1e-2, 0.1])
@@ -121,16 +122,25 @@ def draw_periods(
     """Draw each (name, periods, colour)'s predictions, and the last one's observed rates."""
     periods = sides[-1][1]
     starts, ends = np.array([[each.start, each.end] for each in periods]).T
+    is_row = isinstance(periods[0].start, int)
     middles = starts + (ends - starts) / 2
     value, low, high = np.transpose([each.observed for each in periods])
-    axis.fill_between(middles, low, high, color=_GUIDE, alpha=0.2, linewidth=0)
+    # The band reaches the start of the first period and the end of the last.
+    band = [starts[0], *middles, ends[-1]], *(np.pad(x, 1, "edge") for x in (low, high))
+    axis.fill_between(*band, color=_GUIDE, alpha=0.2, linewidth=0)
     axis.plot(middles, value, "ko-", markersize=3, linewidth=1, label=observed)
     for name, own, colour in sides:
         label = f"{predicted} {name.lower()}".strip()
         axis.plot(middles, [each.predicted for each in own], color=colour, label=label)
-    if isinstance(periods[0].start, datetime):
-        axis.tick_params(axis="x", labelrotation=30)
-    axis.set_xlabel("Row" if isinstance(periods[0].start, int) else "Time")
+    if isinstance(periods[0].start, date):
+        axis.xaxis.set_major_formatter(ConciseDateFormatter(axis.xaxis.get_major_locator()))
+    else:
+        axis.xaxis.set_major_formatter(
+            lambda time, _: f"{time:,.12g}" if is_row else f"{time:.12g}"
+        )
+        axis.set_xlabel("Row" if is_row else "Time")
+        axis.locator_params(axis="x", nbins=7)
+    axis.margins(x=0)
     axis.yaxis.set_major_formatter(lambda share, _: f"{100 * share:g}%")
     axis.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, frameon=False)
 

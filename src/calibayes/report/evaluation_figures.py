@@ -48,7 +48,7 @@ def label_curves(effect: Effect) -> Figure:
 
 def over_time(effect: Effect) -> Figure:
     """Return a figure of the predicted and the observed rate in consecutive periods."""
-    figure = Figure(figsize=(7.2, 3.4), layout="constrained")
+    figure = Figure(figsize=(8.4, 3.4), layout="constrained")
     is_rate = bool(effect.final.risk or effect.labels)
     names = ("Predicted rate", "Observed rate") if is_rate else ("Confidence", "Accuracy")
     diagrams.draw_periods(figure.add_subplot(), _named(effect.periods), *names)
@@ -64,8 +64,8 @@ def by_segment(effect: Effect) -> Figure:
         diagrams.wrapped(name) + (f"\n({kind} {diagrams.short_name(x.name)!r})" if x.name else "")
         for name, x in shown
     ]
-    lines = max(1.6, *(name.count("\n") + 1.3 for name in names))
-    figure = Figure(figsize=(8, 1.0 + 0.15 * lines * len(names)), layout="constrained")
+    lines = max(2.4 if effect.after else 1.6, *(name.count("\n") + 1.3 for name in names))
+    figure = Figure(figsize=(8.4, 1.0 + 0.15 * lines * len(names)), layout="constrained")
     sides = list(zip(*(each.values for _, each in shown), strict=True))
     diagrams.draw_ratios(axis := figure.add_subplot(), names, _named(sides))
     what = "positives" if effect.final.risk else "positive labels" if effect.labels else "errors"

@@ -27,7 +27,7 @@ def verdict(effect: Effect, failures: Sequence[str] = ()) -> list[str]:
     if (faulty := _faulty(effect.segments)) and not final.diagnosis.faults:
         opening = [f"The model is miscalibrated in some segments. Overall, it is {state}."]
     elif faulty:
-        opening = [f"{opening[0]} The miscalibration shows in {_count(faulty)}."]
+        opening = [f"{opening[0]} It is also miscalibrated within {_count(faulty)}."]
     if effect.after:
         before = describe_state(effect.before)
         states = [f"Before calibration, the model is {before}."]
@@ -36,6 +36,7 @@ def verdict(effect: Effect, failures: Sequence[str] = ()) -> list[str]:
             states = [f"Both before and after calibration, the model is {state}."]
         outcome = describe_outcome(effect.change["nll"])
         if faulty:
+            states = [x.replace(", the model is", ", the model as a whole is", 1) for x in states]
             outcome = (
                 f"After calibration, the model is miscalibrated in {_count(faulty)}. {outcome}"
             )
@@ -207,8 +208,8 @@ def _advice(effect: Effect) -> str | None:
         return "Use the uncalibrated scores, or fit the calibrator again on rows like these."
     faults = [fault for each in effect.segments for fault in each.final.diagnosis.faults]
     directions = {fault.observed > fault.expected for fault in faults if fault.kind == "total"}
-    was_found = any(each.conditions for each in _faulty(effect.segments))
-    if len(directions) == 2 or was_found or (faults and not found.faults):
+    stands_out = any(_stands_out(each, effect) for each in _faulty(effect.segments))
+    if len(directions) == 2 or stands_out or (faults and not found.faults):
         return _advise_features(effect)
     if found.faults and effect.after:
         return "Fit the calibrator again on more rows, or on rows that are more like these."
@@ -218,6 +219,14 @@ def _advice(effect: Effect) -> str | None:
         return "Before you use the scores as probabilities, fit a calibrator (calibayes fit)."
     worst = effect.labels[0] if effect.labels else effect
     return _ask_for_more_rows(worst.final) if found.status == "hard to judge" else None
+
+
+def _stands_out(segment: Segment, effect: Effect) -> bool:
+    """Return whether a segment's miscalibration differs from that of all rows."""
+    if segment.conditions or not (segment.ratios and effect.ratios) or segment.ratios.name:
+        return bool(segment.conditions)
+    own, whole = segment.ratios.values[-1], effect.ratios.values[-1]
+    return bool(own and whole and (own.low > whole.high or own.high < whole.low))
 
 
 def _advise_features(effect: Effect) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,7 +21,7 @@ from calibayes.metrics.search.scan import Candidate, Scan
 MAX_SEGMENTS = 10
 
 _MAX_ROUNDS = 15  # A round that only extends or refines a segment adds none.
-_MAX_OVERLAP = 0.5  # Two segments are near-duplicates if they share more of their joint rows.
+_MAX_OVERLAP = 0.5  # Two segments are near-duplicates if they share more of their rows.
 
 
 class Searched(BaseModel, defer_build=True):
@@ -37,6 +37,11 @@ class Found(NamedTuple):
 
     conditions: list[Condition]
     rows: Mask
+
+    @classmethod
+    def of(cls, chosen: Candidate) -> Self:
+        """Describe a candidate that the search chose."""
+        return cls([each.condition() for each in chosen.spans], rows_of(chosen.spans))
 
 
 class Search:
@@ -60,8 +65,8 @@ class Search:
             chosen = self._search(data, event)
             if data is sides[-1]:
                 self.searched.is_complete = len(chosen) < MAX_SEGMENTS
-            new = [Found([x.condition() for x in c.spans], rows_of(c.spans)) for c in chosen]
-            found += [x for x in new if not any(_are_alike(x.rows, y.rows) for y in found)]
+            new = list(map(Found.of, chosen))
+            found += [x for x in new if not any(_repeats(x, y) for y in found)]
         return found
 
     def _search(self, data: AnyPredictions, event: int) -> list[Candidate]:
@@ -99,17 +104,20 @@ def _with_candidate(chosen: list[Candidate], new: Candidate) -> list[Candidate]:
         both = old.spans[0].joined(new.spans[0]) if len(old.spans) == len(new.spans) == 1 else None
         if is_same_fault and both and not both.rows().all():
             return [*chosen[:at], old._replace(spans=(both,)), *chosen[at + 1 :]]
-        first, second = rows_of(old.spans), rows_of(new.spans)
-        has_same_columns = {x.column for x in new.spans} <= {x.column for x in old.spans}
-        if _are_alike(first, second) or (
-            is_same_fault and has_same_columns and first[second].mean() > _MAX_OVERLAP
-        ):
+        is_opposite = old.scan is new.scan and old.direction == -new.direction
+        if not is_opposite and _repeats(Found.of(new), Found.of(old)):
             return chosen
     return [*chosen, new]
 
 
-def _are_alike(first: Mask, second: Mask) -> bool:
-    return bool(np.sum(first & second) > _MAX_OVERLAP * np.sum(first | second))
+def _repeats(new: Found, old: Found) -> bool:
+    """Return whether two segments have similar rows, or one mostly lies in the other.
+
+    A segment within another is only a repetition if the same columns define both.
+    """
+    are_distinct = {x.column for x in new.conditions} != {x.column for x in old.conditions}
+    size = np.sum(new.rows | old.rows) if are_distinct else min(new.rows.sum(), old.rows.sum())
+    return bool(np.sum(new.rows & old.rows) > _MAX_OVERLAP * size)
 
 
 def _without_sorting(data: Rows) -> Sampling:
