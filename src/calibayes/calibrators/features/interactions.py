@@ -90,7 +90,8 @@ class Interactions:
             if vectors is not None:
                 gradient = vectors @ gradient.reshape(-1, axis.cut.size, rest)
                 curvature = vectors**2 @ curvature.reshape(-1, axis.cut.size, rest)
-        gradient, curvature = (x.reshape(columns, -1) / effect for x in (gradient, curvature))
+        effects = effect * likelihood.dispersion[False]
+        gradient, curvature = (x.reshape(columns, -1) / effects for x in (gradient, curvature))
         return float(pooled(log_evidence(gradient, curvature, False))[0].max())
 
     def _directions_of(self, axis: Axis) -> tuple[Floats | None, float]:

@@ -62,14 +62,20 @@ class Likelihood:
             self._scores -= self.typical
         self.bias, self.slope = np.zeros(start.shape[1]), np.zeros(len(self.typical))
         self._ignored = [self._overall(is_slope)[0] for is_slope in (False, True)]
+        #: For biases and for slopes, the (K, 1) factors by which the gradients vary more than the
+        #: curvatures expect. A few surprising rows of a rare class would otherwise be an effect.
+        self.dispersion = [self._dispersion(is_slope) for is_slope in (False, True)]
 
     def trust_overall_errors(self, design_effect: float) -> None:
         """Let the overall bias and slope correct the calibrator where the evidence is strong."""
-        for is_slope in (False, True):
-            gradient, curvature = self._overall(is_slope)
-            chi_square = gradient**2 / (curvature + 1) / design_effect
+        doubts = []
+        for gradient, curvature in map(self._overall, (False, True)):
             needed = _MIN_CHI_SQUARE + 2 * np.log(len(gradient))
-            self._ignored[is_slope] = gradient * needed / chi_square.clip(needed)
+            doubts.append(needed / (gradient**2 / (curvature + 1) / design_effect).clip(needed))
+        # An error in the bias or the slope also distorts the gradient of the other.
+        doubt = np.minimum(*doubts) ** 2
+        self._ignored[0] *= doubt
+        self._ignored[1] *= doubt.min() if self.is_softmax else doubt
 
     def by_row(self, is_slope: bool) -> tuple[Floats, Floats]:
         """Return each row's gradient and curvature, by its own biases or by its own slopes."""
@@ -126,6 +132,11 @@ class Likelihood:
             values += step
             self._log_odds += step * self._scores if is_slope else step
             self._update()
+
+    def _dispersion(self, is_slope: bool) -> Floats:
+        gradient, curvature = self.by_row(is_slope)
+        squares = np.vecdot(gradient / self._weights.clip(1e-300), gradient, axis=0)
+        return np.asarray((squares + 0.1) / (curvature.sum(axis=0) + 0.1)).clip(1)[:, None]
 
     def _overall(self, is_slope: bool) -> tuple[Floats, Floats]:
         gradient, curvature = self.by_row(is_slope)

@@ -28,7 +28,7 @@ class _Directions(NamedTuple):
     vectors: Floats | None  # (K, cells, r), or None if the cells themselves are the directions
     curvature: Floats  # (K, r)
     design_effects: Floats  # (K, r)
-    cell_curvature: Floats  # (cells, K), from which the directions were computed
+    source: Derivatives  # from which the directions were computed
 
     def project(self, table: Floats) -> Floats:
         return table.T if self.vectors is None else (table.T[:, None] @ self.vectors)[:, 0]
@@ -91,10 +91,16 @@ class Table:
         """Move the table towards its posterior mean, given the prior chance of each scale."""
         cells = joint_cells(self.axes)
         found = likelihood.derivatives(cells, self.cell_count, self.is_slope)
-        directions = self._directions_for(found, cells, evidence)
+        if self._directions is None:
+            self._basis = self._prior_basis(found.curvature)
+            self._effects = evidence.design_effects(cells, self.cell_count, self._basis)
+        directions = self._directions_for(found, likelihood.dispersion[self.is_slope])
+        self.curvature = found.curvature
         now = centred(self.values + 0 * found.gradient, found.curvature)
-        gradient = found.gradient + found.curvature * now
-        gradient -= found.overlap * np.vecdot(found.overlap, now, axis=0)
+        # This is the gradient without the table, by the curvature that the directions assume.
+        _, curvature, overlap = directions.source
+        gradient = found.gradient + curvature * centred(now, curvature)
+        gradient -= overlap * np.vecdot(overlap, now, axis=0)
         self._gradient = directions.project(gradient) / directions.design_effects
         factors, parts = pooled(log_evidence(self._gradient, directions.curvature, self.is_slope))
         self.chances = prior * np.exp(factors - factors.max())
@@ -115,21 +121,29 @@ class Table:
         likelihood.add(cells, change, self.is_slope, found)
         self.values, self.size = self.values + change, size * (size >= _MIN_SIZE)
 
+    def remove(self, likelihood: Likelihood) -> None:
+        """Set the table to 0, and take it out of the rows' log-odds."""
+        found = likelihood.derivatives(
+            cells := joint_cells(self.axes), self.cell_count, self.is_slope
+        )
+        likelihood.add(cells, -self.values, self.is_slope, found)
+        self.values, self.size = 0 * self.values, 0.0
+
     @property
     def is_new(self) -> bool:
         """Whether the table has never been updated."""
         return self._directions is None
 
-    @property
-    def curvature(self) -> Floats:
-        """The (cells, K) curvatures, by which a table's mean is weighted."""
-        assert self._directions is not None
-        return self._directions.cell_curvature
+    def variance(self, weights: Floats) -> Floats:
+        """Return the posterior variance of each value's difference from a weighted mean.
 
-    def variance(self) -> Floats:
-        """Return the posterior variance of each value, which includes the doubt about the scale."""
+        The variance includes the doubt about the scale.
+        """
         directions = self._directions
         assert directions is not None
+        if (vectors := directions.vectors) is not None:
+            shares = weights.T / (weights.sum(axis=0)[:, None] + 1e-300)
+            directions = directions._replace(vectors=vectors - shares[:, None] @ vectors)
         spreads, mixture = self._spreads(directions), self._mixture[:, :, None]
         within = directions.expand((mixture * spreads).sum(axis=0), power=2)
         means = np.array([directions.expand(each * self._gradient) for each in spreads])
@@ -141,20 +155,15 @@ class Table:
         variances = _variances(self.is_slope)
         return variances / (1 + directions.curvature * variances)
 
-    def _directions_for(
-        self, found: Derivatives, cells: Indices, evidence: Evidence
-    ) -> _Directions:
+    def _directions_for(self, found: Derivatives, dispersion: Floats) -> _Directions:
         curvature = found.curvature
-        if (old := self._directions) is None:
-            self._basis = self._prior_basis(curvature)
-            self._effects = evidence.design_effects(cells, self.cell_count, self._basis)
-        elif self._basis is not None:
-            change = abs(curvature - old.cell_curvature) / (1 + old.cell_curvature)
+        if (old := self._directions) is not None and self._basis is not None:
+            change = abs(curvature - old.source.curvature) / (1 + old.source.curvature)
             if change.max() < _MAX_CURVATURE_CHANGE:
                 return old
         if self._basis is None:
-            effects = self._effects[None]
-            self._directions = _Directions(None, curvature.T / effects, effects, curvature)
+            effects = dispersion * self._effects
+            self._directions = _Directions(None, curvature.T / effects, effects, found)
             return self._directions
         shares = curvature.T / (curvature.sum(axis=0)[:, None] + 1e-300)
         basis = self._basis - (shares @ self._basis)[:, None]
@@ -164,8 +173,8 @@ class Table:
         )
         vectors = basis @ rotation
         weights = vectors**2 * shares[:, :, None] + 1e-300
-        effects = self._effects @ weights / weights.sum(axis=1)
-        self._directions = _Directions(vectors, sizes.clip(0) / effects, effects, curvature)
+        effects = dispersion * (self._effects @ weights) / weights.sum(axis=1)
+        self._directions = _Directions(vectors, sizes.clip(0) / effects, effects, found)
         return self._directions
 
     def _prior_basis(self, curvature: Floats) -> Floats | None:

@@ -31,6 +31,9 @@ _INCLUSION = {"category": 0.3, "smooth": 0.3, "rough": 0.15, "code": 0.15, "slop
 _OTHER_INCLUSION = 0.1
 _PRIOR_TABLES = 4.0  # That prior counts as much as this many tables.
 _SLAB = np.array([0, 2, 3, 3, 3, 2, 1, 0.5, 0.2])  # The relative prior chance of each scale.
+_AMPLE_INFORMATION = 200.0  # This is the curvature of 800 rows with the probability 0.5.
+_CAUTION = np.array([0, 0, 0, 0.5, 1, 2, 2, 2, 2])  # See `_caution`.
+_NEGLIGIBLE = 0.05  # Dropping a table costs the log-likelihood of all rows about half its size.
 
 
 def fit_tables(calibrator: Model, rows: Rows) -> FeatureTables:
@@ -53,6 +56,9 @@ def fit_tables(calibrator: Model, rows: Rows) -> FeatureTables:
     tables = [table for column in columns for table in _tables_of(column)]
     tables.sort(key=lambda each: list(_INCLUSION).index(each.kind))
     interactions = Interactions(columns, evidence, min(max_cells // 8, max(len(rows), 100)))
+    caution = _caution(
+        float(likelihood.curvatures.sum()) / (1 if likelihood.is_softmax else start.shape[1])
+    )
     for sweep in range(_SWEEPS):
         likelihood.refit_overall()
         if sweep in _PAIR_SWEEPS:
@@ -64,8 +70,11 @@ def fit_tables(calibrator: Model, rows: Rows) -> FeatureTables:
             if table.size or table.is_new or sweep in _FULL_SWEEPS:
                 others = totals[table.kind] - table.chances
                 screened = max(interactions.count(table.kind) - counts[table.kind], 0)
-                table.update(likelihood, evidence, _prior(table.kind, others, screened))
+                table.update(likelihood, evidence, caution * _prior(table.kind, others, screened))
                 totals[table.kind] = others + table.chances
+    for table in tables:
+        if 0 < table.size < _NEGLIGIBLE:
+            table.remove(likelihood)
     likelihood.refit_overall()
     return stored_tables(calibrator, tables, likelihood, rows.weights)
 
@@ -95,3 +104,11 @@ def _prior(kind: str, others: Floats, screened_out: int) -> Floats:
     counts = _PRIOR_TABLES * inclusion * _SLAB / _SLAB.sum() + others.clip(0)
     counts[0] += _PRIOR_TABLES * (1 - inclusion) + screened_out
     return np.asarray(counts / counts.sum())
+
+
+def _caution(information: float) -> Floats:
+    """Return the factor for each scale's prior odds, given the summed curvature of the rows.
+
+    The fewer the rows, the more a large table that only fits noise would cost on each new row.
+    """
+    return np.asarray(min(1.0, (information + 1) / _AMPLE_INFORMATION) ** _CAUTION)
