@@ -12,6 +12,17 @@ def overconfident(rows=300, classes=3, temperature=3.0, seed=0):
     return honest * temperature, draw_labels(softmax(honest, axis=1), rng)
 
 
+def by_region(seed, rows=1500, factor=8):
+    """A frame of risks whose odds are too low in one region. The body weight means nothing."""
+    import pandas as pd  # Most tests need no data frame.
+
+    random = np.random.default_rng(seed)
+    log_odds, region = random.normal(-1, 1, rows), random.choice(["007", "010", "120"], rows)
+    labels = log_odds + np.log(factor) * (region == "007") > random.logistic(size=rows)
+    columns = {"prob": expit(log_odds), "label": labels.astype(int), "region": region}
+    return pd.DataFrame(columns | {"weight": random.uniform(50, 90, rows).round(1)})
+
+
 def draw_labels(probs, rng):
     return (probs.cumsum(axis=1) < rng.random((len(probs), 1))).sum(axis=1)
 

@@ -16,11 +16,19 @@ from synthetic import overconfident
 pytestmark = pytest.mark.slow
 
 BLOCK = "{coverage: 0.9, max_error: 0.2, costs: {act: {0: 0, 1: 5, 2: 5}, ask: 1}}"
-BLOCKS = {"fit": "{anchored: {}, temperature: {}}", "decisions": BLOCK}
+DATA = "{mine: {scores: {validation: validation.npz, test: test.npz}, features: ward}}"
+BLOCKS = {"datasets": DATA, "fit": "{anchored: {}, temperature: {}}", "decisions": BLOCK}
 SERVE = """
-import mlflow, numpy
+import mlflow, numpy, pandas
 model = mlflow.pyfunc.load_model('models:/calibayes-mine@selected')
-model.predict(numpy.load('test.npz')['logits']).to_parquet('served.parquet')
+rows = numpy.load('test.npz')
+request = pandas.DataFrame({'logits': list(rows['logits']), 'ward': rows['by_ward']})
+model.predict(request).to_parquet('served.parquet')
+print(model.input_example.to_dict('records'), len(model.predict(model.input_example)))
+try:
+    model.predict(rows['logits'])
+except mlflow.MlflowException as error:
+    print(error)
 """
 
 
@@ -28,8 +36,12 @@ def test_the_params_reach_the_model_the_report_and_mlflow(tmp_path):
     new_project(tmp_path, **BLOCKS)
     for seed, split in enumerate(("validation", "test"), start=1):
         logits, labels = overconfident(1500, seed=seed)
-        np.savez(tmp_path / f"{split}.npz", logits=logits, labels=labels)
-    assert "The prediction sets have" in " ".join(run(tmp_path, *DVC, "repro").split())
+        ward = np.random.default_rng(seed).choice(["east", "west"], 1500)
+        logits[ward == "east", 0] += 10
+        np.savez(tmp_path / f"{split}.npz", logits=logits, labels=labels, by_ward=ward)
+    printed = " ".join(run(tmp_path, *DVC, "repro").split())
+    assert "The prediction sets have" in printed
+    assert "Selected (*): anchored with features." in printed
     outputs = tmp_path / "outputs/mine"
     assert "<h2>Decisions" in (outputs / "report/report.html").read_text(encoding="utf-8")
     found = json.loads((outputs / "evaluation/verdict.json").read_text())["decisions"]
@@ -41,10 +53,13 @@ def test_the_params_reach_the_model_the_report_and_mlflow(tmp_path):
     )
     assert metrics["test_accepted"] == found["auto_accept"]["accepted"]["value"] > 0.3
 
-    run(tmp_path, sys.executable, "-c", SERVE, env={"MLFLOW_TRACKING_URI": "sqlite:///mlflow.db"})
+    store = {"MLFLOW_TRACKING_URI": "sqlite:///mlflow.db"}
+    printed = run(tmp_path, sys.executable, "-c", SERVE, env=store)
+    assert "'ward': 'example'}] 1" in printed
+    assert "needs the features 'ward'" in printed
     served = pd.read_parquet(tmp_path / "served.parquet")
-    [file] = outputs.glob("calibrators/anchored*.safetensors")
-    for name, column in cb.load(file).columns(logits).items():
+    [file] = outputs.glob("calibrators/anchored_with_features.safetensors")
+    for name, column in cb.load(file).columns(logits, features={"ward": ward}).items():
         np.testing.assert_array_equal(served[name], column)
 
     write_params(tmp_path, **BLOCKS | {"decisions": "{coverage: 0.99}"})

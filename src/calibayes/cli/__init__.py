@@ -97,6 +97,7 @@ def fit(
     /,
     *,
     output: Output,
+    features: Annotated[tuple[str, ...], EMPTY] = (),
     method: Method = "anchored",
     settings: Annotated[tuple[str, ...], Parameter(name="--set"), EMPTY] = (),
     shifted: Annotated[tuple[Path, ...], EMPTY] = (),
@@ -113,6 +114,10 @@ def fit(
         A file of scores and true labels, for rows that the classifier was not trained on.
     output
         The file to save the calibrator in, such as calibrator.safetensors.
+    features
+        Correct the calibrator within the segments of these columns, such as region,age. Give
+        comma-separated names or patterns. '*' means every column that has no other role. New rows
+        must then have the columns that turn out to matter.
     method
         The calibration method, such as temperature or isotonic. The default needs no tuning. An
         unknown name, as in `--method list`, prints the names of all methods.
@@ -130,7 +135,9 @@ def fit(
     """
     from calibayes.cli import fitting
 
-    fitting.fit(file, output, method, settings, shifted, seed, multi_label, deciding, flags)
+    fitting.fit(
+        file, output, features, method, settings, shifted, seed, multi_label, deciding, flags
+    )
 
 
 @app.command(sort_key=2)
@@ -183,6 +190,7 @@ def compare(
     /,
     *,
     method: Methods = (),
+    features: Annotated[tuple[str, ...], EMPTY] = (),
     json: bool = False,
     html: Path | None = None,
     seed: Seed = 0,
@@ -200,6 +208,9 @@ def compare(
         are ranked by five-fold cross-validation on FIT_FILE.
     method
         Compare only this method, instead of all methods. Repeat the flag for more methods.
+    features
+        Also rank the default method, or each --method, with a correction by these columns. Give
+        comma-separated names or patterns. '*' means every column that has no other role.
     json
         Print one JSON object instead of text.
     html
@@ -212,7 +223,7 @@ def compare(
     from calibayes.cli import comparing
 
     paths = [fit_file, test_file] if test_file else [fit_file]
-    comparing.compare(paths, method, seed, json, html, multi_label, flags)
+    comparing.compare(paths, method, features, seed, json, html, multi_label, flags)
 
 
 @app.command(sort_key=4)

@@ -9,15 +9,16 @@ import numpy as np
 from calibayes.adapt.priors import adapt_priors
 from calibayes.cli.flags import Reading
 from calibayes.cli.inputs import check_output, open_scores
-from calibayes.data.arrays import Floats
+from calibayes.data.arrays import Floats, ScoreKind
 from calibayes.errors import InputError, warn
 from calibayes.execution.progress import Progress, log
 from calibayes.execution.terminal import say
 from calibayes.io.outputs import OutputRows, writer_for
-from calibayes.io.reader import ScoreFile
+from calibayes.io.reader import ScoredBatch, ScoreFile
 from calibayes.loading import load_model
 from calibayes.model.model import Model
 from calibayes.model.policies import WITHDRAWN
+from calibayes.model.unseen import UnseenCategories
 
 _MAX_ROWS, _MAX_NUMBERS = 50_000, 5_000_000  # The size of the sample that a model adapts to.
 _COUNTED = "abstained", "accepted", "set_size"
@@ -58,7 +59,7 @@ def apply(
     with open_scores(path, flags, model.input.reference(str(model_path))) as file:
         file.require_raw_scores()
         if follows_shift and model.adapter:
-            model, finding = model.adapter.adapt(model, _sample(file, len(model.classes)))
+            model, finding = model.adapter.adapt(model, _sample(file, model))
         elif adapts or priors is not None:
             model = _adapt_priors(model, file, priors)
         if model.is_withdrawn:
@@ -80,7 +81,7 @@ def apply(
 
 def _adapt_priors(model: Model, file: ScoreFile, priors: str | None) -> Model:
     if priors is None:
-        model, found = adapt_priors(model, _sample(file, len(model.classes)))
+        model, found = adapt_priors(model, _sample(file, model))
     else:
         parts = [each.strip().rpartition("=") for each in priors.split(",")]
         named = {name.strip(): share for name, _, share in parts}
@@ -90,11 +91,17 @@ def _adapt_priors(model: Model, file: ScoreFile, priors: str | None) -> Model:
     return model
 
 
-def _sample(file: ScoreFile, classes: int) -> Floats:
+def _logits(model: Model, kind: ScoreKind, batch: ScoredBatch) -> Floats:
+    """Return the logits that the model's steps take, which include the effect of any features."""
+    return model.input.combined(model.task.logits(batch.scores, kind), batch.features)
+
+
+def _sample(file: ScoreFile, model: Model) -> Floats:
     """Return the logits of a uniform random sample of the file's rows, in constant memory."""
+    classes = len(model.classes)
     random, kept, keys = np.random.default_rng(0), np.empty((0, classes)), np.empty(0)
     kind, batches = file.stream()
-    for logits in (file.task.logits(each.scores, kind) for each in batches):
+    for logits in (_logits(model, kind, each) for each in batches):
         keys = np.append(keys, random.random(len(logits)))
         lowest = keys.argsort()[: min(_MAX_ROWS, _MAX_NUMBERS // classes)]
         kept, keys = np.concatenate([kept, logits])[lowest], keys[lowest]
@@ -105,8 +112,10 @@ def _output_rows(
     model: Model, file: ScoreFile, min_confidence: float | None
 ) -> Iterator[OutputRows]:
     kind, batches = file.stream()
+    unseen = UnseenCategories(model.input)
     for batch in batches:
-        logits = model.task.logits(batch.scores, kind)
+        logits = _logits(model, kind, batch)
+        unseen.add(batch.features)
         probs, uncertainty = model.predict_with_uncertainty(logits)
         added = model.task.predictions(probs, model.classes) | uncertainty
         if min_confidence is not None:
@@ -114,3 +123,4 @@ def _output_rows(
         yield OutputRows(
             batch.others, probs, added | model.decision_columns(probs, logits), batch.raw
         )
+    file.table.notes += unseen.describe()

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from calibayes.cli.flags import Labelled
 from calibayes.cli.inputs import check_output, label_files, open_scores
+from calibayes.data.features import numeric_columns
 from calibayes.data.rows import Reference
 from calibayes.data.tasks import MULTI_LABEL
 from calibayes.execution.printing import print_sentences, print_table
@@ -20,6 +21,7 @@ from calibayes.study import comparison
 def compare(
     paths: Sequence[Path],
     methods: Sequence[str],
+    features: Sequence[str],
     seed: int,
     as_json: bool,
     html: Path | None,
@@ -30,10 +32,11 @@ def compare(
     labels = label_files(flags, len(paths))
     check_output(html, *paths, *labels)
     task = MULTI_LABEL if is_multi_label else None
-    with open_scores(paths[0], flags, labels=labels[0], task=task) as file:
+    with open_scores(paths[0], flags, labels=labels[0], task=task, features=features) as file:
         data, test = file.read(), None
     if len(paths) == 2:
-        like = Reference(str(paths[0]), data.classes, data.kind)
+        columns = numeric_columns(data.features)
+        like = Reference(str(paths[0]), data.classes, data.kind, features=columns)
         fitted = GroupedRows("fit", data, file.subjects)
         with open_scores(paths[1], flags, like, labels[1], task=data.task) as file:
             test = file.read()

@@ -12,6 +12,7 @@ from calibayes.errors import InputError, explaining
 from calibayes.execution.printing import print_sentences, print_table
 from calibayes.execution.progress import log
 from calibayes.metrics.effect import Effect
+from calibayes.model.unseen import UnseenCategories
 from calibayes.report import evaluation_tables as tables
 from calibayes.report.decisions import decisions_table
 from calibayes.report.evaluation import EvaluationReport, describe_rows, evaluate_rows
@@ -56,6 +57,8 @@ def evaluate(
         if model:
             file.require_raw_scores()
         data = file.read() if model else file.read_any()
+        if fitted:
+            file.table.notes += UnseenCategories(fitted.input).add(data.features).describe()
 
     is_named = file.width == 1 or flags.classes  # The second class is then the event.
     if event is None and is_named and data.task == CLASSES and len(data.classes) == 2:

@@ -4,7 +4,6 @@ import json
 import shlex
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +13,8 @@ from calibayes.adapt.response import with_response
 from calibayes.calibrators.methods import METHODS, fit_model
 from calibayes.cli.flags import Deciding, Labelled
 from calibayes.cli.inputs import check_output, keys_as_flags, label_files, open_scores
+from calibayes.data.containers import short_list
+from calibayes.data.features import numeric_columns
 from calibayes.data.rows import Rows
 from calibayes.data.tasks import MULTI_LABEL
 from calibayes.decisions.checking import check_decisions
@@ -23,18 +24,24 @@ from calibayes.errors import DivergedError, InputError
 from calibayes.execution.printing import print_sentences
 from calibayes.execution.terminal import say
 from calibayes.io.costs import read_costs
+from calibayes.model.feature_effects import ranked_effects
+from calibayes.model.features import FeatureTables
 from calibayes.model.input import Input
+from calibayes.model.model import Model
 from calibayes.report.decisions import describe_thresholds
 from calibayes.report.ranking import describe_trial
 from calibayes.settings import schema_of, validate
 from calibayes.study.comparison import trial_of, try_on_held_out
+from calibayes.study.feature_models import with_useful_features, without_features
 
+_MAX_EFFECTS = 10
 _OWN_FLAGS = {"scores": "--scores", "classes": "--classes", "random_state": "--seed"}
 
 
 def fit(
     path: Path,
     output: Path,
+    features: Sequence[str],
     method: str,
     settings: Sequence[str],
     shifted: Sequence[Path],
@@ -48,18 +55,23 @@ def fit(
     check_output(output, path, labels, deciding.costs, *shifted, *their_labels)
     given = dict(map(_parse_setting, settings))
     checked, asked = validate(schema_of(METHODS[method]), given, method), _decisions(deciding)
-    with open_scores(path, flags, labels=labels, task=MULTI_LABEL if is_several else None) as file:
+    task = MULTI_LABEL if is_several else None
+    with open_scores(path, flags, labels=labels, task=task, features=features) as file:
         data = file.read()
     sets, like = [], replace(Input.of(data), width=file.width, plan=file.plan.as_json())
+    reference = like.reference(str(path))._replace(features=numeric_columns(data.features))
     for each, own_labels in zip(shifted, their_labels, strict=True):
-        with open_scores(each, flags, like.reference(str(path)), own_labels) as other:
+        with open_scores(each, flags, reference, own_labels) as other:
             sets.append(other.read())
     if deciding.costs:
         costs = read_costs(deciding.costs, data.task.outcomes(data.classes), flags.encoding)
         asked = asked.model_copy(update={"costs": costs})
 
     chosen = {key: getattr(checked, key) for key in given}
-    fit_rows = partial(fit_model, method, seed=seed, settings=chosen, like=like)
+
+    def fit_rows(rows: Rows) -> Model:
+        return with_useful_features(fit_model(method, rows, seed, chosen, like), rows)
+
     model, held = fit_with_policies(fit_rows, data, asked, seed)
     (with_response(model, data, sets) if sets else model).save(output)
     count = data.sampling.rows - held.sampling.rows
@@ -69,8 +81,11 @@ def fit(
         say(f"The model has learned from {len(sets):,} shifted file(s), for `apply --adapt`.")
     if not data.task.is_exclusive:
         _describe_labels(data)
+    if data.features:
+        _describe_features(model, data)
     if len(held):
-        trial = trial_of(held, model.calibrate(held).scores, data)
+        models = [without_features(model), model] if data.features else [model]
+        trial = trial_of(held, [each.calibrate(held).scores for each in models], data)
         figures = check_decisions(model, held)
         if figures and figures.sets:
             print_sentences(figures.sets.describe_undercovered(), "bold")
@@ -82,6 +97,27 @@ def fit(
             say(f"The method could not be tried on held-out rows. {error}")
     say("For a verdict, use rows that the model was not fitted on:")
     say(f"  calibayes evaluate OTHER_FILE --model {shlex.quote(str(output))}")
+
+
+def _describe_features(model: Model, data: Rows) -> None:
+    """Print which features a model uses, and the largest effects that it has learned."""
+    if not isinstance(tables := model.input.front, FeatureTables):
+        say("No feature shows an effect, so the model takes the scores alone.")
+        return
+    used, effects = model.input.feature_columns, ranked_effects(tables)
+    lines = [f"New rows need the column(s) {short_list(used)}."]
+    if unused := [name for name in data.features if name not in used]:
+        lines.append(f"The model found no use for {short_list(unused)}.")
+    lines.append(
+        "Beyond what the scores say, it learned these effects, with their 95% intervals:"
+        if effects
+        else "No single segment differs significantly from what the scores say."
+    )
+    print_sentences(lines)
+    for effect in effects[:_MAX_EFFECTS]:
+        say(f"  {effect}")
+    if (more := len(effects) - _MAX_EFFECTS) > 0:
+        say(f"  The other {more:,} are in calibayes.load(MODEL).effects_.")
 
 
 def _describe_labels(data: Rows) -> None:

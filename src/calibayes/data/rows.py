@@ -110,6 +110,8 @@ class Rows:
     def content(self) -> list[Any]:
         """Return the rows' scores, labels, weights and other inputs of a fit, for hashing."""
         own = [self.scores, self.kind, self.labels, self.classes, self.weights, self.task.name]
+        for name, column in self.features.items():
+            own += [name, column.astype(str) if column.dtype == object else column]
         if (sampling := self.sampling).is_independent:
             return own
         return [*own, sampling.are_counts, sampling.units, sampling.inflation]

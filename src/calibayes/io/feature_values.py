@@ -95,20 +95,20 @@ class FeatureValues:
     scored: Part
     labelled: Part
 
-    def read(self, taken: Collection[str | None]) -> Features:
-        """Return each feature's value for every row. `ALL` leaves out the `taken` columns."""
+    def columns(self, taken: Collection[str | None]) -> dict[str, Column]:
+        """Return each feature's column. `ALL` leaves out the `taken` columns, and any ids."""
         survey, found = self.survey, dict(self.survey.features)
         if ALL in survey.asked_features:
             columns, of_arrays = [*survey.columns, *survey.beside], survey.table.of_arrays
-            free = without(possible_features(survey), [*taken, *survey.feature_columns])
+            free = without(possible_features(survey), [*taken, *names_of([*found.values()])])
             ids = list(filter(self._is_id, free))
             found |= {feature_name(x, columns, of_arrays): x for x in free if x not in ids}
             if not found:
                 raise ReadFault(f"{FEATURES}: every column of the file has another role.")
             note = f"The features are {short_list(list(found))}."
-            note += f" {short_list(names_of(ids))} identify rows, and are left out." * bool(ids)
+            note += f" Left out the ids in {short_list(names_of(ids))}." * bool(ids)
             survey.table.notes.append(note)
-        return {name: self._values(name, column) for name, column in found.items()}
+        return found
 
     def _part(self, column: Column) -> Part:
         return self.labelled if column in self.survey.beside else self.scored
@@ -124,23 +124,27 @@ class FeatureValues:
         is_repeated = cells.count_distinct(values) <= _MAX_DISTINCT_SHARE * len(values)
         return not is_repeated and (column.is_id or not _holds_numbers(_plain(values)))
 
-    def _values(self, name: str, column: Column) -> NDArray[Any]:
+    def values(self, name: str, column: Column) -> NDArray[Any]:
+        """Return the value of the feature `name` for every row of scores."""
         table, rows, order = self._part(column)
         values = rows[column.name].combine_chunks()
         is_numeric = self.survey.needed_features.get(name)
         found = _parse(table, values, column.name, is_numeric)
         if is_numeric is None and found.dtype == object and pa.types.is_string(values.type):
-            texts = _filled(values)
-            is_number = _matching(texts, _NUMBER) & ~_matching(texts, _CODE)
-            is_odd = ~_matching(texts, _NUMBER) & np.asarray(texts.is_valid())
-            count = len(texts.filter(is_number).unique())
-            if count >= _MANY_NUMBERS and 0 < len(texts.filter(is_odd).unique()) < count / 10:
-                row = int(is_odd.argmax())
-                self.survey.table.notes.append(
-                    f"The feature {name!r} is read as categories, because {table.place(row)} holds "
-                    f"{texts[row].as_py()[:60]!r}. To read it as numbers, leave such cells empty."
-                )
+            self._note_stray_words(name, _filled(values), table)
         return found[order]
+
+    def _note_stray_words(self, name: str, texts: pa.Array, table: Table) -> None:
+        """Add a note if only a few words, such as "unknown", keep a column from being numeric."""
+        distinct = texts.unique().drop_null()
+        words = distinct.filter(~_matching(distinct, _NUMBER))
+        count = np.count_nonzero(~_matching(distinct, _CODE)) - len(words)
+        if count >= _MANY_NUMBERS and 0 < len(words) < count / 10:
+            place = table.place(pc.index(texts, words[0]).as_py())
+            self.survey.table.notes.append(
+                f"The feature {name!r} is read as categories, because {place} holds "
+                f"{words[0].as_py()[:60]!r}. To read it as numbers, leave such cells empty."
+            )
 
 
 def possible_features(survey: Survey) -> list[Column]:

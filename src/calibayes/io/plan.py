@@ -32,6 +32,8 @@ class Plan(BaseModel, defer_build=True, frozen=True):
     weight_column: str | None = None
     group_column: str | None = None
     time_column: str | None = None
+    #: The columns that were read as features, including any that a fit then found no use for.
+    features: list[str] = []
     has_each_class: bool = False  # False if one score column describes both of two classes.
     is_guessed: bool = False  # the score columns were chosen only because they hold numbers
     is_calibrated: bool = False  # the scores are the probabilities that `apply` wrote

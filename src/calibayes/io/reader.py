@@ -278,13 +278,17 @@ class ScoreFile:
                 )
             return replace(data.take(sampled.kept), sampling=sampled.rows.sampling)
         self._sampled = sampled = found.sampling.sampled(data, found.weights)
-        self.plan = self.plan.model_copy(update=sampled.columns)
         self.segments, self.groups = dict(sampled.rows.segments), sampled.groups
         self.subjects = self.groups or found.sampling.subjects(sampled.kept)
         plan, file = self.plan, self._label_file
         taken = [*plan.scores, *self._label_columns, *plan.labels, *plan.ids, plan.predicted]
         taken += [*sampled.columns.values(), *(file.id_in_scores if file else ())]
-        features = {name: x[sampled.kept] for name, x in found.features.read(taken).items()}
+        columns = found.features.columns(taken)
+        features = {
+            name: found.features.values(name, x)[sampled.kept] for name, x in columns.items()
+        }
+        named = {"features": names_of(list(columns.values()))}
+        self.plan = plan.model_copy(update=sampled.columns | named)
         return replace(sampled.rows, features=features)
 
     def _read_cells(self, flags_of: Sequence[Any] | None) -> _Cells:

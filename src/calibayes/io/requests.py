@@ -10,12 +10,14 @@ from pydantic import BaseModel
 
 from calibayes.data.arrays import Floats
 from calibayes.data.containers import short_list
+from calibayes.data.features import Features, checked_features
 from calibayes.data.named_rows import named_scores
 from calibayes.data.rows import Reference
 from calibayes.errors import InputError, explaining
 from calibayes.io.agreement import agreeing_options
 from calibayes.io.classes import Classes
 from calibayes.io.faults import in_file
+from calibayes.io.names import key
 from calibayes.io.options import ReadOptions
 from calibayes.io.plan import Plan
 from calibayes.io.reader import ScoreFile
@@ -40,6 +42,34 @@ class Reading(BaseModel, defer_build=True):
         """
         options = source.read.model_copy(update={"label_column": None} if source.labels else {})
         return cls(options=options, columns=plan or source.validation_plan(*folders))
+
+    def rows(self, named: Mapping[str, Any], like: Reference) -> tuple[Floats, Features]:
+        """Return the logits in a request's named columns, and the features that `like` needs."""
+        loose = {key(name): name for name in named}
+        found = {x: x if x in named else loose.get(key(x)) for x in like.features or ()}
+        if lacking := [name for name, column in found.items() if column is None]:
+            raise InputError(
+                f"The request lacks the feature(s) {short_list(lacking)}, which {like.name} needs. "
+                "For a value that is not known, send null."
+            )
+        scores = {name: each for name, each in named.items() if name not in found.values()}
+        logits = self.logits(scores, like._replace(features=None))
+        given = {name: _as_list(named[str(column)]) for name, column in found.items()}
+        return logits, checked_features(given, len(logits))
+
+    def example(self, like: Reference) -> dict[str, list[Any]]:
+        """Return a request of one made-up row, which holds nothing of the user's rows."""
+        plan, count = self.columns or Plan(**like.plan or {}), len(like.classes)
+        score = (100 if self.options.scores == "percentages" else 1) / count
+        score = 0.0 if like.kind == "logits" else score
+        row: dict[str, Any] = dict.fromkeys(plan.scores, score)
+        if plan.layout == "positions" or not row or (len(row) == 1 and plan.has_each_class):
+            row = {plan.scores[0] if plan.layout == "arrays" else like.kind: [score] * count}
+        if plan.predicted:
+            row[plan.predicted] = like.classes.tolist()[0]
+        for name, is_numeric in (like.features or {}).items():
+            row[name] = 0.0 if is_numeric else "example"
+        return {name: [value] for name, value in row.items()}
 
     def logits(self, named: Mapping[str, Any], like: Reference) -> Floats:
         """Return logits of shape (rows, classes) from named columns, which may be in any order."""

@@ -95,8 +95,8 @@ class SamplingColumns:
             times,
         )
 
-    def beside(self, features: Collection[Column]) -> "SamplingColumns":
-        """Return the columns that remain possible if the given ones are features.
+    def beside(self, features: Collection[str]) -> "SamplingColumns":
+        """Return the columns that remain possible if the named ones are features.
 
         A feature such as weight or count is a measurement. New rows share the values of a feature
         such as store_id, so its values are not a sample of groups. A feature that identifies people
@@ -104,9 +104,9 @@ class SamplingColumns:
         """
         return replace(
             self,
-            maybe_weights=[each for each in self.maybe_weights if each not in features],
-            counts=[each for each in self.counts if each not in features],
-            groups=[x for x in self.groups if x not in features or names_a_subject(x.name)],
+            maybe_weights=[each for each in self.maybe_weights if each.name not in features],
+            counts=[each for each in self.counts if each.name not in features],
+            groups=[x for x in self.groups if x.name not in features or names_a_subject(x.name)],
         )
 
     @property

@@ -10,6 +10,7 @@ import numpy as np
 from pydantic import BeforeValidator
 
 from calibayes.data.arrays import Floats
+from calibayes.data.features import numeric_columns
 from calibayes.data.rows import Reference, Rows
 from calibayes.errors import InputError
 from calibayes.io.ambiguity import check_apart
@@ -66,6 +67,7 @@ class ScoreSource(Settings):
     labels: ScorePaths | None = None
     read: ReadOptions = ReadOptions()
     by: Names = ()
+    features: Names = ()
     shifted: dict[str, Path] = {}  # noqa: RUF012  (pydantic copies the default)
 
     def paths(self, *folders: Path) -> list[Path]:
@@ -79,13 +81,21 @@ class ScoreSource(Settings):
         named = self.paths(*folders)
         return [file for path in named for file in (parts_of(path) if path.is_dir() else [path])]
 
-    def open(self, path: Path, like: Rows | None = None, **settings: Any) -> "ScoreFile":
-        """Open a data set's score file, whose classes and kind of scores must match `like`."""
+    def open(
+        self, path: Path, like: Rows | None = None, has_features: bool = True, **settings: Any
+    ) -> "ScoreFile":
+        """Open a data set's score file, whose classes and kind of scores must match `like`.
+
+        If the file `has_features`, they are those of `like`, or else those that the settings name.
+        """
         from calibayes.io.reader import ScoreFile  # Most stages do not need to import pyarrow.
 
-        name = "the validation file"
-        reference = Reference(name, like.classes, like.kind, task=like.task) if like else None
-        return ScoreFile(path, self.read, like=reference, skip=self.by, **settings)
+        if like is None:
+            return ScoreFile(path, self.read, features=self.features, skip=self.by, **settings)
+        features = numeric_columns(like.features) if has_features else None
+        name, skip = "the validation file", [*self.by, *(() if has_features else like.features)]
+        reference = Reference(name, like.classes, like.kind, task=like.task, features=features)
+        return ScoreFile(path, self.read, like=reference, skip=skip, **settings)
 
     def validation_plan(self, *folders: Path) -> Plan:
         """Read the first validation file, whose columns later batches and requests must match."""
@@ -122,8 +132,10 @@ class ScoreSource(Settings):
             for path, own_labels in zip(paths[split], cycle(labels.get(split) or [None])):
                 # An ensemble's files hold the same rows, so the first file describes the rows.
                 by = self.by if split == "test" and not members[split] else ()
+                first = firsts.get(split)
+                has_features = split != "train" and not first
                 file = self.open(
-                    path, like, labels=own_labels, by=by, first_member=firsts.get(split)
+                    path, like, has_features, labels=own_labels, by=by, first_member=first
                 )
                 members[split].append(data := file.read(is_train_split=split == "train"))
                 firsts.setdefault(split, file)

@@ -14,6 +14,7 @@ from calibayes.io.columns import (
     describe_columns,
     find_column,
     matching_column,
+    matching_columns,
     names_of,
     without,
 )
@@ -70,10 +71,12 @@ class Survey:
         columns, of_arrays = [*self.columns, *self.beside], self.table.of_arrays
         return match_features(self.asked_features, self.needed_features, columns, of_arrays)
 
-    @property
+    @cached_property
     def feature_columns(self) -> list[str]:
-        """The names of the columns that hold those features."""
-        return [each.name for each in self.features.values()]
+        """The names of the columns that hold those features, or an earlier file's features."""
+        earlier = self.earlier.features if self.table.named else []
+        found = matching_columns(earlier, [*self.columns, *self.beside])
+        return names_of([*self.features.values(), *filter(None, found)])
 
     @cached_property
     def sampling(self) -> SamplingColumns:
@@ -82,7 +85,7 @@ class Survey:
         earlier = self.earlier if self.table.named else Plan()
         columns = [*self.columns, *self.beside]
         found = SamplingColumns.of(columns, self.options, earlier, self.classes)
-        return found.beside(self.features.values())
+        return found.beside(self.feature_columns)
 
     @cached_property
     def free(self) -> list[Column]:

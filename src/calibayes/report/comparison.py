@@ -9,8 +9,9 @@ from typing import Any
 from calibayes.calibrators.methods import MethodName
 from calibayes.data.arrays import ScoreKind
 from calibayes.data.column_matching import other_names
-from calibayes.data.containers import ArrayLike, as_table
+from calibayes.data.containers import ArrayLike, as_table, short_list
 from calibayes.data.dependence import with_sampling
+from calibayes.data.features import checked_features
 from calibayes.data.rows import Rows
 from calibayes.data.tasks import CLASSES, MULTI_LABEL
 from calibayes.data.training_rows import refuse_training_rows
@@ -88,6 +89,8 @@ def compare(
     labels: ArrayLike,
     *,
     test: tuple[ArrayLike, ...] | None = None,
+    features: ArrayLike = None,
+    test_features: ArrayLike = None,
     methods: Sequence[str] | None = None,
     scores: ScoreKind = "logits",
     classes: ArrayLike = None,
@@ -110,6 +113,9 @@ def compare(
         The rows on which the methods are ranked. By default, the methods are ranked by five-fold
         cross-validation on `logits` and `labels`. The tuple may continue with the test rows'
         weights, groups and times, of which any may be None.
+    features, test_features : data frame or dict of columns, optional
+        Other columns of the rows, and the same columns of any test rows. `FeatureAware` around the
+        default method, or around each of `methods`, is then ranked as "anchored with features".
     methods : sequence of str, optional
         The methods to compare, such as "anchored" and "temperature". The default is all methods,
         except that "decoupled" does not support multi-label data.
@@ -145,11 +151,16 @@ def compare(
     task = MULTI_LABEL if is_label_matrix(labels) else CLASSES
     data = Rows.checked(logits, labels, kind=scores, classes=classes, task=task)
     refuse_probabilities_as_logits(data)
+    data = replace(data, features=checked_features(features, len(data)))
+    if (test_features is not None) != (test is not None and bool(data.features)):
+        raise InputError("Pass test_features if, and only if, you pass both test and features.")
     data = with_sampling(data, sample_weight, groups, times)
     refuse_training_rows(data, held_out)
     if test is not None:
         like = replace(Input.of(data), columns=other_names(logits, data.classes.tolist()))
-        refuse_probabilities_as_logits(others := like.rows(*test[:2]))
+        refuse_probabilities_as_logits(others := like.rows(*test[:2], features=test_features))
+        if lacking := [name for name in data.features if name not in others.features]:
+            raise InputError(f"test_features lacks the column(s) {short_list(lacking)}.")
         if sample_weight is not None and len(test) < 3:
             raise InputError(
                 "The rows have weights, so the test rows need them too. Pass test=(scores, labels, "

@@ -79,4 +79,21 @@ def describe_trial(trial: Trial) -> list[str]:
         f"{trial.after:.4f} after calibration (95% interval of the change: {low:+.4f} to "
         f"{high:+.4f}). The calibrator changes {changed} of the predictions.",
         outcome,
+        *_describe_features(trial),
+    ]
+
+
+def _describe_features(trial: Trial) -> list[str]:
+    """Return sentences that compare a feature-aware calibrator with one of the scores alone."""
+    if trial.by_features is None:
+        return []
+    _, low, high = trial.by_features
+    outcome = "The features make no significant difference."
+    if trial.errors >= ERRORS_TO_RANK and high < 0:
+        outcome = "The features help."
+    elif trial.errors >= ERRORS_TO_RANK and low > 0:
+        outcome = "The features make the calibrator worse. Fit it without them."
+    return [
+        f"From the scores alone, the loss is {trial.alone:.4f} (95% interval of the change that "
+        f"the features make: {low:+.4f} to {high:+.4f}). {outcome}"
     ]

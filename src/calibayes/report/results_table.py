@@ -29,6 +29,8 @@ def settings_of(record: Record) -> dict[str, Any]:
         settings["epochs"] = int(record.history["epoch"][-1])
     if candidate.seed is not None:
         settings["seed"] = candidate.seed
+    if candidate.uses_features:
+        settings["features"] = True
     how = {"fit_on": candidate.fit_on, "fit_rows": record.fit_rows}
     return {"method": record.method, **how, **settings}
 

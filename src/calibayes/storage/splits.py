@@ -25,6 +25,7 @@ AWARE_FILE = "shift-aware.safetensors"
 CLEAN = "none"  # The name of the uncorrupted images in a list of corruptions.
 
 _SEGMENTS = "by_"  # The name of each array of segment values starts with this prefix.
+_FEATURES = "feature_"
 _ARRAYS: dict[ScoreKind, str] = {"logits": "logits", "probabilities": "probs"}
 #: The array for each field of `Sampling`. The names let the commands read a split too.
 _SAMPLING = {each.name: each.name for each in fields(Sampling)} | {"weights": "sample_weight"}
@@ -44,7 +45,7 @@ class DataSummary(JsonFile):
 
 
 def write_splits(folder: Path, splits: Mapping[str, Rows]) -> None:
-    """Write one .npz file per split, with the rows' scores, labels, sampling and segment columns.
+    """Write one .npz file per split, with the rows' scores, labels, sampling and other columns.
 
     A missing train split becomes a file without arrays, as DVC has no optional dependencies.
     """
@@ -59,7 +60,12 @@ def _arrays_of(data: Rows) -> dict[str, NDArray[Any]]:
     scores = narrow if np.array_equal(narrow, data.scores) else data.scores
     labels = data.label_names if data.task.is_exclusive else data.labels
     segments = {_SEGMENTS + name: cells.astype(str) for name, cells in data.segments.items()}
-    return {_ARRAYS[data.kind]: scores, "labels": labels, "classes": data.classes, **segments}
+    features = {
+        _FEATURES + name: cells.astype(str) if cells.dtype == object else cells
+        for name, cells in data.features.items()
+    }
+    arrays = {_ARRAYS[data.kind]: scores, "labels": labels, "classes": data.classes}
+    return arrays | segments | features
 
 
 def _sampling_arrays(sampling: Sampling, prefix: str = "") -> dict[str, NDArray[Any]]:
@@ -77,16 +83,18 @@ def _sampling_in(arrays: Mapping[str, NDArray[Any]], rows: int, prefix: str = ""
 
 
 def read_split(path: Path) -> Rows:
-    """Return the rows in the .npz file of one data split, with any segments as their features."""
+    """Return the rows in the .npz file of one data split, with any segments and features."""
     with np.load(path, allow_pickle=False) as file:
         [(kind, name)] = (pair for pair in _ARRAYS.items() if pair[1] in file)
         scores, labels, classes = file[name].astype(np.float64), file["labels"], file["classes"]
         segments = {x.removeprefix(_SEGMENTS): file[x] for x in file if x.startswith(_SEGMENTS)}
+        stored = {x.removeprefix(_FEATURES): file[x] for x in file if x.startswith(_FEATURES)}
         sampling = _sampling_in(file, len(labels))
+    features = {name: x.astype(object) if x.dtype.kind == "U" else x for name, x in stored.items()}
     if labels.ndim == 2:  # Multi-label rows have a column of flags for each label.
-        return Rows(scores, kind, labels, classes, sampling, MULTI_LABEL, segments)
+        return Rows(scores, kind, labels, classes, sampling, MULTI_LABEL, segments, features)
     rows = Rows.checked(scores, labels, kind=kind, classes=classes)
-    return replace(rows, sampling=sampling, segments=segments)
+    return replace(rows, sampling=sampling, segments=segments, features=features)
 
 
 def write_members(folder: Path, scores: NDArray[Any]) -> None:

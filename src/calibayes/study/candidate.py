@@ -22,6 +22,7 @@ class Candidate(Settings):
     settings: dict[str, Any]  # the constructor's arguments, with defaults filled in
     selects_k: bool  # whether the study chooses the number of weight samples, K
     fixes_k: bool = False  # whether params.yaml sets the number of weight samples
+    uses_features: bool = False  # whether the fitted calibrator is corrected by the rows' features
     seed: int | None = None  # None means the top-level seed of params.yaml
     datasets: list[str] | None = None  # None means every data set
 

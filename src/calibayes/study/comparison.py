@@ -22,6 +22,7 @@ from calibayes.metrics.bootstrap import ERRORS_TO_RANK, Interval, Options, resam
 from calibayes.metrics.effect import Effect
 from calibayes.metrics.rows import Scored
 from calibayes.study.candidate import UNCALIBRATED
+from calibayes.study.feature_models import name_with_features, with_useful_features
 from calibayes.study.grid import supports
 from calibayes.study.procedures import FOLDS, checked_folds
 from calibayes.study.records import count_errors
@@ -62,15 +63,27 @@ class Trial(NamedTuple):
     changed: float  # the share of the predictions that the calibrator changes
     #: The number of wrong predictions, or of rows outside the most common class if that is smaller.
     errors: int
+    #: If features were used, the NLL of the calibrator without them, and how they change that NLL.
+    alone: float | None = None
+    by_features: Interval | None = None
+
+
+class _OutOfFold(NamedTuple):
+    """Calibrated rows that the calibrator was not fitted on, and the median duration of a fit."""
+
+    rows: Rows
+    seconds: float
 
 
 def compare(methods: Sequence[str], data: Rows, test: Rows | None, seed: int) -> Comparison:
     """Fit each method on `data`, and rank the methods by their NLL on `test`.
 
     Without `test`, the methods are cross-validated on `data`. Without `methods`, every method that
-    supports the rows' task is compared.
+    supports the rows' task is compared. If the rows have features, each of the given `methods`, or
+    else the default method, is also ranked with its correction by those features.
     """
     data, folds = checked_folds(data, seed) if test is None else (data, [])
+    corrected = set(methods or ["anchored"]) if data.features else set()
     methods = list(dict.fromkeys(methods or (x for x in METHODS if supports(x, data.task))))
     if has_torch() and any(METHODS[method].traits.fits_with_torch for method in methods):
         import torch  # noqa: F401  (Importing torch now keeps its import out of the timings.)
@@ -85,10 +98,13 @@ def compare(methods: Sequence[str], data: Rows, test: Rows | None, seed: int) ->
     progress = Progress("Method", len(methods))
     for done, method in enumerate(methods, start=1):
         try:
-            rows, seconds[method] = _out_of_fold(method, settings[method], data, seed, folds, test)
-            scored[method] = Scored.of(rows)
-            # Only the best method's probabilities are kept, since they are as large as the scores.
-            after = rows if min(scored, key=nll) == method else after
+            given = method, settings[method], data, seed, folds, test
+            found = _out_of_fold(*given, uses_features=method in corrected)
+            for name, fit in zip((method, name_with_features(method)), found, strict=False):
+                scored[name], seconds[name] = Scored.of(fit.rows), fit.seconds
+                settings[name] = settings[method]
+                # Only the best probabilities are kept, since they are as large as the scores.
+                after = fit.rows if min(scored, key=nll) == name else after
         except (DivergedError, NotInstalledError) as error:
             failures[method] = str(error)
         progress.update(done)
@@ -116,17 +132,19 @@ def try_on_held_out(method: str, settings: Mapping[str, Any], data: Rows, seed: 
     data, folds = checked_folds(data, seed)
     folds = folds[-count:]
     with warnings.catch_warnings(action="ignore"):  # The fit on all rows gave the same warnings.
-        calibrated, _ = _out_of_fold(method, settings, data, seed, folds)
-    return trial_of(data.take(_held_out(folds)), calibrated.scores, data)
+        found = _out_of_fold(method, settings, data, seed, folds, uses_features=bool(data.features))
+    return trial_of(data.take(_held_out(folds)), [each.rows.scores for each in found], data)
 
 
-def trial_of(held_out: Rows, probs: Floats, every: Rows) -> Trial:
-    """Return the NLL of held-out rows before and after calibration, given the calibrated `probs`.
+def trial_of(held_out: Rows, probs: Sequence[Floats], every: Rows) -> Trial:
+    """Return the NLL of held-out rows before and after calibration.
 
-    `every` holds both the held-out rows and the rows that were fitted on.
+    `probs` holds the probabilities that are calibrated from the scores alone, followed by any that
+    are corrected by features. `every` holds the held-out rows and the rows that were fitted on.
     """
-    before, after = Scored.of(held_out), Scored.of(held_out.with_probabilities(probs))
-    measured = resample([before, after], Options(resamples=500))
+    scored = [Scored.of(x) for x in (held_out, *map(held_out.with_probabilities, probs))]
+    before, after, measured = scored[0], scored[-1], resample(scored, Options(resamples=500))
+    has_features = len(probs) > 1
     is_known, counts = (
         ~np.isnan(every.labels),
         every.weights if every.sampling.are_counts else np.ones(len(every)),
@@ -136,10 +154,12 @@ def trial_of(held_out: Rows, probs: Floats, every: Rows) -> Trial:
     return Trial(
         rows=held_out.sampling.rows,
         before=measured[0].metrics["nll"].value,
-        after=measured[1].metrics["nll"].value,
-        change=measured[1].minus(measured[0])["nll"],
+        after=measured[-1].metrics["nll"].value,
+        change=measured[-1].minus(measured[0])["nll"],
         changed=before.forecasts.sampling.mean(before.predicted != after.predicted),
         errors=int(min(errors, sizes.sum() - sizes.max())),
+        alone=measured[1].metrics["nll"].value if has_features else None,
+        by_features=measured[2].minus(measured[1])["nll"] if has_features else None,
     )
 
 
@@ -150,25 +170,32 @@ def _out_of_fold(
     seed: int,
     folds: Sequence[Fold],
     test: Rows | None = None,
-) -> tuple[Rows, float]:
-    """Return out-of-fold calibrated rows, and the median seconds that one fit takes.
+    *,
+    uses_features: bool,
+) -> list[_OutOfFold]:
+    """Return rows calibrated from their scores alone, followed by any corrected by features.
 
     These are the `test` rows or, without those, the rows that `folds` hold out, in their own order.
     """
-    seconds = []
 
-    def predict(fitted_on: Rows, others: Rows) -> Rows:
+    def predict(fitted_on: Rows, others: Rows) -> list[_OutOfFold]:
         start = time.perf_counter()
-        model = fit_model(method, fitted_on, seed, settings)
-        seconds.append(time.perf_counter() - start)
-        return model.calibrate(others)
+        fits = [(model := fit_model(method, fitted_on, seed, settings), time.perf_counter())]
+        if uses_features:
+            fits.append((with_useful_features(model, fitted_on), time.perf_counter()))
+        return [_OutOfFold(each.calibrate(others), end - start) for each, end in fits]
 
     if test is not None:
-        return predict(data, test), seconds[0]
-    probs = np.empty_like(data.scores)
-    for fold in folds:
-        probs[fold.held] = predict(data.take(fold.fitted), data.take(fold.held)).scores
-    return data.with_probabilities(probs).take(_held_out(folds)), float(np.median(seconds))
+        return predict(data, test)
+    probs = np.empty((1 + uses_features, *data.scores.shape))
+    seconds = np.empty((len(probs), len(folds)))
+    for place, fold in enumerate(folds):
+        for version, found in enumerate(predict(data.take(fold.fitted), data.take(fold.held))):
+            probs[version, fold.held], seconds[version, place] = found.rows.scores, found.seconds
+    return [
+        _OutOfFold(data.with_probabilities(each).take(_held_out(folds)), float(np.median(times)))
+        for each, times in zip(probs, seconds, strict=True)
+    ]
 
 
 def _held_out(folds: Sequence[Fold]) -> NDArray[np.bool_]:

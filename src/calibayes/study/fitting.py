@@ -15,10 +15,12 @@ from calibayes.data.rows import Rows
 from calibayes.errors import warn
 from calibayes.execution.progress import log
 from calibayes.execution.runner import Runner, Task
+from calibayes.loading import load_model
 from calibayes.model.input import Input
 from calibayes.storage.cache import Cache, CacheEntry
 from calibayes.storage.hashing import content_hash
 from calibayes.study.candidate import Candidate, FitOn
+from calibayes.study.feature_models import with_useful_features
 from calibayes.study.procedures import Splits
 from calibayes.study.records import Curves, Record
 
@@ -52,13 +54,18 @@ def fit_candidates(
             if not calibrator.failure_:
                 calibrator.save(entry.model)
             entry.write({"failure": calibrator.failure_, "history": _history(calibrator)})
-    return [
-        (
-            Record(candidate=each, fit_rows=rows[each.fit_on].sampling.rows, **entry.read()),
-            entry.model,
-        )
-        for entry, each in pairs
-    ]
+    fits = []
+    for entry, each in pairs:
+        data, file = rows[each.fit_on], entry.model
+        record = Record(candidate=each, fit_rows=data.sampling.rows, **entry.read())
+        if each.uses_features and not record.failure:
+            corrected = cache.entry("features", file, hashes[each.fit_on])
+            if cache.needs_work(corrected):
+                with_useful_features(load_model(file), data).save(corrected.model)
+                corrected.write({"failure": None})
+            file = corrected.model
+        fits.append((record, file))
+    return fits
 
 
 def refit(record: Record, splits: Splits, runner: Runner, cache: Cache) -> Path | None:

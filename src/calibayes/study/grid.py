@@ -21,6 +21,7 @@ from calibayes.study.candidate import (
     FitOn,
     format_setting,
 )
+from calibayes.study.feature_models import name_with_features
 
 MAX_CANDIDATES = 10_000  # the limit for all grids together
 
@@ -127,6 +128,13 @@ def candidates_for(
             "Add a train split, or choose 'validation'."
         )
     return kept
+
+
+def feature_candidate(base: Candidate | None, like: Rows) -> Candidate:
+    """Return the configuration that corrects `base`, or else the default method, by features."""
+    base = base or _for_task(expand("anchored", {}, "fit.anchored")[0], like)
+    names = {"name": name_with_features(base.name), "grid": f"{base.grid}+features"}
+    return base.model_copy(update=names | {"uses_features": True})
 
 
 def supports(method: str, task: Task) -> bool:

@@ -34,7 +34,7 @@ def favourite_of(records: Sequence[Record]) -> Record:
         changes = [
             (sum(value != defaults[key] for key, value in candidate.settings.items()), place)
             for place, (_, candidate) in enumerate(fitted)
-            if candidate and candidate.fit_on == "validation"
+            if candidate and candidate.fit_on == "validation" and not candidate.uses_features
         ]
         if changes:
             return fitted[min(changes)[1]][0]

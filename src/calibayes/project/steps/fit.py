@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from calibayes.errors import DivergedError
+from calibayes.errors import DivergedError, InputError, explaining
 from calibayes.execution.progress import log
 from calibayes.execution.runner import Compute
 from calibayes.project.compute import runner_and_cache
 from calibayes.storage.atomic import write_bytes
 from calibayes.study.candidate import Candidate
 from calibayes.study.fitting import REFITTED, fit_candidates, refit
-from calibayes.study.grid import candidates_for
+from calibayes.study.grid import candidates_for, feature_candidate
 from calibayes.study.procedures import read_splits
 from calibayes.study.records import Record, Results
 from calibayes.study.selection import favourite_of
@@ -25,7 +25,10 @@ def fit(
     device: str = "auto",
     compute: Compute | None = None,
 ) -> None:
-    """Fit and save every configured calibrator. Raise DivergedError only if all fits diverge."""
+    """Fit and save every configured calibrator. Raise DivergedError only if all fits diverge.
+
+    If the rows have features, the default choice is also fitted with its correction by them.
+    """
     splits, dataset = read_splits(logits, seed), into.parent.name
     kept = candidates_for(candidates, dataset, splits.train is not None, splits.validation)
     if skipped := len(candidates_for(candidates, dataset, has_train=True)) - len(kept):
@@ -35,12 +38,16 @@ def fit(
     fits = fit_candidates(kept, splits, *where)
     if all(record.failure for record, _ in fits):
         raise DivergedError(f"No calibrator could be fitted. {fits[0][0].failure}")
+    favourite = favourite_of([Record(), *(record for record, _ in fits if not record.failure)])
+    if splits.validation.features:
+        aware = feature_candidate(favourite.candidate, splits.validation)
+        with explaining("features", InputError):
+            fits += fit_candidates([aware], splits, *where)
     for record, file in fits:
         if not record.failure:
             write_bytes(into / record.file_name, file.read_bytes())
     results = Results(records=[Record(), *(record for record, _ in fits)])
     # The likely winner is refitted on all validation rows now, while the libraries are loaded.
-    favourite = favourite_of(results.succeeded)
     if whole := refit(favourite, splits, *where):
         write_bytes(into / REFITTED / favourite.file_name, whole.read_bytes())
     results.save(into)

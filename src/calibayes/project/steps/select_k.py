@@ -4,13 +4,16 @@ from functools import partial
 from pathlib import Path
 
 from calibayes.calibrators import methods
+from calibayes.data.rows import Rows
 from calibayes.decisions.fitting import add_policies, fit_with_policies
 from calibayes.decisions.settings import DecisionSettings
 from calibayes.errors import InputError, explaining
 from calibayes.execution.progress import log
 from calibayes.execution.runner import Compute
 from calibayes.loading import load_model
+from calibayes.model.model import Model
 from calibayes.project.compute import runner_and_cache
+from calibayes.study.feature_models import with_useful_features, without_features
 from calibayes.study.fitting import REFITTED, refit
 from calibayes.study.procedures import Splits, read_splits
 from calibayes.study.records import Choice, Record, Results
@@ -63,9 +66,15 @@ def _add_decisions(
     rows, seed = splits.validation, splits.seed
     model = load_model(file) if record.candidate else methods.identity_model(rows)
     if settings.has_thresholds and record.candidate and record.candidate.fit_on == "validation":
-        model, held = fit_with_policies(partial(methods.refit, model), rows, settings, seed)
+        fit = partial(_refit, without_features(model), record.candidate.uses_features)
+        model, held = fit_with_policies(fit, rows, settings, seed)
         record.fit_rows = choice.refit_rows = rows.sampling.rows - held.sampling.rows
         choice.threshold_rows = held.sampling.rows
     else:
         model = add_policies(model, rows, settings, seed)
     model.save(file)
+
+
+def _refit(model: Model, uses_features: bool, rows: Rows) -> Model:
+    model = methods.refit(model, rows)
+    return with_useful_features(model, rows) if uses_features else model

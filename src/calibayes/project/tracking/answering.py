@@ -16,14 +16,17 @@ import calibayes
 from calibayes.data.arrays import Floats
 from calibayes.data.containers import short_list
 from calibayes.errors import InputError
+from calibayes.execution.progress import log
 from calibayes.io.requests import Reading
 from calibayes.model.model import Model
+from calibayes.model.unseen import UnseenCategories
 
 
 class Served(PythonModel):
     """A calibrator as an MLflow model, with the pipeline's network if it was trained on images.
 
-    A request holds (n, classes) scores, or (n, height, width[, channels]) pixels for a network.
+    A request holds (n, classes) scores, or (n, height, width[, channels]) pixels for a network. A
+    model with features needs a table that names its columns.
     """
 
     def load_context(self, context: Any) -> None:
@@ -67,18 +70,29 @@ def answer(estimator: Any, request: Any, reading: Mapping[str, Any]) -> Floats |
     """
     model = estimator.model_
     try:
-        if (named := _named_columns(request)) is None:
+        if (named := _named_columns(request)) is not None:
+            logits = _named_logits(model, named, Reading.model_validate(reading))
+        elif needed := model.input.feature_columns:
+            raise InputError(
+                f"The model needs the features {short_list(needed)} beside the scores. Send a "
+                "table with named columns."
+            )
+        else:
             logits = model.input.logits(request)
             if np.shape(request) != logits.shape:  # A single column could be either class's.
                 classes = short_list(model.classes.tolist())
                 raise InputError(f"Without names, each row needs a score for each of {classes}.")
-        else:
-            logits = Reading.model_validate(reading).logits(
-                named, model.input.reference("the model")
-            )
         return as_answer(model.adapter.adapt(model, logits)[0] if model.adapter else model, logits)
     except InputError as error:  # MLflow's server hides the message of any other exception.
         raise MlflowException.invalid_parameter_value(str(error)) from None
+
+
+def _named_logits(model: Model, named: Mapping[str, Any], reading: Reading) -> Floats:
+    """Return the logits that the model's steps take, from a request's scores and features."""
+    logits, features = reading.rows(named, model.input.reference("the model"))
+    for note in UnseenCategories(model.input).add(features).describe():
+        log.warning(note)
+    return model.input.combined(logits, features)
 
 
 def as_answer(model: Model, logits: Floats) -> Floats | pd.DataFrame:

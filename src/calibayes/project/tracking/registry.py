@@ -11,6 +11,7 @@ from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 from mlflow import pyfunc
 from mlflow.exceptions import MlflowException
 from mlflow.models import ModelSignature, infer_signature
@@ -18,6 +19,7 @@ from mlflow.types import Schema, TensorSpec
 
 import calibayes
 from calibayes.calibrators.methods import METHODS
+from calibayes.io.requests import Reading
 from calibayes.loading import load_model
 from calibayes.model.model import Model
 from calibayes.project.tracking.answering import as_answer
@@ -25,6 +27,7 @@ from calibayes.project.tracking.publish import Outputs
 from calibayes.project.tracking.store import connect, mlflow_errors
 from calibayes.project.workspace import model_name
 from calibayes.storage.splits import AWARE_FILE
+from calibayes.study.feature_models import without_features
 from calibayes.study.scoring import selected_calibrator
 
 _REQUIREMENTS = (
@@ -101,15 +104,20 @@ def _save_model(model: Servable, folder: Path) -> Path:
         else:
             shutil.copy(source, target)
     classes = calibrator.classes.tolist()
-    needs_torch = METHODS[calibrator.method].traits.selects_samples
+    needs_torch = METHODS[without_features(calibrator).method].traits.selects_samples
     needed = [*_REQUIREMENTS, *(_IMAGE_REQUIREMENTS if shape else ["torch"] if needs_torch else [])]
     # The signature has no input schema, with which MLflow would drop columns and refuse integers.
     outputs = Schema([TensorSpec(np.dtype(np.float64), (-1, len(classes)))])
     if calibrator.policies:
         example = as_answer(calibrator, np.zeros((1, len(classes))))
         outputs = infer_signature(example).inputs
+    like, request = calibrator.input.reference("the model"), None
+    metadata: dict[str, Any] = {"classes": classes, "scores": like.kind}
+    if like.features:  # The example is made up, because a real row would publish the user's data.
+        request = pd.DataFrame(Reading.model_validate(reading).example(like))
+        metadata["features"] = {k: "number" if v else "text" for k, v in like.features.items()}
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".*input example")  # An example would publish user data.
+        warnings.filterwarnings("ignore", ".*input example")  # Scores alone need no example.
         pyfunc.save_model(
             folder / "model",
             python_model=str(Path(__file__).with_name("served.py")),
@@ -118,6 +126,7 @@ def _save_model(model: Servable, folder: Path) -> Path:
             code_paths=[str(Path(calibayes.__file__).parent)],
             pip_requirements=[f"{each}=={version(each).partition('+')[0]}" for each in needed],
             signature=ModelSignature(outputs=outputs),
-            metadata={"classes": classes, "scores": calibrator.input.kind},
+            input_example=request,
+            metadata=metadata,
         )
     return folder / "model"

@@ -1,0 +1,24 @@
+"""Feature-aware models as the commands and the pipeline fit and name them."""
+
+from calibayes.calibrators.features.calibrator import with_features
+from calibayes.data.rows import Rows
+from calibayes.model.features import FeatureTables
+from calibayes.model.model import Model
+
+
+def with_useful_features(model: Model, rows: Rows) -> Model:
+    """Return a fitted model corrected by the rows' features, or unchanged if none has an effect."""
+    if not rows.features:
+        return model
+    aware = with_features(model, rows)
+    return aware if aware.input.feature_columns else model
+
+
+def without_features(model: Model) -> Model:
+    """Return the calibrator of the scores alone that a model corrects, or else the model itself."""
+    return front.calibrator if isinstance(front := model.input.front, FeatureTables) else model
+
+
+def name_with_features(name: str) -> str:
+    """Return the name under which a calibrator's feature-aware version is ranked."""
+    return f"{name} with features"
