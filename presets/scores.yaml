@@ -9,6 +9,7 @@ datasets:
       # train: scores/train.npz   # This file is needed only for `fit_on: train`.
       validation: scores/validation.npz
       test: scores/test.npz
+    # features: [region, age]     # Also try a correction by these columns of the files.
 
 train: {}                         # No network is trained for score files.
 

@@ -65,7 +65,23 @@ def test_apply_with_priors_lost_zeros_new_categories_and_a_missing_column(cli, f
 def test_a_useless_feature_is_not_needed_later_and_is_not_taken_for_weights(cli, files):
     said = cli("fit fit.csv --features weight -o m.safetensors").text
     assert "The features make no significant difference." in said
+    assert "No feature shows an effect" in said
     cli("evaluate new.parquet --model m.safetensors")
+    files[["prob"]].to_csv("scores.csv")
+    assert len(applied(cli, "scores.csv")[0]) == len(files)
+
+
+@pytest.mark.parametrize("features", ["", "--features region", "--features weight"])
+def test_within_reads_its_column_and_is_a_feature_only_if_named(cli, files, features):
+    flags = f"--coverage 0.9 --within Region --weight-column none --columns prob {features}"
+    cli(f"fit fit.csv -o m.safetensors {flags}")
+    model = cb.load("m.safetensors")
+    assert ("region" in model.model_.input.feature_columns) == ("region" in features)
+    expected = model.columns(files.prob, features=files[["region", "weight"]])
+    np.testing.assert_array_equal(applied(cli, "new.parquet")[0].set_size, expected["set_size"])
+    cli("evaluate new.parquet --model m.safetensors --fail-if broken-promise")
+    files.drop(columns="region").to_csv("without.csv")
+    assert "'region' are missing" in cli("apply m.safetensors without.csv -o x.csv", status=2).err
 
 
 @pytest.mark.parametrize("has_test_rows", [False, True])

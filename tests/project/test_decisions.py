@@ -15,7 +15,7 @@ from synthetic import overconfident
 
 pytestmark = pytest.mark.slow
 
-BLOCK = "{coverage: 0.9, max_error: 0.2, costs: {act: {0: 0, 1: 5, 2: 5}, ask: 1}}"
+BLOCK = "{coverage: 0.9, max_error: 0.2, within: ward, costs: {act: {0: 0, 1: 5, 2: 5}, ask: 1}}"
 DATA = "{mine: {scores: {validation: validation.npz, test: test.npz}, features: ward}}"
 BLOCKS = {"datasets": DATA, "fit": "{anchored: {}, temperature: {}}", "decisions": BLOCK}
 SERVE = """
@@ -74,6 +74,7 @@ def test_the_params_reach_the_model_the_report_and_mlflow(tmp_path):
     [
         ("{coverage: 95}", "decisions.coverage: must be a share"),
         ("{per_class: true}", "decisions.per_class: this setting needs a coverage"),
+        ("{coverage: 0.9, within: sex}", "within: add 'sex' to the data set's `features`"),
         ("{coverage: 0.999}", "decisions: A coverage of 0.999 takes 999 rows"),
         ("{costs: {a: [0, 1], b: 1}}", "decisions: costs: The action 'a' has 2 cost"),
         ("{costs: costs.csv}", "decisions: costs: The costs must be a table"),

@@ -56,7 +56,7 @@ def apply(
             totals.update({x: int(rows.added[x].sum()) for x in _COUNTED if x in rows.added})
             progress.update(count)
 
-    with open_scores(path, flags, model.input.reference(str(model_path))) as file:
+    with open_scores(path, flags, model.reference(str(model_path))) as file:
         file.require_raw_scores()
         if follows_shift and model.adapter:
             model, finding = model.adapter.adapt(model, _sample(file, model))
@@ -112,7 +112,7 @@ def _output_rows(
     model: Model, file: ScoreFile, min_confidence: float | None
 ) -> Iterator[OutputRows]:
     kind, batches = file.stream()
-    unseen = UnseenCategories(model.input)
+    unseen = UnseenCategories(model)
     for batch in batches:
         logits = _logits(model, kind, batch)
         unseen.add(batch.features)
@@ -120,7 +120,6 @@ def _output_rows(
         added = model.task.predictions(probs, model.classes) | uncertainty
         if min_confidence is not None:
             added["abstained"] = added["confidence"] < min_confidence
-        yield OutputRows(
-            batch.others, probs, added | model.decision_columns(probs, logits), batch.raw
-        )
+        added |= model.decision_columns(probs, logits, model.segments(batch.features))
+        yield OutputRows(batch.others, probs, added, batch.raw)
     file.table.notes += unseen.describe()

@@ -51,14 +51,14 @@ def evaluate(
         fitted = load_model(model)
         if task not in (None, fitted.task):
             raise InputError(f"--multi-label: {model} was fitted on one class per row.")
-        like, task = fitted.input.reference(str(model)), fitted.task
+        like, task = fitted.reference(str(model)), fitted.task
         name = f"{model.name} ({fitted.method})"
     with open_scores(path, flags, like, labels, by, task=task, features=features) as file:
         if model:
             file.require_raw_scores()
         data = file.read() if model else file.read_any()
         if fitted:
-            file.table.notes += UnseenCategories(fitted.input).add(data.features).describe()
+            file.table.notes += UnseenCategories(fitted).add(data.features).describe()
 
     is_named = file.width == 1 or flags.classes  # The second class is then the event.
     if event is None and is_named and data.task == CLASSES and len(data.classes) == 2:

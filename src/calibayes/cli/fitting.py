@@ -12,7 +12,7 @@ import numpy as np
 from calibayes.adapt.response import with_response
 from calibayes.calibrators.methods import METHODS, fit_model
 from calibayes.cli.flags import Deciding, Labelled
-from calibayes.cli.inputs import check_output, keys_as_flags, label_files, open_scores
+from calibayes.cli.inputs import check_output, keys_as_flags, label_files, open_scores, split_list
 from calibayes.data.containers import short_list
 from calibayes.data.features import numeric_columns
 from calibayes.data.rows import Rows
@@ -24,6 +24,7 @@ from calibayes.errors import DivergedError, InputError
 from calibayes.execution.printing import print_sentences
 from calibayes.execution.terminal import say
 from calibayes.io.costs import read_costs
+from calibayes.io.feature_columns import selects
 from calibayes.model.feature_effects import ranked_effects
 from calibayes.model.features import FeatureTables
 from calibayes.model.input import Input
@@ -56,8 +57,15 @@ def fit(
     given = dict(map(_parse_setting, settings))
     checked, asked = validate(schema_of(METHODS[method]), given, method), _decisions(deciding)
     task = MULTI_LABEL if is_several else None
-    with open_scores(path, flags, labels=labels, task=task, features=features) as file:
+    with open_scores(
+        path, flags, labels=labels, task=task, features=features, within=asked.within
+    ) as file:
         data = file.read()
+    if within := asked.within:  # The rows name the column as the file spells it.
+        name = next((each for each in data.features if selects(within, each)), within)
+        asked = asked.model_copy(update={"within": name})
+    is_feature = any(selects(each, asked.within or "") for each in split_list(features))
+    columns = [name for name in data.features if name != asked.within or is_feature]
     sets, like = [], replace(Input.of(data), width=file.width, plan=file.plan.as_json())
     reference = like.reference(str(path))._replace(features=numeric_columns(data.features))
     for each, own_labels in zip(shifted, their_labels, strict=True):
@@ -70,7 +78,8 @@ def fit(
     chosen = {key: getattr(checked, key) for key in given}
 
     def fit_rows(rows: Rows) -> Model:
-        return with_useful_features(fit_model(method, rows, seed, chosen, like), rows)
+        own = replace(rows, features={name: rows.features[name] for name in columns})
+        return with_useful_features(fit_model(method, rows, seed, chosen, like), own)
 
     model, held = fit_with_policies(fit_rows, data, asked, seed)
     (with_response(model, data, sets) if sets else model).save(output)
@@ -81,10 +90,10 @@ def fit(
         say(f"The model has learned from {len(sets):,} shifted file(s), for `apply --adapt`.")
     if not data.task.is_exclusive:
         _describe_labels(data)
-    if data.features:
-        _describe_features(model, data)
+    if columns:
+        _describe_features(model, columns)
     if len(held):
-        models = [without_features(model), model] if data.features else [model]
+        models = [without_features(model), model] if columns else [model]
         trial = trial_of(held, [each.calibrate(held).scores for each in models], data)
         figures = check_decisions(model, held)
         if figures and figures.sets:
@@ -99,14 +108,14 @@ def fit(
     say(f"  calibayes evaluate OTHER_FILE --model {shlex.quote(str(output))}")
 
 
-def _describe_features(model: Model, data: Rows) -> None:
+def _describe_features(model: Model, columns: Sequence[str]) -> None:
     """Print which features a model uses, and the largest effects that it has learned."""
     if not isinstance(tables := model.input.front, FeatureTables):
-        say("No feature shows an effect, so the model takes the scores alone.")
+        say("No feature shows an effect, so the probabilities depend on the scores alone.")
         return
     used, effects = model.input.feature_columns, ranked_effects(tables)
     lines = [f"New rows need the column(s) {short_list(used)}."]
-    if unused := [name for name in data.features if name not in used]:
+    if unused := [name for name in columns if name not in used]:
         lines.append(f"The model found no use for {short_list(unused)}.")
     lines.append(
         "Beyond what the scores say, it learned these effects, with their 95% intervals:"

@@ -36,16 +36,21 @@ def open_scores(
     *,
     task: Task | None = None,
     features: Sequence[str] = (),
+    within: str | None = None,
 ) -> Iterator[ScoreFile]:
     """Open a score file as the flags say, and log afterwards how it was read.
 
-    Errors in the block name settings as flags. `ScoreFile` describes the other arguments.
+    Errors in the block name settings as flags. The column `within` is read as one more feature.
+    `ScoreFile` describes the other arguments.
     """
     given = {key: value for key, value in vars(flags).items() if key in ReadOptions.model_fields}
-    given |= {key: _split_list(given[key]) for key in ("columns", "classes")}
+    given |= {key: split_list(given[key]) for key in ("columns", "classes")}
     options = validate(ReadOptions, given | {"id_columns": flags.id_column}, "")
     limit, file = Limit(flags.max_values, _OVER_THE_LIMIT), None
-    columns: dict[str, Any] = {"by": by, "features": _split_list(features)}
+    columns: dict[str, Any] = {
+        "by": by,
+        "features": [*split_list(features), *filter(None, [within])],
+    }
     try:
         file = ScoreFile(path, options, like=like, task=task, labels=labels, limit=limit, **columns)
         yield file
@@ -94,6 +99,6 @@ def check_output(path: Path | None, *inputs: Path | None) -> None:
         raise InputError(f"{path} cannot be written: {folder} is not a writable folder.")
 
 
-def _split_list(given: Sequence[str]) -> tuple[str, ...]:
+def split_list(given: Sequence[str]) -> tuple[str, ...]:
     """Split a flag's value at its commas, unless the flag was repeated for names with commas."""
     return tuple(name.strip() for name in given[0].split(",")) if len(given) == 1 else tuple(given)

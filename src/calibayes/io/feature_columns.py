@@ -36,6 +36,12 @@ def matching(pattern: str, columns: Sequence[Column], of_arrays: bool) -> list[C
     return [x for x in columns if fnmatchcase(x.name, pattern) and has_single_values(x)]
 
 
+def selects(pattern: str, feature: str) -> bool:
+    """Return whether a name or a pattern that the user gave refers to a feature that was read."""
+    spellings = [prefix + feature for prefix in ("", *_ARRAY_PREFIXES)]
+    return any(names.key(x) == names.key(pattern) or fnmatchcase(x, pattern) for x in spellings)
+
+
 def feature_name(column: Column, columns: Sequence[Column], of_arrays: bool) -> str:
     """Return the name of the feature in a column, which is region for the array by_region."""
     bare = (column.name.removeprefix(each) for each in _ARRAY_PREFIXES if of_arrays)

@@ -7,7 +7,7 @@ from typing import Any
 
 from calibayes.adapt.training import MIN_ROWS
 from calibayes.data.rows import Rows
-from calibayes.errors import InputError, explaining
+from calibayes.errors import InputError, explaining, suggest
 from calibayes.execution.devices import resolve_device
 from calibayes.execution.progress import log
 from calibayes.io.source import ScoreSource
@@ -119,6 +119,8 @@ def _check_data(name: str, source: DataSource, params: Params, data: Path) -> st
     """Validate a data set, and return the hash of its raw files."""
     if not isinstance(source, ScoreSource):
         source.recipe(params.train).check()
+        if params.decisions.within:
+            raise InputError("decisions.within: this key needs score files, and not images.")
     if pulled := pulled_copy(source, params.seed, data):
         summary = DataSummary.load(pulled)
         require_locked_splits(name, summary)
@@ -148,5 +150,8 @@ def _try_decisions(params: Params, validation: Rows) -> None:
     from calibayes.decisions.fitting import initial_policies, split_rows
 
     with explaining("decisions", InputError):
+        if (within := params.decisions.within) and within not in validation.features:
+            hint = suggest(within, validation.features) if validation.features else ""
+            raise InputError(f"within: add {within!r} to the data set's `features`. {hint}")
         initial_policies(params.decisions, validation, params.seed)
         split_rows(validation, params.decisions, params.seed)

@@ -13,8 +13,9 @@ from mlflow.exceptions import MlflowException
 from mlflow.pyfunc.model import PythonModel
 
 import calibayes
-from calibayes.data.arrays import Floats
+from calibayes.data.arrays import Floats, Indices
 from calibayes.data.containers import short_list
+from calibayes.data.features import Features
 from calibayes.errors import InputError
 from calibayes.execution.progress import log
 from calibayes.io.requests import Reading
@@ -70,38 +71,37 @@ def answer(estimator: Any, request: Any, reading: Mapping[str, Any]) -> Floats |
     """
     model = estimator.model_
     try:
+        features: Features = {}
         if (named := _named_columns(request)) is not None:
-            logits = _named_logits(model, named, Reading.model_validate(reading))
-        elif needed := model.input.feature_columns:
+            like = model.reference("the model")
+            logits, features = Reading.model_validate(reading).rows(named, like)
+            logits = model.input.combined(logits, features)
+        elif model.feature_columns:
             raise InputError(
-                f"The model needs the features {short_list(needed)} beside the scores. Send a "
-                "table with named columns."
+                f"The model needs the features {short_list(model.feature_columns)} beside the "
+                "scores. Send a table with named columns."
             )
         else:
             logits = model.input.logits(request)
             if np.shape(request) != logits.shape:  # A single column could be either class's.
                 classes = short_list(model.classes.tolist())
                 raise InputError(f"Without names, each row needs a score for each of {classes}.")
-        return as_answer(model.adapter.adapt(model, logits)[0] if model.adapter else model, logits)
+        for note in UnseenCategories(model).add(features).describe():
+            log.warning(note)
+        model = model.adapter.adapt(model, logits)[0] if model.adapter else model
+        return as_answer(model, logits, model.segments(features))
     except InputError as error:  # MLflow's server hides the message of any other exception.
         raise MlflowException.invalid_parameter_value(str(error)) from None
 
 
-def _named_logits(model: Model, named: Mapping[str, Any], reading: Reading) -> Floats:
-    """Return the logits that the model's steps take, from a request's scores and features."""
-    logits, features = reading.rows(named, model.input.reference("the model"))
-    for note in UnseenCategories(model.input).add(features).describe():
-        log.warning(note)
-    return model.input.combined(logits, features)
-
-
-def as_answer(model: Model, logits: Floats) -> Floats | pd.DataFrame:
+def as_answer(model: Model, logits: Floats, segments: Indices | None) -> Floats | pd.DataFrame:
     """Return a served model's probabilities, in a data frame with its decisions if it has any."""
     probs = model.predict(logits)
     if not model.policies:
         return probs
     frame = pd.DataFrame(probs, columns=[f"prob_{name}" for name in model.classes])
-    added = model.task.predictions(probs, model.classes) | model.decision_columns(probs, logits)
+    added = model.task.predictions(probs, model.classes)
+    added |= model.decision_columns(probs, logits, segments)
     return pd.concat([frame, pd.DataFrame(added)], axis=1)
 
 

@@ -109,9 +109,9 @@ def _save_model(model: Servable, folder: Path) -> Path:
     # The signature has no input schema, with which MLflow would drop columns and refuse integers.
     outputs = Schema([TensorSpec(np.dtype(np.float64), (-1, len(classes)))])
     if calibrator.policies:
-        example = as_answer(calibrator, np.zeros((1, len(classes))))
+        example = as_answer(calibrator, np.zeros((1, len(classes))), np.zeros(1, np.int64))
         outputs = infer_signature(example).inputs
-    like, request = calibrator.input.reference("the model"), None
+    like, request = calibrator.reference("the model"), None
     metadata: dict[str, Any] = {"classes": classes, "scores": like.kind}
     if like.features:  # The example is made up, because a real row would publish the user's data.
         request = pd.DataFrame(Reading.model_validate(reading).example(like))
