@@ -63,12 +63,21 @@ def test_apply_with_priors_lost_zeros_new_categories_and_a_missing_column(cli, f
 
 
 def test_a_useless_feature_is_not_needed_later_and_is_not_taken_for_weights(cli, files):
+    by_region(0).assign(weight=70).to_csv("fit.csv", index=False)
     said = cli("fit fit.csv --features weight -o m.safetensors").text
     assert "The features make no significant difference." in said
     assert "No feature shows an effect" in said
-    cli("evaluate new.parquet --model m.safetensors")
+    assert "m.safetensors (anchored)" in cli("evaluate new.parquet --model m.safetensors").text
     files[["prob"]].to_csv("scores.csv")
     assert len(applied(cli, "scores.csv")[0]) == len(files)
+
+
+@pytest.mark.parametrize("command", ["fit fit.csv -o m.safetensors", "compare fit.csv"])
+def test_a_feature_that_gives_away_the_label_is_refused(cli, command):
+    (rows := by_region(0)).assign(refund=9 * rows.label).to_csv("fit.csv", index=False)
+    flags = "--method platt --features weight,refund"
+    assert "'refund' gives away the label" in cli(f"{command} {flags}", status=2).err
+    assert not Path("m.safetensors").exists()
 
 
 @pytest.mark.parametrize("features", ["", "--features region", "--features weight"])
@@ -79,7 +88,8 @@ def test_within_reads_its_column_and_is_a_feature_only_if_named(cli, files, feat
     assert ("region" in model.model_.input.feature_columns) == ("region" in features)
     expected = model.columns(files.prob, features=files[["region", "weight"]])
     np.testing.assert_array_equal(applied(cli, "new.parquet")[0].set_size, expected["set_size"])
-    cli("evaluate new.parquet --model m.safetensors --fail-if broken-promise")
+    said = cli("evaluate new.parquet --model m.safetensors").text
+    assert "Coverage % where region = 007" in said
     files.drop(columns="region").to_csv("without.csv")
     assert "'region' are missing" in cli("apply m.safetensors without.csv -o x.csv", status=2).err
 

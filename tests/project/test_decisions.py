@@ -43,7 +43,9 @@ def test_the_params_reach_the_model_the_report_and_mlflow(tmp_path):
     assert "The prediction sets have" in printed
     assert "Selected (*): anchored with features." in printed
     outputs = tmp_path / "outputs/mine"
-    assert "<h2>Decisions" in (outputs / "report/report.html").read_text(encoding="utf-8")
+    page = (outputs / "report/report.html").read_text(encoding="utf-8")
+    assert "<h2>Decisions" in page
+    assert "ward = east" in page
     found = json.loads((outputs / "evaluation/verdict.json").read_text())["decisions"]
     [metrics] = (each.data.metrics for each in logged(tmp_path, "pipeline"))
     assert (

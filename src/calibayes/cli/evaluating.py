@@ -47,12 +47,13 @@ def evaluate(
     fitted, like, name = None, None, None
     if model:
         from calibayes.loading import load_model  # This imports scikit-learn, which is slow.
+        from calibayes.study.feature_models import method_name
 
         fitted = load_model(model)
         if task not in (None, fitted.task):
             raise InputError(f"--multi-label: {model} was fitted on one class per row.")
         like, task = fitted.reference(str(model)), fitted.task
-        name = f"{model.name} ({fitted.method})"
+        name = f"{model.name} ({method_name(fitted)})"
     with open_scores(path, flags, like, labels, by, task=task, features=features) as file:
         if model:
             file.require_raw_scores()

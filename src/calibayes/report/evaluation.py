@@ -185,13 +185,18 @@ def evaluate_rows(rows: Rows, model: Model | None, event: object, bins: int) -> 
 
         effect.decisions = check_decisions(model, rows)
         effect.fitted_on = model.share_fitted_on(rows)
-        if isinstance(tables := model.input.front, FeatureTables):
-            effect.features = model.input.feature_columns
-            # With two classes the odds are those of the second, which may not be the event.
-            named: dict[str, Any] = {} if column else {"outcome": str(rows.classes[1])}
-            learned = (replace(each, **named) for each in ranked_effects(tables))
-            effect.learned = [(each.segment, each.change) for each in learned]
+        add_learned(effect, model, column)
     return effect
+
+
+def add_learned(effect: Effect, model: Model, column: int) -> None:
+    """Record a model's features and their effects, for the event in the given `column`."""
+    if isinstance(tables := model.input.front, FeatureTables):
+        effect.features = model.input.feature_columns
+        # With two classes the odds are those of the second, which may not be the event.
+        named: dict[str, Any] = {} if column else {"outcome": str(model.classes[1])}
+        learned = (replace(each, **named) for each in ranked_effects(tables))
+        effect.learned = [(each.segment, each.change) for each in learned]
 
 
 def describe_rows(effect: Effect, model: str | None) -> str:

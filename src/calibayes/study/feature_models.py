@@ -22,3 +22,9 @@ def without_features(model: Model) -> Model:
 def name_with_features(name: str) -> str:
     """Return the name under which a calibrator's feature-aware version is ranked."""
     return f"{name} with features"
+
+
+def method_name(model: Model) -> str:
+    """Return the name of a fitted model's method, such as "anchored with features"."""
+    name = without_features(model).method
+    return name_with_features(name) if model.input.front else name

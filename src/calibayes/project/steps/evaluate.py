@@ -10,6 +10,7 @@ from calibayes.execution.runner import Compute
 from calibayes.loading import load_model
 from calibayes.metrics.effect import Effect
 from calibayes.project.compute import runner_and_cache
+from calibayes.report.evaluation import add_learned
 from calibayes.report.evaluation_json import effect_as_json
 from calibayes.storage.atomic import write_text
 from calibayes.storage.splits import read_split
@@ -38,7 +39,10 @@ def evaluate(
     evaluate_records(results.succeeded, calibrators, data, settings, *where)
     selected = stored_calibrator(results.selected, calibrators, "cpu")
     after = calibrated(selected, data) if selected else None
-    results.effect = Effect.of(data, after, event=usual_event(data.classes, data.labels))
+    event = usual_event(data.classes, data.labels)
+    results.effect = Effect.of(data, after, event=event)
+    if selected:
+        add_learned(results.effect, selected.model_, event)
     file = calibrators / results.selected.file_name
     if file.exists() and (decisions := check_decisions(load_model(file), data)):
         results.effect.decisions = decisions
