@@ -193,3 +193,10 @@ def test_a_model_without_errors_has_copies_only_if_its_scores_are_continuous():
     assert sampled((300 * risks).round() / 300, labels).sampling.is_plain
     rows = random.permutation(np.arange(3000).repeat(random.integers(1, 5, 3000)))
     assert sampled(risks[rows], labels[rows]).sampling.units.max() == pytest.approx(3000, rel=0.03)
+
+
+def test_adjacent_rows_that_share_only_their_label_are_not_a_sorted_file():
+    random = np.random.default_rng(0)
+    labels = (random.random(100) < 0.2).repeat(20)
+    risks = expit(random.normal(labels - 0.5) + np.log(0.25))
+    assert sampled(risks, labels).sampling.unit == "blocks"

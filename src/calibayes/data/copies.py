@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from calibayes.data.arrays import Floats, Indices
-from calibayes.data.repeats import MIN_DISTINCT, numbered, row_keys
+from calibayes.data.repeats import MIN_DISTINCT, in_pieces, numbered, row_keys
 
 _TYPICAL = 0.9  # This quantile of the ties' sizes is the number of copies that a row may have.
 _MAX_COPIES = 100  # Larger ties are coarse scores, or the constant output of a broken model.
@@ -41,11 +41,7 @@ def find_copies(keys: NDArray[np.uint64], batches: Indices, chance: float) -> In
     if not 1 + _CHANCE_MARGIN * chance * rivals < copies <= _MAX_COPIES:
         ties, sizes = in_batches, np.bincount(in_batches)
         copies = int(np.gcd.reduce(sizes)) if len(np.unique(sizes)) >= _MIN_SIZES else 1
-    if copies == 1:
-        return None
-    sizes = np.bincount(ties)
-    places = np.argsort(np.argsort(ties, kind="stable")) - (sizes.cumsum() - sizes)[ties]
-    return numbered(ties, places // copies)
+    return None if copies == 1 else in_pieces(ties, copies)
 
 
 def rows_per_copy(scores: Floats) -> float:

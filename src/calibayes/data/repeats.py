@@ -40,6 +40,13 @@ def numbered(*keys: NDArray[Any]) -> Indices:
     return numbers
 
 
+def in_pieces(numbers: Indices, size: int) -> Indices:
+    """Cut each set of rows that share a number into pieces of at most `size`, and number those."""
+    sizes = np.bincount(numbers)
+    places = np.argsort(np.argsort(numbers, kind="stable")) - (sizes.cumsum() - sizes)[numbers]
+    return numbered(numbers, places // size)
+
+
 class Ties:
     """Rows arranged in ties, which share their scores, and in cells, which share a label too.
 
@@ -86,9 +93,7 @@ class Ties:
             copies = int(np.quantile(sizes, 0.9))  # A model without errors gives no other evidence.
         if not copies:
             return None
-        place_in_cell = np.argsort(np.argsort(self.cells, kind="stable"))
-        place_in_cell -= (sizes.cumsum() - sizes)[self.cells]
-        return numbered(self.cells, place_in_cell // copies)
+        return in_pieces(self.cells, copies)
 
     def _are_continuous(self) -> bool:
         """Return whether there are many distinct scores, which lie on no grid as votes do."""

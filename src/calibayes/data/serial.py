@@ -19,6 +19,7 @@ _Z_TO_CONTINUE = 2.0  # Once a correlation is found, a weaker one shows that it 
 _MIN_BLOCKS_TO_TEST, _MIN_BLOCKS = 16, 10
 _MAX_LEAKAGE = 0.5
 _FEW_PARTS, _MAX_PARTS, _LONG_RUN = 3, 30, 10
+_MAX_SPREAD = 0.3  # The runs of a file that is sorted in parts vary less than this in length.
 _SORTED_STEPS, _SORTED_CORRELATION = 0.9, 0.8
 
 
@@ -59,9 +60,9 @@ def is_sorted_by(values: Floats) -> bool:
 
 
 def is_sorted_by_class(classes: NDArray[Any], scores: Floats) -> bool:
-    """Return whether the rows are sorted by their class, as a whole or within a few parts.
+    """Return whether the rows are sorted by their class, as a whole or within a few equal parts.
 
-    In a real series a class may last long too, but its neighbouring scores are then alike.
+    In a real series a class may last long too, but for varying times or with similar scores.
     """
     _, numbers, sizes = np.unique(classes, return_inverse=True, return_counts=True)
     starts = np.flatnonzero(np.diff(numbers, prepend=-1))
@@ -70,7 +71,9 @@ def is_sorted_by_class(classes: NDArray[Any], scores: Floats) -> bool:
     mean_run = (len(numbers) - sizes.max()) / np.sum(numbers[starts] != sizes.argmax())
     within = scores - (np.bincount(numbers, scores) / sizes)[numbers]
     are_alike = _neighbour_correlations(within[None])[1][0] > Z_FOR_ORDER
-    return bool(parts <= _MAX_PARTS and mean_run >= _LONG_RUN and not are_alike)
+    runs = np.diff(starts, append=len(numbers))[numbers[starts] == sizes.argmax()]
+    is_regular = runs.std() < _MAX_SPREAD * runs.mean()
+    return bool(parts <= _MAX_PARTS and mean_run >= _LONG_RUN and is_regular and not are_alike)
 
 
 def _neighbour_correlations(series: Floats) -> tuple[Floats, Floats]:

@@ -31,7 +31,6 @@ _MAX_ROWS = 7000
 _MEMORY_ROWS = 2500  # Serial dependence falls by a factor of e at most within so many rows.
 _CLEARLY_SERIAL = 0.5  # Serial dependence that adds this share to a variance is expected to last.
 _RUNS_PER_BLOCK, _MIN_BLOCKS = 8, 10
-_MAX_SPREAD = 0.3  # The long runs of a file that is sorted in parts vary less than this in length.
 _MIN_SORTED_STEPS = 10  # Fewer changes of a score may all go one way by chance.
 
 
@@ -206,10 +205,7 @@ def _effects(centred: Floats, sampling: Sampling, factors: Floats) -> Floats:
 
 def _is_sorted(terms: Floats, classes: NDArray[Any]) -> bool:
     """Return whether reference rows are sorted by a term, or by class within a few equal parts."""
-    runs = np.diff(np.flatnonzero(np.diff(numbered(classes), prepend=-1, append=-1)))
-    long = runs[runs >= runs.mean()]
-    is_regular = len(runs) <= 3 * len(np.unique(classes)) or long.std() < _MAX_SPREAD * long.mean()
-    is_by_class = is_regular and serial.is_sorted_by_class(classes, terms[:, -2])
+    is_by_class = serial.is_sorted_by_class(classes, terms[:, -2])
     return is_by_class or any(map(serial.is_sorted_by, terms.T))
 
 
