@@ -1,10 +1,11 @@
 """The methods that every public estimator gets from its fitted `Model`."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from functools import partial
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +20,7 @@ from calibayes.extras import require_torch
 from calibayes.migrations.calibrators import upgrade_attributes
 from calibayes.model.model import MODEL_FILE, Model
 from calibayes.model.policies import WITHDRAWN
+from calibayes.model.sql import Dialect
 from calibayes.storage.atomic import write_bytes
 from calibayes.storage.model_file import check_version
 from calibayes.storage.tree import Stored, from_tree, to_tree
@@ -89,14 +91,63 @@ class ModelEstimator(ABC):
     def to_onnx(self, path: str | PathLike[str]) -> None:
         """Write an ONNX graph from float32 `scores` to `probs` and any decisions.
 
+        Each feature that the model needs is a further input, of float64 numbers or of strings.
         This needs the extra `onnx`. ONNX Runtime first runs the graph on trial rows. If its result
         differs from `predict_proba` by more than 1e-5, `DivergedError` is raised and no file is
         written.
         """
         from calibayes.model.onnx import to_onnx
 
-        model = self._deciding_model() if self._exports_decisions else self.model_.with_policies([])
-        write_bytes(Path(path).expanduser(), to_onnx(model).content)
+        write_bytes(Path(path).expanduser(), to_onnx(self._exported_model()).content)
+
+    def to_sql(
+        self,
+        path: str | PathLike[str] | None = None,
+        *,
+        dialect: Dialect,
+        table: str = "scores",
+        columns: str | Sequence[str] = (),
+        keep: str | Sequence[str] = (),
+        scores: Literal["logits", "probabilities", "percentages"] | None = None,
+    ) -> str:
+        """Return one SELECT of a table's columns, followed by those that `calibayes apply` adds.
+
+        The model must have two classes or be multi-label. SQLite first runs the query on trial
+        rows, and `DivergedError` is raised if the result differs from the model's.
+
+        Parameters
+        ----------
+        path : path, optional
+            A file to write the query to.
+        dialect : {"sqlite", "duckdb", "postgres", "bigquery", "snowflake", "spark"}
+            The engine that will run the query.
+        table : str
+            The table or view with the scores and features. The name may include a schema.
+        columns : str or list of str, optional
+            The score columns, which are matched to the classes as in `predict_proba`. By default
+            they have the names that they had in the fit. Scores that had no names are read from
+            `score`, or from one column `score_<class>` for each class.
+        keep : str or list of str, optional
+            The table's columns to return. By default, all are returned.
+        scores : {"logits", "probabilities", "percentages"}, optional
+            The kind of scores in the table, which by default is that of the fit. A model of
+            probabilities can also take percentages.
+
+        Examples
+        --------
+        >>> import calibayes as cb
+        >>> calibrator = cb.TemperatureScaling().fit([-2.0, 1.0, -1.0, 2.0], [0, 0, 1, 1])
+        >>> query = calibrator.to_sql(dialect="duckdb", table="visits", columns="log_odds")
+        >>> '"log_odds"' in query and '"prob_1"' in query
+        True
+        """
+        from calibayes.model.sql.export import to_sql
+
+        columns, keep = ([x] if isinstance(x, str) else list(x) for x in (columns, keep))
+        query = to_sql(self._exported_model(), dialect, table, columns, keep, scores).text
+        if path is not None:
+            write_bytes(Path(path).expanduser(), query.encode())
+        return query
 
     def to_torch(self) -> "torch.nn.Module":
         """Return a torch module from scores, of the kind that was fitted, to probabilities.
@@ -125,7 +176,13 @@ class ModelEstimator(ABC):
         widen = (
             partial(two_columns, kind=kind) if model.task.is_exclusive and columns == 2 else None
         )
-        return Traced(lambda scores: model.predict(model.task.logits(scores, kind)), columns, widen)
+
+        def calibrate(scores: Any) -> Any:
+            logits = model.task.logits(scores, kind)
+            # A fit whose features showed no effect has a front that needs no feature.
+            return model.predict(model.input.front(logits, []) if model.input.front else logits)
+
+        return Traced(calibrate, columns, widen)
 
     def _used(self, features: ArrayLike) -> ArrayLike:
         """Return a user's features, and warn if the model has no use for any.
@@ -138,6 +195,9 @@ class ModelEstimator(ABC):
                 "features, fit a FeatureAware."
             )
         return features
+
+    def _exported_model(self) -> Model:
+        return self._deciding_model() if self._exports_decisions else self.model_.with_policies([])
 
     def _deciding_model(self) -> Model:
         """Return the fitted model, and warn if its decision thresholds are no longer valid."""

@@ -71,13 +71,15 @@ class Lookup(Step):
 
     def __call__(self, log_odds: Array) -> Array:
         """Look up each class's probability from its log-odds. Rows do not yet sum to 1."""
-        if namespace(log_odds) is not np:
+        if not hasattr(xp := namespace(log_odds), "interp"):
             return self._trace(log_odds)
         columns = [
-            np.interp(x, edges, values) if self.interpolates else values[edges[:-1].searchsorted(x)]
-            for x, (edges, values) in zip(log_odds.T, self._each_table, strict=True)
+            xp.interp(log_odds[:, column], edges, values)
+            if self.interpolates
+            else xp.take(values, xp.searchsorted(edges[:-1], log_odds[:, column]))
+            for column, (edges, values) in enumerate(self._each_table)
         ]
-        return np.array(columns).T
+        return np.array(columns).T if xp is np else xp.stack(columns, axis=1)
 
     def is_valid(self, classes: int) -> bool:
         """Check that there is a lookup table for each class, or a single one for two classes."""

@@ -5,7 +5,7 @@ Each command imports its implementation only when it runs, which keeps `--help` 
 
 import shlex
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from cyclopts import App, Parameter, validators
 
@@ -227,20 +227,42 @@ def compare(
 
 
 @app.command(sort_key=4)
-def export(model: Path, /, *, output: Output) -> None:
-    """Export a calibrator to ONNX, so that it can be served without calibayes or torch.
+def export(
+    model: Path,
+    /,
+    *,
+    output: Output,
+    dialect: Literal["sqlite", "duckdb", "postgres", "postgresql", "bigquery", "snowflake", "spark"]
+    | None = None,
+    table: str | None = None,
+    columns: Annotated[tuple[str, ...], EMPTY] = (),
+    keep: Annotated[tuple[str, ...], EMPTY] = (),
+    scores: Literal["logits", "probabilities", "percentages"] | None = None,
+) -> None:
+    """Export a calibrator to ONNX or SQL, so that it can be used without calibayes.
 
     Parameters
     ----------
     model
         The calibrator's file, as `calibayes fit` wrote it.
     output
-        The .onnx file to write. It is written only if ONNX Runtime reproduces the calibrator's
-        predictions.
+        The .onnx or .sql file to write. It is written only if it reproduces the calibrator's
+        predictions on trial rows. The other flags apply only to SQL.
+    dialect
+        The engine that will run the query.
+    table
+        The table or view to read, such as sales.scores. The default is scores.
+    columns
+        The table's score columns, separated by commas. By default, they are those of the fit.
+    keep
+        The table's columns to return, separated by commas. By default, all are returned.
+    scores
+        The kind of scores in the table, if it holds percentages where the fit had probabilities,
+        or the reverse.
     """
     from calibayes.cli import exporting
 
-    exporting.export(model, output)
+    exporting.export(model, output, dialect, table, columns, keep, scores)
 
 
 @app.command(sort_key=5)

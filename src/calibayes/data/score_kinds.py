@@ -19,10 +19,14 @@ _MIN_DISTINCT = 5
 _EXACT_SUM = 2e-6  # A softmax in float32 sums to 1 within this tolerance.
 
 
+def sum_tolerance(classes: int) -> float:
+    """Return how far from 1 a row's probabilities may sum, if they are rounded to three places."""
+    return min(0.01 + 0.0005 * classes, 0.1)
+
+
 def sums_to_one(matrix: Floats, total: float = 1) -> NDArray[np.bool_]:
     """Return, for each row, whether it sums to `total`, allowing for rounding to three places."""
-    tolerance = min(0.01 + 0.0005 * matrix.shape[1], 0.1)
-    return np.asarray(np.abs(matrix.sum(axis=1) / total - 1) <= tolerance)
+    return np.asarray(np.abs(matrix.sum(axis=1) / total - 1) <= sum_tolerance(matrix.shape[1]))
 
 
 def look_like_probabilities(matrix: Floats) -> bool:

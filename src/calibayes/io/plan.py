@@ -35,6 +35,10 @@ class Plan(BaseModel, defer_build=True, frozen=True):
     #: The columns that were read as features, including any that a fit then found no use for.
     features: list[str] = []
     has_each_class: bool = False  # False if one score column describes both of two classes.
+    #: After the rows are read: the position of each class among the scores, where a single score
+    #: has the position 1, and whether the scores were percentages. An export to SQL needs both.
+    score_order: list[int] = []
+    in_percent: bool = False
     is_guessed: bool = False  # the score columns were chosen only because they hold numbers
     is_calibrated: bool = False  # the scores are the probabilities that `apply` wrote
 

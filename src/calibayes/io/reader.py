@@ -472,8 +472,11 @@ class ScoreFile:
         return len(self._like.classes) if self._like else len(self._options.classes) or None
 
     def _describe(self, classes: Classes, kind: ScoreKind, has_labels: bool = True) -> None:
-        """Add a note that tells the user how the file's score columns were interpreted."""
+        """Record how the file's score columns were interpreted, and tell the user in a note."""
         first, *rest = self.plan.scores
+        in_percent = self._options.scores == "percentages"
+        found = {"score_order": classes.order.tolist(), "in_percent": in_percent}
+        self.plan = self.plan.model_copy(update=found)
         where = f"the columns {first!r} to {rest[-1]!r}" if rest else repr(first)
         what = f"{kind} of {self.values.width:,} classes"
         if not self.task.is_exclusive:

@@ -1,15 +1,17 @@
 """Export of a model to ONNX, by tracing its array API code with ndonnx."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from calibayes.data.arrays import two_columns
-from calibayes.errors import DivergedError, InputError
+from calibayes.data.features import Cut, Features, Ranges, is_numeric
+from calibayes.errors import DivergedError
 from calibayes.extras import NotInstalledError
+from calibayes.model.exporting import MAX_TIED_SHARE, cuts_of, spellings, trial_rows
 from calibayes.model.model import Model
 from calibayes.model.policies import Acceptance, Costs, Sets
 
@@ -17,6 +19,8 @@ try:
     import ndonnx
     import onnx
     import onnxruntime
+    from ndonnx.extensions import static_map
+    from spox.opset.ai.onnx.v20 import string_split
 except ImportError as error:
     raise NotInstalledError(
         f"Exporting to ONNX needs the package {error.name}. Install calibayes with its extra "
@@ -24,26 +28,31 @@ except ImportError as error:
     ) from None
 
 _TOLERANCE = 1e-5
-_MAX_TIED_SHARE = 0.02  # Rounding may settle a tie between two decisions the other way.
+_OWN_NAMES = {"scores", "probs", "in_set", "accepted", "action", "expected_cost"}
 
 
 class Graph(NamedTuple):
-    """An exported ONNX graph that was verified against its model on synthetic scores."""
+    """An exported ONNX graph that was verified against its model on synthetic rows."""
 
     content: bytes
     difference: float  # The largest difference between the graph's and the model's probabilities.
-    outputs: Mapping[str, NDArray[Any]]  # The graph's outputs for the synthetic scores.
+    outputs: Mapping[str, NDArray[Any]]  # The graph's outputs for the synthetic rows.
+    features: Features  # Those rows' features, under the names of the graph's inputs.
 
 
 def to_onnx(model: Model) -> Graph:
     """Export the model to ONNX, or raise DivergedError if ONNX Runtime gives other answers."""
-    if model.input.front:
-        raise InputError("A model that takes features cannot be exported to ONNX.")
-    rows = _trial_rows(model)
-    content = _trace(model, _outputs(model, rows[:0].astype(np.float64)))
-    expected = _outputs(model, rows.astype(np.float64))
+    scores, features = trial_rows(model)
+    rows, names = scores[:, -model.input.width :].astype(np.float32), _input_names(features)
+
+    def predict(count: int) -> dict[str, Any]:
+        some = {name: each[:count] for name, each in features.items()}
+        return _outputs(model, rows[:count].astype(np.float64), lambda cut: cut.cells(some))
+
+    content, expected = _trace(model, names, predict(0)), predict(len(rows))
     session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
-    found = dict(zip(expected, session.run(list(expected), {"scores": rows}), strict=True))
+    given = {names[name]: each for name, each in features.items()}
+    found = dict(zip(expected, session.run(list(expected), {"scores": rows, **given}), strict=True))
     difference = float(np.abs(found["probs"] - expected["probs"]).max())
     if not difference <= _TOLERANCE:
         raise DivergedError(
@@ -51,37 +60,76 @@ def to_onnx(model: Model) -> Graph:
             f"the limit is {_TOLERANCE:g}. Nothing was written."
         )
     for name, values in expected.items():
-        if np.mean(~np.isclose(found[name], values, _TOLERANCE, _TOLERANCE)) > _MAX_TIED_SHARE:
+        if np.mean(~np.isclose(found[name], values, _TOLERANCE, _TOLERANCE)) > MAX_TIED_SHARE:
             raise DivergedError(
                 f"ONNX Runtime's output `{name}` differs from the model's. Nothing was written."
             )
-    return Graph(content, difference, found)
+    return Graph(content, difference, found, given)
 
 
-def _outputs(model: Model, scores: Any) -> dict[str, Any]:
+def _input_names(features: Features) -> dict[str, str]:
+    """Return the name of each feature's input, with the prefix input_ if its own name is taken."""
+    names = {}
+    for feature in features:
+        name = feature
+        while not name or name in _OWN_NAMES or (name != feature and name in features):
+            name = f"input_{name}"
+        names[feature] = name
+    return names
+
+
+def _outputs(model: Model, scores: Any, cells: Callable[[Cut], Any]) -> dict[str, Any]:
     if model.input.width < len(model.classes):
         scores = two_columns(scores, model.input.kind)
-    probs = model.predict(logits := model.task.logits(scores, model.input.kind))
-    return {"probs": probs, **model.decide(probs, logits)}
+    logits = model.task.logits(scores, model.input.kind)
+    if front := model.input.front:
+        logits = front(logits, list(map(cells, front.cuts)))
+    probs, segments = model.predict(logits), cells(model.within) if model.within else None
+    return {"probs": probs, **model.decide(probs, logits, segments)}
 
 
-def _trace(model: Model, like: Mapping[str, NDArray[Any]]) -> bytes:
+def _cells(cut: Cut, column: Any) -> Any:
+    """Trace `cut.cells` on an input of the graph."""
+    if isinstance(cut, Ranges):
+        edges = ndonnx.asarray(np.append(cut.edges, np.nan))  # ONNX Runtime cannot sum no columns.
+        below = ndonnx.sum((column[:, None] >= edges).astype(ndonnx.int64), axis=1)
+        return ndonnx.where(ndonnx.isnan(column), cut.size - 1, below)
+    cells = spellings(cut) or {0.0 if is_numeric(cut) else "": cut.size - 1}
+    return static_map(column if is_numeric(cut) else _trimmed(column), cells, cut.size - 1)
+
+
+def _trimmed(texts: Any) -> Any:
+    """Remove the spaces around strings, by splitting each into one part.
+
+    A row is added meanwhile, because a batch of blank strings would be split into no parts.
+    """
+    padded = ndonnx.concat([texts, ndonnx.asarray(np.array(["text"]))])
+    return ndonnx.asarray(string_split(padded.unwrap_spox(), maxsplit=0)[0])[:-1, 0]
+
+
+def _trace(model: Model, names: Mapping[str, str], like: Mapping[str, NDArray[Any]]) -> bytes:
     """Return an ONNX graph that takes float32 scores and has the output shapes of `like`.
 
-    The graph computes in float64.
+    The graph computes in float64. Numeric features are float64 too, because rounding would move a
+    value that lies on the edge of a range into the range below.
     """
     scores = ndonnx.argument(shape=("rows", model.input.width), dtype=ndonnx.float32)
+    kinds = {x.name: ndonnx.float64 if is_numeric(x) else ndonnx.utf8 for x in cuts_of(model)}
+    features = {name: ndonnx.argument(shape=("rows",), dtype=x) for name, x in kinds.items()}
+    traced = _outputs(model, scores.astype(ndonnx.float64), lambda x: _cells(x, features[x.name]))
     outputs = {
         name: each.astype(ndonnx.float32) if like[name].dtype.kind == "f" else each
-        for name, each in _outputs(model, scores.astype(ndonnx.float64)).items()
+        for name, each in traced.items()
     }
-    graph = ndonnx.build({"scores": scores}, outputs)
+    inputs = {"scores": scores} | {names[name]: each for name, each in features.items()}
+    graph = ndonnx.build(inputs, outputs, drop_unused=False)
     # Shape inference loses the outputs' sizes, and model servers need them.
     for output in graph.graph.output:
         kind, shape = output.type.tensor_type.elem_type, ["rows", *like[output.name].shape[1:]]
         output.CopyFrom(onnx.helper.make_tensor_value_info(output.name, kind, shape))
     graph.producer_name = "calibayes"
-    onnx.helper.set_model_props(graph, _metadata(model))
+    about = _metadata(model) | ({"features": json.dumps(names)} if names else {})
+    onnx.helper.set_model_props(graph, about)
     return bytes(graph.SerializeToString())
 
 
@@ -93,15 +141,8 @@ def _metadata(model: Model) -> dict[str, str]:
         promises |= {"coverage": sets.coverage, "per_class": sets.per_class}
     if gate := model.policy(Acceptance):
         promises |= {"max_error": gate.max_error, "confidence": gate.confidence}
+    if model.within:
+        promises["within"] = model.within.name
     if costs := model.policy(Costs):
         about["actions"] = json.dumps(costs.actions)
     return about | ({"decisions": json.dumps(promises)} if model.policies else {})
-
-
-def _trial_rows(model: Model) -> NDArray[np.float32]:
-    """Return synthetic scores for testing an export, including extremes, a tie and a -inf logit."""
-    scales = np.geomspace(0.01, 300, 200)[:, None]
-    logits = scales * np.random.default_rng(0).standard_normal((200, len(model.classes)))
-    logits[0], logits[1::50, -1] = 0, -np.inf
-    scores = logits if model.input.kind == "logits" else model.task.probabilities(logits)
-    return scores[:, -model.input.width :].astype(np.float32)
