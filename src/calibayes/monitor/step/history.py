@@ -158,6 +158,7 @@ class History(Stored):
         terms, weights, groups, keys, batches = columns
         if has_groups := (groups != NO_GROUP).any():
             units: Indices | None = units_of(groups)
+            units = units if len(np.unique(groups)) < len(groups) else None
         else:
             units = find_copies(keys, batches, usual.tie_rate)
         sampling, own = Sampling(weights, False, units), slice(-terms.shape[1], None)
