@@ -83,6 +83,20 @@ def test_a_frame_and_decimal_commas_give_the_same_values(opened):
     np.testing.assert_equal(as_lists(rows.features), EXPECTED)
 
 
+@pytest.mark.parametrize(
+    "written",
+    [
+        ("34,578.5", "2,000", "7.25"),
+        ("34.578,5", "2.000", "7,25"),
+        ("34\xa0578,5", "2 000", "7,25"),
+        ("34'578.5", "2'000", "7.25"),
+    ],
+)
+def test_numbers_may_have_thousands_separators(opened, written):
+    features = opened(scored(pay=repeated(*written)), "pay", style={"sep": ";"}).read().features
+    assert features["pay"].tolist() == repeated(34578.5, 2000, 7.25)
+
+
 def test_a_model_decides_the_type_and_finds_codes_that_became_numbers(opened):
     frame = scored(code=repeated(7, 10, 11), smoker=repeated(1, 0), age=repeated("007", "45"))
     features = opened(frame, needed={"code": False, "smoker": False, "age": True}).read().features

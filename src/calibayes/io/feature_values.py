@@ -30,6 +30,15 @@ from calibayes.io.survey import Survey
 from calibayes.io.tables import Table
 
 _NUMBER = r"(?i)^[-+\x{2212}]?((\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?(\s*%)?|inf|infinity)$"
+#: Each thousands separator, with a number that has it, and one in which it can mean nothing else.
+_THOUSANDS = [
+    (mark, rf"^-?[1-9]\d{{0,2}}({mark}\d{{3}})+({point}\d+)?$", rf"{mark}\d{{3}}{after}")
+    for mark, point, after in (
+        (",", "[.]", "[.,]"),
+        ("[.]", ",", "[.,]"),
+        (r"[\pZ'\x{2019}]", "[.,]", ""),
+    )
+]
 _CODE = r"^0\d+$|^\d{16,}$"  # As a number, such a cell would lose its zeros or its last digits.
 _MANY_NUMBERS = 20  # A text column with so many distinct numbers was probably meant as numeric.
 _MAX_DISTINCT_SHARE = 0.5  # Above this share of distinct values, a column identifies its rows.
@@ -136,7 +145,7 @@ class FeatureValues:
 
     def _note_stray_words(self, name: str, texts: pa.Array, table: Table) -> None:
         """Add a note if only a few words, such as "unknown", keep a column from being numeric."""
-        distinct = texts.unique().drop_null()
+        distinct = _without_thousands(texts.unique().drop_null())
         words = distinct.filter(~_matching(distinct, _NUMBER))
         count = np.count_nonzero(~_matching(distinct, _CODE)) - len(words)
         if count >= _MANY_NUMBERS and 0 < len(words) < count / 10:
@@ -186,8 +195,17 @@ def _is_number_type(values: pa.Array) -> bool:
 def _holds_numbers(plain: pa.Array) -> bool:
     if _is_number_type(plain):
         return True
-    distinct = plain.unique().drop_null()
+    distinct = _without_thousands(plain.unique().drop_null())
     return bool(_matching(distinct, _NUMBER).all() and not _matching(distinct, _CODE).any())
+
+
+def _without_thousands(texts: pa.Array) -> pa.Array:
+    """Remove a thousands separator from numbers, if a cell such as 1,234.5 shows what it means."""
+    for mark, grouped, certain in _THOUSANDS:
+        is_grouped = _matching(texts, grouped)
+        if _matching(texts.filter(is_grouped), certain).any():
+            return pc.if_else(is_grouped, pc.replace_substring_regex(texts, mark, ""), texts)
+    return texts
 
 
 def _matching(texts: pa.Array, pattern: str) -> NDArray[np.bool_]:
@@ -198,7 +216,7 @@ def _numbers(plain: pa.Array, trusts_points: bool) -> Floats:
     if _is_number_type(plain):
         return np.asarray(plain.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False))
     rows = np.flatnonzero(plain.is_valid())
-    found, texts = np.full(len(plain), np.nan), plain.drop_null()
+    found, texts = np.full(len(plain), np.nan), _without_thousands(plain.drop_null())
     flags = pc.index_in(pc.ascii_lower(texts), pa.array(["false", "true"]))
     texts = pc.coalesce(flags.cast(pa.string()), texts)
     try:
