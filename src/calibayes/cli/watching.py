@@ -11,7 +11,7 @@ from typing import Any
 from filelock import Timeout
 
 from calibayes.cli.flags import Labelled
-from calibayes.cli.inputs import _as_flag, _split_list, keys_as_flags, label_files, open_scores
+from calibayes.cli.inputs import _as_flag, keys_as_flags, label_files, open_scores, split_list
 from calibayes.cli.monitor_flags import Watching
 from calibayes.data.rows import Rows
 from calibayes.errors import InputError, TransientError, full_disk_as_transient
@@ -98,7 +98,7 @@ def read_reference(
 def _settings(before: Monitoring, flags: Watching, reading: Labelled) -> Monitoring:
     """Return the settings of earlier calls, updated with the flags that this call was given."""
     read: dict[str, Any] = {key: getattr(reading, key, None) for key in ReadOptions.model_fields}
-    read |= {key: _split_list(read[key]) for key in ("columns", "classes")}
+    read |= {key: split_list(read[key]) for key in ("columns", "classes")}
     read["id_columns"] = reading.id_column
     del read["held_out"]  # The confirmation applies only to the reference file of this call.
     given, read = ({k: v for k, v in x.items() if v not in (None, ())} for x in (vars(flags), read))
