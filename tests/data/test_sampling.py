@@ -200,3 +200,53 @@ def test_adjacent_rows_that_share_only_their_label_are_not_a_sorted_file():
     labels = (random.random(100) < 0.2).repeat(20)
     risks = expit(random.normal(labels - 0.5) + np.log(0.25))
     assert sampled(risks, labels).sampling.unit == "blocks"
+
+
+@pytest.mark.parametrize("products", [50, 2500])
+def test_copies_stay_together_although_a_join_gives_them_different_ids(products):
+    risks, labels, rows = (each.repeat(10) for each in visits(500, 1, 0))
+    ids = np.random.default_rng(0).integers(products, size=5000)
+    units = sampled(risks, labels, groups=ids).sampling.units
+    assert np.mean([len(set(units[rows == each])) for each in range(500)]) == 1
+    assert units.max() > 400
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_weights_on_a_few_scores_are_not_counts_although_the_labels_are_balanced(seed):
+    random = np.random.default_rng(seed)
+    risks = random.choice([0.06, 0.08, 0.1, 0.12], 10_000)
+    labels = random.random(10_000) < risks
+    kept = labels | (random.random(10_000) < 0.1)
+    weights = np.where(labels[kept], 100, 1000)
+    assert not sampled(risks[kept], labels[kept], weights).sampling.are_counts
+    risks = random.choice([0.45, 0.55], 100)
+    weights = random.lognormal(6, 1, 100).round()
+    assert not sampled(risks, random.random(100) < risks, weights).sampling.are_counts
+
+
+def test_a_column_called_count_holds_counts_even_if_rare_events_leave_lines_out():
+    random = np.random.default_rng(0)
+    risks = random.choice([0.01, 0.02, 0.03, 0.05, 0.1], 3000, p=[0.4, 0.3, 0.15, 0.1, 0.05])
+    frame = pd.DataFrame({"region": random.integers(10, size=3000), "risk": risks})
+    table = frame.assign(label=random.random(3000) < risks).value_counts().reset_index()
+    assert sampled(table["risk"], table["label"], table["count"]).sampling.rows == 3000
+
+
+@pytest.mark.parametrize("score", [0.05, 0.5, 0.9])
+def test_one_row_that_is_repeated_very_often_counts_once(score):
+    risks, labels, _ = visits(500, 1, 0)
+    order = np.random.default_rng(0).permutation(700)
+    risks, labels = np.append(risks, [score] * 200), np.append(labels, [score > 0.5] * 200)
+    assert sampled(risks[order], labels[order]).sampling.name == "501 distinct rows"
+
+
+def test_rows_of_one_date_keep_their_order_unless_it_follows_their_labels():
+    risks, labels = series(3000, 0)
+    months, expected = np.arange(3000) // 1200, sampled(risks, labels).sampling.units
+    assert np.array_equal(sampled(risks, labels, times=months).sampling.units, expected)
+    newest_first = sampled(risks[::-1], labels[::-1], times=months[::-1])
+    assert np.array_equal(newest_first.sampling.units[::-1], expected)
+    risks, labels, _ = visits(3000, 1, 0)
+    for order in np.lexsort([labels, months]), np.lexsort([risks, months]):
+        rows, is_held = hold_out(sampled(risks[order], labels[order], times=months), 300, 0)
+        assert rows.labels[is_held].mean() == pytest.approx(labels.mean(), abs=0.1)

@@ -214,7 +214,7 @@ def test_a_promise_is_called_broken_under_shift_and_rarely_without(estimator):
         (cb.PredictionSets(None), 300, "must be a number, not None"),
         (cb.AutoAccept(2), 300, "max_error: must be a share between 0 and 1, such as 0.02"),
         (cb.AutoAccept(confidence=0.05), 300, "confidence: must be a share between 0.5 and 1"),
-        (cb.PredictionSets(0.99), 60, "takes 99 rows besides the calibrator's, and there are 60"),
+        (cb.PredictionSets(0.99), 60, "takes 99 rows besides those that fit .* there are 60"),
         (cb.PredictionSets(per_class=True), 70, r"19 rows of each class.*too few: \d has 1\d\."),
         (cb.PredictionSets(calibrator="platt"), 300, "must be a fitted calibrator"),
     ],

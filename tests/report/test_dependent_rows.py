@@ -52,7 +52,7 @@ def test_survey_weights_and_copies_give_the_plain_fit():
     assert cb.AnchoredBNN().fit(*copies).score(*test) == pytest.approx(plain)
 
 
-def test_weights_that_depend_on_the_label_or_the_error_are_not_trimmed():
+def test_weights_that_depend_on_the_label_or_the_error_are_not_shrunk():
     risks, labels, _ = visits(4000, 1, 0)
     doubled = cb.AnchoredBNN(scores="probabilities").fit(risks, labels, 1.5 + 1.5 * labels)
     assert doubled.predict_proba([0.5])[0, 1] == pytest.approx(2 / 3, abs=0.03)

@@ -55,7 +55,9 @@ class Traits(NamedTuple):
     """The capabilities and the costs of a calibration method, which commands and studies use."""
 
     task: Task = CLASSES
-    trims_weights: bool = False  # Whether weights that only add noise are moved towards their mean.
+    shrinks_weights: bool = (
+        False  # Whether weights that only add noise are moved towards their mean.
+    )
     fits_with_torch: bool = False
     selects_samples: bool = False  # Whether it averages K samples and has `select_samples`.
     #: The cost of a fit, given the settings and the numbers of rows and classes.
@@ -293,7 +295,7 @@ def fit_group(group: Sequence[Calibrator], rows: Rows, like: Input) -> list[Dive
     """Fit calibrators that can train in one pass, and return the errors of any that diverged."""
     method, settings = type(group[0]), list(map(settings_of, group))
     given = rows if rows.weights.all() else rows.take(rows.weights > 0)
-    rows = as_independent(given, method.traits.trims_weights)
+    rows = as_independent(given, method.traits.shrinks_weights)
     if rows.task.is_exclusive:
         _warn_of_unseen_classes(rows)
     fit = method._fit_together if rows.task == method.traits.task else partial(_fit_labels, method)

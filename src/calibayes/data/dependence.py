@@ -5,28 +5,37 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from calibayes.data import serial
 from calibayes.data.arrays import Floats, Indices, row_blocks
 from calibayes.data.repeats import Ties, numbered, row_keys
-from calibayes.data.row_columns import checked_groups, checked_times, checked_weights
+from calibayes.data.row_columns import COUNT_NAMES, checked_groups, checked_times, checked_weights
 from calibayes.data.rows import Rows
 from calibayes.data.sampling import Sampling, Unit
+from calibayes.data.shrinking import shrunk
 from calibayes.data.tasks import Summary
-from calibayes.data.trimming import trimmed
 
 _SCORE_RANGES, _ROWS_PER_RANGE = 10, 50
-_MIN_BLOCKS = 7
-_MAX_RUNS_PER_UNIT = 1.5
+_MIN_BLOCKS_OF_PART = 7  # With fewer blocks, hardly any fault is significant.
+_MAX_RUNS_PER_UNIT = 1.5  # Copies are adjacent if a row's copies form fewer runs on average.
+_MAX_JOINED_SHARE = 0.05  # Groups that share copies are joined unless one gets more of the rows.
+_SORTED_STEPS = 0.95  # Rows of equal times are sorted if this share of their steps go one way.
 _PRIOR_SQUARE = 0.25  # A fit's design effect assumes one more unit with this squared residual.
 
 
-def with_sampling(rows: Rows, weights: Any = None, groups: Any = None, times: Any = None) -> Rows:
+def with_sampling(
+    rows: Rows,
+    weights: Any = None,
+    groups: Any = None,
+    times: Any = None,
+    *,
+    weights_name: object = None,
+) -> Rows:
     """Validate a user's weights, groups and times, and return the rows with their `Sampling`.
 
-    Every entry point calls this function once. Rows with the weight 0 are dropped. Unless the user
-    names groups, duplicated rows and serial dependence in the order of the rows are detected.
+    Every entry point calls this function once. Rows with the weight 0 are dropped. Duplicated rows
+    are detected, and so is serial dependence in the order of the rows unless the user names groups.
+    `weights_name`, or else the name of a series of weights, may say that the weights are counts.
     """
     given = Sampling(
         checked_weights(weights, len(rows)),
@@ -34,19 +43,21 @@ def with_sampling(rows: Rows, weights: Any = None, groups: Any = None, times: An
         times=checked_times(times, len(rows)),
     )
     found = _Evidence(replace(rows, sampling=given))
-    rows = replace(rows, sampling=_with_kind_of_weights(given, found))
+    name = str(weights_name or getattr(weights, "name", "")).strip().lower().replace(" ", "_")
+    rows = replace(
+        rows, sampling=_with_kind_of_weights(given, found, bool(COUNT_NAMES.fullmatch(name)))
+    )
     if not given.weights.all():
         found = _Evidence(rows := rows.take(given.weights > 0))
     sampling = _with_units(rows.sampling, found)
-    is_table = sampling.are_counts and sampling.total > len(rows)
     if times is not None:
-        sampling = _in_time(sampling, found)
-    elif groups is None and not is_table:
+        sampling = _in_time(replace(sampling, places=found.places()), found)
+    elif groups is None and not sampling.is_table:
         sampling = _in_order(sampling, found)
     return replace(rows, sampling=sampling)
 
 
-def as_independent(rows: Rows, trims_weights: bool = False) -> Rows:
+def as_independent(rows: Rows, shrinks_weights: bool = False) -> Rows:
     """Return rows for a fit, whose weights sum to the number of independent rows they are worth.
 
     The copies of a row within a unit are merged, so duplicated rows give the fit of the originals.
@@ -61,8 +72,8 @@ def as_independent(rows: Rows, trims_weights: bool = False) -> Rows:
         are_counts = sampling.are_counts and not (sampling.weights == 1).all()
         sampling = replace(rows.sampling, weights=weights, are_counts=are_counts)
     expected, observed = summary = summarise(rows)
-    if trims_weights and not sampling.are_counts:
-        sampling = replace(sampling, weights=trimmed(sampling.weights, rows.labels, summary))
+    if shrinks_weights and not sampling.are_counts:
+        sampling = replace(sampling, weights=shrunk(sampling.weights, rows.labels, summary))
     count = min(_SCORE_RANGES, len(rows) // _ROWS_PER_RANGE + 1)
     prior, effects = _PRIOR_SQUARE * sampling.total / len(rows), []
     for chances, outcomes in zip(expected, observed, strict=True):
@@ -83,10 +94,10 @@ def sampling_of_part(whole: Sampling, rows: Indices, residuals: Floats) -> Sampl
     gets blocks that suit the dependence among its own rows.
     """
     part = whole.take(rows)
-    if part.unit != "blocks" or part.size >= _MIN_BLOCKS:
+    if part.unit != "blocks" or part.size >= _MIN_BLOCKS_OF_PART:
         return part
     unit: Unit = "rows" if part.inner is None else "groups"
-    part = Sampling(part.weights, part.are_counts, part.inner, unit, part.times)
+    part = replace(part, groups=part.inner, unit=unit, inflation=1.0, inner=None)
     series = np.array([x - part.mean(x) for x in (residuals[rows], residuals[rows] ** 2)])
     return _in_blocks(part, series, serial.Z_FOR_TIMES) or part
 
@@ -118,6 +129,34 @@ class _Evidence:
         expected, observed = self.summary
         return Ties(self._keys, row_keys(self._rows.labels), expected[0], observed[0])
 
+    def copies_across(self, groups: Indices) -> Indices | None:
+        """Return a number that the copies of a row share, if copies lie in different groups."""
+        if not self.has_ties:
+            return None
+        _, first, index = np.unique(numbered(groups, self.ties.cells), True, True)
+        (expected, observed), cells = self.summary, self.ties.cells[first]
+        copies = Ties(self._keys[first], cells, expected[0, first], observed[0, first]).duplicates()
+        return None if copies is None else copies[index]
+
+    def places(self) -> Indices:
+        """Return each row's place in time order. Rows of equal times keep their order in the file.
+
+        Those rows are shuffled instead if the file sorts them by their labels or their scores.
+        """
+        times, (expected, observed) = self._rows.sampling.chronology, self.summary
+        rows = np.arange(len(times))[:: -1 if (np.diff(times) <= 0).all() and np.ptp(times) else 1]
+        order = rows[np.argsort(times[rows], kind="stable")]
+        if (is_tied := np.diff(times[order]) == 0).any():
+            runs = (numbered(times, x)[order] for x in (row_keys(self._rows.labels), observed[0]))
+            is_sorted = any(np.count_nonzero(np.diff(each)) == each.max() for each in runs)
+            for values in (expected[0], abs(expected[0] - 0.5)):
+                steps = np.sign(np.diff(values[order]))[is_tied]
+                is_sorted |= abs(steps.sum()) > (2 * _SORTED_STEPS - 1) * np.count_nonzero(steps)
+            if is_sorted:
+                rows = np.random.default_rng(0).permutation(len(times))
+                order = rows[np.argsort(times[rows], kind="stable")]
+        return np.argsort(order)
+
     @cached_property
     def series(self) -> Floats:
         """The rows' centred residuals and squared errors, as (k, n) series."""
@@ -136,7 +175,7 @@ class _Evidence:
         )
 
 
-def _with_kind_of_weights(sampling: Sampling, found: _Evidence) -> Sampling:
+def _with_kind_of_weights(sampling: Sampling, found: _Evidence, is_named_count: bool) -> Sampling:
     """Decide whether the weights are counts. Other weights get a mean of at least 1."""
     weights = sampling.weights
     if (weights == (weights > 0)).all():
@@ -144,7 +183,7 @@ def _with_kind_of_weights(sampling: Sampling, found: _Evidence) -> Sampling:
     if (
         (weights == weights.round()).all()
         and weights.max() < 2**53
-        and found.ties.are_counts(weights)
+        and found.ties.are_counts(weights, is_named_count)
     ):
         return sampling
     shares = weights / weights.max()
@@ -156,13 +195,26 @@ def _with_kind_of_weights(sampling: Sampling, found: _Evidence) -> Sampling:
 
 
 def _with_units(sampling: Sampling, found: _Evidence) -> Sampling:
-    """Make the user's groups the units of the rows, or else the copies of each row."""
-    is_table = sampling.are_counts and sampling.total > len(sampling)
-    if sampling.groups is not None:
-        has_repeats = is_table or sampling.units.max() + 1 < len(sampling)
-        return replace(sampling, unit="groups") if has_repeats else replace(sampling, groups=None)
-    copies = found.ties.duplicates() if found.has_ties and not is_table else None
-    return sampling if copies is None else sampling.grouped(copies, "duplicates")
+    """Make the user's groups the units of the rows, or else the copies of each row.
+
+    A join can put the copies of a row into different groups. Such groups are joined. If that would
+    leave too few units, the stronger of the two kinds of dependence gives the units.
+    """
+    if sampling.groups is None:
+        copies = found.ties.duplicates() if found.has_ties and not sampling.is_table else None
+        return sampling if copies is None else sampling.grouped(copies, "duplicates")
+    if sampling.units.max() + 1 == len(sampling) and not sampling.is_table:
+        return replace(sampling, groups=None)
+    named = replace(sampling, unit="groups")
+    if sampling.is_table or (copies := found.copies_across(named.units)) is None:
+        return named
+    from scipy.sparse import coo_array, csgraph  # SciPy takes a while to import.
+
+    links = np.ones(len(copies)), (named.units, len(copies) + copies)
+    joined = csgraph.connected_components(coo_array(links, (2 * len(copies),) * 2), False)[1]
+    if np.bincount(joined := joined[named.units]).max() <= _MAX_JOINED_SHARE * len(copies):
+        return named.grouped(joined.astype(np.int64))
+    return _stronger(named.grouped(copies, "duplicates"), named, found.series[0])
 
 
 def _in_order(sampling: Sampling, found: _Evidence) -> Sampling:
@@ -177,9 +229,7 @@ def _in_order(sampling: Sampling, found: _Evidence) -> Sampling:
 def _in_time(sampling: Sampling, found: _Evidence) -> Sampling:
     """Join the units into blocks of time that are long enough to be independent.
 
-    Groups that last long, such as customers, can also share a change that occurs at one time. The
-    stronger dependence then gives the units, and the variance allows for both, as in Cameron,
-    Gelbach and Miller, "Robust Inference With Multiway Clustering".
+    Groups that last long, such as customers, can also share a change that occurs at one time.
     """
     nested = _in_blocks(sampling, found.series, serial.Z_FOR_TIMES) or sampling
     if sampling.groups is None:
@@ -187,12 +237,19 @@ def _in_time(sampling: Sampling, found: _Evidence) -> Sampling:
     ungrouped = replace(sampling, groups=None)
     if not (crossed := _in_blocks(ungrouped, found.series, serial.Z_FOR_TIMES)):
         return nested
-    both = sampling.grouped(numbered(nested.units, crossed.units))
-    if both.units.max() < 2 * nested.units.max():  # Most units lie within one block of time.
-        return nested
-    first, second, shared = (each.variance(found.series[0]) for each in (nested, crossed, both))
-    best = nested if first >= second else crossed
-    factor = (first + second - shared) / max(first, second, 1e-300)
+    is_nested = numbered(nested.units, crossed.units).max() < 2 * nested.units.max()
+    return nested if is_nested else _stronger(nested, crossed, found.series[0])
+
+
+def _stronger(first: Sampling, second: Sampling, residuals: Floats) -> Sampling:
+    """Return the more dependent of two groupings, with a variance that allows for both.
+
+    See Cameron, Gelbach and Miller, "Robust Inference With Multiway Clustering".
+    """
+    both = replace(first, groups=numbered(first.units, second.units), inflation=1.0)
+    of_first, of_second, shared = (each.variance(residuals) for each in (first, second, both))
+    best = first if of_first >= of_second else second
+    factor = (of_first + of_second - shared) / max(of_first, of_second, 1e-300)
     return replace(best, inflation=best.inflation * max(1, factor))
 
 
@@ -210,11 +267,9 @@ def _in_blocks(sampling: Sampling, series: Floats, min_z: float) -> Sampling | N
 def time_order(sampling: Sampling) -> Indices:
     """Return the units from the earliest to the latest, by the mean time of their rows.
 
-    Units of the same time are shuffled, because a file may sort them by their labels.
+    Units of the same mean time are shuffled.
     """
-    assert sampling.times is not None
-    units = sampling.units
-    times: NDArray[Any] = sampling.times.astype(np.float64)
+    units, times = sampling.units, sampling.chronology
     times = times if sampling.groups is None else np.bincount(units, times) / np.bincount(units)
     if (np.diff(times) > 0).all():
         return np.arange(len(times))

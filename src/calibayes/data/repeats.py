@@ -18,7 +18,8 @@ _NEIGHBOURS = 10  # An outcome's chance is estimated from this many distinct sco
 _MIN_CHANCE, _MAX_CHANCE = 0.05, 0.8  # Agreement on a likelier outcome is no evidence of copies.
 _MIN_EVIDENCE, _MAX_EVIDENCE_OF_ONE = 7.0, 8.0  # These are logarithms of likelihood ratios.
 _MIN_CELLS, _MIN_SINGLE_CELLS = 30, 10  # A common divisor of fewer counts may be a round number.
-_MAX_IMBALANCE = 0.2
+_LEVEL_OF_BALANCE = 0.005  # the chance that a weighted sample has the layout of a table
+_MIN_SINGLE_SHARE = 0.9  # If this share of the scores occur once, they do not repeat by chance.
 
 
 def row_keys(matrix: NDArray[Any]) -> NDArray[np.uint64]:
@@ -63,21 +64,27 @@ class Ties:
         self._is_pure = np.bincount(self._tie_of_cell) == 1
         self._chances, self._happened = chances, happened
 
-    def are_counts(self, weights: Floats) -> bool:
+    def are_counts(self, weights: Floats, is_named_count: bool) -> bool:
         """Return whether whole-number weights count independent rows, as in an aggregated table.
 
-        Such a table lists a score with each of its labels about equally often, and the weights say
-        which label is common. In a weighted sample, the number of rows says so.
+        A table has one line for each score and label, or for each of those in each of some strata.
+        The labels of a score then have more equal numbers of lines than a sample would give them.
         """
         if self._is_pure.all():
             chances = np.where(self._happened, self._chances, 1 - self._chances).clip(_MIN_CHANCE)
-            surprise = (1 - weights).clip(max=0) @ np.log(chances)
-            return bool(len(self._first) < MIN_DISTINCT and surprise < _MIN_EVIDENCE)
+            log_odds_against = (1 - weights).clip(max=0) @ np.log(chances)
+            return bool(len(self._first) < MIN_DISTINCT and log_odds_against < _MIN_EVIDENCE)
         if self._copies(weights):
             return False
-        rows = np.bincount(self.cells)
-        in_weights = self._imbalance(np.bincount(self.cells, weights) / rows)
-        return self._imbalance(rows) <= min(_MAX_IMBALANCE, in_weights)
+        if is_named_count or (lines := np.bincount(self.cells)).max() == 1:
+            return True
+        from scipy.special import chdtr  # SciPy takes a while to import.
+
+        means = np.bincount(self._tie_of_cell, lines) / np.bincount(self._tie_of_cell)
+        imbalance = np.sum((lines - means[self._tie_of_cell]) ** 2 / means[self._tie_of_cell])
+        # A sample's weights may depend only on the label, but counts differ between strata.
+        are_varied = numbered(self.cells, weights).max() > (self.cells.max() + len(weights)) / 4
+        return bool(are_varied and chdtr(len(lines) - len(means), imbalance) < _LEVEL_OF_BALANCE)
 
     def duplicates(self) -> Indices | None:
         """Return a number that the copies of a row share, or None if the rows are not copies.
@@ -111,12 +118,19 @@ class Ties:
         if len(self._first) < MIN_DISTINCT:
             return 0
         sizes, chances = np.bincount(self.ties, weights), self._chance_of_first_outcome
-        is_telling = (sizes > 1) & (chances <= _MAX_CHANCE)
-        surprises = (1 - sizes) * np.log(chances.clip(_MIN_CHANCE))
-        ratios = np.logaddexp(0, np.where(self._is_pure, surprises, -np.inf)) - np.log(2)
-        if ratios.clip(max=_MAX_EVIDENCE_OF_ONE)[is_telling].sum() < _MIN_EVIDENCE:
+        is_informative = (sizes > 1) & (chances <= _MAX_CHANCE)
+        if (
+            np.mean(sizes == 1) >= _MIN_SINGLE_SHARE
+        ):  # Only a clipped or saturated score may repeat.
+            stated, happened = self._chances[self._first], self._happened[self._first]
+            is_repeated = (sizes > 1) & (stated.min() < stated) & (stated < stated.max())
+            chances = np.where(is_repeated, np.where(happened, stated, 1 - stated), chances)
+            is_informative |= is_repeated
+        log_odds_against = (1 - sizes) * np.log(chances.clip(_MIN_CHANCE))
+        ratios = np.logaddexp(0, np.where(self._is_pure, log_odds_against, -np.inf)) - np.log(2)
+        if ratios.clip(max=_MAX_EVIDENCE_OF_ONE)[is_informative].sum() < _MIN_EVIDENCE:
             return 0
-        return int(sizes[is_telling & self._is_pure].max())
+        return int(sizes[is_informative & self._is_pure].max())
 
     @cached_property
     def _chance_of_first_outcome(self) -> Floats:
@@ -131,8 +145,3 @@ class Ties:
         sides = (totals[ends] - totals[starts] + 1e-9 * stated) / (ends - starts + 1e-9)
         estimates = np.vstack([stated, sides])
         return np.asarray(np.where(happened, estimates, 1 - estimates).max(axis=0))
-
-    def _imbalance(self, amounts: NDArray[Any]) -> float:
-        """Return how unevenly the cells of a tie share an amount, where 0 means evenly."""
-        means = np.bincount(self._tie_of_cell, amounts) / np.bincount(self._tie_of_cell)
-        return float(np.abs(amounts - means[self._tie_of_cell]).sum() / amounts.sum())

@@ -1,5 +1,6 @@
 """Validation of the weights, groups and times that a user gives for rows."""
 
+import re
 from datetime import UTC, datetime
 from typing import Any
 
@@ -12,6 +13,9 @@ from calibayes.errors import BadRow, InputError, explaining
 
 #: With scikit-learn's metadata routing, every estimator asks for the groups and times by default.
 SAMPLING_REQUESTS = {"groups": True, "times": True}
+
+#: The usual names of a column that says how many rows each line of a table stands for.
+COUNT_NAMES = re.compile(r"n|counts?|cnt|freq(uency)?|(n|num)_?(rows|obs|cases|samples)|row_count")
 
 
 def checked_weights(weights: ArrayLike, rows: int) -> Floats:

@@ -17,6 +17,7 @@ Selection: TypeAlias = NDArray[Any] | slice
 
 Z = 1.959963984540054  # A 95% normal interval extends this many standard errors to each side.
 
+_MANY_UNITS = 10  # Unequal units that are worth this many times fewer equal ones are reported.
 _NOUNS = {"duplicates": "distinct rows", "blocks": "blocks of time"}
 
 
@@ -36,6 +37,7 @@ class Sampling:
     unit: Unit = "rows"
     #: (n,) dates or floats that the user gave, or integer row numbers if only the order is known.
     times: NDArray[Any] | None = None
+    places: Indices | None = None  # (n,), each row's place in time order, which settles equal times
     inflation: float = 1.0  # The factor by which dependence between the units raises a variance.
     inner: Indices | None = None  # (n,), the groups or duplicates that were joined into blocks
 
@@ -50,7 +52,8 @@ class Sampling:
 
     def take(self, rows: Selection) -> Self:
         """Describe the rows that an index array, a mask or a slice selects."""
-        columns = {name: getattr(self, name) for name in ("weights", "groups", "times", "inner")}
+        names = "weights", "groups", "times", "places", "inner"
+        columns = {name: getattr(self, name) for name in names}
         return replace(self, **{name: x[rows] for name, x in columns.items() if x is not None})
 
     def grouped(self, groups: Indices, unit: Unit = "groups") -> Self:
@@ -66,6 +69,22 @@ class Sampling:
     def is_plain(self) -> bool:
         """Whether the rows are independent and all have the weight 1."""
         return self.is_independent and bool((self.weights == 1).all())
+
+    @property
+    def is_table(self) -> bool:
+        """Whether the rows are a table of counts, in which a row stands for several equal rows."""
+        return self.are_counts and self.total > len(self)
+
+    @property
+    def has_file_order(self) -> bool:
+        """Whether the order of the rows is taken as time order, because no times were given."""
+        return self.times is not None and self.times.dtype.kind == "i"
+
+    @property
+    def chronology(self) -> NDArray[Any]:
+        """A number for each row, by which the rows sort into time order. The rows need times."""
+        assert self.times is not None
+        return self.times.astype(np.float64) if self.places is None else self.places
 
     @cached_property
     def total(self) -> float:
@@ -95,7 +114,7 @@ class Sampling:
         return self.total / self.unit_weight
 
     def weight_of_units(self, is_included: NDArray[Any]) -> float:
-        """Return the mean weight of a row's unit, among only the rows that are included."""
+        """Return (sum of W^2) / (sum of W), where W is the weight of a unit's included rows."""
         if self.is_independent:
             return 1.0
         sums = self.sums(is_included)
@@ -116,11 +135,11 @@ class Sampling:
         Groups never count as more evidence than their rows would be if those were independent.
         """
         weighted = self.weights * terms
-        alone = float(weighted @ (terms if self.are_counts else weighted))
+        of_rows = float(weighted @ (terms if self.are_counts else weighted))
         if self.groups is None:
-            return alone
+            return of_rows
         sums = self.sums(terms)
-        return self.inflation * max(alone, float(sums @ sums))
+        return self.inflation * max(of_rows, float(sums @ sums))
 
     def design_effect(self, terms: NDArray[Any]) -> float:
         """Return how much weight is worth one independent row, for a sum of zero-mean terms.
@@ -146,14 +165,14 @@ class Sampling:
         from scipy import sparse  # SciPy takes a while to import.
 
         weighted = self.weights * terms
-        squares, heavy = (
+        squares, row_squares = (
             np.bincount(cells, weighted * x, count).astype(float) for x in (terms, weighted)
         )
         sums = sparse.csr_array((weighted, (self.units, cells)), (self.units.max() + 1, count))
         if mixes is None:
-            return self._effects((sums * sums).sum(axis=0), heavy, squares)
+            return self._effects((sums * sums).sum(axis=0), row_squares, squares)
         clustered = np.vecdot(mixes @ (sums.T @ sums).toarray(), mixes)
-        return self._effects(clustered, mixes**2 @ heavy, mixes**2 @ squares)
+        return self._effects(clustered, mixes**2 @ row_squares, mixes**2 @ squares)
 
     def effects_in_columns(self, terms_of: Callable[[Indices], Floats], at_once: int) -> Floats:
         """Return the design effect of each column of the terms that `terms_of(rows)` gives."""
@@ -168,16 +187,18 @@ class Sampling:
             totals, unfinished = totals + [each.sum(axis=0) for each in products], sums[-1]
         return self._effects(totals[0] + unfinished**2, *totals[1:])
 
-    def _effects(self, clustered: Floats, heavy: Floats, squares: Floats) -> Floats:
+    def _effects(self, clustered: Floats, row_squares: Floats, squares: Floats) -> Floats:
         """Return design effects, given the sums of (unit totals)^2, (w t)^2 and w t^2.
 
         A few rows can lack the rare outcome, whose rows may be the heavy ones. The effect of the
         weights therefore allows for one more row of a typical weight.
         """
         weight = float(self.weights @ self.weights / self.total)
-        alone = 1.0 + 0 * squares if self.are_counts else (heavy + weight**2) / (squares + weight)
-        together = 0 if self.groups is None else clustered / np.maximum(squares, 1e-200)
-        return np.asarray(self.inflation * np.maximum(alone, together))
+        of_rows = (
+            1.0 + 0 * squares if self.are_counts else (row_squares + weight**2) / (squares + weight)
+        )
+        of_units = 0 if self.groups is None else clustered / np.maximum(squares, 1e-200)
+        return np.asarray(self.inflation * np.maximum(of_rows, of_units))
 
     @cached_property
     def widening(self) -> float:
@@ -205,7 +226,8 @@ class Sampling:
     def name(self) -> str:
         """The amount of evidence as a phrase for messages, such as "200 groups"."""
         if self.groups is not None:
-            return f"{self.units.max() + 1:,} {_NOUNS.get(self.unit, 'groups')}"
+            count = self.units.max() + 1
+            return "one group" if count == 1 else f"{count:,} {_NOUNS.get(self.unit, 'groups')}"
         return f"{self.total:,.0f} rows" if self.are_counts else f"{len(self):,} weighted rows"
 
     def describe(self) -> list[str]:
@@ -217,11 +239,17 @@ class Sampling:
             )
         elif (self.weights != 1).any():
             sentences.append(f"The weights are counts, of {self.total:,.0f} rows in total.")
-        if self.times is not None and self.times.dtype.kind == "i":
+        if self.has_file_order:
             sentences.append(
                 "Neighbouring rows resemble each other, so their order is taken as time order. If "
                 "the rows are only sorted, and new rows will be of the same mix, shuffle them."
             )
         if self.groups is not None:
             sentences.append(f"The {len(self):,} rows count as evidence from {self.name}.")
+            if self.units.max() > _MANY_UNITS * self.size:
+                share = self.sums(np.ones(len(self))).max() / self.total
+                sentences.append(
+                    f"The largest of them has {share:.0%} of the weight, so they are worth only "
+                    f"{self.size:,.0f} of equal size. If its id is a placeholder, leave it empty."
+                )
         return sentences

@@ -32,7 +32,7 @@ def hold_out(rows: Rows, count: float, seed: int) -> tuple[Rows, Mask]:
 
     The held-out rows come first, and at least one unit is not held out.
     """
-    if _is_table(rows):
+    if _is_divisible(rows):
         share = count / len(rows)
         rows, parts = _divided(rows, np.array([share, 1 - share]), seed)
         return rows, parts == 0
@@ -52,7 +52,7 @@ def folds_of(rows: Rows, count: int, seed: int) -> tuple[Rows, list[Fold]]:
     on earlier parts, so the first part is never held out, and the last fold is the latest.
     """
     sampling, random = rows.sampling, np.random.RandomState(seed)
-    if _is_table(rows):
+    if _is_divisible(rows):
         rows, parts = _divided(rows, np.full(count, 1 / count), seed)
     elif sampling.times is not None:
         order = time_order(sampling)
@@ -69,13 +69,13 @@ def latest_rows(sampling: Sampling) -> list[Indices]:
     """Return the latest tenth of the rows and ever longer periods, or nothing without times."""
     if sampling.times is None:
         return []
-    order = np.argsort(sampling.times, kind="stable")
+    order = np.argsort(sampling.chronology, kind="stable")
     return [order[-math.ceil(share * len(order)) :] for share in _LATEST_SHARES]
 
 
-def _is_table(rows: Rows) -> bool:
+def _is_divisible(rows: Rows) -> bool:
     sampling = rows.sampling
-    return sampling.is_independent and not sampling.is_plain and sampling.times is None
+    return sampling.is_table and sampling.groups is None and sampling.times is None
 
 
 def _divided(rows: Rows, shares: Floats, seed: int) -> tuple[Rows, Indices]:

@@ -32,8 +32,8 @@ _MIN_SPREAD = 1.0  # Label smoothing leaves a narrower range between the margins
 #: A forest with 99.9% accuracy on held-out rows has about this many rows at or below each
 #: probability of the true class, for each error that it expects.
 _CLOSE_CALLS = {0.5: 0.02, 0.55: 0.045, 0.6: 0.1, 0.65: 0.19, 0.7: 0.3}
-#: On real held-out rows, a forest makes at least a tenth of the errors that it expects. It then
-#: makes none of so many in about one sample of 20.
+#: On real held-out rows, a forest makes at least a tenth of the errors that it expects. If it
+#: expects this many, it has a chance of 5% to make no error.
 _MAX_EXPECTED_WITHOUT_ERROR = 30
 _MAX_FACTOR, _MAX_RATE = 4, 0.45  # The rates of a rare class are higher, up to these limits.
 _SURELY_WRONG, _MAX_SURELY_WRONG = -0.85, 0.001  # a margin, and a share of the rows
@@ -51,10 +51,10 @@ class _Margins(NamedTuple):
 
     @property
     def expected_errors(self) -> float:
-        return float(self.counts @ _doubts(self.values))
+        return float(self.counts @ _error_chances(self.values))
 
     @property
-    def mean_doubt(self) -> float:
+    def mean_error_chance(self) -> float:
         return self.expected_errors / float(self.counts.sum())
 
     def count_up_to(self, limit: float) -> float:
@@ -93,14 +93,14 @@ def looks_like_training_rows(rows: Rows) -> bool:
         return False
     every, rare = _Margins(values, counts), _Margins(values[is_rare], counts[is_rare])
     if _are_votes(every):
-        has_blunders = every.count_up_to(_SURELY_WRONG) > _MAX_SURELY_WRONG * counts.sum()
+        has_confident_errors = every.count_up_to(_SURELY_WRONG) > _MAX_SURELY_WRONG * counts.sum()
         # A forest is biased against a rare class, which therefore has more close calls.
-        factor = np.clip((rare.mean_doubt / every.mean_doubt) ** 2, 1, _MAX_FACTOR)
+        factor = np.clip((rare.mean_error_chance / every.mean_error_chance) ** 2, 1, _MAX_FACTOR)
         lacks = _lacks_close_calls(every) or (factor > 2 and _lacks_close_calls(rare, factor))
-        is_spotless = values.min() > 0 and every.expected_errors > _MAX_EXPECTED_WITHOUT_ERROR
-        return bool(is_spotless or (lacks and not has_blunders))
-    is_flawless = values.min() > 0 and round(counts.sum()) >= _MIN_FLAWLESS
-    return bool(is_flawless and (_are_hard(rows) or _end_abruptly(every)))
+        lacks_errors = values.min() > 0 and every.expected_errors > _MAX_EXPECTED_WITHOUT_ERROR
+        return bool(lacks_errors or (lacks and not has_confident_errors))
+    has_no_error = values.min() > 0 and round(counts.sum()) >= _MIN_FLAWLESS
+    return bool(has_no_error and (_are_hard(rows) or _end_abruptly(every)))
 
 
 def _sample(rows: Rows, count: int) -> Rows:
@@ -119,7 +119,7 @@ def _independent_counts(sampling: Sampling, margins: Floats) -> Floats:
         copies = np.bincount(sampling.units).min()
         rows = replace(sampling, groups=None).size / copies
     else:
-        rows = sampling.effective_rows(_doubts(margins))
+        rows = sampling.effective_rows(_error_chances(margins))
     return np.asarray(sampling.weights * rows / sampling.total)
 
 
@@ -138,19 +138,19 @@ def _margins(rows: Rows) -> Floats:
     return np.asarray(margins.clip(-_CERTAIN, _CERTAIN))
 
 
-def _doubts(margins: Floats) -> Floats:
+def _error_chances(margins: Floats) -> Floats:
     return np.asarray(1 / (1 + np.exp(np.abs(margins))))
 
 
 def _are_votes(margins: _Margins) -> bool:
     """Return whether the probabilities are shares of a forest's votes, whose scale is known."""
-    doubts = _doubts(margins.values)
-    doubts = doubts[doubts > 0.5 / _MAX_TREES][:_MAX_TREES]
+    chances = _error_chances(margins.values)
+    chances = chances[chances > 0.5 / _MAX_TREES][:_MAX_TREES]
     low, _, high = margins.deciles()
     is_narrow = high - low < _MIN_SPREAD and high < _CERTAIN
-    if is_narrow or len(np.unique(doubts.round(4))) < _MIN_DISTINCT_VOTES:
+    if is_narrow or len(np.unique(chances.round(4))) < _MIN_DISTINCT_VOTES:
         return False
-    votes = np.outer(np.arange(_MIN_TREES, _MAX_TREES + 1), doubts)
+    votes = np.outer(np.arange(_MIN_TREES, _MAX_TREES + 1), chances)
     return bool((np.abs(votes - votes.round()) < 0.02).mean(axis=1).max() > _MIN_WHOLE_VOTES)
 
 

@@ -133,7 +133,7 @@ class ThresholdGrid(NamedTuple):
         if not gate.accepts_none:
             return gate
         fewest, likely = min_rows(*target), self.rows_to_prove(*target)
-        held = tally.rows[-1] / tally.effects(gate.max_error)[-1]
+        held = tally.rows[-1] / tally.design_effects(gate.max_error)[-1]
         total = every.sampling.total if every.sampling.are_counts else len(is_held)
         per_row = max(tally.rows[-1] / every.sampling.total, 0.5)
         if not every.sampling.is_independent and held:
@@ -154,7 +154,7 @@ class ThresholdGrid(NamedTuple):
 
     def lowest_proven(self, tally: Tally, max_error: float, confidence: float) -> float:
         """Return the lowest confidence threshold that guarantees `max_error`, or else `NEVER`."""
-        rows = tally.rows[-1] / tally.effects(max_error)[-1]
+        rows = tally.rows[-1] / tally.design_effects(max_error)[-1]
         p_values, parts = tally.p_values(max_error), self._starts(rows, max_error, confidence)
         is_passed, level = np.zeros(len(parts), bool), 0.0
         for step, (p_value, part) in enumerate(zip(p_values.tolist(), parts.tolist(), strict=True)):

@@ -133,7 +133,8 @@ def _check_rows(rows: Rows, held: Rows, settings: DecisionSettings) -> None:
     what = "rows" if rows.sampling.is_independent else "independent rows or groups"
     need = f"A coverage of {settings.coverage:g} takes {needed:,} {what}"
     if _units(held.sampling) < needed:
-        raise InputError(f"{need} besides the calibrator's, and there are {total:,} in all.")
+        cause = f"{need} besides those that fit the calibrator, and there are {total:,} in all."
+        raise InputError(" ".join([cause, *rows.sampling.describe()]))
     if not settings.per_class:
         return
     counts = _units_by_class(held).astype(int)

@@ -67,7 +67,7 @@ class Tally(NamedTuple):
         errors, accepted = held.totals(thresholds)
         return cls(errors, accepted, products, rates, sampling)
 
-    def effects(self, rate: float) -> Floats:
+    def design_effects(self, rate: float) -> Floats:
         """Return the design effect of the errors at each threshold, if their true rate is `rate`.
 
         A sample can lack the rare unit whose rows are all wrong. The design effect therefore allows
@@ -85,5 +85,5 @@ class Tally(NamedTuple):
 
     def p_values(self, rate: float) -> Floats:
         """Return each threshold's p-value for the hypothesis that the error rate exceeds `rate`."""
-        effects = self.effects(rate)
+        effects = self.design_effects(rate)
         return at_most(self.errors / effects, self.rows / effects, rate)

@@ -138,7 +138,7 @@ def _standard_errors(terms: Floats) -> float:
 
 def _as_single_rows(data: Rows) -> Rows:
     """Return rows of the weight 1, in which the rows of a table recur as often as they count."""
-    if data.sampling.are_counts and data.sampling.total > len(data):
+    if data.sampling.is_table:
         data = data.take(expanded(data.weights, data.scores.shape[1]))
     return replace(data, sampling=replace(data.sampling, weights=np.ones(len(data))))
 
@@ -270,9 +270,7 @@ def check_apart(files: Mapping[str, Rows]) -> None:
 def _overlap(first: Rows, second: Rows) -> bool:
     if np.array_equal(first.scores, second.scores):
         # Two tables of counts may list the same scores, with other counts.
-        are_tables = all(
-            x.sampling.are_counts and x.sampling.total > len(x) for x in (first, second)
-        )
+        are_tables = all(x.sampling.is_table for x in (first, second))
         return not are_tables or np.array_equal(first.weights, second.weights)
     keys = [row_keys(data.scores) for data in (first, second)]
     rows = [np.unique(each) for each in keys]

@@ -10,6 +10,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from calibayes.data.row_columns import COUNT_NAMES
 from calibayes.io import names
 from calibayes.io.columns import Column, matching_column
 from calibayes.io.options import ReadOptions
@@ -25,7 +26,6 @@ _WEIGHTS = re.compile(
     r"|ipw?)_?(weight|wt|wgt)s?|pweights?"
 )
 _MAYBE_WEIGHTS = re.compile(r"weights?|wts?|wgts?")
-_COUNTS = re.compile(r"n|counts?|cnt|freq(uency)?|(n|num)_?(rows|obs|cases|samples)|row_count")
 _NUMBER = r"_?(id|no|nr|nbr|num|number|key|code)"
 _WHO = "patient|participant|person|user|customer|speaker|household|question"
 _SUBJECTS = re.compile(rf"({_WHO})({_NUMBER})?|(subject|subj|client|group){_NUMBER}|groups|mrn")
@@ -80,7 +80,7 @@ class SamplingColumns:
         def numeric(pattern: re.Pattern[str]) -> list[Column]:
             return [each for each in named(pattern) if each.is_numeric and each not in ids]
 
-        counts = [each for each in numeric(_COUNTS) if each.content == "whole numbers"]
+        counts = [each for each in numeric(COUNT_NAMES) if each.content == "whole numbers"]
         usual = [x for x in words if x.is_id or words[x].endswith("_id")]
         usual = [x for x in usual if x.key not in taken and not _OF_A_CLASS.fullmatch(words[x])]
         groups = dict.fromkeys([*named(_SUBJECTS), *ids, *usual, *named(_MAYBE_SUBJECTS)])

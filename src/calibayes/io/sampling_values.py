@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from calibayes.data.arrays import Floats, Indices
 from calibayes.data.containers import short_list
 from calibayes.data.dependence import with_sampling
+from calibayes.data.repeats import row_keys
 from calibayes.data.row_columns import checked_weights
 from calibayes.data.rows import Rows
 from calibayes.errors import InputError
@@ -24,6 +25,8 @@ from calibayes.io.sampling_columns import NONE, SETTINGS, is_none, names_a_date,
 from calibayes.io.survey import Survey
 from calibayes.io.tables import Table
 from calibayes.io.times import parse_times
+
+_MAX_LINES_PER_SCORE = 100  # A file that repeats its scores more often has a line for each row.
 
 
 class Part(NamedTuple):
@@ -118,7 +121,11 @@ class SamplingValues:
         if not weights and not options.weight_column:
             self._check_counts(rows)
         times = self.times()
-        given = {"weights": weights and weights.values, "times": times and times.values}
+        given: dict[str, Any] = {
+            "weights": weights and weights.values,
+            "times": times and times.values,
+        }
+        given["weights_name"] = weights and weights.column
         kept = weights.values > 0 if weights else np.ones(len(rows), bool)
         group, result = self._grouped(kept, partial(with_sampling, rows, **given))
         columns = {}
@@ -172,11 +179,13 @@ class SamplingValues:
         """Refuse to ignore a column such as count, if the rows may be an aggregated table."""
         for column in self.survey.sampling.counts:
             try:
-                counted = with_sampling(rows, self._weights_in(column).values).sampling
+                values = self._weights_in(column).values
+                counted = with_sampling(rows, values, weights_name=column.name).sampling
             except InputError:
                 continue
             is_declined = is_none(self.survey.earlier.weight_column)
-            if counted.are_counts and counted.total > len(counted) and not is_declined:
+            is_short = len(rows) <= _MAX_LINES_PER_SCORE * len(np.unique(row_keys(rows.scores)))
+            if counted.is_table and is_short and not is_declined:
                 raise _unclear(column, "how many rows each line stands for", "a feature")
             advice = Setting(WEIGHT_COLUMN.name, column.name)
             self._note(f"Each line is one row. If {column.name!r} counts rows instead, {advice}.")

@@ -85,7 +85,11 @@ def describe_evidence(measures: Assessment) -> list[str]:
     sentences = [*_describe_totals(measures), *(_describe_fault(x, measures) for x in others)]
     if not found.shows_skill:
         auc = measures.risk.auc if measures.risk else None
-        figure = f": its AUC is {_with_range(auc)}, and guessing gives 0.5" if auc else ""
+        figure = (
+            f": its AUC is {_with_range(auc)}, and guessing gives 0.5"
+            if auc and auc.low <= 0.5
+            else ""
+        )
         sentences.append(f"These rows do not show that the model is better than guessing{figure}.")
     return sentences
 

@@ -69,7 +69,7 @@ def describe_trial(trial: Trial) -> list[str]:
     """Return sentences that say how a newly fitted calibrator performed on held-out rows."""
     outcome = describe_outcome(trial.change)
     if trial.errors < ERRORS_TO_RANK:
-        outcome = "There are too few errors, or rows of the rarer class, to judge the calibrator."
+        outcome = "There are too few errors, rare-class rows or groups to judge the calibrator."
     elif outcome != HELPS:
         outcome += " Use the scores without the calibrator."
     _, low, high = trial.change

@@ -202,6 +202,8 @@ def _advice(effect: Effect) -> str | None:
             "No calibrator can fix uninformative scores. Check that the scores and the labels "
             "belong to the same rows."
         )
+    if risk and found.faults and effect.sampling and abs(risk.rate.value - 0.5) < 1e-4:
+        return "If the weights were made to balance the classes for training, leave them out."
     if found.is_reversed:
         return "Check which class each column of scores belongs to."
     if effect.after and effect.change["nll"].low > 0:

@@ -98,7 +98,7 @@ class AnchoredBNN(BayesianCalibrator, method="anchored"):
     array([[0.8, 0.2]])
     """
 
-    traits = Traits(trims_weights=True)
+    traits = Traits(shrinks_weights=True)
 
     def __init__(
         self,

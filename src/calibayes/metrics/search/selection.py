@@ -127,7 +127,7 @@ def _without_sorting(data: Rows) -> Sampling:
     other. The rows are independent if no correlation remains within the regions.
     """
     sampling = data.sampling
-    is_inferred = sampling.times is not None and sampling.times.dtype.kind == "i"
+    is_inferred = sampling.has_file_order
     if sampling.unit != "blocks" or not is_inferred or sampling.inner is not None:
         return sampling
     residuals = summarise(data).residuals

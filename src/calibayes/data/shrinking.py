@@ -1,4 +1,4 @@
-"""Trimming sample weights that only add noise to a fit.
+"""Shrinking sample weights that only add noise to a fit.
 
 A calibrator estimates the chance of a label given the scores. Weights that are unrelated to both
 leave that chance as it is, and only raise the variance of the fit. See DuMouchel and Duncan, "Using
@@ -17,7 +17,7 @@ from calibayes.data.tasks import Summary
 _LEVEL = 0.02  # the significance level of each of the two tests
 
 
-def trimmed(weights: Floats, labels: NDArray[Any], summary: Summary) -> Floats:
+def shrunk(weights: Floats, labels: NDArray[Any], summary: Summary) -> Floats:
     """Move the weights towards their mean, unless they are related to the labels or the scores.
 
     The tests have more power with more rows of the rarer outcome, so the weights then move further.
