@@ -3,6 +3,8 @@
 import json
 import os
 import pickle
+import sqlite3
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,6 +20,7 @@ from calibayes.calibrators.base import CALIBRATORS, Calibrator
 from calibayes.calibrators.methods import METHODS
 from calibayes.data.arrays import softmax
 from calibayes.data.tasks import CLASSES
+from calibayes.errors import InputError
 from calibayes.model.steps import Step
 from calibayes.monitor import driver
 from calibayes.project.tracking import served
@@ -40,13 +43,27 @@ KINDS = {method: f"--method {method}" for method in [*METHODS, "toy"]} | {
     "shift-aware": "--method vector --shifted shifted.npz",
     "everything": "--method platt --coverage 0.9 --max-error 0.3 --costs costs.csv "
     "--shifted shifted.npz",
+    "features": "--method vector --features region,age",
+    "features and costs": "--method vector --features region,age --costs costs.csv",
+    "within": "--method vector --coverage 0.9 --per-class --max-error 0.4 --within region",
+    "everything with features": "--method platt --features region,age --coverage 0.9 "
+    "--max-error 0.4 --within shop --costs costs.csv --shifted shifted.npz",
 }
+FEATURES = pd.DataFrame(
+    {
+        "region": np.random.default_rng(1).choice(["coast", "hills"], 2 * ROWS),
+        "age": np.random.default_rng(2).uniform(18, 80, 2 * ROWS),
+        "shop": np.random.default_rng(3).integers(2, size=2 * ROWS).astype(float),
+    }
+)
 #: The combinations that make no sense, with the reason that `fit` gives.
 REFUSED = {
     ("multi-label", "decoupled"): "one network for each label",
     ("multi-label", "prediction sets"): "need one true class per row",
     ("multi-label", "auto-accept"): "need one true class per row",
     ("multi-label", "everything"): "need one true class per row",
+    ("multi-label", "within"): "need one true class per row",
+    ("multi-label", "everything with features"): "need one true class per row",
     ("multi-label", "shift-aware"): "needs one class per row",
 }
 CASES = [(task, kind) for task in TASKS for kind in KINDS]
@@ -81,10 +98,23 @@ class Fitted:
     logits: np.ndarray
     labels: np.ndarray
     cli: object
+    features: pd.DataFrame  # the columns that the model needs, if any
+
+    @property
+    def given(self):
+        return {"features": self.features} if self.model.model_.feature_columns else {}
 
     @property
     def probs(self):
-        return self.model.predict_proba(self.logits)
+        return self.model.predict_proba(self.logits, **self.given)
+
+    @property
+    def columns(self):
+        return self.model.columns(self.logits, **self.given)
+
+    @property
+    def table(self):
+        return self.features.join(pd.DataFrame(self.logits).add_prefix("logit_"))
 
 
 def save(fitted):
@@ -95,21 +125,25 @@ def save(fitted):
         copies.append(pickle.loads(pickle.dumps(fitted.model)))
     for each in copies:
         assert type(each) is type(fitted.model)
-        np.testing.assert_array_equal(each.predict_proba(fitted.logits), fitted.probs)
-        np.testing.assert_equal(each.columns(fitted.logits), fitted.model.columns(fitted.logits))
+        np.testing.assert_array_equal(
+            each.predict_proba(fitted.logits, **fitted.given), fitted.probs
+        )
+        np.testing.assert_equal(each.columns(fitted.logits, **fitted.given), fitted.columns)
 
 
 def apply(fitted):
     fitted.cli("apply model test.npz -o out.parquet")
     written = pd.read_parquet("out.parquet")
     np.testing.assert_allclose(written.filter(like="prob_"), fitted.probs, atol=1e-6)
-    for name, column in fitted.model.columns(fitted.logits).items():
+    for name, column in fitted.columns.items():
         assert written[name].tolist() == pytest.approx(column.tolist(), abs=1e-6)
 
 
 def evaluate(fitted):
     by = {"site": np.resize(["north", "south"], ROWS)}
-    found = cb.evaluate(fitted.logits, fitted.labels, model=fitted.model, by=by).to_dict()
+    found = cb.evaluate(
+        fitted.logits, fitted.labels, model=fitted.model, by=by, **fitted.given
+    ).to_dict()
     assert {each["value"] for each in found["segments"]} == {"north", "south"}
     assert bool(found.get("decisions")) == bool(fitted.model.model_.policies)
     printed = json.loads(fitted.cli("evaluate test.npz --model model --by site --json").out)
@@ -121,17 +155,37 @@ def export_to_onnx(fitted):
     fitted.model.to_onnx("model.onnx")
     session = onnxruntime.InferenceSession("model.onnx")
     names = [each.name for each in session.get_outputs()]
-    found = dict(zip(names, session.run(None, {"scores": fitted.logits}), strict=True))
-    expected = {"probs": fitted.probs, **fitted.model.model_.decide(fitted.probs, fitted.logits)}
+    inputs = {name: each.to_numpy() for name, each in fitted.features.items()}
+    found = dict(zip(names, session.run(None, {"scores": fitted.logits, **inputs}), strict=True))
+    decided = (model := fitted.model.model_).decide(*model.decision_inputs(fitted.logits, inputs))
+    expected = {"probs": fitted.probs, **decided}
     assert found.keys() == expected.keys()
     for name, values in expected.items():
         np.testing.assert_allclose(found[name], values, atol=1e-5, err_msg=name)
-    invalid = session.run(None, {"scores": np.full_like(fitted.logits[:1], np.nan)})
+    invalid = session.run(None, {"scores": np.full_like(fitted.logits, np.nan), **inputs})
     assert np.isnan(invalid[0]).all()
     assert "accepted" not in names or not invalid[names.index("accepted")].any()
 
 
+def export_to_sql(fitted):
+    names = fitted.table.filter(like="logit_").columns.tolist()
+    if fitted.model.model_.task == CLASSES and len(names) > 2:
+        with pytest.raises(InputError, match="two classes"):
+            fitted.model.to_sql(dialect="sqlite", columns=names)
+        return
+    with closing(sqlite3.connect(":memory:")) as database:
+        fitted.table.to_sql("scores", database, index=False)
+        found = pd.read_sql(fitted.model.to_sql(dialect="sqlite", columns=names), database)
+    np.testing.assert_allclose(found.filter(like="prob_"), fitted.probs, atol=1e-6)
+    for name, column in fitted.columns.items():
+        assert found[name].astype(column.dtype).tolist() == pytest.approx(column.tolist(), abs=1e-6)
+
+
 def export_to_torch(fitted):
+    if fitted.model.model_.input.feature_columns:
+        with pytest.raises(InputError, match="features"):
+            fitted.model.to_torch()
+        return
     module, rows = fitted.model.to_torch(), torch.tensor(fitted.logits)
     np.testing.assert_allclose(module(rows), fitted.probs, atol=1e-6)
     assert module(rows * torch.nan).isnan().all()
@@ -146,11 +200,14 @@ def serve(fitted):
         pip_requirements=[],
         signature=False,
     )
-    answer, model = pyfunc.load_model("served").predict(fitted.logits), fitted.model
-    model = model.adapt(fitted.logits) if isinstance(model, cb.ShiftAware) else model
-    columns = model.columns(fitted.logits)
+    request = fitted.table if fitted.given else fitted.logits
+    answer, model = pyfunc.load_model("served").predict(request), fitted.model
+    model = (
+        model.adapt(fitted.logits, **fitted.given) if isinstance(model, cb.ShiftAware) else model
+    )
+    columns = model.columns(fitted.logits, **fitted.given)
     probs = answer.filter(like="prob_") if columns else answer
-    np.testing.assert_allclose(probs, model.predict_proba(fitted.logits))
+    np.testing.assert_allclose(probs, model.predict_proba(fitted.logits, **fitted.given))
     for name, column in columns.items():
         np.testing.assert_array_equal(answer[name], column)
 
@@ -163,8 +220,8 @@ def watch(fitted):
     check = json.loads(printed)["history"][-1]["check"]
     assert (check["status"], check["evidence"]["labelled_rows"]) == ("stable", ROWS)
     champion = cb.load("live/champion.safetensors")
-    np.testing.assert_allclose(champion.predict_proba(fitted.logits), fitted.probs)
-    np.testing.assert_equal(champion.columns(fitted.logits), fitted.model.columns(fitted.logits))
+    np.testing.assert_allclose(champion.predict_proba(fitted.logits, **fitted.given), fitted.probs)
+    np.testing.assert_equal(champion.columns(fitted.logits, **fitted.given), fitted.columns)
 
 
 @pytest.mark.parametrize(("task", "kind"), CASES)
@@ -175,11 +232,16 @@ def test_a_model_works_everywhere_or_is_refused(
     monkeypatch.setattr(driver, "write_timeline", lambda *_: None)  # Drawing takes a second.
     logits, labels = TASKS[task]
     logits, sites = logits.astype(np.float32), np.resize(["north", "south"], ROWS)
-    np.savez("fit.npz", logits=logits[:ROWS], labels=labels[:ROWS])
-    np.savez(
-        "shifted.npz", logits=logits[:ROWS] / 3 + np.eye(logits.shape[1])[0], labels=labels[:ROWS]
-    )
-    np.savez("test.npz", logits=logits[ROWS:], labels=labels[ROWS:], site=sites)
+    old, new = {}, {}
+    if has_features := "--features" in KINDS[kind] or "--within" in KINDS[kind]:
+        logits[FEATURES.region == "hills", 0] += 9
+        columns = {name: np.array(each.tolist()) for name, each in FEATURES.items()}
+        old = {name: each[:ROWS] for name, each in columns.items()}
+        new = {name: each[ROWS:] for name, each in columns.items()}
+    np.savez("fit.npz", logits=logits[:ROWS], labels=labels[:ROWS], **old)
+    shifted = logits[:ROWS] / 3 + np.eye(logits.shape[1])[0]
+    np.savez("shifted.npz", logits=shifted, labels=labels[:ROWS], **old)
+    np.savez("test.npz", logits=logits[ROWS:], labels=labels[ROWS:], site=sites, **new)
     outcomes = range(4 if task == "classes" else 2)
     costs = {"pass": [5 * bool(each) for each in outcomes], "review": [1] * len(outcomes)}
     pd.DataFrame(costs).T.to_csv("costs.csv", index_label="action")
@@ -190,8 +252,12 @@ def test_a_model_works_everywhere_or_is_refused(
         assert not Path("model").exists()
         return
     run_cli(fit)
-    fitted = Fitted(cb.load("model"), logits[ROWS:], labels[ROWS:], run_cli)
-    for operation in (save, apply, evaluate, export_to_onnx, export_to_torch, serve, watch):
+    needed = (model := cb.load("model")).model_.feature_columns
+    assert ("region" in needed) == has_features
+    features = FEATURES[ROWS:][needed].reset_index(drop=True)
+    fitted = Fitted(model, logits[ROWS:], labels[ROWS:], run_cli, features)
+    operations = [save, apply, evaluate, export_to_onnx, export_to_torch, serve]
+    for operation in [*operations, export_to_sql if has_features else watch]:
         with subtests.test(operation.__name__):
             operation(fitted)
 
