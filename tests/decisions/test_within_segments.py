@@ -123,7 +123,7 @@ def test_a_small_or_unseen_segment_accepts_nothing_and_gets_every_class(kind):
     report = cb.evaluate([30.0, -2, 1, 3], [1, 0, 0, 1], model=model, features=features)
     [figures] = filter(None, report.to_dict()["decisions"].values())
     assert (
-        figures["segments"]["isle"]["status"] == figures["segments"]["(other)"]["status"] == "kept"
+        figures["segments"]["isle"]["status"] == figures["segments"]["(unseen)"]["status"] == "kept"
     )
     assert "in none of the fitted segments" in " ".join(str(report).split())
 
@@ -239,3 +239,24 @@ def test_the_segments_share_one_rate_of_false_alarms():
         for seed in range(100)
     ]
     assert np.mean(alarms) <= 0.05
+
+
+@pytest.mark.parametrize(
+    "names", ["sample_weight", "groups", "times", "sample_weight groups times"]
+)
+@pytest.mark.parametrize("estimator", [cb.PredictionSets(per_class=True), cb.AutoAccept(0.1)])
+def test_weights_groups_and_times_work_with_segments_of_any_size(estimator, names):
+    order = np.arange(6000)
+    columns = {"sample_weight": 0.5 + order % 7, "groups": order // 3, "times": 1.0 * order}
+    given = {name: columns[name] for name in names.split()}
+    features = {"region": np.where(order == 7, "isle", FEATURES["region"])}
+    with pytest.warns(UserWarning, match="region = isle"):
+        model = clone(estimator).set_params(**QUICK).fit(SCORES, LABELS, features=features, **given)
+    regions = np.where(order == 7, "isle", NEW_FEATURES["region"][:6000])
+    rows = with_sampling(
+        as_rows(NEW[:6000], NEW_LABELS[:6000], {"region": regions}), *map(given.get, columns)
+    )
+    found = check_decisions(model.model_, rows)
+    assert not found.is_broken
+    assert (found.sets or found.auto_accept).segments["isle"].status == "kept"
+    assert found.sets.size.value < 1.5 if found.sets else found.auto_accept.accepted.value > 0.5

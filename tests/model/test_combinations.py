@@ -144,11 +144,11 @@ def evaluate(fitted):
     found = cb.evaluate(
         fitted.logits, fitted.labels, model=fitted.model, by=by, **fitted.given
     ).to_dict()
-    assert {each["value"] for each in found["segments"]} == {"north", "south"}
     assert bool(found.get("decisions")) == bool(fitted.model.model_.policies)
     printed = json.loads(fitted.cli("evaluate test.npz --model model --by site --json").out)
     assert printed["metrics"]["nll"]["value"] == pytest.approx(found["metrics"]["nll"]["value"])
-    assert len(printed["segments"]) == 2
+    for each in (found, printed):  # The search of any features may add other segments.
+        assert {x["value"] for x in each["segments"] if x["column"] == "site"} == {"north", "south"}
 
 
 def export_to_onnx(fitted):
@@ -170,7 +170,7 @@ def export_to_onnx(fitted):
 def export_to_sql(fitted):
     names = fitted.table.filter(like="logit_").columns.tolist()
     if fitted.model.model_.task == CLASSES and len(names) > 2:
-        with pytest.raises(InputError, match="two classes"):
+        with pytest.raises(InputError, match="Only a two-class"):
             fitted.model.to_sql(dialect="sqlite", columns=names)
         return
     with closing(sqlite3.connect(":memory:")) as database:

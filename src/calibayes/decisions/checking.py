@@ -19,7 +19,7 @@ from calibayes.decisions.sets import miss_rates
 from calibayes.decisions.tally import at_most
 from calibayes.metrics.bootstrap import normal_interval, rate_interval, share_bounds, share_interval
 from calibayes.metrics.decisions import (
-    OTHER,
+    UNSEEN,
     AcceptFigures,
     CostFigures,
     DecisionFigures,
@@ -110,7 +110,7 @@ def _segments(policy: T, rows: Rows) -> Iterator[tuple[str, T, Indices]]:
     if (cut := policy.within) is None or policy.is_withdrawn:
         return
     names, members = (
-        [*as_text(cut.values), OTHER],
+        [*as_text(cut.values), UNSEEN],
         rows_by_segment(cut.cells(rows.features), cut.size),
     )
     for name, part, own in zip(names, policy.of_segments, members, strict=True):

@@ -15,7 +15,7 @@ from calibayes.metrics.risk import RARE
 #: significant. A promise is "withdrawn" if the calibrator changed after its threshold was set.
 PromiseStatus: TypeAlias = Literal["kept", "within noise", "broken", "withdrawn"]
 
-OTHER = "(other)"  # The name of the segment of all values that the fitted rows did not have.
+UNSEEN = "(unseen)"  # The name of the segment of all values that the fitted rows did not have.
 
 _THRESHOLDS = 100  # the number of points on a net benefit curve
 _LOW = [float(f"{digit}e-{power}") for power in (5, 4, 3, 2) for digit in (1, 2, 5)]

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import TypeVar
 
-from calibayes.metrics.decisions import OTHER, AcceptFigures, DecisionFigures, SetFigures
+from calibayes.metrics.decisions import UNSEEN, AcceptFigures, DecisionFigures, SetFigures
 from calibayes.model.policies import WITHDRAWN
 from calibayes.report.tables import TextTable, format_interval, percent
 
@@ -72,7 +72,7 @@ def _describe_unseen(found: DecisionFigures) -> list[str]:
         f"Some rows have a value of {each.within!r} that is in none of the fitted segments. Such "
         "rows are never accepted, and their prediction sets contain every class."
         for each in (found.sets, found.auto_accept)
-        if each and OTHER in each.segments
+        if each and UNSEEN in each.segments
     ][:1]
 
 
