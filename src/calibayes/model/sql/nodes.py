@@ -211,6 +211,8 @@ def where(condition: Value, a: Value, b: Value) -> Value:
     """Return `a` if the condition holds, and otherwise `b`."""
     if not isinstance(condition, Node) or a == b:
         return a if condition else b
+    if isinstance(a, float) and math.isnan(a):  # The query tests for invalid scores by itself.
+        return b
     if condition.op == "not":
         return where(condition.args[0], b, a)
     if isinstance(a, bool) and isinstance(b, bool):
