@@ -233,3 +233,22 @@ def test_precision_and_recall_are_those_of_scikit_learn(level):
         assert each["rows"] == pytest.approx(weights @ flags)
         for name, score in (("precision", precision_score), ("recall", recall_score)):
             assert each[name]["value"] == pytest.approx(score(labels, flags, sample_weight=weights))
+
+
+def test_extreme_scores_and_odd_columns_are_searched_without_warnings(recwarn):
+    odd = {
+        "empty": np.full(ROWS, np.nan),
+        "infinite": np.where(OLD, np.inf, LOG_ODDS),
+        "blank": [None] * ROWS,
+        "region": PEOPLE.region,
+    }
+    for risks in (RISKS.round(), np.full(ROWS, 0.3), np.zeros(ROWS)):
+        found = cb.evaluate(risks, labels_with(2 * NORTH), features=odd)
+        assert "region = north" in " ".join(names(found))
+    assert names(cb.evaluate(RISKS[:9], labels_with(0)[:9], features=PEOPLE[:9])) == []
+    assert not recwarn.list
+
+
+def test_a_named_segment_keeps_its_spelling():
+    found = cb.evaluate(RISKS, labels_with(0), by={"market": np.where(NORTH, "NA", "EU")})
+    assert names(found) == ["market = EU", "market = NA"]

@@ -126,14 +126,16 @@ def draw_periods(
     middles = starts + (ends - starts) / 2
     value, low, high = np.transpose([each.observed for each in periods])
     # The band reaches the start of the first period and the end of the last.
-    band = [starts[0], *middles, ends[-1]], *(np.pad(x, 1, "edge") for x in (low, high))
-    axis.fill_between(*band, color=_GUIDE, alpha=0.2, linewidth=0)
+    times = [starts[0], *middles, ends[-1]]
+    low, high = np.pad([low, high], [(0, 0), (1, 1)], "edge")
+    axis.fill_between(times, low, high, color=_GUIDE, alpha=0.2, linewidth=0)
     axis.plot(middles, value, "ko-", markersize=3, linewidth=1, label=observed)
     for name, own, colour in sides:
         label = f"{predicted} {name.lower()}".strip()
         axis.plot(middles, [each.predicted for each in own], color=colour, label=label)
     if isinstance(periods[0].start, date):
-        axis.xaxis.set_major_formatter(ConciseDateFormatter(axis.xaxis.get_major_locator()))
+        dates = ConciseDateFormatter(axis.xaxis.get_major_locator())  # type: ignore[no-untyped-call]
+        axis.xaxis.set_major_formatter(dates)
     else:
         axis.xaxis.set_major_formatter(
             lambda time, _: f"{time:,.12g}" if is_row else f"{time:.12g}"

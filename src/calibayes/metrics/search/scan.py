@@ -4,12 +4,12 @@ import math
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import combinations
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from calibayes.data.arrays import Floats, Indices
-from calibayes.metrics.diagnosis import NEGLIGIBLE
+from calibayes.metrics.diagnosis import NEGLIGIBLE, SEGMENTS_ERROR_RATE
 from calibayes.metrics.events import Counts, Events
 from calibayes.metrics.search.baseline import Baseline
 from calibayes.metrics.search.candidates import MIN_ROWS, Column, Grid, Mask, Span, rows_of
@@ -57,7 +57,7 @@ class _Counter:
         self._sampling, self._halves, self._is_fitted = events.sampling, halves, is_fitted
         self._residuals = events.happened - probs
         weights, spread = events.sampling.weights, probs * (1 - probs)
-        terms = [weights, weights * events.happened, weights * probs, weights * spread]
+        terms: list[Any] = [weights, weights * events.happened, weights * probs, weights * spread]
         if not events.sampling.are_counts:
             terms += [1.0 * (weights > 0), weights * spread * _expected_weights(events, probs)]
         self._terms = np.array(terms)
@@ -87,7 +87,7 @@ class _Counter:
             signs *= signs == among
         signs *= _is_significant(counts, levels, signs != 0)
         if not self._sampling.is_independent and signs.any():
-            for test, flips in enumerate((1, 2 * self._halves - 1)):
+            for test, flips in enumerate((np.ones(1), 2.0 * self._halves - 1)):
                 if len(chosen := np.flatnonzero(signs[test])):
                     measured = grid.effects(self._sampling, flips * self._residuals, chosen)
                     effects[test, chosen] = np.maximum(effects[test, chosen], measured)
@@ -105,12 +105,12 @@ class Scan:
     """
 
     def __init__(
-        self, events: Events, columns: Sequence[Column], rate: float, share: float, is_main: bool
+        self, events: Events, columns: Sequence[Column], share: float, is_main: bool
     ) -> None:
-        """Test the scores. The event has a `share` of the error `rate`, and of the pairs."""
+        """Test the scores. The event has a `share` of the error rate, and of the pairs."""
         self._events, self._halves = events, _halves(events)
         spread = _SHARE_OF_SPREAD if is_main else 0
-        rates = rate * share * np.array([1 - spread, spread])
+        rates = SEGMENTS_ERROR_RATE * share * np.array([1 - spread, spread])
         pairs = math.comb(len(columns), 2)
         # All pairs count, including those that are left out, because the labels choose among them.
         self._rates = {

@@ -12,7 +12,6 @@ from calibayes.data import serial
 from calibayes.data.dependence import summarise
 from calibayes.data.rows import Rows
 from calibayes.data.sampling import Sampling
-from calibayes.metrics.diagnosis import SEGMENTS_ERROR_RATE
 from calibayes.metrics.rows import AnyPredictions
 from calibayes.metrics.search.candidates import MIN_ROWS, Column, Condition, Mask, rows_of
 from calibayes.metrics.search.outcomes import outcomes_of
@@ -72,9 +71,9 @@ class Search:
     def _search(self, data: AnyPredictions, event: int) -> list[Candidate]:
         """Choose the strongest candidate, adjust the baseline for it, and repeat."""
         scans, chosen, known = list[Scan](), list[Candidate](), list[Mask]()
-        for events, *share in outcomes_of(data, event):
+        for events, share, is_main in outcomes_of(data, event):
             own = replace(self.sampling, weights=events.sampling.weights)
-            scan = Scan(replace(events, sampling=own), self._columns, SEGMENTS_ERROR_RATE, *share)
+            scan = Scan(replace(events, sampling=own), self._columns, share, is_main)
             scans += [scan] if scan.signs else []
         while len(chosen) < MAX_SEGMENTS and len(known) < _MAX_ROUNDS:
             if (best := _strongest(scans, known)) is None:
