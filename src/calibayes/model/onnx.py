@@ -44,12 +44,10 @@ def to_onnx(model: Model) -> Graph:
     """Export the model to ONNX, or raise DivergedError if ONNX Runtime gives other answers."""
     scores, features = trial_rows(model)
     rows, names = scores[:, -model.input.width :].astype(np.float32), _input_names(features)
-
-    def predict(count: int) -> dict[str, Any]:
-        some = {name: each[:count] for name, each in features.items()}
-        return _outputs(model, rows[:count].astype(np.float64), lambda cut: cut.cells(some))
-
-    content, expected = _trace(model, names, predict(0)), predict(len(rows))
+    inputs, traced = _trace(model, names)  # This comes first, as it refuses too large a network.
+    expected = _outputs(model, rows.astype(np.float64), lambda cut: cut.cells(features))
+    about = _metadata(model) | ({"features": json.dumps(names)} if names else {})
+    content = _build(inputs, traced, expected, about)
     session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
     given = {names[name]: each for name, each in features.items()}
     found = dict(zip(expected, session.run(list(expected), {"scores": rows, **given}), strict=True))
@@ -107,8 +105,8 @@ def _trimmed(texts: Any) -> Any:
     return ndonnx.asarray(string_split(padded.unwrap_spox(), maxsplit=0)[0])[:-1, 0]
 
 
-def _trace(model: Model, names: Mapping[str, str], like: Mapping[str, NDArray[Any]]) -> bytes:
-    """Return an ONNX graph that takes float32 scores and has the output shapes of `like`.
+def _trace(model: Model, names: Mapping[str, str]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Return the inputs and outputs of a graph that takes float32 scores, and features by `names`.
 
     The graph computes in float64. Numeric features are float64 too, because rounding would move a
     value that lies on the edge of a range into the range below.
@@ -117,18 +115,26 @@ def _trace(model: Model, names: Mapping[str, str], like: Mapping[str, NDArray[An
     kinds = {x.name: ndonnx.float64 if is_numeric(x) else ndonnx.utf8 for x in cuts_of(model)}
     features = {name: ndonnx.argument(shape=("rows",), dtype=x) for name, x in kinds.items()}
     traced = _outputs(model, scores.astype(ndonnx.float64), lambda x: _cells(x, features[x.name]))
+    return {"scores": scores} | {names[name]: each for name, each in features.items()}, traced
+
+
+def _build(
+    inputs: dict[str, Any],
+    traced: Mapping[str, Any],
+    like: Mapping[str, NDArray[Any]],
+    about: dict[str, str],
+) -> bytes:
+    """Return an ONNX file with the metadata `about`, whose outputs have the shapes of `like`."""
     outputs = {
         name: each.astype(ndonnx.float32) if like[name].dtype.kind == "f" else each
         for name, each in traced.items()
     }
-    inputs = {"scores": scores} | {names[name]: each for name, each in features.items()}
     graph = ndonnx.build(inputs, outputs, drop_unused=False)
     # Shape inference loses the outputs' sizes, and model servers need them.
     for output in graph.graph.output:
         kind, shape = output.type.tensor_type.elem_type, ["rows", *like[output.name].shape[1:]]
         output.CopyFrom(onnx.helper.make_tensor_value_info(output.name, kind, shape))
     graph.producer_name = "calibayes"
-    about = _metadata(model) | ({"features": json.dumps(names)} if names else {})
     onnx.helper.set_model_props(graph, about)
     return bytes(graph.SerializeToString())
 
