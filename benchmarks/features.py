@@ -66,9 +66,10 @@ def multicalibration_error(test, probs, names):
     from mcgrad.metrics import MulticalibrationError
 
     frame = test.assign(calibrated=probs)
-    return MulticalibrationError(
-        frame, "label", "calibrated", None, *by_type(test, names)
-    ).mce_sigma
+    categorical, numerical = by_type(test, names)
+    frame = frame.astype(dict.fromkeys(categorical, str))  # The measure adds a category.
+    error = MulticalibrationError(frame, "label", "calibrated", None, categorical, numerical)
+    return error.mce_sigma
 
 
 def compare(frame, score, size):
