@@ -37,7 +37,14 @@ class Column(NamedTuple):
     exact: Axis | None  # Each repeated value has a cell.
     smooth: Axis | None = None  # fine ranges, with a smooth curve as the prior
     rough: Axis | None = None  # the same ranges, with a curve that may have steps and kinks
-    coarse: Axis | None = None  # a few ranges, for interactions
+    coarse: Axis | None = None  # a few ranges, for slopes and interactions
+
+    @property
+    def main(self) -> Axis:
+        """The axis for slopes and smooth interactions: the coarse ranges, or the categories."""
+        axis = self.coarse or self.exact
+        assert axis is not None
+        return axis
 
 
 def column_axes(name: str, values: NDArray[Any], max_cells: int) -> Column | None:
@@ -48,7 +55,7 @@ def column_axes(name: str, values: NDArray[Any], max_cells: int) -> Column | Non
     counts, limit = np.bincount(numbers), min(max_cells, _MAX_CATEGORIES)
     if values.dtype == object:
         exact = _categories(name, distinct.astype(str), numbers, counts, limit)
-        return exact and Column(exact)
+        return Column(exact) if exact else None
     is_finite = np.isfinite(distinct)
     finite, sizes = distinct[is_finite], counts[is_finite]
     are_whole = bool((finite == finite.round()).all())
@@ -56,6 +63,7 @@ def column_axes(name: str, values: NDArray[Any], max_cells: int) -> Column | Non
         Ranges(name, _edges(finite, sizes, count, are_whole))
         for count in (FINE_RANGES, COARSE_RANGES)
     )
+    coarse = fine if len(finite) <= COARSE_RANGES else coarse
     cells, few = (x.cells({name: distinct}).astype(np.int16) for x in (fine, coarse))
     smooth, rough = _curves(fine.size, cells, distinct, counts)
     rows = cells[numbers]

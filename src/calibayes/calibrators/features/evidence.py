@@ -31,10 +31,10 @@ class Evidence:
         self._scale = self._ungrouped.design_effect(self._residuals)
         self.weights = sampling.weights / self._scale
         self._levels: list[tuple[Indices, float]] = []
+        chances = summary.expected[0]
+        self._amounts = sampling.weights * np.sqrt(abs(chances * (1 - chances)) + 1e-6)
         if sampling.groups is None:
             return
-        chances = summary.expected[0]
-        self._amounts = sampling.weights * np.sqrt(chances * (1 - chances) + 1e-6)
         # A miscalibration that all rows share is not dependence.
         causes = [np.quantile(chances, np.arange(1, 10) / 10).searchsorted(chances)]
         if sampling.times is not None and sampling.times.dtype.kind == "i":
@@ -49,11 +49,8 @@ class Evidence:
     @property
     def overall(self) -> float:
         """The design effect of a mean of all rows."""
-        effects = [
-            1 + self._inflation * correlation * (_square(units, self._amounts) / self._alone - 1)
-            for units, correlation in self._levels
-        ]
-        return max([1.0, *effects])
+        alone = self._spread(np.zeros(len(self._amounts), np.int64), 1).item()
+        return self._largest([_square(units, self._amounts) / alone for units, _ in self._levels])
 
     def design_effects(self, cells: Indices, size: int, basis: Floats | None) -> Floats:
         """Return the (size,) factors by which `weights` overstate the evidence about each cell."""
@@ -61,16 +58,13 @@ class Evidence:
         if not self._ungrouped.are_counts:
             found = self._ungrouped.effects_in_cells(self._residuals, cells) / self._scale
             effects[: len(found)] = found
-        factors = [
-            1 + self._inflation * correlation * (self._cluster_size(units, cells, size, basis) - 1)
-            for units, correlation in self._levels
-            if correlation > 0
-        ]
-        return effects * max([1.0, *factors])
+        sizes = [self._cluster_size(units, cells, size, basis) for units, _ in self._levels]
+        return effects * self._largest(sizes)
 
-    @property
-    def _alone(self) -> float:
-        return self._spread(np.zeros(len(self._amounts), np.int64), 1).item()
+    def _largest(self, cluster_sizes: Iterable[float]) -> float:
+        """Return the larger design effect of the units and of the groups within them, or 1."""
+        levels = zip(self._levels, cluster_sizes, strict=True)
+        return 1 + self._inflation * max([0.0, *(x * (size - 1) for (_, x), size in levels)])
 
     def _spread(self, cells: Indices, size: int) -> Floats:
         """Return the variance of each cell's weighted sum of residuals, for independent rows."""

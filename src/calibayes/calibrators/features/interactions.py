@@ -24,7 +24,7 @@ class Interactions:
 
     def __init__(self, columns: Sequence[Column], evidence: Evidence, max_cells: int) -> None:
         self._max_cells = min(MAX_CELLS, max_cells)
-        self._columns = {(x.coarse or x.exact).cut.name: x for x in columns}  # type: ignore[union-attr]
+        self._columns = {each.main.cut.name: each for each in columns}
         self._evidence = evidence
         self._directions: dict[Axis, tuple[Floats | None, float]] = {}
         self._seen: dict[str, set[frozenset[Axis]]] = {}
@@ -66,7 +66,7 @@ class Interactions:
         """Yield the kind and the axes of a smooth table, and of one over the exact values."""
         columns = [x for name, x in self._columns.items() if name in names]
         noun = "pair" if len(names) == 2 else "triple"
-        smooth = [axis for x in columns if (axis := x.coarse or x.exact)]
+        smooth = [x.main for x in columns]
         exact = [x.exact for x in columns if x.exact]
         for kind, axes in ((f"smooth {noun}", smooth), (f"exact {noun}", exact)):
             sizes = [each.cut.size for each in axes]

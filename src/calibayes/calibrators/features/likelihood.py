@@ -24,6 +24,8 @@ class Derivatives(NamedTuple):
     gradient: Floats  # (cells, K)
     curvature: Floats  # (cells, K)
     overlap: Floats  # (cells, K), with the overall slope
+    score_mean: Floats | float = 0.0  # (K,), of the scores, weighted by the rows' curvatures
+    score_spread: Floats | float = 1.0  # (K,), the root of the overall slope's curvature
 
 
 def cell_sums(cells: Indices, values: Floats, size: int) -> Floats:
@@ -91,31 +93,30 @@ class Likelihood:
         """Return the derivatives by a table of biases or of slopes, given each row's cell."""
         gradient, curvature = (cell_sums(cells, each, size) for each in self.by_row(is_slope))
         shares = curvature / (curvature.sum(axis=0) + 1e-300)
-        gradient, overlap = gradient - shares * gradient.sum(axis=0), np.zeros_like(gradient)
-        if not is_slope and not self.is_softmax:
-            moments = self.curvatures * self._scores
-            overlap = cell_sums(cells, moments, size)
-            self._mean = (total := overlap.sum(axis=0)) / (curvature.sum(axis=0) + 1e-300)
-            spread = np.vecdot(moments, self._scores, axis=0) - total * self._mean
-            self._spread = np.sqrt(spread.clip(0) + _PRECISIONS[1])
-            overlap = (overlap - shares * total) / self._spread
-            along = np.vecdot(self.residuals, self._scores, axis=0)
-            along -= self._mean * self.residuals.sum(axis=0)
-            gradient -= overlap * along / self._spread
-        return Derivatives(gradient, curvature, overlap)
+        gradient -= shares * gradient.sum(axis=0)
+        if is_slope or self.is_softmax:
+            return Derivatives(gradient, curvature, np.zeros_like(gradient))
+        moments = self.curvatures * self._scores
+        total = (overlap := cell_sums(cells, moments, size)).sum(axis=0)
+        mean = total / (curvature.sum(axis=0) + 1e-300)
+        squares = np.vecdot(moments, self._scores, axis=0) - total * mean
+        spread = np.sqrt(squares.clip(0) + _PRECISIONS[1])
+        overlap = (overlap - shares * total) / spread
+        along = np.vecdot(self.residuals, self._scores, axis=0) - mean * self.residuals.sum(axis=0)
+        return Derivatives(gradient - overlap * along / spread, curvature, overlap, mean, spread)
 
     def add(self, cells: Indices, change: Floats, is_slope: bool, last: Derivatives) -> None:
-        """Add a change of a table to the rows, given the `derivatives` that were computed last."""
+        """Add a change of a table to the rows, given the table's current derivatives."""
         moved = centred(change, last.curvature)
         if is_slope:
             self.slope += (moved - change)[0]
             self._log_odds += moved.take(cells, axis=0) * self._scores
         else:
             if not self.is_softmax:
-                tilt = -np.vecdot(last.overlap, change, axis=0) / self._spread
+                tilt = -np.vecdot(last.overlap, change, axis=0) / last.score_spread
                 self.slope += tilt
                 self._log_odds += tilt * self._scores
-                moved = moved - tilt * self._mean
+                moved = moved - tilt * last.score_mean
             self.bias += (moved - change)[0]
             self._log_odds += moved.take(cells, axis=0)
         self._update()

@@ -85,7 +85,12 @@ class Table:
         self.values: Floats = np.zeros((1, 1))  # the posterior mean, of the shape (cells, K)
         self.chances = np.eye(len(SCALES))[0]  # the posterior probability of each scale
         self.size = 0.0  # The sum over the rows of their curvature times their squared value.
+        self.curvature = self.values  # (cells, K), at the last update
         self._directions: _Directions | None = None
+        self._basis: Floats | None = None
+        self._effects = np.ones(0)  # (cells,), the design effects
+        self._gradient = self.values  # (K, r), by the coefficients, if the table were 0
+        self._mixture = self.values  # (scales, K), the chance of each scale in each column
 
     def update(self, likelihood: Likelihood, evidence: Evidence, prior: Floats) -> None:
         """Move the table towards its posterior mean, given the prior chance of each scale."""
@@ -98,7 +103,7 @@ class Table:
         self.curvature = found.curvature
         now = centred(self.values + 0 * found.gradient, found.curvature)
         # This is the gradient without the table, by the curvature that the directions assume.
-        _, curvature, overlap = directions.source
+        curvature, overlap = directions.source.curvature, directions.source.overlap
         gradient = found.gradient + curvature * centred(now, curvature)
         gradient -= overlap * np.vecdot(overlap, now, axis=0)
         self._gradient = directions.project(gradient) / directions.design_effects

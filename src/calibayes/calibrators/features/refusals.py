@@ -36,15 +36,16 @@ def refuse_ids_and_leaks(rows: Rows, probs: Floats) -> None:
 
     `probs` are the probabilities from the scores alone.
     """
-    sampling, outcomes, faults = rows.sampling, list(_outcomes(rows, probs)), []
+    sampling, faults = rows.sampling, []
     units = sampling.inner if sampling.unit == "blocks" else sampling.groups
+    outcomes = list(_outcomes(rows, probs, units))
     for name, column in rows.features.items():
         distinct, numbers = numbered_values(column)
         if len(distinct) < 2:
             continue
         is_given = distinct != MISSING if column.dtype == object else ~np.isnan(distinct)
         counts = np.bincount(numbers)
-        if units is not None and (sampling.unit != "groups" or _is_like(numbers, units)):
+        if units is not None:  # A value that occurs in only one unit identifies that unit.
             counts = np.bincount(numbers[np.unique(numbered(units, numbers), return_index=True)[1]])
         if _is_id(distinct[is_given], counts[is_given]):
             faults.append(_id_message(name, distinct[is_given]))
@@ -57,11 +58,6 @@ def refuse_ids_and_leaks(rows: Rows, probs: Floats) -> None:
             )
     if faults:
         raise InputError("\n".join(first_faults(faults)))
-
-
-def _is_like(numbers: Indices, units: Indices) -> bool:
-    """Return whether a feature divides the rows exactly as their groups do."""
-    return bool(numbers.max() == numbered(units).max() == numbered(units, numbers).max())
 
 
 def _is_id(distinct: NDArray[Any], counts: NDArray[Any]) -> bool:
@@ -90,10 +86,8 @@ def _id_message(name: str, distinct: NDArray[Any]) -> str:
     )
 
 
-def _outcomes(rows: Rows, probs: Floats) -> Iterator[_Outcome]:
+def _outcomes(rows: Rows, probs: Floats, units: Indices | None) -> Iterator[_Outcome]:
     """Yield the outcome of the classes, or of each label, with its rows in a random order."""
-    sampling = rows.sampling
-    units = sampling.inner if sampling.unit == "blocks" else sampling.groups
     order = np.random.default_rng(0).permutation(len(rows))
     if units is not None:
         order = order[np.sort(np.unique(units[order], return_index=True)[1])]

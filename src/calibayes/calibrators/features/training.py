@@ -87,8 +87,7 @@ def _tables_of(column: Column) -> Iterator[Table]:
         yield Table("smooth", [column.smooth])
     if column.rough and column.rough.cut.size > 4:
         yield Table("rough", [column.rough])
-    if axis := column.coarse or column.exact:
-        yield Table("slope", [axis], is_slope=True)
+    yield Table("slope", [column.main], is_slope=True)
 
 
 def _chances_by_kind(tables: Sequence[Table]) -> dict[str, Floats]:
