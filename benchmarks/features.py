@@ -109,10 +109,10 @@ def tables():
             )
     results = pd.DataFrame(results)
     ratios = "Ours", "Worst", "With noise", "Worst", "MCGrad", "Worst", "Ours / MCGrad"
-    heading("Rows", *ratios, "Seconds", "MCGrad's seconds", "Highest ratio of times")
+    heading("Rows", *ratios, "Seconds", "MCGrad's seconds", "Geometric mean of the ratios of times")
     for size, x in results.groupby("size"):
         ratios = [f(x[name]) for name in ("ours", "noisy", "peer") for f in (geometric_mean, max)]
-        times = x.seconds.mean(), x.peer_seconds.mean(), max(x.seconds / x.peer_seconds)
+        times = x.seconds.mean(), x.peer_seconds.mean(), geometric_mean(x.seconds / x.peer_seconds)
         ratios.append(geometric_mean(x.ours / x.peer))
         row(f"{size:,}", *(f"{each:.4f}" for each in ratios), *(f"{each:.2f}" for each in times))
     errors = results[["our_error", "peer_error"]].dropna()
@@ -123,17 +123,21 @@ def classes(splits=5):
     data = np.load(FOLDER / "choice/mmlu_llama13b.npz")
     logits, labels, subjects = np.log(data["probs"]), data["labels"], data["by_subject"]
     names, counts = np.unique(subjects, return_counts=True)
-    biased = logits + np.outer(subjects == names[counts.argmax()], [2, 0, 0, 0])
-    heading("MMLU by subject", "NLL against AnchoredBNN", "Best split", "Worst split")
-    for name, scores in (("As published", logits), ("One subject's logits biased", biased)):
-        ratios, probs = [], softmax(scores, axis=1)
+    heading("MMLU by subject", "AnchoredBNN's NLL", "Our NLL", "Lowest ratio", "Highest ratio")
+    cases = {"As published": logits}
+    for bias in (0.5, 2):
+        shift = np.outer(subjects == names[counts.argmax()], [bias, 0, 0, 0])
+        cases[f"The first logit of the largest subject raised by {bias}"] = logits + shift
+    for name, scores in cases.items():
+        losses, probs = [], softmax(scores, axis=1)
         for seed in range(splits):
             fit, test = np.array_split(np.random.default_rng(seed).permutation(len(labels)), 2)
             aware = cb.FeatureAware(scores="probabilities")
             aware.fit(probs[fit], labels[fit], features={"subject": subjects[fit]})
             score = aware.score(probs[test], labels[test], features={"subject": subjects[test]})
-            ratios.append(score / aware.calibrator_.score(probs[test], labels[test]))
-        row(name, *(f"{f(ratios):.4f}" for f in (geometric_mean, min, max)))
+            losses.append([-aware.calibrator_.score(probs[test], labels[test]), -score])
+        ratios = [after / before for before, after in losses]
+        row(name, *(f"{each:.3f}" for each in (*np.mean(losses, axis=0), min(ratios), max(ratios))))
 
 
 def coverage(samples=60, count=4000):

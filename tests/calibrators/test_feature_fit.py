@@ -275,3 +275,25 @@ def test_effects_are_ranked_and_join_neighbouring_ranges():
     assert (
         str(replace(north, factor=1.3, low=1.1, high=1.5)) == "region = north: odds x1.3 [1.1, 1.5]"
     )
+
+
+def test_a_strong_effect_of_one_feature_is_not_shared_with_its_pairs():
+    for seed in range(5):
+        random = np.random.default_rng(seed)
+        scores, region = random.normal(size=1500), random.choice(list("abc"), 1500)
+        features = {"region": region, "weight": random.normal(70, 10, 1500)}
+        effects = ranked_effects(
+            fitted(scores, draw(random, scores + 2 * (region == "a")), features)
+        )
+        assert {each.segment for each in effects} == {f"region = {each}" for each in "abc"}
+
+
+@pytest.mark.parametrize("column", [[np.nan, 1], [np.inf, -np.inf, np.nan], [1e308, -1e308, 0]])
+def test_a_column_of_extreme_numbers_gives_finite_tables(column):
+    random = np.random.default_rng(15)
+    scores, values = random.normal(size=1000), random.choice(column, 1000)
+    tables = fitted(scores, draw(random, scores + 2 * np.isnan(values)), {"x": values})
+    assert tables.is_valid(2)
+    assert np.isnan(values).any() == any(
+        x.segment == "x = (missing)" for x in ranked_effects(tables)
+    )

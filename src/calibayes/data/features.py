@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property
+from itertools import repeat
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -62,9 +63,10 @@ def checked_features(
 
 
 def _typed(column: ArrayLike) -> NDArray[Any]:
-    cells = np.array(column, object) if isinstance(column, list | tuple) else to_numpy(column)
     if str(getattr(column, "dtype", "")) == "category":
-        return as_text(cells)
+        coded = getattr(column, "array", column)  # The code of a missing value is -1.
+        return np.append(as_text(np.asarray(coded.categories)), [MISSING])[coded.codes]
+    cells = np.array(column, object) if isinstance(column, list | tuple) else to_numpy(column)
     if cells.dtype.kind in "iuf":
         return cells.astype(np.float64)
     if cells.dtype != object or any(isinstance(each, str | bool | np.bool_) for each in cells):
@@ -185,10 +187,8 @@ class Categories:
             column = as_numbers(column, self.name)
         elif column.dtype != object:
             column = as_text(column)
-        places, other = self._places, len(self.values)
-        return np.fromiter(
-            (places.get(each, other) for each in column.tolist()), np.int64, len(column)
-        )
+        places = map(self._places.get, column.tolist(), repeat(len(self.values)))
+        return np.fromiter(places, np.int64, len(column))
 
     @cached_property
     def _places(self) -> dict[Any, int]:

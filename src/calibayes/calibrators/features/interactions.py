@@ -17,6 +17,7 @@ _MAX_SMOOTH_CATEGORIES = 30  # A curve for each category is tried up to this man
 _MAX_COLUMNS = 60  # Only this many features, those with the largest own effects, are paired.
 _NEW_TABLES = 24  # One screening adds at most this many tables.
 _EXTENDED_PAIRS = 6
+_ROWS_AT_ONCE = 2**15  # Small blocks stay in the processor's cache.
 
 
 class Interactions:
@@ -79,11 +80,13 @@ class Interactions:
 
     def _score(self, axes: Sequence[Axis], likelihood: Likelihood) -> float:
         """Approximate a table's log Bayes factor at its best scale, ignoring correlations."""
-        cells, shape = joint_cells(axes), [each.cut.size for each in axes]
-        gradient, curvature = (
-            cell_sums(cells, each, math.prod(shape)).T for each in likelihood.by_row(False)
-        )
-        effect, columns, rest = math.inf, len(gradient), math.prod(shape)
+        rest, by_row = math.prod(each.cut.size for each in axes), likelihood.by_row(False)
+        gradient, curvature = np.zeros((2, by_row[0].shape[1], rest))
+        for start in range(0, len(by_row[0]), _ROWS_AT_ONCE):
+            cells = joint_cells(axes, rows := slice(start, start + _ROWS_AT_ONCE))
+            gradient += cell_sums(cells, by_row[0][rows], rest).T
+            curvature += cell_sums(cells, by_row[1][rows], rest).T
+        effect, columns = math.inf, len(gradient)
         for axis in axes:
             vectors, own = self._directions_of(axis)
             effect, rest = min(effect, own), rest // axis.cut.size
@@ -95,12 +98,13 @@ class Interactions:
         return float(pooled(log_evidence(gradient, curvature, False))[0].max())
 
     def _directions_of(self, axis: Axis) -> tuple[Floats | None, float]:
-        """Return an axis's basis, rotated to be orthogonal over the rows, and its design effect."""
+        """Return an axis's centred, orthogonal basis, and its design effect."""
         if axis not in self._directions:
             cells, size, basis = joint_cells([axis]), axis.cut.size, axis.basis
             shares = np.bincount(cells, minlength=size) / len(cells)
             effect = float(shares @ self._evidence.design_effects(cells, size, basis))
             if basis is not None:
+                basis = basis - shares @ basis
                 basis = (basis @ np.linalg.eigh(basis.T * shares @ basis)[1]).T
             self._directions[axis] = basis, effect
         return self._directions[axis]

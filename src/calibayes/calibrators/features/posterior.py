@@ -18,6 +18,8 @@ SLOPE_SCALE = 0.5  # A slope's prior is this much narrower than that of a bias.
 _DAMPING = 0.8
 _MIN_SIZE = 0.01  # A smaller table, or change of a table, is skipped. See `Table.size`.
 _MAX_CURVATURE_CHANGE = 0.3  # After a larger change, a table's directions are computed again.
+# One surprising row in a cell without curvature would ask for a huge step, and seem to prove it.
+_MAX_NEWTON_STEP = 4.0
 _MAX_COEFFICIENTS = 40
 _MAX_NUMBERS = 2**19  # The directions of one table hold at most this many numbers.
 
@@ -39,12 +41,12 @@ class _Directions(NamedTuple):
         return (self.vectors**power @ coefficients[:, :, None])[:, :, 0].T
 
 
-def joint_cells(axes: Sequence[Axis]) -> Indices:
+def joint_cells(axes: Sequence[Axis], rows: slice = slice(None)) -> Indices:
     """Return each row's place in a table over the axes."""
-    cells = axes[0].cells.astype(np.int64)
+    cells = axes[0].cells[rows].astype(np.int64)
     for axis in axes[1:]:
         cells *= axis.cut.size
-        cells += axis.cells
+        cells += axis.cells[rows]
     return cells
 
 
@@ -161,7 +163,8 @@ class Table:
         return variances / (1 + directions.curvature * variances)
 
     def _directions_for(self, found: Derivatives, dispersion: Floats) -> _Directions:
-        curvature = found.curvature
+        curvature = np.maximum(found.curvature, abs(found.gradient) / _MAX_NEWTON_STEP)
+        found = found._replace(curvature=curvature)
         if (old := self._directions) is not None and self._basis is not None:
             change = abs(curvature - old.source.curvature) / (1 + old.source.curvature)
             if change.max() < _MAX_CURVATURE_CHANGE:
@@ -183,14 +186,21 @@ class Table:
         return self._directions
 
     def _prior_basis(self, curvature: Floats) -> Floats | None:
-        """Return the product of the axes' bases, or None for a large table of independent cells."""
-        if all(each.basis is None for each in self.axes):
-            is_small = self.cell_count <= MAX_DENSE_CELLS
-            basis = np.eye(self.cell_count) if is_small else None
+        """Return the product of the axes' bases, or None for a large table of independent cells.
+
+        An interaction's bases are centred, so that it does not take over a feature's own effect.
+        """
+        has_curve = any(each.basis is not None for each in self.axes)
+        if not has_curve and self.cell_count > MAX_DENSE_CELLS:
+            return None
+        bases = [np.eye(x.cut.size) if x.basis is None else x.basis for x in self.axes]
+        if len(bases) == 1:
+            basis = bases[0]
         else:
-            bases = (np.eye(x.cut.size) if x.basis is None else x.basis for x in self.axes)
-            basis = reduce(np.kron, bases)
-            if len(self.axes) > 1:
-                sizes = curvature.sum(axis=1) @ basis**2
-                basis = basis[:, np.argsort(-sizes, kind="stable")[:_MAX_COEFFICIENTS]]
-        return None if basis is None or basis.size * curvature.shape[1] > _MAX_NUMBERS else basis
+            shares = curvature.sum(axis=1) / (curvature.sum() + 1e-300)
+            grid = shares.reshape([len(each) for each in bases])
+            margins = (np.einsum(grid, range(grid.ndim), [at]) for at in range(grid.ndim))
+            basis = reduce(np.kron, (x - m @ x for x, m in zip(bases, margins, strict=True)))
+            kept = _MAX_COEFFICIENTS if has_curve else None
+            basis = basis[:, np.argsort(-shares @ basis**2, kind="stable")[:kept]]
+        return None if basis.size * curvature.shape[1] > _MAX_NUMBERS else basis

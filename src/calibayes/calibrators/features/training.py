@@ -31,9 +31,10 @@ _INCLUSION = {"category": 0.3, "smooth": 0.3, "rough": 0.15, "code": 0.15, "slop
 _OTHER_INCLUSION = 0.1
 _PRIOR_TABLES = 4.0  # That prior counts as much as this many tables.
 _SLAB = np.array([0, 2, 3, 3, 3, 2, 1, 0.5, 0.2])  # The relative prior chance of each scale.
-_AMPLE_INFORMATION = 200.0  # This is the curvature of 800 rows with the probability 0.5.
+_AMPLE_INFORMATION = 125.0  # This is the curvature of 500 rows with the probability 0.5.
 _CAUTION = np.array([0, 0, 0, 0.5, 1, 2, 2, 2, 2])  # See `_caution`.
-_NEGLIGIBLE = 0.05  # Dropping a table costs the log-likelihood of all rows about half its size.
+# Dropping a table costs the log-likelihood of all rows together about half of the table's size.
+_NEGLIGIBLE, _NEGLIGIBLE_TOTAL = 0.05, 0.4
 
 
 def fit_tables(calibrator: Model, rows: Rows) -> FeatureTables:
@@ -72,8 +73,9 @@ def fit_tables(calibrator: Model, rows: Rows) -> FeatureTables:
                 screened = max(interactions.count(table.kind) - counts[table.kind], 0)
                 table.update(likelihood, evidence, caution * _prior(table.kind, others, screened))
                 totals[table.kind] = others + table.chances
-    for table in tables:
-        if 0 < table.size < _NEGLIGIBLE:
+    dropped = 0.0
+    for table in sorted((each for each in tables if each.size), key=lambda each: each.size):
+        if table.size < _NEGLIGIBLE or (dropped := dropped + table.size) < _NEGLIGIBLE_TOTAL:
             table.remove(likelihood)
     likelihood.refit_overall()
     return stored_tables(calibrator, tables, likelihood, rows.weights)
