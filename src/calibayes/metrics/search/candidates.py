@@ -126,7 +126,7 @@ class Grid:
         for axis, each in enumerate(self.partitions, 1):
             running, (first, last) = table.cumsum(axis), each.spans.T
             table = running.take(last, axis) - (running - table).take(first, axis)
-        return table.reshape(len(terms), 2, -1)
+        return np.asarray(table, np.float64).reshape(len(terms), 2, -1)
 
     def effects(self, sampling: Sampling, residuals: Floats, chosen: Indices) -> Floats:
         """Return the design effect of the sum of the residuals in each chosen candidate."""
