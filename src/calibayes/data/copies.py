@@ -22,7 +22,7 @@ def tie_rate(keys: NDArray[np.uint64], units: Indices) -> float:
     """
     first = np.unique(numbered(keys, units), return_index=True)[1]
     sizes = np.unique(keys[first], return_counts=True)[1]
-    return float(-2 * np.log1p(-min(np.mean(sizes > 1), 0.99)) / len(sizes))
+    return float(-2 * np.log1p(-min(float(np.mean(sizes > 1)), 0.99)) / len(sizes))
 
 
 def find_copies(keys: NDArray[np.uint64], batches: Indices, chance: float) -> Indices | None:

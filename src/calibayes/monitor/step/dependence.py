@@ -40,7 +40,8 @@ def variance_factors(
     cells = numbered(segments, sampling.units)
     first = np.sort(np.unique(cells, return_index=True)[1])
     segments, weighted = numbered(segments[first]), terms * sampling.weights
-    series = zip((np.bincount(cells, x)[cells[first]] for x in weighted), is_expected, strict=True)
+    sums = (np.bincount(cells, x).astype(float)[cells[first]] for x in weighted)
+    series = zip(sums, is_expected, strict=True)
     added = np.array([_serial_covariance(each, segments, known) for each, known in series])
     alone = np.vecdot(weighted, weighted).clip(1e-300)
     variances = alone if sampling.groups is None else np.array(list(map(sampling.variance, terms)))
