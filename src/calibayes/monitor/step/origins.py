@@ -37,7 +37,7 @@ class Origins(NamedTuple):
 
     def take(self, rows: NDArray[Any] | slice) -> Self:
         """Describe the rows that an index array, a mask or a slice selects."""
-        return type(self)(*(column[rows] for column in self))
+        return type(self)(self.weights[rows], self.groups[rows], self.times[rows])
 
 
 def group_keys(names: NDArray[Any]) -> Indices:
