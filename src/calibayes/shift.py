@@ -4,22 +4,26 @@
 caller runs the loop, supplies the rows and stores the state.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from calibayes.calibrators.base import Calibrator, calibrator_of
+from calibayes.calibrators.base import Calibrator
 from calibayes.calibrators.estimator import ModelEstimator, model_of
+from calibayes.calibrators.features.calibrator import estimator_of
 from calibayes.data.arrays import Floats, Indices
 from calibayes.data.containers import ArrayLike, to_numpy
 from calibayes.data.dependence import with_sampling
+from calibayes.data.features import checked_features, column_of, named_columns
 from calibayes.data.training_rows import refuse_training_rows
 from calibayes.decisions.estimators import as_estimator
 from calibayes.errors import InputError
+from calibayes.metrics.segments import checked_segments
 from calibayes.migrations.monitor_state import pickled_state
+from calibayes.monitor.step.columns import Cells, combined_logits
 from calibayes.monitor.step.findings import Check
 from calibayes.monitor.step.labelled import Labels
 from calibayes.monitor.step.monitor import advance, prepare_champion
@@ -55,6 +59,9 @@ class Labelled(NamedTuple):
         The same values that `step` received for these rows. If only a sample of the rows is
         labelled, `sample_weight` may instead say how many rows each labelled row stands for.
         Without `times`, list the rows in the order in which `step` received them.
+    features, by : data frames or dicts of columns of shape (n,), optional
+        The columns that the calibrator needs, and those that `start` received as `by`. If these
+        rows are the `scores` of the same step, the columns may be given to `step` instead.
     """
 
     scores: ArrayLike
@@ -63,6 +70,8 @@ class Labelled(NamedTuple):
     sample_weight: ArrayLike = None
     groups: ArrayLike = None
     times: ArrayLike = None
+    features: ArrayLike = None
+    by: ArrayLike = None
 
 
 @dataclass(frozen=True)
@@ -82,7 +91,7 @@ class State:
     @property
     def challenger(self) -> Calibrator | None:
         """The refitted calibrator that the monitor is testing as a replacement, or None."""
-        return calibrator_of(trial.calibrator) if (trial := self._memory.trial) else None
+        return estimator_of(trial.calibrator) if (trial := self._memory.trial) else None
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the state as one safetensors file, with up to 65,000 rows of scores and labels."""
@@ -111,6 +120,8 @@ def start(
     sample_weight: ArrayLike = None,
     groups: ArrayLike = None,
     times: ArrayLike = None,
+    features: ArrayLike = None,
+    by: ArrayLike = None,
     false_alarms: float = 0.05,
     horizon: int = 52,
     tolerance: float = 0.05,
@@ -133,8 +144,13 @@ def start(
     sample_weight, groups, times : arrays of shape (n,), optional
         The weight, the group (such as a patient) and the time of each reference row. Duplicated
         rows and serial dependence in the order of the rows are detected without these arguments.
+    features : data frame or dict of columns of shape (n,), optional
+        The columns that a `FeatureAware` calibrator, or thresholds `within` segments, need.
+    by : data frame or dict of columns of shape (n,), optional
+        Columns whose values are segments to watch. `Check.segments` names those that go wrong.
     false_alarms : float
-        The highest probability of any alarm within `horizon` checks, if nothing has changed.
+        The highest probability of any alarm within `horizon` checks, if nothing has changed. The
+        segments of `by` together have a second allowance of the same size.
     horizon : int
         The number of checks to which `false_alarms` applies.
     tolerance : float
@@ -161,7 +177,11 @@ def start(
     actions = {"method": method, "priors": priors, "alert_only": alert_only}
     settings = validate(StepSettings, given | actions, "")
     model = model_of(calibrator, "calibrator")
-    reference = with_sampling(model.input.rows(scores, labels), sample_weight, groups, times)
+    rows = model.input.rows(scores, labels)
+    columns = checked_features(features, len(rows), model.feature_columns)
+    columns = {name: column_of(columns, name) for name in model.feature_columns}
+    rows = replace(rows, features=columns, segments=checked_segments(by, len(rows)))
+    reference = with_sampling(rows, sample_weight, groups, times)
     refuse_training_rows(reference, held_out)
     return State(MonitorState.new(settings, *prepare_champion(model, reference)))
 
@@ -175,6 +195,8 @@ def step(
     sample_weight: ArrayLike = None,
     groups: ArrayLike = None,
     times: ArrayLike = None,
+    features: ArrayLike = None,
+    by: ArrayLike = None,
 ) -> tuple[State, Check]:
     """Run one monitor check on the new scores and on the rows whose labels have arrived.
 
@@ -194,6 +216,8 @@ def step(
     sample_weight, groups, times : arrays of shape (n,), optional
         The weight, the group and the time of each row of `scores`. Use the same scale of weights
         and the same names of groups in every step. The state stores only hashes of the names.
+    features, by : data frames or dicts of columns of shape (n,), optional
+        The columns of the rows of `scores`, as in `start`. Only labelled rows need `by`.
 
     Returns
     -------
@@ -216,13 +240,52 @@ def step(
     """
     old = state._memory
     is_empty = scores is None or not len(scores)
-    new = old.labelled.logits[:0] if is_empty else old.calibrator.input.logits(scores)
+    new = old.labelled.logits[:0] if is_empty else old.calibrator.input.raw_logits(scores)
+    if labelled and not is_empty and _are_the_new_rows(old, labelled, new):
+        given = {"features": features, "by": by}.items()
+        labelled = labelled._replace(**{x: y for x, y in given if getattr(labelled, x) is None})
+    new = _combined(old, new, features)
     scored = Origins.checked(len(new), sample_weight, groups, times)
     logits, labels, arrived = _checked(old, labelled)
     origins = _origins(old, scored, labelled, arrived) if labelled and len(labels) else None
     changes = _checked(old, corrected)
-    after, check = advance(old, new, logits, labels, arrived, None, changes, scored, origins)
+    cells = _cells(old, labelled, len(labels)) if labelled and len(labels) else None
+    after, check = advance(old, new, logits, labels, arrived, None, changes, scored, origins, cells)
     return State(after), check
+
+
+def _are_the_new_rows(state: MonitorState, given: Labelled, raw: Floats) -> bool:
+    """Return whether the labelled rows are exactly this step's new rows, and need other columns."""
+    model = state.calibrator
+    if not (model.takes_features or state.segments) or len(given.scores) != len(raw):
+        return False
+    is_now = given.arrived is None or bool(np.all(to_numpy(given.arrived) == state.checks + 1))
+    own = model.input.rows(given.scores, given.labels, is_selection=True).logits
+    return is_now and np.array_equal(own, raw)
+
+
+def _combined(state: MonitorState, raw: Floats, features: ArrayLike) -> Floats:
+    """Validate the features of some rows, and return the logits that the state works on."""
+    needed = state.calibrator.input.feature_columns
+    columns = checked_features(features, len(raw), needed) if needed and len(raw) else {}
+    return combined_logits(state.calibrator, raw, columns)
+
+
+def _cells(state: MonitorState, given: Labelled, rows: int) -> Cells:
+    """Validate the columns of labelled rows, and return the segments that the rows belong to."""
+    model, within = state.calibrator, None
+    if model.within:
+        within = model.segments(checked_features(given.features, rows, [model.within.name]))
+    if not (watched := state.segments):
+        if given.by is not None:
+            raise InputError("by: the monitor watches no segments. Pass by= to start.")
+        return Cells(within)
+    columns = named_columns(given.features, rows, "features") | named_columns(given.by, rows, "by")
+    for name in watched.columns:
+        if name not in columns:
+            raise InputError(f"The monitor watches {name!r}, so pass it to Labelled with by=.")
+    values = checked_segments({name: columns[name] for name in watched.columns}, rows)
+    return Cells(within, watched.cells(values, rows))
 
 
 def _origins(state: MonitorState, new: Origins, given: Labelled, arrived: Indices) -> Origins:
@@ -252,4 +315,5 @@ def _checked(state: MonitorState, given: Labelled | None) -> tuple[Floats, Label
     is_check = arrived.dtype.kind in "iu" and ((arrived >= 1) & (arrived <= now)).all()
     if not is_check or arrived.shape not in ((), (len(rows),)):
         raise InputError(f"arrived: must be a check's number from 1 to {now}, or one per row.")
-    return rows.logits, rows.labels, np.broadcast_to(arrived, len(rows)).astype(np.int64)
+    logits = _combined(state, rows.logits, given.features)
+    return logits, rows.labels, np.broadcast_to(arrived, len(rows)).astype(np.int64)

@@ -18,6 +18,10 @@ class Watching:
 
     alert_only: Annotated[bool | None, Parameter(negative="--no-alert-only")] = None
     """Only report problems, and never change the calibrator that is served."""
+    by: Annotated[tuple[str, ...], EMPTY] = ()
+    """A column of the reference and of the batches, whose values are segments to watch. Repeat the
+    flag for several columns. Changing it needs --adopt, and none clears it.
+    """
     false_alarms: float | None = None
     """The maximum probability of a false alarm within --horizon checks. The default is 0.05."""
     horizon: int | Literal["auto"] | None = None

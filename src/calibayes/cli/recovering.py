@@ -26,7 +26,8 @@ def recover(folder: Path | None, reference: Path | None) -> None:
 
     def reference_rows(monitor: Monitor, calibrator: Model) -> tuple[Rows, Plan | None]:
         if reference:
-            return read_reference(reference, calibrator, monitor.settings.read, Labelled())
+            by = monitor.ledger.fact("watch", {}).get("by", ())
+            return read_reference(reference, calibrator, monitor.settings.read, Labelled(), by)
         latest, read_validation_rows = host.latest_classifier()
         with suppress(InputError, OSError):
             if read_validation_rows and latest.network == monitor.champion.network:

@@ -20,7 +20,7 @@ from calibayes.io.columns import describe_columns, matching_column
 from calibayes.io.faults import ReadFault, format_message, in_file
 from calibayes.io.options import ReadOptions
 from calibayes.io.plan import Plan
-from calibayes.io.sampling_columns import SETTINGS
+from calibayes.io.sampling_columns import SETTINGS, is_none
 from calibayes.io.tables import Limit, open_table
 from calibayes.loading import load_model
 from calibayes.model.model import Model
@@ -35,6 +35,7 @@ from calibayes.monitor.status import exit_if_failed, format_entry, parse_statuse
 from calibayes.monitor.step.monitor import prepare_champion
 from calibayes.settings import validate
 from calibayes.storage.hashing import content_hash
+from calibayes.study.feature_models import method_name
 
 _LOCK_TIMEOUT = 120  # A check waits so many seconds for another process to unlock the monitor.
 _MAX_SLEEP = 60  # Sleeping in short steps lets a machine that was suspended notice a due check.
@@ -59,7 +60,7 @@ def watch(
     settings = _settings(before.settings if before else Monitoring(), flags, reading)
     host = Host(settings, MonitorPaths(folder, settings), seconds, _as_flag)
     require_usable_urls(settings, "--notify")
-    _set_up(host, before, model, reference, adopt, reading)
+    _set_up(host, before, model, reference, adopt, reading, flags.by)
     if seconds is None:
         _check(host, as_json, failing)
         return
@@ -78,7 +79,7 @@ def watch(
 
 
 def read_reference(
-    path: Path, calibrator: Model, options: ReadOptions, reading: Labelled
+    path: Path, calibrator: Model, options: ReadOptions, reading: Labelled, by: Sequence[str]
 ) -> tuple[Rows, Plan]:
     """Return the rows and columns of the reference file, which need not have a column of ids."""
     [labels] = label_files(reading, 1)
@@ -90,8 +91,8 @@ def read_reference(
         raise InputError(format_message(fault, _as_flag)) from None
     ids = tuple(name for name in options.id_columns if matching_column(name, columns))
     own = options.model_dump(exclude={"id_columns", "multi_label", "held_out"})
-    flags, like = replace(reading, id_column=ids, **own), calibrator.input.reference("the model")
-    with open_scores(path, flags, like, labels, task=calibrator.task) as file:
+    flags, like = replace(reading, id_column=ids, **own), calibrator.reference("the model")
+    with open_scores(path, flags, like, labels, by, task=calibrator.task) as file:
         return file.read(), file.plan
 
 
@@ -104,6 +105,7 @@ def _settings(before: Monitoring, flags: Watching, reading: Labelled) -> Monitor
     given, read = ({k: v for k, v in x.items() if v not in (None, ())} for x in (vars(flags), read))
     given |= {k: v.resolve() for k, v in given.items() if isinstance(v, Path) and not is_url(v)}
     given = before.model_dump(exclude_unset=True) | given
+    given.pop("by", None)  # The segments belong to the reference, like its other columns.
     if flags.horizon == "auto":
         del given["horizon"]
     try:
@@ -120,6 +122,7 @@ def _set_up(
     reference: Path | None,
     adopt: bool,
     reading: Labelled,
+    by: Sequence[str],
 ) -> None:
     """Store the flags if they have changed, and adopt the model if it is the first or a new one."""
     paths, files = host.paths, [each for each in (model, reference, *reading.labels) if each]
@@ -137,15 +140,23 @@ def _set_up(
     if reading.labels and not reference:
         raise InputError("--labels belongs to --reference. Put the labels of batches in the inbox.")
     hashes = {"model": before.model, "reference": before.reference} if before else {}
+    old_by = before.by if before else ()
+    by = tuple(dict.fromkeys(x for x in by if not is_none(x))) if by else old_by
+    if before and set(by) != set(old_by) and not adopt:
+        raise InputError(
+            "--by: the monitor measures its segments on the reference. To change them, give "
+            "--model, --reference and --adopt too."
+        )
     if model or reference:
         calibrator = load_model(model or paths.champion)
     if model:
         hashes["model"] = content_hash(model)
     if reference:
-        rows, columns = read_reference(reference, calibrator, host.settings.read, reading)
-        hashes["reference"] = content_hash([rows.logits, rows.labels])
+        rows, columns = read_reference(reference, calibrator, host.settings.read, reading, by)
+        features = (x.astype(str) for x in rows.features.values())
+        hashes["reference"] = content_hash([rows.logits, rows.labels, *features])
     changed = [f"--{key}" for key in hashes if not before or hashes[key] != getattr(before, key)]
-    if before and adopt and _has_other_sampling(host, columns):
+    if before and adopt and (set(by) != set(old_by) or _has_other_sampling(host, columns)):
         changed.append("--reference")
     if before and changed and not adopt:
         raise InputError(
@@ -154,7 +165,7 @@ def _set_up(
             "files, give --model, --reference and --adopt."
         )
     names = sorted({each.name for each in files}.union(before.files if before else ()))
-    watched = Watched(settings=host.settings, files=tuple(names), **hashes)
+    watched = Watched(settings=host.settings, files=tuple(names), by=by, **hashes)
     if not changed or not model:
         if not before or watched.as_json() != before.as_json():
             with open_monitor(host.settings, paths) as monitor:
@@ -165,7 +176,7 @@ def _set_up(
     with changing(host) as monitor:
         monitor.ledger.set_fact("watch", watched.as_json())
         monitor.store_columns(network, columns)
-        about = f"{calibrator.method}, from {model.name}"
+        about = f"{method_name(calibrator)}, from {model.name}"
         notes = " ".join(monitor.adopt(*champion, about=about, network=network).notes)
     log.info(f"{notes} Serve {paths.champion}, and put new batches in {paths.inbox}")
 

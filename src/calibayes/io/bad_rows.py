@@ -17,6 +17,7 @@ from calibayes.io import cells, kinds
 from calibayes.io.batches import BatchFile, parse_batch_labels
 from calibayes.io.classes import START_AT_ONE
 from calibayes.io.faults import ReadFault
+from calibayes.io.feature_values import batch_features
 from calibayes.io.ids import parse_ids, refuse_rounded_ids
 from calibayes.io.tables import Table
 from calibayes.io.values import ScoreValues
@@ -46,6 +47,13 @@ def bad_origins(file: BatchFile, rows: pa.RecordBatch) -> Faults:
     return _failing_rows(
         lambda start, stop: file.origins.parse(table[start:stop], start), len(rows)
     )
+
+
+def bad_features(file: BatchFile, rows: pa.RecordBatch) -> Faults:
+    """Return the rows with a feature that must be a number and is not."""
+    if not file.scores:
+        return {}
+    return _failing_rows(lambda a, b: batch_features(file.survey, rows[a:b], a), len(rows))
 
 
 def unreadable_scores(file: BatchFile, rows: pa.RecordBatch) -> Faults:
@@ -102,7 +110,7 @@ def unknown_labels(file: BatchFile, rows: pa.RecordBatch) -> Faults:
 
 
 #: Each search for invalid rows assumes that the rows found by earlier searches have been removed.
-SEARCHES = bad_ids, bad_origins, unreadable_scores, impossible_scores, unknown_labels
+SEARCHES = bad_ids, bad_origins, bad_features, unreadable_scores, impossible_scores, unknown_labels
 
 
 def _failing_rows(check: Callable[[int, int], object], count: int) -> Faults:

@@ -1,7 +1,9 @@
 """Reading a monitor's batch file, which has an id for each row, with scores, labels or both."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeAlias
 
@@ -11,6 +13,7 @@ from numpy.typing import NDArray
 
 from calibayes.data.arrays import Floats, Indices
 from calibayes.data.containers import short_list
+from calibayes.data.features import Features
 from calibayes.data.rows import Reference
 from calibayes.errors import BadRow, InputError
 from calibayes.io import cells, names
@@ -19,6 +22,7 @@ from calibayes.io.batch_columns import BatchColumns, Origin, OriginReader, find_
 from calibayes.io.classes import Classes, parse_names
 from calibayes.io.columns import Column, names_of, without
 from calibayes.io.faults import in_file
+from calibayes.io.feature_values import check_features
 from calibayes.io.ids import parse_ids, refuse_rounded_ids
 from calibayes.io.label_pairs import flag_columns
 from calibayes.io.labels import check_label_count, only_label_column, parse_flags
@@ -51,6 +55,8 @@ class ProductionBatch(NamedTuple):
     ending: Ending = "whole"
     origins: Sequence[Origin] = ()  # This is empty if the file has no weights, groups or times.
     columns: BatchColumns = BatchColumns()
+    #: Each row's features and segments, as a JSON object. This is empty if the file has none.
+    features: Sequence[str] = ()
 
     def origin(self, row: int) -> Origin:
         """Return the weight, group and time of a row."""
@@ -68,7 +74,8 @@ class BatchFile:
     """An open batch file whose columns have been checked against the monitor's reference file.
 
     `expected` is the plan of the reference file, or by default the plan of the model's fit. If a
-    `table` is given, its rows are read instead of the file at `path`.
+    `table` is given, its rows are read instead of the file at `path`. Scores need the features of
+    `like` beside them. Those of the segment columns `by` that the file has are read too.
     """
 
     def __init__(
@@ -78,6 +85,7 @@ class BatchFile:
         like: Reference,
         expected: Plan | None = None,
         table: Table | None = None,
+        by: Sequence[str] = (),
     ) -> None:
         expected, is_exclusive = expected or Plan(**like.plan or {}), like.task.is_exclusive
         self.task, self.like, self._path = like.task, like, path
@@ -86,13 +94,16 @@ class BatchFile:
             # A role that the user switched off for the fit stays off.
             off = {x: y for x in SETTINGS if is_none(y := getattr(survey.earlier, x))}
             off = {x: y for x, y in off.items() if not getattr(expected, x)}
-            survey = replace(survey, earlier=expected.model_copy(update=off))
+            needed = dict.fromkeys(survey.segment_columns(by), False) | (like.features or {})
+            like, earlier = like._replace(features=needed), expected.model_copy(update=off)
+            self.survey = survey = replace(survey, earlier=earlier, needed_features=needed)
             self.table, self.id_column = survey.table, (ids := find_id_column(survey)).name
             #: The label column of a single-label batch, if it has one.
             self.label_column = _label_column(survey, expected) if is_exclusive else None
             self._labels = [self.label_column] if is_exclusive else _flag_columns(survey, expected)
             others = without(survey.columns, [self.id_column, *self._labels])
-            is_scored = has_scores(survey, others, expected, has_labels=any(self._labels))
+            unused = without(others, names_of([*survey.features.values()]))
+            is_scored = has_scores(survey, unused, expected, has_labels=any(self._labels))
             if not is_scored and not any(self._labels):
                 given = short_list(self.table.names)
                 raise InputError(f"The batch has neither scores nor labels. It has: {given}.")
@@ -100,6 +111,7 @@ class BatchFile:
             self.columns = columns = BatchColumns.of(survey, ids, self._labels, is_scored)
             self.origins = OriginReader(survey, columns, is_scored)
             if is_scored:
+                check_features(survey, like.name)
                 apart = (*options.id_columns, self.id_column, *columns.names)
                 survey = survey.with_options(id_columns=apart, label_column=self.label_column)
                 options = agreeing_options(survey, like, expected)
@@ -126,9 +138,12 @@ class BatchFile:
         """Read all rows of the batch file, or raise for the first invalid row."""
         table, name, logits, rows = self.table, self.label_column, None, None
         kept = list({self.id_column, *filter(None, self._labels), *self.columns.names})
+        features: list[str] = []
         if self.scores:
             kind, batches = self.scores.stream()
-            scores, parts = zip(*((b.scores, b.others.select(kept)) for b in batches), strict=True)
+            found = ((b.scores, b.others.select(kept), _as_json(b.features)) for b in batches)
+            scores, parts, values = zip(*found, strict=True)
+            features = list(chain.from_iterable(values))
             logits, rows = self.task.logits(np.concat(scores), kind), pa.Table.from_batches(parts)
         with in_file(self._path):
             classes, rows = self.classes(), table.read(kept) if rows is None else rows
@@ -143,7 +158,7 @@ class BatchFile:
             is_labelled = labels != NO_LABEL if labels.ndim == 1 else ~np.isnan(labels).all(axis=1)
             origins = self.origins.read(rows, np.asarray(is_labelled))
         return ProductionBatch(
-            ids, logits, labels, self._may_lack_scores, "whole", origins, self.columns
+            ids, logits, labels, self._may_lack_scores, "whole", origins, self.columns, features
         )
 
     def flags(self, rows: pa.Table, start: int) -> Floats:
@@ -165,6 +180,12 @@ class BatchFile:
         return np.where(flags == -1, 0 if is_signed else np.nan, flags)
 
 
+def _as_json(features: Features) -> list[str]:
+    """Return the feature values of each row as a JSON object."""
+    rows = zip(*(column.tolist() for column in features.values()), strict=True)
+    return [json.dumps(dict(zip(features, row, strict=True))) for row in rows]
+
+
 def _may_lack_scores(others: list[Column], columns: BatchColumns, expected: Plan) -> bool:
     """Return whether a batch with only labels may have lost its scores, apart from its weights."""
     features = [name for name in expected.others if name not in columns.names]
@@ -174,7 +195,8 @@ def _may_lack_scores(others: list[Column], columns: BatchColumns, expected: Plan
 
 def _label_column(survey: Survey, expected: Plan) -> str | None:
     """Return a batch's label column, named by the user, by the reference file or by convention."""
-    columns, given = survey.columns, survey.options.label_column
+    columns = without(survey.columns, names_of([*survey.features.values()]))
+    given = survey.options.label_column
     if set(expected.scores) <= set(names_of(columns)):  # transformers calls its prediction "label".
         columns = without(columns, [expected.predicted])
     name = given or expected.label_column

@@ -1,6 +1,6 @@
 """Reading the valid rows of a production batch, and keeping the invalid ones with their errors."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -74,12 +74,18 @@ class UsableRows:
     """A file's valid rows as a `batch`, and its `rejected` rows. Most rows must be valid."""
 
     def __init__(
-        self, path: Path, options: ReadOptions, like: Reference, expected: Plan | None
+        self,
+        path: Path,
+        options: ReadOptions,
+        like: Reference,
+        expected: Plan | None,
+        by: Sequence[str] = (),
     ) -> None:
+        self._by = by
         self._path, self._options, self._like, self._expected = path, options, like, expected
         self.rejected: list[RejectedRow] = []
         try:  # Most files have no invalid row, so they are first read without a copy in memory.
-            file = BatchFile(path, options, like, expected)
+            file = BatchFile(path, options, like, expected, by=by)
             self.batch = file.read()
         except InputError:
             if _is_empty_export(path, options):
@@ -104,7 +110,8 @@ class UsableRows:
         return rows
 
     def _open(self) -> BatchFile:
-        return BatchFile(self._path, self._options, self._like, self._expected, self._rows.table())
+        table = self._rows.table()
+        return BatchFile(self._path, self._options, self._like, self._expected, table, self._by)
 
     def _without_bad_rows(self) -> BatchFile:
         with in_file(self._path):
@@ -136,9 +143,10 @@ class UsableRows:
         *others, last = cells.text(column).fill_null("").to_pylist()
         lengths = np.array([len(each) for each in others])
         ending: Ending = "whole"
-        if name in (file.id_column, *file.columns.names) and others:
+        features = [each.name for each in file.survey.features.values() if file.scores]
+        if name in (file.id_column, *file.columns.names, *features) and others:
             ending = "doubtful" if len(last) < max(np.median(lengths), lengths[-1]) else ending
-            if name == file.columns.weight and any(
+            if name in (file.columns.weight, *features) and any(
                 x != last and x.startswith(last) for x in others
             ):
                 ending = "doubtful"
@@ -154,6 +162,7 @@ class UsableRows:
                 self.reject({len(others): reason})
                 logits = None if batch.logits is None else batch.logits[:-1]
                 ids, labels, origins = batch.ids[:-1], batch.labels[:-1], batch.origins[:-1]
+                batch = batch._replace(features=batch.features[:-1])
                 return batch._replace(ids=ids, logits=logits, labels=labels, origins=origins)
             is_short = bool(others) and np.mean(lengths <= len(last)) < 0.05
             ending = "doubtful" if is_short and len(last) < MIN_WHOLE_SCORE else "unterminated"

@@ -25,6 +25,7 @@ INSERT INTO facts
 INSERT INTO facts
     SELECT 'mlflow versions', json_group_array(json_array(model, version)) FROM mlflow_versions;
 DROP TABLE told; DROP TABLE notified; DROP TABLE mlflow_versions; DROP INDEX labelled_images;
+ALTER TABLE rows ADD COLUMN features TEXT;
 ALTER TABLE early_labels ADD COLUMN keyed_by TEXT;
 INSERT INTO label_delays SELECT DISTINCT arrived, labelled FROM rows WHERE labelled > arrived;
 UPDATE facts SET value = json_remove(value, '$.settings.horizon')

@@ -104,10 +104,14 @@ class Input(Stored):
 
         A logit of -inf rules its class out. Features that the model does not need are ignored.
         """
-        logits = self.task.logits(self._checked(scores), self.kind)
+        logits = self.raw_logits(scores)
         if self.front is None:
             return logits
         return self.combined(logits, checked_features(features, len(logits), self.feature_columns))
+
+    def raw_logits(self, scores: ArrayLike) -> Floats:
+        """Validate new rows, and return their (n, C) logits before any front."""
+        return self.task.logits(self._checked(scores), self.kind)
 
     def combined(self, logits: Floats, features: Features) -> Floats:
         """Return the logits that the model's steps take, given raw logits and the features."""

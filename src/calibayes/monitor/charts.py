@@ -26,6 +26,7 @@ _ALARMS = {
     "skill_alarm": "Classes are told apart less well",
     "events_alarm": "A class is over- or underpredicted",
     "shadow_alarm": "A new calibrator would do better",
+    "segment_alarm": "A segment is miscalibrated",
     "coverage_alarm": "Prediction sets miss too often",
     "error_alarm": "Accepted rows are wrong too often",
 }

@@ -50,13 +50,23 @@ def record_check(host: Host, monitor: Monitor, inbox: Inbox, notes: list[str]) -
             logits[~is_image] = store.contents(numbers[~is_image])
         return [logits[np.searchsorted(numbers, each)] for each in groups]
 
-    labelled, corrected, rival = store.newly_labelled(), store.corrected(), None
-    origins, arrivals = store.origins.of(labelled.numbers), store.new()
+    is_complete = partial(store.features.are_complete, state.calibrator)
+    given, corrected, arrivals, rival = store.newly_labelled(), store.corrected(), store.new(), None
+    labelled, corrected = (each.take(is_complete(each.numbers)) for each in (given, corrected))
+    if lost := len(given.numbers) - len(labelled.numbers):
+        entry.add_note(
+            f"{lost:,} label(s) are for rows that came without the champion's feature columns, and "
+            "were not used."
+        )
+    origins, arrivals = store.origins.of(labelled.numbers), arrivals[is_complete(arrivals)]
+    unwatched = _rows_without_segments(store, state, arrivals)
     if entry.challenger and state.trial and state.trial.baseline:
         [rival] = score(monitor.ledger.model(entry.challenger), labelled.numbers)
         # A retrained network is not judged on the groups that it has learnt from.
         rival[np.isin(origins.groups, store.origins.groups_labelled_by(state.trial.after))] = np.nan
-    new, logits, changed = score(champion, arrivals, labelled.numbers, corrected.numbers)
+    groups = arrivals, labelled.numbers, corrected.numbers
+    combined = partial(store.features.combined, state.calibrator)
+    new, logits, changed = map(combined, groups, score(champion, *groups))
     state, check = advance(
         state,
         new,
@@ -67,6 +77,7 @@ def record_check(host: Host, monitor: Monitor, inbox: Inbox, notes: list[str]) -
         corrected=(changed, corrected.labels, corrected.arrived),
         new_origins=store.origins.of(arrivals, are_labelled=False),
         labelled_origins=origins,
+        cells=store.features.cells(state, labelled.numbers),
     )
     problem = None
     if entry.rejections:
@@ -75,6 +86,10 @@ def record_check(host: Host, monitor: Monitor, inbox: Inbox, notes: list[str]) -
         problem = "files arrived, but they contained no new row and no usable label"
     elif are_provisional and not len(labelled.labels):
         problem = "the latest labels show almost no events, so they are not used until corrected"
+    elif unwatched and not monitor.paths.in_project:  # A project's `by` may be only for its report.
+        problem = unwatched
+    if unwatched and problem != unwatched:
+        entry.add_note(f"{unwatched}.")
     entry.check = _with_input_problem(check, problem) if problem else check
     _update_models(monitor, entry, check, state)
     if check.action == "retrain":
@@ -89,13 +104,25 @@ def batch_reader(
     host: Host, monitor: Monitor, model: ModelRecord, state: MonitorState
 ) -> BatchReader:
     """Return a reader that accepts only batch files with the columns of the reference data."""
-    like = state.calibrator.input.reference("the champion")
+    like = state.calibrator.reference("the champion")
     # If the reference had only one column of logits, the state stores zeros in the first column.
     has_two_logits = like.kind == "logits" and state.baseline.logits[:, 0].any()
+    if state.calibrator.input.front:
+        has_two_logits = like.kind == "logits" and state.calibrator.input.width > 1
     has_each_class = bool(len(like.classes) > 2 or has_two_logits)
     inferred = Plan(task=state.calibrator.task.name, has_each_class=has_each_class)
     expected = monitor.reference_columns(model.network) or inferred
-    return BatchReader(monitor.settings.read, like, expected, partial(host.read_image, model))
+    by = state.segments.columns if state.segments else []
+    return BatchReader(monitor.settings.read, like, expected, partial(host.read_image, model), by)
+
+
+def _rows_without_segments(store: RowStore, state: MonitorState, numbers: Indices) -> str:
+    """Return a clause on the new rows that lack a watched column, or "" if there are none."""
+    columns = store.features.values(state.segments.columns, numbers) if state.segments else {}
+    for name, values in columns.items():
+        if count := values.tolist().count(None):
+            return f"{count:,} new row(s) lack the column {name!r}, so their segments are unknown"
+    return ""
 
 
 def _release_labels(monitor: Monitor, store: RowStore, entry: Entry, state: MonitorState) -> bool:

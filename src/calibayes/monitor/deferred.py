@@ -24,8 +24,8 @@ class DeferredRows:
         *_, previous, name = ["", *batch.ids[-2:]]
         content = None if batch.logits is None else batch.logits[-1].astype("<f8").tobytes()
         row = name, previous, self._check, self._network, content, *encode_labels(batch.labels[-1:])
-        origin = json.dumps(batch.origin(-1))
-        self._execute("REPLACE INTO deferred_rows VALUES (?, ?, ?, ?, ?, ?, ?)", [*row, origin])
+        others = json.dumps(batch.origin(-1)), batch.features[-1] if batch.features else None
+        self._execute("REPLACE INTO deferred_rows VALUES (?, ?, ?, ?, ?, ?, ?, ?)", [*row, *others])
 
     def drop_completed(self, batch: ProductionBatch) -> None:
         """Forget each held-back, possibly truncated row of which a new batch has a full copy."""
@@ -42,14 +42,14 @@ class DeferredRows:
 
     def take_overdue(self) -> Iterator[ProductionBatch]:
         """Remove and yield the possibly truncated rows for which no full copy came in time."""
-        query = "SELECT id, network, content, label, origin FROM deferred_rows WHERE received < ?"
-        rows = self._execute(query, [self._check]).fetchall()
+        query = "SELECT id, network, content, label, origin, features FROM deferred_rows"
+        rows = self._execute(f"{query} WHERE received < ?", [self._check]).fetchall()
         self._execute("DELETE FROM deferred_rows WHERE received < ?", [self._check])
-        for name, network, content, label, origin in rows:
+        for name, network, content, label, origin, features in rows:
             origins = [Origin(*json.loads(origin))]
             batch = ProductionBatch([name], None, decode_labels([label]), origins=origins)
             if not content:
                 yield batch
             elif network == self._network:
                 logits = np.frombuffer(content, "<f8")[None]
-                yield batch._replace(logits=logits, ending="unterminated")
+                yield batch._replace(logits=logits, ending="unterminated", features=[features])

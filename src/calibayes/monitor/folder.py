@@ -21,6 +21,7 @@ class Watched(Settings):
     model: str = ""  # A hash of the file that --model named.
     reference: str = ""  # A hash of the rows that --reference named.
     files: tuple[str, ...] = ()  # The files that flags have named, which are not batches.
+    by: tuple[str, ...] = ()  # The columns of the watched segments.
 
     def as_json(self) -> dict[str, Any]:
         """Return the flags as JSON data, without the notification URLs, which contain secrets."""

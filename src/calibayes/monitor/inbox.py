@@ -48,6 +48,7 @@ class BatchReader(NamedTuple):
     expected: Plan
     #: This function returns the pixels of an image file, or None for any other file.
     read_image: Callable[[Path], NDArray[np.uint8] | None] = lambda _: None
+    by: Sequence[str] = ()  # The columns of the watched segments.
 
     def read(self, path: Path, name: Path, store: RowStore) -> list[RejectedRow]:
         """Store a file's good rows, and return its bad rows. `name` is its path in the inbox."""
@@ -60,7 +61,7 @@ class BatchReader(NamedTuple):
             names = list(dict.fromkeys(map(_as_text, [name.name, name.stem, name.as_posix()])))
             store.add_image(pixels, names, classes.index(folder) if is_class else None)
         elif not _is_marker(path):
-            rows = UsableRows(path, self.options, self.like, self.expected)
+            rows = UsableRows(path, self.options, self.like, self.expected, self.by)
             rows.reject(store.add_batch(rows.batch, content_hash(path)))
             return rows.rejected
         return []

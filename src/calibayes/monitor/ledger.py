@@ -24,6 +24,7 @@ VERSION = 3
 # `arrived` is the number of the check that read a row's scores, and `received` the number of the
 # check that read its label or a correction. `rows.labelled` is the check that passed the label to
 # the statistical tests, and is NULL while the label matures. A label is stored as `labels.Label`.
+# `rows.features` is a JSON object with the values of a row's feature and segment columns, if any.
 # `origins` has a row's weight, group and time if it came with any, and the weight of its label.
 # `early_labels.keyed_by` is the name of the id column in the label's file.
 # `facts` holds JSON values by name, and `marks` holds named sets of ids and of file hashes.
@@ -34,7 +35,7 @@ TABLE models (number INTEGER PRIMARY KEY, json TEXT NOT NULL,
 TABLE facts (name TEXT PRIMARY KEY, value TEXT NOT NULL);
 TABLE marks (kind TEXT, key TEXT, PRIMARY KEY (kind, key)) WITHOUT ROWID;
 TABLE rows (number INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, arrived INTEGER NOT NULL,
-    label INTEGER, labelled INTEGER, network TEXT, content BLOB NOT NULL);
+    label INTEGER, labelled INTEGER, network TEXT, content BLOB NOT NULL, features TEXT);
 INDEX by_arrival ON rows (arrived);
 INDEX by_labelling ON rows (labelled);
 INDEX maturing ON rows (arrived) WHERE label IS NOT NULL AND labelled IS NULL;
@@ -49,7 +50,7 @@ INDEX corrections_by_id ON corrections (id);
 INDEX corrections_by_receipt ON corrections (received);
 TABLE label_delays (arrived INTEGER, received INTEGER, PRIMARY KEY (arrived, received));
 TABLE deferred_rows (id TEXT PRIMARY KEY, previous_id TEXT NOT NULL, received INTEGER NOT NULL,
-    network TEXT NOT NULL, content BLOB, label INTEGER, origin TEXT NOT NULL)
+    network TEXT NOT NULL, content BLOB, label INTEGER, origin TEXT NOT NULL, features TEXT)
 """
 _TRANSIENT_ERRORS = sqlite3.SQLITE_BUSY, sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR
 _DAMAGE_ERRORS = sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR

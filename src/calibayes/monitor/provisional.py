@@ -52,7 +52,11 @@ def find_provisional(
     if not len(suspects := np.flatnonzero(is_full[batch] & (arrived > since))):
         return None
     sample = suspects[:: len(suspects) // max_rows(state.baseline.logits) + 1]
-    probs = task.distributions(state.calibrator.predict(store.contents(numbers[sample])))
+    model, scored = state.calibrator, numbers[sample]
+    if not len(scored := scored[store.features.are_complete(model, scored)]):
+        return None
+    logits = store.features.combined(model, scored, store.contents(scored))
+    probs = task.distributions(model.predict(logits))
     of_usual = probs.mean(axis=0).reshape(shares.shape)[np.arange(len(usual)), usual]
     # The rows of a group may share their outcome, so each group counts as one row.
     groups = store.origins.of(numbers[suspects]).groups

@@ -50,11 +50,12 @@ def prune(monitor: Monitor, keep: Keep) -> list[Removed]:
     unneeded, is_retraining = stored.keys() - kept, paths.in_project and _is_retraining(monitor)
     lost = [number for number in unneeded if not stored[number].is_pruned]
     old = _old_rows(monitor, ledger.last_check_before(keep.since), is_retraining)
-    query = f"SELECT count(*), total(length(content)) FROM rows WHERE {old} AND (label ISNULL) = ?"
+    size = "total(length(content)) + total(length(features))"
+    query = f"SELECT count(*), {size} FROM rows WHERE {old} AND (label ISNULL) = ?"
     labelled, waiting = (ledger.execute(query, [x]).fetchone() for x in (False, True))
     if not keep.is_dry_run:
         with ledger.atomically():
-            ledger.execute(f"UPDATE rows SET content = x'' WHERE {old}")
+            ledger.execute(f"UPDATE rows SET content = x'', features = NULL WHERE {old}")
             ledger.database.executemany("UPDATE models SET pruned = 1 WHERE number = ?", zip(lost))
 
     files = [file(number) for number in unneeded for file in (paths.calibrator, paths.first_state)]

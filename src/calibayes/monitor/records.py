@@ -1,5 +1,6 @@
 """The data classes that the monitor's SQLite ledger stores. Their field names must not change."""
 
+from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Literal, Self
 
@@ -64,8 +65,12 @@ class Entry(BaseModel, defer_build=True):
         self.public_notes.append(text)
 
     def for_other_services(self) -> Self:
-        """Return a copy of this history entry without notes that may quote the user's data."""
-        return self.model_copy(update={"notes": self.public_notes})
+        """Return a copy of this history entry without anything that quotes the user's data."""
+        if (check := self.check) and check.private_reasons:
+            reasons = [each for each in check.reasons if each not in check.private_reasons]
+            reasons.append("`calibayes status` and the timeline name the segments.")
+            check = replace(check, reasons=reasons, segments=[], private_reasons=[])
+        return self.model_copy(update={"notes": self.public_notes, "check": check})
 
     @property
     def when(self) -> str:

@@ -1,8 +1,8 @@
 """Storing each row of production in the ledger exactly once, with its label when that arrives.
 
 The content of a stored row is either float64 logits, together with the hash of the network that
-produced them, or the pixels of an image. Pruning empties the content but keeps the id, so that a
-repeated row is still recognised.
+produced them, or the pixels of an image. Logits are stored raw, beside the row's features.
+Pruning empties the content but keeps the id, so that a repeated row is still recognised.
 """
 
 from collections import Counter, defaultdict
@@ -25,6 +25,7 @@ from calibayes.monitor.labels import EARLY, Label, LabelStore, decode_labels, en
 from calibayes.monitor.ledger import Ledger
 from calibayes.monitor.rounding import are_different_rows
 from calibayes.monitor.shared_ids import SharedIds, id_of
+from calibayes.monitor.stored_features import FeatureStore
 from calibayes.monitor.stored_origins import OriginStore
 from calibayes.storage.hashing import content_hash
 
@@ -70,7 +71,7 @@ class RowStore:
         self._check, self._network, self._task = check, network, task
         self.counts = Counter[str]()  # The keys are phrases about unusual rows, for the notes.
         self.labels = LabelStore(ledger, check, self.counts)
-        self.origins = OriginStore(ledger)
+        self.origins, self.features = OriginStore(ledger), FeatureStore(ledger)
         self._shared_ids = SharedIds(ledger, network, task)
         self._deferred = DeferredRows(ledger, check, network)
         self._reused = set[str]()  # These ids must survive the rollback of a rejected file.
@@ -205,9 +206,12 @@ class RowStore:
         found = [each for (each,) in self._execute(query, spellings)]
         return found[0] if len(found) == 1 and found[0] not in taken else None
 
-    def _insert(self, key: str, network: str | None, content: bytes) -> bool:
-        insert = "INSERT OR IGNORE INTO rows (id, arrived, network, content) VALUES (?, ?, ?, ?)"
-        is_new = bool(self._execute(insert, [key, self._check, network, content]).rowcount)
+    def _insert(
+        self, key: str, network: str | None, content: bytes, features: str | None = None
+    ) -> bool:
+        insert = "INSERT OR IGNORE INTO rows (id, arrived, network, content, features)"
+        values = key, self._check, network, content, features
+        is_new = bool(self._execute(f"{insert} VALUES (?, ?, ?, ?, ?)", values).rowcount)
         self.counts["row(s) had come before, and are counted only once"] += not is_new
         return is_new
 
@@ -287,8 +291,8 @@ class RowStore:
         sizes = Counter(map(id_of, batch.ids))
         self.origins.add({batch.ids[row]: batch.origin(row) for row in rows[::-1]}, batch.columns)
         for row in rows:
-            key = batch.ids[row]
-            if not self._insert(key, self._network, logits[row].astype("<f8").tobytes()):
+            key, features = batch.ids[row], batch.features[row] if batch.features else None
+            if not self._insert(key, self._network, logits[row].astype("<f8").tobytes(), features):
                 continue
             if batch.ending == "unterminated" and row == len(logits) - 1:
                 self._ledger.mark("unterminated row", key)

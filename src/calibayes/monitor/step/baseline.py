@@ -1,6 +1,7 @@
 """The served calibrator's performance on reference data, and the inputs of the monitor's tests."""
 
 import warnings
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -9,11 +10,15 @@ from scipy.special import entr, ndtri
 
 from calibayes.adapt.response import Response
 from calibayes.calibrators import methods
+from calibayes.calibrators.features.calibrator import with_features
 from calibayes.data.arrays import Floats, floor_masks
 from calibayes.data.rows import Rows
 from calibayes.data.sampling import Sampling
 from calibayes.data.splitting import folds_of
+from calibayes.errors import InputError
+from calibayes.model.features import FeatureTables
 from calibayes.model.model import Model
+from calibayes.monitor.step.columns import combined_logits
 from calibayes.monitor.step.history import UsualDependence
 from calibayes.monitor.step.labelled import (
     MIN_ROWS,
@@ -25,6 +30,7 @@ from calibayes.monitor.step.labelled import (
     row_losses,
     subsample,
 )
+from calibayes.monitor.step.segments import Segments
 from calibayes.monitor.step.settings import DEFAULT_TOLERANCE, StepSettings
 from calibayes.monitor.step.skill import BaselineSkill
 from calibayes.storage.tree import Stored
@@ -43,15 +49,17 @@ class Baseline(Stored):
     dependence: UsualDependence
     effect: float = 1.0  # The number of rows of `logits` that equal one independent row.
     response: Response | None = None  # The fitted response of a `ShiftAware` calibrator.
+    segments: Segments | None = None  # The watched segments, as the reference data shows them.
 
     @classmethod
     def of(cls, calibrator: Model, reference: Rows) -> Self:
-        """Measure a calibrator on the reference data.
+        """Measure a calibrator on the raw reference rows, and on their `segments` if they have any.
 
         The calibrator may have been fitted on these rows. The baseline loss is therefore the larger
         of the calibrator's own loss and the loss in a five-fold cross-validation.
         """
-        logits, sampling = floor_masks(reference.logits), reference.sampling
+        logits = floor_masks(combined_logits(calibrator, reference.logits, reference.features))
+        sampling = reference.sampling
         probs = calibrator.predict(logits)
         dependence, effect = UsualDependence.of(reference, logits, probs)
         sample, effect = subsample(logits, sampling.weights, effect)
@@ -61,13 +69,21 @@ class Baseline(Stored):
 
         # Every fold must be held out once, so blocks of time are split like groups.
         rows = as_rows(calibrator, logits, reference.labels)
+        if front := _front_fitted_on(calibrator, reference):
+            features = {name: reference.features[name] for name in calibrator.input.feature_columns}
+            rows = replace(reference, features=features)
         rows, folds = folds_of(replace(rows, sampling=replace(sampling, times=None)), FOLDS, 0)
         crossed = np.empty((len(rows), len(own[0])))
         for fitted, held in (each for each in folds if each.held.any()):
-            model = _refit(calibrator, calibrator.method, rows.take(fitted))
-            crossed[held] = label_losses(model.predict(rows.scores[held]), rows.labels[held])
+            if front:
+                model = _refit_front(calibrator, front, rows.take(fitted))
+            else:
+                model = _refit(calibrator, calibrator.method, rows.take(fitted))
+            tested = model.input.prepared(rows.take(held)) if front else rows.take(held)
+            crossed[held] = label_losses(model.predict(tested.logits), tested.labels)
         losses, error = max(own, _mean_losses(crossed, rows.sampling), key=lambda x: x[0].mean())
-        return cls(sample, losses, error, skill, dependence, effect)
+        segments = segments_of(calibrator, replace(reference, sampling=sampling))
+        return cls(sample, losses, error, skill, dependence, effect, segments=segments)
 
     @property
     def loss(self) -> float:
@@ -130,6 +146,14 @@ class Context(Stored):
         return float(entr(self.calibrator.task.distributions(shares[None])).sum(axis=-1).mean())
 
 
+def segments_of(calibrator: Model, reference: Rows) -> Segments | None:
+    """Start the test of the raw reference rows' segments, or return None if they have none."""
+    if not reference.segments:
+        return None
+    fitted = calibrator.input.feature_columns if _front_fitted_on(calibrator, reference) else []
+    return Segments.of(reference, calibrator.calibrate(reference).scores, fitted)
+
+
 def as_rows(model: Model, logits: Floats, labels: Labels, counts: Floats | None = None) -> Rows:
     """Return validated logits, labels and effective counts as `Rows` for the model's task."""
     sampling = Sampling.independent(len(labels)) if counts is None else Sampling(counts)
@@ -145,7 +169,22 @@ def refit(
 
 def _refit(like: Model, method: str, rows: Rows) -> Model:
     with warnings.catch_warnings(action="ignore"):  # For example, a class may have no rows.
-        return methods.refit(like, rows, method)
+        model = methods.refit(like, rows, method)
+    # The rows have passed the front, so they say nothing about the raw scores that the model takes.
+    return replace(model, input=like.input) if like.input.front else model
+
+
+def _front_fitted_on(model: Model, rows: Rows) -> FeatureTables | None:
+    """Return the model's feature tables if they were fitted on the raw rows, and otherwise None."""
+    front = model.input.front
+    return front if isinstance(front, FeatureTables) and model.share_fitted_on(rows) else None
+
+
+def _refit_front(model: Model, front: FeatureTables, rows: Rows) -> Model:
+    """Fit a model's feature tables again on raw rows, or return the model if that is refused."""
+    with warnings.catch_warnings(action="ignore"), suppress(InputError):
+        return with_features(front.calibrator, rows)
+    return model
 
 
 def _mean_losses(losses: Floats, sampling: Sampling) -> tuple[Floats, float]:

@@ -57,6 +57,10 @@ class Check:
         The summary, followed by sentences that describe the evidence.
     summary : str
         A short statement of the status and the action.
+    segments : list of str
+        The segments that have an alarm or a broken guarantee, such as "region = north".
+    private_reasons : list of str
+        Those of the `reasons` that quote a segment's value. No other service receives them.
     """
 
     number: int
@@ -66,6 +70,8 @@ class Check:
     evidence: dict[str, float]
     reasons: list[str]
     summary: str = ""
+    segments: list[str] = field(default_factory=list)
+    private_reasons: list[str] = field(default_factory=list)
 
 
 @dataclass
@@ -76,6 +82,14 @@ class Report:
     reasons: list[str] = field(default_factory=list)
     harm: str = ""  # A clause that describes the harm, if there is an alarm.
     waiting: str = ""  # A clause that explains why some labels are held back.
+    segments: list[str] = field(default_factory=list)
+    private_reasons: list[str] = field(default_factory=list)
+
+    def add_private(self, reason: str, segment: str | None = None) -> None:
+        """Add a sentence that quotes the user's data, and the segment whose alarm it explains."""
+        self.reasons.append(reason)
+        self.private_reasons.append(reason)
+        self.segments += [segment] if segment and segment not in self.segments else []
 
     def add(self, reason: str | None = None, **evidence: float) -> None:
         """Add a sentence to a monitor check's report, with the values that it describes."""

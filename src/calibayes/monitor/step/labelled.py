@@ -51,12 +51,16 @@ class LabelledRows(Stored):
     dependence: Floats = field(default_factory=_no_rows)
     groups: Indices = field(default_factory=_no_rows)  # The keys of the named groups.
     places: Indices = field(default_factory=_no_rows)  # Numbers that restore the order in time.
+    within: Indices = field(default_factory=_no_rows)  # The cells of `Model.within`.
+    segments: Indices = field(default_factory=_no_rows)  # (n, k), the cells of the watched columns.
 
     def __post_init__(self) -> None:
         if len(self.weights) != len(self):
             ones = "weights", "counts", "loss_counts", "score_counts", "dependence"
             vars(self).update(dict.fromkeys(ones, np.ones(len(self))))
             vars(self).update(dict.fromkeys(("groups", "places"), np.zeros(len(self), np.int64)))
+        for name in [x for x in ("within", "segments") if len(vars(self)[x]) != len(self)]:
+            vars(self)[name] = np.zeros(len(self), np.int64)
 
     @classmethod
     def empty(cls, model: Model) -> Self:
@@ -95,6 +99,8 @@ class LabelledRows(Stored):
 
     def followed_by(self, others: Self) -> Self:
         """Return these rows and then the other rows."""
+        if not len(self) or not len(others):  # Zero rows do not know their number of segments.
+            return others if len(others) else self
         pairs = zip(vars(self).values(), vars(others).values(), strict=True)
         return type(self)(*(np.concatenate(pair) for pair in pairs))
 

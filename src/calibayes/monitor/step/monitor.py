@@ -14,18 +14,20 @@ from calibayes.model.model import Model
 from calibayes.monitor.step.actions import choose_action, onset
 from calibayes.monitor.step.baseline import FOLDS, Baseline
 from calibayes.monitor.step.biased_labels import describe_waiting, proven_surplus
+from calibayes.monitor.step.columns import Cells
 from calibayes.monitor.step.corrections import correct_labels
 from calibayes.monitor.step.findings import Action, Check, Report, Status, Verdict
 from calibayes.monitor.step.labelled import MIN_ROWS, LabelledRows, Labels, count_known
 from calibayes.monitor.step.origins import Origins
 from calibayes.monitor.step.performance import describe_labelled, estimate_performance
+from calibayes.monitor.step.segment_alarms import describe_segments
 from calibayes.monitor.step.state import Harm, MonitorState
 
 _MIN_REFERENCE_ROWS = 50
 
 
 def prepare_champion(calibrator: Model, reference: Rows) -> tuple[Model, Baseline]:
-    """Return a calibrator in the form that a monitor keeps, and its reference performance."""
+    """Return a calibrator in the form that a monitor keeps, and its performance on raw rows."""
     sampling = reference.sampling
     known = count_known(reference.labels, sampling.weights if sampling.are_counts else None)
     if known.min() < _MIN_REFERENCE_ROWS:
@@ -48,7 +50,7 @@ def prepare_champion(calibrator: Model, reference: Rows) -> tuple[Model, Baselin
     calibrator, response = replace(calibrator, adapter=None), calibrator.adapter
     assert response is None or isinstance(response, Response)
     if calibrator.class_mix is None and calibrator.task.is_exclusive:
-        calibrator = calibrator.with_class_mix(as_independent(reference))
+        calibrator = calibrator.with_class_mix(as_independent(calibrator.input.prepared(reference)))
     return calibrator, replace(Baseline.of(calibrator, reference), response=response)
 
 
@@ -62,13 +64,15 @@ def advance(
     corrected: tuple[Floats, Labels, Indices] | None = None,
     new_origins: Origins | None = None,
     labelled_origins: Origins | None = None,
+    cells: Cells | None = None,
 ) -> tuple[MonitorState, Check]:
     """Run one monitor check on validated arrays, and return the next state and the result.
 
     `new` has the logits of the new rows. `logits`, `labels` and `arrived` describe the newly
     labelled rows, and `rival` has a retrained classifier's logits for those rows. `corrected` has
     the logits, the new labels and the checks of arrival of rows whose labels have changed. The
-    origins give the weights, groups and times of the new rows and of the newly labelled rows.
+    origins give the weights, groups and times of the new rows and of the newly labelled rows,
+    and `cells` gives the segments of the latter. All logits come from `combined_logits`.
     """
     is_filled_in = False  # Filling in unknown labels may complete a batch that is waiting.
     if corrected and len(corrected[1]):
@@ -95,6 +99,8 @@ def advance(
     order = random.permutation(len(kept))
     if len(kept):
         rows = state.repairs.serve(model, logits, labels[kept], arrived[kept], labelled_plain)
+        known = {name: x[kept] for name, x in (cells or Cells())._asdict().items() if x is not None}
+        rows = replace(rows, **known)
         history, rows = state.label_history.with_labels(usual, model.task, rows, given.take(kept))
         state, rows = replace(state, label_history=history), rows.take(order)
     if len(kept) or is_filled_in:
@@ -114,13 +120,16 @@ def advance(
         state = replace(state, harm=Harm())
 
     state, action, verdict = _act(state, status, rows, rival, found)
-    if harm := broken or proven_surplus(state, found):
+    # No refit can fix a segment, so its alarm is raised only after the actions have been chosen.
+    of_segments = describe_segments(state, state.segments, found)
+    if harm := broken or proven_surplus(state, found) or of_segments * (status != "harmful"):
         status, found.harm = "harmful", harm
     found.add(None, repair_share=state.repairs.served_share, **estimates.evidence)
     summary = found.summary(status, action, verdict, _restraint(state))
     # A pager truncates a long message, so the estimates come last.
     reasons = [summary, *found.reasons, *estimates.reasons]
-    return state, Check(state.checks, status, action, verdict, found.evidence, reasons, summary)
+    check = Check(state.checks, status, action, verdict, found.evidence, reasons, summary)
+    return state, replace(check, segments=found.segments, private_reasons=found.private_reasons)
 
 
 def _predict_once(model: Model, new: Floats, labelled: Floats) -> list[Floats]:
@@ -163,6 +172,8 @@ def _use_labels(
     is_straggler = waiting.are_stragglers(state, before.batches, rows)
     if len(tested := rows.take(~is_straggler)):
         describe_labelled(state, tested, found)
+    if state.segments and len(tested):
+        state = replace(state, segments=state.segments.updated(state.settings, labelled, tested))
     state = state.with_labels(tested)
     labelled = state.labelled.latest_with(rows.take(is_straggler))
     return replace(state, labelled=labelled), rows, tested, positions

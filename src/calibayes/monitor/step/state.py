@@ -27,6 +27,7 @@ from calibayes.monitor.step.mixing import sample_labels
 from calibayes.monitor.step.outputs import OutputDetector
 from calibayes.monitor.step.promises import Promises
 from calibayes.monitor.step.repairs import Repairs
+from calibayes.monitor.step.segments import Segments
 from calibayes.monitor.step.settings import StepSettings
 from calibayes.monitor.step.skill import BaselineSkill
 from calibayes.monitor.step.trial import ChallengerTrial
@@ -63,6 +64,7 @@ class MonitorState(Context):
     refit_rows: int = 0  # The number of rows in the last refit since the scores changed.
     repaired_at: int = -1  # The last check that changed the served repairs or thresholds.
     is_held: bool = False  # Whether a rollback forbids checks to change the champion.
+    segments: Segments | None = None
 
     @classmethod
     def new(cls, settings: StepSettings, calibrator: Model, baseline: Baseline) -> Self:
@@ -73,7 +75,8 @@ class MonitorState(Context):
         batches = Batches.without_scores(0, empty.arrived, empty.arrived, columns)
         waiting = WaitingLabels(empty, batches, np.zeros((len(Sample._fields), columns + 1)))
         outputs, repairs = OutputDetector(empty.logits, empty.logits, 0), Repairs.new(calibrator)
-        return cls(settings, calibrator, baseline, empty, 0, outputs, repairs, waiting)
+        parts = outputs, repairs, waiting
+        return cls(settings, calibrator, baseline, empty, 0, *parts, segments=baseline.segments)
 
     @property
     def champion(self) -> Model:
@@ -100,7 +103,8 @@ class MonitorState(Context):
     def with_settings(self, settings: StepSettings) -> Self:
         """Return the state under other settings. A higher threshold ends no active alarm."""
         alarms = self.alarms.rescaled(self.settings, settings)
-        return replace(self, settings=settings, alarms=alarms)
+        segments = self.segments and self.segments.rescaled(self.settings, settings)
+        return replace(self, settings=settings, alarms=alarms, segments=segments)
 
     def with_trial(
         self, calibrator: Model, after: int, rows: int, baseline: Baseline | None = None
@@ -125,7 +129,7 @@ class MonitorState(Context):
         """Return the monitor's state after the tested replacement becomes the served model.
 
         A refitted calibrator keeps the baseline loss, so a loss that it cannot recover still counts
-        as harm. It also keeps the evidence on the AUC, because the classifier is the same.
+        as harm. It also keeps the evidence on the AUC and on the segments, which no refit changes.
         """
         if trial.baseline:
             return self.with_champion(trial.calibrator, trial.baseline)
@@ -148,6 +152,7 @@ class MonitorState(Context):
             repairs=self.repairs.after_promotion(self, model),
             waiting=WaitingLabels(held, batches, old.used),
             harm=self.harm,
+            segments=self.segments,
             refit_rows=self.refit_rows,
         ).with_labels(unseen)
         return replace(new, alarms=replace(new.alarms, skill=self.alarms.skill))
@@ -160,6 +165,9 @@ class MonitorState(Context):
             alarms = replace(alarms, skill=np.atleast_2d(alarms.skill).max(axis=0, keepdims=True))
         outputs = replace(new.outputs, is_shifted=self.outputs.is_shifted)
         new = replace(new, repairs=Repairs.new(champion, repairs_of(champion)), is_held=True)
+        if self.segments and new.segments and self.segments.has_same_segments(new.segments):
+            is_alarm = self.segments.levels(self.settings).max() >= 1
+            new = replace(new, segments=self.segments) if is_alarm else new
         harm = replace(self.harm, judged_after=None)
         return replace(new, outputs=outputs, alarms=alarms, harm=harm)
 

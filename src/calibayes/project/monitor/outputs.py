@@ -9,12 +9,13 @@ from calibayes.io.plan import Plan
 from calibayes.loading import load_model
 from calibayes.model.model import Model
 from calibayes.monitor.session import Monitor
-from calibayes.monitor.step.baseline import Baseline
+from calibayes.monitor.step.baseline import Baseline, segments_of
 from calibayes.monitor.step.monitor import prepare_champion
 from calibayes.storage.atomic import write_bytes
 from calibayes.storage.hashing import content_hash
 from calibayes.storage.splits import AWARE_FILE, DataSummary, read_split
 from calibayes.storage.tree import to_tree
+from calibayes.study.feature_models import method_name
 from calibayes.study.scoring import selected_calibrator
 from calibayes.vision.images import Images
 from calibayes.vision.summaries import NetworkSummary
@@ -51,8 +52,11 @@ def take(monitor: Monitor, outputs: Path, about: str) -> tuple[Model, Baseline, 
     for file in (outputs / "network").iterdir() if fields["shape"] else ():
         write_bytes(monitor.paths.network(fields["network"]) / file.name, file.read_bytes())
     store_columns(monitor, outputs, fields["network"])
-    fields["about"] = f"{calibrator.method}, {about}"
-    return *prepare_champion(calibrator, read_split(outputs / "logits" / "validation.npz")), fields
+    fields["about"] = f"{method_name(calibrator)}, {about}"
+    validation, test = (read_split(outputs / "logits" / f"{x}.npz") for x in ("validation", "test"))
+    calibrator, baseline = prepare_champion(calibrator, validation)
+    # Only the test file must have the columns of `by`.
+    return calibrator, replace(baseline, segments=segments_of(calibrator, test)), fields
 
 
 def store_columns(monitor: Monitor, outputs: Path, network: str) -> None:

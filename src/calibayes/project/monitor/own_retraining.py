@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 from ruamel.yaml import YAML
 
 from calibayes.data.arrays import Floats, Indices
+from calibayes.data.containers import short_list
 from calibayes.errors import InputError, explaining, full_disk_as_transient
 from calibayes.io.batches import BatchFile, read_batch
 from calibayes.io.ids import match_ids, other_spellings
@@ -49,6 +50,12 @@ def fill_project(
     params: Params, monitor: Monitor, request: Request, fair: list[int], folder: Path
 ) -> None:
     """Copy the user's project into `folder` for retraining, with one data set and one method."""
+    plan = monitor.reference_columns(monitor.champion.network) or Plan()
+    if _source(params).labels and (apart := [x for x in plan.features if x not in plan.others]):
+        raise InputError(
+            f"The features {short_list(apart)} are in the file of labels, which a retraining "
+            "replaces. Let your stage write the features beside the scores."
+        )
     cause, name = "The project cannot be copied for the retraining", monitor.paths.dataset
     with explaining(cause, OSError), full_disk_as_transient():
         _copy(home(), folder, {monitor.paths.inbox.resolve(), *(home() / x for x in _NOT_COPIED)})
@@ -165,7 +172,14 @@ def judge(
     if len(rows.labels) != len(test.labels):
         raise InputError("Some of the rows that judge the new model were pruned meanwhile.")
     store, history = training_rows.store_of(monitor, request), History.empty(is_labelled=True)
-    logits, origins = store.contents(rows.numbers), store.origins.of(rows.numbers)
+    if not (is_complete := store.features.are_complete(state.calibrator, rows.numbers)).any():
+        raise InputError("The rows that judge the new model lack the champion's feature columns.")
+    rows, test = rows.take(is_complete), test if is_complete.all() else test.take(is_complete)
+    logits = store.features.combined(state.calibrator, rows.numbers, store.contents(rows.numbers))
+    origins = store.origins.of(rows.numbers)
+    if state.segments and not test.segments:  # The columns were in the replaced file of labels.
+        values = store.features.values(state.segments.columns, rows.numbers)
+        test = replace(test, segments={x: y for x, y in values.items() if None not in y.tolist()})
     served = state.repairs.serve(state.calibrator, logits, rows.labels, rows.arrived)
     _, served = history.with_labels(
         state.baseline.dependence, state.calibrator.task, served, origins
@@ -177,7 +191,8 @@ def judge(
     _keep_batch_columns(monitor, model.network)
     # The user's stage saw the validation labels, so only the test rows give an unbiased loss.
     baseline = replace(Baseline.of(calibrator, test), response=baseline.response)
-    state, entry.judged, reasons = run_trial(state, calibrator, baseline, served, test.logits)
+    rival = calibrator.input.prepared(test).logits
+    state, entry.judged, reasons = run_trial(state, calibrator, baseline, served, rival)
     for reason in reasons:
         entry.add_note(reason)
     if entry.judged == "promoted":
