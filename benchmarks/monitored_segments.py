@@ -34,7 +34,7 @@ SETTINGS = StepSettings()
 
 
 class Table:
-    """A table's calibrated scores and segments, with real labels or labels drawn from the scores."""
+    """A table's calibrated scores and its segments, with real or simulated labels."""
 
     def __init__(self, path, has_real_labels):
         frame = pd.read_parquet(path)
@@ -49,7 +49,7 @@ class Table:
         factors = np.where(self.tenths == drifted, 2.0, 1.0)
         if self.has_real_labels:
             weights = np.where(self.labels == self.event, factors, 1)
-            weights /= pd.Series(weights).groupby(self.tenths).transform("mean").to_numpy()
+            weights /= np.bincount(self.tenths, weights)[self.tenths]
             rows = random.choice(len(weights), size, p=weights / weights.sum())
             return self.probs[rows], self.labels[rows], self.tenths[rows]
         rows = random.integers(len(factors), size=size)

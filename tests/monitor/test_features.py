@@ -15,7 +15,7 @@ FIT = "fit reference.csv -o model.safetensors --method temperature"
 
 
 def batch(number, rows=600, scale=1):
-    frame = by_region(number, rows)
+    frame = by_region(number, rows).rename(columns={"weight": "mass"})
     frame["prob"] = expit(scale * logit(frame.prob))
     return frame.assign(id=10_000 * number + np.arange(rows))
 
@@ -69,6 +69,7 @@ def test_a_corrected_label_finds_its_row(aware):
     assert state._memory.labelled.labels.sum() == new.label.sum() + 7
 
 
+@pytest.mark.filterwarnings("ignore:No row is accepted")
 @pytest.mark.parametrize("kind", [cb.PredictionSets, cb.AutoAccept])
 def test_only_the_segment_that_breaks_its_guarantee_gets_a_new_threshold(kind):
     rows, inner = batch(0, 6000), cb.TemperatureScaling(scores="probabilities")
@@ -99,7 +100,7 @@ def test_watch_reads_the_features_of_late_labels_and_survives_a_recovery(cli):
         path.unlink()
     shutil.rmtree("m/state/states")
     cli("recover m")
-    found = watch(cli, rows[["id", "label", "region", "weight"]])
+    found = watch(cli, rows[["id", "label", "region", "mass"]])
     assert found.evidence["loss"] == pytest.approx(loss(model, rows), abs=1e-6)
     assert found.evidence["coverage"] == pytest.approx(0.9, abs=0.05)
     assert loss(cb.load("m/champion.safetensors"), rows) == loss(model, rows)
@@ -112,7 +113,7 @@ def test_watch_reads_the_features_of_late_labels_and_survives_a_recovery(cli):
 def test_a_bad_number_rejects_its_row_and_a_rollback_restores_the_features(cli):
     def numbered(number, rows=600):
         frame = batch(number, rows)
-        return frame.assign(dose=(frame.region == "007") + frame.weight / 1000)
+        return frame.assign(dose=(frame.region == "007") + frame.mass / 1000)
 
     numbered(0, 1500).to_csv("reference.csv", index=False)
     cli(f"{FIT} --features dose")

@@ -1,4 +1,4 @@
-"""The monitor's test of named segments: its power, its false alarms, and what it may tell others."""
+"""The monitor's test of named segments: its power, its false alarms and its privacy."""
 
 import json
 from dataclasses import replace

@@ -12,7 +12,7 @@ from calibayes.monitor.step.labelled import Labels, Mask, event_flags
 NO_SEGMENT = -1  # The cell of a row that came without the segment's column.
 TOP_CLASS = -1  # The outcome that a row's most probable class is its label.
 
-_NEWTON_STEPS = 8
+_NEWTON_STEPS, _LAST_STEP = 12, 0.02
 _FLOOR = 1e-6
 _MIN_UNITS = 30  # Fewer groups cannot show how alike the rows of a group are.
 
@@ -75,7 +75,10 @@ class Residuals(NamedTuple):
             spread = np.einsum("nk,nki,nkj->kij", scaled * fitted * (1 - fitted), design, design)
             step = np.linalg.solve(spread + 0.1 * np.eye(2), slope[..., None])[..., 0]
             # A step changes the log-odds by about 1 at most, so that it cannot overshoot far.
-            point += step / np.sqrt(np.mean(np.vecdot(design, step) ** 2, axis=0)).clip(1)[:, None]
+            sizes = np.sqrt(np.mean(np.vecdot(design, step) ** 2, axis=0))
+            point += step / sizes.clip(1)[:, None]
+            if sizes.max() < _LAST_STEP:
+                break
         return cls(happened, expit(log_odds + np.vecdot(design, point)), known)
 
     def counts(self, cells: Indices, size: int, among: Mask | bool = True) -> Counts:

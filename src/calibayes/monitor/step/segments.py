@@ -11,9 +11,10 @@ Unknown". The statistics of all segments are averaged, so they share one false-a
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.special import log_softmax, logsumexp
 
 from calibayes.data.arrays import Floats, Indices
@@ -30,10 +31,11 @@ MAX_VALUES = 30  # A column's other values, and any new ones, form one more segm
 
 _MAX_OUTCOMES = 10
 _OFFSETS = np.linspace(-4, 4, 81)
-_JUMPS = np.array([1, 2, 4, -1, -2, -4])  # These are multiples of the tolerated log odds ratio.
+_JUMPS = np.array([1, 2, -1, -2])  # These are multiples of the tolerated log odds ratio.
 #: The possible standard deviations of the offsets within a column, and their log prior weights.
 _SPREADS = 0.025 * 2.0 ** np.arange(7)
 _SPREAD_PRIOR = -np.arange(7.0)
+_RECOVERY = 0.01  # The probability per check that an offset returns to 0, which is no alarm.
 _POOLED_ROWS = 1000  # A smaller batch is recalibrated together with the rows before it.
 _MAX_SURPLUS = 3.0  # The log statistic is capped this far above an alarm, so alarms can end soon.
 
@@ -103,7 +105,9 @@ class Segments(Stored):
         before = 0 if self.evidence is None else np.logaddexp(self.evidence, 0)
         with_jump = posterior + before + changed
         with_jump -= logsumexp(posterior + same, axis=2, keepdims=True)
-        learnt = log_softmax(posterior + same, axis=2)
+        learnt = log_softmax(posterior + same, axis=2) + np.log1p(-_RECOVERY)
+        zero = learnt[:, :, len(_OFFSETS) // 2]
+        zero[:] = np.logaddexp(zero, np.log(_RECOVERY))
 
         # An alarm freezes the posterior at the offsets before the jump, so that it lasts until the
         # segment returns to those offsets, and its statistic is capped, so that it ends soon then.
@@ -157,7 +161,7 @@ class Segments(Stored):
         return Counts(*map(np.concatenate, zip(*parts, strict=True)))
 
 
-def _commonest(name: str, column: Floats, weights: Floats) -> Categories:
+def _commonest(name: str, column: NDArray[Any], weights: Floats) -> Categories:
     """Return a cut that gives a cell to each of a column's commonest values."""
     values, places = numbered_values(as_text(column))
     kept = np.argsort(-np.bincount(places, weights), kind="stable")[:MAX_VALUES]
