@@ -85,7 +85,8 @@ def test_a_stream_in_which_no_segment_worsens_raises_no_alarm(factor, stream):
 
 def test_an_alarm_lasts_as_long_as_the_drift():
     found = alarms(0, [1] * 3 + [2.5] * 40 + [1] * 10)
-    assert not any(found[:3]) and all(found[7:43]) and not any(found[47:])
+    assert not any(found[:3] + found[47:])
+    assert all(found[7:43])
 
 
 def test_the_monitor_names_the_segment_and_changes_nothing_for_it(tmp_path):
@@ -143,7 +144,8 @@ def test_watch_joins_late_labels_to_segments_and_keeps_their_values_at_home(cli)
     with open_ledger(Path("m/state/ledger.db")) as ledger:
         sent = ledger.latest(1)[0].for_other_services().model_dump_json()
     for text in (sent, json.dumps(hook.messages), Path("m/metrics.prom").read_text()):
-        assert "segment" in text and "Acme" not in text
+        assert "segment" in text
+        assert "Acme" not in text
 
 
 def test_watch_reports_rows_without_the_column_and_changes_segments_only_on_adoption(cli):
