@@ -297,3 +297,31 @@ def test_a_column_of_extreme_numbers_gives_finite_tables(column):
     assert np.isnan(values).any() == any(
         x.segment == "x = (missing)" for x in ranked_effects(tables)
     )
+
+
+def test_the_stated_odds_of_one_of_many_classes_are_those_that_the_model_applies():
+    random = np.random.default_rng(1)
+    logits, site = random.normal(0, 1.5, (6000, 3)), random.choice(["a", "b"], 6000)
+    labels = (logits + np.outer(site == "a", [0, 2, 0]) + random.gumbel(size=(6000, 3))).argmax(1)
+    aware = cb.FeatureAware(cb.VectorScaling()).fit(logits, labels, features={"site": site})
+    stated = {x.segment: x.factor for x in aware.effects_ if x.outcome == "1" and not x.is_slope}
+    assert stated["site = a"] / stated["site = b"] == pytest.approx(np.exp(2), rel=0.2)
+
+
+def test_users_who_return_without_an_id_are_not_memorised():
+    random = np.random.default_rng(0)
+    log_odds, users = random.normal(-1, 1.3, 400), random.integers(400, size=2000)
+    features = {"site": random.choice(list("abcdef"), 400), "age": random.integers(18, 90, 400)}
+    scores, labels = log_odds[users] + random.normal(0, 0.05, 2000), draw(random, log_odds)[users]
+    aware = cb.FeatureAware().fit(
+        scores, labels, features={k: v[users] for k, v in features.items()}
+    )
+    new = random.normal(-1, 1.3, 400)
+    change = aware.predict_proba(new, features=features) - aware.calibrator_.predict_proba(new)
+    assert rms(change) < 0.04
+
+
+def test_features_cannot_preserve_the_predictions():
+    aware = cb.FeatureAware(cb.AnchoredBNN(preserve_predictions=True))
+    with pytest.raises(ValueError, match="cannot be combined with preserve_predictions"):
+        aware.fit([-1.0, 1.0, -2.0, 2.0], [0, 1, 0, 1], features={"site": list("aabb")})

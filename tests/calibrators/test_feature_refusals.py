@@ -87,3 +87,15 @@ def test_a_leak_of_one_of_many_classes_or_labels_is_refused():
     labels = 1 * (random.random((N, 3)) < expit(scores[:, :3]))
     with pytest.raises(ValueError, match="'treated' gives away"):
         fit({"treated": labels[:, 2] == 1}, scores[:, :3], labels, cb.MultiLabel())
+
+
+def test_a_label_with_gaps_and_a_status_that_only_events_have_are_leaks():
+    random = np.random.default_rng(0)
+    log_odds = random.normal(-1, 1, 2000)
+    labels = log_odds > random.logistic(size=2000)
+    status = np.where(
+        labels & (random.random(2000) < 0.6), "churned", random.choice(["a", "b"], 2000)
+    )
+    for column in (np.where(random.random(2000) < 0.2, np.nan, labels), status):
+        with pytest.raises(ValueError, match="'f' gives away the label"):
+            cb.FeatureAware().fit(log_odds, labels, features={"f": column})

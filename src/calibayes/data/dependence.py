@@ -8,6 +8,7 @@ import numpy as np
 
 from calibayes.data import serial
 from calibayes.data.arrays import Floats, Indices, row_blocks
+from calibayes.data.features import numbered_values
 from calibayes.data.repeats import Ties, numbered, row_keys
 from calibayes.data.row_columns import COUNT_NAMES, checked_groups, checked_times, checked_weights
 from calibayes.data.rows import Rows
@@ -19,6 +20,9 @@ _SCORE_RANGES, _ROWS_PER_RANGE = 10, 50
 _MIN_BLOCKS_OF_PART = 7  # With fewer blocks, hardly any fault is significant.
 _MAX_RUNS_PER_UNIT = 1.5  # Copies are adjacent if a row's copies form fewer runs on average.
 _MAX_JOINED_SHARE = 0.05  # Groups that share copies are joined unless one gets more of the rows.
+#: Near copies need many distinct rows of features, at most a share of all rows, and few rows each.
+#: Their scores must differ by less than a share of the standard deviation of all scores.
+_MIN_DISTINCT_FEATURES, _MAX_DISTINCT, _MAX_ROWS_PER_FEATURES, _MAX_SCORE_STEP = 100, 0.7, 25, 0.05
 _SORTED_STEPS = 0.95  # Rows of equal times are sorted if this share of their steps go one way.
 _PRIOR_SQUARE = 0.25  # A fit's design effect assumes one more unit with this squared residual.
 
@@ -138,6 +142,27 @@ class _Evidence:
         copies = Ties(self._keys[first], cells, expected[0, first], observed[0, first]).duplicates()
         return None if copies is None else copies[index]
 
+    def similar_rows(self) -> Indices | None:
+        """Return a number for rows that repeat their features and label, with nearly equal scores.
+
+        Such rows come from one user or item. A fit by features would otherwise memorise them.
+        """
+        if not self._rows.features:
+            return None
+        keys = np.zeros(len(self._rows), np.int64)
+        for column in self._rows.features.values():
+            if (keys := numbered(keys, numbered_values(column)[1])).max() > _MAX_DISTINCT * len(
+                keys
+            ):
+                return None
+        chances, happened = self.summary.expected[0], self.summary.observed[0]
+        ties = Ties(keys, row_keys(self._rows.labels), chances, happened)
+        order = np.lexsort([chances, ties.cells])
+        steps = np.diff(chances[order])[np.diff(ties.cells[order]) == 0]
+        is_close = len(steps) and 0 < np.median(steps) < _MAX_SCORE_STEP * chances.std()
+        is_fine = _MIN_DISTINCT_FEATURES < keys.max() > len(keys) / _MAX_ROWS_PER_FEATURES
+        return ties.duplicates() if is_close and is_fine else None
+
     def places(self) -> Indices:
         """Return each row's place in time order. Rows of equal times keep their order in the file.
 
@@ -202,6 +227,7 @@ def _with_units(sampling: Sampling, found: _Evidence) -> Sampling:
     """
     if sampling.groups is None:
         copies = found.ties.duplicates() if found.has_ties and not sampling.is_table else None
+        copies = found.similar_rows() if copies is None and not sampling.is_table else copies
         return sampling if copies is None else sampling.grouped(copies, "duplicates")
     if sampling.units.max() + 1 == len(sampling) and not sampling.is_table:
         return replace(sampling, groups=None)

@@ -55,7 +55,7 @@ def checked_features(
 ) -> Features:
     """Validate a user's feature columns, or only the `wanted` ones if all of those are given.
 
-    A pandas column of the type "category" is never numeric.
+    A pandas column of the type "category" is never numeric, and a duration becomes seconds.
     """
     columns = named_columns(given, rows, "features")
     names = wanted if wanted is not None and set(wanted) <= set(columns) else columns
@@ -69,6 +69,8 @@ def _typed(column: ArrayLike) -> NDArray[Any]:
     cells = np.array(column, object) if isinstance(column, list | tuple) else to_numpy(column)
     if cells.dtype.kind in "iuf":
         return cells.astype(np.float64)
+    if cells.dtype.kind == "m":
+        return np.asarray(cells / np.timedelta64(1, "s"))
     if cells.dtype != object or any(isinstance(each, str | bool | np.bool_) for each in cells):
         return as_text(cells)
     try:

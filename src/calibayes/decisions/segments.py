@@ -36,6 +36,11 @@ def segments_of(name: str, rows: Rows) -> Categories:
             "rows, which is too many for each value to get a threshold. Combine the values into "
             "a few segments, such as age bands, and name that column."
         )
+    if values.dtype.kind == "f" and (values != values.round()).any():
+        raise InputError(
+            f"The column {name!r} has fractions, whose last digits depend on a file's format, so "
+            "they cannot name segments. Convert the values to text or to whole numbers."
+        )
     return Categories(name, values)
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from calibayes.data.arrays import Floats
+from calibayes.data.arrays import Floats, floored_log
 from calibayes.data.features import Cut, Ranges
 from calibayes.data.sampling import Z
 from calibayes.model.features import FeatureTables, Term
@@ -53,7 +53,7 @@ class FeatureEffect:
         nearest = min(min(abs(x), abs(x - 1)) for x in numbers)
         digits = 1 if nearest >= 0.1 and self.high - self.low >= 0.3 else 2 + (nearest < 0.005)
         factor, low, high = (f"{x:.{digits}f}" for x in numbers)
-        outcome = "" if self.outcome is None else f" of {self.outcome}"
+        outcome = "" if self.outcome is None else f" of {self.outcome!r}"
         return f"{'slope' if self.is_slope else 'odds'}{outcome} x{factor} [{low}, {high}]"
 
     def __str__(self) -> str:
@@ -74,7 +74,10 @@ def _effects_of(term: Term, tables: FeatureTables) -> Iterator[tuple[float, Feat
     """Yield the importance and the description of each significant part of one table."""
     cuts = [tables.cuts[each] for each in term.cuts]
     shape = [*(cut.size for cut in cuts), -1]
-    values, errors = _at_typical_score(term, tables).reshape(shape), term.errors.reshape(shape)
+    values, errors = _at_typical_score(term, tables), term.errors
+    if not term.is_slope and values.shape[1] > 1 and tables.calibrator.task.is_exclusive:
+        values, errors = _against_other_classes(values, tables), errors / (1 - 1 / values.shape[1])
+    values, errors = values.reshape(shape), errors.reshape(shape)
     shares = np.full(len(term.values), 1 / len(term.values)) if term.shares is None else term.shares
     shares = np.broadcast_to(shares.reshape(shape), values.shape)
     is_left = (abs(values) > np.maximum(Z * errors, _MIN_CHANGE)) & (shares > 0)
@@ -102,6 +105,15 @@ def _at_typical_score(term: Term, tables: FeatureTables) -> Floats:
         return term.values
     slopes = [x.values for x in tables.terms if x.is_slope and list(x.cuts) == list(term.cuts)]
     return np.asarray(term.values + sum(slopes) * tables.typical_log_odds)
+
+
+def _against_other_classes(biases: Floats, tables: FeatureTables) -> Floats:
+    """Return how the biases of all classes change each class's log-odds in a typical row."""
+    mix = tables.calibrator.class_mix
+    priors = np.full(biases.shape[1], 1 / biases.shape[1]) if mix is None else mix.priors
+    odds = priors * np.exp(biases)
+    others = (odds.sum(axis=1, keepdims=True) - odds) / (priors.sum() - priors)
+    return np.asarray(biases - floored_log(others))
 
 
 def _widest_box(

@@ -89,11 +89,13 @@ def _describe_features(trial: Trial) -> list[str]:
         return []
     _, low, high = trial.by_features
     outcome = "The features make no significant difference."
-    if trial.errors >= ERRORS_TO_RANK and high < 0:
+    if trial.errors < ERRORS_TO_RANK:
+        outcome = "The rows are too few to judge the features."
+    elif high < 0:
         outcome = "The features help."
-    elif trial.errors >= ERRORS_TO_RANK and low > 0:
+    elif low > 0:
         outcome = "The features make the calibrator worse. Fit it without them."
     return [
-        f"From the scores alone, the loss is {trial.alone:.4f} (95% interval of the change that "
-        f"the features make: {low:+.4f} to {high:+.4f}). {outcome}"
+        f"From the scores alone, the loss is {trial.alone:.4f}. The features change it by between "
+        f"{low:+.4f} and {high:+.4f} (95% interval). {outcome}"
     ]

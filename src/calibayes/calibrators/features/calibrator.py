@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import ClassVar, Self
 
+import numpy as np
 from sklearn.base import clone
 from sklearn.utils.validation import check_is_fitted
 
@@ -120,6 +121,8 @@ class FeatureAware(Calibrator):
         -------
         self
         """
+        if self.calibrator is None and np.ndim(labels) == 2 and np.shape(labels)[1] > 1:
+            raise InputError("For multi-label rows, use FeatureAware(MultiLabel()).")
         given = sample_weight, groups, times, held_out
         return fit_rows(self, *rows_to_fit(self, scores, labels, *given, features=features))
 
@@ -150,6 +153,11 @@ class FeatureAware(Calibrator):
 
 def with_features(calibrator: Model, rows: Rows) -> Model:
     """Return a model that adjusts a fitted calibrator by the rows' features."""
+    if calibrator.settings.get("preserve_predictions"):
+        raise InputError(
+            "A correction by features changes predictions, so it cannot be combined with "
+            "preserve_predictions. Leave one of them out."
+        )
     tables = fit_tables(replace(calibrator.with_policies([]), adapter=None), rows)
     described = replace(calibrator.input, front=tables)
     model = identity_model(described.prepared(rows))

@@ -14,9 +14,9 @@ from calibayes.calibrators.features.evidence import Evidence
 from calibayes.calibrators.features.interactions import Interactions
 from calibayes.calibrators.features.likelihood import Likelihood
 from calibayes.calibrators.features.posterior import SCALES, Table
-from calibayes.calibrators.features.refusals import refuse_ids_and_leaks
 from calibayes.calibrators.features.terms import stored_tables
 from calibayes.data.arrays import Floats
+from calibayes.data.leaks import refuse_ids_and_leaks
 from calibayes.data.rows import Rows
 from calibayes.model.features import FeatureTables, log_odds
 from calibayes.model.model import Model

@@ -1,6 +1,7 @@
-"""Refusing features that are ids, or that give away the label."""
+"""Recognising features that are ids, or that give away the label."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,12 +13,13 @@ from calibayes.data.repeats import numbered
 from calibayes.data.rows import Rows
 from calibayes.errors import InputError, first_faults, quote
 
+_NUMBER = re.compile(r"-?\d*\.\d+(e[-+]?\d+)?")
 _MIN_IDS = 30
 _MIN_UNIQUE_SHARE = 0.99
 _MIN_NEIGHBOURS = 20  # Measurements with this many pairs of consecutive values would also repeat.
 _MAX_ERRORS_OF_CHANCE, _MAX_ERRORS_OF_MODEL = 0.05, 0.1  # A leak has under both shares of errors.
 _MIN_MODEL_ERRORS = 15
-_MIN_PURITY, _MIN_COVERED, _MAX_EXPECTED = 0.995, 0.3, 0.8
+_MIN_PURITY, _MIN_COVERED, _MAX_EXPECTED = 0.995, 0.2, 0.8
 
 
 class _Outcome(NamedTuple):
@@ -36,28 +38,46 @@ def refuse_ids_and_leaks(rows: Rows, probs: Floats) -> None:
 
     `probs` are the probabilities from the scores alone.
     """
-    sampling, faults = rows.sampling, []
-    units = sampling.inner if sampling.unit == "blocks" else sampling.groups
+    units, faults = _units_of(rows), []
     outcomes = list(_outcomes(rows, probs, units))
     for name, column in rows.features.items():
         distinct, numbers = numbered_values(column)
-        if len(distinct) < 2:
-            continue
-        is_given = distinct != MISSING if column.dtype == object else ~np.isnan(distinct)
-        counts = np.bincount(numbers)
+        is_given, counts = _is_given(distinct), np.bincount(numbers)
         if units is not None:  # A value that occurs in only one unit identifies that unit.
             counts = np.bincount(numbers[np.unique(numbered(units, numbers), return_index=True)[1]])
         if _is_id(distinct[is_given], counts[is_given]):
-            faults.append(_id_message(name, distinct[is_given]))
-        elif found := next(
-            filter(None, (_leak(distinct, numbers, is_given, x) for x in outcomes)), ""
-        ):
+            faults.append(_id_message(name, distinct[is_given], np.bincount(numbers).max() > 1))
+        elif found := _first_leak(distinct, numbers, outcomes):
             faults.append(
                 f"The feature {quote(name)} gives away the label: {found}. Remove it, and use only "
-                "features that are known when the prediction is made."
+                "features that are known when the prediction is made. If instead several rows "
+                "describe one patient or user, name those groups."
             )
     if faults:
         raise InputError("\n".join(first_faults(faults)))
+
+
+def leak_in(name: str, column: NDArray[Any], rows: Rows) -> str | None:
+    """Return a sentence on how a feature gives away the rows' labels, or None if it does not.
+
+    The rows must have the scores of all classes.
+    """
+    outcomes = _outcomes(rows, rows.probabilities, _units_of(rows))
+    found = _first_leak(*numbered_values(column), outcomes)
+    return f"The feature {quote(name)} gives away the label: {found}." if found else None
+
+
+def _units_of(rows: Rows) -> Indices | None:
+    return rows.sampling.inner if rows.sampling.unit == "blocks" else rows.sampling.groups
+
+
+def _is_given(distinct: NDArray[Any]) -> NDArray[np.bool_]:
+    return np.asarray(distinct != MISSING if distinct.dtype == object else ~np.isnan(distinct))
+
+
+def _first_leak(distinct: NDArray[Any], numbers: Indices, outcomes: Iterable[_Outcome]) -> str:
+    found = (_leak(distinct, numbers, each) for each in outcomes if len(distinct) > 1)
+    return next(filter(None, found), "")
 
 
 def _is_id(distinct: NDArray[Any], counts: NDArray[Any]) -> bool:
@@ -74,12 +94,16 @@ def _is_id(distinct: NDArray[Any], counts: NDArray[Any]) -> bool:
     return bool(neighbours >= _MIN_NEIGHBOURS * (1 + repeats))
 
 
-def _id_message(name: str, distinct: NDArray[Any]) -> str:
+def _id_message(name: str, distinct: NDArray[Any], repeats: bool) -> str:
     remedy = (
         "Remove it. An id of patients, users or other groups of rows can be given as the groups."
     )
     if isinstance(first := distinct[0], str) and first[:4].isdigit() and first[4:8:3] == "--":
         remedy = "Give it as the rows' times, or derive features from it such as the weekday."
+    elif distinct.dtype == object and np.mean([bool(_NUMBER.fullmatch(x)) for x in distinct]) > 0.9:
+        remedy = "If its text stands for measurements, convert it to numbers. Otherwise remove it."
+    elif repeats:
+        remedy = "If new rows will have the same values, do not name it as the groups too."
     return (
         f"The feature {quote(name)} is an id: its values identify the rows or their groups, so "
         f"they say nothing about new ones. {remedy}"
@@ -111,19 +135,24 @@ def _outcome(
     return _Outcome(rows, labels, chances, names, 1 - shares @ shares, float(errors.mean()))
 
 
-def _leak(
-    distinct: NDArray[Any], numbers: Indices, is_given: NDArray[np.bool_], outcome: _Outcome
-) -> str:
+def _leak(distinct: NDArray[Any], numbers: Indices, outcome: _Outcome) -> str:
     """Return how a feature gives away the label, or an empty string if it does not."""
-    numbers = numbers[outcome.rows]
-    if _determines_label(numbers, distinct.dtype != object, outcome):
+    numbers, is_ordered = numbers[outcome.rows], distinct.dtype != object
+    is_filled, values = _is_given(distinct)[numbers], distinct.tolist()
+    if _determines_label(numbers, is_ordered, outcome):
         return "its value alone tells the label of almost every row"
+    filled = outcome._replace(labels=outcome.labels[is_filled])
+    has_gaps = 0.5 < is_filled.mean() < 1 and np.ptp(filled.labels) > 0
+    if has_gaps and _determines_label(numbers[is_filled], is_ordered, filled):
+        return "where it is filled, its value tells the label of almost every row"
     common = np.bincount(numbers).argmax()
-    value = distinct[common : common + 1].tolist()[0]
+    is_rare = outcome.labels != np.bincount(outcome.labels).argmax()
+    typical = np.bincount(numbers, is_rare).argmax()  # the commonest value of the rarer classes
     for is_marked, condition in (
-        (is_given[numbers], "is filled"),
-        (~is_given[numbers], "is missing"),
-        (numbers != common, f"differs from {quote(value)}"),
+        (is_filled, "is filled"),
+        (~is_filled, "is missing"),
+        (numbers != common, f"differs from {quote(values[common])}"),
+        *([] if is_ordered else [(numbers == typical, f"is {quote(values[typical])}")]),
     ):
         if (label := _only_event(is_marked, outcome)) is not None:
             return f"it {condition} only in rows with {outcome.names[label]}"
@@ -141,7 +170,7 @@ def _determines_label(numbers: Indices, is_ordered: bool, outcome: _Outcome) -> 
     if is_ordered and differs.sum() <= allowed * len(differs) + 1:
         pairs = len(differs)
     else:
-        # Ties speak for all rows only if they include the rows of the rarer classes.
+        # The rows with equal values are representative only if they include the rarer classes.
         in_ties = outcome.labels[order][1:][is_tie]
         shares = np.bincount(in_ties) / max(len(in_ties), 1)
         is_typical = (
@@ -152,7 +181,7 @@ def _determines_label(numbers: Indices, is_ordered: bool, outcome: _Outcome) -> 
 
 
 def _only_event(is_marked: NDArray[np.bool_], outcome: _Outcome) -> int | None:
-    """Return the rare class or event that all marked rows have, to the calibrator's surprise.
+    """Return the rare class or event that all marked rows have, if the scores do not expect it.
 
     A segment without any event, such as children in a survey of jobs, is legitimate.
     """
