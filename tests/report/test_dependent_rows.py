@@ -246,3 +246,14 @@ def test_the_report_shows_calibration_over_time():
     assert last["observed"]["high"] < last["predicted"]
     assert "Calibration over time" in report._repr_html_()
     assert "Calibration over time" not in cb.evaluate(*visits(300, 1, 0)[:2])._repr_html_()
+
+
+def test_coarse_scores_that_repeat_within_large_groups_keep_their_frequencies():
+    random = np.random.default_rng(0)
+    risks = random.choice([0.1, 0.5, 0.9], 3000)
+    labels, groups = random.random(3000) < np.minimum(risks, 0.5), np.arange(3000) % 3
+    grouped, plain = (
+        cb.AnchoredBNN(scores="probabilities").fit(risks, labels, groups=each).predict_proba([0.1])
+        for each in (groups, None)
+    )
+    assert grouped == pytest.approx(plain, abs=0.02)

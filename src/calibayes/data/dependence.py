@@ -64,17 +64,20 @@ def with_sampling(
 def as_independent(rows: Rows, shrinks_weights: bool = False) -> Rows:
     """Return rows for a fit, whose weights sum to the number of independent rows they are worth.
 
-    The copies of a row within a unit are merged, so duplicated rows give the fit of the originals.
+    The copies of a row within a group are merged, so duplicated rows give the fit of the originals.
     """
     if (sampling := rows.sampling).is_independent:
         return rows
-    if sampling.groups is not None:
+    if sampling.groups is not None and not sampling.is_table:
         cells = numbered(sampling.groups, row_keys(rows.scores), row_keys(rows.labels))
-        first = np.sort(np.unique(cells, return_index=True)[1])
-        weights = np.bincount(cells, sampling.weights)[cells[first]].astype(float)
-        rows = rows.take(first)
-        are_counts = sampling.are_counts and not (sampling.weights == 1).all()
-        sampling = replace(rows.sampling, weights=weights, are_counts=are_counts)
+        are_copies = cells.max() == sampling.units.max()
+        if are_copies or (sampling.unit == "groups" and cells.max() + 1 < len(rows)):
+            # Equal rows beside other rows of a group may be frequencies, which must not be shrunk.
+            shrinks_weights &= bool(are_copies)
+            first = np.sort(np.unique(cells, return_index=True)[1])
+            weights = np.bincount(cells, sampling.weights)[cells[first]].astype(float)
+            rows = rows.take(first)
+            sampling = replace(rows.sampling, weights=weights, are_counts=False)
     expected, observed = summary = summarise(rows)
     if shrinks_weights and not sampling.are_counts:
         sampling = replace(sampling, weights=shrunk(sampling.weights, rows.labels, summary))
