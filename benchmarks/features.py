@@ -2,7 +2,7 @@
 
 OMP_NUM_THREADS=1 python benchmarks/features.py FOLDER [tables] [classes] [coverage] [growth]
 
-FOLDER must contain tables/ and choice/. Times are CPU seconds. The priors of the tables were chosen
+FOLDER must contain tables/, choice/ and logits/. Times are CPU seconds. The priors were chosen
 on splits within the first 8,000 rows of each table, and the test rows are those after them.
 """
 
@@ -119,16 +119,30 @@ def tables():
     print("\nMean multicalibration errors:", errors.mean().round(2).to_dict())
 
 
-def classes(splits=5):
+def class_cases():
+    """Yield a name, and the logits, labels and segments of rows with more than two classes."""
     data = np.load(FOLDER / "choice/mmlu_llama13b.npz")
     logits, labels, subjects = np.log(data["probs"]), data["labels"], data["by_subject"]
+    yield "MMLU by subject", logits, labels, subjects
     names, counts = np.unique(subjects, return_counts=True)
-    heading("MMLU by subject", "AnchoredBNN's NLL", "Our NLL", "Lowest ratio", "Highest ratio")
-    cases = {"As published": logits}
     for bias in (0.5, 2):
         shift = np.outer(subjects == names[counts.argmax()], [bias, 0, 0, 0])
-        cases[f"The first logit of the largest subject raised by {bias}"] = logits + shift
-    for name, scores in cases.items():
+        yield f"MMLU, the first logit of one subject + {bias}", logits + shift, labels, subjects
+    data = np.load(FOLDER / "logits/cifar10_resnet50/val.npz")
+    sites = np.random.default_rng(0).choice(list("abcd"), len(data["labels"]))
+    for bias in (0, 4):
+        logits = data["logits"] + bias * np.outer(sites == "a", np.eye(10)[3])
+        yield (
+            f"CIFAR-10, the logit of cats in a random quarter + {bias}",
+            logits,
+            data["labels"],
+            sites,
+        )
+
+
+def classes(splits=5):
+    heading("Rows", "AnchoredBNN's NLL", "Our NLL", "Lowest ratio", "Highest ratio")
+    for name, scores, labels, subjects in class_cases():
         losses, probs = [], softmax(scores, axis=1)
         for seed in range(splits):
             fit, test = np.array_split(np.random.default_rng(seed).permutation(len(labels)), 2)

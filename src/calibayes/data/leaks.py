@@ -132,7 +132,7 @@ def _outcome(
     rows: Indices, labels: Indices, chances: Floats, errors: Floats, names: list[str]
 ) -> _Outcome:
     shares = np.bincount(labels) / len(labels)
-    return _Outcome(rows, labels, chances, names, 1 - shares @ shares, float(errors.mean()))
+    return _Outcome(rows, labels, chances, names, float(1 - shares @ shares), float(errors.mean()))
 
 
 def _leak(distinct: NDArray[Any], numbers: Indices, outcome: _Outcome) -> str:
@@ -176,7 +176,7 @@ def _determines_label(numbers: Indices, is_ordered: bool, outcome: _Outcome) -> 
         is_typical = (
             is_tie.sum() > len(is_tie) / 2 and 1 - shares @ shares > outcome.chance_errors / 2
         )
-        pairs = len(in_ties) * (is_typical and differs[is_tie].sum() <= allowed * len(in_ties))
+        pairs = len(in_ties) * bool(is_typical and differs[is_tie].sum() <= allowed * len(in_ties))
     return bool(pairs * min(outcome.model_errors, outcome.chance_errors) >= _MIN_MODEL_ERRORS)
 
 

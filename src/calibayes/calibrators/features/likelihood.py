@@ -37,9 +37,14 @@ def cell_sums(cells: Indices, values: Floats, size: int) -> Floats:
     return np.asarray(members @ values)
 
 
+def column_dots(first: Floats, second: Floats) -> Floats:
+    """Return the dot product of each column of one matrix with that of another."""
+    return np.asarray(np.vecdot(first.T, second.T))
+
+
 def centred(table: Floats, curvature: Floats) -> Floats:
     """Subtract from each column of a table its mean, weighted by the cells' curvatures."""
-    return table - np.vecdot(table, curvature, axis=0) / (curvature.sum(axis=0) + 1e-300)
+    return np.asarray(table - column_dots(table, curvature) / (curvature.sum(axis=0) + 1e-300))
 
 
 class Likelihood:
@@ -60,7 +65,7 @@ class Likelihood:
         self.typical = np.zeros(1)
         if not self.is_softmax:
             totals = self.curvatures.sum(axis=0) + 1e-300
-            self.typical = np.vecdot(self._scores, self.curvatures, axis=0) / totals
+            self.typical = column_dots(self._scores, self.curvatures) / totals
             self._scores -= self.typical
         self.bias, self.slope = np.zeros(start.shape[1]), np.zeros(len(self.typical))
         self._ignored = [self._overall(is_slope)[0] for is_slope in (False, True)]
@@ -99,10 +104,10 @@ class Likelihood:
         moments = self.curvatures * self._scores
         total = (overlap := cell_sums(cells, moments, size)).sum(axis=0)
         mean = total / (curvature.sum(axis=0) + 1e-300)
-        squares = np.vecdot(moments, self._scores, axis=0) - total * mean
+        squares = column_dots(moments, self._scores) - total * mean
         spread = np.sqrt(squares.clip(0) + _PRECISIONS[1])
         overlap = (overlap - shares * total) / spread
-        along = np.vecdot(self.residuals, self._scores, axis=0) - mean * self.residuals.sum(axis=0)
+        along = column_dots(self.residuals, self._scores) - mean * self.residuals.sum(axis=0)
         return Derivatives(gradient - overlap * along / spread, curvature, overlap, mean, spread)
 
     def add(self, cells: Indices, change: Floats, is_slope: bool, last: Derivatives) -> None:
@@ -113,7 +118,7 @@ class Likelihood:
             self._log_odds += moved.take(cells, axis=0) * self._scores
         else:
             if not self.is_softmax:
-                tilt = -np.vecdot(last.overlap, change, axis=0) / last.score_spread
+                tilt = -column_dots(last.overlap, change) / last.score_spread
                 self.slope += tilt
                 self._log_odds += tilt * self._scores
                 moved = moved - tilt * last.score_mean
@@ -136,7 +141,7 @@ class Likelihood:
 
     def _dispersion(self, is_slope: bool) -> Floats:
         gradient, curvature = self.by_row(is_slope)
-        squares = np.vecdot(gradient / self._weights.clip(1e-300), gradient, axis=0)
+        squares = column_dots(gradient / self._weights.clip(1e-300), gradient)
         return np.asarray((squares + 0.1) / (curvature.sum(axis=0) + 0.1)).clip(1)[:, None]
 
     def _overall(self, is_slope: bool) -> tuple[Floats, Floats]:

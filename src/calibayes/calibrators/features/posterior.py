@@ -2,14 +2,19 @@
 
 import math
 from collections.abc import Sequence
-from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
 
 from calibayes.calibrators.features.columns import MAX_DENSE_CELLS, Axis
 from calibayes.calibrators.features.evidence import Evidence
-from calibayes.calibrators.features.likelihood import MAX_STEP, Derivatives, Likelihood, centred
+from calibayes.calibrators.features.likelihood import (
+    MAX_STEP,
+    Derivatives,
+    Likelihood,
+    centred,
+    column_dots,
+)
 from calibayes.data.arrays import Floats, Indices
 
 #: The prior standard deviations of a table. The first one is the spike.
@@ -75,7 +80,7 @@ def pooled(evidence: Floats) -> tuple[Floats, Floats]:
 
 
 def _variances(is_slope: bool) -> Floats:
-    return (SCALES[:, None, None] * (SLOPE_SCALE if is_slope else 1)) ** 2
+    return np.square(SCALES[:, None, None] * (SLOPE_SCALE if is_slope else 1.0))
 
 
 class Table:
@@ -107,7 +112,7 @@ class Table:
         # This is the gradient without the table, by the curvature that the directions assume.
         curvature, overlap = directions.source.curvature, directions.source.overlap
         gradient = found.gradient + curvature * centred(now, curvature)
-        gradient -= overlap * np.vecdot(overlap, now, axis=0)
+        gradient -= overlap * column_dots(overlap, now)
         self._gradient = directions.project(gradient) / directions.design_effects
         factors, parts = pooled(log_evidence(self._gradient, directions.curvature, self.is_slope))
         self.chances = prior * np.exp(factors - factors.max())
@@ -200,7 +205,9 @@ class Table:
             shares = curvature.sum(axis=1) / (curvature.sum() + 1e-300)
             grid = shares.reshape([len(each) for each in bases])
             margins = (np.einsum(grid, range(grid.ndim), [at]) for at in range(grid.ndim))
-            basis = reduce(np.kron, (x - m @ x for x, m in zip(bases, margins, strict=True)))
+            basis = np.ones((1, 1))
+            for own, margin in zip(bases, margins, strict=True):
+                basis = np.kron(basis, own - margin @ own).astype(float)
             kept = _MAX_COEFFICIENTS if has_curve else None
             basis = basis[:, np.argsort(-shares @ basis**2, kind="stable")[:kept]]
         return None if basis.size * curvature.shape[1] > _MAX_NUMBERS else basis
