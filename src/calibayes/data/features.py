@@ -65,7 +65,8 @@ def checked_features(
 def _typed(column: ArrayLike) -> NDArray[Any]:
     if str(getattr(column, "dtype", "")) == "category":
         coded: Any = getattr(column, "array", column)  # The code of a missing value is -1.
-        return np.append(as_text(np.asarray(coded.categories)), [MISSING])[coded.codes]
+        texts = np.append(as_text(np.asarray(coded.categories)), [MISSING])
+        return np.asarray(texts[coded.codes])
     cells = np.array(column, object) if isinstance(column, list | tuple) else to_numpy(column)
     if cells.dtype.kind in "iuf":
         return cells.astype(np.float64)

@@ -80,7 +80,7 @@ def pooled(evidence: Floats) -> tuple[Floats, Floats]:
 
 
 def _variances(is_slope: bool) -> Floats:
-    return np.square(SCALES[:, None, None] * (SLOPE_SCALE if is_slope else 1.0))
+    return np.asarray((SCALES[:, None, None] * (SLOPE_SCALE if is_slope else 1.0)) ** 2)
 
 
 class Table:
