@@ -37,6 +37,17 @@ def in_groups(rows):
     return 0.8**0.5 * independent(rows // 20).repeat(20) + 0.2**0.5 * independent(rows)
 
 
+def in_few_groups(rows):
+    """Return normal noise whose correlation is 0.02 within each of 8 groups."""
+    return 0.02**0.5 * independent(8).repeat(rows // 8) + 0.98**0.5 * independent(rows)
+
+
+def drifting(rows):
+    """Return normal noise whose correlation of 0.02 comes from one slow cycle."""
+    cycle = np.cos(2 * np.pi * (np.arange(rows) / rows + random.random()))
+    return 0.2 * cycle + 0.98**0.5 * independent(rows)
+
+
 def in_time(rows):
     return lfilter([(1 - 0.9**2) ** 0.5], [1, -0.9], independent(rows + 100))[100:]
 
@@ -71,7 +82,8 @@ def draw(
     else:
         luck = ndtr(np.column_stack([noise(rows) for _ in range(width)]))
         probs, labels = expit(log_odds).squeeze(), 1 * (luck < expit(true)).squeeze()
-    groups = np.arange(rows) // 20 if noise is in_groups else None
+    size = {in_groups: 20, in_few_groups: rows // 8}.get(noise)
+    groups = np.arange(rows) // size if size else None
     return {"probs": probs, "labels": labels, "features": features, "groups": groups}
 
 
@@ -105,6 +117,11 @@ def shops(rows):
     return {"shop": random.integers(2000, size=rows).astype(str)}
 
 
+def sites(rows):
+    groups = np.arange(rows) // (rows // 8)
+    return {"site": (groups % 2).astype(str), "size": independent(8)[groups]}
+
+
 def samples(shift):
     """Return functions that each draw one kind of sample."""
     return {
@@ -116,6 +133,9 @@ def samples(shift):
         "Log-normal weights": lambda: survey_weights(draw(shift)),
         "A tenth of the negatives, weighted": lambda: few_negatives(draw(shift)),
         "400 groups of 20 similar rows": lambda: draw(shift, in_groups),
+        "8 groups": lambda: draw(shift, in_few_groups),
+        "8 groups, with features of the groups": lambda: draw(shift, in_few_groups, extra=sites),
+        "A slow drift": lambda: draw(shift, drifting),
         "Serial correlation of 0.9": lambda: draw(shift, in_time),
         "Five classes": lambda: draw(shift, width=5),
         "Five labels": lambda: draw(shift, width=5, task=MULTI_LABEL),

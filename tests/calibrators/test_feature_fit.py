@@ -295,7 +295,7 @@ def test_a_column_of_extreme_numbers_gives_finite_tables(column):
     tables = fitted(scores, draw(random, scores + 2 * np.isnan(values)), {"x": values})
     assert tables.is_valid(2)
     assert np.isnan(values).any() == any(
-        x.segment == "x = (missing)" for x in ranked_effects(tables)
+        x.segment == "x is missing" for x in ranked_effects(tables)
     )
 
 

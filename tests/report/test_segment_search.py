@@ -8,6 +8,7 @@ from xml.etree import ElementTree
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 from scipy.special import expit, logit, softmax
 from sklearn.metrics import precision_score, recall_score
 
@@ -17,7 +18,8 @@ from calibayes.data.features import checked_features
 from calibayes.data.rows import Rows
 from calibayes.data.sampling import Sampling
 from calibayes.metrics.effect import Effect
-from calibayes.metrics.search.candidates import Column, Grid, rows_of
+from calibayes.metrics.few_units import design_effects, deviance
+from calibayes.metrics.search.candidates import Condition, Grid, SearchColumn, rows_of
 from calibayes.metrics.search.selection import Search
 from synthetic import draw_labels, series, visits
 
@@ -61,7 +63,7 @@ def search(probs, labels, features, **sampling):
         (0.7 + NORTH, ["region = north"]),
         (-0.6 * LOG_ODDS * NORTH - 0.4 * NORTH, ["region = north"]),
         (-1.5 * OLD, ["age >= 77"]),
-        (1.2 * NO_INCOME, ["income = (missing)"]),
+        (1.2 * NO_INCOME, ["income is missing"]),
         (WOMEN - 0.5, ["sex = f", "sex = m"]),
         (1.5 * NORTH * WOMEN, ["region = north and sex = f"]),
         (NORTH + WOMEN, ["region = north", "sex = f"]),
@@ -80,12 +82,14 @@ def test_a_smooth_trend_gives_one_range_at_each_end():
 def test_sums_and_design_effects_of_candidates_equal_those_of_their_rows():
     sampling = Sampling(1 + RISKS, False, np.arange(ROWS) // 8, "groups")
     features, halves = checked_features(PEOPLE, ROWS), WOMEN.astype(int)
-    region, income = (Column.of(x, features[x], sampling) for x in ("region", "income"))
+    region, income = (SearchColumn.of(x, features[x], sampling) for x in ("region", "income"))
     residuals = LUCK[sampling.groups]
     for parts in ((region.fine,), (income.fine,), (region.coarse, income.coarse)):
         sums = (grid := Grid(parts)).sums(RISKS[None], halves)[0]
         chosen = np.arange(0, sums.shape[1], 3)
-        for at, effect in zip(chosen, grid.effects(sampling, residuals, chosen), strict=True):
+        for at, effect in zip(
+            chosen, grid.effects(sampling, residuals, RISKS, chosen), strict=True
+        ):
             flags = rows_of(grid.spans(at))
             assert sums[:, at] == pytest.approx(np.bincount(halves, flags * RISKS))
             assert effect == pytest.approx(sampling.effects_in_cells(residuals, 1 * flags)[1])
@@ -124,6 +128,78 @@ def test_calibrated_scores_rarely_give_a_segment(design):
             sampling["weights"] = 10 - 9 * labels
         reports += bool(search(risks, labels, features, **sampling))
     assert reports <= 1
+
+
+def test_the_design_effect_of_few_units_reproduces_students_test():
+    units, probs = np.arange(ROWS) % 8, np.full(ROWS, 0.3)
+    residuals = (logit(0.3) + 0.4 + units / 8 > LUCK) - probs
+    sampling = Sampling(np.ones(ROWS), groups=units, correlation=0)
+    [effect] = design_effects(sampling, residuals, probs, 0 * units, None)
+    chi_square = deviance(0.21 * ROWS, residuals.sum()) / effect
+    oracle = stats.ttest_1samp(np.bincount(units, residuals), 0).pvalue
+    assert stats.chi2.sf(chi_square, 1) == pytest.approx(oracle)
+
+
+@pytest.mark.parametrize("argument", ["features", "by"])
+@pytest.mark.parametrize(("shift", "drift"), [(3, 0.7), (1.1, 0.4), (-30, 0.4)])
+@pytest.mark.parametrize("units", ["groups", "blocks"])
+def test_a_segment_that_occurs_in_each_of_a_few_units_is_found(units, shift, drift, argument):
+    groups = np.arange(ROWS) // 1000 if units == "groups" else None
+    labels = labels_with(shift * NORTH + drift * np.cos(np.arange(ROWS) / ROWS * 6))
+    found = cb.evaluate(RISKS, labels, groups=groups, **{argument: PEOPLE[["region"]]})
+    assert re.search(r"evidence from (8 groups|1\d blocks)", found.verdict)
+    wrong = [x["name"] for x in found.to_dict()["segments"] if x["status"] == "miscalibrated"]
+    assert wrong == ["region = north"]
+
+
+def test_a_biased_class_is_found_in_a_segment_of_a_few_groups():
+    random, groups = np.random.default_rng(3), np.arange(ROWS) // 1000
+    logits = random.normal(0, 1.5, (ROWS, 4))
+    true = logits + NORTH[:, None] * [0, 0, 1.5, 0] + random.normal(0, 0.2, (8, 4))[groups]
+    labels = draw_labels(softmax(true, 1), random)
+    found = cb.evaluate(logits, labels, scores="logits", groups=groups, features=PEOPLE)
+    assert names(found) == ["region = north"]
+    assert "too low for the class" in found.to_dict()["segments"][0]["verdict"]
+
+
+@pytest.mark.parametrize("correlation", [0.3, 1])
+def test_a_few_groups_that_agree_by_chance_rarely_give_a_segment(correlation):
+    groups, risks, reports = np.arange(1200) // 100, expit(LOG_ODDS[:1200] / 10 - 1.5), 0
+    for random in map(np.random.default_rng, range(40)):
+        luck = correlation**0.5 * random.normal(size=12)[groups]
+        luck += (1 - correlation) ** 0.5 * random.normal(size=1200)
+        features = {"site": (groups % 3).astype(str), "sex": PEOPLE.sex[:1200]}
+        reports += bool(search(risks, 1 * (stats.norm.cdf(luck) < risks), features, groups=groups))
+    assert reports <= 2
+
+
+def test_the_verdict_says_when_a_segment_spans_too_few_units():
+    groups = np.arange(ROWS) // 1000
+    features = {"site": (groups // 2).astype(str), "sex": PEOPLE.sex}
+    found = cb.evaluate(RISKS, labels_with(2 * (groups < 2)), groups=groups, features=features)
+    assert found.to_dict()["search"]["undecided"] == ["site"]
+    assert "A search of 2 feature columns is inconclusive. Some segments of 'site'" in found.verdict
+    assert "too few independent units to tell (8 groups in total)" in found.verdict
+    found = cb.evaluate(RISKS, labels_with(0), groups=groups, features=features)
+    assert "found no segment" in found.verdict
+
+
+def test_near_copies_of_the_label_are_skipped_as_the_fit_refuses_them():
+    labels = labels_with(0)
+    for copy in (np.where(np.arange(ROWS) % 100, labels, np.nan), labels + LUCK[::-1] / 100):
+        found = cb.evaluate(RISKS, labels, features={"f": copy})
+        assert found.to_dict()["search"]["skipped"] == {"f": "gives away the label"}
+        with pytest.raises(ValueError, match="gives away the label"):
+            cb.FeatureAware(cb.PlattScaling()).fit(LOG_ODDS, labels, features={"f": copy})
+
+
+def test_flags_and_missing_values_are_named_plainly_and_all_segments_are_counted():
+    features = {"north": NORTH, "woman": WOMEN, "old": OLD, "income": PEOPLE.income}
+    labels = labels_with(1 - NORTH + WOMEN + OLD + 1.5 * NO_INCOME)
+    found = cb.evaluate(RISKS, labels, features=features)
+    assert names(found) == ["income is missing", "north = 0", "old = 1", "woman = 1"]
+    assert str(Condition(column="income")) == "income is not missing"
+    assert "The model is also miscalibrated for 1 more segment: " in found.verdict
 
 
 def test_a_pair_is_found_among_more_columns_than_are_paired():
@@ -167,7 +243,8 @@ def test_rows_with_only_a_top_class_are_searched():
     predicted = np.arange(ROWS) * 7919 % 5
     labels = np.where(labels_with(-NORTH), predicted, (predicted + 1) % 5)
     rows = Rows.of_top_class(labels, predicted, RISKS, np.arange(5))
-    effect = Effect.of(replace(rows, features=checked_features(PEOPLE, ROWS)))
+    effect = Effect.of(replace(rows, features=checked_features(PEOPLE.assign(copy=labels), ROWS)))
+    assert effect.searched.skipped == {"copy": "gives away the label"}
     assert [each.name for each in effect.segments] == ["region = north"]
 
 
@@ -204,7 +281,7 @@ def test_the_advice_names_the_columns_and_following_it_repairs_the_segment():
     aware.fit(RISKS[first], labels[first], features=PEOPLE[["region"]][first])
     found = cb.evaluate(RISKS[rest], labels[rest], features=PEOPLE[rest], model=aware)
     assert found.verdict.startswith("The calibrator helps.")
-    assert "and show no fault after it: 'region = north'." in found.verdict
+    assert "and shows no fault after it: 'region = north'." in found.verdict
     [segment] = found.to_dict()["segments"]
     assert (segment["before"]["status"], segment["status"]) == ("miscalibrated", "calibrated")
     assert found.to_dict()["learned"][0]["segment"] == "region = north"

@@ -163,7 +163,7 @@ class Ranges:
     def describe(self, cell: int) -> str:
         """Return the condition that defines a cell, such as "30 <= age < 40"."""
         if cell == self.size - 1:
-            return f"{self.name} = {MISSING}"
+            return f"{self.name} is missing"
         if not len(self.edges):
             return f"{self.name} is not missing"
         low = f"{self.edges[cell - 1]:.10g} <= " if cell else ""
@@ -204,7 +204,7 @@ class Categories:
     def describe(self, cell: int) -> str:
         """Return the condition that defines a cell, such as "region = north"."""
         value = as_text(self.values[cell : cell + 1])[0] if cell < len(self.values) else "(other)"
-        return f"{self.name} = {value}"
+        return f"{self.name} is missing" if value == MISSING else f"{self.name} = {value}"
 
 
 Cut: TypeAlias = Ranges | Categories

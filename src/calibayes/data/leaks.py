@@ -11,6 +11,7 @@ from calibayes.data.arrays import Floats, Indices
 from calibayes.data.features import MISSING, numbered_values
 from calibayes.data.repeats import numbered
 from calibayes.data.rows import Rows
+from calibayes.data.tasks import TOP_CLASS
 from calibayes.errors import InputError, first_faults, quote
 
 _NUMBER = re.compile(r"-?\d*\.\d+(e[-+]?\d+)?")
@@ -42,11 +43,9 @@ def refuse_ids_and_leaks(rows: Rows, probs: Floats) -> None:
     outcomes = list(_outcomes(rows, probs, units))
     for name, column in rows.features.items():
         distinct, numbers = numbered_values(column)
-        is_given, counts = _is_given(distinct), np.bincount(numbers)
-        if units is not None:  # A value that occurs in only one unit identifies that unit.
-            counts = np.bincount(numbers[np.unique(numbered(units, numbers), return_index=True)[1]])
-        if _is_id(distinct[is_given], counts[is_given]):
-            faults.append(_id_message(name, distinct[is_given], np.bincount(numbers).max() > 1))
+        if _identifies_units(distinct, numbers, units):
+            given = distinct[_is_given(distinct)]
+            faults.append(_id_message(name, given, np.bincount(numbers).max() > 1))
         elif found := _first_leak(distinct, numbers, outcomes):
             faults.append(
                 f"The feature {quote(name)} gives away the label: {found}. Remove it, and use only "
@@ -58,13 +57,22 @@ def refuse_ids_and_leaks(rows: Rows, probs: Floats) -> None:
 
 
 def leak_in(name: str, column: NDArray[Any], rows: Rows) -> str | None:
-    """Return a sentence on how a feature gives away the rows' labels, or None if it does not.
-
-    The rows must have the scores of all classes.
-    """
+    """Return a sentence on how a feature gives away the rows' labels, or None if it does not."""
     outcomes = _outcomes(rows, rows.probabilities, _units_of(rows))
     found = _first_leak(*numbered_values(column), outcomes)
     return f"The feature {quote(name)} gives away the label: {found}." if found else None
+
+
+def is_id(column: NDArray[Any], rows: Rows) -> bool:
+    """Return whether a feature's values identify the rows or their groups."""
+    return _identifies_units(*numbered_values(column), _units_of(rows))
+
+
+def _identifies_units(distinct: NDArray[Any], numbers: Indices, units: Indices | None) -> bool:
+    if units is not None:  # A value that occurs in only one unit identifies that unit.
+        numbers = numbers[np.unique(numbered(units, numbers), return_index=True)[1]]
+    is_given = _is_given(distinct)
+    return _is_id(distinct[is_given], np.bincount(numbers)[is_given])
 
 
 def _units_of(rows: Rows) -> Indices | None:
@@ -116,8 +124,12 @@ def _outcomes(rows: Rows, probs: Floats, units: Indices | None) -> Iterator[_Out
     if units is not None:
         order = order[np.sort(np.unique(units[order], return_index=True)[1])]
     if rows.task.is_exclusive:
-        chances = probs[np.arange(len(rows)), rows.labels]
-        errors = 1 - 2 * chances + np.vecdot(probs, probs)
+        if rows.task == TOP_CLASS:  # Only the probability of a correct prediction is known.
+            misses = abs(rows.task.summary(probs, rows.labels).residuals[0])
+            chances, errors = 1 - misses, 2 * misses**2
+        else:
+            chances = probs[np.arange(len(rows)), rows.labels]
+            errors = 1 - 2 * chances + np.vecdot(probs, probs)
         names = [f"the label {quote(each)}" for each in rows.classes.tolist()]
         yield _outcome(order, rows.labels[order], chances[order], errors[order], names)
         return

@@ -40,6 +40,8 @@ class Sampling:
     places: Indices | None = None  # (n,), each row's place in time order, which settles equal times
     inflation: float = 1.0  # The factor by which dependence between the units raises a variance.
     inner: Indices | None = None  # (n,), the groups or duplicates that were joined into blocks
+    #: The residuals' correlation within a unit, if it was measured to test segments of the rows.
+    correlation: float | None = None
 
     @classmethod
     def independent(cls, rows: int) -> Self:

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel
 
+from calibayes.data.arrays import Floats
 from calibayes.data.sampling import Z
 from calibayes.data.tasks import TOP_CLASS
 from calibayes.metrics import discrimination
@@ -20,6 +21,7 @@ from calibayes.metrics.bootstrap import Interval
 from calibayes.metrics.discrimination import Skill
 from calibayes.metrics.events import Counts, Events
 from calibayes.metrics.rows import AnyPredictions, Scored, count_effects
+from calibayes.metrics.search.outcomes import MAX_CLASSES, events_of_columns
 
 Status: TypeAlias = Literal["miscalibrated", "uninformative", "hard to judge", "calibrated"]
 FaultKind: TypeAlias = Literal["total", "slope", "class", "band", "tail", "label"]
@@ -106,7 +108,7 @@ class Diagnosis(BaseModel, defer_build=True):
         if data.task == TOP_CLASS:
             skill = discrimination.skill_of_top_class(data.labels, scored.predicted, sampling)
             return cls._from_tests(events, skill, is_minority, error_rate)
-        counts = np.vstack([scored.counts, count_effects(data)])
+        counts = np.vstack([scored.counts, _class_effects(data, scored)])
         classes, tails = Counts(*counts[:, :-1]), Counts(*counts[:, -1:])
         errors = sampling.total - events.observed
         tests = [
@@ -202,6 +204,17 @@ class Diagnosis(BaseModel, defer_build=True):
         """
         severity = get_args(Status).index(self.status)
         return (0, -self.size) if self.faults else (severity, self.p_value)
+
+
+def _class_effects(data: AnyPredictions, scored: Scored) -> Floats:
+    """Return the design effects of `scored.counts`, with Student's test for a segment's classes."""
+    effects = count_effects(data)
+    if data.sampling.correlation is not None:
+        p_values = Counts(*scored.counts[:, :-1]).p_values()  # as if the rows were independent
+        columns = np.argsort(p_values)[: min(MAX_CLASSES, np.sum(p_values < ERROR_RATE))]
+        for column, events in zip(columns, events_of_columns(data, columns), strict=True):
+            [effects[column]] = events.effects(np.empty(0), np.ones((1, 1)))
+    return effects
 
 
 def _test_bands(events: Events, bands: Counts, min_gap: float) -> _Test:

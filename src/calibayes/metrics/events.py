@@ -16,6 +16,7 @@ from scipy.special import chdtrc, expit, gammainc, gammaincinv, logit
 from calibayes.data.arrays import Floats
 from calibayes.data.sampling import Sampling, Z
 from calibayes.metrics.bootstrap import Interval
+from calibayes.metrics.few_units import design_effects
 from calibayes.metrics.rows import Scored
 
 _MAX_LOG_ODDS = 36  # Larger log-odds round to a probability of 1.
@@ -95,7 +96,7 @@ class Events:
         if self.sampling.is_independent:
             return np.ones(len(runs))
         band = np.searchsorted(edges, self.probs)
-        return self.sampling.effects_in_cells(self.happened - self.probs, band, runs)
+        return design_effects(self.sampling, self.happened - self.probs, self.probs, band, runs)
 
     def ratio(self) -> Interval | None:
         """Return the ratio of observed to expected events, or None if no event is expected.

@@ -1,6 +1,7 @@
 """Evaluating the segments that a user named, and those that a search of the features finds."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from calibayes.data.arrays import Indices
 from calibayes.data.dependence import sampling_of_part, summarise
 from calibayes.data.sampling import Sampling
 from calibayes.metrics.diagnosis import SEGMENTS_ERROR_RATE, Fault, Status
+from calibayes.metrics.few_units import with_correlation
 from calibayes.metrics.findings import Findings, Segment
 from calibayes.metrics.ratios import Ratios
 from calibayes.metrics.rows import subset
@@ -26,28 +28,33 @@ def evaluate_segments(
 ) -> dict[str, Any]:
     """Evaluate the named `parts` and any that a search finds, and return fields of `Effect`."""
     before, fields = sides[0], dict[str, Any]()
-    is_in_blocks = before.sampling.unit == "blocks" and bool(parts or before.features)
-    residuals = summarise(before).residuals[0] if is_in_blocks else np.empty(0)
+    sampling, residuals = before.sampling, np.empty(0)
+    if sampling.groups is not None and (parts or before.features):
+        summary = summarise(before)
+        sampling, residuals = with_correlation(sampling, *summary), summary.residuals[0]
     segments = list[tuple[Segment, Indices, Sampling]]()
 
     def evaluated(rows: Indices, whole: Sampling, count: int, **about: Any) -> Any:
         own = sampling_of_part(whole, rows, residuals)
+        if whole.groups is None or own.groups is None or (own.groups != whole.groups[rows]).any():
+            own = replace(own, correlation=None)  # The correlation was measured in other units.
         found = evaluate([subset(x, rows, own) for x in sides], SEGMENTS_ERROR_RATE / count)
         return Segment(**dict(found), **about), rows, own
 
     for column, value, rows in parts:
-        segments.append(evaluated(rows, before.sampling, len(parts), column=column, value=value))
+        segments.append(evaluated(rows, sampling, len(parts), column=column, value=value))
     if before.features:
         search = Search(before)
         found, fields["searched"] = search.worst_segments(sides, event), search.searched
+        sampling = search.sampling if search.sampling.groups is None else sampling
         for conditions, flags in found:
-            new = evaluated(np.flatnonzero(flags), search.sampling, len(found), **_keys(conditions))
-            twins = [each[0] for each in segments if np.array_equal(each[1], new[1])]
-            if _is_confirmed(new[0]) and not twins:
+            new = evaluated(np.flatnonzero(flags), sampling, len(found), **_keys(conditions))
+            named = [each[0] for each in segments if np.array_equal(each[1], new[1])]
+            if _is_confirmed(new[0]) and not named:
                 segments.append(new)
-            elif twins and new[0].final.diagnosis.faults and not twins[0].final.diagnosis.faults:
+            elif named and new[0].final.diagnosis.faults and not named[0].final.diagnosis.faults:
                 # The search has its own error rate, so it may find what `by` does not.
-                twins[0].before, twins[0].after = new[0].before, new[0].after
+                named[0].before, named[0].after = new[0].before, new[0].after
     segments.sort(key=lambda each: _rank(each[0]))
     for segment, rows, own in segments[:_MAX_PLOTTED_SEGMENTS]:
         faults = segment.final.diagnosis.faults or segment.before.diagnosis.faults

@@ -111,7 +111,7 @@ def evaluate(
     features : dict or data frame of columns of shape (n,), optional
         Other numeric and categorical columns, including any that `model` needs. Their categories,
         ranges and pairs are searched for the most miscalibrated segments. For calibrated scores,
-        the search reports a segment in at most 2% of samples.
+        the search reports a segment in at most 4% of samples.
     model : fitted calibrator, optional
         A calibrator that was fitted on other rows. The report then compares the scores before and
         after calibration, and checks the model's prediction sets, accepted rows and costs.

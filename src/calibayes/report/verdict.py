@@ -4,7 +4,6 @@ import shlex
 from collections import Counter
 from collections.abc import Sequence
 
-from calibayes.data.containers import short_list
 from calibayes.metrics.bootstrap import ERRORS_TO_RANK, Interval
 from calibayes.metrics.effect import Effect
 from calibayes.metrics.findings import Assessment, Findings, Segment
@@ -122,21 +121,35 @@ def _count(segments: list[Segment]) -> str:
     return f"{len(segments):,} segment{'s' if len(segments) > 1 else ''}"
 
 
+def _names(names: Sequence[str], most: int = _MAX_NAMED) -> str:
+    """Return the first names in quotes, followed by the number of any others."""
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(map(repr, names[:most])) + more
+
+
 def _describe_search(effect: Effect) -> list[str]:
     """Return a paragraph on the columns that were searched for segments or skipped."""
     if (searched := effect.searched) is None:
         return []
     sentences, found = [], [each for each in _faulty(effect.segments) if each.conditions]
-    if searched.columns:
-        columns = f"{len(searched.columns):,} feature column(s)"
+    count = len(searched.columns)
+    search = f"A search of {count:,} feature column{'s' if count > 1 else ''}"
+    if searched.undecided and not found:
+        sentences.append(f"{search} is inconclusive.")
+    elif searched.columns:
         result = (
             _count(found) if found else "no further segment" if effect.segments else "no segment"
         )
         when = " after calibration" if effect.after else ""
         verb = "are" if len(found) > 1 else "is"
         sentences.append(
-            f"A search of {columns} found {result} that {verb} significantly worse than the other "
-            f"rows{when}."
+            f"{search} found {result} that {verb} significantly worse than the other rows{when}."
+        )
+    if searched.undecided:
+        sentences.append(
+            f"Some segments of {_names(searched.undecided)} look miscalibrated, but the rows have "
+            f"too few independent units to tell ({effect.final.diagnosis.evidence} in total). "
+            "Label rows from more groups, or from a longer time."
         )
     if not searched.is_complete:
         sentences.append("The search stopped at its limit, so there may be more.")
@@ -144,7 +157,7 @@ def _describe_search(effect: Effect) -> list[str]:
     for name, reason in skipped[:_MAX_NAMED]:
         sentences.append(f"The column {name!r} was not searched, because it {reason}.")
     if others := [name for name, _ in skipped[_MAX_NAMED:]]:
-        sentences.append(f"These columns were not searched either: {short_list(others, 10)}.")
+        sentences.append(f"These columns were not searched either: {_names(others, 10)}.")
     return [" ".join(sentences)]
 
 
@@ -152,9 +165,11 @@ def _describe_repaired(segments: list[Segment]) -> list[str]:
     names = [x.name for x in segments if x.before.diagnosis.faults and not x.final.diagnosis.faults]
     if not names:
         return []
+    subject = "segment was" if len(names) == 1 else "segments were"
+    verb = "shows" if len(names) == 1 else "show"
     return [
-        f"{len(names):,} segment(s) were miscalibrated before calibration, and show no fault after "
-        f"it: {short_list(names, _MAX_NAMED)}."
+        f"{len(names):,} {subject} miscalibrated before calibration, and {verb} no fault after "
+        f"it: {_names(names)}."
     ]
 
 
@@ -173,6 +188,10 @@ def _describe_parts(kind: str, parts: list[Segment]) -> list[str]:
         elif each.conditions:
             where = f"Where {each.name}"
         lines.append(f"{where}, the model is {state}.")
+    if others := _faulty(parts)[_MAX_NAMED:]:
+        more = f"{len(others):,} more {kind}{'s' if len(others) > 1 else ''}"
+        names = _names([each.name for each in others])
+        lines.append(f"The model is also miscalibrated for {more}: {names}.")
     return lines
 
 

@@ -11,9 +11,11 @@ from calibayes.data.sampling import Sampling
 from calibayes.metrics.events import Events, logistic_fit
 from calibayes.metrics.search.candidates import Mask
 
-_MAX_LOG_ODDS, _STEP = 30, 0.04  # Log-odds are rounded, so that the fit has few distinct rows.
+_MAX_LOG_ODDS = 30
+_STEP = 0.04  # Log-odds are rounded to this step, so that the fit has few distinct rows.
 _MAX_KNOTS, _MAX_DISTINCT_SCORES = 10, 25
-_TOTAL_WEIGHT = 1000  # The weights are scaled to this sum, which the fit's small ridge suits.
+# The weights are scaled to this sum, so that the fit's fixed ridge penalty is always negligible.
+_TOTAL_WEIGHT = 1000
 
 
 class Fit(NamedTuple):
@@ -23,8 +25,8 @@ class Fit(NamedTuple):
     loss: float
 
 
-class Baseline:
-    """Logistic regressions of an event on a linear spline of its predicted log-odds."""
+class Recalibration:
+    """The search's baseline: logistic regressions of an event on a spline of its log-odds."""
 
     def __init__(self, events: Events) -> None:
         self._events, weights = events, events.sampling.weights

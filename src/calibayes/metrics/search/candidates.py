@@ -1,7 +1,6 @@
 """The segments that a search considers: categories, ranges of numbers, and pairs of those."""
 
 import math
-import re
 from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property, reduce
@@ -13,19 +12,21 @@ from pydantic import BaseModel
 
 from calibayes.data.arrays import Floats, Indices
 from calibayes.data.features import MISSING, Categories, Cut, Ranges, as_text
+from calibayes.data.leaks import is_id, leak_in
+from calibayes.data.rows import Rows
 from calibayes.data.sampling import Sampling
-from calibayes.data.spellings import folded
+from calibayes.metrics.few_units import design_effects
 
 Mask: TypeAlias = NDArray[np.bool_]
 
 MIN_ROWS = 20  # Smaller segments are not tested.
 
-# A numeric column is cut at these quantiles: the first when alone, and the second within a pair.
-_FINE = np.array([0.01, 0.025, *np.arange(1, 20) / 20, 0.975, 0.99])
-_COARSE = np.array([0.1, 0.25, 0.5, 0.75, 0.9])
-_MAX_FINE_VALUES, _MAX_COARSE_VALUES = 64, 7  # So few distinct numbers each get their own cell.
+# A numeric column is cut at the fine quantiles when searched alone, and the coarse ones in a pair.
+_FINE_QUANTILES = np.array([0.01, 0.025, *np.arange(1, 20) / 20, 0.975, 0.99])
+_COARSE_QUANTILES = np.array([0.1, 0.25, 0.5, 0.75, 0.9])
+# If a column has at most this many distinct numbers, each number gets its own cell.
+_MAX_FINE_VALUES, _MAX_COARSE_VALUES = 64, 7
 _MAX_CATEGORIES_IN_PAIRS = 20
-_MIN_LEAKED_LABELS = 10
 
 
 class Condition(BaseModel, defer_build=True):
@@ -40,10 +41,12 @@ class Condition(BaseModel, defer_build=True):
     high: float | None = None
 
     def __str__(self) -> str:
+        if self.value == MISSING:
+            return f"{self.column} is missing"
         if self.value is not None:
             return f"{self.column} = {self.value}"
         if not (edges := [each for each in (self.low, self.high) if each is not None]):
-            return f"{self.column} != {MISSING}"
+            return f"{self.column} is not missing"
         return Ranges(self.column, np.array(edges)).describe(int(self.low is not None))
 
 
@@ -128,17 +131,19 @@ class Grid:
             table = running.take(last, axis) - (running - table).take(first, axis)
         return np.asarray(table, np.float64).reshape(len(terms), 2, -1)
 
-    def effects(self, sampling: Sampling, residuals: Floats, chosen: Indices) -> Floats:
+    def effects(
+        self, sampling: Sampling, residuals: Floats, probs: Floats, chosen: Indices
+    ) -> Floats:
         """Return the design effect of the sum of the residuals in each chosen candidate."""
         if isinstance(self.partitions[0].cut, Categories) and len(self.partitions) == 1:
-            return sampling.effects_in_cells(residuals, self.cells())[chosen]
+            return design_effects(sampling, residuals, probs, self.cells(), None)[chosen]
         places = np.unravel_index(chosen, [len(each.spans) for each in self.partitions])
         mixes = np.ones((len(chosen), 1))
         for each, at in zip(self.partitions, places, strict=True):
             cells, spans = np.arange(each.cut.size), each.spans[at]
             within = (spans[:, :1] <= cells) & (cells <= spans[:, 1:])
             mixes = (mixes[:, :, None] * within[:, None]).reshape(len(chosen), -1)
-        return sampling.effects_in_cells(residuals, self.cells(), mixes)
+        return design_effects(sampling, residuals, probs, self.cells(), mixes)
 
     def spans(self, candidate: int) -> tuple[Span, ...]:
         """Return the run of cells that a candidate has in each column."""
@@ -154,7 +159,7 @@ def rows_of(spans: tuple[Span, ...]) -> Mask:
     return reduce(np.logical_and, (each.rows() for each in spans))
 
 
-class Column(NamedTuple):
+class SearchColumn(NamedTuple):
     """A feature column, cut finely to be searched alone and coarsely to be searched in pairs."""
 
     fine: Partition
@@ -165,7 +170,7 @@ class Column(NamedTuple):
         """Cut a feature column without looking at the labels."""
         if values.dtype != object:
             ordered = np.sort(values[np.isfinite(values)])
-            limits = (_FINE, _MAX_FINE_VALUES), (_COARSE, _MAX_COARSE_VALUES)
+            limits = (_FINE_QUANTILES, _MAX_FINE_VALUES), (_COARSE_QUANTILES, _MAX_COARSE_VALUES)
             return cls(*(Partition.of(Ranges(name, _edges(ordered, *x)), values) for x in limits))
         least = MIN_ROWS / sampling.weights.max() if sampling.are_counts else MIN_ROWS
         common = [x for x, count in Counter(values.tolist()).most_common() if count >= least]
@@ -174,27 +179,19 @@ class Column(NamedTuple):
         )
         return cls(*(Partition.of(each, values) for each in cuts))
 
-    def reason_to_skip(self, labels: NDArray[Any]) -> str | None:
-        """Return why the column cannot define segments, as words that follow "it", or None."""
-        cut, values, cells = self.fine.cut, self.fine.values, self.fine.cells
+    def reason_to_skip(self, rows: Rows) -> str | None:
+        """Return why the column cannot define segments, as words that follow "it", or None.
+
+        Ids and leaks are skipped by the same rules by which a fit refuses them.
+        """
+        values, cells = self.fine.values, self.fine.cells
+        if is_id(values, rows):
+            return "looks like an id"
         if not len(self.fine.spans):
-            return f"looks like an id: no value occurs in {MIN_ROWS} rows"
+            return f"has no value that occurs in {MIN_ROWS} rows"
         if cells.min() == cells.max():
             return "has only one value" if (values == values[0]).all() else "hardly varies"
-        if isinstance(cut, Ranges) and _is_numeric_id(cut.name, values):
-            return "looks like an id"
-        labels, example = labels.reshape(len(cells), -1), np.zeros(cut.size, np.int64)
-        example[cells] = np.arange(len(cells))
-        determined = labels[:, (labels == labels[example[cells]]).all(axis=0)]
-        unusual = (determined != np.sort(determined, axis=0)[len(cells) // 2]).sum(axis=0)
-        return "gives away the label" if (unusual >= _MIN_LEAKED_LABELS).any() else None
-
-
-def _is_numeric_id(name: str, values: Floats) -> bool:
-    """Return whether whole numbers never repeat, and either count the rows or are named "id"."""
-    if not np.isfinite(values).all() or (values % 1).any() or len(np.unique(values)) < len(values):
-        return False
-    return bool(np.ptp(values) < 10 * len(values) or re.search(r"(\b|_)id$", folded(name)))
+        return "gives away the label" if leak_in(self.fine.cut.name, values, rows) else None
 
 
 def _edges(ordered: Floats, levels: Floats, max_values: int) -> Floats:

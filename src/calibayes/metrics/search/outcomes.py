@@ -12,7 +12,7 @@ from calibayes.data.tasks import CLASSES, MULTI_LABEL
 from calibayes.metrics.events import Events
 from calibayes.metrics.rows import AnyPredictions, Scored
 
-MAX_CLASSES = 100  # Only so many of the most probable classes or labels are searched one by one.
+MAX_CLASSES = 100  # At most this many classes or labels are tested one by one.
 
 _BLOCK_SIZE = 2**19
 

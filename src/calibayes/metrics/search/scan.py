@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 from itertools import combinations
 from typing import Any, NamedTuple
@@ -9,12 +10,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from calibayes.data.arrays import Floats, Indices
-from calibayes.metrics.diagnosis import NEGLIGIBLE, SEGMENTS_ERROR_RATE
+from calibayes.metrics.diagnosis import NEGLIGIBLE
 from calibayes.metrics.events import Counts, Events
-from calibayes.metrics.search.baseline import Baseline
-from calibayes.metrics.search.candidates import MIN_ROWS, Column, Grid, Mask, Span, rows_of
+from calibayes.metrics.few_units import deviance, with_correlation
+from calibayes.metrics.search.baseline import Recalibration
+from calibayes.metrics.search.candidates import MIN_ROWS, Grid, Mask, SearchColumn, Span, rows_of
 
-MAX_PAIRS = 300  # These are all pairs of 25 columns.
+SEARCH_ERROR_RATE = 0.04  # the highest probability of reporting a segment for calibrated scores
+MAX_PAIRS = 300  # This is the number of pairs among 25 columns.
 
 _MIN_PAIRED_COLUMNS = 3
 _SHARE_OF_PAIRS = 0.4  # Pairs get this share of the error rate, and single columns get the rest.
@@ -22,9 +25,11 @@ _SHARE_OF_SPREAD = 0.2  # This share is for probabilities that are too extreme o
 _MAX_SHARE_OF_ROWS = 0.9
 # A gap matters if it exceeds this multiple of its variance, which is about its shift in log-odds.
 _MIN_SHIFT = 0.15
-_MIN_GAP = 5
-_MIN_EVIDENCE = 4  # No candidate with a lower deviance is significant.
+_MIN_GAP = 5  # A gap must also exceed this number of independent events.
+_MIN_DEVIANCE = 4  # No candidate with a lower deviance is significant.
 _MIN_INTERACTION = 13.8  # A chi-square with two degrees of freedom exceeds this once in 1,000.
+# A candidate with at least this share of the rows may be undecided if it spans fewer units.
+_MIN_UNDECIDED_SHARE, _FEW_UNITS = 0.04, 15
 
 
 class Candidate(NamedTuple):
@@ -44,9 +49,10 @@ class _Results(NamedTuple):
     evidence: Floats  # (2, candidates)
     signs: Indices  # the sign of each gap that is significant and large, and otherwise 0
     effects: Floats
+    is_undecided: bool  # whether a large gap is not significant only because of too few units
 
 
-class _Counter:
+class _GridTests:
     """Compare an event's outcomes with given probabilities in the candidates of any grid.
 
     The second test of a candidate swaps events and non-events among the lower half of the scores.
@@ -55,11 +61,11 @@ class _Counter:
 
     def __init__(self, events: Events, probs: Floats, halves: Indices, is_fitted: bool) -> None:
         self._sampling, self._halves, self._is_fitted = events.sampling, halves, is_fitted
-        self._residuals = events.happened - probs
+        self._residuals, self._probs = events.happened - probs, probs
         weights, spread = events.sampling.weights, probs * (1 - probs)
         terms: list[Any] = [weights, weights * events.happened, weights * probs, weights * spread]
         if not events.sampling.are_counts:
-            terms += [1.0 * (weights > 0), weights * spread * _expected_weights(events, probs)]
+            terms += [1.0 * (weights > 0), weights * spread * _expected_row_effects(events, probs)]
         self._terms = np.array(terms)
         self._totals = self._terms.sum(axis=1)
 
@@ -70,15 +76,16 @@ class _Counter:
         """
         low, high = np.moveaxis(grid.sums(self._terms, self._halves), 1, 0)
         sums, size = (low + high).clip(0), 0 if self._sampling.are_counts else 4
-        rows, variance, heavy = sums[0], sums[3] + 1e-100, sums[-1] + 1e-100
+        rows, variance, weighted = sums[0], sums[3] + 1e-100, sums[-1] + 1e-100
         observed, expected = (np.array([sums[i], high[i] + low[0] - low[i]]) for i in (1, 2))
         is_tested = (sums[size] >= MIN_ROWS) & (rows <= _MAX_SHARE_OF_ROWS * self._totals[0])
         levels = rates[:, None] / max(1, is_tested.sum())
-        variances, effects = np.array([variance] * 2), np.array([heavy / variance] * 2)
+        variances, effects = np.array([variance] * 2), np.array([weighted / variance] * 2)
         if self._is_fitted:
-            # The fitted intercept absorbs a segment's share of its own gap and of all other gaps.
+            # The fitted intercept removes from a segment's gap its share of the total gap of all
+            # rows, which changes the variance of that gap.
             share = (variance / (self._totals[3] + 1e-100)).clip(max=0.99)
-            variances[0] *= (1 - share) ** 2 + share**2 * (self._totals[-1] / heavy - 1).clip(0)
+            variances[0] *= (1 - share) ** 2 + share**2 * (self._totals[-1] / weighted - 1).clip(0)
         counts = Counts(np.array([rows] * 2), observed, expected, variances, effects)
         signs = np.sign(observed - expected).astype(np.int64) * is_tested * (levels > 0)
         if among is None:
@@ -86,33 +93,49 @@ class _Counter:
         else:
             signs *= signs == among
         signs *= _is_significant(counts, levels, signs != 0)
+        suspected = signs.any(axis=0) & (rows >= _MIN_UNDECIDED_SHARE * self._totals[0])
         if not self._sampling.is_independent and signs.any():
             for test, flips in enumerate((np.ones(1), 2.0 * self._halves - 1)):
                 if len(chosen := np.flatnonzero(signs[test])):
-                    measured = grid.effects(self._sampling, flips * self._residuals, chosen)
+                    measured = grid.effects(
+                        self._sampling, flips * self._residuals, self._probs, chosen
+                    )
                     effects[test, chosen] = np.maximum(effects[test, chosen], measured)
             signs *= _is_significant(counts, levels, signs != 0)
         evidence = _deviance(counts) + 2 * np.log(levels + 1e-300)
-        return _Results(np.where(is_tested, evidence, -np.inf), signs, effects)
+        is_undecided = not signs.any() and self._has_few_units(grid, rows, suspected)
+        return _Results(np.where(is_tested, evidence, -np.inf), signs, effects, is_undecided)
+
+    def _has_few_units(self, grid: Grid, weights: Floats, among: Mask) -> bool:
+        """Return whether the lightest of a single column's flagged candidates spans few units."""
+        if self._sampling.groups is None or len(grid.shape) > 1 or not among.any():
+            return False
+        at = int(np.where(among, weights, np.inf).argmin())
+        unit_weight = self._sampling.weight_of_units(rows_of(grid.spans(at)))
+        return bool(weights[at] / unit_weight < _FEW_UNITS)
 
 
 class Scan:
     """The candidate segments of one event, such as the positive class or a correct prediction.
 
     Testing the scores themselves bounds the false reports for calibrated scores. A candidate must
-    also deviate from a `Baseline` in the same direction, so that a miscalibration which all rows
+    also deviate from a baseline in the same direction, so that a miscalibration which all rows
     share, or which another segment explains, is not reported again.
     """
 
     def __init__(
-        self, events: Events, columns: Sequence[Column], share: float, is_main: bool
+        self, events: Events, columns: Sequence[SearchColumn], share: float, is_main: bool
     ) -> None:
         """Test the scores. The event has a `share` of the error rate, and of the pairs."""
-        self._events, self._halves = events, _halves(events)
+        sampling = with_correlation(events.sampling, events.probs[None], events.happened[None])
+        self._events = events = replace(events, sampling=sampling)
+        self._halves = _score_halves(events)
+        #: The columns in which a large gap could not be judged, because it spans too few units.
+        self.undecided = set[str]()
         spread = _SHARE_OF_SPREAD if is_main else 0
-        rates = SEGMENTS_ERROR_RATE * share * np.array([1 - spread, spread])
+        rates = SEARCH_ERROR_RATE * share * np.array([1 - spread, spread])
         pairs = math.comb(len(columns), 2)
-        # All pairs count, including those that are left out, because the labels choose among them.
+        # The correction counts the untested pairs too, because the labels decide which are tested.
         self._rates = {
             1: rates * (1 - _SHARE_OF_PAIRS * bool(pairs)) / len(columns),
             2: rates * _SHARE_OF_PAIRS / max(pairs, 1),
@@ -120,19 +143,26 @@ class Scan:
         grids = [Grid((each.fine,)) for each in columns]
         paired = max(_MIN_PAIRED_COLUMNS, int(0.5 + math.sqrt(0.25 + 2 * share * MAX_PAIRS)))
         if len(columns) > paired:
-            counter = self._counter([])
-            best = [counter.test(each, self._rates[1]).evidence.max() for each in grids]
+            tests = self._baseline_tests([])
+            best = [tests.test(each, self._rates[1]).evidence.max() for each in grids]
             columns = [columns[at] for at in np.sort(np.argsort(best)[-paired:])]
         grids += [Grid((first.coarse, second.coarse)) for first, second in combinations(columns, 2)]
-        raw = _Counter(events, events.probs, self._halves, is_fitted=False)
-        signs = {each: raw.test(each, self._rates[len(each.shape)]).signs for each in grids}
-        self.signs = {grid: each for grid, each in signs.items() if each.any()}
+        raw = _GridTests(events, events.probs, self._halves, is_fitted=False)
+        results = {each: raw.test(each, self._rates[len(each.shape)]) for each in grids}
+        self.signs = {grid: each.signs for grid, each in results.items() if each.signs.any()}
+        if undecided := [grid for grid, each in results.items() if each.is_undecided]:
+            tests = self._baseline_tests([])  # A gap that all rows share is not the column's own.
+            for grid in undecided:
+                if (found := tests.test(grid, self._rates[1])).is_undecided or found.signs.any():
+                    self.undecided.add(grid.partitions[0].cut.name)
 
     def candidates(self, known: Sequence[Mask]) -> Iterator[Candidate]:
         """Yield each grid's best candidate that the `known` segments do not explain."""
-        counter = self._counter(known)
+        tests = self._baseline_tests(known)
         for grid, among in list(self.signs.items()):
-            found = counter.test(grid, self._rates[len(grid.shape)], among)
+            found = tests.test(grid, self._rates[len(grid.shape)], among)
+            if found.is_undecided:
+                self.undecided.add(grid.partitions[0].cut.name)
             if found.signs.any():
                 evidence = np.where(found.signs, found.evidence, -np.inf)
                 at = test, number = np.unravel_index(evidence.argmax(), evidence.shape)
@@ -160,21 +190,23 @@ class Scan:
         return 2 * (apart.loss - together.loss) / pair.effect > _MIN_INTERACTION
 
     @cached_property
-    def _baseline(self) -> Baseline:
-        return Baseline(self._events)
+    def _baseline(self) -> Recalibration:
+        return Recalibration(self._events)
 
-    def _counter(self, known: Sequence[Mask]) -> _Counter:
-        return _Counter(self._events, self._baseline.fit(known).probs, self._halves, is_fitted=True)
+    def _baseline_tests(self, known: Sequence[Mask]) -> _GridTests:
+        return _GridTests(
+            self._events, self._baseline.fit(known).probs, self._halves, is_fitted=True
+        )
 
 
-def _halves(events: Events) -> Indices:
+def _score_halves(events: Events) -> Indices:
     """Return 1 for the higher scores, which hold half of the outcomes' variance, and else 0."""
     probs = events.probs
     weights = events.sampling.weights * probs * (1 - probs) + 1e-300
     return np.asarray(probs > np.quantile(probs, 0.5, weights=weights, method="inverted_cdf"), int)
 
 
-def _expected_weights(events: Events, probs: Floats) -> Floats:
+def _expected_row_effects(events: Events, probs: Floats) -> Floats:
     """Return each row's contribution to the design effect, averaged over its two outcomes.
 
     Weights may depend on the label, as when negatives were down-sampled. A segment that happens to
@@ -190,14 +222,13 @@ def _expected_weights(events: Events, probs: Floats) -> Floats:
 
 def _deviance(counts: Counts) -> Floats:
     """Return the deviance of a Poisson count that has the same variance and exceeds its mean."""
-    variance, gaps = counts.variance / counts.effect + 1e-9, counts.gaps / counts.effect
-    return np.asarray(2 * ((variance + gaps) * np.log1p(gaps / variance) - gaps))
+    return deviance(counts.variance / counts.effect + 1e-9, counts.gaps / counts.effect)
 
 
 def _is_significant(counts: Counts, levels: Floats, among: Mask) -> Mask:
     """Return which of the flagged gaps are both significant and large enough to matter."""
     is_large = counts.gaps > np.maximum(_MIN_SHIFT * counts.variance, _MIN_GAP * counts.effect)
-    chosen: Mask = among & is_large & (_deviance(counts) > _MIN_EVIDENCE)
+    chosen: Mask = among & is_large & (_deviance(counts) > _MIN_DEVIANCE)
     p_values = Counts(*(np.asarray(each)[chosen] for each in counts)).p_values()
     chosen[chosen] = p_values < np.broadcast_to(levels, chosen.shape)[chosen]
     return chosen

@@ -13,14 +13,14 @@ from calibayes.data.dependence import summarise
 from calibayes.data.rows import Rows
 from calibayes.data.sampling import Sampling
 from calibayes.metrics.rows import AnyPredictions
-from calibayes.metrics.search.candidates import MIN_ROWS, Column, Condition, Mask, rows_of
+from calibayes.metrics.search.candidates import MIN_ROWS, Condition, Mask, SearchColumn, rows_of
 from calibayes.metrics.search.outcomes import outcomes_of
 from calibayes.metrics.search.scan import Candidate, Scan
 
 MAX_SEGMENTS = 10
 
-_MAX_ROUNDS = 15  # A round that only extends or refines a segment adds none.
-_MAX_OVERLAP = 0.5  # Two segments are near-duplicates if they share more of their rows.
+_MAX_ROUNDS = 15  # This exceeds MAX_SEGMENTS, because a round may only extend an earlier segment.
+_MAX_OVERLAP = 0.5  # Two segments are near-duplicates if their overlap exceeds this share of rows.
 
 
 class Searched(BaseModel, defer_build=True):
@@ -29,6 +29,8 @@ class Searched(BaseModel, defer_build=True):
     columns: list[str] = []
     skipped: dict[str, str] = {}  # the reason why each other column was not searched
     is_complete: bool = True  # false if the search stopped at its limit on the segments
+    #: The columns in which a large gap spans too few groups or blocks of time to be judged.
+    undecided: list[str] = []
 
 
 class Found(NamedTuple):
@@ -44,50 +46,59 @@ class Found(NamedTuple):
 
 
 class Search:
-    """A search of the rows' feature columns, at the false alarm rate `SEGMENTS_ERROR_RATE`."""
+    """A search of the rows' feature columns, at the false alarm rate `SEARCH_ERROR_RATE`."""
 
     def __init__(self, data: Rows) -> None:
-        self.searched, self._columns = Searched(), list[Column]()
+        self.searched, self._columns = Searched(), list[SearchColumn]()
         for name, values in data.features.items():
-            column = Column.of(name, values, data.sampling)
-            if reason := column.reason_to_skip(data.labels):
+            column = SearchColumn.of(name, values, data.sampling)
+            if reason := column.reason_to_skip(data):
                 self.searched.skipped[name] = reason
             else:
                 self.searched.columns.append(name)
                 self._columns.append(column)
-        self.sampling = _without_sorting(data)
+        self.sampling = _sampling_without_sort_order(data)
 
     def worst_segments(self, sides: Sequence[AnyPredictions], event: int = 1) -> list[Found]:
         """Search the last of the predictions, and then add the segments that only others have."""
         found = list[Found]()
         for data in reversed(sides if self._columns else []):
-            chosen = self._search(data, event)
+            chosen, undecided = self._search(data, event)
             if data is sides[-1]:
                 self.searched.is_complete = len(chosen) < MAX_SEGMENTS
+                self.searched.undecided = [x for x in self.searched.columns if x in undecided]
             new = list(map(Found.of, chosen))
             found += [x for x in new if not any(_repeats(x, y) for y in found)]
         return found
 
-    def _search(self, data: AnyPredictions, event: int) -> list[Candidate]:
-        """Choose the strongest candidate, adjust the baseline for it, and repeat."""
+    def _search(self, data: AnyPredictions, event: int) -> tuple[list[Candidate], set[str]]:
+        """Choose the strongest candidate, adjust the baseline for it, and repeat.
+
+        Return the chosen candidates, and the columns that have too few units to be judged.
+        """
+        undecided = set[str]()
         scans, chosen, known = list[Scan](), list[Candidate](), list[Mask]()
         for events, share, is_main in outcomes_of(data, event):
             own = replace(self.sampling, weights=events.sampling.weights)
             scan = Scan(replace(events, sampling=own), self._columns, share, is_main)
             scans += [scan] if scan.signs else []
+            undecided |= scan.undecided
         while len(chosen) < MAX_SEGMENTS and len(known) < _MAX_ROUNDS:
             if (best := _strongest(scans, known)) is None:
                 break
             known.append(rows_of(best.spans))
             chosen = _with_candidate(chosen, best)
-        # If one half is too high and the other too low, the baseline explains one by the other.
+        # If a segment is too high and all other rows are too low, the baseline explains both once
+        # it knows the segment. The other rows are therefore added without a test against it.
         columns = [span.column for each in chosen for span in each.spans]
-        lone = [x for x in chosen if len(x.spans) == 1 == columns.count(x.spans[0].column)]
-        return [*chosen, *filter(None, (each.scan.opposite(each) for each in lone))][:MAX_SEGMENTS]
+        singles = [x for x in chosen if len(x.spans) == 1 == columns.count(x.spans[0].column)]
+        chosen += filter(None, (each.scan.opposite(each) for each in singles))
+        undecided = undecided.union(*(each.undecided for each in scans)) - set(columns)
+        return chosen[:MAX_SEGMENTS], undecided
 
 
 def _strongest(scans: Sequence[Scan], known: Sequence[Mask]) -> Candidate | None:
-    """Return the candidate with the most evidence. A pair must say more than its parts."""
+    """Return the candidate with the most evidence. A pair must explain more than its parts."""
     candidates = [each for scan in scans for each in scan.candidates(known)]
     best = max(candidates, key=lambda each: each.evidence, default=None)
     singles = [each for each in candidates if len(each.spans) == 1]
@@ -119,7 +130,7 @@ def _repeats(new: Found, old: Found) -> bool:
     return bool(np.sum(new.rows & old.rows) > _MAX_OVERLAP * size)
 
 
-def _without_sorting(data: Rows) -> Sampling:
+def _sampling_without_sort_order(data: Rows) -> Sampling:
     """Return the rows' sampling, without blocks that only reflect a file sorted by a feature.
 
     In a file that is sorted by region, a miscalibrated region makes neighbouring rows resemble each
