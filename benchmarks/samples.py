@@ -147,4 +147,5 @@ def sorted_files():
 
 TABLES = {each.__name__: each for each in (questions, weights, negatives, streams, sorted_files)}
 for name in sys.argv[2:] or TABLES:
+    random = np.random.default_rng(0)
     TABLES[name]()
