@@ -1,29 +1,23 @@
 """Inferring how rows were sampled, from what the user states and from the rows themselves."""
 
 from dataclasses import replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from calibayes.data import serial
-from calibayes.data.arrays import Floats, Indices, row_blocks
-from calibayes.data.features import numbered_values
-from calibayes.data.repeats import Ties, numbered, row_keys
+from calibayes.data.arrays import Floats, Indices
+from calibayes.data.repeats import numbered, row_keys
 from calibayes.data.row_columns import COUNT_NAMES, checked_groups, checked_times, checked_weights
 from calibayes.data.rows import Rows
+from calibayes.data.sample_statistics import SampleStatistics, summarise
 from calibayes.data.sampling import Sampling, Unit
 from calibayes.data.shrinking import shrunk
-from calibayes.data.tasks import Summary
 
 _SCORE_RANGES, _ROWS_PER_RANGE = 10, 50
 _MIN_BLOCKS_OF_PART = 7  # With fewer blocks, hardly any fault is significant.
 _MAX_RUNS_PER_UNIT = 1.5  # Copies are adjacent if a row's copies form fewer runs on average.
 _MAX_JOINED_SHARE = 0.05  # Groups that share copies are joined unless one gets more of the rows.
-#: Near copies need many distinct rows of features, at most a share of all rows, and few rows each.
-#: Their scores must differ by less than a share of the standard deviation of all scores.
-_MIN_DISTINCT_FEATURES, _MAX_DISTINCT, _MAX_ROWS_PER_FEATURES, _MAX_SCORE_STEP = 100, 0.7, 25, 0.05
-_SORTED_STEPS = 0.95  # Rows of equal times are sorted if this share of their steps go one way.
 _PRIOR_SQUARE = 0.25  # A fit's design effect assumes one more unit with this squared residual.
 
 
@@ -46,13 +40,13 @@ def with_sampling(
         groups=checked_groups(groups, len(rows)),
         times=checked_times(times, len(rows)),
     )
-    found = _Evidence(replace(rows, sampling=given))
+    found = SampleStatistics(replace(rows, sampling=given))
     name = str(weights_name or getattr(weights, "name", "")).strip().lower().replace(" ", "_")
     rows = replace(
         rows, sampling=_with_kind_of_weights(given, found, bool(COUNT_NAMES.fullmatch(name)))
     )
     if not given.weights.all():
-        found = _Evidence(rows := rows.take(given.weights > 0))
+        found = SampleStatistics(rows := rows.take(given.weights > 0))
     sampling = _with_units(rows.sampling, found)
     if times is not None:
         sampling = _in_time(replace(sampling, places=found.places()), found)
@@ -109,101 +103,9 @@ def sampling_of_part(whole: Sampling, rows: Indices, residuals: Floats) -> Sampl
     return _in_blocks(part, series, serial.Z_FOR_TIMES) or part
 
 
-def summarise(rows: Rows) -> Summary:
-    """Return `Task.summary` for all rows, computed in blocks to bound the memory use."""
-    plain = replace(rows, segments={}, features={})
-    blocks = map(plain.take, row_blocks(rows.scores, 2**16))
-    parts = [rows.task.summary(each.probabilities, each.labels) for each in blocks]
-    return Summary(*map(np.hstack, zip(*parts, strict=True)))
-
-
-class _Evidence:
-    """The statistics of rows that reveal dependence, each computed only if it is needed."""
-
-    def __init__(self, rows: Rows) -> None:
-        self._rows, self._keys = rows, row_keys(rows.scores)
-
-    @cached_property
-    def summary(self) -> Summary:
-        return summarise(self._rows)
-
-    @property
-    def has_ties(self) -> bool:
-        return not np.diff(np.sort(self._keys)).all()
-
-    @cached_property
-    def ties(self) -> Ties:
-        expected, observed = self.summary
-        return Ties(self._keys, row_keys(self._rows.labels), expected[0], observed[0])
-
-    def copies_across(self, groups: Indices) -> Indices | None:
-        """Return a number that the copies of a row share, if copies lie in different groups."""
-        if not self.has_ties:
-            return None
-        _, first, index = np.unique(numbered(groups, self.ties.cells), True, True)
-        (expected, observed), cells = self.summary, self.ties.cells[first]
-        copies = Ties(self._keys[first], cells, expected[0, first], observed[0, first]).duplicates()
-        return None if copies is None else copies[index]
-
-    def similar_rows(self) -> Indices | None:
-        """Return a number for rows that repeat their features and label, with nearly equal scores.
-
-        Such rows come from one user or item. A fit by features would otherwise memorise them.
-        """
-        if not self._rows.features:
-            return None
-        keys = np.zeros(len(self._rows), np.int64)
-        for column in self._rows.features.values():
-            if (keys := numbered(keys, numbered_values(column)[1])).max() > _MAX_DISTINCT * len(
-                keys
-            ):
-                return None
-        chances, happened = self.summary.expected[0], self.summary.observed[0]
-        ties = Ties(keys, row_keys(self._rows.labels), chances, happened)
-        order = np.lexsort([chances, ties.cells])
-        steps = np.diff(chances[order])[np.diff(ties.cells[order]) == 0]
-        is_close = len(steps) and 0 < np.median(steps) < _MAX_SCORE_STEP * chances.std()
-        is_fine = _MIN_DISTINCT_FEATURES < keys.max() > len(keys) / _MAX_ROWS_PER_FEATURES
-        return ties.duplicates() if is_close and is_fine else None
-
-    def places(self) -> Indices:
-        """Return each row's place in time order. Rows of equal times keep their order in the file.
-
-        Those rows are shuffled instead if the file sorts them by their labels or their scores.
-        """
-        times, (expected, observed) = self._rows.sampling.chronology, self.summary
-        rows = np.arange(len(times))[:: -1 if (np.diff(times) <= 0).all() and np.ptp(times) else 1]
-        order = rows[np.argsort(times[rows], kind="stable")]
-        if (is_tied := np.diff(times[order]) == 0).any():
-            runs = (numbered(times, x)[order] for x in (row_keys(self._rows.labels), observed[0]))
-            is_sorted = any(np.count_nonzero(np.diff(each)) == each.max() for each in runs)
-            for values in (expected[0], abs(expected[0] - 0.5)):
-                steps = np.sign(np.diff(values[order]))[is_tied]
-                is_sorted |= abs(steps.sum()) > (2 * _SORTED_STEPS - 1) * np.count_nonzero(steps)
-            if is_sorted:
-                rows = np.random.default_rng(0).permutation(len(times))
-                order = rows[np.argsort(times[rows], kind="stable")]
-        return np.argsort(order)
-
-    @cached_property
-    def series(self) -> Floats:
-        """The rows' centred residuals and squared errors, as (k, n) series."""
-        residuals = self.summary.residuals
-        series, sampling = np.vstack([residuals, residuals[0] ** 2]), self._rows.sampling
-        centred = series - (series @ sampling.weights / sampling.total)[:, None]
-        return np.asarray(centred * (np.ptp(series, axis=1, keepdims=True) > 1e-12))
-
-    @property
-    def is_sorted(self) -> bool:
-        """Whether the order of the rows follows their scores, labels or errors, and not time."""
-        expected, observed = self.summary
-        classes = row_keys(self._rows.labels), observed[0]
-        return any(serial.is_sorted_by_class(each, expected[0]) for each in classes) or any(
-            map(serial.is_sorted_by, [*expected, abs(expected[0] - 0.5), *self.series])
-        )
-
-
-def _with_kind_of_weights(sampling: Sampling, found: _Evidence, is_named_count: bool) -> Sampling:
+def _with_kind_of_weights(
+    sampling: Sampling, found: SampleStatistics, is_named_count: bool
+) -> Sampling:
     """Decide whether the weights are counts. Other weights get a mean of at least 1."""
     weights = sampling.weights
     if (weights == (weights > 0)).all():
@@ -222,7 +124,7 @@ def _with_kind_of_weights(sampling: Sampling, found: _Evidence, is_named_count: 
     return replace(sampling, weights=weights, are_counts=False)
 
 
-def _with_units(sampling: Sampling, found: _Evidence) -> Sampling:
+def _with_units(sampling: Sampling, found: SampleStatistics) -> Sampling:
     """Make the user's groups the units of the rows, or else the copies of each row.
 
     A join can put the copies of a row into different groups. Such groups are joined. If that would
@@ -246,7 +148,7 @@ def _with_units(sampling: Sampling, found: _Evidence) -> Sampling:
     return _stronger(named.grouped(copies, "duplicates"), named, found.series[0])
 
 
-def _in_order(sampling: Sampling, found: _Evidence) -> Sampling:
+def _in_order(sampling: Sampling, found: SampleStatistics) -> Sampling:
     """Take the order of the rows as time order if neighbouring rows depend on each other."""
     if np.count_nonzero(np.diff(units := sampling.units)) > _MAX_RUNS_PER_UNIT * units.max():
         return sampling  # Copies of a row that lie all over the file have no place in its order.
@@ -255,7 +157,7 @@ def _in_order(sampling: Sampling, found: _Evidence) -> Sampling:
     return sampling if blocked is None or found.is_sorted else blocked
 
 
-def _in_time(sampling: Sampling, found: _Evidence) -> Sampling:
+def _in_time(sampling: Sampling, found: SampleStatistics) -> Sampling:
     """Join the units into blocks of time that are long enough to be independent.
 
     Groups that last long, such as customers, can also share a change that occurs at one time.

@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from calibayes.data.arrays import Floats, Indices
-from calibayes.data.dependence import summarise
 from calibayes.data.repeats import numbered, row_keys
 from calibayes.data.rows import Rows
+from calibayes.data.sample_statistics import summarise
 from calibayes.data.sampling import Sampling
 from calibayes.io import names
 from calibayes.io.sampling_columns import may_name_a_category, names_a_subject

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from calibayes.data.arrays import Indices
-from calibayes.data.dependence import sampling_of_part, summarise
+from calibayes.data.dependence import sampling_of_part
+from calibayes.data.sample_statistics import summarise
 from calibayes.data.sampling import Sampling
 from calibayes.metrics.diagnosis import SEGMENTS_ERROR_RATE, Fault, Status
 from calibayes.metrics.few_units import with_correlation

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from pydantic import BaseModel
 
 from calibayes.data import serial
-from calibayes.data.dependence import summarise
 from calibayes.data.rows import Rows
+from calibayes.data.sample_statistics import summarise
 from calibayes.data.sampling import Sampling
 from calibayes.metrics.rows import AnyPredictions
 from calibayes.metrics.search.candidates import MIN_ROWS, Condition, Mask, SearchColumn, rows_of
