@@ -74,7 +74,7 @@ class Table:
 def found_share(table, streams, quiet):
     """Return the share of streams whose first alarm follows the drift and names its segment."""
     alarms = (
-        table.first_alarm(np.random.default_rng([quiet, x]), quiet, PATIENCE, x % 10)
+        table.first_alarm(np.random.default_rng([2, quiet, x]), quiet, PATIENCE, x % 10)
         for x in range(streams)
     )
     return np.mean([bool(x) and x[0] >= quiet and x[1] == at % 10 for at, x in enumerate(alarms)])
@@ -86,7 +86,7 @@ def main(folder, streams=100, *names):
         for labels in ("real", "drawn"):
             table = Table(Path(folder, "tables", f"{name}.parquet"), labels == "real")
             shares = [found_share(table, int(streams), quiet) for quiet in (0, QUIET)]
-            seeds = (np.random.default_rng([1, x]) for x in range(int(streams)))
+            seeds = (np.random.default_rng([3, x]) for x in range(int(streams)))
             shares.append(np.mean([bool(table.first_alarm(x, SETTINGS.horizon, 0)) for x in seeds]))
             row(name, labels, *(f"{each:.0%}" for each in shares))
 

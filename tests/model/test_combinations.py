@@ -214,7 +214,9 @@ def serve(fitted):
 
 def watch(fitted):
     Path("live/inbox").mkdir(parents=True)
-    np.savez("live/inbox/batch.npz", id=np.arange(ROWS), logits=fitted.logits, labels=fitted.labels)
+    columns = {name: np.array(each.tolist()) for name, each in fitted.features.items()}
+    columns |= {"id": np.arange(ROWS), "logits": fitted.logits, "labels": fitted.labels}
+    np.savez("live/inbox/batch.npz", **columns)
     os.utime("live/inbox/batch.npz", (0, 0))
     printed = fitted.cli("watch live --model model --reference fit.npz --alert-only --json").out
     check = json.loads(printed)["history"][-1]["check"]
@@ -256,8 +258,8 @@ def test_a_model_works_everywhere_or_is_refused(
     assert ("region" in needed) == has_features
     features = FEATURES[ROWS:][needed].reset_index(drop=True)
     fitted = Fitted(model, logits[ROWS:], labels[ROWS:], run_cli, features)
-    operations = [save, apply, evaluate, export_to_onnx, export_to_torch, serve]
-    for operation in [*operations, export_to_sql if has_features else watch]:
+    operations = [save, apply, evaluate, export_to_onnx, export_to_torch, serve, watch]
+    for operation in operations + [export_to_sql] * has_features:
         with subtests.test(operation.__name__):
             operation(fitted)
 

@@ -106,7 +106,7 @@ def batch_reader(
     """Return a reader that accepts only batch files with the columns of the reference data."""
     like = state.calibrator.reference("the champion")
     # If the reference had only one column of logits, the state stores zeros in the first column.
-    has_two_logits = like.kind == "logits" and state.baseline.logits[:, 0].any()
+    has_two_logits = like.kind == "logits" and bool(state.baseline.logits[:, 0].any())
     if state.calibrator.input.front:
         has_two_logits = like.kind == "logits" and state.calibrator.input.width > 1
     has_each_class = bool(len(like.classes) > 2 or has_two_logits)

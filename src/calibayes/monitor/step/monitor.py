@@ -122,8 +122,9 @@ def advance(
     state, action, verdict = _act(state, status, rows, rival, found)
     # No refit can fix a segment, so its alarm is raised only after the actions have been chosen.
     of_segments = describe_segments(state, state.segments, found)
-    if harm := broken or proven_surplus(state, found) or of_segments * (status != "harmful"):
-        status, found.harm = "harmful", harm
+    harm = broken or proven_surplus(state, found) or (found.harm if status == "harmful" else "")
+    if harm or of_segments:
+        status, found.harm = "harmful", ", and ".join(filter(None, [harm, of_segments]))
     found.add(None, repair_share=state.repairs.served_share, **estimates.evidence)
     summary = found.summary(status, action, verdict, _restraint(state))
     # A pager truncates a long message, so the estimates come last.

@@ -49,9 +49,9 @@ def describe_segments(context: Context, segments: Segments | None, found: Report
     columns = list(dict.fromkeys(segments.cuts[column].name for _, column, *_ in alarms))
     found.add(
         f"{len(alarms)} segment(s) have become miscalibrated, relative to the other rows. A "
-        "calibrator of the scores alone cannot fix that, so the monitor does not refit for it. "
-        "Check the data of those segments. If the change is real, fit a calibrator on recent rows "
-        f"with `calibayes fit --features {','.join(columns)}`, and adopt it.",
+        "calibrator of the scores alone cannot fix that. Check the data of those segments. If the "
+        "change is real, fit a calibrator on recent rows with `calibayes fit --features "
+        f"{','.join(columns)}`, and adopt it.",
         segments_in_alarm=len(alarms),
     )
     listed = " and ".join(map(repr, columns))

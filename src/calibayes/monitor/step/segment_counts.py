@@ -27,7 +27,8 @@ class Counts(NamedTuple):
 
     def divided_by(self, effects: Floats) -> Self:
         """Return the sums in units of independent rows, given the design effects."""
-        return type(self)(*(each / effects for each in self[:3]), self.rest)
+        observed, expected, variance = (each / effects for each in self[:3])
+        return type(self)(observed, expected, variance, self.rest)
 
     def log_likelihoods(self, offsets: Floats) -> Floats:
         """Return the (S, K, ...) log likelihood ratios of offsets of the log-odds against 0.

@@ -32,6 +32,8 @@ MAX_VALUES = 30  # A column's other values, and any new ones, form one more segm
 _MAX_OUTCOMES = 10
 _OFFSETS = np.linspace(-4, 4, 81)
 _JUMPS = np.array([1, 2, -1, -2])  # These are multiples of the tolerated log odds ratio.
+#: A small jump is easily confused with an offset that the reference data was too small to show.
+_JUMP_PRIOR = np.log([0.02, 0.48, 0.02, 0.48])
 #: The possible standard deviations of the offsets within a column, and their log prior weights.
 _SPREADS = 0.025 * 2.0 ** np.arange(7)
 _SPREAD_PRIOR = -np.arange(7.0)
@@ -102,7 +104,7 @@ class Segments(Stored):
         moved = _OFFSETS[:, None] + np.log(settings.tolerated_odds_ratio) * _JUMPS
         same, changed = counts.log_likelihoods(_OFFSETS[:, None]), counts.log_likelihoods(moved)
         changed[:, :, np.abs(moved) <= np.abs(_OFFSETS[:, None])] = -np.inf  # These improve.
-        before = 0 if self.evidence is None else np.logaddexp(self.evidence, 0)
+        before = _JUMP_PRIOR if self.evidence is None else np.logaddexp(self.evidence, _JUMP_PRIOR)
         with_jump = posterior + before + changed
         with_jump -= logsumexp(posterior + same, axis=2, keepdims=True)
         learnt = log_softmax(posterior + same, axis=2) + np.log1p(-_RECOVERY)
@@ -139,7 +141,7 @@ class Segments(Stored):
 
     def _log_threshold(self, settings: StepSettings) -> float:
         """Return the log statistic at which one outcome of one segment raises an alarm."""
-        tests = self.posterior[..., 0].size * len(_JUMPS)
+        tests = self.posterior[..., 0].size
         return float(np.log(tests * settings.horizon / settings.false_alarms))
 
     def _counts(self, earlier: LabelledRows, new: LabelledRows) -> Counts:
