@@ -17,8 +17,10 @@ from calibayes.data.dependence import with_sampling
 from calibayes.data.features import checked_features
 from calibayes.data.rows import Rows
 from calibayes.data.sampling import Sampling
+from calibayes.metrics.diagnosis import SEGMENTS_ERROR_RATE, Diagnosis
 from calibayes.metrics.effect import Effect
-from calibayes.metrics.few_units import design_effects, deviance
+from calibayes.metrics.events import Events
+from calibayes.metrics.few_units import design_effects, deviance, with_correlation
 from calibayes.metrics.search.candidates import Condition, Grid, SearchColumn, rows_of
 from calibayes.metrics.search.selection import Search
 from synthetic import draw_labels, series, visits
@@ -164,13 +166,19 @@ def test_a_biased_class_is_found_in_a_segment_of_a_few_groups():
 
 @pytest.mark.parametrize("correlation", [0.3, 1])
 def test_a_few_groups_that_agree_by_chance_rarely_give_a_segment(correlation):
-    groups, risks, reports = np.arange(1200) // 100, expit(LOG_ODDS[:1200] / 10 - 1.5), 0
+    groups, risks = np.arange(1200) // 100, expit(LOG_ODDS[:1200] / 10 - 1.5)
+    features, found, named = {"site": (groups % 3).astype(str), "sex": PEOPLE.sex[:1200]}, 0, 0
     for random in map(np.random.default_rng, range(40)):
         luck = correlation**0.5 * random.normal(size=12)[groups]
         luck += (1 - correlation) ** 0.5 * random.normal(size=1200)
-        features = {"site": (groups % 3).astype(str), "sex": PEOPLE.sex[:1200]}
-        reports += bool(search(risks, 1 * (stats.norm.cdf(luck) < risks), features, groups=groups))
-    assert reports <= 2
+        labels = 1 * (stats.norm.cdf(luck) < risks)
+        found += bool(search(risks, labels, features, groups=groups))
+        rows = with_sampling(Rows.checked(risks, labels, kind="probabilities"), groups=groups)
+        sampling = with_correlation(rows.sampling, risks[None], labels[None])
+        parts = [x == value for x in map(np.asarray, features.values()) for value in set(x)]
+        events = (Events(logit(risks[x]), 1.0 * labels[x], sampling.take(x)) for x in parts)
+        named += any(Diagnosis.of_event(x, SEGMENTS_ERROR_RATE / 5).faults for x in events)
+    assert max(found, named) <= 2
 
 
 def test_the_verdict_says_when_a_segment_spans_too_few_units():
