@@ -34,14 +34,17 @@ class SampleStatistics:
 
     @cached_property
     def summary(self) -> Summary:
+        """What each row's probabilities expect, and what its label shows."""
         return summarise(self._rows)
 
     @property
     def has_ties(self) -> bool:
+        """Whether any two rows have equal scores."""
         return not np.diff(np.sort(self._keys)).all()
 
     @cached_property
     def ties(self) -> Ties:
+        """The rows, arranged by equal scores and equal labels."""
         expected, observed = self.summary
         return Ties(self._keys, row_keys(self._rows.labels), expected[0], observed[0])
 
