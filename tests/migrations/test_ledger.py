@@ -32,11 +32,12 @@ def test_a_ledger_of_version_1_keeps_its_rows_entries_and_models(tmp_path):
     path = tmp_path / "ledger.db"
 
     def contents(database):
-        tables = "rows", "names", "early_labels"
+        rows = "number, id, arrived, label, labelled, network, content FROM rows"
+        tables = rows, "* FROM names", "id, label FROM early_labels"
         notes = database.execute("SELECT number, json_extract(json, '$.notes') FROM entries")
         return [
             notes.fetchall(),
-            *(database.execute(f"SELECT * FROM {x}").fetchall() for x in tables),
+            *(database.execute(f"SELECT {x}").fetchall() for x in tables),
         ]
 
     with closing(sqlite3.connect(path)) as database, database:
