@@ -40,7 +40,7 @@ def test_every_stage_that_may_be_skipped_has_a_fingerprint():
         ("vision/augmentation.py", {"train"}),
         ("vision/data/folders.py", {"download", "corrupt"}),
         ("vision/corruptions.py", {"corrupt"}),
-        ("ensembles/objectives.py", {"train", "select_k", "evaluate", "shift"}),
+        ("ensembles/objectives.py", CALIBRATING | {"train"}),
         ("execution/torchrun.py", {"train"}),
         ("data/scores.py", STAGES - {"train"}),
         ("settings.py", STAGES - {"logits"}),

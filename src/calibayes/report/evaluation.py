@@ -21,10 +21,9 @@ from calibayes.metrics.effect import Effect
 from calibayes.metrics.groups import BINS
 from calibayes.metrics.rows import changed
 from calibayes.metrics.segments import checked_segments
-from calibayes.model.feature_effects import ranked_effects
-from calibayes.model.features import FeatureTables
 from calibayes.model.model import Model
 from calibayes.report.evaluation_json import effect_as_json
+from calibayes.report.learned import add_learned
 from calibayes.report.verdict import verdict
 from calibayes.settings import Count, Settings, validate
 from calibayes.storage.atomic import write_text
@@ -187,16 +186,6 @@ def evaluate_rows(rows: Rows, model: Model | None, event: object, bins: int) -> 
         effect.fitted_on = model.share_fitted_on(rows)
         add_learned(effect, model, column)
     return effect
-
-
-def add_learned(effect: Effect, model: Model, column: int) -> None:
-    """Record a model's features and their effects, for the event in the given `column`."""
-    if isinstance(tables := model.input.front, FeatureTables):
-        effect.features = model.input.feature_columns
-        # With two classes the odds are those of the second, which may not be the event.
-        named: dict[str, Any] = {} if column else {"outcome": str(model.classes[1])}
-        learned = (replace(each, **named) for each in ranked_effects(tables))
-        effect.learned = [(each.segment, each.change) for each in learned]
 
 
 def describe_rows(effect: Effect, model: str | None) -> str:

@@ -10,8 +10,8 @@ from calibayes.execution.runner import Compute
 from calibayes.loading import load_model
 from calibayes.metrics.effect import Effect
 from calibayes.project.compute import runner_and_cache
-from calibayes.report.evaluation import add_learned
 from calibayes.report.evaluation_json import effect_as_json
+from calibayes.report.learned import add_learned
 from calibayes.storage.atomic import write_text
 from calibayes.storage.splits import read_split
 from calibayes.study.records import Results
