@@ -30,7 +30,7 @@ def test_fit_reports_what_the_features_add_and_apply_reads_them(cli, files, flag
     said = cli(f"fit fit.csv --features region,weight -o m.safetensors {flags}").text
     assert re.search(r"region = 007: odds x\d", said)
     assert "The features help." in said
-    after, alone = map(float, re.search(r"(\S+) after.* alone, the loss is (\S+)", said).groups())
+    after, alone = map(float, re.search(r"(\S+) after.*alone, the loss is (\S+)\.", said).groups())
     assert after < 0.95 * alone
 
     model, features = cb.load("m.safetensors"), files[["region", "weight"]]

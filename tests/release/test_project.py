@@ -84,6 +84,7 @@ def test_an_upgraded_project_keeps_its_runs_models_and_monitor_history(release, 
     for entry, stored in zip(history, release["status"]["history"], strict=True):
         if stored["check"]:  # The checks of release 0.1.0 have gained a summary.
             stored["check"].setdefault("summary", entry["check"]["summary"])
+            stored["check"] |= {"segments": [], "private_reasons": []}  # No release had segments.
         assert entry == stored
     checked = last["check"]
     assert (checked["number"], checked["action"]) == (3, "refit")

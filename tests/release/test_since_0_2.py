@@ -51,7 +51,8 @@ def test_a_watched_folder_keeps_its_history_and_takes_its_late_labels(
     checks = [
         [entry["check"] for entry in each["history"]] for each in (status, expected["status"])
     ]
-    assert checks[0] == checks[1]
+    unused = {"segments": [], "private_reasons": []}  # No release watched segments.
+    assert checks[0] == [each and each | unused for each in checks[1]]
     assert status["champion"] == expected["status"]["champion"]
     served = cb.load(f"{name}/champion.safetensors").predict_proba(record.rows(1, 3)[0])
     np.testing.assert_allclose(served, expected["output"])
