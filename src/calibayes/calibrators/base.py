@@ -12,8 +12,9 @@ from sklearn.utils.validation import check_is_fitted
 
 from calibayes.adapt.priors import adapt_priors
 from calibayes.calibrators.estimator import ModelEstimator
+from calibayes.calibrators.ratings import fit_rating_line
 from calibayes.calibrators.scikit_learn import takes_x_and_y
-from calibayes.data.arrays import ScoreKind
+from calibayes.data.arrays import Declared
 from calibayes.data.column_matching import other_names
 from calibayes.data.containers import ArrayLike, as_table, feature_names, is_one_column
 from calibayes.data.dependence import as_independent, with_sampling
@@ -26,7 +27,7 @@ from calibayes.errors import DivergedError, InputError, quote, warn
 from calibayes.model.input import Input
 from calibayes.model.model import Model
 from calibayes.model.row_hashes import RowHashes
-from calibayes.model.steps import PerLabel, Step, Temperature
+from calibayes.model.steps import PerLabel, Step, Temperature, transformed
 from calibayes.settings import names_of, schema_of, settings_of, validate
 
 Outcome: TypeAlias = Sequence[Step] | DivergedError
@@ -89,7 +90,7 @@ class Calibrator(ModelEstimator, ClassifierMixin, BaseEstimator):  # type: ignor
         if method:
             cls.method, CALIBRATORS[method, cls.traits.task] = method, cls
 
-    def __init__(self, *, scores: ScoreKind = "logits", classes: ArrayLike = None) -> None:
+    def __init__(self, *, scores: Declared = "logits", classes: ArrayLike = None) -> None:
         self.scores = scores
         self.classes = classes
 
@@ -102,8 +103,8 @@ class Calibrator(ModelEstimator, ClassifierMixin, BaseEstimator):  # type: ignor
             check_is_fitted(self)
         if not self._matches(model := self._model):  # The user has called `set_params`.
             settings = settings_of(self)
-            if _saved(settings) != model.settings or settings.scores != model.input.kind:
-                model = replace(model, input=replace(model.input, kind=settings.scores))
+            if _saved(settings) != model.settings or settings.scores != model.input.declared:
+                model = replace(model, input=model.input.taking(settings.scores))
                 self._model = model.with_settings(_saved(settings))
         return self._model
 
@@ -127,8 +128,9 @@ class Calibrator(ModelEstimator, ClassifierMixin, BaseEstimator):  # type: ignor
         ----------
         scores : array of shape (n, C)
             With two classes, one column is enough: the second class's probability or log-odds.
+            With `scores="confidence"`, each answer has one number, where higher means surer.
         labels : array of shape (n,)
-            The true classes, as names or as column numbers.
+            The true classes, as names or as column numbers, or whether each answer was right.
         sample_weight : array of shape (n,), optional
             How much each row matters. The scale of the weights is ignored, unless the rows are a
             table of counts, in which each score occurs with several labels.
@@ -231,7 +233,7 @@ class Calibrator(ModelEstimator, ClassifierMixin, BaseEstimator):  # type: ignor
 
     def _matches(self, model: Model) -> bool:
         """Check quickly, without validation, whether the settings equal the fitted model's."""
-        return self.scores == model.input.kind and all(
+        return self.scores == model.input.declared and all(
             isinstance(value := getattr(self, name), _PLAIN)
             and value == model.settings.get(name, ...)
             for name in names_of(type(self))
@@ -280,9 +282,9 @@ def rows_to_fit(
     rows = replace(rows, features=checked_features(features, len(rows)))
     rows = with_sampling(rows, weights, groups, times)
     refuse_training_rows(rows, held_out)
-    width = 1 if task.is_exclusive and is_one_column(scores) else len(rows.classes)
+    width = 1 if task.is_exclusive and is_one_column(scores) else Input.of(rows).width
     names = other_names(scores, rows.classes.tolist()), feature_names(scores)
-    return rows, Input(task.name, kind, rows.classes, width, *names, classes is not None)
+    return rows, Input(rows.task.name, rows.kind, rows.classes, width, *names, classes is not None)
 
 
 def fit_rows(calibrator: C, rows: Rows, like: Input | None = None) -> C:
@@ -298,9 +300,11 @@ def fit_group(group: Sequence[Calibrator], rows: Rows, like: Input) -> list[Dive
     rows = as_independent(given, method.traits.shrinks_weights)
     if rows.task.is_exclusive:
         _warn_of_unseen_classes(rows)
-    fit = method._fit_together if rows.task == method.traits.task else partial(_fit_labels, method)
+    is_own = rows.task.is_exclusive == method.traits.task.is_exclusive
+    fit = method._fit_together if is_own else partial(_fit_labels, method)
+    first = fit_rating_line(rows)
     try:
-        outcomes = fit(settings, rows.with_finite_scores())
+        outcomes = fit(settings, transformed(rows.with_finite_scores(), first))
     except DivergedError as error:
         outcomes = [error] * len(group)
     like, hashes = like.observing(rows), RowHashes.of(given, merged=rows)
@@ -309,7 +313,7 @@ def fit_group(group: Sequence[Calibrator], rows: Rows, like: Input) -> list[Dive
             member.__dict__.pop(name, None)
         member.failure_ = str(outcome) if isinstance(outcome, DivergedError) else None
         if not isinstance(outcome, DivergedError):
-            model = Model(like, method.method, _saved(own), outcome, row_hashes=hashes)
+            model = Model(like, method.method, _saved(own), [*first, *outcome], row_hashes=hashes)
             member._model = model.with_class_mix(rows) if rows.task.is_exclusive else model
     return [each for each in outcomes if isinstance(each, DivergedError)]
 
@@ -328,7 +332,7 @@ def calibrator_of(model: Model) -> Calibrator:
     method = calibrator_class(model.method, model.task)
     settings = dict(validate(schema_of(method), model.settings, "settings"))
     classes = model.classes.tolist() if model.input.has_given_classes else None
-    settings |= {"scores": model.input.kind, "classes": classes}
+    settings |= {"scores": model.input.declared, "classes": classes}
     return with_model(method(**settings), model)
 
 

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 import calibayes.adapt.response
 import calibayes.model.features  # noqa: F401 (It also needs the classes of feature tables.)
 from calibayes.calibrators.scikit_learn import in_callers_order, takes_x_and_y
-from calibayes.data.arrays import Floats, two_columns
+from calibayes.data.arrays import Floats
 from calibayes.data.containers import ArrayLike
 from calibayes.errors import InputError, warn
 from calibayes.extras import require_torch
@@ -126,7 +126,7 @@ class ModelEstimator(ABC):
         columns : str or list of str, optional
             The score columns, which are matched to the classes as in `predict_proba`. By default
             they have the names that they had in the fit. Scores that had no names are read from
-            `score`, or from one column `score_<class>` for each class.
+            `score`, from `confidence`, or from one column `score_<class>` for each class.
         keep : str or list of str, optional
             The table's columns to return. By default, all are returned.
         scores : {"logits", "probabilities", "percentages"}, optional
@@ -174,7 +174,9 @@ class ModelEstimator(ABC):
 
         model, kind, columns = self.model_, self.model_.input.kind, len(self.classes_)
         widen = (
-            partial(two_columns, kind=kind) if model.task.is_exclusive and columns == 2 else None
+            partial(model.task.widened, kind=kind)
+            if model.task.is_exclusive and columns == 2
+            else None
         )
 
         def calibrate(scores: Any) -> Any:
@@ -228,8 +230,9 @@ def model_of(
     if not isinstance(estimator, ModelEstimator):
         given = type(estimator).__name__
         raise InputError(f"{argument} must be a fitted calibrator, not a {given}.")
-    if kind not in (None, (model := estimator.model_).input.kind):
-        raise InputError(f"scores: the {argument} was fitted on {model.input.kind}, not on {kind}.")
+    if kind not in (None, (model := estimator.model_).input.declared):
+        fitted = model.input.declared
+        raise InputError(f"scores: the {argument} was fitted on {fitted}, not on {kind}.")
     if classes is not None and not np.array_equal(classes, model.classes):
         raise InputError("classes: a fitted calibrator has its own classes, so leave this out.")
     return model

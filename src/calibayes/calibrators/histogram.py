@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import logit
 
 from calibayes.calibrators.one_vs_rest import Lookup, OneVsRest, Outcomes
-from calibayes.data.arrays import ScoreKind
+from calibayes.data.arrays import Declared
 from calibayes.data.containers import ArrayLike
 from calibayes.metrics.bins import equal_width_edges
 from calibayes.model.steps import Step
@@ -25,7 +25,7 @@ class HistogramBinning(OneVsRest, method="histogram"):
     ----------
     bins : int
         The number of bins for each class.
-    scores : "logits" or "probabilities"
+    scores : {"logits", "probabilities", "confidence"}
         The kind of scores that the calibrator takes. Log-probabilities count as logits.
     classes : sequence, optional
         The names of the classes, in the order of the columns of the scores.
@@ -41,7 +41,7 @@ class HistogramBinning(OneVsRest, method="histogram"):
     """
 
     def __init__(
-        self, bins: Bins = 15, *, scores: ScoreKind = "logits", classes: ArrayLike = None
+        self, bins: Bins = 15, *, scores: Declared = "logits", classes: ArrayLike = None
     ) -> None:
         self.bins = bins
         super().__init__(scores=scores, classes=classes)

@@ -10,7 +10,7 @@ from scipy.optimize import minimize
 from calibayes.calibrators.anchor import Anchor
 from calibayes.calibrators.base import Calibrator
 from calibayes.calibrators.zeros import fit_zeros
-from calibayes.data.arrays import Array, Floats, ScoreKind, namespace, softmax
+from calibayes.data.arrays import Array, Declared, Floats, namespace, softmax
 from calibayes.data.containers import ArrayLike
 from calibayes.data.rows import Rows
 from calibayes.errors import DivergedError
@@ -40,7 +40,7 @@ class _LinearScaling(Calibrator):
     _weight_dimensions: ClassVar[int]
 
     def __init__(
-        self, penalty: NonNegative = 1.0, *, scores: ScoreKind = "logits", classes: ArrayLike = None
+        self, penalty: NonNegative = 1.0, *, scores: Declared = "logits", classes: ArrayLike = None
     ) -> None:
         self.penalty = penalty
         super().__init__(scores=scores, classes=classes)
@@ -100,7 +100,7 @@ class VectorScaling(_LinearScaling, method="vector"):
     ----------
     penalty : float >= 0
         The strength of the pull towards temperature scaling. 0 gives the maximum-likelihood fit.
-    scores : "logits" or "probabilities"
+    scores : {"logits", "probabilities", "confidence"}
         The kind of scores that the calibrator takes. Log-probabilities count as logits.
     classes : sequence, optional
         The names of the classes, in the order of the columns of the scores.
@@ -131,7 +131,7 @@ class MatrixScaling(_LinearScaling, method="matrix"):
     penalty : float >= 0
         The strength of the pull towards temperature scaling. 0 gives multinomial logistic
         regression on x.
-    scores : "logits" or "probabilities"
+    scores : {"logits", "probabilities", "confidence"}
         The kind of scores that the calibrator takes. Log-probabilities count as logits.
     classes : sequence, optional
         The names of the classes, in the order of the columns of the scores.

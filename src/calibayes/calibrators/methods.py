@@ -55,7 +55,7 @@ def new_calibrator(
 ) -> Calibrator:
     """Return an unfitted calibrator for the rows' problem type, classes and kind of scores."""
     kind, defaults = calibrator_class(method, rows.task), METHODS[method]().get_params()
-    given = {"scores": rows.kind, "classes": rows.classes.tolist(), "random_state": seed}
+    given = {"scores": rows.declared, "classes": rows.classes.tolist(), "random_state": seed}
     given |= {"device": device if kind.traits.fits_with_torch else "cpu", **settings}
     accepted = schema_of(kind).model_fields
     for name in settings.keys() - accepted.keys():
@@ -73,7 +73,7 @@ def fit_model(
 ) -> Model:
     """Fit the named calibration method on the rows. `like` describes the scores it will take."""
     calibrator = new_calibrator(method, rows, seed, settings or {})
-    calibrator.scores = like.kind if like else rows.kind
+    calibrator.scores = like.declared if like else rows.declared
     return fit_rows(calibrator, rows, like).model_
 
 

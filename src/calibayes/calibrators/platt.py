@@ -39,7 +39,7 @@ class PlattScaling(OneVsRest, method="platt"):
 
     Parameters
     ----------
-    scores : "logits" or "probabilities"
+    scores : {"logits", "probabilities", "confidence"}
         The kind of scores that the calibrator takes. Log-probabilities count as logits.
     classes : sequence, optional
         The names of the classes, in the order of the columns of the scores.

@@ -30,7 +30,7 @@ class TemperatureScaling(Calibrator, method="temperature"):
 
     Parameters
     ----------
-    scores : "logits" or "probabilities"
+    scores : {"logits", "probabilities", "confidence"}
         The kind of scores that the calibrator takes. Log-probabilities count as logits.
     classes : sequence, optional
         The names of the classes, in the order of the columns of the scores.

@@ -6,11 +6,15 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from calibayes.data.arrays import Floats, Indices, ScoreKind, floor_masks, two_columns
+from calibayes.data.arrays import Declared, Floats, Indices, ScoreKind, floor_masks, two_columns
+from calibayes.data.confidence import CONFIDENCES, Confidence
 from calibayes.data.containers import ArrayLike
 from calibayes.data.features import Features
 from calibayes.data.sampling import Sampling, Selection
-from calibayes.data.tasks import CLASSES, TOP_CLASS, Task
+from calibayes.data.tasks import CLASSES, MULTI_LABEL, TOP_CLASS, Task
+
+#: The types of problem that a calibrator can be fitted on, by name.
+TASKS = {task.name: task for task in (CLASSES, MULTI_LABEL, *CONFIDENCES)}
 
 
 @dataclass(frozen=True)
@@ -34,14 +38,18 @@ class Rows:
         scores: ArrayLike,
         labels: ArrayLike,
         *,
-        kind: ScoreKind,
+        kind: Declared,
         classes: ArrayLike = None,
         task: Task = CLASSES,
     ) -> Self:
         """Validate a user's scores and labels, and return them as independent rows.
 
         An InputError names the offending row or the cause. `with_sampling` adds weights and groups.
+        The scale of confidences is inferred, unless `task` states it.
         """
+        if kind == "confidence":
+            task = task if isinstance(task, Confidence) else Confidence.of(scores)
+            kind = task.kind
         matrix, labels, names = task.checked(scores, labels, kind, classes)
         return cls(matrix, kind, labels, names, Sampling.independent(len(matrix)), task)
 
@@ -88,6 +96,16 @@ class Rows:
         return self.sampling.weights
 
     @property
+    def declared(self) -> Declared:
+        """The value of the setting `scores` for a calibrator of these rows."""
+        return self.task.declared(self.kind)
+
+    @property
+    def states_probabilities(self) -> bool:
+        """Whether the scores claim probabilities. Raw ratings only rank the rows."""
+        return self.kind == "probabilities" or self.task != Confidence("rating")
+
+    @property
     def logits(self) -> Floats:
         """The scores as (n, C) logits."""
         return self.task.logits(self.scores, self.kind)
@@ -99,7 +117,7 @@ class Rows:
 
     @property
     def predicted(self) -> Indices:
-        """The column number of each row's most probable class."""
+        """The column number of each row's predicted class."""
         return self.task.top_class(self.scores)[0]
 
     @property

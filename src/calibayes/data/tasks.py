@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from calibayes.data import arrays, multilabel
-from calibayes.data.arrays import PROBABILITY_FLOOR, Floats, Indices, ScoreKind, namespace
+from calibayes.data.arrays import PROBABILITY_FLOOR, Declared, Floats, Indices, ScoreKind, namespace
 from calibayes.data.class_names import as_json_lists, check_lone_column, checked_labels
 from calibayes.data.column_matching import fitted_names
 from calibayes.data.containers import ArrayLike, Table, as_table
@@ -27,6 +27,7 @@ class Fitted(NamedTuple):
     classes: NDArray[Any]
     columns: list[str] | None  # The fitted data frame's column names, in the order of the classes.
     width: int  # The number of columns: C, or 1 if only the second of two classes was scored.
+    span: list[float] | None = None  # The result of `Task.span` for the fitted scores.
 
 
 class Summary(NamedTuple):
@@ -94,6 +95,31 @@ class Task(ABC):
         predicted = probs.argmax(axis=1)
         return predicted, probs[np.arange(len(probs)), predicted]
 
+    def confidence(self, probs: Floats) -> Floats:
+        """Return the probability that each row's prediction is right, using only the array API."""
+        highest: Floats = namespace(probs).max(probs, axis=1)
+        return highest
+
+    def widened(self, column: Floats, kind: ScoreKind) -> Floats:
+        """Return the (n, 2) scores for a user's single column. Only the array API is used."""
+        return arrays.two_columns(column, kind)
+
+    def narrowed(self, scores: Floats) -> Floats:
+        """Return scores in the form that a user gives them."""
+        return scores
+
+    def declared(self, kind: ScoreKind) -> Declared:
+        """Return the value of the setting `scores` that describes a user's scores."""
+        return kind
+
+    def span(self, scores: Floats) -> list[float] | None:
+        """Summarise the range of fitted scores, if the task compares new scores with it."""
+        return None
+
+    def probability_columns(self, probs: Floats, classes: NDArray[Any]) -> dict[str, Floats]:
+        """Return the named (n,) output columns that hold the probabilities."""
+        return {f"prob_{name}": probs[:, place] for place, name in enumerate(classes)}
+
     @abstractmethod
     def outcomes(self, classes: NDArray[Any]) -> list[Any]:
         """Return the names of a row's possible true outcomes, which a cost table must cover."""
@@ -124,7 +150,7 @@ class Classification(Task):
 
     def new_scores(self, scores: ArrayLike, fit: Fitted) -> Floats:
         """Match score columns to classes. Refuse a flat list that may be a row or a column."""
-        kind, classes, columns, width = fit
+        kind, classes, columns, width, _ = fit
         if width == 1 and isinstance(scores, Table) and len(scores.names) == 1:
             if not scores.may_be_truncated or scores.names[0] not in map(str, classes):
                 check_lone_column(scores, classes.tolist())
@@ -303,5 +329,3 @@ def _is_flat(scores: ArrayLike, length: int) -> bool:
 
 
 CLASSES, MULTI_LABEL, TOP_CLASS = Classification(), MultiLabelClassification(), TopClassOnly()
-#: The types of problem that a calibrator can be fitted on.
-TASKS = {task.name: task for task in (CLASSES, MULTI_LABEL)}

@@ -71,11 +71,11 @@ def outcomes(
     """Return the model's decisions for labelled rows, and how those decisions turned out.
 
     With prediction sets, `missed` flags a row whose set lacks its label, and `size` is the size of
-    the set. With auto-accept, `wrong` flags a row whose top class is not its label.
+    the set. With auto-accept, `wrong` flags a row whose predicted class is not its label.
     """
     found = model.decide(probs, logits, segments)
     if "accepted" in found:
-        found["wrong"] = probs.argmax(axis=1) != labels
+        found["wrong"] = model.task.top_class(probs)[0] != labels
     if (in_set := found.pop("in_set", None)) is not None:
         found |= {"missed": ~in_set[np.arange(len(labels)), labels], "size": in_set.sum(axis=1)}
     return found

@@ -14,7 +14,7 @@ from calibayes.calibrators.estimator import ModelEstimator, model_of
 from calibayes.calibrators.features.calibrator import estimator_of
 from calibayes.calibrators.features.choice import calibrator_for
 from calibayes.calibrators.scikit_learn import takes_x_and_y
-from calibayes.data.arrays import Floats, ScoreKind
+from calibayes.data.arrays import Declared, Floats
 from calibayes.data.containers import ArrayLike
 from calibayes.data.dependence import with_sampling
 from calibayes.data.features import as_text
@@ -205,7 +205,7 @@ class PredictionSets(_Thresholded):
         per_class: bool = False,
         within: str | None = None,
         calibrator: ModelEstimator | None = None,
-        scores: ScoreKind | None = None,
+        scores: Declared | None = None,
         classes: ArrayLike = None,
         random_state: int | None = 0,
     ) -> None:
@@ -281,7 +281,7 @@ class AutoAccept(_Thresholded):
         *,
         within: str | None = None,
         calibrator: ModelEstimator | None = None,
-        scores: ScoreKind | None = None,
+        scores: Declared | None = None,
         classes: ArrayLike = None,
         random_state: int | None = 0,
     ) -> None:

@@ -14,7 +14,7 @@ from calibayes.decisions.settings import DecisionSettings
 from calibayes.decisions.tally import Predictions
 from calibayes.errors import InputError, explaining, warn
 from calibayes.model.model import Model
-from calibayes.model.policies import NEVER, Acceptance, Policy, Sets
+from calibayes.model.policies import Acceptance, Policy, Sets
 
 #: The calibrator's share of the rows. The thresholds gain more from a row than the calibrator does.
 _FIT_SHARE, _FIT_SHARE_PER_CLASS = 1 / 3, 1 / 5
@@ -152,11 +152,7 @@ def _check_rows(rows: Rows, held: Rows, settings: DecisionSettings) -> None:
 
 def _with_thresholds(model: Model, rows: Rows, is_held: Mask) -> Model:
     """Set the thresholds on the held-out rows. The other rows choose the candidates to test."""
-    confidences, scores = _conformity(model, rows)
-    every, cells = (
-        Predictions(confidences, scores < NEVER, rows.sampling),
-        model.segments(rows.features),
-    )
+    (every, scores), cells = _conformity(model, rows), model.segments(rows.features)
     policies = [each.withdrawn() for each in model.policies]
     for place, each in enumerate(policies):
         if isinstance(each, Sets):
@@ -174,14 +170,14 @@ def _with_thresholds(model: Model, rows: Rows, is_held: Mask) -> Model:
     return model.with_policies(policies)
 
 
-def _conformity(model: Model, rows: Rows) -> tuple[Floats, Floats]:
-    """Return each row's confidence and its conformal score, predicting in blocks to save memory."""
-    confidences, scores = np.empty((2, len(rows)))
+def _conformity(model: Model, rows: Rows) -> tuple[Predictions, Floats]:
+    """Return the rows' predictions and conformal scores, predicting in blocks to save memory."""
+    predicted, confidences, scores = np.empty((3, len(rows)))
     for block in row_blocks(rows.scores, 2**20):
         probs = model.predict(rows.take(block).logits)
-        confidences[block] = probs.max(axis=1)
+        predicted[block], confidences[block] = model.task.top_class(probs)
         scores[block] = sets.label_scores(probs, rows.labels[block])
-    return confidences, scores
+    return Predictions(confidences, predicted != rows.labels, rows.sampling), scores
 
 
 def _warn_of_gaps(model: Model, rows: Rows) -> Model:

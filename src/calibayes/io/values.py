@@ -11,9 +11,9 @@ import pyarrow as pa
 from calibayes.data.arrays import Floats, Indices, ScoreKind, two_columns
 from calibayes.data.containers import short_list
 from calibayes.data.multilabel import checked_label_scores
-from calibayes.data.rows import Reference
+from calibayes.data.rows import TASKS, Reference
 from calibayes.data.scores import checked_scores
-from calibayes.data.tasks import TASKS, Task
+from calibayes.data.tasks import Task
 from calibayes.errors import InputError
 from calibayes.io import ambiguity, cells, confidence, kinds, names
 from calibayes.io.classes import Classes, parse_names

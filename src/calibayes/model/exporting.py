@@ -56,7 +56,7 @@ def _variants(category: str) -> Iterator[str]:
 
 
 def trial_rows(model: Model) -> tuple[Floats, dict[str, NDArray[Any]]]:
-    """Return synthetic (n, C) scores and features, on which an export must agree with the model.
+    """Return synthetic scores and features, on which an export must agree with the model.
 
     The scores include extremes, a tie and a logit of -inf. The features include the categories,
     both sides of the ranges' edges, a missing value and an unseen one.
@@ -76,4 +76,5 @@ def trial_rows(model: Model) -> tuple[Floats, dict[str, NDArray[Any]]]:
     logits = np.geomspace(0.01, 300, count)[:, None]
     logits = logits * random.standard_normal((count, len(model.classes)))
     logits[0], logits[1::50, -1] = 0, -np.inf
-    return logits if model.input.kind == "logits" else model.task.probabilities(logits), features
+    scores = logits if model.input.kind == "logits" else model.task.probabilities(logits)
+    return model.task.narrowed(scores), features

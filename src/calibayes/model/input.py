@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from calibayes.data.arrays import (
     PROBABILITY_FLOOR,
     Array,
+    Declared,
     Floats,
     ScoreKind,
     floor_masks,
@@ -19,10 +20,11 @@ from calibayes.data.arrays import (
 )
 from calibayes.data.containers import ArrayLike, as_table, is_one_column
 from calibayes.data.features import Cut, Features, checked_features, is_numeric
-from calibayes.data.rows import Reference, Rows
+from calibayes.data.rows import TASKS, Reference, Rows
 from calibayes.data.sampling import Sampling
 from calibayes.data.score_kinds import refuse_percentages, refuse_probabilities, share_in_unit_range
-from calibayes.data.tasks import TASKS, Fitted, Task
+from calibayes.data.tasks import Fitted, Task
+from calibayes.errors import InputError
 from calibayes.storage.tree import Stored
 
 
@@ -69,16 +71,31 @@ class Input(Stored):
     # The mean standard deviation of a row's logits, in the class where it is largest.
     spread: float | None = None
     front: Front | None = None  # This is set if the model also takes features.
+    span: list[float] | None = None  # The lowest, the median and the highest fitted confidence.
 
     @classmethod
     def of(cls, rows: Rows) -> Self:
         """Describe the model input for rows whose scores have one column for each class."""
-        return cls(rows.task.name, rows.kind, rows.classes, len(rows.classes))
+        width = 1 if rows.declared == "confidence" else len(rows.classes)
+        return cls(rows.task.name, rows.kind, rows.classes, width)
 
     @property
     def task(self) -> Task:
         """The kind of prediction problem, such as multi-class or multi-label."""
         return TASKS[self.task_name]
+
+    @property
+    def declared(self) -> Declared:
+        """The value of the setting `scores` for a calibrator of such scores."""
+        return self.task.declared(self.kind)
+
+    def taking(self, declared: Declared) -> Self:
+        """Return the description for the same scores as logits or as probabilities."""
+        if declared == self.declared:
+            return self
+        if declared == "confidence" or self.declared == "confidence":
+            raise InputError(f"scores: the calibrator was fitted on {self.declared}. Fit it again.")
+        return replace(self, kind=declared)
 
     def reference(self, name: str) -> Reference:
         """Return the classes and score kind that new files must match; messages use `name`."""
@@ -90,6 +107,8 @@ class Input(Stored):
         """Return a copy that records how the fitted rows use -inf logits and the range [0, 1]."""
         if not self.task.is_exclusive:
             return replace(self, unit_share=share_in_unit_range(rows.scores))
+        if self.declared == "confidence":  # A monitor refits on logits, and keeps the first span.
+            return replace(self, span=self.span or rows.task.span(rows.scores))
         is_binary = rows.kind == "logits" and len(rows.classes) == 2
         share = share_in_unit_range(rows.scores[:, 1] - rows.scores[:, 0]) if is_binary else 0.0
         return replace(self, trusts_masks=not _has_a_masked_label(rows), unit_share=share)
@@ -165,12 +184,12 @@ class Input(Stored):
 
     @property
     def _fitted(self) -> Fitted:
-        return Fitted(self.kind, self.classes, self.columns, self.width)
+        return Fitted(self.kind, self.classes, self.columns, self.width, self.span)
 
     def _checked(self, scores: ArrayLike, is_selection: bool = False) -> Floats:
         scores, is_exclusive = as_table(scores), self.task.is_exclusive
         matrix = self.task.new_scores(scores, self._fitted)
-        if self.kind != "logits":
+        if self.declared != "logits":
             return matrix
         if is_exclusive and len(self.classes) == 2 and is_one_column(scores):
             if not is_selection:

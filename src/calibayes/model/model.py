@@ -242,7 +242,8 @@ class Model(Stored):
             lambda z: plain.finish(self.steps[-1].approximate(self.last_inputs(z)), z), logits
         )
         mix = ClassMix.of(rows, probs)
-        changed = np.average(probs.argmax(axis=1) != logits.argmax(axis=1), weights=rows.weights)
+        after, before = (self.task.top_class(each)[0] for each in (probs, logits))
+        changed = np.average(after != before, weights=rows.weights)
         described = replace(self.input, spread=float(mix.means[:, -1].max()))
         return replace(self, input=described, class_mix=mix, changed_share=float(changed))
 

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from calibayes.data.arrays import two_columns
 from calibayes.data.features import Cut, Features, Ranges, is_numeric
 from calibayes.errors import DivergedError
 from calibayes.extras import NotInstalledError
@@ -78,7 +77,7 @@ def _input_names(features: Features) -> dict[str, str]:
 
 def _outputs(model: Model, scores: Any, cells: Callable[[Cut], Any]) -> dict[str, Any]:
     if model.input.width < len(model.classes):
-        scores = two_columns(scores, model.input.kind)
+        scores = model.task.widened(scores, model.input.kind)
     logits = model.task.logits(scores, model.input.kind)
     if front := model.input.front:
         logits = front(logits, list(map(cells, front.cuts)))
@@ -140,7 +139,7 @@ def _build(
 
 
 def _metadata(model: Model) -> dict[str, str]:
-    about = {"method": model.method, "task": model.task.name, "scores": model.input.kind}
+    about = {"method": model.method, "task": model.task.name, "scores": model.input.declared}
     about["classes"] = json.dumps(model.classes.tolist())
     promises: dict[str, object] = {}
     if sets := model.policy(Sets):

@@ -131,7 +131,7 @@ class Sets(Threshold):
 
 @dataclass(frozen=True, eq=False)
 class Acceptance(Threshold):
-    """Auto-accept: a row is accepted if the probability of its top class reaches a threshold."""
+    """Auto-accept: a row is accepted if its prediction is likely enough to be right."""
 
     max_error: float
     confidence: float = 0.95
@@ -156,7 +156,7 @@ class Acceptance(Threshold):
     def outputs(self, probs: Floats, task: Task, segments: Array = None) -> dict[str, Any]:
         """Return (n,) flags that mark the rows whose prediction is accepted automatically."""
         lowest = self._of_rows(self.table, segments) if self.within else self.threshold
-        return {"accepted": namespace(probs).max(probs, axis=1) >= lowest}
+        return {"accepted": task.confidence(probs) >= lowest}
 
     def withdrawn(self) -> Self:
         """Return an auto-accept policy without a threshold, which accepts no row."""

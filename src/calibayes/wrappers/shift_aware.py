@@ -13,7 +13,7 @@ from calibayes.calibrators.base import Calibrator, with_model
 from calibayes.calibrators.estimator import ModelEstimator, model_of
 from calibayes.calibrators.features.calibrator import estimator_of
 from calibayes.calibrators.features.choice import calibrator_for
-from calibayes.data.arrays import ScoreKind
+from calibayes.data.arrays import Declared
 from calibayes.data.containers import ArrayLike
 from calibayes.data.dependence import with_sampling
 from calibayes.data.row_columns import SAMPLING_REQUESTS
@@ -74,7 +74,7 @@ class ShiftAware(ModelEstimator, BaseEstimator):  # type: ignore[misc]
         self,
         calibrator: ModelEstimator | None = None,
         *,
-        scores: ScoreKind | None = None,
+        scores: Declared | None = None,
         classes: ArrayLike = None,
         random_state: int | None = None,
     ) -> None:

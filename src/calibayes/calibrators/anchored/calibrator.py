@@ -10,7 +10,7 @@ from calibayes.calibrators.anchored.curve.training import fit_curve
 from calibayes.calibrators.anchored.training import fit_network
 from calibayes.calibrators.base import Traits
 from calibayes.calibrators.bayesian import AnchoredStep, BayesianCalibrator, LossRobustness
-from calibayes.data.arrays import ScoreKind
+from calibayes.data.arrays import Declared
 from calibayes.data.containers import ArrayLike
 from calibayes.data.rows import Rows
 from calibayes.errors import warn
@@ -71,7 +71,7 @@ class AnchoredBNN(BayesianCalibrator, method="anchored"):
         the samples if there are more than 16, or if the fit had fewer than 200 rows. Otherwise it
         uses the posterior mean, which does as well. This can be set after fitting, and has no
         effect with two classes.
-    scores : "logits" or "probabilities"
+    scores : {"logits", "probabilities", "confidence"}
         The kind of scores that the calibrator takes. Log-probabilities count as logits.
     classes : sequence, optional
         The names of the classes, in the order of the columns of the scores.
@@ -108,7 +108,7 @@ class AnchoredBNN(BayesianCalibrator, method="anchored"):
         preserve_predictions: bool = False,
         epochs: Epochs | None = None,
         samples: SampleCount = 16,
-        scores: ScoreKind = "logits",
+        scores: Declared = "logits",
         classes: ArrayLike = None,
         random_state: Seed | None = 0,
         device: Device = "cpu",

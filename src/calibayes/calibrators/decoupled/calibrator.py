@@ -13,7 +13,7 @@ from calibayes.calibrators.base import Outcome, Traits
 from calibayes.calibrators.bayesian import BayesianCalibrator, LossRobustness
 from calibayes.calibrators.decoupled import costs
 from calibayes.calibrators.decoupled.prediction import DecoupledNetwork
-from calibayes.data.arrays import Floats, ScoreKind
+from calibayes.data.arrays import Declared, Floats
 from calibayes.data.containers import ArrayLike
 from calibayes.data.dependence import with_sampling
 from calibayes.data.rows import Rows
@@ -79,7 +79,7 @@ class DecoupledBNN(BayesianCalibrator, method="decoupled"):
     initial_log_variance : float, optional
         The initial log variance of each weight. By default it is sampled from N(0, 1) for the KL
         divergence, and is -10 otherwise.
-    scores : "logits" or "probabilities"
+    scores : {"logits", "probabilities", "confidence"}
         The kind of scores that the calibrator takes. Log-probabilities count as logits.
     classes : sequence, optional
         The names of the classes, in the order of the columns of the scores.
@@ -127,7 +127,7 @@ class DecoupledBNN(BayesianCalibrator, method="decoupled"):
         samples: SampleCount = 500,
         sampling: Literal["activations", "weights"] = "activations",
         initial_log_variance: Number | None = None,
-        scores: ScoreKind = "logits",
+        scores: Declared = "logits",
         classes: ArrayLike = None,
         random_state: Seed | None = 0,
         device: Device = "cpu",

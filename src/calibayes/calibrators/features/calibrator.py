@@ -12,7 +12,7 @@ from calibayes.calibrators.base import Calibrator, calibrator_of, fit_rows, rows
 from calibayes.calibrators.features.training import fit_tables
 from calibayes.calibrators.methods import identity_model
 from calibayes.calibrators.scikit_learn import takes_x_and_y
-from calibayes.data.arrays import ScoreKind
+from calibayes.data.arrays import Declared
 from calibayes.data.containers import ArrayLike
 from calibayes.data.dependence import as_independent
 from calibayes.data.row_columns import SAMPLING_REQUESTS
@@ -71,7 +71,7 @@ class FeatureAware(Calibrator):
         self,
         calibrator: Calibrator | None = None,
         *,
-        scores: ScoreKind | None = None,
+        scores: Declared | None = None,
         classes: ArrayLike = None,
         random_state: int | None = None,
     ) -> None:

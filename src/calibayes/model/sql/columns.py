@@ -18,9 +18,13 @@ _MAX_POSTGRES_NAME = 63
 def score_columns(fitted: Input, given: Sequence[str], scale: str | None) -> ScoreColumns:
     """Return the `given` score columns, or else those of the file or the data frame of the fit."""
     plan = fitted.plan or {}
-    if scale not in (None, fitted.kind, "percentages" if fitted.kind != "logits" else None):
-        raise InputError(f"The model was fitted on {fitted.kind}, so it cannot take {scale}.")
+    if scale not in (None, kind := fitted.declared, "percentages" * (kind == "probabilities")):
+        raise InputError(f"The model was fitted on {kind}, so it cannot take {scale}.")
     names = _fitted_names(fitted)
+    if kind == "confidence":
+        if len(given) > 1:
+            raise InputError(f"The model takes one column of confidences, not {short_list(given)}.")
+        return ScoreColumns([None, *(given or names[-1:])])
     if given and set(given) != set(filter(None, names)):
         names = _in_class_order(fitted, list(given))
     elif plan.get("predicted"):
@@ -42,7 +46,7 @@ def _fitted_names(fitted: Input) -> list[str | None]:
         own = [None] * (len(classes) - len(own)) + own
         return [own[place] for place in order]
     if is_lone:
-        return [None, *(fitted.feature_names or ["score"])]
+        return [None, *(fitted.feature_names or ["confidence" if fitted.span else "score"])]
     if fitted.feature_names:
         return _in_class_order(fitted, fitted.feature_names)
     return [f"score_{each}" for each in classes]

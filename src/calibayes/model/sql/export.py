@@ -9,7 +9,6 @@ from typing import Any, NamedTuple, get_args
 import numpy as np
 from numpy.typing import NDArray
 
-from calibayes.data.arrays import two_columns
 from calibayes.errors import DivergedError, InputError, quote, suggest
 from calibayes.model.exporting import MAX_TIED_SHARE, trial_rows
 from calibayes.model.model import Model
@@ -77,17 +76,15 @@ def _verify(model: Model, columns: ScoreColumns, outputs: Mapping[str, Node]) ->
     raw = unit * scores[:, -len(names) :]
     given, scores = dict(zip(names, raw.T, strict=True)), raw / unit
     if None in columns.names:
-        scores = two_columns(scores, model.input.kind)[:, :: -1 if columns.names[0] else 1]
+        scores = model.task.widened(scores, model.input.kind)[:, :: -1 if columns.names[0] else 1]
     logits = model.input.combined(model.task.logits(scores, model.input.kind), features)
     probs, added = model.predict_with_uncertainty(logits)
-    expected = {f"prob_{x}": each for x, each in zip(model.classes, probs.T, strict=True)}
-    expected |= model.task.predictions(probs, model.classes) | added
+    stated = model.task.probability_columns(probs, model.classes)
+    expected = stated | model.task.predictions(probs, model.classes) | added
     expected |= model.decision_columns(probs, logits, model.segments(features))
 
     found = _run_in_sqlite(outputs, features | given)
-    difference = float(
-        np.abs(np.array(list(found.values())[: probs.shape[1]], float).T - probs).max()
-    )
+    difference = float(np.max([np.abs(np.array(found[x], float) - stated[x]) for x in stated]))
     if not difference <= _TOLERANCE:
         raise DivergedError(
             f"The query's probabilities differ from the calibrator's by {difference:.2g}, and the "

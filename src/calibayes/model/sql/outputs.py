@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
-from calibayes.data.arrays import two_columns
+from calibayes.data.confidence import Confidence
 from calibayes.data.features import Cut, Ranges, is_numeric
 from calibayes.data.score_kinds import MAX_PROBABILITY, sum_tolerance
+from calibayes.data.tasks import CLASSES, MULTI_LABEL
 from calibayes.model.exporting import cuts_of, spellings
 from calibayes.model.model import Model
 from calibayes.model.policies import Costs
@@ -40,11 +41,11 @@ def output_columns(model: Model, columns: ScoreColumns) -> dict[str, Value]:
         is_valid = both(is_valid, node("is_readable", table=name))
     probs: Any
     probs, uncertainty = model.predict_with_uncertainty(logits)
-    found = {f"prob_{name}": p for name, p in zip(classes, _row(probs), strict=True)}
-    if model.task.is_exclusive:
+    found = {name: _row(p) for name, p in model.task.probability_columns(probs, classes).items()}
+    if model.task == CLASSES:
         found["predicted"] = nodes.take(classes.tolist(), nodes.argmax(_row(probs)))
-        found["confidence"] = reduce(nodes.maximum, _row(probs))
-    else:
+        found["confidence"] = _row(model.task.confidence(probs))
+    elif model.task == MULTI_LABEL:
         found["predicted_labels"] = _json_list(_row(model.task.predicted(probs, classes)), classes)
     segments = Symbols([_cell(model.within)]) if model.within else None
     for name, values in (uncertainty | model.decide(probs, logits, segments)).items():
@@ -81,7 +82,10 @@ def _scores(model: Model, columns: ScoreColumns) -> tuple[Any, Value]:
     """Return the (1, C) scores, with harmless numbers in an invalid row, and the row's validity."""
     raw = [node("number", table=name) for name in columns.names if name is not None]
     is_exclusive, has_both = model.task.is_exclusive, model.task.is_exclusive and len(raw) == 2
-    if model.input.kind == "probabilities":
+    if isinstance(model.task, Confidence):
+        checks = [node("between", x, *model.task.bounds) for x in raw]
+        scores = [node("where", checks[0], _finite_logit(raw[0]), 0.0, within=model.task.bounds)]
+    elif model.input.kind == "probabilities":
         unit = 100.0 if columns.are_percentages else 1.0
         checks = [node("between", x, 0.0, unit * MAX_PROBABILITY) for x in raw]
         scores = [
@@ -101,7 +105,7 @@ def _scores(model: Model, columns: ScoreColumns) -> tuple[Any, Value]:
             checks.append(less(-nodes.INFINITY, nodes.maximum(*scores)))
     matrix: Any = Symbols([scores])
     if is_exclusive and not has_both:
-        matrix = two_columns(matrix, model.input.kind)
+        matrix = model.task.widened(matrix, model.input.kind)
         matrix = matrix if columns.names[0] is None else matrix[:, ::-1]
     return matrix, reduce(both, checks)
 
