@@ -67,6 +67,10 @@ class Traits(NamedTuple):
     sample_seconds: Callable[[Mapping[str, Any], int, int], float] = lambda *_: 0
     #: Settings for a quick fit on a given number of rows, where the defaults would take minutes.
     trial_settings: Callable[[int], dict[str, Any]] = lambda _: {}
+    #: With more classes, or more labels of multi-label rows, the method's fits take minutes, so
+    #: `compare` ranks the method only on request.
+    max_compared_classes: float = np.inf
+    max_compared_labels: float = np.inf
 
 
 class Calibrator(ModelEstimator, ClassifierMixin, BaseEstimator):  # type: ignore[misc]

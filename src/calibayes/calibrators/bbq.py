@@ -1,13 +1,14 @@
 """Bayesian binning into quantiles."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
-from scipy.special import betaln, expit, softmax
+from scipy.special import expit, gammaln
 
 from calibayes.calibrators.one_vs_rest import Lookup, OneVsRest, Outcomes
-from calibayes.data.arrays import Floats
+from calibayes.data.arrays import Floats, Indices
 from calibayes.model.steps import Step
 
 _PRIOR_ROWS = 2.0  # The paper calls this the equivalent sample size.
@@ -47,36 +48,51 @@ class BBQ(OneVsRest, method="bbq"):
 
 def _average_histograms(outcomes: Outcomes) -> Floats:
     """Return one class's calibration table: a posterior-weighted average of histograms."""
-    before = np.pad(np.cumsum(outcomes[1:], axis=1), ((0, 0), (1, 0)))
-    root = np.cbrt(before[1, -1])
-    max_bins = max(1, min(int(10 * root), int(before[1, -1]), 1000))
-    counts = range(int(np.clip(root / 10, 1, max_bins)), max_bins + 1)
-    histograms = [_histogram(outcomes.log_odds, before, count) for count in counts]
-    tables, evidence = zip(*histograms, strict=True)
-
-    posterior = softmax(evidence)
-    kept = np.flatnonzero(posterior > _NEGLIGIBLE)
-    edges = np.unique(np.concatenate([tables[i][:, 0] for i in kept]))
-    values = [tables[i][np.searchsorted(tables[i][:-1, 0], edges), 1] for i in kept]
-    return np.column_stack([edges, np.average(values, axis=0, weights=posterior[kept])])
-
-
-def _histogram(log_odds: Floats, before: Floats, bins: int) -> tuple[Floats, float]:
-    """Return an equal-mass histogram of one class's rate, and its log marginal likelihood.
-
-    It has up to `bins` bins, which never separate equal scores. `before` has the shape (2, distinct
-    scores + 1). It holds the cumulative weights of the class's rows and of all rows.
-    """
-    # Each cut goes to the nearest gap, since the next gap up could lie beyond many equal scores.
-    middles = (before[1, :-1] + before[1, 1:]) / 2
-    stops = np.unique(np.searchsorted(middles, np.linspace(0, before[1, -1], bins + 1)))
-    hits, totals = np.diff(before[:, stops])
-    inner = (log_odds[stops[1:-1] - 1] + log_odds[stops[1:-1]]) / 2
-    edges = np.concatenate([[-np.inf], inner, [np.inf]])
+    log_odds, cumulative = outcomes.log_odds, np.zeros((2, len(outcomes.log_odds) + 1))
+    hits_before, before = cumulative
+    np.cumsum(outcomes[1:], axis=1, out=cumulative[:, 1:])
+    owners, starts, stops = _equal_mass_bins(before.tobytes())
+    hits, totals = (each[stops] - each[starts] for each in (hits_before, before))
+    edges = np.concatenate([[-np.inf], (log_odds[:-1] + log_odds[1:]) / 2, [np.inf]])
     # Each parameter of the Beta prior comes from its own tail, because 1 - p would round to 0.
-    tails = expit([edges, -edges])
-    midpoints = np.maximum((tails[:, :-1] + tails[:, 1:]) / 2, _MIN_MIDPOINT)
-    for_, against = midpoints * _PRIOR_ROWS / len(hits)
-    evidence = betaln(for_ + hits, against + np.maximum(totals - hits, 0)) - betaln(for_, against)
-    means = (for_ + hits) / (for_ + against + totals)
-    return np.column_stack([edges[1:], means]), float(evidence.sum())
+    prior_rows = _PRIOR_ROWS / np.bincount(owners)[owners]
+    for_, against = (
+        np.maximum((tail[starts] + tail[stops]) / 2, _MIN_MIDPOINT) * prior_rows
+        for tail in expit([edges, -edges])
+    )
+    of_bins = _log_rising(for_, hits) + _log_rising(against, totals - hits)
+    evidence = np.bincount(owners, of_bins - _log_rising(for_ + against, totals))
+    posterior = np.exp(evidence - evidence.max())
+    posterior *= posterior > _NEGLIGIBLE * posterior.sum()
+
+    # The average is a step function, to which each bin adds its share between its two edges.
+    shares = (posterior / posterior.sum())[owners] * (for_ + hits) / (for_ + against + totals)
+    rises, falls = (np.bincount(each, shares, len(edges)) for each in (starts, stops))
+    ends = np.flatnonzero(falls)
+    return np.column_stack([edges[ends], np.cumsum(rises - falls)[ends - 1].clip(0, 1)])
+
+
+@lru_cache(maxsize=1)  # Classes without tied scores have the same bins if the weights are equal.
+def _equal_mass_bins(cumulative_weights: bytes) -> tuple[Indices, Indices, Indices]:
+    """Return the bins of all histograms: each bin's histogram, first score and end.
+
+    The argument holds the total weight below each distinct score, followed by that of all rows.
+    """
+    before = np.frombuffer(cumulative_weights)
+    root = np.cbrt(total := before[-1])
+    max_bins = max(1, min(int(10 * root), int(total), 1000))
+    counts = np.arange(int(np.clip(root / 10, 1, max_bins)), max_bins + 1)
+    owners = np.arange(len(counts)).repeat(counts + 1)
+    places = np.arange(len(owners)) - ((counts + 1).cumsum() - counts - 1)[owners]
+    # Each cut goes to the nearest gap, since the next gap up could lie beyond many equal scores.
+    cuts = np.searchsorted((before[:-1] + before[1:]) / 2, places * (total / counts)[owners])
+    cuts[places == counts[owners]] = len(before) - 1
+    is_bin = cuts[1:] > cuts[:-1]
+    return owners[1:][is_bin], cuts[:-1][is_bin], cuts[1:][is_bin]
+
+
+def _log_rising(start: Floats, count: Floats) -> Floats:
+    """Return log(Gamma(start + count) / Gamma(start)), which is 0 where the count is 0."""
+    logs, used = np.zeros(len(start)), np.flatnonzero(count > 0)
+    logs[used] = gammaln(start[used] + count[used]) - gammaln(start[used])
+    return logs

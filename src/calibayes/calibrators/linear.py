@@ -8,7 +8,7 @@ import numpy as np
 from scipy.optimize import minimize
 
 from calibayes.calibrators.anchor import Anchor
-from calibayes.calibrators.base import Calibrator
+from calibayes.calibrators.base import Calibrator, Traits
 from calibayes.calibrators.zeros import fit_zeros
 from calibayes.data.arrays import Array, Declared, Floats, namespace, softmax
 from calibayes.data.containers import ArrayLike
@@ -115,6 +115,7 @@ class VectorScaling(_LinearScaling, method="vector"):
     array([[0.8, 0.2]])
     """
 
+    traits = Traits(max_compared_labels=100)
     _weight_dimensions = 1
 
 
@@ -146,6 +147,7 @@ class MatrixScaling(_LinearScaling, method="matrix"):
     array([[0.8, 0.2]])
     """
 
+    traits = Traits(max_compared_classes=2000, max_compared_labels=100)
     _weight_dimensions = 2
 
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from calibayes.calibrators.anchor import find_offsets
-from calibayes.calibrators.base import Calibrator
+from calibayes.calibrators.base import Calibrator, Traits
 from calibayes.data.arrays import Array, Floats, Indices, is_top, namespace
 from calibayes.data.rows import Rows
 from calibayes.model.steps import Rescale, Step, run
@@ -133,6 +133,8 @@ class Normalise(Step):
 
 class OneVsRest(Calibrator):
     """A calibrator with one curve per class, from log-odds to probability (one for two classes)."""
+
+    traits = Traits(max_compared_classes=5000)
 
     @classmethod
     @abstractmethod

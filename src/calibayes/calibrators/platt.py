@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.optimize import minimize
-from scipy.special import expit, logit
 
 from calibayes.calibrators.one_vs_rest import OneVsRest, Outcomes
 from calibayes.calibrators.zeros import fit_zeros
 from calibayes.data.arrays import Array, Floats, namespace
 from calibayes.data.rows import Rows
+from calibayes.data.sampling import Sampling
+from calibayes.metrics.events import logistic_fit
 from calibayes.model.steps import Step, transformed
 
 
@@ -67,21 +67,14 @@ class PlattScaling(OneVsRest, method="platt"):
 def _fit_line(outcomes: Outcomes) -> tuple[float, float]:
     """Fit Platt scaling for one class, and return the sigmoid's slope and intercept."""
     log_odds, hits, totals = outcomes
-    misses, shares = totals - hits, totals / totals.sum()
+    misses = totals - hits
     smoothed = hits * (hits.sum() + 1) / (hits.sum() + 2) + misses / (misses.sum() + 2)
     targets = smoothed / totals
 
     # The scores are standardised by their quartiles, because single log-odds can be extreme.
-    low, centre, high = np.quantile(log_odds, [0.25, 0.5, 0.75], method="nearest")
+    low, centre, high = log_odds[np.rint(np.arange(1, 4) / 4 * (len(log_odds) - 1)).astype(int)]
     spread = high - low or np.ptp(log_odds) or np.inf
     scaled = np.clip((log_odds - centre) / spread, -1e6, 1e6)
-    inputs = np.column_stack([scaled, np.ones_like(scaled)])
-
-    def loss(line: Floats) -> tuple[float, Floats]:
-        outputs = inputs @ line
-        value = shares @ (np.logaddexp(0, outputs) - targets * outputs)
-        return value, shares * (expit(outputs) - targets) @ inputs
-
-    start = [0, logit(shares @ targets)]
-    slope, intercept = minimize(loss, start, jac=True, method="BFGS", tol=1e-9).x
+    inputs = np.stack([np.ones_like(scaled), scaled])
+    intercept, slope = logistic_fit(inputs, targets, Sampling(totals), 0 * scaled).coefficients
     return slope / spread, intercept - slope * centre / spread

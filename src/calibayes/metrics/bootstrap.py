@@ -7,6 +7,7 @@ resamples all metrics.
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import lru_cache
 from typing import Annotated, NamedTuple, Self
 
 import numpy as np
@@ -30,6 +31,8 @@ from calibayes.settings import Bins, Count, Seed, Settings, Share, validate
 ERRORS_TO_RANK = 10
 
 _BLOCK_SIZE = 2**21  # the number of random weights that are generated at once
+_MAX_REUSED_WEIGHTS = 2**19  # A bootstrap with at most this many random weights keeps them.
+_MAX_DENSE_SUMS = 2**15  # Up to this many sums are faster to resample as a dense matrix.
 _MIN_Z_FOR_SIGN = 3.0  # A bin's gap has a known sign if it is this many standard errors from 0.
 _MAX_VALUES = {"accuracy": 1, "ece": 1, "nll": np.inf, "brier": 2}
 
@@ -114,9 +117,14 @@ class _Resampled(NamedTuple):
 
     def interval(self, level: float, floor: float = -np.inf, cap: float = np.inf) -> Interval:
         tail = (1 - level) / 2
-        low = np.clip(np.quantile(self.lower, tail), floor, self.value)
-        high = np.clip(np.quantile(self.upper, 1 - tail), self.value, cap)
+        low = min(max(_quantile(self.lower, tail), floor), self.value)
+        high = min(max(_quantile(self.upper, 1 - tail), self.value), cap)
         return Interval(self.value, float(low), float(high))
+
+
+def _quantile(samples: Floats, level: float) -> float:
+    """Return the value of `np.quantile`, whose overhead would dominate with thousands of labels."""
+    return float(np.interp(level * (len(samples) - 1), np.arange(len(samples)), np.sort(samples)))
 
 
 class Measured(NamedTuple):
@@ -279,7 +287,8 @@ def resample(sides: Sequence[Scored], options: Options) -> list[Measured]:
     """
     sampling, generator = sides[0].forecasts.sampling, np.random.default_rng(options.random_state)
     units = _Units.of(sampling, sides[0].row_numbers, options)
-    sums = sparse.vstack([_unit_sums(side, units, options.bins) for side in sides], "csr")
+    parts = [part for side in sides for part in _unit_sums(side, units, options.bins)]
+    sums = sparse.vstack(parts, "csr") if sparse.issparse(parts[0]) else np.vstack(parts)
     observed, means = (np.split(x, len(sides)) for x in units.means(sums, options, generator))
 
     # A bootstrap cannot produce an outcome that the sample lacks, such as an error among 50 correct
@@ -324,23 +333,38 @@ class _Units(NamedTuple):
         """Return k weighted means and their (k, resamples) samples, from (k, sets) sums."""
         sizes, means = np.bincount(self.numbers, self.weights), []
         at_once = max(1, _BLOCK_SIZE // len(sizes))
+        is_small = len(sizes) <= options.max_groups <= _MAX_REUSED_WEIGHTS / options.resamples
         for start in range(0, options.resamples, at_once):
             shape = len(sizes), min(at_once, options.resamples - start)
-            sampled = generator.standard_gamma(self.copies[:, None], shape)
+            if (self.copies != 1).any():
+                sampled = generator.standard_gamma(self.copies[:, None], shape)
+            elif is_small and (seed := options.random_state) is not None:
+                sampled = _reused_weights(options.max_groups, options.resamples, seed)[: len(sizes)]
+            else:
+                sampled = generator.standard_exponential(shape)
             means.append(sums @ sampled / (sizes @ sampled))
         observed = sums @ self.copies / (sizes @ self.copies)
         return observed, observed[:, None] + self.stretch * (np.hstack(means) - observed[:, None])
 
 
-def _unit_sums(side: Scored, units: _Units, bins: int) -> sparse.sparray:
+@lru_cache(maxsize=1)
+def _reused_weights(sets: int, resamples: int, seed: int) -> Floats:
+    """Return the random weights that the bootstraps of all labels and segments share."""
+    return np.random.default_rng([seed, 1]).standard_exponential((sets, resamples))
+
+
+def _unit_sums(side: Scored, units: _Units, bins: int) -> list[ArrayLike]:
     """Sum the correct predictions, losses and per-bin calibration gaps over each set of rows.
 
-    The result has the shape (k, sets). A gap is observed minus predicted.
+    The results are two matrices with a column for each set. A gap is observed minus predicted.
     """
     rows, columns = side.calibration, (side.forecasts.correct, *side.losses.values())
-    totals = [np.bincount(units.numbers, units.weights * each) for each in columns]
-    gaps = units.weights * (rows.correct - rows.confidence), (rows.bin_numbers(bins), units.numbers)
-    return sparse.vstack([sparse.csr_array(totals), sparse.csr_array(gaps, (bins, len(totals[0])))])
+    totals = np.array([np.bincount(units.numbers, units.weights * each) for each in columns])
+    gaps, sets = units.weights * (rows.correct - rows.confidence), totals.shape[1]
+    cells = rows.bin_numbers(bins), units.numbers
+    if bins * sets > _MAX_DENSE_SUMS:
+        return [sparse.csr_array(totals), sparse.csr_array((gaps, cells), (bins, sets))]
+    return [totals, np.bincount(cells[0] * sets + cells[1], gaps, bins * sets).reshape(bins, sets)]
 
 
 def _metrics(
@@ -365,7 +389,8 @@ def _ece(gaps: Floats, resampled: Floats, unseen: Floats) -> _Resampled:
     raised the ECE by its full size, so the lower bound subtracts that size.
     """
     value, noise = float(np.abs(gaps).sum()), resampled - gaps
-    signed = np.sign(gaps) * noise
+    # A gap of 0 has no sign apart from rounding errors, and any noise raises it.
+    signed = np.where(np.abs(gaps) > 1e-12, np.sign(gaps) * noise, np.abs(noise))
     clear = np.abs(gaps) > _MIN_Z_FOR_SIGN * noise.std(axis=1, keepdims=True)
     lower = value + np.where(clear, signed, -np.abs(noise)).sum(axis=0)
     return _Resampled(value, lower - unseen, value + signed.sum(axis=0) + unseen)

@@ -96,9 +96,14 @@ class Diagnosis(BaseModel, defer_build=True):
     dispersion: float = 1  # how much correlated labels inflate the variance of `observed`
 
     @classmethod
-    def of(cls, data: AnyPredictions, scored: Scored, error_rate: float) -> Self:
-        """Test single-label predictions for miscalibration. `scored` must come from `data`."""
-        events = Events.of(scored)
+    def of(
+        cls, data: AnyPredictions, scored: Scored, error_rate: float, events: Events | None = None
+    ) -> Self:
+        """Test single-label predictions for miscalibration. `scored` must come from `data`.
+
+        A caller that has the `events` of `scored` passes them, so that their slope is fitted once.
+        """
+        events = events or Events.of(scored)
         if scored.is_binary:
             return cls.of_event(events, error_rate)
         sampling, is_minority = (

@@ -132,13 +132,15 @@ def _class_findings(
     before, *after = (
         Assessment(
             metrics=metrics.intervals(),
-            diagnosis=Diagnosis.of(data, rows, error_rate),
+            diagnosis=Diagnosis.of(data, rows, error_rate, events),
             confidence=data.sampling.mean(rows.forecasts.confidence),
             ece_floor=floor_of(rows.calibration, options.bins),
             ruled_out=int(np.sum(rows.losses.get("nll", 0) >= -np.log(PROBABILITY_FLOOR))),
-            risk=Risk.of(Events.of(rows), data.classes.item(event)) if rows.is_binary else None,
+            risk=Risk.of(events, data.classes.item(event)) if rows.is_binary else None,
         )
-        for data, rows, metrics in zip(sides, scored, measured, strict=True)
+        for data, rows, events, metrics in zip(
+            sides, scored, map(Events.of, scored), measured, strict=True
+        )
     )
     found = Findings(rows=sides[0].sampling.rows, before=before)
     if after:

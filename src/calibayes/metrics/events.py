@@ -163,19 +163,21 @@ def logistic_fit(inputs: Floats, happened: Floats, sampling: Sampling, offset: F
     """Fit a weighted logistic regression to (k, n) inputs, whose first row is all ones."""
     weights, ridge = sampling.weights, 1e-9 * np.eye(len(inputs))
 
-    def loss_of(point: Floats) -> float:
+    def evaluated(point: Floats) -> tuple[float, Floats]:
+        """Return the loss and the probabilities, which share one exponential."""
         outputs = point @ inputs + offset
-        return float(weights @ (np.logaddexp(0, outputs) - happened * outputs))
+        odds = np.exp(-np.abs(outputs))
+        losses = np.maximum(outputs, 0) - happened * outputs + np.log1p(odds)
+        return float(weights @ losses), np.maximum(odds, outputs > 0) / (1 + odds)
 
     point = np.eye(len(inputs))[0] * logit(np.clip(sampling.mean(happened), 1e-12, 1 - 1e-12))
-    loss = loss_of(point)
+    (loss, probs), tolerance = evaluated(point), 1e-7 * weights.mean()
     for _ in range(50):  # Newton's method. Each step is halved until it lowers the loss.
-        probs = expit(point @ inputs + offset)
         curvature = (inputs * (weights * probs * (1 - probs))) @ inputs.T + ridge
         step = np.linalg.solve(curvature, gradient := inputs @ (weights * (happened - probs)))
-        if step @ gradient < 1e-7 * weights.mean():
+        if step @ gradient < tolerance:
             break
-        while (lower := loss_of(point + step)) > loss:
+        while (lower := evaluated(point + step))[0] > loss:
             step /= 2
-        point, loss = point + step, lower
+        point, (loss, probs) = point + step, lower
     return Logistic(point, loss, curvature, probs)

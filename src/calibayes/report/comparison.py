@@ -54,7 +54,7 @@ class ComparisonReport:
         Returns
         -------
         dict
-            The keys are "rows", "folds", "best", "verdict", "methods" and "failures".
+            The keys are "rows", "folds", "best", "verdict", "methods", "failures" and "skipped".
         """
         return ranking.as_json(self._result)
 
@@ -118,7 +118,7 @@ def compare(
         default method, or around each of `methods`, is then ranked as "anchored with features".
     methods : sequence of str, optional
         The methods to compare, such as "anchored" and "temperature". The default is all methods,
-        except that "decoupled" does not support multi-label data.
+        except "decoupled" for multi-label data, and those that are slow with so many classes.
     scores : {"logits", "probabilities"}, default="logits"
         The kind of scores that `logits` and `test` hold.
     classes : sequence, optional

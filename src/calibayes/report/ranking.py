@@ -30,6 +30,18 @@ def as_sentences(result: Comparison) -> list[str]:
             if each.settings
         ),
         *(f"A method could not be ranked: {failure}" for failure in result.failures.values()),
+        *_describe_skipped(result),
+    ]
+
+
+def _describe_skipped(result: Comparison) -> list[str]:
+    if not result.skipped:
+        return []
+    size = f"{result.effect.classes:,} {'labels' if result.effect.labels else 'classes'}"
+    return [
+        f"These methods are left out, because they are slow with {size}: "
+        f"{', '.join(result.skipped)}. To rank one of them, name it with --method (methods in "
+        "Python)."
     ]
 
 
@@ -62,6 +74,7 @@ def as_json(result: Comparison) -> dict[str, Any]:
         "verdict": " ".join(as_sentences(result)),
         "methods": methods,
         "failures": result.failures,
+        "skipped": result.skipped,
     }
 
 

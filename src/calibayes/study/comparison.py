@@ -48,6 +48,7 @@ class Comparison:
 
     entries: list[MethodResult]  # sorted by NLL, with the best method first
     failures: dict[str, str]  # the error message of each method that could not be fitted
+    skipped: list[str]  # the methods that were left out, as they are slow with so many classes
     folds: int  # the number of cross-validation folds, or 1 with separate test rows
     errors: int  # the best method's number of wrong predictions
     effect: Effect  # the evaluation of the best method
@@ -79,12 +80,15 @@ def compare(methods: Sequence[str], data: Rows, test: Rows | None, seed: int) ->
     """Fit each method on `data`, and rank the methods by their NLL on `test`.
 
     Without `test`, the methods are cross-validated on `data`. Without `methods`, every method that
-    supports the rows' task is compared. If the rows have features, each of the given `methods`, or
-    else the default method, is also ranked with its correction by those features.
+    supports the rows' task and is practical for their number of classes is compared. If the rows
+    have features, each of the given `methods`, or else the default method, is also ranked with its
+    correction by those features.
     """
     data, folds = checked_folds(data, seed) if test is None else (data, [])
     corrected = set(methods or ["anchored"]) if data.features else set()
-    methods = list(dict.fromkeys(methods or (x for x in METHODS if supports(x, data.task))))
+    usual = [each for each in METHODS if supports(each, data.task)]
+    skipped = [] if methods else [each for each in usual if _is_too_slow(each, data)]
+    methods = [each for each in dict.fromkeys(methods or usual) if each not in skipped]
     if has_torch() and any(METHODS[method].traits.fits_with_torch for method in methods):
         import torch  # noqa: F401  (Importing torch now keeps its import out of the timings.)
 
@@ -119,7 +123,13 @@ def compare(methods: Sequence[str], data: Rows, test: Rows | None, seed: int) ->
         about = method, settings.get(method, {}), seconds[method]
         entries.append(MethodResult(*about, each.intervals(), behind, is_close))
     effect = Effect.of(before, after, event=usual_event(data.classes, data.labels))
-    return Comparison(entries, failures, len(folds) or 1, errors, effect)
+    return Comparison(entries, failures, skipped, len(folds) or 1, errors, effect)
+
+
+def _is_too_slow(method: str, data: Rows) -> bool:
+    traits = METHODS[method].traits
+    limit = traits.max_compared_classes if data.task.is_exclusive else traits.max_compared_labels
+    return len(data.classes) > limit
 
 
 def try_on_held_out(method: str, settings: Mapping[str, Any], data: Rows, seed: int) -> Trial:

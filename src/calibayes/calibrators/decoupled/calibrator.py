@@ -111,6 +111,7 @@ class DecoupledBNN(BayesianCalibrator, method="decoupled"):
         fit_cost=costs.training_cost,
         sample_seconds=costs.sample_seconds,
         trial_settings=costs.trial_settings,
+        max_compared_classes=500,
     )
 
     def __init__(
