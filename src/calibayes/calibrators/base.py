@@ -16,10 +16,10 @@ from calibayes.calibrators.ratings import fit_rating_line
 from calibayes.calibrators.scikit_learn import takes_x_and_y
 from calibayes.data.arrays import Declared
 from calibayes.data.column_matching import other_names
-from calibayes.data.containers import ArrayLike, as_table, feature_names, is_one_column
-from calibayes.data.dependence import as_independent, with_sampling
-from calibayes.data.features import checked_features
-from calibayes.data.row_columns import SAMPLING_REQUESTS, checked_weights
+from calibayes.data.containers import ArrayLike, feature_names, is_one_column
+from calibayes.data.dependence import as_independent
+from calibayes.data.flattening import flattened
+from calibayes.data.row_columns import SAMPLING_REQUESTS
 from calibayes.data.rows import Rows
 from calibayes.data.tasks import CLASSES, Task
 from calibayes.data.training_rows import refuse_training_rows
@@ -130,11 +130,14 @@ class Calibrator(ModelEstimator, ClassifierMixin, BaseEstimator):  # type: ignor
 
         Parameters
         ----------
-        scores : array of shape (n, C)
+        scores : array of shape (n, C) or (n, ..., C), or a list of n arrays
             With two classes, one column is enough: the second class's probability or log-odds.
+            Rows may have different numbers of options. With more axes, as for tokens and pixels,
+            each position is a row, and each of the n sequences or images is a group.
             With `scores="confidence"`, each answer has one number, where higher means surer.
-        labels : array of shape (n,)
-            The true classes, as names or as column numbers, or whether each answer was right.
+        labels : array of shape (n,) or (n, ...)
+            The true classes, as names or as column numbers, or whether each answer was right. A row
+            with the label -100 is left out.
         sample_weight : array of shape (n,), optional
             How much each row matters. The scale of the weights is ignored, unless the rows are a
             table of counts, in which each score occurs with several labels.
@@ -158,8 +161,8 @@ class Calibrator(ModelEstimator, ClassifierMixin, BaseEstimator):  # type: ignor
     @takes_x_and_y
     def predict(self, scores: ArrayLike, *, features: ArrayLike = None) -> NDArray[Any]:
         """Return each row's most probable class, or for multi-label scores its (n, L) flags."""
-        logits = (model := self.model_).input.logits(scores, self._used(features))
-        return model.task.predicted(model.predict(logits), model.classes)
+        model, (logits, layout) = self.model_, self._logits(scores, features)
+        return layout.restored(model.task.predicted(model.predict(logits), model.classes))
 
     @takes_x_and_y
     def score(
@@ -175,8 +178,9 @@ class Calibrator(ModelEstimator, ClassifierMixin, BaseEstimator):  # type: ignor
         This is minus the NLL. Accuracy, scikit-learn's usual score, would ignore calibration.
         """
         model = self.model_
-        rows = model.calibrate(model.input.rows(scores, labels, features=self._used(features)))
-        return -rows.with_weights(checked_weights(sample_weight, len(rows))).mean_loss()
+        flat = model.input.flattened(scores, labels)
+        rows = flat.weighted(model.input.rows, sample_weight, self._used(features))
+        return -model.calibrate(rows).mean_loss()
 
     def adapt_priors(
         self,
@@ -219,9 +223,10 @@ class Calibrator(ModelEstimator, ClassifierMixin, BaseEstimator):  # type: ignor
         if (scores is None) == (priors is None):
             raise InputError("adapt_priors takes either unlabelled scores, or priors.")
         if reference is not None:
-            old = model.input.rows(*reference[:2], features=(*reference, None)[2])
+            flat = model.input.flattened(*reference[:2])
+            old = flat.weighted(model.input.rows, None, (*reference, None)[2])
             model = model.with_class_mix(model.input.prepared(old))
-        logits = None if scores is None else model.input.logits(scores, self._used(features))
+        logits = None if scores is None else self._logits(scores, features)[0]
         return with_model(self, *adapt_priors(model, logits, priors))
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -281,10 +286,9 @@ def rows_to_fit(
     """Validate a user's rows against a calibrator's settings, and describe their columns."""
     calibrator = calibrator._of_scores()
     kind, classes, task = settings_of(calibrator).scores, calibrator.classes, calibrator.traits.task
-    scores = as_table(scores)
-    rows = Rows.checked(scores, labels, kind=kind, classes=classes, task=task)
-    rows = replace(rows, features=checked_features(features, len(rows)))
-    rows = with_sampling(rows, weights, groups, times)
+    flat = flattened(scores, labels, classes, is_multi_label=not task.is_exclusive)
+    check = partial(Rows.checked, kind=kind, classes=classes, task=task)
+    rows, scores = flat.sampled(check, weights, groups, times, features=features), flat.scores
     refuse_training_rows(rows, held_out)
     width = 1 if task.is_exclusive and is_one_column(scores) else Input.of(rows).width
     names = other_names(scores, rows.classes.tolist()), feature_names(scores)

@@ -66,6 +66,6 @@ class BayesianCalibrator(Calibrator):
         total, aleatoric, epistemic : arrays of shape (n,)
             Entropies in nats.
         """
-        model = self.model_
-        total, epistemic = model.predict_with_uncertainty(model.input.logits(scores))[1].values()
-        return Uncertainty(total, total - epistemic, epistemic)
+        logits, layout = self._logits(scores)
+        total, epistemic = self.model_.predict_with_uncertainty(logits)[1].values()
+        return Uncertainty(*map(layout.restored, (total, total - epistemic, epistemic)))

@@ -15,6 +15,7 @@ import calibayes.model.features  # noqa: F401 (It also needs the classes of feat
 from calibayes.calibrators.scikit_learn import in_callers_order, takes_x_and_y
 from calibayes.data.arrays import Floats
 from calibayes.data.containers import ArrayLike
+from calibayes.data.layout import Layout
 from calibayes.errors import InputError, warn
 from calibayes.extras import require_torch
 from calibayes.migrations.calibrators import upgrade_attributes
@@ -62,19 +63,23 @@ class ModelEstimator(ABC):
 
         Parameters
         ----------
-        scores : array of shape (n, C)
+        scores : array of shape (n, C) or (n, ..., C), or a list of n arrays
             Scores of the same kind as in the fit. Columns with names are matched by name.
         features : data frame or dict of columns of shape (n,), optional
             The rows' features, for a model that was fitted with some. Other columns are ignored.
 
         Returns
         -------
-        probs : array of shape (n, C)
-            The columns are in the order of `classes_`. A probability is exactly 0 only for a class
-            whose logit is -inf, and only if no fitted row had its label on such a class.
+        probs : array of shape (n, C) or (n, ..., C), or a list of n arrays
+            The columns are in the order of `classes_`. A probability is exactly 0 only for a
+            missing option, or for a logit of -inf if no fitted row had its label on such a class.
+            Sequences of different lengths give a list. A position whose scores are all NaN is
+            padding, and gets NaN.
         """
-        probs = (model := self.model_).predict(model.input.logits(scores, self._used(features)))
-        return in_callers_order(probs, model.classes) if model.task.is_exclusive else probs
+        logits, layout = self._logits(scores, features)
+        probs = (model := self.model_).predict(logits)
+        probs = in_callers_order(probs, model.classes) if model.task.is_exclusive else probs
+        return layout.restored(probs)
 
     def columns(self, scores: ArrayLike, *, features: ArrayLike = None) -> dict[str, NDArray[Any]]:
         """Return the decision columns that `calibayes apply` writes, as (n,) arrays by name.
@@ -82,7 +87,8 @@ class ModelEstimator(ABC):
         The result is empty if the model has no prediction sets, auto-accept threshold or costs.
         """
         model = self._deciding_model()
-        return model.decision_columns(*model.decision_inputs(scores, self._used(features)))
+        inputs, layout = self._decision_inputs(scores, features)
+        return {name: layout.restored(x) for name, x in model.decision_columns(*inputs).items()}
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write one safetensors file, which `calibayes.load` and every command can read."""
@@ -185,6 +191,21 @@ class ModelEstimator(ABC):
             return model.predict(model.input.front(logits, []) if model.input.front else logits)
 
         return Traced(calibrate, columns, widen)
+
+    def _logits(self, scores: ArrayLike, features: ArrayLike = None) -> tuple[Floats, Layout]:
+        """Validate new scores, and return their (n, C) logits and the layout of those rows."""
+        scores, layout = (like := self.model_.input).flattened_scores(scores)
+        with layout.locating():
+            return like.logits(scores, layout.columns(self._used(features), "features")), layout
+
+    def _decision_inputs(
+        self, scores: ArrayLike, features: ArrayLike
+    ) -> tuple[tuple[Any, ...], Layout]:
+        """Validate new scores, and return the arguments of `Model.decide` and the rows' layout."""
+        scores, layout = (model := self.model_).input.flattened_scores(scores)
+        features = layout.columns(self._used(features), "features")
+        with layout.locating():
+            return model.decision_inputs(scores, features), layout
 
     def _used(self, features: ArrayLike) -> ArrayLike:
         """Return a user's features, and warn if the model has no use for any.

@@ -18,6 +18,9 @@ Declared: TypeAlias = Literal["logits", "probabilities", "confidence"]
 
 #: This number replaces a probability of 0 wherever a logarithm is taken. It fits in float32.
 PROBABILITY_FLOOR = 1e-30
+#: This number stands for a logit of -inf among probabilities, where a plain 0 rules nothing out.
+#: It changes no sum, and no model or user is likely to produce exactly this value.
+MASKED_PROBABILITY = 2.0**-1001
 
 
 def namespace(array: ArrayLike) -> Any:
@@ -81,8 +84,13 @@ def by_blocks(function: Callable[[Floats], Floats], matrix: Floats, numbers: int
 
 
 def to_logits(scores: Floats, kind: ScoreKind) -> Floats:
-    """Return (n, C) logits. A probability of 0 becomes a finite logit; a logit of -inf is kept."""
-    return scores if kind == "logits" else floored_log(scores)
+    """Return (n, C) logits. A probability of 0 becomes a finite logit, and a mask becomes -inf."""
+    if kind == "logits":
+        return scores
+    logits = floored_log(scores)
+    if namespace(scores) is np:  # An export cannot be given masked probabilities.
+        logits[scores == MASKED_PROBABILITY] = -np.inf
+    return logits
 
 
 def floor_masks(logits: Floats) -> Floats:

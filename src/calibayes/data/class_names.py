@@ -202,7 +202,8 @@ def _label_columns(labels: NDArray[Any], names: NDArray[Any] | None, columns: in
     if numeric and (names is None or names.dtype.kind not in "biuf"):
         rule = f"Labels must be whole numbers from 0 to {columns - 1}"
         hint = f" Are they names? {_GIVE_CLASSES}" if names is None else ""
-        refuse_rows(~np.isin(labels, np.arange(columns)), labels, rule, hint)
+        is_stray = ~np.isin(labels, np.arange(columns))
+        refuse_rows(is_stray, labels, rule, _about_void(labels[is_stray]) or hint)
         return labels.astype(np.int64)
     if names is None:
         _refuse_surplus_label(labels, columns)
@@ -214,11 +215,26 @@ def _label_columns(labels: NDArray[Any], names: NDArray[Any] | None, columns: in
     found = np.array([position.get(label, -1) for label in labels.tolist()], dtype=np.int64)
     if (found < 0).any():
         known, stray = names.tolist(), labels[found.argmin()]
-        hint = f" {suggest(str(stray), map(str, known))}" if names.dtype.kind == "U" else ""
+        is_text = names.dtype.kind == "U"
+        hint = (
+            f" {suggest(str(stray), map(str, known))}"
+            if is_text
+            else _about_void(labels[found < 0])
+        )
         refuse_rows(
             found < 0, labels, f"Labels must be among the classes {short_list(known)}", hint
         )
     return found
+
+
+def _about_void(strays: NDArray[Any]) -> str:
+    """Return advice if every invalid label is 255, which marks unlabelled pixels in most data."""
+    if strays.dtype.kind not in "iuf" or (strays != 255).any():
+        return ""
+    return (
+        " If 255 marks positions without a label, replace it by -100, as in "
+        "np.where(labels == 255, -100, np.asarray(labels, int))."
+    )
 
 
 def _refuse_surplus_label(labels: NDArray[Any], columns: int) -> None:

@@ -42,6 +42,8 @@ def as_table(values: ArrayLike) -> ArrayLike:
     """
     if isinstance(values, np.ndarray) and values.dtype.kind not in "OV":
         return values
+    if hasattr(values, "to_tuple") and hasattr(values, "logits"):  # a transformers model's output
+        return values.logits
     if isinstance(values, Mapping) and not hasattr(values, "toarray"):  # a DOK matrix is a dict
         return _from_dict(values)
     if fields := getattr(getattr(values, "dtype", None), "names", None):
@@ -154,7 +156,25 @@ def to_numpy(values: ArrayLike) -> NDArray[Any]:
             values = values.float()
     elif hasattr(values, "toarray"):
         values = _check_dense_size(values).toarray()
+    elif isinstance(values, list | tuple) and values and hasattr(values[0], "detach"):
+        values = list(map(to_numpy, values))
     return np.asarray(values)
+
+
+def is_list(values: ArrayLike) -> bool:
+    """Return whether the values are a list, a tuple, or a flat array whose cells hold lists."""
+    is_objects = isinstance(values, np.ndarray) and values.dtype == object
+    return isinstance(values, list | tuple) or (is_objects and _is_nested(values))
+
+
+def count_axes(values: ArrayLike) -> int:
+    """Return the number of axes without converting the values. Lists may differ in length."""
+    if isinstance(values, Table):
+        return 2
+    if not is_list(values):
+        return int(np.ndim(values))
+    filled = (each for each in values if not is_list(each) or len(each))
+    return 1 + count_axes(next(filled, values[0])) if len(values) else 1
 
 
 def _refuse_tracing() -> None:
@@ -230,5 +250,5 @@ def feature_names(table: ArrayLike) -> list[str] | None:
 def is_one_column(scores: ArrayLike) -> bool:
     """Return whether the scores have a single number per row, judging by the first row."""
     table = as_table(scores)
-    first = table[:1] if isinstance(table, list | tuple) else table
+    first = to_numpy(table[:1]) if isinstance(table, list | tuple) else table
     return np.shape(first.values if isinstance(first, Table) else first)[1:] in ((), (1,))

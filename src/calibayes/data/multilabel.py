@@ -18,6 +18,12 @@ _ROLE = r"(?:y_)?(?:prob|probs|proba|probability|logit|score|pred|p|label|true|t
 _SPELLINGS = SIDES | dict.fromkeys(("", "none", "null", "na", "n/a", "#n/a", "<na>"), np.nan)
 
 
+def is_label_matrix(labels: ArrayLike) -> bool:
+    """Return whether a user's labels have several columns, as multi-label data has."""
+    first = labels[:1] if isinstance(labels, list | tuple) else labels
+    return len(shape := to_numpy(first).shape) == 2 and shape[1] > 1
+
+
 def checked_label_rows(
     scores: ArrayLike, labels: ArrayLike, kind: ScoreKind, classes: ArrayLike, is_sure: bool = False
 ) -> tuple[Floats, Floats, NDArray[Any]]:

@@ -6,7 +6,15 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from calibayes.data.arrays import Declared, Floats, Indices, ScoreKind, floor_masks, two_columns
+from calibayes.data.arrays import (
+    MASKED_PROBABILITY,
+    Declared,
+    Floats,
+    Indices,
+    ScoreKind,
+    floor_masks,
+    two_columns,
+)
 from calibayes.data.confidence import CONFIDENCES, Confidence
 from calibayes.data.containers import ArrayLike
 from calibayes.data.features import Features
@@ -84,6 +92,8 @@ class Rows:
 
     def with_finite_scores(self) -> Self:
         """Return the rows with each logit of -inf replaced by a very low finite value."""
+        if self.kind == "probabilities" and (self.scores == MASKED_PROBABILITY).any():
+            return replace(self, scores=floor_masks(self.logits), kind="logits")
         return replace(self, scores=floor_masks(self.scores)) if self.task.is_exclusive else self
 
     def with_probabilities(self, probs: Floats) -> Self:

@@ -15,7 +15,13 @@ from calibayes.data.class_names import (
 )
 from calibayes.data.column_matching import column_order, completed, fitted_names, own_order
 from calibayes.data.containers import ArrayLike, Table, as_table, per_row
-from calibayes.data.score_kinds import checked_matrix
+from calibayes.data.score_kinds import check_declared_logits, checked_matrix
+from calibayes.data.varying_options import (
+    is_ragged,
+    refuse_missing_options,
+    unmasked,
+    with_masked_options,
+)
 from calibayes.errors import InputError
 
 
@@ -25,8 +31,13 @@ def checked_rows(
     """Return the (n, C) scores, the labels as column numbers, and the names of the classes."""
     labels = per_row(labels, "labels")
     names = None if classes is None else checked_classes(classes)
-    scores = completed(as_table(scores), names, sums_to_one=kind == "probabilities")
+    unpadded = completed(as_table(scores), names, sums_to_one=kind == "probabilities")
+    scores = with_masked_options(
+        unpadded, kind, len(names) if names is not None and is_ragged(unpadded) else 0
+    )
     matrix = checked_matrix(scores, kind, is_sure=False)
+    if scores is not unpadded and kind == "logits":
+        check_declared_logits(unmasked(matrix))
     if names is None and (found := implied_classes(scores, matrix.shape[1], labels)):
         names = checked_classes(found)
     order = _order_of(scores, matrix.shape[1], names)
@@ -34,6 +45,8 @@ def checked_rows(
     given = scores.names if isinstance(scores, Table) and len(order) > 1 else []
     columns = [given[place] for place in order] if given else None
     numbers = checked_labels(matrix, kind, labels, names, columns, given)
+    if scores is not unpadded:
+        refuse_missing_options(matrix, numbers)
     return matrix, numbers, np.arange(matrix.shape[1]) if names is None else names
 
 

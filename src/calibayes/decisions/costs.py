@@ -12,15 +12,16 @@ from calibayes.data.column_matching import column_numbers, match_columns, own_or
 from calibayes.data.containers import (
     ArrayLike,
     Table,
-    as_table,
     column_names,
     refuse_repeats,
     short_list,
     to_numpy,
 )
 from calibayes.data.cost_axes import names_an_axis, rows_are_classes
+from calibayes.data.flattening import flattened_scores
 from calibayes.data.rows import Rows
 from calibayes.data.scores import checked_scores
+from calibayes.data.varying_options import with_masked_options
 from calibayes.errors import InputError, explaining, quote, suggest
 from calibayes.model.policies import Costs
 
@@ -89,7 +90,8 @@ def decide(probs: ArrayLike, costs: ArrayLike, *, classes: ArrayLike = None) -> 
     ['pay', 'ask a person', 'refuse']
     """
     names = None if classes is None else checked_classes(classes).tolist()
-    matrix = checked_scores(probs := as_table(probs), "probabilities", names)
+    probs, layout = flattened_scores(probs)
+    matrix = checked_scores(with_masked_options(probs, "probabilities"), "probabilities", names)
     if names is None and len(columns := column_names(probs) or []) > 1:
         names = [columns[place] for place in own_order(columns)]
     with explaining("costs", InputError):
@@ -102,7 +104,7 @@ def decide(probs: ArrayLike, costs: ArrayLike, *, classes: ArrayLike = None) -> 
         table = _cost_table(costs, names or _unnamed_classes(probs, matrix.shape[1], costs))
     is_mixed = len(set(map(type, table.actions))) > 1
     actions = np.array(table.actions, object if is_mixed else None)
-    return np.asarray(actions[table.cheapest(matrix)[0]])
+    return layout.restored(actions[table.cheapest(matrix)[0]])
 
 
 def _rows_by_action(given: ArrayLike, classes: Sequence[Any]) -> list[tuple[Any, Any]]:

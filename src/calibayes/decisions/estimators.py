@@ -16,7 +16,6 @@ from calibayes.calibrators.features.choice import calibrator_for
 from calibayes.calibrators.scikit_learn import takes_x_and_y
 from calibayes.data.arrays import Declared, Floats
 from calibayes.data.containers import ArrayLike
-from calibayes.data.dependence import with_sampling
 from calibayes.data.features import as_text
 from calibayes.data.row_columns import SAMPLING_REQUESTS
 from calibayes.data.training_rows import refuse_training_rows
@@ -121,9 +120,8 @@ class _Thresholded(Decisions, BaseEstimator):  # type: ignore[misc]
             cause = f"Fit the calibrator first, or nest the other way, as in ShiftAware({name}())"
             with explaining(cause, NotFittedError):
                 model = model_of(given, "calibrator", own["scores"], own["classes"])
-            held = with_sampling(
-                model.input.rows(scores, labels, features=features), sample_weight, groups, times
-            )
+            flat = model.input.flattened(scores, labels)
+            held = flat.sampled(model.input.rows, sample_weight, groups, times, features=features)
             refuse_training_rows(held, held_out)
             model = add_policies(model, held, settings, seed)
             self.calibrator_ = estimator_of(model)
@@ -149,10 +147,9 @@ class _Thresholded(Decisions, BaseEstimator):  # type: ignore[misc]
 
     def _decide(self, scores: ArrayLike, features: ArrayLike, kind: type[P]) -> NDArray[np.bool_]:
         self._policy(kind)
-        decisions = (model := self.model_).decide(
-            *model.decision_inputs(scores, self._used(features))
-        )
-        return np.asarray(decisions["in_set" if kind is Sets else "accepted"])
+        inputs, layout = self._decision_inputs(scores, features)
+        decisions = self.model_.decide(*inputs)
+        return layout.restored(np.asarray(decisions["in_set" if kind is Sets else "accepted"]))
 
 
 class PredictionSets(_Thresholded):

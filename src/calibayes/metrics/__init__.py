@@ -2,7 +2,8 @@
 
 Each function takes `probs` of shape (n, C), or (n,) for the second of two classes, and `labels` of
 shape (n,). Labels are column numbers, or class names if `classes` or a data frame names the
-columns.
+columns. Probabilities of tokens or pixels may have more leading axes, and positions with the label
+-100 are left out.
 """
 
 from calibayes.metrics.bootstrap import differences, intervals

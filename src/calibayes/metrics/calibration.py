@@ -4,9 +4,11 @@ import numpy as np
 from scipy.special import gammaln, xlog1py, xlogy
 
 from calibayes.data.containers import ArrayLike
+from calibayes.data.flattening import flattened_scores
 from calibayes.data.repeats import MIN_DISTINCT, row_keys
 from calibayes.data.sampling import Sampling
 from calibayes.data.scores import checked_scores
+from calibayes.data.varying_options import with_masked_options
 from calibayes.metrics.bins import Binning, Forecasts, calibration_forecasts
 from calibayes.metrics.scores import checked_probs, sampled_probs
 
@@ -217,8 +219,11 @@ def ece_floor(
     float
         The expected value of `ece` on these rows if the labels followed `probs`.
     """
-    matrix = checked_scores(probs, "probabilities")
-    data = checked_probs(matrix, np.zeros(len(matrix)), None, sample_weight)
+    probs, layout = flattened_scores(probs)
+    matrix = checked_scores(with_masked_options(probs, "probabilities"), "probabilities")
+    data = checked_probs(
+        matrix, np.zeros(len(matrix)), None, layout.column(sample_weight, "weights")
+    )
     weights, distinct = data.weights, len(np.unique(row_keys(matrix)))
     is_coarse = distinct < max(MIN_DISTINCT, 0.75 * len(data))  # A table has a row for each label.
     are_counts = is_coarse and (weights == weights.round()).all()

@@ -1,11 +1,12 @@
 """Accuracy and the proper scoring rules. Each metric is the mean of a score per row."""
 
+from functools import partial
+
 import numpy as np
 
 from calibayes.data.arrays import Floats
 from calibayes.data.containers import ArrayLike
-from calibayes.data.dependence import with_sampling
-from calibayes.data.row_columns import checked_weights
+from calibayes.data.flattening import flattened
 from calibayes.data.rows import Rows
 
 
@@ -13,17 +14,16 @@ def checked_probs(
     probs: ArrayLike, labels: ArrayLike, classes: ArrayLike = None, sample_weight: ArrayLike = None
 ) -> Rows:
     """Validate a metric's arguments, and return the weighted rows."""
-    rows = Rows.checked(probs, labels, kind="probabilities", classes=classes)
-    return rows.with_weights(checked_weights(sample_weight, len(rows)))
+    check = partial(Rows.checked, kind="probabilities", classes=classes)
+    return flattened(probs, labels, classes).weighted(check, sample_weight)
 
 
 def sampled_probs(
     probs: ArrayLike, labels: ArrayLike, classes: ArrayLike, *sampling: ArrayLike
 ) -> Rows:
     """Validate the arguments of a statistic that depends on the rows' weights, groups and times."""
-    return with_sampling(
-        Rows.checked(probs, labels, kind="probabilities", classes=classes), *sampling
-    )
+    check = partial(Rows.checked, kind="probabilities", classes=classes)
+    return flattened(probs, labels, classes).sampled(check, *sampling)
 
 
 def accuracy(

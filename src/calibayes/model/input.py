@@ -20,10 +20,19 @@ from calibayes.data.arrays import (
 )
 from calibayes.data.containers import ArrayLike, as_table, is_one_column
 from calibayes.data.features import Cut, Features, checked_features, is_numeric
+from calibayes.data.flattening import Flat, flattened, flattened_scores
+from calibayes.data.layout import Layout
 from calibayes.data.rows import TASKS, Reference, Rows
 from calibayes.data.sampling import Sampling
 from calibayes.data.score_kinds import refuse_percentages, refuse_probabilities, share_in_unit_range
 from calibayes.data.tasks import Fitted, Task
+from calibayes.data.varying_options import (
+    have_varying_options,
+    is_ragged,
+    refuse_missing_options,
+    unmasked,
+    with_masked_options,
+)
 from calibayes.errors import InputError
 from calibayes.storage.tree import Stored
 
@@ -71,6 +80,7 @@ class Input(Stored):
     # The mean standard deviation of a row's logits, in the class where it is largest.
     spread: float | None = None
     front: Front | None = None  # This is set if the model also takes features.
+    has_varying_options: bool = False  # Whether some fitted rows had fewer than C options.
     span: list[float] | None = None  # The lowest, the median and the highest fitted confidence.
 
     @classmethod
@@ -111,7 +121,14 @@ class Input(Stored):
             return replace(self, span=self.span or rows.task.span(rows.scores))
         is_binary = rows.kind == "logits" and len(rows.classes) == 2
         share = share_in_unit_range(rows.scores[:, 1] - rows.scores[:, 0]) if is_binary else 0.0
-        return replace(self, trusts_masks=not _has_a_masked_label(rows), unit_share=share)
+        trusts_masks = not _has_a_masked_label(rows)
+        varies = self.has_varying_options or have_varying_options(rows.scores, rows.kind)
+        return replace(
+            self,
+            trusts_masks=trusts_masks,
+            unit_share=share,
+            has_varying_options=varies and trusts_masks,
+        )
 
     @property
     def feature_columns(self) -> list[str]:
@@ -157,12 +174,24 @@ class Input(Stored):
         If the rows are a selection by score, a single column of log-odds may lie wholly in [0, 1],
         so it is not mistaken for probabilities.
         """
-        matrix, task = self._checked(scores, is_selection), self.task
+        padded = self._padded(scores := as_table(scores))
+        matrix, task = self._checked(padded, is_selection), self.task
         labels = task.new_labels(matrix, labels, self._fitted)
+        if padded is not scores:
+            refuse_missing_options(matrix, labels)
         rows = Rows(
             matrix, self.kind, labels, self.classes, Sampling.independent(len(labels)), task
         )
         return replace(rows, features=checked_features(features, len(rows)))
+
+    def flattened(self, scores: ArrayLike, labels: ArrayLike) -> Flat:
+        """Return labelled scores, which may have leading axes, in the form that `rows` takes."""
+        return flattened(scores, labels, self.classes, is_multi_label=not self.task.is_exclusive)
+
+    def flattened_scores(self, scores: ArrayLike) -> tuple[ArrayLike, Layout]:
+        """Return scores, which may have leading axes, as rows, and the layout of those rows."""
+        widths = self.width, len(self.classes)
+        return flattened_scores(scores, widths, is_multi_label=not self.task.is_exclusive)
 
     def may_mask(self, logits: Floats) -> bool:
         """Return whether any class may need the probability 0, because its logit is -inf.
@@ -186,8 +215,22 @@ class Input(Stored):
     def _fitted(self) -> Fitted:
         return Fitted(self.kind, self.classes, self.columns, self.width, self.span)
 
+    def _padded(self, scores: ArrayLike) -> ArrayLike:
+        """Mask missing options. Without such options in the fit, only a ragged list shows them."""
+        if not self.has_varying_options and not (self.task.is_exclusive and is_ragged(scores)):
+            return scores
+        padded = with_masked_options(scores, self.kind, len(self.classes))
+        if not self.trusts_masks:
+            raise InputError(
+                "The rows differ in length, but this calibrator cannot rule out a missing option. "
+                "Fit it again, on rows whose true class never has the logit -inf."
+            )
+        if padded is not scores and self.kind == "logits":
+            refuse_probabilities(unmasked(padded), self.unit_share, are_exclusive=True)
+        return padded
+
     def _checked(self, scores: ArrayLike, is_selection: bool = False) -> Floats:
-        scores, is_exclusive = as_table(scores), self.task.is_exclusive
+        scores, is_exclusive = self._padded(as_table(scores)), self.task.is_exclusive
         matrix = self.task.new_scores(scores, self._fitted)
         if self.declared != "logits":
             return matrix

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -9,9 +10,9 @@ from typing import Any
 from calibayes.calibrators.methods import MethodName
 from calibayes.data.arrays import ScoreKind
 from calibayes.data.column_matching import other_names
-from calibayes.data.containers import ArrayLike, as_table, short_list
-from calibayes.data.dependence import with_sampling
-from calibayes.data.features import checked_features
+from calibayes.data.containers import ArrayLike, short_list
+from calibayes.data.flattening import flattened
+from calibayes.data.multilabel import is_label_matrix
 from calibayes.data.rows import Rows
 from calibayes.data.tasks import CLASSES, MULTI_LABEL
 from calibayes.data.training_rows import refuse_training_rows
@@ -19,7 +20,6 @@ from calibayes.errors import InputError
 from calibayes.io.ambiguity import check_apart
 from calibayes.model.input import Input
 from calibayes.report import ranking
-from calibayes.report.evaluation import is_label_matrix
 from calibayes.report.score_kinds import refuse_probabilities_as_logits
 from calibayes.settings import Seed, Settings, validate
 from calibayes.storage.atomic import write_text
@@ -105,7 +105,8 @@ def compare(
     Parameters
     ----------
     logits : array-like of shape (n, C) or (n,)
-        The classifier's scores. A single column holds the scores of the second of two classes.
+        The classifier's scores. A single column holds the scores of the second of two classes. The
+        scores of tokens and pixels may have more leading axes, as in a calibrator's `fit`.
     labels : array-like of shape (n,) or (n, C)
         The true classes. For multi-label data, give one column per label with 1, 0 or NaN
         (unknown). The metrics are then computed over all known labels.
@@ -147,18 +148,19 @@ def compare(
     """
     names = [methods] if isinstance(methods, str) else list(methods or ())
     validate(_Options, {"methods": names, "scores": scores, "random_state": random_state}, "")
-    logits, labels, others = as_table(logits), as_table(labels), None
-    task = MULTI_LABEL if is_label_matrix(labels) else CLASSES
-    data = Rows.checked(logits, labels, kind=scores, classes=classes, task=task)
+    flat, others = flattened(logits, labels, classes), None
+    task = MULTI_LABEL if is_label_matrix(flat.labels) else CLASSES
+    check = partial(Rows.checked, kind=scores, classes=classes, task=task)
+    data = flat.sampled(check, sample_weight, groups, times, features=features)
     refuse_probabilities_as_logits(data)
-    data = replace(data, features=checked_features(features, len(data)))
     if (test_features is not None) != (test is not None and bool(data.features)):
         raise InputError("Pass test_features if, and only if, you pass both test and features.")
-    data = with_sampling(data, sample_weight, groups, times)
     refuse_training_rows(data, held_out)
     if test is not None:
-        like = replace(Input.of(data), columns=other_names(logits, data.classes.tolist()))
-        refuse_probabilities_as_logits(others := like.rows(*test[:2], features=test_features))
+        columns = other_names(flat.scores, data.classes.tolist())
+        like = replace(Input.of(data).observing(data), columns=columns)
+        others = like.flattened(*test[:2]).sampled(like.rows, *test[2:], features=test_features)
+        refuse_probabilities_as_logits(others)
         if lacking := [name for name in data.features if name not in others.features]:
             raise InputError(f"test_features lacks the column(s) {short_list(lacking)}.")
         if sample_weight is not None and len(test) < 3:
@@ -166,7 +168,6 @@ def compare(
                 "The rows have weights, so the test rows need them too. Pass test=(scores, labels, "
                 "weights), with None as the weights if the test rows are a plain sample."
             )
-        others = with_sampling(others, *test[2:])
         refuse_training_rows(others, held_out)
         check_apart({"fit": data, "test": others})
     return ComparisonReport(comparison.compare(names, data, others, random_state))

@@ -10,11 +10,11 @@ from pydantic import Field
 
 from calibayes.data.arrays import ScoreKind
 from calibayes.data.class_names import usual_event
-from calibayes.data.containers import ArrayLike, as_table, is_one_column, per_row, to_numpy
-from calibayes.data.dependence import with_sampling
-from calibayes.data.features import checked_features
+from calibayes.data.containers import ArrayLike, is_one_column, per_row
+from calibayes.data.flattening import flattened
+from calibayes.data.multilabel import is_label_matrix
 from calibayes.data.rows import Rows
-from calibayes.data.tasks import CLASSES, MULTI_LABEL, Task
+from calibayes.data.tasks import CLASSES, MULTI_LABEL
 from calibayes.data.training_rows import refuse_training_rows
 from calibayes.errors import InputError, suggest
 from calibayes.metrics.effect import Effect
@@ -100,7 +100,8 @@ def evaluate(
     Parameters
     ----------
     probs : array-like of shape (n, C) or (n,)
-        The classifier's scores. A single column is the score of the second of two classes.
+        The classifier's scores. A single column is the score of the second of two classes. The
+        scores of tokens and pixels may have more leading axes, as in a calibrator's `fit`.
     labels : array-like of shape (n,) or (n, C)
         The true classes, as column numbers or as class names. A matrix of 1, 0 and NaN (unknown)
         marks multi-label data, in which each label also gets its own verdict.
@@ -153,23 +154,26 @@ def evaluate(
     >>> found.status, round(found.to_dict()["risk"]["ratio"]["value"], 1)
     ('miscalibrated', 2.0)
     """
-    probs, labels = as_table(probs), as_table(labels)
+    fitted = None if model is None else _checked_model(model, scores, classes)
+    flat = fitted.input.flattened(probs, labels) if fitted else flattened(probs, labels, classes)
+    probs, labels, layout = flat
     task = MULTI_LABEL if is_label_matrix(labels) else CLASSES
+    if fitted and task == MULTI_LABEL != fitted.task:
+        raise InputError("The labels are multi-label, but the model expects one class per row.")
     is_one_score = task == CLASSES and is_one_column(probs)
     if is_one_score and model is None and classes is None and isinstance(event, str):
         others = set(per_row(labels, "labels").tolist()) - {event}
         classes = [*others, event] if len(others) == 1 and isinstance(min(others), str) else None
     options = validate(_Options, {"scores": scores or "probabilities", "bins": bins}, "")
-    fitted = None if model is None else _checked_model(model, task, scores, classes)
-    if fitted is None:
-        rows = Rows.checked(probs, labels, kind=options.scores, classes=classes, task=task)
-    else:
-        rows = fitted.input.rows(probs, labels)
+    with layout.locating():
+        if fitted is None:
+            rows = Rows.checked(probs, labels, kind=options.scores, classes=classes, task=task)
+        else:
+            rows = fitted.input.rows(probs, labels)
     if event is None and is_one_score:
         event = rows.classes.item(1)
-    rows = replace(rows, segments=checked_segments(by, len(rows)))
-    rows = replace(rows, features=checked_features(features, len(rows)))
-    rows = with_sampling(rows, sample_weight, groups, times)
+    rows = replace(rows, segments=checked_segments(layout.columns(by, "by"), len(rows)))
+    rows = flat.sampled(lambda *_: rows, sample_weight, groups, times, features=features)
     refuse_training_rows(rows, held_out)
     effect = evaluate_rows(rows, fitted, event, options.bins)
     return EvaluationReport(effect, describe_rows(effect, type(model).__name__ if fitted else None))
@@ -195,21 +199,11 @@ def describe_rows(effect: Effect, model: str | None) -> str:
     return f"{effect.rows:,} rows with {effect.classes:,} {what}, {how}."
 
 
-def is_label_matrix(labels: ArrayLike) -> bool:
-    """Return whether a user's labels have several columns, as multi-label data has."""
-    first = labels[:1] if isinstance(labels, list | tuple) else labels
-    return len(shape := to_numpy(first).shape) == 2 and shape[1] > 1
-
-
-def _checked_model(given: object, task: Task, kind: ScoreKind | None, classes: ArrayLike) -> Model:
-    """Return a calibrator's fitted model, after checking its score kind, classes and labels."""
+def _checked_model(given: object, kind: ScoreKind | None, classes: ArrayLike) -> Model:
+    """Return a calibrator's fitted model, after checking its score kind and classes."""
     from calibayes.calibrators.estimator import model_of  # scikit-learn is slow to import
 
-    model = model_of(given, "model", kind, classes)
-    if task == MULTI_LABEL != model.task:
-        raise InputError("The labels are multi-label, but the model expects one class per row.")
-
-    return model
+    return model_of(given, "model", kind, classes)
 
 
 def _event_column(rows: Rows, event: object) -> int:

@@ -15,7 +15,6 @@ from calibayes.calibrators.features.calibrator import estimator_of
 from calibayes.calibrators.features.choice import calibrator_for
 from calibayes.data.arrays import Declared
 from calibayes.data.containers import ArrayLike
-from calibayes.data.dependence import with_sampling
 from calibayes.data.row_columns import SAMPLING_REQUESTS
 from calibayes.data.training_rows import refuse_training_rows
 from calibayes.errors import InputError, explaining
@@ -148,19 +147,21 @@ class ShiftAware(ModelEstimator, BaseEstimator):  # type: ignore[misc]
             new.fit(scores, labels, sample_weight, groups, times=times, held_out=held_out, **extra)
             model = model_of(new, "calibrator", self.scores)
 
-        clean = model.input.rows(scores, labels, features=features)
-        clean = with_sampling(clean, sample_weight, groups, times)
+        flat = (like := model.input).flattened(scores, labels)
+        clean = flat.sampled(like.rows, sample_weight, groups, times, features=features)
         refuse_training_rows(clean, held_out)
         sets = []
         for place, part in enumerate(parts, start=1):
             with explaining(f"Shifted set {place}", InputError):
-                rows = model.input.rows(part.scores, part.labels, features=part.features)
+                rows = like.flattened(part.scores, part.labels).sampled(
+                    like.rows, *part[2:5], features=part.features
+                )
                 if missing := [x for x in model.input.feature_columns if x not in rows.features]:
                     raise InputError(
                         f"The model needs the feature {missing[0]!r}. Give the set as a dict with "
                         'the keys "scores", "labels" and "features".'
                     )
-                sets.append(with_sampling(rows, part.sample_weight, part.groups, part.times))
+                sets.append(rows)
         self._response = with_response(model, clean, sets).adapter
         self.calibrator_ = estimator_of(replace(model, adapter=None))
         return self
@@ -186,5 +187,5 @@ class ShiftAware(ModelEstimator, BaseEstimator):  # type: ignore[misc]
         """
         model = self.model_
         assert model.adapter  # Every fit of `ShiftAware` sets the adapter.
-        logits = model.input.logits(scores, self._used(features))
+        logits, _ = self._logits(scores, features)
         return with_model(self.calibrator_, *model.adapter.adapt(model, logits))

@@ -15,7 +15,6 @@ from calibayes.calibrators.decoupled import costs
 from calibayes.calibrators.decoupled.prediction import DecoupledNetwork
 from calibayes.data.arrays import Declared, Floats
 from calibayes.data.containers import ArrayLike
-from calibayes.data.dependence import with_sampling
 from calibayes.data.rows import Rows
 from calibayes.errors import InputError, quote, suggest
 from calibayes.execution.devices import Device, resolve_device
@@ -158,7 +157,8 @@ class DecoupledBNN(BayesianCalibrator, method="decoupled"):
         networks run in float32, for speed, and `predict_proba` in float64. At a small K two classes
         can tie, and the two methods may then predict different classes.
         """
-        return self._stages(self.model_.input.logits(scores), list(samples))
+        logits, layout = self._logits(scores)
+        return map(layout.restored, self._stages(logits, list(samples)))
 
     def _stages(self, logits: Floats, counts: list[int]) -> Iterator[Floats]:
         is_whole = all(isinstance(count, Integral) for count in counts)
@@ -196,7 +196,8 @@ class DecoupledBNN(BayesianCalibrator, method="decoupled"):
         if criterion not in ("ece", "nll"):
             raise InputError(f"criterion: {suggest(criterion, ('ece', 'nll'))}")
         counts = list(samples)
-        rows = with_sampling(self.model_.input.rows(scores, labels), sample_weight, groups, times)
+        like = self.model_.input
+        rows = like.flattened(scores, labels).sampled(like.rows, sample_weight, groups, times)
         metrics = partial(ece, bins=bins), nll
         weighted = {"labels": rows.labels, "sample_weight": rows.weights}
         stages = self._stages(rows.logits, counts)

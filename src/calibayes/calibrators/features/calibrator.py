@@ -3,7 +3,6 @@
 from dataclasses import replace
 from typing import ClassVar, Self
 
-import numpy as np
 from sklearn.base import clone
 from sklearn.utils.validation import check_is_fitted
 
@@ -15,6 +14,8 @@ from calibayes.calibrators.scikit_learn import takes_x_and_y
 from calibayes.data.arrays import Declared
 from calibayes.data.containers import ArrayLike
 from calibayes.data.dependence import as_independent
+from calibayes.data.flattening import flattened
+from calibayes.data.multilabel import is_label_matrix
 from calibayes.data.row_columns import SAMPLING_REQUESTS
 from calibayes.data.rows import Rows
 from calibayes.errors import InputError
@@ -121,7 +122,9 @@ class FeatureAware(Calibrator):
         -------
         self
         """
-        if self.calibrator is None and np.ndim(labels) == 2 and np.shape(labels)[1] > 1:
+        if self.calibrator is None and is_label_matrix(
+            flattened(scores, labels, self.classes).labels
+        ):
             raise InputError("For multi-label rows, use FeatureAware(MultiLabel()).")
         given = sample_weight, groups, times, held_out
         return fit_rows(self, *rows_to_fit(self, scores, labels, *given, features=features))
