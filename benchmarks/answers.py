@@ -55,14 +55,16 @@ def ours(fit, test):
     return combined[:, 1], aware.calibrator_.predict_proba(test.confidence)[:, 1]
 
 
-def platt(fit, test):
-    """Return Platt scaling on the confidence or on its log-odds, whichever is better on test."""
-    forms = [lambda x: x, lambda x: logit(x.clip(1e-6, 1 - 1e-6))]
-    found = []
-    for form in forms:
+def platt_lines(fit):
+    """Yield Platt scaling on the confidence and on its log-odds, as functions of rows."""
+    for form in (np.asarray, lambda x: logit(np.clip(x.to_numpy(), 1e-6, 1 - 1e-6))):
         line = LogisticRegression(C=1e4).fit(form(fit[["confidence"]]), fit.correct)
-        found.append(line.predict_proba(form(test[["confidence"]]))[:, 1])
-    return min(found, key=lambda probs: log_loss(test.correct, probs))
+        yield lambda x, line=line, form=form: line.predict_proba(form(x[["confidence"]]))[:, 1]
+
+
+def platt(fit, test):
+    """Return the Platt scaling that is better on the test rows, which favours this baseline."""
+    return min((line(test) for line in platt_lines(fit)), key=lambda x: log_loss(test.correct, x))
 
 
 def isotonic(fit, test):
@@ -72,8 +74,11 @@ def isotonic(fit, test):
 
 
 def mcgrad(fit, test):
+    """Return MCGrad's probabilities. It starts from Platt scaling, as exact 0s and 1s ruin it."""
     from mcgrad.methods import MCGrad
 
+    line = min(platt_lines(fit), key=lambda each: log_loss(fit.correct, each(fit)))
+    fit, test = (each.assign(confidence=line(each)) for each in (fit, test))
     columns = {
         "categorical_feature_column_names": list(fit.filter(regex="^by_")),
         "numerical_feature_column_names": list(fit.filter(regex="^signal_")),

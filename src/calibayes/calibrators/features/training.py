@@ -29,6 +29,7 @@ _MAX_VALUES = 2**19  # A table has at most this many values, for all classes tog
 #: The prior chance that a table is not 0, before the other tables of its kind are seen.
 _INCLUSION = {"category": 0.3, "smooth": 0.3, "rough": 0.15, "code": 0.15, "slope": 0.15}
 _OTHER_INCLUSION = 0.1
+_FEW_FEATURES = 6  # Fewer features were chosen with more care, so each has higher prior odds.
 _PRIOR_TABLES = 4.0  # That prior counts as much as this many tables.
 _SLAB = np.array([0, 2, 3, 3, 3, 2, 1, 0.5, 0.2])  # The relative prior chance of each scale.
 _AMPLE_INFORMATION = 125.0  # This is the curvature of 500 rows with the probability 0.5.
@@ -71,7 +72,8 @@ def fit_tables(calibrator: Model, rows: Rows) -> FeatureTables:
             if table.size or table.is_new or sweep in _FULL_SWEEPS:
                 others = totals[table.kind] - table.chances
                 screened = max(interactions.count(table.kind) - counts[table.kind], 0)
-                table.update(likelihood, evidence, caution * _prior(table.kind, others, screened))
+                prior = _prior(table.kind, others, screened, len(columns))
+                table.update(likelihood, evidence, caution * prior)
                 totals[table.kind] = others + table.chances
     dropped = 0.0
     for table in sorted((each for each in tables if each.size), key=lambda each: each.size):
@@ -99,9 +101,12 @@ def _chances_by_kind(tables: Sequence[Table]) -> dict[str, Floats]:
     return totals
 
 
-def _prior(kind: str, others: Floats, screened_out: int) -> Floats:
+def _prior(kind: str, others: Floats, screened_out: int, features: int) -> Floats:
     """Return the chance of each scale, given the summed chances of the kind's other tables."""
     inclusion = _INCLUSION.get(kind, _OTHER_INCLUSION)
+    if kind in _INCLUSION:
+        odds = inclusion / (1 - inclusion) * max(1, _FEW_FEATURES / features)
+        inclusion = odds / (1 + odds)
     counts = _PRIOR_TABLES * inclusion * _SLAB / _SLAB.sum() + others.clip(0)
     counts[0] += _PRIOR_TABLES * (1 - inclusion) + screened_out
     return np.asarray(counts / counts.sum())
