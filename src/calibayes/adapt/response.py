@@ -10,17 +10,9 @@ from scipy.special import stdtrit
 from calibayes.adapt import hedging
 from calibayes.adapt.repairs import BIASES, SCALE, Repair, no_repairs
 from calibayes.adapt.statistics import CleanRows, ShiftStatistics
-from calibayes.adapt.training import (
-    MIN_ROWS,
-    ShiftedBatch,
-    fit_weights,
-    sample_of,
-    shift_features,
-    summarise_sets,
-)
+from calibayes.adapt.training import MIN_ROWS, ShiftedBatch, fit_weights, sample_of, shift_features
 from calibayes.data.arrays import Floats, floor_masks, floored_log, softmax
 from calibayes.data.copies import rows_per_copy
-from calibayes.data.rows import Rows
 from calibayes.errors import InputError
 from calibayes.metrics.bootstrap import Interval
 from calibayes.model.model import Adapter, Model
@@ -203,12 +195,6 @@ class Response(Adapter):
         along = (seen @ own / np.square(seen).sum(axis=1).clip(1e-12)).clip(0, _REACH)
         distances = np.sqrt(np.square(own - along[:, None] * seen).mean(axis=1))
         return bool(distances.min() < _UNFAMILIAR)
-
-
-def with_response(model: Model, clean: Rows, shifted: Sequence[Rows]) -> Model:
-    """Return the model with a shift correction rule, fitted on clean and on shifted rows."""
-    summary, sets = summarise_sets(model, clean, shifted)
-    return replace(model, adapter=Response.of(summary, [x for batches in sets for x in batches]))
 
 
 def _interval(value: float, low: float, high: float) -> Interval:

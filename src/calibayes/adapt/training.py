@@ -40,10 +40,8 @@ class ShiftedBatch(NamedTuple):
     is_remixed: bool
 
 
-def summarise_sets(
-    model: Model, clean: Rows, shifted: Sequence[Rows]
-) -> tuple[CleanRows, list[list[ShiftedBatch]]]:
-    """Summarise the raw unshifted rows, and make training batches from the raw shifted sets."""
+def prepared_sets(model: Model, clean: Rows, shifted: Sequence[Rows]) -> list[Rows]:
+    """Validate raw rows, and return an evenly weighted sample of the clean and each shifted set."""
     if not model.task.is_exclusive:
         raise InputError("Adapting to a shift needs one class per row, not multi-label scores.")
     if model.correction:
@@ -55,7 +53,13 @@ def summarise_sets(
         if len(each) < MIN_ROWS:
             which = f"Shifted set {place}" if place else "The clean set"
             raise InputError(f"{which} has {len(each)} rows, and needs {MIN_ROWS}.")
-    clean, *shifted = (each.take(sample_of(each.scores)) for each in [clean, *shifted])
+    return [each.take(sample_of(each.scores)) for each in [clean, *shifted]]
+
+
+def summarise_sets(
+    model: Model, clean: Rows, shifted: Sequence[Rows]
+) -> tuple[CleanRows, list[list[ShiftedBatch]]]:
+    """Summarise the unshifted rows, and make training batches from the other `prepared_sets`."""
     summary = CleanRows.of(clean, model.predict(clean.logits))
     return summary, [list(_batches(summary, model, each, len(shifted))) for each in shifted]
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-import calibayes.adapt.response
+import calibayes.adapt.fitting
 import calibayes.model.features  # noqa: F401 (It also needs the classes of feature tables.)
 from calibayes.calibrators.scikit_learn import in_callers_order, takes_x_and_y
 from calibayes.data.arrays import Floats

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from calibayes.adapt.response import with_response
+from calibayes.adapt.fitting import with_response
 from calibayes.calibrators.methods import METHODS, fit_model
 from calibayes.cli.flags import Deciding, Labelled
 from calibayes.cli.inputs import check_output, keys_as_flags, label_files, open_scores, split_list

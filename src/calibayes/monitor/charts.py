@@ -23,8 +23,8 @@ _SHADES = {
 _ALARMS = {
     "outputs_alarm": "The scores have changed",
     "loss_alarm": "The prediction error has risen",
-    "skill_alarm": "Classes are told apart less well",
-    "events_alarm": "A class is over- or underpredicted",
+    "skill_alarm": "Outcomes are told apart less well",
+    "events_alarm": "An outcome is over- or underpredicted",
     "shadow_alarm": "A new calibrator would do better",
     "segment_alarm": "A segment is miscalibrated",
     "coverage_alarm": "Prediction sets miss too often",
@@ -33,7 +33,7 @@ _ALARMS = {
 _MAX_ALARM = 1.5
 _EVENTS = {
     "repair": "Calibrator adjusted",
-    "correct priors": "Adjusted to the class mix",
+    "correct priors": "Adjusted to new frequencies",
     "renew thresholds": "Thresholds renewed",
     "refit": "Replacement put on trial",
     "retrain": "Retraining needed",
@@ -164,9 +164,10 @@ _CHARTS = (
         "Observed and expected events",
         ("observed_events",),
         _draw_events,
-        "An event is a row of the class that each check names below. The lines show how many "
-        "events occurred, and how many the probabilities in use had predicted, among the rows "
-        "whose labels the check used. A lasting gap means that the probabilities are wrong.",
+        "An event is the outcome that each check names below, such as a class or a right answer. "
+        "The lines show how many events occurred, and how many the probabilities in use had "
+        "predicted, among the rows whose labels the check used. A lasting gap means that the "
+        "probabilities are wrong.",
     ),
     _Chart(
         "Share of predictions that are right",

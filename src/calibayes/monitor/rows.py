@@ -239,8 +239,7 @@ class RowStore:
         if not known:
             return {}
         rows, before = np.array(list(known)), np.stack(list(known.values()))
-        probs = map(self._task.probabilities, (before, logits[rows]))
-        others = rows[are_different_rows(*probs)].tolist()
+        others = rows[are_different_rows(self._task, before, logits[rows])].tolist()
         self._reused |= {batch.ids[x] for x in (known if 2 * len(others) > len(known) else others)}
         rule = (
             "An id must identify the same row forever, and ids must not start again in each file. "

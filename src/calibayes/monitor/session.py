@@ -117,7 +117,8 @@ class Monitor:
         """Serve a calibrator without testing it against the old one. `fields` describe it."""
         if self.ledger.latest(1):
             entry, state = self.head.next("adoption"), self.state()
-            new, old = ((x.task, x.classes.tolist()) for x in (calibrator, state.calibrator))
+            # A new language model may state its confidences on another scale.
+            new, old = ((type(x.task), x.classes.tolist()) for x in (calibrator, state.calibrator))
             if new != old or fields.get("shape", ()) != self.champion.shape:
                 raise InputError(
                     "The new model differs from the monitored model in its task, its classes or "

@@ -11,8 +11,8 @@ import pandas as pd
 from scipy.special import entr
 from sklearn.metrics import roc_auc_score
 
-from calibayes.adapt.response import Finding, Response
-from calibayes.adapt.training import summarise_sets
+from calibayes.adapt.fitting import AnyResponse, response_fitter
+from calibayes.adapt.response import Finding
 from calibayes.calibrators.base import Calibrator
 from calibayes.data.arrays import Floats
 from calibayes.data.rows import Rows
@@ -66,8 +66,8 @@ class LeftOut:
 
     def __init__(self, model: Model, clean: Rows, shifted: Sequence[tuple[str, Rows]]) -> None:
         self._model, self.kinds = model, [kind for kind, _ in shifted]
-        self._clean, self._batches = summarise_sets(model, clean, [x for _, x in shifted])
-        self._responses: dict[str | None, Response] = {}
+        self._fit = response_fitter(model, clean, [x for _, x in shifted])
+        self._responses: dict[str | None, AnyResponse] = {}
 
     def fitted_on_all(self) -> Model:
         """Return the model with a shift correction that was fitted on every kind of shift."""
@@ -78,11 +78,9 @@ class LeftOut:
         logits = self._model.input.prepared(rows).logits
         return self._without(kind if kind in self.kinds else None).adapt(self._model, logits)
 
-    def _without(self, kind: str | None) -> Response:
+    def _without(self, kind: str | None) -> AnyResponse:
         if kind not in self._responses:
-            pairs = zip(self.kinds, self._batches, strict=True)
-            batches = [batch for name, some in pairs if name != kind for batch in some]
-            self._responses[kind] = Response.of(self._clean, batches)
+            self._responses[kind] = self._fit(at for at, x in enumerate(self.kinds) if x != kind)
         return self._responses[kind]
 
 

@@ -8,7 +8,7 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_is_fitted
 
-from calibayes.adapt.response import with_response
+from calibayes.adapt.fitting import with_response
 from calibayes.calibrators.base import Calibrator, with_model
 from calibayes.calibrators.estimator import ModelEstimator, model_of
 from calibayes.calibrators.features.calibrator import estimator_of

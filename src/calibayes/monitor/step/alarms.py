@@ -104,12 +104,14 @@ class HarmDetector(Stored):
                 found.harm = f"{name} comes up far {often} often than the model expects"
         if levels["skill"] >= 1:
             at = np.array(self.skill).max(axis=1).argmax()
+            subject, told = f" of {context.name_of(skill.watched[at])}", "the classes"
+            if context.has_answers:
+                subject, told = "", "right and wrong answers"
             found.add(
-                f"In recent labelled rows, the AUC of {context.name_of(skill.watched[at])} has "
-                f"fallen from {skill.aucs[at]:.2f} to below {skill.min_aucs(settings)[at]:.2f}, "
-                f"{AUC_SCALE}."
+                f"In recent labelled rows, the AUC{subject} has fallen from {skill.aucs[at]:.2f} "
+                f"to below {skill.min_aucs(settings)[at]:.2f}, {AUC_SCALE}."
             )
-            found.harm = "the model tells the classes apart much worse than it did"
+            found.harm = f"the model tells {told} apart much worse than it did"
         return max(levels.values()) >= 1
 
 

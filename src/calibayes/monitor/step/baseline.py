@@ -8,10 +8,11 @@ from typing import Self
 import numpy as np
 from scipy.special import entr, ndtri
 
-from calibayes.adapt.response import Response
+from calibayes.adapt.fitting import AnyResponse
 from calibayes.calibrators import methods
 from calibayes.calibrators.features.calibrator import with_features
 from calibayes.data.arrays import Floats, floor_masks
+from calibayes.data.confidence import Confidence
 from calibayes.data.rows import Rows
 from calibayes.data.sampling import Sampling
 from calibayes.data.splitting import folds_of
@@ -48,7 +49,7 @@ class Baseline(Stored):
     skill: BaselineSkill
     dependence: UsualDependence
     effect: float = 1.0  # The number of rows of `logits` that equal one independent row.
-    response: Response | None = None  # The fitted response of a `ShiftAware` calibrator.
+    response: AnyResponse | None = None  # The fitted response of a `ShiftAware` calibrator.
     segments: Segments | None = None  # The watched segments, as the reference data shows them.
 
     @classmethod
@@ -136,8 +137,15 @@ class Context(Stored):
         """Whether each row belongs to exactly one of two classes."""
         return self.calibrator.task.is_exclusive and len(self.calibrator.classes) == 2
 
+    @property
+    def has_answers(self) -> bool:
+        """Whether each row is an answer that is right or wrong, and has a confidence."""
+        return isinstance(self.calibrator.task, Confidence)
+
     def name_of(self, column: int | np.intp) -> str:
-        """Return a phrase for messages, such as "the class 'cat'" or "the label 'cat'"."""
+        """Return a phrase for messages, such as "the class 'cat'" or "a wrong answer"."""
+        if self.has_answers:
+            return "a right answer" if column else "a wrong answer"
         noun = "class" if self.calibrator.task.is_exclusive else "label"
         return f"the {noun} {self.calibrator.classes.tolist()[column]!r}"
 

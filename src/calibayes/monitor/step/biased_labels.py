@@ -33,7 +33,8 @@ def describe_waiting(state: MonitorState, found: Report) -> None:
     elif sample.has_other_counts and sample.evidence(task) < 0:
         errors = sample.standard_residuals
         column = int((errors if task.is_exclusive else np.abs(errors)).argmax())
-        found.waiting = f"they {'favour' if errors[column] > 0 else 'omit'} {state.name_of(column)}"
+        name = f"rows with {state.name_of(column)}" if state.has_answers else state.name_of(column)
+        found.waiting = f"they {'favour' if errors[column] > 0 else 'omit'} {name}"
         _estimate_rates(state, rows, column, found)
     else:
         found.waiting = "the labelled rows have other scores than the rest"

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import ndtri
 
-from calibayes.adapt.response import Response
+from calibayes.adapt.fitting import AnyResponse
 from calibayes.data.arrays import Floats, Indices, floor_masks
 from calibayes.data.dependence import as_independent
 from calibayes.data.rows import Rows
@@ -48,7 +48,7 @@ def prepare_champion(calibrator: Model, reference: Rows) -> tuple[Model, Baselin
             "correction from adapt_priors, adapt or an earlier monitor."
         )
     calibrator, response = replace(calibrator, adapter=None), calibrator.adapter
-    assert response is None or isinstance(response, Response)
+    assert response is None or isinstance(response, AnyResponse)
     if calibrator.class_mix is None and calibrator.task.is_exclusive:
         calibrator = calibrator.with_class_mix(as_independent(calibrator.input.prepared(reference)))
     return calibrator, replace(Baseline.of(calibrator, reference), response=response)

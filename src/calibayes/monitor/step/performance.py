@@ -7,9 +7,10 @@ confusion matrix and ROC curve, as in NannyML's confidence-based performance est
 
 import numpy as np
 
-from calibayes.data.arrays import Floats
+from calibayes.data.arrays import Floats, Indices
 from calibayes.data.class_names import usual_event
 from calibayes.data.sampling import Sampling
+from calibayes.data.tasks import Task
 from calibayes.metrics.discrimination import auc_and_precision
 from calibayes.metrics.events import Events
 from calibayes.model.model import Model
@@ -30,7 +31,7 @@ def describe_labelled(context: Context, rows: LabelledRows, found: Report) -> No
     """Report how well the served probabilities did on rows whose labels are newly in use."""
     baseline, limit = context.baseline, context.loss_limit
     loss = rows.mean(baseline.row_losses(rows.served, rows.labels))
-    is_right = context.calibrator.task.distributions(rows.served).argmax(axis=-1) == rows.labels
+    is_right = _predictions(context.calibrator.task, rows.served)[0] == rows.labels
     accuracy = (rows.weights @ is_right).sum() / count_known(rows.labels, rows.weights).sum()
     unit = "" if context.calibrator.task.is_exclusive else "the known labels of "
     found.add(
@@ -90,21 +91,26 @@ def estimate_performance(
             return found
     probs = champion.finish(plain[rows], logits[rows])
     if not response:
-        accuracy = np.average(
-            champion.task.distributions(probs).max(axis=-1), 0, weights[rows]
-        ).mean()
+        accuracy = np.average(_predictions(champion.task, probs)[1], 0, weights[rows]).mean()
         text = f"Without labels, the new rows' accuracy is estimated at {accuracy:.1%}."
         found.add(text, estimated_accuracy=accuracy)
     if context.has_two_classes:
-        _estimate_event_metrics(context, probs, weights, found)
+        if not context.has_answers:  # Every answer is given, so no row is flagged.
+            _estimate_precision(context, probs, weights, found)
+        _estimate_auc(probs[:, _event_column(context)], weights, found)
     found.add(_ASSUMPTION)
     return found
 
 
-def _estimate_event_metrics(
-    context: Context, probs: Floats, weights: Floats, found: Report
-) -> None:
-    """Estimate the AUC, and the precision and recall of predicting the more probable class."""
+def _predictions(task: Task, probs: Floats) -> tuple[Indices, Floats]:
+    """Return the prediction for each row or label, and the probability that it is right."""
+    if task.is_exclusive:
+        return task.top_class(probs)
+    return (probs > 0.5).astype(np.int64), np.maximum(probs, 1 - probs)
+
+
+def _estimate_precision(context: Context, probs: Floats, weights: Floats, found: Report) -> None:
+    """Estimate the precision and recall of predicting the more probable of two classes."""
     name, chances = context.name_of(event := _event_column(context)), probs[:, event]
     if len(flagged := np.flatnonzero(probs.argmax(axis=1) == event)):
         hits = float(weights[flagged] @ chances[flagged])
@@ -123,6 +129,10 @@ def _estimate_event_metrics(
             "of that class, and the predictions find none of them.",
             estimated_recall=0,
         )
+
+
+def _estimate_auc(chances: Floats, weights: Floats, found: Report) -> None:
+    """Estimate the AUC from the event's probabilities alone."""
     # The AUC depends only on the order of the scores, so the scores need not be log-odds.
     if auc := auc_and_precision(Events(chances, chances, Sampling(weights)))[0]:
         found.add(f"The estimated AUC is {auc.value:.3f}, {AUC_SCALE}.", estimated_auc=auc.value)

@@ -34,6 +34,7 @@ from calibayes.monitor.step.labelled import LabelledRows, Mask
 from calibayes.monitor.step.origins import NO_GROUP, units_of
 from calibayes.storage.tree import Stored
 
+_FULL_SETS = ", and every prediction set lists all classes"
 _BREACHES = {
     "coverage": "the prediction sets cover less than the promised {:g}% of true answers",
     "error": "more than the promised {:g}% of the automatically accepted rows are wrong",
@@ -96,7 +97,7 @@ class Promises(Stored):
             if model.is_withdrawn:
                 found.add(
                     "The calibrator has no thresholds until more labels arrive. Meanwhile no row "
-                    "is accepted automatically, and every prediction set lists all classes."
+                    f"is accepted automatically{_FULL_SETS if model.policy(Sets) else ''}."
                 )
             return None
         fitted, cells = set_thresholds(model, _as_sampled(model, rows), context.checks), self.cells
@@ -181,9 +182,10 @@ def _bets(context: Context, new: LabelledRows, found: Report) -> dict[str, Float
         bets = [bet(every["wrong"], every["accepted"] & own, gate.max_error) for own in segments]
         won["error"] = np.concatenate(bets)
         is_accepted, is_wrong = got["accepted"], got["accepted"] & got["wrong"]
+        what = "answers" if context.has_answers else "predictions"
         text = (
             f"{is_accepted.sum():,} of the newly labelled rows are accepted automatically, and "
-            f"{is_wrong.sum():,} of those predictions are wrong."
+            f"{is_wrong.sum():,} of those {what} are wrong."
         )
         accepted = new.mean(is_accepted)
         found.add(text, accepted=accepted, accepted_error=new.mean(is_wrong) / (accepted or 1))

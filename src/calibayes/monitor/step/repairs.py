@@ -190,7 +190,7 @@ class Repairs(Stored):
         new = replace(self, history=[*self.history[-_MAX_HISTORY:], now], priors_gain=gain)
         if not is_new:
             return new, "nothing"
-        found.add(_describe(table) if proposed is not None else "The repairs were withdrawn.")
+        found.add("The repairs were withdrawn." if proposed is None else _describe(context, table))
         is_priors = any(x.uses_priors and x.candidates[_PRIORS, SHARE] > 0.5 for x in (last, now))
         return new, "correct priors" if is_priors else "repair"
 
@@ -230,7 +230,8 @@ class Repairs(Stored):
         truth, guess = (reweight(probs, np.exp(each)) for each in (biases, old))
         gain += float((rel_entr(truth, probs) - rel_entr(truth, guess)).sum(axis=1).mean())
         if not has_moved:
-            found.add(outcome.reason if outcome.refused and outputs.is_shifted else None)
+            is_told = outcome.refused and outputs.is_shifted and not context.has_answers
+            found.add(outcome.reason if is_told else None)
             return biases, False, gain
         doubt = None
         if mode == "auto" and not can_tell_a_new_mix(source):
@@ -239,7 +240,8 @@ class Repairs(Stored):
             doubt = "the frequencies keep changing"
         moved = np.abs(outcome.priors - source.priors).sum() / 2
         caveat = f" That is not corrected without labels, since {doubt}." if doubt else ""
-        text = f"The scores alone suggest that the class frequencies have moved by {moved:.1%}."
+        what = "share of right answers has" if context.has_answers else "class frequencies have"
+        text = f"The scores alone suggest that the {what} moved by {moved:.1%}."
         found.add(text + caveat, mix_moved=moved)
         return biases, not doubt, gain
 
@@ -307,12 +309,13 @@ def _distributions(model: Model, logits: Floats, *tables: Floats | None) -> list
     return [model.task.distributions(mix_repairs(model, each, logits, plain)) for each in tables]
 
 
-def _describe(candidates: Floats) -> str:
+def _describe(context: Context, candidates: Floats) -> str:
     """Return a sentence with the mixture weight of each adjustment of the probabilities."""
     shares = candidates[:, SHARE] * _is_change(candidates)
+    mix = "share of right answers" if context.has_answers else "class frequencies"
     parts = {
         "a fit to recent labels": shares[_RECALIBRATIONS].sum(),
-        "the new class frequencies": shares[_PRIORS],
+        f"the new {mix}": shares[_PRIORS],
         f"scores rescaled by {candidates[_RESCALED, INPUT_SCALE]:.2f}": shares[_RESCALED],
         "the first calibrator": shares[_ORIGINAL],
         "softening for the shift": shares[_SOFTENED],
