@@ -59,7 +59,8 @@ def _against_beta(dataset: str, results: Results, sweeps: dict[str, dict[float, 
     figure, axes = figures.panels(
         3, f"{dataset}: test results against beta, the weight of the divergence"
     )
-    for axis, measure in zip(axes, ("ece", "nll", "accuracy"), strict=True):
+    third = "brier" if results.has_answers else "accuracy"
+    for axis, measure in zip(axes, ("ece", "nll", third), strict=True):
         lines = {
             name: (list(sweep), [record.test[measure] for record in sweep.values()])
             for name, sweep in sweeps.items()

@@ -56,9 +56,10 @@ def as_csv(results: Results) -> str:
 
 def headline_json(results: Results) -> str:
     """Return JSON with the main test measures of the selected calibrator and of the raw scores."""
-    raw, selected = results.records[0].test, results.selected.test
-    figures = {name: selected[name] for name in ("accuracy", "ece", "nll")}
-    figures |= {f"raw_{name}": raw[name] for name in ("ece", "nll")}
+    selected, ranking = results.selected.test, ["auc"] * results.has_answers
+    figures = {x: selected[x] for x in ("accuracy", "ece", "nll", *ranking) if x in selected}
+    if raw := results.uncalibrated:
+        figures |= {f"raw_{x}": raw.test[x] for x in ("ece", "nll", *ranking) if x in raw.test}
     if results.effect and results.effect.decisions:
         figures |= results.effect.decisions.as_measures()
     return json.dumps(figures, indent=2) + "\n"
@@ -101,6 +102,9 @@ def _cells(
         columns["k"] = "\nK"
         at = f"K={results.large_k / 1000:g}k" if results.large_k >= 1000 else f"K={results.large_k}"
         columns |= {f"large_k_{name}": f"{at}\n{_HEADINGS[name]}" for name in _LARGE_K_MEASURES}
+    if results.has_answers:  # A calibrator can change the ranking, but never the accuracy.
+        columns = {"holdout_nll": "", "test_auc": "\nAUC"} | columns
+        columns = {key: heading for key, heading in columns.items() if "accuracy" not in key}
     marks = {record.name: " ~" for record in results.within_noise} | {results.selected.name: " *"}
     rows = []
     for record in shown:

@@ -18,7 +18,7 @@ def explain_selection(results: Results) -> list[str]:
     if not choice or not choice.favourite:
         return [
             f"Selected (*): {name}, with the lowest NLL on {holdout}.",
-            describe_ranking(results.selected.errors, len(close), results.records[0] in close),
+            describe_ranking(results.selected.errors, len(close), results.uncalibrated in close),
             *_explain_refit(choice),
         ]
     rivals = len(results.succeeded) - 1

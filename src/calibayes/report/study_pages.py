@@ -24,7 +24,7 @@ _MEASURES = {"accuracy": "Acc %", "ece": "ECE %", "nll": "NLL"}
 
 def study_files(dataset: str, results: Results) -> dict[str, str]:
     """Return the `DecoupledBNN` study's files by name: a CSV per table, and study.md with all."""
-    frame, uncalibrated = tables.networks(results), results.records[0].test["accuracy"]
+    frame, uncalibrated = tables.networks(results), results.succeeded[0].test["accuracy"]
     parts = {
         "comparison": ("Best on the held-out rows (*)", tables.comparison(results)),
         "success": ("Fits with 80% of the accuracy", tables.success_rates(frame, uncalibrated)),

@@ -12,8 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from calibayes.data.arrays import ScoreKind
-from calibayes.data.rows import Rows
+from calibayes.data.arrays import Floats, ScoreKind
+from calibayes.data.confidence import Confidence
+from calibayes.data.rows import TASKS, Rows
 from calibayes.data.sampling import Sampling
 from calibayes.data.tasks import MULTI_LABEL
 from calibayes.storage.atomic import write_npz
@@ -56,16 +57,31 @@ def write_splits(folder: Path, splits: Mapping[str, Rows]) -> None:
 
 
 def _arrays_of(data: Rows) -> dict[str, NDArray[Any]]:
-    narrow = data.scores.astype(np.float32)
-    scores = narrow if np.array_equal(narrow, data.scores) else data.scores
-    labels = data.label_names if data.task.is_exclusive else data.labels
     segments = {_SEGMENTS + name: cells.astype(str) for name, cells in data.segments.items()}
     features = {
         _FEATURES + name: cells.astype(str) if cells.dtype == object else cells
         for name, cells in data.features.items()
     }
-    arrays = {_ARRAYS[data.kind]: scores, "labels": labels, "classes": data.classes}
-    return arrays | segments | features
+    return _scores_and_labels(data) | segments | features
+
+
+def _scores_and_labels(data: Rows) -> dict[str, NDArray[Any]]:
+    """Return the main arrays of a split, in a layout in which the commands recognise its task."""
+    if isinstance(data.task, Confidence):
+        given = _as_given(data)
+        return {"confidence": given, "correct": data.labels, "task": np.array(data.task.name)}
+    narrow = data.scores.astype(np.float32)
+    scores = narrow if np.array_equal(narrow, data.scores) else data.scores
+    labels = data.label_names if data.task.is_exclusive else data.labels
+    return {_ARRAYS[data.kind]: scores, "labels": labels, "classes": data.classes}
+
+
+def _as_given(data: Rows) -> Floats:
+    """Return confidences on the user's scale, without the rounding errors of converting them."""
+    numbers = data.task.narrowed(data.scores)
+    rounded = numbers.round(10)
+    is_exact = (data.task.widened(rounded, data.kind) == data.scores).all(axis=1)
+    return np.where(is_exact, rounded[:, 0], numbers[:, 0])
 
 
 def _sampling_arrays(sampling: Sampling, prefix: str = "") -> dict[str, NDArray[Any]]:
@@ -85,16 +101,24 @@ def _sampling_in(arrays: Mapping[str, NDArray[Any]], rows: int, prefix: str = ""
 def read_split(path: Path) -> Rows:
     """Return the rows in the .npz file of one data split, with any segments and features."""
     with np.load(path, allow_pickle=False) as file:
-        [(kind, name)] = (pair for pair in _ARRAYS.items() if pair[1] in file)
-        scores, labels, classes = file[name].astype(np.float64), file["labels"], file["classes"]
+        rows = _plain_rows(file)
         segments = {x.removeprefix(_SEGMENTS): file[x] for x in file if x.startswith(_SEGMENTS)}
         stored = {x.removeprefix(_FEATURES): file[x] for x in file if x.startswith(_FEATURES)}
-        sampling = _sampling_in(file, len(labels))
+        sampling = _sampling_in(file, len(rows))
     features = {name: x.astype(object) if x.dtype.kind == "U" else x for name, x in stored.items()}
-    if labels.ndim == 2:  # Multi-label rows have a column of flags for each label.
-        return Rows(scores, kind, labels, classes, sampling, MULTI_LABEL, segments, features)
-    rows = Rows.checked(scores, labels, kind=kind, classes=classes)
     return replace(rows, sampling=sampling, segments=segments, features=features)
+
+
+def _plain_rows(file: Mapping[str, NDArray[Any]]) -> Rows:
+    """Return the scores and labels of a split as independent rows."""
+    if "task" in file:
+        task = TASKS[file["task"].item()]
+        return Rows.checked(file["confidence"], file["correct"], kind="confidence", task=task)
+    [(kind, name)] = (pair for pair in _ARRAYS.items() if pair[1] in file)
+    scores, labels, classes = file[name].astype(np.float64), file["labels"], file["classes"]
+    if labels.ndim == 2:  # Multi-label rows have a column of flags for each label.
+        return Rows(scores, kind, labels, classes, Sampling.independent(len(labels)), MULTI_LABEL)
+    return Rows.checked(scores, labels, kind=kind, classes=classes)
 
 
 def write_members(folder: Path, scores: NDArray[Any]) -> None:
@@ -107,8 +131,10 @@ def write_shifted(folder: Path, sets: Sequence[tuple[str, Rows]]) -> None:
     """Write distribution-shifted data sets to one file, each with the name of its shift."""
     if sets:
         kinds, rows = [name for name, _ in sets], [_arrays_of(data) for _, data in sets]
-        joined = {key: np.concatenate([each[key] for each in rows]) for key in rows[0]}
-        joined["classes"] = rows[0]["classes"]
+        joined = {
+            key: first if key in ("classes", "task") else np.concatenate([x[key] for x in rows])
+            for key, first in rows[0].items()
+        }
         for place, (_, data) in enumerate(sets):
             joined |= _sampling_arrays(data.sampling, f"{place}_")
         write_npz(folder / SHIFTED, **joined, kinds=kinds, sizes=[len(data) for _, data in sets])

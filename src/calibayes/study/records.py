@@ -5,7 +5,9 @@ from pydantic import BaseModel
 
 from calibayes.metrics.bootstrap import ERRORS_TO_RANK, Interval
 from calibayes.metrics.effect import Effect
+from calibayes.metrics.events import Events
 from calibayes.metrics.groups import BINS, Groups
+from calibayes.metrics.risk import Risk
 from calibayes.metrics.rows import Scored
 from calibayes.storage.json_file import JsonFile
 from calibayes.study.candidate import SELECTED, UNCALIBRATED, Candidate
@@ -23,6 +25,13 @@ def measures(scored: Scored) -> Measures:
     mean = scored.forecasts.sampling.mean
     losses = {name: mean(each) for name, each in scored.losses.items()}
     return {"accuracy": mean(scored.forecasts.correct), **calibration, **losses}
+
+
+def event_measures(scored: Scored) -> Measures:
+    """Return those metrics of the event of two-class rows that the rows determine."""
+    risk = Risk.of(Events.of(scored), None)
+    found = {name: getattr(risk, name) for name in ("auc", "average_precision", "ratio", "slope")}
+    return {name: each.value for name, each in found.items() if each}
 
 
 def count_errors(scored: Scored) -> int:
@@ -97,14 +106,23 @@ class Choice(BaseModel, defer_build=True):
 
 
 class Results(JsonFile):
-    """A study's results on one data set: the uncalibrated model's, then each calibrator's."""
+    """A study's results on one data set: the uncalibrated model's, then each calibrator's.
+
+    Ratings are not probabilities, so a study of ratings has no record of the uncalibrated model.
+    """
 
     records: list[Record]
+    has_answers: bool = False  # whether the rows are answers, each with a confidence
     choice: Choice | None = None
     holdout_rows: int = 0
     test_rows: int = 0
     large_k: int = 0
     effect: Effect | None = None  # the evaluation of the selected calibrator on the test rows
+
+    @property
+    def uncalibrated(self) -> Record | None:
+        """The results of the raw scores, or None if those are not probabilities."""
+        return next((record for record in self.records if not record.candidate), None)
 
     @property
     def succeeded(self) -> list[Record]:

@@ -10,7 +10,9 @@ import numpy as np
 from calibayes.calibrators.base import Calibrator, calibrator_of
 from calibayes.calibrators.decoupled.calibrator import SAMPLE_GRID, Criterion
 from calibayes.calibrators.methods import METHODS, identity_model, selects_samples
+from calibayes.data.arrays import Floats
 from calibayes.data.class_names import usual_event
+from calibayes.data.confidence import Confidence
 from calibayes.data.rows import Rows
 from calibayes.execution.runner import Runner, Task
 from calibayes.loading import load_model
@@ -25,7 +27,7 @@ from calibayes.storage.hashing import content_hash
 from calibayes.storage.splits import read_split
 from calibayes.study.candidate import Candidate
 from calibayes.study.procedures import Splits
-from calibayes.study.records import Choice, Record, Results, count_errors, measures
+from calibayes.study.records import Choice, Record, Results, count_errors, event_measures, measures
 from calibayes.study.selection import Rule, choose
 
 #: A study's result record and its calibrator, which is None for the uncalibrated model.
@@ -133,11 +135,18 @@ def calibrated(calibrator: Calibrator | None, rows: Rows) -> Rows:
     """Return the rows with calibrated probabilities, or raw ones if the calibrator is None."""
     if calibrator is None:
         return rows.with_probabilities(rows.probabilities)
-    is_same_kind = calibrator.scores == rows.kind
+    is_same_kind = calibrator.scores == rows.declared
     if is_same_kind and selects_samples(calibrator) and calibrator.samples > _MAX_EXACT_SAMPLES:
-        [probs] = calibrator.staged_predict_proba(rows.scores, [calibrator.samples])
+        [probs] = calibrator.staged_predict_proba(_as_given(rows), [calibrator.samples])
         return rows.with_probabilities(probs)
     return calibrator.model_.calibrate(rows)
+
+
+def _as_given(rows: Rows) -> Floats:
+    """Return the rows' scores in the form that a public calibrator takes."""
+    if isinstance(task := rows.task, Confidence) and task.kind != rows.kind:
+        return task.narrowed(rows.probabilities)
+    return task.narrowed(rows.scores)
 
 
 def _run(
@@ -184,7 +193,7 @@ def _validate(shared: tuple[Splits, Selection], subject: LoadedRecord) -> dict[s
         if record.candidate.selects_k:
             rows = splits.for_choosing_k(record.candidate.fit_on)
             calibrator.select_samples(
-                rows.scores,
+                _as_given(rows),
                 rows.label_names,
                 criterion=settings.criterion,
                 sample_weight=rows.weights,
@@ -201,13 +210,15 @@ def _evaluate(shared: tuple[Rows, Evaluation], subject: LoadedRecord) -> dict[st
     entry, rows = {}, None
     if selects_samples(calibrator):
         counts = sorted({calibrator.samples, settings.large_k})
-        stages = map(test.with_probabilities, calibrator.staged_predict_proba(test.scores, counts))
-        staged = dict(zip(counts, stages, strict=True))
+        stages = calibrator.staged_predict_proba(_as_given(test), counts)
+        staged = dict(zip(counts, map(test.with_probabilities, stages), strict=True))
         entry["test_large_k"] = measures(Scored.of(staged[settings.large_k]))
         rows = staged[calibrator.samples] if calibrator.samples > _MAX_EXACT_SAMPLES else None
     scored = Scored.of(rows := rows or calibrated(calibrator, test))
     event = usual_event(test.classes, test.labels) if test.task.is_exclusive else 1
-    return entry | {
-        "test": measures(scored) | {"ece_floor": floor_of(scored.calibration, BINS)},
-        "reliability": Groups.by_confidence(Scored.of(rows, event).calibration).model_dump(),
-    }
+    of_event, found = Scored.of(rows, event), measures(scored)
+    found["ece_floor"] = floor_of(scored.calibration, BINS)
+    if test.task.is_exclusive and len(test.classes) == 2:
+        found |= event_measures(of_event)
+    reliability = Groups.by_confidence(of_event.calibration).model_dump()
+    return entry | {"test": found, "reliability": reliability}

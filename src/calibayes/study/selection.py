@@ -26,7 +26,7 @@ def favourite_of(records: Sequence[Record]) -> Record:
     """Return the calibrator result that a study selects unless another is significantly better.
 
     This is the anchored network, or else temperature scaling, with the settings closest to the
-    defaults. Without either method it is the first record, the uncalibrated model.
+    defaults. Without either method it is the first record: the uncalibrated model, if any.
     """
     for method in _TRUSTED:
         fitted = [(each, each.candidate) for each in records if each.method == method]

@@ -53,5 +53,8 @@ def download(source: ImageSource | ScoreSource, *, seed: int, into: Path) -> Non
     )
     summary.save(into)
     columns = "classes" if splits["test"].labels.ndim == 1 else "labels"
+    what = f"rows of {summary.classes} {columns}"
+    if isinstance(test := splits["test"], Rows) and test.declared == "confidence":
+        what = f"answers, each with a {test.task.name}"
     sizes = ", ".join(f"{rows:,} {split}" for split, rows in summary.rows.items())
-    log.info(f"{sizes} rows of {summary.classes} {columns}")
+    log.info(f"{sizes} {what}")

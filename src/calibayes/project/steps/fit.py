@@ -38,7 +38,8 @@ def fit(
     fits = fit_candidates(kept, splits, *where)
     if all(record.failure for record, _ in fits):
         raise DivergedError(f"No calibrator could be fitted. {fits[0][0].failure}")
-    favourite = favourite_of([Record(), *(record for record, _ in fits if not record.failure)])
+    raw = [Record()] if splits.validation.states_probabilities else []
+    favourite = favourite_of([*raw, *(record for record, _ in fits if not record.failure)])
     if splits.validation.features:
         aware = feature_candidate(favourite.candidate, splits.validation)
         with explaining("features", InputError):
@@ -46,9 +47,10 @@ def fit(
     for record, file in fits:
         if not record.failure:
             write_bytes(into / record.file_name, file.read_bytes())
-    results = Results(records=[Record(), *(record for record, _ in fits)])
+    records = [*raw, *(record for record, _ in fits)]
+    results = Results(records=records, has_answers=splits.validation.declared == "confidence")
     # The likely winner is refitted on all validation rows now, while the libraries are loaded.
     if whole := refit(favourite, splits, *where):
         write_bytes(into / REFITTED / favourite.file_name, whole.read_bytes())
     results.save(into)
-    log.info(f"Fitted {len(results.succeeded) - 1:,} calibrator(s)")
+    log.info(f"Fitted {len(results.succeeded) - len(raw):,} calibrator(s)")

@@ -41,7 +41,7 @@ def select_k(
     where = runner_and_cache("select_k", compute, device)
     results.choice = choice = validate_records(results.succeeded, fitted, splits, settings, *where)
     selected = results.selected
-    for record in results.succeeded[1:]:  # The first record is the uncalibrated model's.
+    for record in (each for each in results.succeeded if each.candidate):
         name, whole = record.file_name, None
         if record is selected and choice.favourite:
             ready = fitted / REFITTED / name

@@ -26,7 +26,7 @@ def shift(*, logits: Path, corrupted: Path, calibrators: Path, into: Path, devic
         aware.fitted_on_all().save(into / AWARE_FILE)
     sets = ShiftedSets.of_files(test, files) if files else ShiftedSets.of_images(test, corrupted)
     found = measure_robustness(sets, calibrators, device, aware)
-    if members is not None:
+    if members is not None and test.states_probabilities:
         found.by_members = against_members(members, test)
     found.save(into)
     log.info(f"Measured {len(found.subjects)} model(s) under shift")

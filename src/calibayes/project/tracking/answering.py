@@ -83,7 +83,8 @@ def answer(estimator: Any, request: Any, reading: Mapping[str, Any]) -> Floats |
             )
         else:
             logits = model.input.logits(request)
-            if np.shape(request) != logits.shape:  # A single column could be either class's.
+            # A single column could be either class's, unless it is a confidence.
+            if np.shape(request) != logits.shape and model.input.declared != "confidence":
                 classes = short_list(model.classes.tolist())
                 raise InputError(f"Without names, each row needs a score for each of {classes}.")
         for note in UnseenCategories(model).add(features).describe():
@@ -94,12 +95,17 @@ def answer(estimator: Any, request: Any, reading: Mapping[str, Any]) -> Floats |
         raise MlflowException.invalid_parameter_value(str(error)) from None
 
 
+def is_answered_in_a_table(model: Model) -> bool:
+    """Return whether a response has named columns, and not only the classes' probabilities."""
+    return bool(model.policies) or model.input.declared == "confidence"
+
+
 def as_answer(model: Model, logits: Floats, segments: Indices | None) -> Floats | pd.DataFrame:
-    """Return a served model's probabilities, in a data frame with its decisions if it has any."""
+    """Return a served model's probabilities, with its predictions and decisions in a table."""
     probs = model.predict(logits)
-    if not model.policies:
+    if not is_answered_in_a_table(model):
         return probs
-    frame = pd.DataFrame(probs, columns=[f"prob_{name}" for name in model.classes])
+    frame = pd.DataFrame(model.task.probability_columns(probs, model.classes))
     added = model.task.predictions(probs, model.classes)
     added |= model.decision_columns(probs, logits, segments)
     return pd.concat([frame, pd.DataFrame(added)], axis=1)

@@ -128,7 +128,8 @@ def _discard_waiting_runs() -> None:
 def _log_parent(parent: str, params: Params, datasets: Sequence[Outputs]) -> None:
     """Log the params, the selected calibrators' mean metrics and the tables to the parent run."""
     selected = [_comparable(each.results.selected) for each in datasets]
-    metrics = {name: fmean(each[name] for each in selected) for name in selected[0]}
+    shared = [name for name in selected[0] if all(name in each for each in selected)]
+    metrics = {name: fmean(each[name] for each in selected) for name in shared}
     tags = {
         **runs.provenance(),
         "dataset": ", ".join(each.name for each in datasets),

@@ -19,10 +19,11 @@ from mlflow.types import Schema, TensorSpec
 
 import calibayes
 from calibayes.calibrators.methods import METHODS
+from calibayes.data.confidence import Confidence
 from calibayes.io.requests import Reading
 from calibayes.loading import load_model
 from calibayes.model.model import Model
-from calibayes.project.tracking.answering import as_answer
+from calibayes.project.tracking.answering import as_answer, is_answered_in_a_table
 from calibayes.project.tracking.publish import Outputs
 from calibayes.project.tracking.store import connect, mlflow_errors
 from calibayes.project.workspace import model_name
@@ -86,7 +87,7 @@ def new_version(dataset: str, run: str, place: str, model: Servable, tags: dict[
     except MlflowException as error:
         if error.error_code != "RESOURCE_ALREADY_EXISTS":
             raise
-    tags = {"scores": model.calibrator.input.kind, **tags}
+    tags = {"scores": model.calibrator.input.declared, **tags}
     # A runs:/ address, unlike a path, remains valid after the project has moved.
     return str(client.create_model_version(name, f"runs:/{run}/{place}", run, tags).version)
 
@@ -108,11 +109,13 @@ def _save_model(model: Servable, folder: Path) -> Path:
     needed = [*_REQUIREMENTS, *(_IMAGE_REQUIREMENTS if shape else ["torch"] if needs_torch else [])]
     # The signature has no input schema, with which MLflow would drop columns and refuse integers.
     outputs = Schema([TensorSpec(np.dtype(np.float64), (-1, len(classes)))])
-    if calibrator.policies:
+    if is_answered_in_a_table(calibrator):
         example = as_answer(calibrator, np.zeros((1, len(classes))), np.zeros(1, np.int64))
         outputs = infer_signature(example).inputs
     like, request = calibrator.reference("the model"), None
-    metadata: dict[str, Any] = {"classes": classes, "scores": like.kind}
+    metadata: dict[str, Any] = {"classes": classes, "scores": calibrator.input.declared}
+    if isinstance(like.task, Confidence):
+        metadata["scale"] = like.task.scale
     if like.features:  # The example is made up, because a real row would publish the user's data.
         request = pd.DataFrame(Reading.model_validate(reading).example(like))
         metadata["features"] = {k: "number" if v else "text" for k, v in like.features.items()}
