@@ -7,16 +7,18 @@ from matplotlib.axes import Axes
 
 from calibayes.data.containers import ArrayLike
 from calibayes.errors import InputError
+from calibayes.metrics.automation import Automation
 from calibayes.metrics.events import Events
 from calibayes.metrics.groups import Groups, Thresholds
 from calibayes.metrics.risk import RiskCurve
 from calibayes.metrics.rows import Scored
-from calibayes.metrics.scores import sampled_probs
+from calibayes.metrics.scores import Stated, sampled_probs
 from calibayes.report import diagrams
 
 __all__ = [
     "accuracy_by_threshold",
     "confidence_histogram",
+    "error_curve",
     "reliability",
     "risk_curve",
     "worst_classes",
@@ -29,6 +31,7 @@ def reliability(
     *,
     ax: Axes | None = None,
     bins: int = 15,
+    scores: Stated = "probabilities",
     classes: ArrayLike = None,
     sample_weight: ArrayLike = None,
     groups: ArrayLike = None,
@@ -51,6 +54,8 @@ def reliability(
         The axes to draw on. By default, the current axes of pyplot.
     bins : int, default=15
         The number of probability bins.
+    scores : {"probabilities", "confidence"}, default="probabilities"
+        With "confidence", `probs` has one confidence per answer, and `labels` says which are right.
     classes : sequence, optional
         The class name of each column of `probs`. By default, the column names of a data frame.
     sample_weight, groups, times : array-like of shape (n,), optional
@@ -72,7 +77,7 @@ def reliability(
     >>> figure.savefig("reliability.png")
     """
     found = Groups.by_confidence(
-        _rows(probs, labels, classes, sample_weight, groups, times).calibration, bins
+        _rows(probs, labels, classes, sample_weight, groups, times, scores=scores).calibration, bins
     )
     diagrams.draw_reliability(ax := _axis(ax), found, color)
     return ax
@@ -129,6 +134,7 @@ def confidence_histogram(
     *,
     ax: Axes | None = None,
     bins: int = 15,
+    scores: Stated = "probabilities",
     classes: ArrayLike = None,
     sample_weight: ArrayLike = None,
     groups: ArrayLike = None,
@@ -147,6 +153,8 @@ def confidence_histogram(
         The axes to draw on. By default, the current axes of pyplot.
     bins : int, default=15
         The number of probability bins.
+    scores : {"probabilities", "confidence"}, default="probabilities"
+        With "confidence", `probs` has one confidence per answer, and `labels` says which are right.
     classes : sequence, optional
         The class name of each column of `probs`. By default, the column names of a data frame.
     sample_weight, groups, times : array-like of shape (n,), optional
@@ -160,7 +168,7 @@ def confidence_histogram(
         The axes that were drawn on.
     """
     found = Groups.by_confidence(
-        _rows(probs, labels, classes, sample_weight, groups, times).calibration, bins
+        _rows(probs, labels, classes, sample_weight, groups, times, scores=scores).calibration, bins
     )
     diagrams.draw_histogram(ax := _axis(ax), found, bins, color)
     return ax
@@ -172,6 +180,7 @@ def accuracy_by_threshold(
     *,
     ax: Axes | None = None,
     label: str = "",
+    scores: Stated = "probabilities",
     classes: ArrayLike = None,
     sample_weight: ArrayLike = None,
     groups: ArrayLike = None,
@@ -190,6 +199,8 @@ def accuracy_by_threshold(
         The axes to draw on. By default, the current axes of pyplot.
     label : str, optional
         The name of the model in the legend.
+    scores : {"probabilities", "confidence"}, default="probabilities"
+        With "confidence", `probs` has one confidence per answer, and `labels` says which are right.
     classes : sequence, optional
         The class name of each column of `probs`. By default, the column names of a data frame.
     sample_weight, groups, times : array-like of shape (n,), optional
@@ -202,8 +213,52 @@ def accuracy_by_threshold(
     matplotlib.axes.Axes
         The axes that were drawn on.
     """
-    curve = Thresholds.of(_rows(probs, labels, classes, sample_weight, groups, times).forecasts)
+    curve = Thresholds.of(
+        _rows(probs, labels, classes, sample_weight, groups, times, scores=scores).forecasts
+    )
     diagrams.draw_thresholds(ax := _axis(ax), curve, color, label)
+    return ax
+
+
+def error_curve(
+    confidence: ArrayLike,
+    correct: ArrayLike,
+    *,
+    ax: Axes | None = None,
+    label: str = "",
+    sample_weight: ArrayLike = None,
+    groups: ArrayLike = None,
+    times: ArrayLike = None,
+    color: str = diagrams.AFTER,
+) -> Axes:
+    """Draw the error rate of the most confident answers against their share, with a 95% band.
+
+    This is also called the risk-coverage curve. Answers of equal confidence cannot be separated, so
+    a dotted line joins the points between which no threshold lies.
+
+    Parameters
+    ----------
+    confidence : array-like of shape (n,) or (n, 2)
+        Any number where higher means surer, or the result of a calibrator's `predict_proba`.
+    correct : array-like of shape (n,)
+        Whether each answer was right.
+    ax : matplotlib.axes.Axes, optional
+        The axes to draw on. By default, the current axes of pyplot.
+    label : str, optional
+        The name of the curve in the legend.
+    sample_weight, groups, times : array-like of shape (n,), optional
+        Each row's weight, its group and its time, as for `calibayes.evaluate`.
+    color : str, optional
+        The matplotlib colour of the plotted data.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+    """
+    given = confidence, correct, None, sample_weight, groups, times
+    found = Automation.observed_in(sampled_probs(*given, scores="confidence", takes_ratings=True))
+    diagrams.draw_errors(ax := _axis(ax), found.curve, color, label)
     return ax
 
 
@@ -251,8 +306,14 @@ def worst_classes(
     return ax
 
 
-def _rows(probs: ArrayLike, labels: ArrayLike, classes: ArrayLike, *sampling: ArrayLike) -> Scored:
-    return Scored.of(sampled_probs(probs, labels, classes, *sampling))
+def _rows(
+    probs: ArrayLike,
+    labels: ArrayLike,
+    classes: ArrayLike,
+    *sampling: ArrayLike,
+    scores: Stated = "probabilities",
+) -> Scored:
+    return Scored.of(sampled_probs(probs, labels, classes, *sampling, scores=scores))
 
 
 def _axis(given: Axes | None) -> Axes:

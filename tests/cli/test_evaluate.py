@@ -174,7 +174,6 @@ def test_top_class_rows_have_segments_with_the_errors_of_the_full_scores(cli):
     pd.DataFrame(top).to_csv("top.csv", index=False)
     found = json.loads(cli("evaluate top.csv --by site --json").out)["segments"]
     assert len(found) == 3
-    assert "Export the scores of all classes" in cli("evaluate top.csv --by site").text
     for segment in found:
         rows = int(segment["value"]) == SITES
         ece = cb.metrics.ece(probs[rows], labels[rows])

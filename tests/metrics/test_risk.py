@@ -6,10 +6,9 @@ from matplotlib.figure import Figure
 from scipy import stats
 from scipy.special import expit, logit, softmax
 from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import average_precision_score, cohen_kappa_score, roc_auc_score
+from sklearn.metrics import average_precision_score, roc_auc_score
 
 import calibayes as cb
-from calibayes.calibrators.methods import fit_model
 from calibayes.data.rows import Rows
 from calibayes.data.sampling import Sampling
 from calibayes.metrics import discrimination
@@ -37,22 +36,11 @@ def test_the_metrics_match_scikit_learn():
     assert risk.rate[1:] == pytest.approx(stats.binomtest(int(y.sum()), 3000).proportion_ci())
 
 
-def test_the_skill_of_many_classes_is_their_weighted_auc_or_kappa():
+def test_the_skill_of_many_classes_is_their_weighted_auc():
     logits, labels = overconfident(500, classes=4)
     data, probs = Rows.checked(logits, labels, kind="logits"), softmax(logits, axis=1)
     expected = roc_auc_score(labels, probs, multi_class="ovr", average="weighted")
     assert discrimination.skill_of_classes(data).value == pytest.approx(expected)
-    top = Rows.of_top_class(labels, probs.argmax(axis=1), probs.max(axis=1), data.classes)
-    kappa = cohen_kappa_score(labels, data.predicted)
-    assert discrimination.skill_of_top_class(
-        labels, top.predicted, top.sampling
-    ).value == pytest.approx((1 + kappa) / 2)
-
-
-def test_top_class_rows_cannot_be_fitted():
-    top = Rows.of_top_class(np.arange(3), np.zeros(3, int), np.full(3, 0.6), np.arange(3))
-    with pytest.raises(ValueError, match="needs the scores of all classes"):
-        fit_model("temperature", top, 0, {})
 
 
 def test_a_probability_that_was_rounded_to_just_above_one_is_certain():

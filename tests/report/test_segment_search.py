@@ -18,7 +18,6 @@ from calibayes.data.features import checked_features
 from calibayes.data.rows import Rows
 from calibayes.data.sampling import Sampling
 from calibayes.metrics.diagnosis import SEGMENTS_ERROR_RATE, Diagnosis
-from calibayes.metrics.effect import Effect
 from calibayes.metrics.events import Events
 from calibayes.metrics.few_units import design_effects, deviance, with_correlation
 from calibayes.metrics.search.candidates import Condition, Grid, SearchColumn, rows_of
@@ -247,13 +246,11 @@ def test_a_class_or_label_that_is_biased_within_a_segment_is_named():
     assert "Observed over expected in each segment" in found._repr_html_()
 
 
-def test_rows_with_only_a_top_class_are_searched():
-    predicted = np.arange(ROWS) * 7919 % 5
-    labels = np.where(labels_with(-NORTH), predicted, (predicted + 1) % 5)
-    rows = Rows.of_top_class(labels, predicted, RISKS, np.arange(5))
-    effect = Effect.of(replace(rows, features=checked_features(PEOPLE.assign(copy=labels), ROWS)))
-    assert effect.searched.skipped == {"copy": "gives away the label"}
-    assert [each.name for each in effect.segments] == ["region = north"]
+def test_answers_with_a_confidence_are_searched():
+    labels = labels_with(-NORTH)
+    found = cb.evaluate(RISKS, labels, scores="confidence", features=PEOPLE.assign(copy=labels))
+    assert found.to_dict()["search"]["skipped"] == {"copy": "gives away the label"}
+    assert [each["name"] for each in found.to_dict()["segments"]] == ["region = north"]
 
 
 def test_ids_constants_and_copies_of_the_label_are_skipped_by_name():

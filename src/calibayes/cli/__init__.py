@@ -63,8 +63,8 @@ def evaluate(
         the class of the score column if there is only one, or else the rarer class.
     fail_if
         Exit with status 1 if this condition holds: miscalibrated, uninformative, hard-to-judge,
-        broken-promise, or a comparison such as 'ece>0.03' or 'auc<0.7'. Repeat the flag for more
-        conditions.
+        broken-promise, or a comparison such as 'ece>0.03', 'auc<0.7' or, for answers with a
+        confidence, 'guaranteed_at_5<30%'. Repeat the flag for more conditions.
     json
         Print one JSON object instead of text.
     html

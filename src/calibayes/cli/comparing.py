@@ -36,7 +36,7 @@ def compare(
         data, test = file.read(), None
     if len(paths) == 2:
         columns = numeric_columns(data.features)
-        like = Reference(str(paths[0]), data.classes, data.kind, features=columns)
+        like = Reference(str(paths[0]), data.classes, data.kind, task=data.task, features=columns)
         fitted = GroupedRows("fit", data, file.subjects)
         with open_scores(paths[1], flags, like, labels[1], task=data.task) as file:
             test = file.read()

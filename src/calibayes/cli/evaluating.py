@@ -13,6 +13,7 @@ from calibayes.execution.printing import print_sentences, print_table
 from calibayes.execution.progress import log
 from calibayes.metrics.effect import Effect
 from calibayes.model.unseen import UnseenCategories
+from calibayes.report import answers
 from calibayes.report import evaluation_tables as tables
 from calibayes.report.decisions import decisions_table
 from calibayes.report.evaluation import EvaluationReport, describe_rows, evaluate_rows
@@ -83,6 +84,11 @@ def evaluate(
 def _print_report(effect: Effect, about: str, failures: Sequence[str]) -> None:
     headline, *rest = verdict(effect, failures)
     print_sentences([headline], "bold")
+    if effect.automation:
+        for table in (answers.automation_table(effect), answers.curve_table(effect)):
+            print()
+            print_table(table)
+        print()
     print_sentences([*rest, "", about])
     if risk := tables.risk_table(effect):
         print_table(risk)
@@ -90,6 +96,8 @@ def _print_report(effect: Effect, about: str, failures: Sequence[str]) -> None:
     print_table(tables.measures_table(effect))
     if risk:
         print_sentences([tables.BRIER_NOTE])
+    if effect.final.answers:
+        print_sentences([tables.answers_note(effect)])
     if thresholds := tables.thresholds_table(effect):
         print()
         print_table(thresholds)

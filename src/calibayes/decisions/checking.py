@@ -208,6 +208,9 @@ def _of_costs(costs: Costs, actions: Indices, rows: Rows) -> CostFigures:
     The unknown labels of multi-label rows count neither in the costs nor in the actions' shares.
     """
     is_known, labels = ~np.isnan(rows.labels), np.nan_to_num(rows.labels).astype(np.int64)
+    if not rows.states_probabilities:  # Raw ratings imply no action, so all rows get the best one.
+        right = rows.sampling.mean(labels)
+        rows = rows.with_probabilities(np.tile([1 - right, right], (len(rows), 1)))
     raw = costs.cheapest(rows.task.distributions(rows.probabilities))[0]
     before, after = (
         (costs.costs[each, labels] * is_known).reshape(len(rows), -1).sum(axis=1)

@@ -3,7 +3,8 @@
 Each function takes `probs` of shape (n, C), or (n,) for the second of two classes, and `labels` of
 shape (n,). Labels are column numbers, or class names if `classes` or a data frame names the
 columns. Probabilities of tokens or pixels may have more leading axes, and positions with the label
--100 are left out.
+-100 are left out. With `scores="confidence"`, the arguments are each answer's confidence and
+whether it was right.
 """
 
 from calibayes.metrics.bootstrap import differences, intervals

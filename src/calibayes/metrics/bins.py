@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple, TypeAlias, get_args
 import numpy as np
 
 from calibayes.data.arrays import Floats, Indices
+from calibayes.data.confidence import Confidence
 from calibayes.data.rows import Rows
 from calibayes.data.sampling import Sampling
 from calibayes.errors import InputError, suggest
@@ -86,9 +87,9 @@ def calibration_forecasts(data: Rows, event: int = 1) -> Forecasts:
     With two classes, these are the probabilities of the class in column `event`. With more, they
     are the probabilities of each row's top class. The top class would hide a bias between two
     classes: risks that are too high make rows above 0.5 overconfident and rows below 0.5
-    underconfident, and those errors cancel within a bin.
+    underconfident, and those errors cancel within a bin. For answers, they are the confidences.
     """
-    if len(data.classes) != 2:
+    if len(data.classes) != 2 or isinstance(data.task, Confidence):
         return top_class(data)
     probs = data.probabilities
     risks = probs[:, event] / probs.sum(axis=1)  # rounded columns need not sum to 1
@@ -96,10 +97,9 @@ def calibration_forecasts(data: Rows, event: int = 1) -> Forecasts:
 
 
 def top_class(data: Rows) -> Forecasts:
-    """Return each row's largest probability, as a forecast that the prediction is correct."""
-    probs = data.probabilities
-    correct = probs.argmax(axis=1) == data.labels
-    return Forecasts(probs.max(axis=1), correct.astype(np.float64), data.sampling)
+    """Return each row's confidence, as a forecast that its prediction is correct."""
+    predicted, confidence = data.task.top_class(data.probabilities)
+    return Forecasts(confidence, 1.0 * (predicted == data.labels), data.sampling)
 
 
 def equal_width_edges(bins: int) -> Floats:

@@ -23,7 +23,7 @@ from calibayes.data.sampling import Sampling, Z
 from calibayes.data.scores import scores_as_fitted
 from calibayes.errors import InputError
 from calibayes.metrics.rows import Scored
-from calibayes.metrics.scores import checked_probs, nll_by_row, sampled_probs
+from calibayes.metrics.scores import Stated, checked_probs, nll_by_row, sampled_probs
 from calibayes.settings import Bins, Count, Seed, Settings, Share, validate
 
 #: Methods are ranked only on at least this many prediction errors. With fewer, an overconfident
@@ -153,6 +153,7 @@ def intervals(
     bins: int = 15,
     resamples: int = 2000,
     random_state: int | None = 0,
+    scores: Stated = "probabilities",
     classes: ArrayLike = None,
     sample_weight: ArrayLike = None,
     groups: ArrayLike = None,
@@ -178,6 +179,8 @@ def intervals(
         The number of bootstrap samples.
     random_state : int or None, default=0
         The seed of the bootstrap samples.
+    scores : {"probabilities", "confidence"}, default="probabilities"
+        With "confidence", `probs` has one confidence per answer, and `labels` says which are right.
     classes : sequence, optional
         The class name of each column of `probs`. By default, the column names of a data frame.
     sample_weight, groups, times : array-like of shape (n,), optional
@@ -196,7 +199,7 @@ def intervals(
     [0.7, 0.6, 0.8]
     """
     options = Options.of(bins=bins, level=level, resamples=resamples, random_state=random_state)
-    data = sampled_probs(probs, labels, classes, sample_weight, groups, times)
+    data = sampled_probs(probs, labels, classes, sample_weight, groups, times, scores=scores)
     return resample([Scored.of(data)], options)[0].intervals()
 
 
@@ -209,6 +212,7 @@ def differences(
     bins: int = 15,
     resamples: int = 2000,
     random_state: int | None = 0,
+    scores: Stated = "probabilities",
     classes: ArrayLike = None,
     sample_weight: ArrayLike = None,
     groups: ArrayLike = None,
@@ -237,6 +241,8 @@ def differences(
         The number of bootstrap samples.
     random_state : int or None, default=0
         The seed of the bootstrap samples.
+    scores : {"probabilities", "confidence"}, default="probabilities"
+        With "confidence", `probs` has one confidence per answer, and `labels` says which are right.
     classes : sequence, optional
         The class name of each column of `probs`. By default, the column names of a data frame.
     sample_weight, groups, times : array-like of shape (n,), optional
@@ -256,11 +262,12 @@ def differences(
     """
     options = Options.of(bins=bins, level=level, resamples=resamples, random_state=random_state)
     probs, baseline = as_table(probs), as_table(baseline)
-    data = sampled_probs(probs, labels, classes, sample_weight, groups, times)
-    if isinstance(probs, Table) and isinstance(baseline, Table) and len(baseline.names) > 1:
+    data = sampled_probs(probs, labels, classes, sample_weight, groups, times, scores=scores)
+    are_named = isinstance(baseline, Table) and len(baseline.names) > 1 and scores != "confidence"
+    if isinstance(probs, Table) and are_named:
         columns, classes = other_names(probs, data.classes.tolist()), data.classes
         baseline = scores_as_fitted(baseline, "probabilities", classes, columns)
-    other = checked_probs(baseline, labels, classes, sample_weight)
+    other = checked_probs(baseline, labels, classes, sample_weight, scores=scores)
     other = replace(other.take(other.weights > 0), sampling=data.sampling)
     sides = [Scored.of(data), Scored.of(other)]
     first, second = (len(side.classes) for side in sides)

@@ -10,7 +10,7 @@ from calibayes.data.sampling import Sampling
 from calibayes.data.scores import checked_scores
 from calibayes.data.varying_options import with_masked_options
 from calibayes.metrics.bins import Binning, Forecasts, calibration_forecasts
-from calibayes.metrics.scores import checked_probs, sampled_probs
+from calibayes.metrics.scores import Stated, checked_probs, sampled_probs
 
 
 def ece(
@@ -19,6 +19,7 @@ def ece(
     bins: int = 15,
     *,
     binning: Binning = "width",
+    scores: Stated = "probabilities",
     classes: ArrayLike = None,
     sample_weight: ArrayLike = None,
 ) -> float:
@@ -40,6 +41,8 @@ def ece(
         The number of probability bins.
     binning : {"width", "mass"}, default="width"
         Whether the bins have equal widths or equal numbers of rows.
+    scores : {"probabilities", "confidence"}, default="probabilities"
+        With "confidence", `probs` has one confidence per answer, and `labels` says which are right.
     classes : sequence, optional
         The class name of each column of `probs`. By default, the column names of a data frame.
     sample_weight : array-like of shape (n,), optional
@@ -56,7 +59,7 @@ def ece(
     >>> round(metrics.ece([[0.9, 0.1]] * 10, [0] * 7 + [1] * 3), 3)  # 90% sure, 70% right
     0.2
     """
-    data = checked_probs(probs, labels, classes, sample_weight)
+    data = checked_probs(probs, labels, classes, sample_weight, scores=scores)
     return float(np.dot(*calibration_forecasts(data).gaps(bins, binning)))
 
 
@@ -65,6 +68,7 @@ def mce(
     labels: ArrayLike,
     bins: int = 15,
     *,
+    scores: Stated = "probabilities",
     classes: ArrayLike = None,
     sample_weight: ArrayLike = None,
 ) -> float:
@@ -81,6 +85,8 @@ def mce(
         The true classes, as column numbers or as class names.
     bins : int, default=15
         The number of probability bins.
+    scores : {"probabilities", "confidence"}, default="probabilities"
+        With "confidence", `probs` has one confidence per answer, and `labels` says which are right.
     classes : sequence, optional
         The class name of each column of `probs`. By default, the column names of a data frame.
     sample_weight : array-like of shape (n,), optional
@@ -91,7 +97,7 @@ def mce(
     float
         The MCE, from 0 to 1. Lower is better.
     """
-    data = checked_probs(probs, labels, classes, sample_weight)
+    data = checked_probs(probs, labels, classes, sample_weight, scores=scores)
     return float(calibration_forecasts(data).gaps(bins)[1].max())
 
 
@@ -144,6 +150,7 @@ def debiased_ece(
     bins: int = 15,
     *,
     binning: Binning = "width",
+    scores: Stated = "probabilities",
     classes: ArrayLike = None,
     sample_weight: ArrayLike = None,
     groups: ArrayLike = None,
@@ -167,6 +174,8 @@ def debiased_ece(
         The number of probability bins.
     binning : {"width", "mass"}, default="width"
         Whether the bins have equal widths or equal numbers of rows.
+    scores : {"probabilities", "confidence"}, default="probabilities"
+        With "confidence", `probs` has one confidence per answer, and `labels` says which are right.
     classes : sequence, optional
         The class name of each column of `probs`. By default, the column names of a data frame.
     sample_weight, groups, times : array-like of shape (n,), optional
@@ -178,7 +187,7 @@ def debiased_ece(
         The debiased calibration error, from 0 to 1. Lower is better.
     """
     rows = calibration_forecasts(
-        sampled_probs(probs, labels, classes, sample_weight, groups, times)
+        sampled_probs(probs, labels, classes, sample_weight, groups, times, scores=scores)
     )
     errors, index = rows.correct - rows.confidence, rows.bin_numbers(bins, binning)
     weight, total, squares = rows.bin_sums(index, errors, errors**2)

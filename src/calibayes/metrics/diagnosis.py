@@ -14,7 +14,6 @@ from pydantic import BaseModel
 
 from calibayes.data.arrays import Floats
 from calibayes.data.sampling import Z
-from calibayes.data.tasks import TOP_CLASS
 from calibayes.metrics import discrimination
 from calibayes.metrics.bins import EDGE_TOLERANCE
 from calibayes.metrics.bootstrap import Interval
@@ -23,7 +22,10 @@ from calibayes.metrics.events import Counts, Events
 from calibayes.metrics.rows import AnyPredictions, Scored, count_effects
 from calibayes.metrics.search.outcomes import MAX_CLASSES, events_of_columns
 
-Status: TypeAlias = Literal["miscalibrated", "uninformative", "hard to judge", "calibrated"]
+#: Ratings claim no probability, so the status "ranking only" says just that they are informative.
+Status: TypeAlias = Literal[
+    "miscalibrated", "uninformative", "hard to judge", "calibrated", "ranking only"
+]
 FaultKind: TypeAlias = Literal["total", "slope", "class", "band", "tail", "label"]
 
 #: The probability of a false "miscalibrated" for all rows together, and for any of their segments.
@@ -75,7 +77,8 @@ class Diagnosis(BaseModel, defer_build=True):
     """Whether a set of predictions is calibrated, with any faults and the statistics behind them.
 
     With two classes, the tested event is the positive class. With more classes, the event is that
-    the top class is correct. For multi-label rows, the counts are summed over all labels.
+    the top class is correct, and for answers that the answer is right. For multi-label rows, the
+    counts are summed over all labels.
     """
 
     status: Status
@@ -104,15 +107,14 @@ class Diagnosis(BaseModel, defer_build=True):
         A caller that has the `events` of `scored` passes them, so that their slope is fitted once.
         """
         events = events or Events.of(scored)
-        if scored.is_binary:
+        if not data.states_probabilities:
+            return cls._of_ratings(events)
+        if len(data.classes) == 2:
             return cls.of_event(events, error_rate)
         sampling, is_minority = (
             data.sampling,
             data.labels != np.bincount(data.labels, data.sampling.weights).argmax(),
         )
-        if data.task == TOP_CLASS:
-            skill = discrimination.skill_of_top_class(data.labels, scored.predicted, sampling)
-            return cls._from_tests(events, skill, is_minority, error_rate)
         counts = np.vstack([scored.counts, _class_effects(data, scored)])
         classes, tails = Counts(*counts[:, :-1]), Counts(*counts[:, -1:])
         errors = sampling.total - events.observed
@@ -129,6 +131,34 @@ class Diagnosis(BaseModel, defer_build=True):
         is_minority = events.happened == (2 * events.observed < events.sampling.total)
         return cls._from_tests(
             events, discrimination.skill_of_event(events), is_minority, error_rate
+        )
+
+    @classmethod
+    def _of_ratings(cls, events: Events) -> Self:
+        """Test only whether ratings tell right answers from wrong ones."""
+        sampling, skill = events.sampling, discrimination.skill_of_event(events)
+        is_minority = events.happened == (2 * events.observed < sampling.total)
+        minority = sampling.mean(is_minority) * sampling.effective_rows(is_minority)
+        effect = sampling.design_effect(events.happened - sampling.mean(events.happened))
+        # The most and the least confident ratings get bands of their own.
+        bands = events.counts(np.quantile(events.probs, _BANDS[1:-1]))
+        status: Status = "hard to judge"
+        if round(minority) >= _MIN_MINORITY_LABELS and _is_uninformative(skill, bands, effect):
+            status = "uninformative"
+        elif _beats_chance(max(skill.value, 1 - skill.value), skill.error):
+            status = "ranking only"
+        return cls(
+            status=status,
+            has_one_label=not minority,
+            faults=[],
+            rows=sampling.total,
+            evidence=sampling.name,
+            effect=effect,
+            observed=events.observed,
+            expected=events.observed,
+            skill=skill,
+            size=0,
+            p_value=1,
         )
 
     @classmethod
@@ -198,8 +228,9 @@ class Diagnosis(BaseModel, defer_build=True):
 
     @property
     def is_reversed(self) -> bool:
-        """Whether the scores are miscalibrated, with an AUC significantly below 0.5."""
-        return bool(self.faults) and _beats_chance(1 - self.skill.value, self.skill.error)
+        """Whether the scores are miscalibrated or are ratings, with an AUC clearly below 0.5."""
+        is_suspect = bool(self.faults) or self.status == "ranking only"
+        return is_suspect and _beats_chance(1 - self.skill.value, self.skill.error)
 
     def rank(self) -> tuple[int, float]:
         """Return a sort key that puts the most miscalibrated set of predictions first.

@@ -53,17 +53,6 @@ def skill_of_classes(data: AnyPredictions) -> Skill:
     return Skill.of_rows(terms, data.sampling)
 
 
-def skill_of_top_class(labels: Indices, predicted: Indices, sampling: Sampling) -> Skill:
-    """Return (1 + Cohen's kappa) / 2 for predicted classes, which has the scale of the AUC."""
-    count = max(labels.max(), predicted.max()) + 1
-    true, guessed = (
-        np.bincount(x, sampling.weights / sampling.total, count) for x in (labels, predicted)
-    )
-    chance = float(true @ guessed)
-    terms = (labels == predicted) - guessed[labels] - true[predicted] + chance
-    return Skill.of_rows(terms / 2 / max(1 - chance, 1e-12), sampling)
-
-
 def auc_and_precision(events: Events) -> tuple[Interval | None, Interval | None]:
     """Return the AUC and the average precision, or None twice if all rows have the same outcome.
 

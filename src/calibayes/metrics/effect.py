@@ -10,9 +10,11 @@ import numpy as np
 from pydantic import BaseModel
 
 from calibayes.data.arrays import PROBABILITY_FLOOR
+from calibayes.data.confidence import Confidence, Scale
 from calibayes.data.rows import Rows
 from calibayes.data.tasks import MULTI_LABEL
-from calibayes.metrics.bootstrap import Options, mean_losses, resample
+from calibayes.metrics.automation import Automation
+from calibayes.metrics.bootstrap import Interval, Options, mean_losses, resample
 from calibayes.metrics.calibration import floor_of
 from calibayes.metrics.decisions import DecisionFigures, Flagged, NetBenefit
 from calibayes.metrics.diagnosis import ERROR_RATE, Diagnosis
@@ -63,8 +65,12 @@ class Effect(Findings):
     classes: int
     bins: int
     sampling: list[str] = []  # sentences on how weighted or dependent rows are counted
-    periods: list[list[Period]] = []  # for rows in time order, one list per assessment
-    diagrams: list[Diagrams] = []  # one entry per assessment, except for multi-label rows
+    #: The next two fields have one entry per assessment that states probabilities.
+    periods: list[list[Period]] = []  # for rows in time order
+    diagrams: list[Diagrams] = []  # not for multi-label rows
+    scale: Scale | None = None  # for answers, the scale of the user's confidences
+    automation: list[Automation] = []  # for answers, as `measure_automation` gives it
+    unsearched: list[str] = []  # the features of ratings, which have no calibration to search
     segments: list[Segment] = []  # the worst first
     ratios: Ratios | None = None  # those of all rows, if there are segments to compare them with
     searched: Searched | None = None  # for rows with features
@@ -111,7 +117,10 @@ class Effect(Findings):
         else:
             scored = [Scored.of(each, event) for each in sides]
             whole = _class_findings(sides, ERROR_RATE, Options(bins=bins), event, scored)
+            scored = [x for x, y in zip(scored, sides, strict=True) if y.states_probabilities]
             details = {"diagrams": [Diagrams.of(each, bins) for each in scored]}
+            details["scale"] = before.task.scale if isinstance(before.task, Confidence) else None
+            details["unsearched"] = [] if scored else list(before.features)
             evaluate = partial(_class_findings, options=cheap, event=event)
         periods = [Period.all_of(each.calibration) for each in scored]
         details |= {"sampling": before.sampling.describe(), "periods": list(filter(None, periods))}
@@ -130,23 +139,40 @@ def _class_findings(
     scored = scored or [Scored.of(each, event) for each in sides]
     measured = resample(scored, options)
     before, *after = (
-        Assessment(
-            metrics=metrics.intervals(),
-            diagnosis=Diagnosis.of(data, rows, error_rate, events),
-            confidence=data.sampling.mean(rows.forecasts.confidence),
-            ece_floor=floor_of(rows.calibration, options.bins),
-            ruled_out=int(np.sum(rows.losses.get("nll", 0) >= -np.log(PROBABILITY_FLOOR))),
-            risk=Risk.of(events, data.classes.item(event)) if rows.is_binary else None,
-        )
-        for data, rows, events, metrics in zip(
-            sides, scored, map(Events.of, scored), measured, strict=True
-        )
+        _assessment(data, rows, metrics.intervals(), error_rate, options.bins, event)
+        for data, rows, metrics in zip(sides, scored, measured, strict=True)
     )
     found = Findings(rows=sides[0].sampling.rows, before=before)
     if after:
-        found.after, found.change = after[0], measured[1].minus(measured[0])
+        found.after = after[0]
+        found.change = measured[1].minus(measured[0]) if before.states_probabilities else {}
         found.changed = sides[0].sampling.mean(scored[0].predicted != scored[1].predicted)
     return found
+
+
+def _assessment(
+    data: AnyPredictions,
+    rows: Scored,
+    metrics: dict[str, Interval],
+    error_rate: float,
+    bins: int,
+    event: int,
+) -> Assessment:
+    """Test one set of predictions. Ratings get only the figures that depend on their order."""
+    diagnosis = Diagnosis.of(data, rows, error_rate, events := Events.of(rows))
+    if not data.states_probabilities:
+        ranking = Risk.of(events, 1).without_calibration()
+        accuracy = {"accuracy": metrics["accuracy"]}
+        return Assessment(metrics=accuracy, diagnosis=diagnosis, answers=ranking)
+    return Assessment(
+        metrics=metrics,
+        diagnosis=diagnosis,
+        confidence=data.sampling.mean(rows.forecasts.confidence),
+        ece_floor=floor_of(rows.calibration, bins),
+        ruled_out=int(np.sum(rows.losses["nll"] >= -np.log(PROBABILITY_FLOOR))),
+        risk=Risk.of(events, data.classes.item(event)) if rows.is_binary else None,
+        answers=Risk.of(events, 1) if rows.are_answers else None,
+    )
 
 
 def _each_label(sides: Sequence[Rows], options: Options) -> list[Segment]:

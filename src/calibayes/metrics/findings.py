@@ -12,14 +12,20 @@ from calibayes.metrics.search.candidates import Condition
 class Assessment(BaseModel, defer_build=True):
     """The metrics and the calibration test results of one set of predictions."""
 
-    #: "accuracy", "ece", "nll" and "brier". Top-class rows have only the first two, and multi-label
+    #: "accuracy", "ece", "nll" and "brier". Ratings have only the first, and multi-label
     #: rows have only "nll". The fields below `diagnosis` do not apply to multi-label rows.
     metrics: dict[str, Interval]
     diagnosis: Diagnosis
-    confidence: float = 0  # the mean probability of the top class
-    ece_floor: float = 0
+    confidence: float | None = None  # the mean probability of the top class, or of being right
+    ece_floor: float | None = None
     ruled_out: int = 0  # the number of rows whose true class has a probability of 0
     risk: Risk | None = None  # for two classes only
+    answers: Risk | None = None  # for answers only, with a right answer as the event
+
+    @property
+    def states_probabilities(self) -> bool:
+        """Whether the scores claim probabilities, which ratings do not."""
+        return "nll" in self.metrics
 
 
 class Findings(BaseModel, defer_build=True):
@@ -28,7 +34,8 @@ class Findings(BaseModel, defer_build=True):
     rows: int
     before: Assessment
     after: Assessment | None = None
-    change: dict[str, Interval] = {}  # each metric after calibration minus before it, paired by row
+    #: Each metric after calibration minus before it, paired by row. It is empty for ratings.
+    change: dict[str, Interval] = {}
     changed: float = 0  # the share of rows whose prediction the calibrator changes
 
     @property

@@ -28,7 +28,7 @@ class Risk(BaseModel, defer_build=True):
 
     event: bool | int | float | str
     observed: int | float  # the number of events, which is whole unless the weights are not
-    expected: float
+    expected: float | None
     rate: Interval
     ratio: Interval | None
     slope: Interval | None
@@ -49,6 +49,10 @@ class Risk(BaseModel, defer_build=True):
             auc=auc,
             average_precision=precision,
         )
+
+    def without_calibration(self) -> Self:
+        """Return only the metrics that apply to ratings, which claim no probability."""
+        return self.model_copy(update=dict.fromkeys(("expected", "ratio", "slope")))
 
 
 class RiskCurve(BaseModel, defer_build=True):

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from calibayes.data.arrays import Floats, Indices, two_columns
+from calibayes.data.confidence import Confidence
 from calibayes.data.rows import Rows
 from calibayes.data.sampling import Sampling
 from calibayes.data.tasks import CLASSES, MULTI_LABEL, Task
@@ -28,6 +29,7 @@ class Deferred:
     sampling: Sampling
     take: Callable[[Indices | slice], Rows]
     task: Task = CLASSES
+    states_probabilities: bool = True
 
     def __len__(self) -> int:
         """Return the number of rows."""
@@ -82,10 +84,11 @@ class Scored:
     predicted: Indices  # the column number of the top class
     row_numbers: Indices  # Entries with the same number are resampled together.
     classes: NDArray[Any]
-    losses: dict[str, Floats]  # "nll" and "brier", if the probability of every class is known
+    losses: dict[str, Floats]  # "nll" and "brier"
     #: The first four fields of `Counts` as a (4, C + 1) array, with a column for each class and a
-    #: last column for the tails. It is all 0 unless the probability of every class is known.
+    #: last column for the tails.
     counts: Floats
+    are_answers: bool = False  # whether the rows are answers with a confidence, and not classes
 
     @classmethod
     def of(cls, data: AnyPredictions, event: int = 1) -> Self:
@@ -107,15 +110,13 @@ class Scored:
             # Two-class logits keep their order even where their probabilities round to 1.
             own = raw if probs.shape[1] == 2 else block
             log_odds[rows], happened[rows] = task.event(own.scores, own.kind, own.labels, event)
-            if task == CLASSES:
-                nll[rows], brier[rows] = nll_by_row(block), brier_by_row(block)
-                counts += _counts(probs, block.labels, block.weights)
+            nll[rows], brier[rows] = nll_by_row(block), brier_by_row(block)
+            counts += _counts(probs, block.labels, block.weights)
         calibration = top = Forecasts(confidence, 1.0 * (predicted == data.labels), data.sampling)
-        if task == CLASSES and len(data.classes) == 2:
+        if len(data.classes) == 2:
             calibration = calibration_forecasts(data.take(slice(None)), event)
-        losses = {"nll": nll, "brier": brier} if task == CLASSES else {}
-        tested = log_odds, happened
-        return cls(top, calibration, *tested, predicted, numbers, data.classes, losses, counts)
+        fields = log_odds, happened, predicted, numbers, data.classes, {"nll": nll, "brier": brier}
+        return cls(top, calibration, *fields, counts, isinstance(task, Confidence))
 
     def __len__(self) -> int:
         """Return the number of scored rows, or of known labels for multi-label data."""
@@ -123,7 +124,7 @@ class Scored:
 
     @property
     def is_binary(self) -> bool:
-        """Whether there are two classes, and the probabilities of both are known."""
+        """Whether there are two classes, of which one is the event. Answers have no event."""
         return self.calibration.event is not None
 
 

@@ -1,6 +1,7 @@
 """Accuracy and the proper scoring rules. Each metric is the mean of a score per row."""
 
 from functools import partial
+from typing import Literal, TypeAlias, get_args
 
 import numpy as np
 
@@ -8,34 +9,64 @@ from calibayes.data.arrays import Floats
 from calibayes.data.containers import ArrayLike
 from calibayes.data.flattening import flattened
 from calibayes.data.rows import Rows
+from calibayes.errors import InputError, suggest
+
+Stated: TypeAlias = Literal["probabilities", "confidence"]
 
 
 def checked_probs(
-    probs: ArrayLike, labels: ArrayLike, classes: ArrayLike = None, sample_weight: ArrayLike = None
+    probs: ArrayLike,
+    labels: ArrayLike,
+    classes: ArrayLike = None,
+    sample_weight: ArrayLike = None,
+    *,
+    scores: Stated = "probabilities",
+    takes_ratings: bool = False,
 ) -> Rows:
     """Validate a metric's arguments, and return the weighted rows."""
-    check = partial(Rows.checked, kind="probabilities", classes=classes)
+    check = partial(_checked, scores, classes, takes_ratings)
     return flattened(probs, labels, classes).weighted(check, sample_weight)
 
 
 def sampled_probs(
-    probs: ArrayLike, labels: ArrayLike, classes: ArrayLike, *sampling: ArrayLike
+    probs: ArrayLike,
+    labels: ArrayLike,
+    classes: ArrayLike,
+    *sampling: ArrayLike,
+    scores: Stated = "probabilities",
+    takes_ratings: bool = False,
 ) -> Rows:
     """Validate the arguments of a statistic that depends on the rows' weights, groups and times."""
-    check = partial(Rows.checked, kind="probabilities", classes=classes)
+    check = partial(_checked, scores, classes, takes_ratings)
     return flattened(probs, labels, classes).sampled(check, *sampling)
+
+
+def _checked(
+    scores: Stated, classes: ArrayLike, takes_ratings: bool, probs: ArrayLike, labels: ArrayLike
+) -> Rows:
+    if scores not in get_args(Stated):
+        raise InputError(f"scores: {suggest(scores, get_args(Stated))}")
+    rows = Rows.checked(probs, labels, kind=scores, classes=classes)
+    if not (takes_ratings or rows.states_probabilities):
+        raise InputError(
+            "These confidences are ratings and not probabilities, so they have no calibration to "
+            "measure. Fit a calibrator with scores='confidence', and pass its probabilities."
+        )
+    return rows
 
 
 def accuracy(
     probs: ArrayLike,
     labels: ArrayLike,
     *,
+    scores: Stated = "probabilities",
     classes: ArrayLike = None,
     sample_weight: ArrayLike = None,
 ) -> float:
     """Compute the share of rows whose most probable class is the true class.
 
-    If several classes are the most probable, the first of them is the prediction.
+    If several classes are the most probable, the first of them is the prediction. For answers
+    with a confidence, the accuracy is the share of right answers.
 
     Parameters
     ----------
@@ -43,6 +74,8 @@ def accuracy(
         Predicted probabilities. A single column is the probability of the second of two classes.
     labels : array-like of shape (n,)
         The true classes, as column numbers or as class names.
+    scores : {"probabilities", "confidence"}, default="probabilities"
+        With "confidence", `probs` has one confidence per answer, and `labels` says which are right.
     classes : sequence, optional
         The class name of each column of `probs`. By default, the column names of a data frame.
     sample_weight : array-like of shape (n,), optional
@@ -59,14 +92,15 @@ def accuracy(
     >>> metrics.accuracy([[0.9, 0.1], [0.6, 0.4]], [0, 1])
     0.5
     """
-    data = checked_probs(probs, labels, classes, sample_weight)
-    return float(np.average(data.scores.argmax(axis=1) == data.labels, weights=data.weights))
+    data = checked_probs(probs, labels, classes, sample_weight, scores=scores, takes_ratings=True)
+    return float(np.average(data.predicted == data.labels, weights=data.weights))
 
 
 def nll(
     probs: ArrayLike,
     labels: ArrayLike,
     *,
+    scores: Stated = "probabilities",
     classes: ArrayLike = None,
     sample_weight: ArrayLike = None,
 ) -> float:
@@ -81,6 +115,8 @@ def nll(
         Predicted probabilities. A single column is the probability of the second of two classes.
     labels : array-like of shape (n,)
         The true classes, as column numbers or as class names.
+    scores : {"probabilities", "confidence"}, default="probabilities"
+        With "confidence", `probs` has one confidence per answer, and `labels` says which are right.
     classes : sequence, optional
         The class name of each column of `probs`. By default, the column names of a data frame.
     sample_weight : array-like of shape (n,), optional
@@ -97,13 +133,14 @@ def nll(
     >>> round(metrics.nll([[0.5, 0.5]], [0]), 3)
     0.693
     """
-    return checked_probs(probs, labels, classes, sample_weight).mean_loss()
+    return checked_probs(probs, labels, classes, sample_weight, scores=scores).mean_loss()
 
 
 def brier(
     probs: ArrayLike,
     labels: ArrayLike,
     *,
+    scores: Stated = "probabilities",
     classes: ArrayLike = None,
     sample_weight: ArrayLike = None,
 ) -> float:
@@ -118,6 +155,8 @@ def brier(
         Predicted probabilities. A single column is the probability of the second of two classes.
     labels : array-like of shape (n,)
         The true classes, as column numbers or as class names.
+    scores : {"probabilities", "confidence"}, default="probabilities"
+        With "confidence", `probs` has one confidence per answer, and `labels` says which are right.
     classes : sequence, optional
         The class name of each column of `probs`. By default, the column names of a data frame.
     sample_weight : array-like of shape (n,), optional
@@ -134,7 +173,7 @@ def brier(
     >>> metrics.brier([[0.5, 0.5]], [0])
     0.5
     """
-    data = checked_probs(probs, labels, classes, sample_weight)
+    data = checked_probs(probs, labels, classes, sample_weight, scores=scores)
     return float(np.average(brier_by_row(data), weights=data.weights))
 
 

@@ -29,9 +29,10 @@ def evaluate_segments(
 ) -> dict[str, Any]:
     """Evaluate the named `parts` and any that a search finds, and return fields of `Effect`."""
     before, fields = sides[0], dict[str, Any]()
+    stating = [each for each in sides if each.states_probabilities]  # Raw ratings are left out.
     sampling, residuals = before.sampling, np.empty(0)
     if sampling.groups is not None and (parts or before.features):
-        summary = summarise(before)
+        summary = summarise([*stating, before][0])
         sampling, residuals = with_correlation(sampling, *summary), summary.residuals[0]
     segments = list[tuple[Segment, Indices, Sampling]]()
 
@@ -44,9 +45,9 @@ def evaluate_segments(
 
     for column, value, rows in parts:
         segments.append(evaluated(rows, sampling, len(parts), column=column, value=value))
-    if before.features:
+    if before.features and stating:
         search = Search(before)
-        found, fields["searched"] = search.worst_segments(sides, event), search.searched
+        found, fields["searched"] = search.worst_segments(stating, event), search.searched
         sampling = search.sampling if search.sampling.groups is None else sampling
         for conditions, flags in found:
             new = evaluated(np.flatnonzero(flags), sampling, len(found), **_keys(conditions))
@@ -57,10 +58,10 @@ def evaluate_segments(
                 # The search has its own error rate, so it may find what `by` does not.
                 named[0].before, named[0].after = new[0].before, new[0].after
     segments.sort(key=lambda each: _rank(each[0]))
-    for segment, rows, own in segments[:_MAX_PLOTTED_SEGMENTS]:
+    for segment, rows, own in segments[:_MAX_PLOTTED_SEGMENTS] if stating else []:
         faults = segment.final.diagnosis.faults or segment.before.diagnosis.faults
-        segment.ratios = Ratios.of([subset(x, rows, own) for x in sides], event, faults)
-    fields["ratios"] = Ratios.of(sides, event, []) if segments else None
+        segment.ratios = Ratios.of([subset(x, rows, own) for x in stating], event, faults)
+    fields["ratios"] = Ratios.of(stating, event, []) if segments and stating else None
     return fields | {"segments": [each[0] for each in segments]}
 
 

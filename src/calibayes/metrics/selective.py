@@ -5,10 +5,12 @@ from typing import NamedTuple
 import numpy as np
 
 from calibayes.data.arrays import Floats
+from calibayes.data.confidence import Confidence, as_column
 from calibayes.data.containers import ArrayLike
+from calibayes.data.flattening import flattened
 from calibayes.errors import InputError
 from calibayes.metrics.bins import EDGE_TOLERANCE, Forecasts, top_class
-from calibayes.metrics.scores import checked_probs
+from calibayes.metrics.scores import Stated, checked_probs
 
 
 class ThresholdCurve(NamedTuple):
@@ -34,12 +36,14 @@ def threshold_curve(
     labels: ArrayLike,
     thresholds: ArrayLike = None,
     *,
+    scores: Stated = "probabilities",
     classes: ArrayLike = None,
     sample_weight: ArrayLike = None,
 ) -> ThresholdCurve:
     """Compute the coverage and accuracy of the rows that reach each confidence threshold.
 
-    A row's confidence is its largest predicted probability.
+    A row's confidence is its largest predicted probability. An answer's confidence is the number
+    that was given, which may be a rating, and the thresholds are on the same scale.
 
     Parameters
     ----------
@@ -49,6 +53,8 @@ def threshold_curve(
         The true classes, as column numbers or as class names.
     thresholds : array-like of shape (k,), optional
         Confidence thresholds from 0 to 1. By default, every confidence that occurs, in order.
+    scores : {"probabilities", "confidence"}, default="probabilities"
+        With "confidence", `probs` has one confidence per answer, and `labels` says which are right.
     classes : sequence, optional
         The class name of each column of `probs`. By default, the column names of a data frame.
     sample_weight : array-like of shape (n,), optional
@@ -66,15 +72,22 @@ def threshold_curve(
     >>> curve.coverage, curve.accuracy
     (array([0.5]), array([1.]))
     """
-    return curve_of(top_class(checked_probs(probs, labels, classes, sample_weight)), thresholds)
+    data = checked_probs(probs, labels, classes, sample_weight, scores=scores, takes_ratings=True)
+    rows = top_class(data)
+    if scores == "confidence":
+        rows = rows._replace(confidence=as_column(flattened(probs, labels).scores))
+    if thresholds is not None:
+        low, high = data.task.bounds if isinstance(data.task, Confidence) else (0, 1)
+        wanted = np.asarray(thresholds, dtype=np.float64)
+        if not ((wanted >= low) & (wanted <= high)).all():
+            raise InputError(f"Thresholds must lie in [{low:.0f}, {high:.0f}], not {thresholds}.")
+    return curve_of(rows, thresholds)
 
 
 def curve_of(rows: Forecasts, thresholds: ArrayLike = None) -> ThresholdCurve:
     """Return the coverage and accuracy of validated forecasts at each confidence threshold."""
     levels, index = np.unique(rows.confidence, return_inverse=True)
     wanted = levels if thresholds is None else np.array(thresholds, dtype=np.float64, ndmin=1)
-    if thresholds is not None and not ((wanted >= 0) & (wanted <= 1)).all():
-        raise InputError(f"Thresholds must lie in [0, 1], not {thresholds}.")
 
     def at_or_above(weights: Floats) -> Floats:
         sums = np.append(np.bincount(index, weights)[::-1].cumsum()[::-1], 0)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from calibayes.calibrators.methods import MethodName
-from calibayes.data.arrays import ScoreKind
+from calibayes.data.arrays import Declared
 from calibayes.data.column_matching import other_names
 from calibayes.data.containers import ArrayLike, short_list
 from calibayes.data.flattening import flattened
@@ -28,7 +28,7 @@ from calibayes.study import comparison
 
 class _Options(Settings):
     methods: list[MethodName]
-    scores: ScoreKind
+    scores: Declared
     random_state: Seed
 
 
@@ -92,7 +92,7 @@ def compare(
     features: ArrayLike = None,
     test_features: ArrayLike = None,
     methods: Sequence[str] | None = None,
-    scores: ScoreKind = "logits",
+    scores: Declared = "logits",
     classes: ArrayLike = None,
     random_state: int = 0,
     sample_weight: ArrayLike = None,
@@ -120,8 +120,9 @@ def compare(
     methods : sequence of str, optional
         The methods to compare, such as "anchored" and "temperature". The default is all methods,
         except "decoupled" for multi-label data, and those that are slow with so many classes.
-    scores : {"logits", "probabilities"}, default="logits"
-        The kind of scores that `logits` and `test` hold.
+    scores : {"logits", "probabilities", "confidence"}, default="logits"
+        The kind of scores that `logits` and `test` hold. With "confidence", they hold each answer's
+        confidence, and the labels say whether it was right. Ratings have no "uncalibrated" NLL.
     classes : sequence, optional
         The name of each column of scores. By default, the column names of a data frame.
     random_state : int, default=0

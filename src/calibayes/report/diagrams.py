@@ -11,6 +11,7 @@ from matplotlib.dates import ConciseDateFormatter
 from matplotlib.ticker import FixedLocator, NullLocator, PercentFormatter
 from scipy.special import expit, logit
 
+from calibayes.metrics.automation import Point
 from calibayes.metrics.bootstrap import Interval
 from calibayes.metrics.decisions import NetBenefit
 from calibayes.metrics.groups import Groups, Thresholds
@@ -19,6 +20,7 @@ from calibayes.metrics.timeline import Period
 
 BEFORE, AFTER = "#c2571a", "#1f6fb2"  # These colours are also distinct for colour-blind readers.
 _GUIDE = "0.45"
+_MAX_STEP = 0.04  # A longer step between two points of the error curve is due to tied confidences.
 _MAX_NAME_LENGTH = 24
 _LINE_LENGTH = 44
 _MAX_RATIO = 100  # The axis of observed over expected events spans at most this factor from 1.
@@ -62,6 +64,38 @@ def draw_thresholds(axis: Axes, curve: Thresholds, colour: str = AFTER, name: st
     axis.set(xlim=(0, 1), ylim=(0, 1), xlabel="Confidence threshold")
     axis.legend(loc="lower left", frameon=False)
     _in_percent(axis)
+
+
+def draw_errors(axis: Axes, curve: Sequence[Point], colour: str = AFTER, name: str = "") -> None:
+    """Draw the error rate against the share answered. The line is dotted across tied answers."""
+    x, (y, low, high) = (
+        np.array([x.answered for x in curve]),
+        np.transpose([x.error for x in curve]),
+    )
+    is_jump = np.diff(x) > _MAX_STEP
+    axis.plot(x, y, ":", color=colour, linewidth=1.2)
+    for run in np.split(np.arange(len(x)), np.flatnonzero(is_jump) + 1):
+        axis.plot(x[run], y[run], color=colour, linewidth=1.8)
+        axis.fill_between(x[run], low[run], high[run], color=colour, alpha=0.18, linewidth=0)
+    ends = np.append(x[0] > _MAX_STEP, is_jump) | np.append(is_jump, len(x) == 1)
+    axis.vlines(x[ends], low[ends], high[ends], color=colour, linewidth=1, alpha=0.6)
+    axis.plot(x[ends], y[ends], "o", color=colour, markersize=5, clip_on=False)
+    # The interval of the first few answers may leave the axis, as it would flatten the rest.
+    top = min(1, 1.1 * max(y.max(), high[x >= 0.1].max(), 0.01))
+    top = top if axis.get_autoscaley_on() else max(top, axis.get_ylim()[1])
+    axis.set(xlim=(0, 1), ylim=(0, top), xlabel="Share answered", ylabel="Wrong answers")
+    axis.xaxis.set_major_formatter(PercentFormatter(1))
+    axis.yaxis.set_major_formatter(lambda share, _: f"{100 * share:g}%")
+    if name:
+        axis.plot([], [], color=colour, linewidth=1.8, label=name)
+        axis.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, frameon=False)
+
+
+def draw_error_rates(axis: Axes, rates: Sequence[float]) -> None:
+    """Draw a labelled horizontal line at each error rate that lies within the axis."""
+    for rate in (each for each in rates if each < axis.get_ylim()[1]):
+        axis.axhline(rate, color=_GUIDE, linestyle="--", linewidth=0.8)
+        axis.text(1.01, rate, f"{rate:.0%}", color=_GUIDE, fontsize=8, va="center")
 
 
 def draw_classes(axis: Axes, groups: Groups, colour: str = AFTER) -> None:

@@ -8,8 +8,9 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from calibayes.data.arrays import ScoreKind
+from calibayes.data.arrays import Declared
 from calibayes.data.class_names import usual_event
+from calibayes.data.confidence import Confidence
 from calibayes.data.containers import ArrayLike, is_one_column, per_row
 from calibayes.data.flattening import flattened
 from calibayes.data.multilabel import is_label_matrix
@@ -30,7 +31,7 @@ from calibayes.storage.atomic import write_text
 
 
 class _Options(Settings):
-    scores: ScoreKind
+    scores: Declared
     bins: Annotated[Count, Field(le=1000)]
 
 
@@ -42,6 +43,7 @@ class EvaluationReport:
     status : {"calibrated", "miscalibrated", "uninformative", "hard to judge"}
         The status of all rows together, after calibration if a model was given. For multi-label
         rows, this is the status of the worst label, or "miscalibrated" if the labels together are.
+        Ratings that are informative have a fifth status, "ranking only".
     verdict : str
         A few sentences that say what is wrong, how large the problem is, and what to do next.
     """
@@ -86,7 +88,7 @@ def evaluate(
     by: Mapping[str, ArrayLike] | None = None,
     features: ArrayLike = None,
     model: Any = None,
-    scores: ScoreKind | None = None,
+    scores: Declared | None = None,
     classes: ArrayLike = None,
     event: object = None,
     bins: int = BINS,
@@ -101,10 +103,12 @@ def evaluate(
     ----------
     probs : array-like of shape (n, C) or (n,)
         The classifier's scores. A single column is the score of the second of two classes. The
-        scores of tokens and pixels may have more leading axes, as in a calibrator's `fit`.
+        scores of tokens and pixels may have more leading axes, as in a calibrator's `fit`. With
+        `scores="confidence"`, each answer's confidence, or a calibrator's `predict_proba` of it.
     labels : array-like of shape (n,) or (n, C)
         The true classes, as column numbers or as class names. A matrix of 1, 0 and NaN (unknown)
-        marks multi-label data, in which each label also gets its own verdict.
+        marks multi-label data, in which each label also gets its own verdict. For confidences,
+        whether each answer was right.
     by : dict or data frame of columns of shape (n,), optional
         Columns that split the rows into segments. Each distinct value of each column is a segment,
         and gets its own verdict. The tests are corrected for the number of segments.
@@ -115,9 +119,10 @@ def evaluate(
     model : fitted calibrator, optional
         A calibrator that was fitted on other rows. The report then compares the scores before and
         after calibration, and checks the model's prediction sets, accepted rows and costs.
-    scores : "logits" or "probabilities", optional
+    scores : "logits", "probabilities" or "confidence", optional
         The kind of scores in `probs`. By default, the kind that `model` was fitted on, or
-        "probabilities" if there is no model.
+        "probabilities" if there is no model. A confidence is a probability, a percentage, a
+        log-probability or a rating. Its report opens with how many answers can be automated.
     classes : sequence, optional
         The class name of each column of `probs`. By default, the classes of `model`.
     event : class name, optional
@@ -160,7 +165,7 @@ def evaluate(
     task = MULTI_LABEL if is_label_matrix(labels) else CLASSES
     if fitted and task == MULTI_LABEL != fitted.task:
         raise InputError("The labels are multi-label, but the model expects one class per row.")
-    is_one_score = task == CLASSES and is_one_column(probs)
+    is_one_score = task == CLASSES and scores != "confidence" and is_one_column(probs)
     if is_one_score and model is None and classes is None and isinstance(event, str):
         others = set(per_row(labels, "labels").tolist()) - {event}
         classes = [*others, event] if len(others) == 1 and isinstance(min(others), str) else None
@@ -170,7 +175,7 @@ def evaluate(
             rows = Rows.checked(probs, labels, kind=options.scores, classes=classes, task=task)
         else:
             rows = fitted.input.rows(probs, labels)
-    if event is None and is_one_score:
+    if event is None and is_one_score and rows.task == CLASSES:
         event = rows.classes.item(1)
     rows = replace(rows, segments=checked_segments(layout.columns(by, "by"), len(rows)))
     rows = flat.sampled(lambda *_: rows, sample_weight, groups, times, features=features)
@@ -183,6 +188,10 @@ def evaluate_rows(rows: Rows, model: Model | None, event: object, bins: int) -> 
     """Evaluate the rows and each of their segments, before and after calibration by `model`."""
     after = changed(rows, model.calibrate) if model else None
     effect = Effect.of(rows, after, bins, event=(column := _event_column(rows, event)))
+    if isinstance(rows.task, Confidence):
+        from calibayes.decisions.automation import measure_automation  # This imports scikit-learn.
+
+        effect.automation = measure_automation(rows, after.take(slice(None)) if after else None)
     if model:
         from calibayes.decisions.checking import check_decisions  # scipy.stats is slow to import
 
@@ -196,10 +205,12 @@ def describe_rows(effect: Effect, model: str | None) -> str:
     """Return a report's subtitle, which gives the size of the data and the name of any model."""
     what = "labels" if effect.labels else "classes"
     how = f"before and after calibration with {model}" if model else "without a calibrator"
+    if effect.scale:
+        return f"{effect.rows:,} answers with confidences on the {effect.scale} scale, {how}."
     return f"{effect.rows:,} rows with {effect.classes:,} {what}, {how}."
 
 
-def _checked_model(given: object, kind: ScoreKind | None, classes: ArrayLike) -> Model:
+def _checked_model(given: object, kind: Declared | None, classes: ArrayLike) -> Model:
     """Return a calibrator's fitted model, after checking its score kind and classes."""
     from calibayes.calibrators.estimator import model_of  # scikit-learn is slow to import
 
@@ -212,7 +223,7 @@ def _event_column(rows: Rows, event: object) -> int:
         if event is not None:
             raise InputError(
                 "The event must be one of two classes. It cannot be chosen for multi-label rows, "
-                "for more than two classes, or for rows with only a top class's confidence."
+                "for more than two classes, or for answers with a confidence."
             )
         return 1
     if event is None:

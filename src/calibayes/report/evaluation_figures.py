@@ -6,6 +6,7 @@ from typing import TypeVar
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from calibayes.metrics.automation import ERROR_RATES
 from calibayes.metrics.effect import Effect
 from calibayes.report import diagrams, figures
 
@@ -15,7 +16,8 @@ T = TypeVar("T")
 def calibration(effect: Effect) -> Iterator[tuple[str, Figure]]:
     """Yield a caption and a calibration curve over a histogram, for each set of predictions."""
     risks = [each.risk for each in effect.diagrams if each.risk]
-    for (name, data, colour), side in zip(_named(effect.diagrams), effect.sides, strict=True):
+    sides = [each for each in effect.sides if each.states_probabilities]
+    for (name, data, colour), side in zip(_named(effect.diagrams), sides, strict=True):
         figure = Figure(figsize=(4.4, 5.0), layout="constrained")
         curve, histogram = figure.subplots(2, sharex=True, height_ratios=(3.6, 1))
         if data.risk:
@@ -29,6 +31,16 @@ def calibration(effect: Effect) -> Iterator[tuple[str, Figure]]:
             name = f"{name}: ECE {side.metrics['ece'].value:.2%}".removeprefix(": ")
         curve.set_xlabel("")
         yield name, figure
+
+
+def error_curve(effect: Effect) -> Figure:
+    """Return a figure of the error rate of the most confident answers against their share."""
+    figure = Figure(figsize=(8.4, 3.8), layout="constrained")
+    axis = figure.add_subplot()
+    for name, each, colour in _named(effect.automation):
+        diagrams.draw_errors(axis, each.curve, colour, name)
+    diagrams.draw_error_rates(axis, ERROR_RATES)
+    return figure
 
 
 def label_curves(effect: Effect) -> Figure:
@@ -69,6 +81,7 @@ def by_segment(effect: Effect) -> Figure:
     sides = list(zip(*(each.values for _, each in shown), strict=True))
     diagrams.draw_ratios(axis := figure.add_subplot(), names, _named(sides))
     what = "positives" if effect.final.risk else "positive labels" if effect.labels else "errors"
+    what = "wrong answers" if effect.final.answers else what
     other = f", or the {kind} in brackets" if any(each.name for _, each in shown) else ""
     axis.set_xlabel(f"Observed / expected ({what}{other})")
     return figure

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from calibayes.metrics.automation import Automation
 from calibayes.metrics.bootstrap import Interval
 from calibayes.metrics.effect import Effect
 from calibayes.metrics.findings import Assessment, Findings
@@ -17,6 +18,10 @@ def intervals_as_json(fields: Mapping[str, Any] | Iterable[tuple[str, Any]]) -> 
 def effect_as_json(effect: Effect) -> dict[str, Any]:
     """Return an evaluation and its verdict as plain dicts, lists, numbers and strings."""
     content: dict[str, Any] = {"classes": effect.classes, **_findings(effect, verdict(effect))}
+    if effect.automation:
+        content = {**_automation(effect.automation[-1]), "scale": effect.scale, **content}
+    if len(effect.automation) > 1:
+        content["before"] = _automation(effect.automation[0]) | content["before"]
     if effect.after:
         content["fitted_on"] = effect.fitted_on > 0
     if effect.sampling:
@@ -48,6 +53,11 @@ def effect_as_json(effect: Effect) -> dict[str, Any]:
     return content
 
 
+def _automation(found: Automation) -> dict[str, Any]:
+    levels, curve = (list(map(intervals_as_json, each)) for each in (found.levels, found.curve))
+    return {"automation": levels, "error_curve": curve}
+
+
 def _decision(figures: Iterable[tuple[str, Any]]) -> dict[str, Any]:
     content = intervals_as_json(figures)
     within, segments = content.pop("within", None), content.pop("segments", {})
@@ -63,13 +73,14 @@ def _findings(found: Findings, sentences: list[str] | None = None) -> dict[str, 
         content["before"] = _measures(found.before)
         content["change"] = intervals_as_json(found.change)
         content["changed_predictions"] = found.changed
-        nll |= {"after": found.after.metrics["nll"], "change": found.change["nll"]}
+        nll |= {"after": found.after.metrics["nll"], "change": found.change.get("nll")}
     return content | {"nll": intervals_as_json(nll)} if found.final.diagnosis.labels else content
 
 
 def _measures(measures: Assessment) -> dict[str, Any]:
     found = measures.diagnosis
-    risk = {"risk": intervals_as_json(measures.risk)} if measures.risk else {}
+    figures = measures.risk or measures.answers
+    risk = {"risk": intervals_as_json(figures)} if figures else {}
     content: dict[str, Any] = {"status": found.status, **risk}
     content["metrics"] = intervals_as_json(measures.metrics)
     if not found.labels:

@@ -2,7 +2,7 @@
 
 from calibayes.metrics.bootstrap import Interval
 from calibayes.metrics.effect import Effect
-from calibayes.metrics.findings import Segment
+from calibayes.metrics.findings import Assessment, Segment
 from calibayes.metrics.groups import Groups
 from calibayes.metrics.risk import Risk
 from calibayes.report.faults import format_count, format_ratio, name_fault
@@ -41,12 +41,42 @@ def risk_table(effect: Effect) -> TextTable | None:
 
 def measures_table(effect: Effect) -> TextTable:
     """Return the accuracy, ECE and losses of all rows, with any change due to calibration."""
+    if effect.final.answers:
+        return _answers_table(effect)
     rows = []
     for name in effect.before.metrics:
         change = [with_interval(name, effect.change[name], "+")] if effect.after else []
         values = [with_interval(name, each.metrics[name]) for each in effect.sides]
         rows.append([HEADINGS[name], *values, *change])
     return TextTable(["", *_side_headings(effect)], rows)
+
+
+def _answers_table(effect: Effect) -> TextTable:
+    """Return the share of right answers, the AUC, and the metrics of any probabilities."""
+    rows = [
+        ["Right answers %", *(percent(each.metrics["accuracy"]) for each in effect.sides), ""],
+        ["AUC", *(_risk_cell(each.answers, "auc") for each in effect.sides if each.answers), ""],
+    ]
+    for name in (each for each in effect.final.metrics if each != "accuracy"):
+        sides = (each.metrics.get(name) for each in effect.sides)
+        change = with_interval(name, effect.change[name], "+") if effect.change else ""
+        rows.append([HEADINGS[name], *(with_interval(name, x) if x else "" for x in sides), change])
+    headings = ["", *_side_headings(effect)[: 3 if effect.change else 2]]
+    return TextTable(headings, [each[: len(headings)] for each in rows])
+
+
+def answers_note(effect: Effect) -> str:
+    """Return sentences that explain the metrics of answers."""
+    note = (
+        "The AUC is the chance that a right answer has a higher confidence than a wrong one, and "
+        "guessing gives 0.5."
+    )
+    if not effect.final.states_probabilities:
+        return note
+    return (
+        f"{note} The ECE is the mean gap between confidence and accuracy, over {effect.bins} bins. "
+        "The log loss (NLL) is in nats, and the Brier score is twice the mean squared error."
+    )
 
 
 def segments_table(segments: list[Segment]) -> TextTable:
@@ -106,6 +136,8 @@ def _segment_cells(segment: Segment) -> dict[str, str]:
     if segment.after and segment.column is not None:
         cells["Before"] = segment.before.diagnosis.status
     cells |= {"Status": segment.status, "Rows": f"{segment.rows:,}"}
+    if final.answers:
+        return cells | _answer_cells(final, final.answers)
     if risk := final.risk:
         cells["Positives"] = f"{risk.observed:,.0f}"
         cells |= {_RISK_HEADINGS[name]: _risk_cell(risk, name) for name in ("ratio", "slope")}
@@ -118,6 +150,16 @@ def _segment_cells(segment: Segment) -> dict[str, str]:
     metric = "nll" if found.labels else "ece"
     cells[HEADINGS[metric]] = format_measure(metric, final.metrics[metric].value)
     return cells | {"Main fault": name_fault(found.faults[0], final) if found.faults else ""}
+
+
+def _answer_cells(measures: Assessment, answers: Risk) -> dict[str, str]:
+    right = {"Right %": f"{100 * answers.rate.value:.1f}"}
+    auc = {"AUC": f"{answers.auc.value:.3f}" if answers.auc else "none"}
+    if measures.confidence is None:
+        return right | auc
+    faults = measures.diagnosis.faults
+    fault = {"Main fault": name_fault(faults[0], measures) if faults else ""}
+    return right | {"Confidence %": f"{100 * measures.confidence:.1f}"} | auc | fault
 
 
 def _risk_cell(risk: Risk, name: str) -> str:

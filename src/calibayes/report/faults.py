@@ -7,6 +7,15 @@ from calibayes.metrics.findings import Assessment
 from calibayes.metrics.rows import UNLIKELY
 
 _SLIGHT = 0.1  # A fault is slight if its size and the slope's distance from 1 are both below this.
+# The words for an AUC below each limit.
+_SKILL_WORDS = {0.65: "only weakly", 0.8: "moderately well", 1.1: "well"}
+
+
+def describe_model(measures: Assessment) -> str:
+    """Return a sentence on a model's calibration, or one that says why ratings have none."""
+    if measures.states_probabilities:
+        return f"The model is {describe_state(measures)}."
+    return "The confidences are ratings and not probabilities, so only their order is judged."
 
 
 def describe_state(measures: Assessment) -> str:
@@ -22,8 +31,13 @@ def describe_state(measures: Assessment) -> str:
         return f"hard to judge on {found.evidence}"
     if found.status == "uninformative":
         totals = [name_fault(each, measures) for each in found.faults if each.kind == "total"]
+        if measures.answers:
+            state = "uninformative: its confidence does not tell right answers from wrong ones"
+            return f"{totals[0]} and {state}" if totals else state
         besides = f", and they are also {totals[0]}" if totals else ""
         return f"uninformative: its scores do not separate the classes{besides}"
+    if found.is_reversed and measures.answers:
+        return "miscalibrated: its confidence is reversed, so a surer answer is more often wrong"
     if found.is_reversed:
         return "miscalibrated: its scores are reversed, so a higher score means a less likely class"
 
@@ -64,6 +78,8 @@ def name_fault(fault: Fault, measures: Assessment) -> str:
     else:
         total = "overconfident" if is_high else "underconfident"
         spread = f"too {'uniform' if is_flat else 'variable'} across rows"
+    if measures.answers:
+        spread = "too close to its average" if is_flat else "too extreme"
     return {
         "total": total,
         "slope": spread,
@@ -77,13 +93,16 @@ def name_fault(fault: Fault, measures: Assessment) -> str:
 def describe_evidence(measures: Assessment) -> list[str]:
     """Return sentences on the observed and expected events, each miscalibration, and a low AUC."""
     found = measures.diagnosis
+    skill = [describe_skill(measures)] if measures.answers else []
+    if not measures.states_probabilities:
+        return [f"{found.observed / found.rows:.1%} of the answers are right.", *skill]
     if found.is_reversed or found.has_one_label or found.labels:
-        return _describe_totals(measures)
+        return _describe_totals(measures) + skill
     others = [each for each in found.faults if each.kind != "total"]
     if len(found.faults) > 1:  # Any other fault also shows in some band, which then adds nothing.
         others = [each for each in others if each.kind != "band"] + _gross_bands(found.faults)
     sentences = [*_describe_totals(measures), *(_describe_fault(x, measures) for x in others)]
-    if not found.shows_skill:
+    if not found.shows_skill and not skill:
         auc = measures.risk.auc if measures.risk else None
         figure = (
             f": its AUC is {_with_range(auc)}, and guessing gives 0.5"
@@ -91,7 +110,26 @@ def describe_evidence(measures: Assessment) -> list[str]:
             else ""
         )
         sentences.append(f"These rows do not show that the model is better than guessing{figure}.")
-    return sentences
+    return sentences + skill
+
+
+def describe_skill(measures: Assessment) -> str:
+    """Return a sentence on whether a confidence tells right answers from wrong ones."""
+    found, auc = measures.diagnosis, measures.answers.auc if measures.answers else None
+    if auc is None:
+        every = "right" if found.observed else "wrong"
+        return f"Every answer is {every}, so these rows cannot show what the confidence is worth."
+    tells = "right answers from wrong ones"
+    if found.is_reversed:
+        claim = "A higher confidence means a wrong answer more often"
+    elif found.status == "uninformative":
+        claim = f"The confidence does not tell {tells}"
+    elif found.shows_skill:
+        how = next(words for limit, words in _SKILL_WORDS.items() if auc.value < limit)
+        claim = f"The confidence tells {tells} {how}"
+    else:
+        claim = f"These rows are too few to be sure that the confidence tells {tells}"
+    return f"{claim}: its AUC is {_with_range(auc)}, and guessing gives 0.5."
 
 
 def format_ratio(value: float) -> str:
@@ -127,10 +165,14 @@ def _describe_totals(measures: Assessment) -> list[str]:
             f"{_compare_counts(found, 'such rows')}.{ratio or ''}"
         ]
     errors, implied = found.rows - found.observed, found.rows - found.expected
+    accuracy = f"{found.observed / found.rows:.1%}"
+    right, wrong = f"the accuracy is {accuracy}", f"errors, and the model makes {errors:,.0f}"
+    if measures.answers:
+        right = f"{accuracy} of the answers are right"
+        wrong = f"wrong answers, and there are {errors:,.0f}"
     return [
-        f"The mean confidence is {measures.confidence:.1%}, and the accuracy is "
-        f"{found.observed / found.rows:.1%}. That confidence implies {format_count(implied)} "
-        f"errors, and the model makes {errors:,.0f}.",
+        f"The mean confidence is {measures.confidence:.1%}, and {right}. That confidence implies "
+        f"{format_count(implied)} {wrong}.",
         f"The expected calibration error (ECE) is {measures.metrics['ece'].value:.2%}. Sampling "
         f"noise alone would give a perfectly calibrated model about {measures.ece_floor:.2%}.",
     ]
@@ -148,6 +190,9 @@ def _describe_fault(fault: Fault, measures: Assessment) -> str:
     if fault.kind == "tail":
         where = f"For classes with a probability below {UNLIKELY:.0%}"
         return f"{where}, {_compare_counts(fault, 'true labels')}."
+    if measures.answers:
+        counts = _compare_counts(fault, "right ones")
+        return f"Among the {fault.rows:,.0f} answers with a confidence {_band(fault)}, {counts}."
     counts = _compare_counts(fault, "positive rows" if measures.risk else "correct predictions")
     return f"In the {fault.rows:,.0f} rows with a probability {_band(fault)}, {counts}."
 

@@ -5,20 +5,31 @@ import re
 from typing import NamedTuple
 
 from calibayes.errors import InputError, suggest
+from calibayes.metrics.automation import ERROR_RATES
 from calibayes.metrics.decisions import DecisionFigures
 from calibayes.metrics.effect import Effect
 from calibayes.metrics.findings import Assessment
 
 _NAMED_CONDITIONS = ("miscalibrated", "uninformative", "hard to judge", "broken promise")
+_NEED_PROBABILITIES = ("miscalibrated", "ece", "nll", "brier", "ratio", "slope")
 _SIGNS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}
 _INF = float("inf")
+#: Maps a name such as "guaranteed_at_5" to the field and the place of a level of automation.
+_SHARES = {
+    f"{field}_at_{100 * rate:g}": (field, place)
+    for field in ("guaranteed", "observed")
+    for place, rate in enumerate(ERROR_RATES)
+}
 _RANGES = {
+    **dict.fromkeys(_SHARES, (0, 1)),
     **dict.fromkeys(("accuracy", "ece", "auc", "average_precision", "rate"), (0, 1)),
     **dict.fromkeys(("nll", "ratio"), (0, _INF)),
     "brier": (0, 2),
     "slope": (-_INF, _INF),
 }
-_COMPARISON = re.compile(r"([a-z_]+) ?(>=|<=|>|<) ?(-?(?:\d+\.?\d*|\.\d+)(?:e-?\d+)?) ?(%?)")
+_COMPARISON = re.compile(
+    r"([a-z_][a-z_0-9]*) ?(>=|<=|>|<) ?(-?(?:\d+\.?\d*|\.\d+)(?:e-?\d+)?) ?(%?)"
+)
 
 
 class Gate(NamedTuple):
@@ -36,6 +47,8 @@ class Gate(NamedTuple):
         """
         if self.name == "broken promise":
             return _broken_promise(effect.decisions)
+        if self.name in _SHARES:
+            return self._compared(_automated_share(effect, self.name))
         if failed := [(x.value, why) for x in effect.labels if (why := self._reason(x.final))]:
             return f"for {len(failed):,} label(s), such as {failed[0][0]!r}, {failed[0][1]}"
         if self.sign:
@@ -46,20 +59,37 @@ class Gate(NamedTuple):
         return f"the model is {self.name} in {count:,} segment(s)" if count else None
 
     def _reason(self, measures: Assessment) -> str | None:
+        if self.name in _NEED_PROBABILITIES and not measures.states_probabilities:
+            raise InputError(
+                f"{self.name} cannot be checked, because ratings are not probabilities. Fit a "
+                "calibrator (calibayes fit), and pass it as --model."
+            )
         if not self.sign:
             # Scores with the status "uninformative" can have faults too, and then must also fail.
             found = measures.diagnosis
             holds = found.faults if self.name == "miscalibrated" else found.status == self.name
             return f"the model is {self.name}" if holds else None
-        figures = {**measures.metrics, **dict(measures.risk or {})}
+        figures = {**measures.metrics, **dict(measures.risk or measures.answers or {})}
         if self.name not in figures:
-            needs = "the scores of all classes" if self.name in ("nll", "brier") else "two classes"
-            raise InputError(f"The metric {self.name} cannot be checked: it needs {needs}.")
+            raise InputError(f"The metric {self.name} cannot be checked: it needs two classes.")
         if (figure := figures[self.name]) is None:
             return f"{self.name} cannot be computed from these rows"
-        if _SIGNS[self.sign](figure.value, self.limit):
-            return f"{self.name} is {figure.value:.4g}, which is {self.sign} {self.limit:g}"
+        return self._compared(figure.value)
+
+    def _compared(self, value: float) -> str | None:
+        if _SIGNS[self.sign](value, self.limit):
+            return f"{self.name} is {value:.4g}, which is {self.sign} {self.limit:g}"
         return None
+
+
+def _automated_share(effect: Effect, name: str) -> float:
+    if not effect.automation:
+        raise InputError(
+            f"The metric {name} cannot be checked: it needs answers with a confidence, and whether "
+            "each one was right."
+        )
+    field, place = _SHARES[name]
+    return float(getattr(effect.automation[-1].levels[place], field))
 
 
 def _broken_promise(found: DecisionFigures | None) -> str | None:

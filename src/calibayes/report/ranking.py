@@ -7,7 +7,9 @@ from calibayes.report.evaluation_json import intervals_as_json
 from calibayes.report.tables import HEADINGS, TextTable, format_measure, with_interval
 from calibayes.report.verdict import HELPS, describe_outcome, describe_ranking
 from calibayes.study.candidate import UNCALIBRATED
-from calibayes.study.comparison import Comparison, Trial
+from calibayes.study.comparison import Comparison, MethodResult, Trial
+
+_RATINGS_NOTE = "The ratings themselves are not probabilities, so they have no NLL to rank."
 
 
 def describe_rows(result: Comparison) -> str:
@@ -23,6 +25,7 @@ def as_sentences(result: Comparison) -> list[str]:
     return [
         f"The method with the lowest NLL on {describe_rows(result)} is {best.method} (*).",
         describe_ranking(result.errors, len(close), UNCALIBRATED in close),
+        *([] if result.effect.before.states_probabilities else [_RATINGS_NOTE]),
         *(
             f"{each.method} ran for {each.settings['epochs']} epochs, with no search over beta. "
             "The DVC pipeline can search over beta."
@@ -52,19 +55,28 @@ def as_table(result: Comparison) -> TextTable:
             each.method + (" *" if rank == 0 else " ~" if each.within_noise else ""),
             format_measure("nll", each.metrics["nll"].value),
             with_interval("nll", each.behind["nll"], "+") if rank else "",
-            *(format_measure(name, each.metrics[name].value) for name in ("ece", "accuracy")),
+            format_measure("ece", each.metrics["ece"].value),
+            _skill_cell(each, result),
             f"{each.fit_seconds:.2f}" if each.method != UNCALIBRATED else "",
         ]
         for rank, each in enumerate(result.entries)
     ]
-    measures = HEADINGS["ece"], HEADINGS["accuracy"]
+    measures = HEADINGS["ece"], "AUC" if result.effect.final.answers else HEADINGS["accuracy"]
     return TextTable(["Method", "NLL", "Behind [95% interval]", *measures, "Fit s"], rows, best=0)
+
+
+def _skill_cell(entry: MethodResult, result: Comparison) -> str:
+    """Return a method's accuracy, or its AUC for answers, whose accuracy no method changes."""
+    if result.effect.final.answers:
+        return f"{entry.auc.value:.3f}" if entry.auc else "none"
+    return format_measure("accuracy", entry.metrics["accuracy"].value)
 
 
 def as_json(result: Comparison) -> dict[str, Any]:
     """Return the ranking as the object that `calibayes compare --json` prints."""
     methods = [
-        vars(each) | {key: intervals_as_json(vars(each)[key]) for key in ("metrics", "behind")}
+        intervals_as_json(vars(each))
+        | {key: intervals_as_json(vars(each)[key]) for key in ("metrics", "behind")}
         for each in result.entries
     ]
     return {
@@ -80,19 +92,37 @@ def as_json(result: Comparison) -> dict[str, Any]:
 
 def describe_trial(trial: Trial) -> list[str]:
     """Return sentences that say how a newly fitted calibrator performed on held-out rows."""
+    if trial.are_ratings:
+        return [*_describe_ratings(trial), *_describe_features(trial)]
     outcome = describe_outcome(trial.change)
     if trial.errors < ERRORS_TO_RANK:
-        outcome = "There are too few errors, rare-class rows or groups to judge the calibrator."
+        what = "right answers, wrong answers" if trial.are_answers else "errors, rare-class rows"
+        outcome = f"There are too few {what} or groups to judge the calibrator."
     elif outcome != HELPS:
         outcome += " Use the scores without the calibrator."
     _, low, high = trial.change
     changed = f"{trial.changed:.2%}" if trial.changed else "none"
+    changes = "" if trial.are_answers else f" The calibrator changes {changed} of the predictions."
     return [
         f"On {trial.rows:,} held-out rows, the loss (NLL) is {trial.before:.4f} before and "
         f"{trial.after:.4f} after calibration (95% interval of the change: {low:+.4f} to "
-        f"{high:+.4f}). The calibrator changes {changed} of the predictions.",
+        f"{high:+.4f}).{changes}",
         outcome,
         *_describe_features(trial),
+    ]
+
+
+def _describe_ratings(trial: Trial) -> list[str]:
+    """Return sentences that compare a calibrator of ratings with one probability for all rows."""
+    _, low, high = trial.change
+    outcome = "These rows do not show that the probabilities tell right answers from wrong ones."
+    if high < 0 and trial.errors >= ERRORS_TO_RANK:
+        outcome = "The probabilities tell right answers from wrong ones."
+    return [
+        f"The calibrator turns the ratings into probabilities. On {trial.rows:,} held-out rows, "
+        f"their loss (NLL) is {trial.after:.4f}, against {trial.before:.4f} for giving every "
+        f"answer the same probability (95% interval of the change: {low:+.4f} to {high:+.4f}).",
+        outcome,
     ]
 
 

@@ -17,7 +17,7 @@ _MIN_ROWS = 10  # With fewer rows, logits can look like probabilities by chance.
 def refuse_probabilities_as_logits(data: Rows) -> None:
     """Raise InputError if logits are evidently percentages, or coarsely rounded probabilities."""
     scores = data.scores
-    if data.kind != "logits" or len(data) < _MIN_ROWS or scores.min() < 0 or not scores.any():
+    if data.declared != "logits" or len(data) < _MIN_ROWS or scores.min() < 0 or not scores.any():
         return
     is_one_column = len(data.classes) == 2 and not scores[:, 0].any()
     if 50 < scores.max() <= 100 if is_one_column else sums_to_one(scores, 100).all():

@@ -7,12 +7,14 @@ from collections.abc import Sequence
 from calibayes.metrics.bootstrap import ERRORS_TO_RANK, Interval
 from calibayes.metrics.effect import Effect
 from calibayes.metrics.findings import Assessment, Findings, Segment
+from calibayes.report.answers import describe_automation
 from calibayes.report.decisions import decision_headlines, describe_decisions
-from calibayes.report.faults import describe_evidence, describe_state
+from calibayes.report.faults import describe_evidence, describe_model, describe_state
 
 HELPS = "The calibrator helps."
 
 _MIN_OUTCOMES = 100  # A verdict usually needs about this many rows of the rarer outcome.
+_WEAK_AUC = 0.65  # Below this AUC, a confidence needs further signals more than calibration.
 _MAX_NAMED = 3  # the number of miscalibrated segments or labels that the verdict describes
 
 
@@ -21,32 +23,40 @@ def verdict(effect: Effect, failures: Sequence[str] = ()) -> list[str]:
 
     `failures` are the reasons why any `--fail-if` conditions hold.
     """
-    final, state = effect.final, describe_state(effect.final)
-    opening, changes = [f"The model is {state}."], []
+    final, changes = effect.final, []
+    opening, state = (
+        [describe_model(final)],
+        describe_state(final) if final.states_probabilities else "",
+    )
     if (faulty := _faulty(effect.segments)) and not final.diagnosis.faults:
         opening = [f"The model is miscalibrated in some segments. Overall, it is {state}."]
     elif faulty:
         opening = [f"{opening[0]} It is also miscalibrated within {_count(faulty)}."]
     if effect.after:
-        before = describe_state(effect.before)
-        states = [f"Before calibration, the model is {before}."]
-        states.append(f"After calibration, the model is {state}.")
-        if before == state:
-            states = [f"Both before and after calibration, the model is {state}."]
-        outcome = describe_outcome(effect.change["nll"])
+        states = [f"After calibration, the model is {state}."]
+        outcome = "The calibrator turns the ratings into probabilities."
+        if effect.before.states_probabilities:
+            before, outcome = describe_state(effect.before), describe_outcome(effect.change["nll"])
+            states.insert(0, f"Before calibration, the model is {before}.")
+            if before == state:
+                states = [f"Both before and after calibration, the model is {state}."]
         if faulty:
             states = [x.replace(", the model is", ", the model as a whole is", 1) for x in states]
             outcome = (
                 f"After calibration, the model is miscalibrated in {_count(faulty)}. {outcome}"
             )
-        opening = [*_warn_of_fitted_rows(effect), outcome, *states]
+        opening = [outcome, *states]
         share = f"{effect.changed:.2%} of the rows" if effect.changed else "none of the rows"
         changes = [f"The calibrator changes the prediction for {share}."]
+        changes = [] if final.answers else changes
     return [
         *([describe_failures(failures)] if failures else []),
         *decision_headlines(effect.decisions),
+        *_warn_of_fitted_rows(effect),
+        *describe_automation(effect),
         *opening,
         *describe_evidence(final),
+        *_describe_reordering(effect),
         *filter(None, [" ".join(effect.sampling)]),
         *_describe_parts("label", effect.labels),
         *_describe_search(effect),
@@ -66,7 +76,7 @@ def describe_failures(failures: Sequence[str]) -> str:
 
 def segment_verdict(found: Findings) -> list[str]:
     """Return the shorter verdict of one segment or one label."""
-    return [f"The model is {describe_state(found.final)}.", *describe_evidence(found.final)]
+    return [describe_model(found.final), *describe_evidence(found.final)]
 
 
 def describe_outcome(nll: Interval) -> str:
@@ -113,6 +123,16 @@ def _warn_of_fitted_rows(effect: Effect) -> list[str]:
     return [f"{which} that the calibrator was fitted on, so the results are too optimistic."]
 
 
+def _describe_reordering(effect: Effect) -> list[str]:
+    """Return a sentence on the AUC of answers before calibration, if calibration changes it."""
+    before, after = (
+        each.answers.auc if each.answers else None for each in (effect.before, effect.final)
+    )
+    if not before or not after or f"{before.value:.2f}" == f"{after.value:.2f}":
+        return []
+    return [f"Before calibration, the AUC is {before.value:.2f}."]
+
+
 def _faulty(parts: list[Segment]) -> list[Segment]:
     return [each for each in parts if each.final.diagnosis.faults]
 
@@ -129,6 +149,12 @@ def _names(names: Sequence[str], most: int = _MAX_NAMED) -> str:
 
 def _describe_search(effect: Effect) -> list[str]:
     """Return a paragraph on the columns that were searched for segments or skipped."""
+    if effect.unsearched:
+        columns = shlex.quote(",".join(effect.unsearched))
+        return [
+            "The features were not searched, because ratings have no calibration to test. To "
+            f"combine the features with the ratings, use calibayes fit --features {columns}."
+        ]
     if (searched := effect.searched) is None:
         return []
     sentences, found = [], [each for each in _faulty(effect.segments) if each.conditions]
@@ -198,6 +224,11 @@ def _describe_parts(kind: str, parts: list[Segment]) -> list[str]:
 def _caveats(effect: Effect) -> list[str]:
     if count := len(effect.unlabelled):
         return [f"{count:,} label(s) are unknown in every row, so they are not evaluated."]
+    if (count := effect.final.ruled_out) and effect.final.answers:
+        return [
+            f"{count:,} answer(s) are wrong at a confidence of 100%, or right at 0%. Each one adds "
+            "69 nats to the summed log loss (NLL)."
+        ]
     if count := effect.final.ruled_out:
         return [
             f"In {count:,} row(s), the model gives the true class a probability of 0. Each such "
@@ -212,6 +243,8 @@ def _advice(effect: Effect) -> str | None:
     found, risk = effect.final.diagnosis, effect.final.risk
     if effect.fitted_on:
         return "Evaluate the calibrator on rows that it was not fitted on."
+    if effect.final.answers and (advice := _advise_on_answers(effect)):
+        return advice
     if found.has_one_label and found.faults:
         return "Every row has the same label. Check that no rows of the other classes are missing."
     if risk and risk.auc and risk.auc.low > 0.9 and risk.auc.value == 1:
@@ -225,7 +258,7 @@ def _advice(effect: Effect) -> str | None:
         return "If the weights were made to balance the classes for training, leave them out."
     if found.is_reversed:
         return "Check which class each column of scores belongs to."
-    if effect.after and effect.change["nll"].low > 0:
+    if effect.change and effect.change["nll"].low > 0:
         return "Use the uncalibrated scores, or fit the calibrator again on rows like these."
     faults = [fault for each in effect.segments for fault in each.final.diagnosis.faults]
     directions = {fault.observed > fault.expected for fault in faults if fault.kind == "total"}
@@ -234,12 +267,42 @@ def _advice(effect: Effect) -> str | None:
         return _advise_features(effect)
     if found.faults and effect.after:
         return "Fit the calibrator again on more rows, or on rows that are more like these."
-    if found.faults and "nll" not in effect.final.metrics:
-        return "Export the scores of all classes, and fit a calibrator on them (calibayes fit)."
+    if found.faults and effect.final.answers:
+        return f"Fit a calibrator before you rely on the confidence (calibayes fit).{_hint(effect)}"
     if found.faults:
         return "Before you use the scores as probabilities, fit a calibrator (calibayes fit)."
     worst = effect.labels[0] if effect.labels else effect
     return _ask_for_more_rows(worst.final) if found.status == "hard to judge" else None
+
+
+def _advise_on_answers(effect: Effect) -> str | None:
+    """Return the next step where that for answers differs from the one for a classifier."""
+    found = effect.final.diagnosis
+    if found.has_one_label:
+        return "Check that the file has both the right and the wrong answers."
+    if found.status == "uninformative":
+        return (
+            "No calibrator can make this confidence rank the answers. Try another signal, or "
+            "combine several with the subject (calibayes fit --features)."
+        )
+    if found.is_reversed:
+        return (
+            "Check that the labels mark the right answers. If a higher number means less sure, as "
+            "with an entropy or a perplexity, negate the numbers."
+        )
+    if not effect.final.states_probabilities:
+        return (
+            "To turn the ratings into probabilities of being right, fit a calibrator (calibayes "
+            f"fit).{_hint(effect)}"
+        )
+    return None
+
+
+def _hint(effect: Effect) -> str:
+    """Return a sentence that suggests features if a confidence ranks the answers poorly."""
+    if effect.final.diagnosis.skill.value >= _WEAK_AUC or effect.unsearched:
+        return ""
+    return " To automate more answers, give it further signals or the subject (--features)."
 
 
 def _stands_out(segment: Segment, effect: Effect) -> bool:
@@ -259,9 +322,8 @@ def _advise_features(effect: Effect) -> str:
             "or on rows that are more like these."
         )
     columns = shlex.quote(",".join(dict.fromkeys([*effect.features, *wrong])))
-    first = "Fit" if "nll" in effect.final.metrics else "Export the scores of all classes, and fit"
     return (
-        f"A calibrator of the scores alone cannot fix differences between segments. {first} one "
+        "A calibrator of the scores alone cannot fix differences between segments. Fit one "
         f"that also uses their columns (calibayes fit --features {columns}, or FeatureAware in "
         "Python)."
     )
@@ -279,4 +341,5 @@ def _ask_for_more_rows(measures: Assessment) -> str:
     needed = float(f"{found.rows * _MIN_OUTCOMES / max(rarer, 1):.2g}")
     in_total = f", which means about {needed:,.0f} rows in total" if rarer >= 1 else ""
     what = "rows of each outcome" if measures.risk else "wrong predictions"
+    what = "right and as many wrong answers" if measures.answers else what
     return f"Label more rows. A reliable verdict needs about {_MIN_OUTCOMES} {what}{in_total}."

@@ -13,13 +13,17 @@ from numpy.typing import NDArray
 from calibayes.calibrators.methods import METHODS, fit_model
 from calibayes.data.arrays import Floats
 from calibayes.data.class_names import usual_event
+from calibayes.data.confidence import Confidence
 from calibayes.data.rows import Rows
 from calibayes.data.splitting import Fold
-from calibayes.errors import DivergedError
+from calibayes.decisions.automation import measure_automation
+from calibayes.errors import DivergedError, InputError
 from calibayes.execution.progress import Progress
 from calibayes.extras import NotInstalledError, has_torch
 from calibayes.metrics.bootstrap import ERRORS_TO_RANK, Interval, Options, resample
+from calibayes.metrics.discrimination import auc_and_precision
 from calibayes.metrics.effect import Effect
+from calibayes.metrics.events import Events
 from calibayes.metrics.rows import Scored
 from calibayes.study.candidate import UNCALIBRATED
 from calibayes.study.feature_models import name_with_features, with_useful_features
@@ -40,6 +44,7 @@ class MethodResult:
     metrics: dict[str, Interval]
     behind: dict[str, Interval]  # this method's metrics minus the best method's, paired by row
     within_noise: bool  # whether the NLL is not significantly worse than the best method's
+    auc: Interval | None = None  # for answers, how well the method tells right from wrong ones
 
 
 @dataclass(frozen=True)
@@ -67,6 +72,9 @@ class Trial(NamedTuple):
     #: If features were used, the NLL of the calibrator without them, and how they change that NLL.
     alone: float | None = None
     by_features: Interval | None = None
+    are_answers: bool = False
+    #: Whether the scores are ratings. `before` is then the NLL of one probability for all answers.
+    are_ratings: bool = False
 
 
 class _OutOfFold(NamedTuple):
@@ -93,7 +101,8 @@ def compare(methods: Sequence[str], data: Rows, test: Rows | None, seed: int) ->
         import torch  # noqa: F401  (Importing torch now keeps its import out of the timings.)
 
     before, after = data.take(_held_out(folds)) if test is None else test, None
-    scored, seconds, failures = {UNCALIBRATED: Scored.of(before)}, {UNCALIBRATED: 0.0}, {}
+    scored = {UNCALIBRATED: Scored.of(before)} if before.states_probabilities else {}
+    seconds, failures = {UNCALIBRATED: 0.0}, {}
     settings = {method: METHODS[method].traits.trial_settings(len(data)) for method in methods}
 
     def nll(method: str) -> float:
@@ -113,6 +122,8 @@ def compare(methods: Sequence[str], data: Rows, test: Rows | None, seed: int) ->
             failures[method] = str(error)
         progress.update(done)
 
+    if not scored:
+        raise InputError(f"No method could be fitted. {' '.join(failures.values())}")
     ranked = sorted(scored, key=nll)
     measured = resample([scored[method] for method in ranked], Options())
     errors, entries = count_errors(scored[ranked[0]]), list[MethodResult]()
@@ -121,8 +132,12 @@ def compare(methods: Sequence[str], data: Rows, test: Rows | None, seed: int) ->
         behind = behind if entries else dict.fromkeys(behind, Interval(0, 0, 0))
         is_close = errors < ERRORS_TO_RANK or behind["nll"].low <= 0
         about = method, settings.get(method, {}), seconds[method]
-        entries.append(MethodResult(*about, each.intervals(), behind, is_close))
+        auc = auc_and_precision(Events.of(own))[0] if (own := scored[method]).are_answers else None
+        entries.append(MethodResult(*about, each.intervals(), behind, is_close, auc))
     effect = Effect.of(before, after, event=usual_event(data.classes, data.labels))
+    # Each fold has its own calibrator, which would separate answers whose confidences are equal.
+    has_own_order = test is not None or ranked[0] in map(name_with_features, corrected)
+    effect.automation = measure_automation(before, after if has_own_order else None)
     return Comparison(entries, failures, skipped, len(folds) or 1, errors, effect)
 
 
@@ -152,6 +167,9 @@ def trial_of(held_out: Rows, probs: Sequence[Floats], every: Rows) -> Trial:
     `probs` holds the probabilities that are calibrated from the scores alone, followed by any that
     are corrected by features. `every` holds the held-out rows and the rows that were fitted on.
     """
+    if are_ratings := not held_out.states_probabilities:
+        right = every.sampling.mean(every.labels)
+        held_out = held_out.with_probabilities(np.tile([1 - right, right], (len(held_out), 1)))
     scored = [Scored.of(x) for x in (held_out, *map(held_out.with_probabilities, probs))]
     before, after, measured = scored[0], scored[-1], resample(scored, Options(resamples=500))
     has_features = len(probs) > 1
@@ -170,6 +188,8 @@ def trial_of(held_out: Rows, probs: Sequence[Floats], every: Rows) -> Trial:
         errors=int(min(errors, sizes.sum() - sizes.max())),
         alone=measured[1].metrics["nll"].value if has_features else None,
         by_features=measured[2].minus(measured[1])["nll"] if has_features else None,
+        are_answers=isinstance(held_out.task, Confidence),
+        are_ratings=are_ratings,
     )
 
 

@@ -199,7 +199,7 @@ class DecoupledBNN(BayesianCalibrator, method="decoupled"):
         like = self.model_.input
         rows = like.flattened(scores, labels).sampled(like.rows, sample_weight, groups, times)
         metrics = partial(ece, bins=bins), nll
-        weighted = {"labels": rows.labels, "sample_weight": rows.weights}
+        weighted: dict[str, Any] = {"labels": rows.labels, "sample_weight": rows.weights}
         stages = self._stages(rows.logits, counts)
         curve = np.array([[metric(probs, **weighted) for metric in metrics] for probs in stages])
         self.selection_ = {"samples": np.array(counts), "ece": curve[:, 0], "nll": curve[:, 1]}

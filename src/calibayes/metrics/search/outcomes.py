@@ -8,7 +8,7 @@ from scipy.special import logit
 
 from calibayes.data.arrays import Indices
 from calibayes.data.rows import Rows
-from calibayes.data.tasks import CLASSES, MULTI_LABEL
+from calibayes.data.tasks import MULTI_LABEL
 from calibayes.metrics.events import Events
 from calibayes.metrics.rows import AnyPredictions, Scored
 
@@ -27,7 +27,7 @@ def outcomes_of(data: AnyPredictions, event: int) -> Iterator[tuple[Events, floa
         totals, share = data.weights @ (data.probabilities * ~np.isnan(data.labels)), 1.0
     else:
         scored = Scored.of(data, event)
-        has_classes = data.task == CLASSES and not scored.is_binary
+        has_classes = len(data.classes) > 2
         totals, share = scored.counts[2, :-1] * has_classes, 0.5 if has_classes else 1.0
         yield Events.of(scored), share, True
     columns = np.argsort(-totals, kind="stable")[: min(MAX_CLASSES, np.count_nonzero(totals))]

@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 from calibayes.data.class_names import usual_event
+from calibayes.decisions.automation import measure_automation
 from calibayes.decisions.checking import check_decisions
 from calibayes.execution.progress import log
 from calibayes.execution.runner import Compute
@@ -41,6 +42,7 @@ def evaluate(
     after = calibrated(selected, data) if selected else None
     event = usual_event(data.classes, data.labels)
     results.effect = Effect.of(data, after, event=event)
+    results.effect.automation = measure_automation(data, after)
     if selected:
         add_learned(results.effect, selected.model_, event)
     file = calibrators / results.selected.file_name
