@@ -137,9 +137,9 @@ def test_top_classes_give_the_ece_of_the_full_scores(cli):
     top = {"true_label": TEST[1], "pred_label": probs.argmax(1), "confidence": probs.max(1)}
     pd.DataFrame(top).to_csv("top.csv", index=False)
     found = json.loads(cli("evaluate top.csv --json --html top.html").out)["metrics"]
-    assert set(found) == {"accuracy", "ece"}
+    assert found["accuracy"]["value"] == pytest.approx(np.mean(probs.argmax(1) == TEST[1]))
     assert found["ece"]["value"] == pytest.approx(cb.metrics.ece(probs, TEST[1]))
-    assert "scores of all classes" in cli("fit top.csv -o m", status=2).err
+    assert "scores of all classes" in cli("evaluate top.csv --model model", status=2).err
 
 
 def test_compare_ranks_every_method_on_the_test_file(cli, monkeypatch):

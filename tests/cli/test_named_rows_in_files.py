@@ -195,12 +195,12 @@ def test_a_label_beside_its_confidence_is_not_taken_for_the_truth(cli):
         ScoreFile(save([{"label": "stay", "score": 0.9}]), like=like)
 
 
-def test_top_classes_can_be_evaluated_but_not_fitted(cli):
+def test_top_classes_can_be_evaluated_and_fitted(cli):
     probs = np.c_[PROBS * 0.9, np.full(len(PROBS), 0.06), np.full(len(PROBS), 0.04)]
     save(rows_of("comprehend", probs, [*NAMES, "fox", "owl"], top=2))
     found = json.loads(cli("evaluate rows.jsonl --json").out)["metrics"]["accuracy"]["value"]
     assert found == pytest.approx(np.mean(PROBS.argmax(axis=1) == LABELS))
-    assert "top_k=None" in cli("fit rows.jsonl -o model", 2).err
+    assert "answers" in cli("fit rows.jsonl -o model --method platt").out
 
 
 def test_the_error_for_a_bad_row_gives_its_line(cli):

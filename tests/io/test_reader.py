@@ -216,15 +216,15 @@ def test_a_file_past_the_limit_is_refused(name, write):
         ScoreFile(write(UNNAMED[name], name), limit=Limit(500, "Take less.")).read()
 
 
-def test_a_file_of_top_classes_can_be_measured_but_not_fitted(write):
+def test_a_file_of_top_classes_gives_confidences(write):
     top = {"true_label": NAMES[LABELS], "pred_label": NAMES[PROBS.argmax(1)]}
-    file = ScoreFile(write(pd.DataFrame(top).assign(confidence=PROBS.max(axis=1), ms=0.5, kb=1.5)))
-    data = file.read_any()
-    np.testing.assert_array_equal(data.classes[data.predicted], top["pred_label"])
-    np.testing.assert_array_equal(data.classes[data.labels], top["true_label"])
+    path = write(pd.DataFrame(top).assign(confidence=PROBS.max(axis=1), ms=0.5, kb=1.5))
+    data = ScoreFile(path).read()
+    np.testing.assert_array_equal(data.labels, top["pred_label"] == top["true_label"])
     np.testing.assert_allclose(data.task.top_class(data.scores)[1], PROBS.max(axis=1))
-    with pytest.raises(ValueError, match="needs the scores of all classes"):
-        file.read()
+    for step in (ScoreFile.read, ScoreFile.stream):
+        with pytest.raises(ValueError, match="has the scores of all classes"):
+            step(ScoreFile(path, like=MODEL))
 
 
 def test_a_file_is_parsed_once(write, monkeypatch):

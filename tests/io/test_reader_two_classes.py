@@ -6,7 +6,6 @@ import pytest
 from scipy.special import expit, logit
 
 from calibayes.data.rows import Reference
-from calibayes.data.tasks import TOP_CLASS
 from calibayes.io.batches import read_batch
 from calibayes.io.options import ReadOptions
 from calibayes.io.reader import ScoreFile
@@ -147,8 +146,7 @@ def test_letter_case_is_ignored_unless_the_predictions_distinguish_it(respelled,
         for name in changed:
             table[name] = table[name].where(random.random(400) < 0.75, table[name].str.title())
         data = scores(table.assign(confidence=0.8)).read_any()
-        assert (data.task, len(data.classes)) == (TOP_CLASS, 3)
-        np.testing.assert_array_equal(data.labels == data.predicted, truth == guess)
+        np.testing.assert_array_equal(data.labels, truth == guess)
 
 
 @pytest.mark.parametrize("labels", [EVENT, np.array(["no", "yes"])[EVENT]])

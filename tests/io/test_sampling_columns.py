@@ -70,7 +70,7 @@ def test_the_three_columns_are_inferred_in_every_format(opened, name):
     assert (plan.weight_column, plan.group_column) == ("sample_weight", "PatientID")
 
 
-@pytest.mark.parametrize("task", ["classes", "top class", "multi-label"])
+@pytest.mark.parametrize("task", ["classes", "confidence", "multi-label"])
 def test_named_columns_are_no_scores_in_any_task(opened, task):
     random = np.random.default_rng(0)
     probs, labels = softmax(random.normal(size=(N, 3)), axis=1), random.integers(3, size=N)
@@ -78,7 +78,7 @@ def test_named_columns_are_no_scores_in_any_task(opened, task):
         "classes": pd.DataFrame(probs, columns=list("abc")).assign(
             label=np.r_[list("abc")][labels]
         ),
-        "top class": pd.DataFrame(
+        "confidence": pd.DataFrame(
             {"predicted": probs.argmax(axis=1), "confidence": probs.max(axis=1), "label": labels}
         ),
         "multi-label": pd.DataFrame(

@@ -48,7 +48,7 @@ def evaluate(
     ----------
     file
         A file of scores and true labels, in CSV, Parquet, JSON Lines, .xlsx, NumPy or torch format.
-        Without --model, a true label, a predicted label and a confidence per row are enough.
+        It may also hold a confidence for each answer, and whether the answer was right.
     model
         A calibrator to apply to the scores. It must have been fitted on other rows than FILE's.
     by
@@ -111,7 +111,8 @@ def fit(
     Parameters
     ----------
     file
-        A file of scores and true labels, for rows that the classifier was not trained on.
+        A file of scores and true labels, for rows that the classifier was not trained on. It may
+        also hold a confidence for each answer, and whether the answer was right.
     output
         The file to save the calibrator in, such as calibrator.safetensors.
     features
@@ -164,7 +165,7 @@ def apply(
         parts, so they may be larger than memory.
     output
         The .csv, .parquet or .npz file to write. It gets each row's calibrated probabilities,
-        predicted class, confidence and uncertainty.
+        predicted class, confidence and uncertainty, or for an answer only prob_correct.
     min_confidence
         Mark a row as abstained if its calibrated confidence is below this value, from 0 to 1. This
         guarantees no error rate. For a guarantee, use `fit --max-error`.

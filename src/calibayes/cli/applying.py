@@ -10,9 +10,11 @@ from calibayes.adapt.priors import adapt_priors
 from calibayes.cli.flags import Reading
 from calibayes.cli.inputs import check_output, open_scores
 from calibayes.data.arrays import Floats, ScoreKind
+from calibayes.data.confidence import Confidence
 from calibayes.errors import InputError, warn
 from calibayes.execution.progress import Progress, log
 from calibayes.execution.terminal import say
+from calibayes.io.answer_names import OUTPUT
 from calibayes.io.outputs import OutputRows, writer_for
 from calibayes.io.reader import ScoredBatch, ScoreFile
 from calibayes.loading import load_model
@@ -47,6 +49,7 @@ def apply(
     if min_confidence is not None and not model.task.is_exclusive:
         raise InputError("--min-confidence needs one class per row, and the model is multi-label.")
     count, totals, finding = 0, Counter[str](), None
+    has_answers = isinstance(model.task, Confidence)
 
     def count_rows(batches: Iterable[OutputRows], progress: Progress) -> Iterator[OutputRows]:
         nonlocal count
@@ -65,8 +68,11 @@ def apply(
         if model.is_withdrawn:
             warn(WITHDRAWN)
         rows = _output_rows(model, file, min_confidence)
-        write(count_rows(rows, Progress("Row", file.table.rows)), model.classes)
+        classes = model.classes[:0] if has_answers else model.classes
+        write(count_rows(rows, Progress("Row", file.table.rows)), classes)
     say(f"Wrote {count:,} rows to {output}.")
+    if has_answers:
+        say(f"The column {OUTPUT} holds the probability that each answer is right.")
     if finding:
         say(str(finding))
     if "set_size" in totals:
@@ -116,10 +122,15 @@ def _output_rows(
     for batch in batches:
         logits = _logits(model, kind, batch)
         unseen.add(batch.features)
-        probs, uncertainty = model.predict_with_uncertainty(logits)
+        probs, uncertainty = model.predict_for_table(logits)
         added = model.task.predictions(probs, model.classes) | uncertainty
         if min_confidence is not None:
-            added["abstained"] = added["confidence"] < min_confidence
+            added["abstained"] = model.task.confidence(probs) < min_confidence
         added |= model.decision_columns(probs, logits, model.segments(batch.features))
+        if isinstance(model.task, Confidence):  # An answer has one probability, and no classes.
+            probs, added = (
+                probs[:, :0],
+                model.task.probability_columns(probs, model.classes) | added,
+            )
         yield OutputRows(batch.others, probs, added, batch.raw)
     file.table.notes += unseen.describe()

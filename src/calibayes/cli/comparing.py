@@ -6,8 +6,6 @@ from pathlib import Path
 
 from calibayes.cli.flags import Labelled
 from calibayes.cli.inputs import check_output, label_files, open_scores
-from calibayes.data.features import numeric_columns
-from calibayes.data.rows import Reference
 from calibayes.data.tasks import MULTI_LABEL
 from calibayes.execution.printing import print_sentences, print_table
 from calibayes.execution.progress import log
@@ -35,8 +33,7 @@ def compare(
     with open_scores(paths[0], flags, labels=labels[0], task=task, features=features) as file:
         data, test = file.read(), None
     if len(paths) == 2:
-        columns = numeric_columns(data.features)
-        like = Reference(str(paths[0]), data.classes, data.kind, task=data.task, features=columns)
+        like = data.reference(str(paths[0]))
         fitted = GroupedRows("fit", data, file.subjects)
         with open_scores(paths[1], flags, like, labels[1], task=data.task) as file:
             test = file.read()

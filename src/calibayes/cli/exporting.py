@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any, get_args
 
 from calibayes.cli.inputs import check_output
+from calibayes.data.confidence import Confidence
 from calibayes.data.containers import short_list
 from calibayes.errors import InputError, warn
 from calibayes.execution.terminal import say
@@ -48,13 +49,16 @@ def _export_onnx(model: Model, output: Path) -> None:
     content, difference, outputs, features = to_onnx(model)
     write_bytes(output, content)
     whose = f" of {model.classes[1]}" if model.input.width < len(model.classes) else ""
+    kind = _describe_confidence(model) or model.input.kind + whose
     say(f"Wrote {output}. ONNX Runtime agrees with the calibrator to {difference:.1g}.")
-    say(f"  input   scores: float32 (rows, {model.input.width}), {model.input.kind}{whose}")
+    say(f"  input   scores: float32 (rows, {model.input.width}), {kind}")
     for name, values in features.items():
         say(f"  input   {name}: {'string' if values.dtype == object else values.dtype} (rows,)")
     for name, values in outputs.items():
         shape = f"(rows, {values.shape[1]})" if values.ndim > 1 else "(rows,)"
         meaning = ", an index into the metadata's `actions`" if name == "action" else ""
+        if name == "probs" and isinstance(model.task, Confidence):
+            meaning = ", the probabilities that the answer is wrong and right"
         say(f"  output  {name}: {values.dtype} {shape}{meaning}")
 
 
@@ -67,7 +71,14 @@ def _export_sql(model: Model, output: Path, *settings: Any) -> None:
     say(f"Wrote {output} ({size}). In SQLite, it agrees with the calibrator to {difference:.1g}.")
     read = {x: name for x, name in zip(scores.names, model.classes.tolist(), strict=True) if x}
     kind = "percentages" if scores.are_percentages else model.input.kind
-    say(f"  scores    {short_list(list(read))}: {kind} of {short_list(list(read.values()))}")
+    what = _describe_confidence(model) or f"{kind} of {short_list(list(read.values()))}"
+    say(f"  scores    {short_list(list(read))}: {what}")
     if features := model.feature_columns:
         say(f"  features  {short_list(features)}")
     say(f"  adds      {short_list(outputs)}")
+
+
+def _describe_confidence(model: Model) -> str:
+    """Return a phrase for the confidence that a model takes, or "" if it takes class scores."""
+    task = model.task
+    return f"each answer's confidence, as a {task.scale}" if isinstance(task, Confidence) else ""

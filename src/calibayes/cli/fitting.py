@@ -14,7 +14,6 @@ from calibayes.calibrators.methods import METHODS, fit_model
 from calibayes.cli.flags import Deciding, Labelled
 from calibayes.cli.inputs import check_output, keys_as_flags, label_files, open_scores, split_list
 from calibayes.data.containers import short_list
-from calibayes.data.features import numeric_columns
 from calibayes.data.rows import Rows
 from calibayes.data.tasks import MULTI_LABEL
 from calibayes.decisions.checking import check_decisions
@@ -67,7 +66,7 @@ def fit(
     is_feature = any(selects(each, asked.within or "") for each in split_list(features))
     columns = [name for name in data.features if name != asked.within or is_feature]
     sets, like = [], replace(Input.of(data), width=file.width, plan=file.plan.as_json())
-    reference = like.reference(str(path))._replace(features=numeric_columns(data.features))
+    reference = data.reference(str(path))._replace(plan=like.plan)
     for each, own_labels in zip(shifted, their_labels, strict=True):
         with open_scores(each, flags, reference, own_labels) as other:
             sets.append(other.read())
@@ -84,7 +83,8 @@ def fit(
     model, held = fit_with_policies(fit_rows, data, asked, seed)
     (with_response(model, data, sets) if sets else model).save(output)
     count = data.sampling.rows - held.sampling.rows
-    say(f"Fitted {method} on {count:,} rows of {data.kind}, and saved it as {output}.")
+    what = "answers" if data.declared == "confidence" else f"rows of {data.kind}"
+    say(f"Fitted {method} on {count:,} {what}, and saved it as {output}.")
     print_sentences(data.sampling.describe())
     if sets:
         say(f"The model has learned from {len(sets):,} shifted file(s), for `apply --adapt`.")

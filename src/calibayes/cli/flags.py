@@ -33,14 +33,15 @@ _READING = Group("Reading a file (an error says when one of these flags is neede
 class Reading:
     """The flags that say how to read a file of scores."""
 
-    scores: Literal["logits", "probabilities", "percentages"] | None = None
-    """The kind of scores in the file. Log-probabilities count as logits."""
+    scores: Literal["logits", "probabilities", "percentages", "confidence"] | None = None
+    """The kind of scores in the file. The log-probabilities of classes count as logits. A
+    confidence is one number for each answer, and its label says whether the answer was right."""
     columns: Annotated[tuple[str, ...], EMPTY] = ()
     """The columns that hold the scores, as comma-separated names or a pattern such as 'logit_*'."""
     id_column: Annotated[tuple[str, ...], EMPTY] = ()
     """A column that identifies the rows and holds no scores. Repeat the flag for more columns."""
     label_column: str | None = None
-    """The column that holds the true labels."""
+    """The column that holds the true labels, or that says whether each answer was right."""
     classes: Annotated[tuple[str, ...], EMPTY, Parameter(allow_leading_hyphen=True)] = ()
     """The comma-separated names of the classes. Score columns that are named after classes are
     matched by name, and numbered columns are matched in order. With two classes, the second is the

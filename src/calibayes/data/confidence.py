@@ -13,7 +13,10 @@ from calibayes.data.spellings import SIDES
 from calibayes.data.tasks import Classification, Fitted
 from calibayes.errors import InputError
 
-Scale: TypeAlias = Literal["probability", "percentage", "log-probability", "rating"]
+#: Only a column's name can show the last two. In a reversed rating, higher means less sure.
+Scale: TypeAlias = Literal[
+    "probability", "percentage", "log-probability", "rating", "reversed rating", "logit"
+]
 
 #: Maps a lower-case label to 0 for a wrong answer, and to 1 for a right one.
 VERDICTS = SIDES | {"0.0": 0, "wrong": 0, "incorrect": 0, "fail": 0}
@@ -25,6 +28,8 @@ _BOUNDS: dict[Scale, tuple[float, float]] = {
     "percentage": (0, 100 * MAX_PROBABILITY),
     "log-probability": (-np.inf, MAX_PROBABILITY - 1),
     "rating": (-_MAX_RATING, _MAX_RATING),
+    "reversed rating": (-_MAX_RATING, _MAX_RATING),
+    "logit": (-_MAX_RATING, _MAX_RATING),
 }
 _MARKERS = (-1, -9, -99, -100, -999, -9999, 999, 9999)  # These often stand for a missing number.
 _MIN_FRACTIONS = 8
@@ -65,7 +70,12 @@ class Confidence(Classification):
     @property
     def kind(self) -> ScoreKind:
         """The kind of scores that the user's numbers are converted to."""
-        return "logits" if self.scale == "rating" else "probabilities"
+        return "logits" if self.is_rating or self.scale == "logit" else "probabilities"
+
+    @property
+    def is_rating(self) -> bool:
+        """Whether the numbers only rank the answers, and claim no probability."""
+        return self.scale in ("rating", "reversed rating")
 
     @property
     def bounds(self) -> tuple[float, float]:
@@ -82,8 +92,11 @@ class Confidence(Classification):
         A rating becomes its signed logarithm, which keeps the order and bounds the size.
         """
         xp = namespace(column)
-        if self.scale == "rating":
+        if self.scale == "logit":
+            return two_columns(column, "logits")
+        if self.is_rating:
             size = xp.log(1 + xp.abs(column))
+            size = size if self.scale == "rating" else -size
             return two_columns(xp.where(column < 0, -size, size), "logits")
         if self.scale == "percentage":
             column = column / 100
@@ -94,9 +107,10 @@ class Confidence(Classification):
     def narrowed(self, scores: Floats) -> Floats:
         """Return the (n, 1) numbers on the scale that `widened` converts to the given scores."""
         second = scores[:, 1:]
-        if self.scale == "rating":
+        if self.kind == "logits":
             log_odds = (second - scores[:, :1]).clip(-60, 60)
-            return np.asarray(np.sign(log_odds) * np.expm1(np.abs(log_odds)))
+            signs = np.sign(log_odds if self.scale == "rating" else -log_odds)
+            return np.asarray(signs * np.expm1(np.abs(log_odds)) if self.is_rating else log_odds)
         if self.scale == "log-probability":
             return np.asarray(np.log(second.clip(1e-300)))
         return second * (100 if self.scale == "percentage" else 1)
@@ -161,7 +175,7 @@ class Confidence(Classification):
         """Refuse a batch of fractions for a model of larger numbers, and one far from the fit's."""
         fractions = values[(values > 0) & (values < 1)]
         are_fractions = len(fractions) >= _MIN_FRACTIONS and values.min() >= 0 and values.max() <= 1
-        reach = 2 * (high - low) if self.scale == "rating" and low < high else np.inf
+        reach = 2 * (high - low) if self.is_rating and low < high else np.inf
         is_far = not low - reach <= np.median(values) <= high + reach
         if is_far or (are_fractions and median > 2):
             raise InputError(

@@ -11,7 +11,6 @@ from calibayes.data.arrays import Floats, Indices
 from calibayes.data.features import MISSING, numbered_values
 from calibayes.data.repeats import numbered
 from calibayes.data.rows import Rows
-from calibayes.data.tasks import TOP_CLASS
 from calibayes.errors import InputError, first_faults, quote
 
 _NUMBER = re.compile(r"-?\d*\.\d+(e[-+]?\d+)?")
@@ -124,12 +123,8 @@ def _outcomes(rows: Rows, probs: Floats, units: Indices | None) -> Iterator[_Out
     if units is not None:
         order = order[np.sort(np.unique(units[order], return_index=True)[1])]
     if rows.task.is_exclusive:
-        if rows.task == TOP_CLASS:  # Only the probability of a correct prediction is known.
-            misses = abs(rows.task.summary(probs, rows.labels).residuals[0])
-            chances, errors = 1 - misses, 2 * misses**2
-        else:
-            chances = probs[np.arange(len(rows)), rows.labels]
-            errors = 1 - 2 * chances + np.vecdot(probs, probs)
+        chances = probs[np.arange(len(rows)), rows.labels]
+        errors = 1 - 2 * chances + np.vecdot(probs, probs)
         names = [f"the label {quote(each)}" for each in rows.classes.tolist()]
         yield _outcome(order, rows.labels[order], chances[order], errors[order], names)
         return

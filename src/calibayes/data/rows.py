@@ -17,9 +17,9 @@ from calibayes.data.arrays import (
 )
 from calibayes.data.confidence import CONFIDENCES, Confidence
 from calibayes.data.containers import ArrayLike
-from calibayes.data.features import Features
+from calibayes.data.features import Features, numeric_columns
 from calibayes.data.sampling import Sampling, Selection
-from calibayes.data.tasks import CLASSES, MULTI_LABEL, TOP_CLASS, Task
+from calibayes.data.tasks import CLASSES, MULTI_LABEL, Task
 
 #: The types of problem that a calibrator can be fitted on, by name.
 TASKS = {task.name: task for task in (CLASSES, MULTI_LABEL, *CONFIDENCES)}
@@ -60,16 +60,6 @@ class Rows:
             kind = task.kind
         matrix, labels, names = task.checked(scores, labels, kind, classes)
         return cls(matrix, kind, labels, names, Sampling.independent(len(matrix)), task)
-
-    @classmethod
-    def of_top_class(
-        cls, labels: Indices, predicted: Indices, confidence: Floats, classes: NDArray[Any]
-    ) -> Self:
-        """Return rows that have only a predicted class and its confidence, and no other scores."""
-        scores = np.column_stack([predicted, confidence])
-        return cls(
-            scores, "probabilities", labels, classes, Sampling.independent(len(labels)), TOP_CLASS
-        )
 
     def __len__(self) -> int:
         """Return the number of rows."""
@@ -113,7 +103,8 @@ class Rows:
     @property
     def states_probabilities(self) -> bool:
         """Whether the scores claim probabilities. Raw ratings only rank the rows."""
-        return self.kind == "probabilities" or self.task != Confidence("rating")
+        is_rating = isinstance(self.task, Confidence) and self.task.is_rating
+        return self.kind == "probabilities" or not is_rating
 
     @property
     def logits(self) -> Floats:
@@ -134,6 +125,11 @@ class Rows:
     def label_names(self) -> NDArray[Any]:
         """The name of each row's true class."""
         return np.asarray(self.classes[self.labels])
+
+    def reference(self, name: str) -> "Reference":
+        """Return what another file must match to be used with these rows. Messages use `name`."""
+        features, span = numeric_columns(self.features), self.task.span(self.scores)
+        return Reference(name, self.classes, self.kind, None, self.task, None, features, span)
 
     def content(self) -> list[Any]:
         """Return the rows' scores, labels, weights and other inputs of a fit, for hashing."""
@@ -176,3 +172,4 @@ class Reference(NamedTuple):
     plan: dict[str, Any] | None = None  # how the file that a model was fitted on was read
     #: The feature columns that the new file must have, and whether each one holds numbers.
     features: dict[str, bool] | None = None
+    span: list[float] | None = None  # The result of `Task.span` for the reference's scores.

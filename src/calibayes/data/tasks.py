@@ -186,7 +186,8 @@ class Classification(Task):
         """
         if scores.shape[1] > 2:
             probs = scores if kind == "probabilities" else self.probabilities(scores)
-            return _top_class_event(*self.top_class(probs), labels)
+            predicted, confidence = self.top_class(probs)
+            return _log_odds(confidence, 1 - confidence), 1.0 * (predicted == labels)
         yes, no = scores[:, column], scores[:, 1 - column]
         with np.errstate(over="ignore"):
             return yes - no if kind == "logits" else _log_odds(yes, no), 1.0 * (labels == column)
@@ -214,32 +215,6 @@ class Classification(Task):
     def predictions(self, probs: Floats, classes: NDArray[Any]) -> dict[str, NDArray[Any]]:
         """Return the most probable class and its probability."""
         return {"predicted": self.predicted(probs, classes), "confidence": probs.max(axis=1)}
-
-
-class TopClassOnly(Classification):
-    """Only each row's predicted class and its confidence are known: enough to evaluate, not to fit.
-
-    The scores are (n, 2): the number of the predicted class, and then the confidence.
-    """
-
-    name = "top class"
-
-    def logits(self, scores: Floats, kind: ScoreKind) -> Floats:
-        """Raise InputError, because a predicted class and its confidence do not give logits."""
-        raise InputError("A calibrator needs the scores of all classes, not only the top class's.")
-
-    def top_class(self, probs: Floats) -> tuple[Indices, Floats]:
-        """Return the stored predictions and confidences."""
-        return probs[:, 0].astype(np.int64), probs[:, 1]
-
-    def event(self, scores: Floats, kind: ScoreKind, labels: NDArray[Any], column: int) -> Event:
-        """Return the log-odds of each confidence, and whether each predicted class is correct."""
-        return _top_class_event(*self.top_class(scores), labels)
-
-    def summary(self, probs: Floats, labels: NDArray[Any]) -> Summary:
-        """Summarise whether each predicted class is correct."""
-        predicted, confidence = self.top_class(probs)
-        return Summary(confidence[None], 1.0 * (predicted == labels)[None])
 
 
 class MultiLabelClassification(Task):
@@ -312,10 +287,6 @@ class MultiLabelClassification(Task):
         return {"predicted_labels": as_json_lists(self.predicted(probs, classes), classes)}
 
 
-def _top_class_event(predicted: Indices, confidence: Floats, labels: Indices) -> Event:
-    return _log_odds(confidence, 1 - confidence), 1.0 * (predicted == labels)
-
-
 def _log_odds(yes: Floats, no: Floats) -> Floats:
     """Return log(yes / no). A probability that rounding has made negative counts as 0."""
     with np.errstate(divide="ignore"):
@@ -328,4 +299,4 @@ def _is_flat(scores: ArrayLike, length: int) -> bool:
     return not isinstance(scores, Table) and np.shape(scores) == (length,)
 
 
-CLASSES, MULTI_LABEL, TOP_CLASS = Classification(), MultiLabelClassification(), TopClassOnly()
+CLASSES, MULTI_LABEL = Classification(), MultiLabelClassification()

@@ -7,12 +7,15 @@ problem, or a feature could be read in place of the lost score.
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from fnmatch import fnmatchcase
 
+from calibayes.data.confidence import Confidence
 from calibayes.data.containers import short_list
 from calibayes.data.rows import Reference
 from calibayes.data.tasks import MULTI_LABEL
 from calibayes.io import candidates, names
+from calibayes.io.answers import assign_single_label, may_have_confidence
 from calibayes.io.classes import Classes
 from calibayes.io.columns import Column, matching_column, matching_columns, names_of, without
 from calibayes.io.faults import CLASSES, COLUMNS, ReadFault
@@ -33,6 +36,8 @@ def follow_plan(plan: Plan, survey: Survey) -> Survey:
     logit_3 beside logit_0 to logit_2.
     """
     table, options, has_label_file = survey.table, survey.options, survey.has_label_file
+    if isinstance(survey.task, Confidence):  # `answers` follows the survey's earlier plan.
+        return survey
     if plan.predicted is None or plan.layout == "positions" or not table.named:
         return survey
     new = _new_columns(plan, free := survey.free)
@@ -80,6 +85,8 @@ def has_scores(survey: Survey, columns: list[Column], expected: Plan, has_labels
     """
     if any(matching_columns(expected.named_scores, columns)):
         return True
+    if isinstance(survey.task, Confidence):
+        return may_have_confidence(survey, columns, expected) or not has_labels
     known = _score_names(survey)
     columns = candidates.with_hidden_scores(without(columns, survey.sampling.apart), known)
     numeric = [each for each in columns if each.content not in ("text", "nothing")]
@@ -104,6 +111,11 @@ def may_have_lost_scores(columns: list[Column], expected: Plan) -> bool:
 
 def agreeing_options(survey: Survey, like: Reference, expected: Plan) -> ReadOptions:
     """Return options that read a batch like the monitor's reference file, or raise on mismatch."""
+    if isinstance(like.task, Confidence):
+        survey = replace(survey, earlier=expected).with_options(label_column=None)
+        if (plan := assign_single_label(survey)).is_calibrated:
+            raise candidates.calibrated_twice(survey.table)
+        return survey.options.model_copy(update={"columns": tuple(plan.scores)})
     table, columns, wanted = survey.table, survey.columns, expected.named_scores
     # A reference with a column called uncertainty was itself written by `apply`.
     needs_raw = not expected.is_calibrated and "uncertainty" not in expected.others

@@ -15,10 +15,19 @@ from calibayes.data.rows import Rows
 from calibayes.data.sampling import Sampling, Selection
 from calibayes.data.score_kinds import sums_to_one
 from calibayes.errors import InputError
-from calibayes.io import cells, events, names
+from calibayes.io import answer_names, cells, events, names
 from calibayes.io.columns import Column, names_of
+from calibayes.io.confidence import TopClasses
 from calibayes.io.counts import expanded
-from calibayes.io.faults import CLASSES, COLUMNS, ID_COLUMNS, LABEL_COLUMN, ReadFault, Setting
+from calibayes.io.faults import (
+    AS_CONFIDENCE,
+    CLASSES,
+    COLUMNS,
+    ID_COLUMNS,
+    LABEL_COLUMN,
+    ReadFault,
+    Setting,
+)
 
 _MIN_ROWS_TO_TEST, _MIN_ROWS_TO_COMPARE = 30, 10
 _MAX_CLASSES_TO_REORDER, _MAX_VALUES = 2_000, 2**20
@@ -112,16 +121,19 @@ def check_scores_follow_labels(
     If the order of the classes `is_certain`, such scores come from a bad model and are accepted.
     """
     unknown = "The labels are numbers, but each row lists its classes in its own order."
-    if len(data := _as_single_rows(data)) < _MIN_ROWS_TO_TEST:
+    if len(data := as_single_rows(data)) < _MIN_ROWS_TO_TEST:
         if order == "unknown":
             raise ReadFault(f"{unknown} {_LIST_THE_CLASSES}")
         return
     some = data.take(slice(None, None, data.scores.size // _MAX_VALUES + 1))
     above_usual = some.probabilities - some.probabilities.mean(axis=0)
-    evidence = _standard_errors(terms := above_usual[np.arange(len(some)), some.labels])
-    if evidence < -4 * _dependence(terms, some.sampling) and not is_certain:
+    evidence = standard_errors(terms := above_usual[np.arange(len(some)), some.labels])
+    if evidence < -4 * dependence(terms, some.sampling) and not is_certain:
         cause = "The scores go against the labels: the true class scores lower than by chance."
-        raise ReadFault(f"{cause} Check {CLASSES}, {COLUMNS} and {LABEL_COLUMN}.")
+        advice = f"Check {CLASSES}, {COLUMNS} and {LABEL_COLUMN}."
+        if len(data.classes) == 2:
+            advice += f" If a label such as is_error marks wrong answers, {AS_CONFIDENCE}."
+        raise ReadFault(f"{cause} {advice}")
     if order != "known" and _fits_another_order(above_usual, some.labels, some.sampling):
         cause = "The labels are numbers, and they fit the scores far better in another order than"
         raise ReadFault(f"{cause} {short_list(data.classes.tolist())}. {_LIST_THE_CLASSES}")
@@ -131,19 +143,19 @@ def check_scores_follow_labels(
         notes.append("Warning: the scores do not predict the labels. Check the columns.")
 
 
-def _standard_errors(terms: Floats) -> float:
+def standard_errors(terms: Floats) -> float:
     """Return by how many standard errors the sum of the terms exceeds zero."""
     return float(terms.sum() / (np.sqrt(terms @ terms) + 1e-300))
 
 
-def _as_single_rows(data: Rows) -> Rows:
+def as_single_rows(data: Rows) -> Rows:
     """Return rows of the weight 1, in which the rows of a table recur as often as they count."""
     if data.sampling.is_table:
         data = data.take(expanded(data.weights, data.scores.shape[1]))
     return replace(data, sampling=replace(data.sampling, weights=np.ones(len(data))))
 
 
-def _dependence(terms: Floats, sampling: Sampling) -> float:
+def dependence(terms: Floats, sampling: Sampling) -> float:
     """Return the factor by which dependence between rows raises the standard error of a sum."""
     return float(np.sqrt(sampling.design_effect(terms - terms.mean())))
 
@@ -164,7 +176,7 @@ def _fits_another_order(above_usual: Floats, labels: Indices, sampling: Sampling
 
     best, rows = linear_sum_assignment(totals, maximize=True)[1], np.flatnonzero(~is_first)
     gains = above_usual[rows, best[labels[rows]]] - above_usual[rows, labels[rows]]
-    return _standard_errors(gains) > 4 * _dependence(gains, sampling.take(rows))
+    return standard_errors(gains) > 4 * dependence(gains, sampling.take(rows))
 
 
 def check_labels_are_true(
@@ -197,14 +209,40 @@ def check_labels_are_true(
 def not_a_confidence(column: str) -> ReadFault:
     """Return the error for a supposed confidence that is below 0.5 in a two-class problem."""
     cause = f"With two classes a confidence is at least 0.5, but {column!r} has lower values."
-    return ReadFault(f"{cause} If it is the event's probability, {Setting('columns', column)}.")
+    return ReadFault(
+        f"{cause} If it is the event's probability, {Setting('columns', column)}. If it says how "
+        f"sure each prediction is, on any scale, {AS_CONFIDENCE}."
+    )
 
 
-def check_spelled_alike(data: Rows) -> None:
+def lone_confidence(column: Column, label: Column | None) -> ReadFault:
+    """Return the error for a confidence that comes with neither a verdict nor a prediction."""
+    if label and len(label.distinct) > 2:
+        return ReadFault(
+            f"The column {column.name!r} holds a confidence, but the classes in {label.name!r} do "
+            "not say whether each prediction was right. Add a column called predicted, or one "
+            "called correct, with 1 or 0."
+        )
+    as_event = f"the probability of the class 1, {Setting('columns', column.name)}."
+    if not label:
+        return ReadFault(
+            f"The column {column.name!r} comes without a predicted class, or a column such as "
+            f"correct that says which answers were right. Add one. If it is {as_event}"
+        )
+    return ReadFault(
+        f"The column {label.name!r} is ambiguous beside {column.name!r}. If it says whether each "
+        f"answer was right, {AS_CONFIDENCE}. If it is the true class, add a column called "
+        f"predicted, or if {column.name!r} is {as_event}"
+    )
+
+
+def check_spelled_alike(top: TopClasses, sampling: Sampling) -> None:
     """Refuse predictions that are mostly wrong only because they name the classes differently."""
-    data = _as_single_rows(data)
+    rows = expanded(sampling.weights, 2) if sampling.is_table else np.arange(len(top.labels))
+    data = top.take(rows)
+    sampling = replace(sampling.take(rows), weights=np.ones(len(rows)))
     count, is_right = len(data.classes), data.labels == data.predicted
-    is_first = data.sampling.units % 2 == 0
+    is_first = sampling.units % 2 == 0
     if len(is_right) < _MIN_ROWS_TO_TEST or is_right.mean() > 0.5 or is_first.all():
         return
     # Half of the units pair each predicted name with a label, and the other half tests the pairs.
@@ -215,7 +253,7 @@ def check_spelled_alike(data: Rows) -> None:
     is_paired, is_commonest = usual[guesses] == labels, labels == np.bincount(labels).argmax()
     is_far_better = is_paired.mean() > 2 * is_right.mean()
     gain = min(_gain(is_paired, is_right[~is_first]), _gain(is_paired, is_commonest))
-    if is_far_better and gain > 3 * _dependence(1.0 * is_paired, data.sampling.take(~is_first)):
+    if is_far_better and gain > 3 * dependence(1.0 * is_paired, sampling.take(~is_first)):
         row = int((is_paired & ~is_right[~is_first]).argmax())
         guess, label = data.classes[[guesses[row], labels[row]]].tolist()
         raise ReadFault(
@@ -225,7 +263,7 @@ def check_spelled_alike(data: Rows) -> None:
         )
 
 
-def check_not_misspelled(data: Rows) -> None:
+def check_not_misspelled(data: TopClasses) -> None:
     """Refuse a rare third label that resembles one of the model's two classes."""
     predicted, sizes = np.unique(data.predicted), np.bincount(data.labels)
     if len(predicted) != 2 or len(data.classes) > 5:
@@ -244,6 +282,8 @@ def no_labels(columns: Sequence[Column], class_count: int) -> ReadFault:
     """Return the error for a table without labels. It lists the columns that could hold them."""
     discrete = [each for each in columns if each.is_discrete and not each.is_id]
     likely = [each for each in discrete if 1 < len(each.distinct) <= class_count]
+    if class_count > 2:  # A column such as correct is no class.
+        likely = [each for each in likely if not answer_names.says_right(each.name)]
     likely.sort(key=lambda each: (names.is_predicted(each.name), -len(each.distinct)))
     among = f", among {short_list(names_of(columns), 30)}." if columns else "."
     if likely:

@@ -12,6 +12,8 @@ import numpy as np
 import pyarrow as pa
 
 from calibayes.data.arrays import Floats, Indices, ScoreKind
+from calibayes.data.confidence import Confidence
+from calibayes.data.tasks import CLASSES
 from calibayes.errors import BadRow
 from calibayes.io import cells, kinds
 from calibayes.io.batches import BatchFile, parse_batch_labels
@@ -79,7 +81,7 @@ def impossible_scores(file: BatchFile, rows: pa.RecordBatch) -> Faults:
     distinct = np.unique(numbers[np.isfinite(numbers).all(axis=1)], axis=0)
     if len(distinct) > max(3, MAX_OUT_OF_RANGE * len(raw)):
         return {row: fault for row, fault in faults.items() if not np.isfinite(raw[row]).all()}
-    has_markers = file.task.is_exclusive and not stated
+    has_markers = file.task == CLASSES and not stated
     return faults | _markers(values, raw, list(faults)) if has_markers else faults
 
 
@@ -87,6 +89,8 @@ def unknown_labels(file: BatchFile, rows: pa.RecordBatch) -> Faults:
     """Return the rows whose label or predicted label is not one of the classes."""
     if not file.task.is_exclusive:
         return _failing_rows(lambda a, b: file.flags(pa.table(rows[a:b]), a), len(rows))
+    if isinstance(file.task, Confidence):
+        return _failing_rows(lambda a, b: file.verdicts(pa.table(rows[a:b]), a), len(rows))
     classes, first, faults = file.classes(), file.options.first_label, Faults()
     predicted = file.scores.plan.predicted if file.scores else None
     for name in filter(None, [file.label_column, predicted]):

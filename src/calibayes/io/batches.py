@@ -1,8 +1,9 @@
 """Reading a monitor's batch file, which has an id for each row, with scores, labels or both."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeAlias
@@ -12,15 +13,16 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from calibayes.data.arrays import Floats, Indices
+from calibayes.data.confidence import Confidence
 from calibayes.data.containers import short_list
 from calibayes.data.features import Features
 from calibayes.data.rows import Reference
 from calibayes.errors import BadRow, InputError
-from calibayes.io import cells, names
+from calibayes.io import answer_labels, cells, names
 from calibayes.io.agreement import agreeing_options, has_scores, may_have_lost_scores
 from calibayes.io.batch_columns import BatchColumns, Origin, OriginReader, find_id_column
 from calibayes.io.classes import Classes, parse_names
-from calibayes.io.columns import Column, names_of, without
+from calibayes.io.columns import Column, matching_column, names_of, without
 from calibayes.io.faults import in_file
 from calibayes.io.feature_values import check_features
 from calibayes.io.ids import parse_ids, refuse_rounded_ids
@@ -98,10 +100,11 @@ class BatchFile:
             like, earlier = like._replace(features=needed), expected.model_copy(update=off)
             self.survey = survey = replace(survey, earlier=earlier, needed_features=needed)
             self.table, self.id_column = survey.table, (ids := find_id_column(survey)).name
-            #: The label column of a single-label batch, if it has one.
-            self.label_column = _label_column(survey, expected) if is_exclusive else None
+            #: The label column of a single-label batch, if it has one. If its labels are true
+            #: answers, `answer_column` holds the model's answers, which are compared with them.
+            self.label_column, self.answer_column = _label_columns(survey, expected)
             self._labels = [self.label_column] if is_exclusive else _flag_columns(survey, expected)
-            others = without(survey.columns, [self.id_column, *self._labels])
+            others = without(survey.columns, [self.id_column, *self._labels, self.answer_column])
             unused = without(others, names_of([*survey.features.values()]))
             is_scored = has_scores(survey, unused, expected, has_labels=any(self._labels))
             if not is_scored and not any(self._labels):
@@ -124,7 +127,7 @@ class BatchFile:
         """Return a batch file's classes, matched to those of the monitor's reference file."""
         if self.scores:
             return self.scores.values.classes()
-        if not (given := self.options.classes):
+        if not (given := self.options.classes) or isinstance(self.task, Confidence):
             return Classes.in_order(self.like.classes)
         classes = Classes.unnamed(len(self.like.classes)).renamed_to(parse_names(given))
         return classes.like(self.like.classes, self.like.name)
@@ -138,6 +141,7 @@ class BatchFile:
         """Read all rows of the batch file, or raise for the first invalid row."""
         table, name, logits, rows = self.table, self.label_column, None, None
         kept = list({self.id_column, *filter(None, self._labels), *self.columns.names})
+        kept = list({*kept, *filter(None, [self.answer_column])})
         features: list[str] = []
         if self.scores:
             kind, batches = self.scores.stream()
@@ -150,7 +154,9 @@ class BatchFile:
             with table.locating([self.id_column]):
                 refuse_rounded_ids(ids := parse_ids(rows[self.id_column]))
             labels = np.full(len(ids), NO_LABEL) if self.task.is_exclusive else self.flags(rows, 0)
-            if name:
+            if isinstance(self.task, Confidence):
+                labels = self.verdicts(rows, 0)
+            elif name:
                 check_label_count(cells.count_distinct(rows[name]), name)
                 with table.locating([name]):
                     column = rows[name].combine_chunks()
@@ -160,6 +166,24 @@ class BatchFile:
         return ProductionBatch(
             ids, logits, labels, self._may_lack_scores, "whole", origins, self.columns, features
         )
+
+    def verdicts(self, rows: pa.Table, start: int) -> Indices:
+        """Return 1 for each right answer, 0 for each wrong one, and NO_LABEL if that is unknown."""
+        if not (name := self.label_column):
+            return np.full(len(rows), NO_LABEL)
+        column = rows[name].combine_chunks()
+        with self.table.locating([name], start):
+            if not self.answer_column:
+                parse = partial(answer_labels.parse_verdicts, column=name)
+                return _parse_arrived(column, (), lambda _, labels: parse(labels))
+            given = rows[self.answer_column].combine_chunks()
+
+            def compare(filled: Indices, truth: NDArray[Any]) -> Indices:
+                top = answer_labels.compare_answers(truth, given.take(filled), [])
+                return np.asarray(top.labels == top.predicted, np.int64)
+
+            # A word such as None is a true answer wherever the model gives that answer too.
+            return _parse_arrived(column, cells.in_python(given.drop_null().unique()), compare)
 
     def flags(self, rows: pa.Table, start: int) -> Floats:
         """Return a multi-label batch's (n, L) labels as 1, 0, or NaN if they have not arrived.
@@ -193,6 +217,27 @@ def _may_lack_scores(others: list[Column], columns: BatchColumns, expected: Plan
     return may_have_lost_scores(without(others, columns.names), plan)
 
 
+def _label_columns(survey: Survey, expected: Plan) -> tuple[str | None, str | None]:
+    """Return a batch's label column, and any column of answers to compare with its labels."""
+    if not isinstance(survey.task, Confidence):
+        is_exclusive = survey.task and survey.task.is_exclusive
+        return _label_column(survey, expected) if is_exclusive else None, None
+    if not matching_column(survey.options.label_column or "", survey.columns):
+        survey = survey.with_options(label_column=None)
+    grading, name = answer_labels.find_grading(survey), _label_column(survey, expected)
+    label = matching_column(name, survey.columns) if name else None
+    if label and not grading:
+        grading = answer_labels.as_verdicts(survey, label)
+        is_unused = label.name in expected.others and any(
+            x in survey.table.names for x in expected.scores
+        )
+        if not grading and not is_unused and label.content != "nothing":
+            raise answer_labels.no_verdicts(survey)
+    if not grading:
+        return None, None
+    return grading.label.name, grading.given.name if grading.given else None
+
+
 def _label_column(survey: Survey, expected: Plan) -> str | None:
     """Return a batch's label column, named by the user, by the reference file or by convention."""
     columns = without(survey.columns, names_of([*survey.features.values()]))
@@ -217,7 +262,18 @@ def _flag_columns(survey: Survey, expected: Plan) -> list[str | None]:
 
 def parse_batch_labels(column: pa.Array, classes: Classes, first: int | None) -> Indices:
     """Return each row's class index, or NO_LABEL if its label has not arrived yet."""
-    keys = set(map(cells.label_key, classes.names.tolist()))
+    known = classes.names.tolist()
+    return _parse_arrived(column, known, lambda _, labels: classes.columns_of(labels, first)[0])
+
+
+def _parse_arrived(
+    column: pa.Array, known: Sequence[Any], parse: Callable[[Indices, NDArray[Any]], Indices]
+) -> Indices:
+    """Return `parse(rows, labels)` for the labels that have arrived, and NO_LABEL for the others.
+
+    A word for a missing label counts as a label if it is among the `known` ones.
+    """
+    keys = set(map(cells.label_key, known)) - {""}
     gaps = {each for each in _NO_LABEL_YET if cells.label_key(each) not in keys}
     is_there = [
         x is not None and str(x).strip().lower() not in gaps for x in cells.in_python(column)
@@ -225,7 +281,7 @@ def parse_batch_labels(column: pa.Array, classes: Classes, first: int | None) ->
     rows, labels = np.flatnonzero(is_there), np.full(len(column), NO_LABEL)
     try:
         if len(rows):
-            labels[rows] = classes.columns_of(cells.labels(column.take(rows)), first)[0]
+            labels[rows] = parse(rows, cells.labels(column.take(rows)))
     except BadRow as error:
         rule, row, *rest = error.args
         raise BadRow(rule, int(rows[row]), *rest) from None

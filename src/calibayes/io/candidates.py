@@ -8,6 +8,7 @@ from itertools import takewhile
 from calibayes.data.containers import short_list
 from calibayes.errors import BadRow
 from calibayes.io import cells, names
+from calibayes.io.answer_names import OUTPUT
 from calibayes.io.columns import Column
 from calibayes.io.faults import COLUMNS, ReadFault
 from calibayes.io.tables import Table
@@ -27,9 +28,10 @@ def calibrated_columns(table: Table, columns: Sequence[Column]) -> list[Column]:
 def calibrated_twice(table: Table) -> ReadFault:
     """Return the error for trying to calibrate probabilities that are already calibrated."""
     raw = "input_prob*" if any(x.startswith("input_prob") for x in table.names) else "logit*"
+    raw = "confidence" if OUTPUT in table.names else raw
     return ReadFault(
         "`apply` wrote this file, so its probabilities are calibrated already. Use the original "
-        f"file, or select the raw scores with {COLUMNS} and a pattern such as {raw!r}."
+        f"file, or select the raw scores with {COLUMNS} and a name or a pattern such as {raw!r}."
     )
 
 

@@ -1,14 +1,14 @@
 """Reading files that hold only each row's predicted class and the confidence in it."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
 from calibayes.data.arrays import Floats, Indices, softmax
-from calibayes.data.rows import Rows
+from calibayes.data.sampling import Selection
 from calibayes.errors import BadRow, InputError
 from calibayes.io import cells, events, names
 from calibayes.io.classes import as_class_names, distinct_labels
@@ -18,6 +18,18 @@ from calibayes.io.tables import Table
 
 _MIN_ROWS = 30
 _HALF = 0.49  # With two classes a confidence is at least 0.5, apart from rounding errors.
+
+
+class TopClasses(NamedTuple):
+    """Each row's true and predicted class, as positions in one list of names."""
+
+    labels: Indices
+    predicted: Indices
+    classes: NDArray[Any]
+
+    def take(self, rows: Selection) -> "TopClasses":
+        """Return the rows that an index array, a mask or a slice selects."""
+        return TopClasses(self.labels[rows], self.predicted[rows], self.classes)
 
 
 def is_confidence(
@@ -56,6 +68,15 @@ def is_confidence(
             f"it to confidence. If it is the event's, {Setting('id_columns', predicted.name)}."
         )
     return False
+
+
+def is_of_two_classes(table: Table, predicted: str, score: Column) -> bool:
+    """Return whether the first rows could be two-class predictions with their probabilities."""
+    try:
+        guesses, index, values = _sample(table, predicted, score.name)
+    except InputError:
+        return False
+    return len(guesses) <= 2 and could_be_confidence(values, index)
 
 
 def _sample(table: Table, predicted: str, score: str) -> tuple[list[str], Indices, Floats]:
@@ -120,9 +141,7 @@ def event_probabilities(confidence: Floats, predicted: Indices) -> Floats:
     return np.where(predicted == 1, above_half, 1 - confidence)[:, None]
 
 
-def top_class(
-    labels: NDArray[Any], predicted: NDArray[Any], confidence: Floats, notes: list[str]
-) -> Rows:
+def top_class(labels: NDArray[Any], predicted: NDArray[Any], notes: list[str]) -> TopClasses:
     """Return the labels and predictions as positions in one list of classes.
 
     Spellings such as Cat and cat are merged, unless the predictions distinguish between them.
@@ -141,7 +160,7 @@ def top_class(
         pair = f"{spellings[first[apart[0]]]!r} and {spellings[apart[0]]!r}"
         notes.append(f"Read {pair} as two classes, because the predictions distinguish them.")
     classes, numbers = np.unique(np.array(spellings)[kept], return_inverse=True)
-    return Rows.of_top_class(numbers[truth], numbers[guesses], confidence, classes)
+    return TopClasses(numbers[truth], numbers[guesses], classes)
 
 
 def _spelled_as_labels(predicted: NDArray[Any], labels: NDArray[Any]) -> NDArray[Any]:

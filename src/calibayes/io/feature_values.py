@@ -12,8 +12,9 @@ from numpy.typing import NDArray
 from calibayes.data.arrays import Floats
 from calibayes.data.containers import short_list
 from calibayes.data.features import MISSING_WORDS, Features, as_text
+from calibayes.data.tasks import CLASSES, MULTI_LABEL
 from calibayes.errors import BadRow, InputError, suggest
-from calibayes.io import cells, names
+from calibayes.io import answer_names, cells, names
 from calibayes.io.columns import Column, names_of, without
 from calibayes.io.faults import COLUMNS, FEATURES, LABEL_COLUMN, ReadFault
 from calibayes.io.feature_columns import (
@@ -61,7 +62,7 @@ def check_features(survey: Survey, taker: str | None) -> None:
             hint = suggest(pattern, names_of(columns[:30]))
             raise ReadFault(f"{FEATURES}: there is no column {pattern!r}. {hint}")
     others = without(columns, survey.feature_columns)
-    has_labels = options.label_column or any(each.key in names.LABELS for each in others)
+    has_labels = options.label_column or any(map(_is_named_as_labels, others))
     for column in found.values():
         start = f"{FEATURES}: the column {column.name!r}"
         if not has_single_values(column):
@@ -69,12 +70,16 @@ def check_features(survey: Survey, taker: str | None) -> None:
         if column.name in options.columns:
             raise ReadFault(f"{start} holds scores, so it cannot also be a feature.")
         is_stated = options.label_column and column.key == names.key(options.label_column)
-        is_label = column.key in names.LABELS and not has_labels and not survey.needed_features
+        is_label = _is_named_as_labels(column) and not has_labels and not survey.needed_features
         if is_stated or is_label:
             raise ReadFault(
                 f"{start} holds the labels, which new rows do not have, so it cannot be a feature. "
                 f"If another column holds the labels, name that column with {LABEL_COLUMN}."
             )
+
+
+def _is_named_as_labels(column: Column) -> bool:
+    return column.key in names.LABELS or column.key in ("correct", "is_correct")
 
 
 def check_scores_remain(survey: Survey, plan: Plan) -> None:
@@ -104,12 +109,12 @@ class FeatureValues:
     scored: Part
     labelled: Part
 
-    def columns(self, taken: Collection[str | None]) -> dict[str, Column]:
+    def columns(self, plan: Plan, taken: Collection[str | None]) -> dict[str, Column]:
         """Return each feature's column. `ALL` leaves out the `taken` columns, and any ids."""
         survey, found = self.survey, dict(self.survey.features)
         if ALL in survey.asked_features:
             columns, of_arrays = [*survey.columns, *survey.beside], survey.table.of_arrays
-            free = without(possible_features(survey), [*taken, *names_of([*found.values()])])
+            free = without(possible_features(survey, plan), [*taken, *names_of([*found.values()])])
             ids = list(filter(self._is_id, free))
             found |= {feature_name(x, columns, of_arrays): x for x in free if x not in ids}
             if not found:
@@ -156,11 +161,19 @@ class FeatureValues:
             )
 
 
-def possible_features(survey: Survey) -> list[Column]:
-    """Return the columns that must be read for the features, before all roles are known."""
+def possible_features(survey: Survey, plan: Plan) -> list[Column]:
+    """Return the columns that must be read for the features, before all roles are known.
+
+    Beside a confidence, the model's other outputs are further signals.
+    """
     columns = [*survey.columns, *survey.beside] if ALL in survey.asked_features else []
-    plain = [x for x in columns if has_single_values(x) and not is_model_output(x)]
-    return [*survey.features.values(), *(x for x in plain if x.key not in names.LABELS)]
+    plain = [x for x in columns if has_single_values(x) and x.key not in names.LABELS]
+    if plan.task in (CLASSES.name, MULTI_LABEL.name):
+        plain = [each for each in plain if not is_model_output(each)]
+    else:
+        plain = [x for x in plain if not answer_names.needs_the_truth(x.name)]
+        plain = [x for x in plain if x.key not in {"answer", answer_names.OUTPUT, *names.PREDICTED}]
+    return [*survey.features.values(), *plain]
 
 
 def _parse(

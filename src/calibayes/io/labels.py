@@ -113,17 +113,24 @@ class LabelFile:
         #: The name of the shared id column in each file. Both lists are empty if there is none.
         self.id_in_scores, self.id_in_labels = ids[:1], [own[names.key(x)] for x in ids[:1]]
 
+    def candidates(self) -> list[Column]:
+        """Return the label column that the user named, or else the columns without another role."""
+        with in_file(self.path):
+            if given := self._options.label_column:
+                return [find_column(given, self._columns, LABEL_COLUMN)]
+        return [each for each in self._free() if each.key in _LABEL_NAMES or not each.is_id]
+
+    def _free(self) -> list[Column]:
+        free = without(self._columns, [*self.by.values(), *self._features])
+        has_others = any(not each.is_id for each in without(free, self._apart))
+        return without(free, self._apart) if has_others else free
+
     def label_columns(self, flags_of: Sequence[Any] | None) -> list[str]:
         """Return a label file's label column, or its 0/1 column for each name in `flags_of`."""
-        free = without(self._columns, [*self.by.values(), *self._features])
-        if any(not each.is_id for each in without(free, self._apart)):
-            free = without(free, self._apart)
+        free = self._free() if flags_of is not None else self.candidates()
         with in_file(self.path):
-            if flags_of is None and (given := self._options.label_column):
-                return [find_column(given, self._columns, LABEL_COLUMN).name]
             if flags_of is None:
-                usual = [each for each in free if each.key in _LABEL_NAMES]
-                return [only_label_column(usual or [each for each in free if not each.is_id])]
+                return [only_label_column([x for x in free if x.key in _LABEL_NAMES] or free)]
             found = flag_columns(free, flags_of, self._options) if free[1:] else names_of(free)
             if not found or None in found:
                 raise InputError(f"The file needs a column for each of {short_list(flags_of)}.")

@@ -9,32 +9,33 @@ from calibayes.data.arrays import ScoreKind
 from calibayes.data.spellings import folded, without_affixes
 
 
-def _words(text: str) -> frozenset[str]:
+def words(text: str) -> frozenset[str]:
+    """Return the set of names that a text lists, with spaces between them."""
     return frozenset(text.split())
 
 
-LABELS = _words(
+LABELS = words(
     "label labels label_ids y_true ytrue true_label true_labels true_class target targets "
     "ground_truth groundtruth gt truth actual gold gold_label y_test y_val"
 )
 #: A column with one of these names holds the labels only if no column has a name in LABELS.
-MAYBE_LABELS = _words("y class category true outcome class_id label_id class_label")
+MAYBE_LABELS = words("y class category true outcome class_id label_id class_label")
 ONE_HOT = LABELS | {"y", "true"}  # the prefixes of one-hot label columns, as in label_cat
-IDS = _words("id ids index idx row key uuid file filename path image name sample")
-PREDICTED = _words(
+IDS = words("id ids index idx row key uuid file filename path image name sample")
+PREDICTED = words(
     "predicted prediction predictions pred preds y_pred pred_label predicted_label pred_class "
     "predicted_class y_hat yhat ypred predict prediction_label prediction_class _pred_class "
     "pred_labels predicted_labels top_class top_label top1 argmax scored_labels"
 )
-CONFIDENCE = _words(
+CONFIDENCE = words(
     "confidence confidences conf max_prob top_prob max_probability max_proba top_score "
     "top_probability top1_prob prediction_confidence predicted_confidence pred_conf pred_confidence"
 )
 #: These usually name the score of the predicted class, as in PyCaret, but sometimes the event's.
 OF_THE_PREDICTION: dict[str, ScoreKind | None] = {
-    **dict.fromkeys(_words("prediction_score pred_score predicted_score")),
+    **dict.fromkeys(words("prediction_score pred_score predicted_score")),
     **dict.fromkeys(
-        _words(
+        words(
             "prediction_prob prediction_probability predicted_prob predicted_proba "
             "predicted_probability pred_probability scored_probabilities"
         ),
@@ -42,30 +43,30 @@ OF_THE_PREDICTION: dict[str, ScoreKind | None] = {
     ),
 }
 #: The columns that `apply` adds besides the predicted class and the confidence.
-DERIVED = _words("uncertainty epistemic abstained")
+DERIVED = words("uncertainty epistemic abstained")
 
 #: These words mark a summary of a row's scores, as in logit_max, unless a class has that name.
-SUMMARIES = _words("max min mean sum std top margin gap diff entropy")
+SUMMARIES = words("max min mean sum std top margin gap diff entropy")
 
 #: The names and prefixes of score columns, each with the kind of scores that it declares.
 SCORES: dict[str, ScoreKind | None] = {
     **dict.fromkeys(
-        _words("log_probs log_prob logprobs logprob logp log_odds logits logit"),
+        words("log_probs log_prob logprobs logprob logp log_odds logits logit"),
         "logits",
     ),
     **dict.fromkeys(
-        _words(
+        words(
             "probabilities probability probas proba probs prob y_prob y_proba y_probs pred_prob "
             "pred_proba pred_probs softmax predict_proba _pred"  # _pred is tidymodels' .pred
         ),
         "probabilities",
     ),
-    **dict.fromkeys(_words("scores score y_score y_scores outputs output p")),
+    **dict.fromkeys(words("scores score y_score y_scores outputs output p")),
     **OF_THE_PREDICTION,
 }
 _SCORE_WORDS = frozenset(SCORES)
 #: These words describe a score, as in risk_score, and are not the names of classes.
-NO_CLASS = _words(
+NO_CLASS = words(
     "risk pred predicted prediction model event raw calibrated final pos positive neg negative "
     "percent pct %"
 )

@@ -26,7 +26,9 @@ class OutputRows(NamedTuple):
     """One batch of the output rows that `calibayes apply` writes."""
 
     kept: pa.RecordBatch  # The input's other columns, such as ids and labels.
-    probs: Floats  # The calibrated probabilities, of shape (rows, classes).
+    probs: (
+        Floats  # The calibrated probabilities, of shape (rows, classes), unless `added` has them.
+    )
     added: dict[str, NDArray[Any]]  # The model's other outputs, such as the predicted class.
     raw: dict[str, Floats]  # The input's score columns, of shape (rows,) or (rows, classes).
 
@@ -134,7 +136,7 @@ def _npz(path: Path, batches: Iterable[OutputRows], classes: NDArray[Any]) -> No
         pieces, shapes, count = defaultdict(list), {}, 0
         fits_floats: dict[str, bool] = {}  # Whether float64 holds each integer column exactly.
         for rows in batches:
-            ours = {"probs": rows.probs, **rows.added}
+            ours = ({"probs": rows.probs} if len(classes) else {}) | rows.added
             kept = {}
             for name, column in _input_columns(rows, [*ours, "classes"]).items():
                 kept[name] = _plain(column)
@@ -148,8 +150,9 @@ def _npz(path: Path, batches: Iterable[OutputRows], classes: NDArray[Any]) -> No
                 spool.write(array.tobytes())
             count += len(rows.probs)
 
-        with archive.open("classes.npy", "w") as member:
-            np.save(member, classes, allow_pickle=False)
+        if len(classes):
+            with archive.open("classes.npy", "w") as member:
+                np.save(member, classes, allow_pickle=False)
         for name, parts in pieces.items():
             dtype = np.result_type(*{own for *_, own in parts})
             if dtype.kind == "U" and fits_floats.get(name):  # NaN then marks the missing integers.

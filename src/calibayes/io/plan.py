@@ -23,7 +23,8 @@ class Plan(BaseModel, defer_build=True, frozen=True):
     labels: list[str] = []  # The label columns. One-hot and multi-label files have several.
     label_names: list[str] = []  # for a multi-label task, the label of each score column
     #: The column of predicted classes whose confidence the only score column holds. It is "" if
-    #: the scores are not confidences, and None if that is unknown.
+    #: there is none, and None if that is unknown. For the task "confidence" it holds the answers,
+    #: and is set only if they are compared with true answers in the label column.
     predicted: str | None = None
     ids: list[str] = []
     others: list[str] = []  # the columns that hold neither scores, labels nor ids
@@ -49,6 +50,11 @@ class Plan(BaseModel, defer_build=True, frozen=True):
     def without_groups(self) -> "Plan":
         """Return the same column roles, but with the column of groups left to be inferred."""
         return self.model_copy(update={"group_column": None})
+
+    @property
+    def is_pair(self) -> bool:
+        """Whether a predicted class and its confidence give the probabilities of two classes."""
+        return bool(self.predicted) and self.task == CLASSES.name
 
     @property
     def named_scores(self) -> list[str]:

@@ -13,14 +13,17 @@ from numpy.typing import NDArray
 
 from calibayes.data import tasks
 from calibayes.data.arrays import Floats, Indices, ScoreKind
+from calibayes.data.confidence import Confidence
 from calibayes.data.features import Features
 from calibayes.data.multilabel import checked_label_rows
 from calibayes.data.rows import Reference, Rows
 from calibayes.data.sampling import Sampling
 from calibayes.data.training_rows import refuse_training_rows
 from calibayes.errors import InputError
-from calibayes.io import ambiguity, cells, confidence, events, kinds
+from calibayes.io import ambiguity, answer_labels, cells, confidence, events, kinds
 from calibayes.io.agreement import follow_plan
+from calibayes.io.answer_values import ConfidenceValues, check_comparable
+from calibayes.io.answers import assign_single_label
 from calibayes.io.candidates import calibrated_twice
 from calibayes.io.classes import Classes, as_class_names, distinct_labels, parse_names, positions
 from calibayes.io.columns import find_column, names_of, without
@@ -38,7 +41,6 @@ from calibayes.io.label_pairs import assign_pairs, is_multi_label
 from calibayes.io.labels import LabelFile, parse_flags, parse_labels, read_segments
 from calibayes.io.options import ReadOptions
 from calibayes.io.plan import Plan
-from calibayes.io.roles import assign_roles
 from calibayes.io.sampling_values import Chosen, Part, Sampled, SamplingValues
 from calibayes.io.survey import Survey
 from calibayes.io.tables import Limit, Table, open_table
@@ -47,9 +49,10 @@ from calibayes.io.values import ScoreValues
 _MIN_ROWS_TO_REFUSE = 30
 _MAX_BATCH_VALUES = 2**23  # A batch of sparse vectors can be small on disk but large as a matrix.
 _ONLY_TOP_CLASSES = (
-    "The file holds only each row's predicted class and its confidence. With more than two "
-    "classes, a calibrator needs the scores of all classes. Export the logits, or request all "
-    "classes, as top_k=None does in transformers. `calibayes evaluate` accepts the file as it is."
+    "The file holds only each row's predicted class and its confidence, but {} has the scores of "
+    "all classes. Export the logits, or request all classes, as top_k=None does in transformers. "
+    "Otherwise use only files like this one, from which a calibrator learns when a prediction is "
+    "right."
 )
 
 
@@ -135,6 +138,8 @@ class ScoreFile:
         file = LabelFile(labels, survey, limit, elsewhere) if labels else None
         if file:
             self._survey = survey = replace(survey, beside=file.others)
+            if survey.task != tasks.MULTI_LABEL:
+                self._survey = survey = replace(survey, in_label_file=file.candidates())
             survey = survey.with_options(label_column=None)
         with self._reading():
             for name in by:
@@ -142,13 +147,19 @@ class ScoreFile:
                     find_column(name, survey.columns, BY)
             check_features(self._survey, like.name if like else None)
             is_multi = survey.task == tasks.MULTI_LABEL
-            is_multi |= not survey.task and not labels and is_multi_label(survey)
+            if options.scores != "confidence":
+                is_multi |= not survey.task and not labels and is_multi_label(survey)
+            elif survey.task and not isinstance(survey.task, Confidence):
+                whose = f"{like.name} has" if like else "multi-label rows have"
+                raise InputError(f"{Setting('scores')}: {whose} class scores, and no confidence.")
             if like and like.plan:
                 survey = follow_plan(Plan(**like.plan), survey)
-            self.plan = assign_pairs(survey) if is_multi else assign_roles(survey)
+            self.plan = assign_pairs(survey) if is_multi else assign_single_label(survey)
             check_scores_remain(survey, self.plan)
         self.values = ScoreValues(table, self.plan, options, like)
-        self.task, self._label_file, self._label_columns = self.values.task, file, self.plan.labels
+        if isinstance(self.task, Confidence):
+            self.values = ConfidenceValues(table, self.plan, options, like, bool(survey.task))
+        self._label_file, self._label_columns = file, self.plan.labels
         #: After `read`, the (n,) text values of each column that `by` names.
         self.segments: dict[str, NDArray[Any]] = {}
         #: After `read`, the number of score columns that a calibrator of these rows takes.
@@ -160,6 +171,11 @@ class ScoreFile:
         self.subjects: NamedGroups | None = None
         self._sampled: Sampled | None = None
         self._is_on_another_scale = False
+
+    @property
+    def task(self) -> tasks.Task:
+        """The task of the rows. Reading them may refine it, as with the scale of a confidence."""
+        return self.values.task
 
     def notes(self, spell: Callable[[Setting], str] = str) -> str:
         """Return the sentences that tell the user how the file was read."""
@@ -177,16 +193,14 @@ class ScoreFile:
         Only a project's train split may look like the model's own training rows.
         """
         with self._reading():
-            if (data := self._read()).task == tasks.TOP_CLASS:
-                raise InputError(_ONLY_TOP_CLASSES)
+            data = self._read()
             refuse_training_rows(data, is_train_split or self._options.held_out)
         return data
 
     def read_any(self) -> Rows:
         """Read a score file's rows for evaluation as they are, without a calibrator.
 
-        Unlike `read`, this accepts a predicted class and its confidence for many classes, and it
-        refuses scores that are neither probabilities nor log-odds.
+        Unlike `read`, this refuses class scores that are neither probabilities nor log-odds.
         """
         with self._reading():
             data = self._read()
@@ -202,13 +216,15 @@ class ScoreFile:
         """
         table, plan, values = self.table, self.plan, self.values
         with self._reading():
-            if plan.predicted and self._class_count() != 2:
-                raise InputError(_ONLY_TOP_CLASSES)
+            if plan.is_pair and self._class_count() != 2:
+                raise self._only_top_classes()
             size = _MAX_BATCH_VALUES // values.width + 1
             raw = values.raw(head := table.head[:size], 0, values.width)
+            if isinstance(values, ConfidenceValues):
+                self.values = values = values.on_scale_of(raw)
             values.check_alike(raw)
             classes, kind = values.classes(), values.kind(raw)
-            if plan.predicted:
+            if plan.is_pair:
                 guesses = values.predicted(head, 0, classes)
                 if not confidence.could_be_confidence(values.confidence(raw, 0), guesses):
                     raise ambiguity.not_a_confidence(plan.scores[0])
@@ -219,7 +235,7 @@ class ScoreFile:
             with self._reading():
                 for start, batch in table.numbered(size):
                     raw = values.raw(batch, start, values.width)
-                    if plan.predicted:
+                    if plan.is_pair:
                         scores = values.of_both_classes(raw, batch, start, classes)
                     else:
                         scores = values.checked(raw, start, kind, classes)
@@ -265,6 +281,8 @@ class ScoreFile:
         if not self.task.is_exclusive:
             return self._multi_label_rows()
         found = self._read_cells(None)
+        if isinstance(self.values, ConfidenceValues):
+            return self._answer_rows(found, self.values)
         return self._top_class(found) if self.plan.predicted else self._class_rows(found)
 
     def _with_sampling(self, data: Rows, found: _Cells) -> Rows:
@@ -283,7 +301,7 @@ class ScoreFile:
         plan, file = self.plan, self._label_file
         taken = [*plan.scores, *self._label_columns, *plan.labels, *plan.ids, plan.predicted]
         taken += [*sampled.columns.values(), *(file.id_in_scores if file else ())]
-        columns = found.features.columns(taken)
+        columns = found.features.columns(plan, taken)
         features = {
             name: found.features.values(name, x)[sampled.kept] for name, x in columns.items()
         }
@@ -297,7 +315,10 @@ class ScoreFile:
         For a multi-label file, `flags_of` names the labels whose 0/1 columns are read.
         """
         table, plan, file, width = self.table, self.plan, self._label_file, self.values.width
-        if file:
+        if isinstance(self.task, Confidence):
+            if not plan.labels:
+                raise answer_labels.no_verdicts(self._survey)
+        elif file:
             self._label_columns = file.label_columns(flags_of)
         elif not plan.labels and flags_of:
             raise InputError("There are no labels. Each label needs a column such as label_cat.")
@@ -305,7 +326,7 @@ class ScoreFile:
             unused = without(self._survey.columns, plan.scores)
             raise ambiguity.no_labels(unused, 100 if plan.predicted else max(width, 2))
         wanted = {*(file.id_in_scores if file else plan.labels), plan.predicted, *self._by.values()}
-        features = names_of(without(possible_features(self._survey), plan.scores))
+        features = names_of(without(possible_features(self._survey, plan), plan.scores))
         wanted.update(of_rows := [*self._survey.sampling.names, *features])
         kept, parts = [name for name in table.names if name in wanted], []
         self._limit.check(table.rows * width)
@@ -438,23 +459,22 @@ class ScoreFile:
     def _top_class(self, found: _Cells) -> Rows:
         """Read predicted classes and confidences. With two classes they give both probabilities."""
         name, [column], notes = str(self.plan.predicted), self.plan.scores, self.table.notes
-        predicted = parse_labels(self.table, found.others, [name])
-        scores = self.values.confidence(found.scores, 0)
-        top = confidence.top_class(found.labels[found.order], predicted, scores, notes)
-        if not (stated := self._class_count()):
-            ambiguity.check_not_misspelled(top)
+        predicted, stated = parse_labels(self.table, found.others, [name]), self._class_count()
+        top = confidence.top_class(found.labels[found.order], predicted, notes)
         is_pair = (stated or len(top.classes)) == 2
         if is_pair and len(top.classes) <= 2:
+            scores = self.values.confidence(found.scores, 0)
             is_pair = confidence.could_be_confidence(scores, top.predicted)
             if not is_pair and (stated or len(scores) >= _MIN_ROWS_TO_REFUSE):
                 raise ambiguity.not_a_confidence(column)
+        if not is_pair and self._survey.task:
+            raise self._only_top_classes()
         if not is_pair:
-            notes.insert(0, f"Read {column!r} as the confidence in {name!r}.")
-            top = self._with_sampling(top, found)
+            plan = self.plan.model_copy(update={"task": Confidence().name})
+            return self._answer_rows(found, ConfidenceValues(self.table, plan, self._options, None))
         if not self._options.classes:
-            ambiguity.check_spelled_alike(top.take(found.typical) if is_pair else top)
-        if not is_pair:
-            return top
+            typical = top.take(found.typical)
+            ambiguity.check_spelled_alike(typical, Sampling.independent(len(typical.labels)))
 
         if self._labels_name_classes(classes := self.values.classes()):
             pair, counts = top.classes.tolist(), np.bincount(top.labels[found.typical], minlength=2)
@@ -467,12 +487,45 @@ class ScoreFile:
         data = Rows(both, kind, labels, classes.names, Sampling.independent(len(both)))
         return self._with_sampling(data, found)
 
+    def _answer_rows(self, found: _Cells, values: ConfidenceValues) -> Rows:
+        """Return the rows of a file with a confidence for each answer."""
+        self.values = values = values.on_scale_of(found.scores)
+        self.plan, [label], top = values.plan, self._label_columns, None
+        kind, classes = values.kind(found.scores), values.classes()
+        scores = values.checked(found.scores, 0, kind)
+        if name := self.plan.predicted:
+            with self.table.locating([name]):
+                truth, given = found.labels[found.order], found.others[name].combine_chunks()
+                top = answer_labels.compare_answers(truth, given, self.table.notes)
+            right = (top.labels == top.predicted).astype(np.int64)
+        else:
+            with (self._label_file or self).table.locating([label]):
+                right = answer_labels.parse_verdicts(found.labels, label)[found.order]
+        self.plan = self.plan.model_copy(update={"labels": [label]})
+        self._describe(classes, kind)
+        data = Rows(scores, kind, right, classes.names, Sampling.independent(len(right)), self.task)
+        data = self._with_sampling(data, found)
+        if name and top and not self._options.classes:
+            ambiguity.check_not_misspelled(top)
+            if sampled := self._sampled:  # An ensemble's first file has been checked already.
+                ambiguity.check_spelled_alike(top.take(sampled.kept), data.sampling)
+            check_comparable(top, name, label)
+        values.check_direction(data, label)
+        return data
+
+    def _only_top_classes(self) -> InputError:
+        return InputError(_ONLY_TOP_CLASSES.format(self._like.name if self._like else "the model"))
+
     def _class_count(self) -> int | None:
         """Return the number of classes, if a model, another file or the user has stated it."""
         return len(self._like.classes) if self._like else len(self._options.classes) or None
 
     def _describe(self, classes: Classes, kind: ScoreKind, has_labels: bool = True) -> None:
         """Record how the file's score columns were interpreted, and tell the user in a note."""
+        if isinstance(self.values, ConfidenceValues):
+            label = self._label_columns[0] if has_labels else None
+            self.table.notes.insert(0, self.values.describe(label))
+            return
         first, *rest = self.plan.scores
         in_percent = self._options.scores == "percentages"
         found = {"score_order": classes.order.tolist(), "in_percent": in_percent}

@@ -9,6 +9,7 @@ import pyarrow as pa
 from pydantic import BaseModel
 
 from calibayes.data.arrays import Floats
+from calibayes.data.confidence import Confidence
 from calibayes.data.containers import short_list
 from calibayes.data.features import Features, checked_features
 from calibayes.data.named_rows import named_scores
@@ -63,10 +64,13 @@ class Reading(BaseModel, defer_build=True):
         score = (100 if self.options.scores == "percentages" else 1) / count
         score = 0.0 if like.kind == "logits" else score
         row: dict[str, Any] = dict.fromkeys(plan.scores, score)
-        if plan.layout == "positions" or not row or (len(row) == 1 and plan.has_each_class):
+        if isinstance(task := like.task, Confidence):
+            name = "confidence" if plan.layout == "positions" or not row else plan.scores[0]
+            row = {name: float(task.narrowed(np.full((1, 2), 0.5))[0, 0])}
+        elif plan.layout == "positions" or not row or (len(row) == 1 and plan.has_each_class):
             row = {plan.scores[0] if plan.layout == "arrays" else like.kind: [score] * count}
-        if plan.predicted:
-            row[plan.predicted] = like.classes.tolist()[0]
+        if plan.is_pair:
+            row[str(plan.predicted)] = like.classes.tolist()[0]
         for name, is_numeric in (like.features or {}).items():
             row[name] = 0.0 if is_numeric else "example"
         return {name: [value] for name, value in row.items()}
@@ -74,7 +78,7 @@ class Reading(BaseModel, defer_build=True):
     def logits(self, named: Mapping[str, Any], like: Reference) -> Floats:
         """Return logits of shape (rows, classes) from named columns, which may be in any order."""
         with explaining("The request is not a table", pa.ArrowException, TypeError, ValueError):
-            if _is_one_named_row(named, like):
+            if not isinstance(like.task, Confidence) and _is_one_named_row(named, like):
                 named = {name: [np.asarray(each).tolist()] for name, each in named.items()}
             batch = pa.record_batch({name: _as_list(each) for name, each in named.items()})
         options = self.options.model_copy(update={"label_column": None, "id_columns": ()})

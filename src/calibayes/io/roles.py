@@ -22,7 +22,7 @@ def assign_roles(survey: Survey) -> Plan:
     """Infer which columns hold the labels and which hold the scores."""
     table, columns, options, classes = survey.table, survey.columns, survey.options, survey.classes
     free = without(survey.free, [table.predicted])
-    given = _match_patterns(table.scores or options.columns, columns)
+    given = match_patterns(table.scores or options.columns, columns)
     if not table.named and not given:
         free = candidates.with_hidden_scores(free, set())
         if sum(each.is_numeric for each in free) == len(classes) > 2 and len(table.head) <= 5:
@@ -66,6 +66,9 @@ def assign_roles(survey: Survey) -> Plan:
         numeric = [c for c in free if c.content != "text" and (c.key in known or _may_be_score(c))]
         scores, is_guessed = _scores_or_confidence(table, free, numeric, predicted, known)
     if not scores:
+        if sure := [each for each in free if each.key in names.CONFIDENCE]:
+            is_free = not survey.task and len(labels) == 1
+            raise ambiguity.lone_confidence(sure[0], labels[0] if is_free else None)
         among = short_list(table.names)
         raise ReadFault(f"No column holds scores, among {among}. Name them with {COLUMNS}.")
 
@@ -80,7 +83,7 @@ def assign_roles(survey: Survey) -> Plan:
     return plan_with(scores, is_guessed=is_guessed)
 
 
-def _match_patterns(patterns: Sequence[str], columns: Sequence[Column]) -> list[Column]:
+def match_patterns(patterns: Sequence[str], columns: Sequence[Column]) -> list[Column]:
     """Return the columns that the names or glob patterns select, in the order of the patterns."""
     found, exact = [], {each.name: each for each in columns}
     for pattern in patterns:

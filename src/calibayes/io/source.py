@@ -10,8 +10,7 @@ import numpy as np
 from pydantic import BeforeValidator
 
 from calibayes.data.arrays import Floats
-from calibayes.data.features import numeric_columns
-from calibayes.data.rows import Reference, Rows
+from calibayes.data.rows import Rows
 from calibayes.errors import InputError
 from calibayes.io.ambiguity import check_apart
 from calibayes.io.options import Names, ReadOptions
@@ -92,9 +91,9 @@ class ScoreSource(Settings):
 
         if like is None:
             return ScoreFile(path, self.read, features=self.features, skip=self.by, **settings)
-        features = numeric_columns(like.features) if has_features else None
         name, skip = "the validation file", [*self.by, *(() if has_features else like.features)]
-        reference = Reference(name, like.classes, like.kind, task=like.task, features=features)
+        reference = like.reference(name)
+        reference = reference if has_features else reference._replace(features=None)
         return ScoreFile(path, self.read, like=reference, skip=skip, **settings)
 
     def validation_plan(self, *folders: Path) -> Plan:
@@ -184,4 +183,7 @@ def _pool_members(members: Sequence[Rows], paths: Sequence[Path]) -> Rows:
     if rows.kind == "logits" and not rows.task.is_exclusive:
         probs = rows.task.probabilities(scores).mean(axis=0)
         return replace(rows, scores=rows.task.logits(probs, "probabilities"))
+    if not rows.states_probabilities:  # A softmax of ratings has no meaning.
+        ratings = np.mean([rows.task.narrowed(each) for each in scores], axis=0)
+        return replace(rows, scores=rows.task.widened(ratings, rows.kind))
     return replace(rows, scores=pooled(scores, rows.kind))

@@ -38,6 +38,7 @@ class Survey:
     classes: Sequence[Any] = ()  # The classes of a fitted model or of another file, if any.
     segments: Collection[str] = ()  # The names of the columns that hold segments.
     has_label_file: bool = False  # True if the labels are in a separate file.
+    in_label_file: Sequence[Column] = ()  # The columns of that file that may hold the labels.
     beside: Sequence[Column] = ()  # The label file's columns, except those that this table has.
     earlier: Plan = field(default_factory=Plan)  # How a model's or a reference's file was read.
     asked_features: Sequence[str] = ()  # The names and patterns of the features that the user gave.
@@ -92,6 +93,11 @@ class Survey:
         """The columns that may hold scores or labels, unlike ids, features, weights and times."""
         taken = [*self.ids, *self.segments, *self.feature_columns, *self.sampling.apart]
         return without(self.columns, taken)
+
+    @property
+    def label_candidates(self) -> Sequence[Column]:
+        """The columns, here or else in the label file, that may hold the labels."""
+        return self.in_label_file if self.has_label_file else self.free
 
     def segment_columns(self, by: Sequence[str]) -> dict[str, str]:
         """Map each grouping name in `by` to its column, if any. An array by_sex matches sex."""

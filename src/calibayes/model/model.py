@@ -190,6 +190,15 @@ class Model(Stored):
             found["epistemic"] = np.clip(epistemic, 0, found["uncertainty"])
         return probs, found
 
+    def predict_for_table(self, logits: Floats) -> tuple[Floats, dict[str, Floats]]:
+        """Return the probabilities, and the measures of uncertainty that a table of them gets.
+
+        An answer gets none, because its entropy is also low if the answer is surely wrong.
+        """
+        if self.input.declared == "confidence":
+            return self.predict(logits), {}
+        return self.predict_with_uncertainty(logits)
+
     def calibrate(self, rows: Rows) -> Rows:
         """Return the rows with calibrated probabilities as their scores."""
         return rows.with_probabilities(self.predict(self.input.prepared(rows).logits))

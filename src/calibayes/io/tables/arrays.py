@@ -20,7 +20,7 @@ from numpy.typing import NDArray
 from calibayes.data.containers import to_numpy
 from calibayes.errors import InputError, explaining
 from calibayes.extras import require_torch
-from calibayes.io import names
+from calibayes.io import answer_names, names
 from calibayes.io.faults import ENCODING, ReadFault
 from calibayes.io.limits import Maximum
 from calibayes.io.tables.table import Limit, Table, values_at_once
@@ -149,6 +149,9 @@ def _table_of_named(arrays: dict[str, _Array], limit: Limit, encoding: str | Non
     others = [name for name in shapes if not _is_needed(name)]
     scores = scores or [name for name in others if len(shapes[name]) == 2][:2]
     scores = scores or [name for name in others if names.key(name) in names.PREDICTED]
+    columns = [name for name in others if len(shapes[name]) == 1]  # One may hold a confidence.
+    scores = scores or [name for name in columns if answer_names.says_how_sure(name)][:1]
+    scores = scores or [name for name in columns if arrays[name].dtype.kind == "f"][:1]
     if not scores or "arr_0" in shapes:
         raise InputError(
             "The file needs an array named 'labels', and one named 'logits' or 'probs'. "

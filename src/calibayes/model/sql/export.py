@@ -78,7 +78,7 @@ def _verify(model: Model, columns: ScoreColumns, outputs: Mapping[str, Node]) ->
     if None in columns.names:
         scores = model.task.widened(scores, model.input.kind)[:, :: -1 if columns.names[0] else 1]
     logits = model.input.combined(model.task.logits(scores, model.input.kind), features)
-    probs, added = model.predict_with_uncertainty(logits)
+    probs, added = model.predict_for_table(logits)
     stated = model.task.probability_columns(probs, model.classes)
     expected = stated | model.task.predictions(probs, model.classes) | added
     expected |= model.decision_columns(probs, logits, model.segments(features))

@@ -40,7 +40,7 @@ def output_columns(model: Model, columns: ScoreColumns) -> dict[str, Value]:
     for name in dict.fromkeys(cut.name for cut in cuts_of(model) if is_numeric(cut)):
         is_valid = both(is_valid, node("is_readable", table=name))
     probs: Any
-    probs, uncertainty = model.predict_with_uncertainty(logits)
+    probs, uncertainty = model.predict_for_table(logits)
     found = {name: _row(p) for name, p in model.task.probability_columns(probs, classes).items()}
     if model.task == CLASSES:
         found["predicted"] = nodes.take(classes.tolist(), nodes.argmax(_row(probs)))
