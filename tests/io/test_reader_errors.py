@@ -148,7 +148,7 @@ def test_a_bad_cell_is_found_beyond_the_first_batch(write):
         ("a.pt", lambda p: torch.save({"logits": frame()}, p), "never loaded"),
         ("a.npy", pickle.dumps(LOGITS), "never loaded"),
         ("a.npy", lambda p: np.save(p, LOGITS), "`labels`"),
-        ("a.npy", lambda p: np.save(p, np.ones((4, 3, 2))), "shape"),
+        ("a.npy", lambda p: np.save(p, np.ones((4, 0, 2))), "shape"),
         ("a.npz", "a,b\n1,2\n", "not an .npz"),
         ("a.npz", lambda p: None, "no such file"),
         ("a.npz", lambda p: np.savez(p, LOGITS, LABELS), "It has: arr_0, arr_1"),

@@ -132,5 +132,5 @@ def _output_rows(
                 probs[:, :0],
                 model.task.probability_columns(probs, model.classes) | added,
             )
-        yield OutputRows(batch.others, probs, added, batch.raw)
+        yield OutputRows(batch.others, probs, added, batch.raw, file.table.axes)
     file.table.notes += unseen.describe()

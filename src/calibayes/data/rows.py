@@ -20,6 +20,7 @@ from calibayes.data.containers import ArrayLike
 from calibayes.data.features import Features, numeric_columns
 from calibayes.data.sampling import Sampling, Selection
 from calibayes.data.tasks import CLASSES, MULTI_LABEL, Task
+from calibayes.data.varying_options import have_varying_options
 
 #: The types of problem that a calibrator can be fitted on, by name.
 TASKS = {task.name: task for task in (CLASSES, MULTI_LABEL, *CONFIDENCES)}
@@ -129,7 +130,9 @@ class Rows:
     def reference(self, name: str) -> "Reference":
         """Return what another file must match to be used with these rows. Messages use `name`."""
         features, span = numeric_columns(self.features), self.task.span(self.scores)
-        return Reference(name, self.classes, self.kind, None, self.task, None, features, span)
+        varies = self.task.is_exclusive and have_varying_options(self.scores, self.kind)
+        given = self.classes, self.kind, None, self.task, None
+        return Reference(name, *given, features, span, varies)
 
     def content(self) -> list[Any]:
         """Return the rows' scores, labels, weights and other inputs of a fit, for hashing."""
@@ -173,3 +176,4 @@ class Reference(NamedTuple):
     #: The feature columns that the new file must have, and whether each one holds numbers.
     features: dict[str, bool] | None = None
     span: list[float] | None = None  # The result of `Task.span` for the reference's scores.
+    has_varying_options: bool = False  # Whether a new row may have fewer options than classes.

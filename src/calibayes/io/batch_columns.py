@@ -73,6 +73,8 @@ class BatchColumns(NamedTuple):
         is_shared = group is id_column or not (is_row_id or options.id_columns or is_off)
         # The id of a reference file's rows may have repeated only because a join copied the rows.
         is_known = bool(group and (options.group_column or not is_row_id or group is not id_column))
+        if not group and not is_off and survey.table.sequences:
+            group = find_column(survey.table.sequences, survey.columns, GROUP_COLUMN)
         if not group and not is_off:
             others = without(survey.sampling.groups, [*labels, id_column.name])
             others = [each for each in others if is_scored or names_a_subject(each.name)]

@@ -26,6 +26,7 @@ from calibayes.io.columns import Column, matching_column, names_of, without
 from calibayes.io.faults import in_file
 from calibayes.io.feature_values import check_features
 from calibayes.io.ids import parse_ids, refuse_rounded_ids
+from calibayes.io.ignored_rows import without_ignored_rows
 from calibayes.io.label_pairs import flag_columns
 from calibayes.io.labels import check_label_count, only_label_column, parse_flags
 from calibayes.io.options import ReadOptions
@@ -92,7 +93,8 @@ class BatchFile:
         expected, is_exclusive = expected or Plan(**like.plan or {}), like.task.is_exclusive
         self.task, self.like, self._path = like.task, like, path
         with in_file(path):
-            survey = Survey.of(table or open_table(path, LIMIT, options.encoding), options, like)
+            table = table or open_table(path, LIMIT, options.encoding)
+            survey = Survey.of(without_ignored_rows(table, options, like), options, like)
             # A role that the user switched off for the fit stays off.
             off = {x: y for x in SETTINGS if is_none(y := getattr(survey.earlier, x))}
             off = {x: y for x, y in off.items() if not getattr(expected, x)}

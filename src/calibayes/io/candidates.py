@@ -12,6 +12,7 @@ from calibayes.io.answer_names import OUTPUT
 from calibayes.io.columns import Column
 from calibayes.io.faults import COLUMNS, ReadFault
 from calibayes.io.tables import Table
+from calibayes.io.tables.tokens import POSITION
 
 
 def calibrated_columns(table: Table, columns: Sequence[Column]) -> list[Column]:
@@ -45,7 +46,8 @@ def two_choices(first: str, second: str) -> ReadFault:
 
 def note_ignored(table: Table, columns: Sequence[Column]) -> None:
     """Add a note to the table that lists the numeric columns which are not read as scores."""
-    if ignored := short_list([each.name for each in columns if each.is_numeric]):
+    numeric = [each.name for each in columns if each.is_numeric]
+    if ignored := short_list([x for x in numeric if not (table.sequences and x == POSITION)]):
         table.notes.append(f"Numeric columns not read as scores: {ignored}. See {COLUMNS}.")
 
 

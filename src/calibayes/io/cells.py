@@ -37,7 +37,7 @@ def is_score(text: str) -> bool:
 def content_of(column: pa.Array) -> Content:
     """Return the type, such as numbers or text, of most of a column's first cells."""
     if pa.types.is_nested(column.type):
-        return "lists" if _is_list(column) else "text"
+        return "lists" if is_list(column) else "text"
     if (found := _sample_of_numbers(column)) is None:
         filled = _sample_of_text(column)
         found = np.array([float(_plain(cell)) for cell in filled if is_number(cell)])
@@ -176,7 +176,7 @@ def numbers(column: pa.Array, width: int | None = None) -> Floats:
     if vectors.is_spark(column):
         return vectors.as_matrix(column, width)
     _refuse_nested(column, "Scores")
-    if _is_list(column):
+    if is_list(column):
         width = vectors.common_length(pc.list_value_length(column).to_numpy(), width)
         try:
             return numbers(column.flatten()).reshape(len(column), width)
@@ -213,7 +213,7 @@ def _loose_numbers(cells: pa.Array) -> Floats:
 def labels(column: pa.Array) -> NDArray[Any]:
     """Return the (n,) labels as they are written. A one-hot list gives the position of its 1."""
     _refuse_nested(column, "Labels")
-    if _is_list(column):
+    if is_list(column):
         return hot_columns(numbers(column))
     if pa.types.is_dictionary(column.type):
         column = column.dictionary_decode()
@@ -259,7 +259,7 @@ def text(column: pa.Array) -> pa.Array:
 
 def flag_cells(columns: Sequence[pa.Array]) -> NDArray[Any]:
     """Return (n, L) multi-label targets as written, from L columns or from one column of lists."""
-    if len(columns) == 1 and _is_list(lists := columns[0]):
+    if len(columns) == 1 and is_list(lists := columns[0]):
         width = vectors.common_length(pc.list_value_length(lists).fill_null(0).to_numpy(), None)
         return np.asarray(lists.flatten().to_numpy(zero_copy_only=False)).reshape(-1, width)
     return np.column_stack([each.to_numpy(zero_copy_only=False) for each in columns])
@@ -302,12 +302,13 @@ def _is_numeric(column: pa.Array) -> bool:
     return bool(pa.types.is_integer(column.type) or pa.types.is_floating(column.type))
 
 
-def _is_list(column: pa.Array) -> bool:
+def is_list(column: pa.Array) -> bool:
+    """Return whether a column has one of Arrow's list types."""
     return isinstance(column, pa.ListArray | pa.LargeListArray | pa.FixedSizeListArray)
 
 
 def _refuse_nested(column: pa.Array, what: str) -> None:
-    if pa.types.is_nested(column.type.value_type if _is_list(column) else column.type):
+    if pa.types.is_nested(column.type.value_type if is_list(column) else column.type):
         raise InputError(f"{what} must be plain values, or one list of them, not {column.type}.")
 
 

@@ -30,6 +30,7 @@ from calibayes.io.limits import Maximum
 from calibayes.io.sampling_columns import names_a_subject
 from calibayes.io.survey import Survey
 from calibayes.io.tables import Limit, Table, open_table
+from calibayes.io.tables.tokens import with_token_labels
 
 _LABEL_NAMES = names.LABELS | names.MAYBE_LABELS
 
@@ -93,7 +94,8 @@ class LabelFile:
         scores, options = survey.table, survey.options
         self.path, self._scores, self._options = path, scores, options
         with in_file(path):
-            self.table = table = open_table(path, limit, options.encoding)
+            table = open_table(path, limit, options.encoding)
+            self.table = table = with_token_labels(table, scores)
             self._columns = describe_columns(table)
             alone = replace(survey, table=table, columns=self._columns)
             self._features = alone.feature_columns

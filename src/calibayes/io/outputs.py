@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 from numpy.typing import NDArray
 
-from calibayes.data.arrays import Floats
+from calibayes.data.arrays import MASKED_PROBABILITY, Floats
 from calibayes.errors import InputError
 from calibayes.io.cells import in_python
 from calibayes.io.ids import max_exact_integer
@@ -31,6 +31,7 @@ class OutputRows(NamedTuple):
     )
     added: dict[str, NDArray[Any]]  # The model's other outputs, such as the predicted class.
     raw: dict[str, Floats]  # The input's score columns, of shape (rows,) or (rows, classes).
+    axes: tuple[int, ...] = ()  # The leading axes of all rows, if they are an array's tokens.
 
 
 def writer_for(path: Path) -> Callable[[Iterable[OutputRows], NDArray[Any]], None]:
@@ -72,7 +73,8 @@ def _renamed(columns: dict[str, Any], taken: Collection[str]) -> dict[str, Any]:
 def _raw_columns(raw: dict[str, Floats], as_lists: bool) -> dict[str, pa.Array]:
     """Return the raw scores as columns. A matrix gives one column of lists, or numbered columns."""
     columns = {}
-    for name, values in raw.items():
+    for name, given in raw.items():
+        values = np.where(given == MASKED_PROBABILITY, np.nan, given)
         if values.ndim == 1:
             columns[name] = pa.array(values)
         elif as_lists:
@@ -157,7 +159,7 @@ def _npz(path: Path, batches: Iterable[OutputRows], classes: NDArray[Any]) -> No
             dtype = np.result_type(*{own for *_, own in parts})
             if dtype.kind == "U" and fits_floats.get(name):  # NaN then marks the missing integers.
                 dtype = np.dtype(np.float64)
-            shape = (count, *shapes[name])
+            shape = (*(rows.axes or [count]), *shapes[name])
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 header = {"descr": dtype.str, "fortran_order": False, "shape": shape}
                 np.lib.format.write_array_header_1_0(member, header)

@@ -1,4 +1,4 @@
-"""Listing the files (parts) of a Parquet folder that Spark, Dask or Arrow has written."""
+"""Listing the files (parts) of a folder from Spark, Dask, Arrow or lm-evaluation-harness."""
 
 import re
 from collections.abc import Iterable
@@ -7,6 +7,8 @@ from pathlib import Path
 from calibayes.errors import InputError
 
 PARQUET = (".parquet", ".pq")
+
+_SAMPLES = "samples_*.jsonl"  # lm-evaluation-harness writes one such file for each task.
 
 #: Table formats that keep replaced and deleted rows on disk, and the files that mark each format.
 _TABLE_FORMATS = {
@@ -18,9 +20,10 @@ _TABLE_FORMATS = {
 
 
 def parts_of(folder: Path) -> list[Path]:
-    """Return the Parquet files under a folder in numeric order, with part.2 before part.10."""
-    found = (path for path in folder.rglob("*") if path.suffix.lower() in PARQUET)
+    """Return a folder's Parquet files, or else its logged samples, with part.2 before part.10."""
+    found = (x for x in folder.rglob("*") if x.suffix.lower() in PARQUET or x.match(_SAMPLES))
     parts = [path for path in found if path.is_file() and not _is_hidden(path.relative_to(folder))]
+    parts = [path for path in parts if path.suffix.lower() in PARQUET] or parts
     return sorted(parts, key=lambda p: re.sub(r"\d+", lambda m: m[0].zfill(20), p.as_posix()))
 
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,6 +20,7 @@ from calibayes.data.multilabel import checked_label_rows
 from calibayes.data.rows import Reference, Rows
 from calibayes.data.sampling import Sampling
 from calibayes.data.training_rows import refuse_training_rows
+from calibayes.data.varying_options import refuse_missing_options
 from calibayes.errors import InputError
 from calibayes.io import ambiguity, answer_labels, cells, confidence, events, kinds
 from calibayes.io.agreement import follow_plan
@@ -37,8 +39,10 @@ from calibayes.io.feature_values import (
     possible_features,
 )
 from calibayes.io.groups import NamedGroups
+from calibayes.io.ignored_rows import is_ignored, leave_out
 from calibayes.io.label_pairs import assign_pairs, is_multi_label
 from calibayes.io.labels import LabelFile, parse_flags, parse_labels, read_segments
+from calibayes.io.names import class_in
 from calibayes.io.options import ReadOptions
 from calibayes.io.plan import Plan
 from calibayes.io.sampling_values import Chosen, Part, Sampled, SamplingValues
@@ -348,6 +352,11 @@ class ScoreFile:
             for name, values in read_segments(file.by, file.table, labelled).items():
                 self.segments[name] = values[order]
             table.notes += [f"{file.path}: {x}" for x in file.table.notes if str(ENCODING) in x]
+        classes = chain(self._survey.classes, self._options.classes, map(class_in, plan.scores))
+        if not flags_of and (ignored := is_ignored(labelled[columns[0]], classes)).any():
+            is_kept, order = leave_out(ignored, order, table, file.table if file else table)
+            raw, others, labelled = raw[is_kept], others.filter(is_kept), labelled.filter(~ignored)
+            self.segments = {name: values[is_kept] for name, values in self.segments.items()}
         parse = parse_flags if flags_of else parse_labels
         source = Part(file.table if file else table, labelled, order)
         labels = parse(source.table, labelled, columns)
@@ -410,6 +419,9 @@ class ScoreFile:
             )
         if are_numbers and not is_array and not options.classes:
             labels = ambiguity.choose_label_order(scores, labels, classes.numbering, typical, notes)
+        if self.table.is_masked:
+            with self.table.locating(plan.labels):
+                refuse_missing_options(scores, labels)
         self._describe(classes, kind)
         self.width = 1 if values.width == 1 and classes.order[1] == 1 else len(classes.names)
         data = Rows(scores, kind, labels, classes.names, Sampling.independent(len(scores)))

@@ -169,7 +169,7 @@ class SamplingValues:
             name = given.name if given else None
             if repeated and not name:
                 name = choose_groups(alone := sample(), repeated, self.survey.segments)
-                if not name:
+                if not name and (name := self.survey.table.sequences) not in repeated:
                     return None, alone
         if name is None:
             return None, sample()

@@ -20,10 +20,10 @@ from calibayes.io.columns import (
 )
 from calibayes.io.faults import BY, ID_COLUMNS, ReadFault
 from calibayes.io.feature_columns import match_features
-from calibayes.io.named_columns import with_class_columns
 from calibayes.io.options import ReadOptions
 from calibayes.io.plan import Plan
 from calibayes.io.sampling_columns import SamplingColumns
+from calibayes.io.score_forms import with_score_columns
 from calibayes.io.tables import Table
 
 
@@ -51,7 +51,7 @@ class Survey:
     ) -> Self:
         """Describe a table's columns. Lists of classes with scores become one column per class."""
         task = task or (like.task if like else MULTI_LABEL if options.multi_label else None)
-        table = with_class_columns(table, options.columns, is_multi_label=task == MULTI_LABEL)
+        table = with_score_columns(table, options, like, task)
         classes = like.classes.tolist() if like else []
         earlier = Plan(**like.plan or {}) if like else Plan()
         columns, needed = describe_columns(table), (like and like.features) or {}
@@ -86,7 +86,9 @@ class Survey:
         earlier = self.earlier if self.table.named else Plan()
         columns = [*self.columns, *self.beside]
         found = SamplingColumns.of(columns, self.options, earlier, self.classes)
-        return found.beside(self.feature_columns)
+        sequences = [each for each in self.columns if each.name == self.table.sequences]
+        found = replace(found, groups=list(dict.fromkeys([*sequences, *found.groups])))
+        return found.beside([*self.feature_columns, *self.table.categories])
 
     @cached_property
     def free(self) -> list[Column]:

@@ -14,6 +14,7 @@ from calibayes.errors import InputError
 from calibayes.io import bad_rows, cells, names
 from calibayes.io.batches import LIMIT, BatchFile, Ending, ProductionBatch
 from calibayes.io.faults import NoRows, ReadFault, in_file
+from calibayes.io.ignored_rows import without_ignored_rows
 from calibayes.io.options import ReadOptions
 from calibayes.io.plan import Plan
 from calibayes.io.survey import Survey
@@ -33,8 +34,9 @@ class RejectedRow(NamedTuple):
 class _Rows:
     """A file's rows in memory, from which the invalid ones are moved to `rejected`."""
 
-    def __init__(self, path: Path, encoding: str | None) -> None:
-        self._source, odd = open_without_odd_lines(path, LIMIT, encoding)
+    def __init__(self, path: Path, options: ReadOptions, like: Reference) -> None:
+        table, odd = open_without_odd_lines(path, LIMIT, options.encoding)
+        self._source = without_ignored_rows(table, options, like)
         LIMIT.check(self._source.rows * len(self._source.names))
         self.data = _all_rows(self._source)
         self._positions = np.arange(len(self.data))
@@ -105,7 +107,7 @@ class UsableRows:
 
     @cached_property
     def _rows(self) -> _Rows:
-        rows = _Rows(self._path, self._options.encoding)
+        rows = _Rows(self._path, self._options, self._like)
         self.rejected = rows.rejected
         return rows
 

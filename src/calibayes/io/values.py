@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from calibayes.data.arrays import Floats, Indices, ScoreKind, two_columns
+from calibayes.data.arrays import MASKED_PROBABILITY, Floats, Indices, ScoreKind, two_columns
 from calibayes.data.containers import short_list
 from calibayes.data.multilabel import checked_label_scores
 from calibayes.data.rows import TASKS, Reference
@@ -123,6 +123,7 @@ class ScoreValues:
     ) -> Floats:
         """Return the validated (n, C) scores, in the order of the `classes` if they are given."""
         stated, is_exclusive = self.options.scores, self.task.is_exclusive
+        is_missing = raw == MASKED_PROBABILITY if self.table.is_masked else None
         raw = raw / 100 if stated == "percentages" else raw
         with self.table.locating(self.plan.scores, start):
             if is_exclusive and kind == "probabilities":
@@ -132,6 +133,10 @@ class ScoreValues:
                     kinds.refuse_percentages(raw)
             check = checked_scores if is_exclusive else checked_label_scores
             scores = check(raw, kind, None, is_sure=True)
+        if is_missing is not None:  # Dividing the scores has changed the marks of missing options.
+            scores = np.where(
+                is_missing, -np.inf if kind == "logits" else MASKED_PROBABILITY, scores
+            )
         if classes and (np.diff(classes.order) < 0).any():
             return scores[:, classes.order]
         return scores

@@ -111,7 +111,7 @@ class Input(Stored):
         """Return the classes and score kind that new files must match; messages use `name`."""
         features = {cut.name: is_numeric(cut) for cut in self.front.cuts} if self.front else {}
         given = self.classes, self.kind, self.columns, self.task, self.plan
-        return Reference(name, *given, features, self.span)
+        return Reference(name, *given, features, self.span, self.has_varying_options)
 
     def observing(self, rows: Rows) -> Self:
         """Return a copy that records how the fitted rows use -inf logits and the range [0, 1]."""

@@ -3,14 +3,22 @@
 from pathlib import Path
 
 from calibayes.errors import InputError
-from calibayes.io.parts import PARQUET
+from calibayes.io.parts import PARQUET, parts_of
 from calibayes.io.tables.arrays import open_npy, open_npz, open_tensors
 from calibayes.io.tables.compression import COMPRESSIONS, is_compressed
 from calibayes.io.tables.delimited import open_delimited
 from calibayes.io.tables.jsonlines import open_json, open_json_lines
+from calibayes.io.tables.lm_eval import (
+    are_samples,
+    holds_samples,
+    open_converted_samples,
+    open_sample_files,
+    open_samples,
+)
 from calibayes.io.tables.parquet import open_parquet, open_parts
 from calibayes.io.tables.table import Limit, Table
 from calibayes.io.tables.text import Text
+from calibayes.io.tables.tokens import with_token_rows
 from calibayes.io.tables.workbook import open_workbook
 
 __all__ = ["Limit", "Table", "open_table"]
@@ -23,13 +31,25 @@ _ARRAYS = {".npz": open_npz, ".npy": open_npy, ".pt": open_tensors, ".pth": open
 def open_table(
     path: Path, limit: Limit, encoding: str | None = None, has_header: bool = False
 ) -> Table:
-    """Open a file or a folder of Parquet files as a table, choosing the format by the suffix.
+    """Open a file or a folder of files as a table, choosing the format by the suffix.
 
     `limit` applies to the formats that must be loaded whole. Unless `has_header` is true, the
     first lines of a CSV file or a sheet decide whether it has a header.
     """
+    return with_token_rows(_open(path, limit, encoding, has_header))
+
+
+def open_json_text(text: Text, path: Path, limit: Limit) -> Table:
+    """Open the text of a JSON or JSON Lines file as a table."""
+    if holds_samples(text):
+        return open_samples(text, path.name, limit)
+    return open_json(text, limit) if text_suffix(path) == ".json" else open_json_lines(text)
+
+
+def _open(path: Path, limit: Limit, encoding: str | None, has_header: bool) -> Table:
     if path.is_dir():
-        return open_parts(path)
+        samples = [each for each in parts_of(path) if each.suffix.lower() not in PARQUET]
+        return open_sample_files(samples, limit, encoding) if samples else open_parts(path)
     if not path.is_file():
         raise InputError("There is no such file.")
     if path.stat().st_size == 0:
@@ -39,9 +59,10 @@ def open_table(
         text = Text.of_file(path, encoding)
         if inner_suffix in DELIMITED:
             return open_delimited(text, has_header=has_header)
-        return open_json(text, limit) if inner_suffix == ".json" else open_json_lines(text)
+        return open_json_text(text, path, limit)
     if suffix in PARQUET:
-        return open_parquet(path)
+        table = open_parquet(path)
+        return open_converted_samples(table, path.name) if are_samples(table.names) else table
     if suffix in _WORKBOOKS:
         return open_workbook(path, has_header)
     if suffix in _ARRAYS or _may_be_npz(path):

@@ -1,14 +1,14 @@
 """Reading .npy, .npz and torch files as tables, without unpickling anything.
 
-Each array becomes one column. The column of a matrix holds one list per row.
+Each array becomes one column. The column of a matrix holds one list per row. Scores with more axes,
+such as those of tokens or pixels, hold a list of lists.
 """
 
 import math
-import pickle
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import IO, Any, NamedTuple
@@ -17,13 +17,13 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from calibayes.data.containers import to_numpy
+from calibayes.data.misalignment import MOVE_CLASSES
 from calibayes.errors import InputError, explaining
-from calibayes.extras import require_torch
 from calibayes.io import answer_names, names
 from calibayes.io.faults import ENCODING, ReadFault
 from calibayes.io.limits import Maximum
 from calibayes.io.tables.table import Limit, Table, values_at_once
+from calibayes.io.tables.torch_files import load_arrays
 
 _HOW_TO_WRITE = (
     "Write the file with numpy.savez(path, logits=..., labels=...), or use probs= for "
@@ -75,7 +75,7 @@ def open_npz(path: Path, limit: Limit, encoding: str | None) -> Table:
         for name in (x.removesuffix(".npy") for x in archive.zip.namelist() if x.endswith(".npy")):
             with archive.zip.open(f"{name}.npy") as file:
                 shape, is_by_column, dtype = _read_header(file)
-            is_matrix = len(shape) == 2 and dtype.kind == "f" and not is_by_column
+            is_matrix = len(shape) >= 2 and dtype.kind == "f" and not is_by_column
             is_large = is_matrix and math.prod(shape) > values_at_once()
             stream = partial(_stream_member, path, name) if is_large else None
             arrays[name] = _Array(shape, dtype, partial(archive.get, name), stream)
@@ -85,25 +85,15 @@ def open_npz(path: Path, limit: Limit, encoding: str | None) -> Table:
 def open_tensors(path: Path, limit: Limit, encoding: str | None) -> Table:
     """Open a torch file that holds one tensor, a pair of scores and labels, or a dict."""
     limit.check(path.stat().st_size / 8)
-    require_torch("Reading a torch file")
-    import torch
-
-    try:
-        content = torch.load(path, map_location="cpu", weights_only=True)
-    except (pickle.UnpicklingError, RuntimeError, EOFError, IndexError, KeyError, OSError):
-        raise InputError(
-            "The file is damaged, or holds objects other than tensors and lists. Pickled objects "
-            "are never loaded. Write it with torch.save({'logits': ..., 'labels': ...}, path)."
-        ) from None
-    if isinstance(content, tuple | list) and len(content) == 2:
-        content = {"scores": content[0], "labels": content[1]}
     arrays = {}
-    for name, value in (content if isinstance(content, Mapping) else {"scores": content}).items():
-        with suppress(TypeError, ValueError, RuntimeError):
-            array = to_numpy(value)
-            arrays[str(name)] = _Array(array.shape, array.dtype, array.view)
-        if str(name) not in arrays and _is_needed(str(name)):
-            raise InputError(f"{name!r} must be one tensor. Join its batches with torch.cat.")
+    for name, array in load_arrays(path).items():
+        if array is not None:
+            arrays[name] = _Array(array.shape, array.dtype, array.view)
+        elif _is_needed(name) or names.key(name) in names.PREDICTED:
+            raise InputError(
+                f"{name!r} must be one array of numbers or text. Join any batches with torch.cat. "
+                "If the model has several outputs, save only its logits."
+            )
     return _table_of_named(arrays, limit, encoding)
 
 
@@ -127,10 +117,10 @@ def _read_header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]
 def _stream_member(path: Path, name: str, size: int) -> Iterator[NDArray[Any]]:
     """Yield a matrix of an .npz file in batches of `size` rows, decompressing each in turn."""
     with _reporting_damage(), zipfile.ZipFile(path) as archive:
-        (rows, width), _, dtype = _read_header(file := archive.open(f"{name}.npy"))
+        (rows, *shape), _, dtype = _read_header(file := archive.open(f"{name}.npy"))
         for count in (min(size, rows - start) for start in range(0, rows, size)):
-            content = file.read(count * width * dtype.itemsize)
-            yield np.frombuffer(content, dtype).reshape(count, width)
+            content = file.read(count * math.prod(shape) * dtype.itemsize)
+            yield np.frombuffer(content, dtype).reshape(count, *shape)
 
 
 def _is_needed(name: str) -> bool:
@@ -147,8 +137,9 @@ def _table_of_named(arrays: dict[str, _Array], limit: Limit, encoding: str | Non
     shapes = {name: array.shape for name, array in arrays.items()}
     scores = [name for name in shapes if names.key(name) in names.SCORES and shapes[name]]
     others = [name for name in shapes if not _is_needed(name)]
-    scores = scores or [name for name in others if len(shapes[name]) == 2][:2]
-    scores = scores or [name for name in others if names.key(name) in names.PREDICTED]
+    predicted = [name for name in others if names.key(name) in names.PREDICTED]
+    scores = scores or [name for name in predicted if len(shapes[name]) > 2]
+    scores = scores or [name for name in others if len(shapes[name]) == 2][:2] or predicted
     columns = [name for name in others if len(shapes[name]) == 1]  # One may hold a confidence.
     scores = scores or [name for name in columns if answer_names.says_how_sure(name)][:1]
     scores = scores or [name for name in columns if arrays[name].dtype.kind == "f"][:1]
@@ -158,7 +149,8 @@ def _table_of_named(arrays: dict[str, _Array], limit: Limit, encoding: str | Non
             f"It has: {', '.join(list(shapes)[:10]) or 'no arrays'}. {_HOW_TO_WRITE}"
         )
     needed = [*scores[:1], *(name for name in shapes if shapes[name] and _is_needed(name))]
-    per_row = [name for name in shapes if shapes[name] == shapes[scores[0]][:1]]
+    leading = shapes[scores[0]][:1], shapes[scores[0]][:-1] or None
+    per_row = [name for name in shapes if shapes[name] in leading]
     wanted = {name: arrays[name] for name in (*scores, *needed, *per_row)}
     pickled = [name for name in wanted if wanted[name].dtype.hasobject]
     if unreadable := [name for name in pickled if name in needed]:
@@ -179,8 +171,9 @@ def _table(arrays: dict[str, _Array], encoding: str | None) -> Table:
     _check_sizes(arrays)
     classes = [_decode(arrays.pop(name).load(), encoding) for name in _CLASSES if name in arrays]
     (first, scores), *_ = arrays.items()
+    axes = _leading_axes(first, arrays)
     for name, (shape, dtype, *_) in arrays.items():
-        if len(shape) not in (1, 2) or 0 in shape[1:]:
+        if not shape or (len(shape) > 2 and not axes) or 0 in shape[1:]:
             raise InputError(
                 f"The array {name!r} must have the shape (rows, classes) or (rows,), not {shape}."
             )
@@ -195,9 +188,31 @@ def _table(arrays: dict[str, _Array], encoding: str | None) -> Table:
 
     def batches() -> Iterator[pa.RecordBatch]:
         for parts in zip(*(stream(size) for stream in streams), strict=True):
-            yield pa.record_batch([_column(_decode(x, encoding)) for x in parts], list(arrays))
+            columns = [_column(_decode(each, encoding), axes) for each in parts]
+            yield pa.record_batch(columns, list(arrays))
 
-    return Table(batches, rows, of_arrays=True, classes=classes[0] if classes else None)
+    listed = classes[0] if classes else None
+    return Table(batches, rows, of_arrays=True, classes=listed, axes=axes and scores.shape[:-1])
+
+
+def _leading_axes(first: str, arrays: Mapping[str, _Array]) -> tuple[int, ...]:
+    """Return the axes of the tokens or pixels of the `first` array, if it has more than two."""
+    if len(shape := arrays[first].shape) < 3:
+        return ()
+    if len(arrays) == 1 and arrays[first].dtype.kind != "f":
+        return shape  # The file holds only a label for each pixel.
+    axes = shape[:-1]
+    for name in (each for each in arrays if names.key(each) in names.LABELS | {"y"}):
+        if (given := arrays[name].shape) in (axes, (*axes, 1)):
+            continue
+        advice = "For one label per row, the scores must have the shape (rows, classes)."
+        if given in ((shape[0], *shape[2:]), (shape[0], 1, *shape[2:])):
+            advice = MOVE_CLASSES
+        elif len(given) > 1:
+            advice = "The classes belong on the last axis, and padding needs the label -100."
+        cause = f"Scores of the shape {shape} need labels of the shape {axes}, not {given}."
+        raise InputError(f"{cause} {advice}")
+    return axes
 
 
 def _check_sizes(arrays: Mapping[str, _Array]) -> None:
@@ -205,7 +220,7 @@ def _check_sizes(arrays: Mapping[str, _Array]) -> None:
     size = sum(math.prod(each.shape) * each.dtype.itemsize for each in text)
     Maximum.ARRAY_TEXT.check(size, " NumPy pads every string to the longest, so prefer Parquet.")
     for name, array in arrays.items():
-        Maximum.CLASSES.check(math.prod(array.shape if name in _CLASSES else array.shape[1:2]))
+        Maximum.CLASSES.check(math.prod(array.shape if name in _CLASSES else array.shape[1:][-1:]))
 
 
 def _slices(array: NDArray[Any], size: int) -> Iterator[NDArray[Any]]:
@@ -220,7 +235,8 @@ def _decode(array: NDArray[Any], encoding: str | None) -> NDArray[Any]:
         raise ReadFault(f"{cause} Give their encoding with {ENCODING}.") from None
 
 
-def _column(array: NDArray[Any]) -> pa.Array:
+def _column(array: NDArray[Any], axes: tuple[int, ...]) -> pa.Array:
+    """Return an array as a column. The `axes` of a row's tokens or pixels become one list."""
     if array.dtype.kind == "f" and array.itemsize not in (4, 8):
         array = array.astype(np.float64)
     elif array.dtype.kind == "M" and np.datetime_data(array.dtype)[0] not in ("D", "s", "ns"):
@@ -228,6 +244,9 @@ def _column(array: NDArray[Any]) -> pa.Array:
     values = np.ravel(array).astype(array.dtype.newbyteorder("="), copy=False)
     with explaining("The text in an array is damaged", UnicodeError, pa.ArrowInvalid):
         flat = pa.array(values)
-    if array.size == len(array):
+    if axes and array.shape[1 : len(axes)] == axes[1:]:
+        is_scored = array.ndim > len(axes) and (array.shape[-1] > 1 or array.dtype.kind == "f")
+        flat = pa.FixedSizeListArray.from_arrays(flat, array.shape[-1]) if is_scored else flat
+    elif array.size == len(array):
         return flat
-    return pa.FixedSizeListArray.from_arrays(flat, array.shape[1])
+    return pa.FixedSizeListArray.from_arrays(flat, len(flat) // len(array))

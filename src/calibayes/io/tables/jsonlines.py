@@ -12,6 +12,7 @@ from typing import Any
 import pyarrow as pa
 
 from calibayes.errors import InputError, explaining
+from calibayes.io import names
 from calibayes.io.limits import Maximum
 from calibayes.io.tables.table import Limit, Table, values_at_once
 from calibayes.io.tables.text import MAX_LINE_LENGTH, Text
@@ -72,8 +73,12 @@ def has_a_row_on_each_line(text: Text) -> bool:
 
 
 def _rows_in(document: Any) -> list[Any]:
-    """Return the rows of a JSON array, or the "predictions" of a prediction service's response."""
+    """Return the rows of a JSON array, of an object of columns, or of a service's response."""
+    if isinstance(document, list) and list(map(type, document)) == [list, list, dict]:
+        document = {"predictions": document[0], "label_ids": document[1]}  # from Trainer.predict
     if isinstance(document, dict):
+        if columns := _columns_in(document):
+            return [dict(zip(columns, x, strict=True)) for x in zip(*columns.values(), strict=True)]
         if not any(isinstance(each, list | dict) for each in document.values()):
             return [document]
         others = [x for x in document if x != "predictions" and isinstance(document[x], list)]
@@ -81,6 +86,25 @@ def _rows_in(document: Any) -> list[Any]:
     if not isinstance(document, list):
         raise ValueError("it holds a single object. In pandas, write it with orient='records'.")
     return document
+
+
+def _columns_in(document: dict[str, Any]) -> dict[str, list[Any]]:
+    """Return an object's lists if they are columns: a list of scores per row, and the labels."""
+    lists = {key: value for key, value in document.items() if isinstance(value, list) and value}
+    outputs = [x for x in lists if names.key(x) in names.SCORES or names.key(x) in names.PREDICTED]
+    scores = [key for key in outputs if isinstance(lists[key][0], list)]
+    if not scores or not any(names.key(key) in names.LABELS for key in lists):
+        return {}
+    if any(
+        isinstance(x, str) for key in lists if names.key(key) in names.LABELS for x in lists[key]
+    ):
+        return {}  # Names beside the scores of a service's response are its classes.
+    count = len(lists[scores[0]])
+    if odd := [key for key in lists if len(lists[key]) != count]:
+        raise ValueError(
+            f"{scores[0]!r} has {count} rows, but {odd[0]!r} has {len(lists[odd[0]])}."
+        )
+    return lists
 
 
 def _table(

@@ -6,11 +6,20 @@ from dataclasses import replace
 from pathlib import Path
 
 from calibayes.errors import InputError
-from calibayes.io.tables import DELIMITED, TEXT, Limit, Table, open_table, text_suffix
+from calibayes.io.tables import (
+    DELIMITED,
+    TEXT,
+    Limit,
+    Table,
+    open_json_text,
+    open_table,
+    text_suffix,
+)
 from calibayes.io.tables.delimited import UNCLOSED_QUOTE, WRONG_WIDTH, open_delimited
-from calibayes.io.tables.jsonlines import has_a_row_on_each_line, open_json_lines, parse_line
+from calibayes.io.tables.jsonlines import has_a_row_on_each_line, parse_line
 from calibayes.io.tables.layout import layout_of, squeeze_spaces
 from calibayes.io.tables.text import Text
+from calibayes.io.tables.tokens import with_token_rows
 
 _CHARACTERS_AT_ONCE = 2**20
 
@@ -35,8 +44,8 @@ def open_without_odd_lines(
     skipped = {at for at, reason in verdicts if reason}
     content = "".join(x for at, x in enumerate(lines, 1) if at not in skipped)
     text = Text.of_string(content, text.notes)
-    table = open_json_lines(text) if is_json else open_delimited(text)
-    return replace(table, place=lambda row: f"line {starts[row]}"), odd
+    table = open_json_text(text, path, limit) if is_json else open_delimited(text)
+    return with_token_rows(replace(table, place=lambda row: f"line {starts[row]}")), odd
 
 
 def lacks_final_newline(path: Path, encoding: str | None) -> bool:

@@ -30,7 +30,10 @@ def open_parts(folder: Path) -> Table:
     parts = {path: f"The part {path.relative_to(folder)}" for path in parts_of(folder)}
     refuse_table_formats(folder, parts)
     if not parts:
-        raise InputError(f"The folder has no file whose name ends in {' or '.join(PARQUET)}.")
+        raise InputError(
+            f"The folder has no file whose name ends in {' or '.join(PARQUET)}, and no "
+            "samples_*.jsonl of lm-evaluation-harness."
+        )
     schemas, rows = {}, 0
     for path, subject in parts.items():
         with _opened(path, subject) as file:

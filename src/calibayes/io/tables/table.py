@@ -57,6 +57,14 @@ class Table:
     is_ordered: bool = True  # False if the rows list their classes in different orders.
     scores: Sequence[str] = ()  # The names of the score columns, if they are already known.
     predicted: str | None = None  # The column of predicted labels, if `scores` is their confidence.
+    has_options: bool = False  # True if the format says that each score belongs to an option.
+    is_masked: bool = False  # True if the options that a row lacks have been masked.
+    sequences: str | None = None  # If each row is a token, the column that names its sequence.
+    axes: tuple[int, ...] = ()  # The leading axes of an array of tokens or pixels.
+    categories: Sequence[str] = ()  # The columns that the format knows to be no groups.
+    #: This is set if the table has both the options' scores and a confidence for each answer. It
+    #: says why only the confidence can be calibrated, or is empty.
+    reason_for_answers: str | None = None
     #: Remarks for the user on how the file was read. Reading the rows may add more.
     notes: list[str] = field(default_factory=list)
 

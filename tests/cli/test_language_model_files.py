@@ -1,0 +1,71 @@
+"""The commands on logged samples, on a varying number of options and on tokens."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import calibayes as cb
+from logged_samples import padded, questions, samples, write_samples
+from synthetic import overconfident
+
+PROBS = [f"prob_{place}" for place in range(5)]
+
+
+def test_every_command_takes_logged_samples(cli):
+    write_samples(Path("run"), samples(*questions(300)), "arc")
+    write_samples(Path("run"), samples(*questions(300, 1, [4])), "mmlu")
+    scores, labels = questions(300, 2, [2, 3])
+    new = write_samples(Path("new"), samples(scores, labels))
+    found = json.loads(cli(f"evaluate {new} --json").out)
+    accuracy = np.mean([row.argmax() for row in scores] == labels)
+    assert found["metrics"]["accuracy"]["value"] == pytest.approx(accuracy)
+    assert "temperature" in cli(f"compare run {new} --method temperature").out.lower()
+
+    cli("fit run --method temperature -o m.safetensors")
+    cli(f"apply m.safetensors {new} -o out.csv")
+    output = pd.read_csv("out.csv")
+    assert output.doc_id.tolist() == list(range(300))
+    np.testing.assert_allclose(output[PROBS], cb.load("m.safetensors").predict_proba(scores))
+    np.testing.assert_array_equal(output[PROBS] == 0, padded(scores) == -np.inf)
+
+
+@pytest.mark.parametrize("word", ["logit", "p"])
+def test_missing_options_get_zero_in_a_file_with_fewer_options_than_the_fit(word, cli):
+    for name, width, sizes in (("fit.csv", 5, [2, 4, 5]), ("new.csv", 3, [2, 3])):
+        scores, labels = questions(300, width, sizes)
+        scores = scores if word == "logit" else [np.exp(x) / np.exp(x).sum() for x in scores]
+        table = pd.DataFrame(padded(scores, width, np.nan)).add_prefix(f"{word}_")
+        table.assign(label=labels).to_csv(name, index=False)
+    cli("fit fit.csv -o m.safetensors")
+    cli("apply m.safetensors new.csv -o out.csv")
+    output = pd.read_csv("out.csv")
+    np.testing.assert_array_equal(output[PROBS] == 0, padded(scores) == -np.inf)
+    np.testing.assert_allclose(output[PROBS].sum(axis=1), 1)
+    np.testing.assert_allclose(output[table.columns].replace(-np.inf, np.nan), table)
+    cli("evaluate new.csv --model m.safetensors")
+    cli("compare fit.csv new.csv --method temperature")
+
+
+def test_apply_writes_a_row_for_each_token_or_arrays_of_the_same_shape(cli):
+    logits, labels = overconfident(600)
+    logits, labels = logits.reshape(40, 15, 3), labels.reshape(40, 15)
+    labels[:, 12:] = -100
+    np.savez("tokens.npz", predictions=logits, label_ids=labels)
+    cli("fit tokens.npz --method temperature -o m.safetensors")
+    expected = cb.TemperatureScaling().fit(logits, labels).predict_proba(logits)
+    cli("apply m.safetensors tokens.npz -o out.npz")
+    np.testing.assert_allclose(np.load("out.npz")["probs"], expected, atol=1e-6)
+    cli("apply m.safetensors tokens.npz -o out.csv")
+    output = pd.read_csv("out.csv")
+    np.testing.assert_allclose(
+        output[PROBS[:3]], expected[output.sequence, output.position], atol=1e-6
+    )
+
+    direct = json.loads(cli("evaluate tokens.npz --model m.safetensors --json").out)["metrics"]
+    for name in ("out.npz", "out.csv"):
+        said = cli(f"evaluate {name} --json")
+        assert json.loads(said.out)["metrics"]["nll"] == pytest.approx(direct["nll"])
+        assert "'sequence' as the groups" in said.err
