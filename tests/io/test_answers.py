@@ -72,6 +72,7 @@ def assert_answers(rows, scale="probability", values=SURE):
         ("judge_score", STARS, "rating"),
         ("rating", STARS, "rating"),
         ("score", SURE, "probability"),
+        ("probability_correct", SURE, "probability"),
         ("self_check", SURE, "probability"),
         ("logit", logit(SURE), "logit"),
         ("perplexity", 1 / SURE, "reversed rating"),
@@ -143,6 +144,7 @@ def test_class_scores_keep_their_meaning(scores, save):
         ({"prob_0": 1 - SURE, "prob_1": SURE, "correct": RIGHT}, {"label_column": "correct"}),
         (pair | {"correct": guess == RIGHT}, {}),
         (full, {}),
+        (dict(zip("abcd", probs.T, strict=True)) | {"y": TRUTH, "pred": GIVEN} | summary, {}),
     ]:
         assert scores(columns, **options).read().task == CLASSES
     np.savez(path := save({}, "a.npz"), probs=probs, labels=TRUTH, **summary)
@@ -186,6 +188,8 @@ def test_an_answer_is_right_if_it_equals_the_true_one(answers, scores):
     ("columns", "message"),
     [
         ({"confidence": SURE, "label": RIGHT}, "scores: confidence.*columns: confidence"),
+        ({"confidence": SURE, "label": RIGHT, "tokens": STARS}, "'label' is ambiguous"),
+        ({"confidence": SURE, "ok": RIGHT}, "label_column` and set `read.scores: confidence"),
         ({"confidence": SURE, "label": TRUTH}, "do not say whether each prediction was right"),
         ({"logprob": -NOISE, "rating": STARS, "correct": RIGHT}, "could each hold.*`features`"),
         ({"confidence": SURE, "acc": RIGHT, "em": RIGHT}, "could each say.*label_column"),
@@ -211,6 +215,23 @@ def test_an_unclear_file_is_refused_with_the_remedy(columns, message, scores):
 def test_a_confidence_that_is_plainly_named_may_be_bad(scores):
     (file := scores({"confidence": 1 - SURE, "correct": RIGHT})).read()
     assert "Warning: as 'confidence' is read, the surer answers are wrong" in file.notes()
+
+
+def test_a_two_class_file_with_a_confidence_gets_advice(scores):
+    assert (file := scores({"avg_logprob": np.log(SURE), "label": RIGHT})).read().task == CLASSES
+    assert "says whether each answer was right, set `read.scores: confidence`" in file.notes()
+
+
+def test_top_classes_of_training_rows_are_refused(scores):
+    labels = np.arange(2000) % 5
+    with pytest.raises(ValueError, match="own training rows"):
+        scores(
+            {
+                "label": labels,
+                "predicted": labels,
+                "confidence": 0.65 + labels % 5 / 100 + np.arange(2000) % 6 / 20,
+            }
+        ).read()
 
 
 def test_further_signals_become_features(scores):

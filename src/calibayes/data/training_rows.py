@@ -89,6 +89,8 @@ def looks_like_training_rows(rows: Rows) -> bool:
     counts = _independent_counts(rows.sampling, values)
     labels = numbered(row_keys(rows.labels))
     is_rare = labels != np.bincount(labels, counts).argmax()
+    if rows.declared == "confidence" and rows.labels.all():  # The true classes are not known.
+        is_rare = np.ones(len(rows), bool)
     if counts @ is_rare < _MIN_MINORITY:
         return False
     every, rare = _Margins(values, counts), _Margins(values[is_rare], counts[is_rare])

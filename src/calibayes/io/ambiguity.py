@@ -215,24 +215,29 @@ def not_a_confidence(column: str) -> ReadFault:
     )
 
 
-def lone_confidence(column: Column, label: Column | None) -> ReadFault:
+def lone_confidence(column: Column, labels: Sequence[Column], *, is_fitted: bool) -> ReadFault:
     """Return the error for a confidence that comes with neither a verdict nor a prediction."""
-    if label and len(label.distinct) > 2:
+    as_event = (
+        f"is the probability of the second of two classes, {Setting('columns', column.name)}."
+    )
+    if is_fitted:
+        cause = f"The column {column.name!r} gives no class scores without a predicted class."
+        return ReadFault(f"{cause} If the column {as_event}")
+    if len(labels) != 1:
+        return ReadFault(
+            f"No column says whether the answers with the confidence {column.name!r} were right. "
+            f"Call that column correct, or name it with {LABEL_COLUMN} and {AS_CONFIDENCE}."
+        )
+    if len((label := labels[0]).distinct) > 2:
         return ReadFault(
             f"The column {column.name!r} holds a confidence, but the classes in {label.name!r} do "
             "not say whether each prediction was right. Add a column called predicted, or one "
             "called correct, with 1 or 0."
         )
-    as_event = f"the probability of the class 1, {Setting('columns', column.name)}."
-    if not label:
-        return ReadFault(
-            f"The column {column.name!r} comes without a predicted class, or a column such as "
-            f"correct that says which answers were right. Add one. If it is {as_event}"
-        )
     return ReadFault(
         f"The column {label.name!r} is ambiguous beside {column.name!r}. If it says whether each "
-        f"answer was right, {AS_CONFIDENCE}. If it is the true class, add a column called "
-        f"predicted, or if {column.name!r} is {as_event}"
+        f"answer was right, {AS_CONFIDENCE}. If it is the true class, add the predicted class in "
+        f"a column called predicted. If {column.name!r} {as_event}"
     )
 
 

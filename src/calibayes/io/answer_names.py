@@ -25,8 +25,8 @@ GIVEN_ANSWERS = (
 
 # The patterns match a normalised name, or whole words within it.
 _RIGHT = re.compile(
-    r"(?!(not|prob|p)_)(.+_)?(is_?)?correct(ness)?|(is_|was_)?(right|accurate)|acc|accuracy"
-    r"|exact_match|em"
+    r"(?!(not|p|prob|probability|conf|confidence|pred|predicted|score)_)(.+_)?(is_?)?correct(ness)?"
+    r"|(is_|was_)?(right|accurate)|acc|accuracy|exact_match|em"
 )
 _MAYBE_RIGHT = re.compile(r"(is_)?(pass(ed)?|success(ful)?|solved|match(es|ed)?)")
 _WRONG = re.compile(

@@ -33,7 +33,7 @@ def assign_single_label(survey: Survey) -> Plan:
     is_stated = bool(survey.task) or survey.options.scores == "confidence"
     grading = find_grading(survey)
     if not is_stated and not (grading and _suggests_answers(survey, grading)):
-        return assign_roles(survey)
+        return _with_advice(survey, assign_roles(survey))
     notes = list(survey.table.notes)
     try:
         usual = assign_roles(replace(survey, classes=()))
@@ -48,6 +48,15 @@ def assign_single_label(survey: Survey) -> Plan:
         return usual
     survey.table.notes[:] = notes
     return _answer_plan(survey, _with_plain_label(survey, grading, usual))
+
+
+def _with_advice(survey: Survey, plan: Plan) -> Plan:
+    """Return a two-class reading, with a note if its only score is named like a confidence."""
+    is_lone = not plan.has_each_class and not plan.predicted
+    if is_lone and plan.label_column and answer_names.says_how_sure(plan.scores[0]):
+        advice = f"If {plan.label_column!r} says whether each answer was right, {AS_CONFIDENCE}."
+        survey.table.notes.append(advice)
+    return plan
 
 
 def _with_plain_label(survey: Survey, grading: Grading | None, usual: Plan) -> Grading | None:
@@ -120,6 +129,8 @@ def _chosen(survey: Survey, taken: Sequence[str]) -> Column | None:
         if column := matching_column(spelling, free):
             return column
     if table.of_arrays and len(table.names) == 1:
+        return None
+    if (earlier.layout, name) == ("arrays", "scores"):  # An .npy file has no name of its own.
         return None
     raise ReadFault(
         f"The calibrator takes the confidence in the column {name!r}, which is not among "
@@ -205,7 +216,12 @@ def _holds_classes(survey: Survey, usual: Plan, grading: Grading) -> bool:
         if not label or is_verdict(label):
             return bool(usual.declared) and not sure and _name_classes(scores, label)
         if usual.is_guessed and _sure_columns(survey):
-            return _name_classes(scores, label)
+            is_summarised = any(confidence.is_top_score(each, scores) for each in sure)
+            return (
+                is_summarised
+                or len(label.distinct) == len(scores) > 2
+                or _name_classes(scores, label)
+            )
         if scores[0].is_vector:  # A list called logprobs may describe an answer's tokens.
             return not (sure and answer_names.says_how_sure(scores[0].name))
         return not sure or len(label.distinct) <= len(scores)

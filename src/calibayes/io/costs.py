@@ -27,6 +27,8 @@ def read_costs(
     has a row for each action, unless its headings say that the rows are the true classes.
     """
     exact, known = set(map(str, classes)), {cells.label_key(x): str(x) for x in classes}
+    if exact == {"0", "1"}:  # These may be the classes of a wrong and a right answer.
+        known |= {"wrong": "0", "incorrect": "0", "right": "1", "correct": "1"}
 
     def class_of(column: str) -> str:
         return column if column in exact else known.get(cells.label_key(column), column)

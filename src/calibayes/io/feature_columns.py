@@ -20,18 +20,18 @@ def match_features(
     A model's `needed` features keep the model's names. The user's `asked` names and patterns give
     features with the columns' own names. `ALL` is left out, because it depends on the other roles.
     """
-    found = {name: x for name in needed if (x := _named(name, columns, of_arrays))}
+    found = {name: x for name in needed if (x := _named(name, columns))}
     taken = set(found.values())
     for pattern in asked:
-        for column in [] if pattern == ALL else matching(pattern, columns, of_arrays):
+        for column in [] if pattern == ALL else matching(pattern, columns):
             if column not in taken:
                 found[feature_name(column, columns, of_arrays)] = column
     return found
 
 
-def matching(pattern: str, columns: Sequence[Column], of_arrays: bool) -> list[Column]:
+def matching(pattern: str, columns: Sequence[Column]) -> list[Column]:
     """Return the column with this name, or else the columns of single values that match it."""
-    if column := _named(pattern, columns, of_arrays):
+    if column := _named(pattern, columns):
         return [column]
     return [x for x in columns if fnmatchcase(x.name, pattern) and has_single_values(x)]
 
@@ -60,6 +60,7 @@ def is_model_output(column: Column) -> bool:
     return bool(is_score or column.key in usual)
 
 
-def _named(name: str, columns: Sequence[Column], of_arrays: bool) -> Column | None:
-    spellings = [name, *(prefix + name for prefix in _ARRAY_PREFIXES if of_arrays)]
+def _named(name: str, columns: Sequence[Column]) -> Column | None:
+    """Return a feature's column. The output of `apply` keeps the prefix of an array's name."""
+    spellings = [name, *(prefix + name for prefix in _ARRAY_PREFIXES)]
     return next(filter(None, (matching_column(each, columns) for each in spellings)), None)

@@ -58,7 +58,7 @@ def check_features(survey: Survey, taker: str | None) -> None:
             f"{hint}"
         )
     for pattern in survey.asked_features:
-        if pattern != ALL and not matching(pattern, columns, survey.table.of_arrays):
+        if pattern != ALL and not matching(pattern, columns):
             hint = suggest(pattern, names_of(columns[:30]))
             raise ReadFault(f"{FEATURES}: there is no column {pattern!r}. {hint}")
     others = without(columns, survey.feature_columns)

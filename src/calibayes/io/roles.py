@@ -65,10 +65,10 @@ def assign_roles(survey: Survey) -> Plan:
         free = candidates.with_hidden_scores(free, known)
         numeric = [c for c in free if c.content != "text" and (c.key in known or _may_be_score(c))]
         scores, is_guessed = _scores_or_confidence(table, free, numeric, predicted, known)
+    sure = [each for each in free if each.key in names.CONFIDENCE and each not in scores]
+    if sure and not (scores and (options.columns or survey.task or _are_likely(scores, known))):
+        raise ambiguity.lone_confidence(sure[0], labels, is_fitted=bool(survey.task))
     if not scores:
-        if sure := [each for each in free if each.key in names.CONFIDENCE]:
-            is_free = not survey.task and len(labels) == 1
-            raise ambiguity.lone_confidence(sure[0], labels[0] if is_free else None)
         among = short_list(table.names)
         raise ReadFault(f"No column holds scores, among {among}. Name them with {COLUMNS}.")
 
@@ -160,6 +160,13 @@ def _may_be_score(column: Column) -> bool:
     is_empty = column.content == "nothing" and not column.prefix
     is_id = column.is_id and column.content != "numbers"
     return not (is_empty or is_id or column.key in _NO_SCORES)
+
+
+def _are_likely(scores: Sequence[Column], known: set[str]) -> bool:
+    """Return False for a single column such as latency, which is a score only by elimination."""
+    words = set(scores[0].key.split("_"))
+    is_named = words & {*known, *names.SCORES, *names.NO_CLASS, *names.SUMMARIES, "odds"}
+    return len(scores) > 1 or bool(is_named) or scores[0].is_vector or scores[0].key in known
 
 
 def _scores_or_confidence(

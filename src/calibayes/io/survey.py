@@ -102,11 +102,10 @@ class Survey:
         return self.in_label_file if self.has_label_file else self.free
 
     def segment_columns(self, by: Sequence[str]) -> dict[str, str]:
-        """Map each grouping name in `by` to its column, if any. An array by_sex matches sex."""
-        found, columns, of_arrays = {}, self.columns, self.table.of_arrays
+        """Map each grouping name in `by` to its column, if any. A column by_sex matches sex."""
+        found, columns = {}, self.columns
         for name in by:
-            column = matching_column(name, columns)
-            column = column or (matching_column(f"by_{name}", columns) if of_arrays else None)
+            column = matching_column(name, columns) or matching_column(f"by_{name}", columns)
             if column and pa.types.is_nested(column.head.type):
                 raise ReadFault(f"{BY}: the column {column.name!r} must hold one value per row.")
             if column:
