@@ -24,6 +24,7 @@ nav:
       - features.md
       - decisions.md
       - multi-label.md
+      - transformers.md
       - shift.md
       - monitor.md
   - Projects:
@@ -61,6 +62,7 @@ nav:
       - benchmarks/verdicts.md
       - benchmarks/samples.md
       - benchmarks/features.md
+      - benchmarks/tokens.md
       - benchmarks/thesis.md
       - benchmarks/ensembles.md
       - benchmarks/shift.md

@@ -174,6 +174,36 @@ def test_the_torch_module_is_at_home_in_a_model():
         module(rows[:, :2])
 
 
+def test_the_torch_module_gives_logits_on_request():
+    logits, labels = overconfident()
+    calibrator = cb.AnchoredBNN().fit(logits, labels)
+    logits[0, 1] = -np.inf
+    found = calibrator.to_torch(output="logits")(torch.tensor(logits))
+    np.testing.assert_allclose(found.softmax(-1), calibrator.predict_proba(logits), atol=1e-12)
+    assert found[0, 1] == -np.inf
+    with pytest.raises(ValueError, match="Did you mean 'logits'"):
+        calibrator.to_torch(output="logit")
+
+
+def test_a_module_that_an_earlier_release_pickled_gives_probabilities():
+    logits, labels = overconfident()
+    calibrator = cb.TemperatureScaling().fit(logits, labels)
+    module = calibrator.to_torch()
+    for name in ("output", "declared", "is_exclusive", "classes"):
+        del vars(module)[name]
+    found = pickle.loads(pickle.dumps(module))(torch.tensor(logits))
+    np.testing.assert_allclose(found, calibrator.predict_proba(logits), atol=1e-12)
+
+
+@pytest.mark.parametrize("size", [20, 30])
+def test_the_torch_module_refuses_images_with_the_classes_first(size):
+    module = cb.TemperatureScaling().fit(*overconfident(classes=20)).to_torch()
+    images = torch.randn(1, 20, 1, 1, generator=torch.manual_seed(0)).expand(1, 20, size, size)
+    with pytest.raises(ValueError, match="movedim"):
+        module(images)
+    assert module(images.movedim(1, -1)).shape == (1, size, size, 20)
+
+
 @pytest.mark.filterwarnings("ignore")
 def test_tracing_the_calibrator_itself_is_refused():
     logits, labels = overconfident()

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import partial
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, get_args
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,7 +16,7 @@ from calibayes.calibrators.scikit_learn import in_callers_order, takes_x_and_y
 from calibayes.data.arrays import Floats
 from calibayes.data.containers import ArrayLike
 from calibayes.data.layout import Layout
-from calibayes.errors import InputError, warn
+from calibayes.errors import InputError, suggest, warn
 from calibayes.extras import require_torch
 from calibayes.migrations.calibrators import upgrade_attributes
 from calibayes.model.model import MODEL_FILE, Model
@@ -28,6 +28,8 @@ from calibayes.storage.tree import Stored, from_tree, to_tree
 
 if TYPE_CHECKING:
     import torch
+
+TorchOutput: TypeAlias = Literal["auto", "probabilities", "logits"]
 
 
 class ModelEstimator(ABC):
@@ -155,12 +157,21 @@ class ModelEstimator(ABC):
             write_bytes(Path(path).expanduser(), query.encode())
         return query
 
-    def to_torch(self) -> "torch.nn.Module":
-        """Return a torch module from scores, of the kind that was fitted, to probabilities.
+    def to_torch(self, *, output: TorchOutput = "auto") -> "torch.nn.Module":
+        """Return a torch module that calibrates scores of the kind that was fitted.
 
-        The module accepts any leading axes, and returns the dtype of the scores. It works in
-        `nn.Sequential`, with `.to(device)` and with `torch.export`. It is a copy of the model, and
-        unlike `predict_proba` it does not validate the values of the scores.
+        The module takes a tensor with any leading axes, or a transformers model's output, and
+        returns a tensor in the dtype of the scores. It works in `nn.Sequential`, with `.to(device)`
+        and with `torch.export`. It is a copy of the model, and unlike `predict_proba` it does not
+        validate the values of the scores.
+
+        Parameters
+        ----------
+        output : {"auto", "probabilities", "logits"}
+            "logits" is for a model whose caller applies the softmax. The softmax of the result is
+            then the calibrated probabilities, as is its sigmoid for a single column or multi-label
+            scores. "auto" gives logits while the module runs as a layer of a transformers model,
+            whose pipelines and losses expect them, and probabilities everywhere else.
 
         Examples
         --------
@@ -170,6 +181,8 @@ class ModelEstimator(ABC):
         >>> calibrator.to_torch()(torch.zeros(1, 2))
         tensor([[0.5000, 0.5000]])
         """
+        if output not in get_args(TorchOutput):
+            raise InputError(f"output: {suggest(output, get_args(TorchOutput))}")
         if needed := self.model_.input.feature_columns:
             raise InputError(
                 f"A torch module takes only scores, and this model also needs the feature "
@@ -190,7 +203,15 @@ class ModelEstimator(ABC):
             # A fit whose features showed no effect has a front that needs no feature.
             return model.predict(model.input.front(logits, []) if model.input.front else logits)
 
-        return Traced(calibrate, columns, widen)
+        names = list(map(str, model.classes.tolist()))
+        return Traced(
+            calibrate,
+            widen,
+            output=output,
+            classes=names,
+            declared=model.input.declared,
+            is_exclusive=model.task.is_exclusive,
+        )
 
     def _logits(self, scores: ArrayLike, features: ArrayLike = None) -> tuple[Floats, Layout]:
         """Validate new scores, and return their (n, C) logits and the layout of those rows."""
