@@ -221,8 +221,9 @@ def test_weights_undo_a_sample_that_depends_on_the_label():
     chances = np.where((labels == 0) & (kind == "a"), 0.22, 1)
     kept = random.random(8000) < chances
     given = scores[kept], labels[kept], {"kind": kind[kept]}
-    assert ranked_effects(fitted(*given))
-    assert not ranked_effects(fitted(*given, weights=1 / chances[kept]))
+    assert max(each.factor for each in ranked_effects(fitted(*given))) > 1.8
+    left = ranked_effects(fitted(*given, weights=1 / chances[kept]))
+    assert all(0.87 < each.factor < 1.15 for each in left)
 
 
 def test_features_of_a_patient_count_once_and_features_of_a_visit_count_each_time():

@@ -161,3 +161,8 @@ def test_a_fitted_calibrator_cannot_be_switched_to_another_task():
     calibrator = cb.PlattScaling(scores="confidence").fit(STATED, CORRECT)
     with pytest.raises(InputError, match="fitted on confidence"):
         calibrator.set_params(scores="probabilities").predict_proba(STATED)
+
+
+def test_no_setting_holds_a_probability_on_its_side_of_one_half():
+    with pytest.raises(InputError, match="never changes the answer"):
+        cb.AnchoredBNN(scores="confidence", preserve_predictions=True).fit(STATED, CORRECT)

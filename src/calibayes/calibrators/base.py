@@ -304,6 +304,11 @@ def fit_rows(calibrator: C, rows: Rows, like: Input | None = None) -> C:
 def fit_group(group: Sequence[Calibrator], rows: Rows, like: Input) -> list[DivergedError]:
     """Fit calibrators that can train in one pass, and return the errors of any that diverged."""
     method, settings = type(group[0]), list(map(settings_of, group))
+    if rows.declared == "confidence" and any(dict(x).get("preserve_predictions") for x in settings):
+        raise InputError(
+            "preserve_predictions: calibrating a confidence never changes the answer, and this "
+            "setting would only stop a probability from crossing 0.5. Leave it out."
+        )
     given = rows if rows.weights.all() else rows.take(rows.weights > 0)
     rows = as_independent(given, method.traits.shrinks_weights)
     if rows.task.is_exclusive:
