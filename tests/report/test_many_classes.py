@@ -45,3 +45,11 @@ def test_dense_and_sparse_sums_give_the_same_intervals(monkeypatch):
     monkeypatch.setattr(bootstrap, "_MAX_DENSE_SUMS", 0)
     for name, interval in metrics.intervals(probs, labels).items():
         assert interval == pytest.approx(dense[name])
+
+
+def test_compare_warns_once_of_classes_without_a_label():
+    logits = np.random.default_rng(0).normal(size=(100, 60))
+    labels = (logits + np.random.default_rng(1).gumbel(size=logits.shape)).argmax(axis=1)
+    with pytest.warns(UserWarning, match="never appear as a label") as caught:
+        cb.compare(logits, labels, methods=["temperature", "histogram"])
+    assert len(caught) == 1

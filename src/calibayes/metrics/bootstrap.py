@@ -295,7 +295,7 @@ def resample(sides: Sequence[Scored], options: Options) -> list[Measured]:
     sampling, generator = sides[0].forecasts.sampling, np.random.default_rng(options.random_state)
     units = _Units.of(sampling, sides[0].row_numbers, options)
     parts = [part for side in sides for part in _unit_sums(side, units, options.bins)]
-    sums = sparse.vstack(parts, "csr") if sparse.issparse(parts[0]) else np.vstack(parts)
+    sums = _stacked(parts)
     observed, means = (np.split(x, len(sides)) for x in units.means(sums, options, generator))
 
     # A bootstrap cannot produce an outcome that the sample lacks, such as an error among 50 correct
@@ -340,6 +340,7 @@ class _Units(NamedTuple):
         """Return k weighted means and their (k, resamples) samples, from (k, sets) sums."""
         sizes, means = np.bincount(self.numbers, self.weights), []
         at_once = max(1, _BLOCK_SIZE // len(sizes))
+        with_sizes = _stacked([sums, sizes[None]])
         is_small = len(sizes) <= options.max_groups <= _MAX_REUSED_WEIGHTS / options.resamples
         for start in range(0, options.resamples, at_once):
             shape = len(sizes), min(at_once, options.resamples - start)
@@ -349,9 +350,16 @@ class _Units(NamedTuple):
                 sampled = _reused_weights(options.max_groups, options.resamples, seed)[: len(sizes)]
             else:
                 sampled = generator.standard_exponential(shape)
-            means.append(sums @ sampled / (sizes @ sampled))
+            totals = with_sizes @ sampled
+            means.append(totals[:-1] / totals[-1])
         observed = sums @ self.copies / (sizes @ self.copies)
         return observed, observed[:, None] + self.stretch * (np.hstack(means) - observed[:, None])
+
+
+def _stacked(parts: Sequence[ArrayLike]) -> ArrayLike:
+    """Stack matrices, as a sparse matrix if any of them is sparse."""
+    is_sparse = any(map(sparse.issparse, parts))
+    return sparse.vstack(list(map(sparse.csr_array, parts)), "csr") if is_sparse else np.vstack(parts)
 
 
 @lru_cache(maxsize=1)
@@ -370,7 +378,7 @@ def _unit_sums(side: Scored, units: _Units, bins: int) -> list[ArrayLike]:
     gaps, sets = units.weights * (rows.correct - rows.confidence), totals.shape[1]
     cells = rows.bin_numbers(bins), units.numbers
     if bins * sets > _MAX_DENSE_SUMS:
-        return [sparse.csr_array(totals), sparse.csr_array((gaps, cells), (bins, sets))]
+        return [totals, sparse.csr_array((gaps, cells), (bins, sets))]
     return [totals, np.bincount(cells[0] * sets + cells[1], gaps, bins * sets).reshape(bins, sets)]
 
 

@@ -34,7 +34,7 @@ class Skill(NamedTuple):
 def skill_of_event(events: Events) -> Skill:
     """Return the area under the ROC curve (AUC) of a yes/no event."""
     rate = events.sampling.mean(events.happened)
-    terms = (events.happened - rate) * _centred_ranks(events.log_odds, events.sampling)
+    terms = (events.happened - rate) * _centred_ranks(events.ties, events.sampling)
     return Skill.of_rows(terms / max(rate * (1 - rate), 1e-12), events.sampling)
 
 
@@ -48,7 +48,7 @@ def skill_of_classes(data: AnyPredictions) -> Skill:
     probs, terms = data.probabilities, np.zeros(len(data))
     for label in np.unique(data.labels):
         share = data.sampling.mean(is_label := data.labels == label)
-        ranks = _centred_ranks(probs[:, label], data.sampling)
+        ranks = _centred_ranks(np.unique(probs[:, label], return_inverse=True)[1], data.sampling)
         terms += (is_label - share) * ranks / max(1 - share, 1e-12)
     return Skill.of_rows(terms, data.sampling)
 
@@ -60,7 +60,7 @@ def auc_and_precision(events: Events) -> tuple[Interval | None, Interval | None]
     DeLong's variance. For the average precision, it is the number of events (Boyd, Eng and Page,
     "Area under the Precision-Recall Curve"). Both numbers are divided by their design effects.
     """
-    index, sampling, happened = _tie_groups(events.log_odds), events.sampling, events.happened
+    index, sampling, happened = events.ties, events.sampling, events.happened
     hits, misses = (np.bincount(index, sampling.weights * x) for x in (happened, 1 - happened))
     positives, negatives = float(hits.sum()), float(misses.sum())
     if not positives or not negatives:
@@ -92,11 +92,7 @@ def auc_and_precision(events: Events) -> tuple[Interval | None, Interval | None]
     return of_auc, share_interval(precision, positives)
 
 
-def _tie_groups(scores: Floats) -> Indices:
-    return np.unique(scores, return_inverse=True)[1]
-
-
-def _centred_ranks(scores: Floats, sampling: Sampling) -> Floats:
-    """Return the ranks of the scores, scaled to (-0.5, 0.5). Ties share their mean rank."""
-    sizes = np.bincount(index := _tie_groups(scores), sampling.weights)
+def _centred_ranks(index: Indices, sampling: Sampling) -> Floats:
+    """Scale ranks among the distinct scores to (-0.5, 0.5). Ties share their mean rank."""
+    sizes = np.bincount(index, sampling.weights)
     return np.asarray(((sizes.cumsum() - sizes / 2) / sampling.total - 0.5)[index])

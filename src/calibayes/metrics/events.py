@@ -13,7 +13,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy.special import chdtrc, expit, gammainc, gammaincinv, logit
 
-from calibayes.data.arrays import Floats
+from calibayes.data.arrays import Floats, Indices
 from calibayes.data.sampling import Sampling, Z
 from calibayes.metrics.bootstrap import Interval
 from calibayes.metrics.few_units import design_effects
@@ -74,6 +74,11 @@ class Events:
         """The predicted probability of the event in each row."""
         return np.asarray(expit(self.log_odds))
 
+    @cached_property
+    def ties(self) -> Indices:
+        """The rank of each row's log-odds among the distinct ones, counted from 0."""
+        return np.unique(self.log_odds, return_inverse=True)[1]
+
     def opposite(self) -> Self:
         """Return the predictions and outcomes of the complementary event."""
         return type(self)(-self.log_odds, 1 - self.happened, self.sampling)
@@ -132,7 +137,8 @@ class Events:
         if not 0 < happened.sum() < len(happened) or np.ptp(log_odds) < 1e-9:
             return None, 1
         inputs = np.stack([np.ones_like(log_odds), log_odds - sampling.mean(log_odds)])
-        free = logistic_fit(inputs, happened, sampling, np.zeros_like(log_odds))
+        as_given = np.array([sampling.mean(log_odds), 1])
+        free = logistic_fit(inputs, happened, sampling, np.zeros_like(log_odds), as_given)
         covariance, slope = np.linalg.inv(free.curvature), float(free.coefficients[1])
         effect = sampling.design_effect(covariance[1] @ inputs * (happened - free.probs))
         if not (error := np.sqrt(covariance[1, 1] * effect * sampling.widening)) < _MAX_SLOPE_ERROR:
@@ -140,7 +146,7 @@ class Events:
         interval = Interval(slope, float(slope - Z * error), float(slope + Z * error))
         if self.sampling.weights @ (self.probs * (1 - self.probs)) < _MIN_VARIANCE * effect:
             return interval, 1
-        fixed = logistic_fit(inputs[:1], happened, sampling, inputs[1])
+        fixed = logistic_fit(inputs[:1], happened, sampling, inputs[1], free.coefficients[:1])
         if not sampling.is_independent:
             pivot = np.average(
                 inputs[1], weights=sampling.weights * fixed.probs * (1 - fixed.probs) + 1e-300
@@ -159,8 +165,11 @@ class Logistic(NamedTuple):
     probs: Floats
 
 
-def logistic_fit(inputs: Floats, happened: Floats, sampling: Sampling, offset: Floats) -> Logistic:
-    """Fit a weighted logistic regression to (k, n) inputs, whose first row is all ones."""
+def logistic_fit(inputs: Floats, happened: Floats, sampling: Sampling, offset: Floats, guess: Floats | None = None) -> Logistic:
+    """Fit a weighted logistic regression to (k, n) inputs, whose first row is all ones.
+
+    The fit starts from a `guess` of the coefficients if that beats the event's overall rate.
+    """
     weights, ridge = sampling.weights, 1e-9 * np.eye(len(inputs))
 
     def evaluated(point: Floats) -> tuple[float, Floats]:
@@ -172,6 +181,8 @@ def logistic_fit(inputs: Floats, happened: Floats, sampling: Sampling, offset: F
 
     point = np.eye(len(inputs))[0] * logit(np.clip(sampling.mean(happened), 1e-12, 1 - 1e-12))
     (loss, probs), tolerance = evaluated(point), 1e-7 * weights.mean()
+    if guess is not None and (guessed := evaluated(guess))[0] < loss:
+        point, (loss, probs) = guess, guessed
     for _ in range(50):  # Newton's method. Each step is halved until it lowers the loss.
         curvature = (inputs * (weights * probs * (1 - probs))) @ inputs.T + ridge
         step = np.linalg.solve(curvature, gradient := inputs @ (weights * (happened - probs)))

@@ -100,6 +100,9 @@ class Scored:
         if isinstance(data, Rows) and data.task == MULTI_LABEL:
             known = np.count_nonzero(~np.isnan(data.labels), axis=1)
             data, numbers = pool_labels(data), ((known > 0).cumsum() - 1).repeat(known)
+        if isinstance(data, Rows) and len(data.classes) == 2:
+            # NumPy sums over two columns many times faster if each column is contiguous.
+            data = replace(data, scores=np.asfortranarray(data.scores))
         task, size = data.task, _BLOCK_SIZE // len(data.classes) + 1
         counts, predicted = np.zeros((4, len(data.classes) + 1)), np.empty(len(data), np.int64)
         confidence, nll, brier, log_odds, happened = np.empty((5, len(data)))

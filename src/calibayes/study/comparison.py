@@ -1,6 +1,7 @@
 """Ranking calibration methods, with their default settings, on rows they were not fitted on."""
 
 import math
+import re
 import time
 import warnings
 from collections.abc import Mapping, Sequence
@@ -17,7 +18,7 @@ from calibayes.data.confidence import Confidence
 from calibayes.data.rows import Rows
 from calibayes.data.splitting import Fold
 from calibayes.decisions.automation import measure_automation
-from calibayes.errors import DivergedError, InputError
+from calibayes.errors import DivergedError, InputError, warn
 from calibayes.execution.progress import Progress
 from calibayes.extras import NotInstalledError, has_torch
 from calibayes.metrics.bootstrap import ERRORS_TO_RANK, Interval, Options, resample
@@ -92,6 +93,15 @@ def compare(methods: Sequence[str], data: Rows, test: Rows | None, seed: int) ->
     have features, each of the given `methods`, or else the default method, is also ranked with its
     correction by those features.
     """
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        result = _ranked(methods, data, test, seed)
+    # Every method and fold repeats the same warnings with other numbers, so each is given once.
+    for each in {re.sub(r"\d+|'.*?'", "", str(x.message)): x for x in caught}.values():
+        warn(str(each.message), each.category)
+    return result
+
+
+def _ranked(methods: Sequence[str], data: Rows, test: Rows | None, seed: int) -> Comparison:
     data, folds = checked_folds(data, seed) if test is None else (data, [])
     corrected = set(methods or ["anchored"]) if data.features else set()
     usual = [each for each in METHODS if supports(each, data.task)]
