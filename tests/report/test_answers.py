@@ -111,7 +111,7 @@ def test_the_observed_threshold_often_misses_its_rate_on_new_rows():
 
 
 def test_the_report_leads_with_automation_and_speaks_of_answers(bold):
-    assert bold.verdict.startswith("The share of answers that can be automated is 0% at 1% errors")
+    assert bold.verdict.startswith("The share of answers that can be automated with a guarantee")
     for words in ("is optimistic", "The model is overconfident.", "from wrong ones well"):
         assert words in bold.verdict
     assert "The model is underconfident." in report(expit(logit(TRUTH) - 1)).verdict
@@ -183,7 +183,7 @@ def test_features_raise_the_share_that_can_be_automated():
     found = cb.evaluate(weak[1000:], RIGHT[1000:], model=aware, features={"signal": signal[1000:]})
     content = found.to_dict()
     assert shares(content["before"], "guaranteed")[2] == 0 < 0.3 < shares(content, "guaranteed")[2]
-    assert "From the raw confidence, it can guarantee 0%" in found.verdict
+    assert "From the raw confidence, it can prove 0%" in found.verdict
     assert "Before calibration, the AUC is" in found.verdict
 
 

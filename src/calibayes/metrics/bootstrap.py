@@ -359,7 +359,9 @@ class _Units(NamedTuple):
 def _stacked(parts: Sequence[ArrayLike]) -> ArrayLike:
     """Stack matrices, as a sparse matrix if any of them is sparse."""
     is_sparse = any(map(sparse.issparse, parts))
-    return sparse.vstack(list(map(sparse.csr_array, parts)), "csr") if is_sparse else np.vstack(parts)
+    return (
+        sparse.vstack(list(map(sparse.csr_array, parts)), "csr") if is_sparse else np.vstack(parts)
+    )
 
 
 @lru_cache(maxsize=1)

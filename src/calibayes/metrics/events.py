@@ -165,7 +165,13 @@ class Logistic(NamedTuple):
     probs: Floats
 
 
-def logistic_fit(inputs: Floats, happened: Floats, sampling: Sampling, offset: Floats, guess: Floats | None = None) -> Logistic:
+def logistic_fit(
+    inputs: Floats,
+    happened: Floats,
+    sampling: Sampling,
+    offset: Floats,
+    guess: Floats | None = None,
+) -> Logistic:
     """Fit a weighted logistic regression to (k, n) inputs, whose first row is all ones.
 
     The fit starts from a `guess` of the coefficients if that beats the event's overall rate.

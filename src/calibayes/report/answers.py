@@ -16,14 +16,14 @@ def describe_automation(effect: Effect) -> list[str]:
     final, is_calibrated = effect.automation[-1], len(effect.automation) > 1
     opening, highest = "After calibration, the" if is_calibrated else "The", final.levels[-1]
     guaranteed, command = _listed(final, "guaranteed"), "calibayes fit --max-error"
-    headline = f"{opening} share of answers that can be automated is {guaranteed}."
+    headline = f"{opening} share of answers that can be automated with a guarantee is {guaranteed}."
     source = "these rows' calibrated probabilities" if is_calibrated else "these rows"
-    notes = [f"Those are the shares that {command} can guarantee from {source}."]
+    notes = [f"The guaranteed shares are those that {command} can prove from {source}."]
     if final.provable:
         rate, share = final.provable
-        notes.append(f"It can guarantee {100 * rate:g}% errors for {_share(share)} of the answers.")
+        notes.append(f"It can prove {100 * rate:g}% errors for {_share(share)} of the answers.")
     if (before := _listed(effect.automation[0], "guaranteed")) != guaranteed:
-        notes.append(f"From the raw confidence, it can guarantee {before}.")
+        notes.append(f"From the raw confidence, it can prove {before}.")
     if highest.observed:
         notes.append(
             f"The best thresholds for these very rows answer {_listed(final, 'observed')}, which "
