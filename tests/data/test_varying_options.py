@@ -56,6 +56,27 @@ def test_a_saved_calibrator_gives_a_short_row_the_same_answer_alone(kind, tmp_pa
     assert cb.metrics.nll(probs, LABELS) < 0.7 * cb.metrics.nll(SCORES["probabilities"], LABELS)
 
 
+@pytest.mark.parametrize("method", [cb.TemperatureScaling, cb.AnchoredBNN])
+def test_missing_options_do_not_bias_a_fit_that_needs_a_high_temperature(method):
+    logits, labels, exists = questions(6000)
+    truth = softmax(np.where(exists, logits / 3, -np.inf), axis=1)
+    fitted = method().fit(30 * logits[:2000], labels[:2000])
+    best = cb.metrics.nll(truth[2000:], labels[2000:])
+    assert -fitted.score(30 * logits[2000:], labels[2000:]) < 1.01 * best
+
+
+def test_the_monitor_and_shift_aware_leave_unchanged_questions_alone():
+    (logits, labels, _), (new, new_labels, _) = questions(), questions(seed=1)
+    fitted = cb.TemperatureScaling().fit(30 * logits, labels)
+    state = cb.shift.start(fitted, 30 * logits, labels)
+    check = cb.shift.step(state, 30 * new, cb.shift.Labelled(30 * new, new_labels))[1]
+    assert check.status == "stable"
+    noise = np.random.default_rng(0).normal(size=logits.shape)
+    shifted = [(30 * (logits + scale * noise), labels) for scale in (3, 9)]
+    aware = cb.ShiftAware(fitted).fit(30 * logits, labels, shifted)
+    assert not aware.adapt(30 * new).adaptation_.applied
+
+
 def test_a_real_option_with_the_probability_0_is_not_ruled_out():
     rows = [[1.0, 0.0, 0.0], [0.0, 1.0], [0.0, 1.0, 0.0], [1.0, 0.0]] * 30
     fitted = cb.AnchoredBNN(scores="probabilities").fit(rows, [0, 1, 1, 0] * 25 + [2, 0, 2, 1] * 5)

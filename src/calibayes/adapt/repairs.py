@@ -17,7 +17,7 @@ import numpy as np
 
 from calibayes.adapt.priors import NewPriors
 from calibayes.adapt.top_class import keep_top_class
-from calibayes.data.arrays import Array, Floats, floor_masks, is_top, namespace
+from calibayes.data.arrays import Array, Floats, is_top, namespace
 from calibayes.data.confidence import Confidence
 from calibayes.model.model import Correction, Model
 from calibayes.model.policies import NEVER, Acceptance, Sets
@@ -41,7 +41,7 @@ class Repair(Correction):
 
     def __call__(self, plain: Floats, logits: Floats, model: Model) -> Array:
         """Return the probabilities after the mixture of scale-and-bias adjustments."""
-        probs = mix_repairs(model, self.table, floor_masks(logits), plain)
+        probs = mix_repairs(model, self.table, model.input.floored(logits), plain)
         # An answer is the same whatever its probability, so no repair changes that prediction.
         if isinstance(model.task, Confidence) or (not self.keeps_top and self.thresholds is None):
             return probs

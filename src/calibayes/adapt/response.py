@@ -11,7 +11,7 @@ from calibayes.adapt import hedging
 from calibayes.adapt.repairs import BIASES, SCALE, Repair, no_repairs
 from calibayes.adapt.statistics import CleanRows, ShiftStatistics
 from calibayes.adapt.training import MIN_ROWS, ShiftedBatch, fit_weights, sample_of, shift_features
-from calibayes.data.arrays import Floats, floor_masks, floored_log, softmax
+from calibayes.data.arrays import Floats, floored_log, softmax
 from calibayes.data.copies import rows_per_copy
 from calibayes.errors import InputError
 from calibayes.metrics.bootstrap import Interval
@@ -78,7 +78,7 @@ class Response(Adapter):
             raise InputError("There are no rows.")
         plain = replace(model.with_correction(None), adapter=None)
         logits = logits[sample_of(logits)]
-        table, found = self.correct(floor_masks(logits), plain.predict(logits))
+        table, found = self.correct(model.input.floored(logits), plain.predict(logits))
         repair = Repair(table, keeps_top=True) if found.applied else None
         return plain.with_correction(repair), found
 

@@ -16,7 +16,7 @@ from scipy.optimize import minimize
 from scipy.special import log_softmax
 
 from calibayes.adapt.statistics import CleanRows, ShiftStatistics
-from calibayes.data.arrays import Floats, Indices, floor_masks, floored_log
+from calibayes.data.arrays import Floats, Indices, floored_log
 from calibayes.data.dependence import as_independent
 from calibayes.data.rows import Rows
 from calibayes.errors import InputError
@@ -60,7 +60,9 @@ def summarise_sets(
     model: Model, clean: Rows, shifted: Sequence[Rows]
 ) -> tuple[CleanRows, list[list[ShiftedBatch]]]:
     """Summarise the unshifted rows, and make training batches from the other `prepared_sets`."""
-    summary = CleanRows.of(clean, model.predict(clean.logits))
+    summary = CleanRows.of(
+        clean.with_finite_scores(model.input.mask_depth), model.predict(clean.logits)
+    )
     return summary, [list(_batches(summary, model, each, len(shifted))) for each in shifted]
 
 
@@ -89,7 +91,11 @@ def _batches(clean: CleanRows, model: Model, rows: Rows, sets: int) -> Iterator[
 
     The subsample keeps the fit from mistaking new class frequencies for a shift of the inputs.
     """
-    logits, probs, labels = floor_masks(rows.logits), model.predict(rows.logits), rows.labels
+    logits, probs, labels = (
+        model.input.floored(rows.logits),
+        model.predict(rows.logits),
+        rows.labels,
+    )
     random, (count, classes) = np.random.RandomState(0), probs.shape
     keys = random.exponential(size=count) / random.dirichlet(np.ones(classes))[labels]
     size = int(np.clip(_MAX_NUMBERS // (sets * classes), 100, _MAX_FITTED_ROWS))

@@ -315,12 +315,12 @@ def fit_group(group: Sequence[Calibrator], rows: Rows, like: Input) -> list[Dive
         _warn_of_unseen_classes(rows)
     is_own = rows.task.is_exclusive == method.traits.task.is_exclusive
     fit = method._fit_together if is_own else partial(_fit_labels, method)
-    first = fit_rating_line(rows)
+    first, like = fit_rating_line(rows), like.observing(rows)
     try:
-        outcomes = fit(settings, transformed(rows.with_finite_scores(), first))
+        outcomes = fit(settings, transformed(rows.with_finite_scores(like.mask_depth), first))
     except DivergedError as error:
         outcomes = [error] * len(group)
-    like, hashes = like.observing(rows), RowHashes.of(given, merged=rows)
+    hashes = RowHashes.of(given, merged=rows)
     for member, own, outcome in zip(group, settings, outcomes, strict=True):
         for name in ("_model", "adaptation_", "selection_"):
             member.__dict__.pop(name, None)

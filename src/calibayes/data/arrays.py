@@ -18,6 +18,8 @@ Declared: TypeAlias = Literal["logits", "probabilities", "confidence"]
 
 #: This number replaces a probability of 0 wherever a logarithm is taken. It fits in float32.
 PROBABILITY_FLOOR = 1e-30
+#: A finite logit this far below its row's largest one usually replaces a logit of -inf.
+MASK_DEPTH = -math.log(PROBABILITY_FLOOR)
 #: This number stands for a logit of -inf among probabilities, where a plain 0 rules nothing out.
 #: It changes no sum, and no model or user is likely to produce exactly this value.
 MASKED_PROBABILITY = 2.0**-1001
@@ -93,14 +95,14 @@ def to_logits(scores: Floats, kind: ScoreKind) -> Floats:
     return logits
 
 
-def floor_masks(logits: Floats) -> Floats:
+def floor_masks(logits: Floats, depth: float = MASK_DEPTH) -> Floats:
     """Replace each logit of -inf by a very low finite logit, so that its class still ranks last."""
     xp = namespace(logits)
     if xp is np and logits.min(initial=0) > -np.inf:
         return logits
     masked = logits == -xp.inf
     lowest = xp.min(xp.where(masked, xp.inf, logits), axis=1, keepdims=True)
-    floor = xp.max(logits, axis=1, keepdims=True) + math.log(PROBABILITY_FLOOR)
+    floor = xp.max(logits, axis=1, keepdims=True) - depth
     finite: Floats = xp.where(masked, xp.minimum(floor, lowest), logits)
     return finite
 

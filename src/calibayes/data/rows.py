@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from calibayes.data.arrays import (
+    MASK_DEPTH,
     MASKED_PROBABILITY,
     Declared,
     Floats,
@@ -81,11 +82,15 @@ class Rows:
         """Return the same rows, with each one counting as the given number of independent rows."""
         return replace(self, sampling=Sampling(counts))
 
-    def with_finite_scores(self) -> Self:
+    def with_finite_scores(self, depth: float = MASK_DEPTH) -> Self:
         """Return the rows with each logit of -inf replaced by a very low finite value."""
         if self.kind == "probabilities" and (self.scores == MASKED_PROBABILITY).any():
-            return replace(self, scores=floor_masks(self.logits), kind="logits")
-        return replace(self, scores=floor_masks(self.scores)) if self.task.is_exclusive else self
+            return replace(self, scores=floor_masks(self.logits, depth), kind="logits")
+        return (
+            replace(self, scores=floor_masks(self.scores, depth))
+            if self.task.is_exclusive
+            else self
+        )
 
     def with_probabilities(self, probs: Floats) -> Self:
         """Return the same rows with `probs` as their scores."""

@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from calibayes.data.arrays import MASKED_PROBABILITY, Floats, Indices, ScoreKind
+from calibayes.data.arrays import MASK_DEPTH, MASKED_PROBABILITY, Floats, Indices, ScoreKind
 from calibayes.data.containers import ArrayLike, Table, count_axes, is_list, refuse_rows, to_numpy
 from calibayes.data.score_kinds import as_floats
 from calibayes.errors import BadRow, InputError
 
 _MIN_OPTIONS = 2
+_DEVIATIONS_TO_MASK = 25
 
 
 def is_ragged(scores: ArrayLike) -> bool:
@@ -79,6 +80,16 @@ def have_varying_options(scores: Floats, kind: ScoreKind) -> bool:
     if kind == "probabilities" and (scores == MASKED_PROBABILITY).any():
         return True
     return bool(np.array_equal(is_empty := scores <= lowest, _trailing(is_empty)))
+
+
+def mask_depth(logits: Floats) -> float:
+    """Return how far below a row's largest logit a fit must put the row's masks.
+
+    Summed log-likelihoods can need a temperature of 30 or more. At the usual depth, the missing
+    options would then keep some probability during the fit, which would make the result too sharp.
+    """
+    deviations = logits.clip(-1e30, 1e30).std(axis=1, where=logits > -np.inf)
+    return max(MASK_DEPTH, _DEVIATIONS_TO_MASK * float(np.median(deviations)))
 
 
 def _trailing(flags: NDArray[np.bool_]) -> NDArray[np.bool_]:

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from calibayes.data.arrays import (
+    MASK_DEPTH,
     PROBABILITY_FLOOR,
     Array,
     Declared,
@@ -29,6 +30,7 @@ from calibayes.data.tasks import Fitted, Task
 from calibayes.data.varying_options import (
     have_varying_options,
     is_ragged,
+    mask_depth,
     refuse_missing_options,
     unmasked,
     with_masked_options,
@@ -81,6 +83,7 @@ class Input(Stored):
     spread: float | None = None
     front: Front | None = None  # This is set if the model also takes features.
     has_varying_options: bool = False  # Whether some fitted rows had fewer than C options.
+    mask_depth: float = MASK_DEPTH  # The steps see a mask this far below its row's largest logit.
     span: list[float] | None = None  # The lowest, the median and the highest fitted confidence.
 
     @classmethod
@@ -121,14 +124,14 @@ class Input(Stored):
             return replace(self, span=self.span or rows.task.span(rows.scores))
         is_binary = rows.kind == "logits" and len(rows.classes) == 2
         share = share_in_unit_range(rows.scores[:, 1] - rows.scores[:, 0]) if is_binary else 0.0
-        trusts_masks = not _has_a_masked_label(rows)
-        varies = self.has_varying_options or have_varying_options(rows.scores, rows.kind)
-        return replace(
-            self,
-            trusts_masks=trusts_masks,
-            unit_share=share,
-            has_varying_options=varies and trusts_masks,
-        )
+        trusts_masks = not _has_a_masked_label(rows, self.mask_depth)
+        found = replace(self, trusts_masks=trusts_masks, unit_share=share)
+        if not trusts_masks:
+            return replace(found, has_varying_options=False)
+        if not have_varying_options(rows.scores, rows.kind):
+            return found
+        depth = mask_depth(logits) if (logits := rows.logits).min() == -np.inf else MASK_DEPTH
+        return replace(found, has_varying_options=True, mask_depth=depth)
 
     @property
     def feature_columns(self) -> list[str]:
@@ -193,6 +196,10 @@ class Input(Stored):
         widths = self.width, len(self.classes)
         return flattened_scores(scores, widths, is_multi_label=not self.task.is_exclusive)
 
+    def floored(self, logits: Floats) -> Floats:
+        """Replace each logit of -inf by the very low logit that the steps were fitted with."""
+        return floor_masks(logits, self.mask_depth)
+
     def may_mask(self, logits: Floats) -> bool:
         """Return whether any class may need the probability 0, because its logit is -inf.
 
@@ -244,7 +251,7 @@ class Input(Stored):
         return matrix
 
 
-def _has_a_masked_label(rows: Rows) -> bool:
+def _has_a_masked_label(rows: Rows, depth: float) -> bool:
     """Return whether any row's true class was masked, that is, had a logit of -inf.
 
     The monitor refits on logits whose masks were replaced by a floor, so a label whose logit lies
@@ -254,4 +261,4 @@ def _has_a_masked_label(rows: Rows) -> bool:
     deep = rows.take(of_labels <= rows.scores.max(axis=1) + math.log(PROBABILITY_FLOOR))
     labelled, masked = (np.arange(len(deep)), deep.labels), deep.scores.copy()
     masked[labelled] = -np.inf
-    return bool(np.any(floor_masks(masked)[labelled] == floor_masks(deep.scores)[labelled]))
+    return bool(np.any(np.equal(*(floor_masks(x, depth)[labelled] for x in (masked, deep.scores)))))

@@ -11,15 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import entr
 
-from calibayes.data.arrays import (
-    PROBABILITY_FLOOR,
-    Array,
-    Floats,
-    Indices,
-    by_blocks,
-    floor_masks,
-    namespace,
-)
+from calibayes.data.arrays import PROBABILITY_FLOOR, Array, Floats, Indices, by_blocks, namespace
 from calibayes.data.containers import ArrayLike
 from calibayes.data.features import Categories, Features, checked_features, is_numeric
 from calibayes.data.rows import Reference, Rows
@@ -145,7 +137,9 @@ class Model(Stored):
 
     def predict(self, logits: Floats) -> Floats:
         """Return (n, C) probabilities for the logits that `Input` gives. Exports run this too."""
-        probs = self._by_blocks(lambda z: self.finish(run(self.steps, floor_masks(z)), z), logits)
+        probs = self._by_blocks(
+            lambda z: self.finish(run(self.steps, self.input.floored(z)), z), logits
+        )
         return self.checked(probs, logits)
 
     def finish(self, probs: Floats, logits: Floats) -> Floats:
@@ -177,7 +171,7 @@ class Model(Stored):
 
     def last_inputs(self, logits: Floats) -> Floats:
         """Run logits through all calibration steps but the last, and return the result."""
-        return run(self.steps[:-1], floor_masks(logits))
+        return run(self.steps[:-1], self.input.floored(logits))
 
     def predict_with_uncertainty(self, logits: Floats) -> tuple[Floats, dict[str, Floats]]:
         """Return the probabilities, each row's entropy and, if known, its epistemic uncertainty."""

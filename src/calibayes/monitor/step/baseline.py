@@ -11,7 +11,7 @@ from scipy.special import entr, ndtri
 from calibayes.adapt.fitting import AnyResponse
 from calibayes.calibrators import methods
 from calibayes.calibrators.features.calibrator import with_features
-from calibayes.data.arrays import Floats, floor_masks
+from calibayes.data.arrays import Floats
 from calibayes.data.confidence import Confidence
 from calibayes.data.rows import Rows
 from calibayes.data.sampling import Sampling
@@ -59,7 +59,9 @@ class Baseline(Stored):
         The calibrator may have been fitted on these rows. The baseline loss is therefore the larger
         of the calibrator's own loss and the loss in a five-fold cross-validation.
         """
-        logits = floor_masks(combined_logits(calibrator, reference.logits, reference.features))
+        logits = calibrator.input.floored(
+            combined_logits(calibrator, reference.logits, reference.features)
+        )
         sampling = reference.sampling
         probs = calibrator.predict(logits)
         dependence, effect = UsualDependence.of(reference, logits, probs)

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from calibayes.data.arrays import Floats, Indices, floor_masks
+from calibayes.data.arrays import Floats, Indices
 from calibayes.monitor.step.labelled import LabelledRows, Labels, count_known
 from calibayes.monitor.step.state import MonitorState
 from calibayes.monitor.step.waiting import max_missing_share
@@ -23,7 +23,9 @@ def correct_labels(
     label complete in its batch, because a partial correction may list only the events.
     """
     wanted = defaultdict[tuple[int, bytes], list[Labels]](list)
-    for row, label, check in zip(floor_masks(logits), labels, arrived, strict=True):
+    for row, label, check in zip(
+        state.calibrator.input.floored(logits), labels, arrived, strict=True
+    ):
         wanted[check, row.tobytes()].append(label)
 
     def corrected(rows: LabelledRows) -> LabelledRows:

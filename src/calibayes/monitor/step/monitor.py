@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from calibayes.adapt.fitting import AnyResponse
-from calibayes.data.arrays import Floats, Indices, floor_masks
+from calibayes.data.arrays import Floats, Indices
 from calibayes.data.dependence import as_independent
 from calibayes.data.rows import Rows
 from calibayes.errors import InputError
@@ -82,10 +82,10 @@ def advance(
     model, usual = state.calibrator, state.baseline.dependence
     scored = Origins.checked(len(new)) if new_origins is None else new_origins
     given = Origins.checked(len(labels)) if labelled_origins is None else labelled_origins
-    new, scored = floor_masks(new)[scored.weights > 0], scored.take(scored.weights > 0)
+    new, scored = model.input.floored(new)[scored.weights > 0], scored.take(scored.weights > 0)
     kept = np.unique(np.nonzero(~np.isnan(labels))[0])  # These rows have any label.
     kept = kept[given.weights[kept] > 0]
-    logits = floor_masks(logits)[kept]
+    logits = model.input.floored(logits)[kept]
     found.add(new_rows=len(new), labelled_rows=len(kept))
     plain, labelled_plain = _predict_once(model, new, logits)
 
