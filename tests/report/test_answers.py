@@ -70,6 +70,7 @@ def test_equal_confidences_are_not_separated_even_if_the_file_sorts_them():
     assert shares(found, "observed") == shares(found, "guaranteed") == [0, 0, 0]
     assert [each["answered"] for each in found["error_curve"]] == [1]
     assert found["status"] == "uninformative"
+    assert found["verdict"].startswith("No answers can be automated with a guarantee at 1%, 5% or")
     assert "does not tell right answers from wrong ones" in found["verdict"]
 
 

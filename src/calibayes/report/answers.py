@@ -14,14 +14,21 @@ def describe_automation(effect: Effect) -> list[str]:
     if not effect.automation:
         return []
     final, is_calibrated = effect.automation[-1], len(effect.automation) > 1
-    opening, highest = "After calibration, the" if is_calibrated else "The", final.levels[-1]
-    guaranteed, command = _listed(final, "guaranteed"), "calibayes fit --max-error"
-    headline = f"{opening} share of answers that can be automated with a guarantee is {guaranteed}."
+    guaranteed, highest = _listed(final, "guaranteed"), final.levels[-1]
+    claim = f"the share of answers that can be automated with a guarantee is {guaranteed}."
+    if not any(each.guaranteed for each in final.levels):
+        *lower, last = (f"{each.max_error:.0%}" for each in final.levels)
+        rates = f"{', '.join(lower)} or {last}"
+        claim = f"no answers can be automated with a guarantee at {rates} errors."
+    headline = f"After calibration, {claim}" if is_calibrated else claim.capitalize()
+    command = "calibayes fit --max-error"
     source = "these rows' calibrated probabilities" if is_calibrated else "these rows"
     notes = [f"The guaranteed shares are those that {command} can prove from {source}."]
     if final.provable:
         rate, share = final.provable
-        notes.append(f"It can prove {100 * rate:g}% errors for {_share(share)} of the answers.")
+        notes.append(
+            f"It can prove {100 * rate:g}% errors for about {_share(share)} of the answers."
+        )
     if (before := _listed(effect.automation[0], "guaranteed")) != guaranteed:
         notes.append(f"From the raw confidence, it can prove {before}.")
     if highest.observed:
