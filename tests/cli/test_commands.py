@@ -136,7 +136,9 @@ def test_top_classes_give_the_ece_of_the_full_scores(cli):
     probs = softmax(TEST[0], axis=1)
     top = {"true_label": TEST[1], "pred_label": probs.argmax(1), "confidence": probs.max(1)}
     pd.DataFrame(top).to_csv("top.csv", index=False)
-    found = json.loads(cli("evaluate top.csv --json --html top.html").out)["metrics"]
+    report = json.loads(cli("evaluate top.csv --json --html top.html").out)
+    assert report["classes"] == probs.shape[1]
+    found = report["metrics"]
     assert found["accuracy"]["value"] == pytest.approx(np.mean(probs.argmax(1) == TEST[1]))
     assert found["ece"]["value"] == pytest.approx(cb.metrics.ece(probs, TEST[1]))
     assert "scores of all classes" in cli("evaluate top.csv --model model", status=2).err

@@ -66,6 +66,7 @@ def evaluate(
     if event is None and is_named and data.task == CLASSES and len(data.classes) == 2:
         event = str(data.classes[1])
     effect = evaluate_rows(data, fitted, event, bins)
+    effect.classes = file.top_classes or effect.classes
     with explaining("--fail-if", InputError):
         failures = list(filter(None, (gate.failure(effect) for gate in gates)))
     report = EvaluationReport(effect, about := describe_rows(effect, name), path.name, failures)

@@ -129,6 +129,7 @@ class ScoreFile:
         first_member: "ScoreFile | None" = None,
     ) -> None:
         self._first_member = first_member
+        self.top_classes = 0  # The number of classes of a file of top classes, once it is read.
         self.path, self._options, self._like, self._limit = path, options, like, limit
         with in_file(path):
             table = table or open_table(path, limit, options.encoding)
@@ -482,6 +483,7 @@ class ScoreFile:
         if not is_pair and self._survey.task:
             raise self._only_top_classes()
         if not is_pair:
+            self.top_classes = len(top.classes)
             plan = self.plan.model_copy(update={"task": Confidence().name})
             return self._answer_rows(found, ConfidenceValues(self.table, plan, self._options, None))
         if not self._options.classes:
