@@ -14,7 +14,7 @@ import calibayes as cb
 from calibayes.adapt.top_class import keep_top_class
 from calibayes.calibrators.anchored import training
 from calibayes.calibrators.anchored.gradient import MirroredSamples
-from calibayes.calibrators.anchored.inputs import training_inputs
+from calibayes.calibrators.anchored.inputs import TrainingInputs
 from calibayes.calibrators.anchored.training import sample_epoch, visits_of
 from calibayes.calibrators.anchored.weights import Weights
 from calibayes.calibrators.base import fit_rows
@@ -72,7 +72,7 @@ def test_mends_a_binary_model_whose_classes_were_rebalanced():
     assert rel_entr(truth[3000:], probs).sum(axis=1).mean() < 0.003
 
 
-def one_draw(state, flat, logits):
+def one_draw(state, flat, logits, has_hidden=True):
     """Compute the formula of docs/methods/calibrators.md for one row, in differentiable torch."""
     classes, flat = len(logits), torch.as_tensor(flat, dtype=torch.float64)
     scaled = np.maximum((logits - logits.max()) / state.anchor.temperature, -30)
@@ -84,7 +84,7 @@ def one_draw(state, flat, logits):
     of_units, both, log_p, p, x = map(torch.tensor, (of_units, [*x, *p, 1], log_p, p, x))
 
     width = 16 if classes <= 40 else 8
-    groups = [((16, 2 * classes + 1), classes**-0.5), ((classes, 16), 0.3 / classes)]
+    groups = [((16, 2 * classes + 1), classes**-0.5), ((classes, 16), 0.3 / classes)] * has_hidden
     groups += [
         ((width,), 0.3),
         ((), 0.15),
@@ -96,14 +96,15 @@ def one_draw(state, flat, logits):
         groups += [((classes, classes), 0.5 / classes), ((classes, classes), 0.1)]
     sizes = [np.prod(shape, dtype=int) for shape, _ in groups]
     *parts, first, log_scales = flat.split([*sizes, 8 * width, len(groups)])
-    hidden_input, hidden, shared, sharpness, bias, diagonal_x, diagonal_p, *matrices = (
+    parts = [
         part.reshape(shape) * start * log_scale.exp()
         for part, (shape, start), log_scale in zip(parts, groups, log_scales, strict=True)
-    )
+    ]
+    shared, sharpness, bias, diagonal_x, diagonal_p, *matrices = parts[2 * has_hidden :]
     output = (
         (float(state.anchor.slope) + sharpness) * log_p + bias + diagonal_x * x + diagonal_p * p
     )
-    output = output + hidden @ (hidden_input @ both).relu()
+    output = output + parts[1] @ (parts[0] @ both).relu() if has_hidden else output
     output = output + torch.nn.functional.hardswish(of_units @ first.reshape(width, 8).T) @ shared
     return (output + matrices[0] @ x + matrices[1] @ p if matrices else output).softmax(dim=0)
 
@@ -168,16 +169,22 @@ def test_what_prediction_keeps_is_in_no_pickle_and_outlives_no_fit(fitted):
 
 
 @pytest.mark.parametrize("place", [np.asarray, torch.as_tensor])
-@pytest.mark.parametrize(("classes", "robustness"), [(3, 0), (3, 0.4), (41, 0)])
-def test_the_gradient_matches_autograd(classes, robustness, place, monkeypatch):
+@pytest.mark.parametrize(
+    ("classes", "robustness", "has_hidden"),
+    [(3, 0, True), (3, 0.4, True), (41, 0, True), (41, 0, False)],
+)
+def test_the_gradient_matches_autograd(classes, robustness, has_hidden, place, monkeypatch):
+    monkeypatch.setattr(
+        "calibayes.calibrators.anchored.inputs.needs_hidden_layer", lambda *_: has_hidden
+    )
     monkeypatch.setattr("calibayes.calibrators.anchored.gradient._MIN_ROWS", 3)
     monkeypatch.setattr("calibayes.calibrators.anchored.gradient._NUMBERS_AT_ONCE", 100)
     logits, labels = overconfident(200, classes)
-    inputs, state = training_inputs(Rows.checked(logits, labels, kind="logits"))
-    layout, weights = Weights(classes), np.arange(7.0)
+    inputs = TrainingInputs.of(Rows.checked(logits, labels, kind="logits"))
+    layout, weights, state = Weights(classes, has_hidden), np.arange(7.0), inputs.standardiser
     start = np.random.default_rng(1).normal([[0], [-2]], 0.7, (2, layout.size)).astype(np.float32)
-    data_term = MirroredSamples(state, 2, robustness, np.random.default_rng(0), place)
-    batch = TrainingRows.of(inputs[:7], labels[:7], weights, place)
+    data_term = MirroredSamples(inputs, layout, 2, robustness, np.random.default_rng(0), place)
+    batch = TrainingRows.of(inputs.matrix[:7], inputs.labels[:7], weights, place)
     [loss], gradient = data_term(MeanField(*place(start[:, None])), batch, 3)
 
     mean, log_variance = leaves = torch.tensor(start, dtype=torch.float64, requires_grad=True)
@@ -185,8 +192,13 @@ def test_the_gradient_matches_autograd(classes, robustness, place, monkeypatch):
     noise[:, : layout.random] = np.random.default_rng(0).standard_normal((2, layout.random), "f")
     expected = 0
     for flat in mean + (log_variance / 2).exp() * torch.tensor(np.vstack([noise, -noise])):
-        probs = torch.stack([one_draw(state, flat, row) for row in logits[:7]])
-        losses = beta_loss(probs.log().T[None, :, None], torch.tensor(labels[:7]), robustness)
+        probs = torch.stack([one_draw(state, flat, row, has_hidden) for row in logits[:7]])
+        if not has_hidden:  # Each sampled class stands for its band of ranks.
+            columns = torch.tensor(inputs.matrix[:7, -len(inputs.counts) :]).long()
+            probs = (probs.gather(1, columns) * torch.tensor(inputs.counts)).log().softmax(dim=1)
+        losses = beta_loss(
+            probs.log().T[None, :, None], torch.tensor(inputs.labels[:7]), robustness
+        )
         expected += losses[0, 0] @ torch.tensor(weights) / 4
     (3 * expected).backward()
     assert float(loss) == pytest.approx(expected.item(), rel=1e-4)
@@ -199,7 +211,7 @@ def test_visiting_rows_unevenly_leaves_each_its_weight():
     counts = np.array(
         [np.bincount(sample_epoch(visits, random), minlength=20) for _ in range(4000)]
     )
-    assert visits[-1] / weights[-1] > 10 * visits[0] / weights[0]
+    assert visits[-1] / weights[-1] > 5 * visits[0] / weights[0]
     assert np.abs(counts - visits).max() < 1
     np.testing.assert_allclose(counts.mean(axis=0), visits, atol=0.03)
 

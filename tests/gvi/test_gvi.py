@@ -144,7 +144,7 @@ def test_adam_takes_the_same_steps_in_numpy_and_in_torch():
     ends = []
     for place in (np.array, torch.tensor):
         posterior = MeanField(*place(start))
-        optimiser = Adam(posterior, 0.99)
+        optimiser = Adam(posterior, (0.9, 0.99))
         for gradient in gradients:
             optimiser.step(MeanField(*place(gradient)), 0.1)
         ends.append(np.vstack([*posterior, *optimiser.recent_gradient()]))

@@ -114,7 +114,7 @@ def can_tell_a_new_mix(mix: ClassMix) -> bool:
     With two classes, or with classes that lie on one scale, any drift along that scale looks
     exactly like a new mix of classes.
     """
-    means = mix.means[:, :-2]
+    means = mix.class_means[:, :-2]
     sizes = np.linalg.svd(means - means.mean(axis=0), compute_uv=False)
     return bool(sizes.sum() ** 2 > _MIN_DIRECTIONS * (sizes @ sizes))
 
@@ -150,9 +150,9 @@ def _explains(fitted: ClassMix, corrected: Floats, values: Floats, effect: float
     of one logit can have the same means as a new mix, so a class whose share has surged is also
     compared with its own fitted rows, and the other classes with theirs.
     """
-    expected, mix = corrected @ fitted.means, corrected.mean(axis=0)
+    expected, mix = corrected @ fitted.class_means, corrected.mean(axis=0)
     growth = values[:, -1].mean() / max(expected[:, -1].mean(), 1e-300)
-    means = np.clip(growth, 1 / _MAX_GROWTH, _MAX_GROWTH) * fitted.means
+    means = np.clip(growth, 1 / _MAX_GROWTH, _MAX_GROWTH) * fitted.class_means
     within = (values - corrected @ means).std(axis=0)
 
     def agrees(is_included: NDArray[np.bool_], slack: float) -> bool:

@@ -10,7 +10,7 @@ from calibayes.data.arrays import Floats
 from calibayes.data.rows import Rows
 
 _NUMBERS_IN_A_SAMPLE = 100_000
-_WORST_ROWS = 20
+_WORST_ROWS, _MIN_OTHER_ROWS = 20, 100
 _BIAS_DEVIATION = 3.0  # This prior standard deviation keeps the bias of an unseen class finite.
 
 
@@ -51,12 +51,13 @@ def fit_affine(logits: Floats, rows: Rows, has_bias: NDArray[Any], smoothing: fl
     return Affine(float(found.x[0]), found.x[1:] * has_bias, float(found.fun * total))
 
 
-def sample_rows(data: Rows) -> Rows:
+def sample_rows(data: Rows, numbers: int = _NUMBERS_IN_A_SAMPLE) -> Rows:
     """Return a reweighted subsample of the rows that always includes the worst-predicted rows."""
-    step = data.scores.size // _NUMBERS_IN_A_SAMPLE + 1
-    if step == 1 or len(data) < 10 * _WORST_ROWS:
+    step = min(data.scores.size // numbers + 1, len(data) // _MIN_OTHER_ROWS)
+    if step <= 1:
         return data
-    logits = data.logits
-    order = np.argsort(logits[np.arange(len(data)), data.labels] - logits.max(axis=1))
+    of_label = data.scores[np.arange(len(data)), data.labels]
+    ends = data.task.logits(np.column_stack([of_label, data.scores.max(axis=1)]), data.kind)
+    order = np.argsort(ends[:, 0] - ends[:, 1])
     few = data.take(np.append(order[:_WORST_ROWS], order[_WORST_ROWS + step // 2 :: step]))
     return few.with_weights(few.weights * np.where(np.arange(len(few)) < _WORST_ROWS, 1, step))

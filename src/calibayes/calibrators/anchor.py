@@ -8,15 +8,17 @@ from typing import Self
 import numpy as np
 
 from calibayes.calibrators.affine import fit_affine, sample_rows
+from calibayes.calibrators.class_sample import MANY_CLASSES, ClassSample
 from calibayes.calibrators.temperature import best_temperature
 from calibayes.data.arrays import Array, Floats, namespace, softmax
 from calibayes.data.rows import Rows
-from calibayes.model.steps import Rescale, Step, transformed
+from calibayes.model.steps import Rescale, Step
 
 _LOWEST_LOGIT = -30.0  # Without this floor below a row's top, a masked class would dominate means.
 _MIN_SPREAD = 0.5
 # The candidate logit gaps beyond which to compress, as multiples of the median margin.
 _KNEES = 8.0 ** np.arange(-2, 2)
+_NUMBERS_FOR_KNEE = 20_000
 _MIN_GAIN, _MIN_NATS = 0.1, 4  # A knee must lower the NLL by this share, and by this many nats.
 #: A column is far, or very far, if its median lies this many standard deviations from the middle
 #: column's. The methods' own biases cannot make up for a very far column.
@@ -50,17 +52,21 @@ class Anchor(Step):
     @classmethod
     def of(cls, data: Rows) -> Self:
         """Fit the robust temperature scaling (the anchor) to labelled rows."""
+        return cls.with_sample(data)[0]
+
+    @classmethod
+    def with_sample(cls, data: Rows, limit: int = MANY_CLASSES) -> tuple[Self, ClassSample]:
+        """Fit the anchor, and also return the sample of each row's classes that the fit used."""
         offsets = find_offsets(data)
-        data = transformed(data, [] if offsets is None else [Rescale(offsets)])
-        few = sample_rows(data)
-        knee = _best_knee(few)[0]
-        best = best_temperature(_compress_distances(data, knee))
-        logits = cls(best, knee=knee)(few.logits)
+        sample = ClassSample.of(data, offsets, limit)
+        knee = _best_knee(sample._replace(rows=sample_rows(sample.rows, _NUMBERS_FOR_KNEE)))[0]
+        best = best_temperature(_compress_distances(sample.rows, knee), sample.counts)
+        logits = cls(best, 1.0, knee, offsets)(sample_rows(data).with_finite_scores().logits)
         logits -= logits.mean(axis=1, keepdims=True)
         spread = np.sqrt(logits.var(axis=0).mean())
         varies = spread > 1e-6 * np.abs(logits).max()
         slope = min(1.0, float(spread) / _MIN_SPREAD) if varies else 1.0
-        return cls(best * slope, slope, knee, offsets)
+        return cls(best * slope, slope, knee, offsets), sample
 
     def is_valid(self, classes: int) -> bool:
         """Check that the temperature is positive, and that any per-class offsets are finite."""
@@ -86,19 +92,22 @@ def _compress_distances(data: Rows, knee: float) -> Rows:
     return replace(data, scores=_below_top(data.logits, knee), kind="logits")
 
 
-def _best_knee(data: Rows) -> tuple[float, float]:
+def _best_knee(sample: ClassSample) -> tuple[float, float]:
     """Return the best logit gap (knee) beyond which to compress logits, and its summed NLL.
 
     The knee is infinite unless compression clearly helps.
     """
+    # With the rows as the last axis in memory, maxima and sums over few classes are quicker.
+    below, counts = _below_top(np.asfortranarray(sample.rows.logits), math.inf), sample.counts
+    data = replace(sample.rows, scores=below, kind="logits")
 
     def loss(knee: float) -> float:
         bent = _compress_distances(data, knee)
         with warnings.catch_warnings(action="ignore"):
-            probs = softmax(bent.logits / best_temperature(bent))
+            probs = softmax(bent.logits / best_temperature(bent, counts) + np.log(counts))
         return -float(data.weights @ np.log(probs[np.arange(len(data)), data.labels] + 1e-300))
 
-    below, plain = _below_top(data.logits, math.inf), loss(math.inf)
+    plain = loss(math.inf)
     margins = -np.where(below < 0, below, -np.inf).max(axis=1)
     if not np.isfinite(margins).any():
         return math.inf, plain
@@ -115,9 +124,10 @@ def find_offsets(data: Rows) -> Floats | None:
     cannot reach that far.
 
     The offsets come from the best softmax(slope * (logits - offsets)), with a free offset either
-    for each far column or for every column.
+    for each far column or for every column. Many classes have too few labels each for that fit, so
+    their offsets are the columns' medians.
     """
-    few = sample_rows(data)
+    few = sample_rows(data).with_finite_scores()
     logits = few.logits.clip(-1e30, 1e30)
     logits -= np.median(logits, axis=1, keepdims=True)
     medians = np.median(logits, axis=0)
@@ -127,16 +137,24 @@ def find_offsets(data: Rows) -> Floats | None:
     if spread == 0 or not is_far.any():
         return None
 
-    plain, noise = _best_knee(few)[1], len(data) / len(few)  # A sampled row counts this often.
-    is_very_far = np.abs(medians).max() > _VERY_FAR * spread
-    gain = max(_MIN_OFFSET_NATS * noise, 0 if is_very_far else _MIN_OFFSET_GAIN * plain)
-    lowest, best = plain - gain, None
-    for is_free in [is_far] if len(medians) == 2 else [is_far, np.ones_like(is_far)]:
-        centred = (logits - medians * is_free) / spread
-        centred -= np.median(centred, axis=1, keepdims=True)
-        slope, bias, _ = fit_affine(centred.clip(-30, 30), few, is_free)
-        offsets: Floats = medians * is_free - spread * bias / max(slope, _MIN_SLOPE)
-        cost = _best_knee(transformed(few, [Rescale(offsets)]))[1] + noise * is_free.sum()
+    plain = _best_knee(ClassSample.of(few))[1]
+    noise, are_many = len(data) / len(few), len(medians) > MANY_CLASSES
+    is_very_far = np.abs(medians) > _VERY_FAR * spread
+    share = 0 if is_very_far.any() else _MIN_OFFSET_GAIN
+    choices = [is_far] if len(medians) == 2 else [is_far, np.ones_like(is_far)]
+    if are_many and is_very_far.any():  # The commonest words of a vocabulary are rightly far.
+        choices.insert(0, is_very_far)
+    # A sampled row counts `noise` times.
+    lowest, best = plain - max(_MIN_OFFSET_NATS * noise, share * plain), None
+    for is_free in choices:
+        offsets: Floats = medians * is_free
+        if not are_many:
+            centred = (logits - offsets) / spread
+            centred -= np.median(centred, axis=1, keepdims=True)
+            slope, bias, _ = fit_affine(centred.clip(-30, 30), few, is_free)
+            offsets -= spread * bias / max(slope, _MIN_SLOPE)
+        penalty = _MIN_OFFSET_GAIN * plain if are_many else noise * is_free.sum()
+        cost = _best_knee(ClassSample.of(few, offsets))[1] + penalty
         if cost < lowest:
             lowest, best = cost, offsets
     return best

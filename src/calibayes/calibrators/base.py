@@ -14,7 +14,7 @@ from calibayes.adapt.priors import adapt_priors
 from calibayes.calibrators.estimator import ModelEstimator
 from calibayes.calibrators.ratings import fit_rating_line
 from calibayes.calibrators.scikit_learn import takes_x_and_y
-from calibayes.data.arrays import Declared
+from calibayes.data.arrays import MASK_DEPTH, Declared
 from calibayes.data.column_matching import other_names
 from calibayes.data.containers import ArrayLike, feature_names, is_one_column
 from calibayes.data.dependence import as_independent
@@ -37,6 +37,7 @@ CALIBRATORS: dict[tuple[str, Task], type["Calibrator"]] = {}
 
 # A model's `input` already stores the score kind and classes.
 _NOT_SAVED = {"scores", "classes", "device"}
+_MIN_SINGLE_LABELS, _MIN_SINGLE_SHARE = 20, 0.01
 _PLAIN = int, float, str, type(None)
 
 
@@ -60,6 +61,7 @@ class Traits(NamedTuple):
         False  # Whether weights that only add noise are moved towards their mean.
     )
     fits_with_torch: bool = False
+    floors_masks: bool = False  # Whether `_fit` replaces logits of -inf itself, to save a copy.
     selects_samples: bool = False  # Whether it averages K samples and has `select_samples`.
     #: The cost of a fit, given the settings and the numbers of rows and classes.
     fit_cost: Callable[[Any, int, int], Cost] = lambda _, n, c: Cost(1, 0, 0.1 + 5e-7 * n * c)
@@ -253,7 +255,7 @@ class Calibrator(ModelEstimator, ClassifierMixin, BaseEstimator):  # type: ignor
     def _fit(cls, settings: Any, rows: Rows) -> Sequence[Step]:
         """Fit the calibration method, and return its steps. Each subclass implements this.
 
-        The settings are validated, and the scores are finite.
+        The settings are validated, and the scores are finite unless the method `floors_masks`.
         """
         raise NotImplementedError
 
@@ -316,8 +318,10 @@ def fit_group(group: Sequence[Calibrator], rows: Rows, like: Input) -> list[Dive
     is_own = rows.task.is_exclusive == method.traits.task.is_exclusive
     fit = method._fit_together if is_own else partial(_fit_labels, method)
     first, like = fit_rating_line(rows), like.observing(rows)
+    keeps_masks = method.traits.floors_masks and not first and like.mask_depth == MASK_DEPTH
+    finite = rows if keeps_masks else rows.with_finite_scores(like.mask_depth)
     try:
-        outcomes = fit(settings, transformed(rows.with_finite_scores(like.mask_depth), first))
+        outcomes = fit(settings, transformed(finite, first))
     except DivergedError as error:
         outcomes = [error] * len(group)
     hashes = RowHashes.of(given, merged=rows)
@@ -374,7 +378,15 @@ def _saved(settings: Any) -> dict[str, Any]:
 
 
 def _warn_of_unseen_classes(rows: Rows) -> None:
-    if unseen := np.delete(rows.classes, np.unique(rows.labels)).tolist():
+    """Warn of classes without a label, unless the labels show that they are missing by chance.
+
+    By the estimate of Good and Turing, the share of labels that occur once is the chance that a new
+    row has an unseen class. If that share is large, as in a vocabulary, a fit does not conclude
+    that the unseen classes are absent.
+    """
+    counts = np.bincount(rows.labels, minlength=len(rows.classes))
+    has_long_tail = np.sum(counts == 1) >= max(_MIN_SINGLE_LABELS, _MIN_SINGLE_SHARE * len(rows))
+    if not has_long_tail and (unseen := rows.classes[counts == 0].tolist()):
         warn(
             f"{len(unseen)} of {len(rows.classes)} classes never appear as a label, such as "
             f"{unseen[0]!r}. New rows are assumed to have the same mix of classes, so those "

@@ -61,16 +61,18 @@ class TemperatureScaling(Calibrator, method="temperature"):
         return [*steps, Temperature(best_temperature(transformed(rows, steps)))]
 
 
-def best_temperature(data: Rows) -> float:
+def best_temperature(data: Rows, counts: Floats | None = None) -> float:
     """Return the temperature T that minimises the NLL.
 
     The NLL is convex in s = 1 / T, and its slope is the mean of E[z] - z[label], with the
-    expectation under softmax(s z). So T is the only root of a monotone function.
+    expectation under softmax(s z). So T is the only root of a monotone function. If the columns are
+    a sample of the classes, `counts` has the number of classes that each column stands for.
     """
     logits = data.logits
+    counts = np.ones(logits.shape[1]) if counts is None else counts
     logits = logits - logits.max(axis=1, keepdims=True)
     shares = data.weights / data.weights.sum()
-    at_uniform = float(shares @ logits.mean(axis=1))
+    at_uniform = float(shares @ logits @ counts / counts.sum())
     if at_uniform == 0:  # Every row is constant, so the temperature makes no difference.
         return 1.0
     target = float(shares @ logits[np.arange(len(data)), data.labels])
@@ -86,13 +88,13 @@ def best_temperature(data: Rows) -> float:
             "Every row is classified correctly, so no temperature is best. A cautious one is used."
         )
         statistic = np.sign(logits)  # Its expectation is minus the probability of an error.
-        target = float(shares @ statistic.mean(axis=1)) / (data.weights.sum() + 1)
+        target = float(shares @ statistic @ counts / counts.sum()) / (data.weights.sum() + 1)
 
     few = slice(None, None, len(data) // _ROWS_FOR_A_GUESS + 1)
     if few.step > 4 and shares[few].any():
-        sampled = partial(_expectation, logits[few], statistic[few], shares[few])
+        sampled = partial(_expectation, logits[few], statistic[few], shares[few], counts)
         guess = _root(sampled, target, guess, tolerance=1e-2, steps=6)
-    exact = partial(_expectation, logits, statistic, shares)
+    exact = partial(_expectation, logits, statistic, shares, counts)
     return float(np.exp(_root(exact, target, guess, tolerance=1e-6, steps=200)))
 
 
@@ -120,14 +122,16 @@ def _root(
 
 
 def _expectation(
-    logits: Floats, statistic: Floats, weights: Floats, log_temperature: float
+    logits: Floats, statistic: Floats, weights: Floats, counts: Floats, log_temperature: float
 ) -> Floats:
     """Return the mean of E[statistic] under softmax(logits / T), and its derivative by log T."""
-    totals = np.zeros(2)
+    totals, is_sampled = np.zeros(2), counts.max() > 1
     ones = np.ones(logits.shape[1])  # A matrix product sums short rows far faster than `sum` does.
     for rows in row_blocks(logits, _NUMBERS_AT_ONCE):
         scaled = np.maximum(logits[rows] * np.exp(-log_temperature), -1000)
         odds = np.exp(scaled)
+        if is_sampled:
+            odds *= counts
         norm, weighted = odds @ ones, odds * statistic[rows]
         mean = weighted @ ones / norm
         covariance = (np.vecdot(weighted, scaled) - mean * np.vecdot(odds, scaled)) / norm

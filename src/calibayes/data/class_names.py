@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -168,25 +168,32 @@ def checked_labels(
     if names != sorted(names) or names != as_given:
         count = min(len(scores), max(2000, _CELLS_TO_CHECK_NUMBERING // len(names)))
         some = np.random.default_rng(0).choice(len(scores), count, replace=False)
-        probs = scores[some] if kind == "probabilities" else softmax(scores[some])
-        _refuse_other_numbering(probs, numbers[some], names, as_given)
+        parts = np.array_split(some, count * len(names) // _CELLS_TO_CHECK_NUMBERING + 1)
+        probs = (scores[x] if kind == "probabilities" else softmax(scores[x]) for x in parts)
+        blocks = zip(probs, (numbers[x] for x in parts), strict=True)
+        _refuse_other_numbering(blocks, names, as_given)
     return numbers
 
 
 def _refuse_other_numbering(
-    probs: Floats, labels: Indices, names: list[str], given: list[str]
+    blocks: Iterable[tuple[Floats, Indices]], names: list[str], given: list[str]
 ) -> None:
     """Refuse numeric labels that fit the scores far better if the classes are ordered differently.
 
     The other orders are the sorted one, which LabelEncoder uses, and that of the `given` columns.
     The statistic is the mean gain in the label's probability. Each class's mean probability is
-    subtracted first, so that a model's bias towards one class is no evidence.
+    subtracted first, so that a model's bias towards one class is no evidence. The rows come in
+    `blocks` of probabilities and labels, to bound the memory use.
     """
-    centred, rows = probs - probs.mean(axis=0), np.arange(len(labels))
-    position = {name: place for place, name in enumerate(names)}
-    for other in (sorted(names), given):
-        columns = np.array([position[name] for name in other])
-        gains = centred[rows, columns[labels]] - centred[rows, labels]
+    position, orders = {name: place for place, name in enumerate(names)}, (sorted(names), given)
+    columns = np.array([[position[name] for name in each] for each in (names, *orders)])
+    totals, parts = np.zeros(len(names)), []
+    for probs, labels in blocks:
+        totals += probs.sum(axis=0)
+        parts.append((probs[np.arange(len(labels)), columns[:, labels]], columns[:, labels]))
+    chances, meant = map(np.hstack, zip(*parts, strict=True))
+    own, *others = chances - totals[meant] / meant.shape[1]
+    for other, gains in zip(orders, others - own, strict=True):
         if gains.sum() > _STANDARD_ERRORS * np.sqrt(gains @ gains) + 1e-9:
             raise InputError(
                 f"The labels are numbers, which were read as positions in {short_list(names)}. "

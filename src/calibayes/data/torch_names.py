@@ -22,6 +22,10 @@ def asarray(values: Any, **like: Any) -> Tensor:
     return values if isinstance(values, Tensor) else torch.tensor(values, **like)
 
 
+def astype(x: Tensor, dtype: torch.dtype) -> Tensor:
+    return x.to(dtype)
+
+
 def _reduction(function: Any) -> Callable[..., Tensor]:
     """Return a torch reduction that takes the array API's arguments `axis` and `keepdims`."""
     return lambda x, axis, keepdims=False: function(x, axis, keepdims)

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from calibayes.data.arrays import Floats
+from calibayes.data.arrays import Floats, row_blocks
 from calibayes.data.repeats import numbered, row_keys
 from calibayes.data.rows import Rows
 from calibayes.data.sampling import Sampling
@@ -23,6 +23,7 @@ from calibayes.errors import InputError
 
 _FIRST_ROWS, _MAX_FIRST_ERRORS = 200, 0.1  # A small sample settles the usual case quickly.
 _MAX_ROWS, _MAX_NUMBERS = 20_000, 2_000_000
+_NUMBERS_AT_ONCE = 2**16
 _MIN_MINORITY = 15  # Predicting the most common label must be wrong on this many rows.
 _CERTAIN = 16.0  # A probability with larger log-odds is 1 in float32.
 
@@ -134,7 +135,9 @@ def _margins(rows: Rows) -> Floats:
         signed = rows.logits * (2 * rows.labels - 1)
         margins = np.where(np.isnan(signed), np.inf, signed).min(axis=1)
     else:
-        log_odds, happened = rows.task.event(rows.scores, rows.kind, rows.labels, 1)
+        blocks = row_blocks(rows.scores, _NUMBERS_AT_ONCE)
+        parts = (rows.task.event(rows.scores[x], rows.kind, rows.labels[x], 1) for x in blocks)
+        log_odds, happened = map(np.concatenate, zip(*parts, strict=True))
         is_binary = len(rows.classes) == 2 and rows.task == CLASSES
         margins = np.where(happened, log_odds, -log_odds if is_binary else -np.abs(log_odds))
     return np.asarray(margins.clip(-_CERTAIN, _CERTAIN))

@@ -10,15 +10,16 @@ import numpy as np
 from calibayes.data.arrays import Array, namespace
 from calibayes.gvi.posterior import MeanField
 
-_MOMENTUM, _EPSILON = 0.9, 1e-8
+_EPSILON = 1e-8
 
 
 class Adam:
     """The Adam optimiser for a posterior that is held in NumPy arrays or in torch tensors."""
 
-    def __init__(self, posterior: MeanField, second_moment_decay: float) -> None:
+    def __init__(self, posterior: MeanField, decays: tuple[float, float]) -> None:
+        """Prepare the optimiser, given the decay rates of the gradient's two moments."""
         self._xp = xp = namespace(posterior.mean)
-        self._parts, self._decay, self._steps = list(posterior), second_moment_decay, 0
+        self._parts, (self._momentum, self._decay), self._steps = list(posterior), decays, 0
         self._first = [xp.zeros_like(part) for part in posterior]
         self._second = [xp.zeros_like(part) for part in posterior]
         self._counters = [xp.zeros((), dtype=xp.float32, device=part.device) for part in posterior]
@@ -30,10 +31,10 @@ class Adam:
             self._fused_step(gradient, learning_rate)
             return
         correction = math.sqrt(1 - self._decay**self._steps)
-        rate = learning_rate * correction / (1 - _MOMENTUM**self._steps)
+        rate = learning_rate * correction / (1 - self._momentum**self._steps)
         moments = zip(self._parts, gradient, self._first, self._second, strict=True)
         for part, slope, first, second in moments:
-            first += (1 - _MOMENTUM) * (slope - first)
+            first += (1 - self._momentum) * (slope - first)
             second += (1 - self._decay) * (slope * slope - second)
             part -= rate * first / (np.sqrt(second) + _EPSILON * correction)
 
@@ -54,7 +55,7 @@ class Adam:
             self._counters,
             fused=True,
             amsgrad=False,
-            beta1=_MOMENTUM,
+            beta1=self._momentum,
             beta2=self._decay,
             lr=learning_rate,
             weight_decay=0,
@@ -63,8 +64,8 @@ class Adam:
         )
 
     def recent_gradient(self) -> MeanField:
-        """Return Adam's moving average of about the last 20 gradients."""
-        return MeanField(*(part / (1 - _MOMENTUM**self._steps) for part in self._first))
+        """Return Adam's moving average of the last gradients."""
+        return MeanField(*(part / (1 - self._momentum**self._steps) for part in self._first))
 
     def overflowed(self) -> Array:
         """Return a flag for each model that says whether its squared gradient overflowed.

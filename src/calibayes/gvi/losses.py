@@ -44,6 +44,28 @@ def beta_loss_gradient_(log_probs: Array, labels: Array, robustness: float) -> A
     return gradient
 
 
+def loss_and_gradient_(
+    logits: Array, labels: Array, weights: Array, robustness: float
+) -> tuple[Array, Array]:
+    """Return the (samples, rows) `beta_loss` of logits, and the gradient of its weighted sum.
+
+    The logits have the shape (samples, classes, rows), and are overwritten.
+    """
+    xp = namespace(logits)
+    logits -= xp.max(logits, axis=1, keepdims=True)
+    odds = xp.clip(logits, _MIN_LOG_PROBABILITY, 0.0)
+    totals = xp.sum(xp.exp(odds, out=odds), axis=1, keepdims=True)
+    if robustness:
+        log_probs = (logits - xp.log(totals))[:, :, None]
+        losses = beta_loss(log_probs, labels, robustness)[:, 0]
+        return losses, beta_loss_gradient_(log_probs, labels, robustness)[:, :, 0] * weights
+    # The gradient of the NLL needs no log-probabilities, and so no second exponential.
+    rows = xp.arange(len(labels), device=labels.device)
+    odds *= weights / totals
+    odds[:, labels, rows] -= weights
+    return xp.log(totals[:, 0]) - logits[:, labels, rows], odds
+
+
 def _as_index(labels: Array, log_probs: Array) -> Array:
     models, _, samples, rows = log_probs.shape
     return namespace(labels).broadcast_to(labels, (models, 1, samples, rows))

@@ -112,16 +112,16 @@ def train(
     batch_size: int,
     learning_rate: Callable[[float], float],
     shuffle: Callable[[], Array],
-    second_moment_decay: float = 0.999,
+    decays: tuple[float, float] = (0.9, 0.999),
 ) -> History:
     """Optimise `posterior` in place, and return the training history.
 
     A model that diverges is flagged in the history and does not affect the other models.
     `learning_rate` maps the fraction of completed steps to a learning rate. `shuffle` returns the
-    row numbers for one epoch, on the training device.
+    row numbers for one epoch, on the training device. `decays` are Adam's beta1 and beta2.
     """
     like, rows = posterior.mean, len(data.labels)
-    xp, optimiser = namespace(like), Adam(posterior, second_moment_decay)
+    xp, optimiser = namespace(like), Adam(posterior, decays)
     objective.bound(posterior.log_variance)
 
     batches = math.ceil(rows / batch_size)

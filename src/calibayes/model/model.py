@@ -4,6 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -17,7 +18,7 @@ from calibayes.data.features import Categories, Features, checked_features, is_n
 from calibayes.data.rows import Reference, Rows
 from calibayes.data.tasks import Task
 from calibayes.errors import InputError
-from calibayes.model.class_mix import ClassMix, stratified_sample
+from calibayes.model.class_mix import ClassMix
 from calibayes.model.input import Front, Input
 from calibayes.model.policies import Policy, Threshold
 from calibayes.model.row_hashes import RowHashes
@@ -240,15 +241,14 @@ class Model(Stored):
 
     def with_class_mix(self, rows: Rows) -> Self:
         """Return the model with a per-class summary of the rows, for detecting label shift."""
-        logits, plain = (rows := stratified_sample(rows)).logits, self.with_correction(None)
-        probs = self._by_blocks(
-            lambda z: plain.finish(self.steps[-1].approximate(self.last_inputs(z)), z), logits
-        )
-        mix = ClassMix.of(rows, probs)
-        after, before = (self.task.top_class(each)[0] for each in (probs, logits))
-        changed = np.average(after != before, weights=rows.weights)
+        plain = self.with_correction(None)
+
+        def predict(logits: Floats) -> Floats:
+            return plain.finish(self.steps[-1].approximate(self.last_inputs(logits)), logits)
+
+        mix, changed = ClassMix.of(rows, partial(self._by_blocks, predict))
         described = replace(self.input, spread=float(mix.means[:, -1].max()))
-        return replace(self, input=described, class_mix=mix, changed_share=float(changed))
+        return replace(self, input=described, class_mix=mix, changed_share=changed)
 
     def check(self) -> Self:
         """Return a loaded model, or raise InputError if its steps or policies are inconsistent."""

@@ -16,7 +16,7 @@ from calibayes.data.rows import Rows
 from calibayes.errors import warn
 from calibayes.execution.devices import Device
 from calibayes.execution.threads import one_blas_thread
-from calibayes.model.class_mix import stratified_sample
+from calibayes.model.class_mix import stratified_blocks
 from calibayes.model.steps import Step
 from calibayes.settings import Epochs, Positive, SampleCount, Seed
 
@@ -64,8 +64,8 @@ class AnchoredBNN(BayesianCalibrator, method="anchored"):
         If true, no row's top class changes. It can be set after fitting. `fit` warns if keeping the
         top classes raises the NLL by much.
     epochs : int, optional
-        By default there are enough epochs for 200 to 400 steps, and three times as many if the fit
-        does not converge. With two classes, this is the maximum number of Newton steps.
+        By default there are enough epochs for 100 to 400 steps, and up to seven times as many if
+        the fit is still improving. With two classes, this is the maximum number of Newton steps.
     samples : int
         The number of samples of the weights that `uncertainty` uses. `predict_proba` averages over
         the samples if there are more than 16, or if the fit had fewer than 200 rows. Otherwise it
@@ -98,7 +98,7 @@ class AnchoredBNN(BayesianCalibrator, method="anchored"):
     array([[0.8, 0.2]])
     """
 
-    traits = Traits(shrinks_weights=True)
+    traits = Traits(shrinks_weights=True, floors_masks=True)
 
     def __init__(
         self,
@@ -136,21 +136,27 @@ class AnchoredBNN(BayesianCalibrator, method="anchored"):
     @classmethod
     def _fit(cls, settings: Any, rows: Rows) -> Sequence[Step]:
         with one_blas_thread():
-            step = (fit_curve if len(rows.classes) == 2 else fit_network)(settings, rows)
+            if len(rows.classes) == 2:
+                step: AnchoredStep = fit_curve(settings, rows.with_finite_scores())
+            else:
+                step = fit_network(settings, rows)
         if step.preserve_predictions:
-            _warn_if_costly(step, stratified_sample(rows))
+            _warn_if_costly(step, rows)
         return [step]
 
 
 def _warn_if_costly(step: AnchoredStep, rows: Rows) -> None:
     """Warn if keeping each row's top class (`preserve_predictions`) raises the NLL by much."""
-    free, kept = replace(step, preserve_predictions=False)(rows.logits), step(rows.logits)
-    without, with_it = (rows.with_probabilities(each).mean_loss() for each in (free, kept))
-    total = rows.weights.sum()
+    free, losses = replace(step, preserve_predictions=False), np.zeros(2)
+    predicted, observed = sums = np.zeros((2, len(rows.classes)))
+    for block in map(Rows.with_finite_scores, stratified_blocks(rows)):
+        both = free(block.logits), step(block.logits)
+        losses += [block.weights @ block.task.losses(each, block.labels)[0] for each in both]
+        sums += block.weights @ both[1], np.bincount(block.labels, block.weights, len(observed))
+    without, with_it = losses / (total := observed.sum())
     if with_it - without <= max(_MAX_COST * without, _MIN_NATS / total):
         return
-    predicted = rows.weights @ kept / total
-    observed = np.bincount(rows.labels, rows.weights, len(rows.classes)) / total
+    sums /= total
     worst = np.argmax((predicted - observed) ** 2 / (predicted + observed))
     warn(
         f"preserve_predictions=True costs much here. On the fitted rows the NLL is {with_it:.3g} "

@@ -13,11 +13,11 @@ from typing import Any
 
 import numpy as np
 
-from calibayes.calibrators.anchored.inputs import Inputs, Standardiser
+from calibayes.calibrators.anchored.inputs import TrainingInputs
 from calibayes.calibrators.anchored.network import Network
-from calibayes.calibrators.anchored.weights import SUMMARY, Weights
+from calibayes.calibrators.anchored.weights import Weights
 from calibayes.data.arrays import Array, namespace
-from calibayes.gvi.losses import beta_loss, beta_loss_gradient_
+from calibayes.gvi.losses import loss_and_gradient_
 from calibayes.gvi.posterior import MeanField
 from calibayes.gvi.training import TrainingRows
 
@@ -32,21 +32,26 @@ class MirroredSamples:
 
     def __init__(
         self,
-        standardiser: Standardiser,
+        inputs: TrainingInputs,
+        layout: Weights,
         pairs: int,
         robustness: float,
         random: np.random.Generator,
         place: Callable[[Any], Array],
     ) -> None:
         """Prepare the loss estimator. The function `place` moves a NumPy array to the device."""
-        self._pairs, self._robustness, self._random, self._place = pairs, robustness, random, place
-        self._slope, self._spread = standardiser.anchor.slope, standardiser.spread
-        self._layout = Weights(len(standardiser.class_means))
-        starts, groups = self._layout.starts()
+        self._inputs, self._layout, self._pairs = inputs, layout, pairs
+        self._robustness, self._random, self._place = robustness, random, place
+        starts, groups = layout.starts()
         members = groups == np.arange(len(starts))[:, None]
-        self._class_means, self._starts, self._members = (
+        self._class_means, self._log_counts, self._starts, self._members = (
             place(each.astype(np.float32))
-            for each in (standardiser.class_means[:, None], starts, members)
+            for each in (
+                inputs.standardiser.class_means,
+                np.log(inputs.counts)[:, None],
+                starts,
+                members,
+            )
         )
 
     def __call__(
@@ -59,11 +64,15 @@ class MirroredSamples:
         offsets = xp.exp(log_variance[:random] / 2) * xp.concat([noise, -noise])
         scales = (self._starts * xp.exp(mean[-len(layout.groups) :])) @ self._members
         weights = scales * (mean[:random] + offsets)
-        network = Network(layout.matrices(weights), layout.shared_input(mean), self._slope)
+        network = Network(
+            layout.matrices(weights),
+            layout.shared_input(mean),
+            self._inputs.standardiser.anchor.slope,
+        )
 
         # On the CPU, the rows go in blocks whose activations fit the cache.
         rows = len(batch.labels)
-        numbers = rows * len(self._class_means) if xp is np else 1
+        numbers = rows * len(self._log_counts) if xp is np else 1
         count = min(math.ceil(numbers / _NUMBERS_AT_ONCE), math.ceil(rows / _MIN_ROWS))
         blocks = (slice(rows * i // count, rows * (i + 1) // count) for i in range(count))
         parts = (self._through(network, batch, block, scale) for block in blocks)
@@ -84,17 +93,13 @@ class MirroredSamples:
         The gradients are by the random weights and by `shared_input`.
         """
         xp, labels, samples = namespace(batch.inputs), batch.labels[rows], 2 * self._pairs
-        # Flattening the transpose makes a contiguous copy whose last axis is the rows.
-        columns = batch.inputs[rows].T.reshape(-1).reshape(-1, len(labels))
-        inputs = Inputs.of(columns[:-SUMMARY], columns[-SUMMARY:], self._class_means, self._spread)
+        inputs = self._inputs.unpack(batch.inputs[rows], self._class_means)
         logits, kept = network.forward(inputs)
-        logits -= xp.max(logits, axis=0)
-        logits -= xp.log(xp.sum(xp.exp(logits), axis=0))
+        if inputs.columns is not None:
+            logits += self._log_counts
         shares = batch.weights[rows] / samples
-        loss = xp.sum(beta_loss(logits[None], labels, self._robustness) @ shares, axis=1)
-        [by_logits] = beta_loss_gradient_(logits[None], labels, self._robustness)
-        by_logits *= scale * shares
+        losses, by_logits = loss_and_gradient_(logits, labels, scale * shares, self._robustness)
 
         by_group, by_shared_input = network.backward(inputs, kept, by_logits)
         flat = [by_group[name].reshape(samples, -1) for name in self._layout.groups]
-        return loss, xp.concat(flat, axis=1), by_shared_input
+        return (losses @ shares).sum()[None], xp.concat(flat, axis=1), by_shared_input

@@ -10,10 +10,11 @@ from numpy.random import RandomState
 from scipy.special import entr
 
 from calibayes.adapt.top_class import keep_top_class
-from calibayes.calibrators.anchored.inputs import Inputs, Standardiser
+from calibayes.calibrators.anchored.inputs import MAX_SHORT_ROW, Inputs, Standardiser
 from calibayes.calibrators.anchored.network import Network
 from calibayes.calibrators.anchored.weights import Weights
 from calibayes.calibrators.bayesian import MAX_SAMPLES, AnchoredStep
+from calibayes.calibrators.class_sample import MANY_CLASSES
 from calibayes.data.arrays import Array, Floats, namespace, row_blocks, softmax
 from calibayes.execution.threads import one_blas_thread
 
@@ -36,6 +37,12 @@ class AnchoredNetwork(AnchoredStep):
     #: If this is set, the network at the posterior mean, with its logits multiplied by this factor,
     #: replaces an average over at most 16 samples.
     mean_scale: float | None = None
+    has_hidden: bool = True  # A network that was trained on sampled classes has no hidden layer.
+
+    @property
+    def takes_all_rows(self) -> bool:  # type: ignore[override]
+        """Whether to take all rows at once. With many classes, blocks of rows save much memory."""
+        return len(self.standardiser.class_means) <= MANY_CLASSES
 
     def __call__(self, logits: Floats) -> Floats:
         """Return the calibrated probabilities, at the posterior mean or averaged over samples."""
@@ -63,7 +70,10 @@ class AnchoredNetwork(AnchoredStep):
     def is_valid(self, classes: int) -> bool:
         """Check a loaded network's weight shapes, its temperature, and its settings' ranges."""
         shapes = self.mean.shape, self.log_variance.shape, self.standardiser.class_means.shape
-        size, scale = Weights(classes).size, 1 if self.mean_scale is None else self.mean_scale
+        size, scale = (
+            Weights(classes, self.has_hidden).size,
+            1 if self.mean_scale is None else self.mean_scale,
+        )
         is_whole = shapes == ((size,), (size,), (classes,)) and 0 < self.samples <= MAX_SAMPLES
         return is_whole and 0 < scale <= 1 and self.standardiser.anchor.is_valid(classes)
 
@@ -75,7 +85,8 @@ class AnchoredNetwork(AnchoredStep):
         One Newton step on the KL divergence gives s = 1 - (E_p z - E_average z) / Var_p z, with
         p = softmax(z).
         """
-        outputs = self._at_mean(self.standardiser.inputs(np.asfortranarray(logits)))
+        blocks = (np.asfortranarray(logits[rows]) for rows in _blocks(logits, _NUMBERS_AT_ONCE))
+        outputs = np.vstack([self._at_mean(self.standardiser.inputs(each)) for each in blocks])
         probs, average = softmax(outputs), self._average(logits, entropy=False)[0]
         outputs -= np.vecdot(probs, outputs)[:, None]
         slope, curvature = np.vecdot(average, outputs), np.vecdot(probs, outputs**2)
@@ -97,12 +108,12 @@ class AnchoredNetwork(AnchoredStep):
             for rows in _blocks(logits, _NUMBERS_AT_ONCE // 2):
                 inputs = self.standardiser.inputs(np.asfortranarray(logits[rows]))
                 outputs = network.forward(inputs)[0]
-                outputs -= outputs.max(axis=0)
+                outputs -= outputs.max(axis=1, keepdims=True)
                 odds = np.exp(outputs, out=None if entropy else outputs)
-                shares = 1 / odds.sum(axis=0)
-                total[rows] += np.einsum("csn,sn->cn", odds, shares).T
+                shares = 1 / odds.sum(axis=1)
+                total[rows] += np.einsum("scn,sn->cn", odds, shares).T
                 if entropy:
-                    mean_output = np.einsum("csn,csn->sn", odds, outputs) * shares
+                    mean_output = np.einsum("scn,scn->sn", odds, outputs) * shares
                     entropies[rows] -= (mean_output + np.log(shares)).sum(axis=0)
         total /= self.samples
         return total, entropies / self.samples
@@ -111,12 +122,12 @@ class AnchoredNetwork(AnchoredStep):
         xp, inputs = namespace(logits), self.standardiser.inputs(logits)
         if self.mean_scale and self._uses_mean:
             return softmax(self.mean_scale * self._at_mean(inputs))
-        each = (xp.permute_dims(some.forward(inputs)[0], (1, 0, 2)) for some in self._networks())
+        each = (some.forward(inputs)[0] for some in self._networks())
         total = sum(xp.sum(softmax(outputs), axis=0) for outputs in each)
         return xp.matrix_transpose(total) / self.samples
 
     def _at_mean(self, inputs: Inputs) -> Array:
-        return self._mean_network.forward(inputs)[0][:, 0, :].mT
+        return self._mean_network.forward(inputs)[0][0, :, :].mT
 
     def _networks(self) -> Iterable[Network]:
         """Return networks sampled from the posterior. Up to 16 are cached, as sampling is slow."""
@@ -132,7 +143,7 @@ class AnchoredNetwork(AnchoredStep):
 
     @cached_property
     def _layout(self) -> Weights:
-        return Weights(len(self.standardiser.class_means))
+        return Weights(len(self.standardiser.class_means), self.has_hidden)
 
     def _sample_networks(self) -> Iterator[Network]:
         """Yield networks with weights sampled in antithetic pairs, which lowers sampling error.
@@ -154,6 +165,7 @@ class AnchoredNetwork(AnchoredStep):
 
 
 def _blocks(logits: Floats, numbers: int) -> Iterator[slice]:
-    blocks = row_blocks(logits, max(numbers, _MIN_ROWS * logits.shape[1]))
+    classes = logits.shape[1]
+    blocks = row_blocks(logits, 1 if classes > MAX_SHORT_ROW else max(numbers, _MIN_ROWS * classes))
     with one_blas_thread() if len(blocks) > 1 else nullcontext():
         yield from blocks

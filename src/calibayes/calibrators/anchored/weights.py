@@ -16,7 +16,7 @@ from calibayes.data.arrays import Array, Floats, Indices
 
 SUMMARY = 6  # The length of a row's summary, whose last entry is always 1.
 _HIDDEN_UNITS = 16
-_FEW_CLASSES = 40  # With more classes, `shared` is narrower and `hidden` replaces the matrices.
+FEW_CLASSES = 40  # With more classes, `shared` is narrower and `hidden` replaces the matrices.
 
 
 class Group(NamedTuple):
@@ -29,12 +29,14 @@ class Group(NamedTuple):
 class Weights:
     """The groups of `AnchoredBNN`'s weights, and their positions in one flat vector."""
 
-    def __init__(self, classes: int) -> None:
-        few = classes <= _FEW_CLASSES
+    def __init__(self, classes: int, has_hidden: bool = True) -> None:
+        few = classes <= FEW_CLASSES
         self.units = 16 if few else 8  # The width of `shared`.
-        self.groups = {
+        hidden = {
             "hidden_input": Group((_HIDDEN_UNITS, 2 * classes + 1), classes**-0.5),
             "hidden": Group((classes, _HIDDEN_UNITS), 0.3 / classes),
+        }
+        self.groups = (hidden if has_hidden else {}) | {
             "shared": Group((1, self.units), 0.3),
             "sharpness": Group((1, 1), 0.15),
             "bias": Group((classes, 1), 0.1),
@@ -48,6 +50,8 @@ class Weights:
         self.points = [self.units * (2 + SUMMARY), len(self.groups)]
         self.random = sum(self.sizes)
         self.size = self.random + sum(self.points)
+        ends = pairwise(accumulate(self.sizes, initial=0))
+        self.places = {name: slice(*each) for name, each in zip(self.groups, ends, strict=True)}
 
     def scales(self, mean: Floats) -> dict[str, float]:
         """Return each weight group's prior standard deviation, given the (P,) posterior mean."""
@@ -61,10 +65,9 @@ class Weights:
 
     def matrices(self, weights: Array) -> dict[str, Array]:
         """Split S flat samples of the weights into views of each weight group's matrices."""
-        ends = pairwise(accumulate(self.sizes, initial=0))
         return {
-            name: weights[:, start:stop].reshape(-1, *group.shape)
-            for (name, group), (start, stop) in zip(self.groups.items(), ends, strict=True)
+            name: weights[:, self.places[name]].reshape(-1, *group.shape)
+            for name, group in self.groups.items()
         }
 
     def shared_input(self, mean: Array) -> Array:
