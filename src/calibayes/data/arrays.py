@@ -24,6 +24,8 @@ MASK_DEPTH = -math.log(PROBABILITY_FLOOR)
 #: It changes no sum, and no model or user is likely to produce exactly this value.
 MASKED_PROBABILITY = 2.0**-1001
 
+_NUMBERS_AT_ONCE = 2**18
+
 
 def namespace(array: ArrayLike) -> Any:
     """Return the array API functions for an array of NumPy, of torch or of the ONNX tracer."""
@@ -100,6 +102,8 @@ def floor_masks(logits: Floats, depth: float = MASK_DEPTH) -> Floats:
     xp = namespace(logits)
     if xp is np and logits.min(initial=0) > -np.inf:
         return logits
+    if xp is np and len(logits) > 1 and logits.size > _NUMBERS_AT_ONCE:
+        return by_blocks(lambda block: floor_masks(block, depth), logits, _NUMBERS_AT_ONCE)
     masked = logits == -xp.inf
     lowest = xp.min(xp.where(masked, xp.inf, logits), axis=1, keepdims=True)
     floor = xp.max(logits, axis=1, keepdims=True) - depth

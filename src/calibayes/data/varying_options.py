@@ -9,7 +9,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from calibayes.data.arrays import MASK_DEPTH, MASKED_PROBABILITY, Floats, Indices, ScoreKind
+from calibayes.data.arrays import (
+    MASK_DEPTH,
+    MASKED_PROBABILITY,
+    Floats,
+    Indices,
+    ScoreKind,
+    by_blocks,
+)
 from calibayes.data.containers import ArrayLike, Table, count_axes, is_list, refuse_rows, to_numpy
 from calibayes.data.score_kinds import as_floats
 from calibayes.errors import BadRow, InputError
@@ -88,7 +95,7 @@ def mask_depth(logits: Floats) -> float:
     Summed log-likelihoods can need a temperature of 30 or more. At the usual depth, the missing
     options would then keep some probability during the fit, which would make the result too sharp.
     """
-    deviations = logits.clip(-1e30, 1e30).std(axis=1, where=logits > -np.inf)
+    deviations = by_blocks(lambda x: x.clip(-1e30, 1e30).std(1, where=x > -np.inf), logits, 2**18)
     return max(MASK_DEPTH, _DEVIATIONS_TO_MASK * float(np.median(deviations)))
 
 
