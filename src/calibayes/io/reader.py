@@ -483,7 +483,6 @@ class ScoreFile:
         if not is_pair and self._survey.task:
             raise self._only_top_classes()
         if not is_pair:
-            self.top_classes = len(top.classes)
             plan = self.plan.model_copy(update={"task": Confidence().name})
             return self._answer_rows(found, ConfidenceValues(self.table, plan, self._options, None))
         if not self._options.classes:
@@ -512,6 +511,7 @@ class ScoreFile:
                 truth, given = found.labels[found.order], found.others[name].combine_chunks()
                 top = answer_labels.compare_answers(truth, given, self.table.notes)
             right = (top.labels == top.predicted).astype(np.int64)
+            self.top_classes = len(top.classes)
         else:
             with (self._label_file or self).table.locating([label]):
                 right = answer_labels.parse_verdicts(found.labels, label)[found.order]
