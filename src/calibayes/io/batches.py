@@ -37,6 +37,7 @@ from calibayes.io.survey import Survey
 from calibayes.io.tables import Limit, Table, open_table
 
 NO_LABEL = -1
+GIVEN_ANSWER = "\x1fanswer"  # The key of the model's own answer among a row's stored features.
 
 #: Whether a file's last row may be truncated. It is "unterminated" if no newline follows its last
 #: score, and "doubtful" if the newline is missing and its last cell is also unusually short.
@@ -60,6 +61,8 @@ class ProductionBatch(NamedTuple):
     columns: BatchColumns = BatchColumns()
     #: Each row's features and segments, as a JSON object. This is empty if the file has none.
     features: Sequence[str] = ()
+    #: Each row's true answer or None, in a file of labels that lacks the model's own answers.
+    truths: Sequence[str | None] = ()
 
     def origin(self, row: int) -> Origin:
         """Return the weight, group and time of a row."""
@@ -105,6 +108,10 @@ class BatchFile:
             #: The label column of a single-label batch, if it has one. If its labels are true
             #: answers, `answer_column` holds the model's answers, which are compared with them.
             self.label_column, self.answer_column = _label_columns(survey, expected)
+            self._has_late_truths = bool(_late_truths(survey, expected))
+            #: The model's answers are kept, to be compared with true answers that arrive later.
+            given = isinstance(like.task, Confidence) and expected.predicted
+            self._given = matching_column(given, survey.columns) if given else None
             self._labels = [self.label_column] if is_exclusive else _flag_columns(survey, expected)
             others = without(survey.columns, [self.id_column, *self._labels, self.answer_column])
             unused = without(others, names_of([*survey.features.values()]))
@@ -143,11 +150,15 @@ class BatchFile:
         """Read all rows of the batch file, or raise for the first invalid row."""
         table, name, logits, rows = self.table, self.label_column, None, None
         kept = list({self.id_column, *filter(None, self._labels), *self.columns.names})
-        kept = list({*kept, *filter(None, [self.answer_column])})
+        given = self._given.name if self._given else None
+        kept = list({*kept, *filter(None, [self.answer_column, given])})
         features: list[str] = []
         if self.scores:
             kind, batches = self.scores.stream()
-            found = ((b.scores, b.others.select(kept), _as_json(b.features)) for b in batches)
+            found = (
+                (b.scores, b.others.select(kept), _as_json(b.features, b.others, given))
+                for b in batches
+            )
             scores, parts, values = zip(*found, strict=True)
             features = list(chain.from_iterable(values))
             logits, rows = self.task.logits(np.concat(scores), kind), pa.Table.from_batches(parts)
@@ -165,27 +176,20 @@ class BatchFile:
                     labels = parse_batch_labels(column, classes, self.options.first_label)
             is_labelled = labels != NO_LABEL if labels.ndim == 1 else ~np.isnan(labels).all(axis=1)
             origins = self.origins.read(rows, np.asarray(is_labelled))
-        return ProductionBatch(
-            ids, logits, labels, self._may_lack_scores, "whole", origins, self.columns, features
-        )
+            truths = _texts(rows[name].combine_chunks()) if self._has_late_truths else []
+        others = origins, self.columns, features, truths
+        return ProductionBatch(ids, logits, labels, self._may_lack_scores, "whole", *others)
 
     def verdicts(self, rows: pa.Table, start: int) -> Indices:
         """Return 1 for each right answer, 0 for each wrong one, and NO_LABEL if that is unknown."""
-        if not (name := self.label_column):
+        if not (name := self.label_column) or self._has_late_truths:
             return np.full(len(rows), NO_LABEL)
         column = rows[name].combine_chunks()
         with self.table.locating([name], start):
             if not self.answer_column:
                 parse = partial(answer_labels.parse_verdicts, column=name)
                 return _parse_arrived(column, (), lambda _, labels: parse(labels))
-            given = rows[self.answer_column].combine_chunks()
-
-            def compare(filled: Indices, truth: NDArray[Any]) -> Indices:
-                top = answer_labels.compare_answers(truth, given.take(filled), [])
-                return np.asarray(top.labels == top.predicted, np.int64)
-
-            # A word such as None is a true answer wherever the model gives that answer too.
-            return _parse_arrived(column, cells.in_python(given.drop_null().unique()), compare)
+            return grades(column, rows[self.answer_column].combine_chunks())
 
     def flags(self, rows: pa.Table, start: int) -> Floats:
         """Return a multi-label batch's (n, L) labels as 1, 0, or NaN if they have not arrived.
@@ -206,10 +210,27 @@ class BatchFile:
         return np.where(flags == -1, 0 if is_signed else np.nan, flags)
 
 
-def _as_json(features: Features) -> list[str]:
-    """Return the feature values of each row as a JSON object."""
-    rows = zip(*(column.tolist() for column in features.values()), strict=True)
-    return [json.dumps(dict(zip(features, row, strict=True))) for row in rows]
+def grades(truths: pa.Array, given: pa.Array) -> Indices:
+    """Return 1 where the given answer is the true one, 0 where not, and NO_LABEL if unknown."""
+
+    def compare(filled: Indices, truth: NDArray[Any]) -> Indices:
+        top = answer_labels.compare_answers(truth, given.take(filled), [])
+        return np.asarray(top.labels == top.predicted, np.int64)
+
+    # A word such as None is a true answer wherever the model gives that answer too.
+    return _parse_arrived(truths, cells.in_python(given.drop_null().unique()), compare)
+
+
+def _as_json(features: Features, others: pa.RecordBatch, given: str | None) -> list[str]:
+    """Return each row's feature values, and its answer in any column `given`, as a JSON object."""
+    columns = {name: each.tolist() for name, each in features.items()}
+    columns |= {GIVEN_ANSWER: _texts(others[given])} if given else {}
+    rows = zip(*columns.values(), strict=True)
+    return [json.dumps(dict(zip(columns, row, strict=True))) for row in rows]
+
+
+def _texts(column: pa.Array) -> list[str | None]:
+    return [each or None for each in cells.text(column).to_pylist()]
 
 
 def _may_lack_scores(others: list[Column], columns: BatchColumns, expected: Plan) -> bool:
@@ -224,6 +245,8 @@ def _label_columns(survey: Survey, expected: Plan) -> tuple[str | None, str | No
     if not isinstance(survey.task, Confidence):
         is_exclusive = survey.task and survey.task.is_exclusive
         return _label_column(survey, expected) if is_exclusive else None, None
+    if truths := _late_truths(survey, expected):
+        return truths, None
     if not matching_column(survey.options.label_column or "", survey.columns):
         survey = survey.with_options(label_column=None)
     grading, name = answer_labels.find_grading(survey), _label_column(survey, expected)
@@ -238,6 +261,16 @@ def _label_columns(survey: Survey, expected: Plan) -> tuple[str | None, str | No
     if not grading:
         return None, None
     return grading.label.name, grading.given.name if grading.given else None
+
+
+def _late_truths(survey: Survey, expected: Plan) -> str | None:
+    """Return the column of true answers in a file of labels that lacks the model's answers."""
+    if not (isinstance(survey.task, Confidence) and expected.predicted):
+        return None
+    if any(matching_column(each, survey.columns) for each in expected.scores):
+        return None
+    is_graded = answer_labels.find_grading(survey.with_options(label_column=None))
+    return None if is_graded else _label_column(survey, expected)
 
 
 def _label_column(survey: Survey, expected: Plan) -> str | None:

@@ -7,6 +7,7 @@ Pruning empties the content but keeps the id, so that a repeated row is still re
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +22,7 @@ from calibayes.io.faults import GROUP_COLUMN
 from calibayes.io.ids import other_spellings
 from calibayes.io.names import key as column_key
 from calibayes.monitor.deferred import DeferredRows
+from calibayes.monitor.grading import UNGRADED, with_grades
 from calibayes.monitor.labels import EARLY, Label, LabelStore, decode_labels, encode_labels
 from calibayes.monitor.ledger import Ledger
 from calibayes.monitor.rounding import are_different_rows
@@ -90,6 +92,10 @@ class RowStore:
                 "The file has new ids and several other columns, but no scores under the column "
                 "names of the reference file. If it holds early labels, keep only ids and labels."
             )
+        batch, ungraded = with_grades(self._ledger, batch, partial(self._key_of, batch))
+        if 2 * len(ungraded) > len(batch.ids):  # Their rows may be in a later file of the inbox.
+            raise NoScores(UNGRADED)
+        rejected |= ungraded
         self._deferred.drop_completed(batch)
         rejected |= self._with_other_scores(batch)
         encoded = enumerate(encode_labels(batch.labels))
