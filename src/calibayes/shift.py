@@ -49,7 +49,7 @@ class Labelled(NamedTuple):
     Attributes
     ----------
     scores : array of shape (n, C)
-        The same scores that `step` received for these rows.
+        The same scores that `step` received for these rows. Confidences have the shape (n,).
     labels : array of shape (n,), or (n, L) for a multi-label model
         The labels, in any form that the calibrator's `fit` accepts. A multi-label row in which no
         label is known is ignored, and may be passed again later.

@@ -24,6 +24,7 @@ from calibayes.errors import InputError
 from calibayes.model.steps import Step
 from calibayes.monitor import driver
 from calibayes.project.tracking import served
+from graded_answers import answers
 from synthetic import overconfident, several_labels
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
@@ -34,6 +35,13 @@ TASKS = {
     "classes": overconfident(2 * ROWS, 4),
     "multi-label": several_labels(2 * ROWS, 3, level=-1)[:2],
 }
+#: The tasks whose scores are one confidence for each answer.
+ANSWERS = {
+    scale: (rows.confidence.to_numpy(), rows.correct.to_numpy())
+    for scale in ("percentage", "rating", "log-probability")
+    for rows in [answers(0, scale, 2 * ROWS)]
+}
+TASKS |= ANSWERS
 #: The flags of `calibayes fit` for each kind of model.
 KINDS = {method: f"--method {method}" for method in [*METHODS, "toy"]} | {
     "decoupled": "--method decoupled --set epochs=5 --set samples=8",
@@ -66,7 +74,12 @@ REFUSED = {
     ("multi-label", "everything with features"): "need one true class per row",
     ("multi-label", "shift-aware"): "needs one class per row",
 }
-CASES = [(task, kind) for task in TASKS for kind in KINDS]
+#: The scales differ only in their first step, so most of them get only some kinds of model.
+SOME_KINDS = {
+    "rating": ["anchored", "decoupled", "temperature", "everything", "everything with features"],
+    "log-probability": ["everything with features"],
+}
+CASES = [(task, kind) for task in TASKS for kind in SOME_KINDS.get(task, KINDS)]
 
 
 @pytest.fixture(autouse=True)
@@ -95,7 +108,7 @@ class Fitted:
     """A model in the file `model`, with held-out rows that are also in `test.npz`."""
 
     model: object
-    logits: np.ndarray
+    logits: np.ndarray  # or confidences
     labels: np.ndarray
     cli: object
     features: pd.DataFrame  # the columns that the model needs, if any
@@ -109,12 +122,33 @@ class Fitted:
         return self.model.predict_proba(self.logits, **self.given)
 
     @property
+    def has_answers(self):
+        return self.logits.ndim == 1
+
+    @property
+    def written(self):
+        """The probabilities that a table holds."""
+        return self.probs[:, 1:] if self.has_answers else self.probs
+
+    @property
+    def matrix(self):
+        return self.logits.reshape(ROWS, -1)
+
+    @property
     def columns(self):
         return self.model.columns(self.logits, **self.given)
 
     @property
     def table(self):
+        if self.has_answers:
+            return self.features.assign(confidence=self.logits)
         return self.features.join(pd.DataFrame(self.logits).add_prefix("logit_"))
+
+
+def arrays(scores, labels):
+    """Name the arrays of a file, so that its task is recognised."""
+    names = ("confidence", "correct") if scores.ndim == 1 else ("logits", "labels")
+    return dict(zip(names, (scores, labels), strict=True))
 
 
 def save(fitted):
@@ -134,7 +168,7 @@ def save(fitted):
 def apply(fitted):
     fitted.cli("apply model test.npz -o out.parquet")
     written = pd.read_parquet("out.parquet")
-    np.testing.assert_allclose(written.filter(like="prob_"), fitted.probs, atol=1e-6)
+    np.testing.assert_allclose(written.filter(like="prob_"), fitted.written, atol=1e-6)
     for name, column in fitted.columns.items():
         assert written[name].tolist() == pytest.approx(column.tolist(), abs=1e-6)
 
@@ -156,19 +190,19 @@ def export_to_onnx(fitted):
     session = onnxruntime.InferenceSession("model.onnx")
     names = [each.name for each in session.get_outputs()]
     inputs = {name: each.to_numpy() for name, each in fitted.features.items()}
-    found = dict(zip(names, session.run(None, {"scores": fitted.logits, **inputs}), strict=True))
+    found = dict(zip(names, session.run(None, {"scores": fitted.matrix, **inputs}), strict=True))
     decided = (model := fitted.model.model_).decide(*model.decision_inputs(fitted.logits, inputs))
     expected = {"probs": fitted.probs, **decided}
     assert found.keys() == expected.keys()
     for name, values in expected.items():
         np.testing.assert_allclose(found[name], values, atol=1e-5, err_msg=name)
-    invalid = session.run(None, {"scores": np.full_like(fitted.logits, np.nan), **inputs})
+    invalid = session.run(None, {"scores": np.full_like(fitted.matrix, np.nan), **inputs})
     assert np.isnan(invalid[0]).all()
     assert "accepted" not in names or not invalid[names.index("accepted")].any()
 
 
 def export_to_sql(fitted):
-    names = fitted.table.filter(like="logit_").columns.tolist()
+    names = fitted.table.filter(regex="logit_|confidence").columns.tolist()
     if fitted.model.model_.task == CLASSES and len(names) > 2:
         with pytest.raises(InputError, match="Only a two-class"):
             fitted.model.to_sql(dialect="sqlite", columns=names)
@@ -176,7 +210,7 @@ def export_to_sql(fitted):
     with closing(sqlite3.connect(":memory:")) as database:
         fitted.table.to_sql("scores", database, index=False)
         found = pd.read_sql(fitted.model.to_sql(dialect="sqlite", columns=names), database)
-    np.testing.assert_allclose(found.filter(like="prob_"), fitted.probs, atol=1e-6)
+    np.testing.assert_allclose(found.filter(like="prob_"), fitted.written, atol=1e-6)
     for name, column in fitted.columns.items():
         assert found[name].astype(column.dtype).tolist() == pytest.approx(column.tolist(), abs=1e-6)
 
@@ -186,7 +220,7 @@ def export_to_torch(fitted):
         with pytest.raises(InputError, match="features"):
             fitted.model.to_torch()
         return
-    module, rows = fitted.model.to_torch(), torch.tensor(fitted.logits)
+    module, rows = fitted.model.to_torch(), torch.tensor(fitted.matrix)
     np.testing.assert_allclose(module(rows), fitted.probs, atol=1e-6)
     assert module(rows * torch.nan).isnan().all()
 
@@ -206,8 +240,9 @@ def serve(fitted):
         model.adapt(fitted.logits, **fitted.given) if isinstance(model, cb.ShiftAware) else model
     )
     columns = model.columns(fitted.logits, **fitted.given)
-    probs = answer.filter(like="prob_") if columns else answer
-    np.testing.assert_allclose(probs, model.predict_proba(fitted.logits, **fitted.given))
+    probs = answer.filter(like="prob_") if columns or fitted.has_answers else answer
+    expected = model.predict_proba(fitted.logits, **fitted.given)
+    np.testing.assert_allclose(probs, expected[:, 1:] if fitted.has_answers else expected)
     for name, column in columns.items():
         np.testing.assert_array_equal(answer[name], column)
 
@@ -215,7 +250,7 @@ def serve(fitted):
 def watch(fitted):
     Path("live/inbox").mkdir(parents=True)
     columns = {name: np.array(each.tolist()) for name, each in fitted.features.items()}
-    columns |= {"id": np.arange(ROWS), "logits": fitted.logits, "labels": fitted.labels}
+    columns |= {"id": np.arange(ROWS), **arrays(fitted.logits, fitted.labels)}
     np.savez("live/inbox/batch.npz", **columns)
     os.utime("live/inbox/batch.npz", (0, 0))
     printed = fitted.cli("watch live --model model --reference fit.npz --alert-only --json").out
@@ -236,14 +271,21 @@ def test_a_model_works_everywhere_or_is_refused(
     logits, sites = logits.astype(np.float32), np.resize(["north", "south"], ROWS)
     old, new = {}, {}
     if has_features := "--features" in KINDS[kind] or "--within" in KINDS[kind]:
-        logits[FEATURES.region == "hills", 0] += 9
+        is_hilly = (FEATURES.region == "hills").to_numpy()
+        if task in ANSWERS:
+            labels = np.where(is_hilly, labels * np.resize([0, 0, 1], 2 * ROWS), labels)
+        else:
+            logits[is_hilly, 0] += 9
         columns = {name: np.array(each.tolist()) for name, each in FEATURES.items()}
         old = {name: each[:ROWS] for name, each in columns.items()}
         new = {name: each[ROWS:] for name, each in columns.items()}
-    np.savez("fit.npz", logits=logits[:ROWS], labels=labels[:ROWS], **old)
-    shifted = logits[:ROWS] / 3 + np.eye(logits.shape[1])[0]
-    np.savez("shifted.npz", logits=shifted, labels=labels[:ROWS], **old)
-    np.savez("test.npz", logits=logits[ROWS:], labels=labels[ROWS:], site=sites, **new)
+    np.savez("fit.npz", **arrays(logits[:ROWS], labels[:ROWS]), **old)
+    if task in ANSWERS:
+        shifted = answers(0, task, 2 * ROWS, inflation=1).confidence[:ROWS].to_numpy()
+    else:
+        shifted = logits[:ROWS] / 3 + np.eye(logits.shape[1])[0]
+    np.savez("shifted.npz", **arrays(shifted, labels[:ROWS]), **old)
+    np.savez("test.npz", **arrays(logits[ROWS:], labels[ROWS:]), site=sites, **new)
     outcomes = range(4 if task == "classes" else 2)
     costs = {"pass": [5 * bool(each) for each in outcomes], "review": [1] * len(outcomes)}
     pd.DataFrame(costs).T.to_csv("costs.csv", index_label="action")
@@ -267,8 +309,10 @@ def test_a_model_works_everywhere_or_is_refused(
 @pytest.mark.parametrize("task", TASKS)
 def test_a_new_method_is_compared_and_can_refit_a_monitor(task):
     logits, labels = TASKS[task]
-    assert "toy" in repr(cb.compare(logits, labels, methods=["toy"]))
-    model = (cb.MultiLabel() if task == "multi-label" else cb.VectorScaling()).fit(logits, labels)
+    given = {"scores": "confidence"} if task in ANSWERS else {}
+    assert "toy" in repr(cb.compare(logits, labels, methods=["toy"], **given))
+    model = cb.MultiLabel() if task == "multi-label" else cb.VectorScaling(**given)
+    model.fit(logits, labels)
     assert cb.shift.start(model, logits, labels, method="toy").champion.classes_.size > 1
 
 

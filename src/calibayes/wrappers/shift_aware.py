@@ -36,6 +36,8 @@ class ShiftAware(ModelEstimator, BaseEstimator):  # type: ignore[misc]
     Only `adapt` looks at a batch as a whole. `predict_proba`, `calibayes.evaluate` and the exports
     use the calibrator for clean rows, so they give a row the same answer in any batch.
 
+    With `scores="confidence"`, it moves the log-odds that each answer of the batch is right.
+
     Parameters
     ----------
     calibrator : calibrator, PredictionSets or AutoAccept, optional
@@ -167,7 +169,7 @@ class ShiftAware(ModelEstimator, BaseEstimator):  # type: ignore[misc]
         return self
 
     def adapt(self, scores: ArrayLike, *, features: ArrayLike = None) -> Calibrator:
-        """Return a calibrator adapted to one unlabelled batch, which changes no row's top class.
+        """Return a calibrator adapted to one unlabelled batch, which changes no row's prediction.
 
         Parameters
         ----------

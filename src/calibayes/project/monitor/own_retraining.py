@@ -13,7 +13,9 @@ import pyarrow.parquet as pq
 from ruamel.yaml import YAML
 
 from calibayes.data.arrays import Floats, Indices
+from calibayes.data.confidence import Confidence
 from calibayes.data.containers import short_list
+from calibayes.data.rows import TASKS
 from calibayes.errors import InputError, explaining, full_disk_as_transient
 from calibayes.io.batches import BatchFile, read_batch
 from calibayes.io.ids import match_ids, other_spellings
@@ -56,6 +58,11 @@ def fill_project(
             f"The features {short_list(apart)} are in the file of labels, which a retraining "
             "replaces. Let your stage write the features beside the scores."
         )
+    if plan.predicted and isinstance(TASKS[plan.task], Confidence):
+        raise InputError(
+            "The monitor knows only which of the old model's predictions were right, so it cannot "
+            "judge a retrained model. Retrain it yourself, or give the scores of all classes."
+        )
     cause, name = "The project cannot be copied for the retraining", monitor.paths.dataset
     with explaining(cause, OSError), full_disk_as_transient():
         _copy(home(), folder, {monitor.paths.inbox.resolve(), *(home() / x for x in _NOT_COPIED)})
@@ -88,12 +95,16 @@ def add_test_labels(params: Params, monitor: Monitor, request: Request, folder: 
             if not batch.scores:
                 raise InputError("The file has no scores.")
         plan, name = batch.scores.plan, batch.label_column or source.read.label_column or "label"
-        names = np.array(plan.label_names or like.classes)
+        names, blank = np.array(plan.label_names or like.classes), {name, *plan.labels}
+        if isinstance(like.task, Confidence):  # Words keep their meaning in a column like is_error.
+            name, names = source.read.label_column or "correct", np.array(["incorrect", "correct"])
         labels = training_rows.label_columns(names, rows.labels, name)
         if rows.labels.ndim == 2 and plan.layout == "arrays":  # The scores are lists too.
             labels = {name: rows.labels.tolist()}
-        table, blank = open_table(file, Limit(), source.read.encoding), {name, *plan.labels}
-        scores = table.read([x for x in table.names if x not in {*blank, *weights}]).take(places)
+        table = open_table(file, Limit(), source.read.encoding)
+        scores = table.read([x for x in table.names if x not in {name, *blank, *weights}]).take(
+            places
+        )
         scores = _with_columns(scores, weights | groups | ({} if source.labels else labels))
         copies.append(_write(scores, folder, f"test-{member}"))
     own["scores"]["test"] = copies

@@ -43,6 +43,8 @@ def evaluate(
     event = usual_event(data.classes, data.labels)
     results.effect = Effect.of(data, after, event=event)
     results.effect.automation = measure_automation(data, after)
+    for level in results.effect.automation[-1].levels if results.has_answers else ():
+        results.selected.test[f"answered_at_{100 * level.max_error:g}"] = level.observed
     if selected:
         add_learned(results.effect, selected.model_, event)
     file = calibrators / results.selected.file_name
