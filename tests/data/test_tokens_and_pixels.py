@@ -72,6 +72,12 @@ def test_every_form_of_the_same_tokens_gives_the_same_fit(form):
     assert fitted.score(*FORMS[form]) == pytest.approx(FITTED.score(*ROWS))
 
 
+def test_plain_rows_may_be_a_list_of_tensors_with_gradients():
+    rows = [torch.tensor(each, requires_grad=True) for each in ROWS[0]]
+    fitted = cb.TemperatureScaling().fit(rows, list(torch.tensor(ROWS[1])), groups=SEQUENCES)
+    np.testing.assert_allclose(fitted.predict_proba(rows), FITTED.predict_proba(ROWS[0]))
+
+
 def test_bfloat16_is_read():
     logits = torch.tensor(LOGITS).bfloat16()
     probs = cb.TemperatureScaling().fit(logits, LABELS).predict_proba(logits)

@@ -210,7 +210,7 @@ def _label_columns(labels: NDArray[Any], names: NDArray[Any] | None, columns: in
         rule = f"Labels must be whole numbers from 0 to {columns - 1}"
         hint = f" Are they names? {_GIVE_CLASSES}" if names is None else ""
         is_stray = ~np.isin(labels, np.arange(columns))
-        refuse_rows(is_stray, labels, rule, _about_void(labels[is_stray]) or hint)
+        refuse_rows(is_stray, labels, rule, hint + _about_void(labels[is_stray]))
         return labels.astype(np.int64)
     if names is None:
         _refuse_surplus_label(labels, columns)
@@ -235,12 +235,13 @@ def _label_columns(labels: NDArray[Any], names: NDArray[Any] | None, columns: in
 
 
 def _about_void(strays: NDArray[Any]) -> str:
-    """Return advice if every invalid label is 255, which marks unlabelled pixels in most data."""
-    if strays.dtype.kind not in "iuf" or (strays != 255).any():
+    """Return advice if every invalid label is 255 or -1, which often mark unlabelled positions."""
+    if strays.dtype.kind not in "iuf" or np.unique(strays).tolist() not in ([255], [-1]):
         return ""
+    void = int(strays[0])
     return (
-        " If 255 marks positions without a label, replace it by -100, as in "
-        "np.where(labels == 255, -100, np.asarray(labels, int))."
+        f" If {void} marks positions without a label, replace it by -100, as in "
+        f"np.where(labels == {void}, -100, np.asarray(labels, int))."
     )
 
 

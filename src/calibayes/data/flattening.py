@@ -81,11 +81,13 @@ def flattened(
     multi-label. -100 is an ordinary label if it is one of the `classes`.
     """
     scores, labels = as_table(scores), as_table(labels)
-    if count_axes(scores) <= 2 or _are_outputs_by_label(scores, labels, is_multi_label):
+    if (axes := count_axes(scores)) <= 2 or _are_outputs_by_label(scores, labels, is_multi_label):
         return _without_ignored_rows(scores, labels, classes, is_multi_label)
     layout, scores = Layout.of(scores, 1)
     if not count_axes(labels):
         raise InputError("The labels must be an array, with a label for each position.")
+    if is_multi_label and count_axes(labels) != axes:
+        raise InputError("Multi-label scores need labels of the same shape as the scores.")
     given, labels = Layout.of(labels, int(is_multi_label))
     if given.shapes not in (layout.shapes, [(*shape, 1) for shape in layout.shapes or ()]):
         raise InputError(_describe_mismatch(layout, scores.shape[1], given))

@@ -107,16 +107,14 @@ def _trailing(flags: NDArray[np.bool_]) -> NDArray[np.bool_]:
 def _may_lack_options(scores: ArrayLike, width: int) -> bool:
     """Return whether rows of equal length are too short or end with a missing value."""
     try:
-        last = np.array([row[-1] for row in scores], object) if is_list(scores) else None
         columns = len(scores[0]) if is_list(scores) else scores.shape[1]
-    except (TypeError, IndexError, KeyError):  # Validation reports a malformed row.
+        if columns < _MIN_OPTIONS or max(columns, width) == _MIN_OPTIONS:
+            return False
+        if columns < width or not (is_list(scores) or hasattr(scores, "__array__")):
+            return bool(columns < width)
+        last = to_numpy([row[-1] for row in scores] if is_list(scores) else scores[:, -1])
+    except (TypeError, ValueError, LookupError):  # Validation reports a malformed row.
         return False
-    if columns < _MIN_OPTIONS or max(columns, width) == _MIN_OPTIONS:
-        return False
-    if columns < width:
-        return True
-    if last is None:
-        last = to_numpy(scores[:, -1]) if hasattr(scores, "__array__") else np.zeros(0)
     last = _without_missing_objects(last)
     return bool((last != last).any())
 
