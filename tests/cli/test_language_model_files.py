@@ -9,7 +9,7 @@ import pytest
 
 import calibayes as cb
 from logged_samples import padded, questions, samples, write_samples
-from synthetic import overconfident
+from synthetic import of_classes, overconfident
 
 PROBS = [f"prob_{place}" for place in range(5)]
 
@@ -69,3 +69,20 @@ def test_apply_writes_a_row_for_each_token_or_arrays_of_the_same_shape(cli):
         said = cli(f"evaluate {name} --json")
         assert json.loads(said.out)["metrics"]["nll"] == pytest.approx(direct["nll"])
         assert "'sequence' as the groups" in said.err
+
+
+def test_padding_does_not_change_the_estimated_class_frequencies(cli):
+    logits, labels = of_classes(2000, random := np.random.default_rng(0), [1] * 6)
+    np.savez("fit.npz", logits=logits, labels=labels)
+    cli("fit fit.npz --method temperature -o m.safetensors")
+    logits = of_classes(1200, random, [6, 1, 1, 1, 1, 1])[0].reshape(60, 20, 6)
+    np.savez("plain.npz", predictions=logits)
+    np.savez(
+        "padded.npz", predictions=np.pad(logits, ((0, 0), (0, 20), (0, 0)), constant_values=-100)
+    )
+    for name in ("plain", "padded"):
+        said = cli(f"apply m.safetensors {name}.npz --adapt-priors -o {name}_out.npz")
+        assert "Warning" not in said.err
+    expected = np.load("plain_out.npz")["probs"]
+    assert not np.allclose(expected, cb.load("m.safetensors").predict_proba(logits), atol=0.01)
+    np.testing.assert_allclose(np.load("padded_out.npz")["probs"][:, :20], expected, atol=1e-6)

@@ -15,6 +15,7 @@ from calibayes.errors import InputError, warn
 from calibayes.execution.progress import Progress, log
 from calibayes.execution.terminal import say
 from calibayes.io.answer_names import OUTPUT
+from calibayes.io.ignored_rows import is_padding
 from calibayes.io.outputs import OutputRows, writer_for
 from calibayes.io.reader import ScoredBatch, ScoreFile
 from calibayes.loading import load_model
@@ -107,7 +108,9 @@ def _sample(file: ScoreFile, model: Model) -> Floats:
     classes = len(model.classes)
     random, kept, keys = np.random.default_rng(0), np.empty((0, classes)), np.empty(0)
     kind, batches = file.stream()
-    for logits in (_logits(model, kind, each) for each in batches):
+    for batch in batches:
+        logits = _logits(model, kind, batch)
+        logits = logits[~is_padding(batch.scores, batch.others, file.plan.labels, model.classes)]
         keys = np.append(keys, random.random(len(logits)))
         lowest = keys.argsort()[: min(_MAX_ROWS, _MAX_NUMBERS // classes)]
         kept, keys = np.concatenate([kept, logits])[lowest], keys[lowest]

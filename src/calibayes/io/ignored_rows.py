@@ -1,6 +1,6 @@
 """Leaving out the rows whose label is -100, which marks padding and special tokens."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
 from typing import Any
@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from calibayes.data.arrays import Indices
+from calibayes.data.arrays import Floats, Indices
 from calibayes.data.layout import IGNORED
 from calibayes.data.rows import Reference
 from calibayes.errors import InputError
@@ -30,6 +30,14 @@ def is_ignored(labels: pa.Array, classes: Iterable[Any]) -> NDArray[np.bool_]:
     elif pa.types.is_string(labels.type) or pa.types.is_large_string(labels.type):
         found = np.asarray(pc.is_in(cells.text(labels), pa.array(_SPELLINGS)))
     return found & (found.any() and str(IGNORED) not in map(cells.label_key, classes))
+
+
+def is_padding(
+    scores: Floats, others: pa.RecordBatch, labels: Sequence[str], classes: Iterable[Any]
+) -> NDArray[np.bool_]:
+    """Mark the rows whose label is -100, or whose scores all are, as in `Trainer.predict`."""
+    found = np.asarray((scores == IGNORED).all(axis=1))
+    return found | is_ignored(others[labels[0]], classes) if len(labels) == 1 else found
 
 
 def leave_out(

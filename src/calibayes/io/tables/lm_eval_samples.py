@@ -59,7 +59,7 @@ class Sample(NamedTuple):
         return cls(
             str(record.get("doc_id", "")),
             str(record.get("doc_hash") or hashlib.sha256(content).hexdigest()),
-            _fields(record, doc),
+            _kept_fields(record, doc),
             scores,
             [option.removeprefix(" ") for _, option in requests[: len(scores)]],
             bool(scores) and str(responses[0][1]) == "True",
@@ -186,7 +186,7 @@ def _as_number(metric: Any) -> float | None:
     return None
 
 
-def _fields(record: Mapping[str, Any], doc: Mapping[str, Any]) -> dict[str, str | None]:
+def _kept_fields(record: Mapping[str, Any], doc: Mapping[str, Any]) -> dict[str, str | None]:
     """Return a question's topics, and the record's own keys if they are known to be no metrics."""
     found = {names.key(key): value for key, value in doc.items() if names.key(key) in TOPICS}
     if isinstance(metrics := record.get("metrics"), list):
