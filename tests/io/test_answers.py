@@ -127,6 +127,10 @@ def test_flags_choose_the_columns_and_keep_the_task(scores):
     columns = {"x": SURE, "z": NOISE, "ok": RIGHT}
     assert_answers(scores(columns, columns="x", label_column="ok", scores="confidence").read())
     assert_answers(scores({"score": SURE, "label": RIGHT}, scores="confidence").read())
+    columns = {"confidence": SURE, "score": RIGHT}
+    assert_answers(scores(columns, label_column="score", scores="confidence").read())
+    with pytest.raises(ValueError, match=r"must name one column.*`features`"):
+        scores({"score_a": SURE, "score_b": NOISE, "correct": RIGHT}, columns="score_*")
     low = scores({"score": 40 * SURE, "correct": RIGHT}, scores="percentages")
     assert_answers(low.read(), "percentage", 40 * SURE)
 
@@ -154,6 +158,14 @@ def test_class_scores_keep_their_meaning(scores, save):
         ScoreFile(path, ReadOptions(scores="confidence")),
     ):
         np.testing.assert_array_equal(file.read().labels, summary["correct"])
+
+
+@pytest.mark.parametrize("verdicts", [{}, {"correct": RIGHT}])
+def test_a_score_beside_answers_of_yes_or_no_is_read_by_what_it_predicts(verdicts, scores):
+    words, truth = np.array(["no", "yes"]), TRUTH % 2
+    columns = {"gold": words[truth], "answer": words[np.where(RIGHT, truth, 1 - truth)], **verdicts}
+    assert_answers(scores(columns | {"score": SURE}).read())
+    assert scores(columns | {"score": (truth + 2 * NOISE) / 3}).read().task == CLASSES
 
 
 def test_a_two_class_model_still_reads_a_column_called_correct(scores, fitted):
@@ -199,6 +211,7 @@ def test_an_answer_is_right_if_it_equals_the_true_one(answers, scores):
         ({"confidence": [-1, *SURE[1:]], "correct": RIGHT}, "line 2, column 'confidence', has -1"),
         ({"confidence": [85, *SURE[1:]], "correct": RIGHT}, "line 2, column 'confidence', has 85"),
         ({"confidence": [None, *SURE[1:]], "correct": RIGHT}, "line 2, column 'confidence', is"),
+        ({"rating": "8/10", "seconds": NOISE, "correct": RIGHT}, "must be a number.*'8/10'"),
         ({"confidence": "high", "correct": RIGHT}, "must be a number.*'high'"),
         (
             {"confidence": SURE, "gold": CITIES[TRUTH], "answer": "It is " + CITIES[GIVEN]},

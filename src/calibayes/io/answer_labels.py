@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from calibayes.data.arrays import Indices
 from calibayes.data.confidence import VERDICTS, checked_verdicts
 from calibayes.data.containers import short_list
-from calibayes.errors import BadRow
+from calibayes.errors import BadRow, InputError
 from calibayes.io import answer_names, cells, confidence, names
 from calibayes.io.classes import distinct_labels
 from calibayes.io.columns import Column, find_column, matching_column, names_of, without
@@ -27,7 +27,7 @@ from calibayes.io.survey import Survey
 _NO_ANSWER = "<no answer>"
 _WORDS = frozenset(["correct", "incorrect", "right", "wrong"])  # These need no column name.
 _MIN_VERDICTS = 0.9  # A few other cells are mistakes, which reading the rows reports.
-_SAMPLE = 200
+_SAMPLE, _MIN_ROWS = 200, 30
 _WRAPPED = re.compile(r"""["'(\[]?(.+?)["')\]]?\.?""", re.DOTALL)
 _THOUSANDS = re.compile(r"-?[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
 
@@ -114,6 +114,28 @@ def holds_flags(column: Column) -> bool:
     """Return whether nearly all of a column's first filled cells mean yes or no."""
     words = _first_words(column)
     return sum(each in VERDICTS for each in words) >= _MIN_VERDICTS * len(words)
+
+
+def follows_verdicts(score: Column, label: Column, grading: Grading) -> bool:
+    """Return whether a score predicts right answers far better than a two-class `label`."""
+    try:
+        values, (_, classes) = (
+            cells.numbers(score.head, 1),
+            distinct_labels(cells.labels(label.head)),
+        )
+        graded = cells.labels(grading.label.head)
+        if grading.given:
+            top = compare_answers(graded, grading.given.head, [])
+            right = (top.labels == top.predicted).astype(np.int64)
+        else:
+            right = parse_verdicts(graded, grading.label.name)
+    except InputError:  # Reading the rows reports the bad cell with its line number.
+        return False
+    if len(values) < _MIN_ROWS:
+        return False
+    with np.errstate(invalid="ignore", divide="ignore"):
+        _, of_class, of_verdict = np.corrcoef([values[:, 0], classes, right])[0]
+    return bool(of_verdict > max(2 * abs(of_class), 3 / np.sqrt(len(values))))
 
 
 def parse_verdicts(labels: NDArray[Any], column: str) -> Indices:

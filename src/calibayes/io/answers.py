@@ -1,15 +1,17 @@
 """Inferring the columns of a file that holds a confidence for each answer, and its verdict."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from calibayes.data.confidence import Confidence
+from calibayes.data.confidence import VERDICTS, Confidence
 from calibayes.data.containers import short_list
 from calibayes.io import answer_names, candidates, cells, confidence, names
 from calibayes.io.answer_labels import (
     Grading,
     as_verdicts,
     find_grading,
+    follows_verdicts,
     holds_flags,
     is_verdict,
     stated_label,
@@ -73,10 +75,18 @@ def _confidence_columns(survey: Survey, taken: Sequence[str | None]) -> list[Col
     """Return the columns that may hold a confidence, apart from the `taken` ones."""
     free = without(survey.free, taken)
     free = [x for x in free if not answer_names.needs_the_truth(x.name) and not x.is_vector]
-    named = [x for x in free if x.key in names.CONFIDENCE or _is_named(x)]
-    hidden = [x for x in named if x.content == "text" and cells.hidden_content(x.head) == "numbers"]
-    numeric = [x for x in free if x.is_numeric or x in hidden or x.key in names.CONFIDENCE]
-    return [x for x in numeric if x in named or x.content == "numbers" or not x.is_id]
+    free = [each for each in free if each.content == "numbers" or not each.is_id]
+    return [x for x in free if x.is_numeric or x.key in names.CONFIDENCE or _hides_numbers(x)]
+
+
+def _hides_numbers(column: Column) -> bool:
+    """Return whether a column that is named as a confidence holds text such as 85% or 8/10."""
+    if column.content != "text" or not _is_named(column):
+        return False
+    if cells.hidden_content(column.head) == "numbers":
+        return True
+    first = str(cells.in_python(column.head[:1])[0])
+    return answer_names.says_how_sure(column.name) and bool(re.fullmatch(r"\W?\d.{0,12}", first))
 
 
 def may_have_confidence(survey: Survey, columns: Sequence[Column], expected: Plan) -> bool:
@@ -199,10 +209,11 @@ def _suggests_answers(survey: Survey, grading: Grading) -> bool:
 
 def _usual_label(survey: Survey, usual: Plan) -> Column | None:
     """Return the column that holds the labels if the table is read as class scores."""
-    if not survey.has_label_file:
-        return matching_column(usual.labels[0], survey.columns) if usual.labels else None
-    named = (x for x in survey.label_candidates if x.key in names.LABELS | names.MAYBE_LABELS)
-    return stated_label(survey) or next(named, None)
+    if survey.has_label_file:
+        named = [x for x in survey.label_candidates if x.key in names.LABELS | names.MAYBE_LABELS]
+    else:
+        named = [each for each in survey.columns if each.name in usual.labels]
+    return stated_label(survey) or next(iter(named), None)
 
 
 def _holds_classes(survey: Survey, usual: Plan, grading: Grading) -> bool:
@@ -211,10 +222,11 @@ def _holds_classes(survey: Survey, usual: Plan, grading: Grading) -> bool:
         return False
     label, sure = _usual_label(survey, usual), without(_sure_columns(survey), usual.scores)
     if usual.has_each_class:
-        if survey.options.columns or (usual.is_calibrated and label and not is_verdict(label)):
-            return True
         if not label or is_verdict(label):
-            return bool(usual.declared) and not sure and _name_classes(scores, label)
+            is_meant = survey.options.columns or (usual.declared and not sure)
+            return bool(is_meant) and _name_classes(scores, label)
+        if survey.options.columns or usual.is_calibrated:
+            return True
         if usual.is_guessed and _sure_columns(survey):
             is_summarised = any(confidence.is_top_score(each, scores) for each in sure)
             return (
@@ -230,7 +242,10 @@ def _holds_classes(survey: Survey, usual: Plan, grading: Grading) -> bool:
     count = len(survey.options.classes) or len({cells.label_key(x) for x in label.distinct})
     if not usual.predicted:
         is_named_sure = any(not answer_names.is_reversed(x.name) for x in _sure_columns(survey))
-        return count <= 2 and not (is_named_sure and not _is_plain_score(scores[0]))
+        if count > 2 or (is_named_sure and not _is_plain_score(scores[0])):
+            return False
+        # The first rows of a label file may be in another order.
+        return survey.has_label_file or not follows_verdicts(scores[0], label, grading)
     if grading.given:
         return count <= 2  # The reader counts the classes again, in all rows.
     return count <= 2 and confidence.is_of_two_classes(survey.table, usual.predicted, scores[0])
@@ -243,7 +258,7 @@ def _is_plain_score(column: Column) -> bool:
 
 def _name_classes(scores: Sequence[Column], label: Column | None) -> bool:
     """Return whether several score columns are numbered, or are named after the labels."""
-    known = set(map(names.key, label.distinct)) if label else set()
+    known = {*VERDICTS, *map(names.key, label.distinct if label else ())}
     own = (x for x in scores if names.is_whole(x.class_name) or names.key(x.class_name) in known)
     return len(list(own)) > 1 or any(x.is_vector and x.key in ("logits", "probs") for x in scores)
 
