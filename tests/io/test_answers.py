@@ -338,8 +338,8 @@ def test_batches_of_top_classes_are_graded_by_comparison(save, fitted):
     assert read(**answers, confidence=[0.3, 0.9, 0.5]).labels.tolist() == [1, 0, NO_LABEL]
     assert (read(**answers).logits, read(**answers).labels.tolist()) == (None, [1, 0, NO_LABEL])
     assert read(correct=[0, 1, 1]).labels.tolist() == [0, 1, 1]
-    with pytest.raises(ValueError, match="'true_label' seems to hold the true answers or classes"):
-        read(true_label=[0, 1, 1])
+    late = read(true_label=[0, 1, 1])  # These are classes, which only the ledger can grade.
+    assert (late.labels.tolist(), late.truths) == ([NO_LABEL] * 3, ["0", "1", "1"])
 
 
 def test_invalid_rows_of_a_batch_are_rejected_one_by_one(save, fitted):
