@@ -24,6 +24,7 @@ nav:
       - features.md
       - decisions.md
       - multi-label.md
+      - answers.md
       - transformers.md
       - shift.md
       - monitor.md
@@ -62,6 +63,7 @@ nav:
       - benchmarks/verdicts.md
       - benchmarks/samples.md
       - benchmarks/features.md
+      - benchmarks/answers.md
       - benchmarks/tokens.md
       - benchmarks/thesis.md
       - benchmarks/ensembles.md

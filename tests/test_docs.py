@@ -55,6 +55,18 @@ def test_the_engineers_tutorial_calibrates_and_exports(tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
+def test_the_page_on_answers_accepts_the_same_answers_in_python_and_in_the_shell(
+    tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    exec("\n".join(blocks(page := "docs/answers.md", "python")), names := {})
+    assert "overconfident" in run_shell_blocks(page, tmp_path)[0]
+    assert [row["accepted"] == "true" for row in read_rows("decided.csv")] == [*names["accepted"]]
+    assert names["accepted"].mean() > 0.3
+    assert names["new"].correct[names["accepted"]].mean() > 0.9
+
+
+@pytest.mark.slow
 def test_the_operators_tutorial_promotes_and_rolls_back(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     [write_batches] = blocks(page := "docs/tutorials/operator.md", "python")

@@ -75,6 +75,24 @@ def test_auto_accept_takes_only_answers_that_are_likely_right(scale):
     assert truth[accepted].min() > truth[~accepted].max()
 
 
+@pytest.mark.parametrize("within", [None, "subject"])
+def test_an_answer_that_is_likely_wrong_is_deferred_even_if_the_error_rate_has_room(within):
+    random = np.random.default_rng(0)
+    stated = np.where(random.random(3000) < 0.08, 0.02, 0.98)
+    features = within and {within: random.choice(["law", "art"], 3000)}
+    gate = cb.AutoAccept(0.2, scores="confidence", within=within)
+    gate.fit(stated, random.random(3000) < stated, features=features)
+    np.testing.assert_array_equal(gate.predict(stated, features=features), stated > 0.5)
+
+
+def test_nothing_is_accepted_from_a_model_that_is_always_likely_wrong():
+    with pytest.warns(UserWarning, match="No row is accepted"):
+        gate = cb.AutoAccept(0.3, scores="confidence").fit(
+            STATED, CORRECT & (np.arange(4000) % 3 == 0)
+        )
+    assert not gate.predict(STATED).any()
+
+
 def test_auto_accept_keeps_its_promise_in_simulation():
     stated, _, truth = answers(20_000, seed=1)
     gate = cb.AutoAccept(0.2, calibrator=cb.PlattScaling(scores="confidence"))

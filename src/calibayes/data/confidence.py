@@ -46,6 +46,7 @@ class Confidence(Classification):
     """
 
     scale: Scale = "probability"
+    min_accepted = 0.5
 
     @classmethod
     def of(cls, scores: ArrayLike) -> Self:

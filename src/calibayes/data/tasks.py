@@ -52,6 +52,8 @@ class Task(ABC):
     name: ClassVar[str]
     #: Whether exactly one column is true in each row, so that the probabilities sum to 1.
     is_exclusive: ClassVar[bool]
+    #: Auto-accept never takes a less confident row, even if the error rate leaves room for it.
+    min_accepted: ClassVar[float] = 0.0
 
     @abstractmethod
     def checked(

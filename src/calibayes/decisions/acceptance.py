@@ -102,6 +102,7 @@ class ThresholdGrid(NamedTuple):
     thresholds: Floats
     shares: Floats  # The share of rows that reach each threshold.
     errors: Floats  # The expected error rate among those rows.
+    floor: float = 0.0  # No lower threshold is used. The last one, 0, then only counts the rows.
 
     @classmethod
     def of(cls, rows: Predictions) -> Self:
@@ -110,14 +111,24 @@ class ThresholdGrid(NamedTuple):
         The expected error rates are scaled to match the real errors on those rows.
         """
         if not len(order := np.argsort(-rows.confidences)):
-            return cls(np.zeros(1), np.ones(1), np.zeros(1))
+            return cls(np.zeros(1), np.ones(1), np.zeros(1))._with_floor(rows.floor, 1, 0)
         falling, weights = rows.confidences[order], rows.sampling.weights[order]
         steps = np.unique(np.ceil(np.arange(1, _STEPS + 1) * len(falling) / _STEPS).astype(int) - 1)
         counts, expected = weights.cumsum(), np.cumsum(weights * (1 - falling))
         prior = 2 if rows.sampling.are_counts else 2 * weights.mean()
         rates = expected / counts * (weights @ rows.wrong[order] + prior) / (expected[-1] + prior)
         thresholds = np.append(falling[steps[:-1]] - _SLACK, 0)
-        return cls(thresholds, counts[steps] / counts[-1], rates[steps])
+        grid = cls(thresholds, counts[steps] / counts[-1], rates[steps])
+        last = max(np.count_nonzero(falling >= rows.floor) - 1, 0)
+        return grid._with_floor(rows.floor, counts[last] / counts[-1], rates[last])
+
+    def _with_floor(self, floor: float, share: float, error: float) -> Self:
+        """Replace the thresholds below `floor` by that one, which has the given share and error."""
+        if not floor:
+            return self
+        above = np.array([self.thresholds, self.shares, self.errors])[:, self.thresholds > floor]
+        thresholds, shares, errors = np.column_stack([above, [floor, share, error], [0, 1, 1]])
+        return type(self)(thresholds, shares, errors, floor)
 
     def fit(
         self,
@@ -160,7 +171,7 @@ class ThresholdGrid(NamedTuple):
         for step, (p_value, part) in enumerate(zip(p_values.tolist(), parts.tolist(), strict=True)):
             level += part * (1 - confidence)
             is_passed[step], level = (True, level) if 0 < level >= p_value else (False, 0)
-        is_passed &= tally.latest_rates <= max_error
+        is_passed &= (tally.latest_rates <= max_error) & (self.thresholds >= self.floor)
         return float(self.thresholds[is_passed].min(initial=NEVER))
 
     def provable_error(

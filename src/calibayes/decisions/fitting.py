@@ -177,7 +177,8 @@ def _conformity(model: Model, rows: Rows) -> tuple[Predictions, Floats]:
         probs = model.predict(rows.take(block).logits)
         predicted[block], confidences[block] = model.task.top_class(probs)
         scores[block] = sets.label_scores(probs, rows.labels[block])
-    return Predictions(confidences, predicted != rows.labels, rows.sampling), scores
+    wrong, floor = predicted != rows.labels, model.task.min_accepted
+    return Predictions(confidences, wrong, rows.sampling, floor), scores
 
 
 def _warn_of_gaps(model: Model, rows: Rows) -> Model:

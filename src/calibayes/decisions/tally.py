@@ -19,10 +19,12 @@ class Predictions(NamedTuple):
     confidences: Floats
     wrong: NDArray[np.bool_]
     sampling: Sampling
+    floor: float = 0.0  # The lowest confidence that may ever be accepted.
 
     def take(self, rows: Selection) -> Self:
         """Return the rows that an index array or a mask selects."""
-        return type(self)(self.confidences[rows], self.wrong[rows], self.sampling.take(rows))
+        taken = self.confidences[rows], self.wrong[rows], self.sampling.take(rows)
+        return type(self)(*taken, self.floor)
 
     def totals(self, thresholds: Floats) -> Floats:
         """Return the weight of the wrong rows and of all rows that reach each falling threshold."""
