@@ -1,9 +1,10 @@
 """Compare fit times with probmetrics, and measure how time and memory grow with the rows.
 
-python benchmarks/fit_time.py FOLDER
+python benchmarks/fit_time.py FOLDER [peers | growth]
 """
 
 import resource
+import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
@@ -47,7 +48,7 @@ def synthetic(method, rows, classes):
     return taken, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
 
 
-if __name__ == "__main__":
+def peers():
     heading("Calibrator", "Rows", "Classes", "Seconds", "Baseline", "Baseline seconds", "Ratio")
     for method, name in PAIRS.items():
         for rows, _ in map(load, ("cifar10_resnet50", "cifar100_densenet121")):
@@ -62,6 +63,8 @@ if __name__ == "__main__":
                 f"{own / peer:.2f}",
             )
 
+
+def growth():
     heading(
         "Calibrator", "Classes", "Seconds, 5,000 rows", "Seconds, 50,000 rows", "Ratio", "Peak GB"
     )
@@ -74,3 +77,9 @@ if __name__ == "__main__":
                 )
                 times = f"{few:.3g}", f"{many:.3g}", f"{many / few:.1f}"
                 row(f"`{method.__name__}`", f"{classes:,}", *times, f"{peak:.2f}")
+
+
+if __name__ == "__main__":
+    for part in (peers, growth):
+        if part.__name__ in (sys.argv[2:] or [part.__name__]):
+            part()

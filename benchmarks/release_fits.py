@@ -3,7 +3,8 @@
 python benchmarks/release_fits.py FOLDER SRC [ROWS]
 
 SRC is the src/ folder of the other checkout, such as an earlier release. The two checkouts fit in
-turn, with one thread each, and the times are CPU times. ROWS limits the number of fitted rows.
+turn, with one thread each, and a time is the least CPU time of three fits. ROWS limits the number
+of fitted rows.
 """
 
 import json
@@ -59,7 +60,7 @@ with start(sys.argv[2]) as old, start(Path(__file__).parents[1] / "src") as new:
     ratios = []
     for name in SETS:
         found = np.array([[fit(worker, name, seed) for worker in (old, new)] for seed in SEEDS])
-        seconds, nlls = np.median(found[:, :, 0], axis=0), found[:, :, 1].mean(axis=0)
+        seconds, nlls = found[:, :, 0].min(axis=0), found[:, :, 1].mean(axis=0)
         ratios.append([seconds[1] / seconds[0], nlls[1] / nlls[0]])
         times = *(f"{each:.3f}" for each in seconds), f"{ratios[-1][0]:.2f}"
         row(name, *times, *(f"{each:.4f}" for each in nlls), f"{ratios[-1][1]:.3f}")

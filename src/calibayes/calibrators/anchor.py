@@ -10,7 +10,7 @@ import numpy as np
 from calibayes.calibrators.affine import fit_affine, sample_rows
 from calibayes.calibrators.class_sample import MANY_CLASSES, ClassSample
 from calibayes.calibrators.temperature import best_temperature
-from calibayes.data.arrays import Array, Floats, namespace, softmax
+from calibayes.data.arrays import Array, Floats, by_blocks, namespace, softmax
 from calibayes.data.rows import Rows
 from calibayes.model.steps import Rescale, Step
 
@@ -23,6 +23,7 @@ _MIN_GAIN, _MIN_NATS = 0.1, 4  # A knee must lower the NLL by this share, and by
 #: A column is far, or very far, if its median lies this many standard deviations from the middle
 #: column's. The methods' own biases cannot make up for a very far column.
 _FAR, _VERY_FAR = 3.0, 10.0
+_COLUMNS_FOR_SPREAD = 2000
 _MIN_SLOPE = 0.25  # Without this bound, scores with no skill would be moved without limit.
 _MIN_OFFSET_NATS = 2.0  # Offsets must lower the summed NLL by this, plus one nat for each.
 _MIN_OFFSET_GAIN = 0.02  # Offsets must also lower the NLL by this share, unless very far.
@@ -61,7 +62,8 @@ class Anchor(Step):
         sample = ClassSample.of(data, offsets, limit)
         knee = _best_knee(sample._replace(rows=sample_rows(sample.rows, _NUMBERS_FOR_KNEE)))[0]
         best = best_temperature(_compress_distances(sample.rows, knee), sample.counts)
-        logits = cls(best, 1.0, knee, offsets)(sample_rows(data).with_finite_scores().logits)
+        logits = sample_rows(data).with_finite_scores().logits
+        logits = by_blocks(cls(best, 1.0, knee, offsets), logits, 2**18)
         logits -= logits.mean(axis=1, keepdims=True)
         spread = np.sqrt(logits.var(axis=0).mean())
         varies = spread > 1e-6 * np.abs(logits).max()
@@ -132,7 +134,8 @@ def find_offsets(data: Rows) -> Floats | None:
     logits -= np.median(logits, axis=1, keepdims=True)
     medians = np.median(logits, axis=0)
     medians -= np.quantile(medians, 0.5, method="lower")
-    spread = _spread(logits - medians)
+    some = slice(None, None, len(medians) // _COLUMNS_FOR_SPREAD + 1)
+    spread = _spread(logits[:, some] - medians[some])
     is_far = np.abs(medians) > _FAR * spread
     if spread == 0 or not is_far.any():
         return None

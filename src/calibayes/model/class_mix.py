@@ -7,7 +7,14 @@ from typing import Self
 import numpy as np
 from scipy import sparse
 
-from calibayes.data.arrays import PROBABILITY_FLOOR, Floats, Indices, by_blocks, floor_masks
+from calibayes.data.arrays import (
+    PROBABILITY_FLOOR,
+    Floats,
+    Indices,
+    by_blocks,
+    floor_masks,
+    row_blocks,
+)
 from calibayes.data.rows import Rows
 from calibayes.storage.tree import Stored
 
@@ -72,9 +79,9 @@ def _by_label(labels: Indices, weights: Floats, classes: int) -> sparse.csr_arra
 def stratified_blocks(rows: Rows) -> Iterator[Rows]:
     """Yield at most 10,000 of the rows, with the classes in the same proportions, in blocks."""
     count = min(_MAX_ROWS, _MAX_NUMBERS // len(rows.classes))
-    chosen = np.arange(len(rows))
-    if len(rows) > count:
-        chosen = np.argsort(rows.labels, kind="stable")[np.arange(count) * len(rows) // count]
+    if len(rows) <= count:
+        return map(rows.take, row_blocks(rows.scores, _NUMBERS_AT_ONCE))
+    chosen = np.argsort(rows.labels, kind="stable")[np.arange(count) * len(rows) // count]
     size = max(1, _NUMBERS_AT_ONCE // len(rows.classes))
     return (rows.take(chosen[start : start + size]) for start in range(0, len(chosen), size))
 
