@@ -98,7 +98,7 @@ def test_params_resolve_the_ambiguities_of_a_data_set_in_any_format(folder):
     [
         ({"datasets": "{a: {images: digit}}"}, "Did you mean 'digits'"),
         ({"datasets": "{a: {images: cifar10, path: nowhere}}"}, "nowhere, is not a folder"),
-        ({"train": "{weights: ImageNet}"}, "must be random, imagenet or a file"),
+        ({"train": "{weights: ImageNet}"}, "must be random, imagenet, a name on Hugging Face"),
         ({"shift": "{unfamiliar: letters.npz}"}, "shift.unfamiliar: There is no file"),
         ({"shift": "{unfamiliar: mnsit}"}, "Did you mean 'mnist'"),
         ({"datasets": "{a: {images: digits, train: {mc_dropout: 0.1}}}"}, "set `members`"),

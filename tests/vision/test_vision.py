@@ -11,6 +11,7 @@ from safetensors.numpy import save_file
 import layouts
 from calibayes import DivergedError
 from calibayes.execution.devices import resolve_device
+from calibayes.storage.atomic import write_bytes
 from calibayes.vision.augmentation import crop_and_flip, draw_moves
 from calibayes.vision.data.preparation import prepare
 from calibayes.vision.data.source import ImageSource
@@ -20,6 +21,7 @@ from calibayes.vision.network import Design, Ensemble, Network
 from calibayes.vision.own_code import CODE_FILE, write_code
 from calibayes.vision.recipe import Recipe
 from calibayes.vision.training import Trainer
+from calibayes.vision.weights import REMOTE, imagenet_file, initial_weights
 
 STORED = Path(__file__).parents[1] / "stored"
 
@@ -58,6 +60,49 @@ def test_the_stem_suits_the_images_or_is_refused():
     assert [Recipe().for_images(9, side, side).stem for side in (32, 224)] == ["3x3", "7x7"]
     with pytest.raises(ValueError, match=r"7x7 needs .* 29 pixels.*`size`"):
         Recipe(stem="7x7").for_images(9, 28, 28)
+
+
+def test_an_input_size_chooses_the_stem_but_not_the_crop():
+    assert Recipe(input_size=96).for_images(9, 28, 28).stem == "7x7"
+    with pytest.raises(ValueError, match="side of 32 pixels"):
+        Recipe(input_size=96, crop=32).for_images(9, 32, 32)
+
+
+def test_adamw_has_its_own_default_rate_and_a_data_set_can_switch_back():
+    general = Recipe(optimizer="adamw", input_size=96)
+    assert general.learning_rate == 3e-4
+    source = ImageSource(images="digits", train={"optimizer": "sgd", "input_size": 0})
+    assert (source.recipe(general).optimizer, source.recipe(general).input_size) == ("sgd", 0)
+
+
+def test_new_settings_at_their_defaults_keep_the_keys_of_cached_networks():
+    assert Recipe().model_dump().keys().isdisjoint({"optimizer", "input_size"})
+
+
+def test_the_network_enlarges_small_images_and_keeps_their_aspect_ratio():
+    network, seen = Network(Design("vgg", "auto", (8, 12, 3), input_size=16), 2), []
+    network.body.register_forward_pre_hook(lambda _, given: seen.append(given[0].shape))
+    network.score(np.zeros((3, 8, 12, 3), np.uint8))
+    assert seen == [(3, 3, 16, 24)]
+
+
+def test_only_a_name_that_cannot_be_a_mistyped_file_is_sent_to_hugging_face(tmp_path):
+    (tmp_path / "weights").mkdir()
+    assert Recipe(weights="timm/densenet121.tv_in1k").weights_file(tmp_path) is None
+    for name in ("weights/mine", "wieghts/mine.pth", "a/b/c", "../mine", "~/mine"):
+        with pytest.raises(ValueError, match="or a file"):
+            Recipe(weights=name).weights_file(tmp_path)
+
+
+def test_weights_are_found_by_name_in_the_hubs_cache_or_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    recipe, folder = Recipe(weights="owner/net"), tmp_path / "models--owner--net"
+    with pytest.raises(ValueError, match="could not be downloaded from Hugging Face"):
+        initial_weights(recipe, tmp_path)
+    write_bytes(folder / "refs/main", b"a" * 40)
+    write_bytes(file := folder / "snapshots" / ("a" * 40) / "model.safetensors", b"weights")
+    assert initial_weights(recipe, tmp_path) == file
 
 
 def test_crops_and_flips_are_those_of_a_padded_image():
@@ -111,6 +156,7 @@ def test_a_resumed_run_ends_with_the_same_network(precision, trainer, tmp_path):
         {"architecture": "vgg", "adversarial": "vat", "mc_dropout": 0.2},
         {"architecture": "mlp", "adversarial": "random", "mc_dropout": 0.2},
         {"adversarial": "fgsm", "mc_dropout": 0.2},
+        {"architecture": "vgg", "optimizer": "adamw", "input_size": 40, "mc_dropout": 0.2},
     ],
 )
 def test_every_kind_of_member_resumes_and_scores_an_image_alike_in_any_batch(
@@ -206,8 +252,6 @@ def test_imagenet_weights_are_found_and_give_torchvisions_features(
     stem, trainer, tmp_path, monkeypatch
 ):
     from torchvision.models import densenet121
-
-    from calibayes.vision.weights import REMOTE, imagenet_file
 
     theirs = densenet121().eval()
     old_style = {k.replace("norm1", "norm.1"): v for k, v in theirs.state_dict().items()}

@@ -21,7 +21,7 @@ from calibayes.vision.own_code import CODE_FILE, is_own
 
 NETWORK_FILE = Format("network", version=1)
 
-_MAX_SIDE = 100_000
+_MAX_SIDE, _MAX_INPUT_SIZE = 100_000, 4096
 
 
 class Design(NamedTuple):
@@ -31,12 +31,19 @@ class Design(NamedTuple):
     stem: str
     shape: Shape = ()  # the shape of one image; optional for DenseNet, which accepts any size
     dropout: float = 0.0
+    input_size: int = 0  # The network enlarges an image whose shorter side is less than this.
+
+    def enlarged(self, height: int, width: int) -> tuple[int, int]:
+        """Return the height and the width at which the network's layers see an image."""
+        factor = max(1, self.input_size / min(height, width))
+        return round(factor * height), round(factor * width)
 
 
 class Network(nn.Module):
     """An image classifier for (n, 1 or 3, height, width) pixels with values in [0, 1].
 
-    The network normalises the pixels itself, so a saved network needs no separate preprocessing.
+    The network normalises and enlarges the pixels itself, so a saved network needs no separate
+    preprocessing.
     """
 
     pixel_mean: Tensor
@@ -51,7 +58,8 @@ class Network(nn.Module):
         self.masks: torch.Generator | None = None
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
-            backbone = build(design.architecture, design.shape, classes, design.stem, code)
+            shape = design.shape and (*design.enlarged(*design.shape[:2]), design.shape[2])
+            backbone = build(design.architecture, shape, classes, design.stem, code)
         self.body = backbone.body
         self.register_buffer("pixel_mean", torch.zeros(backbone.channels, 1, 1))
         self.register_buffer("pixel_std", torch.ones(backbone.channels, 1, 1))
@@ -74,6 +82,8 @@ class Network(nn.Module):
     def forward(self, pixels: Tensor) -> Tensor:
         """Normalise a batch of pixels, and return its logits."""
         normalised = (pixels - self.pixel_mean) / self.pixel_std
+        if (size := self.design.enlarged(*pixels.shape[2:])) != pixels.shape[2:]:
+            normalised = nn.functional.interpolate(normalised, size, mode="bilinear")
         logits: Tensor = self.body(normalised.contiguous(memory_format=self._layout(pixels.device)))
         return logits
 
@@ -105,10 +115,13 @@ class Network(nn.Module):
         Dropout is off, unless `draw` gives the seed of a dropout mask.
         """
         self.eval()
-        self.masks = None if draw is None else torch.Generator().manual_seed(draw)
-        with cuda_arithmetic(self.pixel_mean.device, exact=True):
-            logits: Tensor = self(as_input(to_device(pixels, self.pixel_mean.device)))
-        return logits
+        given, size = to_device(pixels, self.pixel_mean.device), self.design.input_size
+        parts = []  # Enlarged images take more memory, so fewer are scored at once.
+        with cuda_arithmetic(given.device, exact=True):
+            for part in given.split(VALUES_AT_ONCE // max(3 * size**2, 1) + 1):
+                self.masks = None if draw is None else torch.Generator().manual_seed(draw)
+                parts.append(self(as_input(part)))
+        return torch.cat(parts)
 
     def logits(self, images: Images) -> Tensor:
         """Return the logits of all images in a split, on the CPU."""
@@ -167,6 +180,8 @@ def _check_design(design: Design, classes: int, arrays: Arrays) -> None:
     """
     if not all(0 < side <= _MAX_SIDE for side in design.shape):
         raise InputError(f"Image sides must be 1 to {_MAX_SIDE:,}, not {quote(design.shape)}.")
+    if not 0 <= design.input_size <= _MAX_INPUT_SIZE:
+        raise InputError(f"The input size cannot be {quote(design.input_size)}.")
     if not is_own(design.architecture):
         with torch.device("meta"):
             outline = Network(design, classes)

@@ -3,10 +3,10 @@
 import math
 import re
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from numpy.random import SeedSequence
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, model_validator
 
 from calibayes.ensembles.options import Adversary, Epsilon, Loss
 from calibayes.errors import InputError
@@ -17,6 +17,9 @@ IMAGENET = "imagenet"
 
 _MIN_SIDE = {"3x3": 8, "7x7": 29}  # DenseNet's pooling reduces smaller images to nothing
 _MAX_SIDE_FOR_3X3 = 64
+_ADAMW_RATE = 3e-4  # This suits fine-tuning. SGD's default would destroy pretrained weights.
+_HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+_WEIGHT_FILES = (".safetensors", ".pth", ".pt", ".bin", ".ckpt", ".tar")
 
 
 def _is_architecture(name: str) -> str:
@@ -29,7 +32,8 @@ def _is_architecture(name: str) -> str:
 class Recipe(Settings):
     """The architecture and the training settings of an image classifier or an ensemble of them.
 
-    The field names and values are part of the keys under which trained networks are cached.
+    The field names and values are part of the keys under which trained networks are cached. A new
+    field must therefore be left out of a dump while it has its default.
     """
 
     architecture: Annotated[str, AfterValidator(_is_architecture)] = "densenet121"
@@ -40,17 +44,26 @@ class Recipe(Settings):
     epsilon: Epsilon = 0.01
     epochs: Epochs = 6
     batch_size: Annotated[Whole, Field(ge=2)] = 64  # batch normalisation needs two images
+    optimizer: Literal["sgd", "adamw"] = Field("sgd", exclude_if=lambda name: name == "sgd")
     learning_rate: Positive = 0.05
     warm_up: Annotated[NonNegative, Field(lt=1)] = 0.2
     momentum: Annotated[NonNegative, Field(lt=1)] = 0.9
     weight_decay: NonNegative = 5e-4
     stem: Literal["auto", "3x3", "7x7"] = "auto"
-    weights: str = "random"  # the initial weights: "random", "imagenet" or the path of a file
+    # The network enlarges each image until its shorter side has this many pixels.
+    input_size: Annotated[Whole, Field(ge=0, le=4096)] = Field(0, exclude_if=lambda size: not size)
+    weights: str = "random"  # "random", "imagenet", a name on Hugging Face or the path of a file
     crop: Annotated[Whole, Field(ge=0)] = 0
     flip: bool = False
     precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
     deterministic: bool = False  # makes CUDA repeatable, by disabling cuDNN's tuning and TF32
     processes: Processes = 1
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_the_optimizers_rate(cls, given: Any) -> Any:
+        is_adamw = isinstance(given, dict) and given.get("optimizer") == "adamw"
+        return {"learning_rate": _ADAMW_RATE} | given if is_adamw else given
 
     def seeds(self, seed: int) -> list[int]:
         """Return a seed for each network of an ensemble. Adding networks keeps earlier seeds."""
@@ -77,11 +90,17 @@ class Recipe(Settings):
         return self.learning_rate * (1 + math.cos(math.pi * decayed)) / 2
 
     def weights_file(self, project: Path) -> Path | None:
-        """Return the user's file of initial weights, or None for random or ImageNet weights."""
+        """Return the user's file of initial weights, or None for random or published weights."""
         if self.weights in ("random", IMAGENET):
             return None
         if not (path := project / Path(self.weights).expanduser()).is_file():
-            raise InputError(f"train.weights: must be random, imagenet or a file, not {path}.")
+            is_local = path.parent.exists() or path.suffix in _WEIGHT_FILES
+            if _HUB_NAME.fullmatch(self.weights) and not is_local:
+                return None
+            raise InputError(
+                "train.weights: must be random, imagenet, a name on Hugging Face such as "
+                f"timm/densenet121.tv_in1k, or a file, not {path}."
+            )
         return path
 
     def for_images(self, count: int, height: int, width: int) -> Self:
@@ -89,16 +108,17 @@ class Recipe(Settings):
 
         Raises InputError if the recipe cannot be used for `count` images of this size.
         """
-        stem, side = self.stem, min(height, width)
+        stem, stored = self.stem, min(height, width)
+        side = max(stored, self.input_size)
         if stem == "auto":
             stem = "3x3" if side <= _MAX_SIDE_FOR_3X3 else "7x7"
         if self.architecture == "densenet121" and side < _MIN_SIDE[stem]:
             raise InputError(
                 f"train.stem: {stem} needs images with sides of at least {_MIN_SIDE[stem]} pixels, "
-                f"but these images have {side}. Raise the data set's `size`."
+                f"but these images have {side}. Raise train.input_size or the data set's `size`."
             )
-        if self.crop >= side:
-            raise InputError(f"train.crop: must be less than the images' side of {side} pixels.")
+        if self.crop >= stored:
+            raise InputError(f"train.crop: must be less than the images' side of {stored} pixels.")
         if min(self.batch_size, count) < 2 * self.processes:
             raise InputError("train.processes: batch_size must give each process 2 images or more.")
         return self.model_copy(update={"stem": stem})

@@ -1,4 +1,4 @@
-"""Training an image classifier by SGD, with a checkpoint after each epoch."""
+"""Training an image classifier by SGD or AdamW, with a checkpoint after each epoch."""
 
 import math
 from collections.abc import Iterator
@@ -25,6 +25,9 @@ from calibayes.vision.weights import start_from
 CHECKPOINT_FILE = Format("checkpoint", version=1)
 
 EpochMeasures = dict[str, float]
+
+#: The prefix in a checkpoint of each tensor that an optimiser keeps for a weight.
+_STATE = {"momentum_buffer": "momentum", "exp_avg": "mean", "exp_avg_sq": "square", "step": "step"}
 
 
 class Trainer:
@@ -57,12 +60,7 @@ class Trainer:
         self._objective = AdversarialObjective(score, recipe.adversarial, recipe.epsilon)
         self._noise = torch.Generator(device)
         self.network = self._new_network(weights).on(device)
-        self._optimiser = torch.optim.SGD(
-            self.network.parameters(),
-            momentum=recipe.momentum,
-            nesterov=recipe.momentum > 0,
-            weight_decay=recipe.weight_decay,
-        )
+        self._optimiser = _new_optimiser(recipe, self.network)
         self._dtype = _training_dtype(recipe.precision, device)
         # float16 has a narrow range, so small gradients are scaled up to avoid underflow.
         self._scaler = torch.GradScaler(device.type, enabled=self._dtype == torch.float16)
@@ -161,8 +159,10 @@ class Trainer:
         return values
 
     def _new_network(self, weights: Path | None) -> Network:
-        recipe = self._recipe
-        design = Design(recipe.architecture, recipe.stem, self._train.shape, recipe.mc_dropout)
+        recipe, shape = self._recipe, self._train.shape
+        design = Design(
+            recipe.architecture, recipe.stem, shape, recipe.mc_dropout, recipe.input_size
+        )
         code = self._checkpoint.with_name(CODE_FILE)
         network = Network(design, len(self._train.classes), self._seed, code)
         if weights:
@@ -176,13 +176,14 @@ class Trainer:
         return network
 
     def _save_checkpoint(self) -> None:
-        momenta = {
-            f"momentum.{name}": momentum.cpu().numpy()
+        state = {
+            f"{_STATE[key]}.{name}": tensor.cpu().numpy()
             for name, weight in self.network.named_parameters()
-            if (momentum := self._optimiser.state[weight].get("momentum_buffer")) is not None
+            for key, tensor in self._optimiser.state[weight].items()
+            if tensor is not None
         }
         header = {"history": self.history, "scaler": self._scaler.state_dict()}
-        CHECKPOINT_FILE.write(self._checkpoint, header, {**self.network.arrays(), **momenta})
+        CHECKPOINT_FILE.write(self._checkpoint, header, {**self.network.arrays(), **state})
 
     def restore(self) -> None:
         """Load the weights, the optimiser's state and the training history from the checkpoint."""
@@ -193,9 +194,18 @@ class Trainer:
         if scaler := header.get("scaler"):
             self._scaler.load_state_dict(scaler)
         for name, weight in self.network.named_parameters():
-            if (stored := arrays.get(f"momentum.{name}")) is not None:
-                momentum = torch.empty_like(weight).copy_(torch.from_numpy(stored))
-                self._optimiser.state[weight]["momentum_buffer"] = momentum
+            for key, prefix in _STATE.items():
+                if (stored := arrays.get(f"{prefix}.{name}")) is not None:
+                    like = torch.empty(()) if key == "step" else torch.empty_like(weight)
+                    self._optimiser.state[weight][key] = like.copy_(torch.tensor(stored))
+
+
+def _new_optimiser(recipe: Recipe, network: Network) -> torch.optim.Optimizer:
+    """Create the recipe's optimiser. The training loop sets its learning rate at each step."""
+    weights, momentum, decay = network.parameters(), recipe.momentum, recipe.weight_decay
+    if recipe.optimizer == "adamw":
+        return torch.optim.AdamW(weights, betas=(momentum, 0.999), weight_decay=decay)
+    return torch.optim.SGD(weights, momentum=momentum, nesterov=momentum > 0, weight_decay=decay)
 
 
 def _training_dtype(precision: str, device: torch.device) -> torch.dtype:

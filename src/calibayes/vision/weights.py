@@ -1,4 +1,4 @@
-"""Initial weights for DenseNet-121, from ImageNet pretraining or from a user's file."""
+"""Initial weights for DenseNet-121, from ImageNet pretraining, Hugging Face or a user's file."""
 
 import re
 from collections.abc import Mapping
@@ -14,7 +14,7 @@ from calibayes.errors import InputError
 from calibayes.execution.progress import log
 from calibayes.storage.downloads import Remote, fetch, local_copy
 from calibayes.vision.network import Network
-from calibayes.vision.recipe import IMAGENET
+from calibayes.vision.recipe import IMAGENET, Recipe
 
 REMOTE = Remote(
     "https://download.pytorch.org/models/densenet121-a639ec97.pth",
@@ -24,6 +24,26 @@ REMOTE = Remote(
 
 _IMAGENET_PIXELS = {"pixel_mean": (0.485, 0.456, 0.406), "pixel_std": (0.229, 0.224, 0.225)}
 _DAMAGE = SafetensorError, UnpicklingError, RuntimeError, EOFError, LookupError, AttributeError
+
+
+def initial_weights(recipe: Recipe, project: Path) -> Path | None:
+    """Return the file of initial weights, after any download, or None for random weights."""
+    if (own := recipe.weights_file(project)) or recipe.weights == "random":
+        return own
+    return imagenet_file() if recipe.weights == IMAGENET else _hub_file(recipe.weights)
+
+
+def _hub_file(name: str) -> Path:
+    from huggingface_hub import hf_hub_download
+
+    try:
+        return Path(hf_hub_download(name, "model.safetensors"))
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"train.weights: {name} is no file, and its model.safetensors could not be downloaded "
+            f"from Hugging Face ({str(error).strip().splitlines()[0]}) Check the name, or download "
+            "that file yourself and give its path."
+        ) from None
 
 
 def imagenet_file() -> Path:
@@ -37,16 +57,16 @@ def imagenet_file() -> Path:
 def start_from(network: Network, path: Path) -> None:
     """Load pretrained weights from a file into a DenseNet-121.
 
-    The classifier layer keeps its random weights. The first layer keeps them too if its shape
-    differs from that in the file.
+    The classifier layer starts at zero, so that its first gradients do not disturb the pretrained
+    layers. The first layer keeps its random weights if its shape differs from that in the file.
     """
     given = {name: torch.tensor(values)[:, None, None] for name, values in _IMAGENET_PIXELS.items()}
     given |= {_our_name(name): tensor for name, tensor in _tensors(path).items()}
     state = network.state_dict()
     for name, own in state.items():
         if name.startswith("body.classifier") or name.endswith("num_batches_tracked"):
-            continue
-        if name in given and given[name].shape == own.shape:
+            own.zero_()
+        elif name in given and given[name].shape == own.shape:
             own.copy_(given[name])
         elif name == "body.features.conv0.weight" and name in given:
             log.info("The initial weights have another stem, so the first layer starts at random")

@@ -97,7 +97,7 @@ def _own_recipe(source: DataSource, params: Params) -> str:
     if isinstance(source, ScoreSource):
         return "none"
     code = sources_of(source.recipe(params.train).architecture, *folders())
-    own = source.train and source.train.model_dump(exclude_unset=True)
+    own = source.train and {x: y for x, y in source.train if x in source.train.model_fields_set}
     weights = source.train and source.train.weights_file(home())
     return content_hash([own, weights, code]) if own or code else "none"
 

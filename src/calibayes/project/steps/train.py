@@ -13,7 +13,7 @@ from calibayes.storage.atomic import write_bytes
 from calibayes.vision.data.source import ImageSource
 from calibayes.vision.images import Images
 from calibayes.vision.own_code import CODE_FILE, sources_of, write_code
-from calibayes.vision.recipe import IMAGENET, Recipe
+from calibayes.vision.recipe import Recipe
 from calibayes.vision.summaries import Member, NetworkSummary
 
 
@@ -39,12 +39,12 @@ def train(
     # These imports load torch and MLflow, which takes seconds and is not needed for score files.
     from calibayes.project.tracking.network import live_curves
     from calibayes.vision.job import TrainingJob
-    from calibayes.vision.weights import imagenet_file
+    from calibayes.vision.weights import initial_weights
 
     files = {split: data / f"{split}.npz" for split in ("train", "validation")}
     images, cache = Images(files["train"]), stage_cache("train")
     recipe = source.recipe(recipe).for_images(len(images), *images.shape[:2])
-    weights = imagenet_file() if recipe.weights == IMAGENET else recipe.weights_file(home())
+    weights = initial_weights(recipe, home())
     code = sources_of(recipe.architecture, *folders())
     networks, models = NetworkCache(cache, data, weights, code), []
     summary = NetworkSummary(draws=recipe.members if recipe.mc_dropout else 0)

@@ -29,5 +29,6 @@ class ImageSource(Settings):
 
     def recipe(self, general: Recipe) -> Recipe:
         """Return the general training settings with this data set's overrides applied."""
-        own = self.train.model_dump(exclude_unset=True) if self.train else {}
+        given = self.train.model_fields_set if self.train else ()
+        own = {name: getattr(self.train, name) for name in given}
         return general.model_copy(update=own)
