@@ -11,13 +11,14 @@ datasets:
     size: 320                 # The images take 5 GB on disk, and as much again in DVC's cache.
 
 train:
-  weights: imagenet           # These weights are downloaded once. Or name a file, or `random`.
+  weights: timm/densenet121.tv_in1k  # These are downloaded once. Or name a file, or `random`.
   stem: 7x7
-  epochs: 60
+  optimizer: adamw
+  epochs: 30
   batch_size: 32
-  learning_rate: 0.01
+  learning_rate: 0.0003
   warm_up: 0.05
-  weight_decay: 0.0001
+  weight_decay: 0.01
   crop: 32
   flip: true
   processes: 1                # Use one process for each GPU. Each batch is split among them.

@@ -1,4 +1,4 @@
-# Train on CIFAR-10 in about an hour on two cores, with a cheaper first layer and few epochs.
+# Fine-tune an ImageNet DenseNet-121 on CIFAR-10, in about an hour on two cores.
 # Every key is described in docs/params.md of the calibayes repository.
 
 seed: 0
@@ -10,11 +10,14 @@ datasets:
     # path: /data/cifar10  # A local copy, used instead of $CALIBAYES_DATA/cifar10 or a download.
 
 train:
-  stem: 7x7                   # This stem takes a tenth of the work of 3x3, and is far less accurate.
-  epochs: 12
-  batch_size: 128
-  learning_rate: 0.1
-  weight_decay: 0.0005
+  weights: timm/densenet121.tv_in1k  # These weights are downloaded once from Hugging Face.
+  input_size: 96              # The network enlarges the images, as ImageNet's weights expect.
+  optimizer: adamw
+  epochs: 2
+  batch_size: 32
+  learning_rate: 0.0003
+  warm_up: 0.05
+  weight_decay: 0.01
   crop: 2
   flip: true
 

@@ -11,13 +11,14 @@ datasets:
     validation_share: 0.2
 
 train:
-  weights: imagenet           # These weights are downloaded once. Or name a file, or `random`.
+  weights: timm/densenet121.tv_in1k  # These are downloaded once. Or name a file, or `random`.
   stem: 7x7
-  epochs: 20
+  optimizer: adamw
+  epochs: 10
   batch_size: 32
-  learning_rate: 0.01
+  learning_rate: 0.0003
   warm_up: 0.05
-  weight_decay: 0.0001
+  weight_decay: 0.01
   crop: 24
   flip: true                  # Set this to false if mirroring an image can change its class.
   processes: 1                # Use one process for each GPU. Each batch is split among them.
