@@ -119,7 +119,7 @@ class ThresholdGrid(NamedTuple):
         rates = expected / counts * (weights @ rows.wrong[order] + prior) / (expected[-1] + prior)
         thresholds = np.append(falling[steps[:-1]] - _SLACK, 0)
         grid = cls(thresholds, counts[steps] / counts[-1], rates[steps])
-        last = max(np.count_nonzero(falling >= rows.floor) - 1, 0)
+        last = max(int(np.count_nonzero(falling >= rows.floor)) - 1, 0)
         return grid._with_floor(rows.floor, counts[last] / counts[-1], rates[last])
 
     def _with_floor(self, floor: float, share: float, error: float) -> Self:
