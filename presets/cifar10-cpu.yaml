@@ -1,4 +1,5 @@
-# Fine-tune an ImageNet DenseNet-121 on CIFAR-10, in about an hour on two cores.
+# Fine-tune an ImageNet DenseNet-121 on CIFAR-10, which takes about an hour on two cores, and
+# repeat the CIFAR-10 study of Álvarez Balanya's thesis on it, which takes another half hour.
 # Every key is described in docs/params.md of the calibayes repository.
 
 seed: 0
@@ -30,23 +31,32 @@ fit:
   histogram: {}
   isotonic: {}
   bbq: {}
-  kl:
+
+  # On the validation split, the networks train for the thesis's 1,000 (KL) and 2,000 (Rényi) epochs.
+  kl: &kl
     method: decoupled
     hidden: [32]
-    beta: [1, 3, 10, 30, 100, 300]
-    epochs: 300
-  renyi:
-    method: decoupled
-    hidden: [32]
+    seed: [0, 1, 2]
+    beta: [0, 0.1, 0.5, 1, 2, 10, 20, 40, 100, 200, 450, 1000, 2000, 4000, 8000, 10000, 20000,
+           45000, 90000]
+  renyi: &renyi
+    <<: *kl
+    initial_log_variance: -10
+    epochs: 2000
     alpha: 0.5
-    beta: [1, 3, 10, 30, 100, 300]
-    epochs: 300
+    beta: [1, 10, 40, 200, 450, 1000, 4000]
+  alphas: &alphas
+    <<: *renyi
+    alpha: [0.1, 1, 1.5, 2, 2.5]
+    beta: 1
+
+  # The train split has 11 times the rows, so a tenth of the epochs gives about as many steps.
+  kl-train: {<<: *kl, fit_on: train, epochs: 100}
+  renyi-train: {<<: *renyi, fit_on: train, epochs: 200}
+  alphas-train: {<<: *alphas, fit_on: train, epochs: 200}
 
 select_k:
-  criterion: nll              # The thesis chooses K* by ece, which can make the NLL far worse.
+  criterion: ece              # The thesis chooses K* by the ECE, which can make the NLL far worse.
 
 evaluate:
   large_k: 20000
-
-shift:                        # Also evaluate under seven image corruptions, at five severities.
-  rows: 1000
