@@ -6,7 +6,8 @@ device: auto                  # Use CUDA if it is available, or else MPS, or els
 datasets:
   digits:
     images: digits            # This data set ships with scikit-learn.
-    validation_share: 0.4
+    test_share: 0.55          # These shares leave only 96 images to train on, so that the
+    validation_share: 0.88    # network overfits and makes enough errors for a verdict.
   # mine:                     # Or use your own scores and labels, as .csv, .parquet, .npz or .pt.
   #   scores:
   #     validation: scores/validation.npz
@@ -15,8 +16,8 @@ datasets:
 train:                        # The default architecture is DenseNet-121.
   members: 1                  # More than one member makes an ensemble of networks.
   epochs: 6
-  batch_size: 64
-  learning_rate: 0.05
+  batch_size: 32
+  learning_rate: 0.07
 
 fit:                          # A list of values fits one calibrator for each value.
   anchored: {}                # This is the recommended calibrator. It needs no settings.

@@ -124,9 +124,10 @@ def test_prefect_has_a_task_per_stage_and_retried_the_killed_one(history):
 def test_the_flow_ends_with_the_table_and_prints_no_noise(history):
     progress, ending = history["flow"].split("\ntrack ")
     stages = re.findall(r"(?m)^(\w+)\S* +\d+ s", progress)
-    assert sorted(stages) == sorted(["check", "fit", *WORKING_STAGES])
+    assert sorted(stages) == sorted(["check", "fit", *{*WORKING_STAGES} - {"corrupt", "shift"}])
     assert len(progress.splitlines()) <= len(stages) + 3
-    assert re.search(r"uncalibrated.*temperature.*beta=5.*mlflow ui", ending, re.DOTALL)
+    assert re.search(r"On test rows.*uncalibrated.*temperature.*mlflow ui", ending, re.DOTALL)
+    assert len(ending.splitlines()) <= 35
     assert not re.search(r"INFO|WARNING|Traceback|dvc push|git add", history["flow"])
 
 

@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 
 from calibayes.report import study_tables as tables
+from calibayes.report.results_table import as_summary, as_text
 from calibayes.report.study_pages import bar_charts, study_files
 from calibayes.study.grid import expand
 from calibayes.study.records import Record, Results
@@ -107,3 +108,13 @@ def test_a_beta_with_a_diverged_seed_is_excluded_and_every_grid_is_drawn(results
     results.records.append(results.records[1].model_copy(update={"candidate": other}))
     [legend] = dict(bar_charts("set", results))["by_beta_KL_hidden=32"].legends
     assert "longer on validation, K*" in [each.get_text() for each in legend.texts]
+
+
+def test_the_summary_has_six_rows_with_each_grid_and_no_k_column(results):
+    table = as_summary(results)
+    names = [row[0].rstrip(" *~") for row in table.rows]
+    assert names[:3] == ["uncalibrated", "kl beta=3 seed=0", "renyi alpha=0.5"]
+    assert (len(set(names)), table.best) == (6, 1)
+    assert table.headings[0].strip() == "Calibrator (6 of 16)"
+    assert not any("K" in heading for heading in table.headings)
+    assert "\nK" in as_text(results).headings

@@ -16,6 +16,7 @@ from prefect.logging.handlers import PrefectConsoleHandler
 
 from calibayes.errors import InputError, TransientError
 from calibayes.execution.terminal import TRY_AGAIN, plain_errors, redact_logs_and_tracebacks
+from calibayes.io.source import ScoreSource
 from calibayes.project.own_stages import open_pipeline, score_writers, with_upstream
 from calibayes.project.params import Params, load_params
 from calibayes.project.prefect_server import prefect_server
@@ -101,6 +102,24 @@ def stage_graph() -> dict[str, list[str]]:
     return {name: parents[name] for name in TopologicalSorter(parents).static_order()}
 
 
+def applies(stage: str, project: Path) -> bool:
+    """Return whether a stage has any work to do for its data set.
+
+    dvc.yaml cannot give a stage to only some of the data sets. A stage that does not apply still
+    runs, and writes the empty outputs that later stages depend on.
+    """
+    name, _, dataset = stage.partition("@")
+    if name not in ("train", "corrupt", "shift") or not dataset:
+        return True
+    params = Params(project / "params.yaml")
+    if (source := params.datasets.get(dataset)) is None:
+        return True
+    if isinstance(source, ScoreSource):
+        return name == "shift" and (bool(source.shifted) or len(source.scores.test) > 1)
+    is_ensemble = source.recipe(params.train).members > 1
+    return name == "train" or params.shift is not None or (name == "shift" and is_ensemble)
+
+
 def reproduce(
     stage: str,
     log: Callable[[str], None],
@@ -120,7 +139,7 @@ def reproduce(
     command = [sys.executable, "-m", "dvc", "--wait-for-lock", "repro", "--single-item", stage]
     status, busy, is_withheld = None, False, False
     with (
-        showing_stage(stage) as show,
+        showing_stage(stage, is_hidden=not applies(stage, folder or Path())) as show,
         subprocess.Popen(
             command,
             cwd=folder,

@@ -17,12 +17,13 @@ _MAX_FAILURE_LINES = 200
 
 
 @contextmanager
-def showing_stage(stage: str) -> Iterator[Callable[[str], None]]:
+def showing_stage(stage: str, is_hidden: bool = False) -> Iterator[Callable[[str], None]]:
     """Yield a function that receives each line of a stage's output, and show the stage's progress.
 
     When the stage ends, print its warnings, the cause of any failure, and the results of `track`.
+    A hidden stage is shown only if it fails or warns.
     """
-    console, started = Console(), time.monotonic()
+    console, started = Console(quiet=is_hidden), time.monotonic()
     path = STATE / "logs" / f"{quote(stage, safe='@')[:200]}.log"
     path.parent.mkdir(parents=True, exist_ok=True)
     is_last, warnings, failed = stage == "track", dict[str, None](), True
@@ -47,7 +48,8 @@ def showing_stage(stage: str) -> Iterator[Callable[[str], None]]:
         failed = False
     finally:
         summary = next((each for each in reversed(latest) if each not in warnings), "")
-        print(line("failed" if failed else "" if is_last else summary).plain)
+        if failed or warnings or not is_hidden:
+            print(line("failed" if failed else "" if is_last else summary).plain)
         for each in latest if failed or is_last else warnings:
             print(each if is_last else f"    {each}")
         print(end="", flush=True)

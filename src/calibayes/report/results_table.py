@@ -12,7 +12,9 @@ from calibayes.study.candidate import format_setting
 from calibayes.study.records import Record, Results
 
 _HEADINGS = {"accuracy": "Acc %", "ece": "ECE %", "mce": "MCE %", "nll": "NLL", "brier": "Brier"}
+_MAIN_MEASURES = ("accuracy", "ece", "nll", "brier")
 _LARGE_K_MEASURES = ("accuracy", "ece", "nll")
+_SUMMARY_ROWS = 6
 
 
 def settings_of(record: Record) -> dict[str, Any]:
@@ -82,9 +84,23 @@ def as_markdown(dataset: str, results: Results) -> str:
 def as_text(results: Results) -> TextTable:
     """Return the rounded results table; in a large study, only the best of each search grid."""
     shown = results.shown
-    headings, rows = _cells(results, shown, ("accuracy", "ece", "nll", "brier"))
+    headings, rows = _cells(results, shown, _MAIN_MEASURES)
     if len(shown) < len(results.records):
         headings[0] = f"The best of each grid;\nall {len(results.records):,} are in results.md"
+    return TextTable(headings, rows, shown.index(results.selected))
+
+
+def as_summary(results: Results) -> TextTable:
+    """Return a short table of the raw scores, the selected calibrator and its closest rivals.
+
+    The rivals are chosen on validation rows, with at most one from a grid while other grids remain.
+    """
+    raw = [results.uncalibrated] if results.uncalibrated else []
+    by_name = {each.name: each for each in (*raw, *results.leaders().values(), *results.succeeded)}
+    shown = list(by_name.values())[:_SUMMARY_ROWS]
+    headings, rows = _cells(results, shown, _MAIN_MEASURES, with_k=False)
+    if len(shown) < len(results.records):
+        headings[0] += f" ({len(shown)} of {len(results.records):,})"
     return TextTable(headings, rows, shown.index(results.selected))
 
 
@@ -94,11 +110,11 @@ def title_of(dataset: str, results: Results) -> str:
 
 
 def _cells(
-    results: Results, shown: list[Record], measures: tuple[str, ...]
+    results: Results, shown: list[Record], measures: tuple[str, ...], with_k: bool = True
 ) -> tuple[list[str], list[list[str]]]:
     columns = {"holdout_nll": "Holdout\nNLL"}
     columns |= {f"test_{name}": f"\n{_HEADINGS[name]}" for name in measures}
-    if any(record.k for record in results.records):
+    if with_k and any(record.k for record in shown):
         columns["k"] = "\nK"
         at = f"K={results.large_k / 1000:g}k" if results.large_k >= 1000 else f"K={results.large_k}"
         columns |= {f"large_k_{name}": f"{at}\n{_HEADINGS[name]}" for name in _LARGE_K_MEASURES}

@@ -1,6 +1,6 @@
 """Tables of the results on shifted data and of the results by ensemble size."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 import pandas as pd
 
@@ -17,16 +17,6 @@ from calibayes.study.robustness import (
 )
 
 _OF_MEMBERS = {"error": "Error %", "top5_error": "Top-5 error %", "nll": "NLL", "brier": "Brier"}
-
-
-def summary_tables(results: Results, shift: RobustnessResults) -> Iterator[tuple[str, TextTable]]:
-    """Yield a title and a table for the results by ensemble size and for the NLL under shift."""
-    if sizes := shift.by_members:
-        yield "Uncalibrated results by the number of ensemble members", members_table(sizes)
-    if shift.subjects:
-        about = "each shifted file" if shift.are_files else f"{shift.rows:,} test images"
-        table = severity_table(leaders_of(results, shift), "nll", shift.are_files)
-        yield f"NLL under shift, on {about}", table
 
 
 def leaders_of(results: Results, shift: RobustnessResults) -> dict[str, Robustness]:
@@ -46,7 +36,10 @@ def with_unfamiliar(subjects: Mapping[str, Robustness]) -> dict[str, Unfamiliar]
 def exact_tables(
     subjects: Mapping[str, Robustness], sizes: Mapping[str, Curves]
 ) -> dict[str, pd.DataFrame]:
-    """Return the unrounded tables on shift and ensemble size, keyed by their CSV file's name."""
+    """Return the unrounded tables on shift and ensemble size, keyed by their CSV file's name.
+
+    A table without rows is left out.
+    """
     found = with_unfamiliar(subjects)
     parts = {
         "corruptions": {k: v.frame().assign(passes=v.networks) for k, v in subjects.items()},
@@ -59,9 +52,8 @@ def exact_tables(
         title: pd.concat(
             {name: pd.DataFrame(rows) for name, rows in part.items()}, names=["name"]
         ).reset_index("name")
-        if part
-        else pd.DataFrame(columns=["name"])
         for title, part in parts.items()
+        if part
     }
 
 

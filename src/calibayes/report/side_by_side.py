@@ -12,7 +12,8 @@ from calibayes.study.robustness import RobustnessResults
 def comparison_files(datasets: Mapping[str, tuple[Results, RobustnessResults]]) -> dict[str, str]:
     """Return the names and contents of a page and a table that compare several data sets.
 
-    Both contents are empty if fewer than two data sets have robustness results to compare.
+    Both contents are empty if fewer than two data sets have robustness results to compare. The
+    table's content is also empty without results on corrupted images.
     """
     subjects, plain, sizes = {}, {}, {}
     rows = max(shift.rows for _, shift in datasets.values())
@@ -34,5 +35,5 @@ def comparison_files(datasets: Mapping[str, tuple[Results, RobustnessResults]]) 
         "data sets that have the same test rows."
     )
     page = render_sections("Side by side", about, list(sections_of(subjects, plain, sizes, rows)))
-    table = frame_as_csv(exact_tables(subjects, sizes)["corruptions"])
+    table = frame_as_csv(exact_tables(subjects, sizes)["corruptions"]) if subjects else ""
     return {"comparison.html": page, "comparison.csv": table}

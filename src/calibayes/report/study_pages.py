@@ -23,8 +23,13 @@ _MEASURES = {"accuracy": "Acc %", "ece": "ECE %", "nll": "NLL"}
 
 
 def study_files(dataset: str, results: Results) -> dict[str, str]:
-    """Return the `DecoupledBNN` study's files by name: a CSV per table, and study.md with all."""
+    """Return the `DecoupledBNN` study's files by name: a CSV per table, and study.md with all.
+
+    There are no files if the results have no decoupled network.
+    """
     frame, uncalibrated = tables.networks(results), results.succeeded[0].test["accuracy"]
+    if frame.empty:
+        return {}
     parts = {
         "comparison": ("Best on the held-out rows (*)", tables.comparison(results)),
         "success": ("Fits with 80% of the accuracy", tables.success_rates(frame, uncalibrated)),
@@ -33,10 +38,7 @@ def study_files(dataset: str, results: Results) -> dict[str, str]:
     }
     text = [f"# {dataset}: the decoupled networks, on {results.test_rows:,} test rows"]
     for title, table in parts.values():
-        if len(table):
-            text += [f"## {title}", _text_table(table, results.large_k).markdown()]
-    if frame.empty:
-        text = [f"# {dataset}", "The grid has no decoupled network. See ../results.md."]
+        text += [f"## {title}", _text_table(table, results.large_k).markdown()]
     files = {f"{name}.csv": frame_as_csv(table) for name, (_, table) in parts.items()}
     return files | {"study.md": "\n\n".join(text) + "\n"}
 

@@ -44,7 +44,6 @@ def corrupt(
     """
     images = Images(data / "test.npz") if NetworkSummary.load(network).members else None
     if settings is None or images is None:
-        log.info("Nothing to corrupt: that needs images, and a `shift` block in params.yaml")
         write_npz(into / f"{CLEAN}.npz")
         return
 

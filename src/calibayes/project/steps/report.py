@@ -47,6 +47,8 @@ def report(
         **{f"study/{name}": text for name, text in study_files(dataset, results).items()},
         **{f"shift/{name}.csv": frame_as_csv(table) for name, table in tables.items()},
     }
+    for folder in {"study", "shift"} - {name.partition("/")[0] for name in files}:
+        files[f"{folder}/.keep"] = ""  # DVC requires both folders, and warns about an empty one.
     for name, text in files.items():
         write_text(into / name, text)
     write_text(headline, results_table.headline_json(results))

@@ -1,4 +1,4 @@
-"""The `track` stage, which prints the results and records them in MLflow."""
+"""The `track` stage, which prints a summary of the results and records them in MLflow."""
 
 import os
 from pathlib import Path
@@ -11,7 +11,6 @@ from calibayes.project.tracking.registry import register
 from calibayes.project.tracking.store import where_to_look
 from calibayes.project.workspace import RETRAINING_VARIABLE, home
 from calibayes.report import results_table, results_text
-from calibayes.report.robustness_tables import summary_tables
 from calibayes.report.side_by_side import comparison_files
 from calibayes.storage.atomic import write_text
 
@@ -49,15 +48,12 @@ def track(params: Params, *, outputs: Path) -> None:
 
 
 def _print_results(outputs: Outputs, has_files: bool) -> None:
-    """Print a data set's verdict and tables, and how to load the selected calibrator."""
+    """Print a data set's verdict and best calibrators, and how to load the selected one."""
     results = outputs.results
     print_sentences([results_table.title_of(outputs.name, results)], "bold")
     print_sentences(results_text.explain_test_results(results))
-    print_table(results_table.as_text(results))
+    print_table(results_table.as_summary(results))
     print_sentences([*results_text.explain_selection(results), *results_text.warnings_of(results)])
     if has_files and results.selected.candidate:
         file = outputs.folder / "calibrators" / results.selected.file_name
         print(f'Use it: calibayes.load("{file}")')
-    for title, table in summary_tables(results, outputs.shift):
-        print_sentences([title], "bold")
-        print_table(table)
