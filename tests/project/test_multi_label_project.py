@@ -59,7 +59,7 @@ def test_dvc_runs_every_stage_and_the_registered_model_serves(tmp_path):
     assert list(results.index) == ["uncalibrated", "anchored", "temperature", "isotonic"]
     assert results.selected["anchored"]
     assert results.test_nll["anchored"] == pytest.approx(nll(probs, LABELS[TEST]))
-    gap = results.holdout_nll["uncalibrated"] - results.holdout_nll["anchored"]
+    gap = results.cv_nll["uncalibrated"] - results.cv_nll["anchored"]
     assert 0 < results.behind_low["uncalibrated"] < gap < results.behind_high["uncalibrated"]
     verdict = json.loads((project / "outputs/mine/evaluation/verdict.json").read_text())
     assert {each["name"] for each in verdict["labels"]} == set(NAMES)

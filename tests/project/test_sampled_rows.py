@@ -75,7 +75,7 @@ def test_the_pipeline_follows_weights_groups_and_times(tmp_path, monkeypatch):
     assert not set(late.groups) & set(early.groups)
     raw, holdout = Results.load(folder / "evaluation").records[0], splits.holdout
     assert raw.holdout["nll"] == pytest.approx(holdout.mean_loss())
-    assert raw.errors <= 60
+    assert raw.errors <= 240  # Cross-validation in time holds out four fifths of the groups.
     probs = softmax(test.filter(like="logit_").to_numpy(), axis=1)
     assert raw.test["nll"] == pytest.approx(log_loss(test.label, probs, sample_weight=test.w))
     verdict = json.loads((folder / "evaluation/verdict.json").read_text())

@@ -93,7 +93,7 @@ def test_features_raise_the_auc_which_the_table_shows_in_place_of_the_accuracy()
     headline = json.loads(results_table.headline_json(results))
     assert headline["auc"] > headline["raw_auc"] + 0.02
     headings = [each.strip() for each in results_table.as_text(results).headings]
-    assert headings[2:] == ["AUC", "ECE %", "NLL", "Brier"]
+    assert headings[-4:] == ["AUC", "ECE %", "NLL", "Brier"]
 
 
 @pytest.mark.slow

@@ -60,13 +60,13 @@ def test_useful_features_win_and_reach_the_shifted_files():
     assert aware == pytest.approx(own, rel=0.01)
 
 
-def test_useless_features_leave_the_default_choice():
+def test_useless_features_leave_calibrated_scores_unchanged():
     results, model = study(factor=1)
     assert [each.name for each in results.records[1:]] == [
         "temperature",
         "temperature with features",
     ]
-    assert (results.selected.name, model.input.front) == ("temperature", None)
+    assert (results.selected.name, model.input.front) == ("uncalibrated", None)
 
 
 def test_the_feature_aware_winner_gets_the_decisions():

@@ -16,7 +16,8 @@ from calibayes.study.fitting import fit_candidates
 from calibayes.study.grid import candidates_for, expand
 from calibayes.study.procedures import Splits
 from calibayes.study.records import Record, Results
-from calibayes.study.scoring import Evaluation, Selection, evaluate_records, validate_records
+from calibayes.study.scoring import Evaluation, Selection, evaluate_records
+from calibayes.study.validation import validate_records
 from synthetic import overconfident
 
 

@@ -41,6 +41,8 @@ def measures_of(record: Record) -> dict[str, float]:
     """Return a fitted calibrator's metrics, under the names that results.csv and MLflow share."""
     parts = {"test": record.test, "large_k": record.test_large_k, "holdout": record.holdout}
     measures = {f"{at}_{name}": value for at in parts for name, value in parts[at].items()}
+    if record.cv_nll is not None:
+        measures["cv_nll"] = record.cv_nll
     if record.behind:
         measures |= {"behind_low": record.behind.low, "behind_high": record.behind.high}
     return measures | ({"k": record.k} if record.k else {})
@@ -121,6 +123,8 @@ def _cells(
     if results.has_answers:  # A calibrator can change the ranking, but never the accuracy.
         columns = {"holdout_nll": "", "test_auc": "\nAUC"} | columns
         columns = {key: heading for key, heading in columns.items() if "accuracy" not in key}
+    if any(record.cv_nll is not None for record in shown):
+        columns = {"holdout_nll": "", "cv_nll": "CV\nNLL"} | columns
     marks = {record.name: " ~" for record in results.within_noise} | {results.selected.name: " *"}
     rows = []
     for record in shown:

@@ -14,26 +14,38 @@ def explain_results(results: Results) -> list[str]:
 def explain_selection(results: Results) -> list[str]:
     """Return sentences that say which calibrator was selected, and why."""
     close, choice, name = results.within_noise, results.choice, results.selected.name
-    holdout = f"the {results.holdout_rows:,} held-out validation rows"
     if not choice or not choice.favourite:
+        holdout = f"the {results.holdout_rows:,} held-out validation rows"
         return [
             f"Selected (*): {name}, with the lowest NLL on {holdout}.",
             describe_ranking(results.selected.errors, len(close), results.uncalibrated in close),
             *_explain_refit(choice),
         ]
-    rivals = len(results.succeeded) - 1
-    default = "The scores stay unchanged" if name == UNCALIBRATED else "It is the default choice"
-    if name != choice.favourite:
-        why = (
-            f"On {holdout} it is significantly better than {choice.favourite}, after correcting "
-            f"for {rivals:,} comparison(s)."
-        )
-    elif (errors := results.selected.errors) < ERRORS_TO_RANK:
-        why = f"{default}: {errors} error(s) on {holdout} are too few to rank calibrators."
-    else:
-        why = f"{default}: none of the {rivals:,} other(s) is significantly better on {holdout}."
     tied = ["Calibrators marked ~ are not significantly worse on the held-out rows."] * bool(close)
-    return [f"Selected (*): {name}. {why}", *_explain_refit(choice), *tied]
+    return [f"Selected (*): {name}. {_why(results, choice)}", *_explain_refit(choice), *tied]
+
+
+def _why(results: Results, choice: Choice) -> str:
+    """Return the evidence on which the rule "recommended" selected a calibrator."""
+    selected, rivals = results.selected, len(results.succeeded) - 1
+    where = f"On the {results.holdout_rows:,} held-out validation rows"
+    if selected.cv_nll is not None:
+        where = f"In cross-validation on {choice.rows:,} validation rows"
+    if selected.name != (baseline := choice.baseline or choice.favourite):
+        return (
+            f"{where} it is significantly better than {baseline}, after correcting for "
+            f"{rivals:,} comparison(s)."
+        )
+    if selected.name == UNCALIBRATED:
+        start, others = "The scores stay unchanged.", "no calibrator"
+        finding = f"{choice.favourite} does not clearly lower their NLL, and "
+        finding *= choice.favourite != UNCALIBRATED
+    else:
+        start, others = "It is the default choice.", "no other calibrator"
+        finding = "it lowers the NLL of the raw scores, and " * bool(results.uncalibrated)
+    if selected.errors < ERRORS_TO_RANK:
+        return f"{start} {where} {finding}{selected.errors} error(s) are too few to rank others."
+    return f"{start} {where} {finding}{others} is significantly better."
 
 
 def _explain_refit(choice: Choice | None) -> list[str]:

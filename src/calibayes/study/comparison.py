@@ -2,21 +2,18 @@
 
 import math
 import re
-import time
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from calibayes.calibrators.methods import METHODS, fit_model
+from calibayes.calibrators.methods import METHODS
 from calibayes.data.arrays import Floats
 from calibayes.data.class_names import usual_event
 from calibayes.data.confidence import Confidence
 from calibayes.data.rows import Rows
-from calibayes.data.splitting import Fold
 from calibayes.decisions.automation import measure_automation
 from calibayes.errors import DivergedError, InputError, warn
 from calibayes.execution.progress import Progress
@@ -27,8 +24,9 @@ from calibayes.metrics.effect import Effect
 from calibayes.metrics.events import Events
 from calibayes.metrics.rows import Scored
 from calibayes.study.candidate import UNCALIBRATED
-from calibayes.study.feature_models import name_with_features, with_useful_features
+from calibayes.study.feature_models import name_with_features
 from calibayes.study.grid import supports
+from calibayes.study.out_of_fold import held_by, out_of_fold
 from calibayes.study.procedures import FOLDS, checked_folds
 from calibayes.study.records import count_errors
 
@@ -78,13 +76,6 @@ class Trial(NamedTuple):
     are_ratings: bool = False
 
 
-class _OutOfFold(NamedTuple):
-    """Calibrated rows that the calibrator was not fitted on, and the median duration of a fit."""
-
-    rows: Rows
-    seconds: float
-
-
 def compare(methods: Sequence[str], data: Rows, test: Rows | None, seed: int) -> Comparison:
     """Fit each method on `data`, and rank the methods by their NLL on `test`.
 
@@ -110,7 +101,7 @@ def _ranked(methods: Sequence[str], data: Rows, test: Rows | None, seed: int) ->
     if has_torch() and any(METHODS[method].traits.fits_with_torch for method in methods):
         import torch  # noqa: F401  (Importing torch now keeps its import out of the timings.)
 
-    before, after = data.take(_held_out(folds)) if test is None else test, None
+    before, after = data.take(held_by(folds)) if test is None else test, None
     scored = {UNCALIBRATED: Scored.of(before)} if before.states_probabilities else {}
     seconds, failures = {UNCALIBRATED: 0.0}, {}
     settings = {method: METHODS[method].traits.trial_settings(len(data)) for method in methods}
@@ -122,7 +113,7 @@ def _ranked(methods: Sequence[str], data: Rows, test: Rows | None, seed: int) ->
     for done, method in enumerate(methods, start=1):
         try:
             given = method, settings[method], data, seed, folds, test
-            found = _out_of_fold(*given, uses_features=method in corrected)
+            found = out_of_fold(*given, uses_features=method in corrected)
             for name, fit in zip((method, name_with_features(method)), found, strict=False):
                 scored[name], seconds[name] = Scored.of(fit.rows), fit.seconds
                 settings[name] = settings[method]
@@ -167,8 +158,8 @@ def try_on_held_out(method: str, settings: Mapping[str, Any], data: Rows, seed: 
     data, folds = checked_folds(data, seed)
     folds = folds[-count:]
     with warnings.catch_warnings(action="ignore"):  # The fit on all rows gave the same warnings.
-        found = _out_of_fold(method, settings, data, seed, folds, uses_features=bool(data.features))
-    return trial_of(data.take(_held_out(folds)), [each.rows.scores for each in found], data)
+        found = out_of_fold(method, settings, data, seed, folds, uses_features=bool(data.features))
+    return trial_of(data.take(held_by(folds)), [each.rows.scores for each in found], data)
 
 
 def trial_of(held_out: Rows, probs: Sequence[Floats], every: Rows) -> Trial:
@@ -201,43 +192,3 @@ def trial_of(held_out: Rows, probs: Sequence[Floats], every: Rows) -> Trial:
         are_answers=isinstance(held_out.task, Confidence),
         are_ratings=are_ratings,
     )
-
-
-def _out_of_fold(
-    method: str,
-    settings: Mapping[str, Any],
-    data: Rows,
-    seed: int,
-    folds: Sequence[Fold],
-    test: Rows | None = None,
-    *,
-    uses_features: bool,
-) -> list[_OutOfFold]:
-    """Return rows calibrated from their scores alone, followed by any corrected by features.
-
-    These are the `test` rows or, without those, the rows that `folds` hold out, in their own order.
-    """
-
-    def predict(fitted_on: Rows, others: Rows) -> list[_OutOfFold]:
-        start = time.perf_counter()
-        fits = [(model := fit_model(method, fitted_on, seed, settings), time.perf_counter())]
-        if uses_features:
-            fits.append((with_useful_features(model, fitted_on), time.perf_counter()))
-        return [_OutOfFold(each.calibrate(others), end - start) for each, end in fits]
-
-    if test is not None:
-        return predict(data, test)
-    probs = np.empty((1 + uses_features, *data.scores.shape))
-    seconds = np.empty((len(probs), len(folds)))
-    for place, fold in enumerate(folds):
-        for version, found in enumerate(predict(data.take(fold.fitted), data.take(fold.held))):
-            probs[version, fold.held], seconds[version, place] = found.rows.scores, found.seconds
-    return [
-        _OutOfFold(data.with_probabilities(each).take(_held_out(folds)), float(np.median(times)))
-        for each, times in zip(probs, seconds, strict=True)
-    ]
-
-
-def _held_out(folds: Sequence[Fold]) -> NDArray[np.bool_]:
-    """Return a mask of the rows that any of the folds holds out."""
-    return np.asarray(np.any([fold.held for fold in folds], axis=0))

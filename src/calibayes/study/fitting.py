@@ -36,6 +36,7 @@ def fit_candidates(
 
     If a fit diverged, its record has a `failure`, and its model file does not exist.
     """
+    runner = for_training(runner)
     rows = {fit_on: splits.for_fitting(fit_on) for fit_on in {each.fit_on for each in candidates}}
     hashes = {fit_on: content_hash(data.content()) for fit_on, data in rows.items()}
     entries = [
@@ -66,6 +67,15 @@ def fit_candidates(
             file = corrected.model
         fits.append((record, file))
     return fits
+
+
+def for_training(runner: Runner) -> Runner:
+    """Return the runner for fitting calibrators, for which the device "auto" means the CPU.
+
+    A decoupled network's training step is some 70 small operations, and fits take turns on a GPU,
+    whereas the CPU's cores run several at once.
+    """
+    return replace(runner, device="cpu") if runner.device == "auto" else runner
 
 
 def refit(record: Record, splits: Splits, runner: Runner, cache: Cache) -> Path | None:

@@ -6,7 +6,8 @@
 | validation | 80% of validation | holdout        | holdout     |
 
 These are the two procedures of Álvarez Balanya's thesis. K* is the chosen number of weight samples.
-The holdout is the other 20% of the validation split, on which no candidate has been fitted.
+The holdout is the other 20% of the validation split, on which no candidate has been fitted. It is
+the last fold of a cross-validation, whose other folds are used if the holdout is small.
 """
 
 from dataclasses import dataclass
@@ -37,15 +38,20 @@ class Splits:
         checked_folds(self.validation, self.seed, "The validation split")
 
     @property
+    def folds(self) -> tuple[Rows, list[Fold]]:
+        """The validation rows and their cross-validation folds. The last fold is the holdout."""
+        return checked_folds(self.validation, self.seed)
+
+    @property
     def holdout(self) -> Rows:
         """The fifth of the validation split that is held out to compare a study's calibrators."""
-        rows, folds = checked_folds(self.validation, self.seed)
+        rows, folds = self.folds
         return rows.take(folds[-1].held)
 
     def for_fitting(self, fit_on: FitOn) -> Rows:
         """Return the rows on which a calibrator with the given `fit_on` setting is fitted."""
         if fit_on == "validation":
-            rows, folds = checked_folds(self.validation, self.seed)
+            rows, folds = self.folds
             return rows.take(folds[-1].fitted) if self.holds_out else self.validation
         if self.train is None:
             raise InputError("There is no train split to fit on.")

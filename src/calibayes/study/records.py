@@ -54,8 +54,10 @@ class Record(BaseModel, defer_build=True):
     k: int | None = None  # the number of weight samples, as chosen (K*) or as set in params.yaml
     selection: Curves = {}  # the ECE and the NLL for each number of samples that was tried
     holdout: Measures = {}
-    errors: int = 0  # the number of wrong predictions on the holdout
-    behind: Interval | None = None  # this calibrator's holdout NLL minus the selected one's
+    cv_nll: float | None = None  # the NLL in cross-validation, if the calibrator took part in one
+    # The next two fields are measured in that cross-validation, or else on the holdout.
+    errors: int = 0  # the number of wrong predictions
+    behind: Interval | None = None  # this calibrator's NLL minus the selected one's
     test: Measures = {}  # measured with `k` weight samples
     test_large_k: Measures = {}
     reliability: Groups | None = None
@@ -95,12 +97,15 @@ class Record(BaseModel, defer_build=True):
 class Choice(BaseModel, defer_build=True):
     """Which calibrator a study selected, and how that calibrator was selected and refitted.
 
-    `favourite` names the default choice that the other calibrators had to beat. It is None under
-    the rule "lowest", which simply takes the lowest holdout NLL.
+    `favourite` names the default choice. `baseline` names what the other calibrators had to beat:
+    the default choice if it improved on the raw scores, and otherwise the raw scores. Both are None
+    under the rule "lowest", which simply takes the lowest holdout NLL.
     """
 
     winner: str
     favourite: str | None = None
+    baseline: str | None = None
+    rows: int = 0  # the validation rows on which the winner was judged
     refit_rows: int = 0  # the validation rows that the winner was refitted on, if it was refitted
     threshold_rows: int = 0  # the validation rows that were reserved for decision thresholds
 
@@ -149,10 +154,16 @@ class Results(JsonFile):
 
     @property
     def within_noise(self) -> list[Record]:
-        """The results of calibrators whose holdout NLL is not significantly above the winner's."""
-        selected, too_few = self.selected, self.selected.errors < ERRORS_TO_RANK
-        others = (record for record in self.succeeded if record is not selected)
-        return [each for each in others if too_few or not each.behind or each.behind.low <= 0]
+        """The results of calibrators whose held-out NLL is not significantly above the winner's."""
+        selected = self.selected
+        return [
+            each
+            for each in self.succeeded
+            if each is not selected
+            if min(each.errors, selected.errors) < ERRORS_TO_RANK
+            or not each.behind
+            or each.behind.low <= 0
+        ]
 
     def leaders(self) -> dict[str, Record]:
         """Return the best result of each hyperparameter grid, and the winner as "selected".

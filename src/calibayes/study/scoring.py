@@ -1,14 +1,12 @@
-"""Measuring a study's fitted calibrators on the holdout and on the test split, with caching."""
+"""Measuring a study's fitted calibrators on the test split or on other rows, with caching."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias
 
-import numpy as np
-
 from calibayes.calibrators.base import Calibrator, calibrator_of
-from calibayes.calibrators.decoupled.calibrator import SAMPLE_GRID, Criterion
+from calibayes.calibrators.decoupled.calibrator import Criterion
 from calibayes.calibrators.methods import METHODS, identity_model, selects_samples
 from calibayes.data.arrays import Floats
 from calibayes.data.class_names import usual_event
@@ -16,7 +14,6 @@ from calibayes.data.confidence import Confidence
 from calibayes.data.rows import Rows
 from calibayes.execution.runner import Runner, Task
 from calibayes.loading import load_model
-from calibayes.metrics.bootstrap import mean_intervals
 from calibayes.metrics.calibration import floor_of
 from calibayes.metrics.groups import BINS, Groups
 from calibayes.metrics.rows import Scored
@@ -26,9 +23,8 @@ from calibayes.storage.cache import Cache
 from calibayes.storage.hashing import content_hash
 from calibayes.storage.splits import read_split
 from calibayes.study.candidate import Candidate
-from calibayes.study.procedures import Splits
-from calibayes.study.records import Choice, Record, Results, count_errors, event_measures, measures
-from calibayes.study.selection import Rule, choose
+from calibayes.study.records import Record, Results, event_measures, measures
+from calibayes.study.selection import Rule
 
 #: A study's result record and its calibrator, which is None for the uncalibrated model.
 LoadedRecord: TypeAlias = tuple[Record, Calibrator | None]
@@ -51,43 +47,6 @@ class Evaluation(Settings):
     large_k: SampleCount = 20_000
 
 
-def validate_records(
-    records: Sequence[Record],
-    folder: Path,
-    splits: Splits,
-    settings: Selection,
-    runner: Runner,
-    cache: Cache,
-) -> Choice:
-    """Measure a study's calibrators on held-out rows, record the results, and select the best.
-
-    This also chooses K*, the number of weight samples, for each decoupled network.
-    """
-    holdout = splits.holdout
-
-    def seconds(each: Candidate) -> float:
-        rows = len(holdout) + len(splits.for_choosing_k(each.fit_on))
-        return SAMPLE_GRID[-1] * _sample_seconds(each, rows, len(holdout.classes))
-
-    about = (
-        "Validating",
-        [splits.validation.content(), holdout.content(), splits.seed, settings.criterion],
-    )
-    results = _run(*about, _validate, (splits, settings), seconds, records, folder, runner, cache)
-    losses = np.array([each.pop("losses") for each in results])
-    for record, result in zip(records, results, strict=True):
-        record.add(**result)
-    choice = choose(records, list(losses), settings.winner, holdout.sampling)
-    winner = losses[[record.name for record in records].index(choice.winner)]
-    # A row's loss is summed over its known labels, but the reported NLL is a mean over labels.
-    known = (~np.isnan(holdout.labels)).reshape(len(holdout), -1).sum(axis=1)
-    labels_per_row = holdout.sampling.mean(known)
-    gaps = mean_intervals((losses - winner).T / labels_per_row, splits.seed, holdout.sampling)
-    for record, behind in zip(records, gaps, strict=True):
-        record.behind = behind
-    return choice
-
-
 def evaluate_records(
     records: Sequence[Record],
     folder: Path,
@@ -102,10 +61,12 @@ def evaluate_records(
     """
 
     def seconds(each: Candidate) -> float:
-        return settings.large_k * _sample_seconds(each, *test.scores.shape)
+        return settings.large_k * sample_seconds(each, *test.scores.shape)
 
     about = "Scoring", [test.content(), settings.model_dump()]
-    results = _run(*about, _evaluate, (test, settings), seconds, records, folder, runner, cache)
+    results = measure_each(
+        *about, _evaluate, (test, settings), seconds, records, folder, runner, cache
+    )
     for record, result in zip(records, results, strict=True):
         record.add(**result)
 
@@ -137,19 +98,19 @@ def calibrated(calibrator: Calibrator | None, rows: Rows) -> Rows:
         return rows.with_probabilities(rows.probabilities)
     is_same_kind = calibrator.scores == rows.declared
     if is_same_kind and selects_samples(calibrator) and calibrator.samples > _MAX_EXACT_SAMPLES:
-        [probs] = calibrator.staged_predict_proba(_as_given(rows), [calibrator.samples])
+        [probs] = calibrator.staged_predict_proba(as_given(rows), [calibrator.samples])
         return rows.with_probabilities(probs)
     return calibrator.model_.calibrate(rows)
 
 
-def _as_given(rows: Rows) -> Floats:
+def as_given(rows: Rows) -> Floats:
     """Return the rows' scores in the form that a public calibrator takes."""
     if isinstance(task := rows.task, Confidence) and task.kind != rows.kind:
         return task.narrowed(rows.probabilities)
     return task.narrowed(rows.scores)
 
 
-def _run(
+def measure_each(
     what: str,
     inputs: object,
     function: Callable[[Any, LoadedRecord], dict[str, Any]],
@@ -171,7 +132,12 @@ def _run(
     about, entries, tasks = content_hash(inputs), [], {}
     for record in records:
         each = record.candidate
-        identity = each and (folder / record.file_name, each.fit_on, each.selects_k)
+        identity = each and (
+            folder / record.file_name,
+            each.fit_on,
+            each.selects_k,
+            each.uses_features,
+        )
         entries.append(entry := cache.entry(what, about, identity))
         if cache.needs_work(entry):
             work = partial(load, record), max(0.05, seconds(each) if each else 0)
@@ -182,27 +148,9 @@ def _run(
     return [entry.read() for entry in entries]
 
 
-def _sample_seconds(candidate: Candidate, rows: int, classes: int) -> float:
+def sample_seconds(candidate: Candidate, rows: int, classes: int) -> float:
+    """Estimate the seconds that a calibrator takes to predict with one sample of its weights."""
     return METHODS[candidate.method].traits.sample_seconds(candidate.settings, rows, classes)
-
-
-def _validate(shared: tuple[Splits, Selection], subject: LoadedRecord) -> dict[str, Any]:
-    (splits, settings), (record, calibrator) = shared, subject
-    entry: dict[str, Any] = {}
-    if record.candidate and selects_samples(calibrator):
-        if record.candidate.selects_k:
-            rows = splits.for_choosing_k(record.candidate.fit_on)
-            calibrator.select_samples(
-                _as_given(rows),
-                rows.label_names,
-                criterion=settings.criterion,
-                sample_weight=rows.weights,
-            )
-            entry["selection"] = {k: curve.tolist() for k, curve in calibrator.selection_.items()}
-        entry["k"] = calibrator.samples
-    rows = calibrated(calibrator, splits.holdout)
-    scored, losses = Scored.of(rows), rows.task.losses(rows.scores, rows.labels)[0].tolist()
-    return entry | {"holdout": measures(scored), "errors": count_errors(scored), "losses": losses}
 
 
 def _evaluate(shared: tuple[Rows, Evaluation], subject: LoadedRecord) -> dict[str, Any]:
@@ -210,7 +158,7 @@ def _evaluate(shared: tuple[Rows, Evaluation], subject: LoadedRecord) -> dict[st
     entry, rows = {}, None
     if selects_samples(calibrator):
         counts = sorted({calibrator.samples, settings.large_k})
-        stages = calibrator.staged_predict_proba(_as_given(test), counts)
+        stages = calibrator.staged_predict_proba(as_given(test), counts)
         staged = dict(zip(counts, map(test.with_probabilities, stages), strict=True))
         entry["test_large_k"] = measures(Scored.of(staged[settings.large_k]))
         rows = staged[calibrator.samples] if calibrator.samples > _MAX_EXACT_SAMPLES else None

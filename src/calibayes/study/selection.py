@@ -1,10 +1,12 @@
 """Selecting a study's best calibrator.
 
-The holdout is small, so the lowest NLL on it is often due to chance. A trusted default therefore
-wins unless another calibrator is significantly better.
+Validation rows are few, so the lowest NLL on them is often due to chance. A trusted default
+therefore has to show only that it improves on the raw scores, and any other calibrator has to be
+significantly better. If the holdout is small, the evidence comes from cross-validation.
 """
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -14,16 +16,20 @@ from calibayes.calibrators.methods import METHODS
 from calibayes.data.arrays import Floats
 from calibayes.data.sampling import Sampling
 from calibayes.metrics.bootstrap import ERRORS_TO_RANK
+from calibayes.study.candidate import UNCALIBRATED
 from calibayes.study.records import Choice, Record
 
 Rule: TypeAlias = Literal["recommended", "lowest"]
 
 _ERROR_RATE = 0.05  # the chance of replacing the default choice although it is perfectly calibrated
 _TRUSTED = ("anchored", "temperature")  # the default methods, in order of preference
+_MIN_GAIN = 1.0  # the log-likelihood, in nats, that the default must gain over the raw scores
+_ERRORS_OF_LARGE_HOLDOUT = 200  # With this many errors on the holdout, nothing is cross-validated.
+_FINALISTS_PER_GRID = 3
 
 
 def favourite_of(records: Sequence[Record]) -> Record:
-    """Return the calibrator result that a study selects unless another is significantly better.
+    """Return the calibrator result that is a study's default choice.
 
     This is the anchored network, or else temperature scaling, with the settings closest to the
     defaults. Without either method it is the first record: the uncalibrated model, if any.
@@ -41,28 +47,70 @@ def favourite_of(records: Sequence[Record]) -> Record:
     return records[0]
 
 
-def choose(
-    records: Sequence[Record], losses: Sequence[Floats], rule: Rule, sampling: Sampling
-) -> Choice:
-    """Select a study's calibrator by the given rule, from each one's NLL on each holdout row."""
-    by_name = {record.name: each for record, each in zip(records, losses, strict=True)}
-    ranked = sorted(by_name, key=lambda name: sampling.mean(by_name[name]))
-    if rule == "lowest":
-        return Choice(winner=ranked[0])
+def finalists_of(
+    records: Sequence[Record], losses: Mapping[str, Floats], sampling: Sampling
+) -> list[Record]:
+    """Return the calibrators to cross-validate, given each one's NLL on each holdout row.
+
+    There are none if the holdout is large. Otherwise they are the raw scores, the default choice,
+    and the three best of each grid. A network that is slow to refit must be the best of its grid,
+    and must lead the default calibrator by a standard error.
+    """
     favourite = favourite_of(records)
-    own, rivals = by_name[favourite.name], len(records) - 1
-    better = (name for name in ranked if is_significant(own - by_name[name], rivals, sampling))
-    winner = next(better, favourite.name) if favourite.errors >= ERRORS_TO_RANK else favourite.name
-    return Choice(winner=winner, favourite=favourite.name)
+    if favourite.errors >= _ERRORS_OF_LARGE_HOLDOUT:
+        return []
+    names, places = {favourite.name}, Counter[str]()
+    for record in sorted(records, key=lambda each: sampling.mean(losses[each.name])):
+        places[record.grid] += 1
+        gains, is_slow = losses[favourite.name] - losses[record.name], _is_slow_to_refit(record)
+        leads = not favourite.candidate or sampling.mean(gains) > sampling.standard_error(gains)
+        if places[record.grid] <= (int(leads) if is_slow else _FINALISTS_PER_GRID):
+            names.add(record.name)
+    return [record for record in records if record.name in names]
+
+
+def _is_slow_to_refit(record: Record) -> bool:
+    if not record.candidate or record.candidate.fit_on == "train":
+        return False
+    return METHODS[record.method].traits.fits_with_torch
+
+
+def choose(
+    records: Sequence[Record], losses: Mapping[str, Floats], rule: Rule, sampling: Sampling
+) -> Choice:
+    """Select a study's calibrator by the given rule, from the NLLs of rows that it did not see.
+
+    Only a calibrator whose name is in `losses` can win, but every record counts as a comparison.
+    """
+    ranked = sorted(losses, key=lambda name: sampling.mean(losses[name]))
+    if rule == "lowest":
+        return Choice(winner=ranked[0], rows=sampling.rows)
+    baseline = favourite = favourite_of(records).name
+    if UNCALIBRATED in losses and not _helps(losses[UNCALIBRATED] - losses[favourite], sampling):
+        baseline = UNCALIBRATED
+    own, rivals = losses[baseline], len(records) - 1
+    errors = next(record.errors for record in records if record.name == baseline)
+    better = (name for name in ranked if is_significant(own - losses[name], rivals, sampling))
+    winner = next(better, baseline) if errors >= ERRORS_TO_RANK else baseline
+    return Choice(winner=winner, favourite=favourite, baseline=baseline, rows=sampling.rows)
+
+
+def _helps(gains: Floats, sampling: Sampling) -> bool:
+    """Return whether the default calibrator's per-row NLL gains over the raw scores justify it.
+
+    A significance test would leave many miscalibrated models as they are. Accepting any gain would
+    reward sharpening the scores of a sample that happens to have no errors.
+    """
+    return sampling.mean(gains) * sampling.total > _MIN_GAIN * sampling.design_effect(gains)
 
 
 def is_significant(gains: Floats, rivals: int, sampling: Sampling) -> bool:
-    """Return whether a calibrator's per-row NLL gains over the default choice are significant.
+    """Return whether a calibrator's per-row NLL gains over the baseline are significant.
 
     The gains must pass a t-test and a likelihood-ratio test, both with Bonferroni's correction for
     the number of rivals. An overconfident rival gains a little on most rows and loses a lot on a
-    few, which misleads the t-test if the holdout lacks those few rows. The likelihood ratio is not
-    misled: if the favourite's probabilities are true, the ratio exceeds 1 / level with a
+    few, which misleads the t-test if the sample lacks those few rows. The likelihood ratio is not
+    misled: if the baseline's probabilities are true, the ratio exceeds 1 / level with a
     probability of at most that level. For weighted or dependent rows, the logarithm of the ratio is
     divided by the design effect, and the t-test counts independent units.
     """

@@ -17,7 +17,8 @@ from calibayes.study.feature_models import with_useful_features, without_feature
 from calibayes.study.fitting import REFITTED, refit
 from calibayes.study.procedures import Splits, read_splits
 from calibayes.study.records import Choice, Record, Results
-from calibayes.study.scoring import Selection, validate_records
+from calibayes.study.scoring import Selection
+from calibayes.study.validation import validate_records
 
 
 def select_k(
@@ -31,7 +32,7 @@ def select_k(
     device: str = "auto",
     compute: Compute | None = None,
 ) -> None:
-    """Compare the calibrators on the holdout, select one, and save all of them into a folder.
+    """Compare the calibrators on held-out rows, select one, and save all of them into a folder.
 
     Each decoupled network is saved with its chosen number of weight samples, K*. Under the default
     rule, the selected calibrator is refitted on the whole validation split.
