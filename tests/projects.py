@@ -163,7 +163,7 @@ def logged(folder, kind=None, status=None):
     experiment = client.get_experiment_by_name("calibayes").experiment_id
     return [
         each
-        for each in client.search_runs([experiment], order_by=["start_time"])
+        for each in client.search_runs([experiment], order_by=["start_time", "end_time"])
         if kind in (None, each.data.tags["kind"]) and status in (None, each.info.status)
     ]
 

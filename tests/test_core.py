@@ -87,6 +87,7 @@ def without_torch(tmp_path, monkeypatch):
         "status",
         "adopt",
         "check-device",
+        "compare-runs",
     ],
 )
 def test_a_command_with_a_missing_dependency_says_what_to_install(line, without_torch, run_cli):

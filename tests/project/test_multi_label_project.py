@@ -66,6 +66,14 @@ def test_dvc_runs_every_stage_and_the_registered_model_serves(tmp_path):
     assert {each["value"] for each in verdict["segments"]} == {"north", "south"}
     [parent] = logged(project, "pipeline", "FINISHED")
     assert parent.data.metrics["test_nll"] == pytest.approx(results.test_nll["anchored"])
+    aucs = [each["risk"]["auc"]["value"] for each in verdict["labels"]]
+    assert parent.data.metrics["test_auc"] == pytest.approx(np.mean(aucs))
+    assert parent.data.metrics["test_ratio"] == pytest.approx(
+        verdict["observed"] / verdict["expected"]
+    )
+    assert parent.data.tags["worst_label"].startswith(verdict["labels"][0]["name"])
+    assert parent.data.tags["worst_segment"].startswith("site = ")
+    assert parent.info.start_time / 1000 < (project / "outputs/mine/data/test.npz").stat().st_mtime
 
     run(project, sys.executable, "-c", SERVE, env={"MLFLOW_TRACKING_URI": "sqlite:///mlflow.db"})
     np.testing.assert_allclose(np.load(project / "served.npy"), [probs, probs], atol=1e-9)

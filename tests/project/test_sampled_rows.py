@@ -12,6 +12,7 @@ from sklearn.metrics import log_loss
 
 from calibayes.io.reader import ScoreFile
 from calibayes.io.source import ScoreSource
+from calibayes.metrics.row_losses import RowLosses
 from calibayes.project.params import load_params
 from calibayes.storage.splits import DataSummary, read_shifted, read_split
 from calibayes.study.procedures import read_splits
@@ -43,6 +44,8 @@ def test_members_stay_aligned_when_rows_are_left_out(tmp_path):
     found = ScoreSource(scores=paths, read={"weight_column": "w"}).load(tmp_path)
     assert "share 300 groups of 'patient_id'" in found.notes[-1]
     assert [each.sampling.name for each in found.splits.values()] == ["150 groups"] * 2
+    assert [len(set(each)) for each in found.ids] == [150]
+    assert len(found.ids[0]) == len(found.splits["test"])
     assert np.abs(found.members[0] - found.members[1]).max() < 1
     pooled = softmax(found.members, axis=2).mean(axis=0)
     np.testing.assert_allclose(found.splits["test"].probabilities, pooled, atol=1e-9)
@@ -82,3 +85,8 @@ def test_the_pipeline_follows_weights_groups_and_times(tmp_path, monkeypatch):
     assert "evidence from 300 groups" in verdict["verdict"]
     [parent] = logged(tmp_path, "pipeline", "FINISHED")
     assert parent.data.metrics["test_nll"] == pytest.approx(verdict["metrics"]["nll"]["value"])
+    [kept] = tmp_path.glob("mlruns/**/test_rows")
+    assert not any(b"secret" in x.read_bytes().replace(b"\0", b"") for x in kept.iterdir())
+    losses = RowLosses.load(kept / "losses.npz")
+    assert losses.sampling.name == "300 groups"
+    assert losses.mean("nll") == pytest.approx(parent.data.metrics["test_nll"])

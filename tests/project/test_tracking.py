@@ -4,9 +4,11 @@ import json
 import shutil
 import sqlite3
 import sys
+import time
 from contextlib import closing
 from importlib import import_module
 from pathlib import Path
+from types import SimpleNamespace
 from urllib.parse import unquote
 
 import numpy as np
@@ -21,6 +23,7 @@ from calibayes.loading import load_model
 from calibayes.project.params import load_params
 from calibayes.project.stage import report_if_stopped
 from calibayes.project.tracking import runs
+from calibayes.project.tracking.comparing import compare_runs
 from calibayes.project.tracking.registry import Servable, new_version
 from calibayes.report.results_table import as_markdown
 from calibayes.study.records import Results
@@ -80,7 +83,7 @@ def test_every_row_of_the_table_is_a_child_with_the_same_numbers(project):
     for name, child in children.items():
         assert child.data.tags[runs.PARENT] == parent.info.run_id
         assert child.data.tags["data_hash"] == parent.data.tags["data_hash"]
-        for metric in parent.data.metrics:
+        for metric in ("test_accuracy", "test_ece", "test_mce", "test_nll", "holdout_nll"):
             assert child.data.metrics[metric] == pytest.approx(rows.loc[name, metric], rel=1e-12)
     assert parent.data.metrics["test_ece"] == pytest.approx(rows[rows.selected].test_ece.item())
     assert parent.data.params["fit.decoupled.beta"] == "[1, 5]"
@@ -91,6 +94,92 @@ def test_every_row_of_the_table_is_a_child_with_the_same_numbers(project):
     assert network.data.params["beta"] == "5.0"
     assert len(client.get_metric_history(network.info.run_id, "train_nll")) == 20
     assert len(client.get_metric_history(network.info.run_id, "by_k_ece")) == 25
+
+
+def test_the_parent_has_the_verdict_and_leaves_the_noisiest_metrics_to_its_children(project):
+    [parent] = logged(project, "pipeline")
+    verdict = json.loads(Path("outputs/mine/evaluation/verdict.json").read_text())
+    metrics, tags = parent.data.metrics, parent.data.tags
+    assert (tags["verdict"], tags["raw_verdict"]) == (verdict["status"], "miscalibrated")
+    expected = {
+        "test_ratio": (1 - metrics["test_accuracy"]) / (1 - verdict["mean_confidence"]),
+        "test_ece_low": verdict["metrics"]["ece"]["low"],
+        "raw_nll": verdict["before"]["metrics"]["nll"]["value"],
+    }
+    assert {name: metrics[name] for name in expected} == pytest.approx(expected)
+    assert metrics["raw_slope"] < metrics["test_slope"] < 1.5
+    assert not {"test_mce", "holdout_mce", "holdout_ece"} & metrics.keys()
+
+
+def test_a_runs_duration_counts_from_its_command_and_leaves_out_pauses(project, monkeypatch):
+    monkeypatch.setattr(runs, "pipeline_start", lambda: time.time() - 600)
+    with runs.working_on("train") as parent:
+        pass
+    later = time.time() + 3600
+    with monkeypatch.context() as patch:  # A second command starts an hour later, and takes 60 s.
+        patch.setattr(runs, "pipeline_start", lambda: later)
+        patch.setattr(runs, "time", SimpleNamespace(time=lambda: later + 60))
+        with runs.working_on("track", then="FINISHED"):
+            pass
+    found = tracking(project).get_run(parent)
+    seconds = (found.info.end_time - found.info.start_time) / 1000
+    assert found.data.metrics["duration_seconds"] == pytest.approx(seconds, abs=0.01)
+    assert seconds == pytest.approx(660, abs=30)
+
+
+def test_the_command_compares_runs_by_default_by_name_and_by_id(project, run_cli):
+    def rerun(test, validation="validation.npz"):
+        files = f"{{mine: {{scores: {{validation: {validation}, test: {test}}}}}}}"
+        write_params(project, datasets=files, fit="{temperature: {}}")
+        work()
+        track()
+        return logged(project, "pipeline")[-1].info
+
+    assert "but MLflow has 1" in run_cli("compare-runs", status=2).err
+    [first] = (each.info for each in logged(project, "pipeline"))
+    for split in ("validation", "test"):
+        rows = dict(np.load(f"{split}.npz"))
+        hints = 5 * np.eye(3)[rows["labels"]]
+        np.savez(f"better-{split}.npz", logits=rows["logits"] + hints, labels=rows["labels"])
+    better = rerun("better-test.npz", "better-validation.npz")
+    output = " ".join(run_cli("compare-runs").out.split())
+    assert output.startswith(f"{better.run_name} is better than {first.run_name}")
+    assert "datasets.mine.scores.test test.npz better-test.npz" in output
+    found = json.loads(
+        run_cli(f"compare-runs {better.run_id[:6]} {first.run_name}/mine --json").out
+    )
+    found, nll = found["datasets"]["mine"], table(project).query("selected").test_nll.item()
+    assert found["winner"] == found["first"]["id"] == better.run_id
+    assert found["first"]["metrics"]["nll"] == pytest.approx(nll)
+    assert found["differences"]["nll"]["low"] > 0
+
+    logits, labels = overconfident(100, seed=9)
+    np.savez("other.npz", logits=logits, labels=labels)
+    rerun("other.npz")
+    assert "different labels" in run_cli(f"compare-runs {first.run_name}", status=2).err
+    assert first.run_name in run_cli("compare-runs nothing", status=2).err
+    assert "no data set 'x'" in run_cli(f"compare-runs {first.run_name}/x", status=2).err
+
+
+def test_a_run_of_an_earlier_release_gains_its_losses_when_it_is_reproduced(project, run_cli):
+    [parent] = logged(project, "pipeline")
+    line = f"compare-runs {parent.info.run_name} {parent.info.run_id}"
+    [folder] = project.glob("mlruns/**/test_rows")
+    (folder / "losses.npz").write_text("damaged")
+    assert "are damaged" in run_cli(line, status=2).err
+    shutil.rmtree(folder)
+    tracking(project).delete_tag(parent.info.run_id, "verdict")
+    assert "before runs kept them" in run_cli(line, status=2).err
+    # This process remembers where the run's artifacts were before the project was copied.
+    run(project, sys.executable, "-m", "stages", "track")
+    assert "verdict" in logged(project, "pipeline")[0].data.tags
+    assert "equal on every test row" in run_cli(line).out
+
+
+def test_comparing_outside_a_project_creates_no_store(tmp_path, monkeypatch, run_cli):
+    monkeypatch.chdir(tmp_path)
+    assert "There is no mlflow.db" in run_cli("compare-runs", status=2).err
+    assert not list(tmp_path.iterdir())
 
 
 def test_a_saved_calibrator_gives_the_numbers_in_the_table(project):
@@ -207,6 +296,7 @@ def test_an_experiment_resolves_a_relative_uri_against_the_project(project, monk
     monkeypatch.chdir(project)
     [_, parent] = logged(project, "pipeline", "FINISHED")
     assert tracking(project).list_artifacts(parent.info.run_id, "mine")
+    assert compare_runs([]).datasets["mine"].differ_only_in_seed
 
 
 def test_the_registered_model_answers_as_the_selected_calibrator(project):

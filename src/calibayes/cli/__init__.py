@@ -290,6 +290,28 @@ def init(directory: Path, /, *, preset: str = "default") -> None:
         print("The project is inside your git repository. Commit its files before `dvc exp run`.")
 
 
+@app.command(sort_key=5)
+def compare_runs(
+    first: str | None = None, second: str | None = None, /, *, json: bool = False
+) -> None:
+    """Say which of two pipeline runs is better on the same test rows, with paired intervals.
+
+    Parameters
+    ----------
+    first
+        A run's name in MLflow, or the start of its id. RUN/DATASET selects one of its data sets. By
+        default, the last two runs are compared.
+    second
+        The run to compare with FIRST. The default is the latest other run.
+    json
+        Print one JSON object instead of text.
+    """
+    require_pipeline("`calibayes compare-runs`")
+    from calibayes.cli import comparing_runs
+
+    comparing_runs.compare_runs([each for each in (first, second) if each is not None], json)
+
+
 @app.command(sort_key=6)
 def watch(
     folder: Path,

@@ -174,6 +174,9 @@ class ScoreFile:
         self.groups: NamedGroups | None = None
         #: After `read`, those groups, or else unique ids of people, which another file may share.
         self.subjects: NamedGroups | None = None
+        #: After `read(with_ids=True)`, the (n,) text values of each column that looks like an id.
+        self.ids: list[NDArray[Any]] = []
+        self._wants_ids = False
         self._sampled: Sampled | None = None
         self._is_on_another_scale = False
 
@@ -192,11 +195,12 @@ class ScoreFile:
             with in_file(self.path):
                 raise calibrated_twice(self.table)
 
-    def read(self, *, is_train_split: bool = False) -> Rows:
+    def read(self, *, is_train_split: bool = False, with_ids: bool = False) -> Rows:
         """Read all rows with their labels. The result's `task` says what the labels mean.
 
         Only a project's train split may look like the model's own training rows.
         """
+        self._wants_ids = with_ids
         with self._reading():
             data = self._read()
             refuse_training_rows(data, is_train_split or self._options.held_out)
@@ -303,6 +307,7 @@ class ScoreFile:
         self._sampled = sampled = found.sampling.sampled(data, found.weights)
         self.segments, self.groups = dict(sampled.rows.segments), sampled.groups
         self.subjects = self.groups or found.sampling.subjects(sampled.kept)
+        self.ids = found.sampling.ids(sampled.kept) if self._wants_ids else []
         plan, file = self.plan, self._label_file
         taken = [*plan.scores, *self._label_columns, *plan.labels, *plan.ids, plan.predicted]
         taken += [*sampled.columns.values(), *(file.id_in_scores if file else ())]

@@ -1,6 +1,7 @@
 """Reading the weights, groups and times of a file's rows, and telling the user what was chosen."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -144,6 +145,14 @@ class SamplingValues:
         """Return the kept rows' ids in a column such as patient_id, even if no id repeats."""
         found = self.groups(lambda column: names_a_subject(column.name))
         return next((NamedGroups(name, ids[kept]) for name, ids in found.items()), None)
+
+    def ids(self, kept: NDArray[np.bool_]) -> list[NDArray[Any]]:
+        """Return the kept rows' values, as text, in each readable column that looks like an id."""
+        found = []
+        for column in self.survey.sampling.groups:
+            with suppress(InputError):
+                found.append(self._parse(column, partial(parse_group_ids, False))[kept])
+        return found
 
     def _may_repeat(self, column: Column) -> bool:
         """Return False for unique ids, which are common and take long to parse."""

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from pydantic import BeforeValidator
 
 from calibayes.data.arrays import Floats
@@ -57,6 +58,7 @@ class ScoreSplits(NamedTuple):
     notes: list[str]  # how each file was read
     members: Floats  # (M, n, C), each member's scores for the test rows
     plan: Plan  # how the first validation file was read
+    ids: list[NDArray[Any]]  # the test rows' (n,) values in each column that looks like an id
 
 
 class ScoreSource(Settings):
@@ -136,7 +138,8 @@ class ScoreSource(Settings):
                 file = self.open(
                     path, like, has_features, labels=own_labels, by=by, first_member=first
                 )
-                members[split].append(data := file.read(is_train_split=split == "train"))
+                data = file.read(is_train_split=split == "train", with_ids=split == "test")
+                members[split].append(data)
                 firsts.setdefault(split, file)
                 like = like or data
                 notes.append(f"{path.name}: {file.notes()}")
@@ -144,6 +147,7 @@ class ScoreSource(Settings):
             check_apart(dict(zip(members, each, strict=True)))
         splits = {split: _pool_members(members[split], paths[split]) for split in paths}
         test_scores = np.stack([each.scores for each in members["test"]])
+        ids = firsts["test"].ids
         if not may_share_groups:
             grouped = {x: GroupedRows(x, splits[x], firsts[x].subjects) for x in splits}
             notes += _warnings_about_training(grouped)
@@ -151,8 +155,9 @@ class ScoreSource(Settings):
             if said:
                 splits["validation"] = splits["validation"].take(kept[0])
                 splits["test"], test_scores = splits["test"].take(kept[1]), test_scores[:, kept[1]]
+                ids = [each[kept[1]] for each in ids]
                 notes += said
-        return ScoreSplits(splits, notes, test_scores, firsts["validation"].plan)
+        return ScoreSplits(splits, notes, test_scores, firsts["validation"].plan, ids)
 
 
 def _warnings_about_training(splits: Mapping[str, GroupedRows]) -> list[str]:

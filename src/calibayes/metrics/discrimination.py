@@ -61,16 +61,14 @@ def auc_and_precision(events: Events) -> tuple[Interval | None, Interval | None]
     "Area under the Precision-Recall Curve"). Both numbers are divided by their design effects.
     """
     index, sampling, happened = events.ties, events.sampling, events.happened
-    hits, misses = (np.bincount(index, sampling.weights * x) for x in (happened, 1 - happened))
+    hits, misses = _counts_by_score(events)
     positives, negatives = float(hits.sum()), float(misses.sum())
     if not positives or not negatives:
         return None, None
-    misses_below = (misses.cumsum() - misses / 2) / negatives
-    hits_above = 1 - (hits.cumsum() - hits / 2) / positives
-    auc = float(np.clip(hits @ misses_below / positives, 0, 1))
+    auc, misses_below, hits_above = _placements(hits, misses)
     variance = hits @ (misses_below - auc) ** 2 / positives**2
     variance += misses @ (hits_above - auc) ** 2 / negatives**2
-    trials = auc * (1 - auc) / variance if variance > 1e-15 else min(positives, negatives)
+    trials = float(auc * (1 - auc) / variance) if variance > 1e-15 else min(positives, negatives)
 
     flagged = (hits + misses)[::-1].cumsum()[::-1]
     precisions = hits[::-1].cumsum()[::-1] / flagged
@@ -90,6 +88,32 @@ def auc_and_precision(events: Events) -> tuple[Interval | None, Interval | None]
     if len(hits) == 1:
         of_auc = Interval(auc, auc, auc)
     return of_auc, share_interval(precision, positives)
+
+
+def auc_influence(events: Events) -> tuple[float, Floats]:
+    """Return the AUC of rows with both outcomes, and its derivative by each row's weight.
+
+    The differences between two models' derivatives give the paired test of DeLong, DeLong and
+    Clarke-Pearson, "Comparing the Areas under Two or More Correlated Receiver Operating
+    Characteristic Curves".
+    """
+    hits, misses = _counts_by_score(events)
+    auc, misses_below, hits_above = _placements(hits, misses)
+    of_hit, of_miss = (misses_below - auc) / hits.sum(), (hits_above - auc) / misses.sum()
+    return auc, np.where(events.happened, of_hit[events.ties], of_miss[events.ties])
+
+
+def _counts_by_score(events: Events) -> list[Floats]:
+    """Return the weights of the rows with and without the event, at each distinct score."""
+    outcomes = events.happened, 1 - events.happened
+    return [np.bincount(events.ties, events.sampling.weights * x).astype(float) for x in outcomes]
+
+
+def _placements(hits: Floats, misses: Floats) -> tuple[float, Floats, Floats]:
+    """Return the AUC, and at each score the shares of non-events below it and events above it."""
+    misses_below = (misses.cumsum() - misses / 2) / misses.sum()
+    hits_above = 1 - (hits.cumsum() - hits / 2) / hits.sum()
+    return float(np.clip(hits @ misses_below / hits.sum(), 0, 1)), misses_below, hits_above
 
 
 def _centred_ranks(index: Indices, sampling: Sampling) -> Floats:

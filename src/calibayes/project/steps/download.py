@@ -13,6 +13,7 @@ from calibayes.project.raw_files import hash_raw_files, hash_settings, pulled_co
 from calibayes.project.workspace import RETRAINING_VARIABLE, folders, home
 from calibayes.storage.atomic import write_bytes
 from calibayes.storage.hashing import content_hash
+from calibayes.storage.id_order import IdOrder
 from calibayes.storage.splits import SPLITS, DataSummary, write_members, write_shifted, write_splits
 from calibayes.vision.data.source import ImageSource
 
@@ -32,7 +33,9 @@ def download(source: ImageSource | ScoreSource, *, seed: int, into: Path) -> Non
     if isinstance(source, ScoreSource):
         # A monitor chooses the test rows of a retraining, and needs a result for each of them.
         is_retraining = RETRAINING_VARIABLE in os.environ
-        scores, notes, members, plan = source.load(*folders(), may_share_groups=is_retraining)
+        scores, notes, members, plan, ids = source.load(*folders(), may_share_groups=is_retraining)
+        if by_id := IdOrder.of(each.tolist() for each in ids):
+            by_id.save(into)
         write_members(into, members)
         write_splits(into, splits := scores)
         write_shifted(into, source.load_shifted(scores, *folders()))

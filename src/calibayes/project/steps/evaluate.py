@@ -10,6 +10,7 @@ from calibayes.execution.progress import log
 from calibayes.execution.runner import Compute
 from calibayes.loading import load_model
 from calibayes.metrics.effect import Effect
+from calibayes.metrics.row_losses import LOSSES_FILE, RowLosses
 from calibayes.project.compute import runner_and_cache
 from calibayes.report.evaluation_json import effect_as_json
 from calibayes.report.learned import add_learned
@@ -29,7 +30,7 @@ def evaluate(
     device: str = "auto",
     compute: Compute | None = None,
 ) -> None:
-    """Measure every calibrator on the test split, and write a summary of the selected one.
+    """Measure every calibrator on the test split, and write the selected one's verdict and losses.
 
     The test split plays no part in any choice, because the earlier stages have made them all.
     """
@@ -42,6 +43,7 @@ def evaluate(
     after = calibrated(selected, data) if selected else None
     event = usual_event(data.classes, data.labels)
     results.effect = Effect.of(data, after, event=event)
+    RowLosses.of(data, after).save(into / LOSSES_FILE)
     results.effect.automation = measure_automation(data, after)
     for level in results.effect.automation[-1].levels if results.has_answers else ():
         results.selected.test[f"answered_at_{100 * level.max_error:g}"] = level.observed

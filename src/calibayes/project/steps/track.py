@@ -42,6 +42,7 @@ def track(params: Params, *, outputs: Path) -> None:
     if comparison:
         say(f"  together {comparison[0]}")
     say("  runs     " + "\n           ".join(where_to_look()))
+    say("  compare  calibayes compare-runs")
     say("  figures  dvc plots show")
     say("  model    " + "\n           ".join(models))
     say(f"  tables   {', '.join(str(each.folder / 'report') for each in datasets)}")

@@ -10,21 +10,23 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
-from itertools import chain
 from pathlib import Path
-from statistics import fmean
 from typing import Any, NamedTuple, Self
 
 import pandas as pd
 
 from calibayes.project.params import Params
 from calibayes.project.tracking import runs
+from calibayes.project.tracking.comparing import has_test_rows, log_test_rows
 from calibayes.project.tracking.network import network_run
+from calibayes.project.tracking.seeds import seed_digests
 from calibayes.project.tracking.store import connect, mlflow_errors
+from calibayes.project.tracking.verdict import run_metrics, run_tags
 from calibayes.project.workspace import OWN_PARAMS, RETRAINING_VARIABLE
 from calibayes.redaction import redact_settings
 from calibayes.report.results_table import measures_of, reliability_csv, settings_of
 from calibayes.storage.hashing import content_hash
+from calibayes.storage.id_order import IdOrder
 from calibayes.storage.splits import AWARE_FILE, DataSummary
 from calibayes.study.records import Record, Results
 from calibayes.study.robustness import AWARE, SINGLE, Robustness, RobustnessResults
@@ -76,6 +78,7 @@ def publish(params: Params, datasets: Sequence[Outputs], files: Sequence[Path] =
         if logged := runs.find("FINISHED", {_CONTENT: content}):
             _discard_waiting_runs()
             _log_report(logged[0].info.run_id, datasets, files)
+            _log_verdict(logged[0].info.run_id, params, datasets)
             return Published(logged[0].info.run_id, logged[0].info.run_name, is_new=False)
 
         retraining = os.environ.get(RETRAINING_VARIABLE)
@@ -85,6 +88,7 @@ def publish(params: Params, datasets: Sequence[Outputs], files: Sequence[Path] =
         with runs.working_on("track", then="FINISHED") as parent, ExitStack() as children:
             _log_parent(parent, params, datasets)
             _log_report(parent, datasets, files)
+            _log_verdict(parent, params, datasets)
             for each in datasets:
                 for child in _log_children(parent, each, params.seed):
                     children.enter_context(runs.ending(child))
@@ -103,6 +107,7 @@ def _run_hash(params: Params, datasets: Sequence[Outputs]) -> str:
             each.results.model_dump(mode="json"),
             each.shift.model_dump(mode="json"),
             list(each.folder.glob(f"shift/{AWARE_FILE}")),
+            *filter(None, [IdOrder.load(each.folder / "data")]),
         ]
         for each in datasets
     }
@@ -126,10 +131,7 @@ def _discard_waiting_runs() -> None:
 
 
 def _log_parent(parent: str, params: Params, datasets: Sequence[Outputs]) -> None:
-    """Log the params, the selected calibrators' mean metrics and the tables to the parent run."""
-    selected = [_comparable(each.results.selected) for each in datasets]
-    shared = [name for name in selected[0] if all(name in each for each in selected)]
-    metrics = {name: fmean(each[name] for each in selected) for name in shared}
+    """Log the params, the tags of the data and the results tables to the parent run."""
     tags = {
         **runs.provenance(),
         "dataset": ", ".join(each.name for each in datasets),
@@ -137,10 +139,7 @@ def _log_parent(parent: str, params: Params, datasets: Sequence[Outputs]) -> Non
         "selected": ", ".join(each.results.selected.name for each in datasets),
     }
     given = redact_settings(params.given)
-    flat = dict(chain(_flatten(redact_settings(_own_params())), _flatten(given)))
-    runs.write(
-        parent, {re.sub(r"[^\w .:/-]", "_", key): each for key, each in flat.items()}, metrics, tags
-    )
+    runs.write(parent, _flat_params(_own_params()) | _flat_params(params.given), tags=tags)
 
     client = connect().client
     client.log_dict(parent, given, "params.yaml")  # The file's comments could hold secrets.
@@ -148,6 +147,23 @@ def _log_parent(parent: str, params: Params, datasets: Sequence[Outputs]) -> Non
         # MLflow's UI compares tables of this format across runs. Only results.csv is unrounded.
         table = pd.read_csv(each.folder / "report" / "results.csv")
         client.log_table(parent, table, f"{each.name}/results.json")
+
+
+def _log_verdict(parent: str, params: Params, datasets: Sequence[Outputs]) -> None:
+    """Log the verdict and the test rows' losses to the parent run, unless that run has them.
+
+    A run that an earlier release logged thus gains them when its results are reproduced.
+    """
+    own = _flat_params(_own_params())
+    for each in datasets:
+        if not has_test_rows(parent, each.name):
+            about = seed_digests(own | _flat_params(params.given), own, each.data.raw)
+            about["verdict"] = run_tags({each.name: each.results})["verdict"]
+            about["calibrator"] = each.results.selected.name
+            log_test_rows(parent, each.name, each.folder, about)
+    if "verdict" not in connect().client.get_run(parent).data.tags:
+        results = {each.name: each.results for each in datasets}
+        runs.write(parent, metrics=run_metrics(results), tags=run_tags(results))
 
 
 def _log_report(parent: str, datasets: Sequence[Outputs], files: Sequence[Path]) -> None:
@@ -159,7 +175,10 @@ def _log_report(parent: str, datasets: Sequence[Outputs], files: Sequence[Path])
     for file in files:
         client.log_artifact(parent, str(file))
     for name, folder in folders.items():
-        client.log_artifacts(parent, str(folder), name)
+        for file in (x for x in written if x.is_relative_to(folder) and x.name != ".keep"):
+            client.log_artifact(
+                parent, str(file), (name / file.parent.relative_to(folder)).as_posix()
+            )
     runs.write(parent, tags={_REPORT: now})
 
 
@@ -225,9 +244,15 @@ def _log_shift(run: str, subject: Robustness | None) -> None:
 
 
 def _comparable(record: Record) -> dict[str, float]:
-    """Return the test and holdout metrics, which every kind of run logs under the same names."""
+    """Return the test and holdout metrics, which all child runs log under the same names."""
     measures = measures_of(record).items()
     return {name: value for name, value in measures if name.startswith(("test_", "holdout_"))}
+
+
+def _flat_params(params: Mapping[str, Any]) -> dict[str, str]:
+    """Return nested params as MLflow's params, without secrets."""
+    flat = _flatten(redact_settings(params))
+    return {re.sub(r"[^\w .:/-]", "_", key): str(each) for key, each in flat}
 
 
 def _flatten(block: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -3,6 +3,8 @@
 The first stage that logs, `train` or `track`, creates the parent run. The parent is RUNNING while
 such a stage works, SCHEDULED between stages, and FINISHED once `track` has logged the results. A
 RUNNING run records its process, so a later stage can mark the run KILLED if that process has died.
+
+The parent's start time is that of the user's command, so its duration includes every stage.
 """
 
 import os
@@ -19,6 +21,7 @@ import calibayes
 from calibayes.errors import InputError, TransientError, shorten
 from calibayes.execution.processes import has_ended, identity
 from calibayes.execution.progress import log
+from calibayes.project.tracking.duration import pipeline_start
 from calibayes.project.tracking.store import connect, mlflow_errors
 from calibayes.project.workspace import reads_raw_rows
 from calibayes.redaction import redact
@@ -27,6 +30,7 @@ from calibayes.storage.hashing import content_hash
 PARENT = "mlflow.parentRunId"
 _PROCESS = "calibayes.process"
 _FOLDER = "calibayes.folder"
+_PAUSED, _IDLE = "calibayes.paused", "calibayes.idle"
 
 
 def find(
@@ -47,11 +51,13 @@ def find(
     return runs
 
 
-def start(name: str, tags: Mapping[str, str], suffix: str = "") -> str:
-    """Create a RUNNING run that belongs to this process, and return its id."""
+def start(name: str, tags: Mapping[str, str], suffix: str = "", at: float | None = None) -> str:
+    """Create a RUNNING run of this process that started `at` a time or now, and return its id."""
     client, experiment = connect(suffix)
     tags = {**provenance(), _PROCESS: identity(), **tags}
-    return str(client.create_run(experiment, tags=tags, run_name=name).info.run_id)
+    return str(
+        client.create_run(experiment, int(1000 * (at or time.time())), tags, name).info.run_id
+    )
 
 
 def provenance() -> dict[str, str]:
@@ -119,6 +125,23 @@ def working_on(stage: str, then: str = "SCHEDULED") -> Iterator[str]:
         connect().client.update_run(run, status="RUNNING")
     with ending(run, then):
         yield run
+    with optional():
+        _log_duration(run, then)
+
+
+def _log_duration(run: str, status: str) -> None:
+    """Record when a parent run paused or ended, leaving out the time between separate commands."""
+    client, now = connect().client, time.time()
+    found = client.get_run(run)
+    tags = found.data.tags
+    idle = float(tags.get(_IDLE, 0))
+    if _PAUSED in tags:
+        idle += max(0, pipeline_start() - float(tags[_PAUSED]))
+    if status == "SCHEDULED":
+        write(run, tags={_PAUSED: str(now), _IDLE: str(idle)})
+    else:
+        write(run, metrics={"duration_seconds": now - idle - found.info.start_time / 1000})
+        client.set_terminated(run, status, int(1000 * (now - idle)))
 
 
 def log_stop(stage: str, process: str, folder: str, error: BaseException | None) -> None:
@@ -137,7 +160,8 @@ def log_stop(stage: str, process: str, folder: str, error: BaseException | None)
 def _claim_parent(stage: str, process: str, folder: Path) -> str:
     """Give a stage the folder's waiting parent MLflow run, or a new one, and return its id."""
     waiting = open_parents("SCHEDULED", folder)
-    run = waiting[0] if waiting else start("pipeline", {"kind": "pipeline", **_folder_tag(folder)})
+    tags = {"kind": "pipeline", **_folder_tag(folder)}
+    run = waiting[0] if waiting else start("pipeline", tags, at=pipeline_start())
     write(run, tags={_PROCESS: process, "stage": stage, "mlflow.runName": f"at {stage}"})
     return run
 

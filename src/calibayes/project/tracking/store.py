@@ -38,6 +38,15 @@ def connect(suffix: str = "") -> Store:
     return _connect(home(), _given_uri(), name + suffix)
 
 
+def require_store() -> None:
+    """Raise InputError if there is no store to read, since connecting would create an empty one."""
+    if not os.environ.get("MLFLOW_TRACKING_URI") and not (home() / _DATABASE).exists():
+        raise InputError(
+            f"There is no {_DATABASE} in {home()}. Run this command in a project after `dvc "
+            "repro`, or set MLFLOW_TRACKING_URI."
+        )
+
+
 def tracking_uri() -> str:
     """Return MLflow's address with an absolute path, for a process in another folder."""
     with mlflow_errors():
