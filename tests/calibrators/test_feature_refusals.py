@@ -99,3 +99,12 @@ def test_a_label_with_gaps_and_a_status_that_only_events_have_are_leaks():
     for column in (np.where(random.random(2000) < 0.2, np.nan, labels), status):
         with pytest.raises(ValueError, match="'f' gives away the label"):
             cb.FeatureAware().fit(log_odds, labels, features={"f": column})
+
+
+@pytest.mark.parametrize("classes", [2, 4])
+def test_a_feature_that_says_whether_the_prediction_is_right_is_a_leak(classes):
+    random = np.random.default_rng(2)
+    scores = random.normal(size=(N, classes))
+    labels = (scores + random.gumbel(size=scores.shape)).argmax(axis=1)
+    with pytest.raises(ValueError, match=r"'hit' gives away the label.*the correctness"):
+        fit({"hit": scores.argmax(axis=1) == labels}, scores, labels)

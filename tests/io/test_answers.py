@@ -258,6 +258,12 @@ def test_further_signals_become_features(scores):
         scores({"confidence": SURE, "correct": RIGHT}, features=["correct"])
 
 
+def test_a_verdict_beside_class_scores_is_no_feature(scores):
+    logits = {f"logit_{x}": 2 * (x == GIVEN) + NOISE * x / 4 for x in range(4)}
+    columns = logits | {"label": TRUTH, "correct": RIGHT, "accuracy": 50 * NOISE}
+    assert list(scores(columns, features=["*"]).read().features) == ["accuracy"]
+
+
 def test_arrays_give_segments_signals_and_groups(save):
     columns = {"confidence": SURE, "correct": RIGHT.astype(np.int8), "signal_token": NOISE}
     columns |= {"by_subject": CITIES[TRUTH], "question": [f"q/{x // 4}" for x in range(400)]}

@@ -31,6 +31,7 @@ class _Outcome(NamedTuple):
     names: list[str]  # A phrase for the rows of each class, such as "the label 1".
     chance_errors: float  # The share of random pairs of rows whose labels differ.
     model_errors: float  # The same for pairs with equal probabilities, which is the Brier score.
+    meaning: str = "the label"
 
 
 def refuse_ids_and_leaks(rows: Rows, probs: Floats) -> None:
@@ -127,12 +128,26 @@ def _outcomes(rows: Rows, probs: Floats, units: Indices | None) -> Iterator[_Out
         errors = 1 - 2 * chances + np.vecdot(probs, probs)
         names = [f"the label {quote(each)}" for each in rows.classes.tolist()]
         yield _outcome(order, rows.labels[order], chances[order], errors[order], names)
+        if rows.declared != "confidence":
+            yield _being_right(rows, probs, order)
         return
     for column, name in enumerate(rows.classes.tolist()):
         if len(known := order[~np.isnan(rows.labels[order, column])]):
             labels = rows.labels[known, column].astype(np.int64)
             misses, names = abs(labels - probs[known, column]), ["", f"the label {quote(name)}"]
             yield _outcome(known, labels, 1 - misses, 2 * misses**2, names)
+
+
+def _being_right(rows: Rows, probs: Floats, order: Indices) -> _Outcome:
+    """Return whether each top class is right, which gives away the label together with the scores.
+
+    The outcome has no names, because a segment in which the model is always wrong is legitimate.
+    """
+    top = rows.scores.argmax(axis=1)[order]
+    is_right = (top == rows.labels[order]).astype(np.int64)
+    misses = abs(is_right - probs[order, top])
+    outcome = _outcome(order, is_right, 1 - misses, 2 * misses**2, ["", ""])
+    return outcome._replace(meaning="the correctness")
 
 
 def _outcome(
@@ -147,11 +162,11 @@ def _leak(distinct: NDArray[Any], numbers: Indices, outcome: _Outcome) -> str:
     numbers, is_ordered = numbers[outcome.rows], distinct.dtype != object
     is_filled, values = _is_given(distinct)[numbers], distinct.tolist()
     if _determines_label(numbers, is_ordered, outcome):
-        return "its value alone tells the label of almost every row"
+        return f"its value alone tells {outcome.meaning} of almost every row"
     filled = outcome._replace(labels=outcome.labels[is_filled])
     has_gaps = 0.5 < is_filled.mean() < 1 and np.ptp(filled.labels) > 0
     if has_gaps and _determines_label(numbers[is_filled], is_ordered, filled):
-        return "where it is filled, its value tells the label of almost every row"
+        return f"where it is filled, its value tells {outcome.meaning} of almost every row"
     common = np.bincount(numbers).argmax()
     is_rare = outcome.labels != np.bincount(outcome.labels).argmax()
     typical = np.bincount(numbers, is_rare).argmax()  # the commonest value of the rarer classes

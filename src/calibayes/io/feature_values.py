@@ -15,6 +15,7 @@ from calibayes.data.features import MISSING_WORDS, Features, as_text
 from calibayes.data.tasks import CLASSES, MULTI_LABEL
 from calibayes.errors import BadRow, InputError, suggest
 from calibayes.io import answer_names, cells, names
+from calibayes.io.answer_labels import holds_flags
 from calibayes.io.columns import Column, names_of, without
 from calibayes.io.faults import COLUMNS, FEATURES, LABEL_COLUMN, ReadFault
 from calibayes.io.feature_columns import (
@@ -170,6 +171,7 @@ def possible_features(survey: Survey, plan: Plan) -> list[Column]:
     plain = [x for x in columns if has_single_values(x) and x.key not in names.LABELS]
     if plan.task in (CLASSES.name, MULTI_LABEL.name):
         plain = [each for each in plain if not is_model_output(each)]
+        plain = [x for x in plain if not (answer_names.says_right(x.name) and holds_flags(x))]
     else:
         plain = [x for x in plain if not answer_names.needs_the_truth(x.name)]
         plain = [x for x in plain if x.key not in {"answer", answer_names.OUTPUT, *names.PREDICTED}]
