@@ -38,6 +38,45 @@ def test_auto_accept_takes_only_answers_that_are_likely_right(flags, cli):
     assert out.confidence[out.accepted].min() > out.confidence[~out.accepted].max()
 
 
+@pytest.mark.parametrize(
+    ("name", "values", "flags"),
+    [
+        ("logprob", np.log(SURE), ""),
+        ("rating", np.ceil(10 * SURE), "--scores percentages"),
+        ("confidence", SURE, "--columns confidence --label-column label"),
+    ],
+)
+def test_auto_accept_asks_whether_a_plain_label_grades_answers(name, values, flags, cli):
+    save(label=RIGHT, **{name: values})
+    line = "fit fit.csv --max-error 0.3 --method platt -o model"
+    error = cli(f"{line} {flags}", status=2).err
+    assert "pass --scores confidence" in error
+    assert "pass --classes 0,1" in error
+    assert "Auto-accept" not in cli(f"{line} {flags} --classes 0,1").err
+    cli(f"{line} --scores confidence")
+    cli("apply model new.csv -o out.csv")
+    out = pd.read_csv("out.csv")
+    assert out.label[out.accepted].mean() >= 0.7
+
+
+def test_auto_accept_says_that_it_takes_either_class_of_a_plain_score(cli):
+    line = "fit fit.csv --max-error 0.3 --method platt -o model"
+    save(score=SURE, label=RIGHT)
+    assert "includes the surely wrong answers" in cli(line).err
+    save(rating=SURE, label=np.where(RIGHT, "spam", "ham"))
+    assert "surely wrong" not in cli(line).err
+
+
+def test_auto_accept_in_python_asks_about_labels_called_correct():
+    correct = pd.Series(RIGHT, name="correct")
+    with pytest.raises(ValueError, match="or scores='confidence'"):
+        cb.AutoAccept(0.3).fit(SURE, RIGHT)
+    gate = cb.AutoAccept(0.3, calibrator=cb.PlattScaling(scores="probabilities"))
+    with pytest.raises(ValueError, match="surely wrong answers, so pass scores='confidence'"):
+        gate.fit(SURE, correct)
+    assert gate.set_params(classes=[0, 1]).fit(SURE, correct).predict([0.01]).all()
+
+
 def test_top_classes_are_fitted_like_their_verdicts(cli):
     truth = RANDOM.integers(50, size=6000)
     guess = np.where(RIGHT, truth, (truth + RANDOM.integers(1, 50, 6000)) % 50)

@@ -60,6 +60,8 @@ def fit(
         path, flags, labels=labels, task=task, features=features, within=asked.within
     ) as file:
         data = file.read()
+        if asked.max_error is not None:
+            file.require_clear_task(data)
     if within := asked.within:  # The rows name the column as the file spells it.
         name = next((each for each in data.features if selects(within, each)), within)
         asked = asked.model_copy(update={"within": name})

@@ -84,10 +84,11 @@ def check_range(probs: Floats) -> None:
 def check_declared_logits(matrix: Floats) -> None:
     """Raise InputError if (n, C) scores that were declared as logits look like probabilities."""
     if look_like_probabilities(matrix):
+        or_answers = ", or scores='confidence' if the labels say whether each answer was right"
         raise InputError(
             "These scores were declared as logits, but they look like probabilities: all lie in "
             f"[0, 1]{' and each row sums to 1' * (matrix.shape[1] > 1)}. "
-            "Pass scores='probabilities'."
+            f"Pass scores='probabilities'{or_answers * (matrix.shape[1] == 1)}."
         )
 
 

@@ -15,7 +15,7 @@ from calibayes.calibrators.features.calibrator import estimator_of
 from calibayes.calibrators.features.choice import calibrator_for
 from calibayes.calibrators.scikit_learn import takes_x_and_y
 from calibayes.data.arrays import Declared, Floats
-from calibayes.data.containers import ArrayLike
+from calibayes.data.containers import ArrayLike, is_one_column
 from calibayes.data.features import as_text
 from calibayes.data.row_columns import SAMPLING_REQUESTS
 from calibayes.data.training_rows import refuse_training_rows
@@ -33,6 +33,22 @@ V = TypeVar("V")
 
 class _Seeded(Settings):
     random_state: Seed | None
+
+
+def _refuse_verdicts_as_classes(
+    settings: DecisionSettings, calibrator: dict[str, Any], scores: ArrayLike, labels: ArrayLike
+) -> None:
+    """Refuse auto-accept for one class score, if the labels are a series called correct."""
+    name = str(getattr(labels, "name", ""))
+    is_stated = calibrator["scores"] == "confidence" or calibrator["classes"] is not None
+    if settings.max_error is None or is_stated or name.lower() not in ("correct", "is_correct"):
+        return
+    if is_one_column(scores):
+        raise InputError(
+            f"Auto-accept takes the rows that are surely of either class. If {name!r} says whether "
+            "each answer was right, that includes the surely wrong answers, so pass "
+            "scores='confidence'. If it holds two classes, list them in `classes`."
+        )
 
 
 class Decisions(ModelEstimator):
@@ -112,6 +128,7 @@ class _Thresholded(Decisions, BaseEstimator):  # type: ignore[misc]
             rows, like = rows_to_fit(
                 new, scores, labels, sample_weight, groups, times, held_out, features
             )
+            _refuse_verdicts_as_classes(settings, new.get_params(), scores, labels)
             model, held = fit_with_policies(
                 lambda some: fit_rows(new, some, like).model_, rows, settings, seed
             )
@@ -243,6 +260,9 @@ class AutoAccept(_Thresholded):
     among accepted rows from the same distribution is at most `max_error`. A shift voids the
     guarantee. If the rate cannot be proven, no row is accepted, and `fit` warns and names a rate
     that can be proven.
+
+    For a confidence and whether each answer was right, pass `scores="confidence"`. Otherwise the
+    labels are two classes, and the answers that are surely wrong are accepted too.
 
     Parameters
     ----------

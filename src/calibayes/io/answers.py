@@ -18,7 +18,7 @@ from calibayes.io.answer_labels import (
 )
 from calibayes.io.answer_names import OUTPUT
 from calibayes.io.columns import Column, matching_column, matching_columns, names_of, without
-from calibayes.io.faults import AS_CONFIDENCE, COLUMNS, FEATURES, ReadFault
+from calibayes.io.faults import AS_CONFIDENCE, CLASSES, COLUMNS, FEATURES, ReadFault, Setting
 from calibayes.io.plan import Plan
 from calibayes.io.roles import assign_roles, match_patterns
 from calibayes.io.survey import Survey
@@ -59,6 +59,31 @@ def _with_advice(survey: Survey, plan: Plan) -> Plan:
         advice = f"If {plan.label_column!r} says whether each answer was right, {AS_CONFIDENCE}."
         survey.table.notes.append(advice)
     return plan
+
+
+def check_accepting_classes(
+    survey: Survey, plan: Plan, label: str, classes: Sequence[object]
+) -> None:
+    """Refuse auto-accept for a single score of two classes that may be wrong and right answers.
+
+    Auto-accept takes the rows that are surely of either class, which would include the answers
+    that are surely wrong. A plain name such as score is usual for a classifier, and gets a note.
+    """
+    options, score = survey.options, plan.scores[0]
+    if plan.has_each_class or plan.predicted or options.classes:
+        return
+    if not all(cells.label_key(each) in VERDICTS for each in classes):
+        return
+    cause = (
+        f"Auto-accept takes the rows that are surely of either class. If {label!r} says whether "
+        f"each answer was right, that includes the surely wrong answers, so {AS_CONFIDENCE}."
+    )
+    # The user chose a column called confidence in reply to `ambiguity.lone_confidence`.
+    is_settled = options.columns and names.key(score) in names.CONFIDENCE
+    if answer_names.says_how_sure(score) and not (is_settled and not options.label_column):
+        listed = Setting(CLASSES.name, ",".join(map(str, classes)))
+        raise ReadFault(f"{cause} If {score!r} is a classifier's score, {listed}.")
+    survey.table.notes.append(cause)
 
 
 def _with_plain_label(survey: Survey, grading: Grading | None, usual: Plan) -> Grading | None:

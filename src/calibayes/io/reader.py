@@ -25,7 +25,7 @@ from calibayes.errors import InputError
 from calibayes.io import ambiguity, answer_labels, cells, confidence, events, kinds
 from calibayes.io.agreement import follow_plan
 from calibayes.io.answer_values import ConfidenceValues, check_comparable
-from calibayes.io.answers import assign_single_label
+from calibayes.io.answers import assign_single_label, check_accepting_classes
 from calibayes.io.candidates import calibrated_twice
 from calibayes.io.classes import Classes, as_class_names, distinct_labels, parse_names, positions
 from calibayes.io.columns import find_column, names_of, without
@@ -194,6 +194,13 @@ class ScoreFile:
         if self.plan.is_calibrated:
             with in_file(self.path):
                 raise calibrated_twice(self.table)
+
+    def require_clear_task(self, rows: Rows) -> None:
+        """Raise if auto-accept on the rows that were read might take surely wrong answers."""
+        if rows.task == tasks.CLASSES and not self._like:
+            with in_file(self.path):
+                label, classes = self._label_columns[0], rows.classes.tolist()
+                check_accepting_classes(self._survey, self.plan, label, classes)
 
     def read(self, *, is_train_split: bool = False, with_ids: bool = False) -> Rows:
         """Read all rows with their labels. The result's `task` says what the labels mean.
