@@ -211,7 +211,10 @@ def test_an_answer_is_right_if_it_equals_the_true_one(answers, scores):
         ({"confidence": [-1, *SURE[1:]], "correct": RIGHT}, "line 2, column 'confidence', has -1"),
         ({"confidence": [85, *SURE[1:]], "correct": RIGHT}, "line 2, column 'confidence', has 85"),
         ({"confidence": [None, *SURE[1:]], "correct": RIGHT}, "line 2, column 'confidence', is"),
-        ({"rating": "8/10", "seconds": NOISE, "correct": RIGHT}, "must be a number.*'8/10'"),
+        ({"rating": "8/10", "seconds": NOISE, "correct": RIGHT}, "must be a number.*8 for 8/10"),
+        ({"entropy": [-1, *(1 - SURE[1:])], "correct": RIGHT}, "marker.*line 2, column 'entropy'"),
+        ({"rating": [999, *STARS[1:]], "correct": RIGHT}, "marker.*line 2, column 'rating'"),
+        ({"rating": [99, *STARS[1:]], "correct": RIGHT}, "mix ratings.*line 2, column 'rating'"),
         ({"confidence": "high", "correct": RIGHT}, "must be a number.*'high'"),
         (
             {"confidence": SURE, "gold": CITIES[TRUTH], "answer": "It is " + CITIES[GIVEN]},
@@ -303,6 +306,19 @@ def test_a_batch_on_another_scale_is_refused(fit, new, message, scores, fitted):
     model = fitted({"confidence": fit, "correct": RIGHT})
     with pytest.raises(ValueError, match=message):
         list(scores({"confidence": new}, model).stream()[1])
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "stray", "usual"),
+    [("perplexity", 1 / SURE, -1, 1), ("entropy", 5 - 5 * SURE, -1, 0), ("rating", STARS, 85, 11)],
+)
+def test_a_stray_rating_is_never_taken_for_the_surest(name, values, stray, usual, save, fitted):
+    model = fitted({name: values, "correct": RIGHT})
+    path = save({"id": range(400), name: [usual, stray, *values[2:]]})
+    with pytest.raises(ValueError, match=f"fitted on confidences from.*line 3.*has {stray}"):
+        list(ScoreFile(path, like=model).stream()[1])
+    rejected = UsableRows(path, ReadOptions(), model, None).rejected
+    assert [each.cells["id"] for each in rejected] == ["1"]
 
 
 def test_a_small_batch_keeps_the_fitted_scale_and_column(scores, fitted):

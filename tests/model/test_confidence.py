@@ -143,6 +143,7 @@ def test_saved_and_exported_models_take_the_same_scale(scale, tmp_path):
         (100 * STATED, STATED, "on the scale of the fit"),
         (np.ceil(10 * STATED), STATED, "on the scale of the fit"),
         (np.ceil(10 * STATED), 100 * STATED, "on the scale of the fit"),
+        (np.ceil(10 * STATED), [7, 999], "from 1 to 10, but row 1 has 999"),
     ],
 )
 def test_new_rows_on_another_scale_are_refused(fitted, new, message):

@@ -22,6 +22,8 @@ Scale: TypeAlias = Literal[
 VERDICTS = SIDES | {"0.0": 0, "wrong": 0, "incorrect": 0, "fail": 0}
 VERDICTS |= {"right": 1, "correct": 1, "pass": 1}
 
+MISSING_ADVICE = " Leave out the answers without a confidence, or give them the least sure one."
+
 _MAX_RATING = 1e29  # The logit of a larger rating would pass for a mask.
 _BOUNDS: dict[Scale, tuple[float, float]] = {
     "probability": (0, MAX_PROBABILITY),
@@ -33,6 +35,7 @@ _BOUNDS: dict[Scale, tuple[float, float]] = {
 }
 _MARKERS = (-1, -9, -99, -100, -999, -9999, 999, 9999)  # These often stand for a missing number.
 _MIN_FRACTIONS = 8
+_MIN_MARKS = 0.8  # If more numbers are at most 10, and none is near 30, they are no percentages.
 _MIN_ROWS_TO_COMPARE = 20
 
 
@@ -61,7 +64,9 @@ class Confidence(Classification):
         # The log-probability of a long text is far too low to be a claim about being right.
         is_logarithm = cls("log-probability").holds(values).all()
         is_claim = is_logarithm and (np.median(values) > -10 or values.min() == -np.inf)
-        return cls("log-probability" if is_claim else "rating")
+        task = cls("log-probability" if is_claim else "rating")
+        task.refuse_markers(values)
+        return task
 
     @property
     def name(self) -> str:  # type: ignore[override]
@@ -128,6 +133,35 @@ class Confidence(Classification):
         matrix = self.converted(scores)
         return matrix, checked_verdicts(labels, len(matrix)), np.arange(2)
 
+    def refuse_markers(self, values: Floats) -> None:
+        """Refuse a marker for a missing rating, such as an entropy of -1, that ranks as surest."""
+        if len(others := values[~(is_marker := np.isin(values, _MARKERS))]):
+            is_stray = self._are_strays(values, *np.quantile(others, [0, 0.5, 1]))
+            rule = "Ratings cannot contain a marker for a missing confidence"
+            refuse_rows(is_marker & is_stray, values, rule, MISSING_ADVICE)
+
+    def refuse_another_scale(self, values: Floats, span: list[float] | None) -> None:
+        """Refuse a batch of fractions for a model of larger numbers, and one far from the fit's."""
+        if not span or len(values) < _MIN_ROWS_TO_COMPARE:
+            return
+        low, median, high = span
+        fractions = values[(values > 0) & (values < 1)]
+        are_fractions = len(fractions) >= _MIN_FRACTIONS and values.min() >= 0 and values.max() <= 1
+        reach = 2 * (high - low) if self.is_rating and low < high else np.inf
+        is_far = not low - reach <= np.median(values) <= high + reach
+        if is_far or (are_fractions and median > 2):
+            raise InputError(
+                f"The calibrator was fitted on confidences from {low:g} to {high:g}, but these lie "
+                f"between {values.min():g} and {values.max():g}. Give them on the scale of the fit."
+            )
+
+    def refuse_strays(self, values: Floats, span: list[float] | None) -> None:
+        """Refuse new ratings that are far surer than the fitted ones, which have the given span."""
+        if span:
+            rule = f"The calibrator was fitted on confidences from {span[0]:g} to {span[2]:g}"
+            hint = " Use the scale of the fit, and leave out the answers without a confidence."
+            refuse_rows(self._are_strays(values, *span), values, rule, hint)
+
     def converted(self, scores: ArrayLike) -> Floats:
         """Refuse any number that is not on the scale, and return the (n, 2) scores."""
         values = as_column(scores)
@@ -139,9 +173,9 @@ class Confidence(Classification):
 
     def new_scores(self, scores: ArrayLike, fit: Fitted) -> Floats:
         """Validate confidences on the fitted scale. A batch never changes the scale."""
-        matrix = self.converted(scores)
-        if fit.span and len(matrix) >= _MIN_ROWS_TO_COMPARE:
-            self._refuse_another_scale(self.narrowed(matrix), *fit.span)
+        matrix = self.converted(values := as_column(scores))
+        self.refuse_another_scale(values, fit.span)
+        self.refuse_strays(values, fit.span)
         return matrix
 
     def new_labels(self, scores: Floats, labels: ArrayLike, fit: Fitted) -> NDArray[Any]:
@@ -172,17 +206,19 @@ class Confidence(Classification):
         """Return no column, because the prediction is the answer that the user already has."""
         return {}
 
-    def _refuse_another_scale(self, values: Floats, low: float, median: float, high: float) -> None:
-        """Refuse a batch of fractions for a model of larger numbers, and one far from the fit's."""
-        fractions = values[(values > 0) & (values < 1)]
-        are_fractions = len(fractions) >= _MIN_FRACTIONS and values.min() >= 0 and values.max() <= 1
-        reach = 2 * (high - low) if self.is_rating and low < high else np.inf
-        is_far = not low - reach <= np.median(values) <= high + reach
-        if is_far or (are_fractions and median > 2):
-            raise InputError(
-                f"The calibrator was fitted on confidences from {low:g} to {high:g}, but these lie "
-                f"between {values.min():g} and {values.max():g}. Give them on the scale of the fit."
-            )
+    def _are_strays(
+        self, values: Floats, low: float, median: float, high: float
+    ) -> NDArray[np.bool_]:
+        """Mark the whole numbers that lie far beyond the sure end of the usual ratings.
+
+        Such a number is a marker or is on another scale, and auto-accept would take it first.
+        """
+        if not self.is_rating or low == high:
+            return np.zeros(len(values), bool)
+        sign, surest = (1, high) if self.scale == "rating" else (-1, low)
+        is_far = sign * (values - surest) > max(1, 2 * (abs(surest - median) or high - low))
+        is_negative = (values < 0) & (sign < 0 <= low)
+        return np.asarray((is_far | is_negative) & (values == values.round()))
 
 
 def as_column(scores: ArrayLike) -> Floats:
@@ -196,8 +232,7 @@ def as_column(scores: ArrayLike) -> Floats:
             f"{values.shape}. Pass further signals as features."
         )
     values = values.reshape(-1)
-    hint = " Leave out the answers without a confidence, or give them the lowest one."
-    refuse_rows(np.isnan(values), values, "A confidence cannot be missing", hint)
+    refuse_rows(np.isnan(values), values, "A confidence cannot be missing", MISSING_ADVICE)
     return values
 
 
@@ -216,21 +251,26 @@ def checked_verdicts(labels: ArrayLike, rows: int) -> Indices:
 
 
 def _refuse_mixed_scales(values: Floats) -> None:
-    """Refuse probabilities among percentages, and a marker for a missing confidence.
+    """Refuse a mix of percentages with probabilities or ratings, and a marker for a missing confidence.
 
     Either would make the numbers pass for another scale, and would put rows in the wrong order.
     """
     is_fraction, is_unit = (values > 0.5) & (values < 1), Confidence().holds(values)
     is_near = ~is_unit & (values > -1) & (values < 2)
+    hint = " Put them all on one scale, and leave out rows that mark a missing confidence."
     if is_fraction.sum() >= _MIN_FRACTIONS and not is_near.any():
         is_odd = ~is_unit if is_unit.mean() > 0.5 else is_fraction
         rule = "The confidences mix probabilities with other numbers"
-        hint = " Put them all on one scale, and leave out rows that mark a missing confidence."
         refuse_rows(is_odd, values, rule, hint)
     others = values[~(is_marker := np.isin(values, _MARKERS))]
     if len(others) and others.min() >= 0 and 50 < others.max() <= 100:
         rule = "Percentages cannot contain a marker for a missing confidence"
         refuse_rows(is_marker, values, rule, " Leave out such rows.")
+        marks, is_high = values[values <= 10], values > 50
+        are_marks = len(marks) > _MIN_MARKS * len(values) and np.median(marks) >= 2
+        if are_marks and len(marks) + is_high.sum() == len(values):
+            rule = "The confidences mix ratings up to 10 with far higher numbers"
+            refuse_rows(is_high, values, rule, hint)
 
 
 CONFIDENCES = [Confidence(scale) for scale in get_args(Scale)]

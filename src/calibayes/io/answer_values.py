@@ -10,9 +10,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from calibayes.data.arrays import Floats, ScoreKind
-from calibayes.data.confidence import Confidence, Scale
+from calibayes.data.confidence import MISSING_ADVICE, Confidence, Scale
 from calibayes.data.rows import Rows
-from calibayes.data.tasks import Fitted
+from calibayes.errors import BadRow
 from calibayes.io import ambiguity, answer_names, cells, names
 from calibayes.io.classes import Classes
 from calibayes.io.confidence import TopClasses
@@ -45,7 +45,8 @@ class ConfidenceValues(ScoreValues):
         stated, [name] = self.options.scores, self.plan.scores
         is_logit = stated == "logits" or bool(re.search("logit|log_odds", names.key(name)))
         if answer_names.is_reversed(name):
-            task = Confidence("reversed rating")
+            with self.table.locating([name]):
+                (task := Confidence("reversed rating")).refuse_markers(raw[:, 0])
         elif stated in _STATED:
             task = Confidence(_STATED[stated])
         elif is_logit and raw.max() > 0:
@@ -58,7 +59,9 @@ class ConfidenceValues(ScoreValues):
 
     def raw(self, batch: pa.RecordBatch, start: int, width: int | None) -> Floats:
         """Return the (n, 1) confidences. The cell 85% is 85 among percentages, and else 0.85."""
-        numbers, column = super().raw(batch, start, 1), batch[self.plan.scores[0]]
+        column = batch[self.plan.scores[0]]
+        with self.table.locating(self.plan.scores, start):
+            numbers = _numbers(column, self.table.trusts_points)
         scale = _STATED.get(self.options.scores, self.task.scale)
         if scale != "percentage" or pa.types.is_primitive(column.type):
             return numbers
@@ -69,9 +72,8 @@ class ConfidenceValues(ScoreValues):
         """Return the kind of the converted scores, or raise if the numbers are on another scale."""
         if self.like and self._written == self.task:
             with self.table.locating(self.plan.scores):
-                self.task.new_scores(
-                    raw, Fitted(self.task.kind, np.arange(2), None, 1, self.like.span)
-                )
+                self.task.converted(raw)
+            self.task.refuse_another_scale(raw[:, 0], self.like.span)
         return self.task.kind
 
     def classes(self, labels: Sequence[Any] = ()) -> Classes:
@@ -83,6 +85,7 @@ class ConfidenceValues(ScoreValues):
     ) -> Floats:
         """Return the validated (n, 2) scores of a wrong and a right answer."""
         with self.table.locating(self.plan.scores, start):
+            self.task.refuse_strays(raw[:, 0], self.like.span if self.like else None)
             return self._written.converted(raw)
 
     def describe(self, label: str | None) -> str:
@@ -126,6 +129,16 @@ class ConfidenceValues(ScoreValues):
         """The scale of this file, which the user may state to differ from that of the fit."""
         stated = _STATED.get(self.options.scores)
         return Confidence(stated) if stated and self.task.kind == "probabilities" else self.task
+
+
+def _numbers(column: pa.Array, trusts_points: bool) -> Floats:
+    """Return (n, 1) confidences, or raise with the remedy for a cell that is no number."""
+    try:
+        return cells.quantities(column, "confidence", trusts_points)[:, None]
+    except BadRow as bad:
+        plain = " Write a plain number, such as 8 for 8/10, or 3 for the highest of three levels."
+        advice = bad.advice or [MISSING_ADVICE if cells.is_gap(bad.found) else plain]
+        raise BadRow(bad.rule, bad.row, bad.found, bad.column, *advice) from None
 
 
 def check_comparable(top: TopClasses, given: str, truth: str) -> None:
