@@ -41,6 +41,21 @@ def test_fit_accepts_the_share_that_evaluate_calls_guaranteed(cli):
     assert 0 < level["guaranteed"] == pytest.approx(accepted)
 
 
+def test_answers_that_are_sorted_by_subject_are_no_time_series(cli):
+    subjects = np.arange(2000) // 250
+    correct = np.random.default_rng(1).random(2000) < expit(LOG_ODDS + 2 - subjects / 2)
+    answers = ANSWERS.assign(correct=correct, subject=subjects)
+    answers.to_csv("answers.csv", index=False)
+    found = cli("evaluate answers.csv --json")
+    assert "sorted by 'subject'" in found.err
+    assert json.loads(found.out)["automation"][2]["guaranteed"] > 0.3
+    by = {"by": answers[["subject"]], "scores": "confidence"}
+    assert "time order" not in cb.evaluate(answers.confidence, correct, **by).verdict
+
+    answers.rename(columns={"subject": "release"}).to_csv("answers.csv", index=False)
+    assert "is taken as time order" in cli("evaluate answers.csv").text
+
+
 def test_ratings_are_compared_and_evaluated_with_a_model(cli):
     rated = ANSWERS.assign(confidence=np.ceil(10 * ANSWERS.confidence))
     rated[:1000].to_csv("fit.csv", index=False)

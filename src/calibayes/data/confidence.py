@@ -35,7 +35,7 @@ _BOUNDS: dict[Scale, tuple[float, float]] = {
 }
 _MARKERS = (-1, -9, -99, -100, -999, -9999, 999, 9999)  # These often stand for a missing number.
 _MIN_FRACTIONS = 8
-_MIN_MARKS = 0.8  # If more numbers are at most 10, and none is near 30, they are no percentages.
+_MIN_MARKS = 0.8  # Percentages rarely have such a share of at most 10, and none from 11 to 50.
 _MIN_ROWS_TO_COMPARE = 20
 
 
@@ -251,7 +251,7 @@ def checked_verdicts(labels: ArrayLike, rows: int) -> Indices:
 
 
 def _refuse_mixed_scales(values: Floats) -> None:
-    """Refuse a mix of percentages with probabilities or ratings, and a marker for a missing confidence.
+    """Refuse probabilities or ratings among percentages, and a marker for a missing confidence.
 
     Either would make the numbers pass for another scale, and would put rows in the wrong order.
     """

@@ -13,6 +13,7 @@ from calibayes.data.rows import Rows
 from calibayes.data.sample_statistics import SampleStatistics, summarise
 from calibayes.data.sampling import Sampling, Unit
 from calibayes.data.shrinking import shrunk
+from calibayes.data.topics import sorting_topic
 
 _SCORE_RANGES, _ROWS_PER_RANGE = 10, 50
 _MIN_BLOCKS_OF_PART = 7  # With fewer blocks, hardly any fault is significant.
@@ -28,12 +29,14 @@ def with_sampling(
     times: Any = None,
     *,
     weights_name: object = None,
+    is_sorted: bool = False,
 ) -> Rows:
     """Validate a user's weights, groups and times, and return the rows with their `Sampling`.
 
     Every entry point calls this function once. Rows with the weight 0 are dropped. Duplicated rows
     are detected, and so is serial dependence in the order of the rows unless the user names groups.
     `weights_name`, or else the name of a series of weights, may say that the weights are counts.
+    The order is ignored if the caller knows that it `is_sorted`, or if answers are sorted by topic.
     """
     given = Sampling(
         checked_weights(weights, len(rows)),
@@ -50,7 +53,7 @@ def with_sampling(
     sampling = _with_units(rows.sampling, found)
     if times is not None:
         sampling = _in_time(replace(sampling, places=found.places()), found)
-    elif groups is None and not sampling.is_table:
+    elif groups is None and not (sampling.is_table or is_sorted or _are_sorted_answers(rows)):
         sampling = _in_order(sampling, found)
     return replace(rows, sampling=sampling)
 
@@ -146,6 +149,10 @@ def _with_units(sampling: Sampling, found: SampleStatistics) -> Sampling:
     if np.bincount(joined := joined[named.units]).max() <= _MAX_JOINED_SHARE * len(copies):
         return named.grouped(joined.astype(np.int64))
     return _stronger(named.grouped(copies, "duplicates"), named, found.series[0])
+
+
+def _are_sorted_answers(rows: Rows) -> bool:
+    return rows.declared == "confidence" and bool(sorting_topic({**rows.segments, **rows.features}))
 
 
 def _in_order(sampling: Sampling, found: SampleStatistics) -> Sampling:

@@ -11,6 +11,7 @@ from typing import Any
 import pyarrow as pa
 
 from calibayes.data.row_columns import COUNT_NAMES
+from calibayes.data.topics import names_a_topic
 from calibayes.io import names
 from calibayes.io.columns import Column, matching_column
 from calibayes.io.options import ReadOptions
@@ -56,6 +57,7 @@ class SamplingColumns:
     counts: list[Column]  # They count rows if the table is aggregated, and are features otherwise.
     groups: list[Column]
     times: list[Column]
+    topics: list[Column]  # A file of questions may be sorted by one of them.
 
     @classmethod
     def of(
@@ -93,6 +95,7 @@ class SamplingColumns:
             counts,
             [x for x in groups if x in words and x.is_discrete and x not in times],
             times,
+            [x for x in words if names_a_topic(x.name) and x.is_discrete],
         )
 
     def beside(self, features: Collection[str]) -> "SamplingColumns":
@@ -112,7 +115,8 @@ class SamplingColumns:
     @property
     def names(self) -> list[str]:
         """The names of all these columns, which a reader must keep."""
-        return list(dict.fromkeys([*self.apart, *(each.name for each in self.groups)]))
+        others = (each.name for each in (*self.groups, *self.topics))
+        return list(dict.fromkeys([*self.apart, *others]))
 
     @property
     def apart(self) -> list[str]:

@@ -16,6 +16,7 @@ from calibayes.data.dependence import with_sampling
 from calibayes.data.repeats import row_keys
 from calibayes.data.row_columns import checked_weights
 from calibayes.data.rows import Rows
+from calibayes.data.topics import sorting_topic
 from calibayes.errors import InputError
 from calibayes.io import cells
 from calibayes.io.columns import Column, find_column, names_of
@@ -127,6 +128,8 @@ class SamplingValues:
             "times": times and times.values,
         }
         given["weights_name"] = weights and weights.column
+        topic = None if times else self._sorting_topic(rows)
+        given["is_sorted"] = bool(topic)
         kept = weights.values > 0 if weights else np.ones(len(rows), bool)
         group, result = self._grouped(kept, partial(with_sampling, rows, **given))
         columns = {}
@@ -137,6 +140,11 @@ class SamplingValues:
             if chosen and not stated:
                 change = f"To change that, give {Setting(setting)} another column, or {NONE}."
                 self._note(f"Read {chosen.column!r} as {role}. {change}")
+        if topic and not group:
+            self._note(
+                f"The rows are sorted by {topic!r}, so their order is not taken as time order. The "
+                "results hold for new rows with the same mix."
+            )
         if not kept.all():
             self._note(f"Left out {np.sum(~kept):,} row(s) with the weight 0.")
         return Sampled(result, kept, group, columns)
@@ -153,6 +161,13 @@ class SamplingValues:
             with suppress(InputError):
                 found.append(self._parse(column, partial(parse_group_ids, False))[kept])
         return found
+
+    def _sorting_topic(self, rows: Rows) -> str | None:
+        """Return the column by which questions are sorted. Elsewhere a subject may be a person."""
+        if rows.declared != "confidence" and not self.survey.table.has_options:
+            return None
+        topics = self.survey.sampling.topics
+        return sorting_topic({each.name: self._parse(each, _as_text) for each in topics})
 
     def _may_repeat(self, column: Column) -> bool:
         """Return False for unique ids, which are common and take long to parse."""
@@ -225,6 +240,10 @@ class SamplingValues:
 
     def _note(self, note: str) -> None:
         self.survey.table.notes.append(note)
+
+
+def _as_text(values: pa.Array) -> NDArray[Any]:
+    return cells.as_objects(cells.text(values).fill_null(""))
 
 
 def _unclear(column: Column, as_weights: str, otherwise: str) -> ReadFault:
