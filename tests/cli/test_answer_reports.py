@@ -56,6 +56,17 @@ def test_answers_that_are_sorted_by_subject_are_no_time_series(cli):
     assert "is taken as time order" in cli("evaluate answers.csv").text
 
 
+def test_the_headline_is_about_the_threshold_that_a_model_has(cli):
+    ANSWERS.to_csv("fit.csv", index=False)
+    new = ANSWERS[:60].assign(confidence=ANSWERS.confidence[:60] * 0.999)
+    new.to_csv("new.csv", index=False)
+    cli("fit fit.csv --max-error 0.1 -o model")
+    share = cb.load("model").predict(new.confidence).mean()
+    text = cli("evaluate new.csv --model model").text
+    assert text.startswith(f"The calibrator's threshold for 10% errors accepts {share:.0%} of")
+    assert "For a new threshold from these rows alone, no answers" in text
+
+
 def test_ratings_are_compared_and_evaluated_with_a_model(cli):
     rated = ANSWERS.assign(confidence=np.ceil(10 * ANSWERS.confidence))
     rated[:1000].to_csv("fit.csv", index=False)

@@ -184,7 +184,7 @@ def test_features_raise_the_share_that_can_be_automated():
     found = cb.evaluate(weak[1000:], RIGHT[1000:], model=aware, features={"signal": signal[1000:]})
     content = found.to_dict()
     assert shares(content["before"], "guaranteed")[2] == 0 < 0.3 < shares(content, "guaranteed")[2]
-    assert "From the raw confidence, it can prove 0%" in found.verdict
+    assert "With the raw confidence, the guaranteed share is 0%" in found.verdict
     assert "Before calibration, the AUC is" in found.verdict
 
 

@@ -24,13 +24,15 @@ def describe_automation(effect: Effect) -> list[str]:
     command = "calibayes fit --max-error"
     source = "these rows' calibrated probabilities" if is_calibrated else "these rows"
     notes = [f"The guaranteed shares are those that {command} can prove from {source}."]
+    if own := _describe_own_threshold(effect):
+        headline, notes[0] = own, f"For a new threshold from these rows alone, {claim}"
     if final.provable:
         rate, share = final.provable
         notes.append(
-            f"It can prove {100 * rate:g}% errors for about {_share(share)} of the answers."
+            f"The rows can prove {100 * rate:g}% errors for about {_share(share)} of the answers."
         )
     if (before := _listed(effect.automation[0], "guaranteed")) != guaranteed:
-        notes.append(f"From the raw confidence, it can prove {before}.")
+        notes.append(f"With the raw confidence, the guaranteed share is {before}.")
     if highest.observed:
         notes.append(
             f"The best thresholds for these very rows answer {_listed(final, 'observed')}, which "
@@ -39,6 +41,18 @@ def describe_automation(effect: Effect) -> list[str]:
     else:
         notes.append(f"Every threshold gives these rows more than {highest.max_error:.0%} errors.")
     return [headline, " ".join(notes)]
+
+
+def _describe_own_threshold(effect: Effect) -> str | None:
+    """Return a sentence on what the model's auto-accept does, if the model has a threshold."""
+    gate = effect.decisions.auto_accept if effect.decisions else None
+    if not gate or gate.status == "withdrawn":
+        return None
+    start = f"The calibrator's threshold for {100 * gate.max_error:g}% errors accepts"
+    if not gate.error:
+        return f"{start} none of the answers."
+    share = _share(gate.accepted.value)
+    return f"{start} {share} of the answers, and {gate.error.value:.1%} of those are wrong."
 
 
 def automation_table(effect: Effect) -> TextTable:
