@@ -17,6 +17,7 @@ from calibayes.io import ambiguity, answer_names, cells, names
 from calibayes.io.classes import Classes
 from calibayes.io.confidence import TopClasses
 from calibayes.io.faults import CLASSES, ReadFault
+from calibayes.io.plan import Plan
 from calibayes.io.values import ScoreValues
 
 _STATED: dict[str | None, Scale] = {"probabilities": "probability", "percentages": "percentage"}
@@ -88,16 +89,17 @@ class ConfidenceValues(ScoreValues):
             self.task.refuse_strays(raw[:, 0], self.like.span if self.like else None)
             return self._written.converted(raw)
 
-    def describe(self, label: str | None) -> str:
-        """Return the note that says how the confidences, and any labels, were read."""
+    def described(self, classes: Classes, kind: ScoreKind, label: str | None) -> Plan:
+        """Add a note on how the confidences and any `label` were read, and return the plan."""
         scale = _DESCRIPTIONS.get(self._written.scale, f"a {self._written.scale}")
-        start = f"Read {self.plan.scores[0]!r} as each answer's confidence ({scale})"
+        note = f"Read {self.plan.scores[0]!r} as each answer's confidence ({scale})"
         if label and self.plan.predicted:
-            return f"{start}. An answer is right if {self.plan.predicted!r} equals {label!r}."
-        sense = "wrong" if label and answer_names.says_wrong(label) else "right"
-        return (
-            f"{start}, and {label!r} as whether the answer was {sense}." if label else f"{start}."
-        )
+            note += f". An answer is right if {self.plan.predicted!r} equals {label!r}"
+        elif label:
+            sense = "wrong" if answer_names.says_wrong(label) else "right"
+            note += f", and {label!r} as whether the answer was {sense}"
+        self.table.notes.insert(0, f"{note}.")
+        return self.plan
 
     def check_direction(self, rows: Rows, label: str) -> None:
         """Refuse confidences that go against the verdicts, unless their names leave no doubt."""

@@ -3,8 +3,6 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import cache
-from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,51 +11,32 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from calibayes.data import tasks
-from calibayes.data.arrays import Floats, Indices, ScoreKind
+from calibayes.data.arrays import Floats, ScoreKind
 from calibayes.data.confidence import Confidence
 from calibayes.data.features import Features
-from calibayes.data.multilabel import checked_label_rows
 from calibayes.data.rows import Reference, Rows
-from calibayes.data.sampling import Sampling
 from calibayes.data.training_rows import refuse_training_rows
-from calibayes.data.varying_options import refuse_missing_options
 from calibayes.errors import InputError
-from calibayes.io import ambiguity, answer_labels, cells, confidence, events, kinds
+from calibayes.io import ambiguity, confidence, kinds
 from calibayes.io.agreement import follow_plan
-from calibayes.io.answer_values import ConfidenceValues, check_comparable
+from calibayes.io.answer_values import ConfidenceValues
 from calibayes.io.answers import assign_single_label, check_accepting_classes
 from calibayes.io.candidates import calibrated_twice
-from calibayes.io.classes import Classes, as_class_names, distinct_labels, parse_names, positions
+from calibayes.io.classes import Classes
 from calibayes.io.columns import find_column, names_of, without
-from calibayes.io.counts import expanded, is_aggregated
-from calibayes.io.faults import BY, CLASSES, ENCODING, Setting, format_message, in_file
-from calibayes.io.feature_values import (
-    FeatureValues,
-    batch_features,
-    check_features,
-    check_scores_remain,
-    possible_features,
-)
+from calibayes.io.faults import BY, Setting, format_message, in_file
+from calibayes.io.feature_values import batch_features, check_features, check_scores_remain
 from calibayes.io.groups import NamedGroups
-from calibayes.io.ignored_rows import is_ignored, leave_out
 from calibayes.io.label_pairs import assign_pairs, is_multi_label
-from calibayes.io.labels import LabelFile, parse_flags, parse_labels, read_segments
-from calibayes.io.names import class_in
+from calibayes.io.labelled_cells import LabelledCells, read_cells
+from calibayes.io.labels import LabelFile
 from calibayes.io.options import ReadOptions
 from calibayes.io.plan import Plan
-from calibayes.io.sampling_values import Chosen, Part, Sampled, SamplingValues
+from calibayes.io.sampling_values import Sampled
 from calibayes.io.survey import Survey
 from calibayes.io.tables import Limit, Table, open_table
+from calibayes.io.task_rows import TaskRows, interpret, only_top_classes
 from calibayes.io.values import ScoreValues
-
-_MIN_ROWS_TO_REFUSE = 30
-_MAX_BATCH_VALUES = 2**23  # A batch of sparse vectors can be small on disk but large as a matrix.
-_ONLY_TOP_CLASSES = (
-    "The file holds only each row's predicted class and its confidence, but {} has the scores of "
-    "all classes. Export the logits, or request all classes, as top_k=None does in transformers. "
-    "Otherwise use only files like this one, from which a calibrator learns when a prediction is "
-    "right."
-)
 
 
 class ScoredBatch(NamedTuple):
@@ -67,19 +46,6 @@ class ScoredBatch(NamedTuple):
     raw: dict[str, Floats]  # each score column, unvalidated: (n,), or (n, C) for lists
     others: pa.RecordBatch  # ids, labels and every other column
     features: Features  # the features that were named, or that the model needs
-
-
-class _Cells(NamedTuple):
-    """The scores and labels of all rows as they are written, before validation."""
-
-    scores: Floats
-    others: pa.Table  # the columns of labels, predicted labels, ids and segments
-    labels: NDArray[Any]  # in the order of the file that holds them
-    order: Indices | slice  # the position in `labels` for each row of scores
-    sampling: SamplingValues
-    features: FeatureValues
-    weights: Chosen | None
-    typical: Indices | slice  # all rows, or the rows of an aggregated table as often as they count
 
 
 class ScoreFile:
@@ -178,7 +144,6 @@ class ScoreFile:
         self.ids: list[NDArray[Any]] = []
         self._wants_ids = False
         self._sampled: Sampled | None = None
-        self._is_on_another_scale = False
 
     @property
     def task(self) -> tasks.Task:
@@ -209,7 +174,7 @@ class ScoreFile:
         """
         self._wants_ids = with_ids
         with self._reading():
-            data = self._read()
+            data = self._read().rows
             refuse_training_rows(data, is_train_split or self._options.held_out)
         return data
 
@@ -219,11 +184,11 @@ class ScoreFile:
         Unlike `read`, this refuses class scores that are neither probabilities nor log-odds.
         """
         with self._reading():
-            data = self._read()
-            if self._is_on_another_scale:
+            found = self._read()
+            if found.is_on_another_scale:
                 raise InputError(kinds.NOT_LOG_ODDS)
-            refuse_training_rows(data, self._options.held_out)
-        return data
+            refuse_training_rows(found.rows, self._options.held_out)
+        return found.rows
 
     def stream(self) -> tuple[ScoreKind, Iterator[ScoredBatch]]:
         """Return whether a file holds logits or probabilities, and its rows in batches.
@@ -232,9 +197,9 @@ class ScoreFile:
         """
         table, plan, values = self.table, self.plan, self.values
         with self._reading():
-            if plan.is_pair and self._class_count() != 2:
-                raise self._only_top_classes()
-            size = _MAX_BATCH_VALUES // values.width + 1
+            if plan.is_pair and values.stated_class_count != 2:
+                raise only_top_classes(self._like)
+            size = values.rows_at_once
             raw = values.raw(head := table.head[:size], 0, values.width)
             if isinstance(values, ConfidenceValues):
                 self.values = values = values.on_scale_of(raw)
@@ -244,7 +209,7 @@ class ScoreFile:
                 guesses = values.predicted(head, 0, classes)
                 if not confidence.could_be_confidence(values.confidence(raw, 0), guesses):
                     raise ambiguity.not_a_confidence(plan.scores[0])
-            self._describe(classes, kind, has_labels=False)
+            self.plan = values.described(classes, kind, None)
         others = names_of(without(self._survey.columns, plan.scores))
 
         def batches() -> Iterator[ScoredBatch]:
@@ -293,15 +258,19 @@ class ScoreFile:
                     raise InputError(cause) from None
                 raise
 
-    def _read(self) -> Rows:
-        if not self.task.is_exclusive:
-            return self._multi_label_rows()
-        found = self._read_cells(None)
-        if isinstance(self.values, ConfidenceValues):
-            return self._answer_rows(found, self.values)
-        return self._top_class(found) if self.plan.predicted else self._class_rows(found)
+    def _read(self) -> TaskRows:
+        """Read the labelled rows with their `Sampling`, and record how the file was understood."""
+        source = self._survey, self.values, self._label_file, self._by, self._limit
+        found = read_cells(*source, is_weighted=not self._first_member)
+        self.segments, self._label_columns = found.segments, found.label_columns
+        read = interpret(found, self.values, is_task_known=bool(self._survey.task))
+        self.values, self.plan = read.values, read.plan
+        self.width, self.top_classes = read.width, read.top_classes
+        rows = self._with_sampling(read.rows, found)
+        read.check(rows, self._sampled.kept if self._sampled else None)
+        return read._replace(rows=rows)
 
-    def _with_sampling(self, data: Rows, found: _Cells) -> Rows:
+    def _with_sampling(self, data: Rows, found: LabelledCells) -> Rows:
         """Return the rows with their segments, features and `Sampling`, and record the columns."""
         data = replace(data, segments=self.segments)
         if (first := self._first_member) and (sampled := first._sampled):
@@ -325,244 +294,3 @@ class ScoreFile:
         named = {"features": names_of(list(columns.values()))}
         self.plan = plan.model_copy(update=sampled.columns | named)
         return replace(sampled.rows, features=features)
-
-    def _read_cells(self, flags_of: Sequence[Any] | None) -> _Cells:
-        """Read a file's scores, labels and segment columns in one pass.
-
-        For a multi-label file, `flags_of` names the labels whose 0/1 columns are read.
-        """
-        table, plan, file, width = self.table, self.plan, self._label_file, self.values.width
-        if isinstance(self.task, Confidence):
-            if not plan.labels:
-                raise answer_labels.no_verdicts(self._survey)
-        elif file:
-            self._label_columns = file.label_columns(flags_of)
-        elif not plan.labels and flags_of:
-            raise InputError("There are no labels. Each label needs a column such as label_cat.")
-        elif not plan.labels:
-            unused = without(self._survey.columns, plan.scores)
-            raise ambiguity.no_labels(unused, 100 if plan.predicted else max(width, 2))
-        wanted = {*(file.id_in_scores if file else plan.labels), plan.predicted, *self._by.values()}
-        features = names_of(without(possible_features(self._survey, plan), plan.scores))
-        wanted.update(of_rows := [*self._survey.sampling.names, *features])
-        kept, parts = [name for name in table.names if name in wanted], []
-        self._limit.check(table.rows * width)
-        raw = np.empty((0, width))
-        for start, batch in table.numbered(_MAX_BATCH_VALUES // width + 1):
-            self._limit.check((count := start + len(batch)) * width)
-            scores = self.values.raw(batch, start, width)
-            raw.resize(count, width, refcheck=False)  # Concatenating would need twice the memory.
-            raw[start:] = scores
-            parts.append(batch.select(kept))
-        pa.default_memory_pool().release_unused()  # Arrow keeps 300 MB after a wide Parquet file.
-        labelled = others = pa.Table.from_batches(parts)
-        self.segments, columns = read_segments(self._by, table, others), self._label_columns
-        order: Indices | slice = slice(None)
-        if file:
-            more = {*file.by.values(), *set(of_rows).intersection(file.table.names)}
-            labelled = file.table.read(list({*columns, *file.id_in_labels, *more}))
-            order = file.order(others, labelled, len(raw))
-            for name, values in read_segments(file.by, file.table, labelled).items():
-                self.segments[name] = values[order]
-            table.notes += [f"{file.path}: {x}" for x in file.table.notes if str(ENCODING) in x]
-        classes = chain(self._survey.classes, self._options.classes, map(class_in, plan.scores))
-        if not flags_of and (ignored := is_ignored(labelled[columns[0]], classes)).any():
-            is_kept, order = leave_out(ignored, order, table, file.table if file else table)
-            raw, others, labelled = raw[is_kept], others.filter(is_kept), labelled.filter(~ignored)
-            self.segments = {name: values[is_kept] for name, values in self.segments.items()}
-        parse = parse_flags if flags_of else parse_labels
-        source = Part(file.table if file else table, labelled, order)
-        labels = parse(source.table, labelled, columns)
-        read = self._survey, Part(table, others), source
-        sampling = SamplingValues(*read)
-
-        @cache
-        def is_table() -> bool:
-            guesses = [parse_labels(table, others, [plan.predicted])] if plan.predicted else []
-            return is_aggregated(raw, labels[order], *guesses)
-
-        weights = None if self._first_member else sampling.weights_or_counts(is_table)
-        typical = expanded(weights.values, width) if weights and is_table() else slice(None)
-        return _Cells(raw, others, labels, order, sampling, FeatureValues(*read), weights, typical)
-
-    def _multi_label_rows(self) -> Rows:
-        classes = self.values.classes()
-        in_score_order = classes.names[np.argsort(classes.order)].tolist()
-        found = self._read_cells(self.plan.label_names or in_score_order)
-        kind, flags = self.values.kind(found.scores), found.labels[found.order]
-        scores = self.values.checked(found.scores, 0, kind, classes)
-        if flags.shape != scores.shape:
-            raise InputError(f"The scores have the shape {scores.shape}, the labels {flags.shape}.")
-        if (flags == -1).any() and (flags == 0).any():
-            self.table.notes.append("A label of -1 is read as unknown.")
-        self._describe(classes, kind, has_labels=False)
-        flags = checked_label_rows(scores, flags[:, classes.order], kind, None, is_sure=True)[1]
-        self.width = len(classes.names)
-        data = Rows(scores, kind, flags, classes.names, Sampling.independent(len(flags)), self.task)
-        return self._with_sampling(data, found)
-
-    def _class_rows(self, found: _Cells) -> Rows:
-        """Return the rows of a file with class scores, after checking for likely misreadings."""
-        options, plan, values, raw = self._options, self.plan, self.values, found.scores
-        notes, is_array = self.table.notes, self.table.of_arrays
-        values.check_alike(raw)
-        distinct, index = distinct_labels(found.labels)
-        classes, is_certain = values.classes(distinct), is_array or bool(options.classes)
-        typical = found.typical
-        if pair := self._pair_of_labels(
-            classes, distinct, index[found.order][typical], raw[typical]
-        ):
-            classes = self._with_event(classes, pair)
-            is_certain = is_certain and classes.names.tolist() == [0, 1]
-        elif not self._like and not options.classes and values.width == 2:
-            as_given = classes.names.tolist()
-            if events.by_convention(as_given) == as_given[::-1]:  # For example, yes is before no.
-                self._note_event(as_given)
-        labels, are_numbers = self._labels(found, classes)
-        if plan.is_guessed and len(plan.scores) > 1 and not self._like:
-            ambiguity.check_all_are_scores(raw, classes.order[labels], plan.scores)
-        kind, is_stated = values.kind(raw), plan.declared or self._like or options.scores
-        if kind == "logits" and not is_stated and kinds.is_on_another_scale(raw):
-            self._is_on_another_scale = True
-            notes.append("The scores do not seem to be log-odds, but a fit accepts any scale.")
-        scores = values.checked(raw, 0, kind, classes)
-        if are_numbers and options.first_label is None:
-            ambiguity.check_labels_start_at_zero(
-                scores[typical], labels[typical], classes.numbering
-            )
-        if are_numbers and not is_array and not options.classes:
-            labels = ambiguity.choose_label_order(scores, labels, classes.numbering, typical, notes)
-        if self.table.is_masked:
-            with self.table.locating(plan.labels):
-                refuse_missing_options(scores, labels)
-        self._describe(classes, kind)
-        self.width = 1 if values.width == 1 and classes.order[1] == 1 else len(classes.names)
-        data = Rows(scores, kind, labels, classes.names, Sampling.independent(len(scores)))
-        data = self._with_sampling(data, found)
-        order: ambiguity.LabelOrder = "known"
-        if are_numbers and not (is_certain or classes.are_numbered):
-            has_event = events.by_convention(classes.names.tolist()) == classes.names.tolist()
-            order = "assumed" if classes.is_ordered or has_event else "unknown"
-        ambiguity.check_scores_follow_labels(data, notes, is_certain=is_certain, order=order)
-        return data
-
-    def _labels(self, found: _Cells, classes: Classes) -> tuple[Indices, bool]:
-        """Return each row's class index, and whether the labels were class numbers, not names."""
-        source = self._label_file.table if self._label_file else self.table
-        with source.locating(self._label_columns[:1]):
-            labels, are_numbers = classes.columns_of(found.labels, self._options.first_label)
-        return labels[found.order], are_numbers
-
-    def _labels_name_classes(self, classes: Classes) -> bool:
-        """Return whether there are two classes whose names can come only from the labels."""
-        is_stated = self._like or self._options.classes or self._options.first_label is not None
-        return not is_stated and self.table.classes is None and classes.names[:3].tolist() == [0, 1]
-
-    def _pair_of_labels(
-        self, classes: Classes, distinct: list[Any], index: Indices, raw: Floats
-    ) -> list[Any] | None:
-        """Return a file's two labels, positive class second, if they supply the class names."""
-        pair = events.without_respellings(distinct) if self._labels_name_classes(classes) else []
-        if len(pair) != 2:
-            return None
-        if found := events.by_convention(pair):
-            return found
-        if self.values.width > 1 or not classes.are_unnamed or classes.order[1] == 0:
-            return None
-        is_second = positions(distinct, np.array(pair, dtype=object))[index] == 1
-        return events.by_scores(pair, is_second, raw[:, 0])
-
-    def _with_event(self, classes: Classes, pair: list[Any]) -> Classes:
-        if list(map(cells.label_key, pair)) != ["0", "1"] or not cells.is_number(str(pair[1])):
-            self._note_event(pair)
-        return classes.renamed_to(parse_names(as_class_names(pair)))
-
-    def _note_event(self, pair: list[Any]) -> None:
-        choice = f"The event is {str(pair[1])!r}, and not {str(pair[0])!r}."
-        self.table.notes.append(f"{choice} To change that, use {CLASSES}.")
-
-    def _top_class(self, found: _Cells) -> Rows:
-        """Read predicted classes and confidences. With two classes they give both probabilities."""
-        name, [column], notes = str(self.plan.predicted), self.plan.scores, self.table.notes
-        predicted, stated = parse_labels(self.table, found.others, [name]), self._class_count()
-        top = confidence.top_class(found.labels[found.order], predicted, notes)
-        is_pair = (stated or len(top.classes)) == 2
-        if is_pair and len(top.classes) <= 2:
-            scores = self.values.confidence(found.scores, 0)
-            is_pair = confidence.could_be_confidence(scores, top.predicted)
-            if not is_pair and (stated or len(scores) >= _MIN_ROWS_TO_REFUSE):
-                raise ambiguity.not_a_confidence(column)
-        if not is_pair and self._survey.task:
-            raise self._only_top_classes()
-        if not is_pair:
-            plan = self.plan.model_copy(update={"task": Confidence().name})
-            return self._answer_rows(found, ConfidenceValues(self.table, plan, self._options, None))
-        if not self._options.classes:
-            typical = top.take(found.typical)
-            ambiguity.check_spelled_alike(typical, Sampling.independent(len(typical.labels)))
-
-        if self._labels_name_classes(classes := self.values.classes()):
-            pair, counts = top.classes.tolist(), np.bincount(top.labels[found.typical], minlength=2)
-            pair = events.by_convention(pair) or events.by_rarity(pair, counts)
-            classes = self._with_event(classes, pair)
-        kind, labels = self.values.kind(found.scores), self._labels(found, classes)[0]
-        rows = pa.record_batch({name: found.others[name].combine_chunks()})
-        both = self.values.of_both_classes(found.scores, rows, 0, classes)
-        self._describe(classes, kind)
-        data = Rows(both, kind, labels, classes.names, Sampling.independent(len(both)))
-        return self._with_sampling(data, found)
-
-    def _answer_rows(self, found: _Cells, values: ConfidenceValues) -> Rows:
-        """Return the rows of a file with a confidence for each answer."""
-        self.values = values = values.on_scale_of(found.scores)
-        self.plan, [label], top = values.plan, self._label_columns, None
-        kind, classes = values.kind(found.scores), values.classes()
-        scores = values.checked(found.scores, 0, kind)
-        if name := self.plan.predicted:
-            with self.table.locating([name]):
-                truth, given = found.labels[found.order], found.others[name].combine_chunks()
-                top = answer_labels.compare_answers(truth, given, self.table.notes)
-            right = (top.labels == top.predicted).astype(np.int64)
-            self.top_classes = len(top.classes)
-        else:
-            with (self._label_file or self).table.locating([label]):
-                right = answer_labels.parse_verdicts(found.labels, label)[found.order]
-        self.plan = self.plan.model_copy(update={"labels": [label]})
-        self._describe(classes, kind)
-        data = Rows(scores, kind, right, classes.names, Sampling.independent(len(right)), self.task)
-        data = self._with_sampling(data, found)
-        if name and top and not self._options.classes:
-            ambiguity.check_not_misspelled(top)
-            if sampled := self._sampled:  # An ensemble's first file has been checked already.
-                ambiguity.check_spelled_alike(top.take(sampled.kept), data.sampling)
-            check_comparable(top, name, label)
-        values.check_direction(data, label)
-        return data
-
-    def _only_top_classes(self) -> InputError:
-        return InputError(_ONLY_TOP_CLASSES.format(self._like.name if self._like else "the model"))
-
-    def _class_count(self) -> int | None:
-        """Return the number of classes, if a model, another file or the user has stated it."""
-        return len(self._like.classes) if self._like else len(self._options.classes) or None
-
-    def _describe(self, classes: Classes, kind: ScoreKind, has_labels: bool = True) -> None:
-        """Record how the file's score columns were interpreted, and tell the user in a note."""
-        if isinstance(self.values, ConfidenceValues):
-            label = self._label_columns[0] if has_labels else None
-            self.table.notes.insert(0, self.values.describe(label))
-            return
-        first, *rest = self.plan.scores
-        in_percent = self._options.scores == "percentages"
-        found = {"score_order": classes.order.tolist(), "in_percent": in_percent}
-        self.plan = self.plan.model_copy(update=found)
-        where = f"the columns {first!r} to {rest[-1]!r}" if rest else repr(first)
-        what = f"{kind} of {self.values.width:,} classes"
-        if not self.task.is_exclusive:
-            what = f"multi-label {kind} of {self.values.width:,} labels"
-        elif self.plan.predicted:
-            what = f"the confidence in {self.plan.predicted!r}"
-        elif self.values.width == 1:
-            what = f"{kind} of the class {classes.names[classes.order.argmax()].item()!r}"
-        labels = f", and {self._label_columns[0]!r} as labels" if has_labels else ""
-        self.table.notes.insert(0, f"Read {where} as {what}{labels}.")

@@ -22,6 +22,8 @@ from calibayes.io.options import ReadOptions
 from calibayes.io.plan import Plan
 from calibayes.io.tables import Table
 
+_MAX_BATCH_VALUES = 2**23  # A batch of sparse vectors can be small on disk but large as a matrix.
+
 
 @dataclass(frozen=True)
 class ScoreValues:
@@ -44,6 +46,16 @@ class ScoreValues:
     def width(self) -> int:
         """The number of scores in the first row."""
         return int(self.raw(self.table.head[:1], 0, None).shape[1])
+
+    @property
+    def rows_at_once(self) -> int:
+        """The most rows whose scores are parsed together."""
+        return _MAX_BATCH_VALUES // self.width + 1
+
+    @property
+    def stated_class_count(self) -> int | None:
+        """The number of classes, if a model, another file or the user has stated it."""
+        return len(self.like.classes) if self.like else len(self.options.classes) or None
 
     def raw(self, batch: pa.RecordBatch, start: int, width: int | None) -> Floats:
         """Return the (n, width) scores as written, before they are validated.
@@ -140,6 +152,23 @@ class ScoreValues:
         if classes and (np.diff(classes.order) < 0).any():
             return scores[:, classes.order]
         return scores
+
+    def described(self, classes: Classes, kind: ScoreKind, label: str | None) -> Plan:
+        """Add a note on how the scores and any `label` were read, and return the completed plan."""
+        first, *rest = self.plan.scores
+        where = f"the columns {first!r} to {rest[-1]!r}" if rest else repr(first)
+        what = f"{kind} of {self.width:,} classes"
+        if not self.task.is_exclusive:
+            what = f"multi-label {kind} of {self.width:,} labels"
+        elif self.plan.predicted:
+            what = f"the confidence in {self.plan.predicted!r}"
+        elif self.width == 1:
+            what = f"{kind} of the class {classes.names[classes.order.argmax()].item()!r}"
+        labels = "" if label is None else f", and {label!r} as labels"
+        self.table.notes.insert(0, f"Read {where} as {what}{labels}.")
+        in_percent = self.options.scores == "percentages"
+        found = {"score_order": classes.order.tolist(), "in_percent": in_percent}
+        return self.plan.model_copy(update=found)
 
     def confidence(self, raw: Floats, start: int) -> Floats:
         """Return the (n,) validated confidences, for a table with one score per prediction."""
