@@ -126,7 +126,8 @@ def test_flags_choose_the_columns_and_keep_the_task(scores):
     assert_answers(scores(columns, columns="x", label_column="correct").read())
     columns = {"x": SURE, "z": NOISE, "ok": RIGHT}
     assert_answers(scores(columns, columns="x", label_column="ok", scores="confidence").read())
-    assert_answers(scores({"score": SURE, "label": RIGHT}, scores="confidence").read())
+    for name, label in ("score", "label"), ("confidence", "label"), ("confidence", "target"):
+        assert_answers(scores({name: SURE, label: RIGHT}, scores="confidence").read())
     columns = {"confidence": SURE, "score": RIGHT}
     assert_answers(scores(columns, label_column="score", scores="confidence").read())
     with pytest.raises(ValueError, match=r"must name one column.*`features`"):

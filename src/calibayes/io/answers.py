@@ -236,8 +236,13 @@ def _usual_label(survey: Survey, usual: Plan) -> Column | None:
     """Return the column that holds the labels if the table is read as class scores."""
     if survey.has_label_file:
         named = [x for x in survey.label_candidates if x.key in names.LABELS | names.MAYBE_LABELS]
-    else:
+    elif usual.scores:
         named = [each for each in survey.columns if each.name in usual.labels]
+    else:  # The table has no reading as class scores, as with only confidence and label.
+        is_stated = survey.options.scores == "confidence"
+        keys = names.LABELS | names.MAYBE_LABELS if is_stated else {"label", "labels"}
+        named = [each for each in survey.free if each.key in keys and holds_flags(each)]
+        named = named if len(named) == 1 else []
     return stated_label(survey) or next(iter(named), None)
 
 
