@@ -1,6 +1,6 @@
 """Reading the scores, labels and other cells of a labelled file in one pass."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import cache
 from itertools import chain
 from typing import Any, NamedTuple
@@ -46,7 +46,7 @@ def read_cells(
     survey: Survey,
     values: ScoreValues,
     file: LabelFile | None,
-    by: Mapping[str, str],
+    by: dict[str, str],
     limit: Limit,
     *,
     is_weighted: bool,
