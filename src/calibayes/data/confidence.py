@@ -135,7 +135,8 @@ class Confidence(Classification):
 
     def refuse_markers(self, values: Floats) -> None:
         """Refuse a marker for a missing rating, such as an entropy of -1, that ranks as surest."""
-        if len(others := values[~(is_marker := np.isin(values, _MARKERS))]):
+        is_marker = np.isin(values, _MARKERS)
+        if len(others := values[~is_marker & np.isfinite(values)]):
             is_stray = self._are_strays(values, *np.quantile(others, [0, 0.5, 1]))
             rule = "Ratings cannot contain a marker for a missing confidence"
             refuse_rows(is_marker & is_stray, values, rule, MISSING_ADVICE)
