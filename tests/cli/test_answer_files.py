@@ -75,6 +75,9 @@ def test_auto_accept_in_python_asks_about_labels_called_correct():
     with pytest.raises(ValueError, match="surely wrong answers, so pass scores='confidence'"):
         gate.fit(SURE, correct)
     assert gate.set_params(classes=[0, 1]).fit(SURE, correct).predict([0.01]).all()
+    nested = cb.AutoAccept(0.3, calibrator=cb.FeatureAware(cb.PlattScaling(scores="confidence")))
+    features = {"half": np.arange(6000) % 2}
+    assert not nested.fit(SURE, correct, features=features).predict(SURE, features=features).all()
 
 
 def test_top_classes_are_fitted_like_their_verdicts(cli):

@@ -15,7 +15,7 @@ from calibayes.calibrators.features.calibrator import estimator_of
 from calibayes.calibrators.features.choice import calibrator_for
 from calibayes.calibrators.scikit_learn import takes_x_and_y
 from calibayes.data.arrays import Declared, Floats
-from calibayes.data.containers import ArrayLike, is_one_column
+from calibayes.data.containers import ArrayLike
 from calibayes.data.features import as_text
 from calibayes.data.row_columns import SAMPLING_REQUESTS
 from calibayes.data.training_rows import refuse_training_rows
@@ -23,6 +23,7 @@ from calibayes.decisions.checking import check_decisions
 from calibayes.decisions.fitting import add_policies, fit_with_policies
 from calibayes.decisions.settings import DecisionSettings
 from calibayes.errors import InputError, explaining, warn
+from calibayes.model.input import Input
 from calibayes.model.model import Model, P
 from calibayes.model.policies import Acceptance, Sets, Threshold
 from calibayes.settings import Seed, Settings, seed_of, validate
@@ -35,15 +36,11 @@ class _Seeded(Settings):
     random_state: Seed | None
 
 
-def _refuse_verdicts_as_classes(
-    settings: DecisionSettings, calibrator: dict[str, Any], scores: ArrayLike, labels: ArrayLike
-) -> None:
+def _refuse_verdicts_as_classes(like: Input, labels: ArrayLike) -> None:
     """Refuse auto-accept for one class score, if the labels are a series called correct."""
     name = str(getattr(labels, "name", ""))
-    is_stated = calibrator["scores"] == "confidence" or calibrator["classes"] is not None
-    if settings.max_error is None or is_stated or name.lower() not in ("correct", "is_correct"):
-        return
-    if is_one_column(scores):
+    is_stated = like.declared == "confidence" or like.has_given_classes
+    if like.width == 1 and not is_stated and name.lower() in ("correct", "is_correct"):
         raise InputError(
             f"Auto-accept takes the rows that are surely of either class. If {name!r} says whether "
             "each answer was right, that includes the surely wrong answers, so pass "
@@ -128,7 +125,8 @@ class _Thresholded(Decisions, BaseEstimator):  # type: ignore[misc]
             rows, like = rows_to_fit(
                 new, scores, labels, sample_weight, groups, times, held_out, features
             )
-            _refuse_verdicts_as_classes(settings, new.get_params(), scores, labels)
+            if settings.max_error is not None:
+                _refuse_verdicts_as_classes(like, labels)
             model, held = fit_with_policies(
                 lambda some: fit_rows(new, some, like).model_, rows, settings, seed
             )
