@@ -8,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 from netcal import scaling
-from probmetrics.calibrators import get_calibrator
 from scipy.special import log_softmax, softmax
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.calibration import CalibratedClassifierCV
@@ -64,6 +63,8 @@ class _Scores(ClassifierMixin, BaseEstimator):
 
 
 def _probmetrics(name, probs, labels):
+    from probmetrics.calibrators import get_calibrator  # Not every benchmark needs this library.
+
     return get_calibrator(name).fit(probs, labels).predict_proba
 
 
