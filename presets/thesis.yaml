@@ -2,7 +2,7 @@
 # for GPUs or a cluster. See docs/study.md and docs/params.md of the calibayes repository.
 
 seed: 0
-device: auto
+device: auto                  # Decoupled networks train on a GPU only with `cuda`.
 compute:
   memory_mb: 1000             # The memory for each worker. On a GPU, use half of the GPU's memory.
   # scheduler: tcp://HOST:8786

@@ -122,3 +122,21 @@ def test_the_encoding_is_a_param(folder):
         write_params(folder, datasets=f"{{m: {{{scores}, read: {{encoding: cp1251}}}}}}")
     )
     assert params.datasets["m"].load(folder).splits["test"].classes.tolist() == list("жук")
+
+
+def test_auto_accept_asks_whether_a_plain_label_grades_answers(folder):
+    random = np.random.default_rng(0)
+    for split in ("validation", "test"):
+        sure = random.random(1000)
+        table = pd.DataFrame({"logprob": np.log(sure), "label": random.binomial(1, sure)})
+        table.to_csv(f"{split}.csv", index=False)
+
+    def run(read):
+        scores = "scores: {validation: validation.csv, test: test.csv}"
+        blocks = {"datasets": f"{{m: {{{scores}, read: {read}}}}}", "decisions": "{max_error: 0.3}"}
+        check(load_params(write_params(folder, **blocks)), into=folder / "prints")
+
+    with pytest.raises(ValueError, match=r"surely wrong answers, so .*scores: confidence"):
+        run("{}")
+    run("{scores: confidence}")
+    run("{classes: [0, 1]}")

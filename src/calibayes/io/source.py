@@ -113,11 +113,14 @@ class ScoreSource(Settings):
             sets.append((name, data))
         return sets
 
-    def load(self, *folders: Path, may_share_groups: bool = False) -> ScoreSplits:
+    def load(
+        self, *folders: Path, may_share_groups: bool = False, for_auto_accept: bool = False
+    ) -> ScoreSplits:
         """Read all splits, and check that they agree in their classes and share no rows.
 
         A group that is in both the validation and the test split is kept in only one of them,
-        unless the splits `may_share_groups`.
+        unless the splits `may_share_groups`. Rows that are read `for_auto_accept` must leave no
+        doubt about whether their labels grade answers.
         """
         paths = self.scores.under(*folders)
         labels = self.labels.under(*folders) if self.labels else {}
@@ -139,6 +142,8 @@ class ScoreSource(Settings):
                     path, like, has_features, labels=own_labels, by=by, first_member=first
                 )
                 data = file.read(is_train_split=split == "train", with_ids=split == "test")
+                if for_auto_accept:
+                    file.require_clear_task(data)
                 members[split].append(data)
                 firsts.setdefault(split, file)
                 like = like or data

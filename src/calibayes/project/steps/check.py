@@ -129,7 +129,8 @@ def _check_data(name: str, source: DataSource, params: Params, data: Path) -> st
         return summary.raw
     has_train, rows = True, None
     if isinstance(source, ScoreSource):
-        splits = source.load(*folders()).splits
+        accepts = params.decisions.max_error is not None
+        splits = source.load(*folders(), for_auto_accept=accepts).splits
         list(rows_by_segment(splits["test"].segments))
         for kind, shifted in source.load_shifted(splits, *folders()):
             if min(len(shifted), len(splits["validation"])) < MIN_ROWS:
