@@ -65,6 +65,7 @@ nav:
       - benchmarks/features.md
       - benchmarks/answers.md
       - benchmarks/tokens.md
+      - benchmarks/default-project.md
       - benchmarks/thesis.md
       - benchmarks/ensembles.md
       - benchmarks/shift.md
