@@ -31,7 +31,7 @@ fit:                          # A list of values fits one calibrator for each va
   decoupled:
     hidden: [32]              # The hidden layers' widths. [[], [32], [32, 32]] is a grid of three.
     alpha: [1.0, 0.5]         # 1 means the KL divergence, and any other value a Renyi divergence.
-    beta: [0.3, 1, 3, 10]     # The best beta grows with the number of rows.
+    beta: [0.3, 1, 3]         # The best beta grows with the number of rows.
     epochs: 600               # The default is the thesis's 1,000 epochs (KL) or 2,000 (Renyi).
     fit_on: validation        # The split to fit on: validation, train, or [train, validation].
 
@@ -47,6 +47,6 @@ evaluate:
 
 shift:                        # Evaluate on corrupted images. `shift: {}` uses all corruptions.
   corruptions: [noise, blur, rotation, contrast]
-  rows: 300
+  rows: 200
   fit_rows: 100               # The rows that ShiftAware is fitted on, per corruption and severity.
   # unfamiliar: letters/      # A folder of images that belong to none of the classes.

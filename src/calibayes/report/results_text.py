@@ -61,10 +61,13 @@ def _explain_refit(choice: Choice | None) -> list[str]:
     ]
 
 
-def warnings_of(results: Results) -> list[str]:
-    """Return warnings for failed fits, and for a number of weight samples that harmed the NLL."""
+def warnings_of(results: Results, is_brief: bool = False) -> list[str]:
+    """Return warnings for failed fits, and for a number of weight samples that harmed the NLL.
+
+    If `is_brief` is true, only the selected calibrator's number of samples is checked.
+    """
     lines = [f"Failed ({each.name}): {each.failure}" for each in results.records if each.failure]
-    if hurt := sum(map(_k_costs_nll, results.records)):
+    if hurt := sum(map(_k_costs_nll, [results.selected] if is_brief else results.records)):
         lines.append(
             f"For {hurt} network(s), the number of weight samples (K) with the best ECE has a much "
             "worse NLL than a large K. Consider setting `select_k.criterion: nll`."

@@ -53,8 +53,11 @@ def _print_results(outputs: Outputs, has_files: bool) -> None:
     results = outputs.results
     print_sentences([results_table.title_of(outputs.name, results)], "bold")
     print_sentences(results_text.explain_test_results(results))
+    print()
     print_table(results_table.as_summary(results))
-    print_sentences([*results_text.explain_selection(results), *results_text.warnings_of(results)])
+    print()
+    print_sentences(results_text.explain_selection(results))
+    print_sentences(results_text.warnings_of(results, is_brief=True))
     if has_files and results.selected.candidate:
         file = outputs.folder / "calibrators" / results.selected.file_name
         print(f'Use it: calibayes.load("{file}")')
