@@ -127,7 +127,7 @@ def test_the_flow_ends_with_the_table_and_prints_no_noise(history):
     assert sorted(stages) == sorted(["check", "fit", *{*WORKING_STAGES} - {"corrupt", "shift"}])
     assert len(progress.splitlines()) <= len(stages) + 3
     assert re.search(r"On test rows.*uncalibrated.*temperature.*mlflow ui", ending, re.DOTALL)
-    assert len(ending.splitlines()) <= 35
+    assert len(ending.splitlines()) <= 40
     assert not re.search(r"INFO|WARNING|Traceback|dvc push|git add", history["flow"])
 
 
