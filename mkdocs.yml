@@ -30,6 +30,7 @@ nav:
       - monitor.md
   - Projects:
       - pipeline.md
+      - runs.md
       - params.md
       - own-model.md
       - images.md
@@ -67,6 +68,7 @@ nav:
       - benchmarks/tokens.md
       - benchmarks/default-project.md
       - benchmarks/thesis.md
+      - benchmarks/runs.md
       - benchmarks/ensembles.md
       - benchmarks/shift.md
       - benchmarks/monitor.md

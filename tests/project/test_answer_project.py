@@ -56,6 +56,11 @@ def test_dvc_runs_every_stage_and_the_registered_model_serves_the_decisions(tmp_
     assert {name: parent.data.metrics[name] for name in expected} == pytest.approx(expected, 1e-4)
     assert expected["test_accepted_error"] < 0.2 < found.accepted.mean()
     assert parent.data.tags["selected"] == "anchored with features"
+    assert parent.data.tags["uncalibrated_verdict"] == "ranking only"
+    assert parent.data.metrics["uncalibrated_auc"] < expected["test_auc"]
+    assert (
+        parent.data.metrics["test_guaranteed_at_10"] <= parent.data.metrics["test_answered_at_10"]
+    )
 
 
 def test_stated_percentages_are_monitored_and_a_new_scorer_is_judged(

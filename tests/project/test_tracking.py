@@ -100,14 +100,15 @@ def test_the_parent_has_the_verdict_and_leaves_the_noisiest_metrics_to_its_child
     [parent] = logged(project, "pipeline")
     verdict = json.loads(Path("outputs/mine/evaluation/verdict.json").read_text())
     metrics, tags = parent.data.metrics, parent.data.tags
-    assert (tags["verdict"], tags["raw_verdict"]) == (verdict["status"], "miscalibrated")
+    assert (tags["verdict"], tags["uncalibrated_verdict"]) == (verdict["status"], "miscalibrated")
     expected = {
         "test_ratio": (1 - metrics["test_accuracy"]) / (1 - verdict["mean_confidence"]),
         "test_ece_low": verdict["metrics"]["ece"]["low"],
-        "raw_nll": verdict["before"]["metrics"]["nll"]["value"],
+        "uncalibrated_nll": verdict["before"]["metrics"]["nll"]["value"],
     }
     assert {name: metrics[name] for name in expected} == pytest.approx(expected)
-    assert metrics["raw_slope"] < metrics["test_slope"] < 1.5
+    assert metrics["uncalibrated_slope"] < metrics["test_slope"] < 1.5
+    assert next(iter(metrics)) == "test_nll"
     assert not {"test_mce", "holdout_mce", "holdout_ece"} & metrics.keys()
 
 

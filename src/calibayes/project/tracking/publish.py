@@ -15,6 +15,7 @@ from typing import Any, NamedTuple, Self
 
 import pandas as pd
 
+from calibayes.io.source import ScoreSource
 from calibayes.project.params import Params
 from calibayes.project.tracking import runs
 from calibayes.project.tracking.comparing import has_test_rows, log_test_rows
@@ -154,10 +155,12 @@ def _log_verdict(parent: str, params: Params, datasets: Sequence[Outputs]) -> No
 
     A run that an earlier release logged thus gains them when its results are reproduced.
     """
-    own = _flat_params(_own_params())
+    flat = _flat_params(_own_params()) | _flat_params(params.given)
     for each in datasets:
         if not has_test_rows(parent, each.name):
-            about = seed_digests(own | _flat_params(params.given), own, each.data.raw)
+            source = params.datasets[each.name]
+            files = source.scores.test if isinstance(source, ScoreSource) else ()
+            about = seed_digests(flat, each.data.raw, files)
             about["verdict"] = run_tags({each.name: each.results})["verdict"]
             about["calibrator"] = each.results.selected.name
             log_test_rows(parent, each.name, each.folder, about)

@@ -20,7 +20,9 @@ def run_metrics(datasets: Mapping[str, Results]) -> dict[str, float]:
     """Return the metrics that all data sets have as means, and of several also each one's own."""
     found = {name: _metrics(results) for name, results in datasets.items()}
     shared = set.intersection(*map(set, found.values()))
-    metrics = {key: fmean(each[key] for each in found.values()) for key in shared}
+    # MLflow's comparison page plots the metric that was logged first.
+    order = sorted(shared, key=lambda key: (key != "test_nll", key))
+    metrics = {key: fmean(each[key] for each in found.values()) for key in order}
     if len(found) > 1:
         metrics |= {f"{name}/{key}": x for name, each in found.items() for key, x in each.items()}
     return metrics
@@ -42,7 +44,8 @@ def _metrics(results: Results) -> dict[str, float]:
         k: v for k, v in measured if k.startswith(("test_", "holdout_")) and k not in _NOISY
     }
     raw = _figures(effect, 0) | (results.uncalibrated.test if results.uncalibrated else {})
-    metrics |= {f"raw_{name}": raw[name] for name in _OF_RAW_SCORES if name in raw}
+    # MLflow lists metrics by name, so this prefix puts them below the calibrator's.
+    metrics |= {f"uncalibrated_{name}": raw[name] for name in _OF_RAW_SCORES if name in raw}
     if ece := effect.final.metrics.get("ece"):
         metrics |= {"test_ece_low": ece.low, "test_ece_high": ece.high}
     for level in effect.automation[-1].levels if effect.automation else ():
@@ -51,8 +54,10 @@ def _metrics(results: Results) -> dict[str, float]:
         metrics["test_miscalibrated_labels"] = _count_faulty(effect.labels)
     if effect.segments or effect.searched:
         metrics["test_miscalibrated_segments"] = _count_faulty(effect.segments)
-    if (worst := _worst(effect.segments)) and worst.ratios and (ratio := worst.ratios.values[-1]):
-        metrics["test_worst_segment_ratio"] = ratio.value
+    if worst := _worst(effect.segments):
+        ratio = worst.ratios.values[-1] if worst.ratios else None
+        own = {"ratio": ratio, "slope": worst.final.diagnosis.slope}
+        metrics |= {f"test_worst_segment_{name}": each.value for name, each in own.items() if each}
     return metrics
 
 
@@ -81,7 +86,10 @@ def _ranking(measures: Assessment) -> dict[str, float]:
 
 
 def _tags(effect: Effect) -> dict[str, str]:
-    tags: dict[str, str] = {"verdict": effect.status, "raw_verdict": effect.before.diagnosis.status}
+    tags: dict[str, str] = {
+        "verdict": effect.status,
+        "uncalibrated_verdict": effect.before.diagnosis.status,
+    }
     for kind, parts in (("segment", effect.segments), ("label", effect.labels)):
         if worst := _worst(parts):
             tags[f"worst_{kind}"] = f"{shorten(worst.name, 200)} ({worst.status})"
