@@ -14,6 +14,7 @@ import calibayes as cb
 from calibayes.monitor.step.state import load_state
 from calibayes.project.monitor import checking
 from calibayes.project.params import load_params
+from calibayes.project.tracking.comparing import compare_runs
 from projects import (
     SCORES,
     WORKING_STAGES,
@@ -97,6 +98,12 @@ def test_shift_reaches_the_tables_the_pages_and_mlflow(tmp_path, monkeypatch):
     [run] = (each for each in logged(tmp_path, "ensemble") if each.data.tags["dataset"] == "files")
     for name in ("test_nll", "by_members_nll"):
         assert run.data.metrics[name] == pytest.approx(cb.metrics.nll(mean, members[0]["labels"]))
+
+    [parent] = logged(tmp_path, "pipeline")
+    name, metrics = parent.info.run_name, parent.data.metrics
+    [found] = compare_runs([f"{name}/nets", f"{name}/masks"]).datasets.values()
+    gap = metrics["masks/test_nll"] - metrics["nets/test_nll"]
+    assert found.differences["nll"].value == pytest.approx(gap, abs=1e-6)
 
     assert len(logged(tmp_path, "network", "FINISHED")) == 3
     run = [each for each in logged(tmp_path, "calibrator") if each.data.tags["dataset"] == "masks"][
