@@ -11,7 +11,9 @@ from scipy.special import expit, softmax
 import calibayes as cb
 from calibayes.data.rows import Rows
 from calibayes.metrics.diagnosis import ERROR_RATE, Diagnosis
+from calibayes.metrics.effect import Effect
 from calibayes.metrics.rows import Scored
+from calibayes.report.verdict import verdict
 from synthetic import draw_labels, overconfident
 
 
@@ -245,3 +247,10 @@ def test_blocks_and_deferred_rows_give_the_same_report(monkeypatch):
     monkeypatch.setattr("calibayes.metrics.rows._BLOCK_SIZE", 300)
     rounded = partial(json.loads, parse_float=lambda text: round(float(text), 8))
     assert rounded(json.dumps(evaluate(model=model).to_dict())) == rounded(json.dumps(whole))
+
+
+def test_a_study_that_kept_the_raw_scores_is_not_told_to_fit_a_calibrator():
+    effect = Effect.of(Rows.checked(*overconfident(2000), kind="logits"))
+    assert "fit a calibrator" in verdict(effect)[-1]
+    effect.is_left_raw = True
+    assert verdict(effect)[-1].startswith("No calibrator clearly helped")

@@ -77,6 +77,7 @@ class Effect(Findings):
     labels: list[Segment] = []  # the findings for each label of multi-label rows, the worst first
     unlabelled: list[str] = []  # the labels that are not known in any row
     fitted_on: float = 0  # the share of the rows that the calibrator was fitted on
+    is_left_raw: bool = False  # whether a study found no calibrator that beats the raw scores
     decisions: DecisionFigures | None = None
     features: list[str] = []  # the feature columns that the calibrator uses
     #: For a model with features, each segment that it adjusts, and the adjustment in words.

@@ -267,6 +267,8 @@ def _advice(effect: Effect) -> str | None:
         return _advise_features(effect)
     if found.faults and effect.after:
         return "Fit the calibrator again on more rows, or on rows that are more like these."
+    if found.faults and effect.is_left_raw:
+        return "No calibrator clearly helped on the validation rows. Try again with more of them."
     if found.faults and effect.final.answers:
         return f"Fit a calibrator before you rely on the confidence (calibayes fit).{_hint(effect)}"
     if found.faults:

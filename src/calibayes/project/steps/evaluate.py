@@ -43,6 +43,7 @@ def evaluate(
     after = calibrated(selected, data) if selected else None
     event = usual_event(data.classes, data.labels)
     results.effect = Effect.of(data, after, event=event)
+    results.effect.is_left_raw = selected is None
     RowLosses.of(data, after).save(into / LOSSES_FILE)
     results.effect.automation = measure_automation(data, after)
     for level in results.effect.automation[-1].levels if results.has_answers else ():
