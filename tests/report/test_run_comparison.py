@@ -192,6 +192,45 @@ def test_sorted_labels_pair_only_rows_that_are_hard_for_both_models(stored):
         pairing.paired(*(stored(rows_of(each, labels)) for each in by_score))
 
 
+def scored(labels, seed):
+    return rows_of(blurred(2.0 * labels - 1, seed=seed), labels)
+
+
+@pytest.mark.parametrize("pattern", [[1, 0, 0, 0, 0], [0, 0, 1, 1], [1] + [0] * 99])
+@pytest.mark.parametrize("rows", [500, 20_000])
+def test_labels_that_repeat_a_pattern_do_not_identify_their_rows(pattern, rows, stored):
+    labels = np.resize(pattern, max(rows, 20 * len(pattern)))
+    first = scored(labels, 0)
+    with pytest.raises(InputError, match="may be different ones"):
+        pairing.paired(stored(first), stored(scored(labels, 1)))
+    similar = rows_of(blurred(logit(first.scores[:, 1])), labels)
+    assert len(pairing.paired(stored(first), stored(similar))[1]) == len(labels)
+    shuffled = [np.random.default_rng(x).permutation(labels) for x in range(10)]
+    assert not any(stored(scored(each, 0)).identity.is_patterned for each in shuffled)
+
+
+def test_equal_labels_do_not_pair_unrelated_rows_that_have_other_ids(stored):
+    (log_odds, labels), ids = risks(0), np.arange(5000, 6000)
+    first = stored(rows_of(log_odds, labels), ids)
+    with pytest.raises(InputError, match="have different ids"):
+        pairing.paired(first, stored(scored(labels, 1), ids + 1000))
+    renamed = stored(rows_of(blurred(log_odds), labels), ids + 1000)
+    assert len(pairing.paired(first, renamed)[1]) == 1000
+
+
+def test_rows_that_each_have_their_own_set_of_labels_are_recognised(stored):
+    def tagged(seed, noise):
+        random = np.random.default_rng(seed)
+        logits = random.normal(-1, 1.5, (300, 50))
+        labels = 1.0 * (logits > random.logistic(size=logits.shape))
+        return Rows.checked(blurred(logits, noise), labels, kind="logits", task=MULTI_LABEL)
+
+    assert len(pairing.paired(stored(tagged(0, 0)), stored(tagged(0, 1)))[1]) == 300
+    ids = np.arange(5000, 5300)
+    with pytest.raises(InputError, match="same ids but different labels"):
+        pairing.paired(stored(tagged(0, 0), ids), stored(tagged(1, 0), ids))
+
+
 def test_other_rows_are_refused_with_the_cause(stored):
     (log_odds, labels), ids = risks(0), np.arange(5000, 6000)
     rows, weights = rows_of(log_odds, labels), np.random.default_rng(1).uniform(0.5, 3, 1000)

@@ -4,6 +4,7 @@ Two models give different scores to the same rows, so rows are recognised by wha
 the model: by their ids, by the sequence of their labels, or else by which of them are hard.
 """
 
+import zlib
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -25,6 +26,7 @@ IDENTITY_FILE = "identity.npz"
 _MIN_NATS = 14  # Unrelated rows have the same sequence of labels at most once in a million times.
 _MIN_Z = 3.1  # The losses of unrelated rows are this correlated once in a thousand times.
 _MIN_TURNS = 0.2  # Unsorted losses change their direction at two rows in three.
+_MAX_COMPRESSED = 100_000  # This many rows are searched for a repeating pattern of labels.
 _ADD_IDS = "Score the same rows in the same order, or give both test files a column of unique ids."
 
 
@@ -49,7 +51,10 @@ class RowIdentity:
         with np.load(split, allow_pickle=False) as file:
             labels = file["correct"] if (are_answers := "correct" in file) else file["labels"]
             task = "answers with a confidence" if are_answers else "rows with one class each"
+            # If every row has its own set of labels, only the sets' sizes tell two files apart.
+            sizes = np.zeros(len(labels), np.int64)
             if labels.ndim == 2:
+                sizes += np.count_nonzero(labels == 1, axis=1)
                 flags = np.nan_to_num(labels[:, np.argsort(file["classes"])], nan=2)
                 task, labels = "multi-label rows", row_keys(flags)
         codes = _by_first_row(labels)
@@ -57,13 +62,13 @@ class RowIdentity:
         return cls(
             task,
             split=content_hash(split),
-            labels=content_hash(codes),
+            labels=content_hash([codes, sizes]),
             label_counts=content_hash(np.sort(np.bincount(codes))),
-            is_patterned=_is_patterned(codes),
+            is_patterned=_is_patterned(codes) and _is_patterned(sizes),
             difficulty=_ranks_within(codes, losses.terms["nll"]).astype(np.float16),
             order=by_id.order,
             ids=by_id.digest,
-            labels_by_id=content_hash(_by_first_row(labels[by_id.order])),
+            labels_by_id=content_hash([_by_first_row(labels[by_id.order]), sizes[by_id.order]]),
             are_row_numbers=by_id.are_row_numbers,
         )
 
@@ -97,7 +102,9 @@ def paired(first: Tested, second: Tested) -> tuple[RowLosses, RowLosses]:
             f"{len(second.losses):,}. Run both models on the same test rows."
         )
     rows, has_same_order = np.arange(len(first.losses)), one.labels == other.labels
-    is_certain = one.split == other.split or (has_same_order and not one.is_patterned)
+    # Stratified splits with one seed have the same sequence of labels, so other ids leave a doubt.
+    is_doubtful = one.is_patterned or _have_other_ids(one, other)
+    is_certain = one.split == other.split or (has_same_order and not is_doubtful)
     if one.ids and (one.ids, one.labels_by_id) == (other.ids, other.labels_by_id):
         rows[one.order] = other.order
         is_certain |= not one.are_row_numbers
@@ -161,7 +168,19 @@ def _is_patterned(codes: Indices) -> bool:
     """
     steps = np.diff(codes, prepend=0) % (codes.max() + 1)
     of_labels, of_steps = (entr(np.bincount(x) / len(x)).sum() for x in (codes, steps))
-    return bool(of_steps < of_labels / 2 or len(codes) * min(of_labels, of_steps) < _MIN_NATS)
+    is_short = len(codes) * min(of_labels, of_steps) < _MIN_NATS
+    return bool(of_steps < of_labels / 2 or is_short or _repeats(codes[:_MAX_COMPRESSED]))
+
+
+def _repeats(codes: Indices) -> bool:
+    """Return whether the labels repeat a pattern, such as one case followed by four controls.
+
+    Such labels compress to less than half the size of the same labels in a random order.
+    """
+    codes = codes.astype(np.min_scalar_type(int(codes.max())))
+    versions = 0 * codes, codes, np.random.RandomState(0).permutation(codes)
+    constant, own, shuffled = (len(zlib.compress(each.tobytes())) for each in versions)
+    return own - constant < (shuffled - constant) / 2
 
 
 def _ranks_within(codes: Indices, losses: Floats) -> Floats:
