@@ -8,8 +8,10 @@ import pytest
 from scipy.special import log_softmax, softmax
 
 import calibayes as cb
+from calibayes.calibrators.methods import fit_model, identity_model
 from calibayes.data.rows import Rows
 from calibayes.data.sampling import Sampling
+from calibayes.data.tasks import MULTI_LABEL
 from calibayes.errors import DivergedError
 from calibayes.execution.runner import Compute, Runner
 from calibayes.project.steps.fit import fit
@@ -17,12 +19,13 @@ from calibayes.project.steps.select_k import select_k
 from calibayes.report.results_text import explain_selection
 from calibayes.storage.splits import write_splits
 from calibayes.study import validation
+from calibayes.study.feature_models import method_name
 from calibayes.study.grid import expand
 from calibayes.study.procedures import read_splits
 from calibayes.study.records import Record, Results
 from calibayes.study.scoring import Selection, selected_calibrator
 from calibayes.study.selection import choose, favourite_of, finalists_of, is_significant
-from synthetic import overconfident
+from synthetic import overconfident, several_labels
 
 
 def candidates(**grids):
@@ -230,3 +233,10 @@ def test_fits_use_a_gpu_only_if_it_is_named(device, expected, tmp_path, monkeypa
     write_splits(Path("logits"), {"validation": Rows.checked(*overconfident(50), kind="logits")})
     with pytest.raises(SystemExit, match=f"^{expected} {expected}$"):
         fit(candidates(decoupled={}), seed=0, logits=Path("logits"), into=Path("f"), device=device)
+
+
+def test_a_model_that_keeps_the_raw_scores_is_not_named_after_a_method():
+    several = Rows.checked(*several_labels(200, 3, level=-1)[:2], kind="logits", task=MULTI_LABEL)
+    for rows in (Rows.checked(*overconfident(200), kind="logits"), several):
+        assert method_name(identity_model(rows)) == "uncalibrated"
+        assert method_name(fit_model("temperature", rows)) == "temperature"

@@ -4,6 +4,8 @@ from calibayes.calibrators.features.calibrator import with_features
 from calibayes.data.rows import Rows
 from calibayes.model.features import FeatureTables
 from calibayes.model.model import Model
+from calibayes.model.steps import PerLabel, Step, Temperature
+from calibayes.study.candidate import UNCALIBRATED
 
 
 def with_useful_features(model: Model, rows: Rows) -> Model:
@@ -26,5 +28,13 @@ def name_with_features(name: str) -> str:
 
 def method_name(model: Model) -> str:
     """Return the name of a fitted model's method, such as "anchored with features"."""
-    name = without_features(model).method
+    plain = without_features(model)
+    name = UNCALIBRATED if all(map(_changes_nothing, plain.steps)) else plain.method
     return name_with_features(name) if model.input.front else name
+
+
+def _changes_nothing(step: Step) -> bool:
+    """Return whether a step has the temperature 1, as in a model that keeps the raw scores."""
+    if isinstance(step, PerLabel):
+        return all(_changes_nothing(each) for chain in step.chains for each in chain)
+    return isinstance(step, Temperature) and step.temperature == 1

@@ -58,6 +58,6 @@ def _print_results(outputs: Outputs, has_files: bool) -> None:
     print()
     print_sentences(results_text.explain_selection(results))
     print_sentences(results_text.warnings_of(results, is_brief=True))
-    if has_files and results.selected.candidate:
-        file = outputs.folder / "calibrators" / results.selected.file_name
+    file = outputs.folder / "calibrators" / results.selected.file_name
+    if has_files and file.exists():  # The raw scores have a file only if they have decision rules.
         print(f'Use it: calibayes.load("{file}")')
