@@ -5,9 +5,15 @@ from pathlib import Path
 
 import pytest
 
+from calibayes.calibrators.methods import identity_model
+from calibayes.data.rows import Rows
+from calibayes.decisions.fitting import add_policies
+from calibayes.decisions.settings import DecisionSettings
 from calibayes.project.flow import applies
 from calibayes.project.stage_line import showing_stage
+from calibayes.project.tracking import registry
 from projects import SCORES, WORKING_STAGES, run_stages, write_params, write_score_files
+from synthetic import overconfident
 
 IMAGES = "{mine: {images: digits}}"
 MEMBERS = "{mine: {scores: {validation: [a.npz, b.npz], test: [c.npz, d.npz]}}}"
@@ -57,3 +63,14 @@ def test_a_score_project_has_no_idle_message_empty_table_or_k_column(tmp_path, m
         text = file.read_text(encoding="utf-8")
         assert not any(each in text for each in (",k,", "large_k_", "K=200 ", "K=200\n", "| K |"))
     assert all(any((report / name).iterdir()) for name in ("study", "shift"))  # as DVC requires
+
+
+def test_a_model_with_decisions_is_saved_without_a_warning_on_integers(
+    tmp_path, monkeypatch, recwarn
+):
+    monkeypatch.chdir(tmp_path)
+    rows = Rows.checked(*overconfident(200), kind="logits")
+    model = add_policies(identity_model(rows), rows, DecisionSettings(coverage=0.8), seed=0)
+    saved = registry._save_model(registry.Servable(model, {}), tmp_path)
+    assert '"long"' in (saved / "MLmodel").read_text(encoding="utf-8")
+    assert not [each for each in recwarn if "integer column" in str(each.message)]

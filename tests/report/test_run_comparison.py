@@ -140,7 +140,9 @@ def test_boldness_does_not_win_on_a_few_errors_but_accuracy_does():
     log_odds = blurred(6.0 * labels - 3, 0.5)
     modest, bold = rows_of(log_odds, labels), rows_of(3 * log_odds, labels)
     assert compared(modest, bold).outcome == "too few errors"
-    assert compared(rows_of(risks(0, 200)[0], labels), bold).winner.name == "b"
+    accurate = compared(rows_of(risks(0, 200)[0], labels), bold)
+    assert accurate.winner.name == "b"
+    assert accurate.sentence.endswith(" to 100.0%).")  # No NLL is more than 100% lower.
 
 
 def test_the_same_labels_pair_any_two_models_whatever_the_classes_are_called(stored):

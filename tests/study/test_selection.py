@@ -22,7 +22,7 @@ from calibayes.study import validation
 from calibayes.study.feature_models import method_name
 from calibayes.study.grid import expand
 from calibayes.study.procedures import read_splits
-from calibayes.study.records import Record, Results
+from calibayes.study.records import Choice, Record, Results
 from calibayes.study.scoring import Selection, selected_calibrator
 from calibayes.study.selection import choose, favourite_of, finalists_of, is_significant
 from synthetic import overconfident, several_labels
@@ -233,6 +233,14 @@ def test_fits_use_a_gpu_only_if_it_is_named(device, expected, tmp_path, monkeypa
     write_splits(Path("logits"), {"validation": Rows.checked(*overconfident(50), kind="logits")})
     with pytest.raises(SystemExit, match=f"^{expected} {expected}$"):
         fit(candidates(decoupled={}), seed=0, logits=Path("logits"), into=Path("f"), device=device)
+
+
+def test_the_mark_of_a_tie_is_explained_only_below_a_table_that_has_one():
+    records = [Record(candidate=each) for each in [None, *candidates(temperature={})]]
+    choice = Choice(winner="uncalibrated", favourite="temperature", baseline="uncalibrated")
+    results = Results(records=records, choice=choice)
+    assert "marked ~" in explain_selection(results)[-1]
+    assert "marked ~" not in explain_selection(results, shown=records[:1])[-1]
 
 
 def test_a_model_that_keeps_the_raw_scores_is_not_named_after_a_method():

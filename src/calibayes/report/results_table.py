@@ -92,14 +92,19 @@ def as_text(results: Results) -> TextTable:
     return TextTable(headings, rows, shown.index(results.selected))
 
 
-def as_summary(results: Results) -> TextTable:
-    """Return a short table of the raw scores, the selected calibrator and its closest rivals.
+def summary_rows(results: Results) -> list[Record]:
+    """Return the results of the raw scores, the selected calibrator and its closest rivals.
 
     The rivals are chosen on validation rows, with at most one from a grid while other grids remain.
     """
     raw = [results.uncalibrated] if results.uncalibrated else []
     by_name = {each.name: each for each in (*raw, *results.leaders().values(), *results.succeeded)}
-    shown = list(by_name.values())[:_SUMMARY_ROWS]
+    return list(by_name.values())[:_SUMMARY_ROWS]
+
+
+def as_summary(results: Results) -> TextTable:
+    """Return a short table of the `summary_rows`, without the columns on K."""
+    shown = summary_rows(results)
     headings, rows = _cells(results, shown, _MAIN_MEASURES, with_k=False)
     if len(shown) < len(results.records):
         headings[0] += f" ({len(shown)} of {len(results.records):,})"

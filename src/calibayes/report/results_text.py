@@ -11,8 +11,11 @@ def explain_results(results: Results) -> list[str]:
     return [*explain_test_results(results), *explain_selection(results), *warnings_of(results)]
 
 
-def explain_selection(results: Results) -> list[str]:
-    """Return sentences that say which calibrator was selected, and why."""
+def explain_selection(results: Results, shown: list[Record] | None = None) -> list[str]:
+    """Return sentences that say which calibrator was selected, and why.
+
+    `shown` lists the rows of the table above the sentences, if that table is not the full one.
+    """
     close, choice, name = results.within_noise, results.choice, results.selected.name
     if not choice or not choice.favourite:
         holdout = f"the {results.holdout_rows:,} held-out validation rows"
@@ -21,7 +24,8 @@ def explain_selection(results: Results) -> list[str]:
             describe_ranking(results.selected.errors, len(close), results.uncalibrated in close),
             *_explain_refit(choice),
         ]
-    tied = ["Calibrators marked ~ are not significantly worse on the held-out rows."] * bool(close)
+    has_mark = bool({x.name for x in close} & {x.name for x in shown or results.records})
+    tied = ["Calibrators marked ~ are not significantly worse on the held-out rows."] * has_mark
     return [f"Selected (*): {name}. {_why(results, choice)}", *_explain_refit(choice), *tied]
 
 

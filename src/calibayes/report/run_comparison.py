@@ -73,6 +73,7 @@ class RunComparison:
         (ahead, behind), nll = self._ranked, self.differences["nll"]
         scale = (-1 if ahead is self.second else 1) / max(behind.losses.mean("nll"), 1e-300)
         value, (low, high) = abs(nll.value * scale), sorted([nll.low * scale, nll.high * scale])
+        high = min(high, 1)  # An NLL cannot be negative.
         form = ".1%" if value >= NEGLIGIBLE_NLL else ".2%"
         lower = f"{value:{form}} lower (95% interval {low:{form}} to {high:{form}})"
         figure, neither = f"the test NLL of {ahead.name} is {lower}", "Neither run is better"

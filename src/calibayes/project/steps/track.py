@@ -56,7 +56,7 @@ def _print_results(outputs: Outputs, has_files: bool) -> None:
     print()
     print_table(results_table.as_summary(results))
     print()
-    print_sentences(results_text.explain_selection(results))
+    print_sentences(results_text.explain_selection(results, results_table.summary_rows(results)))
     print_sentences(results_text.warnings_of(results, is_brief=True))
     file = outputs.folder / "calibrators" / results.selected.file_name
     if has_files and file.exists():  # The raw scores have a file only if they have decision rules.

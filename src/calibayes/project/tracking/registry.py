@@ -111,7 +111,10 @@ def _save_model(model: Servable, folder: Path) -> Path:
     outputs = Schema([TensorSpec(np.dtype(np.float64), (-1, len(classes)))])
     if is_answered_in_a_table(calibrator):
         example = as_answer(calibrator, np.zeros((1, len(classes))), np.zeros(1, np.int64))
-        outputs = infer_signature(example).inputs
+        with warnings.catch_warnings():
+            # MLflow warns that integers cannot be missing, but a predicted class never is.
+            warnings.filterwarnings("ignore", ".*integer column")
+            outputs = infer_signature(example).inputs
     like, request = calibrator.reference("the model"), None
     metadata: dict[str, Any] = {"classes": classes, "scores": calibrator.input.declared}
     if isinstance(like.task, Confidence):
