@@ -95,16 +95,14 @@ def headline():
 
 
 def by_alpha():
-    """Print the ECE at K* of Rényi's divergence with beta 1."""
-    sides = [(split, name) for split in SPLITS for name in ("thesis", "ours")]
-    heading("Alpha", *(f"On {split}: {name}" for split, name in sides))
-    for alpha in sorted(set(renyi(THEIRS).alpha)):
-        cells = []
-        for split, name in sides:
-            part = renyi(OURS if name == "ours" else THEIRS, split)
-            eces = part.test_ece[(part.alpha == alpha) & (part.beta == 1)]
-            cells.append(f"{eces.mean():.2f}" + f" ± {eces.std():.2f}" * (len(eces) > 1))
-        row(f"{alpha:g}", *cells)
+    """Print the ECE at K* of Rényi's divergence with beta 1, fitted on validation rows."""
+    theirs, ours = (
+        renyi(each, "validation").query("beta == 1").groupby("alpha").test_ece
+        for each in (THEIRS, OURS)
+    )
+    heading("Alpha", *(f"{alpha:g}" for alpha, _ in ours))
+    row("Thesis, ECE %", *(f"{each:.2f}" for each in theirs.mean()))
+    row("Ours, ECE %", *(f"{each.mean():.2f} ± {each.std():.2f}" for _, each in ours))
 
 
 def underconfident_from(sweep):
@@ -131,13 +129,13 @@ def statistics(frame):
     yield "KL: fits that succeed, %", 100 * kl(frame).succeeded.mean()
     at_one = renyi(frame).query("beta == 1")
     yield "Rényi with beta 1: fits that succeed, %", 100 * at_one.succeeded.mean()
+    value = lead_of_one_half(renyi(frame, "validation"))
+    yield "Rényi on validation: ECE of alpha 0.5 minus that of the best other alpha", value
     for split in SPLITS:
         for measure, name in {"accuracy": "accuracy", "ece": "ECE", "nll": "NLL"}.items():
             if f"test_{measure}" in frame:
                 value = cost_of_large_k(kl(frame, split), measure)
                 yield f"KL on {split}: mean {name}, K = 20,000 minus K\\*", value
-        value = lead_of_one_half(renyi(frame, split))
-        yield f"Rényi on {split}: ECE of alpha 0.5 minus that of the best other alpha", value
         robust, plain = sweeps(frame, split)
         if len(robust) == len(plain):
             good = [(x.succeeded & (x.large_k_ece < 3)).sum() for x in (robust, plain)]
@@ -150,7 +148,7 @@ def statistics(frame):
 
 def claims():
     """Print each statistic's mean over the seeds, with Student's 95% interval."""
-    published = dict(statistics(THEIRS))
+    published = dict(statistics(THEIRS[THEIRS.beta.isin(OURS.beta)]))
     seeds = pd.DataFrame([dict(statistics(part)) for _, part in OURS.groupby("seed")])
     heading("Statistic", "Thesis", "Ours", "95% interval")
     for name, values in seeds.items():

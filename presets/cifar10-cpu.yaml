@@ -1,5 +1,5 @@
 # Fine-tune an ImageNet DenseNet-121 on CIFAR-10, which takes about an hour on two cores, and
-# repeat the CIFAR-10 study of Álvarez Balanya's thesis on it, which takes another half hour.
+# repeat the CIFAR-10 study of Álvarez Balanya's thesis on it, which takes half as long again.
 # Every key is described in docs/params.md of the calibayes repository.
 
 seed: 0
@@ -37,15 +37,14 @@ fit:
     method: decoupled
     hidden: [32]
     seed: [0, 1, 2]
-    beta: [0, 0.1, 0.5, 1, 2, 10, 20, 40, 100, 200, 450, 1000, 2000, 4000, 8000, 10000, 20000,
-           45000, 90000]
+    beta: [0, 1, 10, 40, 200, 450, 1000, 4000, 20000, 90000]
   renyi: &renyi
     <<: *kl
     initial_log_variance: -10
     epochs: 2000
     alpha: 0.5
-    beta: [1, 10, 40, 200, 450, 1000, 4000]
-  alphas: &alphas
+    beta: [1, 10, 40, 200, 1000]
+  alphas:
     <<: *renyi
     alpha: [0.1, 1, 1.5, 2, 2.5]
     beta: 1
@@ -53,7 +52,6 @@ fit:
   # The train split has 11 times the rows, so a tenth of the epochs gives about as many steps.
   kl-train: {<<: *kl, fit_on: train, epochs: 100}
   renyi-train: {<<: *renyi, fit_on: train, epochs: 200}
-  alphas-train: {<<: *alphas, fit_on: train, epochs: 200}
 
 select_k:
   criterion: ece              # The thesis chooses K* by the ECE, which can make the NLL far worse.

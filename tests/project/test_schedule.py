@@ -58,7 +58,9 @@ def served(tmp_path_factory):
         run_stages(UP_TO_SELECTION)
         drop("1.csv", batch(1, scale=9))
     log = project / "log.txt"
-    with started(project, *RETRAIN, "--interval", "15") as process:
+    # The session's store may hold other tests' events for a data set of the same name.
+    store = {"PREFECT_HOME": str(tmp_path_factory.mktemp("prefect"))}
+    with started(project, *RETRAIN, "--interval", "15", env=store) as process:
 
         def printed(pattern):
             assert process.poll() is None, log.read_text()

@@ -19,7 +19,7 @@ from calibayes.vision.summaries import Member, NetworkSummary
 
 def train(
     dataset: str,
-    source: object,
+    source: ImageSource,
     recipe: Recipe,
     *,
     seed: int,
@@ -31,12 +31,7 @@ def train(
 
     An interrupted training resumes after its last finished epoch.
     """
-    if not isinstance(source, ImageSource):
-        log.info("This data set consists of score files, so no network is trained")
-        NetworkSummary().save(into)
-        return
-
-    # These imports load torch and MLflow, which takes seconds and is not needed for score files.
+    # These imports load torch and MLflow, which takes seconds.
     from calibayes.project.tracking.network import live_curves
     from calibayes.vision.job import TrainingJob
     from calibayes.vision.weights import initial_weights
