@@ -125,7 +125,10 @@ def lead_of_one_half(part):
 def statistics(frame):
     """Yield the name and the value of each statistic on which a claim rests, for one seed."""
     train, validation = (underconfident_from(kl(frame, split)) for split in SPLITS)
-    yield "KL: beta at an ECE of 10%, train over validation", train / validation
+    yield (
+        "KL: log10 of the beta at an ECE of 10%, train over validation",
+        np.log10(train / validation),
+    )
     yield "KL: fits that succeed, %", 100 * kl(frame).succeeded.mean()
     at_one = renyi(frame).query("beta == 1")
     yield "Rényi with beta 1: fits that succeed, %", 100 * at_one.succeeded.mean()
@@ -176,7 +179,7 @@ def draw():
             axis.grid(alpha=0.25)
         axes[0, column].set(title=f"Fitted on the {split} split", ylim=(90, 97.5))
         axes[1, column].set_xscale("symlog", linthresh=0.1, linscale=0.5)
-        axes[1, column].set(xlabel="beta", yscale="log", xlim=(-0.03, 150_000))
+        axes[1, column].set(xlabel="beta", yscale="log", ylim=(0.2, 50), xlim=(-0.03, 150_000))
     axes[0, 0].set_ylabel("Test accuracy, %")
     axes[1, 0].set_ylabel("Test ECE, %")
     axes[1, 0].yaxis.set_major_formatter("{x:g}")

@@ -1,5 +1,5 @@
 # Fine-tune an ImageNet DenseNet-121 on CIFAR-10, which takes about an hour on two cores, and
-# repeat the CIFAR-10 study of Álvarez Balanya's thesis on it, which takes half as long again.
+# repeat the CIFAR-10 study of Álvarez Balanya's thesis on it, which takes another 40 minutes.
 # Every key is described in docs/params.md of the calibayes repository.
 
 seed: 0

@@ -276,7 +276,7 @@ def init(directory: Path, /, *, preset: str = "default") -> None:
         The project's folder. The folder may already exist, and no file in it is replaced.
     preset
         The params.yaml to start from: default (digits), scores (your score files), images (your
-        images), cifar10, cifar100, cars, fashion-mnist, cifar10-cpu (an hour on two cores),
+        images), cifar10, cifar100, cars, fashion-mnist, cifar10-cpu (two hours, no GPU),
         ensembles (ensembles of networks, compared on corrupted images), thesis (the whole study of
         Álvarez Balanya's thesis) or thesis-small (a part of that study).
     """
