@@ -51,7 +51,7 @@ def with_masked_options(table: Table, options: ReadOptions, like: Reference | No
     counts = _column_of_counts(table, scores)
     is_stated = table.has_options or counts or OPTION_WORDS.search(scores[0])
     is_expected = is_stated or (like and like.has_varying_options)
-    # As in Python, a model that was fitted on full rows takes short lists, but no empty cells.
+    # If the model was fitted on full rows, a short list lacks options, but an empty cell is damage.
     is_possible = not like or len(scores) == 1
     if not (is_expected or (is_possible and _options_vary(table.head, scores))):
         return table

@@ -31,7 +31,7 @@ def train(
 
     An interrupted training resumes after its last finished epoch.
     """
-    # These imports load torch and MLflow, which takes seconds.
+    # Loading torch and MLflow takes seconds, so score projects import this module without them.
     from calibayes.project.tracking.network import live_curves
     from calibayes.vision.job import TrainingJob
     from calibayes.vision.weights import initial_weights

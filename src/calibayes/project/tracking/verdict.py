@@ -10,7 +10,7 @@ from calibayes.metrics.findings import Assessment, Segment
 from calibayes.report.results_table import measures_of
 from calibayes.study.records import Results
 
-# These are mostly sampling noise for calibrated models, and no verdict or selection uses them.
+# For a calibrated model, the MCE and the holdout's ECE are mostly noise, and decide nothing.
 # Beside the other figures they often favour the worse model, so only the child runs have them.
 _NOISY = ("test_mce", "holdout_mce", "holdout_ece")
 _OF_RAW_SCORES = ("nll", "ece", "auc", "ratio", "slope")
