@@ -6,6 +6,7 @@ from .calibrators.anchored.calibrator import AnchoredBNN as AnchoredBNN
 from .calibrators.bbq import BBQ as BBQ
 from .calibrators.decoupled.calibrator import DecoupledBNN as DecoupledBNN
 from .calibrators.features.calibrator import FeatureAware as FeatureAware
+from .calibrators.forecasts.calibrator import ForecastCalibrator as ForecastCalibrator
 from .calibrators.histogram import HistogramBinning as HistogramBinning
 from .calibrators.isotonic import IsotonicCalibration as IsotonicCalibration
 from .calibrators.linear import MatrixScaling as MatrixScaling
@@ -14,6 +15,7 @@ from .calibrators.many import fit_many as fit_many
 from .calibrators.multilabel.calibrator import MultiLabel as MultiLabel
 from .calibrators.platt import PlattScaling as PlattScaling
 from .calibrators.temperature import TemperatureScaling as TemperatureScaling
+from .data.forecasts import Forecast as Forecast
 from .decisions.costs import decide as decide
 from .decisions.estimators import AutoAccept as AutoAccept
 from .decisions.estimators import PredictionSets as PredictionSets

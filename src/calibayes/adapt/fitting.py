@@ -18,6 +18,7 @@ def response_fitter(
     model: Model, clean: Rows, shifted: Sequence[Rows]
 ) -> Callable[[Iterable[int]], AnyResponse]:
     """Summarise raw rows once. Return a function that fits on the shifted sets that it numbers."""
+    model.require_classes("Learning from shifted rows")
     clean, *shifted = prepared_sets(model, clean, shifted)
     if isinstance(model.task, Confidence):
         usual = CleanAnswers.of(model, clean)

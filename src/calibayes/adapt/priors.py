@@ -64,6 +64,7 @@ def adapt_priors(
 ) -> tuple[Model, Adaptation]:
     """Correct a model for new class frequencies, `stated` or estimated from unlabelled rows."""
     plain = model.with_correction(None)
+    model.require_classes("Adapting the priors")
     if not model.task.is_exclusive:
         raise InputError("A multi-label model has no mix of classes whose priors could be adapted.")
     if (mix := model.class_mix) is None:

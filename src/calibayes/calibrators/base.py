@@ -19,6 +19,7 @@ from calibayes.data.column_matching import other_names
 from calibayes.data.containers import ArrayLike, feature_names, is_one_column
 from calibayes.data.dependence import as_independent
 from calibayes.data.flattening import flattened
+from calibayes.data.forecasts import FORECAST, Forecast, as_forecast
 from calibayes.data.row_columns import SAMPLING_REQUESTS
 from calibayes.data.rows import Rows
 from calibayes.data.tasks import CLASSES, Task
@@ -139,7 +140,7 @@ class Calibrator(ModelEstimator, ClassifierMixin, BaseEstimator):  # type: ignor
             With `scores="confidence"`, each answer has one number, where higher means surer.
         labels : array of shape (n,) or (n, ...)
             The true classes, as names or as column numbers, or whether each answer was right. A row
-            with the label -100 is left out.
+            with the label -100 is left out. For a `Forecast`, these are the outcomes.
         sample_weight : array of shape (n,), optional
             How much each row matters. The scale of the weights is ignored, unless the rows are a
             table of counts, in which each score occurs with several labels.
@@ -288,6 +289,13 @@ def rows_to_fit(
     """Validate a user's rows against a calibrator's settings, and describe their columns."""
     calibrator = calibrator._of_scores()
     kind, classes, task = settings_of(calibrator).scores, calibrator.classes, calibrator.traits.task
+    if task.is_forecast:
+        scores = as_forecast(scores)
+    elif kind == "forecast" or isinstance(scores, Forecast):
+        name = type(calibrator).__name__
+        raise InputError(
+            f"{name} needs the scores of classes. For forecasts, use ForecastCalibrator."
+        )
     flat = flattened(scores, labels, classes, is_multi_label=not task.is_exclusive)
     check = partial(Rows.checked, kind=kind, classes=classes, task=task)
     rows, scores = flat.sampled(check, weights, groups, times, features=features), flat.scores
@@ -355,6 +363,11 @@ def calibrator_of(model: Model) -> Calibrator:
 
 def calibrator_class(method: str, task: Task) -> type[Calibrator]:
     """Return a named method's calibrator class for a problem type, or its single-label class."""
+    task = FORECAST if task.is_forecast else task
+    if task.is_forecast and (method, task) not in CALIBRATORS:
+        raise InputError(
+            f"The method {method} needs classes. Forecasts have only the method anchored."
+        )
     if (found := CALIBRATORS.get((method, task), CALIBRATORS.get((method, CLASSES)))) is None:
         raise InputError(f"the model uses the unknown method {quote(method)}. Upgrade calibayes.")
     return found

@@ -78,6 +78,7 @@ class ModelEstimator(ABC):
             Sequences of different lengths give a list. A position whose scores are all NaN is
             padding, and gets NaN.
         """
+        self.model_.require_classes("predict_proba")
         logits, layout = self._logits(scores, features)
         probs = (model := self.model_).predict(logits)
         probs = in_callers_order(probs, model.classes) if model.task.is_exclusive else probs
@@ -183,6 +184,7 @@ class ModelEstimator(ABC):
         """
         if output not in get_args(TorchOutput):
             raise InputError(f"output: {suggest(output, get_args(TorchOutput))}")
+        self.model_.require_classes("to_torch")
         if needed := self.model_.input.feature_columns:
             raise InputError(
                 f"A torch module takes only scores, and this model also needs the feature "

@@ -8,6 +8,7 @@ from pydantic import AfterValidator
 # Importing a calibrator's module registers its method.
 import calibayes.calibrators.anchored.calibrator
 import calibayes.calibrators.bbq
+import calibayes.calibrators.forecasts.calibrator
 import calibayes.calibrators.histogram
 import calibayes.calibrators.isotonic
 import calibayes.calibrators.linear
@@ -19,6 +20,7 @@ from calibayes.calibrators.decoupled.calibrator import DecoupledBNN
 from calibayes.data.rows import Rows
 from calibayes.data.tasks import CLASSES
 from calibayes.errors import InputError
+from calibayes.model.forecasts import ToQuantiles
 from calibayes.model.input import Input
 from calibayes.model.model import Model
 from calibayes.model.steps import PerLabel, Step, Temperature
@@ -86,6 +88,9 @@ def refit(model: Model, rows: Rows, method: str | None = None) -> Model:
 def identity_model(rows: Rows) -> Model:
     """Return a model that applies no calibration, for the rows' classes and kind of scores."""
     steps: list[Step] = [Temperature()]
+    if rows.task.is_forecast:
+        steps = [ToQuantiles(rows.classes.tolist())]
+        return Model(Input.of(rows).observing(rows), "anchored", {"random_state": 0}, steps)
     model = Model(Input.of(rows).observing(rows), "temperature", {}, steps)
     if rows.task.is_exclusive:
         return model.with_class_mix(rows)

@@ -11,7 +11,7 @@ _MIN_SLOPE = 0.01  # In log-odds per standard deviation. A positive slope keeps 
 
 def fit_rating_line(rows: Rows) -> list[Step]:
     """Fit the line that turns ratings into log-odds, or return no step for any other scores."""
-    if rows.states_probabilities:
+    if rows.states_probabilities or rows.task.is_forecast:
         return []
     ratings = rows.scores[:, 1] - rows.scores[:, 0]
     centre, spread = ratings.mean(), ratings.std() if np.ptp(ratings) else 1.0

@@ -13,7 +13,7 @@ from calibayes.execution.printing import print_sentences, print_table
 from calibayes.execution.progress import log
 from calibayes.metrics.effect import Effect
 from calibayes.model.unseen import UnseenCategories
-from calibayes.report import answers
+from calibayes.report import answers, forecasts
 from calibayes.report import evaluation_tables as tables
 from calibayes.report.decisions import decisions_table
 from calibayes.report.evaluation import EvaluationReport, describe_rows, evaluate_rows
@@ -99,6 +99,8 @@ def _print_report(effect: Effect, about: str, failures: Sequence[str]) -> None:
         print_sentences([tables.BRIER_NOTE])
     if effect.final.answers:
         print_sentences([tables.answers_note(effect)])
+    if effect.final.forecast:
+        print_sentences([forecasts.explain_metrics(effect)])
     if thresholds := tables.thresholds_table(effect):
         print()
         print_table(thresholds)

@@ -51,12 +51,17 @@ def _export_onnx(model: Model, output: Path) -> None:
     whose = f" of {model.classes[1]}" if model.input.width < len(model.classes) else ""
     kind = _describe_confidence(model) or model.input.kind + whose
     say(f"Wrote {output}. ONNX Runtime agrees with the calibrator to {difference:.1g}.")
-    say(f"  input   scores: float32 (rows, {model.input.width}), {kind}")
+    if model.task.is_forecast:
+        kind = f"the forecast's columns {short_list(model.classes.tolist())}"
+    dtype = next(iter(outputs.values())).dtype
+    say(f"  input   scores: {dtype} (rows, {model.input.width}), {kind}")
     for name, values in features.items():
         say(f"  input   {name}: {'string' if values.dtype == object else values.dtype} (rows,)")
     for name, values in outputs.items():
         shape = f"(rows, {values.shape[1]})" if values.ndim > 1 else "(rows,)"
         meaning = ", an index into the metadata's `actions`" if name == "action" else ""
+        if name == "quantiles":
+            meaning = ", at the metadata's `levels`"
         if name == "probs" and isinstance(model.task, Confidence):
             meaning = ", the probabilities that the answer is wrong and right"
         say(f"  output  {name}: {values.dtype} {shape}{meaning}")

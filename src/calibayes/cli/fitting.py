@@ -85,12 +85,13 @@ def fit(
     model, held = fit_with_policies(fit_rows, data, asked, seed)
     (with_response(model, data, sets) if sets else model).save(output)
     count = data.sampling.rows - held.sampling.rows
-    what = "answers" if data.declared == "confidence" else f"rows of {data.kind}"
+    nouns = {"confidence": "answers", "forecast": "forecasts"}
+    what = nouns.get(data.declared, f"rows of {data.kind}")
     say(f"Fitted {method} on {count:,} {what}, and saved it as {output}.")
     print_sentences(data.sampling.describe())
     if sets:
         say(f"The model has learned from {len(sets):,} shifted file(s), for `apply --adapt`.")
-    if not data.task.is_exclusive:
+    if data.task == MULTI_LABEL:
         _describe_labels(data)
     if columns:
         _describe_features(model, columns)

@@ -13,8 +13,8 @@ Floats: TypeAlias = NDArray[np.float64]
 Indices: TypeAlias = NDArray[np.int64]
 Array: TypeAlias = Any  # An array of any library that `namespace` supports.
 ScoreKind: TypeAlias = Literal["logits", "probabilities"]
-#: What a user can declare scores to be. A confidence is converted to one of the other two kinds.
-Declared: TypeAlias = Literal["logits", "probabilities", "confidence"]
+#: What a user can declare scores to be. A confidence or a forecast is held as a `ScoreKind`.
+Declared: TypeAlias = Literal["logits", "probabilities", "confidence", "forecast"]
 
 #: This number replaces a probability of 0 wherever a logarithm is taken. It fits in float32.
 PROBABILITY_FLOOR = 1e-30

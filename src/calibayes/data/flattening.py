@@ -22,6 +22,7 @@ from calibayes.data.containers import (
 )
 from calibayes.data.dependence import with_sampling
 from calibayes.data.features import checked_features
+from calibayes.data.forecasts import Forecast
 from calibayes.data.layout import IGNORED, Layout
 from calibayes.data.row_columns import checked_weights
 from calibayes.data.rows import Rows
@@ -80,6 +81,8 @@ def flattened(
     sequence. The labels have the same shape without the last axis, or with it if they are
     multi-label. -100 is an ordinary label if it is one of the `classes`.
     """
+    if isinstance(scores, Forecast):
+        return Flat(scores, labels, Layout())
     scores, labels = as_table(scores), as_table(labels)
     if (axes := count_axes(scores)) <= 2 or _are_outputs_by_label(scores, labels, is_multi_label):
         return _without_ignored_rows(scores, labels, classes, is_multi_label)
@@ -111,7 +114,11 @@ def flattened_scores(
     position is padding, and no row, if its scores are all NaN or all -inf.
     """
     scores = as_table(scores)
-    if count_axes(scores) <= 2 or (is_multi_label and _is_list_of_pairs(scores)):
+    if (
+        isinstance(scores, Forecast)
+        or count_axes(scores) <= 2
+        or (is_multi_label and _is_list_of_pairs(scores))
+    ):
         return scores, Layout()
     layout, scores = Layout.of(scores, 1)
     scores = scores if scores.dtype.kind == "f" else as_floats(scores)

@@ -19,12 +19,18 @@ from calibayes.data.arrays import (
 from calibayes.data.confidence import CONFIDENCES, Confidence
 from calibayes.data.containers import ArrayLike
 from calibayes.data.features import Features, numeric_columns
+from calibayes.data.forecasts import FORECAST, POINT, Forecast, Forecasting, as_forecast
 from calibayes.data.sampling import Sampling, Selection
 from calibayes.data.tasks import CLASSES, MULTI_LABEL, Task
 from calibayes.data.varying_options import have_varying_options
 
 #: The types of problem that a calibrator can be fitted on, by name.
-TASKS = {task.name: task for task in (CLASSES, MULTI_LABEL, *CONFIDENCES)}
+TASKS = {task.name: task for task in (CLASSES, MULTI_LABEL, FORECAST, *CONFIDENCES)}
+
+
+def task_named(name: str, classes: NDArray[Any]) -> Task:
+    """Return the task of stored rows or of a model. A forecast's columns give its form."""
+    return Forecasting(tuple(classes.tolist())) if name == FORECAST.name else TASKS[name]
 
 
 @dataclass(frozen=True)
@@ -57,7 +63,9 @@ class Rows:
         An InputError names the offending row or the cause. `with_sampling` adds weights and groups.
         The scale of confidences is inferred, unless `task` states it.
         """
-        if kind == "confidence":
+        if kind == "forecast" or isinstance(scores, Forecast):
+            task, kind = (scores := as_forecast(scores)).task, "logits"
+        elif kind == "confidence":
             task = task if isinstance(task, Confidence) else Confidence.of(scores)
             kind = task.kind
         matrix, labels, names = task.checked(scores, labels, kind, classes)
@@ -108,9 +116,9 @@ class Rows:
 
     @property
     def states_probabilities(self) -> bool:
-        """Whether the scores claim probabilities. Raw ratings only rank the rows."""
+        """Whether the scores claim probabilities, unlike raw ratings and point predictions."""
         is_rating = isinstance(self.task, Confidence) and self.task.is_rating
-        return self.kind == "probabilities" or not is_rating
+        return self.kind == "probabilities" or not (is_rating or self.task == POINT)
 
     @property
     def logits(self) -> Floats:
@@ -149,7 +157,7 @@ class Rows:
         return [*own, sampling.are_counts, sampling.units, sampling.inflation]
 
     def mean_loss(self) -> float:
-        """Return the weighted mean negative log-likelihood of a known label."""
+        """Return the weighted mean negative log-likelihood of a known label, or the mean CRPS."""
         losses, counts = self.task.losses(self.probabilities, self.labels)
         return float(self.weights @ losses / (self.weights @ counts))
 

@@ -109,6 +109,10 @@ class SampleStatistics:
     def is_sorted(self) -> bool:
         """Whether the order of the rows follows their scores, labels or errors, and not time."""
         expected, observed = self.summary
+        if (rows := self._rows).task.is_forecast:  # A trend in a real series is not a sorting.
+            errors = rows.labels - rows.task.predicted(rows.probabilities, rows.classes)
+            columns = rows.scores[:, [0, len(rows.classes) // 2, -1]].T
+            return any(map(serial.is_monotone, [rows.labels, errors, abs(errors), *columns]))
         classes = row_keys(self._rows.labels), observed[0]
         return any(serial.is_sorted_by_class(each, expected[0]) for each in classes) or any(
             map(serial.is_sorted_by, [*expected, abs(expected[0] - 0.5), *self.series])

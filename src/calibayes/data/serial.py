@@ -48,13 +48,18 @@ def find_blocks(series: Floats, min_z: float) -> Blocks | None:
     return Blocks(min(2 ** (level + 1), count // _MIN_BLOCKS), 1 + float(leakage))
 
 
-def is_sorted_by(values: Floats) -> bool:
-    """Return whether the rows are sorted by the values or by similar ones, at least in parts."""
+def is_monotone(values: Floats) -> bool:
+    """Return whether the values nearly always move in one direction, or change only a few times."""
     steps = np.sign(np.diff(values))
     if np.count_nonzero(steps) < _MAX_PARTS:
         return bool(steps.any())
-    if abs(steps.sum()) >= (2 * _SORTED_STEPS - 1) * np.count_nonzero(steps):
-        return True
+    return bool(abs(steps.sum()) >= (2 * _SORTED_STEPS - 1) * np.count_nonzero(steps))
+
+
+def is_sorted_by(values: Floats) -> bool:
+    """Return whether the rows are sorted by the values or by similar ones, at least in parts."""
+    if is_monotone(values) or not np.diff(values).any():
+        return is_monotone(values)
     ranks = np.unique(values, return_inverse=True)[1]
     return bool(abs(np.corrcoef(ranks, np.arange(len(ranks)))[0, 1]) > _SORTED_CORRELATION)
 

@@ -1,4 +1,4 @@
-"""Types of classification problem, each with its own input validation, loss and predictions."""
+"""Types of prediction problem, each with its own input validation, loss and predictions."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -52,6 +52,8 @@ class Task(ABC):
     name: ClassVar[str]
     #: Whether exactly one column is true in each row, so that the probabilities sum to 1.
     is_exclusive: ClassVar[bool]
+    #: Whether a row forecasts a number, so that it has quantiles in place of probabilities.
+    is_forecast: ClassVar[bool] = False
     #: Auto-accept never takes a less confident row, even if the error rate leaves room for it.
     min_accepted: ClassVar[float] = 0.0
 

@@ -82,7 +82,7 @@ def refuse_training_rows(rows: Rows, held_out: bool = False) -> None:
 
 def looks_like_training_rows(rows: Rows) -> bool:
     """Return whether the rows are separated more cleanly than held-out rows would be."""
-    if not rows.states_probabilities:  # Ratings are not log-odds, so they show no close calls.
+    if rows.task.is_forecast or not rows.states_probabilities:  # Only log-odds show close calls.
         return False
     rows = replace(rows, segments={}, features={})
     if not len(rows) or np.mean(_margins(_sample(rows, _FIRST_ROWS)) <= 0) > _MAX_FIRST_ERRORS:

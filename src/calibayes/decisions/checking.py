@@ -17,7 +17,13 @@ from calibayes.decisions.acceptance import why_none_is_accepted
 from calibayes.decisions.segments import rows_by_segment
 from calibayes.decisions.sets import miss_rates
 from calibayes.decisions.tally import at_most
-from calibayes.metrics.bootstrap import normal_interval, rate_interval, share_bounds, share_interval
+from calibayes.metrics.bootstrap import (
+    Interval,
+    normal_interval,
+    rate_interval,
+    share_bounds,
+    share_interval,
+)
 from calibayes.metrics.decisions import (
     UNSEEN,
     AcceptFigures,
@@ -76,8 +82,9 @@ def outcomes(
     found = model.decide(probs, logits, segments)
     if "accepted" in found:
         found["wrong"] = model.task.top_class(probs)[0] != labels
-    if (in_set := found.pop("in_set", None)) is not None:
-        found |= {"missed": ~in_set[np.arange(len(labels)), labels], "size": in_set.sum(axis=1)}
+    if sets := model.policy(Sets):
+        found |= sets.outcomes(found, labels)
+        found.pop("in_set", None)  # The flags are as large as the scores.
     return found
 
 
@@ -129,6 +136,8 @@ def _with_segments(overall: F, policy: Threshold, found: dict[str, F]) -> F:
 
 def _of_sets(sets: Sets, missed: Indices, sizes: Indices, rows: Rows, level: float) -> SetFigures:
     sampling, rate = rows.sampling, 1 - sets.coverage
+    if rows.task.is_forecast:  # All outcomes count as one class, which has no name.
+        rows = replace(rows, labels=np.zeros(len(rows), np.int64), classes=np.array([""]))
     weights, lost = (
         np.bincount(rows.labels, rows.weights * x, len(rows.classes)) for x in (1, missed)
     )
@@ -152,11 +161,20 @@ def _of_sets(sets: Sets, missed: Indices, sizes: Indices, rows: Rows, level: flo
         per_class=sets.per_class,
         status=_status(sets, p_value < level, lowest >= sets.coverage or not sets.table.any()),
         coverage=overall,
-        size=normal_interval(sizes, sampling),
+        size=_mean_size(sizes, sampling),
+        are_intervals=rows.task.is_forecast,
         worst_class=str(rows.classes[worst]),
         worst_coverage=share_interval(float(1 - lost[worst] / weights[worst]), counts[worst]),
         undercovered=[str(rows.classes[each]) for each in undercovered],
     )
+
+
+def _mean_size(sizes: NDArray[Any], sampling: Sampling) -> Interval:
+    """Return the mean size of the sets. An interval without a threshold has no width to count."""
+    is_finite = np.isfinite(sizes)
+    if not is_finite.any():
+        return Interval(0, 0, 0)
+    return normal_interval(sizes[is_finite], sampling.take(is_finite))
 
 
 def _whole(rows: Floats, misses: Floats) -> tuple[Indices, Indices]:

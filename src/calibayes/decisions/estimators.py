@@ -13,10 +13,12 @@ from calibayes.calibrators.base import Calibrator, fit_rows, rows_to_fit, with_m
 from calibayes.calibrators.estimator import ModelEstimator, model_of
 from calibayes.calibrators.features.calibrator import estimator_of
 from calibayes.calibrators.features.choice import calibrator_for
+from calibayes.calibrators.forecasts.calibrator import ForecastCalibrator, Forecaster
 from calibayes.calibrators.scikit_learn import takes_x_and_y
 from calibayes.data.arrays import Declared, Floats
 from calibayes.data.containers import ArrayLike
 from calibayes.data.features import as_text
+from calibayes.data.forecasts import Forecast
 from calibayes.data.row_columns import SAMPLING_REQUESTS
 from calibayes.data.training_rows import refuse_training_rows
 from calibayes.decisions.checking import check_decisions
@@ -118,7 +120,9 @@ class _Thresholded(Decisions, BaseEstimator):  # type: ignore[misc]
         if not settings.has_thresholds:
             raise InputError(f"{name}: its first argument must be a number, not None.")
         seed = seed_of(validate(_Seeded, {"random_state": own["random_state"]}, name))
-        given = calibrator_for(self.calibrator, features, settings.within, seed)
+        is_forecast = isinstance(scores, Forecast) or own["scores"] == "forecast"
+        default = ForecastCalibrator(random_state=seed) if is_forecast else None
+        given = calibrator_for(self.calibrator or default, features, settings.within, seed)
         if isinstance(given, Calibrator) and not given.__sklearn_is_fitted__():
             stated = {key: own[key] for key in ("scores", "classes") if own[key] is not None}
             new = clone(given).set_params(**stated)
@@ -167,13 +171,16 @@ class _Thresholded(Decisions, BaseEstimator):  # type: ignore[misc]
         return layout.restored(np.asarray(decisions["in_set" if kind is Sets else "accepted"]))
 
 
-class PredictionSets(_Thresholded):
+class PredictionSets(_Thresholded, Forecaster):
     """Conformal prediction sets, which contain the true class with a guaranteed probability.
 
     A third of the rows fit the calibrator, and the other rows set the threshold. The probability is
     taken over those rows and the new row, and assumes that all come from one distribution, so a
     shift voids the guarantee. If the sets often miss some class, as they can when the class is
     rare, `fit` warns and names the class.
+
+    For a `Forecast` and its outcomes, the sets are intervals, and the default calibrator is
+    `ForecastCalibrator()`.
 
     Parameters
     ----------
@@ -245,8 +252,13 @@ class PredictionSets(_Thresholded):
         return self._by_segment(Sets, thresholds)
 
     @takes_x_and_y
-    def predict(self, scores: ArrayLike, *, features: ArrayLike = None) -> NDArray[np.bool_]:
-        """Return (n, C) flags of the classes in each row's prediction set. No set is empty."""
+    def predict(self, scores: ArrayLike, *, features: ArrayLike = None) -> NDArray[Any]:
+        """Return (n, C) flags of the classes in each row's set, or (n, 2) intervals of forecasts.
+
+        No set is empty.
+        """
+        if self.model_.task.is_forecast:
+            return self.predict_interval(scores, features=features)
         return self._decide(scores, features, Sets)
 
 

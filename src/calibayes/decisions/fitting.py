@@ -14,7 +14,7 @@ from calibayes.decisions.settings import DecisionSettings
 from calibayes.decisions.tally import Predictions
 from calibayes.errors import InputError, explaining, warn
 from calibayes.model.model import Model
-from calibayes.model.policies import Acceptance, Policy, Sets
+from calibayes.model.policies import Acceptance, Intervals, Policy, Sets
 
 #: The calibrator's share of the rows. The thresholds gain more from a row than the calibrator does.
 _FIT_SHARE, _FIT_SHARE_PER_CLASS = 1 / 3, 1 / 5
@@ -24,7 +24,13 @@ _PLANNING_SHARE = 0.1
 
 def initial_policies(settings: DecisionSettings, rows: Rows, seed: int) -> list[Policy]:
     """Validate the requested decisions, and return their policies without any thresholds yet."""
-    if settings.has_thresholds and not rows.task.is_exclusive:
+    if rows.task.is_forecast:
+        if settings.per_class or settings.max_error is not None or settings.costs is not None:
+            raise InputError(
+                "Auto-accept, costs and a coverage for each class need classes, and these rows are "
+                "forecasts. Ask only for a coverage, which gives guaranteed intervals."
+            )
+    elif settings.has_thresholds and not rows.task.is_exclusive:
         raise InputError(
             "Prediction sets and auto-accept need one true class per row, and these rows are "
             "multi-label. Use costs to get a decision for each label."
@@ -34,11 +40,12 @@ def initial_policies(settings: DecisionSettings, rows: Rows, seed: int) -> list[
     if (coverage := settings.coverage) is not None:
         if coverage < sets.MIN_COVERAGE:
             raise InputError(
-                f"A coverage of {coverage:g} would let most sets miss the true class. The coverage "
+                f"A coverage of {coverage:g} would let most sets miss the true label. The coverage "
                 f"is 1 minus alpha: to miss at most {100 * coverage:g}% of rows, ask for "
                 f"{1 - coverage:g}."
             )
-        policies.append(Sets(coverage, settings.per_class, seed=seed, within=within))
+        kind = Intervals if rows.task.is_forecast else Sets
+        policies.append(kind(coverage, settings.per_class, seed=seed, within=within))
     if (error := settings.max_error) is not None:
         if error > acceptance.MAX_ERROR_RATE:
             raise InputError(
@@ -172,11 +179,11 @@ def _with_thresholds(model: Model, rows: Rows, is_held: Mask) -> Model:
 
 def _conformity(model: Model, rows: Rows) -> tuple[Predictions, Floats]:
     """Return the rows' predictions and conformal scores, predicting in blocks to save memory."""
-    predicted, confidences, scores = np.empty((3, len(rows)))
+    (predicted, confidences, scores), policy = np.empty((3, len(rows))), model.policy(Sets)
     for block in row_blocks(rows.scores, 2**20):
         probs = model.predict(rows.take(block).logits)
         predicted[block], confidences[block] = model.task.top_class(probs)
-        scores[block] = sets.label_scores(probs, rows.labels[block])
+        scores[block] = policy.scores(probs, rows.labels[block]) if policy else 0
     wrong, floor = predicted != rows.labels, model.task.min_accepted
     return Predictions(confidences, wrong, rows.sampling, floor), scores
 

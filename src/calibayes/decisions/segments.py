@@ -94,7 +94,8 @@ def describe_gaps(policy: Threshold, rows: Rows) -> list[str]:
     if (cut := policy.within) is None:
         return []
     if isinstance(policy, Sets):
-        sentences, outcome = _describe_full_sets(policy, cut, rows), "get every class"
+        outcome = "get infinite intervals" if rows.task.is_forecast else "get every class"
+        sentences = _describe_full_sets(policy, cut, rows)
     else:
         assert isinstance(policy, Acceptance)
         sentences, outcome = acceptance.describe_unproven(policy), "are not accepted"
@@ -121,8 +122,11 @@ def _describe_full_sets(policy: Sets, cut: Categories, rows: Rows) -> list[str]:
         f"a coverage of {100 * policy.coverage:g}% takes {sets.min_rows(policy.coverage):,} "
         f"independent held-out rows of each {'class in each ' * policy.per_class}segment"
     )
+    full = (
+        "intervals are infinite" if rows.task.is_forecast else "prediction sets contain every class"
+    )
     texts = {
-        "These segments have too few rows, so their prediction sets contain every class": whole,
+        f"These segments have too few rows, so their {full}": whole,
         "These classes have too few rows in a segment, so are in all its prediction sets": partial,
     }
     sentences = [f"{text}: {acceptance.listed(names)}." for text, names in texts.items() if names]

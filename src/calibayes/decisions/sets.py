@@ -18,7 +18,7 @@ from calibayes.data.arrays import Floats, Indices
 from calibayes.data.rows import Rows
 from calibayes.data.sampling import Sampling
 from calibayes.data.splitting import latest_rows
-from calibayes.model.policies import NEVER, Sets
+from calibayes.model.policies import Sets
 
 MIN_COVERAGE = 0.5  # A lower coverage is almost certainly an alpha, typed in place of 1 - alpha.
 _SLACK = 1e-5  # A row that ties with the threshold must stay in the set after rounding to float32.
@@ -36,11 +36,6 @@ def allowed_misses(rows: int, coverage: float) -> int:
     That is the largest k for which k / (rows + 1) is at most 1 - coverage.
     """
     return math.floor((1 - coverage) * (rows + 1) + 1e-9)
-
-
-def label_scores(probs: Floats, labels: Indices) -> Floats:
-    """Return each row's conformal score: the largest threshold that keeps its label in its set."""
-    return np.where(probs.argmax(axis=1) == labels, NEVER, probs[np.arange(len(labels)), labels])
 
 
 def threshold(scores: Floats, sampling: Sampling, coverage: float) -> tuple[float, int]:

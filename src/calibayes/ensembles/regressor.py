@@ -8,6 +8,7 @@ from sklearn.preprocessing import StandardScaler
 
 from calibayes.data.arrays import Floats
 from calibayes.data.containers import ArrayLike
+from calibayes.data.forecasts import Forecast
 from calibayes.ensembles.base import DeepEnsemble
 from calibayes.ensembles.options import MIN_VARIANCE
 from calibayes.ensembles.outliers import refuse_outlying_target
@@ -131,6 +132,22 @@ class DeepEnsembleRegressor(RegressorMixin, DeepEnsemble):  # type: ignore[misc]
         means, variances = self.predict_members(X)
         mean: Floats = means.mean(axis=0)
         return (mean, np.sqrt(split_variance(means, variances).total)) if return_std else mean
+
+    def predict_forecast(self, X: ArrayLike) -> Forecast:
+        """Return the predicted means and standard deviations, to evaluate or calibrate them.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The features, which must be finite numbers.
+
+        Returns
+        -------
+        Forecast
+            A normal distribution for each row, with the moments of the mixture of members.
+        """
+        mean, std = self.predict(X, return_std=True)
+        return Forecast(mean=mean, std=std)
 
     def predict_members(self, X: ArrayLike) -> tuple[Floats, Floats]:
         """Return the mean and the variance that each member of the ensemble predicts.

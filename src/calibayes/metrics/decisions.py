@@ -31,13 +31,14 @@ class SetFigures(BaseModel, defer_build=True):
     per_class: bool
     status: PromiseStatus
     coverage: Interval
-    size: Interval
+    size: Interval  # the number of classes in a set, or the width of a finite interval
     worst_class: str  # the class whose lack of coverage is the most significant
     worst_coverage: Interval
     #: The classes whose coverage is significantly far below that of all rows, the lowest first.
     undercovered: list[str] = []
     within: str | None = None  # the column in each of whose segments the coverage is promised
     segments: dict[str, "SetFigures"] = {}  # the figures for each value of that column
+    are_intervals: bool = False  # whether the rows are forecasts, which have no classes
 
     def describe_undercovered(self) -> list[str]:
         """Return sentences on any classes that the prediction sets miss far more than average."""
@@ -105,7 +106,8 @@ class DecisionFigures(BaseModel, defer_build=True):
         """
         found: dict[str, float] = {}
         if sets := self.sets:
-            found |= {"coverage": sets.coverage.value, "set_size": sets.size.value}
+            size = "interval_width" if sets.are_intervals else "set_size"
+            found |= {"coverage": sets.coverage.value, size: sets.size.value}
         if gate := self.auto_accept:
             error = gate.error.value if gate.error else 0
             found |= {"accepted": gate.accepted.value, "accepted_error": error}

@@ -23,10 +23,12 @@ from calibayes.metrics.rows import AnyPredictions, Scored, count_effects
 from calibayes.metrics.search.outcomes import MAX_CLASSES, events_of_columns
 
 #: Ratings claim no probability, so the status "ranking only" says just that they are informative.
+#: A point prediction has "no spread" to test.
 Status: TypeAlias = Literal[
-    "miscalibrated", "uninformative", "hard to judge", "calibrated", "ranking only"
+    "miscalibrated", "uninformative", "hard to judge", "calibrated", "ranking only", "no spread"
 ]
-FaultKind: TypeAlias = Literal["total", "slope", "class", "band", "tail", "label"]
+ForecastFault: TypeAlias = Literal["bias", "width", "skew", "tails", "spread", "trend", "level"]
+FaultKind: TypeAlias = Literal["total", "slope", "class", "band", "tail", "label"] | ForecastFault
 
 #: The probability of a false "miscalibrated" for all rows together, and for any of their segments.
 ERROR_RATE, SEGMENTS_ERROR_RATE = 0.03, 0.02
@@ -61,7 +63,10 @@ class Fault(BaseModel, defer_build=True):
     observed: float = 0
     expected: float = 0
     name: str = ""  # the affected class or label
-    band: tuple[float, float] = (0, 1)  # the affected range of probabilities
+    band: tuple[float, float] = (0, 1)  # the affected range of probabilities, or of levels
+    size: float = 0  # for forecasts, the signed size of the fault on the probit scale
+    #: For forecasts, the shares of outcomes below both levels, in all rows or in two halves.
+    shares: list[float] = []
 
 
 class _Test(NamedTuple):
@@ -86,8 +91,8 @@ class Diagnosis(BaseModel, defer_build=True):
     rows: float  # the total weight of the rows, to which `observed` and `expected` refer
     evidence: str = ""  # the independent units that the tests rest on, such as "200 groups"
     effect: float = 1  # the design effect of `observed`
-    observed: float
-    expected: float
+    observed: float = 0
+    expected: float = 0
     size: float  # the events in the wrong band or class, as a share of the rarer outcome
     p_value: float  # the lowest p-value of the tests
     has_one_label: bool = False  # whether all rows have the same true class

@@ -2,7 +2,7 @@
 
 # ruff: noqa: RUF012  (pydantic copies a field's default for each instance)
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, Self
 
@@ -20,8 +20,10 @@ from calibayes.metrics.decisions import DecisionFigures, Flagged, NetBenefit
 from calibayes.metrics.diagnosis import ERROR_RATE, Diagnosis
 from calibayes.metrics.events import Events
 from calibayes.metrics.findings import Assessment, Findings, Segment
+from calibayes.metrics.forecasts import forecast_findings
 from calibayes.metrics.groups import BINS, Groups, Thresholds
 from calibayes.metrics.multilabel import diagnose_labels, label_tests
+from calibayes.metrics.quantile_hits import covered
 from calibayes.metrics.ratios import Ratios
 from calibayes.metrics.risk import Risk, RiskCurve
 from calibayes.metrics.rows import AnyPredictions, Scored
@@ -108,13 +110,17 @@ class Effect(Findings):
         parts = [part for part in parts if not np.isnan(before.labels[part[2]]).all()]
         sides: list[Any] = [before] if after is None else [before, after]
         cheap = Options.of(bins=bins, **_CHEAP_BOOTSTRAP)
-        if before.task == MULTI_LABEL:
+        if before.task.is_forecast:
+            evaluate: Callable[[Sequence[Any], float], Findings] = forecast_findings
+            whole, details = forecast_findings(sides, ERROR_RATE, is_whole=True), dict[str, Any]()
+            series = [covered(each) for each in sides[-1:] if each.states_probabilities]
+        elif before.task == MULTI_LABEL:
             labels = _each_label(sides, cheap)
             unlabelled = before.classes[np.isnan(before.labels).all(axis=0)].astype(str).tolist()
             whole = _label_findings(sides, ERROR_RATE, labels)
-            details: dict[str, Any] = {"labels": labels, "unlabelled": unlabelled}
+            details = {"labels": labels, "unlabelled": unlabelled}
             evaluate = partial(_label_findings, whole=whole)
-            scored = [] if before.sampling.times is None else list(map(Scored.of, sides))
+            series = [Scored.of(x).calibration for x in sides if x.sampling.times is not None]
         else:
             scored = [Scored.of(each, event) for each in sides]
             whole = _class_findings(sides, ERROR_RATE, Options(bins=bins), event, scored)
@@ -123,7 +129,8 @@ class Effect(Findings):
             details["scale"] = before.task.scale if isinstance(before.task, Confidence) else None
             details["unsearched"] = [] if scored else list(before.features)
             evaluate = partial(_class_findings, options=cheap, event=event)
-        periods = [Period.all_of(each.calibration) for each in scored]
+            series = [each.calibration for each in scored]
+        periods = list(map(Period.all_of, series))
         details |= {"sampling": before.sampling.describe(), "periods": list(filter(None, periods))}
         details |= evaluate_segments(sides, parts, evaluate, event)
         return cls(**dict(whole), **details, classes=len(before.classes), bins=bins)

@@ -9,11 +9,23 @@ from calibayes.metrics.risk import Risk, RiskCurve
 from calibayes.metrics.search.candidates import Condition
 
 
+class ForecastFigures(BaseModel, defer_build=True):
+    """What a report on forecasts needs besides the metrics."""
+
+    description: str  # the form of the forecasts, such as "a mean and a standard deviation"
+    levels: list[float] = []  # the levels that the forecasts state, and that were tested
+    #: The share of the outcomes below the first level, between each two, and above the last.
+    shares: list[Interval] = []
+    tied: float = 0  # the share of the outcomes that equal one of their quantiles
+    has_variances: bool = False  # whether the square roots of the spreads would be calibrated
+
+
 class Assessment(BaseModel, defer_build=True):
     """The metrics and the calibration test results of one set of predictions."""
 
     #: "accuracy", "ece", "nll" and "brier". Ratings have only the first, and multi-label
     #: rows have only "nll". The fields below `diagnosis` do not apply to multi-label rows.
+    #: Forecasts have the metrics of `metrics/forecasts.py`.
     metrics: dict[str, Interval]
     diagnosis: Diagnosis
     confidence: float | None = None  # the mean probability of the top class, or of being right
@@ -21,11 +33,12 @@ class Assessment(BaseModel, defer_build=True):
     ruled_out: int = 0  # the number of rows whose true class has a probability of 0
     risk: Risk | None = None  # for two classes only
     answers: Risk | None = None  # for answers only, with a right answer as the event
+    forecast: ForecastFigures | None = None  # for forecasts only
 
     @property
     def states_probabilities(self) -> bool:
-        """Whether the scores claim probabilities, which ratings do not."""
-        return "nll" in self.metrics
+        """Whether the scores claim probabilities, which ratings and point predictions do not."""
+        return "nll" in self.metrics or "interval_score" in self.metrics
 
 
 class Findings(BaseModel, defer_build=True):
@@ -47,6 +60,11 @@ class Findings(BaseModel, defer_build=True):
     def final(self) -> Assessment:
         """The metrics and test results after calibration, or before it without a calibrator."""
         return self.after or self.before
+
+    @property
+    def loss_change(self) -> Interval | None:
+        """The change of the NLL, or of the CRPS, that calibration causes."""
+        return self.change.get("nll", self.change.get("crps"))
 
     @property
     def status(self) -> Status:

@@ -12,6 +12,7 @@ from calibayes.data.tasks import MULTI_LABEL
 from calibayes.metrics.bootstrap import Interval
 from calibayes.metrics.diagnosis import Fault
 from calibayes.metrics.events import Events
+from calibayes.metrics.quantile_hits import forecast_events
 from calibayes.metrics.rows import AnyPredictions, Scored
 from calibayes.metrics.search.outcomes import events_of_columns
 
@@ -20,7 +21,8 @@ class Ratios(BaseModel, defer_build=True):
     """Observed over expected events in some rows, before calibration and after any."""
 
     #: The class or label that is counted. Without one, the events are the positives of two classes,
-    #: the wrong predictions among more classes, or all positive labels of multi-label rows.
+    #: the wrong predictions among more classes, all positive labels of multi-label rows, or the
+    #: outcomes that a forecast's interval misses.
     name: str | None = None
     values: list[Interval | None]
 
@@ -35,6 +37,8 @@ class Ratios(BaseModel, defer_build=True):
 
 
 def _usual_events(data: AnyPredictions, event: int) -> Events:
+    if isinstance(data, Rows) and data.task.is_forecast:
+        return forecast_events(data)[0]
     events = Events.of(scored := Scored.of(data, event))
     if not (isinstance(data, Rows) and data.task == MULTI_LABEL):
         return events if scored.is_binary else events.opposite()

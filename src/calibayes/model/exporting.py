@@ -18,6 +18,8 @@ from calibayes.data.features import (
     as_text,
     is_numeric,
 )
+from calibayes.data.forecasts import NORMAL
+from calibayes.model.input import Input
 from calibayes.model.model import Model
 
 MAX_TIED_SHARE = 0.02  # Rounding may settle a tie between two decisions the other way.
@@ -73,8 +75,20 @@ def trial_rows(model: Model) -> tuple[Floats, dict[str, NDArray[Any]]]:
         name: random.permutation(np.resize(np.array(x, object if x[0] == MISSING else None), count))
         for name, x in pools.items()
     }
+    if model.task.is_forecast:
+        return _trial_forecasts(model.input, count, random), features
     logits = np.geomspace(0.01, 300, count)[:, None]
     logits = logits * random.standard_normal((count, len(model.classes)))
     logits[0], logits[1::50, -1] = 0, -np.inf
     scores = logits if model.input.kind == "logits" else model.task.probabilities(logits)
     return model.task.narrowed(scores), features
+
+
+def _trial_forecasts(like: Input, count: int, random: np.random.Generator) -> Floats:
+    """Return forecasts on the scale of the fit, some with no spread or with crossing quantiles."""
+    low, high, width = like.span or (0, 1, 1)
+    middles = random.uniform(low - width, high + width, (count, 1))
+    spreads = width * np.append(0, np.geomspace(0.01, 30, count - 1))[:, None]
+    if like.task == NORMAL:
+        return np.hstack([middles, spreads])
+    return np.asarray(middles + spreads * random.standard_normal((count, like.width)))

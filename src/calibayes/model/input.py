@@ -22,8 +22,9 @@ from calibayes.data.arrays import (
 from calibayes.data.containers import ArrayLike, as_table, is_one_column
 from calibayes.data.features import Cut, Features, checked_features, is_numeric
 from calibayes.data.flattening import Flat, flattened, flattened_scores
+from calibayes.data.forecasts import Forecast
 from calibayes.data.layout import Layout
-from calibayes.data.rows import TASKS, Reference, Rows
+from calibayes.data.rows import Reference, Rows, task_named
 from calibayes.data.sampling import Sampling
 from calibayes.data.score_kinds import refuse_percentages, refuse_probabilities, share_in_unit_range
 from calibayes.data.tasks import Fitted, Task
@@ -84,7 +85,7 @@ class Input(Stored):
     front: Front | None = None  # This is set if the model also takes features.
     has_varying_options: bool = False  # Whether some fitted rows had fewer than C options.
     mask_depth: float = MASK_DEPTH  # The steps see a mask this far below its row's largest logit.
-    span: list[float] | None = None  # The lowest, the median and the highest fitted confidence.
+    span: list[float] | None = None  # The result of `Task.span` for the fitted scores.
 
     @classmethod
     def of(cls, rows: Rows) -> Self:
@@ -95,7 +96,7 @@ class Input(Stored):
     @property
     def task(self) -> Task:
         """The kind of prediction problem, such as multi-class or multi-label."""
-        return TASKS[self.task_name]
+        return task_named(self.task_name, self.classes)
 
     @property
     def declared(self) -> Declared:
@@ -106,9 +107,9 @@ class Input(Stored):
         """Return the description for the same scores as logits or as probabilities."""
         if declared == self.declared:
             return self
-        if declared == "confidence" or self.declared == "confidence":
+        if {declared, self.declared} != {"logits", "probabilities"}:
             raise InputError(f"scores: the calibrator was fitted on {self.declared}. Fit it again.")
-        return replace(self, kind=declared)
+        return replace(self, kind="logits" if declared == "logits" else "probabilities")
 
     def reference(self, name: str) -> Reference:
         """Return the classes and score kind that new files must match; messages use `name`."""
@@ -118,10 +119,10 @@ class Input(Stored):
 
     def observing(self, rows: Rows) -> Self:
         """Return a copy that records how the fitted rows use -inf logits and the range [0, 1]."""
+        if self.declared in ("confidence", "forecast"):  # A monitor's refit keeps the first span.
+            return replace(self, span=self.span or rows.task.span(rows.scores))
         if not self.task.is_exclusive:
             return replace(self, unit_share=share_in_unit_range(rows.scores))
-        if self.declared == "confidence":  # A monitor refits on logits, and keeps the first span.
-            return replace(self, span=self.span or rows.task.span(rows.scores))
         is_binary = rows.kind == "logits" and len(rows.classes) == 2
         share = share_in_unit_range(rows.scores[:, 1] - rows.scores[:, 0]) if is_binary else 0.0
         trusts_masks = not _has_a_masked_label(rows, self.mask_depth)
@@ -238,6 +239,8 @@ class Input(Stored):
 
     def _checked(self, scores: ArrayLike, is_selection: bool = False) -> Floats:
         scores, is_exclusive = self._padded(as_table(scores)), self.task.is_exclusive
+        if isinstance(scores, Forecast) and not self.task.is_forecast:
+            raise InputError(f"The calibrator was fitted on {self.declared}, and not on forecasts.")
         matrix = self.task.new_scores(scores, self._fitted)
         if self.declared != "logits":
             return matrix

@@ -132,6 +132,14 @@ class Model(Stored):
         given = checked_features(features, len(logits), [self.within.name]) if self.within else {}
         return self.predict(logits), logits, self.segments(given)
 
+    def require_classes(self, what: str) -> None:
+        """Raise InputError if the model is one of forecasts, which `what` cannot work with."""
+        if self.task.is_forecast:
+            raise InputError(
+                f"{what} needs a model of classes, and this model calibrates forecasts. It "
+                "predicts quantiles and intervals from the forecasts alone, and exports to ONNX."
+            )
+
     def policy(self, kind: type[P]) -> P | None:
         """Return the model's decision policy of the type `kind`, or None if it has none."""
         return next((each for each in self.policies if isinstance(each, kind)), None)
@@ -151,6 +159,8 @@ class Model(Stored):
         xp, may_mask = namespace(probs), self.input.may_mask(logits)
         probs = self.correction(probs, logits, self) if self.correction else probs
         probs = self.input.masked(probs, logits) if may_mask else probs
+        if self.task.is_forecast:
+            return probs
         floored: Floats = xp.maximum(probs, PROBABILITY_FLOOR)
         return xp.where(logits == -xp.inf, 0.0, floored) if may_mask else floored
 
@@ -162,7 +172,7 @@ class Model(Stored):
         """
         if (xp := namespace(probs)) is not np:
             is_invalid = ~(logits < xp.inf)
-            if self.task.is_exclusive:
+            if self.task.is_exclusive or self.task.is_forecast:
                 is_invalid = xp.any(is_invalid, axis=1, keepdims=True)
             probs = xp.where(is_invalid, xp.nan, probs)
         elif math.isnan(probs.sum()):

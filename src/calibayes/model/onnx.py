@@ -7,7 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from calibayes.data.arrays import Floats
 from calibayes.data.features import Cut, Features, Ranges, is_numeric
+from calibayes.data.quantiles import LEVELS
 from calibayes.errors import DivergedError
 from calibayes.extras import NotInstalledError
 from calibayes.model.exporting import MAX_TIED_SHARE, cuts_of, spellings, trial_rows
@@ -28,13 +30,14 @@ except ImportError as error:
 
 _TOLERANCE = 1e-5
 _OWN_NAMES = {"scores", "probs", "in_set", "accepted", "action", "expected_cost"}
+_OWN_NAMES |= {"quantiles", "lower", "upper"}
 
 
 class Graph(NamedTuple):
     """An exported ONNX graph that was verified against its model on synthetic rows."""
 
     content: bytes
-    difference: float  # The largest difference between the graph's and the model's probabilities.
+    difference: float  # The largest error of a probability or a quantile, relative if it exceeds 1.
     outputs: Mapping[str, NDArray[Any]]  # The graph's outputs for the synthetic rows.
     features: Features  # Those rows' features, under the names of the graph's inputs.
 
@@ -42,18 +45,20 @@ class Graph(NamedTuple):
 def to_onnx(model: Model) -> Graph:
     """Export the model to ONNX, or raise DivergedError if ONNX Runtime gives other answers."""
     scores, features = trial_rows(model)
-    rows, names = scores[:, -model.input.width :].astype(np.float32), _input_names(features)
-    inputs, traced = _trace(model, names)  # This comes first, as it refuses too large a network.
+    dtype, names = _precision(model, scores), _input_names(features)
+    rows = scores[:, -model.input.width :].astype(dtype.unwrap_numpy())
+    inputs, traced = _trace(model, names, dtype)  # This comes first, as it refuses a large network.
     expected = _outputs(model, rows.astype(np.float64), lambda cut: cut.cells(features))
     about = _metadata(model) | ({"features": json.dumps(names)} if names else {})
-    content = _build(inputs, traced, expected, about)
+    content = _build(inputs, traced, expected, about, dtype)
     session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
     given = {names[name]: each for name, each in features.items()}
     found = dict(zip(expected, session.run(list(expected), {"scores": rows, **given}), strict=True))
-    difference = float(np.abs(found["probs"] - expected["probs"]).max())
+    main = next(iter(expected))
+    difference = float(np.max(abs(found[main] - expected[main]) / abs(expected[main]).clip(1)))
     if not difference <= _TOLERANCE:
         raise DivergedError(
-            f"ONNX Runtime's probabilities differ from the calibrator's by {difference:.2g}, and "
+            f"ONNX Runtime's predictions differ from the calibrator's by {difference:.2g}, and "
             f"the limit is {_TOLERANCE:g}. Nothing was written."
         )
     for name, values in expected.items():
@@ -62,6 +67,18 @@ def to_onnx(model: Model) -> Graph:
                 f"ONNX Runtime's output `{name}` differs from the model's. Nothing was written."
             )
     return Graph(content, difference, found, given)
+
+
+def _precision(model: Model, scores: Floats) -> Any:
+    """Return float32, or float64 for forecasts whose intervals float32 would round too coarsely."""
+    if not model.task.is_forecast:
+        return ndonnx.float32
+    quantiles = model.predict(model.task.logits(scores, model.input.kind))
+    with np.errstate(over="ignore"):
+        error = np.median(abs(quantiles.astype(np.float32) - quantiles))
+    return (
+        ndonnx.float32 if error <= 1e-4 * np.median(np.ptp(quantiles, axis=1)) else ndonnx.float64
+    )
 
 
 def _input_names(features: Features) -> dict[str, str]:
@@ -82,7 +99,10 @@ def _outputs(model: Model, scores: Any, cells: Callable[[Cut], Any]) -> dict[str
     if front := model.input.front:
         logits = front(logits, list(map(cells, front.cuts)))
     probs, segments = model.predict(logits), cells(model.within) if model.within else None
-    return {"probs": probs, **model.decide(probs, logits, segments)}
+    return {
+        "quantiles" if model.task.is_forecast else "probs": probs,
+        **model.decide(probs, logits, segments),
+    }
 
 
 def _cells(cut: Cut, column: Any) -> Any:
@@ -104,13 +124,15 @@ def _trimmed(texts: Any) -> Any:
     return ndonnx.asarray(string_split(padded.unwrap_spox(), maxsplit=0)[0])[:-1, 0]
 
 
-def _trace(model: Model, names: Mapping[str, str]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Return the inputs and outputs of a graph that takes float32 scores, and features by `names`.
+def _trace(
+    model: Model, names: Mapping[str, str], dtype: Any
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Return the inputs and outputs of a graph that takes `dtype` scores, and features by `names`.
 
     The graph computes in float64. Numeric features are float64 too, because rounding would move a
     value that lies on the edge of a range into the range below.
     """
-    scores = ndonnx.argument(shape=("rows", model.input.width), dtype=ndonnx.float32)
+    scores = ndonnx.argument(shape=("rows", model.input.width), dtype=dtype)
     kinds = {x.name: ndonnx.float64 if is_numeric(x) else ndonnx.utf8 for x in cuts_of(model)}
     features = {name: ndonnx.argument(shape=("rows",), dtype=x) for name, x in kinds.items()}
     traced = _outputs(model, scores.astype(ndonnx.float64), lambda x: _cells(x, features[x.name]))
@@ -122,10 +144,11 @@ def _build(
     traced: Mapping[str, Any],
     like: Mapping[str, NDArray[Any]],
     about: dict[str, str],
+    dtype: Any,
 ) -> bytes:
     """Return an ONNX file with the metadata `about`, whose outputs have the shapes of `like`."""
     outputs = {
-        name: each.astype(ndonnx.float32) if like[name].dtype.kind == "f" else each
+        name: each.astype(dtype) if like[name].dtype.kind == "f" else each
         for name, each in traced.items()
     }
     graph = ndonnx.build(inputs, outputs, drop_unused=False)
@@ -141,6 +164,8 @@ def _build(
 def _metadata(model: Model) -> dict[str, str]:
     about = {"method": model.method, "task": model.task.name, "scores": model.input.declared}
     about["classes"] = json.dumps(model.classes.tolist())
+    if model.task.is_forecast:
+        about["levels"] = json.dumps(LEVELS.tolist())
     promises: dict[str, object] = {}
     if sets := model.policy(Sets):
         promises |= {"coverage": sets.coverage, "per_class": sets.per_class}

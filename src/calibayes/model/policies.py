@@ -1,7 +1,7 @@
 """Policies, which turn probabilities into decisions. `calibayes.decisions` fits them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from calibayes.data.arrays import Array, Floats, Indices, is_top, namespace
 from calibayes.data.class_names import as_json_lists
 from calibayes.data.features import Categories
+from calibayes.data.quantiles import at_probit, probits_of
 from calibayes.data.tasks import Task
 from calibayes.errors import InputError
 from calibayes.storage.tree import Stored
@@ -119,6 +120,16 @@ class Sets(Threshold):
         in_set = self.outputs(probs, task, segments)["in_set"]
         return {"prediction_set": as_json_lists(in_set, classes), "set_size": in_set.sum(axis=1)}
 
+    def scores(self, probs: Floats, labels: NDArray[Any]) -> Floats:
+        """Return each row's conformal score: the largest threshold that keeps its label covered."""
+        of_label = probs[np.arange(len(labels)), labels]
+        return np.where(probs.argmax(axis=1) == labels, NEVER, of_label)
+
+    def outcomes(self, outputs: Mapping[str, Any], labels: NDArray[Any]) -> dict[str, Any]:
+        """Return whether each row's prediction set `missed` its label, and the set's `size`."""
+        in_set = outputs["in_set"]
+        return {"missed": ~in_set[np.arange(len(labels)), labels], "size": in_set.sum(axis=1)}
+
     def withdrawn(self) -> Self:
         """Return a policy without thresholds, whose prediction sets contain every class."""
         return type(self)(self.coverage, self.per_class, seed=self.seed, within=self.within)
@@ -127,6 +138,42 @@ class Sets(Threshold):
         """Check that the prediction sets have one threshold, or one for each class."""
         is_whole = len(self.thresholds) == len(self.counts) in (1, len(classes))
         return is_whole and super().is_valid(task, classes)
+
+
+@dataclass(frozen=True, eq=False)
+class Intervals(Sets):
+    """The prediction sets of forecasts: the interval between the quantiles at the probits -z and z.
+
+    The threshold is 1 / (1 + z), so that a threshold of 0 covers every outcome. See Chernozhukov,
+    Wuthrich and Zhu, "Distributional conformal prediction".
+    """
+
+    def outputs(self, probs: Floats, task: Task, segments: Array = None) -> dict[str, Any]:
+        """Return the `lower` and the `upper` end of each row's interval."""
+        xp = namespace(probs)
+        lowest = self._of_rows(self.table, segments) if self.within else self.thresholds
+        lowest = xp.zeros_like(probs[:, :1]) + lowest
+        reach, is_set = 1 / xp.where(lowest > 0, lowest, 1.0) - 1, lowest[:, 0] > 0
+        return {
+            name: xp.where(is_set, at_probit(probs, sign * reach), sign * xp.inf)
+            for name, sign in (("lower", -1), ("upper", 1))
+        }
+
+    def columns(
+        self, probs: Floats, task: Task, classes: NDArray[Any], segments: Array = None
+    ) -> dict[str, NDArray[Any]]:
+        """Return the ends of the intervals."""
+        return self.outputs(probs, task, segments)
+
+    def scores(self, probs: Floats, labels: NDArray[Any]) -> Floats:
+        """Return each row's conformal score: the largest threshold that covers its outcome."""
+        below, up_to = probits_of(probs, labels)
+        return np.asarray(1 / (1 + np.maximum(below, -up_to).clip(0)))
+
+    def outcomes(self, outputs: Mapping[str, Any], labels: NDArray[Any]) -> dict[str, Any]:
+        """Return whether each interval `missed` its outcome, and its width as its `size`."""
+        lower, upper = outputs["lower"], outputs["upper"]
+        return {"missed": (labels < lower) | (labels > upper), "size": upper - lower}
 
 
 @dataclass(frozen=True, eq=False)

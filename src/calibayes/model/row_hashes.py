@@ -10,7 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from calibayes.data.arrays import row_blocks
+from calibayes.data.repeats import row_keys
 from calibayes.data.rows import Rows
+from calibayes.data.tasks import MULTI_LABEL
 from calibayes.storage.hashing import content_hash
 from calibayes.storage.tree import Stored
 
@@ -65,15 +67,19 @@ class RowHashes(Stored):
 
 
 def _total(rows: Rows, hashes: NDArray[np.int64]) -> int:
-    if rows.task.is_exclusive:
+    if rows.task != MULTI_LABEL:
         return int(hashes.sum())
     return int(content_hash(np.sort(rows.scores[:, -1].clip(-1e30, 1e30).astype(np.float32))), 16)
 
 
 def _hashes(rows: Rows) -> NDArray[np.int64]:
     """Hash each row's label and three scores, in float32 so that file formats do not matter."""
-    columns = rows.labels if rows.task.is_exclusive else np.argmax(rows.labels == 1, axis=1)
-    hashes = columns.astype(np.uint64)
+    if rows.task.is_forecast:
+        with np.errstate(over="ignore"):
+            hashes, columns = row_keys(rows.labels.astype(np.float32)), np.zeros(len(rows), int)
+    else:
+        columns = rows.labels if rows.task.is_exclusive else np.argmax(rows.labels == 1, axis=1)
+        hashes = columns.astype(np.uint64)
     for block in row_blocks(rows.scores, 2**20):
         scores, labels = rows.scores[block], columns[block]
         for numbers in (scores[:, -1], scores.max(axis=1), scores[np.arange(len(labels)), labels]):

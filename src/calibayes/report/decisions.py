@@ -68,9 +68,11 @@ def _describe_segments(found: F, what: str, figure: Callable[[F], str]) -> str:
 
 def _describe_unseen(found: DecisionFigures) -> list[str]:
     """Return a sentence on the rows whose segment has no thresholds, because its value is new."""
+    outcome = "are never accepted, and their prediction sets contain every class"
+    outcome = "get infinite intervals" if found.sets and found.sets.are_intervals else outcome
     return [
         f"Some rows have a value of {each.within!r} that is in none of the fitted segments. Such "
-        "rows are never accepted, and their prediction sets contain every class."
+        f"rows {outcome}."
         for each in (found.sets, found.auto_accept)
         if each and UNSEEN in each.segments
     ][:1]
@@ -107,9 +109,12 @@ def _describe_promises(found: DecisionFigures) -> list[str]:
         if sets.within:
             promise += f" in each segment of {sets.within!r}"
             worst = _describe_segments(sets, "coverage", _coverage_of)
+        size, truth = f"prediction sets have {sets.size.value:.2f} classes", "true class"
+        if sets.are_intervals:
+            size, truth = f"conformal intervals are {sets.size.value:.4g} wide", "outcome"
         lines.append(
-            f"The prediction sets have {sets.size.value:.2f} classes on average, and contain the "
-            f"true class in {sets.coverage.value:.1%} of the rows.{worst} "
+            f"The {size} on average, and contain the {truth} in "
+            f"{sets.coverage.value:.1%} of the rows.{worst} "
             + _OUTCOMES[sets.status].format(promise)
         )
     if (accept := found.auto_accept) and accept.error:
@@ -136,7 +141,9 @@ def describe_thresholds(found: DecisionFigures | None) -> list[str]:
     The coverage and the error rate are left out, because they are too optimistic on these rows.
     """
     parts = []
-    if found and found.sets:
+    if found and found.sets and found.sets.are_intervals:
+        parts.append(f"an interval is {found.sets.size.value:.4g} wide on average")
+    elif found and found.sets:
         parts.append(f"a prediction set has {found.sets.size.value:.2f} classes on average")
     if found and found.auto_accept:
         parts.append(f"{found.auto_accept.accepted.value:.1%} of the rows are accepted")
@@ -153,8 +160,9 @@ def decisions_table(found: DecisionFigures) -> TextTable:
         promise = [f"at least {100 * sets.promised:g}", sets.status]
         worst = f"Coverage % of {_one_line(sets.worst_class)!r}, the worst class"
         rows.append(["Coverage %", percent(sets.coverage), *promise[: 1 if sets.per_class else 2]])
-        rows.append([worst, percent(sets.worst_coverage), *(promise if sets.per_class else [])])
-        rows.append(["Set size", format_interval(sets.size)])
+        if not sets.are_intervals:
+            rows.append([worst, percent(sets.worst_coverage), *(promise if sets.per_class else [])])
+        rows.append(["Width" if sets.are_intervals else "Set size", format_interval(sets.size)])
         for name, each in list(_worst_first(sets).items())[:_MAX_LISTED_SEGMENTS]:
             of_class = f" of {each.worst_class!r}" if sets.per_class else ""
             value = percent(each.worst_coverage if sets.per_class else each.coverage)

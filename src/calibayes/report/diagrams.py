@@ -181,6 +181,18 @@ def draw_periods(
     axis.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, frameon=False)
 
 
+def draw_pit(axis: Axes, levels: Sequence[float], shares: Sequence[Interval], colour: str) -> None:
+    """Draw the density of the outcomes between forecasts' quantiles, with 95% intervals."""
+    edges = np.array([0, *levels, 1])
+    value, low, high = np.transpose(shares) / np.diff(edges)
+    axis.stairs(value, edges, fill=True, color=colour, alpha=0.45)
+    axis.vlines((edges[1:] + edges[:-1]) / 2, low, high, color=colour, linewidth=1)
+    axis.axhline(1, color=_GUIDE, linestyle="--", linewidth=1)
+    axis.set(xlabel="Level of the outcome in its forecast", ylabel="Observed / expected outcomes")
+    axis.set(xlim=(-0.01, 1.01), ylim=(0, max(2, 1.15 * value.max())))
+    axis.xaxis.set_major_formatter(lambda level, _: f"{level:.0%}")
+
+
 def _label_predictions(axis: Axes, bins: Groups) -> None:
     name = bins.event
     label = "Confidence" if name is None else f"Probability of the class {short_name(name)!r}"

@@ -13,6 +13,7 @@ from calibayes.data.class_names import usual_event
 from calibayes.data.confidence import Confidence
 from calibayes.data.containers import ArrayLike, is_one_column, per_row
 from calibayes.data.flattening import flattened
+from calibayes.data.forecasts import FORECAST, Forecast, as_forecast
 from calibayes.data.multilabel import is_label_matrix
 from calibayes.data.rows import Rows
 from calibayes.data.tasks import CLASSES, MULTI_LABEL
@@ -43,7 +44,8 @@ class EvaluationReport:
     status : {"calibrated", "miscalibrated", "uninformative", "hard to judge"}
         The status of all rows together, after calibration if a model was given. For multi-label
         rows, this is the status of the worst label, or "miscalibrated" if the labels together are.
-        Ratings that are informative have a fifth status, "ranking only".
+        Ratings that are informative have a fifth status, "ranking only", and point predictions
+        have the status "no spread".
     verdict : str
         A few sentences that say what is wrong, how large the problem is, and what to do next.
     """
@@ -97,18 +99,18 @@ def evaluate(
     times: ArrayLike = None,
     held_out: bool = False,
 ) -> EvaluationReport:
-    """Test whether a classifier's scores can be trusted as probabilities.
+    """Test whether a classifier's scores can be trusted as probabilities, or test forecasts.
 
     Parameters
     ----------
-    probs : array-like of shape (n, C) or (n,)
+    probs : array-like of shape (n, C) or (n,), or Forecast
         The classifier's scores. A single column is the score of the second of two classes. The
         scores of tokens and pixels may have more leading axes, as in a calibrator's `fit`. With
         `scores="confidence"`, each answer's confidence, or a calibrator's `predict_proba` of it.
     labels : array-like of shape (n,) or (n, C)
         The true classes, as column numbers or as class names. A matrix of 1, 0 and NaN (unknown)
         marks multi-label data, in which each label also gets its own verdict. For confidences,
-        whether each answer was right.
+        whether each answer was right. For a `Forecast`, the outcomes.
     by : dict or data frame of columns of shape (n,), optional
         Columns that split the rows into segments. Each distinct value of each column is a segment,
         and gets its own verdict. The tests are corrected for the number of segments.
@@ -160,9 +162,11 @@ def evaluate(
     ('miscalibrated', 2.0)
     """
     fitted = None if model is None else _checked_model(model, scores, classes)
+    if scores == "forecast" or isinstance(probs, Forecast) or (fitted and fitted.task.is_forecast):
+        probs, scores = as_forecast(probs), "forecast"
     flat = fitted.input.flattened(probs, labels) if fitted else flattened(probs, labels, classes)
     probs, labels, layout = flat
-    task = MULTI_LABEL if is_label_matrix(labels) else CLASSES
+    task = FORECAST if scores == "forecast" else MULTI_LABEL if is_label_matrix(labels) else CLASSES
     if fitted and task == MULTI_LABEL != fitted.task:
         raise InputError("The labels are multi-label, but the model expects one class per row.")
     is_one_score = task == CLASSES and scores != "confidence" and is_one_column(probs)
@@ -205,6 +209,8 @@ def describe_rows(effect: Effect, model: str | None) -> str:
     """Return a report's subtitle, which gives the size of the data and the name of any model."""
     what = "labels" if effect.labels else "classes"
     how = f"before and after calibration with {model}" if model else "without a calibrator"
+    if forecast := effect.before.forecast:
+        return f"{effect.rows:,} forecasts with {forecast.description}, {how}."
     if effect.scale:
         return f"{effect.rows:,} answers with confidences on the {effect.scale} scale, {how}."
     return f"{effect.rows:,} rows with {effect.classes:,} {what}, {how}."
@@ -223,7 +229,7 @@ def _event_column(rows: Rows, event: object) -> int:
         if event is not None:
             raise InputError(
                 "The event must be one of two classes. It cannot be chosen for multi-label rows, "
-                "for more than two classes, or for answers with a confidence."
+                "for more than two classes, for answers with a confidence, or for forecasts."
             )
         return 1
     if event is None:

@@ -33,6 +33,15 @@ def calibration(effect: Effect) -> Iterator[tuple[str, Figure]]:
         yield name, figure
 
 
+def pit_histograms(effect: Effect) -> Iterator[tuple[str, Figure]]:
+    """Yield a caption and a histogram of the outcomes' levels, for each set of forecasts."""
+    sides = [x.forecast for x in effect.sides if x.forecast and x.states_probabilities]
+    for name, side, colour in _named(sides):
+        figure, axis = _single_axis()
+        diagrams.draw_pit(axis, side.levels, side.shares, colour)
+        yield name, figure
+
+
 def error_curve(effect: Effect) -> Figure:
     """Return a figure of the error rate of the most confident answers against their share."""
     figure = Figure(figsize=(8.4, 3.8), layout="constrained")
@@ -63,6 +72,7 @@ def over_time(effect: Effect) -> Figure:
     figure = Figure(figsize=(8.4, 3.4), layout="constrained")
     is_rate = bool(effect.final.risk or effect.labels)
     names = ("Predicted rate", "Observed rate") if is_rate else ("Confidence", "Accuracy")
+    names = ("Stated coverage", "Observed coverage") if effect.final.forecast else names
     diagrams.draw_periods(figure.add_subplot(), _named(effect.periods), *names)
     return figure
 
@@ -82,6 +92,7 @@ def by_segment(effect: Effect) -> Figure:
     diagrams.draw_ratios(axis := figure.add_subplot(), names, _named(sides))
     what = "positives" if effect.final.risk else "positive labels" if effect.labels else "errors"
     what = "wrong answers" if effect.final.answers else what
+    what = "outcomes outside the interval" if effect.final.forecast else what
     other = f", or the {kind} in brackets" if any(each.name for _, each in shown) else ""
     axis.set_xlabel(f"Observed / expected ({what}{other})")
     return figure

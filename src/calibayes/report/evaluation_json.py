@@ -7,7 +7,10 @@ from calibayes.metrics.automation import Automation
 from calibayes.metrics.bootstrap import Interval
 from calibayes.metrics.effect import Effect
 from calibayes.metrics.findings import Assessment, Findings
+from calibayes.report.forecasts import name_fault
 from calibayes.report.verdict import segment_verdict, verdict
+
+_OF_CLASSES = "per_class", "worst_class", "worst_coverage", "undercovered"
 
 
 def intervals_as_json(fields: Mapping[str, Any] | Iterable[tuple[str, Any]]) -> dict[str, Any]:
@@ -18,6 +21,8 @@ def intervals_as_json(fields: Mapping[str, Any] | Iterable[tuple[str, Any]]) -> 
 def effect_as_json(effect: Effect) -> dict[str, Any]:
     """Return an evaluation and its verdict as plain dicts, lists, numbers and strings."""
     content: dict[str, Any] = {"classes": effect.classes, **_findings(effect, verdict(effect))}
+    if effect.before.forecast:
+        del content["classes"]
     if effect.automation:
         content = {**_automation(effect.automation[-1]), "scale": effect.scale, **content}
     if len(effect.automation) > 1:
@@ -60,6 +65,8 @@ def _automation(found: Automation) -> dict[str, Any]:
 
 def _decision(figures: Iterable[tuple[str, Any]]) -> dict[str, Any]:
     content = intervals_as_json(figures)
+    if content.pop("are_intervals", False):
+        content = {key: x for key, x in content.items() if key not in _OF_CLASSES}
     within, segments = content.pop("within", None), content.pop("segments", {})
     parts = {value: _decision(each) for value, each in segments.items()}
     return content | {"within": within, "segments": parts} if within else content
@@ -72,8 +79,8 @@ def _findings(found: Findings, sentences: list[str] | None = None) -> dict[str, 
     if found.after:
         content["before"] = _measures(found.before)
         content["change"] = intervals_as_json(found.change)
-        content["changed_predictions"] = found.changed
-        nll |= {"after": found.after.metrics["nll"], "change": found.change.get("nll")}
+        content |= {} if found.final.forecast else {"changed_predictions": found.changed}
+        nll |= {"after": found.after.metrics.get("nll"), "change": found.change.get("nll")}
     return content | {"nll": intervals_as_json(nll)} if found.final.diagnosis.labels else content
 
 
@@ -83,6 +90,9 @@ def _measures(measures: Assessment) -> dict[str, Any]:
     risk = {"risk": intervals_as_json(figures)} if figures else {}
     content: dict[str, Any] = {"status": found.status, **risk}
     content["metrics"] = intervals_as_json(measures.metrics)
+    if forecast := measures.forecast:
+        pit = {"levels": forecast.levels, "shares": [each._asdict() for each in forecast.shares]}
+        return content | {"faults": list(map(name_fault, found.faults)), "pit": pit}
     if not found.labels:
         return content | {"mean_confidence": measures.confidence, "ece_floor": measures.ece_floor}
     content["miscalibrated_labels"] = [each.name for each in found.faults if each.kind == "label"]

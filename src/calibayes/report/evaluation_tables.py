@@ -5,6 +5,7 @@ from calibayes.metrics.effect import Effect
 from calibayes.metrics.findings import Assessment, Segment
 from calibayes.metrics.groups import Groups
 from calibayes.metrics.risk import Risk
+from calibayes.report import forecasts
 from calibayes.report.faults import format_count, format_ratio, name_fault
 from calibayes.report.tables import (
     HEADINGS,
@@ -43,12 +44,19 @@ def measures_table(effect: Effect) -> TextTable:
     """Return the accuracy, ECE and losses of all rows, with any change due to calibration."""
     if effect.final.answers:
         return _answers_table(effect)
-    rows = []
-    for name in effect.before.metrics:
-        change = [with_interval(name, effect.change[name], "+")] if effect.after else []
-        values = [with_interval(name, each.metrics[name]) for each in effect.sides]
-        rows.append([HEADINGS[name], *values, *change])
-    return TextTable(["", *_side_headings(effect)], rows)
+    headings = ["", *_side_headings(effect)]
+    return TextTable(
+        headings, [_metric_cells(effect, x)[: len(headings)] for x in effect.final.metrics]
+    )
+
+
+def _metric_cells(effect: Effect, name: str) -> list[str]:
+    """Return a metric's heading, its value on each side and its change. Unknown ones are blank."""
+    sides = [
+        with_interval(name, x.metrics[name]) if name in x.metrics else "" for x in effect.sides
+    ]
+    change = with_interval(name, effect.change[name], "+") if name in effect.change else ""
+    return [HEADINGS[name], *sides, change]
 
 
 def _answers_table(effect: Effect) -> TextTable:
@@ -57,10 +65,7 @@ def _answers_table(effect: Effect) -> TextTable:
         ["Right answers %", *(percent(each.metrics["accuracy"]) for each in effect.sides), ""],
         ["AUC", *(_risk_cell(each.answers, "auc") for each in effect.sides if each.answers), ""],
     ]
-    for name in (each for each in effect.final.metrics if each != "accuracy"):
-        sides = (each.metrics.get(name) for each in effect.sides)
-        change = with_interval(name, effect.change[name], "+") if effect.change else ""
-        rows.append([HEADINGS[name], *(with_interval(name, x) if x else "" for x in sides), change])
+    rows += [_metric_cells(effect, name) for name in effect.final.metrics if name != "accuracy"]
     headings = ["", *_side_headings(effect)[: 3 if effect.change else 2]]
     return TextTable(headings, [each[: len(headings)] for each in rows])
 
@@ -136,6 +141,11 @@ def _segment_cells(segment: Segment) -> dict[str, str]:
     if segment.after and segment.column is not None:
         cells["Before"] = segment.before.diagnosis.status
     cells |= {"Status": segment.status, "Rows": f"{segment.rows:,}"}
+    if final.forecast:
+        shown = {"coverage_90": "90% interval covers %", "crps": "CRPS"}
+        figures = {x: y for x, y in final.metrics.items() if x in shown}
+        cells |= {shown[name]: format_measure(name, each.value) for name, each in figures.items()}
+        return cells | {"Main fault": forecasts.name_fault(found.faults[0]) if found.faults else ""}
     if final.answers:
         return cells | _answer_cells(final, final.answers)
     if risk := final.risk:

@@ -5,6 +5,7 @@ from calibayes.metrics.bootstrap import Interval
 from calibayes.metrics.diagnosis import Diagnosis, Fault
 from calibayes.metrics.findings import Assessment
 from calibayes.metrics.rows import UNLIKELY
+from calibayes.report import forecasts
 
 _SLIGHT = 0.1  # A fault is slight if its size and the slope's distance from 1 are both below this.
 # The words for an AUC below each limit.
@@ -15,6 +16,8 @@ def describe_model(measures: Assessment) -> str:
     """Return a sentence on a model's calibration, or one that says why ratings have none."""
     if measures.states_probabilities:
         return f"The model is {describe_state(measures)}."
+    if measures.forecast:
+        return "The forecasts are point predictions, so they have no spread to test."
     return "The confidences are ratings and not probabilities, so only their order is judged."
 
 
@@ -36,6 +39,8 @@ def describe_state(measures: Assessment) -> str:
             return f"{totals[0]} and {state}" if totals else state
         besides = f", and they are also {totals[0]}" if totals else ""
         return f"uninformative: its scores do not separate the classes{besides}"
+    if measures.forecast:
+        return f"miscalibrated: {forecasts.describe_faults(found.faults)}"
     if found.is_reversed and measures.answers:
         return "miscalibrated: its confidence is reversed, so a surer answer is more often wrong"
     if found.is_reversed:
@@ -93,6 +98,8 @@ def name_fault(fault: Fault, measures: Assessment) -> str:
 def describe_evidence(measures: Assessment) -> list[str]:
     """Return sentences on the observed and expected events, each miscalibration, and a low AUC."""
     found = measures.diagnosis
+    if measures.forecast:
+        return forecasts.describe_evidence(measures, measures.forecast)
     skill = [describe_skill(measures)] if measures.answers else []
     if not measures.states_probabilities:
         return [f"{found.observed / found.rows:.1%} of the answers are right.", *skill]

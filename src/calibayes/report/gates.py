@@ -9,9 +9,11 @@ from calibayes.metrics.automation import ERROR_RATES
 from calibayes.metrics.decisions import DecisionFigures
 from calibayes.metrics.effect import Effect
 from calibayes.metrics.findings import Assessment
+from calibayes.metrics.forecasts import COVERAGES, IN_OUTCOME_UNITS
 
 _NAMED_CONDITIONS = ("miscalibrated", "uninformative", "hard to judge", "broken promise")
-_NEED_PROBABILITIES = ("miscalibrated", "ece", "nll", "brier", "ratio", "slope")
+_NEED_PROBABILITIES: tuple[str, ...] = ("miscalibrated", "ece", "nll", "brier", "ratio", "slope")
+_NEED_PROBABILITIES += ("width", "interval_score", *COVERAGES)
 _SIGNS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}
 _INF = float("inf")
 #: Maps a name such as "guaranteed_at_5" to the field and the place of a level of automation.
@@ -23,7 +25,8 @@ _SHARES = {
 _RANGES = {
     **dict.fromkeys(_SHARES, (0, 1)),
     **dict.fromkeys(("accuracy", "ece", "auc", "average_precision", "rate"), (0, 1)),
-    **dict.fromkeys(("nll", "ratio"), (0, _INF)),
+    **dict.fromkeys(COVERAGES, (0, 1)),
+    **dict.fromkeys(("nll", "ratio", *IN_OUTCOME_UNITS), (0, _INF)),
     "brier": (0, 2),
     "slope": (-_INF, _INF),
 }
@@ -60,9 +63,11 @@ class Gate(NamedTuple):
 
     def _reason(self, measures: Assessment) -> str | None:
         if self.name in _NEED_PROBABILITIES and not measures.states_probabilities:
+            cause = "ratings are not probabilities"
+            cause = "point predictions have no spread" if measures.forecast else cause
             raise InputError(
-                f"{self.name} cannot be checked, because ratings are not probabilities. Fit a "
-                "calibrator (calibayes fit), and pass it as --model."
+                f"{self.name} cannot be checked, because {cause}. Fit a calibrator (calibayes "
+                "fit), and pass it as --model."
             )
         if not self.sign:
             # Scores with the status "uninformative" can have faults too, and then must also fail.
@@ -71,7 +76,9 @@ class Gate(NamedTuple):
             return f"the model is {self.name}" if holds else None
         figures = {**measures.metrics, **dict(measures.risk or measures.answers or {})}
         if self.name not in figures:
-            raise InputError(f"The metric {self.name} cannot be checked: it needs two classes.")
+            needs = "classes" if measures.forecast else "two classes"
+            needs = "forecasts" if self.name in (*COVERAGES, *IN_OUTCOME_UNITS) else needs
+            raise InputError(f"The metric {self.name} cannot be checked: it needs {needs}.")
         if (figure := figures[self.name]) is None:
             return f"{self.name} cannot be computed from these rows"
         return self._compared(figure.value)

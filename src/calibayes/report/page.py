@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 from calibayes.errors import printable
 from calibayes.metrics.effect import Effect
-from calibayes.report import answers, evaluation_figures
+from calibayes.report import answers, evaluation_figures, forecasts
 from calibayes.report import evaluation_tables as tables
 from calibayes.report.decisions import decisions_table
 from calibayes.report.figures import as_data_url
@@ -57,7 +57,8 @@ def render_page(
     content = {"effect": effect, "verdict": verdict(effect, failures), "ranking": ranking}
     page["is_failing"] = bool(failures) or effect.has_faults
     helpers = {"tables": tables, "figures": evaluation_figures, "decisions_table": decisions_table}
-    return _render("calibration.html", answers=answers, **page, **content, **helpers)
+    template = "forecasts.html" if effect.final.forecast else "calibration.html"
+    return _render(template, answers=answers, forecasts=forecasts, **page, **content, **helpers)
 
 
 def render_sections(

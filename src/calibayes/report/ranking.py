@@ -94,6 +94,14 @@ def describe_trial(trial: Trial) -> list[str]:
     """Return sentences that say how a newly fitted calibrator performed on held-out rows."""
     if trial.are_ratings:
         return [*_describe_ratings(trial), *_describe_features(trial)]
+    if trial.are_forecasts:
+        _, low, high = trial.change
+        return [
+            f"On {trial.rows:,} held-out rows, the CRPS is {trial.before:.4g} before and "
+            f"{trial.after:.4g} after calibration (95% interval of the change: {low:+.3g} to "
+            f"{high:+.3g}).",
+            describe_outcome(trial.change, "forecasts"),
+        ]
     outcome = describe_outcome(trial.change)
     if trial.errors < ERRORS_TO_RANK:
         what = "right answers, wrong answers" if trial.are_answers else "errors, rare-class rows"

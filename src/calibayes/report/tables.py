@@ -5,8 +5,12 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from calibayes.metrics.bootstrap import Interval
+from calibayes.metrics.forecasts import COVERAGES, IN_OUTCOME_UNITS
 
 HEADINGS = {"accuracy": "Accuracy %", "ece": "ECE %", "nll": "NLL", "brier": "Brier"}
+HEADINGS |= {name: f"Coverage % of the {level:.0%} interval" for name, level in COVERAGES.items()}
+HEADINGS |= {"width": "Width of the 95% interval", "interval_score": "Interval score"}
+HEADINGS |= {"crps": "CRPS", "mae": "Absolute error of the median"}
 
 
 class TextTable(NamedTuple):
@@ -30,7 +34,9 @@ def as_plain_markdown(sentence: str) -> str:
 
 def format_measure(name: str, value: float, sign: str = "") -> str:
     """Format a metric: a rate in percent, and a loss with four decimals. `sign` may be "+"."""
-    is_share = name.endswith(("accuracy", "ece", "mce", "error"))
+    if name.endswith(IN_OUTCOME_UNITS):  # The outcomes may have any scale.
+        return f"{value:{sign}.4g}" if abs(value) < 1000 else f"{value:{sign},.0f}"
+    is_share = name.endswith(("accuracy", "ece", "mce", "error", *COVERAGES))
     return f"{100 * value:{sign}.2f}" if is_share else f"{value:{sign}.4f}"
 
 

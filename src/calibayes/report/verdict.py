@@ -10,6 +10,7 @@ from calibayes.metrics.findings import Assessment, Findings, Segment
 from calibayes.report.answers import describe_automation
 from calibayes.report.decisions import decision_headlines, describe_decisions
 from calibayes.report.faults import describe_evidence, describe_model, describe_state
+from calibayes.report.forecasts import advise_on_forecasts
 
 HELPS = "The calibrator helps."
 
@@ -35,8 +36,10 @@ def verdict(effect: Effect, failures: Sequence[str] = ()) -> list[str]:
     if effect.after:
         states = [f"After calibration, the model is {state}."]
         outcome = "The calibrator turns the ratings into probabilities."
-        if effect.before.states_probabilities:
-            before, outcome = describe_state(effect.before), describe_outcome(effect.change["nll"])
+        outcome = "The calibrator gives the predictions a spread." if final.forecast else outcome
+        if effect.before.states_probabilities and (change := effect.loss_change):
+            what = "forecasts" if final.forecast else "probabilities"
+            before, outcome = describe_state(effect.before), describe_outcome(change, what)
             states.insert(0, f"Before calibration, the model is {before}.")
             if before == state:
                 states = [f"Both before and after calibration, the model is {state}."]
@@ -48,7 +51,7 @@ def verdict(effect: Effect, failures: Sequence[str] = ()) -> list[str]:
         opening = [outcome, *states]
         share = f"{effect.changed:.2%} of the rows" if effect.changed else "none of the rows"
         changes = [f"The calibrator changes the prediction for {share}."]
-        changes = [] if final.answers else changes
+        changes = [] if final.answers or final.forecast else changes
     return [
         *([describe_failures(failures)] if failures else []),
         *decision_headlines(effect.decisions),
@@ -79,12 +82,12 @@ def segment_verdict(found: Findings) -> list[str]:
     return [describe_model(found.final), *describe_evidence(found.final)]
 
 
-def describe_outcome(nll: Interval) -> str:
-    """Return a sentence on whether a calibrator helps, given the change in NLL that it causes."""
-    if nll.high < 0:
+def describe_outcome(change: Interval, what: str = "probabilities") -> str:
+    """Return a sentence on whether a calibrator helps, given the change of the loss."""
+    if change.high < 0:
         return HELPS
-    if nll.low > 0:
-        return "The calibrator makes the probabilities worse."
+    if change.low > 0:
+        return f"The calibrator makes the {what} worse."
     return "The calibrator makes no statistically significant difference."
 
 
@@ -243,6 +246,8 @@ def _advice(effect: Effect) -> str | None:
     found, risk = effect.final.diagnosis, effect.final.risk
     if effect.fitted_on:
         return "Evaluate the calibrator on rows that it was not fitted on."
+    if effect.final.forecast:
+        return advise_on_forecasts(effect)
     if effect.final.answers and (advice := _advise_on_answers(effect)):
         return advice
     if found.has_one_label and found.faults:

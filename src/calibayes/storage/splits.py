@@ -14,7 +14,7 @@ from pydantic import Field
 
 from calibayes.data.arrays import Floats, ScoreKind
 from calibayes.data.confidence import Confidence
-from calibayes.data.rows import TASKS, Rows
+from calibayes.data.rows import Rows, task_named
 from calibayes.data.sampling import Sampling
 from calibayes.data.tasks import MULTI_LABEL
 from calibayes.storage.atomic import write_npz
@@ -112,7 +112,7 @@ def read_split(path: Path) -> Rows:
 def _plain_rows(file: Mapping[str, NDArray[Any]]) -> Rows:
     """Return the scores and labels of a split as independent rows."""
     if "task" in file:
-        task = TASKS[file["task"].item()]
+        task = task_named(file["task"].item(), file["classes"])
         return Rows.checked(file["confidence"], file["correct"], kind="confidence", task=task)
     [(kind, name)] = (pair for pair in _ARRAYS.items() if pair[1] in file)
     scores, labels, classes = file[name].astype(np.float64), file["labels"], file["classes"]

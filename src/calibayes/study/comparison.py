@@ -18,7 +18,7 @@ from calibayes.decisions.automation import measure_automation
 from calibayes.errors import DivergedError, InputError, warn
 from calibayes.execution.progress import Progress
 from calibayes.extras import NotInstalledError, has_torch
-from calibayes.metrics.bootstrap import ERRORS_TO_RANK, Interval, Options, resample
+from calibayes.metrics.bootstrap import ERRORS_TO_RANK, Interval, Options, mean_losses, resample
 from calibayes.metrics.discrimination import auc_and_precision
 from calibayes.metrics.effect import Effect
 from calibayes.metrics.events import Events
@@ -59,7 +59,7 @@ class Comparison:
 
 
 class Trial(NamedTuple):
-    """The NLL before and after one calibrator, on rows that the calibrator was not fitted on."""
+    """The NLL or CRPS before and after a calibrator, on rows that it was not fitted on."""
 
     rows: int
     before: float
@@ -74,6 +74,7 @@ class Trial(NamedTuple):
     are_answers: bool = False
     #: Whether the scores are ratings. `before` is then the NLL of one probability for all answers.
     are_ratings: bool = False
+    are_forecasts: bool = False
 
 
 def compare(methods: Sequence[str], data: Rows, test: Rows | None, seed: int) -> Comparison:
@@ -84,6 +85,11 @@ def compare(methods: Sequence[str], data: Rows, test: Rows | None, seed: int) ->
     have features, each of the given `methods`, or else the default method, is also ranked with its
     correction by those features.
     """
+    if data.task.is_forecast:
+        raise InputError(
+            "Forecasts have only one calibration method, so there is nothing to rank. Fit it, and "
+            "evaluate other rows with the fitted model."
+        )
     with warnings.catch_warnings(record=True, action="always") as caught:
         result = _ranked(methods, data, test, seed)
     # Every method and fold repeats the same warnings with other numbers, so each is given once.
@@ -168,6 +174,11 @@ def trial_of(held_out: Rows, probs: Sequence[Floats], every: Rows) -> Trial:
     `probs` holds the probabilities that are calibrated from the scores alone, followed by any that
     are corrected by features. `every` holds the held-out rows and the rows that were fitted on.
     """
+    if held_out.task.is_forecast:
+        crps = mean_losses(held_out, held_out.with_probabilities(probs[0]))
+        figures = crps["before"].value, crps["after"].value, crps["change"]
+        count, units = held_out.sampling.rows, round(held_out.sampling.size)
+        return Trial(count, *figures, 0, units, are_forecasts=True)
     if are_ratings := not held_out.states_probabilities:
         right = every.sampling.mean(every.labels)
         held_out = held_out.with_probabilities(np.tile([1 - right, right], (len(held_out), 1)))

@@ -3,6 +3,7 @@
 from calibayes.calibrators.features.calibrator import with_features
 from calibayes.data.rows import Rows
 from calibayes.model.features import FeatureTables
+from calibayes.model.forecasts import ToQuantiles
 from calibayes.model.model import Model
 from calibayes.model.steps import PerLabel, Step, Temperature
 from calibayes.study.candidate import UNCALIBRATED
@@ -34,7 +35,8 @@ def method_name(model: Model) -> str:
 
 
 def _changes_nothing(step: Step) -> bool:
-    """Return whether a step has the temperature 1, as in a model that keeps the raw scores."""
+    """Return whether a step keeps the raw scores, as the temperature 1 does."""
     if isinstance(step, PerLabel):
         return all(_changes_nothing(each) for chain in step.chains for each in chain)
-    return isinstance(step, Temperature) and step.temperature == 1
+    is_one = isinstance(step, Temperature) and step.temperature == 1
+    return is_one or isinstance(step, ToQuantiles)

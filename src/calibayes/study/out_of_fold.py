@@ -44,7 +44,7 @@ def out_of_fold(
 
     if test is not None:
         return predict(data, test)
-    probs = np.empty((1 + uses_features, *data.scores.shape))
+    probs = np.empty((1 + uses_features, len(data), data.take(slice(1)).probabilities.shape[1]))
     seconds = np.empty((len(probs), len(folds)))
     for place, fold in enumerate(folds):
         for version, found in enumerate(predict(data.take(fold.fitted), data.take(fold.held))):

@@ -156,6 +156,7 @@ class FeatureAware(Calibrator):
 
 def with_features(calibrator: Model, rows: Rows) -> Model:
     """Return a model that adjusts a fitted calibrator by the rows' features."""
+    calibrator.require_classes("A correction by features")
     if calibrator.settings.get("preserve_predictions"):
         raise InputError(
             "A correction by features changes predictions, so it cannot be combined with "

@@ -191,7 +191,8 @@ class SearchColumn(NamedTuple):
             return f"has no value that occurs in {MIN_ROWS} rows"
         if cells.min() == cells.max():
             return "has only one value" if (values == values[0]).all() else "hardly varies"
-        return "gives away the label" if leak_in(self.fine.cut.name, values, rows) else None
+        is_leak = not rows.task.is_forecast and leak_in(self.fine.cut.name, values, rows)
+        return "gives away the label" if is_leak else None
 
 
 def _edges(ordered: Floats, levels: Floats, max_values: int) -> Floats:

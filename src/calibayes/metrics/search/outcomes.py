@@ -1,4 +1,4 @@
-"""The yes/no events that are counted within segments, for each type of classification problem."""
+"""The yes/no events that are counted within segments, for each type of prediction problem."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -10,6 +10,7 @@ from calibayes.data.arrays import Indices
 from calibayes.data.rows import Rows
 from calibayes.data.tasks import MULTI_LABEL
 from calibayes.metrics.events import Events
+from calibayes.metrics.quantile_hits import forecast_events
 from calibayes.metrics.rows import AnyPredictions, Scored
 
 MAX_CLASSES = 100  # At most this many classes or labels are tested one by one.
@@ -22,6 +23,9 @@ def outcomes_of(data: AnyPredictions, event: int) -> Iterator[tuple[Events, floa
 
     The main event is the one that a verdict tests. Multi-label rows have none.
     """
+    if isinstance(data, Rows) and data.task.is_forecast:
+        yield from ((each, 0.5, True) for each in forecast_events(data))
+        return
     if data.task == MULTI_LABEL:
         assert isinstance(data, Rows)
         totals, share = data.weights @ (data.probabilities * ~np.isnan(data.labels)), 1.0

@@ -45,6 +45,7 @@ def to_sql(
     if dialect not in get_args(Dialect):
         hint = suggest(dialect, get_args(Dialect))
         raise InputError(f"There is no dialect {quote(dialect)}. {hint}")
+    model.require_classes("An export to SQL")
     if model.task.is_exclusive and len(model.classes) > 2:
         raise InputError(
             "Only a two-class or multi-label model can be exported to SQL, and this model has "

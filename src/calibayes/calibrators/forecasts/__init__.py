@@ -1,0 +1,1 @@
+"""The calibrator of forecasts of a number."""
