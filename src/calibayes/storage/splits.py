@@ -14,7 +14,8 @@ from pydantic import Field
 
 from calibayes.data.arrays import Floats, ScoreKind
 from calibayes.data.confidence import Confidence
-from calibayes.data.rows import Rows, task_named
+from calibayes.data.forecasts import Forecast, Forecasting
+from calibayes.data.rows import TASKS, Rows
 from calibayes.data.sampling import Sampling
 from calibayes.data.tasks import MULTI_LABEL
 from calibayes.storage.atomic import write_npz
@@ -70,6 +71,12 @@ def _scores_and_labels(data: Rows) -> dict[str, NDArray[Any]]:
     if isinstance(data.task, Confidence):
         given = _as_given(data)
         return {"confidence": given, "correct": data.labels, "task": np.array(data.task.name)}
+    if isinstance(task := data.task, Forecasting):
+        stated = {task.form: data.scores} | (
+            {"levels": task.levels} if task.form == "quantiles" else {}
+        )
+        named = dict(zip(task.columns, data.scores.T, strict=True))
+        return (named if "mean" in named else stated) | {"y": data.labels}
     narrow = data.scores.astype(np.float32)
     scores = narrow if np.array_equal(narrow, data.scores) else data.scores
     labels = data.label_names if data.task.is_exclusive else data.labels
@@ -111,8 +118,11 @@ def read_split(path: Path) -> Rows:
 
 def _plain_rows(file: Mapping[str, NDArray[Any]]) -> Rows:
     """Return the scores and labels of a split as independent rows."""
+    if "y" in file:
+        forecast = Forecast(**{each.name: file.get(each.name) for each in fields(Forecast)})
+        return Rows.checked(forecast, file["y"], kind="forecast")
     if "task" in file:
-        task = task_named(file["task"].item(), file["classes"])
+        task = TASKS[file["task"].item()]
         return Rows.checked(file["confidence"], file["correct"], kind="confidence", task=task)
     [(kind, name)] = (pair for pair in _ARRAYS.items() if pair[1] in file)
     scores, labels, classes = file[name].astype(np.float64), file["labels"], file["classes"]
