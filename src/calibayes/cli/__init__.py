@@ -48,7 +48,8 @@ def evaluate(
     ----------
     file
         A file of scores and true labels, in CSV, Parquet, JSON Lines, .xlsx, NumPy or torch format.
-        It may also hold a confidence for each answer, and whether the answer was right.
+        It may also hold a confidence for each answer, and whether the answer was right, or
+        forecasts and their outcomes, in columns such as mean,std,y or q05,q50,q95,y.
     model
         A calibrator to apply to the scores. It must have been fitted on other rows than FILE's.
     by
@@ -64,7 +65,9 @@ def evaluate(
     fail_if
         Exit with status 1 if this condition holds: miscalibrated, uninformative, hard-to-judge,
         broken-promise, or a comparison such as 'ece>0.03', 'auc<0.7' or, for answers with a
-        confidence, 'guaranteed_at_5<30%'. Repeat the flag for more conditions.
+        confidence, 'guaranteed_at_5<30%'. Forecasts have the metrics coverage_50, coverage_80,
+        coverage_90, coverage_95, width, interval_score, crps and mae, as in 'coverage_95<0.9'.
+        Repeat the flag for more conditions.
     json
         Print one JSON object instead of text.
     html
@@ -112,7 +115,8 @@ def fit(
     ----------
     file
         A file of scores and true labels, for rows that the classifier was not trained on. It may
-        also hold a confidence for each answer, and whether the answer was right.
+        also hold a confidence for each answer, and whether the answer was right, or forecasts and
+        their outcomes, in columns such as mean,std,y or q05,q50,q95,y.
     output
         The file to save the calibrator in, such as calibrator.safetensors.
     features
@@ -165,7 +169,8 @@ def apply(
         parts, so they may be larger than memory.
     output
         The .csv, .parquet or .npz file to write. It gets each row's calibrated probabilities,
-        predicted class, confidence and uncertainty, or for an answer only prob_correct.
+        predicted class, confidence and uncertainty, or for an answer only prob_correct. A forecast
+        gets its calibrated quantiles, their median, and an interval from lower to upper.
     min_confidence
         Mark a row as abstained if its calibrated confidence is below this value, from 0 to 1. This
         guarantees no error rate. For a guarantee, use `fit --max-error`.

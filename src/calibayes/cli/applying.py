@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -20,7 +21,7 @@ from calibayes.io.outputs import OutputRows, writer_for
 from calibayes.io.reader import ScoredBatch, ScoreFile
 from calibayes.loading import load_model
 from calibayes.model.model import Model
-from calibayes.model.policies import WITHDRAWN
+from calibayes.model.policies import WITHDRAWN, Intervals
 from calibayes.model.unseen import UnseenCategories
 
 _MAX_ROWS, _MAX_NUMBERS = 50_000, 5_000_000  # The size of the sample that a model adapts to.
@@ -42,6 +43,9 @@ def apply(
     write, model = writer_for(output), load_model(model_path)
     if follows_shift + adapts + (priors is not None) > 1:
         raise InputError("Give only one of --adapt, --adapt-priors and --priors.")
+    given = follows_shift, adapts, priors is not None, min_confidence is not None
+    for flag in compress(("--adapt", "--adapt-priors", "--priors", "--min-confidence"), given):
+        model.require_classes(flag)
     if follows_shift and not model.adapter:
         raise InputError(
             f"--adapt: {model_path} was not fitted on shifted rows. Use a file that "
@@ -69,11 +73,18 @@ def apply(
         if model.is_withdrawn:
             warn(WITHDRAWN)
         rows = _output_rows(model, file, min_confidence)
-        classes = model.classes[:0] if has_answers else model.classes
+        classes = model.classes[:0] if has_answers or model.task.is_forecast else model.classes
         write(count_rows(rows, Progress("Row", file.table.rows)), classes)
     say(f"Wrote {count:,} rows to {output}.")
     if has_answers:
         say(f"The column {OUTPUT} holds the probability that each answer is right.")
+    if intervals := model.policy(Intervals):
+        share = f"{100 * intervals.coverage:g}%"
+        kind = "withdrawn" if intervals.is_withdrawn else "guaranteed"
+        say(f"The columns lower and upper hold the {kind} {share} interval.")
+    elif model.task.is_forecast:
+        say("The columns lower and upper hold the central 95% interval.")
+        say("This interval has no guarantee. For one, use `fit --coverage`.")
     if finding:
         say(str(finding))
     if "set_size" in totals:
@@ -130,7 +141,7 @@ def _output_rows(
         if min_confidence is not None:
             added["abstained"] = model.task.confidence(probs) < min_confidence
         added |= model.decision_columns(probs, logits, model.segments(batch.features))
-        if isinstance(model.task, Confidence):  # An answer has one probability, and no classes.
+        if model.input.declared in ("confidence", "forecast"):  # These tasks have no classes.
             probs, added = (
                 probs[:, :0],
                 model.task.probability_columns(probs, model.classes) | added,

@@ -52,6 +52,7 @@ def evaluate(
 
         fitted = load_model(model)
         if task not in (None, fitted.task):
+            fitted.require_classes("--multi-label")
             raise InputError(f"--multi-label: {model} was fitted on one class per row.")
         like, task = fitted.reference(str(model)), fitted.task
         name = f"{model.name} ({method_name(fitted)})"
@@ -62,6 +63,8 @@ def evaluate(
         if fitted:
             file.table.notes += UnseenCategories(fitted).add(data.features).describe()
 
+    if event is not None and data.task.is_forecast:
+        raise InputError(f"--event names a class, and {path} holds forecasts of a number.")
     is_named = file.width == 1 or flags.classes  # The second class is then the event.
     if event is None and is_named and data.task == CLASSES and len(data.classes) == 2:
         event = str(data.classes[1])

@@ -62,6 +62,11 @@ def fit(
         data = file.read()
         if asked.max_error is not None:
             file.require_clear_task(data)
+    if data.task.is_forecast and (features or shifted):
+        raise InputError(
+            f"--{'features' if features else 'shifted'} needs the scores of classes, and {path} "
+            "holds forecasts. For a guaranteed coverage in each segment, use --within."
+        )
     if within := asked.within:  # The rows name the column as the file spells it.
         name = next((each for each in data.features if selects(within, each)), within)
         asked = asked.model_copy(update={"within": name})

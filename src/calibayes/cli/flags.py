@@ -33,15 +33,18 @@ _READING = Group("Reading a file (an error says when one of these flags is neede
 class Reading:
     """The flags that say how to read a file of scores."""
 
-    scores: Literal["logits", "probabilities", "percentages", "confidence"] | None = None
+    scores: Literal["logits", "probabilities", "percentages", "confidence", "forecast"] | None = (
+        None
+    )
     """The kind of scores in the file. The log-probabilities of classes count as logits. A
-    confidence is one number for each answer, and its label says whether the answer was right."""
+    confidence is one number for each answer, and its label says whether the answer was right. A
+    forecast is a mean with or without a spread, quantiles, or an ensemble's members."""
     columns: Annotated[tuple[str, ...], EMPTY] = ()
     """The columns that hold the scores, as comma-separated names or a pattern such as 'logit_*'."""
     id_column: Annotated[tuple[str, ...], EMPTY] = ()
     """A column that identifies the rows and holds no scores. Repeat the flag for more columns."""
     label_column: str | None = None
-    """The column that holds the true labels, or that says whether each answer was right."""
+    """The column that holds the true labels or outcomes, or whether each answer was right."""
     classes: Annotated[tuple[str, ...], EMPTY, Parameter(allow_leading_hyphen=True)] = ()
     """The comma-separated names of the classes. Score columns that are named after classes are
     matched by name, and numbered columns are matched in order. With two classes, the second is the
@@ -79,7 +82,8 @@ class Deciding:
     """The flags that add decision rules to a calibrator."""
 
     coverage: float | None = None
-    """Predict a set of classes that contains the true class with this probability, such as 0.95."""
+    """Predict a set of classes that contains the true class with this probability, such as 0.95.
+    For forecasts, predict an interval that contains the outcome with this probability."""
     per_class: bool = False
     """Guarantee --coverage for the rows of each true class separately, not only on average."""
     max_error: float | None = None

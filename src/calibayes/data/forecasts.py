@@ -15,7 +15,7 @@ from calibayes.errors import InputError, explaining
 
 Form: TypeAlias = Literal["point", "normal", "quantiles", "members"]
 
-_MAX_NUMBER = 1e100  # The squares of larger numbers could overflow.
+MAX_NUMBER = 1e100  # The squares of larger numbers could overflow.
 _MIN_ROWS_TO_REFUSE = 10
 
 
@@ -216,7 +216,7 @@ class Forecasting(Task):
         xp = namespace(scores)
         if self.form in ("quantiles", "members"):
             scores = xp.sort(scores, axis=1)
-        lowest = np.array([-_MAX_NUMBER, 0] if self.form == "normal" else [-_MAX_NUMBER])
+        lowest = np.array([-MAX_NUMBER, 0] if self.form == "normal" else [-MAX_NUMBER])
         valid: Floats = xp.where(scores >= lowest, scores, xp.nan)
         return valid
 
@@ -303,9 +303,7 @@ def _numbers(values: ArrayLike, name: str, axes: int) -> Floats:
 
 def _refuse_missing(values: Floats, what: str) -> None:
     rule = f"{what} must be a finite number"
-    refuse_rows(
-        ~(np.abs(values) <= _MAX_NUMBER), values, rule, " Leave out the rows that lack one."
-    )
+    refuse_rows(~(np.abs(values) <= MAX_NUMBER), values, rule, " Leave out the rows that lack one.")
 
 
 def _refuse_classes() -> NoReturn:

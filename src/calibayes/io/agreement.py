@@ -19,6 +19,7 @@ from calibayes.io.answers import assign_single_label, may_have_confidence
 from calibayes.io.classes import Classes
 from calibayes.io.columns import Column, matching_column, matching_columns, names_of, without
 from calibayes.io.faults import CLASSES, COLUMNS, ReadFault
+from calibayes.io.forecasts import assign_forecast, has_forecasts
 from calibayes.io.label_pairs import has_calibrated_labels
 from calibayes.io.options import ReadOptions
 from calibayes.io.plan import Plan
@@ -85,6 +86,8 @@ def has_scores(survey: Survey, columns: list[Column], expected: Plan, has_labels
     """
     if any(matching_columns(expected.named_scores, columns)):
         return True
+    if survey.task and survey.task.is_forecast:
+        return has_forecasts(survey) or not has_labels
     if isinstance(survey.task, Confidence):
         return may_have_confidence(survey, columns, expected) or not has_labels
     known = _score_names(survey)
@@ -111,6 +114,9 @@ def may_have_lost_scores(columns: list[Column], expected: Plan) -> bool:
 
 def agreeing_options(survey: Survey, like: Reference, expected: Plan) -> ReadOptions:
     """Return options that read a batch like the monitor's reference file, or raise on mismatch."""
+    if like.task.is_forecast:
+        plan = assign_forecast(replace(survey, earlier=expected), like.name)
+        return survey.options.model_copy(update={"columns": tuple(plan.scores)})
     if isinstance(like.task, Confidence):
         survey = replace(survey, earlier=expected).with_options(label_column=None)
         if (plan := assign_single_label(survey)).is_calibrated:

@@ -62,7 +62,8 @@ def unreadable_scores(file: BatchFile, rows: pa.RecordBatch) -> Faults:
     """Return the rows whose scores are not numbers, or that have too few or too many scores."""
     if not file.scores:
         return {}
-    width = _usual_width(values := file.scores.values, rows)
+    values = file.scores.values
+    width = values.width if file.task.is_forecast else _usual_width(values, rows)
     return _failing_rows(lambda start, stop: values.raw(rows[start:stop], start, width), len(rows))
 
 
@@ -77,6 +78,8 @@ def impossible_scores(file: BatchFile, rows: pa.RecordBatch) -> Faults:
         faults = _failing_rows(lambda a, b: values.checked(raw[a:b], a, kind), len(raw))
     except ReadFault:
         return {}
+    if file.task.is_forecast:
+        return faults
     numbers = raw[list(faults)]
     distinct = np.unique(numbers[np.isfinite(numbers).all(axis=1)], axis=0)
     if len(distinct) > max(3, MAX_OUT_OF_RANGE * len(raw)):
@@ -87,6 +90,8 @@ def impossible_scores(file: BatchFile, rows: pa.RecordBatch) -> Faults:
 
 def unknown_labels(file: BatchFile, rows: pa.RecordBatch) -> Faults:
     """Return the rows whose label or predicted label is not one of the classes."""
+    if file.task.is_forecast:
+        return _failing_rows(lambda a, b: file.outcomes(pa.table(rows[a:b]), a), len(rows))
     if not file.task.is_exclusive:
         return _failing_rows(lambda a, b: file.flags(pa.table(rows[a:b]), a), len(rows))
     if isinstance(file.task, Confidence):

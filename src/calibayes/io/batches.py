@@ -17,6 +17,7 @@ from calibayes.data.confidence import Confidence
 from calibayes.data.containers import short_list
 from calibayes.data.features import Features
 from calibayes.data.rows import Reference
+from calibayes.data.tasks import MULTI_LABEL
 from calibayes.errors import BadRow, InputError
 from calibayes.io import answer_labels, cells, names
 from calibayes.io.agreement import agreeing_options, has_scores, may_have_lost_scores
@@ -25,6 +26,8 @@ from calibayes.io.classes import Classes, parse_names
 from calibayes.io.columns import Column, matching_column, names_of, without
 from calibayes.io.faults import in_file
 from calibayes.io.feature_values import check_features
+from calibayes.io.forecast_values import parse_outcomes
+from calibayes.io.forecasts import outcome_column
 from calibayes.io.ids import parse_ids, refuse_rounded_ids
 from calibayes.io.ignored_rows import without_ignored_rows
 from calibayes.io.label_pairs import flag_columns
@@ -53,7 +56,7 @@ class ProductionBatch(NamedTuple):
     ids: list[str]
     logits: Floats | None  # A file that contains only labels has no logits.
     #: Each row's class index, or NO_LABEL if its label is not known yet. A multi-label batch has
-    #: an (n, L) array of 1, 0 and NaN instead.
+    #: an (n, L) array of 1, 0 and NaN instead, and forecasts have their outcomes or NaN.
     labels: NDArray[Any]
     may_lack_scores: bool = False  # True if the score columns may have been lost in the export.
     ending: Ending = "whole"
@@ -93,7 +96,7 @@ class BatchFile:
         table: Table | None = None,
         by: Sequence[str] = (),
     ) -> None:
-        expected, is_exclusive = expected or Plan(**like.plan or {}), like.task.is_exclusive
+        expected, has_flags = expected or Plan(**like.plan or {}), like.task == MULTI_LABEL
         self.task, self.like, self._path = like.task, like, path
         with in_file(path):
             table = table or open_table(path, LIMIT, options.encoding)
@@ -112,7 +115,7 @@ class BatchFile:
             #: The model's answers are kept, to be compared with true answers that arrive later.
             given = isinstance(like.task, Confidence) and expected.predicted
             self._given = matching_column(given, survey.columns) if given else None
-            self._labels = [self.label_column] if is_exclusive else _flag_columns(survey, expected)
+            self._labels = _flag_columns(survey, expected) if has_flags else [self.label_column]
             others = without(survey.columns, [self.id_column, *self._labels, self.answer_column])
             unused = without(others, names_of([*survey.features.values()]))
             is_scored = has_scores(survey, unused, expected, has_labels=any(self._labels))
@@ -163,22 +166,33 @@ class BatchFile:
             features = list(chain.from_iterable(values))
             logits, rows = self.task.logits(np.concat(scores), kind), pa.Table.from_batches(parts)
         with in_file(self._path):
-            classes, rows = self.classes(), table.read(kept) if rows is None else rows
+            rows = table.read(kept) if rows is None else rows
             with table.locating([self.id_column]):
                 refuse_rounded_ids(ids := parse_ids(rows[self.id_column]))
-            labels = np.full(len(ids), NO_LABEL) if self.task.is_exclusive else self.flags(rows, 0)
-            if isinstance(self.task, Confidence):
+            labels: NDArray[Any] = np.full(len(ids), NO_LABEL)
+            if self.task.is_forecast:
+                labels = self.outcomes(rows, 0)
+            elif not self.task.is_exclusive:
+                labels = self.flags(rows, 0)
+            elif isinstance(self.task, Confidence):
                 labels = self.verdicts(rows, 0)
             elif name:
                 check_label_count(cells.count_distinct(rows[name]), name)
                 with table.locating([name]):
-                    column = rows[name].combine_chunks()
+                    column, classes = rows[name].combine_chunks(), self.classes()
                     labels = parse_batch_labels(column, classes, self.options.first_label)
-            is_labelled = labels != NO_LABEL if labels.ndim == 1 else ~np.isnan(labels).all(axis=1)
+            is_known = labels != NO_LABEL if self.task.is_exclusive else ~np.isnan(labels)
+            is_labelled = is_known.reshape(len(ids), -1).any(axis=1)
             origins = self.origins.read(rows, np.asarray(is_labelled))
             truths = _texts(rows[name].combine_chunks()) if self._has_late_truths else []
         others = origins, self.columns, features, truths
         return ProductionBatch(ids, logits, labels, self._may_lack_scores, "whole", *others)
+
+    def outcomes(self, rows: pa.Table, start: int) -> Floats:
+        """Return the outcome of each forecast, or NaN if it has not arrived."""
+        if not self.label_column:
+            return np.full(len(rows), np.nan)
+        return parse_outcomes(self.table, rows, [self.label_column], start, may_lack=True)
 
     def verdicts(self, rows: pa.Table, start: int) -> Indices:
         """Return 1 for each right answer, 0 for each wrong one, and NO_LABEL if that is unknown."""
@@ -242,6 +256,8 @@ def _may_lack_scores(others: list[Column], columns: BatchColumns, expected: Plan
 
 def _label_columns(survey: Survey, expected: Plan) -> tuple[str | None, str | None]:
     """Return a batch's label column, and any column of answers to compare with its labels."""
+    if survey.task and survey.task.is_forecast:
+        return column.name if (column := outcome_column(survey)) else None, None
     if not isinstance(survey.task, Confidence):
         is_exclusive = survey.task and survey.task.is_exclusive
         return _label_column(survey, expected) if is_exclusive else None, None

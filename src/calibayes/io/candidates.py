@@ -29,7 +29,7 @@ def calibrated_columns(table: Table, columns: Sequence[Column]) -> list[Column]:
 def calibrated_twice(table: Table) -> ReadFault:
     """Return the error for trying to calibrate probabilities that are already calibrated."""
     raw = "input_prob*" if any(x.startswith("input_prob") for x in table.names) else "logit*"
-    raw = "confidence" if OUTPUT in table.names else raw
+    raw = "confidence" if OUTPUT in table.names else "mean,std" if "upper" in table.names else raw
     return ReadFault(
         "`apply` wrote this file, so its probabilities are calibrated already. Use the original "
         f"file, or select the raw scores with {COLUMNS} and a name or a pattern such as {raw!r}."

@@ -48,6 +48,7 @@ def choose_groups(
     is_serial = sampling.unit == "blocks"
     alone = replace(sampling, inflation=1, groups=None if is_serial else sampling.groups)
     classes = [row_keys(rows.labels), *([rows.predicted] if rows.task.is_exclusive else [])]
+    classes = [] if rows.task.is_forecast else classes  # Forecasts of one outcome are a group.
     many, few = {}, {}
     for name, groups in candidates.items():
         count = len(np.unique(groups))

@@ -63,7 +63,9 @@ def without_ignored_rows(table: Table, options: ReadOptions, like: Reference) ->
     wanted = {names.key(name)} if name in table.names else names.LABELS
     classes = like.classes.tolist()
     found = [name for name in table.names if names.key(name) in wanted]
-    if len(found) != 1 or not is_ignored(table.head[found[0]], classes).any():
+    if like.task.is_forecast or len(found) != 1:
+        return table
+    if not is_ignored(table.head[found[0]], classes).any():
         return table
 
     def batches() -> Iterator[pa.RecordBatch]:

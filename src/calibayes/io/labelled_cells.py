@@ -17,6 +17,7 @@ from calibayes.io.columns import names_of, without
 from calibayes.io.counts import expanded, is_aggregated
 from calibayes.io.faults import ENCODING
 from calibayes.io.feature_values import FeatureValues, possible_features
+from calibayes.io.forecast_values import parse_outcomes
 from calibayes.io.ignored_rows import is_ignored, leave_out
 from calibayes.io.labels import LabelFile, parse_flags, parse_labels, read_segments
 from calibayes.io.names import class_in
@@ -81,11 +82,12 @@ def read_cells(
             segments[name] = each[order]
         table.notes += [f"{file.path}: {x}" for x in file.table.notes if str(ENCODING) in x]
     classes = chain(survey.classes, survey.options.classes, map(class_in, plan.scores))
-    if not flags_of and (ignored := is_ignored(labelled[columns[0]], classes)).any():
+    has_classes = values.task.is_exclusive
+    if has_classes and (ignored := is_ignored(labelled[columns[0]], classes)).any():
         is_kept, order = leave_out(ignored, order, table, file.table if file else table)
         raw, others, labelled = raw[is_kept], others.filter(is_kept), labelled.filter(~ignored)
         segments = {name: each[is_kept] for name, each in segments.items()}
-    parse = parse_flags if flags_of else parse_labels
+    parse = parse_labels if has_classes else parse_flags if flags_of else parse_outcomes
     source = Part(file.table if file else table, labelled, order)
     labels = parse(source.table, labelled, columns)
     read = survey, Part(table, others), source
@@ -106,7 +108,7 @@ def read_cells(
 
 def _label_names(values: ScoreValues) -> Sequence[Any] | None:
     """Return the labels whose 0/1 columns a multi-label file has, or None for any other file."""
-    if values.task.is_exclusive:
+    if values.task.is_exclusive or values.task.is_forecast:
         return None
     classes = values.classes()
     return values.plan.label_names or list(classes.names[np.argsort(classes.order)].tolist())
@@ -117,7 +119,7 @@ def _label_columns(
 ) -> list[str]:
     """Return the label columns of whichever file holds them, or raise if there are none."""
     plan, has_answers = values.plan, isinstance(values.task, Confidence)
-    if file and not has_answers:
+    if file and not has_answers and not (plan.form and plan.labels):
         return file.label_columns(flags_of)
     if plan.labels:
         return plan.labels

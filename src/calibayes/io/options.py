@@ -26,7 +26,9 @@ _Name = Annotated[str | None, Field(coerce_numbers_to_str=True)]
 class ReadOptions(Settings):
     """Options for reading an ambiguous score file. An error message says when one is needed."""
 
-    scores: Literal["logits", "probabilities", "percentages", "confidence"] | None = None
+    scores: Literal["logits", "probabilities", "percentages", "confidence", "forecast"] | None = (
+        None
+    )
     label_column: _Name = None
     # Each of these three columns is inferred by default, and the value "none" switches that off.
     weight_column: _Name = None

@@ -22,6 +22,7 @@ class Plan(BaseModel, defer_build=True, frozen=True):
     declared: ScoreKind | None = None  # the kind of scores, if the column names state it
     labels: list[str] = []  # The label columns. One-hot and multi-label files have several.
     label_names: list[str] = []  # for a multi-label task, the label of each score column
+    form: list[str] = []  # for forecasts, the task's own name for each value, such as mean and std
     #: The column of predicted classes whose confidence the only score column holds. It is "" if
     #: there is none, and None if that is unknown. For the task "confidence" it holds the answers,
     #: and is set only if they are compared with true answers in the label column.

@@ -26,6 +26,8 @@ from calibayes.io.classes import Classes
 from calibayes.io.columns import find_column, names_of, without
 from calibayes.io.faults import BY, Setting, format_message, in_file
 from calibayes.io.feature_values import batch_features, check_features, check_scores_remain
+from calibayes.io.forecast_values import ForecastValues
+from calibayes.io.forecasts import assign_forecast, holds_forecasts
 from calibayes.io.groups import NamedGroups
 from calibayes.io.label_pairs import assign_pairs, is_multi_label
 from calibayes.io.labelled_cells import LabelledCells, read_cells
@@ -46,6 +48,24 @@ class ScoredBatch(NamedTuple):
     raw: dict[str, Floats]  # each score column, unvalidated: (n,), or (n, C) for lists
     others: pa.RecordBatch  # ids, labels and every other column
     features: Features  # the features that were named, or that the model needs
+
+
+def _infer_plan(survey: Survey, like: Reference | None) -> Plan:
+    """Infer the task, unless it is known, and the role of each column."""
+    task, stated = survey.task, survey.options.scores
+    if task and stated:
+        own = task.declared("logits")
+        if own != stated and (stated in ("confidence", "forecast") or task.is_forecast):
+            whose = f"{like.name} has" if like else "multi-label rows have"
+            what = {"logits": "class scores", "confidence": "confidences"}.get(own, "forecasts")
+            raise InputError(f"{Setting('scores')}: {whose} {what}, and no {stated}.")
+    is_open = not (task or survey.has_label_file or stated in ("confidence", "forecast"))
+    is_multi = task == tasks.MULTI_LABEL or (is_open and is_multi_label(survey))
+    if not is_multi and holds_forecasts(survey):
+        return assign_forecast(survey, like.name if like else "")
+    if like and like.plan:
+        survey = follow_plan(Plan(**like.plan), survey)
+    return assign_pairs(survey) if is_multi else assign_single_label(survey)
 
 
 class ScoreFile:
@@ -117,18 +137,12 @@ class ScoreFile:
                 if name not in self._by and not (file and name in file.by):
                     find_column(name, survey.columns, BY)
             check_features(self._survey, like.name if like else None)
-            is_multi = survey.task == tasks.MULTI_LABEL
-            if options.scores != "confidence":
-                is_multi |= not survey.task and not labels and is_multi_label(survey)
-            elif survey.task and not isinstance(survey.task, Confidence):
-                whose = f"{like.name} has" if like else "multi-label rows have"
-                raise InputError(f"{Setting('scores')}: {whose} class scores, and no confidence.")
-            if like and like.plan:
-                survey = follow_plan(Plan(**like.plan), survey)
-            self.plan = assign_pairs(survey) if is_multi else assign_single_label(survey)
+            self.plan = _infer_plan(survey, like)
             check_scores_remain(survey, self.plan)
         self.values = ScoreValues(table, self.plan, options, like)
-        if isinstance(self.task, Confidence):
+        if self.plan.form:
+            self.values = ForecastValues(table, self.plan, options, like)
+        elif isinstance(self.task, Confidence):
             self.values = ConfidenceValues(table, self.plan, options, like, bool(survey.task))
         self._label_file, self._label_columns = file, self.plan.labels
         #: After `read`, the (n,) text values of each column that `by` names.
@@ -247,14 +261,20 @@ class ScoreFile:
 
     @contextmanager
     def _reading(self) -> Iterator[None]:
-        """Add the file's path to errors, and explain those caused by the file being multi-label."""
+        """Add the file's path to errors, and explain those caused by a file of another task."""
         with in_file(self.path):
             try:
                 yield
             except InputError:
-                if self._survey.task == tasks.CLASSES and is_multi_label(self._survey):
-                    taker = self._like.name if self._like else "this command"
+                survey, like = self._survey, self._like
+                if survey.task == tasks.CLASSES and is_multi_label(survey):
+                    taker = like.name if like else "this command"
                     cause = f"The file has several labels a row, but {taker} takes one label a row."
+                    raise InputError(cause) from None
+                is_open = survey.task and not (survey.task.is_forecast or survey.options.columns)
+                if is_open and holds_forecasts(replace(survey, task=None, classes=())):
+                    taker = like.name if like else str(Setting("multi_label"))
+                    cause = f"The file holds forecasts of a number, but {taker} needs classes."
                     raise InputError(cause) from None
                 raise
 

@@ -67,6 +67,10 @@ class Reading(BaseModel, defer_build=True):
         if isinstance(task := like.task, Confidence):
             name = "confidence" if plan.layout == "positions" or not row else plan.scores[0]
             row = {name: float(task.narrowed(np.full((1, 2), 0.5))[0, 0])}
+        elif task.is_forecast:
+            numbers = np.arange(float(count)).tolist()
+            named = plan.scores if row and plan.layout != "positions" else like.classes.tolist()
+            row = dict(zip(named, numbers if len(named) == count else [numbers], strict=True))
         elif plan.layout == "positions" or not row or (len(row) == 1 and plan.has_each_class):
             row = {plan.scores[0] if plan.layout == "arrays" else like.kind: [score] * count}
         if plan.is_pair:
@@ -78,7 +82,8 @@ class Reading(BaseModel, defer_build=True):
     def logits(self, named: Mapping[str, Any], like: Reference) -> Floats:
         """Return logits of shape (rows, classes) from named columns, which may be in any order."""
         with explaining("The request is not a table", pa.ArrowException, TypeError, ValueError):
-            if not isinstance(like.task, Confidence) and _is_one_named_row(named, like):
+            has_classes = like.task.declared(like.kind) == like.kind
+            if has_classes and _is_one_named_row(named, like):
                 named = {name: [np.asarray(each).tolist()] for name, each in named.items()}
             batch = pa.record_batch({name: _as_list(each) for name, each in named.items()})
         options = self.options.model_copy(update={"label_column": None, "id_columns": ()})
@@ -95,7 +100,8 @@ class Reading(BaseModel, defer_build=True):
         kind, batches = file.stream()
         scores, raw = zip(*((each.scores, each.raw) for each in batches), strict=True)
         names = list(raw[0])
-        if len(names) > 1 and names != expected.scores and not _has_an_order(names, options, like):
+        may_differ = has_classes and len(names) > 1 and names != expected.scores
+        if may_differ and not _has_an_order(names, options, like):
             raise InputError(
                 f"The request's columns {short_list(names)} cannot be matched to the classes "
                 f"{short_list(like.classes.tolist())}. Name the columns after the classes, or "

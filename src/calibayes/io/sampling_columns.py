@@ -72,7 +72,7 @@ class SamplingColumns:
         ids = [x for name in options.id_columns if (x := matching_column(name, columns))]
         words = {x: words_of(x.name) for x in columns if not pa.types.is_nested(x.head.type)}
         stated = {*options.columns, *options.classes, options.label_column, *plan.scores, *classes}
-        taken = set(map(names.key, stated))
+        taken = set(map(names.key, [*stated, *(plan.labels if plan.form else ())]))
 
         def named(*patterns: re.Pattern[str]) -> list[Column]:
             found = (x for pattern in patterns for x in words if pattern.fullmatch(words[x]))

@@ -17,6 +17,8 @@ def with_score_columns(
 
     `task` is the task that the rows must have, if it is known.
     """
+    if options.scores == "forecast" or (task and task.is_forecast):
+        return table
     is_confidence = isinstance(task, Confidence) or options.scores == "confidence"
     is_confidence |= ANSWERS[0] in options.columns
     is_stated = is_confidence or like or OPTIONS[0] in options.columns

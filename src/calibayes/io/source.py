@@ -142,6 +142,11 @@ class ScoreSource(Settings):
                     path, like, has_features, labels=own_labels, by=by, first_member=first
                 )
                 data = file.read(is_train_split=split == "train", with_ids=split == "test")
+                if data.task.is_forecast and len(paths[split]) > 1:
+                    raise InputError(
+                        "Forecasts need one file for each split. Put an ensemble's members in the "
+                        "columns member_1, member_2 and so on, or give their mean and spread."
+                    )
                 if for_auto_accept:
                     file.require_clear_task(data)
                 members[split].append(data)

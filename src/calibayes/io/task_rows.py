@@ -43,6 +43,8 @@ class TaskRows(NamedTuple):
 
 def interpret(found: LabelledCells, values: ScoreValues, is_task_known: bool) -> TaskRows:
     """Return the rows that the cells describe, or raise if the file was probably misread."""
+    if values.task.is_forecast:
+        return _forecast_rows(found, values)
     if not values.task.is_exclusive:
         return _multi_label_rows(found, values)
     if isinstance(values, ConfidenceValues):
@@ -60,6 +62,14 @@ def only_top_classes(like: Reference | None) -> InputError:
         "or request all classes, as top_k=None does in transformers. Otherwise use only files like "
         "this one, from which a calibrator learns when a prediction is right."
     )
+
+
+def _forecast_rows(found: LabelledCells, values: ScoreValues) -> TaskRows:
+    classes, kind, outcomes = values.classes(), values.kind(found.scores), found.labels[found.order]
+    scores, sampling = values.checked(found.scores, 0, kind), Sampling.independent(len(outcomes))
+    rows = Rows(scores, kind, outcomes, classes.names, sampling, values.task)
+    plan = values.described(classes, kind, found.label_columns[0])
+    return TaskRows(rows, values, plan, values.width)
 
 
 def _multi_label_rows(found: LabelledCells, values: ScoreValues) -> TaskRows:

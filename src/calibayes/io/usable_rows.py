@@ -91,7 +91,7 @@ class UsableRows:
             self.batch = file.read()
         except InputError:
             if _is_empty_export(path, options):
-                flags = np.zeros((0, len(like.classes)))
+                flags = np.zeros(0 if like.task.is_forecast else (0, len(like.classes)))
                 labels = np.zeros(0, np.int64) if like.task.is_exclusive else flags
                 self.batch = ProductionBatch([], None, labels)
                 return
@@ -145,6 +145,7 @@ class UsableRows:
         *others, last = cells.text(column).fill_null("").to_pylist()
         lengths = np.array([len(each) for each in others])
         ending: Ending = "whole"
+        is_outcome = file.task.is_forecast and name == file.label_column
         features = [each.name for each in file.survey.features.values() if file.scores]
         if name in (file.id_column, *file.columns.names, *features) and others:
             ending = "doubtful" if len(last) < max(np.median(lengths), lengths[-1]) else ending
@@ -152,13 +153,13 @@ class UsableRows:
                 x != last and x.startswith(last) for x in others
             ):
                 ending = "doubtful"
-        elif name == file.label_column and last:
+        elif name == file.label_column and last and not is_outcome:
             spellings = {*others, *map(str, self._like.classes.tolist())}
             spellings |= set(map(str, range(len(self._like.classes))))
             longer = (x for x in spellings if x.startswith(last))
             is_prefix = any(cells.label_key(x) != cells.label_key(last) for x in longer)
             ending = "doubtful" if is_prefix else ending
-        elif file.scores and name in file.scores.plan.scores:
+        elif is_outcome or (file.scores and name in file.scores.plan.scores):
             if others and last.endswith(".") and not any(each.endswith(".") for each in others):
                 reason = f"The file ends within a number, {last!r}, so it was cut short."
                 self.reject({len(others): reason})

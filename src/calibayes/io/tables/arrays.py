@@ -17,9 +17,10 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from calibayes.data.forecasts import Forecasting
 from calibayes.data.misalignment import MOVE_CLASSES
 from calibayes.errors import InputError, explaining
-from calibayes.io import answer_names, names
+from calibayes.io import answer_names, forecast_names, names
 from calibayes.io.faults import ENCODING, ReadFault
 from calibayes.io.limits import Maximum
 from calibayes.io.tables.table import Limit, Table, values_at_once
@@ -33,6 +34,7 @@ _NO_PICKLES = (
     "Pickled objects are never loaded: save names as text, with numpy.asarray(names, dtype=str)."
 )
 _CLASSES = ("classes", "class_names")
+_QUANTILES = ("quantiles", "levels")
 _NEEDED = {*names.LABELS, *names.SCORES, "y"}
 _PLAIN_KINDS = "biufSU"  # These are NumPy's codes for booleans, numbers and text.
 
@@ -134,14 +136,18 @@ def _is_plain(name: str, dtype: np.dtype[Any]) -> bool:
 
 def _table_of_named(arrays: dict[str, _Array], limit: Limit, encoding: str | None) -> Table:
     """Return a table of the scores, the labels and each other array that has a value per row."""
+    quantiles = _quantile_columns(arrays, limit)
+    arrays = quantiles | {k: v for k, v in arrays.items() if not (quantiles and k in _QUANTILES)}
     shapes = {name: array.shape for name, array in arrays.items()}
     scores = [name for name in shapes if names.key(name) in names.SCORES and shapes[name]]
+    scores = scores or list(quantiles)
     others = [name for name in shapes if not _is_needed(name)]
     predicted = [name for name in others if names.key(name) in names.PREDICTED]
     scores = scores or [name for name in predicted if len(shapes[name]) > 2]
     scores = scores or [name for name in others if len(shapes[name]) == 2][:2] or predicted
     columns = [name for name in others if len(shapes[name]) == 1]  # One may hold a confidence.
     scores = scores or [name for name in columns if answer_names.says_how_sure(name)][:1]
+    scores = scores or [name for name in columns if forecast_names.is_centre(name)][:1]
     scores = scores or [name for name in columns if arrays[name].dtype.kind == "f"][:1]
     if not scores or "arr_0" in shapes:
         raise InputError(
@@ -149,6 +155,8 @@ def _table_of_named(arrays: dict[str, _Array], limit: Limit, encoding: str | Non
             f"It has: {', '.join(list(shapes)[:10]) or 'no arrays'}. {_HOW_TO_WRITE}"
         )
     needed = [*scores[:1], *(name for name in shapes if shapes[name] and _is_needed(name))]
+    if scores[0] in columns and forecast_names.is_centre(scores[0]):
+        needed += filter(forecast_names.is_spread, shapes)  # A wrong shape must not lose a spread.
     leading = shapes[scores[0]][:1], shapes[scores[0]][:-1] or None
     per_row = [name for name in shapes if shapes[name] in leading]
     wanted = {name: arrays[name] for name in (*scores, *needed, *per_row)}
@@ -164,6 +172,26 @@ def _table_of_named(arrays: dict[str, _Array], limit: Limit, encoding: str | Non
         _check_sizes({"names": arrays["names"]})
         table.list_names = _decode(arrays["names"].load(), encoding)
     return table
+
+
+def _quantile_columns(arrays: Mapping[str, _Array], limit: Limit) -> dict[str, _Array]:
+    """Return a column such as q0.05 for each level, if the arrays are quantiles and levels."""
+    if not set(_QUANTILES) <= set(arrays) or any(names.key(x) in names.SCORES for x in arrays):
+        return {}
+    quantiles, levels = (arrays[name] for name in _QUANTILES)
+    are_numbers = {quantiles.dtype.kind, levels.dtype.kind} <= set("iuf")
+    if not are_numbers or len(levels.shape) != 1 or quantiles.shape[1:] != levels.shape:
+        raise InputError(
+            "The arrays 'quantiles' and 'levels' must hold numbers in the shapes (rows, levels) "
+            f"and (levels,), not {quantiles.shape} and {levels.shape}."
+        )
+    Maximum.COLUMNS.check(levels.shape[0])
+    limit.check(math.prod(quantiles.shape))
+    given = levels.load().astype(float)
+    pairs = zip(
+        Forecasting.of_levels(given).columns, quantiles.load().T[given.argsort()], strict=True
+    )
+    return {name: _Array(each.shape, each.dtype, each.view) for name, each in pairs}
 
 
 def _table(arrays: dict[str, _Array], encoding: str | None) -> Table:

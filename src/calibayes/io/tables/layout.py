@@ -8,7 +8,7 @@ from functools import partial
 from typing import NamedTuple
 
 from calibayes.errors import InputError
-from calibayes.io import names
+from calibayes.io import forecast_names, names
 from calibayes.io.cells import is_number, is_score
 from calibayes.io.faults import NoRows
 from calibayes.io.limits import Maximum
@@ -110,7 +110,8 @@ def _header_and_start(rows: Sequence[Row], width: int) -> tuple[Row | None, int]
     for index, row in enumerate(rows[:20]):
         # A row such as 1,2,3 can be a header only if no row of numbers comes before it.
         is_late = any(len(x.cells) == width and is_number(x.cells[-1]) for x in rows[:index])
-        is_header = spans(row) and not is_late and _are_names(row.cells)
+        are_names = _are_names(row.cells) or forecast_names.is_header(row.cells, not index)
+        is_header = spans(row) and not is_late and are_names
         if is_header and not _repeats(row, rows[index + 1 :]):
             return row, index + 1
     start = next((i for i, row in enumerate(rows) if any(map(is_score, row.cells))), None)

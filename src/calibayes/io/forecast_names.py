@@ -1,0 +1,122 @@
+"""The usual names of columns in a file of forecasts, and the levels that such names state."""
+
+import re
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from typing import Literal
+
+import numpy as np
+
+from calibayes.io import names
+
+OUTCOMES = names.LABELS | names.words(
+    "y true outcome outcomes observed obs observation observations actuals measured y_obs "
+    "y_observed y_actual true_value observed_value actual_value target_value"
+)
+#: A column with such a name says which quantile or member a row of a long table holds.
+LONG = names.words("output_type_id quantile quantile_level percentile member realization draw")
+MAYBE_LONG = names.words("level q tau alpha sample sample_id")
+
+_PREDICTED = names.words("pred preds predicted prediction predictions forecast hat yhat ypred")
+_FILLERS = _PREDICTED | names.words("y input predictive posterior model ensemble ens total value")
+_CENTRES = names.words("mean means mu median point")
+_DEVIATIONS = names.words("std stds sd sigma stddev stdev ystd deviation uncertainty unc")
+_VARIANCES = names.words("var vars variance variances sigma2")
+_SIDE = r"lo|low|lower|hi|high|upper"
+_LEVEL = re.compile(
+    rf"(?:(.*_)?(q|p|quantile|percentile|pct|{_SIDE}|{'|'.join(_PREDICTED)})_?)?"
+    r"(\d+(?:[_,]\d+)?(?:e_\d+)?)(?:_?%|th)?(?:_(?:percentile|quantile))?"
+)
+_MEMBERS = re.compile(r"((?:.*_)?(?:members?|ens|ensemble|samples?|draws?|realizations?))_?(\d*)")
+
+
+def own_words(name: str, fillers: Collection[str] = ()) -> set[str]:
+    """Return the words of a name, without the `fillers` and without words such as predicted."""
+    return set(names.key(name).split("_")) - {"", *_FILLERS, *fillers}
+
+
+def is_centre(name: str, fillers: Collection[str] = ()) -> bool:
+    """Return whether a name such as mean or y_pred is usual for a point prediction."""
+    is_named = not (_CENTRES | _PREDICTED).isdisjoint(names.key(name).split("_"))
+    return is_named and own_words(name, fillers) <= _CENTRES
+
+
+def spread_in(name: str) -> Literal["deviation", "variance"] | None:
+    """Return the measure of spread that a name mentions, as price_std and log_var do."""
+    words = {each.removeprefix("log") for each in own_words(name)}
+    if words & _VARIANCES or (words & _DEVIATIONS and words & {"sq", "squared"}):
+        return "variance"
+    return "deviation" if words & _DEVIATIONS else None
+
+
+def is_logarithm(name: str) -> bool:
+    """Return whether a spread's name says that the column holds its logarithm, as logvar does."""
+    return bool(
+        re.search(rf"(^|_)log_?({'|'.join(_DEVIATIONS | _VARIANCES)})(_|$)", names.key(name))
+    )
+
+
+def is_spread(name: str, fillers: Collection[str] = ()) -> bool:
+    """Return whether a name such as y_std is usual for a forecast's spread, unlike price_std."""
+    words = own_words(name, [*fillers, "log", "standard", "dev", "sq", "squared"])
+    return len(words) == 1 and bool(spread_in(name))
+
+
+def is_bound(name: str) -> bool:
+    """Return whether a name such as yhat_lower is usual for an end of an interval."""
+    words = own_words(name, ["bound", "ci", "pi", "interval", "limit"])
+    return len(words) == 1 and bool(re.fullmatch(_SIDE, words.pop()))
+
+
+def members_stem(name: str) -> str | None:
+    """Return the part of a name such as member_3 or samples that all members share."""
+    return found[1] if (found := _MEMBERS.fullmatch(names.key(name))) else None
+
+
+def quantile_groups(columns: Sequence[str]) -> list[tuple[str, dict[str, float]]]:
+    """Return each group of names such as sales_q05 as its prefix, and the level of each name.
+
+    The number in lo-90 is an interval's coverage if hi-90 exists too, and is otherwise a level.
+    """
+    groups: dict[tuple[str, str], dict[str, tuple[str, str]]] = defaultdict(dict)
+    for name in columns:
+        if found := _LEVEL.fullmatch(names.key(name)):
+            prefix, word, digits = found.groups("")
+            side = word if re.fullmatch(_SIDE, word) else ""
+            number = digits.replace("e_", "e-").replace("_", ".").replace(",", ".")
+            groups[prefix, "side" if side else word][name] = side, number
+    result = []
+    for (prefix, _), group in groups.items():
+        sides, numbers = zip(*group.values(), strict=True)
+        levels = _as_levels(numbers)
+        if sides[0] and all(numbers.count(each) == 2 for each in numbers):
+            levels = 0.5 + levels * [-0.5 if each.startswith("l") else 0.5 for each in sides]
+        if len(set(levels)) == len(levels) and 0 < levels.min() <= levels.max() < 1:
+            result.append((prefix, dict(zip(group, levels.tolist(), strict=True))))
+    return result
+
+
+def _as_levels(numbers: Sequence[str]) -> np.ndarray:
+    """Return numbers such as 0.05, 5 or 025 as shares. Numbers that merely count become 0."""
+    values = np.array(numbers, float)
+    if len(values) != 99 and len(values) > 1 and (np.diff(np.sort(values)) == 1).all():
+        return 0 * values
+    if values.max() < 100:
+        return values / 100 if values.max() >= 1 else values
+    if all(map(str.isdigit, numbers)) and any(each.startswith("0") for each in numbers):
+        return np.array([f"0.{each}" for each in numbers], float)
+    return values / 1000
+
+
+def is_header(cells: Sequence[str], is_first: bool) -> bool:
+    """Return whether a row of a text file names forecasts, even by levels such as 0.025."""
+    groups = quantile_groups(cells)
+    bare = [[*group.values()] for _, group in groups if next(iter(group))[0].isdigit()]
+    if not any(cell.lstrip("+-.")[:1].isdigit() for cell in cells):
+        named = sum(is_centre(x) or is_spread(x) or bool(members_stem(x)) for x in cells)
+        return named + sum(len(group) for _, group in groups) > 1
+    if not bare or len(levels := np.array(bare[0])) < 2 or (np.diff(levels) < 0).any():
+        return False
+    if any(names.key(cell) in OUTCOMES | names.USUAL or is_centre(cell) for cell in cells):
+        return bool(np.allclose(200 * levels, (200 * levels).round()) or len(levels) > 3)
+    return is_first and len(levels) > 2 and np.allclose(levels + levels[::-1], 1, atol=1e-9)

@@ -1,0 +1,331 @@
+"""Inferring whether a table holds forecasts of a number, and which columns hold them."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from calibayes.data.containers import short_list
+from calibayes.data.forecasts import FORECAST, NORMAL, POINT, Forecasting
+from calibayes.data.quantiles import LEVELS, USUAL
+from calibayes.data.score_kinds import sums_to_one
+from calibayes.data.tasks import CLASSES
+from calibayes.errors import InputError
+from calibayes.io import answer_names, candidates, cells, forecast_names, names
+from calibayes.io.answers import assign_single_label
+from calibayes.io.columns import Column, find_column, matching_column, names_of, without
+from calibayes.io.faults import COLUMNS, LABEL_COLUMN, ReadFault, Setting
+from calibayes.io.plan import Plan
+from calibayes.io.roles import match_patterns
+from calibayes.io.survey import Survey
+
+_QUANTILES = [f"quantile_{level:g}" for level in LEVELS[USUAL]]
+_OUTPUTS = {*_QUANTILES, "median", "lower", "upper"}  # `apply` adds these columns.
+_MOST = 0.9  # A few rows may have a wrong label, or quantiles that cross.
+_SAMPLE = 1000
+
+
+class Choice(NamedTuple):
+    """Columns that may hold the forecasts, in the order of the task's own columns."""
+
+    columns: list[Column]
+    task: Forecasting
+    is_plain: bool = True  # False if the names have a prefix, as features such as age_p90 do.
+
+
+def holds_forecasts(survey: Survey) -> bool:
+    """Return whether a table holds forecasts. One that can be read as classes does not."""
+    table, options = survey.table, survey.options
+    if survey.task or options.scores:
+        return survey.task.is_forecast if survey.task else options.scores == "forecast"
+    if table.scores or table.sequences or table.classes is not None:
+        return False
+    keys, outcomes = {each.key for each in survey.free}, _outcome_columns(survey)
+    if "value" in keys and keys & forecast_names.LONG and keys.isdisjoint(names.SCORES):
+        return True  # Forecast hubs write such a long table, which `assign_forecast` refuses.
+    if not (outcomes := [each for each in outcomes if each.is_numeric]):
+        return False
+    free, is_continuous = _free(survey, outcomes), any(map(_is_continuous, outcomes))
+    choices = _named_choices(free, outcomes) if table.named else []
+    if is_continuous:
+        is_named = any(forecast_names.is_bound(x.name) or x.key == "quantiles" for x in free)
+        is_possible = bool(choices or is_named or (options.columns and not free[0].declared))
+    else:  # A whole number beside a whole number or a probability is a class.
+        choices = [x for x in choices if x.task != POINT or _predicts_counts(x, outcomes[0])]
+        is_possible = bool(choices) and not options.classes and options.first_label is None
+    return is_possible and not _holds_classes(survey, choices, is_continuous)
+
+
+def _holds_classes(survey: Survey, choices: Sequence[Choice], is_continuous: bool) -> bool:
+    """Return whether a table that may hold forecasts also has labels that fit class scores."""
+    own, notes = [x for each in choices for x in each.columns], list(survey.table.notes)
+    try:
+        usual = assign_single_label(survey)
+    except InputError:
+        named = (
+            x for x in survey.free if x.declared or x.key in {*names.SCORES, *names.CONFIDENCE}
+        )
+        return not is_continuous and any(each not in own for each in named)
+    finally:
+        survey.table.notes[:] = notes
+    scores = [each for each in survey.columns if each.name in usual.scores]
+    labels = [each for each in survey.label_candidates if each.name in usual.labels]
+    labels = labels or (_outcome_columns(survey) if survey.has_label_file else [])
+    if not labels or _is_continuous(labels[0]):
+        return False
+    if usual.predicted or usual.task != CLASSES.name:
+        given = matching_column(usual.predicted or "", survey.columns)
+        is_sure = scores[0] not in own or answer_names.says_how_sure(scores[0].name)
+        return is_sure and not (given and _is_continuous(given))
+    matrix = _sample(scores)
+    if usual.has_each_class and len(matrix) and sums_to_one(matrix).all():
+        return True
+    if not usual.has_each_class or set(own).isdisjoint(scores):
+        return len(labels) > 1 or _are_classes(labels[0], max(matrix.shape[1], 2))
+    seen, count = set(map(cells.label_key, labels[0].distinct)), matrix.shape[1]
+    if seen in (set(map(str, range(start, start + count))) for start in (0, 1)):
+        return True
+    if choices[0].task.form == "members":
+        return False
+    named = map(cells.label_key, [*usual.scores, *names.shortest_names(usual.scores)])
+    rises = np.diff(_sample(choices[0].columns)) >= 0
+    is_unordered = choices[0].task.form == "quantiles" and rises.sum() < rises.size * 2 / 3
+    return bool(seen and seen <= set(named)) or (is_unordered and not is_continuous)
+
+
+def _sample(columns: Sequence[Column]) -> np.ndarray:
+    """Return the numbers in the first rows, or no rows if a cell is not a number."""
+    with suppress(InputError):
+        return cells.matrix([each.head[:_SAMPLE] for each in columns])
+    return np.empty((0, len(columns)))
+
+
+def _is_continuous(column: Column) -> bool:
+    """Return whether a column has more fractions than a few wrong labels would explain."""
+    if column.content != "numbers":
+        return False
+    values = [cells.as_number(str(x).strip()) for x in cells.in_python(column.head[:_SAMPLE])]
+    fractions = {each for each in values if each and each % 1}
+    return len(fractions) > min(2, len(values) / 4)
+
+
+def _are_classes(column: Column, count: int) -> bool:
+    """Return whether a column's `count` most frequent values fill nearly all its first rows."""
+    seen = Counter(map(cells.label_key, map(str, cells.in_python(column.head[:_SAMPLE]))))
+    return sum(rows for _, rows in seen.most_common(count)) >= _MOST * seen.total() - 1
+
+
+def _predicts_counts(choice: Choice, outcome: Column) -> bool:
+    is_wide = (np.abs(_sample(choice.columns)) > 1).any()
+    return bool(is_wide) and _is_continuous(choice.columns[0]) and not _are_classes(outcome, 2)
+
+
+def _outcome_columns(survey: Survey) -> list[Column]:
+    """Return the columns that the user, an earlier file or a usual name marks as the outcomes."""
+    columns = without(survey.label_candidates, survey.options.columns)
+    if stated := survey.options.label_column:
+        return list(filter(None, [matching_column(stated, survey.columns)]))
+    if earlier := matching_column(survey.earlier.label_column or "", columns):
+        return [earlier]
+    found = [x for x in without(columns, survey.earlier.others) if x.key in forecast_names.OUTCOMES]
+    found = found or (columns if survey.has_label_file else [])
+    return [each for each in found if each.is_numeric] or found
+
+
+def outcome_column(survey: Survey) -> Column | None:
+    """Return the column of outcomes, here or in the label file, if there is one."""
+    if len(found := _outcome_columns(survey)) > 1:
+        cause = f"The columns {short_list(names_of(found))} could each hold the outcomes."
+        raise ReadFault(f"{cause} Name the right one with {LABEL_COLUMN}.")
+    return next(iter(found), None)
+
+
+def _free(survey: Survey, outcomes: Sequence[Column]) -> list[Column]:
+    """Return the columns that the user selected, or else all that may hold forecasts."""
+    free = [each for each in survey.free if each not in outcomes]
+    if not (patterns := survey.options.columns):
+        return free
+    found = match_patterns(patterns, survey.columns)
+    if not (found := [x for x in found if x in free and (x.name in patterns or not x.is_id)]):
+        raise ReadFault(f"{COLUMNS} matches only columns of ids, labels, segments or features.")
+    return found
+
+
+def _named_choices(columns: Sequence[Column], outcomes: Sequence[Column]) -> list[Choice]:
+    """Return each group of columns whose names are usual for forecasts."""
+    fillers = [word for each in outcomes for word in each.key.split("_")]
+    plain = {x.name: x for x in columns if x.content != "text" or cells.is_score(str(x.head[0]))}
+    lists = [plain.pop(name) for name, each in list(plain.items()) if each.is_vector]
+    choices, members = [], defaultdict(list)
+    for prefix, levels in forecast_names.quantile_groups(list(plain)):
+        words = forecast_names.own_words(prefix, fillers)
+        for name in plain:
+            is_median = forecast_names.own_words(name, [*fillers, *words]) == {"median"}
+            levels |= {name: 0.5} if is_median and 0.5 not in levels.values() else {}
+        is_whole = min(levels.values()) <= 0.5 <= max(levels.values()) or len(levels) == len(
+            columns
+        )
+        if len(levels) > 1 and is_whole:
+            ordered = [plain[name] for name in sorted(levels, key=levels.__getitem__)]
+            choices.append(Choice(ordered, Forecasting.of_levels([*levels.values()]), not words))
+    for each in plain.values():
+        members[each.name[-1:].isdigit() and forecast_names.members_stem(each.name)].append(each)
+    groups = [group for stem, group in members.items() if stem and len(group) > 1]
+    groups += [[each] for each in lists if forecast_names.members_stem(each.name)]
+    choices += [Choice(group, Forecasting.of_members(_width(group))) for group in groups]
+    centres = [x for x in plain.values() if forecast_names.is_centre(x.name, fillers)]
+    centres = [each for each in centres if "median" not in each.key] or centres
+    spreads = [x for x in plain.values() if forecast_names.is_spread(x.name, fillers)]
+    spreads = [each for each in spreads if "unc" not in each.key] or spreads
+    deviations = [x for x in spreads if forecast_names.spread_in(x.name) == "deviation"]
+    choices += [Choice([x, spread], NORMAL) for x in centres for spread in deviations or spreads]
+    if not any(each.is_plain for each in choices):
+        taken = {x for each in choices for x in each.columns}
+        choices += [Choice([each], POINT) for each in centres if each not in taken]
+    return choices
+
+
+def _width(columns: Sequence[Column]) -> int:
+    """Return the number of values that most of the first rows have in the columns."""
+    if len(columns) > 1 or not columns[0].is_vector:
+        return len(columns)
+    head = columns[0].head
+    rows = (_sample([replace(columns[0], head=head[x : x + 1])]) for x in range(min(len(head), 9)))
+    return Counter(each.size or 2 for each in rows).most_common(1)[0][0]
+
+
+def has_forecasts(survey: Survey) -> bool:
+    """Return whether a monitor's batch has any of the forecast's columns, and not only outcomes."""
+    free = without(survey.free, names_of(outcomes := _outcome_columns(survey)))
+    stated = (matching_column(x, free) for x in (*survey.earlier.scores, *survey.options.columns))
+    new = without(free, survey.earlier.others)
+    return any(stated) or bool(_named_choices(new, outcomes)) or _is_output(survey)
+
+
+def _is_output(survey: Survey) -> bool:
+    return set(survey.table.names) >= _OUTPUTS and not survey.options.columns
+
+
+def assign_forecast(survey: Survey, taker: str = "the model") -> Plan:
+    """Infer the columns of the forecasts and the outcomes. `taker` names any fitted model."""
+    options = survey.options
+    if options.classes or options.first_label is not None or options.multi_label:
+        name = "classes" if options.classes else "multi_label" if options.multi_label else ""
+        raise ReadFault(f"{Setting(name or 'first_label')}: forecasts have no classes. Omit it.")
+    if options.label_column:
+        find_column(options.label_column, survey.columns, LABEL_COLUMN)
+    outcomes = list(filter(None, [outcome_column(survey)]))
+    fitted = survey.task if isinstance(survey.task, Forecasting) and survey.task.columns else None
+    free, is_output = _free(survey, outcomes), _is_output(survey)
+    if is_output and not fitted:
+        free = [each for each in free if each.name in _QUANTILES]
+    elif is_output:
+        free = _raw_columns(free, survey.earlier)
+    columns, task, _ = _choose(survey, free, outcomes, fitted)
+    if fitted and task != fitted:
+        raise ReadFault(
+            f"The columns {short_list(names_of(columns))} hold {task.description}, but {taker} has "
+            f"{fitted.description}. Give forecasts in the same form, or select the right columns "
+            f"with {COLUMNS}."
+        )
+    if is_output:
+        which = "raw forecasts" if fitted else "calibrated quantiles"
+        survey.table.notes.append(f"`apply` wrote this file, and its {which} are read.")
+    elif not options.columns:
+        unused = without(free, [*names_of(columns), *survey.earlier.others])
+        candidates.note_ignored(survey.table, [each for each in unused if not each.is_id])
+    fields = {"form": list(task.columns), "is_calibrated": is_output and not fitted}
+    return survey.plan(columns, outcomes, task=FORECAST.name, declared=None, **fields)
+
+
+def _raw_columns(columns: Sequence[Column], earlier: Plan) -> list[Column]:
+    """Return the columns that `apply` was first given, each with the key of its original name."""
+    found = {}
+    for each in sorted(columns, key=lambda each: len(each.name)):
+        if each.name not in _OUTPUTS or earlier.is_calibrated:
+            key = re.sub(r"^(input_)+", "", each.key)
+            found[key] = replace(each, key=key)
+    return list(found.values())
+
+
+def _choose(
+    survey: Survey, free: list[Column], outcomes: list[Column], fitted: Forecasting | None
+) -> Choice:
+    """Return the columns that the user or the fit names, or else the only likely ones."""
+    table, earlier, is_stated = survey.table, survey.earlier, bool(survey.options.columns)
+    choices = _named_choices(free, outcomes) if table.named else []
+    if is_stated:
+        whole = [each for each in choices if len(each.columns) == len(free)]
+        return whole[0] if whole else _as_listed(free, fitted)
+    stored = list(filter(None, (matching_column(name, free) for name in earlier.scores)))
+    if fitted and table.named and stored and len(stored) == len(earlier.scores):
+        # A new column such as member_11 changes the form, and a list may have another length.
+        new = set(without(free, [*names_of(stored), *earlier.others]))
+        wider = (x for x in choices if set(stored) <= set(x.columns) and new & set(x.columns))
+        return next(wider, None) or _as_listed(stored, fitted, is_known=True)
+    choices = [each for each in choices if each.task == fitted] or choices
+    if all(each.task == POINT for each in choices):
+        _refuse_incomplete(free, outcomes)
+    if len(choices) > 1:
+        first, second = (short_list(names_of(each.columns), 3) for each in choices[:2])
+        cause = f"The forecasts could be in {first}, or in {second}."
+        raise ReadFault(f"{cause} Choose with {COLUMNS}, which takes names or a pattern.")
+    if choices:
+        return choices[0]
+    if _is_output(survey):
+        raise candidates.calibrated_twice(table)
+    unnamed = [x for x in free if not table.named or x.key in ("scores", "logits", "quantiles")]
+    if unnamed and _width(unnamed) == len((fitted or POINT).columns):
+        return Choice(unnamed, fitted or POINT)
+    raise ReadFault(
+        f"No columns hold {fitted.description if fitted else 'forecasts'}, among "
+        f"{short_list(table.names, 30)}. Use names such as mean and std, q05 and q95, or member_1 "
+        f"and member_2, or name the columns with {COLUMNS}. An array of quantiles needs an array "
+        "of their levels."
+    )
+
+
+def _as_listed(columns: list[Column], fitted: Forecasting | None, is_known: bool = False) -> Choice:
+    """Return the form of columns whose names do not state one: a model's, or the simplest."""
+    count, spreads = _width(columns), [x for x in columns if forecast_names.spread_in(x.name)]
+    if len(columns) == 2 and len(spreads) == 1 and not is_known:
+        return Choice([*without(columns, names_of(spreads)), *spreads], NORMAL)
+    if fitted and count == len(fitted.columns):
+        return Choice(columns, fitted)
+    if count == 1:
+        return Choice(columns, POINT)
+    _refuse_incomplete(columns, [])
+    has_levels = forecast_names.quantile_groups(names_of(columns)) and not columns[0].name.isdigit()
+    if spreads or has_levels or any("quantile" in each.key for each in columns):
+        raise ReadFault(
+            f"{COLUMNS} must name a mean with at most one spread, or only an ensemble's members, "
+            "or only quantiles whose names give their levels, such as q05 and q95."
+        )
+    stems = {each.stem for each in columns}
+    is_pair = len(columns) == 2 and (len(stems) > 1 or not any(stems))
+    return Choice(columns, NORMAL if is_pair else Forecasting.of_members(count))
+
+
+def _refuse_incomplete(columns: Sequence[Column], outcomes: Sequence[Column]) -> None:
+    """Refuse to take the rows of a long table, or an interval's centre, for point predictions."""
+    for each in columns:
+        is_repeated = all(
+            2 * cells.count_distinct(x.head) <= len(x.head) for x in (each, *outcomes)
+        )
+        is_long = each.key in forecast_names.MAYBE_LONG and outcomes and is_repeated
+        if is_long or each.key in forecast_names.LONG:
+            raise ReadFault(
+                f"The column {each.name!r} suggests a row for each quantile or member, but a "
+                "forecast must be one row. Pivot the table to columns such as q05, q50 and q95. If "
+                f"each row is a point prediction, name its column with {COLUMNS}."
+            )
+    if len(bounds := [x.name for x in columns if forecast_names.is_bound(x.name)]) > 1:
+        raise ReadFault(
+            f"The columns {short_list(bounds)} do not state the interval's coverage. For a 90% "
+            "interval, rename them to lower_90 and upper_90, or to q05 and q95. To use only a "
+            f"point prediction, name its column with {COLUMNS}."
+        )
