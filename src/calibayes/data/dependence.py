@@ -16,6 +16,7 @@ from calibayes.data.shrinking import shrunk
 from calibayes.data.topics import sorting_topic
 
 _SCORE_RANGES, _ROWS_PER_RANGE = 10, 50
+_PERIODS = 5
 _MIN_BLOCKS_OF_PART = 7  # With fewer blocks, hardly any fault is significant.
 _MAX_RUNS_PER_UNIT = 1.5  # Copies are adjacent if a row's copies form fewer runs on average.
 _MAX_JOINED_SHARE = 0.05  # Groups that share copies are joined unless one gets more of the rows.
@@ -88,7 +89,19 @@ def as_independent(rows: Rows, shrinks_weights: bool = False) -> Rows:
         terms = terms - (biases / sizes)[ranges]
         variance = sampling.variance(terms) + prior * sampling.unit_weight
         effects.append(variance / (sampling.weights @ terms**2 + prior))
+        if rows.task.is_forecast and sampling.times is not None:
+            effects.append(_effect_of_periods(sampling, terms))
     return rows.with_weights((sampling.weights / max(effects)).astype(np.float32).astype(float))
+
+
+def _effect_of_periods(sampling: Sampling, terms: Floats) -> float:
+    """Return the design effect of centred terms, if only a few long periods are independent.
+
+    All forecasts of one week can be too low, as at the start of an epidemic. A short series has too
+    few periods for `serial` to prove that dependence, but a fit must not mistake it for a bias.
+    """
+    periods = np.argsort(np.argsort(sampling.chronology, kind="stable")) * _PERIODS // len(terms)
+    return replace(sampling, groups=periods, inflation=1 + 1 / (_PERIODS - 1)).design_effect(terms)
 
 
 def sampling_of_part(whole: Sampling, rows: Indices, residuals: Floats) -> Sampling:

@@ -16,7 +16,9 @@ from calibayes.model.forecasts import FEATURES, RANK_LEVELS, Reshape
 
 _LEARNING_RATE = 1.5  # The weight of a row's loss against the prior, as in a generalised posterior.
 _SMOOTHING = 0.1  # The loss is quadratic within this share of a spread from the outcome.
-_WIDENING = 3.0  # The gaps grow by this much divided by the number of rows, as in Student's t.
+#: The gaps grow by this much over the number of rows, including those that the prior is worth. As
+#: in Student's t, this allows for the error of the fit.
+_WIDENING, _PRIOR_ROWS = 3.5, 60
 _MIN_BEYOND = 4  # A bound needs this many mirrored outcomes beyond it.
 _UNBOUNDED = -np.inf, np.inf
 _PASSES, _WAVES = 2, 7
@@ -97,7 +99,7 @@ def fit_reshape(quantiles: Floats, outcomes: Floats, weights: Floats) -> Reshape
     step = problem.step(values)
     bounds = _bounds(step.corrected(problem.rows)[0][:, MEDIAN], outcomes)
     widening = np.outer(np.arange(FEATURES) == 0, _WIDENING * (1 + _MIDDLES.clip(-3, 3) ** 2))
-    return replace(step, stretch=step.stretch + np.log1p(widening / weights.sum()), bounds=bounds)
+    return replace(step, stretch=step.stretch + np.log1p(widening / (weights.sum() + _PRIOR_ROWS)), bounds=bounds)
 
 
 class _Problem:
