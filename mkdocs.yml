@@ -26,6 +26,7 @@ nav:
       - multi-label.md
       - answers.md
       - transformers.md
+      - forecasts.md
       - shift.md
       - monitor.md
   - Projects:
@@ -39,6 +40,7 @@ nav:
   - API reference:
       - api/README.md
       - api/calibrators.md
+      - api/forecasts.md
       - api/wrappers.md
       - api/evaluation.md
       - api/decisions.md
@@ -55,6 +57,7 @@ nav:
       - methods/samples.md
       - methods/features.md
       - methods/decisions.md
+      - methods/forecasts.md
       - methods/shift.md
       - methods/monitor.md
   - Benchmarks:

@@ -4,7 +4,8 @@ python benchmarks/regression.py FOLDER
 
 FOLDER contains a file <name>.npz for each data set, with the arrays X, y, train_idx and test_idx.
 As in the paper, the NLL is that of a Gaussian with the mean and the variance of the ensemble's
-mixture distribution.
+mixture distribution. The coverage and the CRPS are those of a second ensemble, which leaves a fifth
+of the training rows to a ForecastCalibrator.
 """
 
 import sys
@@ -36,9 +37,25 @@ def by_split(data):
         yield -norm.logpdf(y[test], mean, std).mean(), np.sqrt(np.mean((y[test] - mean) ** 2))
 
 
-heading("Data set", "Splits", "Paper's NLL", "NLL", "Paper's RMSE", "RMSE")
-for name, (paper_nll, paper_rmse) in PAPER.items():
-    data = np.load(Path(sys.argv[1], f"{name}.npz"))
-    nll, rmse = np.transpose(list(by_split(data)))
-    ours = f"{nll.mean():.2f} ± {sem(nll):.2f}"
-    row(name, len(nll), f"{paper_nll:.2f}", ours, f"{paper_rmse:.2f}", f"{rmse.mean():.2f}")
+def calibrated_by_split(data):
+    """Yield the coverage of 95% intervals and the CRPS, each before and after calibration."""
+    X, y = data["X"], data["y"]
+    for train, test in zip(data["train_idx"], data["test_idx"], strict=True):
+        held, kept = np.split(np.random.default_rng(0).permutation(train), [len(train) // 5])
+        ensemble = cb.DeepEnsembleRegressor().fit(X[kept], y[kept])
+        calibrator = cb.ForecastCalibrator().fit(ensemble.predict_forecast(X[held]), y[held])
+        found = cb.evaluate(ensemble.predict_forecast(X[test]), y[test], model=calibrator).to_dict()
+        sides = found["before"]["metrics"], found["metrics"]
+        yield [side[name]["value"] for name in ("coverage_95", "crps") for side in sides]
+
+
+if __name__ == "__main__":
+    more = "95% coverage", "After calibration", "CRPS", "After calibration"
+    heading("Data set", "Splits", "Paper's NLL", "NLL", "Paper's RMSE", "RMSE", *more)
+    for name, (paper_nll, paper_rmse) in PAPER.items():
+        data = np.load(Path(sys.argv[1], f"{name}.npz"))
+        nll, rmse = np.transpose(list(by_split(data)))
+        means = np.mean(list(calibrated_by_split(data)), axis=0)
+        cells = [f"{paper_nll:.2f}", f"{nll.mean():.2f} ± {sem(nll):.2f}", f"{paper_rmse:.2f}"]
+        cells += [f"{rmse.mean():.2f}", *(f"{x:.1%}" for x in means[:2])]
+        row(name, len(nll), *cells, *(f"{x:.4g}" for x in means[2:]))

@@ -67,6 +67,18 @@ def test_the_page_on_answers_accepts_the_same_answers_in_python_and_in_the_shell
 
 
 @pytest.mark.slow
+def test_the_page_on_forecasts_gives_the_same_intervals_in_python_and_in_the_shell(
+    tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    exec("\n".join(blocks(page := "docs/forecasts.md", "python")), names := {})
+    assert "too narrow" in run_shell_blocks(page, tmp_path)[0]
+    lower = [float(row["lower"]) for row in read_rows("calibrated.csv")]
+    assert lower == pytest.approx(names["guaranteed"][:, 0], abs=0.01)
+    assert 0.93 < names["new"].y.between(*names["guaranteed"].T).mean() < 0.97
+
+
+@pytest.mark.slow
 def test_the_operators_tutorial_promotes_and_rolls_back(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     [write_batches] = blocks(page := "docs/tutorials/operator.md", "python")

@@ -92,6 +92,7 @@ def test_pooling_and_its_parts_match_their_definitions():
 def test_the_regressor_estimates_the_noise_and_is_uncertain_far_from_the_data():
     ensemble = cb.DeepEnsembleRegressor(epochs=80).fit(X * [1e6, 1e-6], 1e4 + 50 * Y)
     mean, std = ensemble.predict(X * [1e6, 1e-6], return_std=True)
+    assert np.array_equal(ensemble.predict_forecast(X * [1e6, 1e-6]).matrix.T, [mean, std])
     assert np.abs((mean - 1e4) / 50 - np.sin(2 * X[:, 1])).mean() < 0.08
     assert np.median(np.abs(np.log(std / 50 / NOISE))) < 0.15
     total, aleatoric, epistemic = ensemble.uncertainty([[0, 0], [0, 2e-5]])

@@ -17,6 +17,7 @@ from calibayes.data.topics import sorting_topic
 
 _SCORE_RANGES, _ROWS_PER_RANGE = 10, 50
 _PERIODS = 5
+_MIN_DATES, _CORRELATION_OF_DATE = 10, 0.2  # With fewer dates, this correlation is assumed.
 _MIN_BLOCKS_OF_PART = 7  # With fewer blocks, hardly any fault is significant.
 _MAX_RUNS_PER_UNIT = 1.5  # Copies are adjacent if a row's copies form fewer runs on average.
 _MAX_JOINED_SHARE = 0.05  # Groups that share copies are joined unless one gets more of the rows.
@@ -101,7 +102,13 @@ def _effect_of_periods(sampling: Sampling, terms: Floats) -> float:
     few periods for `serial` to prove that dependence, but a fit must not mistake it for a bias.
     """
     periods = np.argsort(np.argsort(sampling.chronology, kind="stable")) * _PERIODS // len(terms)
-    return replace(sampling, groups=periods, inflation=1 + 1 / (_PERIODS - 1)).design_effect(terms)
+    effect = replace(sampling, groups=periods, inflation=_PERIODS / (_PERIODS - 1)).design_effect(
+        terms
+    )
+    dates = sampling.grouped(numbered(np.asarray(sampling.times)))
+    if dates.size < _MIN_DATES:  # So few dates cannot show how much their rows share.
+        return max(effect, _CORRELATION_OF_DATE * dates.unit_weight)
+    return effect
 
 
 def sampling_of_part(whole: Sampling, rows: Indices, residuals: Floats) -> Sampling:

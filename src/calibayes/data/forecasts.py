@@ -126,7 +126,7 @@ class Forecasting(Task):
         """Describe quantiles at the given levels or percentages, with the columns in order."""
         given = np.sort(levels)
         shares = (given / 100 if given.max(initial=0) > 1 else given).round(7)
-        if len(shares) < 2 or shares[0] <= 0 or shares[-1] >= 1 or not np.diff(shares).all():
+        if len(shares) < 2 or not (np.diff(shares, prepend=0, append=1) > 0).all():
             raise InputError(
                 "Quantiles need at least two levels, which all differ and lie strictly between 0 "
                 f"and 1, not {short_list(given.tolist())}. A lone median is a point prediction."

@@ -179,8 +179,8 @@ class PredictionSets(_Thresholded, Forecaster):
     shift voids the guarantee. If the sets often miss some class, as they can when the class is
     rare, `fit` warns and names the class.
 
-    For a `Forecast` and its outcomes, the sets are intervals, and the default calibrator is
-    `ForecastCalibrator()`.
+    For a `Forecast` and its outcomes, the sets are intervals. The default calibrator is then
+    `ForecastCalibrator()`, and half of the rows fit it.
 
     Parameters
     ----------

@@ -18,6 +18,7 @@ from calibayes.model.policies import Acceptance, Intervals, Policy, Sets
 
 #: The calibrator's share of the rows. The thresholds gain more from a row than the calibrator does.
 _FIT_SHARE, _FIT_SHARE_PER_CLASS = 1 / 3, 1 / 5
+_FIT_SHARE_OF_FORECASTS = 1 / 2  # The calibrator of forecasts must also learn the tails.
 # For a fitted calibrator, this share of the rows chooses the candidate auto-accept thresholds.
 _PLANNING_SHARE = 0.1
 
@@ -105,6 +106,7 @@ def set_thresholds(model: Model, rows: Rows, seed: int) -> Model:
 def split_rows(rows: Rows, settings: DecisionSettings, seed: int) -> tuple[Rows, Mask]:
     """Return the rows, and a mask of those that set the thresholds. The rest fit the calibrator."""
     share = 1 - (_FIT_SHARE_PER_CLASS if settings.per_class else _FIT_SHARE)
+    share = 1 - _FIT_SHARE_OF_FORECASTS if rows.task.is_forecast else share
     needed = sets.min_rows(settings.coverage) if settings.coverage else 0
     share = max(share, min(needed / _units(rows.sampling), 1 - 1e-5))
     rows, is_held = hold_out(rows, share * len(rows), seed)

@@ -22,7 +22,7 @@ _BY_DEGREE: list[ForecastFault] = ["bias", "width", "skew", "tails"]
 #: A smaller fault does not matter. A size is a root mean square on the probit scale.
 _MIN_SIZES = dict.fromkeys(_BY_DEGREE, NEGLIGIBLE) | {"tails": 0.03, "spread": 0.1, "trend": 0.1}
 _MAX_DOUBT = 0.3  # For "calibrated", the intervals of the bias and the width must lie within this.
-_MIN_OUTCOMES = 3  # A level shows the shape only if this many outcomes lie on each side of it.
+_MIN_OUTCOMES = 8  # A level shows the shape only if this many outcomes lie on each side of it.
 _MIN_ROWS_TO_SPLIT = 40
 # A single level is at fault if its rate is off by this much, or by this share of its tail.
 _MIN_GAP, _MIN_SHARE_OF_TAIL = 0.04, 0.5

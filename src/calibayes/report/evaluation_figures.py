@@ -36,9 +36,12 @@ def calibration(effect: Effect) -> Iterator[tuple[str, Figure]]:
 def pit_histograms(effect: Effect) -> Iterator[tuple[str, Figure]]:
     """Yield a caption and a histogram of the outcomes' levels, for each set of forecasts."""
     sides = [x.forecast for x in effect.sides if x.forecast and x.states_probabilities]
-    for name, side, colour in _named(sides):
-        figure, axis = _single_axis()
+    drawn = [(name, *_single_axis()) for name, _, _ in _named(sides)]
+    for (_, side, colour), (*_, axis) in zip(_named(sides), drawn, strict=True):
         diagrams.draw_pit(axis, side.levels, side.shares, colour)
+    top = min(max(axis.get_ylim()[1] for *_, axis in drawn), 3 * drawn[-1][2].get_ylim()[1])
+    for name, figure, axis in drawn:  # The sides share a scale, unless one would be flattened.
+        axis.set_ylim(0, max(top, axis.get_ylim()[1]))
         yield name, figure
 
 

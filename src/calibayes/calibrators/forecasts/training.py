@@ -21,7 +21,8 @@ _SMOOTHING = 0.1  # The loss is quadratic within this share of a spread from the
 _WIDENING, _PRIOR_ROWS = 3.5, 60
 _MIN_BEYOND = 4  # A bound needs this many mirrored outcomes beyond it.
 _UNBOUNDED = -np.inf, np.inf
-_PASSES, _WAVES = 2, 7
+_TOLERANCES = 1e-6, 1e-8  # A second pass divides the losses by the spreads that the first found.
+_WAVES = 7
 
 _MIDDLES = (PROBITS[1:] + PROBITS[:-1]) / 2  # the probit in the middle of each gap
 #: (K, K - 1) signs of the gaps that lie between the median and each quantile.
@@ -84,10 +85,10 @@ def fit_reshape(quantiles: Floats, outcomes: Floats, weights: Floats) -> Reshape
     values[0] = np.log(problem.error / problem.spread)
     values[-2:] = 0.2, 0.1 if has_spread else 1
     limits = [(None, None)] * (len(values) - 2) + [(0, 1), (0 if has_spread else 1, 1)]
-    for _ in range(_PASSES):  # The second pass divides the losses by the spreads of the first.
+    for tolerance in _TOLERANCES:
         spreads = problem.step(values).corrected(problem.rows)[1] @ SPREAD_WEIGHTS
         spreads += 0.1 * _typical(spreads, weights)
-        options = {"maxiter": 300, "ftol": 1e-9}
+        options = {"maxiter": 300, "ftol": tolerance}
         with np.errstate(over="ignore", invalid="ignore"):  # The line search rejects such a step.
             found = minimize(
                 problem.loss, values, (spreads,), "L-BFGS-B", True, bounds=limits, options=options
@@ -99,7 +100,11 @@ def fit_reshape(quantiles: Floats, outcomes: Floats, weights: Floats) -> Reshape
     step = problem.step(values)
     bounds = _bounds(step.corrected(problem.rows)[0][:, MEDIAN], outcomes)
     widening = np.outer(np.arange(FEATURES) == 0, _WIDENING * (1 + _MIDDLES.clip(-3, 3) ** 2))
-    return replace(step, stretch=step.stretch + np.log1p(widening / (weights.sum() + _PRIOR_ROWS)), bounds=bounds)
+    return replace(
+        step,
+        stretch=step.stretch + np.log1p(widening / (weights.sum() + _PRIOR_ROWS)),
+        bounds=bounds,
+    )
 
 
 class _Problem:
