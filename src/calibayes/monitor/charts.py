@@ -11,7 +11,7 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from calibayes.monitor.records import Entry
-from calibayes.monitor.step.findings import Check
+from calibayes.monitor.step.findings import Check, has_labels
 from calibayes.report import figures
 
 _SHADES = {
@@ -27,7 +27,9 @@ _ALARMS = {
     "events_alarm": "An outcome is over- or underpredicted",
     "shadow_alarm": "A new calibrator would do better",
     "segment_alarm": "A segment is miscalibrated",
-    "coverage_alarm": "Prediction sets miss too often",
+    "coverage_alarm": "Sets or intervals miss too often",
+    "coverage_95_alarm": "Central 95% intervals miss too often",
+    "calibration_alarm": "The raw forecasts would do better",
     "error_alarm": "Accepted rows are wrong too often",
 }
 _MAX_ALARM = 1.5
@@ -116,6 +118,21 @@ def _draw_loss(axis: Axes, checks: Sequence[Check]) -> None:
     axis.set_ylim(0, 1.1 * axis.get_ylim()[1])
 
 
+def _draw_coverage(axis: Axes, checks: Sequence[Check]) -> None:
+    if any(x.evidence.get("coverage") != x.evidence.get("coverage_95") for x in checks):
+        _plot(axis, checks, "coverage", "Guaranteed intervals", **_EXPECTED)
+    _plot(axis, checks, "coverage_95", "Central 95% intervals", **_OBSERVED)
+    label = "Harmful if those stay below this"
+    _plot(axis, checks, "coverage_95_limit", label, color="0.3", linestyle="--", marker="_")
+    axis.yaxis.set_major_formatter(PercentFormatter(1))
+
+
+def _draw_crps(axis: Axes, checks: Sequence[Check]) -> None:
+    _plot(axis, checks, "crps", "Calibrated", **_OBSERVED)
+    _plot(axis, checks, "raw_crps", "Raw", **_EXPECTED)
+    axis.set_ylim(0, 1.1 * axis.get_ylim()[1])
+
+
 def _draw_labels(axis: Axes, checks: Sequence[Check]) -> None:
     _plot(axis, checks, "labelled_share", "Of the recent rows", **_OBSERVED)
     waiting = [check for check in checks if check.evidence.get("waiting_labels")]
@@ -126,7 +143,7 @@ def _draw_labels(axis: Axes, checks: Sequence[Check]) -> None:
 
 
 def _draw_alarms(axis: Axes, checks: Sequence[Check]) -> None:
-    labelled = [check for check in checks if "loss" in check.evidence]
+    labelled = [check for check in checks if has_labels(check.evidence)]
     for place, (key, label) in enumerate(_ALARMS.items()):
         # Tests that need labels are drawn only for checks with labels, or they would seem to pass.
         tested = checks if key == "outputs_alarm" else labelled
@@ -182,6 +199,19 @@ _CHARTS = (
         _draw_loss,
         "This is the loss that the checks report. It grows when the model gives little "
         "probability to what then happens. A single high point may be chance.",
+    ),
+    _Chart(
+        "Share of outcomes within their intervals",
+        ("coverage_95",),
+        _draw_coverage,
+        "This is the coverage. A single low point may be chance.",
+    ),
+    _Chart(
+        "Forecast error (lower is better)",
+        ("crps",),
+        _draw_crps,
+        "This is the CRPS, in the unit of the outcomes. The calibration does harm if its line "
+        "stays above that of the raw forecasts.",
     ),
     _Chart(
         "Share of rows labelled",

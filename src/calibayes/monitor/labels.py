@@ -1,5 +1,6 @@
 """Storing labels in the ledger, including labels that precede their rows, and corrections."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
@@ -10,10 +11,11 @@ from numpy.typing import NDArray
 from calibayes.errors import InputError
 from calibayes.io.batches import NO_LABEL
 from calibayes.monitor.ledger import Ledger
+from calibayes.monitor.step.forecasts import are_outcomes
 
-#: A row's label as the ledger stores it: a class number, or for a multi-label model one byte per
-#: label, which is 0, 1 or `_UNKNOWN`.
-Label: TypeAlias = int | bytes
+#: A row's label as the ledger stores it: a class number, a forecast's outcome, or for a
+#: multi-label model one byte per label, which is 0, 1 or `_UNKNOWN`.
+Label: TypeAlias = int | float | bytes
 
 EARLY = "label(s) came before the row with their id, and are kept until that row arrives"
 
@@ -26,6 +28,8 @@ _OUTDATED = (
 
 def encode_labels(labels: NDArray[Any]) -> list[Label | None]:
     """Convert a batch's labels to their stored form. A row without any known label gets None."""
+    if are_outcomes(labels):
+        return [None if math.isnan(outcome) else outcome for outcome in labels.tolist()]
     if labels.ndim == 1:
         return [None if label == NO_LABEL else int(label) for label in labels.tolist()]
     flags = np.nan_to_num(labels, nan=_UNKNOWN).astype(np.uint8)
@@ -33,15 +37,17 @@ def encode_labels(labels: NDArray[Any]) -> list[Label | None]:
 
 
 def decode_labels(stored: Sequence[Any]) -> NDArray[Any]:
-    """Convert stored labels to (n,) class numbers, or to (n, L) flags that are NaN if unknown."""
+    """Convert stored labels to (n,) class numbers or outcomes, or to (n, L) flags with NaN."""
+    if stored and isinstance(stored[0], float):
+        return np.array(stored, float)
     if not stored or not isinstance(stored[0], bytes):
         return np.array([NO_LABEL if each is None else each for each in stored], np.int64)
     flags = np.frombuffer(b"".join(stored), np.uint8).reshape(len(stored), -1)
     return np.where(flags == _UNKNOWN, np.nan, flags)
 
 
-def outcomes(label: Label | None) -> set[int]:
-    """Return a stored label as a set: its class, or 2 j + (0 or 1) for each known label j."""
+def outcomes(label: Label | None) -> set[float]:
+    """Return a stored label as a set: its value, or 2 j + (0 or 1) for each known label j."""
     if isinstance(label, bytes):
         return {2 * column + flag for column, flag in enumerate(label) if flag != _UNKNOWN}
     return set() if label is None else {label}

@@ -23,7 +23,8 @@ VERSION = 3
 
 # `arrived` is the number of the check that read a row's scores, and `received` the number of the
 # check that read its label or a correction. `rows.labelled` is the check that passed the label to
-# the statistical tests, and is NULL while the label matures. A label is stored as `labels.Label`.
+# the statistical tests, and is NULL while the label matures. A label is stored as `labels.Label`,
+# in a column of the type BLOB, which unlike INTEGER keeps an outcome such as 3.0 a float.
 # `rows.features` is a JSON object with the values of a row's feature and segment columns, if any.
 # `origins` has a row's weight, group and time if it came with any, and the weight of its label.
 # `early_labels.keyed_by` is the name of the id column in the label's file.
@@ -35,7 +36,7 @@ TABLE models (number INTEGER PRIMARY KEY, json TEXT NOT NULL,
 TABLE facts (name TEXT PRIMARY KEY, value TEXT NOT NULL);
 TABLE marks (kind TEXT, key TEXT, PRIMARY KEY (kind, key)) WITHOUT ROWID;
 TABLE rows (number INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, arrived INTEGER NOT NULL,
-    label INTEGER, labelled INTEGER, network TEXT, content BLOB NOT NULL, features TEXT);
+    label BLOB, labelled INTEGER, network TEXT, content BLOB NOT NULL, features TEXT);
 INDEX by_arrival ON rows (arrived);
 INDEX by_labelling ON rows (labelled);
 INDEX maturing ON rows (arrived) WHERE label IS NOT NULL AND labelled IS NULL;
@@ -43,14 +44,14 @@ TABLE names (name TEXT PRIMARY KEY, id TEXT) WITHOUT ROWID;
 TABLE origins (id TEXT PRIMARY KEY, weight REAL, label_weight REAL, group_key INTEGER, time REAL)
     WITHOUT ROWID;
 INDEX by_group ON origins (group_key) WHERE group_key IS NOT NULL;
-TABLE early_labels (id TEXT PRIMARY KEY, label INTEGER NOT NULL, keyed_by TEXT) WITHOUT ROWID;
-TABLE corrections (number INTEGER PRIMARY KEY, id TEXT NOT NULL, old INTEGER NOT NULL,
-    new INTEGER NOT NULL, arrived INTEGER, received INTEGER NOT NULL);
+TABLE early_labels (id TEXT PRIMARY KEY, label BLOB NOT NULL, keyed_by TEXT) WITHOUT ROWID;
+TABLE corrections (number INTEGER PRIMARY KEY, id TEXT NOT NULL, old BLOB NOT NULL,
+    new BLOB NOT NULL, arrived INTEGER, received INTEGER NOT NULL);
 INDEX corrections_by_id ON corrections (id);
 INDEX corrections_by_receipt ON corrections (received);
 TABLE label_delays (arrived INTEGER, received INTEGER, PRIMARY KEY (arrived, received));
 TABLE deferred_rows (id TEXT PRIMARY KEY, previous_id TEXT NOT NULL, received INTEGER NOT NULL,
-    network TEXT NOT NULL, content BLOB, label INTEGER, origin TEXT NOT NULL, features TEXT)
+    network TEXT NOT NULL, content BLOB, label BLOB, origin TEXT NOT NULL, features TEXT)
 """
 _TRANSIENT_ERRORS = sqlite3.SQLITE_BUSY, sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR
 _DAMAGE_ERRORS = sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR

@@ -87,7 +87,13 @@ def _latest_corrections(ledger: Ledger) -> list[_Correction]:
 
 
 def _favour_one_class(found: Sequence[_Correction]) -> bool:
-    """Return whether a sign test shows that label corrections favour or disfavour some class."""
+    """Return whether a sign test shows that label corrections favour or disfavour some class.
+
+    For the outcomes of forecasts, test whether corrections mostly go up or mostly go down.
+    """
+    if found and isinstance(found[0].new, float):
+        rises = sum(float(each.new) > float(each.old) for each in found)
+        return bool(2 * bdtrc(max(rises, len(found) - rises) - 1, len(found), 0.5) < _MAX_P_VALUE)
     gains = Counter(x for each in found for x in outcomes(each.new) - outcomes(each.old))
     losses = Counter(x for each in found for x in outcomes(each.old) - outcomes(each.new))
     p_values = [bdtrc(max(gains[x], losses[x]) - 1, n, 0.5) for x, n in (gains + losses).items()]
@@ -104,6 +110,8 @@ def _change_many_labels(ledger: Ledger, found: Sequence[_Correction]) -> bool:
     )
     arrived = [each.arrived for each in found]
     rows = ledger.execute(query, [min(arrived), int(np.median(arrived)), _MAX_SAMPLE]).fetchall()
+    if isinstance(found[0].new, float):
+        return sum(now != first for now, first in rows) > _MIN_SHARE * len(rows)
     now, first = (Counter(x for row in rows for x in outcomes(row[side])) for side in (0, 1))
     return any(abs(now[x] - first[x]) > _MIN_SHARE * most for x, most in (now | first).items())
 

@@ -32,7 +32,8 @@ def find_provisional(
     An event is any class except the most common class of the reference rows. For a multi-label
     model, an event is the rarer of the two values of each label.
     """
-    task = state.calibrator.task
+    if (task := state.calibrator.task).is_forecast:
+        return None
     shares = np.atleast_2d(task.distributions(state.baseline.skill.shares[None])[0])
     usual, rates = shares.argmax(axis=1), 1 - shares.max(axis=1)  # These have one value per label.
     if rates.max() > 0.5:

@@ -16,7 +16,7 @@ def are_different_rows(task: Task, known: Floats, given: Floats) -> NDArray[np.b
     A confident model gives nearly the same probabilities to most rows. Small differences therefore
     count too, if most of the pairs have a difference that rounding does not explain.
     """
-    if _are_ratings(task):
+    if _are_numbers(task):
         return ~are_copies(task, known, given)
     known, given = map(task.probabilities, (known, given))
     is_far = np.abs(known - given).max(axis=1) > _MAX_DIFFERENCE
@@ -47,14 +47,14 @@ def are_copies(task: Task, known: Floats, given: Floats) -> NDArray[np.bool_]:
     return np.asarray(are_same)
 
 
-def _are_ratings(task: Task) -> bool:
-    """Return whether the logits stand for ratings, whose raw probabilities may all be near 1."""
-    return isinstance(task, Confidence) and task.kind == "logits"
+def _are_numbers(task: Task) -> bool:
+    """Return whether the logits are forecasts, or ratings whose probabilities may be near 1."""
+    return task.is_forecast or (isinstance(task, Confidence) and task.kind == "logits")
 
 
 def _forms(task: Task, logits: Floats) -> list[Floats]:
-    """Return the numbers that a file may have held: ratings, or else logits or probabilities."""
-    if _are_ratings(task):
+    """Return the numbers that a file may have held: its own, or else logits or probabilities."""
+    if _are_numbers(task):
         return [task.narrowed(logits)]
     return [logits := logits.clip(-1e3, 1e3), task.probabilities(logits)]
 

@@ -5,6 +5,8 @@
   compares the two row by row, and so needs far fewer labels than the test of the loss.
 - "skill" tests whether the AUC of a rare class has fallen.
 - "events" tests whether a class occurs much more or less often than the champion predicts.
+
+Forecasts have only the first two tests. Their loss is a miss, and their shadow is the raw forecast.
 """
 
 import warnings
@@ -15,6 +17,7 @@ import numpy as np
 
 from calibayes.calibrators.methods import fit_model
 from calibayes.data.arrays import Floats
+from calibayes.data.quantiles import crps
 from calibayes.monitor.step.baseline import Context, as_rows
 from calibayes.monitor.step.evidence import accumulate, alarm_level, log_wealth
 from calibayes.monitor.step.findings import Report
@@ -60,19 +63,20 @@ class HarmDetector(Stored):
         """
         settings, skill, limit = context.settings, context.baseline.skill, context.loss_limit
         losses = context.baseline.row_losses(new.served, new.labels)
-        won = {
-            "loss": log_wealth(losses - limit, limit, new.loss_counts),
-            "skill": skill.bet_on_aucs(new, settings),
-            "events": skill.bet_on_counts(new, settings),
-        }
+        won = {"loss": log_wealth(losses - limit, limit, new.loss_counts)}
+        if not context.has_forecasts:
+            won["skill"] = skill.bet_on_aucs(new, settings)
+            won["events"] = skill.bet_on_counts(new, settings)
         if len(context.labelled) >= MIN_ROWS:
             excess = _gains_of_shadow(context, new) - context.tolerance
             won["shadow"] = log_wealth(excess, MAX_LOSS + context.tolerance, new.counts)
         threshold = settings.threshold
         grown: dict[str, Any] = {x: accumulate(getattr(self, x), won[x], threshold) for x in won}
-        events, was_alarm = grown["events"], alarm_level(self.events, threshold) >= 1
+        events, was_alarm = grown.get("events"), alarm_level(self.events, threshold) >= 1
         if alarm_level(events, threshold) >= 1 and (was_alarm or uses_priors):
-            events = _without_repaired(events, context.labelled.latest_with(new), uses_priors)
+            events = _without_repaired(
+                grown["events"], context.labelled.latest_with(new), uses_priors
+            )
         return replace(self, **grown, is_miscounted=alarm_level(events, threshold) >= 1)
 
     def rescaled(self, old: StepSettings, new: StepSettings) -> Self:
@@ -84,6 +88,8 @@ class HarmDetector(Stored):
     def describe(self, context: Context, found: Report) -> bool:
         """Report each drift alarm and its most specific cause. Return whether there is any."""
         skill, levels = context.baseline.skill, self.levels(settings := context.settings)
+        if context.has_forecasts:
+            return _describe_forecasts(levels["loss"], levels["shadow"], found)
         found.add(None, **{f"{name}_alarm": level for name, level in levels.items()})
         found.harm = "the model's probabilities have become clearly worse"
         if levels["loss"] >= 1:
@@ -115,9 +121,37 @@ class HarmDetector(Stored):
         return max(levels.values()) >= 1
 
 
+def _describe_forecasts(coverage: float, calibration: float, found: Report) -> bool:
+    """Report the alarm levels of forecasts with any remedy, and return whether one is an alarm."""
+    found.add(None, coverage_95_alarm=coverage, calibration_alarm=calibration)
+    found.evidence.setdefault("coverage_alarm", coverage)  # Guaranteed intervals have their own.
+    if calibration >= 1:
+        found.harm = "the calibration makes the forecasts worse"
+        found.add("In recent labelled rows, the raw forecasts have had a clearly lower CRPS.")
+    if coverage >= 1:
+        found.harm = "the central 95% intervals cover too few outcomes"
+        found.add("In recent labelled rows, the intervals have been too narrow or off centre.")
+    if max(coverage, calibration, found.evidence["coverage_alarm"]) >= 1:
+        found.add(
+            "Check the forecasts and their outcomes. If the change will last, fit a new calibrator "
+            "on rows since the change, and adopt it."
+        )
+    return max(coverage, calibration) >= 1
+
+
 def _gains_of_shadow(context: Context, new: LabelledRows) -> Floats:
-    """Return how much each new row's loss falls under vector scaling fitted on earlier rows."""
+    """Return how much each new row's loss falls under vector scaling fitted on earlier rows.
+
+    For forecasts, return how much the CRPS falls without calibration, relative to its recent mean.
+    """
     model, earlier = context.calibrator, context.labelled.latest(_SHADOW_ROWS)
+    if context.has_forecasts:
+        rows = earlier.followed_by(new)
+        own, raw = (
+            crps(x, rows.labels) for x in (rows.served, model.task.probabilities(rows.logits))
+        )
+        gains = (own - raw)[len(earlier) :] / (rows.mean(own) or 1)
+        return gains.clip(-MAX_LOSS, MAX_LOSS)
     before, after = (model.task.logits(each.served, "probabilities") for each in (earlier, new))
     with warnings.catch_warnings(action="ignore"):
         shadow = fit_model("vector", as_rows(model, before, earlier.labels, earlier.counts))

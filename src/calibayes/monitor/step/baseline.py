@@ -20,6 +20,7 @@ from calibayes.errors import InputError
 from calibayes.model.features import FeatureTables
 from calibayes.model.model import Model
 from calibayes.monitor.step.columns import combined_logits
+from calibayes.monitor.step.forecasts import MISS_RATE, as_events
 from calibayes.monitor.step.history import UsualDependence
 from calibayes.monitor.step.labelled import (
     MIN_ROWS,
@@ -67,7 +68,7 @@ class Baseline(Stored):
         dependence, effect = UsualDependence.of(reference, logits, probs)
         sample, effect = subsample(logits, sampling.weights, effect)
         sampling = dependence.completing(sampling)
-        skill = BaselineSkill.of(probs, reference.labels, sampling)
+        skill = BaselineSkill.of(*as_events(probs, reference.labels), sampling)
         own = _mean_losses(label_losses(probs, reference.labels), sampling)
 
         # Every fold must be held out once, so blocks of time are split like groups.
@@ -111,7 +112,7 @@ class Context(Stored):
     @property
     def tolerance(self) -> float:
         """The harmless rise of the loss in nats, which by default is lower for a weak model."""
-        if (given := self.settings.tolerance) > DEFAULT_TOLERANCE:
+        if (given := self.settings.tolerance) > DEFAULT_TOLERANCE or self.has_forecasts:
             return given
         skill = self._base_loss(self.baseline.skill.shares) - self.baseline.loss
         return float(np.clip(self.settings.tolerated_skill_loss * skill, given / 50, given))
@@ -119,6 +120,8 @@ class Context(Stored):
     @property
     def base_loss_growth(self) -> float:
         """The factor, at least 1, by which the loss of predicting the base rates has grown."""
+        if self.has_forecasts:
+            return 1
         rows, old = self.labelled, self.baseline.skill.shares
         shares = count_events(rows.labels, len(old), rows.weights)
         shares /= count_known(rows.labels, rows.weights).clip(1e-300)
@@ -130,8 +133,14 @@ class Context(Stored):
         """The loss above which drift is harmful: a bound on the reference loss plus tolerance.
 
         More events raise the loss of any model, so the bound is multiplied by `base_loss_growth`.
+        The limit for forecasts is a bound on a miss rate of at least 5%, without any tolerance.
         """
-        bound = self.baseline.loss - ndtri(self.settings.level) * self.baseline.error
+        baseline, deviations = self.baseline, -ndtri(self.settings.level)
+        if self.has_forecasts:  # A small rate is closer to normal on the log scale.
+            rate = max(baseline.loss, MISS_RATE)
+            error = max(baseline.error, np.sqrt(rate * (1 - rate) / len(baseline.logits)))
+            return float(min(1, rate * np.exp(deviations * error / rate)))
+        bound = baseline.loss + deviations * baseline.error
         return float(bound * self.base_loss_growth + self.tolerance)
 
     @property
@@ -144,10 +153,17 @@ class Context(Stored):
         """Whether each row is an answer that is right or wrong, and has a confidence."""
         return isinstance(self.calibrator.task, Confidence)
 
+    @property
+    def has_forecasts(self) -> bool:
+        """Whether each row forecasts a number."""
+        return self.calibrator.task.is_forecast
+
     def name_of(self, column: int | np.intp) -> str:
         """Return a phrase for messages, such as "the class 'cat'" or "a wrong answer"."""
         if self.has_answers:
             return "a right answer" if column else "a wrong answer"
+        if self.has_forecasts:
+            return f"an outcome {'outside' if column else 'inside'} the central 95% interval"
         noun = "class" if self.calibrator.task.is_exclusive else "label"
         return f"the {noun} {self.calibrator.classes.tolist()[column]!r}"
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from calibayes.data.arrays import Floats, Indices
 from calibayes.monitor.step.fairness import Sample, features_of
+from calibayes.monitor.step.forecasts import are_outcomes
 from calibayes.monitor.step.labelled import LabelledRows
 from calibayes.storage.tree import Stored
 
@@ -27,9 +28,9 @@ class Batches(Stored):
     unused_weights: Floats  # (k,), the total weight of the unused rows.
 
     @classmethod
-    def without_scores(cls, last: int, rows: Indices, unused: Indices, columns: int) -> Self:
+    def without_scores(cls, last: int, rows: Indices, unused: Indices, features: int) -> Self:
         """Return batch summaries that have row counts, but no score sums or held-back labels."""
-        sums = np.full((len(rows), 2, columns + 1), np.nan)
+        sums = np.full((len(rows), 2, features), np.nan)
         return cls(last, rows, unused, 0 * rows, sums, rows.astype(float), unused.astype(float))
 
     @property
@@ -37,11 +38,11 @@ class Batches(Stored):
         """The numbers of the monitor checks whose batches still have rows with no used label."""
         return np.flatnonzero(self.unused > 0) + self.last + 1 - len(self.rows)
 
-    def with_batch(self, check: int, probs: Floats, weights: Floats) -> Self:
-        """Add the summary of a new batch, given its rows' probabilities before any repair."""
+    def with_batch(self, check: int, features: Floats, weights: Floats) -> Self:
+        """Add the summary of a new batch, given `features_of` its unrepaired probabilities."""
         old = self.rows, self.unused, self.waiting, self.sums, self.weights, self.unused_weights
-        sums, total = _sums(probs, weights), weights.sum()
-        new = len(probs), len(probs), 0, sums, total, total
+        sums, total = _sums(features, weights), weights.sum()
+        new = len(features), len(features), 0, sums, total, total
         count = int(np.clip(_MAX_NUMBERS // sums.size, 100, _MAX_BATCHES))
         columns = (np.concatenate([x, [y]])[-count:] for x, y in zip(old, new, strict=True))
         return type(self)(check, *columns)
@@ -51,12 +52,13 @@ class Batches(Stored):
         counts = self.count(used.arrived)
         sums, left = self.sums.copy(), self.unused_weights.copy()
         positions = self._positions(used.arrived)
+        features = features_of(used.plain, are_outcomes(used.labels))
         for at in np.flatnonzero(counts):
             rows, kept = positions == at, counts[at] / max(self.waiting[at], 1)
             left[at] -= used.weights[rows].sum() / kept
             # Only a subsample may have been kept, or labels may outweigh their whole batch.
             is_known = kept == 1 and left[at] >= -1e-9 * self.weights[at]
-            sums[at] -= _sums(used.plain[rows], used.weights[rows]) if is_known else np.nan
+            sums[at] -= _sums(features[rows], used.weights[rows]) if is_known else np.nan
         taken = np.where(counts > 0, self.waiting, 0)
         unused = (self.unused - taken).clip(0)
         return replace(
@@ -122,6 +124,5 @@ class Batches(Stored):
         return checks - self.last - 1 + len(self.rows)
 
 
-def _sums(probs: Floats, weights: Floats) -> Floats:
-    features = features_of(probs)
+def _sums(features: Floats, weights: Floats) -> Floats:
     return np.stack([weights @ features, weights @ np.square(features)])

@@ -28,7 +28,12 @@ def describe_waiting(state: MonitorState, found: Report) -> None:
         text = f"{count:,} label(s) of older batches are still held back. Newer labels are in use."
         found.add(text, waiting_labels=count)
         return
-    if not (sample := batches.sample(rows)).has_other_scores:
+    if (sample := batches.sample(rows)).has_other_counts and state.has_forecasts:
+        found.waiting = (
+            f"the intervals cover {1 - rows.mean(rows.events[1]):.1%} of them, and a selective "
+            "choice of the labelled rows could explain that"
+        )
+    elif not sample.has_other_scores:
         found.waiting = "it is too early to tell whether they are a representative sample"
     elif sample.has_other_counts and sample.evidence(task) < 0:
         errors = sample.standard_residuals
@@ -51,14 +56,16 @@ def proven_surplus(state: MonitorState, found: Report) -> str:
     A class has at least as many rows as labels, so this test is valid however labels were chosen.
     """
     rows, size, expected = _with_their_batches(state.waiting.batches, state.waiting.latest)
-    counts = count_events(rows.labels, len(expected), rows.weights)
+    labels, expected = rows.events[1], expected[: len(state.baseline.skill.shares)]
+    counts = count_events(labels, len(expected), rows.weights)
     limits = expected * np.exp(state.baseline.skill.tolerated_offsets(state.settings)[1])
     if not (counts > limits).any():
         return ""
-    if len(recent := state.outputs.recent[-_ROWS_TO_COMPARE:]):  # A repair may expect more events.
+    recent = state.outputs.recent[-_ROWS_TO_COMPARE:]
+    if len(recent) and state.is_repaired:  # A repair may expect more events.
         served = state.champion.finish(plain := state.calibrator.predict(recent), recent)
         limits *= np.maximum(1, served.sum(axis=0) / plain.sum(axis=0))
-    squares = count_events(rows.labels, len(expected), rows.weights**2 * rows.dependence)
+    squares = count_events(labels, len(expected), rows.weights**2 * rows.dependence)
     effects = np.where(counts > 0, squares / counts.clip(1e-300), 1)
     p_values = np.where(counts > 0, gammainc(counts / effects, limits / effects), 1)
     if p_values.min() * len(counts) > 1 / state.settings.threshold:

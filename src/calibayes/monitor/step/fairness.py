@@ -13,6 +13,9 @@ calibrated and the chance of a label depends on the class alone, the expected D 
 
 is the share of the variance of y that p explains. In a representative sample the expected D is 0,
 whatever the drift. For a multi-label model, a label's sums cover the rows where it is known.
+
+Forecasts give almost every row the same chance of a miss, so D cannot show that misses are
+labelled more often. Their misses are trusted if the share of labelled rows is the usual one.
 """
 
 from collections.abc import Sequence
@@ -23,6 +26,7 @@ from scipy.special import entr, ndtri
 
 from calibayes.data.arrays import Floats
 from calibayes.data.tasks import Task
+from calibayes.monitor.step.forecasts import are_outcomes, as_events, miss_chances, outline
 from calibayes.monitor.step.labelled import Labels, count_events, count_known, where_known
 
 _STRONG_EVIDENCE = np.log(50)  # This log likelihood ratio proves a sample representative.
@@ -34,8 +38,13 @@ _COINCIDENCE = np.log(20)  # The log-odds against a new labelling rule with the 
 _SUSPECT_SHARE = 2 / 3  # A label is suspect if its count deviates this much, relative to the worst.
 
 
-def features_of(probs: Floats) -> Floats:
-    """Return the (n, C + 1) features of the label-bias test: the probabilities and entropy."""
+def features_of(probs: Floats, are_quantiles: bool = False) -> Floats:
+    """Return the (n, C + 1) features of the label-bias test: the probabilities and entropy.
+
+    Forecasts have their median and spread in place of the entropy, with heavy tails compressed.
+    """
+    if are_quantiles:
+        return np.column_stack([miss_chances(probs), np.arcsinh(outline(probs))])
     return np.column_stack([probs, entr(probs).sum(axis=1)])
 
 
@@ -69,29 +78,32 @@ class Sample(NamedTuple):
         so many independent rows.
         """
         counts = np.ones(len(labels)) if counts is None else counts
+        features = features_of(probs, are_outcomes(labels))
+        probs, labels = as_events(probs, labels)
         known, columns = where_known(probs, labels), probs.shape[1]
+        others, padding = features[:, columns:], (0, features.shape[1] - columns)
         given, rows = (
-            np.append(count_known(labels, each) * np.ones(columns), each.sum())
-            for each in (np.ones(len(labels)), counts)
+            np.pad(count_known(labels, x) * np.ones(columns), padding, constant_values=x.sum())
+            for x in (np.ones(len(labels)), counts)
         )
-        residual = np.append(count_events(labels, columns, counts) - counts @ known, 0)
-        information = np.append(counts @ (known * (1 - known)), 0)
+        residual = np.pad(count_events(labels, columns, counts) - counts @ known, padding)
+        information = np.pad(counts @ (known * (1 - known)), padding)
         if np.isnan(batch_sums).any() or batch_size < len(labels) or batch_size <= given.min():
-            unknown = np.zeros(columns + 1)
+            unknown = np.zeros(len(rows))
             return cls(unknown, unknown, unknown, unknown, residual, information, unknown, unknown)
         residual[given == batch_size] = 0  # A label that is known in every row cannot be biased.
         mean, square = batch_sums / batch_size
         spread = (square - mean**2).clip(0)
         explained = (spread / (mean * (1 - mean)).clip(1e-12)).clip(max=_MAX_EXPLAINED)
         return cls(
-            difference=np.append(counts @ known, counts @ entr(probs).sum(axis=1)) - rows * mean,
+            difference=np.append(counts @ known, counts @ others) - rows * mean,
             variance=score_effect * spread * rows * (batch_size - given) / max(batch_size - 1, 1),
             deviations=rows * np.sqrt(spread),
             if_biased=residual * explained / (1 - explained),
             residual=residual,
             information=information,
             rows=rows,
-            batch_rows=np.full(columns + 1, batch_size * counts.mean()),
+            batch_rows=np.full(len(rows), batch_size * counts.mean()),
         )
 
     @property
@@ -136,6 +148,8 @@ def is_representative(new: Sample, earlier: Sample, task: Task) -> bool:
         return False
     if not (new.has_other_counts or both.has_other_counts):
         return True
+    if task.is_forecast:
+        return _has_same_share(new, earlier)
     credit = earlier.evidence(task) + _COINCIDENCE * _is_sampled_as_before(new, earlier)
     return bool(new.evidence(task) + np.clip(credit, 0, _STRONG_EVIDENCE) >= _STRONG_EVIDENCE)
 
@@ -168,14 +182,19 @@ def _is_sampled_as_before(new: Sample, earlier: Sample) -> bool:
 
     A new rule for choosing the rows to label would rarely keep that share, so drift is likelier.
     """
+    weights = [1 / (each.information + 1) for each in (new, earlier)]
+    change = np.abs(new.residual * weights[0] - earlier.residual * weights[1])
+    has_changed = _is_significant(change, weights[0] + weights[1], _COUNTS_LEVEL)
+    return has_changed and _has_same_share(new, earlier)
+
+
+def _has_same_share(new: Sample, earlier: Sample) -> bool:
+    """Return whether two samples have about the same share of their batches' rows."""
     if not (new.rows[-1] and earlier.rows[-1]):
         return False
     shares = [each.rows[-1] / each.batch_rows[-1] for each in (new, earlier)]
     variance = (1 - shares[1]) * (1 / new.rows[-1] + 1 / earlier.rows[-1])
-    weights = [1 / (each.information + 1) for each in (new, earlier)]
-    change = np.abs(new.residual * weights[0] - earlier.residual * weights[1])
-    is_same_share = np.log(shares[0] / shares[1]) ** 2 < 6 * variance
-    return is_same_share and _is_significant(change, weights[0] + weights[1], _COUNTS_LEVEL)
+    return bool(np.log(shares[0] / shares[1]) ** 2 < 6 * variance)
 
 
 def _is_significant(excess: Floats, variance: Floats, level: float) -> bool:

@@ -21,7 +21,7 @@ _STATES: dict[Status, str] = {
     "stable": "No alarm: there is no evidence so far that the model has become worse",
     "shifted, harm unknown": "The model's scores have changed, and it takes more labels to say "
     "whether that does harm",
-    "shifted but benign": "The model's scores have changed, but its probabilities are still good",
+    "shifted but benign": "The model's scores have changed, but its predictions are still good",
 }
 _STABLE_WITHOUT_LABELS = (
     "No alarm: the model's scores have not changed, but no labels could be used to test them"
@@ -34,6 +34,11 @@ _OUTCOMES: dict[str, str] = {
     "renew thresholds": "the thresholds were renewed on recent rows",
     "repair": "the calibrator was adjusted to recent rows",
 }
+
+
+def has_labels(evidence: dict[str, float]) -> bool:
+    """Return whether a check with this evidence tested the model on new labels."""
+    return "loss" in evidence or "crps" in evidence
 
 
 @dataclass(frozen=True)
@@ -101,16 +106,15 @@ class Report:
     ) -> str:
         """Summarise a monitor check's status and action. `restraint` says why it may not act."""
         state = f"Needs attention: {self.harm}" if status == "harmful" else _STATES[status]
-        has_labels = "loss" in self.evidence
-        if status == "stable" and not has_labels:
+        if status == "stable" and not has_labels(self.evidence):
             state = _STABLE_WITHOUT_LABELS
         on_trial = "refit" if verdict == "waiting" and action == "nothing" else action
         outcome = _OUTCOMES.get("promoted" if verdict == "promoted" else on_trial)
-        if self.evidence["skill_alarm"] >= 1 and action != "retrain" and outcome:
+        if self.evidence.get("skill_alarm", 0) >= 1 and action != "retrain" and outcome:
             outcome = "no calibrator can fix that"
         if restraint and status not in ("stable", "too little data"):
             outcome = f"nothing is repaired {restraint}"
         summary = f"{state}; {outcome}." if outcome else f"{state}."
-        if self.waiting and not has_labels:
+        if self.waiting and not has_labels(self.evidence):
             return f"{summary} The labels are held back, because {self.waiting}."
         return summary

@@ -3,7 +3,7 @@
 A monitor keeps one `History` of the scored rows and one of the labelled rows. Each row has a term
 for every kind of statistic, because rows that are alike in their scores may still have independent
 errors. The terms of a labelled row are two residuals, a squared error and two summaries of its
-probabilities. A scored row has only the last two.
+probabilities. A scored row has only the last two. A forecast has its miss as the squared error.
 """
 
 from dataclasses import dataclass, replace
@@ -21,11 +21,12 @@ from calibayes.data.rows import Rows
 from calibayes.data.sampling import Sampling
 from calibayes.data.tasks import Task
 from calibayes.monitor.step.dependence import variance_factors
+from calibayes.monitor.step.forecasts import are_outcomes, as_events, outline
 from calibayes.monitor.step.labelled import LabelledRows, Labels, Mask
 from calibayes.monitor.step.origins import NO_GROUP, Origins, units_of
 from calibayes.storage.tree import Stored
 
-_RESIDUALS, _ERRORS, _SCORES = slice(2), slice(3), slice(-2, None)
+_RESIDUALS, _ERRORS, _TAILS, _SCORES = slice(2), slice(3), slice(1, 3), slice(-2, None)
 _TERMS = 5
 _MAX_ROWS = 7000
 _MEMORY_ROWS = 2500  # Serial dependence falls by a factor of e at most within so many rows.
@@ -53,7 +54,7 @@ class UsualDependence(Stored):
         if sampling.times is not None:
             order = np.random.default_rng(0).permutation(order)  # Ties may be sorted by class.
             order = order[np.argsort(sampling.times[order], kind="stable")]
-        elif _is_sorted(terms, row_keys(reference.labels)):
+        elif _is_sorted(terms, _classes(terms, reference.labels)):
             order = np.random.default_rng(0).permutation(order)
         groups = sampling.inner if sampling.unit == "blocks" else sampling.groups
         units = replace(sampling, groups=groups, inflation=1.0)
@@ -111,12 +112,12 @@ class History(Stored):
         return bool(self.serial_parts[_RESIDUALS].any())
 
     def with_scores(
-        self, usual: UsualDependence, logits: Floats, probs: Floats, origins: Origins
+        self, usual: UsualDependence, task: Task, logits: Floats, probs: Floats, origins: Origins
     ) -> Self:
         """Add a batch of scored rows, given their probabilities before any repair."""
         if not len(logits):
             return self
-        terms, batches = _score_terms(probs), np.zeros(len(logits), np.int64)
+        terms, batches = _score_terms(task, probs), np.zeros(len(logits), np.int64)
         order = _time_order(terms, None, batches, origins.times)
         return self._extended(usual, terms, logits, origins, batches, order)
 
@@ -128,15 +129,17 @@ class History(Stored):
         The rows must be in the order in which their scores arrived, unless they have times.
         """
         terms, weights = _labelled_terms(task, rows.plain, rows.labels), origins.weights
-        order = _time_order(terms, row_keys(rows.labels), rows.arrived, origins.times)
+        order = _time_order(terms, _classes(terms, rows.labels), rows.arrived, origins.times)
         new = self._extended(usual, terms, rows.logits, origins, numbered(rows.arrived), order)
+        # A coverage does not depend on the side of the median, which is often far more dependent.
+        errors = _TAILS if task.is_forecast else _ERRORS
         return new, replace(
             rows,
             weights=weights,
             counts=weights / new.effects[_RESIDUALS].max(),
-            loss_counts=weights / new.effects[_ERRORS].max(),
+            loss_counts=weights / new.effects[errors].max(),
             score_counts=weights / new.effects[_SCORES].max(),
-            dependence=np.full(len(rows), new.factors[_ERRORS].max()),
+            dependence=np.full(len(rows), new.factors[errors].max()),
             groups=origins.groups,
             places=self.rows + np.argsort(order),
         )
@@ -177,13 +180,21 @@ class History(Stored):
         return type(self)(terms, weights, groups, keys, batches, rows, factors, effects, parts)
 
 
-def _score_terms(probs: Floats) -> Floats:
+def _score_terms(task: Task, probs: Floats) -> Floats:
+    if task.is_forecast:
+        return outline(probs)
     return np.column_stack([probs @ np.linspace(0, 1, probs.shape[1]), probs.max(axis=1)])
 
 
 def _labelled_terms(task: Task, probs: Floats, labels: Labels) -> Floats:
     residuals = task.summary(probs, labels).residuals
-    return np.column_stack([residuals[0], residuals[-1], residuals[0] ** 2, _score_terms(probs)])
+    errors = as_events(probs, labels)[1] if task.is_forecast else residuals[0] ** 2
+    return np.column_stack([residuals[0], residuals[-1], errors, _score_terms(task, probs)])
+
+
+def _classes(terms: Floats, labels: Labels) -> NDArray[Any]:
+    """Return a key for each row's class. An outcome's class is its side of the median."""
+    return row_keys(terms[:, 0] if are_outcomes(labels) else labels)
 
 
 def _centred(terms: Floats, sampling: Sampling) -> Floats:

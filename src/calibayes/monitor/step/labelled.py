@@ -4,6 +4,7 @@ Labels have the form that the model's task defines: (n,) class numbers, or for a
 (n, L) array of 1, 0 and NaN (unknown). An *event* is a row that belongs to a given class, or that
 has a given label. The functions here accept both forms, so that the monitor's tests are written
 once. A row has one loss however many labels it has, because the labels of a row are dependent.
+The labels of forecasts are (n,) floats, which `as_events` turns into two classes.
 """
 
 from dataclasses import dataclass, field
@@ -13,7 +14,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from calibayes.data.arrays import Floats, Indices
+from calibayes.data.quantiles import LEVELS
 from calibayes.model.model import Model
+from calibayes.monitor.step.forecasts import are_outcomes, as_events
 from calibayes.storage.tree import Stored
 
 Labels: TypeAlias = NDArray[Any]
@@ -66,6 +69,8 @@ class LabelledRows(Stored):
     def empty(cls, model: Model) -> Self:
         """Return zero rows whose arrays have the shapes that the model needs."""
         scores, numbers = np.empty((0, len(model.classes))), np.empty(0, np.int64)
+        if model.task.is_forecast:
+            return cls(scores, np.empty(0), numbers, *np.empty((2, 0, len(LEVELS))))
         return cls(scores, numbers if model.task.is_exclusive else scores, numbers, scores, scores)
 
     def __len__(self) -> int:
@@ -80,6 +85,11 @@ class LabelledRows(Stored):
     def is_plain(self) -> bool:
         """Whether the rows are independent and all have the weight 1."""
         return bool((self.weights == 1).all() and (self.dependence == 1).all())
+
+    @property
+    def events(self) -> tuple[Floats, Labels]:
+        """The unrepaired probabilities and the labels, as `as_events` gives them."""
+        return as_events(self.plain, self.labels)
 
     def mean(self, values: NDArray[Any]) -> float:
         """Return the weighted mean of one value for each row."""
@@ -163,7 +173,9 @@ def label_probs(probs: Floats, labels: Labels) -> Floats:
 
 
 def label_losses(probs: Floats, labels: Labels) -> Floats:
-    """Return the negative logarithms of `label_probs`, capped at `MAX_LOSS`."""
+    """Return the negative logarithms of `label_probs`, capped at `MAX_LOSS`, or else misses."""
+    if are_outcomes(labels):
+        return as_events(probs, labels)[1][:, None].astype(float)
     return np.asarray(-np.log(label_probs(probs, labels).clip(np.exp(-MAX_LOSS), 1)))
 
 

@@ -16,7 +16,8 @@ from calibayes.monitor.step.baseline import FOLDS, Baseline
 from calibayes.monitor.step.biased_labels import describe_waiting, proven_surplus
 from calibayes.monitor.step.columns import Cells
 from calibayes.monitor.step.corrections import correct_labels
-from calibayes.monitor.step.findings import Action, Check, Report, Status, Verdict
+from calibayes.monitor.step.fairness import features_of
+from calibayes.monitor.step.findings import Action, Check, Report, Status, Verdict, has_labels
 from calibayes.monitor.step.labelled import MIN_ROWS, LabelledRows, Labels, count_known
 from calibayes.monitor.step.origins import Origins
 from calibayes.monitor.step.performance import describe_labelled, estimate_performance
@@ -91,7 +92,8 @@ def advance(
 
     # The order of the rows shows serial dependence. After that is measured, the rows are shuffled,
     # because a batch may be sorted by class, and the state may keep only a part of it.
-    state = replace(state, score_history=state.score_history.with_scores(usual, new, plain, scored))
+    history = state.score_history.with_scores(usual, model.task, new, plain, scored)
+    state = replace(state, score_history=history)
     random = np.random.default_rng(state.checks)
     order = random.permutation(len(new))
     state, estimates = _use_scores(state, new[order], plain[order], scored.weights[order], found)
@@ -138,7 +140,8 @@ def _predict_once(model: Model, new: Floats, labelled: Floats) -> list[Floats]:
     both = np.ascontiguousarray(np.concatenate([new, labelled]))
     keys = both.view(f"V{both.itemsize * both.shape[1]}").ravel()
     _, first, inverse = np.unique(keys, return_index=True, return_inverse=True)
-    return np.split(model.predict(both[first])[inverse] if len(both) else both, [len(new)])
+    probs = model.predict(both[first]) if len(both) else LabelledRows.empty(model).plain
+    return np.split(probs[inverse], [len(new)])
 
 
 def _use_scores(
@@ -146,7 +149,8 @@ def _use_scores(
 ) -> tuple[MonitorState, Report]:
     """Test a batch's shuffled scores for a shift. Return the new state and label-free estimates."""
     outputs = state.outputs.updated(state, logits, weights, state.score_history, found)
-    batches = state.waiting.batches.with_batch(state.checks, plain, weights)
+    features = features_of(plain, state.has_forecasts)
+    batches = state.waiting.batches.with_batch(state.checks, features, weights)
     refit_rows = 0 if outputs.changed_at == state.checks else state.refit_rows
     waiting = replace(state.waiting, batches=batches)
     state = replace(state, outputs=outputs, waiting=waiting, refit_rows=refit_rows)
@@ -185,8 +189,8 @@ def _status(state: MonitorState, found: Report) -> Status:
     if state.alarms.describe(state, found):
         return "harmful"
     if not state.outputs.is_shifted:
-        has_labels = "loss" in found.evidence and found.evidence["labelled_rows"] >= MIN_ROWS
-        return "stable" if has_labels or "outputs_p_value" in found.evidence else "too little data"
+        is_tested = has_labels(found.evidence) and found.evidence["labelled_rows"] >= MIN_ROWS
+        return "stable" if is_tested or "outputs_p_value" in found.evidence else "too little data"
     if len(rows := state.labelled.since(state.outputs.changed_at)) < MIN_ROWS:
         found.add("Too few rows since the change have usable labels to say whether it does harm.")
         return "shifted, harm unknown"
@@ -196,6 +200,8 @@ def _status(state: MonitorState, found: Report) -> Status:
     excess = rows.mean(losses) - state.baseline.loss * state.base_loss_growth
     bound = excess - ndtri(state.settings.false_alarms) * error
     text = f"Since the change, the loss has risen by {max(bound, 0):.3f} at most."
+    if state.has_forecasts:
+        text = f"Since the change, the coverage has fallen by {max(bound, 0):.1%} at most."
     found.add(text, most_excess=bound)
     return "shifted but benign" if bound < state.tolerance else "shifted, harm unknown"
 
@@ -204,6 +210,8 @@ def _restraint(state: MonitorState) -> str:
     """Return a clause on why the monitor may not change the served model, or "" if it may."""
     if state.settings.alert_only:
         return "because the monitor only alerts"
+    if state.has_forecasts:  # On real streams, renewed intervals were worse than the old ones.
+        return "because the monitor only alerts for forecasts"
     return "while a rollback holds" if state.is_held else ""
 
 
@@ -221,8 +229,8 @@ def _act(
         if verdict == "promoted":
             state = state.promoted(trial)
     if may_act and verdict != "promoted":
-        has_labels, is_serial = len(rows) > 0, state.label_history.has_serial_errors
-        repairs, repair = state.repairs.updated(state, state.outputs, has_labels, is_serial, found)
+        has_rows, is_serial = len(rows) > 0, state.label_history.has_serial_errors
+        repairs, repair = state.repairs.updated(state, state.outputs, has_rows, is_serial, found)
         state = state if repair == "nothing" else replace(state, repaired_at=state.checks)
         state, action = choose_action(replace(state, repairs=repairs), status, found)
         action = repair if action == "nothing" else action

@@ -17,6 +17,7 @@ from calibayes.data.tasks import Task
 from calibayes.model.class_mix import summary_features
 from calibayes.monitor.step.baseline import Context
 from calibayes.monitor.step.findings import Report
+from calibayes.monitor.step.forecasts import outline
 from calibayes.monitor.step.history import History
 from calibayes.monitor.step.labelled import MIN_ROWS, max_rows, subsample
 from calibayes.storage.tree import Stored
@@ -75,6 +76,9 @@ def p_value(
     if task.is_exclusive:
         means = [softmax(each).mean(axis=0) for each in (first, second)]
         of_means = mix_test(means[0], sizes[0], means[1], sizes[1])[1]
+    elif task.is_forecast:  # The rounding below must not depend on the unit of the outcomes.
+        columns = [outline(task.probabilities(each)) for each in (first, second)]
+        columns = [each / (np.abs(columns[0]).mean(axis=0) + 1e-100) for each in columns]
     else:  # The summary features are centred, so they ignore a shift of all log-odds together.
         columns = [np.c_[columns[0], first.mean(axis=1)], np.c_[columns[1], second.mean(axis=1)]]
     # Rounding keeps tied values tied, whatever precision a file was written with.

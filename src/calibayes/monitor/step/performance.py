@@ -9,6 +9,7 @@ import numpy as np
 
 from calibayes.data.arrays import Floats, Indices
 from calibayes.data.class_names import usual_event
+from calibayes.data.quantiles import crps
 from calibayes.data.sampling import Sampling
 from calibayes.data.tasks import Task
 from calibayes.metrics.discrimination import auc_and_precision
@@ -17,6 +18,7 @@ from calibayes.model.model import Model
 from calibayes.monitor.step.alarms import AUC_SCALE
 from calibayes.monitor.step.baseline import Context
 from calibayes.monitor.step.findings import Report
+from calibayes.monitor.step.forecasts import interval
 from calibayes.monitor.step.labelled import MIN_ROWS, LabelledRows, count_known, subsample
 from calibayes.monitor.step.skill import events_of
 
@@ -29,20 +31,7 @@ _ASSUMPTION = (
 
 def describe_labelled(context: Context, rows: LabelledRows, found: Report) -> None:
     """Report how well the served probabilities did on rows whose labels are newly in use."""
-    baseline, limit = context.baseline, context.loss_limit
-    loss = rows.mean(baseline.row_losses(rows.served, rows.labels))
-    is_right = _predictions(context.calibrator.task, rows.served)[0] == rows.labels
-    accuracy = (rows.weights @ is_right).sum() / count_known(rows.labels, rows.weights).sum()
-    unit = "" if context.calibrator.task.is_exclusive else "the known labels of "
-    found.add(
-        f"The model was right in {accuracy:.1%} of {unit}{len(rows):,} newly labelled rows. The "
-        f"loss of its probabilities was {loss:.3f}, where lower is better: {baseline.loss:.3f} is "
-        f"usual, and a loss that stays above {limit:.3f} raises an alarm.",
-        accuracy=accuracy,
-        loss=loss,
-        baseline_loss=baseline.loss,
-        loss_limit=limit,
-    )
+    (_describe_forecasts if context.has_forecasts else _describe_loss)(context, rows, found)
     if not rows.is_plain:
         text = f"Those rows are weighted or dependent, and are worth {rows.size:,.0f} rows."
         found.add(text, effective_rows=rows.size)
@@ -63,6 +52,41 @@ def describe_labelled(context: Context, rows: LabelledRows, found: Report) -> No
     )
 
 
+def _describe_loss(context: Context, rows: LabelledRows, found: Report) -> None:
+    baseline, limit = context.baseline, context.loss_limit
+    loss = rows.mean(baseline.row_losses(rows.served, rows.labels))
+    is_right = _predictions(context.calibrator.task, rows.served)[0] == rows.labels
+    accuracy = (rows.weights @ is_right).sum() / count_known(rows.labels, rows.weights).sum()
+    unit = "" if context.calibrator.task.is_exclusive else "the known labels of "
+    found.add(
+        f"The model was right in {accuracy:.1%} of {unit}{len(rows):,} newly labelled rows. The "
+        f"loss of its probabilities was {loss:.3f}, where lower is better: {baseline.loss:.3f} is "
+        f"usual, and a loss that stays above {limit:.3f} raises an alarm.",
+        accuracy=accuracy,
+        loss=loss,
+        baseline_loss=baseline.loss,
+        loss_limit=limit,
+    )
+
+
+def _describe_forecasts(context: Context, rows: LabelledRows, found: Report) -> None:
+    """Report the coverage and the CRPS. A guarantee later replaces `coverage` and `width`."""
+    coverage, limit = 1 - rows.mean(rows.events[1]), 1 - context.loss_limit
+    both = rows.served, context.calibrator.task.probabilities(rows.logits)
+    own, raw = (rows.mean(crps(each, rows.labels)) for each in both)
+    found.add(
+        f"The central 95% intervals covered {coverage:.1%} of {len(rows):,} new outcomes, and a "
+        f"coverage that stays below {limit:.1%} raises an alarm. The CRPS, where lower is better, "
+        f"was {own:.4g} with the calibration and {raw:.4g} without it.",
+        coverage=coverage,
+        width=rows.mean(np.ptp(interval(rows.served), axis=0)),
+        coverage_95=coverage,
+        coverage_95_limit=limit,
+        crps=own,
+        raw_crps=raw,
+    )
+
+
 def estimate_performance(
     context: Context, champion: Model, logits: Floats, plain: Floats, weights: Floats
 ) -> Report:
@@ -71,7 +95,7 @@ def estimate_performance(
     The rows must be in a random order, and `plain` holds their unrepaired probabilities.
     """
     found, rows = Report(), slice(None if context.has_two_classes else _MAX_ROWS)
-    if len(logits) < MIN_ROWS:
+    if len(logits) < MIN_ROWS or context.has_forecasts:
         return found
     if response := context.baseline.response:
         sample, _ = subsample(logits[:_MAX_ROWS], weights[:_MAX_ROWS], 1)

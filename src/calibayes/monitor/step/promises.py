@@ -38,6 +38,7 @@ _FULL_SETS = ", and every prediction set lists all classes"
 _BREACHES = {
     "coverage": "the prediction sets cover less than the promised {:g}% of true answers",
     "error": "more than the promised {:g}% of the automatically accepted rows are wrong",
+    "intervals": "the guaranteed intervals cover less than the promised {:g}% of the outcomes",
 }
 
 
@@ -62,7 +63,8 @@ class Promises(Stored):
         for name, rate in ("coverage", sets and sets.coverage), ("error", gate and gate.max_error):
             if (evidence := getattr(after, name)) is not None:
                 found.add(None, **{f"{name}_alarm": (level := alarm_level(evidence, threshold))})
-                broken = _BREACHES[name].format(100 * (rate or 0)) if level >= 1 else broken
+                breach = _BREACHES["intervals" if context.has_forecasts else name]
+                broken = breach.format(100 * (rate or 0)) if level >= 1 else broken
         if broken:
             found.add(f"A guarantee is broken: {broken}.")
         if broken and model.within:
@@ -145,6 +147,22 @@ def _as_sampled(model: Model, rows: LabelledRows) -> Rows:
     )
 
 
+def _describe_sets(
+    context: Context, new: LabelledRows, missed: Mask, sizes: Floats, found: Report
+) -> None:
+    coverage = 1 - new.mean(missed)
+    if not context.has_forecasts:
+        text = (
+            f"The prediction set contains the true class for {coverage:.1%} of the newly labelled "
+            f"rows, and lists {new.mean(sizes):.2f} classes on average."
+        )
+        return found.add(text, coverage=coverage, set_size=new.mean(sizes))
+    is_finite = np.isfinite(sizes)  # A segment without a threshold has infinite intervals.
+    width = new.mean(np.where(is_finite, sizes, 0)) / (new.mean(is_finite) or 1)
+    text = f"The guaranteed intervals covered {coverage:.1%}, with a mean width of {width:.4g}."
+    return found.add(text, coverage=coverage, width=width)
+
+
 def _bets(context: Context, new: LabelledRows, found: Report) -> dict[str, Floats]:
     """Report the coverage and auto-accept error of new rows, and each test's log gain on them."""
     # The design effect of unequal weights is measured on earlier rows too, as a batch may be tiny.
@@ -172,12 +190,7 @@ def _bets(context: Context, new: LabelledRows, found: Report) -> dict[str, Float
             limits = np.broadcast_to(betaincinv(*miss_rates(policy), 1 - level), classes)
             bets += [bet(every["missed"], own & (parts == at), x) for at, x in enumerate(limits)]
         won["coverage"] = np.array(bets)
-        coverage, size = 1 - new.mean(got["missed"]), new.mean(got["size"])
-        text = (
-            f"The prediction set contains the true class for {coverage:.1%} of the newly labelled "
-            f"rows, and lists {size:.2f} classes on average."
-        )
-        found.add(text, coverage=coverage, set_size=size)
+        _describe_sets(context, new, got["missed"], got["size"], found)
     if gate := model.policy(Acceptance):
         bets = [bet(every["wrong"], every["accepted"] & own, gate.max_error) for own in segments]
         won["error"] = np.concatenate(bets)

@@ -119,6 +119,8 @@ class Repairs(Stored):
         have not seen those labels either, so the latest candidates are scored on those rows.
         Otherwise a repair would take twice as long as the labels take to arrive.
         """
+        if model.task.is_forecast:
+            return self
         records, arrived, counts = [self.records], [self.recorded_at], [self.counts]
         for check in np.unique(new.arrived):
             table = (self.latest if check in held_back else self.at_arrival(check)).candidates

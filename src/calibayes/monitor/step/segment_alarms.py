@@ -24,7 +24,7 @@ def describe_segments(context: Context, segments: Segments | None, found: Report
     if levels.max() < 1:
         return ""
     places, alarms = segments.places, []
-    recent = Residuals.as_served(rows.plain, rows.labels, rows.weights, segments.outcomes)
+    recent = Residuals.as_served(*rows.events, rows.weights, segments.outcomes)
     for at in np.flatnonzero(levels.max(axis=1) >= 1):
         (column, cell), outcome = places[at], levels[at].argmax()
         cut = segments.cuts[column]
@@ -47,12 +47,19 @@ def describe_segments(context: Context, segments: Segments | None, found: Report
     for *_, name, text in alarms[:_MAX_NAMED]:
         found.add_private(text, name)
     columns = list(dict.fromkeys(segments.cuts[column].name for _, column, *_ in alarms))
+    remedy = f"a calibrator on recent rows with `calibayes fit --features {','.join(columns)}`"
+    if context.has_forecasts:
+        remedy = (
+            f"intervals on recent rows with `calibayes fit --coverage 0.95 --within {columns[0]}`"
+        )
     found.add(
         f"{len(alarms)} segment(s) have become miscalibrated, relative to the other rows. A "
         "calibrator of the scores alone cannot fix that. Check the data of those segments. If the "
-        "change is real, fit a calibrator on recent rows with `calibayes fit --features "
-        f"{','.join(columns)}`, and adopt it.",
+        f"change is real, fit {remedy}, and adopt {'them' if context.has_forecasts else 'it'}.",
         segments_in_alarm=len(alarms),
     )
-    listed = " and ".join(map(repr, columns))
-    return f"the probabilities have become wrong in a segment of {listed}"
+    listed, what = (
+        " and ".join(map(repr, columns)),
+        "intervals" if context.has_forecasts else "probabilities",
+    )
+    return f"the {what} have become wrong in a segment of {listed}"

@@ -21,6 +21,7 @@ from calibayes.data.arrays import Floats, Indices
 from calibayes.data.features import Categories, Features, as_text, numbered_values
 from calibayes.data.rows import Rows
 from calibayes.data.sampling import Sampling
+from calibayes.monitor.step.forecasts import as_events
 from calibayes.monitor.step.labelled import LabelledRows, Mask
 from calibayes.monitor.step.origins import NO_GROUP, units_of
 from calibayes.monitor.step.segment_counts import NO_SEGMENT, TOP_CLASS, Counts, Residuals
@@ -59,8 +60,9 @@ class Segments(Stored):
         such a column's segments says nothing about how small their offsets are.
         """
         cuts = [_commonest(name, x, reference.weights) for name, x in reference.segments.items()]
+        probs, labels = as_events(probs, reference.labels)
         outcomes, parts = _outcomes(reference), []
-        rows = Residuals.of(probs, reference.labels, reference.weights, outcomes)
+        rows = Residuals.of(probs, labels, reference.weights, outcomes)
         priors = log_softmax(-0.5 * (_OFFSETS / _SPREADS[:, None]) ** 2, axis=1)
         for cut in cuts:
             cells = cut.cells({cut.name: as_text(reference.segments[cut.name])})
@@ -149,7 +151,7 @@ class Segments(Stored):
         rows = earlier.followed_by(new)
         is_new = np.arange(len(rows)) >= len(earlier)
         is_pooled: Mask = is_new | (rows.counts[::-1].cumsum()[::-1] <= _POOLED_ROWS)
-        found = Residuals.of(rows.plain, rows.labels, rows.weights * is_pooled, self.outcomes)
+        found = Residuals.of(*rows.events, rows.weights * is_pooled, self.outcomes)
         # The design effects are measured on the earlier rows too, as a batch may be tiny.
         alone = Sampling(rows.weights, are_counts=False)
         has_groups = (rows.groups != NO_GROUP).any()
@@ -172,6 +174,8 @@ def _commonest(name: str, column: NDArray[Any], weights: Floats) -> Categories:
 
 def _outcomes(reference: Rows) -> Indices:
     """Return the rarer of two classes, or the commonest classes or labels of a wider model."""
+    if reference.task.is_forecast:
+        return np.array([1])  # This is the event of a miss.
     labels, columns = reference.labels, len(reference.classes)
     is_event = labels[:, None] == np.arange(columns) if labels.ndim == 1 else labels == 1
     commonest = np.argsort(-reference.weights @ is_event, kind="stable")[:_MAX_OUTCOMES]

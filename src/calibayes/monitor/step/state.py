@@ -13,14 +13,14 @@ from calibayes.adapt.repairs import repaired, repairs_of
 from calibayes.calibrators.methods import METHODS
 from calibayes.data.arrays import Floats
 from calibayes.data.sampling import Sampling
-from calibayes.data.tasks import CLASSES
+from calibayes.data.tasks import CLASSES, MULTI_LABEL
 from calibayes.errors import InputError
 from calibayes.migrations.monitor_state import upgrade_state
 from calibayes.model.model import Model
 from calibayes.monitor.step.alarms import HarmDetector
 from calibayes.monitor.step.baseline import Baseline, Context
 from calibayes.monitor.step.batches import Batches
-from calibayes.monitor.step.fairness import Sample
+from calibayes.monitor.step.fairness import Sample, features_of
 from calibayes.monitor.step.history import History
 from calibayes.monitor.step.labelled import LabelledRows
 from calibayes.monitor.step.mixing import sample_labels
@@ -69,11 +69,12 @@ class MonitorState(Context):
     @classmethod
     def new(cls, settings: StepSettings, calibrator: Model, baseline: Baseline) -> Self:
         """Return the state of a monitor that has not yet run a check."""
-        if not calibrator.task.is_exclusive and METHODS[settings.method].traits.fits_with_torch:
+        if calibrator.task == MULTI_LABEL and METHODS[settings.method].traits.fits_with_torch:
             raise InputError(f"method: {settings.method} cannot refit a multi-label model.")
-        empty, columns = LabelledRows.empty(calibrator), len(calibrator.classes)
-        batches = Batches.without_scores(0, empty.arrived, empty.arrived, columns)
-        waiting = WaitingLabels(empty, batches, np.zeros((len(Sample._fields), columns + 1)))
+        empty = LabelledRows.empty(calibrator)
+        width = features_of(empty.plain, calibrator.task.is_forecast).shape[1]
+        batches = Batches.without_scores(0, empty.arrived, empty.arrived, width)
+        waiting = WaitingLabels(empty, batches, np.zeros((len(Sample._fields), width)))
         outputs, repairs = OutputDetector(empty.logits, empty.logits, 0), Repairs.new(calibrator)
         parts = outputs, repairs, waiting
         return cls(settings, calibrator, baseline, empty, 0, *parts, segments=baseline.segments)
@@ -120,7 +121,7 @@ class MonitorState(Context):
     def with_champion(self, calibrator: Model, baseline: Baseline) -> Self:
         """Restart the monitor's tests with another served calibrator, keeping only its counters."""
         new, old = self.new(self.settings, calibrator, baseline), self.waiting.batches
-        batches = Batches.without_scores(self.checks, old.rows, old.unused, len(calibrator.classes))
+        batches = Batches.without_scores(self.checks, old.rows, old.unused, old.sums.shape[2])
         outputs = replace(new.outputs, changed_at=self.checks)
         new = replace(new, outputs=outputs, waiting=replace(new.waiting, batches=batches))
         return replace(new, checks=self.checks, attempts=self.attempts)

@@ -14,6 +14,7 @@ from calibayes.data.arrays import Floats, Indices
 from calibayes.monitor.step.baseline import Context
 from calibayes.monitor.step.batches import Batches
 from calibayes.monitor.step.fairness import Sample, casts_doubt, end_of_bias, is_representative
+from calibayes.monitor.step.forecasts import MISS_RATE
 from calibayes.monitor.step.labelled import LabelledRows, Labels, Mask, count_events, count_known
 from calibayes.storage.tree import Stored
 
@@ -94,7 +95,7 @@ class WaitingLabels(Stored):
             usual, last = context.baseline.skill.shares * totals[rows][0], used.take(rows)
             deviations = np.sqrt(usual * last.weights.sum() / last.size)
             limits = excess * usual + _STRAGGLER_DEVIATIONS * deviations
-            is_last[rows] = (count_events(last.labels, len(usual), last.weights) <= limits).all()
+            is_last[rows] = (count_events(last.events[1], len(usual), last.weights) <= limits).all()
         return is_last
 
     def _kept_shares(self, checks: Indices) -> Floats:
@@ -109,6 +110,8 @@ class WaitingLabels(Stored):
 
 def max_missing_share(context: Context) -> float:
     """Return the share of its rows that may lack a label in a batch that counts as complete."""
+    if context.has_forecasts:
+        return _MAX_MISSING * MISS_RATE
     outcomes = context.calibrator.task.distributions(context.baseline.skill.shares[None])
     return float(_MAX_MISSING * outcomes.min())
 
