@@ -11,7 +11,7 @@ confidences do not reveal, so it widens the interval of the estimated accuracy.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -19,16 +19,15 @@ from scipy.optimize import brentq
 from scipy.special import expit, logit, softmax
 from scipy.stats import ks_2samp, norm
 
-from calibayes.adapt.repairs import BIASES, Repair, no_repairs
-from calibayes.adapt.response import Finding
-from calibayes.adapt.training import MIN_ROWS, sample_of
+from calibayes.adapt.repairs import BIASES, no_repairs
+from calibayes.adapt.response import Finding, Repairing
+from calibayes.adapt.training import MIN_ROWS
 from calibayes.data.arrays import Floats
 from calibayes.data.copies import are_coarse, rows_per_copy
 from calibayes.data.repeats import row_keys
 from calibayes.data.rows import Rows
-from calibayes.errors import InputError
 from calibayes.metrics.bootstrap import Interval
-from calibayes.model.model import Adapter, Model
+from calibayes.model.model import Model
 
 _SLOPES = np.linspace(-6, 6, 241)
 _SPREADS = 0.05 * 2.0 ** np.arange(6)
@@ -73,7 +72,7 @@ class ShiftedAnswers(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class AnswerResponse(Adapter):
+class AnswerResponse(Repairing):
     """A fitted rule for how much to move the log-odds of a batch of answers, given their rise."""
 
     quantiles: Floats  # The first three fields are those of `CleanAnswers`.
@@ -98,15 +97,6 @@ class AnswerResponse(Adapter):
         spread = float(np.sqrt(posterior.sum(axis=0) @ _SPREADS**2))
         reach = np.array([rises.min(initial=0), rises.max(initial=0)])
         return cls(*clean, slope, error, spread, reach)
-
-    def adapt(self, model: Model, logits: Floats) -> tuple[Model, Finding]:
-        """Return the model with its log-odds moved for a shifted batch, and a report."""
-        if not len(logits):
-            raise InputError("There are no rows.")
-        plain = replace(model.with_correction(None), adapter=None)
-        logits = logits[sample_of(logits)]
-        table, found = self.correct(logits, plain.predict(logits))
-        return plain.with_correction(Repair(table) if found.applied else None), found
 
     def correct(
         self, logits: Floats, probs: Floats, *, hedged: bool = True

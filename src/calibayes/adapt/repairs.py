@@ -18,7 +18,6 @@ import numpy as np
 from calibayes.adapt.priors import NewPriors
 from calibayes.adapt.top_class import keep_top_class
 from calibayes.data.arrays import Array, Floats, is_top, namespace
-from calibayes.data.confidence import Confidence
 from calibayes.model.model import Correction, Model
 from calibayes.model.policies import NEVER, Acceptance, Sets
 from calibayes.model.steps import run
@@ -42,8 +41,7 @@ class Repair(Correction):
     def __call__(self, plain: Floats, logits: Floats, model: Model) -> Array:
         """Return the probabilities after the mixture of scale-and-bias adjustments."""
         probs = mix_repairs(model, self.table, model.input.floored(logits), plain)
-        # An answer is the same whatever its probability, so no repair changes that prediction.
-        if isinstance(model.task, Confidence) or (not self.keeps_top and self.thresholds is None):
+        if model.task.has_fixed_prediction or (not self.keeps_top and self.thresholds is None):
             return probs
         xp, masked = namespace(plain), model.input.masked(plain, logits)
         kept = (1 - _TIE_BREAK) * keep_top_class(probs, masked) + _TIE_BREAK * plain

@@ -1,5 +1,6 @@
 """Choosing the correction for a shifted batch, and estimating the accuracy on that batch."""
 
+from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
@@ -43,8 +44,28 @@ class Finding(NamedTuple):
         return text if high - low < 1 else self.reason
 
 
+class Repairing(Adapter):
+    """An adapter that corrects a shifted batch by a table of repairs."""
+
+    @abstractmethod
+    def correct(
+        self, logits: Floats, probs: Floats, *, hedged: bool = True
+    ) -> tuple[Floats, Finding]:
+        """Return the table of repairs for a batch, and a report on the batch."""
+
+    def adapt(self, model: Model, logits: Floats) -> tuple[Model, Finding]:
+        """Return the model repaired for a shifted batch, and a report. No prediction changes."""
+        if not len(logits):
+            raise InputError("There are no rows.")
+        plain = replace(model.with_correction(None), adapter=None)
+        logits = logits[sample_of(logits)]
+        table, found = self.correct(model.input.floored(logits), plain.predict(logits))
+        repair = Repair(table, keeps_top=not model.task.has_fixed_prediction)
+        return plain.with_correction(repair if found.applied else None), found
+
+
 @dataclass(frozen=True, eq=False)
-class Response(Adapter):
+class Response(Repairing):
     """A fitted rule for how much to lower a batch's confidence, given how far it has shifted."""
 
     clean: CleanRows
@@ -68,19 +89,6 @@ class Response(Adapter):
         variance = (np.square(errors).sum() + _PRIOR_SETS * _PRIOR_ERROR**2) / count
         width = stdtrit(3 + len(plain) / _SETS_PER_KIND, 0.975) * np.sqrt(variance)
         return cls(clean, fitted.weights, seen, np.array([typical, width]))
-
-    def adapt(self, model: Model, logits: Floats) -> tuple[Model, Finding]:
-        """Return the model with its confidence lowered for a shifted batch, and a report.
-
-        No row's top class changes.
-        """
-        if not len(logits):
-            raise InputError("There are no rows.")
-        plain = replace(model.with_correction(None), adapter=None)
-        logits = logits[sample_of(logits)]
-        table, found = self.correct(model.input.floored(logits), plain.predict(logits))
-        repair = Repair(table, keeps_top=True) if found.applied else None
-        return plain.with_correction(repair), found
 
     def correct(
         self, logits: Floats, probs: Floats, *, hedged: bool = True

@@ -49,7 +49,7 @@ class Confidence(Classification):
     """
 
     scale: Scale = "probability"
-    min_accepted = 0.5
+    min_accepted, has_fixed_prediction = 0.5, True
 
     @classmethod
     def of(cls, scores: ArrayLike) -> Self:

@@ -56,6 +56,8 @@ class Task(ABC):
     is_forecast: ClassVar[bool] = False
     #: Auto-accept never takes a less confident row, even if the error rate leaves room for it.
     min_accepted: ClassVar[float] = 0.0
+    #: Whether a row's prediction is the same whatever its probabilities, and so after any repair.
+    has_fixed_prediction: ClassVar[bool] = False
 
     @abstractmethod
     def checked(
