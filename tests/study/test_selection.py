@@ -150,7 +150,7 @@ def test_a_significantly_better_calibrator_wins_and_is_refitted_on_all_rows(tmp_
 
     why, winner = study(logits, labels, "lowest", temperature={}, vector={})
     assert "with the lowest NLL on the 200 held-out" in why
-    assert {each.cv_nll for each in Results.load(Path("calibrators")).records} == {None}
+    assert {each.cv_loss for each in Results.load(Path("calibrators")).records} == {None}
     assert np.abs(winner.predict(logits) - whole).max() > 1e-3
 
 
@@ -188,8 +188,8 @@ def test_a_small_holdout_is_replaced_by_a_cross_validation(kind, tmp_path, monke
     results = Results.load(Path("calibrators"))
     for record, each in zip(results.records, (softmax(logits, axis=1), probs, once), strict=True):
         nll = cb.metrics.nll(each[held], labels[held], sample_weight=rows.weights[held])
-        assert record.cv_nll == pytest.approx(nll, rel=1e-5 if kind == "rows" else 5e-3)
-        assert record.behind.value == pytest.approx(record.cv_nll - results.selected.cv_nll)
+        assert record.cv_loss == pytest.approx(nll, rel=1e-5 if kind == "rows" else 5e-3)
+        assert record.behind.value == pytest.approx(record.cv_loss - results.selected.cv_loss)
     is_wrong = held & (logits.argmax(axis=1) != labels)
     assert results.selected.errors == len(set(sampling.units[is_wrong]))
 
@@ -202,7 +202,7 @@ def test_a_decoupled_network_is_cross_validated_with_its_own_samples(tmp_path, m
     for fitted, held in read_splits(Path("logits"), 0).folds[1]:
         network = cb.DecoupledBNN(**settings, samples=record.k).fit(logits[fitted], labels[fitted])
         probs[held] = network.predict_proba(logits[held])
-    assert record.cv_nll == pytest.approx(cb.metrics.nll(probs, labels), rel=1e-4)
+    assert record.cv_loss == pytest.approx(cb.metrics.nll(probs, labels), rel=1e-4)
 
 
 @pytest.mark.parametrize(

@@ -12,12 +12,14 @@ from calibayes.data.sampling import Sampling
 from calibayes.metrics.bootstrap import Interval, normal_interval
 from calibayes.metrics.discrimination import auc_influence
 from calibayes.metrics.events import Events
+from calibayes.metrics.forecasts import COVERAGES, terms_of
 from calibayes.metrics.rows import Scored
 from calibayes.storage.atomic import write_npz
 
 LOSSES_FILE = "losses.npz"
 
-_FIGURES = "nll", "raw_nll", "brier", "accuracy", "auc"
+_FIGURES: tuple[str, ...] = "nll", "raw_nll", "brier", "accuracy", "auc"
+_FIGURES += "crps", "raw_crps", "interval_score", "width", "mae", *COVERAGES
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,8 +34,11 @@ class RowLosses:
 
     @classmethod
     def of(cls, raw: Rows, calibrated: Rows | None = None) -> Self:
-        """Compute the terms of the calibrated rows, and the NLL of any raw probabilities."""
+        """Compute the terms of the calibrated rows, and the loss of any raw predictions."""
         final, sampling = calibrated or raw, raw.sampling
+        if raw.task.is_forecast:
+            before = {"raw_crps": terms_of(raw)["crps"]}
+            return cls(terms_of(final) | before, np.ones(len(raw)), sampling)
         scored = Scored.of(final)
         counts = np.count_nonzero(~np.isnan(raw.labels).reshape(len(raw), -1), axis=1)
         rows = np.arange(len(raw)).repeat(counts)
@@ -85,9 +90,14 @@ class RowLosses:
         return self.sampling.mean(self.terms[name]) / self.sampling.mean(self.counts)
 
     @property
+    def loss(self) -> str:
+        """The name of the metric that decides which of two models is better."""
+        return "crps" if "crps" in self.terms else "nll"
+
+    @property
     def errors(self) -> float:
-        """The number of wrong predictions, or of units with one if the rows are dependent."""
-        wrong = self.sampling.sums(self.counts - self.terms["accuracy"])
+        """The number of wrong predictions, or of units with one. Every forecast counts as one."""
+        wrong = self.sampling.sums(self.counts - self.terms.get("accuracy", 0))
         return float(wrong.sum() if self.sampling.is_independent else np.count_nonzero(wrong))
 
     def minus(self, other: "RowLosses") -> dict[str, Interval]:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from matplotlib.figure import Figure
 
 from calibayes.report import diagrams, figures
+from calibayes.report.tables import format_measure
 from calibayes.study.candidate import UNCALIBRATED
 from calibayes.study.records import Curves, Record, Results
 
@@ -17,6 +18,9 @@ def all_figures(dataset: str, results: Results, history: Curves) -> Iterator[tup
 
     `history` holds the training curves of the data set's first network, and may be empty.
     """
+    if results.has_forecasts:
+        yield "pit", _pit_histograms(dataset, results)
+        return
     yield "reliability", _reliability(dataset, results)
     if 0 < len(sweeps := _beta_sweeps(results)) <= _MAX_LINES:
         yield "beta", _against_beta(dataset, results, sweeps)
@@ -37,6 +41,23 @@ def _reliability(dataset: str, results: Results) -> Figure:
         diagrams.draw_reliability(axis, record.reliability)
         measures = f"ECE {record.test['ece']:.2%}, NLL {record.test['nll']:.4f}"
         axis.set_title(f"{record.name}\n{measures}", fontsize="medium", pad=14)
+    return figure
+
+
+def _pit_histograms(dataset: str, results: Results) -> Figure:
+    assert results.effect  # the `evaluate` stage has run
+    styles = (UNCALIBRATED, diagrams.BEFORE), (results.selected.name, diagrams.AFTER)
+    shown = [
+        (x, *y)
+        for x, y in zip(results.effect.sides, styles, strict=False)
+        if x.states_probabilities
+    ]
+    figure, axes = figures.panels(len(shown), f"{dataset}: PIT histogram of the test rows")
+    for axis, (side, name, colour) in zip(axes, shown, strict=True):
+        assert side.forecast
+        diagrams.draw_pit(axis, side.forecast.levels, side.forecast.shares, colour)
+        crps = format_measure("crps", side.metrics["crps"].value)
+        axis.set_title(f"{name}\nCRPS {crps}", fontsize="medium")
     return figure
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import pandas as pd
 
+from calibayes.metrics.forecasts import COVERAGES
 from calibayes.report.results_text import explain_results
 from calibayes.report.tables import TextTable, as_plain_markdown, format_measure
 from calibayes.storage.spreadsheets import frame_as_csv
@@ -14,6 +15,10 @@ from calibayes.study.records import Record, Results
 _HEADINGS = {"accuracy": "Acc %", "ece": "ECE %", "mce": "MCE %", "nll": "NLL", "brier": "Brier"}
 _MAIN_MEASURES = ("accuracy", "ece", "nll", "brier")
 _LARGE_K_MEASURES = ("accuracy", "ece", "nll")
+_OF_FORECASTS = {"crps": "\nCRPS", "interval_score": "Interval\nscore", "mae": "\nMAE"}
+_OF_FORECASTS |= {name: f"Covered %\nat {level:.0%}" for name, level in COVERAGES.items()}
+_OF_FORECASTS |= {"width": "Width\nat 95%"}
+_MAIN_OF_FORECASTS = ("crps", "interval_score", "mae", "coverage_95")
 _SUMMARY_ROWS = 6
 
 
@@ -41,8 +46,8 @@ def measures_of(record: Record) -> dict[str, float]:
     """Return a fitted calibrator's metrics, under the names that results.csv and MLflow share."""
     parts = {"test": record.test, "large_k": record.test_large_k, "holdout": record.holdout}
     measures = {f"{at}_{name}": value for at in parts for name, value in parts[at].items()}
-    if record.cv_nll is not None:
-        measures["cv_nll"] = record.cv_nll
+    if record.cv_loss is not None:
+        measures[f"cv_{record.loss}"] = record.cv_loss
     if record.behind:
         measures |= {"behind_low": record.behind.low, "behind_high": record.behind.high}
     return measures | ({"k": record.k} if record.k else {})
@@ -60,10 +65,10 @@ def as_csv(results: Results) -> str:
 
 def headline_json(results: Results) -> str:
     """Return JSON with the main test measures of the selected calibrator and of the raw scores."""
-    selected, ranking = results.selected.test, ["auc"] * results.has_answers
-    figures = {x: selected[x] for x in ("accuracy", "ece", "nll", *ranking) if x in selected}
-    if raw := results.uncalibrated:
-        figures |= {f"raw_{x}": raw.test[x] for x in ("ece", "nll", *ranking) if x in raw.test}
+    selected, raw = results.selected.test, results.raw_test
+    names = ("ece", "nll", *["auc"] * results.has_answers, *_MAIN_OF_FORECASTS)
+    figures = {x: selected[x] for x in ("accuracy", *names) if x in selected}
+    figures |= {f"raw_{x}": raw[x] for x in names if x in raw}
     if results.effect and results.effect.decisions:
         figures |= results.effect.decisions.as_measures()
     return json.dumps(figures, indent=2) + "\n"
@@ -103,9 +108,9 @@ def summary_rows(results: Results) -> list[Record]:
 
 
 def as_summary(results: Results) -> TextTable:
-    """Return a short table of the `summary_rows`, without the columns on K."""
+    """Return a short table of the `summary_rows`, without the columns on K or the minor ones."""
     shown = summary_rows(results)
-    headings, rows = _cells(results, shown, _MAIN_MEASURES, with_k=False)
+    headings, rows = _cells(results, shown, _MAIN_MEASURES, is_full=False)
     if len(shown) < len(results.records):
         headings[0] += f" ({len(shown)} of {len(results.records):,})"
     return TextTable(headings, rows, shown.index(results.selected))
@@ -117,19 +122,22 @@ def title_of(dataset: str, results: Results) -> str:
 
 
 def _cells(
-    results: Results, shown: list[Record], measures: tuple[str, ...], with_k: bool = True
+    results: Results, shown: list[Record], measures: tuple[str, ...], is_full: bool = True
 ) -> tuple[list[str], list[list[str]]]:
-    columns = {"holdout_nll": "Holdout\nNLL"}
-    columns |= {f"test_{name}": f"\n{_HEADINGS[name]}" for name in measures}
-    if with_k and any(record.k for record in shown):
+    loss, headings = results.selected.loss, {name: f"\n{_HEADINGS[name]}" for name in measures}
+    if results.has_forecasts:
+        headings = {x: _OF_FORECASTS[x] for x in (_OF_FORECASTS if is_full else _MAIN_OF_FORECASTS)}
+    columns = {f"holdout_{loss}": f"Holdout\n{loss.upper()}"}
+    columns |= {f"test_{name}": heading for name, heading in headings.items()}
+    if is_full and any(record.k for record in shown):
         columns["k"] = "\nK"
         at = f"K={results.large_k / 1000:g}k" if results.large_k >= 1000 else f"K={results.large_k}"
         columns |= {f"large_k_{name}": f"{at}\n{_HEADINGS[name]}" for name in _LARGE_K_MEASURES}
     if results.has_answers:  # A calibrator can change the ranking, but never the accuracy.
         columns = {"holdout_nll": "", "test_auc": "\nAUC"} | columns
         columns = {key: heading for key, heading in columns.items() if "accuracy" not in key}
-    if any(record.cv_nll is not None for record in shown):
-        columns = {"holdout_nll": "", "cv_nll": "CV\nNLL"} | columns
+    if any(record.cv_loss is not None for record in shown):
+        columns = {f"holdout_{loss}": "", f"cv_{loss}": f"CV\n{loss.upper()}"} | columns
     marks = {record.name: " ~" for record in results.within_noise} | {results.selected.name: " *"}
     rows = []
     for record in shown:

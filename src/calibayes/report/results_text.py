@@ -20,7 +20,7 @@ def explain_selection(results: Results, shown: list[Record] | None = None) -> li
     if not choice or not choice.favourite:
         holdout = f"the {results.holdout_rows:,} held-out validation rows"
         return [
-            f"Selected (*): {name}, with the lowest NLL on {holdout}.",
+            f"Selected (*): {name}, with the lowest {results.selected.loss.upper()} on {holdout}.",
             describe_ranking(results.selected.errors, len(close), results.uncalibrated in close),
             *_explain_refit(choice),
         ]
@@ -32,8 +32,9 @@ def explain_selection(results: Results, shown: list[Record] | None = None) -> li
 def _why(results: Results, choice: Choice) -> str:
     """Return the evidence on which the rule "recommended" selected a calibrator."""
     selected, rivals = results.selected, len(results.succeeded) - 1
+    loss, scores = selected.loss.upper(), "forecasts" if results.has_forecasts else "scores"
     where = f"On the {results.holdout_rows:,} held-out validation rows"
-    if selected.cv_nll is not None:
+    if selected.cv_loss is not None:
         where = f"In cross-validation on {choice.rows:,} validation rows"
     if selected.name != (baseline := choice.baseline or choice.favourite):
         return (
@@ -41,12 +42,14 @@ def _why(results: Results, choice: Choice) -> str:
             f"{rivals:,} comparison(s)."
         )
     if selected.name == UNCALIBRATED:
-        start, others = "The scores stay unchanged.", "no calibrator"
-        finding = f"{choice.favourite} does not clearly lower their NLL, and "
+        start, others = f"The {scores} stay unchanged.", "no calibrator"
+        finding = f"{choice.favourite} does not clearly lower their {loss}, and "
         finding *= choice.favourite != UNCALIBRATED
     else:
         start, others = "It is the default choice.", "no other calibrator"
-        finding = "it lowers the NLL of the raw scores, and " * bool(results.uncalibrated)
+        finding = f"it lowers the {loss} of the raw {scores}, and " * bool(results.uncalibrated)
+        if (raw := results.uncalibrated) and raw.behind and raw.behind.value <= 0:
+            finding = f"it is about as good as the raw {scores}, and "
     if selected.errors < ERRORS_TO_RANK:
         return f"{start} {where} {finding}{selected.errors} error(s) are too few to rank others."
     return f"{start} {where} {finding}{others} is significantly better."

@@ -11,10 +11,11 @@ from calibayes.report.evaluation_json import intervals_as_json
 from calibayes.report.tables import HEADINGS, TextTable, format_measure, with_interval
 
 #: As with a fault in a verdict, a difference must be significant and also large enough to matter.
-#: The limit is this share of the higher NLL.
-NEGLIGIBLE_NLL = 0.01
+#: The limit is this share of the higher NLL or CRPS.
+NEGLIGIBLE_LOSS = 0.01
 
 _HEADINGS = HEADINGS | {"raw_nll": "NLL before calibration", "auc": "AUC"}
+_HEADINGS |= {"raw_crps": "CRPS before calibration"}
 
 
 class ComparedRun(NamedTuple):
@@ -44,14 +45,15 @@ class RunComparison:
     @property
     def outcome(self) -> str:
         """Either "better", or the reason why neither run is the winner."""
-        nll, accuracy = self.differences["nll"], self.differences["accuracy"]
+        loss = self.differences[self._loss]
+        accuracy = self.differences.get("accuracy", Interval(0, 0, 0))  # Forecasts have none.
         ahead, behind = self._ranked
         is_more_accurate = accuracy.low > 0 if ahead is self.second else accuracy.high < 0
-        if nll.low == nll.high == 0:
+        if loss.low == loss.high == 0:
             return "identical"
-        if nll.low <= 0 <= nll.high:
+        if loss.low <= 0 <= loss.high:
             return "not significant"
-        if abs(nll.value) < NEGLIGIBLE_NLL * behind.losses.mean("nll"):
+        if abs(loss.value) < NEGLIGIBLE_LOSS * behind.losses.mean(self._loss):
             return "negligible"
         if ahead.losses.errors < ERRORS_TO_RANK and not is_more_accurate:
             return "too few errors"
@@ -63,26 +65,31 @@ class RunComparison:
         return self._ranked[0] if self.outcome == "better" else None
 
     @property
+    def _loss(self) -> str:
+        return self.first.losses.loss
+
+    @property
     def _ranked(self) -> tuple[ComparedRun, ComparedRun]:
-        is_second_ahead = self.differences["nll"].value < 0
+        is_second_ahead = self.differences[self._loss].value < 0
         return (self.second, self.first) if is_second_ahead else (self.first, self.second)
 
     @property
     def sentence(self) -> str:
         """One sentence that names the better run, or says why neither is better."""
-        (ahead, behind), nll = self._ranked, self.differences["nll"]
-        scale = (-1 if ahead is self.second else 1) / max(behind.losses.mean("nll"), 1e-300)
-        value, (low, high) = abs(nll.value * scale), sorted([nll.low * scale, nll.high * scale])
-        high = min(high, 1)  # An NLL cannot be negative.
-        form = ".1%" if value >= NEGLIGIBLE_NLL else ".2%"
+        (ahead, behind), loss = self._ranked, self.differences[self._loss]
+        scale = (-1 if ahead is self.second else 1) / max(behind.losses.mean(self._loss), 1e-300)
+        value, (low, high) = abs(loss.value * scale), sorted([loss.low * scale, loss.high * scale])
+        high = min(high, 1)  # A loss cannot be negative.
+        name = _HEADINGS[self._loss]
+        form = ".1%" if value >= NEGLIGIBLE_LOSS else ".2%"
         lower = f"{value:{form}} lower (95% interval {low:{form}} to {high:{form}})"
-        figure, neither = f"the test NLL of {ahead.name} is {lower}", "Neither run is better"
+        figure, neither = f"the test {name} of {ahead.name} is {lower}", "Neither run is better"
         return {
-            "better": f"{ahead.name} is better than {behind.name}: its test NLL is {lower}.",
+            "better": f"{ahead.name} is better than {behind.name}: its test {name} is {lower}.",
             "identical": f"{neither}: their losses are equal on every test row.",
             "not significant": f"Neither run is significantly better: {figure}.",
             "negligible": (
-                f"{neither}: {figure}, and less than {NEGLIGIBLE_NLL:.0%} is too small to matter."
+                f"{neither}: {figure}, and less than {NEGLIGIBLE_LOSS:.0%} is too small to matter."
             ),
             "too few errors": (
                 f"Neither run is clearly better: {figure}, but that run's "

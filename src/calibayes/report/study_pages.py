@@ -27,9 +27,9 @@ def study_files(dataset: str, results: Results) -> dict[str, str]:
 
     There are no files if the results have no decoupled network.
     """
-    frame, uncalibrated = tables.networks(results), results.succeeded[0].test["accuracy"]
-    if frame.empty:
+    if (frame := tables.networks(results)).empty:
         return {}
+    uncalibrated = results.succeeded[0].test["accuracy"]
     parts = {
         "comparison": ("Best on the held-out rows (*)", tables.comparison(results)),
         "success": ("Fits with 80% of the accuracy", tables.success_rates(frame, uncalibrated)),

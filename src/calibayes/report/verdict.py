@@ -92,9 +92,9 @@ def describe_outcome(change: Interval, what: str = "probabilities") -> str:
 
 
 def describe_changes(change: dict[str, Interval]) -> str:
-    """Return the words that complete "Calibration changes ...", for the NLL and any ECE."""
+    """Return the words that complete "Calibration changes ...", for the loss and any ECE."""
     parts = []
-    for name, spec in (("nll", "+.4f"), ("ece", "+.2%")):
+    for name, spec in (("nll", "+.4f"), ("crps", "+.4g"), ("ece", "+.2%")):
         if figure := change.get(name):
             value, low, high = (format(each, spec) for each in figure)
             note = ", not significant" if figure.low <= 0 <= figure.high else ""

@@ -8,7 +8,9 @@ from typing import Any, NamedTuple, get_origin
 
 from pydantic import create_model
 
+from calibayes.calibrators.base import CALIBRATORS
 from calibayes.calibrators.methods import METHODS, new_calibrator
+from calibayes.data.forecasts import FORECAST
 from calibayes.data.rows import Rows
 from calibayes.data.tasks import Task
 from calibayes.errors import InputError, explaining, quote, shorten, suggest
@@ -111,8 +113,8 @@ def candidates_for(
 ) -> list[Candidate]:
     """Return the calibrator configurations that apply to a data set and can be fitted on it.
 
-    `like` holds any rows of the data set. If they are multi-label, methods that need one class per
-    row are skipped, and a setting that has no meaning for multi-label rows raises InputError.
+    `like` holds any rows of the data set. For multi-label rows and forecasts, methods that need
+    one class per row are skipped, and a setting that has no meaning for them raises InputError.
     """
     candidates = [each for each in candidates if dataset in (each.datasets or [dataset])]
     if not candidates:
@@ -120,7 +122,8 @@ def candidates_for(
     if like and not like.task.is_exclusive:
         candidates = [_for_task(x, like) for x in candidates if supports(x.method, like.task)]
         if not candidates:
-            raise InputError("No method in `fit` supports multi-label rows. Add `anchored: {}`.")
+            what = "forecasts" if like.task.is_forecast else "multi-label rows"
+            raise InputError(f"No method in `fit` supports {what}. Add `anchored: {{}}`.")
     kept = [each for each in candidates if has_train or each.fit_on == "validation"]
     if lost := sorted({each.grid for each in candidates} - {each.grid for each in kept}):
         raise InputError(
@@ -142,6 +145,8 @@ def supports(method: str, task: Task) -> bool:
 
     A method that trains with torch is too slow to fit once for each label of multi-label rows.
     """
+    if task.is_forecast:
+        return (method, FORECAST) in CALIBRATORS
     return task.is_exclusive or not METHODS[method].traits.fits_with_torch
 
 

@@ -27,6 +27,12 @@ _MIN_NATS = 14  # Unrelated rows have the same sequence of labels at most once i
 _MIN_Z = 3.1  # The losses of unrelated rows are this correlated once in a thousand times.
 _MIN_TURNS = 0.2  # Unsorted losses change their direction at two rows in three.
 _MAX_COMPRESSED = 100_000  # This many rows are searched for a repeating pattern of labels.
+#: The kind of rows in a split, by the name of its array of labels.
+_TASKS = {
+    "correct": "answers with a confidence",
+    "y": "forecasts",
+    "labels": "rows with one class each",
+}
 _ADD_IDS = "Score the same rows in the same order, or give both test files a column of unique ids."
 
 
@@ -49,26 +55,31 @@ class RowIdentity:
     def of(cls, split: Path, losses: RowLosses, by_id: IdOrder | None = None) -> Self:
         """Describe the .npz file of a split of scores or images, whose rows have these losses."""
         with np.load(split, allow_pickle=False) as file:
-            labels = file["correct"] if (are_answers := "correct" in file) else file["labels"]
-            task = "answers with a confidence" if are_answers else "rows with one class each"
+            name = next(each for each in _TASKS if each in file)
+            task, labels = _TASKS[name], file[name]
             # If every row has its own set of labels, only the sets' sizes tell two files apart.
             sizes = np.zeros(len(labels), np.int64)
             if labels.ndim == 2:
                 sizes += np.count_nonzero(labels == 1, axis=1)
                 flags = np.nan_to_num(labels[:, np.argsort(file["classes"])], nan=2)
                 task, labels = "multi-label rows", row_keys(flags)
-        codes = _by_first_row(labels)
+        # Outcomes are compared by value, in the precision that any file keeps. Adding 0 drops the
+        # sign of a zero.
+        if are_outcomes := name == "y":
+            labels = labels.astype(np.float32) + 0
+        codes, values = _by_first_row(labels), labels if are_outcomes else sizes
+        are_distinct = are_outcomes and 2 * codes.max() > len(codes)
         by_id = by_id or IdOrder("", np.empty(0, np.int64), are_row_numbers=True)
         return cls(
             task,
             split=content_hash(split),
-            labels=content_hash([codes, sizes]),
-            label_counts=content_hash(np.sort(np.bincount(codes))),
-            is_patterned=_is_patterned(codes) and _is_patterned(sizes),
-            difficulty=_ranks_within(codes, losses.terms["nll"]).astype(np.float16),
+            labels=content_hash([codes, values]),
+            label_counts=content_hash(np.sort(labels if are_outcomes else np.bincount(codes))),
+            is_patterned=not are_distinct and _is_patterned(codes) and _is_patterned(sizes),
+            difficulty=_ranks_within(codes, losses.terms[losses.loss]).astype(np.float16),
             order=by_id.order,
             ids=by_id.digest,
-            labels_by_id=content_hash([_by_first_row(labels[by_id.order]), sizes[by_id.order]]),
+            labels_by_id=content_hash([_by_first_row(labels[by_id.order]), values[by_id.order]]),
             are_row_numbers=by_id.are_row_numbers,
         )
 
@@ -103,7 +114,7 @@ def paired(first: Tested, second: Tested) -> tuple[RowLosses, RowLosses]:
         )
     rows, has_same_order = np.arange(len(first.losses)), one.labels == other.labels
     # Stratified splits with one seed have the same sequence of labels, so other ids leave a doubt.
-    is_doubtful = one.is_patterned or _have_other_ids(one, other)
+    is_doubtful = one.is_patterned or (_have_other_ids(one, other) and one.task != _TASKS["y"])
     is_certain = one.split == other.split or (has_same_order and not is_doubtful)
     if one.ids and (one.ids, one.labels_by_id) == (other.ids, other.labels_by_id):
         rows[one.order] = other.order

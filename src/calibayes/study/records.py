@@ -3,9 +3,11 @@
 import numpy as np
 from pydantic import BaseModel
 
+from calibayes.data.rows import Rows
 from calibayes.metrics.bootstrap import ERRORS_TO_RANK, Interval
 from calibayes.metrics.effect import Effect
 from calibayes.metrics.events import Events
+from calibayes.metrics.forecasts import terms_of
 from calibayes.metrics.groups import BINS, Groups
 from calibayes.metrics.risk import Risk
 from calibayes.metrics.rows import Scored
@@ -44,6 +46,14 @@ def count_errors(scored: Scored) -> int:
     return int(errors.sum() if sampling.is_independent else np.count_nonzero(errors))
 
 
+def measure_rows(rows: Rows) -> tuple[Measures, int]:
+    """Return a study's metrics and its number of errors. Every forecast counts as an error."""
+    if rows.task.is_forecast:
+        means = {name: rows.sampling.mean(each) for name, each in terms_of(rows).items()}
+        return means, round(rows.sampling.size)
+    return measures(scored := Scored.of(rows)), count_errors(scored)
+
+
 class Record(BaseModel, defer_build=True):
     """One calibrator's results in a study. For the uncalibrated model, `candidate` is None."""
 
@@ -54,10 +64,10 @@ class Record(BaseModel, defer_build=True):
     k: int | None = None  # the number of weight samples, as chosen (K*) or as set in params.yaml
     selection: Curves = {}  # the ECE and the NLL for each number of samples that was tried
     holdout: Measures = {}
-    cv_nll: float | None = None  # the NLL in cross-validation, if the calibrator took part in one
+    cv_loss: float | None = None  # the loss in cross-validation, if the calibrator took part in one
     # The next two fields are measured in that cross-validation, or else on the holdout.
     errors: int = 0  # the number of wrong predictions
-    behind: Interval | None = None  # this calibrator's NLL minus the selected one's
+    behind: Interval | None = None  # this calibrator's loss minus the selected one's
     test: Measures = {}  # measured with `k` weight samples
     test_large_k: Measures = {}
     reliability: Groups | None = None
@@ -77,6 +87,11 @@ class Record(BaseModel, defer_build=True):
     def grid(self) -> str:
         """The name of the hyperparameter grid that the calibrator comes from, or "uncalibrated"."""
         return self.candidate.grid if self.candidate else UNCALIBRATED
+
+    @property
+    def loss(self) -> str:
+        """The name of the metric by which the calibrator is compared with others."""
+        return "crps" if "crps" in self.holdout else "nll"
 
     @property
     def selects_samples(self) -> bool:
@@ -99,7 +114,7 @@ class Choice(BaseModel, defer_build=True):
 
     `favourite` names the default choice. `baseline` names what the other calibrators had to beat:
     the default choice if it improved on the raw scores, and otherwise the raw scores. Both are None
-    under the rule "lowest", which simply takes the lowest holdout NLL.
+    under the rule "lowest", which simply takes the lowest holdout loss.
     """
 
     winner: str
@@ -113,7 +128,8 @@ class Choice(BaseModel, defer_build=True):
 class Results(JsonFile):
     """A study's results on one data set: the uncalibrated model's, then each calibrator's.
 
-    Ratings are not probabilities, so a study of ratings has no record of the uncalibrated model.
+    Ratings and point predictions state no probabilities, so a study of them has no record of the
+    uncalibrated model.
     """
 
     records: list[Record]
@@ -130,18 +146,30 @@ class Results(JsonFile):
         return next((record for record in self.records if not record.candidate), None)
 
     @property
+    def has_forecasts(self) -> bool:
+        """Whether the rows are forecasts of a number."""
+        return self.selected.loss == "crps"
+
+    @property
+    def raw_test(self) -> Measures:
+        """The test metrics before calibration. Ratings and point predictions have only a few."""
+        if self.uncalibrated or not self.effect:
+            return self.uncalibrated.test if self.uncalibrated else {}
+        return {name: each.value for name, each in self.effect.before.metrics.items()}
+
+    @property
     def succeeded(self) -> list[Record]:
         """The results of the calibrators whose fit did not fail, and of the uncalibrated model."""
         return [record for record in self.records if record.failure is None]
 
     @property
     def selected(self) -> Record:
-        """The selected calibrator's results, or if none is stored, those with the lowest NLL.
+        """The selected calibrator's results, or if none is stored, those with the lowest loss.
 
-        The NLL is the one on the holdout.
+        The loss is the one on the holdout.
         """
         if self.choice is None:
-            return min(self.succeeded, key=lambda record: record.holdout["nll"])
+            return min(self.succeeded, key=lambda record: record.holdout[record.loss])
         return next(record for record in self.records if record.name == self.choice.winner)
 
     @property
@@ -154,7 +182,7 @@ class Results(JsonFile):
 
     @property
     def within_noise(self) -> list[Record]:
-        """The results of calibrators whose held-out NLL is not significantly above the winner's."""
+        """The results of calibrators that are not significantly worse than the winner."""
         selected = self.selected
         return [
             each
@@ -168,10 +196,10 @@ class Results(JsonFile):
     def leaders(self) -> dict[str, Record]:
         """Return the best result of each hyperparameter grid, and the winner as "selected".
 
-        Records are compared by holdout NLL, because the ECE favours a model that predicts the same
+        Records are compared by holdout loss, because the ECE favours a model that predicts the same
         probabilities for every row. The selected record always represents its own grid.
         """
         leaders = {SELECTED: self.selected, self.selected.grid: self.selected}
-        for record in sorted(self.succeeded, key=lambda record: record.holdout["nll"]):
+        for record in sorted(self.succeeded, key=lambda record: record.holdout[record.loss]):
             leaders.setdefault(record.grid, record)
         return leaders

@@ -23,7 +23,7 @@ from calibayes.storage.cache import Cache
 from calibayes.storage.hashing import content_hash
 from calibayes.storage.splits import read_split
 from calibayes.study.candidate import Candidate
-from calibayes.study.records import Record, Results, event_measures, measures
+from calibayes.study.records import Record, Results, event_measures, measure_rows, measures
 from calibayes.study.selection import Rule
 
 #: A study's result record and its calibrator, which is None for the uncalibrated model.
@@ -155,6 +155,8 @@ def sample_seconds(candidate: Candidate, rows: int, classes: int) -> float:
 
 def _evaluate(shared: tuple[Rows, Evaluation], subject: LoadedRecord) -> dict[str, Any]:
     (test, settings), (_, calibrator) = shared, subject
+    if test.task.is_forecast:
+        return {"test": measure_rows(calibrated(calibrator, test))[0]}
     entry, rows = {}, None
     if selects_samples(calibrator):
         counts = sorted({calibrator.samples, settings.large_k})

@@ -3,6 +3,7 @@
 Validation rows are few, so the lowest NLL on them is often due to chance. A trusted default
 therefore has to show only that it improves on the raw scores, and any other calibrator has to be
 significantly better. If the holdout is small, the evidence comes from cross-validation.
+Forecasts are compared by their CRPS, and always in cross-validation.
 """
 
 from collections import Counter
@@ -57,7 +58,7 @@ def finalists_of(
     and must lead the default calibrator by a standard error.
     """
     favourite = favourite_of(records)
-    if favourite.errors >= _ERRORS_OF_LARGE_HOLDOUT:
+    if favourite.errors >= _ERRORS_OF_LARGE_HOLDOUT and favourite.loss == "nll":
         return []
     names, places = {favourite.name}, Counter[str]()
     for record in sorted(records, key=lambda each: sampling.mean(losses[each.name])):
@@ -78,7 +79,7 @@ def _is_slow_to_refit(record: Record) -> bool:
 def choose(
     records: Sequence[Record], losses: Mapping[str, Floats], rule: Rule, sampling: Sampling
 ) -> Choice:
-    """Select a study's calibrator by the given rule, from the NLLs of rows that it did not see.
+    """Select a study's calibrator by the given rule, from the losses of rows that it did not see.
 
     Only a calibrator whose name is in `losses` can win, but every record counts as a comparison.
     """
@@ -86,7 +87,13 @@ def choose(
     if rule == "lowest":
         return Choice(winner=ranked[0], rows=sampling.rows)
     baseline = favourite = favourite_of(records).name
-    if UNCALIBRATED in losses and not _helps(losses[UNCALIBRATED] - losses[favourite], sampling):
+    helps = _helps
+    if records[0].loss == "crps":
+        # `is_significant` takes nats. A bias of b standard deviations costs about b^2 / 2 nats, and
+        # raises the CRPS by about the same share, whatever the unit of the outcomes.
+        helps, unit = _suits_forecasts, sampling.mean(losses[ranked[0]]) or 1
+        losses = {name: each / unit for name, each in losses.items()}
+    if UNCALIBRATED in losses and not helps(losses[UNCALIBRATED] - losses[favourite], sampling):
         baseline = UNCALIBRATED
     own, rivals = losses[baseline], len(records) - 1
     errors = next(record.errors for record in records if record.name == baseline)
@@ -102,6 +109,17 @@ def _helps(gains: Floats, sampling: Sampling) -> bool:
     reward sharpening the scores of a sample that happens to have no errors.
     """
     return sampling.mean(gains) * sampling.total > _MIN_GAIN * sampling.design_effect(gains)
+
+
+def _suits_forecasts(gains: Floats, sampling: Sampling) -> bool:
+    """Return whether the calibrator's per-row CRPS gains over the raw forecasts justify it.
+
+    The calibrator costs little on forecasts that are right, so it may trail them by a standard
+    error. If the errors depend on each other in time, a correction of the past may not last, and
+    the calibrator must lead by two standard errors.
+    """
+    errors = 2 if sampling.unit == "blocks" else -1
+    return sampling.mean(gains) > errors * sampling.standard_error(gains)
 
 
 def is_significant(gains: Floats, rivals: int, sampling: Sampling) -> bool:

@@ -16,13 +16,12 @@ from calibayes.errors import DivergedError, InputError
 from calibayes.execution.progress import log
 from calibayes.execution.runner import Runner
 from calibayes.metrics.bootstrap import mean_intervals
-from calibayes.metrics.rows import Scored
 from calibayes.storage.cache import Cache
 from calibayes.study.candidate import Candidate
 from calibayes.study.fitting import for_training
 from calibayes.study.out_of_fold import held_by, out_of_fold
 from calibayes.study.procedures import Splits
-from calibayes.study.records import Choice, Record, count_errors, measures
+from calibayes.study.records import Choice, Record, measure_rows
 from calibayes.study.scoring import (
     LoadedRecord,
     Selection,
@@ -81,7 +80,7 @@ def _cross_validated(
     runner: Runner,
     cache: Cache,
 ) -> dict[str, Floats]:
-    """Add the other folds to each finalist's results, and return its NLL on each held-out row.
+    """Add the other folds to each finalist's results, and return its loss on each held-out row.
 
     A calibrator that cannot be fitted on some fold is left out. If that is the default choice, the
     result is empty.
@@ -109,7 +108,7 @@ def _cross_validated(
         if "failure" not in result:
             found[record.name] = losses = np.empty(len(judged))
             losses[is_holdout], losses[~is_holdout] = on_holdout[record.name], result["losses"]
-            record.cv_nll = judged.sampling.mean(losses) / _labels_per_row(judged)
+            record.cv_loss = judged.sampling.mean(losses) / _labels_per_row(judged)
             record.errors += result["errors"]
     return found
 
@@ -117,7 +116,7 @@ def _cross_validated(
 def _record_gaps(
     records: Sequence[Record], losses: Mapping[str, Floats], winner: str, rows: Rows, seed: int
 ) -> None:
-    """Record how far the NLL of each calibrator in `losses` is above the winner's on the rows."""
+    """Record how far the loss of each calibrator in `losses` is above the winner's on the rows."""
     compared = [record for record in records if record.name in losses]
     gaps = np.column_stack([losses[record.name] - losses[winner] for record in compared])
     intervals = mean_intervals(gaps / _labels_per_row(rows), seed, rows.sampling)
@@ -145,7 +144,8 @@ def _validate(shared: tuple[Splits, Selection], subject: LoadedRecord) -> dict[s
             entry["selection"] = {k: curve.tolist() for k, curve in calibrator.selection_.items()}
         entry["k"] = calibrator.samples
     rows = calibrated(calibrator, splits.holdout)
-    return entry | {"holdout": measures(scored := Scored.of(rows))} | _losses(rows, scored)
+    found, errors = measure_rows(rows)
+    return entry | {"holdout": found} | _losses(rows, errors)
 
 
 def _on_other_folds(shared: tuple[Splits, str], subject: LoadedRecord) -> dict[str, Any]:
@@ -163,9 +163,9 @@ def _on_other_folds(shared: tuple[Splits, str], subject: LoadedRecord) -> dict[s
             return {"failure": str(error)}
     else:
         rows = calibrated(calibrator and calibrator.set_params(**chosen), rows.take(held_by(folds)))
-    return _losses(rows, Scored.of(rows))
+    return _losses(rows, measure_rows(rows)[1])
 
 
-def _losses(rows: Rows, scored: Scored) -> dict[str, Any]:
+def _losses(rows: Rows, errors: int) -> dict[str, Any]:
     losses = rows.task.losses(rows.scores, rows.labels)[0]
-    return {"errors": count_errors(scored), "losses": losses.tolist()}
+    return {"errors": errors, "losses": losses.tolist()}

@@ -132,6 +132,8 @@ def _check_data(name: str, source: DataSource, params: Params, data: Path) -> st
         accepts = params.decisions.max_error is not None
         splits = source.load(*folders(), for_auto_accept=accepts).splits
         list(rows_by_segment(splits["test"].segments))
+        if splits["validation"].task.is_forecast:
+            _check_forecasts(source, splits["validation"], params.decisions.within)
         for kind, shifted in source.load_shifted(splits, *folders()):
             if min(len(shifted), len(splits["validation"])) < MIN_ROWS:
                 raise InputError(
@@ -144,6 +146,21 @@ def _check_data(name: str, source: DataSource, params: Params, data: Path) -> st
             _try_decisions(params, splits["validation"])
     candidates_for(params.fit, name, has_train, rows)
     return hash_raw_files(source)
+
+
+def _check_forecasts(source: ScoreSource, validation: Rows, within: str | None) -> None:
+    """Raise InputError if a data set of forecasts asks for something that needs classes."""
+    if source.shifted:
+        raise InputError(
+            "shifted: the study under shift needs classes, and these rows are forecasts. To judge "
+            "the calibrator on a shifted file, make that file the test file of another data set."
+        )
+    if others := [name for name in validation.features if name != within]:
+        raise InputError(
+            "features: a correction by features needs classes, and these rows are forecasts. List "
+            f"{others[0]!r} under `by` for a verdict on each segment. Only the column of "
+            "`decisions.within` belongs under `features`."
+        )
 
 
 def _try_decisions(params: Params, validation: Rows) -> None:

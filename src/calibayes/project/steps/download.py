@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from calibayes.data.forecasts import Forecasting
 from calibayes.data.rows import Rows
 from calibayes.execution.progress import log
 from calibayes.io.requests import Reading
@@ -36,7 +37,8 @@ def download(source: ImageSource | ScoreSource, *, seed: int, into: Path) -> Non
         scores, notes, members, plan, ids = source.load(*folders(), may_share_groups=is_retraining)
         if by_id := IdOrder.of(each.tolist() for each in ids):
             by_id.save(into)
-        write_members(into, members)
+        if not scores["test"].task.is_forecast:  # The study of ensemble sizes needs classes.
+            write_members(into, members)
         write_splits(into, splits := scores)
         write_shifted(into, source.load_shifted(scores, *folders()))
         reading = Reading.of(source, plan=plan)
@@ -59,5 +61,7 @@ def download(source: ImageSource | ScoreSource, *, seed: int, into: Path) -> Non
     what = f"rows of {summary.classes} {columns}"
     if isinstance(test := splits["test"], Rows) and test.declared == "confidence":
         what = f"answers, each with a {test.task.name}"
+    if isinstance(test, Rows) and isinstance(test.task, Forecasting):
+        what = f"forecasts, each with {test.task.description}"
     sizes = ", ".join(f"{rows:,} {split}" for split, rows in summary.rows.items())
     log.info(f"{sizes} {what}")

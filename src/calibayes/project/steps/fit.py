@@ -27,7 +27,7 @@ def fit(
 ) -> None:
     """Fit and save every configured calibrator. Raise DivergedError only if all fits diverge.
 
-    If the rows have features, the default choice is also fitted with its correction by them.
+    If rows of classes have features, the default choice is also fitted with its correction by them.
     """
     splits, dataset = read_splits(logits, seed), into.parent.name
     kept = candidates_for(candidates, dataset, splits.train is not None, splits.validation)
@@ -40,7 +40,7 @@ def fit(
         raise DivergedError(f"No calibrator could be fitted. {fits[0][0].failure}")
     raw = [Record()] if splits.validation.states_probabilities else []
     favourite = favourite_of([*raw, *(record for record, _ in fits if not record.failure)])
-    if splits.validation.features:
+    if splits.validation.features and not splits.validation.task.is_forecast:
         aware = feature_candidate(favourite.candidate, splits.validation)
         with explaining("features", InputError):
             fits += fit_candidates([aware], splits, *where)

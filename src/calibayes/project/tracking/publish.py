@@ -230,7 +230,8 @@ def _log_children(parent: str, outputs: Outputs, seed: int) -> Iterator[str]:
         _log_shift(run, outputs.shift.subjects.get(record.name))
         runs.write_curves(run, record.history, x="epoch", prefix="train_")
         runs.write_curves(run, record.selection, x="samples", prefix="by_k_")
-        client.log_text(run, reliability_csv(record), "reliability.csv")
+        if record.reliability:
+            client.log_text(run, reliability_csv(record), "reliability.csv")
         if record.candidate:
             file = outputs.folder / "calibrators" / record.file_name
             client.log_artifact(run, str(file))

@@ -7,13 +7,14 @@ from calibayes.errors import shorten
 from calibayes.metrics.bootstrap import Interval
 from calibayes.metrics.effect import Effect
 from calibayes.metrics.findings import Assessment, Segment
+from calibayes.metrics.forecasts import COVERAGES, IN_OUTCOME_UNITS
 from calibayes.report.results_table import measures_of
 from calibayes.study.records import Results
 
 # For a calibrated model, the MCE and the holdout's ECE are mostly noise, and decide nothing.
 # Beside the other figures they often favour the worse model, so only the child runs have them.
 _NOISY = ("test_mce", "holdout_mce", "holdout_ece")
-_OF_RAW_SCORES = ("nll", "ece", "auc", "ratio", "slope")
+_OF_RAW_SCORES = ("nll", "ece", "auc", "ratio", "slope", *COVERAGES, *IN_OUTCOME_UNITS)
 
 
 def run_metrics(datasets: Mapping[str, Results]) -> dict[str, float]:
@@ -21,7 +22,7 @@ def run_metrics(datasets: Mapping[str, Results]) -> dict[str, float]:
     found = {name: _metrics(results) for name, results in datasets.items()}
     shared = set.intersection(*map(set, found.values()))
     # MLflow's comparison page plots the metric that was logged first.
-    order = sorted(shared, key=lambda key: (key != "test_nll", key))
+    order = sorted(shared, key=lambda key: (key not in ("test_nll", "test_crps"), key))
     metrics = {key: fmean(each[key] for each in found.values()) for key in order}
     if len(found) > 1:
         metrics |= {f"{name}/{key}": x for name, each in found.items() for key, x in each.items()}
@@ -43,7 +44,7 @@ def _metrics(results: Results) -> dict[str, float]:
     metrics |= {
         k: v for k, v in measured if k.startswith(("test_", "holdout_")) and k not in _NOISY
     }
-    raw = _figures(effect, 0) | (results.uncalibrated.test if results.uncalibrated else {})
+    raw = _figures(effect, 0) | results.raw_test
     # MLflow lists metrics by name, so this prefix puts them below the calibrator's.
     metrics |= {f"uncalibrated_{name}": raw[name] for name in _OF_RAW_SCORES if name in raw}
     if ece := effect.final.metrics.get("ece"):
@@ -71,7 +72,7 @@ def _figures(effect: Effect, side: int) -> dict[str, float]:
             if values := [each[name] for each in each_label if name in each]:
                 figures[name] = fmean(values)
         return figures | ({"ratio": found.observed / found.expected} if found.expected else {})
-    if measures.risk or measures.answers:
+    if measures.risk or measures.answers or measures.forecast:
         return figures
     errors, expected = found.rows - found.observed, found.rows - found.expected
     figures = {"ratio": errors / expected} if expected > 0 else {}
