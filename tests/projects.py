@@ -151,6 +151,17 @@ def refusing_port():
         yield held.getsockname()[1]
 
 
+@contextmanager
+def mlflow_serving(folder, *command, env):
+    with refusing_port() as port:
+        command = (sys.executable, "-m", "mlflow", *command, f"--port={port}")
+    with started(folder, *command, env=env) as server:
+        log = folder / "log.txt"
+        wait_until(lambda: "Uvicorn running" in log.read_text() or server.poll() is not None)
+        assert server.poll() is None, log.read_text()
+        yield f"http://127.0.0.1:{port}"
+
+
 def tracking(folder):
     from mlflow import MlflowClient  # the quick tests need none
 

@@ -4,8 +4,6 @@ import hashlib
 import json
 import os
 import shutil
-import sys
-from contextlib import contextmanager
 from pathlib import Path
 from urllib.error import HTTPError
 from urllib.request import ProxyHandler, Request, build_opener
@@ -28,11 +26,9 @@ from projects import (
     ACTIVATED,
     DVC,
     empty_mlflow_store,
-    refusing_port,
+    mlflow_serving,
     run,
     stages_run,
-    started,
-    wait_until,
     write_params,
 )
 from synthetic import overconfident
@@ -40,17 +36,6 @@ from synthetic import overconfident
 pytestmark = pytest.mark.slow
 
 PETS = np.array(["dog", "cat", "bird"])
-
-
-@contextmanager
-def mlflow_serving(folder, *command, env):
-    with refusing_port() as port:
-        command = (sys.executable, "-m", "mlflow", *command, f"--port={port}")
-    with started(folder, *command, env=env) as server:
-        log = folder / "log.txt"
-        wait_until(lambda: "Uvicorn running" in log.read_text() or server.poll() is not None)
-        assert server.poll() is None, log.read_text()
-        yield f"http://127.0.0.1:{port}"
 
 
 @pytest.fixture(scope="module")

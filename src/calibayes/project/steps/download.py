@@ -37,8 +37,7 @@ def download(source: ImageSource | ScoreSource, *, seed: int, into: Path) -> Non
         scores, notes, members, plan, ids = source.load(*folders(), may_share_groups=is_retraining)
         if by_id := IdOrder.of(each.tolist() for each in ids):
             by_id.save(into)
-        if not scores["test"].task.is_forecast:  # The study of ensemble sizes needs classes.
-            write_members(into, members)
+        write_members(into, members)
         write_splits(into, splits := scores)
         write_shifted(into, source.load_shifted(scores, *folders()))
         reading = Reading.of(source, plan=plan)

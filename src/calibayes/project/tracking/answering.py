@@ -16,7 +16,7 @@ import calibayes
 from calibayes.data.arrays import Floats, Indices
 from calibayes.data.containers import short_list
 from calibayes.data.features import Features
-from calibayes.errors import InputError
+from calibayes.errors import InputError, explaining
 from calibayes.execution.progress import log
 from calibayes.io.requests import Reading
 from calibayes.model.model import Model
@@ -72,7 +72,10 @@ def answer(estimator: Any, request: Any, reading: Mapping[str, Any]) -> Floats |
     model = estimator.model_
     try:
         features: Features = {}
-        if (named := _named_columns(request)) is not None:
+        named = _named_columns(request)
+        if named is None and model.task.is_forecast and not model.feature_columns:
+            named = _named_by_position(request, model, Reading.model_validate(reading))
+        if named is not None:
             like = model.reference("the model")
             logits, features = Reading.model_validate(reading).rows(named, like)
             logits = model.input.combined(logits, features)
@@ -97,17 +100,22 @@ def answer(estimator: Any, request: Any, reading: Mapping[str, Any]) -> Floats |
 
 def is_answered_in_a_table(model: Model) -> bool:
     """Return whether a response has named columns, and not only the classes' probabilities."""
-    return bool(model.policies) or model.input.declared == "confidence"
+    return bool(model.policies) or model.input.declared in ("confidence", "forecast")
 
 
 def as_answer(model: Model, logits: Floats, segments: Indices | None) -> Floats | pd.DataFrame:
-    """Return a served model's probabilities, with its predictions and decisions in a table."""
+    """Return a served model's probabilities, with its predictions and decisions in a table.
+
+    An unbounded interval ends at the lowest and the highest finite float.
+    """
     probs = model.predict(logits)
     if not is_answered_in_a_table(model):
         return probs
     frame = pd.DataFrame(model.task.probability_columns(probs, model.classes))
     added = model.task.predictions(probs, model.classes)
     added |= model.decision_columns(probs, logits, segments)
+    if model.task.is_forecast:  # JSON has no infinity, and many clients would read a null as 0.
+        added = {name: np.nan_to_num(each) for name, each in added.items()}
     return pd.concat([frame, pd.DataFrame(added)], axis=1)
 
 
@@ -117,6 +125,16 @@ def has_names(request: Any) -> bool:
         return list(request.columns) != list(range(request.shape[1]))
     is_records = isinstance(request, list) and request and isinstance(request[0], Mapping)
     return bool(is_records or isinstance(request, Mapping))
+
+
+def _named_by_position(request: Any, model: Model, reading: Reading) -> dict[str, Floats]:
+    """Name the columns of plain rows of forecasts as they are named in the validation file."""
+    with explaining("The rows must be lists of numbers, of equal length", TypeError, ValueError):
+        matrix = np.asarray(request, float).reshape(len(request), -1)
+    names, width = list(reading.example(model.reference("the model"))), len(model.classes)
+    if matrix.shape[1] != width:
+        raise InputError(f"Without names, each row needs {width} number(s): {short_list(names)}.")
+    return dict(zip(names, matrix.T if len(names) == width else [matrix], strict=True))
 
 
 def _named_columns(request: Any) -> Mapping[str, Any] | None:

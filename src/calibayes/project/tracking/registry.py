@@ -119,8 +119,10 @@ def _save_model(model: Servable, folder: Path) -> Path:
     metadata: dict[str, Any] = {"classes": classes, "scores": calibrator.input.declared}
     if isinstance(like.task, Confidence):
         metadata["scale"] = like.task.scale
-    if like.features:  # The example is made up, because a real row would publish the user's data.
+    if like.features or like.task.is_forecast:
+        # The example is made up, because a real row would publish the user's data.
         request = pd.DataFrame(Reading.model_validate(reading).example(like))
+    if like.features:
         metadata["features"] = {k: "number" if v else "text" for k, v in like.features.items()}
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*input example")  # Scores alone need no example.
