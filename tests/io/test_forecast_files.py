@@ -224,6 +224,11 @@ def with_cell(values, cell):
         (QUANTILES | {"q95": with_cell(HIGH, np.inf)}, "finite number, but line 5, column 'q95'"),
         (GAUSSIAN | {"y": with_cell(Y, None)}, "An outcome .* line 5, column 'y', is empty"),
         (GAUSSIAN | {"y": with_cell(Y, "1,250")}, "thousands or decimals, but line 5"),
+        (GAUSSIAN | {"std": [f"${x}" for x in STD]}, "a number, but line 2, column 'std'"),
+        (
+            named("mean y", [np.r_[x[1:], x[1:].sum()] for x in (MEAN, Y)]),
+            "line 121, holds the totals",
+        ),
         ({"q05": HIGH, "q95": LOW}, "quantiles fall as their level rises"),
         ({"yhat": MEAN, "yhat_lower": LOW, "yhat_upper": HIGH}, "rename them to lower_90"),
         ({"quantile_level": [0.1, 0.9] * 60, "predicted": MEAN}, "Pivot the table"),
@@ -236,6 +241,29 @@ def with_cell(values, cell):
 def test_bad_forecasts_are_refused_with_the_cause(opened, table, message):
     with pytest.raises(InputError, match=message):
         opened({"y": Y} | table).read()
+
+
+def test_clear_thousands_separators_are_read(opened):
+    table = {
+        "q05": LOW,
+        "q95": [f"{x + 2000:,.4f}" for x in HIGH],
+        "y": [f"{x + 2000:,.4f}" for x in Y],
+    }
+    rows = opened(table).read()
+    np.testing.assert_allclose(np.c_[rows.scores[:, 1], rows.labels], np.c_[HIGH, Y] + 2000)
+
+
+def test_bare_arrays_are_point_predictions_on_request(tmp_path):
+    np.save(scores := tmp_path / "a.npy", MEAN), np.save(labels := tmp_path / "y.npy", Y)
+    rows = (file := ScoreFile(scores, ReadOptions(scores="forecast"), labels=labels)).read()
+    assert (rows.task, rows.labels.tolist()) == (POINT, Y.tolist())
+    like = rows.reference("the model")._replace(plan=file.plan.as_json())
+    assert next(ScoreFile(scores, like=like).stream()[1]).scores[:, 0].tolist() == MEAN.tolist()
+
+
+def test_a_first_row_of_scores_is_no_header_of_levels(write):
+    file = ScoreFile(write("0.1,0.5,0.9,cat\n2.1,0.4,0.3,dog\n0.2,0.1,1.5,cat\n"))
+    assert not file.table.named
 
 
 def test_crossing_quantiles_are_sorted_and_counted(opened):

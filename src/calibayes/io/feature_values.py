@@ -151,7 +151,7 @@ class FeatureValues:
 
     def _note_stray_words(self, name: str, texts: pa.Array, table: Table) -> None:
         """Add a note if only a few words, such as "unknown", keep a column from being numeric."""
-        distinct = _without_thousands(texts.unique().drop_null())
+        distinct = without_thousands(texts.unique().drop_null())
         words = distinct.filter(~_matching(distinct, _NUMBER))
         count = np.count_nonzero(~_matching(distinct, _CODE)) - len(words)
         if count >= _MANY_NUMBERS and 0 < len(words) < count / 10:
@@ -210,11 +210,11 @@ def _is_number_type(values: pa.Array) -> bool:
 def _holds_numbers(plain: pa.Array) -> bool:
     if _is_number_type(plain):
         return True
-    distinct = _without_thousands(plain.unique().drop_null())
+    distinct = without_thousands(plain.unique().drop_null())
     return bool(_matching(distinct, _NUMBER).all() and not _matching(distinct, _CODE).any())
 
 
-def _without_thousands(texts: pa.Array) -> pa.Array:
+def without_thousands(texts: pa.Array) -> pa.Array:
     """Remove a thousands separator from numbers, if a cell such as 1,234.5 shows what it means."""
     for mark, grouped, certain in _THOUSANDS:
         is_grouped = _matching(texts, grouped)
@@ -231,7 +231,7 @@ def _numbers(plain: pa.Array, trusts_points: bool) -> Floats:
     if _is_number_type(plain):
         return np.asarray(plain.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False))
     rows = np.flatnonzero(plain.is_valid())
-    found, texts = np.full(len(plain), np.nan), _without_thousands(plain.drop_null())
+    found, texts = np.full(len(plain), np.nan), without_thousands(plain.drop_null())
     flags = pc.index_in(pc.ascii_lower(texts), pa.array(["false", "true"]))
     texts = pc.coalesce(flags.cast(pa.string()), texts)
     try:

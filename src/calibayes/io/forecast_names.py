@@ -7,6 +7,7 @@ from typing import Literal
 
 import numpy as np
 
+from calibayes.data.arrays import Floats
 from calibayes.io import names
 
 OUTCOMES = names.LABELS | names.words(
@@ -28,6 +29,7 @@ _LEVEL = re.compile(
     r"(\d+(?:[_,]\d+)?(?:e_\d+)?)(?:_?%|th)?(?:_(?:percentile|quantile))?"
 )
 _MEMBERS = re.compile(r"((?:.*_)?(?:members?|ens|ensemble|samples?|draws?|realizations?))_?(\d*)")
+_MAX_QUANTILES = 1100
 
 
 def own_words(name: str, fillers: Collection[str] = ()) -> set[str]:
@@ -96,11 +98,11 @@ def quantile_groups(columns: Sequence[str]) -> list[tuple[str, dict[str, float]]
     return result
 
 
-def _as_levels(numbers: Sequence[str]) -> np.ndarray:
+def _as_levels(numbers: Sequence[str]) -> Floats:
     """Return numbers such as 0.05, 5 or 025 as shares. Numbers that merely count become 0."""
-    values = np.array(numbers, float)
+    values: Floats = np.array(numbers, float)
     if len(values) != 99 and len(values) > 1 and (np.diff(np.sort(values)) == 1).all():
-        return 0 * values
+        return np.zeros(len(values))
     if values.max() < 100:
         return values / 100 if values.max() >= 1 else values
     if all(map(str.isdigit, numbers)) and any(each.startswith("0") for each in numbers):
@@ -110,13 +112,13 @@ def _as_levels(numbers: Sequence[str]) -> np.ndarray:
 
 def is_header(cells: Sequence[str], is_first: bool) -> bool:
     """Return whether a row of a text file names forecasts, even by levels such as 0.025."""
-    groups = quantile_groups(cells)
+    groups = quantile_groups(cells) if len(cells) <= _MAX_QUANTILES else []
     bare = [[*group.values()] for _, group in groups if next(iter(group))[0].isdigit()]
     if not any(cell.lstrip("+-.")[:1].isdigit() for cell in cells):
         named = sum(is_centre(x) or is_spread(x) or bool(members_stem(x)) for x in cells)
         return named + sum(len(group) for _, group in groups) > 1
     if not bare or len(levels := np.array(bare[0])) < 2 or (np.diff(levels) < 0).any():
         return False
-    if any(names.key(cell) in OUTCOMES | names.USUAL or is_centre(cell) for cell in cells):
+    if any(names.key(cell) in OUTCOMES | names.USUAL for cell in cells):
         return bool(np.allclose(200 * levels, (200 * levels).round()) or len(levels) > 3)
     return is_first and len(levels) > 2 and np.allclose(levels + levels[::-1], 1, atol=1e-9)

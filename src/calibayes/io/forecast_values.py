@@ -15,6 +15,7 @@ from calibayes.data.forecasts import MAX_NUMBER, Forecasting
 from calibayes.errors import BadRow
 from calibayes.io import cells, forecast_names
 from calibayes.io.classes import Classes
+from calibayes.io.feature_values import without_thousands
 from calibayes.io.plan import Plan
 from calibayes.io.tables import Table
 from calibayes.io.values import ScoreValues
@@ -110,11 +111,18 @@ def parse_outcomes(
 
 
 def _numbers(columns: Sequence[pa.Array], width: int, table: Table) -> Floats:
-    """Parse numbers. Where points are usual, the comma in 1,250 may separate thousands."""
-    texts = [each for each in columns if pa.types.is_string(each.type) and table.trusts_points]
-    if any(pc.any(pc.match_substring(each, ",")).as_py() for each in texts):
-        cells.refuse_thousands(columns, trusts_points=True, min_whole_digits=0)
-    return cells.scores(columns, width, table.trusts_points)
+    """Parse numbers, which may have thousands separators if a cell such as 1,250.5 shows that."""
+
+    def parse(columns: Sequence[pa.Array]) -> Floats:
+        texts = (x for x in columns if pa.types.is_string(x.type) and table.trusts_points)
+        if any(pc.any(pc.match_substring(each, ",")).as_py() for each in texts):
+            cells.refuse_thousands(columns, trusts_points=True, min_whole_digits=0)
+        return cells.scores(columns, width, table.trusts_points)
+
+    try:
+        return parse(columns)
+    except BadRow:
+        return parse([without_thousands(x) if pa.types.is_string(x.type) else x for x in columns])
 
 
 @contextmanager

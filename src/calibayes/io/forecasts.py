@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from calibayes.data.arrays import Floats
 from calibayes.data.containers import short_list
 from calibayes.data.forecasts import FORECAST, NORMAL, POINT, Forecasting
 from calibayes.data.quantiles import LEVELS, USUAL
@@ -19,13 +20,15 @@ from calibayes.io import answer_names, candidates, cells, forecast_names, names
 from calibayes.io.answers import assign_single_label
 from calibayes.io.columns import Column, find_column, matching_column, names_of, without
 from calibayes.io.faults import COLUMNS, LABEL_COLUMN, ReadFault, Setting
+from calibayes.io.feature_columns import is_model_output
 from calibayes.io.plan import Plan
 from calibayes.io.roles import match_patterns
 from calibayes.io.survey import Survey
 
 _QUANTILES = [f"quantile_{level:g}" for level in LEVELS[USUAL]]
 _OUTPUTS = {*_QUANTILES, "median", "lower", "upper"}  # `apply` adds these columns.
-_MOST = 0.9  # A few rows may have a wrong label, or quantiles that cross.
+_OF_HUBS = "output_type_id", "quantile", "quantile_level"
+_MIN_SHARE = 0.9  # A few rows of classes may have a wrong label.
 _SAMPLE = 1000
 
 
@@ -44,10 +47,11 @@ def holds_forecasts(survey: Survey) -> bool:
         return survey.task.is_forecast if survey.task else options.scores == "forecast"
     if table.scores or table.sequences or table.classes is not None:
         return False
-    keys, outcomes = {each.key for each in survey.free}, _outcome_columns(survey)
-    if "value" in keys and keys & forecast_names.LONG and keys.isdisjoint(names.SCORES):
-        return True  # Forecast hubs write such a long table, which `assign_forecast` refuses.
-    if not (outcomes := [each for each in outcomes if each.is_numeric]):
+    others = [x for x in survey.free if x.key not in _OF_HUBS]
+    is_long = len(others) < len(survey.free) and any(each.key == "value" for each in others)
+    if is_long and not any(x.score_word or is_model_output(x) for x in others):
+        return not options.columns  # `assign_forecast` refuses a forecast hub's long table.
+    if not (outcomes := list(filter(_looks_numeric, _outcome_columns(survey)))):
         return False
     free, is_continuous = _free(survey, outcomes), any(map(_is_continuous, outcomes))
     choices = _named_choices(free, outcomes) if table.named else []
@@ -74,7 +78,9 @@ def _holds_classes(survey: Survey, choices: Sequence[Choice], is_continuous: boo
         survey.table.notes[:] = notes
     scores = [each for each in survey.columns if each.name in usual.scores]
     labels = [each for each in survey.label_candidates if each.name in usual.labels]
-    labels = labels or (_outcome_columns(survey) if survey.has_label_file else [])
+    if survey.has_label_file:
+        keys = names.LABELS | names.MAYBE_LABELS
+        labels = [x for x in survey.label_candidates if x.key in keys] or _outcome_columns(survey)
     if not labels or _is_continuous(labels[0]):
         return False
     if usual.predicted or usual.task != CLASSES.name:
@@ -91,17 +97,25 @@ def _holds_classes(survey: Survey, choices: Sequence[Choice], is_continuous: boo
         return True
     if choices[0].task.form == "members":
         return False
-    named = map(cells.label_key, [*usual.scores, *names.shortest_names(usual.scores)])
+    own_keys = map(cells.label_key, [*usual.scores, *names.shortest_names(usual.scores)])
     rises = np.diff(_sample(choices[0].columns)) >= 0
     is_unordered = choices[0].task.form == "quantiles" and rises.sum() < rises.size * 2 / 3
-    return bool(seen and seen <= set(named)) or (is_unordered and not is_continuous)
+    return bool(seen and seen <= set(own_keys)) or (is_unordered and not is_continuous)
 
 
-def _sample(columns: Sequence[Column]) -> np.ndarray:
+def _sample(columns: Sequence[Column]) -> Floats:
     """Return the numbers in the first rows, or no rows if a cell is not a number."""
     with suppress(InputError):
         return cells.matrix([each.head[:_SAMPLE] for each in columns])
     return np.empty((0, len(columns)))
+
+
+def _looks_numeric(column: Column) -> bool:
+    """Return whether a column is meant as numbers, even if they are written like $1,250.50."""
+    if column.content != "text":
+        return column.content != "lists" or not column.is_vector
+    first = map(str, cells.in_python(column.head[:20]))
+    return any(re.fullmatch(r"\W{0,2}\d[\d.,\s']*\W{0,2}", each) for each in first)
 
 
 def _is_continuous(column: Column) -> bool:
@@ -116,7 +130,7 @@ def _is_continuous(column: Column) -> bool:
 def _are_classes(column: Column, count: int) -> bool:
     """Return whether a column's `count` most frequent values fill nearly all its first rows."""
     seen = Counter(map(cells.label_key, map(str, cells.in_python(column.head[:_SAMPLE]))))
-    return sum(rows for _, rows in seen.most_common(count)) >= _MOST * seen.total() - 1
+    return sum(rows for _, rows in seen.most_common(count)) >= _MIN_SHARE * seen.total() - 1
 
 
 def _predicts_counts(choice: Choice, outcome: Column) -> bool:
@@ -129,6 +143,7 @@ def _outcome_columns(survey: Survey) -> list[Column]:
     columns = without(survey.label_candidates, survey.options.columns)
     if stated := survey.options.label_column:
         return list(filter(None, [matching_column(stated, survey.columns)]))
+    columns = columns if survey.has_label_file else without(columns, survey.earlier.scores)
     if earlier := matching_column(survey.earlier.label_column or "", columns):
         return [earlier]
     found = [x for x in without(columns, survey.earlier.others) if x.key in forecast_names.OUTCOMES]
@@ -158,8 +173,8 @@ def _free(survey: Survey, outcomes: Sequence[Column]) -> list[Column]:
 def _named_choices(columns: Sequence[Column], outcomes: Sequence[Column]) -> list[Choice]:
     """Return each group of columns whose names are usual for forecasts."""
     fillers = [word for each in outcomes for word in each.key.split("_")]
-    plain = {x.name: x for x in columns if x.content != "text" or cells.is_score(str(x.head[0]))}
-    lists = [plain.pop(name) for name, each in list(plain.items()) if each.is_vector]
+    lists = [each for each in columns if each.is_vector]
+    plain = {x.name: x for x in columns if not x.is_vector and _looks_numeric(x)}
     choices, members = [], defaultdict(list)
     for prefix, levels in forecast_names.quantile_groups(list(plain)):
         words = forecast_names.own_words(prefix, fillers)
@@ -262,7 +277,8 @@ def _choose(
         whole = [each for each in choices if len(each.columns) == len(free)]
         return whole[0] if whole else _as_listed(free, fitted)
     stored = list(filter(None, (matching_column(name, free) for name in earlier.scores)))
-    if fitted and table.named and stored and len(stored) == len(earlier.scores):
+    is_alike = table.named == (earlier.layout != "positions")
+    if fitted and is_alike and stored and len(stored) == len(earlier.scores):
         # A new column such as member_11 changes the form, and a list may have another length.
         new = set(without(free, [*names_of(stored), *earlier.others]))
         wider = (x for x in choices if set(stored) <= set(x.columns) and new & set(x.columns))

@@ -67,6 +67,10 @@ def only_top_classes(like: Reference | None) -> InputError:
 def _forecast_rows(found: LabelledCells, values: ScoreValues) -> TaskRows:
     classes, kind, outcomes = values.classes(), values.kind(found.scores), found.labels[found.order]
     scores, sampling = values.checked(found.scores, 0, kind), Sampling.independent(len(outcomes))
+    last, total = np.r_[found.scores[-1], outcomes[-1]], np.r_[found.scores.sum(0), outcomes.sum()]
+    if len(outcomes) > 3 and last.all() and np.allclose(2 * last, total, rtol=1e-4, atol=0):
+        place = values.table.place(len(outcomes) - 1)
+        raise InputError(f"The last row, {place}, holds the totals of the other rows. Remove it.")
     rows = Rows(scores, kind, outcomes, classes.names, sampling, values.task)
     plan = values.described(classes, kind, found.label_columns[0])
     return TaskRows(rows, values, plan, values.width)

@@ -3,7 +3,7 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -110,9 +110,15 @@ def _header_and_start(rows: Sequence[Row], width: int) -> tuple[Row | None, int]
     for index, row in enumerate(rows[:20]):
         # A row such as 1,2,3 can be a header only if no row of numbers comes before it.
         is_late = any(len(x.cells) == width and is_number(x.cells[-1]) for x in rows[:index])
-        are_names = _are_names(row.cells) or forecast_names.is_header(row.cells, not index)
-        is_header = spans(row) and not is_late and are_names
-        if is_header and not _repeats(row, rows[index + 1 :]):
+        if not spans(row) or is_late:
+            continue
+        later = rows[index + 1 :]
+        if _are_names(row.cells) and not _repeats(
+            row, later, lambda x: names.key(x) in names.USUAL
+        ):
+            return row, index + 1
+        is_of_forecasts = forecast_names.is_header(row.cells, is_first=not index)
+        if is_of_forecasts and not _repeats(row, later, lambda x: bool(x) and not is_score(x)):
             return row, index + 1
     start = next((i for i, row in enumerate(rows) if any(map(is_score, row.cells))), None)
     if start is None:  # The file contains no numbers, as in a list of labels.
@@ -152,9 +158,9 @@ def _are_names(cells: Sequence[str]) -> bool:
     return len(numbers) > 1 and numbers in counts
 
 
-def _repeats(row: Row, later: Sequence[Row]) -> bool:
+def _repeats(row: Row, later: Sequence[Row], is_name: Callable[[str], bool]) -> bool:
     """Return whether a supposed column name recurs in later rows, and so is data, not a header."""
-    usual = [(i, cell) for i, cell in enumerate(row.cells) if names.key(cell) in names.USUAL]
+    usual = [(i, cell) for i, cell in enumerate(row.cells) if is_name(cell)]
     others = (each.cells for each in later if each.cells != row.cells)
     return any(cells[i : i + 1] == [cell] for cells in others for i, cell in usual)
 
