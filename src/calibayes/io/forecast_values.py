@@ -76,7 +76,7 @@ class ForecastValues(ScoreValues):
         first, *rest = self.plan.scores
         where = f"{first!r} {'to' if rest[1:] else 'and'} {rest[-1]!r}" if rest else repr(first)
         note = f"Read {where} as {self.task.description}"
-        note += f", and {label!r} as the outcomes." if label else "."
+        note += f", and {label!r} as the outcomes." if label else "." * (note[-1] != ".")
         if self.task.form == "normal" and rest:
             is_variance = forecast_names.spread_in(rest[0]) == "variance"
             steps = ["exponential"] * self._is_logarithm + ["square root"] * is_variance
