@@ -117,6 +117,13 @@ def test_the_calibrators_lead_is_measured_in_standard_errors(lead, is_in_time, w
     assert choose(records, losses, "recommended", sampling).winner == winner
 
 
+def test_a_calibrator_that_fails_badly_on_one_row_is_not_selected():
+    records = [Record(candidate=x, holdout={"crps": 1}, errors=400) for x in (None, GRIDS[0])]
+    losses = {"uncalibrated": np.ones(400), "anchored": np.append(np.full(399, 0.95), 500)}
+    found = choose(records, losses, "recommended", Sampling.independent(400))
+    assert found.winner == "uncalibrated"
+
+
 def test_forecasts_that_are_right_stay_unchanged_and_get_guaranteed_intervals():
     rows = forecasts(0, spread=1, count=100)
     results, model = study(rows, test := forecasts(1, spread=1), coverage=0.9)

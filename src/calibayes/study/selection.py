@@ -25,6 +25,7 @@ Rule: TypeAlias = Literal["recommended", "lowest"]
 _ERROR_RATE = 0.05  # the chance of replacing the default choice although it is perfectly calibrated
 _TRUSTED = ("anchored", "temperature")  # the default methods, in order of preference
 _MIN_GAIN = 1.0  # the log-likelihood, in nats, that the default must gain over the raw scores
+_MAX_CRPS_LOSS = 0.01  # the share of the CRPS by which the default may trail the raw forecasts
 _ERRORS_OF_LARGE_HOLDOUT = 200  # With this many errors on the holdout, nothing is cross-validated.
 _FINALISTS_PER_GRID = 3
 
@@ -112,14 +113,16 @@ def _helps(gains: Floats, sampling: Sampling) -> bool:
 
 
 def _suits_forecasts(gains: Floats, sampling: Sampling) -> bool:
-    """Return whether the calibrator's per-row CRPS gains over the raw forecasts justify it.
+    """Return whether the calibrator's per-row gains, as shares of the mean CRPS, justify it.
 
     The calibrator costs little on forecasts that are right, so it may trail them by a standard
-    error. If the errors depend on each other in time, a correction of the past may not last, and
-    the calibrator must lead by two standard errors.
+    error. That allowance is capped, because one huge loss is also only about one standard error.
+    If the errors depend on each other in time, a correction of the past may not last, and the
+    calibrator must lead by two standard errors.
     """
-    errors = 2 if sampling.unit == "blocks" else -1
-    return sampling.mean(gains) > errors * sampling.standard_error(gains)
+    error = sampling.standard_error(gains)
+    needed = 2 * error if sampling.unit == "blocks" else -min(error, _MAX_CRPS_LOSS)
+    return sampling.mean(gains) > needed
 
 
 def is_significant(gains: Floats, rivals: int, sampling: Sampling) -> bool:
