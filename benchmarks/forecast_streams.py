@@ -22,9 +22,10 @@ import calibayes as cb
 warnings.simplefilter("ignore")
 
 DATA = Path(sys.argv[1])
-REFERENCE, WINDOW, WINDOWS = 1000, 200, 26
-KINDS = ("independent", "grouped", "weighted", "repeated", "serial", "zeros")
+REFERENCE, WINDOW, ROWS = 1000, 200, 6200
+KINDS = ("independent", "grouped", "weighted", "repeated", "serial", "volatile", "zeros")
 SETS = ("qm9_ensemble", "logp_10k", "perovskite_gpr", "catalysis_ensemble", "catalysis_dropout")
+SETS += (SERIES := ("flu_flusion", "rain_innsbruck"))
 
 
 class Stream(NamedTuple):
@@ -39,7 +40,7 @@ class Stream(NamedTuple):
 
 def simulated(kind, seed, coverage=0.95):
     """Return a stream whose errors grow after the reference, so that 95% becomes `coverage`."""
-    random, n, sampling = np.random.default_rng(seed), REFERENCE + WINDOW * WINDOWS, {}
+    random, n, sampling = np.random.default_rng(seed), ROWS, {}
     mean, errors, std = (
         2 * random.normal(size=n),
         random.normal(size=n),
@@ -50,8 +51,10 @@ def simulated(kind, seed, coverage=0.95):
         errors = 0.6 * errors + 0.8 * random.normal(size=n)[groups]
     if kind == "weighted":
         sampling["sample_weight"] = random.lognormal(size=n)
-    if kind == "serial":
+    if kind in ("serial", "volatile"):
         errors = lfilter([np.sqrt(1 - 0.9**2)], [1, -0.9], errors)
+    if kind == "volatile":  # Only the sizes of the errors are dependent.
+        errors *= random.choice([-1, 1], n)
     errors[REFERENCE:] *= ndtri(0.975) / ndtri(0.5 + coverage / 2)
     outcomes = (mean + std * errors).clip(0 if kind == "zeros" else None)
     stream = Stream(cb.Forecast(mean=mean + 0.2, std=0.7 * std), outcomes, sampling)
@@ -92,9 +95,7 @@ def quiet():
     heading("Rows", "Alarms, without --coverage", "With --coverage")
     for kind in (*KINDS, "shuffled"):
         streams = [
-            load(SETS[x % 5], x).take(slice(REFERENCE + WINDOW * WINDOWS))
-            if kind == "shuffled"
-            else simulated(kind, x)
+            load(SETS[x % 7], x).take(slice(ROWS)) if kind == "shuffled" else simulated(kind, x)
             for x in range(20)
         ]
         alarms = [first_alarm(x, at >= 10) < np.inf for at, x in enumerate(streams)]
@@ -114,7 +115,7 @@ def drops():
 
 def real():
     heading("Stream", "Alarm after", "Coverage %, alone / renewed", "Relative interval score")
-    for name, size in product(("flu_flusion", "rain_innsbruck"), (500, 1000, 2000)):
+    for name, size in product(SERIES, (500, 1000, 2000)):
         compare(f"{name}, fitted on {size:,} rows", load(name), size)
     for name, windows in product(("qm9_ensemble", "logp_10k"), (5, 20)):
         forecast, outcomes, _ = stream = load(name, 50).take(slice(5000))

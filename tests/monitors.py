@@ -46,6 +46,14 @@ def multi_label_batch(number, rows=500, scale=1):
     return scores.join(flags).assign(id=10_000 * number + np.arange(rows))
 
 
+def forecast_batch(number, rows=400, errors=1):
+    """Return forecasts whose outcomes have `2 * errors` times the stated deviation."""
+    random = np.random.default_rng([9, number])
+    mean, std = random.normal(10, 5, rows), random.uniform(0.5, 1.5, rows)
+    frame = pd.DataFrame({"mean": mean, "std": std, "y": random.normal(mean, 2 * errors * std)})
+    return frame.round(4).assign(id=10_000 * number + np.arange(rows))
+
+
 def without_skill(number):
     rows = batch(number)
     return rows.assign(label=np.roll(rows.label, 1))
