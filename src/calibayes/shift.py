@@ -48,7 +48,7 @@ class Labelled(NamedTuple):
 
     Attributes
     ----------
-    scores : array of shape (n, C)
+    scores : array of shape (n, C) or Forecast
         The same scores that `step` received for these rows. Confidences have the shape (n,).
     labels : array of shape (n,), or (n, L) for a multi-label model
         The labels, in any form that the calibrator's `fit` accepts. A multi-label row in which no
@@ -137,7 +137,8 @@ def start(
     calibrator : estimator
         Any fitted calibrator, including `MultiLabel`. For `PredictionSets` and `AutoAccept`, the
         monitor also tests the guarantee and renews the threshold. `ShiftAware` adds a repair that
-        needs no labels, and a better estimate of the accuracy.
+        needs no labels, and a better estimate of the accuracy. For a `ForecastCalibrator`, whose
+        scores are a `Forecast` and whose labels are outcomes, the monitor only alerts.
     scores, labels : arrays
         The reference data: at least 50 rows like those of production while the model works well.
         The classifier must not have been trained on these rows, but the calibrator may have been.
@@ -156,6 +157,7 @@ def start(
     tolerance : float
         The rise of the negative log-likelihood, in nats, that counts as harmless. For a multi-label
         model, it applies to the mean over the labels. It is reduced for a model with little skill.
+        For forecasts, it is the share of the CRPS that the calibration may cost.
     method : str
         The calibration method for refits. If it is the calibrator's own, its settings are kept.
     priors : "auto", "always" or "never"
@@ -206,7 +208,7 @@ def step(
     ----------
     state : State
         The state from `start` or from the previous step.
-    scores : array of shape (n, C), optional
+    scores : array of shape (n, C) or Forecast, optional
         The scores of the rows that are new since the previous step.
     labelled : Labelled, optional
         The rows whose labels have arrived since the previous step. A new row that comes with its
