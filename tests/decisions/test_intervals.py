@@ -62,6 +62,16 @@ def test_the_coverage_holds_in_each_segment_and_a_new_segment_is_not_bounded():
     assert sets.predict(forecast[0], features={"site": ["new"]}).tolist() == [[-np.inf, np.inf]]
 
 
+def test_a_calm_period_does_not_narrow_the_intervals_of_a_series():
+    def calm_at_the_end(random, rows):
+        smooth = np.convolve(random.normal(size=rows + 3), np.full(4, 0.5), "valid")
+        return smooth * np.where(np.arange(rows) < rows // 2, 1, 0.3)
+
+    forecast, outcomes = normal_forecasts(2000, noise=calm_at_the_end)
+    sets = cb.PredictionSets(0.9).fit(forecast, outcomes, times=np.arange(2000))
+    assert coverage(sets.predict(forecast[:1000]), outcomes[:1000]) > 0.87
+
+
 def test_the_report_tells_a_kept_promise_from_a_broken_one():
     sets = cb.PredictionSets(0.9).fit(*normal_forecasts(1500))
     statuses = [

@@ -15,6 +15,7 @@ from dataclasses import replace
 import numpy as np
 
 from calibayes.data.arrays import Floats, Indices
+from calibayes.data.quantiles import probits
 from calibayes.data.rows import Rows
 from calibayes.data.sampling import Sampling
 from calibayes.data.splitting import latest_rows
@@ -76,6 +77,9 @@ def fit_sets(sets: Sets, scores: Floats, held: Rows) -> Sets:
         parts = [held.labels == label for label in range(len(held.classes))]
     found = [threshold(scores[each], held.sampling.take(each), sets.coverage) for each in parts]
     thresholds, counts = map(np.array, zip(*found, strict=True))
+    if held.task.is_forecast and held.sampling.unit == "blocks":
+        # A calm period must not narrow the intervals of a series beyond the calibrated ones.
+        thresholds = np.minimum(thresholds, 1 / (1 + probits([(1 + sets.coverage) / 2])))
     return replace(sets, thresholds=thresholds, counts=counts, rows=len(held))
 
 
