@@ -95,6 +95,7 @@ def test_every_form_is_read_in_every_format(opened, suffix, columns, task, expec
         ("yhat variance observed", STD**2),
         ("pred_mean pred_var label", STD**2),
         ("mean log_var outcome", np.log(STD**2)),
+        ("mean ln_var outcome", np.log(STD**2)),
         ("Mean LogStd Truth", np.log(STD)),
     ],
 )
@@ -121,6 +122,10 @@ def test_a_spread_becomes_a_standard_deviation(opened, names, spread, outcomes):
         ("ETS-lo-80 ETS-median ETS-hi-80", 0.1),
         ("lower_90 median upper_90", 0.05),
         ("lower_5 median upper_95", 0.05),
+        ("ci95_lower median ci95_upper", 0.025),
+        ("lower_95_ci median upper_95_ci", 0.025),
+        ("q025 q500 q975", 0.025),
+        ("pred_10 pred_50 pred_90", 0.1),
     ],
 )
 def test_the_names_of_quantiles_give_their_levels(opened, names, lowest, outcomes):
@@ -128,6 +133,70 @@ def test_the_names_of_quantiles_give_their_levels(opened, names, lowest, outcome
     rows = opened(dict(reversed(table.items())) | {"y": outcomes}).read()
     assert rows.task == Forecasting.of_levels([lowest, 0.5, 1 - lowest])
     np.testing.assert_allclose(rows.scores.T, [LOW, MEAN, HIGH])
+
+
+def rising(names):
+    return {name: MEAN + step * STD for step, name in enumerate(names.split())} | {"y": Y}
+
+
+def test_round_percentages_need_no_symmetry(opened):
+    rows = opened(rising("p50 p90 p99 p999")).read()
+    assert rows.task == Forecasting.of_levels([0.5, 0.9, 0.99, 0.999])
+
+
+@pytest.mark.parametrize(
+    ("names", "message"),
+    [
+        ("q25 q50 q75 q975", "do not clearly state levels"),
+        ("q1 median q3", "do not clearly state levels"),
+        ("q1 q5 q9", "do not clearly state levels"),
+        ("q01 q05 q09 mean", "do not clearly state levels"),
+        ("q025 q5 q975", "do not clearly state levels"),
+        ("q25 q50 q75 q100", "do not clearly state levels"),
+        ("pred_1 pred_7 pred_14 pred_28 pred_56", "No columns hold forecasts"),
+        ("forecast_30 forecast_60 forecast_90", "No columns hold forecasts"),
+        ("pred_7 pred_42 pred_99", "No columns hold forecasts"),
+        ("pred_0 pred_1 pred_2", "No columns hold forecasts.*member_1"),
+        ("loc scale", "No columns hold forecasts.*mean and std"),
+        ("q05 q5O q95", "'q5O' is among the quantiles"),
+        ("q05 q50 q9S", "'q9S' is among the quantiles"),
+        ("q05 qq50 q95", "'qq50' is among the quantiles"),
+        ("pred se", "spread may be in 'se'.*standard error of the mean"),
+        ("mu scale", "spread may be in 'scale'"),
+        ("mean aleatoric_std epistemic_std", "spread may be in 'aleatoric_std'"),
+        ("y_pred deviation", "spread may be in 'deviation'"),
+        ("mean pred_0 pred_1", "spread may be in 'pred_0'"),
+        ("mean mean_se obs_ci_lower obs_ci_upper", "do not state the interval's coverage"),
+        ("fit lwr upr", "do not state the interval's coverage"),
+        ("lower_5 pred upper_5", "do not state the interval's coverage"),
+    ],
+)
+def test_unclear_names_are_refused_with_a_remedy_that_works(opened, names, message):
+    with pytest.raises(InputError, match=f"{message}.*read.columns"):
+        opened(rising(names))
+    assert opened(rising(names), columns=names.split()[:1]).read().task == POINT
+
+
+def test_numbered_columns_that_are_no_quantiles(opened):
+    items = named("q3 q12 q57", np.random.default_rng(1).integers(1, 6, (3, ROWS)))
+    assert opened(items | {"prediction": MEAN, "y": Y}).plan.scores == ["prediction"]
+    seeds = named("pred_7 pred_42 pred_99", MEMBERS.T[:3]) | {"y": Y}
+    assert opened(seeds, columns=["pred_*"]).read().task == Forecasting.of_members(3)
+    with pytest.raises(InputError, match="do not clearly state levels"):
+        opened(rising("q1 q5 q9"), columns=["q*"])
+
+
+def test_a_model_of_point_predictions_ignores_a_standard_error(opened, fitted):
+    like = fitted({"pred": MEAN, "se": STD}, columns=["pred"])
+    assert opened({"pred": MEAN, "se": STD, "y": Y}, like).read().task == POINT
+
+
+@pytest.mark.parametrize("counter", [2 * np.arange(ROWS), np.argsort(Y)])
+def test_a_row_counter_is_no_outcome(opened, counter):
+    with pytest.raises(InputError, match="label_column"):
+        opened({"obs": counter} | GAUSSIAN | {"price": Y}).read()
+    assert opened({"obs": counter} | GAUSSIAN | {"y": Y}).plan.labels == ["y"]
+    assert opened({"obs": Y.round()} | GAUSSIAN).plan.labels == ["obs"]
 
 
 def test_arrays_of_quantiles_follow_their_levels(save):
@@ -181,6 +250,11 @@ def test_other_columns_do_not_hide_forecasts(opened):
         (named("logit_0 logit_1 logit_2", LOGITS.T) | GAUSSIAN | {"label": CLASS}, "classes"),
         ({"score": RISK, "label": EVENT, "y": Y} | GAUSSIAN, "classes"),
         ({"prediction": LOGITS[:, 0], "y": EVENT}, "classes"),
+        ({"pred": LOGITS[:, 0], "label": np.where(STD < 1.6, -100, EVENT)}, "classes"),
+        (
+            named("ens_0 ens_1 ens_2", LOGITS.T) | {"label": np.where(STD < 1.6, -100, CLASS)},
+            "classes",
+        ),
         (
             {"y": CLASS, "prediction": LOGITS.argmax(1), "uncertainty": -LOGITS.max(1) + 9},
             "confidence",
@@ -196,6 +270,26 @@ def test_a_wrong_label_does_not_turn_classes_into_forecasts(opened):
         table = named("logit_0 logit_1 logit_2", LOGITS.T) | {"label": np.r_[wrong, CLASS[1:]]}
         with pytest.raises(InputError, match="line 2, column 'label'"):
             opened(table | GAUSSIAN).read()
+
+
+@pytest.mark.parametrize("labels", [EVENT, EVENT + 1, np.where(STD < 1.6, 255, EVENT)])
+@pytest.mark.parametrize("scores", [RISK, LOGITS[:, 0]])
+def test_class_scores_of_members_are_no_forecasts(opened, scores, labels):
+    members = {f"member_{x}": scores * (1 - x / 100) for x in range(5)}
+    assert not opened(members | {"label": labels}).task.is_forecast
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        {"prediction": MEAN.round(), "actual": Y.round()},
+        {"forecast": RISK, "actual": np.random.default_rng(1).poisson(RISK)},
+    ],
+)
+def test_an_error_about_classes_mentions_forecasts(opened, table):
+    with pytest.raises(InputError, match=r"If 'actual' holds .* set `read.scores: forecast`"):
+        opened(table).read()
+    assert opened(table, scores="forecast").read().task == POINT
 
 
 def test_the_user_settles_what_is_ambiguous(opened):
@@ -230,6 +324,7 @@ def with_cell(values, cell):
             "line 121, holds the totals",
         ),
         ({"q05": HIGH, "q95": LOW}, "quantiles fall as their level rises"),
+        ({"q05": MEAN, "q50": LOW, "q95": HIGH}, r"cross in most rows \(120 of 120\)"),
         ({"yhat": MEAN, "yhat_lower": LOW, "yhat_upper": HIGH}, "rename them to lower_90"),
         ({"quantile_level": [0.1, 0.9] * 60, "predicted": MEAN}, "Pivot the table"),
         ({"output_type_id": [0.1, 0.9] * 60, "value": MEAN}, "Pivot the table"),

@@ -36,7 +36,7 @@ ID_COLUMNS, LABEL_COLUMN = Setting("id_columns"), Setting("label_column")
 WEIGHT_COLUMN, GROUP_COLUMN = Setting("weight_column"), Setting("group_column")
 TIME_COLUMN, FEATURES = Setting("time_column"), Setting("features")
 BY, MULTI_LABEL_OPTION = Setting("by"), Setting("multi_label")
-AS_CONFIDENCE = Setting("scores", "confidence")
+AS_CONFIDENCE, AS_FORECAST = Setting("scores", "confidence"), Setting("scores", "forecast")
 
 
 class ReadFault(InputError):

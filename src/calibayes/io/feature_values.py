@@ -121,7 +121,8 @@ class FeatureValues:
             if not found:
                 raise ReadFault(f"{FEATURES}: every column of the file has another role.")
             note = f"The features are {short_list(list(found))}."
-            note += f" Left out the ids in {short_list(names_of(ids))}." * bool(ids)
+            if ids:
+                note += f" Left out the ids in {short_list(names_of(ids))}."
             survey.table.notes.append(note)
         return found
 

@@ -23,11 +23,14 @@ _FILLERS = _PREDICTED | names.words("y input predictive posterior model ensemble
 _CENTRES = names.words("mean means mu median point")
 _DEVIATIONS = names.words("std stds sd sigma stddev stdev ystd deviation uncertainty unc")
 _VARIANCES = names.words("var vars variance variances sigma2")
-_SIDE = r"lo|low|lower|hi|high|upper"
+#: These words suggest a spread, but do not say that it is the outcome's standard deviation.
+_UNCLEAR = names.words("se sem stderr standard scale ci iqr moe aleatoric epistemic quantiles")
+_SIDE = r"lo|low|lower|lwr|lb|lcl|hi|high|upper|upr|ub|ucl"
 _LEVEL = re.compile(
     rf"(?:(.*_)?(q|p|quantile|percentile|pct|{_SIDE}|{'|'.join(_PREDICTED)})_?)?"
-    r"(\d+(?:[_,]\d+)?(?:e_\d+)?)(?:_?%|th)?(?:_(?:percentile|quantile))?"
+    r"(\d+(?:[_,]\d+)?(?:e_\d+)?)(?:_?(%)|th)?(?:_(?:percentile|quantile))?"
 )
+_ROUND = re.compile(r"\d[05]|01|98|99+|2\.5|97\.5|99\.[59]9*")
 _MEMBERS = re.compile(r"((?:.*_)?(?:members?|ens|ensemble|samples?|draws?|realizations?))_?(\d*)")
 _MAX_QUANTILES = 1100
 
@@ -45,29 +48,38 @@ def is_centre(name: str, fillers: Collection[str] = ()) -> bool:
 
 def spread_in(name: str) -> Literal["deviation", "variance"] | None:
     """Return the measure of spread that a name mentions, as price_std and log_var do."""
-    words = {each.removeprefix("log") for each in own_words(name)}
+    words = {re.sub("^(log|ln)", "", each) for each in own_words(name)}
     if words & _VARIANCES or (words & _DEVIATIONS and words & {"sq", "squared"}):
         return "variance"
     return "deviation" if words & _DEVIATIONS else None
 
 
+def suggests_spread(name: str) -> bool:
+    """Return whether a name such as se, log_scale or aleatoric_std suggests any kind of spread."""
+    return bool(spread_in(name) or own_words(name) & _UNCLEAR)
+
+
 def is_logarithm(name: str) -> bool:
     """Return whether a spread's name says that the column holds its logarithm, as logvar does."""
-    return bool(
-        re.search(rf"(^|_)log_?({'|'.join(_DEVIATIONS | _VARIANCES)})(_|$)", names.key(name))
-    )
+    spreads = "|".join(_DEVIATIONS | _VARIANCES | {"scale"})
+    return bool(re.search(rf"(^|_)(log|ln)_?({spreads})(_|$)", names.key(name)))
 
 
 def is_spread(name: str, fillers: Collection[str] = ()) -> bool:
     """Return whether a name such as y_std is usual for a forecast's spread, unlike price_std."""
-    words = own_words(name, [*fillers, "log", "standard", "dev", "sq", "squared"])
-    return len(words) == 1 and bool(spread_in(name))
+    words = own_words(name, [*fillers, "log", "ln", "standard", "dev", "sq", "squared"])
+    return len(words) == 1 and bool(spread_in(name)) and own_words(name) != {"deviation"}
 
 
 def is_bound(name: str) -> bool:
-    """Return whether a name such as yhat_lower is usual for an end of an interval."""
-    words = own_words(name, ["bound", "ci", "pi", "interval", "limit"])
-    return len(words) == 1 and bool(re.fullmatch(_SIDE, words.pop()))
+    """Return whether a name such as yhat_lower or lwr mentions an end of an interval."""
+    return bool(re.search(rf"(?<![a-z])({_SIDE})(?![a-z])", names.key(name)))
+
+
+def is_level(name: str) -> bool:
+    """Return whether a name such as q1 or pred_p90 suggests a quantile, whatever its level."""
+    found = _LEVEL.fullmatch(names.key(name))
+    return bool(found and own_words(found[2] or "") and not own_words(found[1] or ""))
 
 
 def members_stem(name: str) -> str | None:
@@ -76,38 +88,42 @@ def members_stem(name: str) -> str | None:
 
 
 def quantile_groups(columns: Sequence[str]) -> list[tuple[str, dict[str, float]]]:
-    """Return each group of names such as sales_q05 as its prefix, and the level of each name.
+    """Return the prefix and the levels of each group of names, such as sales_q05, that is clear.
 
     The number in lo-90 is an interval's coverage if hi-90 exists too, and is otherwise a level.
     """
     groups: dict[tuple[str, str], dict[str, tuple[str, str]]] = defaultdict(dict)
     for name in columns:
-        if found := _LEVEL.fullmatch(names.key(name)):
-            prefix, word, digits = found.groups("")
-            side = word if re.fullmatch(_SIDE, word) else ""
+        key = re.sub(r"(?<![a-z])(ci|pi|bound|interval)(?![a-z])_?", "", names.key(name))
+        key = re.sub(rf"(?<![a-z\d])(\d[\d_]*%?)_({_SIDE})$", r"\2_\1", key.rstrip("_"))
+        if found := _LEVEL.fullmatch(key):
+            prefix, word, digits, percent = found.groups("")
             number = digits.replace("e_", "e-").replace("_", ".").replace(",", ".")
-            groups[prefix, "side" if side else word][name] = side, number
+            groups[prefix, "side" if is_bound(word) else word][name] = word, number + percent
     result = []
-    for (prefix, _), group in groups.items():
+    for (prefix, word), group in groups.items():
         sides, numbers = zip(*group.values(), strict=True)
-        levels = _as_levels(numbers)
-        if sides[0] and all(numbers.count(each) == 2 for each in numbers):
+        levels, is_clear = _as_levels(numbers, says_quantile=bool(own_words(word, ["side"])))
+        if word == "side" and all(numbers.count(each) == 2 for each in numbers):
+            is_clear = levels.max() >= 0.5  # The number in lower_5 may be an error rate.
             levels = 0.5 + levels * [-0.5 if each.startswith("l") else 0.5 for each in sides]
-        if len(set(levels)) == len(levels) and 0 < levels.min() <= levels.max() < 1:
+        if is_clear and len(set(levels)) == len(levels) and 0 < levels.min() <= levels.max() < 1:
             result.append((prefix, dict(zip(group, levels.tolist(), strict=True))))
     return result
 
 
-def _as_levels(numbers: Sequence[str]) -> Floats:
-    """Return numbers such as 0.05, 5 or 025 as shares. Numbers that merely count become 0."""
-    values: Floats = np.array(numbers, float)
-    if len(values) != 99 and len(values) > 1 and (np.diff(np.sort(values)) == 1).all():
-        return np.zeros(len(values))
-    if values.max() < 100:
-        return values / 100 if values.max() >= 1 else values
-    if all(map(str.isdigit, numbers)) and any(each.startswith("0") for each in numbers):
-        return np.array([f"0.{each}" for each in numbers], float)
-    return values / 1000
+def _as_levels(numbers: Sequence[str], says_quantile: bool) -> tuple[Floats, bool]:
+    """Return numbers such as 0.05, 5%, 5 or 025 as shares, and whether that reading is clear.
+
+    Only 0.05 and 5% state their scale. Other numbers may be deciles, horizons or seeds, so they
+    must be symmetric about the median, or else be round percentages after a word such as q.
+    """
+    values: Floats = np.array([each.rstrip("%") for each in numbers], float)
+    if (is_percent := numbers[0].endswith("%")) or values.max() < 1:
+        return values / (100 if is_percent else 1), True
+    levels = values / [10.0 ** min(max(len(x), 2), 9) if x.isdigit() else 100 for x in numbers]
+    is_round = says_quantile and all(map(_ROUND.fullmatch, numbers)) and levels.max() >= 0.1
+    return levels, is_round or np.allclose(np.sort(levels) + np.sort(levels)[::-1], 1)
 
 
 def is_header(cells: Sequence[str], is_first: bool) -> bool:

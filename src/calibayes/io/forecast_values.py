@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from calibayes.data.arrays import Floats, ScoreKind
 from calibayes.data.containers import refuse_rows
 from calibayes.data.forecasts import MAX_NUMBER, Forecasting
-from calibayes.errors import BadRow
+from calibayes.errors import BadRow, InputError
 from calibayes.io import cells, forecast_names
 from calibayes.io.classes import Classes
 from calibayes.io.feature_values import without_thousands
@@ -21,6 +21,7 @@ from calibayes.io.tables import Table
 from calibayes.io.values import ScoreValues
 
 _CROSSING = "Sorted the quantiles that cross, in"
+_MIN_ROWS_TO_REFUSE = 10
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,12 @@ class ForecastValues(ScoreValues):
                 scores[:, 1] **= 0.5 if forecast_names.spread_in(spread) == "variance" else 1
             scores = self.task.validated(scores)
         if self.task.form == "quantiles" and (count := (scores != raw).any(axis=1).sum()):
+            if not self.like and len(raw) >= _MIN_ROWS_TO_REFUSE and count > len(raw) / 2:
+                raise InputError(
+                    f"The quantiles cross in most rows ({count:,} of {len(raw):,}), so the columns "
+                    f"may not be {self.task.description}. Correct their names or, if the levels "
+                    "are right, sort the values in each row."
+                )
             self._crossing[start] = count
             notes[:] = [each for each in notes if not each.startswith(_CROSSING)]
             notes.append(f"{_CROSSING} {sum(self._crossing.values()):,} row(s).")
@@ -76,12 +83,15 @@ class ForecastValues(ScoreValues):
         first, *rest = self.plan.scores
         where = f"{first!r} {'to' if rest[1:] else 'and'} {rest[-1]!r}" if rest else repr(first)
         note = f"Read {where} as {self.task.description}"
-        note += f", and {label!r} as the outcomes." if label else "." * (note[-1] != ".")
+        if label:
+            note += f", and {label!r} as the outcomes"
         if self.task.form == "normal" and rest:
-            is_variance = forecast_names.spread_in(rest[0]) == "variance"
-            steps = ["exponential"] * self._is_logarithm + ["square root"] * is_variance
-            note += f" Took the {' and then the '.join(steps)} of {rest[0]!r}." * bool(steps)
-        self.table.notes.insert(0, note)
+            steps = ["exponential"] if self._is_logarithm else []
+            if forecast_names.spread_in(rest[0]) == "variance":
+                steps.append("square root")
+            if steps:
+                note += f". Took the {' and then the '.join(steps)} of {rest[0]!r}"
+        self.table.notes.insert(0, note if note.endswith(".") else f"{note}.")
         return self.plan
 
     @property

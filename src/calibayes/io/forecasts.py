@@ -1,4 +1,4 @@
-"""Inferring whether a table holds forecasts of a number, and which columns hold them."""
+"""Inferring which columns of a table hold the forecasts of a number, and their outcomes."""
 
 import re
 from collections import Counter, defaultdict
@@ -13,23 +13,18 @@ from calibayes.data.arrays import Floats
 from calibayes.data.containers import short_list
 from calibayes.data.forecasts import FORECAST, NORMAL, POINT, Forecasting
 from calibayes.data.quantiles import LEVELS, USUAL
-from calibayes.data.score_kinds import sums_to_one
-from calibayes.data.tasks import CLASSES
 from calibayes.errors import InputError
-from calibayes.io import answer_names, candidates, cells, forecast_names, names
-from calibayes.io.answers import assign_single_label
+from calibayes.io import candidates, cells, forecast_names
 from calibayes.io.columns import Column, find_column, matching_column, names_of, without
 from calibayes.io.faults import COLUMNS, LABEL_COLUMN, ReadFault, Setting
-from calibayes.io.feature_columns import is_model_output
 from calibayes.io.plan import Plan
 from calibayes.io.roles import match_patterns
 from calibayes.io.survey import Survey
 
 _QUANTILES = [f"quantile_{level:g}" for level in LEVELS[USUAL]]
 _OUTPUTS = {*_QUANTILES, "median", "lower", "upper"}  # `apply` adds these columns.
-_OF_HUBS = "output_type_id", "quantile", "quantile_level"
-_MIN_SHARE = 0.9  # A few rows of classes may have a wrong label.
-_SAMPLE = 1000
+SAMPLE = 1000
+_OR_POINT = f"To use only a point prediction, name its column with {COLUMNS}."
 
 
 class Choice(NamedTuple):
@@ -37,80 +32,23 @@ class Choice(NamedTuple):
 
     columns: list[Column]
     task: Forecasting
-    is_plain: bool = True  # False if the names have a prefix, as features such as age_p90 do.
+    is_plain: bool = True  # False if the columns may be features, as age_p90 may.
 
 
-def holds_forecasts(survey: Survey) -> bool:
-    """Return whether a table holds forecasts. One that can be read as classes does not."""
-    table, options = survey.table, survey.options
-    if survey.task or options.scores:
-        return survey.task.is_forecast if survey.task else options.scores == "forecast"
-    if table.scores or table.sequences or table.classes is not None:
-        return False
-    others = [x for x in survey.free if x.key not in _OF_HUBS]
-    is_long = len(others) < len(survey.free) and any(each.key == "value" for each in others)
-    if is_long and not any(x.score_word or is_model_output(x) for x in others):
-        return not options.columns  # `assign_forecast` refuses a forecast hub's long table.
-    if not (outcomes := list(filter(_looks_numeric, _outcome_columns(survey)))):
-        return False
-    free, is_continuous = _free(survey, outcomes), any(map(_is_continuous, outcomes))
-    choices = _named_choices(free, outcomes) if table.named else []
-    if is_continuous:
-        is_named = any(forecast_names.is_bound(x.name) or x.key == "quantiles" for x in free)
-        is_possible = bool(choices or is_named or (options.columns and not free[0].declared))
-    else:  # A whole number beside a whole number or a probability is a class.
-        choices = [x for x in choices if x.task != POINT or _predicts_counts(x, outcomes[0])]
-        is_possible = bool(choices) and not options.classes and options.first_label is None
-    return is_possible and not _holds_classes(survey, choices, is_continuous)
-
-
-def _holds_classes(survey: Survey, choices: Sequence[Choice], is_continuous: bool) -> bool:
-    """Return whether a table that may hold forecasts also has labels that fit class scores."""
-    own, notes = [x for each in choices for x in each.columns], list(survey.table.notes)
-    try:
-        usual = assign_single_label(survey)
-    except InputError:
-        named = (
-            x for x in survey.free if x.declared or x.key in {*names.SCORES, *names.CONFIDENCE}
-        )
-        return not is_continuous and any(each not in own for each in named)
-    finally:
-        survey.table.notes[:] = notes
-    scores = [each for each in survey.columns if each.name in usual.scores]
-    labels = [each for each in survey.label_candidates if each.name in usual.labels]
-    if survey.has_label_file:
-        keys = names.LABELS | names.MAYBE_LABELS
-        labels = [x for x in survey.label_candidates if x.key in keys] or _outcome_columns(survey)
-    if not labels or _is_continuous(labels[0]):
-        return False
-    if usual.predicted or usual.task != CLASSES.name:
-        given = matching_column(usual.predicted or "", survey.columns)
-        is_sure = scores[0] not in own or answer_names.says_how_sure(scores[0].name)
-        return is_sure and not (given and _is_continuous(given))
-    matrix = _sample(scores)
-    if usual.has_each_class and len(matrix) and sums_to_one(matrix).all():
-        return True
-    if not usual.has_each_class or set(own).isdisjoint(scores):
-        return len(labels) > 1 or _are_classes(labels[0], max(matrix.shape[1], 2))
-    seen, count = set(map(cells.label_key, labels[0].distinct)), matrix.shape[1]
-    if seen in (set(map(str, range(start, start + count))) for start in (0, 1)):
-        return True
-    if choices[0].task.form == "members":
-        return False
-    own_keys = map(cells.label_key, [*usual.scores, *names.shortest_names(usual.scores)])
-    rises = np.diff(_sample(choices[0].columns)) >= 0
-    is_unordered = choices[0].task.form == "quantiles" and rises.sum() < rises.size * 2 / 3
-    return bool(seen and seen <= set(own_keys)) or (is_unordered and not is_continuous)
-
-
-def _sample(columns: Sequence[Column]) -> Floats:
+def first_rows(columns: Sequence[Column]) -> Floats:
     """Return the numbers in the first rows, or no rows if a cell is not a number."""
     with suppress(InputError):
-        return cells.matrix([each.head[:_SAMPLE] for each in columns])
+        return cells.matrix([each.head[:SAMPLE] for each in columns])
     return np.empty((0, len(columns)))
 
 
-def _looks_numeric(column: Column) -> bool:
+def rises(columns: Sequence[Column], min_share: float = 0.9) -> bool:
+    """Return whether the values seldom fall from one column to the next, as with quantiles."""
+    falls = (rows := first_rows(columns))[:, 1:] < rows[:, :-1]
+    return bool(falls.sum() <= (1 - min_share) * falls.size)
+
+
+def looks_numeric(column: Column) -> bool:
     """Return whether a column is meant as numbers, even if they are written like $1,250.50."""
     if column.content != "text":
         return column.content != "lists" or not column.is_vector
@@ -118,27 +56,15 @@ def _looks_numeric(column: Column) -> bool:
     return any(re.fullmatch(r"\W{0,2}\d[\d.,\s']*\W{0,2}", each) for each in first)
 
 
-def _is_continuous(column: Column) -> bool:
-    """Return whether a column has more fractions than a few wrong labels would explain."""
-    if column.content != "numbers":
+def _numbers_rows(column: Column) -> bool:
+    """Return whether a column called obs numbers the rows, which may be filtered or shuffled."""
+    if column.key not in ("obs", "observation", "observations") or not column.is_discrete:
         return False
-    values = [cells.as_number(str(x).strip()) for x in cells.in_python(column.head[:_SAMPLE])]
-    fractions = {each for each in values if each and each % 1}
-    return len(fractions) > min(2, len(values) / 4)
+    values = first_rows([column]).ravel()
+    return len(values) > 5 and bool(all(np.diff(values) > 0) or all(np.diff(np.sort(values)) == 1))
 
 
-def _are_classes(column: Column, count: int) -> bool:
-    """Return whether a column's `count` most frequent values fill nearly all its first rows."""
-    seen = Counter(map(cells.label_key, map(str, cells.in_python(column.head[:_SAMPLE]))))
-    return sum(rows for _, rows in seen.most_common(count)) >= _MIN_SHARE * seen.total() - 1
-
-
-def _predicts_counts(choice: Choice, outcome: Column) -> bool:
-    is_wide = (np.abs(_sample(choice.columns)) > 1).any()
-    return bool(is_wide) and _is_continuous(choice.columns[0]) and not _are_classes(outcome, 2)
-
-
-def _outcome_columns(survey: Survey) -> list[Column]:
+def outcome_columns(survey: Survey) -> list[Column]:
     """Return the columns that the user, an earlier file or a usual name marks as the outcomes."""
     columns = without(survey.label_candidates, survey.options.columns)
     if stated := survey.options.label_column:
@@ -147,19 +73,19 @@ def _outcome_columns(survey: Survey) -> list[Column]:
     if earlier := matching_column(survey.earlier.label_column or "", columns):
         return [earlier]
     found = [x for x in without(columns, survey.earlier.others) if x.key in forecast_names.OUTCOMES]
-    found = found or (columns if survey.has_label_file else [])
+    found = [x for x in found or (columns if survey.has_label_file else []) if not _numbers_rows(x)]
     return [each for each in found if each.is_numeric] or found
 
 
 def outcome_column(survey: Survey) -> Column | None:
     """Return the column of outcomes, here or in the label file, if there is one."""
-    if len(found := _outcome_columns(survey)) > 1:
+    if len(found := outcome_columns(survey)) > 1:
         cause = f"The columns {short_list(names_of(found))} could each hold the outcomes."
         raise ReadFault(f"{cause} Name the right one with {LABEL_COLUMN}.")
     return next(iter(found), None)
 
 
-def _free(survey: Survey, outcomes: Sequence[Column]) -> list[Column]:
+def free_columns(survey: Survey, outcomes: Sequence[Column]) -> list[Column]:
     """Return the columns that the user selected, or else all that may hold forecasts."""
     free = [each for each in survey.free if each not in outcomes]
     if not (patterns := survey.options.columns):
@@ -170,23 +96,22 @@ def _free(survey: Survey, outcomes: Sequence[Column]) -> list[Column]:
     return found
 
 
-def _named_choices(columns: Sequence[Column], outcomes: Sequence[Column]) -> list[Choice]:
+def named_choices(columns: Sequence[Column], outcomes: Sequence[Column]) -> list[Choice]:
     """Return each group of columns whose names are usual for forecasts."""
     fillers = [word for each in outcomes for word in each.key.split("_")]
     lists = [each for each in columns if each.is_vector]
-    plain = {x.name: x for x in columns if not x.is_vector and _looks_numeric(x)}
+    plain = {x.name: x for x in columns if not x.is_vector and looks_numeric(x)}
     choices, members = [], defaultdict(list)
     for prefix, levels in forecast_names.quantile_groups(list(plain)):
         words = forecast_names.own_words(prefix, fillers)
         for name in plain:
             is_median = forecast_names.own_words(name, [*fillers, *words]) == {"median"}
             levels |= {name: 0.5} if is_median and 0.5 not in levels.values() else {}
-        is_whole = min(levels.values()) <= 0.5 <= max(levels.values()) or len(levels) == len(
-            columns
-        )
-        if len(levels) > 1 and is_whole:
+        has_middle = min(levels.values()) <= 0.5 <= max(levels.values())
+        if len(levels) > 1 and (has_middle or len(levels) == len(columns)):
             ordered = [plain[name] for name in sorted(levels, key=levels.__getitem__)]
-            choices.append(Choice(ordered, Forecasting.of_levels([*levels.values()]), not words))
+            task = Forecasting.of_levels([*levels.values()])
+            choices.append(Choice(ordered, task, not words and rises(ordered)))
     for each in plain.values():
         members[each.name[-1:].isdigit() and forecast_names.members_stem(each.name)].append(each)
     groups = [group for stem, group in members.items() if stem and len(group) > 1]
@@ -208,17 +133,17 @@ def _width(columns: Sequence[Column]) -> int:
     """Return the number of values that most of the first rows have in the columns."""
     if len(columns) > 1 or not columns[0].is_vector:
         return len(columns)
-    head = columns[0].head
-    rows = (_sample([replace(columns[0], head=head[x : x + 1])]) for x in range(min(len(head), 9)))
+    head = columns[0].head[:9]
+    rows = (first_rows([replace(columns[0], head=head[x : x + 1])]) for x in range(len(head)))
     return Counter(each.size or 2 for each in rows).most_common(1)[0][0]
 
 
 def has_forecasts(survey: Survey) -> bool:
     """Return whether a monitor's batch has any of the forecast's columns, and not only outcomes."""
-    free = without(survey.free, names_of(outcomes := _outcome_columns(survey)))
+    free = without(survey.free, names_of(outcomes := outcome_columns(survey)))
     stated = (matching_column(x, free) for x in (*survey.earlier.scores, *survey.options.columns))
     new = without(free, survey.earlier.others)
-    return any(stated) or bool(_named_choices(new, outcomes)) or _is_output(survey)
+    return any(stated) or bool(named_choices(new, outcomes)) or _is_output(survey)
 
 
 def _is_output(survey: Survey) -> bool:
@@ -235,7 +160,7 @@ def assign_forecast(survey: Survey, taker: str = "the model") -> Plan:
         find_column(options.label_column, survey.columns, LABEL_COLUMN)
     outcomes = list(filter(None, [outcome_column(survey)]))
     fitted = survey.task if isinstance(survey.task, Forecasting) and survey.task.columns else None
-    free, is_output = _free(survey, outcomes), _is_output(survey)
+    free, is_output = free_columns(survey, outcomes), _is_output(survey)
     if is_output and not fitted:
         free = [each for each in free if each.name in _QUANTILES]
     elif is_output:
@@ -272,7 +197,7 @@ def _choose(
 ) -> Choice:
     """Return the columns that the user or the fit names, or else the only likely ones."""
     table, earlier, is_stated = survey.table, survey.earlier, bool(survey.options.columns)
-    choices = _named_choices(free, outcomes) if table.named else []
+    choices = named_choices(free, outcomes) if table.named else []
     if is_stated:
         whole = [each for each in choices if len(each.columns) == len(free)]
         return whole[0] if whole else _as_listed(free, fitted)
@@ -285,12 +210,14 @@ def _choose(
         return next(wider, None) or _as_listed(stored, fitted, is_known=True)
     choices = [each for each in choices if each.task == fitted] or choices
     if all(each.task == POINT for each in choices):
-        _refuse_incomplete(free, outcomes)
+        _refuse_incomplete(without(free, earlier.others), outcomes, has_point=bool(choices))
     if len(choices) > 1:
         first, second = (short_list(names_of(each.columns), 3) for each in choices[:2])
         cause = f"The forecasts could be in {first}, or in {second}."
         raise ReadFault(f"{cause} Choose with {COLUMNS}, which takes names or a pattern.")
     if choices:
+        if choices[0].task.form == "quantiles" and not fitted:
+            _refuse_damaged_level(choices[0].columns, free)
         return choices[0]
     if _is_output(survey):
         raise candidates.calibrated_twice(table)
@@ -307,16 +234,17 @@ def _choose(
 
 def _as_listed(columns: list[Column], fitted: Forecasting | None, is_known: bool = False) -> Choice:
     """Return the form of columns whose names do not state one: a model's, or the simplest."""
-    count, spreads = _width(columns), [x for x in columns if forecast_names.spread_in(x.name)]
+    count, spreads = _width(columns), [x for x in columns if forecast_names.suggests_spread(x.name)]
     if len(columns) == 2 and len(spreads) == 1 and not is_known:
         return Choice([*without(columns, names_of(spreads)), *spreads], NORMAL)
     if fitted and count == len(fitted.columns):
         return Choice(columns, fitted)
     if count == 1:
         return Choice(columns, POINT)
-    _refuse_incomplete(columns, [])
+    _refuse_incomplete(columns, [], has_point=False)
     has_levels = forecast_names.quantile_groups(names_of(columns)) and not columns[0].name.isdigit()
-    if spreads or has_levels or any("quantile" in each.key for each in columns):
+    is_named = any("quantile" in x.key or forecast_names.is_level(x.name) for x in columns)
+    if spreads or has_levels or is_named:
         raise ReadFault(
             f"{COLUMNS} must name a mean with at most one spread, or only an ensemble's members, "
             "or only quantiles whose names give their levels, such as q05 and q95."
@@ -326,8 +254,21 @@ def _as_listed(columns: list[Column], fitted: Forecasting | None, is_known: bool
     return Choice(columns, NORMAL if is_pair else Forecasting.of_members(count))
 
 
-def _refuse_incomplete(columns: Sequence[Column], outcomes: Sequence[Column]) -> None:
-    """Refuse to take the rows of a long table, or an interval's centre, for point predictions."""
+def _refuse_damaged_level(levels: list[Column], columns: list[Column]) -> None:
+    """Refuse a numeric column without a level that lies among the quantiles or starts like them."""
+    stems = {re.sub(r"\d[\d_,]*\D*$", "", x.key) for x in levels if "median" not in x.key}
+    places, start = list(map(columns.index, levels)), rf"{re.escape(min(stems, default=''))}\d"
+    near = columns[min(places) : max(places)] + [x for x in columns if re.match(start, x.key)]
+    for each in without(near, names_of(levels)):
+        if len(stems) == 1 and each.is_numeric and not forecast_names.is_centre(each.name):
+            raise ReadFault(
+                f"The column {each.name!r} is among the quantiles, but its name gives no level. "
+                f"Correct the name, or select the quantiles with {COLUMNS}."
+            )
+
+
+def _refuse_incomplete(columns: list[Column], outcomes: Sequence[Column], has_point: bool) -> None:
+    """Refuse a long table, and levels or spreads that are unclear, instead of ignoring them."""
     for each in columns:
         is_repeated = all(
             2 * cells.count_distinct(x.head) <= len(x.head) for x in (each, *outcomes)
@@ -336,12 +277,27 @@ def _refuse_incomplete(columns: Sequence[Column], outcomes: Sequence[Column]) ->
         if is_long or each.key in forecast_names.LONG:
             raise ReadFault(
                 f"The column {each.name!r} suggests a row for each quantile or member, but a "
-                "forecast must be one row. Pivot the table to columns such as q05, q50 and q95. If "
-                f"each row is a point prediction, name its column with {COLUMNS}."
+                "forecast must be one row. Pivot the table to columns such as q05, q50 and q95. "
+                f"{_OR_POINT}"
             )
-    if len(bounds := [x.name for x in columns if forecast_names.is_bound(x.name)]) > 1:
+    numeric = [each for each in columns if looks_numeric(each) or each.is_vector]
+    levels = [each for each in numeric if forecast_names.is_level(each.name)]
+    spreads = [x for x in numeric if forecast_names.suggests_spread(x.name)]
+    spreads += [x for x in numeric if x.stem and forecast_names.is_centre(x.stem)]  # pred_1, pred_2
+    if len(bounds := [x.name for x in numeric if forecast_names.is_bound(x.name)]) > 1:
         raise ReadFault(
             f"The columns {short_list(bounds)} do not state the interval's coverage. For a 90% "
-            "interval, rename them to lower_90 and upper_90, or to q05 and q95. To use only a "
-            f"point prediction, name its column with {COLUMNS}."
+            "interval of the outcome, and not of its mean, rename them to lower_90 and upper_90, "
+            f"or to q05 and q95. {_OR_POINT}"
+        )
+    if levels and rises(levels):
+        raise ReadFault(
+            f"The names {short_list(names_of(levels))} do not clearly state levels around the "
+            f"median. For quantiles, write the levels as in q0.1, q0.5 and q0.9. {_OR_POINT}"
+        )
+    if has_point and spreads:
+        raise ReadFault(
+            f"The forecasts' spread may be in {short_list(names_of(spreads))}. Call a column std "
+            "if it is the outcome's whole standard deviation, which a standard error of the mean "
+            f"is not. Call an ensemble's members member_1, member_2 and so on. {_OR_POINT}"
         )

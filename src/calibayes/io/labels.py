@@ -143,7 +143,8 @@ class LabelFile:
         if not self.id_in_scores:
             if (own := len(labelled)) == count:
                 return slice(None)
-            hint = " If its first line is a header, call the column label." * (own == count + 1)
+            has_header = own == count + 1
+            hint = " If its first line is a header, call the column label." if has_header else ""
             raise InputError(f"The score file has {count} rows, but {self.path} has {own}.{hint}")
         with self._scores.locating(self.id_in_scores):
             wanted = parse_ids(scored[self.id_in_scores[0]])

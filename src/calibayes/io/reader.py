@@ -26,8 +26,9 @@ from calibayes.io.classes import Classes
 from calibayes.io.columns import find_column, names_of, without
 from calibayes.io.faults import BY, Setting, format_message, in_file
 from calibayes.io.feature_values import batch_features, check_features, check_scores_remain
+from calibayes.io.forecast_detection import forecast_advice, holds_forecasts
 from calibayes.io.forecast_values import ForecastValues
-from calibayes.io.forecasts import assign_forecast, holds_forecasts
+from calibayes.io.forecasts import assign_forecast, has_forecasts
 from calibayes.io.groups import NamedGroups
 from calibayes.io.label_pairs import assign_pairs, is_multi_label
 from calibayes.io.labelled_cells import LabelledCells, read_cells
@@ -265,17 +266,20 @@ class ScoreFile:
         with in_file(self.path):
             try:
                 yield
-            except InputError:
+            except InputError as error:
                 survey, like = self._survey, self._like
                 if survey.task == tasks.CLASSES and is_multi_label(survey):
                     taker = like.name if like else "this command"
                     cause = f"The file has several labels a row, but {taker} takes one label a row."
                     raise InputError(cause) from None
                 is_open = survey.task and not (survey.task.is_forecast or survey.options.columns)
-                if is_open and holds_forecasts(replace(survey, task=None, classes=())):
+                alone = replace(survey, task=None, classes=(), earlier=Plan())
+                if is_open and holds_forecasts(alone) and has_forecasts(alone):
                     taker = like.name if like else str(Setting("multi_label"))
                     cause = f"The file holds forecasts of a number, but {taker} needs classes."
                     raise InputError(cause) from None
+                if advice := forecast_advice(survey):
+                    raise InputError(f"{error} {advice}") from None
                 raise
 
     def _read(self) -> TaskRows:
