@@ -93,6 +93,24 @@ def test_shares_stay_between_0_and_1():
     assert (quantiles.min(), quantiles.max()) == (0, 1)
 
 
+def test_an_outcome_that_recurs_at_several_horizons_is_no_bound():
+    random = np.random.default_rng(0)
+    outcomes = np.repeat(random.lognormal(5, 0.5, 100), 4)
+    mean = outcomes * random.lognormal(0, 0.5, 400)
+    calibrator = fitted(forecast := cb.Forecast(mean=mean, std=mean / 2), outcomes)
+    assert calibrator.predict_quantiles(forecast, 0.999).max() > outcomes.max()
+
+
+def test_a_forecast_far_beyond_a_learned_bound_is_not_clipped():
+    random = np.random.default_rng(0)
+    mean = random.uniform(50, 99, 1000)
+    outcomes = (mean + 10 * random.normal(size=1000)).clip(max=100)
+    calibrator = fitted(cb.Forecast(mean=mean, std=10), outcomes)
+    near, far = calibrator.predict_interval(cb.Forecast(mean=[101, 500], std=10))
+    assert near[1] == 100
+    assert far == pytest.approx([480, 520], abs=5)
+
+
 def test_a_fit_in_summer_still_predicts_frost():
     random = np.random.default_rng(0)
     mean = random.uniform(12, 25, 1000)

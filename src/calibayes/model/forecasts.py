@@ -62,9 +62,16 @@ class Reshape(Step):
 
     def __call__(self, quantiles: Floats) -> Floats:
         """Return the calibrated quantiles."""
-        xp, (low, high) = namespace(quantiles), self.bounds.tolist()
-        corrected = self.corrected(self.describe(quantiles))[0]
-        bounded: Floats = xp.minimum(xp.maximum(corrected, low), high)
+        xp, rows, (least, _, most) = (
+            namespace(quantiles),
+            self.describe(quantiles),
+            self.span.tolist(),
+        )
+        found, (low, high) = self.corrected(rows)[0], self.bounds.tolist()
+        # A forecast refutes a bound if its median lies much further beyond it than in the fit.
+        below, above = (3 * max(x, 0) + (most - least) / 10 for x in (low - least, most - high))
+        found = xp.where(rows.medians < low - below, found, xp.maximum(found, low))
+        bounded: Floats = xp.where(rows.medians > high + above, found, xp.minimum(found, high))
         return bounded
 
     def describe(self, quantiles: Array) -> Described:

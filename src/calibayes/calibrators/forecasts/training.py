@@ -183,9 +183,15 @@ def _typical(values: Floats, weights: Floats) -> float:
 
 
 def _point_masses(outcomes: Floats) -> Floats:
-    """Return the lowest and the highest outcome, or infinity for one that does not recur."""
-    ends = np.array([outcomes.min(), outcomes.max()])
-    return np.where((outcomes == ends[:, None]).sum(axis=1) > 2, ends, _UNBOUNDED)
+    """Return the lowest and the highest outcome if each is a point mass, or else an infinity.
+
+    Every outcome recurs if it was forecast at several horizons, so a point mass must be far more
+    frequent than the values next to it, or must hold a tenth of the rows.
+    """
+    values, counts = np.unique(outcomes, return_counts=True)
+    usual = np.median([counts[:10], counts[-10:]], axis=1)
+    is_mass = counts[[0, -1]] >= np.minimum(4 * usual, max(4, len(outcomes) / 10))
+    return np.where(is_mass, values[[0, -1]], _UNBOUNDED)
 
 
 def _bounds(medians: Floats, outcomes: Floats) -> Floats:
