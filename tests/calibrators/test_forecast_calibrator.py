@@ -28,9 +28,10 @@ def fitted(forecast, outcomes, rows=1000, **given):
 def test_the_gradient_agrees_with_finite_differences():
     rows, random = Rows.checked(*rainfall(100, bias=0.5), kind="forecast"), np.random.default_rng(0)
     problem = _Problem(rows.probabilities, rows.labels, random.uniform(0.5, 2, 100))
-    values, spreads = random.uniform(0.01, 0.1, len(_GROUPS)), random.uniform(0.5, 2, 100)
-    numeric = optimize.approx_fprime(values, lambda x: problem.loss(x, spreads)[0], 1e-7)
-    assert problem.loss(values, spreads)[1] == pytest.approx(numeric, rel=1e-3, abs=1e-3)
+    values = random.uniform(0.01, 0.1, len(_GROUPS))
+    given = problem.robust_rows(values)
+    numeric = optimize.approx_fprime(values, lambda x: problem.loss(x, *given)[0], 1e-7)
+    assert problem.loss(values, *given)[1] == pytest.approx(numeric, rel=1e-3, abs=1e-3)
 
 
 @pytest.mark.parametrize(
@@ -111,6 +112,13 @@ def test_a_forecast_far_beyond_a_learned_bound_is_not_clipped():
     assert far == pytest.approx([480, 520], abs=5)
 
 
+def test_skewed_temperatures_above_zero_do_not_rule_out_frost():
+    random = np.random.default_rng(0)
+    mean = random.uniform(5, 15, 1000)
+    calibrator = fitted(mean, mean + 2 * (random.exponential(size=1000) - 1))
+    assert calibrator.predict([-8.0]) == pytest.approx(-8.6, abs=0.5)
+
+
 def test_a_fit_in_summer_still_predicts_frost():
     random = np.random.default_rng(0)
     mean = random.uniform(12, 25, 1000)
@@ -138,11 +146,49 @@ def test_the_fit_does_not_depend_on_the_unit_of_the_outcomes(unit, origin):
     assert (found - origin) / unit == pytest.approx(expected, abs=0.01)
 
 
-def test_one_absurd_outcome_or_spread_hardly_changes_the_fit():
-    forecast, outcomes = normal_forecasts(500, factor=0.6)
-    spoiled = cb.Forecast(mean=forecast.mean, std=np.append(1e9, forecast.std[1:]))
-    found = fitted(spoiled, np.append(outcomes[:-1], 1e9)).score(forecast, outcomes)
-    assert found == pytest.approx(fitted(forecast, outcomes).score(forecast, outcomes), rel=0.01)
+@pytest.mark.parametrize(
+    ("column", "value", "count"),
+    [(0, 2000, 1), (0, 1e9, 1), (1, 1e9, 1), (2, 1e9, 1), (2, -9999, 3)],
+)
+def test_a_few_absurd_numbers_hardly_change_the_fit(column, value, count):
+    for seed in range(4):
+        forecast, outcomes = normal_forecasts(500, seed, factor=0.6)
+        spoiled = np.column_stack([forecast.matrix, outcomes])
+        spoiled[:count, column] = value
+        found = fitted(cb.Forecast(mean=spoiled[:, 0], std=spoiled[:, 1]), spoiled[:, 2])
+        expected = fitted(forecast, outcomes).score(forecast, outcomes)
+        assert found.score(forecast, outcomes) == pytest.approx(expected, rel=0.02)
+
+
+def test_a_clear_slope_continues_beyond_the_fitted_range_and_a_doubtful_one_does_not():
+    random = np.random.default_rng(0)
+    mean, noise = random.uniform(100, 200, 500), random.normal(0, 2, 500)
+    for slope in (0.8, 1):
+        calibrator = fitted(cb.Forecast(mean=mean, std=2), slope * mean + noise)
+        [found] = calibrator.predict(cb.Forecast(mean=[250 if slope < 1 else 1e5], std=2))
+        assert found == pytest.approx(200 if slope < 1 else 1e5, abs=1)
+
+
+def test_calibrated_quantiles_of_counts_stay_whole_and_as_good():
+    family = stats.poisson((random := np.random.default_rng(0)).uniform(0.05, 4, (4000, 1)))
+    levels = np.arange(1, 20) / 20
+    forecast = cb.Forecast(quantiles=family.ppf(levels), levels=levels)
+    outcomes = family.rvs(random_state=random)
+    calibrator = fitted(forecast, outcomes, 200)
+    assert np.mean(calibrator.predict_quantiles(forecast, levels) == forecast.quantiles) > 0.9
+    assert cb.evaluate(forecast[200:], outcomes[200:], model=calibrator).status == "calibrated"
+
+
+@pytest.mark.parametrize("spread_at_night", [0, 3])
+def test_equal_rows_of_zeros_are_not_copies_and_stay_zero(spread_at_night):
+    random = np.random.default_rng(0)
+    sun = 800 * np.sin(random.uniform(-np.pi, np.pi, 2000)).clip(0)
+    forecast = cb.Forecast(mean=sun, std=np.where(sun, sun / 30, spread_at_night))
+    outcomes, is_day = sun * random.normal(1, 0.1, 2000), sun > 0
+    assert "evidence" not in cb.evaluate(forecast, outcomes).to_dict()
+    calibrator = fitted(forecast, outcomes)
+    assert coverage(calibrator.predict_interval(forecast[is_day]), outcomes[is_day]) > 0.92
+    assert not calibrator.predict(forecast[~is_day]).any()
 
 
 def test_copies_and_the_scale_of_weights_do_not_change_the_fit():

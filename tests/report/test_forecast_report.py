@@ -64,6 +64,7 @@ def test_a_spread_that_is_a_fifth_too_small_is_caught_with_500_rows(form):
         ({"factor": 40}, ["too wide"]),
         ({"factor": 0}, ["too narrow"]),
         ({"bias": 0.5}, ["biased high"]),
+        ({"bias": 4}, ["biased high"]),
         ({"bias": -0.5}, ["biased low"]),
         ({"noise": lambda random, n: 0.8 * random.standard_t(3, n)}, ["tails too thin"]),
     ],
@@ -83,7 +84,16 @@ def test_faults_of_the_shape_and_of_the_trend_are_named():
     forecast, outcomes = normal_forecasts(3000)
     shuffled = cb.Forecast(mean=forecast.mean, std=forecast.std[::-1])
     assert faults(shuffled, outcomes)[0] == "spread does not track the error"
-    assert faults(forecast, outcomes - 0.1 * forecast.mean)[0] == "too extreme"
+    assert faults(forecast, outcomes - 0.1 * forecast.mean)[0] == "medians too extreme"
+
+
+def test_ties_do_not_hide_a_bias_of_low_counts():
+    rates = (random := np.random.default_rng(0)).uniform(0.1, 0.6, (3000, 1))
+    members = cb.Forecast(members=random.poisson(rates, (3000, 50)))
+    assert cb.evaluate(members, random.poisson(rates)).status == "calibrated"
+    assert "biased high" in cb.evaluate(members, random.poisson(rates / 2)).verdict
+    few = cb.Forecast(quantiles=stats.poisson.ppf([0.05, 0.5, 0.95], rates / 3), levels=[5, 50, 95])
+    assert cb.evaluate(few, random.poisson(rates / 2)).status != "calibrated"
 
 
 def test_variances_that_were_given_as_deviations_are_named():

@@ -26,6 +26,7 @@ from calibayes.io.costs import read_costs
 from calibayes.io.feature_columns import selects
 from calibayes.model.feature_effects import ranked_effects
 from calibayes.model.features import FeatureTables
+from calibayes.model.forecasts import Support
 from calibayes.model.input import Input
 from calibayes.model.model import Model
 from calibayes.report.decisions import describe_thresholds
@@ -94,6 +95,8 @@ def fit(
     what = nouns.get(data.declared, f"rows of {data.kind}")
     say(f"Fitted {method} on {count:,} {what}, and saved it as {output}.")
     print_sentences(data.sampling.describe())
+    if isinstance(support := model.steps[-1], Support):
+        print_sentences(support.describe())
     if sets:
         say(f"The model has learned from {len(sets):,} shifted file(s), for `apply --adapt`.")
     if data.task == MULTI_LABEL:

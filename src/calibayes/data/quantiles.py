@@ -25,6 +25,7 @@ PROBITS, MEDIAN, USUAL = probits(LEVELS), len(LEVELS) // 2, slice(3, -3)
 NORMAL_GAPS = np.diff(PROBITS)
 #: A forecast's gaps times these weights sum to its spread, the standard deviation if it is normal.
 SPREAD_WEIGHTS = np.diff(LEVELS) / NORMAL_GAPS / (LEVELS[-1] - LEVELS[0])
+ROUNDING = 1e-13  # An interpolated quantile may differ from an equal outcome by this share.
 
 
 def interpolate(quantiles: Array, knots: Floats, wanted: Floats) -> Array:
@@ -41,6 +42,12 @@ def interpolate(quantiles: Array, knots: Floats, wanted: Floats) -> Array:
 def at_levels(quantiles: Floats, levels: Iterable[float]) -> Floats:
     """Return the (n, k) quantiles at any levels, given the quantiles at `LEVELS`."""
     return np.asarray(interpolate(quantiles, PROBITS, probits(levels)))
+
+
+def distances(outcomes: Floats, lower: Floats, upper: Floats) -> Floats:
+    """Return how far each outcome lies outside its interval, which is 0 for a rounding error."""
+    found = np.abs(outcomes - outcomes.clip(lower, upper))
+    return np.where(found > ROUNDING * np.abs(outcomes), found, 0)
 
 
 def at_probit(quantiles: Array, wanted: Array) -> Array:

@@ -45,8 +45,11 @@ class SampleStatistics:
     @cached_property
     def ties(self) -> Ties:
         """The rows, arranged by equal scores and equal labels."""
-        expected, observed = self.summary
-        return Ties(self._keys, row_keys(self._rows.labels), expected[0], observed[0])
+        (expected, observed), labels = self.summary, self._rows.labels
+        chances = expected[0]
+        if self._rows.task.is_forecast:  # Equal rows on a bound, as at night, suggest no copies.
+            chances = np.where(np.isin(labels, [labels.min(), labels.max()]), observed[0], chances)
+        return Ties(self._keys, row_keys(labels), chances, observed[0])
 
     def copies_across(self, groups: Indices) -> Indices | None:
         """Return a number that the copies of a row share, if copies lie in different groups."""

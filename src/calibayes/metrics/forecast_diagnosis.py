@@ -22,6 +22,8 @@ _BY_DEGREE: list[ForecastFault] = ["bias", "width", "skew", "tails"]
 #: A smaller fault does not matter. A size is a root mean square on the probit scale.
 _MIN_SIZES = dict.fromkeys(_BY_DEGREE, NEGLIGIBLE) | {"tails": 0.03, "spread": 0.1, "trend": 0.1}
 _MAX_DOUBT = 0.3  # For "calibrated", the intervals of the bias and the width must lie within this.
+_MAX_SLACK = 0.12  # For "calibrated", ties may leave a level's rate this uncertain on average.
+_MAX_BIAS = 1.8  # With a larger bias, too few outcomes lie in the forecasts to show other faults.
 _MIN_OUTCOMES = 8  # A level shows the shape only if this many outcomes lie on each side of it.
 _MIN_ROWS_TO_SPLIT = 40
 # A single level is at fault if its rate is off by this much, or by this share of its tail.
@@ -45,17 +47,19 @@ def diagnose_forecasts(hits: Hits, signals: dict[ForecastFault, Floats], rate: f
     sampling, values, tests = hits.sampling, hits.values(), list[tuple[Fault, float, float]]()
     for degree, kind in enumerate(_BY_DEGREE):
         if estimate := _estimate(hits, values, degree):
-            tests.append(_test(hits, kind, estimate, [sampling.weights @ values / sampling.total]))
+            tests.append(_test(hits, kind, estimate, [hits.rates(values)]))
     for kind, signal in signals.items():
         is_high = signal > np.quantile(signal, 0.5, weights=sampling.weights, method="inverted_cdf")
         is_high = is_high if is_high.any() else signal == signal.max()
         if min(is_high.sum(), (~is_high).sum()) >= _MIN_ROWS_TO_SPLIT / 2:
             tests.append(_compare_halves(hits, kind, is_high))
     level, (single, single_p_value) = rate / (len(tests) + 1), _test_levels(hits, values)
-    faults = [x for x, p_value, _ in tests if p_value < level and abs(x.size) > _MIN_SIZES[x.kind]]
-    faults = sorted(faults, key=lambda each: -abs(each.size)) or [single] * (single_p_value < level)
+    faults = _worth_naming([each for each, p_value, _ in tests if p_value < level])
+    if not faults and single_p_value < level:
+        faults = [single]
     doubt = max(abs(each.size) + Z * error for each, _, error in tests[:2])
-    status: Status = "calibrated" if doubt < _MAX_DOUBT else "hard to judge"
+    is_clear = doubt < _MAX_DOUBT and hits.rates(hits.slack).mean() < _MAX_SLACK
+    status: Status = "calibrated" if is_clear else "hard to judge"
     p_value = min(single_p_value, *(each for _, each, _ in tests))
     return Diagnosis(
         status="miscalibrated" if faults else status,
@@ -68,11 +72,23 @@ def diagnose_forecasts(hits: Hits, signals: dict[ForecastFault, Floats], rate: f
     )
 
 
+def _worth_naming(faults: list[Fault]) -> list[Fault]:
+    """Return the significant faults that matter and that their own shares show, largest first."""
+    found = []
+    for fault in faults:
+        if fault.kind == "bias" and abs(fault.size) > _MAX_BIAS:
+            return [fault]
+        # Tails that are thin only beside a middle that is far too wide miss no more than stated.
+        excess = fault.shares[1] - fault.shares[0] - (fault.band[1] - fault.band[0])
+        is_shown = fault.kind not in ("width", "tails") or excess * fault.size > 0
+        found += [fault] if is_shown and abs(fault.size) > _MIN_SIZES[fault.kind] else []
+    return sorted(found, key=lambda each: -abs(each.size))
+
+
 def _estimate(hits: Hits, values: Floats, degree: int) -> _Estimate | None:
     """Estimate a polynomial's coefficient, or return None if there are too few levels for it."""
-    sampling, levels = hits.sampling, hits.levels
-    shares, count = sampling.weights / sampling.total, replace(sampling, groups=None).size
-    rates = shares @ values
+    sampling, levels, rates = hits.sampling, hits.levels, hits.rates(values)
+    count = replace(sampling, groups=None).size
     is_used = (np.minimum(rates, 1 - rates) * count >= _MIN_OUTCOMES) | (degree < 2)
     if is_used.sum() <= degree:
         return None
@@ -83,10 +99,8 @@ def _estimate(hits: Hits, values: Floats, degree: int) -> _Estimate | None:
     roots = np.sqrt(precisions / precisions.sum())
     basis, triangle = np.linalg.qr(roots[:, None] * np.vander(stated, degree + 1, increasing=True))
     contrast = roots * basis[:, -1] * np.sign(triangle[-1, -1])
-    slopes, covariance = (
-        contrast / densities,
-        np.minimum.outer(levels, levels) - np.outer(levels, levels),
-    )
+    slopes = contrast / densities
+    covariance = np.minimum.outer(levels, levels) - np.outer(levels, levels)
     sizes = np.array([contrast @ (observed - stated), slopes[1] @ (rates - levels)])
     terms = (slopes @ values.T - (slopes @ rates)[:, None]) / sampling.total
     return _Estimate(sizes, terms, float(slopes[1] @ covariance @ slopes[1]) / count)
@@ -124,18 +138,16 @@ def _compare_halves(
         own = _estimate(half, values, int(kind == "spread"))
         assert own
         sizes, terms[:, rows], least = sizes + sign * own.sizes, sign * own.terms, least + own[2]
-        rates.append(half.sampling.weights @ values / half.sampling.total)
+        rates.append(half.rates(values))
     return _test(hits, kind, _Estimate(sizes, terms, least), rates)
 
 
 def _test_levels(hits: Hits, values: Floats) -> tuple[Fault, float]:
     """Return the single level whose rate is most clearly wrong, with its corrected p-value."""
     sampling, levels, total = hits.sampling, hits.levels, hits.sampling.total
-    rates = sampling.weights @ values / total
+    rates, expected = hits.rates(values), total * levels
     effects = np.array(list(map(sampling.design_effect, (values - levels).T)))
-    counts = Counts(
-        total + 0 * levels, total * rates, total * levels, total * levels * (1 - levels), effects
-    )
+    counts = Counts(np.array(total), total * rates, expected, expected * (1 - levels), effects)
     is_large = counts.gaps > np.minimum(_MIN_GAP * total, _MIN_SHARE_OF_TAIL * counts.rarer)
     p_values = np.where(is_large, counts.p_values() * len(levels), 1)
     worst = p_values.argmin()

@@ -7,7 +7,7 @@ import numpy as np
 
 from calibayes.data.arrays import Floats, row_blocks
 from calibayes.data.forecasts import NORMAL, Forecasting
-from calibayes.data.quantiles import MEDIAN, at_levels, crps
+from calibayes.data.quantiles import MEDIAN, at_levels, crps, distances
 from calibayes.data.rows import Rows
 from calibayes.data.sampling import Sampling
 from calibayes.metrics.bootstrap import Interval, normal_interval, rate_interval
@@ -30,10 +30,11 @@ def forecast_terms(quantiles: Floats, outcomes: Floats) -> dict[str, Floats]:
     """
     terms = {}
     for name, coverage in COVERAGES.items():
-        lower, upper = at_levels(quantiles, np.round([0.5 - coverage / 2, 0.5 + coverage / 2], 4)).T
-        misses = np.abs(outcomes - outcomes.clip(lower, upper))
-        terms[name] = 1.0 * (misses <= 1e-13 * np.abs(outcomes))
-    terms |= {"width": upper - lower, "interval_score": upper - lower + 2 / (1 - coverage) * misses}
+        ends = at_levels(quantiles, np.round([0.5 - coverage / 2, 0.5 + coverage / 2], 4)).T
+        terms[name] = 1.0 * (distances(outcomes, *ends) == 0)
+    lower, upper = at_levels(quantiles, [0.025, 0.975]).T
+    terms["width"] = upper - lower
+    terms["interval_score"] = terms["width"] + 2 / 0.05 * distances(outcomes, lower, upper)
     return terms | {"crps": crps(quantiles, outcomes), "mae": abs(outcomes - quantiles[:, MEDIAN])}
 
 
@@ -77,7 +78,7 @@ def _assessment(rows: Rows, terms: dict[str, Floats], rate: float, is_whole: boo
         )
         signals = {"spread": widths, "trend": rows.probabilities[:, MEDIAN].copy()}
     found = diagnose_forecasts(hits := Hits.of(rows), signals, rate)
-    figures.levels, figures.tied = hits.levels.tolist(), sampling.mean(hits.tied.max(axis=1))
+    figures.levels, figures.tied = hits.levels.tolist(), sampling.mean(hits.slack.max(axis=1) > 0)
     if is_whole:
         inside = np.diff(hits.values(), prepend=0, append=1).T
         figures.shares = [rate_interval(each.clip(0), sampling) for each in inside]

@@ -1,6 +1,6 @@
 """Counting the outcomes that lie below each of the quantiles that forecasts state."""
 
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,21 +8,24 @@ from scipy.special import logit
 
 from calibayes.data.arrays import Floats
 from calibayes.data.forecasts import Forecasting
-from calibayes.data.quantiles import LEVELS, USUAL
+from calibayes.data.quantiles import LEVELS, ROUNDING, USUAL
 from calibayes.data.rows import Rows
 from calibayes.data.sampling import Sampling, Selection
 from calibayes.metrics.bins import Forecasts
 from calibayes.metrics.events import Events
 
-_ROUNDING = 1e-13  # An interpolated quantile may miss an equal outcome by this share.
-
 
 class Hits(NamedTuple):
-    """Whether each of n outcomes lies below, or on, each of L quantiles of its forecast."""
+    """How much each of n outcomes counts as lying below each of L quantiles of its forecast.
+
+    An outcome that equals some quantiles lies on a point mass, and counts as the share of that mass
+    that is below the level (Czado, Gneiting and Held, "Predictive Model Assessment for Count
+    Data"). The stated levels only bracket the mass, so the share is known only as a range.
+    """
 
     levels: Floats
-    below: NDArray[np.bool_]  # (n, L)
-    tied: NDArray[np.bool_]  # (n, L)
+    least: NDArray[np.float32]  # (n, L), the lower end of the range
+    slack: NDArray[np.float32]  # (n, L), the length of the range, which is 0 without a tie
     sampling: Sampling
 
     @classmethod
@@ -36,23 +39,33 @@ class Hits(NamedTuple):
             levels, quantiles = task.levels[columns], rows.scores[:, columns]
         else:
             quantiles = rows.probabilities[:, USUAL]
-        outcomes, slack = rows.labels[:, None], _ROUNDING * abs(rows.labels[:, None])
-        below = outcomes + slack < quantiles
-        return cls(levels, below, ~below & (outcomes - slack <= quantiles), rows.sampling)
+        outcomes, rounding = rows.labels[:, None], ROUNDING * abs(rows.labels[:, None])
+        below = outcomes + rounding < quantiles
+        is_tied = ~below & (outcomes - rounding <= quantiles)
+        least, slack = below.astype(np.float32), np.zeros(below.shape, np.float32)
+        row, column = np.nonzero(is_tied)
+        # These are the places in `edges` of the first and the last quantile that equal the outcome.
+        edges, first = np.array([0, *levels, 1]), 1 + is_tied.argmax(axis=1)[row]
+        last = first + is_tied.sum(axis=1)[row] - 1
+        lowest, highest = (
+            (levels[column] - edges[first - step]) / (edges[last + 1 - step] - edges[first - step])
+            for step in (0, 1)
+        )
+        least[row, column], slack[row, column] = lowest, highest - lowest
+        return cls(levels, least, slack, rows.sampling)
 
     def take(self, rows: Selection) -> Self:
         """Return the rows that an index array or a mask selects."""
-        return type(self)(self.levels, self.below[rows], self.tied[rows], self.sampling.take(rows))
+        return type(self)(self.levels, self.least[rows], self.slack[rows], self.sampling.take(rows))
+
+    def rates(self, values: NDArray[Any]) -> Floats:
+        """Return the weighted mean of each column of (n, L) values."""
+        return np.asarray(self.sampling.weights @ values / self.sampling.total)
 
     def values(self) -> Floats:
-        """Return (n, L) values whose means equal the levels if the forecasts are calibrated.
-
-        A quantile q at the level p is right if P(Y < q) <= p <= P(Y <= q). An outcome that equals
-        its quantile therefore counts as the fraction that brings the mean nearest to the level.
-        """
-        weights = self.sampling.weights / self.sampling.total
-        fractions = (self.levels - weights @ self.below) / np.maximum(weights @ self.tied, 1e-300)
-        return np.asarray(self.below + self.tied * fractions.clip(0, 1))
+        """Return the (n, L) values within the ranges whose means are nearest to the levels."""
+        gaps, room = self.levels - self.rates(self.least), self.rates(self.slack)
+        return np.asarray(self.least + self.slack * (gaps / np.maximum(room, 1e-300)).clip(0, 1))
 
     def interval(self, coverage: float) -> tuple[int, int]:
         """Return the columns of the stated interval that is nearest to a central one."""

@@ -39,40 +39,30 @@ class Described(NamedTuple):
     gaps: Array  # (n, K - 1), the differences between neighbouring quantiles
     spreads: Array  # (n, 1)
     features: Array  # (n, FEATURES)
-    line: Array  # (n, 1), the median within the fitted range, measured from its mean in the fit
+    line: Array  # (n, 1), the median within the range where a slope is trusted, from its origin
 
 
 @dataclass(frozen=True, eq=False)
 class Reshape(Step):
     """Move each forecast's median, and stretch each gap between its neighbouring quantiles.
 
-    No gap becomes negative, so the quantiles stay in order. The correction stops changing at the
-    ends of the fitted spreads and medians, and so is never extrapolated.
+    No gap becomes negative, so the quantiles stay in order. The stretch stops changing at the ends
+    of the fitted spreads and medians.
     """
 
     knots: Floats  # (2, 7), the fitted spreads and medians at `RANK_LEVELS`
     centres: Floats  # (FEATURES,), which centre the features in the fitted rows
-    span: Floats  # the lowest, the mean and the highest fitted median
+    span: Floats  # the lower end, the origin and the upper end of `Described.line`
     #: The weights of a row's own gaps, of normal gaps with its spread, and of standard normal gaps.
     blend: Floats
     stretch: Floats  # (FEATURES, K - 1), the logarithm of each gap's factor
     shift: Floats  # (FEATURES,), the move of the median in units of the corrected spread
     offset: Floats  # a further move of the median, as the intercept and the slope on `line`
-    bounds: Floats  # the lowest and the highest possible outcome, which may be infinite
 
     def __call__(self, quantiles: Floats) -> Floats:
-        """Return the calibrated quantiles."""
-        xp, rows, (least, _, most) = (
-            namespace(quantiles),
-            self.describe(quantiles),
-            self.span.tolist(),
-        )
-        found, (low, high) = self.corrected(rows)[0], self.bounds.tolist()
-        # A forecast refutes a bound if its median lies much further beyond it than in the fit.
-        below, above = (3 * max(x, 0) + (most - least) / 10 for x in (low - least, most - high))
-        found = xp.where(rows.medians < low - below, found, xp.maximum(found, low))
-        bounded: Floats = xp.where(rows.medians > high + above, found, xp.minimum(found, high))
-        return bounded
+        """Return the corrected quantiles."""
+        corrected: Floats = self.corrected(self.describe(quantiles))[0]
+        return corrected
 
     def describe(self, quantiles: Array) -> Described:
         """Return the inputs of the correction, given uncalibrated quantiles."""
@@ -92,7 +82,7 @@ class Reshape(Step):
         return Described(medians, gaps, spreads, features, line)
 
     def corrected(self, rows: Described) -> tuple[Array, Array, Array]:
-        """Return the corrected quantiles without bounds, their gaps, and each gap's factor."""
+        """Return the corrected quantiles, their gaps, and each gap's factor."""
         xp, (own, normal, floor) = namespace(rows.gaps), self.blend.tolist()
         factors = xp.exp(rows.features @ xp.asarray(self.stretch))
         gaps = factors * (own * rows.gaps + (normal * rows.spreads + floor) * NORMAL_GAPS)
@@ -104,8 +94,43 @@ class Reshape(Step):
     def is_valid(self, classes: int) -> bool:
         """Check the shapes of the arrays, and that no gap can become negative."""
         shapes = [(2, len(RANK_LEVELS)), (FEATURES,), (3,), (3,), (FEATURES, len(NORMAL_GAPS))]
-        is_whole = [x.shape for x in vars(self).values()] == [*shapes, (FEATURES,), (2,), (2,)]
+        is_whole = [x.shape for x in vars(self).values()] == [*shapes, (FEATURES,), (2,)]
         return is_whole and bool(self.blend.min() >= 0)
+
+
+@dataclass(frozen=True, eq=False)
+class Support(Step):
+    """Move each quantile to a possible outcome: within any bounds, and perhaps a whole number."""
+
+    bounds: Floats  # the lowest and the highest outcome, which may be infinite
+    edges: Floats  # A quantile moves onto a bound if it passes this value at or near the bound.
+    limits: Floats  # A forecast whose median lies beyond these values refutes the bound.
+    is_whole: bool
+
+    def __call__(self, quantiles: Floats) -> Floats:
+        """Return the nearest quantiles that the outcomes can have."""
+        xp, medians = namespace(quantiles), quantiles[:, MEDIAN : MEDIAN + 1]
+        found = xp.round(quantiles) + 0.0 if self.is_whole else quantiles  # No -0.0 is left.
+        ends = zip(self.bounds.tolist(), self.edges.tolist(), self.limits.tolist(), strict=True)
+        for sign, (bound, edge, limit) in zip((-1, 1), ends, strict=True):
+            is_beyond = (sign * found > sign * edge) & (sign * medians <= sign * limit)
+            found = xp.where(is_beyond, bound, found)
+        return found
+
+    def is_valid(self, classes: int) -> bool:
+        """Check that each array has a lower and an upper value."""
+        return self.bounds.shape == self.edges.shape == self.limits.shape == (2,)
+
+    def describe(self) -> list[str]:
+        """Return a sentence on what was learned about the possible outcomes, if anything was."""
+        facts = [
+            f"at {side} {bound:g}"
+            for side, bound in zip(("least", "most"), self.bounds, strict=True)
+            if np.isfinite(bound)
+        ]
+        facts += ["whole numbers"] if self.is_whole else []
+        sentence = f"The outcomes are {' and '.join(facts)}, and so are the quantiles."
+        return [sentence] if facts else []
 
 
 def _spreads(gaps: Array) -> Array:

@@ -8,27 +8,27 @@ from calibayes.metrics.effect import Effect
 from calibayes.metrics.findings import Assessment, ForecastFigures
 from calibayes.metrics.forecasts import COVERAGES
 
-#: The name of each kind of fault, if its size is negative and if it is positive.
-_NAMES = {
-    "bias": ("biased low", "biased high"),
-    "width": ("too narrow", "too wide"),
-    "skew": ("upper tail too short", "lower tail too short"),
-    "tails": ("tails too thin", "tails too heavy"),
-    "spread": ("spread does not track the error",) * 2,
-    "trend": ("too close to the average", "too extreme"),
-    "level": ("quantile too low", "quantile too high"),
+#: The name of each kind of fault and a clause about it, for a negative and for a positive size.
+_WORDS = {
+    "bias": [(x, f"its forecasts are {x}") for x in ("biased low", "biased high")],
+    "width": [(x, f"its intervals are {x}") for x in ("too narrow", "too wide")],
+    "skew": [(f"{x} tail too short", f"its {x} tail is too short") for x in ("upper", "lower")],
+    "tails": [(f"tails too {x}", f"its tails are too {x}") for x in ("thin", "heavy")],
+    "spread": [("spread does not track the error", "its spread does not track the error")] * 2,
+    "trend": [(f"medians {x}", f"its medians are {x}") for x in ("too uniform", "too extreme")],
+    "level": [(f"quantile too {x}", f"one of its quantiles is too {x}") for x in ("low", "high")],
 }
 _MIN_TIED = 0.01
 
 
 def name_fault(fault: Fault) -> str:
     """Return a few words that name a fault, such as "too narrow". The JSON report has them too."""
-    return _NAMES[fault.kind][fault.size > 0]
+    return _WORDS[fault.kind][fault.size > 0][0]
 
 
 def describe_faults(faults: Sequence[Fault]) -> str:
     """Return the clauses that complete "The model is miscalibrated: ..."."""
-    *others, last = map(_as_clause, faults)
+    *others, last = (_WORDS[each.kind][each.size > 0][1] for each in faults)
     return f"{', '.join(others)}, and {last}" if others else last
 
 
@@ -42,6 +42,13 @@ def describe_evidence(measures: Assessment, figures: ForecastFigures) -> list[st
         sentences.append(
             f"The {COVERAGES[stated[-1]]:.0%} intervals contain {value:.1%} of the outcomes "
             f"(between {low:.1%} and {high:.1%}, with 95% confidence)."
+        )
+    elif figures.shares:
+        low, high = figures.levels[0], figures.levels[-1]
+        inside = 1 - figures.shares[0].value - figures.shares[-1].value
+        sentences.append(
+            f"{inside:.1%} of the outcomes lie between their {_percent(low)} and {_percent(high)} "
+            f"quantiles, and {_percent(high - low)} should."
         )
     if figures.tied >= _MIN_TIED:
         sentences.append(
@@ -96,19 +103,10 @@ def advise_on_forecasts(effect: Effect) -> str | None:
             f"fit --coverage 0.95 --within {shlex.quote(wrong[0])})."
         )
     if found.status == "hard to judge":
-        return "The tests neither confirm nor rule out a miscalibration. Collect more outcomes."
+        are_tied = figures and figures.tied > 0.5 and not effect.after
+        remedy = "Collect more outcomes" + (", or give more quantiles." if are_tied else ".")
+        return f"The tests neither confirm nor rule out a miscalibration. {remedy}"
     return None
-
-
-def _as_clause(fault: Fault) -> str:
-    name = name_fault(fault)
-    return {
-        "width": f"its intervals are {name}",
-        "skew": f"its {name.replace(' too', ' is too')}",
-        "tails": f"its {name.replace(' too', ' are too')}",
-        "spread": f"its {name}",
-        "level": f"its {_percent(fault.band[0])} {name.replace(' too', ' is too')}",
-    }.get(fault.kind, f"its forecasts are {name}")
 
 
 def _stated_coverages(figures: ForecastFigures) -> list[str]:

@@ -8,7 +8,7 @@ from sklearn.utils import RegressorTags
 
 from calibayes.calibrators.base import Calibrator, Traits
 from calibayes.calibrators.estimator import ModelEstimator
-from calibayes.calibrators.forecasts.training import fit_reshape
+from calibayes.calibrators.forecasts.training import fit_steps
 from calibayes.data.arrays import Floats
 from calibayes.data.containers import ArrayLike
 from calibayes.data.forecasts import FORECAST
@@ -131,7 +131,8 @@ class ForecastCalibrator(Forecaster, Calibrator, method="anchored"):
     def _fit(cls, settings: Any, rows: Rows) -> Sequence[Step]:
         if len(rows) < _MIN_ROWS:
             raise InputError(
-                f"A fit needs at least {_MIN_ROWS} distinct forecasts, not {len(rows)}."
+                f"The calibrator needs at least {_MIN_ROWS} distinct forecasts, besides any that "
+                f"are held out for a guarantee, and it has {len(rows)}."
             )
         if len(rows) > _MAX_ROWS:  # The sample follows the weights, so its rows weigh the same.
             total, random = rows.weights.sum(), np.random.default_rng(seed_of(settings))
@@ -139,5 +140,5 @@ class ForecastCalibrator(Forecaster, Calibrator, method="anchored"):
             order = random.permutation(len(rows))
             rows = rows.take(order[rows.weights[order].cumsum().searchsorted(places)])
             rows = rows.with_weights(np.full(_MAX_ROWS, min(1, total / _MAX_ROWS)))
-        reshape = fit_reshape(rows.probabilities, rows.labels, rows.weights)
-        return [ToQuantiles(rows.classes.tolist()), reshape]
+        steps = fit_steps(rows.probabilities, rows.labels, rows.weights)
+        return [ToQuantiles(rows.classes.tolist()), *steps]

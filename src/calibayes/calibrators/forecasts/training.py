@@ -1,7 +1,8 @@
 """Fitting the correction of forecasts, by the quantile loss with a prior at no change.
 
-The loss is summed over the levels, so it is a CRPS with more weight on the tails. Each row's loss
-is divided by the row's spread, as in a likelihood, so that the widest forecasts do not dominate.
+The quantile loss, summed over all levels, is the CRPS. Here the tails' levels get more weight,
+so that the ends of intervals are fitted well. Each row's loss is divided by the row's spread, so
+that the widest forecasts do not dominate the fit.
 """
 
 from dataclasses import replace
@@ -9,18 +10,20 @@ from dataclasses import replace
 import numpy as np
 from scipy.optimize import minimize
 
+from calibayes.calibrators.forecasts.support import fit_support, point_masses
 from calibayes.data.arrays import Floats
 from calibayes.data.quantiles import LEVELS, MEDIAN, NORMAL_GAPS, PROBITS, SPREAD_WEIGHTS
 from calibayes.errors import DivergedError
-from calibayes.model.forecasts import FEATURES, RANK_LEVELS, Reshape
+from calibayes.model.forecasts import FEATURES, RANK_LEVELS, Reshape, Support
 
 _LEARNING_RATE = 1.5  # The weight of a row's loss against the prior, as in a generalised posterior.
 _SMOOTHING = 0.1  # The loss is quadratic within this share of a spread from the outcome.
 #: The gaps grow by this much over the number of rows, including those that the prior is worth. As
 #: in Student's t, this allows for the error of the fit.
 _WIDENING, _PRIOR_ROWS = 3.5, 60
-_MIN_BEYOND = 4  # A bound needs this many mirrored outcomes beyond it.
-_UNBOUNDED = -np.inf, np.inf
+_MAX_ERROR = 10  # An outcome counts as at most this many spreads away from its forecast.
+_MAX_LEVERAGE = 3  # A median acts on the slope as if it were at most this many deviations out.
+_CLEAR_SLOPE = 0.15  # in typical errors for each deviation of the medians
 _TOLERANCES = 1e-6, 1e-8  # A second pass divides the losses by the spreads that the first found.
 _WAVES = 7
 
@@ -71,14 +74,15 @@ def _groups() -> list[int]:
     suffixes = ["", *[" by spread"] * 2, *[" by median"] * 2]
     names = [kind + each for each in suffixes for kind in ("width", *["shape"] * (_WAVES + 1))]
     names[1] = "tails"
-    names += [f"shift{each}" for each in suffixes] + list(_PRIORS)[-4:]
+    names += [f"shift{each}" for each in suffixes]
+    names += ["offset", "slope", "normal share", "floor share"]
     return list(map(list(_PRIORS).index, names))
 
 
 _SHAPES, _GROUPS = _shapes(), np.array(_groups())
 
 
-def fit_reshape(quantiles: Floats, outcomes: Floats, weights: Floats) -> Reshape:
+def fit_steps(quantiles: Floats, outcomes: Floats, weights: Floats) -> tuple[Reshape, Support]:
     """Fit the correction of (n, K) quantiles. The weights count independent rows."""
     problem = _Problem(quantiles, outcomes, weights)
     values, has_spread = np.zeros(len(_GROUPS)), bool(problem.rows.spreads.any())
@@ -86,50 +90,61 @@ def fit_reshape(quantiles: Floats, outcomes: Floats, weights: Floats) -> Reshape
     values[-2:] = 0.2, 0.1 if has_spread else 1
     limits = [(None, None)] * (len(values) - 2) + [(0, 1), (0 if has_spread else 1, 1)]
     for tolerance in _TOLERANCES:
-        spreads = problem.step(values).corrected(problem.rows)[1] @ SPREAD_WEIGHTS
-        spreads += 0.1 * _typical(spreads, weights)
-        options = {"maxiter": 300, "ftol": tolerance}
+        given, options = problem.robust_rows(values), {"maxiter": 300, "ftol": tolerance}
         with np.errstate(over="ignore", invalid="ignore"):  # The line search rejects such a step.
-            found = minimize(
-                problem.loss, values, (spreads,), "L-BFGS-B", True, bounds=limits, options=options
-            )
-        values = found.x
-    if not np.isfinite(problem.loss(values, spreads)[0]):
+            values = minimize(
+                problem.loss, values, given, "L-BFGS-B", True, bounds=limits, options=options
+            ).x
+    if not np.isfinite(problem.loss(values, *given)[0]):
         raise DivergedError("The forecasts could not be fitted. Check them for extreme values.")
 
     step = problem.step(values)
-    bounds = _bounds(step.corrected(problem.rows)[0][:, MEDIAN], outcomes)
+    support = fit_support(step(quantiles)[:, MEDIAN], outcomes, problem.error)
     widening = np.outer(np.arange(FEATURES) == 0, _WIDENING * (1 + _MIDDLES.clip(-3, 3) ** 2))
-    return replace(
-        step,
-        stretch=step.stretch + np.log1p(widening / (weights.sum() + _PRIOR_ROWS)),
-        bounds=bounds,
-    )
+    stretch = step.stretch + np.log1p(widening / (weights.sum() + _PRIOR_ROWS))
+    # A clear slope continues far beyond the fitted medians, and one that may be noise does not.
+    reach = problem.deviation * (values[-3] / _CLEAR_SLOPE) ** 2 * np.array([-1, 0, 1])
+    return replace(step, stretch=stretch, span=step.span + reach), support
 
 
 class _Problem:
     """The loss of a vector of parameters, which are all 0 for a correction that changes nothing."""
 
     def __init__(self, quantiles: Floats, outcomes: Floats, weights: Floats) -> None:
-        self._outcomes, self._weights = outcomes[:, None], weights
+        self._outcomes, self._weights, self._masses = outcomes, weights, point_masses(outcomes)
         medians, spreads = quantiles[:, MEDIAN], np.diff(quantiles) @ SPREAD_WEIGHTS
-        #: The typical error and spread, as standard deviations. A point prediction has no spread.
-        self.error = 1.3 * _typical(abs(outcomes - medians), weights) or 1e-9 * (1 + medians.std())
-        self.spread = _typical(spreads, weights) or self.error
         knots = np.quantile(
             [spreads, medians], RANK_LEVELS, 1, weights=weights, method="inverted_cdf"
-        )
+        ).T
+        centre = knots[1, RANK_LEVELS.index(0.5)]
+        #: The typical error, spread and distance of a median from the centre, as standard
+        #: deviations. A point prediction has no spread.
+        self.error = 1.3 * _typical(abs(outcomes - medians), weights) or 1e-9 * (1 + medians.std())
+        self.spread = _typical(spreads, weights) or self.error
+        self.deviation = max(1.3 * _typical(abs(medians - centre), weights), self.error / 3)
+        self._offset_units = self.error / np.array([1, self.deviation])
         # Knots must differ by more than a rounding error, even if all rows have the same spread.
-        apart = np.maximum(1e-3 * np.array([self.spread, self.error]), 1e-12 * abs(medians).max())
-        knots = knots.T + np.outer(apart, np.arange(len(RANK_LEVELS)))
-        mean = np.average(medians, weights=weights)
-        deviation = np.sqrt(np.average((medians - mean) ** 2, weights=weights))
-        self._offset_units = self.error / np.array([1, max(deviation, self.error / 3)])
-        span, blank = np.array([medians.min(), mean, medians.max()]), np.zeros(FEATURES)
-        start = Reshape(knots, blank, span, blank, blank, blank, blank, _point_masses(outcomes))
+        apart = np.maximum(1e-3 * np.array([self.spread, self.error]), 1e-12 * abs(knots).max())
+        knots += np.outer(apart, np.arange(len(RANK_LEVELS)))
+        span, blank = np.array([medians.min(), centre, medians.max()]), np.zeros(FEATURES)
+        start = Reshape(knots, blank, span, blank, blank, blank, blank)
         centres = np.average(start.describe(quantiles).features, 0, weights)
         self._start = replace(start, centres=centres * (np.arange(FEATURES) > 0))
         self.rows = self._start.describe(quantiles)
+
+    def robust_rows(self, values: Floats) -> tuple[Floats, Floats]:
+        """Return the outcomes to fit and the divisors of their losses, given a first correction.
+
+        One wrong number must not steer the fit. An absurd outcome is therefore moved nearer to its
+        forecast, and a row with an absurd median gets a large divisor.
+        """
+        quantiles, gaps, _ = self.step(values).corrected(self.rows)
+        spreads, medians = gaps @ SPREAD_WEIGHTS, quantiles[:, MEDIAN]
+        typical = _typical(spreads, self._weights)
+        leverage = self._offset_units[1] * abs(self.rows.line[:, 0]) / _MAX_LEVERAGE
+        reach = _MAX_ERROR * np.maximum(spreads, np.maximum(typical, leverage))
+        outcomes = self._outcomes.clip(medians - reach, medians + reach)
+        return outcomes, np.maximum(spreads + 0.1 * typical, leverage)
 
     def step(self, values: Floats) -> Reshape:
         """Return the correction that the parameters describe."""
@@ -142,12 +157,14 @@ class _Problem:
             offset=self._offset_units * offset,
         )
 
-    def loss(self, values: Floats, spreads: Floats) -> tuple[float, Floats]:
+    def loss(self, values: Floats, outcomes: Floats, spreads: Floats) -> tuple[float, Floats]:
         """Return the negative log posterior and its gradient, with each row's loss scaled."""
         step, rows, (normal, floor) = self.step(values), self.rows, values[-2:]
         quantiles, gaps, factors = step.corrected(rows)
-        bounded, reach = quantiles.clip(*step.bounds), _SMOOTHING * spreads[:, None]
-        errors = bounded - self._outcomes
+        bounded, reach = quantiles.clip(*self._masses), _SMOOTHING * spreads[:, None]
+        # Smoothing would push the quantiles off a point mass, so its outcomes get none.
+        reach[np.isin(outcomes, self._masses)] *= 1e-6
+        errors = bounded - outcomes[:, None]
         signs = (errors / reach).clip(-1, 1)
         weights = _LEARNING_RATE * self._weights / spreads
         losses = (0.5 - LEVELS) * errors + 0.5 * signs * (errors - 0.5 * signs * reach)
@@ -180,28 +197,3 @@ def _typical(values: Floats, weights: Floats) -> float:
     """Return a mean of values that are not negative, which a few extreme ones cannot inflate."""
     cap = np.quantile(values, 0.9, weights=weights, method="inverted_cdf") or np.inf
     return float(np.average(np.minimum(values, 2 * cap), weights=weights))
-
-
-def _point_masses(outcomes: Floats) -> Floats:
-    """Return the lowest and the highest outcome if each is a point mass, or else an infinity.
-
-    Every outcome recurs if it was forecast at several horizons, so a point mass must be far more
-    frequent than the values next to it, or must hold a tenth of the rows.
-    """
-    values, counts = np.unique(outcomes, return_counts=True)
-    usual = np.median([counts[:10], counts[-10:]], axis=1)
-    is_mass = counts[[0, -1]] >= np.minimum(4 * usual, max(4, len(outcomes) / 10))
-    return np.where(is_mass, values[[0, -1]], _UNBOUNDED)
-
-
-def _bounds(medians: Floats, outcomes: Floats) -> Floats:
-    """Return the bounds of the outcomes: point masses at their ends, or else 0, 1 or 100.
-
-    A bound is kept only if it visibly cuts the errors short. Several outcomes would then cross it
-    if their errors had the opposite sign. Temperatures in summer, for example, get no bound at 0.
-    """
-    ceiling = min(each for each in (0, 1, 100, np.inf) if outcomes.max() <= each)
-    usual, masses = [0 if outcomes.min() >= 0 else -np.inf, ceiling], _point_masses(outcomes)
-    (low, high), mirrored = np.where(np.isfinite(masses), masses, usual), 2 * medians - outcomes
-    counts = np.count_nonzero([mirrored < low, mirrored > high], axis=1)
-    return np.where(counts >= _MIN_BEYOND, [low, high], _UNBOUNDED)

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from calibayes.data.arrays import Floats
-from calibayes.data.quantiles import MEDIAN, SPREAD_WEIGHTS, at_levels
+from calibayes.data.quantiles import MEDIAN, SPREAD_WEIGHTS, at_levels, distances
 
 MISS_RATE = 0.05
 
@@ -39,8 +39,7 @@ def as_events(probs: Floats, labels: NDArray[Any]) -> tuple[Floats, NDArray[Any]
     """Return forecasts as `miss_chances` and 0/1 misses, and the rows of other tasks unchanged."""
     if not are_outcomes(labels):
         return probs, labels
-    is_hit = np.isclose(labels, labels.clip(*interval(probs)), rtol=1e-13, atol=0)
-    return miss_chances(probs), np.where(is_hit, 0, 1)
+    return miss_chances(probs), np.where(distances(labels, *interval(probs)), 1, 0)
 
 
 def outline(quantiles: Floats) -> Floats:
