@@ -23,7 +23,7 @@ _SMOOTHING = 0.1  # The loss is quadratic within this share of a spread from the
 _WIDENING, _PRIOR_ROWS = 3.5, 60
 _MAX_ERROR = 10  # An outcome counts as at most this many spreads away from its forecast.
 _MAX_LEVERAGE = 3  # A median acts on the slope as if it were at most this many deviations out.
-_CLEAR_SLOPE = 0.15  # in typical errors for each deviation of the medians
+_CLEAR_SLOPE = 0.15  # in typical spreads for each deviation of the medians
 _TOLERANCES = 1e-6, 1e-8  # A second pass divides the losses by the spreads that the first found.
 _WAVES = 7
 
@@ -103,7 +103,8 @@ def fit_steps(quantiles: Floats, outcomes: Floats, weights: Floats) -> tuple[Res
     widening = np.outer(np.arange(FEATURES) == 0, _WIDENING * (1 + _MIDDLES.clip(-3, 3) ** 2))
     stretch = step.stretch + np.log1p(widening / (weights.sum() + _PRIOR_ROWS))
     # A clear slope continues far beyond the fitted medians, and one that may be noise does not.
-    reach = problem.deviation * (values[-3] / _CLEAR_SLOPE) ** 2 * np.array([-1, 0, 1])
+    slope = step.offset[1] * problem.deviation / _typical(given[1], weights)
+    reach = problem.deviation * (slope / _CLEAR_SLOPE) ** 2 * np.array([-1, 0, 1])
     return replace(step, stretch=stretch, span=step.span + reach), support
 
 
