@@ -69,6 +69,7 @@ nav:
       - benchmarks/features.md
       - benchmarks/answers.md
       - benchmarks/tokens.md
+      - benchmarks/forecasts.md
       - benchmarks/default-project.md
       - benchmarks/thesis.md
       - benchmarks/runs.md

@@ -114,7 +114,7 @@ def coverage():
     heading("Coverage % of 95% intervals", "200 rows", "Conformal", "1,000 rows", "Conformal")
     for name, design in designs.items():
         rates = []
-        for rows, draws in ((200, 60), (1000, 15)):
+        for rows, draws in ((200, 60), (1000, 60)):
             own = []
             for seed in range(draws):
                 forecast, y = design(np.random.default_rng([seed, rows]), rows + 4000)

@@ -3,8 +3,8 @@
 python benchmarks/forecasts.py FOLDER
 
 FOLDER contains a file <name>.npz for each set, with the outcomes `y` and either `mean` and `std` or
-`quantiles` and `levels`. The test rows are a fixed half of each set, which played no part in
-choosing the calibrator's settings. For the sets in time order, they are the later half.
+`quantiles` and `levels`. The test rows are a fixed half of each set. For the sets in time order,
+they lie in the later half.
 """
 
 import sys

@@ -58,4 +58,4 @@ if __name__ == "__main__":
         means = np.mean(list(calibrated_by_split(data)), axis=0)
         cells = [f"{paper_nll:.2f}", f"{nll.mean():.2f} ± {sem(nll):.2f}", f"{paper_rmse:.2f}"]
         cells += [f"{rmse.mean():.2f}", *(f"{x:.1%}" for x in means[:2])]
-        row(name, len(nll), *cells, *(f"{x:.4g}" for x in means[2:]))
+        row(name, len(nll), *cells, *(f"{x:#.4g}" for x in means[2:]))

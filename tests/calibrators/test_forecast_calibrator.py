@@ -148,7 +148,7 @@ def test_the_fit_does_not_depend_on_the_unit_of_the_outcomes(unit, origin):
 
 @pytest.mark.parametrize(
     ("column", "value", "count"),
-    [(0, 2000, 1), (0, 1e9, 1), (1, 1e9, 1), (2, 1e9, 1), (2, -9999, 3)],
+    [(0, 2000, 1), (0, 1e9, 1), (1, 1e9, 1), (2, 1e9, 1), (2, -8000, 3)],
 )
 def test_a_few_absurd_numbers_hardly_change_the_fit(column, value, count):
     for seed in range(4):
@@ -259,6 +259,7 @@ def test_misuse_is_refused_with_the_cause():
         "Say what the forecast's columns hold": lambda: fitted(forecast.matrix, outcomes),
         "100 forecasts but 99 outcomes": lambda: fitted(forecast, outcomes[1:]),
         "outcome must be a finite": lambda: fitted(forecast, np.append(outcomes[1:], np.nan)),
+        "marker for a missing": lambda: fitted(forecast, np.append(outcomes[1:], -999)),
         "at least 10": lambda: fitted(forecast, outcomes, 5),
         "levels must lie": lambda: calibrator.predict_quantiles(forecast, [5, 95]),
         "coverage must be a share": lambda: calibrator.predict_interval(forecast, 95),

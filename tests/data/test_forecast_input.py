@@ -78,7 +78,7 @@ def test_series_and_frames_are_taken_and_rows_can_be_selected():
         ({"quantiles": [[1, 2]], "levels": [0, 1]}, "strictly between"),
         ({"quantiles": [[1, 2]], "levels": [0.5, np.nan]}, "strictly between"),
         ({"quantiles": [[1, 2]], "levels": [0.5, 0.5]}, "all differ"),
-        ({"quantiles": [[2, 1]] * 10, "levels": [0.1, 0.9]}, "fall as their level rises"),
+        ({"quantiles": [[2, 1]] * 30, "levels": [0.1, 0.9]}, "at 0.1 exceeds the one at 0.9"),
     ],
 )
 def test_an_impossible_forecast_is_refused_with_the_cause(given, cause):

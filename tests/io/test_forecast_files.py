@@ -323,8 +323,9 @@ def with_cell(values, cell):
             named("mean y", [np.r_[x[1:], x[1:].sum()] for x in (MEAN, Y)]),
             "line 121, holds the totals",
         ),
-        ({"q05": HIGH, "q95": LOW}, "quantiles fall as their level rises"),
-        ({"q05": MEAN, "q50": LOW, "q95": HIGH}, r"cross in most rows \(120 of 120\)"),
+        ({"q05": HIGH, "q95": LOW}, "at 0.05 exceeds the one at 0.95"),
+        ({"q05": MEAN, "q50": LOW, "q95": HIGH}, "at 0.05 exceeds the one at 0.5"),
+        ({"mean": MEAN, "SD": [0, 1] * 60}, "holds only 0 and 1"),
         ({"yhat": MEAN, "yhat_lower": LOW, "yhat_upper": HIGH}, "rename them to lower_90"),
         ({"quantile_level": [0.1, 0.9] * 60, "predicted": MEAN}, "Pivot the table"),
         ({"output_type_id": [0.1, 0.9] * 60, "value": MEAN}, "Pivot the table"),
@@ -359,6 +360,13 @@ def test_bare_arrays_are_point_predictions_on_request(tmp_path):
 def test_a_first_row_of_scores_is_no_header_of_levels(write):
     file = ScoreFile(write("0.1,0.5,0.9,cat\n2.1,0.4,0.3,dog\n0.2,0.1,1.5,cat\n"))
     assert not file.table.named
+
+
+def test_a_marker_or_a_constant_goal_is_not_an_outcome(opened):
+    with pytest.raises(InputError, match=r"line 5.*marker|marker.*line 5"):
+        opened(QUANTILES | {"y": with_cell(Y, -9999)}).read()
+    with pytest.raises(InputError, match="'target' is constant"):
+        opened(QUANTILES | {"target": [60.5] * 120, "sales": Y}).read()
 
 
 def test_crossing_quantiles_are_sorted_and_counted(opened):

@@ -16,7 +16,8 @@ from calibayes.errors import InputError, explaining
 Form: TypeAlias = Literal["point", "normal", "quantiles", "members"]
 
 MAX_NUMBER = 1e100  # The squares of larger numbers could overflow.
-_MIN_ROWS_TO_REFUSE = 10
+#: Numbers such as -999 often stand for a missing outcome.
+_MARKERS = [sign * (10**digits - 1) for sign in (-1, 1) for digits in range(3, 8)]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
@@ -172,11 +173,14 @@ class Forecasting(Task):
         if self.form == "normal":
             hint = " If these are logarithms of variances, take exp(x / 2)."
             refuse_rows(matrix[:, 1] < 0, matrix[:, 1], "A spread cannot be negative", hint)
-        is_many = len(matrix) >= _MIN_ROWS_TO_REFUSE
-        if self.form == "quantiles" and is_many and np.mean(matrix[:, 0] > matrix[:, -1]) > 0.5:
+        crossings = (
+            np.count_nonzero(np.diff(matrix) < 0, axis=0) if self.form == "quantiles" else [0]
+        )
+        if max(crossings) > len(matrix) / 2 + 2 * np.sqrt(len(matrix)):  # Noise cannot do that.
+            low, high = self.levels[np.argmax(crossings) :][:2]
             raise InputError(
-                "In most rows, the quantiles fall as their level rises. Check that each column has "
-                "the right level, which is the probability of an outcome below the quantile."
+                f"In most rows, the quantile at {low:g} exceeds the one at {high:g}. Check each "
+                "column's level, which is the probability of an outcome below the quantile."
             )
         return self.logits(matrix, "logits")
 
@@ -209,7 +213,16 @@ class Forecasting(Task):
                 f"There are {len(scores)} forecasts but {len(outcomes)} outcomes.{hint}"
             )
         _refuse_missing(outcomes, "An outcome")
+        self.refuse_markers(scores, outcomes)
         return outcomes
+
+    def refuse_markers(self, scores: Floats, outcomes: Floats) -> None:
+        """Refuse an outcome such as -999 whose error is far larger than that of any other."""
+        if 0 < (is_marker := np.isin(outcomes, _MARKERS)).sum() < len(outcomes) - 10:
+            errors = np.abs(outcomes - scores[:, 0])
+            is_stray = is_marker & (errors > 10 * errors[~is_marker].max())
+            rule = "An outcome cannot be a marker for a missing value"
+            refuse_rows(is_stray, outcomes, rule, " Leave out such rows.")
 
     def logits(self, scores: Floats, kind: ScoreKind) -> Floats:
         """Sort each row's quantiles or members. In an export, a negative spread becomes NaN."""

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from calibayes.data.arrays import Floats, ScoreKind
 from calibayes.data.containers import refuse_rows
 from calibayes.data.forecasts import MAX_NUMBER, Forecasting
-from calibayes.errors import BadRow, InputError
+from calibayes.errors import BadRow
 from calibayes.io import cells, forecast_names
 from calibayes.io.classes import Classes
 from calibayes.io.feature_values import without_thousands
@@ -21,7 +21,6 @@ from calibayes.io.tables import Table
 from calibayes.io.values import ScoreValues
 
 _CROSSING = "Sorted the quantiles that cross, in"
-_MIN_ROWS_TO_REFUSE = 10
 
 
 @dataclass(frozen=True)
@@ -67,12 +66,6 @@ class ForecastValues(ScoreValues):
                 scores[:, 1] **= 0.5 if forecast_names.spread_in(spread) == "variance" else 1
             scores = self.task.validated(scores)
         if self.task.form == "quantiles" and (count := (scores != raw).any(axis=1).sum()):
-            if not self.like and len(raw) >= _MIN_ROWS_TO_REFUSE and count > len(raw) / 2:
-                raise InputError(
-                    f"The quantiles cross in most rows ({count:,} of {len(raw):,}), so the columns "
-                    f"may not be {self.task.description}. Correct their names or, if the levels "
-                    "are right, sort the values in each row."
-                )
             self._crossing[start] = count
             notes[:] = [each for each in notes if not each.startswith(_CROSSING)]
             notes.append(f"{_CROSSING} {sum(self._crossing.values()):,} row(s).")

@@ -17,7 +17,8 @@ from calibayes.errors import InputError
 from calibayes.io import ambiguity, answer_labels, cells, confidence, events, kinds
 from calibayes.io.answer_values import ConfidenceValues, check_comparable
 from calibayes.io.classes import Classes, as_class_names, distinct_labels, parse_names, positions
-from calibayes.io.faults import CLASSES
+from calibayes.io.faults import CLASSES, COLUMNS, LABEL_COLUMN, ReadFault
+from calibayes.io.forecast_values import ForecastValues
 from calibayes.io.labelled_cells import LabelledCells
 from calibayes.io.labels import parse_labels
 from calibayes.io.options import ReadOptions
@@ -43,7 +44,7 @@ class TaskRows(NamedTuple):
 
 def interpret(found: LabelledCells, values: ScoreValues, is_task_known: bool) -> TaskRows:
     """Return the rows that the cells describe, or raise if the file was probably misread."""
-    if values.task.is_forecast:
+    if isinstance(values, ForecastValues):
         return _forecast_rows(found, values)
     if not values.task.is_exclusive:
         return _multi_label_rows(found, values)
@@ -64,16 +65,33 @@ def only_top_classes(like: Reference | None) -> InputError:
     )
 
 
-def _forecast_rows(found: LabelledCells, values: ScoreValues) -> TaskRows:
+def _forecast_rows(found: LabelledCells, values: ForecastValues) -> TaskRows:
     classes, kind, outcomes = values.classes(), values.kind(found.scores), found.labels[found.order]
     scores, sampling = values.checked(found.scores, 0, kind), Sampling.independent(len(outcomes))
     last, total = np.r_[found.scores[-1], outcomes[-1]], np.r_[found.scores.sum(0), outcomes.sum()]
     if len(outcomes) > 3 and last.all() and np.allclose(2 * last, total, rtol=1e-4, atol=0):
         place = values.table.place(len(outcomes) - 1)
         raise InputError(f"The last row, {place}, holds the totals of the other rows. Remove it.")
+    with values.table.locating(found.label_columns):
+        values.task.refuse_markers(scores, outcomes)
+    _check_roles(found.label_columns[0], values, scores, outcomes)
     rows = Rows(scores, kind, outcomes, classes.names, sampling, values.task)
     plan = values.described(classes, kind, found.label_columns[0])
     return TaskRows(rows, values, plan, values.width)
+
+
+def _check_roles(label: str, values: ForecastValues, scores: Floats, outcomes: Floats) -> None:
+    """Refuse a constant goal as the outcomes, and a flag as the spread, unless they were named."""
+    if values.like or len(outcomes) < _MIN_ROWS_TO_REFUSE:
+        return
+    if not values.options.label_column and outcomes[0] and not np.ptp(outcomes):
+        raise ReadFault(f"The column {label!r} is constant. Name the outcomes with {LABEL_COLUMN}.")
+    is_flag = values.task.form == "normal" and np.unique(scores[:, 1]).tolist() == [0, 1]
+    if is_flag and not values.options.columns:
+        raise ReadFault(
+            f"The column {values.plan.scores[-1]!r} holds only 0 and 1, so it may not be a spread. "
+            f"Name the forecast's columns with {COLUMNS}."
+        )
 
 
 def _multi_label_rows(found: LabelledCells, values: ScoreValues) -> TaskRows:
