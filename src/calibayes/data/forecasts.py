@@ -173,10 +173,9 @@ class Forecasting(Task):
         if self.form == "normal":
             hint = " If these are logarithms of variances, take exp(x / 2)."
             refuse_rows(matrix[:, 1] < 0, matrix[:, 1], "A spread cannot be negative", hint)
-        crossings = (
-            np.count_nonzero(np.diff(matrix) < 0, axis=0) if self.form == "quantiles" else [0]
-        )
-        if max(crossings) > len(matrix) / 2 + 2 * np.sqrt(len(matrix)):  # Noise cannot do that.
+        crossings = np.count_nonzero(np.diff(matrix) < 0, axis=0)
+        by_noise = len(matrix) / 2 + 2 * np.sqrt(len(matrix))
+        if self.form == "quantiles" and crossings.max() > by_noise:
             low, high = self.levels[np.argmax(crossings) :][:2]
             raise InputError(
                 f"In most rows, the quantile at {low:g} exceeds the one at {high:g}. Check each "

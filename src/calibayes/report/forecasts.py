@@ -55,6 +55,8 @@ def describe_evidence(measures: Assessment, figures: ForecastFigures) -> list[st
             f"{figures.tied:.0%} of the outcomes equal one of their quantiles. An interval "
             "includes its ends, so even a calibrated one may contain more outcomes than it states."
         )
+        if measures.diagnosis.faults:
+            sentences.append("In the following shares, such an outcome counts only in part.")
     return [*filter(None, [" ".join(sentences)]), *map(_describe_fault, measures.diagnosis.faults)]
 
 
