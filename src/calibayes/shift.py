@@ -20,7 +20,7 @@ from calibayes.data.dependence import with_sampling
 from calibayes.data.features import checked_features, column_of, named_columns
 from calibayes.data.training_rows import refuse_training_rows
 from calibayes.decisions.estimators import as_estimator
-from calibayes.errors import InputError
+from calibayes.errors import InputError, warn
 from calibayes.metrics.segments import checked_segments
 from calibayes.migrations.monitor_state import pickled_state
 from calibayes.monitor.step.columns import Cells, combined_logits
@@ -185,7 +185,10 @@ def start(
     rows = replace(rows, features=columns, segments=checked_segments(by, len(rows)))
     reference = with_sampling(rows, sample_weight, groups, times)
     refuse_training_rows(reference, held_out)
-    return State(MonitorState.new(settings, *prepare_champion(model, reference)))
+    state = MonitorState.new(settings, *prepare_champion(model, reference))
+    if state.low_limit_warning:
+        warn(state.low_limit_warning)
+    return State(state)
 
 
 def step(

@@ -155,3 +155,53 @@ def test_a_segment_whose_coverage_falls_is_named():
         named.append(check.segments)
     assert (named[1], named[-1]) == ([], ["region = c"])
     assert "outside the central 95% interval" in " ".join(check.reasons)
+
+
+@pytest.mark.parametrize("rows", [50, 400])
+def test_a_fall_in_every_segment_raises_only_the_overall_alarm(rows):
+    reference, region = window(0, 1500), np.resize(list("abc"), 1500)
+    model = cb.PredictionSets(0.8, calibrator=cb.ForecastCalibrator()).fit(*reference)
+    state, by = start(model, *reference, by={"region": region}), {"region": region[:rows]}
+
+    def after(state, errors, seeds):
+        checks = []
+        for seed in seeds:
+            state, check = step(state, None, Labelled(*window(seed, rows, errors), by=by))
+            checks.append(check)
+        return state, checks
+
+    state, seeds = after(state, 1, range(1, 1 + 800 // rows))[0], range(50, 50 + 800 // rows)
+    checks = after(state, 2.5, seeds)[1]
+    assert checks[-1].status == "harmful"
+    assert max(each.evidence["segment_alarm"] for each in checks) < 1
+    check = after(state, np.where(by["region"] == "b", 2.5, 1), seeds)[1][-1]
+    assert check.segments == ["region = b"]
+    assert "--coverage 0.8 --within region" in " ".join(check.reasons)
+
+
+def test_a_shift_is_benign_only_if_the_coverage_is_shown_to_be_within_its_limit(state):
+    def last(errors=1.0, spread=1.0):
+        now = state
+        for seed in range(1, 5):
+            forecast, outcomes = window(seed, errors=errors)
+            moved = cb.Forecast(mean=forecast.mean + 2, std=spread * forecast.std)
+            now, check = step(now, moved, Labelled(moved, outcomes + 2))
+        return check
+
+    right, wide, narrow = last(0.9), last(spread=20), last(1.1)
+    assert right.status == wide.status == "shifted but benign"
+    assert all("still cover over 9" in x.summary and "good" not in x.summary for x in (right, wide))
+    assert ("CRPS" in right.summary, "CRPS has risen from 0.5" in wide.summary) == (False, True)
+    assert narrow.status == "shifted, harm unknown"
+
+
+def test_a_reference_with_a_low_coverage_is_reported(state):
+    with pytest.warns(UserWarning, match=r"cover only 7\d.\d% of the reference.*below 7\d"):
+        start(state.champion, *window(1, 2000, errors=1.6))
+
+
+def test_held_back_outcomes_with_a_low_coverage_lead_the_summary(state):
+    forecast, outcomes = window(1, 1000, errors=1.6)
+    check = step(state, forecast, Labelled(forecast[:300], outcomes[:300]))[1]
+    assert re.match(r"Possible harm: .* only 7\d.\d% of 300 held-back .* unknown", check.summary)
+    assert "may never be used" in " ".join(check.reasons)

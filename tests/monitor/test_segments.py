@@ -157,3 +157,20 @@ def test_watch_reports_rows_without_the_column_and_changes_segments_only_on_adop
     assert "--adopt" in cli("watch m --by none", 2).err
     drop("next.csv", frame(2, 300).drop(columns="site"))
     cli(f"{START} --by none --adopt --fail-if unusable-input")
+
+
+@pytest.mark.parametrize("is_alone", [False, True])
+def test_small_batches_tell_a_change_in_all_segments_from_one_in_their_only_segment(is_alone):
+    random = np.random.default_rng(0)
+    log_odds, labels, sites = sample(random, 4000)
+    reference = Rows.checked(probs := as_probs(log_odds), labels, kind="probabilities")
+    test = Segments.of(replace(reference, segments={"site": sites // 5}), probs)
+    earlier = LabelledRows(probs, labels, 0 * labels, probs, probs, segments=sites[:, None] // 5)
+    levels = []
+    for _ in range(2):
+        log_odds, labels, sites = sample(random, 200, everywhere=8)
+        probs, cells = as_probs(log_odds), sites[:, None] // 5 | is_alone
+        new = LabelledRows(probs, labels, 0 * labels, probs, probs, segments=cells)
+        test, earlier = test.updated(SETTINGS, earlier, new), earlier.followed_by(new)
+        levels.append(test.levels(SETTINGS).max())
+    assert (max(levels) >= 1) == is_alone

@@ -81,3 +81,26 @@ def test_outcomes_wait_only_if_they_are_usually_revised_in_one_direction(cli, is
     steps = 0.25 if is_upward else np.resize([0.25, -0.25], len(rows))
     drop("revised.csv", rows[["id"]].assign(y=rows.y + steps))
     assert ("are maturing" in watch(cli, forecast_batch(2)).notes) == is_upward
+
+
+def test_unbounded_intervals_and_unknown_outcome_columns_are_named(cli):
+    forecast_batch(0, 1500).assign(store="a").to_csv("reference.csv", index=False)
+    cli("fit reference.csv -o model.safetensors --coverage 0.9 --within store")
+    assert "cover only" not in cli(START).err
+    found = watch(cli, forecast_batch(1).assign(store="new"))
+    assert found.evidence["unbounded_rows"] == 400
+    assert not found.evidence.keys() & {"coverage", "width"}
+    found = watch(cli, forecast_batch(2).assign(store=["a", "new"] * 200))
+    assert "200 of 400 guaranteed intervals are unbounded" in " ".join(found.reasons)
+    assert found.evidence["coverage"] == pytest.approx(0.9, abs=0.045)
+    assert found.evidence["width"] == pytest.approx(2 * 1.645 * 2, rel=0.1)
+    assert found.evidence["promised_coverage"] == 0.9
+    found = watch(cli, forecast_batch(2)[["id"]].assign(sales=1.5))
+    assert "neither forecasts nor outcomes" in found.notes + found.err
+
+    forecast_batch(3, 1000, errors=1.6).assign(store="a").to_csv("reference.csv", index=False)
+    assert "of the reference data, so their alarm" in " ".join(cli(f"{START} --adopt").err.split())
+    forecast_batch(0).drop(columns="std").to_csv("reference.csv", index=False)
+    cli("fit reference.csv -o model.safetensors")
+    error = " ".join(cli(f"{START} --adopt", 2).err.split())
+    assert re.search("takes a point.*old one takes a mean", error)

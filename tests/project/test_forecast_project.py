@@ -69,7 +69,10 @@ def test_a_request_without_names_is_read_as_the_validation_file_was(form, tmp_pa
     calibrator = cb.ForecastCalibrator().fit(forecast, rows.labels)
     found = answer(calibrator, numbers[:, : len(rows.classes)].tolist(), reading)
     np.testing.assert_allclose(found[["lower", "upper"]], calibrator.predict_interval(forecast))
-    example = Reading.model_validate(reading).example(calibrator.model_.reference("the model"))
+    like, read = calibrator.model_.reference("the model"), Reading.model_validate(reading)
+    names = list(arrays) if form in ("point", "variance") else rows.classes.tolist()
+    assert read.forecast_columns(like) == names
+    example = read.example(like)
     assert len(answer(calibrator, pd.DataFrame(example), reading)) == 1
     for request, cause in (([[1, 2, 3, 4]], "each row needs"), ([["a"]], "lists of numbers")):
         with pytest.raises(MlflowException, match=cause):
@@ -111,6 +114,7 @@ def test_dvc_runs_every_stage_and_the_served_model_answers_as_apply_does(tmp_pat
 
     [file] = project.glob("mlruns/**/mine/model/MLmodel")
     assert Model.load(file).signature.outputs.input_names() == applied.columns.tolist()
+    assert Model.load(file).metadata["classes"] == ["mean", "variance"]
     example = (file.parent / "serving_input_example.json").read_text()
     serve = ("models", "serve", "-mmodels:/calibayes-mine@selected", "--env-manager=local")
     env = ACTIVATED | {"MLFLOW_TRACKING_URI": "sqlite:///mlflow.db"}

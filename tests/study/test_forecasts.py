@@ -124,6 +124,13 @@ def test_a_calibrator_that_fails_badly_on_one_row_is_not_selected():
     assert found.winner == "uncalibrated"
 
 
+def test_a_few_outcomes_are_not_called_errors():
+    results, _ = study(forecasts(0), forecasts(1))
+    few = [each.model_copy(update={"errors": 8}) for each in results.records]
+    text = explain_selection(results.model_copy(update={"records": few}))[0]
+    assert "8 independent outcome(s) are too few" in text
+
+
 def test_forecasts_that_are_right_stay_unchanged_and_get_guaranteed_intervals():
     rows = forecasts(0, spread=1, count=100)
     results, model = study(rows, test := forecasts(1, spread=1), coverage=0.9)

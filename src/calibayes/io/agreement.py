@@ -19,7 +19,7 @@ from calibayes.io.answers import assign_single_label, may_have_confidence
 from calibayes.io.classes import Classes
 from calibayes.io.columns import Column, matching_column, matching_columns, names_of, without
 from calibayes.io.faults import CLASSES, COLUMNS, ReadFault
-from calibayes.io.forecasts import assign_forecast, has_forecasts
+from calibayes.io.forecasts import assign_forecast, has_forecasts, may_be_forecast
 from calibayes.io.label_pairs import has_calibrated_labels
 from calibayes.io.options import ReadOptions
 from calibayes.io.plan import Plan
@@ -87,7 +87,8 @@ def has_scores(survey: Survey, columns: list[Column], expected: Plan, has_labels
     if any(matching_columns(expected.named_scores, columns)):
         return True
     if survey.task and survey.task.is_forecast:
-        return has_forecasts(survey) or not has_labels
+        is_bare = not survey.table.named or any(map(may_be_forecast, columns))
+        return has_forecasts(survey) or (is_bare and not has_labels)
     if isinstance(survey.task, Confidence):
         return may_have_confidence(survey, columns, expected) or not has_labels
     known = _score_names(survey)

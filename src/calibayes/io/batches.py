@@ -121,6 +121,12 @@ class BatchFile:
             is_scored = has_scores(survey, unused, expected, has_labels=any(self._labels))
             if not is_scored and not any(self._labels):
                 given = short_list(self.table.names)
+                if like.task.is_forecast:
+                    wanted = short_list(expected.named_scores or like.classes.tolist())
+                    raise InputError(
+                        f"The batch has neither forecasts nor outcomes. It has: {given}. Name the "
+                        f"forecasts {wanted}, or the outcomes {expected.label_column or 'y'!r}."
+                    )
                 raise InputError(f"The batch has neither scores nor labels. It has: {given}.")
             LIMIT.check(self.table.rows * len(like.classes))
             self.columns = columns = BatchColumns.of(survey, ids, self._labels, is_scored)

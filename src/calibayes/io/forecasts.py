@@ -146,6 +146,11 @@ def has_forecasts(survey: Survey) -> bool:
     return any(stated) or bool(named_choices(new, outcomes)) or _is_output(survey)
 
 
+def may_be_forecast(column: Column) -> bool:
+    """Return whether a column has a general name under which forecasts of any form are read."""
+    return column.key in ("scores", "logits", "quantiles")
+
+
 def _is_output(survey: Survey) -> bool:
     return set(survey.table.names) >= _OUTPUTS and not survey.options.columns
 
@@ -221,7 +226,7 @@ def _choose(
         return choices[0]
     if _is_output(survey):
         raise candidates.calibrated_twice(table)
-    unnamed = [x for x in free if not table.named or x.key in ("scores", "logits", "quantiles")]
+    unnamed = [x for x in free if not table.named or may_be_forecast(x)]
     if unnamed and _width(unnamed) == len((fitted or POINT).columns):
         return Choice(unnamed, fitted or POINT)
     raise ReadFault(

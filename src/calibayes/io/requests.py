@@ -79,10 +79,15 @@ class Reading(BaseModel, defer_build=True):
             row[name] = 0.0 if is_numeric else "example"
         return {name: [value] for name, value in row.items()}
 
+    def forecast_columns(self, like: Reference) -> list[str]:
+        """Return the name of each number in a forecast that is requested, such as "variance"."""
+        names = list(self.example(like._replace(features=None)))
+        return names if len(names) == len(like.classes) else like.classes.tolist()
+
     def logits(self, named: Mapping[str, Any], like: Reference) -> Floats:
         """Return logits of shape (rows, classes) from named columns, which may be in any order."""
         with explaining("The request is not a table", pa.ArrowException, TypeError, ValueError):
-            has_classes = like.task.declared(like.kind) == like.kind
+            has_classes = not (like.task.is_forecast or isinstance(like.task, Confidence))
             if has_classes and _is_one_named_row(named, like):
                 named = {name: [np.asarray(each).tolist()] for name, each in named.items()}
             batch = pa.record_batch({name: _as_list(each) for name, each in named.items()})

@@ -119,11 +119,13 @@ def _draw_loss(axis: Axes, checks: Sequence[Check]) -> None:
 
 
 def _draw_coverage(axis: Axes, checks: Sequence[Check]) -> None:
-    if any(x.evidence.get("coverage") != x.evidence.get("coverage_95") for x in checks):
-        _plot(axis, checks, "coverage", "Guaranteed intervals", **_EXPECTED)
     _plot(axis, checks, "coverage_95", "Central 95% intervals", **_OBSERVED)
-    label = "Harmful if those stay below this"
-    _plot(axis, checks, "coverage_95_limit", label, color="0.3", linestyle="--", marker="_")
+    limit = {"color": _OBSERVED["color"], "linestyle": ":", "marker": "_"}
+    _plot(axis, checks, "coverage_95_limit", "Limit of the central 95% intervals", **limit)
+    if promised := [x for x in checks if "promised_coverage" in x.evidence]:
+        _plot(axis, promised, "coverage", "Guaranteed intervals", **_EXPECTED)
+        limit["color"] = _EXPECTED["color"]
+        _plot(axis, promised, "promised_coverage", "Promise of the guaranteed intervals", **limit)
     axis.yaxis.set_major_formatter(PercentFormatter(1))
 
 
@@ -204,7 +206,8 @@ _CHARTS = (
         "Share of outcomes within their intervals",
         ("coverage_95",),
         _draw_coverage,
-        "This is the coverage. A single low point may be chance.",
+        "This is the coverage. It is harmful if a line stays clearly below the dotted line of its "
+        "colour. A single low point may be chance.",
     ),
     _Chart(
         "Forecast error (lower is better)",
@@ -217,8 +220,8 @@ _CHARTS = (
         "Share of rows labelled",
         ("labelled_share",),
         _draw_labels,
-        "Labels are held back while they may not be a random sample of all rows, as when events "
-        "are labelled first. Held-back labels raise no alarm and cause no repair.",
+        "Labels are held back while they may not be a random sample of all rows, as when unusual "
+        "outcomes are reported first. Held-back labels raise no alarm and cause no repair.",
     ),
     _Chart(
         "Warning signs",

@@ -10,6 +10,7 @@ from typing import Any
 from filelock import FileLock
 from pydantic import BaseModel
 
+from calibayes.data.forecasts import Forecasting
 from calibayes.errors import InputError
 from calibayes.io.plan import Plan
 from calibayes.loading import load_model
@@ -120,9 +121,14 @@ class Monitor:
             # A new language model may state its confidences on another scale.
             new, old = ((type(x.task), x.classes.tolist()) for x in (calibrator, state.calibrator))
             if new != old or fields.get("shape", ()) != self.champion.shape:
+                cause = (
+                    "differs from the monitored model in its task, its classes or its image size"
+                )
+                own, other = calibrator.task, state.calibrator.task
+                if isinstance(own, Forecasting) and isinstance(other, Forecasting):
+                    cause = f"takes {own.description}, but the old one takes {other.description}"
                 raise InputError(
-                    "The new model differs from the monitored model in its task, its classes or "
-                    f"its image size. To start a new monitor, move {self.paths.root} away."
+                    f"The new model {cause}. To start a new monitor, move {self.paths.root} away."
                 )
             state = state.with_champion(calibrator, baseline)
         else:
@@ -130,6 +136,8 @@ class Monitor:
             state = MonitorState.new(self.settings.of_step, calibrator, baseline)
         entry.request, entry.requested_rows = None, 0
         self.promote(entry, self.store_model(entry, calibrator, **fields).number, state)
+        if state.low_limit_warning:
+            entry.add_note(state.low_limit_warning)
         self.record(entry, state)
         return entry
 

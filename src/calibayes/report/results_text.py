@@ -51,7 +51,8 @@ def _why(results: Results, choice: Choice) -> str:
         if (raw := results.uncalibrated) and raw.behind and raw.behind.value <= 0:
             finding = f"it is about as good as the raw {scores}, and "
     if selected.errors < ERRORS_TO_RANK:
-        return f"{start} {where} {finding}{selected.errors} error(s) are too few to rank others."
+        unit = "independent outcome(s)" if results.has_forecasts else "error(s)"
+        return f"{start} {where} {finding}{selected.errors} {unit} are too few to rank others."
     return f"{start} {where} {finding}{others} is significantly better."
 
 

@@ -13,6 +13,7 @@ from calibayes.calibrators import methods
 from calibayes.calibrators.features.calibrator import with_features
 from calibayes.data.arrays import Floats
 from calibayes.data.confidence import Confidence
+from calibayes.data.quantiles import crps
 from calibayes.data.rows import Rows
 from calibayes.data.sampling import Sampling
 from calibayes.data.splitting import folds_of
@@ -52,6 +53,7 @@ class Baseline(Stored):
     effect: float = 1.0  # The number of rows of `logits` that equal one independent row.
     response: AnyResponse | None = None  # The fitted response of a `ShiftAware` calibrator.
     segments: Segments | None = None  # The watched segments, as the reference data shows them.
+    crps: float | None = None  # The mean CRPS, if the rows are forecasts.
 
     @classmethod
     def of(cls, calibrator: Model, reference: Rows) -> Self:
@@ -87,7 +89,8 @@ class Baseline(Stored):
             crossed[held] = label_losses(model.predict(tested.logits), tested.labels)
         losses, error = max(own, _mean_losses(crossed, rows.sampling), key=lambda x: x[0].mean())
         segments = segments_of(calibrator, replace(reference, sampling=sampling))
-        return cls(sample, losses, error, skill, dependence, effect, segments=segments)
+        usual = sampling.mean(crps(probs, reference.labels)) if reference.task.is_forecast else None
+        return cls(sample, losses, error, skill, dependence, effect, segments=segments, crps=usual)
 
     @property
     def loss(self) -> float:
@@ -142,6 +145,18 @@ class Context(Stored):
             return float(min(1, rate * np.exp(deviations * error / rate)))
         bound = baseline.loss + deviations * baseline.error
         return float(bound * self.base_loss_growth + self.tolerance)
+
+    @property
+    def low_limit_warning(self) -> str:
+        """A warning if the reference data's low coverage has lowered the limit, or else ""."""
+        baseline = self.baseline
+        if not self.has_forecasts or baseline.loss - 3 * baseline.error <= MISS_RATE:
+            return ""
+        return (
+            f"The central 95% intervals cover only {1 - baseline.loss:.1%} of the reference data, "
+            f"so their alarm needs a coverage below {1 - self.loss_limit:.1%}. For a stricter "
+            "limit, fit the calibrator on rows like the reference data, and start with that one."
+        )
 
     @property
     def has_two_classes(self) -> bool:

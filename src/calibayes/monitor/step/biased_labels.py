@@ -28,11 +28,23 @@ def describe_waiting(state: MonitorState, found: Report) -> None:
         text = f"{count:,} label(s) of older batches are still held back. Newer labels are in use."
         found.add(text, waiting_labels=count)
         return
+    outlook = (
+        "They are used once their batches are fully labelled, or once the labelled rows prove to "
+        "be a random sample."
+    )
     if (sample := batches.sample(rows)).has_other_counts and state.has_forecasts:
-        found.waiting = (
-            f"the intervals cover {1 - rows.mean(rows.events[1]):.1%} of them, and a selective "
-            "choice of the labelled rows could explain that"
+        coverage, limit = 1 - rows.mean(rows.events[1]), 1 - state.loss_limit
+        found.waiting = f"a selective choice of them could explain their coverage of {coverage:.1%}"
+        outlook = (
+            "They may never be used unless their batches become fully labelled. If you know that "
+            "they are a random sample, take their coverage as that of all rows."
         )
+        if coverage < limit:
+            found.finding = (
+                f"Possible harm: the central 95% intervals cover only {coverage:.1%} of "
+                f"{len(rows):,} held-back outcomes, below the limit of {limit:.1%}, and the "
+                "coverage of the rows without an outcome is unknown"
+            )
     elif not sample.has_other_scores:
         found.waiting = "it is too early to tell whether they are a representative sample"
     elif sample.has_other_counts and sample.evidence(task) < 0:
@@ -43,11 +55,8 @@ def describe_waiting(state: MonitorState, found: Report) -> None:
         _estimate_rates(state, rows, column, found)
     else:
         found.waiting = "the labelled rows have other scores than the rest"
-    found.add(
-        f"{count:,} label(s) are not used yet, because {found.waiting}. They are used once their "
-        "batches are fully labelled, or once the labelled rows prove to be a random sample.",
-        waiting_labels=count,
-    )
+    text = f"{count:,} label(s) are not used yet, because {found.waiting}. {outlook}"
+    found.add(text, waiting_labels=count)
 
 
 def proven_surplus(state: MonitorState, found: Report) -> str:

@@ -86,6 +86,7 @@ class Report:
     evidence: dict[str, float] = field(default_factory=dict)
     reasons: list[str] = field(default_factory=list)
     harm: str = ""  # A clause that describes the harm, if there is an alarm.
+    finding: str = ""  # A clause that replaces the usual one of a status without an alarm.
     waiting: str = ""  # A clause that explains why some labels are held back.
     segments: list[str] = field(default_factory=list)
     private_reasons: list[str] = field(default_factory=list)
@@ -108,6 +109,8 @@ class Report:
         state = f"Needs attention: {self.harm}" if status == "harmful" else _STATES[status]
         if status == "stable" and not has_labels(self.evidence):
             state = _STABLE_WITHOUT_LABELS
+        if self.finding and status != "harmful":
+            state = self.finding
         on_trial = "refit" if verdict == "waiting" and action == "nothing" else action
         outcome = _OUTCOMES.get("promoted" if verdict == "promoted" else on_trial)
         if self.evidence.get("skill_alarm", 0) >= 1 and action != "retrain" and outcome:

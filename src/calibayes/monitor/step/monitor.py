@@ -20,7 +20,7 @@ from calibayes.monitor.step.fairness import features_of
 from calibayes.monitor.step.findings import Action, Check, Report, Status, Verdict, has_labels
 from calibayes.monitor.step.labelled import MIN_ROWS, LabelledRows, Labels, count_known
 from calibayes.monitor.step.origins import Origins
-from calibayes.monitor.step.performance import describe_labelled, estimate_performance
+from calibayes.monitor.step.performance import describe_labelled, estimate_performance, still_covers
 from calibayes.monitor.step.segment_alarms import describe_segments
 from calibayes.monitor.step.state import Harm, MonitorState
 
@@ -194,14 +194,15 @@ def _status(state: MonitorState, found: Report) -> Status:
     if len(rows := state.labelled.since(state.outputs.changed_at)) < MIN_ROWS:
         found.add("Too few rows since the change have usable labels to say whether it does harm.")
         return "shifted, harm unknown"
+    if state.has_forecasts:
+        is_benign = still_covers(state, rows, found)
+        return "shifted but benign" if is_benign else "shifted, harm unknown"
     losses = state.baseline.row_losses(rows.served, rows.labels)
     variance = rows.mean((losses - rows.mean(losses)) ** 2) / rows.loss_counts.sum()
     error = np.hypot(np.sqrt(variance), state.baseline.error)
     excess = rows.mean(losses) - state.baseline.loss * state.base_loss_growth
     bound = excess - ndtri(state.settings.false_alarms) * error
     text = f"Since the change, the loss has risen by {max(bound, 0):.3f} at most."
-    if state.has_forecasts:
-        text = f"Since the change, the coverage has fallen by {max(bound, 0):.1%} at most."
     found.add(text, most_excess=bound)
     return "shifted but benign" if bound < state.tolerance else "shifted, harm unknown"
 

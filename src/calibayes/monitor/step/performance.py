@@ -6,6 +6,7 @@ confusion matrix and ROC curve, as in NannyML's confidence-based performance est
 """
 
 import numpy as np
+from scipy.special import ndtri
 
 from calibayes.data.arrays import Floats, Indices
 from calibayes.data.class_names import usual_event
@@ -22,6 +23,7 @@ from calibayes.monitor.step.forecasts import interval
 from calibayes.monitor.step.labelled import MIN_ROWS, LabelledRows, count_known, subsample
 from calibayes.monitor.step.skill import events_of
 
+_HIGHER_CRPS = 1.25  # A CRPS is mentioned if it exceeds that of the reference by this factor.
 _MAX_ROWS = 1000  # This many rows estimate the accuracy. The estimates for a rare event use all.
 _ASSUMPTION = (
     "This assumes that the probabilities are still right, so that 30% still means 30 times in 100; "
@@ -85,6 +87,27 @@ def _describe_forecasts(context: Context, rows: LabelledRows, found: Report) -> 
         crps=own,
         raw_crps=raw,
     )
+
+
+def still_covers(context: Context, rows: LabelledRows, found: Report) -> bool:
+    """Return whether the rows since a change show that the coverage is within its limit."""
+    coverage, limit = 1 - rows.mean(rows.events[1]), 1 - context.loss_limit
+    deviations = -ndtri(context.settings.false_alarms)
+    margin = deviations * np.sqrt(limit * (1 - limit) / rows.loss_counts.sum())
+    found.add(
+        f"Since the change, the central 95% intervals have covered {coverage:.1%} of {len(rows):,} "
+        f"outcomes. It takes {min(1, limit + margin):.1%} to show a coverage above the limit."
+    )
+    if coverage <= limit + margin or found.finding:  # Held-back outcomes may contradict these.
+        return False
+    found.finding = (
+        f"The forecasts have changed, but their central 95% intervals still cover over {limit:.1%}"
+    )
+    own, usual = rows.mean(losses := crps(rows.served, rows.labels)), context.baseline.crps
+    error = np.sqrt(rows.mean((losses - own) ** 2) / rows.size)
+    if usual and own - deviations * error > _HIGHER_CRPS * usual:
+        found.finding += f", although their CRPS has risen from {usual:.4g} to {own:.4g}"
+    return True
 
 
 def estimate_performance(

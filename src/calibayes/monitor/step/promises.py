@@ -150,17 +150,26 @@ def _as_sampled(model: Model, rows: LabelledRows) -> Rows:
 def _describe_sets(
     context: Context, new: LabelledRows, missed: Mask, sizes: Floats, found: Report
 ) -> None:
-    coverage = 1 - new.mean(missed)
     if not context.has_forecasts:
+        coverage = 1 - new.mean(missed)
         text = (
             f"The prediction set contains the true class for {coverage:.1%} of the newly labelled "
             f"rows, and lists {new.mean(sizes):.2f} classes on average."
         )
-        return found.add(text, coverage=coverage, set_size=new.mean(sizes))
-    is_finite = np.isfinite(sizes)  # A segment without a threshold has infinite intervals.
-    width = new.mean(np.where(is_finite, sizes, 0)) / (new.mean(is_finite) or 1)
-    text = f"The guaranteed intervals covered {coverage:.1%}, with a mean width of {width:.4g}."
-    return found.add(text, coverage=coverage, width=width)
+        found.add(text, coverage=coverage, set_size=new.mean(sizes))
+        return
+    del found.evidence["coverage"], found.evidence["width"]  # Those were of the 95% intervals.
+    if len(bounded := new.take(is_finite := np.isfinite(sizes))):
+        coverage, width = 1 - bounded.mean(missed[is_finite]), bounded.mean(sizes[is_finite])
+        text = f"The guaranteed intervals covered {coverage:.1%}, with a mean width of {width:.4g}."
+        found.add(text, coverage=coverage, width=width)
+    if unbounded := len(new) - len(bounded):
+        found.add(
+            f"{unbounded:,} of {len(new):,} guaranteed intervals are unbounded, and count towards "
+            "no coverage or width. Too few rows like theirs set the thresholds, as in a new "
+            "segment. Fit again with more such rows, and adopt the result.",
+            unbounded_rows=unbounded,
+        )
 
 
 def _bets(context: Context, new: LabelledRows, found: Report) -> dict[str, Floats]:
@@ -191,6 +200,8 @@ def _bets(context: Context, new: LabelledRows, found: Report) -> dict[str, Float
             bets += [bet(every["missed"], own & (parts == at), x) for at, x in enumerate(limits)]
         won["coverage"] = np.array(bets)
         _describe_sets(context, new, got["missed"], got["size"], found)
+        if context.has_forecasts:
+            found.add(promised_coverage=sets.coverage)
     if gate := model.policy(Acceptance):
         bets = [bet(every["wrong"], every["accepted"] & own, gate.max_error) for own in segments]
         won["error"] = np.concatenate(bets)

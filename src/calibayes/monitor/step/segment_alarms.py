@@ -3,6 +3,7 @@
 import numpy as np
 
 from calibayes.errors import shorten
+from calibayes.model.policies import Sets
 from calibayes.monitor.step.baseline import Context
 from calibayes.monitor.step.findings import Report
 from calibayes.monitor.step.segment_counts import TOP_CLASS, Residuals
@@ -49,9 +50,9 @@ def describe_segments(context: Context, segments: Segments | None, found: Report
     columns = list(dict.fromkeys(segments.cuts[column].name for _, column, *_ in alarms))
     remedy = f"a calibrator on recent rows with `calibayes fit --features {','.join(columns)}`"
     if context.has_forecasts:
-        remedy = (
-            f"intervals on recent rows with `calibayes fit --coverage 0.95 --within {columns[0]}`"
-        )
+        sets = context.calibrator.policy(Sets)
+        flags = f"--coverage {sets.coverage if sets else 0.95:g} --within {columns[0]}"
+        remedy = f"intervals on recent rows with `calibayes fit {flags}`"
     found.add(
         f"{len(alarms)} segment(s) have become miscalibrated, relative to the other rows. A "
         "calibrator of the scores alone cannot fix that. Check the data of those segments. If the "

@@ -14,6 +14,7 @@ TOP_CLASS = -1  # The outcome that a row's most probable class is its label.
 
 _NEWTON_STEPS, _LAST_STEP = 12, 0.02
 _FLOOR = 1e-6
+_PENALTY = 0.1  # This ridge penalty keeps the fit finite if an outcome never occurs.
 _MIN_UNITS = 30  # Fewer groups cannot show how alike the rows of a group are.
 
 
@@ -66,21 +67,26 @@ class Residuals(NamedTuple):
     @classmethod
     def of(cls, probs: Floats, labels: Labels, weights: Floats, outcomes: Indices) -> Self:
         """Select the outcomes, and fit an intercept and a slope to the log-odds of each."""
-        happened, chances, known = cls.as_served(probs, labels, weights, outcomes)
+        return cls.as_served(probs, labels, weights, outcomes).refitted(weights)
+
+    def refitted(self, weights: Floats, slope_penalty: float = _PENALTY) -> Self:
+        """Fit an intercept and a slope to the log-odds of each outcome, with these row weights."""
+        happened, chances, known = self.happened, self.probs, weights[:, None] * (self.weights > 0)
+        penalty = np.array([_PENALTY, slope_penalty])
         log_odds = logit(chances.clip(_FLOOR, 1 - _FLOOR))
         design = np.stack([np.ones_like(log_odds), log_odds], axis=-1)
-        scaled, point = known / weights[weights > 0].mean(), np.zeros((len(outcomes), 2))
+        scaled, point = known / weights[weights > 0].mean(), np.zeros((known.shape[1], 2))
         for _ in range(_NEWTON_STEPS):
             fitted = expit(log_odds + np.vecdot(design, point))
-            slope = np.einsum("nk,nki->ki", scaled * (happened - fitted), design) - 0.1 * point
+            slope = np.einsum("nk,nki->ki", scaled * (happened - fitted), design) - penalty * point
             spread = np.einsum("nk,nki,nkj->kij", scaled * fitted * (1 - fitted), design, design)
-            step = np.linalg.solve(spread + 0.1 * np.eye(2), slope[..., None])[..., 0]
+            step = np.linalg.solve(spread + np.diag(penalty), slope[..., None])[..., 0]
             # A step changes the log-odds by about 1 at most, so that it cannot overshoot far.
             sizes = np.sqrt(np.mean(np.vecdot(design, step) ** 2, axis=0))
             point += step / sizes.clip(1)[:, None]
             if sizes.max() < _LAST_STEP:
                 break
-        return cls(happened, expit(log_odds + np.vecdot(design, point)), known)
+        return type(self)(happened, expit(log_odds + np.vecdot(design, point)), known)
 
     def counts(self, cells: Indices, size: int, among: Mask | bool = True) -> Counts:
         """Sum the rows marked by `among` in each of a column's `size` cells."""

@@ -22,7 +22,7 @@ from calibayes.data.features import Categories, Features, as_text, numbered_valu
 from calibayes.data.rows import Rows
 from calibayes.data.sampling import Sampling
 from calibayes.monitor.step.forecasts import as_events
-from calibayes.monitor.step.labelled import LabelledRows, Mask
+from calibayes.monitor.step.labelled import MIN_ROWS, LabelledRows
 from calibayes.monitor.step.origins import NO_GROUP, units_of
 from calibayes.monitor.step.segment_counts import NO_SEGMENT, TOP_CLASS, Counts, Residuals
 from calibayes.monitor.step.settings import StepSettings
@@ -40,6 +40,7 @@ _SPREADS = 0.025 * 2.0 ** np.arange(7)
 _SPREAD_PRIOR = -np.arange(7.0)
 _RECOVERY = 0.01  # The probability per check that an offset returns to 0, which is no alarm.
 _POOLED_ROWS = 1000  # A smaller batch is recalibrated together with the rows before it.
+_SLOPE_PENALTY = 10.0  # A few rows cannot move the slope of that recalibration far.
 _MAX_SURPLUS = 3.0  # The log statistic is capped this far above an alarm, so alarms can end soon.
 
 
@@ -147,11 +148,20 @@ class Segments(Stored):
         return float(np.log(tests * settings.horizon / settings.false_alarms))
 
     def _counts(self, earlier: LabelledRows, new: LabelledRows) -> Counts:
-        """Return the effective counts of the new rows in every segment."""
+        """Return the effective counts of the new rows in every segment.
+
+        A fit on the pooled rows lags behind a change in all segments, so it is repeated on the
+        latest rows alone. The pooled fit remains for a segment that makes up most of those rows,
+        because only the earlier rows can show whether such a segment differs from the others.
+        """
         rows = earlier.followed_by(new)
-        is_new = np.arange(len(rows)) >= len(earlier)
-        is_pooled: Mask = is_new | (rows.counts[::-1].cumsum()[::-1] <= _POOLED_ROWS)
-        found = Residuals.of(*rows.events, rows.weights * is_pooled, self.outcomes)
+        is_new, age = np.arange(len(rows)) >= len(earlier), rows.counts[::-1].cumsum()[::-1]
+        of_pool, of_latest = (
+            rows.weights * (is_new | (age <= x)) for x in (_POOLED_ROWS, MIN_ROWS)
+        )
+        found = latest = Residuals.of(*rows.events, of_pool, self.outcomes)
+        if (of_latest != of_pool).any():
+            latest = found.refitted(of_latest, _SLOPE_PENALTY)
         # The design effects are measured on the earlier rows too, as a batch may be tiny.
         alone = Sampling(rows.weights, are_counts=False)
         has_groups = (rows.groups != NO_GROUP).any()
@@ -161,7 +171,9 @@ class Segments(Stored):
             effects = found.design_effects(cells, cut.size, alone) * new.dependence.max()
             if grouped:
                 effects = np.maximum(effects, found.design_effects(cells, cut.size, grouped))
-            parts.append(found.counts(cells, cut.size, is_new).divided_by(effects))
+            pooled, own = (each.counts(cells, cut.size, is_new) for each in (found, latest))
+            counts = Counts(*np.where(own.rest >= pooled.rest / 2, own, pooled))
+            parts.append(counts.divided_by(effects))
         return Counts(*map(np.concatenate, zip(*parts, strict=True)))
 
 

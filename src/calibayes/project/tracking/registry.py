@@ -119,6 +119,8 @@ def _save_model(model: Servable, folder: Path) -> Path:
     metadata: dict[str, Any] = {"classes": classes, "scores": calibrator.input.declared}
     if isinstance(like.task, Confidence):
         metadata["scale"] = like.task.scale
+    if like.task.is_forecast:
+        metadata["classes"] = Reading.model_validate(reading).forecast_columns(like)
     if like.features or like.task.is_forecast:
         # The example is made up, because a real row would publish the user's data.
         request = pd.DataFrame(Reading.model_validate(reading).example(like))
