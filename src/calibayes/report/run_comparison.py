@@ -81,6 +81,7 @@ class RunComparison:
         value, (low, high) = abs(loss.value * scale), sorted([loss.low * scale, loss.high * scale])
         high = min(high, 1)  # A loss cannot be negative.
         name = _HEADINGS[self._loss]
+        units = "independent row(s)" if self._loss == "crps" else "error(s)"
         form = ".1%" if value >= NEGLIGIBLE_LOSS else ".2%"
         lower = f"{value:{form}} lower (95% interval {low:{form}} to {high:{form}})"
         figure, neither = f"the test {name} of {ahead.name} is {lower}", "Neither run is better"
@@ -93,7 +94,7 @@ class RunComparison:
             ),
             "too few errors": (
                 f"Neither run is clearly better: {figure}, but that run's "
-                f"{ahead.losses.errors:.0f} error(s) are too few to rank by."
+                f"{ahead.losses.errors:.0f} {units} are too few to rank by."
             ),
             "only the seed": (
                 f"{neither} by more than chance: {figure}, but the runs differ only in their seed."
