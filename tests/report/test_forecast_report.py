@@ -68,7 +68,6 @@ def test_a_spread_that_is_a_fifth_too_small_is_caught_with_500_rows(form):
         ({"bias": -0.5}, ["biased low"]),
         ({"noise": lambda random, n: 0.8 * random.standard_t(3, n)}, ["tails too thin"]),
     ],
-    ids=str,
 )
 def test_a_fault_gets_its_own_name_and_no_other(fault, names):
     found = cb.evaluate(*normal_forecasts(3000, **fault)).to_dict()
