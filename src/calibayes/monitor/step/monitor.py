@@ -211,7 +211,7 @@ def _restraint(state: MonitorState) -> str:
     """Return a clause on why the monitor may not change the served model, or "" if it may."""
     if state.settings.alert_only:
         return "because the monitor only alerts"
-    if state.has_forecasts:  # Renewing the intervals did not help on real streams.
+    if state.has_forecasts:  # Renewing the intervals can do harm after a passing change.
         return "because the monitor only alerts for forecasts"
     return "while a rollback holds" if state.is_held else ""
 
