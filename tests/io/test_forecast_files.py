@@ -362,6 +362,14 @@ def test_a_first_row_of_scores_is_no_header_of_levels(write):
     assert not file.table.named
 
 
+@pytest.mark.parametrize("separator", [".", " "])
+def test_thousands_beside_decimal_commas_do_not_hide_the_semicolons(separator, tmp_path):
+    lines = [f"1_47{x},8;1_53{x},7;1_59{x},6;1_56{x},2".replace("_", separator) for x in range(9)]
+    (path := tmp_path / "sales.csv").write_text("\n".join(["q05;q50;q95;actual", *lines, ""]))
+    rows = ScoreFile(path).read()
+    assert (rows.scores[1].tolist(), rows.labels[1]) == ([1471.8, 1531.7, 1591.6], 1561.2)
+
+
 def test_a_marker_or_a_constant_goal_is_not_an_outcome(opened):
     with pytest.raises(InputError, match=r"line 5.*marker|marker.*line 5"):
         opened(QUANTILES | {"y": with_cell(Y, -9999)}).read()

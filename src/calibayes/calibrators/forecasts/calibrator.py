@@ -76,10 +76,8 @@ class Forecaster(ModelEstimator):
         if promise and coverage in (None, promise.coverage):
             ends = self.columns(forecast, features=features)
             return np.column_stack([ends["lower"], ends["upper"]])
-        if (
-            not isinstance(coverage := 0.95 if coverage is None else coverage, float | np.floating)
-            or not 0 < coverage < 1
-        ):
+        coverage = 0.95 if coverage is None else coverage
+        if not isinstance(coverage, float | np.floating) or not 0 < coverage < 1:
             raise InputError(f"coverage must be a share between 0 and 1, not {coverage!r}.")
         return self.predict_quantiles(forecast, [(1 - coverage) / 2, (1 + coverage) / 2])
 

@@ -15,6 +15,7 @@ from calibayes.io.limits import Maximum
 from calibayes.storage.spreadsheets import unescape_formula
 
 _DELIMITERS = ",;\t| "
+_IN_THOUSANDS = re.compile(r"-?\d{1,3}([.\s]\d{3})+,\d+")  # as in 1.479,8
 
 
 class Row(NamedTuple):
@@ -86,7 +87,8 @@ def _delimiter_score(lines: Sequence[str], delimiter: str) -> tuple[float, bool]
     if delimiter == " " and all(row.cells[0].endswith((",", ";")) for row in rows):
         return 0, False  # The real delimiter is the comma or semicolon before the space.
     parts = len(cells) > len(rows) and delimiter != " "  # A space may be part of a name.
-    return sum(len(cell) + 1 for cell in cells if is_score(cell)) / sum(map(len, lines)), parts
+    numbers = (cell for cell in cells if is_score(cell) or _IN_THOUSANDS.fullmatch(cell))
+    return sum(len(cell) + 1 for cell in numbers) / sum(map(len, lines)), parts
 
 
 def _usual_width(rows: Sequence[Row]) -> int:
